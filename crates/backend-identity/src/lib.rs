@@ -1,0 +1,72 @@
+//! A model that returns its inputs, for measuring and testing the server alone. On a GPU they make the round trip.
+
+use std::thread;
+use std::time::Duration;
+
+use nereid_backend::{Blocking, Execute, Instance, Io, IoTensor, OpenModel};
+use nereid_cuda::{Kernel, Operand, Pipeline, Placement, StreamId};
+use nereid_status::{Error, Result};
+use nereid_tensor::Tensor;
+
+/// Each batch takes at least `delay`.
+pub fn open(delay: Duration, placements: Vec<Placement>) -> Box<dyn OpenModel> {
+    Box::new(Open { delay, placements })
+}
+
+struct Open {
+    delay: Duration,
+    placements: Vec<Placement>,
+}
+
+impl OpenModel for Open {
+    fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
+        let sources = io.outputs.iter().enumerate().map(|(index, output)| source(io, index, output));
+        let identity = Identity { delay: self.delay, sources: sources.collect::<Result<_>>()? };
+        let place = |placement| -> Result<Box<dyn Instance>> {
+            Ok(match placement {
+                Placement::Gpu(gpu) => Box::new(Pipeline::new(gpu, identity.clone())?),
+                Placement::Cpu | Placement::Model => Box::new(Blocking(identity.clone())),
+            })
+        };
+        self.placements.into_iter().map(place).collect()
+    }
+}
+
+/// `OUTPUTn` repeats `INPUTn`. Under other names, an output repeats the input in the same position.
+fn source(io: &Io, index: usize, output: &IoTensor) -> Result<usize> {
+    let namesake = output.name.strip_prefix("OUTPUT").map(|suffix| format!("INPUT{suffix}"));
+    let source = io.inputs.iter().position(|input| Some(&input.name) == namesake.as_ref()).unwrap_or(index);
+    match io.inputs.get(source) {
+        Some(input) if input.datatype == output.datatype => Ok(source),
+        Some(input) => Err(Error::invalid(format!(
+            "identity output '{}' is {}, but it repeats input '{}', which is {}",
+            output.name, output.datatype, input.name, input.datatype
+        ))),
+        None => Err(Error::invalid(format!("identity output '{}' has no input to repeat", output.name))),
+    }
+}
+
+#[derive(Clone)]
+struct Identity {
+    delay: Duration,
+    sources: Vec<usize>,
+}
+
+impl Identity {
+    fn repeat<T: Clone>(&self, inputs: &[Option<T>]) -> Vec<Option<T>> {
+        thread::sleep(self.delay);
+        self.sources.iter().map(|&source| inputs[source].clone()).collect()
+    }
+}
+
+impl Execute for Identity {
+    fn execute(&mut self, inputs: &[Option<Tensor>], _: &[bool]) -> Result<Vec<Option<Tensor>>> {
+        Ok(self.repeat(inputs))
+    }
+}
+
+impl Kernel for Identity {
+    fn launch(&mut self, inputs: &[Option<Operand>], _: &[bool], _: StreamId) -> Result<Vec<Option<Operand>>> {
+        Ok(self.repeat(inputs))
+    }
+}

@@ -1,0 +1,17 @@
+//! The `onnxruntime` backend. [`load_runtime`] opens the library, once per process, and [`open`] a model.
+
+mod graph;
+mod runtime;
+mod session;
+mod signature;
+mod value;
+
+pub use runtime::load_runtime;
+pub use session::{Options, open};
+
+use nereid_status::{Code, Error};
+
+fn runtime_error<R>(error: ort::Error<R>) -> Error {
+    let code = if error.code() == ort::ErrorCode::InvalidArgument { Code::InvalidArgument } else { Code::Internal };
+    Error::new(code, format!("ONNX Runtime: {}", error.message().trim_end()))
+}

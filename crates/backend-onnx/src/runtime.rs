@@ -1,0 +1,94 @@
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::available_parallelism;
+use std::{env, mem};
+
+use nereid_backend::RuntimeInfo;
+use nereid_status::{Error, Result};
+use ort::environment::{Environment, GlobalThreadPoolOptions};
+use ort::ep::{CUDA, ExecutionProvider};
+use parking_lot::Mutex;
+
+use crate::runtime_error;
+
+struct Loaded {
+    library: PathBuf,
+    environment: Environment,
+    info: RuntimeInfo,
+}
+
+/// Some builds report usage to their makers unless this is set before they load.
+const NO_TELEMETRY: &str = "ORT_DISABLE_TELEMETRY";
+
+static LOADED: Mutex<Option<Loaded>> = Mutex::new(None);
+
+/// Opens the library. A process can hold only one, so later calls must name the same file.
+///
+/// `dependencies` are CUDA libraries that lie where the dynamic linker would not look, as pip installs them.
+pub fn load_runtime(library: &Path, dependencies: &[PathBuf]) -> Result<RuntimeInfo> {
+    let mut loaded = LOADED.lock();
+    match &*loaded {
+        Some(loaded) if loaded.library == library => Ok(loaded.info.clone()),
+        Some(loaded) => Err(Error::unavailable(format!(
+            "this process already uses the ONNX Runtime at {}, and can hold only one",
+            loaded.library.display()
+        ))),
+        None => Ok(loaded.insert(load(library, dependencies)?).info.clone()),
+    }
+}
+
+fn load(library: &Path, dependencies: &[PathBuf]) -> Result<Loaded> {
+    if env::var_os(NO_TELEMETRY).is_none() {
+        // SAFETY: this races only with a `getenv` in C on another thread, as any write to `process.env` does. It
+        // happens once, and `process.env` itself would not do, since a worker thread has only a copy.
+        unsafe { env::set_var(NO_TELEMETRY, "1") };
+    }
+    for dependency in dependencies {
+        // SAFETY: it was installed with the runtime. If it fails, the CUDA provider will name it as missing.
+        mem::forget(unsafe { libloading::Library::new(dependency) });
+    }
+    let builder = ort::init_from(library).map_err(|error| {
+        let cause = match &error {
+            ort::LoadDynamicError::Dlopen { error, .. } => std::error::Error::source(error),
+            _ => None,
+        };
+        Error::unavailable(cause.map_or_else(|| error.to_string(), ToString::to_string))
+    })?;
+    // One pool for all sessions, within the container's CPU quota. Its threads sleep when idle, since spinning ones
+    // starve other instances and the event loop.
+    let cores = available_parallelism().map_or(1, NonZeroUsize::get);
+    let threads = GlobalThreadPoolOptions::default()
+        .with_intra_threads(cores)
+        .and_then(|threads| threads.with_inter_threads(1))
+        .and_then(|threads| threads.with_spin_control(false))
+        .map_err(runtime_error)?;
+    let environment = builder
+        .with_name("nereid")
+        .with_telemetry(false)
+        .with_global_thread_pool(threads)
+        // Each session has a logger of its own.
+        .with_logger(Arc::new(|_, _, _, _, _| {}))
+        .build()
+        .map_err(runtime_error)?;
+    environment.set_log_level(ort::logging::LogLevel::Warning);
+    let info = RuntimeInfo { version: version(library), has_cuda: CUDA::is_available().unwrap_or(false) };
+    Ok(Loaded { library: library.into(), environment, info })
+}
+
+fn version(library: &Path) -> String {
+    // SAFETY: `ort` has opened this library and called the same two functions, whose results are static.
+    let version = unsafe {
+        libloading::Library::new(library).ok().and_then(|library| {
+            let base =
+                library.get::<unsafe extern "system" fn() -> *const ort::sys::OrtApiBase>("OrtGetApiBase").ok()?;
+            Some(std::ffi::CStr::from_ptr(((*base()).GetVersionString)()).to_string_lossy().into_owned())
+        })
+    };
+    version.unwrap_or_else(|| "unknown".into())
+}
+
+pub(crate) fn environment() -> Result<Environment> {
+    let environment = LOADED.lock().as_ref().map(|loaded| loaded.environment.clone());
+    environment.ok_or_else(|| Error::internal("ONNX Runtime has not been loaded"))
+}

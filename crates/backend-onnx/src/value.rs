@@ -1,0 +1,168 @@
+//! Tensors to and from the runtime, without copies. This uses the C API because `ort`'s own values need their element
+//! type at compile time, and its strings must be UTF-8 with no NUL.
+
+use std::sync::LazyLock;
+use std::{ptr, slice};
+
+use nereid_status::{Error, Result};
+use nereid_tensor::{Bytes, DataType, Shape, Strings, Tensor, push_string};
+use ort::memory::{Allocator, MemoryInfo};
+use ort::sys::{ONNXTensorElementDataType as Element, OrtStatusPtr, OrtValue};
+use ort::{AsPointer, api};
+
+use crate::runtime_error;
+
+static HOST: LazyLock<MemoryInfo<'static>> = LazyLock::new(MemoryInfo::default);
+
+pub(crate) fn check(status: OrtStatusPtr) -> Result<()> {
+    // SAFETY: callers pass the status that the runtime has just returned.
+    unsafe { ort::Error::result_from_status(status) }.map_err(runtime_error)
+}
+
+fn element(datatype: DataType) -> Element {
+    match datatype {
+        DataType::Bool => Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL,
+        DataType::Uint8 => Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8,
+        DataType::Uint16 => Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT16,
+        DataType::Uint32 => Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT32,
+        DataType::Uint64 => Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT64,
+        DataType::Int8 => Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8,
+        DataType::Int16 => Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT16,
+        DataType::Int32 => Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32,
+        DataType::Int64 => Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64,
+        DataType::Fp16 => Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16,
+        DataType::Bf16 => Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16,
+        DataType::Fp32 => Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT,
+        DataType::Fp64 => Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE,
+        DataType::Bytes => Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING,
+    }
+}
+
+pub(crate) fn datatype(of: Element) -> Option<DataType> {
+    DataType::ALL.into_iter().find(|&datatype| element(datatype) == of)
+}
+
+pub(crate) struct Value {
+    raw: *mut OrtValue,
+    /// The memory that an input points into.
+    _borrowed: Option<Bytes>,
+}
+
+// SAFETY: a value is not tied to a thread, and this is its one owner.
+unsafe impl Send for Value {}
+
+impl Value {
+    /// # Safety
+    /// `raw` is a live value that nobody else will release.
+    pub(crate) unsafe fn from_raw(raw: *mut OrtValue) -> Self {
+        Self { raw, _borrowed: None }
+    }
+
+    pub(crate) fn as_ptr(&self) -> *const OrtValue {
+        self.raw
+    }
+
+    pub(crate) fn from_tensor(tensor: &Tensor) -> Result<Self> {
+        let shape: Vec<i64> = tensor.shape().iter().map(|&size| size as i64).collect();
+        let (data, element) = (tensor.data(), element(tensor.datatype()));
+        let mut value = Self { raw: ptr::null_mut(), _borrowed: Some(data.clone()) };
+        if tensor.datatype() != DataType::Bytes {
+            // SAFETY: the data matches the shape and type, the value keeps it alive, and inputs are only read.
+            check(unsafe {
+                let (start, rank) = (data.as_ptr().cast_mut().cast(), shape.len());
+                let create = api().CreateTensorWithDataAsOrtValue;
+                create(HOST.ptr(), start, data.len(), shape.as_ptr(), rank, element, &mut value.raw)
+            })?;
+            return Ok(value);
+        }
+        // SAFETY: the default allocator lives for ever. Each index is within the shape, and each buffer has just been
+        // given the length that is copied into it.
+        unsafe {
+            let allocator = Allocator::default().ptr_mut();
+            check((api().CreateTensorAsOrtValue)(allocator, shape.as_ptr(), shape.len(), element, &mut value.raw))?;
+            for (index, string) in Strings::new(data).enumerate() {
+                let mut buffer = ptr::null_mut();
+                check((api().GetResizedStringTensorElementBuffer)(value.raw, index, string.len(), &mut buffer))?;
+                ptr::copy_nonoverlapping(string.as_ptr(), buffer.cast(), string.len());
+            }
+        }
+        Ok(value)
+    }
+
+    /// `inputs` are those of the run that produced this value: a graph may return one of them as it is.
+    pub(crate) fn into_tensor(self, inputs: &[Option<Tensor>]) -> Result<Tensor> {
+        let (datatype, shape) = self.type_and_shape()?;
+        let count: usize = shape.iter().product();
+        let data = match datatype.size() {
+            None => self.strings(count)?.into(),
+            Some(_) if count == 0 => Bytes::new(),
+            Some(size) => {
+                let mut start = ptr::null_mut();
+                // SAFETY: the value is a live tensor.
+                check(unsafe { (api().GetTensorMutableData)(self.raw, &mut start) })?;
+                let output = Output { _value: self, start: start as usize, length: count * size };
+                let holds_output = |data: &&Bytes| data.as_ptr_range().contains(&start.cast_const().cast());
+                match inputs.iter().flatten().map(Tensor::data).find(holds_output) {
+                    Some(input) => input.slice_ref(output.as_ref()),
+                    None => Bytes::from_owner(output),
+                }
+            }
+        };
+        Tensor::new(datatype, shape, data)
+    }
+
+    fn type_and_shape(&self) -> Result<(DataType, Shape)> {
+        let (mut info, mut rank) = (ptr::null_mut(), 0);
+        let mut element = Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+        let mut dims = Vec::new();
+        // SAFETY: `info` is used only between its creation and its release, and `dims` has the rank's length.
+        unsafe {
+            check((api().GetTensorTypeAndShape)(self.raw, &mut info))?;
+            let read = check((api().GetTensorElementType)(info, &mut element))
+                .and_then(|()| check((api().GetDimensionsCount)(info, &mut rank)))
+                .and_then(|()| {
+                    dims.resize(rank, 0);
+                    check((api().GetDimensions)(info, dims.as_mut_ptr(), rank))
+                });
+            (api().ReleaseTensorTypeAndShapeInfo)(info);
+            read?;
+        }
+        let datatype = datatype(element).ok_or_else(|| Error::unsupported(format!("an output is {element:?}")))?;
+        Ok((datatype, dims.into_iter().map(|size| size as usize).collect()))
+    }
+
+    fn strings(&self, count: usize) -> Result<Vec<u8>> {
+        let (mut data, mut string) = (Vec::new(), Vec::<u8>::new());
+        for index in 0..count {
+            let mut length = 0;
+            // SAFETY: the index is within the shape, and the buffer has the length that is passed with it.
+            unsafe {
+                check((api().GetStringTensorElementLength)(self.raw, index, &mut length))?;
+                string.resize(length, 0);
+                check((api().GetStringTensorElement)(self.raw, length, index, string.as_mut_ptr().cast()))?;
+            }
+            push_string(&mut data, &string)?;
+        }
+        Ok(data)
+    }
+}
+
+impl Drop for Value {
+    fn drop(&mut self) {
+        // SAFETY: this is the value's one owner, and releasing null does nothing.
+        unsafe { (api().ReleaseValue)(self.raw) }
+    }
+}
+
+struct Output {
+    _value: Value,
+    start: usize,
+    length: usize,
+}
+
+impl AsRef<[u8]> for Output {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: outputs that are not bound to a device are in host memory, which the value keeps alive.
+        unsafe { slice::from_raw_parts(self.start as *const u8, self.length) }
+    }
+}

@@ -1,0 +1,318 @@
+// Converts between the C interface and libtorch. Which tensor goes where is decided in Rust.
+
+#include "bridge.h"
+
+#include <ATen/DeviceAccelerator.h>
+#include <ATen/Parallel.h>
+#include <torch/csrc/jit/passes/tensorexpr_fuser.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
+#include <torch/csrc/jit/runtime/jit_exception.h>
+#include <torch/script.h>
+#include <torch/version.h>
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <optional>
+
+// From libtorch_cuda's stable C interface. Declared here, and weak, so that one source builds against CPU and CUDA
+// builds alike, with no CUDA headers.
+struct CUDAStreamGuardOpaque;
+extern "C" {
+__attribute__((weak, visibility("default"))) int32_t aoti_torch_create_cuda_stream_guard(void*, int32_t,
+                                                                                         CUDAStreamGuardOpaque**);
+__attribute__((weak, visibility("default"))) int32_t aoti_torch_delete_cuda_stream_guard(CUDAStreamGuardOpaque*);
+}
+
+struct NereidModule {
+  torch::jit::Module script;
+  int32_t device;
+  NereidSettings settings;
+  NereidLog log;
+  std::vector<NereidArgument> arguments;
+  std::deque<std::string> texts;
+};
+
+struct NereidResult {
+  struct Strings {
+    int64_t count;
+    std::string data;
+  };
+
+  const NereidModule* module;
+  void* stream;
+  bool is_dictionary = false;
+  std::vector<c10::IValue> values;
+  std::deque<std::string> key_texts;
+  std::vector<const char*> keys;
+  std::vector<at::Tensor> tensors;
+  std::deque<Strings> strings;
+};
+
+namespace {
+
+// In the order of NereidDataType.
+constexpr at::ScalarType kScalarTypes[] = {at::kBool,  at::kByte,     at::kUInt16, at::kUInt32, at::kUInt64,
+                                           at::kChar,  at::kShort,    at::kInt,    at::kLong,   at::kHalf,
+                                           at::kBFloat16, at::kFloat, at::kDouble};
+
+template <typename Work>
+const char* guarded(Work work) noexcept {
+  thread_local std::string error;
+  try {
+    work();
+    return nullptr;
+  } catch (const c10::Error& thrown) {
+    error = thrown.what_without_backtrace();
+  } catch (const std::exception& thrown) {
+    error = thrown.what();
+  } catch (...) {
+    error = "an exception of unknown type";
+  }
+  return error.c_str();
+}
+
+// Sends this thread's warnings to the log instead of stderr.
+class Warnings : c10::WarningHandler {
+ public:
+  explicit Warnings(NereidLog log) : log_(log), guard_(this) {}
+
+ private:
+  void process(const c10::Warning& warning) override { log_.warn(log_.context, warning.msg().c_str()); }
+
+  NereidLog log_;
+  c10::WarningUtils::WarningHandlerGuard guard_;
+};
+
+class OnStream {
+ public:
+  OnStream(void* stream, int32_t device) {
+    if (device < 0) return;
+    TORCH_CHECK(aoti_torch_create_cuda_stream_guard, "this build of PyTorch has no CUDA");
+    TORCH_CHECK(aoti_torch_create_cuda_stream_guard(stream, device, &guard_) == 0, "cannot use GPU ", device);
+  }
+  OnStream(const OnStream&) = delete;
+  ~OnStream() {
+    if (guard_) aoti_torch_delete_cuda_stream_guard(guard_);
+  }
+
+ private:
+  CUDAStreamGuardOpaque* guard_ = nullptr;
+};
+
+// The thread-local state in which a module's work is queued.
+struct Running {
+  Running(const NereidModule& module, void* stream)
+      : warnings(module.log),
+        on_stream(stream, module.device),
+        inference_mode(module.settings.inference_mode != 0),
+        optimizer(module.settings.optimized_execution != 0) {}
+
+  Warnings warnings;
+  OnStream on_stream;
+  c10::InferenceMode inference_mode;
+  at::NoGradGuard no_grad;
+  torch::jit::GraphOptimizerEnabledGuard optimizer;
+};
+
+// These are process-wide, so the model that ran last decides.
+void apply_switches(const NereidSettings& settings) {
+  if (settings.cudnn >= 0) at::globalContext().setUserEnabledCuDNN(settings.cudnn);
+  if (settings.jit_executor >= 0) torch::jit::getExecutorMode() = settings.jit_executor;
+  if (settings.jit_profiling >= 0) torch::jit::getProfilingMode() = settings.jit_profiling;
+  if (settings.tensor_fuser >= 0) torch::jit::setTensorExprFuserEnabled(settings.tensor_fuser);
+}
+
+void apply_thread_counts(const NereidSettings& settings) {
+  if (settings.intra_op_threads > 0) at::set_num_threads(settings.intra_op_threads);
+  if (settings.inter_op_threads <= 0) return;
+  if (guarded([&] { at::set_num_interop_threads(settings.inter_op_threads); }) &&
+      static_cast<int32_t>(at::get_num_interop_threads()) != settings.inter_op_threads) {
+    TORCH_WARN("INTER_OP_THREAD_COUNT is ignored: the process already uses ", at::get_num_interop_threads());
+  }
+}
+
+void clean_cache() {
+#if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 209
+  at::accelerator::emptyCache();
+#else
+  TORCH_WARN_ONCE("ENABLE_CACHE_CLEANING needs PyTorch 2.9 or later");
+#endif
+}
+
+at::Device to_device(int32_t device) {
+  return device < 0 ? at::Device(at::kCPU) : at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(device));
+}
+
+NereidArgumentKind kind_of(const c10::TypePtr& type) {
+  if (auto optional = type->cast<c10::OptionalType>()) return kind_of(optional->getElementType());
+  if (type->cast<c10::TensorType>()) return NEREID_TENSOR;
+  if (type->cast<c10::StringType>()) return NEREID_STRING;
+  if (type->isSubtypeOf(*c10::ListType::ofStrings())) return NEREID_STRINGS;
+  auto dictionary = type->cast<c10::DictType>();
+  bool holds_tensors = dictionary && dictionary->getKeyType()->cast<c10::StringType>() &&
+                       dictionary->getValueType()->cast<c10::TensorType>();
+  return holds_tensors ? NEREID_DICTIONARY : NEREID_OTHER;
+}
+
+// A copy, because a model may write to its inputs or keep them.
+at::Tensor to_tensor(const NereidTensor& input) {
+  at::IntArrayRef shape(input.shape, input.rank);
+  auto options = at::TensorOptions(kScalarTypes[input.datatype]).device(to_device(input.device));
+  if (input.byte_size == 0) return at::empty(shape, options);
+  return at::for_blob(const_cast<void*>(input.data), shape)
+      .options(options)
+      .target_device(options.device())
+      .make_tensor()
+      .clone();
+}
+
+c10::List<std::string> to_strings(const NereidTensor& input) {
+  c10::List<std::string> strings;
+  const char* at = static_cast<const char*>(input.data);
+  for (const char* end = at + input.byte_size; at < end;) {
+    uint32_t length;
+    std::memcpy(&length, at, sizeof length);
+    strings.emplace_back(std::string(at + sizeof length, length));
+    at += sizeof length + length;
+  }
+  return strings;
+}
+
+void add_argument(torch::jit::Kwargs& arguments, const NereidArgument& argument, const NereidInput& input) {
+  c10::IValue& value = arguments[argument.name];
+  if (argument.kind == NEREID_DICTIONARY) {
+    if (value.isNone()) value = c10::Dict<std::string, at::Tensor>();
+    value.toGenericDict().insert(std::string(input.key), to_tensor(input.tensor));
+  } else if (argument.kind == NEREID_STRINGS) {
+    value = to_strings(input.tensor);
+  } else if (argument.kind == NEREID_STRING) {
+    auto strings = to_strings(input.tensor);
+    TORCH_CHECK(strings.size() == 1, "argument '", argument.name, "' takes one string, got ", strings.size());
+    value = strings.get(0);
+  } else {
+    value = to_tensor(input.tensor);
+  }
+}
+
+bool is_string_list(const c10::IValue& value) {
+  return value.isList() && value.toList().elementType()->cast<c10::StringType>();
+}
+
+void flatten(NereidResult& result, const c10::IValue& value, const std::string& key) {
+  auto nested = [&](const std::string& name) { return key.empty() ? name : key + "." + name; };
+  if (value.isGenericDict()) {
+    for (const auto& entry : value.toGenericDict()) {
+      flatten(result, entry.value(), nested(entry.key().isString() ? entry.key().toStringRef() : c10::str(entry.key())));
+    }
+  } else if (value.isTuple()) {
+    auto names = value.toTupleRef().type()->names();
+    size_t index = 0;
+    for (const auto& element : value.toTupleRef().elements()) {
+      flatten(result, element, names ? nested(std::string((*names)[index])) : key.empty() ? key : nested(c10::str(index)));
+      ++index;
+    }
+  } else if (value.isList() && !is_string_list(value)) {
+    size_t index = 0;
+    for (const auto& element : value.toListRef()) flatten(result, element, key.empty() ? key : nested(c10::str(index++)));
+  } else {
+    result.values.push_back(value);
+    result.keys.push_back(result.key_texts.emplace_back(key).c_str());
+  }
+}
+
+NereidTensor take_strings(NereidResult& result, c10::ArrayRef<c10::IValue> elements) {
+  auto& strings = result.strings.emplace_back(NereidResult::Strings{static_cast<int64_t>(elements.size()), {}});
+  for (const auto& element : elements) {
+    auto length = static_cast<uint32_t>(element.toStringRef().size());
+    strings.data.append(reinterpret_cast<const char*>(&length), sizeof length).append(element.toStringRef());
+  }
+  return {NEREID_BYTES, NEREID_HOST, 1, &strings.count, strings.data.data(), strings.data.size()};
+}
+
+// A copy, because a model may return a buffer that its next run overwrites.
+NereidTensor take_tensor(NereidResult& result, const at::Tensor& value) {
+  auto type = std::find(std::begin(kScalarTypes), std::end(kScalarTypes), value.scalar_type());
+  TORCH_CHECK(type != std::end(kScalarTypes), "the protocol has no type for ", value.scalar_type());
+  int32_t device = value.is_cuda() && value.get_device() == result.module->device ? result.module->device : NEREID_HOST;
+  auto copy = at::empty(value.sizes(), at::TensorOptions(*type).device(to_device(device))).copy_(value);
+  result.tensors.push_back(copy);
+  auto datatype = static_cast<int32_t>(type - std::begin(kScalarTypes));
+  return {datatype, device, copy.sizes().size(), copy.sizes().data(), copy.data_ptr(), copy.nbytes()};
+}
+
+const char* load(const char* path, int32_t device, NereidSettings settings, NereidLog log, NereidModule** out) {
+  return guarded([&] {
+    Warnings warnings(log);
+    apply_thread_counts(settings);
+    apply_switches(settings);
+    auto target = device == NEREID_AS_SAVED ? std::nullopt : std::optional(to_device(device));
+    auto module = std::make_unique<NereidModule>(NereidModule{torch::jit::load(path, target), device, settings, log, {}, {}});
+    module->script.eval();
+    auto keep = [&](std::string text) { return module->texts.emplace_back(std::move(text)).c_str(); };
+    const auto& arguments = module->script.get_method("forward").function().getSchema().arguments();
+    for (const auto& argument : c10::ArrayRef(arguments).slice(1)) {
+      module->arguments.push_back({keep(argument.name()), keep(argument.type()->annotation_str()),
+                                   kind_of(argument.type()), argument.default_value().has_value()});
+    }
+    *out = module.release();
+  });
+}
+
+const char* forward(NereidModule* module, const NereidInput* inputs, size_t count, void* stream, NereidResult** out) {
+  return guarded([&] {
+    Running running(*module, stream);
+    apply_switches(module->settings);
+    if (module->settings.clean_cache > 0 && module->device >= 0) clean_cache();
+    torch::jit::Kwargs arguments;
+    for (const auto& input : c10::ArrayRef(inputs, count)) add_argument(arguments, module->arguments.at(input.argument), input);
+    c10::IValue returned = module->script.forward({}, arguments);
+    auto result = std::make_unique<NereidResult>();
+    result->module = module;
+    result->stream = stream;
+    result->is_dictionary = returned.isGenericDict();
+    flatten(*result, returned, "");
+    *out = result.release();
+  });
+}
+
+const char* take(NereidResult* result, size_t index, NereidTensor* tensor) {
+  return guarded([&] {
+    Running running(*result->module, result->stream);
+    const c10::IValue& value = result->values.at(index);
+    if (value.isString()) {
+      *tensor = take_strings(*result, value);
+    } else if (is_string_list(value)) {
+      *tensor = take_strings(*result, value.toListRef());
+    } else {
+      TORCH_CHECK(value.isTensor(), "forward returned ", value.type()->annotation_str(), ", not a tensor or strings");
+      *tensor = take_tensor(*result, value.toTensor());
+    }
+  });
+}
+
+}  // namespace
+
+const NereidTorchApi* nereid_torch_api_v1() {
+  static const NereidTorchApi api = {
+      .version = []() -> const char* { return TORCH_VERSION; },
+      .has_cuda = [] { return aoti_torch_create_cuda_stream_guard != nullptr; },
+      .load = load,
+      .free_module = [](NereidModule* module) { delete module; },
+      .arguments =
+          [](const NereidModule* module, size_t* count) {
+            *count = module->arguments.size();
+            return module->arguments.data();
+          },
+      .forward = forward,
+      .keys =
+          [](const NereidResult* result, size_t* count, bool* is_dictionary) {
+            *count = result->keys.size();
+            *is_dictionary = result->is_dictionary;
+            return result->keys.data();
+          },
+      .take = take,
+      .free_result = [](NereidResult* result) { delete result; },
+  };
+  return &api;
+}

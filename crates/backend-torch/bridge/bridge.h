@@ -1,0 +1,79 @@
+// The C interface between Nereid and the user's libtorch. ../src/ffi.rs mirrors it: change both, and the version.
+//
+// A function that returns `const char*` gives null, or an error that is valid until the thread's next call.
+// No exception crosses. A module may run on several threads at once.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+extern "C" {
+
+typedef struct NereidModule NereidModule;
+typedef struct NereidResult NereidResult;
+
+// A device is a CUDA ordinal, or one of these.
+enum { NEREID_HOST = -1, NEREID_AS_SAVED = -2 };
+
+enum NereidDataType : int32_t {
+  NEREID_BOOL, NEREID_UINT8, NEREID_UINT16, NEREID_UINT32, NEREID_UINT64, NEREID_INT8, NEREID_INT16, NEREID_INT32,
+  NEREID_INT64, NEREID_FP16, NEREID_BF16, NEREID_FP32, NEREID_FP64, NEREID_BYTES
+};
+
+enum NereidArgumentKind : int32_t { NEREID_TENSOR, NEREID_STRINGS, NEREID_STRING, NEREID_DICTIONARY, NEREID_OTHER };
+
+// Row-major. BYTES are on the host, each behind a u32 length.
+struct NereidTensor {
+  int32_t datatype;
+  int32_t device;
+  size_t rank;
+  const int64_t* shape;
+  const void* data;
+  size_t byte_size;
+};
+
+// An argument of `forward`, after `self`. The texts live as long as the module.
+struct NereidArgument {
+  const char* name;
+  const char* type;
+  int32_t kind;
+  bool has_default;
+};
+
+// Borrowed until the work queued by `forward` has run. `key` is used if the argument is a dictionary.
+struct NereidInput {
+  size_t argument;
+  const char* key;
+  NereidTensor tensor;
+};
+
+// Switches are 0, 1, or -1 to leave libtorch's own setting. Thread counts of 0 do likewise.
+struct NereidSettings {
+  int32_t inference_mode, optimized_execution, cudnn, jit_executor, jit_profiling, tensor_fuser, clean_cache;
+  int32_t intra_op_threads, inter_op_threads;
+};
+
+struct NereidLog {
+  void (*warn)(const void* context, const char* message);
+  const void* context;
+};
+
+struct NereidTorchApi {
+  const char* (*version)();
+  bool (*has_cuda)();
+  // `log` must outlive the module.
+  const char* (*load)(const char* path, int32_t device, NereidSettings settings, NereidLog log, NereidModule** module);
+  void (*free_module)(NereidModule* module);
+  const NereidArgument* (*arguments)(const NereidModule* module, size_t* count);
+  // On a GPU, queues the work on `stream` and returns.
+  const char* (*forward)(NereidModule* module, const NereidInput* inputs, size_t count, void* stream,
+                         NereidResult** result);
+  // The returned values, flattened: each one's dictionary key or field name, or "".
+  const char* const* (*keys)(const NereidResult* result, size_t* count, bool* is_dictionary);
+  // Queues a copy of one value, which lives as long as the result. Call it while the module lives.
+  const char* (*take)(NereidResult* result, size_t index, NereidTensor* tensor);
+  void (*free_result)(NereidResult* result);
+};
+
+__attribute__((visibility("default"))) const NereidTorchApi* nereid_torch_api_v1();
+}

@@ -1,0 +1,16 @@
+// The bridge's face to Node. It only reports what it was built against; models never pass through JavaScript.
+
+#include <napi.h>
+#include <torch/cuda.h>
+
+#include "bridge.h"
+
+static Napi::Object describe(Napi::Env env, Napi::Object exports) {
+  const NereidTorchApi* api = nereid_torch_api_v1();
+  exports.Set("version", api->version());
+  exports.Set("hasCuda", api->has_cuda());
+  exports.Set("gpuCount", static_cast<double>(torch::cuda::device_count()));
+  return exports;
+}
+
+NODE_API_MODULE(nereid_torch, describe)

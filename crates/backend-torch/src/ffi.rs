@@ -1,0 +1,77 @@
+//! Mirrors `bridge/bridge.h`, which has the contracts.
+
+use std::ffi::{c_char, c_void};
+
+use nereid_tensor::DataType;
+
+pub(crate) const ENTRY: &str = "nereid_torch_api_v1";
+pub(crate) const HOST: i32 = -1;
+pub(crate) const AS_SAVED: i32 = -2;
+
+pub(crate) const DATATYPES: [DataType; 14] = {
+    use DataType::*;
+    [Bool, Uint8, Uint16, Uint32, Uint64, Int8, Int16, Int32, Int64, Fp16, Bf16, Fp32, Fp64, Bytes]
+};
+
+pub(crate) type Failure = *const c_char;
+pub(crate) type Module = c_void;
+pub(crate) type Returned = c_void;
+
+#[repr(C)]
+pub(crate) struct Tensor {
+    pub(crate) datatype: i32,
+    pub(crate) device: i32,
+    pub(crate) rank: usize,
+    pub(crate) shape: *const i64,
+    pub(crate) data: *const c_void,
+    pub(crate) byte_size: usize,
+}
+
+#[repr(C)]
+pub(crate) struct Argument {
+    pub(crate) name: *const c_char,
+    pub(crate) annotation: *const c_char,
+    pub(crate) kind: i32,
+    pub(crate) has_default: bool,
+}
+
+#[repr(C)]
+pub(crate) struct Input {
+    pub(crate) argument: usize,
+    pub(crate) key: *const c_char,
+    pub(crate) tensor: Tensor,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Settings {
+    pub(crate) inference_mode: i32,
+    pub(crate) optimized_execution: i32,
+    pub(crate) cudnn: i32,
+    pub(crate) jit_executor: i32,
+    pub(crate) jit_profiling: i32,
+    pub(crate) tensor_fuser: i32,
+    pub(crate) clean_cache: i32,
+    pub(crate) intra_op_threads: i32,
+    pub(crate) inter_op_threads: i32,
+}
+
+#[repr(C)]
+pub(crate) struct Log {
+    pub(crate) warn: unsafe extern "C" fn(*const c_void, *const c_char),
+    pub(crate) context: *const c_void,
+}
+
+#[repr(C)]
+pub(crate) struct Api {
+    pub(crate) version: extern "C" fn() -> *const c_char,
+    pub(crate) has_cuda: extern "C" fn() -> bool,
+    pub(crate) load: unsafe extern "C" fn(*const c_char, i32, Settings, Log, *mut *mut Module) -> Failure,
+    pub(crate) free_module: unsafe extern "C" fn(*mut Module),
+    pub(crate) arguments: unsafe extern "C" fn(*const Module, *mut usize) -> *const Argument,
+    pub(crate) forward:
+        unsafe extern "C" fn(*mut Module, *const Input, usize, *mut c_void, *mut *mut Returned) -> Failure,
+    pub(crate) keys: unsafe extern "C" fn(*const Returned, *mut usize, *mut bool) -> *const *const c_char,
+    pub(crate) take: unsafe extern "C" fn(*mut Returned, usize, *mut Tensor) -> Failure,
+    pub(crate) free_result: unsafe extern "C" fn(*mut Returned),
+}

@@ -1,0 +1,11 @@
+//! The `pytorch` backend, for TorchScript. libtorch has only a C++ API, so it is reached through the bridge in
+//! `bridge/`, which TypeScript compiles against the user's own copy. [`load_runtime`] opens that, and [`open`] a model.
+
+mod bridge;
+mod ffi;
+mod model;
+mod module;
+mod naming;
+
+pub use bridge::load_runtime;
+pub use model::{Options, open};

@@ -1,0 +1,196 @@
+//! Owners of the bridge's handles.
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::{mem, ptr, slice};
+
+use nereid_backend::{Level, Log};
+use nereid_cuda::{DeviceTensor, Operand, StreamId};
+use nereid_status::{Error, Result, contain_panic};
+use nereid_tensor::{Bytes, Shape, Tensor};
+
+use crate::naming::{Argument, ArgumentKind, ReturnedKeys, Slot};
+use crate::{bridge, ffi};
+
+pub(crate) struct Module {
+    api: &'static ffi::Api,
+    raw: *mut ffi::Module,
+    device: i32,
+    /// Boxed, because the bridge holds its address.
+    _log: Box<Log>,
+}
+
+// SAFETY: the bridge lets a module be used from several threads at once.
+unsafe impl Send for Module {}
+// SAFETY: as above.
+unsafe impl Sync for Module {}
+
+impl Module {
+    pub(crate) fn load(file: &Path, device: i32, settings: ffi::Settings, log: &Log) -> Result<Self> {
+        let (api, log, mut raw) = (bridge::api()?, Box::new(Arc::clone(log)), ptr::null_mut());
+        let path = CString::new(file.as_os_str().as_bytes()).map_err(|_| Error::invalid("the path has a NUL byte"))?;
+        let sink = ffi::Log { warn, context: ptr::from_ref::<Log>(&log).cast() };
+        // SAFETY: the path outlives the call, and the log the module.
+        unsafe { check((api.load)(path.as_ptr(), device, settings, sink, &mut raw), "PyTorch cannot load the model") }?;
+        Ok(Self { api, raw, device, _log: log })
+    }
+
+    pub(crate) fn arguments(&self) -> Vec<Argument> {
+        use ArgumentKind::*;
+        let mut count = 0;
+        // SAFETY: the module is alive, and owns the array and its texts.
+        unsafe {
+            let describe = |argument: &ffi::Argument| Argument {
+                name: text(argument.name),
+                annotation: text(argument.annotation),
+                kind: [Tensor, Strings, String, Dictionary].get(argument.kind as usize).copied().unwrap_or(Other),
+                has_default: argument.has_default,
+            };
+            array((self.api.arguments)(self.raw, &mut count), count).iter().map(describe).collect()
+        }
+    }
+
+    /// Runs the model, or on a GPU queues it, and takes the returned values that `choose` picks by their keys.
+    pub(crate) fn forward<'a>(
+        &self,
+        inputs: impl Iterator<Item = (&'a Slot, &'a Operand)>,
+        stream: Option<StreamId>,
+        choose: impl FnOnce(&ReturnedKeys) -> Result<Vec<Option<usize>>>,
+    ) -> Result<Vec<Option<Operand>>> {
+        let inputs: Vec<_> = inputs.map(|(slot, operand)| self.describe(slot, operand)).collect();
+        let stream = stream.map_or(ptr::null_mut(), |stream| stream.0 as *mut c_void);
+        let mut raw = ptr::null_mut();
+        // SAFETY: host inputs are copied during the call, and the pipeline keeps device inputs until their work has run.
+        unsafe {
+            check(
+                (self.api.forward)(self.raw, inputs.as_ptr(), inputs.len(), stream, &mut raw),
+                "PyTorch execute failure",
+            )
+        }?;
+        let returned = Arc::new(Returned { api: self.api, raw });
+        choose(&returned.keys())?.into_iter().map(|index| index.map(|index| returned.take(index)).transpose()).collect()
+    }
+
+    fn describe(&self, slot: &Slot, operand: &Operand) -> ffi::Input {
+        let (datatype, device, shape, data, byte_size) = match operand {
+            Operand::Host(t) => (t.datatype(), ffi::HOST, t.shape(), t.data().as_ptr().cast(), t.data().len()),
+            Operand::Device(t) => (t.datatype, self.device, &t.shape[..], t.address as *const c_void, t.byte_size),
+        };
+        let datatype = ffi::DATATYPES.iter().position(|&known| known == datatype).expect("every type is listed") as i32;
+        // A tensor's dimensions fit an isize, so they read the same as i64.
+        const { assert!(size_of::<usize>() == size_of::<i64>()) };
+        let tensor = ffi::Tensor { datatype, device, rank: shape.len(), shape: shape.as_ptr().cast(), data, byte_size };
+        ffi::Input { argument: slot.argument, key: slot.key.as_ptr(), tensor }
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: this is the handle's one owner.
+        unsafe { (self.api.free_module)(self.raw) }
+    }
+}
+
+struct Returned {
+    api: &'static ffi::Api,
+    raw: *mut ffi::Returned,
+}
+
+// SAFETY: only `Module::forward` calls into the handle. Other threads just keep it alive, and any may free it.
+unsafe impl Send for Returned {}
+// SAFETY: as above.
+unsafe impl Sync for Returned {}
+
+impl Returned {
+    fn keys(&self) -> ReturnedKeys {
+        let (mut count, mut is_dictionary) = (0, false);
+        // SAFETY: the result is alive, and owns the array and its texts.
+        let keys = unsafe {
+            array((self.api.keys)(self.raw, &mut count, &mut is_dictionary), count)
+                .iter()
+                .map(|&key| text(key))
+                .collect()
+        };
+        ReturnedKeys { keys, is_dictionary }
+    }
+
+    fn take(self: &Arc<Self>, index: usize) -> Result<Operand> {
+        // SAFETY: zeros are a valid `Tensor`. The module is alive, and on success the shape has `rank` sizes.
+        let (taken, shape) = unsafe {
+            let mut taken: ffi::Tensor = mem::zeroed();
+            check((self.api.take)(self.raw, index, &mut taken), "PyTorch execute failure")?;
+            let shape: Shape = array(taken.shape, taken.rank).iter().map(|&size| size as usize).collect();
+            (taken, shape)
+        };
+        let (datatype, address, byte_size) =
+            (ffi::DATATYPES[taken.datatype as usize], taken.data as usize, taken.byte_size);
+        if taken.device != ffi::HOST {
+            return Ok(Operand::Device(DeviceTensor { datatype, shape, address, byte_size, owner: self.clone() }));
+        }
+        let data = Bytes::from_owner(HostOutput { _owner: Arc::clone(self), address, byte_size });
+        Tensor::new(datatype, shape, data).map(Operand::Host)
+    }
+}
+
+impl Drop for Returned {
+    fn drop(&mut self) {
+        // SAFETY: this is the handle's one owner.
+        unsafe { (self.api.free_result)(self.raw) }
+    }
+}
+
+struct HostOutput {
+    _owner: Arc<Returned>,
+    address: usize,
+    byte_size: usize,
+}
+
+impl AsRef<[u8]> for HostOutput {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the result owns this copy, and nothing writes to it.
+        unsafe { array(self.address as *const u8, self.byte_size) }
+    }
+}
+
+/// # Safety
+/// Unless `count` is 0, `start` points to that many values, which outlive `'a`.
+unsafe fn array<'a, T>(start: *const T, count: usize) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    if count == 0 { &[] } else { unsafe { slice::from_raw_parts(start, count) } }
+}
+
+/// # Safety
+/// `text` is a C string.
+unsafe fn text(text: *const c_char) -> String {
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
+}
+
+/// # Safety
+/// `failure` has just been returned by the bridge, on this thread.
+unsafe fn check(failure: ffi::Failure, what: &str) -> Result<()> {
+    if failure.is_null() {
+        return Ok(());
+    }
+    // SAFETY: the caller's promise.
+    Err(Error::internal(format!("{what}: {}", cause_first(&unsafe { text(failure) }))))
+}
+
+/// The interpreter puts the cause after two tracebacks.
+fn cause_first(message: &str) -> String {
+    match message.trim().rsplit_once('\n') {
+        Some((traceback, cause)) if traceback.contains("Traceback of TorchScript") => format!("{cause}\n{traceback}"),
+        _ => message.trim().into(),
+    }
+}
+
+unsafe extern "C" fn warn(context: *const c_void, message: *const c_char) {
+    // SAFETY: the bridge passes back the module's log, and a C string.
+    let (log, message) = unsafe { (&*context.cast::<Log>(), text(message)) };
+    let _ = contain_panic(|| {
+        log(Level::Warning, &format!("PyTorch: {message}"));
+        Ok(())
+    });
+}

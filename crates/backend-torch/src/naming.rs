@@ -1,0 +1,177 @@
+//! Which config tensor is which argument of `forward`, and which returned value. These are Triton's rules, with
+//! default arguments and returned dictionaries added.
+
+use std::ffi::CString;
+
+use nereid_backend::IoTensor;
+use nereid_status::{Error, Result};
+use nereid_tensor::DataType;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ArgumentKind {
+    Tensor,
+    Strings,
+    String,
+    /// `Dict[str, Tensor]`
+    Dictionary,
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Argument {
+    pub(crate) name: String,
+    pub(crate) annotation: String,
+    pub(crate) kind: ArgumentKind,
+    pub(crate) has_default: bool,
+}
+
+/// Where an input goes.
+#[derive(Clone, Debug)]
+pub(crate) struct Slot {
+    pub(crate) argument: usize,
+    pub(crate) key: CString,
+}
+
+/// One key for each returned value, empty where it has none.
+pub(crate) struct ReturnedKeys {
+    pub(crate) keys: Vec<String>,
+    pub(crate) is_dictionary: bool,
+}
+
+pub(crate) fn bind_inputs(inputs: &[IoTensor], arguments: &[Argument]) -> Result<Vec<Slot>> {
+    let signature = arguments.iter().map(|argument| format!("{}: {}", argument.name, argument.annotation));
+    let signature = signature.collect::<Vec<_>>().join(", ");
+    let fail = |problem: String| Error::invalid(format!("{problem}; the model has forward({signature})"));
+
+    let takes_dictionary = matches!(arguments, [first, rest @ ..]
+        if first.kind == ArgumentKind::Dictionary && rest.iter().all(|argument| argument.has_default));
+    let by_name =
+        || inputs.iter().map(|input| arguments.iter().position(|argument| argument.name == input.name)).collect();
+    let positions: Vec<usize> = takes_dictionary
+        .then(|| vec![0; inputs.len()])
+        .or_else(by_name)
+        .or_else(|| numbered(inputs))
+        .unwrap_or_else(|| (0..inputs.len()).collect());
+
+    for (index, (input, &position)) in inputs.iter().zip(&positions).enumerate() {
+        let name = &input.name;
+        let argument = arguments
+            .get(position)
+            .ok_or_else(|| fail(format!("input '{name}' would be argument {position}, counting from 0")))?;
+        let fits = match argument.kind {
+            ArgumentKind::Tensor | ArgumentKind::Dictionary => input.datatype != DataType::Bytes,
+            ArgumentKind::Strings | ArgumentKind::String => input.datatype == DataType::Bytes,
+            ArgumentKind::Other => false,
+        };
+        if !fits {
+            return Err(fail(format!("input '{name}' is {}, which '{}' cannot take", input.datatype, argument.name)));
+        }
+        if argument.kind != ArgumentKind::Dictionary && positions[..index].contains(&position) {
+            return Err(fail(format!("input '{name}' is the second for argument '{}'", argument.name)));
+        }
+        if argument.kind != ArgumentKind::Dictionary && input.optional && !argument.has_default {
+            return Err(fail(format!("input '{name}' is optional, but argument '{}' has no default", argument.name)));
+        }
+    }
+    let is_unfed = |(position, argument): &(usize, &Argument)| !argument.has_default && !positions.contains(position);
+    if let Some((position, Argument { name, .. })) = arguments.iter().enumerate().find(is_unfed) {
+        return Err(fail(format!("argument '{name}' has no input; add one named '{name}' or 'INPUT__{position}'")));
+    }
+
+    let slot = |(input, argument): (&IoTensor, usize)| {
+        Ok(Slot { argument, key: CString::new(&*input.name).map_err(|_| Error::invalid("a name has a NUL byte"))? })
+    };
+    inputs.iter().zip(positions).map(slot).collect()
+}
+
+/// For each output, the index of its returned value.
+pub(crate) fn bind_outputs(outputs: &[IoTensor], returned: &ReturnedKeys) -> Result<Vec<usize>> {
+    let key_of = |output: &IoTensor| returned.keys.iter().position(|key| *key == output.name);
+    let by_key: Option<Vec<usize>> = outputs.iter().map(key_of).collect();
+    // A dictionary's order is an accident of its code, so it is never guessed from the config's.
+    let in_order = || (!returned.is_dictionary).then(|| (0..outputs.len()).collect());
+    let Some(positions) = by_key.or_else(|| numbered(outputs)).or_else(in_order) else {
+        let unknown = outputs.iter().find(|output| key_of(output).is_none()).map_or("", |output| &output.name);
+        return Err(Error::internal(format!(
+            "output '{unknown}' is not a key of the dictionary that forward returns; name it one of: {}",
+            returned.keys.join(", ")
+        )));
+    };
+    let count = returned.keys.len();
+    match outputs.iter().zip(&positions).find(|&(_, &position)| position >= count) {
+        Some((IoTensor { name, .. }, position)) => Err(Error::internal(format!(
+            "output '{name}' would be returned value {position}, counting from 0, but forward returns {count}"
+        ))),
+        None => Ok(positions),
+    }
+}
+
+/// The positions in names such as `INPUT__1`, if every name has one.
+fn numbered(tensors: &[IoTensor]) -> Option<Vec<usize>> {
+    let number = |tensor: &IoTensor| {
+        let (_, digits) = tensor.name.split_once("__")?;
+        digits.parse().ok().filter(|_| digits.bytes().all(|byte| byte.is_ascii_digit()))
+    };
+    tensors.iter().map(number).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tensors(names: &[&str]) -> Vec<IoTensor> {
+        names.iter().map(|&name| IoTensor { name: name.into(), datatype: DataType::Fp32, optional: false }).collect()
+    }
+
+    /// A trailing `=` marks a default, and `{}` a dictionary.
+    fn bind(names: &[&str], arguments: &[&str]) -> Result<Vec<usize>> {
+        let argument = |&text: &&str| Argument {
+            name: text.trim_end_matches(['=', '{', '}']).into(),
+            annotation: "Tensor".into(),
+            kind: if text.ends_with('}') { ArgumentKind::Dictionary } else { ArgumentKind::Tensor },
+            has_default: text.ends_with('='),
+        };
+        let slots = bind_inputs(&tensors(names), &arguments.iter().map(argument).collect::<Vec<_>>())?;
+        Ok(slots.iter().map(|slot| slot.argument).collect())
+    }
+
+    fn returned(keys: &[&str], is_dictionary: bool) -> ReturnedKeys {
+        ReturnedKeys { keys: keys.iter().map(|&key| key.into()).collect(), is_dictionary }
+    }
+
+    #[test]
+    fn the_first_rule_that_fits_all_inputs_wins() {
+        assert_eq!(bind(&["b", "a"], &["features{}"]).unwrap(), [0, 0]);
+        assert_eq!(bind(&["b", "a"], &["a", "b"]).unwrap(), [1, 0]);
+        assert_eq!(bind(&["x__0", "x__1"], &["x__1", "x__0"]).unwrap(), [1, 0]);
+        assert_eq!(bind(&["INPUT__1", "other__0"], &["a", "b"]).unwrap(), [1, 0]);
+        assert_eq!(bind(&["INPUT__1", "a"], &["a", "b"]).unwrap(), [0, 1]);
+        assert_eq!(bind(&["a__b__1", "a__b__0"], &["a", "b"]).unwrap(), [0, 1]);
+    }
+
+    #[test]
+    fn only_arguments_with_defaults_may_go_without_an_input() {
+        assert_eq!(bind(&["a", "c"], &["a", "b=", "c="]).unwrap(), [0, 2]);
+        let error = bind(&["a"], &["a", "b"]).unwrap_err();
+        assert_eq!(
+            error.message,
+            "argument 'b' has no input; add one named 'b' or 'INPUT__1'; the model has forward(a: Tensor, b: Tensor)"
+        );
+    }
+
+    #[test]
+    fn positions_must_exist_and_differ() {
+        assert!(bind(&["x__0", "x__2"], &["a", "b"]).unwrap_err().message.contains("would be argument 2"));
+        assert!(bind(&["x__0", "y__0"], &["a", "b"]).unwrap_err().message.contains("second for argument 'a'"));
+    }
+
+    #[test]
+    fn outputs_go_by_key_then_number_then_order() {
+        assert_eq!(bind_outputs(&tensors(&["b"]), &returned(&["a", "b"], true)).unwrap(), [1]);
+        assert_eq!(bind_outputs(&tensors(&["OUT__1"]), &returned(&["a", "b"], true)).unwrap(), [1]);
+        assert_eq!(bind_outputs(&tensors(&["y", "x"]), &returned(&["", ""], false)).unwrap(), [0, 1]);
+        assert!(bind_outputs(&tensors(&["OUT__2"]), &returned(&["", ""], false)).is_err());
+        let error = bind_outputs(&tensors(&["c"]), &returned(&["a", "b"], true)).unwrap_err();
+        assert!(error.message.ends_with("name it one of: a, b"), "{error}");
+    }
+}

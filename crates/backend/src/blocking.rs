@@ -1,0 +1,33 @@
+use std::time::{Duration, Instant};
+
+use nereid_status::{Result, contain_panic};
+use nereid_tensor::Tensor;
+
+use crate::{Batch, BatchInput, Completion, Executed, Instance, Timings};
+
+/// A runtime that takes host tensors and returns when it has the result.
+pub trait Execute: Send {
+    /// `inputs` may be callers' own memory, and must not be written to.
+    fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>>;
+}
+
+/// Runs one batch at a time, on the thread that submits it.
+pub struct Blocking<E>(pub E);
+
+impl<E: Execute> Instance for Blocking<E> {
+    fn depth(&self) -> usize {
+        1
+    }
+
+    fn submit(&mut self, batch: Batch, completion: Completion) {
+        completion.finish(contain_panic(|| {
+            let started = Instant::now();
+            let inputs = batch.inputs.into_iter().map(|input| input.map(BatchInput::into_tensor).transpose());
+            let inputs = inputs.collect::<Result<Vec<_>>>()?;
+            let gathered = Instant::now();
+            let outputs = self.0.execute(&inputs, &batch.wanted)?;
+            let timings = Timings { input: gathered - started, infer: gathered.elapsed(), output: Duration::ZERO };
+            Ok(Executed { outputs, timings })
+        }));
+    }
+}

@@ -1,0 +1,65 @@
+use std::ops::AddAssign;
+use std::time::Duration;
+
+use nereid_status::{Error, Result};
+use nereid_tensor::Tensor;
+
+use crate::Batch;
+
+/// One copy of a model. The engine calls it from one thread, which does nothing else.
+///
+/// Dropping an instance waits for the batches it holds.
+pub trait Instance: Send {
+    /// How many batches it can work on at once. The engine forms no batch beyond that, so requests stay in the queue.
+    fn depth(&self) -> usize;
+
+    /// Starts a batch, waiting for room if there is none. `completion` may be used at once or later, on any thread.
+    fn submit(&mut self, batch: Batch, completion: Completion);
+}
+
+#[derive(Debug)]
+pub struct Executed {
+    /// At least the wanted ones, for the whole batch.
+    pub outputs: Vec<Option<Tensor>>,
+    pub timings: Timings,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timings {
+    pub input: Duration,
+    pub infer: Duration,
+    pub output: Duration,
+}
+
+impl AddAssign for Timings {
+    fn add_assign(&mut self, other: Self) {
+        self.input += other.input;
+        self.infer += other.infer;
+        self.output += other.output;
+    }
+}
+
+type Report = Box<dyn FnOnce(Result<Executed>) + Send>;
+
+/// Reports a batch's result exactly once: dropping it unused reports a failure.
+pub struct Completion(Option<Report>);
+
+impl Completion {
+    pub fn new(report: impl FnOnce(Result<Executed>) + Send + 'static) -> Self {
+        Self(Some(Box::new(report)))
+    }
+
+    pub fn finish(mut self, result: Result<Executed>) {
+        if let Some(report) = self.0.take() {
+            report(result);
+        }
+    }
+}
+
+impl Drop for Completion {
+    fn drop(&mut self) {
+        if let Some(report) = self.0.take() {
+            report(Err(Error::internal("the backend dropped the batch without a result")));
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! What a runtime implements. Opening a model file gives an [`OpenModel`]; binding that to the config's tensors gives
+//! [`Instance`]s, which take a [`Batch`] and report through a [`Completion`].
+//!
+//! [`Blocking`] adapts a runtime with a plain `execute`, and [`FixedBatch`] one that takes a single batch size.
+
+mod batch;
+mod blocking;
+mod fixed_batch;
+mod instance;
+mod log;
+mod model;
+mod thread;
+
+pub use batch::{Batch, BatchInput};
+pub use blocking::{Blocking, Execute};
+pub use fixed_batch::FixedBatch;
+pub use instance::{Completion, Executed, Instance, Timings};
+pub use log::{Level, Log};
+pub use model::{DeclaredTensor, Io, IoTensor, OpenModel, RuntimeInfo, Signature};
+pub use thread::spawn_thread;

@@ -1,0 +1,54 @@
+use nereid_status::Result;
+use nereid_tensor::{DataType, Dim};
+
+use crate::Instance;
+
+#[derive(Clone, Debug)]
+pub struct RuntimeInfo {
+    pub version: String,
+    /// Whether this build of the runtime can use a GPU.
+    pub has_cuda: bool,
+}
+
+/// A model file, loaded once for each of its instances, before its config is complete.
+pub trait OpenModel: Send {
+    /// The tensors that the file declares, if its format has any.
+    fn signature(&self) -> Option<Signature> {
+        None
+    }
+
+    fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Signature {
+    pub inputs: Vec<DeclaredTensor>,
+    pub outputs: Vec<DeclaredTensor>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DeclaredTensor {
+    pub name: String,
+    /// `None` for what the protocol cannot carry, such as a sequence or a map.
+    pub datatype: Option<DataType>,
+    /// `None` if not even the rank is declared.
+    pub dims: Option<Vec<Dim>>,
+    /// An input for which the model has a default.
+    pub optional: bool,
+    /// Why an output's rows may not belong to the input's rows one for one.
+    pub mixes_rows: Option<String>,
+}
+
+/// The config's tensors. Batches and their results list tensors in this order.
+#[derive(Clone, Debug)]
+pub struct Io {
+    pub inputs: Vec<IoTensor>,
+    pub outputs: Vec<IoTensor>,
+}
+
+#[derive(Clone, Debug)]
+pub struct IoTensor {
+    pub name: String,
+    pub datatype: DataType,
+    pub optional: bool,
+}

@@ -1,0 +1,155 @@
+//! [`Device`] on the real driver.
+
+use std::ffi::c_void;
+use std::time::Duration;
+
+use cudarc::driver::result::{self as cu, DriverError};
+use cudarc::driver::sys::{self, CUdevice_attribute, CUevent_flags};
+use nereid_status::{Error, Result};
+
+use crate::{Address, Device, EventId, Memory, StreamId};
+
+#[derive(Clone, Debug)]
+pub struct GpuInfo {
+    pub ordinal: u32,
+    pub name: String,
+    pub compute_capability: (u32, u32),
+    pub memory_bytes: usize,
+}
+
+/// The visible GPUs. A machine with no driver or no device has none; a driver that fails is an error.
+pub(crate) fn list_gpus() -> Result<Vec<GpuInfo>> {
+    // SAFETY: this only opens the driver's library, which has no requirements.
+    if !unsafe { sys::is_culib_present() } {
+        return Ok(Vec::new());
+    }
+    match cu::init() {
+        Err(DriverError(sys::CUresult::CUDA_ERROR_NO_DEVICE)) => return Ok(Vec::new()),
+        started => started.map_err(failed("start the driver"))?,
+    }
+    let count = cu::device::get_count().map_err(failed("count devices"))?;
+    (0..count).map(|ordinal| describe(ordinal).map_err(failed("describe a device"))).collect()
+}
+
+fn describe(ordinal: i32) -> Result<GpuInfo, DriverError> {
+    let device = cu::device::get(ordinal)?;
+    // SAFETY: the driver has just returned `device`.
+    let (major, minor, memory_bytes) = unsafe {
+        (
+            cu::device::get_attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            cu::device::get_attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+            cu::device::total_mem(device)?,
+        )
+    };
+    let (name, compute_capability) = (cu::device::get_name(device)?, (major as u32, minor as u32));
+    Ok(GpuInfo { ordinal: ordinal as u32, name, compute_capability, memory_bytes })
+}
+
+fn failed(action: &'static str) -> impl Fn(DriverError) -> Error {
+    move |error| {
+        let words = error.error_string().map(|text| text.to_string_lossy().into_owned()).unwrap_or_default();
+        Error::internal(format!("CUDA could not {action}: {words} ({:?})", error.0))
+    }
+}
+
+/// A GPU's primary context, which is the one that the runtimes use too. It is kept for the life of the process,
+/// as theirs is.
+pub(crate) struct Context(sys::CUcontext);
+
+// SAFETY: a context may be current on any number of threads, and the driver locks internally.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Context {
+    /// `ordinal` must come from [`list_gpus`], which starts the driver.
+    pub(crate) fn open(ordinal: u32) -> Result<Self> {
+        // SAFETY: the driver has just returned `device`.
+        let retain = |device| unsafe { cu::primary_ctx::retain(device) };
+        cu::device::get(ordinal as i32).and_then(retain).map(Self).map_err(failed("open the device"))
+    }
+
+    fn call<T>(&self, action: &'static str, call: impl FnOnce() -> Result<T, DriverError>) -> Result<T> {
+        // SAFETY: the context is never released.
+        unsafe { cu::ctx::set_current(self.0) }.and_then(|()| call()).map_err(failed(action))
+    }
+}
+
+// Releasing fails only once the context is broken, when there is nothing left to release.
+impl Device for Context {
+    fn allocate(&self, memory: Memory, bytes: usize) -> Result<Address> {
+        // SAFETY: the memory is uninitialised, and only its address is handed out.
+        self.call("allocate memory", || unsafe {
+            match memory {
+                // Not write-combined, which the CPU reads slowly.
+                Memory::Pinned => cu::malloc_host(bytes, sys::CU_MEMHOSTALLOC_PORTABLE).map(|host| host as Address),
+                Memory::Device => cu::malloc_sync(bytes).map(|device| device as Address),
+            }
+        })
+    }
+
+    unsafe fn free(&self, memory: Memory, address: Address) {
+        // SAFETY: the trait's contract.
+        let _ = self.call("free memory", || unsafe {
+            match memory {
+                Memory::Pinned => cu::free_host(address as *mut c_void),
+                Memory::Device => cu::free_sync(address as u64),
+            }
+        });
+    }
+
+    fn create_stream(&self) -> Result<StreamId> {
+        let stream = self.call("create a stream", || cu::stream::create(cu::stream::StreamKind::NonBlocking))?;
+        Ok(StreamId(stream as usize))
+    }
+
+    unsafe fn destroy_stream(&self, stream: StreamId) {
+        // SAFETY: the trait's contract.
+        let _ = self.call("destroy a stream", || unsafe { cu::stream::destroy(stream.0 as _) });
+    }
+
+    unsafe fn synchronize_stream(&self, stream: StreamId) -> Result<()> {
+        // SAFETY: the trait's contract.
+        self.call("finish a stream's work", || unsafe { cu::stream::synchronize(stream.0 as _) })
+    }
+
+    fn create_event(&self) -> Result<EventId> {
+        // Without this flag a waiting thread spins on a core.
+        let event = self.call("create an event", || cu::event::create(CUevent_flags::CU_EVENT_BLOCKING_SYNC))?;
+        Ok(EventId(event as usize))
+    }
+
+    unsafe fn destroy_event(&self, event: EventId) {
+        // SAFETY: the trait's contract.
+        let _ = self.call("destroy an event", || unsafe { cu::event::destroy(event.0 as _) });
+    }
+
+    unsafe fn record(&self, stream: StreamId, event: EventId) -> Result<()> {
+        // SAFETY: the trait's contract.
+        self.call("record an event", || unsafe { cu::event::record(event.0 as _, stream.0 as _) })
+    }
+
+    unsafe fn wait(&self, stream: StreamId, event: EventId) -> Result<()> {
+        let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
+        // SAFETY: the trait's contract.
+        self.call("order two streams", || unsafe { cu::stream::wait_event(stream.0 as _, event.0 as _, flags) })
+    }
+
+    unsafe fn synchronize_event(&self, event: EventId) -> Result<()> {
+        // SAFETY: the trait's contract.
+        self.call("finish the batch", || unsafe { cu::event::synchronize(event.0 as _) })
+    }
+
+    unsafe fn elapsed(&self, from: EventId, to: EventId) -> Result<Duration> {
+        // SAFETY: the trait's contract.
+        let milliseconds = self.call("time the batch", || unsafe { cu::event::elapsed(from.0 as _, to.0 as _) })?;
+        Ok(Duration::try_from_secs_f32(milliseconds / 1000.0).unwrap_or_default())
+    }
+
+    unsafe fn copy(&self, stream: StreamId, to: Address, from: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the trait's contract. Unified addressing tells the driver the direction.
+        self.call("copy memory", || unsafe {
+            sys::cuMemcpyAsync(to as u64, from as u64, bytes, stream.0 as _).result()
+        })
+    }
+}

@@ -1,0 +1,85 @@
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use nereid_backend::Log;
+use nereid_status::{Error, Result};
+use parking_lot::Mutex;
+
+use crate::driver::{Context, GpuInfo, list_gpus};
+use crate::{Device, Memory, Pool, PoolUsage};
+
+/// Where one instance of a model runs.
+#[derive(Clone)]
+pub enum Placement {
+    Cpu,
+    /// Wherever the model file puts itself. Its inputs arrive in host memory.
+    Model,
+    Gpu(Gpu),
+}
+
+#[derive(Clone)]
+pub struct Gpu {
+    pub ordinal: u32,
+    pub device: Arc<dyn Device>,
+    pub memory: Arc<Pool>,
+    /// Shared by all GPUs.
+    pub pinned: Arc<Pool>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PoolSizes {
+    pub pinned: usize,
+    pub default_device: usize,
+    pub per_device: BTreeMap<u32, usize>,
+}
+
+/// The machine's GPUs. One is opened when a model first needs it, since a context alone takes hundreds of MB.
+pub struct Gpus {
+    sizes: PoolSizes,
+    log: Log,
+    listed: OnceLock<Result<Vec<GpuInfo>>>,
+    /// Apart from `open`, so that reading the pools' usage never waits for a device to start.
+    opening: Mutex<()>,
+    open: Mutex<BTreeMap<u32, Gpu>>,
+}
+
+impl Gpus {
+    pub fn new(sizes: PoolSizes, log: Log) -> Self {
+        Self { sizes, log, listed: OnceLock::new(), opening: Mutex::default(), open: Mutex::default() }
+    }
+
+    /// The first call starts the driver, which can take seconds.
+    pub fn list(&self) -> Result<&[GpuInfo]> {
+        self.listed.get_or_init(list_gpus).as_deref().map_err(Error::clone)
+    }
+
+    pub fn open(&self, ordinal: u32) -> Result<Gpu> {
+        if ordinal as usize >= self.list()?.len() {
+            return Err(Error::invalid(format!("there is no GPU {ordinal}")));
+        }
+        let _opening = self.opening.lock();
+        if let Some(gpu) = self.open.lock().get(&ordinal) {
+            return Ok(gpu.clone());
+        }
+        let device: Arc<dyn Device> = Arc::new(Context::open(ordinal)?);
+        let pool = |memory, size| Pool::new(Arc::clone(&device), memory, size, Arc::clone(&self.log));
+        let shared = self.open.lock().values().next().map(|gpu| Arc::clone(&gpu.pinned));
+        let pinned = shared.unwrap_or_else(|| pool(Memory::Pinned, self.sizes.pinned));
+        let memory = pool(Memory::Device, *self.sizes.per_device.get(&ordinal).unwrap_or(&self.sizes.default_device));
+        let gpu = Gpu { ordinal, device, memory, pinned };
+        self.open.lock().insert(ordinal, gpu.clone());
+        Ok(gpu)
+    }
+
+    /// The pools in use: the pinned one, with no ordinal, and then each device's.
+    pub fn pools(&self) -> Vec<(Option<u32>, PoolUsage)> {
+        let open = self.open.lock();
+        let pinned = open.values().next().map(|gpu| (None, gpu.pinned.usage()));
+        pinned.into_iter().chain(open.values().map(|gpu| (Some(gpu.ordinal), gpu.memory.usage()))).collect()
+    }
+
+    /// Lets the pools go once the models that use them have.
+    pub fn close(&self) {
+        self.open.lock().clear();
+    }
+}

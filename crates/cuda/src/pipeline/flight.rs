@@ -1,0 +1,218 @@
+//! One batch's way through the pipeline: [`Flight::stage`], [`Flight::launch`], [`Flight::finish`].
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{mem, ptr, slice};
+
+use nereid_backend::{Batch, BatchInput, Completion, Executed, Timings};
+use nereid_status::{Result, contain_panic};
+use nereid_tensor::{Bytes, DataType, Tensor};
+
+use super::{DeviceTensor, Kernel, Operand};
+use crate::stream::{Event, Stream};
+use crate::{Block, Gpu};
+
+pub(super) struct Streams {
+    copy_in: Stream,
+    compute: Stream,
+    copy_out: Stream,
+    gpu: Gpu,
+}
+
+impl Streams {
+    pub(super) fn new(gpu: Gpu) -> Result<Self> {
+        let stream = || Stream::new(&gpu.device);
+        Ok(Self { copy_in: stream()?, compute: stream()?, copy_out: stream()?, gpu })
+    }
+}
+
+pub(super) struct Events {
+    copying_in: Event,
+    copied_in: Event,
+    computing: Event,
+    computed: Event,
+    copied_out: Event,
+}
+
+impl Events {
+    pub(super) fn new(gpu: &Gpu) -> Result<Self> {
+        let event = || Event::new(&gpu.device);
+        Ok(Self {
+            copying_in: event()?,
+            copied_in: event()?,
+            computing: event()?,
+            computed: event()?,
+            copied_out: event()?,
+        })
+    }
+}
+
+/// A flight that fails skips its remaining work but still reaches `finish`, the one place that frees memory.
+pub(super) struct Flight {
+    status: Result<()>,
+    work: Work,
+    completion: Completion,
+}
+
+struct Work {
+    streams: Arc<Streams>,
+    events: Events,
+    gathering: Duration,
+    wanted: Vec<bool>,
+    inputs: Vec<Option<Operand>>,
+    /// The host side of the copies in.
+    staged: Vec<Block>,
+    outputs: Vec<Option<Operand>>,
+    /// The host side of the copies out, in the order of the outputs that are on the device.
+    landed: Vec<Block>,
+}
+
+impl Flight {
+    /// Gathers the batch in pinned memory and queues its copy to the device. If the device is full, `make_room`
+    /// waits for the other flights to land.
+    pub(super) fn stage(
+        streams: Arc<Streams>,
+        events: Events,
+        batch: Batch,
+        completion: Completion,
+        make_room: impl FnMut(),
+    ) -> Self {
+        let mut work = Work {
+            streams,
+            events,
+            gathering: Duration::ZERO,
+            wanted: batch.wanted,
+            inputs: Vec::new(),
+            staged: Vec::new(),
+            outputs: Vec::new(),
+            landed: Vec::new(),
+        };
+        Self { status: contain_panic(|| work.copy_in(batch.inputs, make_room)), work, completion }
+    }
+
+    /// Queues the model and the copy back.
+    pub(super) fn launch(&mut self, kernel: &mut impl Kernel) {
+        if self.status.is_ok() {
+            self.status = contain_panic(|| self.work.compute(kernel).and_then(|()| self.work.copy_out()));
+        }
+    }
+
+    /// Waits for the GPU, frees the batch's device memory, hands back the events and reports the result.
+    pub(super) fn finish(self, recycle: impl FnOnce(Events)) {
+        let Self { status, mut work, completion } = self;
+        let result = status.and_then(|()| work.collect());
+        if result.is_err() {
+            // Some of the work may be queued, and its memory must outlive it.
+            for stream in [&work.streams.copy_in, &work.streams.compute, &work.streams.copy_out] {
+                let _ = stream.synchronize();
+            }
+        }
+        drop((work.inputs, work.staged, work.outputs, work.landed));
+        recycle(work.events);
+        completion.finish(result);
+    }
+}
+
+impl Work {
+    fn copy_in(&mut self, inputs: Vec<Option<BatchInput>>, mut make_room: impl FnMut()) -> Result<()> {
+        let started = Instant::now();
+        let gpu = &self.streams.gpu;
+        for input in inputs {
+            self.inputs.push(match input {
+                None => None,
+                Some(input) if input.datatype() == DataType::Bytes => Some(Operand::Host(input.into_tensor()?)),
+                Some(input) => {
+                    let byte_size = input.byte_size();
+                    let block = gpu.memory.allocate(byte_size).or_else(|_| {
+                        make_room();
+                        gpu.memory.allocate(byte_size)
+                    })?;
+                    self.staged.push(gather(&input, gpu)?);
+                    let (datatype, shape, address) = (input.datatype(), input.shape().into(), block.address());
+                    Some(Operand::Device(DeviceTensor { datatype, shape, address, byte_size, owner: Arc::new(block) }))
+                }
+            });
+        }
+        self.gathering = started.elapsed();
+
+        let stream = &self.streams.copy_in;
+        stream.record(&self.events.copying_in)?;
+        for (input, host) in on_device(&self.inputs).zip(&self.staged) {
+            // SAFETY: both blocks have this size, and the flight holds them until `finish`.
+            unsafe { stream.copy(input.address, host.address(), input.byte_size) }?;
+        }
+        stream.record(&self.events.copied_in)
+    }
+
+    fn compute(&mut self, kernel: &mut impl Kernel) -> Result<()> {
+        let stream = &self.streams.compute;
+        stream.wait(&self.events.copied_in)?;
+        stream.record(&self.events.computing)?;
+        self.outputs = kernel.launch(&self.inputs, &self.wanted, stream.id())?;
+        stream.record(&self.events.computed)
+    }
+
+    fn copy_out(&mut self) -> Result<()> {
+        let stream = &self.streams.copy_out;
+        stream.wait(&self.events.computed)?;
+        for output in on_device(&self.outputs) {
+            let host = self.streams.gpu.pinned.allocate(output.byte_size)?;
+            let address = host.address();
+            self.landed.push(host);
+            // SAFETY: both sides have this size, and the flight holds them until `finish`.
+            unsafe { stream.copy(address, output.address, output.byte_size) }?;
+        }
+        stream.record(&self.events.copied_out)
+    }
+
+    fn collect(&mut self) -> Result<Executed> {
+        let events = &self.events;
+        events.copied_out.synchronize()?;
+        let timings = Timings {
+            input: self.gathering + events.copied_in.since(&events.copying_in)?,
+            infer: events.computed.since(&events.computing)?,
+            output: events.copied_out.since(&events.computed)?,
+        };
+        let mut landed = mem::take(&mut self.landed).into_iter();
+        let mut to_host = |output| match output {
+            Operand::Host(tensor) => Ok(tensor),
+            Operand::Device(DeviceTensor { datatype, shape, byte_size, .. }) => {
+                let block = landed.next().expect("every device output was copied out");
+                Tensor::new(datatype, shape, Bytes::from_owner(Landed { block, byte_size }))
+            }
+        };
+        let outputs = self.outputs.drain(..).map(|output| output.map(&mut to_host).transpose());
+        Ok(Executed { outputs: outputs.collect::<Result<_>>()?, timings })
+    }
+}
+
+fn on_device(operands: &[Option<Operand>]) -> impl Iterator<Item = &DeviceTensor> {
+    operands.iter().filter_map(|operand| match operand {
+        Some(Operand::Device(tensor)) => Some(tensor),
+        _ => None,
+    })
+}
+
+fn gather(input: &BatchInput, gpu: &Gpu) -> Result<Block> {
+    let block = gpu.pinned.allocate(input.byte_size())?;
+    let mut at = block.address();
+    for part in input.parts() {
+        // SAFETY: the block is host memory that nobody else has, as large as all the parts together.
+        unsafe { ptr::copy_nonoverlapping(part.as_ptr(), at as *mut u8, part.len()) };
+        at += part.len();
+    }
+    Ok(block)
+}
+
+/// Host memory that a finished copy has filled. Replies are slices of it, and the last one frees it.
+struct Landed {
+    block: Block,
+    byte_size: usize,
+}
+
+impl AsRef<[u8]> for Landed {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the copy wrote this many bytes, and nothing writes to the block again.
+        unsafe { slice::from_raw_parts(self.block.address() as *const u8, self.byte_size) }
+    }
+}

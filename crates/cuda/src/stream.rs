@@ -1,0 +1,80 @@
+//! Owners of streams and events.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nereid_status::Result;
+
+use crate::{Address, Device, EventId, StreamId};
+
+pub(crate) struct Stream {
+    device: Arc<dyn Device>,
+    id: StreamId,
+}
+
+impl Stream {
+    pub(crate) fn new(device: &Arc<dyn Device>) -> Result<Self> {
+        Ok(Self { id: device.create_stream()?, device: Arc::clone(device) })
+    }
+
+    pub(crate) fn id(&self) -> StreamId {
+        self.id
+    }
+
+    pub(crate) fn record(&self, event: &Event) -> Result<()> {
+        // SAFETY: both handles are owned, and so alive.
+        unsafe { self.device.record(self.id, event.id) }
+    }
+
+    pub(crate) fn wait(&self, event: &Event) -> Result<()> {
+        // SAFETY: both handles are owned, and so alive.
+        unsafe { self.device.wait(self.id, event.id) }
+    }
+
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        // SAFETY: the handle is owned, and so alive.
+        unsafe { self.device.synchronize_stream(self.id) }
+    }
+
+    /// # Safety
+    /// Both ranges must stay valid, and `to` unused by others, until the stream has run the copy.
+    pub(crate) unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the handle is owned; the caller answers for the ranges.
+        if bytes == 0 { Ok(()) } else { unsafe { self.device.copy(self.id, to, from, bytes) } }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: this is the handle's one owner.
+        unsafe { self.device.destroy_stream(self.id) }
+    }
+}
+
+pub(crate) struct Event {
+    device: Arc<dyn Device>,
+    id: EventId,
+}
+
+impl Event {
+    pub(crate) fn new(device: &Arc<dyn Device>) -> Result<Self> {
+        Ok(Self { id: device.create_event()?, device: Arc::clone(device) })
+    }
+
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        // SAFETY: the handle is owned, and so alive.
+        unsafe { self.device.synchronize_event(self.id) }
+    }
+
+    pub(crate) fn since(&self, earlier: &Self) -> Result<Duration> {
+        // SAFETY: both handles are owned, and so alive.
+        unsafe { self.device.elapsed(earlier.id, self.id) }
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: this is the handle's one owner.
+        unsafe { self.device.destroy_event(self.id) }
+    }
+}

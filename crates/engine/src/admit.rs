@@ -1,0 +1,153 @@
+//! Checks a request against a model before it is queued, so that a caller's mistake never reaches a batch.
+//!
+//! The messages open with Triton's words, which clients match on.
+
+use nereid_status::{Error, Result};
+use nereid_tensor::{Bytes, DataType, Shape, Tensor, push_string, show_dims, show_shape};
+use nereid_wire::{Request, RequestedOutput};
+
+use crate::job::{Wanted, Work};
+use crate::{Plan, TensorPlan};
+
+pub(crate) fn admit(plan: &Plan, inputs: Vec<(String, Tensor)>, outputs: &[RequestedOutput]) -> Result<Work> {
+    let mut placed = place_inputs(plan, inputs)?;
+    let mut first: Option<(&str, usize)> = None;
+    for (slot, input) in placed.iter_mut().zip(&plan.inputs) {
+        let (Some(tensor), input) = (slot.take(), &input.tensor) else { continue };
+        check_tensor(plan, input, &tensor)?;
+        if plan.max_batch_size > 0 {
+            check_rows(plan, input, tensor.shape()[0], *first.get_or_insert((&input.name, tensor.shape()[0])))?;
+        }
+        *slot = Some(match &input.reshape {
+            Some(reshape) => {
+                let shape = plan.translate(tensor.shape(), &input.dims, reshape);
+                tensor.reshaped(shape)?
+            }
+            None => tensor,
+        });
+    }
+    Ok(Work { inputs: placed, rows: first.map_or(1, |(_, rows)| rows), outputs: place_outputs(plan, outputs)? })
+}
+
+fn names<'a>(tensors: impl Iterator<Item = &'a TensorPlan>) -> String {
+    format!("[{}]", tensors.map(|tensor| format!("'{}'", tensor.name)).collect::<Vec<_>>().join(", "))
+}
+
+fn place_inputs(plan: &Plan, inputs: Vec<(String, Tensor)>) -> Result<Vec<Option<Tensor>>> {
+    let (model, given) = (&plan.name, inputs.len());
+    let mut placed = vec![None; plan.inputs.len()];
+    for (name, tensor) in inputs {
+        let Some(index) = plan.inputs.iter().position(|input| *input.tensor.name == name) else {
+            let known = names(plan.inputs.iter().map(|input| &input.tensor));
+            return Err(Error::invalid(format!(
+                "unexpected inference input '{name:.200}' for model '{model}'; its inputs are {known}"
+            )));
+        };
+        if placed[index].replace(tensor).is_some() {
+            return Err(Error::invalid(format!("input '{name}' already exists in request")));
+        }
+    }
+    let required = || plan.inputs.iter().zip(&placed).filter(|(input, _)| !input.optional);
+    if required().any(|(_, tensor)| tensor.is_none()) {
+        let missing = names(required().filter(|(_, tensor)| tensor.is_none()).map(|(input, _)| &input.tensor));
+        return Err(Error::invalid(format!(
+            "expected {} inputs but got {given} inputs for model '{model}'; missing required input(s) {missing}",
+            required().count()
+        )));
+    }
+    Ok(placed)
+}
+
+fn check_tensor(plan: &Plan, input: &TensorPlan, tensor: &Tensor) -> Result<()> {
+    let (model, name, shape) = (&plan.name, &input.name, tensor.shape());
+    if tensor.datatype() != input.datatype {
+        return Err(Error::invalid(format!(
+            "inference input '{name}' data-type is '{}', but model '{model}' expects '{}'",
+            tensor.datatype(),
+            input.datatype
+        )));
+    }
+    if plan.fits(shape, &input.dims) {
+        return Ok(());
+    }
+    let expected = show_dims([None].into_iter().take(plan.batch_axes()).chain(input.dims.iter().copied()));
+    let as_one_row = [&[1], shape].concat();
+    let hint = if plan.max_batch_size > 0 && plan.fits(&as_one_row, &input.dims) {
+        format!("; the first axis is the batch, so one item is {}", show_shape(&as_one_row))
+    } else {
+        String::new()
+    };
+    Err(Error::invalid(format!(
+        "unexpected shape for input '{name}' for model '{model}'. Expected {expected}, got {}{hint}",
+        show_shape(shape)
+    )))
+}
+
+fn check_rows(plan: &Plan, input: &TensorPlan, rows: usize, (first, first_rows): (&str, usize)) -> Result<()> {
+    let (model, name, limit) = (&plan.name, &input.name, plan.max_batch_size);
+    let problem = if rows != first_rows {
+        format!(
+            "input '{name}' batch size does not match other inputs for '{model}': it has {rows} rows, and '{first}' has {first_rows}"
+        )
+    } else if rows > limit {
+        format!(
+            "inference request batch-size must be <= {limit} for '{model}', but input '{name}' has {rows} rows; split the request, or raise max_batch_size"
+        )
+    } else if rows == 0 {
+        format!("inference request batch-size must be >= 1 for '{model}', but input '{name}' has 0 rows")
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(problem))
+}
+
+fn place_outputs(plan: &Plan, requested: &[RequestedOutput]) -> Result<Vec<Wanted>> {
+    if requested.is_empty() {
+        return Ok((0..plan.outputs.len()).map(|index| Wanted { index, classes: 0 }).collect());
+    }
+    let mut wanted: Vec<Wanted> = Vec::new();
+    for RequestedOutput { name, classification } in requested {
+        let Some(index) = plan.outputs.iter().position(|output| *output.tensor.name == **name) else {
+            let known = names(plan.outputs.iter().map(|output| &output.tensor));
+            return Err(Error::invalid(format!(
+                "unexpected inference output '{name:.200}' for model '{}'; its outputs are {known}",
+                plan.name
+            )));
+        };
+        if wanted.iter().any(|earlier| earlier.index == index) {
+            return Err(Error::invalid(format!("output '{name}' already exists in request")));
+        }
+        let datatype = plan.outputs[index].tensor.datatype;
+        if *classification > 0 && matches!(datatype, DataType::Bool | DataType::Bytes) {
+            return Err(Error::invalid(format!("classification needs numbers, but output '{name}' is {datatype}")));
+        }
+        wanted.push(Wanted { index, classes: *classification });
+    }
+    Ok(wanted)
+}
+
+/// A body with no JSON is the model's only input, whose shape follows from its length.
+pub(crate) fn raw_request(plan: &Plan, body: Bytes) -> Result<Request> {
+    let refuse =
+        |problem: String| Error::invalid(format!("a raw request cannot go to model '{}': {problem}", plan.name));
+    let [input] = &plan.inputs[..] else {
+        return Err(refuse(format!("it has {} inputs, not 1; describe them in JSON", plan.inputs.len())));
+    };
+    let TensorPlan { name, datatype, dims, .. } = &input.tensor;
+    if dims.iter().filter(|dim| dim.is_none()).count() > 1 {
+        return Err(refuse(format!("input '{name}' has several variable dimensions; give its shape in JSON")));
+    }
+    let (count, data) = match datatype.size() {
+        Some(size) => (body.len() / size, body),
+        None => {
+            let mut data = Vec::new();
+            push_string(&mut data, &body)?;
+            (1, data.into())
+        }
+    };
+    let free = count / dims.iter().flatten().fold(1, |product, &size| size.saturating_mul(product)).max(1);
+    let shape: Shape =
+        [1].into_iter().take(plan.batch_axes()).chain(dims.iter().map(|dim| dim.unwrap_or(free))).collect();
+    let tensor = Tensor::new(*datatype, shape, data).map_err(|error| error.about(format!("input '{name}'")))?;
+    Ok(Request { inputs: vec![(name.to_string(), tensor)], ..Request::default() })
+}

@@ -1,0 +1,72 @@
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use nereid_backend::{Io, IoTensor};
+use nereid_sched::Policy;
+use nereid_tensor::{DataType, Dim, Shape};
+
+/// All that the engine needs to serve one version of a model, complete and already validated.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub name: Arc<str>,
+    pub version: i64,
+    /// Above 0, every tensor has a leading batch axis that its `dims` leave out.
+    pub max_batch_size: usize,
+    pub inputs: Vec<InputPlan>,
+    pub outputs: Vec<OutputPlan>,
+    pub policy: Policy,
+    pub preserve_ordering: bool,
+    /// The only batch size that the model itself takes.
+    pub fixed_batch: Option<NonZeroUsize>,
+    /// Opaque here: what the front ends show of this model, kept where every thread can read it.
+    pub description: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct TensorPlan {
+    pub name: Arc<str>,
+    pub datatype: DataType,
+    /// As callers see it.
+    pub dims: Vec<Dim>,
+    /// As the model sees it, where that differs.
+    pub reshape: Option<Vec<Dim>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct InputPlan {
+    pub tensor: TensorPlan,
+    pub optional: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct OutputPlan {
+    pub tensor: TensorPlan,
+    pub labels: Vec<String>,
+}
+
+impl Plan {
+    pub(crate) fn batch_axes(&self) -> usize {
+        usize::from(self.max_batch_size > 0)
+    }
+
+    pub(crate) fn io(&self) -> Io {
+        let describe = |t: &TensorPlan, optional| IoTensor { name: t.name.to_string(), datatype: t.datatype, optional };
+        Io {
+            inputs: self.inputs.iter().map(|input| describe(&input.tensor, input.optional)).collect(),
+            outputs: self.outputs.iter().map(|output| describe(&output.tensor, false)).collect(),
+        }
+    }
+
+    /// Whether `shape` is `dims`, after the batch axis if there is one.
+    pub(crate) fn fits(&self, shape: &[usize], dims: &[Dim]) -> bool {
+        let matches = |(&size, dim): (&usize, &Dim)| dim.is_none_or(|fixed| fixed == size);
+        shape.len() == self.batch_axes() + dims.len() && shape[self.batch_axes()..].iter().zip(dims).all(matches)
+    }
+
+    /// Restates a shape that fits `from` as `to`. The free sizes carry over in order.
+    pub(crate) fn translate(&self, shape: &[usize], from: &[Dim], to: &[Dim]) -> Shape {
+        let (batch, item) = shape.split_at(self.batch_axes());
+        let mut free = item.iter().zip(from).filter(|(_, dim)| dim.is_none()).map(|(&size, _)| size);
+        batch.iter().copied().chain(to.iter().map(|dim| dim.or_else(|| free.next()).unwrap_or(1))).collect()
+    }
+}

@@ -1,0 +1,42 @@
+use std::iter;
+use std::sync::mpsc;
+
+use nereid_backend::{Completion, Instance};
+use nereid_status::{Error, Result};
+use nereid_tensor::Tensor;
+
+use crate::Plan;
+use crate::admit::admit;
+use crate::batch::{assemble, respond};
+
+/// A sample that every instance runs before it serves. It passes by the queue and the statistics.
+#[derive(Clone, Debug)]
+pub struct Warmup {
+    pub name: String,
+    /// One request, with a batch axis of 1 if the model has one.
+    pub inputs: Vec<(String, Tensor)>,
+    pub batch_size: usize,
+    pub count: usize,
+}
+
+impl Warmup {
+    pub(crate) fn run(&self, plan: &Plan, instance: &mut dyn Instance) -> Result<()> {
+        self.attempt(plan, instance)
+            .map_err(|error| error.about(format!("failed to run warmup sample '{}'", self.name)))
+    }
+
+    fn attempt(&self, plan: &Plan, instance: &mut dyn Instance) -> Result<()> {
+        let work = admit(plan, self.inputs.clone(), &[])?;
+        let mut left = self.batch_size * self.count;
+        while left > 0 {
+            let rows = left.min(self.batch_size).min(plan.max_batch_size.max(1));
+            left -= rows;
+            let (report, result) = mpsc::channel();
+            let completion = Completion::new(move |executed| drop(report.send(executed)));
+            instance.submit(assemble(plan, iter::repeat_n(&work, rows)), completion);
+            let executed = result.recv().map_err(|_| Error::internal("the batch had no result"))??;
+            respond(plan, &work, executed.outputs)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! Each backend's options as TypeScript writes them, and the calls that load its runtime and open its models.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use napi_derive::napi;
+use nereid_backend::{Log, OpenModel};
+use nereid_backend_identity as identity;
+use nereid_backend_onnx as onnx;
+use nereid_backend_torch as torch;
+use nereid_cuda::Placement;
+use nereid_status::Result;
+
+use crate::loading::StagedModel;
+use crate::port::Port;
+
+#[napi(object)]
+pub struct RuntimeInfo {
+    pub version: String,
+    pub has_cuda: bool,
+}
+
+impl From<nereid_backend::RuntimeInfo> for RuntimeInfo {
+    fn from(info: nereid_backend::RuntimeInfo) -> Self {
+        Self { version: info.version, has_cuda: info.has_cuda }
+    }
+}
+
+#[napi(object)]
+pub struct ModelSource {
+    /// Opens the runtime's messages in the log.
+    pub label: String,
+    pub instances: Vec<InstanceSource>,
+}
+
+/// On the CPU, unless it has a `gpu` or `placesItself`.
+#[napi(object)]
+pub struct InstanceSource {
+    pub file: String,
+    pub gpu: Option<u32>,
+    pub places_itself: bool,
+}
+
+#[napi(object)]
+pub struct OnnxOptions {
+    pub intra_op_threads: Option<u32>,
+    pub inter_op_threads: Option<u32>,
+    pub parallel_execution: bool,
+    pub graph_level: i32,
+    pub memory_arena: Option<bool>,
+    pub memory_pattern: Option<bool>,
+    pub session_config: HashMap<String, String>,
+    pub run_config: HashMap<String, String>,
+    pub cuda_config: HashMap<String, String>,
+    pub op_libraries: Vec<String>,
+}
+
+#[napi(object)]
+pub struct TorchOptions {
+    pub inference_mode: bool,
+    pub optimized_execution: bool,
+    pub share_weights: bool,
+    pub clean_cache: bool,
+    pub cudnn: Option<bool>,
+    pub jit_executor: Option<bool>,
+    pub jit_profiling: Option<bool>,
+    pub tensor_fuser: Option<bool>,
+    pub intra_op_threads: Option<u16>,
+    pub inter_op_threads: Option<u16>,
+    pub op_libraries: Vec<String>,
+}
+
+/// The value of a `load…` ticket is a `RuntimeInfo`, and of an `open…` ticket a `StagedModel`.
+#[napi]
+impl Port {
+    #[napi(catch_unwind)]
+    pub fn load_onnx_runtime(&mut self, library: String, dependencies: Vec<String>) -> u32 {
+        let dependencies: Vec<PathBuf> = dependencies.into_iter().map(PathBuf::from).collect();
+        self.spawn(move |_| onnx::load_runtime(Path::new(&library), &dependencies).map(RuntimeInfo::from))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn load_torch(&mut self, bridge: String) -> u32 {
+        self.spawn(move |_| torch::load_runtime(Path::new(&bridge)).map(RuntimeInfo::from))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn open_identity(&mut self, source: ModelSource, delay_milliseconds: u32) -> u32 {
+        let delay = Duration::from_millis(delay_milliseconds.into());
+        self.open(source, move |instances, _| {
+            Ok(identity::open(delay, instances.iter().map(|i| i.1.clone()).collect()))
+        })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn open_onnx(&mut self, source: ModelSource, options: OnnxOptions) -> u32 {
+        let options = onnx::Options {
+            intra_op_threads: options.intra_op_threads.map(|count| count as usize),
+            inter_op_threads: options.inter_op_threads.map(|count| count as usize),
+            parallel_execution: options.parallel_execution,
+            graph_level: options.graph_level,
+            memory_arena: options.memory_arena,
+            memory_pattern: options.memory_pattern,
+            session_config: options.session_config.into_iter().collect(),
+            run_config: options.run_config.into_iter().collect(),
+            cuda_config: options.cuda_config.into_iter().collect(),
+            op_libraries: options.op_libraries.into_iter().map(PathBuf::from).collect(),
+        };
+        self.open(source, move |instances, log| onnx::open(instances, &options, log))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn open_torch(&mut self, source: ModelSource, options: TorchOptions) -> u32 {
+        let options = torch::Options {
+            inference_mode: options.inference_mode,
+            optimized_execution: options.optimized_execution,
+            share_weights: options.share_weights,
+            clean_cache: options.clean_cache,
+            cudnn: options.cudnn,
+            jit_executor: options.jit_executor,
+            jit_profiling: options.jit_profiling,
+            tensor_fuser: options.tensor_fuser,
+            intra_op_threads: options.intra_op_threads,
+            inter_op_threads: options.inter_op_threads,
+            op_libraries: options.op_libraries.into_iter().map(PathBuf::from).collect(),
+        };
+        self.open(source, move |instances, log| torch::open(instances, &options, log))
+    }
+}
+
+impl Port {
+    fn open(
+        &mut self,
+        ModelSource { label, instances }: ModelSource,
+        open: impl FnOnce(&[(PathBuf, Placement)], &Log) -> Result<Box<dyn OpenModel>> + Send + 'static,
+    ) -> u32 {
+        self.spawn(move |engine| {
+            let place = |instance: InstanceSource| {
+                let placement = match instance.gpu {
+                    Some(ordinal) => Placement::Gpu(engine.gpus.open(ordinal)?),
+                    None if instance.places_itself => Placement::Model,
+                    None => Placement::Cpu,
+                };
+                Ok((instance.file.into(), placement))
+            };
+            let instances = instances.into_iter().map(place).collect::<Result<Vec<_>>>()?;
+            let log = Arc::clone(&engine.log);
+            let labelled: Log = Arc::new(move |level, text| log(level, &format!("{label}: {text}")));
+            open(&instances, &labelled).map(StagedModel::new)
+        })
+    }
+}

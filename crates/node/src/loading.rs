@@ -1,0 +1,122 @@
+//! A load is a transaction: open, start (with warm-up), then publish or discard. Callers see only what is published.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use napi::bindgen_prelude::ClassInstance;
+use napi_derive::napi;
+use nereid_backend::{DeclaredTensor, OpenModel};
+use nereid_engine::Model;
+use nereid_status::{Error, Result};
+use parking_lot::Mutex;
+
+use crate::plan::{ModelPlan, WarmupPlan};
+use crate::port::{Port, thrown};
+
+/// `Open` to `Started` by `start`; either to `Gone` by `publish`, `discard` or a failure.
+#[derive(Default)]
+enum Stage {
+    Open(Box<dyn OpenModel>),
+    Started(Arc<Model>),
+    #[default]
+    Gone,
+}
+
+#[napi]
+pub struct StagedModel {
+    stage: Arc<Mutex<Stage>>,
+    signature: Option<nereid_backend::Signature>,
+}
+
+impl StagedModel {
+    pub(crate) fn new(open: Box<dyn OpenModel>) -> Self {
+        Self { signature: open.signature(), stage: Arc::new(Mutex::new(Stage::Open(open))) }
+    }
+
+    fn take(&self) -> Stage {
+        mem::take(&mut self.stage.lock())
+    }
+}
+
+#[napi(object)]
+pub struct Signature {
+    pub inputs: Vec<ModelTensor>,
+    pub outputs: Vec<ModelTensor>,
+}
+
+/// As `nereid_backend::DeclaredTensor`.
+#[napi(object)]
+pub struct ModelTensor {
+    pub name: String,
+    pub datatype: Option<String>,
+    pub dims: Option<Vec<i64>>,
+    pub optional: bool,
+    pub mixes_rows: Option<String>,
+}
+
+#[napi]
+impl StagedModel {
+    #[napi(catch_unwind)]
+    pub fn signature(&self) -> Option<Signature> {
+        let convert = |tensor: &DeclaredTensor| ModelTensor {
+            name: tensor.name.clone(),
+            datatype: tensor.datatype.map(|datatype| datatype.name().into()),
+            dims: tensor.dims.as_ref().map(|dims| dims.iter().map(|dim| dim.map_or(-1, |size| size as i64)).collect()),
+            optional: tensor.optional,
+            mixes_rows: tensor.mixes_rows.clone(),
+        };
+        self.signature.as_ref().map(|signature| Signature {
+            inputs: signature.inputs.iter().map(convert).collect(),
+            outputs: signature.outputs.iter().map(convert).collect(),
+        })
+    }
+}
+
+#[napi]
+impl Port {
+    #[napi(catch_unwind)]
+    pub fn start(&mut self, model: &StagedModel, plan: ModelPlan, warmups: Vec<WarmupPlan>) -> u32 {
+        let (stage, slot) = (model.take(), Arc::clone(&model.stage));
+        let (plan, warmups) = (plan.convert(), warmups.into_iter().map(WarmupPlan::convert).collect::<Result<_>>());
+        self.spawn(move |engine| {
+            let Stage::Open(open) = stage else { return Err(Error::internal("only an open model can start")) };
+            let started = Model::start(plan?, open, warmups?, Arc::clone(&engine.timer), &engine.log)?;
+            *slot.lock() = Stage::Started(Arc::new(started));
+            Ok(())
+        })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn discard(&mut self, model: &StagedModel) -> u32 {
+        let stage = model.take();
+        self.spawn(move |_| {
+            if let Stage::Started(model) = stage {
+                model.close();
+            }
+            Ok(())
+        })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn publish(&self, name: String, versions: Vec<ClassInstance<StagedModel>>) -> napi::Result<(), &'static str> {
+        let started = versions.iter().map(|model| match model.take() {
+            Stage::Started(model) => Ok(model),
+            _ => Err(Error::internal("only a started model can be published")),
+        });
+        self.engine().map_err(thrown)?.catalog.publish(name, started.collect::<Result<_>>().map_err(thrown)?);
+        Ok(())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn publish_failure(&self, name: String, reason: String) -> napi::Result<(), &'static str> {
+        self.engine().map_err(thrown)?.catalog.publish_failure(name, reason);
+        Ok(())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn set_ready(&self, ready: bool) -> napi::Result<(), &'static str> {
+        self.engine().map_err(thrown)?.ready.store(ready, Ordering::Relaxed);
+        Ok(())
+    }
+}

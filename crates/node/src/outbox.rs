@@ -1,0 +1,88 @@
+use std::mem;
+use std::sync::Arc;
+
+use napi::bindgen_prelude::{Function, ToNapiValue};
+use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
+use napi::{Env, Status, sys};
+use nereid_status::{Error, Result};
+use parking_lot::Mutex;
+
+use crate::port::Failure;
+
+/// Weak, so it keeps the process alive only while asked to. Its queue is unbounded, but holds one call at most.
+type Wake = ThreadsafeFunction<(), (), (), Status, false, true>;
+
+/// Results on their way to one Node environment.
+pub(crate) struct Outbox {
+    /// `None` once the port is detached.
+    state: Mutex<Option<State>>,
+}
+
+struct State {
+    deliveries: Vec<Delivery>,
+    wake: Wake,
+}
+
+pub(crate) struct Delivery {
+    pub(crate) ticket: u32,
+    pub(crate) failed: bool,
+    pub(crate) value: Value,
+}
+
+/// Becomes a JavaScript value on the thread that can make one.
+pub(crate) struct Value(Box<dyn FnOnce(sys::napi_env) -> napi::Result<sys::napi_value> + Send>);
+
+impl Value {
+    fn new(value: impl ToNapiValue + Send + 'static) -> Self {
+        // SAFETY: the closure is called only by `to_napi_value` below, with a live environment.
+        Self(Box::new(move |env| unsafe { ToNapiValue::to_napi_value(env, value) }))
+    }
+}
+
+impl ToNapiValue for Value {
+    unsafe fn to_napi_value(env: sys::napi_env, value: Self) -> napi::Result<sys::napi_value> {
+        value.0(env)
+    }
+}
+
+impl Outbox {
+    pub(crate) fn new(wake: Function<(), ()>) -> napi::Result<Arc<Self>> {
+        let wake = wake.build_threadsafe_function().weak::<true>().build()?;
+        Ok(Arc::new(Self { state: Mutex::new(Some(State { deliveries: Vec::new(), wake })) }))
+    }
+
+    pub(crate) fn post<T: ToNapiValue + Send + 'static>(&self, ticket: u32, result: Result<T>) {
+        let failed = result.is_err();
+        let value = result.map_or_else(|error| Value::new(Failure::from(error)), Value::new);
+        if let Some(state) = &mut *self.state.lock() {
+            state.deliveries.push(Delivery { ticket, failed, value });
+            if state.deliveries.len() == 1 {
+                // This fails only while the environment is closing, when nobody is left to tell.
+                state.wake.call((), ThreadsafeFunctionCallMode::NonBlocking);
+            }
+        }
+    }
+
+    pub(crate) fn fail(&self, ticket: u32, error: Error) {
+        self.post::<()>(ticket, Err(error));
+    }
+
+    pub(crate) fn take(&self) -> Vec<Delivery> {
+        self.state.lock().as_mut().map(|state| mem::take(&mut state.deliveries)).unwrap_or_default()
+    }
+
+    #[expect(deprecated, reason = "cloning, which the notice suggests, does not hold the event loop")]
+    pub(crate) fn hold_event_loop(&self, env: &Env, hold: bool) -> napi::Result<()> {
+        match &mut *self.state.lock() {
+            Some(state) if hold => state.wake.refer(env),
+            Some(state) => state.wake.unref(env),
+            None => Ok(()),
+        }
+    }
+
+    /// Drops what waits, and all that is posted later.
+    pub(crate) fn close(&self) {
+        let state = self.state.lock().take();
+        drop(state);
+    }
+}

@@ -1,0 +1,158 @@
+//! A model's plan as TypeScript writes it. The fields are those of `nereid_engine::Plan`; a dimension of -1 is any size.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use napi::bindgen_prelude::{BigInt, Uint8ArraySlice};
+use napi_derive::napi;
+use nereid_engine as engine;
+use nereid_sched::{Policy, QueuePolicy, TimeoutAction};
+use nereid_status::Result;
+use nereid_tensor::{Dim, Tensor};
+
+#[napi(object, object_to_js = false)]
+pub struct ModelPlan {
+    pub name: String,
+    pub version: BigInt,
+    pub max_batch_size: u32,
+    pub inputs: Vec<TensorPlan>,
+    pub outputs: Vec<TensorPlan>,
+    pub scheduling: SchedulingPlan,
+    pub fixed_batch: Option<u32>,
+    pub description: String,
+}
+
+#[napi(object, object_to_js = false)]
+pub struct TensorPlan {
+    pub name: String,
+    pub datatype: String,
+    pub dims: Vec<i64>,
+    pub reshape: Option<Vec<i64>>,
+    pub optional: Option<bool>,
+    pub labels: Option<Vec<String>>,
+}
+
+#[napi(object, object_to_js = false)]
+pub struct SchedulingPlan {
+    /// Whether requests may share a batch.
+    pub merge: bool,
+    pub preferred_sizes: Vec<u32>,
+    pub max_delay_microseconds: BigInt,
+    pub preserve_ordering: bool,
+    pub priority_levels: BigInt,
+    pub default_level: BigInt,
+    pub default_queue: QueuePlan,
+    pub level_queues: Vec<LevelQueuePlan>,
+    pub max_queue_bytes: f64,
+}
+
+/// A limit of 0 is no limit.
+#[napi(object, object_to_js = false)]
+pub struct QueuePlan {
+    pub timeout_microseconds: BigInt,
+    pub delay_on_timeout: bool,
+    pub allow_override: bool,
+    pub max_size: u32,
+}
+
+#[napi(object, object_to_js = false)]
+pub struct LevelQueuePlan {
+    pub level: BigInt,
+    pub queue: QueuePlan,
+}
+
+#[napi(object, object_to_js = false)]
+pub struct WarmupPlan<'env> {
+    pub name: String,
+    pub batch_size: u32,
+    pub count: u32,
+    pub inputs: Vec<WarmupInput<'env>>,
+}
+
+#[napi(object, object_to_js = false)]
+pub struct WarmupInput<'env> {
+    pub name: String,
+    pub datatype: String,
+    pub shape: Vec<u32>,
+    /// Copied. It may be longer than the shape needs.
+    #[napi(ts_type = "Uint8Array")]
+    pub bytes: Uint8ArraySlice<'env>,
+}
+
+fn unsigned(value: &BigInt) -> u64 {
+    value.get_u64().1
+}
+
+impl ModelPlan {
+    pub(crate) fn convert(self) -> Result<engine::Plan> {
+        let input = |t: TensorPlan| Ok(engine::InputPlan { tensor: t.convert()?, optional: t.optional == Some(true) });
+        let output =
+            |t: TensorPlan| Ok(engine::OutputPlan { tensor: t.convert()?, labels: t.labels.unwrap_or_default() });
+        Ok(engine::Plan {
+            name: self.name.into(),
+            version: self.version.get_i64().0,
+            max_batch_size: self.max_batch_size as usize,
+            inputs: self.inputs.into_iter().map(input).collect::<Result<_>>()?,
+            outputs: self.outputs.into_iter().map(output).collect::<Result<_>>()?,
+            policy: self.scheduling.convert(self.max_batch_size as usize),
+            preserve_ordering: self.scheduling.preserve_ordering,
+            fixed_batch: self.fixed_batch.and_then(|size| NonZeroUsize::new(size as usize)),
+            description: self.description,
+        })
+    }
+}
+
+impl TensorPlan {
+    fn convert(&self) -> Result<engine::TensorPlan> {
+        let dims = |dims: &[i64]| dims.iter().map(|&size| size.try_into().ok()).collect::<Vec<Dim>>();
+        Ok(engine::TensorPlan {
+            name: self.name.as_str().into(),
+            datatype: self.datatype.parse()?,
+            dims: dims(&self.dims),
+            reshape: self.reshape.as_deref().map(dims),
+        })
+    }
+}
+
+impl SchedulingPlan {
+    fn convert(&self, max_batch_size: usize) -> Policy {
+        Policy {
+            max_batch_size: if self.merge { max_batch_size } else { 0 },
+            preferred_sizes: self.preferred_sizes.iter().map(|&size| size as usize).collect(),
+            max_delay: Duration::from_micros(unsigned(&self.max_delay_microseconds)),
+            priority_levels: unsigned(&self.priority_levels),
+            default_level: unsigned(&self.default_level),
+            default_queue: self.default_queue.convert(),
+            level_queues: self
+                .level_queues
+                .iter()
+                .map(|entry| (unsigned(&entry.level), entry.queue.convert()))
+                .collect(),
+            max_queue_bytes: self.max_queue_bytes as usize,
+        }
+    }
+}
+
+impl QueuePlan {
+    fn convert(&self) -> QueuePolicy {
+        QueuePolicy {
+            timeout: Some(Duration::from_micros(unsigned(&self.timeout_microseconds))).filter(|t| !t.is_zero()),
+            on_timeout: if self.delay_on_timeout { TimeoutAction::Delay } else { TimeoutAction::Reject },
+            allow_override: self.allow_override,
+            max_size: Some(self.max_size as usize).filter(|&size| size > 0),
+        }
+    }
+}
+
+impl WarmupPlan<'_> {
+    pub(crate) fn convert(self) -> Result<engine::Warmup> {
+        let read = |input: WarmupInput| {
+            let shape = input.shape.iter().map(|&size| size as usize).collect();
+            let tensor = Tensor::from_prefix(input.datatype.parse()?, shape, input.bytes.to_vec().into());
+            let subject = format!("failed to run warmup sample '{}': input '{}'", self.name, input.name);
+            Ok((input.name, tensor.map_err(|error| error.about(subject))?))
+        };
+        let inputs = self.inputs.into_iter().map(read).collect::<Result<_>>()?;
+        Ok(engine::Warmup { name: self.name, inputs, batch_size: self.batch_size as usize, count: self.count as usize })
+    }
+}

@@ -1,0 +1,213 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hash;
+use std::mem;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use crate::lanes::{Lanes, Rank};
+use crate::{Policy, RequestId, TimeoutAction};
+
+/// What the batcher knows of a request.
+#[derive(Clone, Debug)]
+pub struct Offer<K> {
+    /// Only requests with equal keys share a batch.
+    pub key: K,
+    pub rows: usize,
+    pub bytes: usize,
+    pub priority: u64,
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    TooManyRequests { limit: usize },
+    TooManyBytes { limit: usize },
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Poll<T> {
+    Run(Vec<T>),
+    /// Nothing to run before this time, or at all, unless the queue changes.
+    Wait(Option<Instant>),
+}
+
+struct Entry<K, T> {
+    offer: Offer<K>,
+    rank: Rank,
+    arrived: Instant,
+    expires: Option<Instant>,
+    payload: T,
+}
+
+/// The queue of one model. Each payload that goes in comes out once: in a batch, expired or cancelled.
+pub struct Batcher<K, T> {
+    policy: Policy,
+    entries: FxHashMap<RequestId, Entry<K, T>>,
+    lanes: Lanes<K>,
+    expiries: BTreeSet<(Instant, RequestId)>,
+    level_sizes: BTreeMap<u64, usize>,
+    bytes: usize,
+    next_id: u64,
+}
+
+/// What one lane could do now.
+enum Verdict {
+    Send { requests: usize },
+    WaitUntil(Option<Instant>),
+}
+
+impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
+    pub fn new(policy: Policy) -> Self {
+        Self {
+            policy,
+            entries: FxHashMap::default(),
+            lanes: Lanes::new(),
+            expiries: BTreeSet::new(),
+            level_sizes: BTreeMap::new(),
+            bytes: 0,
+            next_id: 0,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn push(&mut self, now: Instant, offer: Offer<K>, payload: T) -> Result<RequestId, (Refusal, T)> {
+        let level = self.policy.level(offer.priority);
+        let queue = self.policy.queue(level);
+        if let Some(limit) = queue.max_size
+            && self.level_sizes.get(&level).is_some_and(|&size| size >= limit)
+        {
+            return Err((Refusal::TooManyRequests { limit }, payload));
+        }
+        let limit = self.policy.max_queue_bytes;
+        if !self.is_empty() && self.bytes.saturating_add(offer.bytes) > limit {
+            return Err((Refusal::TooManyBytes { limit }, payload));
+        }
+
+        let id = RequestId(self.next_id);
+        self.next_id += 1;
+        let expires = queue.timeout_for(offer.timeout).and_then(|timeout| now.checked_add(timeout));
+        self.insert(Entry { offer, rank: Rank { level, delayed: false, id }, arrived: now, expires, payload });
+        Ok(id)
+    }
+
+    /// Takes a request back, if it still waits.
+    pub fn cancel(&mut self, id: RequestId) -> Option<T> {
+        self.remove(id).map(|entry| entry.payload)
+    }
+
+    pub fn cancel_all(&mut self) -> Vec<T> {
+        let mut ids: Vec<RequestId> = self.entries.keys().copied().collect();
+        ids.sort_unstable();
+        ids.into_iter().filter_map(|id| self.cancel(id)).collect()
+    }
+
+    /// When [`Batcher::expire`] next has something to do.
+    pub fn next_expiry(&self) -> Option<Instant> {
+        self.expiries.first().map(|&(at, _)| at)
+    }
+
+    /// Applies the timeouts that have passed, and gives back the requests they reject.
+    pub fn expire(&mut self, now: Instant) -> Vec<T> {
+        let mut rejected = Vec::new();
+        while let Some(&(_, id)) = self.expiries.first().filter(|&&(at, _)| at <= now) {
+            let entry = self.remove(id).expect("an expiry belongs to a queued request");
+            match self.policy.queue(entry.rank.level).on_timeout {
+                TimeoutAction::Reject => rejected.push(entry.payload),
+                TimeoutAction::Delay => {
+                    self.insert(Entry { rank: Rank { delayed: true, ..entry.rank }, expires: None, ..entry });
+                }
+            }
+        }
+        rejected
+    }
+
+    /// Forms a batch. Call it only when an instance can take one, and after [`Batcher::expire`].
+    ///
+    /// Lanes are tried in the order of their first requests, so a rare shape waits its turn and no longer.
+    pub fn poll(&mut self, now: Instant) -> Poll<T> {
+        let mut wake = None;
+        let mut batch = Vec::new();
+        for head in self.lanes.heads() {
+            let key = &self.entries[&head].offer.key;
+            match self.judge(now, key) {
+                Verdict::WaitUntil(at) => wake = wake.into_iter().chain(at).min(),
+                Verdict::Send { requests } => {
+                    batch.extend(self.lanes.lane(key).take(requests));
+                    break;
+                }
+            }
+        }
+        if batch.is_empty() {
+            return Poll::Wait(wake);
+        }
+        Poll::Run(batch.into_iter().filter_map(|id| self.cancel(id)).collect())
+    }
+
+    /// From now on nothing waits for a better batch.
+    pub fn stop_delaying(&mut self) {
+        self.policy.max_delay = Duration::ZERO;
+    }
+
+    /// From now on every request runs alone. Gives whether any could have been merged before.
+    pub fn stop_merging(&mut self) -> bool {
+        mem::take(&mut self.policy.max_batch_size) > 1
+    }
+
+    fn judge(&self, now: Instant, key: &K) -> Verdict {
+        let policy = &self.policy;
+        let largest_preferred = policy.largest_preferred().min(policy.max_batch_size);
+        let (mut requests, mut rows, mut oldest) = (0, 0, now);
+        let mut preferred_prefix = None;
+        let mut blocked = false;
+        for entry in self.lanes.lane(key).map(|id| &self.entries[&id]) {
+            let grown = rows + entry.offer.rows;
+            if requests > 0 && grown > largest_preferred {
+                preferred_prefix.get_or_insert(requests);
+                if grown > policy.max_batch_size {
+                    blocked = true;
+                    break;
+                }
+            }
+            (requests, rows, oldest) = (requests + 1, grown, oldest.min(entry.arrived));
+            if policy.preferred_sizes.contains(&rows) {
+                preferred_prefix = Some(requests);
+            }
+        }
+
+        let delay_ends = oldest.checked_add(policy.max_delay);
+        let delay_over = delay_ends.is_some_and(|at| at <= now);
+        match preferred_prefix {
+            // Once a request has sat out a whole delay, more rows matter more than a preferred size.
+            Some(requests) if policy.max_delay.is_zero() || !delay_over => Verdict::Send { requests },
+            _ if blocked || delay_over || rows >= largest_preferred => Verdict::Send { requests },
+            _ => Verdict::WaitUntil(delay_ends),
+        }
+    }
+
+    fn insert(&mut self, entry: Entry<K, T>) {
+        let rank = entry.rank;
+        self.lanes.insert(&entry.offer.key, rank);
+        self.expiries.extend(entry.expires.map(|at| (at, rank.id)));
+        *self.level_sizes.entry(rank.level).or_default() += 1;
+        self.bytes += entry.offer.bytes;
+        self.entries.insert(rank.id, entry);
+    }
+
+    fn remove(&mut self, id: RequestId) -> Option<Entry<K, T>> {
+        let entry = self.entries.remove(&id)?;
+        self.lanes.remove(&entry.offer.key, entry.rank);
+        if let Some(at) = entry.expires {
+            self.expiries.remove(&(at, id));
+        }
+        match self.level_sizes.get_mut(&entry.rank.level) {
+            Some(size) if *size > 1 => *size -= 1,
+            _ => drop(self.level_sizes.remove(&entry.rank.level)),
+        }
+        self.bytes -= entry.offer.bytes;
+        Some(entry)
+    }
+}

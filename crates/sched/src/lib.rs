@@ -1,0 +1,14 @@
+//! Decides which requests run together, and when. Nothing here has a thread, a lock or a clock: the caller passes
+//! the time in, acts on what comes out, and sleeps until the next deadline.
+//!
+//! [`Batcher`] queues requests and forms batches under a [`Policy`]. [`Sequencer`] puts answers back in order.
+
+mod batcher;
+mod lanes;
+mod policy;
+mod sequencer;
+
+pub use batcher::{Batcher, Offer, Poll, Refusal};
+pub use lanes::RequestId;
+pub use policy::{Policy, QueuePolicy, TimeoutAction};
+pub use sequencer::Sequencer;

@@ -1,0 +1,76 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    /// The most rows that merged requests may have in all. At 0 or 1, every request runs alone.
+    pub max_batch_size: usize,
+    /// Totals worth sending at once. Empty means `max_batch_size`.
+    pub preferred_sizes: Vec<usize>,
+    /// The longest wait for a better batch.
+    pub max_delay: Duration,
+    /// Levels run from 1, the highest, to this. At 0 there is only the default level.
+    pub priority_levels: u64,
+    pub default_level: u64,
+    pub default_queue: QueuePolicy,
+    /// Each replaces `default_queue` whole.
+    pub level_queues: BTreeMap<u64, QueuePolicy>,
+    /// Bounds what waits, over all levels. An empty queue takes any one request.
+    pub max_queue_bytes: usize,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            max_batch_size: 0,
+            preferred_sizes: Vec::new(),
+            max_delay: Duration::ZERO,
+            priority_levels: 0,
+            default_level: 0,
+            default_queue: QueuePolicy::default(),
+            level_queues: BTreeMap::new(),
+            max_queue_bytes: usize::MAX,
+        }
+    }
+}
+
+impl Policy {
+    pub(crate) fn level(&self, priority: u64) -> u64 {
+        if (1..=self.priority_levels).contains(&priority) { priority } else { self.default_level }
+    }
+
+    pub(crate) fn queue(&self, level: u64) -> &QueuePolicy {
+        self.level_queues.get(&level).unwrap_or(&self.default_queue)
+    }
+
+    pub(crate) fn largest_preferred(&self) -> usize {
+        self.preferred_sizes.iter().copied().max().unwrap_or(self.max_batch_size)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct QueuePolicy {
+    pub timeout: Option<Duration>,
+    pub on_timeout: TimeoutAction,
+    /// Whether a request may shorten `timeout`.
+    pub allow_override: bool,
+    /// Counted in requests, per level.
+    pub max_size: Option<usize>,
+}
+
+impl QueuePolicy {
+    pub(crate) fn timeout_for(&self, requested: Option<Duration>) -> Option<Duration> {
+        match (self.timeout, requested) {
+            (Some(limit), Some(requested)) if self.allow_override => Some(limit.min(requested)),
+            (limit, requested) => limit.or(requested),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TimeoutAction {
+    #[default]
+    Reject,
+    /// Wait behind the unexpired requests of the same level.
+    Delay,
+}

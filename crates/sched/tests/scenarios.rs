@@ -1,0 +1,171 @@
+//! One rule of the batcher per test, in simulated time.
+#![allow(clippy::unwrap_used)]
+
+use std::time::{Duration, Instant};
+
+use nereid_sched::{Batcher, Offer, Policy, Poll, QueuePolicy, Refusal, RequestId, TimeoutAction};
+
+const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+const ROW: Offer<char> = Offer { key: 'a', rows: 1, bytes: 10, priority: 0, timeout: None };
+
+/// Numbers its requests from 0.
+struct Queue {
+    batcher: Batcher<char, usize>,
+    now: Instant,
+    offered: usize,
+}
+
+impl Queue {
+    fn new(policy: Policy) -> Self {
+        Self { batcher: Batcher::new(policy), now: Instant::now(), offered: 0 }
+    }
+
+    fn of_eight(preferred: &[usize], max_delay: Duration, queued: usize) -> Self {
+        let policy = Policy { max_batch_size: 8, preferred_sizes: preferred.into(), max_delay, ..Policy::default() };
+        let mut queue = Self::new(policy);
+        queue.push_all(vec![ROW; queued]);
+        queue
+    }
+
+    fn push(&mut self, offer: Offer<char>) -> Result<RequestId, Refusal> {
+        self.offered += 1;
+        self.batcher.push(self.now, offer, self.offered - 1).map_err(|(refusal, _)| refusal)
+    }
+
+    fn push_all(&mut self, offers: impl IntoIterator<Item = Offer<char>>) {
+        for offer in offers {
+            self.push(offer).unwrap();
+        }
+    }
+
+    /// Moves the clock, and gives the requests rejected meanwhile.
+    fn after(&mut self, wait: Duration) -> Vec<usize> {
+        self.now += wait;
+        self.batcher.expire(self.now)
+    }
+
+    fn batches(&mut self) -> Vec<Vec<usize>> {
+        let mut batches = Vec::new();
+        while let Poll::Run(batch) = self.batcher.poll(self.now) {
+            batches.push(batch);
+        }
+        batches
+    }
+
+    fn sizes(&mut self) -> Vec<usize> {
+        self.batches().iter().map(Vec::len).collect()
+    }
+}
+
+#[test]
+fn with_no_delay_whatever_waits_goes_at_once() {
+    assert_eq!(Queue::of_eight(&[], ms(0), 11).sizes(), [8, 3]);
+}
+
+#[test]
+fn a_short_batch_waits_out_the_delay() {
+    let mut queue = Queue::of_eight(&[], ms(5), 3);
+    assert_eq!(queue.batcher.poll(queue.now), Poll::Wait(Some(queue.now + ms(5))));
+    queue.after(ms(5));
+    assert_eq!(queue.sizes(), [3]);
+}
+
+#[test]
+fn a_full_batch_does_not_wait() {
+    assert_eq!(Queue::of_eight(&[], ms(5), 8).sizes(), [8]);
+}
+
+#[test]
+fn preferred_sizes_go_at_once_and_the_rest_waits() {
+    let mut queue = Queue::of_eight(&[2, 6], ms(5), 5);
+    assert_eq!(queue.sizes(), [2, 2]);
+    queue.push_all([ROW]);
+    assert_eq!(queue.batches(), [[4, 5]]);
+}
+
+#[test]
+fn an_expired_delay_outranks_preferred_sizes() {
+    let mut queue = Queue::of_eight(&[2, 6], ms(5), 7);
+    queue.after(ms(5));
+    assert_eq!(queue.sizes(), [7]);
+}
+
+#[test]
+fn alternating_shapes_batch_by_shape() {
+    let mut queue = Queue::of_eight(&[], ms(0), 0);
+    queue.push_all("ababab".chars().map(|key| Offer { key, ..ROW }));
+    assert_eq!(queue.batches(), [[0, 2, 4], [1, 3, 5]]);
+}
+
+#[test]
+fn a_request_that_does_not_fit_is_not_overtaken() {
+    let mut queue = Queue::of_eight(&[], ms(5), 0);
+    queue.push_all([5, 4, 1].map(|rows| Offer { rows, ..ROW }));
+    assert_eq!(queue.batches(), [[0]]);
+    queue.after(ms(5));
+    assert_eq!(queue.batches(), [[1, 2]]);
+}
+
+#[test]
+fn higher_levels_go_first_and_unknown_levels_take_the_default() {
+    let mut queue = Queue::new(Policy { priority_levels: 3, default_level: 2, ..Policy::default() });
+    queue.push_all([3, 0, 9, 1].map(|priority| Offer { priority, ..ROW }));
+    assert_eq!(queue.batches().concat(), [3, 1, 2, 0]);
+}
+
+#[test]
+fn a_request_timeout_holds_without_a_queue_policy() {
+    let mut queue = Queue::new(Policy::default());
+    queue.push_all([Offer { timeout: Some(ms(2)), ..ROW }, ROW]);
+    assert_eq!(queue.batcher.next_expiry(), Some(queue.now + ms(2)));
+    assert_eq!(queue.after(ms(2)), [0]);
+    assert_eq!(queue.batches(), [[1]]);
+}
+
+#[test]
+fn a_request_may_shorten_the_policy_timeout_only_where_allowed() {
+    for (allow_override, requested, expected) in [(true, 2, 2), (true, 20, 10), (false, 2, 10)] {
+        let default_queue = QueuePolicy { timeout: Some(ms(10)), allow_override, ..QueuePolicy::default() };
+        let mut queue = Queue::new(Policy { default_queue, ..Policy::default() });
+        queue.push_all([Offer { timeout: Some(ms(requested)), ..ROW }]);
+        assert_eq!(queue.batcher.next_expiry(), Some(queue.now + ms(expected)));
+    }
+}
+
+#[test]
+fn a_delayed_request_falls_behind_its_level_but_not_the_next() {
+    let delay = QueuePolicy { timeout: Some(ms(1)), on_timeout: TimeoutAction::Delay, ..QueuePolicy::default() };
+    let level_queues = [(1, delay)].into();
+    let mut queue = Queue::new(Policy { priority_levels: 2, default_level: 1, level_queues, ..Policy::default() });
+    queue.push_all([ROW, Offer { priority: 2, ..ROW }]);
+    assert_eq!(queue.after(ms(1)), []);
+    queue.push_all([ROW]);
+    assert_eq!(queue.batches().concat(), [2, 0, 1]);
+}
+
+#[test]
+fn a_full_queue_refuses_until_a_request_leaves() {
+    let default_queue = QueuePolicy { max_size: Some(1), ..QueuePolicy::default() };
+    let mut queue = Queue::new(Policy { default_queue, ..Policy::default() });
+    let first = queue.push(ROW).unwrap();
+    assert_eq!(queue.push(ROW), Err(Refusal::TooManyRequests { limit: 1 }));
+    assert_eq!(queue.batcher.cancel(first), Some(0));
+    assert!(queue.push(ROW).is_ok());
+}
+
+#[test]
+fn the_byte_bound_never_shuts_out_a_lone_request() {
+    let mut queue = Queue::new(Policy { max_queue_bytes: 5, ..Policy::default() });
+    assert!(queue.push(ROW).is_ok());
+    assert_eq!(queue.push(ROW), Err(Refusal::TooManyBytes { limit: 5 }));
+}
+
+#[test]
+fn times_too_far_off_for_the_clock_never_come() {
+    let mut queue = Queue::of_eight(&[], Duration::MAX, 0);
+    queue.push_all([Offer { timeout: Some(Duration::MAX), ..ROW }]);
+    assert_eq!((queue.batcher.poll(queue.now), queue.batcher.next_expiry()), (Poll::Wait(None), None));
+}

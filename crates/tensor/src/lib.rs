@@ -1,0 +1,17 @@
+//! Tensors in host memory: [`DataType`], [`Shape`] and [`Tensor`].
+//!
+//! Encodings are left to `nereid-wire`, and device memory to `nereid-cuda`.
+
+mod datatype;
+mod shape;
+mod strings;
+mod tensor;
+
+pub use bytes::Bytes;
+pub use datatype::DataType;
+pub use shape::{Dim, Shape, element_count, show_dims, show_shape};
+pub use strings::{Strings, push_string};
+pub use tensor::Tensor;
+
+#[cfg(target_endian = "big")]
+compile_error!("tensors are little-endian on the wire and reach the runtimes unconverted");

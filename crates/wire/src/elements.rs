@@ -1,0 +1,198 @@
+//! A tensor's `data` array, both ways.
+
+use half::{bf16, f16};
+use nereid_status::{Error, Result};
+use nereid_tensor::{DataType, Shape, Strings, Tensor, element_count, push_string, show_shape};
+
+use crate::number::{float, integer};
+use crate::scanner::Scanner;
+
+/// Reads the array at the cursor. `max_bytes` bounds the tensor, which can be four times its JSON.
+pub(crate) fn read(json: &mut Scanner, datatype: DataType, shape: Shape, max_bytes: usize) -> Result<Tensor> {
+    let expected = element_count(&shape)?;
+    let size = datatype.size().unwrap_or(size_of::<u32>());
+    if expected.saturating_mul(size) > max_bytes {
+        return Err(Error::invalid(format!(
+            "{datatype} of shape {} exceeds the limit of {max_bytes} bytes; raise it with --http-max-input-size",
+            show_shape(&shape)
+        )));
+    }
+    // The shape is only a claim: an element takes at least two bytes of JSON.
+    let data = Vec::with_capacity(expected.min(json.rest().len() / 2 + 1) * size);
+    let mut reader = Reader { json, data, expected, found: 0 };
+
+    macro_rules! integers {
+        ($type:ty) => {
+            reader.numbers(
+                || format!("an integer from {} to {}", <$type>::MIN, <$type>::MAX),
+                |text| integer(text).and_then(|(value, end)| Some((<$type>::try_from(value).ok()?.to_le_bytes(), end))),
+            )
+        };
+    }
+    macro_rules! floats {
+        ($narrow:expr) => {
+            reader.numbers(
+                || format!("a number in the range of {datatype}"),
+                |text| float(text, $narrow).map(|(value, end)| (value.to_le_bytes(), end)),
+            )
+        };
+    }
+    match datatype {
+        DataType::Bool => reader.numbers(|| "true or false".into(), boolean),
+        DataType::Uint8 => integers!(u8),
+        DataType::Uint16 => integers!(u16),
+        DataType::Uint32 => integers!(u32),
+        DataType::Uint64 => integers!(u64),
+        DataType::Int8 => integers!(i8),
+        DataType::Int16 => integers!(i16),
+        DataType::Int32 => integers!(i32),
+        DataType::Int64 => integers!(i64),
+        DataType::Fp16 => floats!(f16::from_f64),
+        DataType::Bf16 => floats!(bf16::from_f64),
+        DataType::Fp32 => floats!(|value: f32| value),
+        DataType::Fp64 => floats!(|value: f64| value),
+        DataType::Bytes => reader.each(|json, data| push_string(data, json.string()?.as_bytes())),
+    }?;
+
+    if reader.found != expected {
+        return Err(Error::invalid(format!(
+            "shape does not match true shape of 'data': shape {} has {expected} elements, got {}",
+            show_shape(&shape),
+            reader.found
+        )));
+    }
+    Tensor::new(datatype, shape, reader.data)
+}
+
+struct Reader<'a, 'text> {
+    json: &'a mut Scanner<'text>,
+    data: Vec<u8>,
+    expected: usize,
+    found: usize,
+}
+
+impl Reader<'_, '_> {
+    fn each(&mut self, element: impl Fn(&mut Scanner, &mut Vec<u8>) -> Result<()>) -> Result<()> {
+        self.json.leaves(&mut |json| {
+            self.found += 1;
+            if self.found > self.expected {
+                // Counted for the message, but not stored.
+                return json.skip_value();
+            }
+            element(json, &mut self.data).map_err(|error| error.about(format!("element {}", self.found - 1)))
+        })
+    }
+
+    fn numbers<const N: usize>(
+        &mut self,
+        wanted: impl Fn() -> String,
+        parse: impl Fn(&[u8]) -> Option<([u8; N], usize)>,
+    ) -> Result<()> {
+        self.each(|json, data| {
+            let (bytes, length) = parse(json.rest()).ok_or_else(|| json.expected(&wanted()))?;
+            data.extend_from_slice(&bytes);
+            json.advance(length);
+            Ok(())
+        })
+    }
+}
+
+fn boolean(text: &[u8]) -> Option<([u8; 1], usize)> {
+    match integer(text) {
+        Some((value @ 0..=1, end)) => Some(([value as u8], end)),
+        _ if text.starts_with(b"true") => Some(([1], 4)),
+        _ if text.starts_with(b"false") => Some(([0], 5)),
+        _ => None,
+    }
+}
+
+/// Writes a flat array. Floats get the fewest digits that read back as the same value.
+pub(crate) fn write(out: &mut Vec<u8>, tensor: &Tensor) -> Result<()> {
+    let data = &tensor.data()[..];
+    out.reserve(data.len() * 3 + 2);
+    out.push(b'[');
+    macro_rules! integers {
+        ($type:ty) => {
+            write_each(out, data, |out, bytes| write_integer(out, <$type>::from_le_bytes(bytes)))
+        };
+    }
+    match tensor.datatype() {
+        DataType::Bool => {
+            write_each(out, data, |out, [byte]| write_text(out, if byte == 0 { "false" } else { "true" }))
+        }
+        DataType::Uint8 => integers!(u8),
+        DataType::Uint16 => integers!(u16),
+        DataType::Uint32 => integers!(u32),
+        DataType::Uint64 => integers!(u64),
+        DataType::Int8 => integers!(i8),
+        DataType::Int16 => integers!(i16),
+        DataType::Int32 => integers!(i32),
+        DataType::Int64 => integers!(i64),
+        DataType::Fp16 => write_each(out, data, |out, bytes| write_float(out, f16::from_le_bytes(bytes).to_f32())),
+        DataType::Bf16 => write_each(out, data, |out, bytes| write_float(out, bf16::from_le_bytes(bytes).to_f32())),
+        DataType::Fp32 => write_each(out, data, |out, bytes| write_float(out, f32::from_le_bytes(bytes))),
+        DataType::Fp64 => write_each(out, data, |out, bytes| write_float(out, f64::from_le_bytes(bytes))),
+        DataType::Bytes => {
+            for (index, element) in Strings::new(data).enumerate() {
+                let text = str::from_utf8(element).map_err(|_| {
+                    Error::invalid(format!(
+                        "element {index} is not UTF-8, so JSON cannot carry it; \
+                         ask for this output with the parameter \"binary_data\": true"
+                    ))
+                })?;
+                write_string(out, text);
+                out.push(b',');
+            }
+        }
+    }
+    close_list(out, b']');
+    Ok(())
+}
+
+fn write_each<const N: usize>(out: &mut Vec<u8>, data: &[u8], element: impl Fn(&mut Vec<u8>, [u8; N])) {
+    for &bytes in data.as_chunks().0 {
+        element(out, bytes);
+        out.push(b',');
+    }
+}
+
+/// Ends a list whose items were each followed by a comma.
+pub(crate) fn close_list(out: &mut Vec<u8>, bracket: u8) {
+    out.pop_if(|last| *last == b',');
+    out.push(bracket);
+}
+
+#[inline]
+pub(crate) fn write_text(out: &mut Vec<u8>, text: &str) {
+    out.extend_from_slice(text.as_bytes());
+}
+
+#[inline]
+pub(crate) fn write_integer(out: &mut Vec<u8>, value: impl itoa::Integer) {
+    write_text(out, itoa::Buffer::new().format(value));
+}
+
+#[inline]
+fn write_float(out: &mut Vec<u8>, value: impl zmij::Float + Into<f64> + Copy) {
+    let mut buffer = zmij::Buffer::new();
+    let text = match value.into() {
+        wide if wide.is_finite() => buffer.format_finite(value),
+        f64::INFINITY => "Infinity",
+        f64::NEG_INFINITY => "-Infinity",
+        _ => "NaN",
+    };
+    write_text(out, text);
+}
+
+pub(crate) fn write_string(out: &mut Vec<u8>, text: &str) {
+    out.push(b'"');
+    for byte in text.bytes() {
+        match byte {
+            b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
+            b'\n' => write_text(out, "\\n"),
+            ..b' ' => write_text(out, &format!("\\u{byte:04x}")),
+            _ => out.push(byte),
+        }
+    }
+    out.push(b'"');
+}

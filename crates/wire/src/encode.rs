@@ -1,0 +1,79 @@
+//! The reply to `POST …/infer`.
+
+use nereid_status::Result;
+use nereid_tensor::Bytes;
+
+use crate::Response;
+use crate::elements::{self, close_list, write_integer, write_string, write_text};
+
+/// How a request asked for its reply to be written.
+#[derive(Clone, Debug, Default)]
+pub struct ReplyFormat {
+    pub(crate) id: String,
+    pub(crate) binary_by_default: bool,
+    /// The outputs that the request named, and whether each is binary. The default does not apply to them.
+    pub(crate) listed: Vec<(String, bool)>,
+}
+
+impl ReplyFormat {
+    pub fn all_binary() -> Self {
+        Self { binary_by_default: true, ..Self::default() }
+    }
+
+    /// How many elements must be printed as text, which is what encoding costs.
+    pub fn json_elements(&self, response: &Response) -> usize {
+        response.outputs.iter().filter(|(name, _)| !self.is_binary(name)).map(|(_, t)| t.element_count()).sum()
+    }
+
+    fn is_binary(&self, output: &str) -> bool {
+        self.listed.iter().find(|(name, _)| name == output).map_or(self.binary_by_default, |&(_, binary)| binary)
+    }
+}
+
+#[derive(Debug)]
+pub struct Encoded {
+    pub json: Vec<u8>,
+    /// The non-empty binary outputs, in order and not copied.
+    pub binary: Vec<Bytes>,
+}
+
+pub fn encode_response(response: &Response, format: &ReplyFormat) -> Result<Encoded> {
+    let mut encoded = Encoded { json: Vec::with_capacity(512), binary: Vec::new() };
+    let out = &mut encoded.json;
+    out.push(b'{');
+    if !format.id.is_empty() {
+        write_text(out, r#""id":"#);
+        write_string(out, &format.id);
+        out.push(b',');
+    }
+    write_text(out, r#""model_name":"#);
+    write_string(out, &response.model_name);
+    write_text(out, r#","model_version":""#);
+    write_integer(out, response.model_version);
+    write_text(out, r#"","outputs":["#);
+    for (name, tensor) in &response.outputs {
+        write_text(out, r#"{"name":"#);
+        write_string(out, name);
+        write_text(out, r#","datatype":""#);
+        write_text(out, tensor.datatype().name());
+        write_text(out, r#"","shape":["#);
+        for &size in tensor.shape() {
+            write_integer(out, size);
+            out.push(b',');
+        }
+        close_list(out, b']');
+        if format.is_binary(name) {
+            write_text(out, r#","parameters":{"binary_data_size":"#);
+            write_integer(out, tensor.data().len());
+            out.push(b'}');
+            encoded.binary.extend(Some(tensor.data().clone()).filter(|data| !data.is_empty()));
+        } else {
+            write_text(out, r#","data":"#);
+            elements::write(out, tensor).map_err(|error| error.about(format!("output '{name}'")))?;
+        }
+        write_text(out, "},");
+    }
+    close_list(out, b']');
+    out.push(b'}');
+    Ok(encoded)
+}

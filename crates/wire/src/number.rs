@@ -1,0 +1,44 @@
+//! Numbers at the start of a text. Each function gives the value and the bytes it took, or `None` if it does not fit.
+
+use fast_float2::FastFloat;
+
+/// Any spelling of a whole number, exactly: `7`, `7.0` and `0.7e1`, but not `7.5`.
+#[inline]
+pub(crate) fn integer(text: &[u8]) -> Option<(i128, usize)> {
+    let sign = usize::from(text.first() == Some(&b'-'));
+    let (mut magnitude, mut end) = (0_u64, sign);
+    while let Some(&digit @ b'0'..=b'9') = text.get(end) {
+        magnitude = magnitude.checked_mul(10)?.checked_add(u64::from(digit - b'0'))?;
+        end += 1;
+    }
+    let (magnitude, end) = match text.get(end) {
+        _ if end == sign => return None,
+        Some(b'.' | b'e' | b'E') => whole_decimal(text, sign)?,
+        _ => (i128::from(magnitude), end),
+    };
+    Some((if sign == 1 { -magnitude } else { magnitude }, end))
+}
+
+/// Works on the digits, since going through a float would round integers above 2^53.
+fn whole_decimal(text: &[u8], start: usize) -> Option<(i128, usize)> {
+    let (_, end) = fast_float2::parse_partial::<f64, _>(text).ok()?;
+    let token = str::from_utf8(&text[start..end]).ok()?;
+    let (mantissa, exponent) = token.split_once(['e', 'E']).unwrap_or((token, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let point = i64::from(exponent.parse::<i32>().ok()?) + whole.len() as i64;
+    let mut value = 0_i128;
+    for (place, digit) in (1..).zip(whole.bytes().chain(fraction.bytes())).filter(|&(_, digit)| digit != b'0') {
+        let weight = 10_i128.checked_pow(u32::try_from(point - place).ok()?)?;
+        value = value.checked_add(weight.checked_mul(i128::from(digit - b'0'))?)?;
+    }
+    Some((value, end))
+}
+
+/// A float narrowed to `T`. `NaN` and `Infinity` pass, but a finite number that becomes infinite does not.
+#[inline]
+pub(crate) fn float<F: FastFloat, T: Copy + Into<f64>>(text: &[u8], narrow: impl Fn(F) -> T) -> Option<(T, usize)> {
+    let (value, end) = fast_float2::parse_partial::<F, _>(text).ok()?;
+    let value = narrow(value);
+    let overflowed = value.into().is_infinite() && !text[end - 1].is_ascii_alphabetic();
+    (!overflowed).then_some((value, end))
+}
