@@ -1,0 +1,163 @@
+import { once } from 'node:events';
+import { createServer, request as httpRequest } from 'node:http';
+import { Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+import { deflateSync, gunzipSync, gzipSync, inflateSync } from 'node:zlib';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { scale } from './support/onnx.js';
+import { batchesOf, client, echo, model, serve } from './support/repository.js';
+
+const HEADER = 'Inference-Header-Content-Length';
+const input = (more: object = {}) => ({ inputs: [{ name: 'x', datatype: 'FP32', shape: [1, 2], data: [1, 2], ...more }] });
+
+function binary(data: Uint8Array, datatype: string, count: number): [Buffer, RequestInit] {
+  const inputs = [{ name: 'x', datatype, shape: [count], parameters: { binary_data_size: data.length } }];
+  const json = Buffer.from(JSON.stringify({ inputs, parameters: { binary_data_output: true } }));
+  return [Buffer.concat([json, data]), { headers: { [HEADER]: String(json.length), 'Accept-Encoding': 'identity' } }];
+}
+
+async function binaryPart(response: Response): Promise<Buffer> {
+  return Buffer.from(await response.arrayBuffer()).subarray(Number(response.headers.get(HEADER)));
+}
+
+/** With nothing added or decoded on the way, unlike `fetch`. */
+async function plainPost(url: string, body: Iterable<Uint8Array | string>, headers: Record<string, string>) {
+  const request = Readable.from(body).pipe(httpRequest(url, { method: 'POST', headers }));
+  const [response] = await once(request, 'response');
+  return { status: response.statusCode, headers: response.headers, body: await buffer(response) };
+}
+
+describe('routes', () => {
+  test('health and metadata', async () => {
+    const { get, url } = await serve(model('my model', scale(1)), { id: 'mine' });
+    expect(await get('/v2/health/live')).toEqual({ live: true });
+    expect(await get('/v2/models/my%20model/versions/1/ready')).toEqual({ name: 'my model', ready: true });
+    expect(await get('/v2')).toMatchObject({ name: 'mine', extensions: expect.arrayContaining(['binary_tensor_data']) });
+    expect(await get('/v2/models/my%20model')).toEqual({
+      name: 'my model',
+      versions: ['1'],
+      platform: 'onnxruntime_onnx',
+      inputs: [{ name: 'x', datatype: 'FP32', shape: [-1, 2] }],
+      outputs: [{ name: 'y', datatype: 'FP32', shape: [-1, 2] }],
+    });
+    expect((await get('/v2/models/stats')).model_stats).toMatchObject([{ name: 'my model', version: '1' }]);
+    const statuses = { '/v2/models/x': 404, '/v2/models/x/ready': 400, '/v2/models/x/infer': 405, '/v2/models/%ff': 400, '/v2/logging': 501, '/x': 404 };
+    for (const [path, status] of Object.entries(statuses)) expect([path, (await fetch(url + path)).status]).toEqual([path, status]);
+  });
+
+  test('the handler can be mounted, and passes on what is not its own', async () => {
+    const { server } = await serve(echo('m', { type: 'UINT8' }));
+    const written: Buffer[] = [];
+    const own = createServer((request, response) => {
+      // As caching middleware does, which keeps what was written.
+      const { write } = response;
+      response.write = (chunk) => written.push(chunk) > 0 && write.call(response, chunk);
+      server.handler(request, response, () => response.end('"mine"'));
+    });
+    onTestFinished(() => own.close().closeAllConnections());
+    await once(own.listen(0, '127.0.0.1'), 'listening');
+    const { get, post } = client(`http://127.0.0.1:${own.address().port}`);
+    expect(await get('/hello')).toBe('mine');
+    const data = Buffer.alloc(100_000, 7);
+    expect((await binaryPart(await post('m', ...binary(data, 'UINT8', data.length)))).equals(data)).toBe(true);
+    expect(Buffer.concat(written).subarray(-data.length).equals(data)).toBe(true);
+  });
+});
+
+describe('tensors', () => {
+  test.each([
+    ['INT64', '[9007199254740993,-9223372036854775808]'],
+    ['UINT64', '[18446744073709551615,0]'],
+    ['FP64', '[0.1,-Infinity]'],
+    ['FP32', '[0.1,NaN]'],
+    ['FP16', '[1.5,-2.0]'],
+    ['BF16', '[1.5,-2.0]'],
+    ['BOOL', '[true,false]'],
+    ['BYTES', '["é😀","a\\"\\n"]'],
+  ])('%s is exact in JSON', async (type, data) => {
+    const { post } = await serve(echo('m', { type: type.replace('BYTES', 'STRING') }));
+    const response = await post('m', `{"inputs":[{"name":"x","datatype":"${type}","shape":[2],"data":[${data}]}]}`);
+    expect(await response.text()).toContain(`"datatype":"${type}","shape":[2],"data":${data}}`);
+  });
+
+  test('large JSON, and large binary tensors, come back whole to each of many callers', async () => {
+    const { post } = await serve(echo('m', { type: 'INT32' }));
+    const callers = Array.from({ length: 8 }, async (_, caller) => {
+      const values = Int32Array.from({ length: 300_000 }, (_, index) => index * 8 + caller);
+      const bytes = Buffer.from(values.buffer);
+      expect((await binaryPart(await post('m', ...binary(bytes, 'INT32', values.length)))).equals(bytes)).toBe(true);
+      const { outputs } = await (await post('m', input({ datatype: 'INT32', shape: [values.length], data: [...values] }))).json();
+      expect(Buffer.from(Int32Array.from(outputs[0].data).buffer).equals(bytes)).toBe(true);
+    });
+    await Promise.all(callers);
+  });
+
+  test('a body may be cut into chunks anywhere', async () => {
+    const { url } = await serve(echo('m'));
+    const data = Buffer.from(Float32Array.of(1.5, -2).buffer);
+    const [body, { headers }] = binary(data, 'FP32', 2);
+    const reply = await plainPost(`${url}/v2/models/m/infer`, [...body].map((byte) => Buffer.of(byte)), headers);
+    expect(reply.body.subarray(-8)).toEqual(data);
+  });
+
+  test('a raw body is the only input, with its length worked out', async () => {
+    const { post } = await serve(echo('m', { dims: '2, -1', config: 'max_batch_size: 2' }));
+    const response = await post('m', new Uint8Array(24), { headers: { [HEADER]: '0' } });
+    expect(await response.text()).toContain('"shape":[1,2,3]');
+  });
+});
+
+describe('compression', () => {
+  const json = JSON.stringify(input({ shape: [20_000], data: Array(20_000).fill(1) }));
+
+  test.each([
+    ['gzip', gzipSync, 'deflate;q=0.5, gzip', gunzipSync],
+    ['deflate', deflateSync, 'br, deflate, gzip', inflateSync],
+  ])('%s goes both ways', async (coding, pack, accept, unpack) => {
+    const { url } = await serve(echo('m'));
+    const reply = await plainPost(`${url}/v2/models/m/infer`, [pack(json)], { 'Content-Encoding': coding, 'Accept-Encoding': accept });
+    expect(reply.headers['content-encoding']).toBe(coding);
+    expect(JSON.parse(unpack(reply.body)).outputs[0].data).toEqual(Array(20_000).fill(1));
+  });
+
+  test('the size limit holds for every encoding, and the next request succeeds', async () => {
+    const { url, post } = await serve(echo('m'), { httpMaxInputSize: 10_000 });
+    const target = `${url}/v2/models/m/infer`;
+    const replies = [
+      await plainPost(target, [json], { 'Content-Length': String(json.length) }),
+      await plainPost(target, [json], {}),
+      await plainPost(target, [gzipSync(json)], { 'Content-Encoding': 'gzip' }),
+    ];
+    for (const { status, body } of replies) expect([status, JSON.parse(body).error]).toEqual([413, expect.stringContaining('--http-max-input-size')]);
+    expect((await post('m', input({ shape: [2] }))).status).toBe(200);
+  });
+});
+
+describe("a caller's mistake", () => {
+  test('is a 400 that names the tensor, what was expected and what came, and does not hurt the batch', async () => {
+    const { post, batches } = await serve(model('m', scale(10), batchesOf(2)));
+    const first = post('m', input());
+    const mistakes = [
+      [input({ datatype: 'INT32' }), "input 'x' data-type is 'INT32', but model 'm' expects 'FP32'"],
+      [input({ shape: [2, 1] }), "input 'x' for model 'm'. Expected [-1,2], got [2,1]"],
+      [input({ shape: [2] }), 'the first axis is the batch, so one item is [1,2]'],
+      [input({ shape: [3, 2], data: [1, 2, 3, 4, 5, 6] }), "must be <= 2 for 'm', but input 'x' has 3 rows"],
+      [input({ data: [1] }), "input 'x': shape does not match true shape of 'data': shape [1,2] has 2 elements, got 1"],
+      [input({ data: [1, '2'] }), 'input \'x\': element 1: expected a number in the range of FP32, got `"2"`'],
+      [input({ shape: [-1, 2] }), "input 'x': 'shape': expected an integer of 0 or more, got `-1`"],
+      [input({ name: 'z' }), "unexpected inference input 'z' for model 'm'; its inputs are ['x']"],
+      [{ inputs: [] }, "missing required input(s) ['x']"],
+      [{ ...input(), outputs: [{ name: 'z' }] }, "unexpected inference output 'z' for model 'm'; its outputs are ['y']"],
+      [{ ...input(), parameters: { priority: 'high' } }, "parameter 'priority': expected an integer"],
+      ['{"inputs": [}', 'got `}` at byte 12'],
+      ['', 'expected an object, got the end of the JSON'],
+    ];
+    for (const [body, words] of mistakes) {
+      const response = await post('m', body);
+      expect([response.status, (await response.json()).error]).toEqual([400, expect.stringContaining(words)]);
+    }
+    const replies = await Promise.all([first, post('m', input({ data: [3, 4] }))]);
+    expect(await Promise.all(replies.map(async (reply) => (await reply.json()).outputs[0].data))).toEqual([[10, 20], [30, 40]]);
+    expect(await batches('m')).toEqual({ 2: 1 });
+  });
+});

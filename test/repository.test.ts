@@ -1,0 +1,133 @@
+import { readdirSync, statSync, symlinkSync } from 'node:fs';
+import { join } from 'node:path';
+import { createServer, LoadError } from 'nereid-server';
+import { describe, expect, test } from 'vitest';
+import { scale } from './support/onnx.js';
+import { diagnose, echo, folder, model, row, serve } from './support/repository.js';
+
+describe('versions', () => {
+  const versions = { 'm/2/model.onnx': scale(2), 'm/3/model.onnx': scale(3), 'm/10/model.onnx': scale(10) };
+
+  test.each([
+    ['', ['10']],
+    ['version_policy { latest { num_versions: 2 } }', ['3', '10']],
+    ['version_policy { latest { num_versions: 5 } }', ['2', '3', '10']],
+    ['version_policy { all { } }', ['2', '3', '10']],
+    ['version_policy { }', ['2', '3', '10']],
+    ['version_policy { specific { versions: [3, 2, 7] } }', ['2', '3']],
+  ])('%j serves %j', async (policy, expected) => {
+    const { server } = await serve({ ...versions, 'm/config.pbtxt': policy });
+    expect(server.metadata('m').versions).toEqual(expected);
+    for (const version of [...expected, undefined]) {
+      const { outputs, modelVersion } = await server.infer('m', { ...row(1, 1), version });
+      expect([modelVersion, outputs.y.data[0]]).toEqual([version ?? expected.at(-1), Number(modelVersion)]);
+    }
+  });
+
+  test('a load is all or nothing', async () => {
+    const files = { ...versions, 'm/10/model.onnx': 'not a model', 'm/config.pbtxt': 'version_policy { all { } }' };
+    const { server } = await serve(files, { exitOnError: false });
+    expect(server.models[0].diagnostics).toMatchObject([{ file: expect.stringContaining('m/10/model.onnx') }]);
+    await expect(server.infer('m', { ...row(1, 1), version: 2 })).rejects.toMatchObject({ code: 'UNAVAILABLE' });
+  });
+
+  test('folders that are not plain numbers are skipped, and named', async () => {
+    const found = await diagnose({ 'm/v1/model.onnx': scale(1), 'm/2_old/': '', 'm/03/': '' });
+    expect(found.map(({ code }) => code)).toEqual(['skipped-version', 'skipped-version', 'skipped-version', 'no-version']);
+    expect(found.at(-1)?.fix).toBe("rename 'v1' to a plain number, such as 1");
+  });
+});
+
+describe('layout', () => {
+  test('clutter does not stop the server, links are followed, and nothing is written', async () => {
+    const root = folder({ ...model('m', scale(2)), '.git/HEAD': '', 'lost+found/': '', 'm/.ipynb_checkpoints/': '', 'notes.txt': '' });
+    symlinkSync(join(root, 'm'), join(root, 'alias'));
+    const snapshot = () => readdirSync(root, { recursive: true }).map((path) => [path, statSync(join(root, path)).mtimeMs]);
+    const before = snapshot();
+    const { server } = await serve(root);
+    await server.infer('alias', row(1, 2));
+    expect(server.models).toMatchObject([
+      { name: 'alias', diagnostics: [] },
+      { name: 'm', diagnostics: [] },
+    ]);
+    expect(snapshot()).toEqual(before);
+  });
+
+  test('several repositories are served together, but a name in two is served from neither', async () => {
+    const modelRepository = [folder({ ...echo('a'), ...echo('both') }), folder({ ...echo('b'), ...echo('both') })];
+    const { server } = await serve({}, { modelRepository, exitOnError: false });
+    expect(server.models.map(({ name, state }) => `${name} ${state}`)).toEqual(['a READY', 'both UNAVAILABLE', 'b READY']);
+    expect(server.models[1].diagnostics[0].message).toContain('not unique across all model repositories');
+  });
+
+  test("a model's own folder is served as that model, under the name in its config", async () => {
+    const warnings: string[] = [];
+    const logger = { ...console, info() {}, warn: (message: string) => warnings.push(message) };
+    const { server } = await serve({ '1/model.onnx': scale(2), 'config.pbtxt': 'name: "sentiment"' }, { logger });
+    expect((await server.infer('sentiment', row(1, 2))).outputs.y.data).toEqual(Float32Array.of(2, 4));
+    expect(warnings).toEqual([expect.stringContaining("is a model's folder")]);
+  });
+
+  test('an ONNX model may be a folder, or have another name', async () => {
+    const files = { 'a/1/model.onnx/model.onnx': scale(2), 'b/1/best.onnx': scale(2) };
+    expect(await diagnose({ ...files, 'b/config.pbtxt': 'backend: "onnxruntime" default_model_filename: "best.onnx"' })).toEqual([]);
+  });
+
+  test('an empty repository is ready, and a missing one is an error', async () => {
+    expect(await (await serve({})).get('/v2/health/ready')).toEqual({ ready: true });
+    await expect(createServer({ modelRepository: join(folder(), 'absent') })).rejects.toThrow(/absent does not exist/);
+  });
+
+  test('a failed model fails the start, or else leaves the server unready and says why to callers', async () => {
+    const root = folder({ ...echo('good'), ...model('bad', scale(1), 'max_batch_size: -1') });
+    const error = await createServer({ modelRepository: root }).catch((thrown) => thrown);
+    expect(error).toBeInstanceOf(LoadError);
+    expect(error).toMatchObject({ models: ['bad'], diagnostics: [{ file: join(root, 'bad/config.pbtxt'), line: 1, column: 17 }] });
+
+    const { url, post } = await serve(root, { exitOnError: false });
+    expect((await fetch(`${url}/v2/health/ready`)).status).toBe(400);
+    expect((await (await post('bad', {})).json()).error).toMatch(/^Request for unknown model: 'bad' .* must be non-negative/);
+    expect(await (await serve(root, { exitOnError: false, strictReadiness: false })).get('/v2/health/ready')).toEqual({ ready: true });
+  });
+
+  test.each([
+    [{ 'm/model.onnx': scale(1) }, 'no-version', 'move model.onnx into m/1'],
+    [{ 'm/1/best.onnx': scale(1) }, 'unknown-backend', "rename 'best.onnx' to 'model.onnx'"],
+    [{ 'models/m/1/model.onnx': scale(1) }, 'no-version', 'pass --model-repository=models'],
+    [{ 'm/1/best.onnx': scale(1), 'm/config.pbtxt': 'backend: "onnxruntime"' }, 'missing-file', 'that folder has best.onnx'],
+    [{ ...model('m', scale(1)), 'm/config.pbtxt.txt': '' }, 'unread-config', 'rename it to config.pbtxt'],
+    [model('m', scale(1), 'name: "other"'), 'name-mismatch', 'write `name: "m"`'],
+    [model('m', scale(1), 'platform: "onnxruntime"'), 'invalid-platform', 'onnxruntime_onnx'],
+    [model('m', scale(1).subarray(0, 40)), 'load-failed', 'cut off'],
+    [model('m', scale(1), 'version_policy { latest { } }'), 'no-version', 'selects none of 1'],
+  ])('%#: a misplaced file gets its fix', async (files, code, fix) => {
+    expect(await diagnose(files)).toMatchObject([{ code, fix: expect.stringContaining(fix) }]);
+  });
+});
+
+describe('configs and labels', () => {
+  test('a named config replaces config.pbtxt, where a model has one', async () => {
+    const files = { ...model('a', scale(1), 'max_batch_size: 2'), ...model('b', scale(1), 'max_batch_size: 3') };
+    const { get } = await serve({ ...files, 'a/configs/big.pbtxt': 'max_batch_size: 64' }, { modelConfigName: 'big' });
+    expect([(await get('/v2/models/a/config')).max_batch_size, (await get('/v2/models/b/config')).max_batch_size]).toEqual([64, 3]);
+  });
+
+  const labelled = 'output { name: "y" label_filename: "labels.txt" }';
+  test.each([
+    ['UTF-8', (text: string) => Buffer.from(text)],
+    ['UTF-8 with a mark and CRLF', (text: string) => Buffer.from(`\ufeff${text.replaceAll('\n', '\r\n')}`)],
+    ['UTF-16', (text: string) => Buffer.from(`\ufeff${text}`, 'utf16le')],
+    ['Windows-1252', (text: string) => Buffer.from(text.replaceAll('’', '\x92'), 'latin1')],
+  ])('files saved as %s read the same, and blank lines count', async (_, encode) => {
+    const files = { ...model('m', scale(1, ['batch', 3])), 'm/config.pbtxt': encode(`# é\n${labelled}\n`) };
+    const { server } = await serve({ ...files, 'm/labels.txt': encode('café\n\nchef’s hat\n') });
+    const { outputs } = await server.infer('m', { ...row(3, 2, 1), outputs: { y: { classification: 3 } } });
+    expect(outputs.y.data).toEqual(['3.000000:0:café', '2.000000:1', '1.000000:2:chef’s hat']);
+  });
+
+  test('a label file must exist, inside the model', async () => {
+    expect(await diagnose(model('m', scale(1), labelled))).toMatchObject([{ code: 'missing-file', line: 1, column: 36 }]);
+    const escaping = { ...model('m', scale(1), labelled.replace('labels', '../labels')), 'labels.txt': 'secret' };
+    expect(await diagnose(escaping)).toMatchObject([{ code: 'path-escape' }]);
+  });
+});

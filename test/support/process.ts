@@ -1,0 +1,59 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { join } from 'node:path';
+import { onTestFinished } from 'vitest';
+import { client } from './repository.js';
+
+export const ROOT = join(import.meta.dirname, '../..');
+export const NEREID = [process.execPath, join(ROOT, 'dist/ts/cli/main.js')];
+
+interface Options {
+  cwd?: string;
+  env?: Record<string, string | undefined>;
+}
+
+/** A child process, which is killed if it outlives the test. */
+export function launch([command, ...args]: string[], { cwd = ROOT, env }: Options = {}) {
+  const child = spawn(command, args, { cwd, env: { ...process.env, ...env }, stdio: ['ignore', 'pipe', 'pipe'] });
+  onTestFinished(() => void child.kill('SIGKILL'));
+  const seen = { output: '', stdout: '' };
+  child.stdout.on('data', (chunk) => {
+    seen.stdout += chunk;
+  });
+  for (const stream of [child.stdout, child.stderr]) {
+    stream.on('data', (chunk) => {
+      seen.output += chunk;
+      child.emit('output');
+    });
+  }
+  const ended = once(child, 'close').then(([code, signal]) => ({ code: code ?? signal, ...seen }));
+  const printed = (pattern: RegExp) =>
+    new Promise<RegExpExecArray>((resolve, reject) => {
+      const check = () => {
+        const match = pattern.exec(seen.output);
+        if (match) resolve(match);
+      };
+      child.on('output', check);
+      check();
+      ended.then(() => reject(new Error(`the process ended without printing ${pattern}:\n${seen.output}`)));
+    });
+  return { child, ended, printed };
+}
+
+/** Gives the command's stdout, and throws with all its output unless it succeeds. */
+export async function succeed(command: string[], options?: Options): Promise<string> {
+  const { code, output, stdout } = await launch(command, options).ended;
+  if (code !== 0) throw new Error(`${command.join(' ')} ended with ${code}:\n${output}`);
+  return stdout;
+}
+
+export async function startCommand(command: string[], options?: Options) {
+  const launched = launch([...command, '--http-address=127.0.0.1', '--http-port=0'], options);
+  const [, address] = await launched.printed(/Started HTTPService at (\S+)\n/);
+  return { ...launched, ...client(`http://${address}`) };
+}
+
+/** A Node command that runs `body` with the library's exports in scope. */
+export function script(body: string): string[] {
+  return [process.execPath, '--input-type=module', '-e', `import { createServer } from 'nereid-server';\n${body}`];
+}

@@ -1,0 +1,74 @@
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { dirname, join } from 'node:path';
+import { createServer, type Diagnostic, type ServerOptions } from 'nereid-server';
+import { onTestFinished } from 'vitest';
+
+export type Files = Record<string, string | Uint8Array>;
+
+/** A folder that lasts for the test. A path that ends in `/` is an empty folder. */
+export function folder(files: Files = {}): string {
+  const root = mkdtempSync(join(tmpdir(), 'nereid-test-'));
+  onTestFinished(() => rmSync(root, { recursive: true, force: true }));
+  for (const [path, content] of Object.entries(files)) {
+    mkdirSync(path.endsWith('/') ? join(root, path) : dirname(join(root, path)), { recursive: true });
+    if (!path.endsWith('/')) writeFileSync(join(root, path), content);
+  }
+  return root;
+}
+
+export function parameter(key: string, value: string | number): string {
+  return `parameters { key: "${key}" value { string_value: "${value}" } }\n`;
+}
+
+/** A model on the identity backend, from `x` to `y`. */
+export function echo(name: string, { type = 'FP32', dims = '-1', delayMs = 0, config = '' } = {}): Files {
+  const tensor = (tensorName: string) => `{ name: "${tensorName}" data_type: TYPE_${type} dims: [${dims}] }`;
+  return {
+    [`${name}/1/`]: '',
+    [`${name}/config.pbtxt`]: `backend: "identity" input ${tensor('x')} output ${tensor('y')} ${parameter('execute_delay_ms', delayMs)} ${config}`,
+  };
+}
+
+export function model(name: string, file: Uint8Array, config?: string): Files {
+  return { [`${name}/1/model.onnx`]: file, ...(config !== undefined && { [`${name}/config.pbtxt`]: config }) };
+}
+
+/** Holds a batch until it has exactly `size` rows, so that a test decides what runs together. */
+export function batchesOf(size: number, more = ''): string {
+  return `max_batch_size: ${size} dynamic_batching { max_queue_delay_microseconds: 50000000 ${more} }\n`;
+}
+
+export function client(url: string) {
+  const get = async (path: string) => (await fetch(url + path)).json();
+  const post = (name: string, body: unknown, init: RequestInit = {}) => {
+    const isEncoded = typeof body === 'string' || body instanceof Uint8Array;
+    return fetch(`${url}/v2/models/${name}/infer`, { method: 'POST', body: isEncoded ? body : JSON.stringify(body), ...init });
+  };
+  const stats = async (name: string) => (await get(`/v2/models/${name}/stats`)).model_stats[0];
+  /** How many batches of each size have run. */
+  const batches = async (name: string) =>
+    Object.fromEntries((await stats(name)).batch_stats.map((batch) => [batch.batch_size, batch.compute_infer.count]));
+  return { url, get, post, stats, batches };
+}
+
+/** A server on a loopback port, for the length of the test. */
+export async function serve(files: Files | string, options: ServerOptions = {}) {
+  const server = await createServer({ modelRepository: typeof files === 'string' ? files : folder(files), ...options });
+  onTestFinished(() => server.close({ timeoutMs: 0 }));
+  const { httpPort } = await server.listen({ httpAddress: '127.0.0.1', httpPort: 0 });
+  return { server, ...client(`http://127.0.0.1:${httpPort}`) };
+}
+
+/** What loading says of a repository's models, with paths relative to it. */
+export async function diagnose(files: Files, options: ServerOptions = {}): Promise<Diagnostic[]> {
+  const root = folder(files);
+  const server = await createServer({ modelRepository: root, exitOnError: false, ...options });
+  await server.close();
+  return JSON.parse(JSON.stringify(server.models.flatMap(({ diagnostics }) => diagnostics)).replaceAll(`${root}/`, ''));
+}
+
+/** A request with one row of FP32 `x`. */
+export function row(...values: number[]) {
+  return { inputs: { x: { data: Float32Array.from(values), shape: [1, values.length] } } };
+}

@@ -1,0 +1,101 @@
+/** GNU long options, as tritonserver reads them: `--flag=value`, `--flag value`, and any unambiguous prefix. */
+
+import { parseBoolean } from '../config/parameters.js';
+import { invalid } from '../errors.js';
+import { nearest } from '../suggest.js';
+
+export interface ValueType<T> {
+  /** For the help, such as `PATH`. A flag with none takes no value. */
+  placeholder: string;
+  wanted: string;
+  parse(text: string): T | undefined;
+}
+
+export interface Flag<State> {
+  name: string;
+  type: ValueType<unknown>;
+  /** Flags without it are accepted but not listed. */
+  help?: string | undefined;
+  apply(state: State, value: unknown): void;
+}
+
+export function flag<State, T>(
+  name: string,
+  type: ValueType<T>,
+  help: string | undefined,
+  apply: (state: State, value: T) => unknown,
+): Flag<State> {
+  return { name, type, help, apply: (state, value) => apply(state, value as T) };
+}
+
+export const SWITCH: ValueType<true> = {
+  placeholder: '',
+  wanted: 'no value',
+  parse: (text) => (text ? undefined : true),
+};
+export const BOOL: ValueType<boolean> = { placeholder: 'BOOL', wanted: 'true or false', parse: parseBoolean };
+
+export function text(placeholder: string): ValueType<string> {
+  return { placeholder, wanted: 'a value', parse: (value) => value || undefined };
+}
+
+export function count(placeholder: string, min = 0, max = Number.MAX_SAFE_INTEGER): ValueType<number> {
+  const parse = (value: string) =>
+    /^\d+$/.test(value) && Number(value) >= min && Number(value) <= max ? Number(value) : undefined;
+  return {
+    placeholder,
+    wanted: `a whole number ${max === Number.MAX_SAFE_INTEGER ? `of ${min} or more` : `from ${min} to ${max}`}`,
+    parse,
+  };
+}
+
+export function choice<T extends string>(...options: T[]): ValueType<T> {
+  const parse = (value: string) => options.find((option) => option.toLowerCase() === value.toLowerCase());
+  return { placeholder: options.join('|'), wanted: `one of ${options.join(', ')}`, parse };
+}
+
+/** The groups of `pattern`. */
+export function form(placeholder: string, pattern: RegExp): ValueType<string[]> {
+  return { placeholder, wanted: `the form ${placeholder}`, parse: (value) => pattern.exec(value)?.slice(1) };
+}
+
+/** Applies the flags in order, so that the last of a single-valued one wins, and gives the other arguments. */
+export function parseArguments<State>(args: readonly string[], flags: readonly Flag<State>[], state: State): string[] {
+  const positional: string[] = [];
+  const rest = [...args];
+  for (let arg = rest.shift(); arg !== undefined; arg = rest.shift()) {
+    if (!arg.startsWith('-')) {
+      positional.push(arg);
+      continue;
+    }
+    const [, given = '', attached] = /^-{1,2}([^=]*)(?:=(.*))?$/s.exec(arg) ?? [];
+    const { name, type, apply } = findFlag(given, flags);
+    const written = attached ?? (type === SWITCH ? '' : rest[0]?.startsWith('--') ? undefined : rest.shift());
+    if (written === undefined)
+      throw invalid(`--${name} needs a value: ${type.wanted === 'a value' ? type.placeholder : type.wanted}`);
+    const value = type.parse(written);
+    if (value === undefined) throw invalid(`--${name} takes ${type.wanted}, got '${written}'`);
+    apply(state, value);
+  }
+  return positional;
+}
+
+function findFlag<State>(given: string, flags: readonly Flag<State>[]): Flag<State> {
+  const matches = flags.filter(({ name }) => name.startsWith(given));
+  const found = matches.find(({ name }) => name === given) ?? (matches.length === 1 ? matches[0] : undefined);
+  if (found) return found;
+  if (given && matches.length > 1)
+    throw invalid(`--${given} could be any of ${matches.map(({ name }) => `--${name}`).join(', ')}`);
+  const meant = nearest(
+    given,
+    flags.map(({ name }) => name),
+  );
+  throw invalid(`unknown flag --${given}; ${meant ? `did you mean --${meant}?` : 'see --help'}`);
+}
+
+export function describeFlags<State>(flags: readonly Flag<State>[]): string {
+  const listed = flags.filter(({ help }) => help);
+  return listed
+    .map(({ name, type, help }) => `  --${name}${type.placeholder && `=${type.placeholder}`}\n        ${help}`)
+    .join('\n');
+}

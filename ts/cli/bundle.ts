@@ -1,0 +1,95 @@
+/** One archive that serves, tests and benchmarks on a host with no network, Node or Rust. */
+
+import { cp, mkdir, mkdtemp, rename, rm, stat, writeFile } from 'node:fs/promises';
+import { dirname, join, resolve } from 'node:path';
+import { invalid } from '../errors.js';
+import { kindOf, list } from '../files.js';
+import { NATIVE_FOLDER } from '../native/addon.js';
+import { MANIFEST, PACKAGE_ROOT, require } from '../package.js';
+import { cachePath } from '../runtimes/cache.js';
+import { run } from '../subprocess.js';
+import { choice, describeFlags, flag, parseArguments, text } from './arguments.js';
+
+interface State {
+  output: string;
+  runtimes?: Set<string>;
+}
+
+const FLAGS = [
+  flag('output', text('FILE'), 'Default: nereid-VERSION-PLATFORM.tar.xz', (state: State, output) =>
+    Object.assign(state, { output }),
+  ),
+  flag(
+    'runtime',
+    choice('onnxruntime', 'pytorch', 'none'),
+    'A runtime to include, as `nereid install` fetched it; may be repeated. Default: onnxruntime',
+    (state: State, name) => Object.assign(state, { runtimes: new Set(state.runtimes).add(name) }),
+  ),
+];
+
+export const BUNDLE_HELP = `Usage: nereid bundle [FLAGS]
+
+Writes an archive with Node and Nereid, for a host like this one that has no network, Node or Rust.
+There, unpack it and run nereid/bin/nereid, nereid/bin/test-gpu or nereid/bin/bench.
+
+${describeFlags(FLAGS)}`;
+
+const COMMANDS = {
+  nereid: 'dist/ts/cli/main.js',
+  'test-gpu': 'dist/test/gpu/gpu.check.js',
+  bench: 'dist/benches/main.js',
+};
+
+export async function bundle(args: readonly string[]): Promise<number> {
+  const state: State = { output: `nereid-${MANIFEST.version}-${process.platform}-${process.arch}.tar.xz` };
+  const [stray] = parseArguments(args, FLAGS, state);
+  if (stray !== undefined)
+    throw invalid(`unexpected argument '${stray}'; for the archive's name write --output=${stray}`);
+  const output = resolve(state.output);
+  await mkdir(dirname(output), { recursive: true });
+  const scratch = await mkdtemp(`${output}.partial-`);
+  try {
+    const root = join(scratch, 'nereid');
+    await copyPackage(root);
+    for (const runtime of state.runtimes ?? ['onnxruntime']) await copyRuntime(runtime, join(root, 'native'));
+    console.info('compressing; this takes a minute or so');
+    const archive = join(scratch, 'bundle.tar.xz');
+    await run('tar', ['-cJf', archive, '-C', scratch, 'nereid'], {
+      env: { XZ_OPT: '-T0' },
+      purpose: 'a bundle needs tar and xz',
+    });
+    await rename(archive, output);
+  } finally {
+    await rm(scratch, { recursive: true, force: true });
+  }
+  console.info(`wrote ${output} (${((await stat(output)).size / 1e6).toFixed(1)} MB)`);
+  return 0;
+}
+
+function copy(from: string, to: string): Promise<void> {
+  return cp(from, to, { recursive: true, dereference: true });
+}
+
+async function copyPackage(root: string): Promise<void> {
+  const published = MANIFEST.files.filter((entry) => !entry.startsWith('!') && entry !== 'native');
+  for (const entry of ['package.json', 'README.md', 'LICENSE', 'native/nereid.node', ...published]) {
+    await copy(join(PACKAGE_ROOT, entry), join(root, entry));
+  }
+  for (const name of Object.keys(MANIFEST.dependencies)) {
+    await copy(dirname(require.resolve(`${name}/package.json`)), join(root, 'node_modules', name));
+  }
+  await copy(process.execPath, join(root, 'bin/node'));
+  for (const [name, script] of Object.entries(COMMANDS)) {
+    const launcher = `#!/bin/sh\nbin=$(dirname "$(readlink -f "$0")")\nexec "$bin/node" "$bin/../${script}" "$@"\n`;
+    await writeFile(join(root, 'bin', name), launcher, { mode: 0o755 });
+  }
+}
+
+async function copyRuntime(name: string, native: string): Promise<void> {
+  if (name === 'none') return;
+  const installed = cachePath('runtimes', name);
+  if ((await kindOf(installed)) === 'folder') return copy(installed, native);
+  const packaged = (await list(NATIVE_FOLDER)).find((file) => file.startsWith(`lib${name}`));
+  if (!packaged) throw invalid(`${name} cannot be bundled until it is installed; run \`nereid install ${name}\``);
+  await copy(join(NATIVE_FOLDER, packaged), join(native, packaged));
+}

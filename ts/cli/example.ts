@@ -1,0 +1,24 @@
+/** A request to paste into a terminal, made from what is loaded. */
+
+import type { Server, TensorMetadata } from '../types.js';
+
+const MAX_ELEMENTS = 32;
+
+export function exampleCommand(server: Server, origin: string): string {
+  const ready = server.models.filter(({ state }) => state === 'READY').map(({ name }) => server.metadata(name));
+  const size = (inputs: TensorMetadata[]) => inputs.reduce((sum, { shape }) => sum + elementCount(shape), 0);
+  const small = ready.find(({ inputs }) => inputs.length > 0 && size(inputs) <= MAX_ELEMENTS);
+  const url = (name: string) => `${origin}/v2/models/${encodeURIComponent(name).replaceAll("'", '%27')}`;
+  if (!small) return `curl ${ready[0] ? url(ready[0].name) : `${origin}/v2`}`;
+
+  const inputs = small.inputs.map(({ name, datatype, shape }) => {
+    const element = datatype === 'BOOL' ? true : datatype === 'BYTES' ? '1' : 1;
+    return { name, datatype, shape: shape.map(Math.abs), data: Array(elementCount(shape)).fill(element) };
+  });
+  return `curl ${url(small.name)}/infer -d '${JSON.stringify({ inputs }).replaceAll("'", '\\u0027')}'`;
+}
+
+/** With 1 for each size that is free. */
+function elementCount(shape: readonly number[]): number {
+  return shape.reduce((product, size) => product * Math.abs(size), 1);
+}

@@ -1,0 +1,46 @@
+#!/usr/bin/env node
+import { NereidError } from '../errors.js';
+import { MANIFEST } from '../package.js';
+import { describeFlags } from './arguments.js';
+import { BUNDLE_HELP, bundle } from './bundle.js';
+import { FLAG_GROUPS } from './flags.js';
+import { INSTALL_HELP, install } from './install.js';
+import { serve } from './serve.js';
+
+const HELP = `Nereid serves a Triton model repository to Triton's clients.
+
+Usage:
+  nereid --model-repository=PATH [FLAGS]   Serve the models in PATH/NAME/VERSION/, such as models/resnet/1/model.onnx.
+  nereid install RUNTIME                   Fetch onnxruntime, onnxruntime-gpu or pytorch.
+  nereid bundle                            Write an archive for a host with no network.
+  nereid --version
+
+${Object.entries(FLAG_GROUPS)
+  .map(([title, flags]) => `${title}:\n${describeFlags(flags)}`)
+  .join('\n\n')}
+
+tritonserver's other flags are accepted with a notice, except for TLS and restricted APIs, which are refused.`;
+
+const COMMANDS = new Map([
+  ['serve', { run: serve, help: HELP }],
+  ['install', { run: install, help: INSTALL_HELP }],
+  ['bundle', { run: bundle, help: BUNDLE_HELP }],
+]);
+
+async function main(args: string[]): Promise<number> {
+  const named = COMMANDS.get(args[0] ?? '');
+  const { run, help } = named ?? { run: serve, help: HELP };
+  if (args[0] === 'help' || args.includes('--help') || args.includes('-h')) console.info(help);
+  else if (args.includes('--version')) console.info(MANIFEST.version);
+  else return run(args.slice(named ? 1 : 0));
+  return 0;
+}
+
+// A closed pipe, as after `| head`, is no reason to stop serving.
+for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
+
+process.exitCode = await main(process.argv.slice(2)).catch((error: unknown) => {
+  const isExpected = error instanceof NereidError || (error instanceof Error && 'syscall' in error);
+  console.error(isExpected ? `error: ${error.message}` : error);
+  return 1;
+});

@@ -1,0 +1,30 @@
+/** A config as Triton's config route prints it: protobuf's JSON, with defaults present and 64-bit integers as numbers. */
+
+import { MESSAGES } from './schema.generated.js';
+import type { FieldSchema, Message, ModelConfig } from './schema.js';
+
+/** The messages whose 64-bit integers Triton leaves as strings. */
+const QUOTED_INTEGERS = new Set([
+  'ModelOptimizationPolicyCudaGraphSpecShape',
+  'ModelInstanceGroupSecondaryDevice',
+  'ModelSequenceBatchingInitialState',
+]);
+
+export function configToJson(config: ModelConfig): string {
+  return printMessage('ModelConfig', config as unknown as Message);
+}
+
+function printMessage(type: string, message: Message): string {
+  const present = (MESSAGES[type] ?? []).filter(({ name }) => message[name] !== undefined);
+  return `{${present.map((field) => `"${field.name}":${print(field, message[field.name], type)}`)}}`;
+}
+
+function print(field: FieldSchema, value: unknown, owner: string): string {
+  if (Array.isArray(value)) return `[${value.map((item) => print(field, item, owner))}]`;
+  if (value instanceof Map) {
+    return `{${[...value].map(([key, item]) => `${JSON.stringify(String(key))}:${print(field, item, owner)}`)}}`;
+  }
+  if (field.type in MESSAGES) return printMessage(field.type, value as Message);
+  if (typeof value === 'bigint') return QUOTED_INTEGERS.has(owner) ? `"${value}"` : String(value);
+  return JSON.stringify(typeof value === 'number' && !Number.isFinite(value) ? String(value) : value);
+}

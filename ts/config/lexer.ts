@@ -1,0 +1,100 @@
+/** Tokens of protobuf's text format, and of what word processors and web pages turn it into. */
+
+import type { Location, Report } from '../diagnostic.js';
+
+export interface Token {
+  kind: 'word' | 'string' | 'mark' | 'placeholder' | 'end';
+  /** For a string, its contents with the escapes resolved. */
+  text: string;
+  at: Location;
+}
+
+export class SyntaxProblem extends Error {
+  readonly at: Location;
+  readonly fix: string | undefined;
+
+  constructor(at: Location, message: string, fix?: string) {
+    super(message);
+    this.at = at;
+    this.fix = fix;
+  }
+}
+
+const TOKEN = new RegExp(
+  [
+    String.raw`(?<blank>[\s\u200b]+|#.*)`,
+    String.raw`(?<word>[\w.](?:[\w.]|(?<=[\d.][eE])[-+])*)`,
+    String.raw`(?<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')`,
+    '(?<curly>["“”„][^"“”]*["“”]|[\'‘’][^\'‘’]*[\'‘’])',
+    String.raw`(?<placeholder>\$\{[^}]*\})`,
+    String.raw`(?<mark>[-{}<>\[\]:,;])`,
+  ].join('|'),
+  'ys',
+);
+
+export function tokenize(text: string, file: string, report: Report): Token[] {
+  const tokens: Token[] = [];
+  let curlyQuote: Location | undefined;
+  const lines = text.split('\n');
+  for (const [index, line] of lines.entries()) {
+    for (let offset = 0; offset < line.length; offset = TOKEN.lastIndex) {
+      const at = { file, line: index + 1, column: offset + 1 };
+      TOKEN.lastIndex = offset;
+      const { word, string, curly, placeholder, mark } = TOKEN.exec(line)?.groups ?? unexpected(line.slice(offset), at);
+      const quoted = string ?? curly;
+      if (curly) curlyQuote ??= at;
+      if (quoted) tokens.push({ kind: 'string', text: resolveEscapes(quoted.slice(1, -1), at), at });
+      else if (word) tokens.push({ kind: 'word', text: word, at });
+      else if (mark) tokens.push({ kind: 'mark', text: mark, at });
+      else if (placeholder) tokens.push({ kind: 'placeholder', text: placeholder, at });
+    }
+  }
+  if (curlyQuote)
+    report.warning('curly-quotes', curlyQuote, 'curly quotes were read as straight ones', 'retype them as "');
+  tokens.push({ kind: 'end', text: '', at: { file, line: lines.length, column: (lines.at(-1)?.length ?? 0) + 1 } });
+  return tokens;
+}
+
+function unexpected(rest: string, at: Location): never {
+  const [character = ''] = rest;
+  if (/["'“‘]/.test(character))
+    throw new SyntaxProblem(at, 'this string is not closed on its line', 'add the closing quote');
+  const code = character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, '0');
+  const fix = { '/': 'comments start with `#`', '=': 'write `field: value`', '–': 'type `-`', '−': 'type `-`' }[
+    character
+  ];
+  throw new SyntaxProblem(
+    at,
+    `unexpected character ${/[!-~]/.test(character) ? `\`${character}\`` : `U+${code}`}`,
+    fix,
+  );
+}
+
+const NAMED_ESCAPES: Record<string, number> = {
+  a: 7,
+  b: 8,
+  t: 9,
+  n: 10,
+  v: 11,
+  f: 12,
+  r: 13,
+  '"': 34,
+  "'": 39,
+  '?': 63,
+  '\\': 92,
+};
+const STRING_PART =
+  /([^\\]+)|((?:\\u[\da-fA-F]{4})+)|\\U(00(?:0[\da-fA-F]|10)[\da-fA-F]{4})|\\([0-7]{1,3})|\\[xX]([\da-fA-F]{1,2})|\\(.?)/g;
+
+/** Octal and hex escapes are bytes of UTF-8, so the string is put together as bytes. */
+function resolveEscapes(text: string, at: Location): string {
+  const parts = [...text.matchAll(STRING_PART)].map(([whole, plain, units, point, octal, hex, letter = '']) => {
+    if (plain) return Buffer.from(plain);
+    if (units) return Buffer.from(JSON.parse(`"${units}"`));
+    if (point) return Buffer.from(String.fromCodePoint(Number.parseInt(point, 16)));
+    const byte = octal ? Number.parseInt(octal, 8) : hex ? Number.parseInt(hex, 16) : NAMED_ESCAPES[letter];
+    if (byte !== undefined) return Buffer.of(byte);
+    throw new SyntaxProblem(at, `unknown escape \`${whole}\` in a string`, 'write a backslash as `\\\\`');
+  });
+  return Buffer.concat(parts).toString();
+}

@@ -1,0 +1,75 @@
+import type { Report } from '../diagnostic.js';
+import { suggest } from '../suggest.js';
+import { at, type ModelConfig } from './schema.js';
+
+/** Triton's spellings of a switch, in flags and parameters alike. */
+export function parseBoolean(text: string): boolean | undefined {
+  return /^(true|on|1)$/i.test(text) || (/^(false|off|0)$/i.test(text) ? false : undefined);
+}
+
+/** A model's `parameters` as typed values. Each getter gives undefined for one that is absent, or wrong and reported. */
+export class Parameters {
+  readonly #config: ModelConfig;
+  readonly #serverWide: Readonly<Record<string, string>>;
+  readonly #report: Report;
+  readonly #known = new Set<string>();
+
+  /** `serverWide` is the backend's `--backend-config`, which a model's own parameters override. */
+  constructor(config: ModelConfig, serverWide: Readonly<Record<string, string>>, report: Report) {
+    this.#config = config;
+    this.#serverWide = serverWide;
+    this.#report = report;
+  }
+
+  text(key: string): string | undefined {
+    this.#known.add(key);
+    return this.#config.parameters.get(key)?.string_value ?? this.#serverWide[key];
+  }
+
+  read<T>(key: string, wanted: string, parse: (text: string) => T | undefined): T | undefined {
+    const text = this.text(key);
+    if (text === undefined) return undefined;
+    const place = at(this.#config, 'parameters', key);
+    return (
+      parse(text.trim()) ??
+      this.#report.error('invalid-parameter', place, `parameter '${key}' takes ${wanted}, got "${text}"`)
+    );
+  }
+
+  boolean(key: string): boolean | undefined {
+    return this.read(key, 'true or false', parseBoolean);
+  }
+
+  integer(key: string, max: number): number | undefined {
+    return this.read(key, `an integer from 0 to ${max}`, (text) =>
+      /^\d+$/.test(text) && Number(text) <= max ? Number(text) : undefined,
+    );
+  }
+
+  /** The option at the index that the parameter gives. */
+  numbered<T>(key: string, options: readonly T[]): T | undefined {
+    return options[this.integer(key, options.length - 1) ?? -1];
+  }
+
+  /** Call this after every getter. A misspelt setting of ours is an error; other keys may be meant for other tools. */
+  reportUnread(): void {
+    const { name, backend, parameters } = this.#config;
+    const ours = [...this.#known].filter((key) => key.startsWith('nereid.'));
+    for (const key of parameters.keys()) {
+      if (this.#known.has(key)) continue;
+      const place = at(this.#config, 'parameters', key);
+      if (key.startsWith('nereid.'))
+        this.#report.error('unknown-parameter', place, `unknown parameter '${key}'`, suggest(key, ours));
+      else
+        this.#report.notice(
+          'ignored',
+          place,
+          `parameter '${key}' of model '${name}' means nothing to the ${backend} backend`,
+        );
+    }
+    for (const key of Object.keys(this.#serverWide)) {
+      if (!this.#known.has(key))
+        this.#report.notice('ignored', undefined, `--backend-config ${key} means nothing to the ${backend} backend`);
+    }
+  }
+}

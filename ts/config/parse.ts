@@ -1,0 +1,128 @@
+/** config.pbtxt to a `ModelConfig`. */
+
+import type { Location, Report } from '../diagnostic.js';
+import { nearest, suggest } from '../suggest.js';
+import { SyntaxProblem, tokenize } from './lexer.js';
+import { readScalar } from './scalars.js';
+import { MESSAGES } from './schema.generated.js';
+import { blank, defaultValue, type FieldSchema, type Message, type ModelConfig, setPlace } from './schema.js';
+import { type FieldNode, parseFields, type ValueNode } from './syntax.js';
+
+/** Gives undefined if the text has errors. A syntax error ends the reading; all other mistakes are reported together. */
+export function parseConfig(text: string, file: string, report: Report): ModelConfig | undefined {
+  const errorsBefore = report.errors.length;
+  try {
+    const fields = parseFields(tokenize(text, file, report));
+    const config = new Binder(report).message('ModelConfig', fields, { file, line: 1, column: 1 }, 'the config');
+    return report.errors.length === errorsBefore ? (config as unknown as ModelConfig) : undefined;
+  } catch (error) {
+    if (!(error instanceof SyntaxProblem)) throw error;
+    return report.error('syntax', error.at, error.message, error.fix);
+  }
+}
+
+class Binder {
+  readonly #report: Report;
+
+  constructor(report: Report) {
+    this.#report = report;
+  }
+
+  message(type: string, nodes: FieldNode[], place: Location, label: string): Message {
+    return this.#fill(blank(type), MESSAGES[type] ?? [], nodes, place, label);
+  }
+
+  #fill(message: Message, schema: FieldSchema[], nodes: FieldNode[], place: Location, label: string): Message {
+    setPlace(message, place);
+    const seen = new Map<FieldSchema, Location>();
+    for (const node of nodes) {
+      const field = schema.find(({ name }) => name === node.name.text);
+      if (!field) this.#unknown(node, schema, label);
+      else if (field.key || field.repeated) this.#extend(message, field, node, !seen.has(field));
+      else if (this.#isFirst(field, node, seen)) this.#set(message, field, node);
+      if (field) seen.set(field, node.name.at);
+    }
+    return message;
+  }
+
+  #unknown({ name }: FieldNode, schema: FieldSchema[], label: string): void {
+    const names = schema.map((field) => field.name);
+    const home = nearest(name.text, names) ? undefined : findHome(name.text);
+    const fix = home ? `it belongs ${home}` : names.length > 0 ? suggest(name.text, names) : `${label} takes no fields`;
+    this.#report.error('unknown-field', name.at, `unknown field \`${name.text}\` in ${label}`, fix);
+  }
+
+  #isFirst(field: FieldSchema, { name }: FieldNode, seen: Map<FieldSchema, Location>): boolean {
+    for (const [earlier, { line }] of seen) {
+      if (earlier !== field && !(field.oneof && earlier.oneof === field.oneof)) continue;
+      const clash = earlier === field ? 'is already set' : `cannot be used with \`${earlier.name}\`, which is set`;
+      this.#report.error('duplicate-field', name.at, `\`${field.name}\` ${clash} at line ${line}`, 'keep one of them');
+      return false;
+    }
+    return true;
+  }
+
+  #set(message: Message, field: FieldSchema, { name, values: [node], isList }: FieldNode): void {
+    if (isList || !node) {
+      this.#report.error('invalid-value', name.at, `\`${field.name}\` takes one value, not a list`, 'remove the `[ ]`');
+      return;
+    }
+    message[field.name] = this.#value(field, node);
+    setPlace(message, node.kind === 'block' ? name.at : node.at, field.name);
+  }
+
+  #extend(message: Message, field: FieldSchema, { name, values }: FieldNode, isFirst: boolean): void {
+    if (isFirst) setPlace(message, name.at, field.name);
+    for (const node of values) {
+      const collection = message[field.name] as unknown[] | Map<string | bigint, unknown>;
+      if (Array.isArray(collection)) {
+        setPlace(message, node.at, field.name, collection.push(this.#value(field, node)) - 1);
+        continue;
+      }
+      const entry = this.#entry(field, node);
+      if (!entry) continue;
+      collection.set(entry.key, entry.value);
+      setPlace(message, node.at, field.name, entry.key);
+    }
+  }
+
+  #entry({ name, type, key = '' }: FieldSchema, node: ValueNode): { key: string | bigint; value: unknown } | undefined {
+    if (node.kind !== 'block') {
+      return this.#report.error('invalid-value', node.at, `\`${name}\` takes entries`, 'write `{ key: … value: … }`');
+    }
+    const part = (partName: string, partType: string) => ({
+      name: partName,
+      type: partType,
+      repeated: false,
+      optional: false,
+    });
+    const entry = { key: defaultValue(key) as string | bigint, value: defaultValue(type) };
+    this.#fill(entry, [part('key', key), part('value', type)], node.fields, node.at, `an entry of \`${name}\``);
+    return entry;
+  }
+
+  #value({ name, type }: FieldSchema, node: ValueNode): unknown {
+    const fields = MESSAGES[type];
+    if (node.kind === 'block') {
+      if (fields) return this.message(type, node.fields, node.at, `\`${name}\``);
+      return this.#report.error('invalid-value', node.at, `\`${name}\` takes a value of type ${type}, not a block`);
+    }
+    if (!fields) return readScalar(node, type, name, this.#report);
+    const [only] = fields.length === 1 ? fields : [];
+    const example = only ? `${only.name}: ${node.kind === 'string' ? JSON.stringify(node.text) : node.text}` : '…';
+    return this.#report.error(
+      'invalid-value',
+      node.at,
+      `\`${name}\` takes a block`,
+      `write \`${name} { ${example} }\``,
+    );
+  }
+}
+
+/** Where a field that was written in the wrong block goes, if it is near the top. */
+function findHome(name: string): string | undefined {
+  const top = MESSAGES.ModelConfig ?? [];
+  if (top.some((field) => field.name === name)) return 'at the top level; check for a missing `}`';
+  const parent = top.find(({ type }) => MESSAGES[type]?.some((field) => field.name === name));
+  return parent && `inside \`${parent.name} { … }\``;
+}

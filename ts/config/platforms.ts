@@ -1,0 +1,84 @@
+/** `backend`, `platform` and `default_model_filename`, each filled in from the others or from the model's files. */
+
+import type { Report } from '../diagnostic.js';
+import { suggest } from '../suggest.js';
+import { at, type ModelConfig } from './schema.js';
+
+/** In the order in which files are tried. */
+const FORMATS = [
+  { backend: 'tensorflow', platform: 'tensorflow_graphdef', file: 'model.graphdef' },
+  { backend: 'tensorflow', platform: 'tensorflow_savedmodel', file: 'model.savedmodel' },
+  { backend: 'tensorrt', platform: 'tensorrt_plan', file: 'model.plan' },
+  { backend: 'onnxruntime', platform: 'onnxruntime_onnx', file: 'model.onnx' },
+  { backend: 'openvino', platform: '', file: 'model.xml' },
+  { backend: 'pytorch', platform: 'pytorch_libtorch', file: 'model.pt' },
+  { backend: 'pytorch', platform: 'torch_aoti', file: 'model.pt2' },
+  { backend: 'python', platform: '', file: 'model.py' },
+];
+
+export const DEFAULT_FILES = FORMATS.map(({ file }) => file);
+
+/** The file's name inside a version folder. */
+export function modelFileName({ default_model_filename, platform }: ModelConfig): string {
+  return default_model_filename || (FORMATS.find((format) => format.platform === platform)?.file ?? '');
+}
+
+/** `files` are the names in a version folder. */
+export function fillPlatform(config: ModelConfig, files: readonly string[], report: Report): void {
+  const { name, backend, platform, default_model_filename: file } = config;
+  if (platform === 'ensemble') {
+    if (backend) {
+      report.error(
+        'invalid-platform',
+        at(config, 'backend'),
+        `ensemble '${name}' must have platform type 'ensemble' and empty backend type`,
+      );
+    }
+    return;
+  }
+  const family = FORMATS.filter((format) => (backend ? format.backend === backend : true));
+  const format = platform
+    ? family.find((known) => known.platform === platform)
+    : (family.find((known) => (file ? known.file === file : files.includes(known.file))) ??
+      (backend ? family[0] : undefined));
+
+  if (format) {
+    config.backend = format.backend;
+    config.platform = format.platform;
+    // Triton leaves the name empty where this platform is written out, and its config route shows that.
+    if (platform !== 'pytorch_libtorch') config.default_model_filename ||= format.file;
+  } else if (platform) {
+    rejectPlatform(config, family, report);
+  } else if (!backend) {
+    fillFromName(config, files, report);
+  }
+}
+
+function rejectPlatform(config: ModelConfig, family: typeof FORMATS, report: Report): void {
+  const { name, backend, platform, default_model_filename } = config;
+  const platforms = family.map((format) => format.platform).filter(Boolean);
+  // Any other backend may give `platform` a meaning of its own.
+  if (platforms.length === 0) return;
+  const implied = backend || FORMATS.find(({ file }) => file === default_model_filename)?.backend;
+  const problem = implied
+    ? `unexpected 'platform' and 'backend' pair, got:${platform}, ${implied}`
+    : `unexpected platform type '${platform}' for ${name}`;
+  report.error('invalid-platform', at(config, 'platform'), problem, suggest(platform, platforms));
+}
+
+/** A model named `m.foo` has the backend `foo`. */
+function fillFromName(config: ModelConfig, files: readonly string[], report: Report): void {
+  const [, suffix] = /^[^.]*\.(.+)$/.exec(config.name) ?? [];
+  if (suffix) {
+    config.backend = suffix;
+    config.default_model_filename ||= `model.${suffix}`;
+    return;
+  }
+  const extension = (file: string) => file.slice(file.lastIndexOf('.'));
+  const lookalike = files.find((file) => DEFAULT_FILES.some((known) => extension(known) === extension(file)));
+  const fix = lookalike
+    ? `rename '${lookalike}' to 'model${extension(lookalike)}'`
+    : `put the model in a version folder, such as ${config.name}/1/model.onnx, or set \`backend\` in its config`;
+  const found = files.length > 0 ? `its version folder has only ${files.join(', ')}` : 'it has no model file';
+  report.error('unknown-backend', at(config), `Could not determine backend for model '${config.name}': ${found}`, fix);
+}

@@ -1,0 +1,76 @@
+/** Config messages as plain objects, with protobuf's defaults, that remember where their fields were written. */
+
+import type { Location } from '../diagnostic.js';
+import type * as Generated from './schema.generated.js';
+import { ENUMS, MESSAGES } from './schema.generated.js';
+
+export type * from './schema.generated.js';
+
+export interface FieldSchema {
+  name: string;
+  /** A protobuf scalar type, or a key of `MESSAGES` or `ENUMS`. */
+  type: string;
+  /** The key's type, if this is a map. */
+  key?: string;
+  repeated: boolean;
+  /** Absent unless written: a message, or a member of a oneof. */
+  optional: boolean;
+  oneof?: string;
+}
+
+export type Message = Record<string, unknown>;
+
+export type ModelTensor = Generated.ModelInput | Generated.ModelOutput;
+
+/** The messages that code builds by name. */
+interface Buildable {
+  ModelConfig: Generated.ModelConfig;
+  ModelInput: Generated.ModelInput;
+  ModelOutput: Generated.ModelOutput;
+  ModelDynamicBatching: Generated.ModelDynamicBatching;
+  ModelQueuePolicy: Generated.ModelQueuePolicy;
+  ModelInstanceGroup: Generated.ModelInstanceGroup;
+  ModelOptimizationPolicy: Generated.ModelOptimizationPolicy;
+}
+
+export function defaultValue(type: string): unknown {
+  if (type in MESSAGES) return blank(type);
+  if (type in ENUMS) return Object.keys(ENUMS[type] ?? {})[0];
+  return { string: '', bool: false, int64: 0n, uint64: 0n }[type] ?? 0;
+}
+
+export function blank(type: string): Message {
+  const present = (MESSAGES[type] ?? []).filter((field) => !field.optional);
+  return Object.fromEntries(present.map((f) => [f.name, f.key ? new Map() : f.repeated ? [] : defaultValue(f.type)]));
+}
+
+export function create<Name extends keyof Buildable>(
+  type: Name,
+  fields: Partial<Buildable[Name]> = {},
+): Buildable[Name] {
+  return { ...blank(type), ...fields } as unknown as Buildable[Name];
+}
+
+/** A symbol, so that places follow a message through `{ ...message }` and stay out of its JSON. */
+const PLACES = Symbol('places');
+
+type Placed = { [PLACES]?: Map<string, Location> };
+
+/** An item of a list, or an entry of a map. */
+type Item = string | number | bigint;
+
+function placeKey(field = '', item?: Item): string {
+  return item === undefined ? field : `${field}[${item}]`;
+}
+
+export function setPlace(message: object, place: Location, field?: string, item?: Item): void {
+  const placed = message as Placed;
+  placed[PLACES] ??= new Map();
+  placed[PLACES].set(placeKey(field, item), place);
+}
+
+/** Where an item, field or message was written, or else the nearest thing around it that was. */
+export function at<T extends object>(message: T, field?: keyof T & string, item?: Item): Location | undefined {
+  const places = (message as Placed)[PLACES];
+  return places?.get(placeKey(field, item)) ?? places?.get(placeKey(field)) ?? places?.get('');
+}

@@ -1,0 +1,182 @@
+/** The config against the tensors that the model file declares: filling in what is missing, and checking the rest. */
+
+import type { Report } from '../diagnostic.js';
+import { suggest } from '../suggest.js';
+import { configType } from './datatypes.js';
+import { at, create, type ModelConfig, type ModelTensor } from './schema.js';
+
+export interface DeclaredTensor {
+  name: string;
+  /** Absent for what is not a tensor of a type that the protocol has. */
+  datatype?: string | undefined;
+  /** Absent if not even the rank is declared. -1 is any size. */
+  dims?: number[] | undefined;
+  optional: boolean;
+}
+
+export interface Signature {
+  inputs: DeclaredTensor[];
+  outputs: DeclaredTensor[];
+}
+
+const SIDES = ['input', 'output'] as const;
+type Side = (typeof SIDES)[number];
+
+const FIXED_BATCH = '`parameters { key: "nereid.fixed_batch" value { string_value: "true" } }`';
+
+/** A model with a fixed batch runs a request in pieces, so only this default limits its size. */
+const MAX_BATCH_OF_PIECES = 1024;
+
+interface Completion {
+  defaultMaxBatchSize: number;
+  fixedBatch: number | undefined;
+}
+
+function hasBatchAxis({ dims }: DeclaredTensor, fixedBatch: number | undefined): boolean {
+  return !dims || dims[0] === -1 || (fixedBatch !== undefined && dims[0] === fixedBatch);
+}
+
+/** As in Triton, a config that lists both inputs and outputs keeps its batch size and scheduler as they are. */
+export function completeFromSignature(
+  config: ModelConfig,
+  signature: Signature,
+  how: Completion,
+  report: Report,
+): ModelConfig {
+  const completed = { ...config };
+  const declared = {
+    input: signature.inputs.filter(({ optional }) => !optional),
+    output: signature.outputs.filter(({ datatype }) => datatype),
+  };
+  if (config.input.length === 0 || config.output.length === 0) {
+    const listsFullShape = (side: Side) =>
+      config[side].some(
+        (t) => (t.reshape?.shape ?? t.dims).length === declared[side].find(({ name }) => name === t.name)?.dims?.length,
+      );
+    const canBatch = [...declared.input, ...declared.output].every((tensor) => hasBatchAxis(tensor, how.fixedBatch));
+    if (config.max_batch_size === 0 && canBatch && !SIDES.some(listsFullShape)) {
+      completed.max_batch_size = how.fixedBatch
+        ? Math.max(how.fixedBatch, MAX_BATCH_OF_PIECES)
+        : how.defaultMaxBatchSize;
+    }
+    if (completed.max_batch_size > 1 && !config.sequence_batching) {
+      const preferred = how.fixedBatch && how.fixedBatch <= completed.max_batch_size ? [how.fixedBatch] : [];
+      completed.dynamic_batching ??= create('ModelDynamicBatching', { preferred_batch_size: preferred });
+    }
+  }
+
+  const fill = <T extends ModelTensor>(side: Side, tensor: T): T => {
+    const model = signature[`${side}s`].find(({ name }) => name === tensor.name);
+    if (!model) return tensor;
+    const filled = { ...tensor };
+    if (filled.data_type === 'TYPE_INVALID' && model.datatype) filled.data_type = configType(model.datatype);
+    if (filled.dims.length > 0) return filled;
+    if (!model.dims) {
+      const problem = `the file of model '${config.name}' declares no tensor shape for ${side} '${tensor.name}'`;
+      report.error(
+        'incomplete-config',
+        at(tensor) ?? at(config),
+        problem,
+        `list the ${side}s in config.pbtxt, with their dims`,
+      );
+      return filled;
+    }
+    const dims = model.dims.slice(completed.max_batch_size > 0 ? 1 : 0).map(BigInt);
+    const isBatchOfScalars = dims.length === 0 && completed.max_batch_size > 0;
+    return { ...filled, dims: dims.length > 0 ? dims : [1n], ...(isBatchOfScalars && { reshape: { shape: [] } }) };
+  };
+  const inputs =
+    config.input.length > 0 ? config.input : declared.input.map(({ name }) => create('ModelInput', { name }));
+  const outputs =
+    config.output.length > 0 ? config.output : declared.output.map(({ name }) => create('ModelOutput', { name }));
+  completed.input = inputs.map((tensor) => fill('input', tensor));
+  completed.output = outputs.map((tensor) => fill('output', tensor));
+  return completed;
+}
+
+/** Runs before the config is completed, so that a misspelt name is not also reported as lacking a type. */
+export function checkNames(config: ModelConfig, signature: Signature, report: Report): void {
+  const written = config.input.map(({ name }) => name);
+  const needed = signature.inputs.filter(({ name, optional }) => !optional || written.includes(name)).map(({ name }) => name);
+  if (written.length > 0 && written.length !== needed.length) {
+    const problem = `unable to load model '${config.name}', configuration expects ${written.length} inputs, model provides ${needed.length}`;
+    report.error('input-count', at(config, 'input'), problem, `list exactly these: ${needed.join(', ')}`);
+  }
+  for (const side of SIDES) {
+    const names = signature[`${side}s`].map(({ name }) => name);
+    for (const tensor of config[side].filter(({ name }) => !names.includes(name))) {
+      const problem = `unexpected inference ${side} '${tensor.name}', allowed ${side}s are: ${names.join(', ')}`;
+      report.error('unknown-tensor', at(tensor, 'name'), problem, suggest(tensor.name, names));
+    }
+  }
+}
+
+export function checkAgainstSignature(
+  config: ModelConfig,
+  signature: Signature,
+  fixedBatch: number | undefined,
+  report: Report,
+): void {
+  for (const side of SIDES) {
+    for (const tensor of config[side]) {
+      const model = signature[`${side}s`].find(({ name }) => name === tensor.name);
+      if (!model) continue;
+      const subject = `model '${config.name}', tensor '${tensor.name}'`;
+      const actual = model.datatype && configType(model.datatype);
+      if (actual !== tensor.data_type) {
+        const problem = `${subject}: the model has ${actual ?? 'no tensor of a type that can be served'}, but the config says ${tensor.data_type}`;
+        report.error('type-mismatch', at(tensor, 'data_type'), problem, actual && `write \`data_type: ${actual}\``);
+      }
+      if ('optional' in tensor && tensor.optional && !model.optional) {
+        report.error(
+          'invalid-tensor',
+          at(tensor, 'optional'),
+          `${subject} is optional, but the model has no default for it`,
+          'remove `optional`',
+        );
+      }
+      if (config.max_batch_size > 0 && !hasBatchAxis(model, fixedBatch)) {
+        const problem = `${subject}: model does not support batching while non-zero max_batch_size is specified; for the model to support batching the shape should have at least 1 dimension and the first dimension must be -1, but it is [${model.dims}]`;
+        const fix = `export the model with a dynamic first axis, write \`max_batch_size: 0\` with the full dims, or, if ${model.dims?.[0] ?? 'it'} is the batch size it was exported with, add ${FIXED_BATCH}`;
+        report.error('cannot-batch', at(config, 'max_batch_size'), problem, fix);
+        return;
+      }
+      if (model.dims) checkDims(config, side, tensor, model.dims, report);
+    }
+  }
+}
+
+function checkDims(config: ModelConfig, side: Side, tensor: ModelTensor, declared: number[], report: Report): void {
+  const batches = config.max_batch_size > 0;
+  const field = tensor.reshape ? 'reshape' : 'dims';
+  const written = (tensor.reshape?.shape ?? tensor.dims).map(Number);
+  const expected = declared.slice(batches ? 1 : 0);
+  if (expected.length === 0 && written.join() === '1') return;
+
+  const subject = `model '${config.name}', tensor '${tensor.name}'`;
+  const right = `write \`${tensor.reshape ? `reshape { shape: [${expected.join(', ')}] }` : `dims: [${expected.join(', ') || 1}]`}\``;
+  const differs = (size: number, axis: number) => expected[axis] !== -1 && expected[axis] !== size;
+  const sameRank = written.length === expected.length;
+  const axis = sameRank ? written.findIndex(differs) : -1;
+  if (sameRank && axis === -1) return;
+  if (sameRank && side === 'output' && written.every((size, index) => size === -1 || !differs(size, index))) {
+    report.warning(
+      'loose-dims',
+      at(tensor, field, axis),
+      `${subject}: dims[${axis}] is always ${expected[axis]}, not -1`,
+      right,
+    );
+    return;
+  }
+
+  const full = batches ? [-1, ...written] : written;
+  const shape = batches
+    ? `an initial batch dimension because max_batch_size > 0 followed by the explicit tensor shape, making complete shape [${full}]`
+    : `shape [${full}]`;
+  const problem = `${subject}: the model expects ${declared.length} dimensions (shape [${declared}]) but the model configuration specifies ${full.length} dimensions (${shape})`;
+  let why = sameRank ? `dims[${axis}] is ${expected[axis]} in the model; ` : '';
+  if (batches && written.length === declared.length) why = 'max_batch_size already adds the batch axis; ';
+  if (!batches && written.length === declared.length - 1)
+    why = 'set `max_batch_size` if the first axis is the batch, or ';
+  report.error('shape-mismatch', at(tensor, field, sameRank ? axis : undefined), problem, why + right);
+}

@@ -1,0 +1,59 @@
+/** What a config may say that this release does not do. Nothing is dropped in silence. */
+
+import type { Location, Report } from '../diagnostic.js';
+import { at, type ModelConfig } from './schema.js';
+
+type Finding = [present: unknown, place: Location | undefined, what: string];
+
+export function checkSupport(config: ModelConfig, report: Report): void {
+  const { optimization, instance_group: groups, name } = config;
+  // Ignoring these would change the model's answers, or skip a safeguard.
+  const refused: Finding[] = [
+    [config.ensemble_scheduling, at(config, 'ensemble_scheduling'), 'ensemble scheduling'],
+    [config.sequence_batching, at(config, 'sequence_batching'), 'sequence batching'],
+    [config.model_transaction_policy?.decoupled, at(config, 'model_transaction_policy'), 'the decoupled policy'],
+    [config.model_repository_agents?.agents.length, at(config, 'model_repository_agents'), 'a repository agent'],
+    [config.batch_input.length, at(config, 'batch_input'), '`batch_input`'],
+    [config.batch_output.length, at(config, 'batch_output'), '`batch_output`'],
+    [config.platform === 'torch_aoti', at(config, 'platform'), 'an AOTInductor package'],
+    ...config.input.map(
+      (input): Finding => [input.allow_ragged_batch, at(input, 'allow_ragged_batch'), 'ragged batching'],
+    ),
+  ];
+  const ignored: Finding[] = [
+    [config.response_cache?.enable, at(config, 'response_cache'), 'response_cache'],
+    [config.model_metrics, at(config, 'model_metrics'), 'model_metrics'],
+    [config.metric_tags.size, at(config, 'metric_tags'), 'metric_tags'],
+    ...groups.flatMap((group): Finding[] => [
+      [group.rate_limiter, at(group, 'rate_limiter'), 'rate_limiter'],
+      [group.host_policy, at(group, 'host_policy'), 'host_policy'],
+      [group.secondary_devices.length, at(group, 'secondary_devices'), 'secondary_devices'],
+      [group.passive, at(group, 'passive'), `the passive group`],
+    ]),
+  ];
+  if (optimization) {
+    const field = (key: keyof typeof optimization, present: unknown): Finding => [
+      present,
+      at(optimization, key),
+      `optimization.${key}`,
+    ];
+    const forOnnxOnly = config.backend !== 'onnxruntime';
+    ignored.push(
+      field('cuda', optimization.cuda),
+      field('priority', optimization.priority !== 'PRIORITY_DEFAULT'),
+      field('gather_kernel_buffer_threshold', optimization.gather_kernel_buffer_threshold),
+      field('eager_batching', optimization.eager_batching),
+      field('input_pinned_memory', optimization.input_pinned_memory?.enable === false),
+      field('output_pinned_memory', optimization.output_pinned_memory?.enable === false),
+      field('graph', forOnnxOnly && optimization.graph),
+      field('execution_accelerators', forOnnxOnly && optimization.execution_accelerators),
+    );
+  }
+  for (const [present, place, what] of refused) {
+    if (present)
+      report.error('unsupported', place, `model '${name}' uses ${what}, which this release does not support`);
+  }
+  for (const [present, place, what] of ignored) {
+    if (present) report.notice('ignored', place, `${what} of model '${name}' has no effect in this release`);
+  }
+}

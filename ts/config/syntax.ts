@@ -1,0 +1,105 @@
+/** The text format's grammar, with no knowledge of the schema. */
+
+import type { Location } from '../diagnostic.js';
+import { SyntaxProblem, type Token } from './lexer.js';
+
+const MAX_DEPTH = 32;
+
+export type ValueNode = Token | { kind: 'block'; fields: FieldNode[]; at: Location };
+
+export interface FieldNode {
+  name: Token;
+  values: ValueNode[];
+  isList: boolean;
+}
+
+export function parseFields(tokens: readonly Token[]): FieldNode[] {
+  return new Parser(tokens).fields();
+}
+
+class Parser {
+  readonly #tokens: readonly Token[];
+  #next = 0;
+  /** The brackets that are open, innermost last. */
+  readonly #open: Token[] = [];
+
+  constructor(tokens: readonly Token[]) {
+    this.#tokens = tokens;
+  }
+
+  fields(closer?: string): FieldNode[] {
+    const fields: FieldNode[] = [];
+    while (closer ? !this.#eat(closer) : this.#peek().kind !== 'end') {
+      const name = this.#peek();
+      if (name.kind !== 'word') throw this.#expected(closer ? `a field name or \`${closer}\`` : 'a field name');
+      this.#next++;
+      const hasColon = this.#eat(':');
+      if (!hasColon && !this.#sees('{', '<', '[')) throw this.#expected(`\`:\` after \`${name.text}\``);
+      const isList = this.#sees('[');
+      fields.push({ name, isList, values: isList ? this.#inside(() => this.#list()) : [this.#value()] });
+      if (!this.#eat(',')) this.#eat(';');
+    }
+    return fields;
+  }
+
+  #list(): ValueNode[] {
+    const values: ValueNode[] = [];
+    while (!this.#eat(']')) {
+      values.push(this.#value());
+      if (!this.#eat(',') && !this.#sees(']')) throw this.#expected('`,` or `]`');
+    }
+    return values;
+  }
+
+  #value(): ValueNode {
+    const { at, text } = this.#peek();
+    if (this.#sees('{', '<'))
+      return { kind: 'block', at, fields: this.#inside(() => this.fields(text === '{' ? '}' : '>')) };
+    const sign = this.#eat('-') ? '-' : '';
+    const token = { ...this.#peek(), at };
+    if (token.kind === 'mark' || token.kind === 'end' || (sign && token.kind !== 'word'))
+      throw this.#expected('a value');
+    this.#next++;
+    // Adjacent strings join.
+    for (; token.kind === 'string' && this.#peek().kind === 'string'; this.#next++) token.text += this.#peek().text;
+    return { ...token, text: sign + token.text };
+  }
+
+  #inside<T>(parse: () => T): T {
+    const bracket = this.#peek();
+    if (this.#open.push(bracket) > MAX_DEPTH)
+      throw new SyntaxProblem(bracket.at, `more than ${MAX_DEPTH} brackets are open`);
+    this.#next++;
+    const result = parse();
+    this.#open.pop();
+    return result;
+  }
+
+  #peek(): Token {
+    return this.#tokens[this.#next] as Token;
+  }
+
+  #sees(...marks: string[]): boolean {
+    const { kind, text } = this.#peek();
+    return kind === 'mark' && marks.includes(text);
+  }
+
+  #eat(mark: string): boolean {
+    const found = this.#sees(mark);
+    if (found) this.#next++;
+    return found;
+  }
+
+  #expected(what: string): SyntaxProblem {
+    const { kind, text, at } = this.#peek();
+    const bracket = this.#open.at(-1);
+    if (kind === 'end' && bracket) return new SyntaxProblem(bracket.at, `this \`${bracket.text}\` is never closed`);
+    const found = { end: 'the end of the file', string: `the string "${text}"` }[kind as string] ?? `\`${text}\``;
+    const looksLikeJson = this.#next === 0 && text === '{';
+    const unclosed = bracket && `the \`${bracket.text}\` at line ${bracket.at.line} is still open here`;
+    const fix = looksLikeJson
+      ? 'a config is protobuf text, not JSON: write `field: value` with no outer braces'
+      : unclosed;
+    return new SyntaxProblem(at, `expected ${what}, got ${found}`, fix);
+  }
+}

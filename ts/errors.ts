@@ -1,0 +1,46 @@
+import { type Diagnostic, renderDiagnostic } from './diagnostic.js';
+
+/** Triton's codes, each with one HTTP status. */
+export type ErrorCode = 'INVALID_ARG' | 'NOT_FOUND' | 'UNAVAILABLE' | 'UNSUPPORTED' | 'CANCELLED' | 'INTERNAL';
+
+/** Every error that Nereid raises. Branch on `code`: messages may change. */
+export class NereidError extends Error {
+  override name = 'NereidError';
+  readonly code: ErrorCode;
+
+  constructor(code: ErrorCode, message: string, options?: { cause?: unknown }) {
+    super(message, options);
+    this.code = code;
+  }
+}
+
+/** The caller's signal ended the request. `cause` is the signal's reason. */
+export class AbortError extends NereidError {
+  override name = 'AbortError';
+
+  constructor(cause: unknown) {
+    super('CANCELLED', 'the request was aborted', { cause });
+  }
+}
+
+/** A repository or a model could not be loaded. */
+export class LoadError extends NereidError {
+  override name = 'LoadError';
+  readonly diagnostics: readonly Diagnostic[];
+  /** The names of those that failed. Empty if the repository itself is at fault. */
+  readonly models: readonly string[];
+
+  constructor(summary: string, diagnostics: readonly Diagnostic[], models: readonly string[] = []) {
+    super('INVALID_ARG', [summary, ...diagnostics.map(renderDiagnostic)].join('\n'));
+    this.diagnostics = diagnostics;
+    this.models = models;
+  }
+}
+
+export function invalid(message: string): NereidError {
+  return new NereidError('INVALID_ARG', message);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

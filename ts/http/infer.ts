@@ -1,0 +1,168 @@
+/** `POST …/infer`: the body goes to the engine as bytes, and the reply comes back as bytes. */
+
+import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import { invalid, NereidError } from '../errors.js';
+import { addon, type Body, type HttpReply } from '../native/addon.js';
+import type { Engine } from '../native/engine.js';
+import { type Coding, compress, expand, replyCoding, requestCoding } from './compression.js';
+import { HttpError, sendError } from './reply.js';
+
+export interface InferTarget {
+  engine: Engine;
+  model: string;
+  version: string | undefined;
+  maxBodySize: number;
+  /** Whether nothing but our own listener sees what is written, so that memory can be lent to the socket. */
+  ownsSocket: boolean;
+}
+
+export function handleInfer(request: IncomingMessage, response: ServerResponse, target: InferTarget): void {
+  if (request.readableDidRead) {
+    throw new NereidError(
+      'INTERNAL',
+      "the request's body has already been read; mount Nereid's handler before any body parser",
+    );
+  }
+  new Exchange(request, response, target).read();
+}
+
+function tooLarge(what: string, limit: number): HttpError {
+  return new HttpError(413, `${what} exceeds the limit of ${limit} bytes; raise it with --http-max-input-size`);
+}
+
+class Exchange {
+  readonly #request: IncomingMessage;
+  readonly #response: ServerResponse;
+  readonly #target: InferTarget;
+  readonly #declaredLength: number;
+  readonly #jsonLength: number | undefined;
+  readonly #coding: Coding | undefined;
+  #received = 0;
+  /** A compressed body, or one that came in a single piece. */
+  #chunks: Buffer[] = [];
+  /** Any other body, copied into the engine as it arrives. */
+  #body: Body | undefined;
+  #ticket: number | undefined;
+  #abandoned = false;
+
+  constructor(request: IncomingMessage, response: ServerResponse, target: InferTarget) {
+    const { headers } = request;
+    const jsonLength = headers['inference-header-content-length'];
+    if (jsonLength !== undefined && !/^\d+$/.test(String(jsonLength))) {
+      throw invalid(
+        `Inference-Header-Content-Length must be a number of bytes, got '${String(jsonLength).slice(0, 40)}'`,
+      );
+    }
+    this.#request = request;
+    this.#response = response;
+    this.#target = target;
+    this.#jsonLength = jsonLength === undefined ? undefined : Number(jsonLength);
+    this.#coding = requestCoding(headers['content-encoding']);
+    this.#declaredLength = Number(headers['content-length'] ?? 0);
+    if (this.#declaredLength > target.maxBodySize)
+      throw tooLarge(`the body of ${this.#declaredLength} bytes`, target.maxBodySize);
+  }
+
+  read(): void {
+    this.#request.on('data', (chunk: Buffer) => this.#receive(chunk)).on('end', () => this.#finishReading());
+    this.#response.on('close', () => this.#abandon());
+  }
+
+  #receive(chunk: Buffer): void {
+    if (this.#abandoned) return;
+    this.#received += chunk.length;
+    if (this.#received > this.#target.maxBodySize) {
+      this.#fail(tooLarge('the body', this.#target.maxBodySize));
+    } else if (this.#coding || chunk.length === this.#declaredLength) {
+      this.#chunks.push(chunk);
+    } else {
+      this.#body ??= new (addon().Body)(this.#declaredLength, this.#jsonLength);
+      this.#body.append(chunk);
+      // Freed now, the next chunk reuses this memory. Left to pile up for the collector, it is faulted in afresh.
+      const isWholeBuffer = chunk.length === chunk.buffer.byteLength;
+      if (this.#target.ownsSocket && isWholeBuffer) addon().release(chunk.buffer as ArrayBuffer);
+    }
+  }
+
+  #finishReading(): void {
+    if (this.#abandoned) return;
+    const { engine, model, version, maxBodySize } = this.#target;
+    if (this.#body) {
+      this.#await(engine.port.submitBody(model, version, this.#body));
+    } else if (!this.#coding) {
+      this.#submit(this.#chunks[0] ?? Buffer.alloc(0));
+    } else {
+      expand(Buffer.concat(this.#chunks), this.#coding, maxBodySize)
+        .then((body) =>
+          body === 'too large' ? this.#fail(tooLarge('the decompressed body', maxBodySize)) : this.#submit(body),
+        )
+        .catch((error) => this.#fail(error));
+    }
+    this.#chunks = [];
+    this.#body = undefined;
+  }
+
+  #submit(body: Buffer): void {
+    const { engine, model, version } = this.#target;
+    if (!this.#abandoned) this.#await(engine.port.submitBytes(model, version, body, this.#jsonLength));
+  }
+
+  #await(ticket: number): void {
+    this.#ticket = ticket;
+    this.#target.engine.expect<HttpReply>(ticket, (error, reply) => {
+      this.#ticket = undefined;
+      if (error) this.#fail(error);
+      else this.#send(reply);
+    });
+  }
+
+  #send({ parts, jsonLength }: HttpReply): void {
+    const response = this.#response;
+    const headers: OutgoingHttpHeaders =
+      jsonLength === undefined
+        ? { 'Content-Type': 'application/json' }
+        : { 'Content-Type': 'application/octet-stream', 'Inference-Header-Content-Length': jsonLength };
+    const coding = replyCoding(this.#request.headers['accept-encoding']);
+    const [first] = parts;
+    if (typeof first === 'string' && !coding) {
+      headers['Content-Length'] = first.length;
+      response.writeHead(200, headers).end(first, 'latin1');
+      return;
+    }
+
+    const chunks = parts.map((part) => (typeof part === 'string' ? Buffer.from(part, 'latin1') : Buffer.from(part)));
+    const release = () => {
+      for (const part of parts) if (typeof part !== 'string') addon().release(part);
+    };
+    if (!coding && this.#target.ownsSocket) {
+      // If the connection breaks first, a write may still be reading the memory, so the garbage collector frees it.
+      response.on('finish', () => this.#request.socket.destroyed || release());
+      write(response, headers, chunks);
+      return;
+    }
+    const copy = Buffer.concat(chunks);
+    release();
+    if (coding) Object.assign(headers, { 'Content-Encoding': coding, Vary: 'Accept-Encoding' });
+    Promise.resolve(coding ? compress(copy, coding) : copy)
+      .then((body) => write(response, headers, [body]))
+      .catch((error) => this.#fail(error));
+  }
+
+  #fail(error: unknown): void {
+    this.#abandon();
+    sendError(this.#response, error);
+  }
+
+  #abandon(): void {
+    this.#abandoned = true;
+    this.#body?.discard();
+    if (this.#ticket !== undefined) this.#target.engine.cancel(this.#ticket);
+  }
+}
+
+function write(response: ServerResponse, headers: OutgoingHttpHeaders, chunks: Buffer[]): void {
+  response.writeHead(200, { ...headers, 'Content-Length': chunks.reduce((sum, chunk) => sum + chunk.length, 0) });
+  response.cork();
+  for (const chunk of chunks) response.write(chunk);
+  response.end();
+}

@@ -1,0 +1,65 @@
+import { once } from 'node:events';
+import { createServer, type RequestListener, type Server, type ServerResponse } from 'node:http';
+import { type AddressInfo, Server as NetServer, type Socket } from 'node:net';
+import { NereidError } from '../errors.js';
+import type { Listening } from '../types.js';
+
+const BACKLOG = 4096;
+const DRAIN_CHECK_MS = 10;
+
+/** An HTTP port that can close without cutting off an answer, or waiting for an idle connection. */
+export class Listener {
+  readonly #server: Server;
+  /** Each connection's latest response. */
+  readonly #connections = new Map<Socket, ServerResponse | undefined>();
+  #started: Promise<unknown> = Promise.resolve();
+  #draining = false;
+
+  constructor(handle: RequestListener) {
+    // Triton's clients count on idle connections staying open. TCP's own keep-alive finds the dead ones.
+    const options = { keepAliveTimeout: 0, keepAlive: true, keepAliveInitialDelay: 60_000 };
+    this.#server = createServer(options, (request, response) => {
+      this.#connections.set(request.socket, response);
+      if (this.#draining) response.shouldKeepAlive = false;
+      handle(request, response);
+    });
+    this.#server.on('connection', (socket) => {
+      this.#connections.set(socket, undefined);
+      socket.once('close', () => this.#connections.delete(socket));
+    });
+  }
+
+  async listen(port: number, host: string): Promise<Listening> {
+    this.#started = once(this.#server.listen({ port, host, backlog: BACKLOG }), 'listening');
+    await this.#started.catch((cause: NodeJS.ErrnoException) => {
+      const why =
+        cause.code === 'EADDRINUSE' ? 'the port is in use; stop what holds it, or choose another' : cause.message;
+      throw new NereidError('UNAVAILABLE', `cannot listen on ${host}:${port}: ${why}`, { cause });
+    });
+    const { address, port: httpPort } = this.#server.address() as AddressInfo;
+    return { httpAddress: address, httpPort };
+  }
+
+  /** Stops accepting, and resolves when every connection has had its answer and closed. */
+  async drain(): Promise<void> {
+    this.#draining = true;
+    await this.#started.catch(() => {});
+    // Not the HTTP server's own `close`, which takes a reply that is still being sent for an idle connection.
+    const closed = new Promise((resolve) => NetServer.prototype.close.call(this.#server, resolve));
+    const closeIdle = () => {
+      for (const [socket, response] of this.#connections) {
+        if (!response || response.writableFinished) socket.destroy();
+        else response.shouldKeepAlive = false;
+      }
+    };
+    // The first check waits too, so that a request already on its way is read.
+    const timer = setInterval(closeIdle, DRAIN_CHECK_MS);
+    await closed;
+    clearInterval(timer);
+  }
+
+  destroy(): void {
+    for (const socket of this.#connections.keys()) socket.destroy();
+    this.#server.close();
+  }
+}

@@ -1,0 +1,34 @@
+import { at, type ModelConfig } from '../../config/schema.js';
+import type { Report } from '../../diagnostic.js';
+import { suggest } from '../../suggest.js';
+import type { Backend } from './backend.js';
+import { identity } from './identity.js';
+import { onnx } from './onnx.js';
+import { torch } from './torch.js';
+
+const BACKENDS = new Map<string, Backend>([
+  ['onnxruntime', onnx],
+  ['pytorch', torch],
+  ['identity', identity],
+]);
+
+const UNSUPPORTED = ['tensorrt', 'tensorflow', 'openvino', 'python'];
+
+export function findBackend(config: ModelConfig, report: Report): Backend | undefined {
+  const { name, backend, runtime } = config;
+  const place = at(config, at(config, 'backend') === at(config) ? 'platform' : 'backend');
+  const names = [...BACKENDS.keys()];
+  if (UNSUPPORTED.includes(backend)) {
+    const problem = `model '${name}' needs the ${backend} backend, which this release does not have`;
+    return report.error('unsupported', place, problem, `it has ${names.join(', ')}`);
+  }
+  if (runtime && runtime !== `libtriton_${backend}.so`) {
+    const problem = `unable to find backend library '${runtime}' for model '${name}'`;
+    return report.error('unsupported', at(config, 'runtime'), problem, 'backends are built in; remove `runtime`');
+  }
+  const fix = backend === 'onnx' ? 'write `backend: "onnxruntime"`' : suggest(backend, names);
+  return (
+    BACKENDS.get(backend) ??
+    report.error('unknown-backend', place, `unable to find backend library for backend '${backend}'`, fix)
+  );
+}

@@ -1,0 +1,85 @@
+import { at } from '../../config/schema.js';
+import type { OnnxOptions } from '../../native/addon.js';
+import { onnxruntime } from '../../runtimes/onnxruntime.js';
+import type { Backend, BackendContext } from './backend.js';
+
+const MAX_THREADS = 4096;
+
+export const onnx: Backend = {
+  runtime: onnxruntime,
+  declaresTensors: true,
+
+  configure(context) {
+    const { config, parameters, opLibraries } = context;
+    const passThrough = (key: string) => defined({ [key]: parameters.text(key) });
+    // Sessions share one pool unless they ask for a number of threads, which is what this would turn on.
+    parameters.boolean('enable-global-threadpool');
+    const options: OnnxOptions = {
+      intraOpThreads: parameters.integer('intra_op_thread_count', MAX_THREADS) || undefined,
+      interOpThreads: parameters.integer('inter_op_thread_count', MAX_THREADS) || undefined,
+      parallelExecution: parameters.numbered('execution_mode', [false, true]) ?? false,
+      graphLevel: config.optimization?.graph?.level ?? 0,
+      memoryArena: parameters.boolean('enable_mem_arena'),
+      memoryPattern: parameters.boolean('enable_mem_pattern'),
+      sessionConfig: passThrough('session.use_device_allocator_for_initializers'),
+      runConfig: passThrough('memory.enable_memory_arena_shrinkage'),
+      cudaConfig: { ...cudaParameters(context), ...acceleratorParameters(context) },
+      opLibraries,
+    };
+    return (port, source) => port.openOnnx(source, options);
+  },
+
+  explain(message) {
+    if (/Protobuf parsing failed|does not have a graph|No graph was found/i.test(message)) {
+      return 'the file is not a whole ONNX model; it may be cut off, a Git LFS pointer, or in another format';
+    }
+    if (/Unsupported model IR version|only \*guarantees\* support/.test(message)) {
+      return 'the model is newer than this runtime; run `nereid install onnxruntime` for the latest';
+    }
+    return undefined;
+  },
+};
+
+function defined(values: Record<string, string | undefined>): Record<string, string> {
+  return Object.fromEntries(
+    Object.entries(values).filter((entry): entry is [string, string] => entry[1] !== undefined),
+  );
+}
+
+function cudaParameters({ parameters }: BackendContext): Record<string, string> {
+  const copyInDefaultStream = parameters.boolean('do_copy_in_default_stream');
+  return defined({
+    cudnn_conv_algo_search: parameters.numbered('cudnn_conv_algo_search', ['EXHAUSTIVE', 'HEURISTIC', 'DEFAULT']),
+    arena_extend_strategy: parameters.numbered('arena_extend_strategy', ['kNextPowerOfTwo', 'kSameAsRequested']),
+    gpu_mem_limit: parameters.integer('gpu_mem_limit', Number.MAX_SAFE_INTEGER)?.toString(),
+    do_copy_in_default_stream: copyInDefaultStream === undefined ? undefined : String(Number(copyInDefaultStream)),
+  });
+}
+
+function acceleratorParameters({ config, report }: BackendContext): Record<string, string> {
+  const accelerators = config.optimization?.execution_accelerators;
+  const known = { gpu: ['cuda', 'tensorrt'], cpu: ['openvino'] };
+  const options: Record<string, string> = {};
+  for (const device of ['gpu', 'cpu'] as const) {
+    for (const accelerator of accelerators?.[`${device}_execution_accelerator`] ?? []) {
+      const [{ name }, place] = [accelerator, at(accelerator, 'name')];
+      if (!known[device].includes(name)) {
+        report.error(
+          'invalid-config',
+          place,
+          `unknown ${device} execution accelerator '${name}'`,
+          `expected ${known[device].join(' or ')}`,
+        );
+      } else if (name === 'cuda') {
+        Object.assign(options, Object.fromEntries(accelerator.parameters));
+      } else {
+        report.notice(
+          'ignored',
+          place,
+          `accelerator '${name}' of model '${config.name}' has no effect in this release`,
+        );
+      }
+    }
+  }
+  return options;
+}

@@ -1,0 +1,91 @@
+/** A complete config, restated as what the engine takes. */
+
+import { wireType } from '../config/datatypes.js';
+import { configToJson } from '../config/json.js';
+import { at, create, type ModelConfig, type ModelQueuePolicy, type ModelTensor } from '../config/schema.js';
+import type { Report } from '../diagnostic.js';
+import type { ModelPlan, QueuePlan, SchedulingPlan, Signature, TensorPlan } from '../native/addon.js';
+import type { ModelDescription } from './description.js';
+import type { ModelSettings } from './settings.js';
+
+export interface PlanSource {
+  config: ModelConfig;
+  version: bigint;
+  signature: Signature | null;
+  settings: ModelSettings;
+  fixedBatch: number | undefined;
+  labels: (string[] | undefined)[];
+  maxQueueBytes: number;
+}
+
+export function makePlan(source: PlanSource, report: Report): ModelPlan {
+  const { config, version, signature, labels, fixedBatch } = source;
+  const tensor = (written: ModelTensor, side: keyof Signature): TensorPlan => {
+    const rank = signature?.[side].find(({ name }) => name === written.name)?.dims?.length;
+    const isScalar = rank === (config.max_batch_size > 0 ? 1 : 0);
+    const reshape = isScalar ? [] : written.reshape?.shape.map(Number);
+    return { name: written.name, datatype: wireType(written.data_type), dims: written.dims.map(Number), reshape };
+  };
+  const inputs = config.input.map((input) => ({ ...tensor(input, 'inputs'), optional: input.optional }));
+  const outputs = config.output.map((output, index) => ({ ...tensor(output, 'outputs'), labels: labels[index] }));
+  const metadata = ({ name, datatype, dims }: TensorPlan) => ({
+    name,
+    datatype,
+    shape: config.max_batch_size > 0 ? [-1, ...dims] : dims,
+  });
+  const description = {
+    version: String(version),
+    platform: config.platform || config.backend,
+    inputs: inputs.map(metadata),
+    outputs: outputs.map(metadata),
+    config: configToJson(config),
+  } as ModelDescription;
+  return {
+    name: config.name,
+    version,
+    maxBatchSize: config.max_batch_size,
+    inputs,
+    outputs,
+    scheduling: planScheduling(source, report),
+    fixedBatch,
+    description: JSON.stringify(description),
+  };
+}
+
+function planScheduling(source: PlanSource, report: Report): SchedulingPlan {
+  const batching = source.config.dynamic_batching ?? create('ModelDynamicBatching');
+  return {
+    merge: mayMerge(source, report),
+    preferredSizes: batching.preferred_batch_size,
+    maxDelayMicroseconds: batching.max_queue_delay_microseconds,
+    preserveOrdering: batching.preserve_ordering,
+    priorityLevels: batching.priority_levels,
+    defaultLevel: batching.priority_levels > 0n ? batching.default_priority_level : 0n,
+    defaultQueue: planQueue(batching.default_queue_policy ?? create('ModelQueuePolicy')),
+    levelQueues: [...batching.priority_queue_policy].map(([level, policy]) => ({ level, queue: planQueue(policy) })),
+    maxQueueBytes: source.maxQueueBytes,
+  };
+}
+
+function planQueue(policy: ModelQueuePolicy): QueuePlan {
+  return {
+    timeoutMicroseconds: policy.default_timeout_microseconds,
+    delayOnTimeout: policy.timeout_action === 'DELAY',
+    allowOverride: policy.allow_timeout_override,
+    maxSize: policy.max_queue_size,
+  };
+}
+
+/** A `max_batch_size` with no scheduler named batches too, since that is what users take it to mean. */
+function mayMerge({ config, signature, settings }: PlanSource, report: Report): boolean {
+  if (config.max_batch_size <= 1 || settings.batching === 'off') return false;
+  const unsafe = signature?.outputs.find(
+    ({ name, mixesRows }) => mixesRows && config.output.some((output) => output.name === name),
+  );
+  if (!unsafe || settings.batching === 'on') return true;
+  const problem = `model '${config.name}' runs each request alone, since output '${unsafe.name}' may not have one row per input row: ${unsafe.mixesRows}`;
+  const fix =
+    'if each row does belong to one input row, set the parameter nereid.batching to "on"; "off" ends this warning';
+  report.warning('unbatchable', at(config, 'max_batch_size'), problem, fix);
+  return false;
+}

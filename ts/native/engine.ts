@@ -1,0 +1,119 @@
+/** This thread's connection to an engine: tickets become callbacks and promises, and failures become errors. */
+
+import { type ErrorCode, NereidError } from '../errors.js';
+import { type Logger, SILENT } from '../logger.js';
+import { addon, type EngineOptions, type Failure, type LogMessage, type Port } from './addon.js';
+
+export type Callback<T> = (error: NereidError | undefined, value: T) => void;
+
+function toError({ code, message }: Failure): NereidError {
+  return new NereidError(code as ErrorCode, message);
+}
+
+export class Engine {
+  readonly port: Port;
+  readonly #logger: Logger;
+  /** Not a Map, whose outgrown tables keep finished requests alive until a full collection. */
+  readonly #pending: Record<number, Callback<never>> = Object.create(null);
+  #pendingCount = 0;
+  readonly #onIdle: (() => void)[] = [];
+  #detached = false;
+
+  private constructor(connect: (wake: () => void) => Port, logger: Logger) {
+    this.port = connect(() => this.#drain());
+    this.#logger = logger;
+  }
+
+  static create(options: EngineOptions, logger: Logger): Engine {
+    return new Engine((wake) => addon().Port.create(options, wake), logger);
+  }
+
+  static attach(id: number): Engine {
+    return new Engine((wake) => addon().Port.attach(id, wake), SILENT);
+  }
+
+  /** `T` is what the port's method says of its ticket's value. The process stays alive while any ticket is awaited. */
+  expect<T>(ticket: number, callback: Callback<T>): void {
+    if (this.#detached) {
+      queueMicrotask(() => callback(new NereidError('UNAVAILABLE', 'the server is closed'), undefined as never));
+      return;
+    }
+    if (this.#pendingCount++ === 0) this.port.holdEventLoop(true);
+    this.#pending[ticket] = callback;
+  }
+
+  result<T = void>(ticket: number): Promise<T> {
+    return new Promise((resolve, reject) =>
+      this.expect<T>(ticket, (error, value) => (error ? reject(error) : resolve(value))),
+    );
+  }
+
+  /** For the port's methods that answer at once, and throw a bare error with a code. */
+  read<T>(ask: (port: Port) => T): T {
+    try {
+      return ask(this.port);
+    } catch (error) {
+      throw toError(error as Failure);
+    }
+  }
+
+  /** The ticket's callback will not be called. */
+  cancel(ticket: number): void {
+    if (!this.#take(ticket)) return;
+    this.port.cancel(ticket);
+    this.#checkIdle();
+  }
+
+  /** Resolves when no ticket of this thread is awaited. */
+  idle(): Promise<void> {
+    return this.#pendingCount === 0 ? Promise.resolve() : new Promise((resolve) => this.#onIdle.push(resolve));
+  }
+
+  /** Lets go of the engine, failing whatever is still awaited. */
+  detach(): void {
+    this.#detached = true;
+    this.port.detach();
+    const error = new NereidError('UNAVAILABLE', 'the server closed before the request finished');
+    for (const ticket of Object.keys(this.#pending)) this.#take(Number(ticket))?.(error, undefined as never);
+    this.#checkIdle();
+  }
+
+  #drain(): void {
+    const results = this.port.drain();
+    for (let index = 0; index < results.length; index += 3) {
+      try {
+        this.#deliver(results[index] as number, results[index + 1] as boolean, results[index + 2]);
+      } catch (error) {
+        // The owner's logger or middleware threw. It is theirs to see, but must not cost the other results.
+        queueMicrotask(() => {
+          throw error;
+        });
+      }
+    }
+    this.#checkIdle();
+  }
+
+  #deliver(ticket: number, failed: boolean, value: unknown): void {
+    const callback = this.#take(ticket);
+    if (callback) {
+      callback(failed ? toError(value as Failure) : undefined, value as never);
+    } else if (ticket === addon().LOG_TICKET) {
+      const { warning, text } = value as LogMessage;
+      this.#logger[warning ? 'warn' : 'debug'](text);
+    }
+  }
+
+  #take(ticket: number): Callback<never> | undefined {
+    const callback = this.#pending[ticket];
+    if (!callback) return undefined;
+    delete this.#pending[ticket];
+    this.#pendingCount--;
+    return callback;
+  }
+
+  #checkIdle(): void {
+    if (this.#pendingCount > 0) return;
+    this.port.holdEventLoop(false);
+    if (this.#onIdle.length > 0) for (const resolve of this.#onIdle.splice(0)) resolve();
+  }
+}

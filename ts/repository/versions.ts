@@ -1,0 +1,22 @@
+import { at, type ModelConfig } from '../config/schema.js';
+import type { Report } from '../diagnostic.js';
+
+export function isVersion(name: string): boolean {
+  return /^(0|[1-9]\d*)$/.test(name) && BigInt(name) < 2n ** 63n;
+}
+
+/** The versions to serve, out of those present, which are in rising order. */
+export function selectVersions(config: ModelConfig, present: readonly bigint[], report: Report): bigint[] {
+  const { latest, specific } = config.version_policy ?? { latest: { num_versions: 1 } };
+  if (latest) return present.slice(Math.max(0, present.length - latest.num_versions));
+  if (!specific) return [...present];
+  specific.versions.forEach((version, index) => {
+    if (present.includes(version)) return;
+    report.warning(
+      'missing-version',
+      at(specific, 'versions', index),
+      `model '${config.name}' has no folder for version ${version}`,
+    );
+  });
+  return present.filter((version) => specific.versions.includes(version));
+}

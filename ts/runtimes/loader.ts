@@ -1,0 +1,57 @@
+import { messageOf } from '../errors.js';
+import type { Logger } from '../logger.js';
+import type { RuntimeInfo } from '../native/addon.js';
+import type { Engine } from '../native/engine.js';
+import { findAt, locate } from './locate.js';
+import type { Installation, Runtime, RuntimeName } from './runtime.js';
+
+export type LoadedRuntime = RuntimeInfo | { problem: string; fix: string };
+
+/** Loads each runtime when a model first needs it. */
+export class RuntimeLoader {
+  readonly #engine: Engine;
+  readonly #paths: Partial<Record<RuntimeName, string>>;
+  readonly #context: { hasGpu: boolean; logger: Logger };
+  readonly #loads = new Map<Runtime, Promise<LoadedRuntime>>();
+
+  constructor(engine: Engine, paths: Partial<Record<RuntimeName, string>>, hasGpu: boolean, logger: Logger) {
+    this.#engine = engine;
+    this.#paths = paths;
+    this.#context = { hasGpu, logger };
+  }
+
+  load(runtime: Runtime): Promise<LoadedRuntime> {
+    const loading = this.#loads.get(runtime) ?? this.#load(runtime);
+    this.#loads.set(runtime, loading);
+    return loading;
+  }
+
+  async #load(runtime: Runtime): Promise<LoadedRuntime> {
+    const { name, title } = runtime;
+    const { logger } = this.#context;
+    const failures: string[] = [];
+    for await (const installation of this.#candidates(runtime)) {
+      try {
+        const info = await runtime.load(this.#engine, installation, this.#context);
+        for (const failure of failures) logger.warn(failure);
+        logger.info(`using ${title} ${info.version}${info.hasCuda ? ' with CUDA' : ''} at ${installation.library}`);
+        return info;
+      } catch (error) {
+        failures.push(`${title} at ${installation.library} cannot be used: ${messageOf(error)}`);
+      }
+    }
+    const path = this.#paths[name];
+    const problem = failures.join('\n') || `${title} was not found${path ? ` at ${path}` : ''}`;
+    const fix = path
+      ? `correct --runtime-path, or drop it and run \`nereid install ${name}\``
+      : `run \`nereid install ${name}\`, activate a Python environment that has it, or pass --runtime-path ${name}=PATH`;
+    return { problem, fix };
+  }
+
+  async *#candidates(runtime: Runtime): AsyncGenerator<Installation> {
+    const path = this.#paths[runtime.name];
+    if (path === undefined) return yield* locate(runtime, this.#context.hasGpu);
+    const installation = await findAt(runtime, path);
+    if (installation) yield installation;
+  }
+}

@@ -1,0 +1,23 @@
+import { spawn } from 'node:child_process';
+import { NereidError } from './errors.js';
+
+interface RunOptions {
+  /** Added to this process's own. */
+  env?: Record<string, string>;
+  /** Said if the command is missing. */
+  purpose: string;
+}
+
+/** Runs a tool in the user's terminal, where it shows its own progress and errors. */
+export function run(command: string, args: readonly string[], { env, purpose }: RunOptions): Promise<void> {
+  return new Promise((resolve, reject) => {
+    const fail = (problem: string) => reject(new NereidError('UNAVAILABLE', problem));
+    spawn(command, args, { stdio: ['ignore', 'inherit', 'inherit'], env: { ...process.env, ...env } })
+      .on('error', (error) => fail(`cannot run ${command} (${error.message}); ${purpose}`))
+      .on('exit', (code, signal) =>
+        code === 0
+          ? resolve()
+          : fail(`${command} failed with ${signal ?? `status ${code}`}; its output above has the cause`),
+      );
+  });
+}

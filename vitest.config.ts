@@ -1,0 +1,27 @@
+import { defineConfig } from 'vitest/config';
+
+const MINUTE = 60_000;
+
+function project(name: string, include: string, timeout: number, env: Record<string, string> = {}) {
+  return {
+    test: {
+      name,
+      include: [include],
+      testTimeout: timeout,
+      hookTimeout: timeout,
+      // Tests of the GPU are in test/gpu. These see none, so that they give the same result on every machine.
+      env: { CUDA_VISIBLE_DEVICES: '', CONDA_PREFIX: '', ...env },
+      server: { deps: { external: [/\/dist\//] } },
+    },
+  };
+}
+
+export default defineConfig({
+  test: {
+    projects: [
+      project('core', 'test/*.test.ts', MINUTE, { VIRTUAL_ENV: '' }),
+      project('shared', 'test/shared/*.test.ts', MINUTE, { VIRTUAL_ENV: '' }),
+      project('runtimes', 'test/runtimes/*.test.ts', 15 * MINUTE),
+    ],
+  },
+});
