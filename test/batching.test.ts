@@ -10,10 +10,17 @@ describe('batches', () => {
     const { server, batches, stats } = await serve(model('m', scale(10), batchesOf(4)));
     const three = { inputs: { x: { data: Float32Array.of(1, 2, 3, 4, 5, 6), shape: [3, 2] } } };
     const responses = await Promise.all([server.infer('m', three), server.infer('m', row(7, 8))]);
-    expect(ys(responses)).toEqual([[10, 20, 30, 40, 50, 60], [70, 80]]);
+    expect(ys(responses)).toEqual([
+      [10, 20, 30, 40, 50, 60],
+      [70, 80],
+    ]);
     expect(responses.map(({ outputs }) => outputs.y.data.buffer.byteLength)).toEqual([24, 8]);
     expect(await batches('m')).toEqual({ 4: 1 });
-    expect(await stats('m')).toMatchObject({ inference_count: 4, execution_count: 1, inference_stats: { success: { count: 2 } } });
+    expect(await stats('m')).toMatchObject({
+      inference_count: 4,
+      execution_count: 1,
+      inference_stats: { success: { count: 2 } },
+    });
   });
 
   test('lengths that arrive in turn batch by length', async () => {
@@ -24,7 +31,11 @@ describe('batches', () => {
   });
 
   test('preferred sizes go at once, and the rest after the delay', async () => {
-    const { server, batches } = await serve(echo('m', { config: 'max_batch_size: 8 dynamic_batching { preferred_batch_size: [2] max_queue_delay_microseconds: 300000 }' }));
+    const { server, batches } = await serve(
+      echo('m', {
+        config: 'max_batch_size: 8 dynamic_batching { preferred_batch_size: [2] max_queue_delay_microseconds: 300000 }',
+      }),
+    );
     await Promise.all(range(5).map((index) => server.infer('m', row(index))));
     expect(await batches('m')).toEqual({ 1: 1, 2: 2 });
   });
@@ -42,7 +53,9 @@ describe('batches', () => {
 describe('callers are kept apart', () => {
   test("one request's data fails only that request", async () => {
     const { server } = await serve(model('m', LOOKUP, batchesOf(3)));
-    const outcomes = await Promise.allSettled([0, 777, 2].map((index) => server.infer('m', { inputs: { x: { data: [index], shape: [1, 1] } } })));
+    const outcomes = await Promise.allSettled(
+      [0, 777, 2].map((index) => server.infer('m', { inputs: { x: { data: [index], shape: [1, 1] } } })),
+    );
     expect(outcomes).toMatchObject([
       { value: { outputs: { y: { data: Float32Array.of(10) } } } },
       { reason: { code: 'INVALID_ARG', message: expect.stringContaining('777') } },
@@ -58,7 +71,10 @@ describe('callers are kept apart', () => {
       constants: { column: [BigInt64Array.of(-1n, 1n), [2]] },
     });
     const { server, batches } = await serve(model('m', flatten, batchesOf(2)));
-    expect(ys(await Promise.all([server.infer('m', row(1, 2)), server.infer('m', row(3, 4))]))).toEqual([[1, 2], [3, 4]]);
+    expect(ys(await Promise.all([server.infer('m', row(1, 2)), server.infer('m', row(3, 4))]))).toEqual([
+      [1, 2],
+      [3, 4],
+    ]);
     // With no second request to wait for, this is answered only because the model no longer batches.
     expect(ys([await server.infer('m', row(5, 6))])).toEqual([[5, 6]]);
     expect(await batches('m')).toEqual({ 1: 3 });
@@ -80,7 +96,9 @@ describe('callers are kept apart', () => {
   test('detections whose count equals the batch size by chance stay with their caller', async () => {
     const { server } = await serve(model('m', positives, batchesOf(2)));
     expect(ys(await Promise.all([server.infer('m', row(7, 8)), server.infer('m', row(0, 0))]))).toEqual([[7, 8], []]);
-    expect(server.models[0].diagnostics).toMatchObject([{ code: 'unbatchable', message: expect.stringContaining('NonZero') }]);
+    expect(server.models[0].diagnostics).toMatchObject([
+      { code: 'unbatchable', message: expect.stringContaining('NonZero') },
+    ]);
   });
 
   test('the owner can vouch for such a model', async () => {
@@ -90,8 +108,15 @@ describe('callers are kept apart', () => {
   });
 
   test('rows that compare the whole batch are not shared out', async () => {
-    const nodes = [['transposed', 'Transpose', ['x']], ['y', 'MatMul', ['x', 'transposed']]];
-    const similarity = onnx({ inputs: { x: ['FP32', ['batch', 1]] }, outputs: { y: ['FP32', ['batch', 'batch']] }, nodes });
+    const nodes = [
+      ['transposed', 'Transpose', ['x']],
+      ['y', 'MatMul', ['x', 'transposed']],
+    ];
+    const similarity = onnx({
+      inputs: { x: ['FP32', ['batch', 1]] },
+      outputs: { y: ['FP32', ['batch', 'batch']] },
+      nodes,
+    });
     const { server } = await serve(model('m', similarity, batchesOf(2)));
     expect(ys(await Promise.all([server.infer('m', row(2)), server.infer('m', row(3))]))).toEqual([[4], [9]]);
   });
@@ -122,14 +147,21 @@ describe('the queue', () => {
   test('a higher priority is batched first', async () => {
     const { server } = await serve(waiting('priority_levels: 3 default_priority_level: 2'));
     const order: number[] = [];
-    await Promise.all([3, 0, 1, 2].map((priority, index) => server.infer('m', { ...row(index), priority }).then(() => order.push(index))));
+    await Promise.all(
+      [3, 0, 1, 2].map((priority, index) =>
+        server.infer('m', { ...row(index), priority }).then(() => order.push(index)),
+      ),
+    );
     expect(order).toEqual([2, 1, 3, 0]);
   });
 
   test('a timeout fires while the only instance is still busy', async () => {
     const { server, stats } = await serve(echo('m', { delayMs: 1500, config: 'max_batch_size: 1' }));
     server.infer('m', row(1)).catch(() => {});
-    await expect(server.infer('m', { ...row(2), timeoutMs: 20 })).rejects.toMatchObject({ code: 'UNAVAILABLE', message: expect.stringContaining('Request timeout expired') });
+    await expect(server.infer('m', { ...row(2), timeoutMs: 20 })).rejects.toMatchObject({
+      code: 'UNAVAILABLE',
+      message: expect.stringContaining('Request timeout expired'),
+    });
     expect((await stats('m')).inference_stats).toMatchObject({ success: { count: 0 }, fail: { count: 1 } });
   });
 
@@ -172,10 +204,14 @@ describe('the queue', () => {
   });
 
   test('preserve_ordering holds back an answer that is ready early', async () => {
-    for (const [preserve, expected] of [[false, [1, 2, 0, 3]], [true, [0, 1, 2, 3]]]) {
+    for (const [preserve, expected] of [
+      [false, [1, 2, 0, 3]],
+      [true, [0, 1, 2, 3]],
+    ]) {
       const { server, stats } = await serve(echo('m', { config: batchesOf(2, `preserve_ordering: ${preserve}`) }));
       const order: number[] = [];
-      const send = (index: number, ...values: number[]) => server.infer('m', row(...values)).then(() => order.push(index));
+      const send = (index: number, ...values: number[]) =>
+        server.infer('m', row(...values)).then(() => order.push(index));
       const early = [send(0, 1), send(1, 1, 1), send(2, 1, 1)];
       await expect.poll(() => stats('m')).toMatchObject({ inference_count: 2 });
       await Promise.all([...early, send(3, 1)]);

@@ -13,7 +13,9 @@ const parse = (line: string) => parseServeCommand(line.split(' '));
 
 describe('flags', () => {
   test('take either form, any clear prefix, and the last value', () => {
-    expect(parse('--model-repo a --model-store=b --http-port 1 --http-port=2 --exit-on-error off --log-verbose=true')).toMatchObject({
+    expect(
+      parse('--model-repo a --model-store=b --http-port 1 --http-port=2 --exit-on-error off --log-verbose=true'),
+    ).toMatchObject({
       server: { modelRepository: ['a', 'b'], exitOnError: false },
       listen: { httpPort: 2 },
       log: { verbose: true },
@@ -21,12 +23,15 @@ describe('flags', () => {
   });
 
   test("KServe's command line is accepted, and what has no effect is named", () => {
-    const { notices } = parse('--model-store=/mnt/models --grpc-port=9000 --http-port=8080 --allow-grpc=true --allow-http=true');
+    const { notices } = parse(
+      '--model-store=/mnt/models --grpc-port=9000 --http-port=8080 --allow-grpc=true --allow-http=true',
+    );
     expect(notices).toEqual(['these flags have no effect in this release: --grpc-port, --allow-grpc']);
   });
 
   test('repeated flags add up', () => {
-    const line = '--backend-config=a=1 --backend-config=onnxruntime,b=2,3 --cuda-memory-pool-byte-size=0:5 --cuda-memory-pool-byte-size=1:6';
+    const line =
+      '--backend-config=a=1 --backend-config=onnxruntime,b=2,3 --cuda-memory-pool-byte-size=0:5 --cuda-memory-pool-byte-size=1:6';
     expect(parse(`${line} --model-control-mode=explicit --load-model=a --load-model=b`).server).toEqual({
       backendConfig: { '*': { a: '1' }, onnxruntime: { b: '2,3' } },
       cudaMemoryPoolByteSize: { 0: 5, 1: 6 },
@@ -58,12 +63,20 @@ describe('flags', () => {
 
 describe('the command', () => {
   test('has help', async () => {
-    expect(await succeed([...NEREID, '--help'])).toMatch(/--model-repository=PATH.*--pinned-memory-pool-byte-size=BYTES/s);
+    expect(await succeed([...NEREID, '--help'])).toMatch(
+      /--model-repository=PATH.*--pinned-memory-pool-byte-size=BYTES/s,
+    );
     expect(await succeed([...NEREID, 'install', '--help'])).toContain('onnxruntime-gpu');
   });
 
   test('`npm start` serves the examples, prints a request that works, and passes SIGTERM on', async () => {
-    const { printed, post, child, ended } = await startCommand(['npm', 'start', '--silent', '--', '--model-repository=model_repository']);
+    const { printed, post, child, ended } = await startCommand([
+      'npm',
+      'start',
+      '--silent',
+      '--',
+      '--model-repository=model_repository',
+    ]);
     await printed(/\| iris +\| 1 +\| READY/);
     const [, name, body] = await printed(/curl \S+\/models\/(\w+)\/infer -d '(.*)'/);
     expect((await post(name, body)).status).toBe(200);
@@ -77,10 +90,20 @@ describe('the command', () => {
 
   test("the example classifier knows the first flower of each species in Fisher's table", async () => {
     const { post } = await startCommand([...NEREID, '--model-repository=model_repository']);
-    const data = [[5.1, 3.5, 1.4, 0.2], [7.0, 3.2, 4.7, 1.4], [6.3, 3.3, 6.0, 2.5]];
+    const data = [
+      [5.1, 3.5, 1.4, 0.2],
+      [7.0, 3.2, 4.7, 1.4],
+      [6.3, 3.3, 6.0, 2.5],
+    ];
     const outputs = [{ name: 'probabilities', parameters: { classification: 1 } }];
-    const reply = await (await post('iris', { inputs: [{ name: 'measurements', datatype: 'FP32', shape: [3, 4], data }], outputs })).json();
-    expect(reply.outputs[0].data.map((top: string) => top.split(':')[2])).toEqual(['setosa', 'versicolor', 'virginica']);
+    const reply = await (
+      await post('iris', { inputs: [{ name: 'measurements', datatype: 'FP32', shape: [3, 4], data }], outputs })
+    ).json();
+    expect(reply.outputs[0].data.map((top: string) => top.split(':')[2])).toEqual([
+      'setosa',
+      'versicolor',
+      'virginica',
+    ]);
   });
 
   test('exits 1 with the place and the fix when a model is broken', async () => {
@@ -95,7 +118,8 @@ describe('the command', () => {
   test('exits 1 when its port is taken', async () => {
     const flags = [`--model-repository=${folder()}`];
     const { url } = await startCommand([...NEREID, ...flags]);
-    const second = await launch([...NEREID, ...flags, '--http-address=127.0.0.1', `--http-port=${new URL(url).port}`]).ended;
+    const second = await launch([...NEREID, ...flags, '--http-address=127.0.0.1', `--http-port=${new URL(url).port}`])
+      .ended;
     expect(second).toMatchObject({ code: 1, output: expect.stringContaining('the port is in use') });
   });
 
@@ -117,7 +141,10 @@ describe('SIGTERM', () => {
 
   /** Gives a request that is known to be in the queue, since another was refused. */
   async function withQueuedRequest(delayMicroseconds: number, flags: string[]) {
-    const config = batchesOf(2, 'default_queue_policy { max_queue_size: 1 }').replace('50000000', String(delayMicroseconds));
+    const config = batchesOf(2, 'default_queue_policy { max_queue_size: 1 }').replace(
+      '50000000',
+      String(delayMicroseconds),
+    );
     const server = await startCommand([...NEREID, `--model-repository=${folder(echo('m', { config }))}`, ...flags]);
     const both = [server.post('m', body), server.post('m', body)];
     const refused = await Promise.race(both.map((reply, index) => reply.then(() => index)));
@@ -134,10 +161,15 @@ describe('SIGTERM', () => {
   });
 
   test('lets a slow reader have the whole of a large reply', async () => {
-    const { child, ended, url, printed, stats } = await startCommand([...NEREID, `--model-repository=${folder(echo('m'))}`]);
+    const { child, ended, url, printed, stats } = await startCommand([
+      ...NEREID,
+      `--model-repository=${folder(echo('m'))}`,
+    ]);
     const size = 32 << 20;
     const socket = connect(Number(new URL(url).port), '127.0.0.1');
-    socket.write(`POST /v2/models/m/infer HTTP/1.1\r\nHost: x\r\nInference-Header-Content-Length: 0\r\nContent-Length: ${size}\r\n\r\n`);
+    socket.write(
+      `POST /v2/models/m/infer HTTP/1.1\r\nHost: x\r\nInference-Header-Content-Length: 0\r\nContent-Length: ${size}\r\n\r\n`,
+    );
     socket.write(Buffer.alloc(size, 1));
     await expect.poll(() => stats('m'), { timeout: 30_000 }).toMatchObject({ execution_count: 1 });
     child.kill('SIGTERM');

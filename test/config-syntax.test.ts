@@ -33,7 +33,9 @@ describe('the text format', () => {
   });
 
   test('reads enums by name or number, and every spelling of a boolean', () => {
-    const config = parse('input [{ data_type: 11 optional: t }, { data_type: TYPE_BF16 optional: False }, { optional: 1 }]');
+    const config = parse(
+      'input [{ data_type: 11 optional: t }, { data_type: TYPE_BF16 optional: False }, { optional: 1 }]',
+    );
     expect(config?.input.map(({ data_type, optional }) => [data_type, optional])).toEqual([
       ['TYPE_FP32', true],
       ['TYPE_BF16', false],
@@ -42,7 +44,9 @@ describe('the text format', () => {
   });
 
   test('reads floats', () => {
-    const config = parse('model_metrics { metric_control { histogram_options { buckets: [1, .5, 2.5e-1, 3f, -inf] } } }');
+    const config = parse(
+      'model_metrics { metric_control { histogram_options { buckets: [1, .5, 2.5e-1, 3f, -inf] } } }',
+    );
     expect(config?.model_metrics?.metric_control[0].histogram_options?.buckets).toEqual([1, 0.5, 0.25, 3, -Infinity]);
   });
 

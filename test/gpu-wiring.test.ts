@@ -8,9 +8,19 @@ import { echo, folder, model } from './support/repository.js';
 
 async function startWithTwoGpus(files, ...flags: string[]) {
   const driver = folder();
-  await succeed(['c++', '-std=c++17', '-shared', '-fPIC', join(ROOT, 'test/support/stand-in-cuda.cc'), '-o', join(driver, 'libcuda.so')]);
+  await succeed([
+    'c++',
+    '-std=c++17',
+    '-shared',
+    '-fPIC',
+    join(ROOT, 'test/support/stand-in-cuda.cc'),
+    '-o',
+    join(driver, 'libcuda.so'),
+  ]);
   const packaged = `--runtime-path=onnxruntime=${join(ROOT, 'native')}`;
-  return startCommand([...NEREID, `--model-repository=${folder(files)}`, packaged, ...flags], { env: { LD_LIBRARY_PATH: driver } });
+  return startCommand([...NEREID, `--model-repository=${folder(files)}`, packaged, ...flags], {
+    env: { LD_LIBRARY_PATH: driver },
+  });
 }
 
 const groups = (name: string, list: string) => echo(name, { config: `max_batch_size: 4 instance_group [${list}]` });
@@ -30,21 +40,33 @@ describe.runIf(process.platform === 'linux')('with two GPUs', () => {
     await printed(/unsupported gpu id 2\n.*\nhelp: the usable GPUs are 0, 1/);
     await printed(/'cpu_build' runs on the CPU, since ONNX Runtime \S+ here has no CUDA/);
     expect((await get('/v2/models/needs_cuda')).error).toContain('nereid install onnxruntime-gpu');
-    expect((await get('/v2/models/all/config')).instance_group).toMatchObject([{ kind: 'KIND_GPU', count: 2, gpus: [0, 1] }]);
+    expect((await get('/v2/models/all/config')).instance_group).toMatchObject([
+      { kind: 'KIND_GPU', count: 2, gpus: [0, 1] },
+    ]);
   });
 
   test('an old GPU is left out', async () => {
-    const { printed } = await startWithTwoGpus(groups('m', '{ kind: KIND_GPU }'), '--min-supported-compute-capability=8.0');
+    const { printed } = await startWithTwoGpus(
+      groups('m', '{ kind: KIND_GPU }'),
+      '--min-supported-compute-capability=8.0',
+    );
     await printed(/\| m .* \| 1 x gpu:0 +\|/);
   });
 
   test('the pools have the sizes asked for, and running out of them is counted and fails nothing', async () => {
     const sizes = ['--pinned-memory-pool-byte-size=4096', '--cuda-memory-pool-byte-size=1:1024'];
-    const { printed, post, get, child, ended } = await startWithTwoGpus(groups('m', '{ kind: KIND_GPU gpus: 1 }'), ...sizes);
-    await printed(/GPU 0 .* pool of 67108864 bytes\n.*GPU 1 .* 7\.5.* pool of 1024 bytes\n.*pinned memory pool has 4096 bytes/);
+    const { printed, post, get, child, ended } = await startWithTwoGpus(
+      groups('m', '{ kind: KIND_GPU gpus: 1 }'),
+      ...sizes,
+    );
+    await printed(
+      /GPU 0 .* pool of 67108864 bytes\n.*GPU 1 .* 7\.5.* pool of 1024 bytes\n.*pinned memory pool has 4096 bytes/,
+    );
     const send = async (length: number, caller: number) => {
       const data = Array.from({ length }, (_, index) => index + caller);
-      const reply = await (await post('m', { inputs: [{ name: 'x', datatype: 'FP32', shape: [1, length], data }] })).json();
+      const reply = await (
+        await post('m', { inputs: [{ name: 'x', datatype: 'FP32', shape: [1, length], data }] })
+      ).json();
       expect(reply.outputs[0].data).toEqual(data);
     };
     const pools = async () => (await get('/v2/models/stats')).memory_pools;

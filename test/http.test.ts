@@ -8,7 +8,9 @@ import { scale } from './support/onnx.js';
 import { batchesOf, client, echo, model, serve } from './support/repository.js';
 
 const HEADER = 'Inference-Header-Content-Length';
-const input = (more: object = {}) => ({ inputs: [{ name: 'x', datatype: 'FP32', shape: [1, 2], data: [1, 2], ...more }] });
+const input = (more: object = {}) => ({
+  inputs: [{ name: 'x', datatype: 'FP32', shape: [1, 2], data: [1, 2], ...more }],
+});
 
 function binary(data: Uint8Array, datatype: string, count: number): [Buffer, RequestInit] {
   const inputs = [{ name: 'x', datatype, shape: [count], parameters: { binary_data_size: data.length } }];
@@ -32,7 +34,10 @@ describe('routes', () => {
     const { get, url } = await serve(model('my model', scale(1)), { id: 'mine' });
     expect(await get('/v2/health/live')).toEqual({ live: true });
     expect(await get('/v2/models/my%20model/versions/1/ready')).toEqual({ name: 'my model', ready: true });
-    expect(await get('/v2')).toMatchObject({ name: 'mine', extensions: expect.arrayContaining(['binary_tensor_data']) });
+    expect(await get('/v2')).toMatchObject({
+      name: 'mine',
+      extensions: expect.arrayContaining(['binary_tensor_data']),
+    });
     expect(await get('/v2/models/my%20model')).toEqual({
       name: 'my model',
       versions: ['1'],
@@ -41,8 +46,16 @@ describe('routes', () => {
       outputs: [{ name: 'y', datatype: 'FP32', shape: [-1, 2] }],
     });
     expect((await get('/v2/models/stats')).model_stats).toMatchObject([{ name: 'my model', version: '1' }]);
-    const statuses = { '/v2/models/x': 404, '/v2/models/x/ready': 400, '/v2/models/x/infer': 405, '/v2/models/%ff': 400, '/v2/logging': 501, '/x': 404 };
-    for (const [path, status] of Object.entries(statuses)) expect([path, (await fetch(url + path)).status]).toEqual([path, status]);
+    const statuses = {
+      '/v2/models/x': 404,
+      '/v2/models/x/ready': 400,
+      '/v2/models/x/infer': 405,
+      '/v2/models/%ff': 400,
+      '/v2/logging': 501,
+      '/x': 404,
+    };
+    for (const [path, status] of Object.entries(statuses))
+      expect([path, (await fetch(url + path)).status]).toEqual([path, status]);
   });
 
   test('the handler can be mounted, and passes on what is not its own', async () => {
@@ -86,7 +99,9 @@ describe('tensors', () => {
       const values = Int32Array.from({ length: 300_000 }, (_, index) => index * 8 + caller);
       const bytes = Buffer.from(values.buffer);
       expect((await binaryPart(await post('m', ...binary(bytes, 'INT32', values.length)))).equals(bytes)).toBe(true);
-      const { outputs } = await (await post('m', input({ datatype: 'INT32', shape: [values.length], data: [...values] }))).json();
+      const { outputs } = await (
+        await post('m', input({ datatype: 'INT32', shape: [values.length], data: [...values] }))
+      ).json();
       expect(Buffer.from(Int32Array.from(outputs[0].data).buffer).equals(bytes)).toBe(true);
     });
     await Promise.all(callers);
@@ -96,7 +111,11 @@ describe('tensors', () => {
     const { url } = await serve(echo('m'));
     const data = Buffer.from(Float32Array.of(1.5, -2).buffer);
     const [body, { headers }] = binary(data, 'FP32', 2);
-    const reply = await plainPost(`${url}/v2/models/m/infer`, [...body].map((byte) => Buffer.of(byte)), headers);
+    const reply = await plainPost(
+      `${url}/v2/models/m/infer`,
+      [...body].map((byte) => Buffer.of(byte)),
+      headers,
+    );
     expect(reply.body.subarray(-8)).toEqual(data);
   });
 
@@ -115,7 +134,10 @@ describe('compression', () => {
     ['deflate', deflateSync, 'br, deflate, gzip', inflateSync],
   ])('%s goes both ways', async (coding, pack, accept, unpack) => {
     const { url } = await serve(echo('m'));
-    const reply = await plainPost(`${url}/v2/models/m/infer`, [pack(json)], { 'Content-Encoding': coding, 'Accept-Encoding': accept });
+    const reply = await plainPost(`${url}/v2/models/m/infer`, [pack(json)], {
+      'Content-Encoding': coding,
+      'Accept-Encoding': accept,
+    });
     expect(reply.headers['content-encoding']).toBe(coding);
     expect(JSON.parse(unpack(reply.body)).outputs[0].data).toEqual(Array(20_000).fill(1));
   });
@@ -128,7 +150,8 @@ describe('compression', () => {
       await plainPost(target, [json], {}),
       await plainPost(target, [gzipSync(json)], { 'Content-Encoding': 'gzip' }),
     ];
-    for (const { status, body } of replies) expect([status, JSON.parse(body).error]).toEqual([413, expect.stringContaining('--http-max-input-size')]);
+    for (const { status, body } of replies)
+      expect([status, JSON.parse(body).error]).toEqual([413, expect.stringContaining('--http-max-input-size')]);
     expect((await post('m', input({ shape: [2] }))).status).toBe(200);
   });
 });
@@ -147,7 +170,10 @@ describe("a caller's mistake", () => {
       [input({ shape: [-1, 2] }), "input 'x': 'shape': expected an integer of 0 or more, got `-1`"],
       [input({ name: 'z' }), "unexpected inference input 'z' for model 'm'; its inputs are ['x']"],
       [{ inputs: [] }, "missing required input(s) ['x']"],
-      [{ ...input(), outputs: [{ name: 'z' }] }, "unexpected inference output 'z' for model 'm'; its outputs are ['y']"],
+      [
+        { ...input(), outputs: [{ name: 'z' }] },
+        "unexpected inference output 'z' for model 'm'; its outputs are ['y']",
+      ],
       [{ ...input(), parameters: { priority: 'high' } }, "parameter 'priority': expected an integer"],
       ['{"inputs": [}', 'got `}` at byte 12'],
       ['', 'expected an object, got the end of the JSON'],
@@ -157,7 +183,10 @@ describe("a caller's mistake", () => {
       expect([response.status, (await response.json()).error]).toEqual([400, expect.stringContaining(words)]);
     }
     const replies = await Promise.all([first, post('m', input({ data: [3, 4] }))]);
-    expect(await Promise.all(replies.map(async (reply) => (await reply.json()).outputs[0].data))).toEqual([[10, 20], [30, 40]]);
+    expect(await Promise.all(replies.map(async (reply) => (await reply.json()).outputs[0].data))).toEqual([
+      [10, 20],
+      [30, 40],
+    ]);
     expect(await batches('m')).toEqual({ 2: 1 });
   });
 });

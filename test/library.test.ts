@@ -14,7 +14,12 @@ describe('infer and stream', () => {
     const request = { inputs: { x: { data: Float32Array.of(0, 1, 2).subarray(1), shape: [1, 2] } }, id: 'mine' };
     const [answer, parts] = [server.infer('m', request), server.stream('m', request)];
     request.inputs.x.data.fill(9);
-    const expected = { id: 'mine', modelName: 'm', modelVersion: '1', outputs: { y: { datatype: 'FP32', shape: [1, 2], data: Float32Array.of(2, 4) } } };
+    const expected = {
+      id: 'mine',
+      modelName: 'm',
+      modelVersion: '1',
+      outputs: { y: { datatype: 'FP32', shape: [1, 2], data: Float32Array.of(2, 4) } },
+    };
     expect(await answer).toEqual(expected);
     expect([await parts.next(), await parts.next()]).toEqual([{ done: false, value: expected }, { done: true }]);
   });
@@ -33,7 +38,10 @@ describe('infer and stream', () => {
     expect((await server.infer('m', { inputs: inputs(['é', Buffer.from('b')]) })).outputs.y.data).toEqual(['é', 'b']);
     const jpeg = inputs([Uint8Array.of(0xff, 0xd8), '']);
     await expect(server.infer('m', { inputs: jpeg })).rejects.toThrow('{ binary: true }');
-    expect((await server.infer('m', { inputs: jpeg, outputs: { y: { binary: true } } })).outputs.y.data).toEqual([Uint8Array.of(0xff, 0xd8), new Uint8Array()]);
+    expect((await server.infer('m', { inputs: jpeg, outputs: { y: { binary: true } } })).outputs.y.data).toEqual([
+      Uint8Array.of(0xff, 0xd8),
+      new Uint8Array(),
+    ]);
   });
 
   test('every failure is a NereidError with a code', async () => {
@@ -45,7 +53,11 @@ describe('infer and stream', () => {
       [server.infer('m', { inputs: { x: x.data } }), 'INVALID_ARG', 'must be { data, shape }'],
       [server.infer('m', { inputs: { x: { ...x, shape: [2] } } }), 'INVALID_ARG', 'Expected 8, got 4'],
       [server.infer('m', { inputs: { x: { ...x, shape: [-1] } } }), 'INVALID_ARG', 'a list of sizes'],
-      [server.infer('m', { inputs: { x: { ...x, datatype: 'INT32' } } }), 'INVALID_ARG', 'Float32Array, which cannot hold INT32'],
+      [
+        server.infer('m', { inputs: { x: { ...x, datatype: 'INT32' } } }),
+        'INVALID_ARG',
+        'Float32Array, which cannot hold INT32',
+      ],
       [server.infer('m', { inputs: { x: { data: ['a', 1], shape: [2] } } }), 'INVALID_ARG', 'strings'],
       [server.stream('absent', { inputs: { x } }).next(), 'NOT_FOUND', 'absent'],
       [createServer({ modelRepo: '.' }), 'INVALID_ARG', "unknown key 'modelRepo'"],
@@ -88,11 +100,17 @@ describe('close', () => {
     const infer = () => server.infer('m', { inputs: { x: { data: [1, 2], shape: [1, 2] } } });`;
 
   test.each([
-    ['after close', "await server.listen({ httpPort: 0, httpAddress: '127.0.0.1' }); await infer(); await server.close();"],
+    [
+      'after close',
+      "await server.listen({ httpPort: 0, httpAddress: '127.0.0.1' }); await infer(); await server.close();",
+    ],
     ['with no close, if it never listened', 'await infer();'],
   ])('a script ends by itself %s, having printed nothing and taken no signal', async (_, body) => {
     const check = "if (process.listenerCount('SIGTERM') + process.listenerCount('SIGINT') > 0) process.exitCode = 9;";
-    expect(await launch(script(start(model('m', scale(1))) + body + check)).ended).toMatchObject({ code: 0, output: '' });
+    expect(await launch(script(start(model('m', scale(1))) + body + check)).ended).toMatchObject({
+      code: 0,
+      output: '',
+    });
   });
 
   test.each([

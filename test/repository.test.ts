@@ -33,16 +33,28 @@ describe('versions', () => {
 
   test('folders that are not plain numbers are skipped, and named', async () => {
     const found = await diagnose({ 'm/v1/model.onnx': scale(1), 'm/2_old/': '', 'm/03/': '' });
-    expect(found.map(({ code }) => code)).toEqual(['skipped-version', 'skipped-version', 'skipped-version', 'no-version']);
+    expect(found.map(({ code }) => code)).toEqual([
+      'skipped-version',
+      'skipped-version',
+      'skipped-version',
+      'no-version',
+    ]);
     expect(found.at(-1)?.fix).toBe("rename 'v1' to a plain number, such as 1");
   });
 });
 
 describe('layout', () => {
   test('clutter does not stop the server, links are followed, and nothing is written', async () => {
-    const root = folder({ ...model('m', scale(2)), '.git/HEAD': '', 'lost+found/': '', 'm/.ipynb_checkpoints/': '', 'notes.txt': '' });
+    const root = folder({
+      ...model('m', scale(2)),
+      '.git/HEAD': '',
+      'lost+found/': '',
+      'm/.ipynb_checkpoints/': '',
+      'notes.txt': '',
+    });
     symlinkSync(join(root, 'm'), join(root, 'alias'));
-    const snapshot = () => readdirSync(root, { recursive: true }).map((path) => [path, statSync(join(root, path)).mtimeMs]);
+    const snapshot = () =>
+      readdirSync(root, { recursive: true }).map((path) => [path, statSync(join(root, path)).mtimeMs]);
     const before = snapshot();
     const { server } = await serve(root);
     await server.infer('alias', row(1, 2));
@@ -56,7 +68,11 @@ describe('layout', () => {
   test('several repositories are served together, but a name in two is served from neither', async () => {
     const modelRepository = [folder({ ...echo('a'), ...echo('both') }), folder({ ...echo('b'), ...echo('both') })];
     const { server } = await serve({}, { modelRepository, exitOnError: false });
-    expect(server.models.map(({ name, state }) => `${name} ${state}`)).toEqual(['a READY', 'both UNAVAILABLE', 'b READY']);
+    expect(server.models.map(({ name, state }) => `${name} ${state}`)).toEqual([
+      'a READY',
+      'both UNAVAILABLE',
+      'b READY',
+    ]);
     expect(server.models[1].diagnostics[0].message).toContain('not unique across all model repositories');
   });
 
@@ -70,7 +86,9 @@ describe('layout', () => {
 
   test('an ONNX model may be a folder, or have another name', async () => {
     const files = { 'a/1/model.onnx/model.onnx': scale(2), 'b/1/best.onnx': scale(2) };
-    expect(await diagnose({ ...files, 'b/config.pbtxt': 'backend: "onnxruntime" default_model_filename: "best.onnx"' })).toEqual([]);
+    expect(
+      await diagnose({ ...files, 'b/config.pbtxt': 'backend: "onnxruntime" default_model_filename: "best.onnx"' }),
+    ).toEqual([]);
   });
 
   test('an empty repository is ready, and a missing one is an error', async () => {
@@ -82,19 +100,30 @@ describe('layout', () => {
     const root = folder({ ...echo('good'), ...model('bad', scale(1), 'max_batch_size: -1') });
     const error = await createServer({ modelRepository: root }).catch((thrown) => thrown);
     expect(error).toBeInstanceOf(LoadError);
-    expect(error).toMatchObject({ models: ['bad'], diagnostics: [{ file: join(root, 'bad/config.pbtxt'), line: 1, column: 17 }] });
+    expect(error).toMatchObject({
+      models: ['bad'],
+      diagnostics: [{ file: join(root, 'bad/config.pbtxt'), line: 1, column: 17 }],
+    });
 
     const { url, post } = await serve(root, { exitOnError: false });
     expect((await fetch(`${url}/v2/health/ready`)).status).toBe(400);
-    expect((await (await post('bad', {})).json()).error).toMatch(/^Request for unknown model: 'bad' .* must be non-negative/);
-    expect(await (await serve(root, { exitOnError: false, strictReadiness: false })).get('/v2/health/ready')).toEqual({ ready: true });
+    expect((await (await post('bad', {})).json()).error).toMatch(
+      /^Request for unknown model: 'bad' .* must be non-negative/,
+    );
+    expect(await (await serve(root, { exitOnError: false, strictReadiness: false })).get('/v2/health/ready')).toEqual({
+      ready: true,
+    });
   });
 
   test.each([
     [{ 'm/model.onnx': scale(1) }, 'no-version', 'move model.onnx into m/1'],
     [{ 'm/1/best.onnx': scale(1) }, 'unknown-backend', "rename 'best.onnx' to 'model.onnx'"],
     [{ 'models/m/1/model.onnx': scale(1) }, 'no-version', 'pass --model-repository=models'],
-    [{ 'm/1/best.onnx': scale(1), 'm/config.pbtxt': 'backend: "onnxruntime"' }, 'missing-file', 'that folder has best.onnx'],
+    [
+      { 'm/1/best.onnx': scale(1), 'm/config.pbtxt': 'backend: "onnxruntime"' },
+      'missing-file',
+      'that folder has best.onnx',
+    ],
     [{ ...model('m', scale(1)), 'm/config.pbtxt.txt': '' }, 'unread-config', 'rename it to config.pbtxt'],
     [model('m', scale(1), 'name: "other"'), 'name-mismatch', 'write `name: "m"`'],
     [model('m', scale(1), 'platform: "onnxruntime"'), 'invalid-platform', 'onnxruntime_onnx'],
@@ -109,7 +138,10 @@ describe('configs and labels', () => {
   test('a named config replaces config.pbtxt, where a model has one', async () => {
     const files = { ...model('a', scale(1), 'max_batch_size: 2'), ...model('b', scale(1), 'max_batch_size: 3') };
     const { get } = await serve({ ...files, 'a/configs/big.pbtxt': 'max_batch_size: 64' }, { modelConfigName: 'big' });
-    expect([(await get('/v2/models/a/config')).max_batch_size, (await get('/v2/models/b/config')).max_batch_size]).toEqual([64, 3]);
+    expect([
+      (await get('/v2/models/a/config')).max_batch_size,
+      (await get('/v2/models/b/config')).max_batch_size,
+    ]).toEqual([64, 3]);
   });
 
   const labelled = 'output { name: "y" label_filename: "labels.txt" }';
@@ -126,7 +158,9 @@ describe('configs and labels', () => {
   });
 
   test('a label file must exist, inside the model', async () => {
-    expect(await diagnose(model('m', scale(1), labelled))).toMatchObject([{ code: 'missing-file', line: 1, column: 36 }]);
+    expect(await diagnose(model('m', scale(1), labelled))).toMatchObject([
+      { code: 'missing-file', line: 1, column: 36 },
+    ]);
     const escaping = { ...model('m', scale(1), labelled.replace('labels', '../labels')), 'labels.txt': 'secret' };
     expect(await diagnose(escaping)).toMatchObject([{ code: 'path-escape' }]);
   });

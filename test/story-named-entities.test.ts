@@ -26,7 +26,10 @@ const NER = onnx({
     ['logits', 'Mul', ['embedded', 'column']],
   ],
   constants: {
-    table: [Float32Array.from({ length: VOCABULARY * TAGS }, (_, at) => logit(Math.floor(at / TAGS), at % TAGS)), [VOCABULARY, TAGS]],
+    table: [
+      Float32Array.from({ length: VOCABULARY * TAGS }, (_, at) => logit(Math.floor(at / TAGS), at % TAGS)),
+      [VOCABULARY, TAGS],
+    ],
     last: [BigInt64Array.of(2n), [1]],
   },
 });
@@ -62,7 +65,12 @@ async function tag(post, firstToken: number) {
   });
   const data = ids.flatMap((id, at) => Array.from({ length: TAGS }, (_, index) => logit(id, index) * mask[at]));
   const [output] = (await response.json()).outputs;
-  expect({ ...output, data: output.data.map(Math.fround) }).toEqual({ name: 'logits', datatype: 'FP32', shape: [1, LENGTH, TAGS], data });
+  expect({ ...output, data: output.data.map(Math.fround) }).toEqual({
+    name: 'logits',
+    datatype: 'FP32',
+    shape: [1, LENGTH, TAGS],
+    data,
+  });
 }
 
 test('the request works as written', async () => {
@@ -70,7 +78,11 @@ test('the request works as written', async () => {
 });
 
 test('seven of them run as one batch, under a config from configs/', async () => {
-  const { post, batches } = await startCommand([...NEREID, `--model-repository=${folder(FILES)}`, '--model-config-name=seven']);
+  const { post, batches } = await startCommand([
+    ...NEREID,
+    `--model-repository=${folder(FILES)}`,
+    '--model-config-name=seven',
+  ]);
   await Promise.all([1, 2, 3, 4, 5, 6, 7].map((caller) => tag(post, caller * 100)));
   expect(await batches('ner')).toEqual({ 7: 1 });
 });

@@ -14,7 +14,8 @@ import { diagnose, echo, folder, serve } from '../support/repository.js';
 const DATA = join(ROOT, '../shared/data');
 const CASES = join(DATA, 'triton/model_config_cases');
 const read = (...path: string[]) => readFileSync(join(...path), 'utf8');
-const cases = (...groups: string[]) => groups.flatMap((group) => readdirSync(join(CASES, group)).map((name) => `${group}/${name}`));
+const cases = (...groups: string[]) =>
+  groups.flatMap((group) => readdirSync(join(CASES, group)).map((name) => `${group}/${name}`));
 const expectations = (name: string) =>
   readdirSync(join(CASES, name))
     .filter((file) => file.startsWith('expected'))
@@ -32,17 +33,31 @@ function expectAnyOf(name: string, messages: string[]): void {
   const causes = expectations(name)
     .flatMap((text) => text.split('\n'))
     .filter(Boolean)
-    .map((line) => line.replaceAll('\\', '').replace(/^(Invalid (argument|model name)|autofill failed for model '\w+'): |(, try specifying| with no backend in).*/g, ''));
-  expect(causes.some((cause) => messages.some((message) => message.includes(cause))), `${messages}\nhas none of\n${causes}`).toBe(true);
+    .map((line) =>
+      line
+        .replaceAll('\\', '')
+        .replace(
+          /^(Invalid (argument|model name)|autofill failed for model '\w+'): |(, try specifying| with no backend in).*/g,
+          '',
+        ),
+    );
+  expect(
+    causes.some((cause) => messages.some((message) => message.includes(cause))),
+    `${messages}\nhas none of\n${causes}`,
+  ).toBe(true);
 }
 
 async function errorsOf(modelRepository: string, autoCompleteConfig: boolean): Promise<string[]> {
-  return (await diagnose({}, { modelRepository, autoCompleteConfig })).filter(({ severity }) => severity === 'error').map(({ message }) => message);
+  return (await diagnose({}, { modelRepository, autoCompleteConfig }))
+    .filter(({ severity }) => severity === 'error')
+    .map(({ message }) => message);
 }
 
 test("our schema is Triton's", () => {
   const describeProto = (file: string) => protobuf.parse(read(file), { keepCase: true }).root.toJSON();
-  expect(describeProto(join(ROOT, 'proto/model_config.proto'))).toEqual(describeProto(join(DATA, 'triton/proto/model_config.proto')));
+  expect(describeProto(join(ROOT, 'proto/model_config.proto'))).toEqual(
+    describeProto(join(DATA, 'triton/proto/model_config.proto')),
+  );
 });
 
 describe('configs from the field', () => {
@@ -87,7 +102,9 @@ describe("Triton's cases of completion", () => {
     const served = await (await serve(repositoryFor(name))).get(`/v2/models/${basename(name)}/config`);
     // Recorded on a machine with a GPU.
     const comparable = (config) => (name.endsWith('no_batch') ? config : { ...config, instance_group: undefined });
-    const accepted = expectations(name).map((text) => comparable(JSON.parse(configToJson(parseConfig(text, name, new Report())))));
+    const accepted = expectations(name).map((text) =>
+      comparable(JSON.parse(configToJson(parseConfig(text, name, new Report())))),
+    );
     expect(accepted).toContainEqual(comparable(served));
   });
 });
@@ -96,7 +113,10 @@ test("Triton's example models add and subtract", async () => {
   const models = ['simple', 'simple_int8', 'simple_string'];
   const { server } = await serve(join(DATA, 'triton/model_repository'), { models });
   for (const name of models) {
-    const tensor = (value: number) => ({ data: Array(16).fill(name === 'simple_string' ? String(value) : value), shape: [1, 16] });
+    const tensor = (value: number) => ({
+      data: Array(16).fill(name === 'simple_string' ? String(value) : value),
+      shape: [1, 16],
+    });
     const { outputs } = await server.infer(name, { inputs: { INPUT0: tensor(5), INPUT1: tensor(7) } });
     expect([outputs.OUTPUT0.data[15], outputs.OUTPUT1.data[0]].map(Number)).toEqual([12, -2]);
   }

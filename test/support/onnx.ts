@@ -20,7 +20,22 @@ const Model = protobuf
     message Dim { optional int64 size = 1; optional string name = 2; }`)
   .root.lookupType('Model');
 
-export const ELEMENT = { FP32: 1, UINT8: 2, INT8: 3, UINT16: 4, INT16: 5, INT32: 6, INT64: 7, BYTES: 8, BOOL: 9, FP16: 10, FP64: 11, UINT32: 12, UINT64: 13, BF16: 16 };
+export const ELEMENT = {
+  FP32: 1,
+  UINT8: 2,
+  INT8: 3,
+  UINT16: 4,
+  INT16: 5,
+  INT32: 6,
+  INT64: 7,
+  BYTES: 8,
+  BOOL: 9,
+  FP16: 10,
+  FP64: 11,
+  UINT32: 12,
+  UINT64: 13,
+  BF16: 16,
+};
 
 type Value = [type: keyof typeof ELEMENT, dims?: (number | string)[]];
 type Node = [output: string, op: string, inputs: string[], attributes?: Record<string, number>];

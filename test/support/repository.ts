@@ -43,7 +43,11 @@ export function client(url: string) {
   const get = async (path: string) => (await fetch(url + path)).json();
   const post = (name: string, body: unknown, init: RequestInit = {}) => {
     const isEncoded = typeof body === 'string' || body instanceof Uint8Array;
-    return fetch(`${url}/v2/models/${name}/infer`, { method: 'POST', body: isEncoded ? body : JSON.stringify(body), ...init });
+    return fetch(`${url}/v2/models/${name}/infer`, {
+      method: 'POST',
+      body: isEncoded ? body : JSON.stringify(body),
+      ...init,
+    });
   };
   const stats = async (name: string) => (await get(`/v2/models/${name}/stats`)).model_stats[0];
   /** How many batches of each size have run. */

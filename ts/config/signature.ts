@@ -97,7 +97,9 @@ export function completeFromSignature(
 /** Runs before the config is completed, so that a misspelt name is not also reported as lacking a type. */
 export function checkNames(config: ModelConfig, signature: Signature, report: Report): void {
   const written = config.input.map(({ name }) => name);
-  const needed = signature.inputs.filter(({ name, optional }) => !optional || written.includes(name)).map(({ name }) => name);
+  const needed = signature.inputs
+    .filter(({ name, optional }) => !optional || written.includes(name))
+    .map(({ name }) => name);
   if (written.length > 0 && written.length !== needed.length) {
     const problem = `unable to load model '${config.name}', configuration expects ${written.length} inputs, model provides ${needed.length}`;
     report.error('input-count', at(config, 'input'), problem, `list exactly these: ${needed.join(', ')}`);

@@ -222,7 +222,12 @@ class ModelLoad {
       if (!report.failed) checkAgainstSignature(config, signature, fixedBatch, report);
     }
     if (config.output.length === 0 && prepared.backend.runtime && !report.failed) {
-      report.error('incomplete-config', at(config), `model '${config.name}' has no output`, 'list its inputs and outputs in the config');
+      report.error(
+        'incomplete-config',
+        at(config),
+        `model '${config.name}' has no output`,
+        'list its inputs and outputs in the config',
+      );
     }
     if (fixedBatch && config.max_batch_size === 0 && !report.failed) {
       const problem = `model '${config.name}' has nereid.fixed_batch, but no batch axis`;

@@ -19,12 +19,15 @@ interface Package {
   requirement: string;
   /** Whether native libraries come through its dependencies. The Python ones are of no use here. */
   needsDependencies: boolean;
+  /** Applies unless a version is asked for. */
+  bound?: string;
 }
 
 const PACKAGES = new Map<string, Package>([
   ['onnxruntime', { runtime: onnxruntime, requirement: 'onnxruntime', needsDependencies: false }],
   ['onnxruntime-gpu', { runtime: onnxruntime, requirement: 'onnxruntime-gpu[cuda,cudnn]', needsDependencies: true }],
-  ['pytorch', { runtime: pytorch, requirement: 'torch', needsDependencies: true }],
+  // PyTorch is removing TorchScript. 2.16 no longer writes it, and is the last release known to run it.
+  ['pytorch', { runtime: pytorch, requirement: 'torch', needsDependencies: true, bound: '<2.17' }],
 ]);
 
 const OTHER_NAMES = new Map(
@@ -37,7 +40,7 @@ export async function installRuntime(wanted: string, indexUrl: string | undefine
   const chosen = PACKAGES.get(OTHER_NAMES.get(name) ?? name);
   if (!chosen) throw invalid(`there is no runtime '${name}' to install; ${suggest(name, [...PACKAGES.keys()])}`);
 
-  const { runtime, requirement, needsDependencies } = chosen;
+  const { runtime, requirement, needsDependencies, bound = '' } = chosen;
   const target = cachePath('runtimes', runtime.name);
   await mkdir(dirname(target), { recursive: true });
   const scratch = await mkdtemp(`${target}.partial-`);
@@ -54,7 +57,7 @@ export async function installRuntime(wanted: string, indexUrl: string | undefine
     ];
     if (!needsDependencies) pip.push('--no-deps');
     if (indexUrl) pip.push('--index-url', indexUrl);
-    const pinned = version ? `${requirement}==${version}` : requirement;
+    const pinned = requirement + (version ? `==${version}` : bound);
     // TMPDIR, because /tmp is often too small for the gigabytes that pip unpacks.
     const env = { TMPDIR: scratch, PIP_ROOT_USER_ACTION: 'ignore' };
     await run(pythonCommand(), [...pip, pinned], { env, purpose: 'installing a runtime needs Python 3 with pip' });

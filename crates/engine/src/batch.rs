@@ -84,3 +84,6 @@ fn as_configured(plan: &Plan, output: &TensorPlan, tensor: Tensor) -> Result<Ten
         None => Ok(tensor),
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -36,7 +36,7 @@ export const torch: Backend = {
 
   explain(message) {
     if (message.includes('constants.pkl')) {
-      return 'this is a `torch.save` checkpoint, not TorchScript; export it with `torch.jit.trace(model, example).save("model.pt")`';
+      return 'this is a `torch.save` checkpoint, not TorchScript; export it with `torch.jit.trace(model, example).save("model.pt")`, in PyTorch 2.15 or older';
     }
     if (message.includes('failed reading zip archive')) {
       return 'the file is not a whole TorchScript archive; it may be cut off, a Git LFS pointer, or in another format';

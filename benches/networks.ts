@@ -1,0 +1,78 @@
+/** ResNet-50 and BERT-base as TorchScript models, with Python's own answers. The GPU tests use them too. */
+
+import { execFile } from 'node:child_process';
+import { mkdir, readFile, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { PACKAGE_ROOT } from '../ts/package.js';
+import { pythonCommand } from '../ts/runtimes/python.js';
+import { fromBytes, type Request, type Sample, toNumbers } from './workload.js';
+
+export const NETWORKS = ['resnet50', 'bert_base'] as const;
+
+export type Device = 'cuda' | 'cpu';
+
+interface Export {
+  repository: string;
+  model: (typeof NETWORKS)[number];
+  device: Device;
+  precision: 'FP32' | 'FP16';
+  /** Of the sample, and the most in a batch. */
+  rows: number;
+  instances: number;
+}
+
+type Described = Omit<Sample, 'data'> & { name: string };
+
+async function python(...args: string[]): Promise<string> {
+  return (await promisify(execFile)(pythonCommand(), ['-B', ...args])).stdout.trim();
+}
+
+export function runScript(name: string, ...args: (string | number)[]): Promise<string> {
+  return python(join(PACKAGE_ROOT, 'benches/python', name), ...args.map(String));
+}
+
+/** The first GPU's name and torch's version, or why there is none to use. */
+export async function findGpu(): Promise<{ name: string } | { problem: string }> {
+  const code = 'import torch; torch.cuda.is_available() and print(torch.cuda.get_device_name(), torch.__version__)';
+  return python('-c', code).then(
+    (name) => (name ? { name } : { problem: 'torch sees no GPU' }),
+    () => ({ problem: `${pythonCommand()} cannot import torch` }),
+  );
+}
+
+/** Writes the model into the repository, and gives a request for each row of its sample, with the right answer. */
+export async function exportNetwork(options: Export): Promise<{ requests: Request[]; answers: number[][] }> {
+  const { repository, model, device, precision, rows, instances } = options;
+  const folder = join(repository, model);
+  await mkdir(join(folder, '1'), { recursive: true });
+  const described = await runScript('export.py', model, folder, device, precision, rows);
+  const { inputs, output }: { inputs: Described[]; output: Described } = JSON.parse(described);
+
+  const declare = ({ name, datatype, shape }: Described) =>
+    `{ name: "${name}" data_type: TYPE_${datatype} dims: [${shape.slice(1)}] }`;
+  const config = `
+    platform: "pytorch_libtorch"
+    max_batch_size: ${rows}
+    input [${inputs.map(declare)}]
+    output ${declare(output)}
+    dynamic_batching { max_queue_delay_microseconds: 20000 }
+    instance_group { count: ${instances} ${device === 'cuda' ? 'kind: KIND_GPU gpus: 0' : 'kind: KIND_CPU'} }`;
+  await writeFile(join(folder, 'config.pbtxt'), config);
+
+  const readRows = async ({ name, datatype, shape }: Described): Promise<Sample[]> => {
+    const bytes = await readFile(join(folder, `${name}.bin`));
+    const size = bytes.length / rows;
+    return Array.from({ length: rows }, (_, row) => ({
+      datatype,
+      shape: [1, ...shape.slice(1)],
+      data: fromBytes(datatype, bytes.subarray(row * size, (row + 1) * size)),
+    }));
+  };
+  const columns = await Promise.all(inputs.map(readRows));
+  const request = (row: number) => inputs.map(({ name }, column) => [name, columns[column]?.[row]]);
+  return {
+    requests: Array.from({ length: rows }, (_, row) => Object.fromEntries(request(row))),
+    answers: (await readRows(output)).map(toNumbers),
+  };
+}

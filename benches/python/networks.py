@@ -1,0 +1,92 @@
+"""ResNet-50 and BERT-base in plain torch. Their weights are seeded, so a host with no network can make them."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Sequential:
+    # With no momentum, one pass in training mode sets the statistics, which keeps random weights in FP16's range.
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False),
+        nn.BatchNorm2d(outputs, momentum=None),
+    )
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, inputs: int, width: int, stride: int) -> None:
+        super().__init__()
+        widen = convolution(width, 4 * width, 1)
+        # A small branch, as in a trained network. At full scale, random blocks blow rounding errors up.
+        nn.init.constant_(widen.get_parameter("1.weight"), 0.2)
+        self.branch = nn.Sequential(
+            convolution(inputs, width, 1), nn.ReLU(), convolution(width, width, 3, stride), nn.ReLU(), widen
+        )
+        self.shortcut = nn.Identity() if inputs == 4 * width else convolution(inputs, 4 * width, 1, stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.relu(self.branch(x) + self.shortcut(x))
+
+
+class ResNet50(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        layers: list[nn.Module] = [convolution(3, 64, 7, stride=2), nn.ReLU(), nn.MaxPool2d(3, stride=2, padding=1)]
+        channels = 64
+        for width, blocks, stride in [(64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)]:
+            for block in range(blocks):
+                layers.append(Bottleneck(channels, width, stride if block == 0 else 1))
+                channels = 4 * width
+        self.layers = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000))
+
+    def forward(self, image: Tensor) -> Tensor:
+        logits: Tensor = self.layers(image)
+        return logits
+
+    @staticmethod
+    def sample(rows: int) -> dict[str, Tensor]:
+        # Smooth, since pooling averages pure noise out and every row would get nearly the same answer.
+        return {"image": functional.interpolate(torch.randn(rows, 3, 3, 3), size=224, mode="bilinear")}
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.project, self.merge = nn.Linear(768, 3 * 768), nn.Linear(768, 768)
+        self.feed_forward = nn.Sequential(nn.Linear(768, 3072), nn.GELU(), nn.Linear(3072, 768))
+        self.after_attention, self.after_feed_forward = nn.LayerNorm(768), nn.LayerNorm(768)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        query, key, value = self.project(x).unflatten(2, (3, 12, 64)).permute(2, 0, 3, 1, 4).unbind()
+        attended = functional.scaled_dot_product_attention(query, key, value, mask)
+        x = self.after_attention(x + self.merge(attended.transpose(1, 2).flatten(2)))
+        x = self.after_feed_forward(x + self.feed_forward(x))
+        return x
+
+
+class BertBase(nn.Module):
+    VOCABULARY, TOKENS = 30522, 256
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.words, self.positions = nn.Embedding(self.VOCABULARY, 768), nn.Embedding(512, 768)
+        self.norm = nn.LayerNorm(768)
+        self.layers = nn.ModuleList(EncoderLayer() for _ in range(12))
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        x: Tensor = self.norm(self.words(input_ids) + self.positions.weight[: input_ids.size(1)])
+        mask = attention_mask[:, None, None, :] != 0
+        for layer in self.layers:
+            x = layer(x, mask)
+        return x
+
+    @classmethod
+    def sample(cls, rows: int) -> dict[str, Tensor]:
+        lengths = torch.randint(8, cls.TOKENS + 1, (rows, 1))
+        return {
+            "input_ids": torch.randint(cls.VOCABULARY, (rows, cls.TOKENS)),
+            "attention_mask": (torch.arange(cls.TOKENS) < lengths).long(),
+        }
+
+
+NETWORKS: dict[str, type[ResNet50 | BertBase]] = {"resnet50": ResNet50, "bert_base": BertBase}

@@ -1,0 +1,119 @@
+//! Real threads against a backend that fails, panics or drops rows on demand. Whatever the interleaving, each request
+//! gets one outcome, and a faulty one harms no other.
+#![allow(clippy::unwrap_used)]
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use nereid_backend::{Blocking, Execute, Instance, Io, Log, OpenModel};
+use nereid_engine::{InputPlan, Model, OutputPlan, Plan, TensorPlan, Timer};
+use nereid_sched::Policy;
+use nereid_status::{Code, Error, Result};
+use nereid_tensor::{DataType, Tensor};
+use nereid_wire::Request;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+/// The first of a row's two bytes. The second names its caller.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Row {
+    Sound,
+    Fails,
+    Panics,
+    /// The model returns no row for it.
+    Vanishes,
+}
+
+struct Fickle;
+
+impl Execute for Fickle {
+    fn execute(&mut self, inputs: &[Option<Tensor>], _: &[bool]) -> Result<Vec<Option<Tensor>>> {
+        let rows = inputs[0].as_ref().unwrap().data().chunks(2);
+        let holds = |kind: Row| rows.clone().any(|row| row[0] == kind as u8);
+        if holds(Row::Panics) {
+            // Unlike `panic!`, this prints nothing.
+            std::panic::resume_unwind(Box::new("a bad row"));
+        }
+        if holds(Row::Fails) {
+            return Err(Error::internal("a bad row"));
+        }
+        let kept: Vec<u8> = rows.filter(|row| row[0] != Row::Vanishes as u8).flatten().copied().collect();
+        Ok(vec![Some(Tensor::new(DataType::Uint8, &[kept.len() / 2, 2][..], kept)?)])
+    }
+}
+
+struct Instances(usize);
+
+impl OpenModel for Instances {
+    fn instantiate(self: Box<Self>, _: &Io) -> Result<Vec<Box<dyn Instance>>> {
+        Ok((0..self.0).map(|_| Box::new(Blocking(Fickle)) as _).collect())
+    }
+}
+
+fn start(instances: usize, preserve_ordering: bool) -> Model {
+    let tensor = TensorPlan { name: "x".into(), datatype: DataType::Uint8, dims: vec![Some(2)], reshape: None };
+    let plan = Plan {
+        name: "fickle".into(),
+        version: 1,
+        max_batch_size: 8,
+        inputs: vec![InputPlan { tensor: tensor.clone(), optional: false }],
+        outputs: vec![OutputPlan { tensor, labels: Vec::new() }],
+        // Longer than the test, so that batches are full until `close` sends the rest.
+        policy: Policy { max_batch_size: 8, max_delay: Duration::from_secs(3600), ..Policy::default() },
+        preserve_ordering,
+        fixed_batch: None,
+        description: String::new(),
+    };
+    let log: Log = Arc::new(|_, _| {});
+    Model::start(plan, Box::new(Instances(instances)), Vec::new(), Timer::start().unwrap(), &log).unwrap()
+}
+
+fn caller() -> impl Strategy<Value = (Row, usize, bool)> {
+    let row =
+        prop_oneof![30 => Just(Row::Sound), 2 => Just(Row::Fails), 2 => Just(Row::Panics), 1 => Just(Row::Vanishes)];
+    (row, 1..=3usize, proptest::bool::weighted(0.1))
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_faulty_request_harms_no_other(
+        callers in proptest::collection::vec(caller(), 1..80),
+        instances in 1..4usize,
+        ordered: bool,
+    ) {
+        let model = start(instances, ordered);
+        let (report, outcomes) = mpsc::channel();
+        let data = |id: usize| [callers[id].0 as u8, id as u8].repeat(callers[id].1);
+        for (id, &(_, rows, leaves)) in callers.iter().enumerate() {
+            let inputs = vec![("x".into(), Tensor::new(DataType::Uint8, &[rows, 2][..], data(id)).unwrap())];
+            let report = report.clone();
+            let responder = Box::new(move |outcome| report.send((id, outcome)).unwrap());
+            let submission = model.submit(Request { inputs, ..Request::default() }, responder).unwrap();
+            if leaves {
+                submission.cancel();
+            }
+        }
+        model.close();
+
+        let (mut all, mut ran) = (Vec::new(), Vec::new());
+        for (id, outcome) in outcomes.try_iter() {
+            all.push(id);
+            let (row, _, leaves) = callers[id];
+            match outcome {
+                Err(error) if error.code == Code::Cancelled => {
+                    prop_assert!(leaves);
+                    continue;
+                }
+                Err(error) => prop_assert!(matches!(row, Row::Fails | Row::Panics), "{row:?}: {error}"),
+                Ok(response) if row == Row::Vanishes => prop_assert_eq!(response.outputs[0].1.shape(), [0, 2]),
+                Ok(response) => prop_assert_eq!((row, response.outputs[0].1.data().to_vec()), (Row::Sound, data(id))),
+            }
+            ran.push(id);
+        }
+        prop_assert!(!ordered || ran.is_sorted());
+        all.sort_unstable();
+        prop_assert_eq!(all, (0..callers.len()).collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,216 @@
+import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { beforeAll, describe, expect, test } from 'vitest';
+import { scale } from '../support/onnx.js';
+import { NEREID, startCommand } from '../support/process.js';
+import { largestDifference, python } from '../support/python.js';
+import { batchesOf, diagnose, folder, model, parameter, row, serve } from '../support/repository.js';
+
+let saved: string;
+let mnist: { images: number[][]; scores: number[][] };
+
+beforeAll(async () => {
+  saved = mkdtempSync(join(tmpdir(), 'nereid-test-'));
+  mnist = JSON.parse(await python('torchscript.py', saved));
+  return () => rmSync(saved, { recursive: true });
+});
+
+const file = (module: string) => readFileSync(join(saved, `${module}.pt`));
+
+function torch(module: string, inputs: string[], outputs: string[], { type = 'FP32', dims = '-1', config = '' } = {}) {
+  const tensors = (names: string[]) =>
+    names.map((name) => `{ name: "${name}" data_type: TYPE_${type} dims: [${dims}] }`);
+  return {
+    'm/1/model.pt': file(module),
+    'm/config.pbtxt': `input [${tensors(inputs)}] output [${tensors(outputs)}] ${config}`,
+  };
+}
+
+/** Sends one number as each input, and gives each output's values. */
+async function call(server, values: Record<string, number>) {
+  const inputs = Object.fromEntries(
+    Object.entries(values).map(([name, value]) => [name, { data: [value], shape: [1] }]),
+  );
+  const { outputs } = await server.infer('m', { inputs });
+  return Object.fromEntries(Object.entries(outputs).map(([name, { data }]) => [name, [...data]]));
+}
+
+describe('a team that leaves Django', () => {
+  const MNIST_CNN = `
+    name: "mnist_cnn"
+    platform: "pytorch_libtorch"
+    max_batch_size: 100
+    input [ { name: "input__0", data_type: TYPE_FP32, dims: [ 1, 28, 28 ] } ]
+    output [ { name: "output__0", data_type: TYPE_FP32, dims: [ 10 ] } ]`;
+
+  test("mnist_cnn gives torch's answers, to one caller or a hundred, beside an ONNX model", async () => {
+    const files = {
+      'mnist_cnn/1/model.pt': file('Mnist'),
+      'mnist_cnn/config.pbtxt': MNIST_CNN,
+      ...model('double', scale(2)),
+    };
+    const { post, stats, child, ended } = await startCommand([...NEREID, `--model-repository=${folder(files)}`]);
+    const classify = async (data: number[][]) => {
+      const inputs = [{ name: 'input__0', datatype: 'FP32', shape: [data.length, 1, 28, 28], data: data.flat() }];
+      return (await (await post('mnist_cnn', { inputs })).json()).outputs[0].data;
+    };
+    expect(largestDifference(mnist.scores[0], mnist.scores[1])).toBeGreaterThan(0.01);
+    const together = await classify(mnist.images);
+    const apart = await Promise.all(mnist.images.map((image) => classify([image])));
+    expect(largestDifference(together, mnist.scores.flat())).toBeLessThan(1e-5);
+    expect(largestDifference(apart.flat(), mnist.scores.flat())).toBeLessThan(1e-5);
+    expect((await stats('mnist_cnn')).inference_count).toBe(200);
+
+    const doubled = await post('double', { inputs: [{ name: 'x', datatype: 'FP32', shape: [1, 2], data: [1, 2] }] });
+    expect((await doubled.json()).outputs[0].data).toEqual([2, 4]);
+    child.kill('SIGTERM');
+    expect((await ended).code).toBe(0);
+  });
+
+  test('a model traced at one batch size takes any', async () => {
+    const config = `max_batch_size: 8 ${parameter('nereid.fixed_batch', 2)}`;
+    const { server } = await serve(torch('Fixed', ['x'], ['y'], { dims: '3', config }));
+    const { outputs } = await server.infer('m', {
+      inputs: { x: { data: [1, 2, 3, 4, 5, 6, 7, 8, 9], shape: [3, 3] } },
+    });
+    expect([...outputs.y.data]).toEqual([3, 2, 1, 6, 5, 4, 9, 8, 7]);
+  });
+});
+
+describe('naming', () => {
+  test.each([
+    ['numbers', 'Difference', ['INPUT__1', 'INPUT__0'], ['OUTPUT__1', 'OUTPUT__0'], [7, 3]],
+    ['argument names', 'Difference', ['right', 'left'], ['first', 'second'], [3, 7]],
+    ["the config's order", 'Difference', ['p', 'q'], ['first', 'second'], [-3, 7]],
+    ['dictionary keys', 'Dictionary', ['b', 'a'], ['difference', 'sum'], [3, 7]],
+    ["a named tuple's fields", 'Bounds', ['margin', 'x'], ['high', 'low'], [7, 3]],
+  ])('by %s', async (_, module, inputs, outputs, expected) => {
+    const { server } = await serve(torch(module, inputs, outputs));
+    const answer = await call(server, { [inputs[0]]: 2, [inputs[1]]: 5 });
+    expect(answer).toEqual({ [outputs[0]]: [expected[0]], [outputs[1]]: [expected[1]] });
+  });
+
+  test('an argument with a default may be an optional input', async () => {
+    const config = 'input { name: "margin" data_type: TYPE_FP32 dims: -1 optional: true }';
+    const { server } = await serve(torch('Bounds', ['x'], ['high'], { config }));
+    expect([await call(server, { x: 5 }), await call(server, { x: 5, margin: 3 })]).toEqual([
+      { high: [6] },
+      { high: [8] },
+    ]);
+  });
+
+  test('a missing input is named at load', async () => {
+    const [{ message }] = await diagnose(torch('Difference', ['INPUT__0'], ['y']));
+    expect(message).toContain("argument 'right' has no input; add one named 'right' or 'INPUT__1'");
+  });
+});
+
+describe('values', () => {
+  test.each([
+    'BOOL',
+    'UINT8',
+    'UINT16',
+    'UINT32',
+    'UINT64',
+    'INT8',
+    'INT16',
+    'INT32',
+    'INT64',
+    'FP16',
+    'BF16',
+    'FP32',
+    'FP64',
+  ])('%s passes through', async (type) => {
+    const { post } = await serve(torch('Same', ['x'], ['y'], { type }));
+    const data = type === 'BOOL' ? [true, false] : [3, 100];
+    const reply = await (await post('m', { inputs: [{ name: 'x', datatype: type, shape: [2], data }] })).json();
+    expect(reply.outputs).toEqual([{ name: 'y', datatype: type, shape: [2], data }]);
+  });
+
+  test.each([
+    ['dims: [1] reshape { shape: [] }', 'as Triton needs them'],
+    ['dims: [1]', 'with no reshape'],
+  ])('strings batch with %s, %s', async (shape) => {
+    const tensor = (name: string) => `{ name: "${name}" data_type: TYPE_STRING ${shape} }`;
+    const config = `input ${tensor('INPUT__0')} output ${tensor('OUTPUT__0')} ${batchesOf(3)}`;
+    const { server, batches } = await serve({ 'm/1/model.pt': file('Shout'), 'm/config.pbtxt': config });
+    const shout = async (...data: string[]) =>
+      (await server.infer('m', { inputs: { INPUT__0: { data, shape: [data.length, 1] } } })).outputs.OUTPUT__0;
+    expect(await Promise.all([shout('é', ''), shout('a\0b')])).toEqual([
+      { datatype: 'BYTES', shape: [2, 1], data: ['é!', '!'] },
+      { datatype: 'BYTES', shape: [1, 1], data: ['a\0b!'] },
+    ]);
+    expect(await batches('m')).toEqual({ 3: 1 });
+  });
+
+  test('a strided output is row-major, and an empty one is empty', async () => {
+    const { server } = await serve(torch('Transposed', ['x'], ['y'], { dims: '-1, -1, -1' }));
+    const transpose = async (data: number[], shape: number[]) =>
+      (await server.infer('m', { inputs: { x: { data, shape } } })).outputs.y;
+    expect(await transpose([1, 2, 3, 4, 5, 6], [1, 2, 3])).toMatchObject({
+      shape: [1, 3, 2],
+      data: Float32Array.of(1, 4, 2, 5, 3, 6),
+    });
+    expect((await transpose([], [1, 0, 3])).shape).toEqual([1, 3, 0]);
+  });
+});
+
+describe('a batch', () => {
+  test('fails only the request that raised, and the others see their inputs unchanged', async () => {
+    const { server } = await serve(torch('Positive', ['x'], ['y'], { config: batchesOf(3) }));
+    const [first, refused, third] = await Promise.allSettled([1, -1, 3].map((value) => server.infer('m', row(value))));
+    expect([first.value.outputs.y.data[0], third.value.outputs.y.data[0]]).toEqual([2, 6]);
+    expect(refused.reason.message.split('\n')[0]).toMatch(/PyTorch execute failure: .*x must be positive/);
+  });
+
+  test('is not divided if the model pools its rows', async () => {
+    const { server } = await serve(torch('Total', ['x'], ['y'], { config: batchesOf(2) }));
+    const answers = await Promise.all([1, 10].map((value) => server.infer('m', row(value))));
+    expect(answers.map(({ outputs }) => [...outputs.y.data])).toEqual([[1], [10]]);
+  });
+});
+
+describe('parameters', () => {
+  test.each([
+    ['', 1],
+    [
+      parameter('INFERENCE_MODE', 'false') +
+        parameter('DISABLE_OPTIMIZED_EXECUTION', 'true') +
+        parameter('INTRA_OP_THREAD_COUNT', 1),
+      0,
+    ],
+  ])('a model runs in eval mode, without gradients: %s', async (parameters, inferenceMode) => {
+    const config = `output { name: "mode" data_type: TYPE_BOOL dims: 3 } ${parameters}`;
+    const { server } = await serve(torch('Mode', ['x'], [], { config }));
+    expect(server.models[0].diagnostics).toEqual([]);
+    expect(await call(server, { x: 1 })).toEqual({ mode: [0, 0, inferenceMode] });
+  });
+
+  test.each([
+    ['true', 3],
+    ['false', 2],
+  ])('ENABLE_WEIGHT_SHARING %s', async (shared, calls) => {
+    // Each of the two instances warms up once, and only the model's buffer counts that.
+    const warmup =
+      'model_warmup { name: "w" batch_size: 1 inputs { key: "x" value { data_type: TYPE_FP32 dims: 1 input_data_file: "one" } } }';
+    const config = `instance_group { count: 2 } ${warmup} ${parameter('ENABLE_WEIGHT_SHARING', shared)}`;
+    const { server } = await serve({
+      ...torch('Counter', ['x'], ['y'], { config }),
+      'm/warmup/one': new Uint8Array(Float32Array.of(1).buffer),
+    });
+    expect(await call(server, { x: 1 })).toEqual({ y: [calls] });
+  });
+});
+
+describe('a file that is not TorchScript', () => {
+  test.each([
+    [() => file('Checkpoint'), '`torch.save` checkpoint'],
+    [() => file('Mnist').subarray(0, 5000), 'cut off'],
+    [() => 'version https://git-lfs.github.com/spec/v1\n', 'Git LFS'],
+    [() => '', 'cut off'],
+  ])('gets a fix: %#', async (content, fix) => {
+    const diagnostics = await diagnose({ ...torch('Same', ['x'], ['y']), 'm/1/model.pt': content() });
+    expect(diagnostics).toMatchObject([{ file: 'm/1/model.pt', fix: expect.stringContaining(fix) }]);
+  });
+});
