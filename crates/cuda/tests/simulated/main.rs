@@ -96,7 +96,7 @@ impl Answer {
         self.0.recv_timeout(PATIENCE).unwrap()
     }
 
-    fn is_rows_of(self, values: &[u8]) {
+    fn expect_rows_of(self, values: &[u8]) {
         assert_eq!(self.get().unwrap().data(), &values.iter().flat_map(|&value| [value; ROW]).collect::<Vec<_>>());
     }
 }
@@ -105,7 +105,7 @@ impl Answer {
 fn batches_go_through_pinned_memory_and_keep_their_own_rows() {
     let mut rig = Rig::new(1 << 20, 1 << 20);
     let answers: Vec<_> = (0..40).map(|value| rig.submit(&[value, value + 100])).collect();
-    (1..).zip(answers).for_each(|(value, answer)| answer.is_rows_of(&[value, value + 100]));
+    (1..).zip(answers).for_each(|(value, answer)| answer.expect_rows_of(&[value, value + 100]));
     assert_eq!(rig.device.with(|state| state.pageable_copies), 0);
     let idle = PoolUsage { capacity: 1 << 20, used: 0, misses: 0 };
     assert_eq!((rig.gpu.pinned.usage(), rig.gpu.memory.usage()), (idle, idle));
@@ -130,17 +130,17 @@ fn copy_in_compute_and_copy_out_overlap() {
     assert!(first.0.try_recv().is_err());
 
     rig.device.with(|state| state.hold_copies_out = false);
-    first.is_rows_of(&[2]);
+    first.expect_rows_of(&[2]);
     drop(computing);
-    second.is_rows_of(&[3]);
-    third.is_rows_of(&[4]);
+    second.expect_rows_of(&[3]);
+    third.expect_rows_of(&[4]);
 }
 
 #[test]
 fn exhausted_pools_are_counted_and_fail_nothing() {
     let mut rig = Rig::new(ROW, ROW);
     for value in 0..5 {
-        rig.submit(&[value, value]).is_rows_of(&[value + 1, value + 1]);
+        rig.submit(&[value, value]).expect_rows_of(&[value + 1, value + 1]);
     }
     assert_eq!((rig.gpu.pinned.usage().misses, rig.gpu.memory.usage().misses), (10, 5));
     let warnings: Vec<String> = rig.warnings.try_iter().collect();
@@ -159,8 +159,8 @@ fn a_full_device_waits_for_the_batches_in_flight() {
         device.wait_until(|state| state.refused_allocations == 1);
         device.with(|state| state.hold_copies_out = false);
     });
-    rig.submit(&[2]).is_rows_of(&[3]);
-    first.is_rows_of(&[2]);
+    rig.submit(&[2]).expect_rows_of(&[3]);
+    first.expect_rows_of(&[2]);
     release.join().unwrap();
     assert_eq!(rig.submit(&[1, 2]).get().unwrap_err().message, "out of memory");
 }
@@ -173,14 +173,14 @@ fn a_failed_launch_costs_one_batch_and_its_memory_outlives_its_work() {
         assert!(rig.started.try_recv().is_ok(), "the queued work ran before the batch was given up");
         assert_eq!(rig.gpu.memory.usage().used, 0);
     }
-    rig.submit(&[5]).is_rows_of(&[6]);
+    rig.submit(&[5]).expect_rows_of(&[6]);
 }
 
 #[test]
 fn an_answer_holds_its_pinned_block_until_it_is_dropped() {
     let mut rig = Rig::new(1 << 20, 1 << 20);
     let held = rig.submit(&[1]).get().unwrap();
-    rig.submit(&[9]).is_rows_of(&[10]);
+    rig.submit(&[9]).expect_rows_of(&[10]);
     assert_eq!((held.data()[0], rig.gpu.pinned.usage().used), (2, ROW));
     drop(held);
     assert_eq!(rig.gpu.pinned.usage().used, 0);
