@@ -4,7 +4,7 @@ set -eu
 node scripts/build.js
 cargo fmt --check
 cargo clippy --workspace --all-targets --quiet -- -D warnings
-biome ci --error-on-warnings
+biome ci --error-on-warnings --colors=off
 tsc --noEmit
 tsc --project scripts
 python=$(tsx scripts/python-env.ts)/bin

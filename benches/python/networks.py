@@ -60,8 +60,8 @@ class EncoderLayer(nn.Module):
         query, key, value = self.project(x).unflatten(2, (3, 12, 64)).permute(2, 0, 3, 1, 4).unbind()
         attended = functional.scaled_dot_product_attention(query, key, value, mask)
         x = self.after_attention(x + self.merge(attended.transpose(1, 2).flatten(2)))
-        x = self.after_feed_forward(x + self.feed_forward(x))
-        return x
+        encoded: Tensor = self.after_feed_forward(x + self.feed_forward(x))
+        return encoded
 
 
 class BertBase(nn.Module):

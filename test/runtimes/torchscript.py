@@ -85,7 +85,9 @@ torch.jit.trace(lambda x: x.view(2, 3).flip(1), torch.zeros(2, 3)).save(str(fold
 
 torch.manual_seed(0)
 convolutions = [nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Dropout(0.25)]
-mnist = nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(9216, 128), nn.ReLU(), nn.Linear(128, 10), nn.LogSoftmax(1))
+mnist = nn.Sequential(
+    *convolutions, nn.Flatten(), nn.Linear(9216, 128), nn.ReLU(), nn.Linear(128, 10), nn.LogSoftmax(1)
+)
 # Saved in training mode, as people forget not to.
 torch.jit.script(mnist).save(folder / "Mnist.pt")
 torch.save(mnist.state_dict(), folder / "Checkpoint.pt")
