@@ -101,6 +101,47 @@ describe('callers are kept apart', () => {
     ]);
   });
 
+  test.each([
+    ['equal', [1, 1]],
+    ['unequal', [1, 5]],
+  ])('a model that normalises over its rows is found out by %s requests', async (_, values) => {
+    const dims = ['n', 1];
+    const softmax = onnx({
+      inputs: { x: ['FP32', dims] },
+      outputs: { y: ['FP32', dims] },
+      nodes: [['y', 'Softmax', ['x'], { axis: 0 }]],
+    });
+    const { server, batches } = await serve(model('m', softmax, batchesOf(2)));
+    expect(ys(await Promise.all(values.map((value) => server.infer('m', row(value)))))).toEqual([[1], [1]]);
+    expect(await batches('m')).toEqual({ 1: 2 });
+  });
+
+  test('mixing that equal requests hide is found by the first unequal ones', async () => {
+    const dims = ['n', 1];
+    const nodes = [
+      ['most', 'ReduceMax', ['x']],
+      ['y', 'Div', ['x', 'most']],
+    ];
+    const { server, batches } = await serve(
+      model('m', onnx({ inputs: { x: ['FP32', dims] }, outputs: { y: ['FP32', dims] }, nodes }), batchesOf(2)),
+    );
+    for (const values of [
+      [3, 3],
+      [8, 2],
+    ]) {
+      expect(ys(await Promise.all(values.map((value) => server.infer('m', row(value)))))).toEqual([[1], [1]]);
+    }
+    expect(await batches('m')).toEqual({ 1: 2, 2: 1 });
+  });
+
+  test.each([
+    ['the file names another axis as the batch', scale(1, ['time', 'batch_size']), undefined],
+    ['max_batch_size is written as 0', scale(1, ['a', 'b']), 'max_batch_size: 0'],
+  ])('completion adds no batching where %s', async (_, file, config) => {
+    const { get } = await serve(model('m', file, config));
+    expect(await get('/v2/models/m/config')).toMatchObject({ max_batch_size: 0, input: [{ dims: [-1, -1] }] });
+  });
+
   test('the owner can vouch for such a model', async () => {
     const { server, batches } = await serve(model('m', positives, batchesOf(2) + parameter('nereid.batching', 'on')));
     expect(ys(await Promise.all([server.infer('m', row(7, 0)), server.infer('m', row(0, 8))]))).toEqual([[7], [8]]);
@@ -130,7 +171,7 @@ describe('nereid.fixed_batch', () => {
     [4, '1'],
   ])('a model exported at %i takes any size, given "%s"', async (exported, value) => {
     const { server } = await serve(model('m', scale(2, [exported, 2]), parameter('nereid.fixed_batch', value)));
-    expect(server.metadata('m').inputs[0].shape).toEqual([-1, 2]);
+    expect((await server.metadata('m')).inputs[0].shape).toEqual([-1, 2]);
     const requests = [1, 3, 4, 9, 2, 1, 50].map(async (rows) => {
       const data = Float32Array.from(range(rows * 2), (index) => rows * 1000 + index);
       const { outputs } = await server.infer('m', { inputs: { x: { data, shape: [rows, 2] } } });
@@ -158,7 +199,7 @@ describe('the queue', () => {
   test('a timeout fires while the only instance is still busy', async () => {
     const { server, stats } = await serve(echo('m', { delayMs: 1500, config: 'max_batch_size: 1' }));
     server.infer('m', row(1)).catch(() => {});
-    await expect(server.infer('m', { ...row(2), timeoutMs: 20 })).rejects.toMatchObject({
+    await expect(server.infer('m', { ...row(2), queueTimeoutMs: 20 })).rejects.toMatchObject({
       code: 'UNAVAILABLE',
       message: expect.stringContaining('Request timeout expired'),
     });

@@ -14,6 +14,7 @@ describe('infer and stream', () => {
     const request = { inputs: { x: { data: Float32Array.of(0, 1, 2).subarray(1), shape: [1, 2] } }, id: 'mine' };
     const [answer, parts] = [server.infer('m', request), server.stream('m', request)];
     request.inputs.x.data.fill(9);
+    request.id = 'the next';
     const expected = {
       id: 'mine',
       modelName: 'm',
@@ -24,10 +25,21 @@ describe('infer and stream', () => {
     expect([await parts.next(), await parts.next()]).toEqual([{ done: false, value: expected }, { done: true }]);
   });
 
+  test('leaving a stream takes its request out of the queue', async () => {
+    const { server, stats } = await serve(model('m', scale(2), batchesOf(2)));
+    await server.stream('m', row(1, 2)).return();
+    expect((await stats('m')).inference_stats.fail.count).toBe(1);
+  });
+
   test('plain arrays take the type that the model wants, exactly', async () => {
     const { server } = await serve(echo('m', { type: 'INT64' }));
     const infer = (data) => server.infer('m', { inputs: { x: { data, shape: [2] } } });
     expect((await infer([1, 2n ** 62n + 1n])).outputs.y.data).toEqual(BigInt64Array.of(1n, 2n ** 62n + 1n));
+    expect((await infer([-0, 0])).outputs.y.data).toEqual(BigInt64Array.of(0n, 0n));
+    expect((await infer([0, 2 ** 60])).outputs.y.data[1]).toBe(2n ** 60n);
+    await expect(infer([1, '2'])).rejects.toThrow("element 1 is '2', not a number");
+    await expect(infer([1, null])).rejects.toThrow('element 1 is null');
+    await expect(infer([[1, 2]])).rejects.toThrow('flatten the array');
     await expect(infer([1, 1.5])).rejects.toThrow("input 'x': element 1: expected an integer");
     await expect(infer(Int32Array.of(1, 2))).rejects.toThrow("data-type is 'INT32', but model 'm' expects 'INT64'");
   });
@@ -60,6 +72,7 @@ describe('infer and stream', () => {
       ],
       [server.infer('m', { inputs: { x: { data: ['a', 1], shape: [2] } } }), 'INVALID_ARG', 'strings'],
       [server.stream('absent', { inputs: { x } }).next(), 'NOT_FOUND', 'absent'],
+      [createServer({ modelRepository: [] }), 'INVALID_ARG', 'one or more paths'],
       [createServer({ modelRepo: '.' }), 'INVALID_ARG', "unknown key 'modelRepo'"],
       [server.listen({ httpPort: '80' }), 'INVALID_ARG', 'an integer from 0 to 65535'],
     ].map(async ([call, code, words]) => {
@@ -86,7 +99,7 @@ describe('close', () => {
     await expect(server.infer('m', row(1))).rejects.toMatchObject({ code: 'UNAVAILABLE' });
     expect((await queued).outputs.y.data).toEqual(Float32Array.of(5));
     await closed;
-    expect(() => server.metadata('m')).toThrow('the server is closed');
+    await expect(server.metadata('m')).rejects.toThrow('the server is closed');
   });
 
   test('fails what outlasts its timeout', async () => {
@@ -165,7 +178,7 @@ describe('worker threads', () => {
     const attached = attachServer(server.engineId);
     await server.close();
     await expect(attached.infer('m', row(1, 2))).rejects.toThrow('the server is closed');
-    expect(() => attachServer(server.engineId)).toThrow('the server is closed');
+    expect(() => attachServer(server.engineId)).toThrow('is open in this process');
   });
 });
 

@@ -35,7 +35,7 @@ describe('completion from the model file', () => {
   ])('%s', async (_, dims, config, shape) => {
     const file = onnx({ inputs: { x: ['FP32', dims] }, outputs: { y: ['FP32', dims] }, nodes: [['y', 'Neg', ['x']]] });
     const { server } = await serve(model('m', file, config));
-    expect(server.metadata('m')).toMatchObject({ inputs: [{ shape }], outputs: [{ shape }] });
+    expect(await server.metadata('m')).toMatchObject({ inputs: [{ shape }], outputs: [{ shape }] });
     const sent = shape.map(Math.abs);
     const data = new Float32Array(sent.reduce((a, b) => a * b)).fill(3);
     const { outputs } = await server.infer('m', { inputs: { x: { data, shape: sent } } });
@@ -171,7 +171,7 @@ describe('instances and warm-up', () => {
     const { server, get } = await serve(
       echo('m', { config: 'instance_group [{ count: 2 }, { kind: KIND_MODEL name: "own" }]' }),
     );
-    expect(server.models[0].instances).toEqual(['cpu', 'cpu', 'model']);
+    expect(server.models[0].instances).toEqual([{ kind: 'cpu' }, { kind: 'cpu' }, { kind: 'model' }]);
     expect((await get('/v2/models/m/config')).instance_group).toMatchObject([
       { name: 'm_0', kind: 'KIND_CPU' },
       { name: 'own', count: 1 },

@@ -17,7 +17,7 @@ describe('versions', () => {
     ['version_policy { specific { versions: [3, 2, 7] } }', ['2', '3']],
   ])('%j serves %j', async (policy, expected) => {
     const { server } = await serve({ ...versions, 'm/config.pbtxt': policy });
-    expect(server.metadata('m').versions).toEqual(expected);
+    expect((await server.metadata('m')).versions).toEqual(expected);
     for (const version of [...expected, undefined]) {
       const { outputs, modelVersion } = await server.infer('m', { ...row(1, 1), version });
       expect([modelVersion, outputs.y.data[0]]).toEqual([version ?? expected.at(-1), Number(modelVersion)]);
@@ -164,4 +164,24 @@ describe('configs and labels', () => {
     const escaping = { ...model('m', scale(1), labelled.replace('labels', '../labels')), 'labels.txt': 'secret' };
     expect(await diagnose(escaping)).toMatchObject([{ code: 'path-escape' }]);
   });
+});
+
+test('what would have no effect gets a warning', async () => {
+  const files = {
+    ...model('m', scale(1)),
+    'm/1/config.pbtxt': '',
+    ...model('n', scale(1), 'output { name: "y" label_filename: "l" }'),
+    'n/l': '\n',
+  };
+  const warnings: string[] = [];
+  const logger = { debug() {}, info() {}, error() {}, warn: (text: string) => warnings.push(text) };
+  await diagnose(files, { logger, modelConfigName: 'nope', backendConfig: { onnxruntme: { a: 'b' } } });
+  for (const words of [
+    'in a version folder is not read',
+    'has no labels',
+    'no model has configs/nope.pbtxt',
+    'did you mean `onnxruntime`',
+  ]) {
+    expect(warnings.join()).toContain(words);
+  }
 });

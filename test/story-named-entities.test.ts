@@ -87,6 +87,21 @@ test('seven of them run as one batch, under a config from configs/', async () =>
   expect(await batches('ner')).toEqual({ 7: 1 });
 });
 
+test("a mask of another length is the caller's mistake", async () => {
+  const { post } = await startCommand([...NEREID, `--model-repository=${folder(FILES)}`]);
+  const ones = (name: string, length: number) => ({
+    name,
+    shape: [1, length],
+    datatype: 'INT64',
+    data: Array(length).fill(1),
+  });
+  const response = await post('ner', { inputs: [ones('input_ids', 3), ones('attention_mask', 2)] });
+  expect(response.status).toBe(400);
+  expect((await response.json()).error).toContain(
+    "axis 'tokens' is 3 in input 'input_ids' but 2 in input 'attention_mask'",
+  );
+});
+
 test('/opt/tritonserver/models is used when no repository is named', async () => {
   expect(await scanRepositories([], new Report())).toMatchObject([{ path: '/opt/tritonserver/models/ner' }]);
 });

@@ -1,6 +1,6 @@
 import { type Diagnostic, renderDiagnostic } from './diagnostic.js';
 
-/** Triton's codes, each with one HTTP status. */
+/** Triton's codes, each with one HTTP status. Later releases may add to them. */
 export type ErrorCode = 'INVALID_ARG' | 'NOT_FOUND' | 'UNAVAILABLE' | 'UNSUPPORTED' | 'CANCELLED' | 'INTERNAL';
 
 /** Every error that Nereid raises. Branch on `code`: messages may change. */

@@ -63,7 +63,7 @@ export type Settings = typeof DEFAULTS &
 const isPath = (value: unknown) => typeof value === 'string' || value instanceof URL;
 
 const RULES: Record<keyof ServerOptions, Rule> = {
-  modelRepository: ['a path or a list of paths', (value) => [value].flat().every(isPath)],
+  modelRepository: ['one or more paths', (value) => [value].flat().length > 0 && [value].flat().every(isPath)],
   models: ['a list of names', (value) => Array.isArray(value) && value.every(STRING[1])],
   modelConfigName: STRING,
   autoCompleteConfig: BOOLEAN,

@@ -57,8 +57,8 @@ export interface InferRequest {
   id?: string;
   /** 1 is the highest. */
   priority?: number;
-  /** The longest wait in the queue. */
-  timeoutMs?: number;
+  /** The longest wait in the queue; 0 is no limit. A signal limits the whole call. */
+  queueTimeoutMs?: number;
 }
 
 export interface InferResponse {
@@ -88,12 +88,14 @@ export interface ModelMetadata {
   outputs: TensorMetadata[];
 }
 
+/** Where an instance runs. `model` is wherever its file says. */
+export type InstancePlace = { kind: 'cpu' | 'model' } | { kind: 'gpu'; gpu: number };
+
 export interface ModelStatus {
   name: string;
   versions: string[];
-  state: 'READY' | 'UNAVAILABLE';
-  /** Where each instance runs: `cpu`, `gpu:0` or `model`. */
-  instances: string[];
+  state: 'LOADING' | 'READY' | 'UNLOADING' | 'UNAVAILABLE';
+  instances: InstancePlace[];
   diagnostics: readonly Diagnostic[];
 }
 
@@ -119,7 +121,7 @@ export interface AttachedServer {
   infer(model: string, request: InferRequest, options?: CallOptions): Promise<InferResponse>;
   /** Each response as it comes. A model that answers once is a stream of one. */
   stream(model: string, request: InferRequest, options?: CallOptions): AsyncIterableIterator<InferResponse>;
-  metadata(model: string, version?: string | number | bigint): ModelMetadata;
+  metadata(model: string, version?: string | number | bigint): Promise<ModelMetadata>;
   /** The HTTP API, to mount in a server of your own. Given `next`, it passes on the paths that are not its own. */
   readonly handler: (request: IncomingMessage, response: ServerResponse, next?: () => void) => void;
   listen(options?: ListenOptions): Promise<Listening>;

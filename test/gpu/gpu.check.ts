@@ -8,9 +8,12 @@ import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { type TestContext, test } from 'node:test';
-import { exportNetwork, findGpu, NETWORKS } from '../../benches/networks.js';
+import { exportNetwork, NETWORKS } from '../../benches/networks.js';
 import { relativeError, type Sample, toNumbers } from '../../benches/workload.js';
 import { createServer, type ServerOptions } from '../../ts/index.js';
+import { SILENT } from '../../ts/logger.js';
+import type { Gpu } from '../../ts/native/addon.js';
+import { Engine } from '../../ts/native/engine.js';
 
 interface Statistics {
   model_stats: [{ inference_count: number; execution_count: number }];
@@ -18,11 +21,17 @@ interface Statistics {
 }
 
 const rehearsing = process.argv.includes('--rehearse');
-const gpu = rehearsing ? { problem: 'this is a rehearsal on the CPU' } : await findGpu();
-const needsGpu = { skip: 'problem' in gpu && `not run on a GPU: ${gpu.problem}` };
+const needsGpu = { skip: (rehearsing || !(await hasGpu())) && 'not run on a GPU' };
 
 // A GPU's convolutions round FP32 to TF32, and pick their algorithm by the batch size.
 const [device, rows, tolerance] = rehearsing ? (['cpu', 2, 1e-4] as const) : (['cuda', 16, 1e-2] as const);
+
+/** As Nereid sees it, so that a GPU host whose Python lacks torch fails instead of skipping. */
+async function hasGpu(): Promise<boolean> {
+  const pools = { pinnedPoolBytes: 0, defaultDevicePoolBytes: 0, devicePools: [] };
+  const engine = Engine.create({ description: '', maxInputSize: 0, ...pools }, SILENT);
+  return (await engine.result<Gpu[]>(engine.port.listGpus()).finally(() => engine.detach())).length > 0;
+}
 
 async function scratch(context: TestContext): Promise<string> {
   const folder = await mkdtemp(join(tmpdir(), 'nereid-gpu-'));
@@ -53,7 +62,10 @@ for (const model of NETWORKS) {
     const [first = [], second = []] = answers;
     assert.ok(relativeError(first, second) > 5 * tolerance, "two rows' answers must differ, or a mix-up would pass");
     const { server, statistics } = await serve(context, { modelRepository: repository });
-    assert.deepEqual(server.models[0]?.instances, Array(2).fill(rehearsing ? 'cpu' : 'gpu:0'));
+    assert.deepEqual(
+      server.models[0]?.instances,
+      Array(2).fill(rehearsing ? { kind: 'cpu' } : { kind: 'gpu', gpu: 0 }),
+    );
 
     // Each wave leaves out one more row, so that neighbours and batch sizes keep changing.
     const calls = requests.flatMap((_, wave) => [...requests.entries()].slice(wave));

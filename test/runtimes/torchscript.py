@@ -65,6 +65,37 @@ class Total(nn.Module):
         return x.sum(0, keepdim=True)
 
 
+class Detector(nn.Module):
+    def forward(self, x: Tensor):
+        return x[x[:, 0] > 0].flatten().unsqueeze(1)
+
+
+class Masked(nn.Module):
+    def forward(self, x: Tensor):
+        return x[x]
+
+
+class Picker(nn.Module):
+    def forward(self, x: Tensor):
+        return x[torch.arange(x.size(0)), x.argmax(1)].unsqueeze(1) + torch.where(x > 0, x, 0.0)
+
+
+class Squeezed(nn.Module):
+    def forward(self, x: Tensor):
+        return x.squeeze()
+
+
+class Recurrent(nn.Module):
+    """Its state has a row for each of two layers, which a batch of two would pass for its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.GRU(2, 2, num_layers=2, batch_first=True)
+
+    def forward(self, x: Tensor):
+        return self.layers(x.unsqueeze(1))[1]
+
+
 class Counter(nn.Module):
     def __init__(self):
         super().__init__()
@@ -79,9 +110,28 @@ class Mode(nn.Module):
         return torch.tensor([self.training, torch.is_grad_enabled(), (x + 1).is_inference()])
 
 
-for module in [Difference, Dictionary, Bounds, Shout, Same, Transposed, Positive, Total, Counter, Mode]:
+for module in [
+    Difference,
+    Dictionary,
+    Bounds,
+    Shout,
+    Same,
+    Transposed,
+    Positive,
+    Total,
+    Detector,
+    Masked,
+    Picker,
+    Squeezed,
+    Recurrent,
+    Counter,
+    Mode,
+]:
     torch.jit.script(module()).save(folder / f"{module.__name__}.pt")
 torch.jit.trace(lambda x: x.view(2, 3).flip(1), torch.zeros(2, 3)).save(str(folder / "Fixed.pt"))
+torch.jit.trace(nn.Sequential(Detector()), torch.ones(1, 2)).save(folder / "TracedDetector.pt")
+torch.jit.trace(lambda x: x[x.bool()], torch.ones(1, 2)).save(str(folder / "Cast.pt"))
+torch.jit.trace(lambda x: torch.where(x)[0], torch.ones(1, 2)).save(str(folder / "Where.pt"))
 
 torch.manual_seed(0)
 convolutions = [nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Dropout(0.25)]

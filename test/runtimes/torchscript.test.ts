@@ -164,11 +164,53 @@ describe('a batch', () => {
     expect(refused.reason.message.split('\n')[0]).toMatch(/PyTorch execute failure: .*x must be positive/);
   });
 
+  test("does not pass a recurrent model's layers off as callers", async () => {
+    const { server } = await serve(torch('Recurrent', ['x'], ['y'], { config: batchesOf(2) }));
+    const answers = await Promise.all([row(1, 2), row(3, 4)].map((request) => server.infer('m', request)));
+    expect(answers.map(({ outputs }) => outputs.y.shape)).toEqual([
+      [2, 1, 2],
+      [2, 1, 2],
+    ]);
+  });
+
   test('is not divided if the model pools its rows', async () => {
     const { server } = await serve(torch('Total', ['x'], ['y'], { config: batchesOf(2) }));
     const answers = await Promise.all([1, 10].map((value) => server.infer('m', row(value))));
     expect(answers.map(({ outputs }) => [...outputs.y.data])).toEqual([[1], [10]]);
   });
+});
+
+describe('a model whose size depends on the data', () => {
+  test.each(['Detector', 'TracedDetector'])('%s runs alone, though its rows would add up', async (module) => {
+    const { server } = await serve(torch(module, ['x'], ['y'], { config: batchesOf(2) }));
+    const answers = await Promise.all([row(111, 222), row(0, 0)].map((request) => server.infer('m', request)));
+    expect(answers.map(({ outputs }) => [...outputs.y.data])).toEqual([[111, 222], []]);
+  });
+
+  test.each([
+    ['Cast', 'FP32', ['unbatchable']],
+    ['Where', 'FP32', ['unbatchable']],
+    ['Masked', 'BOOL', ['unbatchable']],
+    ['Masked', 'INT64', []],
+    ['Picker', 'FP32', []],
+  ])('is told apart at load: %s of %s', async (module, type, codes) => {
+    const diagnostics = await diagnose(torch(module, ['x'], ['y'], { type, config: 'max_batch_size: 2' }));
+    expect(diagnostics.map(({ code }) => code)).toEqual(codes);
+  });
+});
+
+test('a lone row that is squeezed does not end batching', async () => {
+  const config = 'max_batch_size: 8';
+  const warnings: string[] = [];
+  const logger = { debug() {}, info() {}, error() {}, warn: (text: string) => warnings.push(text) };
+  const { server } = await serve(torch('Squeezed', ['x'], ['y'], { config }), { logger });
+  expect((await server.infer('m', row(1, 2))).outputs.y.shape).toEqual([2]);
+  expect(warnings).toEqual([]);
+});
+
+test.runIf(process.platform === 'linux')("NVRTC's builtins are loaded, as fused GPU kernels need", async () => {
+  await serve(torch('Same', ['x'], ['y']));
+  expect(readFileSync('/proc/self/maps', 'utf8')).toContain('libnvrtc-builtins.so');
 });
 
 describe('parameters', () => {

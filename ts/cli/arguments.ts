@@ -1,4 +1,4 @@
-/** GNU long options, as tritonserver reads them: `--flag=value`, `--flag value`, and any unambiguous prefix. */
+/** GNU long options, as tritonserver reads them: `--flag=value`, `--flag value`, and for its own flags any unambiguous prefix. */
 
 import { parseBoolean } from '../config/parameters.js';
 import { invalid } from '../errors.js';
@@ -16,6 +16,8 @@ export interface Flag<State> {
   type: ValueType<unknown>;
   /** Flags without it are accepted but not listed. */
   help?: string | undefined;
+  /** Never for Nereid's own flags, or adding one could break a command line. */
+  takesPrefix?: boolean;
   apply(state: State, value: unknown): void;
 }
 
@@ -81,7 +83,7 @@ export function parseArguments<State>(args: readonly string[], flags: readonly F
 }
 
 function findFlag<State>(given: string, flags: readonly Flag<State>[]): Flag<State> {
-  const matches = flags.filter(({ name }) => name.startsWith(given));
+  const matches = flags.filter(({ name, takesPrefix }) => (takesPrefix ? name.startsWith(given) : name === given));
   const found = matches.find(({ name }) => name === given) ?? (matches.length === 1 ? matches[0] : undefined);
   if (found) return found;
   if (given && matches.length > 1)

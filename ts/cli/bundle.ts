@@ -88,7 +88,7 @@ async function copyPackage(root: string): Promise<void> {
 async function copyRuntime(name: string, native: string): Promise<void> {
   if (name === 'none') return;
   const installed = cachePath('runtimes', name);
-  if ((await kindOf(installed)) === 'folder') return copy(installed, native);
+  if ((await kindOf(installed)) === 'folder') return copy(installed, join(native, name));
   const packaged = (await list(NATIVE_FOLDER)).find((file) => file.startsWith(`lib${name}`));
   if (!packaged) throw invalid(`${name} cannot be bundled until it is installed; run \`nereid install ${name}\``);
   await copy(join(NATIVE_FOLDER, packaged), join(native, packaged));

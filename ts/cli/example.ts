@@ -4,8 +4,9 @@ import type { Server, TensorMetadata } from '../types.js';
 
 const MAX_ELEMENTS = 32;
 
-export function exampleCommand(server: Server, origin: string): string {
-  const ready = server.models.filter(({ state }) => state === 'READY').map(({ name }) => server.metadata(name));
+export async function exampleCommand(server: Server, origin: string): Promise<string> {
+  const loaded = server.models.filter(({ state }) => state === 'READY');
+  const ready = await Promise.all(loaded.map(({ name }) => server.metadata(name)));
   const size = (inputs: TensorMetadata[]) => inputs.reduce((sum, { shape }) => sum + elementCount(shape), 0);
   const small = ready.find(({ inputs }) => inputs.length > 0 && size(inputs) <= MAX_ELEMENTS);
   const url = (name: string) => `${origin}/v2/models/${encodeURIComponent(name).replaceAll("'", '%27')}`;

@@ -235,6 +235,8 @@ const PROTECTIVE = words('http-restricted-api grpc-restricted-protocol grpc-use-
 
 const ANY: ValueType<string> = { ...text('VALUE'), parse: (value) => value };
 
+const OUR_OWN = words('runtime-path max-queue-byte-size');
+
 const FLAGS: Flag<State>[] = [
   ...Object.values(FLAG_GROUPS).flat(),
   ...WITHOUT_EFFECT.map((name) => flag(name, ANY, undefined, ({ ignored }: State) => ignored.add(`--${name}`))),
@@ -246,7 +248,7 @@ const FLAGS: Flag<State>[] = [
       );
     }),
   ),
-];
+].map((known) => ({ ...known, takesPrefix: !OUR_OWN.includes(known.name) }));
 
 export function parseServeCommand(args: readonly string[]): ServeCommand {
   const state: State = {
@@ -258,7 +260,8 @@ export function parseServeCommand(args: readonly string[]): ServeCommand {
     controlMode: 'none',
     ignored: new Set(),
   };
-  const [stray] = parseArguments(args, FLAGS, state);
+  // A container's arguments often begin with the name of Triton's command.
+  const [stray] = parseArguments(args.slice(/(^|\/)tritonserver$/.test(args[0] ?? '') ? 1 : 0), FLAGS, state);
   if (stray !== undefined)
     throw invalid(`unexpected argument '${stray}'; for a repository write --model-repository=${stray}, or see --help`);
   const { controlMode, strictModelConfig, ignored, ...command } = state;

@@ -31,7 +31,7 @@ export async function serve(args: readonly string[]): Promise<number> {
     logger.info('gRPC and metrics are not served by this release');
     logger.info(`Started HTTPService at ${host}:${httpPort}`);
     const reachable = ['0.0.0.0', '[::]'].includes(host) ? 'localhost' : host;
-    logger.info(`try it:\n\n  ${exampleCommand(server, `http://${reachable}:${httpPort}`)}\n`);
+    logger.info(`try it:\n\n  ${await exampleCommand(server, `http://${reachable}:${httpPort}`)}\n`);
     logger.info(`${await stopped} received; finishing work in flight for up to ${exitTimeoutMs / 1000} s`);
     return 0;
   } finally {

@@ -74,3 +74,8 @@ export function at<T extends object>(message: T, field?: keyof T & string, item?
   const places = (message as Placed)[PLACES];
   return places?.get(placeKey(field, item)) ?? places?.get(placeKey(field)) ?? places?.get('');
 }
+
+/** Whether the file has the field, even at its default value. */
+export function isWritten<T extends object>(message: T, field: keyof T & string): boolean {
+  return (message as Placed)[PLACES]?.has(placeKey(field)) ?? false;
+}

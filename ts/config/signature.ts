@@ -3,7 +3,7 @@
 import type { Report } from '../diagnostic.js';
 import { suggest } from '../suggest.js';
 import { configType } from './datatypes.js';
-import { at, create, type ModelConfig, type ModelTensor } from './schema.js';
+import { at, create, isWritten, type ModelConfig, type ModelTensor } from './schema.js';
 
 export interface DeclaredTensor {
   name: string;
@@ -11,6 +11,7 @@ export interface DeclaredTensor {
   datatype?: string | undefined;
   /** Absent if not even the rank is declared. -1 is any size. */
   dims?: number[] | undefined;
+  axisNames?: string[];
   optional: boolean;
 }
 
@@ -24,6 +25,8 @@ type Side = (typeof SIDES)[number];
 
 const FIXED_BATCH = '`parameters { key: "nereid.fixed_batch" value { string_value: "true" } }`';
 
+const NOT_A_TENSOR = "export it as one; for scikit-learn, pass options={'zipmap': False}";
+
 /** A model with a fixed batch runs a request in pieces, so only this default limits its size. */
 const MAX_BATCH_OF_PIECES = 1024;
 
@@ -34,6 +37,11 @@ interface Completion {
 
 function hasBatchAxis({ dims }: DeclaredTensor, fixedBatch: number | undefined): boolean {
   return !dims || dims[0] === -1 || (fixedBatch !== undefined && dims[0] === fixedBatch);
+}
+
+/** As torch's recurrent layers are by default: time first, and then the batch. */
+function hasBatchLater({ axisNames = [] }: DeclaredTensor): boolean {
+  return axisNames.findIndex((name) => /batch/i.test(name)) > 0;
 }
 
 /** As in Triton, a config that lists both inputs and outputs keeps its batch size and scheduler as they are. */
@@ -54,7 +62,8 @@ export function completeFromSignature(
         (t) => (t.reshape?.shape ?? t.dims).length === declared[side].find(({ name }) => name === t.name)?.dims?.length,
       );
     const canBatch = [...declared.input, ...declared.output].every((tensor) => hasBatchAxis(tensor, how.fixedBatch));
-    if (config.max_batch_size === 0 && canBatch && !SIDES.some(listsFullShape)) {
+    const isUnset = config.max_batch_size === 0 && !isWritten(config, 'max_batch_size');
+    if (isUnset && canBatch && !SIDES.some(listsFullShape) && !declared.input.some(hasBatchLater)) {
       completed.max_batch_size = how.fixedBatch
         ? Math.max(how.fixedBatch, MAX_BATCH_OF_PIECES)
         : how.defaultMaxBatchSize;
@@ -89,6 +98,14 @@ export function completeFromSignature(
     config.input.length > 0 ? config.input : declared.input.map(({ name }) => create('ModelInput', { name }));
   const outputs =
     config.output.length > 0 ? config.output : declared.output.map(({ name }) => create('ModelOutput', { name }));
+  for (const { name } of config.output.length > 0 ? [] : signature.outputs.filter(({ datatype }) => !datatype)) {
+    report.warning(
+      'unserved-output',
+      undefined,
+      `output '${name}' of model '${config.name}' is not a tensor, and is left out`,
+      NOT_A_TENSOR,
+    );
+  }
   completed.input = inputs.map((tensor) => fill('input', tensor));
   completed.output = outputs.map((tensor) => fill('output', tensor));
   return completed;
@@ -127,7 +144,12 @@ export function checkAgainstSignature(
       const actual = model.datatype && configType(model.datatype);
       if (actual !== tensor.data_type) {
         const problem = `${subject}: the model has ${actual ?? 'no tensor of a type that can be served'}, but the config says ${tensor.data_type}`;
-        report.error('type-mismatch', at(tensor, 'data_type'), problem, actual && `write \`data_type: ${actual}\``);
+        report.error(
+          'type-mismatch',
+          at(tensor, 'data_type'),
+          problem,
+          actual ? `write \`data_type: ${actual}\`` : NOT_A_TENSOR,
+        );
       }
       if ('optional' in tensor && tensor.optional && !model.optional) {
         report.error(

@@ -135,8 +135,8 @@ class Exchange {
       for (const part of parts) if (typeof part !== 'string') addon().release(part);
     };
     if (!coding && this.#target.ownsSocket) {
-      // If the connection breaks first, a write may still be reading the memory, so the garbage collector frees it.
-      response.on('finish', () => this.#request.socket.destroyed || release());
+      // By then the reply is written, or its socket is gone.
+      response.on('close', release);
       write(response, headers, chunks);
       return;
     }

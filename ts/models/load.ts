@@ -178,6 +178,7 @@ class ModelLoad {
       config,
       version,
       signature,
+      mixesRows: model.mixesRows(config.output.map(({ name }) => name)),
       fixedBatch,
       labels,
       settings: prepared.modelSettings,
@@ -193,7 +194,7 @@ class ModelLoad {
     const folder = join(this.#folder.path, String(version));
     const instances = listInstances(config.instance_group);
     this.#status.instances = instances.map(({ gpu, placesItself }) =>
-      gpu !== undefined ? `gpu:${gpu}` : placesItself ? 'model' : 'cpu',
+      gpu !== undefined ? { kind: 'gpu', gpu } : { kind: placesItself ? 'model' : 'cpu' },
     );
     const sources = instances.map(async (instance) => {
       if (!backend.runtime) return { ...instance, file: '' };

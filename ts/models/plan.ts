@@ -12,6 +12,8 @@ export interface PlanSource {
   config: ModelConfig;
   version: bigint;
   signature: Signature | null;
+  /** Why batching could give one caller another's values. */
+  mixesRows: string | null;
   settings: ModelSettings;
   fixedBatch: number | undefined;
   labels: (string[] | undefined)[];
@@ -56,6 +58,8 @@ function planScheduling(source: PlanSource, report: Report): SchedulingPlan {
   const batching = source.config.dynamic_batching ?? create('ModelDynamicBatching');
   return {
     merge: mayMerge(source, report),
+    // The identity backend cannot mix rows, and its runs are timed by those who use it.
+    triesBatches: source.settings.batching === 'auto' && source.config.backend !== 'identity',
     preferredSizes: batching.preferred_batch_size,
     maxDelayMicroseconds: batching.max_queue_delay_microseconds,
     preserveOrdering: batching.preserve_ordering,
@@ -77,13 +81,10 @@ function planQueue(policy: ModelQueuePolicy): QueuePlan {
 }
 
 /** A `max_batch_size` with no scheduler named batches too, since that is what users take it to mean. */
-function mayMerge({ config, signature, settings }: PlanSource, report: Report): boolean {
+function mayMerge({ config, mixesRows, settings }: PlanSource, report: Report): boolean {
   if (config.max_batch_size <= 1 || settings.batching === 'off') return false;
-  const unsafe = signature?.outputs.find(
-    ({ name, mixesRows }) => mixesRows && config.output.some((output) => output.name === name),
-  );
-  if (!unsafe || settings.batching === 'on') return true;
-  const problem = `model '${config.name}' runs each request alone, since output '${unsafe.name}' may not have one row per input row: ${unsafe.mixesRows}`;
+  if (!mixesRows || settings.batching === 'on') return true;
+  const problem = `model '${config.name}' runs each request alone, since it may not give one row per input row: ${mixesRows}`;
   const fix =
     'if each row does belong to one input row, set the parameter nereid.batching to "on"; "off" ends this warning';
   report.warning('unbatchable', at(config, 'max_batch_size'), problem, fix);

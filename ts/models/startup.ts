@@ -1,7 +1,9 @@
 /** The first load: every model of every repository, a few at a time. */
 
+import { join } from 'node:path';
 import { Report } from '../diagnostic.js';
 import { LoadError, messageOf } from '../errors.js';
+import { kindOf } from '../files.js';
 import { logDiagnostics } from '../logger.js';
 import type { Gpu } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
@@ -10,6 +12,7 @@ import { type ModelFolder, scanRepositories } from '../repository/scan.js';
 import { RuntimeLoader } from '../runtimes/loader.js';
 import { suggest } from '../suggest.js';
 import type { ModelStatus } from '../types.js';
+import { BACKEND_NAMES } from './backends/index.js';
 import { loadModel } from './load.js';
 
 /** Throws only if the repositories themselves are wrong. A model that fails says so in its status. */
@@ -28,6 +31,7 @@ export async function loadRepositories(engine: Engine, settings: Settings): Prom
       'the repository has no models',
       'a model is a folder such as NAME/1/model.onnx',
     );
+  await warnOfUnusedOptions(folders, settings, report);
   logDiagnostics(logger, report.diagnostics);
   if (report.failed) throw new LoadError('failed to read the model repository', report.errors);
 
@@ -62,6 +66,22 @@ function chooseModels(found: ModelFolder[], wanted: readonly string[] | undefine
     report.error('unknown-model', undefined, `there is no model '${name}' in the repository`, suggest(name, names));
   }
   return found.filter(({ name }) => wanted.includes(name));
+}
+
+async function warnOfUnusedOptions(folders: ModelFolder[], settings: Settings, report: Report): Promise<void> {
+  for (const name of Object.keys(settings.backendConfig).filter((key) => ![...BACKEND_NAMES, '*'].includes(key))) {
+    report.warning(
+      'unknown-backend',
+      undefined,
+      `--backend-config names no backend '${name}'`,
+      suggest(name, BACKEND_NAMES),
+    );
+  }
+  if (!settings.modelConfigName) return;
+  const file = `configs/${settings.modelConfigName}.pbtxt`;
+  const kinds = await Promise.all(folders.map(({ path }) => kindOf(join(path, file)).catch(() => 'missing')));
+  if (!kinds.includes('file'))
+    report.warning('unused-config-name', undefined, `no model has ${file}`, 'check --model-config-name');
 }
 
 async function findGpus(engine: Engine, settings: Settings): Promise<Gpu[]> {

@@ -58,7 +58,12 @@ export async function readModel(
       );
     if (!config.backend && !config.platform) return undefined;
   }
-  fillPlatform(config, newest === undefined ? [] : await list(join(path, String(newest))), report);
+  const files = newest === undefined ? [] : await list(join(path, String(newest)));
+  if (files.includes('config.pbtxt') && !names.includes('config.pbtxt')) {
+    const file = join(path, String(newest), 'config.pbtxt');
+    report.warning('unread-config', { file }, 'a config in a version folder is not read', `move it to ${path}`);
+  }
+  fillPlatform(config, files, report);
   return { config, versions };
 }
 
@@ -145,7 +150,11 @@ export async function readLabels(
     config.output.map(async (output) => {
       const file =
         output.label_filename && (await findFile(folder, output.label_filename, at(output, 'label_filename'), report));
-      return file ? (await readText(file)).split('\n') : undefined;
+      if (!file) return undefined;
+      const labels = (await readText(file)).split('\n').map((label) => label.trimEnd());
+      if (!labels.some(Boolean))
+        report.warning('no-labels', { file }, 'this file has no labels', 'write one on each line');
+      return labels;
     }),
   );
 }

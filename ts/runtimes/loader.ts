@@ -2,6 +2,7 @@ import { messageOf } from '../errors.js';
 import type { Logger } from '../logger.js';
 import type { RuntimeInfo } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
+import { pipCudaLibraries } from './cuda-libraries.js';
 import { findAt, locate } from './locate.js';
 import type { Installation, Runtime, RuntimeName } from './runtime.js';
 
@@ -11,13 +12,15 @@ export type LoadedRuntime = RuntimeInfo | { problem: string; fix: string };
 export class RuntimeLoader {
   readonly #engine: Engine;
   readonly #paths: Partial<Record<RuntimeName, string>>;
-  readonly #context: { hasGpu: boolean; logger: Logger };
+  readonly #hasGpu: boolean;
+  readonly #logger: Logger;
   readonly #loads = new Map<Runtime, Promise<LoadedRuntime>>();
 
   constructor(engine: Engine, paths: Partial<Record<RuntimeName, string>>, hasGpu: boolean, logger: Logger) {
     this.#engine = engine;
     this.#paths = paths;
-    this.#context = { hasGpu, logger };
+    this.#hasGpu = hasGpu;
+    this.#logger = logger;
   }
 
   load(runtime: Runtime): Promise<LoadedRuntime> {
@@ -28,11 +31,13 @@ export class RuntimeLoader {
 
   async #load(runtime: Runtime): Promise<LoadedRuntime> {
     const { name, title } = runtime;
-    const { logger } = this.#context;
+    const [engine, logger] = [this.#engine, this.#logger];
     const failures: string[] = [];
     for await (const installation of this.#candidates(runtime)) {
       try {
-        const info = await runtime.load(this.#engine, installation, this.#context);
+        if (installation.hasCuda)
+          await engine.result(engine.port.preload(await pipCudaLibraries(installation.library)));
+        const info = await runtime.load(engine, installation, logger);
         for (const failure of failures) logger.warn(failure);
         logger.info(`using ${title} ${info.version}${info.hasCuda ? ' with CUDA' : ''} at ${installation.library}`);
         return info;
@@ -50,7 +55,7 @@ export class RuntimeLoader {
 
   async *#candidates(runtime: Runtime): AsyncGenerator<Installation> {
     const path = this.#paths[runtime.name];
-    if (path === undefined) return yield* locate(runtime, this.#context.hasGpu);
+    if (path === undefined) return yield* locate(runtime, this.#hasGpu);
     const installation = await findAt(runtime, path);
     if (installation) yield installation;
   }

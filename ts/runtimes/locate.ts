@@ -1,6 +1,6 @@
 /** Where a runtime may be on this machine, best place first. */
 
-import { delimiter } from 'node:path';
+import { delimiter, join } from 'node:path';
 import { NATIVE_FOLDER } from '../native/addon.js';
 import { cachePath } from './cache.js';
 import { activeEnvironment, pythonImportPath, sitePackagesOf } from './python.js';
@@ -12,7 +12,7 @@ async function* places({ name }: Runtime): AsyncGenerator<string> {
   const environment = activeEnvironment();
   if (environment) yield environment;
   yield cachePath('runtimes', name);
-  yield NATIVE_FOLDER;
+  yield* [join(NATIVE_FOLDER, name), NATIVE_FOLDER];
   yield* await pythonImportPath();
   yield* process.env.LD_LIBRARY_PATH?.split(delimiter).filter(Boolean) ?? [];
   yield* [

@@ -22,6 +22,8 @@ export async function sitePackagesOf(environment: string): Promise<string[]> {
 /** Where `python3` imports from. Nowhere, if there is no working Python. */
 export async function pythonImportPath(): Promise<string[]> {
   const ask = promisify(execFile)('python3', ['-c', 'import json, sys; print(json.dumps(sys.path))'], {
+    // Not the user's folder, whose own json.py would be imported.
+    cwd: '/',
     timeout: 10_000,
   });
   const path = await ask.then(({ stdout }): string[] => JSON.parse(stdout)).catch(() => []);

@@ -22,7 +22,7 @@ export const pytorch: Runtime = {
     return undefined;
   },
 
-  async load(engine, installation, { logger }) {
+  async load(engine, installation, logger) {
     return engine.result(engine.port.loadTorch(await buildTorchBridge(installation, logger)));
   },
 };

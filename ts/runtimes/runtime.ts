@@ -18,5 +18,5 @@ export interface Runtime {
   gpuPackage: string;
   /** Looks at a library, its folder, a prefix with `lib`, or a folder of Python packages. */
   find(place: string): Promise<Installation | undefined>;
-  load(engine: Engine, installation: Installation, context: { hasGpu: boolean; logger: Logger }): Promise<RuntimeInfo>;
+  load(engine: Engine, installation: Installation, logger: Logger): Promise<RuntimeInfo>;
 }

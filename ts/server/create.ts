@@ -1,4 +1,4 @@
-import { LoadError } from '../errors.js';
+import { LoadError, NereidError } from '../errors.js';
 import type { ApiSettings } from '../http/api.js';
 import { loadRepositories } from '../models/startup.js';
 import { Engine } from '../native/engine.js';
@@ -41,7 +41,10 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
  */
 export function attachServer(engineId: number): AttachedServer {
   checkOptions({ engineId: engineId ?? null }, { engineId: integer(0, 2 ** 32 - 1) }, 'the arguments of attachServer');
-  return new Frontend(Engine.attach(engineId), { ownsEngine: false });
+  const engine = Engine.attach(engineId);
+  if (engine.port.health() !== 'closing') return new Frontend(engine, { ownsEngine: false });
+  engine.detach();
+  throw new NereidError('UNAVAILABLE', `no server with engineId ${engineId} is open in this process`);
 }
 
 function createEngine(settings: Settings): Engine {

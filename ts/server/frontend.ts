@@ -1,5 +1,6 @@
 /** One thread's face of an engine: library calls, the HTTP API, and their orderly end. */
 
+import { setMaxListeners } from 'node:events';
 import { AbortError, NereidError } from '../errors.js';
 import { HttpApi } from '../http/api.js';
 import { Listener } from '../http/listener.js';
@@ -48,38 +49,59 @@ export class Frontend implements AttachedServer {
   }
 
   infer(model: string, request: InferRequest, options: CallOptions = {}): Promise<InferResponse> {
+    return this.#call(model, request, options);
+  }
+
+  /** `left` ends it too, for a caller that has stopped iterating. */
+  #call(model: string, request: InferRequest, options: CallOptions, left?: AbortSignal): Promise<InferResponse> {
     return new Promise((resolve, reject) => {
       this.#checkOpen();
       checkOptions(options, CALL_RULES, 'the options of a call');
       const { signal } = options;
       if (signal?.aborted) throw new AbortError(signal.reason);
-      const native = toNativeRequest(request);
+      const [native, { id }] = [toNativeRequest(request), request];
       const ticket = this.#engine.read((port) =>
         port.submitTensors(String(model), request.version?.toString(), native),
       );
       const abort = () => {
+        signal?.removeEventListener('abort', abort);
         this.#engine.cancel(ticket);
         reject(new AbortError(signal?.reason));
       };
-      signal?.addEventListener('abort', abort, { once: true });
+      // One signal may well end a thousand calls, which Node would take for a leak.
+      if (signal) setMaxListeners(0, signal);
+      signal?.addEventListener('abort', abort);
+      left?.addEventListener('abort', abort);
       this.#engine.expect<TensorResponse>(ticket, (error, response) => {
         signal?.removeEventListener('abort', abort);
         if (error) reject(error);
-        else resolve(fromNativeResponse(response, model, request.id));
+        else resolve(fromNativeResponse(response, model, id));
       });
     });
   }
 
   stream(model: string, request: InferRequest, options: CallOptions = {}): AsyncIterableIterator<InferResponse> {
     // Submitted now, like `infer`, so that the caller may reuse its arrays. A failure surfaces on iteration.
-    const response = this.infer(model, request, options);
+    const left = new AbortController();
+    let response: Promise<InferResponse> | undefined = this.#call(model, request, options, left.signal);
     response.catch(() => {});
-    return (async function* () {
-      yield await response;
-    })();
+    const iterator: AsyncIterableIterator<InferResponse> = {
+      [Symbol.asyncIterator]: () => iterator,
+      async next() {
+        const pending = response;
+        response = undefined;
+        return pending ? { done: false, value: await pending } : { done: true, value: undefined };
+      },
+      async return() {
+        response = undefined;
+        left.abort();
+        return { done: true, value: undefined };
+      },
+    };
+    return iterator;
   }
 
-  metadata(model: string, version?: string | number | bigint): ModelMetadata {
+  async metadata(model: string, version?: string | number | bigint): Promise<ModelMetadata> {
     return modelMetadata(this.#engine, String(model), version?.toString());
   }
 

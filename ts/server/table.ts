@@ -25,7 +25,8 @@ function status({ state, diagnostics }: ModelStatus): string {
   return `${state}: ${reason.length > MAX_REASON_LENGTH ? `${reason.slice(0, MAX_REASON_LENGTH)}...` : reason}`;
 }
 
-function instances({ instances: places }: ModelStatus): string {
+function instances(model: ModelStatus): string {
+  const places = model.instances.map((place) => (place.kind === 'gpu' ? `gpu:${place.gpu}` : place.kind));
   return [...new Set(places)]
     .map((place) => `${places.filter((other) => other === place).length} x ${place}`)
     .join(', ');

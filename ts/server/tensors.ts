@@ -1,5 +1,6 @@
 /** The library's requests and responses, to and from the addon's. */
 
+import { inspect } from 'node:util';
 import { isUint8Array } from 'node:util/types';
 import { invalid } from '../errors.js';
 import type {
@@ -50,7 +51,7 @@ const REQUEST_RULES: Record<keyof InferRequest, Rule> = {
   version: ['a version number', (value) => /^\d+$/.test(String(value))],
   id: STRING,
   priority: integer(0),
-  timeoutMs: NUMBER,
+  queueTimeoutMs: NUMBER,
 };
 
 const INPUT_RULES: Record<keyof InputTensor, Rule> = {
@@ -63,7 +64,7 @@ const OUTPUT_RULES: Record<keyof OutputOptions, Rule> = { classification: intege
 
 export function toNativeRequest(request: InferRequest): TensorRequest {
   checkOptions(request, REQUEST_RULES, 'the request');
-  const { inputs = {}, outputs = [], priority = 0, timeoutMs = 0 } = request;
+  const { inputs = {}, outputs = [], priority = 0, queueTimeoutMs = 0 } = request;
   const asked: [string, OutputOptions][] = Array.isArray(outputs)
     ? outputs.map((name) => [name, {}])
     : Object.entries(outputs);
@@ -71,7 +72,7 @@ export function toNativeRequest(request: InferRequest): TensorRequest {
     inputs: Object.entries(inputs).map(toNativeInput),
     outputs: asked.map(toNativeOutput),
     priority,
-    timeoutMicroseconds: Math.ceil(timeoutMs * 1000),
+    timeoutMicroseconds: Math.ceil(queueTimeoutMs * 1000),
   };
 }
 
@@ -91,7 +92,12 @@ function toNativeInput([name, input]: [string, InputTensor]): NativeInput {
   const [first] = data;
   if (typeof first !== 'string' && !ArrayBuffer.isView(first)) {
     // The JSON reader checks each value's range, where a typed array's constructor would wrap it.
-    return { name, datatype, shape, json: `[${data.join()}]` };
+    return {
+      name,
+      datatype,
+      shape,
+      json: `[${Array.from<unknown, string>(data, (element, index) => toLiteral(element, name, index))}]`,
+    };
   }
   if ((datatype ?? 'BYTES') !== 'BYTES')
     throw invalid(`input '${name}' holds strings, but its datatype is ${datatype}`);
@@ -99,6 +105,16 @@ function toNativeInput([name, input]: [string, InputTensor]): NativeInput {
     throw invalid(`input '${name}' mixes strings with other values`);
   }
   return { name, datatype: 'BYTES', shape, strings: data as readonly (string | Uint8Array)[] };
+}
+
+function toLiteral(element: unknown, input: string, index: number): string {
+  // `String` would round a large integer's digits.
+  if (Number.isInteger(element) && !Number.isSafeInteger(element)) return String(BigInt(element as number));
+  if (['number', 'bigint', 'boolean'].includes(typeof element)) return Object.is(element, -0) ? '-0' : String(element);
+  const fix = Array.isArray(element) ? '; flatten the array' : '';
+  throw invalid(
+    `input '${input}': element ${index} is ${inspect(element, { depth: -1, maxStringLength: 40 })}, not a number${fix}`,
+  );
 }
 
 function toNativeOutput([name, options]: [string, OutputOptions]): OutputRequest {

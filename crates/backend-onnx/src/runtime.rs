@@ -1,8 +1,8 @@
+use std::env;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::available_parallelism;
-use std::{env, mem};
 
 use nereid_backend::RuntimeInfo;
 use nereid_status::{Error, Result};
@@ -24,9 +24,7 @@ const NO_TELEMETRY: &str = "ORT_DISABLE_TELEMETRY";
 static LOADED: Mutex<Option<Loaded>> = Mutex::new(None);
 
 /// Opens the library. A process can hold only one, so later calls must name the same file.
-///
-/// `dependencies` are CUDA libraries that lie where the dynamic linker would not look, as pip installs them.
-pub fn load_runtime(library: &Path, dependencies: &[PathBuf]) -> Result<RuntimeInfo> {
+pub fn load_runtime(library: &Path) -> Result<RuntimeInfo> {
     let mut loaded = LOADED.lock();
     match &*loaded {
         Some(loaded) if loaded.library == library => Ok(loaded.info.clone()),
@@ -34,19 +32,15 @@ pub fn load_runtime(library: &Path, dependencies: &[PathBuf]) -> Result<RuntimeI
             "this process already uses the ONNX Runtime at {}, and can hold only one",
             loaded.library.display()
         ))),
-        None => Ok(loaded.insert(load(library, dependencies)?).info.clone()),
+        None => Ok(loaded.insert(load(library)?).info.clone()),
     }
 }
 
-fn load(library: &Path, dependencies: &[PathBuf]) -> Result<Loaded> {
+fn load(library: &Path) -> Result<Loaded> {
     if env::var_os(NO_TELEMETRY).is_none() {
         // SAFETY: this races only with a `getenv` in C on another thread, as any write to `process.env` does. It
         // happens once, and `process.env` itself would not do, since a worker thread has only a copy.
         unsafe { env::set_var(NO_TELEMETRY, "1") };
-    }
-    for dependency in dependencies {
-        // SAFETY: it was installed with the runtime. If it fails, the CUDA provider will name it as missing.
-        mem::forget(unsafe { libloading::Library::new(dependency) });
     }
     let builder = ort::init_from(library).map_err(|error| {
         let cause = match &error {

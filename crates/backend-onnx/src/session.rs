@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::ffi::CString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -44,8 +45,13 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) ->
     };
     let sessions = instances.iter().enumerate().map(load).collect::<Result<Vec<_>>>()?;
     let first: Option<(&Session, &Path)> = sessions.first().zip(instances.first().map(|(file, _)| file.as_path()));
-    let signature = first.map(|(session, file)| signature::read(session, file));
-    Ok(Box::new(Open { sessions, signature, run_config: options.run_config.clone() }))
+    let (signature, mixers) = first.map(|(session, file)| signature::read(session, file)).unzip();
+    Ok(Box::new(Open {
+        sessions,
+        signature,
+        mixers: mixers.unwrap_or_default(),
+        run_config: options.run_config.clone(),
+    }))
 }
 
 type Built = ort::Result<SessionBuilder>;
@@ -98,12 +104,17 @@ fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placeme
 struct Open {
     sessions: Vec<Session>,
     signature: Option<Signature>,
+    mixers: HashMap<String, String>,
     run_config: Vec<(String, String)>,
 }
 
 impl OpenModel for Open {
     fn signature(&self) -> Option<Signature> {
         self.signature.clone()
+    }
+
+    fn mixes_rows(&self, outputs: &[String]) -> Option<String> {
+        outputs.iter().find_map(|name| Some(format!("output '{name}' {}", self.mixers.get(name)?)))
     }
 
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
@@ -152,7 +163,8 @@ impl Execute for Bound {
                 output_names.len(),
                 output_values.as_mut_ptr(),
             )
-        })?;
+        })
+        .map_err(|error| signature::find_disagreement(&self.session, present()).unwrap_or(error))?;
         // SAFETY: a successful run hands over one value for each name.
         let produced: Vec<_> = output_values.into_iter().map(|value| unsafe { Value::from_raw(value) }).collect();
         let mut produced = produced.into_iter();

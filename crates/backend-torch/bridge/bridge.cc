@@ -4,6 +4,7 @@
 
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
+#include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/passes/tensorexpr_fuser.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/csrc/jit/runtime/jit_exception.h>
@@ -14,6 +15,7 @@
 #include <cstring>
 #include <deque>
 #include <optional>
+#include <set>
 
 // From libtorch_cuda's stable C interface. Declared here, and weak, so that one source builds against CPU and CUDA
 // builds alike, with no CUDA headers.
@@ -31,6 +33,7 @@ struct NereidModule {
   NereidLog log;
   std::vector<NereidArgument> arguments;
   std::deque<std::string> texts;
+  std::string operators;
 };
 
 struct NereidResult {
@@ -155,6 +158,42 @@ NereidArgumentKind kind_of(const c10::TypePtr& type) {
   return holds_tensors ? NEREID_DICTIONARY : NEREID_OTHER;
 }
 
+// The operator that made a value's elements, looking through those that only rearrange them.
+std::string origin(const torch::jit::Value* value) {
+  static const std::set<std::string> kRearrange = {
+      "select", "slice",     "index",   "squeeze", "unsqueeze", "view",       "reshape", "flatten", "expand",        "expand_as",
+      "t",      "transpose", "permute", "clone",   "detach",    "contiguous", "to",      "cpu",     "unchecked_cast"};
+  const torch::jit::Node* node = value->node();
+  std::string name = node->kind().toUnqualString();
+  auto names_bool = [](const torch::jit::Value* input) {
+    auto constant = torch::jit::toIValue(input);
+    return constant && constant->isInt() && constant->toInt() == static_cast<int64_t>(at::kBool);
+  };
+  if (name == "to" && std::any_of(node->inputs().begin(), node->inputs().end(), names_bool)) return "bool";
+  return kRearrange.count(name) && !node->inputs().empty() ? origin(node->input(0)) : name;
+}
+
+void list_operators(const torch::jit::Block* block, std::set<std::string>& names) {
+  for (const torch::jit::Node* node : block->nodes()) {
+    if (node->kind() == c10::aten::index && node->inputs().size() == 2) {
+      for (const auto* index : node->input(1)->node()->inputs()) names.insert("index by " + origin(index));
+    } else if (node->kind() == c10::aten::where && node->inputs().size() == 1) {
+      names.insert("where(condition)");
+    } else {
+      names.insert(node->kind().toUnqualString());
+    }
+    for (const auto* inner : node->blocks()) list_operators(inner, names);
+  }
+}
+
+std::string describe_operators(const torch::jit::Module& script) {
+  auto graph = script.get_method("forward").graph()->copy();
+  torch::jit::Inline(*graph);
+  std::set<std::string> names;
+  list_operators(graph->block(), names);
+  return c10::Join("\n", names);
+}
+
 // A copy, because a model may write to its inputs or keep them.
 at::Tensor to_tensor(const NereidTensor& input) {
   at::IntArrayRef shape(input.shape, input.rank);
@@ -247,8 +286,9 @@ const char* load(const char* path, int32_t device, NereidSettings settings, Nere
     apply_thread_counts(settings);
     apply_switches(settings);
     auto target = device == NEREID_AS_SAVED ? std::nullopt : std::optional(to_device(device));
-    auto module = std::make_unique<NereidModule>(NereidModule{torch::jit::load(path, target), device, settings, log, {}, {}});
+    auto module = std::make_unique<NereidModule>(NereidModule{torch::jit::load(path, target), device, settings, log, {}, {}, {}});
     module->script.eval();
+    module->operators = describe_operators(module->script);
     auto keep = [&](std::string text) { return module->texts.emplace_back(std::move(text)).c_str(); };
     const auto& arguments = module->script.get_method("forward").function().getSchema().arguments();
     for (const auto& argument : c10::ArrayRef(arguments).slice(1)) {
@@ -304,6 +344,7 @@ const NereidTorchApi* nereid_torch_api_v1() {
             *count = module->arguments.size();
             return module->arguments.data();
           },
+      .operators = [](const NereidModule* module) { return module->operators.c_str(); },
       .forward = forward,
       .keys =
           [](const NereidResult* result, size_t* count, bool* is_dictionary) {

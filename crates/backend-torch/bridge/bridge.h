@@ -65,6 +65,9 @@ struct NereidTorchApi {
   const char* (*load)(const char* path, int32_t device, NereidSettings settings, NereidLog log, NereidModule** module);
   void (*free_module)(NereidModule* module);
   const NereidArgument* (*arguments)(const NereidModule* module, size_t* count);
+  // A line for each operator that `forward` may use, without its namespace. Indexing is "index by OPERATOR", naming
+  // what made the index: "Param" for an argument, and "bool" for a cast to that.
+  const char* (*operators)(const NereidModule* module);
   // On a GPU, queues the work on `stream` and returns.
   const char* (*forward)(NereidModule* module, const NereidInput* inputs, size_t count, void* stream,
                          NereidResult** result);

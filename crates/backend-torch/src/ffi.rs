@@ -69,6 +69,7 @@ pub(crate) struct Api {
     pub(crate) load: unsafe extern "C" fn(*const c_char, i32, Settings, Log, *mut *mut Module) -> Failure,
     pub(crate) free_module: unsafe extern "C" fn(*mut Module),
     pub(crate) arguments: unsafe extern "C" fn(*const Module, *mut usize) -> *const Argument,
+    pub(crate) operators: unsafe extern "C" fn(*const Module) -> *const c_char,
     pub(crate) forward:
         unsafe extern "C" fn(*mut Module, *const Input, usize, *mut c_void, *mut *mut Returned) -> Failure,
     pub(crate) keys: unsafe extern "C" fn(*const Returned, *mut usize, *mut bool) -> *const *const c_char,

@@ -6,6 +6,7 @@ mod ffi;
 mod model;
 mod module;
 mod naming;
+mod rows;
 
 pub use bridge::load_runtime;
 pub use model::{Options, open};

@@ -1,14 +1,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use nereid_backend::{Blocking, Execute, Instance, Io, IoTensor, Log, OpenModel};
+use nereid_backend::{Blocking, Execute, Instance, Io, IoTensor, Log, OpenModel, open_library};
 use nereid_cuda::{Kernel, Operand, Pipeline, Placement, StreamId};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 
 use crate::module::Module;
 use crate::naming::{Slot, bind_inputs, bind_outputs};
-use crate::{bridge, ffi};
+use crate::{ffi, rows};
 
 /// `None` leaves a setting as libtorch has it.
 #[derive(Clone, Debug)]
@@ -25,6 +25,8 @@ pub struct Options {
     pub intra_op_threads: Option<u16>,
     pub inter_op_threads: Option<u16>,
     pub op_libraries: Vec<PathBuf>,
+    /// Whether any input is BOOL. The file does not say.
+    pub takes_masks: bool,
 }
 
 impl Options {
@@ -46,7 +48,7 @@ impl Options {
 
 pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) -> Result<Box<dyn OpenModel>> {
     for library in &options.op_libraries {
-        bridge::open_for_good(library)?;
+        open_library(library)?;
     }
     let mut loaded: Vec<(Placement, Arc<Module>)> = Vec::new();
     for (file, placement) in instances {
@@ -57,7 +59,8 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) ->
         };
         loaded.push((placement.clone(), module));
     }
-    Ok(Box::new(Open(loaded)))
+    let mixes_rows = loaded.first().and_then(|(_, module)| rows::mixes_rows(&module.operators(), options.takes_masks));
+    Ok(Box::new(Open { loaded, mixes_rows }))
 }
 
 fn device(placement: &Placement) -> i32 {
@@ -68,9 +71,16 @@ fn device(placement: &Placement) -> i32 {
     }
 }
 
-struct Open(Vec<(Placement, Arc<Module>)>);
+struct Open {
+    loaded: Vec<(Placement, Arc<Module>)>,
+    mixes_rows: Option<String>,
+}
 
 impl OpenModel for Open {
+    fn mixes_rows(&self, _: &[String]) -> Option<String> {
+        self.mixes_rows.clone()
+    }
+
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
         let bind = |(placement, module): (Placement, Arc<Module>)| -> Result<Box<dyn Instance>> {
             let slots = bind_inputs(&io.inputs, &module.arguments())?;
@@ -80,7 +90,7 @@ impl OpenModel for Open {
                 Placement::Cpu | Placement::Model => Box::new(Blocking(bound)),
             })
         };
-        self.0.into_iter().map(bind).collect()
+        self.loaded.into_iter().map(bind).collect()
     }
 }
 

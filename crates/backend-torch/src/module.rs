@@ -52,6 +52,11 @@ impl Module {
         }
     }
 
+    pub(crate) fn operators(&self) -> Vec<String> {
+        // SAFETY: the module is alive, and owns the text.
+        unsafe { text((self.api.operators)(self.raw)) }.lines().map(String::from).collect()
+    }
+
     /// Runs the model, or on a GPU queues it, and takes the returned values that `choose` picks by their keys.
     pub(crate) fn forward<'a>(
         &self,

@@ -45,13 +45,18 @@ pub(crate) fn bind_inputs(inputs: &[IoTensor], arguments: &[Argument]) -> Result
 
     let takes_dictionary = matches!(arguments, [first, rest @ ..]
         if first.kind == ArgumentKind::Dictionary && rest.iter().all(|argument| argument.has_default));
-    let by_name =
-        || inputs.iter().map(|input| arguments.iter().position(|argument| argument.name == input.name)).collect();
-    let positions: Vec<usize> = takes_dictionary
-        .then(|| vec![0; inputs.len()])
-        .or_else(by_name)
-        .or_else(|| numbered(inputs))
-        .unwrap_or_else(|| (0..inputs.len()).collect());
+    let position_of = |input: &IoTensor| arguments.iter().position(|argument| argument.name == input.name);
+    let by_name = || inputs.iter().map(position_of).collect();
+    let stated: Option<Vec<usize>> =
+        takes_dictionary.then(|| vec![0; inputs.len()]).or_else(by_name).or_else(|| numbered(inputs));
+    // One misspelt name would otherwise swap the arguments in silence.
+    if stated.is_none()
+        && inputs.iter().enumerate().any(|(index, input)| position_of(input).is_some_and(|named| named != index))
+        && let Some(IoTensor { name, .. }) = inputs.iter().find(|input| position_of(input).is_none())
+    {
+        return Err(fail(format!("input '{name}' is not an argument's name, though others are; rename it")));
+    }
+    let positions = stated.unwrap_or_else(|| (0..inputs.len()).collect());
 
     for (index, (input, &position)) in inputs.iter().zip(&positions).enumerate() {
         let name = &input.name;
@@ -64,7 +69,12 @@ pub(crate) fn bind_inputs(inputs: &[IoTensor], arguments: &[Argument]) -> Result
             ArgumentKind::Other => false,
         };
         if !fits {
-            return Err(fail(format!("input '{name}' is {}, which '{}' cannot take", input.datatype, argument.name)));
+            return Err(fail(format!(
+                "input '{name}' is {}, so '{}' must be a {}",
+                input.datatype,
+                argument.name,
+                if input.datatype == DataType::Bytes { "List[str]" } else { "Tensor" }
+            )));
         }
         if argument.kind != ArgumentKind::Dictionary && positions[..index].contains(&position) {
             return Err(fail(format!("input '{name}' is the second for argument '{}'", argument.name)));
@@ -145,7 +155,10 @@ mod tests {
         assert_eq!(bind(&["b", "a"], &["a", "b"]).unwrap(), [1, 0]);
         assert_eq!(bind(&["x__0", "x__1"], &["x__1", "x__0"]).unwrap(), [1, 0]);
         assert_eq!(bind(&["INPUT__1", "other__0"], &["a", "b"]).unwrap(), [1, 0]);
-        assert_eq!(bind(&["INPUT__1", "a"], &["a", "b"]).unwrap(), [0, 1]);
+        assert_eq!(bind(&["INPUT__1", "b"], &["a", "b"]).unwrap(), [0, 1]);
+        assert!(
+            bind(&["mask", "id"], &["ids", "mask"]).unwrap_err().message.contains("'id' is not an argument's name")
+        );
         assert_eq!(bind(&["a__b__1", "a__b__0"], &["a", "b"]).unwrap(), [0, 1]);
     }
 

@@ -17,6 +17,11 @@ pub trait OpenModel: Send {
         None
     }
 
+    /// Why the rows of `outputs` may not belong to the input's rows one for one, if the file shows a reason.
+    fn mixes_rows(&self, _outputs: &[String]) -> Option<String> {
+        None
+    }
+
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>>;
 }
 
@@ -33,10 +38,10 @@ pub struct DeclaredTensor {
     pub datatype: Option<DataType>,
     /// `None` if not even the rank is declared.
     pub dims: Option<Vec<Dim>>,
+    /// What the file calls each axis, or nothing.
+    pub axis_names: Vec<String>,
     /// An input for which the model has a default.
     pub optional: bool,
-    /// Why an output's rows may not belong to the input's rows one for one.
-    pub mixes_rows: Option<String>,
 }
 
 /// The config's tensors. Batches and their results list tensors in this order.

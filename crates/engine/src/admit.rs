@@ -74,6 +74,8 @@ fn check_tensor(plan: &Plan, input: &TensorPlan, tensor: &Tensor) -> Result<()> 
     let as_one_row = [&[1], shape].concat();
     let hint = if plan.max_batch_size > 0 && plan.fits(&as_one_row, &input.dims) {
         format!("; the first axis is the batch, so one item is {}", show_shape(&as_one_row))
+    } else if plan.fits(&[shape, &[1]].concat(), &input.dims) {
+        format!("; each item is a list of one, so send {}", show_shape(&[shape, &[1]].concat()))
     } else {
         String::new()
     };

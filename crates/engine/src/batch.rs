@@ -1,8 +1,8 @@
 //! Requests into a batch, and a batch's outputs back into responses.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
-use nereid_backend::{Batch, BatchInput};
+use nereid_backend::{Batch, BatchInput, Completion, Executed, Instance};
 use nereid_status::{Error, Result};
 use nereid_tensor::{Tensor, show_shape};
 use nereid_wire::Response;
@@ -26,10 +26,22 @@ pub(crate) fn assemble<'a>(plan: &Plan, requests: impl Iterator<Item = &'a Work>
     batch
 }
 
+/// Runs a batch and waits for it, past the queue and the statistics.
+pub(crate) fn run_now(instance: &mut dyn Instance, batch: Batch) -> Result<Executed> {
+    let (report, result) = mpsc::channel();
+    instance.submit(batch, Completion::new(move |executed| drop(report.send(executed))));
+    result.recv().map_err(|_| Error::internal("the batch had no result"))?
+}
+
 /// Names an output that does not have one row for each of the batch's `rows`, if there is one.
 pub(crate) fn find_row_mismatch(plan: &Plan, rows: usize, outputs: &[Option<Tensor>]) -> Option<String> {
     plan.outputs.iter().zip(outputs).find_map(|(planned, output)| {
         let shape = output.as_ref().map(Tensor::shape).filter(|shape| shape.first() != Some(&rows))?;
+        // A model that ends in `squeeze()` loses the batch axis of one row, and of no other batch.
+        let rank = planned.tensor.reshape.as_ref().unwrap_or(&planned.tensor.dims).len();
+        if rows == 1 && shape.len() <= rank {
+            return None;
+        }
         Some(format!("output '{}' had shape {} for a batch of {rows}", planned.tensor.name, show_shape(shape)))
     })
 }

@@ -14,6 +14,7 @@ mod plan;
 mod queue;
 mod stats;
 mod timer;
+mod trial;
 mod warmup;
 mod worker;
 

@@ -16,6 +16,8 @@ pub struct Plan {
     pub outputs: Vec<OutputPlan>,
     pub policy: Policy,
     pub preserve_ordering: bool,
+    /// Whether to check, on its first batches, that the model keeps rows apart.
+    pub tries_batches: bool,
     /// The only batch size that the model itself takes.
     pub fixed_batch: Option<NonZeroUsize>,
     /// Opaque here: what the front ends show of this model, kept where every thread can read it.

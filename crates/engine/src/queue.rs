@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use nereid_sched::{Batcher, Offer, Poll, Refusal, RequestId, Sequencer};
@@ -13,13 +14,20 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::job::{Job, Responder, ShapeKey, Work};
 use crate::timer::AlarmId;
+use crate::trial::Trials;
 use crate::{Plan, Stats, Timer};
 
 pub(crate) struct Queue {
     pub(crate) plan: Plan,
     pub(crate) stats: Mutex<Stats>,
+    pub(crate) trials: Trials,
     state: Mutex<State>,
-    changed: Condvar,
+    /// Where idle instances wait. They get the first chance at new work.
+    idle: Condvar,
+    /// Where instances wait that hold a batch and have room for another.
+    ahead: Condvar,
+    /// Where instances wait that have no room.
+    full: Condvar,
     timer: Arc<Timer>,
 }
 
@@ -46,7 +54,16 @@ impl Queue {
             answers: Sequencer::default(),
             answering: false,
         };
-        Arc::new(Self { plan, stats: Mutex::default(), state: Mutex::new(state), changed: Condvar::new(), timer })
+        Arc::new(Self {
+            plan,
+            stats: Mutex::default(),
+            trials: Trials::default(),
+            state: Mutex::new(state),
+            idle: Condvar::new(),
+            ahead: Condvar::new(),
+            full: Condvar::new(),
+            timer,
+        })
     }
 
     /// Gives no id if the request was refused, in which case it has been answered.
@@ -70,18 +87,20 @@ impl Queue {
         };
         self.arm(&mut state);
         drop(state);
-        self.changed.notify_one();
+        self.wake_one();
         pushed.map_err(|(error, job)| self.turn_away([job], &error)).ok()
     }
 
     pub(crate) fn cancel(&self, id: RequestId) {
         let job = self.state.lock().batcher.cancel(id);
-        self.changed.notify_one();
+        self.wake_one();
         self.turn_away(job, &Error::cancelled());
     }
 
     /// Waits for a batch, which the caller must [`Queue::settle`]. Gives `None` once the queue is closed and drained.
-    pub(crate) fn next_batch(&self) -> Option<Vec<Job>> {
+    ///
+    /// `held` counts the instance's unsettled batches, up to `depth`. It changes only under the queue's lock.
+    pub(crate) fn next_batch(&self, held: &AtomicUsize, depth: usize) -> Option<Vec<Job>> {
         let mut state = self.state.lock();
         loop {
             let now = Instant::now();
@@ -90,36 +109,68 @@ impl Queue {
                 MutexGuard::unlocked(&mut state, || self.turn_away(expired, &self.timed_out()));
                 continue;
             }
-            match state.reruns.pop_front().map_or_else(|| state.batcher.poll(now), |job| Poll::Run(vec![job])) {
+            let holding = held.load(Relaxed);
+            if holding == depth {
+                self.full.wait(&mut state);
+                continue;
+            }
+            let (poll, waiting_room) = match state.reruns.pop_front() {
+                Some(job) => (Poll::Run(vec![job]), &self.idle),
+                None if holding == 0 => (state.batcher.poll(now), &self.idle),
+                None => (state.batcher.poll_ahead(now), &self.ahead),
+            };
+            match poll {
                 Poll::Run(jobs) => {
                     state.batches_running += 1;
+                    held.fetch_add(1, Relaxed);
                     if !state.batcher.is_empty() || !state.reruns.is_empty() {
-                        self.changed.notify_one();
+                        self.wake_one();
                     }
                     return Some(jobs);
                 }
                 // A running batch may yet come back as reruns.
-                Poll::Wait(None) if state.closed && state.batches_running == 0 => return None,
-                Poll::Wait(None) => self.changed.wait(&mut state),
-                Poll::Wait(Some(until)) => drop(self.changed.wait_until(&mut state, until)),
+                Poll::Wait(None) if state.closed && state.batches_running == 0 => {
+                    self.wake_all();
+                    return None;
+                }
+                Poll::Wait(None) => waiting_room.wait(&mut state),
+                Poll::Wait(Some(until)) => drop(waiting_room.wait_until(&mut state, until)),
             }
         }
     }
 
     /// Ends a batch. Its jobs have been answered, except for `reruns`.
-    pub(crate) fn settle(&self, reruns: Vec<Job>) {
+    pub(crate) fn settle(&self, held: &AtomicUsize, reruns: Vec<Job>) {
         let mut state = self.state.lock();
         state.batches_running -= 1;
+        held.fetch_sub(1, Relaxed);
         if state.closed || !reruns.is_empty() {
             state.reruns.extend(reruns);
-            self.changed.notify_all();
+            self.idle.notify_all();
         }
+        self.ahead.notify_all();
+        self.full.notify_all();
+    }
+
+    fn wake_one(&self) {
+        if !self.idle.notify_one() {
+            self.ahead.notify_one();
+        }
+    }
+
+    fn wake_all(&self) {
+        self.idle.notify_all();
+        self.ahead.notify_all();
+    }
+
+    pub(crate) fn merges(&self) -> bool {
+        self.state.lock().batcher.merges()
     }
 
     /// Gives whether this changed anything.
     pub(crate) fn stop_merging(&self) -> bool {
         let was_merging = self.state.lock().batcher.stop_merging();
-        self.changed.notify_all();
+        self.wake_all();
         was_merging
     }
 
@@ -135,7 +186,7 @@ impl Queue {
         let mut state = self.state.lock();
         state.closed = true;
         state.batcher.stop_delaying();
-        self.changed.notify_all();
+        self.wake_all();
     }
 
     /// Closes, and fails the requests that have not started.
@@ -190,7 +241,7 @@ impl Queue {
         let expired = state.batcher.expire(Instant::now());
         self.arm(&mut state);
         drop(state);
-        self.changed.notify_one();
+        self.wake_one();
         self.turn_away(expired, &self.timed_out());
     }
 

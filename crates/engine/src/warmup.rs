@@ -1,13 +1,12 @@
 use std::iter;
-use std::sync::mpsc;
 
-use nereid_backend::{Completion, Instance};
-use nereid_status::{Error, Result};
+use nereid_backend::Instance;
+use nereid_status::Result;
 use nereid_tensor::Tensor;
 
 use crate::Plan;
 use crate::admit::admit;
-use crate::batch::{assemble, respond};
+use crate::batch::{assemble, respond, run_now};
 
 /// A sample that every instance runs before it serves. It passes by the queue and the statistics.
 #[derive(Clone, Debug)]
@@ -31,10 +30,7 @@ impl Warmup {
         while left > 0 {
             let rows = left.min(self.batch_size).min(plan.max_batch_size.max(1));
             left -= rows;
-            let (report, result) = mpsc::channel();
-            let completion = Completion::new(move |executed| drop(report.send(executed)));
-            instance.submit(assemble(plan, iter::repeat_n(&work, rows)), completion);
-            let executed = result.recv().map_err(|_| Error::internal("the batch had no result"))??;
+            let executed = run_now(instance, assemble(plan, iter::repeat_n(&work, rows)))?;
             respond(plan, &work, executed.outputs)?;
         }
         Ok(())

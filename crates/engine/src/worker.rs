@@ -1,40 +1,41 @@
 //! The thread of one instance: wait for room, take a batch, start it, and answer its requests when it ends.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
-use nereid_backend::{Completion, Executed, Instance, Level, Log};
+use nereid_backend::{Batch, Completion, Executed, Instance, Level, Log};
 use nereid_status::{Error, Result, contain_panic};
 
-use crate::batch::{assemble, divide, find_row_mismatch, respond};
+use crate::batch::{assemble, divide, find_row_mismatch, respond, run_now};
 use crate::exit::Busy;
 use crate::job::Job;
 use crate::queue::Queue;
 
 /// Returns when the queue is closed and drained.
 pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, log: &Log) {
-    let (free_slot, slots) = mpsc::channel();
-    for _ in 0..instance.depth() {
-        let _ = free_slot.send(());
-    }
-    while let Some(jobs) = slots.recv().ok().and_then(|()| queue.next_batch()) {
+    let depth = instance.depth();
+    let held = Arc::new(AtomicUsize::new(0));
+    while let Some(jobs) = queue.next_batch(&held, depth) {
         let busy = Busy::begin();
         let running = Running { queue: Arc::clone(queue), log: Arc::clone(log), started: Instant::now() };
-        let batch = contain_panic(|| Ok(assemble(&queue.plan, jobs.iter().map(|job| &job.work))));
-        let free_slot = free_slot.clone();
-        let completion = Completion::new(move |result| {
+        let held = Arc::clone(&held);
+        let finish = move |running: Running, jobs, result| {
             let reruns = running.conclude(jobs, result);
-            running.queue.settle(reruns);
-            let _ = free_slot.send(());
+            running.queue.settle(&held, reruns);
             drop(busy);
-        });
-        match batch {
+        };
+        match contain_panic(|| Ok(assemble(&queue.plan, jobs.iter().map(|job| &job.work)))) {
+            Ok(batch) if queue.plan.tries_batches && queue.trials.is_due(&jobs) => {
+                let result = contain_panic(|| running.run_on_trial(instance, batch, &jobs));
+                finish(running, jobs, result);
+            }
             // A panic drops the completion, which fails the batch.
             Ok(batch) => drop(contain_panic(|| {
-                instance.submit(batch, completion);
+                instance.submit(batch, Completion::new(move |result| finish(running, jobs, result)));
                 Ok(())
             })),
-            Err(error) => completion.finish(Err(error)),
+            Err(error) => finish(running, jobs, Err(error)),
         }
     }
 }
@@ -46,6 +47,22 @@ struct Running {
 }
 
 impl Running {
+    fn run_on_trial(&self, instance: &mut dyn Instance, batch: Batch, jobs: &[Job]) -> Result<Executed> {
+        let executed = run_now(instance, batch)?;
+        if let Some(fault) = self.queue.trials.judge(&self.queue.plan, instance, jobs, &executed) {
+            self.stop_merging(&fault);
+        }
+        Ok(executed)
+    }
+
+    fn stop_merging(&self, cause: &str) {
+        if self.queue.stop_merging() {
+            let model = &self.queue.plan.name;
+            let fix = "if its first axis is not the batch, write `max_batch_size: 0`";
+            (self.log)(Level::Warning, &format!("model '{model}' now runs each request alone: {cause}; {fix}"));
+        }
+    }
+
     /// Answers the jobs, or gives them back to be run alone.
     fn conclude(&self, jobs: Vec<Job>, result: Result<Executed>) -> Vec<Job> {
         let (queue, plan) = (&self.queue, &self.queue.plan);
@@ -58,9 +75,11 @@ impl Running {
         // Such a model's rows could add up by chance in a later batch, so it is never trusted with one again.
         if plan.policy.max_batch_size > 1
             && let Some(mismatch) = find_row_mismatch(plan, total_rows, &outputs)
-            && queue.stop_merging()
         {
-            (self.log)(Level::Warning, &format!("model '{}' now runs each request alone: {mismatch}", plan.name));
+            self.stop_merging(&mismatch);
+        }
+        if jobs.len() > 1 && !queue.merges() {
+            return jobs;
         }
         let Some(shares) = divide(&rows, outputs) else { return jobs };
 

@@ -3,9 +3,10 @@
 #![allow(clippy::unwrap_used)]
 
 use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::Duration;
 
-use nereid_backend::{Blocking, Execute, Instance, Io, Log, OpenModel};
+use nereid_backend::{Batch, Blocking, Completion, Execute, Instance, Io, Log, OpenModel};
 use nereid_engine::{InputPlan, Model, OutputPlan, Plan, TensorPlan, Timer};
 use nereid_sched::Policy;
 use nereid_status::{Code, Error, Result};
@@ -42,15 +43,43 @@ impl Execute for Fickle {
     }
 }
 
-struct Instances(usize);
+/// Holds several batches, and runs them on a thread of its own, as a GPU does.
+struct Deep(mpsc::Sender<(Batch, Completion)>);
 
-impl OpenModel for Instances {
-    fn instantiate(self: Box<Self>, _: &Io) -> Result<Vec<Box<dyn Instance>>> {
-        Ok((0..self.0).map(|_| Box::new(Blocking(Fickle)) as _).collect())
+impl Deep {
+    fn start() -> Self {
+        let (sender, batches) = mpsc::channel();
+        thread::spawn(move || {
+            batches.iter().for_each(|(batch, completion)| Blocking(Fickle).submit(batch, completion))
+        });
+        Self(sender)
     }
 }
 
-fn start(instances: usize, preserve_ordering: bool) -> Model {
+impl Instance for Deep {
+    fn depth(&self) -> usize {
+        3
+    }
+
+    fn submit(&mut self, batch: Batch, completion: Completion) {
+        self.0.send((batch, completion)).unwrap();
+    }
+}
+
+/// For each, whether it is deep.
+struct Instances(Vec<bool>);
+
+impl OpenModel for Instances {
+    fn instantiate(self: Box<Self>, _: &Io) -> Result<Vec<Box<dyn Instance>>> {
+        Ok(self
+            .0
+            .iter()
+            .map(|&deep| if deep { Box::new(Deep::start()) as _ } else { Box::new(Blocking(Fickle)) as _ })
+            .collect())
+    }
+}
+
+fn start(instances: Vec<bool>, preserve_ordering: bool) -> Model {
     let tensor = TensorPlan { name: "x".into(), datatype: DataType::Uint8, dims: vec![Some(2)], reshape: None };
     let plan = Plan {
         name: "fickle".into(),
@@ -61,6 +90,7 @@ fn start(instances: usize, preserve_ordering: bool) -> Model {
         // Longer than the test, so that batches are full until `close` sends the rest.
         policy: Policy { max_batch_size: 8, max_delay: Duration::from_secs(3600), ..Policy::default() },
         preserve_ordering,
+        tries_batches: true,
         fixed_batch: None,
         description: String::new(),
     };
@@ -80,7 +110,7 @@ proptest! {
     #[test]
     fn a_faulty_request_harms_no_other(
         callers in proptest::collection::vec(caller(), 1..80),
-        instances in 1..4usize,
+        instances in proptest::collection::vec(any::<bool>(), 1..4),
         ordered: bool,
     ) {
         let model = start(instances, ordered);

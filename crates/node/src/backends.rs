@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use napi_derive::napi;
-use nereid_backend::{Log, OpenModel};
+use nereid_backend::{Log, OpenModel, open_library};
 use nereid_backend_identity as identity;
 use nereid_backend_onnx as onnx;
 use nereid_backend_torch as torch;
@@ -70,15 +70,24 @@ pub struct TorchOptions {
     pub intra_op_threads: Option<u16>,
     pub inter_op_threads: Option<u16>,
     pub op_libraries: Vec<String>,
+    pub takes_masks: bool,
 }
 
 /// The value of a `load…` ticket is a `RuntimeInfo`, and of an `open…` ticket a `StagedModel`.
 #[napi]
 impl Port {
+    /// Opens what a runtime will look for by name. One that fails is left for the runtime to report as missing.
     #[napi(catch_unwind)]
-    pub fn load_onnx_runtime(&mut self, library: String, dependencies: Vec<String>) -> u32 {
-        let dependencies: Vec<PathBuf> = dependencies.into_iter().map(PathBuf::from).collect();
-        self.spawn(move |_| onnx::load_runtime(Path::new(&library), &dependencies).map(RuntimeInfo::from))
+    pub fn preload(&mut self, libraries: Vec<String>) -> u32 {
+        self.spawn(move |_| {
+            libraries.iter().for_each(|library| drop(open_library(Path::new(library))));
+            Ok(())
+        })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn load_onnx_runtime(&mut self, library: String) -> u32 {
+        self.spawn(move |_| onnx::load_runtime(Path::new(&library)).map(RuntimeInfo::from))
     }
 
     #[napi(catch_unwind)]
@@ -124,6 +133,7 @@ impl Port {
             tensor_fuser: options.tensor_fuser,
             intra_op_threads: options.intra_op_threads,
             inter_op_threads: options.inter_op_threads,
+            takes_masks: options.takes_masks,
             op_libraries: options.op_libraries.into_iter().map(PathBuf::from).collect(),
         };
         self.open(source, move |instances, log| torch::open(instances, &options, log))

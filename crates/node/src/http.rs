@@ -21,7 +21,7 @@ const MAX_INLINE_JSON_ELEMENTS: usize = 16 << 10;
 /// Below this a copy is cheaper than a loan.
 const MAX_COPIED_REPLY_BYTES: usize = 16 << 10;
 
-/// A request's body. Each chunk is copied as it is appended, and its tensors are then used where they lie.
+/// A request's body. Each chunk is copied as it is appended, and binary tensors are then slices of the copy.
 #[napi]
 pub struct Body {
     json: Vec<u8>,

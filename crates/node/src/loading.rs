@@ -51,8 +51,8 @@ pub struct ModelTensor {
     pub name: String,
     pub datatype: Option<String>,
     pub dims: Option<Vec<i64>>,
+    pub axis_names: Vec<String>,
     pub optional: bool,
-    pub mixes_rows: Option<String>,
 }
 
 #[napi]
@@ -63,13 +63,20 @@ impl StagedModel {
             name: tensor.name.clone(),
             datatype: tensor.datatype.map(|datatype| datatype.name().into()),
             dims: tensor.dims.as_ref().map(|dims| dims.iter().map(|dim| dim.map_or(-1, |size| size as i64)).collect()),
+            axis_names: tensor.axis_names.clone(),
             optional: tensor.optional,
-            mixes_rows: tensor.mixes_rows.clone(),
         };
         self.signature.as_ref().map(|signature| Signature {
             inputs: signature.inputs.iter().map(convert).collect(),
             outputs: signature.outputs.iter().map(convert).collect(),
         })
+    }
+
+    /// As `OpenModel::mixes_rows`. Ask before `start`.
+    #[napi(catch_unwind)]
+    pub fn mixes_rows(&self, outputs: Vec<String>) -> Option<String> {
+        let Stage::Open(open) = &*self.stage.lock() else { return None };
+        open.mixes_rows(&outputs)
     }
 }
 

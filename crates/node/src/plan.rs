@@ -36,6 +36,7 @@ pub struct TensorPlan {
 pub struct SchedulingPlan {
     /// Whether requests may share a batch.
     pub merge: bool,
+    pub tries_batches: bool,
     pub preferred_sizes: Vec<u32>,
     pub max_delay_microseconds: BigInt,
     pub preserve_ordering: bool,
@@ -96,6 +97,7 @@ impl ModelPlan {
             outputs: self.outputs.into_iter().map(output).collect::<Result<_>>()?,
             policy: self.scheduling.convert(self.max_batch_size as usize),
             preserve_ordering: self.scheduling.preserve_ordering,
+            tries_batches: self.scheduling.tries_batches,
             fixed_batch: self.fixed_batch.and_then(|size| NonZeroUsize::new(size as usize)),
             description: self.description,
         })

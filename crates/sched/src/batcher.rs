@@ -129,22 +129,46 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
     ///
     /// Lanes are tried in the order of their first requests, so a rare shape waits its turn and no longer.
     pub fn poll(&mut self, now: Instant) -> Poll<T> {
+        match self.choose(now) {
+            Ok(batch) => self.take(batch),
+            Err(wake) => Poll::Wait(wake),
+        }
+    }
+
+    /// As [`Batcher::poll`], for an instance that is still busy and would only stage the batch. A batch that could
+    /// still grow is left to, unless other requests wait behind it: it could not start any sooner.
+    pub fn poll_ahead(&mut self, now: Instant) -> Poll<T> {
+        match self.choose(now) {
+            Ok(batch) if batch.len() == self.entries.len() && !self.is_complete(&batch) => Poll::Wait(None),
+            Ok(batch) => self.take(batch),
+            Err(wake) => Poll::Wait(wake),
+        }
+    }
+
+    /// The next batch, or else when to ask again.
+    fn choose(&self, now: Instant) -> Result<Vec<RequestId>, Option<Instant>> {
         let mut wake = None;
-        let mut batch = Vec::new();
         for head in self.lanes.heads() {
             let key = &self.entries[&head].offer.key;
             match self.judge(now, key) {
                 Verdict::WaitUntil(at) => wake = wake.into_iter().chain(at).min(),
-                Verdict::Send { requests } => {
-                    batch.extend(self.lanes.lane(key).take(requests));
-                    break;
-                }
+                Verdict::Send { requests } => return Ok(self.lanes.lane(key).take(requests).collect()),
             }
         }
-        if batch.is_empty() {
-            return Poll::Wait(wake);
-        }
+        Err(wake)
+    }
+
+    fn take(&mut self, batch: Vec<RequestId>) -> Poll<T> {
         Poll::Run(batch.into_iter().filter_map(|id| self.cancel(id)).collect())
+    }
+
+    fn is_complete(&self, batch: &[RequestId]) -> bool {
+        let rows: usize = batch.iter().map(|id| self.entries[id].offer.rows).sum();
+        rows >= self.policy.largest_preferred().min(self.policy.max_batch_size)
+    }
+
+    pub fn merges(&self) -> bool {
+        self.policy.max_batch_size > 1
     }
 
     /// From now on nothing waits for a better batch.

@@ -169,3 +169,15 @@ fn times_too_far_off_for_the_clock_never_come() {
     queue.push_all([Offer { timeout: Some(Duration::MAX), ..ROW }]);
     assert_eq!((queue.batcher.poll(queue.now), queue.batcher.next_expiry()), (Poll::Wait(None), None));
 }
+
+#[test]
+fn a_busy_instance_leaves_a_lone_batch_to_grow() {
+    let mut queue = Queue::of_eight(&[], ms(0), 7);
+    assert_eq!(queue.batcher.poll_ahead(queue.now), Poll::Wait(None));
+    queue.push_all([ROW, ROW]);
+    assert_eq!(queue.batcher.poll_ahead(queue.now), Poll::Run((0..8).collect()));
+    assert_eq!(queue.batcher.poll_ahead(queue.now), Poll::Wait(None));
+    queue.push_all([Offer { key: 'b', ..ROW }]);
+    assert_eq!(queue.batcher.poll_ahead(queue.now), Poll::Run(vec![8]));
+    assert_eq!(queue.batches(), [[9]]);
+}

@@ -20,7 +20,11 @@ pub fn decode_request(json: &[u8], binary: Bytes, max_bytes: usize) -> Result<(R
 
 /// Reads a tensor from just its `data` array.
 pub fn decode_elements(json: &str, datatype: DataType, shape: Shape) -> Result<Tensor> {
-    elements::read(&mut Scanner::new(json.as_bytes()), datatype, shape, usize::MAX)
+    elements::read(&mut Scanner::new(json.as_bytes()), datatype, shape, usize::MAX).map_err(|mut error| {
+        // The caller never saw this text.
+        error.message.truncate(error.message.rfind(" at byte ").unwrap_or(error.message.len()));
+        error
+    })
 }
 
 struct Decoder {
@@ -39,6 +43,9 @@ impl Decoder {
             "parameters" => json.object(|json, key| self.parameter(json, key)),
             "inputs" => {
                 has_inputs = true;
+                if json.peek() != Some(b'[') {
+                    return Err(json.expected(r#"'inputs' to be an array of {"name", "datatype", "shape", "data"}"#));
+                }
                 json.array(|json| self.input(json))
             }
             "outputs" => json.array(|json| self.output(json)),

@@ -1,4 +1,4 @@
-import { at, type ModelConfig } from '../../config/schema.js';
+import { at, isWritten, type ModelConfig } from '../../config/schema.js';
 import type { Report } from '../../diagnostic.js';
 import { suggest } from '../../suggest.js';
 import type { Backend } from './backend.js';
@@ -14,9 +14,11 @@ const BACKENDS = new Map<string, Backend>([
 
 const UNSUPPORTED = ['tensorrt', 'tensorflow', 'openvino', 'python'];
 
+export const BACKEND_NAMES = [...BACKENDS.keys(), ...UNSUPPORTED];
+
 export function findBackend(config: ModelConfig, report: Report): Backend | undefined {
   const { name, backend, runtime } = config;
-  const place = at(config, at(config, 'backend') === at(config) ? 'platform' : 'backend');
+  const place = at(config, isWritten(config, 'backend') ? 'backend' : 'platform');
   const names = [...BACKENDS.keys()];
   if (UNSUPPORTED.includes(backend)) {
     const problem = `model '${name}' needs the ${backend} backend, which this release does not have`;

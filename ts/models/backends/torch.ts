@@ -30,6 +30,7 @@ export const torch: Backend = {
       intraOpThreads: threads('INTRA_OP_THREAD_COUNT'),
       interOpThreads: threads('INTER_OP_THREAD_COUNT'),
       opLibraries,
+      takesMasks: config.input.some(({ data_type }) => data_type === 'TYPE_BOOL'),
     };
     return (port, source) => port.openTorch(source, options);
   },

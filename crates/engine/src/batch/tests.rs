@@ -47,6 +47,7 @@ fn echo_plan(policy: Policy) -> Plan {
         outputs: tensors.map(|tensor| OutputPlan { tensor, labels: Vec::new() }).into(),
         policy,
         preserve_ordering: false,
+        tries_batches: false,
         fixed_batch: None,
         description: String::new(),
     }

@@ -1,0 +1,30 @@
+use std::error::Error as _;
+use std::path::Path;
+
+use libloading::os::unix;
+use nereid_status::{Error, Result};
+
+/// A shared library that is never unloaded, since runtimes keep threads and registries.
+pub struct Library(unix::Library);
+
+/// Binding is lazy, since a bridge's Node symbols are absent outside Node.
+pub fn open_library(path: &Path) -> Result<Library> {
+    let flags = libc::RTLD_LAZY | libc::RTLD_LOCAL | libc::RTLD_NODELETE;
+    // SAFETY: the user chose this library, and with that its initialisers.
+    unsafe { unix::Library::open(Some(path), flags) }.map(Library).map_err(failure)
+}
+
+impl Library {
+    /// A bridge's table of functions.
+    ///
+    /// # Safety
+    /// `entry` is a C function with no arguments that returns a static `T`.
+    pub unsafe fn table<T>(&self, entry: &str) -> Result<&'static T> {
+        // SAFETY: the caller's promise, and the library stays.
+        Ok(unsafe { &*self.0.get::<extern "C" fn() -> *const T>(entry).map_err(failure)?() })
+    }
+}
+
+fn failure(error: libloading::Error) -> Error {
+    Error::unavailable(error.source().map_or_else(|| error.to_string(), ToString::to_string))
+}

@@ -1,0 +1,91 @@
+//! Finds models that let a batch's rows affect each other, by running two requests of an early batch alone as well.
+//!
+//! Counting rows cannot show that a model reads its first axis as time, or normalises over it.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use half::{bf16, f16};
+use nereid_backend::{Executed, Instance};
+use nereid_tensor::{DataType, Tensor};
+
+use crate::Plan;
+use crate::batch::{assemble, divide, run_now};
+use crate::job::Job;
+
+/// Relative to the answer's norm. Far above the rounding of FP16 and INT8 kernels, which varies with the batch size.
+const TOLERANCE: f64 = 0.1;
+
+/// What a model has passed so far. Equal requests cannot show every kind of mixing, so unequal ones are tried too.
+#[derive(Default)]
+pub(crate) struct Trials {
+    passed_any: AtomicBool,
+    passed_unequal: AtomicBool,
+}
+
+impl Trials {
+    pub(crate) fn is_due(&self, jobs: &[Job]) -> bool {
+        jobs.len() > 1 && !self.passed_unequal.load(Relaxed) && (!self.passed_any.load(Relaxed) || are_unequal(jobs))
+    }
+
+    /// Names an output that `together` got wrong. A model whose answers vary by themselves cannot be judged, and passes.
+    pub(crate) fn judge(
+        &self,
+        plan: &Plan,
+        instance: &mut dyn Instance,
+        jobs: &[Job],
+        together: &Executed,
+    ) -> Option<String> {
+        let rows: Vec<usize> = jobs.iter().map(|job| job.work.rows).collect();
+        let shares = divide(&rows, together.outputs.clone())?;
+        // Both ends, since a recurrent model gets the first right, and the largest of a normalised batch hardly moves.
+        let fault = [0, jobs.len() - 1].into_iter().find_map(|position| {
+            let work = &jobs[position].work;
+            let mut alone = || run_now(instance, assemble(plan, [work].into_iter())).ok().map(|run| run.outputs);
+            let first = alone()?;
+            let index = first_difference(&first, &shares[position])?;
+            first_difference(&first, &alone()?).is_none().then_some(index)
+        });
+        if fault.is_none() {
+            self.passed_any.store(true, Relaxed);
+            self.passed_unequal.fetch_or(are_unequal(jobs), Relaxed);
+        }
+        fault.map(|index| {
+            format!("output '{}' of a request was not the same in a batch", plan.outputs[index].tensor.name)
+        })
+    }
+}
+
+fn are_unequal(jobs: &[Job]) -> bool {
+    jobs.first().map(|job| &job.work.inputs) != jobs.last().map(|job| &job.work.inputs)
+}
+
+fn first_difference(alone: &[Option<Tensor>], other: &[Option<Tensor>]) -> Option<usize> {
+    alone.iter().zip(other).position(|pair| matches!(pair, (Some(alone), Some(other)) if differs(alone, other)))
+}
+
+fn differs(alone: &Tensor, other: &Tensor) -> bool {
+    // A batch may pad an axis to its longest row, as generated text is. That is no mixing, and cannot be compared.
+    if alone.element_count() != other.element_count() {
+        return alone.shape().first() != other.shape().first();
+    }
+    let (a, b) = (alone.data(), other.data());
+    match alone.datatype() {
+        DataType::Fp16 => floats_differ(a, b, |bytes| f16::from_le_bytes(bytes).into()),
+        DataType::Bf16 => floats_differ(a, b, |bytes| bf16::from_le_bytes(bytes).into()),
+        DataType::Fp32 => floats_differ(a, b, |bytes| f32::from_le_bytes(bytes).into()),
+        DataType::Fp64 => floats_differ(a, b, f64::from_le_bytes),
+        // Rounding can flip a few indices of an argmax.
+        other => other.size().map_or(a != b, |size| {
+            let unequal = a.chunks(size).zip(b.chunks(size)).filter(|(a, b)| a != b).count();
+            unequal as f64 > TOLERANCE * alone.element_count() as f64
+        }),
+    }
+}
+
+fn floats_differ<const N: usize>(a: &[u8], b: &[u8], read: impl Fn([u8; N]) -> f64) -> bool {
+    let pairs = a.as_chunks().0.iter().zip(b.as_chunks().0).map(|(&a, &b)| (read(a), read(b)));
+    let finite = pairs.filter(|(a, b)| a.is_finite() && b.is_finite());
+    let (error, norm) = finite.fold((0.0, 0.0), |(error, norm), (a, b)| (error + (a - b).powi(2), norm + a * a));
+    // The floor is for answers that are zero but for rounding.
+    f64::sqrt(error) > TOLERANCE * f64::sqrt(norm) + 1e-3
+}
