@@ -230,18 +230,15 @@ describe('parameters', () => {
   });
 
   test.each([
-    ['true', 3],
+    ['true', 1],
     ['false', 2],
-  ])('ENABLE_WEIGHT_SHARING %s', async (shared, calls) => {
-    // Each of the two instances warms up once, and only the model's buffer counts that.
-    const warmup =
-      'model_warmup { name: "w" batch_size: 1 inputs { key: "x" value { data_type: TYPE_FP32 dims: 1 input_data_file: "one" } } }';
-    const config = `instance_group { count: 2 } ${warmup} ${parameter('ENABLE_WEIGHT_SHARING', shared)}`;
-    const { server } = await serve({
-      ...torch('Counter', ['x'], ['y'], { config }),
-      'm/warmup/one': new Uint8Array(Float32Array.of(1).buffer),
-    });
-    expect(await call(server, { x: 1 })).toEqual({ y: [calls] });
+  ])('ENABLE_WEIGHT_SHARING %s gives two instances %d copies', async (shared, copies) => {
+    const config = `instance_group { count: 2 } ${parameter('ENABLE_WEIGHT_SHARING', shared)}`;
+    const { server } = await serve(torch('Counter', ['x'], ['y'], { config }));
+    // Idle instances take turns, and each copy counts its own calls from 1.
+    const counts: number[] = [];
+    for (let turn = 0; turn < 200; turn++) counts.push(...(await call(server, { x: 1 })).y);
+    expect(counts.filter((count) => count === 1)).toHaveLength(copies);
   });
 });
 
