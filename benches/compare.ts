@@ -44,8 +44,6 @@ export async function compare(
     ];
   });
   printTable([['', 'rows/s', 'range', 'ratio', 'CPU µs/row', 'p99 ms'], ...rows]);
-  const behind = contenders.filter((_, index) => median(results[index] ?? [], 'rowsPerSecond') < baseline);
-  console.info(`behind the first row: ${behind.map(({ title }) => title).join('; ') || 'none'}`);
 }
 
 async function check({ title, answer }: Contender, { requests }: Workload, reference: Reference): Promise<void> {

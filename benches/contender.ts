@@ -20,6 +20,8 @@ export interface Contender {
   measure(seconds: number): Promise<Measurement>;
 }
 
+type Start = (kind: keyof typeof SERVERS, workload: Workload) => Promise<ServerProcess>;
+
 export class ServerProcess {
   readonly #child: ChildProcess = fork(new URL('child.js', import.meta.url), { serialization: 'advanced' });
   readonly #workload: Workload;
@@ -29,14 +31,18 @@ export class ServerProcess {
     this.#workload = workload;
   }
 
-  static async start(kind: keyof typeof SERVERS, workload: Workload): Promise<ServerProcess> {
-    const server = new ServerProcess(workload);
-    server.#port = await server.#call('start', kind, workload);
-    return server;
-  }
-
-  stop(): void {
-    if (this.#child.connected) this.#child.disconnect();
+  /** The servers that `work` starts end with it. */
+  static async using(work: (start: Start) => Promise<void>): Promise<void> {
+    const started: ServerProcess[] = [];
+    const start: Start = async (kind, workload) => {
+      const server = new ServerProcess(workload);
+      started.push(server);
+      server.#port = await server.#call('start', kind, workload);
+      return server;
+    };
+    await work(start).finally(() => {
+      for (const server of started) if (server.#child.connected) server.#child.disconnect();
+    });
   }
 
   inProcess(title: string): Contender {

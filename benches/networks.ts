@@ -1,4 +1,4 @@
-/** ResNet-50 and BERT-base as TorchScript models, with Python's own answers. The GPU tests use them too. */
+/** ResNet-50 and BERT-base as model files, with Python's own answers. The GPU tests use them too. */
 
 import { execFile } from 'node:child_process';
 import { mkdir, readFile, writeFile } from 'node:fs/promises';
@@ -10,16 +10,21 @@ import { fromBytes, type Request, type Sample, toNumbers } from './workload.js';
 
 export const NETWORKS = ['resnet50', 'bert_base'] as const;
 
+export type Network = (typeof NETWORKS)[number] | 'upscaler';
+
 export type Device = 'cuda' | 'cpu';
 
 interface Export {
   repository: string;
-  model: (typeof NETWORKS)[number];
+  model: Network;
+  file: 'model.pt' | 'model.onnx' | 'model.pt2';
   device: Device;
   precision: 'FP32' | 'FP16';
   /** Of the sample, and the most in a batch. */
   rows: number;
   instances: number;
+  /** In place of the whole config. */
+  config?: string;
 }
 
 type Described = Omit<Sample, 'data'> & { name: string };
@@ -43,22 +48,21 @@ export async function findGpu(): Promise<{ name: string } | { problem: string }>
 
 /** Writes the model into the repository, and gives a request for each row of its sample, with the right answer. */
 export async function exportNetwork(options: Export): Promise<{ requests: Request[]; answers: number[][] }> {
-  const { repository, model, device, precision, rows, instances } = options;
+  const { repository, model, file, device, precision, rows, instances } = options;
   const folder = join(repository, model);
   await mkdir(join(folder, '1'), { recursive: true });
-  const described = await runScript('export.py', model, folder, device, precision, rows);
+  const described = await runScript('export.py', model, join(folder, '1', file), device, precision, rows);
   const { inputs, output }: { inputs: Described[]; output: Described } = JSON.parse(described);
 
   const declare = ({ name, datatype, shape }: Described) =>
     `{ name: "${name}" data_type: TYPE_${datatype} dims: [${shape.slice(1)}] }`;
   const config = `
-    platform: "pytorch_libtorch"
     max_batch_size: ${rows}
     input [${inputs.map(declare)}]
     output ${declare(output)}
-    dynamic_batching { max_queue_delay_microseconds: 20000 }
+    dynamic_batching { }
     instance_group { count: ${instances} ${device === 'cuda' ? 'kind: KIND_GPU gpus: 0' : 'kind: KIND_CPU'} }`;
-  await writeFile(join(folder, 'config.pbtxt'), config);
+  await writeFile(join(folder, 'config.pbtxt'), options.config ?? config);
 
   const readRows = async ({ name, datatype, shape }: Described): Promise<Sample[]> => {
     const bytes = await readFile(join(folder, `${name}.bin`));

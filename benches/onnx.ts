@@ -70,13 +70,8 @@ function hasPeers(): boolean {
 }
 
 async function run(workload: Workload, withPeers: boolean, timing: Timing): Promise<void> {
-  const started: ServerProcess[] = [];
-  const start = async (kind: Parameters<typeof ServerProcess.start>[0]) => {
-    const server = await ServerProcess.start(kind, workload);
-    started.push(server);
-    return server;
-  };
-  try {
+  await ServerProcess.using(async (startOn) => {
+    const start = (kind: Parameters<typeof startOn>[0]) => startOn(kind, workload);
     const nereid = await start('nereid');
     const peers = async () => [
       (await start('plain')).overHttp('node:http + onnxruntime-node, JSON', 'JSON'),
@@ -94,9 +89,7 @@ async function run(workload: Workload, withPeers: boolean, timing: Timing): Prom
       answers.push((await contenders[0]?.answer?.(request)) ?? []);
     }
     await compare(workload, contenders, { answers, tolerance: 1e-4 }, timing);
-  } finally {
-    for (const server of started) server.stop();
-  }
+  });
 }
 
 export async function benchOnnx(scratch: string, timing: Timing): Promise<void> {

@@ -15,9 +15,12 @@ export interface Running {
   inProcess?: { answer(request: Request): Promise<number[]>; load(seconds: number): Promise<Load> };
 }
 
-async function nereid(workload: Workload): Promise<Running> {
+async function nereid(workload: Workload, graphs: boolean): Promise<Running> {
   const { repository, model, output, batchSize, callers, requests } = workload;
-  const backendConfig = { onnxruntime: { 'default-max-batch-size': String(batchSize) } };
+  const backendConfig = {
+    onnxruntime: { 'default-max-batch-size': String(batchSize) },
+    '*': { 'nereid.cuda_graphs': String(graphs) },
+  };
   const server = await createServer({ modelRepository: repository, models: [model], backendConfig });
   const { httpPort } = await server.listen({ httpAddress: '127.0.0.1', httpPort: 0 });
   const infer = (inputs: Request) => server.infer(model, { inputs });
@@ -86,7 +89,8 @@ async function plain(workload: Workload): Promise<Running> {
 }
 
 export const SERVERS = {
-  nereid,
+  nereid: (workload: Workload) => nereid(workload, true),
+  nereidWithoutGraphs: (workload: Workload) => nereid(workload, false),
   plain,
   bareSingle: (workload: Workload) => bare(workload, 1),
   bareBatched: (workload: Workload) => bare(workload, workload.batchSize),

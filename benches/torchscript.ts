@@ -1,4 +1,4 @@
-/** On a GPU: Nereid under load against a serial copy-forward-copy loop, at the same batch size. */
+/** On a GPU: Nereid under load against a serial loop and bare graph replay, and one caller with and without graphs. */
 
 import { join } from 'node:path';
 import { compare, type Timing } from './compare.js';
@@ -15,23 +15,43 @@ const SETUPS = {
 export async function benchTorchScript(repository: string, device: Device, timing: Timing): Promise<void> {
   const { precision, rows, instances, callers, tolerance } = SETUPS[device];
   for (const model of NETWORKS) {
-    const { requests, answers } = await exportNetwork({ repository, model, device, precision, rows, instances });
-    const title = `${model}: TorchScript, ${precision}, batches of ${rows}`;
+    const { requests, answers } = await exportNetwork({
+      repository,
+      model,
+      file: 'model.pt',
+      device,
+      precision,
+      rows,
+      instances,
+    });
+    const title = `${model}: TorchScript, ${precision}`;
     const workload: Workload = { title, repository, model, output: 'output', batchSize: rows, callers, requests };
-    const serialLoop: Contender = {
-      title: 'serial copy-forward-copy loop',
+    const reference = { answers: answers.slice(0, 4), tolerance };
+    const baseline = (method: string, name: string): Contender => ({
+      title: name,
       measure: async (seconds) => ({
-        rowsPerSecond: Number(await runScript('serial_loop.py', join(repository, model), device, seconds)),
+        rowsPerSecond: Number(await runScript('baseline.py', method, join(repository, model), device, seconds)),
       }),
-    };
-    const nereid = await ServerProcess.start('nereid', workload);
-    const contenders = [
-      serialLoop,
-      nereid.inProcess('Nereid, library'),
-      nereid.overHttp('Nereid, HTTP binary', 'binary'),
-    ];
-    await compare(workload, contenders, { answers: answers.slice(0, 4), tolerance }, timing).finally(() =>
-      nereid.stop(),
-    );
+    });
+
+    await ServerProcess.using(async (start) => {
+      const nereid = await start('nereid', workload);
+      const contenders = [
+        ...(device === 'cuda' ? [baseline('replay', 'bare graph replay')] : []),
+        baseline('serial', 'serial copy-forward-copy loop'),
+        nereid.inProcess('Nereid, library'),
+        nereid.overHttp('Nereid, HTTP binary', 'binary'),
+      ];
+      await compare({ ...workload, title: `${title}, batches of ${rows}` }, contenders, reference, timing);
+    });
+    await ServerProcess.using(async (start) => {
+      // With one caller, the ratio of rates is that of mean latencies.
+      const alone = { ...workload, title: `${title}, one row at a time`, callers: 1 };
+      const contenders = [
+        (await start('nereidWithoutGraphs', alone)).inProcess('Nereid, without graphs'),
+        (await start('nereid', alone)).inProcess('Nereid'),
+      ];
+      await compare(alone, contenders, reference, timing);
+    });
   }
 }

@@ -6,6 +6,7 @@ import { buffer } from 'node:stream/consumers';
 import { describe, expect, test } from 'vitest';
 import { parseServeCommand } from '../ts/cli/flags.js';
 import { scale } from './support/onnx.js';
+import { TORCHSCRIPT } from './support/plans.js';
 import { launch, NEREID, ROOT, startCommand, succeed } from './support/process.js';
 import { batchesOf, echo, folder, model } from './support/repository.js';
 
@@ -125,7 +126,7 @@ describe('the command', () => {
 
   test('a missing runtime costs only its own models, and names the command that installs it', async () => {
     const config = ['input', 'output'].map((side) => `${side} { name: "x" data_type: TYPE_FP32 dims: 1 }`).join(' ');
-    const root = folder({ ...model('good', scale(1)), 'torch/1/model.pt': '', 'torch/config.pbtxt': config });
+    const root = folder({ ...model('good', scale(1)), 'torch/1/model.pt': TORCHSCRIPT, 'torch/config.pbtxt': config });
     const flags = [`--model-repository=${root}`, `--runtime-path=pytorch=${folder()}`];
     const { get, printed } = await startCommand([...NEREID, ...flags]);
     await printed(/PyTorch was not found.*nereid install pytorch/s);

@@ -1,27 +1,12 @@
 /** GPU flags and instance groups, against a stand-in driver. What needs a real GPU is in test/gpu. */
 
-import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { scale } from './support/onnx.js';
-import { NEREID, ROOT, startCommand, succeed } from './support/process.js';
-import { echo, folder, model } from './support/repository.js';
+import { echo, model } from './support/repository.js';
+import { useStandIns } from './support/stand-in.js';
 
-async function startWithTwoGpus(files, ...flags: string[]) {
-  const driver = folder();
-  await succeed([
-    'c++',
-    '-std=c++17',
-    '-shared',
-    '-fPIC',
-    join(ROOT, 'test/support/stand-in-cuda.cc'),
-    '-o',
-    join(driver, 'libcuda.so'),
-  ]);
-  const packaged = `--runtime-path=onnxruntime=${join(ROOT, 'native')}`;
-  return startCommand([...NEREID, `--model-repository=${folder(files)}`, packaged, ...flags], {
-    env: { LD_LIBRARY_PATH: driver },
-  });
-}
+const { start } = useStandIns();
+const startWithTwoGpus = (files, ...flags: string[]) => start(files, flags);
 
 const groups = (name: string, list: string) => echo(name, { config: `max_batch_size: 4 instance_group [${list}]` });
 

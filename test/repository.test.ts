@@ -127,7 +127,7 @@ describe('layout', () => {
     [{ ...model('m', scale(1)), 'm/config.pbtxt.txt': '' }, 'unread-config', 'rename it to config.pbtxt'],
     [model('m', scale(1), 'name: "other"'), 'name-mismatch', 'write `name: "m"`'],
     [model('m', scale(1), 'platform: "onnxruntime"'), 'invalid-platform', 'onnxruntime_onnx'],
-    [model('m', scale(1).subarray(0, 40)), 'load-failed', 'cut off'],
+    [model('m', scale(1).subarray(0, 40)), 'wrong-format', 'download it again'],
     [model('m', scale(1), 'version_policy { latest { } }'), 'no-version', 'selects none of 1'],
   ])('%#: a misplaced file gets its fix', async (files, code, fix) => {
     expect(await diagnose(files)).toMatchObject([{ code, fix: expect.stringContaining(fix) }]);

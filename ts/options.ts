@@ -3,6 +3,7 @@
 import { fileURLToPath } from 'node:url';
 import { type Logger, SILENT } from './logger.js';
 import { BOOLEAN, checkOptions, integer, isRecord, NUMBER, type Rule, recordOf, STRING } from './rules.js';
+import { RUNTIME_NAMES } from './runtimes/runtime.js';
 
 export interface ServerOptions {
   /** By default `/opt/tritonserver/models` if that exists, and else `./model_repository`. */
@@ -22,7 +23,7 @@ export interface ServerOptions {
   /** Default parameters by backend, or under `*` for all. */
   backendConfig?: Readonly<Record<string, Readonly<Record<string, string>>>>;
   /** Where a runtime is, instead of searching for it. */
-  runtimePaths?: { onnxruntime?: string; pytorch?: string };
+  runtimePaths?: { onnxruntime?: string; pytorch?: string; tensorrt?: string };
   /** The server's name in its metadata. `triton` by default, which some clients check. */
   id?: string;
   /** The largest HTTP body, before and after decompression. 64 MiB by default. */
@@ -71,7 +72,7 @@ const RULES: Record<keyof ServerOptions, Rule> = {
   strictReadiness: BOOLEAN,
   modelLoadThreadCount: integer(1, 1024),
   backendConfig: recordOf('strings by key, by backend', /./, recordOf('', /./, STRING)),
-  runtimePaths: recordOf('paths for onnxruntime or pytorch', /^(onnxruntime|pytorch)$/, STRING),
+  runtimePaths: recordOf(`paths for ${RUNTIME_NAMES.join(', ')}`, new RegExp(`^(${RUNTIME_NAMES.join('|')})$`), STRING),
   id: STRING,
   httpMaxInputSize: integer(1),
   maxQueueByteSize: integer(0),

@@ -89,4 +89,24 @@ class BertBase(nn.Module):
         }
 
 
-NETWORKS: dict[str, type[ResNet50 | BertBase]] = {"resnet50": ResNet50, "bert_base": BertBase}
+class Upscaler(nn.Module):
+    """A small super-resolution network, for its large tensors."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, 12, 1), nn.PixelShuffle(2))
+
+    def forward(self, input: Tensor) -> Tensor:
+        output: Tensor = self.layers(input)
+        return output
+
+    @staticmethod
+    def sample(rows: int) -> dict[str, Tensor]:
+        return {"input": torch.randn(rows, 3, 540, 960)}
+
+
+NETWORKS: dict[str, type[ResNet50 | BertBase | Upscaler]] = {
+    "resnet50": ResNet50,
+    "bert_base": BertBase,
+    "upscaler": Upscaler,
+}

@@ -3,10 +3,10 @@
 import { expect, test } from 'vitest';
 import { succeed } from '../support/process.js';
 
-test("ResNet-50 and BERT-base match Python's torch on the CPU", async () => {
+test("the networks match Python's torch on the CPU", async () => {
   expect(
     await succeed([process.execPath, '--test-reporter=tap', 'dist/test/gpu/gpu.check.js', '--rehearse']),
-  ).toContain('# pass 2\n');
+  ).toContain('# pass 4\n');
 });
 
 test.each([

@@ -3,6 +3,7 @@
 import json
 import sys
 import warnings
+import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -132,6 +133,12 @@ torch.jit.trace(lambda x: x.view(2, 3).flip(1), torch.zeros(2, 3)).save(str(fold
 torch.jit.trace(nn.Sequential(Detector()), torch.ones(1, 2)).save(folder / "TracedDetector.pt")
 torch.jit.trace(lambda x: x[x.bool()], torch.ones(1, 2)).save(str(folder / "Cast.pt"))
 torch.jit.trace(lambda x: torch.where(x)[0], torch.ones(1, 2)).save(str(folder / "Where.pt"))
+
+# Its pickle names the class that Torch-TensorRT keeps its engines in.
+with zipfile.ZipFile(folder / "Same.pt") as plain, zipfile.ZipFile(folder / "TorchTensorRt.pt", "w") as compiled:
+    for name in plain.namelist():
+        engine = b"\x80\x02c__torch__.torch.classes.tensorrt\nEngine\nq\x00)\x81}b."
+        compiled.writestr(name, engine if name.endswith("/data.pkl") else plain.read(name))
 
 torch.manual_seed(0)
 convolutions = [nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Dropout(0.25)]

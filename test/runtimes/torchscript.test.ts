@@ -1,7 +1,10 @@
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
+import { findAt } from '../../ts/runtimes/locate.js';
+import { buildTorchBridge, pytorch } from '../../ts/runtimes/pytorch.js';
 import { scale } from '../support/onnx.js';
 import { NEREID, startCommand } from '../support/process.js';
 import { largestDifference, python } from '../support/python.js';
@@ -213,6 +216,25 @@ test.runIf(process.platform === 'linux')("NVRTC's builtins are loaded, as fused 
   expect(readFileSync('/proc/self/maps', 'utf8')).toContain('libnvrtc-builtins.so');
 });
 
+describe('for CUDA graphs', () => {
+  test("the bridge is built with CUDA's headers", async () => {
+    const installation = await findAt(pytorch, process.env.VIRTUAL_ENV);
+    expect(createRequire(import.meta.url)(await buildTorchBridge(installation, console)).hasGraphs).toBe(true);
+  });
+
+  test.each([
+    ['Counter', true],
+    ['Positive', false],
+    ['Mnist', false],
+  ])('state is seen in %s: %s', async (module, hasState) => {
+    const lines: string[] = [];
+    await serve(torch(module, ['x'], ['y']), {
+      logger: { debug: (line) => lines.push(line), info() {}, warn() {}, error() {} },
+    });
+    expect(/write to GetAttr|SetAttr/.test(lines.find((line) => line.includes('the model uses')))).toBe(hasState);
+  });
+});
+
 describe('parameters', () => {
   test.each([
     ['', 1],
@@ -242,12 +264,13 @@ describe('parameters', () => {
   });
 });
 
-describe('a file that is not TorchScript', () => {
+describe('a file that PyTorch cannot serve', () => {
   test.each([
-    [() => file('Checkpoint'), '`torch.save` checkpoint'],
-    [() => file('Mnist').subarray(0, 5000), 'cut off'],
-    [() => 'version https://git-lfs.github.com/spec/v1\n', 'Git LFS'],
-    [() => '', 'cut off'],
+    [() => file('Checkpoint'), 'export it'],
+    [() => file('Mnist').subarray(0, 5000), 'download it again'],
+    [() => 'version https://git-lfs.github.com/spec/v1\n', 'git lfs pull'],
+    [() => '', 'again'],
+    [() => file('TorchTensorRt'), 'pip install torch-tensorrt'],
   ])('gets a fix: %#', async (content, fix) => {
     const diagnostics = await diagnose({ ...torch('Same', ['x'], ['y']), 'm/1/model.pt': content() });
     expect(diagnostics).toMatchObject([{ file: 'm/1/model.pt', fix: expect.stringContaining(fix) }]);

@@ -7,6 +7,7 @@ import { kindOf, list } from '../files.js';
 import { NATIVE_FOLDER } from '../native/addon.js';
 import { MANIFEST, PACKAGE_ROOT, require } from '../package.js';
 import { cachePath } from '../runtimes/cache.js';
+import { RUNTIME_NAMES } from '../runtimes/runtime.js';
 import { run } from '../subprocess.js';
 import { choice, describeFlags, flag, parseArguments, text } from './arguments.js';
 
@@ -21,7 +22,7 @@ const FLAGS = [
   ),
   flag(
     'runtime',
-    choice('onnxruntime', 'pytorch', 'none'),
+    choice(...RUNTIME_NAMES, 'none'),
     'A runtime to include, as `nereid install` fetched it; may be repeated. Default: onnxruntime',
     (state: State, name) => Object.assign(state, { runtimes: new Set(state.runtimes).add(name) }),
   ),

@@ -4,6 +4,7 @@ import { parseBoolean } from '../config/parameters.js';
 import { invalid } from '../errors.js';
 import { DEFAULT_DEVICE_POOL_BYTES, DEFAULTS, type ServerOptions } from '../options.js';
 import { DEFAULT_REPOSITORIES } from '../repository/scan.js';
+import { RUNTIME_NAMES } from '../runtimes/runtime.js';
 import { DEFAULT_CLOSE_TIMEOUT_MS, DEFAULT_HTTP } from '../server/frontend.js';
 import type { ListenOptions } from '../types.js';
 import {
@@ -136,7 +137,7 @@ export const FLAG_GROUPS: Record<string, Flag<State>[]> = {
     ),
     flag(
       'runtime-path',
-      form('onnxruntime|pytorch=PATH', /^(onnxruntime|pytorch)=(.+)$/),
+      form(`${RUNTIME_NAMES.join('|')}=PATH`, new RegExp(`^(${RUNTIME_NAMES.join('|')})=(.+)$`)),
       "A runtime's library, folder or Python environment, instead of searching; may be repeated.",
       ({ server }: State, [name = '', path]) => {
         server.runtimePaths = { ...server.runtimePaths, [name]: path };

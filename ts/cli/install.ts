@@ -1,9 +1,12 @@
 import { invalid } from '../errors.js';
-import { installRuntime } from '../runtimes/install.js';
-import { describeFlags, flag, parseArguments, text } from './arguments.js';
+import { resolveOptions } from '../options.js';
+import { INSTALLABLE, installRuntime } from '../runtimes/install.js';
+import { withEngine } from '../server/create.js';
+import { describeFlags, flag, form, parseArguments, text } from './arguments.js';
 
 interface State {
   indexUrl?: string;
+  tensorRtPath?: string;
 }
 
 const FLAGS = [
@@ -15,23 +18,38 @@ const FLAGS = [
       state.indexUrl = url;
     },
   ),
+  flag(
+    'runtime-path',
+    form('tensorrt=PATH', /^tensorrt=(.+)$/),
+    'The TensorRT to fetch headers for, instead of searching.',
+    (state: State, [path]) => {
+      state.tensorRtPath = path;
+    },
+  ),
 ];
 
 export const INSTALL_HELP = `Usage: nereid install RUNTIME[@VERSION]...
 
 Fetches a runtime's own package with pip into Nereid's cache: $NEREID_CACHE_DIR, or else ~/.cache/nereid.
+Its bridge is compiled too, so that serving needs no compiler.
 
 Runtimes:
   onnxruntime       A newer ONNX Runtime than the one that comes with Nereid.
   onnxruntime-gpu   ONNX Runtime with CUDA and cuDNN.
-  pytorch           PyTorch, for the CPU and GPUs. Its bridge is compiled too, so that serving needs no compiler.
+  pytorch           PyTorch, for the CPU and GPUs.
+  tensorrt          TensorRT for CUDA 13.
+  tensorrt-rtx      TensorRT for RTX, which is smaller, and builds engines without a GPU.
+  tensorrt-lean     TensorRT's lean runtime, for version-compatible plans only.
+  tensorrt-headers  Only the headers, for a TensorRT that is already here.
 
 ${describeFlags(FLAGS)}`;
 
 export async function install(args: readonly string[]): Promise<number> {
   const state: State = {};
   const runtimes = parseArguments(args, FLAGS, state);
-  if (runtimes.length === 0) throw invalid('name a runtime to install: onnxruntime, onnxruntime-gpu or pytorch');
-  for (const runtime of runtimes) await installRuntime(runtime, state.indexUrl, console);
+  if (runtimes.length === 0) throw invalid(`name a runtime to install: ${INSTALLABLE.join(', ')}`);
+  await withEngine(resolveOptions({}), async (engine) => {
+    for (const runtime of runtimes) await installRuntime(runtime, { ...state, engine, logger: console });
+  });
   return 0;
 }

@@ -2,8 +2,10 @@
 import { NereidError } from '../errors.js';
 import { MANIFEST } from '../package.js';
 import { describeFlags } from './arguments.js';
+import { BUILD_HELP, build } from './build.js';
 import { BUNDLE_HELP, bundle } from './bundle.js';
 import { FLAG_GROUPS } from './flags.js';
+import { INSPECT_HELP, inspect } from './inspect.js';
 import { INSTALL_HELP, install } from './install.js';
 import { serve } from './serve.js';
 
@@ -11,7 +13,9 @@ const HELP = `Nereid serves a Triton model repository to Triton's clients.
 
 Usage:
   nereid --model-repository=PATH [FLAGS]   Serve the models in PATH/NAME/VERSION/, such as models/resnet/1/model.onnx.
-  nereid install RUNTIME                   Fetch onnxruntime, onnxruntime-gpu or pytorch.
+  nereid inspect FILE                      Say what a model file really is, and what is wrong with it.
+  nereid build                             Build and cache TensorRT engines from ONNX, ahead of serving.
+  nereid install RUNTIME                   Fetch ONNX Runtime, PyTorch or TensorRT.
   nereid bundle                            Write an archive for a host with no network.
   nereid --version
 
@@ -23,6 +27,8 @@ tritonserver's other flags are accepted with a notice, except for TLS and restri
 
 const COMMANDS = new Map([
   ['serve', { run: serve, help: HELP }],
+  ['inspect', { run: inspect, help: INSPECT_HELP }],
+  ['build', { run: build, help: BUILD_HELP }],
   ['install', { run: install, help: INSTALL_HELP }],
   ['bundle', { run: bundle, help: BUNDLE_HELP }],
 ]);

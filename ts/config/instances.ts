@@ -9,6 +9,7 @@ const MAX_COUNT = 1024;
 export interface Instance {
   gpu?: number;
   placesItself: boolean;
+  profiles: number[];
 }
 
 function groupName(config: ModelConfig, group: ModelInstanceGroup, index: number): string {
@@ -35,7 +36,7 @@ export function validateInstanceGroups(config: ModelConfig, gpus: readonly numbe
     }
     if (group.profile.length > 0 && config.backend !== 'tensorrt') {
       fail('profile', 'specifies profile field which is only supported for TensorRT models');
-    } else if (!group.profile.every((profile) => /^\d+$/.test(profile))) {
+    } else if (!group.profile.every((profile) => /^\d{1,9}$/.test(profile))) {
       fail('profile', 'specifies a profile that is not a non-negative integer');
     }
   });
@@ -65,11 +66,12 @@ export function completeInstanceGroups(
 export function listInstances(groups: readonly ModelInstanceGroup[]): Instance[] {
   return groups
     .filter(({ passive }) => !passive)
-    .flatMap(({ kind, count, gpus }) => {
+    .flatMap(({ kind, count, gpus, profile }) => {
+      const profiles = profile.map(Number);
       const places =
         kind === 'KIND_GPU'
-          ? gpus.map((gpu) => ({ gpu, placesItself: false }))
-          : [{ placesItself: kind === 'KIND_MODEL' }];
+          ? gpus.map((gpu) => ({ gpu, placesItself: false, profiles }))
+          : [{ placesItself: kind === 'KIND_MODEL', profiles }];
       return Array.from({ length: count }, () => places).flat();
     });
 }

@@ -13,11 +13,15 @@ export interface DeclaredTensor {
   dims?: number[] | undefined;
   axisNames?: string[];
   optional: boolean;
+  /** Its values are a shape. On a model that batches, the first is the batch size, which configs leave out. */
+  isShape?: boolean;
 }
 
 export interface Signature {
   inputs: DeclaredTensor[];
   outputs: DeclaredTensor[];
+  /** The most rows that a TensorRT engine was built for. */
+  maxBatchSize?: number | undefined;
 }
 
 const SIDES = ['input', 'output'] as const;
@@ -35,8 +39,14 @@ interface Completion {
   fixedBatch: number | undefined;
 }
 
-function hasBatchAxis({ dims }: DeclaredTensor, fixedBatch: number | undefined): boolean {
-  return !dims || dims[0] === -1 || (fixedBatch !== undefined && dims[0] === fixedBatch);
+function hasBatchAxis({ dims, isShape }: DeclaredTensor, fixedBatch: number | undefined): boolean {
+  return !dims || isShape || dims[0] === -1 || (fixedBatch !== undefined && dims[0] === fixedBatch);
+}
+
+/** A tensor's dims as a config has them. */
+function configDims({ isShape }: DeclaredTensor, dims: number[], batches: boolean): number[] {
+  if (!batches) return dims;
+  return isShape ? dims.map((count) => count - 1) : dims.slice(1);
 }
 
 /** As torch's recurrent layers are by default: time first, and then the batch. */
@@ -44,7 +54,7 @@ function hasBatchLater({ axisNames = [] }: DeclaredTensor): boolean {
   return axisNames.findIndex((name) => /batch/i.test(name)) > 0;
 }
 
-/** As in Triton, a config that lists both inputs and outputs keeps its batch size and scheduler as they are. */
+/** As in Triton, a config that lists both inputs and outputs keeps its batch size and scheduler, except on an engine. */
 export function completeFromSignature(
   config: ModelConfig,
   signature: Signature,
@@ -56,17 +66,27 @@ export function completeFromSignature(
     input: signature.inputs.filter(({ optional }) => !optional),
     output: signature.outputs.filter(({ datatype }) => datatype),
   };
-  if (config.input.length === 0 || config.output.length === 0) {
-    const listsFullShape = (side: Side) =>
-      config[side].some(
-        (t) => (t.reshape?.shape ?? t.dims).length === declared[side].find(({ name }) => name === t.name)?.dims?.length,
-      );
-    const canBatch = [...declared.input, ...declared.output].every((tensor) => hasBatchAxis(tensor, how.fixedBatch));
-    const isUnset = config.max_batch_size === 0 && !isWritten(config, 'max_batch_size');
-    if (isUnset && canBatch && !SIDES.some(listsFullShape) && !declared.input.some(hasBatchLater)) {
+  const { maxBatchSize: limit } = signature;
+  if (config.input.length === 0 || config.output.length === 0 || limit !== undefined) {
+    // For each tensor whose dims are written: by how many axes they fall short of the model's.
+    const shortfalls = SIDES.flatMap((side) =>
+      config[side].flatMap((tensor) => {
+        const model = declared[side].find(({ name }) => name === tensor.name);
+        const rank = (tensor.reshape?.shape ?? tensor.dims).length;
+        return model?.dims && !model.isShape && (rank > 0 || tensor.reshape) ? [model.dims.length - rank] : [];
+      }),
+    );
+    const oneRow = limit === 1 ? 1 : undefined;
+    const canBatch = [...declared.input, ...declared.output].every((tensor) =>
+      hasBatchAxis(tensor, how.fixedBatch ?? oneRow),
+    );
+    const isUnset =
+      config.max_batch_size === 0 &&
+      (!isWritten(config, 'max_batch_size') || (limit !== undefined && shortfalls.includes(1)));
+    if (isUnset && canBatch && !shortfalls.includes(0) && !declared.input.some(hasBatchLater)) {
       completed.max_batch_size = how.fixedBatch
         ? Math.max(how.fixedBatch, MAX_BATCH_OF_PIECES)
-        : how.defaultMaxBatchSize;
+        : (limit ?? how.defaultMaxBatchSize);
     }
     if (completed.max_batch_size > 1 && !config.sequence_batching) {
       const preferred = how.fixedBatch && how.fixedBatch <= completed.max_batch_size ? [how.fixedBatch] : [];
@@ -77,7 +97,7 @@ export function completeFromSignature(
   const fill = <T extends ModelTensor>(side: Side, tensor: T): T => {
     const model = signature[`${side}s`].find(({ name }) => name === tensor.name);
     if (!model) return tensor;
-    const filled = { ...tensor };
+    const filled = { ...tensor, is_shape_tensor: tensor.is_shape_tensor || Boolean(model.isShape) };
     if (filled.data_type === 'TYPE_INVALID' && model.datatype) filled.data_type = configType(model.datatype);
     if (filled.dims.length > 0) return filled;
     if (!model.dims) {
@@ -90,8 +110,8 @@ export function completeFromSignature(
       );
       return filled;
     }
-    const dims = model.dims.slice(completed.max_batch_size > 0 ? 1 : 0).map(BigInt);
-    const isBatchOfScalars = dims.length === 0 && completed.max_batch_size > 0;
+    const dims = configDims(model, model.dims, completed.max_batch_size > 0).map(BigInt);
+    const isBatchOfScalars = dims.length === 0 && !model.isShape && completed.max_batch_size > 0;
     return { ...filled, dims: dims.length > 0 ? dims : [1n], ...(isBatchOfScalars && { reshape: { shape: [] } }) };
   };
   const inputs =
@@ -136,6 +156,14 @@ export function checkAgainstSignature(
   fixedBatch: number | undefined,
   report: Report,
 ): void {
+  const { maxBatchSize: limit } = signature;
+  if (limit !== undefined && !fixedBatch && config.max_batch_size > limit) {
+    const problem = `model '${config.name}' has max_batch_size ${config.max_batch_size}, but its engine takes at most ${limit}`;
+    const isFixed = signature.inputs.every(({ dims }) => dims?.[0] === limit);
+    const fix = `write \`max_batch_size: ${limit}\`, rebuild the engine for more${isFixed ? `, or add ${FIXED_BATCH}` : ''}`;
+    report.error('cannot-batch', at(config, 'max_batch_size'), problem, fix);
+    return;
+  }
   for (const side of SIDES) {
     for (const tensor of config[side]) {
       const model = signature[`${side}s`].find(({ name }) => name === tensor.name);
@@ -159,27 +187,50 @@ export function checkAgainstSignature(
           'remove `optional`',
         );
       }
-      if (config.max_batch_size > 0 && !hasBatchAxis(model, fixedBatch)) {
+      if (
+        config.max_batch_size > 0 &&
+        !hasBatchAxis(model, fixedBatch ?? (limit === config.max_batch_size ? limit : undefined))
+      ) {
         const problem = `${subject}: model does not support batching while non-zero max_batch_size is specified; for the model to support batching the shape should have at least 1 dimension and the first dimension must be -1, but it is [${model.dims}]`;
         const fix = `export the model with a dynamic first axis, write \`max_batch_size: 0\` with the full dims, or, if ${model.dims?.[0] ?? 'it'} is the batch size it was exported with, add ${FIXED_BATCH}`;
         report.error('cannot-batch', at(config, 'max_batch_size'), problem, fix);
         return;
       }
-      if (model.dims) checkDims(config, side, tensor, model.dims, report);
+      if (limit !== undefined && tensor.is_shape_tensor !== Boolean(model.isShape)) {
+        const problem = `${subject} is ${model.isShape ? '' : 'not '}a shape tensor in the engine`;
+        report.error(
+          'invalid-tensor',
+          at(tensor, 'is_shape_tensor'),
+          problem,
+          `write \`is_shape_tensor: ${Boolean(model.isShape)}\``,
+        );
+      } else if (model.dims) {
+        checkDims(config, side, tensor, { ...model, dims: model.dims }, limit !== undefined, report);
+      }
     }
   }
 }
 
-function checkDims(config: ModelConfig, side: Side, tensor: ModelTensor, declared: number[], report: Report): void {
+/** On an engine, as in Triton, a -1 on either side matches anything. */
+function checkDims(
+  config: ModelConfig,
+  side: Side,
+  tensor: ModelTensor,
+  model: DeclaredTensor & { dims: number[] },
+  isEngine: boolean,
+  report: Report,
+): void {
+  const declared = model.dims;
   const batches = config.max_batch_size > 0;
   const field = tensor.reshape ? 'reshape' : 'dims';
   const written = (tensor.reshape?.shape ?? tensor.dims).map(Number);
-  const expected = declared.slice(batches ? 1 : 0);
+  const expected = configDims(model, declared, batches);
   if (expected.length === 0 && written.join() === '1') return;
 
   const subject = `model '${config.name}', tensor '${tensor.name}'`;
   const right = `write \`${tensor.reshape ? `reshape { shape: [${expected.join(', ')}] }` : `dims: [${expected.join(', ') || 1}]`}\``;
-  const differs = (size: number, axis: number) => expected[axis] !== -1 && expected[axis] !== size;
+  const differs = (size: number, axis: number) =>
+    expected[axis] !== -1 && expected[axis] !== size && !(isEngine && size === -1);
   const sameRank = written.length === expected.length;
   const axis = sameRank ? written.findIndex(differs) : -1;
   if (sameRank && axis === -1) return;

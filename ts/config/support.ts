@@ -15,7 +15,6 @@ export function checkSupport(config: ModelConfig, report: Report): void {
     [config.model_repository_agents?.agents.length, at(config, 'model_repository_agents'), 'a repository agent'],
     [config.batch_input.length, at(config, 'batch_input'), '`batch_input`'],
     [config.batch_output.length, at(config, 'batch_output'), '`batch_output`'],
-    [config.platform === 'torch_aoti', at(config, 'platform'), 'an AOTInductor package'],
     ...config.input.map(
       (input): Finding => [input.allow_ragged_batch, at(input, 'allow_ragged_batch'), 'ragged batching'],
     ),
@@ -37,16 +36,23 @@ export function checkSupport(config: ModelConfig, report: Report): void {
       at(optimization, key),
       `optimization.${key}`,
     ];
+    const accelerates = optimization.execution_accelerators?.gpu_execution_accelerator.some(
+      ({ name }) => name === 'tensorrt',
+    );
+    const hasGraphs = ['tensorrt_plan', 'pytorch_libtorch'].includes(config.platform) || accelerates;
     const forOnnxOnly = config.backend !== 'onnxruntime';
     ignored.push(
-      field('cuda', optimization.cuda),
+      field('cuda', optimization.cuda?.graphs && !hasGraphs),
       field('priority', optimization.priority !== 'PRIORITY_DEFAULT'),
       field('gather_kernel_buffer_threshold', optimization.gather_kernel_buffer_threshold),
       field('eager_batching', optimization.eager_batching),
       field('input_pinned_memory', optimization.input_pinned_memory?.enable === false),
       field('output_pinned_memory', optimization.output_pinned_memory?.enable === false),
       field('graph', forOnnxOnly && optimization.graph),
-      field('execution_accelerators', forOnnxOnly && optimization.execution_accelerators),
+      field(
+        'execution_accelerators',
+        forOnnxOnly && !(accelerates && config.backend === 'tensorrt') && optimization.execution_accelerators,
+      ),
     );
   }
   for (const [present, place, what] of refused) {

@@ -110,6 +110,8 @@ export class HttpApi {
   #health(question: 'live' | 'ready'): Reply {
     const health = this.#engine.port.health();
     if (health === 'closing') return [503, { [question]: false, error: 'the server is shutting down' }];
+    const fatal = this.#engine.port.fatalError();
+    if (fatal) return [503, { [question]: false, error: `a GPU is unusable until the server restarts: ${fatal}` }];
     if (question === 'live' || health === 'ready') return [200, { [question]: true }];
     return [400, { ready: false, error: 'a model failed to load; the log has the cause' }];
   }

@@ -1,39 +1,33 @@
 /** Loads one model: all of its versions, or none. */
 
-import { isAbsolute, join } from 'node:path';
+import { join } from 'node:path';
 import { withDefaults } from '../config/defaults.js';
 import { completeInstanceGroups, listInstances, validateInstanceGroups } from '../config/instances.js';
-import { Parameters } from '../config/parameters.js';
 import { modelFileName } from '../config/platforms.js';
 import { at, type ModelConfig } from '../config/schema.js';
-import { checkAgainstSignature, checkNames, completeFromSignature } from '../config/signature.js';
 import { checkSupport } from '../config/support.js';
-import { validateConfig, validatePreferredSizes } from '../config/validate.js';
-import { validateTensors } from '../config/validate-tensors.js';
+import { validateConfig } from '../config/validate.js';
 import { Report } from '../diagnostic.js';
 import { messageOf } from '../errors.js';
-import { kindOf } from '../files.js';
-import type { Gpu, InstanceSource, StagedModel } from '../native/addon.js';
-import type { Engine } from '../native/engine.js';
-import type { Settings } from '../options.js';
-import { findFile, readLabels, readModel } from '../repository/folder.js';
+import type { StagedModel } from '../native/addon.js';
+import { readLabels, readModel } from '../repository/folder.js';
 import type { ModelFolder } from '../repository/scan.js';
-import type { RuntimeLoader } from '../runtimes/loader.js';
+import { isOutOfMemory, OUT_OF_MEMORY_FIX } from '../runtimes/runtime.js';
+import { canAccelerate } from '../tensorrt/options.js';
 import type { ModelStatus } from '../types.js';
-import type { Backend, Open } from './backends/backend.js';
+import type { Backend, Open, Opened } from './backends/backend.js';
 import { findBackend } from './backends/index.js';
+import { accelerated } from './backends/tensorrt.js';
+import { completeConfig, validateComplete } from './complete.js';
+import { backendContext } from './configure.js';
+import type { LoadContext } from './context.js';
+import { planGraphWarmups } from './graphs.js';
+import { findModelFile, type ModelFile } from './model-file.js';
 import { makePlan } from './plan.js';
-import { type ModelSettings, readSettings, resolveFixedBatch } from './settings.js';
+import type { ModelSettings } from './settings.js';
 import { planWarmups } from './warmup.js';
 
-export interface LoadContext {
-  engine: Engine;
-  settings: Settings;
-  gpus: readonly Gpu[];
-  runtimes: RuntimeLoader;
-}
-
-/** A model whose config is sound as far as can be told without its file. */
+/** A model whose config is sound as far as can be told without opening its file. */
 interface Prepared {
   config: ModelConfig;
   backend: Backend;
@@ -41,21 +35,34 @@ interface Prepared {
   modelSettings: ModelSettings;
 }
 
-export function loadModel(folder: ModelFolder, context: LoadContext): Promise<ModelStatus> {
-  return new ModelLoad(folder, context).run();
+export async function loadModel(folder: ModelFolder, context: LoadContext): Promise<ModelStatus> {
+  const first = new ModelLoad(folder, context, true);
+  const status = await first.run();
+  const failure = status.diagnostics.find(({ severity }) => severity === 'error');
+  if (!failure || !first.triedAccelerator) return status;
+
+  // As in Triton, an accelerator is a wish: what TensorRT cannot take, ONNX Runtime runs.
+  const plain = await new ModelLoad(folder, context, false).run();
+  const message = `model '${status.name}' runs without its TensorRT accelerator: ${failure.message}`;
+  const warning = { ...failure, severity: 'warning', code: 'unaccelerated', message } as const;
+  const isAboutBoth = plain.diagnostics.some((diagnostic) => diagnostic.message === failure.message);
+  return isAboutBoth ? plain : { ...plain, diagnostics: [warning, ...plain.diagnostics] };
 }
 
 /** Each step reports what it finds, and gives undefined if the load cannot go on. */
 class ModelLoad {
+  triedAccelerator = false;
   readonly #folder: ModelFolder;
   readonly #context: LoadContext;
+  readonly #mayAccelerate: boolean;
   readonly #report: Report;
   readonly #staged: StagedModel[] = [];
   readonly #status: ModelStatus;
 
-  constructor(folder: ModelFolder, context: LoadContext) {
+  constructor(folder: ModelFolder, context: LoadContext, mayAccelerate: boolean) {
     this.#folder = folder;
     this.#context = context;
+    this.#mayAccelerate = mayAccelerate;
     this.#report = new Report({ file: folder.path });
     this.#status = {
       name: folder.name,
@@ -85,54 +92,53 @@ class ModelLoad {
     // A folder that stands alone goes by the name in its config.
     if (this.#folder.standsAlone) this.#status.name = model.config.name;
     this.#status.versions = model.versions.map(String);
-    const prepared = await this.#prepare(model.config);
+    const prepared = await this.#prepare(model.config, model.versions);
     for (const version of model.versions) {
-      if (prepared && !this.#report.failed) await this.#stage(prepared, version);
+      const opened = prepared && !this.#report.failed ? await this.#open(prepared, version) : undefined;
+      if (prepared && opened) await this.#start(prepared, version, opened);
     }
   }
 
-  async #prepare(config: ModelConfig): Promise<Prepared | undefined> {
+  async #prepare(config: ModelConfig, versions: bigint[]): Promise<Prepared | undefined> {
     const [{ settings, gpus }, report] = [this.#context, this.#report];
     const ordinals = gpus.map(({ ordinal }) => ordinal);
     validateConfig(config, report);
     validateInstanceGroups(config, ordinals, report);
     checkSupport(config, report);
-    const backend = config.backend ? findBackend(config, report) : undefined;
-    if (!backend?.declaresTensors || !settings.autoCompleteConfig) this.#validateComplete(config);
+    this.triedAccelerator = this.#mayAccelerate && gpus.length > 0 && canAccelerate(config);
+    const backend = this.triedAccelerator ? accelerated : config.backend ? findBackend(config, report) : undefined;
+    if (!backend?.declaresTensors || !settings.autoCompleteConfig) validateComplete(config, report);
     if (!backend) return undefined;
 
-    const parameters = new Parameters(
-      config,
-      { ...settings.backendConfig['*'], ...settings.backendConfig[config.backend] },
-      report,
-    );
-    const opLibraries = (config.model_operations?.op_library_filename ?? []).map((file) =>
-      isAbsolute(file) ? file : join(this.#folder.path, file),
-    );
-    const modelSettings = readSettings(parameters);
-    const open = backend.configure({ config, parameters, opLibraries, report });
-    parameters.reportUnread();
+    const context = backendContext(this.#context, config, this.#folder.path, report);
+    const open = backend.configure(context);
+    context.parameters.reportUnread();
+    // Before the runtime, so that a wrong file is named on a machine that has none.
+    if (config.cc_model_filenames.size === 0)
+      for (const version of versions) await this.#findFile(config, backend, version);
     const prefersGpu = report.failed ? undefined : await this.#loadRuntime(config, backend);
     if (prefersGpu === undefined) return undefined;
-    return {
-      config: { ...config, instance_group: completeInstanceGroups(config, ordinals, prefersGpu) },
-      backend,
-      open,
-      modelSettings,
-    };
-  }
-
-  #validateComplete(config: ModelConfig): void {
-    validateTensors(config, this.#report);
-    validatePreferredSizes(config, this.#report);
+    const instance_group = completeInstanceGroups(config, ordinals, prefersGpu);
+    return { config: { ...config, instance_group }, backend, open, modelSettings: context.modelSettings };
   }
 
   /** Gives whether instances of no stated kind should take a GPU. */
-  async #loadRuntime(config: ModelConfig, { runtime }: Backend): Promise<boolean | undefined> {
+  async #loadRuntime(config: ModelConfig, { runtime, needsGpu }: Backend): Promise<boolean | undefined> {
+    const [{ runtimes, gpus }, report] = [this.#context, this.#report];
     if (!runtime) return false;
-    const loaded = await this.#context.runtimes.load(runtime);
-    if ('problem' in loaded) return this.#report.error('missing-runtime', undefined, loaded.problem, loaded.fix);
-    if (loaded.hasCuda || this.#context.gpus.length === 0) return loaded.hasCuda;
+    if (needsGpu && gpus.length === 0) {
+      const fix =
+        'check that `nvidia-smi` works here and that a container was given `--gpus`, or serve its ONNX with the onnxruntime backend';
+      return report.error(
+        'missing-runtime',
+        undefined,
+        `model '${config.name}' needs a GPU for ${runtime.title}, and there is none`,
+        fix,
+      );
+    }
+    const loaded = await runtimes.load(runtime);
+    if ('problem' in loaded) return report.error('missing-runtime', undefined, loaded.problem, loaded.fix);
+    if (loaded.hasCuda || gpus.length === 0) return loaded.hasCuda;
 
     const [cause, fix] = [
       `${runtime.title} ${loaded.version} here has no CUDA`,
@@ -141,101 +147,88 @@ class ModelLoad {
     const groups = config.instance_group;
     const onGpu = groups.find(({ kind }) => kind === 'KIND_GPU');
     if (onGpu)
-      return this.#report.error(
+      return report.error(
         'missing-runtime',
         at(onGpu, 'kind'),
         `model '${config.name}' asks for a GPU, but ${cause}`,
         fix,
       );
     if (groups.length === 0 || groups.some(({ kind }) => kind === 'KIND_AUTO')) {
-      this.#report.warning('gpu-unused', undefined, `model '${config.name}' runs on the CPU, since ${cause}`, fix);
+      report.warning('gpu-unused', undefined, `model '${config.name}' runs on the CPU, since ${cause}`, fix);
     }
     return false;
   }
 
-  async #stage(prepared: Prepared, version: bigint): Promise<void> {
-    const [{ engine, settings }, report] = [this.#context, this.#report];
-    const label = `${prepared.config.name}:${version}`;
-    const instances = await this.#placeInstances(prepared, version);
-    if (report.failed) return;
-    settings.logger.info(`loading: ${label}`);
-    const blameFile = (error: Error) => {
-      const file = instances[0]?.file || this.#folder.path;
-      return report.error('load-failed', { file }, error.message, prepared.backend.explain?.(error.message));
-    };
-    const model = await engine.result<StagedModel>(prepared.open(engine.port, { label, instances })).catch(blameFile);
-    if (!model) return;
-    this.#staged.push(model);
+  async #findFile(
+    config: ModelConfig,
+    backend: Backend,
+    version: bigint,
+    gpu?: number,
+  ): Promise<ModelFile | undefined> {
+    const kinds = backend.fileKinds?.(config);
+    const capability = this.#context.gpus.find(({ ordinal }) => ordinal === gpu)?.computeCapability;
+    const name = config.cc_model_filenames.get(capability ?? '') ?? modelFileName(config);
+    const [folder, place] = [join(this.#folder.path, String(version)), at(config, 'default_model_filename')];
+    return kinds && findModelFile(this.#context.engine, { folder, name, place, kinds }, this.#report);
+  }
 
+  async #open({ config, backend, open, modelSettings }: Prepared, version: bigint): Promise<Opened | undefined> {
+    const places = listInstances(config.instance_group);
+    this.#status.instances = places.map(({ gpu, placesItself }) =>
+      gpu !== undefined ? { kind: 'gpu', gpu } : { kind: placesItself ? 'model' : 'cpu' },
+    );
+    const found = await Promise.all(places.map(({ gpu }) => this.#findFile(config, backend, version, gpu)));
+    if (this.#report.failed) return undefined;
+    const source = {
+      label: `${config.name}:${version}`,
+      instances: places.map((place, index) => ({ ...place, file: found[index]?.path ?? '' })),
+      busyWait: config.optimization?.cuda?.busy_wait_events ?? false,
+      graphBytes: modelSettings.graphBytes,
+    };
+    this.#context.settings.logger.info(`loading: ${source.label}`);
+    const opened = await open({ config, source, files: found.filter((file) => file !== undefined) }).catch(
+      ({ message }: Error) => {
+        const fix = isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : backend.explain?.(message);
+        return this.#report.error('load-failed', { file: found[0]?.path ?? this.#folder.path }, message, fix);
+      },
+    );
+    if (opened) this.#staged.push(opened.model);
+    return opened;
+  }
+
+  async #start(prepared: Prepared, version: bigint, { model, builtFrom }: Opened): Promise<void> {
+    const [{ engine, settings }, report] = [this.#context, this.#report];
     const signature = model.signature();
-    const fixedBatch = resolveFixedBatch(prepared.modelSettings, prepared.config, signature, report);
-    const config = this.#complete(prepared, signature, fixedBatch);
-    if (!config) return;
+    const completed = completeConfig(builtFrom?.config ?? prepared.config, signature, prepared.modelSettings, report);
+    if (!completed) return;
+    const config = withDefaults(completed.config);
+    const onGpu = this.#status.instances.some(({ kind }) => kind === 'gpu');
+    const hasGraphs = onGpu && Boolean(prepared.backend.hasGraphs) && prepared.modelSettings.graphBytes > 0;
     const labels = await readLabels(config, this.#folder.path, report);
-    const warmups = await planWarmups(config, this.#folder.path, report);
+    const warmups = [
+      ...(await planWarmups(config, this.#folder.path, report)),
+      ...(hasGraphs ? planGraphWarmups(config, report) : []),
+    ];
     if (report.failed) return;
+
+    const declared = [...(builtFrom?.signature.outputs ?? []), ...(signature?.outputs ?? [])];
+    const mixer = declared.find(
+      ({ name, mixesRows }) => mixesRows && config.output.some((output) => output.name === name),
+    );
     const source = {
       config,
       version,
       signature,
-      mixesRows: model.mixesRows(config.output.map(({ name }) => name)),
-      fixedBatch,
+      mixesRows: mixer ? `output '${mixer.name}' ${mixer.mixesRows}` : model.mixesRows(),
+      fixedBatch: completed.fixedBatch,
       labels,
+      hasGraphs,
       settings: prepared.modelSettings,
       maxQueueBytes: settings.maxQueueByteSize,
     };
-    await engine.result(engine.port.start(model, makePlan(source, report), warmups)).catch((error: Error) => {
-      const isWarmup = error.message.startsWith('failed to run warmup');
-      report.error('load-failed', at(config, isWarmup ? 'model_warmup' : 'input'), error.message);
+    await engine.result(engine.port.start(model, makePlan(source, report), warmups)).catch(({ message }: Error) => {
+      const place = at(config, message.startsWith('failed to run warmup') ? 'model_warmup' : 'input');
+      report.error('load-failed', place, message, isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : undefined);
     });
-  }
-
-  async #placeInstances({ config, backend }: Prepared, version: bigint): Promise<InstanceSource[]> {
-    const folder = join(this.#folder.path, String(version));
-    const instances = listInstances(config.instance_group);
-    this.#status.instances = instances.map(({ gpu, placesItself }) =>
-      gpu !== undefined ? { kind: 'gpu', gpu } : { kind: placesItself ? 'model' : 'cpu' },
-    );
-    const sources = instances.map(async (instance) => {
-      if (!backend.runtime) return { ...instance, file: '' };
-      const capability = this.#context.gpus.find(({ ordinal }) => ordinal === instance.gpu)?.computeCapability;
-      const name = config.cc_model_filenames.get(capability ?? '') ?? modelFileName(config);
-      const path = (await findFile(folder, name, at(config, 'default_model_filename'), this.#report)) ?? '';
-      // An ONNX model with external weights may be a folder.
-      return { ...instance, file: path && (await kindOf(path)) === 'folder' ? join(path, 'model.onnx') : path };
-    });
-    return Promise.all(sources);
-  }
-
-  #complete(
-    prepared: Prepared,
-    signature: ReturnType<StagedModel['signature']>,
-    fixedBatch: number | undefined,
-  ): ModelConfig | undefined {
-    const report = this.#report;
-    let { config } = prepared;
-    if (signature) {
-      checkNames(config, signature, report);
-      if (!report.failed && this.#context.settings.autoCompleteConfig) {
-        config = completeFromSignature(config, signature, { ...prepared.modelSettings, fixedBatch }, report);
-      }
-      if (!report.failed) this.#validateComplete(config);
-      if (!report.failed) checkAgainstSignature(config, signature, fixedBatch, report);
-    }
-    if (config.output.length === 0 && prepared.backend.runtime && !report.failed) {
-      report.error(
-        'incomplete-config',
-        at(config),
-        `model '${config.name}' has no output`,
-        'list its inputs and outputs in the config',
-      );
-    }
-    if (fixedBatch && config.max_batch_size === 0 && !report.failed) {
-      const problem = `model '${config.name}' has nereid.fixed_batch, but no batch axis`;
-      const fix =
-        'set `max_batch_size` to the most rows that a request may have, and leave the first axis out of `dims`';
-      report.error('invalid-parameter', at(config, 'parameters', 'nereid.fixed_batch'), problem, fix);
-    }
-    return report.failed ? undefined : withDefaults(config);
   }
 }

@@ -6,6 +6,7 @@ import { at, create, type ModelConfig, type ModelQueuePolicy, type ModelTensor }
 import type { Report } from '../diagnostic.js';
 import type { ModelPlan, QueuePlan, SchedulingPlan, Signature, TensorPlan } from '../native/addon.js';
 import type { ModelDescription } from './description.js';
+import { planBuckets } from './graphs.js';
 import type { ModelSettings } from './settings.js';
 
 export interface PlanSource {
@@ -16,24 +17,32 @@ export interface PlanSource {
   mixesRows: string | null;
   settings: ModelSettings;
   fixedBatch: number | undefined;
+  hasGraphs: boolean;
   labels: (string[] | undefined)[];
   maxQueueBytes: number;
 }
 
 export function makePlan(source: PlanSource, report: Report): ModelPlan {
   const { config, version, signature, labels, fixedBatch } = source;
-  const tensor = (written: ModelTensor, side: keyof Signature): TensorPlan => {
+  const tensor = (written: ModelTensor, side: 'inputs' | 'outputs'): TensorPlan => {
     const rank = signature?.[side].find(({ name }) => name === written.name)?.dims?.length;
-    const isScalar = rank === (config.max_batch_size > 0 ? 1 : 0);
+    const isShape = written.is_shape_tensor;
+    const isScalar = rank === (config.max_batch_size > 0 && !isShape ? 1 : 0);
     const reshape = isScalar ? [] : written.reshape?.shape.map(Number);
-    return { name: written.name, datatype: wireType(written.data_type), dims: written.dims.map(Number), reshape };
+    return {
+      name: written.name,
+      datatype: wireType(written.data_type),
+      dims: written.dims.map(Number),
+      reshape,
+      isShape,
+    };
   };
   const inputs = config.input.map((input) => ({ ...tensor(input, 'inputs'), optional: input.optional }));
   const outputs = config.output.map((output, index) => ({ ...tensor(output, 'outputs'), labels: labels[index] }));
-  const metadata = ({ name, datatype, dims }: TensorPlan) => ({
+  const metadata = ({ name, datatype, dims, isShape }: TensorPlan) => ({
     name,
     datatype,
-    shape: config.max_batch_size > 0 ? [-1, ...dims] : dims,
+    shape: config.max_batch_size > 0 && !isShape ? [-1, ...dims] : dims,
   });
   const description = {
     version: String(version),
@@ -60,6 +69,7 @@ function planScheduling(source: PlanSource, report: Report): SchedulingPlan {
     merge: mayMerge(source, report),
     // The identity backend cannot mix rows, and its runs are timed by those who use it.
     triesBatches: source.settings.batching === 'auto' && source.config.backend !== 'identity',
+    buckets: source.hasGraphs && !source.fixedBatch ? planBuckets(source.config) : [],
     preferredSizes: batching.preferred_batch_size,
     maxDelayMicroseconds: batching.max_queue_delay_microseconds,
     preserveOrdering: batching.preserve_ordering,
@@ -83,6 +93,15 @@ function planQueue(policy: ModelQueuePolicy): QueuePlan {
 /** A `max_batch_size` with no scheduler named batches too, since that is what users take it to mean. */
 function mayMerge({ config, mixesRows, settings }: PlanSource, report: Report): boolean {
   if (config.max_batch_size <= 1 || settings.batching === 'off') return false;
+  const shapeTensor = [...config.input, ...config.output].find(({ is_shape_tensor }) => is_shape_tensor);
+  if (shapeTensor) {
+    report.notice(
+      'unbatchable',
+      at(config, 'max_batch_size'),
+      `model '${config.name}' runs each request alone, since '${shapeTensor.name}' is a shape tensor`,
+    );
+    return false;
+  }
   if (!mixesRows || settings.batching === 'on') return true;
   const problem = `model '${config.name}' runs each request alone, since it may not give one row per input row: ${mixesRows}`;
   const fix =

@@ -4,6 +4,7 @@ import { type Parameters, parseBoolean } from '../config/parameters.js';
 import { at, type ModelConfig } from '../config/schema.js';
 import type { Signature } from '../config/signature.js';
 import type { Report } from '../diagnostic.js';
+import { readGraphBytes } from './graphs.js';
 
 export interface ModelSettings {
   /** `auto` batches unless the model file shows that it is unsafe. */
@@ -11,9 +12,11 @@ export interface ModelSettings {
   /** A size, or `true` for the one in the model file. */
   fixedBatch: number | boolean;
   defaultMaxBatchSize: number;
+  autoComplete: boolean;
+  graphBytes: number;
 }
 
-export function readSettings(parameters: Parameters): ModelSettings {
+export function readSettings(config: ModelConfig, parameters: Parameters, autoComplete: boolean): ModelSettings {
   const batching = parameters.read('nereid.batching', 'auto, on or off', (text) => {
     const enabled = parseBoolean(text);
     if (enabled === undefined) return text.toLowerCase() === 'auto' ? 'auto' : undefined;
@@ -27,6 +30,8 @@ export function readSettings(parameters: Parameters): ModelSettings {
     batching: batching ?? 'auto',
     fixedBatch: fixedBatch ?? false,
     defaultMaxBatchSize: defaultMaxBatchSize ?? 4,
+    autoComplete,
+    graphBytes: readGraphBytes(config, parameters),
   };
 }
 

@@ -2,45 +2,23 @@
 
 import { join } from 'node:path';
 import { Report } from '../diagnostic.js';
-import { LoadError, messageOf } from '../errors.js';
+import { LoadError } from '../errors.js';
 import { kindOf } from '../files.js';
 import { logDiagnostics } from '../logger.js';
-import type { Gpu } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
-import { DEFAULT_DEVICE_POOL_BYTES, type Settings } from '../options.js';
+import type { Settings } from '../options.js';
 import { type ModelFolder, scanRepositories } from '../repository/scan.js';
-import { RuntimeLoader } from '../runtimes/loader.js';
 import { suggest } from '../suggest.js';
 import type { ModelStatus } from '../types.js';
 import { BACKEND_NAMES } from './backends/index.js';
+import { createContext, logPools } from './context.js';
 import { loadModel } from './load.js';
 
 /** Throws only if the repositories themselves are wrong. A model that fails says so in its status. */
 export async function loadRepositories(engine: Engine, settings: Settings): Promise<ModelStatus[]> {
   const { logger } = settings;
-  const report = new Report();
-  const [found, gpus] = await Promise.all([
-    scanRepositories(settings.modelRepository, report),
-    findGpus(engine, settings),
-  ]);
-  const folders = chooseModels(found, settings.models, report);
-  if (found.length === 0 && !report.failed)
-    report.warning(
-      'empty-repository',
-      undefined,
-      'the repository has no models',
-      'a model is a folder such as NAME/1/model.onnx',
-    );
-  await warnOfUnusedOptions(folders, settings, report);
-  logDiagnostics(logger, report.diagnostics);
-  if (report.failed) throw new LoadError('failed to read the model repository', report.errors);
-
-  const context = {
-    engine,
-    settings,
-    gpus,
-    runtimes: new RuntimeLoader(engine, settings.runtimePaths, gpus.length > 0, logger),
-  };
+  const [folders, context] = await Promise.all([findModels(settings), createContext(engine, settings)]);
+  logPools(context);
   const statuses: ModelStatus[] = [];
   const waiting = folders.entries();
   const loadInTurn = async () => {
@@ -57,6 +35,24 @@ export async function loadRepositories(engine: Engine, settings: Settings): Prom
   };
   await Promise.all(Array.from({ length: settings.modelLoadThreadCount }, loadInTurn));
   return statuses;
+}
+
+export async function findModels(settings: Settings): Promise<ModelFolder[]> {
+  const report = new Report();
+  const found = await scanRepositories(settings.modelRepository, report);
+  const folders = chooseModels(found, settings.models, report);
+  if (found.length === 0 && !report.failed) {
+    report.warning(
+      'empty-repository',
+      undefined,
+      'the repository has no models',
+      'a model is a folder such as NAME/1/model.onnx',
+    );
+  }
+  await warnOfUnusedOptions(folders, settings, report);
+  logDiagnostics(settings.logger, report.diagnostics);
+  if (report.failed) throw new LoadError('failed to read the model repository', report.errors);
+  return folders;
 }
 
 function chooseModels(found: ModelFolder[], wanted: readonly string[] | undefined, report: Report): ModelFolder[] {
@@ -82,25 +78,4 @@ async function warnOfUnusedOptions(folders: ModelFolder[], settings: Settings, r
   const kinds = await Promise.all(folders.map(({ path }) => kindOf(join(path, file)).catch(() => 'missing')));
   if (!kinds.includes('file'))
     report.warning('unused-config-name', undefined, `no model has ${file}`, 'check --model-config-name');
-}
-
-async function findGpus(engine: Engine, settings: Settings): Promise<Gpu[]> {
-  const { logger, minSupportedComputeCapability: minimum } = settings;
-  const present = await engine.result<Gpu[]>(engine.port.listGpus()).catch((error) => {
-    logger.warn(`no GPU will be used: ${messageOf(error)}`);
-    return [];
-  });
-  const usable = present.filter(({ ordinal, name, computeCapability, memoryBytes }) => {
-    const gpu = `GPU ${ordinal} (${name}, compute capability ${computeCapability}, ${Math.round(memoryBytes / 2 ** 20)} MiB)`;
-    const isUsable = Number(computeCapability) >= minimum;
-    if (isUsable)
-      logger.info(
-        `${gpu} has a CUDA memory pool of ${settings.cudaMemoryPoolByteSize[ordinal] ?? DEFAULT_DEVICE_POOL_BYTES} bytes`,
-      );
-    else logger.warn(`${gpu} is below --min-supported-compute-capability ${minimum}, and will not be used`);
-    return isUsable;
-  });
-  if (usable.length > 0) logger.info(`the pinned memory pool has ${settings.pinnedMemoryPoolByteSize} bytes`);
-  else logger.info('no GPU is available, so models run on the CPU and no memory is pinned');
-  return usable;
 }

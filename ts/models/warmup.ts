@@ -1,4 +1,4 @@
-import { randomBytes } from 'node:crypto';
+import { randomFillSync } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { wireType } from '../config/datatypes.js';
@@ -32,7 +32,8 @@ export async function planWarmups(config: ModelConfig, folder: string, report: R
         join(folder, 'warmup'),
         report,
       );
-      const shape = [...(config.max_batch_size > 0 ? [1] : []), ...input.dims.map(Number)];
+      const isShape = config.input.some((known) => known.name === inputName && known.is_shape_tensor);
+      const shape = [...(config.max_batch_size > 0 && !isShape ? [1] : []), ...input.dims.map(Number)];
       if (bytes) inputs.push({ name: inputName, datatype: wireType(input.data_type), shape, bytes });
     }
     plans.push({ name, batchSize, count: Math.max(sample.count, 1), inputs });
@@ -58,10 +59,14 @@ async function sampleBytes(
   if (input.zero_data === undefined && input.random_data === undefined) {
     return fail('zero_data', 'has no data', 'add `zero_data: true`, `random_data: true` or `input_data_file`');
   }
-  // An empty string is its length alone: four zero bytes.
-  const isString = input.data_type === 'TYPE_STRING';
-  const elementSize = isString ? 4 : Number(/\d+$/.exec(input.data_type)?.[0] ?? 8) / 8;
-  const size = input.dims.reduce((product, dim) => product * Number(dim), elementSize);
-  if (size >= 2 ** 31) return fail('dims', `would take ${size} bytes`, 'warm up with less than 2 GiB');
-  return input.random_data && !isString ? randomBytes(size) : new Uint8Array(size);
+  const bytes = zeros(input.data_type, input.dims.map(Number));
+  if (!bytes) return fail('dims', 'is too large', 'warm up with less than 2 GiB');
+  return input.random_data && input.data_type !== 'TYPE_STRING' ? randomFillSync(bytes) : bytes;
+}
+
+/** Undefined from 2 GiB on. An empty string is its length alone: four zero bytes. */
+export function zeros(type: ModelWarmupInput['data_type'], dims: readonly number[]): Uint8Array | undefined {
+  const elementSize = type === 'TYPE_STRING' ? 4 : Number(/\d+$/.exec(type)?.[0] ?? 8) / 8;
+  const size = dims.reduce((product, dim) => product * dim, elementSize);
+  return size < 2 ** 31 ? new Uint8Array(size) : undefined;
 }

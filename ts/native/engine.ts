@@ -98,8 +98,8 @@ export class Engine {
     if (callback) {
       callback(failed ? toError(value as Failure) : undefined, value as never);
     } else if (ticket === addon().LOG_TICKET) {
-      const { warning, text } = value as LogMessage;
-      this.#logger[warning ? 'warn' : 'debug'](text);
+      const { level, text } = value as LogMessage;
+      this.#logger[level](text);
     }
   }
 

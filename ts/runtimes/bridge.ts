@@ -17,24 +17,42 @@ interface Bridge {
   /** The runtime's main library. An upgrade changes it, and so the bridge's name in the cache. */
   library: string;
   flags: string[];
+  /** For a feature that the bridge can do without, if they fail. */
+  optionalFlags?: string[];
 }
 
-export async function buildBridge({ name, sources, library, flags }: Bridge, logger: Logger): Promise<string> {
+export async function buildBridge(
+  { name, sources, library, flags, optionalFlags = [] }: Bridge,
+  logger: Logger,
+): Promise<string> {
   const files = (await list(join(PACKAGE_ROOT, sources))).map((file) => join(PACKAGE_ROOT, sources, file));
   const { size, mtimeMs } = await stat(library);
   // Whole seconds, which is all that an image layer or an archive keeps.
-  const key = createHash('sha256').update(JSON.stringify([library, size, Math.floor(mtimeMs / 1000), flags]));
+  const key = createHash('sha256').update(
+    JSON.stringify([library, size, Math.floor(mtimeMs / 1000), flags, optionalFlags]),
+  );
   for (const file of files) key.update(await readFile(file));
   const bridge = cachePath('bridges', `${name}-${key.digest('hex').slice(0, 16)}.node`);
   if ((await kindOf(bridge)) === 'file') return bridge;
 
-  logger.info(`compiling the bridge to ${library}; this takes about half a minute, once`);
+  logger.info(`compiling the bridge to ${library}; this can take a minute, once`);
   await mkdir(dirname(bridge), { recursive: true }).catch((error: Error) => {
     throw new Error(`its bridge cannot be cached (${error.message}); set NEREID_CACHE_DIR to a writable folder`);
   });
   const partial = `${bridge}.${randomUUID()}.partial`;
   try {
-    await compile([...files.filter((file) => file.endsWith('.cc')), ...flags, '-o', partial]);
+    const args = [
+      `-I${join(PACKAGE_ROOT, sources)}`,
+      ...files.filter((file) => file.endsWith('.cc')),
+      ...flags,
+      '-o',
+      partial,
+    ];
+    await compile([...args, ...optionalFlags]).catch((error: Error) => {
+      if (optionalFlags.length === 0) throw error;
+      logger.warn(`trying again with less, since ${error.message}`);
+      return compile(args);
+    });
     // So that a crash cannot leave a cut-off bridge under the final name.
     const written = await open(partial);
     await written.sync().finally(() => written.close());

@@ -1,63 +1,93 @@
 /** Fetches a runtime's own Python package into the cache. pip does the fetching, with the user's mirrors and proxies. */
 
 import { mkdir, mkdtemp, rename, rm } from 'node:fs/promises';
-import { dirname } from 'node:path';
+import { dirname, join } from 'node:path';
 import { invalid, NereidError } from '../errors.js';
 import { kindOf } from '../files.js';
 import type { Logger } from '../logger.js';
+import type { Engine } from '../native/engine.js';
 import { require } from '../package.js';
 import { run } from '../subprocess.js';
 import { suggest } from '../suggest.js';
 import { cachePath } from './cache.js';
+import { findAt, locate } from './locate.js';
 import { onnxruntime } from './onnxruntime.js';
 import { pythonCommand } from './python.js';
 import { buildTorchBridge, pytorch } from './pytorch.js';
-import type { Runtime } from './runtime.js';
+import type { Installation, Runtime } from './runtime.js';
+import { buildTensorRtBridge, identify, tensorrt } from './tensorrt.js';
+import { cachedHeaders, findHeaders, installHeaders } from './tensorrt-headers.js';
+
+export interface InstallContext {
+  engine: Engine;
+  logger: Logger;
+  indexUrl?: string | undefined;
+  /** The TensorRT to fetch headers for, instead of the first that is found. */
+  tensorRtPath?: string | undefined;
+}
 
 interface Package {
   runtime: Runtime;
   requirement: string;
-  /** Whether native libraries come through its dependencies. The Python ones are of no use here. */
-  needsDependencies: boolean;
+  /** For pip. Python dependencies are of no use here, unless native libraries come through them. */
+  flags: string[];
   /** Applies unless a version is asked for. */
   bound?: string;
 }
 
+const [WHEELS, ALONE] = ['--only-binary=:all:', '--no-deps'];
+
+/** TensorRT's bounds are the newest releases whose headers can be fetched. */
 const PACKAGES = new Map<string, Package>([
-  ['onnxruntime', { runtime: onnxruntime, requirement: 'onnxruntime', needsDependencies: false }],
-  ['onnxruntime-gpu', { runtime: onnxruntime, requirement: 'onnxruntime-gpu[cuda,cudnn]', needsDependencies: true }],
+  ['onnxruntime', { runtime: onnxruntime, requirement: 'onnxruntime', flags: [WHEELS, ALONE] }],
+  ['onnxruntime-gpu', { runtime: onnxruntime, requirement: 'onnxruntime-gpu[cuda,cudnn]', flags: [WHEELS] }],
   // PyTorch is removing TorchScript. 2.16 no longer writes it, and is the last release known to run it.
-  ['pytorch', { runtime: pytorch, requirement: 'torch', needsDependencies: true, bound: '<2.17' }],
+  ['pytorch', { runtime: pytorch, requirement: 'torch', flags: [WHEELS], bound: '<2.17' }],
+  // On PyPI this one is a stub, whose build fetches the wheel from NVIDIA.
+  ['tensorrt', { runtime: tensorrt, requirement: 'tensorrt-cu13-libs', flags: [ALONE], bound: '<11.5' }],
+  ['tensorrt-rtx', { runtime: tensorrt, requirement: 'tensorrt-rtx-cu13-libs', flags: [WHEELS, ALONE], bound: '<1.8' }],
+  [
+    'tensorrt-lean',
+    { runtime: tensorrt, requirement: 'tensorrt-lean-cu13-libs', flags: [WHEELS, ALONE], bound: '<11.5' },
+  ],
 ]);
+
+export const INSTALLABLE = [...PACKAGES.keys(), 'tensorrt-headers'];
 
 const OTHER_NAMES = new Map(
   Object.entries({ onnx: 'onnxruntime', torch: 'pytorch', libtorch: 'pytorch', pytorch_libtorch: 'pytorch' }),
 );
 
-/** `wanted` is `NAME` or `NAME@VERSION`. An earlier install of the runtime stays until this one is whole. */
-export async function installRuntime(wanted: string, indexUrl: string | undefined, logger: Logger): Promise<void> {
+/** `wanted` is `NAME` or `NAME@VERSION`. */
+export async function installRuntime(wanted: string, context: InstallContext): Promise<void> {
   const [, name = '', version] = /^(.*?)(?:(?:@|==)(.+))?$/.exec(wanted.toLowerCase()) ?? [];
+  if (name === 'tensorrt-headers') return completeOwnTensorRt(context);
   const chosen = PACKAGES.get(OTHER_NAMES.get(name) ?? name);
-  if (!chosen) throw invalid(`there is no runtime '${name}' to install; ${suggest(name, [...PACKAGES.keys()])}`);
+  if (!chosen) throw invalid(`there is no runtime '${name}' to install; ${suggest(name, INSTALLABLE)}`);
 
-  const { runtime, requirement, needsDependencies, bound = '' } = chosen;
+  const { runtime } = chosen;
   const target = cachePath('runtimes', runtime.name);
+  await fetchPackage(chosen, version, target, context.indexUrl);
+  context.logger.info(`installed ${runtime.title} in ${target}`);
+  const installation = await runtime.find(target);
+  if (installation && runtime === pytorch) await completeTorch(installation, context);
+  if (installation && runtime === tensorrt) await completeTensorRt(installation, join(target, 'include'), context);
+}
+
+/** An earlier install stays until this one is whole. */
+async function fetchPackage(
+  chosen: Package,
+  version: string | undefined,
+  target: string,
+  indexUrl?: string,
+): Promise<void> {
+  const { runtime, requirement, flags, bound = '' } = chosen;
   await mkdir(dirname(target), { recursive: true });
   const scratch = await mkdtemp(`${target}.partial-`);
   try {
-    const pip = [
-      '-m',
-      'pip',
-      'install',
-      '--target',
-      `${scratch}/new`,
-      '--only-binary=:all:',
-      '--no-compile',
-      '--progress-bar=on',
-    ];
-    if (!needsDependencies) pip.push('--no-deps');
+    const pip = ['-m', 'pip', 'install', '--target', `${scratch}/new`, '--no-compile', '--progress-bar=on', ...flags];
     if (indexUrl) pip.push('--index-url', indexUrl);
-    const pinned = requirement + (version ? `==${version}` : bound);
+    const pinned = requirement + (version ? `==${version}${/^[\d.]+$/.test(version) ? '.*' : ''}` : bound);
     // TMPDIR, because /tmp is often too small for the gigabytes that pip unpacks.
     const env = { TMPDIR: scratch, PIP_ROOT_USER_ACTION: 'ignore' };
     await run(pythonCommand(), [...pip, pinned], { env, purpose: 'installing a runtime needs Python 3 with pip' });
@@ -72,12 +102,39 @@ export async function installRuntime(wanted: string, indexUrl: string | undefine
   } finally {
     await rm(scratch, { recursive: true, force: true });
   }
+}
 
-  logger.info(`installed ${runtime.title} in ${target}`);
-  const torch = runtime === pytorch && (await pytorch.find(target));
-  if (!torch) return;
-  const probe: { version: string; hasCuda: boolean; gpuCount: number } = require(await buildTorchBridge(torch, logger));
+async function completeTorch(installation: Installation, { logger }: InstallContext): Promise<void> {
+  const probe: { version: string; hasCuda: boolean; gpuCount: number } = require(
+    await buildTorchBridge(installation, logger),
+  );
   logger.info(
     `PyTorch ${probe.version} is ready, ${probe.hasCuda ? `and sees ${probe.gpuCount} GPUs` : 'for the CPU only'}`,
   );
+}
+
+async function completeOwnTensorRt(context: InstallContext): Promise<void> {
+  const { tensorRtPath: path } = context;
+  const installation: Installation | undefined = path
+    ? await findAt(tensorrt, path)
+    : (await locate(tensorrt, false).next()).value;
+  if (!installation)
+    throw invalid(
+      'there is no TensorRT here to fetch headers for; activate its Python environment, or pass --runtime-path=tensorrt=PATH',
+    );
+  await completeTensorRt(installation, undefined, context);
+}
+
+/** Fetches its headers if it has none, by default into the cache, and compiles the bridge. */
+async function completeTensorRt(
+  { library }: Installation,
+  headers: string | undefined,
+  { engine, logger }: InstallContext,
+): Promise<void> {
+  const found = await identify(engine, library);
+  const hasHeaders = !headers && (await findHeaders(found).catch(() => undefined));
+  const problem = hasHeaders ? undefined : await installHeaders(found, headers ?? cachedHeaders(found));
+  if (problem && !(await findHeaders(found).catch(() => undefined))) throw new NereidError('UNAVAILABLE', problem);
+  const probe: { headers: string } = require(await buildTensorRtBridge(found, logger));
+  logger.info(`${found.name} is ready, with the headers of ${probe.headers}`);
 }

@@ -1,12 +1,11 @@
 import { messageOf } from '../errors.js';
 import type { Logger } from '../logger.js';
-import type { RuntimeInfo } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
 import { pipCudaLibraries } from './cuda-libraries.js';
 import { findAt, locate } from './locate.js';
-import type { Installation, Runtime, RuntimeName } from './runtime.js';
+import type { Installation, LoadedRuntime, Runtime, RuntimeName } from './runtime.js';
 
-export type LoadedRuntime = RuntimeInfo | { problem: string; fix: string };
+type Outcome = LoadedRuntime | { problem: string; fix: string };
 
 /** Loads each runtime when a model first needs it. */
 export class RuntimeLoader {
@@ -14,7 +13,7 @@ export class RuntimeLoader {
   readonly #paths: Partial<Record<RuntimeName, string>>;
   readonly #hasGpu: boolean;
   readonly #logger: Logger;
-  readonly #loads = new Map<Runtime, Promise<LoadedRuntime>>();
+  readonly #loads = new Map<Runtime, Promise<Outcome>>();
 
   constructor(engine: Engine, paths: Partial<Record<RuntimeName, string>>, hasGpu: boolean, logger: Logger) {
     this.#engine = engine;
@@ -23,13 +22,13 @@ export class RuntimeLoader {
     this.#logger = logger;
   }
 
-  load(runtime: Runtime): Promise<LoadedRuntime> {
+  load(runtime: Runtime): Promise<Outcome> {
     const loading = this.#loads.get(runtime) ?? this.#load(runtime);
     this.#loads.set(runtime, loading);
     return loading;
   }
 
-  async #load(runtime: Runtime): Promise<LoadedRuntime> {
+  async #load(runtime: Runtime): Promise<Outcome> {
     const { name, title } = runtime;
     const [engine, logger] = [this.#engine, this.#logger];
     const failures: string[] = [];
@@ -40,7 +39,7 @@ export class RuntimeLoader {
         const info = await runtime.load(engine, installation, logger);
         for (const failure of failures) logger.warn(failure);
         logger.info(`using ${title} ${info.version}${info.hasCuda ? ' with CUDA' : ''} at ${installation.library}`);
-        return info;
+        return { ...info, library: installation.library };
       } catch (error) {
         failures.push(`${title} at ${installation.library} cannot be used: ${messageOf(error)}`);
       }

@@ -6,7 +6,7 @@ import { cachePath } from './cache.js';
 import { activeEnvironment, pythonImportPath, sitePackagesOf } from './python.js';
 import type { Installation, Runtime } from './runtime.js';
 
-const MULTIARCH = process.arch === 'arm64' ? 'aarch64-linux-gnu' : 'x86_64-linux-gnu';
+export const MULTIARCH = process.arch === 'arm64' ? 'aarch64-linux-gnu' : 'x86_64-linux-gnu';
 
 async function* places({ name }: Runtime): AsyncGenerator<string> {
   const environment = activeEnvironment();
@@ -22,6 +22,7 @@ async function* places({ name }: Runtime): AsyncGenerator<string> {
     '/opt/homebrew',
     `/opt/${name}`,
     '/opt/libtorch',
+    '/usr/local/tensorrt',
     `/opt/tritonserver/backends/${name}`,
   ];
 }

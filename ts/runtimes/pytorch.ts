@@ -1,6 +1,6 @@
 import { readFile, realpath } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { kindOf } from '../files.js';
+import { kindOf, list } from '../files.js';
 import type { Logger } from '../logger.js';
 import { buildBridge } from './bridge.js';
 import type { Installation, Runtime } from './runtime.js';
@@ -27,7 +27,7 @@ export const pytorch: Runtime = {
   },
 };
 
-export async function buildTorchBridge({ library }: Installation, logger: Logger): Promise<string> {
+export async function buildTorchBridge({ library, hasCuda }: Installation, logger: Logger): Promise<string> {
   const folder = dirname(library);
   const include = await findHeaders(folder);
   // Wheels before 2.7 use the old libstdc++ ABI. The library's own symbols tell, with no Python to ask.
@@ -41,7 +41,37 @@ export async function buildTorchBridge({ library }: Installation, logger: Logger
     ...(process.platform === 'linux' ? ['-Wl,--no-as-needed'] : []),
     ...['-ltorch', '-ltorch_cpu', '-lc10'],
   ];
-  return buildBridge({ name: 'torch', sources: 'crates/backend-torch/bridge', library, flags }, logger);
+  const cuda = hasCuda ? await findCudaHeaders(library) : undefined;
+  const optionalFlags = cuda ? ['-DNEREID_CUDA_HEADERS', `-I${cuda}`, '-ltorch_cuda', '-lc10_cuda'] : [];
+  return buildBridge({ name: 'torch', sources: 'crates/backend-torch/bridge', library, flags, optionalFlags }, logger);
+}
+
+/** CUDA graphs need them. The torch wheel brings a whole set along, in its dependency on the Triton compiler. */
+async function findCudaHeaders(library: string): Promise<string | undefined> {
+  const toolkits = [process.env.CUDA_HOME, join(library, '../../../triton/backends/nvidia'), '/usr/local/cuda', '/usr'];
+  for (const include of toolkits.flatMap((toolkit) => (toolkit ? [join(toolkit, 'include')] : []))) {
+    const kinds = await Promise.all(
+      ['cuda_runtime_api.h', 'crt/host_defines.h'].map((file) => kindOf(join(include, file))),
+    );
+    if (kinds.every((kind) => kind === 'file')) return include;
+  }
+  return undefined;
+}
+
+/** Torch-TensorRT's runtime, if pip put it beside this PyTorch, after the libraries that it cannot find by itself. */
+export async function torchTensorRtLibraries(library: string): Promise<string[]> {
+  const packages = join(library, '../../..');
+  const runtime = join(packages, 'torch_tensorrt/lib/libtorchtrt_runtime.so');
+  if ((await kindOf(runtime)) !== 'file') return [];
+  const tensorRt = (await list(join(packages, 'tensorrt_libs'))).filter((name) =>
+    /^libnvinfer(_plugin)?\.so\.\d+$/.test(name),
+  );
+  const globals = (await list(dirname(library))).filter((name) => name === 'libtorch_global_deps.so');
+  return [
+    ...globals.map((name) => join(dirname(library), name)),
+    ...tensorRt.map((name) => join(packages, 'tensorrt_libs', name)),
+    runtime,
+  ];
 }
 
 /** Beside `lib`, or on Debian one level further up. */

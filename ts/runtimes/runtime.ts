@@ -2,7 +2,9 @@ import type { Logger } from '../logger.js';
 import type { RuntimeInfo } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
 
-export type RuntimeName = 'onnxruntime' | 'pytorch';
+export const RUNTIME_NAMES = ['onnxruntime', 'pytorch', 'tensorrt'] as const;
+
+export type RuntimeName = (typeof RUNTIME_NAMES)[number];
 
 /** One copy of a runtime on this machine. */
 export interface Installation {
@@ -19,4 +21,14 @@ export interface Runtime {
   /** Looks at a library, its folder, a prefix with `lib`, or a folder of Python packages. */
   find(place: string): Promise<Installation | undefined>;
   load(engine: Engine, installation: Installation, logger: Logger): Promise<RuntimeInfo>;
+}
+
+export type LoadedRuntime = RuntimeInfo & Pick<Installation, 'library'>;
+
+export const OUT_OF_MEMORY_FIX =
+  "see what holds the GPU's memory with `nvidia-smi`, or lower the instance count or max_batch_size";
+
+/** In the words of the driver, torch, TensorRT or ONNX Runtime. */
+export function isOutOfMemory(message: string): boolean {
+  return /out of memory|OutOfMemory|Failed to allocate memory/i.test(message);
 }

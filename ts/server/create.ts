@@ -47,6 +47,12 @@ export function attachServer(engineId: number): AttachedServer {
   throw new NereidError('UNAVAILABLE', `no server with engineId ${engineId} is open in this process`);
 }
 
+/** For the commands that serve nothing. */
+export async function withEngine<T>(settings: Settings, use: (engine: Engine) => Promise<T>): Promise<T> {
+  const engine = createEngine(settings);
+  return use(engine).finally(() => engine.detach());
+}
+
 function createEngine(settings: Settings): Engine {
   const api: ApiSettings = { name: settings.id, maxBodySize: settings.httpMaxInputSize };
   const options = {

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use nereid_backend::{Blocking, Execute, Instance, Io, IoTensor, OpenModel};
-use nereid_cuda::{Kernel, Operand, Pipeline, Placement, StreamId};
+use nereid_cuda::{Kernel, Launch, Operand, Pipeline, Placement};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 
@@ -24,7 +24,7 @@ impl OpenModel for Open {
         let identity = Identity { delay: self.delay, sources: sources.collect::<Result<_>>()? };
         let place = |placement| -> Result<Box<dyn Instance>> {
             Ok(match placement {
-                Placement::Gpu(gpu) => Box::new(Pipeline::new(gpu, identity.clone())?),
+                Placement::Gpu(lane) => Box::new(Pipeline::new(lane, identity.clone())?),
                 Placement::Cpu | Placement::Model => Box::new(Blocking(identity.clone())),
             })
         };
@@ -66,7 +66,7 @@ impl Execute for Identity {
 }
 
 impl Kernel for Identity {
-    fn launch(&mut self, inputs: &[Option<Operand>], _: &[bool], _: StreamId) -> Result<Vec<Option<Operand>>> {
-        Ok(self.repeat(inputs))
+    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
+        Ok(self.repeat(launch.inputs))
     }
 }

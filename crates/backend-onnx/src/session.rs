@@ -1,20 +1,16 @@
-use std::collections::HashMap;
-use std::ffi::CString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::{ptr, thread};
+use std::thread;
 
-use nereid_backend::{Blocking, Execute, Instance, Io, IoTensor, Level, Log, OpenModel, Signature};
-use nereid_cuda::Placement;
-use nereid_status::{Error, Result};
-use nereid_tensor::Tensor;
-use ort::AsPointer;
+use nereid_backend::{Blocking, Instance, Io, Level, Log, OpenModel, Signature};
+use nereid_cuda::{Pipeline, Placement};
+use nereid_status::Result;
 use ort::ep::{ArbitrarilyConfigurableExecutionProvider, CUDA};
 use ort::logging::LogLevel;
+use ort::session::Session;
 use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
-use ort::session::{RunOptions, Session};
 
-use crate::value::{Value, check};
+use crate::run::Bound;
 use crate::{runtime, runtime_error, signature};
 
 #[derive(Clone, Debug, Default)]
@@ -41,17 +37,12 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) ->
         // Every instance would give the same warnings.
         let warnings = if index == 0 { Level::Warning } else { Level::Verbose };
         let builder = with_log(builder, Arc::clone(log), warnings).and_then(|b| configure(b, options, placement));
-        builder.map_err(runtime_error)?.commit_from_file(file).map_err(runtime_error)
+        Ok((builder.map_err(runtime_error)?.commit_from_file(file).map_err(runtime_error)?, placement.clone()))
     };
     let sessions = instances.iter().enumerate().map(load).collect::<Result<Vec<_>>>()?;
-    let first: Option<(&Session, &Path)> = sessions.first().zip(instances.first().map(|(file, _)| file.as_path()));
-    let (signature, mixers) = first.map(|(session, file)| signature::read(session, file)).unzip();
-    Ok(Box::new(Open {
-        sessions,
-        signature,
-        mixers: mixers.unwrap_or_default(),
-        run_config: options.run_config.clone(),
-    }))
+    let signature =
+        sessions.first().zip(instances.first()).map(|((session, _), (file, _))| signature::read(session, file));
+    Ok(Box::new(Open { sessions, signature, run_config: options.run_config.clone() }))
 }
 
 type Built = ort::Result<SessionBuilder>;
@@ -91,9 +82,11 @@ fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placeme
         builder = builder.with_operator_library(library)?;
     }
     let mut providers = Vec::new();
-    if let Placement::Gpu(gpu) = placement {
-        let cuda = CUDA::default().with_device_id(gpu.ordinal as i32);
+    if let Placement::Gpu(lane) = placement {
+        let cuda = CUDA::default().with_device_id(lane.gpu.ordinal as i32);
         let cuda = options.cuda_config.iter().fold(cuda, |cuda, (key, value)| cuda.with_arbitrary_config(key, value));
+        // SAFETY: the driver's streams are never destroyed.
+        let cuda = unsafe { cuda.with_compute_stream(lane.compute.id().0 as *mut ()) };
         // Otherwise a provider that fails leaves the model on the CPU without a word.
         providers.push(cuda.build().error_on_failure());
     }
@@ -102,9 +95,8 @@ fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placeme
 }
 
 struct Open {
-    sessions: Vec<Session>,
+    sessions: Vec<(Session, Placement)>,
     signature: Option<Signature>,
-    mixers: HashMap<String, String>,
     run_config: Vec<(String, String)>,
 }
 
@@ -113,62 +105,14 @@ impl OpenModel for Open {
         self.signature.clone()
     }
 
-    fn mixes_rows(&self, outputs: &[String]) -> Option<String> {
-        outputs.iter().find_map(|name| Some(format!("output '{name}' {}", self.mixers.get(name)?)))
-    }
-
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
-        let bind = |session| -> Result<Box<dyn Instance>> {
-            let mut run_options = RunOptions::new().map_err(runtime_error)?;
-            for (key, value) in &self.run_config {
-                run_options.set(key, value).map_err(runtime_error)?;
-            }
-            let (inputs, outputs) = (names(&io.inputs)?, names(&io.outputs)?);
-            Ok(Box::new(Blocking(Bound { session, run_options, inputs, outputs })))
+        let bind = |(session, placement)| -> Result<Box<dyn Instance>> {
+            let bound = Bound::new(session, &placement, &self.run_config, io)?;
+            Ok(match placement {
+                Placement::Gpu(lane) => Box::new(Pipeline::new(lane, bound)?),
+                Placement::Cpu | Placement::Model => Box::new(Blocking(bound)),
+            })
         };
         self.sessions.into_iter().map(bind).collect()
-    }
-}
-
-fn names(tensors: &[IoTensor]) -> Result<Vec<CString>> {
-    let name = |tensor: &IoTensor| CString::new(&*tensor.name).map_err(|_| Error::invalid("a name has a NUL byte"));
-    tensors.iter().map(name).collect()
-}
-
-struct Bound {
-    session: Session,
-    run_options: RunOptions,
-    inputs: Vec<CString>,
-    outputs: Vec<CString>,
-}
-
-impl Execute for Bound {
-    fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
-        let present = || self.inputs.iter().zip(inputs).filter_map(|(name, input)| Some((name, input.as_ref()?)));
-        let input_names: Vec<_> = present().map(|(name, _)| name.as_ptr()).collect();
-        let values = present().map(|(_, tensor)| Value::from_tensor(tensor)).collect::<Result<Vec<_>>>()?;
-        let input_values: Vec<_> = values.iter().map(Value::as_ptr).collect();
-        let output_names: Vec<_> =
-            self.outputs.iter().zip(wanted).filter(|(_, wanted)| **wanted).map(|(name, _)| name.as_ptr()).collect();
-        let mut output_values = vec![ptr::null_mut(); output_names.len()];
-        // SAFETY: each array has the length passed with it, and what they point to outlives the call.
-        check(unsafe {
-            (ort::api().Run)(
-                self.session.ptr_mut(),
-                self.run_options.ptr(),
-                input_names.as_ptr(),
-                input_values.as_ptr(),
-                input_values.len(),
-                output_names.as_ptr(),
-                output_names.len(),
-                output_values.as_mut_ptr(),
-            )
-        })
-        .map_err(|error| signature::find_disagreement(&self.session, present()).unwrap_or(error))?;
-        // SAFETY: a successful run hands over one value for each name.
-        let produced: Vec<_> = output_values.into_iter().map(|value| unsafe { Value::from_raw(value) }).collect();
-        let mut produced = produced.into_iter();
-        let next = |&wanted: &bool| wanted.then(|| produced.next()).flatten().map(|value| value.into_tensor(inputs));
-        wanted.iter().map(next).map(Option::transpose).collect()
     }
 }

@@ -1,18 +1,19 @@
 //! Tensors to and from the runtime, without copies. This uses the C API because `ort`'s own values need their element
 //! type at compile time, and its strings must be UTF-8 with no NUL.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::{ptr, slice};
 
+use nereid_cuda::{DeviceTensor, Operand};
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType, Shape, Strings, Tensor, push_string};
 use ort::memory::{Allocator, MemoryInfo};
-use ort::sys::{ONNXTensorElementDataType as Element, OrtStatusPtr, OrtValue};
+use ort::sys::{ONNXTensorElementDataType as Element, OrtMemoryInfoDeviceType as DeviceType, OrtStatusPtr, OrtValue};
 use ort::{AsPointer, api};
 
 use crate::runtime_error;
 
-static HOST: LazyLock<MemoryInfo<'static>> = LazyLock::new(MemoryInfo::default);
+pub(crate) static HOST: LazyLock<MemoryInfo<'static>> = LazyLock::new(MemoryInfo::default);
 
 pub(crate) fn check(status: OrtStatusPtr) -> Result<()> {
     // SAFETY: callers pass the status that the runtime has just returned.
@@ -44,43 +45,47 @@ pub(crate) fn datatype(of: Element) -> Option<DataType> {
 
 pub(crate) struct Value {
     raw: *mut OrtValue,
-    /// The memory that an input points into.
-    _borrowed: Option<Bytes>,
 }
 
 // SAFETY: a value is not tied to a thread, and this is its one owner.
 unsafe impl Send for Value {}
+// SAFETY: shared, it is only kept alive.
+unsafe impl Sync for Value {}
 
 impl Value {
     /// # Safety
     /// `raw` is a live value that nobody else will release.
     pub(crate) unsafe fn from_raw(raw: *mut OrtValue) -> Self {
-        Self { raw, _borrowed: None }
+        Self { raw }
     }
 
     pub(crate) fn as_ptr(&self) -> *const OrtValue {
         self.raw
     }
 
-    pub(crate) fn from_tensor(tensor: &Tensor) -> Result<Self> {
-        let shape: Vec<i64> = tensor.shape().iter().map(|&size| size as i64).collect();
-        let (data, element) = (tensor.data(), element(tensor.datatype()));
-        let mut value = Self { raw: ptr::null_mut(), _borrowed: Some(data.clone()) };
-        if tensor.datatype() != DataType::Bytes {
-            // SAFETY: the data matches the shape and type, the value keeps it alive, and inputs are only read.
+    /// It points into `operand`, which must outlive the run. `device` describes the memory of one that is on a GPU.
+    pub(crate) fn borrowing(operand: &Operand, device: &MemoryInfo) -> Result<Self> {
+        let shape: Vec<i64> = operand.shape().iter().map(|&size| size as i64).collect();
+        let mut value = Self { raw: ptr::null_mut() };
+        let (datatype, memory, start, length) = match operand {
+            Operand::Host(tensor) => (tensor.datatype(), HOST.ptr(), tensor.data().as_ptr(), tensor.data().len()),
+            Operand::Device(tensor) => (tensor.datatype, device.ptr(), tensor.address as *const u8, tensor.byte_size),
+        };
+        let element = element(datatype);
+        let (Operand::Host(strings), DataType::Bytes) = (operand, datatype) else {
+            // SAFETY: the data matches the shape and type, and inputs are only read.
             check(unsafe {
-                let (start, rank) = (data.as_ptr().cast_mut().cast(), shape.len());
                 let create = api().CreateTensorWithDataAsOrtValue;
-                create(HOST.ptr(), start, data.len(), shape.as_ptr(), rank, element, &mut value.raw)
+                create(memory, start.cast_mut().cast(), length, shape.as_ptr(), shape.len(), element, &mut value.raw)
             })?;
             return Ok(value);
-        }
+        };
         // SAFETY: the default allocator lives for ever. Each index is within the shape, and each buffer has just been
         // given the length that is copied into it.
         unsafe {
             let allocator = Allocator::default().ptr_mut();
             check((api().CreateTensorAsOrtValue)(allocator, shape.as_ptr(), shape.len(), element, &mut value.raw))?;
-            for (index, string) in Strings::new(data).enumerate() {
+            for (index, string) in Strings::new(strings.data()).enumerate() {
                 let mut buffer = ptr::null_mut();
                 check((api().GetResizedStringTensorElementBuffer)(value.raw, index, string.len(), &mut buffer))?;
                 ptr::copy_nonoverlapping(string.as_ptr(), buffer.cast(), string.len());
@@ -90,25 +95,54 @@ impl Value {
     }
 
     /// `inputs` are those of the run that produced this value: a graph may return one of them as it is.
-    pub(crate) fn into_tensor(self, inputs: &[Option<Tensor>]) -> Result<Tensor> {
+    pub(crate) fn into_operand(self, inputs: &[Option<Operand>]) -> Result<Operand> {
         let (datatype, shape) = self.type_and_shape()?;
         let count: usize = shape.iter().product();
         let data = match datatype.size() {
             None => self.strings(count)?.into(),
             Some(_) if count == 0 => Bytes::new(),
             Some(size) => {
-                let mut start = ptr::null_mut();
-                // SAFETY: the value is a live tensor.
-                check(unsafe { (api().GetTensorMutableData)(self.raw, &mut start) })?;
-                let output = Output { _value: self, start: start as usize, length: count * size };
-                let holds_output = |data: &&Bytes| data.as_ptr_range().contains(&start.cast_const().cast());
-                match inputs.iter().flatten().map(Tensor::data).find(holds_output) {
+                let (address, byte_size) = (self.address()?, count * size);
+                if !self.is_on_host()? {
+                    // If it is an input's memory, the batch keeps that as long as its outputs.
+                    return Ok(Operand::Device(DeviceTensor {
+                        datatype,
+                        shape,
+                        address,
+                        byte_size,
+                        owner: Arc::new(self),
+                    }));
+                }
+                let output = Output { _value: self, start: address, length: byte_size };
+                let holding = inputs.iter().find_map(|input| match input {
+                    Some(Operand::Host(input)) if input.data().as_ptr_range().contains(&(address as _)) => {
+                        Some(input.data())
+                    }
+                    _ => None,
+                });
+                match holding {
                     Some(input) => input.slice_ref(output.as_ref()),
                     None => Bytes::from_owner(output),
                 }
             }
         };
-        Tensor::new(datatype, shape, data)
+        Tensor::new(datatype, shape, data).map(Operand::Host)
+    }
+
+    fn address(&self) -> Result<usize> {
+        let mut start = ptr::null_mut();
+        // SAFETY: the value is a live tensor.
+        check(unsafe { (api().GetTensorMutableData)(self.raw, &mut start) }).map(|()| start as usize)
+    }
+
+    fn is_on_host(&self) -> Result<bool> {
+        let (mut memory, mut device) = (ptr::null(), DeviceType::OrtMemoryInfoDeviceType_CPU);
+        // SAFETY: the value is a live tensor, which owns the description.
+        unsafe {
+            check((api().GetTensorMemoryInfo)(self.raw, &mut memory))?;
+            (api().MemoryInfoGetDeviceType)(memory, &mut device);
+        }
+        Ok(device == DeviceType::OrtMemoryInfoDeviceType_CPU)
     }
 
     fn type_and_shape(&self) -> Result<(DataType, Shape)> {
@@ -162,7 +196,7 @@ struct Output {
 
 impl AsRef<[u8]> for Output {
     fn as_ref(&self) -> &[u8] {
-        // SAFETY: outputs that are not bound to a device are in host memory, which the value keeps alive.
+        // SAFETY: this is host memory, which the value keeps alive.
         unsafe { slice::from_raw_parts(self.start as *const u8, self.length) }
     }
 }

@@ -4,7 +4,6 @@
 
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
-#include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/passes/tensorexpr_fuser.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/csrc/jit/runtime/jit_exception.h>
@@ -14,8 +13,17 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <functional>
 #include <optional>
-#include <set>
+
+#include "guarded.h"
+#include "operators.h"
+
+#define NEREID_TORCH_SINCE(major, minor) (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= (major) * 100 + (minor))
+
+#if NEREID_TORCH_SINCE(2, 8)
+#include <torch/csrc/inductor/aoti_package/model_package_loader.h>
+#endif
 
 // From libtorch_cuda's stable C interface. Declared here, and weak, so that one source builds against CPU and CUDA
 // builds alike, with no CUDA headers.
@@ -27,13 +35,19 @@ __attribute__((weak, visibility("default"))) int32_t aoti_torch_delete_cuda_stre
 }
 
 struct NereidModule {
-  torch::jit::Module script;
   int32_t device;
   NereidSettings settings;
   NereidLog log;
+
+  // TorchScript:
+  torch::jit::Module script;
   std::vector<NereidArgument> arguments;
   std::deque<std::string> texts;
   std::string operators;
+
+  // Or an AOTInductor package:
+  std::function<std::vector<at::Tensor>(const std::vector<at::Tensor>&, void* stream)> package;
+  std::vector<std::string> call_spec;
 };
 
 struct NereidResult {
@@ -58,22 +72,6 @@ namespace {
 constexpr at::ScalarType kScalarTypes[] = {at::kBool,  at::kByte,     at::kUInt16, at::kUInt32, at::kUInt64,
                                            at::kChar,  at::kShort,    at::kInt,    at::kLong,   at::kHalf,
                                            at::kBFloat16, at::kFloat, at::kDouble};
-
-template <typename Work>
-const char* guarded(Work work) noexcept {
-  thread_local std::string error;
-  try {
-    work();
-    return nullptr;
-  } catch (const c10::Error& thrown) {
-    error = thrown.what_without_backtrace();
-  } catch (const std::exception& thrown) {
-    error = thrown.what();
-  } catch (...) {
-    error = "an exception of unknown type";
-  }
-  return error.c_str();
-}
 
 // Sends this thread's warnings to the log instead of stderr.
 class Warnings : c10::WarningHandler {
@@ -136,7 +134,7 @@ void apply_thread_counts(const NereidSettings& settings) {
 }
 
 void clean_cache() {
-#if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 209
+#if NEREID_TORCH_SINCE(2, 9)
   at::accelerator::emptyCache();
 #else
   TORCH_WARN_ONCE("ENABLE_CACHE_CLEANING needs PyTorch 2.9 or later");
@@ -156,42 +154,6 @@ NereidArgumentKind kind_of(const c10::TypePtr& type) {
   bool holds_tensors = dictionary && dictionary->getKeyType()->cast<c10::StringType>() &&
                        dictionary->getValueType()->cast<c10::TensorType>();
   return holds_tensors ? NEREID_DICTIONARY : NEREID_OTHER;
-}
-
-// The operator that made a value's elements, looking through those that only rearrange them.
-std::string origin(const torch::jit::Value* value) {
-  static const std::set<std::string> kRearrange = {
-      "select", "slice",     "index",   "squeeze", "unsqueeze", "view",       "reshape", "flatten", "expand",        "expand_as",
-      "t",      "transpose", "permute", "clone",   "detach",    "contiguous", "to",      "cpu",     "unchecked_cast"};
-  const torch::jit::Node* node = value->node();
-  std::string name = node->kind().toUnqualString();
-  auto names_bool = [](const torch::jit::Value* input) {
-    auto constant = torch::jit::toIValue(input);
-    return constant && constant->isInt() && constant->toInt() == static_cast<int64_t>(at::kBool);
-  };
-  if (name == "to" && std::any_of(node->inputs().begin(), node->inputs().end(), names_bool)) return "bool";
-  return kRearrange.count(name) && !node->inputs().empty() ? origin(node->input(0)) : name;
-}
-
-void list_operators(const torch::jit::Block* block, std::set<std::string>& names) {
-  for (const torch::jit::Node* node : block->nodes()) {
-    if (node->kind() == c10::aten::index && node->inputs().size() == 2) {
-      for (const auto* index : node->input(1)->node()->inputs()) names.insert("index by " + origin(index));
-    } else if (node->kind() == c10::aten::where && node->inputs().size() == 1) {
-      names.insert("where(condition)");
-    } else {
-      names.insert(node->kind().toUnqualString());
-    }
-    for (const auto* inner : node->blocks()) list_operators(inner, names);
-  }
-}
-
-std::string describe_operators(const torch::jit::Module& script) {
-  auto graph = script.get_method("forward").graph()->copy();
-  torch::jit::Inline(*graph);
-  std::set<std::string> names;
-  list_operators(graph->block(), names);
-  return c10::Join("\n", names);
 }
 
 // A copy, because a model may write to its inputs or keep them.
@@ -280,23 +242,67 @@ NereidTensor take_tensor(NereidResult& result, const at::Tensor& value) {
   return {datatype, device, copy.sizes().size(), copy.sizes().data(), copy.data_ptr(), copy.nbytes()};
 }
 
-const char* load(const char* path, int32_t device, NereidSettings settings, NereidLog log, NereidModule** out) {
-  return guarded([&] {
+void load_script(NereidModule& module, const char* path) {
+  auto target = module.device == NEREID_AS_SAVED ? std::nullopt : std::optional(to_device(module.device));
+  module.script = torch::jit::load(path, target);
+  module.script.eval();
+  module.operators = describe_operators(module.script);
+  auto keep = [&](std::string text) { return module.texts.emplace_back(std::move(text)).c_str(); };
+  const auto& arguments = module.script.get_method("forward").function().getSchema().arguments();
+  for (const auto& argument : c10::ArrayRef(arguments).slice(1)) {
+    module.arguments.push_back({keep(argument.name()), keep(argument.type()->annotation_str()),
+                                kind_of(argument.type()), argument.default_value().has_value()});
+  }
+}
+
+void load_package(NereidModule& module, const char* path) {
+#if NEREID_TORCH_SINCE(2, 8)
+  // Otherwise compiled code trusts its inputs' types and shapes, and reads past their ends.
+  setenv("AOTI_RUNTIME_CHECK_INPUTS", "1", 0);
+  auto index = static_cast<c10::DeviceIndex>(std::max(module.device, -1));
+  auto loader = std::make_shared<torch::inductor::AOTIModelPackageLoader>(path, "model", false, 1, index);
+  std::string built_for = loader->get_metadata()["AOTI_DEVICE_KEY"];
+  TORCH_CHECK((built_for == "cpu") == (module.device < 0), "the package was compiled for ", built_for,
+              ", which is not where this instance runs");
+  module.call_spec = loader->get_call_spec();
+  module.package = [loader](const auto& inputs, void* stream) { return loader->run(inputs, stream); };
+#else
+  TORCH_CHECK(false, "an AOTInductor package needs PyTorch 2.8 or later");
+#endif
+}
+
+// A load that ran out of device memory would otherwise keep what it got, cached.
+void release_after_failure(int32_t device) {
+#if NEREID_TORCH_SINCE(2, 9)
+  if (device >= 0) guarded(clean_cache);
+#endif
+}
+
+const char* load(const char* path, bool is_package, int32_t device, NereidSettings settings, NereidLog log,
+                 NereidModule** out) {
+  const char* failure = guarded([&] {
     Warnings warnings(log);
     apply_thread_counts(settings);
     apply_switches(settings);
-    auto target = device == NEREID_AS_SAVED ? std::nullopt : std::optional(to_device(device));
-    auto module = std::make_unique<NereidModule>(NereidModule{torch::jit::load(path, target), device, settings, log, {}, {}, {}});
-    module->script.eval();
-    module->operators = describe_operators(module->script);
-    auto keep = [&](std::string text) { return module->texts.emplace_back(std::move(text)).c_str(); };
-    const auto& arguments = module->script.get_method("forward").function().getSchema().arguments();
-    for (const auto& argument : c10::ArrayRef(arguments).slice(1)) {
-      module->arguments.push_back({keep(argument.name()), keep(argument.type()->annotation_str()),
-                                   kind_of(argument.type()), argument.default_value().has_value()});
-    }
+    auto module = std::make_unique<NereidModule>(NereidModule{device, settings, log});
+    is_package ? load_package(*module, path) : load_script(*module, path);
+    // The weights arrive on the default stream, which the instance's own does not wait for.
+    if (device >= 0) at::empty({1}, at::TensorOptions(to_device(device))).zero_().cpu();
     *out = module.release();
   });
+  if (failure) release_after_failure(device);
+  return failure;
+}
+
+c10::IValue call(NereidModule& module, c10::ArrayRef<NereidInput> inputs, void* stream) {
+  if (module.package) {
+    std::vector<at::Tensor> tensors(inputs.size());
+    for (const auto& input : inputs) tensors.at(input.argument) = to_tensor(input.tensor);
+    return module.package(tensors, stream);
+  }
+  torch::jit::Kwargs arguments;
+  for (const auto& input : inputs) add_argument(arguments, module.arguments.at(input.argument), input);
+  return module.script.forward({}, arguments);
 }
 
 const char* forward(NereidModule* module, const NereidInput* inputs, size_t count, void* stream, NereidResult** out) {
@@ -304,9 +310,7 @@ const char* forward(NereidModule* module, const NereidInput* inputs, size_t coun
     Running running(*module, stream);
     apply_switches(module->settings);
     if (module->settings.clean_cache > 0 && module->device >= 0) clean_cache();
-    torch::jit::Kwargs arguments;
-    for (const auto& input : c10::ArrayRef(inputs, count)) add_argument(arguments, module->arguments.at(input.argument), input);
-    c10::IValue returned = module->script.forward({}, arguments);
+    c10::IValue returned = call(*module, {inputs, count}, stream);
     auto result = std::make_unique<NereidResult>();
     result->module = module;
     result->stream = stream;
@@ -354,6 +358,9 @@ const NereidTorchApi* nereid_torch_api_v1() {
           },
       .take = take,
       .free_result = [](NereidResult* result) { delete result; },
+      .call_spec = [](const NereidModule* module,
+                      size_t which) { return which < module->call_spec.size() ? module->call_spec[which].c_str() : nullptr; },
+      .graph_memory = nereid_graph_memory,
   };
   return &api;
 }

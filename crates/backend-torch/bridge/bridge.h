@@ -11,6 +11,7 @@ extern "C" {
 
 typedef struct NereidModule NereidModule;
 typedef struct NereidResult NereidResult;
+typedef struct NereidGraphPool NereidGraphPool;
 
 // A device is a CUDA ordinal, or one of these.
 enum { NEREID_HOST = -1, NEREID_AS_SAVED = -2 };
@@ -58,15 +59,28 @@ struct NereidLog {
   const void* context;
 };
 
+// Between `enter` and `leave`, what torch allocates for the stream comes from the pool.
+struct NereidGraphMemoryApi {
+  NereidGraphPool* (*create)(int32_t device);
+  const char* (*enter)(NereidGraphPool* pool, void* stream);
+  const char* (*leave)(NereidGraphPool* pool);
+  void (*free)(NereidGraphPool* pool);
+};
+
+// Null if the bridge was built without CUDA's headers.
+const NereidGraphMemoryApi* nereid_graph_memory();
+
 struct NereidTorchApi {
   const char* (*version)();
   bool (*has_cuda)();
   // `log` must outlive the module.
-  const char* (*load)(const char* path, int32_t device, NereidSettings settings, NereidLog log, NereidModule** module);
+  const char* (*load)(const char* path, bool is_package, int32_t device, NereidSettings settings, NereidLog log,
+                      NereidModule** module);
   void (*free_module)(NereidModule* module);
   const NereidArgument* (*arguments)(const NereidModule* module, size_t* count);
   // A line for each operator that `forward` may use, without its namespace. Indexing is "index by OPERATOR", naming
-  // what made the index: "Param" for an argument, and "bool" for a cast to that.
+  // what made the index: "Param" for an argument, and "bool" for a cast to that. Writing in place is
+  // "write to OPERATOR", likewise.
   const char* (*operators)(const NereidModule* module);
   // On a GPU, queues the work on `stream` and returns.
   const char* (*forward)(NereidModule* module, const NereidInput* inputs, size_t count, void* stream,
@@ -76,6 +90,10 @@ struct NereidTorchApi {
   // Queues a copy of one value, which lives as long as the result. Call it while the module lives.
   const char* (*take)(NereidResult* result, size_t index, NereidTensor* tensor);
   void (*free_result)(NereidResult* result);
+  // An AOTInductor package's two serialized pytree specifications, for its inputs (0) and outputs (1), else null.
+  // Its `forward` takes tensors by position.
+  const char* (*call_spec)(const NereidModule* module, size_t which);
+  const NereidGraphMemoryApi* (*graph_memory)();
 };
 
 __attribute__((visibility("default"))) const NereidTorchApi* nereid_torch_api_v1();

@@ -9,6 +9,7 @@ static Napi::Object describe(Napi::Env env, Napi::Object exports) {
   const NereidTorchApi* api = nereid_torch_api_v1();
   exports.Set("version", api->version());
   exports.Set("hasCuda", api->has_cuda());
+  exports.Set("hasGraphs", api->graph_memory() != nullptr);
   exports.Set("gpuCount", static_cast<double>(torch::cuda::device_count()));
   return exports;
 }

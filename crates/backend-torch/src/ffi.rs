@@ -16,6 +16,7 @@ pub(crate) const DATATYPES: [DataType; 14] = {
 pub(crate) type Failure = *const c_char;
 pub(crate) type Module = c_void;
 pub(crate) type Returned = c_void;
+pub(crate) type GraphPool = c_void;
 
 #[repr(C)]
 pub(crate) struct Tensor {
@@ -63,10 +64,18 @@ pub(crate) struct Log {
 }
 
 #[repr(C)]
+pub(crate) struct GraphMemoryApi {
+    pub(crate) create: extern "C" fn(i32) -> *mut GraphPool,
+    pub(crate) enter: unsafe extern "C" fn(*mut GraphPool, *mut c_void) -> Failure,
+    pub(crate) leave: unsafe extern "C" fn(*mut GraphPool) -> Failure,
+    pub(crate) free: unsafe extern "C" fn(*mut GraphPool),
+}
+
+#[repr(C)]
 pub(crate) struct Api {
     pub(crate) version: extern "C" fn() -> *const c_char,
     pub(crate) has_cuda: extern "C" fn() -> bool,
-    pub(crate) load: unsafe extern "C" fn(*const c_char, i32, Settings, Log, *mut *mut Module) -> Failure,
+    pub(crate) load: unsafe extern "C" fn(*const c_char, bool, i32, Settings, Log, *mut *mut Module) -> Failure,
     pub(crate) free_module: unsafe extern "C" fn(*mut Module),
     pub(crate) arguments: unsafe extern "C" fn(*const Module, *mut usize) -> *const Argument,
     pub(crate) operators: unsafe extern "C" fn(*const Module) -> *const c_char,
@@ -75,4 +84,6 @@ pub(crate) struct Api {
     pub(crate) keys: unsafe extern "C" fn(*const Returned, *mut usize, *mut bool) -> *const *const c_char,
     pub(crate) take: unsafe extern "C" fn(*mut Returned, usize, *mut Tensor) -> Failure,
     pub(crate) free_result: unsafe extern "C" fn(*mut Returned),
+    pub(crate) call_spec: unsafe extern "C" fn(*const Module, usize) -> *const c_char,
+    pub(crate) graph_memory: extern "C" fn() -> *const GraphMemoryApi,
 }

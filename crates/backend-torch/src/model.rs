@@ -1,11 +1,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use nereid_backend::{Blocking, Execute, Instance, Io, IoTensor, Log, OpenModel, open_library};
-use nereid_cuda::{Kernel, Operand, Pipeline, Placement, StreamId};
+use nereid_backend::{Blocking, Execute, Instance, Io, IoTensor, Level, Log, OpenModel, open_library};
+use nereid_cuda::{Capture, Kernel, Launch, Operand, Pipeline, Placement, Recording, StreamId, on_host};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 
+use crate::graphs::{self, GraphPool};
 use crate::module::Module;
 use crate::naming::{Slot, bind_inputs, bind_outputs};
 use crate::{ffi, rows};
@@ -13,6 +14,8 @@ use crate::{ffi, rows};
 /// `None` leaves a setting as libtorch has it.
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// An AOTInductor package, and not TorchScript.
+    pub is_package: bool,
     pub inference_mode: bool,
     pub optimized_execution: bool,
     /// Instances on one device use one copy of the model.
@@ -55,29 +58,33 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) ->
         let twin = loaded.iter().find(|(other, _)| options.share_weights && device(other) == device(placement));
         let module = match twin {
             Some((_, module)) => Arc::clone(module),
-            None => Arc::new(Module::load(file, device(placement), options.settings(), log)?),
+            None => Arc::new(Module::load(file, options.is_package, device(placement), options.settings(), log)?),
         };
         loaded.push((placement.clone(), module));
     }
-    let mixes_rows = loaded.first().and_then(|(_, module)| rows::mixes_rows(&module.operators(), options.takes_masks));
-    Ok(Box::new(Open { loaded, mixes_rows }))
+    let operators = loaded.first().map(|(_, module)| module.operators()).unwrap_or_default();
+    log(Level::Verbose, &format!("the model uses: {}", operators.join(", ")));
+    let obstacle =
+        options.clean_cache.then(|| "ENABLE_CACHE_CLEANING is on".into()).or_else(|| graphs::obstacle(&operators));
+    Ok(Box::new(Open { loaded, mixes_rows: rows::mixes_rows(&operators, options.takes_masks), obstacle }))
 }
 
 fn device(placement: &Placement) -> i32 {
     match placement {
         Placement::Cpu => ffi::HOST,
         Placement::Model => ffi::AS_SAVED,
-        Placement::Gpu(gpu) => gpu.ordinal as i32,
+        Placement::Gpu(lane) => lane.gpu.ordinal as i32,
     }
 }
 
 struct Open {
     loaded: Vec<(Placement, Arc<Module>)>,
     mixes_rows: Option<String>,
+    obstacle: Option<String>,
 }
 
 impl OpenModel for Open {
-    fn mixes_rows(&self, _: &[String]) -> Option<String> {
+    fn mixes_rows(&self) -> Option<String> {
         self.mixes_rows.clone()
     }
 
@@ -86,7 +93,12 @@ impl OpenModel for Open {
             let slots = bind_inputs(&io.inputs, &module.arguments())?;
             let bound = Bound { module, slots, outputs: io.outputs.clone() };
             Ok(match placement {
-                Placement::Gpu(gpu) => Box::new(Pipeline::new(gpu, bound)?),
+                // Its compiled code already launches with little overhead.
+                Placement::Gpu(lane) if bound.module.is_package() => Box::new(Pipeline::new(lane, bound)?),
+                Placement::Gpu(lane) => {
+                    let pool = GraphPool::new(lane.gpu.ordinal as i32)?;
+                    Box::new(Pipeline::with_graphs(lane, Scripted { bound, pool, obstacle: self.obstacle.clone() })?)
+                }
                 Placement::Cpu | Placement::Model => Box::new(Blocking(bound)),
             })
         };
@@ -116,23 +128,39 @@ impl Bound {
 }
 
 impl Kernel for Bound {
-    fn launch(
-        &mut self,
-        inputs: &[Option<Operand>],
-        wanted: &[bool],
-        stream: StreamId,
-    ) -> Result<Vec<Option<Operand>>> {
-        self.run(inputs, wanted, Some(stream))
+    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
+        self.run(launch.inputs, launch.wanted, Some(launch.lane.compute.id()))
     }
 }
 
 impl Execute for Bound {
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
-        let inputs: Vec<_> = inputs.iter().map(|input| input.clone().map(Operand::Host)).collect();
-        let to_host = |output| match output {
-            Operand::Host(tensor) => Ok(tensor),
-            Operand::Device(_) => Err(Error::internal("an instance with no GPU left an output on one")),
-        };
-        self.run(&inputs, wanted, None)?.into_iter().map(|output| output.map(to_host).transpose()).collect()
+        on_host(inputs, |inputs| self.run(inputs, wanted, None))
+    }
+}
+
+/// TorchScript on a GPU.
+struct Scripted {
+    bound: Bound,
+    pool: Option<GraphPool>,
+    obstacle: Option<String>,
+}
+
+const NO_HEADERS: &str = "the bridge to PyTorch was built without CUDA's headers; set CUDA_HOME to a toolkit";
+
+impl Kernel for Scripted {
+    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
+        self.bound.launch(launch)
+    }
+}
+
+impl Capture for Scripted {
+    fn obstacle(&self) -> Option<String> {
+        self.obstacle.clone().or_else(|| self.pool.is_none().then(|| NO_HEADERS.into()))
+    }
+
+    fn record(&mut self, launch: &Launch) -> Result<Recording> {
+        let pool = self.pool.as_ref().ok_or_else(|| Error::unsupported(NO_HEADERS))?;
+        pool.during(launch.lane.compute.id(), || Recording::capture(launch.lane, || self.bound.launch(launch)))
     }
 }

@@ -12,12 +12,14 @@ use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::{Bytes, Shape, Tensor};
 
 use crate::naming::{Argument, ArgumentKind, ReturnedKeys, Slot};
-use crate::{bridge, ffi};
+use crate::{bridge, call_spec, ffi};
 
 pub(crate) struct Module {
     api: &'static ffi::Api,
     raw: *mut ffi::Module,
     device: i32,
+    /// The paths of an AOTInductor package's inputs and outputs.
+    package: Option<(Vec<String>, Vec<String>)>,
     /// Boxed, because the bridge holds its address.
     _log: Box<Log>,
 }
@@ -28,24 +30,53 @@ unsafe impl Send for Module {}
 unsafe impl Sync for Module {}
 
 impl Module {
-    pub(crate) fn load(file: &Path, device: i32, settings: ffi::Settings, log: &Log) -> Result<Self> {
+    pub(crate) fn load(file: &Path, is_package: bool, device: i32, settings: ffi::Settings, log: &Log) -> Result<Self> {
         let (api, log, mut raw) = (bridge::api()?, Box::new(Arc::clone(log)), ptr::null_mut());
         let path = CString::new(file.as_os_str().as_bytes()).map_err(|_| Error::invalid("the path has a NUL byte"))?;
         let sink = ffi::Log { warn, context: ptr::from_ref::<Log>(&log).cast() };
         // SAFETY: the path outlives the call, and the log the module.
-        unsafe { check((api.load)(path.as_ptr(), device, settings, sink, &mut raw), "PyTorch cannot load the model") }?;
-        Ok(Self { api, raw, device, _log: log })
+        unsafe {
+            check(
+                (api.load)(path.as_ptr(), is_package, device, settings, sink, &mut raw),
+                "PyTorch cannot load the model",
+            )
+        }?;
+        let mut module = Self { api, raw, device, package: None, _log: log };
+        if is_package {
+            // SAFETY: the module is alive, and owns the texts.
+            let spec = |which| unsafe { (api.call_spec)(raw, which).as_ref().map(|spec| text(spec)) };
+            let paths = spec(0).zip(spec(1)).and_then(|(inputs, outputs)| call_spec::paths(&inputs, &outputs));
+            module.package =
+                Some(paths.ok_or_else(|| Error::invalid("the package's call specification cannot be read"))?);
+        }
+        Ok(module)
+    }
+
+    pub(crate) fn is_package(&self) -> bool {
+        self.package.is_some()
     }
 
     pub(crate) fn arguments(&self) -> Vec<Argument> {
-        use ArgumentKind::*;
+        use ArgumentKind::{Dictionary, Other, Strings, Tensor};
+        if let Some((paths, _)) = &self.package {
+            let tensor = |path: &String| Argument {
+                name: path.clone(),
+                annotation: "Tensor".into(),
+                kind: Tensor,
+                has_default: false,
+            };
+            return paths.iter().map(tensor).collect();
+        }
         let mut count = 0;
         // SAFETY: the module is alive, and owns the array and its texts.
         unsafe {
             let describe = |argument: &ffi::Argument| Argument {
                 name: text(argument.name),
                 annotation: text(argument.annotation),
-                kind: [Tensor, Strings, String, Dictionary].get(argument.kind as usize).copied().unwrap_or(Other),
+                kind: [Tensor, Strings, ArgumentKind::String, Dictionary]
+                    .get(argument.kind as usize)
+                    .copied()
+                    .unwrap_or(Other),
                 has_default: argument.has_default,
             };
             array((self.api.arguments)(self.raw, &mut count), count).iter().map(describe).collect()
@@ -75,7 +106,14 @@ impl Module {
             )
         }?;
         let returned = Arc::new(Returned { api: self.api, raw });
-        choose(&returned.keys())?.into_iter().map(|index| index.map(|index| returned.take(index)).transpose()).collect()
+        let keys = self.package.as_ref().map_or_else(
+            || returned.keys(),
+            |(_, paths)| ReturnedKeys {
+                keys: paths.clone(),
+                is_dictionary: paths.len() > 1 && paths[0] != "RESULT[0]",
+            },
+        );
+        choose(&keys)?.into_iter().map(|index| index.map(|index| returned.take(index)).transpose()).collect()
     }
 
     fn describe(&self, slot: &Slot, operand: &Operand) -> ffi::Input {
@@ -175,7 +213,7 @@ unsafe fn text(text: *const c_char) -> String {
 
 /// # Safety
 /// `failure` has just been returned by the bridge, on this thread.
-unsafe fn check(failure: ffi::Failure, what: &str) -> Result<()> {
+pub(crate) unsafe fn check(failure: ffi::Failure, what: &str) -> Result<()> {
     if failure.is_null() {
         return Ok(());
     }

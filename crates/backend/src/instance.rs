@@ -13,6 +13,11 @@ pub trait Instance: Send {
     /// How many batches it can work on at once. The engine forms no batch beyond that, so requests stay in the queue.
     fn depth(&self) -> usize;
 
+    /// Whether it is much faster on shapes that it has seen before, as with CUDA graphs.
+    fn favours_known_shapes(&self) -> bool {
+        false
+    }
+
     /// Starts a batch, waiting for room if there is none. `completion` may be used at once or later, on any thread.
     fn submit(&mut self, batch: Batch, completion: Completion);
 }

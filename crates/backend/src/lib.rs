@@ -18,5 +18,5 @@ pub use fixed_batch::FixedBatch;
 pub use instance::{Completion, Executed, Instance, Timings};
 pub use library::{Library, open_library};
 pub use log::{Level, Log};
-pub use model::{DeclaredTensor, Io, IoTensor, OpenModel, RuntimeInfo, Signature};
+pub use model::{DeclaredTensor, Io, IoTensor, OpenModel, RuntimeInfo, Signature, is_axis_name};
 pub use thread::spawn_thread;

@@ -15,13 +15,22 @@ pub fn open_library(path: &Path) -> Result<Library> {
 }
 
 impl Library {
+    /// What a C function with no arguments returns.
+    ///
+    /// # Safety
+    /// `function` is such a function, and returns a `T`.
+    pub unsafe fn call<T>(&self, function: &str) -> Result<T> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { self.0.get::<extern "C" fn() -> T>(function) }.map_err(failure)?())
+    }
+
     /// A bridge's table of functions.
     ///
     /// # Safety
     /// `entry` is a C function with no arguments that returns a static `T`.
     pub unsafe fn table<T>(&self, entry: &str) -> Result<&'static T> {
         // SAFETY: the caller's promise, and the library stays.
-        Ok(unsafe { &*self.0.get::<extern "C" fn() -> *const T>(entry).map_err(failure)?() })
+        Ok(unsafe { &*self.call::<*const T>(entry)? })
     }
 }
 

@@ -3,7 +3,9 @@ use std::sync::Arc;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
     Verbose,
+    Info,
     Warning,
+    Error,
 }
 
 /// Where messages go, from any thread. Nothing below the owner's logger prints by itself.

@@ -17,8 +17,8 @@ pub trait OpenModel: Send {
         None
     }
 
-    /// Why the rows of `outputs` may not belong to the input's rows one for one, if the file shows a reason.
-    fn mixes_rows(&self, _outputs: &[String]) -> Option<String> {
+    /// Why its rows may not belong to the input's one for one, for a file with no signature to say so by output.
+    fn mixes_rows(&self) -> Option<String> {
         None
     }
 
@@ -29,9 +29,11 @@ pub trait OpenModel: Send {
 pub struct Signature {
     pub inputs: Vec<DeclaredTensor>,
     pub outputs: Vec<DeclaredTensor>,
+    /// The most rows that the file was built for, where it has a limit.
+    pub max_batch_size: Option<usize>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct DeclaredTensor {
     pub name: String,
     /// `None` for what the protocol cannot carry, such as a sequence or a map.
@@ -42,6 +44,15 @@ pub struct DeclaredTensor {
     pub axis_names: Vec<String>,
     /// An input for which the model has a default.
     pub optional: bool,
+    /// Its values are a shape, so it has no batch axis.
+    pub is_shape: bool,
+    /// Why an output's rows may not belong to the input's rows one for one.
+    pub mixes_rows: Option<String>,
+}
+
+/// Some exporters call every free axis `?`.
+pub fn is_axis_name(name: &str) -> bool {
+    !["", "?", "None", "-1"].contains(&name)
 }
 
 /// The config's tensors. Batches and their results list tensors in this order.
@@ -49,6 +60,8 @@ pub struct DeclaredTensor {
 pub struct Io {
     pub inputs: Vec<IoTensor>,
     pub outputs: Vec<IoTensor>,
+    /// Whether the tensors have a batch axis.
+    pub batches: bool,
 }
 
 #[derive(Clone, Debug)]

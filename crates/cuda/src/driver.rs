@@ -1,13 +1,17 @@
 //! [`Device`] on the real driver.
 
+use std::collections::BTreeMap;
 use std::ffi::c_void;
+use std::ptr;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use cudarc::driver::result::{self as cu, DriverError};
 use cudarc::driver::sys::{self, CUdevice_attribute, CUevent_flags};
 use nereid_status::{Error, Result};
+use parking_lot::Mutex;
 
-use crate::{Address, Device, EventId, Memory, StreamId};
+use crate::{Address, Device, EventId, GraphId, Memory, StreamId};
 
 #[derive(Clone, Debug)]
 pub struct GpuInfo {
@@ -45,16 +49,35 @@ fn describe(ordinal: i32) -> Result<GpuInfo, DriverError> {
     Ok(GpuInfo { ordinal: ordinal as u32, name, compute_capability, memory_bytes })
 }
 
+/// After one of these, the context fails every call until the process ends: an uncorrectable ECC error, an illegal
+/// address, a timeout, a device-side assert, and the faults of a kernel.
+const FATAL_CODES: [u32; 10] = [214, 700, 702, 710, 714, 715, 716, 717, 718, 719];
+
+static FATAL: OnceLock<Error> = OnceLock::new();
+
+/// The error that left a GPU unusable to this process, if there has been one.
+pub fn fatal_error() -> Option<&'static Error> {
+    FATAL.get()
+}
+
 fn failed(action: &'static str) -> impl Fn(DriverError) -> Error {
     move |error| {
         let words = error.error_string().map(|text| text.to_string_lossy().into_owned()).unwrap_or_default();
-        Error::internal(format!("CUDA could not {action}: {words} ({:?})", error.0))
+        let failure = Error::internal(format!("CUDA could not {action}: {words} ({:?})", error.0));
+        if FATAL_CODES.contains(&(error.0 as u32)) {
+            FATAL.get_or_init(|| failure.clone());
+        }
+        failure
     }
 }
 
 /// A GPU's primary context, which is the one that the runtimes use too. It is kept for the life of the process,
 /// as theirs is.
-pub(crate) struct Context(sys::CUcontext);
+pub(crate) struct Context {
+    raw: sys::CUcontext,
+    /// Streams are never destroyed, since torch caches memory under their handles and would strand it.
+    spare_streams: Mutex<Vec<StreamId>>,
+}
 
 // SAFETY: a context may be current on any number of threads, and the driver locks internally.
 unsafe impl Send for Context {}
@@ -63,20 +86,34 @@ unsafe impl Sync for Context {}
 
 impl Context {
     /// `ordinal` must come from [`list_gpus`], which starts the driver.
-    pub(crate) fn open(ordinal: u32) -> Result<Self> {
+    pub(crate) fn open(ordinal: u32) -> Result<Arc<Self>> {
+        static OPEN: Mutex<BTreeMap<u32, Arc<Context>>> = Mutex::new(BTreeMap::new());
+        let mut open = OPEN.lock();
+        if let Some(context) = open.get(&ordinal) {
+            return Ok(Arc::clone(context));
+        }
         // SAFETY: the driver has just returned `device`.
         let retain = |device| unsafe { cu::primary_ctx::retain(device) };
-        cu::device::get(ordinal as i32).and_then(retain).map(Self).map_err(failed("open the device"))
+        let raw = cu::device::get(ordinal as i32).and_then(retain).map_err(failed("open the device"))?;
+        Ok(Arc::clone(open.entry(ordinal).or_insert(Arc::new(Self { raw, spare_streams: Mutex::default() }))))
     }
 
     fn call<T>(&self, action: &'static str, call: impl FnOnce() -> Result<T, DriverError>) -> Result<T> {
         // SAFETY: the context is never released.
-        unsafe { cu::ctx::set_current(self.0) }.and_then(|()| call()).map_err(failed(action))
+        unsafe { cu::ctx::set_current(self.raw) }.and_then(|()| call()).map_err(failed(action))
     }
 }
 
 // Releasing fails only once the context is broken, when there is nothing left to release.
 impl Device for Context {
+    fn make_current(&self) -> Result<()> {
+        self.call("select the device", || Ok(()))
+    }
+
+    fn free_memory(&self) -> Result<usize> {
+        self.call("measure memory", cu::mem_get_info).map(|(free, _)| free)
+    }
+
     fn allocate(&self, memory: Memory, bytes: usize) -> Result<Address> {
         // SAFETY: the memory is uninitialised, and only its address is handed out.
         self.call("allocate memory", || unsafe {
@@ -99,13 +136,15 @@ impl Device for Context {
     }
 
     fn create_stream(&self) -> Result<StreamId> {
+        if let Some(stream) = self.spare_streams.lock().pop() {
+            return Ok(stream);
+        }
         let stream = self.call("create a stream", || cu::stream::create(cu::stream::StreamKind::NonBlocking))?;
         Ok(StreamId(stream as usize))
     }
 
     unsafe fn destroy_stream(&self, stream: StreamId) {
-        // SAFETY: the trait's contract.
-        let _ = self.call("destroy a stream", || unsafe { cu::stream::destroy(stream.0 as _) });
+        self.spare_streams.lock().push(stream);
     }
 
     unsafe fn synchronize_stream(&self, stream: StreamId) -> Result<()> {
@@ -113,9 +152,9 @@ impl Device for Context {
         self.call("finish a stream's work", || unsafe { cu::stream::synchronize(stream.0 as _) })
     }
 
-    fn create_event(&self) -> Result<EventId> {
-        // Without this flag a waiting thread spins on a core.
-        let event = self.call("create an event", || cu::event::create(CUevent_flags::CU_EVENT_BLOCKING_SYNC))?;
+    fn create_event(&self, busy_wait: bool) -> Result<EventId> {
+        let flags = if busy_wait { CUevent_flags::CU_EVENT_DEFAULT } else { CUevent_flags::CU_EVENT_BLOCKING_SYNC };
+        let event = self.call("create an event", || cu::event::create(flags))?;
         Ok(EventId(event as usize))
     }
 
@@ -151,5 +190,33 @@ impl Device for Context {
         self.call("copy memory", || unsafe {
             sys::cuMemcpyAsync(to as u64, from as u64, bytes, stream.0 as _).result()
         })
+    }
+
+    unsafe fn begin_capture(&self, stream: StreamId) -> Result<()> {
+        // So that other instances may go on allocating meanwhile.
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        // SAFETY: the trait's contract.
+        self.call("begin a graph", || unsafe { cu::stream::begin_capture(stream.0 as _, mode) })
+    }
+
+    unsafe fn end_capture(&self, stream: StreamId) -> Result<GraphId> {
+        // SAFETY: the trait's contract. An executable graph does not need the one that it was made from.
+        self.call("capture a graph", || unsafe {
+            let graph = cu::stream::end_capture(stream.0 as _)?;
+            let mut executable = ptr::null_mut();
+            let made = sys::cuGraphInstantiateWithFlags(&mut executable, graph, 0).result();
+            let _ = cu::graph::destroy(graph);
+            made.map(|()| GraphId(executable as usize))
+        })
+    }
+
+    unsafe fn launch_graph(&self, graph: GraphId, stream: StreamId) -> Result<()> {
+        // SAFETY: the trait's contract.
+        self.call("launch a graph", || unsafe { cu::graph::launch(graph.0 as _, stream.0 as _) })
+    }
+
+    unsafe fn destroy_graph(&self, graph: GraphId) {
+        // SAFETY: the trait's contract.
+        let _ = self.call("destroy a graph", || unsafe { cu::graph::exec_destroy(graph.0 as _) });
     }
 }

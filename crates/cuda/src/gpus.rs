@@ -6,7 +6,7 @@ use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
 use crate::driver::{Context, GpuInfo, list_gpus};
-use crate::{Device, Memory, Pool, PoolUsage};
+use crate::{Device, Lane, Memory, Pool, PoolUsage};
 
 /// Where one instance of a model runs.
 #[derive(Clone)]
@@ -14,7 +14,7 @@ pub enum Placement {
     Cpu,
     /// Wherever the model file puts itself. Its inputs arrive in host memory.
     Model,
-    Gpu(Gpu),
+    Gpu(Arc<Lane>),
 }
 
 #[derive(Clone)]
@@ -61,7 +61,7 @@ impl Gpus {
         if let Some(gpu) = self.open.lock().get(&ordinal) {
             return Ok(gpu.clone());
         }
-        let device: Arc<dyn Device> = Arc::new(Context::open(ordinal)?);
+        let device: Arc<dyn Device> = Context::open(ordinal)?;
         let pool = |memory, size| Pool::new(Arc::clone(&device), memory, size, Arc::clone(&self.log));
         let shared = self.open.lock().values().next().map(|gpu| Arc::clone(&gpu.pinned));
         let pinned = shared.unwrap_or_else(|| pool(Memory::Pinned, self.sizes.pinned));

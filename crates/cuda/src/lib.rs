@@ -1,18 +1,28 @@
 //! GPUs, with the driver loaded at run time.
 //!
-//! [`Gpus`] finds devices and gives each a [`Gpu`] with its memory [`Pool`]s. A [`Pipeline`] turns a runtime's
-//! [`Kernel`] into an instance whose copies and compute overlap. Both reach the hardware only through [`Device`], so
-//! their logic is tested on a simulated one.
+//! [`Gpus`] finds devices and gives each a [`Gpu`] with its memory [`Pool`]s. An instance has a [`Lane`] on one. A
+//! [`Pipeline`] turns a runtime's [`Kernel`] into an instance whose copies and compute overlap, and replays CUDA graphs
+//! if the kernel is also [`Capture`]. All reach the hardware only through [`Device`], so their logic is tested on a
+//! simulated one.
 
+mod buffers;
 mod device;
 mod driver;
 mod gpus;
+mod graphs;
+mod kernel;
+mod lane;
 mod pipeline;
 mod pool;
 mod stream;
 
-pub use device::{Address, Device, EventId, Memory, StreamId};
-pub use driver::GpuInfo;
+pub use buffers::{Allocation, Buffers, Lease};
+pub use device::{Address, Device, EventId, GraphId, Memory, StreamId};
+pub use driver::{GpuInfo, fatal_error};
 pub use gpus::{Gpu, Gpus, Placement, PoolSizes};
-pub use pipeline::{DeviceTensor, Kernel, Operand, Pipeline};
+pub use graphs::{Capture, Recording};
+pub use kernel::{DeviceTensor, Kernel, Launch, Operand, on_host};
+pub use lane::{Lane, Tuning};
+pub use pipeline::Pipeline;
 pub use pool::{Block, Pool, PoolUsage};
+pub use stream::Stream;

@@ -6,46 +6,22 @@
 mod flight;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 
 use nereid_backend::{Batch, Completion, Instance, spawn_thread};
 use nereid_status::Result;
-use nereid_tensor::{DataType, Shape, Tensor};
 
-use self::flight::{Events, Flight, Streams};
-use crate::{Address, Gpu, StreamId};
+use self::flight::{Events, Flight};
+use crate::graphs::Graphs;
+use crate::{Capture, Kernel, Lane};
 
 const DEPTH: usize = 3;
 
-/// A model on a GPU.
-pub trait Kernel: Send + 'static {
-    /// Queues the model's work on `stream`, and gives at least the wanted outputs. It should not wait for the GPU.
-    ///
-    /// The inputs stay valid until that work has run. An output must not be overwritten by a later launch.
-    fn launch(&mut self, inputs: &[Option<Operand>], wanted: &[bool], stream: StreamId)
-    -> Result<Vec<Option<Operand>>>;
-}
-
-#[derive(Clone)]
-pub enum Operand {
-    /// Strings never go to the device.
-    Host(Tensor),
-    Device(DeviceTensor),
-}
-
-#[derive(Clone)]
-pub struct DeviceTensor {
-    pub datatype: DataType,
-    pub shape: Shape,
-    pub address: Address,
-    pub byte_size: usize,
-    /// Keeps `byte_size` bytes at `address` alive.
-    pub owner: Arc<dyn Send + Sync>,
-}
-
 pub struct Pipeline {
-    streams: Arc<Streams>,
+    lane: Arc<Lane>,
+    has_graphs: Arc<AtomicBool>,
     /// One set per batch that may be in flight, so waiting for a set is waiting for room.
     idle_events: Receiver<Events>,
     spare_events: Vec<Events>,
@@ -54,9 +30,16 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(gpu: Gpu, mut kernel: impl Kernel) -> Result<Self> {
-        let spare_events = (0..DEPTH).map(|_| Events::new(&gpu)).collect::<Result<_>>()?;
-        let streams = Arc::new(Streams::new(gpu)?);
+    pub fn with_graphs(lane: Arc<Lane>, kernel: impl Capture) -> Result<Self> {
+        let has_graphs = Arc::default();
+        let graphs = Graphs::new(&lane, kernel, Arc::clone(&has_graphs));
+        let mut pipeline = Self::new(lane, graphs)?;
+        pipeline.has_graphs = has_graphs;
+        Ok(pipeline)
+    }
+
+    pub fn new(lane: Arc<Lane>, mut kernel: impl Kernel) -> Result<Self> {
+        let spare_events = (0..DEPTH).map(|_| Events::new(&lane)).collect::<Result<_>>()?;
         let (to_launcher, staged) = mpsc::channel::<Flight>();
         let (to_finisher, launched) = mpsc::channel::<Flight>();
         let (to_stager, idle_events) = mpsc::channel();
@@ -73,7 +56,8 @@ impl Pipeline {
             }
         })?;
         Ok(Self {
-            streams,
+            lane,
+            has_graphs: Arc::default(),
             idle_events,
             spare_events,
             to_launcher: Some(to_launcher),
@@ -92,10 +76,14 @@ impl Instance for Pipeline {
         DEPTH
     }
 
+    fn favours_known_shapes(&self) -> bool {
+        self.has_graphs.load(Relaxed)
+    }
+
     fn submit(&mut self, batch: Batch, completion: Completion) {
         let Some(events) = self.spare_events.pop().or_else(|| self.idle_events.recv().ok()) else { return };
-        let streams = Arc::clone(&self.streams);
-        let flight = Flight::stage(streams, events, batch, completion, || self.wait_for_spare(DEPTH - 1));
+        let lane = Arc::clone(&self.lane);
+        let flight = Flight::stage(lane, events, batch, completion, || self.wait_for_spare(DEPTH - 1));
         if let Some(to_launcher) = &self.to_launcher {
             let _ = to_launcher.send(flight);
         }

@@ -7,7 +7,7 @@ use nereid_status::Result;
 
 use crate::{Address, Device, EventId, StreamId};
 
-pub(crate) struct Stream {
+pub struct Stream {
     device: Arc<dyn Device>,
     id: StreamId,
 }
@@ -17,7 +17,7 @@ impl Stream {
         Ok(Self { id: device.create_stream()?, device: Arc::clone(device) })
     }
 
-    pub(crate) fn id(&self) -> StreamId {
+    pub fn id(&self) -> StreamId {
         self.id
     }
 
@@ -31,7 +31,7 @@ impl Stream {
         unsafe { self.device.wait(self.id, event.id) }
     }
 
-    pub(crate) fn synchronize(&self) -> Result<()> {
+    pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the handle is owned, and so alive.
         unsafe { self.device.synchronize_stream(self.id) }
     }
@@ -57,8 +57,8 @@ pub(crate) struct Event {
 }
 
 impl Event {
-    pub(crate) fn new(device: &Arc<dyn Device>) -> Result<Self> {
-        Ok(Self { id: device.create_event()?, device: Arc::clone(device) })
+    pub(crate) fn new(device: &Arc<dyn Device>, busy_wait: bool) -> Result<Self> {
+        Ok(Self { id: device.create_event(busy_wait)?, device: Arc::clone(device) })
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {

@@ -7,6 +7,7 @@ use nereid_tensor::{Bytes, DataType, Shape, Tensor, push_string, show_dims, show
 use nereid_wire::{Request, RequestedOutput};
 
 use crate::job::{Wanted, Work};
+use crate::plan::fits;
 use crate::{Plan, TensorPlan};
 
 pub(crate) fn admit(plan: &Plan, inputs: Vec<(String, Tensor)>, outputs: &[RequestedOutput]) -> Result<Work> {
@@ -15,7 +16,7 @@ pub(crate) fn admit(plan: &Plan, inputs: Vec<(String, Tensor)>, outputs: &[Reque
     for (slot, input) in placed.iter_mut().zip(&plan.inputs) {
         let (Some(tensor), input) = (slot.take(), &input.tensor) else { continue };
         check_tensor(plan, input, &tensor)?;
-        if plan.max_batch_size > 0 {
+        if plan.max_batch_size > 0 && !input.is_shape {
             check_rows(plan, input, tensor.shape()[0], *first.get_or_insert((&input.name, tensor.shape()[0])))?;
         }
         *slot = Some(match &input.reshape {
@@ -67,14 +68,16 @@ fn check_tensor(plan: &Plan, input: &TensorPlan, tensor: &Tensor) -> Result<()> 
             input.datatype
         )));
     }
-    if plan.fits(shape, &input.dims) {
+    let batch_axes = if input.is_shape { 0 } else { plan.batch_axes() };
+    let fits = |shape: &[usize]| fits(shape, batch_axes, &input.dims);
+    if fits(shape) {
         return Ok(());
     }
-    let expected = show_dims([None].into_iter().take(plan.batch_axes()).chain(input.dims.iter().copied()));
+    let expected = show_dims([None].into_iter().take(batch_axes).chain(input.dims.iter().copied()));
     let as_one_row = [&[1], shape].concat();
-    let hint = if plan.max_batch_size > 0 && plan.fits(&as_one_row, &input.dims) {
+    let hint = if batch_axes > 0 && fits(&as_one_row) {
         format!("; the first axis is the batch, so one item is {}", show_shape(&as_one_row))
-    } else if plan.fits(&[shape, &[1]].concat(), &input.dims) {
+    } else if fits(&[shape, &[1]].concat()) {
         format!("; each item is a list of one, so send {}", show_shape(&[shape, &[1]].concat()))
     } else {
         String::new()

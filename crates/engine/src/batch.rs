@@ -9,6 +9,7 @@ use nereid_wire::Response;
 
 use crate::classify::top_classes;
 use crate::job::{Wanted, Work};
+use crate::plan::fits;
 use crate::{Plan, TensorPlan};
 
 /// `requests` must have one shape key.
@@ -24,6 +25,14 @@ pub(crate) fn assemble<'a>(plan: &Plan, requests: impl Iterator<Item = &'a Work>
         work.outputs.iter().for_each(|wanted| batch.wanted[wanted.index] = true);
     }
     batch
+}
+
+/// Adds `count` copies of the last row of `last`, since zeros are not valid input for every model.
+pub(crate) fn fill_up(batch: &mut Batch, last: &Work, count: usize) {
+    for (stack, tensor) in batch.inputs.iter_mut().flatten().zip(last.inputs.iter().flatten()) {
+        let rows = tensor.split_rows(&[last.rows - 1, 1]).expect("an admitted tensor has its request's rows");
+        (0..count).for_each(|_| stack.push(&rows[1]));
+    }
 }
 
 /// Runs a batch and waits for it, past the queue and the statistics.
@@ -88,7 +97,7 @@ fn as_configured(plan: &Plan, output: &TensorPlan, tensor: Tensor) -> Result<Ten
     }
     // A config cannot say "scalar" other than as [1].
     let scalar = (output.dims == [Some(1)]).then_some(&[][..]);
-    match output.reshape.as_deref().or(scalar).filter(|dims| plan.fits(tensor.shape(), dims)) {
+    match output.reshape.as_deref().or(scalar).filter(|dims| fits(tensor.shape(), plan.batch_axes(), dims)) {
         Some(as_produced) => {
             let shape = plan.translate(tensor.shape(), as_produced, &output.dims);
             tensor.reshaped(shape)

@@ -54,4 +54,6 @@ pub(crate) struct Job {
     pub(crate) arrived: Instant,
     /// Its place among the answers, on a model that keeps them in order.
     pub(crate) turn: Option<u64>,
+    /// Whether it has been in a batch that could not be used.
+    pub(crate) is_rerun: bool,
 }

@@ -18,6 +18,8 @@ pub struct Plan {
     pub preserve_ordering: bool,
     /// Whether to check, on its first batches, that the model keeps rows apart.
     pub tries_batches: bool,
+    /// The rising sizes to which a batch may be filled up, for an instance that favours known shapes.
+    pub buckets: Vec<usize>,
     /// The only batch size that the model itself takes.
     pub fixed_batch: Option<NonZeroUsize>,
     /// Opaque here: what the front ends show of this model, kept where every thread can read it.
@@ -32,6 +34,8 @@ pub struct TensorPlan {
     pub dims: Vec<Dim>,
     /// As the model sees it, where that differs.
     pub reshape: Option<Vec<Dim>>,
+    /// Its values are a shape, so it has no batch axis. A model with one is never batched.
+    pub is_shape: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -56,13 +60,8 @@ impl Plan {
         Io {
             inputs: self.inputs.iter().map(|input| describe(&input.tensor, input.optional)).collect(),
             outputs: self.outputs.iter().map(|output| describe(&output.tensor, false)).collect(),
+            batches: self.max_batch_size > 0,
         }
-    }
-
-    /// Whether `shape` is `dims`, after the batch axis if there is one.
-    pub(crate) fn fits(&self, shape: &[usize], dims: &[Dim]) -> bool {
-        let matches = |(&size, dim): (&usize, &Dim)| dim.is_none_or(|fixed| fixed == size);
-        shape.len() == self.batch_axes() + dims.len() && shape[self.batch_axes()..].iter().zip(dims).all(matches)
     }
 
     /// Restates a shape that fits `from` as `to`. The free sizes carry over in order.
@@ -71,4 +70,10 @@ impl Plan {
         let mut free = item.iter().zip(from).filter(|(_, dim)| dim.is_none()).map(|(&size, _)| size);
         batch.iter().copied().chain(to.iter().map(|dim| dim.or_else(|| free.next()).unwrap_or(1))).collect()
     }
+}
+
+/// Whether `shape` is `dims`, after its batch axes.
+pub(crate) fn fits(shape: &[usize], batch_axes: usize, dims: &[Dim]) -> bool {
+    let matches = |(&size, dim): (&usize, &Dim)| dim.is_none_or(|fixed| fixed == size);
+    shape.len() == batch_axes + dims.len() && shape[batch_axes..].iter().zip(dims).all(matches)
 }

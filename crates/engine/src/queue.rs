@@ -78,8 +78,13 @@ impl Queue {
             Offer { key: work.shape_key(&self.plan), rows: work.rows, bytes: work.byte_size(), priority, timeout };
         let now = Instant::now();
         let mut state = self.state.lock();
-        let job =
-            Job { work, responder, arrived: now, turn: self.plan.preserve_ordering.then(|| state.answers.take_turn()) };
+        let job = Job {
+            work,
+            responder,
+            arrived: now,
+            is_rerun: false,
+            turn: self.plan.preserve_ordering.then(|| state.answers.take_turn()),
+        };
         let pushed = if state.closed {
             Err((self.closing(), job))
         } else {
@@ -145,7 +150,7 @@ impl Queue {
         state.batches_running -= 1;
         held.fetch_sub(1, Relaxed);
         if state.closed || !reruns.is_empty() {
-            state.reruns.extend(reruns);
+            state.reruns.extend(reruns.into_iter().map(|job| Job { is_rerun: true, ..job }));
             self.idle.notify_all();
         }
         self.ahead.notify_all();

@@ -4,9 +4,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use half::{bf16, f16};
 use nereid_backend::{Executed, Instance};
-use nereid_tensor::{DataType, Tensor};
+use nereid_tensor::Tensor;
 
 use crate::Plan;
 use crate::batch::{assemble, divide, run_now};
@@ -23,6 +22,10 @@ pub(crate) struct Trials {
 }
 
 impl Trials {
+    pub(crate) fn have_begun_well(&self) -> bool {
+        self.passed_any.load(Relaxed)
+    }
+
     pub(crate) fn is_due(&self, jobs: &[Job]) -> bool {
         jobs.len() > 1 && !self.passed_unequal.load(Relaxed) && (!self.passed_any.load(Relaxed) || are_unequal(jobs))
     }
@@ -68,24 +71,5 @@ fn differs(alone: &Tensor, other: &Tensor) -> bool {
     if alone.element_count() != other.element_count() {
         return alone.shape().first() != other.shape().first();
     }
-    let (a, b) = (alone.data(), other.data());
-    match alone.datatype() {
-        DataType::Fp16 => floats_differ(a, b, |bytes| f16::from_le_bytes(bytes).into()),
-        DataType::Bf16 => floats_differ(a, b, |bytes| bf16::from_le_bytes(bytes).into()),
-        DataType::Fp32 => floats_differ(a, b, |bytes| f32::from_le_bytes(bytes).into()),
-        DataType::Fp64 => floats_differ(a, b, f64::from_le_bytes),
-        // Rounding can flip a few indices of an argmax.
-        other => other.size().map_or(a != b, |size| {
-            let unequal = a.chunks(size).zip(b.chunks(size)).filter(|(a, b)| a != b).count();
-            unequal as f64 > TOLERANCE * alone.element_count() as f64
-        }),
-    }
-}
-
-fn floats_differ<const N: usize>(a: &[u8], b: &[u8], read: impl Fn([u8; N]) -> f64) -> bool {
-    let pairs = a.as_chunks().0.iter().zip(b.as_chunks().0).map(|(&a, &b)| (read(a), read(b)));
-    let finite = pairs.filter(|(a, b)| a.is_finite() && b.is_finite());
-    let (error, norm) = finite.fold((0.0, 0.0), |(error, norm), (a, b)| (error + (a - b).powi(2), norm + a * a));
-    // The floor is for answers that are zero but for rounding.
-    f64::sqrt(error) > TOLERANCE * f64::sqrt(norm) + 1e-3
+    alone.differs_from(other, TOLERANCE)
 }

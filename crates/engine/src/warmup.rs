@@ -26,9 +26,11 @@ impl Warmup {
 
     fn attempt(&self, plan: &Plan, instance: &mut dyn Instance) -> Result<()> {
         let work = admit(plan, self.inputs.clone(), &[])?;
+        let has_shape_tensor = plan.inputs.iter().any(|input| input.tensor.is_shape);
+        let limit = if has_shape_tensor { 1 } else { plan.max_batch_size.max(1) };
         let mut left = self.batch_size * self.count;
         while left > 0 {
-            let rows = left.min(self.batch_size).min(plan.max_batch_size.max(1));
+            let rows = left.min(self.batch_size).min(limit);
             left -= rows;
             let executed = run_now(instance, assemble(plan, iter::repeat_n(&work, rows)))?;
             respond(plan, &work, executed.outputs)?;

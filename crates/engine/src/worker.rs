@@ -7,7 +7,7 @@ use std::time::Instant;
 use nereid_backend::{Batch, Completion, Executed, Instance, Level, Log};
 use nereid_status::{Error, Result, contain_panic};
 
-use crate::batch::{assemble, divide, find_row_mismatch, respond, run_now};
+use crate::batch::{assemble, divide, fill_up, find_row_mismatch, respond, run_now};
 use crate::exit::Busy;
 use crate::job::Job;
 use crate::queue::Queue;
@@ -18,15 +18,24 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, log: &Log) 
     let held = Arc::new(AtomicUsize::new(0));
     while let Some(jobs) = queue.next_batch(&held, depth) {
         let busy = Busy::begin();
-        let running = Running { queue: Arc::clone(queue), log: Arc::clone(log), started: Instant::now() };
+        let on_trial = queue.plan.tries_batches && queue.trials.is_due(&jobs);
+        let filler = if on_trial || jobs[0].is_rerun { 0 } else { filler_rows(queue, instance, &jobs) };
+        let running = Running { queue: Arc::clone(queue), log: Arc::clone(log), started: Instant::now(), filler };
         let held = Arc::clone(&held);
         let finish = move |running: Running, jobs, result| {
             let reruns = running.conclude(jobs, result);
             running.queue.settle(&held, reruns);
             drop(busy);
         };
-        match contain_panic(|| Ok(assemble(&queue.plan, jobs.iter().map(|job| &job.work)))) {
-            Ok(batch) if queue.plan.tries_batches && queue.trials.is_due(&jobs) => {
+        let batch = contain_panic(|| {
+            let mut batch = assemble(&queue.plan, jobs.iter().map(|job| &job.work));
+            if let Some(last) = jobs.last().filter(|_| filler > 0) {
+                fill_up(&mut batch, &last.work, filler);
+            }
+            Ok(batch)
+        });
+        match batch {
+            Ok(batch) if on_trial => {
                 let result = contain_panic(|| running.run_on_trial(instance, batch, &jobs));
                 finish(running, jobs, result);
             }
@@ -40,10 +49,20 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, log: &Log) 
     }
 }
 
+/// How many rows take the batch up to a bucket. Only a model that is known to keep rows apart gets any.
+fn filler_rows(queue: &Queue, instance: &dyn Instance, jobs: &[Job]) -> usize {
+    let rows: usize = jobs.iter().map(|job| job.work.rows).sum();
+    let is_safe = || (!queue.plan.tries_batches || queue.trials.have_begun_well()) && queue.merges();
+    let bucket = queue.plan.buckets.iter().find(|&&size| size >= rows);
+    bucket.filter(|_| instance.favours_known_shapes() && is_safe()).map_or(0, |size| size - rows)
+}
+
 struct Running {
     queue: Arc<Queue>,
     log: Log,
     started: Instant,
+    /// Rows at the end of the batch that are nobody's.
+    filler: usize,
 }
 
 impl Running {
@@ -70,15 +89,16 @@ impl Running {
             Ok(executed) => executed,
             Err(error) => return self.fail(jobs, &error),
         };
-        let rows: Vec<usize> = jobs.iter().map(|job| job.work.rows).collect();
-        let total_rows = rows.iter().sum();
+        let mut rows: Vec<usize> = jobs.iter().map(|job| job.work.rows).collect();
+        let total_rows: usize = rows.iter().sum();
+        rows.extend(Some(self.filler).filter(|&filler| filler > 0));
         // Such a model's rows could add up by chance in a later batch, so it is never trusted with one again.
         if plan.policy.max_batch_size > 1
-            && let Some(mismatch) = find_row_mismatch(plan, total_rows, &outputs)
+            && let Some(mismatch) = find_row_mismatch(plan, total_rows + self.filler, &outputs)
         {
             self.stop_merging(&mismatch);
         }
-        if jobs.len() > 1 && !queue.merges() {
+        if rows.len() > 1 && !queue.merges() {
             return jobs;
         }
         let Some(shares) = divide(&rows, outputs) else { return jobs };
@@ -101,7 +121,7 @@ impl Running {
 
     /// One request's data may be the cause, and the error may quote it, so only a lone request is told.
     fn fail(&self, mut jobs: Vec<Job>, error: &Error) -> Vec<Job> {
-        if jobs.len() == 1 {
+        if jobs.len() == 1 && self.filler == 0 {
             let job = jobs.remove(0);
             self.queue.stats.lock().fail.add(job.arrived.elapsed());
             self.queue.answer(job, Err(error.clone().about(format!("model '{}'", self.queue.plan.name))));

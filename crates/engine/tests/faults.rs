@@ -61,6 +61,10 @@ impl Instance for Deep {
         3
     }
 
+    fn favours_known_shapes(&self) -> bool {
+        true
+    }
+
     fn submit(&mut self, batch: Batch, completion: Completion) {
         self.0.send((batch, completion)).unwrap();
     }
@@ -80,7 +84,8 @@ impl OpenModel for Instances {
 }
 
 fn start(instances: Vec<bool>, preserve_ordering: bool) -> Model {
-    let tensor = TensorPlan { name: "x".into(), datatype: DataType::Uint8, dims: vec![Some(2)], reshape: None };
+    let tensor =
+        TensorPlan { name: "x".into(), datatype: DataType::Uint8, dims: vec![Some(2)], reshape: None, is_shape: false };
     let plan = Plan {
         name: "fickle".into(),
         version: 1,
@@ -91,6 +96,7 @@ fn start(instances: Vec<bool>, preserve_ordering: bool) -> Model {
         policy: Policy { max_batch_size: 8, max_delay: Duration::from_secs(3600), ..Policy::default() },
         preserve_ordering,
         tries_batches: true,
+        buckets: vec![2, 4, 8],
         fixed_batch: None,
         description: String::new(),
     };

@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use napi_derive::napi;
-use nereid_backend::{Log, OpenModel, open_library};
+use nereid_backend::{Level, Log, OpenModel, open_library};
 use nereid_backend_identity as identity;
 use nereid_backend_onnx as onnx;
 use nereid_backend_torch as torch;
-use nereid_cuda::Placement;
+use nereid_cuda::{Lane, Placement, Tuning};
 use nereid_status::Result;
 
 use crate::loading::StagedModel;
@@ -33,6 +33,9 @@ pub struct ModelSource {
     /// Opens the runtime's messages in the log.
     pub label: String,
     pub instances: Vec<InstanceSource>,
+    /// As `nereid_cuda::Tuning`.
+    pub busy_wait: bool,
+    pub graph_bytes: f64,
 }
 
 /// On the CPU, unless it has a `gpu` or `placesItself`.
@@ -41,6 +44,8 @@ pub struct InstanceSource {
     pub file: String,
     pub gpu: Option<u32>,
     pub places_itself: bool,
+    /// TensorRT's. Empty is all.
+    pub profiles: Vec<u32>,
 }
 
 #[napi(object)]
@@ -59,6 +64,7 @@ pub struct OnnxOptions {
 
 #[napi(object)]
 pub struct TorchOptions {
+    pub is_package: bool,
     pub inference_mode: bool,
     pub optimized_execution: bool,
     pub share_weights: bool,
@@ -123,6 +129,7 @@ impl Port {
     #[napi(catch_unwind)]
     pub fn open_torch(&mut self, source: ModelSource, options: TorchOptions) -> u32 {
         let options = torch::Options {
+            is_package: options.is_package,
             inference_mode: options.inference_mode,
             optimized_execution: options.optimized_execution,
             share_weights: options.share_weights,
@@ -141,24 +148,31 @@ impl Port {
 }
 
 impl Port {
-    fn open(
+    pub(crate) fn open(
         &mut self,
-        ModelSource { label, instances }: ModelSource,
+        ModelSource { label, instances, busy_wait, graph_bytes }: ModelSource,
         open: impl FnOnce(&[(PathBuf, Placement)], &Log) -> Result<Box<dyn OpenModel>> + Send + 'static,
     ) -> u32 {
         self.spawn(move |engine| {
+            let log = labelled(&engine.log, label);
+            let (notice, said) = (Arc::clone(&log), Once::new());
+            let no_graphs = Arc::new(move |text: &str| said.call_once(|| notice(Level::Info, text)));
+            let tuning = Tuning { busy_wait, graph_bytes: graph_bytes as usize, no_graphs, log: Arc::clone(&log) };
             let place = |instance: InstanceSource| {
                 let placement = match instance.gpu {
-                    Some(ordinal) => Placement::Gpu(engine.gpus.open(ordinal)?),
+                    Some(ordinal) => Placement::Gpu(Lane::new(engine.gpus.open(ordinal)?, tuning.clone())?),
                     None if instance.places_itself => Placement::Model,
                     None => Placement::Cpu,
                 };
                 Ok((instance.file.into(), placement))
             };
             let instances = instances.into_iter().map(place).collect::<Result<Vec<_>>>()?;
-            let log = Arc::clone(&engine.log);
-            let labelled: Log = Arc::new(move |level, text| log(level, &format!("{label}: {text}")));
-            open(&instances, &labelled).map(StagedModel::new)
+            open(&instances, &log).map(StagedModel::new)
         })
     }
+}
+
+pub(crate) fn labelled(log: &Log, label: String) -> Log {
+    let log = Arc::clone(log);
+    Arc::new(move |level, text| log(level, &format!("{label}: {text}")))
 }

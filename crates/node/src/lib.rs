@@ -6,12 +6,14 @@
 pub mod backends;
 mod engine;
 pub mod http;
-pub mod loading;
+pub mod inspect;
+mod loading;
 mod offload;
 mod outbox;
 pub mod plan;
 pub mod port;
 pub mod snapshot;
+mod tensorrt;
 pub mod tensors;
 mod values;
 

@@ -27,11 +27,16 @@ enum Stage {
 pub struct StagedModel {
     stage: Arc<Mutex<Stage>>,
     signature: Option<nereid_backend::Signature>,
+    mixes_rows: Option<String>,
 }
 
 impl StagedModel {
     pub(crate) fn new(open: Box<dyn OpenModel>) -> Self {
-        Self { signature: open.signature(), stage: Arc::new(Mutex::new(Stage::Open(open))) }
+        Self {
+            signature: open.signature(),
+            mixes_rows: open.mixes_rows(),
+            stage: Arc::new(Mutex::new(Stage::Open(open))),
+        }
     }
 
     fn take(&self) -> Stage {
@@ -43,6 +48,7 @@ impl StagedModel {
 pub struct Signature {
     pub inputs: Vec<ModelTensor>,
     pub outputs: Vec<ModelTensor>,
+    pub max_batch_size: Option<u32>,
 }
 
 /// As `nereid_backend::DeclaredTensor`.
@@ -53,30 +59,40 @@ pub struct ModelTensor {
     pub dims: Option<Vec<i64>>,
     pub axis_names: Vec<String>,
     pub optional: bool,
+    pub is_shape: bool,
+    pub mixes_rows: Option<String>,
 }
 
-#[napi]
-impl StagedModel {
-    #[napi(catch_unwind)]
-    pub fn signature(&self) -> Option<Signature> {
+impl From<&nereid_backend::Signature> for Signature {
+    fn from(signature: &nereid_backend::Signature) -> Self {
         let convert = |tensor: &DeclaredTensor| ModelTensor {
             name: tensor.name.clone(),
             datatype: tensor.datatype.map(|datatype| datatype.name().into()),
             dims: tensor.dims.as_ref().map(|dims| dims.iter().map(|dim| dim.map_or(-1, |size| size as i64)).collect()),
             axis_names: tensor.axis_names.clone(),
             optional: tensor.optional,
+            is_shape: tensor.is_shape,
+            mixes_rows: tensor.mixes_rows.clone(),
         };
-        self.signature.as_ref().map(|signature| Signature {
+        Self {
             inputs: signature.inputs.iter().map(convert).collect(),
             outputs: signature.outputs.iter().map(convert).collect(),
-        })
+            max_batch_size: signature.max_batch_size.map(|rows| rows.min(i32::MAX as usize) as u32),
+        }
+    }
+}
+
+#[napi]
+impl StagedModel {
+    #[napi(catch_unwind)]
+    pub fn signature(&self) -> Option<Signature> {
+        self.signature.as_ref().map(Signature::from)
     }
 
-    /// As `OpenModel::mixes_rows`. Ask before `start`.
+    /// As `OpenModel::mixes_rows`.
     #[napi(catch_unwind)]
-    pub fn mixes_rows(&self, outputs: Vec<String>) -> Option<String> {
-        let Stage::Open(open) = &*self.stage.lock() else { return None };
-        open.mixes_rows(&outputs)
+    pub fn mixes_rows(&self) -> Option<String> {
+        self.mixes_rows.clone()
     }
 }
 

@@ -28,6 +28,7 @@ pub struct TensorPlan {
     pub datatype: String,
     pub dims: Vec<i64>,
     pub reshape: Option<Vec<i64>>,
+    pub is_shape: bool,
     pub optional: Option<bool>,
     pub labels: Option<Vec<String>>,
 }
@@ -37,6 +38,7 @@ pub struct SchedulingPlan {
     /// Whether requests may share a batch.
     pub merge: bool,
     pub tries_batches: bool,
+    pub buckets: Vec<u32>,
     pub preferred_sizes: Vec<u32>,
     pub max_delay_microseconds: BigInt,
     pub preserve_ordering: bool,
@@ -98,6 +100,7 @@ impl ModelPlan {
             policy: self.scheduling.convert(self.max_batch_size as usize),
             preserve_ordering: self.scheduling.preserve_ordering,
             tries_batches: self.scheduling.tries_batches,
+            buckets: self.scheduling.buckets.iter().map(|&size| size as usize).collect(),
             fixed_batch: self.fixed_batch.and_then(|size| NonZeroUsize::new(size as usize)),
             description: self.description,
         })
@@ -112,6 +115,7 @@ impl TensorPlan {
             datatype: self.datatype.parse()?,
             dims: dims(&self.dims),
             reshape: self.reshape.as_deref().map(dims),
+            is_shape: self.is_shape,
         })
     }
 }

@@ -55,9 +55,10 @@ pub(crate) fn thrown(error: Error) -> napi::Error<&'static str> {
     napi::Error::new(error.code.name(), error.message)
 }
 
-#[napi(object)]
+#[napi(object, object_from_js = false)]
 pub struct LogMessage {
-    pub warning: bool,
+    #[napi(ts_type = "'debug' | 'info' | 'warn' | 'error'")]
+    pub level: &'static str,
     pub text: String,
 }
 
@@ -109,7 +110,13 @@ impl Port {
         let outbox = Outbox::new(wake)?;
         let messages = Arc::clone(&outbox);
         let log: Log = Arc::new(move |level, text| {
-            messages.post(LOG_TICKET, Ok(LogMessage { warning: level == Level::Warning, text: text.into() }));
+            let level = match level {
+                Level::Verbose => "debug",
+                Level::Info => "info",
+                Level::Warning => "warn",
+                Level::Error => "error",
+            };
+            messages.post(LOG_TICKET, Ok(LogMessage { level, text: text.into() }));
         });
         let engine = Engine::create(options, log).map_err(|error| napi::Error::from_reason(error.message))?;
         Ok(Self { engine: Some(engine), outbox, calls: HashMap::new(), last_ticket: LOG_TICKET })

@@ -116,6 +116,12 @@ impl Port {
         }
     }
 
+    /// What left a GPU unusable to this process, if anything has.
+    #[napi(catch_unwind)]
+    pub fn fatal_error(&self) -> Option<String> {
+        nereid_cuda::fatal_error().map(ToString::to_string)
+    }
+
     /// The plans' descriptions, of one version or of all from the lowest to the highest.
     #[napi(catch_unwind)]
     pub fn describe(&self, name: String, version: Option<String>) -> napi::Result<Vec<String>, &'static str> {

@@ -2,6 +2,7 @@
 //!
 //! Encodings are left to `nereid-wire`, and device memory to `nereid-cuda`.
 
+mod compare;
 mod datatype;
 mod shape;
 mod strings;

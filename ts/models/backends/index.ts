@@ -4,15 +4,17 @@ import { suggest } from '../../suggest.js';
 import type { Backend } from './backend.js';
 import { identity } from './identity.js';
 import { onnx } from './onnx.js';
+import { tensorrt } from './tensorrt.js';
 import { torch } from './torch.js';
 
 const BACKENDS = new Map<string, Backend>([
   ['onnxruntime', onnx],
   ['pytorch', torch],
+  ['tensorrt', tensorrt],
   ['identity', identity],
 ]);
 
-const UNSUPPORTED = ['tensorrt', 'tensorflow', 'openvino', 'python'];
+const UNSUPPORTED = ['tensorflow', 'openvino', 'python'];
 
 export const BACKEND_NAMES = [...BACKENDS.keys(), ...UNSUPPORTED];
 

@@ -1,16 +1,19 @@
 import { at } from '../../config/schema.js';
 import type { OnnxOptions } from '../../native/addon.js';
 import { onnxruntime } from '../../runtimes/onnxruntime.js';
+import { canAccelerate, readTensorRtOptions } from '../../tensorrt/options.js';
 import type { Backend, BackendContext } from './backend.js';
 
 const MAX_THREADS = 4096;
 
 export const onnx: Backend = {
   runtime: onnxruntime,
+  // ONNX Runtime has a format of its own too.
+  fileKinds: () => ['onnx', 'unknown'],
   declaresTensors: true,
 
   configure(context) {
-    const { config, parameters, opLibraries } = context;
+    const { engine, config, parameters, opLibraries } = context;
     const passThrough = (key: string) => defined({ [key]: parameters.text(key) });
     // Sessions share one pool unless they ask for a number of threads, which is what this would turn on.
     parameters.boolean('enable-global-threadpool');
@@ -26,12 +29,12 @@ export const onnx: Backend = {
       cudaConfig: { ...cudaParameters(context), ...acceleratorParameters(context) },
       opLibraries,
     };
-    return (port, source) => port.openOnnx(source, options);
+    return async ({ source }) => ({ model: await engine.result(engine.port.openOnnx(source, options)) });
   },
 
   explain(message) {
     if (/Protobuf parsing failed|does not have a graph|No graph was found/i.test(message)) {
-      return 'the file is not a whole ONNX model; it may be cut off, a Git LFS pointer, or in another format';
+      return 'the file is not ONNX, or is damaged; export or copy it again';
     }
     if (/Unsupported model IR version|only \*guarantees\* support/.test(message)) {
       return 'the model is newer than this runtime; run `nereid install onnxruntime` for the latest';
@@ -56,7 +59,8 @@ function cudaParameters({ parameters }: BackendContext): Record<string, string> 
   });
 }
 
-function acceleratorParameters({ config, report }: BackendContext): Record<string, string> {
+function acceleratorParameters(context: BackendContext): Record<string, string> {
+  const { config, gpus, report } = context;
   const accelerators = config.optimization?.execution_accelerators;
   const known = { gpu: ['cuda', 'tensorrt'], cpu: ['openvino'] };
   const options: Record<string, string> = {};
@@ -72,6 +76,14 @@ function acceleratorParameters({ config, report }: BackendContext): Record<strin
         );
       } else if (name === 'cuda') {
         Object.assign(options, Object.fromEntries(accelerator.parameters));
+      } else if (name === 'tensorrt') {
+        readTensorRtOptions(context);
+        if (gpus.length > 0 && canAccelerate(config)) continue;
+        report.notice(
+          'ignored',
+          place,
+          `model '${config.name}' does not use its TensorRT accelerator, which needs every instance on a GPU`,
+        );
       } else {
         report.notice(
           'ignored',

@@ -1,15 +1,21 @@
-import { at } from '../../config/schema.js';
+import { at, type ModelConfig } from '../../config/schema.js';
 import type { TorchOptions } from '../../native/addon.js';
-import { pytorch } from '../../runtimes/pytorch.js';
+import { pytorch, torchTensorRtLibraries } from '../../runtimes/pytorch.js';
 import type { Backend } from './backend.js';
+
+function isPackage({ platform }: ModelConfig): boolean {
+  return platform === 'torch_aoti';
+}
 
 export const torch: Backend = {
   runtime: pytorch,
+  fileKinds: (config) => [isPackage(config) ? 'aoti_package' : 'torchscript'],
   declaresTensors: false,
+  hasGraphs: true,
 
-  configure({ config, parameters, opLibraries, report }) {
+  configure({ engine, runtimes, config, parameters, opLibraries, report }) {
     if (config.input.length === 0 || config.output.length === 0) {
-      const problem = `model '${config.name}' needs a config.pbtxt with its inputs and outputs, since TorchScript does not declare them`;
+      const problem = `model '${config.name}' needs a config.pbtxt with its inputs and outputs, since PyTorch's files do not declare them`;
       const fix =
         'write, for example, `input { name: "INPUT__0" data_type: TYPE_FP32 dims: [3, 224, 224] }`, and `output` likewise';
       report.error('incomplete-config', at(config), problem, fix);
@@ -19,6 +25,7 @@ export const torch: Backend = {
         /^(-1|\d{1,4})$/.test(text) ? Math.max(0, Number(text)) : undefined,
       );
     const options: TorchOptions = {
+      isPackage: isPackage(config),
       inferenceMode: parameters.boolean('INFERENCE_MODE') ?? true,
       optimizedExecution: !parameters.boolean('DISABLE_OPTIMIZED_EXECUTION'),
       shareWeights: parameters.boolean('ENABLE_WEIGHT_SHARING') ?? false,
@@ -32,15 +39,24 @@ export const torch: Backend = {
       opLibraries,
       takesMasks: config.input.some(({ data_type }) => data_type === 'TYPE_BOOL'),
     };
-    return (port, source) => port.openTorch(source, options);
+    return async ({ source, files }) => {
+      const loaded = await runtimes.load(pytorch);
+      const needsTensorRt = files.some(({ inspection }) => inspection.embedsTensorRt);
+      const more = needsTensorRt && 'library' in loaded ? await torchTensorRtLibraries(loaded.library) : [];
+      return {
+        model: await engine.result(
+          engine.port.openTorch(source, { ...options, opLibraries: [...more, ...opLibraries] }),
+        ),
+      };
+    };
   },
 
   explain(message) {
-    if (message.includes('constants.pkl')) {
-      return 'this is a `torch.save` checkpoint, not TorchScript; export it with `torch.jit.trace(model, example).save("model.pt")`, in PyTorch 2.15 or older';
+    if (/classes\.tensorrt|tensorrt::execute_engine|libnvinfer/.test(message)) {
+      return 'this model needs a GPU and Torch-TensorRT: run `pip install torch-tensorrt`, at the version that saved it, beside the PyTorch that serves';
     }
-    if (message.includes('failed reading zip archive')) {
-      return 'the file is not a whole TorchScript archive; it may be cut off, a Git LFS pointer, or in another format';
+    if (message.includes('the package was compiled for')) {
+      return `write \`instance_group { kind: ${message.includes('compiled for cpu') ? 'KIND_CPU' : 'KIND_GPU'} }\`, or compile it again`;
     }
     if (message.includes('Unknown builtin op')) {
       return 'name the library that defines the operator in `model_operations { op_library_filename: "…" }`';

@@ -1,30 +1,15 @@
 //! One batch's way through the pipeline: [`Flight::stage`], [`Flight::launch`], [`Flight::finish`].
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 use std::{mem, ptr, slice};
 
-use nereid_backend::{Batch, BatchInput, Completion, Executed, Timings};
+use nereid_backend::{Batch, BatchInput, Completion, Executed, Level, Timings};
 use nereid_status::{Result, contain_panic};
 use nereid_tensor::{Bytes, DataType, Tensor};
 
-use super::{DeviceTensor, Kernel, Operand};
-use crate::stream::{Event, Stream};
-use crate::{Block, Gpu};
-
-pub(super) struct Streams {
-    copy_in: Stream,
-    compute: Stream,
-    copy_out: Stream,
-    gpu: Gpu,
-}
-
-impl Streams {
-    pub(super) fn new(gpu: Gpu) -> Result<Self> {
-        let stream = || Stream::new(&gpu.device);
-        Ok(Self { copy_in: stream()?, compute: stream()?, copy_out: stream()?, gpu })
-    }
-}
+use crate::stream::Event;
+use crate::{Block, DeviceTensor, Gpu, Kernel, Lane, Launch, Operand, fatal_error};
 
 pub(super) struct Events {
     copying_in: Event,
@@ -35,8 +20,8 @@ pub(super) struct Events {
 }
 
 impl Events {
-    pub(super) fn new(gpu: &Gpu) -> Result<Self> {
-        let event = || Event::new(&gpu.device);
+    pub(super) fn new(lane: &Lane) -> Result<Self> {
+        let event = || Event::new(&lane.gpu.device, lane.tuning.busy_wait);
         Ok(Self {
             copying_in: event()?,
             copied_in: event()?,
@@ -55,7 +40,7 @@ pub(super) struct Flight {
 }
 
 struct Work {
-    streams: Arc<Streams>,
+    lane: Arc<Lane>,
     events: Events,
     gathering: Duration,
     wanted: Vec<bool>,
@@ -71,14 +56,14 @@ impl Flight {
     /// Gathers the batch in pinned memory and queues its copy to the device. If the device is full, `make_room`
     /// waits for the other flights to land.
     pub(super) fn stage(
-        streams: Arc<Streams>,
+        lane: Arc<Lane>,
         events: Events,
         batch: Batch,
         completion: Completion,
         make_room: impl FnMut(),
     ) -> Self {
         let mut work = Work {
-            streams,
+            lane,
             events,
             gathering: Duration::ZERO,
             wanted: batch.wanted,
@@ -103,9 +88,8 @@ impl Flight {
         let result = status.and_then(|()| work.collect());
         if result.is_err() {
             // Some of the work may be queued, and its memory must outlive it.
-            for stream in [&work.streams.copy_in, &work.streams.compute, &work.streams.copy_out] {
-                let _ = stream.synchronize();
-            }
+            work.lane.settle();
+            report_fatal_error(&work.lane);
         }
         drop((work.inputs, work.staged, work.outputs, work.landed));
         recycle(work.events);
@@ -116,7 +100,7 @@ impl Flight {
 impl Work {
     fn copy_in(&mut self, inputs: Vec<Option<BatchInput>>, mut make_room: impl FnMut()) -> Result<()> {
         let started = Instant::now();
-        let gpu = &self.streams.gpu;
+        let gpu = &self.lane.gpu;
         for input in inputs {
             self.inputs.push(match input {
                 None => None,
@@ -135,7 +119,7 @@ impl Work {
         }
         self.gathering = started.elapsed();
 
-        let stream = &self.streams.copy_in;
+        let stream = &self.lane.copy_in;
         stream.record(&self.events.copying_in)?;
         for (input, host) in on_device(&self.inputs).zip(&self.staged) {
             // SAFETY: both blocks have this size, and the flight holds them until `finish`.
@@ -145,18 +129,30 @@ impl Work {
     }
 
     fn compute(&mut self, kernel: &mut impl Kernel) -> Result<()> {
-        let stream = &self.streams.compute;
+        let stream = &self.lane.compute;
         stream.wait(&self.events.copied_in)?;
         stream.record(&self.events.computing)?;
-        self.outputs = kernel.launch(&self.inputs, &self.wanted, stream.id())?;
+        let mut staged = self.staged.iter();
+        let on_host = self.inputs.iter().map(|input| match input {
+            None => &[][..],
+            Some(Operand::Host(tensor)) => tensor.data(),
+            Some(Operand::Device(tensor)) => {
+                let block = staged.next().expect("every device input was staged");
+                // SAFETY: `gather` filled this much of the block, and nothing writes to it again.
+                unsafe { slice::from_raw_parts(block.address() as *const u8, tensor.byte_size) }
+            }
+        });
+        let (lane, inputs, wanted, copied_in) = (&*self.lane, &self.inputs, &self.wanted, &self.events.copied_in);
+        self.outputs =
+            kernel.launch(&Launch { lane, inputs, on_host: &on_host.collect::<Vec<_>>(), wanted, copied_in })?;
         stream.record(&self.events.computed)
     }
 
     fn copy_out(&mut self) -> Result<()> {
-        let stream = &self.streams.copy_out;
+        let stream = &self.lane.copy_out;
         stream.wait(&self.events.computed)?;
         for output in on_device(&self.outputs) {
-            let host = self.streams.gpu.pinned.allocate(output.byte_size)?;
+            let host = self.lane.gpu.pinned.allocate(output.byte_size)?;
             let address = host.address();
             self.landed.push(host);
             // SAFETY: both sides have this size, and the flight holds them until `finish`.
@@ -183,6 +179,17 @@ impl Work {
         };
         let outputs = self.outputs.drain(..).map(|output| output.map(&mut to_host).transpose());
         Ok(Executed { outputs: outputs.collect::<Result<_>>()?, timings })
+    }
+}
+
+fn report_fatal_error(lane: &Lane) {
+    static REPORTED: Once = Once::new();
+    if let Some(error) = fatal_error() {
+        let message = format!(
+            "GPU {} is unusable until the process restarts, so liveness is now false: {error}",
+            lane.gpu.ordinal
+        );
+        REPORTED.call_once(|| (lane.tuning.log)(Level::Error, &message));
     }
 }
 

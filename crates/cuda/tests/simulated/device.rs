@@ -6,11 +6,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{ptr, thread};
 
-use nereid_cuda::{Address, Device, EventId, Memory, StreamId};
+use nereid_cuda::{Address, Device, EventId, GraphId, Memory, StreamId};
 use nereid_status::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 
-type Work = Box<dyn FnOnce() + Send>;
+type Work = Arc<dyn Fn() + Send + Sync>;
 type Happened = Arc<OnceLock<()>>;
 
 #[derive(Default)]
@@ -28,6 +28,8 @@ pub(crate) struct State {
     pub(crate) allocations: HashMap<Address, (Memory, Vec<u64>)>,
     streams: Vec<Option<Sender<Work>>>,
     events: Vec<Happened>,
+    capture: Option<(StreamId, Vec<Work>)>,
+    graphs: Vec<Vec<Work>>,
 }
 
 impl State {
@@ -49,8 +51,11 @@ impl SimulatedDevice {
         assert!(!waited.timed_out(), "the device never got there");
     }
 
-    pub(crate) fn enqueue(&self, stream: StreamId, work: impl FnOnce() + Send + 'static) {
-        self.with(|state| state.streams[stream.0].as_ref().unwrap().send(Box::new(work)).unwrap());
+    pub(crate) fn enqueue(&self, stream: StreamId, work: impl Fn() + Send + Sync + 'static) {
+        self.with(|state| match &mut state.capture {
+            Some((captured, graph)) if *captured == stream => graph.push(Arc::new(work)),
+            _ => state.streams[stream.0].as_ref().unwrap().send(Arc::new(work)).unwrap(),
+        });
     }
 
     fn mark(&self, stream: StreamId) -> Happened {
@@ -62,6 +67,14 @@ impl SimulatedDevice {
 }
 
 impl Device for SimulatedDevice {
+    fn make_current(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn free_memory(&self) -> Result<usize> {
+        Ok(usize::MAX)
+    }
+
     fn allocate(&self, memory: Memory, bytes: usize) -> Result<Address> {
         self.with(|state| {
             let on_device = state.allocations.values().filter(|(memory, _)| *memory == Memory::Device);
@@ -104,7 +117,7 @@ impl Device for SimulatedDevice {
         Ok(())
     }
 
-    fn create_event(&self) -> Result<EventId> {
+    fn create_event(&self, _: bool) -> Result<EventId> {
         self.with(|state| {
             state.events.push(Arc::new(().into()));
             Ok(EventId(state.events.len() - 1))
@@ -140,7 +153,7 @@ impl Device for SimulatedDevice {
         self.enqueue(stream, move || {
             let sides = device.with(|state| [state.memory_at(to), state.memory_at(from)]);
             let inward = sides[0] == Some(Memory::Device);
-            assert!(inward != (sides[1] == Some(Memory::Device)), "one side is live device memory");
+            assert!(sides.contains(&Some(Memory::Device)), "a side is live device memory");
             device.wait_until(|state| inward || !state.hold_copies_out);
             // SAFETY: the trait's contract, which is what the tests are checking.
             unsafe { ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes) };
@@ -150,5 +163,27 @@ impl Device for SimulatedDevice {
             });
         });
         Ok(())
+    }
+
+    unsafe fn begin_capture(&self, stream: StreamId) -> Result<()> {
+        self.with(|state| state.capture = Some((stream, Vec::new())));
+        Ok(())
+    }
+
+    unsafe fn end_capture(&self, _: StreamId) -> Result<GraphId> {
+        self.with(|state| {
+            state.graphs.push(state.capture.take().unwrap().1);
+            Ok(GraphId(state.graphs.len() - 1))
+        })
+    }
+
+    unsafe fn launch_graph(&self, graph: GraphId, stream: StreamId) -> Result<()> {
+        let graph = self.with(|state| state.graphs[graph.0].clone());
+        self.enqueue(stream, move || graph.iter().for_each(|work| work()));
+        Ok(())
+    }
+
+    unsafe fn destroy_graph(&self, graph: GraphId) {
+        self.with(|state| state.graphs[graph.0].clear());
     }
 }

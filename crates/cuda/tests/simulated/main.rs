@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod device;
+mod graphs;
 
 use std::slice;
 use std::sync::Arc;
@@ -10,7 +11,9 @@ use std::time::Duration;
 
 use device::SimulatedDevice;
 use nereid_backend::{Batch, BatchInput, Completion, Instance, Log};
-use nereid_cuda::{Device, DeviceTensor, Gpu, Kernel, Memory, Operand, Pipeline, Pool, PoolUsage, StreamId};
+use nereid_cuda::{
+    Device, DeviceTensor, Gpu, Kernel, Lane, Launch, Memory, Operand, Pipeline, Pool, PoolUsage, StreamId, Tuning,
+};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
 use parking_lot::Mutex;
@@ -28,7 +31,8 @@ struct Increment {
 }
 
 impl Kernel for Increment {
-    fn launch(&mut self, inputs: &[Option<Operand>], _: &[bool], stream: StreamId) -> Result<Vec<Option<Operand>>> {
+    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
+        let (inputs, stream) = (launch.inputs, launch.lane.compute.id());
         let Some(Operand::Device(DeviceTensor { address, byte_size, ref shape, .. })) = inputs[0] else {
             return Ok(inputs.to_vec());
         };
@@ -57,6 +61,11 @@ struct Rig {
     warnings: Receiver<String>,
 }
 
+fn lane(gpu: &Gpu, log: Log) -> Arc<Lane> {
+    Lane::new(gpu.clone(), Tuning { busy_wait: false, graph_bytes: usize::MAX, no_graphs: Arc::new(|_| {}), log })
+        .unwrap()
+}
+
 impl Rig {
     fn new(pinned: usize, on_device: usize) -> Self {
         let device = Arc::new(SimulatedDevice::default());
@@ -67,7 +76,7 @@ impl Rig {
         let gpu = Gpu { ordinal: 0, device: device.clone(), memory, pinned };
         let ((on_start, started), gate) = (mpsc::channel(), Arc::<Mutex<()>>::default());
         let kernel = Increment { device: device.clone(), started: on_start, gate: gate.clone() };
-        Self { pipeline: Pipeline::new(gpu.clone(), kernel).unwrap(), device, gpu, started, gate, warnings }
+        Self { pipeline: Pipeline::new(lane(&gpu, log), kernel).unwrap(), device, gpu, started, gate, warnings }
     }
 
     /// Submits one request per value, each a row of that value.

@@ -37,8 +37,13 @@ impl Caller {
 }
 
 fn echo_plan(policy: Policy) -> Plan {
-    let tensors =
-        TENSORS.map(|(name, datatype)| TensorPlan { name: name.into(), datatype, dims: vec![None], reshape: None });
+    let tensors = TENSORS.map(|(name, datatype)| TensorPlan {
+        name: name.into(),
+        datatype,
+        dims: vec![None],
+        reshape: None,
+        is_shape: false,
+    });
     Plan {
         name: "echo".into(),
         version: 1,
@@ -48,6 +53,7 @@ fn echo_plan(policy: Policy) -> Plan {
         policy,
         preserve_ordering: false,
         tries_batches: false,
+        buckets: Vec::new(),
         fixed_batch: None,
         description: String::new(),
     }

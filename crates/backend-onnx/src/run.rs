@@ -1,0 +1,126 @@
+//! Runs a session through an I/O binding, so that on a GPU tensors stay there and the work is only queued.
+
+use std::ffi::CString;
+use std::{ptr, slice};
+
+use nereid_backend::{Execute, Io, IoTensor};
+use nereid_cuda::{Kernel, Launch, Operand, Placement, on_host};
+use nereid_status::{Error, Result};
+use nereid_tensor::{DataType, Tensor};
+use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, MemoryType};
+use ort::session::{RunOptions, Session};
+use ort::sys::OrtIoBinding;
+use ort::{AsPointer, api};
+
+use crate::value::{HOST, Value, check};
+use crate::{runtime_error, signature};
+
+pub(crate) struct Bound {
+    binding: *mut OrtIoBinding,
+    session: Session,
+    run_options: RunOptions,
+    /// `None` on the CPU.
+    device: Option<MemoryInfo<'static>>,
+    inputs: Vec<(CString, DataType)>,
+    outputs: Vec<(CString, DataType)>,
+}
+
+// SAFETY: a binding is not tied to a thread, and this is its one owner.
+unsafe impl Send for Bound {}
+
+impl Bound {
+    pub(crate) fn new(
+        mut session: Session,
+        placement: &Placement,
+        run_config: &[(String, String)],
+        io: &Io,
+    ) -> Result<Self> {
+        let mut run_options = RunOptions::new().map_err(runtime_error)?;
+        for (key, value) in run_config {
+            run_options.set(key, value).map_err(runtime_error)?;
+        }
+        let mut device = None;
+        if let Placement::Gpu(lane) = placement {
+            // The pipeline waits for the stream itself, and meanwhile launches the next batch.
+            run_options.set("disable_synchronize_execution_providers", "1").map_err(runtime_error)?;
+            let memory = MemoryInfo::new(
+                AllocationDevice::CUDA,
+                lane.gpu.ordinal as i32,
+                AllocatorType::Device,
+                MemoryType::Default,
+            );
+            device = Some(memory.map_err(runtime_error)?);
+        }
+        let (inputs, outputs, mut binding) = (names(&io.inputs)?, names(&io.outputs)?, ptr::null_mut());
+        // SAFETY: the session is alive, and outlives the binding.
+        check(unsafe { (api().CreateIoBinding)(session.ptr_mut(), &mut binding) })?;
+        Ok(Self { binding, session, run_options, device, inputs, outputs })
+    }
+
+    fn run(&mut self, inputs: &[Option<Operand>], wanted: &[bool]) -> Result<Vec<Option<Operand>>> {
+        let produced = self.bind_and_run(inputs, wanted);
+        // SAFETY: the binding is alive. Left bound, this batch's outputs would be overwritten by the next.
+        unsafe {
+            (api().ClearBoundInputs)(self.binding);
+            (api().ClearBoundOutputs)(self.binding);
+        }
+        let shapes =
+            self.inputs.iter().zip(inputs).filter_map(|((name, _), input)| Some((name, input.as_ref()?.shape())));
+        let mut produced =
+            produced.map_err(|error| signature::find_disagreement(&self.session, shapes).unwrap_or(error))?.into_iter();
+        let next = |&wanted: &bool| wanted.then(|| produced.next()).flatten().map(|value| value.into_operand(inputs));
+        wanted.iter().map(next).map(Option::transpose).collect()
+    }
+
+    fn bind_and_run(&mut self, inputs: &[Option<Operand>], wanted: &[bool]) -> Result<Vec<Value>> {
+        let device = self.device.as_ref().unwrap_or(&HOST);
+        for ((name, _), input) in self.inputs.iter().zip(inputs) {
+            let Some(input) = input else { continue };
+            let value = Value::borrowing(input, device)?;
+            // SAFETY: the binding takes its own reference to the value, whose memory `inputs` keep alive.
+            check(unsafe { (api().BindInput)(self.binding, name.as_ptr(), value.as_ptr()) })?;
+        }
+        for ((name, datatype), _) in self.outputs.iter().zip(wanted).filter(|(_, wanted)| **wanted) {
+            let memory = if *datatype == DataType::Bytes { &HOST } else { device };
+            // SAFETY: all three are alive.
+            check(unsafe { (api().BindOutputToDevice)(self.binding, name.as_ptr(), memory.ptr()) })?;
+        }
+        let (mut allocator, mut values, mut count) = (Allocator::default(), ptr::null_mut(), 0);
+        // SAFETY: a successful run hands over an array from the allocator, with a value for each bound output.
+        unsafe {
+            check((api().RunWithBinding)(self.session.ptr_mut(), self.run_options.ptr(), self.binding))?;
+            check((api().GetBoundOutputValues)(self.binding, allocator.ptr_mut(), &mut values, &mut count))?;
+            if count == 0 {
+                return Ok(Vec::new());
+            }
+            let produced = slice::from_raw_parts(values, count).iter().map(|&value| Value::from_raw(value)).collect();
+            check((api().AllocatorFree)(allocator.ptr_mut(), values.cast())).map(|()| produced)
+        }
+    }
+}
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        // SAFETY: this is the binding's one owner.
+        unsafe { (api().ReleaseIoBinding)(self.binding) }
+    }
+}
+
+impl Execute for Bound {
+    fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
+        on_host(inputs, |inputs| self.run(inputs, wanted))
+    }
+}
+
+impl Kernel for Bound {
+    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
+        // Binding copies an input back at once, on another stream, if a node on the CPU reads it.
+        launch.wait_for_inputs()?;
+        self.run(launch.inputs, launch.wanted)
+    }
+}
+
+fn names(tensors: &[IoTensor]) -> Result<Vec<(CString, DataType)>> {
+    let name = |tensor: &IoTensor| CString::new(&*tensor.name).map_err(|_| Error::invalid("a name has a NUL byte"));
+    tensors.iter().map(|tensor| Ok((name(tensor)?, tensor.datatype))).collect()
+}

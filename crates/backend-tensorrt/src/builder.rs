@@ -1,0 +1,115 @@
+//! ONNX to a plan.
+
+use std::ffi::{c_char, c_void};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{ptr, slice};
+
+use nereid_backend::{Level, Log};
+use nereid_cuda::Gpu;
+use nereid_status::{Error, Result, contain_panic};
+use parking_lot::Mutex;
+
+use crate::ffi::{self, Dims, c_string, check};
+use crate::runtime::api;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Only TensorRT 10 can lower a file's precision.
+#[derive(Clone, Copy, Debug)]
+pub enum Precision {
+    AsWritten,
+    Fp16,
+    Bf16,
+}
+
+/// The range of one input in one profile. For a shape tensor, these are its values.
+#[derive(Clone, Debug)]
+pub struct ProfileEntry {
+    pub profile: u16,
+    pub input: String,
+    pub min: Vec<i64>,
+    pub opt: Vec<i64>,
+    pub max: Vec<i64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct BuildOptions {
+    pub parser_library: PathBuf,
+    pub profiles: Vec<ProfileEntry>,
+    pub precision: Precision,
+    pub workspace_bytes: Option<i64>,
+    pub optimization_level: Option<u8>,
+}
+
+struct Listener<'a> {
+    log: &'a Log,
+    last_report: Mutex<Instant>,
+    output: &'a Path,
+    written: Mutex<io::Result<()>>,
+}
+
+/// Writes the plan to `output`, and syncs it. Only TensorRT for RTX can do without a GPU.
+pub fn build(onnx: &Path, output: &Path, gpu: Option<&Gpu>, options: &BuildOptions, log: &Log) -> Result<()> {
+    // TensorRT picks kernels by timing them, which a second build would disturb.
+    static BUILDING: Mutex<()> = Mutex::new(());
+    let _building = BUILDING.lock();
+    gpu.map(|gpu| gpu.device.make_current()).transpose()?;
+
+    let names = options.profiles.iter().map(|entry| c_string(&entry.input)).collect::<Result<Vec<_>>>()?;
+    let entries = options.profiles.iter().zip(&names).map(|(entry, name)| {
+        let range =
+            ffi::Range { min: Dims::new(&entry.min)?, opt: Dims::new(&entry.opt)?, max: Dims::new(&entry.max)? };
+        Ok(ffi::ProfileEntry { profile: entry.profile.into(), input: name.as_ptr(), range })
+    });
+    let entries = entries.collect::<Result<Vec<_>>>()?;
+    let (parser, onnx) =
+        (c_string(options.parser_library.as_os_str().as_bytes())?, c_string(onnx.as_os_str().as_bytes())?);
+    let unwritten = Err(io::Error::other("TensorRT gave no plan"));
+    let listener = Listener { log, last_report: Mutex::new(Instant::now()), output, written: Mutex::new(unwritten) };
+    let request = ffi::Build {
+        parser_library: parser.as_ptr(),
+        onnx: onnx.as_ptr(),
+        entries: entries.as_ptr(),
+        entry_count: entries.len(),
+        precision: options.precision as i32,
+        workspace_bytes: options.workspace_bytes.unwrap_or(-1),
+        optimization_level: options.optimization_level.map_or(-1, i32::from),
+        for_current_gpu: gpu.is_some(),
+        progress,
+        deliver,
+        context: ptr::from_ref(&listener).cast(),
+    };
+    // SAFETY: all that the request points to outlives the call.
+    unsafe { check((api()?.build)(&request)) }?;
+    let unwritable = |error| Error::unavailable(format!("cannot write the engine to {}: {error}", output.display()));
+    listener.written.into_inner().map_err(unwritable)
+}
+
+unsafe extern "C" fn progress(context: *const c_void, phase: *const c_char, step: i32, steps: i32) {
+    // SAFETY: the bridge passes back the listener, and a C string.
+    let (listener, phase) = unsafe { (&*context.cast::<Listener>(), ffi::text(phase)) };
+    let _ = contain_panic(|| {
+        let mut last_report = listener.last_report.lock();
+        let is_due = last_report.elapsed() >= PROGRESS_INTERVAL;
+        if is_due {
+            *last_report = Instant::now();
+        }
+        (listener.log)(
+            if is_due { Level::Info } else { Level::Verbose },
+            &format!("building: {phase}, step {step} of {steps}"),
+        );
+        Ok(())
+    });
+}
+
+unsafe extern "C" fn deliver(context: *const c_void, plan: *const u8, size: usize) {
+    // SAFETY: the bridge passes back the listener, and a plan that lives for the call.
+    let (listener, plan) = unsafe { (&*context.cast::<Listener>(), slice::from_raw_parts(plan, size)) };
+    let written =
+        File::create(listener.output).and_then(|mut file| file.write_all(plan).and_then(|()| file.sync_all()));
+    *listener.written.lock() = written;
+}

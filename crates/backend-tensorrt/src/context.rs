@@ -1,0 +1,118 @@
+//! An execution context, on one profile and one lane.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
+
+use nereid_cuda::{Address, Allocation, Lane, Lease};
+use nereid_status::{Code, Error, Result};
+use nereid_tensor::Shape;
+
+use crate::engine::{Engine, EngineTensor};
+use crate::ffi::{self, Dims, check};
+
+pub(crate) struct Context {
+    raw: *mut ffi::Context,
+    pub(crate) profile: usize,
+    engine: Arc<Engine>,
+    lane: Arc<Lane>,
+    _scratch: Arc<Allocation>,
+}
+
+// SAFETY: a context is not tied to a thread, and this is its one owner.
+unsafe impl Send for Context {}
+
+/// What a run allocated for outputs whose size depends on the data, by tensor. TensorRT may ask more than once.
+struct Allocated<'a> {
+    lane: &'a Lane,
+    leases: Vec<(i32, Result<Lease>)>,
+}
+
+impl Context {
+    /// `scratch` must be large enough for the profile. Contexts on one lane never run at once, so they may share it.
+    pub(crate) fn new(
+        engine: &Arc<Engine>,
+        lane: &Arc<Lane>,
+        scratch: &Arc<Allocation>,
+        profile: usize,
+        for_graph: bool,
+    ) -> Result<Self> {
+        let (mut raw, stream) = (ptr::null_mut(), lane.compute.id().0);
+        lane.gpu.device.make_current()?;
+        // SAFETY: the context holds the engine, the stream and the memory.
+        unsafe {
+            check((engine.api.create_context)(
+                engine.raw,
+                profile as i32,
+                for_graph,
+                scratch.address(),
+                stream,
+                &mut raw,
+            ))
+        }?;
+        Ok(Self { raw, profile, engine: Arc::clone(engine), lane: Arc::clone(lane), _scratch: Arc::clone(scratch) })
+    }
+
+    /// # Safety
+    /// The tensor is at `address`, where TensorRT expects it, until the next run has finished.
+    pub(crate) unsafe fn set_input(&mut self, input: &EngineTensor, sizes: &[i64], address: Address) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { check((self.engine.api.set_input)(self.raw, input.index, &Dims::new(sizes)?, address)) }
+            .map_err(blame_request)
+    }
+
+    /// Once all inputs are set. It is `None` if it depends on the data, until `after_run`.
+    pub(crate) fn output_shape(&mut self, output: &EngineTensor, after_run: bool) -> Result<Option<Shape>> {
+        let mut dims = Dims::default();
+        // SAFETY: the context is alive.
+        unsafe { check((self.engine.api.output_shape)(self.raw, output.index, after_run, &mut dims)) }
+            .map_err(blame_request)?;
+        Ok(dims.sizes().iter().map(|&size| size.try_into().ok()).collect())
+    }
+
+    /// With no address, [`Context::enqueue`] allocates it.
+    ///
+    /// # Safety
+    /// There is room for the output at `address`, where TensorRT expects it, until the next run has finished.
+    pub(crate) unsafe fn set_output(&mut self, output: &EngineTensor, address: Option<Address>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { check((self.engine.api.set_output)(self.raw, output.index, address.unwrap_or(0))) }
+    }
+
+    /// Queues a run on what has been set, and gives the memory that it asked for, by tensor and in order.
+    pub(crate) fn enqueue(&mut self) -> Result<Vec<(i32, Lease)>> {
+        let mut allocated = Allocated { lane: &self.lane, leases: Vec::new() };
+        let allocator = ffi::Allocator { allocate, context: ptr::from_mut(&mut allocated).cast() };
+        // SAFETY: the setters' callers answer for the memory, and the allocator is used only during the call.
+        let queued = unsafe { check((self.engine.api.enqueue)(self.raw, self.lane.compute.id().0, allocator)) };
+        let leases = allocated.leases.into_iter().map(|(tensor, lease)| Ok((tensor, lease?))).collect::<Result<_>>()?;
+        queued.map(|()| leases)
+    }
+
+    pub(crate) fn can_capture(&self) -> bool {
+        // SAFETY: the context and the stream are alive.
+        unsafe { (self.engine.api.can_capture)(self.raw, self.lane.compute.id().0) }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        let _ = self.lane.gpu.device.make_current();
+        // SAFETY: this is the handle's one owner, and pipelines outwait their work.
+        unsafe { (self.engine.api.free_context)(self.raw) }
+    }
+}
+
+/// Within a profile, what TensorRT still refuses is shapes that do not go together.
+fn blame_request(error: Error) -> Error {
+    Error { code: Code::InvalidArgument, ..error }
+}
+
+unsafe extern "C" fn allocate(context: *mut c_void, tensor: i32, bytes: u64) -> Address {
+    // SAFETY: the bridge passes back what `enqueue` gave it, on the same thread.
+    let allocated = unsafe { &mut *context.cast::<Allocated>() };
+    let lease = allocated.lane.buffers.take(bytes as usize);
+    let address = lease.as_ref().map_or(0, Lease::address);
+    allocated.leases.push((tensor, lease));
+    address
+}

@@ -1,0 +1,119 @@
+//! Mirrors `bridge/bridge.h`, which has the contracts.
+
+use std::ffi::{CStr, CString, c_char, c_void};
+
+use nereid_status::{Error, Result};
+
+pub(crate) const ENTRY: &str = "nereid_tensorrt_api_v1";
+
+pub(crate) type Failure = *const c_char;
+pub(crate) type Engine = c_void;
+pub(crate) type Context = c_void;
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Dims {
+    rank: i32,
+    sizes: [i64; 8],
+}
+
+impl Dims {
+    pub(crate) fn new(sizes: &[i64]) -> Result<Self> {
+        let mut dims = Self { rank: sizes.len() as i32, ..Self::default() };
+        let room =
+            dims.sizes.get_mut(..sizes.len()).ok_or_else(|| Error::invalid("TensorRT takes at most 8 dimensions"))?;
+        room.copy_from_slice(sizes);
+        Ok(dims)
+    }
+
+    pub(crate) fn sizes(&self) -> &[i64] {
+        &self.sizes[..self.rank as usize]
+    }
+}
+
+#[repr(C)]
+pub(crate) struct TensorInfo {
+    pub(crate) name: *const c_char,
+    pub(crate) datatype: i32,
+    pub(crate) is_input: bool,
+    pub(crate) is_shape: bool,
+    pub(crate) on_host: bool,
+    pub(crate) is_linear: bool,
+    pub(crate) dims: Dims,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Range {
+    pub(crate) min: Dims,
+    pub(crate) opt: Dims,
+    pub(crate) max: Dims,
+}
+
+#[repr(C)]
+pub(crate) struct ProfileEntry {
+    pub(crate) profile: i32,
+    pub(crate) input: *const c_char,
+    pub(crate) range: Range,
+}
+
+#[repr(C)]
+pub(crate) struct Build {
+    pub(crate) parser_library: *const c_char,
+    pub(crate) onnx: *const c_char,
+    pub(crate) entries: *const ProfileEntry,
+    pub(crate) entry_count: usize,
+    pub(crate) precision: i32,
+    pub(crate) workspace_bytes: i64,
+    pub(crate) optimization_level: i32,
+    pub(crate) for_current_gpu: bool,
+    pub(crate) progress: unsafe extern "C" fn(*const c_void, *const c_char, i32, i32),
+    pub(crate) deliver: unsafe extern "C" fn(*const c_void, *const u8, usize),
+    pub(crate) context: *const c_void,
+}
+
+#[repr(C)]
+pub(crate) struct Allocator {
+    pub(crate) allocate: unsafe extern "C" fn(*mut c_void, i32, u64) -> usize,
+    pub(crate) context: *mut c_void,
+}
+
+/// Device addresses and streams are `usize` here, and pointers there.
+#[repr(C)]
+pub(crate) struct Api {
+    pub(crate) start: unsafe extern "C" fn(unsafe extern "C" fn(i32, *const c_char), *const c_char) -> Failure,
+    pub(crate) load_plugins: unsafe extern "C" fn(*const c_char) -> Failure,
+    pub(crate) build: unsafe extern "C" fn(*const Build) -> Failure,
+    pub(crate) deserialize: unsafe extern "C" fn(*const u8, usize, bool, *mut *mut Engine) -> Failure,
+    pub(crate) free_engine: unsafe extern "C" fn(*mut Engine),
+    pub(crate) tensor_count: unsafe extern "C" fn(*const Engine) -> i32,
+    pub(crate) tensor_info: unsafe extern "C" fn(*const Engine, i32, *mut TensorInfo),
+    pub(crate) profile_count: unsafe extern "C" fn(*const Engine) -> i32,
+    pub(crate) range: unsafe extern "C" fn(*const Engine, i32, i32, *mut Range),
+    pub(crate) scratch_bytes: unsafe extern "C" fn(*const Engine, i32) -> usize,
+    pub(crate) create_context: unsafe extern "C" fn(*mut Engine, i32, bool, usize, usize, *mut *mut Context) -> Failure,
+    pub(crate) free_context: unsafe extern "C" fn(*mut Context),
+    pub(crate) set_input: unsafe extern "C" fn(*mut Context, i32, *const Dims, usize) -> Failure,
+    pub(crate) output_shape: unsafe extern "C" fn(*mut Context, i32, bool, *mut Dims) -> Failure,
+    pub(crate) set_output: unsafe extern "C" fn(*mut Context, i32, usize) -> Failure,
+    pub(crate) enqueue: unsafe extern "C" fn(*mut Context, usize, Allocator) -> Failure,
+    pub(crate) can_capture: unsafe extern "C" fn(*const Context, usize) -> bool,
+}
+
+pub(crate) fn c_string(text: impl AsRef<[u8]>) -> Result<CString> {
+    CString::new(text.as_ref()).map_err(|_| Error::invalid("a name or path has a NUL byte"))
+}
+
+/// # Safety
+/// `text` is a C string.
+pub(crate) unsafe fn text(text: *const c_char) -> String {
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(text) }.to_string_lossy().trim().into()
+}
+
+/// # Safety
+/// `failure` has just been returned by the bridge, on this thread.
+pub(crate) unsafe fn check(failure: Failure) -> Result<()> {
+    // SAFETY: the caller's promise.
+    if failure.is_null() { Ok(()) } else { Err(Error::internal(format!("TensorRT: {}", unsafe { text(failure) }))) }
+}

@@ -1,0 +1,238 @@
+//! One instance: a batch's tensors into a context, and its outputs back.
+
+use std::sync::Arc;
+
+use nereid_backend::Io;
+use nereid_cuda::{Allocation, Capture, DeviceTensor, Kernel, Lane, Launch, Lease, Operand, Recording};
+use nereid_status::{Error, Result};
+use nereid_tensor::{DataType, Shape, Tensor, element_count};
+
+use crate::context::Context;
+use crate::engine::{Engine, EngineTensor};
+use crate::profile;
+
+/// An engine with a context for each of the instance's profiles.
+pub(crate) struct Opened {
+    /// First, so as to be dropped before what they use.
+    pub(crate) contexts: Vec<Context>,
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) lane: Arc<Lane>,
+    pub(crate) scratch: Arc<Allocation>,
+}
+
+pub(crate) struct Bound {
+    opened: Opened,
+    binding: Binding,
+    obstacle: Option<String>,
+}
+
+struct Binding {
+    /// For each of the engine's inputs, its position in the config.
+    inputs: Vec<usize>,
+    /// For each of the config's outputs, its position in the engine.
+    outputs: Vec<usize>,
+    batches: bool,
+}
+
+/// An input as the engine takes it.
+struct Feed {
+    sizes: Vec<i64>,
+    /// For a tensor on the host. Words, for their alignment.
+    words: Vec<u64>,
+    /// A shape tensor's.
+    values: Option<Vec<i64>>,
+}
+
+enum Destination {
+    Device(Shape, Lease),
+    Host(Shape, Vec<u64>),
+    SizedByData,
+}
+
+impl Bound {
+    pub(crate) fn new(opened: Opened, io: &Io, obstacle: Option<String>) -> Result<Self> {
+        let engine = &opened.engine;
+        let missing = |name: &str| Error::invalid(format!("tensor '{name}' is not in both the config and the engine"));
+        let inputs = engine.inputs.iter().map(|input| {
+            io.inputs.iter().position(|known| known.name == input.name).ok_or_else(|| missing(&input.name))
+        });
+        let outputs = io.outputs.iter().map(|output| {
+            engine.outputs.iter().position(|known| known.name == output.name).ok_or_else(|| missing(&output.name))
+        });
+        let binding = Binding {
+            inputs: inputs.collect::<Result<_>>()?,
+            outputs: outputs.collect::<Result<_>>()?,
+            batches: io.batches,
+        };
+        Ok(Self { opened, binding, obstacle })
+    }
+
+    /// The inputs, and the position of the context whose profile suits them best.
+    fn prepare(&self, launch: &Launch) -> Result<(Vec<Feed>, usize)> {
+        let Opened { engine, contexts, .. } = &self.opened;
+        let feeds = self.binding.feeds(engine, launch)?;
+        let ranges: Vec<_> = contexts.iter().map(|context| &engine.profiles[context.profile][..]).collect();
+        let sizes = engine
+            .inputs
+            .iter()
+            .zip(&feeds)
+            .map(|(input, feed)| (&*input.name, feed.values.as_ref().unwrap_or(&feed.sizes).clone()));
+        let position = profile::choose(&ranges, &sizes.collect::<Vec<_>>())?;
+        Ok((feeds, position))
+    }
+}
+
+impl Binding {
+    fn operand<'a>(&self, launch: &Launch<'a>, input: usize) -> Result<&'a DeviceTensor> {
+        match &launch.inputs[self.inputs[input]] {
+            Some(Operand::Device(tensor)) => Ok(tensor),
+            _ => Err(Error::invalid("a TensorRT engine needs all of its inputs")),
+        }
+    }
+
+    fn feeds(&self, engine: &Engine, launch: &Launch) -> Result<Vec<Feed>> {
+        let batched = engine.inputs.iter().position(|input| !input.is_shape).filter(|_| self.batches);
+        let rows = batched.map(|input| self.operand(launch, input).map(|tensor| tensor.shape[0])).transpose()?;
+        let feed = |(position, input): (usize, &EngineTensor)| {
+            let mut sizes: Vec<i64> = self.operand(launch, position)?.shape.iter().map(|&size| size as i64).collect();
+            let mut bytes = if input.on_host { launch.on_host[self.inputs[position]].to_vec() } else { Vec::new() };
+            let width = input.datatype.size().unwrap_or(1);
+            // As in Triton, callers leave the batch size out of a shape tensor.
+            if let (Some(rows), true, [count]) = (rows, input.is_shape, &mut sizes[..]) {
+                bytes.splice(..0, (rows as u64).to_le_bytes()[..width].iter().copied());
+                *count += 1;
+            }
+            let values = input.is_shape.then(|| integers(&bytes, input.datatype));
+            Ok(Feed { sizes, words: to_words(&bytes), values })
+        };
+        engine.inputs.iter().enumerate().map(feed).collect()
+    }
+
+    fn bind(
+        &self,
+        engine: &Engine,
+        context: &mut Context,
+        feeds: &[Feed],
+        launch: &Launch,
+    ) -> Result<Vec<Destination>> {
+        for (position, (input, feed)) in engine.inputs.iter().zip(feeds).enumerate() {
+            let address =
+                if input.on_host { feed.words.as_ptr() as usize } else { self.operand(launch, position)?.address };
+            // SAFETY: the launch keeps device inputs, and a run with host tensors is waited for while the feeds live.
+            unsafe { context.set_input(input, &feed.sizes, address) }?;
+        }
+        // TensorRT writes every output, whether or not anyone wants it.
+        let bind = |output: &EngineTensor| {
+            let (destination, address) = match context.output_shape(output, false)? {
+                None => (Destination::SizedByData, None),
+                Some(shape) if output.on_host => {
+                    let mut words = vec![0u64; byte_size(output, &shape)?.div_ceil(8).max(1)];
+                    let address = words.as_mut_ptr() as usize;
+                    (Destination::Host(shape, words), Some(address))
+                }
+                Some(shape) => {
+                    let lease = launch.lane.buffers.take(byte_size(output, &shape)?)?;
+                    let address = lease.address();
+                    (Destination::Device(shape, lease), Some(address))
+                }
+            };
+            // SAFETY: the memory has the output's size, and is kept until the run has finished.
+            unsafe { context.set_output(output, address) }.map(|()| destination)
+        };
+        engine.outputs.iter().map(bind).collect()
+    }
+
+    /// Runs what has been bound. Every output keeps all of the run's memory, so that none is reused too soon.
+    fn run(
+        &self,
+        engine: &Engine,
+        context: &mut Context,
+        bound: Vec<Destination>,
+        launch: &Launch,
+    ) -> Result<Vec<Option<Operand>>> {
+        let allocated = context.enqueue();
+        if allocated.is_err() || engine.inputs.iter().chain(&engine.outputs).any(|tensor| tensor.on_host) {
+            let waited = launch.lane.compute.synchronize();
+            allocated.as_ref().map_err(Error::clone).and(waited)?;
+        }
+        let memory = Arc::new((bound, allocated?));
+        let take = |(&position, &wanted): (&usize, &bool)| {
+            let output = &engine.outputs[position];
+            let (shape, address) = match &memory.0[position] {
+                _ if !wanted => return Ok(None),
+                Destination::Host(shape, words) => return self.host_output(output, shape, words).map(Some),
+                Destination::Device(shape, lease) => (shape.clone(), lease.address()),
+                Destination::SizedByData => {
+                    let unsized_output =
+                        || Error::internal(format!("TensorRT gave no shape for output '{}'", output.name));
+                    let lease = memory.1.iter().rfind(|(tensor, _)| *tensor == output.index);
+                    (
+                        context.output_shape(output, true)?.ok_or_else(unsized_output)?,
+                        lease.map_or(0, |(_, lease)| lease.address()),
+                    )
+                }
+            };
+            let (datatype, byte_size, owner) = (output.datatype, byte_size(output, &shape)?, Arc::clone(&memory));
+            Ok(Some(Operand::Device(DeviceTensor { datatype, shape, address, byte_size, owner })))
+        };
+        self.outputs.iter().zip(launch.wanted).map(take).collect()
+    }
+
+    fn host_output(&self, output: &EngineTensor, shape: &Shape, words: &[u64]) -> Result<Operand> {
+        let mut bytes: Vec<u8> =
+            words.iter().flat_map(|word| word.to_le_bytes()).take(byte_size(output, shape)?).collect();
+        let mut shape = shape.clone();
+        if let (true, [count]) = (self.batches && output.is_shape && !bytes.is_empty(), &mut shape[..]) {
+            bytes.drain(..output.datatype.size().unwrap_or(1));
+            *count -= 1;
+        }
+        Tensor::new(output.datatype, shape, bytes).map(Operand::Host)
+    }
+}
+
+impl Kernel for Bound {
+    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
+        let (feeds, position) = self.prepare(launch)?;
+        let (engine, context) = (&self.opened.engine, &mut self.opened.contexts[position]);
+        let bound = self.binding.bind(engine, context, &feeds, launch)?;
+        self.binding.run(engine, context, bound, launch)
+    }
+}
+
+impl Capture for Bound {
+    fn obstacle(&self) -> Option<String> {
+        self.obstacle.clone()
+    }
+
+    /// A graph fixes its context's shapes and addresses, so it gets a context of its own.
+    fn record(&mut self, launch: &Launch) -> Result<Recording> {
+        let (feeds, position) = self.prepare(launch)?;
+        let Opened { engine, lane, scratch, contexts } = &self.opened;
+        let mut context = Context::new(engine, lane, scratch, contexts[position].profile, true)?;
+        let bound = self.binding.bind(engine, &mut context, &feeds, launch)?;
+        // The first run after a change of shapes does work that cannot be captured.
+        let first = context.enqueue();
+        lane.compute.synchronize().and(first)?;
+        if !context.can_capture() {
+            return Err(Error::unsupported("TensorRT says that this engine cannot be captured"));
+        }
+        Ok(Recording::capture(lane, || self.binding.run(engine, &mut context, bound, launch))?.keeping(context))
+    }
+}
+
+fn byte_size(tensor: &EngineTensor, shape: &[usize]) -> Result<usize> {
+    let bytes = element_count(shape)?.checked_mul(tensor.datatype.size().unwrap_or(1));
+    bytes.ok_or_else(|| Error::invalid(format!("output '{}' would be too large", tensor.name)))
+}
+
+fn integers(bytes: &[u8], datatype: DataType) -> Vec<i64> {
+    match datatype {
+        DataType::Int64 => bytes.as_chunks().0.iter().map(|&value| i64::from_le_bytes(value)).collect(),
+        DataType::Int32 => bytes.as_chunks().0.iter().map(|&value| i32::from_le_bytes(value).into()).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn to_words(bytes: &[u8]) -> Vec<u64> {
+    bytes.chunks(8).map(|chunk| chunk.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))).collect()
+}

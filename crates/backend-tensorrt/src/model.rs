@@ -1,0 +1,118 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use nereid_backend::{DeclaredTensor, Instance, Io, OpenModel, Signature};
+use nereid_cuda::{Allocation, Lane, Pipeline};
+use nereid_status::{Error, Result};
+
+use crate::context::Context;
+use crate::engine::{Engine, EngineTensor};
+use crate::kernel::{Bound, Opened};
+
+pub struct InstancePlan {
+    pub file: PathBuf,
+    pub lane: Arc<Lane>,
+    /// Empty for all that the engine has.
+    pub profiles: Vec<usize>,
+}
+
+/// Deserializes the plan once on each GPU. `allow_host_code` lets a version-compatible plan run the code it carries.
+pub fn open(instances: Vec<InstancePlan>, allow_host_code: bool) -> Result<Box<dyn OpenModel>> {
+    let mut opened: Vec<Opened> = Vec::new();
+    for InstancePlan { file, lane, profiles } in instances {
+        let engine = match opened.iter().find(|other| other.lane.gpu.ordinal == lane.gpu.ordinal) {
+            Some(other) => Arc::clone(&other.engine),
+            None => Arc::new(Engine::load(&file, &lane.gpu, allow_host_code)?),
+        };
+        opened.push(open_instance(engine, lane, profiles)?);
+    }
+    let first = opened.first_mut().ok_or_else(|| Error::invalid("the model has no instance to run on"))?;
+    let sized_by_data = find_sized_by_data(first)?;
+    let limits = opened.iter().map(max_batch_size);
+    let declare = |tensor: &EngineTensor| DeclaredTensor {
+        name: tensor.name.clone(),
+        datatype: Some(tensor.datatype),
+        dims: Some(tensor.dims.iter().map(|&size| size.try_into().ok()).collect()),
+        is_shape: tensor.is_shape,
+        // One whose first axis is fixed, or is not the free one, has a row for each input row all the same.
+        mixes_rows: (sized_by_data.contains(&tensor.name) && tensor.dims.first() == Some(&-1))
+            .then(|| "has a size that depends on the data".into()),
+        ..DeclaredTensor::default()
+    };
+    let engine = &opened[0].engine;
+    let signature = Signature {
+        inputs: engine.inputs.iter().map(declare).collect(),
+        outputs: engine.outputs.iter().map(declare).collect(),
+        max_batch_size: limits.min().flatten(),
+    };
+    let on_host = engine.inputs.iter().chain(&engine.outputs).find(|tensor| tensor.on_host);
+    let obstacle = on_host
+        .map(|tensor| format!("tensor '{}' is on the host", tensor.name))
+        .or_else(|| Some(format!("the size of output '{}' depends on the data", sized_by_data.first()?)));
+    Ok(Box::new(Open { opened, signature, obstacle }))
+}
+
+fn open_instance(engine: Arc<Engine>, lane: Arc<Lane>, mut profiles: Vec<usize>) -> Result<Opened> {
+    let count = engine.profiles.len();
+    if let Some(unknown) = profiles.iter().find(|&&profile| profile >= count) {
+        return Err(Error::invalid(format!(
+            "the config names profile {unknown}, but the engine has {count}, counting from 0"
+        )));
+    }
+    if profiles.is_empty() {
+        profiles.extend(0..count);
+    }
+    let bytes = profiles.iter().map(|&profile| engine.scratch_bytes(profile)).max().unwrap_or(0);
+    let scratch = Arc::new(Allocation::new(&lane.gpu.device, bytes)?);
+    let contexts = profiles
+        .iter()
+        .map(|&profile| Context::new(&engine, &lane, &scratch, profile, false))
+        .collect::<Result<_>>()?;
+    Ok(Opened { contexts, engine, lane, scratch })
+}
+
+/// The outputs whose shapes stay open once the inputs' are set. With a shape tensor that takes values, and such a
+/// model is neither batched nor captured anyway.
+fn find_sized_by_data(Opened { engine, contexts, scratch, .. }: &mut Opened) -> Result<Vec<String>> {
+    let Some(context) = contexts.first_mut().filter(|_| !engine.inputs.iter().any(|input| input.on_host)) else {
+        return Ok(Vec::new());
+    };
+    for (input, range) in engine.inputs.iter().zip(&engine.profiles[context.profile]) {
+        // SAFETY: nothing runs before the inputs are set again.
+        unsafe { context.set_input(input, &range.opt, scratch.address()) }?;
+    }
+    let open = engine
+        .outputs
+        .iter()
+        .map(|output| Ok(context.output_shape(output, false)?.is_none().then(|| output.name.clone())));
+    open.filter_map(Result::transpose).collect()
+}
+
+/// The most rows that any of the instance's profiles takes in all of its inputs.
+fn max_batch_size(Opened { engine, contexts, .. }: &Opened) -> Option<usize> {
+    let rows = |context: &Context| {
+        let firsts = engine.profiles[context.profile].iter().map(|range| range.max.first().map(|&size| size as usize));
+        firsts.min().flatten()
+    };
+    contexts.iter().filter_map(rows).max()
+}
+
+struct Open {
+    opened: Vec<Opened>,
+    signature: Signature,
+    obstacle: Option<String>,
+}
+
+impl OpenModel for Open {
+    fn signature(&self) -> Option<Signature> {
+        Some(self.signature.clone())
+    }
+
+    fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
+        let start = |opened: Opened| -> Result<Box<dyn Instance>> {
+            let lane = Arc::clone(&opened.lane);
+            Ok(Box::new(Pipeline::with_graphs(lane, Bound::new(opened, io, self.obstacle.clone())?)?))
+        };
+        self.opened.into_iter().map(start).collect()
+    }
+}

@@ -1,0 +1,73 @@
+use std::ffi::c_char;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::ptr;
+use std::sync::Arc;
+
+use nereid_backend::{Level, Log, open_library};
+use nereid_status::{Error, Result, contain_panic};
+use parking_lot::Mutex;
+
+use crate::ffi::{self, c_string, check};
+
+static LOADED: Mutex<Option<(PathBuf, &'static ffi::Api)>> = Mutex::new(None);
+/// TensorRT has one logger for the process, so the server that asked for it last gets its messages.
+static LOG: Mutex<Option<Log>> = Mutex::new(None);
+
+/// Major, minor, patch and build. This needs no bridge, and tells which headers to compile one against.
+pub fn library_version(library: &Path) -> Result<[i32; 4]> {
+    let library = open_library(library)?;
+    // SAFETY: both take nothing and return an int32. Releases before 10.1 lack the second.
+    let (version, build): (i32, _) =
+        unsafe { (library.call("getInferLibVersion")?, library.call("getInferLibBuildVersion")) };
+    // Until 10.0, the major version counted thousands.
+    let unit = if version < 10_000 { 1000 } else { 10_000 };
+    Ok([version / unit, version % unit / 100, version % 100, build.unwrap_or(0)])
+}
+
+/// Opens a compiled bridge. A process can hold only one, so later calls must name the same file.
+///
+/// `plugins` is the library of TensorRT's own plugins, where it has one.
+pub fn load_runtime(bridge: &Path, plugins: Option<&Path>, log: &Log) -> Result<()> {
+    *LOG.lock() = Some(Arc::clone(log));
+    let mut loaded = LOADED.lock();
+    match &*loaded {
+        Some((path, _)) if path == bridge => return Ok(()),
+        Some(_) => return Err(Error::unavailable("this process already uses another TensorRT, and can hold only one")),
+        None => {}
+    }
+    let plugins = plugins.map(|path| c_string(path.as_os_str().as_bytes())).transpose()?;
+    // SAFETY: the entry's name carries the version of its table, and the path outlives the call.
+    unsafe {
+        let api: &ffi::Api = open_library(bridge)?.table(ffi::ENTRY)?;
+        check((api.start)(forward_log, plugins.as_ref().map_or(ptr::null(), |path| path.as_ptr())))?;
+        *loaded = Some((bridge.into(), api));
+    }
+    Ok(())
+}
+
+/// Registers a user's plugins for the whole process, once.
+pub fn load_plugins(library: &Path) -> Result<()> {
+    static DONE: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+    let mut done = DONE.lock();
+    if !done.iter().any(|path| path == library) {
+        // SAFETY: the path outlives the call.
+        unsafe { check((api()?.load_plugins)(c_string(library.as_os_str().as_bytes())?.as_ptr())) }?;
+        done.push(library.into());
+    }
+    Ok(())
+}
+
+pub(crate) fn api() -> Result<&'static ffi::Api> {
+    LOADED.lock().as_ref().map(|&(_, api)| api).ok_or_else(|| Error::internal("TensorRT has not been loaded"))
+}
+
+unsafe extern "C" fn forward_log(severity: i32, message: *const c_char) {
+    // SAFETY: the bridge passes a C string.
+    let message = unsafe { ffi::text(message) };
+    let level = [Level::Error, Level::Error, Level::Warning].get(severity as usize).copied().unwrap_or(Level::Verbose);
+    let _ = contain_panic(|| {
+        LOG.lock().iter().for_each(|log| log(level, &format!("TensorRT: {message}")));
+        Ok(())
+    });
+}

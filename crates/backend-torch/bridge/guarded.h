@@ -1,0 +1,22 @@
+#pragma once
+
+#include <c10/util/Exception.h>
+
+#include <string>
+
+// Gives null, or what `work` threw.
+template <typename Work>
+const char* guarded(Work work) noexcept {
+  thread_local std::string error;
+  try {
+    work();
+    return nullptr;
+  } catch (const c10::Error& thrown) {
+    error = thrown.what_without_backtrace();
+  } catch (const std::exception& thrown) {
+    error = thrown.what();
+  } catch (...) {
+    error = "an exception of unknown type";
+  }
+  return error.c_str();
+}

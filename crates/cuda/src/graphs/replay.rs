@@ -1,0 +1,136 @@
+//! One graph. It is bound to fixed addresses, so a batch is copied into its inputs and out of its outputs.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use nereid_status::{Error, Result, contain_panic};
+use nereid_tensor::Tensor;
+
+use super::Capture;
+use crate::{Allocation, Device, DeviceTensor, GraphId, Lane, Launch, Operand};
+
+/// Kernels that add with atomics differ a little from run to run.
+const TOLERANCE: f64 = 5e-3;
+
+struct Graph {
+    device: Arc<dyn Device>,
+    id: GraphId,
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: this is the handle's one owner.
+        unsafe { self.device.destroy_graph(self.id) }
+    }
+}
+
+pub struct Recording {
+    graph: Graph,
+    outputs: Vec<Option<DeviceTensor>>,
+    _kept: Option<Box<dyn Any + Send>>,
+}
+
+impl Recording {
+    /// Records what `launch` queues on the compute stream, without running it.
+    pub fn capture(lane: &Lane, launch: impl FnOnce() -> Result<Vec<Option<Operand>>>) -> Result<Self> {
+        let (device, stream) = (&lane.gpu.device, lane.compute.id());
+        let capturing = lane.capturing.lock();
+        // SAFETY: the lane owns the stream, and the capture is ended below, whatever happens.
+        unsafe { device.begin_capture(stream) }?;
+        let outputs = contain_panic(launch);
+        // SAFETY: as above.
+        let graph = unsafe { device.end_capture(stream) }.map(|id| Graph { device: Arc::clone(device), id });
+        drop(capturing);
+        let outputs = outputs?
+            .iter()
+            .map(|output| output.as_ref().map(|output| on_device(output).cloned()).transpose())
+            .collect::<Result<_>>()?;
+        Ok(Self { graph: graph?, outputs, _kept: None })
+    }
+
+    /// Keeps something that the graph depends on for as long as the graph.
+    pub fn keeping(self, value: impl Any + Send) -> Self {
+        Self { _kept: Some(Box::new(value)), ..self }
+    }
+}
+
+pub(super) struct Replay {
+    recording: Recording,
+    inputs: Vec<Option<Operand>>,
+}
+
+impl Replay {
+    pub(super) fn record(kernel: &mut impl Capture, launch: &Launch) -> Result<Self> {
+        let fix = |input: &Operand| {
+            let input = on_device(input)?;
+            let allocation = Allocation::new(&launch.lane.gpu.device, input.byte_size)?;
+            Ok(Operand::Device(DeviceTensor {
+                address: allocation.address(),
+                owner: Arc::new(allocation),
+                ..input.clone()
+            }))
+        };
+        let inputs =
+            launch.inputs.iter().map(|input| input.as_ref().map(fix).transpose()).collect::<Result<Vec<_>>>()?;
+        // A runtime may run once on them before it records.
+        let recording =
+            copy_inputs(launch, &inputs).and_then(|()| kernel.record(&Launch { inputs: &inputs, ..*launch }));
+        Ok(Self { recording: recording.inspect_err(|_| launch.lane.settle())?, inputs })
+    }
+
+    pub(super) fn input_bytes(&self) -> usize {
+        self.inputs.iter().flatten().filter_map(|input| on_device(input).ok()).map(|input| input.byte_size).sum()
+    }
+
+    pub(super) fn run(&self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
+        let lane = launch.lane;
+        copy_inputs(launch, &self.inputs)?;
+        // SAFETY: both handles are owned, and the graph's memory outlives the pipeline's batches.
+        unsafe { lane.gpu.device.launch_graph(self.recording.graph.id, lane.compute.id()) }?;
+        // The next replay may start before this batch has left the device.
+        let take = |output: &DeviceTensor| {
+            let lease = lane.buffers.take(output.byte_size)?;
+            // SAFETY: both sides have this size, and the batch holds the lease until its work has run.
+            unsafe { lane.compute.copy(lease.address(), output.address, output.byte_size) }?;
+            Ok(Operand::Device(DeviceTensor { address: lease.address(), owner: Arc::new(lease), ..output.clone() }))
+        };
+        self.recording.outputs.iter().map(|output| output.as_ref().map(take).transpose()).collect()
+    }
+
+    /// Whether a replay gives what `plain` is about to hold. It waits for both.
+    pub(super) fn matches(&self, launch: &Launch, plain: &[Option<Operand>]) -> Result<bool> {
+        for (replayed, plain) in self.run(launch)?.iter().zip(plain) {
+            let Some((replayed, plain)) = replayed.as_ref().zip(plain.as_ref()) else { continue };
+            let (replayed, plain) = (download(launch.lane, replayed)?, download(launch.lane, plain)?);
+            if plain.shape() != replayed.shape() || plain.differs_from(&replayed, TOLERANCE) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn on_device(operand: &Operand) -> Result<&DeviceTensor> {
+    match operand {
+        Operand::Device(tensor) => Ok(tensor),
+        Operand::Host(_) => Err(Error::unsupported("one of its tensors is on the host")),
+    }
+}
+
+fn copy_inputs(launch: &Launch, fixed: &[Option<Operand>]) -> Result<()> {
+    for (to, from) in fixed.iter().flatten().zip(launch.inputs.iter().flatten()) {
+        let (to, from) = (on_device(to)?, on_device(from)?);
+        // SAFETY: both sides have one shape, and outlive the batch's work.
+        unsafe { launch.lane.compute.copy(to.address, from.address, from.byte_size) }?;
+    }
+    Ok(())
+}
+
+fn download(lane: &Lane, operand: &Operand) -> Result<Tensor> {
+    let tensor = on_device(operand)?;
+    let mut data = vec![0u8; tensor.byte_size];
+    // SAFETY: both sides have this size, and the copy is waited for here.
+    unsafe { lane.compute.copy(data.as_mut_ptr() as usize, tensor.address, tensor.byte_size) }?;
+    lane.compute.synchronize()?;
+    Tensor::new(tensor.datatype, tensor.shape.clone(), data)
+}

@@ -1,0 +1,74 @@
+//! What a runtime implements to run on a GPU.
+
+use std::sync::Arc;
+
+use nereid_status::Result;
+use nereid_tensor::{DataType, Shape, Tensor};
+
+use crate::stream::Event;
+use crate::{Address, Lane};
+
+/// A model on a GPU.
+pub trait Kernel: Send + 'static {
+    /// Queues the model's work on the lane's compute stream, and gives at least the wanted outputs. It should not wait
+    /// for the GPU. An output must not be overwritten by a later launch.
+    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>>;
+}
+
+/// One batch, on the thread that launches it, where the lane's GPU is current.
+#[derive(Clone, Copy)]
+pub struct Launch<'a> {
+    pub lane: &'a Lane,
+    /// Valid until the launch's work has run.
+    pub inputs: &'a [Option<Operand>],
+    /// The same inputs in host memory, and empty for those that are absent.
+    pub on_host: &'a [&'a [u8]],
+    pub wanted: &'a [bool],
+    pub(crate) copied_in: &'a Event,
+}
+
+impl Launch<'_> {
+    /// Only the compute stream waits for the inputs by itself. Call this before reading them in any other way.
+    pub fn wait_for_inputs(&self) -> Result<()> {
+        self.copied_in.synchronize()
+    }
+}
+
+#[derive(Clone)]
+pub enum Operand {
+    /// Strings never go to the device.
+    Host(Tensor),
+    Device(DeviceTensor),
+}
+
+#[derive(Clone)]
+pub struct DeviceTensor {
+    pub datatype: DataType,
+    pub shape: Shape,
+    pub address: Address,
+    pub byte_size: usize,
+    /// Keeps `byte_size` bytes at `address` alive.
+    pub owner: Arc<dyn Send + Sync>,
+}
+
+impl Operand {
+    pub fn shape(&self) -> &[usize] {
+        match self {
+            Self::Host(tensor) => tensor.shape(),
+            Self::Device(tensor) => &tensor.shape,
+        }
+    }
+}
+
+/// For a backend's instances on the CPU, which take and give only these.
+pub fn on_host(
+    inputs: &[Option<Tensor>],
+    run: impl FnOnce(&[Option<Operand>]) -> Result<Vec<Option<Operand>>>,
+) -> Result<Vec<Option<Tensor>>> {
+    let inputs: Vec<_> = inputs.iter().map(|input| input.clone().map(Operand::Host)).collect();
+    let to_host = |output| match output {
+        Operand::Host(tensor) => Ok(tensor),
+        Operand::Device(_) => Err(nereid_status::Error::internal("an instance with no GPU left an output on one")),
+    };
+    run(&inputs)?.into_iter().map(|output| output.map(to_host).transpose()).collect()
+}

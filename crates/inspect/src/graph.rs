@@ -1,0 +1,155 @@
+//! The few fields of ONNX's protobuf that serving needs.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use nereid_backend::{DeclaredTensor, Signature};
+use nereid_tensor::DataType;
+use prost::Message;
+
+/// By ONNX's number for them.
+const DATATYPES: [(i32, DataType); 14] = {
+    use DataType::*;
+    [
+        (1, Fp32),
+        (2, Uint8),
+        (3, Int8),
+        (4, Uint16),
+        (5, Int16),
+        (6, Int32),
+        (7, Int64),
+        (8, Bytes),
+        (9, Bool),
+        (10, Fp16),
+        (11, Fp64),
+        (12, Uint32),
+        (13, Uint64),
+        (16, Bf16),
+    ]
+};
+
+#[derive(Message)]
+struct Model {
+    #[prost(message, tag = "7")]
+    graph: Option<OnnxGraph>,
+}
+
+#[derive(Message)]
+pub struct OnnxGraph {
+    /// In topological order.
+    #[prost(message, repeated, tag = "1")]
+    pub(crate) nodes: Vec<Node>,
+    #[prost(message, repeated, tag = "5")]
+    initializers: Vec<Weights>,
+    #[prost(message, repeated, tag = "11")]
+    pub(crate) inputs: Vec<ValueInfo>,
+    #[prost(message, repeated, tag = "12")]
+    pub(crate) outputs: Vec<ValueInfo>,
+}
+
+#[derive(Message)]
+pub(crate) struct Node {
+    #[prost(string, repeated, tag = "1")]
+    pub(crate) inputs: Vec<String>,
+    #[prost(string, repeated, tag = "2")]
+    pub(crate) outputs: Vec<String>,
+    #[prost(string, tag = "4")]
+    pub(crate) operator: String,
+    #[prost(message, repeated, tag = "5")]
+    pub(crate) attributes: Vec<Attribute>,
+}
+
+#[derive(Message)]
+pub(crate) struct Attribute {
+    #[prost(message, tag = "5")]
+    constant: Option<Weights>,
+    #[prost(message, tag = "6")]
+    pub(crate) body: Option<OnnxGraph>,
+}
+
+#[derive(Message)]
+struct Weights {
+    #[prost(string, tag = "8")]
+    name: String,
+    #[prost(message, repeated, tag = "13")]
+    external: Vec<Entry>,
+}
+
+#[derive(Message)]
+struct Entry {
+    #[prost(string, tag = "1")]
+    key: String,
+    #[prost(string, tag = "2")]
+    value: String,
+}
+
+#[derive(Message)]
+pub(crate) struct ValueInfo {
+    #[prost(string, tag = "1")]
+    pub(crate) name: String,
+    #[prost(message, tag = "2")]
+    kind: Option<Type>,
+}
+
+#[derive(Message)]
+struct Type {
+    #[prost(message, tag = "1")]
+    tensor: Option<TensorType>,
+}
+
+#[derive(Message)]
+struct TensorType {
+    #[prost(int32, tag = "1")]
+    element: i32,
+    #[prost(message, tag = "2")]
+    shape: Option<Axes>,
+}
+
+#[derive(Message)]
+struct Axes {
+    #[prost(message, repeated, tag = "1")]
+    axes: Vec<Axis>,
+}
+
+#[derive(Message)]
+struct Axis {
+    #[prost(int64, optional, tag = "1")]
+    size: Option<i64>,
+    #[prost(string, tag = "2")]
+    name: String,
+}
+
+impl OnnxGraph {
+    /// `None` for anything but whole ONNX, such as ONNX Runtime's own format.
+    pub fn read(file: &Path) -> Option<Self> {
+        Model::decode(&*fs::read(file).ok()?).ok()?.graph
+    }
+
+    /// As written, without the shapes that a runtime would infer.
+    pub fn signature(&self) -> Signature {
+        let declare = |value: &ValueInfo| {
+            let tensor = value.kind.as_ref().and_then(|kind| kind.tensor.as_ref());
+            let axes = tensor.and_then(|tensor| tensor.shape.as_ref()).map(|shape| &shape.axes);
+            DeclaredTensor {
+                name: value.name.clone(),
+                datatype: tensor.and_then(|tensor| Some(DATATYPES.iter().find(|known| known.0 == tensor.element)?.1)),
+                dims: axes.map(|axes| axes.iter().map(|axis| axis.size?.try_into().ok()).collect()),
+                axis_names: axes.into_iter().flatten().map(|axis| axis.name.clone()).collect(),
+                optional: self.initializers.iter().any(|weights| weights.name == value.name),
+                ..DeclaredTensor::default()
+            }
+        };
+        let (inputs, outputs) = (self.inputs.iter().map(declare).collect(), self.outputs.iter().map(declare).collect());
+        Signature { inputs, outputs, max_batch_size: None }
+    }
+
+    /// The files that hold its weights, relative to its own folder.
+    pub fn external_files(&self) -> BTreeSet<String> {
+        let attributes = || self.nodes.iter().flat_map(|node| &node.attributes);
+        let weights = self.initializers.iter().chain(attributes().filter_map(|attribute| attribute.constant.as_ref()));
+        let entries = weights.flat_map(|weights| &weights.external).filter(|entry| entry.key == "location");
+        let nested = attributes().filter_map(|attribute| attribute.body.as_ref()).flat_map(Self::external_files);
+        entries.map(|entry| entry.value.clone()).chain(nested).collect()
+    }
+}

@@ -1,0 +1,83 @@
+//! Says what a model file really is, and what is wrong with it, with no runtime and no GPU.
+//!
+//! [`inspect`] reads only a file's headers, and never runs or unpickles anything. [`OnnxGraph`] reads a whole ONNX
+//! graph. Whether a sound file loads is left to its runtime.
+
+mod graph;
+mod onnx;
+mod plan;
+mod rows;
+mod source;
+mod torch;
+
+use std::io::{self, Read, Seek};
+
+pub use graph::OnnxGraph;
+pub use plan::{Generation, PlanHeader};
+
+use crate::source::Source;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    TensorRtPlan,
+    Onnx,
+    TorchScript,
+    AotiPackage,
+    TorchExport,
+    TorchCheckpoint,
+    Safetensors,
+    GitLfsPointer,
+    Html,
+    Archive,
+    Empty,
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub struct Inspection {
+    pub kind: Kind,
+    pub plan: Option<PlanHeader>,
+    /// A TorchScript archive that Torch-TensorRT wrote.
+    pub embeds_tensorrt: bool,
+    /// What is wrong with the file as one of its kind.
+    pub damage: Option<String>,
+}
+
+impl From<Kind> for Inspection {
+    fn from(kind: Kind) -> Self {
+        Self { kind, plan: None, embeds_tensorrt: false, damage: None }
+    }
+}
+
+impl Inspection {
+    fn damaged(kind: Kind, damage: impl Into<String>) -> Self {
+        Self { damage: Some(damage.into()), ..kind.into() }
+    }
+}
+
+/// gzip, bzip2, xz, zstd, 7z and RAR.
+const ARCHIVES: [&[u8]; 6] = [b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!"];
+
+pub fn inspect(file: impl Read + Seek) -> io::Result<Inspection> {
+    let mut source = Source::new(file)?;
+    let head = source.read(0, 512)?;
+    if let Some(plan) = plan::inspect(&mut source)? {
+        return Ok(plan);
+    }
+    let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&head).trim_ascii_start().to_ascii_lowercase();
+    let is_page = [&b"<!doctype html"[..], b"<html", b"<head", b"<?xml"].iter().any(|start| text.starts_with(start));
+    Ok(match &head[..] {
+        [] => Kind::Empty.into(),
+        [b'P', b'K', 3, 4, ..] => torch::inspect_zip(source.into_inner()),
+        // A length that is no more than 4 GiB, and then JSON.
+        [_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..] => Kind::Safetensors.into(),
+        // A bare pickle, with its protocol.
+        [0x80, 2..=5, ..] => Kind::TorchCheckpoint.into(),
+        _ if text.starts_with(b"version https://git-lfs") => Kind::GitLfsPointer.into(),
+        _ if is_page && !text.windows(5).any(|tag| tag == b"<net ") => Kind::Html.into(),
+        _ if ARCHIVES.iter().any(|magic| head.starts_with(magic)) || head.get(257..262) == Some(b"ustar") => {
+            Kind::Archive.into()
+        }
+        _ => onnx::inspect(&mut source)?.unwrap_or_else(|| Kind::Unknown.into()),
+    })
+}

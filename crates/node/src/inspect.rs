@@ -1,0 +1,109 @@
+//! What a model file is, for the checks before a load and for `nereid inspect`.
+
+use std::fs::File;
+use std::path::Path;
+
+use napi_derive::napi;
+use nereid_inspect::{Generation, Kind, OnnxGraph, PlanHeader, inspect};
+use nereid_status::Error;
+
+use crate::loading::Signature;
+use crate::port::Port;
+
+/// As `nereid_inspect::Inspection`.
+#[napi(object, object_from_js = false)]
+pub struct Inspection {
+    #[napi(
+        ts_type = "'tensorrt_plan' | 'onnx' | 'torchscript' | 'aoti_package' | 'torch_export' | 'torch_checkpoint' | 'safetensors' | 'git_lfs_pointer' | 'html' | 'archive' | 'empty' | 'unknown'"
+    )]
+    pub kind: &'static str,
+    pub plan: Option<Plan>,
+    pub embeds_tensor_rt: bool,
+    pub damage: Option<String>,
+}
+
+#[napi(object, object_from_js = false)]
+pub struct Plan {
+    #[napi(ts_type = "'legacy' | 'archive' | 'container' | 'rtx' | 'unknown'")]
+    pub generation: &'static str,
+    pub offset: f64,
+    pub builder_version: Option<String>,
+    pub serialization_version: Option<u32>,
+    pub compute_capability: Option<String>,
+    pub stated_size: Option<f64>,
+}
+
+#[napi(object, object_from_js = false)]
+pub struct OnnxContents {
+    pub signature: Signature,
+    /// Relative to the file's folder.
+    pub external_files: Vec<String>,
+}
+
+#[napi]
+impl Port {
+    /// The ticket's value is an `Inspection`.
+    #[napi(catch_unwind)]
+    pub fn inspect(&mut self, file: String) -> u32 {
+        self.spawn(move |_| {
+            let found = File::open(&file)
+                .and_then(inspect)
+                .map_err(|error| Error::invalid(format!("cannot read {file}: {error}")))?;
+            Ok(Inspection {
+                kind: kind(found.kind),
+                plan: found.plan.map(plan),
+                embeds_tensor_rt: found.embeds_tensorrt,
+                damage: found.damage,
+            })
+        })
+    }
+
+    /// The ticket's value is `OnnxContents`.
+    #[napi(catch_unwind)]
+    pub fn read_onnx(&mut self, file: String) -> u32 {
+        self.spawn(move |_| {
+            let graph = OnnxGraph::read(Path::new(&file))
+                .ok_or_else(|| Error::invalid("its graph is damaged, and cannot be read"))?;
+            let mut signature = graph.signature();
+            graph.mark_mixers(&mut signature);
+            Ok(OnnxContents {
+                signature: Signature::from(&signature),
+                external_files: graph.external_files().into_iter().collect(),
+            })
+        })
+    }
+}
+
+fn kind(kind: Kind) -> &'static str {
+    match kind {
+        Kind::TensorRtPlan => "tensorrt_plan",
+        Kind::Onnx => "onnx",
+        Kind::TorchScript => "torchscript",
+        Kind::AotiPackage => "aoti_package",
+        Kind::TorchExport => "torch_export",
+        Kind::TorchCheckpoint => "torch_checkpoint",
+        Kind::Safetensors => "safetensors",
+        Kind::GitLfsPointer => "git_lfs_pointer",
+        Kind::Html => "html",
+        Kind::Archive => "archive",
+        Kind::Empty => "empty",
+        Kind::Unknown => "unknown",
+    }
+}
+
+fn plan(header: PlanHeader) -> Plan {
+    Plan {
+        generation: match header.generation {
+            Generation::Legacy => "legacy",
+            Generation::Archive => "archive",
+            Generation::Container => "container",
+            Generation::RtxContainer => "rtx",
+            Generation::Unknown => "unknown",
+        },
+        offset: header.offset as f64,
+        builder_version: header.builder_version.map(|parts| parts.map(|part| part.to_string()).join(".")),
+        serialization_version: header.serialization_version,
+        compute_capability: header.compute_capability.map(|(major, minor)| format!("{major}.{minor}")),
+        stated_size: header.stated_size.map(|size| size as f64),
+    }
+}

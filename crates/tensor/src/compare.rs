@@ -1,0 +1,49 @@
+use half::{bf16, f16};
+
+use crate::{DataType, Tensor};
+
+impl Tensor {
+    /// Whether the elements of a second run's `other` differ by more than rounding explains. For floats `tolerance` is
+    /// relative to this tensor's norm. For the rest it is the share that may differ, as indices of an argmax do.
+    pub fn differs_from(&self, other: &Self, tolerance: f64) -> bool {
+        let (a, b) = (self.data(), other.data());
+        match self.datatype() {
+            _ if self.datatype() != other.datatype() || a.len() != b.len() => true,
+            DataType::Fp16 => floats_differ(a, b, tolerance, |bytes| f16::from_le_bytes(bytes).into()),
+            DataType::Bf16 => floats_differ(a, b, tolerance, |bytes| bf16::from_le_bytes(bytes).into()),
+            DataType::Fp32 => floats_differ(a, b, tolerance, |bytes| f32::from_le_bytes(bytes).into()),
+            DataType::Fp64 => floats_differ(a, b, tolerance, f64::from_le_bytes),
+            other => other.size().map_or(a != b, |size| {
+                let unequal = a.chunks(size).zip(b.chunks(size)).filter(|(a, b)| a != b).count();
+                unequal as f64 > tolerance * self.element_count() as f64
+            }),
+        }
+    }
+}
+
+fn floats_differ<const N: usize>(a: &[u8], b: &[u8], tolerance: f64, read: impl Fn([u8; N]) -> f64) -> bool {
+    let (mut error, mut norm) = (0.0, 0.0);
+    for (a, b) in a.as_chunks().0.iter().zip(b.as_chunks().0).map(|(&a, &b)| (read(a), read(b))) {
+        match (a.is_finite(), b.is_finite()) {
+            (true, true) => (error, norm) = (error + (a - b).powi(2), norm + a * a),
+            (false, false) => {}
+            _ => return true,
+        }
+    }
+    // The floor is for answers that are zero but for rounding.
+    f64::sqrt(error) > tolerance * (f64::sqrt(norm) + 0.01)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_passes_and_nothing_else_does() {
+        let floats =
+            |values: [f32; 2]| Tensor::new(DataType::Fp32, &[2][..], values.map(f32::to_le_bytes).concat()).unwrap();
+        let differs = |a, b| floats(a).differs_from(&floats(b), 0.01);
+        assert!(!differs([3.0, 4.0], [3.0, 4.04]) && differs([3.0, 4.0], [3.0, 4.06]));
+        assert!(!differs([0.0, f32::NAN], [1e-6, f32::NAN]) && differs([3.0, 4.0], [3.0, f32::NAN]));
+    }
+}

@@ -1,0 +1,92 @@
+import { join } from 'node:path';
+import { gzipSync } from 'node:zlib';
+import { describe, expect, test } from 'vitest';
+import { scale } from './support/onnx.js';
+import { plan, TORCH_TENSORRT, TORCHSCRIPT, withJsonPrefix, zip } from './support/plans.js';
+import { launch, NEREID } from './support/process.js';
+import { diagnose, folder, model } from './support/repository.js';
+
+function inspect(content: Uint8Array | string, ...flags: string[]) {
+  return launch([...NEREID, 'inspect', 'file', ...flags], { cwd: folder({ file: content }) }).ended;
+}
+
+const LFS = 'version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 90387606\n';
+
+/** Each with its kind, and words of its fix. */
+const UNSERVABLE = [
+  ['git_lfs_pointer', LFS, 'git lfs pull'],
+  ['html', '<!DOCTYPE html><title>Sign in</title>', 'direct link'],
+  ['torch_checkpoint', zip({ 'archive/data.pkl': '' }), 'export it'],
+  ['torch_export', zip({ 'm/archive_format': 'pt2', 'm/models/model.json': '' }), 'aoti_compile_and_package'],
+  ['safetensors', Buffer.from('\x02\0\0\0\0\0\0\0{"a":1}', 'latin1'), 'export the model'],
+  ['archive', gzipSync(plan()), 'unpack it'],
+  ['archive', TORCHSCRIPT.subarray(0, 60), 'again'],
+  ['empty', '', 'again'],
+  ['tensorrt_plan', plan().subarray(0, 100), 'again'],
+  ['onnx', scale(1).subarray(0, 50), 'again'],
+] as const;
+
+describe('nereid inspect', () => {
+  test.each([
+    [
+      plan(undefined, { version: [10, 5, 0, 18] }),
+      { kind: 'tensorrt_plan', builder_version: '10.5.0.18', compute_capability: '9.0' },
+    ],
+    [withJsonPrefix(plan()), { kind: 'tensorrt_plan', builder_version: '10.16.0.72', prefix_size: 41 }],
+    [TORCH_TENSORRT, { kind: 'torchscript', builder_version: null }],
+    [scale(1), { kind: 'onnx', inputs: [{ name: 'x', datatype: 'FP32', shape: [-1, 2] }], outputs: [{ name: 'y' }] }],
+  ])('%#: a sound file has no problems', async (content, expected) => {
+    const { code, stdout } = await inspect(content, '--json');
+    expect({ code, ...JSON.parse(stdout) }).toMatchObject({ code: 0, problems: [], ...expected });
+  });
+
+  test.each(UNSERVABLE)('%s has a problem and a fix', async (kind, content, fix) => {
+    const { code, stdout } = await inspect(content, '--json');
+    expect({ code, ...JSON.parse(stdout) }).toMatchObject({
+      code: 1,
+      kind,
+      problems: [{ fix: expect.stringContaining(fix) }],
+    });
+  });
+
+  test('prints for people too', async () => {
+    expect((await inspect(scale(1))).stdout).toMatch(
+      /^file \(\d+ bytes\) is an ONNX model\n {2}input {3}x {2}FP32 {2}\[-1, 2\]\n/,
+    );
+    expect((await inspect(plan().subarray(0, 100))).stdout).toMatch(
+      /error: the file is damaged: it is cut off: its header states \d+ bytes, and it has 100\nhelp: /,
+    );
+  });
+
+  test.each([
+    [[], 'name one file'],
+    [['absent.plan'], 'absent.plan does not exist'],
+    [[join('model_repository', 'iris')], 'is a folder'],
+  ])('refuses %j', async (args, words) => {
+    expect(await launch([...NEREID, 'inspect', ...args]).ended).toMatchObject({
+      code: 1,
+      output: expect.stringContaining(words),
+    });
+  });
+});
+
+describe('a load checks the file before any runtime', () => {
+  test.each(UNSERVABLE)('%s in place of a plan', async (_, content, fix) => {
+    expect(await diagnose({ 'm/1/model.plan': content })).toMatchObject([
+      { code: 'wrong-format', file: 'm/1/model.plan', fix: expect.stringContaining(fix) },
+    ]);
+  });
+
+  test('a plan or TorchScript in place of ONNX', async () => {
+    expect(await diagnose({ ...model('a', plan()), ...model('b', TORCHSCRIPT) })).toMatchObject([
+      { message: 'model.onnx is a plan from TensorRT 10.16.0.72, for compute capability 9.0, not an ONNX model' },
+      { fix: expect.stringContaining('name it model.pt, and write `platform: "pytorch_libtorch"`') },
+    ]);
+  });
+
+  test('a sound plan only lacks a GPU', async () => {
+    expect(await diagnose({ 'm/1/model.plan': plan() })).toMatchObject([
+      { code: 'missing-runtime', message: expect.stringContaining('needs a GPU') },
+    ]);
+  });
+});

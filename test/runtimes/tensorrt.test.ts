@@ -1,0 +1,140 @@
+/** All that the real TensorRT libraries can do without a GPU. Nothing here deserializes or runs an engine. */
+
+import { mkdtempSync, readdirSync, readFileSync, rmSync, truncateSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { beforeAll, describe, expect, test } from 'vitest';
+import { exportNetwork } from '../../benches/networks.js';
+import { onnx, scale } from '../support/onnx.js';
+import { plan } from '../support/plans.js';
+import { launch, NEREID, ROOT, succeed } from '../support/process.js';
+import { folder, model, parameter } from '../support/repository.js';
+import { useStandIns } from '../support/stand-in.js';
+
+const standIns = useStandIns();
+const ONE_LINE = 'backend: "tensorrt"\n';
+
+describe('TensorRT for RTX', () => {
+  const env = { NEREID_CACHE_DIR: mkdtempSync(join(tmpdir(), 'nereid-test-')) };
+  const engines = join(env.NEREID_CACHE_DIR, 'v1/engines');
+  const nereid = (args: string[], more = {}) => launch([...NEREID, ...args], { env: { ...env, ...more } }).ended;
+  const build = (repository: string) => nereid(['build', `--model-repository=${repository}`, '--log-verbose=1']);
+  const pathIn = (output: string) => /\/\S+\.plan/.exec(output)[0];
+
+  beforeAll(() => () => rmSync(env.NEREID_CACHE_DIR, { recursive: true }));
+
+  test('is installed with its headers, and its bridge compiles and links', async () => {
+    const { output } = await nereid(['install', 'tensorrt-rtx@1.7.1.116']);
+    expect(output).toContain('TensorRT for RTX 1.7.1.116 is ready, with the headers of 1.7');
+  });
+
+  test('builds an engine on a CPU, with progress, caches it, and rebuilds it when damaged', async () => {
+    const repository = folder(model('iris', readFileSync(join(ROOT, 'model_repository/iris/1/model.onnx')), ONE_LINE));
+    const first = await build(repository);
+    expect(first).toMatchObject({
+      code: 0,
+      output: expect.stringMatching(
+        /building: .*step \d+ of \d+.*TensorRT: Engine generation completed.*iris:1: built/s,
+      ),
+    });
+    const engine = pathIn(first.output);
+    const inspected = JSON.parse((await nereid(['inspect', engine, '--json'])).stdout);
+    expect(inspected).toMatchObject({
+      kind: 'tensorrt_plan',
+      generation: 'rtx',
+      builder_version: '1.7.1.116',
+      problems: [],
+    });
+
+    expect((await build(repository)).output).toContain(`using the cached engine ${engine}`);
+    truncateSync(engine, 1000);
+    expect((await build(repository)).output).toMatch(/is damaged.*iris:1: built/s);
+    expect(readdirSync(engines)).toHaveLength(1);
+  });
+
+  test('builds ResNet-50', async () => {
+    const repository = folder();
+    await exportNetwork({
+      repository,
+      model: 'resnet50',
+      file: 'model.onnx',
+      device: 'cpu',
+      precision: 'FP32',
+      rows: 2,
+      instances: 1,
+      config: ONE_LINE,
+    });
+    const { code, output } = await build(repository);
+    expect(code).toBe(0);
+    expect(readFileSync(pathIn(output)).length).toBeGreaterThan(25_000_000 * 4);
+  });
+
+  test('builds dynamic shapes with two profiles, a shape tensor and an output sized by the data', async () => {
+    const reshape = onnx({
+      inputs: { x: ['FP32', ['n', 6]], shape: ['INT64', [3]] },
+      outputs: { y: ['FP32', ['a', 'b', 'c']] },
+      nodes: [['y', 'Reshape', ['x', 'shape']]],
+    });
+    const shapes = (values: Record<string, string>) =>
+      Object.entries(values)
+        .map(([which, text]) => parameter(`trt_profile_${which}_shapes`, text))
+        .join('');
+    const nonZero = onnx({
+      inputs: { x: ['FP32', ['n']] },
+      outputs: { y: ['INT64', [1, 'found']] },
+      nodes: [['y', 'NonZero', ['x']]],
+    });
+    const { code, output } = await build(
+      folder({
+        ...model('text', scale(2, ['batch', 'tokens']), ONE_LINE + shapes({ max: 'x:4x64,x:2x512' })),
+        ...model(
+          'reshape',
+          reshape,
+          ONE_LINE + shapes({ min: 'x:1x6,shape:1x2x3', opt: 'x:2x6,shape:2x2x3', max: 'x:4x6,shape:4x2x3' }),
+        ),
+        ...model('found', nonZero, ONE_LINE),
+      }),
+    );
+    expect({ code, output }).toMatchObject({ code: 0, output: expect.stringContaining('engines in the cache: 3') });
+  });
+
+  test('names an operator that it lacks, and a precision that it cannot lower', async () => {
+    const unknown = onnx({
+      inputs: { x: ['FP32', [1]] },
+      outputs: { y: ['FP32', [1]] },
+      nodes: [['y', 'MyOperator', ['x']]],
+    });
+    const { code, output } = await build(folder(model('m', unknown, ONE_LINE + parameter('precision_mode', 'FP16'))));
+    expect(code).toBe(1);
+    expect(output).toMatch(
+      /precision_mode FP16 has no effect.*cannot build an engine from this model: TensorRT: operator MyOperator.*help: if it needs a plugin/s,
+    );
+  });
+
+  test('has its refusal passed on in its own words', async () => {
+    // The stand-in driver gives Nereid a GPU to try, and is no driver at all to TensorRT.
+    const repository = folder({ 'm/1/model.plan': plan(), 'm/config.pbtxt': 'instance_group { gpus: 0 }' });
+    const { code, output } = await nereid([`--model-repository=${repository}`], {
+      LD_LIBRARY_PATH: standIns.env.LD_LIBRARY_PATH,
+    });
+    expect(code).toBe(1);
+    expect(output).toMatch(
+      /TensorRT for RTX 1.7.1.116 refused a plan from TensorRT 10.16.0.72.*on: GPU 0.*it said: .*Error Code/s,
+    );
+  });
+});
+
+test.each([
+  ['10.16.1.11', '10.16'],
+  ['11.4.0.106', '11.4'],
+])('the bridge compiles against the headers of TensorRT %s, and links its lean runtime', async (version, headers) => {
+  const env = { NEREID_CACHE_DIR: folder() };
+  expect(await succeed([...NEREID, 'install', `tensorrt-lean@${version}`], { env })).toContain(
+    `TensorRT ${version} is ready, with the headers of ${headers}`,
+  );
+  const { output } = await launch(
+    [...NEREID, 'build', `--model-repository=${folder(model('m', scale(2), ONE_LINE))}`],
+    { env },
+  ).ended;
+  expect(output).toContain('has no ONNX parser, so it cannot build engines');
+});

@@ -1,0 +1,44 @@
+import { Report } from '../diagnostic.js';
+import { invalid, LoadError, messageOf } from '../errors.js';
+import { logDiagnostics } from '../logger.js';
+import { createContext } from '../models/context.js';
+import { findModels } from '../models/startup.js';
+import { resolveOptions } from '../options.js';
+import { withEngine } from '../server/create.js';
+import { buildAhead } from '../tensorrt/build-ahead.js';
+import { parseServeCommand } from './flags.js';
+import { createLogger } from './log.js';
+
+export const BUILD_HELP = `Usage: nereid build [--model-repository=PATH] [--load-model=NAME] [FLAGS]
+
+Builds and caches the TensorRT engines that serving would build from ONNX files, and opens no port.
+Pass the flags that you serve with. The cache is $NEREID_CACHE_DIR, or else ~/.cache/nereid.`;
+
+export async function build(args: readonly string[]): Promise<number> {
+  const choosesModels = args.some((arg) => arg.startsWith('--load-model'));
+  const { server, log } = parseServeCommand([...args, ...(choosesModels ? ['--model-control-mode=explicit'] : [])]);
+  const logger = createLogger(log);
+  const settings = resolveOptions({ ...server, logger });
+  return withEngine(settings, async (engine) => {
+    const folders = await findModels(settings).catch((error) => {
+      // The log already has its diagnostics.
+      throw error instanceof LoadError ? invalid(error.message.split('\n')[0] ?? '') : error;
+    });
+    const context = await createContext(engine, settings);
+    let [engines, failures] = [0, 0];
+    for (const folder of folders) {
+      const report = new Report({ file: folder.path });
+      engines +=
+        (await buildAhead(folder, context, report).catch((error) =>
+          report.error('build-failed', undefined, messageOf(error)),
+        )) ?? 0;
+      logDiagnostics(logger, report.diagnostics);
+      failures += Number(report.failed);
+    }
+    if (failures > 0) logger.error(`${failures} of ${folders.length} models failed`);
+    else if (engines > 0) logger.info(`engines in the cache: ${engines}`);
+    else
+      logger.warn('no model needs an engine; for an ONNX model to get one, write `backend: "tensorrt"` in its config');
+    return Number(failures > 0);
+  });
+}

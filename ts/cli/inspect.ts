@@ -1,0 +1,137 @@
+import { stat } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { invalid, messageOf } from '../errors.js';
+import { kindOf } from '../files.js';
+import { createContext, type LoadContext } from '../models/context.js';
+import { describeFile, findProblem, type Problem } from '../models/formats.js';
+import { inspectFile } from '../models/model-file.js';
+import type { ModelTensor, OnnxContents, Plan, Signature, StagedModel } from '../native/addon.js';
+import { resolveOptions } from '../options.js';
+import { describeTensorRt, tensorrt } from '../runtimes/tensorrt.js';
+import { withEngine } from '../server/create.js';
+import { explainRefusal, isRefusal } from '../tensorrt/refusal.js';
+import { describeFlags, flag, parseArguments, SWITCH } from './arguments.js';
+
+const FLAGS = [
+  flag('json', SWITCH, 'Print JSON.', (state: { json?: boolean }, json) => Object.assign(state, { json })),
+];
+
+export const INSPECT_HELP = `Usage: nereid inspect FILE [--json]
+
+Says what a model file really is, and what is wrong with it. It needs no runtime and no GPU, except to read the
+tensors of a TensorRT plan. It exits 1 if the file has a problem.
+
+${describeFlags(FLAGS)}`;
+
+interface Contents {
+  signature?: Signature | null;
+  problems?: Problem[];
+  notes?: string[];
+}
+
+export async function inspect(args: readonly string[]): Promise<number> {
+  const state: { json?: boolean } = {};
+  const [file, stray] = parseArguments(args, FLAGS, state);
+  if (file === undefined || stray !== undefined)
+    throw invalid('name one file, as in `nereid inspect models/resnet/1/model.plan`');
+  const found = await kindOf(file);
+  if (found !== 'file')
+    throw invalid(`${file} ${found === 'folder' ? 'is a folder; name the model file in it' : 'does not exist'}`);
+
+  const settings = resolveOptions({});
+  const report = await withEngine(settings, async (engine) => describe(file, await createContext(engine, settings)));
+  console.info(state.json ? JSON.stringify(report, undefined, 2) : render(report));
+  return Number(report.problems.length > 0);
+}
+
+async function describe(file: string, context: LoadContext) {
+  const inspection = await inspectFile(context.engine, file);
+  const { kind, plan } = inspection;
+  const problem = findProblem(inspection, 'the file');
+  let contents: Contents = { problems: problem && [problem] };
+  if (!problem && kind === 'onnx') contents = await readOnnx(file, context);
+  if (!problem && plan) contents = await readPlan(file, plan, context);
+  const tensors = (declared: ModelTensor[] | undefined) =>
+    declared
+      ?.filter(({ optional }) => !optional)
+      .map(({ name, datatype = null, dims = null }) => ({ name, datatype, shape: dims })) ?? null;
+  return {
+    file,
+    kind,
+    description: describeFile(inspection),
+    size: (await stat(file)).size,
+    builder_version: plan?.builderVersion ?? null,
+    compute_capability: plan?.computeCapability ?? null,
+    generation: plan?.generation ?? null,
+    serialization_version: plan?.serializationVersion ?? null,
+    stated_size: plan?.statedSize ?? null,
+    prefix_size: plan?.offset ?? null,
+    inputs: tensors(contents.signature?.inputs),
+    outputs: tensors(contents.signature?.outputs),
+    problems: contents.problems ?? [],
+    notes: [
+      ...(plan?.offset ? [`it follows an exporter's JSON prefix of ${plan.offset} bytes, which is skipped`] : []),
+      ...(contents.notes ?? []),
+    ],
+  };
+}
+
+async function readOnnx(file: string, { engine }: LoadContext): Promise<Contents> {
+  try {
+    const { signature, externalFiles } = await engine.result<OnnxContents>(engine.port.readOnnx(file));
+    const problems: Problem[] = [];
+    for (const name of externalFiles) {
+      if ((await kindOf(join(dirname(file), name))) === 'file') continue;
+      problems.push({
+        message: `its weights are in ${name}, which is not beside it`,
+        fix: 'copy that file along with the model',
+      });
+    }
+    return { signature, problems };
+  } catch (error) {
+    return { problems: [{ message: messageOf(error), fix: 'export or copy it again' }] };
+  }
+}
+
+/** That this machine cannot open a plan is a note, since the file may be sound on another. */
+async function readPlan(file: string, plan: Plan, { engine, gpus, runtimes }: LoadContext): Promise<Contents> {
+  const [gpu] = gpus;
+  const loaded = gpu && (await runtimes.load(tensorrt));
+  if (!loaded || 'problem' in loaded)
+    return { notes: ['only TensorRT on a GPU can read its tensors, and this machine lacks one or the other'] };
+  try {
+    const instances = [{ file, gpu: gpu.ordinal, placesItself: false, profiles: [] }];
+    const model = await engine.result<StagedModel>(
+      engine.port.openTensorRt({ label: file, instances, busyWait: false, graphBytes: 0 }, false),
+    );
+    const signature = model.signature();
+    await engine.result(engine.port.discard(model));
+    return { signature };
+  } catch (error) {
+    if (!isRefusal(error)) return { notes: [messageOf(error)] };
+    const { message, fix } = explainRefusal(messageOf(error), plan, describeTensorRt(loaded), [gpu]);
+    return { notes: [`${message}\nhelp: ${fix}`] };
+  }
+}
+
+function render({
+  file,
+  description,
+  size,
+  inputs,
+  outputs,
+  problems,
+  notes,
+}: Awaited<ReturnType<typeof describe>>): string {
+  const list = (title: string, tensors: typeof inputs) =>
+    (tensors ?? []).map(({ name, datatype, shape }) =>
+      `  ${title}  ${name}  ${datatype ?? 'not a tensor'}  ${shape ? `[${shape.join(', ')}]` : ''}`.trimEnd(),
+    );
+  return [
+    `${file} (${size.toLocaleString('en-US')} bytes) is ${description}`,
+    ...list('input ', inputs),
+    ...list('output', outputs),
+    ...notes.map((note) => `note: ${note}`),
+    ...problems.map(({ message, fix }) => `error: ${message}\nhelp: ${fix}`),
+  ].join('\n');
+}

@@ -1,0 +1,49 @@
+/** A config, completed from the tensors of its model and checked against them. */
+
+import { at, type ModelConfig } from '../config/schema.js';
+import { checkAgainstSignature, checkNames, completeFromSignature, type Signature } from '../config/signature.js';
+import { validatePreferredSizes } from '../config/validate.js';
+import { validateTensors } from '../config/validate-tensors.js';
+import type { Report } from '../diagnostic.js';
+import { type ModelSettings, resolveFixedBatch } from './settings.js';
+
+export interface Completed {
+  config: ModelConfig;
+  fixedBatch: number | undefined;
+}
+
+export function validateComplete(config: ModelConfig, report: Report): void {
+  validateTensors(config, report);
+  validatePreferredSizes(config, report);
+}
+
+export function completeConfig(
+  written: ModelConfig,
+  signature: Signature | null,
+  settings: ModelSettings,
+  report: Report,
+): Completed | undefined {
+  let config = written;
+  const fixedBatch = resolveFixedBatch(settings, config, signature, report);
+  if (signature) {
+    checkNames(config, signature, report);
+    if (!report.failed && settings.autoComplete)
+      config = completeFromSignature(config, signature, { ...settings, fixedBatch }, report);
+    if (!report.failed) validateComplete(config, report);
+    if (!report.failed && config.output.length === 0) {
+      report.error(
+        'incomplete-config',
+        at(config),
+        `model '${config.name}' has no output`,
+        'list its inputs and outputs in the config',
+      );
+    }
+    if (!report.failed) checkAgainstSignature(config, signature, fixedBatch, report);
+  }
+  if (fixedBatch && config.max_batch_size === 0 && !report.failed) {
+    const problem = `model '${config.name}' has nereid.fixed_batch, but no batch axis`;
+    const fix = 'set `max_batch_size` to the most rows that a request may have, and leave the first axis out of `dims`';
+    report.error('invalid-parameter', at(config, 'parameters', 'nereid.fixed_batch'), problem, fix);
+  }
+  return report.failed ? undefined : { config, fixedBatch };
+}

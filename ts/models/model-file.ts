@@ -1,0 +1,75 @@
+/** Finds a version's model file, and checks what it really is before a runtime sees a byte. */
+
+import { join, parse } from 'node:path';
+import { DEFAULT_FILES } from '../config/platforms.js';
+import type { Location, Report } from '../diagnostic.js';
+import { kindOf, list } from '../files.js';
+import type { Inspection } from '../native/addon.js';
+import type { Engine } from '../native/engine.js';
+import { findFile } from '../repository/folder.js';
+import { type FileKind, findProblem, wrongKind } from './formats.js';
+
+export interface ModelFile {
+  path: string;
+  inspection: Inspection;
+  /** ONNX to build it from: the file itself, or one beside it. */
+  onnx?: string | undefined;
+}
+
+export interface FileRequest {
+  folder: string;
+  name: string;
+  /** Where the config names the file. */
+  place: Location | undefined;
+  /** What the backend serves. Files of no known kind are left to its runtime if `unknown` is among them. */
+  kinds: readonly [FileKind, ...FileKind[]];
+}
+
+export function inspectFile(engine: Engine, path: string): Promise<Inspection> {
+  return engine.result(engine.port.inspect(path));
+}
+
+export async function findModelFile(
+  engine: Engine,
+  request: FileRequest,
+  report: Report,
+): Promise<ModelFile | undefined> {
+  const { folder, name, place, kinds } = request;
+  const names = await list(folder);
+  const buildsFromOnnx = kinds[0] === 'tensorrt_plan';
+  const beside = buildsFromOnnx
+    ? [`${parse(name).name}.onnx`, 'model.onnx'].find((other) => names.includes(other))
+    : undefined;
+  const stranger = DEFAULT_FILES.find((other) => names.includes(other));
+  const isAbsent = (await kindOf(join(folder, name))) === 'missing';
+
+  if (isAbsent && !beside && stranger && stranger !== name) {
+    const inspection = await inspectFile(engine, await withinFolder(join(folder, stranger))).catch(() => undefined);
+    if (inspection && !kinds.includes(inspection.kind) && !findProblem(inspection, stranger)) {
+      const { message, fix } = wrongKind(inspection, stranger, kinds[0]);
+      return report.error('wrong-format', { file: join(folder, stranger) }, `there is no ${name}, and ${message}`, fix);
+    }
+  }
+  const chosen = isAbsent ? (beside ?? name) : name;
+  const found = await findFile(folder, chosen, place, report);
+  if (!found) return undefined;
+  const path = await withinFolder(found);
+  const inspection = await inspectFile(engine, path);
+  const onnx = inspection.kind === 'onnx' ? path : beside && (await withinFolder(join(folder, beside)));
+  if (kinds.includes(inspection.kind) && !inspection.damage) return { path, inspection, onnx };
+
+  const { message, fix } = findProblem(inspection, chosen) ?? wrongKind(inspection, chosen, kinds[0]);
+  if (!beside || beside === chosen) return report.error('wrong-format', { file: path }, message, fix);
+  report.warning(
+    'stale-plan',
+    { file: path },
+    `${message}, so an engine is built from ${beside}`,
+    'replace or remove it',
+  );
+  return findModelFile(engine, { ...request, name: beside }, report);
+}
+
+/** An ONNX model with external weights may be a folder. */
+async function withinFolder(path: string): Promise<string> {
+  return (await kindOf(path)) === 'folder' ? join(path, 'model.onnx') : path;
+}

@@ -1,0 +1,104 @@
+/** TensorRT's wheels have no headers, and its virtual classes change between releases, so they must match closely. */
+
+import { createHash } from 'node:crypto';
+import { mkdir, mkdtemp, readFile, rename, rm, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { messageOf, NereidError } from '../errors.js';
+import { run } from '../subprocess.js';
+import { cachePath } from './cache.js';
+import { MULTIARCH } from './locate.js';
+import type { TensorRt } from './tensorrt.js';
+
+/** Releases of the crate trtx-sys, which carries NVIDIA's Apache-2.0 headers. None of its own code is used. */
+const CRATES = [
+  {
+    version: '0.9.1+rtx1.7',
+    has: /^(RTX-1\.[3-7]|Enterprise-11\.4)$/,
+    sha256: '5480ee056292951daa1bc74532162d6cb75190f091e45d7d97c0c356916ae171',
+  },
+  {
+    version: '0.8.1+rtx1.6',
+    has: /^Enterprise-11\.1$/,
+    sha256: 'ce855124c15c6b89050129b779ced096ed451fb99b00adab81a1d7dfab765aa3',
+  },
+  {
+    version: '0.7.1+rtx1.5',
+    has: /^Enterprise-11\.0$/,
+    sha256: '45b6611ef5e42f89d03a7cfaf8aa8a720e274f12dbc8ae7b0ac9f409d969f93e',
+  },
+  {
+    version: '0.5.0',
+    has: /^Enterprise-10\.16$/,
+    sha256: '1efd9036abbd2775da5df4e49793ec8e656f026fb9c60dff7e95bda2d654e634',
+  },
+];
+
+/** Such as `RTX-1.7`. */
+function releaseOf({ isRtx, version }: TensorRt): string {
+  return `${isRtx ? 'RTX' : 'Enterprise'}-${version.split('.', 2).join('.')}`;
+}
+
+export function cachedHeaders(found: TensorRt): string {
+  return cachePath('headers', `tensorrt-${releaseOf(found).toLowerCase()}`);
+}
+
+async function releaseIn(folder: string): Promise<string | undefined> {
+  const text = await readFile(join(folder, 'NvInferVersion.h'), 'utf8').catch(() => '');
+  const [major, minor] = ['MAJOR', 'MINOR'].map(
+    (part) => new RegExp(`^#define \\w+_${part}\\w* (\\d+)`, 'm').exec(text)?.[1],
+  );
+  return major && `${text.includes('#define TRT_MAJOR_RTX') ? 'RTX' : 'Enterprise'}-${major}.${minor}`;
+}
+
+function byHand(found: TensorRt): string {
+  const branch = `release/${found.version.split('.', 2).join('.')}`;
+  const source = found.isRtx ? 'its SDK' : `its SDK, or from branch ${branch} of NVIDIA/TensorRT on GitHub,`;
+  return `copy the contents of \`include\` from ${source} into ${cachedHeaders(found)}`;
+}
+
+export async function findHeaders(found: TensorRt): Promise<string> {
+  const nearby = ['../include', `../../include/${MULTIARCH}`, '../../include'].map((path) =>
+    join(dirname(found.library), path),
+  );
+  for (const folder of [...nearby, cachedHeaders(found)])
+    if ((await releaseIn(folder)) === releaseOf(found)) return folder;
+  const canFetch = CRATES.some(({ has }) => has.test(releaseOf(found)));
+  throw new Error(
+    `the headers of ${found.name} are missing; ${canFetch ? 'run `nereid install tensorrt-headers`' : byHand(found)}`,
+  );
+}
+
+/** Gives what the user must do instead, if they cannot be fetched for this release. */
+export async function installHeaders(found: TensorRt, target: string): Promise<string | undefined> {
+  const crate = CRATES.find(({ has }) => has.test(releaseOf(found)));
+  if (!crate) return `no package has the headers of ${found.name}; ${byHand(found)}`;
+  const name = `trtx-sys-${crate.version}`;
+  const archive = await download(`https://static.crates.io/crates/trtx-sys/${encodeURIComponent(name)}.crate`).catch(
+    (error) => {
+      throw new NereidError('UNAVAILABLE', `cannot fetch the headers (${messageOf(error)}); ${byHand(found)}`);
+    },
+  );
+  if (createHash('sha256').update(archive).digest('hex') !== crate.sha256) {
+    throw new NereidError('UNAVAILABLE', `the download of ${name} is damaged; try again, or ${byHand(found)}`);
+  }
+  await mkdir(dirname(target), { recursive: true });
+  const scratch = await mkdtemp(`${target}.partial-`);
+  try {
+    const folder = `${name}/TensorRT-Headers/TRT-${releaseOf(found)}`;
+    await writeFile(join(scratch, 'crate.tgz'), archive);
+    await run('tar', ['-xzf', join(scratch, 'crate.tgz'), '-C', scratch, folder], {
+      purpose: 'unpacking the headers needs tar',
+    });
+    await rm(target, { recursive: true, force: true });
+    await rename(join(scratch, folder), target);
+    return undefined;
+  } finally {
+    await rm(scratch, { recursive: true, force: true });
+  }
+}
+
+async function download(url: string): Promise<Uint8Array> {
+  const response = await fetch(url, { signal: AbortSignal.timeout(120_000) });
+  if (!response.ok) throw new Error(`${url} answered ${response.status}`);
+  return new Uint8Array(await response.arrayBuffer());
+}

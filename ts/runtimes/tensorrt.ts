@@ -1,0 +1,86 @@
+import { realpath } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
+import { kindOf, list } from '../files.js';
+import type { Logger } from '../logger.js';
+import type { Engine } from '../native/engine.js';
+import { buildBridge } from './bridge.js';
+import type { LoadedRuntime, Runtime } from './runtime.js';
+import { findHeaders } from './tensorrt-headers.js';
+
+/** The full one first. The lean one runs only version-compatible plans, and builds none. */
+const LIBRARIES = [/^libnvinfer\.so\.\d/, /^libtensorrt_rtx\.so\.\d/, /^libnvinfer_lean\.so\.\d/];
+const FOLDERS = ['.', 'lib', 'tensorrt_libs', 'tensorrt_rtx_libs', 'tensorrt_lean_libs'];
+
+export interface TensorRt {
+  /** Such as `TensorRT for RTX 1.7.1.116`. */
+  name: string;
+  version: string;
+  library: string;
+  isRtx: boolean;
+  /** Whether its builder can compute in less precision than the file has. */
+  lowersPrecision: boolean;
+}
+
+export const tensorrt: Runtime = {
+  name: 'tensorrt',
+  title: 'TensorRT',
+  gpuPackage: 'tensorrt',
+
+  async find(place) {
+    if ((await kindOf(place)) === 'file') return { library: await realpath(place), hasCuda: true };
+    for (const pattern of LIBRARIES) {
+      for (const folder of FOLDERS) {
+        const library = await findIn(join(place, folder), pattern);
+        if (library) return { library: await realpath(library), hasCuda: true };
+      }
+    }
+    return undefined;
+  },
+
+  async load(engine, { library }, logger) {
+    const found = await identify(engine, library);
+    const plugins = await findIn(dirname(library), /^libnvinfer_plugin\.so\.\d/);
+    await engine.result(
+      engine.port.loadTensorRt(await buildTensorRtBridge(found, logger), found.isRtx ? undefined : plugins),
+    );
+    return { version: found.version, hasCuda: true };
+  },
+};
+
+async function findIn(folder: string, pattern: RegExp): Promise<string | undefined> {
+  const name = (await list(folder))
+    .filter((file) => pattern.test(file))
+    .sort((a, b) => a.localeCompare(b, 'en', { numeric: true }))
+    .at(-1);
+  return name && join(folder, name);
+}
+
+export function describeTensorRt({ library, version }: Pick<LoadedRuntime, 'library' | 'version'>): TensorRt {
+  const isRtx = basename(library).includes('_rtx');
+  const name = `TensorRT ${isRtx ? 'for RTX ' : ''}${version}`;
+  return { name, version, library, isRtx, lowersPrecision: !isRtx && version.startsWith('10.') };
+}
+
+/** Asks the library itself, and refuses one that is too old. */
+export async function identify(engine: Engine, library: string): Promise<TensorRt> {
+  const parts = await engine.result<number[]>(engine.port.tensorRtVersion(library));
+  const found = describeTensorRt({ library, version: parts.join('.') });
+  if (!found.isRtx && (parts[0] ?? 0) < 10) throw new Error(`it is ${found.name}, and Nereid needs 10 or later`);
+  return found;
+}
+
+export function findParser({ library, isRtx }: TensorRt): Promise<string | undefined> {
+  if (basename(library).includes('_lean')) return Promise.resolve(undefined);
+  return findIn(dirname(library), isRtx ? /^libtensorrt_onnxparser_rtx\.so\.\d/ : /^libnvonnxparser\.so\.\d/);
+}
+
+export async function buildTensorRtBridge(found: TensorRt, logger: Logger): Promise<string> {
+  const { library } = found;
+  const flags = [
+    `-I${await findHeaders(found)}`,
+    library,
+    ...['-Xlinker', '-rpath', '-Xlinker', dirname(library)],
+    '-ldl',
+  ];
+  return buildBridge({ name: 'tensorrt', sources: 'crates/backend-tensorrt/bridge', library, flags }, logger);
+}
