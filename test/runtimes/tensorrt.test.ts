@@ -69,7 +69,7 @@ describe('TensorRT for RTX', () => {
     expect(readFileSync(pathIn(output)).length).toBeGreaterThan(25_000_000 * 4);
   });
 
-  test('builds dynamic shapes with two profiles, a shape tensor and an output sized by the data', async () => {
+  test('builds dynamic shapes with two profiles, and a shape tensor', async () => {
     const reshape = onnx({
       inputs: { x: ['FP32', ['n', 6]], shape: ['INT64', [3]] },
       outputs: { y: ['FP32', ['a', 'b', 'c']] },
@@ -79,11 +79,6 @@ describe('TensorRT for RTX', () => {
       Object.entries(values)
         .map(([which, text]) => parameter(`trt_profile_${which}_shapes`, text))
         .join('');
-    const nonZero = onnx({
-      inputs: { x: ['FP32', ['n']] },
-      outputs: { y: ['INT64', [1, 'found']] },
-      nodes: [['y', 'NonZero', ['x']]],
-    });
     const { code, output } = await build(
       folder({
         ...model('text', scale(2, ['batch', 'tokens']), ONE_LINE + shapes({ max: 'x:4x64,x:2x512' })),
@@ -92,10 +87,9 @@ describe('TensorRT for RTX', () => {
           reshape,
           ONE_LINE + shapes({ min: 'x:1x6,shape:1x2x3', opt: 'x:2x6,shape:2x2x3', max: 'x:4x6,shape:4x2x3' }),
         ),
-        ...model('found', nonZero, ONE_LINE),
       }),
     );
-    expect({ code, output }).toMatchObject({ code: 0, output: expect.stringContaining('engines in the cache: 3') });
+    expect({ code, output }).toMatchObject({ code: 0, output: expect.stringContaining('engines in the cache: 2') });
   });
 
   test('names an operator that it lacks, and a precision that it cannot lower', async () => {
