@@ -10,7 +10,7 @@ import { fromBytes, type Request, type Sample, toNumbers } from './workload.js';
 
 export const NETWORKS = ['resnet50', 'bert_base'] as const;
 
-export type Network = (typeof NETWORKS)[number] | 'upscaler';
+export type Network = (typeof NETWORKS)[number] | 'upscaler' | 'waiter';
 
 export type Device = 'cuda' | 'cpu';
 

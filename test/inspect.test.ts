@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
-import { scale } from './support/onnx.js';
+import { onnx, scale } from './support/onnx.js';
 import { plan, TORCH_TENSORRT, TORCHSCRIPT, withJsonPrefix, zip } from './support/plans.js';
 import { launch, NEREID } from './support/process.js';
 import { diagnose, folder, model } from './support/repository.js';
@@ -49,6 +49,22 @@ describe('nereid inspect', () => {
     });
   });
 
+  test.each([
+    [{}, ['its weights are in w.bin, which is not beside it']],
+    [{ 'w.bin': '12' }, ['its weights are in w.bin, which is cut off: it has 2 of 4 bytes']],
+    [{ 'w.bin': '1234' }, []],
+  ])('%#: checks external weights', async (weights, messages) => {
+    const file = onnx({
+      inputs: {},
+      outputs: { y: ['FP32', [1]] },
+      nodes: [['y', 'Identity', ['w']]],
+      external: { w: { location: 'w.bin', length: '4' } },
+    });
+    const { stdout } = await launch([...NEREID, 'inspect', 'file', '--json'], { cwd: folder({ file, ...weights }) })
+      .ended;
+    expect(JSON.parse(stdout).problems.map(({ message }) => message)).toEqual(messages);
+  });
+
   test('prints for people too', async () => {
     expect((await inspect(scale(1))).stdout).toMatch(
       /^file \(\d+ bytes\) is an ONNX model\n {2}input {3}x {2}FP32 {2}\[-1, 2\]\n/,
@@ -81,6 +97,15 @@ describe('a load checks the file before any runtime', () => {
     expect(await diagnose({ ...model('a', plan()), ...model('b', TORCHSCRIPT) })).toMatchObject([
       { message: 'model.onnx is a plan from TensorRT 10.16.0.72, for compute capability 9.0, not an ONNX model' },
       { fix: expect.stringContaining('name it model.pt, and write `platform: "pytorch_libtorch"`') },
+    ]);
+  });
+
+  test.each([
+    [{}, "rename 'yolo.engine' to 'model.plan'"],
+    [{ 'm/config.pbtxt': 'platform: "tensorrt_plan"' }, 'or write `default_model_filename: "yolo.engine"`'],
+  ])('%#: a plan under the name of its exporter', async (config, fix) => {
+    expect(await diagnose({ 'm/1/yolo.engine': plan(), ...config })).toMatchObject([
+      { fix: expect.stringContaining(fix) },
     ]);
   });
 

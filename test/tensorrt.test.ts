@@ -329,25 +329,30 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
       [ONE_LINE + parameter('trt_profile_max_shapes', 'xx:4x2'), 'did you mean `x`?'],
       [ONE_LINE + parameter('trt_profile_max_shapes', '4,2'), 'takes shapes such as'],
       [ONE_LINE + parameter('trt_profile_max_shapes', 'x:2'), 'with the batch first'],
+      [ONE_LINE + parameter('trt_profile_max_shapes', 'x:4x3'), "does not fit the model's [-1,2]"],
+      [ONE_LINE + parameter('trt_profile_max_shapes', 'x:2x2'), "gives input 'x' at most 2 rows"],
+      [`${ONE_LINE} instance_group { profile: "3" }`, 'will have 1 profiles'],
+      [`${ONE_LINE} instance_group { kind: KIND_CPU }`, 'supports only GPU instances'],
       [accelerator('parameters { key: "precison_mode" value: "FP16" }'), 'did you mean `precision_mode`?'],
     ])('%#: a wrong setting is named', async (config, words) => {
-      expect(await run('serve', model('m', scale(2), config))).toMatchObject({
-        code: 1,
-        output: expect.stringContaining(words),
-      });
+      for (const command of ['serve', 'build'])
+        expect(await run(command, model('m', scale(2), config))).toMatchObject({
+          code: 1,
+          output: expect.stringContaining(words),
+        });
     });
   });
 
   describe('CUDA graphs', () => {
     const enqueues = (log: string) => log.match(/enqueued \d+/g) ?? [];
 
-    /** Sends 20 different requests, checks each answer, and gives the log. */
+    /** Sends 30 different requests, checks each answer, and gives the log. */
     async function exercise(operation: string, config = '', rows = () => 1) {
       const server = await start(
         engine(plan(`${operation} ${X_TO_Y}`), `instance_group { gpus: 0 count: 1 } ${config}`),
         ['--log-verbose=1'],
       );
-      for (let turn = 1; turn <= 20; turn++) {
+      for (let turn = 1; turn <= 30; turn++) {
         const data = Array(2 * rows(turn)).fill(turn);
         expect(await y(server.post, data)).toEqual(data.map((value) => (operation === 'bakes' ? 3 : 2) * value));
       }
@@ -363,7 +368,7 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
 
     test.each([
       ['bakes', "runs without CUDA graphs: a graph's answer differed"],
-      ['waits', 'runs without CUDA graphs: it could not be captured'],
+      ['waits', 'runs without CUDA graphs: its capture failed'],
     ])('are given up, with one notice and no wrong answer, for an engine that %s', async (operation, notice) => {
       const log = await exercise(operation);
       expect(log.match(/without CUDA graphs/g)).toHaveLength(1);
@@ -374,7 +379,7 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
       'are off with %s',
       async (config) => {
         const log = await exercise('double', config);
-        expect(enqueues(log)).toHaveLength(20);
+        expect(enqueues(log)).toHaveLength(30);
         expect(log).not.toContain('CUDA graph');
       },
     );
@@ -400,6 +405,27 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
       expect(await y(server.post, data)).toEqual(data.map((value) => 2 * value));
       expect(await server.batches('m')).toEqual({ 5: 1 });
       expect(enqueues(await logOf(server))).toEqual([`enqueued ${size}`]);
+    });
+
+    test('graph_lower_bound fills up only the sizes in its range', async () => {
+      const spec = 'optimization { cuda { graph_spec { batch_size: 8 graph_lower_bound { batch_size: 6 } } } }';
+      const server = await start(
+        engine(plan(), `${ON_GPU_0} dynamic_batching { } ${spec} ${parameter('nereid.batching', 'on')}`),
+        ['--log-verbose=1'],
+      );
+      for (const rows of [5, 7]) await y(server.post, Array(2 * rows).fill(1));
+      // The graph of 8 rows was captured on zeros, so it is checked against one more plain run.
+      expect(enqueues((await logOf(server)).split('successfully loaded')[1])).toEqual(['enqueued 5', 'enqueued 8']);
+    });
+
+    test('nothing is filled up until a batch of unequal requests has shown that rows stay apart', async () => {
+      const config = `${ON_GPU_0} dynamic_batching { preferred_batch_size: [2, 5] max_queue_delay_microseconds: 50000000 }`;
+      const server = await start(engine(plan(), config), ['--log-verbose=1']);
+      await Promise.all([y(server.post, [1, 1]), y(server.post, [1, 1])]);
+      await y(server.post, Array(14).fill(1));
+      await Promise.all([y(server.post, [1, 1]), y(server.post, [2, 2])]);
+      await y(server.post, Array(14).fill(1));
+      expect(enqueues(await logOf(server)).filter((line) => /[78]$/.test(line))).toEqual(['enqueued 7', 'enqueued 8']);
     });
 
     test('a batch that fails only for its filler runs again without', async () => {

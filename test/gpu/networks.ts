@@ -2,7 +2,17 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { exportNetwork } from '../../benches/networks.js';
 import { onnxruntime } from '../../ts/runtimes/onnxruntime.js';
-import { device, expectAnswers, needsGpuAnd, rehearses, rehearsing, rows, scratch, serve } from './harness.js';
+import {
+  device,
+  expectAnswers,
+  needsGpu,
+  needsGpuAnd,
+  rehearses,
+  rehearsing,
+  rows,
+  scratch,
+  serve,
+} from './harness.js';
 
 const onnxOptions = rehearsing ? {} : await needsGpuAnd(onnxruntime);
 
@@ -30,3 +40,19 @@ for (const { options, ...network } of CASES) {
     if (network.file === 'model.pt' && !rehearsing) assert.match(log(), /trusts a CUDA graph/);
   });
 }
+
+test('a model that cannot be captured runs plainly, with one notice', needsGpu, async (context) => {
+  const repository = await scratch(context);
+  const expected = await exportNetwork({
+    repository,
+    model: 'waiter',
+    file: 'model.pt',
+    device,
+    precision: 'FP32',
+    rows: 8,
+    instances: 1,
+  });
+  const { answer, log } = await serve(context, { modelRepository: repository });
+  await expectAnswers(context, (request) => answer('waiter', request), expected);
+  assert.equal(log().match(/without CUDA graphs: its capture failed/g)?.length, 1);
+});

@@ -37,11 +37,30 @@ test.each([
   expect(await batches('m')).toEqual({ 2: 1 });
 });
 
-test('a shape that it was not compiled for is refused, and not read out of bounds', async () => {
-  const { server } = await serve(files(['INPUT__0', 'INPUT__1'], ['OUTPUT__0'], { config: 'max_batch_size: 2' }));
-  await expect(server.infer('m', { inputs: { INPUT__0: row(1), INPUT__1: row(1) } })).rejects.toThrow(
-    'PyTorch execute failure',
-  );
+test('it takes one row, and a shape that it was not compiled for is the mistake of the caller', async () => {
+  const { server } = await serve(files(['INPUT__0', 'INPUT__1'], ['difference'], { config: 'max_batch_size: 32' }));
+  const infer = (input) => server.infer('m', { inputs: { INPUT__0: input, INPUT__1: input } });
+  expect([...(await infer(row(3, 4))).outputs.difference.data]).toEqual([0, 0]);
+  await expect(infer(row(1))).rejects.toMatchObject({
+    code: 'INVALID_ARG',
+    message: expect.stringContaining('compiled for 2 on axis 1'),
+  });
+  await expect(infer({ data: Array(40).fill(0), shape: [20, 2] })).rejects.toThrow('compiled for at most 16 on axis 0');
+});
+
+test.each([
+  [
+    ['INPUT__0'],
+    ['OUTPUT__0'],
+    'input { name: "INPUT__1" data_type: TYPE_FP16 dims: 2 }',
+    'FP16 in the config, but FP32 in the package',
+  ],
+  [['INPUT__0', 'INPUT__1'], ['sum'], '', 'name it one of: RESULT[difference], RESULT[pair][0]'],
+  [['KWARGS[extra][y]', 'x'], ['OUTPUT__0'], '', "'x' is not an argument's name"],
+])('%#: a config that does not fit it fails at load', async (inputs, outputs, config, words) => {
+  expect(await diagnose(files(inputs, outputs, { config }))).toMatchObject([
+    { message: expect.stringContaining(words) },
+  ]);
 });
 
 test('a program that was never compiled gets the call that compiles it', async () => {

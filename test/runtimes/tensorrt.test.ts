@@ -101,7 +101,7 @@ describe('TensorRT for RTX', () => {
     const { code, output } = await build(folder(model('m', unknown, ONE_LINE + parameter('precision_mode', 'FP16'))));
     expect(code).toBe(1);
     expect(output).toMatch(
-      /precision_mode FP16 has no effect.*cannot build an engine from this model: TensorRT: operator MyOperator.*help: if it needs a plugin/s,
+      /precision_mode FP16 has no effect.*cannot build an engine from this model: operator MyOperator.*help: if it needs a plugin/s,
     );
   });
 

@@ -103,7 +103,7 @@ class Counter(nn.Module):
         self.register_buffer("calls", torch.zeros(1))
 
     def forward(self, x: Tensor):
-        return self.calls.add_(x)
+        return self.calls.data.narrow(0, 0, 1).add_(x)
 
 
 class Mode(nn.Module):

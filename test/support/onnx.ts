@@ -12,7 +12,8 @@ const Model = protobuf
     }
     message Node { repeated string inputs = 1; repeated string outputs = 2; optional string op = 4; repeated Attribute attributes = 5; }
     message Attribute { optional string name = 1; optional int64 i = 3; optional int32 type = 20; }
-    message Tensor { repeated int64 dims = 1; optional int32 type = 2; optional string name = 8; optional bytes raw = 9; }
+    message Tensor { repeated int64 dims = 1; optional int32 type = 2; optional string name = 8; optional bytes raw = 9; repeated Entry external = 13; }
+    message Entry { optional string key = 1; optional string value = 2; }
     message Value { optional string name = 1; optional Type type = 2; }
     message Type { optional TensorType tensor = 1; }
     message TensorType { optional int32 element = 1; optional Shape shape = 2; }
@@ -45,9 +46,11 @@ interface Graph {
   outputs: Record<string, Value>;
   nodes: Node[];
   constants?: Record<string, [data: Float32Array | BigInt64Array, dims: number[]]>;
+  /** Constants that are in other files. */
+  external?: Record<string, Record<string, string>>;
 }
 
-export function onnx({ inputs, outputs, nodes, constants = {} }: Graph): Uint8Array {
+export function onnx({ inputs, outputs, nodes, constants = {}, external = {} }: Graph): Uint8Array {
   const value = ([name, [type, dims]]: [string, Value]) => {
     const shape = dims && { dims: dims.map((dim) => (typeof dim === 'string' ? { name: dim } : { size: dim })) };
     return { name, type: { tensor: { element: ELEMENT[type], shape } } };
@@ -69,6 +72,9 @@ export function onnx({ inputs, outputs, nodes, constants = {} }: Graph): Uint8Ar
       raw: new Uint8Array(data.buffer),
     })),
   };
+  for (const [name, entries] of Object.entries(external)) {
+    graph.constants.push({ name, external: Object.entries(entries).map(([key, text]) => ({ key, value: text })) });
+  }
   return Model.encode({ irVersion: 8, opsets: [{ version: 17 }], graph }).finish();
 }
 

@@ -38,7 +38,9 @@ export async function build(args: readonly string[]): Promise<number> {
     if (failures > 0) logger.error(`${failures} of ${folders.length} models failed`);
     else if (engines > 0) logger.info(`engines in the cache: ${engines}`);
     else
-      logger.warn('no model needs an engine; for an ONNX model to get one, write `backend: "tensorrt"` in its config');
+      logger.warn(
+        'no model needs an engine; for an ONNX model to get one, write `backend: "tensorrt"` in its config, and no CPU instances',
+      );
     return Number(failures > 0);
   });
 }

@@ -1,11 +1,10 @@
 import { stat } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
 import { invalid, messageOf } from '../errors.js';
 import { kindOf } from '../files.js';
 import { createContext, type LoadContext } from '../models/context.js';
 import { describeFile, findProblem, type Problem } from '../models/formats.js';
-import { inspectFile } from '../models/model-file.js';
-import type { ModelTensor, OnnxContents, Plan, Signature, StagedModel } from '../native/addon.js';
+import { inspectFile, readOnnx } from '../models/model-file.js';
+import type { ModelTensor, Plan, Signature, StagedModel } from '../native/addon.js';
 import { resolveOptions } from '../options.js';
 import { describeTensorRt, tensorrt } from '../runtimes/tensorrt.js';
 import { withEngine } from '../server/create.js';
@@ -49,7 +48,10 @@ async function describe(file: string, context: LoadContext) {
   const { kind, plan } = inspection;
   const problem = findProblem(inspection, 'the file');
   let contents: Contents = { problems: problem && [problem] };
-  if (!problem && kind === 'onnx') contents = await readOnnx(file, context);
+  if (!problem && kind === 'onnx')
+    contents = await readOnnx(context.engine, file).catch((error) => ({
+      problems: [{ message: messageOf(error), fix: 'export or copy it again' }],
+    }));
   if (!problem && plan) contents = await readPlan(file, plan, context);
   const tensors = (declared: ModelTensor[] | undefined) =>
     declared
@@ -74,23 +76,6 @@ async function describe(file: string, context: LoadContext) {
       ...(contents.notes ?? []),
     ],
   };
-}
-
-async function readOnnx(file: string, { engine }: LoadContext): Promise<Contents> {
-  try {
-    const { signature, externalFiles } = await engine.result<OnnxContents>(engine.port.readOnnx(file));
-    const problems: Problem[] = [];
-    for (const name of externalFiles) {
-      if ((await kindOf(join(dirname(file), name))) === 'file') continue;
-      problems.push({
-        message: `its weights are in ${name}, which is not beside it`,
-        fix: 'copy that file along with the model',
-      });
-    }
-    return { signature, problems };
-  } catch (error) {
-    return { problems: [{ message: messageOf(error), fix: 'export or copy it again' }] };
-  }
 }
 
 /** That this machine cannot open a plan is a note, since the file may be sound on another. */

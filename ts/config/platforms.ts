@@ -1,5 +1,6 @@
 /** `backend`, `platform` and `default_model_filename`, each filled in from the others or from the model's files. */
 
+import { extname } from 'node:path';
 import type { Report } from '../diagnostic.js';
 import { suggest } from '../suggest.js';
 import { at, type ModelConfig } from './schema.js';
@@ -17,6 +18,14 @@ const FORMATS = [
 ];
 
 export const DEFAULT_FILES = FORMATS.map(({ file }) => file);
+
+/** What a model file with this name's extension is called in a repository. */
+export function usualName(file: string): string | undefined {
+  const name = `model${extname(file)
+    .toLowerCase()
+    .replace(/^\.(engine|trt)$/, '.plan')}`;
+  return DEFAULT_FILES.includes(name) ? name : undefined;
+}
 
 /** The file's name inside a version folder. */
 export function modelFileName({ default_model_filename, platform }: ModelConfig): string {
@@ -74,10 +83,9 @@ function fillFromName(config: ModelConfig, files: readonly string[], report: Rep
     config.default_model_filename ||= `model.${suffix}`;
     return;
   }
-  const extension = (file: string) => file.slice(file.lastIndexOf('.'));
-  const lookalike = files.find((file) => DEFAULT_FILES.some((known) => extension(known) === extension(file)));
+  const lookalike = files.find(usualName);
   const fix = lookalike
-    ? `rename '${lookalike}' to 'model${extension(lookalike)}'`
+    ? `rename '${lookalike}' to '${usualName(lookalike)}'`
     : `put the model in a version folder, such as ${config.name}/1/model.onnx, or set \`backend\` in its config`;
   const found = files.length > 0 ? `its version folder has only ${files.join(', ')}` : 'it has no model file';
   report.error('unknown-backend', at(config), `Could not determine backend for model '${config.name}': ${found}`, fix);

@@ -160,7 +160,7 @@ export function checkAgainstSignature(
   if (limit !== undefined && !fixedBatch && config.max_batch_size > limit) {
     const problem = `model '${config.name}' has max_batch_size ${config.max_batch_size}, but its engine takes at most ${limit}`;
     const isFixed = signature.inputs.every(({ dims }) => dims?.[0] === limit);
-    const fix = `write \`max_batch_size: ${limit}\`, rebuild the engine for more${isFixed ? `, or add ${FIXED_BATCH}` : ''}`;
+    const fix = `write \`max_batch_size: ${limit}\`, or ${isFixed ? `add ${FIXED_BATCH}` : 'rebuild the engine for more'}`;
     report.error('cannot-batch', at(config, 'max_batch_size'), problem, fix);
     return;
   }

@@ -4,7 +4,7 @@ import { wireType } from '../config/datatypes.js';
 import type { Parameters } from '../config/parameters.js';
 import { at, isWritten, type ModelConfig } from '../config/schema.js';
 import type { Report } from '../diagnostic.js';
-import type { WarmupPlan } from '../native/addon.js';
+import type { Bucket, WarmupPlan } from '../native/addon.js';
 import { suggest } from '../suggest.js';
 import { zeros } from './warmup.js';
 
@@ -22,14 +22,17 @@ export function readGraphBytes({ optimization }: ModelConfig, parameters: Parame
 }
 
 /** The sizes to which a batch may be filled up, so that fewer graphs serve all. Only `dynamic_batching` allows it. */
-export function planBuckets(config: ModelConfig): number[] {
+export function planBuckets(config: ModelConfig): Bucket[] {
   const { max_batch_size: limit, dynamic_batching: batching, optimization } = config;
   if (!batching || !isWritten(config, 'dynamic_batching')) return [];
-  const ranged = optimization?.cuda?.graph_spec.filter((spec) => spec.graph_lower_bound).map((spec) => spec.batch_size);
+  const ranges = (optimization?.cuda?.graph_spec ?? []).flatMap(({ batch_size: to, graph_lower_bound: lower }) =>
+    lower ? [{ from: Math.max(lower.batch_size, 1), to }] : [],
+  );
   // 1, 2, 3, 4, 6, 8, 12 and so on: at most a third of a batch is filler.
   const ladder = Array.from({ length: 30 }, (_, power) => [2 ** power, 3 * 2 ** power]).flat();
-  const sizes = ranged?.length ? ranged : [...ladder, ...batching.preferred_batch_size, limit];
-  return [...new Set(sizes)].filter((size) => size <= limit).sort((a, b) => a - b);
+  const buckets =
+    ranges.length > 0 ? ranges : [...ladder, ...batching.preferred_batch_size, limit].map((to) => ({ from: 1, to }));
+  return buckets.filter(({ to }) => to <= limit).sort((a, b) => a.to - b.to);
 }
 
 /** Each `graph_spec` is captured at load, by running it as a warm-up. */

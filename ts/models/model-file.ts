@@ -1,13 +1,14 @@
 /** Finds a version's model file, and checks what it really is before a runtime sees a byte. */
 
-import { join, parse } from 'node:path';
+import { stat } from 'node:fs/promises';
+import { dirname, join, parse } from 'node:path';
 import { DEFAULT_FILES } from '../config/platforms.js';
 import type { Location, Report } from '../diagnostic.js';
 import { kindOf, list } from '../files.js';
-import type { Inspection } from '../native/addon.js';
+import type { Inspection, OnnxContents, Signature } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
 import { findFile } from '../repository/folder.js';
-import { type FileKind, findProblem, wrongKind } from './formats.js';
+import { type FileKind, findProblem, type Problem, wrongKind } from './formats.js';
 
 export interface ModelFile {
   path: string;
@@ -27,6 +28,26 @@ export interface FileRequest {
 
 export function inspectFile(engine: Engine, path: string): Promise<Inspection> {
   return engine.result(engine.port.inspect(path));
+}
+
+/** An ONNX model's tensors, the paths of its external weights, and what is wrong with those. */
+export async function readOnnx(
+  engine: Engine,
+  path: string,
+): Promise<{ signature: Signature; weights: string[]; problems: Problem[] }> {
+  const { signature, externalFiles } = await engine.result<OnnxContents>(engine.port.readOnnx(path));
+  const names = Object.keys(externalFiles).sort();
+  const problems: Problem[] = [];
+  for (const name of names) {
+    const [found, needed = 0] = [await stat(join(dirname(path), name)).catch(() => undefined), externalFiles[name]];
+    if (found && found.size >= needed) continue;
+    const fault = found ? `is cut off: it has ${found.size} of ${needed} bytes` : 'is not beside it';
+    problems.push({
+      message: `its weights are in ${name}, which ${fault}`,
+      fix: 'copy that file along with the model',
+    });
+  }
+  return { signature, weights: names.map((name) => join(dirname(path), name)), problems };
 }
 
 export async function findModelFile(

@@ -2,7 +2,7 @@
 
 import { isAbsolute, join, relative } from 'node:path';
 import { parseConfig } from '../config/parse.js';
-import { DEFAULT_FILES, fillPlatform } from '../config/platforms.js';
+import { DEFAULT_FILES, fillPlatform, usualName } from '../config/platforms.js';
 import { at, create, type ModelConfig } from '../config/schema.js';
 import type { Location, Report } from '../diagnostic.js';
 import { kindOf, list, readText } from '../files.js';
@@ -134,9 +134,11 @@ export async function findFile(
   }
   if ((await kindOf(file)) !== 'missing') return file;
   const names = (await list(folder)).filter((entry) => !isClutter(entry));
+  const lookalike = names.find((entry) => usualName(entry) === name);
+  const rename = lookalike ? `; rename it to ${name}, or write \`default_model_filename: "${lookalike}"\`` : '';
   const fix = names.includes(name)
     ? 'it is a link that leads nowhere'
-    : `that folder has ${names.join(', ') || 'no files'}`;
+    : `that folder has ${lookalike ?? (names.join(', ') || 'no files')}${rename}`;
   return report.error('missing-file', place, `${file} does not exist`, fix);
 }
 

@@ -5,6 +5,7 @@ import { modelFileName } from '../config/platforms.js';
 import { at } from '../config/schema.js';
 import { validateConfig } from '../config/validate.js';
 import type { Report } from '../diagnostic.js';
+import { accelerated, tensorrt } from '../models/backends/tensorrt.js';
 import { backendContext } from '../models/configure.js';
 import type { LoadContext } from '../models/context.js';
 import { findModelFile } from '../models/model-file.js';
@@ -20,6 +21,8 @@ export async function buildAhead(folder: ModelFolder, load: LoadContext, report:
   if (!config || (config.backend !== 'tensorrt' && !canAccelerate(config))) return 0;
   validateConfig(config, report);
   const context = backendContext(load, config, folder.path, report);
+  (config.backend === 'tensorrt' ? tensorrt : accelerated).configure(context);
+  context.parameters.reportUnread();
   const options = readTensorRtOptions(context);
   const named = config.instance_group.map(({ gpus }) => gpus);
   const gpus = load.gpus.filter(

@@ -1,20 +1,21 @@
 /** ONNX to an engine, through the cache. */
 
-import { dirname, join } from 'node:path';
 import { at, type ModelConfig } from '../config/schema.js';
 import { messageOf } from '../errors.js';
-import { kindOf } from '../files.js';
 import type { BackendContext } from '../models/backends/backend.js';
 import { completeConfig } from '../models/complete.js';
 import { describeGpu } from '../models/context.js';
 import { findProblem, wrongKind } from '../models/formats.js';
-import { inspectFile } from '../models/model-file.js';
-import type { BuildSettings, Gpu, OnnxContents, Signature } from '../native/addon.js';
+import { inspectFile, readOnnx } from '../models/model-file.js';
+import type { BuildSettings, Gpu, Signature } from '../native/addon.js';
 import { isOutOfMemory, OUT_OF_MEMORY_FIX } from '../runtimes/runtime.js';
 import { describeTensorRt, findParser, type TensorRt, tensorrt } from '../runtimes/tensorrt.js';
 import { cacheKey, findEngine, hashFile, storeEngine } from './engine-cache.js';
 import type { TensorRtOptions } from './options.js';
 import { planProfiles } from './profiles.js';
+
+/** Raise it when the bridge builds differently from the same settings. */
+const BUILDER_VERSION = 1;
 
 /** All that goes into an engine, but for the GPU. */
 export interface Recipe {
@@ -24,6 +25,8 @@ export interface Recipe {
   config: ModelConfig;
   settings: BuildSettings;
   hashes: string[];
+  /** Takes them again. */
+  hash(): Promise<string[]>;
 }
 
 export interface ProvidedEngine {
@@ -58,17 +61,8 @@ export class EngineBuilder {
       const { message, fix } = findProblem(inspection, 'the file') ?? wrongKind(inspection, 'the file', 'onnx');
       return report.error('wrong-format', { file: onnx }, message, fix);
     }
-    const { signature, externalFiles } = await engine.result<OnnxContents>(engine.port.readOnnx(onnx));
-    const weights = externalFiles.map((name) => join(dirname(onnx), name));
-    for (const file of weights) {
-      if ((await kindOf(file)) !== 'file')
-        report.error(
-          'missing-file',
-          { file: onnx },
-          `its weights are in ${file}, which does not exist`,
-          'copy that file along with the model',
-        );
-    }
+    const { signature, weights, problems } = await readOnnx(engine, onnx);
+    for (const { message, fix } of problems) report.error('missing-file', { file: onnx }, message, fix);
     const { config } = completeConfig(written, signature, modelSettings, report) ?? {};
     if (!config) return undefined;
     const { workspaceBytes, optimizationLevel, shapes, plugins } = this.#options;
@@ -76,11 +70,9 @@ export class EngineBuilder {
     const settings = { precision: this.#precision(config), workspaceBytes, optimizationLevel, profiles };
     if (report.failed) return undefined;
     // A plugin that the dynamic linker finds by its bare name cannot be read here.
-    const hashes = await Promise.all([
-      ...[onnx, ...weights].map(hashFile),
-      ...plugins.map((path) => hashFile(path).catch(() => path)),
-    ]);
-    return { label, onnx, signature, config, settings, hashes };
+    const hash = () =>
+      Promise.all([...[onnx, ...weights].map(hashFile), ...plugins.map((path) => hashFile(path).catch(() => path))]);
+    return { label, onnx, signature, config, settings, hashes: await hash(), hash };
   }
 
   /** An engine for each GPU. With none, TensorRT for RTX builds one for all that it supports. */
@@ -99,7 +91,13 @@ export class EngineBuilder {
   }
 
   #key({ hashes, settings }: Recipe, gpu: Gpu | undefined): string {
-    return cacheKey({ hashes, settings, runtime: this.runtime.name, gpu: gpu && [gpu.name, gpu.computeCapability] });
+    return cacheKey({
+      builder: BUILDER_VERSION,
+      hashes,
+      settings,
+      runtime: this.runtime.name,
+      gpu: gpu && [gpu.name, gpu.computeCapability],
+    });
   }
 
   async #find(recipe: Recipe, gpu: Gpu | undefined): Promise<ProvidedEngine | undefined> {
@@ -136,19 +134,22 @@ export class EngineBuilder {
     );
     const started = performance.now();
     try {
-      const write = (output: string) =>
-        engine.result(engine.port.buildEngine({ label, onnx, output, gpu: gpu?.ordinal, parserLibrary, settings }));
+      const write = async (output: string) => {
+        await engine.result(
+          engine.port.buildEngine({ label, onnx, output, gpu: gpu?.ordinal, parserLibrary, settings }),
+        );
+        if (String(await recipe.hash()) !== String(recipe.hashes))
+          throw new Error('the model changed during its build; load it again');
+      };
       const path = await storeEngine(this.#key(recipe, gpu), write);
       server.logger.info(`${label}: built ${path} in ${((performance.now() - started) / 1000).toFixed(1)} s`);
       return { path, wasCached: false };
     } catch (error) {
       const words = messageOf(error);
-      return report.error(
-        'build-failed',
-        { file: onnx },
-        `${this.runtime.name} cannot build an engine from this model: ${words}`,
-        explainBuildFailure(words),
-      );
+      const problem = words.startsWith('TensorRT: ')
+        ? `${this.runtime.name} cannot build an engine from this model: ${words.slice(10)}`
+        : words;
+      return report.error('build-failed', { file: onnx }, problem, explainBuildFailure(words));
     }
   }
 

@@ -5,7 +5,7 @@
 
 import { createHash, randomUUID } from 'node:crypto';
 import { createReadStream } from 'node:fs';
-import { mkdir, rename, rm, stat } from 'node:fs/promises';
+import { access, constants, mkdir, rename, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { list } from '../files.js';
 import { cachePath } from '../runtimes/cache.js';
@@ -40,9 +40,11 @@ export async function findEngine(key: string, onDamage: (path: string) => void):
 /** `write` writes and syncs a plan. What the key had before goes only once that is in place. */
 export async function storeEngine(key: string, write: (path: string) => Promise<void>): Promise<string> {
   const folder = cachePath('engines');
-  await mkdir(folder, { recursive: true }).catch((error: Error) => {
-    throw new Error(`the engine cannot be cached (${error.message}); set NEREID_CACHE_DIR to a writable folder`);
-  });
+  await mkdir(folder, { recursive: true })
+    .then(() => access(folder, constants.W_OK))
+    .catch((error: Error) => {
+      throw new Error(`the engine cannot be cached (${error.message}); set NEREID_CACHE_DIR to a writable folder`);
+    });
   const earlier = await entries(key);
   const partial = join(folder, `${key}-${randomUUID()}.partial`);
   try {

@@ -1,11 +1,14 @@
 /** An engine is built for ranges of shapes. The config gives the batch axis and the fixed ones; parameters the rest. */
 
-import { at, type ModelConfig } from '../config/schema.js';
+import { at, type ModelConfig, type ModelInput } from '../config/schema.js';
 import type { Signature } from '../config/signature.js';
 import type { Report } from '../diagnostic.js';
 import type { ProfileEntry } from '../native/addon.js';
 import { suggest } from '../suggest.js';
 import type { TensorRtOptions } from './options.js';
+
+type Range = Pick<ProfileEntry, 'min' | 'opt' | 'max'>;
+type Fail = (problem: string, fix: string) => undefined;
 
 /** For an axis that nothing bounds. It suits text, which most such axes are. */
 const FREE_AXIS = { min: 1, opt: 128, max: 512 };
@@ -18,53 +21,92 @@ export function planProfiles(
 ): ProfileEntry[] {
   const names = config.input.map(({ name }) => name);
   const lists = Object.values(given).flatMap((shapes) => [...(shapes ?? [])]);
-  const fail = (problem: string, fix: string) =>
-    report.error('invalid-profile', at(config, 'parameters'), problem, fix);
+  const fail: Fail = (problem, fix) => report.error('invalid-profile', at(config, 'parameters'), problem, fix);
   for (const [name] of lists.filter(([input]) => !names.includes(input)))
     fail(`a profile names no input '${name}'`, suggest(name, names));
+  const count = Math.max(1, ...lists.map(([, shapes]) => shapes.length));
+  for (const group of config.instance_group.filter(({ profile }) => profile.some((index) => Number(index) >= count))) {
+    report.error(
+      'invalid-profile',
+      at(group, 'profile'),
+      `the engine will have ${count} profiles, counting from 0`,
+      'remove `profile`',
+    );
+  }
+
+  const entries = Array.from({ length: count }, (_, profile) =>
+    config.input.flatMap((input): ProfileEntry[] => {
+      const stated = (which: keyof Range) =>
+        given[which]?.get(input.name)?.[profile] ?? given[which]?.get(input.name)?.at(-1);
+      const [min, opt, max] = [stated('min'), stated('opt'), stated('max')];
+      const declared = signature.inputs.find(({ name }) => name === input.name)?.dims ?? [];
+      // For an input of fixed shape, only a shape tensor's values can be meant.
+      const range = declared.includes(-1)
+        ? planRange(config, input, declared, { min, opt, max }, report, fail)
+        : max && { min: min ?? max, opt: opt ?? max, max };
+      return range ? [{ profile, input: input.name, ...range }] : [];
+    }),
+  ).flat();
+
+  for (const { name } of config.max_batch_size > 0 ? signature.inputs.filter(({ dims }) => dims?.[0] === -1) : []) {
+    const rows = entries.filter(({ input }) => input === name).map(({ max }) => max[0] ?? 0);
+    if (rows.length > 0 && Math.max(...rows) < config.max_batch_size) {
+      fail(
+        `max_batch_size is ${config.max_batch_size}, but trt_profile_max_shapes gives input '${name}' at most ${Math.max(...rows)} rows`,
+        'make them agree',
+      );
+    }
+  }
+  return entries;
+}
+
+function planRange(
+  config: ModelConfig,
+  { name, dims, reshape }: ModelInput,
+  declared: number[],
+  stated: Partial<Range>,
+  report: Report,
+  fail: Fail,
+): Range | undefined {
+  const show = (shape: number[]) => `${name}:${shape.join('x')}`;
+  const fits = (shape: number[]) =>
+    shape.length === declared.length && declared.every((size, axis) => size === -1 || size === shape[axis]);
+  const misfit = Object.values(stated).find((shape) => shape && !fits(shape));
+  if (misfit)
+    return fail(
+      `the profile ${show(misfit)} does not fit the model's [${declared}]`,
+      'give all the axes, with the batch first, and change only those of -1',
+    );
 
   const { max_batch_size: limit, dynamic_batching: batching } = config;
   const batchAxis = { min: 1, opt: Math.max(0, ...(batching?.preferred_batch_size ?? [])) || limit, max: limit };
-  const profiles = Array.from(
-    { length: Math.max(1, ...lists.map(([, shapes]) => shapes.length)) },
-    (_, profile) => profile,
-  );
-  return profiles.flatMap((profile) =>
-    config.input.flatMap(({ name, dims, reshape }): ProfileEntry[] => {
-      const stated = (which: keyof typeof given) =>
-        given[which]?.get(name)?.[profile] ?? given[which]?.get(name)?.at(-1);
-      const declared = signature.inputs.find((input) => input.name === name)?.dims ?? [];
-      if (!declared.includes(-1) && !stated('max')) return [];
-      // The batch axis, then the config's. Where the file fixes a size, that stands.
-      const written = [...(limit > 0 ? [-1] : []), ...(reshape?.shape ?? dims).map(Number)];
-      const sizes = declared.map((size, axis) => (size === -1 ? (written[axis] ?? -1) : size));
-      const isBatch = (axis: number) => axis === 0 && limit > 0;
-      const fill = (which: keyof typeof given) =>
-        sizes.map((size, axis) => (size !== -1 ? size : (isBatch(axis) ? batchAxis : FREE_AXIS)[which]));
+  const isBatch = (axis: number) => axis === 0 && limit > 0;
+  const written = [...(limit > 0 ? [-1] : []), ...(reshape?.shape ?? dims).map(Number)];
+  const sizes = declared.map((size, axis) => (size === -1 ? (written[axis] ?? -1) : size));
+  /** A default gives way to the shapes that are known to lie below and above it. */
+  const choose = (which: keyof Range, below: (number[] | undefined)[], above: (number[] | undefined)[]) =>
+    stated[which] ??
+    sizes.map((size, axis) => {
+      const usual = size !== -1 ? size : (isBatch(axis) ? batchAxis : FREE_AXIS)[which];
+      return Math.min(
+        Math.max(usual, ...below.map((shape) => shape?.[axis] ?? 0)),
+        ...above.map((shape) => shape?.[axis] ?? Number.POSITIVE_INFINITY),
+      );
+    });
+  const max = choose('max', [stated.min, stated.opt], []);
+  const min = choose('min', [], [stated.opt, max]);
+  const opt = choose('opt', [min], [max]);
 
-      const max = stated('max') ?? fill('max');
-      const min = stated('min') ?? fill('min');
-      const opt =
-        stated('opt') ?? fill('opt').map((size, axis) => Math.min(Math.max(size, min[axis] ?? 0), max[axis] ?? 0));
-      const show = (shape: number[]) => `${name}:${shape.join('x')}`;
-      if (!stated('max') && sizes.some((size, axis) => size === -1 && !isBatch(axis))) {
-        const problem = `input '${name}' of model '${config.name}' has an axis of any size, so the engine takes ${min.join('x')} to ${max.join('x')}`;
-        report.notice(
-          'assumed-range',
-          at(config, 'input'),
-          problem,
-          `to change that, set parameters such as trt_profile_max_shapes: "${show(max)}", and _min_ and _opt_ likewise`,
-        );
-      }
-      const isRising = (size: number, axis: number) =>
-        (min[axis] ?? Number.NaN) <= size && size <= (max[axis] ?? Number.NaN);
-      if (min.length !== opt.length || max.length !== opt.length || !opt.every(isRising)) {
-        fail(
-          `the profile of input '${name}' has min ${show(min)}, opt ${show(opt)} and max ${show(max)}`,
-          'give each all the axes, with the batch first, and min ≤ opt ≤ max',
-        );
-      }
-      return [{ profile, input: name, min, opt, max }];
-    }),
-  );
+  if (opt.some((size, axis) => size < (min[axis] ?? 0) || size > (max[axis] ?? 0))) {
+    return fail(
+      `the profile has min ${show(min)}, opt ${show(opt)} and max ${show(max)}`,
+      'on each axis, make min ≤ opt ≤ max',
+    );
+  }
+  if (!stated.max && sizes.some((size, axis) => size === -1 && !isBatch(axis))) {
+    const problem = `input '${name}' of model '${config.name}' has an axis of any size, so the engine takes ${min.join('x')} to ${max.join('x')}`;
+    const fix = `to change that, set parameters such as trt_profile_max_shapes: "${show(max)}", and _min_ and _opt_ likewise`;
+    report.notice('assumed-range', at(config, 'input'), problem, fix);
+  }
+  return { min, opt, max };
 }

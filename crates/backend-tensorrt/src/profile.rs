@@ -37,7 +37,7 @@ fn refusal(profiles: &[&[Range]], inputs: &[(&str, Vec<i64>)]) -> Error {
         Some(format!("input '{name}' is {}, outside {} to {}", show(sizes), show(&range.min), show(&range.max)))
     });
     Error::invalid(format!(
-        "the request fits no optimization profile of the engine: {}",
+        "the request fits no optimization profile of the engine, which would have to be built for more: {}",
         faults.collect::<Vec<_>>().join("; ")
     ))
 }

@@ -257,8 +257,6 @@ void load_script(NereidModule& module, const char* path) {
 
 void load_package(NereidModule& module, const char* path) {
 #if NEREID_TORCH_SINCE(2, 8)
-  // Otherwise compiled code trusts its inputs' types and shapes, and reads past their ends.
-  setenv("AOTI_RUNTIME_CHECK_INPUTS", "1", 0);
   auto index = static_cast<c10::DeviceIndex>(std::max(module.device, -1));
   auto loader = std::make_shared<torch::inductor::AOTIModelPackageLoader>(path, "model", false, 1, index);
   std::string built_for = loader->get_metadata()["AOTI_DEVICE_KEY"];

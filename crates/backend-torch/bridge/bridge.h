@@ -80,7 +80,7 @@ struct NereidTorchApi {
   const NereidArgument* (*arguments)(const NereidModule* module, size_t* count);
   // A line for each operator that `forward` may use, without its namespace. Indexing is "index by OPERATOR", naming
   // what made the index: "Param" for an argument, and "bool" for a cast to that. Writing in place is
-  // "write to OPERATOR", likewise.
+  // "write to OPERATOR", likewise, and "non_blocking" is a copy that does not wait.
   const char* (*operators)(const NereidModule* module);
   // On a GPU, queues the work on `stream` and returns.
   const char* (*forward)(NereidModule* module, const NereidInput* inputs, size_t count, void* stream,

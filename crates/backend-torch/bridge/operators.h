@@ -23,6 +23,17 @@ inline std::string origin(const torch::jit::Value* value) {
   return kRearrange.count(name) && !node->inputs().empty() ? origin(node->input(0)) : name;
 }
 
+// The operator that made a value's memory, looking through views and containers.
+inline std::string owner(const torch::jit::Value* value) {
+  static const std::set<std::string> kReachInto = {"data",       "__getitem__", "ListUnpack",    "TupleUnpack",
+                                                   "TupleIndex", "values",      "unchecked_cast"};
+  const torch::jit::Node* node = value->node();
+  std::string name = node->kind().toUnqualString();
+  const auto* schema = node->maybeSchema();
+  bool is_view = schema && !schema->returns().empty() && schema->returns()[0].alias_info();
+  return (is_view || kReachInto.count(name)) && !node->inputs().empty() ? owner(node->input(0)) : name;
+}
+
 inline void list_operators(const torch::jit::Block* block, std::set<std::string>& names) {
   for (const torch::jit::Node* node : block->nodes()) {
     if (node->kind() == c10::aten::index && node->inputs().size() == 2) {
@@ -35,7 +46,9 @@ inline void list_operators(const torch::jit::Block* block, std::set<std::string>
     const auto* schema = node->maybeSchema();
     for (size_t index = 0; schema && index < std::min(schema->arguments().size(), node->inputs().size()); ++index) {
       const auto* alias = schema->arguments()[index].alias_info();
-      if (alias && alias->isWrite()) names.insert("write to " + origin(node->input(index)));
+      if (alias && alias->isWrite()) names.insert("write to " + owner(node->input(index)));
+      auto constant = schema->arguments()[index].name() == "non_blocking" ? torch::jit::toIValue(node->input(index)) : std::nullopt;
+      if (constant && constant->isBool() && constant->toBool()) names.insert("non_blocking");
     }
     for (const auto* inner : node->blocks()) list_operators(inner, names);
   }

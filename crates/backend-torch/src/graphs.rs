@@ -17,6 +17,8 @@ const RANDOM: &str = "rand rand_like randn randn_like randint randint_like randp
 pub(crate) fn obstacle(operators: &[String]) -> Option<String> {
     operators.iter().find_map(|operator| match operator.as_str() {
         "SetAttr" | "write to GetAttr" => Some("it keeps state between runs".into()),
+        // A graph would keep the address of a host tensor that is then freed.
+        "non_blocking" => Some("it copies with non_blocking=True".into()),
         "execute_engine" => Some("Torch-TensorRT runs its engines on streams of its own".into()),
         name => RANDOM.split(' ').any(|random| random == name).then(|| format!("it draws random numbers, with {name}")),
     })

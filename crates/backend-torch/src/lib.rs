@@ -8,6 +8,7 @@ mod graphs;
 mod model;
 mod module;
 mod naming;
+mod package;
 mod rows;
 
 pub use bridge::load_runtime;

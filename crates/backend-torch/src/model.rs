@@ -9,6 +9,7 @@ use nereid_tensor::Tensor;
 use crate::graphs::{self, GraphPool};
 use crate::module::Module;
 use crate::naming::{Slot, bind_inputs, bind_outputs};
+use crate::package::{Limits, read_limits};
 use crate::{ffi, rows};
 
 /// `None` leaves a setting as libtorch has it.
@@ -66,7 +67,9 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) ->
     log(Level::Verbose, &format!("the model uses: {}", operators.join(", ")));
     let obstacle =
         options.clean_cache.then(|| "ENABLE_CACHE_CLEANING is on".into()).or_else(|| graphs::obstacle(&operators));
-    Ok(Box::new(Open { loaded, mixes_rows: rows::mixes_rows(&operators, options.takes_masks), obstacle }))
+    let limits =
+        instances.first().filter(|_| options.is_package).map(|(file, _)| read_limits(file)).unwrap_or_default();
+    Ok(Box::new(Open { loaded, limits, mixes_rows: rows::mixes_rows(&operators, options.takes_masks), obstacle }))
 }
 
 fn device(placement: &Placement) -> i32 {
@@ -79,6 +82,8 @@ fn device(placement: &Placement) -> i32 {
 
 struct Open {
     loaded: Vec<(Placement, Arc<Module>)>,
+    /// A package's, for each argument.
+    limits: Vec<Limits>,
     mixes_rows: Option<String>,
     obstacle: Option<String>,
 }
@@ -91,7 +96,13 @@ impl OpenModel for Open {
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
         let bind = |(placement, module): (Placement, Arc<Module>)| -> Result<Box<dyn Instance>> {
             let slots = bind_inputs(&io.inputs, &module.arguments())?;
-            let bound = Bound { module, slots, outputs: io.outputs.clone() };
+            let limits: Vec<_> =
+                slots.iter().map(|slot| self.limits.get(slot.argument).cloned().unwrap_or_default()).collect();
+            limits.iter().zip(&io.inputs).try_for_each(|(limits, input)| limits.check_type(input))?;
+            if let Some(returned) = module.known_outputs() {
+                bind_outputs(&io.outputs, &returned)?;
+            }
+            let bound = Bound { module, slots, limits, outputs: io.outputs.clone() };
             Ok(match placement {
                 // Its compiled code already launches with little overhead.
                 Placement::Gpu(lane) if bound.module.is_package() => Box::new(Pipeline::new(lane, bound)?),
@@ -109,6 +120,7 @@ impl OpenModel for Open {
 struct Bound {
     module: Arc<Module>,
     slots: Vec<Slot>,
+    limits: Vec<Limits>,
     outputs: Vec<IoTensor>,
 }
 
@@ -119,6 +131,9 @@ impl Bound {
         wanted: &[bool],
         stream: Option<StreamId>,
     ) -> Result<Vec<Option<Operand>>> {
+        for ((slot, limits), input) in self.slots.iter().zip(&self.limits).zip(inputs) {
+            input.iter().try_for_each(|input| limits.check_shape(&slot.key.to_string_lossy(), input.shape()))?;
+        }
         let present = self.slots.iter().zip(inputs).filter_map(|(slot, input)| Some((slot, input.as_ref()?)));
         self.module.forward(present, stream, |returned| {
             let positions = bind_outputs(&self.outputs, returned)?;

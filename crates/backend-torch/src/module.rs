@@ -52,6 +52,12 @@ impl Module {
         Ok(module)
     }
 
+    /// A package states them, where TorchScript shows them only when it has run.
+    pub(crate) fn known_outputs(&self) -> Option<ReturnedKeys> {
+        let (_, paths) = self.package.as_ref()?;
+        Some(ReturnedKeys { keys: paths.clone(), is_dictionary: paths.len() > 1 && !paths[0].starts_with("RESULT[0]") })
+    }
+
     pub(crate) fn is_package(&self) -> bool {
         self.package.is_some()
     }
@@ -106,13 +112,7 @@ impl Module {
             )
         }?;
         let returned = Arc::new(Returned { api: self.api, raw });
-        let keys = self.package.as_ref().map_or_else(
-            || returned.keys(),
-            |(_, paths)| ReturnedKeys {
-                keys: paths.clone(),
-                is_dictionary: paths.len() > 1 && paths[0] != "RESULT[0]",
-            },
-        );
+        let keys = self.known_outputs().unwrap_or_else(|| returned.keys());
         choose(&keys)?.into_iter().map(|index| index.map(|index| returned.take(index)).transpose()).collect()
     }
 

@@ -45,7 +45,7 @@ pub(crate) fn bind_inputs(inputs: &[IoTensor], arguments: &[Argument]) -> Result
 
     let takes_dictionary = matches!(arguments, [first, rest @ ..]
         if first.kind == ArgumentKind::Dictionary && rest.iter().all(|argument| argument.has_default));
-    let position_of = |input: &IoTensor| arguments.iter().position(|argument| argument.name == input.name);
+    let position_of = |input: &IoTensor| arguments.iter().position(|argument| is_called(&argument.name, &input.name));
     let by_name = || inputs.iter().map(position_of).collect();
     let stated: Option<Vec<usize>> =
         takes_dictionary.then(|| vec![0; inputs.len()]).or_else(by_name).or_else(|| numbered(inputs));
@@ -96,7 +96,7 @@ pub(crate) fn bind_inputs(inputs: &[IoTensor], arguments: &[Argument]) -> Result
 
 /// For each output, the index of its returned value.
 pub(crate) fn bind_outputs(outputs: &[IoTensor], returned: &ReturnedKeys) -> Result<Vec<usize>> {
-    let key_of = |output: &IoTensor| returned.keys.iter().position(|key| *key == output.name);
+    let key_of = |output: &IoTensor| returned.keys.iter().position(|key| is_called(key, &output.name));
     let by_key: Option<Vec<usize>> = outputs.iter().map(key_of).collect();
     // A dictionary's order is an accident of its code, so it is never guessed from the config's.
     let in_order = || (!returned.is_dictionary).then(|| (0..outputs.len()).collect());
@@ -114,6 +114,13 @@ pub(crate) fn bind_outputs(outputs: &[IoTensor], returned: &ReturnedKeys) -> Res
         ))),
         None => Ok(positions),
     }
+}
+
+/// A package's `KWARGS[mask]` or `RESULT[score]` also goes by its key alone.
+fn is_called(own: &str, name: &str) -> bool {
+    let key =
+        own.strip_prefix("KWARGS[").or_else(|| own.strip_prefix("RESULT[")).and_then(|rest| rest.strip_suffix(']'));
+    own == name || key == Some(name)
 }
 
 /// The positions in names such as `INPUT__1`, if every name has one.

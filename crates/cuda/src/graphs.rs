@@ -21,6 +21,8 @@ use crate::{Kernel, Lane, Launch, Operand};
 
 /// Runtimes tune and recompile over a shape's first runs, which must not be what is captured.
 const RUNS_BEFORE_CAPTURE: usize = 3;
+/// Another model's load can spoil a capture, or be counted as its memory, so one failure proves nothing.
+const MAX_FAILURES: usize = 3;
 /// Bounds the counting of shapes that never recur.
 const MAX_SHAPES: usize = 4096;
 /// What a graph is taken to cost at least, for the driver's own record of it.
@@ -54,6 +56,8 @@ pub(crate) struct Graphs<K> {
     runs: HashMap<Key, usize>,
     /// `None` once no more are to be captured.
     bytes_left: Option<usize>,
+    /// Captures that have failed in a row.
+    failures: usize,
     /// Whether there are graphs, or may yet be.
     active: Arc<AtomicBool>,
     kernel: K,
@@ -64,7 +68,8 @@ impl<K: Capture> Graphs<K> {
         let budget = Some(lane.tuning.graph_bytes).filter(|&bytes| bytes > 0);
         let obstacle = budget.and_then(|_| kernel.obstacle());
         active.store(budget.is_some(), Relaxed);
-        let mut graphs = Self { captured: HashMap::new(), runs: HashMap::new(), bytes_left: budget, active, kernel };
+        let mut graphs =
+            Self { captured: HashMap::new(), runs: HashMap::new(), bytes_left: budget, failures: 0, active, kernel };
         if let Some(obstacle) = obstacle {
             graphs.stop_capturing(lane, &obstacle);
         }
@@ -96,13 +101,10 @@ impl<K: Capture> Graphs<K> {
         let replay = contain_panic(|| Replay::record(&mut self.kernel, launch));
         // What a failed capture queued before it began must not outlive its memory.
         launch.lane.settle();
-        let replay = replay.map_err(|error| {
-            format!(
-                "it could not be captured, as when it waits for its own data: {}",
-                error.message.lines().next().unwrap_or("")
-            )
-        })?;
-        let cost = before.saturating_sub(free()).max(replay.input_bytes()).max(MIN_GRAPH_BYTES);
+        let replay =
+            replay.map_err(|error| format!("its capture failed: {}", error.message.lines().next().unwrap_or("")))?;
+        // The drop in free memory has the runtime's own share, but misses buffers that were already allocated.
+        let cost = before.saturating_sub(free()).max(replay.tensor_bytes()).max(MIN_GRAPH_BYTES);
         let over_budget = || {
             format!("they would take more than the {} bytes of nereid.cuda_graph_bytes", launch.lane.tuning.graph_bytes)
         };
@@ -131,10 +133,15 @@ impl<K: Capture> Kernel for Graphs<K> {
             (Some(graph), _) => Captured { only_for: None, ..graph },
             (None, Some(bytes_left)) if self.is_due(key()) => match self.capture(launch, bytes_left) {
                 Ok(replay) => {
+                    self.failures = 0;
                     Captured { replay, only_for: Some(launch.on_host.iter().map(|&bytes| bytes.into()).collect()) }
                 }
                 Err(cause) => {
-                    self.stop_capturing(launch.lane, &cause);
+                    self.runs.remove(&key());
+                    self.failures += 1;
+                    if self.failures == MAX_FAILURES {
+                        self.stop_capturing(launch.lane, &cause);
+                    }
                     return Ok(outputs);
                 }
             },

@@ -1,4 +1,5 @@
 use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use nereid_backend::{Io, IoTensor};
@@ -18,8 +19,8 @@ pub struct Plan {
     pub preserve_ordering: bool,
     /// Whether to check, on its first batches, that the model keeps rows apart.
     pub tries_batches: bool,
-    /// The rising sizes to which a batch may be filled up, for an instance that favours known shapes.
-    pub buckets: Vec<usize>,
+    /// A batch may be filled up to the end of the first range that holds its size, for an instance that favours known shapes.
+    pub buckets: Vec<RangeInclusive<usize>>,
     /// The only batch size that the model itself takes.
     pub fixed_batch: Option<NonZeroUsize>,
     /// Opaque here: what the front ends show of this model, kept where every thread can read it.

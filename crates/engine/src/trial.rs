@@ -22,8 +22,8 @@ pub(crate) struct Trials {
 }
 
 impl Trials {
-    pub(crate) fn have_begun_well(&self) -> bool {
-        self.passed_any.load(Relaxed)
+    pub(crate) fn are_passed(&self) -> bool {
+        self.passed_unequal.load(Relaxed)
     }
 
     pub(crate) fn is_due(&self, jobs: &[Job]) -> bool {

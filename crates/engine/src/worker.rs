@@ -52,9 +52,9 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, log: &Log) 
 /// How many rows take the batch up to a bucket. Only a model that is known to keep rows apart gets any.
 fn filler_rows(queue: &Queue, instance: &dyn Instance, jobs: &[Job]) -> usize {
     let rows: usize = jobs.iter().map(|job| job.work.rows).sum();
-    let is_safe = || (!queue.plan.tries_batches || queue.trials.have_begun_well()) && queue.merges();
-    let bucket = queue.plan.buckets.iter().find(|&&size| size >= rows);
-    bucket.filter(|_| instance.favours_known_shapes() && is_safe()).map_or(0, |size| size - rows)
+    let is_safe = || (!queue.plan.tries_batches || queue.trials.are_passed()) && queue.merges();
+    let bucket = queue.plan.buckets.iter().find(|bucket| bucket.contains(&rows));
+    bucket.filter(|_| instance.favours_known_shapes() && is_safe()).map_or(0, |bucket| bucket.end() - rows)
 }
 
 struct Running {

@@ -96,7 +96,7 @@ fn start(instances: Vec<bool>, preserve_ordering: bool) -> Model {
         policy: Policy { max_batch_size: 8, max_delay: Duration::from_secs(3600), ..Policy::default() },
         preserve_ordering,
         tries_batches: true,
-        buckets: vec![2, 4, 8],
+        buckets: vec![1..=2, 3..=4, 5..=8],
         fixed_batch: None,
         description: String::new(),
     };

@@ -1,6 +1,6 @@
 //! The few fields of ONNX's protobuf that serving needs.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
@@ -144,12 +144,25 @@ impl OnnxGraph {
         Signature { inputs, outputs, max_batch_size: None }
     }
 
-    /// The files that hold its weights, relative to its own folder.
-    pub fn external_files(&self) -> BTreeSet<String> {
+    /// The files that hold its weights, relative to its own folder, each with the least size that it must have.
+    pub fn external_files(&self) -> BTreeMap<String, u64> {
         let attributes = || self.nodes.iter().flat_map(|node| &node.attributes);
         let weights = self.initializers.iter().chain(attributes().filter_map(|attribute| attribute.constant.as_ref()));
-        let entries = weights.flat_map(|weights| &weights.external).filter(|entry| entry.key == "location");
         let nested = attributes().filter_map(|attribute| attribute.body.as_ref()).flat_map(Self::external_files);
-        entries.map(|entry| entry.value.clone()).chain(nested).collect()
+        let mut files = BTreeMap::new();
+        for (file, end) in weights.filter_map(Weights::place).chain(nested) {
+            let size = files.entry(file).or_default();
+            *size = end.max(*size);
+        }
+        files
+    }
+}
+
+impl Weights {
+    /// Their file, and where in it they end.
+    fn place(&self) -> Option<(String, u64)> {
+        let value = |key: &str| self.external.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
+        let number = |key| value(key).and_then(|text| text.parse().ok()).unwrap_or(0u64);
+        Some((value("location")?.clone(), number("offset").saturating_add(number("length"))))
     }
 }

@@ -1,5 +1,6 @@
 //! What a model file is, for the checks before a load and for `nereid inspect`.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
 
@@ -36,8 +37,8 @@ pub struct Plan {
 #[napi(object, object_from_js = false)]
 pub struct OnnxContents {
     pub signature: Signature,
-    /// Relative to the file's folder.
-    pub external_files: Vec<String>,
+    /// Relative to the file's folder, each with the least size that it must have.
+    pub external_files: HashMap<String, f64>,
 }
 
 #[napi]
@@ -46,6 +47,10 @@ impl Port {
     #[napi(catch_unwind)]
     pub fn inspect(&mut self, file: String) -> u32 {
         self.spawn(move |_| {
+            // Opening a pipe would wait for ever.
+            if Path::new(&file).exists() && !Path::new(&file).is_file() {
+                return Err(Error::invalid(format!("{file} is not a regular file")));
+            }
             let found = File::open(&file)
                 .and_then(inspect)
                 .map_err(|error| Error::invalid(format!("cannot read {file}: {error}")))?;
@@ -68,7 +73,7 @@ impl Port {
             graph.mark_mixers(&mut signature);
             Ok(OnnxContents {
                 signature: Signature::from(&signature),
-                external_files: graph.external_files().into_iter().collect(),
+                external_files: graph.external_files().into_iter().map(|(name, size)| (name, size as f64)).collect(),
             })
         })
     }

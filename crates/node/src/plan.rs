@@ -38,7 +38,7 @@ pub struct SchedulingPlan {
     /// Whether requests may share a batch.
     pub merge: bool,
     pub tries_batches: bool,
-    pub buckets: Vec<u32>,
+    pub buckets: Vec<Bucket>,
     pub preferred_sizes: Vec<u32>,
     pub max_delay_microseconds: BigInt,
     pub preserve_ordering: bool,
@@ -62,6 +62,12 @@ pub struct QueuePlan {
 pub struct LevelQueuePlan {
     pub level: BigInt,
     pub queue: QueuePlan,
+}
+
+#[napi(object)]
+pub struct Bucket {
+    pub from: u32,
+    pub to: u32,
 }
 
 #[napi(object, object_to_js = false)]
@@ -100,7 +106,7 @@ impl ModelPlan {
             policy: self.scheduling.convert(self.max_batch_size as usize),
             preserve_ordering: self.scheduling.preserve_ordering,
             tries_batches: self.scheduling.tries_batches,
-            buckets: self.scheduling.buckets.iter().map(|&size| size as usize).collect(),
+            buckets: self.scheduling.buckets.iter().map(|bucket| bucket.from as usize..=bucket.to as usize).collect(),
             fixed_batch: self.fixed_batch.and_then(|size| NonZeroUsize::new(size as usize)),
             description: self.description,
         })

@@ -14,6 +14,8 @@ export interface BackendContext extends LoadContext {
   /** The files of `model_operations`. */
   opLibraries: string[];
   report: Report;
+  /** ONNX Runtime's settings are only being checked, since TensorRT is to run the model. */
+  isAccelerated?: boolean;
 }
 
 export interface OpenRequest {

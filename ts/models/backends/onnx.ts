@@ -60,7 +60,7 @@ function cudaParameters({ parameters }: BackendContext): Record<string, string> 
 }
 
 function acceleratorParameters(context: BackendContext): Record<string, string> {
-  const { config, gpus, report } = context;
+  const { config, gpus, isAccelerated, report } = context;
   const accelerators = config.optimization?.execution_accelerators;
   const known = { gpu: ['cuda', 'tensorrt'], cpu: ['openvino'] };
   const options: Record<string, string> = {};
@@ -78,7 +78,7 @@ function acceleratorParameters(context: BackendContext): Record<string, string> 
         Object.assign(options, Object.fromEntries(accelerator.parameters));
       } else if (name === 'tensorrt') {
         readTensorRtOptions(context);
-        if (gpus.length > 0 && canAccelerate(config)) continue;
+        if (isAccelerated || (gpus.length > 0 && canAccelerate(config))) continue;
         report.notice(
           'ignored',
           place,

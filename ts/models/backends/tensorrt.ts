@@ -33,7 +33,7 @@ export const accelerated: Backend = {
   fileKinds: () => ['onnx'],
 
   configure(context) {
-    onnx.configure(context);
+    onnx.configure({ ...context, isAccelerated: true });
     return tensorrt.configure(context);
   },
 };

@@ -78,8 +78,9 @@ impl Replay {
         Ok(Self { recording: recording.inspect_err(|_| launch.lane.settle())?, inputs })
     }
 
-    pub(super) fn input_bytes(&self) -> usize {
-        self.inputs.iter().flatten().filter_map(|input| on_device(input).ok()).map(|input| input.byte_size).sum()
+    pub(super) fn tensor_bytes(&self) -> usize {
+        let inputs = self.inputs.iter().flatten().filter_map(|input| on_device(input).ok());
+        inputs.chain(self.recording.outputs.iter().flatten()).map(|tensor| tensor.byte_size).sum()
     }
 
     pub(super) fn run(&self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
