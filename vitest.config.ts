@@ -21,6 +21,7 @@ export default defineConfig({
     projects: [
       project('core', 'test/*.test.ts', MINUTE, { VIRTUAL_ENV: '' }),
       project('shared', 'test/shared/*.test.ts', MINUTE, { VIRTUAL_ENV: '' }),
+      project('clients', 'test/clients/*.test.ts', 5 * MINUTE),
       project('runtimes', 'test/runtimes/*.test.ts', 15 * MINUTE),
     ],
   },

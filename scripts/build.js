@@ -63,7 +63,7 @@ step('node_modules/nereid.stamp', ['package-lock.json'], () => {
   if (!justInstalled) run('npm', 'ci', '--ignore-scripts', '--include=dev', '--no-dry-run', '--no-audit', '--no-fund');
 });
 
-step('native/build.stamp', ['Cargo.toml', 'Cargo.lock', 'crates', 'package-lock.json'], () => {
+step('native/build.stamp', ['Cargo.toml', 'Cargo.lock', 'crates', 'proto', 'package-lock.json'], () => {
   if (spawnSync('cargo', ['--version']).error) {
     console.error(
       'error: building Nereid needs Rust, and `cargo` was not found\nhelp: install it from https://rustup.rs',

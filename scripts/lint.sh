@@ -7,6 +7,7 @@ cargo clippy --workspace --all-targets --quiet -- -D warnings
 biome ci --error-on-warnings --colors=off
 tsc --noEmit
 tsc --project scripts
+tsc --project examples
 python=$(tsx scripts/python-env.ts)/bin
 "$python/ruff" format --check
 "$python/ruff" check

@@ -7,7 +7,7 @@ import { describe, expect, test } from 'vitest';
 import { parseServeCommand } from '../ts/cli/flags.js';
 import { scale } from './support/onnx.js';
 import { TORCHSCRIPT } from './support/plans.js';
-import { launch, NEREID, ROOT, startCommand, succeed } from './support/process.js';
+import { LOOPBACK, launch, NEREID, ROOT, startCommand, succeed } from './support/process.js';
 import { batchesOf, echo, folder, model } from './support/repository.js';
 
 const parse = (line: string) => parseServeCommand(line.split(' '));
@@ -19,15 +19,38 @@ describe('flags', () => {
     ).toMatchObject({
       server: { modelRepository: ['a', 'b'], exitOnError: false },
       listen: { httpPort: 2 },
-      log: { verbose: true },
+      log: { verbose: 1 },
     });
   });
 
   test("KServe's command line is accepted, and what has no effect is named", () => {
     const { notices } = parse(
-      '--model-store=/mnt/models --grpc-port=9000 --http-port=8080 --allow-grpc=true --allow-http=true',
+      '--model-store=/mnt/models --grpc-port=9000 --http-port=8080 --allow-grpc=true --allow-http=true --http-thread-count=4',
     );
-    expect(notices).toEqual(['these flags have no effect in this release: --grpc-port, --allow-grpc']);
+    expect(notices).toEqual(['these flags have no effect in this release: --http-thread-count']);
+  });
+
+  test("Triton's flags for the ports and extensions become options", () => {
+    const line = `--allow-metrics=false --grpc-keepalive-time=5 --grpc-infer-response-compression-level=low
+      --cache-config=local,size=9 --rate-limit=execution_count --rate-limit-resource=r:2:1 --trace-level=TIMESTAMPS
+      --trace-config=opentelemetry,resource=a=b --trace-config=count=-1 --metrics-config=summary_quantiles=0.5:0.05,1:0
+      --http-restricted-api=trace,logging:key=a=b --allow-origin=http://a,http://b`;
+    const { listen, server } = parse(line.replaceAll(/\s+/g, ' '));
+    expect(listen).toEqual({
+      httpPort: 8000,
+      grpcPort: 8001,
+      grpcAddress: '0.0.0.0',
+      grpc: { keepaliveTimeMs: 5, compression: true },
+    });
+    expect(server).toEqual({
+      responseCacheByteSize: 9,
+      rateLimit: true,
+      rateLimitResources: [{ name: 'r', count: 2, gpu: 1 }],
+      trace: { level: ['TIMESTAMPS'], resource: { a: 'b' }, count: -1 },
+      metrics: { summaryQuantiles: [0.5, 1] },
+      httpRestrictedApi: [{ apis: ['trace', 'logging'], header: 'key', value: 'a=b' }],
+      allowOrigins: ['http://a', 'http://b'],
+    });
   });
 
   test('repeated flags add up', () => {
@@ -36,6 +59,7 @@ describe('flags', () => {
     expect(parse(`${line} --model-control-mode=explicit --load-model=a --load-model=b`).server).toEqual({
       backendConfig: { '*': { a: '1' }, onnxruntime: { b: '2,3' } },
       cudaMemoryPoolByteSize: { 0: 5, 1: 6 },
+      modelControlMode: 'explicit',
       models: ['a', 'b'],
     });
   });
@@ -55,8 +79,12 @@ describe('flags', () => {
     ['--exit-on-error --id=a', '--exit-on-error needs a value: true or false'],
     ['./models', '--model-repository=./models'],
     ['--load-model=a', 'needs --model-control-mode=explicit'],
-    ['--http-restricted-api=inference:key=value', 'will not start unprotected'],
-    ['--grpc-use-ssl=1', 'will not start unprotected'],
+    ['--http-restricted-api=infer:key=value', 'APIS are some of health,'],
+    ['--grpc-use-ssl=1', 'TLS needs --grpc-server-cert=PATH'],
+    ['--allow-http=0 --allow-grpc=0', 'leave nothing to serve'],
+    ['--trace-config=file=a.json', "has no setting 'file'; it has level rate count triton,file"],
+    ['--metrics-config=summary_quantiles=50:1', 'summary_quantiles of --metrics-config takes the form Q:ERROR'],
+    ['--cache-config=redis,host=cache', 'has no Redis cache'],
   ])('%s is refused', (line, words) => {
     expect(() => parse(line)).toThrow(words);
   });
@@ -116,11 +144,10 @@ describe('the command', () => {
     expect(output).toContain('failed to load all models');
   });
 
-  test('exits 1 when its port is taken', async () => {
+  test.each(['http', 'grpc', 'metrics'])('exits 1 when its %s port is taken', async (kind) => {
     const flags = [`--model-repository=${folder()}`];
     const { url } = await startCommand([...NEREID, ...flags]);
-    const second = await launch([...NEREID, ...flags, '--http-address=127.0.0.1', `--http-port=${new URL(url).port}`])
-      .ended;
+    const second = await launch([...NEREID, ...flags, ...LOOPBACK, `--${kind}-port=${new URL(url).port}`]).ended;
     expect(second).toMatchObject({ code: 1, output: expect.stringContaining('the port is in use') });
   });
 
@@ -141,19 +168,16 @@ describe('SIGTERM', () => {
   const body = { inputs: [{ name: 'x', datatype: 'FP32', shape: [1, 1], data: [4] }] };
 
   /** Gives a request that is known to be in the queue, since another was refused. */
-  async function withQueuedRequest(delayMicroseconds: number, flags: string[]) {
-    const config = batchesOf(2, 'default_queue_policy { max_queue_size: 1 }').replace(
-      '50000000',
-      String(delayMicroseconds),
-    );
-    const server = await startCommand([...NEREID, `--model-repository=${folder(echo('m', { config }))}`, ...flags]);
+  async function withQueuedRequest(delayMs: number, flags: string[]) {
+    const files = echo('m', { delayMs, config: batchesOf(2, 'default_queue_policy { max_queue_size: 1 }') });
+    const server = await startCommand([...NEREID, `--model-repository=${folder(files)}`, ...flags]);
     const both = [server.post('m', body), server.post('m', body)];
     const refused = await Promise.race(both.map((reply, index) => reply.then(() => index)));
     return { ...server, queued: both[1 - refused] };
   }
 
   test('finishes work in flight, does not wait for idle connections, and exits 0', async () => {
-    const { child, ended, queued, url } = await withQueuedRequest(700_000, ['--exit-timeout-secs=600']);
+    const { child, ended, queued, url } = await withQueuedRequest(700, ['--exit-timeout-secs=600']);
     const idle = connect(Number(new URL(url).port), '127.0.0.1').on('error', () => {});
     await once(idle, 'connect');
     child.kill('SIGTERM');
@@ -180,7 +204,7 @@ describe('SIGTERM', () => {
   });
 
   test('answers with an error at the exit timeout', async () => {
-    const { child, ended, queued } = await withQueuedRequest(500_000_000, ['--exit-timeout-secs=0']);
+    const { child, ended, queued } = await withQueuedRequest(500_000, ['--exit-timeout-secs=0']);
     child.kill('SIGTERM');
     expect((await queued).status).toBe(503);
     expect(await ended).toMatchObject({ code: 0, output: expect.stringContaining('did not finish') });

@@ -51,7 +51,7 @@ describe('routes', () => {
       '/v2/models/x/ready': 400,
       '/v2/models/x/infer': 405,
       '/v2/models/%ff': 400,
-      '/v2/logging': 501,
+      '/v2/repository/mine/index': 501,
       '/x': 404,
     };
     for (const [path, status] of Object.entries(statuses))

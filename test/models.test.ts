@@ -79,8 +79,8 @@ describe('a config that disagrees with the model', () => {
     expect(
       await diagnose(echo('m', { config: `response_cache { enable: true } ${parameter('mine', 1)}` })),
     ).toMatchObject([
-      { severity: 'notice', message: expect.stringContaining('response_cache') },
       { severity: 'notice', message: expect.stringContaining("'mine'") },
+      { severity: 'notice', fix: expect.stringContaining('--cache-config') },
     ]);
   });
 });

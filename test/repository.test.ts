@@ -70,10 +70,10 @@ describe('layout', () => {
     const { server } = await serve({}, { modelRepository, exitOnError: false });
     expect(server.models.map(({ name, state }) => `${name} ${state}`)).toEqual([
       'a READY',
-      'both UNAVAILABLE',
       'b READY',
+      'both UNAVAILABLE',
     ]);
-    expect(server.models[1].diagnostics[0].message).toContain('not unique across all model repositories');
+    expect(server.models[2].diagnostics[0].message).toContain('not unique across all model repositories');
   });
 
   test("a model's own folder is served as that model, under the name in its config", async () => {

@@ -1,7 +1,8 @@
 import { type Diagnostic, renderDiagnostic } from './diagnostic.js';
 
-/** Triton's codes, each with one HTTP status. Later releases may add to them. */
-export type ErrorCode = 'INVALID_ARG' | 'NOT_FOUND' | 'UNAVAILABLE' | 'UNSUPPORTED' | 'CANCELLED' | 'INTERNAL';
+/** Triton's codes, each with one HTTP and one gRPC status. Later releases may add to them. */
+export type ErrorCode =
+  'INVALID_ARG' | 'NOT_FOUND' | 'ALREADY_EXISTS' | 'UNAVAILABLE' | 'UNSUPPORTED' | 'CANCELLED' | 'INTERNAL';
 
 /** Every error that Nereid raises. Branch on `code`: messages may change. */
 export class NereidError extends Error {
@@ -43,4 +44,12 @@ export function invalid(message: string): NereidError {
 
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
+}
+
+export function codeOf(error: unknown): ErrorCode {
+  return error instanceof NereidError ? error.code : 'INTERNAL';
+}
+
+export function closed(): NereidError {
+  return new NereidError('UNAVAILABLE', 'the server is closed');
 }

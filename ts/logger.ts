@@ -10,6 +10,55 @@ export interface Logger {
 
 export const SILENT: Logger = { debug() {}, info() {}, warn() {}, error() {} };
 
+export const LOG_FORMATS = ['default', 'ISO8601', 'json'] as const;
+
+export interface LogSettings {
+  /** Above 0, `debug` is on. */
+  verbose: number;
+  info: boolean;
+  warning: boolean;
+  error: boolean;
+  /** These two mean something only to the command's own log. */
+  format: (typeof LOG_FORMATS)[number];
+  file: string;
+}
+
+export const LOG_DEFAULTS: LogSettings = {
+  verbose: 0,
+  info: true,
+  warning: true,
+  error: true,
+  format: 'default',
+  file: '',
+};
+
+/** A logger whose levels clients can switch while the server runs. */
+export class SwitchedLogger implements Logger {
+  readonly settings: LogSettings;
+  readonly #sink: Logger;
+
+  constructor(sink: Logger, settings: LogSettings) {
+    this.#sink = sink;
+    this.settings = settings;
+  }
+
+  debug(message: string): void {
+    if (this.settings.verbose > 0) this.#sink.debug(message);
+  }
+
+  info(message: string): void {
+    if (this.settings.info) this.#sink.info(message);
+  }
+
+  warn(message: string): void {
+    if (this.settings.warning) this.#sink.warn(message);
+  }
+
+  error(message: string): void {
+    if (this.settings.error) this.#sink.error(message);
+  }
+}
+
 export function logDiagnostics(logger: Logger, diagnostics: readonly Diagnostic[]): void {
   const levels = { error: 'error', warning: 'warn', notice: 'info' } as const;
   for (const diagnostic of diagnostics) logger[levels[diagnostic.severity]](renderDiagnostic(diagnostic));

@@ -1,15 +1,43 @@
 /** The options of `createServer`, checked and given their defaults once. */
 
 import { fileURLToPath } from 'node:url';
-import { type Logger, SILENT } from './logger.js';
-import { BOOLEAN, checkOptions, integer, isRecord, NUMBER, type Rule, recordOf, STRING } from './rules.js';
+import { invalid } from './errors.js';
+import { LOG_DEFAULTS, type Logger, SILENT, SwitchedLogger } from './logger.js';
+import { METRICS_DEFAULTS, METRICS_RULE, type MetricsOptions } from './metrics/options.js';
+import {
+  BOOLEAN,
+  checkOptions,
+  fields,
+  given,
+  integer,
+  isRecord,
+  listOf,
+  NUMBER,
+  oneOf,
+  type Rule,
+  recordOf,
+  STRING,
+} from './rules.js';
 import { RUNTIME_NAMES } from './runtimes/runtime.js';
+import { ORIGINS_RULE, RESTRICTIONS_RULE, type Restriction } from './server/access.js';
+import { TRACE_RULE, type TraceOptions } from './tracing/options.js';
+
+export const CONTROL_MODES = ['none', 'explicit', 'poll', 'lazy'] as const;
 
 export interface ServerOptions {
   /** By default `/opt/tritonserver/models` if that exists, and else `./model_repository`. */
   modelRepository?: string | URL | readonly (string | URL)[];
-  /** Load only these. */
+  /**
+   * `none`, the default, loads at start. `explicit` lets clients load and unload, `poll` follows the repositories, and
+   * `lazy` is `explicit` that also loads a model on its first request. `load` and `unload` work in every mode.
+   */
+  modelControlMode?: (typeof CONTROL_MODES)[number];
+  /** Those to load at start, or `*` for all. By default all, but none in `explicit` and `lazy` modes. */
   models?: readonly string[];
+  /** 15 by default. */
+  repositoryPollSecs?: number;
+  /** What the models of `lazy` mode may take. By default half the GPUs' memory, or else half the host's. */
+  modelMemoryByteSize?: number;
   /** Prefer each model's `configs/NAME.pbtxt`. */
   modelConfigName?: string;
   /** Fill in configs from the model files. True by default. */
@@ -26,10 +54,26 @@ export interface ServerOptions {
   runtimePaths?: { onnxruntime?: string; pytorch?: string; tensorrt?: string };
   /** The server's name in its metadata. `triton` by default, which some clients check. */
   id?: string;
-  /** The largest HTTP body, before and after decompression. 64 MiB by default. */
+  /** The largest HTTP body or WebSocket message, before and after decompression. 64 MiB by default. */
   httpMaxInputSize?: number;
   /** The most bytes that may wait in one model's queue. 512 MiB by default. */
   maxQueueByteSize?: number;
+  /** For the models whose configs enable it. By default there is no cache. */
+  responseCacheByteSize?: number;
+  /** Makes instances hold the resources that their configs name while they run. */
+  rateLimit?: boolean;
+  /** Without a `gpu`, a count holds on the host and on each GPU. By default, the most that any instance needs. */
+  rateLimitResources?: readonly { name: string; count: number; gpu?: number }[];
+  /** Lets clients register shared memory. */
+  allowClientShm?: boolean;
+  /** Web pages that may call the server, such as `https://app.example.com`, or `*` for any. */
+  allowOrigins?: readonly string[];
+  /** A WebSocket that is silent for two such periods is closed. 30 by default. */
+  websocketPingSecs?: number;
+  httpRestrictedApi?: readonly Restriction[];
+  grpcRestrictedProtocol?: readonly Restriction[];
+  metrics?: MetricsOptions;
+  trace?: TraceOptions;
   /** 256 MiB by default. */
   pinnedMemoryPoolByteSize?: number;
   /** By GPU ordinal. 64 MiB each by default. */
@@ -43,6 +87,8 @@ export interface ServerOptions {
 const MIB = 2 ** 20;
 
 export const DEFAULTS = {
+  modelControlMode: 'none' as NonNullable<ServerOptions['modelControlMode']>,
+  repositoryPollSecs: 15,
   autoCompleteConfig: true,
   modelLoadThreadCount: 4,
   backendConfig: {} as NonNullable<ServerOptions['backendConfig']>,
@@ -50,22 +96,43 @@ export const DEFAULTS = {
   id: 'triton',
   httpMaxInputSize: 64 * MIB,
   maxQueueByteSize: 512 * MIB,
+  responseCacheByteSize: 0,
+  rateLimit: false,
+  rateLimitResources: [] as NonNullable<ServerOptions['rateLimitResources']>,
+  allowClientShm: false,
+  allowOrigins: [] as readonly string[],
+  websocketPingSecs: 30,
+  httpRestrictedApi: [] as readonly Restriction[],
+  grpcRestrictedProtocol: [] as readonly Restriction[],
+  trace: {} as TraceOptions,
   pinnedMemoryPoolByteSize: 256 * MIB,
   cudaMemoryPoolByteSize: {} as Readonly<Record<number, number>>,
   minSupportedComputeCapability: 6,
-  logger: SILENT,
 };
 
 export const DEFAULT_DEVICE_POOL_BYTES = 64 * MIB;
 
 export type Settings = typeof DEFAULTS &
-  Pick<ServerOptions, 'models' | 'modelConfigName' | 'exitOnError' | 'strictReadiness'> & { modelRepository: string[] };
+  Pick<ServerOptions, 'models' | 'modelConfigName' | 'exitOnError' | 'strictReadiness' | 'modelMemoryByteSize'> & {
+    modelRepository: string[];
+    metrics: Required<MetricsOptions>;
+    logger: SwitchedLogger;
+  };
+
+const SECONDS: Rule = [
+  'from 0.001 to 1000000 seconds',
+  (value) => typeof value === 'number' && value >= 0.001 && value <= 1e6,
+];
+const COUNT = integer(0, 2 ** 32 - 1);
 
 const isPath = (value: unknown) => typeof value === 'string' || value instanceof URL;
 
 const RULES: Record<keyof ServerOptions, Rule> = {
   modelRepository: ['one or more paths', (value) => [value].flat().length > 0 && [value].flat().every(isPath)],
-  models: ['a list of names', (value) => Array.isArray(value) && value.every(STRING[1])],
+  modelControlMode: oneOf(...CONTROL_MODES),
+  models: listOf('a list of names', STRING),
+  repositoryPollSecs: SECONDS,
+  modelMemoryByteSize: integer(1),
   modelConfigName: STRING,
   autoCompleteConfig: BOOLEAN,
   exitOnError: BOOLEAN,
@@ -76,6 +143,19 @@ const RULES: Record<keyof ServerOptions, Rule> = {
   id: STRING,
   httpMaxInputSize: integer(1),
   maxQueueByteSize: integer(0),
+  responseCacheByteSize: integer(0),
+  rateLimit: BOOLEAN,
+  rateLimitResources: listOf(
+    'a list',
+    fields('a resource', { name: STRING, count: COUNT, gpu: COUNT }, ['name', 'count']),
+  ),
+  allowClientShm: BOOLEAN,
+  allowOrigins: ORIGINS_RULE,
+  websocketPingSecs: SECONDS,
+  httpRestrictedApi: RESTRICTIONS_RULE,
+  grpcRestrictedProtocol: RESTRICTIONS_RULE,
+  metrics: METRICS_RULE,
+  trace: TRACE_RULE,
   pinnedMemoryPoolByteSize: integer(0),
   cudaMemoryPoolByteSize: recordOf('sizes by GPU ordinal', /^\d{1,4}$/, integer(0)),
   minSupportedComputeCapability: NUMBER,
@@ -87,11 +167,17 @@ const RULES: Record<keyof ServerOptions, Rule> = {
 
 export function resolveOptions(options: ServerOptions): Settings {
   checkOptions(options, RULES, 'the options of createServer');
-  const given = Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined));
-  const paths = [options.modelRepository ?? []].flat();
+  const { modelRepository = [], modelControlMode: mode, logger = SILENT } = options;
+  const { models = mode === 'explicit' || mode === 'lazy' ? [] : ['*'] } = options;
+  if (options.modelMemoryByteSize !== undefined && mode !== 'lazy')
+    throw invalid('a budget for the models (--model-memory-byte-size) needs the model control mode lazy');
   return {
     ...DEFAULTS,
-    ...given,
-    modelRepository: paths.map((path) => (path instanceof URL ? fileURLToPath(path) : path)),
+    ...given(options),
+    modelRepository: [modelRepository].flat().map((path) => (path instanceof URL ? fileURLToPath(path) : path)),
+    models: models.includes('*') ? undefined : models,
+    metrics: { ...METRICS_DEFAULTS, ...given(options.metrics) },
+    // A logger of the owner's has levels of its own, so it gets every message.
+    logger: logger instanceof SwitchedLogger ? logger : new SwitchedLogger(logger, { ...LOG_DEFAULTS, verbose: 1 }),
   };
 }

@@ -1,6 +1,5 @@
 /** Checks on what JavaScript callers pass, which no compiler has seen. */
 
-import { inspect } from 'node:util';
 import { invalid } from './errors.js';
 import { suggest } from './suggest.js';
 
@@ -19,6 +18,30 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
+export function oneOf(...options: readonly string[]): Rule {
+  return [`one of ${options.join(', ')}`, (value) => options.includes(value as string)];
+}
+
+export function listOf(wanted: string, [, accepts]: Rule): Rule {
+  return [wanted, (value) => Array.isArray(value) && value.every((item) => accepts(item))];
+}
+
+/** Nested options. It throws by itself, so that the error names the key at fault. */
+export function fields(what: string, rules: Readonly<Record<string, Rule>>, required: readonly string[] = []): Rule {
+  const accepts = (value: unknown) => {
+    checkOptions(value, rules, what);
+    const missing = required.find((key) => (value as Record<string, unknown>)[key] === undefined);
+    if (missing) throw invalid(`'${missing}' is missing from ${what}`);
+    return true;
+  };
+  return ['an object', accepts];
+}
+
+/** Without the keys that are undefined, so that spreading it keeps the defaults. */
+export function given<T extends object>(options: T | undefined): { [Key in keyof T]?: Exclude<T[Key], undefined> } {
+  return Object.fromEntries(Object.entries(options ?? {}).filter(([, value]) => value !== undefined)) as never;
+}
+
 export function recordOf(wanted: string, key: RegExp, [, accepts]: Rule): Rule {
   return [
     wanted,
@@ -33,8 +56,20 @@ export function checkOptions(options: unknown, rules: Readonly<Record<string, Ru
     const [rule, value] = [Object.hasOwn(rules, key) ? rules[key] : undefined, options[key]];
     if (!rule) throw invalid(`unknown key '${key}' in ${what}; ${suggest(key, Object.keys(rules))}`);
     if (value === undefined || rule[1](value)) continue;
-    throw invalid(
-      `'${key}' in ${what} takes ${rule[0]}, got ${inspect(value, { maxArrayLength: 8, maxStringLength: 80, depth: 1 })}`,
-    );
+    throw invalid(`'${key}' in ${what} takes ${rule[0]}, got ${show(value)}`);
   }
+}
+
+/** A value for a message, cut short. Node's `inspect` is no use to the client, which runs in browsers too. */
+export function show(value: unknown, depth = 2): string {
+  const some = <T>(items: T[], each: (item: T) => string) =>
+    depth === 0 ? '...' : items.slice(0, 8).map(each).join(', ') + (items.length > 8 ? ', ...' : '');
+  if (typeof value === 'string') return `'${value.slice(0, 80)}${value.length > 80 ? '...' : ''}'`;
+  if (typeof value === 'bigint') return `${value}n`;
+  if (typeof value === 'function') return 'a function';
+  if (Array.isArray(value)) return `[${some(value, (item) => show(item, depth - 1))}]`;
+  if (!isRecord(value)) return String(value);
+  const kind = Object.prototype.toString.call(value).slice('[object '.length, -1);
+  if (kind !== 'Object') return `an instance of ${kind}`;
+  return `{ ${some(Object.entries(value), ([key, item]) => `${key}: ${show(item, depth - 1)}`)} }`;
 }

@@ -1,7 +1,4 @@
-/** The public types, apart from the options of `createServer`. */
-
-import type { IncomingMessage, ServerResponse } from 'node:http';
-import type { Diagnostic } from './diagnostic.js';
+/** The public types that the library and the client share. Nothing here needs Node. */
 
 /** The array that holds each data type. FP16 and BF16 are their bits. */
 export interface TensorData {
@@ -25,19 +22,20 @@ export interface TensorData {
 export type DataType = keyof TensorData;
 
 /** Row-major, in memory of its own. Checking `datatype` narrows `data`. */
-export type Tensor = { [T in DataType]: { datatype: T; shape: number[]; data: TensorData[T] } }[DataType];
+export type Tensor<Type extends DataType = DataType> = {
+  [T in Type]: { datatype: T; shape: number[]; data: TensorData[T] };
+}[Type];
 
-export interface InputTensor {
+export interface InputTensor<Type extends DataType = DataType> {
   /** A typed array, or a flat plain array. It is copied before the call returns. */
   data:
-    | TensorData[DataType]
-    | Uint8ClampedArray
-    | readonly (number | bigint | boolean)[]
-    | readonly (string | Uint8Array)[];
+    | TensorData[Type]
+    | (Type extends 'UINT8' ? Uint8ClampedArray : never)
+    | (Type extends 'BYTES' ? readonly (string | Uint8Array)[] : readonly (number | bigint | boolean)[]);
   /** With the batch axis, if the model has one. */
   shape: readonly number[];
   /** By default a typed array's own type, and for a plain array the type that the model wants. */
-  datatype?: DataType;
+  datatype?: Type;
 }
 
 export interface OutputOptions {
@@ -47,12 +45,28 @@ export interface OutputOptions {
   binary?: boolean;
 }
 
-export interface InferRequest {
-  inputs: Readonly<Record<string, InputTensor>>;
+/** One model's tensors and their data types, as `nereid types` writes them. */
+export interface ModelTypes {
+  inputs: { [name: string]: DataType | undefined };
+  outputs: { [name: string]: DataType };
+}
+
+export type AnyModel = { inputs: Record<string, DataType>; outputs: Record<string, DataType> };
+
+/** Models by name. */
+export type ModelsTypes = Record<string, ModelTypes>;
+
+export type AnyModels = Record<string, AnyModel>;
+
+export type OutputChoice<Model extends ModelTypes = AnyModel> =
+  readonly (keyof Model['outputs'] & string)[] | { readonly [Name in keyof Model['outputs']]?: OutputOptions };
+
+export interface InferRequest<Model extends ModelTypes = AnyModel, Choice = OutputChoice<Model>> {
+  inputs: { readonly [Name in keyof Model['inputs']]: InputTensor<NonNullable<Model['inputs'][Name]>> };
   /** By default, all of them. */
-  outputs?: readonly string[] | Readonly<Record<string, OutputOptions>>;
+  outputs?: Choice;
   /** By default, the highest that is loaded. */
-  version?: string | number | bigint;
+  version?: Version;
   /** Returned with the response. */
   id?: string;
   /** 1 is the highest. */
@@ -61,17 +75,52 @@ export interface InferRequest {
   queueTimeoutMs?: number;
 }
 
-export interface InferResponse {
+type ChosenOutputs<Outputs extends ModelTypes['outputs'], Choice> = string extends keyof Outputs
+  ? Record<string, Tensor>
+  : Choice extends readonly (infer Chosen)[]
+    ? { [Name in Chosen & keyof Outputs]: Tensor<Outputs[Name]> }
+    : Choice extends object
+      ? { [Name in keyof Choice & keyof Outputs]: Tensor<Choice[Name] extends Classified ? 'BYTES' : Outputs[Name]> }
+      : { [Name in keyof Outputs]: Tensor<Outputs[Name]> };
+
+type Classified = { classification: number };
+
+/** A generic parameter would let a misspelt key through beside a right one. */
+type NoOtherKeys<Choice, Outputs> = Choice extends readonly unknown[]
+  ? unknown
+  : Record<Exclude<keyof Choice, keyof Outputs>, never>;
+
+export interface InferResponse<Model extends ModelTypes = AnyModel, Choice = undefined> {
   id?: string;
   modelName: string;
   modelVersion: string;
-  outputs: Record<string, Tensor>;
+  outputs: ChosenOutputs<Model['outputs'], Choice>;
 }
 
 export interface CallOptions {
   /** Ends the call with an `AbortError`. A request that has not started is never run. */
   signal?: AbortSignal | undefined;
+  /** A W3C trace context, which the request's trace continues. */
+  traceparent?: string | undefined;
 }
+
+/** What the library and the client have in common, so that code moves between them by changing one line. */
+export interface Inference<Models extends ModelsTypes = AnyModels> {
+  infer<Name extends keyof Models & string, const Choice extends OutputChoice<Models[Name]> | undefined = undefined>(
+    model: Name,
+    request: InferRequest<Models[Name], Choice & NoOtherKeys<Choice, Models[Name]['outputs']>>,
+    options?: CallOptions,
+  ): Promise<InferResponse<Models[Name], Choice>>;
+  /** Each response as it comes. A model that answers once is a stream of one. */
+  stream<Name extends keyof Models & string, const Choice extends OutputChoice<Models[Name]> | undefined = undefined>(
+    model: Name,
+    request: InferRequest<Models[Name], Choice & NoOtherKeys<Choice, Models[Name]['outputs']>>,
+    options?: CallOptions,
+  ): AsyncIterableIterator<InferResponse<Models[Name], Choice>>;
+  metadata(model: string, version?: Version): Promise<ModelMetadata>;
+}
+
+export type Version = string | number | bigint;
 
 export interface TensorMetadata {
   name: string;
@@ -88,49 +137,20 @@ export interface ModelMetadata {
   outputs: TensorMetadata[];
 }
 
-/** Where an instance runs. `model` is wherever its file says. */
-export type InstancePlace = { kind: 'cpu' | 'model' } | { kind: 'gpu'; gpu: number };
+export type ModelState = 'LOADING' | 'READY' | 'UNLOADING' | 'UNAVAILABLE';
 
-export interface ModelStatus {
+/** One version of a model. A model that was never loaded has only its name. */
+export interface IndexEntry {
   name: string;
-  versions: string[];
-  state: 'LOADING' | 'READY' | 'UNLOADING' | 'UNAVAILABLE';
-  instances: InstancePlace[];
-  diagnostics: readonly Diagnostic[];
+  version?: string;
+  state?: ModelState;
+  /** Why it is unavailable. */
+  reason?: string;
 }
 
-export interface ListenOptions {
-  /** 8000 by default. 0 takes any free port. */
-  httpPort?: number;
-  /** `0.0.0.0` by default. */
-  httpAddress?: string;
-}
-
-export interface Listening {
-  httpPort: number;
-  httpAddress: string;
-}
-
-export interface CloseOptions {
-  /** How long work in flight may take before it is failed. 30,000 by default. */
-  timeoutMs?: number;
-}
-
-/** One thread's access to the loaded models. */
-export interface AttachedServer {
-  infer(model: string, request: InferRequest, options?: CallOptions): Promise<InferResponse>;
-  /** Each response as it comes. A model that answers once is a stream of one. */
-  stream(model: string, request: InferRequest, options?: CallOptions): AsyncIterableIterator<InferResponse>;
-  metadata(model: string, version?: string | number | bigint): Promise<ModelMetadata>;
-  /** The HTTP API, to mount in a server of your own. Given `next`, it passes on the paths that are not its own. */
-  readonly handler: (request: IncomingMessage, response: ServerResponse, next?: () => void) => void;
-  listen(options?: ListenOptions): Promise<Listening>;
-  /** Stops listening, and waits for work in flight. Afterwards nothing keeps the process alive. */
-  close(options?: CloseOptions): Promise<void>;
-}
-
-export interface Server extends AttachedServer {
-  readonly models: readonly ModelStatus[];
-  /** Pass this to `attachServer` in a worker thread. */
-  readonly engineId: number;
+export interface LoadOptions {
+  /** Replaces config.pbtxt. It has the form in which a server reports configs, as an object or as JSON. */
+  config?: object | string;
+  /** By path, such as `1/model.onnx`. They replace the model's whole folder, and need a `config`. */
+  files?: Readonly<Record<string, Uint8Array>>;
 }

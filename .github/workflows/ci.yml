@@ -21,6 +21,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v2
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - uses: actions/cache@v4
         with:

@@ -2,6 +2,7 @@
 
 // One after another, since each finds its runtime as it loads.
 await import('./pipeline.js');
+await import('./extensions.js');
 await import('./networks.js');
 await import('./tensorrt.js');
 

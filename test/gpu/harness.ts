@@ -58,11 +58,14 @@ export async function serve(context: TestContext, options: ServerOptions) {
   const logger = { debug: keep(), info: keep(console.info), warn: keep(console.warn), error: keep(console.error) };
   const server = await createServer({ ...options, logger });
   context.after(() => server.close());
-  const { httpPort } = await server.listen({ httpAddress: '127.0.0.1', httpPort: 0 });
+  const { httpPort, metricsPort } = await server.listen({ httpAddress: '127.0.0.1', httpPort: 0, metricsPort: 0 });
+  const url = `http://127.0.0.1:${httpPort}`;
   return {
     server,
+    url,
+    metricsUrl: `http://127.0.0.1:${metricsPort}/metrics`,
     log: () => lines.join('\n'),
-    statistics: async () => (await (await fetch(`http://127.0.0.1:${httpPort}/v2/models/stats`)).json()) as Statistics,
+    statistics: async () => (await (await fetch(`${url}/v2/models/stats`)).json()) as Statistics,
     answer: async (model: string, inputs: Request) =>
       toNumbers(Object.values((await server.infer(model, { inputs })).outputs)[0] as Sample),
   };

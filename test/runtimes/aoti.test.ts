@@ -8,7 +8,7 @@ import { batchesOf, diagnose, serve } from '../support/repository.js';
 const saved = mkdtempSync(join(tmpdir(), 'nereid-test-'));
 
 beforeAll(async () => {
-  await python('aoti.py', saved);
+  await python('runtimes/aoti.py', saved);
   return () => rmSync(saved, { recursive: true });
 });
 

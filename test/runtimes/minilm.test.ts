@@ -9,7 +9,7 @@ test("MiniLM, with no config, gives 64 callers Python's answers, in batches", as
   const files = await Promise.all(
     ['onnx/model.onnx', 'tokenizer.json'].map((file) => download('Xenova/all-MiniLM-L6-v2', file)),
   );
-  const cases = JSON.parse(await python('minilm.py', ...files));
+  const cases = JSON.parse(await python('runtimes/minilm.py', ...files));
   const lengths = new Set(cases.map(({ inputs }) => inputs.input_ids.length));
   expect(cases).toHaveLength(256);
   expect(lengths.size).toBeGreaterThan(15);

@@ -15,7 +15,7 @@ let mnist: { images: number[][]; scores: number[][] };
 
 beforeAll(async () => {
   saved = mkdtempSync(join(tmpdir(), 'nereid-test-'));
-  mnist = JSON.parse(await python('torchscript.py', saved));
+  mnist = JSON.parse(await python('runtimes/torchscript.py', saved));
   return () => rmSync(saved, { recursive: true });
 });
 

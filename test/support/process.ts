@@ -7,6 +7,11 @@ import { client } from './repository.js';
 export const ROOT = join(import.meta.dirname, '../..');
 export const NEREID = [process.execPath, join(ROOT, 'dist/ts/cli/main.js')];
 
+export const LOOPBACK = ['http', 'grpc', 'metrics'].flatMap((kind) => [
+  `--${kind}-address=127.0.0.1`,
+  `--${kind}-port=0`,
+]);
+
 interface Options {
   cwd?: string;
   env?: Record<string, string | undefined>;
@@ -48,9 +53,11 @@ export async function succeed(command: string[], options?: Options): Promise<str
 }
 
 export async function startCommand(command: string[], options?: Options) {
-  const launched = launch([...command, '--http-address=127.0.0.1', '--http-port=0'], options);
-  const [, address] = await launched.printed(/Started HTTPService at (\S+)\n/);
-  return { ...launched, ...client(`http://${address}`) };
+  const launched = launch([...command, ...LOOPBACK], options);
+  const at = async (service: string) =>
+    (await launched.printed(new RegExp(`Started ${service} at ([\\d.]+:\\d+)[\n"]`)))[1];
+  const [http, grpc, metrics] = await Promise.all(['HTTPService', 'GRPCInferenceService', 'Metrics Service'].map(at));
+  return { ...launched, ...client(`http://${http}`), grpc, metricsUrl: `http://${metrics}/metrics` };
 }
 
 /** A Node command that runs `body` with the library's exports in scope. */

@@ -3,11 +3,11 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { ROOT } from './process.js';
 
-/** Runs a script of test/runtimes in the environment that `npm run test:runtimes` made, and gives its stdout. */
+/** Runs a script, by its path under test/, in the environment that `npm run test:runtimes` made, and gives its stdout. */
 export async function python(script: string, ...args: string[]): Promise<string> {
   const environment = process.env.VIRTUAL_ENV;
   if (!environment) throw new Error('these tests need their Python environment: run `npm run test:runtimes`');
-  const command = ['-B', join(ROOT, 'test/runtimes', script), ...args];
+  const command = ['-B', join(ROOT, 'test', script), ...args];
   const options = { maxBuffer: 1 << 28, timeout: 600_000 };
   return (await promisify(execFile)(join(environment, 'bin/python'), command, options)).stdout;
 }

@@ -1,7 +1,7 @@
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
-import { createServer, type Diagnostic, type ServerOptions } from 'nereid-server';
+import { createServer, type Diagnostic, type ListenOptions, type ServerOptions } from 'nereid-server';
 import { onTestFinished } from 'vitest';
 
 export type Files = Record<string, string | Uint8Array>;
@@ -10,6 +10,10 @@ export type Files = Record<string, string | Uint8Array>;
 export function folder(files: Files = {}): string {
   const root = mkdtempSync(join(tmpdir(), 'nereid-test-'));
   onTestFinished(() => rmSync(root, { recursive: true, force: true }));
+  return write(root, files);
+}
+
+export function write(root: string, files: Files): string {
   for (const [path, content] of Object.entries(files)) {
     mkdirSync(path.endsWith('/') ? join(root, path) : dirname(join(root, path)), { recursive: true });
     if (!path.endsWith('/')) writeFileSync(join(root, path), content);
@@ -23,7 +27,8 @@ export function parameter(key: string, value: string | number): string {
 
 /** A model on the identity backend, from `x` to `y`. */
 export function echo(name: string, { type = 'FP32', dims = '-1', delayMs = 0, config = '' } = {}): Files {
-  const tensor = (tensorName: string) => `{ name: "${tensorName}" data_type: TYPE_${type} dims: [${dims}] }`;
+  const tensor = (tensorName: string) =>
+    `{ name: "${tensorName}" data_type: TYPE_${type.replace('BYTES', 'STRING')} dims: [${dims}] }`;
   return {
     [`${name}/1/`]: '',
     [`${name}/config.pbtxt`]: `backend: "identity" input ${tensor('x')} output ${tensor('y')} ${parameter('execute_delay_ms', delayMs)} ${config}`,
@@ -49,19 +54,27 @@ export function client(url: string) {
       ...init,
     });
   };
+  /** A POST to any route, with its status and its JSON. */
+  const call = async (path: string, body?: unknown, headers = {}) => {
+    const text = typeof body === 'string' ? body : JSON.stringify(body);
+    const response = await fetch(url + path, { method: 'POST', body: text, headers });
+    return { status: response.status, body: JSON.parse((await response.text()) || 'null') };
+  };
   const stats = async (name: string) => (await get(`/v2/models/${name}/stats`)).model_stats[0];
   /** How many batches of each size have run. */
   const batches = async (name: string) =>
     Object.fromEntries((await stats(name)).batch_stats.map((batch) => [batch.batch_size, batch.compute_infer.count]));
-  return { url, get, post, stats, batches };
+  return { url, get, post, call, stats, batches };
 }
 
-/** A server on a loopback port, for the length of the test. */
-export async function serve(files: Files | string, options: ServerOptions = {}) {
-  const server = await createServer({ modelRepository: typeof files === 'string' ? files : folder(files), ...options });
+/** A server on loopback ports, for the length of the test. */
+export async function serve(files: Files | string, options: ServerOptions = {}, listen: ListenOptions = {}) {
+  const root = typeof files === 'string' ? files : folder(files);
+  const server = await createServer({ modelRepository: root, ...options });
   onTestFinished(() => server.close({ timeoutMs: 0 }));
-  const { httpPort } = await server.listen({ httpAddress: '127.0.0.1', httpPort: 0 });
-  return { server, ...client(`http://127.0.0.1:${httpPort}`) };
+  const ports = await server.listen({ httpAddress: '127.0.0.1', httpPort: 0, grpcPort: 0, metricsPort: 0, ...listen });
+  const [http, grpc, metrics] = [ports.httpPort, ports.grpcPort, ports.metricsPort].map((port) => `127.0.0.1:${port}`);
+  return { server, root, ...client(`http://${http}`), grpc, metricsUrl: `http://${metrics}/metrics` };
 }
 
 /** What loading says of a repository's models, with paths relative to it. */
@@ -75,4 +88,16 @@ export async function diagnose(files: Files, options: ServerOptions = {}): Promi
 /** A request with one row of FP32 `x`. */
 export function row(...values: number[]) {
   return { inputs: { x: { data: Float32Array.from(values), shape: [1, values.length] } } };
+}
+
+/** The same over the v2 protocol. */
+export function rowJson(...data: number[]) {
+  return { inputs: [{ name: 'x', datatype: 'FP32', shape: [1, data.length], data }] };
+}
+
+/** A logger that keeps every line. */
+export function memoryLog() {
+  const lines: string[] = [];
+  const keep = (line: string) => void lines.push(line);
+  return { logger: { debug: keep, info: keep, warn: keep, error: keep }, log: () => lines.join('\n') };
 }

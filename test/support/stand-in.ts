@@ -1,4 +1,4 @@
-/** The command, run against the stand-ins for the driver and TensorRT in stand-in/. */
+/** The command, run against the stand-ins for the driver, NVML and TensorRT in stand-in/. */
 
 import { execFile } from 'node:child_process';
 import { cpSync, mkdirSync, mkdtempSync, rmSync } from 'node:fs';
@@ -29,7 +29,11 @@ export function useStandIns() {
         '-o',
         join(lib, library),
       ]);
-    await Promise.all([compile('cuda.cc', 'libcuda.so'), compile('tensorrt.cc', 'libnvinfer.so.10')]);
+    await Promise.all([
+      compile('cuda.cc', 'libcuda.so'),
+      compile('nvml.cc', 'libnvidia-ml.so.1'),
+      compile('tensorrt.cc', 'libnvinfer.so.10'),
+    ]);
     cpSync(join(lib, 'libnvinfer.so.10'), join(lib, 'libnvonnxparser.so.10'));
   });
   afterAll(() => rmSync(root, { recursive: true, force: true }));

@@ -61,6 +61,15 @@ export function form(placeholder: string, pattern: RegExp): ValueType<string[]> 
   return { placeholder, wanted: `the form ${placeholder}`, parse: (value) => pattern.exec(value)?.slice(1) };
 }
 
+/** `type`, with each value passed through `change`, which may refuse it too. */
+export function convert<T, U>(type: ValueType<T>, change: (value: T) => U | undefined): ValueType<U> {
+  const parse = (written: string) => {
+    const value = type.parse(written);
+    return value === undefined ? undefined : change(value);
+  };
+  return { ...type, parse };
+}
+
 /** Applies the flags in order, so that the last of a single-valued one wins, and gives the other arguments. */
 export function parseArguments<State>(args: readonly string[], flags: readonly Flag<State>[], state: State): string[] {
   const positional: string[] = [];

@@ -1,12 +1,12 @@
+import { findModels } from '../control/startup.js';
 import { Report } from '../diagnostic.js';
 import { invalid, LoadError, messageOf } from '../errors.js';
 import { logDiagnostics } from '../logger.js';
 import { createContext } from '../models/context.js';
-import { findModels } from '../models/startup.js';
 import { resolveOptions } from '../options.js';
 import { withEngine } from '../server/create.js';
 import { buildAhead } from '../tensorrt/build-ahead.js';
-import { parseServeCommand } from './flags.js';
+import { parseRepositoryCommand } from './flags.js';
 import { createLogger } from './log.js';
 
 export const BUILD_HELP = `Usage: nereid build [--model-repository=PATH] [--load-model=NAME] [FLAGS]
@@ -15,8 +15,7 @@ Builds and caches the TensorRT engines that serving would build from ONNX files,
 Pass the flags that you serve with. The cache is $NEREID_CACHE_DIR, or else ~/.cache/nereid.`;
 
 export async function build(args: readonly string[]): Promise<number> {
-  const choosesModels = args.some((arg) => arg.startsWith('--load-model'));
-  const { server, log } = parseServeCommand([...args, ...(choosesModels ? ['--model-control-mode=explicit'] : [])]);
+  const { server, log } = parseRepositoryCommand(args);
   const logger = createLogger(log);
   const settings = resolveOptions({ ...server, logger });
   return withEngine(settings, async (engine) => {

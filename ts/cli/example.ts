@@ -1,12 +1,15 @@
 /** A request to paste into a terminal, made from what is loaded. */
 
-import type { Server, TensorMetadata } from '../types.js';
+import type { Server } from '../server/types.js';
+import type { TensorMetadata } from '../types.js';
 
 const MAX_ELEMENTS = 32;
 
 export async function exampleCommand(server: Server, origin: string): Promise<string> {
   const loaded = server.models.filter(({ state }) => state === 'READY');
-  const ready = await Promise.all(loaded.map(({ name }) => server.metadata(name)));
+  // A client may already have unloaded one.
+  const described = await Promise.all(loaded.map(({ name }) => server.metadata(name).catch(() => [])));
+  const ready = described.flat();
   const size = (inputs: TensorMetadata[]) => inputs.reduce((sum, { shape }) => sum + elementCount(shape), 0);
   const small = ready.find(({ inputs }) => inputs.length > 0 && size(inputs) <= MAX_ELEMENTS);
   const url = (name: string) => `${origin}/v2/models/${encodeURIComponent(name).replaceAll("'", '%27')}`;

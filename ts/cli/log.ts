@@ -1,34 +1,21 @@
-/** The command's log, with Triton's line prefixes. */
+/** The command's log: lines with Triton's prefixes, or JSON. */
 
 import { appendFileSync, openSync } from 'node:fs';
 import { invalid, messageOf } from '../errors.js';
-import type { Logger } from '../logger.js';
+import { LOG_DEFAULTS, type Logger, type LogSettings, SwitchedLogger } from '../logger.js';
 
-export interface LogOptions {
-  verbose?: boolean;
-  info?: boolean;
-  warning?: boolean;
-  error?: boolean;
-  format?: 'default' | 'ISO8601';
-  file?: string;
-}
+const LETTERS = { debug: 'I', info: 'I', warn: 'W', error: 'E' };
 
-export function createLogger({
-  verbose = false,
-  info = true,
-  warning = true,
-  error = true,
-  format,
-  file,
-}: LogOptions): Logger {
-  const descriptor = file === undefined ? undefined : openLog(file);
-  const level = (letter: string, enabled: boolean) => (message: string) => {
-    if (!enabled) return;
-    const line = `${prefix(letter, format)} ${process.pid} nereid] ${message}\n`;
-    if (descriptor === undefined) (letter === 'I' ? process.stdout : process.stderr).write(line);
+export function createLogger(options: Partial<LogSettings>): Logger {
+  const settings = { ...LOG_DEFAULTS, ...options };
+  const descriptor = settings.file ? openLog(settings.file) : undefined;
+  const writer = (level: keyof Logger) => (message: string) => {
+    const line = `${formatLine(level, message, settings.format)}\n`;
+    if (descriptor === undefined) (LETTERS[level] === 'I' ? process.stdout : process.stderr).write(line);
     else appendFileSync(descriptor, line);
   };
-  return { debug: level('I', verbose), info: level('I', info), warn: level('W', warning), error: level('E', error) };
+  const sink = { debug: writer('debug'), info: writer('info'), warn: writer('warn'), error: writer('error') };
+  return new SwitchedLogger(sink, settings);
 }
 
 function openLog(file: string): number {
@@ -39,8 +26,12 @@ function openLog(file: string): number {
   }
 }
 
-function prefix(letter: string, format: LogOptions['format']): string {
-  const now = new Date().toISOString();
-  if (format === 'ISO8601') return `${now.slice(0, 19)}Z ${letter}`;
-  return `${letter}${now.slice(5, 7)}${now.slice(8, 10)} ${now.slice(11, 23)}000`;
+function formatLine(level: keyof Logger, message: string, format: LogSettings['format']): string {
+  const [time, letter, { pid }] = [new Date().toISOString(), LETTERS[level], process];
+  if (format === 'json') return JSON.stringify({ time, level, pid, message: message.trim() });
+  const prefix =
+    format === 'ISO8601'
+      ? `${time.slice(0, 19)}Z ${letter}`
+      : `${letter}${time.slice(5, 7)}${time.slice(8, 10)} ${time.slice(11, 23)}000`;
+  return `${prefix} ${pid} nereid] ${message}`;
 }

@@ -8,6 +8,7 @@ import { FLAG_GROUPS } from './flags.js';
 import { INSPECT_HELP, inspect } from './inspect.js';
 import { INSTALL_HELP, install } from './install.js';
 import { serve } from './serve.js';
+import { TYPES_HELP, types } from './types.js';
 
 const HELP = `Nereid serves a Triton model repository to Triton's clients.
 
@@ -15,6 +16,7 @@ Usage:
   nereid --model-repository=PATH [FLAGS]   Serve the models in PATH/NAME/VERSION/, such as models/resnet/1/model.onnx.
   nereid inspect FILE                      Say what a model file really is, and what is wrong with it.
   nereid build                             Build and cache TensorRT engines from ONNX, ahead of serving.
+  nereid types                             Write TypeScript types for the models, for the library and the client.
   nereid install RUNTIME                   Fetch ONNX Runtime, PyTorch or TensorRT.
   nereid bundle                            Write an archive for a host with no network.
   nereid --version
@@ -23,12 +25,13 @@ ${Object.entries(FLAG_GROUPS)
   .map(([title, flags]) => `${title}:\n${describeFlags(flags)}`)
   .join('\n\n')}
 
-tritonserver's other flags are accepted with a notice, except for TLS and restricted APIs, which are refused.`;
+tritonserver's other flags are accepted with a notice.`;
 
 const COMMANDS = new Map([
   ['serve', { run: serve, help: HELP }],
   ['inspect', { run: inspect, help: INSPECT_HELP }],
   ['build', { run: build, help: BUILD_HELP }],
+  ['types', { run: types, help: TYPES_HELP }],
   ['install', { run: install, help: INSTALL_HELP }],
   ['bundle', { run: bundle, help: BUNDLE_HELP }],
 ]);

@@ -4,6 +4,9 @@ import { exampleCommand } from './example.js';
 import { parseServeCommand } from './flags.js';
 import { createLogger } from './log.js';
 
+/** As Triton names them in the lines that scripts wait for. */
+const SERVICES = { grpc: 'GRPCInferenceService', http: 'HTTPService', metrics: 'Metrics Service' };
+
 /** Serves until SIGTERM or SIGINT, and gives the exit code. */
 export async function serve(args: readonly string[]): Promise<number> {
   const { server: options, listen, log, exitTimeoutMs, notices } = parseServeCommand(args);
@@ -23,15 +26,18 @@ export async function serve(args: readonly string[]): Promise<number> {
   if (!server) return 1;
 
   try {
-    const { httpAddress, httpPort } = await server.listen(listen);
+    const ports = await server.listen(listen);
     const stopped = new Promise<string>((resolve) => {
       onSignal = resolve;
     });
-    const host = httpAddress.includes(':') ? `[${httpAddress}]` : httpAddress;
-    logger.info('gRPC and metrics are not served by this release');
-    logger.info(`Started HTTPService at ${host}:${httpPort}`);
-    const reachable = ['0.0.0.0', '[::]'].includes(host) ? 'localhost' : host;
-    logger.info(`try it:\n\n  ${await exampleCommand(server, `http://${reachable}:${httpPort}`)}\n`);
+    const at = (kind: keyof typeof SERVICES) => {
+      const [address, port] = [ports[`${kind}Address`], ports[`${kind}Port`]];
+      return address && `${address.includes(':') ? `[${address}]` : address}:${port}`;
+    };
+    for (const kind of ['grpc', 'http', 'metrics'] as const)
+      if (at(kind)) logger.info(`Started ${SERVICES[kind]} at ${at(kind)}`);
+    const reachable = at('http')?.replace(/^(0\.0\.0\.0|\[::\])/, 'localhost');
+    if (reachable) logger.info(`try it:\n\n  ${await exampleCommand(server, `http://${reachable}`)}\n`);
     logger.info(`${await stopped} received; finishing work in flight for up to ${exitTimeoutMs / 1000} s`);
     return 0;
   } finally {

@@ -10,6 +10,7 @@ export interface Instance {
   gpu?: number;
   placesItself: boolean;
   profiles: number[];
+  group: ModelInstanceGroup;
 }
 
 function groupName(config: ModelConfig, group: ModelInstanceGroup, index: number): string {
@@ -66,12 +67,13 @@ export function completeInstanceGroups(
 export function listInstances(groups: readonly ModelInstanceGroup[]): Instance[] {
   return groups
     .filter(({ passive }) => !passive)
-    .flatMap(({ kind, count, gpus, profile }) => {
+    .flatMap((group) => {
+      const { kind, count, gpus, profile } = group;
       const profiles = profile.map(Number);
       const places =
         kind === 'KIND_GPU'
-          ? gpus.map((gpu) => ({ gpu, placesItself: false, profiles }))
-          : [{ placesItself: kind === 'KIND_MODEL', profiles }];
+          ? gpus.map((gpu) => ({ gpu, placesItself: false, profiles, group }))
+          : [{ placesItself: kind === 'KIND_MODEL', profiles, group }];
       return Array.from({ length: count }, () => places).flat();
     });
 }

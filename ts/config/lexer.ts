@@ -32,13 +32,15 @@ const TOKEN = new RegExp(
   'ys',
 );
 
-export function tokenize(text: string, file: string, report: Report): Token[] {
+export type Locate = (line: number, column: number) => Location;
+
+export function tokenize(text: string, locate: Locate, report: Report): Token[] {
   const tokens: Token[] = [];
   let curlyQuote: Location | undefined;
   const lines = text.split('\n');
   for (const [index, line] of lines.entries()) {
     for (let offset = 0; offset < line.length; offset = TOKEN.lastIndex) {
-      const at = { file, line: index + 1, column: offset + 1 };
+      const at = locate(index + 1, offset + 1);
       TOKEN.lastIndex = offset;
       const { word, string, curly, placeholder, mark } = TOKEN.exec(line)?.groups ?? unexpected(line.slice(offset), at);
       const quoted = string ?? curly;
@@ -51,7 +53,7 @@ export function tokenize(text: string, file: string, report: Report): Token[] {
   }
   if (curlyQuote)
     report.warning('curly-quotes', curlyQuote, 'curly quotes were read as straight ones', 'retype them as "');
-  tokens.push({ kind: 'end', text: '', at: { file, line: lines.length, column: (lines.at(-1)?.length ?? 0) + 1 } });
+  tokens.push({ kind: 'end', text: '', at: locate(lines.length, (lines.at(-1)?.length ?? 0) + 1) });
   return tokens;
 }
 

@@ -2,18 +2,19 @@
 
 import type { Location, Report } from '../diagnostic.js';
 import { nearest, suggest } from '../suggest.js';
-import { SyntaxProblem, tokenize } from './lexer.js';
+import { type Locate, SyntaxProblem, tokenize } from './lexer.js';
 import { readScalar } from './scalars.js';
 import { MESSAGES } from './schema.generated.js';
 import { blank, defaultValue, type FieldSchema, type Message, type ModelConfig, setPlace } from './schema.js';
 import { type FieldNode, parseFields, type ValueNode } from './syntax.js';
 
 /** Gives undefined if the text has errors. A syntax error ends the reading; all other mistakes are reported together. */
-export function parseConfig(text: string, file: string, report: Report): ModelConfig | undefined {
+export function parseConfig(text: string, file: string | Locate, report: Report): ModelConfig | undefined {
+  const locate: Locate = typeof file === 'string' ? (line, column) => ({ file, line, column }) : file;
   const errorsBefore = report.errors.length;
   try {
-    const fields = parseFields(tokenize(text, file, report));
-    const config = new Binder(report).message('ModelConfig', fields, { file, line: 1, column: 1 }, 'the config');
+    const fields = parseFields(tokenize(text, locate, report));
+    const config = new Binder(report).message('ModelConfig', fields, locate(1, 1), 'the config');
     return report.errors.length === errorsBefore ? (config as unknown as ModelConfig) : undefined;
   } catch (error) {
     if (!(error instanceof SyntaxProblem)) throw error;
@@ -56,7 +57,12 @@ class Binder {
     for (const [earlier, { line }] of seen) {
       if (earlier !== field && !(field.oneof && earlier.oneof === field.oneof)) continue;
       const clash = earlier === field ? 'is already set' : `cannot be used with \`${earlier.name}\`, which is set`;
-      this.#report.error('duplicate-field', name.at, `\`${field.name}\` ${clash} at line ${line}`, 'keep one of them');
+      this.#report.error(
+        'duplicate-field',
+        name.at,
+        `\`${field.name}\` ${clash}${line ? ` at line ${line}` : ''}`,
+        'keep one of them',
+      );
       return false;
     }
     return true;

@@ -20,11 +20,7 @@ export function checkSupport(config: ModelConfig, report: Report): void {
     ),
   ];
   const ignored: Finding[] = [
-    [config.response_cache?.enable, at(config, 'response_cache'), 'response_cache'],
-    [config.model_metrics, at(config, 'model_metrics'), 'model_metrics'],
-    [config.metric_tags.size, at(config, 'metric_tags'), 'metric_tags'],
     ...groups.flatMap((group): Finding[] => [
-      [group.rate_limiter, at(group, 'rate_limiter'), 'rate_limiter'],
       [group.host_policy, at(group, 'host_policy'), 'host_policy'],
       [group.secondary_devices.length, at(group, 'secondary_devices'), 'secondary_devices'],
       [group.passive, at(group, 'passive'), `the passive group`],

@@ -1,48 +1,45 @@
-/** The routes of the v2 protocol. */
+/** Finds a request's route, checks that the caller may use it, and sends its answer. */
 
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { invalid, NereidError } from '../errors.js';
 import type { Logger } from '../logger.js';
-import { describeModel, modelMetadata } from '../models/description.js';
-import type { Engine } from '../native/engine.js';
-import { MANIFEST } from '../package.js';
+import { checkRestrictions, Origins } from '../server/access.js';
+import type { Service } from '../server/service.js';
+import { SOCKET_PATH } from '../ws/api.js';
+import { readObject } from './body.js';
 import { handleInfer } from './infer.js';
+import { describeApi } from './openapi.js';
 import { HttpError, sendError, sendJson } from './reply.js';
-import { statisticsReply } from './statistics.js';
-
-export interface ApiSettings {
-  name: string;
-  maxBodySize: number;
-}
+import { get, ROUTES, type Route } from './routes.js';
 
 export interface Mounting {
   ownsSocket: boolean;
   next?: (() => void) | undefined;
 }
 
-const EXTENSIONS = [
-  'classification',
-  'schedule_policy',
-  'model_configuration',
-  'binary_tensor_data',
-  'parameters',
-  'statistics',
+const ALL_ROUTES: Route[] = [
+  ...ROUTES,
+  { ...get('/openapi.json', 'metadata', 'This description', 'OpenApi', () => describeApi(ALL_ROUTES)), yields: true },
 ];
 
-const MODEL_ROUTE = /^\/v2\/models\/([^/]+)(?:\/versions\/(\d+))?(?:\/(infer|ready|config|stats))?$/;
-const UNSUPPORTED_ROUTE =
-  /^\/v2\/(?:models\/.+\/)?(repository|systemsharedmemory|cudasharedmemory|trace|logging|generate(?:_stream)?)(?:\/|$)/;
+const MATCHERS = ALL_ROUTES.map((route) => {
+  const source = route.path
+    .replace(/\./, '\\.')
+    .replace(/\[(.*)\]/, '(?:$1)?')
+    .replaceAll(/\{(\w+)\}/g, (_, name) => `(?<${name}>${name === 'version' ? '\\d+' : '[^/]+'})`);
+  return { route, pattern: new RegExp(`^${source}$`) };
+});
 
-type Reply = [status: number, body: object | string];
+const CORS_MAX_AGE_SECONDS = 7200;
 
 export class HttpApi {
-  readonly #engine: Engine;
-  readonly #settings: ApiSettings;
+  readonly #service: Service;
+  readonly #origins: Origins;
   readonly #logger: Logger;
 
-  constructor(engine: Engine, settings: ApiSettings, logger: Logger) {
-    this.#engine = engine;
-    this.#settings = settings;
+  constructor(service: Service, logger: Logger) {
+    this.#service = service;
+    this.#origins = new Origins(service.settings.allowOrigins);
     this.#logger = logger;
   }
 
@@ -50,87 +47,103 @@ export class HttpApi {
     const url = request.url ?? '';
     const query = url.indexOf('?');
     const path = query === -1 ? url : url.slice(0, query);
-    const [, name, version, action] = MODEL_ROUTE.exec(path) ?? [];
-    const get = action === 'infer' ? undefined : this.#findGetRoute(path, name, version, action);
-    if (!name && !get && next) {
-      next();
+    const method = request.method === 'HEAD' ? 'GET' : request.method;
+    for (const { route, pattern } of MATCHERS) {
+      const match = route.method === method && !(next && route.yields) ? pattern.exec(path) : null;
+      if (!match) continue;
+      try {
+        this.#serve(request, response, route, match.groups ?? {}, ownsSocket);
+      } catch (error) {
+        this.#fail(response, error);
+      }
       return;
     }
-    try {
-      if (name && action === 'infer') {
-        allow(request, response, 'POST');
-        const { maxBodySize } = this.#settings;
-        handleInfer(request, response, {
-          engine: this.#engine,
-          model: decodeName(name),
-          version,
-          maxBodySize,
-          ownsSocket,
-        });
-      } else if (get) {
-        allow(request, response, 'GET', 'HEAD');
-        sendJson(response, ...get());
-      } else {
-        const [, extension] = UNSUPPORTED_ROUTE.exec(path) ?? [];
-        throw extension
-          ? new NereidError('UNSUPPORTED', `this release does not have the ${extension} routes`)
-          : new HttpError(404, 'Not Found');
-      }
-    } catch (error) {
-      if (!(error instanceof NereidError || error instanceof HttpError))
-        this.#logger.error(String((error as Error).stack));
-      sendError(response, error);
+    const others = MATCHERS.filter(({ route, pattern }) => !(next && route.yields) && pattern.test(path));
+    if (others.length === 0 && next) next();
+    else this.#serveUnmatched(request, response, path, [...new Set(others.map(({ route }) => route.method))]);
+  }
+
+  #serve(
+    request: IncomingMessage,
+    response: ServerResponse,
+    route: Route,
+    parts: Record<string, string | undefined>,
+    ownsSocket: boolean,
+  ): void {
+    const [service, { headers }] = [this.#service, request];
+    const { engine, settings } = service;
+    this.#allowReading(request, response);
+    // Any page can send a POST without asking. It cannot read the reply, but loading a model needs none.
+    const changesState = route.method === 'POST' && route.api !== 'inference';
+    const refusal =
+      checkRestrictions(settings.httpRestrictedApi, route.api, headers) ??
+      (changesState && this.#origins.check(headers));
+    if (refusal) {
+      engine.port.countRefusal('forbidden');
+      throw new HttpError(403, refusal);
     }
+    if (route.method === 'POST' && request.readableDidRead) {
+      const problem = "the request's body has already been read; mount Nereid's handler before any body parser";
+      throw new NereidError('INTERNAL', problem);
+    }
+    const [model, version, maxBodySize] = [decodeName(parts.model), parts.version, settings.httpMaxInputSize];
+    if ('dialect' in route) {
+      const to = { model, version, dialect: route.dialect, traceparent: headers.traceparent as string | undefined };
+      handleInfer(request, response, { engine, to, maxBodySize, ownsSocket });
+      return;
+    }
+    Promise.resolve(route.method === 'POST' ? readObject(request, maxBodySize) : {})
+      .then((body) => route.answer({ service, model, version, region: decodeName(parts.region), body }))
+      .then((reply) => sendJson(response, 200, reply ?? ''))
+      .catch((error) => this.#fail(response, error));
   }
 
-  #findGetRoute(path: string, encoded?: string, version?: string, action?: string): (() => Reply) | undefined {
-    const engine = this.#engine;
-    if (path === '/v2')
-      return () => [200, { name: this.#settings.name, version: MANIFEST.version, extensions: EXTENSIONS }];
-    if (path === '/v2/health/live') return () => this.#health('live');
-    if (path === '/v2/health/ready') return () => this.#health('ready');
-    if (path === '/v2/models/stats') return () => this.#statistics();
-    if (encoded === undefined) return undefined;
-    return () => {
-      const name = decodeName(encoded);
-      if (action === 'config') return [200, describeModel(engine, name, version).config];
-      if (action === undefined) return [200, modelMetadata(engine, name, version)];
-      try {
-        if (action === 'stats') return this.#statistics(name, version);
-        describeModel(engine, name, version);
-        return [200, { name, ready: true }];
-      } catch (error) {
-        // On these two routes Triton answers 400 for a model that it does not have.
-        const problem = action === 'stats' ? `requested model '${name}' is not available` : 'Model version not ready';
-        throw error instanceof NereidError ? invalid(`${problem}: ${error.message}`) : error;
-      }
-    };
+  /** `methods` are those that the path does take. */
+  #serveUnmatched(request: IncomingMessage, response: ServerResponse, path: string, methods: string[]): void {
+    const { headers } = request;
+    const allowed = methods.flatMap((method) => (method === 'GET' ? ['GET', 'HEAD'] : method)).join(', ');
+    const isPreflight = allowed && request.method === 'OPTIONS' && headers.origin !== undefined;
+    this.#allowReading(request, response);
+    if (allowed) response.setHeader('Allow', allowed);
+    const refusal = isPreflight && this.#origins.check(headers);
+    if (refusal) sendError(response, new HttpError(403, refusal));
+    else if (isPreflight)
+      response
+        .writeHead(204, {
+          'Access-Control-Allow-Methods': allowed,
+          'Access-Control-Allow-Headers': headers['access-control-request-headers'] ?? '',
+          'Access-Control-Max-Age': CORS_MAX_AGE_SECONDS,
+        })
+        .end();
+    else if (allowed) sendError(response, new HttpError(405, 'Method Not Allowed'));
+    else if (path === SOCKET_PATH)
+      sendError(response, new HttpError(426, 'this route takes only WebSocket connections'));
+    else if (/^\/v2\/repository\/[^/]+\/(index|models\/[^/]+\/(un)?load)$/.test(path))
+      sendError(
+        response,
+        new NereidError('UNSUPPORTED', 'naming a repository is not supported; leave it out of the path'),
+      );
+    else sendError(response, new HttpError(404, 'Not Found'));
   }
 
-  #health(question: 'live' | 'ready'): Reply {
-    const health = this.#engine.port.health();
-    if (health === 'closing') return [503, { [question]: false, error: 'the server is shutting down' }];
-    const fatal = this.#engine.port.fatalError();
-    if (fatal) return [503, { [question]: false, error: `a GPU is unusable until the server restarts: ${fatal}` }];
-    if (question === 'live' || health === 'ready') return [200, { [question]: true }];
-    return [400, { ready: false, error: 'a model failed to load; the log has the cause' }];
+  #allowReading({ headers: { origin } }: IncomingMessage, response: ServerResponse): void {
+    if (origin === undefined || !this.#origins.allows(origin)) return;
+    response.setHeader('Access-Control-Allow-Origin', origin);
+    response.setHeader('Access-Control-Expose-Headers', 'Inference-Header-Content-Length, Retry-After');
+    response.setHeader('Vary', 'Origin');
   }
 
-  #statistics(name?: string, version?: string): Reply {
-    return [200, this.#engine.read((port) => statisticsReply(port.statistics(name, version), port.pools()))];
+  #fail(response: ServerResponse, error: unknown): void {
+    if (!(error instanceof NereidError || error instanceof HttpError))
+      this.#logger.error(String((error as Error).stack));
+    sendError(response, error);
   }
 }
 
-function allow(request: IncomingMessage, response: ServerResponse, ...methods: string[]): void {
-  if (methods.includes(request.method ?? '')) return;
-  response.setHeader('Allow', methods.join(', '));
-  throw new HttpError(405, 'Method Not Allowed');
-}
-
-function decodeName(name: string): string {
+function decodeName(name = ''): string {
   try {
     return name.includes('%') ? decodeURIComponent(name) : name;
   } catch {
-    throw invalid(`the model's name in the path is not valid percent-encoding: ${name.slice(0, 200)}`);
+    throw invalid(`a name in the path is not valid percent-encoding: ${name.slice(0, 200)}`);
   }
 }

@@ -1,33 +1,33 @@
-/** `POST …/infer`: the body goes to the engine as bytes, and the reply comes back as bytes. */
+/** The inference routes: the body goes to the engine as bytes, and the reply comes back as bytes. */
 
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
-import { invalid, NereidError } from '../errors.js';
-import { addon, type Body, type HttpReply } from '../native/addon.js';
+import { invalid } from '../errors.js';
+import { addon, type Body, type Destination, type EncodedReply } from '../native/addon.js';
+import { borrow } from '../native/borrow.js';
 import type { Engine } from '../native/engine.js';
 import { type Coding, compress, expand, replyCoding, requestCoding } from './compression.js';
-import { HttpError, sendError } from './reply.js';
+import { HttpError, sendError, tooLarge } from './reply.js';
 
 export interface InferTarget {
   engine: Engine;
-  model: string;
-  version: string | undefined;
+  to: Destination;
   maxBodySize: number;
   /** Whether nothing but our own listener sees what is written, so that memory can be lent to the socket. */
   ownsSocket: boolean;
 }
 
 export function handleInfer(request: IncomingMessage, response: ServerResponse, target: InferTarget): void {
-  if (request.readableDidRead) {
-    throw new NereidError(
-      'INTERNAL',
-      "the request's body has already been read; mount Nereid's handler before any body parser",
-    );
+  try {
+    new Exchange(request, response, target).read();
+  } catch (error) {
+    refuse(response, target.engine, error);
   }
-  new Exchange(request, response, target).read();
 }
 
-function tooLarge(what: string, limit: number): HttpError {
-  return new HttpError(413, `${what} exceeds the limit of ${limit} bytes; raise it with --http-max-input-size`);
+/** For a request that the engine never saw, and so has not counted. */
+function refuse(response: ServerResponse, engine: Engine, error: unknown): void {
+  engine.port.countRefusal(error instanceof HttpError && error.status === 413 ? 'too_large' : 'invalid');
+  sendError(response, error);
 }
 
 class Exchange {
@@ -72,7 +72,7 @@ class Exchange {
     if (this.#abandoned) return;
     this.#received += chunk.length;
     if (this.#received > this.#target.maxBodySize) {
-      this.#fail(tooLarge('the body', this.#target.maxBodySize));
+      this.#refuse(tooLarge('the body', this.#target.maxBodySize));
     } else if (this.#coding || chunk.length === this.#declaredLength) {
       this.#chunks.push(chunk);
     } else {
@@ -86,43 +86,43 @@ class Exchange {
 
   #finishReading(): void {
     if (this.#abandoned) return;
-    const { engine, model, version, maxBodySize } = this.#target;
+    const { engine, to, maxBodySize } = this.#target;
     if (this.#body) {
-      this.#await(engine.port.submitBody(model, version, this.#body));
+      this.#await(engine.port.submitBody(to, this.#body));
     } else if (!this.#coding) {
       this.#submit(this.#chunks[0] ?? Buffer.alloc(0));
     } else {
       expand(Buffer.concat(this.#chunks), this.#coding, maxBodySize)
         .then((body) =>
-          body === 'too large' ? this.#fail(tooLarge('the decompressed body', maxBodySize)) : this.#submit(body),
+          body === 'too large' ? this.#refuse(tooLarge('the decompressed body', maxBodySize)) : this.#submit(body),
         )
-        .catch((error) => this.#fail(error));
+        .catch((error) => this.#refuse(error));
     }
     this.#chunks = [];
     this.#body = undefined;
   }
 
   #submit(body: Buffer): void {
-    const { engine, model, version } = this.#target;
-    if (!this.#abandoned) this.#await(engine.port.submitBytes(model, version, body, this.#jsonLength));
+    const { engine, to } = this.#target;
+    if (!this.#abandoned) this.#await(engine.port.submitBytes(to, body, this.#jsonLength));
   }
 
   #await(ticket: number): void {
     this.#ticket = ticket;
-    this.#target.engine.expect<HttpReply>(ticket, (error, reply) => {
+    this.#target.engine.expect<EncodedReply>(ticket, (error, reply) => {
       this.#ticket = undefined;
-      if (error) this.#fail(error);
+      if (error) sendError(this.#response, error);
       else this.#send(reply);
     });
   }
 
-  #send({ parts, jsonLength }: HttpReply): void {
-    const response = this.#response;
+  #send({ parts, jsonLength }: EncodedReply): void {
+    const [response, isEvents] = [this.#response, this.#target.to.dialect === 'generate_stream'];
     const headers: OutgoingHttpHeaders =
       jsonLength === undefined
-        ? { 'Content-Type': 'application/json' }
+        ? { 'Content-Type': isEvents ? 'text/event-stream; charset=utf-8' : 'application/json' }
         : { 'Content-Type': 'application/octet-stream', 'Inference-Header-Content-Length': jsonLength };
-    const coding = replyCoding(this.#request.headers['accept-encoding']);
+    const coding = isEvents ? undefined : replyCoding(this.#request.headers['accept-encoding']);
     const [first] = parts;
     if (typeof first === 'string' && !coding) {
       headers['Content-Length'] = first.length;
@@ -130,10 +130,7 @@ class Exchange {
       return;
     }
 
-    const chunks = parts.map((part) => (typeof part === 'string' ? Buffer.from(part, 'latin1') : Buffer.from(part)));
-    const release = () => {
-      for (const part of parts) if (typeof part !== 'string') addon().release(part);
-    };
+    const [chunks, release] = borrow(parts);
     if (!coding && this.#target.ownsSocket) {
       // By then the reply is written, or its socket is gone.
       response.on('close', release);
@@ -145,12 +142,12 @@ class Exchange {
     if (coding) Object.assign(headers, { 'Content-Encoding': coding, Vary: 'Accept-Encoding' });
     Promise.resolve(coding ? compress(copy, coding) : copy)
       .then((body) => write(response, headers, [body]))
-      .catch((error) => this.#fail(error));
+      .catch((error) => sendError(response, error));
   }
 
-  #fail(error: unknown): void {
+  #refuse(error: unknown): void {
     this.#abandon();
-    sendError(this.#response, error);
+    refuse(this.#response, this.#target.engine, error);
   }
 
   #abandon(): void {

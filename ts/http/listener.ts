@@ -1,11 +1,26 @@
 import { once } from 'node:events';
-import { createServer, type RequestListener, type Server, type ServerResponse } from 'node:http';
+import { createServer, IncomingMessage, type RequestListener, type Server, type ServerResponse } from 'node:http';
 import { type AddressInfo, Server as NetServer, type Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
 import { NereidError } from '../errors.js';
-import type { Listening } from '../types.js';
 
 const BACKLOG = 4096;
 const DRAIN_CHECK_MS = 10;
+
+/** Node would hand every `Upgrade` to the WebSocket side, such as the `h2c` that Java's client adds to plain requests. */
+class Request extends IncomingMessage {
+  declare asksToUpgrade: boolean;
+
+  get upgrade(): boolean {
+    return this.asksToUpgrade && this.headers.upgrade?.toLowerCase() === 'websocket';
+  }
+
+  set upgrade(value: boolean) {
+    this.asksToUpgrade = value;
+  }
+}
+
+export type Upgrade = (request: IncomingMessage, socket: Duplex, head: Buffer) => void;
 
 /** An HTTP port that can close without cutting off an answer, or waiting for an idle connection. */
 export class Listener {
@@ -15,9 +30,10 @@ export class Listener {
   #started: Promise<unknown> = Promise.resolve();
   #draining = false;
 
-  constructor(handle: RequestListener) {
+  /** A socket that is given to `upgrade` is its to close. */
+  constructor(handle: RequestListener, upgrade?: Upgrade) {
     // Triton's clients count on idle connections staying open. TCP's own keep-alive finds the dead ones.
-    const options = { keepAliveTimeout: 0, keepAlive: true, keepAliveInitialDelay: 60_000 };
+    const options = { IncomingMessage: Request, keepAliveTimeout: 0, keepAlive: true, keepAliveInitialDelay: 60_000 };
     this.#server = createServer(options, (request, response) => {
       this.#connections.set(request.socket, response);
       if (this.#draining) response.shouldKeepAlive = false;
@@ -27,17 +43,21 @@ export class Listener {
       this.#connections.set(socket, undefined);
       socket.once('close', () => this.#connections.delete(socket));
     });
+    if (!upgrade) return;
+    this.#server.on('upgrade', (request, socket, head) => {
+      this.#connections.delete(socket as Socket);
+      upgrade(request, socket, head);
+    });
   }
 
-  async listen(port: number, host: string): Promise<Listening> {
+  async listen(port: number, host: string): Promise<AddressInfo> {
     this.#started = once(this.#server.listen({ port, host, backlog: BACKLOG }), 'listening');
     await this.#started.catch((cause: NodeJS.ErrnoException) => {
       const why =
         cause.code === 'EADDRINUSE' ? 'the port is in use; stop what holds it, or choose another' : cause.message;
       throw new NereidError('UNAVAILABLE', `cannot listen on ${host}:${port}: ${why}`, { cause });
     });
-    const { address, port: httpPort } = this.#server.address() as AddressInfo;
-    return { httpAddress: address, httpPort };
+    return this.#server.address() as AddressInfo;
   }
 
   /** Stops accepting, and resolves when every connection has had its answer and closed. */

@@ -1,8 +1,9 @@
 import type { ServerResponse } from 'node:http';
-import { type ErrorCode, messageOf, NereidError } from '../errors.js';
+import { codeOf, type ErrorCode, messageOf } from '../errors.js';
 
 const STATUS: Record<ErrorCode, number> = {
   INVALID_ARG: 400,
+  ALREADY_EXISTS: 400,
   CANCELLED: 400,
   NOT_FOUND: 404,
   INTERNAL: 500,
@@ -13,14 +14,22 @@ const STATUS: Record<ErrorCode, number> = {
 /** A refusal that only HTTP has a status for. */
 export class HttpError extends Error {
   readonly status: number;
+  /** More members for the body. */
+  readonly details: object;
 
-  constructor(status: number, message: string) {
+  constructor(status: number, message: string, details = {}) {
     super(message);
     this.status = status;
+    this.details = details;
   }
 }
 
-export function sendJson(response: ServerResponse, status: number, body: object | string): void {
+export function tooLarge(what: string, limit: number): HttpError {
+  return new HttpError(413, `${what} exceeds the limit of ${limit} bytes; raise it with --http-max-input-size`);
+}
+
+/** A string is sent as it is. */
+export function sendJson(response: ServerResponse, status: number, body: NonNullable<unknown>): void {
   if (response.headersSent) return;
   const text = typeof body === 'string' ? body : JSON.stringify(body);
   const headers = { 'Content-Type': 'application/json', 'Content-Length': Buffer.byteLength(text) };
@@ -28,7 +37,6 @@ export function sendJson(response: ServerResponse, status: number, body: object 
 }
 
 export function sendError(response: ServerResponse, error: unknown): void {
-  const status =
-    error instanceof HttpError ? error.status : STATUS[error instanceof NereidError ? error.code : 'INTERNAL'];
-  sendJson(response, status, { error: messageOf(error) });
+  const { status, details } = error instanceof HttpError ? error : { status: STATUS[codeOf(error)], details: {} };
+  sendJson(response, status, { ...details, error: messageOf(error) });
 }

@@ -1,7 +1,7 @@
 /** What the engine holds of each loaded version for the front ends, on whichever thread they run. */
 
 import type { Engine } from '../native/engine.js';
-import type { ModelMetadata, TensorMetadata } from '../types.js';
+import type { TensorMetadata } from '../types.js';
 
 export interface ModelDescription {
   version: string;
@@ -20,9 +20,4 @@ export function describeModel(
 ): ModelDescription & { versions: string[] } {
   const all = engine.read((port) => port.describe(name, version)).map((text): ModelDescription => JSON.parse(text));
   return { ...(all.at(-1) as ModelDescription), versions: all.map((model) => model.version) };
-}
-
-export function modelMetadata(engine: Engine, name: string, version?: string): ModelMetadata {
-  const { versions, platform, inputs, outputs } = describeModel(engine, name, version);
-  return { name, versions, platform, inputs, outputs };
 }

@@ -1,4 +1,4 @@
-/** Loads one model: all of its versions, or none. */
+/** Gets one model ready to serve, beside whatever serves now: all of its versions, or none. */
 
 import { join } from 'node:path';
 import { withDefaults } from '../config/defaults.js';
@@ -7,14 +7,15 @@ import { modelFileName } from '../config/platforms.js';
 import { at, type ModelConfig } from '../config/schema.js';
 import { checkSupport } from '../config/support.js';
 import { validateConfig } from '../config/validate.js';
-import { Report } from '../diagnostic.js';
+import { type Diagnostic, Report } from '../diagnostic.js';
 import { messageOf } from '../errors.js';
 import type { StagedModel } from '../native/addon.js';
+import { byteSize } from '../repository/contents.js';
 import { readLabels, readModel } from '../repository/folder.js';
 import type { ModelFolder } from '../repository/scan.js';
 import { isOutOfMemory, OUT_OF_MEMORY_FIX } from '../runtimes/runtime.js';
+import type { ModelStatus } from '../server/types.js';
 import { canAccelerate } from '../tensorrt/options.js';
-import type { ModelStatus } from '../types.js';
 import type { Backend, Open, Opened } from './backends/backend.js';
 import { findBackend } from './backends/index.js';
 import { accelerated } from './backends/tensorrt.js';
@@ -22,6 +23,7 @@ import { completeConfig, validateComplete } from './complete.js';
 import { backendContext } from './configure.js';
 import type { LoadContext } from './context.js';
 import { planGraphWarmups } from './graphs.js';
+import { metricLabels } from './metrics.js';
 import { findModelFile, type ModelFile } from './model-file.js';
 import { makePlan } from './plan.js';
 import type { ModelSettings } from './settings.js';
@@ -35,31 +37,59 @@ interface Prepared {
   modelSettings: ModelSettings;
 }
 
-export async function loadModel(folder: ModelFolder, context: LoadContext): Promise<ModelStatus> {
-  const first = new ModelLoad(folder, context, true);
-  const status = await first.run();
-  const failure = status.diagnostics.find(({ severity }) => severity === 'error');
-  if (!failure || !first.triedAccelerator) return status;
+export interface LoadRequest {
+  folder: ModelFolder;
+  /** JSON, in place of config.pbtxt. */
+  config: string | undefined;
+  /** Called with the model's estimated size before any of it is opened. It throws to refuse the load. */
+  makeRoom(bytes: number): Promise<void>;
+}
+
+export interface Staged {
+  /** `READY`, or else `UNAVAILABLE` with no models. */
+  status: ModelStatus;
+  /** Warmed up, and still to be published or discarded. */
+  models: StagedModel[];
+  traits: { bytes: number; labels: Record<string, string>; caches: boolean };
+}
+
+export async function stageModel(request: LoadRequest, context: LoadContext): Promise<Staged> {
+  const first = new ModelLoad(request, context, true);
+  const staged = await first.run();
+  const failure = staged.status.diagnostics.find(({ severity }) => severity === 'error');
+  if (!failure || !first.triedAccelerator) return staged;
 
   // As in Triton, an accelerator is a wish: what TensorRT cannot take, ONNX Runtime runs.
-  const plain = await new ModelLoad(folder, context, false).run();
-  const message = `model '${status.name}' runs without its TensorRT accelerator: ${failure.message}`;
+  const plain = await new ModelLoad(request, context, false).run();
+  const { name, diagnostics } = plain.status;
+  const message = `model '${name}' runs without its TensorRT accelerator: ${failure.message}`;
   const warning = { ...failure, severity: 'warning', code: 'unaccelerated', message } as const;
-  const isAboutBoth = plain.diagnostics.some((diagnostic) => diagnostic.message === failure.message);
-  return isAboutBoth ? plain : { ...plain, diagnostics: [warning, ...plain.diagnostics] };
+  const isAboutBoth = diagnostics.some((diagnostic) => diagnostic.message === failure.message);
+  return isAboutBoth ? plain : { ...plain, status: { ...plain.status, diagnostics: [warning, ...diagnostics] } };
+}
+
+/** Frees the models, and makes the load a failure with these further errors. */
+export async function discard(staged: Staged, { engine }: LoadContext, errors: Diagnostic[] = []): Promise<Staged> {
+  await Promise.all(staged.models.map((model) => engine.result(engine.port.discard(model))));
+  const diagnostics = [...errors, ...staged.status.diagnostics];
+  return { ...staged, models: [], status: { ...staged.status, state: 'UNAVAILABLE', instances: [], diagnostics } };
 }
 
 /** Each step reports what it finds, and gives undefined if the load cannot go on. */
 class ModelLoad {
   triedAccelerator = false;
+  readonly #request: LoadRequest;
   readonly #folder: ModelFolder;
   readonly #context: LoadContext;
   readonly #mayAccelerate: boolean;
   readonly #report: Report;
   readonly #staged: StagedModel[] = [];
   readonly #status: ModelStatus;
+  readonly #traits: Staged['traits'] = { bytes: 0, labels: {}, caches: false };
 
-  constructor(folder: ModelFolder, context: LoadContext, mayAccelerate: boolean) {
+  constructor(request: LoadRequest, context: LoadContext, mayAccelerate: boolean) {
+    const { folder } = request;
+    this.#request = request;
     this.#folder = folder;
     this.#context = context;
     this.#mayAccelerate = mayAccelerate;
@@ -67,32 +97,32 @@ class ModelLoad {
     this.#status = {
       name: folder.name,
       versions: [],
-      state: 'UNAVAILABLE',
+      state: 'READY',
       instances: [],
       diagnostics: this.#report.diagnostics,
     };
   }
 
-  async run(): Promise<ModelStatus> {
-    const { engine } = this.#context;
+  async run(): Promise<Staged> {
     await this.#stageVersions().catch((error) => this.#report.error('load-failed', undefined, messageOf(error)));
-    const [{ name }, [error]] = [this.#status, this.#report.errors];
-    if (!error) {
-      engine.read((port) => port.publish(name, this.#staged));
-      return { ...this.#status, state: 'READY' };
-    }
-    await Promise.all(this.#staged.map((model) => engine.result(engine.port.discard(model))));
-    engine.read((port) => port.publishFailure(name, error.fix ? `${error.message}; ${error.fix}` : error.message));
-    return { ...this.#status, instances: [] };
+    const staged = { status: this.#status, models: this.#staged, traits: this.#traits };
+    return this.#report.failed ? discard(staged, this.#context) : staged;
   }
 
   async #stageVersions(): Promise<void> {
-    const model = await readModel(this.#folder, this.#context.settings, this.#report);
+    const model = await readModel(
+      this.#folder,
+      { ...this.#context.settings, config: this.#request.config },
+      this.#report,
+    );
     if (!model) return;
-    // A folder that stands alone goes by the name in its config.
-    if (this.#folder.standsAlone) this.#status.name = model.config.name;
     this.#status.versions = model.versions.map(String);
     const prepared = await this.#prepare(model.config, model.versions);
+    if (prepared && !this.#report.failed) {
+      this.#traits.bytes = await this.#estimateSize(prepared, model.versions);
+      this.#traits.labels = metricLabels(prepared.config, this.#context.gpus, this.#report);
+      await this.#request.makeRoom(this.#traits.bytes);
+    }
     for (const version of model.versions) {
       const opened = prepared && !this.#report.failed ? await this.#open(prepared, version) : undefined;
       if (prepared && opened) await this.#start(prepared, version, opened);
@@ -120,6 +150,14 @@ class ModelLoad {
     if (prefersGpu === undefined) return undefined;
     const instance_group = completeInstanceGroups(config, ordinals, prefersGpu);
     return { config: { ...config, instance_group }, backend, open, modelSettings: context.modelSettings };
+  }
+
+  /** The weights, once for each device: its instances share them. */
+  async #estimateSize({ config, modelSettings }: Prepared, versions: bigint[]): Promise<number> {
+    if (modelSettings.memoryBytes !== undefined) return modelSettings.memoryBytes;
+    const sizes = await Promise.all(versions.map((version) => byteSize(join(this.#folder.path, String(version)))));
+    const devices = new Set(listInstances(config.instance_group).map(({ gpu }) => gpu));
+    return sizes.reduce((sum, size) => sum + size, 0) * devices.size;
   }
 
   /** Gives whether instances of no stated kind should take a GPU. */
@@ -224,9 +262,12 @@ class ModelLoad {
       labels,
       hasGraphs,
       settings: prepared.modelSettings,
-      maxQueueBytes: settings.maxQueueByteSize,
+      server: settings,
     };
-    await engine.result(engine.port.start(model, makePlan(source, report), warmups)).catch(({ message }: Error) => {
+    const plan = makePlan(source, report);
+    if (report.failed) return;
+    this.#traits.caches = plan.caches;
+    await engine.result(engine.port.start(model, plan, warmups)).catch(({ message }: Error) => {
       const place = at(config, message.startsWith('failed to run warmup') ? 'model_warmup' : 'input');
       report.error('load-failed', place, message, isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : undefined);
     });

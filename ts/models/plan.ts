@@ -5,8 +5,11 @@ import { configToJson } from '../config/json.js';
 import { at, create, type ModelConfig, type ModelQueuePolicy, type ModelTensor } from '../config/schema.js';
 import type { Report } from '../diagnostic.js';
 import type { ModelPlan, QueuePlan, SchedulingPlan, Signature, TensorPlan } from '../native/addon.js';
+import type { Settings } from '../options.js';
 import type { ModelDescription } from './description.js';
 import { planBuckets } from './graphs.js';
+import { planFirstResponseBounds } from './metrics.js';
+import { planClaims } from './rate-limit.js';
 import type { ModelSettings } from './settings.js';
 
 export interface PlanSource {
@@ -19,7 +22,7 @@ export interface PlanSource {
   fixedBatch: number | undefined;
   hasGraphs: boolean;
   labels: (string[] | undefined)[];
-  maxQueueBytes: number;
+  server: Settings;
 }
 
 export function makePlan(source: PlanSource, report: Report): ModelPlan {
@@ -59,8 +62,20 @@ export function makePlan(source: PlanSource, report: Report): ModelPlan {
     outputs,
     scheduling: planScheduling(source, report),
     fixedBatch,
+    caches: mayCache(source, report),
+    claims: planClaims(config, source.server.rateLimit, report),
+    firstResponseBounds: planFirstResponseBounds(config, source.server.metrics, report),
+    keepsSamples: source.server.metrics.summaryLatencies,
     description: JSON.stringify(description),
   };
+}
+
+function mayCache({ config, server }: PlanSource, report: Report): boolean {
+  if (!config.response_cache?.enable) return false;
+  if (server.responseCacheByteSize > 0) return true;
+  const problem = `model '${config.name}' asks for the response cache, but the server has none`;
+  report.notice('ignored', at(config, 'response_cache'), problem, 'pass --cache-config=local,size=BYTES');
+  return false;
 }
 
 function planScheduling(source: PlanSource, report: Report): SchedulingPlan {
@@ -77,7 +92,7 @@ function planScheduling(source: PlanSource, report: Report): SchedulingPlan {
     defaultLevel: batching.priority_levels > 0n ? batching.default_priority_level : 0n,
     defaultQueue: planQueue(batching.default_queue_policy ?? create('ModelQueuePolicy')),
     levelQueues: [...batching.priority_queue_policy].map(([level, policy]) => ({ level, queue: planQueue(policy) })),
-    maxQueueBytes: source.maxQueueBytes,
+    maxQueueBytes: source.server.maxQueueByteSize,
   };
 }
 

@@ -14,6 +14,8 @@ export interface ModelSettings {
   defaultMaxBatchSize: number;
   autoComplete: boolean;
   graphBytes: number;
+  /** What it counts for in the budget of lazy mode, in place of an estimate. */
+  memoryBytes: number | undefined;
 }
 
 export function readSettings(config: ModelConfig, parameters: Parameters, autoComplete: boolean): ModelSettings {
@@ -32,6 +34,7 @@ export function readSettings(config: ModelConfig, parameters: Parameters, autoCo
     defaultMaxBatchSize: defaultMaxBatchSize ?? 4,
     autoComplete,
     graphBytes: readGraphBytes(config, parameters),
+    memoryBytes: parameters.integer('nereid.memory_bytes', Number.MAX_SAFE_INTEGER),
   };
 }
 

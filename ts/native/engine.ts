@@ -1,10 +1,24 @@
 /** This thread's connection to an engine: tickets become callbacks and promises, and failures become errors. */
 
-import { type ErrorCode, NereidError } from '../errors.js';
+import { closed, type ErrorCode, NereidError } from '../errors.js';
 import { type Logger, SILENT } from '../logger.js';
-import { addon, type EngineOptions, type Failure, type LogMessage, type Port } from './addon.js';
+import {
+  addon,
+  type EngineOptions,
+  type Failure,
+  type LogMessage,
+  type Port,
+  type Question,
+  type TraceRecord,
+} from './addon.js';
 
 export type Callback<T> = (error: NereidError | undefined, value: T) => void;
+
+/** What the thread that created the engine does for all of them. */
+export interface OwnerHooks {
+  answer(question: Question): void;
+  record(trace: TraceRecord): void;
+}
 
 function toError({ code, message }: Failure): NereidError {
   return new NereidError(code as ErrorCode, message);
@@ -12,6 +26,7 @@ function toError({ code, message }: Failure): NereidError {
 
 export class Engine {
   readonly port: Port;
+  hooks: OwnerHooks | undefined;
   readonly #logger: Logger;
   /** Not a Map, whose outgrown tables keep finished requests alive until a full collection. */
   readonly #pending: Record<number, Callback<never>> = Object.create(null);
@@ -35,7 +50,7 @@ export class Engine {
   /** `T` is what the port's method says of its ticket's value. The process stays alive while any ticket is awaited. */
   expect<T>(ticket: number, callback: Callback<T>): void {
     if (this.#detached) {
-      queueMicrotask(() => callback(new NereidError('UNAVAILABLE', 'the server is closed'), undefined as never));
+      queueMicrotask(() => callback(closed(), undefined as never));
       return;
     }
     if (this.#pendingCount++ === 0) this.port.holdEventLoop(true);
@@ -100,6 +115,10 @@ export class Engine {
     } else if (ticket === addon().LOG_TICKET) {
       const { level, text } = value as LogMessage;
       this.#logger[level](text);
+    } else if (ticket === addon().TRACE_TICKET) {
+      this.hooks?.record(value as TraceRecord);
+    } else if (ticket === addon().QUESTION_TICKET) {
+      this.hooks?.answer(value as Question);
     }
   }
 

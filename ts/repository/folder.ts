@@ -1,6 +1,7 @@
 /** Reads one model's folder: its config, its versions and the files that the config names. */
 
 import { isAbsolute, join, relative } from 'node:path';
+import { parseJsonConfig } from '../config/from-json.js';
 import { parseConfig } from '../config/parse.js';
 import { DEFAULT_FILES, fillPlatform, usualName } from '../config/platforms.js';
 import { at, create, type ModelConfig } from '../config/schema.js';
@@ -15,6 +16,8 @@ const OTHER_FOLDERS = ['configs', 'warmup', 'initial_state'];
 export interface ReadOptions {
   modelConfigName?: string;
   autoCompleteConfig: boolean;
+  /** JSON, in place of any file. */
+  config?: string | undefined;
 }
 
 export interface ModelOnDisk {
@@ -37,7 +40,7 @@ export async function readModel(
   const names = await list(path);
   const config = await readConfig(folder, names, options, report);
   if (!config) return undefined;
-  if (config.name && config.name !== name && !folder.standsAlone) {
+  if (config.name && config.name !== name) {
     const problem = `unexpected directory name '${name}' for model '${config.name}', directory name must equal model name`;
     report.error('name-mismatch', at(config, 'name'), problem, `write \`name: "${name}"\`, or remove the line`);
   }
@@ -73,6 +76,7 @@ async function readConfig(
   options: ReadOptions,
   report: Report,
 ): Promise<ModelConfig | undefined> {
+  if (options.config !== undefined) return parseJsonConfig(options.config, report);
   const alternative = options.modelConfigName ? [join(path, 'configs', `${options.modelConfigName}.pbtxt`)] : [];
   for (const file of [...alternative, join(path, 'config.pbtxt')]) {
     if ((await kindOf(file)) === 'file') return parseConfig(await readText(file), file, report);

@@ -1,10 +1,11 @@
 /** Finds the models in repositories. It only reads: serving never changes a repository. */
 
 import { basename, dirname, join, resolve } from 'node:path';
+import { parseConfig } from '../config/parse.js';
 import { DEFAULT_FILES } from '../config/platforms.js';
-import type { Report } from '../diagnostic.js';
+import { Report } from '../diagnostic.js';
 import { messageOf } from '../errors.js';
-import { kindOf, list } from '../files.js';
+import { kindOf, list, readText } from '../files.js';
 import { isVersion } from './versions.js';
 
 /** Where the repository is looked for when none is named. */
@@ -13,8 +14,6 @@ export const DEFAULT_REPOSITORIES = ['/opt/tritonserver/models', 'model_reposito
 export interface ModelFolder {
   name: string;
   path: string;
-  /** The folder was given in place of a repository, so its name may be a mount point's, and the config's wins. */
-  standsAlone: boolean;
   /** Folders of the same name in other repositories. */
   namesakes: string[];
 }
@@ -77,14 +76,14 @@ async function scan(path: string, report: Report): Promise<ModelFolder[]> {
       "this path is a model's folder, not a repository, so only that model is served",
       fix,
     );
-    return [{ name: basename(resolve(path)), path, standsAlone: true, namesakes: [] }];
+    return [{ name: (await nameInConfig(path)) || basename(resolve(path)), path, namesakes: [] }];
   }
 
   const folders: ModelFolder[] = [];
   for (const name of (await list(path)).filter((entry) => !isClutter(entry))) {
     const entry = join(path, name);
     const entryKind = await kindOf(entry);
-    if (entryKind === 'folder') folders.push({ name, path: entry, standsAlone: false, namesakes: [] });
+    if (entryKind === 'folder') folders.push({ name, path: entry, namesakes: [] });
     else if (entryKind === 'missing')
       report.warning('broken-link', { file: entry }, 'this link leads nowhere, and is skipped');
     else if (/\.(onnx|pt|plan)$/.test(name)) {
@@ -107,4 +106,10 @@ async function isModelFolder(path: string): Promise<boolean> {
     if (names.includes('config.pbtxt') || files.some((file) => DEFAULT_FILES.includes(file))) return true;
   }
   return false;
+}
+
+/** A folder that stands in for a repository may have a mount point's name. The config's faults are for its load to report. */
+async function nameInConfig(folder: string): Promise<string | undefined> {
+  const file = join(folder, 'config.pbtxt');
+  return (await kindOf(file)) === 'file' ? parseConfig(await readText(file), file, new Report())?.name : undefined;
 }

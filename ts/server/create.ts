@@ -1,36 +1,39 @@
-import { LoadError, NereidError } from '../errors.js';
-import type { ApiSettings } from '../http/api.js';
-import { loadRepositories } from '../models/startup.js';
+import type { EventEmitter } from 'node:events';
+import type { ModelManager } from '../control/manager.js';
+import { findModels, loadAtStart } from '../control/startup.js';
+import { NereidError } from '../errors.js';
+import { checkLoad } from '../inference/request.js';
+import type { Logger } from '../logger.js';
+import { createContext, logPools } from '../models/context.js';
 import { Engine } from '../native/engine.js';
 import { DEFAULT_DEVICE_POOL_BYTES, resolveOptions, type ServerOptions, type Settings } from '../options.js';
-import { checkOptions, integer } from '../rules.js';
-import type { AttachedServer, ModelStatus, Server } from '../types.js';
+import { BOOLEAN, checkOptions, integer } from '../rules.js';
+import type { AnyModels, IndexEntry, LoadOptions, ModelsTypes } from '../types.js';
 import { Frontend } from './frontend.js';
-import { statusTable } from './table.js';
+import { Owner } from './owner.js';
+import { packSettings } from './shared.js';
+import type { AttachedServer, ModelStatus, Server } from './types.js';
 
-/** Loads the models, and resolves when they are ready. No port is open until `listen`. */
-export async function createServer(options: ServerOptions = {}): Promise<Server> {
+/**
+ * Loads the models, and resolves when they are ready. No port is open until `listen`.
+ * `Models` is what `nereid types` writes.
+ */
+export async function createServer<Models extends ModelsTypes = AnyModels>(
+  options: ServerOptions = {},
+): Promise<Server<Models>> {
   const settings = resolveOptions(options);
   const engine = createEngine(settings);
-  const frontend = new Frontend(engine, { ownsEngine: true, logger: settings.logger });
+  let server: OwningServer | undefined;
   try {
-    const models = await loadRepositories(engine, settings);
-    settings.logger.info(`\n${statusTable(models)}`);
-    const failed = models.filter(({ state }) => state !== 'READY');
-    // A runtime that is not installed is a fact about the machine, and costs only the models that need it.
-    const hasFault = failed.some(isFaulty) || failed.length === models.length;
-    if (failed.length > 0 && (settings.exitOnError ?? hasFault)) {
-      const names = failed.map(({ name }) => name);
-      throw new LoadError(
-        `failed to load all models: '${names.join("', '")}' did not load`,
-        failed.flatMap(errorsOf),
-        names,
-      );
-    }
-    engine.read((port) => port.setReady(failed.length === 0 || !(settings.strictReadiness ?? hasFault)));
-    return Object.assign(frontend, { models, engineId: engine.read((port) => port.engineInfo()).id });
+    const [folders, context] = await Promise.all([findModels(settings), createContext(engine, settings)]);
+    logPools(context);
+    const owner = new Owner(context);
+    server = new OwningServer(engine, owner, settings.logger);
+    await loadAtStart(owner.manager, folders, settings);
+    owner.watch();
+    return server as unknown as Server<Models>;
   } catch (error) {
-    await frontend.close();
+    await (server ? server.close() : engine.detach());
     throw error;
   }
 }
@@ -39,10 +42,10 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
  * Uses, from this thread, the models that `createServer` loaded on another. Requests from all threads batch together.
  * Closing the result lets go of them, and leaves them serving.
  */
-export function attachServer(engineId: number): AttachedServer {
+export function attachServer<Models extends ModelsTypes = AnyModels>(engineId: number): AttachedServer<Models> {
   checkOptions({ engineId: engineId ?? null }, { engineId: integer(0, 2 ** 32 - 1) }, 'the arguments of attachServer');
   const engine = Engine.attach(engineId);
-  if (engine.port.health() !== 'closing') return new Frontend(engine, { ownsEngine: false });
+  if (engine.port.health() !== 'closing') return new Frontend(engine) as unknown as AttachedServer<Models>;
   engine.detach();
   throw new NereidError('UNAVAILABLE', `no server with engineId ${engineId} is open in this process`);
 }
@@ -54,21 +57,53 @@ export async function withEngine<T>(settings: Settings, use: (engine: Engine) =>
 }
 
 function createEngine(settings: Settings): Engine {
-  const api: ApiSettings = { name: settings.id, maxBodySize: settings.httpMaxInputSize };
   const options = {
-    description: JSON.stringify(api),
+    description: packSettings(settings),
     maxInputSize: settings.httpMaxInputSize,
     pinnedPoolBytes: settings.pinnedMemoryPoolByteSize,
     defaultDevicePoolBytes: DEFAULT_DEVICE_POOL_BYTES,
     devicePools: Object.entries(settings.cudaMemoryPoolByteSize).map(([gpu, bytes]) => ({ gpu: Number(gpu), bytes })),
+    cacheBytes: settings.responseCacheByteSize,
+    resourceSupplies: [...settings.rateLimitResources],
+    maxBytesAwaitingLoads: settings.modelControlMode === 'lazy' ? settings.maxQueueByteSize : undefined,
   };
   return Engine.create(options, settings.logger);
 }
 
-function errorsOf({ diagnostics }: ModelStatus): ModelStatus['diagnostics'] {
-  return diagnostics.filter(({ severity }) => severity === 'error');
-}
+class OwningServer extends Frontend implements Server {
+  readonly engineId: number;
+  readonly on = this.#subscriber('on');
+  readonly once = this.#subscriber('once');
+  readonly off = this.#subscriber('off');
+  readonly #manager: ModelManager;
 
-function isFaulty(model: ModelStatus): boolean {
-  return errorsOf(model).some(({ code }) => code !== 'missing-runtime');
+  constructor(engine: Engine, owner: Owner, logger: Logger) {
+    super(engine, owner, logger);
+    this.engineId = engine.read((port) => port.engineInfo()).id;
+    this.#manager = owner.manager;
+  }
+
+  get models(): ModelStatus[] {
+    return this.#manager.registry.all().map(({ status }) => status);
+  }
+
+  async load(model: string, options: LoadOptions = {}): Promise<ModelStatus> {
+    return this.#manager.load(String(model), checkLoad(options));
+  }
+
+  unload(model: string): Promise<void> {
+    return this.#manager.unload(String(model));
+  }
+
+  async index(options: { ready?: boolean } = {}): Promise<IndexEntry[]> {
+    checkOptions(options, { ready: BOOLEAN }, 'the options of index');
+    return this.#manager.index(options.ready ?? false);
+  }
+
+  #subscriber(method: 'on' | 'once' | 'off') {
+    return (event: string, listener: (...values: never) => void): this => {
+      (this.#manager.registry.events as EventEmitter)[method](event, listener as () => void);
+      return this;
+    };
+  }
 }

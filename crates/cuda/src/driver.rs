@@ -17,6 +17,8 @@ use crate::{Address, Device, EventId, GraphId, Memory, StreamId};
 pub struct GpuInfo {
     pub ordinal: u32,
     pub name: String,
+    /// As `nvidia-smi -L` prints it.
+    pub uuid: String,
     pub compute_capability: (u32, u32),
     pub memory_bytes: usize,
 }
@@ -46,7 +48,9 @@ fn describe(ordinal: i32) -> Result<GpuInfo, DriverError> {
         )
     };
     let (name, compute_capability) = (cu::device::get_name(device)?, (major as u32, minor as u32));
-    Ok(GpuInfo { ordinal: ordinal as u32, name, compute_capability, memory_bytes })
+    let hex: String = cu::device::get_uuid(device)?.bytes.iter().map(|&byte| format!("{:02x}", byte as u8)).collect();
+    let uuid = format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]);
+    Ok(GpuInfo { ordinal: ordinal as u32, name, uuid, compute_capability, memory_bytes })
 }
 
 /// After one of these, the context fails every call until the process ends: an uncorrectable ECC error, an illegal
@@ -98,7 +102,7 @@ impl Context {
         Ok(Arc::clone(open.entry(ordinal).or_insert(Arc::new(Self { raw, spare_streams: Mutex::default() }))))
     }
 
-    fn call<T>(&self, action: &'static str, call: impl FnOnce() -> Result<T, DriverError>) -> Result<T> {
+    pub(crate) fn call<T>(&self, action: &'static str, call: impl FnOnce() -> Result<T, DriverError>) -> Result<T> {
         // SAFETY: the context is never released.
         unsafe { cu::ctx::set_current(self.raw) }.and_then(|()| call()).map_err(failed(action))
     }

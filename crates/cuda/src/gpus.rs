@@ -6,7 +6,7 @@ use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
 use crate::driver::{Context, GpuInfo, list_gpus};
-use crate::{Device, Lane, Memory, Pool, PoolUsage};
+use crate::{Device, ForeignMemory, Lane, Memory, Pool, PoolUsage};
 
 /// Where one instance of a model runs.
 #[derive(Clone)]
@@ -54,14 +54,11 @@ impl Gpus {
     }
 
     pub fn open(&self, ordinal: u32) -> Result<Gpu> {
-        if ordinal as usize >= self.list()?.len() {
-            return Err(Error::invalid(format!("there is no GPU {ordinal}")));
-        }
         let _opening = self.opening.lock();
         if let Some(gpu) = self.open.lock().get(&ordinal) {
             return Ok(gpu.clone());
         }
-        let device: Arc<dyn Device> = Context::open(ordinal)?;
+        let device: Arc<dyn Device> = self.context(ordinal)?;
         let pool = |memory, size| Pool::new(Arc::clone(&device), memory, size, Arc::clone(&self.log));
         let shared = self.open.lock().values().next().map(|gpu| Arc::clone(&gpu.pinned));
         let pinned = shared.unwrap_or_else(|| pool(Memory::Pinned, self.sizes.pinned));
@@ -69,6 +66,17 @@ impl Gpus {
         let gpu = Gpu { ordinal, device, memory, pinned };
         self.open.lock().insert(ordinal, gpu.clone());
         Ok(gpu)
+    }
+
+    pub fn open_foreign(&self, ordinal: u32, ipc_handle: &[u8]) -> Result<ForeignMemory> {
+        ForeignMemory::open(self.context(ordinal)?, ipc_handle)
+    }
+
+    fn context(&self, ordinal: u32) -> Result<Arc<Context>> {
+        if ordinal as usize >= self.list()?.len() {
+            return Err(Error::invalid(format!("there is no GPU {ordinal}")));
+        }
+        Context::open(ordinal)
     }
 
     /// The pools in use: the pinned one, with no ordinal, and then each device's.

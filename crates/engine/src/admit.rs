@@ -8,7 +8,19 @@ use nereid_wire::{Request, RequestedOutput};
 
 use crate::job::{Wanted, Work};
 use crate::plan::fits;
-use crate::{Plan, TensorPlan};
+use crate::{Plan, Regions, TensorPlan};
+
+/// As [`admit`], for a request that may name shared memory.
+pub(crate) fn admit_request(plan: &Plan, regions: &Regions, mut request: Request) -> Result<Work> {
+    for input in request.shared_inputs {
+        request.inputs.push(regions.read(input)?);
+    }
+    let mut work = admit(plan, request.inputs, &request.outputs)?;
+    for (wanted, output) in work.outputs.iter_mut().zip(&request.outputs) {
+        wanted.window = output.window.as_ref().map(|window| regions.open_window(window)).transpose()?;
+    }
+    Ok(work)
+}
 
 pub(crate) fn admit(plan: &Plan, inputs: Vec<(String, Tensor)>, outputs: &[RequestedOutput]) -> Result<Work> {
     let mut placed = place_inputs(plan, inputs)?;
@@ -73,7 +85,7 @@ fn check_tensor(plan: &Plan, input: &TensorPlan, tensor: &Tensor) -> Result<()> 
     if fits(shape) {
         return Ok(());
     }
-    let expected = show_dims([None].into_iter().take(batch_axes).chain(input.dims.iter().copied()));
+    let expected = show_dims(plan.full_dims(input));
     let as_one_row = [&[1], shape].concat();
     let hint = if batch_axes > 0 && fits(&as_one_row) {
         format!("; the first axis is the batch, so one item is {}", show_shape(&as_one_row))
@@ -108,10 +120,10 @@ fn check_rows(plan: &Plan, input: &TensorPlan, rows: usize, (first, first_rows):
 
 fn place_outputs(plan: &Plan, requested: &[RequestedOutput]) -> Result<Vec<Wanted>> {
     if requested.is_empty() {
-        return Ok((0..plan.outputs.len()).map(|index| Wanted { index, classes: 0 }).collect());
+        return Ok((0..plan.outputs.len()).map(|index| Wanted { index, classes: 0, window: None }).collect());
     }
     let mut wanted: Vec<Wanted> = Vec::new();
-    for RequestedOutput { name, classification } in requested {
+    for RequestedOutput { name, classification, window } in requested {
         let Some(index) = plan.outputs.iter().position(|output| *output.tensor.name == **name) else {
             let known = names(plan.outputs.iter().map(|output| &output.tensor));
             return Err(Error::invalid(format!(
@@ -126,7 +138,10 @@ fn place_outputs(plan: &Plan, requested: &[RequestedOutput]) -> Result<Vec<Wante
         if *classification > 0 && matches!(datatype, DataType::Bool | DataType::Bytes) {
             return Err(Error::invalid(format!("classification needs numbers, but output '{name}' is {datatype}")));
         }
-        wanted.push(Wanted { index, classes: *classification });
+        if *classification > 0 && window.is_some() {
+            return Err(Error::invalid(format!("output '{name}' cannot be both classified and in shared memory")));
+        }
+        wanted.push(Wanted { index, classes: *classification, window: None });
     }
     Ok(wanted)
 }

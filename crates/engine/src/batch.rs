@@ -71,7 +71,7 @@ pub(crate) fn divide(rows: &[usize], outputs: Vec<Option<Tensor>>) -> Option<Vec
 
 pub(crate) fn respond(plan: &Plan, work: &Work, mut share: Vec<Option<Tensor>>) -> Result<Response> {
     let mut outputs = Vec::with_capacity(work.outputs.len());
-    for &Wanted { index, classes } in &work.outputs {
+    for &Wanted { index, classes, ref window } in &work.outputs {
         let output = &plan.outputs[index];
         // An output that echoes an optional input is absent when that is.
         let Some(tensor) = share.get_mut(index).and_then(Option::take) else { continue };
@@ -79,9 +79,12 @@ pub(crate) fn respond(plan: &Plan, work: &Work, mut share: Vec<Option<Tensor>>) 
         if classes > 0 {
             tensor = top_classes(&tensor, plan.batch_axes(), classes, &output.labels)?;
         }
+        if let Some(window) = window {
+            window.write(&output.tensor.name, tensor.data())?;
+        }
         outputs.push((Arc::clone(&output.tensor.name), tensor));
     }
-    Ok(Response { model_name: Arc::clone(&plan.name), model_version: plan.version, outputs })
+    Ok(Response { model_name: Arc::clone(&plan.name), model_version: plan.version, outputs, run: None })
 }
 
 /// A shape that differs from the config is passed on as it is, as configs in the field rely on that.

@@ -21,15 +21,23 @@ enum Entry {
 }
 
 impl Catalog {
-    /// Switches a name's traffic to `versions`, all at once.
-    pub fn publish(&self, name: String, mut versions: Vec<Arc<Model>>) {
+    /// Switches a name's traffic to `versions`, all at once, and gives those that had it.
+    pub fn publish(&self, name: String, mut versions: Vec<Arc<Model>>) -> Vec<Arc<Model>> {
         versions.sort_by_key(|model| model.plan().version);
-        self.entries.write().insert(name, Entry::Ready(versions));
+        self.replace(name, Entry::Ready(versions))
     }
 
-    /// Remembers why a model is not served, to tell those who ask for it.
-    pub fn publish_failure(&self, name: String, reason: String) {
-        self.entries.write().insert(name, Entry::Unavailable { reason });
+    /// Stops serving a name, and gives its versions. `reason` is told to those who ask for it.
+    pub fn withdraw(&self, name: String, reason: String) -> Vec<Arc<Model>> {
+        self.replace(name, Entry::Unavailable { reason })
+    }
+
+    fn replace(&self, name: String, entry: Entry) -> Vec<Arc<Model>> {
+        self.entries.write().insert(name, entry).map(|old| old.versions().to_vec()).unwrap_or_default()
+    }
+
+    pub(crate) fn is_serving(&self, name: &str) -> bool {
+        matches!(self.entries.read().get(name), Some(Entry::Ready(_)))
     }
 
     /// The named version, or else the highest.
@@ -47,7 +55,7 @@ impl Catalog {
         self.entries.read().values().flat_map(Entry::versions).cloned().collect()
     }
 
-    pub fn clear(&self) {
+    pub(crate) fn clear(&self) {
         self.entries.write().clear();
     }
 

@@ -1,16 +1,18 @@
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nereid_status::Result;
 use nereid_tensor::{Shape, Tensor};
 use nereid_wire::Response;
 
 use crate::Plan;
+use crate::cache::Key;
+use crate::regions::OpenWindow;
 
 /// Gets a request's one outcome, on any thread and with no lock held. It should be quick: an instance may be waiting.
 pub type Responder = Box<dyn FnOnce(Result<Response>) + Send>;
 
 /// What a request holds besides its tensors, so that the bound on queued bytes bounds tiny requests too.
-const OVERHEAD_BYTES: usize = 1024;
+pub(crate) const OVERHEAD_BYTES: usize = 1024;
 
 /// A request that suits its model.
 pub(crate) struct Work {
@@ -24,6 +26,7 @@ pub(crate) struct Wanted {
     pub(crate) index: usize,
     /// 0 for the tensor itself.
     pub(crate) classes: usize,
+    pub(crate) window: Option<OpenWindow>,
 }
 
 /// Equal for requests whose tensors can be stacked.
@@ -56,4 +59,6 @@ pub(crate) struct Job {
     pub(crate) turn: Option<u64>,
     /// Whether it has been in a batch that could not be used.
     pub(crate) is_rerun: bool,
+    /// On a model that caches: where its outputs belong, and how long it took to find that they were not there.
+    pub(crate) cache_miss: Option<(Key, Duration)>,
 }

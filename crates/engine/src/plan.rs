@@ -1,13 +1,15 @@
+use std::iter;
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use nereid_backend::{Io, IoTensor};
-use nereid_sched::Policy;
+use nereid_sched::{Claim, Policy};
 use nereid_tensor::{DataType, Dim, Shape};
+use nereid_wire::ExpectedInput;
 
 /// All that the engine needs to serve one version of a model, complete and already validated.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub name: Arc<str>,
     pub version: i64,
@@ -23,8 +25,22 @@ pub struct Plan {
     pub buckets: Vec<RangeInclusive<usize>>,
     /// The only batch size that the model itself takes.
     pub fixed_batch: Option<NonZeroUsize>,
+    /// Whether to answer from the response cache.
+    pub caches: bool,
+    /// What each instance holds while it runs, in their order. Empty if there is no rate limiter.
+    pub claims: Vec<Claim>,
+    pub metrics: MetricsPlan,
     /// Opaque here: what the front ends show of this model, kept where every thread can read it.
     pub description: String,
+}
+
+/// What is measured besides the usual.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MetricsPlan {
+    /// In seconds, rising.
+    pub first_response_bounds: Vec<f64>,
+    /// Whether to keep the latest requests' times, for quantiles.
+    pub keeps_samples: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -52,6 +68,19 @@ pub struct OutputPlan {
 }
 
 impl Plan {
+    pub fn expected_inputs(&self) -> Vec<ExpectedInput<'_>> {
+        let tensors = self.inputs.iter().map(|input| &input.tensor);
+        tensors
+            .map(|t| ExpectedInput { name: &t.name, datatype: t.datatype, dims: self.full_dims(t).collect() })
+            .collect()
+    }
+
+    /// With the batch axis, if the tensor has one.
+    pub(crate) fn full_dims(&self, tensor: &TensorPlan) -> impl Iterator<Item = Dim> {
+        let batch_axes = if tensor.is_shape { 0 } else { self.batch_axes() };
+        iter::repeat_n(None, batch_axes).chain(tensor.dims.iter().copied())
+    }
+
     pub(crate) fn batch_axes(&self) -> usize {
         usize::from(self.max_batch_size > 0)
     }

@@ -7,7 +7,7 @@ use nereid_status::Result;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// One thread for all models' queue timeouts, which must fire even while every instance is busy.
-pub struct Timer(Arc<Shared>);
+pub(crate) struct Timer(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
@@ -29,9 +29,9 @@ pub(crate) struct AlarmId {
 }
 
 impl Timer {
-    pub fn start() -> Result<Arc<Self>> {
+    pub(crate) fn start() -> Result<Self> {
         let shared = Arc::<Shared>::default();
-        let timer = Arc::new(Self(Arc::clone(&shared)));
+        let timer = Self(Arc::clone(&shared));
         spawn_thread("nereid-timer", move || shared.run())?;
         Ok(timer)
     }

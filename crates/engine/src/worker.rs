@@ -1,30 +1,30 @@
 //! The thread of one instance: wait for room, take a batch, start it, and answer its requests when it ends.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
-use nereid_backend::{Batch, Completion, Executed, Instance, Level, Log};
+use nereid_backend::{Batch, Completion, Executed, Instance, Level, Timings};
 use nereid_status::{Error, Result, contain_panic};
+use nereid_tensor::Tensor;
+use nereid_wire::{Response, Run};
 
 use crate::batch::{assemble, divide, fill_up, find_row_mismatch, respond, run_now};
 use crate::exit::Busy;
 use crate::job::Job;
-use crate::queue::Queue;
+use crate::queue::{Desk, Queue};
+use crate::{Fault, Times};
 
 /// Returns when the queue is closed and drained.
-pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, log: &Log) {
-    let depth = instance.depth();
-    let held = Arc::new(AtomicUsize::new(0));
-    while let Some(jobs) = queue.next_batch(&held, depth) {
+pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, desk: &Arc<Desk>) {
+    while let Some(jobs) = queue.next_batch(desk) {
         let busy = Busy::begin();
         let on_trial = queue.plan.tries_batches && queue.trials.is_due(&jobs);
         let filler = if on_trial || jobs[0].is_rerun { 0 } else { filler_rows(queue, instance, &jobs) };
-        let running = Running { queue: Arc::clone(queue), log: Arc::clone(log), started: Instant::now(), filler };
-        let held = Arc::clone(&held);
+        let running = Running { queue: Arc::clone(queue), started: Instant::now(), filler };
+        let desk = Arc::clone(desk);
         let finish = move |running: Running, jobs, result| {
             let reruns = running.conclude(jobs, result);
-            running.queue.settle(&held, reruns);
+            running.queue.settle(&desk, reruns);
             drop(busy);
         };
         let batch = contain_panic(|| {
@@ -59,7 +59,6 @@ fn filler_rows(queue: &Queue, instance: &dyn Instance, jobs: &[Job]) -> usize {
 
 struct Running {
     queue: Arc<Queue>,
-    log: Log,
     started: Instant,
     /// Rows at the end of the batch that are nobody's.
     filler: usize,
@@ -78,7 +77,10 @@ impl Running {
         if self.queue.stop_merging() {
             let model = &self.queue.plan.name;
             let fix = "if its first axis is not the batch, write `max_batch_size: 0`";
-            (self.log)(Level::Warning, &format!("model '{model}' now runs each request alone: {cause}; {fix}"));
+            (self.queue.commons.log)(
+                Level::Warning,
+                &format!("model '{model}' now runs each request alone: {cause}; {fix}"),
+            );
         }
     }
 
@@ -103,27 +105,34 @@ impl Running {
         }
         let Some(shares) = divide(&rows, outputs) else { return jobs };
 
-        let outcomes: Vec<_> =
-            jobs.iter().zip(shares).map(|(job, share)| contain_panic(|| respond(plan, &job.work, share))).collect();
+        let Timings { input, infer, output } = timings;
+        let run = Run { queued: self.started, started: self.started, input, infer, output, batch_rows: total_rows };
+        let outcomes: Vec<_> = jobs.iter().zip(shares).map(|(job, share)| self.deliver(job, share, run)).collect();
         // Before the answers, so that a caller who has one also finds it counted.
-        let (now, mut stats) = (Instant::now(), queue.stats.lock());
-        stats.record_batch(total_rows, timings);
-        for (job, outcome) in jobs.iter().zip(&outcomes) {
-            match outcome {
-                Ok(_) => stats.record_success(job.work.rows, self.started - job.arrived, now - job.arrived, timings),
-                Err(_) => stats.fail.add(now - job.arrived),
-            }
-        }
+        let mut stats = queue.stats.lock();
+        stats.record_batch(&run);
+        jobs.iter().zip(&outcomes).for_each(|(job, (times, outcome))| stats.record(job.work.rows, *times, outcome));
         drop(stats);
-        jobs.into_iter().zip(outcomes).for_each(|(job, outcome)| queue.answer(job, outcome));
+        jobs.into_iter().zip(outcomes).for_each(|(job, (_, outcome))| queue.answer(job, outcome));
         Vec::new()
+    }
+
+    fn deliver(&self, job: &Job, share: Vec<Option<Tensor>>, run: Run) -> (Times, Result<Response>) {
+        let run = Some(Run { queued: job.arrived, ..run });
+        let cache = job.cache_miss.map(|(key, looking)| {
+            let storing = Instant::now();
+            self.queue.commons.cache.insert(key, &job.work, &share);
+            looking + storing.elapsed()
+        });
+        let outcome = contain_panic(|| respond(&self.queue.plan, &job.work, share));
+        (Times { total: job.arrived.elapsed(), run, cache }, outcome.map(|response| Response { run, ..response }))
     }
 
     /// One request's data may be the cause, and the error may quote it, so only a lone request is told.
     fn fail(&self, mut jobs: Vec<Job>, error: &Error) -> Vec<Job> {
         if jobs.len() == 1 && self.filler == 0 {
             let job = jobs.remove(0);
-            self.queue.stats.lock().fail.add(job.arrived.elapsed());
+            self.queue.stats.lock().record_fault(Fault::Model, job.arrived.elapsed());
             self.queue.answer(job, Err(error.clone().about(format!("model '{}'", self.queue.plan.name))));
         }
         jobs

@@ -7,8 +7,8 @@ use std::thread;
 use std::time::Duration;
 
 use nereid_backend::{Batch, Blocking, Completion, Execute, Instance, Io, Log, OpenModel};
-use nereid_engine::{InputPlan, Model, OutputPlan, Plan, TensorPlan, Timer};
-use nereid_sched::Policy;
+use nereid_engine::{Commons, InputPlan, Model, OutputPlan, Plan, TensorPlan};
+use nereid_sched::{Claim, Need, Policy, Resource};
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::{DataType, Tensor};
 use nereid_wire::Request;
@@ -83,7 +83,8 @@ impl OpenModel for Instances {
     }
 }
 
-fn start(instances: Vec<bool>, preserve_ordering: bool) -> Model {
+fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Model {
+    let needs = vec![Need { resource: Resource { name: "one".into(), gpu: None }, count: 1 }];
     let tensor =
         TensorPlan { name: "x".into(), datatype: DataType::Uint8, dims: vec![Some(2)], reshape: None, is_shape: false };
     let plan = Plan {
@@ -97,11 +98,11 @@ fn start(instances: Vec<bool>, preserve_ordering: bool) -> Model {
         preserve_ordering,
         tries_batches: true,
         buckets: vec![1..=2, 3..=4, 5..=8],
-        fixed_batch: None,
-        description: String::new(),
+        claims: vec![Claim { needs, priority: 1 }; if is_limited { instances.len() } else { 0 }],
+        ..Plan::default()
     };
     let log: Log = Arc::new(|_, _| {});
-    Model::start(plan, Box::new(Instances(instances)), Vec::new(), Timer::start().unwrap(), &log).unwrap()
+    Model::start(plan, Box::new(Instances(instances)), Vec::new(), &Commons::new(0, Vec::new(), log).unwrap()).unwrap()
 }
 
 fn caller() -> impl Strategy<Value = (Row, usize, bool)> {
@@ -118,8 +119,9 @@ proptest! {
         callers in proptest::collection::vec(caller(), 1..80),
         instances in proptest::collection::vec(any::<bool>(), 1..4),
         ordered: bool,
+        is_limited: bool,
     ) {
-        let model = start(instances, ordered);
+        let model = start(instances, ordered, is_limited);
         let (report, outcomes) = mpsc::channel();
         let data = |id: usize| [callers[id].0 as u8, id as u8].repeat(callers[id].1);
         for (id, &(_, rows, leaves)) in callers.iter().enumerate() {
@@ -148,6 +150,8 @@ proptest! {
             }
             ran.push(id);
         }
+        let stats = model.stats();
+        prop_assert_eq!(stats.success.count + stats.faults.iter().sum::<u64>(), callers.len() as u64);
         prop_assert!(!ordered || ran.is_sorted());
         all.sort_unstable();
         prop_assert_eq!(all, (0..callers.len()).collect::<Vec<_>>());

@@ -154,7 +154,7 @@ impl Port {
         open: impl FnOnce(&[(PathBuf, Placement)], &Log) -> Result<Box<dyn OpenModel>> + Send + 'static,
     ) -> u32 {
         self.spawn(move |engine| {
-            let log = labelled(&engine.log, label);
+            let log = labelled(&engine.commons.log, label);
             let (notice, said) = (Arc::clone(&log), Once::new());
             let no_graphs = Arc::new(move |text: &str| said.call_once(|| notice(Level::Info, text)));
             let tuning = Tuning { busy_wait, graph_bytes: graph_bytes as usize, no_graphs, log: Arc::clone(&log) };

@@ -1,21 +1,22 @@
 //! Converts between JavaScript and the engine, and decides nothing.
 //!
-//! An [`engine::Engine`] belongs to the process. Each Node environment that uses it has a [`port::Port`], whose slow
+//! An engine belongs to the process. Each Node environment that uses it has a [`port::Port`], whose slow
 //! methods return a ticket at once; results wait in the port's [`outbox::Outbox`], and one wake-up drains them all.
 
 pub mod backends;
-mod engine;
-pub mod http;
+pub mod bodies;
+pub mod engine;
+pub mod grpc;
 pub mod inspect;
 mod loading;
-mod offload;
+mod memory;
 mod outbox;
+pub mod owner;
 pub mod plan;
 pub mod port;
+pub mod regions;
 pub mod snapshot;
+pub mod stats;
 mod tensorrt;
 pub mod tensors;
 mod values;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -11,6 +11,7 @@ use nereid_engine::Model;
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
+use crate::memory::return_to_system;
 use crate::plan::{ModelPlan, WarmupPlan};
 use crate::port::{Port, thrown};
 
@@ -104,7 +105,7 @@ impl Port {
         let (plan, warmups) = (plan.convert(), warmups.into_iter().map(WarmupPlan::convert).collect::<Result<_>>());
         self.spawn(move |engine| {
             let Stage::Open(open) = stage else { return Err(Error::internal("only an open model can start")) };
-            let started = Model::start(plan?, open, warmups?, Arc::clone(&engine.timer), &engine.log)?;
+            let started = engine.start_model(plan?, open, warmups?)?;
             *slot.lock() = Stage::Started(Arc::new(started));
             Ok(())
         })
@@ -114,32 +115,50 @@ impl Port {
     pub fn discard(&mut self, model: &StagedModel) -> u32 {
         let stage = model.take();
         self.spawn(move |_| {
-            if let Stage::Started(model) = stage {
-                model.close();
+            match stage {
+                Stage::Started(model) => Model::retire(vec![model]),
+                unstarted => drop(unstarted),
             }
+            return_to_system();
             Ok(())
         })
     }
 
+    /// Switches the traffic before it returns. The ticket completes when the versions that had it are gone.
     #[napi(catch_unwind)]
-    pub fn publish(&self, name: String, versions: Vec<ClassInstance<StagedModel>>) -> napi::Result<(), &'static str> {
+    pub fn publish(&mut self, name: String, versions: Vec<ClassInstance<StagedModel>>) -> u32 {
         let started = versions.iter().map(|model| match model.take() {
             Stage::Started(model) => Ok(model),
             _ => Err(Error::internal("only a started model can be published")),
         });
-        self.engine().map_err(thrown)?.catalog.publish(name, started.collect::<Result<_>>().map_err(thrown)?);
-        Ok(())
+        let replaced =
+            self.engine().and_then(|engine| Ok(engine.catalog.publish(name, started.collect::<Result<_>>()?)));
+        self.retire(replaced)
     }
 
+    /// As `publish`, with no versions. `reason` is told to those who ask for the model.
     #[napi(catch_unwind)]
-    pub fn publish_failure(&self, name: String, reason: String) -> napi::Result<(), &'static str> {
-        self.engine().map_err(thrown)?.catalog.publish_failure(name, reason);
-        Ok(())
+    pub fn withdraw(&mut self, name: String, reason: String) -> u32 {
+        let replaced = self.engine().map(|engine| engine.catalog.withdraw(name, reason));
+        self.retire(replaced)
     }
 
     #[napi(catch_unwind)]
     pub fn set_ready(&self, ready: bool) -> napi::Result<(), &'static str> {
         self.engine().map_err(thrown)?.ready.store(ready, Ordering::Relaxed);
         Ok(())
+    }
+}
+
+impl Port {
+    fn retire(&mut self, models: Result<Vec<Arc<Model>>>) -> u32 {
+        self.spawn(move |_| {
+            let models = models?;
+            if !models.is_empty() {
+                Model::retire(models);
+                return_to_system();
+            }
+            Ok(())
+        })
     }
 }

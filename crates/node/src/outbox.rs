@@ -4,7 +4,7 @@ use std::sync::Arc;
 use napi::bindgen_prelude::{Function, ToNapiValue};
 use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
 use napi::{Env, Status, sys};
-use nereid_status::{Error, Result};
+use nereid_status::Result;
 use parking_lot::Mutex;
 
 use crate::port::Failure;
@@ -63,10 +63,6 @@ impl Outbox {
         }
     }
 
-    pub(crate) fn fail(&self, ticket: u32, error: Error) {
-        self.post::<()>(ticket, Err(error));
-    }
-
     pub(crate) fn take(&self) -> Vec<Delivery> {
         self.state.lock().as_mut().map(|state| mem::take(&mut state.deliveries)).unwrap_or_default()
     }
@@ -84,5 +80,17 @@ impl Outbox {
     pub(crate) fn close(&self) {
         let state = self.state.lock().take();
         drop(state);
+    }
+}
+
+/// Where one ticket's result goes.
+pub(crate) struct Reply {
+    pub(crate) outbox: Arc<Outbox>,
+    pub(crate) ticket: u32,
+}
+
+impl Reply {
+    pub(crate) fn send<T: ToNapiValue + Send + 'static>(self, result: Result<T>) {
+        self.outbox.post(self.ticket, result);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use napi::bindgen_prelude::{BigInt, Uint8ArraySlice};
 use napi_derive::napi;
 use nereid_engine as engine;
-use nereid_sched::{Policy, QueuePolicy, TimeoutAction};
+use nereid_sched::{Claim, Need, Policy, QueuePolicy, Resource, TimeoutAction};
 use nereid_status::Result;
 use nereid_tensor::{Dim, Tensor};
 
@@ -19,7 +19,30 @@ pub struct ModelPlan {
     pub outputs: Vec<TensorPlan>,
     pub scheduling: SchedulingPlan,
     pub fixed_batch: Option<u32>,
+    pub caches: bool,
+    pub claims: Vec<ClaimPlan>,
+    pub first_response_bounds: Vec<f64>,
+    pub keeps_samples: bool,
     pub description: String,
+}
+
+#[napi(object)]
+pub struct ClaimPlan {
+    pub needs: Vec<ResourceCount>,
+    pub priority: u32,
+}
+
+#[napi(object)]
+pub struct ResourceCount {
+    pub name: String,
+    pub gpu: Option<u32>,
+    pub count: u32,
+}
+
+impl From<ResourceCount> for Need {
+    fn from(ResourceCount { name, gpu, count }: ResourceCount) -> Self {
+        Self { resource: Resource { name, gpu }, count }
+    }
 }
 
 #[napi(object, object_to_js = false)]
@@ -97,6 +120,7 @@ impl ModelPlan {
         let input = |t: TensorPlan| Ok(engine::InputPlan { tensor: t.convert()?, optional: t.optional == Some(true) });
         let output =
             |t: TensorPlan| Ok(engine::OutputPlan { tensor: t.convert()?, labels: t.labels.unwrap_or_default() });
+        let claim = |c: ClaimPlan| Claim { needs: c.needs.into_iter().map(Need::from).collect(), priority: c.priority };
         Ok(engine::Plan {
             name: self.name.into(),
             version: self.version.get_i64().0,
@@ -108,6 +132,12 @@ impl ModelPlan {
             tries_batches: self.scheduling.tries_batches,
             buckets: self.scheduling.buckets.iter().map(|bucket| bucket.from as usize..=bucket.to as usize).collect(),
             fixed_batch: self.fixed_batch.and_then(|size| NonZeroUsize::new(size as usize)),
+            caches: self.caches,
+            claims: self.claims.into_iter().map(claim).collect(),
+            metrics: engine::MetricsPlan {
+                first_response_bounds: self.first_response_bounds,
+                keeps_samples: self.keeps_samples,
+            },
             description: self.description,
         })
     }

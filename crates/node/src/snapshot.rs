@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::UNIX_EPOCH;
 
 use napi_derive::napi;
-use nereid_engine::{ComputeStats, Model, Total};
+use nereid_engine::Model;
 use nereid_status::Result;
 
 use crate::port::{Port, thrown};
+use crate::stats::ModelStats;
 
 #[napi(object)]
 pub struct EngineInfo {
@@ -20,6 +20,7 @@ pub struct EngineInfo {
 pub struct Gpu {
     pub ordinal: u32,
     pub name: String,
+    pub uuid: String,
     /// Such as `8.6`.
     pub compute_capability: String,
     pub memory_bytes: f64,
@@ -34,68 +35,15 @@ pub struct PoolUsage {
     pub misses: f64,
 }
 
+/// As `nereid_cuda::GpuReading`.
 #[napi(object)]
-pub struct ModelStats {
-    pub name: String,
-    pub version: String,
-    /// Milliseconds since the epoch, or 0.
-    pub last_inference: f64,
-    pub inference_count: f64,
-    pub execution_count: f64,
-    pub success: Tally,
-    pub fail: Tally,
-    pub queue: Tally,
-    pub compute: ComputeTallies,
-    pub batches: Vec<BatchTallies>,
-}
-
-#[napi(object)]
-pub struct Tally {
-    pub count: f64,
-    pub ns: f64,
-}
-
-#[napi(object)]
-pub struct ComputeTallies {
-    pub input: Tally,
-    pub infer: Tally,
-    pub output: Tally,
-}
-
-#[napi(object)]
-pub struct BatchTallies {
-    pub size: f64,
-    pub compute: ComputeTallies,
-}
-
-impl From<Total> for Tally {
-    fn from(total: Total) -> Self {
-        Self { count: total.count as f64, ns: total.time.as_nanos() as f64 }
-    }
-}
-
-impl From<ComputeStats> for ComputeTallies {
-    fn from(stats: ComputeStats) -> Self {
-        Self { input: stats.input.into(), infer: stats.infer.into(), output: stats.output.into() }
-    }
-}
-
-fn model_stats(model: &Arc<Model>) -> ModelStats {
-    let (plan, stats) = (model.plan(), model.stats());
-    let since_epoch = stats.last_inference.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    let batch = |(size, compute): (usize, ComputeStats)| BatchTallies { size: size as f64, compute: compute.into() };
-    ModelStats {
-        name: plan.name.to_string(),
-        version: plan.version.to_string(),
-        last_inference: since_epoch.unwrap_or_default().as_millis() as f64,
-        inference_count: stats.inference_count as f64,
-        execution_count: stats.execution_count as f64,
-        success: stats.success.into(),
-        fail: stats.fail.into(),
-        queue: stats.queue.into(),
-        compute: stats.compute.into(),
-        batches: stats.batches.into_iter().map(batch).collect(),
-    }
+pub struct GpuReading {
+    pub utilization: Option<f64>,
+    pub total_bytes: Option<f64>,
+    pub used_bytes: Option<f64>,
+    pub watts: Option<f64>,
+    pub limit_watts: Option<f64>,
+    pub joules: Option<f64>,
 }
 
 #[napi]
@@ -136,7 +84,12 @@ impl Port {
         name: Option<String>,
         version: Option<String>,
     ) -> napi::Result<Vec<ModelStats>, &'static str> {
-        Ok(self.models(name.as_deref(), version.as_deref()).map_err(thrown)?.iter().map(model_stats).collect())
+        Ok(self
+            .models(name.as_deref(), version.as_deref())
+            .map_err(thrown)?
+            .iter()
+            .map(|model| ModelStats::of(model))
+            .collect())
     }
 
     #[napi(catch_unwind)]
@@ -151,12 +104,41 @@ impl Port {
         Ok(pools.map(convert).collect())
     }
 
+    /// The requests that reached no model, by reason.
+    #[napi(catch_unwind)]
+    pub fn refusals(&self) -> napi::Result<Vec<(String, f64)>, &'static str> {
+        Ok(self
+            .engine()
+            .map_err(thrown)?
+            .refusals()
+            .into_iter()
+            .map(|(reason, count)| (reason, count as f64))
+            .collect())
+    }
+
+    #[napi(catch_unwind)]
+    pub fn cached_bytes(&self) -> napi::Result<f64, &'static str> {
+        Ok(self.engine().map_err(thrown)?.commons.cache.used_bytes() as f64)
+    }
+
+    /// The ticket's value is a `GpuReading`.
+    #[napi(catch_unwind)]
+    pub fn read_gpu(&mut self, uuid: String) -> u32 {
+        self.spawn(move |_| {
+            let nereid_cuda::GpuReading { utilization, total_bytes, used_bytes, watts, limit_watts, joules } =
+                nereid_cuda::read_gpu(&uuid)?;
+            let [total_bytes, used_bytes] = [total_bytes, used_bytes].map(|bytes| bytes.map(|bytes| bytes as f64));
+            Ok(GpuReading { utilization, total_bytes, used_bytes, watts, limit_watts, joules })
+        })
+    }
+
     /// The ticket's value is a list of `Gpu`.
     #[napi(catch_unwind)]
     pub fn list_gpus(&mut self) -> u32 {
         let convert = |gpu: &nereid_cuda::GpuInfo| Gpu {
             ordinal: gpu.ordinal,
             name: gpu.name.clone(),
+            uuid: gpu.uuid.clone(),
             compute_capability: format!("{}.{}", gpu.compute_capability.0, gpu.compute_capability.1),
             memory_bytes: gpu.memory_bytes as f64,
         };

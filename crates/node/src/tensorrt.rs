@@ -49,7 +49,7 @@ impl Port {
     #[napi(catch_unwind)]
     pub fn load_tensor_rt(&mut self, bridge: String, plugins: Option<String>) -> u32 {
         self.spawn(move |engine| {
-            tensorrt::load_runtime(Path::new(&bridge), plugins.as_deref().map(Path::new), &engine.log)
+            tensorrt::load_runtime(Path::new(&bridge), plugins.as_deref().map(Path::new), &engine.commons.log)
         })
     }
 
@@ -76,7 +76,7 @@ impl Port {
         };
         self.spawn(move |engine| {
             let gpu = build.gpu.map(|ordinal| engine.gpus.open(ordinal)).transpose()?;
-            let log = labelled(&engine.log, build.label);
+            let log = labelled(&engine.commons.log, build.label);
             tensorrt::build(Path::new(&build.onnx), Path::new(&build.output), gpu.as_ref(), &options, &log)
         })
     }

@@ -1,20 +1,23 @@
 //! Inference requests and responses as JavaScript values, for the library.
 
+use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
 
 use napi::bindgen_prelude::{Either, Either3, Uint8ArraySlice};
 use napi_derive::napi;
-use nereid_engine::Plan;
+use nereid_engine::{Exchange, Model, Plan, Target};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Strings, Tensor, push_string};
 use nereid_wire::{Request, RequestedOutput, Response, decode_elements};
 
+use crate::outbox::Reply;
 use crate::port::Port;
 use crate::values::Copied;
 
 #[napi(object, object_to_js = false)]
 pub struct TensorRequest<'env> {
+    pub id: Option<String>,
+    pub traceparent: Option<String>,
     pub inputs: Vec<InputTensor<'env>>,
     pub outputs: Vec<OutputRequest>,
     pub priority: f64,
@@ -64,55 +67,93 @@ impl Port {
     /// Copies the inputs before it returns. The ticket's value is a `TensorResponse`, with copies of the outputs.
     #[napi(catch_unwind)]
     pub fn submit_tensors(&mut self, model: String, version: Option<String>, request: TensorRequest) -> u32 {
-        self.call(|engine, outbox, ticket, call| {
-            let model = engine.catalog.find(&model, version.as_deref())?;
-            let read = |input: &InputTensor| {
-                let tensor =
-                    input.to_tensor(model.plan()).map_err(|error| error.about(format!("input '{}'", input.name)));
-                Ok((input.name.clone(), tensor?))
-            };
-            let ask = |output: &OutputRequest| RequestedOutput {
-                name: output.name.clone(),
-                classification: output.classification as usize,
-            };
-            let timeout = Duration::from_micros(request.timeout_microseconds as u64);
-            let submitted = Request {
-                inputs: request.inputs.iter().map(read).collect::<Result<_>>()?,
-                outputs: request.outputs.iter().map(ask).collect(),
-                priority: request.priority as u64,
-                timeout: Some(timeout).filter(|timeout| !timeout.is_zero()),
-            };
-            let (outbox, asked) = (Arc::clone(outbox), request.outputs);
-            let respond = move |outcome: Result<Response>| outbox.post(ticket, outcome.and_then(|r| to_js(r, &asked)));
-            call.submit(&model, submitted, Box::new(respond));
-            Ok(())
+        self.begin(|engine, reply| {
+            let TensorRequest { id, traceparent, inputs, outputs, priority, timeout_microseconds } = request;
+            let mut rest = Request { id: id.unwrap_or_default(), priority: priority as u64, ..Request::default() };
+            rest.set_timeout(timeout_microseconds as u64);
+            let inputs = inputs.into_iter().map(InputTensor::copy).collect::<Result<_>>()?;
+            let target = Target { model, version, protocol: "library", traceparent };
+            Ok(Some(engine.infer(target, TensorExchange { inputs, outputs, rest, reply })))
         })
     }
 }
 
+/// An input that is out of JavaScript's reach, and may yet need its model to say its type.
+struct CopiedInput {
+    name: String,
+    datatype: Option<String>,
+    shape: Shape,
+    elements: Either<Vec<u8>, String>,
+}
+
 impl InputTensor<'_> {
-    fn to_tensor(&self, plan: &Plan) -> Result<Tensor> {
-        let shape: Shape = self.shape.iter().map(|&size| size as usize).collect();
-        let planned = || plan.inputs.iter().map(|input| &input.tensor).find(|input| *input.name == self.name);
-        let datatype = match &self.datatype {
-            Some(name) => name.parse()?,
-            // The engine refuses an unknown input by name, whatever its type.
-            None => planned().map_or(DataType::Fp64, |input| input.datatype),
-        };
-        match (&self.bytes, &self.json, &self.strings) {
-            (Some(bytes), ..) => Tensor::new(datatype, shape, bytes.to_vec()),
-            (_, Some(json), _) => decode_elements(json, datatype, shape),
-            (.., strings) => {
+    fn copy(self) -> Result<CopiedInput> {
+        let elements = match (self.bytes, self.json) {
+            (Some(bytes), _) => Either::A(bytes.to_vec()),
+            (_, Some(json)) => Either::B(json),
+            _ => {
                 let mut data = Vec::new();
-                for string in strings.iter().flatten() {
+                for string in self.strings.iter().flatten() {
                     match string {
                         Either::A(text) => push_string(&mut data, text.as_bytes()),
                         Either::B(bytes) => push_string(&mut data, bytes),
                     }?;
                 }
-                Tensor::new(datatype, shape, data)
+                Either::A(data)
             }
-        }
+        };
+        let shape = self.shape.iter().map(|&size| size as usize).collect();
+        Ok(CopiedInput { name: self.name, datatype: self.datatype, shape, elements })
+    }
+}
+
+impl CopiedInput {
+    fn decode(self, plan: &Plan) -> Result<(String, Tensor)> {
+        let planned = || plan.inputs.iter().map(|input| &input.tensor).find(|input| *input.name == self.name);
+        // The engine refuses an unknown input by name, whatever its type.
+        let datatype =
+            self.datatype.map_or_else(|| Ok(planned().map_or(DataType::Fp64, |t| t.datatype)), |t| t.parse());
+        let tensor = datatype.and_then(|datatype| match self.elements {
+            Either::A(bytes) => Tensor::new(datatype, self.shape, bytes),
+            Either::B(json) => decode_elements(&json, datatype, self.shape),
+        });
+        let tensor = tensor.map_err(|error| error.about(format!("input '{}'", self.name)))?;
+        Ok((self.name, tensor))
+    }
+}
+
+struct TensorExchange {
+    inputs: Vec<CopiedInput>,
+    outputs: Vec<OutputRequest>,
+    /// All but its tensors.
+    rest: Request,
+    reply: Reply,
+}
+
+impl Exchange for TensorExchange {
+    fn size(&self) -> usize {
+        let size = |input: &CopiedInput| match &input.elements {
+            Either::A(bytes) => bytes.len(),
+            Either::B(json) => json.len(),
+        };
+        self.inputs.iter().map(size).sum()
+    }
+
+    fn decode(&mut self, model: &Model) -> Result<Request> {
+        let ask = |output: &OutputRequest| RequestedOutput {
+            name: output.name.clone(),
+            classification: output.classification as usize,
+            window: None,
+        };
+        Ok(Request {
+            inputs: self.inputs.drain(..).map(|input| input.decode(model.plan())).collect::<Result<_>>()?,
+            outputs: self.outputs.iter().map(ask).collect(),
+            ..mem::take(&mut self.rest)
+        })
+    }
+
+    fn reply(self, outcome: Result<Response>) {
+        self.reply.send(outcome.and_then(|response| to_js(response, &self.outputs)));
     }
 }
 

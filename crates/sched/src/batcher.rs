@@ -74,6 +74,15 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         self.entries.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether [`Batcher::poll`] would give a batch.
+    pub fn is_due(&self, now: Instant) -> bool {
+        self.choose(now).is_ok()
+    }
+
     pub fn push(&mut self, now: Instant, offer: Offer<K>, payload: T) -> Result<RequestId, (Refusal, T)> {
         let level = self.policy.level(offer.priority);
         let queue = self.policy.queue(level);

@@ -2,12 +2,15 @@
 //! the time in, acts on what comes out, and sleeps until the next deadline.
 //!
 //! [`Batcher`] queues requests and forms batches under a [`Policy`]. [`Sequencer`] puts answers back in order.
+//! [`Arbiter`] shares resources among instances.
 
+mod arbiter;
 mod batcher;
 mod lanes;
 mod policy;
 mod sequencer;
 
+pub use arbiter::{Arbiter, Claim, Need, Resource, SeatId, Shortage};
 pub use batcher::{Batcher, Offer, Poll, Refusal};
 pub use lanes::RequestId;
 pub use policy::{Policy, QueuePolicy, TimeoutAction};

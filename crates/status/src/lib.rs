@@ -1,4 +1,4 @@
-//! The one error type of the engine. Its codes are Triton's, so that each has one HTTP status.
+//! The one error type of the engine. Its codes are Triton's, so that each has one HTTP and one gRPC status.
 
 use std::any::Any;
 use std::fmt;
@@ -10,6 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Code {
     InvalidArgument,
     NotFound,
+    AlreadyExists,
     Unavailable,
     Unsupported,
     Cancelled,
@@ -17,11 +18,19 @@ pub enum Code {
 }
 
 impl Code {
+    /// The reverse of [`Code::name`]. What is no code's name is an internal error.
+    pub fn named(name: &str) -> Self {
+        use Code::*;
+        let codes = [InvalidArgument, NotFound, AlreadyExists, Unavailable, Unsupported, Cancelled];
+        codes.into_iter().find(|code| code.name() == name).unwrap_or(Internal)
+    }
+
     /// The name that callers branch on.
     pub fn name(self) -> &'static str {
         match self {
             Self::InvalidArgument => "INVALID_ARG",
             Self::NotFound => "NOT_FOUND",
+            Self::AlreadyExists => "ALREADY_EXISTS",
             Self::Unavailable => "UNAVAILABLE",
             Self::Unsupported => "UNSUPPORTED",
             Self::Cancelled => "CANCELLED",

@@ -58,6 +58,12 @@ impl Tensor {
         self.shape.iter().product()
     }
 
+    /// The same tensor in memory of its own.
+    pub fn deep_copy(&self) -> Self {
+        let data = aligned(Bytes::copy_from_slice(&self.data), self.datatype.size().unwrap_or(1));
+        Self { data, ..self.clone() }
+    }
+
     /// The same elements under another shape.
     pub fn reshaped(self, shape: Shape) -> Result<Self> {
         if element_count(&shape)? != self.element_count() {

@@ -1,20 +1,21 @@
 //! The body of `POST …/infer`.
 
-use std::time::Duration;
-
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType, Shape, Tensor};
 
+use crate::encode::Form;
 use crate::scanner::Scanner;
-use crate::{ReplyFormat, Request, RequestedOutput, elements, number};
-
-const MAX_RANK: usize = 64;
+use crate::{
+    MAX_RANK, ReplyFormat, Request, RequestedOutput, SharedInput, Window, WindowParameters, check_other_parameter,
+    elements, number,
+};
 
 /// Reads a request from its JSON and the binary tensors that followed it, which become slices of `binary`.
 /// The tensors that are written as JSON may take `max_bytes` in all.
 pub fn decode_request(json: &[u8], binary: Bytes, max_bytes: usize) -> Result<(Request, ReplyFormat)> {
     let mut decoder = Decoder { request: Request::default(), format: ReplyFormat::default(), binary, max_bytes };
     decoder.body(&mut Scanner::new(json))?;
+    decoder.format.id.clone_from(&decoder.request.id);
     Ok((decoder.request, decoder.format))
 }
 
@@ -39,8 +40,14 @@ impl Decoder {
     fn body(&mut self, json: &mut Scanner) -> Result<()> {
         let mut has_inputs = false;
         json.object(|json, key| match key {
-            "id" => json.string().map(|id| self.format.id = id.into_owned()).map_err(|error| error.about("'id'")),
-            "parameters" => json.object(|json, key| self.parameter(json, key)),
+            "id" => json.string().map(|id| self.request.id = id.into_owned()).map_err(|error| error.about("'id'")),
+            "parameters" => json.object(|json, key| match key {
+                "binary_data_output" => json
+                    .boolean()
+                    .map(|binary| self.format.binary_by_default = binary)
+                    .map_err(|error| error.about("parameter 'binary_data_output'")),
+                _ => parameter(json, key, &mut self.request),
+            }),
             "inputs" => {
                 has_inputs = true;
                 if json.peek() != Some(b'[') {
@@ -51,9 +58,7 @@ impl Decoder {
             "outputs" => json.array(|json| self.output(json)),
             _ => json.skip_value(),
         })?;
-        if json.peek().is_some() {
-            return Err(json.expected("the end of the JSON (binary tensors need Inference-Header-Content-Length)"));
-        }
+        json.end("the end of the JSON (binary tensors need Inference-Header-Content-Length)")?;
         if !has_inputs {
             return Err(Error::invalid(
                 r#"the request has no 'inputs'; expected {"inputs": [{"name", "datatype", "shape", "data"}]}"#,
@@ -67,52 +72,84 @@ impl Decoder {
         }
     }
 
-    fn parameter(&mut self, json: &mut Scanner, key: &str) -> Result<()> {
-        match key {
-            "priority" => unsigned(json).map(|level| self.request.priority = level),
-            "timeout" => unsigned(json).map(|us| self.request.timeout = (us > 0).then(|| Duration::from_micros(us))),
-            "binary_data_output" => json.boolean().map(|binary| self.format.binary_by_default = binary),
-            _ if key.starts_with("triton_") => Err(Error::invalid("names that start with 'triton_' are reserved")),
-            _ if matches!(json.peek(), Some(b'[' | b'{')) => Err(json.expected("a string, number or boolean")),
-            _ => json.skip_value(),
-        }
-        .map_err(|error| error.about(format!("parameter '{key:.64}'")))
+    fn input(&mut self, json: &mut Scanner) -> Result<()> {
+        let (start, position) = (json.clone(), self.request.inputs.len() + self.request.shared_inputs.len());
+        let mut input = Input::default();
+        json.object(|json, key| input.member(json, key, self.max_bytes))
+            .and_then(|()| self.add(input))
+            .map_err(|error| error.about(describe("input", start, position)))
     }
 
-    fn input(&mut self, json: &mut Scanner) -> Result<()> {
-        let start = json.clone();
-        let mut input = Input::default();
-        let tensor = json.object(|json, key| input.member(json, key, self.max_bytes)).and_then(|()| {
-            let is_json = input.data.is_some();
-            let tensor = input.tensor(&mut self.binary, self.max_bytes)?;
-            self.max_bytes = self.max_bytes.saturating_sub(if is_json { tensor.data().len() } else { 0 });
-            Ok(tensor)
-        });
-        let position = self.request.inputs.len();
-        let named = tensor.and_then(|tensor| Ok((input.name.ok_or_else(|| missing("name"))?, tensor)));
-        self.request.inputs.push(named.map_err(|error| error.about(describe("input", start, position)))?);
+    fn add(&mut self, input: Input) -> Result<()> {
+        let datatype = input.datatype.ok_or_else(|| missing("datatype"))?;
+        let shape = input.shape.ok_or_else(|| missing("shape"))?;
+        let name = input.name.ok_or_else(|| missing("name"))?;
+        let is_json = input.data.is_some();
+        let tensor = match (input.data, input.binary_size, input.window.finish()?) {
+            (Some(Data::Read(tensor)), None, None) => tensor,
+            (Some(Data::Postponed(mut json)), None, None) => {
+                elements::read(&mut json, datatype, shape, self.max_bytes)?
+            }
+            (None, Some(size), None) => Tensor::new(datatype, shape, self.claim_binary(size)?)?,
+            (None, None, Some(window)) => {
+                self.request.shared_inputs.push(SharedInput { name, datatype, shape, window });
+                return Ok(());
+            }
+            (None, None, None) => return Err(missing("data")),
+            (.., None) => return Err(Error::invalid("has both 'data' and 'binary_data_size'; send one")),
+            (.., Some(_)) => return Err(Error::invalid("has both its own data and 'shared_memory_region'; send one")),
+        };
+        self.max_bytes = self.max_bytes.saturating_sub(if is_json { tensor.data().len() } else { 0 });
+        self.request.inputs.push((name, tensor));
         Ok(())
+    }
+
+    fn claim_binary(&mut self, size: usize) -> Result<Bytes> {
+        if size <= self.binary.len() {
+            return Ok(self.binary.split_to(size));
+        }
+        Err(Error::invalid(format!(
+            "unexpected size: binary_data_size is {size}, but {} bytes are left after the JSON, \
+             whose length Inference-Header-Content-Length must give",
+            self.binary.len()
+        )))
     }
 
     fn output(&mut self, json: &mut Scanner) -> Result<()> {
         let start = json.clone();
         let (mut name, mut binary, mut classification) = (None, false, 0);
+        let mut window = WindowParameters::default();
         let read = json.object(|json, key| match key {
             "name" => json.string().map(|text| name = Some(text.into_owned())),
             "parameters" => json.object(|json, key| match key {
                 "binary_data" => json.boolean().map(|value| binary = value),
                 "classification" => unsigned(json).map(|count| classification = count),
-                _ => other_tensor_parameter(json, key),
+                _ => window_parameter(json, key, &mut window),
             }),
             _ => json.skip_value(),
         });
-        let name = read
-            .and_then(|()| name.ok_or_else(|| missing("name")))
+        let (name, window): (String, Option<Window>) = read
+            .and_then(|()| Ok((name.ok_or_else(|| missing("name"))?, window.finish()?)))
             .map_err(|error| error.about(describe("output", start, self.request.outputs.len())))?;
-        self.format.listed.push((name.clone(), binary));
-        self.request.outputs.push(RequestedOutput { name, classification });
+        let form = match (&window, binary) {
+            (Some(_), _) => Form::Shared,
+            (None, true) => Form::Binary,
+            (None, false) => Form::Json,
+        };
+        self.format.listed.push((name.clone(), form));
+        self.request.outputs.push(RequestedOutput { name, classification, window });
         Ok(())
     }
+}
+
+pub(crate) fn parameter(json: &mut Scanner, key: &str, request: &mut Request) -> Result<()> {
+    match key {
+        "priority" => unsigned(json).map(|level| request.priority = level),
+        "timeout" => unsigned(json).map(|microseconds| request.set_timeout(microseconds)),
+        _ if matches!(json.peek(), Some(b'[' | b'{')) => Err(json.expected("a string, number or boolean")),
+        _ => check_other_parameter(key).and_then(|()| json.skip_value()),
+    }
+    .map_err(|error| error.about(format!("parameter '{key:.64}'")))
 }
 
 #[derive(Default)]
@@ -122,6 +159,7 @@ struct Input<'a> {
     shape: Option<Shape>,
     data: Option<Data<'a>>,
     binary_size: Option<usize>,
+    window: WindowParameters,
 }
 
 enum Data<'a> {
@@ -147,28 +185,11 @@ impl<'a> Input<'a> {
             }
             "parameters" => json.object(|json, key| match key {
                 "binary_data_size" => unsigned(json).map(|size| self.binary_size = Some(size)),
-                _ => other_tensor_parameter(json, key),
+                _ => window_parameter(json, key, &mut self.window),
             })?,
             _ => json.skip_value()?,
         }
         Ok(())
-    }
-
-    fn tensor(&mut self, binary: &mut Bytes, max_bytes: usize) -> Result<Tensor> {
-        let datatype = self.datatype.ok_or_else(|| missing("datatype"))?;
-        let shape = self.shape.take().ok_or_else(|| missing("shape"))?;
-        match (self.data.take(), self.binary_size) {
-            (Some(Data::Read(tensor)), None) => Ok(tensor),
-            (Some(Data::Postponed(mut json)), None) => elements::read(&mut json, datatype, shape, max_bytes),
-            (None, Some(size)) if size <= binary.len() => Tensor::new(datatype, shape, binary.split_to(size)),
-            (None, Some(size)) => Err(Error::invalid(format!(
-                "unexpected size: binary_data_size is {size}, but {} bytes are left after the JSON, \
-                 whose length Inference-Header-Content-Length must give",
-                binary.len()
-            ))),
-            (None, None) => Err(missing("data")),
-            (Some(_), Some(_)) => Err(Error::invalid("has both 'data' and 'binary_data_size'; send one")),
-        }
     }
 }
 
@@ -191,9 +212,11 @@ fn unsigned<T: TryFrom<i128>>(json: &mut Scanner) -> Result<T> {
     Ok(value)
 }
 
-fn other_tensor_parameter(json: &mut Scanner, key: &str) -> Result<()> {
+fn window_parameter(json: &mut Scanner, key: &str, window: &mut WindowParameters) -> Result<()> {
     match key {
-        "shared_memory_region" => Err(Error::unsupported("shared memory is not supported; use binary data")),
+        "shared_memory_region" => json.string().map(|name| window.region = Some(name.into_owned())),
+        "shared_memory_offset" => unsigned(json).map(|offset| window.offset = Some(offset)),
+        "shared_memory_byte_size" => unsigned(json).map(|size| window.byte_size = Some(size)),
         _ => json.skip_value(),
     }
 }

@@ -1,9 +1,12 @@
 //! A tensor's `data` array, both ways.
 
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use half::{bf16, f16};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Strings, Tensor, element_count, push_string, show_shape};
 
+use crate::check_count;
 use crate::number::{float, integer};
 use crate::scanner::Scanner;
 
@@ -51,16 +54,10 @@ pub(crate) fn read(json: &mut Scanner, datatype: DataType, shape: Shape, max_byt
         DataType::Bf16 => floats!(bf16::from_f64),
         DataType::Fp32 => floats!(|value: f32| value),
         DataType::Fp64 => floats!(|value: f64| value),
-        DataType::Bytes => reader.each(|json, data| push_string(data, json.string()?.as_bytes())),
+        DataType::Bytes => reader.each(string),
     }?;
 
-    if reader.found != expected {
-        return Err(Error::invalid(format!(
-            "shape does not match true shape of 'data': shape {} has {expected} elements, got {}",
-            show_shape(&shape),
-            reader.found
-        )));
-    }
+    check_count(&shape, reader.found, "data")?;
     Tensor::new(datatype, shape, reader.data)
 }
 
@@ -97,6 +94,20 @@ impl Reader<'_, '_> {
     }
 }
 
+/// Text, or `{"b64": "…"}` for other bytes.
+fn string(json: &mut Scanner, data: &mut Vec<u8>) -> Result<()> {
+    if json.peek() != Some(b'{') {
+        return push_string(data, json.string()?.as_bytes());
+    }
+    let (start, mut decoded) = (json.clone(), None);
+    json.object(|json, key| match key {
+        "b64" => json.string().map(|text| decoded = Some(BASE64.decode(text.as_bytes()))),
+        _ => Err(start.expected(r#"a string or {"b64": …}"#)),
+    })?;
+    let bytes = decoded.ok_or_else(|| start.expected("a string"))?;
+    push_string(data, &bytes.map_err(|error| Error::invalid(format!("'b64' is not base64: {error}")))?)
+}
+
 fn boolean(text: &[u8]) -> Option<([u8; 1], usize)> {
     match integer(text) {
         Some((value @ 0..=1, end)) => Some(([value as u8], end)),
@@ -106,11 +117,18 @@ fn boolean(text: &[u8]) -> Option<([u8; 1], usize)> {
     }
 }
 
-/// Writes a flat array. Floats get the fewest digits that read back as the same value.
+/// Writes a flat array.
 pub(crate) fn write(out: &mut Vec<u8>, tensor: &Tensor) -> Result<()> {
+    out.push(b'[');
+    write_bare(out, tensor)?;
+    out.push(b']');
+    Ok(())
+}
+
+/// Writes the elements with no brackets. Floats get the fewest digits that read back as the same value.
+pub(crate) fn write_bare(out: &mut Vec<u8>, tensor: &Tensor) -> Result<()> {
     let data = &tensor.data()[..];
     out.reserve(data.len() * 3 + 2);
-    out.push(b'[');
     macro_rules! integers {
         ($type:ty) => {
             write_each(out, data, |out, bytes| write_integer(out, <$type>::from_le_bytes(bytes)))
@@ -145,7 +163,7 @@ pub(crate) fn write(out: &mut Vec<u8>, tensor: &Tensor) -> Result<()> {
             }
         }
     }
-    close_list(out, b']');
+    out.pop_if(|last| *last == b',');
     Ok(())
 }
 

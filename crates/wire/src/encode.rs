@@ -11,8 +11,17 @@ use crate::elements::{self, close_list, write_integer, write_string, write_text}
 pub struct ReplyFormat {
     pub(crate) id: String,
     pub(crate) binary_by_default: bool,
-    /// The outputs that the request named, and whether each is binary. The default does not apply to them.
-    pub(crate) listed: Vec<(String, bool)>,
+    /// The outputs that the request named. The default does not apply to them.
+    pub(crate) listed: Vec<(String, Form)>,
+    /// Whether to mark the reply as its request's last, as on a WebSocket.
+    pub is_final: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    Json,
+    Binary,
+    Shared,
 }
 
 impl ReplyFormat {
@@ -22,11 +31,13 @@ impl ReplyFormat {
 
     /// How many elements must be printed as text, which is what encoding costs.
     pub fn json_elements(&self, response: &Response) -> usize {
-        response.outputs.iter().filter(|(name, _)| !self.is_binary(name)).map(|(_, t)| t.element_count()).sum()
+        let printed = response.outputs.iter().filter(|(name, _)| self.form(name) == Form::Json);
+        printed.map(|(_, tensor)| tensor.element_count()).sum()
     }
 
-    fn is_binary(&self, output: &str) -> bool {
-        self.listed.iter().find(|(name, _)| name == output).map_or(self.binary_by_default, |&(_, binary)| binary)
+    fn form(&self, output: &str) -> Form {
+        let default = if self.binary_by_default { Form::Binary } else { Form::Json };
+        self.listed.iter().find(|(name, _)| name == output).map_or(default, |&(_, form)| form)
     }
 }
 
@@ -40,17 +51,11 @@ pub struct Encoded {
 pub fn encode_response(response: &Response, format: &ReplyFormat) -> Result<Encoded> {
     let mut encoded = Encoded { json: Vec::with_capacity(512), binary: Vec::new() };
     let out = &mut encoded.json;
-    out.push(b'{');
-    if !format.id.is_empty() {
-        write_text(out, r#""id":"#);
-        write_string(out, &format.id);
-        out.push(b',');
+    open_reply(out, response, &format.id);
+    if format.is_final {
+        write_text(out, r#""final":true,"#);
     }
-    write_text(out, r#""model_name":"#);
-    write_string(out, &response.model_name);
-    write_text(out, r#","model_version":""#);
-    write_integer(out, response.model_version);
-    write_text(out, r#"","outputs":["#);
+    write_text(out, r#""outputs":["#);
     for (name, tensor) in &response.outputs {
         write_text(out, r#"{"name":"#);
         write_string(out, name);
@@ -62,18 +67,37 @@ pub fn encode_response(response: &Response, format: &ReplyFormat) -> Result<Enco
             out.push(b',');
         }
         close_list(out, b']');
-        if format.is_binary(name) {
-            write_text(out, r#","parameters":{"binary_data_size":"#);
-            write_integer(out, tensor.data().len());
-            out.push(b'}');
-            encoded.binary.extend(Some(tensor.data().clone()).filter(|data| !data.is_empty()));
-        } else {
-            write_text(out, r#","data":"#);
-            elements::write(out, tensor).map_err(|error| error.about(format!("output '{name}'")))?;
+        match format.form(name) {
+            Form::Binary => {
+                write_text(out, r#","parameters":{"binary_data_size":"#);
+                write_integer(out, tensor.data().len());
+                out.push(b'}');
+                encoded.binary.extend(Some(tensor.data().clone()).filter(|data| !data.is_empty()));
+            }
+            Form::Json => {
+                write_text(out, r#","data":"#);
+                elements::write(out, tensor).map_err(|error| error.about(format!("output '{name}'")))?;
+            }
+            Form::Shared => {}
         }
         write_text(out, "},");
     }
     close_list(out, b']');
     out.push(b'}');
     Ok(encoded)
+}
+
+/// Opens the object, and says who answers what. It ends on a comma.
+pub(crate) fn open_reply(out: &mut Vec<u8>, response: &Response, id: &str) {
+    out.push(b'{');
+    if !id.is_empty() {
+        write_text(out, r#""id":"#);
+        write_string(out, id);
+        out.push(b',');
+    }
+    write_text(out, r#""model_name":"#);
+    write_string(out, &response.model_name);
+    write_text(out, r#","model_version":""#);
+    write_integer(out, response.model_version);
+    write_text(out, r#"","#);
 }

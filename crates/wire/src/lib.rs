@@ -1,4 +1,5 @@
-//! Inference messages ([`Request`], [`Response`]) and their HTTP bodies: JSON, with optional binary tensors after it.
+//! Inference messages ([`Request`], [`Response`]) and their forms in JSON: the v2 body, with optional binary tensors
+//! after it, and the bodies of [`generate`] and [`predict`].
 //!
 //! The JSON reader is our own because no library reads `NaN`, keeps 64-bit integers exact and writes numbers
 //! straight into a tensor. Whether a request suits a model is left to `nereid-engine`.
@@ -6,10 +7,17 @@
 mod decode;
 mod elements;
 mod encode;
+mod envelope;
+pub mod generate;
 mod message;
 mod number;
+pub mod predict;
 mod scanner;
 
 pub use decode::{decode_elements, decode_request};
 pub use encode::{Encoded, ReplyFormat, encode_response};
-pub use message::{Request, RequestedOutput, Response};
+pub use envelope::Envelope;
+pub use message::{
+    ExpectedInput, MAX_RANK, Request, RequestedOutput, Response, Run, SharedInput, Window, WindowParameters,
+    check_count, check_other_parameter,
+};

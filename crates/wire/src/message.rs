@@ -1,12 +1,19 @@
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use nereid_tensor::Tensor;
+use nereid_status::{Error, Result};
+use nereid_tensor::{DataType, Dim, Shape, Tensor, element_count, show_shape};
+
+/// The most dimensions that a request may give a tensor.
+pub const MAX_RANK: usize = 64;
 
 /// An inference request, however it arrived.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
+    /// The caller's own name for it, or empty.
+    pub id: String,
     pub inputs: Vec<(String, Tensor)>,
+    pub shared_inputs: Vec<SharedInput>,
     /// Empty asks for every output.
     pub outputs: Vec<RequestedOutput>,
     /// 1 is the highest; 0 takes the model's default.
@@ -15,16 +22,103 @@ pub struct Request {
     pub timeout: Option<Duration>,
 }
 
+impl Request {
+    /// 0 is no limit.
+    pub fn set_timeout(&mut self, microseconds: u64) {
+        self.timeout = (microseconds > 0).then(|| Duration::from_micros(microseconds));
+    }
+}
+
+/// Refuses a parameter that is not known by name, if Triton would.
+pub fn check_other_parameter(key: &str) -> Result<()> {
+    if key.starts_with("triton_") {
+        return Err(Error::invalid("names that start with 'triton_' are reserved"));
+    }
+    Ok(())
+}
+
+/// Checks that a list of elements, which came in `field`, fills its shape.
+pub fn check_count(shape: &[usize], found: usize, field: &str) -> Result<()> {
+    match element_count(shape)? {
+        expected if expected == found => Ok(()),
+        expected => Err(Error::invalid(format!(
+            "shape does not match true shape of '{field}': shape {} has {expected} elements, got {found}",
+            show_shape(shape)
+        ))),
+    }
+}
+
+/// An input whose data lies in shared memory.
 #[derive(Clone, Debug)]
+pub struct SharedInput {
+    pub name: String,
+    pub datatype: DataType,
+    pub shape: Shape,
+    pub window: Window,
+}
+
+/// Part of a shared memory region.
+#[derive(Clone, Debug)]
+pub struct Window {
+    pub region: String,
+    pub offset: usize,
+    pub byte_size: usize,
+}
+
+/// A tensor's `shared_memory_*` parameters, as they are read one by one.
+#[derive(Debug, Default)]
+pub struct WindowParameters {
+    pub region: Option<String>,
+    pub offset: Option<usize>,
+    pub byte_size: Option<usize>,
+}
+
+impl WindowParameters {
+    pub fn finish(self) -> Result<Option<Window>> {
+        match (self.region, self.offset, self.byte_size) {
+            (None, None, None) => Ok(None),
+            (Some(region), offset, Some(byte_size)) => {
+                Ok(Some(Window { region, offset: offset.unwrap_or(0), byte_size }))
+            }
+            _ => Err(Error::invalid("shared memory needs both 'shared_memory_region' and 'shared_memory_byte_size'")),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct RequestedOutput {
     pub name: String,
     /// Replace the tensor by this many top classes, unless 0.
     pub classification: usize,
+    /// Where to write it. The reply then describes it, and leaves its data out.
+    pub window: Option<Window>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Response {
     pub model_name: Arc<str>,
     pub model_version: i64,
     pub outputs: Vec<(Arc<str>, Tensor)>,
+    /// `None` if nothing had to run, as on a cache hit.
+    pub run: Option<Run>,
+}
+
+/// When and how a request ran, for its trace.
+#[derive(Clone, Copy, Debug)]
+pub struct Run {
+    pub queued: Instant,
+    pub started: Instant,
+    pub input: Duration,
+    pub infer: Duration,
+    pub output: Duration,
+    pub batch_rows: usize,
+}
+
+/// What a model takes, for the bodies that name no types or shapes.
+#[derive(Clone, Debug)]
+pub struct ExpectedInput<'a> {
+    pub name: &'a str,
+    pub datatype: DataType,
+    /// With the batch axis, if there is one.
+    pub dims: Vec<Dim>,
 }

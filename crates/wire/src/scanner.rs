@@ -69,6 +69,10 @@ impl<'a> Scanner<'a> {
         Error::invalid(format!("expected {what}, got {found} at byte {}", self.at))
     }
 
+    pub(crate) fn end(&mut self, what: &str) -> Result<()> {
+        self.peek().map_or(Ok(()), |_| Err(self.expected(what)))
+    }
+
     fn open(&mut self, bracket: u8, what: &str) -> Result<()> {
         if !self.eat(bracket) {
             return Err(self.expected(what));
@@ -124,7 +128,27 @@ impl<'a> Scanner<'a> {
         self.leaves(&mut Self::skip_leaf)
     }
 
-    fn skip_leaf(&mut self) -> Result<()> {
+    /// As [`Scanner::skip_value`], but an array is only searched for its end, which is many times faster.
+    pub(crate) fn skim_value(&mut self) -> Result<()> {
+        if self.peek() != Some(b'[') {
+            return self.skip_leaf();
+        }
+        let mut depth = 0_usize;
+        loop {
+            self.at += memchr::memchr3(b'[', b']', b'"', self.rest()).unwrap_or(self.rest().len());
+            match self.rest().first() {
+                Some(b'"') => drop(self.string()?),
+                Some(b'[') => (self.at, depth) = (self.at + 1, depth + 1),
+                Some(_) => (self.at, depth) = (self.at + 1, depth - 1),
+                None => return Err(self.expected("`]`")),
+            }
+            if depth == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    pub(crate) fn skip_leaf(&mut self) -> Result<()> {
         match self.peek() {
             Some(b'{') => self.object(|json, _| json.skip_value()),
             Some(b'"') => self.string().map(drop),

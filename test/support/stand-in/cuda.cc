@@ -1,6 +1,10 @@
 // A stand-in for libcuda with two GPUs, whose memory is the host's and whose work is done at once, or captured.
 // It shows that flags, configs and calls are wired up. It is no evidence about a real driver.
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
@@ -14,7 +18,7 @@ struct Stream {
   bool spoilt = false;
 };
 
-enum { OUT_OF_MEMORY = 2, NO_CONTEXT = 201, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901 };
+enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_CONTEXT = 201, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901 };
 static const size_t MEMORY = 1 << 30;
 
 // One more than the ordinal.
@@ -48,6 +52,7 @@ int cuGetErrorString(int error, const char** text) {
 int cuDeviceGetCount(int* count) { return *count = 2, 0; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0; }
 int cuDeviceGetName(char* name, int length, int) { return std::strncpy(name, "Stand-in", length), 0; }
+int cuDeviceGetUuid(char* uuid, int device) { return std::memset(uuid, 0xa0 + device, 16), 0; }
 // Attributes 75 and 76 are the compute capability: 9.0 and 7.5.
 int cuDeviceGetAttribute(int* value, int which, int device) { return *value = which == 75 ? 9 - 2 * device : 5 * device, 0; }
 int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = MEMORY, 0; }
@@ -62,6 +67,21 @@ int cuMemFree_v2(void* memory) { return release(memory); }
 int cuMemcpyAsync(void* to, const void* from, size_t bytes, Stream* stream) {
   return standInLaunch(stream, [=] { std::memcpy(to, from, bytes); });
 }
+
+// An IPC handle is the name of a POSIX shared memory object, which stands for the other process's allocation.
+struct IpcHandle {
+  char name[64];
+};
+static thread_local size_t opened;
+int cuIpcOpenMemHandle_v2(void** memory, IpcHandle handle, unsigned) {
+  int object = shm_open(handle.name, O_RDWR, 0);
+  if (object < 0) return INVALID_VALUE;
+  opened = lseek(object, 0, SEEK_END);
+  *memory = mmap(nullptr, opened, PROT_READ | PROT_WRITE, MAP_SHARED, object, 0);
+  return close(object), status();
+}
+int cuMemGetAddressRange_v2(void**, size_t* bytes, void*) { return *bytes = opened, status(); }
+int cuIpcCloseMemHandle(void*) { return status(); }
 
 int cuStreamCreate(Stream** stream, unsigned) { return *stream = new Stream, status(); }
 int cuStreamSynchronize(Stream* stream) { return stream->capture ? (stream->spoilt = true, CAPTURE_UNSUPPORTED) : status(); }

@@ -51,11 +51,7 @@ fn echo_plan(policy: Policy) -> Plan {
         inputs: tensors.clone().map(|tensor| InputPlan { optional: tensor.datatype == DataType::Bytes, tensor }).into(),
         outputs: tensors.map(|tensor| OutputPlan { tensor, labels: Vec::new() }).into(),
         policy,
-        preserve_ordering: false,
-        tries_batches: false,
-        buckets: Vec::new(),
-        fixed_batch: None,
-        description: String::new(),
+        ..Plan::default()
     }
 }
 

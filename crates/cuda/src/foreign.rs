@@ -1,0 +1,67 @@
+use std::ptr;
+use std::sync::Arc;
+
+use cudarc::driver::sys;
+use nereid_status::{Error, Result};
+
+use crate::driver::Context;
+use crate::{Address, Device, Stream};
+
+/// Another process's allocation on a GPU, opened by its IPC handle.
+pub struct ForeignMemory {
+    context: Arc<Context>,
+    stream: Stream,
+    base: Address,
+    size: usize,
+}
+
+impl ForeignMemory {
+    pub(crate) fn open(context: Arc<Context>, handle: &[u8]) -> Result<Self> {
+        let bytes: [u8; 64] = handle
+            .try_into()
+            .map_err(|_| Error::invalid(format!("a CUDA IPC handle has 64 bytes, got {}", handle.len())))?;
+        let stream = Stream::new(&(Arc::clone(&context) as Arc<dyn Device>))?;
+        let handle = sys::CUipcMemHandle { reserved: bytes.map(|byte| byte as _) };
+        let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
+        let mut base = 0;
+        // SAFETY: the driver checks the handle, and writes only `base`.
+        let open = || unsafe { sys::cuIpcOpenMemHandle_v2(&mut base, handle, flags).result() };
+        context.call("open the IPC handle", open).map_err(|error| Error::invalid(error.message))?;
+        let mut memory = Self { context, stream, base: base as Address, size: 0 };
+        // SAFETY: `base` is mapped, and the driver writes only `size`.
+        let measure = || unsafe { sys::cuMemGetAddressRange_v2(ptr::null_mut(), &mut memory.size, base).result() };
+        memory.context.call("measure the shared allocation", measure)?;
+        Ok(memory)
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn read(&self, offset: usize, to: &mut [u8]) -> Result<()> {
+        let from = self.address(offset, to.len())?;
+        // SAFETY: both ranges are checked, and outlive the copy since this waits for it.
+        unsafe { self.stream.copy(to.as_mut_ptr() as Address, from, to.len()) }?;
+        self.stream.synchronize()
+    }
+
+    pub fn write(&self, offset: usize, from: &[u8]) -> Result<()> {
+        let to = self.address(offset, from.len())?;
+        // SAFETY: as in `read`.
+        unsafe { self.stream.copy(to, from.as_ptr() as Address, from.len()) }?;
+        self.stream.synchronize()
+    }
+
+    fn address(&self, offset: usize, length: usize) -> Result<Address> {
+        let end = offset.checked_add(length).filter(|&end| end <= self.size);
+        end.map(|_| self.base + offset).ok_or_else(|| Error::internal("a copy lies outside its shared allocation"))
+    }
+}
+
+impl Drop for ForeignMemory {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping's one owner, and every copy has been waited for.
+        let close = || unsafe { sys::cuIpcCloseMemHandle(self.base as u64).result() };
+        let _ = self.context.call("close the IPC handle", close);
+    }
+}

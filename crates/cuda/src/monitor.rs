@@ -1,0 +1,35 @@
+use std::sync::OnceLock;
+
+use nereid_status::{Error, Result};
+use nvml_wrapper::Nvml;
+
+/// What NVML says of a GPU. A reading that the device does not offer is `None`.
+#[derive(Clone, Debug)]
+pub struct GpuReading {
+    /// From 0 to 1.
+    pub utilization: Option<f64>,
+    pub total_bytes: Option<u64>,
+    pub used_bytes: Option<u64>,
+    pub watts: Option<f64>,
+    pub limit_watts: Option<f64>,
+    /// Since the driver was loaded.
+    pub joules: Option<f64>,
+}
+
+/// By UUID, since NVML numbers devices in another order than CUDA, and ignores `CUDA_VISIBLE_DEVICES`.
+pub fn read_gpu(uuid: &str) -> Result<GpuReading> {
+    static NVML: OnceLock<Result<Nvml, String>> = OnceLock::new();
+    let nvml = NVML.get_or_init(|| Nvml::init().map_err(|error| error.to_string())).as_ref();
+    let nvml = nvml.map_err(|cause| Error::unavailable(format!("NVML (libnvidia-ml.so.1) does not load: {cause}")))?;
+    let device =
+        nvml.device_by_uuid(uuid).map_err(|cause| Error::unavailable(format!("NVML cannot find {uuid}: {cause}")))?;
+    let memory = device.memory_info().ok();
+    Ok(GpuReading {
+        utilization: device.utilization_rates().ok().map(|percent| f64::from(percent.gpu) / 100.0),
+        total_bytes: memory.as_ref().map(|memory| memory.total),
+        used_bytes: memory.as_ref().map(|memory| memory.used),
+        watts: device.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1000.0),
+        limit_watts: device.power_management_limit().ok().map(|milliwatts| f64::from(milliwatts) / 1000.0),
+        joules: device.total_energy_consumption().ok().map(|millijoules| millijoules as f64 / 1000.0),
+    })
+}

@@ -1,0 +1,56 @@
+use std::sync::{Arc, Weak};
+
+use nereid_backend::Log;
+use nereid_sched::Need;
+use nereid_status::Result;
+use parking_lot::Mutex;
+
+use crate::Regions;
+use crate::cache::Cache;
+use crate::limiter::Limiter;
+use crate::queue::Queue;
+use crate::timer::Timer;
+
+/// What the models of one engine have in common.
+pub struct Commons {
+    pub log: Log,
+    pub regions: Regions,
+    pub cache: Cache,
+    pub(crate) timer: Timer,
+    pub(crate) limiter: Arc<Limiter>,
+    /// With those of models that were replaced or unloaded, and still drain.
+    queues: Mutex<Vec<Weak<Queue>>>,
+}
+
+impl Commons {
+    pub fn new(cache_bytes: usize, resource_supplies: Vec<Need>, log: Log) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            log,
+            regions: Regions::default(),
+            cache: Cache::new(cache_bytes),
+            timer: Timer::start()?,
+            limiter: Limiter::new(resource_supplies),
+            queues: Mutex::default(),
+        }))
+    }
+
+    pub(crate) fn enrol(&self, queue: &Arc<Queue>) {
+        let mut queues = self.queues.lock();
+        queues.retain(|queue| queue.strong_count() > 0);
+        queues.push(Arc::downgrade(queue));
+    }
+
+    /// Makes every model run what it has, without waiting for a better batch.
+    pub fn stop_delaying(&self) {
+        self.queues().iter().for_each(|queue| queue.stop_delaying());
+    }
+
+    /// Makes every model refuse new requests, and fail those that have not started.
+    pub fn abort(&self) {
+        self.queues().iter().for_each(|queue| queue.abort());
+    }
+
+    fn queues(&self) -> Vec<Arc<Queue>> {
+        self.queues.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+}

@@ -1,0 +1,36 @@
+use std::sync::{Arc, mpsc};
+use std::thread::available_parallelism;
+
+use nereid_backend::spawn_thread;
+use nereid_status::Result;
+use parking_lot::Mutex;
+
+const MAX_THREADS: usize = 8;
+
+type Task = Box<dyn FnOnce() + Send>;
+
+/// Threads for large requests, which would hold up a front end on the way in and an instance on the way out.
+#[derive(Clone)]
+pub(crate) struct Offload(mpsc::Sender<Task>);
+
+impl Offload {
+    pub(crate) fn start() -> Result<Self> {
+        let (sender, tasks) = mpsc::channel::<Task>();
+        let tasks = Arc::new(Mutex::new(tasks));
+        for _ in 0..available_parallelism().map_or(1, usize::from).min(MAX_THREADS) {
+            let tasks = Arc::clone(&tasks);
+            let next = move || tasks.lock().recv().ok();
+            spawn_thread("nereid-codec", move || std::iter::from_fn(next).for_each(|task| task()))?;
+        }
+        Ok(Self(sender))
+    }
+
+    /// Runs the task on the pool if it `is_slow`, and otherwise at once.
+    pub(crate) fn run_if(&self, is_slow: bool, task: impl FnOnce() + Send + 'static) {
+        if !is_slow {
+            task();
+        } else if let Err(mpsc::SendError(task)) = self.0.send(Box::new(task)) {
+            task();
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Chooses the requests to trace, and times them. Writing traces out is the owner's business.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime};
+
+use nereid_status::{Error, Result};
+use nereid_wire::{Response, Run};
+use parking_lot::RwLock;
+
+use crate::{Plan, Target};
+
+/// A rate of `None` traces nothing, 0 only what callers trace, and N also one in N of the rest.
+#[derive(Default)]
+pub struct Sampling {
+    pub rate: Option<u64>,
+    pub rates_by_model: HashMap<String, Option<u64>>,
+    /// Whether a caller's trace context decides for its request.
+    pub follows_callers: bool,
+}
+
+#[derive(Default)]
+pub struct Tracer {
+    sampling: RwLock<Sampling>,
+    /// Requests so far, by model, so that steady traffic to two cannot hide one.
+    seen: RwLock<HashMap<Arc<str>, AtomicU64>>,
+}
+
+pub struct Trace {
+    pub model_name: Arc<str>,
+    pub model_version: i64,
+    pub request_id: String,
+    pub protocol: &'static str,
+    /// Well formed, if present.
+    pub traceparent: Option<String>,
+    pub began: (SystemTime, Instant),
+    pub duration: Duration,
+    pub run: Option<Run>,
+    pub error: Option<Error>,
+}
+
+impl Tracer {
+    pub fn configure(&self, sampling: Sampling) {
+        *self.sampling.write() = sampling;
+    }
+
+    pub(crate) fn sample(&self, plan: &Plan, target: Target) -> Option<Box<Trace>> {
+        let sampling = self.sampling.read();
+        let rate = (*sampling.rates_by_model.get(&*plan.name).unwrap_or(&sampling.rate))?;
+        let verdict = target.traceparent.as_deref().filter(|_| sampling.follows_callers).and_then(is_sampled);
+        verdict.unwrap_or_else(|| rate > 0 && self.count(&plan.name).is_multiple_of(rate)).then(|| {
+            Box::new(Trace {
+                model_name: Arc::clone(&plan.name),
+                model_version: plan.version,
+                request_id: String::new(),
+                protocol: target.protocol,
+                traceparent: target.traceparent.filter(|_| verdict.is_some()),
+                began: (SystemTime::now(), Instant::now()),
+                duration: Duration::ZERO,
+                run: None,
+                error: None,
+            })
+        })
+    }
+
+    fn count(&self, model: &Arc<str>) -> u64 {
+        let next = |seen: &AtomicU64| seen.fetch_add(1, Relaxed) + 1;
+        let known = self.seen.read().get(model).map(next);
+        known.unwrap_or_else(|| next(self.seen.write().entry(Arc::clone(model)).or_default()))
+    }
+}
+
+impl Trace {
+    pub(crate) fn finish(self, outcome: &Result<Response>) -> Self {
+        let run = outcome.as_ref().ok().and_then(|response| response.run);
+        Self { duration: self.began.1.elapsed(), run, error: outcome.as_ref().err().cloned(), ..self }
+    }
+}
+
+/// The caller's decision, unless the header is malformed.
+fn is_sampled(traceparent: &str) -> Option<bool> {
+    let parts: Vec<&str> = traceparent.splitn(5, '-').collect();
+    let [version, trace, span, flags, ..] = parts[..] else { return None };
+    let is_hex = |text: &str, length| text.len() == length && text.bytes().all(|b| b"0123456789abcdef".contains(&b));
+    let is_id = |text: &str, length| is_hex(text, length) && text.bytes().any(|digit| digit != b'0');
+    let is_known = is_hex(version, 2) && version != "ff" && (version != "00" || parts.len() == 4);
+    let is_valid = is_known && is_id(trace, 32) && is_id(span, 16) && is_hex(flags, 2);
+    u8::from_str_radix(flags, 16).ok().filter(|_| is_valid).map(|flags| flags & 1 == 1)
+}

@@ -1,0 +1,108 @@
+//! The methods that the engine's owner answers. Their messages cross as protobuf's JSON, under the protos' names.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use nereid_engine::Engine;
+use nereid_status::{Error, Result};
+use prost::Message;
+use prost_reflect::{DeserializeOptions, DynamicMessage, MethodDescriptor, SerializeOptions};
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
+use tonic::Status;
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+
+use crate::server::Closing;
+use crate::{closing, to_status};
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+
+pub(crate) async fn unary(engine: Arc<Engine>, method: MethodDescriptor, request: Bytes) -> Result<Bytes> {
+    let (answer, reply) = oneshot::channel();
+    let output = method.output();
+    // A request may hold a whole model.
+    spawn_blocking(move || match to_json(&method, request) {
+        Ok(json) => engine.owner.ask(method.name(), json, Box::new(move |reply| drop(answer.send(reply)))),
+        Err(error) => drop(answer.send(Err(error))),
+    });
+    let json = reply.await.map_err(|_| closing())??;
+    // The owner's replies are those of HTTP, which may say more.
+    let options = DeserializeOptions::new().deny_unknown_fields(false);
+    DynamicMessage::deserialize_with_options(output, &mut serde_json::Deserializer::from_str(&json), &options)
+        .map(|message| message.encode_to_vec().into())
+        .map_err(|error| Error::internal(format!("bug in Nereid: a reply does not fit its message: {error}")))
+}
+
+/// Asks again and again, and yields each reply that differs from the last.
+pub(crate) fn watch(
+    engine: Arc<Engine>,
+    method: MethodDescriptor,
+    request: Bytes,
+    server: Closing,
+) -> BoxStream<'static, Result<Bytes, Status>> {
+    let next = move |(last, was_closing): (Option<Bytes>, bool)| {
+        let (engine, method, request, server) = (engine.clone(), method.clone(), request.clone(), server.clone());
+        async move {
+            if was_closing {
+                return Err(to_status(closing()));
+            }
+            loop {
+                let is_closing = server.has_begun();
+                let reply = unary(engine.clone(), method.clone(), request.clone()).await.map_err(to_status)?;
+                if is_closing || last.as_ref() != Some(&reply) {
+                    return Ok(Some((reply.clone(), (Some(reply), is_closing))));
+                }
+                let _ = tokio::time::timeout(WATCH_INTERVAL, server.clone().begun()).await;
+            }
+        }
+    };
+    stream::try_unfold((None, false), next).boxed()
+}
+
+fn to_json(method: &MethodDescriptor, request: Bytes) -> Result<String> {
+    let message = DynamicMessage::decode(method.input(), request).map_err(|error| Error::invalid(error.to_string()))?;
+    let options =
+        SerializeOptions::new().use_proto_field_name(true).stringify_64_bit_integers(false).skip_default_fields(false);
+    let json = message.serialize_with_options(serde_json::value::Serializer, &options);
+    json.map(|json| json.to_string()).map_err(|error| Error::invalid(error.to_string()))
+}
+
+/// Leaves messages encoded.
+pub(crate) struct Verbatim;
+
+impl Codec for Verbatim {
+    type Encode = Bytes;
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Verbatim {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn encode(&mut self, message: Bytes, to: &mut EncodeBuf) -> Result<(), Status> {
+        to.put(message);
+        Ok(())
+    }
+}
+
+impl Decoder for Verbatim {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, from: &mut DecodeBuf) -> Result<Option<Bytes>, Status> {
+        Ok(Some(from.copy_to_bytes(from.remaining())))
+    }
+}

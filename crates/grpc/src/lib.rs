@@ -1,0 +1,52 @@
+//! `GRPCInferenceService`, health and reflection, on tonic.
+//!
+//! Inference goes straight to the engine. Every other method is put to the engine's owner as JSON, so that it has one
+//! implementation for gRPC and HTTP. [`Server`] owns the port and its threads.
+
+mod forward;
+mod infer;
+mod message;
+mod router;
+mod server;
+
+pub use server::{Options, Restriction, Server, Tls};
+
+use nereid_engine::Engine;
+use nereid_status::{Code, Error};
+use tonic::Status;
+
+#[allow(clippy::all, dead_code, unreachable_pub, reason = "generated")]
+mod proto {
+    include!(concat!(env!("OUT_DIR"), "/inference.rs"));
+}
+
+const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// Clients cap a status at about 8 KiB, and percent-encoding can triple it.
+const MAX_STATUS_BYTES: usize = 2500;
+
+fn to_status(Error { code, mut message }: Error) -> Status {
+    let code = match code {
+        Code::InvalidArgument => tonic::Code::InvalidArgument,
+        Code::NotFound => tonic::Code::NotFound,
+        Code::AlreadyExists => tonic::Code::AlreadyExists,
+        Code::Unavailable => tonic::Code::Unavailable,
+        Code::Unsupported => tonic::Code::Unimplemented,
+        Code::Cancelled => tonic::Code::Cancelled,
+        Code::Internal => tonic::Code::Internal,
+    };
+    message.truncate(message.floor_char_boundary(MAX_STATUS_BYTES));
+    Status::new(code, message)
+}
+
+/// What to say instead, if `status` is tonic's for a message over the limit. Other gRPC servers use this code.
+fn too_large(status: &Status, engine: &Engine) -> Option<Status> {
+    matches!(status.code(), tonic::Code::OutOfRange | tonic::Code::ResourceExhausted).then(|| {
+        engine.count_refusal("too_large");
+        Status::resource_exhausted(format!("{}; send less, or raise --grpc-max-input-size", status.message()))
+    })
+}
+
+fn closing() -> Error {
+    Error::unavailable("the server is shutting down")
+}

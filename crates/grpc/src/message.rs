@@ -1,0 +1,190 @@
+//! The inference messages, to and from the engine's.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+
+use nereid_status::{Error, Result};
+use nereid_tensor::{Bytes, DataType, Shape, Tensor, push_string};
+use nereid_wire::{
+    MAX_RANK, Request, RequestedOutput, Response, SharedInput, Window, WindowParameters, check_count,
+    check_other_parameter,
+};
+
+use crate::proto::infer_parameter::ParameterChoice;
+use crate::proto::model_infer_request::{InferInputTensor, InferRequestedOutputTensor};
+use crate::proto::model_infer_response::InferOutputTensor;
+use crate::proto::{InferParameter, InferTensorContents, ModelInferRequest, ModelInferResponse};
+
+type Parameters = HashMap<String, InferParameter>;
+
+pub(crate) fn decode(message: ModelInferRequest) -> Result<Request> {
+    let mut request = Request { id: message.id, ..Request::default() };
+    read_parameters(message.parameters, |key, value| match key {
+        "priority" => unsigned(value).map(|level| request.priority = level),
+        "timeout" => unsigned(value).map(|microseconds| request.set_timeout(microseconds)),
+        // Every model so far ends on a response with outputs, so there is no empty one to send.
+        "triton_enable_empty_final_response" => Ok(()),
+        _ => check_other_parameter(key),
+    })?;
+    let mut raw = Some(message.raw_input_contents.into_iter()).filter(|raw| raw.len() > 0);
+    for input in message.inputs {
+        let name = input.name.clone();
+        add_input(&mut request, input, raw.as_mut()).map_err(|error| error.about(format!("input '{name:.200}'")))?;
+    }
+    if let Some(surplus) = raw.map(|raw| raw.len()).filter(|&surplus| surplus > 0) {
+        return Err(Error::invalid(format!("raw_input_contents has {surplus} more entries than there are inputs")));
+    }
+    request.outputs = message.outputs.into_iter().map(decode_output).collect::<Result<_>>()?;
+    Ok(request)
+}
+
+fn add_input(
+    request: &mut Request,
+    InferInputTensor { name, datatype, shape, parameters, contents }: InferInputTensor,
+    raw: Option<&mut impl Iterator<Item = Bytes>>,
+) -> Result<()> {
+    let (datatype, shape) = (datatype.parse()?, decode_shape(&shape)?);
+    let contents = contents.filter(|contents| *contents != InferTensorContents::default());
+    let tensor = match (read_window(parameters, |_, _| Ok(()))?, raw, contents) {
+        (Some(window), _, None) => {
+            request.shared_inputs.push(SharedInput { name, datatype, shape, window });
+            return Ok(());
+        }
+        (None, Some(raw), None) => {
+            let data = raw.next().ok_or_else(|| Error::invalid("raw_input_contents has no entry left for it"))?;
+            Tensor::new(datatype, shape, data)?
+        }
+        (None, None, contents) => from_contents(datatype, shape, &contents.unwrap_or_default())?,
+        (Some(_), ..) => return Err(Error::invalid("has both its own data and 'shared_memory_region'; send one")),
+        (None, ..) => return Err(Error::invalid("has 'contents', but the request uses raw_input_contents; use one")),
+    };
+    request.inputs.push((name, tensor));
+    Ok(())
+}
+
+fn decode_shape(shape: &[i64]) -> Result<Shape> {
+    if shape.len() > MAX_RANK {
+        return Err(Error::invalid(format!("'shape': more than {MAX_RANK} dimensions")));
+    }
+    let size = |&size: &i64| {
+        size.try_into().map_err(|_| Error::invalid(format!("'shape': expected an integer of 0 or more, got `{size}`")))
+    };
+    shape.iter().map(size).collect()
+}
+
+fn from_contents(datatype: DataType, shape: Shape, contents: &InferTensorContents) -> Result<Tensor> {
+    macro_rules! numbers {
+        ($field:ident, $type:ty) => {
+            (stringify!($field), contents.$field.len(), pack(&contents.$field, datatype, <$type>::to_le_bytes)?)
+        };
+    }
+    let (field, count, data) = match datatype {
+        DataType::Bool => numbers!(bool_contents, u8),
+        DataType::Uint8 => numbers!(uint_contents, u8),
+        DataType::Uint16 => numbers!(uint_contents, u16),
+        DataType::Uint32 => numbers!(uint_contents, u32),
+        DataType::Uint64 => numbers!(uint64_contents, u64),
+        DataType::Int8 => numbers!(int_contents, i8),
+        DataType::Int16 => numbers!(int_contents, i16),
+        DataType::Int32 => numbers!(int_contents, i32),
+        DataType::Int64 => numbers!(int64_contents, i64),
+        DataType::Fp32 => numbers!(fp32_contents, f32),
+        DataType::Fp64 => numbers!(fp64_contents, f64),
+        DataType::Bytes => {
+            let mut data = Vec::new();
+            contents.bytes_contents.iter().try_for_each(|element| push_string(&mut data, element))?;
+            ("bytes_contents", contents.bytes_contents.len(), data)
+        }
+        DataType::Fp16 | DataType::Bf16 => {
+            return Err(Error::invalid(format!("{datatype} has no field in 'contents'; send raw_input_contents")));
+        }
+    };
+    check_count(&shape, count, field)?;
+    Tensor::new(datatype, shape, data)
+}
+
+fn pack<Wide: Copy + Display, T: TryFrom<Wide>, const N: usize>(
+    values: &[Wide],
+    datatype: DataType,
+    to_bytes: impl Fn(T) -> [u8; N],
+) -> Result<Vec<u8>> {
+    let mut data = Vec::with_capacity(values.len() * N);
+    for (index, &value) in values.iter().enumerate() {
+        let too_wide = |_| Error::invalid(format!("element {index}: {value} is outside the range of {datatype}"));
+        data.extend_from_slice(&to_bytes(T::try_from(value).map_err(too_wide)?));
+    }
+    Ok(data)
+}
+
+fn decode_output(
+    InferRequestedOutputTensor { name, parameters }: InferRequestedOutputTensor,
+) -> Result<RequestedOutput> {
+    let mut classification = 0;
+    let window = read_window(parameters, |key, value| match key {
+        "classification" => unsigned(value).map(|count| classification = count),
+        _ => Ok(()),
+    });
+    let window = window.map_err(|error| error.about(format!("output '{name:.200}'")))?;
+    Ok(RequestedOutput { name, classification, window })
+}
+
+type Value = Option<ParameterChoice>;
+
+fn read_window(parameters: Parameters, mut other: impl FnMut(&str, Value) -> Result<()>) -> Result<Option<Window>> {
+    let mut window = WindowParameters::default();
+    read_parameters(parameters, |key, value| match key {
+        "shared_memory_region" => string(value).map(|name| window.region = Some(name)),
+        "shared_memory_offset" => unsigned(value).map(|offset| window.offset = Some(offset)),
+        "shared_memory_byte_size" => unsigned(value).map(|size| window.byte_size = Some(size)),
+        _ => other(key, value),
+    })?;
+    window.finish()
+}
+
+fn read_parameters(parameters: Parameters, mut read: impl FnMut(&str, Value) -> Result<()>) -> Result<()> {
+    parameters.into_iter().try_for_each(|(key, parameter)| {
+        read(&key, parameter.parameter_choice).map_err(|error| error.about(format!("parameter '{key:.64}'")))
+    })
+}
+
+fn unsigned<T: TryFrom<i64> + TryFrom<u64>>(value: Value) -> Result<T> {
+    match value {
+        Some(ParameterChoice::Int64Param(number)) => number.try_into().ok(),
+        Some(ParameterChoice::Uint64Param(number)) => number.try_into().ok(),
+        _ => None,
+    }
+    .ok_or_else(|| Error::invalid("expected an int64_param or uint64_param of 0 or more"))
+}
+
+fn string(value: Value) -> Result<String> {
+    match value {
+        Some(ParameterChoice::StringParam(text)) => Ok(text),
+        _ => Err(Error::invalid("expected a string_param")),
+    }
+}
+
+/// `shared` names the outputs that were written to shared memory.
+pub(crate) fn encode(response: Response, shared: &[String]) -> ModelInferResponse {
+    let convert = |(name, tensor): (&str, &Tensor)| {
+        let described = InferOutputTensor {
+            name: name.into(),
+            datatype: tensor.datatype().name().into(),
+            shape: tensor.shape().iter().map(|&size| size as i64).collect(),
+            ..InferOutputTensor::default()
+        };
+        (described, if shared.iter().any(|output| output == name) { Bytes::new() } else { tensor.data().clone() })
+    };
+    let (outputs, raw_output_contents) = response.outputs.iter().map(|(name, tensor)| convert((name, tensor))).unzip();
+    ModelInferResponse {
+        model_name: response.model_name.to_string(),
+        model_version: response.model_version.to_string(),
+        outputs,
+        raw_output_contents,
+        ..ModelInferResponse::default()
+    }
+}
+
+pub(crate) fn final_marker() -> Parameters {
+    let yes = InferParameter { parameter_choice: Some(ParameterChoice::BoolParam(true)) };
+    [("triton_final_response".into(), yes)].into()
+}

@@ -1,0 +1,168 @@
+//! From a call's path to its method, past the restrictions and under the caller's deadline.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::future::ready;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{FutureExt, TryFutureExt};
+use nereid_engine::Engine;
+use nereid_status::{Error, Result};
+use prost_reflect::{DescriptorPool, MethodDescriptor};
+use subtle::ConstantTimeEq;
+use tonic::body::Body;
+use tonic::codec::{Codec, CompressionEncoding};
+use tonic::server::Grpc;
+use tonic::{Request, Response, Status};
+use tonic_prost::ProstCodec;
+use tonic_reflection::server::Builder;
+use tower::util::BoxCloneSyncService;
+use tower::{ServiceExt, service_fn};
+
+use crate::forward::Verbatim;
+use crate::server::Closing;
+use crate::{DESCRIPTORS, Options, Restriction, forward, infer, to_status, too_large};
+
+type Call = http::Request<Body>;
+type Reply = http::Response<Body>;
+
+enum Route {
+    Infer,
+    StreamInfer,
+    Forward(MethodDescriptor),
+    Reflection(BoxCloneSyncService<Call, Reply, Infallible>),
+}
+
+pub(crate) struct Router {
+    engine: Arc<Engine>,
+    closing: Closing,
+    routes: HashMap<String, Route>,
+    restrictions: Vec<Restriction>,
+    max_message_bytes: usize,
+    compresses: bool,
+}
+
+impl Router {
+    pub(crate) fn new(engine: Arc<Engine>, options: &Options, closing: Closing) -> Result<Arc<Self>> {
+        let routes = routes().map_err(|error| Error::internal(format!("bug in Nereid: bad descriptors: {error}")))?;
+        let Options { max_message_bytes, compresses, ref restrictions, .. } = *options;
+        Ok(Arc::new(Self {
+            engine,
+            closing,
+            routes,
+            restrictions: restrictions.clone(),
+            max_message_bytes,
+            compresses,
+        }))
+    }
+
+    pub(crate) fn call(self: Arc<Self>, call: Call) -> impl Future<Output = Result<Reply, Infallible>> {
+        // tonic's own timer would answer CANCELLED. This one starts first, and so fires first.
+        let deadline = timeout(&call).map(tokio::time::sleep);
+        async move {
+            let Some(deadline) = deadline else { return Ok(self.route(call).await) };
+            tokio::select! {
+                reply = self.route(call) => Ok(reply),
+                () = deadline => Ok(Status::deadline_exceeded("Deadline Exceeded").into_http()),
+            }
+        }
+    }
+
+    async fn route(&self, call: Call) -> Reply {
+        let path = call.uri().path();
+        let Some(route) = self.routes.get(path) else {
+            return Status::unimplemented(format!("there is no method {path:.200}")).into_http();
+        };
+        if let Err(error) = self.check_restrictions(&call) {
+            self.engine.count_refusal("forbidden");
+            return to_status(error).into_http();
+        }
+        let (engine, closing) = (|| Arc::clone(&self.engine), || self.closing.clone());
+        let reply = match route {
+            Route::Infer => {
+                let method = |call| infer::unary(engine(), call).map_ok(Response::new).map_err(to_status);
+                self.grpc(ProstCodec::default()).unary(service_fn(method), call).await
+            }
+            Route::StreamInfer => {
+                let method = |call| ready(Ok(Response::new(infer::stream(engine(), call, closing()))));
+                self.grpc(ProstCodec::default()).streaming(service_fn(method), call).await
+            }
+            Route::Forward(method) if method.is_server_streaming() => {
+                let watch = |call: Request<_>| forward::watch(engine(), method.clone(), call.into_inner(), closing());
+                self.grpc(Verbatim)
+                    .server_streaming(service_fn(|call| ready(Ok(Response::new(watch(call))))), call)
+                    .await
+            }
+            Route::Forward(method) => {
+                let ask = |call: Request<_>| forward::unary(engine(), method.clone(), call.into_inner());
+                self.grpc(Verbatim)
+                    .unary(service_fn(|call| ask(call).map_ok(Response::new).map_err(to_status)), call)
+                    .await
+            }
+            Route::Reflection(service) => service.clone().oneshot(call).map(|Ok(reply)| reply).await,
+        };
+        let refusal = reply.extensions().get().and_then(|status| too_large(status, &self.engine));
+        refusal.map_or(reply, Status::into_http)
+    }
+
+    fn grpc<C: Codec>(&self, codec: C) -> Grpc<C> {
+        let grpc = Grpc::new(codec).max_decoding_message_size(self.max_message_bytes);
+        [CompressionEncoding::Gzip, CompressionEncoding::Deflate].into_iter().fold(grpc, |grpc, encoding| {
+            let grpc = grpc.accept_compressed(encoding);
+            if self.compresses { grpc.send_compressed(encoding) } else { grpc }
+        })
+    }
+
+    fn check_restrictions(&self, call: &Call) -> Result<()> {
+        let method = call.uri().path().rsplit('/').next().unwrap_or_default();
+        let is_met = |Restriction { key, value, .. }: &Restriction| {
+            call.headers().get(key).is_some_and(|given| given.as_bytes().ct_eq(value.as_bytes()).into())
+        };
+        let applies = |restriction: &&Restriction| restriction.methods.iter().any(|name| name == method);
+        self.restrictions.iter().filter(applies).find(|restriction| !is_met(restriction)).map_or(Ok(()), |unmet| {
+            Err(Error::unavailable(format!("This protocol is restricted, expecting header '{}'", unmet.key)))
+        })
+    }
+}
+
+fn routes() -> Result<HashMap<String, Route>, Box<dyn std::error::Error>> {
+    let mut routes = HashMap::new();
+    for service in DescriptorPool::decode(DESCRIPTORS)?.services() {
+        for method in service.methods() {
+            let path = format!("/{}/{}", service.full_name(), method.name());
+            let route = match method.name() {
+                "ModelInfer" => Route::Infer,
+                "ModelStreamInfer" => Route::StreamInfer,
+                _ => Route::Forward(method),
+            };
+            routes.insert(path, route);
+        }
+    }
+    let reflection = || Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
+    let versions = [
+        ("v1", BoxCloneSyncService::new(reflection().build_v1()?)),
+        ("v1alpha", BoxCloneSyncService::new(reflection().build_v1alpha()?)),
+    ];
+    for (version, service) in versions {
+        let path = format!("/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo");
+        routes.insert(path, Route::Reflection(service));
+    }
+    Ok(routes)
+}
+
+/// `grpc-timeout` is up to 8 digits and a unit.
+fn timeout(call: &Call) -> Option<Duration> {
+    let text = call.headers().get("grpc-timeout")?.to_str().ok()?;
+    let (digits, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(digits.parse().ok()?)
+}

@@ -1,0 +1,173 @@
+//! The port, its threads, and their orderly end.
+
+use std::error::Error as StdError;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, iter};
+
+use futures_util::TryStreamExt;
+use nereid_backend::spawn_thread;
+use nereid_engine::Engine;
+use nereid_status::{Error, Result};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::runtime;
+use tokio::sync::watch;
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{self, Certificate, Identity, ServerTlsConfig};
+use tower::service_fn;
+
+use crate::router::Router;
+
+const BACKLOG: u32 = 4096;
+const MAX_CALLS_PER_CONNECTION: u32 = 4096;
+// Large enough that an image does not wait for acknowledgements, or go in hundreds of frames.
+const STREAM_WINDOW_BYTES: u32 = 8 << 20;
+const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
+const MAX_FRAME_BYTES: u32 = 1 << 20;
+
+pub struct Options {
+    pub host: String,
+    pub port: u16,
+    pub reuse_port: bool,
+    pub threads: usize,
+    pub max_message_bytes: usize,
+    /// Whether replies are compressed for callers who accept that.
+    pub compresses: bool,
+    pub keepalive_time: Duration,
+    pub keepalive_timeout: Duration,
+    pub max_connection_age: Option<Duration>,
+    pub max_connection_age_grace: Option<Duration>,
+    pub tls: Option<Tls>,
+    pub restrictions: Vec<Restriction>,
+}
+
+/// PEM text.
+pub struct Tls {
+    pub certificate: String,
+    pub key: String,
+    /// If set, callers must present a certificate that it signed.
+    pub client_root: Option<String>,
+}
+
+/// Methods that are refused unless the call's metadata has `key` with `value`.
+#[derive(Clone)]
+pub struct Restriction {
+    pub methods: Vec<String>,
+    pub key: String,
+    pub value: String,
+}
+
+/// Tells calls that would never end by themselves that the server is shutting down.
+#[derive(Clone)]
+pub(crate) struct Closing(watch::Receiver<bool>);
+
+impl Closing {
+    pub(crate) fn has_begun(&self) -> bool {
+        *self.0.borrow()
+    }
+
+    pub(crate) async fn begun(mut self) {
+        let _ = self.0.wait_for(|&closing| closing).await;
+    }
+}
+
+/// Dropping it cuts every connection.
+pub struct Server {
+    address: SocketAddr,
+    closing: watch::Sender<bool>,
+}
+
+impl Server {
+    /// Returns once the port is open. `on_end` is called when it and all its connections have closed.
+    pub fn start(engine: Arc<Engine>, options: Options, on_end: impl FnOnce() + Send + 'static) -> Result<Self> {
+        let (closing, signal) = watch::channel(false);
+        let router = Router::new(engine, &options, Closing(signal.clone()))?;
+        let transport = configure(&options)?;
+        let runtime = runtime::Builder::new_multi_thread()
+            .worker_threads(options.threads)
+            .thread_name("nereid-grpc")
+            .enable_all()
+            .build()
+            .map_err(|error| Error::internal(format!("cannot start the gRPC threads: {error}")))?;
+        let (listener, address) = runtime.block_on(async { bind(&options) }).map_err(|error| {
+            let why = match error.kind() {
+                io::ErrorKind::AddrInUse => "the port is in use; stop what holds it, or choose another".into(),
+                _ => error.to_string(),
+            };
+            Error::unavailable(format!("cannot listen for gRPC on {}:{}: {why}", options.host, options.port))
+        })?;
+
+        let service = service_fn(move |call| Arc::clone(&router).call(call));
+        let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+        let incoming = incoming.map_ok(until_heard).try_buffer_unordered(usize::MAX);
+        let serving = transport.serve_with_incoming_shutdown(service, incoming, Closing(signal.clone()).begun());
+        let mut dropped = signal;
+        spawn_thread("nereid-accept", move || {
+            runtime.block_on(async {
+                tokio::select! {
+                    _ = serving => {}
+                    _ = dropped.wait_for(|_| false) => {}
+                }
+            });
+            drop(runtime);
+            on_end();
+        })?;
+        Ok(Self { address, closing })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Stops accepting, and lets the calls in flight finish.
+    pub fn drain(&self) {
+        self.closing.send_replace(true);
+    }
+}
+
+/// tonic would wait at shutdown for a peer that has connected and said nothing, such as a load balancer's probe.
+async fn until_heard(stream: TcpStream) -> io::Result<TcpStream> {
+    // Any error is met again by the first read.
+    let _ = stream.peek(&mut [0]).await;
+    Ok(stream)
+}
+
+fn bind(options: &Options) -> io::Result<(TcpListener, SocketAddr)> {
+    let mut addresses = (options.host.trim_matches(['[', ']']), options.port).to_socket_addrs()?;
+    let address = addresses.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.set_reuseport(options.reuse_port)?;
+    socket.bind(address)?;
+    let address = socket.local_addr()?;
+    Ok((socket.listen(BACKLOG)?, address))
+}
+
+fn configure(options: &Options) -> Result<transport::Server> {
+    let mut server = transport::Server::builder()
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .max_frame_size(MAX_FRAME_BYTES)
+        .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
+        // By default, a caller who cancels 20 calls at once loses the connection, and its other calls with it.
+        .http2_max_pending_accept_reset_streams(Some(MAX_CALLS_PER_CONNECTION as usize))
+        .http2_keepalive_interval(Some(options.keepalive_time))
+        .http2_keepalive_timeout(Some(options.keepalive_timeout));
+    if let Some(age) = options.max_connection_age {
+        server = server.max_connection_age(age);
+    }
+    if let Some(grace) = options.max_connection_age_grace {
+        server = server.max_connection_age_grace(grace);
+    }
+    let Some(Tls { certificate, key, client_root }) = &options.tls else { return Ok(server) };
+    let mut tls = ServerTlsConfig::new().identity(Identity::from_pem(certificate, key));
+    if let Some(root) = client_root {
+        tls = tls.client_ca_root(Certificate::from_pem(root));
+    }
+    server.tls_config(tls).map_err(|error| {
+        let cause = iter::successors(Some(&error as &dyn StdError), |&error| error.source()).last();
+        let fix = "each must be PEM, and the key must be unencrypted and belong to the certificate";
+        Error::invalid(format!("gRPC cannot use these TLS files: {}; {fix}", cause.unwrap_or(&error)))
+    })
+}

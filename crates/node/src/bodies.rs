@@ -1,0 +1,221 @@
+//! Inference requests and replies as bytes: HTTP bodies and WebSocket messages.
+
+use std::{iter, mem};
+
+use napi::bindgen_prelude::ArrayBuffer;
+use napi_derive::napi;
+use nereid_engine::{Exchange, Model, Target};
+use nereid_status::{Error, Result, contain_panic};
+use nereid_tensor::Bytes;
+use nereid_wire::{Encoded, ReplyFormat, Request, Response, decode_request, encode_response, generate, predict};
+
+use crate::outbox::Reply;
+use crate::port::Port;
+use crate::values::ReplyPart;
+
+// Each is some hundreds of microseconds of work, beside which a hand-off to another thread is cheap.
+const MAX_INLINE_JSON_BYTES: usize = 128 << 10;
+const MAX_INLINE_JSON_ELEMENTS: usize = 16 << 10;
+/// Below this a copy is cheaper than a loan.
+const MAX_COPIED_REPLY_BYTES: usize = 16 << 10;
+
+/// A request's body. Each chunk is copied as it is appended, and binary tensors are then slices of the copy.
+#[napi]
+pub struct Body {
+    json: Vec<u8>,
+    binary: Vec<u8>,
+    /// From `Inference-Header-Content-Length`. Without it, the whole body is JSON.
+    json_length: Option<usize>,
+}
+
+#[napi]
+impl Body {
+    #[napi(constructor, catch_unwind)]
+    pub fn new(expected_length: f64, json_length: Option<f64>) -> Self {
+        let (expected, json_length) = (expected_length as usize, json_length.map(|length| length as usize));
+        let in_json = json_length.unwrap_or(expected).min(expected);
+        Self { json: Vec::with_capacity(in_json), binary: Vec::with_capacity(expected - in_json), json_length }
+    }
+
+    #[napi(catch_unwind)]
+    pub fn append(&mut self, chunk: &[u8]) {
+        let room = self.json_length.map_or(usize::MAX, |length| length - self.json.len());
+        let (json, binary) = chunk.split_at(room.min(chunk.len()));
+        self.json.extend_from_slice(json);
+        self.binary.extend_from_slice(binary);
+    }
+
+    /// Frees the memory now. The garbage collector does not know of it, and would be in no hurry.
+    #[napi(catch_unwind)]
+    pub fn discard(&mut self) {
+        self.take();
+    }
+}
+
+impl Body {
+    fn take(&mut self) -> Self {
+        Self { json: mem::take(&mut self.json), binary: mem::take(&mut self.binary), json_length: self.json_length }
+    }
+
+    fn decode_v2(self, model: &Model, max_input_size: usize) -> Result<(Request, ReplyFormat)> {
+        match self.json_length {
+            Some(0) => Ok((model.raw_request(self.binary.into())?, ReplyFormat::all_binary())),
+            Some(length) if length > self.json.len() => Err(Error::invalid(format!(
+                "Inference-Header-Content-Length is {length}, but the whole body has {} bytes",
+                self.json.len()
+            ))),
+            _ => decode_request(&self.json, self.binary.into(), max_input_size),
+        }
+    }
+}
+
+#[napi(object, object_from_js = false)]
+pub struct EncodedReply {
+    /// Latin-1 strings, and lent buffers to `release` once they are written.
+    #[napi(ts_type = "(string | ArrayBuffer)[]")]
+    pub parts: Vec<ReplyPart>,
+    /// Set if binary tensors follow the JSON.
+    pub json_length: Option<f64>,
+}
+
+impl From<Encoded> for EncodedReply {
+    fn from(Encoded { mut json, binary }: Encoded) -> Self {
+        let json_length = (!binary.is_empty()).then_some(json.len() as f64);
+        if json.len() + binary.iter().map(Bytes::len).sum::<usize>() > MAX_COPIED_REPLY_BYTES {
+            return Self { parts: iter::once(json.into()).chain(binary).map(ReplyPart::Lent).collect(), json_length };
+        }
+        binary.iter().for_each(|tensor| json.extend_from_slice(tensor));
+        Self { parts: vec![ReplyPart::Latin1(json)], json_length }
+    }
+}
+
+/// Frees a buffer's memory now, or ends its loan, and leaves it empty. No write may still be reading it.
+#[napi(catch_unwind)]
+pub fn release(buffer: ArrayBuffer) -> napi::Result<()> {
+    buffer.detach()
+}
+
+/// As `nereid_wire::Envelope`.
+#[napi(object, object_from_js = false)]
+pub struct Envelope {
+    pub id: Option<String>,
+    pub model_name: Option<String>,
+    pub model_version: Option<String>,
+    pub traceparent: Option<String>,
+    pub cancel: Option<String>,
+    pub fault: Option<String>,
+}
+
+#[napi(catch_unwind)]
+pub fn read_envelope(json: &[u8]) -> Envelope {
+    let nereid_wire::Envelope { id, model_name, model_version, traceparent, cancel, fault } =
+        nereid_wire::Envelope::read(json);
+    Envelope { id, model_name, model_version, traceparent, cancel, fault: fault.map(|error| error.message) }
+}
+
+#[napi(object)]
+pub struct Destination {
+    pub model: String,
+    pub version: Option<String>,
+    /// The form of the body and its reply.
+    #[napi(ts_type = "'infer' | 'websocket' | 'generate' | 'generate_stream' | 'predict'")]
+    pub dialect: String,
+    pub traceparent: Option<String>,
+}
+
+#[napi]
+impl Port {
+    /// Takes the body's contents. The ticket's value is an `EncodedReply`.
+    #[napi(catch_unwind)]
+    pub fn submit_body(&mut self, to: Destination, body: &mut Body) -> u32 {
+        let (body, Destination { model, version, dialect, traceparent }) = (body.take(), to);
+        self.begin(|engine, reply| {
+            let protocol = if dialect == "websocket" { "websocket" } else { "http" };
+            let max_input_size = engine.max_input_size;
+            let exchange = BodyExchange { body, dialect, max_input_size, encoding: None, reply };
+            Ok(Some(engine.infer(Target { model, version, protocol, traceparent }, exchange)))
+        })
+    }
+
+    /// As `submitBody`, for a body that came in one piece. It is copied before this returns.
+    #[napi(catch_unwind)]
+    pub fn submit_bytes(&mut self, to: Destination, bytes: &[u8], json_length: Option<f64>) -> u32 {
+        let mut body = Body::new(bytes.len() as f64, json_length);
+        body.append(bytes);
+        self.submit_body(to, &mut body)
+    }
+}
+
+struct BodyExchange {
+    body: Body,
+    dialect: String,
+    max_input_size: usize,
+    /// Known once the body is decoded.
+    encoding: Option<Encoding>,
+    reply: Reply,
+}
+
+enum Encoding {
+    V2(ReplyFormat),
+    Generate { id: String, as_event: bool },
+    Predict(predict::Layout),
+}
+
+impl Encoding {
+    fn encode(&self, response: &Response) -> Result<Encoded> {
+        let json = match self {
+            Self::V2(format) => return encode_response(response, format),
+            Self::Generate { id, as_event: false } => generate::encode(response, id)?,
+            Self::Generate { id, as_event: true } => {
+                [b"data: ", &generate::encode(response, id)?[..], b"\n\n"].concat()
+            }
+            Self::Predict(layout) => predict::encode(response, *layout)?,
+        };
+        Ok(Encoded { json, binary: Vec::new() })
+    }
+}
+
+impl Exchange for BodyExchange {
+    fn size(&self) -> usize {
+        self.body.json.len() + self.body.binary.len()
+    }
+
+    fn is_slow_to_decode(&self) -> bool {
+        self.body.json.len() > MAX_INLINE_JSON_BYTES
+    }
+
+    fn decode(&mut self, model: &Model) -> Result<Request> {
+        let (body, limit) = (self.body.take(), self.max_input_size);
+        let (request, encoding) = match &*self.dialect {
+            "generate" | "generate_stream" => {
+                let request = generate::decode(&body.json, &model.plan().expected_inputs(), limit)?;
+                let encoding = Encoding::Generate { id: request.id.clone(), as_event: self.dialect != "generate" };
+                (request, encoding)
+            }
+            "predict" => {
+                let (request, layout) = predict::decode(&body.json, &model.plan().expected_inputs(), limit)?;
+                (request, Encoding::Predict(layout))
+            }
+            dialect => {
+                let (request, mut format) = body.decode_v2(model, limit)?;
+                format.is_final = dialect == "websocket";
+                (request, Encoding::V2(format))
+            }
+        };
+        self.encoding = Some(encoding);
+        Ok(request)
+    }
+
+    fn is_slow_to_reply(&self, response: &Response) -> bool {
+        let printed = match &self.encoding {
+            Some(Encoding::V2(format)) => format.json_elements(response),
+            _ => ReplyFormat::default().json_elements(response),
+        };
+        printed > MAX_INLINE_JSON_ELEMENTS
+    }
+
+    fn reply(self, outcome: Result<Response>) {
+        let encode = |response| self.encoding.expect("a request that ran was decoded").encode(&response);
+        self.reply.send(contain_panic(|| outcome.and_then(encode).map(EncodedReply::from)));
+    }
+}

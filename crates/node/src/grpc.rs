@@ -1,0 +1,96 @@
+//! Opens and closes the gRPC port. The options are those of `nereid_grpc::Options`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use napi_derive::napi;
+use nereid_grpc::{Options, Restriction, Server, Tls};
+
+use crate::port::{Port, thrown};
+
+#[napi(object)]
+pub struct GrpcOptions {
+    /// An IP address, so that nothing is looked up on the event loop.
+    pub host: String,
+    pub port: u16,
+    pub reuse_port: bool,
+    pub threads: u32,
+    pub max_message_bytes: f64,
+    pub compresses: bool,
+    pub keepalive_time_ms: f64,
+    pub keepalive_timeout_ms: f64,
+    pub max_connection_age_ms: Option<f64>,
+    pub max_connection_age_grace_ms: Option<f64>,
+    pub tls: Option<GrpcTls>,
+    pub restrictions: Vec<GrpcRestriction>,
+}
+
+#[napi(object)]
+pub struct GrpcTls {
+    pub cert: String,
+    pub key: String,
+    pub ca: Option<String>,
+}
+
+#[napi(object)]
+pub struct GrpcRestriction {
+    pub methods: Vec<String>,
+    pub key: String,
+    pub value: String,
+}
+
+impl From<GrpcOptions> for Options {
+    fn from(options: GrpcOptions) -> Self {
+        let duration = |milliseconds: f64| Duration::from_millis(milliseconds as u64);
+        let restrict = |GrpcRestriction { methods, key, value }| Restriction { methods, key, value };
+        Self {
+            host: options.host,
+            port: options.port,
+            reuse_port: options.reuse_port,
+            threads: options.threads as usize,
+            max_message_bytes: options.max_message_bytes as usize,
+            compresses: options.compresses,
+            keepalive_time: duration(options.keepalive_time_ms),
+            keepalive_timeout: duration(options.keepalive_timeout_ms),
+            max_connection_age: options.max_connection_age_ms.map(duration),
+            max_connection_age_grace: options.max_connection_age_grace_ms.map(duration),
+            tls: options.tls.map(|tls| Tls { certificate: tls.cert, key: tls.key, client_root: tls.ca }),
+            restrictions: options.restrictions.into_iter().map(restrict).collect(),
+        }
+    }
+}
+
+#[napi]
+pub struct GrpcServer {
+    #[napi(readonly)]
+    pub port: u16,
+    /// Gets its result when the port and all its connections have closed.
+    #[napi(readonly)]
+    pub ticket: u32,
+    server: Option<Server>,
+}
+
+#[napi]
+impl GrpcServer {
+    #[napi(catch_unwind)]
+    pub fn drain(&self) {
+        self.server.iter().for_each(Server::drain);
+    }
+
+    #[napi(catch_unwind)]
+    pub fn destroy(&mut self) {
+        self.server = None;
+    }
+}
+
+#[napi]
+impl Port {
+    #[napi(catch_unwind)]
+    pub fn listen_grpc(&mut self, options: GrpcOptions) -> napi::Result<GrpcServer, &'static str> {
+        let engine = Arc::clone(&**self.engine().map_err(thrown)?);
+        let reply = self.reply();
+        let ticket = reply.ticket;
+        let server = Server::start(engine, options.into(), move || reply.send(Ok(()))).map_err(thrown)?;
+        Ok(GrpcServer { port: server.address().port(), ticket, server: Some(server) })
+    }
+}

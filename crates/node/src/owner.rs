@@ -1,0 +1,178 @@
+//! What reaches the thread that created an engine unasked: the log, traces, and calls for it to answer.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use napi::bindgen_prelude::BigInt;
+use napi_derive::napi;
+use nereid_backend::{Level, Log};
+use nereid_engine::{Answer, Owner, Sampling, Trace};
+use nereid_status::{Code, Error, Result};
+use nereid_wire::Run;
+
+use crate::outbox::Outbox;
+use crate::port::{Failure, Port};
+
+/// Its values are `LogMessage`s.
+#[napi]
+pub const LOG_TICKET: u32 = 0;
+/// Its values are `Question`s.
+#[napi]
+pub const QUESTION_TICKET: u32 = 1;
+/// Its values are `TraceRecord`s. Higher tickets are those of the port's own calls.
+#[napi]
+pub const TRACE_TICKET: u32 = 2;
+
+#[napi(object, object_from_js = false)]
+pub struct LogMessage {
+    #[napi(ts_type = "'debug' | 'info' | 'warn' | 'error'")]
+    pub level: &'static str,
+    pub text: String,
+}
+
+pub(crate) fn log(outbox: Arc<Outbox>) -> Log {
+    Arc::new(move |level, text| {
+        let level = match level {
+            Level::Verbose => "debug",
+            Level::Info => "info",
+            Level::Warning => "warn",
+            Level::Error => "error",
+        };
+        outbox.post(LOG_TICKET, Ok(LogMessage { level, text: text.into() }));
+    })
+}
+
+pub(crate) struct OwnerThread(pub(crate) Arc<Outbox>);
+
+impl Owner for OwnerThread {
+    fn ask(&self, method: &str, arguments: String, answer: Answer) {
+        self.0.post(QUESTION_TICKET, Ok(Question { method: method.into(), arguments, answer: Some(answer) }));
+    }
+
+    fn demand(&self, model: &str, answer: Answer) {
+        self.ask("demand", serde_json::json!([model]).to_string(), answer);
+    }
+
+    fn record(&self, trace: Trace) {
+        self.0.post(TRACE_TICKET, Ok(TraceRecord::from(trace)));
+    }
+}
+
+/// One that is dropped unanswered fails, so nobody waits for an owner that has gone.
+#[napi]
+pub struct Question {
+    #[napi(readonly)]
+    pub method: String,
+    arguments: String,
+    answer: Option<Answer>,
+}
+
+#[napi]
+impl Question {
+    /// JSON. It can be taken once.
+    #[napi(catch_unwind)]
+    pub fn take_arguments(&mut self) -> String {
+        std::mem::take(&mut self.arguments)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn answer(&mut self, json: String) {
+        self.settle(Ok(json));
+    }
+
+    #[napi(catch_unwind)]
+    pub fn fail(&mut self, failure: Failure) {
+        self.settle(Err(Error::new(Code::named(&failure.code), failure.message)));
+    }
+
+    fn settle(&mut self, reply: Result<String>) {
+        if let Some(answer) = self.answer.take() {
+            answer(reply);
+        }
+    }
+}
+
+impl Drop for Question {
+    fn drop(&mut self) {
+        self.settle(Err(Error::unavailable("the server is closed")));
+    }
+}
+
+#[napi(object, object_from_js = false)]
+pub struct TraceRecord {
+    pub model_name: String,
+    pub model_version: String,
+    pub request_id: String,
+    pub protocol: &'static str,
+    pub traceparent: Option<String>,
+    /// In nanoseconds since the epoch, as are the other times.
+    pub start: BigInt,
+    pub end: BigInt,
+    /// Absent after a failure or a cache hit.
+    pub run: Option<TracedRun>,
+    pub error: Option<Failure>,
+}
+
+#[napi(object, object_from_js = false)]
+pub struct TracedRun {
+    pub queue_start: BigInt,
+    pub compute_start: BigInt,
+    pub input_end: BigInt,
+    pub output_start: BigInt,
+    pub compute_end: BigInt,
+    pub batch_rows: u32,
+}
+
+impl From<Trace> for TraceRecord {
+    fn from(trace: Trace) -> Self {
+        let (wall, began) = trace.began;
+        let start = wall.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let after = |time: Duration| BigInt::from((start + time.min(trace.duration)).as_nanos() as u64);
+        let convert = |run: Run| {
+            let waited = run.started - began;
+            TracedRun {
+                queue_start: after(run.queued - began),
+                compute_start: after(waited),
+                input_end: after(waited + run.input),
+                output_start: after(waited + run.input + run.infer),
+                compute_end: after(waited + run.input + run.infer + run.output),
+                batch_rows: run.batch_rows as u32,
+            }
+        };
+        Self {
+            model_name: trace.model_name.to_string(),
+            model_version: trace.model_version.to_string(),
+            request_id: trace.request_id,
+            protocol: trace.protocol,
+            traceparent: trace.traceparent,
+            start: after(Duration::ZERO),
+            end: after(trace.duration),
+            run: trace.run.map(convert),
+            error: trace.error.map(Failure::from),
+        }
+    }
+}
+
+#[napi]
+impl Port {
+    /// Asks the owner, from any thread. The ticket's value is its JSON.
+    #[napi(catch_unwind)]
+    pub fn ask_owner(&mut self, method: String, json: String) -> u32 {
+        self.begin(|engine, reply| {
+            engine.owner.ask(&method, json, Box::new(move |answer| reply.send(answer)));
+            Ok(None)
+        })
+    }
+
+    /// As `nereid_engine::Sampling`.
+    #[napi(catch_unwind)]
+    pub fn sample(&self, rate: Option<f64>, rates_by_model: Vec<(String, Option<f64>)>, follows_callers: bool) {
+        let whole = |rate: Option<f64>| rate.map(|rate| rate as u64);
+        let rates_by_model: HashMap<_, _> =
+            rates_by_model.into_iter().map(|(name, rate)| (name, whole(rate))).collect();
+        if let Ok(engine) = self.engine() {
+            engine.tracer.configure(Sampling { rate: whole(rate), rates_by_model, follows_callers });
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Registers clients' shared memory.
+
+use napi::bindgen_prelude::Uint8ArraySlice;
+use napi_derive::napi;
+use nereid_engine::{RegionInfo, RegionSource};
+
+use crate::port::{Port, thrown};
+
+/// A system region has a `key` and an `offset`, and a CUDA region a `gpu`.
+#[napi(object)]
+pub struct Region {
+    pub name: String,
+    pub byte_size: f64,
+    pub key: Option<String>,
+    pub offset: Option<f64>,
+    pub gpu: Option<u32>,
+}
+
+impl From<RegionInfo> for Region {
+    fn from(RegionInfo { name, byte_size, source }: RegionInfo) -> Self {
+        let (key, offset, gpu) = match source {
+            RegionSource::System { key, offset } => (Some(key), Some(offset as f64), None),
+            RegionSource::Cuda { gpu, .. } => (None, None, Some(gpu)),
+        };
+        Self { name, byte_size: byte_size as f64, key, offset, gpu }
+    }
+}
+
+#[napi]
+impl Port {
+    /// The handle is copied.
+    #[napi(catch_unwind, ts_args_type = "region: Region, ipcHandle?: Uint8Array")]
+    pub fn register_region(&mut self, region: Region, ipc_handle: Option<Uint8ArraySlice>) -> u32 {
+        let source = match region.gpu {
+            Some(gpu) => RegionSource::Cuda { gpu, ipc_handle: ipc_handle.map(|b| b.to_vec()).unwrap_or_default() },
+            None => RegionSource::System {
+                key: region.key.unwrap_or_default(),
+                offset: region.offset.unwrap_or_default() as usize,
+            },
+        };
+        let info = RegionInfo { name: region.name, byte_size: region.byte_size as usize, source };
+        self.spawn(move |engine| engine.commons.regions.register(info, &engine.gpus))
+    }
+
+    /// Off the event loop, since closing a CUDA region waits for its device.
+    #[napi(catch_unwind)]
+    pub fn unregister_regions(&mut self, names: Vec<String>) -> u32 {
+        self.spawn(move |engine| {
+            engine.commons.regions.unregister(&names);
+            Ok(())
+        })
+    }
+
+    #[napi(catch_unwind)]
+    pub fn regions(&self) -> napi::Result<Vec<Region>, &'static str> {
+        Ok(self.engine().map_err(thrown)?.commons.regions.list().into_iter().map(Region::from).collect())
+    }
+}

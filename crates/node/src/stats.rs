@@ -1,0 +1,134 @@
+//! A model's statistics as JavaScript values. The fields are those of `nereid_engine::Stats`.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use napi::bindgen_prelude::Float64Array;
+use napi_derive::napi;
+use nereid_engine::{ComputeStats, Fault, Histogram, Model, Stats, Times, Total};
+
+#[napi(object, object_from_js = false)]
+pub struct ModelStats {
+    pub name: String,
+    pub version: String,
+    /// Milliseconds since the epoch, or 0.
+    pub last_inference: f64,
+    pub inference_count: f64,
+    pub execution_count: f64,
+    pub pending: f64,
+    pub success: Tally,
+    pub fail: Tally,
+    pub faults: Vec<(&'static str, f64)>,
+    pub queue: Tally,
+    pub compute: ComputeTallies,
+    pub cache_hit: Tally,
+    pub cache_miss: Tally,
+    pub batches: Vec<BatchTallies>,
+    pub latency: Buckets,
+    pub queue_time: Buckets,
+    pub first_response: Buckets,
+    /// Only if the plan keeps them.
+    pub recent: Option<RecentTimes>,
+}
+
+#[napi(object)]
+pub struct Buckets {
+    pub bounds: Vec<f64>,
+    pub counts: Vec<f64>,
+}
+
+/// In nanoseconds, and in rising order.
+#[napi(object, object_from_js = false)]
+pub struct RecentTimes {
+    pub success: Float64Array,
+    pub queue: Float64Array,
+    pub input: Float64Array,
+    pub infer: Float64Array,
+    pub output: Float64Array,
+    pub cache_hit: Float64Array,
+    pub cache_miss: Float64Array,
+}
+
+#[napi(object)]
+pub struct Tally {
+    pub count: f64,
+    pub ns: f64,
+}
+
+#[napi(object)]
+pub struct ComputeTallies {
+    pub input: Tally,
+    pub infer: Tally,
+    pub output: Tally,
+}
+
+#[napi(object)]
+pub struct BatchTallies {
+    pub size: f64,
+    pub compute: ComputeTallies,
+}
+
+impl From<Total> for Tally {
+    fn from(total: Total) -> Self {
+        Self { count: total.count as f64, ns: total.time.as_nanos() as f64 }
+    }
+}
+
+impl From<ComputeStats> for ComputeTallies {
+    fn from(stats: ComputeStats) -> Self {
+        Self { input: stats.input.into(), infer: stats.infer.into(), output: stats.output.into() }
+    }
+}
+
+impl From<Histogram> for Buckets {
+    fn from(Histogram { bounds, counts }: Histogram) -> Self {
+        Self { bounds, counts: counts.into_iter().map(|count| count as f64).collect() }
+    }
+}
+
+impl From<&Stats> for RecentTimes {
+    fn from(stats: &Stats) -> Self {
+        let sorted = |part: fn(&Times) -> Option<Duration>| {
+            let mut times: Vec<f64> = stats.recent().filter_map(part).map(|time| time.as_nanos() as f64).collect();
+            times.sort_unstable_by(f64::total_cmp);
+            Float64Array::new(times)
+        };
+        Self {
+            success: sorted(|times| Some(times.total)),
+            queue: sorted(|times| Some(times.queue())),
+            input: sorted(|times| times.run.map(|run| run.input)),
+            infer: sorted(|times| times.run.map(|run| run.infer)),
+            output: sorted(|times| times.run.map(|run| run.output)),
+            cache_hit: sorted(|times| times.cache.filter(|_| times.run.is_none())),
+            cache_miss: sorted(|times| times.cache.filter(|_| times.run.is_some())),
+        }
+    }
+}
+
+impl ModelStats {
+    pub(crate) fn of(model: &Model) -> Self {
+        let (plan, stats) = (model.plan(), model.stats());
+        let since_epoch = stats.last_inference.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let batch =
+            |(size, compute): (usize, ComputeStats)| BatchTallies { size: size as f64, compute: compute.into() };
+        Self {
+            name: plan.name.to_string(),
+            version: plan.version.to_string(),
+            last_inference: since_epoch.unwrap_or_default().as_millis() as f64,
+            inference_count: stats.inference_count as f64,
+            execution_count: stats.execution_count as f64,
+            pending: model.pending() as f64,
+            success: stats.success.into(),
+            fail: stats.fail.into(),
+            faults: Fault::ALL.iter().zip(stats.faults).map(|(fault, count)| (fault.name(), count as f64)).collect(),
+            queue: stats.queue.into(),
+            compute: stats.compute.into(),
+            cache_hit: stats.cache_hit.into(),
+            cache_miss: stats.cache_miss.into(),
+            recent: plan.metrics.keeps_samples.then(|| RecentTimes::from(&stats)),
+            batches: stats.batches.into_iter().map(batch).collect(),
+            latency: stats.latency.into(),
+            queue_time: stats.queue_time.into(),
+            first_response: stats.first_response.into(),
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! The bodies of KServe's v1 `:predict`, which are TensorFlow Serving's: nested arrays, with no types or shapes.
+
+use std::mem;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use nereid_status::{Error, Result};
+use nereid_tensor::{DataType, Shape, Strings, Tensor, show_shape};
+
+use crate::decode::parameter;
+use crate::elements::{self, close_list, write_string, write_text};
+use crate::scanner::Scanner;
+use crate::{ExpectedInput, Request, Response};
+
+/// How the request was written, which its reply follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// `instances` and `predictions`: this many entries, one for each index of the first axis.
+    Rows(usize),
+    /// The same, for a model with no such axis. Its one instance is the whole tensor.
+    Single,
+    /// `inputs` and `outputs`: whole tensors.
+    Columns,
+}
+
+/// The tensors may take `max_bytes` in all.
+pub fn decode(json: &[u8], inputs: &[ExpectedInput], max_bytes: usize) -> Result<(Request, Layout)> {
+    let (mut json, mut request, mut layout) = (Scanner::new(json), Request::default(), None);
+    let mut reader = Reader { inputs, stacks: inputs.iter().map(|_| Stack::default()).collect(), max_bytes };
+    json.object(|json, key| match key {
+        "instances" | "inputs" if layout.is_some() => Err(Error::invalid("send 'instances' or 'inputs', and once")),
+        "instances" => {
+            let mut rows = 0;
+            json.array(|json| {
+                rows += 1;
+                reader.instance(json).map_err(|error| error.about(format!("instance {}", rows - 1)))
+            })?;
+            layout = Some(Layout::Rows(rows));
+            Ok(())
+        }
+        "inputs" => reader.instance(json).map(|()| layout = Some(Layout::Columns)),
+        "parameters" => json.object(|json, key| parameter(json, key, &mut request)),
+        _ => json.skip_value(),
+    })?;
+    json.end("the end of the JSON")?;
+    let layout = layout.filter(|&layout| layout != Layout::Rows(0));
+    let mut layout = layout.ok_or_else(|| Error::invalid(r#"expected {"instances": […]}, with one or more"#))?;
+
+    let is_whole = |(input, stack): (&ExpectedInput, &Stack)| stack.count == 0 || stack.shape.len() == input.dims.len();
+    if layout == Layout::Rows(1) && inputs.iter().zip(&reader.stacks).all(is_whole) {
+        layout = Layout::Single;
+    }
+    for (input, stack) in inputs.iter().zip(reader.stacks).filter(|(_, stack)| stack.count > 0) {
+        let tensor = stack.finish(input, layout).map_err(|error| error.about(format!("input '{}'", input.name)))?;
+        request.inputs.push((input.name.into(), tensor));
+    }
+    Ok((request, layout))
+}
+
+/// One input's values, from each instance so far.
+#[derive(Default)]
+struct Stack {
+    count: usize,
+    shape: Shape,
+    data: Vec<u8>,
+}
+
+impl Stack {
+    fn finish(self, input: &ExpectedInput, layout: Layout) -> Result<Tensor> {
+        let mut shape = self.shape;
+        if let Layout::Rows(rows) = layout {
+            if self.count != rows {
+                return Err(Error::invalid(format!("{rows} instances give it {} times", self.count)));
+            }
+            shape.insert(0, rows);
+        }
+        // A config cannot say "scalar" other than as [1].
+        if shape.len() + 1 == input.dims.len() && input.dims.last() == Some(&Some(1)) {
+            shape.push(1);
+        }
+        Tensor::new(input.datatype, shape, self.data)
+    }
+}
+
+struct Reader<'a> {
+    inputs: &'a [ExpectedInput<'a>],
+    stacks: Vec<Stack>,
+    max_bytes: usize,
+}
+
+impl Reader<'_> {
+    fn instance(&mut self, json: &mut Scanner) -> Result<()> {
+        let inputs = self.inputs;
+        let names = || inputs.iter().map(|input| format!("'{}'", input.name)).collect::<Vec<_>>().join(", ");
+        if json.peek() != Some(b'{') || is_base64(json.clone()) {
+            return match inputs {
+                [_] => self.value(json, 0),
+                _ => Err(json.expected(&format!("an object with the inputs [{}]", names()))),
+            };
+        }
+        json.object(|json, key| match inputs.iter().position(|input| input.name == key) {
+            Some(index) => self.value(json, index).map_err(|error| error.about(format!("input '{key}'"))),
+            None => Err(Error::invalid(format!("unexpected input '{key:.200}'; the model's inputs are [{}]", names()))),
+        })
+    }
+
+    fn value(&mut self, json: &mut Scanner, index: usize) -> Result<()> {
+        let (shape, stack) = (measure(&mut json.clone())?, &mut self.stacks[index]);
+        let earlier = mem::replace(&mut stack.shape, shape.clone());
+        if stack.count > 0 && earlier != shape {
+            let (shape, earlier) = (show_shape(&shape), show_shape(&earlier));
+            return Err(Error::invalid(format!("its shape is {shape}, but those before it have {earlier}")));
+        }
+        let tensor = elements::read(json, self.inputs[index].datatype, shape, self.max_bytes)?;
+        self.max_bytes = self.max_bytes.saturating_sub(tensor.data().len());
+        stack.data.extend_from_slice(tensor.data());
+        stack.count += 1;
+        Ok(())
+    }
+}
+
+fn is_base64(mut json: Scanner) -> bool {
+    json.eat_word("{") && json.string().is_ok_and(|key| key == "b64")
+}
+
+/// The shape of nested arrays.
+fn measure(json: &mut Scanner) -> Result<Shape> {
+    if json.peek() != Some(b'[') {
+        return json.skip_leaf().map(|()| Shape::new());
+    }
+    let (mut count, mut shape) = (0, Shape::new());
+    json.array(|json| {
+        let item = measure(json)?;
+        if count > 0 && item != shape {
+            let (item, shape) = (show_shape(&item), show_shape(&shape));
+            return Err(Error::invalid(format!("the array is ragged: an item of shape {item} follows one of {shape}")));
+        }
+        (count, shape) = (count + 1, item);
+        Ok(())
+    })?;
+    shape.insert(0, count);
+    Ok(shape)
+}
+
+pub fn encode(response: &Response, layout: Layout) -> Result<Vec<u8>> {
+    let mut out = Vec::new();
+    write_text(&mut out, if layout == Layout::Columns { r#"{"outputs":"# } else { r#"{"predictions":["# });
+    let outputs = response.outputs.iter().map(|(name, tensor)| (&**name, tensor));
+    if let Layout::Rows(rows) = layout {
+        let mut columns = Vec::new();
+        for (name, tensor) in outputs {
+            columns.push((name, items(tensor).filter(|items| items.len() == rows).ok_or_else(|| {
+                Error::invalid(format!(
+                    "output '{name}' has shape {}, and so no row for each of {rows} instances; send 'inputs' instead",
+                    show_shape(tensor.shape())
+                ))
+            })?));
+        }
+        for row in 0..rows {
+            write_named(&mut out, columns.iter().map(|(name, items)| (*name, &items[row])))?;
+            out.push(b',');
+        }
+    } else {
+        write_named(&mut out, outputs)?;
+    }
+    if layout != Layout::Columns {
+        close_list(&mut out, b']');
+    }
+    out.push(b'}');
+    Ok(out)
+}
+
+/// The tensors along the first axis, each without it.
+fn items(tensor: &Tensor) -> Option<Vec<Tensor>> {
+    let (&count, shape) = tensor.shape().split_first()?;
+    tensor.split_rows(&vec![1; count])?.into_iter().map(|row| row.reshaped(shape.into()).ok()).collect()
+}
+
+/// A lone output stands without its name.
+fn write_named<'a>(out: &mut Vec<u8>, outputs: impl ExactSizeIterator<Item = (&'a str, &'a Tensor)>) -> Result<()> {
+    let is_object = outputs.len() != 1;
+    if is_object {
+        out.push(b'{');
+    }
+    for (name, tensor) in outputs {
+        if is_object {
+            write_string(out, name);
+            out.push(b':');
+        }
+        write_nested(out, tensor)?;
+        out.extend(is_object.then_some(b','));
+    }
+    if is_object {
+        close_list(out, b'}');
+    }
+    Ok(())
+}
+
+fn write_nested(out: &mut Vec<u8>, tensor: &Tensor) -> Result<()> {
+    let is_text = tensor.datatype() == DataType::Bytes;
+    if tensor.shape().len() == 1 && !is_text {
+        return elements::write(out, tensor);
+    }
+    if let Some(items) = items(tensor) {
+        out.push(b'[');
+        for item in &items {
+            write_nested(out, item)?;
+            out.push(b',');
+        }
+        close_list(out, b']');
+        return Ok(());
+    }
+    match Strings::new(tensor.data()).next().filter(|bytes| is_text && str::from_utf8(bytes).is_err()) {
+        Some(bytes) => write_text(out, &format!(r#"{{"b64":"{}"}}"#, BASE64.encode(bytes))),
+        None => elements::write_bare(out, tensor)?,
+    }
+    Ok(())
+}

@@ -1,0 +1,12 @@
+// Written by `nereid types`. Run it again when a model changes.
+
+export type Models = {
+  digits: {
+    inputs: {
+      pixels: 'FP32';
+    };
+    outputs: {
+      probabilities: 'FP32';
+    };
+  };
+};

@@ -1,0 +1,46 @@
+/** Our protos were written afresh. On the wire they must be Triton's. */
+
+import { join } from 'node:path';
+import protobuf from 'protobufjs';
+import { expect, test } from 'vitest';
+import { ROOT } from '../support/process.js';
+
+/** Every message, enum and service, without comments or order. */
+function describeProtos(folder: string) {
+  const root = new protobuf.Root();
+  root.loadSync(
+    ['grpc_service.proto', 'health.proto'].map((file) => join(ROOT, folder, file)),
+    { keepCase: true },
+  );
+  const found = {};
+  const each = (items, describe) => Object.fromEntries(items.map((item) => [item.name, describe(item)]));
+  const visit = (node) => {
+    if (node instanceof protobuf.Enum) found[node.fullName] = { ...node.values };
+    if (node instanceof protobuf.Type)
+      found[node.fullName] = each(node.fieldsArray, (field) => ({
+        number: field.id,
+        type: field.resolvedType?.fullName ?? field.type,
+        key: field.keyType,
+        repeated: field.repeated,
+        oneof: field.partOf?.name,
+        packed: field.options?.packed,
+      }));
+    if (node instanceof protobuf.Service)
+      found[node.fullName] = each(node.methodsArray, (method) => ({
+        request: [method.resolvedRequestType.fullName, Boolean(method.requestStream)],
+        response: [method.resolvedResponseType.fullName, Boolean(method.responseStream)],
+      }));
+    node.nestedArray?.forEach(visit);
+  };
+  visit(root.resolveAll());
+  return found;
+}
+
+test("our descriptors agree with Triton's", () => {
+  const theirs = describeProtos('../shared/data/triton/proto');
+  expect(Object.keys(theirs['.inference.GRPCInferenceService'])).toHaveLength(20);
+  const ours = describeProtos('proto');
+  // The standard health service has this method, and Triton's copy lacks it.
+  const { Watch } = ours['.grpc.health.v1.Health'];
+  expect(ours).toEqual({ ...theirs, '.grpc.health.v1.Health': { ...theirs['.grpc.health.v1.Health'], Watch } });
+});

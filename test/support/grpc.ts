@@ -1,0 +1,84 @@
+/** gRPC through grpc-js, which shares no code with the server. */
+
+import { join } from 'node:path';
+import { type ChannelCredentials, credentials, loadPackageDefinition, Metadata, status } from '@grpc/grpc-js';
+import { loadSync } from '@grpc/proto-loader';
+import { onTestFinished } from 'vitest';
+import { ROOT } from './process.js';
+
+const packages = loadPackageDefinition(
+  loadSync(['grpc_service.proto', 'health.proto'], {
+    includeDirs: [join(ROOT, 'proto')],
+    keepCase: true,
+    longs: Number,
+    enums: String,
+    defaults: true,
+  }),
+);
+
+interface Options {
+  secure?: ChannelCredentials;
+  channel?: Record<string, unknown>;
+  headers?: Record<string, string>;
+}
+
+export function grpcClient(address: string, { secure, channel, headers = {} }: Options = {}) {
+  const options = { 'grpc.enable_http_proxy': 0, 'grpc.max_receive_message_length': -1, ...channel };
+  const [inference, health] = [packages.inference.GRPCInferenceService, packages.grpc.health.v1.Health].map(
+    (Service) => new Service(address, secure ?? credentials.createInsecure(), options),
+  );
+  onTestFinished(() => void [inference.close(), health.close()]);
+  const metadata = new Metadata();
+  for (const [key, value] of Object.entries(headers)) metadata.set(key, value);
+
+  /** It rejects with `{ code, message }`, where the code is a name. */
+  const call = (method: string, request = {}, callOptions = {}) => {
+    const { promise, resolve, reject } = deferred();
+    const started = (method in inference ? inference : health)[method](
+      request,
+      metadata,
+      callOptions,
+      (error, reply) => (error ? reject(plain(error)) : resolve(reply)),
+    );
+    return Object.assign(promise, { cancel: () => started.cancel() });
+  };
+  /** `ended` gives the name of the final status. */
+  const stream = () => {
+    const duplex = inference.ModelStreamInfer(metadata).on('error', () => {});
+    const replies = [];
+    duplex.on('data', (reply) => replies.push(reply));
+    const ended = new Promise((resolve) => duplex.on('status', ({ code }) => setImmediate(resolve, status[code])));
+    return { duplex, replies, ended };
+  };
+  return { call, stream, health };
+}
+
+function plain({ code, details }) {
+  return { code: status[code], message: details };
+}
+
+function deferred() {
+  const parts = {};
+  return Object.assign(parts, { promise: new Promise((resolve, reject) => Object.assign(parts, { resolve, reject })) });
+}
+
+/** A request with one row of FP32 `x`. */
+export function rowMessage(model: string, ...values: number[]) {
+  return {
+    model_name: model,
+    inputs: [{ name: 'x', datatype: 'FP32', shape: [1, values.length] }],
+    raw_input_contents: [Buffer.from(Float32Array.from(values).buffer)],
+  };
+}
+
+export function floatsOf({ raw_output_contents: [bytes] }): number[] {
+  return [...new Float32Array(new Uint8Array(bytes).buffer)];
+}
+
+/** A request as it is on the wire, with the five bytes that frame it. */
+export function serialize(method: string, request: object): Buffer {
+  const message = packages.inference.GRPCInferenceService.service[method].requestSerialize(request);
+  const frame = Buffer.alloc(5);
+  frame.writeUInt32BE(message.length, 1);
+  return Buffer.concat([frame, message]);
+}

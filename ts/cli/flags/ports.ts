@@ -1,0 +1,157 @@
+import { readFileSync } from 'node:fs';
+import { invalid, messageOf } from '../../errors.js';
+import { GRPC_DEFAULTS } from '../../grpc/listener.js';
+import { DEFAULTS } from '../../options.js';
+import { API_GROUPS, type ApiGroup, type Restriction } from '../../server/access.js';
+import { DEFAULT_CLOSE_TIMEOUT_MS } from '../../server/frontend.js';
+import { DEFAULT_ADDRESS, DEFAULT_PORTS } from '../../server/listen.js';
+import { BOOL, choice, convert, count, type Flag, flag, form, text, type ValueType } from '../arguments.js';
+import { listOption, option, type State, setterFor } from './state.js';
+
+const listenOption = setterFor(({ listen }) => listen);
+const allowOption = setterFor(({ allowed }) => allowed);
+const tlsOption = setterFor(({ tls }) => tls);
+const grpcOption = setterFor(({ listen }) => Object.assign(listen, { grpc: listen.grpc ?? {} }).grpc);
+
+const MILLISECONDS = count('MS', 1, 2 ** 31 - 1);
+
+const RESTRICTION: ValueType<Restriction> = {
+  ...convert(form('APIS:HEADER=VALUE', /^([^:]+):([^=]+)=(.*)$/), ([list = '', header = '', value = '']) => {
+    const apis = list.split(',') as ApiGroup[];
+    return apis.every((api) => API_GROUPS.includes(api)) ? { apis, header, value } : undefined;
+  }),
+  wanted: `the form APIS:HEADER=VALUE, where APIS are some of ${API_GROUPS.join(',')}`,
+};
+
+export function portFlags(kind: keyof typeof DEFAULT_PORTS): Flag<State>[] {
+  return [
+    allowOption(`allow-${kind}`, kind, BOOL, 'Default: true'),
+    listenOption(`${kind}-port`, `${kind}Port`, count('PORT', 0, 65535), `Default: ${DEFAULT_PORTS[kind]}`),
+    listenOption(
+      `${kind}-address`,
+      `${kind}Address`,
+      text('ADDRESS'),
+      `Default: ${kind === 'metrics' ? 'the HTTP address' : DEFAULT_ADDRESS}`,
+    ),
+  ];
+}
+
+export const SERVER_FLAGS: Flag<State>[] = [
+  option('id', 'id', text('NAME'), `The server's name in its metadata. Default: ${DEFAULTS.id}`),
+  option('allow-client-shm', 'allowClientShm', BOOL, 'Let clients register shared memory. Default: false'),
+  setterFor((state) => state)(
+    'exit-timeout-secs',
+    'exitTimeoutMs',
+    convert(count('SECONDS'), (seconds) => seconds * 1000),
+    `How long work in flight may take after SIGTERM. Default: ${DEFAULT_CLOSE_TIMEOUT_MS / 1000}`,
+  ),
+];
+
+export const HTTP_FLAGS: Flag<State>[] = [
+  ...portFlags('http'),
+  option(
+    'http-max-input-size',
+    'httpMaxInputSize',
+    count('BYTES', 1),
+    `The largest request, in any encoding. Default: ${DEFAULTS.httpMaxInputSize}`,
+  ),
+  flag(
+    'allow-origin',
+    text('ORIGIN'),
+    'A web page that may call the server, such as https://app.example.com, or *; may be repeated.',
+    ({ server }: State, origins) => {
+      server.allowOrigins = [...(server.allowOrigins ?? []), ...origins.split(',').map((origin) => origin.trim())];
+    },
+  ),
+  option(
+    'websocket-ping-secs',
+    'websocketPingSecs',
+    count('SECONDS', 1, 1e6),
+    `A peer that is silent for two such periods is dropped. Default: ${DEFAULTS.websocketPingSecs}`,
+  ),
+  listOption(
+    'http-restricted-api',
+    'httpRestrictedApi',
+    RESTRICTION,
+    `Refuse these APIs without that header; may be repeated. They are ${API_GROUPS.join(',')}`,
+  ),
+];
+
+export const GRPC_FLAGS: Flag<State>[] = [
+  ...portFlags('grpc'),
+  grpcOption('reuse-grpc-port', 'reusePort', BOOL),
+  grpcOption(
+    'grpc-max-input-size',
+    'maxInputSize',
+    count('BYTES', 1, 2 ** 31 - 1),
+    `The largest message. Default: ${GRPC_DEFAULTS.maxInputSize}`,
+  ),
+  grpcOption('grpc-infer-thread-count', 'threadCount', count('N', 1, 1024), `Default: ${GRPC_DEFAULTS.threadCount}`),
+  grpcOption(
+    'grpc-infer-response-compression-level',
+    'compression',
+    convert(choice('none', 'low', 'medium', 'high'), (level) => level !== 'none'),
+    'Any but none compresses replies. Default: none',
+  ),
+  grpcOption(
+    'grpc-keepalive-time',
+    'keepaliveTimeMs',
+    MILLISECONDS,
+    `Ping a silent connection after this. Default: ${GRPC_DEFAULTS.keepaliveTimeMs}`,
+  ),
+  grpcOption(
+    'grpc-keepalive-timeout',
+    'keepaliveTimeoutMs',
+    MILLISECONDS,
+    `Close it if the answer takes this long. Default: ${GRPC_DEFAULTS.keepaliveTimeoutMs}`,
+  ),
+  grpcOption('grpc-max-connection-age', 'maxConnectionAgeMs', MILLISECONDS, 'Ask clients to reconnect after this.'),
+  grpcOption(
+    'grpc-max-connection-age-grace',
+    'maxConnectionAgeGraceMs',
+    MILLISECONDS,
+    'Then give their calls this long.',
+  ),
+  tlsOption(
+    'grpc-use-ssl',
+    'enabled',
+    BOOL,
+    'Use TLS, with the PEM files of --grpc-server-cert and --grpc-server-key.',
+  ),
+  tlsOption('grpc-use-ssl-mutual', 'mutual', BOOL, 'Also require a certificate that --grpc-root-cert signed.'),
+  tlsOption('grpc-server-cert', 'cert', text('PATH')),
+  tlsOption('grpc-server-key', 'key', text('PATH')),
+  tlsOption('grpc-root-cert', 'ca', text('PATH')),
+  listOption(
+    'grpc-restricted-protocol',
+    'grpcRestrictedProtocol',
+    RESTRICTION,
+    'As for HTTP. The metadata key is triton-grpc-protocol-HEADER.',
+  ),
+];
+
+/** Gives each allowed port its number, and reads the TLS files. */
+export function finishPorts({ listen, allowed, tls, notices }: State): void {
+  if (!allowed.http && !allowed.grpc) throw invalid('--allow-http=false and --allow-grpc=false leave nothing to serve');
+  for (const kind of ['http', 'grpc', 'metrics'] as const)
+    listen[`${kind}Port`] = allowed[kind] ? (listen[`${kind}Port`] ?? DEFAULT_PORTS[kind]) : undefined;
+  // Unlike the library's, and as in Triton, it does not follow the HTTP address.
+  listen.grpcAddress ??= DEFAULT_ADDRESS;
+
+  if (!tls.enabled && !tls.mutual) {
+    if (tls.cert ?? tls.key ?? tls.ca) notices.push('gRPC is not encrypted: its certificates need --grpc-use-ssl=true');
+    return;
+  }
+  if (tls.ca && !tls.mutual) notices.push('gRPC takes any caller: --grpc-root-cert needs --grpc-use-ssl-mutual=true');
+  const [cert, key] = [readPem('grpc-server-cert', tls.cert), readPem('grpc-server-key', tls.key)];
+  listen.grpc = { ...listen.grpc, tls: { cert, key, ca: tls.mutual ? readPem('grpc-root-cert', tls.ca) : undefined } };
+}
+
+function readPem(name: string, path: string | undefined): string {
+  if (path === undefined) throw invalid(`TLS needs --${name}=PATH`);
+  try {
+    return readFileSync(path, 'utf8');
+  } catch (error) {
+    throw invalid(`--${name} cannot be read: ${messageOf(error)}`);
+  }
+}

@@ -1,0 +1,179 @@
+import { AbortError, codeOf, invalid, NereidError } from '../errors.js';
+import { onAbort } from '../inference/abort.js';
+import { checkLoad, checkRequest } from '../inference/request.js';
+import { eagerStream } from '../inference/stream.js';
+import { BOOLEAN, checkOptions, integer, type Rule, recordOf, STRING, show } from '../rules.js';
+import type {
+  CallOptions,
+  IndexEntry,
+  InferRequest,
+  InferResponse,
+  LoadOptions,
+  ModelMetadata,
+  Version,
+} from '../types.js';
+import { decodeResponse, type Prepared, prepare } from './codec.js';
+import { HttpTransport, modelPath } from './http.js';
+import type { Platform } from './platform.js';
+import { withRetries } from './retry.js';
+import { SocketTransport } from './socket.js';
+import type { Abortable, Client, ClientOptions, ServerMetadata } from './types.js';
+
+const RULES: Record<keyof ClientOptions, Rule> = {
+  headers: recordOf('strings by name', /./, STRING),
+  retries: integer(0),
+  binary: BOOLEAN,
+};
+
+export class RemoteClient implements Client {
+  readonly #platform: Platform;
+  readonly #http: HttpTransport;
+  readonly #socket: SocketTransport | undefined;
+  readonly #retries: number;
+  readonly #isBinary: boolean;
+  /** By path, for the plain arrays that take their model's types. */
+  readonly #metadata = new Map<string, ModelMetadata>();
+  readonly #inFlight = new Set<Promise<unknown>>();
+  #closed: Promise<void> | undefined;
+
+  constructor(url: string | URL, options: ClientOptions, platform: Platform) {
+    checkOptions(options, RULES, 'the options of createClient');
+    const [base, headers] = [parseBase(url), { ...options.headers }];
+    this.#platform = platform;
+    this.#http = new HttpTransport(base.replace(/^ws/, 'http'), headers, platform);
+    if (base.startsWith('ws'))
+      this.#socket = new SocketTransport(`${base}/v2/ws`, (to) => platform.connect(to, headers));
+    this.#retries = options.retries ?? 2;
+    this.#isBinary = options.binary ?? true;
+  }
+
+  async infer(model: string, request: InferRequest, options: CallOptions = {}): Promise<InferResponse> {
+    const responses: InferResponse[] = [];
+    await this.#infer(this.#prepare(model, request, options), (response) => responses.push(response), options.signal);
+    return responses.at(-1) as InferResponse;
+  }
+
+  stream(model: string, request: InferRequest, options: CallOptions = {}): AsyncIterableIterator<InferResponse> {
+    return eagerStream(async (emit, left) => {
+      const [prepared, { signal }, either] = [this.#prepare(model, request, options), options, new AbortController()];
+      if (signal?.aborted) throw new AbortError(signal.reason);
+      const forget = onAbort(signal, () => either.abort(signal?.reason));
+      onAbort(left, () => either.abort());
+      await this.#infer(prepared, emit, either.signal).finally(forget);
+    });
+  }
+
+  metadata(model: string, version?: Version, { signal }: Abortable = {}): Promise<ModelMetadata> {
+    return this.#call(modelPath(model, version), signal);
+  }
+
+  serverMetadata({ signal }: Abortable = {}): Promise<ServerMetadata> {
+    return this.#call('/v2', signal);
+  }
+
+  async isReady(model?: string, version?: Version, { signal }: Abortable = {}): Promise<boolean> {
+    const path = `${model === undefined ? '/v2/health' : modelPath(model, version)}/ready`;
+    const no = (error: unknown) => (error instanceof AbortError ? Promise.reject(error) : false);
+    return this.#track(() => this.#http.call(path, signal).then(() => true, no));
+  }
+
+  config(model: string, version?: Version, { signal }: Abortable = {}): Promise<Record<string, unknown>> {
+    return this.#call(`${modelPath(model, version)}/config`, signal);
+  }
+
+  async statistics(model?: string, version?: Version, { signal }: Abortable = {}): Promise<Record<string, unknown>[]> {
+    const path = `${model === undefined ? '/v2/models' : modelPath(model, version)}/stats`;
+    return (await this.#call<{ model_stats: Record<string, unknown>[] }>(path, signal)).model_stats;
+  }
+
+  index({ ready = false, signal }: { ready?: boolean } & Abortable = {}): Promise<IndexEntry[]> {
+    return this.#call('/v2/repository/index', signal, { ready }, true);
+  }
+
+  async load(model: string, { signal, ...options }: LoadOptions & Abortable = {}): Promise<void> {
+    const { config, files = {} } = checkLoad(options);
+    const encoded = Object.entries(files).map(([path, bytes]) => [`file:${path}`, toBase64(bytes)]);
+    const parameters = { config, ...Object.fromEntries(encoded) };
+    await this.#call(`/v2/repository/models/${encodeURIComponent(model)}/load`, signal, { parameters });
+  }
+
+  async unload(model: string, { signal }: Abortable = {}): Promise<void> {
+    await this.#call(`/v2/repository/models/${encodeURIComponent(model)}/unload`, signal, {});
+  }
+
+  close(): Promise<void> {
+    this.#closed ??= Promise.allSettled(this.#inFlight).then(() => {
+      this.#socket?.close();
+      return this.#platform.close();
+    });
+    return this.#closed;
+  }
+
+  #prepare(model: string, request: InferRequest, options: CallOptions): Prepared {
+    return prepare(String(model), checkRequest(request, options), this.#isBinary);
+  }
+
+  #infer(request: Prepared, emit: (response: InferResponse) => void, signal: AbortSignal | undefined): Promise<void> {
+    const path = modelPath(request.model, request.version);
+    const send = async (typed: Prepared) => {
+      if (signal?.aborted) throw new AbortError(signal.reason);
+      await (this.#socket ?? this.#http).infer(typed, (reply) => emit(decodeResponse(reply, typed)), signal);
+    };
+    const attempt = async (): Promise<void> => {
+      if (request.inputs.every(({ datatype }) => datatype)) return send(request);
+      const known = this.#metadata.get(path);
+      const metadata = known ?? (await this.#http.call<ModelMetadata>(path, signal));
+      this.#metadata.set(path, metadata);
+      await send(withTypes(request, metadata)).catch((error) => {
+        if (codeOf(error) !== 'INVALID_ARG' || !known) throw error;
+        // The model may have been reloaded with other types.
+        this.#metadata.delete(path);
+        return attempt();
+      });
+    };
+    return this.#track(() => withRetries(this.#retries, signal, attempt));
+  }
+
+  #call<T>(path: string, signal: AbortSignal | undefined, body?: object, isRepeatable?: boolean): Promise<T> {
+    return this.#track(() =>
+      withRetries(this.#retries, signal, () => this.#http.call<T>(path, signal, body, isRepeatable)),
+    );
+  }
+
+  async #track<T>(start: () => Promise<T>): Promise<T> {
+    if (this.#closed) throw new NereidError('UNAVAILABLE', 'the client is closed');
+    const call = start();
+    this.#inFlight.add(call);
+    return call.finally(() => this.#inFlight.delete(call));
+  }
+}
+
+/** With a scheme, and without the API's own path. `host:port` alone is how Triton's clients are given it. */
+function parseBase(url: string | URL): string {
+  const text = String(url);
+  try {
+    const { protocol, host, pathname } = new URL(text.includes('://') ? text : `http://${text}`);
+    if (url && !text.startsWith('/') && /^(http|ws)s?:$/.test(protocol))
+      return `${protocol}//${host}${pathname.replace(/(\/v2(\/ws)?)?\/*$/, '')}`;
+  } catch {
+    // Refused below.
+  }
+  throw invalid(`createClient takes a URL such as http://localhost:8000 or ws://localhost:8000, got ${show(url)}`);
+}
+
+/** The server refuses an unknown input by name, whatever its type. */
+function withTypes(request: Prepared, { inputs }: ModelMetadata): Prepared {
+  const typeOf = (name: string) => inputs.find((input) => input.name === name)?.datatype ?? 'FP64';
+  return {
+    ...request,
+    inputs: request.inputs.map((input) => ({ ...input, datatype: input.datatype ?? typeOf(input.name) })),
+  };
+}
+
+function toBase64(bytes: Uint8Array): string {
+  // A multiple of 3, so that the pieces need no padding.
+  const piece = 3 << 12;
+  let text = '';
+  for (let at = 0; at < bytes.length; at += piece) text += btoa(String.fromCharCode(...bytes.subarray(at, at + piece)));
+  return text;
+}

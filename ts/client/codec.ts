@@ -1,0 +1,117 @@
+/** Inference requests and responses of the v2 protocol, with its binary extension. */
+
+import { messageOf, NereidError } from '../errors.js';
+import type { NumericType } from '../inference/arrays.js';
+import { parseLossless } from '../inference/json.js';
+import type { CheckedInput, CheckedRequest } from '../inference/request.js';
+import type { DataType, InferResponse, Tensor } from '../types.js';
+import { asText, encoder, packStrings, printNumbers, readNumbers, toArray, unpackStrings } from './elements.js';
+
+/** A request that no longer refers to its caller's memory. */
+export interface Prepared extends CheckedRequest {
+  model: string;
+  isBinary: boolean;
+}
+
+/** What a server sent: its JSON, and the binary tensors after it. */
+export interface Reply {
+  json: ReplyJson;
+  binary: Uint8Array;
+}
+
+export interface ReplyJson {
+  id?: string;
+  model_name: string;
+  model_version: string;
+  outputs?: {
+    name: string;
+    datatype: DataType;
+    shape: number[];
+    data?: unknown[];
+    parameters?: { binary_data_size?: number };
+  }[];
+  /** These three come only on a WebSocket. */
+  final?: boolean;
+  error?: string;
+  code?: NereidError['code'];
+}
+
+export function prepare(model: string, request: CheckedRequest, isBinary: boolean): Prepared {
+  const detach = ({ name, datatype, shape, bytes, json, strings }: CheckedInput): CheckedInput => {
+    const input = { name, datatype, shape: [...shape] };
+    if (bytes && !isBinary) return { ...input, json: printNumbers(datatype as NumericType, bytes) };
+    if (strings?.every((element) => typeof element === 'string') && !isBinary)
+      return { ...input, json: JSON.stringify(strings) };
+    return { ...input, json, bytes: strings ? packStrings(strings) : bytes?.slice() };
+  };
+  return { ...request, inputs: request.inputs.map(detach), model, isBinary };
+}
+
+/** `more` are further members for the JSON. */
+export function encodeRequest(request: Prepared, more: object): { json: string; tensors: Uint8Array[] } {
+  const { inputs, outputs, isBinary, priority, timeoutMicroseconds } = request;
+  const printInput = ({ name, datatype, shape, bytes, json }: CheckedInput) => {
+    const described = JSON.stringify({
+      name,
+      datatype,
+      shape,
+      parameters: bytes && { binary_data_size: bytes.length },
+    });
+    return json === undefined ? described : `${described.slice(0, -1)},"data":${json}}`;
+  };
+  const rest = {
+    ...more,
+    parameters: {
+      binary_data_output: isBinary,
+      priority: priority || undefined,
+      timeout: timeoutMicroseconds || undefined,
+    },
+    outputs: outputs.map(({ name, classification, binary }) => ({
+      name,
+      parameters: { binary_data: isBinary || binary, classification: classification || undefined },
+    })),
+  };
+  const json = `${JSON.stringify(rest).slice(0, -1)},"inputs":[${inputs.map(printInput)}]}`;
+  return { json, tensors: inputs.flatMap(({ bytes }) => bytes ?? []) };
+}
+
+export function parseReply(json: string | Uint8Array, binary: Uint8Array = new Uint8Array()): Reply {
+  return understand(() => ({
+    json: parseLossless(typeof json === 'string' ? json : new TextDecoder().decode(json)) as ReplyJson,
+    binary,
+  }));
+}
+
+export function decodeResponse({ json, binary }: Reply, request: Prepared): InferResponse {
+  let at = 0;
+  const decode = ({ name, datatype, shape, data = [], parameters }: NonNullable<ReplyJson['outputs']>[number]) => {
+    const size = parameters?.binary_data_size;
+    const bytes = size === undefined ? undefined : binary.subarray(at, at + size);
+    at += size ?? 0;
+    const flat = bytes ? [] : data.flat(Infinity);
+    let elements: Tensor['data'];
+    if (datatype !== 'BYTES') elements = bytes ? toArray(datatype, bytes) : readNumbers(datatype, flat as number[]);
+    else {
+      const strings = bytes ? unpackStrings(bytes) : flat.map((text) => encoder.encode(text as string));
+      elements = request.outputs.some((output) => output.name === name && output.binary)
+        ? strings
+        : asText(strings, name);
+    }
+    if (elements.length !== shape.reduce((product, dim) => product * dim, 1))
+      throw new Error(`output '${name}' does not fill its shape`);
+    return [name, { datatype, shape, data: elements }];
+  };
+  const outputs = understand(() => Object.fromEntries((json.outputs ?? []).map(decode)));
+  const response = { modelName: json.model_name, modelVersion: json.model_version, outputs };
+  return request.id === undefined ? response : { id: request.id, ...response };
+}
+
+/** Runs `read` on what a server sent, which may be anything. */
+export function understand<T>(read: () => T): T {
+  try {
+    return read();
+  } catch (cause) {
+    if (cause instanceof NereidError) throw cause;
+    throw new NereidError('INTERNAL', `the reply is not one of the v2 protocol: ${messageOf(cause)}`, { cause });
+  }
+}

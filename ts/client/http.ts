@@ -1,0 +1,96 @@
+import { AbortError, type ErrorCode, messageOf, NereidError } from '../errors.js';
+import { parseLossless } from '../inference/json.js';
+import { encodeRequest, type Prepared, parseReply, type Reply, understand } from './codec.js';
+import { concat, encoder } from './elements.js';
+import type { HttpRequest, HttpResponse, Platform } from './platform.js';
+import { harmless } from './retry.js';
+
+const JSON_LENGTH = 'inference-header-content-length';
+
+const CODES: Record<number, ErrorCode> = {
+  404: 'NOT_FOUND',
+  501: 'UNSUPPORTED',
+  502: 'UNAVAILABLE',
+  503: 'UNAVAILABLE',
+  504: 'UNAVAILABLE',
+};
+
+/** How Triton and Nereid both say that a request never entered the queue. */
+export const QUEUE_FULL = 'Exceeds maximum queue size';
+
+export function modelPath(model: string, version?: unknown): string {
+  return `/v2/models/${encodeURIComponent(model)}${version === undefined ? '' : `/versions/${encodeURIComponent(String(version))}`}`;
+}
+
+export class HttpTransport {
+  readonly #base: string;
+  readonly #headers: Record<string, string>;
+  readonly #platform: Platform;
+
+  constructor(base: string, headers: Record<string, string>, platform: Platform) {
+    this.#base = base;
+    this.#headers = headers;
+    this.#platform = platform;
+  }
+
+  async infer(request: Prepared, emit: (reply: Reply) => void, signal: AbortSignal | undefined): Promise<void> {
+    const { json, tensors } = encodeRequest(request, { id: request.id });
+    const head = encoder.encode(json);
+    const headers = {
+      'content-type': tensors.length > 0 ? 'application/octet-stream' : 'application/json',
+      ...(tensors.length > 0 && { [JSON_LENGTH]: String(head.length) }),
+      ...(request.traceparent && { traceparent: request.traceparent }),
+    };
+    const path = `${modelPath(request.model, request.version)}/infer`;
+    const { body, header } = await this.#send(path, {
+      method: 'POST',
+      headers,
+      body: concat([head, ...tensors]),
+      signal,
+    });
+    const length = Number(header(JSON_LENGTH) ?? body.length);
+    emit(parseReply(body.subarray(0, length), body.subarray(length)));
+  }
+
+  /** A POST if there is a `body`. `isRepeatable` says that running it twice would do no harm. */
+  async call<T>(path: string, signal: AbortSignal | undefined, body?: object, isRepeatable = !body): Promise<T> {
+    const request: HttpRequest = body
+      ? {
+          method: 'POST',
+          headers: { 'content-type': 'application/json' },
+          body: encoder.encode(JSON.stringify(body)),
+          signal,
+        }
+      : { method: 'GET', headers: {}, signal };
+    const text = new TextDecoder().decode((await this.#send(path, request, isRepeatable)).body);
+    return understand(() => parseLossless(text || '{}') as T);
+  }
+
+  async #send(path: string, request: HttpRequest, isRepeatable = false): Promise<HttpResponse> {
+    const options = { ...request, headers: { ...this.#headers, ...request.headers } };
+    const response = await this.#platform.request(this.#base + path, options).catch((cause) => {
+      if (request.signal?.aborted) throw new AbortError(request.signal.reason);
+      const problem = messageOf(cause) || (cause as { code?: string }).code;
+      const error = new NereidError('UNAVAILABLE', `no answer from ${this.#base}: ${problem}`, { cause });
+      throw isRepeatable || this.#platform.wasNotSent(cause) ? harmless(error) : error;
+    });
+    if (response.status === 200) return response;
+    const error = toError(response);
+    // Any other 503 may be a proxy's, or a timeout's, and the request may have run.
+    throw error.code === 'UNAVAILABLE' && (isRepeatable || error.message.includes(QUEUE_FULL))
+      ? harmless(error)
+      : error;
+  }
+}
+
+function toError({ status, body }: HttpResponse): NereidError {
+  const text = new TextDecoder().decode(body);
+  const code = CODES[status] ?? (status >= 400 && status < 500 ? 'INVALID_ARG' : 'INTERNAL');
+  try {
+    const { error } = JSON.parse(text);
+    if (typeof error === 'string') return new NereidError(code, error);
+  } catch {
+    // A proxy's page, most likely.
+  }
+  return new NereidError(code, `the server answered ${status}${text && `: ${text.slice(0, 200)}`}`);
+}

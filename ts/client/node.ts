@@ -1,0 +1,45 @@
+/** `nereid-server/client` under Node. */
+
+import type { Socket as NetSocket } from 'node:net';
+import { Agent, request } from 'undici';
+import { WebSocket } from 'ws';
+import type { AnyModels, ModelsTypes } from '../types.js';
+import { RemoteClient } from './client.js';
+import type { Platform, Socket } from './platform.js';
+import type { Client, ClientOptions } from './types.js';
+
+export * from './exports.js';
+
+const CONNECT_TIMEOUT_MS = 10_000;
+const CONNECT_ERRORS = ['ECONNREFUSED', 'ENOTFOUND', 'EAI_AGAIN', 'UND_ERR_CONNECT_TIMEOUT'];
+
+/** With a `ws:` or `wss:` URL, inference goes over one WebSocket. `Models` is what `nereid types` writes. */
+export function createClient<Models extends ModelsTypes = AnyModels>(
+  url: string | URL,
+  options: ClientOptions = {},
+): Client<Models> {
+  return new RemoteClient(url, options, nodePlatform()) as unknown as Client<Models>;
+}
+
+function nodePlatform(): Platform {
+  // A load may take any time, so limits are left to the caller's signal.
+  const dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0, connect: { timeout: CONNECT_TIMEOUT_MS } });
+  return {
+    async request(url, options) {
+      const { statusCode, headers, body } = await request(url, { ...options, dispatcher });
+      return { status: statusCode, header: (name) => headers[name]?.toString(), body: await body.bytes() };
+    },
+    wasNotSent: (error) => CONNECT_ERRORS.includes((error as NodeJS.ErrnoException).code ?? ''),
+    connect(url, headers) {
+      const options = { headers, handshakeTimeout: CONNECT_TIMEOUT_MS, maxPayload: 0, perMessageDeflate: false };
+      const webSocket = new WebSocket(url, options);
+      let socket: NetSocket | undefined;
+      webSocket.once('upgrade', (response) => {
+        socket = response.socket;
+      });
+      const hold = (isHeld: boolean) => void (isHeld ? socket?.ref() : socket?.unref());
+      return Object.assign(webSocket, { hold }) as unknown as Socket;
+    },
+    close: () => dispatcher.close(),
+  };
+}

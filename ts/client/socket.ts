@@ -1,0 +1,113 @@
+import { AbortError, NereidError } from '../errors.js';
+import { onAbort } from '../inference/abort.js';
+import { encodeRequest, type Prepared, parseReply, type Reply, understand } from './codec.js';
+import { concat, encoder, prefixed, unprefixed } from './elements.js';
+import { QUEUE_FULL } from './http.js';
+import type { Bytes, Socket } from './platform.js';
+import { harmless } from './retry.js';
+
+/** How Nereid says that it read a request only after it had begun to close. */
+const SHUTTING_DOWN = 'the server is shutting down';
+
+interface Call {
+  emit(reply: Reply): void;
+  end(error?: unknown): void;
+}
+
+/** Many calls on one WebSocket. It opens with the first, and again with the first after it has closed. */
+export class SocketTransport {
+  readonly #url: string;
+  readonly #connect: (url: string) => Socket;
+  readonly #calls = new Map<string, Call>();
+  /** By id, until the socket is open. */
+  #unsent: Map<string, string | Bytes> | undefined;
+  #socket: Socket | undefined;
+  #lastId = 0;
+
+  constructor(url: string, connect: (url: string) => Socket) {
+    this.#url = url;
+    this.#connect = connect;
+  }
+
+  infer(request: Prepared, emit: (reply: Reply) => void, signal: AbortSignal | undefined): Promise<void> {
+    return new Promise((resolve, reject) => {
+      // Our own, since callers' ids may repeat.
+      const id = String(++this.#lastId);
+      const { model: model_name, version: model_version, traceparent } = request;
+      const { json, tensors } = encodeRequest(request, { id, model_name, model_version, traceparent });
+      const message = tensors.length > 0 ? concat([...prefixed(encoder.encode(json)), ...tensors]) : json;
+      const socket = this.#socket ?? this.#open();
+      const end = (error?: unknown) => {
+        forget();
+        this.#calls.delete(id);
+        if (this.#calls.size === 0) socket.hold?.(false);
+        if (error) reject(error);
+        else resolve();
+      };
+      const forget = onAbort(signal, () => {
+        if (!this.#unsent?.delete(id)) socket.send(JSON.stringify({ cancel: id }));
+        end(new AbortError(signal?.reason));
+      });
+      this.#calls.set(id, { emit, end });
+      socket.hold?.(true);
+      if (this.#unsent) this.#unsent.set(id, message);
+      else socket.send(message);
+    });
+  }
+
+  close(): void {
+    this.#socket?.close();
+  }
+
+  #open(): Socket {
+    const socket = this.#connect(this.#url);
+    let problem = '';
+    [this.#socket, this.#unsent] = [socket, new Map()];
+    socket.binaryType = 'arraybuffer';
+    socket.onopen = () => {
+      for (const message of this.#unsent?.values() ?? []) socket.send(message);
+      this.#unsent = undefined;
+      socket.hold?.(this.#calls.size > 0);
+    };
+    socket.onmessage = ({ data }) => this.#receive(data);
+    socket.onerror = ({ message }) => {
+      problem = message ?? '';
+    };
+    socket.onclose = ({ code, reason }) => {
+      const wasOpen = !this.#unsent;
+      [this.#socket, this.#unsent] = [undefined, undefined];
+      // A browser hides why a connection was refused.
+      const hint = "check that the server runs, and that --allow-origin names this page's origin";
+      const message = wasOpen
+        ? `the WebSocket closed before the answer came: ${reason || problem || `code ${code}`}`
+        : `cannot open a WebSocket to ${this.#url}: ${problem || hint}`;
+      const error = new NereidError('UNAVAILABLE', message);
+      this.#failAll(wasOpen ? error : harmless(error));
+    };
+    return socket;
+  }
+
+  #receive(data: string | ArrayBuffer): void {
+    let call: Call | undefined;
+    try {
+      const reply =
+        typeof data === 'string' ? parseReply(data) : parseReply(...understand(() => unprefixed(new Uint8Array(data))));
+      const { id = '', error, code = 'INTERNAL', final } = reply.json;
+      call = this.#calls.get(id);
+      if (error !== undefined) {
+        const failure = new NereidError(code, error);
+        throw error.startsWith(QUEUE_FULL) || error === SHUTTING_DOWN ? harmless(failure) : failure;
+      }
+      call?.emit(reply);
+      if (final) call?.end();
+    } catch (error) {
+      if (call) call.end(error);
+      // A reply that cannot be read may have been anyone's. One to a call that was cancelled is nobody's.
+      else if ((error as NereidError).cause) this.#failAll(error);
+    }
+  }
+
+  #failAll(error: unknown): void {
+    for (const call of this.#calls.values()) call.end(error);
+  }
+}

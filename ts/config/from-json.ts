@@ -1,0 +1,57 @@
+/** A config in protobuf's JSON, as the load API takes it. It is restated as text, so that one parser checks both. */
+
+import type { Report } from '../diagnostic.js';
+import { messageOf } from '../errors.js';
+import { parseLossless } from '../inference/json.js';
+import { isRecord } from '../rules.js';
+import { parseConfig } from './parse.js';
+import { ENUMS, MESSAGES } from './schema.generated.js';
+import type { FieldSchema, ModelConfig } from './schema.js';
+
+/** Stands for a file in diagnostics. */
+const SOURCE = "the load request's config";
+
+export function parseJsonConfig(json: string, report: Report): ModelConfig | undefined {
+  let text: string;
+  try {
+    const value = parseLossless(json.replace(/^\uFEFF/, ''));
+    if (!isRecord(value)) throw new Error('it must be an object');
+    text = printFields('ModelConfig', value);
+  } catch (error) {
+    const fix = 'write it as GET /v2/models/NAME/config does, and not as config.pbtxt';
+    return report.error('syntax', { file: SOURCE }, `the config is not valid JSON: ${messageOf(error)}`, fix);
+  }
+  return parseConfig(text, () => ({ file: SOURCE }), report);
+}
+
+function printFields(type: string, message: Record<string, unknown>): string {
+  const print = ([key, value]: [string, unknown]) => {
+    const name = key.replaceAll(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
+    const field = MESSAGES[type]?.find((known) => known.name === name);
+    // The parser names the unknown field, and the nearest one.
+    if (!field) return `${/^[A-Za-z_]\w*$/.test(key) ? key : `_${key.replaceAll(/\W/g, '_')}`}: 0`;
+    return `${name}: ${field.key && isRecord(value) ? printMap(field, value) : printValue(field.type, value)}`;
+  };
+  return Object.entries(message)
+    .filter(([, value]) => value !== null)
+    .map(print)
+    .join('\n');
+}
+
+function printMap({ key = '', type }: FieldSchema, map: Record<string, unknown>): string {
+  return `[${Object.entries(map).map(([k, value]) => `{ key: ${printValue(key, k)} value: ${printValue(type, value)} }`)}]`;
+}
+
+function printValue(type: string, value: unknown): string {
+  if (Array.isArray(value)) return `[${value.map((item) => printValue(type, item))}]`;
+  if (isRecord(value)) return `{ ${printFields(type, value)} }`;
+  if (typeof value !== 'string') return String(value);
+  const isBare = type !== 'string' && /^-?[\w.]+$/.test(value);
+  if (isBare) return type in ENUMS ? value.toUpperCase() : value;
+  return `"${[...Buffer.from(value)].map(escapeByte).join('')}"`;
+}
+
+function escapeByte(byte: number): string {
+  const isPlain = byte >= 0x20 && byte < 0x7f && !'"\\'.includes(String.fromCharCode(byte));
+  return isPlain ? String.fromCharCode(byte) : `\\${byte.toString(8).padStart(3, '0')}`;
+}

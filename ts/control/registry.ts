@@ -1,0 +1,142 @@
+/** The record of each model that has been tried, and the steps that change what the engine serves. */
+
+import { EventEmitter } from 'node:events';
+import { LoadError } from '../errors.js';
+import { logDiagnostics } from '../logger.js';
+import type { LoadContext } from '../models/context.js';
+import type { Staged } from '../models/load.js';
+import type { ModelFolder } from '../repository/scan.js';
+import type { ModelStatus, ServerEvents, UnloadCause } from '../server/types.js';
+import type { IndexEntry } from '../types.js';
+
+/**
+ * A status goes from `LOADING` to `READY` or `UNAVAILABLE`, and from `READY` through `UNLOADING` to `UNAVAILABLE`.
+ * A model that is reloaded stays `READY` throughout, whether that works or not.
+ */
+export interface ModelRecord {
+  status: ModelStatus;
+  /** Why it is unavailable. */
+  reason?: string;
+  /** Of its folder, when a load from it was last tried. */
+  triedFingerprint?: string | undefined;
+  failure?: { error: LoadError; at: number };
+  serving?: Serving;
+}
+
+export interface Serving {
+  /** Absent if a config or files came with the load request. */
+  fingerprint: string | undefined;
+  bytes: number;
+  since: number;
+  loadSeconds: number;
+  /** For its metrics. */
+  labels: Record<string, string>;
+  caches: boolean;
+}
+
+export class Registry {
+  readonly events = new EventEmitter<ServerEvents>();
+  readonly #records = new Map<string, ModelRecord>();
+  readonly #context: LoadContext;
+  /** Failures at start that keep the server unready. No later one does, since the other models still serve. */
+  #blockers = new Set<string>();
+
+  constructor(context: LoadContext) {
+    this.#context = context;
+  }
+
+  get(name: string): ModelRecord | undefined {
+    return this.#records.get(name);
+  }
+
+  /** By name. */
+  all(): ModelRecord[] {
+    return [...this.#records.keys()].sort().map((name) => this.#records.get(name) as ModelRecord);
+  }
+
+  blockReadiness(names: Iterable<string>): void {
+    this.#blockers = new Set(names);
+    this.#context.engine.read((port) => port.setReady(this.#blockers.size === 0));
+  }
+
+  beginLoad(name: string, fingerprint: string | undefined): ModelRecord {
+    const status: ModelStatus = { name, versions: [], state: 'LOADING', instances: [], diagnostics: [] };
+    const known = this.#records.get(name);
+    const record = known?.serving ? known : { status };
+    record.triedFingerprint = fingerprint ?? known?.triedFingerprint;
+    this.#records.set(name, record);
+    return record;
+  }
+
+  /** Switches the traffic, and resolves when the versions that had it are gone. */
+  async publish(record: ModelRecord, { status, models }: Staged, serving: Serving): Promise<void> {
+    const { engine, settings } = this.#context;
+    const retired = engine.result(engine.port.publish(status.name, models));
+    Object.assign(record, { status, serving, failure: undefined, reason: undefined });
+    this.#unblock(status.name);
+    await retired;
+    logDiagnostics(settings.logger, status.diagnostics);
+    settings.logger.info(`successfully loaded '${status.name}'`);
+    this.#emit('load', status);
+  }
+
+  /** Gives the error to throw. */
+  async fail(record: ModelRecord, status: ModelStatus): Promise<LoadError> {
+    const [{ engine, settings }, { name, versions }] = [this.#context, status];
+    const errors = status.diagnostics.filter(({ severity }) => severity === 'error');
+    const kept = record.serving ? '; what was loaded before goes on serving' : '';
+    const error = new LoadError(`load failed for model '${name}'${kept}`, errors, [name]);
+    record.failure = { error, at: performance.now() };
+    if (!record.serving) {
+      const reason = [errors[0]?.message, errors[0]?.fix].filter(Boolean).join('; ');
+      Object.assign(record, { status, reason });
+      await engine.result(engine.port.withdraw(name, reason));
+    }
+    logDiagnostics(settings.logger, status.diagnostics);
+    settings.logger.error(
+      `failed to load '${name}'${versions.length > 0 ? ` version ${versions.join(', ')}` : ''}${kept}`,
+    );
+    this.#emit('loadError', error);
+    return error;
+  }
+
+  async withdraw(name: string, cause: UnloadCause): Promise<void> {
+    const [{ engine, settings }, record] = [this.#context, this.#records.get(name)];
+    if (!record) return;
+    const { serving, status } = record;
+    const reason = cause === 'evicted' ? 'evicted' : 'unloaded';
+    const retired = engine.result(engine.port.withdraw(name, reason));
+    Object.assign(record, { status: { ...status, state: 'UNLOADING' }, serving: undefined, failure: undefined });
+    this.#unblock(name);
+    await retired;
+    Object.assign(record, { status: { ...status, state: 'UNAVAILABLE', instances: [] }, reason });
+    if (cause === 'removed') this.#records.delete(name);
+    if (!serving) return;
+    const why = { unloaded: '', evicted: ', to make room', removed: ', as its folder is gone' }[cause];
+    for (const version of status.versions)
+      settings.logger.info(`successfully unloaded '${name}' version ${version}${why}`);
+    this.#emit('unload', record.status, cause);
+  }
+
+  /** The models that are in `folders` or in use. */
+  index(folders: readonly ModelFolder[]): IndexEntry[] {
+    const inUse = this.all().filter(({ status }) => status.state !== 'UNAVAILABLE');
+    const names = new Set([...folders, ...inUse.map(({ status }) => status)].map(({ name }) => name));
+    return [...names].sort().flatMap((name): IndexEntry[] => {
+      const { status, reason } = this.#records.get(name) ?? {};
+      if (!status) return [{ name }];
+      const state = { state: status.state, ...(status.state === 'UNAVAILABLE' && { reason }) };
+      if (status.versions.length === 0) return [{ name, ...state }];
+      return status.versions.map((version) => ({ name, version, ...state }));
+    });
+  }
+
+  #unblock(name: string): void {
+    if (this.#blockers.delete(name)) this.blockReadiness(this.#blockers);
+  }
+
+  /** Apart from the change itself, which a listener that throws must not cut short. */
+  #emit<Name extends keyof ServerEvents>(event: Name, ...values: ServerEvents[Name]): void {
+    queueMicrotask(() => (this.events as EventEmitter).emit(event, ...values));
+  }
+}

@@ -1,0 +1,72 @@
+/** The first load: every model that the options name, a few at a time. */
+
+import { join } from 'node:path';
+import { Report } from '../diagnostic.js';
+import { LoadError } from '../errors.js';
+import { kindOf } from '../files.js';
+import { logDiagnostics } from '../logger.js';
+import { BACKEND_NAMES } from '../models/backends/index.js';
+import type { Settings } from '../options.js';
+import { type ModelFolder, scanRepositories } from '../repository/scan.js';
+import { suggest } from '../suggest.js';
+import type { ModelManager } from './manager.js';
+import { statusTable } from './table.js';
+
+/** Throws a `LoadError` if the failures should keep the server from starting. */
+export async function loadAtStart(manager: ModelManager, folders: ModelFolder[], settings: Settings): Promise<void> {
+  const failures: LoadError[] = [];
+  const keep = (error: unknown) => (error instanceof LoadError ? failures.push(error) : Promise.reject(error));
+  await Promise.all(folders.map((folder) => manager.loadFolder(folder).catch(keep)));
+  settings.logger.info(`\n${statusTable(manager.registry.all().map(({ status }) => status))}`);
+
+  failures.sort((a, b) => (`${a.models}` < `${b.models}` ? -1 : 1));
+  const [names, errors] = [failures.flatMap(({ models }) => models), failures.flatMap((error) => error.diagnostics)];
+  // A runtime that is not installed is a fact about the machine, and costs only the models that need it.
+  const hasFault = errors.some(({ code }) => code !== 'missing-runtime') || names.length === folders.length;
+  if (names.length > 0 && (settings.exitOnError ?? hasFault))
+    throw new LoadError(`failed to load all models: '${names.join("', '")}' did not load`, errors, names);
+  manager.registry.blockReadiness((settings.strictReadiness ?? hasFault) ? names : []);
+}
+
+export async function findModels(settings: Settings): Promise<ModelFolder[]> {
+  const report = new Report();
+  const found = await scanRepositories(settings.modelRepository, report);
+  const folders = chooseModels(found, settings.models, report);
+  if (found.length === 0 && !report.failed) {
+    report.warning(
+      'empty-repository',
+      undefined,
+      'the repository has no models',
+      'a model is a folder such as NAME/1/model.onnx',
+    );
+  }
+  await warnOfUnusedOptions(folders, settings, report);
+  logDiagnostics(settings.logger, report.diagnostics);
+  if (report.failed) throw new LoadError('failed to read the model repository', report.errors);
+  return folders;
+}
+
+function chooseModels(found: ModelFolder[], wanted: readonly string[] | undefined, report: Report): ModelFolder[] {
+  if (!wanted || report.failed) return found;
+  const names = found.map(({ name }) => name);
+  for (const name of wanted.filter((model) => !names.includes(model))) {
+    report.error('unknown-model', undefined, `there is no model '${name}' in the repository`, suggest(name, names));
+  }
+  return found.filter(({ name }) => wanted.includes(name));
+}
+
+async function warnOfUnusedOptions(folders: ModelFolder[], settings: Settings, report: Report): Promise<void> {
+  for (const name of Object.keys(settings.backendConfig).filter((key) => ![...BACKEND_NAMES, '*'].includes(key))) {
+    report.warning(
+      'unknown-backend',
+      undefined,
+      `--backend-config names no backend '${name}'`,
+      suggest(name, BACKEND_NAMES),
+    );
+  }
+  if (!settings.modelConfigName || folders.length === 0) return;
+  const file = `configs/${settings.modelConfigName}.pbtxt`;
+  const kinds = await Promise.all(folders.map(({ path }) => kindOf(join(path, file)).catch(() => 'missing')));
+  if (!kinds.includes('file'))
+    report.warning('unused-config-name', undefined, `no model has ${file}`, 'check --model-config-name');
+}

@@ -1,0 +1,38 @@
+/** Runs changes to one model one after another, and at most `limit` changes at once. */
+export class Turns {
+  readonly #latest = new Map<string, Promise<unknown>>();
+  readonly #waiting: (() => void)[] = [];
+  #free: number;
+
+  constructor(limit: number) {
+    this.#free = limit;
+  }
+
+  isBusy(model: string): boolean {
+    return this.#latest.has(model);
+  }
+
+  run<T>(model: string, change: () => Promise<T>): Promise<T> {
+    const result = (this.#latest.get(model) ?? Promise.resolve()).then(() => this.#inSlot(change));
+    const forget = () => this.#latest.get(model) === ended && this.#latest.delete(model);
+    const ended: Promise<unknown> = result.then(forget, forget);
+    this.#latest.set(model, ended);
+    return result;
+  }
+
+  async idle(): Promise<void> {
+    while (this.#latest.size > 0) await Promise.all(this.#latest.values());
+  }
+
+  async #inSlot<T>(change: () => Promise<T>): Promise<T> {
+    if (this.#free > 0) this.#free--;
+    else await new Promise<void>((resolve) => this.#waiting.push(resolve));
+    try {
+      return await change();
+    } finally {
+      const next = this.#waiting.shift();
+      if (next) next();
+      else this.#free++;
+    }
+  }
+}

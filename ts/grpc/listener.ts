@@ -1,0 +1,109 @@
+/** The gRPC port. Rust owns its sockets and threads. */
+
+import { lookup } from 'node:dns/promises';
+import { messageOf, NereidError } from '../errors.js';
+import type { GrpcServer } from '../native/addon.js';
+import { BOOLEAN, fields, given, integer, type Rule } from '../rules.js';
+import type { Service } from '../server/service.js';
+import { methodsOf } from './methods.js';
+
+type Pem = string | Uint8Array;
+
+export interface GrpcOptions {
+  /** The contents of PEM files. With `ca`, callers must present a certificate that it signed. */
+  tls?: { cert: Pem; key: Pem; ca?: Pem };
+  /** Compress replies for callers who accept that. Compressed requests always work. */
+  compression?: boolean;
+  /** 2 GiB − 1 by default. */
+  maxInputSize?: number;
+  /** 2 by default. */
+  threadCount?: number;
+  reusePort?: boolean;
+  /** How long a connection may be silent before it is pinged; 2 hours by default. */
+  keepaliveTimeMs?: number;
+  /** How long the answer may take; 20 s by default. */
+  keepaliveTimeoutMs?: number;
+  /** Asks callers to reconnect after this long, so that a load balancer can spread them. */
+  maxConnectionAgeMs?: number;
+  maxConnectionAgeGraceMs?: number;
+}
+
+export const GRPC_DEFAULTS = {
+  compression: false,
+  maxInputSize: 2 ** 31 - 1,
+  threadCount: 2,
+  reusePort: false,
+  keepaliveTimeMs: 7_200_000,
+  keepaliveTimeoutMs: 20_000,
+};
+
+const PEM: Rule = ["a PEM file's contents", (value) => typeof value === 'string' || value instanceof Uint8Array];
+const MILLISECONDS = integer(1, 2 ** 31 - 1);
+
+export const GRPC_RULE = fields('the gRPC options', {
+  tls: fields('the TLS options', { cert: PEM, key: PEM, ca: PEM }, ['cert', 'key']),
+  compression: BOOLEAN,
+  maxInputSize: integer(1, 2 ** 31 - 1),
+  threadCount: integer(1, 1024),
+  reusePort: BOOLEAN,
+  keepaliveTimeMs: MILLISECONDS,
+  keepaliveTimeoutMs: MILLISECONDS,
+  maxConnectionAgeMs: MILLISECONDS,
+  maxConnectionAgeGraceMs: MILLISECONDS,
+} satisfies Record<keyof GrpcOptions, Rule>);
+
+export class GrpcListener {
+  readonly #service: Service;
+  readonly #options: GrpcOptions;
+  #server: GrpcServer | undefined;
+  #started: Promise<unknown> = Promise.resolve();
+  #ended: Promise<unknown> = Promise.resolve();
+
+  constructor(service: Service, options: GrpcOptions = {}) {
+    this.#service = service;
+    this.#options = options;
+  }
+
+  listen(port: number, host: string): Promise<{ address: string; port: number }> {
+    const listening = this.#listen(port, host);
+    this.#started = listening.catch(() => {});
+    return listening;
+  }
+
+  async drain(): Promise<void> {
+    await this.#started;
+    this.#server?.drain();
+    await this.#ended;
+  }
+
+  destroy(): void {
+    this.#server?.destroy();
+  }
+
+  async #listen(port: number, host: string): Promise<{ address: string; port: number }> {
+    const { address } = await lookup(host.replace(/^\[(.*)\]$/, '$1')).catch((cause) => {
+      throw new NereidError('UNAVAILABLE', `cannot listen for gRPC on ${host}:${port}: ${messageOf(cause)}`, { cause });
+    });
+    const { engine, settings } = this.#service;
+    const { tls, compression, maxInputSize, threadCount, ...rest } = { ...GRPC_DEFAULTS, ...given(this.#options) };
+    const text = (pem: Pem) => Buffer.from(pem).toString();
+    const options = {
+      ...rest,
+      host: address,
+      port,
+      threads: threadCount,
+      maxMessageBytes: maxInputSize,
+      compresses: compression,
+      tls: tls && { cert: text(tls.cert), key: text(tls.key), ca: tls.ca === undefined ? undefined : text(tls.ca) },
+      restrictions: settings.grpcRestrictedProtocol.map(({ apis, header, value }) => ({
+        methods: apis.flatMap(methodsOf),
+        key: `triton-grpc-protocol-${header.toLowerCase()}`,
+        value,
+      })),
+    };
+    this.#server = engine.read((enginePort) => enginePort.listenGrpc(options));
+    // Awaiting it also keeps the process alive, as an open port should.
+    this.#ended = engine.result(this.#server.ticket).catch(() => {});
+    return { address, port: this.#server.port };
+  }
+}

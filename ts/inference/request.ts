@@ -1,0 +1,136 @@
+/** A caller's request, checked and put in one form, for the library and the client alike. */
+
+import { invalid } from '../errors.js';
+import { BOOLEAN, checkOptions, integer, isRecord, NUMBER, type Rule, STRING, show } from '../rules.js';
+import type { CallOptions, InferRequest, InputTensor, LoadOptions, OutputOptions } from '../types.js';
+import { TYPES_OF_ARRAY } from './arrays.js';
+
+export interface CheckedRequest {
+  id: string | undefined;
+  version: string | undefined;
+  traceparent: string | undefined;
+  inputs: CheckedInput[];
+  outputs: CheckedOutput[];
+  priority: number;
+  timeoutMicroseconds: number;
+}
+
+/** Its elements are in exactly one form, and are still the caller's memory. */
+export interface CheckedInput {
+  name: string;
+  /** If absent, the type that the model wants. */
+  datatype: string | undefined;
+  shape: number[];
+  bytes?: Uint8Array;
+  json?: string;
+  strings?: readonly (string | Uint8Array)[];
+}
+
+export type CheckedOutput = Required<OutputOptions> & { name: string };
+
+const [, isSize] = integer(0);
+
+const REQUEST_RULES: Record<keyof InferRequest, Rule> = {
+  inputs: ['tensors by name', isRecord],
+  outputs: [
+    'a list of names, or options by name',
+    (value) => isRecord(value) || (Array.isArray(value) && value.every(STRING[1])),
+  ],
+  version: ['a version number', (value) => /^\d+$/.test(String(value))],
+  id: STRING,
+  priority: integer(0),
+  queueTimeoutMs: NUMBER,
+};
+
+const INPUT_RULES: Record<keyof InputTensor, Rule> = {
+  data: ['a typed array or an array', (value) => Array.isArray(value) || ArrayBuffer.isView(value)],
+  shape: ['a list of sizes', (value) => Array.isArray(value) && value.every(isSize)],
+  datatype: STRING,
+};
+
+const OUTPUT_RULES: Record<keyof OutputOptions, Rule> = { classification: integer(0, 2 ** 32 - 1), binary: BOOLEAN };
+
+const CALL_RULES: Record<keyof CallOptions, Rule> = {
+  signal: ['an AbortSignal', (value) => value instanceof AbortSignal],
+  traceparent: STRING,
+};
+
+const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
+  config: ['an object, or its JSON', (value) => isRecord(value) || typeof value === 'string'],
+  files: ['bytes by path', (value) => isRecord(value) && Object.values(value).every(isBytes)],
+};
+
+/** Gives the config as JSON. */
+export function checkLoad(options: LoadOptions): LoadOptions & { config?: string } {
+  checkOptions(options, LOAD_RULES, 'the options of load');
+  const { config, files } = options;
+  const quoteBigints = (_: string, value: unknown) => (typeof value === 'bigint' ? String(value) : value);
+  return { config: typeof config === 'object' ? JSON.stringify(config, quoteBigints) : config, files };
+}
+
+export function checkRequest(request: InferRequest, options: CallOptions): CheckedRequest {
+  checkOptions(options, CALL_RULES, 'the options of a call');
+  checkOptions(request, REQUEST_RULES, 'the request');
+  const { inputs = {}, outputs = [], priority = 0, queueTimeoutMs = 0 } = request;
+  const asked: [string, OutputOptions][] = Array.isArray(outputs)
+    ? outputs.map((name) => [name, {}])
+    : Object.entries(outputs as Record<string, OutputOptions>);
+  return {
+    id: request.id,
+    version: request.version?.toString(),
+    traceparent: options.traceparent,
+    inputs: Object.entries(inputs).map(checkInput),
+    outputs: asked.map(checkOutput),
+    priority,
+    timeoutMicroseconds: Math.ceil(queueTimeoutMs * 1000),
+  };
+}
+
+function checkInput([name, input]: [string, InputTensor]): CheckedInput {
+  if (!input?.data || !input.shape) throw invalid(`input '${name}' must be { data, shape }`);
+  checkOptions(input, INPUT_RULES, `input '${name}'`);
+  const { data, datatype } = input;
+  const shape = input.shape as number[];
+  if (ArrayBuffer.isView(data)) {
+    const array = data[Symbol.toStringTag];
+    const types = TYPES_OF_ARRAY.get(array) ?? [];
+    const chosen = datatype ?? types[0];
+    if (!chosen || !types.includes(chosen))
+      throw invalid(`input '${name}' is a ${array}, which cannot hold ${datatype ?? 'a tensor'}`);
+    return { name, datatype: chosen, shape, bytes: new Uint8Array(data.buffer, data.byteOffset, data.byteLength) };
+  }
+  const [first] = data;
+  if (typeof first !== 'string' && !ArrayBuffer.isView(first)) {
+    // The JSON reader checks each value's range, where a typed array's constructor would wrap it.
+    return {
+      name,
+      datatype,
+      shape,
+      json: `[${Array.from<unknown, string>(data, (element, index) => toLiteral(element, name, index))}]`,
+    };
+  }
+  if ((datatype ?? 'BYTES') !== 'BYTES')
+    throw invalid(`input '${name}' holds strings, but its datatype is ${datatype}`);
+  if (!data.every((element) => typeof element === 'string' || isBytes(element))) {
+    throw invalid(`input '${name}' mixes strings with other values`);
+  }
+  return { name, datatype: 'BYTES', shape, strings: data as readonly (string | Uint8Array)[] };
+}
+
+function toLiteral(element: unknown, input: string, index: number): string {
+  // `String` would round a large integer's digits.
+  if (Number.isInteger(element) && !Number.isSafeInteger(element)) return String(BigInt(element as number));
+  if (['number', 'bigint', 'boolean'].includes(typeof element)) return Object.is(element, -0) ? '-0' : String(element);
+  const fix = Array.isArray(element) ? '; flatten the array' : '';
+  throw invalid(`input '${input}': element ${index} is ${show(element, 0)}, not a number${fix}`);
+}
+
+function checkOutput([name, options]: [string, OutputOptions]): CheckedOutput {
+  checkOptions(options, OUTPUT_RULES, `output '${name}'`);
+  return { name, classification: options.classification ?? 0, binary: options.binary ?? false };
+}
+
+/** By name, since it may come from another realm. */
+function isBytes(value: unknown): boolean {
+  return ArrayBuffer.isView(value) && (value as Uint8Array)[Symbol.toStringTag] === 'Uint8Array';
+}

@@ -1,0 +1,96 @@
+/** Opens the ports that `listen` asks for: all of them, or none. */
+
+import type { RequestListener } from 'node:http';
+import { GRPC_RULE, GrpcListener, type GrpcOptions } from '../grpc/listener.js';
+import { Listener, type Upgrade } from '../http/listener.js';
+import { HttpError, sendError } from '../http/reply.js';
+import { checkOptions, integer, type Rule, STRING } from '../rules.js';
+import type { Service } from './service.js';
+
+/** Each port that is named opens, and 0 takes any free one. With none named, HTTP opens on 8000. */
+export interface ListenOptions {
+  httpPort?: number;
+  /** `0.0.0.0` by default. */
+  httpAddress?: string;
+  grpcPort?: number;
+  /** The HTTP address by default, as is `metricsAddress`. */
+  grpcAddress?: string;
+  grpc?: GrpcOptions;
+  metricsPort?: number;
+  metricsAddress?: string;
+}
+
+/** The ports that were opened. */
+export type Listening = Omit<ListenOptions, 'grpc'>;
+
+export const DEFAULT_ADDRESS = '0.0.0.0';
+export const DEFAULT_PORTS = { http: 8000, grpc: 8001, metrics: 8002 };
+
+export interface Endpoint {
+  /** Stops accepting, and resolves when every connection has had its answers and closed. */
+  drain(): Promise<void>;
+  destroy(): void;
+}
+
+interface Handlers {
+  service: Service;
+  http: RequestListener;
+  upgrade: Upgrade;
+}
+
+const PORT = integer(0, 65535);
+
+const RULES: Record<keyof ListenOptions, Rule> = {
+  httpPort: PORT,
+  httpAddress: STRING,
+  grpcPort: PORT,
+  grpcAddress: STRING,
+  grpc: GRPC_RULE,
+  metricsPort: PORT,
+  metricsAddress: STRING,
+};
+
+/** Each port joins `endpoints` before it opens, so that a `close` meanwhile finds it. */
+export async function openPorts(
+  options: ListenOptions,
+  handlers: Handlers,
+  endpoints: Set<Endpoint>,
+): Promise<Listening> {
+  checkOptions(options, RULES, 'the options of listen');
+  const { service, http, upgrade } = handlers;
+  const { grpcPort, metricsPort, httpAddress = DEFAULT_ADDRESS } = options;
+  const { httpPort = (grpcPort ?? metricsPort) === undefined ? DEFAULT_PORTS.http : undefined } = options;
+  const kinds = [
+    ['http', httpPort, () => new Listener(http, upgrade)],
+    ['grpc', grpcPort, () => new GrpcListener(service, options.grpc)],
+    ['metrics', metricsPort, () => new Listener(metricsHandler(service))],
+  ] as const;
+  const opened: Endpoint[] = [];
+  const opening = kinds.map(async ([kind, port, create]) => {
+    if (port === undefined) return {};
+    const listener = create();
+    opened.push(listener);
+    endpoints.add(listener);
+    const bound = await listener.listen(port, options[`${kind}Address`] ?? httpAddress);
+    // The first reading starts the clocks that later ones are measured from.
+    if (kind === 'metrics') await service.askOwner('metrics');
+    return { [`${kind}Address`]: bound.address, [`${kind}Port`]: bound.port };
+  });
+  const failure = (await Promise.allSettled(opening)).find((result) => result.status === 'rejected');
+  if (!failure) return Object.assign({}, ...(await Promise.all(opening)));
+  await Promise.all(opened.map((listener) => listener.drain().then(() => endpoints.delete(listener))));
+  throw failure.reason;
+}
+
+function metricsHandler(service: Service): RequestListener {
+  return async ({ url = '', method }, response) => {
+    try {
+      if (!/^\/metrics\/?(\?|$)/.test(url)) throw new HttpError(404, 'Not Found; the metrics are at /metrics');
+      if (method !== 'GET' && method !== 'HEAD') throw new HttpError(405, 'Method Not Allowed');
+      const text = await service.askOwner('metrics');
+      response.writeHead(200, { 'Content-Type': 'text/plain; version=0.0.4; charset=utf-8' }).end(text);
+    } catch (error) {
+      sendError(response, error);
+    }
+  };
+}

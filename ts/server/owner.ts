@@ -1,0 +1,98 @@
+/** The thread that created an engine: it keeps the models, settings and metrics, and answers for them to every front end. */
+
+import { changeLogSettings } from '../control/log-settings.js';
+import { ModelManager } from '../control/manager.js';
+import { readOverrides } from '../control/overrides.js';
+import { Poller } from '../control/polling.js';
+import { codeOf, invalid, messageOf, NereidError } from '../errors.js';
+import { answerGrpc } from '../grpc/methods.js';
+import { Metrics } from '../metrics/metrics.js';
+import type { LoadContext } from '../models/context.js';
+import type { Question } from '../native/addon.js';
+import { Tracing } from '../tracing/tracing.js';
+import { Service } from './service.js';
+
+/** Arguments and results cross threads as JSON, so what is absent is an empty string. */
+export type OwnerCalls = Owner['calls'];
+
+export class Owner {
+  readonly manager: ModelManager;
+  readonly #context: LoadContext;
+  readonly #service: Service;
+  readonly #tracing: Tracing;
+  readonly #metrics: Metrics;
+  #poller: Poller | undefined;
+
+  readonly calls = {
+    demand: (model: string) => this.manager.demand(model),
+    isLoadable: (model: string, version: string) => this.manager.isLoadable(model, version || undefined),
+    index: (readyOnly: boolean) => this.manager.index(readyOnly),
+    load: async (model: string, parameters: unknown): Promise<void> => {
+      this.#checkControllable();
+      await this.manager.load(model, readOverrides(parameters));
+    },
+    unload: (model: string) => {
+      this.#checkControllable();
+      return this.manager.unload(model);
+    },
+    traceSettings: (model: string, changes: unknown) => {
+      if (model && !this.manager.registry.get(model))
+        throw invalid(`Request for unknown model : ${model.slice(0, 200)}`);
+      return this.#tracing.change(model, changes);
+    },
+    logSettings: (changes: Record<string, unknown>) =>
+      changeLogSettings(this.#context.settings.logger.settings, changes),
+    metrics: () => this.#metrics.read(),
+  };
+
+  constructor(context: LoadContext) {
+    const { engine, settings } = context;
+    this.#context = context;
+    this.#service = new Service(engine);
+    this.manager = new ModelManager(context);
+    this.#tracing = new Tracing(engine, settings.trace, settings.logger);
+    this.#metrics = new Metrics(context, this.manager);
+    engine.hooks = { answer: (question) => this.#answer(question), record: (trace) => this.#tracing.record(trace) };
+  }
+
+  /** Call it once the first load is over. */
+  watch(): void {
+    const { settings } = this.#context;
+    if (settings.modelControlMode === 'poll') this.#poller = new Poller(this.manager, settings);
+  }
+
+  /** Ends changes to the models, and waits for those under way. */
+  stop(): Promise<void> {
+    this.#poller?.stop();
+    return this.manager.close();
+  }
+
+  /** Call it once no request is left. */
+  close(): Promise<void> {
+    void this.stop();
+    this.#metrics.close();
+    return this.#tracing.close();
+  }
+
+  async #answer(question: Question): Promise<void> {
+    const { method } = question;
+    try {
+      const values = JSON.parse(question.takeArguments());
+      const call = this.calls[method as keyof OwnerCalls] as ((...values: unknown[]) => unknown) | undefined;
+      const json = call
+        ? JSON.stringify((await call(...values)) ?? null)
+        : await answerGrpc(this.#service, method, values);
+      question.answer(json);
+    } catch (error) {
+      question.fail({ code: codeOf(error), message: messageOf(error) });
+      if (!(error instanceof NereidError)) this.#context.settings.logger.error(String((error as Error).stack));
+    }
+  }
+
+  #checkControllable(): void {
+    const mode = this.#context.settings.modelControlMode;
+    if (mode === 'explicit' || mode === 'lazy') return;
+    const fix = `the control mode is ${mode}; start with --model-control-mode=explicit`;
+    throw new NereidError('UNAVAILABLE', `explicit model load / unload is not allowed: ${fix}`);
+  }
+}

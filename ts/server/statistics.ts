@@ -1,0 +1,39 @@
+/** The statistics extension. perf_analyzer reads every one of these keys without checking that it exists. */
+
+import type { ComputeTallies, ModelStats, PoolUsage } from '../native/addon.js';
+
+function compute({ input, infer, output }: ComputeTallies): object {
+  return { compute_input: input, compute_infer: infer, compute_output: output };
+}
+
+export function statisticsReply(models: readonly ModelStats[], pools: readonly PoolUsage[]): object {
+  return {
+    model_stats: models.map((model) => ({
+      name: model.name,
+      version: model.version,
+      last_inference: model.lastInference,
+      inference_count: model.inferenceCount,
+      execution_count: model.executionCount,
+      inference_stats: {
+        success: model.success,
+        fail: model.fail,
+        queue: model.queue,
+        ...compute(model.compute),
+        cache_hit: model.cacheHit,
+        cache_miss: model.cacheMiss,
+      },
+      response_stats: {},
+      batch_stats: model.batches.map((batch) => ({ batch_size: batch.size, ...compute(batch.compute) })),
+      memory_usage: [],
+    })),
+    ...(pools.length > 0 && {
+      memory_pools: pools.map(({ gpu, capacity, used, misses }) => ({
+        type: gpu === undefined ? 'CPU_PINNED' : 'GPU',
+        id: gpu ?? 0,
+        byte_size: capacity,
+        used_byte_size: used,
+        miss_count: misses,
+      })),
+    }),
+  };
+}

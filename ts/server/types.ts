@@ -1,0 +1,68 @@
+/** The library's public types, apart from the options of `createServer` and `listen`. */
+
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Duplex } from 'node:stream';
+import type { Diagnostic } from '../diagnostic.js';
+import type { LoadError } from '../errors.js';
+import type { AnyModels, IndexEntry, Inference, LoadOptions, ModelState, ModelsTypes } from '../types.js';
+import type { Listening, ListenOptions } from './listen.js';
+
+/** Where an instance runs. `model` is wherever its file says. */
+export type InstancePlace = { kind: 'cpu' | 'model' } | { kind: 'gpu'; gpu: number };
+
+export interface ModelStatus {
+  name: string;
+  versions: string[];
+  state: ModelState;
+  instances: InstancePlace[];
+  diagnostics: readonly Diagnostic[];
+}
+
+export interface CloseOptions {
+  /** How long work in flight may take before it is failed. 30,000 by default. */
+  timeoutMs?: number;
+}
+
+/** One thread's access to the loaded models. */
+export interface AttachedServer<Models extends ModelsTypes = AnyModels> extends Inference<Models> {
+  /** The HTTP API, to mount in a server of your own. Given `next`, it passes on the paths that are not its own. */
+  readonly handler: (request: IncomingMessage, response: ServerResponse, next?: () => void) => void;
+  /** The WebSocket API, for the `upgrade` event of a server of your own. `next` is as for `handler`. */
+  readonly upgrade: (request: IncomingMessage, socket: Duplex, head: Buffer, next?: () => void) => void;
+  listen(options?: ListenOptions): Promise<Listening>;
+  /** Stops listening, and waits for work in flight. Afterwards nothing keeps the process alive. */
+  close(options?: CloseOptions): Promise<void>;
+}
+
+/** These follow every change, whether a call, a client, a poll or a request caused it. */
+export interface ServerEvents {
+  /** A model has begun to serve, for the first time or after a reload. */
+  load: [status: ModelStatus];
+  /** A load has failed. If the model was serving, it still is. */
+  loadError: [error: LoadError];
+  /** A model has answered its last request, and its memory is free. */
+  unload: [status: ModelStatus, cause: UnloadCause];
+}
+
+export type UnloadCause = 'unloaded' | 'evicted' | 'removed';
+
+type Subscribe<Self> = <Name extends keyof ServerEvents>(
+  event: Name,
+  listener: (...values: ServerEvents[Name]) => void,
+) => Self;
+
+export interface Server<Models extends ModelsTypes = AnyModels> extends AttachedServer<Models> {
+  /** Those that have been loaded, or tried, as they are now. */
+  readonly models: readonly ModelStatus[];
+  /** Pass this to `attachServer` in a worker thread. */
+  readonly engineId: number;
+  /** Loads a model, or reloads it if it has changed. If that fails with a `LoadError`, the old one goes on serving. */
+  load(model: string, options?: LoadOptions): Promise<ModelStatus>;
+  /** Refuses new requests at once, and resolves when the rest are answered and the memory is free. */
+  unload(model: string): Promise<void>;
+  /** Every model in the repositories, loaded or not. */
+  index(options?: { ready?: boolean }): Promise<IndexEntry[]>;
+  on: Subscribe<this>;
+  once: Subscribe<this>;
+  off: Subscribe<this>;
+}

@@ -1,0 +1,75 @@
+/** Accepts WebSocket connections, and ends them with the server. */
+
+import { type IncomingMessage, STATUS_CODES } from 'node:http';
+import type { Duplex } from 'node:stream';
+import type { WebSocketServer } from 'ws';
+import { require } from '../package.js';
+import { checkRestrictions, Origins } from '../server/access.js';
+import type { Service } from '../server/service.js';
+import { Connection } from './connection.js';
+
+export const SOCKET_PATH = '/v2/ws';
+
+export class SocketApi {
+  readonly #service: Service;
+  readonly #origins: Origins;
+  readonly #connections = new Set<Connection>();
+  #handshakes: WebSocketServer | undefined;
+  #isDraining = false;
+
+  constructor(service: Service) {
+    this.#service = service;
+    this.#origins = new Origins(service.settings.allowOrigins);
+  }
+
+  upgrade(request: IncomingMessage, socket: Duplex, head: Buffer, next?: () => void): void {
+    const { engine, settings } = this.#service;
+    const isOurs = request.url?.split('?')[0] === SOCKET_PATH;
+    const refusal =
+      this.#origins.check(request.headers) ??
+      checkRestrictions(settings.httpRestrictedApi, 'inference', request.headers);
+    if (!isOurs && next) next();
+    else if (!isOurs) refuse(socket, 404, `Not Found; the WebSocket is at ${SOCKET_PATH}`);
+    else if (this.#isDraining) refuse(socket, 503, 'the server is shutting down');
+    else if (refusal) {
+      engine.port.countRefusal('forbidden');
+      refuse(socket, 403, refusal);
+    } else {
+      this.#handshakes ??= createHandshakes(settings.httpMaxInputSize);
+      this.#handshakes.handleUpgrade(request, socket, head, (webSocket) => {
+        const connection = new Connection(webSocket, socket, this.#service);
+        this.#connections.add(connection);
+        void connection.closed.then(() => this.#connections.delete(connection));
+      });
+    }
+  }
+
+  async drain(): Promise<void> {
+    this.#isDraining = true;
+    await Promise.all([...this.#connections].map((connection) => connection.drain()));
+  }
+
+  destroy(): void {
+    for (const connection of this.#connections) connection.destroy();
+  }
+}
+
+function createHandshakes(maxInputSize: number): WebSocketServer {
+  // Loaded late, since many servers never see a WebSocket.
+  const ws: { WebSocketServer: typeof WebSocketServer } = require('ws');
+  return new ws.WebSocketServer({
+    noServer: true,
+    clientTracking: false,
+    // Beyond this `ws` closes the connection. Below it, a message over the limit fails only itself.
+    maxPayload: Math.min(Math.max(2 * maxInputSize, 1 << 20), 2 ** 31 - 1),
+    // The JSON reader checks that too, and says where.
+    skipUTF8Validation: true,
+  });
+}
+
+function refuse(socket: Duplex, status: number, error: string): void {
+  const body = JSON.stringify({ error });
+  const headers = `Connection: close\r\nContent-Type: application/json\r\nContent-Length: ${Buffer.byteLength(body)}`;
+  socket.on('error', () => {});
+  socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${headers}\r\n\r\n${body}`, () => socket.destroy());
+}

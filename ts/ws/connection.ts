@@ -1,0 +1,197 @@
+/** One WebSocket: many requests at once, with bounds on what waits in either direction. */
+
+import type { Duplex } from 'node:stream';
+import type { WebSocket } from 'ws';
+import { invalid, NereidError } from '../errors.js';
+import type { EncodedReply } from '../native/addon.js';
+import type { Service } from '../server/service.js';
+import { frameReply, type Message, readMessage } from './message.js';
+
+/** Past any of these three, further requests wait in the backlog. */
+const MAX_RUNNING = 256;
+const MAX_RUNNING_BYTES = 64 << 20;
+const MAX_UNSENT_BYTES = 1 << 20;
+/** Past this the socket is not read. Until then it is, so that a cancel can overtake what waits. */
+const MAX_BACKLOG_BYTES = 1 << 20;
+/** What a message holds besides its own bytes. */
+const OVERHEAD_BYTES = 256;
+
+const GOING_AWAY = 1001;
+/** How long a peer that has every answer gets to return the closing handshake. */
+const CLOSE_MS = 1000;
+
+type Waiting = Exclude<Message, { kind: 'cancel' }> & { size: number };
+
+interface Running {
+  id: string;
+  ticket: number;
+  size: number;
+}
+
+export class Connection {
+  readonly closed: Promise<void>;
+  readonly #webSocket: WebSocket;
+  readonly #socket: Duplex;
+  readonly #service: Service;
+  readonly #backlog = new Set<Waiting>();
+  readonly #running = new Set<Running>();
+  #backlogBytes = 0;
+  #runningBytes = 0;
+  #isDraining = false;
+  #closeTimer: NodeJS.Timeout | undefined;
+  /** Whether the peer has shown life since the last ping. */
+  #isAlive = true;
+
+  constructor(webSocket: WebSocket, socket: Duplex, service: Service) {
+    this.#webSocket = webSocket;
+    this.#socket = socket;
+    this.#service = service;
+    const pings = setInterval(() => this.#ping(), service.settings.websocketPingSecs * 1000).unref();
+    socket.on('data', () => {
+      this.#isAlive = true;
+    });
+    socket.on('drain', () => this.#advance());
+    webSocket.on('message', (data: Buffer, isBinary) => this.#receive(data, isBinary));
+    // Each is answered with a pong, which counts towards the bound like any reply.
+    webSocket.on('ping', () => this.#advance());
+    // `ws` closes the connection after each, with a code that names the fault.
+    webSocket.on('error', () => {});
+    this.closed = new Promise((resolve) => webSocket.once('close', () => resolve()));
+    void this.closed.then(() => {
+      clearInterval(pings);
+      clearTimeout(this.#closeTimer);
+      this.#cancelAll();
+    });
+  }
+
+  /** Answers what has come so far, refuses the rest, and closes. */
+  drain(): Promise<void> {
+    this.#isDraining = true;
+    this.#advance();
+    return this.closed;
+  }
+
+  destroy(): void {
+    this.#webSocket.terminate();
+  }
+
+  #receive(data: Buffer, isBinary: boolean): void {
+    const message = readMessage(data, isBinary, this.#service.settings.httpMaxInputSize);
+    if (message.kind === 'cancel') this.#cancel(message.id);
+    else if (this.#isDraining)
+      this.#sendError(message.id, new NereidError('UNAVAILABLE', 'the server is shutting down'));
+    else {
+      this.#backlog.add({ ...message, size: data.length + OVERHEAD_BYTES });
+      this.#backlogBytes += data.length + OVERHEAD_BYTES;
+    }
+    this.#advance();
+  }
+
+  /** Call it after any change. It starts what there is room for, and decides whether to read on. */
+  #advance(): void {
+    const webSocket = this.#webSocket;
+    if (webSocket.readyState !== webSocket.OPEN) {
+      this.#cancelAll();
+      return;
+    }
+    for (const waiting of this.#backlog) {
+      if (this.#isCongested || this.#running.size >= MAX_RUNNING || this.#runningBytes >= MAX_RUNNING_BYTES) break;
+      this.#takeFromBacklog(waiting);
+      this.#start(waiting);
+    }
+    const isFull = this.#isCongested || this.#backlogBytes >= MAX_BACKLOG_BYTES;
+    if (isFull && !webSocket.isPaused) webSocket.pause();
+    if (!isFull && webSocket.isPaused) webSocket.resume();
+    if (this.#isDraining && this.#running.size + this.#backlog.size + webSocket.bufferedAmount === 0) {
+      webSocket.close(GOING_AWAY, 'the server is shutting down');
+      this.#closeTimer = setTimeout(() => this.destroy(), CLOSE_MS);
+    }
+  }
+
+  get #isCongested(): boolean {
+    return this.#webSocket.bufferedAmount >= MAX_UNSENT_BYTES;
+  }
+
+  #start(message: Waiting): void {
+    const { engine } = this.#service;
+    if (message.kind === 'fault') {
+      engine.port.countRefusal(message.reason);
+      this.#sendError(message.id, invalid(message.problem));
+      return;
+    }
+    const { id, to, body, jsonLength, size } = message;
+    const running = { id, size, ticket: engine.port.submitBytes(to, body, jsonLength) };
+    this.#running.add(running);
+    this.#runningBytes += size;
+    engine.expect<EncodedReply>(running.ticket, (error, reply) => {
+      this.#finish(running);
+      if (error) this.#sendError(id, error);
+      else this.#send(frameReply(reply));
+      this.#advance();
+    });
+  }
+
+  /** An id that is unknown has most likely just been answered, so it is no error. */
+  #cancel(id: string): void {
+    const answer = () => this.#sendError(id, new NereidError('CANCELLED', 'the request was cancelled'));
+    for (const running of this.#running) {
+      if (running.id !== id) continue;
+      this.#finish(running);
+      this.#service.engine.cancel(running.ticket);
+      answer();
+    }
+    for (const waiting of this.#backlog) {
+      if (waiting.id !== id) continue;
+      this.#takeFromBacklog(waiting);
+      answer();
+    }
+  }
+
+  #cancelAll(): void {
+    for (const { ticket } of this.#running) this.#service.engine.cancel(ticket);
+    this.#running.clear();
+    this.#backlog.clear();
+    // Or the peer's closing handshake would never be read.
+    this.#webSocket.resume();
+  }
+
+  #takeFromBacklog(waiting: Waiting): void {
+    this.#backlog.delete(waiting);
+    this.#backlogBytes -= waiting.size;
+  }
+
+  #finish(running: Running): void {
+    this.#running.delete(running);
+    this.#runningBytes -= running.size;
+  }
+
+  #sendError(id: string | undefined, { message, code }: NereidError): void {
+    this.#send({ data: JSON.stringify({ id, error: message, code, final: true }), binary: false });
+  }
+
+  #send({ data, binary }: { data: Buffer | string; binary: boolean }): void {
+    // The replies of one batch then leave in one write.
+    if (!this.#socket.writableCorked) {
+      this.#socket.cork();
+      process.nextTick(() => this.#socket.uncork());
+    }
+    this.#webSocket.send(data, { binary }, this.#onSent);
+  }
+
+  readonly #onSent = (): void => {
+    // A paused socket's pongs go unread, so taking replies is its sign of life.
+    this.#isAlive ||= this.#webSocket.isPaused;
+    this.#advance();
+  };
+
+  #ping(): void {
+    // While it is the model that holds things up, the peer cannot be heard, and is not to blame.
+    const isUnheard = this.#webSocket.isPaused && !this.#isCongested;
+    if (!this.#isAlive && !isUnheard) {
+      this.destroy();
+      return;
+    }
+    this.#isAlive = isUnheard;
+    this.#webSocket.ping();
+  }
+}

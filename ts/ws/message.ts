@@ -1,0 +1,50 @@
+/** A WebSocket message's framing, and what it asks for. */
+
+import { tooLarge } from '../http/reply.js';
+import { addon, type Destination, type EncodedReply } from '../native/addon.js';
+import { borrow } from '../native/borrow.js';
+
+const LENGTH_BYTES = 4;
+
+export type Message =
+  | { kind: 'request'; id: string; to: Destination; body: Buffer; jsonLength: number }
+  | { kind: 'cancel'; id: string }
+  | { kind: 'fault'; id: string | undefined; reason: 'invalid' | 'too_large'; problem: string };
+
+export function readMessage(data: Buffer, isBinary: boolean, limit: number): Message {
+  const body = isBinary ? data.subarray(LENGTH_BYTES) : data;
+  const jsonLength = !isBinary ? body.length : data.length >= LENGTH_BYTES ? data.readUInt32LE() : Infinity;
+  const {
+    id,
+    modelName: model,
+    modelVersion,
+    traceparent,
+    cancel,
+    fault,
+  } = addon().readEnvelope(body.subarray(0, jsonLength));
+  const refuse = (problem: string): Message => ({ kind: 'fault', id, reason: 'invalid', problem });
+  if (jsonLength > body.length)
+    return refuse(
+      "a binary message must start with its JSON's length, as 4 little-endian bytes; send plain JSON as text",
+    );
+  if (body.length > limit)
+    return { kind: 'fault', id, reason: 'too_large', problem: tooLarge('the message', limit).message };
+  if (fault !== undefined) return refuse(fault);
+  if (cancel !== undefined) return { kind: 'cancel', id: cancel };
+  if (!id) return refuse("'id' is missing; it is how a reply names its request");
+  if (!model) return refuse("'model_name' is missing");
+  const to: Destination = { model, version: modelVersion || undefined, dialect: 'websocket', traceparent };
+  return { kind: 'request', id, to, body, jsonLength };
+}
+
+/** In memory of its own, since the socket may hold it for as long as its reader likes. */
+export function frameReply({ parts, jsonLength }: EncodedReply): { data: Buffer; binary: boolean } {
+  const [chunks, release] = borrow(parts);
+  if (jsonLength !== undefined) {
+    chunks.unshift(Buffer.alloc(LENGTH_BYTES));
+    chunks[0]?.writeUInt32LE(jsonLength);
+  }
+  const data = Buffer.concat(chunks);
+  release();
+  return { data, binary: jsonLength !== undefined };
+}
