@@ -63,6 +63,14 @@ describe.each(['http', 'ws'])('over %s', (scheme) => {
     expect([...(await client.infer('triple', row(1, 2))).outputs.y.data]).toEqual([3, 6]);
   });
 
+  test("a refusal keeps the server's words and status", async () => {
+    const { client } = await start({ httpRestrictedApi: [{ apis: ['inference'], header: 'key', value: 'open' }] });
+    await expect(client.infer('triple', row(1, 2))).rejects.toMatchObject({
+      status: 403,
+      message: expect.stringContaining("expecting header 'key'"),
+    });
+  });
+
   test('it loads no addon, and does not keep a process alive', async () => {
     const url = (await start()).url.replace('http', scheme);
     const body = `import { createClient } from 'nereid-server/client';

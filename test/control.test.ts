@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { readdirSync, renameSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { floatsOf, grpcClient, rowMessage } from './support/grpc.js';
 import { pending, scrape } from './support/metrics.js';
@@ -9,6 +10,9 @@ import { batchesOf, echo, memoryLog, model, parameter, row, rowJson, serve, writ
 import { openSocket, rowText } from './support/socket.js';
 
 const FILES = { ...model('double', scale(2)), ...model('triple', scale(3)) };
+
+const PAIR = { datatype: 'FP32', dims: [2] };
+const TENSORS = { maxBatchSize: 1, inputs: { x: PAIR }, outputs: { y: PAIR } };
 
 /** What a model multiplies by, or its error's code. */
 const factorOf = (server, name: string) =>
@@ -105,6 +109,31 @@ describe('explicit', () => {
     expect(await factorOf(server, 'double')).toBe(2);
   });
 
+  test('changes take effect in the order of their calls', async () => {
+    const { server } = await serve(FILES, explicit);
+    await Promise.all([server.load('double'), server.unload('double'), server.unload('triple'), server.load('triple')]);
+    expect(await ready(server)).toEqual(['triple']);
+  });
+
+  test("an unload waits neither for another model's load, nor for its own old copy", async () => {
+    const { server } = await serve(FILES, { ...explicit, models: ['double'], modelLoadThreadCount: 1 });
+    const gate = new EventTarget();
+    const held = () => once(gate, 'open').then(() => ({ y: [1, 1] }));
+    await server.register('m', { ...TENSORS, execute: held });
+    const running = factorOf(server, 'm');
+    const reloading = server.register('m', { ...TENSORS, execute: () => ({ y: [2, 2] }) });
+    await expect.poll(() => Promise.race([factorOf(server, 'm'), sleep(20)])).toBe(2);
+    const [unloading, loading] = [
+      server.unload('m'),
+      server.register('slow', { ...TENSORS, setup: held, execute: held }),
+    ];
+    expect(await factorOf(server, 'm')).toBe('NOT_FOUND');
+    await server.unload('double');
+    const opening = setInterval(() => gate.dispatchEvent(new Event('open')), 5);
+    await Promise.all([reloading, unloading, loading]).finally(() => clearInterval(opening));
+    expect(await running).toBe(1);
+  });
+
   test('an unload answers the requests that wait, and takes the model out of the metrics', async () => {
     const { server, metricsUrl } = await serve(echo('m', { config: batchesOf(2) }), { ...explicit, models: ['m'] });
     const [waiting, event] = [server.infer('m', row(7)), once(server, 'unload')];
@@ -136,7 +165,7 @@ describe('poll', () => {
     const file = scale(20);
     for (let size = 1; size <= file.length; size++) {
       write(root, { 'double/2/model.onnx': file.subarray(0, size) });
-      await new Promise((resolve) => setTimeout(resolve, 20));
+      await sleep(20);
     }
     await eventually(() => factorOf(server, 'double')).toBe(20);
     expect(failures).toEqual([]);
@@ -191,11 +220,47 @@ describe('lazy', () => {
     for (const name of 'abacb') {
       expect(await factorOf(server, name)).toBe(1);
       // Uses are told apart to the millisecond.
-      await new Promise((resolve) => setTimeout(resolve, 5));
+      await sleep(5);
     }
     expect(evicted).toEqual(['b evicted', 'a evicted']);
     expect(await ready(server)).toEqual(['b', 'c']);
-    expect((await scrape(metricsUrl))('nereid_pool_used_bytes', { pool: 'models' })).toBe(80);
+    const metric = await scrape(metricsUrl);
+    expect([
+      metric('nereid_pool_used_bytes', { pool: 'models' }),
+      metric('nv_inference_count', { model: 'b' }),
+    ]).toEqual([80, 2]);
+  });
+
+  test('a model that is running is not the one to go', async () => {
+    const slow = echo('slow', { delayMs: 500, config: `max_batch_size: 1 ${parameter('nereid.memory_bytes', 50)}` });
+    const { server } = await serve(
+      { ...slow, ...sized('idle', 50), ...sized('new', 50) },
+      { ...lazy, models: ['slow'] },
+    );
+    await factorOf(server, 'idle');
+    await Promise.all([factorOf(server, 'slow'), factorOf(server, 'new')]);
+    expect(await ready(server)).toEqual(['new', 'slow']);
+  });
+
+  test('a failure ends with its cause, and that of a config sent with a load concerns nobody else', async () => {
+    const { server, root, url } = await serve(
+      { ...FILES, 'double/1/model.onnx': 'broken' },
+      { modelControlMode: 'lazy' },
+    );
+    const probe = async () => (await fetch(`${url}/v2/models/double/ready`)).status;
+    expect([await factorOf(server, 'double'), await probe()]).toEqual(['NOT_FOUND', 400]);
+    write(root, FILES);
+    expect(await probe()).toBe(200);
+    await expect(server.load('triple', { config: { backend: 'absent' } })).rejects.toThrow('absent');
+    expect(await factorOf(server, 'triple')).toBe(3);
+  });
+
+  test('a request that is cancelled while it waits for a load makes room for another', async () => {
+    const { server } = await serve(FILES, { modelControlMode: 'lazy', maxQueueByteSize: 1 });
+    const abort = new AbortController();
+    const first = server.infer('double', row(1, 1), { signal: abort.signal }).catch(({ code }) => code);
+    abort.abort();
+    expect(await Promise.all([first, factorOf(server, 'double')])).toEqual(['CANCELLED', 2]);
   });
 
   test('models that keep evicting each other lose no request', async () => {

@@ -10,7 +10,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { floatsOf, grpcClient, rowMessage, serialize } from './support/grpc.js';
 import { pending, scrape } from './support/metrics.js';
 import { LOOPBACK, launch, NEREID, ROOT, startCommand } from './support/process.js';
-import { batchesOf, echo, folder, serve } from './support/repository.js';
+import { batchesOf, echo, folder, rowJson, serve, settled } from './support/repository.js';
 
 const FILES = { ...echo('now', { config: 'max_batch_size: 1' }), ...echo('held', { config: batchesOf(4) }) };
 
@@ -125,6 +125,18 @@ test('cancelling a stream cancels all its requests', async () => {
   await expect.poll(pending(metricsUrl)).toBe(0);
 });
 
+test('replies that wait their turn stop a stream from being read', async () => {
+  const { grpc, stats, post } = await serve(FILES);
+  const { duplex, replies, ended } = grpcClient(grpc).stream();
+  const inputs = [{ name: 'x', datatype: 'FP32', shape: [1, 1 << 18] }];
+  const large = { model_name: 'now', inputs, raw_input_contents: [Buffer.alloc(1 << 20)] };
+  for (const request of [rowMessage('held', 1), ...Array(128).fill(large)]) duplex.write(request);
+  duplex.end();
+  expect(await settled(async () => (await stats('now')).inference_count)).toBeLessThanOrEqual(64);
+  await Promise.all([1, 2, 3].map((x) => post('held', rowJson(x))));
+  expect([await ended, replies.length]).toEqual(['OK', 129]);
+});
+
 test('health follows readiness', async () => {
   const good = grpcClient((await serve(FILES)).grpc);
   expect(await good.call('Check')).toEqual({ status: 'SERVING' });
@@ -168,9 +180,9 @@ test('requests may be compressed, and responses are if a flag asks', async () =>
 
 test('a request over the limit is refused', async () => {
   const { call, stream } = grpcClient((await serve(FILES, {}, { grpc: { maxInputSize: 1000 } })).grpc);
-  const [large, { duplex, ended }] = [rowMessage('now', ...Array(1000).fill(0)), stream()];
-  duplex.write(large);
-  expect(await ended).toBe('RESOURCE_EXHAUSTED');
+  const [large, { duplex, replies, ended }] = [rowMessage('now', ...Array(1000).fill(0)), stream()];
+  for (const request of [rowMessage('now', 7), large]) duplex.write(request);
+  expect([await ended, replies.length]).toEqual(['RESOURCE_EXHAUSTED', 1]);
   await expect(call('ModelInfer', large)).rejects.toEqual({
     code: 'RESOURCE_EXHAUSTED',
     message: expect.stringContaining('--grpc-max-input-size'),

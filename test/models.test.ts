@@ -73,7 +73,7 @@ describe('a config that disagrees with the model', () => {
   });
 
   test('what would change answers is refused, and what merely has no effect is named', async () => {
-    expect(await diagnose(echo('m', { config: 'sequence_batching { }' }))).toMatchObject([
+    expect(await diagnose(echo('m', { config: 'sequence_batching { iterative_sequence: true }' }))).toMatchObject([
       { severity: 'error', code: 'unsupported' },
     ]);
     expect(

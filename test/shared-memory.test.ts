@@ -70,6 +70,9 @@ describe.runIf(process.platform === 'linux')('shared memory', () => {
     expect(await problem(INFER, request(at('r', 0, 4)))).toContain("'x'");
     expect(await problem(INFER, request(at('r', 0), at('r', 8, 4)))).toContain('should be at least 8');
     expect(read()).toEqual([1, 2, 3, 4]);
+    truncateSync(path, 2 ** 40);
+    await call('/v2/systemsharedmemory/region/huge/register', { key, byte_size: 2 ** 40 });
+    expect(await problem(INFER, request(at('huge', 0, 2 ** 40)))).toContain('--max-queue-byte-size');
     truncateSync(path);
     expect(await problem(INFER, request(at('r', 0)))).toContain('has shrunk');
   });

@@ -3,7 +3,7 @@ import { request } from 'node:http';
 import { expect, test } from 'vitest';
 import { grpcClient, rowMessage } from './support/grpc.js';
 import { pending, scrape } from './support/metrics.js';
-import { batchesOf, echo, row, rowJson, serve } from './support/repository.js';
+import { batchesOf, echo, row, rowJson, serve, settled } from './support/repository.js';
 import { binaryMessage, openSocket, rowText } from './support/socket.js';
 
 const FILES = { ...echo('now', { config: 'max_batch_size: 1' }), ...echo('held', { config: batchesOf(4) }) };
@@ -62,15 +62,6 @@ test('a cancel takes one request out of the queue, and closing takes the rest', 
   expect(await batches('held')).toEqual({});
 });
 
-/** Resolves with a value once it has stayed the same for a while. */
-async function settled(read: () => Promise<number> | number): Promise<number> {
-  for (let last = -1; ; await new Promise((resolve) => setTimeout(resolve, 300))) {
-    const now = await read();
-    if (now === last) return now;
-    last = now;
-  }
-}
-
 test('a peer that does not read stops being served, and loses nothing', async () => {
   const { url, stats } = await serve(echo('bytes', { type: 'UINT8' }));
   const { socket, send, next } = await openSocket(url);
@@ -111,6 +102,27 @@ test('pings find a dead peer, and leave a live one alone', async () => {
   await expect.poll(pending(metricsUrl)).toBe(0);
   await once(live.socket, 'ping');
   expect(await live.ask(rowText('b', 'now', 1))).toMatchObject({ id: 'b', model_name: 'now' });
+});
+
+test('a peer that reads one large reply slowly is not taken for dead', async () => {
+  const { url } = await serve(echo('bytes', { type: 'UINT8' }), { websocketPingSecs: 1 });
+  const { socket, ask, closed } = await openSocket(url);
+  const size = 60 << 20;
+  const inputs = [{ name: 'x', datatype: 'UINT8', shape: [size], parameters: { binary_data_size: size } }];
+  let [allowed, read] = [0, 0];
+  socket._socket.on('data', ({ length }) => {
+    read += length;
+    if (read > allowed) socket.pause();
+  });
+  const drip = setInterval(() => {
+    allowed += 1 << 20;
+    socket.resume();
+  }, 70);
+  const json = { id: 'a', model_name: 'bytes', inputs, parameters: { binary_data_output: true } };
+  const reply = await Promise.race([ask(binaryMessage(json, Buffer.alloc(size))), closed]).finally(() =>
+    clearInterval(drip),
+  );
+  expect(reply.raw?.length).toBe(size);
 });
 
 test('a foreign origin is refused unless it is allowed', async () => {

@@ -4,14 +4,20 @@ import { type Diagnostic, renderDiagnostic } from './diagnostic.js';
 export type ErrorCode =
   'INVALID_ARG' | 'NOT_FOUND' | 'ALREADY_EXISTS' | 'UNAVAILABLE' | 'UNSUPPORTED' | 'CANCELLED' | 'INTERNAL';
 
+/** Triton's opening words, by which its clients and ours know a request that never ran. */
+export const QUEUE_FULL = 'Exceeds maximum queue size';
+
 /** Every error that Nereid raises. Branch on `code`: messages may change. */
 export class NereidError extends Error {
   override name = 'NereidError';
   readonly code: ErrorCode;
+  /** In the client, the HTTP status that the server or a proxy answered with. */
+  declare readonly status?: number;
 
-  constructor(code: ErrorCode, message: string, options?: { cause?: unknown }) {
+  constructor(code: ErrorCode, message: string, options?: { cause?: unknown; status?: number }) {
     super(message, options);
     this.code = code;
+    if (options?.status) this.status = options.status;
   }
 }
 

@@ -1,8 +1,14 @@
 export type { Diagnostic } from './diagnostic.js';
 export { AbortError, type ErrorCode, LoadError, NereidError } from './errors.js';
+export type { GrpcOptions } from './grpc/listener.js';
 export type { Logger } from './logger.js';
+export type { MetricsOptions } from './metrics/options.js';
+export { defineModel } from './model.js';
 export type { ServerOptions } from './options.js';
+export type * from './scripts/definition.js';
+export type { Restriction } from './server/access.js';
 export { attachServer, createServer } from './server/create.js';
 export type { Listening, ListenOptions } from './server/listen.js';
 export type * from './server/types.js';
+export type { TraceOptions } from './tracing/options.js';
 export type * from './types.js';

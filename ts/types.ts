@@ -73,15 +73,23 @@ export interface InferRequest<Model extends ModelTypes = AnyModel, Choice = Outp
   priority?: number;
   /** The longest wait in the queue; 0 is no limit. A signal limits the whole call. */
   queueTimeoutMs?: number;
+  /** For a stateful model. */
+  sequence?: { id: number | bigint | string; start?: boolean; end?: boolean };
+  /** For a model that reads them, as one in Python or JavaScript can. */
+  parameters?: Readonly<Parameters>;
 }
+
+export type Parameters = Record<string, string | number | boolean>;
 
 type ChosenOutputs<Outputs extends ModelTypes['outputs'], Choice> = string extends keyof Outputs
   ? Record<string, Tensor>
-  : Choice extends readonly (infer Chosen)[]
-    ? { [Name in Chosen & keyof Outputs]: Tensor<Outputs[Name]> }
-    : Choice extends object
-      ? { [Name in keyof Choice & keyof Outputs]: Tensor<Choice[Name] extends Classified ? 'BYTES' : Outputs[Name]> }
-      : { [Name in keyof Outputs]: Tensor<Outputs[Name]> };
+  : Choice extends readonly []
+    ? { [Name in keyof Outputs]: Tensor<Outputs[Name]> }
+    : Choice extends readonly (infer Chosen)[]
+      ? { [Name in Chosen & keyof Outputs]: Tensor<Outputs[Name]> }
+      : Choice extends object
+        ? { [Name in keyof Choice & keyof Outputs]: Tensor<Choice[Name] extends Classified ? 'BYTES' : Outputs[Name]> }
+        : { [Name in keyof Outputs]: Tensor<Outputs[Name]> };
 
 type Classified = { classification: number };
 
@@ -95,6 +103,8 @@ export interface InferResponse<Model extends ModelTypes = AnyModel, Choice = und
   modelName: string;
   modelVersion: string;
   outputs: ChosenOutputs<Model['outputs'], Choice>;
+  /** If the model gave any. */
+  parameters?: Parameters;
 }
 
 export interface CallOptions {
@@ -153,4 +163,9 @@ export interface LoadOptions {
   config?: object | string;
   /** By path, such as `1/model.onnx`. They replace the model's whole folder, and need a `config`. */
   files?: Readonly<Record<string, Uint8Array>>;
+}
+
+export interface UnloadOptions {
+  /** For an ensemble: also the models that were loaded only for it. */
+  dependents?: boolean;
 }

@@ -11,7 +11,7 @@ const Model = protobuf
       repeated Value inputs = 11; repeated Value outputs = 12;
     }
     message Node { repeated string inputs = 1; repeated string outputs = 2; optional string op = 4; repeated Attribute attributes = 5; }
-    message Attribute { optional string name = 1; optional int64 i = 3; optional int32 type = 20; }
+    message Attribute { optional string name = 1; optional int64 i = 3; repeated int64 ints = 8; optional int32 type = 20; }
     message Tensor { repeated int64 dims = 1; optional int32 type = 2; optional string name = 8; optional bytes raw = 9; repeated Entry external = 13; }
     message Entry { optional string key = 1; optional string value = 2; }
     message Value { optional string name = 1; optional Type type = 2; }
@@ -39,7 +39,7 @@ export const ELEMENT = {
 };
 
 type Value = [type: keyof typeof ELEMENT, dims?: (number | string)[]];
-type Node = [output: string, op: string, inputs: string[], attributes?: Record<string, number>];
+type Node = [output: string, op: string, inputs: string[], attributes?: Record<string, number | number[]>];
 
 interface Graph {
   inputs: Record<string, Value>;
@@ -63,7 +63,9 @@ export function onnx({ inputs, outputs, nodes, constants = {}, external = {} }: 
       op,
       inputs: sources,
       outputs: [output],
-      attributes: Object.entries(attributes).map(([name, i]) => ({ name, i, type: 2 })),
+      attributes: Object.entries(attributes).map(([name, i]) =>
+        Array.isArray(i) ? { name, ints: i, type: 7 } : { name, i, type: 2 },
+      ),
     })),
     constants: Object.entries(constants).map(([name, [data, dims]]) => ({
       name,

@@ -101,3 +101,65 @@ export function memoryLog() {
   const keep = (line: string) => void lines.push(line);
   return { logger: { debug: keep, info: keep, warn: keep, error: keep }, log: () => lines.join('\n') };
 }
+
+type Step = [model: string, inputs: Record<string, string>, outputs: Record<string, string>, version?: number];
+
+/** An ensemble. Its tensors are FP32 `[-1]`, unless a name is followed by a type and dims, as in `x INT32 2`. */
+export function ensemble(name: string, inputs: string[], outputs: string[], steps: Step[], more = ''): Files {
+  const tensor = (side: string) => (text: string) => {
+    const [tensorName, type = 'FP32', dims = '-1'] = text.split(' ');
+    return `${side} { name: "${tensorName}" data_type: TYPE_${type} dims: [${dims}] }`;
+  };
+  const map = (side: string, pairs: Record<string, string>) =>
+    Object.entries(pairs).map(([key, value]) => `${side}_map { key: "${key}" value: "${value}" }`);
+  const step = ([model, from, to, version = -1]: Step) =>
+    `step { model_name: "${model}" model_version: ${version} ${[...map('input', from), ...map('output', to)].join(' ')} }`;
+  const lines = [
+    ...inputs.map(tensor('input')),
+    ...outputs.map(tensor('output')),
+    'ensemble_scheduling {',
+    ...steps.map(step),
+  ];
+  return { [`${name}/config.pbtxt`]: `platform: "ensemble" ${more}\n${lines.join('\n')}\n}` };
+}
+
+/** Triton's test backend, which answers once for each element of IN. */
+export const REPEAT: Files = {
+  'repeat/1/': '',
+  'repeat/config.pbtxt': `backend: "repeat" model_transaction_policy { decoupled: true }
+    input [{ name: "IN" data_type: TYPE_INT32 dims: -1 }, { name: "DELAY" data_type: TYPE_UINT32 dims: -1 },
+           { name: "WAIT" data_type: TYPE_UINT32 dims: 1 }]
+    output [{ name: "OUT" data_type: TYPE_INT32 dims: 1 }, { name: "IDX" data_type: TYPE_UINT32 dims: 1 }]`,
+};
+
+export function repeating(values: number[], delays = values.map(() => 0)) {
+  const shape = [values.length];
+  return {
+    inputs: {
+      IN: { data: Int32Array.from(values), shape },
+      DELAY: { data: Uint32Array.from(delays), shape },
+      WAIT: { data: Uint32Array.of(0), shape: [1] },
+    },
+  };
+}
+
+/** Each response's first element of each output, and last the error if there is one. */
+export async function collect(responses): Promise<unknown[]> {
+  const all = [];
+  try {
+    for await (const { outputs } of responses)
+      all.push(Object.fromEntries(Object.entries(outputs).map(([name, { data }]) => [name, data[0]])));
+  } catch ({ code, message }) {
+    all.push({ code, message });
+  }
+  return all;
+}
+
+/** Resolves with a value once it has stayed the same for a while. */
+export async function settled(read: () => Promise<number> | number): Promise<number> {
+  for (let last = -1; ; await new Promise((resolve) => setTimeout(resolve, 300))) {
+    const now = await read();
+    if (now === last) return now;
+    last = now;
+  }
+}

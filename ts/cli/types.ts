@@ -45,7 +45,8 @@ export async function types(args: readonly string[]): Promise<number> {
   );
   if (state.url && server.modelRepository) throw invalid('pass --url or --model-repository, not both');
   const models = await (state.url ? askServer(state.url) : readRepository(server));
-  if (models.length === 0) throw invalid('there are no models to describe');
+  if (models.length === 0)
+    throw invalid(`there are no models to describe${state.url ? '; load them first, or pass --model-repository' : ''}`);
   const source = `// Written by \`nereid types\`. Run it again when a model changes.\n\nexport type Models = {\n${models.map(print).join('')}};\n`;
   if (state.output) await writeFile(state.output, source);
   else process.stdout.write(source);
@@ -80,7 +81,7 @@ async function readRepository(options: ServerOptions): Promise<Tensors[]> {
         if (!listsTensors(config)) throw error;
         models.push(config);
       }
-      await manager.unload(folder.name);
+      await manager.unload(folder.name, 'unloaded', { dependents: true });
     }
     return models;
   });

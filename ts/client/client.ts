@@ -1,8 +1,8 @@
 import { AbortError, codeOf, invalid, NereidError } from '../errors.js';
 import { onAbort } from '../inference/abort.js';
 import { checkLoad, checkRequest } from '../inference/request.js';
-import { eagerStream } from '../inference/stream.js';
-import { BOOLEAN, checkOptions, integer, type Rule, recordOf, STRING, show } from '../rules.js';
+import { eagerStream, isEmpty } from '../inference/stream.js';
+import { BOOLEAN, checkOptions, integer, type Rule, recordOf, show } from '../rules.js';
 import type {
   CallOptions,
   IndexEntry,
@@ -10,9 +10,10 @@ import type {
   InferResponse,
   LoadOptions,
   ModelMetadata,
+  UnloadOptions,
   Version,
 } from '../types.js';
-import { decodeResponse, type Prepared, prepare } from './codec.js';
+import { decodeResponse, type Prepared, prepare, type Reply } from './codec.js';
 import { HttpTransport, modelPath } from './http.js';
 import type { Platform } from './platform.js';
 import { withRetries } from './retry.js';
@@ -20,7 +21,10 @@ import { SocketTransport } from './socket.js';
 import type { Abortable, Client, ClientOptions, ServerMetadata } from './types.js';
 
 const RULES: Record<keyof ClientOptions, Rule> = {
-  headers: recordOf('strings by name', /./, STRING),
+  headers: recordOf('strings by name, each on one line', /^[\w!#$%&'*+.^`|~-]+$/, [
+    '',
+    (value) => typeof value === 'string' && !/[\0\r\n]/.test(value),
+  ]),
   retries: integer(0),
   binary: BOOLEAN,
 };
@@ -48,9 +52,15 @@ export class RemoteClient implements Client {
   }
 
   async infer(model: string, request: InferRequest, options: CallOptions = {}): Promise<InferResponse> {
-    const responses: InferResponse[] = [];
-    await this.#infer(this.#prepare(model, request, options), (response) => responses.push(response), options.signal);
-    return responses.at(-1) as InferResponse;
+    const prepared = this.#prepare(model, request, options);
+    let response: InferResponse | undefined;
+    const take = (reply: Reply) => {
+      if (this.#socket && !reply.json.final)
+        throw new NereidError('UNSUPPORTED', 'the model is decoupled, and may answer many times; call stream()');
+      response = decodeResponse(reply, prepared);
+    };
+    await this.#infer(prepared, take, options.signal);
+    return response as InferResponse;
   }
 
   stream(model: string, request: InferRequest, options: CallOptions = {}): AsyncIterableIterator<InferResponse> {
@@ -59,11 +69,15 @@ export class RemoteClient implements Client {
       if (signal?.aborted) throw new AbortError(signal.reason);
       const forget = onAbort(signal, () => either.abort(signal?.reason));
       onAbort(left, () => either.abort());
-      await this.#infer(prepared, emit, either.signal).finally(forget);
+      const take = (reply: Reply) => {
+        const response = decodeResponse(reply, prepared);
+        if (!isEmpty(response)) emit(response);
+      };
+      await this.#infer(prepared, take, either.signal).finally(forget);
     });
   }
 
-  metadata(model: string, version?: Version, { signal }: Abortable = {}): Promise<ModelMetadata> {
+  async metadata(model: string, version?: Version, { signal }: Abortable = {}): Promise<ModelMetadata> {
     return this.#call(modelPath(model, version), signal);
   }
 
@@ -71,13 +85,14 @@ export class RemoteClient implements Client {
     return this.#call('/v2', signal);
   }
 
-  async isReady(model?: string, version?: Version, { signal }: Abortable = {}): Promise<boolean> {
+  async isReady(model?: string | Abortable, version?: Version, { signal }: Abortable = {}): Promise<boolean> {
+    if (typeof model === 'object') return this.isReady(undefined, undefined, model);
     const path = `${model === undefined ? '/v2/health' : modelPath(model, version)}/ready`;
     const no = (error: unknown) => (error instanceof AbortError ? Promise.reject(error) : false);
     return this.#track(() => this.#http.call(path, signal).then(() => true, no));
   }
 
-  config(model: string, version?: Version, { signal }: Abortable = {}): Promise<Record<string, unknown>> {
+  async config(model: string, version?: Version, { signal }: Abortable = {}): Promise<Record<string, unknown>> {
     return this.#call(`${modelPath(model, version)}/config`, signal);
   }
 
@@ -97,8 +112,9 @@ export class RemoteClient implements Client {
     await this.#call(`/v2/repository/models/${encodeURIComponent(model)}/load`, signal, { parameters });
   }
 
-  async unload(model: string, { signal }: Abortable = {}): Promise<void> {
-    await this.#call(`/v2/repository/models/${encodeURIComponent(model)}/unload`, signal, {});
+  async unload(model: string, { signal, dependents }: UnloadOptions & Abortable = {}): Promise<void> {
+    const body = { parameters: { unload_dependents: dependents } };
+    await this.#call(`/v2/repository/models/${encodeURIComponent(model)}/unload`, signal, body);
   }
 
   close(): Promise<void> {
@@ -113,11 +129,11 @@ export class RemoteClient implements Client {
     return prepare(String(model), checkRequest(request, options), this.#isBinary);
   }
 
-  #infer(request: Prepared, emit: (response: InferResponse) => void, signal: AbortSignal | undefined): Promise<void> {
+  #infer(request: Prepared, take: (reply: Reply) => void, signal: AbortSignal | undefined): Promise<void> {
     const path = modelPath(request.model, request.version);
     const send = async (typed: Prepared) => {
       if (signal?.aborted) throw new AbortError(signal.reason);
-      await (this.#socket ?? this.#http).infer(typed, (reply) => emit(decodeResponse(reply, typed)), signal);
+      await (this.#socket ?? this.#http).infer(typed, take, signal);
     };
     const attempt = async (): Promise<void> => {
       if (request.inputs.every(({ datatype }) => datatype)) return send(request);
@@ -151,6 +167,7 @@ export class RemoteClient implements Client {
 /** With a scheme, and without the API's own path. `host:port` alone is how Triton's clients are given it. */
 function parseBase(url: string | URL): string {
   const text = String(url);
+  if (/^(\w+:\/\/)?[^/]*@/.test(text)) throw invalid('createClient takes credentials as `headers`, and not in its URL');
   try {
     const { protocol, host, pathname } = new URL(text.includes('://') ? text : `http://${text}`);
     if (url && !text.startsWith('/') && /^(http|ws)s?:$/.test(protocol))

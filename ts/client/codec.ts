@@ -30,7 +30,9 @@ export interface ReplyJson {
     data?: unknown[];
     parameters?: { binary_data_size?: number };
   }[];
-  /** These three come only on a WebSocket. */
+  parameters?: InferResponse['parameters'];
+  /** The rest come only on a WebSocket. */
+  retryable?: boolean;
   final?: boolean;
   error?: string;
   code?: NereidError['code'];
@@ -61,17 +63,19 @@ export function encodeRequest(request: Prepared, more: object): { json: string; 
   };
   const rest = {
     ...more,
-    parameters: {
-      binary_data_output: isBinary,
-      priority: priority || undefined,
-      timeout: timeoutMicroseconds || undefined,
-    },
     outputs: outputs.map(({ name, classification, binary }) => ({
       name,
       parameters: { binary_data: isBinary || binary, classification: classification || undefined },
     })),
   };
-  const json = `${JSON.stringify(rest).slice(0, -1)},"inputs":[${inputs.map(printInput)}]}`;
+  const ours = {
+    binary_data_output: isBinary,
+    priority: priority || undefined,
+    timeout: timeoutMicroseconds || undefined,
+  };
+  // As text, so that a sequence's id keeps all its 64 bits.
+  const parameters = [request.parameters ?? '', JSON.stringify(ours)].map((text) => text.slice(1, -1)).filter(Boolean);
+  const json = `${JSON.stringify(rest).slice(0, -1)},"parameters":{${parameters}},"inputs":[${inputs.map(printInput)}]}`;
   return { json, tensors: inputs.flatMap(({ bytes }) => bytes ?? []) };
 }
 
@@ -102,7 +106,12 @@ export function decodeResponse({ json, binary }: Reply, request: Prepared): Infe
     return [name, { datatype, shape, data: elements }];
   };
   const outputs = understand(() => Object.fromEntries((json.outputs ?? []).map(decode)));
-  const response = { modelName: json.model_name, modelVersion: json.model_version, outputs };
+  const response = {
+    modelName: json.model_name,
+    modelVersion: json.model_version,
+    outputs,
+    ...(json.parameters && { parameters: json.parameters }),
+  };
   return request.id === undefined ? response : { id: request.id, ...response };
 }
 

@@ -1,5 +1,6 @@
-import { AbortError, type ErrorCode, messageOf, NereidError } from '../errors.js';
+import { AbortError, type ErrorCode, invalid, messageOf, NereidError, QUEUE_FULL } from '../errors.js';
 import { parseLossless } from '../inference/json.js';
+import { show } from '../rules.js';
 import { encodeRequest, type Prepared, parseReply, type Reply, understand } from './codec.js';
 import { concat, encoder } from './elements.js';
 import type { HttpRequest, HttpResponse, Platform } from './platform.js';
@@ -9,16 +10,16 @@ const JSON_LENGTH = 'inference-header-content-length';
 
 const CODES: Record<number, ErrorCode> = {
   404: 'NOT_FOUND',
+  429: 'UNAVAILABLE',
   501: 'UNSUPPORTED',
   502: 'UNAVAILABLE',
   503: 'UNAVAILABLE',
   504: 'UNAVAILABLE',
 };
 
-/** How Triton and Nereid both say that a request never entered the queue. */
-export const QUEUE_FULL = 'Exceeds maximum queue size';
-
 export function modelPath(model: string, version?: unknown): string {
+  if (typeof version === 'object')
+    throw invalid(`a version must be a number, got ${show(version)}; options come after it`);
   return `/v2/models/${encodeURIComponent(model)}${version === undefined ? '' : `/versions/${encodeURIComponent(String(version))}`}`;
 }
 
@@ -77,20 +78,20 @@ export class HttpTransport {
     if (response.status === 200) return response;
     const error = toError(response);
     // Any other 503 may be a proxy's, or a timeout's, and the request may have run.
-    throw error.code === 'UNAVAILABLE' && (isRepeatable || error.message.includes(QUEUE_FULL))
+    throw error.code === 'UNAVAILABLE' && (isRepeatable || error.message.startsWith(QUEUE_FULL))
       ? harmless(error)
       : error;
   }
 }
 
-function toError({ status, body }: HttpResponse): NereidError {
+export function toError({ status, body }: Omit<HttpResponse, 'header'>): NereidError {
   const text = new TextDecoder().decode(body);
   const code = CODES[status] ?? (status >= 400 && status < 500 ? 'INVALID_ARG' : 'INTERNAL');
   try {
     const { error } = JSON.parse(text);
-    if (typeof error === 'string') return new NereidError(code, error);
+    if (typeof error === 'string') return new NereidError(code, error, { status });
   } catch {
     // A proxy's page, most likely.
   }
-  return new NereidError(code, `the server answered ${status}${text && `: ${text.slice(0, 200)}`}`);
+  return new NereidError(code, `the server answered ${status}${text && `: ${text.slice(0, 200)}`}`, { status });
 }

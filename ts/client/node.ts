@@ -1,10 +1,12 @@
 /** `nereid-server/client` under Node. */
 
 import type { Socket as NetSocket } from 'node:net';
+import { buffer } from 'node:stream/consumers';
 import { Agent, request } from 'undici';
 import { WebSocket } from 'ws';
 import type { AnyModels, ModelsTypes } from '../types.js';
 import { RemoteClient } from './client.js';
+import { toError } from './http.js';
 import type { Platform, Socket } from './platform.js';
 import type { Client, ClientOptions } from './types.js';
 
@@ -36,6 +38,10 @@ function nodePlatform(): Platform {
       let socket: NetSocket | undefined;
       webSocket.once('upgrade', (response) => {
         socket = response.socket;
+      });
+      webSocket.once('unexpected-response', async (_, response) => {
+        const body = await buffer(response).catch(() => new Uint8Array());
+        Object.assign(webSocket, { refusal: toError({ status: response.statusCode ?? 0, body }) }).terminate();
       });
       const hold = (isHeld: boolean) => void (isHeld ? socket?.ref() : socket?.unref());
       return Object.assign(webSocket, { hold }) as unknown as Socket;

@@ -1,5 +1,7 @@
 /** What the client needs of Node or a browser. */
 
+import type { NereidError } from '../errors.js';
+
 export type Bytes = Uint8Array<ArrayBuffer>;
 
 export interface HttpRequest {
@@ -24,6 +26,8 @@ export interface Socket {
   onclose: ((event: { code: number; reason: string }) => void) | null;
   send(data: string | Bytes): void;
   close(): void;
+  /** The server's answer, if it refused the handshake and the platform shows that. */
+  refusal?: NereidError;
   /** Whether it keeps the process alive. */
   hold?(isHeld: boolean): void;
 }

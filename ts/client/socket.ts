@@ -2,16 +2,16 @@ import { AbortError, NereidError } from '../errors.js';
 import { onAbort } from '../inference/abort.js';
 import { encodeRequest, type Prepared, parseReply, type Reply, understand } from './codec.js';
 import { concat, encoder, prefixed, unprefixed } from './elements.js';
-import { QUEUE_FULL } from './http.js';
 import type { Bytes, Socket } from './platform.js';
 import { harmless } from './retry.js';
 
-/** How Nereid says that it read a request only after it had begun to close. */
-const SHUTTING_DOWN = 'the server is shutting down';
+const TOO_LARGE = 1009;
 
 interface Call {
   emit(reply: Reply): void;
   end(error?: unknown): void;
+  /** Also tells the server, in case it is still at work. */
+  fail(error: unknown): void;
 }
 
 /** Many calls on one WebSocket. It opens with the first, and again with the first after it has closed. */
@@ -44,11 +44,12 @@ export class SocketTransport {
         if (error) reject(error);
         else resolve();
       };
-      const forget = onAbort(signal, () => {
+      const fail = (error: unknown) => {
         if (!this.#unsent?.delete(id)) socket.send(JSON.stringify({ cancel: id }));
-        end(new AbortError(signal?.reason));
-      });
-      this.#calls.set(id, { emit, end });
+        end(error);
+      };
+      const forget = onAbort(signal, () => fail(new AbortError(signal?.reason)));
+      this.#calls.set(id, { emit, end, fail });
       socket.hold?.(true);
       if (this.#unsent) this.#unsent.set(id, message);
       else socket.send(message);
@@ -76,13 +77,14 @@ export class SocketTransport {
     socket.onclose = ({ code, reason }) => {
       const wasOpen = !this.#unsent;
       [this.#socket, this.#unsent] = [undefined, undefined];
+      if (code === TOO_LARGE) problem = 'a message was too large; raise --http-max-input-size';
       // A browser hides why a connection was refused.
       const hint = "check that the server runs, and that --allow-origin names this page's origin";
       const message = wasOpen
         ? `the WebSocket closed before the answer came: ${reason || problem || `code ${code}`}`
         : `cannot open a WebSocket to ${this.#url}: ${problem || hint}`;
-      const error = new NereidError('UNAVAILABLE', message);
-      this.#failAll(wasOpen ? error : harmless(error));
+      const error = socket.refusal ?? new NereidError('UNAVAILABLE', message);
+      this.#failAll(wasOpen || error.code !== 'UNAVAILABLE' ? error : harmless(error));
     };
     return socket;
   }
@@ -92,16 +94,17 @@ export class SocketTransport {
     try {
       const reply =
         typeof data === 'string' ? parseReply(data) : parseReply(...understand(() => unprefixed(new Uint8Array(data))));
-      const { id = '', error, code = 'INTERNAL', final } = reply.json;
+      const { id = '', error, code = 'INTERNAL', retryable, final } = reply.json;
       call = this.#calls.get(id);
       if (error !== undefined) {
         const failure = new NereidError(code, error);
-        throw error.startsWith(QUEUE_FULL) || error === SHUTTING_DOWN ? harmless(failure) : failure;
+        call?.end(retryable ? harmless(failure) : failure);
+        return;
       }
       call?.emit(reply);
       if (final) call?.end();
     } catch (error) {
-      if (call) call.end(error);
+      if (call) call.fail(error);
       // A reply that cannot be read may have been anyone's. One to a call that was cancelled is nobody's.
       else if ((error as NereidError).cause) this.#failAll(error);
     }

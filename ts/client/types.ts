@@ -1,4 +1,13 @@
-import type { AnyModels, IndexEntry, Inference, LoadOptions, ModelMetadata, ModelsTypes, Version } from '../types.js';
+import type {
+  AnyModels,
+  IndexEntry,
+  Inference,
+  LoadOptions,
+  ModelMetadata,
+  ModelsTypes,
+  UnloadOptions,
+  Version,
+} from '../types.js';
 
 export interface ClientOptions {
   /** Sent with every request. A browser sends none on a WebSocket. */
@@ -23,14 +32,15 @@ export interface Client<Models extends ModelsTypes = AnyModels> extends Inferenc
   metadata(model: string, version?: Version, options?: Abortable): Promise<ModelMetadata>;
   serverMetadata(options?: Abortable): Promise<ServerMetadata>;
   /** Whether the server is ready, or else the model. One that cannot be reached is not. */
-  isReady(model?: string, version?: Version, options?: Abortable): Promise<boolean>;
+  isReady(options?: Abortable): Promise<boolean>;
+  isReady(model: string, version?: Version, options?: Abortable): Promise<boolean>;
   /** As the server reports it. `load` takes the same form. */
   config(model: string, version?: Version, options?: Abortable): Promise<Record<string, unknown>>;
   /** One entry for each version, of the model or else of all, as the statistics extension has them. */
   statistics(model?: string, version?: Version, options?: Abortable): Promise<Record<string, unknown>[]>;
   index(options?: { ready?: boolean } & Abortable): Promise<IndexEntry[]>;
   load(model: string, options?: LoadOptions & Abortable): Promise<void>;
-  unload(model: string, options?: Abortable): Promise<void>;
+  unload(model: string, options?: UnloadOptions & Abortable): Promise<void>;
   /** Waits for the calls in flight, and closes the connections. */
   close(): Promise<void>;
 }

@@ -50,6 +50,7 @@ export function completeInstanceGroups(
   prefersGpu: boolean,
 ): ModelInstanceGroup[] {
   const written = config.instance_group;
+  if (config.ensemble_scheduling) return [];
   return (written.length > 0 ? written : [create('ModelInstanceGroup', { name: config.name })]).map((group, index) => {
     const canUseGpu = prefersGpu && gpus.length > 0 && group.gpus.every((gpu) => gpus.includes(gpu));
     const kind = group.kind !== 'KIND_AUTO' ? group.kind : canUseGpu ? 'KIND_GPU' : 'KIND_CPU';

@@ -15,6 +15,7 @@ const FORMATS = [
   { backend: 'pytorch', platform: 'pytorch_libtorch', file: 'model.pt' },
   { backend: 'pytorch', platform: 'torch_aoti', file: 'model.pt2' },
   { backend: 'python', platform: '', file: 'model.py' },
+  ...['ts', 'js', 'mts', 'mjs'].map((type) => ({ backend: 'javascript', platform: '', file: `model.${type}` })),
 ];
 
 export const DEFAULT_FILES = FORMATS.map(({ file }) => file);

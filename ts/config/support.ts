@@ -9,17 +9,11 @@ export function checkSupport(config: ModelConfig, report: Report): void {
   const { optimization, instance_group: groups, name } = config;
   // Ignoring these would change the model's answers, or skip a safeguard.
   const refused: Finding[] = [
-    [config.ensemble_scheduling, at(config, 'ensemble_scheduling'), 'ensemble scheduling'],
-    [config.sequence_batching, at(config, 'sequence_batching'), 'sequence batching'],
-    [config.model_transaction_policy?.decoupled, at(config, 'model_transaction_policy'), 'the decoupled policy'],
+    [config.sequence_batching?.iterative_sequence, at(config, 'sequence_batching'), '`iterative_sequence`'],
     [config.model_repository_agents?.agents.length, at(config, 'model_repository_agents'), 'a repository agent'],
-    [config.batch_input.length, at(config, 'batch_input'), '`batch_input`'],
-    [config.batch_output.length, at(config, 'batch_output'), '`batch_output`'],
-    ...config.input.map(
-      (input): Finding => [input.allow_ragged_batch, at(input, 'allow_ragged_batch'), 'ragged batching'],
-    ),
   ];
   const ignored: Finding[] = [
+    [config.ensemble_scheduling && config.response_cache?.enable, at(config, 'response_cache'), 'response_cache'],
     ...groups.flatMap((group): Finding[] => [
       [group.host_policy, at(group, 'host_policy'), 'host_policy'],
       [group.secondary_devices.length, at(group, 'secondary_devices'), 'secondary_devices'],

@@ -86,6 +86,7 @@ function validateBatchTensors(config: ModelConfig, report: Report): void {
       const fail = (field: 'source_input' | 'target_name' | 'kind', problem: string) =>
         report.error('invalid-tensor', at(entry, field), problem);
       const { kind, source_input: sources } = entry;
+      if (config.max_batch_size === 0) fail('kind', `batch ${side}s need a max_batch_size`);
       if (sources.length !== 1)
         fail('source_input', `batch ${side} kind '${kind}' expects 1 source input, got ${sources.length}`);
       for (const source of sources) {

@@ -1,6 +1,7 @@
 /** The rules for everything but tensors and instances. Messages keep Triton's words, which tools match on. */
 
 import type { Location, Report } from '../diagnostic.js';
+import { validateEnsemble } from './ensemble.js';
 import {
   at,
   type ModelConfig,
@@ -21,6 +22,7 @@ export function validateConfig(config: ModelConfig, report: Report): void {
       'write 0 for a model that does not batch',
     );
   if (dynamic_batching) validateDynamicBatching(dynamic_batching, fail);
+  validateEnsemble(config, report);
   if (sequence_batching) validateSequenceBatching(sequence_batching, fail);
   if ((config.platform === 'ensemble') !== Boolean(ensemble_scheduling)) {
     const problem = ensemble_scheduling

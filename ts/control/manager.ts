@@ -1,30 +1,39 @@
 /** Decides when models load and unload, for every cause: the start, a call, a poll or a request. */
 
+import { configToJson } from '../config/json.js';
 import { Report } from '../diagnostic.js';
 import { closed, invalid, LoadError, NereidError } from '../errors.js';
+import type { Members } from '../models/backends/backend.js';
 import type { LoadContext } from '../models/context.js';
 import { discard, type Staged, stageModel } from '../models/load.js';
 import { fingerprint } from '../repository/contents.js';
 import { type ModelFolder, scanRepositories } from '../repository/scan.js';
 import { show } from '../rules.js';
 import { isOutOfMemory } from '../runtimes/runtime.js';
+import type { ModelDefinition } from '../scripts/definition.js';
 import type { ModelStatus, UnloadCause } from '../server/types.js';
-import { nearest } from '../suggest.js';
-import type { IndexEntry } from '../types.js';
+import { nearest, suggest } from '../suggest.js';
+import type { IndexEntry, UnloadOptions } from '../types.js';
+import { findCircle, readMembers } from './ensembles.js';
 import { chooseEvictions, defaultBudget, evictable, type Resident } from './eviction.js';
 import { type Overrides, withFolder } from './overrides.js';
-import { Registry } from './registry.js';
+import { type Failure, type ModelRecord, Registry } from './registry.js';
 import { Turns } from './turns.js';
 
-/** How long requests get a failed load's error, before one of them has it tried again. */
+/** How long requests get a failed load's error before it is tried again. Each try may evict, so the wait doubles. */
 const RETRY_AFTER_MS = 10_000;
+const MAX_RETRY_AFTER_MS = 600_000;
 
 interface Attempt {
   /** JSON, in place of config.pbtxt. */
   config?: string | undefined;
+  definition?: ModelDefinition;
   /** If set, the load fails unless the folder has this fingerprint from start to end. */
   settled?: string | undefined;
-  isOnDemand?: boolean;
+  /** `lazily` is content with what serves, or has lately failed. `always` loads even what has not changed. */
+  when?: 'lazily' | 'always' | undefined;
+  /** Set when an ensemble asks. */
+  isImplicit?: boolean;
 }
 
 export class ModelManager {
@@ -43,7 +52,7 @@ export class ModelManager {
     this.#context = context;
     this.registry = new Registry(context);
     this.budget = modelControlMode === 'lazy' ? (modelMemoryByteSize ?? defaultBudget(context.gpus)) : undefined;
-    // Under a budget there is one change at a time, which may therefore evict any model.
+    // Under a budget there is one load at a time, which may therefore evict any model.
     this.#turns = new Turns(this.budget === undefined ? modelLoadThreadCount : 1);
   }
 
@@ -52,11 +61,16 @@ export class ModelManager {
   }
 
   async load(name: string, { config, files = {} }: Overrides = {}): Promise<ModelStatus> {
-    if (Object.keys(files).length === 0) return this.loadFolder(await this.#findFolder(name), { config });
+    if (Object.keys(files).length === 0)
+      return this.#change(name, async () => this.#load(await this.#findFolder(name), { config }));
     if (config === undefined) throw invalid(`the files for model ${show(name)} need a config with them`);
-    if (!/^[^\p{Cc}/]{1,255}$/u.test(name) || /^\.\.?$/.test(name))
-      throw invalid(`${show(name)} is no name for a model`);
-    return withFolder(files, (path) => this.loadFolder({ name, path, namesakes: [] }, { config }));
+    checkName(name);
+    return this.#change(name, () => withFolder(files, (path) => this.#load({ name, path, namesakes: [] }, { config })));
+  }
+
+  async register(name: string, definition: ModelDefinition): Promise<ModelStatus> {
+    checkName(name);
+    return this.loadFolder({ name, path: `the definition of '${name}'`, namesakes: [] }, { definition });
   }
 
   /** Does nothing for a model that serves and is unchanged. */
@@ -64,15 +78,29 @@ export class ModelManager {
     return this.#change(folder.name, () => this.#load(folder, attempt));
   }
 
-  unload(name: string, cause: UnloadCause = 'unloaded'): Promise<void> {
-    return this.#change(name, () => this.registry.withdraw(name, cause));
+  /** The ensembles that use it go first, so that their requests can finish. */
+  async unload(name: string, cause: UnloadCause = 'unloaded', { dependents }: UnloadOptions = {}): Promise<void> {
+    const [{ registry }, { engine }] = [this, this.#context];
+    const users = (model: string) => registry.users(model).filter(({ versions }) => versions);
+    if (users(name).length > 0) await Promise.all(users(name).map(({ status }) => this.unload(status.name)));
+    // Its turn may be far off.
+    const isEarly = this.isBusy(name) && registry.get(name)?.serving;
+    const stopped = isEarly && engine.result(engine.port.withdraw(name, 'unloaded', false));
+    const members = dependents ? (registry.get(name)?.members ?? []) : [];
+    await Promise.all([
+      stopped,
+      this.#change(name, async () => void (await Promise.all([stopped, registry.withdraw(name, cause)]))),
+    ]);
+    for (const member of members)
+      if (registry.get(member)?.isImplicit && users(member).length === 0)
+        await this.unload(member, 'unloaded', { dependents });
   }
 
   /** For a request in lazy mode. All that wait for one model share its load, and its error. */
   async demand(name: string): Promise<void> {
     const load = () =>
       this.#findFolder(name)
-        .then((folder) => this.loadFolder(folder, { isOnDemand: true }))
+        .then((folder) => this.loadFolder(folder, { when: 'lazily' }))
         .finally(() => this.#demands.delete(name));
     const loading = this.#demands.get(name) ?? load();
     this.#demands.set(name, loading);
@@ -88,7 +116,9 @@ export class ModelManager {
     const [folders, record] = [await this.scan(), this.registry.get(name)];
     const { versions = [] } = record?.status ?? {};
     const lacksVersion = version !== undefined && versions.length > 0 && !versions.includes(version);
-    return !record?.failure && !lacksVersion && folders.some((folder) => folder.name === name);
+    const folder = folders.find((found) => found.name === name);
+    if (!folder || lacksVersion) return false;
+    return !record?.failure || !isCurrent(record.failure, await fingerprint(folder.path));
   }
 
   async index(readyOnly: boolean): Promise<IndexEntry[]> {
@@ -134,31 +164,91 @@ export class ModelManager {
     throw new NereidError('NOT_FOUND', `Request for unknown model: ${problem}`);
   }
 
-  async #load(folder: ModelFolder, { config, settled, isOnDemand }: Attempt): Promise<ModelStatus> {
-    const [began, known] = [performance.now(), this.registry.get(folder.name)];
-    const print = config === undefined ? (settled ?? (await fingerprint(folder.path))) : undefined;
-    if (known?.serving && (isOnDemand || (print && print === known.serving.fingerprint))) return known.status;
-    const failure = isOnDemand && known?.triedFingerprint === print ? known?.failure : undefined;
-    if (failure && began - failure.at < RETRY_AFTER_MS) throw failure.error;
+  async #load(folder: ModelFolder, attempt: Attempt): Promise<ModelStatus> {
+    const { config, definition, settled, when, isImplicit = false } = attempt;
+    const known = this.registry.get(folder.name);
+    if (known && !isImplicit && when !== 'always') known.isImplicit = false;
+    if (known?.serving && when === 'lazily') return known.status;
+    const print = config === undefined && !definition ? (settled ?? (await fingerprint(folder.path))) : undefined;
+    if (when === 'lazily' && known?.failure && isCurrent(known.failure, print)) throw known.failure.error;
+    const members = definition ? { names: [] } : await this.#loadMembers(folder, attempt);
+    if (known?.serving && when !== 'always' && print && print === known.serving.fingerprint) return known.status;
 
-    const record = this.registry.beginLoad(folder.name, print);
-    let staged = await this.#stage(folder, config);
-    if (settled && settled !== (await fingerprint(folder.path))) {
-      const [report, problem] = [new Report(), `the files of model '${folder.name}' changed while it loaded`];
-      report.error('unsettled', { file: folder.path }, problem, 'it will load again once they have settled');
-      staged = await discard(staged, this.#context, report.errors);
+    const before = describeVersions(known);
+    const { status, retired } = await this.#turns.inSlot(async () => {
+      if (this.#isClosed) throw closed();
+      const [began, record] = [performance.now(), this.registry.beginLoad(folder.name, print)];
+      record.isImplicit ??= isImplicit;
+      if (!record.serving) record.members = members.names;
+      let staged = await this.#stage(folder, attempt, (name) => members.problem?.(name) ?? this.#describeMember(name));
+      if (settled && settled !== (await fingerprint(folder.path))) {
+        const [report, problem] = [new Report(), `the files of model '${folder.name}' changed while it loaded`];
+        report.error('unsettled', { file: folder.path }, problem, 'it will load again once they have settled');
+        staged = await discard(staged, this.#context, report.errors);
+      }
+      if (staged.status.state !== 'READY') throw await this.registry.fail(record, staged.status, print);
+      const timing = { since: Date.now(), loadSeconds: (performance.now() - began) / 1000 };
+      record.members = members.names;
+      // Without its slot, since the old copy may stream for any time.
+      return {
+        status: staged.status,
+        retired: this.registry.publish(record, staged, { ...staged.traits, ...timing, fingerprint: print }),
+      };
+    });
+    await retired;
+    if (before !== describeVersions(this.registry.get(folder.name))) this.#refreshUsers(folder.name);
+    return status;
+  }
+
+  /** Loads the models of an ensemble's steps. One that fails has said so, and fails the ensemble's own load in turn. */
+  async #loadMembers(
+    folder: ModelFolder,
+    { config, settled, when }: Attempt,
+  ): Promise<{ names: string[]; problem?(name: string): string | undefined }> {
+    const { settings } = this.#context;
+    const names = await readMembers(folder, { ...settings, config });
+    if (names.length === 0) return { names };
+    const folders = await this.scan();
+    const circle = await findCircle([folder.name], names, folders, settings);
+    if (circle) return { names, problem: () => `circular dependency between ensembles: ${circle.join(' → ')}` };
+    const load = (member: ModelFolder) => {
+      const { serving, versions } = this.registry.get(member.name) ?? {};
+      // What came with a load request stays, and polling makes its own changes.
+      const isKept = when || settled || (serving && !serving.fingerprint);
+      if (isKept && versions) return undefined;
+      const failed = (error: unknown) => (error instanceof LoadError ? undefined : Promise.reject(error));
+      return this.loadFolder(member, { when: isKept ? 'lazily' : undefined, isImplicit: true }).catch(failed);
+    };
+    await Promise.all(folders.filter(({ name }) => names.includes(name)).map(load));
+    const present = folders.map(({ name }) => name);
+    const isAbsent = (name: string) => !present.includes(name) && !this.registry.get(name)?.versions;
+    return {
+      names,
+      problem: (name) => (isAbsent(name) ? `there is no such model; ${suggest(name, present)}` : undefined),
+    };
+  }
+
+  #describeMember(name: string): ReturnType<Members> {
+    const { versions, reason = 'it is not loaded' } = this.registry.get(name) ?? {};
+    return versions ?? `model '${name}' is unavailable: ${reason}`;
+  }
+
+  /** Checks ensembles against a model that has changed. They serve meanwhile, and go on if they no longer fit. */
+  #refreshUsers(name: string): void {
+    const polls = this.#context.settings.modelControlMode === 'poll';
+    for (const { status, serving, triedFingerprint } of this.registry.users(name)) {
+      if (this.isBusy(status.name) || !(serving ? serving.fingerprint : polls && triedFingerprint)) continue;
+      const reload = async () => this.#load(await this.#findFolder(status.name), { when: 'always' });
+      // A failed load has logged itself.
+      this.#change(status.name, reload).catch(() => {});
     }
-    if (staged.status.state !== 'READY') throw await this.registry.fail(record, staged.status);
-    const timing = { since: Date.now(), loadSeconds: (performance.now() - began) / 1000 };
-    await this.registry.publish(record, staged, { ...staged.traits, ...timing, fingerprint: print });
-    return staged.status;
   }
 
   /** A budget counts estimates, so a model that runs out of memory all the same evicts more. */
-  async #stage(folder: ModelFolder, config: string | undefined): Promise<Staged> {
+  async #stage(folder: ModelFolder, { config, definition }: Attempt, members: Members): Promise<Staged> {
     const makeRoom = (bytes: number) => this.#makeRoom(folder.name, bytes);
     for (;;) {
-      const staged = await stageModel({ folder, config, makeRoom }, this.#context);
+      const staged = await stageModel({ folder, config, definition, members, makeRoom }, this.#context);
       const isShort = staged.status.diagnostics.some((d) => d.severity === 'error' && isOutOfMemory(d.message));
       const [oldest] = isShort && this.budget !== undefined ? evictable(this.#residents(folder.name)) : [];
       if (!oldest) return staged;
@@ -178,12 +268,27 @@ export class ModelManager {
 
   #residents(except: string): Resident[] {
     return this.registry.all().flatMap(({ status: { name }, serving }) => {
-      if (!serving || name === except) return [];
+      if (!serving?.bytes || name === except) return [];
       const versions = this.#context.engine.read((port) => port.statistics(name));
-      const uses = versions.map(({ pending, lastInference }) => (pending > 0 ? Infinity : lastInference));
+      const uses = versions.map(({ isBusy, lastInference }) => (isBusy ? Infinity : lastInference));
       return [
         { name, bytes: serving.bytes, lastUsed: Math.max(serving.since, ...uses), isPinned: !serving.fingerprint },
       ];
     });
   }
+}
+
+function checkName(name: string): void {
+  if (!/^[^\p{Cc}/]{1,255}$/u.test(name) || /^\.\.?$/.test(name)) throw invalid(`${show(name)} is no name for a model`);
+}
+
+function isCurrent({ at, count, fingerprint }: Failure, now: string | undefined): boolean {
+  return (
+    fingerprint === now && performance.now() - at < Math.min(RETRY_AFTER_MS * 2 ** (count - 1), MAX_RETRY_AFTER_MS)
+  );
+}
+
+function describeVersions(record: ModelRecord | undefined): string {
+  const versions = [...(record?.versions ?? [])];
+  return JSON.stringify(versions.map(([version, { config, labels }]) => [version, configToJson(config), labels]));
 }

@@ -12,13 +12,17 @@ export interface Overrides {
   files?: Readonly<Record<string, Uint8Array>> | undefined;
 }
 
-/** From the `parameters` of the load API, where files are base64. */
+/** From the `parameters` of the load API, where files are base64 unless they came over gRPC. */
 export function readOverrides(parameters: unknown): Overrides {
   if (!isRecord(parameters)) throw invalid(`'parameters' must be an object, got ${show(parameters)}`);
   const files: Record<string, Uint8Array> = Object.create(null);
   for (const [key, value] of Object.entries(parameters)) {
     if (key !== 'config' && !key.startsWith('file:'))
       throw invalid(`unknown load parameter ${show(key)}; expected config, or file:PATH`);
+    if (key !== 'config' && value instanceof ArrayBuffer) {
+      files[key.slice('file:'.length)] = new Uint8Array(value);
+      continue;
+    }
     if (typeof value !== 'string')
       throw invalid(`load parameter ${show(key)} must be a string of ${key === 'config' ? 'JSON' : 'base64'}`);
     if (key === 'config') continue;

@@ -3,6 +3,7 @@
 import { EventEmitter } from 'node:events';
 import { LoadError } from '../errors.js';
 import { logDiagnostics } from '../logger.js';
+import type { Member } from '../models/backends/backend.js';
 import type { LoadContext } from '../models/context.js';
 import type { Staged } from '../models/load.js';
 import type { ModelFolder } from '../repository/scan.js';
@@ -19,8 +20,23 @@ export interface ModelRecord {
   reason?: string;
   /** Of its folder, when a load from it was last tried. */
   triedFingerprint?: string | undefined;
-  failure?: { error: LoadError; at: number };
+  failure?: Failure;
   serving?: Serving;
+  /** What it serves, or did until it was evicted. */
+  versions?: Map<string, Member>;
+  /** The models of its steps, when a load was last tried. */
+  members?: string[];
+  /** Whether it is loaded only because an ensemble needs it. */
+  isImplicit?: boolean;
+}
+
+export interface Failure {
+  error: LoadError;
+  at: number;
+  /** Of the folder. Absent if a config or files came with the load request. */
+  fingerprint: string | undefined;
+  /** How often in a row that folder has failed. */
+  count: number;
 }
 
 export interface Serving {
@@ -59,20 +75,25 @@ export class Registry {
     this.#context.engine.read((port) => port.setReady(this.#blockers.size === 0));
   }
 
+  /** The ensembles that have a model as a step. */
+  users(name: string): ModelRecord[] {
+    return this.all().filter(({ members }) => members?.includes(name));
+  }
+
   beginLoad(name: string, fingerprint: string | undefined): ModelRecord {
     const status: ModelStatus = { name, versions: [], state: 'LOADING', instances: [], diagnostics: [] };
-    const known = this.#records.get(name);
-    const record = known?.serving ? known : { status };
-    record.triedFingerprint = fingerprint ?? known?.triedFingerprint;
+    const record = this.#records.get(name) ?? { status };
+    if (!record.serving) Object.assign(record, { status, reason: undefined });
+    record.triedFingerprint = fingerprint ?? record.triedFingerprint;
     this.#records.set(name, record);
     return record;
   }
 
   /** Switches the traffic, and resolves when the versions that had it are gone. */
-  async publish(record: ModelRecord, { status, models }: Staged, serving: Serving): Promise<void> {
+  async publish(record: ModelRecord, { status, models, traits }: Staged, serving: Serving): Promise<void> {
     const { engine, settings } = this.#context;
     const retired = engine.result(engine.port.publish(status.name, models));
-    Object.assign(record, { status, serving, failure: undefined, reason: undefined });
+    Object.assign(record, { status, serving, versions: traits.versions, failure: undefined, reason: undefined });
     this.#unblock(status.name);
     await retired;
     logDiagnostics(settings.logger, status.diagnostics);
@@ -81,16 +102,17 @@ export class Registry {
   }
 
   /** Gives the error to throw. */
-  async fail(record: ModelRecord, status: ModelStatus): Promise<LoadError> {
+  async fail(record: ModelRecord, status: ModelStatus, fingerprint: string | undefined): Promise<LoadError> {
     const [{ engine, settings }, { name, versions }] = [this.#context, status];
     const errors = status.diagnostics.filter(({ severity }) => severity === 'error');
     const kept = record.serving ? '; what was loaded before goes on serving' : '';
     const error = new LoadError(`load failed for model '${name}'${kept}`, errors, [name]);
-    record.failure = { error, at: performance.now() };
+    const count = record.failure && record.failure.fingerprint === fingerprint ? record.failure.count + 1 : 1;
+    record.failure = { error, at: performance.now(), fingerprint, count };
     if (!record.serving) {
       const reason = [errors[0]?.message, errors[0]?.fix].filter(Boolean).join('; ');
-      Object.assign(record, { status, reason });
-      await engine.result(engine.port.withdraw(name, reason));
+      Object.assign(record, { status, reason, versions: undefined });
+      await engine.result(engine.port.withdraw(name, reason, true));
     }
     logDiagnostics(settings.logger, status.diagnostics);
     settings.logger.error(
@@ -105,7 +127,8 @@ export class Registry {
     if (!record) return;
     const { serving, status } = record;
     const reason = cause === 'evicted' ? 'evicted' : 'unloaded';
-    const retired = engine.result(engine.port.withdraw(name, reason));
+    const retired = engine.result(engine.port.withdraw(name, reason, cause === 'evicted'));
+    if (cause !== 'evicted') Object.assign(record, { versions: undefined, isImplicit: undefined });
     Object.assign(record, { status: { ...status, state: 'UNLOADING' }, serving: undefined, failure: undefined });
     this.#unblock(name);
     await retired;

@@ -16,7 +16,7 @@ import { statusTable } from './table.js';
 export async function loadAtStart(manager: ModelManager, folders: ModelFolder[], settings: Settings): Promise<void> {
   const failures: LoadError[] = [];
   const keep = (error: unknown) => (error instanceof LoadError ? failures.push(error) : Promise.reject(error));
-  await Promise.all(folders.map((folder) => manager.loadFolder(folder).catch(keep)));
+  await Promise.all(folders.map((folder) => manager.loadFolder(folder, { when: 'lazily' }).catch(keep)));
   settings.logger.info(`\n${statusTable(manager.registry.all().map(({ status }) => status))}`);
 
   failures.sort((a, b) => (`${a.models}` < `${b.models}` ? -1 : 1));

@@ -1,4 +1,4 @@
-/** Runs changes to one model one after another, and at most `limit` changes at once. */
+/** Runs changes to one model one after another, and at most `limit` loads at once. */
 export class Turns {
   readonly #latest = new Map<string, Promise<unknown>>();
   readonly #waiting: (() => void)[] = [];
@@ -13,7 +13,7 @@ export class Turns {
   }
 
   run<T>(model: string, change: () => Promise<T>): Promise<T> {
-    const result = (this.#latest.get(model) ?? Promise.resolve()).then(() => this.#inSlot(change));
+    const result = (this.#latest.get(model) ?? Promise.resolve()).then(change);
     const forget = () => this.#latest.get(model) === ended && this.#latest.delete(model);
     const ended: Promise<unknown> = result.then(forget, forget);
     this.#latest.set(model, ended);
@@ -24,7 +24,7 @@ export class Turns {
     while (this.#latest.size > 0) await Promise.all(this.#latest.values());
   }
 
-  async #inSlot<T>(change: () => Promise<T>): Promise<T> {
+  async inSlot<T>(change: () => Promise<T>): Promise<T> {
     if (this.#free > 0) this.#free--;
     else await new Promise<void>((resolve) => this.#waiting.push(resolve));
     try {

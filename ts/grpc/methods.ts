@@ -15,6 +15,8 @@ interface Request {
   parameters: Record<string, Choice>;
   settings: Record<string, Choice>;
   raw_handle: string;
+  /** A load's parameters that are bytes. */
+  attachments?: [string, ArrayBuffer][];
 }
 
 /** A message with one member. */
@@ -61,8 +63,10 @@ const GROUPS: Record<Exclude<ApiGroup, 'inference'>, Record<string, Handler>> = 
   },
   'model-repository': {
     RepositoryIndex: async (service, { ready }) => ({ models: await service.askOwner('index', ready) }),
-    RepositoryModelLoad: (service, request) => service.askOwner('load', request.model_name, unwrap(request.parameters)),
-    RepositoryModelUnload: (service, request) => service.askOwner('unload', request.model_name),
+    RepositoryModelLoad: (service, { model_name, parameters, attachments = [] }) =>
+      service.askOwner('load', model_name, { ...unwrap(parameters), ...Object.fromEntries(attachments) }),
+    RepositoryModelUnload: (service, request) =>
+      service.askOwner('unload', request.model_name, unwrap(request.parameters)),
   },
   'shared-memory': { ...sharedMemory('System', 'system'), ...sharedMemory('Cuda', 'cuda') },
   trace: {

@@ -6,6 +6,7 @@ import { addon, type Body, type Destination, type EncodedReply } from '../native
 import { borrow } from '../native/borrow.js';
 import type { Engine } from '../native/engine.js';
 import { type Coding, compress, expand, replyCoding, requestCoding } from './compression.js';
+import { EventStream } from './events.js';
 import { HttpError, sendError, tooLarge } from './reply.js';
 
 export interface InferTarget {
@@ -109,20 +110,27 @@ class Exchange {
 
   #await(ticket: number): void {
     this.#ticket = ticket;
-    this.#target.engine.expect<EncodedReply>(ticket, (error, reply) => {
-      this.#ticket = undefined;
-      if (error) sendError(this.#response, error);
-      else this.#send(reply);
-    });
+    const { engine, to } = this.#target;
+    const events = to.dialect === 'generate_stream' ? new EventStream(this.#response) : undefined;
+    engine.expect<EncodedReply>(
+      ticket,
+      (error, reply) => {
+        this.#ticket = undefined;
+        if (events) events.end(error, reply);
+        else if (error) sendError(this.#response, error);
+        else this.#send(reply);
+      },
+      events && ((part) => events.write(part, () => engine.port.acknowledge(ticket))),
+    );
   }
 
   #send({ parts, jsonLength }: EncodedReply): void {
-    const [response, isEvents] = [this.#response, this.#target.to.dialect === 'generate_stream'];
+    const response = this.#response;
     const headers: OutgoingHttpHeaders =
       jsonLength === undefined
-        ? { 'Content-Type': isEvents ? 'text/event-stream; charset=utf-8' : 'application/json' }
+        ? { 'Content-Type': 'application/json' }
         : { 'Content-Type': 'application/octet-stream', 'Inference-Header-Content-Length': jsonLength };
-    const coding = isEvents ? undefined : replyCoding(this.#request.headers['accept-encoding']);
+    const coding = replyCoding(this.#request.headers['accept-encoding']);
     const [first] = parts;
     if (typeof first === 'string' && !coding) {
       headers['Content-Length'] = first.length;

@@ -89,7 +89,7 @@ export const ROUTES: Route[] = [
     return c.service.askOwner('load', c.model, c.body.parameters ?? {});
   }),
   post('/v2/repository/models/{model}/unload', 'model-repository', 'Unload a model', ['UnloadRequest'], (c) =>
-    c.service.askOwner('unload', c.model),
+    c.service.askOwner('unload', c.model, c.body.parameters ?? {}),
   ),
 
   ...sharedMemory('system', 'SystemRegion'),

@@ -22,6 +22,9 @@ const data = about(array({}), 'Row-major. An input may be nested.');
 const window = { shared_memory_region: string, shared_memory_offset: count, shared_memory_byte_size: count };
 const binarySize = { binary_data_size: about(count, 'Its bytes follow the JSON, in place of `data`.') };
 const scheduling = {
+  sequence_id: { oneOf: [count, string] },
+  sequence_start: boolean,
+  sequence_end: boolean,
   priority: about(count, '1 is the highest.'),
   timeout: about(count, 'The longest wait in the queue, in microseconds.'),
 };

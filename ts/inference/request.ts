@@ -1,7 +1,19 @@
 /** A caller's request, checked and put in one form, for the library and the client alike. */
 
 import { invalid } from '../errors.js';
-import { BOOLEAN, checkOptions, integer, isRecord, NUMBER, type Rule, STRING, show } from '../rules.js';
+import {
+  BOOLEAN,
+  checkOptions,
+  fields,
+  given,
+  integer,
+  isRecord,
+  NUMBER,
+  type Rule,
+  recordOf,
+  STRING,
+  show,
+} from '../rules.js';
 import type { CallOptions, InferRequest, InputTensor, LoadOptions, OutputOptions } from '../types.js';
 import { TYPES_OF_ARRAY } from './arrays.js';
 
@@ -13,6 +25,8 @@ export interface CheckedRequest {
   outputs: CheckedOutput[];
   priority: number;
   timeoutMicroseconds: number;
+  /** The protocol's other parameters, as JSON. */
+  parameters: string | undefined;
 }
 
 /** Its elements are in exactly one form, and are still the caller's memory. */
@@ -30,6 +44,13 @@ export type CheckedOutput = Required<OutputOptions> & { name: string };
 
 const [, isSize] = integer(0);
 
+const SEQUENCE_ID: Rule = [
+  'a string, or an integer of 1 or more',
+  (id) => (typeof id === 'bigint' ? id > 0n : typeof id === 'string' ? id !== '' : integer(1)[1](id)),
+];
+
+const PARAMETER: Rule = ['', (value) => ['string', 'boolean'].includes(typeof value) || Number.isFinite(value)];
+
 const REQUEST_RULES: Record<keyof InferRequest, Rule> = {
   inputs: ['tensors by name', isRecord],
   outputs: [
@@ -40,6 +61,8 @@ const REQUEST_RULES: Record<keyof InferRequest, Rule> = {
   id: STRING,
   priority: integer(0),
   queueTimeoutMs: NUMBER,
+  sequence: fields('the sequence', { id: SEQUENCE_ID, start: BOOLEAN, end: BOOLEAN }, ['id']),
+  parameters: recordOf('strings, numbers and booleans by name', /./, PARAMETER),
 };
 
 const INPUT_RULES: Record<keyof InputTensor, Rule> = {
@@ -79,16 +102,28 @@ export function checkRequest(request: InferRequest, options: CallOptions): Check
     id: request.id,
     version: request.version?.toString(),
     traceparent: options.traceparent,
-    inputs: Object.entries(inputs).map(checkInput),
+    inputs: Object.entries(inputs).map(([name, input]) => checkTensor('input', name, input)),
     outputs: asked.map(checkOutput),
     priority,
     timeoutMicroseconds: Math.ceil(queueTimeoutMs * 1000),
+    parameters: printParameters(request),
   };
 }
 
-function checkInput([name, input]: [string, InputTensor]): CheckedInput {
-  if (!input?.data || !input.shape) throw invalid(`input '${name}' must be { data, shape }`);
-  checkOptions(input, INPUT_RULES, `input '${name}'`);
+function printParameters({ parameters, sequence }: InferRequest): string | undefined {
+  if (!parameters && !sequence) return undefined;
+  const all = {
+    ...parameters,
+    ...given({ sequence_id: sequence?.id, sequence_start: sequence?.start, sequence_end: sequence?.end }),
+  };
+  const print = (value: unknown) => (typeof value === 'bigint' ? String(value) : JSON.stringify(value));
+  return `{${Object.entries(all).map(([key, value]) => `${print(key)}:${print(value)}`)}}`;
+}
+
+export function checkTensor(side: 'input' | 'output', name: string, input: InputTensor): CheckedInput {
+  const subject = `${side} '${name}'`;
+  if (!input?.data || !input.shape) throw invalid(`${subject} must be { data, shape }`);
+  checkOptions(input, INPUT_RULES, subject);
   const { data, datatype } = input;
   const shape = input.shape as number[];
   if (ArrayBuffer.isView(data)) {
@@ -96,7 +131,7 @@ function checkInput([name, input]: [string, InputTensor]): CheckedInput {
     const types = TYPES_OF_ARRAY.get(array) ?? [];
     const chosen = datatype ?? types[0];
     if (!chosen || !types.includes(chosen))
-      throw invalid(`input '${name}' is a ${array}, which cannot hold ${datatype ?? 'a tensor'}`);
+      throw invalid(`${subject} is a ${array}, which cannot hold ${datatype ?? 'a tensor'}`);
     return { name, datatype: chosen, shape, bytes: new Uint8Array(data.buffer, data.byteOffset, data.byteLength) };
   }
   const [first] = data;
@@ -106,23 +141,22 @@ function checkInput([name, input]: [string, InputTensor]): CheckedInput {
       name,
       datatype,
       shape,
-      json: `[${Array.from<unknown, string>(data, (element, index) => toLiteral(element, name, index))}]`,
+      json: `[${Array.from<unknown, string>(data, (element, index) => toLiteral(element, subject, index))}]`,
     };
   }
-  if ((datatype ?? 'BYTES') !== 'BYTES')
-    throw invalid(`input '${name}' holds strings, but its datatype is ${datatype}`);
+  if ((datatype ?? 'BYTES') !== 'BYTES') throw invalid(`${subject} holds strings, but its datatype is ${datatype}`);
   if (!data.every((element) => typeof element === 'string' || isBytes(element))) {
-    throw invalid(`input '${name}' mixes strings with other values`);
+    throw invalid(`${subject} mixes strings with other values`);
   }
   return { name, datatype: 'BYTES', shape, strings: data as readonly (string | Uint8Array)[] };
 }
 
-function toLiteral(element: unknown, input: string, index: number): string {
+function toLiteral(element: unknown, subject: string, index: number): string {
   // `String` would round a large integer's digits.
   if (Number.isInteger(element) && !Number.isSafeInteger(element)) return String(BigInt(element as number));
   if (['number', 'bigint', 'boolean'].includes(typeof element)) return Object.is(element, -0) ? '-0' : String(element);
   const fix = Array.isArray(element) ? '; flatten the array' : '';
-  throw invalid(`input '${input}': element ${index} is ${show(element, 0)}, not a number${fix}`);
+  throw invalid(`${subject}: element ${index} is ${show(element, 0)}, not a number${fix}`);
 }
 
 function checkOutput([name, options]: [string, OutputOptions]): CheckedOutput {

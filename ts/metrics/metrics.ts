@@ -5,7 +5,7 @@ import { Machine } from './machine.js';
 import { addModel, REFUSALS } from './models.js';
 
 /** Those that reach no model. They start at 0, so that a rate sees the first. */
-const EARLY_REFUSALS = ['unknown_model', 'invalid', 'too_large', 'forbidden', 'queue_full'];
+const EARLY_REFUSALS = ['unknown_model', 'invalid', 'too_large', 'forbidden', 'queue_full', 'closing'];
 
 /** The server's metrics. Nothing is sampled until they are first read. */
 export class Metrics {

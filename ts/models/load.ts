@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { withDefaults } from '../config/defaults.js';
 import { completeInstanceGroups, listInstances, validateInstanceGroups } from '../config/instances.js';
 import { modelFileName } from '../config/platforms.js';
-import { at, type ModelConfig } from '../config/schema.js';
+import { at, create, type ModelConfig } from '../config/schema.js';
 import { checkSupport } from '../config/support.js';
 import { validateConfig } from '../config/validate.js';
 import { type Diagnostic, Report } from '../diagnostic.js';
@@ -14,18 +14,21 @@ import { byteSize } from '../repository/contents.js';
 import { readLabels, readModel } from '../repository/folder.js';
 import type { ModelFolder } from '../repository/scan.js';
 import { isOutOfMemory, OUT_OF_MEMORY_FIX } from '../runtimes/runtime.js';
+import type { ModelDefinition } from '../scripts/definition.js';
 import type { ModelStatus } from '../server/types.js';
 import { canAccelerate } from '../tensorrt/options.js';
-import type { Backend, Open, Opened } from './backends/backend.js';
+import type { Backend, Member, Members, Open, Opened } from './backends/backend.js';
 import { findBackend } from './backends/index.js';
 import { accelerated } from './backends/tensorrt.js';
 import { completeConfig, validateComplete } from './complete.js';
 import { backendContext } from './configure.js';
 import type { LoadContext } from './context.js';
 import { planGraphWarmups } from './graphs.js';
+import { visibleSignature } from './hidden.js';
 import { metricLabels } from './metrics.js';
 import { findModelFile, type ModelFile } from './model-file.js';
 import { makePlan } from './plan.js';
+import { readInitialStates } from './sequence.js';
 import type { ModelSettings } from './settings.js';
 import { planWarmups } from './warmup.js';
 
@@ -41,6 +44,9 @@ export interface LoadRequest {
   folder: ModelFolder;
   /** JSON, in place of config.pbtxt. */
   config: string | undefined;
+  /** In place of the whole folder. */
+  definition: ModelDefinition | undefined;
+  members: Members;
   /** Called with the model's estimated size before any of it is opened. It throws to refuse the load. */
   makeRoom(bytes: number): Promise<void>;
 }
@@ -50,7 +56,7 @@ export interface Staged {
   status: ModelStatus;
   /** Warmed up, and still to be published or discarded. */
   models: StagedModel[];
-  traits: { bytes: number; labels: Record<string, string>; caches: boolean };
+  traits: { bytes: number; labels: Record<string, string>; caches: boolean; versions: Map<string, Member> };
 }
 
 export async function stageModel(request: LoadRequest, context: LoadContext): Promise<Staged> {
@@ -85,7 +91,7 @@ class ModelLoad {
   readonly #report: Report;
   readonly #staged: StagedModel[] = [];
   readonly #status: ModelStatus;
-  readonly #traits: Staged['traits'] = { bytes: 0, labels: {}, caches: false };
+  readonly #traits: Staged['traits'] = { bytes: 0, labels: {}, caches: false, versions: new Map() };
 
   constructor(request: LoadRequest, context: LoadContext, mayAccelerate: boolean) {
     const { folder } = request;
@@ -110,11 +116,10 @@ class ModelLoad {
   }
 
   async #stageVersions(): Promise<void> {
-    const model = await readModel(
-      this.#folder,
-      { ...this.#context.settings, config: this.#request.config },
-      this.#report,
-    );
+    const { config, definition } = this.#request;
+    const model = definition
+      ? { config: create('ModelConfig', { name: this.#folder.name, backend: 'javascript' }), versions: [1n] }
+      : await readModel(this.#folder, { ...this.#context.settings, config }, this.#report);
     if (!model) return;
     this.#status.versions = model.versions.map(String);
     const prepared = await this.#prepare(model.config, model.versions);
@@ -136,7 +141,7 @@ class ModelLoad {
     validateInstanceGroups(config, ordinals, report);
     checkSupport(config, report);
     this.triedAccelerator = this.#mayAccelerate && gpus.length > 0 && canAccelerate(config);
-    const backend = this.triedAccelerator ? accelerated : config.backend ? findBackend(config, report) : undefined;
+    const backend = this.triedAccelerator ? accelerated : findBackend(config, report);
     if (!backend?.declaresTensors || !settings.autoCompleteConfig) validateComplete(config, report);
     if (!backend) return undefined;
 
@@ -155,6 +160,7 @@ class ModelLoad {
   /** The weights, once for each device: its instances share them. */
   async #estimateSize({ config, modelSettings }: Prepared, versions: bigint[]): Promise<number> {
     if (modelSettings.memoryBytes !== undefined) return modelSettings.memoryBytes;
+    if (this.#request.definition || config.ensemble_scheduling) return 0;
     const sizes = await Promise.all(versions.map((version) => byteSize(join(this.#folder.path, String(version)))));
     const devices = new Set(listInstances(config.instance_group).map(({ gpu }) => gpu));
     return sizes.reduce((sum, size) => sum + size, 0) * devices.size;
@@ -212,9 +218,6 @@ class ModelLoad {
 
   async #open({ config, backend, open, modelSettings }: Prepared, version: bigint): Promise<Opened | undefined> {
     const places = listInstances(config.instance_group);
-    this.#status.instances = places.map(({ gpu, placesItself }) =>
-      gpu !== undefined ? { kind: 'gpu', gpu } : { kind: placesItself ? 'model' : 'cpu' },
-    );
     const found = await Promise.all(places.map(({ gpu }) => this.#findFile(config, backend, version, gpu)));
     if (this.#report.failed) return undefined;
     const source = {
@@ -224,25 +227,31 @@ class ModelLoad {
       graphBytes: modelSettings.graphBytes,
     };
     this.#context.settings.logger.info(`loading: ${source.label}`);
-    const opened = await open({ config, source, files: found.filter((file) => file !== undefined) }).catch(
-      ({ message }: Error) => {
-        const fix = isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : backend.explain?.(message);
-        return this.#report.error('load-failed', { file: found[0]?.path ?? this.#folder.path }, message, fix);
-      },
-    );
+    const { members, definition } = this.#request;
+    const files = found.filter((file) => file !== undefined);
+    const request = { config, source, files, folder: this.#folder.path, version: String(version), members, definition };
+    const opened = await open(request).catch(({ message }: Error) => {
+      const fix = isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : backend.explain?.(message);
+      return this.#report.error('load-failed', { file: found[0]?.path ?? this.#folder.path }, message, fix);
+    });
     if (opened) this.#staged.push(opened.model);
     return opened;
   }
 
-  async #start(prepared: Prepared, version: bigint, { model, builtFrom }: Opened): Promise<void> {
-    const [{ engine, settings }, report] = [this.#context, this.#report];
-    const signature = model.signature();
-    const completed = completeConfig(builtFrom?.config ?? prepared.config, signature, prepared.modelSettings, report);
+  async #start(prepared: Prepared, version: bigint, opened: Opened): Promise<void> {
+    const [{ engine, settings }, report, { model, builtFrom, ensemble }] = [this.#context, this.#report, opened];
+    const [signature, written] = [model.signature(), opened.config ?? builtFrom?.config ?? prepared.config];
+    if (opened.config && prepared.backend.declaresTensors) validateComplete(written, report);
+    const completed = completeConfig(written, visibleSignature(written, signature), prepared.modelSettings, report);
     if (!completed) return;
     const config = withDefaults(completed.config);
+    this.#status.instances = listInstances(config.instance_group).map(({ gpu, placesItself }) =>
+      gpu !== undefined ? { kind: 'gpu', gpu } : { kind: placesItself ? 'model' : 'cpu' },
+    );
     const onGpu = this.#status.instances.some(({ kind }) => kind === 'gpu');
     const hasGraphs = onGpu && Boolean(prepared.backend.hasGraphs) && prepared.modelSettings.graphBytes > 0;
-    const labels = await readLabels(config, this.#folder.path, report);
+    const labels = (await readLabels(config, this.#folder.path, report)).map((own, at) => own ?? ensemble?.labels[at]);
+    const initialStates = await readInitialStates(config, this.#folder.path, report);
     const warmups = [
       ...(await planWarmups(config, this.#folder.path, report)),
       ...(hasGraphs ? planGraphWarmups(config, report) : []),
@@ -255,7 +264,10 @@ class ModelLoad {
     );
     const source = {
       config,
+      backend: prepared.backend,
       version,
+      ensemble,
+      initialStates,
       signature,
       mixesRows: mixer ? `output '${mixer.name}' ${mixer.mixesRows}` : model.mixesRows(),
       fixedBatch: completed.fixedBatch,
@@ -267,6 +279,7 @@ class ModelLoad {
     const plan = makePlan(source, report);
     if (report.failed) return;
     this.#traits.caches = plan.caches;
+    this.#traits.versions.set(String(version), { config, labels, isStateful: plan.isStateful });
     await engine.result(engine.port.start(model, plan, warmups)).catch(({ message }: Error) => {
       const place = at(config, message.startsWith('failed to run warmup') ? 'model_warmup' : 'input');
       report.error('load-failed', place, message, isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : undefined);

@@ -4,17 +4,24 @@ import { wireType } from '../config/datatypes.js';
 import { configToJson } from '../config/json.js';
 import { at, create, type ModelConfig, type ModelQueuePolicy, type ModelTensor } from '../config/schema.js';
 import type { Report } from '../diagnostic.js';
-import type { ModelPlan, QueuePlan, SchedulingPlan, Signature, TensorPlan } from '../native/addon.js';
+import type { ModelPlan, QueuePlan, SampleTensor, SchedulingPlan, Signature, TensorPlan } from '../native/addon.js';
 import type { Settings } from '../options.js';
+import type { Backend, Opened } from './backends/backend.js';
 import type { ModelDescription } from './description.js';
 import { planBuckets } from './graphs.js';
+import { planHidden, visibleSignature } from './hidden.js';
 import { planFirstResponseBounds } from './metrics.js';
+import { planPadding } from './padding.js';
 import { planClaims } from './rate-limit.js';
+import { planSequence, planSequenceDelay } from './sequence.js';
 import type { ModelSettings } from './settings.js';
 
 export interface PlanSource {
   config: ModelConfig;
+  backend: Backend;
   version: bigint;
+  ensemble: Opened['ensemble'];
+  initialStates: SampleTensor[];
   signature: Signature | null;
   /** Why batching could give one caller another's values. */
   mixesRows: string | null;
@@ -26,7 +33,9 @@ export interface PlanSource {
 }
 
 export function makePlan(source: PlanSource, report: Report): ModelPlan {
-  const { config, version, signature, labels, fixedBatch } = source;
+  const { config, version, labels, fixedBatch, ensemble } = source;
+  const signature = visibleSignature(config, source.signature);
+  const padding = planPadding(config, source.settings.padding, report);
   const tensor = (written: ModelTensor, side: 'inputs' | 'outputs'): TensorPlan => {
     const rank = signature?.[side].find(({ name }) => name === written.name)?.dims?.length;
     const isShape = written.is_shape_tensor;
@@ -38,10 +47,29 @@ export function makePlan(source: PlanSource, report: Report): ModelPlan {
       dims: written.dims.map(Number),
       reshape,
       isShape,
+      ...padding[side].get(written.name),
     };
   };
-  const inputs = config.input.map((input) => ({ ...tensor(input, 'inputs'), optional: input.optional }));
-  const outputs = config.output.map((output, index) => ({ ...tensor(output, 'outputs'), labels: labels[index] }));
+  const inputIndex = (name: string | undefined) => config.input.findIndex((input) => input.name === name);
+  const inputs = config.input.map((input) => ({
+    ...tensor(input, 'inputs'),
+    optional: input.optional,
+    isRagged: input.allow_ragged_batch && config.max_batch_size > 0,
+  }));
+  const outputs = config.output.map((output, index) => {
+    const scatter = config.batch_output.find(({ target_name }) => target_name.includes(output.name));
+    const scatteredLike = scatter && inputIndex(scatter.source_input[0]);
+    return { ...tensor(output, 'outputs'), labels: labels[index], scatteredLike };
+  });
+  const hidden = planHidden(config, source.signature, report);
+  const tensors = { inputs: [...inputs, ...hidden.inputs], outputs: [...outputs, ...hidden.outputs] };
+  const batchInputs = config.batch_input.flatMap(({ target_name, source_input, kind }) =>
+    target_name.map((name) => ({
+      input: tensors.inputs.findIndex((input) => input.name === name),
+      source: inputIndex(source_input[0]),
+      kind,
+    })),
+  );
   const metadata = ({ name, datatype, dims, isShape }: TensorPlan) => ({
     name,
     datatype,
@@ -58,9 +86,14 @@ export function makePlan(source: PlanSource, report: Report): ModelPlan {
     name: config.name,
     version,
     maxBatchSize: config.max_batch_size,
-    inputs,
-    outputs,
+    ...tensors,
     scheduling: planScheduling(source, report),
+    sequence: planSequence(config, tensors, source.initialStates),
+    ensemble: ensemble?.plan,
+    isStateful: ensemble?.isStateful ?? Boolean(config.sequence_batching),
+    isDecoupled: config.model_transaction_policy?.decoupled ?? false,
+    batchInputs,
+    lengthBounds: source.settings.padding?.bounds ?? [],
     fixedBatch,
     caches: mayCache(source, report),
     claims: planClaims(config, source.server.rateLimit, report),
@@ -71,7 +104,8 @@ export function makePlan(source: PlanSource, report: Report): ModelPlan {
 }
 
 function mayCache({ config, server }: PlanSource, report: Report): boolean {
-  if (!config.response_cache?.enable) return false;
+  if (!config.response_cache?.enable || config.ensemble_scheduling || config.model_transaction_policy?.decoupled)
+    return false;
   if (server.responseCacheByteSize > 0) return true;
   const problem = `model '${config.name}' asks for the response cache, but the server has none`;
   report.notice('ignored', at(config, 'response_cache'), problem, 'pass --cache-config=local,size=BYTES');
@@ -79,12 +113,14 @@ function mayCache({ config, server }: PlanSource, report: Report): boolean {
 }
 
 function planScheduling(source: PlanSource, report: Report): SchedulingPlan {
-  const batching = source.config.dynamic_batching ?? create('ModelDynamicBatching');
+  const { config, backend, settings } = source;
+  const batching = config.dynamic_batching ?? create('ModelDynamicBatching');
+  // A stateful model must see each request exactly once, and a ragged batch has no rows to copy.
+  const takesFiller = !config.sequence_batching && !isRagged(config);
   return {
     merge: mayMerge(source, report),
-    // The identity backend cannot mix rows, and its runs are timed by those who use it.
-    triesBatches: source.settings.batching === 'auto' && source.config.backend !== 'identity',
-    buckets: source.hasGraphs && !source.fixedBatch ? planBuckets(source.config) : [],
+    triesBatches: settings.batching === 'auto' && !backend.keepsRowsApart && !config.sequence_batching,
+    buckets: source.hasGraphs && !source.fixedBatch && takesFiller ? planBuckets(config) : [],
     preferredSizes: batching.preferred_batch_size,
     maxDelayMicroseconds: batching.max_queue_delay_microseconds,
     preserveOrdering: batching.preserve_ordering,
@@ -93,7 +129,12 @@ function planScheduling(source: PlanSource, report: Report): SchedulingPlan {
     defaultQueue: planQueue(batching.default_queue_policy ?? create('ModelQueuePolicy')),
     levelQueues: [...batching.priority_queue_policy].map(([level, policy]) => ({ level, queue: planQueue(policy) })),
     maxQueueBytes: source.server.maxQueueByteSize,
+    ...planSequenceDelay(config),
   };
+}
+
+function isRagged({ input, batch_input }: ModelConfig): boolean {
+  return batch_input.length > 0 || input.some(({ allow_ragged_batch }) => allow_ragged_batch);
 }
 
 function planQueue(policy: ModelQueuePolicy): QueuePlan {
@@ -106,8 +147,11 @@ function planQueue(policy: ModelQueuePolicy): QueuePlan {
 }
 
 /** A `max_batch_size` with no scheduler named batches too, since that is what users take it to mean. */
-function mayMerge({ config, mixesRows, settings }: PlanSource, report: Report): boolean {
-  if (config.max_batch_size <= 1 || settings.batching === 'off') return false;
+function mayMerge({ config, backend, mixesRows, settings }: PlanSource, report: Report): boolean {
+  if (config.max_batch_size <= 1 || settings.batching === 'off' || backend.merges === 'never') return false;
+  // These were built for the batches that their configs describe.
+  if (config.sequence_batching || config.batch_input.length > 0) return true;
+  if (backend.merges === 'if-asked' && !config.dynamic_batching && settings.batching !== 'on') return false;
   const shapeTensor = [...config.input, ...config.output].find(({ is_shape_tensor }) => is_shape_tensor);
   if (shapeTensor) {
     report.notice(

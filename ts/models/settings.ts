@@ -5,6 +5,7 @@ import { at, type ModelConfig } from '../config/schema.js';
 import type { Signature } from '../config/signature.js';
 import type { Report } from '../diagnostic.js';
 import { readGraphBytes } from './graphs.js';
+import { type Padding, readPadding } from './padding.js';
 
 export interface ModelSettings {
   /** `auto` batches unless the model file shows that it is unsafe. */
@@ -16,6 +17,7 @@ export interface ModelSettings {
   graphBytes: number;
   /** What it counts for in the budget of lazy mode, in place of an estimate. */
   memoryBytes: number | undefined;
+  padding: Padding | undefined;
 }
 
 export function readSettings(config: ModelConfig, parameters: Parameters, autoComplete: boolean): ModelSettings {
@@ -35,6 +37,7 @@ export function readSettings(config: ModelConfig, parameters: Parameters, autoCo
     autoComplete,
     graphBytes: readGraphBytes(config, parameters),
     memoryBytes: parameters.integer('nereid.memory_bytes', Number.MAX_SAFE_INTEGER),
+    padding: readPadding(parameters),
   };
 }
 

@@ -20,6 +20,9 @@ export interface OwnerHooks {
   record(trace: TraceRecord): void;
 }
 
+/** What the port says of each delivery, besides 0 for a value. */
+const [FAILURE, PART] = [1, 2];
+
 function toError({ code, message }: Failure): NereidError {
   return new NereidError(code as ErrorCode, message);
 }
@@ -30,11 +33,14 @@ export class Engine {
   readonly #logger: Logger;
   /** Not a Map, whose outgrown tables keep finished requests alive until a full collection. */
   readonly #pending: Record<number, Callback<never>> = Object.create(null);
+  readonly #onPart: Record<number, (part: never) => void> = Object.create(null);
+  readonly #holdsProcess: boolean;
   #pendingCount = 0;
   readonly #onIdle: (() => void)[] = [];
   #detached = false;
 
-  private constructor(connect: (wake: () => void) => Port, logger: Logger) {
+  private constructor(connect: (wake: () => void) => Port, logger: Logger, holdsProcess = true) {
+    this.#holdsProcess = holdsProcess;
     this.port = connect(() => this.#drain());
     this.#logger = logger;
   }
@@ -43,18 +49,19 @@ export class Engine {
     return new Engine((wake) => addon().Port.create(options, wake), logger);
   }
 
-  static attach(id: number): Engine {
-    return new Engine((wake) => addon().Port.attach(id, wake), SILENT);
+  static attach(id: number, { holdsProcess = true } = {}): Engine {
+    return new Engine((wake) => addon().Port.attach(id, wake), SILENT, holdsProcess);
   }
 
   /** `T` is what the port's method says of its ticket's value. The process stays alive while any ticket is awaited. */
-  expect<T>(ticket: number, callback: Callback<T>): void {
+  expect<T, Part = T>(ticket: number, callback: Callback<T>, onPart?: (part: Part) => void): void {
     if (this.#detached) {
       queueMicrotask(() => callback(closed(), undefined as never));
       return;
     }
-    if (this.#pendingCount++ === 0) this.port.holdEventLoop(true);
+    if (this.#pendingCount++ === 0) this.port.holdEventLoop(this.#holdsProcess);
     this.#pending[ticket] = callback;
+    if (onPart) this.#onPart[ticket] = onPart;
   }
 
   result<T = void>(ticket: number): Promise<T> {
@@ -97,7 +104,7 @@ export class Engine {
     const results = this.port.drain();
     for (let index = 0; index < results.length; index += 3) {
       try {
-        this.#deliver(results[index] as number, results[index + 1] as boolean, results[index + 2]);
+        this.#deliver(results[index] as number, results[index + 1] as number, results[index + 2]);
       } catch (error) {
         // The owner's logger or middleware threw. It is theirs to see, but must not cost the other results.
         queueMicrotask(() => {
@@ -108,10 +115,14 @@ export class Engine {
     this.#checkIdle();
   }
 
-  #deliver(ticket: number, failed: boolean, value: unknown): void {
+  #deliver(ticket: number, kind: number, value: unknown): void {
+    if (kind === PART) {
+      this.#onPart[ticket]?.(value as never);
+      return;
+    }
     const callback = this.#take(ticket);
     if (callback) {
-      callback(failed ? toError(value as Failure) : undefined, value as never);
+      callback(kind === FAILURE ? toError(value as Failure) : undefined, value as never);
     } else if (ticket === addon().LOG_TICKET) {
       const { level, text } = value as LogMessage;
       this.#logger[level](text);
@@ -126,6 +137,7 @@ export class Engine {
     const callback = this.#pending[ticket];
     if (!callback) return undefined;
     delete this.#pending[ticket];
+    delete this.#onPart[ticket];
     this.#pendingCount--;
     return callback;
   }

@@ -47,9 +47,11 @@ export async function readModel(
   config.name ||= name;
 
   const { present, fix } = await findVersions(path, names, report);
-  const versions = selectVersions(config, present, report);
+  // An ensemble's version folder is empty, and git and object stores drop those.
+  const isBare = config.platform === 'ensemble' && present.length === 0;
+  const versions = selectVersions(config, isBare ? [1n] : present, report);
   const newest = versions.at(-1);
-  if (newest === undefined && config.platform !== 'ensemble') {
+  if (newest === undefined) {
     const problem = `at least one version must be available under the version policy of model '${config.name}'`;
     if (present.length === 0) report.error('no-version', { file: path }, problem, fix);
     else

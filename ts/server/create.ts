@@ -8,7 +8,9 @@ import { createContext, logPools } from '../models/context.js';
 import { Engine } from '../native/engine.js';
 import { DEFAULT_DEVICE_POOL_BYTES, resolveOptions, type ServerOptions, type Settings } from '../options.js';
 import { BOOLEAN, checkOptions, integer } from '../rules.js';
-import type { AnyModels, IndexEntry, LoadOptions, ModelsTypes } from '../types.js';
+import type { ModelDefinition } from '../scripts/definition.js';
+import { describe } from '../scripts/describe.js';
+import type { AnyModels, IndexEntry, LoadOptions, ModelsTypes, UnloadOptions } from '../types.js';
 import { Frontend } from './frontend.js';
 import { Owner } from './owner.js';
 import { packSettings } from './shared.js';
@@ -70,7 +72,7 @@ function createEngine(settings: Settings): Engine {
   return Engine.create(options, settings.logger);
 }
 
-class OwningServer extends Frontend implements Server {
+class OwningServer extends Frontend implements Omit<Server, 'register'> {
   readonly engineId: number;
   readonly on = this.#subscriber('on');
   readonly once = this.#subscriber('once');
@@ -91,8 +93,14 @@ class OwningServer extends Frontend implements Server {
     return this.#manager.load(String(model), checkLoad(options));
   }
 
-  unload(model: string): Promise<void> {
-    return this.#manager.unload(String(model));
+  async register(model: string, definition: ModelDefinition): Promise<ModelStatus> {
+    describe(definition);
+    return this.#manager.register(String(model), definition);
+  }
+
+  async unload(model: string, options: UnloadOptions = {}): Promise<void> {
+    checkOptions(options, { dependents: BOOLEAN }, 'the options of unload');
+    return this.#manager.unload(String(model), 'unloaded', options);
   }
 
   async index(options: { ready?: boolean } = {}): Promise<IndexEntry[]> {

@@ -1,19 +1,15 @@
 /** One thread's face of an engine: library calls, the ports, and their orderly end. */
 
-import { AbortError, closed } from '../errors.js';
+import { closed } from '../errors.js';
 import { HttpApi } from '../http/api.js';
-import { onAbort } from '../inference/abort.js';
-import { checkRequest } from '../inference/request.js';
-import { eagerStream } from '../inference/stream.js';
 import { type Logger, SILENT } from '../logger.js';
-import type { TensorResponse } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
 import { checkOptions, NUMBER } from '../rules.js';
-import type { CallOptions, InferRequest, InferResponse, ModelMetadata, Version } from '../types.js';
+import type { ModelMetadata, Version } from '../types.js';
 import { SocketApi } from '../ws/api.js';
 import { type Endpoint, type Listening, type ListenOptions, openPorts } from './listen.js';
+import { LocalInference } from './local.js';
 import type { Owner } from './owner.js';
-import { fromNativeResponse } from './response.js';
 import { Service } from './service.js';
 import type { AttachedServer, CloseOptions } from './types.js';
 
@@ -22,9 +18,12 @@ export const DEFAULT_CLOSE_TIMEOUT_MS = 30_000;
 /** After the timeout, how long the errors get to reach their callers. */
 const FLUSH_MS = 250;
 
+/** How long the last traces get to reach a collector. */
+const TRACE_FLUSH_MS = 5000;
+
 const OWN_SOCKET = { ownsSocket: true };
 
-export class Frontend implements AttachedServer {
+export class Frontend extends LocalInference implements AttachedServer {
   readonly handler: AttachedServer['handler'];
   readonly upgrade: AttachedServer['upgrade'];
   readonly #engine: Engine;
@@ -37,6 +36,7 @@ export class Frontend implements AttachedServer {
 
   /** With an `owner`, closing this closes the engine. */
   constructor(engine: Engine, owner?: Owner, logger: Logger = SILENT) {
+    super(engine);
     this.#engine = engine;
     this.#service = new Service(engine);
     this.#owner = owner;
@@ -48,49 +48,19 @@ export class Frontend implements AttachedServer {
     this.upgrade = (request, socket, head, next) => sockets.upgrade(request, socket, head, next);
   }
 
-  infer(model: string, request: InferRequest, options: CallOptions = {}): Promise<InferResponse> {
-    return this.#call(model, request, options);
-  }
-
-  stream(model: string, request: InferRequest, options: CallOptions = {}): AsyncIterableIterator<InferResponse> {
-    return eagerStream((emit, left) => this.#call(model, request, options, left).then(emit));
-  }
-
-  /** `left` ends it too, for a caller that has stopped iterating. */
-  #call(model: string, request: InferRequest, options: CallOptions, left?: AbortSignal): Promise<InferResponse> {
-    return new Promise((resolve, reject) => {
-      this.#checkOpen();
-      const [checked, { signal }] = [checkRequest(request, options), options];
-      if (signal?.aborted) throw new AbortError(signal.reason);
-      const [{ id, version }, engine] = [checked, this.#engine];
-      const ticket = engine.read((port) => port.submitTensors(String(model), version, checked));
-      const abort = () => {
-        forget();
-        engine.cancel(ticket);
-        reject(new AbortError(signal?.reason));
-      };
-      const forget = onAbort(signal, abort);
-      onAbort(left, abort);
-      engine.expect<TensorResponse>(ticket, (error, response) => {
-        forget();
-        if (error) reject(error);
-        else resolve(fromNativeResponse(response, model, id));
-      });
-    });
-  }
-
   metadata(model: string, version?: Version): Promise<ModelMetadata> {
     return this.#service.metadata(String(model), version?.toString());
   }
 
   async listen(options: ListenOptions = {}): Promise<Listening> {
-    this.#checkOpen();
+    if (this.isClosed) throw closed();
     const http: AttachedServer['handler'] = (request, response) => this.#api.handle(request, response, OWN_SOCKET);
     return openPorts(options, { service: this.#service, http, upgrade: this.upgrade }, this.#endpoints);
   }
 
   async close(options: CloseOptions = {}): Promise<void> {
     checkOptions(options, { timeoutMs: NUMBER }, 'the options of close');
+    this.isClosed = true;
     this.#closed ??= this.#close(options.timeoutMs ?? DEFAULT_CLOSE_TIMEOUT_MS);
     return this.#closed;
   }
@@ -111,11 +81,7 @@ export class Frontend implements AttachedServer {
     engine.detach();
     await settlesWithin(disconnected, FLUSH_MS);
     for (const endpoint of endpoints) endpoint.destroy();
-    await owner?.close();
-  }
-
-  #checkOpen(): void {
-    if (this.#closed) throw closed();
+    if (owner) await settlesWithin(owner.close(), TRACE_FLUSH_MS);
   }
 }
 

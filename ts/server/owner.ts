@@ -9,6 +9,8 @@ import { answerGrpc } from '../grpc/methods.js';
 import { Metrics } from '../metrics/metrics.js';
 import type { LoadContext } from '../models/context.js';
 import type { Question } from '../native/addon.js';
+import { addon } from '../native/addon.js';
+import { isRecord, show } from '../rules.js';
 import { Tracing } from '../tracing/tracing.js';
 import { Service } from './service.js';
 
@@ -31,9 +33,12 @@ export class Owner {
       this.#checkControllable();
       await this.manager.load(model, readOverrides(parameters));
     },
-    unload: (model: string) => {
+    unload: (model: string, parameters: unknown = {}) => {
       this.#checkControllable();
-      return this.manager.unload(model);
+      const dependents = isRecord(parameters) ? (parameters.unload_dependents ?? false) : undefined;
+      if (typeof dependents !== 'boolean')
+        throw invalid(`'unload_dependents' takes true or false, got ${show(dependents)}`);
+      return this.manager.unload(model, 'unloaded', { dependents });
     },
     traceSettings: (model: string, changes: unknown) => {
       if (model && !this.manager.registry.get(model))
@@ -48,7 +53,7 @@ export class Owner {
   constructor(context: LoadContext) {
     const { engine, settings } = context;
     this.#context = context;
-    this.#service = new Service(engine);
+    this.#service = new Service(engine, this.calls);
     this.manager = new ModelManager(context);
     this.#tracing = new Tracing(engine, settings.trace, settings.logger);
     this.#metrics = new Metrics(context, this.manager);
@@ -75,17 +80,19 @@ export class Owner {
   }
 
   async #answer(question: Question): Promise<void> {
-    const { method } = question;
+    const [{ method }, attachments] = [question, question.takeAttachments()];
     try {
       const values = JSON.parse(question.takeArguments());
       const call = this.calls[method as keyof OwnerCalls] as ((...values: unknown[]) => unknown) | undefined;
       const json = call
         ? JSON.stringify((await call(...values)) ?? null)
-        : await answerGrpc(this.#service, method, values);
+        : await answerGrpc(this.#service, method, { ...values, ...(attachments.length > 0 && { attachments }) });
       question.answer(json);
     } catch (error) {
       question.fail({ code: codeOf(error), message: messageOf(error) });
       if (!(error instanceof NereidError)) this.#context.settings.logger.error(String((error as Error).stack));
+    } finally {
+      for (const [, bytes] of attachments) addon().release(bytes);
     }
   }
 

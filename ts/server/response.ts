@@ -2,17 +2,14 @@ import { ARRAYS, type NumericType } from '../inference/arrays.js';
 import type { OutputTensor, TensorResponse } from '../native/addon.js';
 import type { InferResponse, Tensor } from '../types.js';
 
-export function fromNativeResponse(
-  { modelVersion, outputs }: TensorResponse,
-  modelName: string,
-  id?: string,
-): InferResponse {
-  const response = {
-    modelName,
-    modelVersion,
-    outputs: Object.fromEntries(outputs.map((output) => [output.name, toTensor(output)])),
-  };
+export function fromNativeResponse(native: TensorResponse, modelName: string, id?: string): InferResponse {
+  const response: InferResponse = { modelName, modelVersion: native.modelVersion, outputs: toTensors(native.outputs) };
+  if (native.parameters) response.parameters = JSON.parse(native.parameters);
   return id === undefined ? response : { id, ...response };
+}
+
+export function toTensors(tensors: OutputTensor[]): Record<string, Tensor> {
+  return Object.fromEntries(tensors.map((tensor) => [tensor.name, toTensor(tensor)]));
 }
 
 function toTensor({ datatype, shape, data }: OutputTensor): Tensor {

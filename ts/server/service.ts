@@ -12,6 +12,7 @@ import { statisticsReply } from './statistics.js';
 
 const EXTENSIONS = [
   'classification',
+  'sequence',
   'model_repository',
   'model_repository(unload_dependents)',
   'schedule_policy',
@@ -39,7 +40,11 @@ export class Service {
   readonly settings: SharedSettings;
   readonly sharedMemory: SharedMemory;
 
-  constructor(engine: Engine) {
+  readonly #ownerCalls: OwnerCalls | undefined;
+
+  /** With `ownerCalls`, as on the owner's thread, arguments need not be JSON. */
+  constructor(engine: Engine, ownerCalls?: OwnerCalls) {
+    this.#ownerCalls = ownerCalls;
     this.engine = engine;
     this.settings = unpackSettings(engine);
     this.sharedMemory = new SharedMemory(engine, this.settings.allowClientShm);
@@ -50,6 +55,7 @@ export class Service {
     name: Name,
     ...values: Parameters<OwnerCalls[Name]>
   ): Promise<Awaited<ReturnType<OwnerCalls[Name]>>> {
+    if (this.#ownerCalls) return await (this.#ownerCalls[name] as (...all: unknown[]) => never)(...values);
     return JSON.parse(await this.engine.result<string>(this.engine.port.askOwner(name, JSON.stringify(values))));
   }
 

@@ -4,7 +4,16 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { Diagnostic } from '../diagnostic.js';
 import type { LoadError } from '../errors.js';
-import type { AnyModels, IndexEntry, Inference, LoadOptions, ModelState, ModelsTypes } from '../types.js';
+import type { ModelDefinition, TensorSpecs } from '../scripts/definition.js';
+import type {
+  AnyModels,
+  IndexEntry,
+  Inference,
+  LoadOptions,
+  ModelState,
+  ModelsTypes,
+  UnloadOptions,
+} from '../types.js';
 import type { Listening, ListenOptions } from './listen.js';
 
 /** Where an instance runs. `model` is wherever its file says. */
@@ -59,7 +68,12 @@ export interface Server<Models extends ModelsTypes = AnyModels> extends Attached
   /** Loads a model, or reloads it if it has changed. If that fails with a `LoadError`, the old one goes on serving. */
   load(model: string, options?: LoadOptions): Promise<ModelStatus>;
   /** Refuses new requests at once, and resolves when the rest are answered and the memory is free. */
-  unload(model: string): Promise<void>;
+  unload(model: string, options?: UnloadOptions): Promise<void>;
+  /** Serves functions as a model, on this thread. Registering the name again replaces it without losing a request. */
+  register<const Inputs extends TensorSpecs, const Outputs extends TensorSpecs, State = undefined>(
+    model: string,
+    definition: ModelDefinition<Inputs, Outputs, State>,
+  ): Promise<ModelStatus>;
   /** Every model in the repositories, loaded or not. */
   index(options?: { ready?: boolean }): Promise<IndexEntry[]>;
   on: Subscribe<this>;

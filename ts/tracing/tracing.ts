@@ -55,6 +55,8 @@ export class Tracing {
   change(model: string, changes: unknown): Record<string, string | readonly string[]> {
     if (!isRecord(changes)) throw invalid(`the trace settings must be an object, got ${show(changes)}`);
     const read = Object.fromEntries(Object.entries(changes).map(readSetting));
+    if (model && read.logFrequency !== undefined)
+      throw new NereidError('UNSUPPORTED', 'log_frequency can be set only for the whole server');
     const own = given<Partial<Scope>>({ ...(model ? this.#models.get(model) : this.#server), ...read });
     const scope = { ...(model ? this.#server : this.#atStart), ...own };
     if (Object.keys(read).length > 0) {

@@ -2,10 +2,11 @@
 
 import type { Duplex } from 'node:stream';
 import type { WebSocket } from 'ws';
-import { invalid, NereidError } from '../errors.js';
+import { invalid, NereidError, QUEUE_FULL } from '../errors.js';
 import type { EncodedReply } from '../native/addon.js';
 import type { Service } from '../server/service.js';
 import { frameReply, type Message, readMessage } from './message.js';
+import { Outgoing } from './outgoing.js';
 
 /** Past any of these three, further requests wait in the backlog. */
 const MAX_RUNNING = 256;
@@ -35,6 +36,8 @@ export class Connection {
   readonly #service: Service;
   readonly #backlog = new Set<Waiting>();
   readonly #running = new Set<Running>();
+  readonly #outgoing: Outgoing;
+  readonly #session: number;
   #backlogBytes = 0;
   #runningBytes = 0;
   #isDraining = false;
@@ -46,6 +49,8 @@ export class Connection {
     this.#webSocket = webSocket;
     this.#socket = socket;
     this.#service = service;
+    this.#outgoing = new Outgoing(webSocket, this.#onSent);
+    this.#session = service.engine.port.beginSession();
     const pings = setInterval(() => this.#ping(), service.settings.websocketPingSecs * 1000).unref();
     socket.on('data', () => {
       this.#isAlive = true;
@@ -61,6 +66,7 @@ export class Connection {
       clearInterval(pings);
       clearTimeout(this.#closeTimer);
       this.#cancelAll();
+      service.engine.port.endSession(this.#session);
     });
   }
 
@@ -79,7 +85,7 @@ export class Connection {
     const message = readMessage(data, isBinary, this.#service.settings.httpMaxInputSize);
     if (message.kind === 'cancel') this.#cancel(message.id);
     else if (this.#isDraining)
-      this.#sendError(message.id, new NereidError('UNAVAILABLE', 'the server is shutting down'));
+      this.#sendError(message.id, new NereidError('UNAVAILABLE', 'the server is shutting down'), true);
     else {
       this.#backlog.add({ ...message, size: data.length + OVERHEAD_BYTES });
       this.#backlogBytes += data.length + OVERHEAD_BYTES;
@@ -102,14 +108,14 @@ export class Connection {
     const isFull = this.#isCongested || this.#backlogBytes >= MAX_BACKLOG_BYTES;
     if (isFull && !webSocket.isPaused) webSocket.pause();
     if (!isFull && webSocket.isPaused) webSocket.resume();
-    if (this.#isDraining && this.#running.size + this.#backlog.size + webSocket.bufferedAmount === 0) {
+    if (this.#isDraining && this.#running.size + this.#backlog.size + this.#outgoing.unsentBytes === 0) {
       webSocket.close(GOING_AWAY, 'the server is shutting down');
       this.#closeTimer = setTimeout(() => this.destroy(), CLOSE_MS);
     }
   }
 
   get #isCongested(): boolean {
-    return this.#webSocket.bufferedAmount >= MAX_UNSENT_BYTES;
+    return this.#outgoing.unsentBytes >= MAX_UNSENT_BYTES;
   }
 
   #start(message: Waiting): void {
@@ -120,15 +126,19 @@ export class Connection {
       return;
     }
     const { id, to, body, jsonLength, size } = message;
-    const running = { id, size, ticket: engine.port.submitBytes(to, body, jsonLength) };
+    const running = { id, size, ticket: engine.port.submitBytes({ ...to, session: this.#session }, body, jsonLength) };
     this.#running.add(running);
     this.#runningBytes += size;
-    engine.expect<EncodedReply>(running.ticket, (error, reply) => {
-      this.#finish(running);
-      if (error) this.#sendError(id, error);
-      else this.#send(frameReply(reply));
-      this.#advance();
-    });
+    engine.expect<EncodedReply>(
+      running.ticket,
+      (error, reply) => {
+        this.#finish(running);
+        if (error) this.#sendError(id, error);
+        else this.#send(frameReply(reply));
+        this.#advance();
+      },
+      (part) => this.#send(frameReply(part), () => engine.port.acknowledge(running.ticket)),
+    );
   }
 
   /** An id that is unknown has most likely just been answered, so it is no error. */
@@ -165,17 +175,19 @@ export class Connection {
     this.#runningBytes -= running.size;
   }
 
-  #sendError(id: string | undefined, { message, code }: NereidError): void {
-    this.#send({ data: JSON.stringify({ id, error: message, code, final: true }), binary: false });
+  /** `retryable` says that nothing ran, and that another try may fare better. An ensemble's error starts otherwise. */
+  #sendError(id: string | undefined, { message, code }: NereidError, retryable = message.startsWith(QUEUE_FULL)): void {
+    const reply = { id, error: message, code, retryable: retryable || undefined, final: true };
+    this.#send({ data: Buffer.from(JSON.stringify(reply)), binary: false });
   }
 
-  #send({ data, binary }: { data: Buffer | string; binary: boolean }): void {
+  #send({ data, binary }: { data: Buffer; binary: boolean }, onWritten?: () => void): void {
     // The replies of one batch then leave in one write.
     if (!this.#socket.writableCorked) {
       this.#socket.cork();
       process.nextTick(() => this.#socket.uncork());
     }
-    this.#webSocket.send(data, { binary }, this.#onSent);
+    this.#outgoing.send(data, binary, onWritten);
   }
 
   readonly #onSent = (): void => {

@@ -1,4 +1,8 @@
-//! A model that returns its inputs, for measuring and testing the server alone. On a GPU they make the round trip.
+//! Models that return their inputs, for measuring and testing the server alone. On a GPU they make the round trip.
+
+mod repeat;
+
+pub use repeat::Repeat;
 
 use std::thread;
 use std::time::Duration;

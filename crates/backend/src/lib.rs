@@ -2,10 +2,12 @@
 //! [`Instance`]s, which take a [`Batch`] and report through a [`Completion`].
 //!
 //! [`Blocking`] adapts a runtime with a plain `execute`, and [`FixedBatch`] one that takes a single batch size.
+//! A model that takes requests one by one is a [`Handler`] instead.
 
 mod batch;
 mod blocking;
 mod fixed_batch;
+mod handler;
 mod instance;
 mod library;
 mod log;
@@ -15,6 +17,7 @@ mod thread;
 pub use batch::{Batch, BatchInput};
 pub use blocking::{Blocking, Execute};
 pub use fixed_batch::FixedBatch;
+pub use handler::{Answer, Handler, Hook, Receipt, Recipient, Sender, Task};
 pub use instance::{Completion, Executed, Instance, Timings};
 pub use library::{Library, open_library};
 pub use log::{Level, Log};

@@ -1,6 +1,7 @@
 use std::ptr;
 use std::sync::Arc;
 
+use cudarc::driver::result::ctx;
 use cudarc::driver::sys;
 use nereid_status::{Error, Result};
 
@@ -39,14 +40,14 @@ impl ForeignMemory {
     }
 
     pub fn read(&self, offset: usize, to: &mut [u8]) -> Result<()> {
-        let from = self.address(offset, to.len())?;
+        let (from, _restore) = (self.address(offset, to.len())?, Current::save());
         // SAFETY: both ranges are checked, and outlive the copy since this waits for it.
         unsafe { self.stream.copy(to.as_mut_ptr() as Address, from, to.len()) }?;
         self.stream.synchronize()
     }
 
     pub fn write(&self, offset: usize, from: &[u8]) -> Result<()> {
-        let to = self.address(offset, from.len())?;
+        let (to, _restore) = (self.address(offset, from.len())?, Current::save());
         // SAFETY: as in `read`.
         unsafe { self.stream.copy(to, from.as_ptr() as Address, from.len()) }?;
         self.stream.synchronize()
@@ -63,5 +64,21 @@ impl Drop for ForeignMemory {
         // SAFETY: this is the mapping's one owner, and every copy has been waited for.
         let close = || unsafe { sys::cuIpcCloseMemHandle(self.base as u64).result() };
         let _ = self.context.call("close the IPC handle", close);
+    }
+}
+
+/// Copies run on models' threads, whose runtimes expect their own GPU to stay the current one.
+struct Current(Option<sys::CUcontext>);
+
+impl Current {
+    fn save() -> Self {
+        Self(ctx::get_current().ok().flatten())
+    }
+}
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        // SAFETY: it was current on this thread a moment ago.
+        let _ = self.0.map(|context| unsafe { ctx::set_current(context) });
     }
 }

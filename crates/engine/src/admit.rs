@@ -4,22 +4,38 @@
 
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType, Shape, Tensor, push_string, show_dims, show_shape};
-use nereid_wire::{Request, RequestedOutput};
+use nereid_wire::{Context, Request, RequestedOutput, SharedInput};
 
 use crate::job::{Wanted, Work};
 use crate::plan::fits;
-use crate::{Plan, Regions, TensorPlan};
+use crate::{Plan, Regions, TensorPlan, sequence};
 
 /// As [`admit`], for a request that may name shared memory.
 pub(crate) fn admit_request(plan: &Plan, regions: &Regions, mut request: Request) -> Result<Work> {
+    check_shared_size(plan, &request.shared_inputs)?;
     for input in request.shared_inputs {
         request.inputs.push(regions.read(input)?);
     }
-    let mut work = admit(plan, request.inputs, &request.outputs)?;
+    let mut work = Work { context: request.context, ..admit(plan, request.inputs, &request.outputs)? };
+    if let Some(planned) = &plan.sequence {
+        sequence::admit(plan, planned, &work)?;
+    }
     for (wanted, output) in work.outputs.iter_mut().zip(&request.outputs) {
         wanted.window = output.window.as_ref().map(|window| regions.open_window(window)).transpose()?;
     }
     Ok(work)
+}
+
+/// Before any is read, since a few bytes of JSON can name any amount.
+fn check_shared_size(plan: &Plan, inputs: &[SharedInput]) -> Result<()> {
+    let (total, limit) =
+        (inputs.iter().map(|input| input.window.byte_size as u128).sum::<u128>(), plan.policy.max_queue_bytes);
+    if total <= limit as u128 {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "the inputs in shared memory have {total} bytes, above the limit of {limit}; send less, or raise --max-queue-byte-size"
+    )))
 }
 
 pub(crate) fn admit(plan: &Plan, inputs: Vec<(String, Tensor)>, outputs: &[RequestedOutput]) -> Result<Work> {
@@ -39,7 +55,21 @@ pub(crate) fn admit(plan: &Plan, inputs: Vec<(String, Tensor)>, outputs: &[Reque
             None => tensor,
         });
     }
-    Ok(Work { inputs: placed, rows: first.map_or(1, |(_, rows)| rows), outputs: place_outputs(plan, outputs)? })
+    let (rows, outputs) = (first.map_or(1, |(_, rows)| rows), place_outputs(plan, outputs)?);
+    let work = Work { inputs: placed, rows, outputs, context: Context::default() };
+    check_lengths(plan, &work)?;
+    Ok(work)
+}
+
+fn check_lengths(plan: &Plan, work: &Work) -> Result<()> {
+    let mut lengths = work.padded_lengths(plan);
+    let Some((first, length)) = lengths.next() else { return Ok(()) };
+    lengths.find(|&(_, other)| other != length).map_or(Ok(()), |(name, other)| {
+        Err(Error::invalid(format!(
+            "model '{}' pads its inputs together, so they need one length, but '{first}' has {length} and '{name}' has {other}",
+            plan.name
+        )))
+    })
 }
 
 fn names<'a>(tensors: impl Iterator<Item = &'a TensorPlan>) -> String {
@@ -50,8 +80,8 @@ fn place_inputs(plan: &Plan, inputs: Vec<(String, Tensor)>) -> Result<Vec<Option
     let (model, given) = (&plan.name, inputs.len());
     let mut placed = vec![None; plan.inputs.len()];
     for (name, tensor) in inputs {
-        let Some(index) = plan.inputs.iter().position(|input| *input.tensor.name == name) else {
-            let known = names(plan.inputs.iter().map(|input| &input.tensor));
+        let Some(index) = plan.visible_inputs().position(|input| *input.name == name) else {
+            let known = names(plan.visible_inputs());
             return Err(Error::invalid(format!(
                 "unexpected inference input '{name:.200}' for model '{model}'; its inputs are {known}"
             )));
@@ -60,7 +90,7 @@ fn place_inputs(plan: &Plan, inputs: Vec<(String, Tensor)>) -> Result<Vec<Option
             return Err(Error::invalid(format!("input '{name}' already exists in request")));
         }
     }
-    let required = || plan.inputs.iter().zip(&placed).filter(|(input, _)| !input.optional);
+    let required = || plan.inputs.iter().zip(&placed).filter(|(input, _)| !input.optional && !input.tensor.is_hidden);
     if required().any(|(_, tensor)| tensor.is_none()) {
         let missing = names(required().filter(|(_, tensor)| tensor.is_none()).map(|(input, _)| &input.tensor));
         return Err(Error::invalid(format!(
@@ -120,12 +150,14 @@ fn check_rows(plan: &Plan, input: &TensorPlan, rows: usize, (first, first_rows):
 
 fn place_outputs(plan: &Plan, requested: &[RequestedOutput]) -> Result<Vec<Wanted>> {
     if requested.is_empty() {
-        return Ok((0..plan.outputs.len()).map(|index| Wanted { index, classes: 0, window: None }).collect());
+        return Ok((0..plan.visible_outputs().count())
+            .map(|index| Wanted { index, classes: 0, window: None })
+            .collect());
     }
     let mut wanted: Vec<Wanted> = Vec::new();
     for RequestedOutput { name, classification, window } in requested {
-        let Some(index) = plan.outputs.iter().position(|output| *output.tensor.name == **name) else {
-            let known = names(plan.outputs.iter().map(|output| &output.tensor));
+        let Some(index) = plan.visible_outputs().position(|output| *output.name == **name) else {
+            let known = names(plan.visible_outputs());
             return Err(Error::invalid(format!(
                 "unexpected inference output '{name:.200}' for model '{}'; its outputs are {known}",
                 plan.name
@@ -150,10 +182,10 @@ fn place_outputs(plan: &Plan, requested: &[RequestedOutput]) -> Result<Vec<Wante
 pub(crate) fn raw_request(plan: &Plan, body: Bytes) -> Result<Request> {
     let refuse =
         |problem: String| Error::invalid(format!("a raw request cannot go to model '{}': {problem}", plan.name));
-    let [input] = &plan.inputs[..] else {
-        return Err(refuse(format!("it has {} inputs, not 1; describe them in JSON", plan.inputs.len())));
+    let inputs: Vec<_> = plan.visible_inputs().collect();
+    let [TensorPlan { name, datatype, dims, .. }] = inputs[..] else {
+        return Err(refuse(format!("it has {} inputs, not 1; describe them in JSON", inputs.len())));
     };
-    let TensorPlan { name, datatype, dims, .. } = &input.tensor;
     if dims.iter().filter(|dim| dim.is_none()).count() > 1 {
         return Err(refuse(format!("input '{name}' has several variable dimensions; give its shape in JSON")));
     }

@@ -4,35 +4,61 @@ use std::sync::{Arc, mpsc};
 
 use nereid_backend::{Batch, BatchInput, Completion, Executed, Instance};
 use nereid_status::{Error, Result};
-use nereid_tensor::{Tensor, show_shape};
-use nereid_wire::Response;
+use nereid_tensor::{Shape, Tensor, show_shape};
+use nereid_wire::{Parameters, Response};
 
 use crate::classify::top_classes;
 use crate::job::{Wanted, Work};
 use crate::plan::fits;
-use crate::{Plan, TensorPlan};
+use crate::{Division, InputPlan, Plan, Stacking, TensorPlan, ragged};
 
-/// `requests` must have one shape key.
-pub(crate) fn assemble<'a>(plan: &Plan, requests: impl Iterator<Item = &'a Work>) -> Batch {
-    let mut batch = Batch { inputs: vec![None; plan.inputs.len()], wanted: vec![false; plan.outputs.len()] };
-    for work in requests {
-        for (stack, tensor) in batch.inputs.iter_mut().zip(&work.inputs) {
-            match (stack, tensor) {
-                (Some(stack), Some(tensor)) => stack.push(tensor),
-                (stack, tensor) => *stack = tensor.as_ref().map(BatchInput::new),
-            }
+/// Each output of the plan, or `None` where there is none.
+pub(crate) type Outputs = Vec<Option<Tensor>>;
+
+/// `requests` must have one shape key. `filler` copies of the last row follow them, since zeros are not valid input
+/// for every model.
+pub(crate) fn assemble(plan: &Plan, requests: &[&Work], filler: usize) -> Batch {
+    let longest = longest(plan, requests);
+    let stack = |(index, input): (usize, &InputPlan)| {
+        let mut tensors =
+            requests.iter().filter_map(|work| work.inputs[index].as_ref()).map(|tensor| match &input.stacking {
+                Stacking::Rows => tensor.clone(),
+                Stacking::Padded { axis, element } => tensor.resized(*axis, longest, element),
+                Stacking::Ragged => flat(tensor),
+            });
+        let mut last = tensors.next()?;
+        let mut stack = BatchInput::new(&last);
+        for tensor in tensors {
+            stack.push(&tensor);
+            last = tensor;
         }
-        work.outputs.iter().for_each(|wanted| batch.wanted[wanted.index] = true);
+        if filler > 0 {
+            let rows = last.split_rows(&[last.shape()[0] - 1, 1]).expect("an admitted tensor has its request's rows");
+            (0..filler).for_each(|_| stack.push(&rows[1]));
+        }
+        Some(stack)
+    };
+    let mut inputs: Vec<_> = plan.inputs.iter().enumerate().map(stack).collect();
+    for planned in &plan.batch_inputs {
+        inputs[planned.input] = Some(BatchInput::new(&ragged::describe(plan, planned, requests)));
     }
-    batch
+    Batch { inputs, wanted: wanted_outputs(plan, requests) }
 }
 
-/// Adds `count` copies of the last row of `last`, since zeros are not valid input for every model.
-pub(crate) fn fill_up(batch: &mut Batch, last: &Work, count: usize) {
-    for (stack, tensor) in batch.inputs.iter_mut().flatten().zip(last.inputs.iter().flatten()) {
-        let rows = tensor.split_rows(&[last.rows - 1, 1]).expect("an admitted tensor has its request's rows");
-        (0..count).for_each(|_| stack.push(&rows[1]));
-    }
+pub(crate) fn wanted_outputs(plan: &Plan, requests: &[&Work]) -> Vec<bool> {
+    let mut wanted = vec![false; plan.outputs.len()];
+    let asked = requests.iter().flat_map(|work| &work.outputs).map(|wanted| wanted.index);
+    let states = plan.sequence.iter().flat_map(|sequence| &sequence.states).map(|state| state.output);
+    asked.chain(states).for_each(|index| wanted[index] = true);
+    wanted
+}
+
+fn longest(plan: &Plan, requests: &[&Work]) -> usize {
+    requests.iter().filter_map(|work| work.length(plan)).max().unwrap_or(0)
+}
+
+fn flat(tensor: &Tensor) -> Tensor {
+    tensor.clone().reshaped([tensor.element_count()][..].into()).expect("it keeps its elements")
 }
 
 /// Runs a batch and waits for it, past the queue and the statistics.
@@ -44,7 +70,9 @@ pub(crate) fn run_now(instance: &mut dyn Instance, batch: Batch) -> Result<Execu
 
 /// Names an output that does not have one row for each of the batch's `rows`, if there is one.
 pub(crate) fn find_row_mismatch(plan: &Plan, rows: usize, outputs: &[Option<Tensor>]) -> Option<String> {
-    plan.outputs.iter().zip(outputs).find_map(|(planned, output)| {
+    let mut by_rows =
+        plan.outputs.iter().zip(outputs).filter(|(planned, _)| !matches!(planned.division, Division::Scattered { .. }));
+    by_rows.find_map(|(planned, output)| {
         let shape = output.as_ref().map(Tensor::shape).filter(|shape| shape.first() != Some(&rows))?;
         // A model that ends in `squeeze()` loses the batch axis of one row, and of no other batch.
         let rank = planned.tensor.reshape.as_ref().unwrap_or(&planned.tensor.dims).len();
@@ -55,21 +83,62 @@ pub(crate) fn find_row_mismatch(plan: &Plan, rows: usize, outputs: &[Option<Tens
     })
 }
 
-/// Each request's share of the outputs, or `None` unless they have one row per input row. A lone request gets them
-/// whole, whatever their shape.
-pub(crate) fn divide(rows: &[usize], outputs: Vec<Option<Tensor>>) -> Option<Vec<Vec<Option<Tensor>>>> {
-    if rows.len() == 1 {
-        return Some(vec![outputs]);
-    }
-    let mut shares: Vec<_> = rows.iter().map(|_| vec![None; outputs.len()]).collect();
-    for (index, output) in outputs.iter().enumerate() {
+/// Each request's share of the outputs, or why they cannot be shared out. A lone request gets them whole, whatever
+/// their shape.
+pub(crate) fn divide(
+    plan: &Plan,
+    requests: &[&Work],
+    filler: usize,
+    outputs: &Outputs,
+) -> Result<Vec<Outputs>, String> {
+    let rows: Vec<usize> = requests.iter().map(|work| work.rows).chain(Some(filler).filter(|&rows| rows > 0)).collect();
+    let mut shares: Vec<Outputs> = requests.iter().map(|_| vec![None; outputs.len()]).collect();
+    for (index, (planned, output)) in plan.outputs.iter().zip(outputs).enumerate() {
         let Some(output) = output else { continue };
-        shares.iter_mut().zip(output.split_rows(rows)?).for_each(|(share, part)| share[index] = Some(part));
+        let parts = match planned.division {
+            Division::Scattered { source } => scatter(plan, &planned.tensor, source, requests, output),
+            _ if rows.len() == 1 => Some(vec![output.clone()]),
+            Division::Rows => output.split_rows(&rows),
+            Division::Trimmed { axis } => trim(plan, axis, requests, output.split_rows(&rows)),
+        };
+        let (name, shape) = (&planned.tensor.name, output.shape());
+        let parts =
+            parts.ok_or_else(|| format!("output '{name}' of shape {} does not fit its batch", show_shape(shape)))?;
+        shares.iter_mut().zip(parts).for_each(|(share, part)| share[index] = Some(part));
     }
-    Some(shares)
+    Ok(shares)
 }
 
-pub(crate) fn respond(plan: &Plan, work: &Work, mut share: Vec<Option<Tensor>>) -> Result<Response> {
+fn trim(plan: &Plan, axis: usize, requests: &[&Work], parts: Option<Vec<Tensor>>) -> Option<Vec<Tensor>> {
+    let longest = longest(plan, requests);
+    let cut = |(part, work): (Tensor, &&Work)| {
+        (part.shape().get(axis) == Some(&longest))
+            .then(|| part.resized(axis, work.length(plan).unwrap_or(longest), &[]))
+    };
+    parts?.into_iter().zip(requests).map(cut).collect()
+}
+
+fn scatter(
+    plan: &Plan,
+    planned: &TensorPlan,
+    source: usize,
+    requests: &[&Work],
+    output: &Tensor,
+) -> Option<Vec<Tensor>> {
+    let input = &plan.inputs[source].tensor;
+    let shape_for = |work: &&Work| {
+        Some(plan.translate(
+            work.inputs[source].as_ref()?.shape(),
+            input.reshape.as_ref().unwrap_or(&input.dims),
+            &planned.dims,
+        ))
+    };
+    let shapes: Vec<Shape> = requests.iter().map(shape_for).collect::<Option<_>>()?;
+    let counts: Vec<usize> = shapes.iter().map(|shape| shape.iter().product()).collect();
+    flat(output).split_rows(&counts)?.into_iter().zip(shapes).map(|(part, shape)| part.reshaped(shape).ok()).collect()
+}
+
+pub(crate) fn respond(plan: &Plan, work: &Work, mut share: Outputs) -> Result<Response> {
     let mut outputs = Vec::with_capacity(work.outputs.len());
     for &Wanted { index, classes, ref window } in &work.outputs {
         let output = &plan.outputs[index];
@@ -84,7 +153,13 @@ pub(crate) fn respond(plan: &Plan, work: &Work, mut share: Vec<Option<Tensor>>) 
         }
         outputs.push((Arc::clone(&output.tensor.name), tensor));
     }
-    Ok(Response { model_name: Arc::clone(&plan.name), model_version: plan.version, outputs, run: None })
+    Ok(Response {
+        model_name: Arc::clone(&plan.name),
+        model_version: plan.version,
+        outputs,
+        parameters: Parameters::default(),
+        run: None,
+    })
 }
 
 /// A shape that differs from the config is passed on as it is, as configs in the field rely on that.

@@ -36,6 +36,7 @@ impl Tenant {
                 hash.update(tensor.data());
             }
         }
+        hash.update(work.context.parameters.to_json().as_bytes());
         for wanted in &work.outputs {
             hash.update(&wanted.index.to_le_bytes());
         }

@@ -28,7 +28,7 @@ impl Catalog {
     }
 
     /// Stops serving a name, and gives its versions. `reason` is told to those who ask for it.
-    pub fn withdraw(&self, name: String, reason: String) -> Vec<Arc<Model>> {
+    pub(crate) fn withdraw(&self, name: String, reason: String) -> Vec<Arc<Model>> {
         self.replace(name, Entry::Unavailable { reason })
     }
 

@@ -45,6 +45,11 @@ impl Commons {
         self.queues().iter().for_each(|queue| queue.stop_delaying());
     }
 
+    /// Ends the sequences that belong to a connection.
+    pub fn end_session(&self, session: u64) {
+        self.queues().iter().filter(|queue| queue.plan.is_stateful).for_each(|queue| queue.end_session(session));
+    }
+
     /// Makes every model refuse new requests, and fail those that have not started.
     pub fn abort(&self) {
         self.queues().iter().for_each(|queue| queue.abort());

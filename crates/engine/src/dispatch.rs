@@ -8,15 +8,18 @@ use nereid_status::{Error, Result, contain_panic};
 use nereid_wire::{Request, Response};
 use parking_lot::Mutex;
 
+use crate::call::Active;
 use crate::job::OVERHEAD_BYTES;
 use crate::trace::Trace;
-use crate::{Engine, Fault, Model, Responder, Submission};
+use crate::{Call, Caller, Engine, Fault, Model, Parts, Responder};
 
 /// From here up, hashing a request or copying it out of shared memory is worth a hand-off to another thread.
 const MAX_INLINE_BYTES: usize = 1 << 20;
 
 /// A model may be evicted between its load and the request that caused it, but hardly again and again.
 const MAX_DEMANDS: usize = 3;
+
+const INNER: &str = "model";
 
 #[derive(Clone, Debug)]
 pub struct Target {
@@ -27,6 +30,13 @@ pub struct Target {
     pub protocol: &'static str,
     /// The caller's W3C trace context.
     pub traceparent: Option<String>,
+}
+
+impl Target {
+    /// For one model's call to another, which is still served while the engine drains.
+    pub fn inner(model: String, version: Option<String>) -> Self {
+        Self { model, version, protocol: INNER, traceparent: None }
+    }
 }
 
 /// One request in its front end's own form. Its methods run on any thread.
@@ -42,6 +52,9 @@ pub trait Exchange: Send + 'static {
     /// Called once at most.
     fn decode(&mut self, model: &Model) -> Result<Request>;
 
+    /// Called after decoding, if the model is decoupled. It fails if this caller can take only one response.
+    fn parts(&mut self) -> Result<Parts>;
+
     /// Whether replying would hold up the instance that ran it.
     fn is_slow_to_reply(&self, _: &Response) -> bool {
         false
@@ -50,61 +63,65 @@ pub trait Exchange: Send + 'static {
     fn reply(self, outcome: Result<Response>);
 }
 
-/// A request that its caller may still cancel.
-#[derive(Clone, Default)]
-pub struct Call(Arc<Mutex<CallState>>);
-
-#[derive(Default)]
-enum CallState {
-    #[default]
-    Arriving,
-    Queued(Submission),
-    Cancelled,
+/// A request that needs no decoding.
+pub struct Direct {
+    pub request: Request,
+    pub parts: Option<Parts>,
+    pub reply: Responder,
 }
 
-impl Call {
-    /// Keeps the request from running, if it has not started. It is still replied to.
-    pub fn cancel(&self) {
-        let state = mem::replace(&mut *self.0.lock(), CallState::Cancelled);
-        if let CallState::Queued(submission) = state {
-            submission.cancel();
-        }
+impl Exchange for Direct {
+    fn size(&self) -> usize {
+        self.request.inputs.iter().map(|(_, tensor)| tensor.data().len()).sum()
     }
 
-    fn submit(&self, model: &Model, request: Result<Request>, responder: Responder) {
-        let mut state = self.0.lock();
-        match request {
-            Err(error) => model.refuse(Fault::Invalid, error, responder),
-            Ok(_) if matches!(*state, CallState::Cancelled) => {
-                model.refuse(Fault::Cancelled, Error::cancelled(), responder);
-            }
-            Ok(request) => {
-                if let Some(submission) = model.submit(request, responder) {
-                    *state = CallState::Queued(submission);
-                }
-            }
-        }
+    fn decode(&mut self, _: &Model) -> Result<Request> {
+        Ok(mem::take(&mut self.request))
     }
+
+    fn parts(&mut self) -> Result<Parts> {
+        self.parts.take().ok_or_else(|| Error::unsupported("the model is decoupled, but was called for one response"))
+    }
+
+    fn reply(self, outcome: Result<Response>) {
+        (self.reply)(outcome);
+    }
+}
+
+struct Arrival<E> {
+    target: Target,
+    exchange: E,
+    call: Call,
+    /// Set for a request from outside.
+    active: Option<Active>,
 }
 
 impl Engine {
     /// The exchange is replied to exactly once, perhaps before this returns.
     pub fn infer(self: &Arc<Self>, target: Target, exchange: impl Exchange) -> Call {
         let call = Call::default();
-        self.find(Arrival { target, exchange, call: call.clone() }, MAX_DEMANDS);
+        let active = (target.protocol != INNER).then(|| self.outer_calls.begin());
+        let arrival = Arrival { target, exchange, call: call.clone(), active };
+        if arrival.active.is_some() && self.is_draining.load(Relaxed) {
+            self.turn_away(Fault::Closing.name(), arrival, Error::unavailable("the server is shutting down"));
+        } else {
+            self.find(arrival, MAX_DEMANDS);
+        }
         call
     }
 
     fn find<E: Exchange>(self: &Arc<Self>, arrival: Arrival<E>, demands_left: usize) {
         let Target { model, version, .. } = &arrival.target;
-        let error = match self.catalog.find(model, version.as_deref()) {
-            Ok(model) => return self.decode(model, arrival),
-            Err(error) => error,
-        };
-        let may_load = demands_left > 0 && !self.catalog.is_serving(model);
-        let Some(limit) = self.max_bytes_awaiting_loads.filter(|_| may_load) else {
-            return self.turn_away("unknown_model", arrival, error);
-        };
+        match (self.catalog.find(model, version.as_deref()), self.max_bytes_awaiting_loads) {
+            (Ok(model), _) => self.decode(model, arrival),
+            (Err(_), Some(limit)) if demands_left > 0 && !self.catalog.is_serving(model) => {
+                self.await_load(arrival, limit, demands_left - 1);
+            }
+            (Err(error), _) => self.turn_away("unknown_model", arrival, error),
+        }
+    }
+
+    fn await_load<E: Exchange>(self: &Arc<Self>, arrival: Arrival<E>, limit: usize, demands_left: usize) {
         let size = arrival.exchange.size() + OVERHEAD_BYTES;
         let admit = |waiting| (waiting == 0 || waiting + size <= limit).then_some(waiting + size);
         if self.bytes_awaiting_loads.fetch_update(Relaxed, Relaxed, admit).is_err() {
@@ -112,15 +129,21 @@ impl Engine {
             let error = format!("Exceeds maximum queue size: {problem}; retry later, or raise --max-queue-byte-size");
             return self.turn_away(Fault::QueueFull.name(), arrival, Error::unavailable(error));
         }
-        let (engine, model) = (Arc::clone(self), model.clone());
-        let resume = move |loaded: Result<String>| {
+        let (engine, model, call) = (Arc::clone(self), arrival.target.model.clone(), arrival.call.clone());
+        let waiting = Mutex::new(Some(arrival));
+        // The load or a cancel calls this, whichever comes first.
+        let resume = Arc::new(move |loaded: Option<Result<String>>| {
+            let Some(arrival) = waiting.lock().take() else { return };
             engine.bytes_awaiting_loads.fetch_sub(size, Relaxed);
             match loaded {
-                Ok(_) => engine.find(arrival, demands_left - 1),
-                Err(error) => engine.turn_away("unknown_model", arrival, error),
+                Some(Ok(_)) => engine.find(arrival, demands_left),
+                Some(Err(error)) => engine.turn_away("unknown_model", arrival, error),
+                None => arrival.exchange.reply(Err(Error::cancelled())),
             }
-        };
-        self.owner.demand(&model, Box::new(resume));
+        });
+        let on_cancel = Arc::downgrade(&resume);
+        call.on_cancel(Box::new(move || on_cancel.upgrade().iter().for_each(|resume| resume(None))));
+        self.owner.demand(&model, Box::new(move |loaded| resume(Some(loaded))));
     }
 
     fn turn_away<E: Exchange>(&self, reason: &str, arrival: Arrival<E>, error: Error) {
@@ -129,34 +152,43 @@ impl Engine {
     }
 
     /// Holding `model` keeps it admitting, so a request that found it is served even if it has just been replaced.
-    fn decode<E: Exchange>(&self, model: Arc<Model>, Arrival { target, mut exchange, call }: Arrival<E>) {
-        let mut trace = self.tracer.sample(model.plan(), target).map(|trace| (trace, Arc::clone(&self.owner)));
-        let is_slow = exchange.is_slow_to_decode() || (model.plan().caches && exchange.size() > MAX_INLINE_BYTES);
+    fn decode<E: Exchange>(&self, model: Arc<Model>, Arrival { target, mut exchange, call, active }: Arrival<E>) {
+        let (plan, traceparent) = (model.plan(), target.traceparent.clone());
+        let mut trace = self.tracer.sample(plan, target).map(|trace| (trace, Arc::clone(&self.owner)));
+        // Requests and answers that are kept in order must not race each other through the pool.
+        let is_ordered = plan.preserve_ordering || plan.is_stateful;
+        let is_slow = exchange.is_slow_to_decode() || (plan.caches && exchange.size() > MAX_INLINE_BYTES);
+        let is_slow = is_slow && !plan.is_stateful;
         let offload = self.offload.clone();
         self.offload.run_if(is_slow, move || {
-            let request = contain_panic(|| exchange.decode(&model));
+            let mut parts = None;
+            let request = contain_panic(|| {
+                let request = exchange.decode(&model)?;
+                parts = model.plan().is_decoupled.then(|| exchange.parts()).transpose()?;
+                Ok(request)
+            });
             if let (Some((trace, _)), Ok(request)) = (&mut trace, &request) {
-                trace.request_id.clone_from(&request.id);
+                trace.request_id.clone_from(&request.context.id);
             }
-            // Answers that are kept in order must not race each other through the pool.
-            let is_ordered = model.plan().preserve_ordering;
             let pool = offload.clone();
             let responder = Box::new(move |outcome: Result<Response>| {
                 if let Some((trace, owner)) = trace {
                     owner.record(Trace::finish(*trace, &outcome));
                 }
                 let is_slow = !is_ordered && outcome.as_ref().is_ok_and(|response| exchange.is_slow_to_reply(response));
-                pool.run_if(is_slow, move || exchange.reply(outcome));
+                pool.run_if(is_slow, move || {
+                    exchange.reply(outcome);
+                    drop(active);
+                });
             });
-            let shared = request.iter().flat_map(|request| &request.shared_inputs);
-            let copies_much = shared.map(|input| input.window.byte_size).any(|size| size > MAX_INLINE_BYTES);
-            offload.run_if(copies_much && !is_ordered, move || call.submit(&model, request, responder));
+            let caller = Caller { responder, parts, call, traceparent };
+            match request {
+                Err(error) => model.refuse(Fault::Invalid, error, caller),
+                Ok(request) => {
+                    let is_slow = model.commons.regions.is_slow_to_read(&request.shared_inputs, MAX_INLINE_BYTES);
+                    offload.run_if(is_slow && !is_ordered, move || model.submit(request, caller));
+                }
+            }
         });
     }
-}
-
-struct Arrival<E> {
-    target: Target,
-    exchange: E,
-    call: Call,
 }

@@ -1,15 +1,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use nereid_backend::{Log, OpenModel};
+use nereid_backend::Log;
 use nereid_cuda::{Gpus, PoolSizes};
 use nereid_sched::Need;
 use nereid_status::Result;
+use nereid_tensor::Bytes;
 use parking_lot::Mutex;
 
+use crate::call::Activity;
 use crate::offload::Offload;
-use crate::{Catalog, Commons, Model, Plan, Trace, Tracer, Warmup};
+use crate::{Catalog, Commons, MetricsPlan, Model, Plan, Source, Stats, Trace, Tracer, Warmup};
 
 /// Gets the owner's reply, as JSON.
 pub type Answer = Box<dyn FnOnce(Result<String>) + Send>;
@@ -17,7 +19,11 @@ pub type Answer = Box<dyn FnOnce(Result<String>) + Send>;
 /// Whoever decides what is loaded. Its methods may be called on any thread, and must not wait.
 pub trait Owner: Send + Sync {
     /// Passes on a call that the engine does not answer itself. `arguments` is JSON.
-    fn ask(&self, method: &str, arguments: String, answer: Answer);
+    fn ask(&self, method: &str, arguments: String, answer: Answer) {
+        self.ask_with(method, arguments, Vec::new(), answer);
+    }
+    /// The same, with named bytes that would be too large as JSON.
+    fn ask_with(&self, method: &str, arguments: String, attachments: Vec<(String, Bytes)>, answer: Answer);
     /// Answers once the model is loaded, or cannot be.
     fn demand(&self, model: &str, answer: Answer);
     fn record(&self, trace: Trace);
@@ -41,7 +47,24 @@ pub struct Engine {
     pub(crate) offload: Offload,
     pub(crate) max_bytes_awaiting_loads: Option<usize>,
     pub(crate) bytes_awaiting_loads: AtomicUsize,
+    /// The requests from outside, as opposed to those that models make on their behalf.
+    pub(crate) outer_calls: Activity,
+    pub(crate) is_draining: AtomicBool,
     refusals: Mutex<BTreeMap<String, u64>>,
+    /// By model, those of the versions that were evicted.
+    kept_counts: Mutex<BTreeMap<String, Vec<Counts>>>,
+}
+
+struct Counts {
+    version: i64,
+    metrics: MetricsPlan,
+    stats: Arc<Mutex<Stats>>,
+}
+
+impl Counts {
+    fn of(model: &Arc<Model>) -> Self {
+        Self { version: model.plan().version, metrics: model.plan().metrics.clone(), stats: model.shared_stats() }
+    }
 }
 
 impl Engine {
@@ -55,15 +78,34 @@ impl Engine {
             offload: Offload::start()?,
             max_bytes_awaiting_loads: settings.max_bytes_awaiting_loads,
             bytes_awaiting_loads: AtomicUsize::new(0),
+            outer_calls: Activity::default(),
+            is_draining: false.into(),
             refusals: Mutex::default(),
+            kept_counts: Mutex::default(),
         }))
     }
 
     /// As [`Model::start`]. A version that replaces itself goes on with its counts, so a reload loses none.
-    pub fn start_model(&self, plan: Plan, open: Box<dyn OpenModel>, warmups: Vec<Warmup>) -> Result<Model> {
-        let predecessor = self.catalog.find(&plan.name, Some(&plan.version.to_string())).ok();
-        let stats = predecessor.filter(|old| old.plan().metrics == plan.metrics).map(|old| old.shared_stats());
-        Model::start_with_stats(plan, open, warmups, &self.commons, stats)
+    pub fn start_model(&self, plan: Plan, source: Source, warmups: Vec<Warmup>) -> Result<Model> {
+        let serving: Vec<_> = self.catalog.versions(&plan.name, None).iter().flatten().map(Counts::of).collect();
+        let kept = self.kept_counts.lock();
+        let mut known = serving.iter().chain(kept.get(&*plan.name).into_iter().flatten());
+        let same = known.find(|old| old.version == plan.version && old.metrics == plan.metrics);
+        let stats = same.map(|old| Arc::clone(&old.stats));
+        drop(kept);
+        Model::start(plan, source, warmups, &self.commons, stats)
+    }
+
+    /// As [`Catalog::withdraw`]. With `keeps_counts`, a later load goes on with them.
+    pub fn withdraw(&self, name: String, reason: String, keeps_counts: bool) -> Vec<Arc<Model>> {
+        let models = self.catalog.withdraw(name.clone(), reason);
+        let mut kept = self.kept_counts.lock();
+        if !keeps_counts {
+            kept.remove(&name);
+        } else if !models.is_empty() {
+            kept.insert(name, models.iter().map(Counts::of).collect());
+        }
+        models
     }
 
     /// For a request that reached no model. `reason` must come from a small, fixed set.
@@ -77,6 +119,10 @@ impl Engine {
 
     /// Refuses new requests, and waits until the rest are answered and the instances gone.
     pub fn drain(&self) {
+        // Models stay open until then, since a request may yet reach any of them through another.
+        self.is_draining.store(true, SeqCst);
+        self.commons.stop_delaying();
+        self.outer_calls.wait_until_idle();
         let models = self.catalog.all();
         models.iter().for_each(|model| model.stop_admitting());
         models.iter().for_each(|model| model.close());

@@ -3,98 +3,161 @@ use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use nereid_backend::{FixedBatch, OpenModel, spawn_thread};
-use nereid_sched::RequestId;
+use nereid_backend::{FixedBatch, Handler, Instance, OpenModel, spawn_thread};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
 use nereid_wire::Request;
 use parking_lot::Mutex;
 
+use crate::call::{Active, Activity};
+use crate::ensemble::Ensemble;
 use crate::exit::Busy;
 use crate::queue::{Desk, Queue};
-use crate::{Commons, Fault, Plan, Responder, Stats, Warmup, admit, worker};
+use crate::{Caller, Commons, Engine, Fault, Plan, Stats, Warmup, admit, tasks, worker};
 
-/// One version of a model, serving. Dropping it lets queued requests finish, without waiting for them.
+/// What does a model's work.
+pub enum Source {
+    /// Instances that take stacked tensors.
+    Tensors(Box<dyn OpenModel>),
+    /// Instances that take requests one by one.
+    Requests(Vec<Box<dyn Handler>>),
+    /// The plan's steps, which are found by name in this engine as each runs.
+    Ensemble(Weak<Engine>),
+}
+
+/// One version of a model, serving. Dropping it lets its requests finish, without waiting for them.
 pub struct Model {
-    queue: Arc<Queue>,
-    workers: Mutex<Vec<JoinHandle<()>>>,
+    plan: Arc<Plan>,
+    stats: Arc<Mutex<Stats>>,
+    pub(crate) commons: Arc<Commons>,
+    scheduler: Scheduler,
+    remains: Mutex<Remains>,
 }
 
-/// A queued request.
-pub struct Submission {
-    queue: Weak<Queue>,
-    id: RequestId,
+enum Scheduler {
+    Queue(Arc<Queue>),
+    /// It counts as active for as long as it admits requests.
+    Ensemble(Arc<Ensemble>, Mutex<Option<Active>>),
 }
 
-impl Submission {
-    /// Answers the request as cancelled, unless it has started.
-    pub fn cancel(&self) {
-        if let Some(queue) = self.queue.upgrade() {
-            queue.cancel(self.id);
-        }
+/// What outlives a [`Model`] until its last request is answered.
+#[derive(Default)]
+struct Remains {
+    workers: Vec<JoinHandle<()>>,
+    runs: Activity,
+}
+
+impl Remains {
+    fn wait(self) {
+        self.workers.into_iter().for_each(|worker| drop(worker.join()));
+        self.runs.wait_until_idle();
     }
+}
+
+enum Runner {
+    Tensors(Box<dyn Instance>),
+    Requests(Box<dyn Handler>),
 }
 
 impl Model {
-    /// Gives each instance a thread, and returns when all have warmed up.
-    pub fn start(plan: Plan, open: Box<dyn OpenModel>, warmups: Vec<Warmup>, commons: &Arc<Commons>) -> Result<Self> {
-        Self::start_with_stats(plan, open, warmups, commons, None)
-    }
-
-    pub(crate) fn start_with_stats(
+    /// Gives each instance a thread, and returns when all have warmed up. `stats` are those to go on with.
+    pub fn start(
         plan: Plan,
-        open: Box<dyn OpenModel>,
+        source: Source,
         warmups: Vec<Warmup>,
         commons: &Arc<Commons>,
         stats: Option<Arc<Mutex<Stats>>>,
     ) -> Result<Self> {
-        let seats = plan.claims.iter().map(|claim| commons.limiter.seat(claim.clone()));
-        let mut seats = seats.collect::<Result<Vec<_>>>()?.into_iter();
-        let instances = open.instantiate(&plan.io())?;
-        if instances.is_empty() {
+        let stats = stats.unwrap_or_else(|| Arc::new(Mutex::new(Stats::new(&plan.metrics))));
+        let (plan, remains) = (Arc::new(plan), Remains::default());
+        let runs = remains.runs.clone();
+        let build = |scheduler| Self {
+            plan: Arc::clone(&plan),
+            stats: Arc::clone(&stats),
+            commons: Arc::clone(commons),
+            scheduler,
+            remains: Mutex::new(remains),
+        };
+        let runners: Vec<Runner> = match source {
+            Source::Ensemble(engine) => {
+                let admitting = Mutex::new(Some(runs.begin()));
+                let ensemble = Ensemble::new(Arc::clone(&plan), Arc::clone(&stats), engine, runs);
+                return Ok(build(Scheduler::Ensemble(ensemble, admitting)));
+            }
+            Source::Requests(handlers) => handlers.into_iter().map(Runner::Requests).collect(),
+            Source::Tensors(open) => {
+                let fit = |instance| match plan.fixed_batch {
+                    Some(size) => Box::new(FixedBatch::new(instance, size)),
+                    None => instance,
+                };
+                open.instantiate(&plan.io())?.into_iter().map(fit).map(Runner::Tensors).collect()
+            }
+        };
+        if runners.is_empty() {
             return Err(Error::invalid("the model has no instance to run on"));
         }
-        let stats = stats.unwrap_or_else(|| Arc::new(Mutex::new(Stats::new(&plan.metrics))));
-        let model = Self { queue: Queue::new(plan, stats, commons), workers: Mutex::default() };
-        let warmups: Arc<[Warmup]> = warmups.into();
+        let queue = Queue::new(Arc::clone(&plan), runners.len(), Arc::clone(&stats), commons);
+        let model = build(Scheduler::Queue(Arc::clone(&queue)));
+        model.start_instances(&queue, runners, warmups.into()).inspect_err(|_| model.close())?;
+        Ok(model)
+    }
+
+    fn start_instances(&self, queue: &Arc<Queue>, runners: Vec<Runner>, warmups: Arc<[Warmup]>) -> Result<()> {
+        let seats = self.plan.claims.iter().map(|claim| self.commons.limiter.seat(claim.clone()));
+        let mut seats = seats.collect::<Result<Vec<_>>>()?.into_iter();
         let (report, warmed) = mpsc::channel();
-        for mut instance in instances {
-            let (queue, warmups, report) = (model.queue.clone(), warmups.clone(), report.clone());
-            if let Some(size) = queue.plan.fixed_batch {
-                instance = Box::new(FixedBatch::new(instance, size));
-            }
-            let desk = Desk::new(instance.depth(), seats.next());
-            model.workers.lock().push(spawn_thread("nereid-instance", move || {
+        for (index, runner) in runners.into_iter().enumerate() {
+            let (queue, warmups, report, seat) =
+                (Arc::clone(queue), Arc::clone(&warmups), report.clone(), seats.next());
+            self.remains.lock().workers.push(spawn_thread("nereid-instance", move || {
                 // On this thread, because runtimes set up handles and thread pools per thread.
-                let warm_up = || warmups.iter().try_for_each(|sample| sample.run(&queue.plan, &mut *instance));
-                let _ = report.send(contain_panic(warm_up));
-                drop((report, warmups));
-                worker::serve(&queue, &mut *instance, &Arc::new(desk));
-                let _busy = Busy::begin();
-                drop(instance);
+                let warm_up = move |run: &mut dyn FnMut(&Warmup) -> Result<()>| {
+                    let _ = report.send(contain_panic(|| warmups.iter().try_for_each(run)));
+                    drop((report, warmups));
+                };
+                match runner {
+                    Runner::Tensors(mut instance) => {
+                        warm_up(&mut |sample| sample.run_on_instance(&queue.plan, &mut *instance));
+                        let desk = Arc::new(Desk::new(index, instance.depth(), seat));
+                        worker::serve(&queue, &mut *instance, &desk);
+                        let _busy = Busy::begin();
+                        drop(instance);
+                    }
+                    Runner::Requests(mut handler) => {
+                        warm_up(&mut |sample| sample.run_on_handler(&queue.plan, &mut *handler));
+                        tasks::serve(&queue, &mut *handler, &Desk::new(index, 1, seat));
+                    }
+                }
             })?);
         }
         drop(report);
         let results: Vec<Result<()>> = warmed.iter().collect();
-        results.into_iter().collect::<Result<()>>().inspect_err(|_| model.close())?;
-        Ok(model)
+        results.into_iter().collect()
     }
 
     pub fn plan(&self) -> &Plan {
-        &self.queue.plan
+        &self.plan
     }
 
     pub fn stats(&self) -> Stats {
-        self.queue.stats.lock().clone()
+        self.stats.lock().clone()
     }
 
     pub(crate) fn shared_stats(&self) -> Arc<Mutex<Stats>> {
-        Arc::clone(&self.queue.stats)
+        Arc::clone(&self.stats)
     }
 
-    /// How many requests have been accepted and not started.
+    /// How many requests have been accepted and not started. An ensemble's wait in its steps' queues.
     pub fn pending(&self) -> usize {
-        self.queue.pending()
+        match &self.scheduler {
+            Scheduler::Queue(queue) => queue.pending(),
+            Scheduler::Ensemble(..) => 0,
+        }
+    }
+
+    /// Whether any request waits or runs. An ensemble's make its steps busy.
+    pub fn is_busy(&self) -> bool {
+        matches!(&self.scheduler, Scheduler::Queue(queue) if queue.is_busy())
     }
 
     /// The request for a body that is the model's only input, with no JSON.
@@ -102,46 +165,43 @@ impl Model {
         admit::raw_request(self.plan(), body)
     }
 
-    /// `responder` is called exactly once. If that happens before this returns, there is no submission.
-    pub fn submit(&self, request: Request, responder: Responder) -> Option<Submission> {
-        let (priority, timeout) = (request.priority, request.timeout);
-        match contain_panic(|| admit::admit_request(self.plan(), &self.queue.commons.regions, request)) {
-            Ok(work) => {
-                let id = self.queue.push(work, priority, timeout, responder)?;
-                Some(Submission { queue: Arc::downgrade(&self.queue), id })
-            }
-            Err(error) => {
-                self.refuse(Fault::Invalid, error, responder);
-                None
-            }
+    /// The caller is replied to exactly once, perhaps before this returns.
+    pub fn submit(&self, request: Request, caller: Caller) {
+        if caller.call.is_cancelled() && !self.plan.is_stateful {
+            return self.refuse(Fault::Cancelled, Error::cancelled(), caller);
+        }
+        match (contain_panic(|| admit::admit_request(self.plan(), &self.commons.regions, request)), &self.scheduler) {
+            (Ok(work), Scheduler::Queue(queue)) => queue.push(work, caller),
+            (Ok(work), Scheduler::Ensemble(ensemble, _)) => ensemble.run(work, caller),
+            (Err(error), _) => self.refuse(Fault::Invalid, error, caller),
         }
     }
 
-    pub(crate) fn refuse(&self, fault: Fault, error: Error, responder: Responder) {
-        self.queue.stats.lock().record_fault(fault, Duration::ZERO);
-        responder(Err(error));
+    pub(crate) fn refuse(&self, fault: Fault, error: Error, caller: Caller) {
+        self.stats.lock().record_fault(fault, Duration::ZERO);
+        caller.reply(Err(error));
     }
 
     /// Refuses new requests, and lets those already queued run.
     pub(crate) fn stop_admitting(&self) {
-        self.queue.close();
+        match &self.scheduler {
+            Scheduler::Queue(queue) => queue.close(),
+            Scheduler::Ensemble(_, admitting) => drop(admitting.lock().take()),
+        }
     }
 
     /// Lets go of models that the catalog no longer has, and waits until their instances are gone. Each goes on
     /// admitting until the last request that found it has been queued.
     pub fn retire(models: Vec<Arc<Self>>) {
-        let workers: Vec<_> = models.into_iter().flat_map(|model| model.take_workers()).collect();
-        workers.into_iter().for_each(|worker| drop(worker.join()));
-    }
-
-    fn take_workers(&self) -> Vec<JoinHandle<()>> {
-        mem::take(&mut self.workers.lock())
+        let remains: Vec<_> = models.into_iter().map(|model| mem::take(&mut *model.remains.lock())).collect();
+        remains.into_iter().for_each(Remains::wait);
     }
 
     /// Stops admitting, and waits until every request is answered and the instances are gone.
     pub fn close(&self) {
         self.stop_admitting();
-        self.take_workers().into_iter().for_each(|worker| drop(worker.join()));
+        let remains = mem::take(&mut *self.remains.lock());
+        remains.wait();
     }
 }
 

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use nereid_backend::{Io, IoTensor};
 use nereid_sched::{Claim, Policy};
-use nereid_tensor::{DataType, Dim, Shape};
+use nereid_tensor::{Bytes, DataType, Dim, Shape};
 use nereid_wire::ExpectedInput;
+
+use crate::{BatchInputPlan, EnsemblePlan, SequencePlan};
 
 /// All that the engine needs to serve one version of a model, complete and already validated.
 #[derive(Clone, Debug, Default)]
@@ -15,10 +17,22 @@ pub struct Plan {
     pub version: i64,
     /// Above 0, every tensor has a leading batch axis that its `dims` leave out.
     pub max_batch_size: usize,
+    /// Hidden ones come last, as they do in `outputs`.
     pub inputs: Vec<InputPlan>,
     pub outputs: Vec<OutputPlan>,
     pub policy: Policy,
     pub preserve_ordering: bool,
+    /// If set, it replaces `policy`.
+    pub sequence: Option<SequencePlan>,
+    /// Whether the order of requests matters: it has sequences, or a step that does.
+    pub is_stateful: bool,
+    /// Whether a request may have any number of responses.
+    pub is_decoupled: bool,
+    /// Empty unless it is one.
+    pub ensemble: EnsemblePlan,
+    pub batch_inputs: Vec<BatchInputPlan>,
+    /// Rising. Requests are padded to each other only if the same bound is the first to hold their lengths.
+    pub length_bounds: Vec<usize>,
     /// Whether to check, on its first batches, that the model keeps rows apart.
     pub tries_batches: bool,
     /// A batch may be filled up to the end of the first range that holds its size, for an instance that favours known shapes.
@@ -53,26 +67,64 @@ pub struct TensorPlan {
     pub reshape: Option<Vec<Dim>>,
     /// Its values are a shape, so it has no batch axis. A model with one is never batched.
     pub is_shape: bool,
+    /// It passes between the engine and the model, and callers know nothing of it.
+    pub is_hidden: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct InputPlan {
     pub tensor: TensorPlan,
     pub optional: bool,
+    pub stacking: Stacking,
+}
+
+/// How the requests of a batch make one tensor.
+#[derive(Clone, Debug)]
+pub enum Stacking {
+    Rows,
+    /// Each is first filled up with `element`, to the longest on this axis.
+    Padded {
+        axis: usize,
+        element: Bytes,
+    },
+    /// All their elements, end to end.
+    Ragged,
 }
 
 #[derive(Clone, Debug)]
 pub struct OutputPlan {
     pub tensor: TensorPlan,
     pub labels: Vec<String>,
+    pub division: Division,
+}
+
+/// How a batch's tensor is shared among its requests.
+#[derive(Clone, Copy, Debug)]
+pub enum Division {
+    Rows,
+    /// Each is then cut back on this axis, to the length that its inputs had.
+    Trimmed {
+        axis: usize,
+    },
+    /// Each takes as many elements as fill its dims, with the free sizes of this input.
+    Scattered {
+        source: usize,
+    },
 }
 
 impl Plan {
     pub fn expected_inputs(&self) -> Vec<ExpectedInput<'_>> {
-        let tensors = self.inputs.iter().map(|input| &input.tensor);
-        tensors
+        self.visible_inputs()
             .map(|t| ExpectedInput { name: &t.name, datatype: t.datatype, dims: self.full_dims(t).collect() })
             .collect()
+    }
+
+    pub(crate) fn visible_inputs(&self) -> impl Iterator<Item = &TensorPlan> {
+        self.inputs.iter().map(|input| &input.tensor).filter(|tensor| !tensor.is_hidden)
+    }
+
+    pub(crate) fn visible_outputs(&self) -> impl Iterator<Item = &TensorPlan> {
+        self.outputs.iter().map(|output| &output.tensor).filter(|tensor| !tensor.is_hidden)
     }
 
     /// With the batch axis, if the tensor has one.

@@ -1,27 +1,28 @@
-//! A model's queue: the batcher, with the lock, the clock and the wake-ups that it leaves to its caller.
+//! A model's queue: the scheduler, with the lock, the clock and the wake-ups that it leaves to its caller.
 //!
 //! There is no scheduler thread. An instance with room forms its own batch, which saves a hand-off.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use nereid_sched::{Batcher, Offer, Poll, Refusal, RequestId, Sequencer};
-use nereid_status::{Error, Result, contain_panic};
+use nereid_sched::{Poll, RequestId, Sequencer};
+use nereid_status::{Code, Error, Result, contain_panic};
 use nereid_wire::Response;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::batch::respond;
 use crate::cache::Tenant;
-use crate::job::{Job, Responder, ShapeKey, Work};
+use crate::job::{Job, Work};
 use crate::limiter::Seat;
+use crate::scheduler::{Rebuff, Scheduler};
 use crate::timer::AlarmId;
 use crate::trial::Trials;
-use crate::{Commons, Fault, Plan, Stats, Times};
+use crate::{Caller, Commons, Fault, Plan, Stats, Times};
 
 pub(crate) struct Queue {
-    pub(crate) plan: Plan,
+    pub(crate) plan: Arc<Plan>,
     pub(crate) stats: Arc<Mutex<Stats>>,
     pub(crate) trials: Trials,
     pub(crate) commons: Arc<Commons>,
@@ -38,6 +39,7 @@ pub(crate) struct Queue {
 
 /// One instance, as its queue sees it.
 pub(crate) struct Desk {
+    index: usize,
     /// Its unsettled batches. This changes only under the queue's lock.
     held: AtomicUsize,
     depth: usize,
@@ -45,39 +47,42 @@ pub(crate) struct Desk {
 }
 
 impl Desk {
-    pub(crate) fn new(depth: usize, seat: Option<Seat>) -> Self {
+    pub(crate) fn new(index: usize, depth: usize, seat: Option<Seat>) -> Self {
         // A turn at the rate limiter is one batch.
-        Self { held: AtomicUsize::new(0), depth: if seat.is_some() { 1 } else { depth }, seat }
+        Self { index, held: AtomicUsize::new(0), depth: if seat.is_some() { 1 } else { depth }, seat }
     }
 }
 
 struct State {
-    batcher: Batcher<ShapeKey, Job>,
+    scheduler: Scheduler,
     /// From batches that failed or could not be divided. Each runs alone, ahead of the queue.
     reruns: VecDeque<Job>,
-    batches_running: usize,
+    /// Batches, and tasks that may outlive theirs.
+    running: usize,
     closed: bool,
     alarm: Option<AlarmId>,
-    answers: Sequencer<(Responder, Result<Response>)>,
+    answers: Sequencer<(Caller, Result<Response>)>,
     /// Whether a thread is already handing out `answers`.
     answering: bool,
 }
 
 impl State {
-    fn has_work(&self, now: Instant) -> bool {
-        !self.reruns.is_empty() || self.batcher.is_due(now)
+    fn has_work(&self, now: Instant, instance: usize) -> bool {
+        !self.reruns.is_empty() || self.scheduler.is_due(now, instance)
     }
 }
 
-/// Why requests that never ran are failed.
-type Rebuff = (Fault, Error);
-
 impl Queue {
-    pub(crate) fn new(plan: Plan, stats: Arc<Mutex<Stats>>, commons: &Arc<Commons>) -> Arc<Self> {
+    pub(crate) fn new(
+        plan: Arc<Plan>,
+        instances: usize,
+        stats: Arc<Mutex<Stats>>,
+        commons: &Arc<Commons>,
+    ) -> Arc<Self> {
         let state = State {
-            batcher: Batcher::new(plan.policy.clone()),
+            scheduler: Scheduler::new(Arc::clone(&plan), instances),
             reruns: VecDeque::new(),
-            batches_running: 0,
+            running: 0,
             closed: false,
             alarm: None,
             answers: Sequencer::default(),
@@ -100,63 +105,71 @@ impl Queue {
 
     pub(crate) fn pending(&self) -> usize {
         let state = self.state.lock();
-        state.batcher.len() + state.reruns.len()
+        state.scheduler.len() + state.reruns.len()
     }
 
-    /// Gives no id if the request has been answered already: refused, or found in the cache.
-    pub(crate) fn push(
-        self: &Arc<Self>,
-        work: Work,
-        priority: u64,
-        timeout: Option<Duration>,
-        responder: Responder,
-    ) -> Option<RequestId> {
-        let offer =
-            Offer { key: work.shape_key(&self.plan), rows: work.rows, bytes: work.byte_size(), priority, timeout };
+    pub(crate) fn is_busy(&self) -> bool {
+        self.pending() > 0 || self.state.lock().running > 0
+    }
+
+    pub(crate) fn push(self: &Arc<Self>, work: Work, caller: Caller) {
         let arrived = Instant::now();
         let key = self.tenant.map(|tenant| tenant.key(&work));
         let cached = key.and_then(|key| self.commons.cache.get(&key));
         let now = if key.is_some() { Instant::now() } else { arrived };
         let mut state = self.state.lock();
+        let call = caller.call.clone();
         let job = Job {
-            work,
-            responder,
-            arrived,
             cache_miss: key.map(|key| (key, now - arrived)),
-            is_rerun: false,
             turn: self.plan.preserve_ordering.then(|| state.answers.take_turn()),
+            ..Job::new(work, caller, arrived)
         };
         if let Some(outputs) = cached {
             drop(state);
             let outcome = contain_panic(|| respond(&self.plan, &job.work, outputs));
-            let times = Times { total: arrived.elapsed(), run: None, cache: Some(now - arrived) };
+            let times = Times { total: arrived.elapsed(), first: None, run: None, cache: Some(now - arrived) };
             self.stats.lock().record(job.work.rows, times, &outcome);
-            self.answer(job, outcome);
-            return None;
+            return self.answer(job, outcome);
         }
-        let pushed = if state.closed {
-            Err((self.closing(), job))
-        } else {
-            state.batcher.push(now, offer, job).map_err(|(refusal, job)| (self.overloaded(refusal), job))
-        };
+        let pushed = if state.closed { Err((self.closing(), job)) } else { state.scheduler.push(now, job) };
+        self.after_change(state);
+        match pushed {
+            Err((rebuff, job)) => self.turn_away([job], &rebuff),
+            Ok(id) => {
+                let queue = Arc::downgrade(self);
+                call.on_cancel(Box::new(move || queue.upgrade().iter().for_each(|queue| queue.cancel(id))));
+            }
+        }
+    }
+
+    fn cancel(self: &Arc<Self>, id: RequestId) {
+        self.withdraw(|scheduler| scheduler.cancel(id), &(Fault::Cancelled, Error::cancelled()));
+    }
+
+    /// Ends the sequences whose latest requests came on a connection that has closed.
+    pub(crate) fn end_session(self: &Arc<Self>, session: u64) {
+        self.withdraw(|scheduler| scheduler.abandon(Some(session)), &(Fault::Cancelled, Error::cancelled()));
+    }
+
+    fn withdraw(self: &Arc<Self>, choose: impl FnOnce(&mut Scheduler) -> Vec<Job>, rebuff: &Rebuff) {
+        let mut state = self.state.lock();
+        let jobs = choose(&mut state.scheduler);
+        self.after_change(state);
+        self.turn_away(jobs, rebuff);
+    }
+
+    fn after_change(self: &Arc<Self>, mut state: MutexGuard<State>) {
         self.arm(&mut state);
         drop(state);
         self.wake_one();
-        pushed.map_err(|(rebuff, job)| self.turn_away([job], &rebuff)).ok()
-    }
-
-    pub(crate) fn cancel(&self, id: RequestId) {
-        let job = self.state.lock().batcher.cancel(id);
-        self.wake_one();
-        self.turn_away(job, &(Fault::Cancelled, Error::cancelled()));
     }
 
     /// Waits for a batch, which the caller must [`Queue::settle`]. Gives `None` once the queue is closed and drained.
-    pub(crate) fn next_batch(&self, Desk { held, depth, seat }: &Desk) -> Option<Vec<Job>> {
+    pub(crate) fn next_batch(&self, Desk { index, held, depth, seat }: &Desk) -> Option<Vec<Job>> {
         let mut state = self.state.lock();
         loop {
             let now = Instant::now();
-            let expired = state.batcher.expire(now);
+            let expired = state.scheduler.expire(now);
             if !expired.is_empty() {
                 MutexGuard::unlocked(&mut state, || self.turn_away(expired, &self.timed_out()));
                 continue;
@@ -168,7 +181,7 @@ impl Queue {
             }
             // The turn comes before the batch, which meanwhile grows and whose requests stay cancellable.
             match seat {
-                Some(seat) if !state.has_work(now) => seat.release(false),
+                Some(seat) if !state.has_work(now, *index) => seat.release(false),
                 Some(seat) if !seat.request() => {
                     self.wake_one();
                     MutexGuard::unlocked(&mut state, || seat.wait());
@@ -178,20 +191,20 @@ impl Queue {
             }
             let (poll, waiting_room) = match state.reruns.pop_front() {
                 Some(job) => (Poll::Run(vec![job]), &self.idle),
-                None if holding == 0 => (state.batcher.poll(now), &self.idle),
-                None => (state.batcher.poll_ahead(now), &self.ahead),
+                None if holding == 0 => (state.scheduler.poll(now, *index, false), &self.idle),
+                None => (state.scheduler.poll(now, *index, true), &self.ahead),
             };
             match poll {
                 Poll::Run(jobs) => {
-                    state.batches_running += 1;
+                    state.running += 1;
                     held.fetch_add(1, Relaxed);
-                    if !state.batcher.is_empty() || !state.reruns.is_empty() {
+                    if state.scheduler.len() + state.reruns.len() > 0 {
                         self.wake_one();
                     }
                     return Some(jobs);
                 }
                 // A running batch may yet come back as reruns.
-                Poll::Wait(None) if state.closed && state.batches_running == 0 => {
+                Poll::Wait(None) if state.closed && state.running + state.scheduler.len() == 0 => {
                     self.wake_all();
                     return None;
                 }
@@ -204,21 +217,37 @@ impl Queue {
     /// Ends a batch. Its jobs have been answered, except for `reruns`.
     pub(crate) fn settle(&self, desk: &Desk, reruns: Vec<Job>) {
         let mut state = self.state.lock();
-        state.batches_running -= 1;
+        state.running -= 1;
         desk.held.fetch_sub(1, Relaxed);
         if state.closed || !reruns.is_empty() {
             state.reruns.extend(reruns.into_iter().map(|job| Job { is_rerun: true, ..job }));
             self.idle.notify_all();
         }
         if let Some(seat) = &desk.seat {
-            seat.release(state.has_work(Instant::now()));
+            seat.release(state.has_work(Instant::now(), desk.index));
         }
         self.ahead.notify_all();
         self.full.notify_all();
     }
 
+    /// Keeps the instances until each of `count` tasks has called [`Queue::close_task`].
+    pub(crate) fn open_tasks(&self, count: usize) {
+        self.state.lock().running += count;
+    }
+
+    pub(crate) fn close_task(&self) {
+        let mut state = self.state.lock();
+        state.running -= 1;
+        if state.closed {
+            self.wake_all();
+        }
+    }
+
     fn wake_one(&self) {
-        if !self.idle.notify_one() {
+        // A sequence's request can run on only one of them.
+        if self.plan.is_stateful {
+            self.wake_all();
+        } else if !self.idle.notify_one() {
             self.ahead.notify_one();
         }
     }
@@ -229,25 +258,43 @@ impl Queue {
     }
 
     pub(crate) fn merges(&self) -> bool {
-        self.state.lock().batcher.merges()
+        self.state.lock().scheduler.merges()
     }
 
     /// Gives whether this changed anything.
     pub(crate) fn stop_merging(&self) -> bool {
-        let was_merging = self.state.lock().batcher.stop_merging();
+        let was_merging = self.state.lock().scheduler.stop_merging();
         self.wake_all();
         was_merging
     }
 
-    pub(crate) fn answer(&self, job: Job, outcome: Result<Response>) {
-        let Some(turn) = job.turn else { return (job.responder)(outcome) };
-        let mut state = self.state.lock();
-        state.answers.finish(turn, (job.responder, outcome));
-        self.release_answers(state);
+    pub(crate) fn answer(self: &Arc<Self>, job: Job, outcome: Result<Response>) {
+        let Job { caller, turn, slot, next_state, .. } = job;
+        if let Some(turn) = turn {
+            let mut state = self.state.lock();
+            state.answers.finish(turn, (caller, outcome));
+            return self.release_answers(state);
+        }
+        // First, so that the sequence's next answer cannot overtake it.
+        caller.reply(outcome);
+        if let Some(slot) = slot {
+            let mut state = self.state.lock();
+            state.scheduler.finish_turn(slot, next_state);
+            self.after_change(state);
+        }
+    }
+
+    /// For a request that the model could not run.
+    pub(crate) fn fail(self: &Arc<Self>, job: Job, error: Error) {
+        let is_cancelled = error.code == Code::Cancelled;
+        self.stats
+            .lock()
+            .record_fault(if is_cancelled { Fault::Cancelled } else { Fault::Model }, job.arrived.elapsed());
+        self.answer(job, Err(error.about(format!("model '{}'", self.plan.name))));
     }
 
     pub(crate) fn stop_delaying(&self) {
-        self.state.lock().batcher.stop_delaying();
+        self.state.lock().scheduler.stop_delaying();
         self.wake_all();
     }
 
@@ -261,7 +308,7 @@ impl Queue {
     pub(crate) fn abort(&self) {
         let mut state = self.state.lock();
         state.closed = true;
-        let mut waiting = state.batcher.cancel_all();
+        let mut waiting = state.scheduler.abandon(None);
         waiting.extend(state.reruns.drain(..));
         drop(state);
         self.wake_all();
@@ -272,7 +319,7 @@ impl Queue {
     fn turn_away(&self, jobs: impl IntoIterator<Item = Job>, (fault, error): &Rebuff) {
         for job in jobs {
             self.stats.lock().record_fault(*fault, job.arrived.elapsed());
-            (job.responder)(Err(error.clone()));
+            job.caller.reply(Err(error.clone()));
             if let Some(turn) = job.turn {
                 let mut state = self.state.lock();
                 state.answers.forfeit(turn);
@@ -286,15 +333,15 @@ impl Queue {
             return;
         }
         state.answering = true;
-        while let Some((responder, outcome)) = state.answers.pop() {
-            MutexGuard::unlocked(&mut state, || responder(outcome));
+        while let Some((caller, outcome)) = state.answers.pop() {
+            MutexGuard::unlocked(&mut state, || caller.reply(outcome));
         }
         state.answering = false;
     }
 
     fn arm(self: &Arc<Self>, state: &mut State) {
         let is_sooner = |&at: &Instant| state.alarm.is_none_or(|alarm| at < alarm.at);
-        let Some(at) = state.batcher.next_expiry().filter(is_sooner) else { return };
+        let Some(at) = state.scheduler.next_expiry().filter(is_sooner) else { return };
         let queue = Arc::downgrade(self);
         let alarm = self.commons.timer.set(at, move || queue.upgrade().iter().for_each(Self::expire));
         if let Some(later) = state.alarm.replace(alarm) {
@@ -307,29 +354,25 @@ impl Queue {
         if let Some(alarm) = state.alarm.take() {
             self.commons.timer.clear(alarm);
         }
-        let expired = state.batcher.expire(Instant::now());
-        self.arm(&mut state);
-        drop(state);
-        self.wake_one();
+        let expired = state.scheduler.expire(Instant::now());
+        self.after_change(state);
         self.turn_away(expired, &self.timed_out());
     }
 
     fn timed_out(&self) -> Rebuff {
-        let problem = format!("Request timeout expired in the queue of model '{}'", self.plan.name);
+        let problem = match &self.plan.name {
+            name if self.plan.is_stateful => {
+                format!(
+                    "timeout of the corresponding sequence has been expired while it waited for a slot of model '{name}'"
+                )
+            }
+            name => format!("Request timeout expired in the queue of model '{name}'"),
+        };
         (Fault::QueueTimeout, Error::unavailable(problem))
     }
 
     fn closing(&self) -> Rebuff {
         (Fault::Closing, Error::unavailable(format!("model '{}' is shutting down", self.plan.name)))
-    }
-
-    fn overloaded(&self, refusal: Refusal) -> Rebuff {
-        let limit = match refusal {
-            Refusal::TooManyRequests { limit } => format!("{limit} requests; retry later, or raise max_queue_size"),
-            Refusal::TooManyBytes { limit } => format!("{limit} bytes; retry later, or raise --max-queue-byte-size"),
-        };
-        let problem = format!("Exceeds maximum queue size: model '{}' queues at most {limit}", self.plan.name);
-        (Fault::QueueFull, Error::unavailable(problem))
     }
 }
 

@@ -15,6 +15,8 @@ use nereid_tensor::Tensor;
 use nereid_wire::{SharedInput, Window};
 use parking_lot::RwLock;
 
+use crate::call::{Active, Activity};
+
 #[derive(Clone, Debug)]
 pub struct RegionInfo {
     pub name: String,
@@ -31,6 +33,8 @@ pub enum RegionSource {
 struct Region {
     info: RegionInfo,
     memory: Memory,
+    /// Ends once `memory` is closed.
+    open: Active,
 }
 
 enum Memory {
@@ -55,17 +59,27 @@ impl Regions {
         }
         let memory = open(&info, gpus).map_err(|error| error.about(format!("failed to register {subject}")))?;
         match self.0.write().entry(info.name.clone()) {
-            Entry::Vacant(slot) => drop(slot.insert(Arc::new(Region { info, memory }))),
+            Entry::Vacant(slot) => {
+                slot.insert(Arc::new(Region { info, memory, open: Activity::default().begin() }));
+            }
             Entry::Occupied(_) => return Err(taken()),
         }
         Ok(())
     }
 
+    /// Waits until no request uses them, since their owner may then free the memory.
     pub fn unregister(&self, names: &[String]) {
-        for name in names {
-            // Closed after the lock is released.
-            let _region = self.0.write().remove(name);
-        }
+        let regions: Vec<_> = names.iter().filter_map(|name| self.0.write().remove(name)).collect();
+        let uses: Vec<_> = regions.into_iter().map(|region| region.open.activity()).collect();
+        uses.iter().for_each(Activity::wait_until_idle);
+    }
+
+    /// Whether reading would hold up a front end. A GPU may be busy with another request's copy.
+    pub(crate) fn is_slow_to_read(&self, inputs: &[SharedInput], max_inline_bytes: usize) -> bool {
+        let windows = || inputs.iter().map(|input| &input.window);
+        let is_on_gpu = |name| self.0.read().get(name).is_some_and(|region| matches!(region.memory, Memory::Cuda(_)));
+        windows().fold(0, |sum, window| window.byte_size.saturating_add(sum)) > max_inline_bytes
+            || windows().any(|window| is_on_gpu(&window.region))
     }
 
     pub fn list(&self) -> Vec<RegionInfo> {

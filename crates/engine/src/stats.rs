@@ -34,7 +34,7 @@ pub struct Stats {
     pub batches: BTreeMap<usize, ComputeStats>,
     pub latency: Histogram,
     pub queue_time: Histogram,
-    /// The same as `latency`, in the plan's buckets.
+    /// In the plan's buckets.
     pub first_response: Histogram,
     /// The latest requests, if the plan asks for them.
     samples: Option<VecDeque<(Instant, Times)>>,
@@ -120,6 +120,8 @@ impl Histogram {
 #[derive(Clone, Copy, Debug)]
 pub struct Times {
     pub total: Duration,
+    /// Until the first response, if that was not the last.
+    pub first: Option<Duration>,
     /// `None` for a cache hit.
     pub run: Option<Run>,
     /// On a model that caches, the time to look it up and, after a miss, to store it.
@@ -172,7 +174,7 @@ impl Stats {
         self.success.add(times.total);
         self.queue.add(times.queue());
         self.latency.add(times.total);
-        self.first_response.add(times.total);
+        self.first_response.add(times.first.unwrap_or(times.total));
         self.queue_time.add(times.queue());
         if let Some(run) = &times.run {
             self.inference_count += rows as u64;

@@ -38,12 +38,12 @@ impl Trials {
         jobs: &[Job],
         together: &Executed,
     ) -> Option<String> {
-        let rows: Vec<usize> = jobs.iter().map(|job| job.work.rows).collect();
-        let shares = divide(&rows, together.outputs.clone())?;
+        let requests: Vec<_> = jobs.iter().map(|job| &job.work).collect();
+        let shares = divide(plan, &requests, 0, &together.outputs).ok()?;
         // Both ends, since a recurrent model gets the first right, and the largest of a normalised batch hardly moves.
         let fault = [0, jobs.len() - 1].into_iter().find_map(|position| {
             let work = &jobs[position].work;
-            let mut alone = || run_now(instance, assemble(plan, [work].into_iter())).ok().map(|run| run.outputs);
+            let mut alone = || run_now(instance, assemble(plan, &[work], 0)).ok().map(|run| run.outputs);
             let first = alone()?;
             let index = first_difference(&first, &shares[position])?;
             first_difference(&first, &alone()?).is_none().then_some(index)

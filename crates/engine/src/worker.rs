@@ -5,14 +5,13 @@ use std::time::Instant;
 
 use nereid_backend::{Batch, Completion, Executed, Instance, Level, Timings};
 use nereid_status::{Error, Result, contain_panic};
-use nereid_tensor::Tensor;
 use nereid_wire::{Response, Run};
 
-use crate::batch::{assemble, divide, fill_up, find_row_mismatch, respond, run_now};
+use crate::batch::{Outputs, assemble, divide, find_row_mismatch, respond, run_now};
 use crate::exit::Busy;
-use crate::job::Job;
+use crate::job::{Job, Work};
 use crate::queue::{Desk, Queue};
-use crate::{Fault, Times};
+use crate::{Times, sequence};
 
 /// Returns when the queue is closed and drained.
 pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, desk: &Arc<Desk>) {
@@ -27,13 +26,7 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, desk: &Arc<
             running.queue.settle(&desk, reruns);
             drop(busy);
         };
-        let batch = contain_panic(|| {
-            let mut batch = assemble(&queue.plan, jobs.iter().map(|job| &job.work));
-            if let Some(last) = jobs.last().filter(|_| filler > 0) {
-                fill_up(&mut batch, &last.work, filler);
-            }
-            Ok(batch)
-        });
+        let batch = contain_panic(|| Ok(assemble(&queue.plan, &requests(&jobs), filler)));
         match batch {
             Ok(batch) if on_trial => {
                 let result = contain_panic(|| running.run_on_trial(instance, batch, &jobs));
@@ -47,6 +40,10 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, desk: &Arc<
             Err(error) => finish(running, jobs, Err(error)),
         }
     }
+}
+
+fn requests(jobs: &[Job]) -> Vec<&Work> {
+    jobs.iter().map(|job| &job.work).collect()
 }
 
 /// How many rows take the batch up to a bucket. Only a model that is known to keep rows apart gets any.
@@ -85,29 +82,37 @@ impl Running {
     }
 
     /// Answers the jobs, or gives them back to be run alone.
-    fn conclude(&self, jobs: Vec<Job>, result: Result<Executed>) -> Vec<Job> {
+    fn conclude(&self, mut jobs: Vec<Job>, result: Result<Executed>) -> Vec<Job> {
         let (queue, plan) = (&self.queue, &self.queue.plan);
         let Executed { outputs, timings } = match result {
             Ok(executed) => executed,
             Err(error) => return self.fail(jobs, &error),
         };
-        let mut rows: Vec<usize> = jobs.iter().map(|job| job.work.rows).collect();
-        let total_rows: usize = rows.iter().sum();
-        rows.extend(Some(self.filler).filter(|&filler| filler > 0));
+        let total_rows: usize = jobs.iter().map(|job| job.work.rows).sum();
         // Such a model's rows could add up by chance in a later batch, so it is never trusted with one again.
         if plan.policy.max_batch_size > 1
             && let Some(mismatch) = find_row_mismatch(plan, total_rows + self.filler, &outputs)
         {
             self.stop_merging(&mismatch);
         }
-        if rows.len() > 1 && !queue.merges() {
+        if jobs.len() + self.filler > 1 && !queue.merges() {
             return jobs;
         }
-        let Some(shares) = divide(&rows, outputs) else { return jobs };
+        let shares = match divide(plan, &requests(&jobs), self.filler, &outputs) {
+            Ok(shares) => shares,
+            Err(problem) => {
+                self.stop_merging(&problem);
+                return self.fail(jobs, &Error::internal(problem));
+            }
+        };
+        drop(outputs);
 
         let Timings { input, infer, output } = timings;
-        let run = Run { queued: self.started, started: self.started, input, infer, output, batch_rows: total_rows };
-        let outcomes: Vec<_> = jobs.iter().zip(shares).map(|(job, share)| self.deliver(job, share, run)).collect();
+        let batch_rows = total_rows - jobs.iter().filter(|job| job.is_filler).count();
+        let run = Run { queued: self.started, started: self.started, input, infer, output, batch_rows };
+        let real = jobs.iter_mut().zip(shares).filter(|(job, _)| !job.is_filler);
+        let outcomes: Vec<_> = real.map(|(job, share)| deliver(queue, job, share, run)).collect();
+        jobs.retain(|job| !job.is_filler);
         // Before the answers, so that a caller who has one also finds it counted.
         let mut stats = queue.stats.lock();
         stats.record_batch(&run);
@@ -117,24 +122,31 @@ impl Running {
         Vec::new()
     }
 
-    fn deliver(&self, job: &Job, share: Vec<Option<Tensor>>, run: Run) -> (Times, Result<Response>) {
-        let run = Some(Run { queued: job.arrived, ..run });
-        let cache = job.cache_miss.map(|(key, looking)| {
-            let storing = Instant::now();
-            self.queue.commons.cache.insert(key, &job.work, &share);
-            looking + storing.elapsed()
-        });
-        let outcome = contain_panic(|| respond(&self.queue.plan, &job.work, share));
-        (Times { total: job.arrived.elapsed(), run, cache }, outcome.map(|response| Response { run, ..response }))
-    }
-
-    /// One request's data may be the cause, and the error may quote it, so only a lone request is told.
-    fn fail(&self, mut jobs: Vec<Job>, error: &Error) -> Vec<Job> {
-        if jobs.len() == 1 && self.filler == 0 {
-            let job = jobs.remove(0);
-            self.queue.stats.lock().record_fault(Fault::Model, job.arrived.elapsed());
-            self.queue.answer(job, Err(error.clone().about(format!("model '{}'", self.queue.plan.name))));
+    /// One request's data may be the cause, and the error may quote it, so only a lone request is told. A stateful
+    /// model may have moved on, so its requests cannot run again.
+    fn fail(&self, jobs: Vec<Job>, error: &Error) -> Vec<Job> {
+        if jobs.len() + self.filler > 1 && !self.queue.plan.is_stateful {
+            return jobs;
         }
-        jobs
+        jobs.into_iter().filter(|job| !job.is_filler).for_each(|job| self.queue.fail(job, error.clone()));
+        Vec::new()
     }
+}
+
+/// Makes a job's response from its share of the outputs, and keeps what the cache and its sequence need of them.
+pub(crate) fn deliver(queue: &Queue, job: &mut Job, share: Outputs, run: Run) -> (Times, Result<Response>) {
+    let run = Some(Run { queued: job.arrived, ..run });
+    let cache = job.cache_miss.map(|(key, looking)| {
+        let storing = Instant::now();
+        queue.commons.cache.insert(key, &job.work, &share);
+        looking + storing.elapsed()
+    });
+    let outcome = contain_panic(|| {
+        job.next_state = sequence::next_state(&queue.plan, &job.work, &share)?;
+        respond(&queue.plan, &job.work, share)
+    });
+    (
+        Times { total: job.arrived.elapsed(), first: None, run, cache },
+        outcome.map(|response| Response { run, ..response }),
+    )
 }

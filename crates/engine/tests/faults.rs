@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use nereid_backend::{Batch, Blocking, Completion, Execute, Instance, Io, Log, OpenModel};
-use nereid_engine::{Commons, InputPlan, Model, OutputPlan, Plan, TensorPlan};
+use nereid_engine::{Caller, Commons, Division, InputPlan, Model, OutputPlan, Plan, Source, Stacking, TensorPlan};
 use nereid_sched::{Claim, Need, Policy, Resource};
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::{DataType, Tensor};
@@ -85,14 +85,20 @@ impl OpenModel for Instances {
 
 fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Model {
     let needs = vec![Need { resource: Resource { name: "one".into(), gpu: None }, count: 1 }];
-    let tensor =
-        TensorPlan { name: "x".into(), datatype: DataType::Uint8, dims: vec![Some(2)], reshape: None, is_shape: false };
+    let tensor = TensorPlan {
+        name: "x".into(),
+        datatype: DataType::Uint8,
+        dims: vec![Some(2)],
+        reshape: None,
+        is_shape: false,
+        is_hidden: false,
+    };
     let plan = Plan {
         name: "fickle".into(),
         version: 1,
         max_batch_size: 8,
-        inputs: vec![InputPlan { tensor: tensor.clone(), optional: false }],
-        outputs: vec![OutputPlan { tensor, labels: Vec::new() }],
+        inputs: vec![InputPlan { tensor: tensor.clone(), optional: false, stacking: Stacking::Rows }],
+        outputs: vec![OutputPlan { tensor, labels: Vec::new(), division: Division::Rows }],
         // Longer than the test, so that batches are full until `close` sends the rest.
         policy: Policy { max_batch_size: 8, max_delay: Duration::from_secs(3600), ..Policy::default() },
         preserve_ordering,
@@ -102,7 +108,14 @@ fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Mod
         ..Plan::default()
     };
     let log: Log = Arc::new(|_, _| {});
-    Model::start(plan, Box::new(Instances(instances)), Vec::new(), &Commons::new(0, Vec::new(), log).unwrap()).unwrap()
+    Model::start(
+        plan,
+        Source::Tensors(Box::new(Instances(instances))),
+        Vec::new(),
+        &Commons::new(0, Vec::new(), log).unwrap(),
+        None,
+    )
+    .unwrap()
 }
 
 fn caller() -> impl Strategy<Value = (Row, usize, bool)> {
@@ -127,10 +140,11 @@ proptest! {
         for (id, &(_, rows, leaves)) in callers.iter().enumerate() {
             let inputs = vec![("x".into(), Tensor::new(DataType::Uint8, &[rows, 2][..], data(id)).unwrap())];
             let report = report.clone();
-            let responder = Box::new(move |outcome| report.send((id, outcome)).unwrap());
-            let submission = model.submit(Request { inputs, ..Request::default() }, responder).unwrap();
+            let caller = Caller::new(move |outcome| report.send((id, outcome)).unwrap());
+            let call = caller.call.clone();
+            model.submit(Request { inputs, ..Request::default() }, caller);
             if leaves {
-                submission.cancel();
+                call.cancel();
             }
         }
         model.close();

@@ -11,10 +11,11 @@ use nereid_status::{Error, Result};
 use prost::Message;
 use prost_reflect::{DeserializeOptions, DynamicMessage, MethodDescriptor, SerializeOptions};
 use tokio::sync::oneshot;
-use tokio::task::spawn_blocking;
 use tonic::Status;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
+use crate::proto::RepositoryModelLoadRequest;
+use crate::proto::model_repository_parameter::ParameterChoice;
 use crate::server::Closing;
 use crate::{closing, to_status};
 
@@ -23,11 +24,9 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 pub(crate) async fn unary(engine: Arc<Engine>, method: MethodDescriptor, request: Bytes) -> Result<Bytes> {
     let (answer, reply) = oneshot::channel();
     let output = method.output();
-    // A request may hold a whole model.
-    spawn_blocking(move || match to_json(&method, request) {
-        Ok(json) => engine.owner.ask(method.name(), json, Box::new(move |reply| drop(answer.send(reply)))),
-        Err(error) => drop(answer.send(Err(error))),
-    });
+    let (request, files) = take_files(&method, request)?;
+    let json = to_json(&method, request)?;
+    engine.owner.ask_with(method.name(), json, files, Box::new(move |reply| drop(answer.send(reply))));
     let json = reply.await.map_err(|_| closing())??;
     // The owner's replies are those of HTTP, which may say more.
     let options = DeserializeOptions::new().deny_unknown_fields(false);
@@ -60,6 +59,21 @@ pub(crate) fn watch(
         }
     };
     stream::try_unfold((None, false), next).boxed()
+}
+
+/// A load may bring a whole model, which is handed on as it is.
+fn take_files(method: &MethodDescriptor, request: Bytes) -> Result<(Bytes, Vec<(String, Bytes)>)> {
+    if method.name() != "RepositoryModelLoad" {
+        return Ok((request, Vec::new()));
+    }
+    let mut load = RepositoryModelLoadRequest::decode(request).map_err(|error| Error::invalid(error.to_string()))?;
+    let mut files = Vec::new();
+    load.parameters.retain(|key, value| {
+        let Some(ParameterChoice::BytesParam(bytes)) = &value.parameter_choice else { return true };
+        files.push((key.clone(), bytes.clone()));
+        false
+    });
+    Ok((load.encode_to_vec().into(), files))
 }
 
 fn to_json(method: &MethodDescriptor, request: Bytes) -> Result<String> {

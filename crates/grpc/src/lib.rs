@@ -8,6 +8,7 @@ mod infer;
 mod message;
 mod router;
 mod server;
+mod stream;
 
 pub use server::{Options, Restriction, Server, Tls};
 

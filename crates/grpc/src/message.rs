@@ -6,8 +6,7 @@ use std::fmt::Display;
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType, Shape, Tensor, push_string};
 use nereid_wire::{
-    MAX_RANK, Request, RequestedOutput, Response, SharedInput, Window, WindowParameters, check_count,
-    check_other_parameter,
+    MAX_RANK, Parameter, Request, RequestedOutput, Response, SharedInput, Window, WindowParameters, check_count,
 };
 
 use crate::proto::infer_parameter::ParameterChoice;
@@ -17,14 +16,18 @@ use crate::proto::{InferParameter, InferTensorContents, ModelInferRequest, Model
 
 type Parameters = HashMap<String, InferParameter>;
 
+const EMPTY_FINAL: &str = "triton_enable_empty_final_response";
+
+pub(crate) fn wants_empty_final(message: &ModelInferRequest) -> bool {
+    message.parameters.get(EMPTY_FINAL).is_some_and(|it| it.parameter_choice == Some(ParameterChoice::BoolParam(true)))
+}
+
 pub(crate) fn decode(message: ModelInferRequest) -> Result<Request> {
-    let mut request = Request { id: message.id, ..Request::default() };
-    read_parameters(message.parameters, |key, value| match key {
-        "priority" => unsigned(value).map(|level| request.priority = level),
-        "timeout" => unsigned(value).map(|microseconds| request.set_timeout(microseconds)),
-        // Every model so far ends on a response with outputs, so there is no empty one to send.
-        "triton_enable_empty_final_response" => Ok(()),
-        _ => check_other_parameter(key),
+    let mut request = Request::default();
+    request.context.id = message.id;
+    read_parameters(message.parameters, |key, value| match value {
+        Some(value) if key != EMPTY_FINAL => request.context.set(key, decode_parameter(value)),
+        _ => Ok(()),
     })?;
     let mut raw = Some(message.raw_input_contents.into_iter()).filter(|raw| raw.len() > 0);
     for input in message.inputs {
@@ -128,6 +131,28 @@ fn decode_output(
     Ok(RequestedOutput { name, classification, window })
 }
 
+fn decode_parameter(value: ParameterChoice) -> Parameter {
+    match value {
+        ParameterChoice::BoolParam(value) => Parameter::Bool(value),
+        ParameterChoice::Int64Param(number) => Parameter::Integer(number.into()),
+        ParameterChoice::Uint64Param(number) => Parameter::Integer(number.into()),
+        ParameterChoice::DoubleParam(number) => Parameter::Float(number),
+        ParameterChoice::StringParam(text) => Parameter::Text(text),
+    }
+}
+
+fn encode_parameter(value: Parameter) -> InferParameter {
+    let choice = match value {
+        Parameter::Bool(value) => ParameterChoice::BoolParam(value),
+        Parameter::Integer(number) => {
+            number.try_into().map_or(ParameterChoice::Uint64Param(number as u64), ParameterChoice::Int64Param)
+        }
+        Parameter::Float(number) => ParameterChoice::DoubleParam(number),
+        Parameter::Text(text) => ParameterChoice::StringParam(text),
+    };
+    InferParameter { parameter_choice: Some(choice) }
+}
+
 type Value = Option<ParameterChoice>;
 
 fn read_window(parameters: Parameters, mut other: impl FnMut(&str, Value) -> Result<()>) -> Result<Option<Window>> {
@@ -180,11 +205,11 @@ pub(crate) fn encode(response: Response, shared: &[String]) -> ModelInferRespons
         model_version: response.model_version.to_string(),
         outputs,
         raw_output_contents,
+        parameters: response.parameters.0.into_iter().map(|(key, value)| (key, encode_parameter(value))).collect(),
         ..ModelInferResponse::default()
     }
 }
 
-pub(crate) fn final_marker() -> Parameters {
-    let yes = InferParameter { parameter_choice: Some(ParameterChoice::BoolParam(true)) };
-    [("triton_final_response".into(), yes)].into()
+pub(crate) fn mark_final(response: &mut ModelInferResponse, is_final: bool) {
+    response.parameters.insert("triton_final_response".into(), encode_parameter(Parameter::Bool(is_final)));
 }

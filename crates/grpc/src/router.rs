@@ -22,7 +22,7 @@ use tower::{ServiceExt, service_fn};
 
 use crate::forward::Verbatim;
 use crate::server::Closing;
-use crate::{DESCRIPTORS, Options, Restriction, forward, infer, to_status, too_large};
+use crate::{DESCRIPTORS, Options, Restriction, forward, infer, stream, to_status, too_large};
 
 type Call = http::Request<Body>;
 type Reply = http::Response<Body>;
@@ -85,7 +85,7 @@ impl Router {
                 self.grpc(ProstCodec::default()).unary(service_fn(method), call).await
             }
             Route::StreamInfer => {
-                let method = |call| ready(Ok(Response::new(infer::stream(engine(), call, closing()))));
+                let method = |call| ready(Ok(Response::new(stream::serve(engine(), call, closing()))));
                 self.grpc(ProstCodec::default()).streaming(service_fn(method), call).await
             }
             Route::Forward(method) if method.is_server_streaming() => {

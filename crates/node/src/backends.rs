@@ -11,6 +11,7 @@ use nereid_backend_identity as identity;
 use nereid_backend_onnx as onnx;
 use nereid_backend_torch as torch;
 use nereid_cuda::{Lane, Placement, Tuning};
+use nereid_engine::Source;
 use nereid_status::Result;
 
 use crate::loading::StagedModel;
@@ -110,6 +111,16 @@ impl Port {
     }
 
     #[napi(catch_unwind)]
+    pub fn open_repeat(&self, instances: u32) -> StagedModel {
+        StagedModel::new(Source::Requests((0..instances).map(|_| Box::new(identity::Repeat) as _).collect()))
+    }
+
+    #[napi(catch_unwind)]
+    pub fn open_ensemble(&self) -> StagedModel {
+        StagedModel::new(Source::Ensemble(self.engine().map(|engine| Arc::downgrade(&***engine)).unwrap_or_default()))
+    }
+
+    #[napi(catch_unwind)]
     pub fn open_onnx(&mut self, source: ModelSource, options: OnnxOptions) -> u32 {
         let options = onnx::Options {
             intra_op_threads: options.intra_op_threads.map(|count| count as usize),
@@ -167,7 +178,7 @@ impl Port {
                 Ok((instance.file.into(), placement))
             };
             let instances = instances.into_iter().map(place).collect::<Result<Vec<_>>>()?;
-            open(&instances, &log).map(StagedModel::new)
+            open(&instances, &log).map(|open| StagedModel::new(Source::Tensors(open)))
         })
     }
 }

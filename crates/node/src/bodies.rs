@@ -1,13 +1,15 @@
 //! Inference requests and replies as bytes: HTTP bodies and WebSocket messages.
 
+use std::sync::Arc;
 use std::{iter, mem};
 
 use napi::bindgen_prelude::ArrayBuffer;
 use napi_derive::napi;
-use nereid_engine::{Exchange, Model, Target};
+use nereid_engine::{Exchange, Model, Parts, Target};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
 use nereid_wire::{Encoded, ReplyFormat, Request, Response, decode_request, encode_response, generate, predict};
+use parking_lot::Mutex;
 
 use crate::outbox::Reply;
 use crate::port::Port;
@@ -121,18 +123,21 @@ pub struct Destination {
     #[napi(ts_type = "'infer' | 'websocket' | 'generate' | 'generate_stream' | 'predict'")]
     pub dialect: String,
     pub traceparent: Option<String>,
+    /// From `beginSession`.
+    pub session: Option<f64>,
 }
 
 #[napi]
 impl Port {
-    /// Takes the body's contents. The ticket's value is an `EncodedReply`.
+    /// Takes the body's contents. The ticket's value and parts are `EncodedReply`s.
     #[napi(catch_unwind)]
     pub fn submit_body(&mut self, to: Destination, body: &mut Body) -> u32 {
-        let (body, Destination { model, version, dialect, traceparent }) = (body.take(), to);
+        let (body, Destination { model, version, dialect, traceparent, session }) = (body.take(), to);
         self.begin(|engine, reply| {
             let protocol = if dialect == "websocket" { "websocket" } else { "http" };
             let max_input_size = engine.max_input_size;
-            let exchange = BodyExchange { body, dialect, max_input_size, encoding: None, reply };
+            let session = session.map(|session| session as u64);
+            let exchange = BodyExchange { body, dialect, session, max_input_size, encoding: None, only: None, reply };
             Ok(Some(engine.infer(Target { model, version, protocol, traceparent }, exchange)))
         })
     }
@@ -149,12 +154,16 @@ impl Port {
 struct BodyExchange {
     body: Body,
     dialect: String,
+    session: Option<u64>,
     max_input_size: usize,
     /// Known once the body is decoded.
     encoding: Option<Encoding>,
+    /// Where `generate` keeps a decoupled model's response.
+    only: Option<Arc<Mutex<Option<Response>>>>,
     reply: Reply,
 }
 
+#[derive(Clone)]
 enum Encoding {
     V2(ReplyFormat),
     Generate { id: String, as_event: bool },
@@ -166,6 +175,8 @@ impl Encoding {
         let json = match self {
             Self::V2(format) => return encode_response(response, format),
             Self::Generate { id, as_event: false } => generate::encode(response, id)?,
+            // Events have no end marker.
+            Self::Generate { .. } if response.is_empty() => Vec::new(),
             Self::Generate { id, as_event: true } => {
                 [b"data: ", &generate::encode(response, id)?[..], b"\n\n"].concat()
             }
@@ -186,10 +197,11 @@ impl Exchange for BodyExchange {
 
     fn decode(&mut self, model: &Model) -> Result<Request> {
         let (body, limit) = (self.body.take(), self.max_input_size);
-        let (request, encoding) = match &*self.dialect {
+        let (mut request, encoding) = match &*self.dialect {
             "generate" | "generate_stream" => {
                 let request = generate::decode(&body.json, &model.plan().expected_inputs(), limit)?;
-                let encoding = Encoding::Generate { id: request.id.clone(), as_event: self.dialect != "generate" };
+                let encoding =
+                    Encoding::Generate { id: request.context.id.clone(), as_event: self.dialect != "generate" };
                 (request, encoding)
             }
             "predict" => {
@@ -202,8 +214,34 @@ impl Exchange for BodyExchange {
                 (request, Encoding::V2(format))
             }
         };
-        self.encoding = Some(encoding);
+        (self.encoding, request.context.session) = (Some(encoding), self.session);
         Ok(request)
+    }
+
+    fn parts(&mut self) -> Result<Parts> {
+        let reply = self.reply.clone();
+        let encoding = match self.encoding.clone() {
+            Some(Encoding::V2(mut format)) if format.is_final => {
+                format.is_final = false;
+                Encoding::V2(format)
+            }
+            Some(encoding @ Encoding::Generate { as_event: true, .. }) => encoding,
+            Some(Encoding::Generate { .. }) => {
+                let only = Arc::clone(self.only.insert(Arc::default()));
+                let keep =
+                    move |response, _| only.lock().replace(response).map(|_| reply.clone().send::<()>(Err(not_one())));
+                return Ok(Box::new(move |response, receipt| keep(response, receipt).unwrap_or_default()));
+            }
+            _ => {
+                let problem = "HTTP end point doesn't support models with decoupled transaction policy";
+                return Err(Error::unsupported(format!(
+                    "{problem}; use generate_stream, the WebSocket or a gRPC stream"
+                )));
+            }
+        };
+        Ok(Box::new(move |response, receipt| {
+            reply.send_part(contain_panic(|| encoding.encode(&response).map(EncodedReply::from)), Some(receipt));
+        }))
     }
 
     fn is_slow_to_reply(&self, response: &Response) -> bool {
@@ -215,7 +253,16 @@ impl Exchange for BodyExchange {
     }
 
     fn reply(self, outcome: Result<Response>) {
+        let outcome = outcome.and_then(|last| match self.only.map(|only| (only.lock().take(), last.is_empty())) {
+            None | Some((None, false)) => Ok(last),
+            Some((Some(only), true)) => Ok(only),
+            Some(_) => Err(not_one()),
+        });
         let encode = |response| self.encoding.expect("a request that ran was decoded").encode(&response);
         self.reply.send(contain_panic(|| outcome.and_then(encode).map(EncodedReply::from)));
     }
+}
+
+fn not_one() -> Error {
+    Error::internal("generate expects model to produce exactly 1 response; use generate_stream")
 }

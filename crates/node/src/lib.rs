@@ -15,6 +15,7 @@ pub mod owner;
 pub mod plan;
 pub mod port;
 pub mod regions;
+pub mod scripts;
 pub mod snapshot;
 pub mod stats;
 mod tensorrt;

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering;
 
 use napi::bindgen_prelude::ClassInstance;
 use napi_derive::napi;
-use nereid_backend::{DeclaredTensor, OpenModel};
-use nereid_engine::Model;
+use nereid_backend::DeclaredTensor;
+use nereid_engine::{Model, Source};
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
@@ -18,7 +18,7 @@ use crate::port::{Port, thrown};
 /// `Open` to `Started` by `start`; either to `Gone` by `publish`, `discard` or a failure.
 #[derive(Default)]
 enum Stage {
-    Open(Box<dyn OpenModel>),
+    Open(Source),
     Started(Arc<Model>),
     #[default]
     Gone,
@@ -32,12 +32,12 @@ pub struct StagedModel {
 }
 
 impl StagedModel {
-    pub(crate) fn new(open: Box<dyn OpenModel>) -> Self {
-        Self {
-            signature: open.signature(),
-            mixes_rows: open.mixes_rows(),
-            stage: Arc::new(Mutex::new(Stage::Open(open))),
-        }
+    pub(crate) fn new(source: Source) -> Self {
+        let (signature, mixes_rows) = match &source {
+            Source::Tensors(open) => (open.signature(), open.mixes_rows()),
+            _ => (None, None),
+        };
+        Self { signature, mixes_rows, stage: Arc::new(Mutex::new(Stage::Open(source))) }
     }
 
     fn take(&self) -> Stage {
@@ -136,10 +136,11 @@ impl Port {
         self.retire(replaced)
     }
 
-    /// As `publish`, with no versions. `reason` is told to those who ask for the model.
+    /// As `publish`, with no versions. `reason` is told to those who ask for the model. With `keepsCounts`, its
+    /// next load goes on with them.
     #[napi(catch_unwind)]
-    pub fn withdraw(&mut self, name: String, reason: String) -> u32 {
-        let replaced = self.engine().map(|engine| engine.catalog.withdraw(name, reason));
+    pub fn withdraw(&mut self, name: String, reason: String, keeps_counts: bool) -> u32 {
+        let replaced = self.engine().map(|engine| engine.withdraw(name, reason, keeps_counts));
         self.retire(replaced)
     }
 

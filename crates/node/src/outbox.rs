@@ -4,6 +4,7 @@ use std::sync::Arc;
 use napi::bindgen_prelude::{Function, ToNapiValue};
 use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
 use napi::{Env, Status, sys};
+use nereid_backend::Receipt;
 use nereid_status::Result;
 use parking_lot::Mutex;
 
@@ -25,8 +26,18 @@ struct State {
 
 pub(crate) struct Delivery {
     pub(crate) ticket: u32,
-    pub(crate) failed: bool,
+    pub(crate) kind: Kind,
     pub(crate) value: Value,
+    pub(crate) receipt: Option<Receipt>,
+}
+
+/// JavaScript sees the numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Result,
+    Failure,
+    /// More will follow.
+    Part,
 }
 
 /// Becomes a JavaScript value on the thread that can make one.
@@ -52,10 +63,20 @@ impl Outbox {
     }
 
     pub(crate) fn post<T: ToNapiValue + Send + 'static>(&self, ticket: u32, result: Result<T>) {
-        let failed = result.is_err();
+        self.deliver(ticket, Kind::Result, result, None);
+    }
+
+    fn deliver<T: ToNapiValue + Send + 'static>(
+        &self,
+        ticket: u32,
+        kind: Kind,
+        result: Result<T>,
+        receipt: Option<Receipt>,
+    ) {
+        let kind = if result.is_ok() { kind } else { Kind::Failure };
         let value = result.map_or_else(|error| Value::new(Failure::from(error)), Value::new);
         if let Some(state) = &mut *self.state.lock() {
-            state.deliveries.push(Delivery { ticket, failed, value });
+            state.deliveries.push(Delivery { ticket, kind, value, receipt });
             if state.deliveries.len() == 1 {
                 // This fails only while the environment is closing, when nobody is left to tell.
                 state.wake.call((), ThreadsafeFunctionCallMode::NonBlocking);
@@ -84,6 +105,7 @@ impl Outbox {
 }
 
 /// Where one ticket's result goes.
+#[derive(Clone)]
 pub(crate) struct Reply {
     pub(crate) outbox: Arc<Outbox>,
     pub(crate) ticket: u32,
@@ -92,5 +114,10 @@ pub(crate) struct Reply {
 impl Reply {
     pub(crate) fn send<T: ToNapiValue + Send + 'static>(self, result: Result<T>) {
         self.outbox.post(self.ticket, result);
+    }
+
+    /// An error ends the ticket, and cancels its request. The receipt is kept until JavaScript acknowledges the part.
+    pub(crate) fn send_part<T: ToNapiValue + Send + 'static>(&self, result: Result<T>, receipt: Option<Receipt>) {
+        self.outbox.deliver(self.ticket, Kind::Part, result, receipt);
     }
 }

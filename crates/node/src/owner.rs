@@ -9,10 +9,12 @@ use napi_derive::napi;
 use nereid_backend::{Level, Log};
 use nereid_engine::{Answer, Owner, Sampling, Trace};
 use nereid_status::{Code, Error, Result};
+use nereid_tensor::Bytes;
 use nereid_wire::Run;
 
 use crate::outbox::Outbox;
 use crate::port::{Failure, Port};
+use crate::values::ReplyPart;
 
 /// Its values are `LogMessage`s.
 #[napi]
@@ -46,8 +48,11 @@ pub(crate) fn log(outbox: Arc<Outbox>) -> Log {
 pub(crate) struct OwnerThread(pub(crate) Arc<Outbox>);
 
 impl Owner for OwnerThread {
-    fn ask(&self, method: &str, arguments: String, answer: Answer) {
-        self.0.post(QUESTION_TICKET, Ok(Question { method: method.into(), arguments, answer: Some(answer) }));
+    fn ask_with(&self, method: &str, arguments: String, attachments: Vec<(String, Bytes)>, answer: Answer) {
+        self.0.post(
+            QUESTION_TICKET,
+            Ok(Question { method: method.into(), arguments, attachments, answer: Some(answer) }),
+        );
     }
 
     fn demand(&self, model: &str, answer: Answer) {
@@ -65,6 +70,7 @@ pub struct Question {
     #[napi(readonly)]
     pub method: String,
     arguments: String,
+    attachments: Vec<(String, Bytes)>,
     answer: Option<Answer>,
 }
 
@@ -74,6 +80,12 @@ impl Question {
     #[napi(catch_unwind)]
     pub fn take_arguments(&mut self) -> String {
         std::mem::take(&mut self.arguments)
+    }
+
+    /// Lent, so `release` each once it has been read. They can be taken once.
+    #[napi(catch_unwind, ts_return_type = "[string, ArrayBuffer][]")]
+    pub fn take_attachments(&mut self) -> Vec<(String, ReplyPart)> {
+        self.attachments.drain(..).map(|(name, bytes)| (name, ReplyPart::Lent(bytes))).collect()
     }
 
     #[napi(catch_unwind)]

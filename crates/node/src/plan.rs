@@ -5,19 +5,30 @@ use std::time::Duration;
 
 use napi::bindgen_prelude::{BigInt, Uint8ArraySlice};
 use napi_derive::napi;
-use nereid_engine as engine;
+use nereid_engine::{self as engine, Division, Stacking};
 use nereid_sched::{Claim, Need, Policy, QueuePolicy, Resource, TimeoutAction};
 use nereid_status::Result;
 use nereid_tensor::{Dim, Tensor};
+use nereid_wire::decode_elements;
+
+pub mod pipelines;
+
+use pipelines::{BatchInputPlan, EnsemblePlan, SequencePlan};
 
 #[napi(object, object_to_js = false)]
-pub struct ModelPlan {
+pub struct ModelPlan<'env> {
     pub name: String,
     pub version: BigInt,
     pub max_batch_size: u32,
     pub inputs: Vec<TensorPlan>,
     pub outputs: Vec<TensorPlan>,
     pub scheduling: SchedulingPlan,
+    pub sequence: Option<SequencePlan<'env>>,
+    pub ensemble: Option<EnsemblePlan>,
+    pub is_stateful: bool,
+    pub is_decoupled: bool,
+    pub batch_inputs: Vec<BatchInputPlan>,
+    pub length_bounds: Vec<u32>,
     pub fixed_batch: Option<u32>,
     pub caches: bool,
     pub claims: Vec<ClaimPlan>,
@@ -54,6 +65,14 @@ pub struct TensorPlan {
     pub is_shape: bool,
     pub optional: Option<bool>,
     pub labels: Option<Vec<String>>,
+    pub is_hidden: Option<bool>,
+    pub is_ragged: Option<bool>,
+    /// The axis on which an input is padded, or an output cut back.
+    pub length_axis: Option<u32>,
+    /// What to pad with, as JSON.
+    pub padding: Option<String>,
+    /// The input whose shape an output of a ragged batch takes.
+    pub scattered_like: Option<u32>,
 }
 
 #[napi(object, object_to_js = false)]
@@ -98,11 +117,11 @@ pub struct WarmupPlan<'env> {
     pub name: String,
     pub batch_size: u32,
     pub count: u32,
-    pub inputs: Vec<WarmupInput<'env>>,
+    pub inputs: Vec<SampleTensor<'env>>,
 }
 
 #[napi(object, object_to_js = false)]
-pub struct WarmupInput<'env> {
+pub struct SampleTensor<'env> {
     pub name: String,
     pub datatype: String,
     pub shape: Vec<u32>,
@@ -115,19 +134,22 @@ fn unsigned(value: &BigInt) -> u64 {
     value.get_u64().1
 }
 
-impl ModelPlan {
+impl ModelPlan<'_> {
     pub(crate) fn convert(self) -> Result<engine::Plan> {
-        let input = |t: TensorPlan| Ok(engine::InputPlan { tensor: t.convert()?, optional: t.optional == Some(true) });
-        let output =
-            |t: TensorPlan| Ok(engine::OutputPlan { tensor: t.convert()?, labels: t.labels.unwrap_or_default() });
         let claim = |c: ClaimPlan| Claim { needs: c.needs.into_iter().map(Need::from).collect(), priority: c.priority };
         Ok(engine::Plan {
             name: self.name.into(),
             version: self.version.get_i64().0,
             max_batch_size: self.max_batch_size as usize,
-            inputs: self.inputs.into_iter().map(input).collect::<Result<_>>()?,
-            outputs: self.outputs.into_iter().map(output).collect::<Result<_>>()?,
+            inputs: self.inputs.into_iter().map(TensorPlan::into_input).collect::<Result<_>>()?,
+            outputs: self.outputs.into_iter().map(TensorPlan::into_output).collect::<Result<_>>()?,
             policy: self.scheduling.convert(self.max_batch_size as usize),
+            sequence: self.sequence.map(|it| it.convert(&self.scheduling, self.max_batch_size)).transpose()?,
+            ensemble: self.ensemble.map(Into::into).unwrap_or_default(),
+            is_stateful: self.is_stateful,
+            is_decoupled: self.is_decoupled,
+            batch_inputs: self.batch_inputs.into_iter().map(Into::into).collect(),
+            length_bounds: self.length_bounds.into_iter().map(|bound| bound as usize).collect(),
             preserve_ordering: self.scheduling.preserve_ordering,
             tries_batches: self.scheduling.tries_batches,
             buckets: self.scheduling.buckets.iter().map(|bucket| bucket.from as usize..=bucket.to as usize).collect(),
@@ -144,6 +166,29 @@ impl ModelPlan {
 }
 
 impl TensorPlan {
+    fn into_input(self) -> Result<engine::InputPlan> {
+        let tensor = self.convert()?;
+        let stacking = match (self.length_axis, self.padding) {
+            (Some(axis), Some(json)) => {
+                let element = decode_elements(&format!("[{json}]"), tensor.datatype, [1][..].into());
+                let element = element.map_err(|error| error.about(format!("the padding of input '{}'", self.name)))?;
+                Stacking::Padded { axis: axis as usize, element: element.data().clone() }
+            }
+            _ if self.is_ragged == Some(true) => Stacking::Ragged,
+            _ => Stacking::Rows,
+        };
+        Ok(engine::InputPlan { tensor, optional: self.optional == Some(true), stacking })
+    }
+
+    fn into_output(self) -> Result<engine::OutputPlan> {
+        let division = match (self.length_axis, self.scattered_like) {
+            (Some(axis), _) => Division::Trimmed { axis: axis as usize },
+            (_, Some(source)) => Division::Scattered { source: source as usize },
+            _ => Division::Rows,
+        };
+        Ok(engine::OutputPlan { tensor: self.convert()?, labels: self.labels.unwrap_or_default(), division })
+    }
+
     fn convert(&self) -> Result<engine::TensorPlan> {
         let dims = |dims: &[i64]| dims.iter().map(|&size| size.try_into().ok()).collect::<Vec<Dim>>();
         Ok(engine::TensorPlan {
@@ -152,6 +197,7 @@ impl TensorPlan {
             dims: dims(&self.dims),
             reshape: self.reshape.as_deref().map(dims),
             is_shape: self.is_shape,
+            is_hidden: self.is_hidden == Some(true),
         })
     }
 }
@@ -186,13 +232,19 @@ impl QueuePlan {
     }
 }
 
+impl SampleTensor<'_> {
+    fn convert(&self) -> Result<Tensor> {
+        let shape = self.shape.iter().map(|&size| size as usize).collect();
+        Tensor::from_prefix(self.datatype.parse()?, shape, self.bytes.to_vec().into())
+    }
+}
+
 impl WarmupPlan<'_> {
     pub(crate) fn convert(self) -> Result<engine::Warmup> {
-        let read = |input: WarmupInput| {
-            let shape = input.shape.iter().map(|&size| size as usize).collect();
-            let tensor = Tensor::from_prefix(input.datatype.parse()?, shape, input.bytes.to_vec().into());
+        let read = |input: SampleTensor| {
             let subject = format!("failed to run warmup sample '{}': input '{}'", self.name, input.name);
-            Ok((input.name, tensor.map_err(|error| error.about(subject))?))
+            let tensor = input.convert().map_err(|error| error.about(subject))?;
+            Ok((input.name, tensor))
         };
         let inputs = self.inputs.into_iter().map(read).collect::<Result<_>>()?;
         Ok(engine::Warmup { name: self.name, inputs, batch_size: self.batch_size as usize, count: self.count as usize })

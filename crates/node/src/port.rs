@@ -1,20 +1,21 @@
 //! One Node environment's access to an engine. The other modules add its requests, loading and snapshots.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use napi::Env;
 use napi::bindgen_prelude::{Array, Function, ToNapiValue};
 use napi_derive::napi;
-use nereid_backend::spawn_thread;
+use nereid_backend::{Receipt, spawn_thread};
 use nereid_engine::{Call, exit};
 use nereid_status::{Error, Result, contain_panic};
 
 use crate::engine::{EngineOptions, SharedEngine};
-use crate::outbox::{Outbox, Reply};
+use crate::outbox::{Delivery, Kind, Outbox, Reply};
 use crate::owner::TRACE_TICKET;
+use crate::scripts::Occupancy;
 
 #[napi(object)]
 pub struct Failure {
@@ -39,7 +40,12 @@ pub struct Port {
     engine: Option<Arc<SharedEngine>>,
     outbox: Arc<Outbox>,
     calls: HashMap<u32, Call>,
+    /// Those of the parts that JavaScript has not acknowledged, oldest first.
+    receipts: HashMap<u32, VecDeque<Receipt>>,
     last_ticket: u32,
+    /// Whether its requests are a model's calls to others.
+    pub(crate) is_model: bool,
+    pub(crate) occupancy: Option<Occupancy>,
 }
 
 #[napi]
@@ -49,38 +55,62 @@ impl Port {
     pub fn create(options: EngineOptions, wake: Function<(), ()>) -> napi::Result<Self> {
         let outbox = Outbox::new(wake)?;
         let engine = SharedEngine::create(options, &outbox).map_err(|error| napi::Error::from_reason(error.message))?;
-        Ok(Self { engine: Some(engine), outbox, calls: HashMap::new(), last_ticket: TRACE_TICKET })
+        Ok(Self::new(Some(engine), outbox))
     }
 
     /// Joins an engine that any thread made. If it is gone, the port is detached from the start.
     #[napi(factory, catch_unwind)]
     pub fn attach(engine_id: u32, wake: Function<(), ()>) -> napi::Result<Self> {
-        let engine = SharedEngine::find(engine_id);
-        Ok(Self { engine, outbox: Outbox::new(wake)?, calls: HashMap::new(), last_ticket: TRACE_TICKET })
+        Ok(Self::new(SharedEngine::find(engine_id), Outbox::new(wake)?))
     }
 
-    /// The results so far, flat: a ticket, whether it failed, and its value or `Failure`.
+    /// The results so far, flat: a ticket; 0 for its value, 1 for its `Failure` or 2 for a part; and that.
     #[napi(catch_unwind, ts_return_type = "unknown[]")]
     pub fn drain<'env>(&mut self, env: &'env Env) -> napi::Result<Array<'env>> {
         let deliveries = self.outbox.take();
         let mut flat = env.create_array(deliveries.len() as u32 * 3)?;
-        for (at, delivery) in (0..).step_by(3).zip(deliveries) {
-            self.calls.remove(&delivery.ticket);
-            flat.set(at, delivery.ticket)?;
-            flat.set(at + 1, delivery.failed)?;
+        for (at, Delivery { ticket, mut kind, value, receipt }) in (0..).step_by(3).zip(deliveries) {
+            flat.set(at, ticket)?;
             // A value that cannot be made, such as one too large for an ArrayBuffer, fails only its own ticket.
-            if let Err(error) = flat.set(at + 2, delivery.value) {
-                flat.set(at + 1, true)?;
+            if let Err(error) = flat.set(at + 2, value) {
+                kind = Kind::Failure;
                 flat.set(at + 2, Failure::from(Error::internal(error.reason.clone())))?;
+            }
+            flat.set(at + 1, kind as u32)?;
+            match (kind, receipt) {
+                (Kind::Part, Some(receipt)) if self.calls.contains_key(&ticket) => {
+                    self.receipts.entry(ticket).or_default().push_back(receipt);
+                }
+                (Kind::Part, _) => {}
+                (Kind::Failure, _) => self.cancel(ticket),
+                (Kind::Result, _) => drop(self.forget(ticket)),
             }
         }
         Ok(flat)
     }
 
-    /// Takes a request out of its queue, if it has not started. Its ticket still gets a result.
+    /// As `nereid_engine::Call::cancel`. Its ticket still gets a result.
     #[napi(catch_unwind)]
-    pub fn cancel(&self, ticket: u32) {
-        self.calls.get(&ticket).inspect(|call| call.cancel());
+    pub fn cancel(&mut self, ticket: u32) {
+        self.forget(ticket).inspect(Call::cancel);
+    }
+
+    /// Says that the oldest of a ticket's parts has left the server, so that its model may go on.
+    #[napi(catch_unwind)]
+    pub fn acknowledge(&mut self, ticket: u32) {
+        self.receipts.get_mut(&ticket).and_then(VecDeque::pop_front);
+    }
+
+    /// For a connection whose sequences end with it. No two are alike in a process.
+    #[napi(catch_unwind)]
+    pub fn begin_session(&self) -> f64 {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        LAST.fetch_add(1, Ordering::Relaxed) as f64
+    }
+
+    #[napi(catch_unwind)]
+    pub fn end_session(&self, session: f64) {
+        self.engine.iter().for_each(|engine| engine.commons.end_session(session as u64));
     }
 
     #[napi(catch_unwind)]
@@ -124,11 +154,24 @@ impl Port {
     pub fn detach(&mut self) {
         self.outbox.close();
         self.calls.drain().for_each(|(_, call)| call.cancel());
-        self.engine = None;
+        self.receipts.clear();
+        (self.engine, self.occupancy) = (None, None);
     }
 }
 
 impl Port {
+    fn new(engine: Option<Arc<SharedEngine>>, outbox: Arc<Outbox>) -> Self {
+        let (calls, receipts) = Default::default();
+        Self { engine, outbox, calls, receipts, last_ticket: TRACE_TICKET, is_model: false, occupancy: None }
+    }
+
+    fn forget(&mut self, ticket: u32) -> Option<Call> {
+        if !self.receipts.is_empty() {
+            self.receipts.remove(&ticket);
+        }
+        self.calls.remove(&ticket)
+    }
+
     pub(crate) fn engine(&self) -> Result<&Arc<SharedEngine>> {
         let open = self.engine.as_ref().filter(|engine| !engine.closed.load(Ordering::Relaxed));
         open.ok_or_else(|| Error::unavailable("the server is closed"))

@@ -15,6 +15,8 @@ pub struct ModelStats {
     pub inference_count: f64,
     pub execution_count: f64,
     pub pending: f64,
+    /// Whether any request waits or runs.
+    pub is_busy: bool,
     pub success: Tally,
     pub fail: Tally,
     pub faults: Vec<(&'static str, f64)>,
@@ -116,6 +118,7 @@ impl ModelStats {
             last_inference: since_epoch.unwrap_or_default().as_millis() as f64,
             inference_count: stats.inference_count as f64,
             execution_count: stats.execution_count as f64,
+            is_busy: model.is_busy(),
             pending: model.pending() as f64,
             success: stats.success.into(),
             fail: stats.fail.into(),

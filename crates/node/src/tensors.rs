@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use napi::bindgen_prelude::{Either, Either3, Uint8ArraySlice};
 use napi_derive::napi;
-use nereid_engine::{Exchange, Model, Plan, Target};
+use nereid_engine::{Exchange, Model, Parts, Target};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Strings, Tensor, push_string};
-use nereid_wire::{Request, RequestedOutput, Response, decode_elements};
+use nereid_wire::{Context, Parameters, Request, RequestedOutput, Response, decode_elements};
 
 use crate::outbox::Reply;
 use crate::port::Port;
@@ -23,6 +23,8 @@ pub struct TensorRequest<'env> {
     pub priority: f64,
     /// 0 for none.
     pub timeout_microseconds: f64,
+    /// JSON, as in the protocol.
+    pub parameters: Option<String>,
 }
 
 #[napi(object, object_to_js = false)]
@@ -40,6 +42,7 @@ pub struct InputTensor<'env> {
 }
 
 #[napi(object)]
+#[derive(Clone)]
 pub struct OutputRequest {
     pub name: String,
     pub classification: u32,
@@ -51,6 +54,8 @@ pub struct OutputRequest {
 pub struct TensorResponse {
     pub model_version: String,
     pub outputs: Vec<OutputTensor>,
+    /// JSON.
+    pub parameters: Option<String>,
 }
 
 #[napi(object, object_from_js = false)]
@@ -64,18 +69,35 @@ pub struct OutputTensor {
 
 #[napi]
 impl Port {
-    /// Copies the inputs before it returns. The ticket's value is a `TensorResponse`, with copies of the outputs.
+    /// Copies the inputs before it returns. The ticket's value is a `TensorResponse`, with copies of the outputs, and
+    /// so are its parts if it `streams`.
     #[napi(catch_unwind)]
-    pub fn submit_tensors(&mut self, model: String, version: Option<String>, request: TensorRequest) -> u32 {
+    pub fn submit_tensors(
+        &mut self,
+        model: String,
+        version: Option<String>,
+        request: TensorRequest,
+        streams: bool,
+    ) -> u32 {
+        let is_model = self.is_model;
         self.begin(|engine, reply| {
-            let TensorRequest { id, traceparent, inputs, outputs, priority, timeout_microseconds } = request;
-            let mut rest = Request { id: id.unwrap_or_default(), priority: priority as u64, ..Request::default() };
-            rest.set_timeout(timeout_microseconds as u64);
+            let TensorRequest { id, traceparent, inputs, outputs, priority, timeout_microseconds, parameters } =
+                request;
+            let mut context = Context { id: id.unwrap_or_default(), priority: priority as u64, ..Context::default() };
+            context.set_timeout(timeout_microseconds as u64);
+            context.extend(parameters.as_deref().map(Parameters::from_json).transpose()?.unwrap_or_default())?;
             let inputs = inputs.into_iter().map(InputTensor::copy).collect::<Result<_>>()?;
-            let target = Target { model, version, protocol: "library", traceparent };
-            Ok(Some(engine.infer(target, TensorExchange { inputs, outputs, rest, reply })))
+            let inner = Target { traceparent, ..Target::inner(model, version) };
+            let target = if is_model { inner } else { Target { protocol: "library", ..inner } };
+            Ok(Some(engine.infer(target, TensorExchange { inputs, outputs, context, streams, reply })))
         })
     }
+}
+
+/// For tensors that all name their types.
+pub(crate) fn copy_tensors(tensors: Vec<InputTensor>, side: &str) -> Result<Vec<(Arc<str>, Tensor)>> {
+    let copy = |tensor: InputTensor| tensor.copy()?.decode(None, side).map(|(name, tensor)| (name.into(), tensor));
+    tensors.into_iter().map(copy).collect()
 }
 
 /// An input that is out of JavaScript's reach, and may yet need its model to say its type.
@@ -108,16 +130,14 @@ impl InputTensor<'_> {
 }
 
 impl CopiedInput {
-    fn decode(self, plan: &Plan) -> Result<(String, Tensor)> {
-        let planned = || plan.inputs.iter().map(|input| &input.tensor).find(|input| *input.name == self.name);
+    fn decode(self, planned: Option<DataType>, side: &str) -> Result<(String, Tensor)> {
         // The engine refuses an unknown input by name, whatever its type.
-        let datatype =
-            self.datatype.map_or_else(|| Ok(planned().map_or(DataType::Fp64, |t| t.datatype)), |t| t.parse());
+        let datatype = self.datatype.map_or(Ok(planned.unwrap_or(DataType::Fp64)), |name| name.parse());
         let tensor = datatype.and_then(|datatype| match self.elements {
             Either::A(bytes) => Tensor::new(datatype, self.shape, bytes),
             Either::B(json) => decode_elements(&json, datatype, self.shape),
         });
-        let tensor = tensor.map_err(|error| error.about(format!("input '{}'", self.name)))?;
+        let tensor = tensor.map_err(|error| error.about(format!("{side} '{}'", self.name)))?;
         Ok((self.name, tensor))
     }
 }
@@ -125,8 +145,8 @@ impl CopiedInput {
 struct TensorExchange {
     inputs: Vec<CopiedInput>,
     outputs: Vec<OutputRequest>,
-    /// All but its tensors.
-    rest: Request,
+    context: Context,
+    streams: bool,
     reply: Reply,
 }
 
@@ -145,34 +165,61 @@ impl Exchange for TensorExchange {
             classification: output.classification as usize,
             window: None,
         };
+        let decode = |input: CopiedInput| {
+            let planned = model.plan().inputs.iter().map(|it| &it.tensor).find(|it| *it.name == input.name);
+            input.decode(planned.map(|tensor| tensor.datatype), "input")
+        };
         Ok(Request {
-            inputs: self.inputs.drain(..).map(|input| input.decode(model.plan())).collect::<Result<_>>()?,
+            context: mem::take(&mut self.context),
+            inputs: self.inputs.drain(..).map(decode).collect::<Result<_>>()?,
             outputs: self.outputs.iter().map(ask).collect(),
-            ..mem::take(&mut self.rest)
+            ..Request::default()
         })
     }
 
+    fn parts(&mut self) -> Result<Parts> {
+        if !self.streams {
+            return Err(Error::unsupported("the model is decoupled, and may answer many times; call stream()"));
+        }
+        let (reply, asked) = (self.reply.clone(), self.outputs.clone());
+        Ok(Box::new(move |response, receipt| reply.send_part(convert(response, &asked), Some(receipt))))
+    }
+
     fn reply(self, outcome: Result<Response>) {
-        self.reply.send(outcome.and_then(|response| to_js(response, &self.outputs)));
+        self.reply.send(outcome.and_then(|response| convert(response, &self.outputs)));
     }
 }
 
-fn to_js(response: Response, asked: &[OutputRequest]) -> Result<TensorResponse> {
+fn convert(
+    Response { model_version, outputs, parameters, .. }: Response,
+    asked: &[OutputRequest],
+) -> Result<TensorResponse> {
+    let is_binary = |name: &str| asked.iter().any(|output| output.binary && output.name == name);
+    let not_text = |name: &str| format!("output '{name}' is not UTF-8 text; ask for it with {{ binary: true }}");
+    Ok(TensorResponse {
+        model_version: model_version.to_string(),
+        outputs: to_js(outputs, is_binary, not_text)?,
+        parameters: (!parameters.is_empty()).then(|| parameters.to_json()),
+    })
+}
+
+pub(crate) fn to_js(
+    tensors: Vec<(Arc<str>, Tensor)>,
+    is_binary: impl Fn(&str) -> bool,
+    not_text: impl Fn(&str) -> String,
+) -> Result<Vec<OutputTensor>> {
     let convert = |(name, tensor): (Arc<str>, Tensor)| {
         let strings = Strings::new(tensor.data());
         let data = if tensor.datatype() != DataType::Bytes {
             Either3::A(Copied(tensor.data().clone()))
-        } else if asked.iter().any(|output| output.binary && output.name == *name) {
+        } else if is_binary(&name) {
             Either3::C(strings.map(|element| Copied(tensor.data().slice_ref(element))).collect())
         } else {
             let texts = strings.map(|element| str::from_utf8(element).map(String::from)).collect::<Result<_, _>>();
-            Either3::B(texts.map_err(|_| {
-                Error::invalid(format!("output '{name}' is not UTF-8 text; ask for it with {{ binary: true }}"))
-            })?)
+            Either3::B(texts.map_err(|_| Error::invalid(not_text(&name)))?)
         };
         let shape = tensor.shape().iter().map(|&size| size as f64).collect();
         Ok(OutputTensor { name: name.to_string(), datatype: tensor.datatype().name().into(), shape, data })
     };
-    let outputs = response.outputs.into_iter().map(convert).collect::<Result<_>>()?;
-    Ok(TensorResponse { model_version: response.model_version.to_string(), outputs })
+    tensors.into_iter().map(convert).collect()
 }

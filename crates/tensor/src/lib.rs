@@ -4,6 +4,7 @@
 
 mod compare;
 mod datatype;
+mod resize;
 mod shape;
 mod strings;
 mod tensor;

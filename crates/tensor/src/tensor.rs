@@ -92,7 +92,7 @@ impl Tensor {
 }
 
 /// How many bytes the first `count` elements of `data` take.
-fn byte_length(datatype: DataType, data: &[u8], count: usize) -> usize {
+pub(crate) fn byte_length(datatype: DataType, data: &[u8], count: usize) -> usize {
     match datatype.size() {
         Some(size) => count.saturating_mul(size),
         None => Strings::new(data).take(count).map(|element| size_of::<u32>() + element.len()).sum(),

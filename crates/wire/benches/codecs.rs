@@ -11,7 +11,7 @@ fn image_as_json(criterion: &mut Criterion) {
     let decode = || decode_request(body.as_bytes(), Bytes::new(), usize::MAX).expect("the request is valid");
     let (mut request, format) = decode();
     let outputs = vec![("y".into(), request.inputs.remove(0).1)];
-    let response = Response { model_name: "m".into(), model_version: 1, outputs, run: None };
+    let response = Response { model_name: "m".into(), model_version: 1, outputs, ..Response::default() };
 
     let mut group = criterion.benchmark_group("image as JSON");
     group.throughput(Throughput::Elements(values.len() as u64));

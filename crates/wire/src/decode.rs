@@ -5,17 +5,14 @@ use nereid_tensor::{Bytes, DataType, Shape, Tensor};
 
 use crate::encode::Form;
 use crate::scanner::Scanner;
-use crate::{
-    MAX_RANK, ReplyFormat, Request, RequestedOutput, SharedInput, Window, WindowParameters, check_other_parameter,
-    elements, number,
-};
+use crate::{MAX_RANK, ReplyFormat, Request, RequestedOutput, SharedInput, Window, WindowParameters, elements, number};
 
 /// Reads a request from its JSON and the binary tensors that followed it, which become slices of `binary`.
 /// The tensors that are written as JSON may take `max_bytes` in all.
 pub fn decode_request(json: &[u8], binary: Bytes, max_bytes: usize) -> Result<(Request, ReplyFormat)> {
     let mut decoder = Decoder { request: Request::default(), format: ReplyFormat::default(), binary, max_bytes };
     decoder.body(&mut Scanner::new(json))?;
-    decoder.format.id.clone_from(&decoder.request.id);
+    decoder.format.id.clone_from(&decoder.request.context.id);
     Ok((decoder.request, decoder.format))
 }
 
@@ -40,13 +37,15 @@ impl Decoder {
     fn body(&mut self, json: &mut Scanner) -> Result<()> {
         let mut has_inputs = false;
         json.object(|json, key| match key {
-            "id" => json.string().map(|id| self.request.id = id.into_owned()).map_err(|error| error.about("'id'")),
+            "id" => {
+                json.string().map(|id| self.request.context.id = id.into_owned()).map_err(|error| error.about("'id'"))
+            }
             "parameters" => json.object(|json, key| match key {
                 "binary_data_output" => json
                     .boolean()
                     .map(|binary| self.format.binary_by_default = binary)
                     .map_err(|error| error.about("parameter 'binary_data_output'")),
-                _ => parameter(json, key, &mut self.request),
+                _ => self.request.context.read(json, key),
             }),
             "inputs" => {
                 has_inputs = true;
@@ -140,16 +139,6 @@ impl Decoder {
         self.request.outputs.push(RequestedOutput { name, classification, window });
         Ok(())
     }
-}
-
-pub(crate) fn parameter(json: &mut Scanner, key: &str, request: &mut Request) -> Result<()> {
-    match key {
-        "priority" => unsigned(json).map(|level| request.priority = level),
-        "timeout" => unsigned(json).map(|microseconds| request.set_timeout(microseconds)),
-        _ if matches!(json.peek(), Some(b'[' | b'{')) => Err(json.expected("a string, number or boolean")),
-        _ => check_other_parameter(key).and_then(|()| json.skip_value()),
-    }
-    .map_err(|error| error.about(format!("parameter '{key:.64}'")))
 }
 
 #[derive(Default)]

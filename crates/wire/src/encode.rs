@@ -55,6 +55,12 @@ pub fn encode_response(response: &Response, format: &ReplyFormat) -> Result<Enco
     if format.is_final {
         write_text(out, r#""final":true,"#);
     }
+    if !response.parameters.is_empty() {
+        write_text(out, r#""parameters":{"#);
+        response.parameters.write_members(out);
+        close_list(out, b'}');
+        out.push(b',');
+    }
     write_text(out, r#""outputs":["#);
     for (name, tensor) in &response.outputs {
         write_text(out, r#"{"name":"#);

@@ -3,7 +3,6 @@
 use nereid_status::{Error, Result};
 use nereid_tensor::{Shape, show_dims};
 
-use crate::decode::parameter;
 use crate::elements::{self, close_list, write_string};
 use crate::encode::open_reply;
 use crate::scanner::Scanner;
@@ -20,7 +19,9 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], max_bytes: usize) -> Result
             request.inputs.push((key.into(), tensor));
             Ok(())
         }
-        None if key == "id" && json.peek() == Some(b'"') => json.string().map(|id| request.id = id.into_owned()),
+        None if key == "id" && json.peek() == Some(b'"') => {
+            json.string().map(|id| request.context.id = id.into_owned())
+        }
         None if json.peek() == Some(b'[') => {
             let names: Vec<_> = inputs.iter().map(|input| format!("'{}'", input.name)).collect();
             Err(Error::invalid(format!(
@@ -28,7 +29,7 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], max_bytes: usize) -> Result
                 names.join(", ")
             )))
         }
-        None => parameter(json, key, &mut request),
+        None => request.context.read(json, key),
     };
     json.object(|json, key| if key == "parameters" { json.object(&mut member) } else { member(json, key) })?;
     json.end("the end of the JSON")?;
@@ -56,6 +57,7 @@ fn shape(mut json: Scanner, input: &ExpectedInput) -> Result<Shape> {
 pub fn encode(response: &Response, id: &str) -> Result<Vec<u8>> {
     let mut out = Vec::new();
     open_reply(&mut out, response, id);
+    response.parameters.write_members(&mut out);
     for (name, tensor) in &response.outputs {
         write_string(&mut out, name);
         out.push(b':');

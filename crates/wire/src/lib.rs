@@ -4,6 +4,7 @@
 //! The JSON reader is our own because no library reads `NaN`, keeps 64-bit integers exact and writes numbers
 //! straight into a tensor. Whether a request suits a model is left to `nereid-engine`.
 
+mod context;
 mod decode;
 mod elements;
 mod encode;
@@ -14,10 +15,11 @@ mod number;
 pub mod predict;
 mod scanner;
 
+pub use context::{Context, Parameter, Parameters, SequenceId};
 pub use decode::{decode_elements, decode_request};
 pub use encode::{Encoded, ReplyFormat, encode_response};
 pub use envelope::Envelope;
 pub use message::{
     ExpectedInput, MAX_RANK, Request, RequestedOutput, Response, Run, SharedInput, Window, WindowParameters,
-    check_count, check_other_parameter,
+    check_count,
 };

@@ -4,37 +4,19 @@ use std::time::{Duration, Instant};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Dim, Shape, Tensor, element_count, show_shape};
 
+use crate::{Context, Parameters};
+
 /// The most dimensions that a request may give a tensor.
 pub const MAX_RANK: usize = 64;
 
 /// An inference request, however it arrived.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
-    /// The caller's own name for it, or empty.
-    pub id: String,
+    pub context: Context,
     pub inputs: Vec<(String, Tensor)>,
     pub shared_inputs: Vec<SharedInput>,
     /// Empty asks for every output.
     pub outputs: Vec<RequestedOutput>,
-    /// 1 is the highest; 0 takes the model's default.
-    pub priority: u64,
-    /// The longest wait in the queue.
-    pub timeout: Option<Duration>,
-}
-
-impl Request {
-    /// 0 is no limit.
-    pub fn set_timeout(&mut self, microseconds: u64) {
-        self.timeout = (microseconds > 0).then(|| Duration::from_micros(microseconds));
-    }
-}
-
-/// Refuses a parameter that is not known by name, if Triton would.
-pub fn check_other_parameter(key: &str) -> Result<()> {
-    if key.starts_with("triton_") {
-        return Err(Error::invalid("names that start with 'triton_' are reserved"));
-    }
-    Ok(())
 }
 
 /// Checks that a list of elements, which came in `field`, fills its shape.
@@ -99,8 +81,16 @@ pub struct Response {
     pub model_name: Arc<str>,
     pub model_version: i64,
     pub outputs: Vec<(Arc<str>, Tensor)>,
+    pub parameters: Parameters,
     /// `None` if nothing had to run, as on a cache hit.
     pub run: Option<Run>,
+}
+
+impl Response {
+    /// As when a decoupled model only says that it has finished.
+    pub fn is_empty(&self) -> bool {
+        self.outputs.is_empty() && self.parameters.is_empty()
+    }
 }
 
 /// When and how a request ran, for its trace.

@@ -7,7 +7,6 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Strings, Tensor, show_shape};
 
-use crate::decode::parameter;
 use crate::elements::{self, close_list, write_string, write_text};
 use crate::scanner::Scanner;
 use crate::{ExpectedInput, Request, Response};
@@ -39,7 +38,7 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], max_bytes: usize) -> Result
             Ok(())
         }
         "inputs" => reader.instance(json).map(|()| layout = Some(Layout::Columns)),
-        "parameters" => json.object(|json, key| parameter(json, key, &mut request)),
+        "parameters" => json.object(|json, key| request.context.read(json, key)),
         _ => json.skip_value(),
     })?;
     json.end("the end of the JSON")?;

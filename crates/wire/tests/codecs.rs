@@ -23,8 +23,12 @@ fn sorted_keys(datatype: &str, count: usize, data: Value) -> Result<Tensor> {
 }
 
 fn encode(tensor: Tensor) -> Result<Vec<u8>> {
-    let response =
-        Response { model_name: "m".into(), model_version: 1, outputs: vec![("y".into(), tensor)], run: None };
+    let response = Response {
+        model_name: "m".into(),
+        model_version: 1,
+        outputs: vec![("y".into(), tensor)],
+        ..Response::default()
+    };
     Ok(encode_response(&response, &ReplyFormat::default())?.json)
 }
 

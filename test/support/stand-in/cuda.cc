@@ -57,6 +57,7 @@ int cuDeviceGetUuid(char* uuid, int device) { return std::memset(uuid, 0xa0 + de
 int cuDeviceGetAttribute(int* value, int which, int device) { return *value = which == 75 ? 9 - 2 * device : 5 * device, 0; }
 int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = MEMORY, 0; }
 int cuDevicePrimaryCtxRetain(long* context, int device) { return *context = device + 1, 0; }
+int cuCtxGetCurrent(long* context) { return *context = current, 0; }
 int cuCtxSetCurrent(long context) { return current = context, 0; }
 
 int cuMemGetInfo_v2(size_t* free, size_t* total) { return *free = *total = MEMORY, status(); }

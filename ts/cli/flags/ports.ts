@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { invalid, messageOf } from '../../errors.js';
 import { GRPC_DEFAULTS } from '../../grpc/listener.js';
 import { DEFAULTS } from '../../options.js';
-import { API_GROUPS, type ApiGroup, type Restriction } from '../../server/access.js';
+import { API_GROUPS, type ApiGroup, ORIGINS_RULE, type Restriction } from '../../server/access.js';
 import { DEFAULT_CLOSE_TIMEOUT_MS } from '../../server/frontend.js';
 import { DEFAULT_ADDRESS, DEFAULT_PORTS } from '../../server/listen.js';
 import { BOOL, choice, convert, count, type Flag, flag, form, text, type ValueType } from '../arguments.js';
@@ -61,6 +61,8 @@ export const HTTP_FLAGS: Flag<State>[] = [
     'A web page that may call the server, such as https://app.example.com, or *; may be repeated.',
     ({ server }: State, origins) => {
       server.allowOrigins = [...(server.allowOrigins ?? []), ...origins.split(',').map((origin) => origin.trim())];
+      if (!ORIGINS_RULE[1](server.allowOrigins))
+        throw invalid(`--allow-origin takes ${ORIGINS_RULE[0]}, got '${origins}'`);
     },
   ),
   option(

@@ -1,8 +1,9 @@
 import type { Parameters } from '../../config/parameters.js';
 import type { ModelConfig } from '../../config/schema.js';
 import type { Report } from '../../diagnostic.js';
-import type { ModelSource, Signature, StagedModel } from '../../native/addon.js';
+import type { EnsemblePlan, ModelSource, Signature, StagedModel } from '../../native/addon.js';
 import type { Runtime } from '../../runtimes/runtime.js';
+import type { ModelDefinition } from '../../scripts/definition.js';
 import type { LoadContext } from '../context.js';
 import type { FileRequest, ModelFile } from '../model-file.js';
 import type { ModelSettings } from '../settings.js';
@@ -18,7 +19,24 @@ export interface BackendContext extends LoadContext {
   isAccelerated?: boolean;
 }
 
+/** One version of a loaded model, as an ensemble needs to know it. */
+export interface Member {
+  config: ModelConfig;
+  /** For each output. */
+  labels: (string[] | undefined)[];
+  isStateful: boolean;
+}
+
+/** Gives a model's versions in rising order, or why it is not available. */
+export type Members = (name: string) => Map<string, Member> | string;
+
 export interface OpenRequest {
+  /** The model's own, above its versions. */
+  folder: string;
+  version: string;
+  members: Members;
+  /** Set for a model that was registered, and has no folder. */
+  definition: ModelDefinition | undefined;
   /** With its instance groups complete. */
   config: ModelConfig;
   source: ModelSource;
@@ -28,6 +46,9 @@ export interface OpenRequest {
 
 export interface Opened {
   model: StagedModel;
+  /** As the model's own code completed it. It is checked afterwards. */
+  config?: ModelConfig;
+  ensemble?: { plan: EnsemblePlan } & Omit<Member, 'config'>;
   /** If the model was built from another file: that file's tensors, and the config as completed from them. */
   builtFrom?: { signature: Signature; config: ModelConfig };
 }
@@ -41,6 +62,10 @@ export interface Backend {
   fileKinds?(config: ModelConfig): FileRequest['kinds'];
   /** Whether model files declare their tensors, so that configs need not. */
   declaresTensors: boolean;
+  /** Whether requests share a batch only under `dynamic_batching`, or never. By default they do whenever they can. */
+  merges?: 'if-asked' | 'never';
+  /** Set if its first batches need not be compared with lone runs, or must not run twice. */
+  keepsRowsApart?: boolean;
   needsGpu?: boolean;
   hasGraphs?: boolean;
   /** Turns the config into the backend's options, reporting what is wrong with them. */

@@ -2,6 +2,7 @@ import type { Backend } from './backend.js';
 
 export const identity: Backend = {
   declaresTensors: false,
+  keepsRowsApart: true,
 
   configure({ engine, parameters }) {
     const delay = parameters.integer('execute_delay_ms', 2 ** 32 - 1) ?? 0;

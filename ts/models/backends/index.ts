@@ -2,8 +2,11 @@ import { at, isWritten, type ModelConfig } from '../../config/schema.js';
 import type { Report } from '../../diagnostic.js';
 import { suggest } from '../../suggest.js';
 import type { Backend } from './backend.js';
+import { ensemble } from './ensemble.js';
 import { identity } from './identity.js';
 import { onnx } from './onnx.js';
+import { repeat } from './repeat.js';
+import { script } from './script.js';
 import { tensorrt } from './tensorrt.js';
 import { torch } from './torch.js';
 
@@ -11,7 +14,9 @@ const BACKENDS = new Map<string, Backend>([
   ['onnxruntime', onnx],
   ['pytorch', torch],
   ['tensorrt', tensorrt],
+  ['javascript', script],
   ['identity', identity],
+  ['repeat', repeat],
 ]);
 
 const UNSUPPORTED = ['tensorflow', 'openvino', 'python'];
@@ -20,6 +25,7 @@ export const BACKEND_NAMES = [...BACKENDS.keys(), ...UNSUPPORTED];
 
 export function findBackend(config: ModelConfig, report: Report): Backend | undefined {
   const { name, backend, runtime } = config;
+  if (!backend) return config.ensemble_scheduling && ensemble;
   const place = at(config, isWritten(config, 'backend') ? 'backend' : 'platform');
   const names = [...BACKENDS.keys()];
   if (UNSUPPORTED.includes(backend)) {

@@ -8,8 +8,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::OutputPlan;
 use crate::admit::admit;
-use crate::{InputPlan, OutputPlan};
 
 const TENSORS: [(&str, DataType); 2] = [("numbers", DataType::Uint32), ("texts", DataType::Bytes)];
 
@@ -36,20 +36,45 @@ impl Caller {
     }
 }
 
-fn echo_plan(policy: Policy) -> Plan {
+#[derive(Clone, Copy, Debug)]
+enum Layout {
+    Rows,
+    Padded,
+    Ragged,
+}
+
+fn echo_plan(policy: Policy, layout: Layout) -> Plan {
     let tensors = TENSORS.map(|(name, datatype)| TensorPlan {
         name: name.into(),
         datatype,
         dims: vec![None],
         reshape: None,
         is_shape: false,
+        is_hidden: false,
     });
+    let input = |tensor: TensorPlan| {
+        let stacking = match layout {
+            Layout::Rows => Stacking::Rows,
+            Layout::Padded => Stacking::Padded { axis: 1, element: vec![0; 4].into() },
+            Layout::Ragged => Stacking::Ragged,
+        };
+        InputPlan { optional: tensor.datatype == DataType::Bytes, tensor, stacking }
+    };
+    let output = |source: usize| {
+        let division = match layout {
+            Layout::Rows => Division::Rows,
+            Layout::Padded => Division::Trimmed { axis: 1 },
+            Layout::Ragged => Division::Scattered { source },
+        };
+        OutputPlan { tensor: tensors[source].clone(), labels: Vec::new(), division }
+    };
     Plan {
         name: "echo".into(),
         version: 1,
         max_batch_size: policy.max_batch_size,
-        inputs: tensors.clone().map(|tensor| InputPlan { optional: tensor.datatype == DataType::Bytes, tensor }).into(),
-        outputs: tensors.map(|tensor| OutputPlan { tensor, labels: Vec::new() }).into(),
+        inputs: tensors.clone().map(input).into(),
+        outputs: [0, 1].map(output).into(),
+        length_bounds: vec![1],
         policy,
         ..Plan::default()
     }
@@ -57,18 +82,18 @@ fn echo_plan(policy: Policy) -> Plan {
 
 /// Runs the batch on a model that returns its inputs, and gives each caller's answer.
 fn run(plan: &Plan, jobs: &[(usize, Work)]) -> Vec<(usize, Vec<(String, Tensor)>)> {
-    let batch = assemble(plan, jobs.iter().map(|(_, work)| work));
+    let requests: Vec<_> = jobs.iter().map(|(_, work)| work).collect();
+    let batch = assemble(plan, &requests, 0);
     let outputs = batch.inputs.into_iter().map(|input| input.map(|input| input.into_tensor().unwrap())).collect();
-    let rows: Vec<usize> = jobs.iter().map(|(_, work)| work.rows).collect();
     let answer = |((id, work), share): (&(usize, Work), _)| {
         let outputs = respond(plan, work, share).unwrap().outputs;
         (*id, outputs.into_iter().map(|(name, tensor)| (name.to_string(), tensor)).collect())
     };
-    jobs.iter().zip(divide(&rows, outputs).unwrap()).map(answer).collect()
+    jobs.iter().zip(divide(plan, &requests, 0, &outputs).unwrap()).map(answer).collect()
 }
 
 fn caller() -> impl Strategy<Value = Caller> {
-    (0..4u64, 1..=4usize, 0..3usize, any::<bool>(), 0..3u64).prop_map(|(gap, rows, width, sends_texts, priority)| {
+    (0..4u64, 1..=4usize, 0..5usize, any::<bool>(), 0..3u64).prop_map(|(gap, rows, width, sends_texts, priority)| {
         Caller { gap: Duration::from_millis(gap), rows, width, sends_texts, priority }
     })
 }
@@ -82,9 +107,10 @@ proptest! {
         max_batch_size in 4..16usize,
         delay in 0..20u64,
         batch_takes in 0..10u64,
+        layout in prop_oneof![Just(Layout::Rows), Just(Layout::Padded), Just(Layout::Ragged)],
     ) {
         let max_delay = Duration::from_millis(delay);
-        let plan = echo_plan(Policy { max_batch_size, max_delay, priority_levels: 2, default_level: 2, ..Policy::default() });
+        let plan = echo_plan(Policy { max_batch_size, max_delay, priority_levels: 2, default_level: 2, ..Policy::default() }, layout);
         let mut batcher = Batcher::new(plan.policy.clone());
         let mut now = Instant::now();
         let mut free_at = now;

@@ -1,0 +1,52 @@
+//! Triton's `repeat` test backend: one response for each element of `IN`, each after its `DELAY` in milliseconds.
+
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use nereid_backend::{Answer, Handler, Sender, Task, spawn_thread};
+use nereid_status::{Error, Result};
+use nereid_tensor::{DataType, Tensor};
+
+pub struct Repeat;
+
+impl Handler for Repeat {
+    fn handle(&mut self, tasks: Vec<Task>) {
+        for Task { inputs, mut sender, .. } in tasks {
+            let words = |name: &str| -> Vec<u32> {
+                let found = inputs.iter().filter(|(given, _)| **given == *name);
+                found
+                    .flat_map(|(_, tensor)| tensor.data().as_chunks().0)
+                    .map(|&word| u32::from_le_bytes(word))
+                    .collect()
+            };
+            let (values, delays, wait) = (words("IN"), words("DELAY"), words("WAIT"));
+            // If there is no thread, the sender is dropped, which fails the request.
+            drop(spawn_thread("nereid-repeat", move || {
+                let outcome = repeat(&values, &delays, &mut sender);
+                sender.finish(outcome.map(|()| Answer::default()));
+            }));
+            thread::sleep(Duration::from_millis(wait.first().copied().unwrap_or(0).into()));
+        }
+    }
+}
+
+fn repeat(values: &[u32], delays: &[u32], sender: &mut Sender) -> Result<()> {
+    if values.len() != delays.len() {
+        let sizes = format!("[{}] and [{}]", values.len(), delays.len());
+        return Err(Error::invalid(format!("expected IN and DELAY shape to match, got {sizes}")));
+    }
+    let (cancel, cancelled) = mpsc::channel();
+    let on_cancel = cancel.clone();
+    sender.on_cancel(move || on_cancel.send(()).unwrap_or_default());
+    for (index, (value, &delay)) in (0_u32..).zip(values.iter().zip(delays)) {
+        if cancelled.recv_timeout(Duration::from_millis(delay.into())).is_ok() {
+            return Err(Error::cancelled());
+        }
+        let one = |datatype, word: u32| Tensor::new(datatype, &[1][..], word.to_le_bytes().to_vec());
+        let outputs =
+            vec![("OUT".into(), one(DataType::Int32, *value)?), ("IDX".into(), one(DataType::Uint32, index)?)];
+        sender.send(Answer { outputs, ..Answer::default() }, None)?;
+    }
+    Ok(())
+}

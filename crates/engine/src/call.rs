@@ -1,0 +1,105 @@
+//! What ties a request to whoever waits for it.
+
+use std::mem;
+use std::sync::Arc;
+
+use nereid_backend::{Hook, Receipt};
+use nereid_status::Result;
+use nereid_wire::Response;
+use parking_lot::{Condvar, Mutex};
+
+/// Gets a request's one outcome, on any thread and with no lock held. It should be quick: an instance may be waiting.
+pub type Responder = Box<dyn FnOnce(Result<Response>) + Send>;
+
+/// Gets each response of a decoupled model that comes before its outcome. It keeps the receipt until the response has
+/// left the server.
+pub type Parts = Box<dyn FnMut(Response, Receipt) + Send>;
+
+pub struct Caller {
+    pub responder: Responder,
+    /// Set if the model is decoupled.
+    pub parts: Option<Parts>,
+    pub call: Call,
+    pub traceparent: Option<String>,
+}
+
+impl Caller {
+    pub fn new(responder: impl FnOnce(Result<Response>) + Send + 'static) -> Self {
+        Self { responder: Box::new(responder), parts: None, call: Call::default(), traceparent: None }
+    }
+
+    pub(crate) fn reply(self, outcome: Result<Response>) {
+        // Some front ends cancel every call as they let go of it.
+        let hooks = mem::take(&mut self.call.0.lock().hooks);
+        drop(hooks);
+        (self.responder)(outcome);
+    }
+}
+
+/// A request that its caller may still cancel.
+#[derive(Clone, Default)]
+pub struct Call(Arc<Mutex<CallState>>);
+
+#[derive(Default)]
+struct CallState {
+    is_cancelled: bool,
+    hooks: Vec<Hook>,
+}
+
+impl Call {
+    /// Keeps the request from running if it has not started, and else tells a model that listens. It is still
+    /// replied to, perhaps on this thread.
+    pub fn cancel(&self) {
+        let state = mem::replace(&mut *self.0.lock(), CallState { is_cancelled: true, hooks: Vec::new() });
+        state.hooks.into_iter().for_each(|hook| hook());
+    }
+
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.0.lock().is_cancelled
+    }
+
+    /// `hook` runs at once if the call is cancelled already. It may also run after the request has been answered.
+    pub(crate) fn on_cancel(&self, hook: Hook) {
+        let mut state = self.0.lock();
+        if state.is_cancelled {
+            drop(state);
+            return hook();
+        }
+        state.hooks.push(hook);
+    }
+}
+
+/// Counts what is under way, for whoever must wait until nothing is.
+#[derive(Clone, Default)]
+pub(crate) struct Activity(Arc<(Mutex<usize>, Condvar)>);
+
+pub(crate) struct Active(Activity);
+
+impl Activity {
+    pub(crate) fn begin(&self) -> Active {
+        *self.0.0.lock() += 1;
+        Active(self.clone())
+    }
+
+    pub(crate) fn wait_until_idle(&self) {
+        let (count, idle) = &*self.0;
+        idle.wait_while(&mut count.lock(), |count| *count > 0);
+    }
+}
+
+impl Active {
+    pub(crate) fn activity(&self) -> Activity {
+        self.0.clone()
+    }
+}
+
+impl Drop for Active {
+    fn drop(&mut self) {
+        let (count, idle) = &*self.0.0;
+        let mut count = count.lock();
+        *count -= 1;
+        if *count == 0 {
+            idle.notify_all();
+        }
+    }
+}

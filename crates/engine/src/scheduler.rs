@@ -1,0 +1,150 @@
+//! The two kinds of queue behind one face: requests that batch freely, and sequences.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use nereid_sched::{
+    Batcher, Offer, Poll, Refusal, RequestId, SequenceOffer, SequencePolicy, SequenceRefusal, Sequences, Slot,
+};
+use nereid_status::Error;
+use nereid_wire::SequenceId;
+
+use crate::job::{Job, ShapeKey};
+use crate::sequence::{self, State};
+use crate::{Fault, Plan};
+
+/// Why requests that never ran are failed.
+pub(crate) type Rebuff = (Fault, Error);
+
+pub(crate) struct Scheduler {
+    plan: Arc<Plan>,
+    kind: Kind,
+}
+
+enum Kind {
+    Free(Batcher<ShapeKey, Job>),
+    Sequences(Sequences<SequenceId, Job, State>),
+}
+
+/// Calls a method that both kinds have.
+macro_rules! either {
+    ($kind:expr, $($call:tt)*) => {
+        match $kind {
+            Kind::Free(queue) => queue.$($call)*,
+            Kind::Sequences(queue) => queue.$($call)*,
+        }
+    };
+}
+
+impl Scheduler {
+    pub(crate) fn new(plan: Arc<Plan>, instances: usize) -> Self {
+        let kind = match &plan.sequence {
+            Some(sequence) => Kind::Sequences(Sequences::new(SequencePolicy { instances, ..sequence.policy.clone() })),
+            None => Kind::Free(Batcher::new(plan.policy.clone())),
+        };
+        Self { plan, kind }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        either!(&self.kind, len())
+    }
+
+    pub(crate) fn next_expiry(&self) -> Option<Instant> {
+        either!(&self.kind, next_expiry())
+    }
+
+    pub(crate) fn expire(&mut self, now: Instant) -> Vec<Job> {
+        either!(&mut self.kind, expire(now))
+    }
+
+    pub(crate) fn stop_delaying(&mut self) {
+        either!(&mut self.kind, stop_delaying());
+    }
+
+    #[expect(clippy::result_large_err, reason = "the job is moved back, where a box would allocate")]
+    pub(crate) fn push(&mut self, now: Instant, job: Job) -> Result<RequestId, (Rebuff, Job)> {
+        let (plan, work) = (&*self.plan, &job.work);
+        let (context, bytes) = (&work.context, work.byte_size());
+        match &mut self.kind {
+            Kind::Free(batcher) => {
+                let (priority, timeout) = (context.priority, context.timeout);
+                let offer = Offer { key: work.shape_key(plan), rows: work.rows, bytes, priority, timeout };
+                batcher.push(now, offer, job).map_err(|(refusal, job)| (overloaded(plan, refusal), job))
+            }
+            Kind::Sequences(sequences) => {
+                let id = context.sequence.clone().expect("admission requires an id");
+                let offer = SequenceOffer {
+                    sequence: id.clone(),
+                    starts: context.starts_sequence,
+                    ends: context.ends_sequence,
+                    session: context.session,
+                    bytes,
+                    timeout: context.timeout,
+                };
+                sequences.push(now, offer, job).map_err(|(refusal, job)| match refusal {
+                    SequenceRefusal::Full(refusal) => (overloaded(plan, refusal), job),
+                    SequenceRefusal::NotStarted => ((Fault::Invalid, sequence::not_started(plan, &id)), job),
+                })
+            }
+        }
+    }
+
+    /// The request if it still waits, with the rest of its sequence.
+    pub(crate) fn cancel(&mut self, id: RequestId) -> Vec<Job> {
+        either!(&mut self.kind, cancel(id).into_iter().collect())
+    }
+
+    /// The waiting requests of a session's sequences, or with `None` all.
+    pub(crate) fn abandon(&mut self, session: Option<u64>) -> Vec<Job> {
+        match &mut self.kind {
+            Kind::Free(_) if session.is_some() => Vec::new(),
+            Kind::Free(batcher) => batcher.cancel_all(),
+            Kind::Sequences(sequences) => sequences.abandon(session),
+        }
+    }
+
+    pub(crate) fn is_due(&self, now: Instant, instance: usize) -> bool {
+        match &self.kind {
+            Kind::Free(batcher) => batcher.is_due(now),
+            Kind::Sequences(queue) => queue.is_due(now, instance, |job, state| sequence::key(&self.plan, job, state)),
+        }
+    }
+
+    /// `is_busy` says that the instance would only stage the batch.
+    pub(crate) fn poll(&mut self, now: Instant, instance: usize, is_busy: bool) -> Poll<Job> {
+        match &mut self.kind {
+            Kind::Free(batcher) if is_busy => batcher.poll_ahead(now),
+            Kind::Free(batcher) => batcher.poll(now),
+            Kind::Sequences(queue) => {
+                match queue.poll(now, instance, |job, state| sequence::key(&self.plan, job, state)) {
+                    Poll::Run(turns) => Poll::Run(sequence::lay_out(&self.plan, turns)),
+                    Poll::Wait(until) => Poll::Wait(until),
+                }
+            }
+        }
+    }
+
+    pub(crate) fn finish_turn(&mut self, slot: Slot, state: Option<State>) {
+        if let Kind::Sequences(sequences) = &mut self.kind {
+            sequences.finish(Instant::now(), slot, state);
+        }
+    }
+
+    pub(crate) fn merges(&self) -> bool {
+        if let Kind::Free(batcher) = &self.kind { batcher.merges() } else { true }
+    }
+
+    /// Gives whether this changed anything.
+    pub(crate) fn stop_merging(&mut self) -> bool {
+        if let Kind::Free(batcher) = &mut self.kind { batcher.stop_merging() } else { false }
+    }
+}
+
+fn overloaded(plan: &Plan, refusal: Refusal) -> Rebuff {
+    let limit = match refusal {
+        Refusal::TooManyRequests { limit } => format!("{limit} requests; retry later, or raise max_queue_size"),
+        Refusal::TooManyBytes { limit } => format!("{limit} bytes; retry later, or raise --max-queue-byte-size"),
+    };
+    let problem = format!("Exceeds maximum queue size: model '{}' queues at most {limit}", plan.name);
+    (Fault::QueueFull, Error::unavailable(problem))
+}

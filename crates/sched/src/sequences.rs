@@ -1,0 +1,310 @@
+//! The queue of a stateful model. A sequence holds a slot on one instance from its first request to its last, and its
+//! requests run one at a time, in order.
+
+use std::collections::{HashMap, VecDeque};
+use std::hash::Hash;
+use std::time::{Duration, Instant};
+
+use crate::{Poll, Refusal, RequestId};
+
+#[derive(Clone, Debug, Default)]
+pub struct SequencePolicy {
+    pub instances: usize,
+    /// On each instance.
+    pub slots: usize,
+    pub max_batch_size: usize,
+    /// A sequence with nothing to run for this long is ended.
+    pub max_idle: Duration,
+    /// Batches of these sizes run at once, as full ones do. Others wait up to `max_delay` to grow.
+    pub preferred_sizes: Vec<usize>,
+    pub max_delay: Duration,
+    /// An empty queue takes any one request.
+    pub max_queue_bytes: usize,
+}
+
+/// What the queue knows of a request.
+#[derive(Clone, Debug)]
+pub struct SequenceOffer<I> {
+    pub sequence: I,
+    pub starts: bool,
+    pub ends: bool,
+    /// The sequence belongs to the session of its latest request.
+    pub session: Option<u64>,
+    pub bytes: usize,
+    /// The longest wait for a slot.
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SequenceRefusal {
+    NotStarted,
+    Full(Refusal),
+}
+
+/// A request to run. Its sequence waits until [`Sequences::finish`] is given the `slot`.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Turn<T, S> {
+    pub payload: T,
+    pub slot: Slot,
+    /// What the request before it left. A request that starts a sequence has none.
+    pub state: Option<S>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Slot {
+    pub instance: usize,
+    pub row: usize,
+}
+
+struct Waiting<T> {
+    id: RequestId,
+    starts: bool,
+    bytes: usize,
+    arrived: Instant,
+    expires: Option<Instant>,
+    payload: T,
+}
+
+struct Sequence<T, S> {
+    waiting: VecDeque<Waiting<T>>,
+    /// `None` in the backlog.
+    slot: Option<Slot>,
+    is_running: bool,
+    /// Whether it takes a request that does not start it anew.
+    is_open: bool,
+    session: Option<u64>,
+    state: Option<S>,
+    /// When it last became able to run.
+    free_since: Instant,
+}
+
+/// Sequences are named by `I`, and keep a state `S`. Each payload `T` comes out once: in a turn, expired or cancelled.
+pub struct Sequences<I, T, S> {
+    policy: SequencePolicy,
+    sequences: HashMap<I, Sequence<T, S>>,
+    /// By instance and row.
+    slots: Vec<Vec<Option<I>>>,
+    backlog: VecDeque<I>,
+    owners: HashMap<RequestId, I>,
+    bytes: usize,
+    next_id: u64,
+}
+
+impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
+    pub fn new(policy: SequencePolicy) -> Self {
+        Self {
+            slots: vec![vec![None; policy.slots]; policy.instances],
+            policy,
+            sequences: HashMap::new(),
+            backlog: VecDeque::new(),
+            owners: HashMap::new(),
+            bytes: 0,
+            next_id: 0,
+        }
+    }
+
+    /// Of requests that wait.
+    pub fn len(&self) -> usize {
+        self.owners.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.owners.is_empty()
+    }
+
+    pub fn free_slots(&self) -> usize {
+        self.slots.iter().flatten().filter(|holder| holder.is_none()).count()
+    }
+
+    pub fn push(
+        &mut self,
+        now: Instant,
+        offer: SequenceOffer<I>,
+        payload: T,
+    ) -> Result<RequestId, (SequenceRefusal, T)> {
+        let SequenceOffer { sequence: name, starts, ends, session, bytes, timeout } = offer;
+        if !starts && !self.sequences.get(&name).is_some_and(|sequence| sequence.is_open) {
+            return Err((SequenceRefusal::NotStarted, payload));
+        }
+        let limit = self.policy.max_queue_bytes;
+        if !self.is_empty() && self.bytes.saturating_add(bytes) > limit {
+            return Err((SequenceRefusal::Full(Refusal::TooManyBytes { limit }), payload));
+        }
+        let id = RequestId(self.next_id);
+        self.next_id += 1;
+        self.bytes += bytes;
+        self.owners.insert(id, name.clone());
+        let sequence = self.sequences.entry(name.clone()).or_insert_with(|| {
+            self.backlog.push_back(name);
+            let waiting = VecDeque::new();
+            Sequence { waiting, slot: None, is_running: false, is_open: true, session, state: None, free_since: now }
+        });
+        let expires = timeout.and_then(|timeout| now.checked_add(timeout));
+        sequence.waiting.push_back(Waiting { id, starts, bytes, arrived: now, expires, payload });
+        (sequence.is_open, sequence.session) = (!ends, session);
+        self.seat_backlog();
+        Ok(id)
+    }
+
+    /// Takes a request back, if it still waits, with those after it: they would run on a state that lacks it. The
+    /// sequence then takes no more, unless a later request has started it anew.
+    pub fn cancel(&mut self, id: RequestId) -> Vec<T> {
+        let Some(name) = self.owners.get(&id).cloned() else { return Vec::new() };
+        let waiting = &self.sequences[&name].waiting;
+        let from = waiting.iter().position(|request| request.id == id).expect("an owner holds its request");
+        let to = (from + 1..waiting.len()).find(|&index| waiting[index].starts);
+        self.cut(&name, from, to)
+    }
+
+    /// Ends the sequences of a session, or with `None` all, and gives their waiting requests.
+    pub fn abandon(&mut self, session: Option<u64>) -> Vec<T> {
+        let is_meant = |sequence: &Sequence<T, S>| session.is_none() || sequence.session == session;
+        let names: Vec<I> =
+            self.sequences.iter().filter(|(_, it)| is_meant(it)).map(|(name, _)| name.clone()).collect();
+        names.iter().flat_map(|name| self.cut(name, 0, None)).collect()
+    }
+
+    /// When [`Sequences::expire`] next has something to do.
+    pub fn next_expiry(&self) -> Option<Instant> {
+        self.sequences.values().filter_map(|sequence| self.expiry(sequence)).min()
+    }
+
+    /// Ends idle sequences, and those that have waited too long for a slot. Gives the requests of the latter.
+    pub fn expire(&mut self, now: Instant) -> Vec<T> {
+        let mut rejected = Vec::new();
+        // One at a time and in order, since each slot that is freed saves a sequence in the backlog.
+        loop {
+            let due =
+                self.sequences.iter().filter_map(|(name, it)| Some((self.expiry(it).filter(|&at| at <= now)?, name)));
+            let Some((_, name)) = due.min_by_key(|&(at, _)| at) else { return rejected };
+            rejected.extend(self.cut(&name.clone(), 0, None));
+        }
+    }
+
+    /// Whether [`Sequences::poll`] would give a batch.
+    pub fn is_due<K: Eq>(&self, now: Instant, instance: usize, key: impl Fn(&T, Option<&S>) -> K) -> bool {
+        self.choose(now, instance, key).is_ok()
+    }
+
+    /// Forms a batch for an instance, in the order of its rows. Only requests with equal keys share one.
+    pub fn poll<K: Eq>(
+        &mut self,
+        now: Instant,
+        instance: usize,
+        key: impl Fn(&T, Option<&S>) -> K,
+    ) -> Poll<Turn<T, S>> {
+        match self.choose(now, instance, key) {
+            Ok(rows) => Poll::Run(rows.into_iter().map(|row| self.begin(Slot { instance, row })).collect()),
+            Err(wake) => Poll::Wait(wake),
+        }
+    }
+
+    /// Ends a turn. With no `state`, as after a failure, the sequence keeps the one that the turn was given.
+    pub fn finish(&mut self, now: Instant, slot: Slot, state: Option<S>) {
+        let (name, sequence) = self.holder(slot);
+        (sequence.is_running, sequence.free_since) = (false, now);
+        sequence.state = state.or(sequence.state.take());
+        self.remove_if_over(&name);
+    }
+
+    /// From now on nothing waits for a better batch, and no slot for its sequence's next request.
+    pub fn stop_delaying(&mut self) {
+        (self.policy.max_delay, self.policy.max_idle) = (Duration::ZERO, Duration::ZERO);
+    }
+
+    fn expiry(&self, sequence: &Sequence<T, S>) -> Option<Instant> {
+        match sequence.slot {
+            None => sequence.waiting.iter().filter_map(|request| request.expires).min(),
+            Some(_) if sequence.is_running || !sequence.waiting.is_empty() => None,
+            Some(_) => sequence.free_since.checked_add(self.policy.max_idle),
+        }
+    }
+
+    /// The rows of the next batch, or else when to ask again. The request that came first always runs in it.
+    fn choose<K: Eq>(
+        &self,
+        now: Instant,
+        instance: usize,
+        key: impl Fn(&T, Option<&S>) -> K,
+    ) -> Result<Vec<usize>, Option<Instant>> {
+        let next = |(row, holder): (usize, &Option<I>)| {
+            let sequence = Some(&self.sequences[holder.as_ref()?]).filter(|sequence| !sequence.is_running)?;
+            let request = sequence.waiting.front()?;
+            let state = sequence.state.as_ref().filter(|_| !request.starts);
+            // Not from its arrival alone, or a sequence that sent everything at once would go before all others.
+            Some((request.arrived.max(sequence.free_since), request.id, row, key(&request.payload, state)))
+        };
+        let mut ready: Vec<_> = self.slots[instance].iter().enumerate().filter_map(next).collect();
+        ready.sort_unstable_by_key(|&(since, id, ..)| (since, id));
+        let (since, .., first) = ready.first().ok_or(None)?;
+        let SequencePolicy { max_batch_size, ref preferred_sizes, max_delay, .. } = self.policy;
+        let limit = max_batch_size.clamp(1, self.policy.slots);
+        let mut rows: Vec<usize> = ready.iter().filter(|it| it.3 == *first).map(|it| it.2).take(limit).collect();
+        let preferred = preferred_sizes.iter().copied().filter(|&size| size <= rows.len()).max();
+        let delay_ends = since.checked_add(max_delay);
+        match preferred {
+            Some(size) if rows.len() < limit => rows.truncate(size),
+            None if rows.len() < limit && delay_ends.is_none_or(|at| at > now) => return Err(delay_ends),
+            _ => {}
+        }
+        rows.sort_unstable();
+        Ok(rows)
+    }
+
+    fn begin(&mut self, slot: Slot) -> Turn<T, S> {
+        let (_, sequence) = self.holder(slot);
+        let Waiting { id, starts, bytes, payload, .. } =
+            sequence.waiting.pop_front().expect("a chosen row has a request");
+        sequence.is_running = true;
+        sequence.state.take_if(|_| starts);
+        let state = sequence.state.clone();
+        self.owners.remove(&id);
+        self.bytes -= bytes;
+        Turn { payload, slot, state }
+    }
+
+    fn holder(&mut self, Slot { instance, row }: Slot) -> (I, &mut Sequence<T, S>) {
+        let name = self.slots[instance][row].clone().expect("a slot is held until its turn has finished");
+        let sequence = self.sequences.get_mut(&name).expect("a slot's holder exists");
+        (name, sequence)
+    }
+
+    /// Takes out a range of the waiting requests. If it is open-ended, the sequence is closed.
+    fn cut(&mut self, name: &I, from: usize, to: Option<usize>) -> Vec<T> {
+        let Some(sequence) = self.sequences.get_mut(name) else { return Vec::new() };
+        sequence.is_open &= to.is_some();
+        let take = |request: Waiting<T>| {
+            self.owners.remove(&request.id);
+            self.bytes -= request.bytes;
+            request.payload
+        };
+        let taken = sequence.waiting.drain(from..to.unwrap_or(sequence.waiting.len())).map(take).collect();
+        self.remove_if_over(name);
+        taken
+    }
+
+    fn remove_if_over(&mut self, name: &I) {
+        let Sequence { waiting, slot, is_running, is_open, .. } = &self.sequences[name];
+        if *is_open || *is_running || !waiting.is_empty() {
+            return;
+        }
+        match *slot {
+            Some(Slot { instance, row }) => self.slots[instance][row] = None,
+            None => self.backlog.retain(|other| other != name),
+        }
+        self.sequences.remove(name);
+        self.seat_backlog();
+    }
+
+    /// The lowest row of any instance goes first, which spreads the load and keeps batches short.
+    fn seat_backlog(&mut self) {
+        while !self.backlog.is_empty() {
+            let free = |(instance, rows): (usize, &Vec<_>)| Some((rows.iter().position(Option::is_none)?, instance));
+            let Some((row, instance)) = self.slots.iter().enumerate().filter_map(free).min() else { return };
+            let name = self.backlog.pop_front().expect("the backlog is not empty");
+            self.sequences.get_mut(&name).expect("a sequence in the backlog exists").slot =
+                Some(Slot { instance, row });
+            self.slots[instance][row] = Some(name);
+        }
+    }
+}

@@ -1,0 +1,28 @@
+/** Which models an ensemble needs, read from the repository before anything is loaded. */
+
+import { membersOf } from '../config/ensemble.js';
+import { Report } from '../diagnostic.js';
+import { type ReadOptions, readModel } from '../repository/folder.js';
+import type { ModelFolder } from '../repository/scan.js';
+
+/** None for any other model, and for one whose config is at fault, as its load will say. */
+export async function readMembers(folder: ModelFolder, options: ReadOptions): Promise<string[]> {
+  const model = await readModel(folder, options, new Report()).catch(() => undefined);
+  return model ? membersOf(model.config) : [];
+}
+
+/** A way from the last of `path` back to an ensemble on it, if there is one. */
+export async function findCircle(
+  path: string[],
+  members: string[],
+  folders: readonly ModelFolder[],
+  options: ReadOptions,
+): Promise<string[] | undefined> {
+  for (const name of members) {
+    if (path.includes(name)) return [...path.slice(path.indexOf(name)), name];
+    const folder = folders.find((found) => found.name === name);
+    const circle = folder && (await findCircle([...path, name], await readMembers(folder, options), folders, options));
+    if (circle) return circle;
+  }
+  return undefined;
+}

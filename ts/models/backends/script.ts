@@ -1,0 +1,80 @@
+/** Models that are JavaScript: a file, in worker threads, or a definition that was registered, on this thread. */
+
+import { join } from 'node:path';
+import { listInstances } from '../../config/instances.js';
+import { modelFileName } from '../../config/platforms.js';
+import { at, type ModelConfig } from '../../config/schema.js';
+import type { Logger } from '../../logger.js';
+import { addon, type ScriptSlot } from '../../native/addon.js';
+import { findFile } from '../../repository/folder.js';
+import { completeFromDescription, type Description, describe } from '../../scripts/describe.js';
+import { type Placement, runInstance, stackOf } from '../../scripts/runner.js';
+import { ScriptThread } from '../../scripts/thread.js';
+import type { Backend, Opened } from './backend.js';
+
+export const script: Backend = {
+  declaresTensors: true,
+  keepsRowsApart: true,
+
+  configure({ engine, config: written, parameters, settings: { logger }, report }) {
+    const own = [...written.parameters.keys()].filter((key) => !key.startsWith('nereid.'));
+    const settings = Object.fromEntries(own.map((key) => [key, parameters.text(key) ?? '']));
+
+    /** Gives each instance a slot, and has `serve` fill it. */
+    async function open(
+      config: ModelConfig,
+      description: Description,
+      serve: (placement: Placement, slot: ScriptSlot, index: number) => Promise<unknown>,
+    ): Promise<Opened> {
+      const completed = completeFromDescription(config, description, written.instance_group.length > 0);
+      const slots = listInstances(completed.instance_group).map(() => new (addon().ScriptSlot)());
+      const model = engine.port.openScript(slots, description.streams, description.concurrency);
+      const placement = {
+        engineId: engine.read((port) => port.engineInfo()).id,
+        batches: completed.max_batch_size > 0,
+      };
+      const started = await Promise.allSettled(
+        slots.map((slot, at) => serve({ ...placement, slotId: slot.id }, slot, at)),
+      );
+      const failure = started.find((result) => result.status === 'rejected');
+      if (!failure) return { model, config: completed };
+      await engine.result(engine.port.discard(model));
+      throw failure.reason;
+    }
+
+    return async ({ config, folder, version, source, definition }) => {
+      const log = labelled(logger, source.label);
+      const context = { name: config.name, version, folder: definition ? '' : join(folder, version), settings };
+      if (definition)
+        return open(config, describe(definition), (at) => runInstance(definition, at, { ...context, log }));
+
+      const file = await findFile(context.folder, modelFileName(config), at(config, 'default_model_filename'), report);
+      if (!file) return undefined;
+      const first = new ScriptThread({ file, context }, log);
+      try {
+        return await open(config, await first.start(), async (placement, slot, index) => {
+          const thread = index === 0 ? first : new ScriptThread({ file, context }, log);
+          if (index > 0) await thread.start();
+          await thread.serve(placement, () => !slot.isClosed());
+        });
+      } catch (error) {
+        await first.stop();
+        return report.error('load-failed', { file }, withoutOurFrames(stackOf(error)));
+      }
+    };
+  },
+};
+
+function labelled(logger: Logger, label: string): Logger {
+  const at = (level: keyof Logger) => (text: string) => logger[level](`${label}: ${text}`);
+  return { debug: at('debug'), info: at('info'), warn: at('warn'), error: at('error') };
+}
+
+function withoutOurFrames(stack: string): string {
+  const ours = new URL('../..', import.meta.url).pathname;
+  const isOurs = (line: string) => /^\s+at /.test(line) && (line.includes('node:') || line.includes(ours));
+  return stack
+    .split('\n')
+    .filter((line) => !isOurs(line))
+    .join('\n');
+}

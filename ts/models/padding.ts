@@ -1,0 +1,103 @@
+/** Padding in the scheduler, so that requests of unlike lengths share a batch. */
+
+import type { Parameters } from '../config/parameters.js';
+import { at, type ModelConfig, type ModelTensor } from '../config/schema.js';
+import type { Report } from '../diagnostic.js';
+import type { TensorPlan } from '../native/addon.js';
+import { suggest } from '../suggest.js';
+
+export interface Padding {
+  /** By input. */
+  values: Map<string, string>;
+  /** By output: the axis to cut back, or `none`. */
+  axes: Map<string, string>;
+  bounds: number[];
+}
+
+/** 16, 24, 32, 48, 64 and so on, so that at most a third of a long row is padding. */
+const DEFAULT_BOUNDS = Array.from({ length: 48 }, (_, step) => (step % 2 === 0 ? 16 : 24) * 2 ** (step >> 1));
+
+export function readPadding(parameters: Parameters): Padding | undefined {
+  const values = parameters.read('nereid.pad', 'a list such as "input_ids=0, attention_mask=0"', readPairs);
+  const axes = parameters.read('nereid.trim', 'a list such as "logits=1"', readPairs);
+  const bounds = parameters.read('nereid.pad_buckets', 'lengths such as "32, 64, 128"', (text) =>
+    /^\d{1,9}(\s*,\s*\d{1,9})*$/.test(text)
+      ? text
+          .split(',')
+          .map(Number)
+          .sort((a, b) => a - b)
+      : undefined,
+  );
+  if (!values && !axes && !bounds) return undefined;
+  return { values: values ?? new Map(), axes: axes ?? new Map(), bounds: bounds ?? DEFAULT_BOUNDS };
+}
+
+function readPairs(text: string): Map<string, string> | undefined {
+  const pairs = text.split(',').map((pair) => /^\s*(.+?)\s*=\s*([^=]*?)\s*$/.exec(pair)?.slice(1) as [string, string]);
+  return pairs.every(Boolean) ? new Map(pairs) : undefined;
+}
+
+type Planned = Map<string, Partial<TensorPlan>>;
+
+/** What to add to each tensor's plan, by name. */
+export function planPadding(
+  config: ModelConfig,
+  padding: Padding | undefined,
+  report: Report,
+): Record<'inputs' | 'outputs', Planned> {
+  const [inputs, outputs]: [Planned, Planned] = [new Map(), new Map()];
+  if (!padding) return { inputs, outputs };
+  const fail = (key: string, problem: string, fix?: string) =>
+    report.error(
+      'invalid-parameter',
+      at(config, 'parameters', key),
+      `${key} of model '${config.name}' ${problem}`,
+      fix,
+    );
+  const find = <T extends ModelTensor>(key: string, tensors: T[], name: string) =>
+    tensors.find((it) => it.name === name) ??
+    fail(
+      key,
+      `names no such tensor as '${name}'`,
+      suggest(
+        name,
+        tensors.map((it) => it.name),
+      ),
+    );
+  const freeAxes = ({ dims }: ModelTensor) => dims.flatMap((size, index) => (size === -1n ? [index + 1] : []));
+
+  if (padding.values.size === 0) fail('nereid.pad', 'is missing', 'give each input that is padded its value');
+  else if (config.max_batch_size === 0 || config.sequence_batching)
+    fail('nereid.pad', 'needs a max_batch_size, and no sequence_batching');
+  for (const [name, value] of report.failed ? [] : padding.values) {
+    const input = find('nereid.pad', config.input, name);
+    if (!input) continue;
+    const [lengthAxis, ...others] = freeAxes(input);
+    if (!lengthAxis || others.length > 0 || input.reshape || input.allow_ragged_batch)
+      fail(
+        'nereid.pad',
+        `cannot pad '${name}'`,
+        'it needs exactly one -1 in its dims, no reshape, and not to be ragged',
+      );
+    inputs.set(name, { lengthAxis, padding: input.data_type === 'TYPE_STRING' ? JSON.stringify(value) : value });
+  }
+  for (const [name, axis] of report.failed ? [] : padding.axes) {
+    const output = find('nereid.trim', config.output, name);
+    if (!output || axis === 'none') continue;
+    if (!freeAxes(output).includes(Number(axis)) || output.reshape)
+      fail(
+        'nereid.trim',
+        `cannot cut axis ${axis} of '${name}'`,
+        'name an axis that is -1, counting the batch axis as 0',
+      );
+    outputs.set(name, { lengthAxis: Number(axis) });
+  }
+  // Or a caller would get the padding's answers, as many as its neighbours happened to cause.
+  for (const output of report.failed ? [] : config.output) {
+    const [axis] = freeAxes(output);
+    if (!axis || padding.axes.has(output.name)) continue;
+    const fix = `add "${output.name}=${axis}", or "${output.name}=none" if its size does not follow the input's length`;
+    fail('nereid.trim', `does not say how to cut back '${output.name}'`, fix);
+  }
+  return { inputs, outputs };
+}

@@ -1,0 +1,86 @@
+/** One instance's worker thread, as its owner sees it. A thread that dies is replaced. */
+
+import { Worker } from 'node:worker_threads';
+import type { Logger } from '../logger.js';
+import type { SetupContext } from './definition.js';
+import type { Description } from './describe.js';
+import { type Placement, stackOf } from './runner.js';
+
+const FIRST_DELAY_MS = 100;
+const MAX_DELAY_MS = 30_000;
+
+export interface WorkerData {
+  file: string;
+  context: Omit<SetupContext, 'log'>;
+}
+
+export type FromWorker =
+  { level: keyof Logger; text: string } | { description: Description } | { isServing: true } | { isUnloaded: true };
+
+export class ScriptThread {
+  readonly #data: WorkerData;
+  readonly #log: Logger;
+  #worker: Worker | undefined;
+  /** Why the current worker stopped, unless it was unloaded. */
+  #stopped: Promise<Error | undefined> = Promise.resolve(undefined);
+
+  constructor(data: WorkerData, log: Logger) {
+    this.#data = data;
+    this.#log = log;
+  }
+
+  /** Starts a thread, which imports the model. */
+  async start(): Promise<Description> {
+    // Without the owner's flags, some of which a worker refuses.
+    const worker = new Worker(new URL('worker.js', import.meta.url), { workerData: this.#data, execArgv: [] });
+    this.#worker = worker;
+    this.#stopped = new Promise((resolve) => {
+      worker.on('message', (message: FromWorker) => {
+        if ('level' in message) this.#log[message.level](message.text);
+        if ('isUnloaded' in message) resolve(undefined);
+      });
+      worker.on('error', (error) => resolve(error instanceof Error ? error : new Error(String(error))));
+      worker.on('exit', (code) => resolve(new Error(`it exited with code ${code}`)));
+    });
+    return (await this.#hear('description')).description;
+  }
+
+  /** Sets the model up, and keeps it in its slot for as long as `isWanted`. */
+  async serve(placement: Placement, isWanted: () => boolean): Promise<void> {
+    await this.#occupy(placement);
+    void this.#supervise(placement, isWanted);
+  }
+
+  /** For a load that has failed. */
+  async stop(): Promise<void> {
+    await this.#worker?.terminate();
+  }
+
+  async #occupy(placement: Placement): Promise<void> {
+    this.#worker?.postMessage(placement);
+    await this.#hear('isServing');
+    this.#worker?.unref();
+  }
+
+  async #supervise(placement: Placement, isWanted: () => boolean): Promise<void> {
+    for (let delay = FIRST_DELAY_MS; ; delay = Math.min(2 * delay, MAX_DELAY_MS)) {
+      const [since, error] = [performance.now(), await this.#stopped];
+      if (!error || !isWanted()) return;
+      if (performance.now() - since > MAX_DELAY_MS) delay = FIRST_DELAY_MS;
+      this.#log.error(`its thread stopped, and is restarted in ${delay} ms: ${stackOf(error)}`);
+      await new Promise((resolve) => setTimeout(resolve, delay).unref());
+      if (!isWanted()) return;
+      // A failure here has stopped the new thread, which the next round reports.
+      await this.start()
+        .then(() => this.#occupy(placement))
+        .catch(() => {});
+    }
+  }
+
+  #hear<Key extends 'description' | 'isServing'>(key: Key): Promise<Extract<FromWorker, Record<Key, unknown>>> {
+    return new Promise((resolve, reject) => {
+      this.#worker?.on('message', (message) => key in message && resolve(message));
+      void this.#stopped.then(reject);
+    });
+  }
+}

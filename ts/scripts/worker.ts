@@ -1,0 +1,39 @@
+/** The worker thread of one instance. It imports the model, describes it, and then serves where it is told to. */
+
+import { Console } from 'node:console';
+import { once } from 'node:events';
+import { register } from 'node:module';
+import { Writable } from 'node:stream';
+import { pathToFileURL } from 'node:url';
+import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
+import { invalid } from '../errors.js';
+import type { Logger } from '../logger.js';
+import { describe } from './describe.js';
+import { type Placement, runInstance } from './runner.js';
+import type { FromWorker, WorkerData } from './thread.js';
+
+const [parent, { file, context }] = [parentPort as MessagePort, workerData as WorkerData];
+const post = (message: FromWorker) => parent.postMessage(message);
+const logAt = (level: keyof Logger) => (text: string) => post({ level, text: String(text) });
+const log = { debug: logAt('debug'), info: logAt('info'), warn: logAt('warn'), error: logAt('error') };
+
+// The library prints nothing by itself.
+const [stdout, stderr] = [log.info, log.warn].map(
+  (print) => new Writable({ write: (chunk, _, done) => done(void print(String(chunk).trimEnd())) }),
+) as [Writable, Writable];
+globalThis.console = new Console(stdout, stderr);
+
+process.setSourceMapsEnabled(true);
+register('./hooks.js', import.meta.url);
+const { default: definition } = await import(pathToFileURL(file).href);
+if (!definition) throw invalid(`${file} has no default export; write \`export default defineModel({ … })\``);
+post({ description: describe(definition) });
+
+const [placement] = (await once(parent, 'message')) as [Placement];
+const { ended } = await runInstance(definition, placement, { ...context, log });
+parent.ref();
+post({ isServing: true });
+await ended;
+post({ isUnloaded: true });
+// Whatever timers and sockets the model has left.
+process.exit();
