@@ -2,7 +2,7 @@
 
 import { describe, expect, test } from 'vitest';
 import { scale } from './support/onnx.js';
-import { echo, model } from './support/repository.js';
+import { echo, ensemble, model, rowJson } from './support/repository.js';
 import { useStandIns } from './support/stand-in.js';
 
 const { start } = useStandIns();
@@ -28,6 +28,28 @@ describe.runIf(process.platform === 'linux')('with two GPUs', () => {
     expect((await get('/v2/models/all/config')).instance_group).toMatchObject([
       { kind: 'KIND_GPU', count: 2, gpus: [0, 1] },
     ]);
+  });
+
+  test('between steps on GPUs, a tensor takes no trip through the host', async () => {
+    const onGpu = (name: string, gpu: number) => groups(name, `{ kind: KIND_GPU gpus: ${gpu} }`);
+    const chain = (name: string, ...models: string[]) => {
+      const tensors = ['x', ...models.slice(1).map((_, index) => `t${index}`), 'y'];
+      const steps = models.map((step, index) => [step, { x: tensors[index] }, { y: tensors[index + 1] }]);
+      return ensemble(name, ['x'], ['y'], steps, 'max_batch_size: 4');
+    };
+    const files = { ...onGpu('a', 0), ...onGpu('b', 1), ...groups('cpu', '{ kind: KIND_CPU }') };
+    const { post, get } = await startWithTwoGpus(
+      { ...files, ...chain('direct', 'a', 'a', 'b'), ...chain('detour', 'a', 'cpu', 'b') },
+      '--pinned-memory-pool-byte-size=0',
+    );
+    const y = async (name: string, x: number) => (await (await post(name, rowJson(x, -x))).json()).outputs[0].data;
+    // With no pool, every transfer to or from the host is a miss.
+    const transfers = async () => (await get('/v2/models/stats')).memory_pools[0].miss_count;
+    expect([await y('direct', 1), await transfers()]).toEqual([[1, -1], 2]);
+    expect([await y('detour', 2), await transfers()]).toEqual([[2, -2], 2 + 4]);
+    const values = Array.from({ length: 200 }, (_, index) => index + 1);
+    const answers = await Promise.all(values.map((x) => y(['direct', 'a', 'b', 'detour'][x % 4], x)));
+    expect(answers).toEqual(values.map((x) => [x, -x]));
   });
 
   test('an old GPU is left out', async () => {

@@ -95,7 +95,7 @@ impl Binding {
         let rows = batched.map(|input| self.operand(launch, input).map(|tensor| tensor.shape[0])).transpose()?;
         let feed = |(position, input): (usize, &EngineTensor)| {
             let mut sizes: Vec<i64> = self.operand(launch, position)?.shape.iter().map(|&size| size as i64).collect();
-            let mut bytes = if input.on_host { launch.on_host[self.inputs[position]].to_vec() } else { Vec::new() };
+            let mut bytes = if input.on_host { launch.on_host(self.inputs[position])?.to_vec() } else { Vec::new() };
             let width = input.datatype.size().unwrap_or(1);
             // As in Triton, callers leave the batch size out of a shape tensor.
             if let (Some(rows), true, [count]) = (rows, input.is_shape, &mut sizes[..]) {

@@ -1,12 +1,14 @@
 use nereid_status::Result;
-use nereid_tensor::{Bytes, DataType, Shape, Tensor};
+use nereid_tensor::{DataType, Shape, Tensor};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Batch {
     /// `None` is an optional input that was left out. An input's memory is free once the instance drops it.
     pub inputs: Vec<Option<BatchInput>>,
     /// For each output, whether any request asked for it.
     pub wanted: Vec<bool>,
+    /// The outputs that an instance may leave on its GPU.
+    pub may_stay: Vec<usize>,
 }
 
 /// Requests' tensors, stacked along the first axis but not yet copied, so that a backend can copy them just once,
@@ -15,12 +17,12 @@ pub struct Batch {
 pub struct BatchInput {
     datatype: DataType,
     shape: Shape,
-    parts: Vec<Bytes>,
+    parts: Vec<Tensor>,
 }
 
 impl BatchInput {
     pub fn new(first: &Tensor) -> Self {
-        Self { datatype: first.datatype(), shape: first.shape().into(), parts: vec![first.data().clone()] }
+        Self { datatype: first.datatype(), shape: first.shape().into(), parts: vec![first.clone()] }
     }
 
     /// # Panics
@@ -28,7 +30,7 @@ impl BatchInput {
     pub fn push(&mut self, rows: &Tensor) {
         assert!(rows.datatype() == self.datatype && rows.shape()[1..] == self.shape[1..], "a batch has one shape");
         self.shape[0] += rows.shape()[0];
-        self.parts.push(rows.data().clone());
+        self.parts.push(rows.clone());
     }
 
     pub fn datatype(&self) -> DataType {
@@ -39,17 +41,23 @@ impl BatchInput {
         &self.shape
     }
 
-    pub fn parts(&self) -> &[Bytes] {
+    pub fn parts(&self) -> &[Tensor] {
         &self.parts
     }
 
     pub fn byte_size(&self) -> usize {
-        self.parts.iter().map(Bytes::len).sum()
+        self.parts.iter().map(Tensor::byte_size).sum()
     }
 
     /// One tensor in ordinary memory. A lone request is not copied.
     pub fn into_tensor(mut self) -> Result<Tensor> {
-        let data = if self.parts.len() == 1 { self.parts.remove(0) } else { self.parts.concat().into() };
+        if self.parts.len() == 1 {
+            return self.parts.remove(0).into_host();
+        }
+        let mut data = Vec::with_capacity(self.byte_size());
+        for part in self.parts {
+            data.extend_from_slice(part.into_host()?.data());
+        }
         Tensor::new(self.datatype, self.shape, data)
     }
 }

@@ -18,6 +18,11 @@ pub trait Instance: Send {
         false
     }
 
+    /// Whether it is on a GPU, and takes inputs that already are without bringing them to the host.
+    fn takes_device_tensors(&self) -> bool {
+        false
+    }
+
     /// Starts a batch, waiting for room if there is none. `completion` may be used at once or later, on any thread.
     fn submit(&mut self, batch: Batch, completion: Completion);
 }

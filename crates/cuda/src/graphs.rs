@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nereid_backend::Level;
 use nereid_status::{Result, contain_panic};
-use nereid_tensor::{Shape, show_shape};
+use nereid_tensor::{Bytes, Shape, show_shape};
 
 pub use self::replay::Recording;
 use self::replay::Replay;
@@ -47,7 +47,7 @@ struct Key {
 struct Captured {
     replay: Replay,
     /// The one input that it has matched on, until it has matched on another.
-    only_for: Option<Vec<Vec<u8>>>,
+    only_for: Option<Vec<Bytes>>,
 }
 
 pub(crate) struct Graphs<K> {
@@ -122,7 +122,9 @@ impl<K: Capture> Kernel for Graphs<K> {
             shapes: launch.inputs.iter().map(|input| input.as_ref().map(|input| input.shape().into())).collect(),
             wanted: launch.wanted.into(),
         };
-        let is_proven = |graph: &&Captured| graph.only_for.as_ref().is_none_or(|inputs| inputs == launch.on_host);
+        let on_host = || (0..launch.inputs.len()).map(|input| launch.on_host(input)).collect::<Result<Vec<_>>>();
+        let is_proven =
+            |graph: &&Captured| graph.only_for.as_ref().is_none_or(|inputs| on_host().as_ref() == Ok(inputs));
         if let Some(graph) = self.captured.get(&key()).filter(is_proven) {
             return graph.replay.run(launch);
         }
@@ -134,7 +136,10 @@ impl<K: Capture> Kernel for Graphs<K> {
             (None, Some(bytes_left)) if self.is_due(key()) => match self.capture(launch, bytes_left) {
                 Ok(replay) => {
                     self.failures = 0;
-                    Captured { replay, only_for: Some(launch.on_host.iter().map(|&bytes| bytes.into()).collect()) }
+                    Captured {
+                        replay,
+                        only_for: Some(on_host()?.iter().map(|bytes| Bytes::copy_from_slice(bytes)).collect()),
+                    }
                 }
                 Err(cause) => {
                     self.runs.remove(&key());

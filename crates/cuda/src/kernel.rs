@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use nereid_backend::BatchInput;
 use nereid_status::Result;
-use nereid_tensor::{DataType, Shape, Tensor};
+use nereid_tensor::{Bytes, DataType, Shape, Tensor};
 
 use crate::stream::Event;
 use crate::{Address, Lane};
@@ -21,13 +22,18 @@ pub struct Launch<'a> {
     pub lane: &'a Lane,
     /// Valid until the launch's work has run.
     pub inputs: &'a [Option<Operand>],
-    /// The same inputs in host memory, and empty for those that are absent.
-    pub on_host: &'a [&'a [u8]],
     pub wanted: &'a [bool],
+    /// The inputs as they came.
+    pub(crate) sources: &'a [Option<BatchInput>],
     pub(crate) copied_in: &'a Event,
 }
 
 impl Launch<'_> {
+    /// An input's bytes as they came, whatever the model has done to them. It is a copy, and may wait for a GPU.
+    pub fn on_host(&self, input: usize) -> Result<Bytes> {
+        self.sources[input].clone().map_or(Ok(Bytes::new()), |source| Ok(source.into_tensor()?.data().clone()))
+    }
+
     /// Only the compute stream waits for the inputs by itself. Call this before reading them in any other way.
     pub fn wait_for_inputs(&self) -> Result<()> {
         self.copied_in.synchronize()

@@ -16,6 +16,7 @@ mod lane;
 mod monitor;
 mod pipeline;
 mod pool;
+mod resident;
 mod stream;
 
 pub use buffers::{Allocation, Buffers, Lease};

@@ -80,6 +80,10 @@ impl Instance for Pipeline {
         self.has_graphs.load(Relaxed)
     }
 
+    fn takes_device_tensors(&self) -> bool {
+        true
+    }
+
     fn submit(&mut self, batch: Batch, completion: Completion) {
         let Some(events) = self.spare_events.pop().or_else(|| self.idle_events.recv().ok()) else { return };
         let lane = Arc::clone(&self.lane);

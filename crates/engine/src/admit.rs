@@ -151,11 +151,11 @@ fn check_rows(plan: &Plan, input: &TensorPlan, rows: usize, (first, first_rows):
 fn place_outputs(plan: &Plan, requested: &[RequestedOutput]) -> Result<Vec<Wanted>> {
     if requested.is_empty() {
         return Ok((0..plan.visible_outputs().count())
-            .map(|index| Wanted { index, classes: 0, window: None })
+            .map(|index| Wanted { index, classes: 0, window: None, may_stay: false })
             .collect());
     }
     let mut wanted: Vec<Wanted> = Vec::new();
-    for RequestedOutput { name, classification, window } in requested {
+    for RequestedOutput { name, classification, window, may_stay_on_device } in requested {
         let Some(index) = plan.visible_outputs().position(|output| *output.name == **name) else {
             let known = names(plan.visible_outputs());
             return Err(Error::invalid(format!(
@@ -173,7 +173,7 @@ fn place_outputs(plan: &Plan, requested: &[RequestedOutput]) -> Result<Vec<Wante
         if *classification > 0 && window.is_some() {
             return Err(Error::invalid(format!("output '{name}' cannot be both classified and in shared memory")));
         }
-        wanted.push(Wanted { index, classes: *classification, window: None });
+        wanted.push(Wanted { index, classes: *classification, window: None, may_stay: *may_stay_on_device });
     }
     Ok(wanted)
 }

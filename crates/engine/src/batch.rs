@@ -42,7 +42,10 @@ pub(crate) fn assemble(plan: &Plan, requests: &[&Work], filler: usize) -> Batch 
     for planned in &plan.batch_inputs {
         inputs[planned.input] = Some(BatchInput::new(&ragged::describe(plan, planned, requests)));
     }
-    Batch { inputs, wanted: wanted_outputs(plan, requests) }
+    let asked = || requests.iter().flat_map(|work| &work.outputs);
+    let may_stay = |&index: &usize| asked().filter(|it| it.index == index).map(|it| it.may_stay).reduce(|a, b| a && b);
+    let may_stay = (0..plan.outputs.len()).filter(|index| may_stay(index) == Some(true)).collect();
+    Batch { inputs, wanted: wanted_outputs(plan, requests), may_stay }
 }
 
 pub(crate) fn wanted_outputs(plan: &Plan, requests: &[&Work]) -> Vec<bool> {
@@ -140,7 +143,7 @@ fn scatter(
 
 pub(crate) fn respond(plan: &Plan, work: &Work, mut share: Outputs) -> Result<Response> {
     let mut outputs = Vec::with_capacity(work.outputs.len());
-    for &Wanted { index, classes, ref window } in &work.outputs {
+    for &Wanted { index, classes, ref window, .. } in &work.outputs {
         let output = &plan.outputs[index];
         // An output that echoes an optional input is absent when that is.
         let Some(tensor) = share.get_mut(index).and_then(Option::take) else { continue };

@@ -72,7 +72,7 @@ pub struct Direct {
 
 impl Exchange for Direct {
     fn size(&self) -> usize {
-        self.request.inputs.iter().map(|(_, tensor)| tensor.data().len()).sum()
+        self.request.inputs.iter().map(|(_, tensor)| tensor.byte_size()).sum()
     }
 
     fn decode(&mut self, _: &Model) -> Result<Request> {

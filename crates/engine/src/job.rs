@@ -1,6 +1,7 @@
 use std::time::{Duration, Instant};
 
 use nereid_sched::Slot;
+use nereid_status::Result;
 use nereid_tensor::{Shape, Tensor};
 use nereid_wire::Context;
 
@@ -26,6 +27,8 @@ pub(crate) struct Wanted {
     /// 0 for the tensor itself.
     pub(crate) classes: usize,
     pub(crate) window: Option<OpenWindow>,
+    /// Whether it may be left on a GPU.
+    pub(crate) may_stay: bool,
 }
 
 /// Equal for requests whose tensors can be stacked.
@@ -65,7 +68,16 @@ impl Work {
     }
 
     pub(crate) fn byte_size(&self) -> usize {
-        OVERHEAD_BYTES + self.inputs.iter().flatten().map(|tensor| tensor.data().len()).sum::<usize>()
+        OVERHEAD_BYTES + self.inputs.iter().flatten().map(Tensor::byte_size).sum::<usize>()
+    }
+
+    /// For whatever must read its tensors.
+    pub(crate) fn keep_on_host(&mut self) -> Result<()> {
+        self.outputs.iter_mut().for_each(|wanted| wanted.may_stay = false);
+        for tensor in self.inputs.iter_mut().flatten().filter(|tensor| tensor.on_device().is_some()) {
+            *tensor = tensor.clone().into_host()?;
+        }
+        Ok(())
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Model {
     plan: Arc<Plan>,
     stats: Arc<Mutex<Stats>>,
     pub(crate) commons: Arc<Commons>,
+    /// Whether tensors may come and go on a GPU.
+    pub(crate) passes_on_device: bool,
     scheduler: Scheduler,
     remains: Mutex<Remains>,
 }
@@ -71,7 +73,8 @@ impl Model {
         let stats = stats.unwrap_or_else(|| Arc::new(Mutex::new(Stats::new(&plan.metrics))));
         let (plan, remains) = (Arc::new(plan), Remains::default());
         let runs = remains.runs.clone();
-        let build = |scheduler| Self {
+        let build = |scheduler, passes_on_device| Self {
+            passes_on_device,
             plan: Arc::clone(&plan),
             stats: Arc::clone(&stats),
             commons: Arc::clone(commons),
@@ -82,7 +85,7 @@ impl Model {
             Source::Ensemble(engine) => {
                 let admitting = Mutex::new(Some(runs.begin()));
                 let ensemble = Ensemble::new(Arc::clone(&plan), Arc::clone(&stats), engine, runs);
-                return Ok(build(Scheduler::Ensemble(ensemble, admitting)));
+                return Ok(build(Scheduler::Ensemble(ensemble, admitting), false));
             }
             Source::Requests(handlers) => handlers.into_iter().map(Runner::Requests).collect(),
             Source::Tensors(open) => {
@@ -97,7 +100,9 @@ impl Model {
             return Err(Error::invalid("the model has no instance to run on"));
         }
         let queue = Queue::new(Arc::clone(&plan), runners.len(), Arc::clone(&stats), commons);
-        let model = build(Scheduler::Queue(Arc::clone(&queue)));
+        let is_on_gpu =
+            |runner: &Runner| matches!(runner, Runner::Tensors(instance) if instance.takes_device_tensors());
+        let model = build(Scheduler::Queue(Arc::clone(&queue)), runners.iter().all(is_on_gpu) && !plan.reads_values());
         model.start_instances(&queue, runners, warmups.into()).inspect_err(|_| model.close())?;
         Ok(model)
     }
@@ -170,7 +175,14 @@ impl Model {
         if caller.call.is_cancelled() && !self.plan.is_stateful {
             return self.refuse(Fault::Cancelled, Error::cancelled(), caller);
         }
-        match (contain_panic(|| admit::admit_request(self.plan(), &self.commons.regions, request)), &self.scheduler) {
+        let admitted = contain_panic(|| {
+            let mut work = admit::admit_request(self.plan(), &self.commons.regions, request)?;
+            if !self.passes_on_device {
+                work.keep_on_host()?;
+            }
+            Ok(work)
+        });
+        match (admitted, &self.scheduler) {
             (Ok(work), Scheduler::Queue(queue)) => queue.push(work, caller),
             (Ok(work), Scheduler::Ensemble(ensemble, _)) => ensemble.run(work, caller),
             (Err(error), _) => self.refuse(Fault::Invalid, error, caller),

@@ -119,6 +119,11 @@ impl Plan {
             .collect()
     }
 
+    /// Whether the engine itself needs its tensors' values, and so needs them on the host.
+    pub(crate) fn reads_values(&self) -> bool {
+        self.caches || self.inputs.iter().any(|input| matches!(input.stacking, Stacking::Padded { .. }))
+    }
+
     pub(crate) fn visible_inputs(&self) -> impl Iterator<Item = &TensorPlan> {
         self.inputs.iter().map(|input| &input.tensor).filter(|tensor| !tensor.is_hidden)
     }

@@ -15,9 +15,11 @@ use crate::{Times, sequence};
 
 /// Returns when the queue is closed and drained.
 pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, desk: &Arc<Desk>) {
-    while let Some(jobs) = queue.next_batch(desk) {
+    while let Some(mut jobs) = queue.next_batch(desk) {
         let busy = Busy::begin();
-        let on_trial = queue.plan.tries_batches && queue.trials.is_due(&jobs);
+        let is_due = |jobs: &[Job]| queue.plan.tries_batches && queue.trials.is_due(jobs);
+        // A trial compares values, as does the question whether one is due.
+        let on_trial = is_due(&jobs) && jobs.iter_mut().all(|job| job.work.keep_on_host().is_ok()) && is_due(&jobs);
         let filler = if on_trial || jobs[0].is_rerun { 0 } else { filler_rows(queue, instance, &jobs) };
         let running = Running { queue: Arc::clone(queue), started: Instant::now(), filler };
         let desk = Arc::clone(desk);

@@ -128,7 +128,7 @@ fn decode_output(
         _ => Ok(()),
     });
     let window = window.map_err(|error| error.about(format!("output '{name:.200}'")))?;
-    Ok(RequestedOutput { name, classification, window })
+    Ok(RequestedOutput { name, classification, window, may_stay_on_device: false })
 }
 
 fn decode_parameter(value: ParameterChoice) -> Parameter {

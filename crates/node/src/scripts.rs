@@ -174,7 +174,7 @@ impl Instance for Stacked {
         self.script.concurrency
     }
 
-    fn submit(&mut self, Batch { inputs, wanted }: Batch, completion: Completion) {
+    fn submit(&mut self, Batch { inputs, wanted, .. }: Batch, completion: Completion) {
         let given = self.inputs.iter().zip(inputs).filter_map(|(name, input)| Some((Arc::clone(name), input?)));
         let sender = Sender::new(BatchEnd { completion, outputs: Arc::clone(&self.outputs), started: Instant::now() });
         match given.map(|(name, input)| Ok((name, input.into_tensor()?))).collect() {

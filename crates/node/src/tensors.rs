@@ -163,7 +163,7 @@ impl Exchange for TensorExchange {
         let ask = |output: &OutputRequest| RequestedOutput {
             name: output.name.clone(),
             classification: output.classification as usize,
-            window: None,
+            ..RequestedOutput::default()
         };
         let decode = |input: CopiedInput| {
             let planned = model.plan().inputs.iter().map(|it| &it.tensor).find(|it| *it.name == input.name);

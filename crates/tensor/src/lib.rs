@@ -1,9 +1,10 @@
-//! Tensors in host memory: [`DataType`], [`Shape`] and [`Tensor`].
+//! Tensors: [`DataType`], [`Shape`] and [`Tensor`].
 //!
-//! Encodings are left to `nereid-wire`, and device memory to `nereid-cuda`.
+//! Encodings are left to `nereid-wire`, and the managing of device memory to `nereid-cuda`.
 
 mod compare;
 mod datatype;
+mod device;
 mod resize;
 mod shape;
 mod strings;
@@ -11,6 +12,7 @@ mod tensor;
 
 pub use bytes::Bytes;
 pub use datatype::DataType;
+pub use device::{DeviceSpan, DeviceStore};
 pub use shape::{Dim, Shape, element_count, show_dims, show_shape};
 pub use strings::{Strings, push_string};
 pub use tensor::Tensor;

@@ -1,14 +1,18 @@
 use bytes::Bytes;
 use nereid_status::{Error, Result};
 
-use crate::{DataType, Shape, Strings, element_count, show_shape};
+use crate::{DataType, DeviceSpan, Shape, Strings, element_count, show_shape};
 
 /// Immutable row-major data that matches its type and shape and is aligned for its type. Clones share the data.
+///
+/// Between two steps of an ensemble it may lie on a GPU. Only models that ask for such tensors are given any.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tensor {
     datatype: DataType,
     shape: Shape,
+    /// Empty if it is on a device.
     data: Bytes,
+    on_device: Option<Box<DeviceSpan>>,
 }
 
 impl Tensor {
@@ -18,7 +22,7 @@ impl Tensor {
         let count = element_count(&shape)?;
         let Some(size) = datatype.size() else {
             check_strings(&data, count)?;
-            return Ok(Self { datatype, shape, data });
+            return Ok(Self { datatype, shape, data, on_device: None });
         };
         let expected = count as u128 * size as u128;
         if expected != data.len() as u128 {
@@ -31,15 +35,36 @@ impl Tensor {
         // To a C++ runtime any other byte is undefined behaviour.
         if datatype == DataType::Bool && data.iter().any(|&byte| byte > 1) {
             let data = data.iter().map(|&byte| u8::from(byte != 0)).collect();
-            return Ok(Self { datatype, shape, data });
+            return Ok(Self { datatype, shape, data, on_device: None });
         }
-        Ok(Self { datatype, shape, data: aligned(data, size) })
+        Ok(Self { datatype, shape, data: aligned(data, size), on_device: None })
     }
 
     /// As [`Tensor::new`], ignoring whatever follows the last element.
     pub fn from_prefix(datatype: DataType, shape: Shape, mut data: Bytes) -> Result<Self> {
         data.truncate(byte_length(datatype, &data, element_count(&shape)?));
         Self::new(datatype, shape, data)
+    }
+
+    /// `span` must hold exactly the elements, which are no strings.
+    pub fn from_device(datatype: DataType, shape: Shape, span: DeviceSpan) -> Self {
+        Self { datatype, shape, data: Bytes::new(), on_device: Some(Box::new(span)) }
+    }
+
+    pub fn on_device(&self) -> Option<&DeviceSpan> {
+        self.on_device.as_deref()
+    }
+
+    /// Waits for a copy, if it is on a device.
+    pub fn into_host(self) -> Result<Self> {
+        match self.on_device {
+            Some(span) => Self::new(self.datatype, self.shape, span.store.download(span.addresses)?),
+            None => Ok(self),
+        }
+    }
+
+    pub fn byte_size(&self) -> usize {
+        self.on_device().map_or(self.data.len(), |span| span.addresses.len())
     }
 
     pub fn datatype(&self) -> DataType {
@@ -50,7 +75,10 @@ impl Tensor {
         &self.shape
     }
 
+    /// # Panics
+    /// If it is on a device.
     pub fn data(&self) -> &Bytes {
+        assert!(self.on_device.is_none(), "the tensor is on a device");
         &self.data
     }
 
@@ -60,7 +88,7 @@ impl Tensor {
 
     /// The same tensor in memory of its own.
     pub fn deep_copy(&self) -> Self {
-        let data = aligned(Bytes::copy_from_slice(&self.data), self.datatype.size().unwrap_or(1));
+        let data = aligned(Bytes::copy_from_slice(self.data()), self.datatype.size().unwrap_or(1));
         Self { data, ..self.clone() }
     }
 
@@ -80,12 +108,17 @@ impl Tensor {
             return None;
         }
         let per_row: usize = row_shape.iter().product();
-        let mut rest = self.data.clone();
+        let mut at = 0;
         let cut = |&count: &usize| {
-            let data = rest.split_to(byte_length(self.datatype, &rest, count * per_row));
+            let start = at;
+            at += byte_length(self.datatype, self.data.get(at..).unwrap_or_default(), count * per_row);
             let mut shape = self.shape.clone();
             shape[0] = count;
-            Self { datatype: self.datatype, shape, data }
+            let Some(DeviceSpan { addresses, store }) = self.on_device() else {
+                return Self { datatype: self.datatype, shape, data: self.data.slice(start..at), on_device: None };
+            };
+            let addresses = addresses.start + start..addresses.start + at;
+            Self::from_device(self.datatype, shape, DeviceSpan { addresses, store: store.clone() })
         };
         Some(rows.iter().map(cut).collect())
     }

@@ -136,7 +136,7 @@ impl Decoder {
             (None, false) => Form::Json,
         };
         self.format.listed.push((name.clone(), form));
-        self.request.outputs.push(RequestedOutput { name, classification, window });
+        self.request.outputs.push(RequestedOutput { name, classification, window, may_stay_on_device: false });
         Ok(())
     }
 }

@@ -74,6 +74,8 @@ pub struct RequestedOutput {
     pub classification: usize,
     /// Where to write it. The reply then describes it, and leaves its data out.
     pub window: Option<Window>,
+    /// Whether its reader takes it on a GPU.
+    pub may_stay_on_device: bool,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -8,8 +8,9 @@ use nereid_backend::{Batch, BatchInput, Completion, Executed, Level, Timings};
 use nereid_status::{Result, contain_panic};
 use nereid_tensor::{Bytes, DataType, Tensor};
 
+use crate::resident::Resident;
 use crate::stream::Event;
-use crate::{Block, DeviceTensor, Gpu, Kernel, Lane, Launch, Operand, fatal_error};
+use crate::{Address, Block, DeviceTensor, Gpu, Kernel, Lane, Launch, Operand, fatal_error};
 
 pub(super) struct Events {
     copying_in: Event,
@@ -43,13 +44,26 @@ struct Work {
     lane: Arc<Lane>,
     events: Events,
     gathering: Duration,
-    wanted: Vec<bool>,
+    /// Its parts that are on a device are the far side of copies in.
+    batch: Batch,
     inputs: Vec<Option<Operand>>,
     /// The host side of the copies in.
     staged: Vec<Block>,
     outputs: Vec<Option<Operand>>,
-    /// The host side of the copies out, in the order of the outputs that are on the device.
-    landed: Vec<Block>,
+    /// The far side of the copies out, in the order of the outputs that are on the device.
+    landed: Vec<Landing>,
+}
+
+enum Landing {
+    Host(Block),
+    Device(Resident),
+}
+
+/// Part of an input, and where in it that belongs.
+struct Piece {
+    from: Address,
+    offset: usize,
+    bytes: usize,
 }
 
 impl Flight {
@@ -66,13 +80,13 @@ impl Flight {
             lane,
             events,
             gathering: Duration::ZERO,
-            wanted: batch.wanted,
+            batch,
             inputs: Vec::new(),
             staged: Vec::new(),
             outputs: Vec::new(),
             landed: Vec::new(),
         };
-        Self { status: contain_panic(|| work.copy_in(batch.inputs, make_room)), work, completion }
+        Self { status: contain_panic(|| work.copy_in(make_room)), work, completion }
     }
 
     /// Queues the model and the copy back.
@@ -91,27 +105,27 @@ impl Flight {
             work.lane.settle();
             report_fatal_error(&work.lane);
         }
-        drop((work.inputs, work.staged, work.outputs, work.landed));
+        drop((work.batch, work.inputs, work.staged, work.outputs, work.landed));
         recycle(work.events);
         completion.finish(result);
     }
 }
 
 impl Work {
-    fn copy_in(&mut self, inputs: Vec<Option<BatchInput>>, mut make_room: impl FnMut()) -> Result<()> {
+    fn copy_in(&mut self, mut make_room: impl FnMut()) -> Result<()> {
         let started = Instant::now();
-        let gpu = &self.lane.gpu;
-        for input in inputs {
+        let (gpu, mut pieces) = (&self.lane.gpu, Vec::new());
+        for input in &self.batch.inputs {
             self.inputs.push(match input {
                 None => None,
-                Some(input) if input.datatype() == DataType::Bytes => Some(Operand::Host(input.into_tensor()?)),
+                Some(input) if input.datatype() == DataType::Bytes => Some(Operand::Host(input.clone().into_tensor()?)),
                 Some(input) => {
                     let byte_size = input.byte_size();
                     let block = gpu.memory.allocate(byte_size).or_else(|_| {
                         make_room();
                         gpu.memory.allocate(byte_size)
                     })?;
-                    self.staged.push(gather(&input, gpu)?);
+                    pieces.push(gather(input, gpu, &mut self.staged)?);
                     let (datatype, shape, address) = (input.datatype(), input.shape().into(), block.address());
                     Some(Operand::Device(DeviceTensor { datatype, shape, address, byte_size, owner: Arc::new(block) }))
                 }
@@ -121,9 +135,11 @@ impl Work {
 
         let stream = &self.lane.copy_in;
         stream.record(&self.events.copying_in)?;
-        for (input, host) in on_device(&self.inputs).zip(&self.staged) {
-            // SAFETY: both blocks have this size, and the flight holds them until `finish`.
-            unsafe { stream.copy(input.address, host.address(), input.byte_size) }?;
+        for (input, pieces) in on_device(&self.inputs).zip(pieces) {
+            for Piece { from, offset, bytes } in pieces {
+                // SAFETY: the pieces tile the input, and the flight holds both sides until `finish`.
+                unsafe { stream.copy(input.address + offset, from, bytes) }?;
+            }
         }
         stream.record(&self.events.copied_in)
     }
@@ -132,29 +148,23 @@ impl Work {
         let stream = &self.lane.compute;
         stream.wait(&self.events.copied_in)?;
         stream.record(&self.events.computing)?;
-        let mut staged = self.staged.iter();
-        let on_host = self.inputs.iter().map(|input| match input {
-            None => &[][..],
-            Some(Operand::Host(tensor)) => tensor.data(),
-            Some(Operand::Device(tensor)) => {
-                let block = staged.next().expect("every device input was staged");
-                // SAFETY: `gather` filled this much of the block, and nothing writes to it again.
-                unsafe { slice::from_raw_parts(block.address() as *const u8, tensor.byte_size) }
-            }
-        });
-        let (lane, inputs, wanted, copied_in) = (&*self.lane, &self.inputs, &self.wanted, &self.events.copied_in);
-        self.outputs =
-            kernel.launch(&Launch { lane, inputs, on_host: &on_host.collect::<Vec<_>>(), wanted, copied_in })?;
+        let (lane, inputs, copied_in) = (&*self.lane, &self.inputs, &self.events.copied_in);
+        let Batch { inputs: sources, wanted, .. } = &self.batch;
+        self.outputs = kernel.launch(&Launch { lane, inputs, wanted, sources, copied_in })?;
         stream.record(&self.events.computed)
     }
 
     fn copy_out(&mut self) -> Result<()> {
         let stream = &self.lane.copy_out;
         stream.wait(&self.events.computed)?;
-        for output in on_device(&self.outputs) {
-            let host = self.lane.gpu.pinned.allocate(output.byte_size)?;
-            let address = host.address();
-            self.landed.push(host);
+        for (index, output) in self.outputs.iter().enumerate() {
+            let Some(Operand::Device(output)) = output else { continue };
+            let (address, landing) = if self.batch.may_stay.contains(&index) {
+                Resident::new(&self.lane, output.byte_size).map(|kept| (kept.address(), Landing::Device(kept)))
+            } else {
+                self.lane.gpu.pinned.allocate(output.byte_size).map(|host| (host.address(), Landing::Host(host)))
+            }?;
+            self.landed.push(landing);
             // SAFETY: both sides have this size, and the flight holds them until `finish`.
             unsafe { stream.copy(address, output.address, output.byte_size) }?;
         }
@@ -173,8 +183,12 @@ impl Work {
         let mut to_host = |output| match output {
             Operand::Host(tensor) => Ok(tensor),
             Operand::Device(DeviceTensor { datatype, shape, byte_size, .. }) => {
-                let block = landed.next().expect("every device output was copied out");
-                Tensor::new(datatype, shape, Bytes::from_owner(Landed { block, byte_size }))
+                match landed.next().expect("every device output was copied out") {
+                    Landing::Host(block) => {
+                        Tensor::new(datatype, shape, Bytes::from_owner(Landed { block, byte_size }))
+                    }
+                    Landing::Device(kept) => Ok(Tensor::from_device(datatype, shape, kept.into_span(byte_size))),
+                }
             }
         };
         let outputs = self.outputs.drain(..).map(|output| output.map(&mut to_host).transpose());
@@ -200,15 +214,29 @@ fn on_device(operands: &[Option<Operand>]) -> impl Iterator<Item = &DeviceTensor
     })
 }
 
-fn gather(input: &BatchInput, gpu: &Gpu) -> Result<Block> {
-    let block = gpu.pinned.allocate(input.byte_size())?;
-    let mut at = block.address();
-    for part in input.parts() {
-        // SAFETY: the block is host memory that nobody else has, as large as all the parts together.
-        unsafe { ptr::copy_nonoverlapping(part.as_ptr(), at as *mut u8, part.len()) };
-        at += part.len();
+/// Brings the parts that are on the host together in pinned memory, which joins `staged`. Gives the copies to make.
+fn gather(input: &BatchInput, gpu: &Gpu, staged: &mut Vec<Block>) -> Result<Vec<Piece>> {
+    let host_bytes = input.parts().iter().filter(|part| part.on_device().is_none()).map(Tensor::byte_size).sum();
+    let block = (host_bytes > 0).then(|| gpu.pinned.allocate(host_bytes)).transpose()?;
+    let (mut pieces, mut at, mut offset) = (Vec::<Piece>::new(), block.as_ref().map_or(0, Block::address), 0);
+    let mut follows_host = false;
+    for part in input.parts().iter().filter(|part| part.byte_size() > 0) {
+        let (from, bytes) = (part.on_device().map_or(at, |span| span.addresses.start), part.byte_size());
+        match pieces.last_mut() {
+            // Only host parts are joined: neighbouring addresses on a device may be of two allocations.
+            Some(last) if follows_host && part.on_device().is_none() => last.bytes += bytes,
+            _ => pieces.push(Piece { from, offset, bytes }),
+        }
+        follows_host = part.on_device().is_none();
+        if follows_host {
+            // SAFETY: the block is host memory that nobody else has, as large as these parts together.
+            unsafe { ptr::copy_nonoverlapping(part.data().as_ptr(), at as *mut u8, bytes) };
+            at += bytes;
+        }
+        offset += bytes;
     }
-    Ok(block)
+    staged.extend(block);
+    Ok(pieces)
 }
 
 /// Host memory that a finished copy has filled. Replies are slices of it, and the last one frees it.

@@ -43,7 +43,7 @@ impl Capture for Double {
     }
 
     fn record(&mut self, launch: &Launch) -> Result<Recording> {
-        Recording::capture(launch.lane, || self.queue(launch, self.remembers.then(|| launch.on_host[0][0])))
+        Recording::capture(launch.lane, || self.queue(launch, self.remembers.then(|| launch.on_host(0).unwrap()[0])))
     }
 }
 

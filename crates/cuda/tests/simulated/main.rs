@@ -59,6 +59,7 @@ struct Rig {
     started: Receiver<()>,
     gate: Arc<Mutex<()>>,
     warnings: Receiver<String>,
+    may_stay: Vec<usize>,
 }
 
 fn lane(gpu: &Gpu, log: Log) -> Arc<Lane> {
@@ -76,7 +77,15 @@ impl Rig {
         let gpu = Gpu { ordinal: 0, device: device.clone(), memory, pinned };
         let ((on_start, started), gate) = (mpsc::channel(), Arc::<Mutex<()>>::default());
         let kernel = Increment { device: device.clone(), started: on_start, gate: gate.clone() };
-        Self { pipeline: Pipeline::new(lane(&gpu, log), kernel).unwrap(), device, gpu, started, gate, warnings }
+        Self {
+            pipeline: Pipeline::new(lane(&gpu, log), kernel).unwrap(),
+            device,
+            gpu,
+            started,
+            gate,
+            warnings,
+            may_stay: vec![],
+        }
     }
 
     /// Submits one request per value, each a row of that value.
@@ -93,7 +102,10 @@ impl Rig {
         let report = move |result: Result<nereid_backend::Executed>| {
             drop(send.send(result.map(|mut executed| executed.outputs.remove(0).unwrap())));
         };
-        self.pipeline.submit(Batch { inputs: vec![Some(input)], wanted: vec![true] }, Completion::new(report));
+        self.pipeline.submit(
+            Batch { inputs: vec![Some(input)], wanted: vec![true], may_stay: self.may_stay.clone() },
+            Completion::new(report),
+        );
         Answer(answer)
     }
 }
@@ -118,6 +130,27 @@ fn batches_go_through_pinned_memory_and_keep_their_own_rows() {
     assert_eq!(rig.device.with(|state| state.pageable_copies), 0);
     let idle = PoolUsage { capacity: 1 << 20, used: 0, misses: 0 };
     assert_eq!((rig.gpu.pinned.usage(), rig.gpu.memory.usage()), (idle, idle));
+}
+
+#[test]
+fn an_output_may_stay_on_the_device_and_join_a_later_batch() {
+    let mut rig = Rig::new(1 << 20, 1 << 20);
+    rig.may_stay = vec![0];
+    let kept = rig.submit(&[1, 2]).get().unwrap().split_rows(&[1, 1]).unwrap();
+    assert!(kept[0].on_device().is_some());
+    assert_eq!(rig.gpu.pinned.usage().used, 0);
+
+    rig.may_stay.clear();
+    let mut mixed = BatchInput::new(&kept[1]);
+    let from_host = Tensor::new(DataType::Uint8, &[1, ROW][..], vec![50; ROW]).unwrap();
+    [&from_host, &from_host, &kept[0], &from_host].into_iter().for_each(|rows| mixed.push(rows));
+    rig.submit_input(mixed).expect_rows_of(&[4, 51, 51, 3, 51]);
+    let device = Arc::clone(&rig.device);
+    drop(rig);
+    // The kernel worked in place, but on a copy, and the memory outlives its model.
+    assert_eq!(kept[1].clone().into_host().unwrap().data(), &[3; ROW][..]);
+    drop(kept);
+    assert!(device.with(|state| state.allocations.is_empty()));
 }
 
 #[test]

@@ -13,9 +13,9 @@ use nereid_tensor::{Shape, Tensor};
 use nereid_wire::{Parameter, Parameters, Request, RequestedOutput, Response, Run as Timing};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::Ensemble;
 use super::flow::Flow;
 use super::gate::Pass;
+use super::{Ensemble, StepPlan};
 use crate::batch::respond;
 use crate::call::Active;
 use crate::job::Work;
@@ -172,9 +172,24 @@ impl Run {
         }
         request.context.extend(self.steps[step].sequence.clone())?;
         let read = planned.outputs.iter().filter(|&&(_, tensor)| self.flow.is_read(tensor));
-        request.outputs =
-            read.map(|(name, _)| RequestedOutput { name: name.clone(), ..RequestedOutput::default() }).collect();
+        let ask = |(name, tensor): &(String, usize)| RequestedOutput {
+            name: name.clone(),
+            may_stay_on_device: self.is_read_on_device(*tensor),
+            ..RequestedOutput::default()
+        };
+        request.outputs = read.map(ask).collect();
         Ok(request)
+    }
+
+    /// A model that has changed by the time it gets the tensor fetches it.
+    fn is_read_on_device(&self, tensor: usize) -> bool {
+        let (plan, engine) = (&self.ensemble.plan.ensemble, self.ensemble.engine.upgrade());
+        let takes_it = |step: &StepPlan| {
+            let model = engine.as_ref().and_then(|it| it.catalog.find(&step.model, step.version.as_deref()).ok());
+            model.is_some_and(|model| model.passes_on_device)
+        };
+        !self.work.outputs.iter().any(|wanted| plan.outputs[wanted.index] == tensor)
+            && plan.steps.iter().filter(|step| step.inputs.iter().any(|&(_, it)| it == tensor)).all(takes_it)
     }
 
     fn call(&mut self, step: usize, request: Request, pass: Option<Pass>, mailbox: &Arc<Mailbox>) -> Result<()> {

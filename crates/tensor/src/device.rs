@@ -1,0 +1,33 @@
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use nereid_status::Result;
+
+/// Memory on a GPU that holds finished values, and that nothing writes to any more.
+pub trait DeviceStore: Send + Sync {
+    /// Copies some of it to the host, and waits for that.
+    fn download(&self, addresses: Range<usize>) -> Result<Bytes>;
+}
+
+/// Part of a [`DeviceStore`], which it keeps alive.
+#[derive(Clone)]
+pub struct DeviceSpan {
+    pub addresses: Range<usize>,
+    pub store: Arc<dyn DeviceStore>,
+}
+
+impl PartialEq for DeviceSpan {
+    fn eq(&self, other: &Self) -> bool {
+        self.addresses == other.addresses
+    }
+}
+
+impl Eq for DeviceSpan {}
+
+impl fmt::Debug for DeviceSpan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "device memory at {:x?}", self.addresses)
+    }
+}
