@@ -20,6 +20,9 @@ const FORMATS = [
 
 export const DEFAULT_FILES = FORMATS.map(({ file }) => file);
 
+/** The built-in steps that a file of their own is enough for. */
+export const STEP_FILES = { tokenizer: 'tokenizer.json', image: 'preprocessor_config.json' };
+
 /** What a model file with this name's extension is called in a repository. */
 export function usualName(file: string): string | undefined {
   const name = `model${extname(file)
@@ -60,7 +63,11 @@ export function fillPlatform(config: ModelConfig, files: readonly string[], repo
   } else if (platform) {
     rejectPlatform(config, family, report);
   } else if (!backend) {
-    fillFromName(config, files, report);
+    // Beside weights, these belong to a model that cannot be served as it lies, which is what to report.
+    const hasOnlyText = files.every((other) => /^\.|\.(json|txt|md)$/.test(other));
+    const step = hasOnlyText && Object.entries(STEP_FILES).find(([, known]) => files.includes(known));
+    if (step) config.backend = step[0];
+    else fillFromName(config, files, report);
   }
 }
 

@@ -18,6 +18,7 @@ pub mod regions;
 pub mod scripts;
 pub mod snapshot;
 pub mod stats;
+mod steps;
 mod tensorrt;
 pub mod tensors;
 mod values;

@@ -7,6 +7,7 @@ import { identity } from './identity.js';
 import { onnx } from './onnx.js';
 import { repeat } from './repeat.js';
 import { script } from './script.js';
+import { STEPS } from './steps/index.js';
 import { tensorrt } from './tensorrt.js';
 import { torch } from './torch.js';
 
@@ -17,6 +18,7 @@ const BACKENDS = new Map<string, Backend>([
   ['javascript', script],
   ['identity', identity],
   ['repeat', repeat],
+  ...STEPS,
 ]);
 
 const UNSUPPORTED = ['tensorflow', 'openvino', 'python'];

@@ -1,0 +1,75 @@
+//! A model's logits to the best labels and their scores.
+
+use nereid_status::Result;
+
+use crate::elements::{FLOATS, STRINGS, read_floats, write_floats, write_texts};
+use crate::{Inputs, Outputs, Slot, Step};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Activation {
+    Softmax,
+    Sigmoid,
+    None,
+}
+
+impl Activation {
+    pub(crate) fn apply(self, logits: &mut [f32]) {
+        match self {
+            Self::Softmax => {
+                let largest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+                logits.iter_mut().for_each(|value| *value = (*value - largest).exp());
+                let sum: f32 = logits.iter().sum();
+                logits.iter_mut().for_each(|value| *value /= sum);
+            }
+            Self::Sigmoid => logits.iter_mut().for_each(|value| *value = 1.0 / (1.0 + (-*value).exp())),
+            Self::None => {}
+        }
+    }
+}
+
+/// The indices of `scores`, best first. NaN goes last, and a tie to the lower index.
+pub(crate) fn rank(scores: &[f32]) -> Vec<usize> {
+    let comparable = |index: usize| scores[index].max(f32::NEG_INFINITY);
+    let mut order: Vec<usize> = (0..scores.len()).collect();
+    order.sort_by(|&a, &b| comparable(b).total_cmp(&comparable(a)));
+    order
+}
+
+pub struct Classifier {
+    /// At least one.
+    pub labels: Vec<String>,
+    pub activation: Activation,
+    /// At most the number of labels.
+    pub top_k: usize,
+}
+
+impl Step for Classifier {
+    fn inputs(&self) -> Vec<Slot> {
+        vec![Slot::new("logits", FLOATS, &[Some(self.labels.len())])]
+    }
+
+    fn outputs(&self) -> Vec<Slot> {
+        vec![
+            Slot::new("label", STRINGS, &[Some(self.top_k)]),
+            Slot::new("score", FLOATS, &[Some(self.top_k)]),
+            Slot::new("scores", FLOATS, &[Some(self.labels.len())]),
+        ]
+    }
+
+    fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
+        let logits = inputs.get("logits")?;
+        let mut scores = read_floats(logits);
+        let (mut best_labels, mut best_scores) = (Vec::new(), Vec::new());
+        for row in scores.chunks_mut(self.labels.len()) {
+            self.activation.apply(row);
+            for index in rank(row).into_iter().take(self.top_k) {
+                best_labels.push(&self.labels[index]);
+                best_scores.push(row[index]);
+            }
+        }
+        let shape = [logits.shape()[0], self.top_k];
+        outputs.put("label", |_| write_texts(&shape, best_labels.into_iter()))?;
+        outputs.put("score", |datatype| write_floats(datatype, &shape, &best_scores))?;
+        outputs.put("scores", |datatype| write_floats(datatype, logits.shape(), &scores))
+    }
+}

@@ -1,0 +1,126 @@
+//! Each token's logits to the spans of a text that name something.
+
+use nereid_status::{Error, Result};
+use serde_json::{Value, json};
+
+use crate::classifier::{Activation, rank};
+use crate::elements::{FLOATS, INTEGERS, STRINGS, read_floats, read_integers, read_texts, row_of, write_texts};
+use crate::{Inputs, Outputs, Slot, Step};
+
+/// How the tokens of one word get their label, under the names that transformers has for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aggregation {
+    /// Each keeps its own.
+    Simple,
+    First,
+    Average,
+    /// That of the surest token.
+    Max,
+}
+
+pub struct Entities {
+    /// At least one. `B-` begins an entity, and `I-` or no prefix continues one.
+    pub labels: Vec<String>,
+    pub aggregation: Aggregation,
+    /// The kinds that are left out, such as `O`.
+    pub ignored: Vec<String>,
+}
+
+struct Token<'a> {
+    word: i64,
+    span: [i64; 2],
+    scores: &'a [f32],
+}
+
+/// A token or a word, with its label.
+struct Tagged<'a> {
+    kind: &'a str,
+    begins: bool,
+    score: f32,
+    span: [i64; 2],
+}
+
+impl Entities {
+    fn find(&self, text: &str, tokens: &[Token]) -> Result<Value> {
+        let is_one_word = |a: &Token, b: &Token| self.aggregation != Aggregation::Simple && a.word == b.word;
+        let tagged: Vec<Tagged> = tokens.chunk_by(is_one_word).map(|word| self.tag(word)).collect();
+        let boundaries: Vec<usize> = text.char_indices().map(|(byte, _)| byte).chain([text.len()]).collect();
+        let byte_at = |character: i64| boundaries.get(usize::try_from(character).ok()?).copied();
+
+        let describe = |run: &[Tagged]| {
+            let (start, end) = (run[0].span[0], run[run.len() - 1].span[1]);
+            let word = byte_at(start).zip(byte_at(end)).and_then(|(start, end)| text.get(start..end));
+            let word = word.ok_or_else(|| {
+                Error::invalid(format!(
+                    "offsets {start} to {end} are not within the text's {} characters; pass the text that was tokenized",
+                    boundaries.len() - 1
+                ))
+            })?;
+            let score = run.iter().map(|part| f64::from(part.score)).sum::<f64>() / run.len() as f64;
+            let score = (score * 1e7).round() / 1e7;
+            Ok(json!({ "entity_group": run[0].kind, "score": score, "word": word, "start": start, "end": end }))
+        };
+        let runs = tagged.chunk_by(|a, b| a.kind == b.kind && !b.begins);
+        runs.filter(|run| !self.ignored.iter().any(|kind| kind == run[0].kind)).map(describe).collect()
+    }
+
+    fn tag(&self, word: &[Token]) -> Tagged<'_> {
+        let scores: Vec<f32> = match self.aggregation {
+            Aggregation::Simple | Aggregation::First => word[0].scores.into(),
+            Aggregation::Average => {
+                let mean = |label: usize| word.iter().map(|token| token.scores[label]).sum::<f32>() / word.len() as f32;
+                (0..self.labels.len()).map(mean).collect()
+            }
+            Aggregation::Max => {
+                let sureness: Vec<f32> = word.iter().map(|token| token.scores[rank(token.scores)[0]]).collect();
+                word[rank(&sureness)[0]].scores.into()
+            }
+        };
+        let best = rank(&scores)[0];
+        let label = &self.labels[best];
+        let begun = label.strip_prefix("B-");
+        Tagged {
+            kind: begun.or(label.strip_prefix("I-")).unwrap_or(label),
+            begins: begun.is_some(),
+            score: scores[best],
+            span: [word[0].span[0], word[word.len() - 1].span[1]],
+        }
+    }
+}
+
+impl Step for Entities {
+    fn inputs(&self) -> Vec<Slot> {
+        vec![
+            Slot::new("text", STRINGS, &[]),
+            Slot::new("logits", FLOATS, &[None, Some(self.labels.len())]),
+            Slot::new("offsets", INTEGERS, &[None, Some(2)]),
+            Slot::new("word_ids", INTEGERS, &[None]),
+        ]
+    }
+
+    fn outputs(&self) -> Vec<Slot> {
+        vec![Slot::new("entities", STRINGS, &[])]
+    }
+
+    fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
+        inputs.check_alike("logits", "offsets", 2)?;
+        inputs.check_alike("logits", "word_ids", 2)?;
+        let (texts, logits) = (read_texts("text", inputs.get("text")?)?, inputs.get("logits")?);
+        let (offsets, words) = (read_integers(inputs.get("offsets")?), read_integers(inputs.get("word_ids")?));
+        let (length, mut scores) = (logits.shape()[1], read_floats(logits));
+        scores.chunks_mut(self.labels.len()).for_each(|token| Activation::Softmax.apply(token));
+
+        let token = |index: usize| Token {
+            word: words[index],
+            span: offsets.as_chunks().0[index],
+            scores: row_of(&scores, index, self.labels.len()),
+        };
+        let find = |(row, text): (usize, &&str)| {
+            // Special tokens and padding belong to no word.
+            let tokens = (row * length..(row + 1) * length).map(token).filter(|token| token.word >= 0);
+            self.find(text, &tokens.collect::<Vec<_>>()).map_err(|error| error.about(format!("row {row}")))
+        };
+        let found = texts.iter().enumerate().map(find).collect::<Result<Vec<_>>>()?;
+        outputs.put("entities", |_| write_texts(&[texts.len()], found.iter().map(Value::to_string)))
+    }
+}

@@ -1,0 +1,88 @@
+//! Image files to a model's input: decoded, resized, cropped and normalized.
+
+mod decode;
+mod geometry;
+
+use image::RgbImage;
+use nereid_status::{Error, Result};
+use nereid_tensor::Strings;
+
+pub use self::geometry::{Filter, Geometry, Resize, Size};
+use crate::elements::{FLOATS, STRINGS, write_floats};
+use crate::{Inputs, Outputs, Slot, Step};
+
+pub struct Pixels {
+    pub geometry: Geometry,
+    /// A channel's byte becomes `(byte × scale − mean) ÷ deviation`. Both lists are in the order red, green, blue.
+    pub scale: f64,
+    pub mean: [f64; 3],
+    pub deviation: [f64; 3],
+    pub channels_last: bool,
+    pub blue_first: bool,
+    /// Of one decoded image, and of a request's images together once they are resized.
+    pub max_pixels: u64,
+}
+
+impl Pixels {
+    fn row_shape<T>(&self, channels: T, height: T, width: T) -> [T; 3] {
+        if self.channels_last { [height, width, channels] } else { [channels, height, width] }
+    }
+
+    /// `size` is that of the rows before it.
+    fn prepare(&self, file: &[u8], rows: usize, size: Option<Size>) -> Result<RgbImage> {
+        let image = decode::decode(file, self.max_pixels)?;
+        let result = self.geometry.result_of(Size::of(&image))?;
+        if let Some(size) = size.filter(|&size| size != result) {
+            let problem = format!("the image becomes {result}, and those before it {size}; send each by itself");
+            return Err(Error::invalid(problem));
+        }
+        if result.pixels().saturating_mul(rows as u64) > self.max_pixels {
+            return Err(Error::invalid(format!(
+                "{rows} images of {result} exceed the limit of {} pixels; send fewer, or raise the parameter max_pixels",
+                self.max_pixels
+            )));
+        }
+        self.geometry.apply(&image)
+    }
+
+    fn normalize(&self, image: &RgbImage, values: &mut Vec<f32>) {
+        let channels = if self.blue_first { [2, 1, 0] } else { [0, 1, 2] };
+        let tables: [[f32; 256]; 3] = std::array::from_fn(|channel| {
+            std::array::from_fn(|byte| {
+                ((byte as f64 * self.scale - self.mean[channel]) / self.deviation[channel]) as f32
+            })
+        });
+        let pixels: &[[u8; 3]] = image.as_raw().as_chunks().0;
+        let value = |pixel: &[u8; 3], channel: usize| tables[channel][usize::from(pixel[channel])];
+        if self.channels_last {
+            values.extend(pixels.iter().flat_map(|pixel| channels.map(|channel| value(pixel, channel))));
+        } else {
+            channels.into_iter().for_each(|channel| values.extend(pixels.iter().map(|pixel| value(pixel, channel))));
+        }
+    }
+}
+
+impl Step for Pixels {
+    fn inputs(&self) -> Vec<Slot> {
+        vec![Slot::new("image", STRINGS, &[])]
+    }
+
+    fn outputs(&self) -> Vec<Slot> {
+        let size = self.geometry.fixed_result();
+        let (height, width) = size.map(|size| (size.height as usize, size.width as usize)).unzip();
+        vec![Slot::new("pixel_values", FLOATS, &self.row_shape(Some(3), height, width))]
+    }
+
+    fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
+        let files = inputs.get("image")?;
+        let (rows, mut size, mut values) = (files.shape()[0], self.geometry.fixed_result(), Vec::new());
+        for (row, file) in Strings::new(files.data()).enumerate() {
+            let image = self.prepare(file, rows, size).map_err(|error| error.about(format!("row {row}")))?;
+            size = Some(Size::of(&image));
+            self.normalize(&image, &mut values);
+        }
+        let Size { width, height } = size.unwrap_or_default();
+        let shape = [&[rows][..], &self.row_shape(3, height as usize, width as usize)].concat();
+        outputs.put("pixel_values", |datatype| write_floats(datatype, &shape, &values))
+    }
+}

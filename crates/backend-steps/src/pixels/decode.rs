@@ -1,0 +1,78 @@
+//! A caller's bytes to upright RGB pixels.
+
+use std::borrow::Cow;
+use std::io::Cursor;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, RgbImage};
+use nereid_status::{Error, Result};
+
+use super::Size;
+
+/// JPEG's own limit. It bounds the image between the two passes of a resize.
+const MAX_EDGE: u32 = 65_535;
+
+/// Transparency is dropped and not blended, as in Pillow's `convert("RGB")`.
+pub(super) fn decode(sent: &[u8], max_pixels: u64) -> Result<RgbImage> {
+    let (file, format) = identify(sent)?;
+    let name = format!("{format:?}").to_uppercase();
+    let damaged = |error: ImageError| Error::invalid(format!("the {name} file cannot be decoded: {error}"));
+    if format == ImageFormat::Jpeg && is_cut_off(&file) {
+        return Err(Error::invalid("the JPEG file is cut off; send all of it"));
+    }
+    let mut decoder = ImageReader::with_format(Cursor::new(&file[..]), format).into_decoder().map_err(damaged)?;
+    let (width, height) = decoder.dimensions();
+    let size = Size { width, height };
+    if size.pixels() > max_pixels {
+        return Err(Error::invalid(format!(
+            "the image is {size}, and the limit is {max_pixels} pixels; shrink it, or raise the parameter max_pixels"
+        )));
+    }
+    if size.pixels() == 0 || width.max(height) > MAX_EDGE {
+        return Err(Error::invalid(format!("the image is {size}, and each side must be from 1 to {MAX_EDGE}")));
+    }
+    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
+    image.apply_orientation(orientation);
+    Ok(image.into_rgb8())
+}
+
+/// JSON cannot carry a file's bytes, so they may come as base64 too, bare or in a `data:` URL.
+fn identify(sent: &[u8]) -> Result<(Cow<'_, [u8]>, ImageFormat)> {
+    let format_of = |file: &[u8]| image::guess_format(file).ok().filter(ImageFormat::reading_enabled);
+    if let Some(format) = format_of(sent) {
+        return Ok((sent.into(), format));
+    }
+    if sent.starts_with(b"http://") || sent.starts_with(b"https://") {
+        return Err(Error::invalid("the image is a URL, and the server fetches none; send the file, or its base64"));
+    }
+    let start = if sent.starts_with(b"data:") { sent.iter().position(|&byte| byte == b',') } else { None };
+    let digits = sent[start.map_or(0, |comma| comma + 1)..].iter().filter_map(|&byte| match byte {
+        b'-' => Some(b'+'),
+        b'_' => Some(b'/'),
+        b'=' | b' ' | b'\r' | b'\n' => None,
+        _ => Some(byte),
+    });
+    let file = STANDARD_NO_PAD.decode(digits.collect::<Vec<_>>()).ok();
+    file.and_then(|file| format_of(&file).map(|format| (file.into(), format)))
+        .ok_or_else(|| Error::invalid("the image is not a JPEG, PNG or WebP file, nor the base64 of one"))
+}
+
+/// The decoder would paint the missing part grey, and the model would label that.
+fn is_cut_off(jpeg: &[u8]) -> bool {
+    const START_OF_SCAN: u8 = 0xda;
+    const END_OF_IMAGE: [u8; 2] = [0xff, 0xd9];
+    // The headers are stepped over, since a thumbnail among them has an end of its own.
+    let mut rest = &jpeg[2..];
+    while let &[0xff, marker, high, low, ..] = rest {
+        let step = match marker {
+            START_OF_SCAN => break,
+            0xff => 1,
+            _ => 2 + usize::from(u16::from_be_bytes([high, low])),
+        };
+        rest = rest.get(step..).unwrap_or_default();
+    }
+    !rest.windows(2).rev().any(|pair| pair == END_OF_IMAGE)
+}

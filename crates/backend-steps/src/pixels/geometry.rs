@@ -1,0 +1,126 @@
+//! Resizing and cropping, with the sizes of transformers and the arithmetic of Pillow.
+
+use std::fmt;
+
+use fast_image_resize::images::{TypedImage, TypedImageRef};
+use fast_image_resize::pixels::U8x3;
+use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
+use image::RgbImage;
+use nereid_status::{Error, Result};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    pub width: u32,
+    pub height: u32,
+}
+
+impl Size {
+    pub(super) fn of(image: &RgbImage) -> Self {
+        Self { width: image.width(), height: image.height() }
+    }
+
+    pub(super) fn pixels(self) -> u64 {
+        u64::from(self.width) * u64::from(self.height)
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}", self.width, self.height)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Resize {
+    None,
+    Exact(Size),
+    /// Keeps the proportions.
+    ShortestEdge(u32),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Filter {
+    Nearest,
+    Box,
+    Bilinear,
+    Hamming,
+    Bicubic,
+    Lanczos,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Geometry {
+    pub resize: Resize,
+    pub filter: Filter,
+    /// From the centre of the resized image.
+    pub crop: Option<Size>,
+}
+
+impl Geometry {
+    /// The size of every result, unless that depends on the image.
+    pub(super) fn fixed_result(&self) -> Option<Size> {
+        self.crop.or(if let Resize::Exact(size) = self.resize { Some(size) } else { None })
+    }
+
+    pub(super) fn result_of(&self, source: Size) -> Result<Size> {
+        let resized = self.resized(source);
+        match self.crop {
+            Some(crop) if crop.width > resized.width || crop.height > resized.height => {
+                Err(Error::invalid(format!("the image is {resized}, which is too small to crop to {crop}")))
+            }
+            crop => Ok(crop.unwrap_or(resized)),
+        }
+    }
+
+    fn resized(&self, source: Size) -> Size {
+        match self.resize {
+            Resize::None => source,
+            Resize::Exact(size) => size,
+            Resize::ShortestEdge(edge) => {
+                let shortest = u64::from(source.width.min(source.height));
+                let scale = |side| u32::try_from(u64::from(side) * u64::from(edge) / shortest).unwrap_or(u32::MAX);
+                Size { width: scale(source.width), height: scale(source.height) }
+            }
+        }
+    }
+
+    /// Only what the crop keeps is computed, since a thin strip grows enormous when its short side is enlarged.
+    pub(super) fn apply(&self, image: &RgbImage) -> Result<RgbImage> {
+        let source = Size::of(image);
+        let (resized, result) = (self.resized(source), self.result_of(source)?);
+        let (left, width) = kept_part(source.width, resized.width, result.width);
+        let (top, height) = kept_part(source.height, resized.height, result.height);
+        // Across and then down, as Pillow mostly does. Each pass rounds and clips, so the order shows at sharp edges.
+        let across = Size { width: result.width, height: source.height };
+        let narrowed = self.resample(image, [left, 0.0, width, source.height.into()], across)?;
+        self.resample(&narrowed, [0.0, top, result.width.into(), height], result)
+    }
+
+    fn resample(&self, image: &RgbImage, [left, top, width, height]: [f64; 4], size: Size) -> Result<RgbImage> {
+        let algorithm = match self.filter {
+            Filter::Nearest => ResizeAlg::Nearest,
+            Filter::Box => ResizeAlg::Convolution(FilterType::Box),
+            Filter::Bilinear => ResizeAlg::Convolution(FilterType::Bilinear),
+            Filter::Hamming => ResizeAlg::Convolution(FilterType::Hamming),
+            Filter::Bicubic => ResizeAlg::Convolution(FilterType::CatmullRom),
+            Filter::Lanczos => ResizeAlg::Convolution(FilterType::Lanczos3),
+        };
+        let options = ResizeOptions::new().resize_alg(algorithm).crop(left, top, width, height);
+        let mut result = RgbImage::new(size.width, size.height);
+        let source = TypedImageRef::<U8x3>::from_buffer(image.width(), image.height(), image).map_err(failed)?;
+        let mut target = TypedImage::<U8x3>::from_buffer(size.width, size.height, &mut result).map_err(failed)?;
+        Resizer::new().resize_typed(&source, &mut target, &options).map_err(failed)?;
+        Ok(result)
+    }
+}
+
+/// Along one axis: where in the source the kept part starts, and how long it is there.
+fn kept_part(source: u32, resized: u32, kept: u32) -> (f64, f64) {
+    let in_source = |length: u32| f64::from(length) * f64::from(source) / f64::from(resized);
+    let start = in_source((resized - kept) / 2);
+    (start, in_source(kept).min(f64::from(source) - start))
+}
+
+fn failed(error: impl fmt::Display) -> Error {
+    Error::internal(format!("resizing failed: {error}"))
+}

@@ -1,0 +1,73 @@
+//! One vector for each text, from the vectors of its tokens.
+
+use nereid_status::{Error, Result};
+
+use crate::elements::{FLOATS, INTEGERS, read_floats, read_integers, row_of, write_floats};
+use crate::{Inputs, Outputs, Slot, Step};
+
+/// Below this a vector is scaled as if it had this length, as in torch, so that zeros stay zeros.
+const SMALLEST_NORM: f64 = 1e-12;
+
+/// Each considers only the tokens that the mask keeps.
+#[derive(Clone, Copy, Debug)]
+pub enum PoolingMode {
+    Mean,
+    First,
+    Last,
+    Max,
+}
+
+pub struct Pooling {
+    pub mode: PoolingMode,
+    /// To a length of 1.
+    pub normalize: bool,
+}
+
+impl Pooling {
+    fn pool<'a>(&self, mut tokens: impl DoubleEndedIterator<Item = &'a [f32]>) -> Option<Vec<f64>> {
+        let start = if matches!(self.mode, PoolingMode::Last) { tokens.next_back() } else { tokens.next() };
+        let mut pooled: Vec<f64> = start?.iter().copied().map(f64::from).collect();
+        let mut fold = |combine: fn(f64, f64) -> f64, token: &[f32]| {
+            pooled.iter_mut().zip(token).for_each(|(so_far, &value)| *so_far = combine(*so_far, value.into()));
+        };
+        let mut count = 1.0;
+        match self.mode {
+            PoolingMode::First | PoolingMode::Last => {}
+            PoolingMode::Max => tokens.for_each(|token| fold(f64::max, token)),
+            PoolingMode::Mean => tokens.for_each(|token| {
+                fold(|sum, value| sum + value, token);
+                count += 1.0;
+            }),
+        }
+        let norm = || pooled.iter().map(|value| value * value).sum::<f64>().sqrt().max(SMALLEST_NORM);
+        let divisor = if self.normalize { norm() } else { count };
+        pooled.iter_mut().for_each(|value| *value /= divisor);
+        Some(pooled)
+    }
+}
+
+impl Step for Pooling {
+    fn inputs(&self) -> Vec<Slot> {
+        vec![Slot::new("last_hidden_state", FLOATS, &[None, None]), Slot::new("attention_mask", INTEGERS, &[None])]
+    }
+
+    fn outputs(&self) -> Vec<Slot> {
+        vec![Slot::new("embedding", FLOATS, &[None])]
+    }
+
+    fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
+        inputs.check_alike("last_hidden_state", "attention_mask", 2)?;
+        let states = inputs.get("last_hidden_state")?;
+        let (rows, length, width) = (states.shape()[0], states.shape()[1], states.shape()[2]);
+        let (states, mask) = (read_floats(states), read_integers(inputs.get("attention_mask")?));
+        let mut embeddings = Vec::new();
+        for row in 0..rows {
+            let kept = (row * length..(row + 1) * length).filter(|&token| mask[token] != 0);
+            let pooled = self.pool(kept.map(|token| row_of(&states, token, width))).ok_or_else(|| {
+                Error::invalid(format!("row {row} has no token to pool: its 'attention_mask' keeps none"))
+            })?;
+            embeddings.extend(pooled.into_iter().map(|value| value as f32));
+        }
+        outputs.put("embedding", |datatype| write_floats(datatype, &[rows, width], &embeddings))
+    }
+}

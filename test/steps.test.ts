@@ -1,0 +1,293 @@
+import { describe, expect, test } from 'vitest';
+import { png } from './support/png.js';
+import { diagnose, type Files, parameter, serve } from './support/repository.js';
+import { tokenizerJson } from './support/text.js';
+
+type Parameters = Record<string, string | number>;
+
+function files(backend: string, parameters: Parameters = {}, more: Files = {}, config = ''): Files {
+  const written = Object.entries(parameters).map(([key, value]) => parameter(key, value));
+  const inside = Object.entries(more).map(([path, content]) => [`step/${path}`, content]);
+  return {
+    'step/1/': '',
+    'step/config.pbtxt': `backend: "${backend}" ${config} ${written.join('')}`,
+    ...Object.fromEntries(inside),
+  };
+}
+
+/** Gives a function from a request's tensors to each output's elements, and its shape. */
+async function start(repository: Files) {
+  const { server } = await serve(repository);
+  return async (inputs: Record<string, { data: unknown; shape: number[]; datatype?: string }>) => {
+    const outputs = Object.entries((await server.infer('step', { inputs })).outputs);
+    const plain = (value: unknown) => (typeof value === 'bigint' ? Number(value) : value);
+    return {
+      ...Object.fromEntries(outputs.map(([name, { data }]) => [name, Array.from(data, plain)])),
+      shapes: Object.fromEntries(outputs.map(([name, { shape }]) => [name, shape])),
+    };
+  };
+}
+
+const rows = (...data: (string | Uint8Array)[]) => ({ data, shape: [data.length, 1] });
+const near = (...values: number[]) => values.map((value) => expect.closeTo(value, 5));
+const refusal = (message: string) => ({ code: 'INVALID_ARG', message: expect.stringContaining(message) });
+const errors = async (repository: Files) => (await diagnose(repository)).filter(({ severity }) => severity === 'error');
+
+describe('the tokenizer', () => {
+  const tokenizer = (parameters?: Parameters, json?: object, config?: string) =>
+    files('tokenizer', parameters, { '1/tokenizer.json': tokenizerJson(json) }, config);
+
+  test('needs only its file, and pads a request to its own longest text whatever the file says', async () => {
+    const padding = { strategy: { Fixed: 128 }, direction: 'Right', pad_id: 3, pad_type_id: 0, pad_token: '[PAD]' };
+    const run = await start({ 'step/1/tokenizer.json': tokenizerJson({ padding }) });
+    expect(await run({ text: rows('😀 adam', 'good') })).toMatchObject({
+      input_ids: [1, 0, 6, 7, 2, 1, 4, 2, 3, 3],
+      attention_mask: [1, 1, 1, 1, 1, 1, 1, 1, 0, 0],
+      position_ids: [0, 1, 2, 3, 4, 0, 1, 2, 0, 0],
+      special_tokens_mask: [1, 0, 0, 0, 1, 1, 0, 1, 1, 1],
+      word_ids: [-1, 0, 1, 1, -1, -1, 0, -1, -1, -1],
+      offsets: [0, 0, 0, 1, 2, 5, 5, 6, 0, 0, 0, 0, 0, 4, 0, 0, 0, 0, 0, 0],
+      token_count: [5, 3],
+      shapes: { input_ids: [2, 5], offsets: [2, 5, 2], token_count: [2, 1] },
+    });
+    expect((await run({ text: rows(...Array(100).fill('bad')) })).shapes.input_ids).toEqual([100, 3]);
+  });
+
+  test('keeps the lengths of concurrent requests apart', async () => {
+    const run = await start(tokenizer());
+    const counts = Array.from({ length: 40 }, (_, index) => index);
+    const answers = await Promise.all(counts.map((count) => run({ text: rows('good '.repeat(count)) })));
+    expect(answers.map(({ shapes }) => shapes.input_ids[1])).toEqual(counts.map((count) => count + 2));
+  });
+
+  test('gives the outputs and types that the config lists, for a pair too', async () => {
+    const config = `max_batch_size: 4 input [{ name: "text" }, { name: "text_pair" optional: true }]
+      output [{ name: "token_type_ids" data_type: TYPE_INT32 }, { name: "input_ids" }]`;
+    const { server } = await serve(tokenizer({}, {}, config));
+    const { outputs } = await server.infer('step', { inputs: { text: rows('good'), text_pair: rows('bad') } });
+    expect(outputs).toEqual({
+      token_type_ids: { datatype: 'INT32', shape: [1, 5], data: Int32Array.of(0, 0, 0, 1, 1) },
+      input_ids: { datatype: 'INT64', shape: [1, 5], data: BigInt64Array.of(1n, 4n, 2n, 5n, 2n) },
+    });
+  });
+
+  const truncation = { max_length: 3, direction: 'Left', strategy: 'LongestFirst', stride: 0 };
+  test.each([
+    [{ max_length: 4 }, {}, [1, 0, 5, 2]],
+    [{ max_length: 4, truncation: 'left' }, {}, [1, 5, 8, 2]],
+    [{}, { truncation }, [1, 8, 2]],
+    [{ max_length: 7, padding: 'max_length', pad_id: 9 }, { truncation }, [1, 0, 5, 8, 2, 9, 9]],
+    [{ add_special_tokens: 'false', lowercase: 'true' }, {}, [4, 5, 8]],
+  ])('follows %j over the file', async (parameters, json, ids) => {
+    const run = await start(tokenizer(parameters, json));
+    expect((await run({ text: rows('GOOD bad paris') })).input_ids).toEqual(ids);
+  });
+
+  test.each([
+    [{}, Uint8Array.of(0xff), "row 1 of 'text' is not text"],
+    [{ max_length: 3, truncation: 'refuse' }, 'good bad', 'row 1: the text has 4 tokens, and max_length is 3'],
+    [{ max_text_bytes: 5 }, 'good bad', 'raise the parameter max_text_bytes'],
+  ])('with %j refuses a bad text, and serves the next', async (parameters, text, message) => {
+    const run = await start(tokenizer(parameters));
+    await expect(run({ text: rows('good', text) })).rejects.toMatchObject(refusal(message));
+    expect((await run({ text: rows('good') })).input_ids).toEqual([1, 4, 2]);
+  });
+
+  test('refuses to pad many texts to one that is very long', async () => {
+    const run = await start(tokenizer());
+    const text = rows('.'.repeat(20_000), ...Array(1000).fill(''));
+    await expect(run({ text })).rejects.toMatchObject(refusal('send fewer at once'));
+  });
+
+  test.each([
+    [files('tokenizer'), 'tokenizer.json does not exist'],
+    [files('tokenizer', {}, { '1/tokenizer.json': '{"model": 1}' }), 'not a tokenizer that can be read'],
+    [files('tokenizer', {}, { '1/tokenizer.json': 'version https://git-lfs.github.com/spec/v1' }), 'Git LFS pointer'],
+    [tokenizer({ max_length: 2 }), 'leaves no room beside the 2 special tokens'],
+    [tokenizer({ padding: 'max_length' }), 'set the parameter max_length'],
+    [tokenizer({ truncation: 'middle' }), 'takes one of right, left, refuse'],
+    [tokenizer({}, {}, 'output { name: "input_ids" data_type: TYPE_FP32 }'), 'the model has TYPE_INT64'],
+    [{ 'step/1/tokenizer.json': tokenizerJson(), 'step/1/bert.onnx': '' }, 'Could not determine backend'],
+  ])('%#: says why it cannot load', async (repository, message) => {
+    expect(await errors(repository)).toMatchObject([{ message: expect.stringContaining(message) }]);
+  });
+});
+
+describe('the image step', () => {
+  const RED_BLUE = png([[255, 0, 0, 0, 0, 255]]);
+
+  test('takes a file, its base64 or a data URL', async () => {
+    const run = await start(files('image'));
+    const base64 = RED_BLUE.toString('base64');
+    const forms = [RED_BLUE, base64, `data:image/png;base64,${base64}`, RED_BLUE.toString('base64url'), `${base64}\n`];
+    const { pixel_values, shapes } = await run({ image: rows(...forms) });
+    expect(pixel_values).toEqual(forms.flatMap(() => [1, 0, 0, 0, 0, 1]));
+    expect(shapes.pixel_values).toEqual([5, 3, 1, 2]);
+  });
+
+  test.each([
+    [{ layout: 'hwc', channels: 'bgr', scale: 1 }, [1, 1, 2, 3], [0, 0, 255, 255, 0, 0]],
+    [{ mean: '0.5, 0, 1', std: 0.5 }, [1, 3, 1, 2], [1, -1, 0, 0, -2, 0]],
+    [{ resize: '1x2', filter: 'box', scale: 1 }, [1, 3, 2, 1], [128, 128, 0, 0, 128, 128]],
+    [{ resize: 2, crop: '2x1', filter: 'nearest' }, [1, 3, 1, 2], [1, 0, 0, 0, 0, 1]],
+  ])('follows %j', async (parameters, shape, values) => {
+    const run = await start(files('image', parameters));
+    expect(await run({ image: rows(RED_BLUE) })).toEqual({
+      pixel_values: near(...values),
+      shapes: { pixel_values: shape },
+    });
+  });
+
+  test('needs only its file, which parameters override', async () => {
+    const file = {
+      '1/preprocessor_config.json': '{"image_processor_type": "CLIPImageProcessor", "size": 8, "crop_size": 6}',
+    };
+    const alone = await serve({ 'step/1/preprocessor_config.json': Object.values(file)[0] });
+    expect((await alone.server.metadata('step')).outputs).toEqual([
+      { name: 'pixel_values', datatype: 'FP32', shape: [-1, 3, 6, 6] },
+    ]);
+    const run = await start(files('image', { crop: 'none' }, file));
+    expect((await run({ image: rows(RED_BLUE) })).shapes.pixel_values).toEqual([1, 3, 8, 16]);
+  });
+
+  test('crops a thin strip without enlarging all of it', async () => {
+    const run = await start(files('image', { resize: 256, crop: 4 }));
+    const strip = png([Array(60_000 * 3).fill(255)]);
+    expect((await run({ image: rows(strip) })).pixel_values).toEqual(Array(48).fill(1));
+  });
+
+  test.each([
+    [{}, ['hello'], 'row 0: the image is not a JPEG, PNG or WebP file'],
+    [{}, [''], 'the image is not a JPEG, PNG or WebP file'],
+    [{}, ['https://example.com/cat.jpg'], 'the server fetches none'],
+    [{}, [RED_BLUE, RED_BLUE.subarray(0, 45)], 'row 1: the PNG file cannot be decoded'],
+    [{}, [Buffer.from('ffd8ffe10004ffd9ffda0002aabb', 'hex')], 'the JPEG file is cut off'],
+    [{}, [png([[0, 0, 0]], { width: 9000, height: 9000 })], 'the image is 9000x9000, and the limit is 67108864 pixels'],
+    [{}, [RED_BLUE, png([[0, 0, 0]])], 'the image becomes 1x1, and those before it 2x1'],
+    [{ crop: 2 }, [RED_BLUE], 'too small to crop to 2x2'],
+    [{ resize: '4x4', max_pixels: 20 }, [RED_BLUE, RED_BLUE], '2 images of 4x4 exceed the limit of 20 pixels'],
+  ])('%#: refuses bad images', async (parameters, images, message) => {
+    const run = await start(files('image', parameters));
+    await expect(run({ image: rows(...images) })).rejects.toMatchObject(refusal(message));
+  });
+
+  test.each([
+    [{ resize: 'large' }, '{}', "parameter 'resize' takes WIDTHxHEIGHT"],
+    [{ std: '1, 0, 1' }, '{}', "parameter 'std' takes one number or three, above 0"],
+    [{ resize: 8, crop: 9 }, '{}', 'crops to 9x9, which is more than it resizes to'],
+    [{}, '{"size": {"shortest_edge": 800, "longest_edge": 1333}}', "'size' takes a size"],
+    [{}, '{"do_pad": true}', 'does not pad images'],
+    [{}, '{', 'JSON'],
+  ])('%#: says why it cannot load', async (parameters, json, message) => {
+    const repository = files('image', parameters, { '1/preprocessor_config.json': json });
+    expect(await errors(repository)).toMatchObject([{ message: expect.stringContaining(message) }]);
+  });
+
+  test('warns of a processor that it does not know', async () => {
+    const repository = { 'step/1/preprocessor_config.json': '{"image_processor_type": "OddImageProcessor"}' };
+    expect(await diagnose(repository)).toMatchObject([{ severity: 'warning', code: 'unknown-processor' }]);
+  });
+});
+
+describe('pooling', () => {
+  // The first row is padded on the right, and the second on the left.
+  const last_hidden_state = { data: [1, 6, 5, 2, 99, 99, 99, 99, -3, 0, -1, -4], shape: [2, 3, 2] };
+  const attention_mask = { data: [1, 1, 0, 0, 1, 1], shape: [2, 3] };
+
+  test.each([
+    [{}, [3, 4, -2, -2]],
+    [{ normalize: 'true' }, [0.6, 0.8, -Math.SQRT1_2, -Math.SQRT1_2]],
+    [{ mode: 'cls' }, [1, 6, -3, 0]],
+    [{ mode: 'last' }, [5, 2, -1, -4]],
+    [{ mode: 'max' }, [5, 6, -1, 0]],
+  ])('with %j leaves out the padding', async (parameters, values) => {
+    const run = await start(files('pooling', parameters));
+    expect(await run({ last_hidden_state, attention_mask })).toEqual({
+      embedding: near(...values),
+      shapes: { embedding: [2, 2] },
+    });
+  });
+
+  test('reads half precision', async () => {
+    const config = 'input [{ name: "last_hidden_state" data_type: TYPE_FP16 }, { name: "attention_mask" }]';
+    const run = await start(files('pooling', {}, {}, config));
+    expect((await run({ last_hidden_state, attention_mask })).embedding).toEqual([3, 4, -2, -2]);
+  });
+
+  test.each([
+    [{ data: [1, 1, 1, 1], shape: [2, 2] }, 'must have the same tokens'],
+    [{ data: [1, 1, 1, 0, 0, 0], shape: [2, 3] }, 'row 1 has no token to pool'],
+  ])('%#: refuses a mask that does not fit', async (mask, message) => {
+    const run = await start(files('pooling'));
+    await expect(run({ last_hidden_state, attention_mask: mask })).rejects.toMatchObject(refusal(message));
+  });
+});
+
+describe('the classifier', () => {
+  const labels = { 'labels.txt': 'cat\r\ndog\r\nowl\r\n' };
+  const logits = { data: [0, Math.log(3), Math.log(6), 1000, 0, 0], shape: [2, 3] };
+
+  test.each([
+    [{}, ['owl', 'cat'], [0.6, 1]],
+    [{ top_k: 2, activation: 'sigmoid' }, ['owl', 'dog', 'cat', 'dog'], [6 / 7, 3 / 4, 1, 0.5]],
+    [
+      { top_k: 9, activation: 'none' },
+      ['owl', 'dog', 'cat', 'cat', 'dog', 'owl'],
+      [Math.log(6), Math.log(3), 0, 1000, 0, 0],
+    ],
+  ])('follows %j', async (parameters, label, score) => {
+    const run = await start(files('classifier', parameters, labels));
+    expect(await run({ logits })).toMatchObject({ label, score: near(...score), shapes: { scores: [2, 3] } });
+  });
+
+  test('needs one label for each logit', async () => {
+    const run = await start(files('classifier', {}, labels));
+    await expect(run({ logits: { data: [1, 2], shape: [1, 2] } })).rejects.toMatchObject(refusal('[-1,3]'));
+    expect(await errors(files('classifier', {}, { 'labels.txt': '\n' }))).toMatchObject([{ code: 'no-labels' }]);
+    expect(await errors(files('classifier'))).toMatchObject([{ code: 'missing-file' }]);
+  });
+});
+
+describe('entities', () => {
+  const labels = { '1/labels.txt': 'O\nB-PER\nI-PER\n' };
+  const chances = [
+    [0.1, 0.8, 0.1],
+    [0.8, 0.1, 0.1],
+    [0.3, 0.6, 0.1],
+    [0.7, 0.2, 0.1],
+    [0.05, 0.05, 0.9],
+    [0.1, 0.8, 0.1],
+  ];
+  /** [CLS], the emoji, two pieces of one name, a second name, and padding. */
+  const request = {
+    text: rows('😀 Adam 민수'),
+    logits: { data: chances.flat().map(Math.log), shape: [1, 6, 3] },
+    offsets: { data: [0, 0, 0, 1, 2, 5, 5, 6, 7, 9, 0, 0], shape: [1, 6, 2] },
+    word_ids: { data: [-1, 0, 1, 1, 2, -1], shape: [1, 6] },
+  };
+  const person = (word: string, start: number, end: number, score: number) => ({
+    entity_group: 'PER',
+    word,
+    start,
+    end,
+    score: expect.closeTo(score, 5),
+  });
+
+  test.each([
+    ['simple', [person('Ada', 2, 5, 0.6), person('민수', 7, 9, 0.9)]],
+    ['first', [person('Adam 민수', 2, 9, 0.75)]],
+    ['average', [person('민수', 7, 9, 0.9)]],
+    ['max', [person('민수', 7, 9, 0.9)]],
+  ])('%s groups tokens into spans of the text', async (aggregation, expected) => {
+    const run = await start(files('entities', { aggregation }, labels));
+    expect(JSON.parse((await run(request)).entities[0])).toEqual(expected);
+  });
+
+  test.each([
+    [{ text: rows('Ada') }, "are not within the text's 3 characters"],
+    [{ word_ids: { data: [0], shape: [1, 1] } }, 'must have the same tokens'],
+  ])('%#: refuses inputs that do not belong together', async (change, message) => {
+    const run = await start(files('entities', {}, labels));
+    await expect(run({ ...request, ...change })).rejects.toMatchObject(refusal(message));
+  });
+});

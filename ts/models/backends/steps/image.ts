@@ -1,0 +1,83 @@
+import { STEP_FILES } from '../../../config/platforms.js';
+import { at } from '../../../config/schema.js';
+import { messageOf } from '../../../errors.js';
+import { readText } from '../../../files.js';
+import { given } from '../../../rules.js';
+import type { BackendContext } from '../backend.js';
+import {
+  FILTERS,
+  MAX_EDGE,
+  PLAIN,
+  perChannel,
+  positive,
+  type Recipe,
+  readPreprocessor,
+  toSize,
+} from './preprocessor.js';
+import { readChoice, readCount, step } from './step.js';
+
+/** Enough for a 64-megapixel photograph, which takes 200 MB once it is decoded. */
+const DEFAULT_MAX_PIXELS = 2 ** 26;
+
+export const image = step((context) => {
+  const { config, engine, report } = context;
+  const overrides = readOverrides(context);
+  const channelsLast = readChoice(context, 'layout', ['chw', 'hwc']) === 'hwc';
+  const maxPixels = readCount(context, 'max_pixels') ?? DEFAULT_MAX_PIXELS;
+
+  return async ({ source, types, find }) => {
+    const name = config.default_model_filename || STEP_FILES.image;
+    const file = await find(name, { required: name !== STEP_FILES.image });
+    const base = file ? await readRecipe(context, file) : PLAIN;
+    if (!base || report.failed) return undefined;
+    const recipe = { ...base, ...overrides };
+    const { crop, size, shortestEdge = Number.POSITIVE_INFINITY } = recipe;
+    if (crop && (crop.width > (size?.width ?? shortestEdge) || crop.height > (size?.height ?? shortestEdge))) {
+      const problem = `model '${config.name}' crops to ${crop.width}x${crop.height}, which is more than it resizes to`;
+      return report.error(
+        'invalid-parameter',
+        at(config, 'parameters', 'crop'),
+        problem,
+        'resize to at least the crop',
+      );
+    }
+    return engine.port.openImage(source, types, { ...recipe, channelsLast, maxPixels });
+  };
+});
+
+async function readRecipe({ report }: BackendContext, file: string): Promise<Recipe | undefined> {
+  try {
+    const { recipe, stranger } = readPreprocessor(JSON.parse(await readText(file)));
+    if (stranger) {
+      const problem = `${stranger} is not a known processor, so only the usual keys of this file are followed`;
+      report.warning('unknown-processor', { file }, problem, "compare the step's output with that of transformers");
+    }
+    return recipe;
+  } catch (error) {
+    const fix = "correct the file, or remove it and give the step's parameters in its config";
+    return report.error('invalid-config', { file }, messageOf(error), fix);
+  }
+}
+
+function readOverrides(context: BackendContext): Partial<Recipe> {
+  const { parameters } = context;
+  const numbers = (text: string) => text.split(',').map((part) => (part.trim() ? Number(part) : Number.NaN));
+  const sides = (text: string) => toSize(/^(\d+)x(\d+)$/.exec(text)?.slice(1).reverse().map(Number));
+  const resize = parameters.read('resize', `WIDTHxHEIGHT, the shortest edge or none, up to ${MAX_EDGE}`, (text) => {
+    const resized = { size: sides(text), shortestEdge: toSize(Number(text))?.width };
+    return text === 'none' || resized.size || resized.shortestEdge ? resized : undefined;
+  });
+  const crop = parameters.read('crop', `WIDTHxHEIGHT, one number or none, up to ${MAX_EDGE}`, (text) => {
+    const size = sides(text) ?? toSize(Number(text));
+    return text === 'none' || size ? { crop: size } : undefined;
+  });
+  const channels = readChoice(context, 'channels', ['rgb', 'bgr']);
+  const values = given({
+    filter: readChoice(context, 'filter', FILTERS),
+    scale: parameters.read('scale', 'a number above 0', (text) => positive(perChannel(Number(text)))?.[0]),
+    mean: parameters.read('mean', 'one number or three', (text) => perChannel(numbers(text))),
+    deviation: parameters.read('std', 'one number or three, above 0', (text) => positive(perChannel(numbers(text)))),
+    blueFirst: channels && channels === 'bgr',
+  });
+  return { ...values, ...resize, ...crop };
+}

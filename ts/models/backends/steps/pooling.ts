@@ -1,0 +1,9 @@
+import { readChoice, step } from './step.js';
+
+export const pooling = step((context) => {
+  const options = {
+    mode: readChoice(context, 'mode', ['mean', 'cls', 'last', 'max']) ?? 'mean',
+    normalize: context.parameters.boolean('normalize') ?? false,
+  };
+  return async ({ source, types }) => context.engine.port.openPooling(source, types, options);
+});
