@@ -7,6 +7,7 @@ import { BUNDLE_HELP, bundle } from './bundle.js';
 import { FLAG_GROUPS } from './flags.js';
 import { INSPECT_HELP, inspect } from './inspect.js';
 import { INSTALL_HELP, install } from './install.js';
+import { PULL_HELP, pull } from './pull.js';
 import { serve } from './serve.js';
 import { TYPES_HELP, types } from './types.js';
 
@@ -14,6 +15,7 @@ const HELP = `Nereid serves a Triton model repository to Triton's clients.
 
 Usage:
   nereid --model-repository=PATH [FLAGS]   Serve the models in PATH/NAME/VERSION/, such as models/resnet/1/model.onnx.
+  nereid pull OWNER/MODEL                  Add an ONNX model from Hugging Face, with its tokenizer and labels.
   nereid inspect FILE                      Say what a model file really is, and what is wrong with it.
   nereid build                             Build and cache TensorRT engines from ONNX, ahead of serving.
   nereid types                             Write TypeScript types for the models, for the library and the client.
@@ -29,6 +31,7 @@ tritonserver's other flags are accepted with a notice.`;
 
 const COMMANDS = new Map([
   ['serve', { run: serve, help: HELP }],
+  ['pull', { run: pull, help: PULL_HELP }],
   ['inspect', { run: inspect, help: INSPECT_HELP }],
   ['build', { run: build, help: BUILD_HELP }],
   ['types', { run: types, help: TYPES_HELP }],

@@ -1,0 +1,69 @@
+/** A stand-in for Hugging Face's hub, on loopback. */
+
+import { createHash } from 'node:crypto';
+import { once } from 'node:events';
+import { createServer, type IncomingMessage, type RequestListener, type ServerResponse } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { onTestFinished } from 'vitest';
+import { launch, NEREID } from './process.js';
+import type { Files } from './repository.js';
+
+export const COMMIT = 'c0ffee'.padEnd(40, '0');
+
+/** So that every listing has several pages. */
+const PAGE_SIZE = 2;
+
+export interface HubModel {
+  files: Files;
+  /** More members of its description, such as `pipeline_tag`. */
+  info?: object;
+  branch?: string;
+}
+
+interface Options {
+  token?: string;
+  /** Sees each request for a file first, and gives true if it has answered. */
+  intercept?(path: string, content: Buffer, request: IncomingMessage, response: ServerResponse): unknown;
+}
+
+export async function listen(handler: RequestListener): Promise<string> {
+  const server = createServer(handler).listen(0, '127.0.0.1');
+  onTestFinished(() => void server.close().closeAllConnections());
+  await once(server, 'listening');
+  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+}
+
+function describeFile([path, content]: [string, Files[string]]) {
+  const size = Buffer.byteLength(content);
+  const git = () => ({ oid: createHash('sha1').update(`blob ${size}\0`).update(content).digest('hex') });
+  const lfs = () => ({ oid: '0'.repeat(40), lfs: { oid: createHash('sha256').update(content).digest('hex'), size } });
+  return { type: 'file', path, size, ...(path.includes('.onnx') ? lfs() : git()) };
+}
+
+export async function mockHub(models: Record<string, HubModel>, { token, intercept }: Options = {}) {
+  const endpoint = await listen((request, response) => {
+    const url = new URL(request.url ?? '', endpoint);
+    const route = /^(?:\/api\/models)?\/([^/]+\/[^/]+)\/(revision|tree|resolve)\/([^/]+)\/?(.*)$/;
+    const [, id, kind, revision, path] = (route.exec(url.pathname) ?? []).map(decodeURIComponent);
+    const { files, info, branch = 'main' } = models[id] ?? {};
+    if (!files || (token && request.headers.authorization !== `Bearer ${token}`)) return response.writeHead(401).end();
+    if (revision !== (kind === 'revision' ? branch : COMMIT))
+      return response.writeHead(404, { 'X-Error-Code': 'RevisionNotFound' }).end();
+    if (kind === 'revision') return response.end(JSON.stringify({ sha: COMMIT, ...info }));
+    if (kind === 'tree') {
+      const [entries, start] = [Object.entries(files), Number(url.searchParams.get('cursor'))];
+      url.searchParams.set('cursor', String(start + PAGE_SIZE));
+      if (start + PAGE_SIZE < entries.length) response.setHeader('Link', `<${url}>; rel="next"`);
+      return response.end(JSON.stringify(entries.slice(start, start + PAGE_SIZE).map(describeFile)));
+    }
+    const content = Buffer.from(files[path]);
+    if (intercept?.(path, content, request, response)) return;
+    const start = Number(/^bytes=(\d+)-$/.exec(request.headers.range ?? '')?.[1] ?? 0);
+    return response.writeHead(start ? 206 : 200).end(content.subarray(start));
+  });
+  const pull = (repository: string, args: string[], env: Record<string, string> = {}) =>
+    launch([...NEREID, 'pull', `--model-repository=${repository}`, ...args], {
+      env: { HF_ENDPOINT: endpoint, HF_TOKEN: '', no_proxy: '127.0.0.1', ...env },
+    });
+  return { endpoint, pull };
+}

@@ -1,0 +1,38 @@
+import type { Progress } from '../hub/snapshot.js';
+
+const REDRAW_MS = 100;
+/** A log gets a line for each tenth of a file this large, and else only the last. */
+const LARGE_BYTES = 10e6;
+
+export interface Meter {
+  progress: Progress;
+  /** Clears an unfinished line, so that a message can follow. */
+  clear(): void;
+}
+
+/** On a terminal one line is redrawn for each file. */
+export function createMeter(stream: NodeJS.WriteStream): Meter {
+  let [drawnAt, tenthsLogged] = [0, 0];
+  const clear = () => void (stream.isTTY && stream.write('\r\x1b[K'));
+  const progress: Progress = ({ path, size }, received, isDone) => {
+    const share = size ? received / size : 0;
+    const line = `${path}  ${showSize(received)}${size ? ` of ${showSize(size)}  ${Math.floor(share * 100)}%` : ''}`;
+    if (isDone) {
+      clear();
+      stream.write(`${line}\n`);
+      tenthsLogged = 0;
+    } else if (stream.isTTY && Date.now() - drawnAt >= REDRAW_MS) {
+      clear();
+      stream.write(line.slice(1 - stream.columns));
+      drawnAt = Date.now();
+    } else if (!stream.isTTY && (size ?? 0) >= LARGE_BYTES && Math.floor(share * 10) > tenthsLogged) {
+      stream.write(`${line}\n`);
+      tenthsLogged = Math.floor(share * 10);
+    }
+  };
+  return { progress, clear };
+}
+
+function showSize(bytes: number): string {
+  return bytes < 1e6 ? `${(bytes / 1e3).toFixed(1)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;
+}

@@ -1,0 +1,85 @@
+import { constants } from 'node:os';
+import { invalid } from '../errors.js';
+import { kindOf } from '../files.js';
+import type { Entry } from '../hub/entry.js';
+import { TASKS } from '../hub/facts.js';
+import { type PullOptions, pullModel } from '../hub/pull.js';
+import { DEFAULT_REPOSITORIES } from '../repository/scan.js';
+import { choice, describeFlags, flag, parseArguments, SWITCH, text, type ValueType } from './arguments.js';
+import { createMeter } from './progress.js';
+
+type State = Partial<Pick<PullOptions, 'repository' | 'revision' | 'file' | 'name' | 'task' | 'force'>>;
+
+function option<Key extends keyof State>(name: string, key: Key, type: ValueType<State[Key]>, help: string) {
+  return flag(name, type, help, (state: State, value) => {
+    state[key] = value;
+  });
+}
+
+const FLAGS = [
+  option('model-repository', 'repository', text('PATH'), 'Where to put it. By default, the one that is served.'),
+  option('revision', 'revision', text('REVISION'), 'A branch, tag or commit, instead of main.'),
+  option('file', 'file', text('PATH'), 'Which ONNX file, such as model_quantized.onnx, instead of model.onnx.'),
+  option('name', 'name', text('NAME'), 'What to call it, instead of MODEL.'),
+  option(
+    'task',
+    'task',
+    choice(...TASKS),
+    "What it answers with, instead of what its config implies. raw is the model's own tensors.",
+  ),
+  option('force', 'force', SWITCH, 'Replace an entry of the same name, and its members.'),
+];
+
+export const PULL_HELP = `Usage: nereid pull OWNER/MODEL [FLAGS]
+
+Turns an ONNX model on Hugging Face into an entry of the repository that takes text or images, with its tokenizer,
+labels and pooling. HF_TOKEN opens private and gated models, and HF_ENDPOINT names a mirror.
+
+${describeFlags(FLAGS)}`;
+
+const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
+
+export async function pull(args: readonly string[]): Promise<number> {
+  const state: State = {};
+  const [given, ...others] = parseArguments(args, FLAGS, state);
+  if (!given || others.length > 0) throw invalid('name one model to pull, such as Xenova/all-MiniLM-L6-v2');
+  const model = given.replace(/^(https:\/\/)?(huggingface|hf)\.co\//, '');
+  const repository = state.repository ?? (await defaultRepository());
+  const [meter, stop] = [createMeter(process.stderr), new AbortController()];
+  // They stay for a repeat, since a terminal and npx each pass on the one Ctrl-C.
+  for (const signal of SIGNALS) process.on(signal, () => stop.abort(signal));
+
+  try {
+    const { name, commit, ...entry } = await pullModel({
+      ...state,
+      model,
+      repository,
+      endpoint: process.env.HF_ENDPOINT || 'https://huggingface.co',
+      token: process.env.HF_TOKEN?.trim() || undefined,
+      signal: stop.signal,
+      progress: meter.progress,
+      warn: (message) => console.error(`warning: ${message}`),
+    });
+    console.info(`pulled ${model} at ${commit.slice(0, 7)} into ${repository}, as '${name}'`);
+    console.info(`serve it:  nereid --model-repository=${repository}\ncall it:   ${exampleCall(name, entry)}`);
+    return 0;
+  } catch (error) {
+    meter.clear();
+    if (!stop.signal.aborted) throw error;
+    console.error('stopped; the repository is as it was');
+    return 128 + constants.signals[stop.signal.reason as (typeof SIGNALS)[number]];
+  }
+}
+
+async function defaultRepository(): Promise<string> {
+  for (const path of DEFAULT_REPOSITORIES) if ((await kindOf(path)) === 'folder') return path;
+  return 'model_repository';
+}
+
+function exampleCall(name: string, { task, source }: Entry): string {
+  const url = `localhost:8000/v2/models/${name}`;
+  if (!source) return `curl ${url}`;
+  if (task === 'embedding') return `curl localhost:8000/v1/embeddings -d '{"model": "${name}", "input": "Hello"}'`;
+  if (source.kind === 'text') return `curl ${url}/generate -d '{"text": "Ada Lovelace loved London."}'`;
+  return `echo "{\\"image\\": \\"$(base64 < photo.jpg | tr -d '\\n')\\"}" | curl ${url}/generate -d @-`;
+}

@@ -1,0 +1,82 @@
+/** A model on Hugging Face's hub, to a ready entry of a repository: all of it, or nothing. */
+
+import { join, posix } from 'node:path';
+import { renderDiagnostic } from '../diagnostic.js';
+import { invalid, LoadError, messageOf, NereidError } from '../errors.js';
+import { createServer } from '../server/create.js';
+import { type Entry, type EntryRequest, writeEntry } from './entry.js';
+import { Hub, type HubOptions } from './hub.js';
+import { chooseOnnx } from './onnx.js';
+import { readMembers } from './record.js';
+import { isModelId, Snapshot } from './snapshot.js';
+import { present, Staging } from './staging.js';
+
+export interface PullOptions extends HubOptions, Pick<EntryRequest, 'progress' | 'warn'> {
+  /** `OWNER/MODEL`. */
+  model: string;
+  repository: string;
+  revision?: string;
+  file?: string;
+  name?: string;
+  task?: EntryRequest['task'];
+  force?: boolean;
+}
+
+/** The smallest inputs that show a pipeline to work. The image is a PNG of one pixel. */
+const SAMPLES = {
+  text: 'Hello, world.',
+  image: 'iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg==',
+};
+
+export async function pullModel(options: PullOptions): Promise<Entry & { name: string; commit: string }> {
+  const { model, repository, name = posix.basename(model), task, progress, warn } = options;
+  if (!isModelId(model)) throw invalid(`'${model}' is not OWNER/MODEL, such as Xenova/all-MiniLM-L6-v2`);
+  if (!/^\w[\w.-]*$/.test(name)) throw invalid(`--name takes letters, digits, '_', '-' and '.', got '${name}'`);
+  await findReplaced(options, [name]);
+  const earlier = await readMembers(repository, name);
+
+  const hub = await Hub.connect(options);
+  let staging: Staging | undefined;
+  try {
+    const snapshot = await Snapshot.open(hub, model, options.revision);
+    const onnx = chooseOnnx(snapshot, options.file);
+    staging = await Staging.open(repository);
+    const entry = await writeEntry({ hub, snapshot, onnx, name, task, folder: staging.models, progress, warn });
+    const replaced = await findReplaced(options, [...new Set([name, ...entry.members, ...earlier])]);
+    await rehearse(options, staging.models, name, entry);
+    options.signal.throwIfAborted();
+    // The ensemble goes last, so that a server which is watching never finds it without its members.
+    staging.publish([...entry.members, name], replaced);
+    return { ...entry, name, commit: snapshot.commit };
+  } finally {
+    await Promise.all([staging?.close(), hub.close()]);
+  }
+}
+
+async function findReplaced({ repository, force }: PullOptions, names: string[]): Promise<string[]> {
+  const taken = await present(repository, names);
+  if (force || taken.length === 0) return taken;
+  const paths = taken.map((name) => join(repository, name)).join(', ');
+  throw new NereidError('ALREADY_EXISTS', `${paths} is already there; pass --force to replace it, or another --name`);
+}
+
+/** Loads the models and runs a request, so that what is published is known to serve. */
+async function rehearse({ model, warn }: PullOptions, folder: string, name: string, { source }: Entry): Promise<void> {
+  const tidy = (text: string) => text.replaceAll(`${folder}/`, '');
+  const server = await createServer({ modelRepository: folder }).catch((error) => {
+    const errors = error instanceof LoadError && error.diagnostics.filter(({ severity }) => severity === 'error');
+    const causes = errors ? errors.map(renderDiagnostic).join('\n') : messageOf(error);
+    throw invalid(`${model} does not load, so nothing was written\n${tidy(causes)}`);
+  });
+  try {
+    for (const diagnostic of server.models.flatMap(({ diagnostics }) => diagnostics))
+      if (diagnostic.severity === 'warning') warn(tidy(renderDiagnostic(diagnostic).replace(/^warning: /, '')));
+    // One pixel is no test of a model that takes images at their own size.
+    if (!source || (source.kind === 'image' && !source.recipe.size && !source.recipe.shortestEdge)) return;
+    await server.infer(name, { inputs: { [source.kind]: { data: [SAMPLES[source.kind]], shape: [1, 1] } } });
+  } catch (error) {
+    throw invalid(`${model} loads but does not run, so nothing was written: ${messageOf(error)}`);
+  } finally {
+    await server.close();
+  }
+}
