@@ -54,7 +54,7 @@ export class HttpApi {
       try {
         this.#serve(request, response, route, match.groups ?? {}, ownsSocket);
       } catch (error) {
-        this.#fail(response, error);
+        this.#fail(response, error, route);
       }
       return;
     }
@@ -87,15 +87,19 @@ export class HttpApi {
       throw new NereidError('INTERNAL', problem);
     }
     const [model, version, maxBodySize] = [decodeName(parts.model), parts.version, settings.httpMaxInputSize];
+    const traceparent = headers.traceparent as string | undefined;
     if ('dialect' in route) {
-      const to = { model, version, dialect: route.dialect, traceparent: headers.traceparent as string | undefined };
+      const to = { model, version, dialect: route.dialect, traceparent };
       handleInfer(request, response, { engine, to, maxBodySize, ownsSocket });
       return;
     }
+    const signal = whenLeft(response);
     Promise.resolve(route.method === 'POST' ? readObject(request, maxBodySize) : {})
-      .then((body) => route.answer({ service, model, version, region: decodeName(parts.region), body }))
+      .then((body) =>
+        route.answer({ service, model, version, region: decodeName(parts.region), body, signal, traceparent }),
+      )
       .then((reply) => sendJson(response, 200, reply ?? ''))
-      .catch((error) => this.#fail(response, error));
+      .catch((error) => this.#fail(response, error, route));
   }
 
   /** `methods` are those that the path does take. */
@@ -133,11 +137,17 @@ export class HttpApi {
     response.setHeader('Vary', 'Origin');
   }
 
-  #fail(response: ServerResponse, error: unknown): void {
+  #fail(response: ServerResponse, error: unknown, route: Route): void {
     if (!(error instanceof NereidError || error instanceof HttpError))
       this.#logger.error(String((error as Error).stack));
-    sendError(response, error);
+    sendError(response, error, route.fails?.describe);
   }
+}
+
+function whenLeft(response: ServerResponse): AbortSignal {
+  const left = new AbortController();
+  response.on('close', () => response.writableEnded || left.abort());
+  return left.signal;
 }
 
 function decodeName(name = ''): string {

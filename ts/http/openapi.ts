@@ -51,7 +51,7 @@ function describeOperation(route: Route, path: string): object {
         ...(binary && { headers: { 'Inference-Header-Content-Length': JSON_LENGTH } }),
         ...((gives || events) && { content: { ...(gives && json(gives)), ...binary, ...events } }),
       },
-      default: { description: 'What went wrong, and how to fix it.', content: json('Error') },
+      default: { description: 'What went wrong, and how to fix it.', content: json(route.fails?.schema ?? 'Error') },
     },
   };
 }

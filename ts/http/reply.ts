@@ -36,7 +36,11 @@ export function sendJson(response: ServerResponse, status: number, body: NonNull
   response.writeHead(status, status === 503 ? { ...headers, 'Retry-After': 1 } : headers).end(text);
 }
 
-export function sendError(response: ServerResponse, error: unknown): void {
+export function sendError(
+  response: ServerResponse,
+  error: unknown,
+  describe?: (error: unknown, status: number) => object,
+): void {
   const { status, details } = error instanceof HttpError ? error : { status: STATUS[codeOf(error)], details: {} };
-  sendJson(response, status, { ...details, error: messageOf(error) });
+  sendJson(response, status, describe?.(error, status) ?? { ...details, error: messageOf(error) });
 }

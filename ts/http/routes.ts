@@ -6,6 +6,7 @@ import { show } from '../rules.js';
 import type { ApiGroup } from '../server/access.js';
 import type { Service } from '../server/service.js';
 import type { RegionKind } from '../server/shared-memory.js';
+import { createEmbeddings, describeError, listModels } from './openai.js';
 import { HttpError } from './reply.js';
 import type { SchemaName } from './schemas.js';
 
@@ -17,6 +18,9 @@ export interface Call {
   version: string | undefined;
   /** The JSON of a POST, which is `{}` if there was none. */
   body: Record<string, unknown>;
+  /** Aborts if the caller leaves. */
+  signal: AbortSignal;
+  traceparent: string | undefined;
 }
 
 export type Route = {
@@ -29,6 +33,8 @@ export type Route = {
   gives?: SchemaName;
   /** A path that an app is likely to have itself, and so keeps when it mounts the API. */
   yields?: true;
+  /** For a protocol whose errors have a shape of their own. */
+  fails?: { schema: SchemaName; describe(error: unknown, status: number): object };
 } & (
   | { dialect: Destination['dialect'] }
   /** Gives the reply: a value, its JSON, or nothing for an empty body. */
@@ -49,6 +55,16 @@ export const ROUTES: Route[] = [
     'PredictRequest',
     'PredictResponse',
   ),
+  {
+    ...post(
+      '/v1/embeddings',
+      'inference',
+      "Embed texts, for OpenAI's clients",
+      ['EmbeddingRequest', 'Embeddings'],
+      createEmbeddings,
+    ),
+    fails: { schema: 'OpenAiError', describe: describeError },
+  },
   get('/v2/health/live', 'health', 'Whether the server is alive', 'Health', ({ service }) => health(service, 'live')),
   get('/v2/health/ready', 'health', 'Whether the server is ready', 'Health', ({ service }) => health(service, 'ready')),
   get('/v2', 'metadata', "The server's name, version and extensions", 'ServerMetadata', ({ service }) =>
@@ -102,11 +118,12 @@ export const ROUTES: Route[] = [
   get(
     '/v1/models',
     'model-repository',
-    'The models that are ready, for KServe v1',
+    "The models that are ready, for KServe v1 and OpenAI's clients",
     'ModelList',
     async ({ service }) => {
       const entries = await service.askOwner('index', service.settings.modelControlMode !== 'lazy');
-      return { models: [...new Set(entries.map(({ name }) => name))] };
+      const models = [...new Set(entries.map(({ name }) => name))];
+      return { models, ...listModels(models) };
     },
   ),
   get(

@@ -3,6 +3,7 @@
 import { ARRAYS } from '../inference/arrays.js';
 import { LOG_FORMATS } from '../logger.js';
 import { TRACE_LEVELS, TRACE_MODES } from '../tracing/options.js';
+import { ENCODINGS } from './openai.js';
 
 const string = { type: 'string' };
 const boolean = { type: 'boolean' };
@@ -46,7 +47,35 @@ export const SCHEMAS = {
     outputs: declared,
   }),
   ModelConfig: about(object({ name: string, max_batch_size: count }), 'ModelConfig of model_config.proto.'),
-  ModelList: object({ models: array(string) }),
+  ModelList: object({
+    models: array(string),
+    object: { const: 'list' },
+    data: array(object({ id: string, object: { const: 'model' }, created: count, owned_by: string })),
+  }),
+  EmbeddingRequest: object(
+    { model: string, input: { oneOf: [string, array(string)] } },
+    { encoding_format: { enum: ENCODINGS }, dimensions: about(count, "Must be the model's own.") },
+  ),
+  Embeddings: object({
+    object: { const: 'list' },
+    data: array(
+      object({
+        object: { const: 'embedding' },
+        index: count,
+        embedding: { oneOf: [array({ type: 'number' }), string] },
+      }),
+    ),
+    model: string,
+    usage: object({ prompt_tokens: count, total_tokens: count }),
+  }),
+  OpenAiError: object({
+    error: object({
+      message: string,
+      type: string,
+      param: { type: ['string', 'null'] },
+      code: { type: ['string', 'null'] },
+    }),
+  }),
   InferRequest: object(
     { inputs: array(object(tensor, { data, parameters: object({}, { ...binarySize, ...window }) })) },
     {

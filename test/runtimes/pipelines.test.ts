@@ -1,0 +1,143 @@
+import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { mockHub } from '../support/hub.js';
+import { NEREID, startCommand, succeed } from '../support/process.js';
+import { largestDifference, python } from '../support/python.js';
+import { folder, serve } from '../support/repository.js';
+
+const EXPORTS = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'nereid-dev/models/exports');
+
+/** Pulls the model's export from a hub on loopback, and gives what transformers answers for `inputs`. */
+async function pullExport(task: string, model: string, inputs: string[]) {
+  const exported = join(EXPORTS, model.replace('/', '--'));
+  const expected = JSON.parse(await python('runtimes/pipelines.py', task, model, exported, JSON.stringify(inputs)));
+  const paths = readdirSync(exported, { recursive: true, encoding: 'utf8' });
+  const files = paths.filter((path) => statSync(join(exported, path)).isFile());
+  const contents = Object.fromEntries(files.map((path) => [path, readFileSync(join(exported, path))]));
+  const [{ pull }, repository] = [await mockHub({ [model]: { files: contents } }), folder()];
+  const { code, output } = await pull(repository, [model]).ended;
+  expect(output).not.toMatch(/warning|error/);
+  expect(code).toBe(0);
+  return { repository, expected };
+}
+
+function rows(name: string, data: (string | Uint8Array)[]) {
+  return { inputs: { [name]: { data, shape: [data.length, 1] } } };
+}
+
+test("after a pull, OpenAI's client gets the embeddings of sentence-transformers", async ({ annotate }) => {
+  const repository = folder();
+  await succeed([...NEREID, 'pull', 'Xenova/all-MiniLM-L6-v2', `--model-repository=${repository}`]);
+  const { url } = await startCommand([...NEREID, `--model-repository=${repository}`]);
+  const { refusals, models, ...calls } = JSON.parse(await python('runtimes/embeddings.py', url, join(EXPORTS, 'hub')));
+
+  expect(calls).toMatchObject({ list: { count: 101 }, floats: { count: 8 }, string: { count: 1 } });
+  for (const [name, { count, cosine, difference, tokens }] of Object.entries(calls)) {
+    await annotate(`${name}: ${count} texts, least cosine ${cosine}, largest difference ${difference}`);
+    expect(cosine).toBeGreaterThan(0.999);
+    expect(difference).toBeLessThan(1e-5);
+    expect(tokens[0]).toBe(tokens[1]);
+  }
+  expect(refusals).toEqual([
+    ['NotFoundError', 'model_not_found', null],
+    ['BadRequestError', null, 'input'],
+  ]);
+  expect(models).toContain('all-MiniLM-L6-v2');
+});
+
+test("bert-base-NER finds the entities of transformers' pipeline", async ({ annotate }) => {
+  const texts = [
+    'My name is Wolfgang and I live in Berlin.',
+    '🎉👨‍👩‍👧 안녕하세요! Kim Min-su (김민수) joined Samsung Electronics in Seoul 🇰🇷 before moving to New York.',
+    '서울은 대한민국의 수도이다',
+    'Zoë Ångström of Hugging Face met Nereidopoulos at the UN in São Paulo during the World Cup.',
+    'nothing here is a name',
+    'Angela Merkel flew from Paris to Washington. '.repeat(70),
+  ];
+  const { repository, expected } = await pullExport('ner', 'dslim/bert-base-NER', texts);
+  const { server } = await serve(repository, { modelControlMode: 'explicit', models: ['bert-base-NER'] });
+  const file = join(repository, 'bert-base-NER-entities/config.pbtxt');
+  const config = readFileSync(file, 'utf8');
+  const spans = (entities) => entities.map(({ entity_group, start, end }) => [entity_group, start, end]);
+  const scores = (all) => all.flat().map(({ score }) => score);
+
+  for (const [aggregation, wanted] of Object.entries(expected)) {
+    writeFileSync(file, config.replace('"simple"', `"${aggregation}"`));
+    await server.load('bert-base-NER-entities');
+    // Short texts in one request, and the long one beside it.
+    const requests = [texts.slice(0, -1), texts.slice(-1)].map((some) =>
+      server.infer('bert-base-NER', rows('text', some)),
+    );
+    const found = (await Promise.all(requests)).flatMap(({ outputs }) =>
+      outputs.entities.data.map((row) => JSON.parse(row)),
+    );
+
+    expect(found.map(spans)).toEqual(wanted.map(spans));
+    const difference = largestDifference(scores(found), scores(wanted));
+    await annotate(`${aggregation}: ${found.flat().length} entities, largest difference in score ${difference}`);
+    expect(difference).toBeLessThan(1e-4);
+    expect(found[1].map(({ word }) => word)).toEqual(
+      expect.arrayContaining(['Samsung Electronics', 'Seoul', 'New York']),
+    );
+  }
+});
+
+test("SST-2 DistilBERT gives the labels of transformers' pipeline, to callers who share batches", async ({
+  annotate,
+}) => {
+  const opinions = [
+    'I loved it',
+    'A dull, lifeless film',
+    'Not bad at all 😀',
+    '최고의 영화 but too long',
+    'It is a film',
+  ];
+  const texts = [1, 2, 3, 5].flatMap((times) => opinions.map((opinion) => `${opinion}. `.repeat(times)));
+  texts.push('', 'What a waste of an evening. '.repeat(100));
+  const name = 'distilbert-base-uncased-finetuned-sst-2-english';
+  const { repository, expected } = await pullExport('text-classification', `distilbert/${name}`, texts);
+  const { call, stats } = await serve(repository);
+
+  const answers = await Promise.all(
+    texts.map(async (text) => (await call(`/v2/models/${name}/generate`, { text })).body),
+  );
+  const wanted = expected.flat();
+  expect(answers.map(({ label }) => label)).toEqual(wanted.map(({ label }) => label));
+  expect(new Set(answers.map(({ label }) => label))).toEqual(new Set(['POSITIVE', 'NEGATIVE']));
+  const difference = largestDifference(
+    answers.map(({ score }) => score),
+    wanted.map(({ score }) => score),
+  );
+  const { execution_count } = await stats(`${name}-onnx`);
+  await annotate(`${texts.length} texts in ${execution_count} batches, largest difference in score ${difference}`);
+  expect(difference).toBeLessThan(1e-4);
+  expect(execution_count).toBeLessThan(texts.length);
+});
+
+test("ResNet-50 labels a JPEG as transformers' pipeline does", async ({ annotate }) => {
+  const images = folder();
+  await python('runtimes/images.py', images, '{}');
+  const paths = ['china.jpg', 'flower.jpg', 'turned.jpg', 'china.png'].map((name) => join(images, name));
+  const { repository, expected } = await pullExport('image-classification', 'microsoft/resnet-50', paths);
+  const { server, call } = await serve(repository);
+  const files = paths.map((path) => readFileSync(path));
+
+  const { outputs } = await server.infer('resnet-50', {
+    ...rows('image', files),
+    outputs: { label: {}, scores: { classification: 5 } },
+  });
+  expect(outputs.label.data).toEqual(expected.map(([best]) => best.label));
+  const top = outputs.scores.data.map((entry) => entry.split(':'));
+  expect(top.map(([, , label]) => label)).toEqual(expected.flat().map(({ label }) => label));
+  const difference = largestDifference(
+    top.map(([score]) => Number(score)),
+    expected.flat().map(({ score }) => score),
+  );
+  await annotate(`${outputs.label.data.join('; ')}: largest difference in score ${difference}`);
+  expect(difference).toBeLessThan(0.02);
+
+  const { body } = await call('/v2/models/resnet-50/generate', { image: files[1].toString('base64') });
+  expect(body.label).toBe(expected[1][0].label);
+});
