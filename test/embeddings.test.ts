@@ -1,3 +1,5 @@
+import { appendFileSync } from 'node:fs';
+import { join } from 'node:path';
 import type { ServerOptions } from 'nereid-server';
 import { expect, test } from 'vitest';
 import { mockHub } from './support/hub.js';
@@ -11,9 +13,10 @@ const FILES = {
   'config.json': '{"architectures": ["BertModel"]}',
 };
 
-async function start(options?: ServerOptions) {
+async function start(options?: ServerOptions, onnxConfig = '') {
   const [{ pull }, repository] = [await mockHub({ 'acme/vectors': { files: FILES } }), folder(echo('plain'))];
   expect((await pull(repository, ['acme/vectors']).ended).code).toBe(0);
+  appendFileSync(join(repository, 'vectors-onnx/config.pbtxt'), onnxConfig);
   const served = await serve(repository, options);
   const embed = (body: object, headers = {}) => served.call('/v1/embeddings', { model: 'vectors', ...body }, headers);
   return { ...served, embed };
@@ -47,6 +50,19 @@ test('a list longer than max_batch_size comes back whole and in order, from a mo
     counts.map((count, index) => [index, expect.closeTo(count / (count + 2), 6)]),
   );
   expect(body.usage.total_tokens).toBe(counts.reduce((sum, count) => sum + count + 2, 0));
+});
+
+test('a caller who leaves takes the work with them', async () => {
+  const { url, metricsUrl } = await start({}, 'dynamic_batching { max_queue_delay_microseconds: 500000000 }');
+  const waiting = async () =>
+    /pending_request_count\{model="vectors-onnx".*\} (\d+)/.exec(await (await fetch(metricsUrl)).text())?.[1];
+  const leave = new AbortController();
+  const body = JSON.stringify({ model: 'vectors', input: 'good' });
+  const sent = fetch(`${url}/v1/embeddings`, { method: 'POST', body, signal: leave.signal });
+  await expect.poll(waiting, { timeout: 20_000 }).toBe('1');
+  leave.abort();
+  await expect(sent).rejects.toThrow();
+  await expect.poll(waiting, { timeout: 20_000 }).toBe('0');
 });
 
 test("mistakes get OpenAI's errors", async () => {

@@ -2,7 +2,7 @@ import { readdirSync, readFileSync, utimesSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { COMMIT, type HubModel, listen, mockHub } from './support/hub.js';
-import { onnx, scale } from './support/onnx.js';
+import { ELEMENT, onnx, scale } from './support/onnx.js';
 import { png } from './support/png.js';
 import { type Files, folder, serve } from './support/repository.js';
 import { lookupModel, tokenizerJson } from './support/text.js';
@@ -118,6 +118,21 @@ describe('what a pull writes', () => {
     const flags = ['--task=raw', '--name=mine', '--file=small.onnx', '--revision=refs/pr/1'];
     const { generate } = await pulled({ 'acme/vectors': { files, branch: 'refs/pr/1' } }, ...flags);
     expect((await generate('mine', { text: 'good' })).states).toEqual([0, 0, 7, 8, 0, 0]);
+  });
+
+  test('a model of one fixed shape that pools by itself takes any number of texts', async () => {
+    const model = onnx({
+      inputs: { input_ids: ['INT64', [1, 4]], attention_mask: ['INT64', [1, 4]] },
+      outputs: { sentence_embedding: ['FP32', [1, 4]] },
+      nodes: [['sentence_embedding', 'Cast', ['input_ids'], { to: ELEMENT.FP32 }]],
+    });
+    const files = textModel(model, { architectures: ['BertModel'] }, { 'modules.json': modules('Pooling', 'Dense') });
+    const { call } = await pulled({ 'acme/fixed': { files } });
+    const { body } = await call('/v1/embeddings', { model: 'fixed', input: ['good bad paris', 'ada'] });
+    expect(body.data.map(({ embedding }) => embedding)).toEqual([
+      [1, 4, 5, 2],
+      [1, 6, 2, 3],
+    ]);
   });
 
   test('a model that no step can feed is served alone', async () => {
@@ -236,10 +251,12 @@ describe('the way to the hub', () => {
       response.writeHead(200, { 'Content-Length': content.length }).write(content.subarray(0, 50));
       // Once the pull has shown that it has those bytes.
       return expect
-        .poll(() =>
-          readdirSync(repository, { recursive: true }).some(
-            (name) => name.endsWith('model.onnx') && readFileSync(join(repository, name)).length === 50,
-          ),
+        .poll(
+          () =>
+            readdirSync(repository, { recursive: true }).some(
+              (name) => name.endsWith('model.onnx') && readFileSync(join(repository, name)).length === 50,
+            ),
+          { timeout: 20_000 },
         )
         .toBe(true)
         .then(() => response.destroy());

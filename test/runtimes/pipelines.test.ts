@@ -136,7 +136,7 @@ test("ResNet-50 labels a JPEG as transformers' pipeline does", async ({ annotate
     expected.flat().map(({ score }) => score),
   );
   await annotate(`${outputs.label.data.join('; ')}: largest difference in score ${difference}`);
-  expect(difference).toBeLessThan(0.02);
+  expect(difference).toBeLessThan(0.005);
 
   const { body } = await call('/v2/models/resnet-50/generate', { image: files[1].toString('base64') });
   expect(body.label).toBe(expected[1][0].label);

@@ -23,7 +23,7 @@ export function createMeter(stream: NodeJS.WriteStream): Meter {
       tenthsLogged = 0;
     } else if (stream.isTTY && Date.now() - drawnAt >= REDRAW_MS) {
       clear();
-      stream.write(line.slice(1 - stream.columns));
+      stream.write(stream.columns ? line.slice(1 - stream.columns) : line);
       drawnAt = Date.now();
     } else if (!stream.isTTY && (size ?? 0) >= LARGE_BYTES && Math.floor(share * 10) > tenthsLogged) {
       stream.write(`${line}\n`);

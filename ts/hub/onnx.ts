@@ -18,7 +18,7 @@ export function chooseOnnx({ id, files }: Snapshot, wanted: string | undefined):
   const all = [...files.values()].filter(({ path }) => path.endsWith('.onnx'));
   if (all.length === 0) {
     const name = posix.basename(id);
-    const fix = `pull a conversion of it, as are often at onnx-community/${name}-ONNX or Xenova/${name}`;
+    const fix = `look for a conversion of it, such as onnx-community/${name}-ONNX or Xenova/${name}`;
     throw new NereidError('NOT_FOUND', `${id} has no ONNX file; ${fix}`);
   }
   const exact = (wanted ? [wanted] : USUAL_PATHS).flatMap((path) => all.filter((file) => file.path === path));

@@ -61,7 +61,7 @@ export class Staging {
 
   /** Removes whatever was not published, and a repository that was made in vain. */
   async close(): Promise<void> {
-    await rm(this.#folder, { recursive: true, force: true });
+    await rm(this.#folder, { recursive: true, force: true, maxRetries: 3 });
     for (let folder = this.#repository; this.#made && folder.startsWith(this.#made); folder = dirname(folder))
       await rmdir(folder).catch(() => {});
   }
