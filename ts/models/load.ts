@@ -167,9 +167,12 @@ class ModelLoad {
   }
 
   /** Gives whether instances of no stated kind should take a GPU. */
-  async #loadRuntime(config: ModelConfig, { runtime, needsGpu }: Backend): Promise<boolean | undefined> {
+  async #loadRuntime(
+    config: ModelConfig,
+    { runtime, needsGpu, prefersGpu = false }: Backend,
+  ): Promise<boolean | undefined> {
     const [{ runtimes, gpus }, report] = [this.#context, this.#report];
-    if (!runtime) return false;
+    if (!runtime) return prefersGpu;
     if (needsGpu && gpus.length === 0) {
       const fix =
         'check that `nvidia-smi` works here and that a container was given `--gpus`, or serve its ONNX with the onnxruntime backend';

@@ -67,6 +67,8 @@ export interface Backend {
   /** Set if its first batches need not be compared with lone runs, or must not run twice. */
   keepsRowsApart?: boolean;
   needsGpu?: boolean;
+  /** For one without a runtime: whether instances of no stated kind take a GPU. */
+  prefersGpu?: boolean;
   hasGraphs?: boolean;
   /** Turns the config into the backend's options, reporting what is wrong with them. */
   configure(context: BackendContext): Open;
