@@ -92,6 +92,7 @@ export function makePlan(source: PlanSource, report: Report): ModelPlan {
     ensemble: ensemble?.plan,
     isStateful: ensemble?.isStateful ?? Boolean(config.sequence_batching),
     isDecoupled: config.model_transaction_policy?.decoupled ?? false,
+    trustsOutputs: source.backend.trustsOutputs ?? false,
     batchInputs,
     lengthBounds: source.settings.padding?.bounds ?? [],
     fixedBatch,

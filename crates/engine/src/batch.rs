@@ -167,7 +167,7 @@ pub(crate) fn respond(plan: &Plan, work: &Work, mut share: Outputs) -> Result<Re
 
 /// A shape that differs from the config is passed on as it is, as configs in the field rely on that.
 fn as_configured(plan: &Plan, output: &TensorPlan, tensor: Tensor) -> Result<Tensor> {
-    if tensor.datatype() != output.datatype {
+    if tensor.datatype() != output.datatype && !plan.trusts_outputs {
         return Err(Error::internal(format!(
             "output '{}' of model '{}' is {}, but the config says {}; correct its data_type",
             output.name,
@@ -177,7 +177,7 @@ fn as_configured(plan: &Plan, output: &TensorPlan, tensor: Tensor) -> Result<Ten
         )));
     }
     // A config cannot say "scalar" other than as [1].
-    let scalar = (output.dims == [Some(1)]).then_some(&[][..]);
+    let scalar = (output.dims == [Some(1)] && !plan.trusts_outputs).then_some(&[][..]);
     match output.reshape.as_deref().or(scalar).filter(|dims| fits(tensor.shape(), plan.batch_axes(), dims)) {
         Some(as_produced) => {
             let shape = plan.translate(tensor.shape(), as_produced, &output.dims);

@@ -28,6 +28,8 @@ pub struct Plan {
     pub is_stateful: bool,
     /// Whether a request may have any number of responses.
     pub is_decoupled: bool,
+    /// Whether outputs keep the type and shape that the model gave them, unless the config has a `reshape`.
+    pub trusts_outputs: bool,
     /// Empty unless it is one.
     pub ensemble: EnsemblePlan,
     pub batch_inputs: Vec<BatchInputPlan>,

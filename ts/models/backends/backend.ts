@@ -66,6 +66,8 @@ export interface Backend {
   merges?: 'if-asked' | 'never';
   /** Set if its first batches need not be compared with lone runs, or must not run twice. */
   keepsRowsApart?: boolean;
+  /** Set if an output keeps the type and shape that the model gave it, whatever the config says. */
+  trustsOutputs?: boolean;
   needsGpu?: boolean;
   /** For one without a runtime: whether instances of no stated kind take a GPU. */
   prefersGpu?: boolean;
