@@ -1,0 +1,52 @@
+from __future__ import annotations
+
+from enum import IntEnum
+
+
+class TritonModelException(Exception):
+    pass
+
+
+class ErrorCode(IntEnum):
+    UNKNOWN = 0
+    INTERNAL = 1
+    NOT_FOUND = 2
+    INVALID_ARG = 3
+    UNAVAILABLE = 4
+    UNSUPPORTED = 5
+    ALREADY_EXISTS = 6
+    CANCELLED = 7
+
+
+class TritonError:
+    """A value for a response to carry, and not an exception."""
+
+    UNKNOWN = ErrorCode.UNKNOWN
+    INTERNAL = ErrorCode.INTERNAL
+    NOT_FOUND = ErrorCode.NOT_FOUND
+    INVALID_ARG = ErrorCode.INVALID_ARG
+    UNAVAILABLE = ErrorCode.UNAVAILABLE
+    UNSUPPORTED = ErrorCode.UNSUPPORTED
+    ALREADY_EXISTS = ErrorCode.ALREADY_EXISTS
+    CANCELLED = ErrorCode.CANCELLED
+
+    def __init__(self, message: str, code: int = ErrorCode.INTERNAL) -> None:
+        self._message = str(message)
+        self._code = ErrorCode(code)
+
+    def message(self) -> str:
+        return self._message
+
+    def code(self) -> ErrorCode:
+        return self._code
+
+    def __repr__(self) -> str:
+        return f"TritonError({self._message!r}, {self._code.name})"
+
+
+def pack_error(error: TritonError) -> dict[str, str]:
+    return {"code": error.code().name, "message": error.message()}
+
+
+def unpack_error(packed: dict[str, str]) -> TritonError:
+    return TritonError(packed["message"], ErrorCode[packed["code"]])

@@ -1,0 +1,46 @@
+"""A model's exceptions, as the log and a load's diagnostics show them."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+
+from .channel import Message
+from .instance import instance
+from .logger import Logger
+
+
+def summarize(error: BaseException) -> str:
+    text = error.msg if isinstance(error, SyntaxError) else str(error)
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def log_traceback(step: str, error: BaseException) -> None:
+    """From the model's first frame, since the worker's tell its author nothing."""
+    frames = error.__traceback__
+    while frames and not is_in_model(frames.tb_frame.f_code.co_filename):
+        frames = frames.tb_next
+    lines = traceback.format_exception(type(error), error, frames)
+    Logger.log_error(f"{step} failed\n{''.join(lines).rstrip()}")
+
+
+def diagnose(step: str, error: BaseException) -> Message:
+    """As `Problem` in ts/models/backends/python.ts."""
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno))
+    problem: Message = {"message": f"{step} failed: {summarize(error)}"}
+    for file, line in places:
+        if is_in_model(file):
+            problem["place"] = {"file": file, "line": line or 1, "column": 1}
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        problem["fix"] = (
+            f"install the package that has `{error.name.split('.')[0]}` with `{sys.executable} -m pip install`, "
+            "or activate an environment that has it"
+        )
+    return problem
+
+
+def is_in_model(file: str) -> bool:
+    return file.startswith(os.path.dirname(instance.version_folder) + os.sep)

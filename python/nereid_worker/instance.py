@@ -1,0 +1,14 @@
+"""What the functions of triton_python_backend_utils need to know of the model that calls them."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Instance:
+    model_name: str = ""
+    version_folder: str = ""
+    # From the end of `initialize` to the start of `finalize`.
+    is_serving: bool = False
+
+
+instance = Instance()

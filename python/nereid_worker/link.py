@@ -1,0 +1,78 @@
+"""This process's one connection to the server, and the replies that it waits for."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any, Callable
+
+from .channel import Channel, Message
+from .errors import TritonModelException
+from .payload import Payload
+
+# It runs on the thread that receives, so it must not wait.
+Listener = Callable[[Message, memoryview], None]
+
+
+class Link:
+    def __init__(self) -> None:
+        self._channel: Channel | None = None
+        self._owner = 0
+        self._ids = itertools.count(1)
+        self._listeners: dict[int, Listener] = {}
+        self._posted: SimpleQueue[Message] = SimpleQueue()
+
+    def connect(self, channel: Channel) -> None:
+        self._channel, self._owner = channel, os.getpid()
+        threading.Thread(target=self._send_posted, name="nereid-post", daemon=True).start()
+
+    def is_connected(self) -> bool:
+        """False in a process that the model started, whose frames would mix with this one's."""
+        return self._owner == os.getpid()
+
+    def next_id(self) -> int:
+        return next(self._ids)
+
+    def send(self, message: Message, payload: Payload | None = None) -> None:
+        if not self._channel or not self.is_connected():
+            raise TritonModelException("only the model's own process can reach the server, and not one that it started")
+        self._channel.send(message, payload or Payload())
+
+    def post(self, message: Message) -> None:
+        """Sends it soon. This takes no lock, so a finalizer may call it in the middle of a `send`."""
+        self._posted.put(message)
+
+    def begin(self, message: Message, listener: Listener, payload: Payload | None = None) -> int:
+        """Sends a message that the server replies to, and gives its id."""
+        call = self.next_id()
+        self._listeners[call] = listener
+        try:
+            self.send({**message, "id": call}, payload)
+        except BaseException:
+            del self._listeners[call]
+            raise
+        return call
+
+    def ask(self, message: Message) -> Any:
+        """Waits for the reply's value, or raises its error."""
+        future: Future[Message] = Future()
+        self.begin(message, lambda reply, _: future.set_result(reply))
+        reply = future.result()
+        if reply["error"]:
+            raise TritonModelException(reply["error"]["message"])
+        return reply["value"]
+
+    def deliver(self, reply: Message, payload: memoryview) -> None:
+        listener = self._listeners.pop(reply["id"], None) if reply["is_last"] else self._listeners.get(reply["id"])
+        if listener:
+            listener(reply, payload)
+
+    def _send_posted(self) -> None:
+        while True:
+            self.send(self._posted.get())
+
+
+link = Link()

@@ -1,0 +1,136 @@
+"""The user's class, from its import to `finalize`."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+import json
+import os
+import sys
+import threading
+from concurrent.futures import Future
+from typing import Any, Coroutine
+
+from .config import ModelConfig, using_decoupled_model_transaction_policy
+from .errors import TritonError, TritonModelException
+from .failures import log_traceback, summarize
+from .instance import instance
+from .request import InferenceRequest
+from .response import InferenceResponse
+from .sender import TRITONSERVER_RESPONSE_COMPLETE_FINAL
+
+
+class Model:
+    def __init__(self) -> None:
+        self.is_decoupled = False
+        self._class: Any = None
+        self._object: Any = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._starting_loop = threading.Lock()
+        # The loop holds its tasks only weakly.
+        self._running: set[Future[None]] = set()
+
+    def load(self, name: str, version_folder: str, file: str) -> dict[str, bool]:
+        """Imports `file` as a module of the package that the version folder is, so that relative imports work."""
+        instance.model_name, instance.version_folder = name, version_folder
+        model_folder, version = os.path.split(version_folder)
+        sys.path += [version_folder, model_folder]
+        # In Triton the classes come from a module of this name, and some models import it.
+        sys.modules["c_python_backend_utils"] = importlib.import_module("triton_python_backend_utils")
+        module = importlib.import_module(".".join([version, *os.path.splitext(file)[0].split(os.sep)]))
+        self._class = getattr(module, "TritonPythonModel", None)
+        if self._class is None:
+            raise TritonModelException(f"{file} has no class named TritonPythonModel")
+        return {method: hasattr(self._class, method) for method in ("auto_complete_config", "is_ready")}
+
+    def complete(self, config: str) -> str:
+        completed = self._class.auto_complete_config(ModelConfig(config))
+        if not isinstance(completed, ModelConfig):
+            raise TritonModelException(f"it must return the config that it was given, not {type(completed).__name__}")
+        return json.dumps(completed.as_dict(), default=lambda numpy_value: numpy_value.tolist())
+
+    def initialize(self, args: dict[str, str]) -> None:
+        self.is_decoupled = using_decoupled_model_transaction_policy(json.loads(args["model_config"]))
+        self._object = self._class()
+        if hasattr(self._object, "initialize"):
+            self._settle(self._object.initialize(args))
+        instance.is_serving = True
+
+    def execute(self, requests: list[InferenceRequest]) -> None:
+        """Returns when the next batch may come."""
+        try:
+            returned = self._object.execute(list(requests))
+            if self.is_decoupled and asyncio.iscoroutine(returned):
+                future = asyncio.run_coroutine_threadsafe(self._finish(returned, requests), self._event_loop())
+                self._running.add(future)
+                future.add_done_callback(self._running.discard)
+            else:
+                self._respond(requests, self._settle(returned))
+        except BaseException as error:
+            fail(requests, error)
+
+    def is_ready(self) -> bool:
+        answer = self._settle(self._object.is_ready())
+        if not isinstance(answer, bool):
+            raise TritonModelException(f"it must return a bool, not {type(answer).__name__}")
+        return answer
+
+    def finalize(self) -> None:
+        was_serving, instance.is_serving = instance.is_serving, False
+        if was_serving and hasattr(self._object, "finalize"):
+            self._settle(self._object.finalize())
+        self._object = None
+
+    async def _finish(self, execution: Coroutine[Any, Any, Any], requests: list[InferenceRequest]) -> None:
+        try:
+            self._respond(requests, await execution)
+        except BaseException as error:
+            fail(requests, error)
+
+    def _respond(self, requests: list[InferenceRequest], responses: object) -> None:
+        if responses is None:
+            return
+        if self.is_decoupled:
+            raise TritonModelException("the model is decoupled, so `execute` must use the senders and return None")
+        if not isinstance(responses, list):
+            raise TritonModelException(f"`execute` must return a list, not {type(responses).__name__}")
+        if len(responses) != len(requests):
+            raise TritonModelException(f"`execute` got {len(requests)} request(s), but returned {len(responses)}")
+        for response in responses:
+            if response is not None and not isinstance(response, InferenceResponse):
+                raise TritonModelException(f"`execute` must return InferenceResponses, not {type(response).__name__}")
+        for request, response in zip(requests, responses):
+            if response is not None:
+                request.get_response_sender().send(response, TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+
+    def _settle(self, result: Any) -> Any:
+        """Waits for it, if it came from an `async def`."""
+        if not asyncio.iscoroutine(result):
+            return result
+        value, error = asyncio.run_coroutine_threadsafe(capture(result), self._event_loop()).result()
+        if error is not None:
+            raise error
+        return value
+
+    def _event_loop(self) -> asyncio.AbstractEventLoop:
+        """One for good, on a thread of its own, so that a model's tasks run on between batches."""
+        with self._starting_loop:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                threading.Thread(target=self._loop.run_forever, name="nereid-asyncio", daemon=True).start()
+            return self._loop
+
+
+async def capture(work: Coroutine[Any, Any, Any]) -> tuple[Any, BaseException | None]:
+    """A SystemExit that left a task would stop the loop, with its callers still waiting."""
+    try:
+        return await work, None
+    except BaseException as error:
+        return None, error
+
+
+def fail(requests: list[InferenceRequest], error: BaseException) -> None:
+    log_traceback("execute", error)
+    message = f"Failed to process the request(s) for model '{instance.model_name}', message: {summarize(error)}"
+    for request in requests:
+        request.get_response_sender()._fail(TritonError(message))

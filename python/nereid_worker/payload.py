@@ -1,0 +1,75 @@
+"""The bytes of a message's tensors: behind the message if they are few, and else in shared memory."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import mmap
+import os
+import sys
+import tempfile
+
+# As in crates/backend-python/src/payload.rs.
+ALIGNMENT = 64
+MOST_INLINE_BYTES = 128 << 10
+
+# Spelled out, since a Python that was built against an old glibc, as conda's are, lacks the names.
+MFD_CLOEXEC_AND_ALLOW_SEALING = 0b11
+F_ADD_SEALS = 1033
+SEAL_SHRINK_GROW_AND_WRITE = 0b1110
+
+memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None) if sys.platform == "linux" else None
+
+
+class Payload:
+    """It borrows each piece until the message is sent."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._pieces: list[tuple[int, memoryview]] = []
+
+    def add(self, piece: memoryview) -> int:
+        """Gives the piece's offset."""
+        offset = self.size + -self.size % ALIGNMENT
+        self._pieces.append((offset, piece))
+        self.size = offset + len(piece)
+        return offset
+
+    def is_inline(self) -> bool:
+        return self.size <= MOST_INLINE_BYTES
+
+    def join(self) -> bytearray:
+        joined = bytearray(self.size)
+        for offset, piece in self._pieces:
+            joined[offset : offset + len(piece)] = piece
+        return joined
+
+    def share(self) -> int:
+        """Gives a descriptor, which the caller closes. The server maps a sealed file, and copies any other."""
+        memfd = memfd_create(b"nereid-tensors", MFD_CLOEXEC_AND_ALLOW_SEALING) if memfd_create else -1
+        descriptor = memfd if memfd >= 0 else open_nameless_file()
+        try:
+            os.ftruncate(descriptor, self.size)
+            for offset, piece in self._pieces:
+                written = 0
+                while written < len(piece):
+                    written += os.pwrite(descriptor, piece[written : written + (1 << 30)], offset + written)
+            if memfd >= 0:
+                fcntl.fcntl(memfd, F_ADD_SEALS, SEAL_SHRINK_GROW_AND_WRITE)
+        except BaseException:
+            os.close(descriptor)
+            raise
+        return descriptor
+
+
+def open_nameless_file() -> int:
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def map_shared(descriptor: int, size: int) -> memoryview:
+    """Takes the descriptor. Pages are copied only when written to, since models may change their inputs."""
+    try:
+        return memoryview(mmap.mmap(descriptor, size, access=mmap.ACCESS_COPY))
+    finally:
+        os.close(descriptor)

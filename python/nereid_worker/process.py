@@ -1,0 +1,49 @@
+"""How this process starts and ends: never after the server, and not before it has drained."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import faulthandler
+import os
+import signal
+import sys
+from typing import NoReturn
+
+PR_SET_PDEATHSIG = 1
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def bind_to_server() -> None:
+    if sys.platform == "linux":
+        # The kernel does it, so it works while C code holds the GIL.
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    # systemd signals every process of a service, and the server still has requests for this one.
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    os.register_at_fork(after_in_child=heed_stop_signals)
+    faulthandler.enable()
+
+
+def heed_stop_signals() -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+
+
+def take_socket() -> int:
+    """It comes as stdin, which neither the model nor its children may read."""
+    descriptor = os.dup(0)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return descriptor
+
+
+def leave() -> NoReturn:
+    """Runs the exit handlers, but waits for no thread that the model left behind."""
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    os._exit(0)

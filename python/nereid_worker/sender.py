@@ -1,0 +1,104 @@
+"""The way back to one request's caller."""
+
+from __future__ import annotations
+
+import threading
+
+from .errors import TritonError, TritonModelException
+from .link import link
+from .payload import Payload
+from .response import InferenceResponse, pack_response
+
+TRITONSERVER_RESPONSE_COMPLETE_FINAL = 1
+
+# A stream asks for a receipt after each step of this many bytes, and waits when its caller is that many steps behind.
+RECEIPT_STEP_BYTES = 1 << 20
+MOST_UNREAD_STEPS = 32
+RESPONSE_OVERHEAD_BYTES = 512
+
+
+class InferenceResponseSender:
+    """Any thread may use it. The methods with an underscore are the worker's."""
+
+    def __init__(self, request: int, wanted: list[str], is_decoupled: bool) -> None:
+        self._request, self._wanted, self._is_decoupled = request, wanted, is_decoupled
+        self._changed = threading.Condition()
+        self._has_responded = False
+        self._is_cancelled = False
+        # The model has said that it is done.
+        self._is_closed = False
+        # The server has been told so, which an error or a cancellation brings forward.
+        self._has_ended = False
+        self._bytes_since_receipt = 0
+        self._unread_steps = 0
+
+    def send(self, response: InferenceResponse | None = None, flags: int = 0) -> None:
+        if flags not in (0, TRITONSERVER_RESPONSE_COMPLETE_FINAL):
+            raise TritonModelException("Unable to send response. Unsupported flag provided.")
+        if response is None and not flags:
+            raise TritonModelException("Unable to send response. It needs a response, the final flag, or both.")
+        if response is not None and not isinstance(response, InferenceResponse):
+            raise TypeError(f"expected an InferenceResponse, got {type(response).__name__}")
+        with self._changed:
+            self._changed.wait_for(lambda: self._has_ended or not response or self._unread_steps < MOST_UNREAD_STEPS)
+            self._check_turn(response)
+            if not self._has_ended:
+                self._transmit(response or InferenceResponse(), bool(flags))
+            self._has_responded = True
+            self._is_closed = bool(flags)
+
+    def is_cancelled(self) -> bool:
+        return self._is_cancelled
+
+    def _check_turn(self, response: InferenceResponse | None) -> None:
+        if not self._is_decoupled and response and self._has_responded:
+            problem = "Non-decoupled model cannot send more than one response."
+        elif not self._is_decoupled and not response and not self._has_responded:
+            problem = "Non-decoupled model cannot send complete final before sending a response."
+        elif self._is_closed:
+            problem = "Response sender has been closed."
+        else:
+            return
+        raise TritonModelException(f"Unable to send response. {problem}")
+
+    def _transmit(self, response: InferenceResponse, is_final: bool) -> None:
+        payload = Payload()
+        packed = pack_response(response, self._wanted, payload)
+        is_last = is_final or response.has_error() or not self._is_decoupled
+        unreceipted = self._bytes_since_receipt + payload.size + RESPONSE_OVERHEAD_BYTES
+        steps, self._bytes_since_receipt = divmod(unreceipted, RECEIPT_STEP_BYTES)
+        link.send({"type": "response", "id": self._request, "is_last": is_last, "steps": steps, **packed}, payload)
+        self._unread_steps += steps
+        self._has_ended = is_last
+
+    def _take_receipt(self, steps: int) -> None:
+        with self._changed:
+            self._unread_steps -= steps
+            self._changed.notify_all()
+
+    def _cancel(self) -> None:
+        self._is_cancelled = True
+        # A model that never ends its stream must not keep itself from being unloaded.
+        if self._is_decoupled:
+            with self._changed:
+                self._end(TritonError("the request was cancelled", TritonError.CANCELLED))
+                self._changed.notify_all()
+
+    def _fail(self, error: TritonError) -> None:
+        with self._changed:
+            if not self._has_ended:
+                self._transmit(InferenceResponse(error=error), True)
+            self._is_closed = True
+            self._changed.notify_all()
+
+    def _end(self, error: TritonError | None) -> None:
+        if not self._has_ended:
+            self._has_ended = True
+            packed = pack_response(InferenceResponse(error=error), (), Payload())
+            link.post({"type": "response", "id": self._request, "is_last": True, "steps": 0, **packed})
+
+    def __del__(self) -> None:
+        """Nothing can answer now, and the caller would wait for ever."""
+        if not self._has_ended:
+            unanswered = TritonError("the model let go of the request without returning or sending a response")
+            self._end(None if self._has_responded else unanswered)

@@ -1,0 +1,90 @@
+from __future__ import annotations
+
+from typing import Any, Iterable
+
+import numpy as np
+
+from . import dlpack
+from .arguments import text
+from .channel import Message
+from .datatypes import NUMBERS, STORAGE_TYPES, Array, datatype_of, deserialize_bytes_tensor, join_strings
+from .errors import TritonModelException
+from .payload import Payload
+
+
+class Tensor:
+    """Always on the host. It shares its array, which is read when the tensor is sent."""
+
+    def __init__(self, name: str, numpy_array: Array) -> None:
+        name = text(name)
+        if not name:
+            raise TritonModelException("Tensor name cannot be an empty string.")
+        if not isinstance(numpy_array, np.ndarray):
+            raise TypeError(f"tensor '{name}' needs a NumPy array, got {type(numpy_array).__name__}")
+        datatype = datatype_of(numpy_array.dtype)
+        if datatype is None:
+            raise TritonModelException(f"tensor '{name}' has NumPy's type {numpy_array.dtype}, which cannot be served")
+        self._name, self._datatype = name, datatype
+        self._array = np.asarray(numpy_array, order="C")
+
+    @staticmethod
+    def from_dlpack(name: str, tensor: Any) -> Tensor:
+        return tensor_of(name, *dlpack.import_array(tensor))
+
+    def name(self) -> str:
+        return self._name
+
+    def shape(self) -> list[int]:
+        return list(self._array.shape)
+
+    def triton_dtype(self) -> int:
+        return NUMBERS[self._datatype]
+
+    def is_cpu(self) -> bool:
+        return True
+
+    def as_numpy(self) -> Array:
+        if self._datatype == "BF16":
+            raise TritonModelException(
+                "Tensor dtype is BF16 and cannot be converted to NumPy. Read it with to_dlpack()."
+            )
+        return self._array
+
+    def to_dlpack(self) -> object:
+        return dlpack.export_array(self._array, self._datatype)
+
+    def __dlpack__(self, stream: object = None) -> object:
+        return self.to_dlpack()
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CPU, 0
+
+    def __repr__(self) -> str:
+        return f"Tensor({self._name!r}, {self._datatype}, {self.shape()})"
+
+
+def tensor_of(name: str, array: Array, datatype: str) -> Tensor:
+    tensor = Tensor(name, array)
+    tensor._datatype = datatype
+    return tensor
+
+
+def list_tensors(tensors: Iterable[Tensor], role: str) -> list[Tensor]:
+    listed = list(tensors)
+    for tensor in listed:
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{role} must hold only pb_utils.Tensor, got {type(tensor).__name__}")
+    return listed
+
+
+def pack_tensor(tensor: Tensor, payload: Payload) -> Message:
+    array, datatype = tensor._array, tensor._datatype
+    data = memoryview(join_strings(array)) if datatype == "BYTES" else array.reshape(-1).view(np.uint8).data
+    offset = payload.add(data)
+    return {"name": tensor.name(), "datatype": datatype, "shape": array.shape, "offset": offset, "size": len(data)}
+
+
+def unpack_tensor(packed: Message, payload: memoryview) -> Tensor:
+    datatype, data = packed["datatype"], payload[packed["offset"] : packed["offset"] + packed["size"]]
+    flat = deserialize_bytes_tensor(data) if datatype == "BYTES" else np.frombuffer(data, STORAGE_TYPES[datatype])
+    return tensor_of(packed["name"], flat.reshape(packed["shape"]), datatype)

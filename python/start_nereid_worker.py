@@ -1,0 +1,20 @@
+"""What the server runs. It keeps to old syntax, so that any Python can say why it will not do."""
+
+import os
+import sys
+
+OLDEST_PYTHON = (3, 8)
+
+if __name__ == "__main__":
+    if sys.version_info < OLDEST_PYTHON:
+        sys.exit("it is version " + sys.version.split()[0] + ", and models need 3.8 or later")
+    try:
+        import numpy  # noqa: F401
+    except ImportError as error:
+        sys.exit("it cannot import numpy (" + str(error).strip().splitlines()[-1] + ")")
+
+    # PYTHONSAFEPATH would leave this folder out.
+    sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
+    from nereid_worker.main import main
+
+    main()
