@@ -11,4 +11,4 @@ tsc --project examples
 python=$(tsx scripts/python-env.ts)/bin
 "$python/ruff" format --check
 "$python/ruff" check
-"$python/mypy" --strict --ignore-missing-imports --cache-dir "$python/../mypy-cache" scripts benches/python examples
+"$python/mypy" --strict --ignore-missing-imports --cache-dir "$python/../mypy-cache" scripts benches/python examples python

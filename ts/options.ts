@@ -18,7 +18,7 @@ import {
   recordOf,
   STRING,
 } from './rules.js';
-import { RUNTIME_NAMES } from './runtimes/runtime.js';
+import { PATH_NAMES } from './runtimes/runtime.js';
 import { ORIGINS_RULE, RESTRICTIONS_RULE, type Restriction } from './server/access.js';
 import { TRACE_RULE, type TraceOptions } from './tracing/options.js';
 
@@ -51,7 +51,7 @@ export interface ServerOptions {
   /** Default parameters by backend, or under `*` for all. */
   backendConfig?: Readonly<Record<string, Readonly<Record<string, string>>>>;
   /** Where a runtime is, instead of searching for it. */
-  runtimePaths?: { onnxruntime?: string; pytorch?: string; tensorrt?: string };
+  runtimePaths?: { onnxruntime?: string; pytorch?: string; tensorrt?: string; python?: string };
   /** The server's name in its metadata. `triton` by default, which some clients check. */
   id?: string;
   /** The largest HTTP body or WebSocket message, before and after decompression. 64 MiB by default. */
@@ -139,7 +139,7 @@ const RULES: Record<keyof ServerOptions, Rule> = {
   strictReadiness: BOOLEAN,
   modelLoadThreadCount: integer(1, 1024),
   backendConfig: recordOf('strings by key, by backend', /./, recordOf('', /./, STRING)),
-  runtimePaths: recordOf(`paths for ${RUNTIME_NAMES.join(', ')}`, new RegExp(`^(${RUNTIME_NAMES.join('|')})$`), STRING),
+  runtimePaths: recordOf(`paths for ${PATH_NAMES.join(', ')}`, new RegExp(`^(${PATH_NAMES.join('|')})$`), STRING),
   id: STRING,
   httpMaxInputSize: integer(1),
   maxQueueByteSize: integer(0),

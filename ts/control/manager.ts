@@ -68,6 +68,12 @@ export class ModelManager {
     return this.#change(name, () => withFolder(files, (path) => this.#load({ name, path, namesakes: [] }, { config })));
   }
 
+  /** For a model's own code, which may be asking from within its load. */
+  loadFor(caller: string, name: string, overrides: Overrides): Promise<ModelStatus> {
+    const load = () => this.load(name, overrides);
+    return this.isBusy(caller) ? this.#turns.lendSlot(load) : load();
+  }
+
   async register(name: string, definition: ModelDefinition): Promise<ModelStatus> {
     checkName(name);
     return this.loadFolder({ name, path: `the definition of '${name}'`, namesakes: [] }, { definition });

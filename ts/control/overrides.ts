@@ -1,9 +1,9 @@
 /** Configs and files that come with a load request, in place of the repository's. */
 
 import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
 import { dirname, join, normalize } from 'node:path';
 import { invalid, messageOf } from '../errors.js';
+import { uploadPrefix } from '../repository/uploads.js';
 import { isRecord, show } from '../rules.js';
 
 export interface Overrides {
@@ -42,7 +42,7 @@ export async function withFolder<T>(
     if (/^(\/|\.\.?(\/|$))|\/$|\0/.test(normalize(path)))
       throw invalid(`file ${show(path)} must be a path within the model's folder, such as 1/model.onnx`);
   }
-  const folder = await mkdtemp(join(tmpdir(), 'nereid-upload-'));
+  const folder = await mkdtemp(uploadPrefix());
   try {
     for (const [path, bytes] of Object.entries(files)) {
       await mkdir(dirname(join(folder, path)), { recursive: true })

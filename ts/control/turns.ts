@@ -30,9 +30,23 @@ export class Turns {
     try {
       return await change();
     } finally {
-      const next = this.#waiting.shift();
-      if (next) next();
-      else this.#free++;
+      this.#release();
     }
+  }
+
+  /** Frees a slot while its holder waits for `work`, which may need one itself. */
+  async lendSlot<T>(work: () => Promise<T>): Promise<T> {
+    this.#release();
+    try {
+      return await work();
+    } finally {
+      this.#free--;
+    }
+  }
+
+  #release(): void {
+    const next = this.#free < 0 ? undefined : this.#waiting.shift();
+    if (next) next();
+    else this.#free++;
   }
 }

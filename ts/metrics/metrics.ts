@@ -1,5 +1,6 @@
 import type { ModelManager } from '../control/manager.js';
 import type { LoadContext } from '../models/context.js';
+import { addCustom } from './custom.js';
 import { Exposition } from './exposition.js';
 import { Machine } from './machine.js';
 import { addModel, REFUSALS } from './models.js';
@@ -27,6 +28,7 @@ export class Metrics {
     const refusals = new Map(engine.read((port) => port.refusals()));
     for (const reason of EARLY_REFUSALS) out.counter(...REFUSALS, { reason }, refusals.get(reason) ?? 0);
     this.#addMemory(out);
+    for (const family of engine.read((port) => port.customMetrics())) addCustom(out, family);
     this.#machine ??= new Machine(this.#context);
     await this.#machine.addTo(out);
     return out.toString();

@@ -4,6 +4,9 @@ import type { Engine } from '../native/engine.js';
 
 export const RUNTIME_NAMES = ['onnxruntime', 'pytorch', 'tensorrt'] as const;
 
+/** What --runtime-path can name. Python is the user's own, so it is never installed or bundled. */
+export const PATH_NAMES = [...RUNTIME_NAMES, 'python'] as const;
+
 export type RuntimeName = (typeof RUNTIME_NAMES)[number];
 
 /** One copy of a runtime on this machine. */

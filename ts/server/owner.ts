@@ -33,6 +33,12 @@ export class Owner {
       this.#checkControllable();
       await this.manager.load(model, readOverrides(parameters));
     },
+    loadFor: async (caller: string, model: string, parameters: unknown): Promise<void> => {
+      this.#checkControllable();
+      await this.manager.loadFor(caller, model, readOverrides(parameters));
+    },
+    isReady: async (model: string, version: string): Promise<boolean> =>
+      !(await this.#service.whyNotReady(model, version || undefined)),
     unload: (model: string, parameters: unknown = {}) => {
       this.#checkControllable();
       const dependents = isRecord(parameters) ? (parameters.unload_dependents ?? false) : undefined;

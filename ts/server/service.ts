@@ -84,8 +84,11 @@ export class Service {
   /** Gives why the model is not ready, if it is not. A probe loads nothing. */
   async whyNotReady(name: string, version?: string): Promise<NereidError | undefined> {
     try {
-      describeModel(this.engine, name, version);
-      return undefined;
+      const { engine } = this;
+      const model = describeModel(engine, name, version);
+      if (model.platform !== 'python') return undefined;
+      const why = await engine.result<string | null>(engine.port.whyPythonNotReady(name, model.version));
+      return why ? new NereidError('UNAVAILABLE', why) : undefined;
     } catch (error) {
       return this.#isLazy && (await this.askOwner('isLoadable', name, version ?? ''))
         ? undefined

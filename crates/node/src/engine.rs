@@ -43,6 +43,7 @@ pub(crate) struct SharedEngine {
     pub(crate) ready: AtomicBool,
     pub(crate) closing: AtomicBool,
     pub(crate) closed: AtomicBool,
+    pub(crate) python: Arc<nereid_backend_python::Host>,
     engine: Arc<Engine>,
 }
 
@@ -68,6 +69,7 @@ impl SharedEngine {
             ready: false.into(),
             closing: false.into(),
             closed: false.into(),
+            python: nereid_backend_python::Host::new(&engine),
             engine,
         });
         engines.push(Arc::downgrade(&shared));

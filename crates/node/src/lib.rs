@@ -14,6 +14,7 @@ mod outbox;
 pub mod owner;
 pub mod plan;
 pub mod port;
+pub mod python;
 pub mod regions;
 pub mod scripts;
 pub mod snapshot;

@@ -2,7 +2,7 @@ import { parseBoolean } from '../../config/parameters.js';
 import { invalid } from '../../errors.js';
 import { CONTROL_MODES, DEFAULT_DEVICE_POOL_BYTES, DEFAULTS } from '../../options.js';
 import { DEFAULT_REPOSITORIES } from '../../repository/scan.js';
-import { RUNTIME_NAMES } from '../../runtimes/runtime.js';
+import { PATH_NAMES } from '../../runtimes/runtime.js';
 import { BOOL, choice, convert, count, type Flag, flag, form, SWITCH, text } from '../arguments.js';
 import { applyKey, BYTES, listOption, option, type State } from './state.js';
 
@@ -57,7 +57,7 @@ export const MODEL_FLAGS: Flag<State>[] = [
   ),
   flag(
     'runtime-path',
-    form(`${RUNTIME_NAMES.join('|')}=PATH`, new RegExp(`^(${RUNTIME_NAMES.join('|')})=(.+)$`)),
+    form(`${PATH_NAMES.join('|')}=PATH`, new RegExp(`^(${PATH_NAMES.join('|')})=(.+)$`)),
     "A runtime's library, folder or Python environment, instead of searching; may be repeated.",
     ({ server }: State, [name = '', path]) => {
       server.runtimePaths = { ...server.runtimePaths, [name]: path };

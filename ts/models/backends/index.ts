@@ -5,6 +5,7 @@ import type { Backend } from './backend.js';
 import { ensemble } from './ensemble.js';
 import { identity } from './identity.js';
 import { onnx } from './onnx.js';
+import { python } from './python.js';
 import { repeat } from './repeat.js';
 import { script } from './script.js';
 import { tensorrt } from './tensorrt.js';
@@ -14,12 +15,13 @@ const BACKENDS = new Map<string, Backend>([
   ['onnxruntime', onnx],
   ['pytorch', torch],
   ['tensorrt', tensorrt],
+  ['python', python],
   ['javascript', script],
   ['identity', identity],
   ['repeat', repeat],
 ]);
 
-const UNSUPPORTED = ['tensorflow', 'openvino', 'python'];
+const UNSUPPORTED = ['tensorflow', 'openvino'];
 
 export const BACKEND_NAMES = [...BACKENDS.keys(), ...UNSUPPORTED];
 

@@ -1,0 +1,90 @@
+//! A worker's calls to other models, and to the engine's owner.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use nereid_engine::{Call, Direct, Engine, Parts, Target};
+use nereid_status::{Error, Result};
+use nereid_wire::{Request, Response};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::message::ToWorker;
+use crate::payload::Payload;
+use crate::worker::{Mailbox, last_reply};
+
+/// Those still under way are cancelled when it is dropped.
+pub(crate) struct Calls<'a> {
+    engine: &'a Weak<Engine>,
+    mailbox: &'a Mailbox,
+    /// `None` while a call is being made, since it may be answered before that returns.
+    open: Arc<Mutex<HashMap<u64, Option<Call>>>>,
+}
+
+impl<'a> Calls<'a> {
+    pub(crate) fn new(engine: &'a Weak<Engine>, mailbox: &'a Mailbox) -> Self {
+        Self { engine, mailbox, open: Arc::default() }
+    }
+
+    pub(crate) fn infer(
+        &self,
+        id: u64,
+        model: String,
+        version: Option<String>,
+        is_stream: bool,
+        request: Result<Request>,
+    ) {
+        let (engine, request) = match self.engine().and_then(|engine| Ok((engine, request?))) {
+            Ok(both) => both,
+            Err(error) => return self.mailbox.reply(id, Err(error)),
+        };
+        let mailbox = self.mailbox.clone();
+        let parts: Parts = Box::new(move |response, receipt| {
+            let mut payload = Payload::default();
+            let part = ToWorker::Reply { value: pack(&response, &mut payload), error: None, is_last: false };
+            mailbox.post_with(id, part, payload, Some(receipt));
+        });
+        let (mailbox, open) = (self.mailbox.clone(), Arc::clone(&self.open));
+        let reply = Box::new(move |outcome: Result<Response>| {
+            open.lock().remove(&id);
+            let mut payload = Payload::default();
+            let last = last_reply(outcome.map(|response| pack(&response, &mut payload)));
+            mailbox.post_with(id, last, payload, None);
+        });
+        self.open.lock().insert(id, None);
+        let exchange = Direct { request, parts: is_stream.then_some(parts), reply };
+        let call = engine.infer(Target::inner(model, version), exchange);
+        self.open.lock().entry(id).and_modify(|slot| *slot = Some(call));
+    }
+
+    pub(crate) fn cancel(&self, id: u64) {
+        let call = self.open.lock().remove(&id).flatten();
+        call.iter().for_each(Call::cancel);
+    }
+
+    pub(crate) fn ask(&self, id: u64, method: &str, arguments: &Value) {
+        let mailbox = self.mailbox.clone();
+        let answer = move |json: Result<String>| {
+            mailbox.reply(id, json.map(|json| serde_json::from_str(&json).unwrap_or_default()));
+        };
+        match self.engine() {
+            Ok(engine) => engine.owner.ask(method, arguments.to_string(), Box::new(answer)),
+            Err(error) => answer(Err(error)),
+        }
+    }
+
+    fn engine(&self) -> Result<Arc<Engine>> {
+        self.engine.upgrade().ok_or_else(|| Error::unavailable("the server is closed"))
+    }
+}
+
+impl Drop for Calls<'_> {
+    fn drop(&mut self) {
+        let open = std::mem::take(&mut *self.open.lock());
+        open.values().flatten().for_each(Call::cancel);
+    }
+}
+
+fn pack(response: &Response, payload: &mut Payload) -> Value {
+    json!({ "outputs": payload.pack(&response.outputs), "parameters": response.parameters.to_json() })
+}

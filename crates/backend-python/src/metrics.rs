@@ -1,0 +1,186 @@
+//! The metrics that models define. Workers that name the same series share it, and it lasts while any holds it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+
+use nereid_status::{Error, Result};
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+/// A second family under one of the server's names would spoil the whole page for Prometheus.
+const SERVERS_PREFIXES: [&str; 10] = [
+    "nereid_",
+    "nv_cache_",
+    "nv_cpu_",
+    "nv_energy_",
+    "nv_gpu_",
+    "nv_inference_",
+    "nv_model_",
+    "nv_pinned_",
+    "process_cpu_seconds_total",
+    "process_resident_memory_bytes",
+];
+
+type Labels = BTreeMap<String, String>;
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum MetricKind {
+    Counter,
+    Gauge,
+    Histogram,
+}
+
+pub struct FamilyReading {
+    pub name: String,
+    pub help: String,
+    pub kind: MetricKind,
+    pub series: Vec<(Labels, SeriesReading)>,
+}
+
+#[derive(Clone, Default)]
+pub struct SeriesReading {
+    /// For a histogram, the sum of what was observed.
+    pub value: f64,
+    pub bounds: Vec<f64>,
+    /// For each bound, the values up to it and above the one before; and then the rest.
+    pub counts: Vec<u64>,
+}
+
+struct Family {
+    name: String,
+    help: String,
+    kind: MetricKind,
+    series: Mutex<BTreeMap<Labels, Weak<Series>>>,
+}
+
+impl Family {
+    fn sample_names(&self) -> Vec<String> {
+        let suffixes: &[_] =
+            if self.kind == MetricKind::Histogram { &["", "_bucket", "_sum", "_count"] } else { &[""] };
+        suffixes.iter().map(|suffix| format!("{}{suffix}", self.name)).collect()
+    }
+}
+
+struct Series {
+    family: Arc<Family>,
+    reading: Mutex<SeriesReading>,
+}
+
+#[derive(Default)]
+pub(crate) struct Registry(Mutex<Vec<Weak<Family>>>);
+
+impl Registry {
+    pub(crate) fn read(&self) -> Vec<FamilyReading> {
+        let read = |family: Arc<Family>| {
+            let mut series = family.series.lock();
+            series.retain(|_, series| series.strong_count() > 0);
+            let read = |(labels, series): (&Labels, &Weak<Series>)| {
+                Some((labels.clone(), series.upgrade()?.reading.lock().clone()))
+            };
+            let series = series.iter().filter_map(read).collect();
+            FamilyReading { name: family.name.clone(), help: family.help.clone(), kind: family.kind, series }
+        };
+        self.0.lock().iter().filter_map(Weak::upgrade).map(read).collect()
+    }
+
+    fn add(&self, new: Family) -> Result<Arc<Family>> {
+        let mut families = self.0.lock();
+        families.retain(|family| family.strong_count() > 0);
+        let names = new.sample_names();
+        let overlaps = |known: &Arc<Family>| known.sample_names().iter().any(|name| names.contains(name));
+        match families.iter().filter_map(Weak::upgrade).find(overlaps) {
+            Some(known) if known.name == new.name && known.kind == new.kind => Ok(known),
+            Some(known) => {
+                let kind = format!("{:?}", known.kind).to_lowercase();
+                Err(Error::invalid(format!(
+                    "metric '{}' clashes with the {kind} '{}'; rename it",
+                    new.name, known.name
+                )))
+            }
+            None => {
+                let family = Arc::new(new);
+                families.push(Arc::downgrade(&family));
+                Ok(family)
+            }
+        }
+    }
+}
+
+/// What one worker holds, by the numbers that it chose.
+pub(crate) struct Handles<'a> {
+    registry: &'a Registry,
+    families: HashMap<u64, Arc<Family>>,
+    series: HashMap<u64, Arc<Series>>,
+}
+
+impl<'a> Handles<'a> {
+    pub(crate) fn new(registry: &'a Registry) -> Self {
+        Self { registry, families: HashMap::new(), series: HashMap::new() }
+    }
+
+    pub(crate) fn add_family(&mut self, handle: u64, name: String, help: String, kind: MetricKind) -> Result<()> {
+        if !is_name(&name.replace(':', "_")) {
+            let rule = "use letters, digits, `_` and `:`, and do not start with a digit";
+            return Err(Error::invalid(format!("'{name}' is no name for a metric; {rule}")));
+        }
+        if let Some(prefix) = SERVERS_PREFIXES.iter().find(|prefix| name.starts_with(*prefix)) {
+            return Err(Error::invalid(format!(
+                "metrics that start with '{prefix}' are the server's; rename '{name}'"
+            )));
+        }
+        self.families.insert(handle, self.registry.add(Family { name, help, kind, series: Mutex::default() })?);
+        Ok(())
+    }
+
+    pub(crate) fn add_series(&mut self, handle: u64, family: u64, labels: Labels, bounds: Vec<f64>) -> Result<()> {
+        let family = self.families.get(&family).ok_or_else(released)?;
+        let is_reserved = |key: &str| key.starts_with("__") || (key == "le" && family.kind == MetricKind::Histogram);
+        if let Some(key) = labels.keys().find(|key| !is_name(key) || is_reserved(key)) {
+            let rule = "use letters, digits and `_`, start with no digit or `__`, and leave `le` to a histogram";
+            return Err(Error::invalid(format!("'{key}' is no name for a label of '{}'; {rule}", family.name)));
+        }
+        if !bounds.is_sorted_by(|lower, upper| lower < upper) {
+            return Err(Error::invalid(format!("the buckets of '{}' must rise, got {bounds:?}", family.name)));
+        }
+        // To Prometheus an empty label is an absent one.
+        let labels = labels.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+        let mut all = family.series.lock();
+        let slot = all.entry(labels).or_default();
+        let series = slot.upgrade().unwrap_or_else(|| {
+            let reading = SeriesReading { value: 0.0, counts: vec![0; bounds.len() + 1], bounds };
+            Arc::new(Series { family: Arc::clone(family), reading: reading.into() })
+        });
+        *slot = Arc::downgrade(&series);
+        self.series.insert(handle, series);
+        Ok(())
+    }
+
+    pub(crate) fn update(&self, handle: u64, value: f64, replaces: bool) {
+        let Some(series) = self.series.get(&handle) else { return };
+        let mut reading = series.reading.lock();
+        reading.value = if replaces { value } else { reading.value + value };
+        if series.family.kind == MetricKind::Histogram {
+            let bucket = reading.bounds.iter().position(|&bound| value <= bound).unwrap_or(reading.bounds.len());
+            reading.counts[bucket] += 1;
+        }
+    }
+
+    pub(crate) fn read(&self, handle: u64) -> Result<f64> {
+        Ok(self.series.get(&handle).ok_or_else(released)?.reading.lock().value)
+    }
+
+    pub(crate) fn release(&mut self, handle: u64) {
+        self.families.remove(&handle);
+        self.series.remove(&handle);
+    }
+}
+
+fn is_name(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
+}
+
+fn released() -> Error {
+    Error::invalid("the metric has been released")
+}

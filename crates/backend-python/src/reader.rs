@@ -1,0 +1,114 @@
+//! Acts on what a worker says, in the order that it was said.
+
+use std::io::ErrorKind;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use nereid_backend::{Answer, Level, Receipt};
+use nereid_status::{Error, Result};
+use nereid_tensor::Bytes;
+use nereid_wire::Parameters;
+use serde_json::Value;
+
+use crate::Host;
+use crate::calls::Calls;
+use crate::channel::receive;
+use crate::message::{FromWorker, PackedResponse, ToWorker};
+use crate::metrics::Handles;
+use crate::worker::{Mailbox, Worker};
+
+pub(crate) struct Reader<'a> {
+    worker: &'a Worker,
+    calls: Calls<'a>,
+    metrics: Handles<'a>,
+}
+
+/// Tells the worker, when it is dropped, that a stream's caller has caught up this far.
+struct Progress {
+    mailbox: Mailbox,
+    request: u64,
+    steps: u64,
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.mailbox.post(self.request, ToWorker::Receipt { steps: self.steps });
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub(crate) fn new(worker: &'a Worker, host: &'a Host) -> Self {
+        Self { worker, calls: Calls::new(&host.engine, &worker.mailbox), metrics: Handles::new(&host.metrics) }
+    }
+
+    /// Returns when the socket closes.
+    pub(crate) fn run(mut self, socket: &UnixStream) -> Result<()> {
+        loop {
+            match receive(socket) {
+                Ok((message, payload)) => self.obey(message, &payload),
+                Err(error) if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => {
+                    return Ok(());
+                }
+                Err(error) => return Err(Error::internal(error.to_string())),
+            }
+        }
+    }
+
+    fn obey(&mut self, message: FromWorker, payload: &Bytes) {
+        let Worker { mailbox, log, .. } = self.worker;
+        match message {
+            FromWorker::Done { id, value, problem } => {
+                self.worker.settle(id, problem.map_or(Ok(value.unwrap_or_default()), Err));
+            }
+            FromWorker::Response(response) => self.respond(response, payload),
+            FromWorker::Log { level, text } => log(level_named(&level), &text),
+            FromWorker::Infer { id, model, version, is_stream, request } => {
+                self.calls.infer(id, model, version, is_stream, request.unpack(payload));
+            }
+            FromWorker::Cancel { id } => self.calls.cancel(id),
+            FromWorker::Ask { id, method, arguments } => self.calls.ask(id, &method, &arguments),
+            FromWorker::AddFamily { id, name, help, kind } => {
+                mailbox.reply(id, self.metrics.add_family(id, name, help, kind).map(|()| id.into()));
+            }
+            FromWorker::AddSeries { id, family, labels, bounds } => {
+                mailbox.reply(id, self.metrics.add_series(id, family, labels, bounds).map(|()| id.into()));
+            }
+            FromWorker::ReadSeries { id, handle } => {
+                mailbox.reply(id, self.metrics.read(handle).map(|value| Value::String(value.to_string())));
+            }
+            FromWorker::Update { handle, value, replaces } => {
+                self.metrics.update(handle, value.parse().unwrap_or(f64::NAN), replaces);
+            }
+            FromWorker::Release { handle } => self.metrics.release(handle),
+        }
+    }
+
+    fn respond(&self, response: PackedResponse, payload: &Bytes) {
+        let (PackedResponse { id, outputs, parameters, error, is_last, steps }, worker) = (response, self.worker);
+        let Some(mut sender) = worker.take_sender(id) else { return };
+        let answer = error.map_or(Ok(()), |error| Err(error.into())).and_then(|()| {
+            let outputs = outputs.iter().map(|output| output.unpack(payload)).collect::<Result<_>>()?;
+            Ok(Answer { outputs, parameters: Parameters::from_json(&parameters)? })
+        });
+        if is_last {
+            return sender.finish(answer);
+        }
+        let progress = || Arc::new(Progress { mailbox: worker.mailbox.clone(), request: id, steps }) as Receipt;
+        match answer.and_then(|answer| sender.send(answer, (steps > 0).then(progress))) {
+            Ok(()) => worker.hold_sender(id, sender),
+            Err(error) => {
+                worker.mailbox.post(id, ToWorker::Cancel);
+                sender.finish(Err(error));
+            }
+        }
+    }
+}
+
+fn level_named(name: &str) -> Level {
+    match name {
+        "VERBOSE" => Level::Verbose,
+        "WARNING" => Level::Warning,
+        "ERROR" => Level::Error,
+        _ => Level::Info,
+    }
+}
