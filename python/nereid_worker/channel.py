@@ -23,7 +23,8 @@ class Channel:
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.setblocking(True)
-        self._sending = threading.Lock()
+        # Reentrant, since the garbage collector may run a `__del__` that logs.
+        self._sending = threading.RLock()
 
     def send(self, message: Message, payload: Payload) -> None:
         # A lone surrogate is no valid JSON to the server.

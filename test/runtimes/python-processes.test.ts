@@ -7,6 +7,7 @@ import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { launch, NEREID, script, startCommand } from '../support/process.js';
 import { isRunning, PATIENTLY, pythonModel, run, vector, X_TO_Y } from '../support/python-models.js';
 import { diagnose, folder, memoryLog, parameter, serve } from '../support/repository.js';
+import { useStandIns } from '../support/stand-in.js';
 
 const ENVIRONMENT = process.env.VIRTUAL_ENV;
 
@@ -100,6 +101,18 @@ test('instances are processes that run at the same time', async () => {
   const { server } = await serve(pythonModel('m', meet, `${X_TO_Y} instance_group { count: 2 }`));
   const [[a], [b]] = await Promise.all([run(server, 'm', 0), run(server, 'm', 0)]);
   expect(a).not.toBe(b);
+});
+
+describe('with two GPUs', () => {
+  const { start } = useStandIns();
+
+  test('a model gets an instance for each, and is told which', async () => {
+    const tell =
+      'def initialize(self, args): print("on", args["model_instance_kind"], args["model_instance_device_id"])';
+    const { printed, get } = await start(pythonModel('m', tell), [`--runtime-path=python=${ENVIRONMENT}`]);
+    expect((await get('/v2/models/m/config')).instance_group).toMatchObject([{ kind: 'KIND_GPU', gpus: [0, 1] }]);
+    await Promise.all([printed(/#0: on GPU 0/), printed(/#1: on GPU 1/)]);
+  });
 });
 
 test('an unload finalizes the model, and ends its process', async () => {

@@ -1,9 +1,10 @@
 /** What a model.py is given, and what becomes of what it returns. */
 
-import { readdirSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { scrape } from '../support/metrics.js';
+import { ROOT } from '../support/process.js';
 import { python } from '../support/python.js';
 import { DECOUPLED, FIRST_LINE, PATIENTLY, pythonModel, run, vector, X_TO_Y } from '../support/python-models.js';
 import { batchesOf, diagnose, memoryLog, parameter, row, serve } from '../support/repository.js';
@@ -53,6 +54,37 @@ test('tritonclient sends every type, streams, and gets parameters and error code
     ],
     refusal: 'StatusCode.ALREADY_EXISTS',
   });
+});
+
+test('the example in the documentation works', async () => {
+  const [, source] = /```python\n(.*?)```/s.exec(readFileSync(join(ROOT, 'docs/python.md'), 'utf8'));
+  const { server } = await serve({ 'shout/1/model.py': source });
+  const { outputs } = await server.infer('shout', { inputs: { text: { data: ['héllo', ''], shape: [2] } } });
+  expect(outputs.loud.data).toEqual(['HÉLLO', '']);
+});
+
+test('a model with no tensors in its config is told where they go', async () => {
+  expect(await diagnose(pythonModel('m', DOUBLE, ''))).toMatchObject([
+    { severity: 'warning', fix: expect.stringContaining('auto_complete_config') },
+  ]);
+});
+
+test('a model warms up, and is a step of an ensemble', async () => {
+  const body = `
+    calls = 0
+    def execute(self, requests):
+        self.calls += 1
+        return [y(x(requests[0]) * 10 + self.calls)]`;
+  const warmup =
+    'model_warmup { name: "w" batch_size: 1 inputs { key: "x" value { data_type: TYPE_FP32 dims: 1 zero_data: true } } }';
+  const step = (from: string, to: string) =>
+    `step { model_name: "m" model_version: -1 input_map { key: "x" value: "${from}" } output_map { key: "y" value: "${to}" } }`;
+  const { server } = await serve({
+    ...pythonModel('m', body, X_TO_Y + warmup),
+    'twice/1/': '',
+    'twice/config.pbtxt': `platform: "ensemble" ${X_TO_Y} ensemble_scheduling { ${step('x', 'half')} ${step('half', 'y')} }`,
+  });
+  expect(await run(server, 'twice', 1)).toEqual([123]);
 });
 
 test('initialize gets strings, files import their siblings, and the repository is not written to', async () => {

@@ -23,6 +23,8 @@ pub struct Options {
     pub version: String,
     /// The version's folder, as an absolute path.
     pub folder: String,
+    /// Within the folder.
+    pub file: String,
     /// At least one.
     pub instances: Vec<InstanceOptions>,
     /// JSON for the model's `auto_complete_config`, if that is to be called.
@@ -33,8 +35,6 @@ pub struct Options {
 }
 
 pub struct InstanceOptions {
-    /// Within the folder.
-    pub file: String,
     /// For `initialize`.
     pub args: HashMap<String, String>,
     pub log: Log,
@@ -77,14 +77,14 @@ impl Recipe {
     }
 
     /// Gives which of the optional methods the model has.
-    pub(crate) fn import(&self, worker: &Worker, instance: usize) -> Result<Value, Setback> {
+    pub(crate) fn import(&self, worker: &Worker) -> Result<Value, Setback> {
         if worker.command(ToWorker::Greet, Duration::MAX).is_none() {
             let exit = worker.wait();
             let said = Some(exit.last_error_line.clone()).filter(|line| !line.is_empty());
             return Err(Setback::Unusable(said.unwrap_or_else(|| format!("it {} at once", exit.how))));
         }
-        let Options { name, folder, instances, .. } = &self.options;
-        let (name, folder, file) = (name.clone(), folder.clone(), instances[instance].file.clone());
+        let Options { name, folder, file, .. } = &self.options;
+        let [name, folder, file] = [name, folder, file].map(String::clone);
         step(worker, "the import", ToWorker::Import { name, folder, file })
     }
 
@@ -95,7 +95,7 @@ impl Recipe {
 
     fn start(&self, instance: usize) -> Result<Arc<Worker>, Setback> {
         let worker = self.launch(instance)?;
-        self.import(&worker, instance)?;
+        self.import(&worker)?;
         self.initialize(&worker, instance).map(|()| worker)
     }
 }
@@ -135,7 +135,7 @@ fn start_all(recipe: &Recipe) -> Result<Started, Setback> {
     // One imports alone, since a model may download its files as it does. Unless it has a config to complete it
     // goes on to serve, which saves an import.
     let first = recipe.launch(0)?;
-    let methods = recipe.import(&first, 0)?;
+    let methods = recipe.import(&first)?;
     if let Some(config) = incomplete_config.clone().filter(|_| methods["auto_complete_config"] == true) {
         let completed = step(&first, "`auto_complete_config`", ToWorker::AutoCompleteConfig { config })?;
         first.stop(*finalize_limit);

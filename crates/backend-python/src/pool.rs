@@ -155,7 +155,7 @@ impl Pool {
         let worker = self.recipe.launch(index)?;
         slots[index].worker = Arc::clone(&worker);
         drop(slots);
-        self.recipe.import(&worker, index)?;
+        self.recipe.import(&worker)?;
         self.recipe.initialize(&worker, index)
     }
 

@@ -21,6 +21,7 @@ pub struct PythonOptions {
     pub name: String,
     pub version: String,
     pub folder: String,
+    pub file: String,
     pub instances: Vec<PythonInstance>,
     pub incomplete_config: Option<String>,
     pub finalize_seconds: u32,
@@ -31,7 +32,6 @@ pub struct PythonOptions {
 pub struct PythonInstance {
     /// Opens its messages in the log.
     pub label: String,
-    pub file: String,
     pub args: HashMap<String, String>,
 }
 
@@ -69,9 +69,8 @@ impl Port {
     #[napi(catch_unwind)]
     pub fn open_python(&mut self, options: PythonOptions) -> u32 {
         self.spawn(move |engine| {
-            let PythonOptions { program, script, environment, name, version, folder, .. } = options;
-            let instance = |PythonInstance { label, file, args }| python::InstanceOptions {
-                file,
+            let PythonOptions { program, script, environment, name, version, folder, file, .. } = options;
+            let instance = |PythonInstance { label, args }| python::InstanceOptions {
                 args,
                 log: labelled(&engine.commons.log, label),
             };
@@ -80,6 +79,7 @@ impl Port {
                 name,
                 version,
                 folder,
+                file,
                 instances: options.instances.into_iter().map(instance).collect(),
                 incomplete_config: options.incomplete_config,
                 finalize_limit: Duration::from_secs(options.finalize_seconds.into()),

@@ -80,7 +80,8 @@ async function open(
         name: config.name,
         version,
         folder: join(folder, version),
-        instances: describeInstances(config, folder, version, relative(join(folder, version), file)),
+        file: relative(join(folder, version), file),
+        instances: describeInstances(config, folder, version),
         incompleteConfig: isToComplete ? configToJson(withDefaults(config)) : undefined,
         finalizeSeconds: options.finalizeSeconds,
         ownedFolder,
@@ -92,6 +93,10 @@ async function open(
     config = readCompleted(opening.completedConfig, config, file, report);
     if (!config) return undefined;
     opening = await start(config, false);
+  }
+  if (opening.model && config.output.length === 0) {
+    const fix = 'list its inputs and outputs in config.pbtxt, or in `auto_complete_config`';
+    report.warning('incomplete-config', { file }, `model '${config.name}' has no output`, fix);
   }
   if (opening.model) return { model: opening.model, config };
   if (opening.unusable) return reportUnusable(context, options, interpreter, opening.unusable);
@@ -119,7 +124,7 @@ async function chooseInterpreter(
   });
 }
 
-function describeInstances(config: ModelConfig, folder: string, version: string, file: string): PythonInstance[] {
+function describeInstances(config: ModelConfig, folder: string, version: string): PythonInstance[] {
   const [places, json] = [listInstances(config.instance_group), configToJson(withDefaults(config))];
   return places.map(({ gpu, group }, index) => {
     const before = places.slice(0, index).filter((other) => other.group === group && other.gpu === gpu);
@@ -132,7 +137,7 @@ function describeInstances(config: ModelConfig, folder: string, version: string,
       model_instance_kind: group.kind.replace('KIND_', ''),
       model_instance_device_id: String(gpu ?? 0),
     };
-    return { label: `${config.name}:${version}${places.length > 1 ? ` #${index}` : ''}`, file, args };
+    return { label: `${config.name}:${version}${places.length > 1 ? ` #${index}` : ''}`, args };
   });
 }
 
