@@ -115,6 +115,11 @@ describe('with two GPUs', () => {
   });
 });
 
+test('a model with only passive instances is refused', async () => {
+  const diagnostics = await diagnose(pythonModel('m', FRAGILE, `${X_TO_Y} instance_group { passive: true }`));
+  expect(diagnostics.at(-1).message).toContain('every instance group is passive');
+});
+
 test('an unload finalizes the model, and ends its process', async () => {
   const { logger, log } = memoryLog();
   const { server } = await serve(pythonModel('m', FRAGILE), { logger });

@@ -19,7 +19,7 @@ def tensor(module, name, array):
 
 
 named = {np_to_triton_dtype(array.dtype).replace("BYTES", "STRING"): array for array in arrays}
-for module, address in zip([http, grpc], sys.argv[1:]):
+for module, address in zip([http, grpc], sys.argv[1:], strict=True):
     client = module.InferenceServerClient(address)
     for sent in [named, {name: array[:0] for name, array in named.items() if name != "STRING"}]:
         result = client.infer("transpose", [tensor(module, name, array) for name, array in sent.items()])

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use nereid_backend::{Handler, Log};
-use nereid_status::Result;
+use nereid_status::{Error, Result};
 use serde_json::{Value, json};
 
 use crate::message::ToWorker;
@@ -25,7 +25,6 @@ pub struct Options {
     pub folder: String,
     /// Within the folder.
     pub file: String,
-    /// At least one.
     pub instances: Vec<InstanceOptions>,
     /// JSON for the model's `auto_complete_config`, if that is to be called.
     pub incomplete_config: Option<String>,
@@ -114,6 +113,9 @@ fn step(worker: &Worker, title: &str, command: ToWorker) -> Result<Value, Setbac
 
 /// Waits for as long as the model takes to import and initialize.
 pub fn open(host: &Arc<Host>, options: Options) -> Result<Opening> {
+    if options.instances.is_empty() {
+        return Err(Error::invalid("every instance group is passive, so nothing would serve; remove `passive`"));
+    }
     let recipe = Recipe { options, host: Arc::clone(host) };
     Ok(match start_all(&recipe) {
         Ok(Started::Workers { workers, has_is_ready }) => {
