@@ -112,6 +112,8 @@ test('max_inflight_requests holds requests back from a step', async () => {
   const values = [...Array(100).keys()];
   expect(await Promise.all(values.map((x) => y(server, 'e', x, 0)))).toEqual(values.map((x) => [6 * x, 0]));
   expect(await batches('double')).toEqual({ 1: 100 });
+  const bounded = (await serve(files, { maxQueueByteSize: 4096 })).server;
+  await expect(Promise.all(values.map((x) => y(bounded, 'e', x, 0)))).rejects.toThrow('Exceeds maximum queue size');
 });
 
 test('each response of a decoupled step drives the later ones once, in order', async () => {
@@ -134,6 +136,32 @@ test('each response of a decoupled step drives the later ones once, in order', a
   expect(await collect(server.stream('e', request(values)))).toEqual(values.map((IDX) => ({ sum: 100 + IDX, IDX })));
   expect(await collect(server.stream('e', request([])))).toEqual([]);
   await expect(server.infer('e', request([1]))).rejects.toMatchObject({ code: 'UNSUPPORTED' });
+});
+
+test('streams of unlike lengths are each passed on, and no step may join them', async () => {
+  const generator = (body: string) => `const one = { datatype: 'FP32', dims: [1] };
+    export default { inputs: { x: one }, outputs: { y: one }, *stream({ x }) { ${body} } };`;
+  const files = {
+    'count/1/model.js': generator('for (let n = 1; n <= 40; n++) yield { y: [n] };'),
+    'rare/1/model.js': generator('if (x.data[0] % 20 === 0) yield { y: x.data };'),
+  };
+  const steps = [step('count', 'x', 'all'), step('rare', 'all', 'few')];
+  const { server } = await serve({ ...files, ...ensemble('e', ['x'], ['all', 'few'], steps) });
+  const responses = await collect(server.stream('e', { inputs: { x: { data: [0], shape: [1] } } }));
+  expect([responses.flatMap(({ all }) => all ?? []).length, responses.flatMap(({ few }) => few ?? [])]).toEqual([
+    40,
+    [20, 40],
+  ]);
+
+  const one = ['FP32', [1]];
+  const add = model(
+    'add',
+    onnx({ inputs: { a: one, b: one }, outputs: { y: one }, nodes: [['y', 'Add', ['a', 'b']]] }),
+  );
+  const joined = ensemble('e', ['x'], ['y'], [...steps, ['add', { a: 'all', b: 'few' }, { y: 'y' }]]);
+  expect((await diagnose({ ...files, ...add, ...joined }))[0].message).toContain(
+    'different decoupled models: count and rare',
+  );
 });
 
 describe('with model control', () => {
@@ -167,6 +195,20 @@ describe('with model control', () => {
     await server.load('e');
     await server.unload('double');
     expect(await ready(server)).toEqual(['triple']);
+  });
+
+  test('configs that come with load requests cannot make a circle either', async () => {
+    const { server, get } = await serve(
+      { ...files, ...chain('f', 'e', 'double') },
+      { modelControlMode: 'explicit', models: ['f'] },
+    );
+    const [inner, outer] = await Promise.all(['e', 'f'].map((name) => get(`/v2/models/${name}/config`)));
+    await server.load('f', { config: { ...inner, name: 'f' } });
+    await server.load('e', {
+      config: JSON.stringify({ ...outer, name: 'e' }).replace('"model_name":"e"', '"model_name":"f"'),
+    });
+    await expect(server.load('f', { config: outer })).rejects.toThrow('f → e → f');
+    expect(await y(server, 'e', 1, 1)).toEqual([12, 12]);
   });
 
   test('polling loads an ensemble once its last member has come', async () => {

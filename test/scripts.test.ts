@@ -21,7 +21,7 @@ import {
   write,
 } from './support/repository.js';
 
-const TENSORS = { inputs: { x: { datatype: 'FP32', dims: [-1] } }, outputs: { y: { datatype: 'FP32', dims: [-1] } } };
+const TENSORS = { inputs: { x: { datatype: 'FP32', dims: [-1] } }, outputs: { y: { datatype: 'FP32', dims: [1] } } };
 
 const source = (members: string, before = '') => `import { defineModel } from 'nereid-server/model';
 ${before}
@@ -40,7 +40,7 @@ test('TypeScript needs no config, build or install, and may import its own files
   };
   const { server, root, get } = await serve(files);
   const before = readdirSync(root, { recursive: true });
-  expect(await y(server, 1, 2)).toEqual([104, 107]);
+  expect(await y(server, 2)).toEqual([107]);
   expect(await get('/v2/models/m')).toMatchObject({
     platform: 'javascript',
     inputs: [{ name: 'x', datatype: 'FP32', shape: [-1, -1] }],
@@ -84,10 +84,10 @@ test('a model calls others, even while the server closes', async () => {
     "async execute({ x }, { infer }) { await sleep(100); return (await infer('triple', { inputs: { x } })).outputs; }";
   const files = {
     'm/1/model.js': source(call, "import { setTimeout as sleep } from 'node:timers/promises';"),
-    ...model('triple', scale(3)),
+    ...model('triple', scale(3, ['batch', 1])),
   };
   const { server } = await serve(files);
-  expect((await Promise.all([y(server, 1, 2), server.close()]))[0]).toEqual([3, 6]);
+  expect((await Promise.all([y(server, 2), server.close()]))[0]).toEqual([6]);
 });
 
 test("an exception fails only its own request, and is logged at the TypeScript's line", async () => {
@@ -141,12 +141,26 @@ test.each([
   [() => ({ z: [1] }), 'INTERNAL', "has no output 'z'"],
   [() => ({}), 'INTERNAL', "did not return output 'y'"],
   [() => ({ y: Int32Array.of(1) }), 'INTERNAL', "output 'y' is a Int32Array, which cannot hold FP32"],
-  [() => ({ y: { data: [1, 2], shape: [1, 3] } }), 'INTERNAL', "output 'y'"],
+  [() => ({ y: { data: [1, 2], shape: [1, 2] } }), 'INTERNAL', "output 'y' has the shape [1,2], and not [1,1]"],
   [() => Promise.reject(new NereidError('INVALID_ARG', 'too short')), 'INVALID_ARG', 'too short'],
 ])('a registered %s is told to the caller', async (execute, code, text) => {
   const { server } = await serve({});
   await server.register('m', { ...TENSORS, maxBatchSize: 1, execute });
   await expect(y(server, 1)).rejects.toMatchObject({ code, message: expect.stringContaining(text) });
+});
+
+test('a batch must state a shape that its length does not settle, and a lone request has its context', async () => {
+  const { server } = await serve({});
+  const definition = {
+    inputs: TENSORS.inputs,
+    outputs: { y: TENSORS.inputs.x },
+    execute: (_, { parameters }) => ({ y: [parameters?.n ?? 0, 1] }),
+  };
+  await server.register('m', { ...definition, maxBatchSize: 4 });
+  await expect(y(server, 1)).rejects.toThrow('give it as { data, shape }');
+  await server.register('m', definition);
+  const { outputs } = await server.infer('m', { inputs: { x: { data: [0], shape: [1] } }, parameters: { n: 7 } });
+  expect([...outputs.y.data]).toEqual([7, 1]);
 });
 
 test("a generator sees its request's parameters, may fail midway, and is ended when its caller leaves", async () => {

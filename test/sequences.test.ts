@@ -1,5 +1,5 @@
 import { createClient } from 'nereid-server/client';
-import { expect, onTestFinished, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { floatsOf, grpcClient, rowMessage } from './support/grpc.js';
 import { pending } from './support/metrics.js';
 import { onnx } from './support/onnx.js';
@@ -41,21 +41,21 @@ const [START, END, NOT_STARTED] = [
   expect.stringContaining('must specify the START flag'),
 ];
 
-test.each(['direct {}', 'oldest { max_candidate_sequences: 3 }'])(
-  '%s keeps each state to its own sequence',
-  async (strategy) => {
-    const { server, batches, get } = await serve(digits(`${LONG} ${strategy}`, { instances: 2 }));
-    const spell = async (number: number) => {
-      const all = [...String(number)];
-      const flags = (index: number) => ({ start: index === 0, end: index === all.length - 1 });
-      return (await Promise.all(all.map((digit, index) => send(server, number, Number(digit), flags(index))))).at(-1);
-    };
-    const numbers = Array.from({ length: 100 }, (_, index) => 1 + index * 79_193);
-    expect(await Promise.all(numbers.map(spell))).toEqual(numbers);
-    expect(Object.keys(await batches('m'))).toContain('2');
-    expect(await get('/v2/models/m')).toMatchObject({ inputs: [{ name: 'x' }], outputs: [{ name: 'y' }] });
-  },
-);
+test.each([
+  'direct { max_queue_delay_microseconds: 20000 minimum_slot_utilization: 1 }',
+  'oldest { max_queue_delay_microseconds: 20000 max_candidate_sequences: 3 }',
+])('%s keeps each state to its own sequence', async (strategy) => {
+  const { server, batches, get } = await serve(digits(`${LONG} ${strategy}`, { instances: 2 }));
+  const spell = async (number: number) => {
+    const all = [...String(number)];
+    const flags = (index: number) => ({ start: index === 0, end: index === all.length - 1 });
+    return (await Promise.all(all.map((digit, index) => send(server, number, Number(digit), flags(index))))).at(-1);
+  };
+  const numbers = Array.from({ length: 100 }, (_, index) => 1 + index * 79_193);
+  expect(await Promise.all(numbers.map(spell))).toEqual(numbers);
+  expect(Object.keys(await batches('m'))).toContain('2');
+  expect(await get('/v2/models/m')).toMatchObject({ inputs: [{ name: 'x' }], outputs: [{ name: 'y' }] });
+});
 
 test('a sequence may cross protocols and ensembles, start anew, and begin from a file', async () => {
   const initial = 'initial_state { name: "nine" data_type: TYPE_FP32 dims: 1 data_file: "nine" }';
@@ -131,6 +131,53 @@ test('closing the server runs the sequences that wait for a slot', async () => {
   const answers = [1, 2, 3].map((id) => send(server, id, id, START));
   await server.close();
   expect(await Promise.all(answers)).toEqual([1, 2, 3]);
+});
+
+describe('behind a step that may reorder requests', () => {
+  const steps = [
+    ['first', { x: 'x' }, { y: 'middle' }],
+    ['m', { x: 'middle' }, { y: 'y' }],
+  ];
+  const files = {
+    ...digits(),
+    ...ensemble('e', ['x FP32 1'], ['y FP32 1'], steps, 'max_batch_size: 1'),
+    // The smaller the digit, the longer it takes.
+    'first/1/model.js': `const one = { datatype: 'FP32', dims: [1] };
+      export default { maxBatchSize: 1, concurrency: 9, inputs: { x: one }, outputs: { y: one },
+        execute: ({ x }) => new Promise((resolve) => setTimeout(resolve, 100 - 20 * x.data[0], { y: x.data })) };`,
+  };
+
+  test('a sequence keeps its order, also while the server closes', async () => {
+    const { server } = await serve(files);
+    const answers = [1, 2, 3, 4].map((x) => send(server, 1, x, { start: x === 1 }, {}, 'e'));
+    await server.close();
+    expect(await Promise.all(answers)).toEqual([1, 12, 123, 1234]);
+  });
+
+  test('a cancel ends the sequence, and leaves no gap in it', async () => {
+    const { server } = await serve(files);
+    const abort = new AbortController();
+    const first = send(server, 1, 1, START, {}, 'e');
+    server.infer('e', { ...row(2), sequence: { id: 1 } }, { signal: abort.signal }).catch(() => {});
+    const third = send(server, 1, 3, {}, {}, 'e');
+    abort.abort();
+    expect([await first, await third]).toEqual([1, NOT_STARTED]);
+  });
+});
+
+test("a failed batch tells no sequence of another's data, and a restart ends them all", async () => {
+  const { server } = await serve({
+    'm/config.pbtxt': `max_batch_size: 2 sequence_batching { ${LONG} oldest { max_queue_delay_microseconds: 200000 } }`,
+    'm/1/model.js': `const one = { datatype: 'FP32', dims: [1] };
+      export default { inputs: { x: one }, outputs: { y: one }, execute({ x }) {
+        if (x.data.includes(13)) throw new Error('secret');
+        return x.data.includes(66) ? process.exit() : { y: x.data };
+      } };`,
+  });
+  for (const message of await Promise.all([send(server, 1, 1, START), send(server, 2, 13, START)]))
+    expect(message).toContain('shared with other sequences');
+  expect(await send(server, 2, 66)).toContain('its thread stopped');
+  await expect.poll(() => send(server, 1, 1), { timeout: 20_000 }).toEqual(NOT_STARTED);
 });
 
 test('a request needs an id and one row, and cannot name the state', async () => {

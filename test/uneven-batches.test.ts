@@ -33,7 +33,11 @@ describe('padding', () => {
 
   test('requests group by length, and a batch is padded only to its longest', async () => {
     const { server } = await serve({
-      'm/config.pbtxt': batchesOf(2) + padded('', 'x=0') + parameter('nereid.pad_buckets', '10, 100'),
+      'm/config.pbtxt':
+        batchesOf(2) +
+        padded('', 'x=0') +
+        parameter('nereid.pad_buckets', '10, 100') +
+        parameter('nereid.batching', 'on'),
       'm/1/model.js': `export default {
         inputs: { x: { datatype: 'FP32', dims: [-1] } }, outputs: { y: { datatype: 'FP32', dims: [1] } },
         execute: ({ x }) => ({ y: new Float32Array(x.shape[0]).fill(x.shape[1]) }) }`,
@@ -44,8 +48,26 @@ describe('padding', () => {
 
   test('a pad value that changes the answers ends batching, and reaches no caller', async () => {
     const { server } = await serve(model('m', BELOW_TOP, batchesOf(2) + padded('y=1', 'x=0')));
+    await Promise.all([[1], [2]].map((x) => server.infer('m', row(...x))));
     const responses = await Promise.all([[-5], [-7, -4]].map((x) => server.infer('m', row(...x))));
     expect(responses.map(({ outputs }) => outputs.top.data[0])).toEqual([-5, -4]);
+  });
+
+  test('an output may follow the length on several axes, and must account for each', async () => {
+    const square = (trim: string) => ({
+      'm/config.pbtxt': batchesOf(2) + padded(trim, 'x=0'),
+      'm/1/model.js': `export default {
+        inputs: { x: { datatype: 'FP32', dims: [-1] } }, outputs: { y: { datatype: 'FP32', dims: [-1, -1] } },
+        execute: ({ x: { shape: [rows, n] } }) => ({ y: { shape: [rows, n, n], data: new Float32Array(rows * n * n) } }) }`,
+    });
+    expect((await diagnose(square('y=1')))[0].fix).toContain('add "y=2"');
+    const { server, batches } = await serve(square('y=1, y=2'));
+    const responses = await Promise.all([2, 3].map((length) => server.infer('m', row(...values(length)))));
+    expect([...responses.map(({ outputs }) => `${outputs.y.shape}`), await batches('m')]).toEqual([
+      '1,2,2',
+      '1,3,3',
+      { 2: 1 },
+    ]);
   });
 
   test.each([
@@ -92,7 +114,7 @@ describe('ragged batches', () => {
       'm/1/model.js': `export default {
         inputs: { x: { datatype: 'FP32', dims: [-1] }, b: { datatype: 'FP32', dims: [-1] } },
         outputs: { y: { datatype: 'BYTES', dims: [1] } },
-        execute: ({ x, b }) => ({ y: { shape: [3, 1], data: Array(3).fill(x.shape + ': [' + b.shape + '] ' + b.data) } }) }`,
+        execute: ({ x, b }) => ({ y: Array(3).fill(x.shape + ': [' + b.shape + '] ' + b.data) }) }`,
     });
     expect((await send(server))[2].outputs.y.data).toEqual([`12: ${seen}`]);
   });

@@ -15,7 +15,7 @@ test("distilgpt2 streams transformers' tokens over a WebSocket, and a cancel sto
   const models = join(root, 'models');
   cpSync(join(EXAMPLE, 'models'), models, { recursive: true });
   symlinkSync(join(ROOT, 'node_modules'), join(root, 'node_modules'));
-  await python('../examples/text-generation/export.py', models);
+  await python('../examples/text-generation/export_distilgpt2.py', models);
   const { url, stats } = await startCommand([...NEREID, `--model-repository=${models}`]);
 
   for (const prompt of ['The lighthouse keeper', '안녕하세요 안녕하세요 🌊']) {

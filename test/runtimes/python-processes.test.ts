@@ -275,3 +275,21 @@ describe('the Python that runs a model', () => {
     ]);
   });
 });
+
+test('a restart ends the sequences whose state it lost', async () => {
+  const body = `
+    def execute(self, requests):
+        if x(requests[0])[0] == 13:
+            os._exit(1)
+        return [y(1)]`;
+  const config = `${X_TO_Y} sequence_batching { max_sequence_idle_microseconds: 600000000 }`;
+  const { server } = await serve(pythonModel('m', body, config));
+  const send = (value: number, start = false) =>
+    server.infer('m', { ...vector(value), sequence: { id: 1, start } }).then(
+      () => 'answered',
+      ({ message }) => message,
+    );
+  await send(13, true);
+  await expect.poll(() => send(1), PATIENTLY).toContain('must specify the START flag');
+  expect([await send(1, true), await send(1)]).toEqual(['answered', 'answered']);
+});

@@ -15,13 +15,11 @@ export async function readMembers(folder: ModelFolder, options: ReadOptions): Pr
 export async function findCircle(
   path: string[],
   members: string[],
-  folders: readonly ModelFolder[],
-  options: ReadOptions,
+  membersOfModel: (name: string) => Promise<string[]>,
 ): Promise<string[] | undefined> {
   for (const name of members) {
     if (path.includes(name)) return [...path.slice(path.indexOf(name)), name];
-    const folder = folders.find((found) => found.name === name);
-    const circle = folder && (await findCircle([...path, name], await readMembers(folder, options), folders, options));
+    const circle = await findCircle([...path, name], await membersOfModel(name), membersOfModel);
     if (circle) return circle;
   }
   return undefined;

@@ -215,7 +215,11 @@ export class ModelManager {
     const names = await readMembers(folder, { ...settings, config });
     if (names.length === 0) return { names };
     const folders = await this.scan();
-    const circle = await findCircle([folder.name], names, folders, settings);
+    const circle = await findCircle([folder.name], names, async (name) => {
+      const [record, found] = [this.registry.get(name), folders.find((other) => other.name === name)];
+      const isSent = record?.serving && !record.serving.fingerprint;
+      return isSent || !found ? (record?.members ?? []) : readMembers(found, settings);
+    });
     if (circle) return { names, problem: () => `circular dependency between ensembles: ${circle.join(' → ')}` };
     const load = (member: ModelFolder) => {
       const { serving, versions } = this.registry.get(member.name) ?? {};

@@ -9,8 +9,8 @@ import { suggest } from '../suggest.js';
 export interface Padding {
   /** By input. */
   values: Map<string, string>;
-  /** By output: the axis to cut back, or `none`. */
-  axes: Map<string, string>;
+  /** For each free axis of an output: its name, and the axis to cut back or `none`. */
+  axes: [string, string][];
   bounds: number[];
 }
 
@@ -29,12 +29,12 @@ export function readPadding(parameters: Parameters): Padding | undefined {
       : undefined,
   );
   if (!values && !axes && !bounds) return undefined;
-  return { values: values ?? new Map(), axes: axes ?? new Map(), bounds: bounds ?? DEFAULT_BOUNDS };
+  return { values: new Map(values), axes: axes ?? [], bounds: bounds ?? DEFAULT_BOUNDS };
 }
 
-function readPairs(text: string): Map<string, string> | undefined {
+function readPairs(text: string): [string, string][] | undefined {
   const pairs = text.split(',').map((pair) => /^\s*(.+?)\s*=\s*([^=]*?)\s*$/.exec(pair)?.slice(1) as [string, string]);
-  return pairs.every(Boolean) ? new Map(pairs) : undefined;
+  return pairs.every(Boolean) ? pairs : undefined;
 }
 
 type Planned = Map<string, Partial<TensorPlan>>;
@@ -79,7 +79,10 @@ export function planPadding(
         `cannot pad '${name}'`,
         'it needs exactly one -1 in its dims, no reshape, and not to be ragged',
       );
-    inputs.set(name, { lengthAxis, padding: input.data_type === 'TYPE_STRING' ? JSON.stringify(value) : value });
+    inputs.set(name, {
+      lengthAxes: [lengthAxis ?? 0],
+      padding: input.data_type === 'TYPE_STRING' ? JSON.stringify(value) : value,
+    });
   }
   for (const [name, axis] of report.failed ? [] : padding.axes) {
     const output = find('nereid.trim', config.output, name);
@@ -90,12 +93,13 @@ export function planPadding(
         `cannot cut axis ${axis} of '${name}'`,
         'name an axis that is -1, counting the batch axis as 0',
       );
-    outputs.set(name, { lengthAxis: Number(axis) });
+    outputs.set(name, { lengthAxes: [...new Set([...(outputs.get(name)?.lengthAxes ?? []), Number(axis)])] });
   }
   // Or a caller would get the padding's answers, as many as its neighbours happened to cause.
   for (const output of report.failed ? [] : config.output) {
-    const [axis] = freeAxes(output);
-    if (!axis || padding.axes.has(output.name)) continue;
+    const kept = padding.axes.filter(([name, axis]) => name === output.name && axis === 'none').length;
+    const axis = freeAxes(output).filter((free) => !outputs.get(output.name)?.lengthAxes?.includes(free))[kept];
+    if (!axis) continue;
     const fix = `add "${output.name}=${axis}", or "${output.name}=none" if its size does not follow the input's length`;
     fail('nereid.trim', `does not say how to cut back '${output.name}'`, fix);
   }

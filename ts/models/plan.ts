@@ -120,7 +120,10 @@ function planScheduling(source: PlanSource, report: Report): SchedulingPlan {
   const takesFiller = !config.sequence_batching && !isRagged(config);
   return {
     merge: mayMerge(source, report),
-    triesBatches: settings.batching === 'auto' && !backend.keepsRowsApart && !config.sequence_batching,
+    triesBatches:
+      settings.batching === 'auto' &&
+      (!backend.keepsRowsApart || Boolean(settings.padding)) &&
+      !config.sequence_batching,
     buckets: source.hasGraphs && !source.fixedBatch && takesFiller ? planBuckets(config) : [],
     preferredSizes: batching.preferred_batch_size,
     maxDelayMicroseconds: batching.max_queue_delay_microseconds,

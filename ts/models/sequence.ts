@@ -84,8 +84,10 @@ export function planSequence(config: ModelConfig, tensors: Tensors, initial: Sam
   return {
     slots: countSlots(config),
     maxIdleMicroseconds: batching.max_sequence_idle_microseconds,
-    // Without this control, a model could not tell a filler from a request, and so cannot keep state by row.
-    fixesRows: !batching.oldest && flags.some(({ flag }) => flag === 'READY'),
+    // Without this control, a model could not tell a filler from a request, and so cannot keep state by row. A
+    // decoupled one would start a stream for it that nobody could end.
+    fixesRows:
+      !batching.oldest && !config.model_transaction_policy?.decoupled && flags.some(({ flag }) => flag === 'READY'),
     flags,
     idInput: controls.find(({ flag }) => flag === 'CORRID')?.input,
     states: initial.map((tensor, index) => {

@@ -28,7 +28,7 @@ export type ModelInputs<Specs extends TensorSpecs> = {
     | (Specs[Name] extends { optional: true } ? undefined : never);
 };
 
-/** The elements alone will do, unless an output has several axes of any size. They are copied at once. */
+/** The elements alone will do if they settle the shape. They are copied at once. */
 export type ModelOutputs<Specs extends TensorSpecs> = {
   [Name in keyof Specs]?:
     | InputTensor<Specs[Name]['datatype']>['data']
@@ -51,7 +51,9 @@ export interface ModelContext<State = undefined> extends SetupContext, Pick<Infe
   state: State;
 }
 
-export interface StreamContext<State = undefined> extends ModelContext<State> {
+export type StreamContext<State = undefined> = ModelContext<State> & RequestContext;
+
+export interface RequestContext {
   /** Aborts when the caller leaves. So do this request's calls to other models. */
   signal: AbortSignal;
   id: string;
@@ -78,8 +80,11 @@ export type ModelDefinition<
   /** Runs once in each instance. If it throws, the load fails. */
   setup?(context: SetupContext): Awaitable<State>;
   teardown?(state: State): Awaitable<void>;
-  /** Answers a batch, with one row for each row. A model has either this or `stream`. */
-  execute?(inputs: ModelInputs<Inputs>, context: ModelContext<State>): Awaitable<ModelOutputs<Outputs>>;
+  /** Answers a batch, with one row for each row, or with no `maxBatchSize` one request. A model has this or `stream`. */
+  execute?(
+    inputs: ModelInputs<Inputs>,
+    context: ModelContext<State> & Partial<RequestContext>,
+  ): Awaitable<ModelOutputs<Outputs>>;
   /** Answers one request any number of times. It is paused while its caller lags, and ended if that leaves. */
   stream?(
     inputs: ModelInputs<Inputs>,

@@ -10,7 +10,14 @@ import { LocalInference } from '../server/local.js';
 import { toTensors } from '../server/response.js';
 import { suggest } from '../suggest.js';
 import type { CallOptions } from '../types.js';
-import type { ModelContext, ModelDefinition, ModelOutputs, SetupContext, TensorSpecs } from './definition.js';
+import type {
+  ModelContext,
+  ModelDefinition,
+  ModelOutputs,
+  SetupContext,
+  StreamContext,
+  TensorSpecs,
+} from './definition.js';
 
 /** How many responses a stream may be ahead of its caller. */
 const WINDOW = 16;
@@ -18,7 +25,11 @@ const WINDOW = 16;
 export interface Placement {
   engineId: number;
   slotId: number;
+  /** One by one, and not as batches. */
+  takesRequests: boolean;
   batches: boolean;
+  /** Then the inputs do not show how many rows there are. */
+  isRagged: boolean;
 }
 
 interface Stream {
@@ -36,7 +47,7 @@ export async function runInstance(
   const state = await definition.setup?.(context);
   // Whoever waits for an answer keeps the process alive.
   const engine = Engine.attach(placement.engineId, { holdsProcess: false });
-  const runner = new Runner(definition, placement.batches, { ...context, state }, engine);
+  const runner = new Runner(definition, placement, { ...context, state }, engine);
   const unloaded = new Promise((resolve) =>
     engine.expect(engine.port.occupy(placement.slotId), resolve, (part: ScriptTask | ScriptNotice) =>
       runner.take(part),
@@ -55,7 +66,7 @@ export function stackOf(error: unknown): string {
 
 class Runner {
   readonly #definition: ModelDefinition;
-  readonly #batches: boolean;
+  readonly #placement: Placement;
   readonly #context: ModelContext<unknown>;
   readonly #engine: Engine;
   readonly #binary: string[];
@@ -63,13 +74,13 @@ class Runner {
 
   constructor(
     definition: ModelDefinition,
-    batches: boolean,
+    placement: Placement,
     context: SetupContext & { state: unknown },
     engine: Engine,
   ) {
     const local = new LocalInference(engine);
     this.#definition = definition;
-    this.#batches = batches;
+    this.#placement = placement;
     this.#context = { ...context, infer: local.infer.bind(local), stream: local.stream.bind(local) } as ModelContext;
     this.#engine = engine;
     this.#binary = Object.keys(definition.inputs).filter((name) => definition.inputs[name]?.binary);
@@ -90,7 +101,11 @@ class Runner {
     const stream: Stream = { left: new AbortController(), ahead: 0 };
     try {
       const request = this.#engine.read(() => task.read(this.#binary));
-      const last = this.#definition.stream ? await this.#stream(task, request, stream) : await this.#execute(request);
+      const context = this.#placement.takesRequests ? this.#contextOf(request, stream.left.signal) : this.#context;
+      this.#streams.set(task.id, stream);
+      const last = await (this.#definition.stream
+        ? this.#stream(task, request, context as StreamContext<unknown>, stream)
+        : this.#execute(request, context));
       this.#engine.read(() => task.finish(last));
     } catch (error) {
       const code = stream.left.signal.aborted ? 'CANCELLED' : codeOf(error);
@@ -101,18 +116,15 @@ class Runner {
     }
   }
 
-  async #execute(request: ScriptRequest): Promise<InputTensor[]> {
-    const outputs = this.#check(
-      await this.#definition.execute?.(toTensors(request.inputs) as never, this.#context),
-      request,
-    );
+  async #execute(request: ScriptRequest, context: ModelContext<unknown>): Promise<InputTensor[]> {
+    const outputs = this.#check(await this.#definition.execute?.(toTensors(request.inputs) as never, context), request);
     const missing = request.wanted.find((name) => !outputs.some((output) => output.name === name));
     if (missing) throw new NereidError('INTERNAL', `execute did not return output '${missing}'`);
     return outputs;
   }
 
-  async #stream(task: ScriptTask, request: ScriptRequest, stream: Stream): Promise<InputTensor[]> {
-    const [{ signal }, shared] = [stream.left, this.#context];
+  #contextOf(request: ScriptRequest, signal: AbortSignal): StreamContext<unknown> {
+    const shared = this.#context;
     const { id, parameters, sequenceId, startsSequence: start, endsSequence: end } = request;
     const linked = (options: CallOptions = {}) => ({
       ...options,
@@ -123,8 +135,16 @@ class Runner {
       stream: (model, inner, options) => shared.stream(model, inner, linked(options)),
     };
     const sequence = sequenceId === undefined ? undefined : { id: sequenceId, start, end };
-    const context = { ...shared, ...calls, signal, id, parameters: JSON.parse(parameters), sequence };
-    this.#streams.set(task.id, stream);
+    return { ...shared, ...calls, signal, id, parameters: JSON.parse(parameters), sequence };
+  }
+
+  async #stream(
+    task: ScriptTask,
+    request: ScriptRequest,
+    context: StreamContext<unknown>,
+    stream: Stream,
+  ): Promise<InputTensor[]> {
+    const { signal } = context;
     for await (const outputs of this.#definition.stream?.(toTensors(request.inputs) as never, context) ?? []) {
       const checked = this.#check(outputs, request);
       this.#engine.read(() => task.send(checked));
@@ -139,17 +159,24 @@ class Runner {
   }
 
   #check(outputs: ModelOutputs<TensorSpecs> | undefined, { inputs }: ScriptRequest): InputTensor[] {
-    const specs = this.#definition.outputs;
+    const [specs, { batches, takesRequests, isRagged }] = [this.#definition.outputs, this.#placement];
     try {
       if (!isRecord(outputs)) throw new Error(`the model must give its outputs by name, but gave ${show(outputs)}`);
       return Object.entries(outputs).flatMap(([name, output]) => {
         const spec = Object.hasOwn(specs, name) ? specs[name] : undefined;
         if (!spec) throw new Error(`the model has no output '${name}'; ${suggest(name, Object.keys(specs))}`);
         if (output === undefined) return [];
-        const dims = [...(this.#batches ? [inputs[0]?.shape[0] ?? 1] : []), ...spec.dims];
+        const dims = [...(batches ? [isRagged ? -1 : (inputs[0]?.shape[0] ?? 1)] : []), ...spec.dims];
         const isBare = Array.isArray(output) || ArrayBuffer.isView(output);
+        // Rows of unlike lengths could add up by chance, and give one caller another's values.
+        if (isBare && spec.dims.filter((size) => size === -1).length > Number(takesRequests))
+          throw new Error(`the shape of output '${name}' cannot be told from its length; give it as { data, shape }`);
         const tensor = isBare ? { data: output, shape: fillShape(name, dims, (output as []).length) } : output;
-        return checkTensor('output', name, { ...tensor, datatype: spec.datatype } as never);
+        const checked = checkTensor('output', name, { ...tensor, datatype: spec.datatype } as never);
+        const fits =
+          checked.shape.length === dims.length && dims.every((size, at) => [-1, checked.shape[at]].includes(size));
+        if (!fits && !isRagged) throw new Error(`output '${name}' has the shape [${checked.shape}], and not [${dims}]`);
+        return checked;
       });
     } catch (cause) {
       throw new NereidError('INTERNAL', messageOf(cause), { cause });
@@ -159,9 +186,7 @@ class Runner {
 
 function fillShape(name: string, dims: number[], count: number): number[] {
   const fixed = dims.reduce((product, size) => product * Math.abs(size), 1);
-  const free = dims.filter((size) => size === -1).length;
-  if (free > 1) throw new Error(`output '${name}' has several axes of any size; give it as { data, shape }`);
-  if (free === 0 ? count !== fixed : count % fixed !== 0)
+  if (dims.includes(-1) ? count % fixed !== 0 : count !== fixed)
     throw new Error(`output '${name}' has ${count} elements, which do not fill the shape [${dims}]`);
   return dims.map((size) => (size === -1 ? count / fixed : size));
 }

@@ -17,6 +17,12 @@ export interface WorkerData {
 export type FromWorker =
   { level: keyof Logger; text: string } | { description: Description } | { isServing: true } | { isUnloaded: true };
 
+interface Keeper {
+  isWanted(): boolean;
+  /** The thread has died, and its state with it. */
+  onStop(): void;
+}
+
 export class ScriptThread {
   readonly #data: WorkerData;
   readonly #log: Logger;
@@ -45,10 +51,10 @@ export class ScriptThread {
     return (await this.#hear('description')).description;
   }
 
-  /** Sets the model up, and keeps it in its slot for as long as `isWanted`. */
-  async serve(placement: Placement, isWanted: () => boolean): Promise<void> {
+  /** Sets the model up, and keeps it in its slot for as long as it is wanted. */
+  async serve(placement: Placement, keeper: Keeper): Promise<void> {
     await this.#occupy(placement);
-    void this.#supervise(placement, isWanted);
+    void this.#supervise(placement, keeper);
   }
 
   /** For a load that has failed. */
@@ -62,14 +68,15 @@ export class ScriptThread {
     this.#worker?.unref();
   }
 
-  async #supervise(placement: Placement, isWanted: () => boolean): Promise<void> {
+  async #supervise(placement: Placement, keeper: Keeper): Promise<void> {
     for (let delay = FIRST_DELAY_MS; ; delay = Math.min(2 * delay, MAX_DELAY_MS)) {
       const [since, error] = [performance.now(), await this.#stopped];
-      if (!error || !isWanted()) return;
+      if (!error || !keeper.isWanted()) return;
+      keeper.onStop();
       if (performance.now() - since > MAX_DELAY_MS) delay = FIRST_DELAY_MS;
       this.#log.error(`its thread stopped, and is restarted in ${delay} ms: ${stackOf(error)}`);
       await new Promise((resolve) => setTimeout(resolve, delay).unref());
-      if (!isWanted()) return;
+      if (!keeper.isWanted()) return;
       // A failure here has stopped the new thread, which the next round reports.
       await this.start()
         .then(() => this.#occupy(placement))

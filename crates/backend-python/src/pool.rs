@@ -106,15 +106,18 @@ impl Pool {
     }
 
     /// While an instance is down another stands in, or its quick failures would draw all the traffic. A sequence's
-    /// state is in its own instance, so there none can.
-    fn choose(&self, index: usize, is_stateful: bool) -> Result<Arc<Worker>> {
+    /// state is in its own instance, so there none can, and no successor can go on with it.
+    fn choose(&self, index: usize, tasks: &[Task]) -> Result<Arc<Worker>> {
+        let sequences = || tasks.iter().filter(|task| task.context.sequence.is_some());
+        let (is_stateful, needs_state) =
+            (sequences().count() > 0, sequences().any(|task| !task.context.starts_sequence));
         let (deadline, mut slots) = (Instant::now() + RESTART_PATIENCE, self.slots.lock());
         loop {
             let stand_in = || slots.iter().filter(|_| !is_stateful).find_map(Slot::serving);
             if let Some(worker) = slots[index].serving().or_else(stand_in) {
                 return Ok(worker);
             }
-            let is_hopeful = matches!(slots[index].phase, Phase::Serving | Phase::Restarting);
+            let is_hopeful = !needs_state && matches!(slots[index].phase, Phase::Serving | Phase::Restarting);
             if !is_hopeful || self.changed.wait_until(&mut slots, deadline).timed_out() {
                 return Err(Error::unavailable(slots[index].why_not_serving()));
             }
@@ -130,6 +133,7 @@ impl Pool {
                 delay = FIRST_DELAY;
             }
             while self.enter(index, phase) {
+                self.end_sequences();
                 log(Level::Error, &format!("{news}; restarting it in {delay:?}"));
                 let outcome = self.restart(index, delay);
                 delay = LONGEST_DELAY.min(delay * 2);
@@ -142,6 +146,13 @@ impl Pool {
             }
             log(Level::Info, "the Python process has restarted");
         }
+    }
+
+    /// Their callers must learn that the state which the process kept is gone.
+    fn end_sequences(&self) {
+        let (engine, options) = (self.recipe.host.engine.upgrade(), &self.recipe.options);
+        let model = engine.and_then(|engine| engine.catalog.find(&options.name, Some(&options.version)).ok());
+        model.inspect(|model| model.end_sequences(None));
     }
 
     /// Does nothing more once the instance is stopped.
@@ -185,7 +196,7 @@ struct Instance {
 
 impl Handler for Instance {
     fn handle(&mut self, tasks: Vec<Task>) {
-        match self.pool.choose(self.index, tasks.iter().any(|task| task.context.sequence.is_some())) {
+        match self.pool.choose(self.index, &tasks) {
             Ok(worker) => worker.execute(tasks),
             Err(error) => tasks.into_iter().for_each(|task| task.sender.finish(Err(error.clone()))),
         }

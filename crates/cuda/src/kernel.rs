@@ -31,7 +31,11 @@ pub struct Launch<'a> {
 impl Launch<'_> {
     /// An input's bytes as they came, whatever the model has done to them. It is a copy, and may wait for a GPU.
     pub fn on_host(&self, input: usize) -> Result<Bytes> {
-        self.sources[input].clone().map_or(Ok(Bytes::new()), |source| Ok(source.into_tensor()?.data().clone()))
+        let Some(source) = self.sources[input].clone() else { return Ok(Bytes::new()) };
+        let tensor = source.into_tensor();
+        // It may have come from another GPU, which fetching it made the current one.
+        self.lane.gpu.device.make_current()?;
+        Ok(tensor?.data().clone())
     }
 
     /// Only the compute stream waits for the inputs by itself. Call this before reading them in any other way.

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use nereid_backend::Log;
 use nereid_status::Result;
@@ -30,6 +31,8 @@ pub struct Lane {
     pub(crate) tuning: Tuning,
     /// Held while `compute` is being captured, when waiting for it would fail at once and spoil the capture.
     pub(crate) capturing: Mutex<()>,
+    /// Of its outputs that wait on the GPU for a next step.
+    pub(crate) resident_bytes: Arc<AtomicUsize>,
 }
 
 impl Lane {
@@ -37,7 +40,16 @@ impl Lane {
         let stream = || Stream::new(&gpu.device);
         let (copy_in, compute, copy_out) = (stream()?, stream()?, stream()?);
         let buffers = Buffers::new(&gpu.device);
-        Ok(Arc::new(Self { gpu, compute, buffers, copy_in, copy_out, tuning, capturing: Mutex::default() }))
+        Ok(Arc::new(Self {
+            gpu,
+            compute,
+            buffers,
+            copy_in,
+            copy_out,
+            tuning,
+            capturing: Mutex::default(),
+            resident_bytes: Arc::default(),
+        }))
     }
 
     /// Waits for all that is queued, even after a failure.

@@ -2,21 +2,31 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use nereid_status::Result;
 use nereid_tensor::{Bytes, DeviceSpan, DeviceStore};
 
 use crate::{Address, Device, Lane, Lease, Stream};
 
+/// What one instance may keep on its GPU, so that a fast step cannot fill that while a slow one lags.
+const MAX_BYTES: usize = 256 << 20;
+
 /// Memory of our own, since a runtime's might not outlive its model.
 pub(crate) struct Resident {
     device: Arc<dyn Device>,
     lease: Lease,
+    bytes: usize,
+    lane_total: Arc<AtomicUsize>,
 }
 
 impl Resident {
-    pub(crate) fn new(lane: &Lane, bytes: usize) -> Result<Self> {
-        Ok(Self { device: Arc::clone(&lane.gpu.device), lease: lane.buffers.take(bytes)? })
+    /// `None` if there is no room, and the output must go to the host after all.
+    pub(crate) fn new(lane: &Lane, bytes: usize) -> Option<Self> {
+        let has_room = lane.resident_bytes.load(Relaxed) + bytes <= MAX_BYTES;
+        let lease = has_room.then(|| lane.buffers.take(bytes))?.ok()?;
+        lane.resident_bytes.fetch_add(bytes, Relaxed);
+        Some(Self { device: Arc::clone(&lane.gpu.device), lease, bytes, lane_total: Arc::clone(&lane.resident_bytes) })
     }
 
     pub(crate) fn address(&self) -> Address {
@@ -24,8 +34,14 @@ impl Resident {
     }
 
     /// Call it once the copy that fills it has run.
-    pub(crate) fn into_span(self, bytes: usize) -> DeviceSpan {
-        DeviceSpan { addresses: self.address()..self.address() + bytes, store: Arc::new(self) }
+    pub(crate) fn into_span(self) -> DeviceSpan {
+        DeviceSpan { addresses: self.address()..self.address() + self.bytes, store: Arc::new(self) }
+    }
+}
+
+impl Drop for Resident {
+    fn drop(&mut self) {
+        self.lane_total.fetch_sub(self.bytes, Relaxed);
     }
 }
 

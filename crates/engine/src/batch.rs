@@ -102,7 +102,9 @@ pub(crate) fn divide(
             Division::Scattered { source } => scatter(plan, &planned.tensor, source, requests, output),
             _ if rows.len() == 1 => Some(vec![output.clone()]),
             Division::Rows => output.split_rows(&rows),
-            Division::Trimmed { axis } => trim(plan, axis, requests, output.split_rows(&rows)),
+            Division::Trimmed { ref axes } => {
+                axes.iter().fold(output.split_rows(&rows), |parts, &axis| trim(plan, axis, requests, parts))
+            }
         };
         let (name, shape) = (&planned.tensor.name, output.shape());
         let parts =

@@ -47,7 +47,10 @@ impl Commons {
 
     /// Ends the sequences that belong to a connection.
     pub fn end_session(&self, session: u64) {
-        self.queues().iter().filter(|queue| queue.plan.is_stateful).for_each(|queue| queue.end_session(session));
+        self.queues()
+            .iter()
+            .filter(|queue| queue.plan.is_stateful)
+            .for_each(|queue| queue.end_sequences(|_, owner| owner == Some(session)));
     }
 
     /// Makes every model refuse new requests, and fail those that have not started.

@@ -5,14 +5,24 @@ mod flow;
 mod gate;
 mod run;
 
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
+use nereid_sched::Refusal;
+use nereid_status::Error;
+use nereid_wire::SequenceId;
 use parking_lot::Mutex;
 
 use self::gate::Gate;
 use crate::call::Activity;
 use crate::job::Work;
-use crate::{Caller, Engine, Plan, Stats};
+use crate::scheduler::overloaded;
+use crate::{Caller, Engine, Fault, Plan, Stats};
+
+/// Loads refuse ensembles that hold each other, but two at once could each miss the other.
+const MAX_NESTING: u8 = 16;
 
 /// Its tensors are numbered, starting with the plan's inputs.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +43,7 @@ pub struct StepPlan {
     pub inputs: Vec<(String, usize)>,
     pub outputs: Vec<(String, usize)>,
     pub is_decoupled: bool,
+    pub is_stateful: bool,
 }
 
 pub(crate) struct Ensemble {
@@ -40,18 +51,55 @@ pub(crate) struct Ensemble {
     stats: Arc<Mutex<Stats>>,
     engine: Weak<Engine>,
     runs: Activity,
-    /// One for each step, if they are limited.
-    gates: Vec<Arc<Gate>>,
+    /// For each step, if it is limited.
+    gates: Vec<Option<Arc<Gate>>>,
+    /// A sequence's requests go through one at a time, or one could overtake another on its way to a stateful step.
+    sequences: Mutex<HashMap<SequenceId, Weak<Gate>>>,
+    /// Of the requests under way, which may be waiting at a gate and so in no queue.
+    bytes: AtomicUsize,
 }
 
 impl Ensemble {
     pub(crate) fn new(plan: Arc<Plan>, stats: Arc<Mutex<Stats>>, engine: Weak<Engine>, runs: Activity) -> Arc<Self> {
         let EnsemblePlan { steps, max_in_flight, .. } = &plan.ensemble;
-        let gates = steps.iter().filter_map(|_| max_in_flight.map(Gate::new)).collect();
-        Arc::new(Self { plan, stats, engine, runs, gates })
+        // A sequence that waits for a slot would hold the pass that another needs to give one up.
+        let gates = steps.iter().map(|step| max_in_flight.filter(|_| !step.is_stateful).map(Gate::new)).collect();
+        Arc::new(Self { plan, stats, engine, runs, gates, sequences: Mutex::default(), bytes: 0.into() })
     }
 
-    pub(crate) fn run(self: &Arc<Self>, work: Work, caller: Caller) {
-        run::start(Arc::clone(self), work, caller);
+    pub(crate) fn run(self: &Arc<Self>, mut work: Work, caller: Caller) {
+        let (bytes, limit) = (work.byte_size(), self.plan.policy.max_queue_bytes);
+        let admit = |held: usize| (held == 0 || held.saturating_add(bytes) <= limit).then_some(held + bytes);
+        work.context.nesting += 1;
+        let (fault, error) = if work.context.nesting > MAX_NESTING {
+            (Fault::Invalid, Error::invalid(format!("ensembles are nested over {MAX_NESTING} deep; one holds itself")))
+        } else if self.bytes.fetch_update(Relaxed, Relaxed, admit).is_err() {
+            overloaded(&self.plan, Refusal::TooManyBytes { limit })
+        } else {
+            let turn = work.context.sequence.as_ref().filter(|_| self.plan.is_stateful).map(|id| self.gate_of(id));
+            return run::start(Arc::clone(self), work, caller, turn);
+        };
+        self.stats.lock().record_fault(fault, Duration::ZERO);
+        caller.reply(Err(error));
+    }
+
+    /// As [`crate::Model::end_sequences`], on each stateful step.
+    pub(crate) fn end_sequences(&self, id: Option<&SequenceId>) {
+        let Some(engine) = self.engine.upgrade() else { return };
+        let stateful = self.plan.ensemble.steps.iter().filter(|step| step.is_stateful);
+        let models = stateful.flat_map(|step| engine.catalog.find(&step.model, step.version.as_deref()));
+        models.for_each(|model| model.end_sequences(id));
+    }
+
+    fn gate_of(&self, id: &SequenceId) -> Arc<Gate> {
+        let mut gates = self.sequences.lock();
+        if gates.len() == gates.capacity() {
+            gates.retain(|_, gate| gate.strong_count() > 0);
+        }
+        gates.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let gate = Gate::new(1);
+            gates.insert(id.clone(), Arc::downgrade(&gate));
+            gate
+        })
     }
 }

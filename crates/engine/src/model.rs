@@ -6,7 +6,7 @@ use std::time::Duration;
 use nereid_backend::{FixedBatch, Handler, Instance, OpenModel, spawn_thread};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
-use nereid_wire::Request;
+use nereid_wire::{Request, SequenceId};
 use parking_lot::Mutex;
 
 use crate::call::{Active, Activity};
@@ -163,6 +163,14 @@ impl Model {
     /// Whether any request waits or runs. An ensemble's make its steps busy.
     pub fn is_busy(&self) -> bool {
         matches!(&self.scheduler, Scheduler::Queue(queue) if queue.is_busy())
+    }
+
+    /// Ends one sequence, or with `None` all, as when the state that the model kept for them is lost.
+    pub fn end_sequences(&self, id: Option<&SequenceId>) {
+        match &self.scheduler {
+            Scheduler::Queue(queue) => queue.end_sequences(|other, _| id.is_none_or(|id| id == other)),
+            Scheduler::Ensemble(ensemble, _) => ensemble.end_sequences(id),
+        }
     }
 
     /// The request for a body that is the model's only input, with no JSON.

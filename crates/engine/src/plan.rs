@@ -101,12 +101,12 @@ pub struct OutputPlan {
 }
 
 /// How a batch's tensor is shared among its requests.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Division {
     Rows,
-    /// Each is then cut back on this axis, to the length that its inputs had.
+    /// Each is then cut back on these axes, to the length that its inputs had.
     Trimmed {
-        axis: usize,
+        axes: Vec<usize>,
     },
     /// Each takes as many elements as fill its dims, with the free sizes of this input.
     Scattered {
@@ -123,7 +123,11 @@ impl Plan {
 
     /// Whether the engine itself needs its tensors' values, and so needs them on the host.
     pub(crate) fn reads_values(&self) -> bool {
-        self.caches || self.inputs.iter().any(|input| matches!(input.stacking, Stacking::Padded { .. }))
+        self.caches || self.pads()
+    }
+
+    pub(crate) fn pads(&self) -> bool {
+        self.inputs.iter().any(|input| matches!(input.stacking, Stacking::Padded { .. }))
     }
 
     pub(crate) fn visible_inputs(&self) -> impl Iterator<Item = &TensorPlan> {

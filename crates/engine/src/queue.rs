@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use nereid_sched::{Poll, RequestId, Sequencer};
 use nereid_status::{Code, Error, Result, contain_panic};
-use nereid_wire::Response;
+use nereid_wire::{Response, SequenceId};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::batch::respond;
@@ -146,9 +146,10 @@ impl Queue {
         self.withdraw(|scheduler| scheduler.cancel(id), &(Fault::Cancelled, Error::cancelled()));
     }
 
-    /// Ends the sequences whose latest requests came on a connection that has closed.
-    pub(crate) fn end_session(self: &Arc<Self>, session: u64) {
-        self.withdraw(|scheduler| scheduler.abandon(Some(session)), &(Fault::Cancelled, Error::cancelled()));
+    /// Those that are chosen by their ids and sessions.
+    pub(crate) fn end_sequences(self: &Arc<Self>, is_meant: impl Fn(&SequenceId, Option<u64>) -> bool) {
+        let ended = Error::new(Code::Cancelled, "its sequence ended before it ran");
+        self.withdraw(|scheduler| scheduler.abandon(is_meant), &(Fault::Cancelled, ended));
     }
 
     fn withdraw(self: &Arc<Self>, choose: impl FnOnce(&mut Scheduler) -> Vec<Job>, rebuff: &Rebuff) {
@@ -308,7 +309,7 @@ impl Queue {
     pub(crate) fn abort(&self) {
         let mut state = self.state.lock();
         state.closed = true;
-        let mut waiting = state.scheduler.abandon(None);
+        let mut waiting = state.scheduler.cancel_all();
         waiting.extend(state.reruns.drain(..));
         drop(state);
         self.wake_all();

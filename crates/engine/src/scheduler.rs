@@ -94,13 +94,13 @@ impl Scheduler {
         either!(&mut self.kind, cancel(id).into_iter().collect())
     }
 
-    /// The waiting requests of a session's sequences, or with `None` all.
-    pub(crate) fn abandon(&mut self, session: Option<u64>) -> Vec<Job> {
-        match &mut self.kind {
-            Kind::Free(_) if session.is_some() => Vec::new(),
-            Kind::Free(batcher) => batcher.cancel_all(),
-            Kind::Sequences(sequences) => sequences.abandon(session),
-        }
+    pub(crate) fn cancel_all(&mut self) -> Vec<Job> {
+        if let Kind::Free(batcher) = &mut self.kind { batcher.cancel_all() } else { self.abandon(|_, _| true) }
+    }
+
+    /// As `Sequences::abandon`.
+    pub(crate) fn abandon(&mut self, is_meant: impl Fn(&SequenceId, Option<u64>) -> bool) -> Vec<Job> {
+        if let Kind::Sequences(sequences) = &mut self.kind { sequences.abandon(is_meant) } else { Vec::new() }
     }
 
     pub(crate) fn is_due(&self, now: Instant, instance: usize) -> bool {
@@ -140,7 +140,7 @@ impl Scheduler {
     }
 }
 
-fn overloaded(plan: &Plan, refusal: Refusal) -> Rebuff {
+pub(crate) fn overloaded(plan: &Plan, refusal: Refusal) -> Rebuff {
     let limit = match refusal {
         Refusal::TooManyRequests { limit } => format!("{limit} requests; retry later, or raise max_queue_size"),
         Refusal::TooManyBytes { limit } => format!("{limit} bytes; retry later, or raise --max-queue-byte-size"),

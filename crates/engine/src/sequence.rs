@@ -67,7 +67,7 @@ pub(crate) fn not_started(plan: &Plan, id: &SequenceId) -> Error {
     let idle = plan.sequence.as_ref().map(|sequence| sequence.policy.max_idle).unwrap_or_default();
     Error::invalid(format!(
         "inference request for sequence {id} to model '{}' must specify the START flag on the first request of the \
-         sequence; a sequence also ends when it is idle for {idle:?}, when a request of it is cancelled, and on a reload",
+         sequence; a sequence also ends when it is idle for {idle:?}, when a request of it is cancelled, and when the model is reloaded or restarts",
         plan.name
     ))
 }

@@ -17,7 +17,7 @@ use crate::{Times, sequence};
 pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, desk: &Arc<Desk>) {
     while let Some(mut jobs) = queue.next_batch(desk) {
         let busy = Busy::begin();
-        let is_due = |jobs: &[Job]| queue.plan.tries_batches && queue.trials.is_due(jobs);
+        let is_due = |jobs: &[Job]| queue.plan.tries_batches && queue.trials.is_due(&queue.plan, jobs);
         // A trial compares values, as does the question whether one is due.
         let on_trial = is_due(&jobs) && jobs.iter_mut().all(|job| job.work.keep_on_host().is_ok()) && is_due(&jobs);
         let filler = if on_trial || jobs[0].is_rerun { 0 } else { filler_rows(queue, instance, &jobs) };
@@ -75,7 +75,10 @@ impl Running {
     fn stop_merging(&self, cause: &str) {
         if self.queue.stop_merging() {
             let model = &self.queue.plan.name;
-            let fix = "if its first axis is not the batch, write `max_batch_size: 0`";
+            let fix = match self.queue.plan.pads() {
+                true => "check that it masks the values of nereid.pad, and the axes of nereid.trim",
+                false => "if its first axis is not the batch, write `max_batch_size: 0`",
+            };
             (self.queue.commons.log)(
                 Level::Warning,
                 &format!("model '{model}' now runs each request alone: {cause}; {fix}"),
@@ -126,11 +129,21 @@ impl Running {
 
     /// One request's data may be the cause, and the error may quote it, so only a lone request is told. A stateful
     /// model may have moved on, so its requests cannot run again.
-    fn fail(&self, jobs: Vec<Job>, error: &Error) -> Vec<Job> {
+    fn fail(&self, mut jobs: Vec<Job>, error: &Error) -> Vec<Job> {
         if jobs.len() + self.filler > 1 && !self.queue.plan.is_stateful {
             return jobs;
         }
-        jobs.into_iter().filter(|job| !job.is_filler).for_each(|job| self.queue.fail(job, error.clone()));
+        jobs.retain(|job| !job.is_filler);
+        let told = if jobs.len() > 1 {
+            (self.queue.commons.log)(
+                Level::Error,
+                &format!("model '{}' failed a batch: {error}", self.queue.plan.name),
+            );
+            Error::internal("a batch that it shared with other sequences failed; the server's log says why")
+        } else {
+            error.clone()
+        };
+        jobs.into_iter().for_each(|job| self.queue.fail(job, told.clone()));
         Vec::new()
     }
 }

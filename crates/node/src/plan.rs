@@ -68,8 +68,8 @@ pub struct TensorPlan {
     pub labels: Option<Vec<String>>,
     pub is_hidden: Option<bool>,
     pub is_ragged: Option<bool>,
-    /// The axis on which an input is padded, or an output cut back.
-    pub length_axis: Option<u32>,
+    /// The axis on which an input is padded, or those on which an output is cut back.
+    pub length_axes: Option<Vec<u32>>,
     /// What to pad with, as JSON.
     pub padding: Option<String>,
     /// The input whose shape an output of a ragged batch takes.
@@ -170,8 +170,8 @@ impl ModelPlan<'_> {
 impl TensorPlan {
     fn into_input(self) -> Result<engine::InputPlan> {
         let tensor = self.convert()?;
-        let stacking = match (self.length_axis, self.padding) {
-            (Some(axis), Some(json)) => {
+        let stacking = match (self.length_axes.as_deref(), self.padding) {
+            (Some(&[axis]), Some(json)) => {
                 let element = decode_elements(&format!("[{json}]"), tensor.datatype, [1][..].into());
                 let element = element.map_err(|error| error.about(format!("the padding of input '{}'", self.name)))?;
                 Stacking::Padded { axis: axis as usize, element: element.data().clone() }
@@ -183,8 +183,8 @@ impl TensorPlan {
     }
 
     fn into_output(self) -> Result<engine::OutputPlan> {
-        let division = match (self.length_axis, self.scattered_like) {
-            (Some(axis), _) => Division::Trimmed { axis: axis as usize },
+        let division = match (&self.length_axes, self.scattered_like) {
+            (Some(axes), _) => Division::Trimmed { axes: axes.iter().map(|&axis| axis as usize).collect() },
             (_, Some(source)) => Division::Scattered { source: source as usize },
             _ => Division::Rows,
         };

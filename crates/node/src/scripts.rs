@@ -42,6 +42,8 @@ struct SlotState {
     occupant: Option<Reply>,
     tasks: usize,
     is_closed: bool,
+    /// How long a request waits for an occupant.
+    patience: Duration,
 }
 
 impl Slot {
@@ -54,7 +56,8 @@ impl Slot {
     fn hand_over(self: &Arc<Self>, task: Task, concurrency: usize) {
         let mut state = self.state.lock();
         self.changed.wait_while(&mut state, |state| state.tasks >= concurrency);
-        self.changed.wait_while_for(&mut state, |state| state.occupant.is_none(), PATIENCE);
+        let patience = state.patience;
+        self.changed.wait_while_for(&mut state, |state| state.occupant.is_none(), patience);
         let Some(occupant) = state.occupant.clone() else {
             drop(state);
             return task.sender.finish(Err(Error::unavailable("its thread has stopped; the server's log says why")));
@@ -86,7 +89,7 @@ pub struct ScriptSlot {
 #[napi]
 impl ScriptSlot {
     #[napi(constructor, catch_unwind)]
-    pub fn new() -> Self {
+    pub fn create() -> Self {
         let (id, slot, mut slots) = (next_id(), Arc::default(), SLOTS.lock());
         slots.retain(|_, slot| slot.strong_count() > 0);
         slots.insert(id, Arc::downgrade(&slot));
@@ -119,11 +122,26 @@ impl Port {
         ticket
     }
 
-    /// A model that `streams` gets requests one by one, and any other whole batches.
+    /// For a model whose instances have lost what they knew.
     #[napi(catch_unwind)]
-    pub fn open_script(&self, slots: Vec<ClassInstance<ScriptSlot>>, streams: bool, concurrency: u32) -> StagedModel {
+    pub fn end_sequences(&self, model: String, version: String) {
+        let found = self.engine().and_then(|engine| engine.catalog.find(&model, Some(&version)));
+        found.iter().for_each(|model| model.end_sequences(None));
+    }
+
+    /// It gets whole batches unless it `takesRequests`. If it `isStateful`, its requests do not wait for a new thread.
+    #[napi(catch_unwind)]
+    pub fn open_script(
+        &self,
+        slots: Vec<ClassInstance<ScriptSlot>>,
+        takes_requests: bool,
+        is_stateful: bool,
+        concurrency: u32,
+    ) -> StagedModel {
+        let patience = if is_stateful { Duration::ZERO } else { PATIENCE };
+        slots.iter().for_each(|it| it.slot.change(|state| state.patience = patience));
         let scripts = slots.iter().map(|it| Script { slot: Arc::clone(&it.slot), concurrency: concurrency as usize });
-        StagedModel::new(match streams {
+        StagedModel::new(match takes_requests {
             true => Source::Requests(scripts.map(|script| Box::new(script) as _).collect()),
             false => Source::Tensors(Box::new(Scripts(scripts.collect()))),
         })

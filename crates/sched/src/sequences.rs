@@ -88,6 +88,9 @@ pub struct Sequences<I, T, S> {
     owners: HashMap<RequestId, I>,
     bytes: usize,
     next_id: u64,
+    /// How many waiting requests have a timeout. With none, a long backlog need not be searched.
+    timeouts: usize,
+    is_draining: bool,
 }
 
 impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
@@ -100,6 +103,8 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
             owners: HashMap::new(),
             bytes: 0,
             next_id: 0,
+            timeouts: 0,
+            is_draining: false,
         }
     }
 
@@ -140,6 +145,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
             Sequence { waiting, slot: None, is_running: false, is_open: true, session, state: None, free_since: now }
         });
         let expires = timeout.and_then(|timeout| now.checked_add(timeout));
+        self.timeouts += usize::from(expires.is_some());
         sequence.waiting.push_back(Waiting { id, starts, bytes, arrived: now, expires, payload });
         (sequence.is_open, sequence.session) = (!ends, session);
         self.seat_backlog();
@@ -156,29 +162,26 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         self.cut(&name, from, to)
     }
 
-    /// Ends the sequences of a session, or with `None` all, and gives their waiting requests.
-    pub fn abandon(&mut self, session: Option<u64>) -> Vec<T> {
-        let is_meant = |sequence: &Sequence<T, S>| session.is_none() || sequence.session == session;
-        let names: Vec<I> =
-            self.sequences.iter().filter(|(_, it)| is_meant(it)).map(|(name, _)| name.clone()).collect();
+    /// Ends the sequences that are chosen by their names and sessions, and gives their waiting requests.
+    pub fn abandon(&mut self, is_meant: impl Fn(&I, Option<u64>) -> bool) -> Vec<T> {
+        let meant = self.sequences.iter().filter(|(name, sequence)| is_meant(name, sequence.session));
+        let names: Vec<I> = meant.map(|(name, _)| name.clone()).collect();
         names.iter().flat_map(|name| self.cut(name, 0, None)).collect()
     }
 
     /// When [`Sequences::expire`] next has something to do.
     pub fn next_expiry(&self) -> Option<Instant> {
-        self.sequences.values().filter_map(|sequence| self.expiry(sequence)).min()
+        self.first_to_expire().map(|(at, _)| at)
     }
 
     /// Ends idle sequences, and those that have waited too long for a slot. Gives the requests of the latter.
     pub fn expire(&mut self, now: Instant) -> Vec<T> {
         let mut rejected = Vec::new();
         // One at a time and in order, since each slot that is freed saves a sequence in the backlog.
-        loop {
-            let due =
-                self.sequences.iter().filter_map(|(name, it)| Some((self.expiry(it).filter(|&at| at <= now)?, name)));
-            let Some((_, name)) = due.min_by_key(|&(at, _)| at) else { return rejected };
+        while let Some((_, name)) = self.first_to_expire().filter(|&(at, _)| at <= now) {
             rejected.extend(self.cut(&name.clone(), 0, None));
         }
+        rejected
     }
 
     /// Whether [`Sequences::poll`] would give a batch.
@@ -207,15 +210,21 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         self.remove_if_over(&name);
     }
 
-    /// From now on nothing waits for a better batch, and no slot for its sequence's next request.
+    /// From now on nothing waits for a better batch, and no sequence for an idle one's slot.
     pub fn stop_delaying(&mut self) {
-        (self.policy.max_delay, self.policy.max_idle) = (Duration::ZERO, Duration::ZERO);
+        (self.policy.max_delay, self.is_draining) = (Duration::ZERO, true);
+    }
+
+    fn first_to_expire(&self) -> Option<(Instant, &I)> {
+        let names = self.slots.iter().flatten().flatten().chain(self.backlog.iter().take_while(|_| self.timeouts > 0));
+        names.filter_map(|name| Some((self.expiry(&self.sequences[name])?, name))).min_by_key(|&(at, _)| at)
     }
 
     fn expiry(&self, sequence: &Sequence<T, S>) -> Option<Instant> {
         match sequence.slot {
             None => sequence.waiting.iter().filter_map(|request| request.expires).min(),
             Some(_) if sequence.is_running || !sequence.waiting.is_empty() => None,
+            Some(_) if self.is_draining && !self.backlog.is_empty() => Some(sequence.free_since),
             Some(_) => sequence.free_since.checked_add(self.policy.max_idle),
         }
     }
@@ -253,13 +262,14 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
 
     fn begin(&mut self, slot: Slot) -> Turn<T, S> {
         let (_, sequence) = self.holder(slot);
-        let Waiting { id, starts, bytes, payload, .. } =
+        let Waiting { id, starts, bytes, expires, payload, .. } =
             sequence.waiting.pop_front().expect("a chosen row has a request");
         sequence.is_running = true;
         sequence.state.take_if(|_| starts);
         let state = sequence.state.clone();
         self.owners.remove(&id);
         self.bytes -= bytes;
+        self.timeouts -= usize::from(expires.is_some());
         Turn { payload, slot, state }
     }
 
@@ -276,6 +286,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         let take = |request: Waiting<T>| {
             self.owners.remove(&request.id);
             self.bytes -= request.bytes;
+            self.timeouts -= usize::from(request.expires.is_some());
             request.payload
         };
         let taken = sequence.waiting.drain(from..to.unwrap_or(sequence.waiting.len())).map(take).collect();

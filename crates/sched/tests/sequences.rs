@@ -92,7 +92,7 @@ impl World {
                 self.settle(dropped);
             }
             Event::Disconnect(session) => {
-                let dropped = self.queue.abandon(Some(session));
+                let dropped = self.queue.abandon(|_, owner| owner == Some(session));
                 assert!(dropped.iter().all(|&request| u64::from(self.sent[request].sequence) == session));
                 self.settle(dropped);
             }

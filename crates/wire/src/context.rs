@@ -24,6 +24,8 @@ pub struct Context {
     pub ends_sequence: bool,
     /// The connection that it came on, if sequences end with that.
     pub session: Option<u64>,
+    /// How many ensembles it has entered.
+    pub nesting: u8,
     /// Those that are for the model.
     pub parameters: Parameters,
 }

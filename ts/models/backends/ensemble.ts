@@ -26,6 +26,7 @@ export const ensemble: Backend = {
     return async ({ config, members }) => {
       const steps = sortSteps(config).flatMap((step) => findMember(config, step, members, report) ?? []);
       if (!report.failed) checkLinks(config, steps, report);
+      if (!report.failed) checkStreams(config, steps, report);
       if (report.failed) return undefined;
       const written = steps.flatMap((step) => [...step.written.output_map.values()]);
       const tensors = [...config.input.map(({ name }) => name), ...written];
@@ -37,6 +38,7 @@ export const ensemble: Backend = {
         inputs: numbered(written.input_map),
         outputs: numbered(written.output_map),
         isDecoupled: Boolean(member.config.model_transaction_policy?.decoupled),
+        isStateful: member.isStateful,
       }));
       const plan = {
         steps: planned,
@@ -128,6 +130,26 @@ function checkLinks(config: ModelConfig, steps: Step[], report: Report): void {
     }
   }
   for (const tensor of config.output) link(tensor.name, { model: config, tensor }, at(tensor));
+}
+
+/** Two streams need not have as many values, and one that ran ahead would wait for the other without end. */
+function checkStreams(config: ModelConfig, steps: Step[], report: Report): void {
+  const sources = new Map<string, ModelEnsemblingStep | undefined>();
+  for (const { written, member } of steps) {
+    const read = [...new Set([...written.input_map.values()].flatMap((tensor) => sources.get(tensor) ?? []))];
+    if (read.length > 1) {
+      const names = read.map(({ model_name }) => model_name).join(' and ');
+      const problem = `in ensemble ${config.name}, step of model '${written.model_name}' receives inputs originated from different decoupled models: ${names}`;
+      report.error(
+        'invalid-ensemble',
+        at(written),
+        problem,
+        'have one of them pass on what the step needs of the other',
+      );
+    }
+    const source = member.config.model_transaction_policy?.decoupled ? written : read[0];
+    for (const tensor of written.output_map.values()) sources.set(tensor, source);
+  }
 }
 
 /** Between a model that batches and one that does not, shapes may agree with the batch axis or without it. */

@@ -28,10 +28,14 @@ export const script: Backend = {
     ): Promise<Opened> {
       const completed = completeFromDescription(config, description, written.instance_group.length > 0);
       const slots = listInstances(completed.instance_group).map(() => new (addon().ScriptSlot)());
-      const model = engine.port.openScript(slots, description.streams, description.concurrency);
+      const batches = completed.max_batch_size > 0;
+      const [takesRequests, isStateful] = [description.streams || !batches, Boolean(completed.sequence_batching)];
+      const model = engine.port.openScript(slots, takesRequests, isStateful, description.concurrency);
       const placement = {
         engineId: engine.read((port) => port.engineInfo()).id,
-        batches: completed.max_batch_size > 0,
+        takesRequests,
+        batches,
+        isRagged: batches && completed.input.some(({ allow_ragged_batch }) => allow_ragged_batch),
       };
       const started = await Promise.allSettled(
         slots.map((slot, at) => serve({ ...placement, slotId: slot.id }, slot, at)),
@@ -55,7 +59,10 @@ export const script: Backend = {
         return await open(config, await first.start(), async (placement, slot, index) => {
           const thread = index === 0 ? first : new ScriptThread({ file, context }, log);
           if (index > 0) await thread.start();
-          await thread.serve(placement, () => !slot.isClosed());
+          await thread.serve(placement, {
+            isWanted: () => !slot.isClosed(),
+            onStop: () => engine.port.endSequences(config.name, version),
+          });
         });
       } catch (error) {
         await first.stop();

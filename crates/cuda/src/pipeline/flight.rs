@@ -159,11 +159,11 @@ impl Work {
         stream.wait(&self.events.computed)?;
         for (index, output) in self.outputs.iter().enumerate() {
             let Some(Operand::Device(output)) = output else { continue };
-            let (address, landing) = if self.batch.may_stay.contains(&index) {
-                Resident::new(&self.lane, output.byte_size).map(|kept| (kept.address(), Landing::Device(kept)))
-            } else {
-                self.lane.gpu.pinned.allocate(output.byte_size).map(|host| (host.address(), Landing::Host(host)))
-            }?;
+            let kept = self.batch.may_stay.contains(&index).then(|| Resident::new(&self.lane, output.byte_size));
+            let (address, landing) = match kept.flatten() {
+                Some(kept) => (kept.address(), Landing::Device(kept)),
+                None => self.lane.gpu.pinned.allocate(output.byte_size).map(|it| (it.address(), Landing::Host(it)))?,
+            };
             self.landed.push(landing);
             // SAFETY: both sides have this size, and the flight holds them until `finish`.
             unsafe { stream.copy(address, output.address, output.byte_size) }?;
@@ -187,7 +187,7 @@ impl Work {
                     Landing::Host(block) => {
                         Tensor::new(datatype, shape, Bytes::from_owner(Landed { block, byte_size }))
                     }
-                    Landing::Device(kept) => Ok(Tensor::from_device(datatype, shape, kept.into_span(byte_size))),
+                    Landing::Device(kept) => Ok(Tensor::from_device(datatype, shape, kept.into_span())),
                 }
             }
         };

@@ -63,7 +63,7 @@ fn echo_plan(policy: Policy, layout: Layout) -> Plan {
     let output = |source: usize| {
         let division = match layout {
             Layout::Rows => Division::Rows,
-            Layout::Padded => Division::Trimmed { axis: 1 },
+            Layout::Padded => Division::Trimmed { axes: vec![1] },
             Layout::Ragged => Division::Scattered { source },
         };
         OutputPlan { tensor: tensors[source].clone(), labels: Vec::new(), division }

@@ -1,7 +1,8 @@
 //! Which steps of one request can run, given the values so far. It has no thread or lock, and does not look at values.
 //!
 //! A tensor from a decoupled step is a stream, and so is all that follows from it. A step that reads streams runs once
-//! for each of their values, one run at a time so that their order holds, and reuses its other inputs.
+//! for each of their values, one run at a time so that their order holds, and reuses its other inputs. Those
+//! streams have one source, so their values pair up.
 
 use std::collections::VecDeque;
 
@@ -23,13 +24,14 @@ struct Port<V> {
     tensor: usize,
     /// The step that writes it.
     writer: Option<usize>,
-    is_stream: bool,
+    /// If it is a stream, the nearest decoupled step that it follows from.
+    source: Option<usize>,
     values: VecDeque<V>,
 }
 
 impl<V: Clone> Reader<V> {
     fn repeats(&self) -> bool {
-        self.ports.iter().any(|port| port.is_stream)
+        self.ports.iter().any(|port| port.source.is_some())
     }
 
     fn take(&mut self) -> Option<Vec<V>> {
@@ -40,7 +42,7 @@ impl<V: Clone> Reader<V> {
         self.is_needed = repeats;
         let next = |port: &mut Port<V>| {
             // Its last use lets go of a value, and so of its memory.
-            if port.is_stream || !repeats { port.values.pop_front() } else { port.values.front().cloned() }
+            if port.source.is_some() || !repeats { port.values.pop_front() } else { port.values.front().cloned() }
         };
         self.ports.iter_mut().map(next).collect()
     }
@@ -49,29 +51,21 @@ impl<V: Clone> Reader<V> {
 impl<V: Clone> Flow<V> {
     /// `wanted` are the tensors that the caller asked for.
     pub(super) fn new(plan: &EnsemblePlan, wanted: &[usize]) -> Self {
-        let mut streams: Vec<usize> = Vec::new();
         let writer = |tensor| plan.steps.iter().position(|step| step.outputs.iter().any(|&(_, it)| it == tensor));
-        let reader = |tensors: &mut dyn Iterator<Item = usize>, streams: &[usize]| Reader {
-            ports: tensors
-                .map(|tensor| Port {
-                    tensor,
-                    writer: writer(tensor),
-                    is_stream: streams.contains(&tensor),
-                    values: VecDeque::new(),
-                })
-                .collect(),
-            is_needed: true,
-            is_running: false,
+        let reader = |tensors: &mut dyn Iterator<Item = usize>, sources: &[Option<usize>]| {
+            let port = |tensor| {
+                let writer = writer(tensor);
+                Port { tensor, writer, source: writer.and_then(|step| sources[step]), values: VecDeque::new() }
+            };
+            Reader { ports: tensors.map(port).collect(), is_needed: true, is_running: false }
         };
-        let mut readers = Vec::with_capacity(plan.steps.len() + 1);
-        for step in &plan.steps {
-            let step_reader = reader(&mut step.inputs.iter().map(|&(_, tensor)| tensor), &streams);
-            if step.is_decoupled || step_reader.repeats() {
-                streams.extend(step.outputs.iter().map(|&(_, tensor)| tensor));
-            }
+        let (mut readers, mut sources) = (Vec::with_capacity(plan.steps.len() + 1), Vec::new());
+        for (index, step) in plan.steps.iter().enumerate() {
+            let step_reader = reader(&mut step.inputs.iter().map(|&(_, tensor)| tensor), &sources);
+            sources.push(step.is_decoupled.then_some(index).or(step_reader.ports.iter().find_map(|port| port.source)));
             readers.push(step_reader);
         }
-        readers.push(reader(&mut wanted.iter().copied(), &streams));
+        readers.push(reader(&mut wanted.iter().copied(), &sources));
         let mut flow = Self { readers };
         for (index, step) in plan.steps.iter().enumerate().rev() {
             flow.readers[index].is_needed = step.outputs.iter().any(|&(_, tensor)| flow.is_read(tensor));
@@ -99,7 +93,7 @@ impl<V: Clone> Flow<V> {
 
     pub(super) fn finish(&mut self, step: usize) {
         self.readers[step].is_running = false;
-        // Where one stream has ended, what is left of another will never be read, and would hold up its model.
+        // A step whose stream has ended lets go of its other inputs, and ends the streams that it writes.
         for index in step..self.readers.len() - 1 {
             if self.readers[index].ports.iter().any(|port| self.is_dry(port)) {
                 let reader = &mut self.readers[index];
@@ -119,13 +113,18 @@ impl<V: Clone> Flow<V> {
         self.readers.iter().all(|reader| !reader.is_running)
     }
 
-    /// The next value of each wanted tensor, or `None` for one that has no more.
+    /// For each wanted tensor, its value in the next response. Streams of one source go together, and the tensors
+    /// that are no streams go with the first response.
     pub(super) fn next_outputs(&mut self) -> Option<Vec<Option<V>>> {
-        if self.readers.last()?.ports.iter().any(|port| port.values.is_empty() && !self.is_dry(port)) {
-            return None;
-        }
-        let ports = &mut self.readers.last_mut()?.ports;
-        let values: Vec<_> = ports.iter_mut().map(|port| port.values.pop_front()).collect();
-        values.iter().any(Option::is_some).then_some(values)
+        let ports = &self.readers.last()?.ports;
+        let belongs = |port: &Port<V>, source| port.source.is_none() || port.source == source;
+        let is_ready = |&source: &Option<usize>| {
+            let is_awaited = |port: &&Port<V>| source.is_none() || belongs(port, source);
+            ports.iter().filter(is_awaited).all(|port| !port.values.is_empty() || self.is_dry(port))
+        };
+        let sources = ports.iter().filter(|port| !port.values.is_empty()).map(|port| port.source);
+        let source = sources.filter(is_ready).max()?;
+        let ports = self.readers.last_mut()?.ports.iter_mut();
+        Some(ports.map(|port| belongs(port, source).then(|| port.values.pop_front()).flatten()).collect())
     }
 }

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nereid_backend::Receipt;
@@ -14,7 +15,7 @@ use nereid_wire::{Parameter, Parameters, Request, RequestedOutput, Response, Run
 use parking_lot::{Mutex, MutexGuard};
 
 use super::flow::Flow;
-use super::gate::Pass;
+use super::gate::{Gate, Pass};
 use super::{Ensemble, StepPlan};
 use crate::batch::respond;
 use crate::call::Active;
@@ -43,8 +44,10 @@ struct Origin {
 }
 
 enum Event {
-    Started,
-    Admitted(usize, Request, Pass),
+    /// With its sequence's turn, if it needs one.
+    Started(Option<Pass>),
+    /// After waiting since then.
+    Admitted(usize, Request, Pass, Instant),
     Part(usize, Response, Receipt),
     Ended(usize, Result<Response>),
     Cancelled,
@@ -67,6 +70,8 @@ struct Run {
     steps: Vec<Step>,
     timing: Timing,
     first: Option<Duration>,
+    bytes: usize,
+    turn: Option<Pass>,
     _active: Active,
 }
 
@@ -78,7 +83,8 @@ struct Step {
     receipts: Vec<Receipt>,
 }
 
-pub(super) fn start(ensemble: Arc<Ensemble>, mut work: Work, caller: Caller) {
+pub(super) fn start(ensemble: Arc<Ensemble>, mut work: Work, caller: Caller, gate: Option<Arc<Gate>>) {
+    let bytes = work.byte_size();
     let (plan, now, origin) = (&ensemble.plan.ensemble, Instant::now(), Arc::<Origin>::default());
     let mut flow = Flow::new(plan, &work.outputs.iter().map(|wanted| plan.outputs[wanted.index]).collect::<Vec<_>>());
     for (index, tensor) in work.inputs.drain(..).enumerate() {
@@ -86,13 +92,13 @@ pub(super) fn start(ensemble: Arc<Ensemble>, mut work: Work, caller: Caller) {
     }
     let zero = Duration::ZERO;
     let timing = Timing { queued: now, started: now, input: zero, infer: zero, output: zero, batch_rows: work.rows };
-    let (steps, call, _active) =
-        (plan.steps.iter().map(|_| Step::default()).collect(), caller.call.clone(), ensemble.runs.begin());
-    let run = Run { ensemble, work, caller, flow, steps, timing, first: None, _active };
+    let (steps, _active) = (plan.steps.iter().map(|_| Step::default()).collect(), ensemble.runs.begin());
+    let run = Run { ensemble, work, caller, flow, steps, timing, first: None, bytes, turn: None, _active };
     let mailbox = Arc::new(Mailbox(Mutex::new(Mail { events: VecDeque::new(), run: Some(run), is_answered: false })));
-    mailbox.post(Event::Started);
-    let mailbox = Arc::downgrade(&mailbox);
-    call.on_cancel(Box::new(move || mailbox.upgrade().iter().for_each(|mailbox| mailbox.post(Event::Cancelled))));
+    match gate {
+        Some(gate) => gate.enter(move |turn| mailbox.post(Event::Started(Some(turn)))),
+        None => mailbox.post(Event::Started(None)),
+    }
 }
 
 impl Mailbox {
@@ -120,9 +126,24 @@ impl Run {
     /// Gives the last response, once there is one.
     fn handle(&mut self, event: Event, mailbox: &Arc<Mailbox>) -> Result<Option<Response>> {
         match event {
-            Event::Started => {}
+            Event::Started(turn) => {
+                // Only from now on, since a cancel ends the sequence, whose earlier requests must have their turns.
+                let (call, mailbox) = (&self.caller.call, Arc::downgrade(mailbox));
+                self.turn = turn;
+                if call.is_cancelled() {
+                    return Err(Error::cancelled());
+                }
+                call.on_cancel(Box::new(move || mailbox.upgrade().iter().for_each(|it| it.post(Event::Cancelled))));
+            }
             Event::Cancelled => return Err(Error::cancelled()),
-            Event::Admitted(step, request, pass) => self.call(step, request, Some(pass), mailbox)?,
+            Event::Admitted(step, request, pass, since) => {
+                if request.context.timeout.is_some_and(|timeout| since.elapsed() > timeout) {
+                    return Err(Error::unavailable(
+                        "Request timeout expired while it waited for max_inflight_requests",
+                    ));
+                }
+                self.call(step, request, Some(pass), mailbox)?;
+            }
             Event::Part(step, response, receipt) => self.take(step, response, Some(receipt)),
             Event::Ended(step, outcome) => {
                 let response = outcome?;
@@ -140,8 +161,10 @@ impl Run {
         }
         while let Some((step, inputs)) = self.flow.next_step() {
             let request = self.request(step, inputs)?;
-            match self.ensemble.gates.get(step).map(|gate| (gate, Arc::clone(mailbox))) {
-                Some((gate, mailbox)) => gate.enter(move |pass| mailbox.post(Event::Admitted(step, request, pass))),
+            match self.ensemble.gates[step].as_ref().map(|gate| (gate, Arc::clone(mailbox), Instant::now())) {
+                Some((gate, mailbox, since)) => {
+                    gate.enter(move |pass| mailbox.post(Event::Admitted(step, request, pass, since)))
+                }
                 None => self.call(step, request, None, mailbox)?,
             }
         }
@@ -235,6 +258,10 @@ impl Run {
 
     fn answer(self, outcome: Result<Response>) {
         self.steps.iter().flat_map(|step| &step.call).for_each(Call::cancel);
+        self.ensemble.bytes.fetch_sub(self.bytes, Relaxed);
+        if self.turn.is_some() && self.caller.call.is_cancelled() {
+            self.ensemble.end_sequences(self.work.context.sequence.as_ref());
+        }
         let (total, run) = (self.timing.started.elapsed(), Some(self.timing));
         let mut stats = self.ensemble.stats.lock();
         match &outcome {

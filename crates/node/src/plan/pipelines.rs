@@ -86,17 +86,19 @@ pub struct StepPlan {
     pub inputs: Vec<(String, u32)>,
     pub outputs: Vec<(String, u32)>,
     pub is_decoupled: bool,
+    pub is_stateful: bool,
 }
 
 impl From<EnsemblePlan> for engine::EnsemblePlan {
     fn from(EnsemblePlan { steps, outputs, max_in_flight }: EnsemblePlan) -> Self {
         let widen = |map: Vec<(String, u32)>| map.into_iter().map(|(name, tensor)| (name, tensor as usize)).collect();
-        let step = |StepPlan { model, version, inputs, outputs, is_decoupled }| engine::StepPlan {
+        let step = |StepPlan { model, version, inputs, outputs, is_decoupled, is_stateful }| engine::StepPlan {
             model,
             version,
             inputs: widen(inputs),
             outputs: widen(outputs),
             is_decoupled,
+            is_stateful,
         };
         Self {
             steps: steps.into_iter().map(step).collect(),
