@@ -77,7 +77,7 @@ test("mistakes get OpenAI's errors", async () => {
     [{ input: Array(2049).fill('a') }, 'input', 'the limit is 2048'],
     [{ input: 'a', encoding_format: 'hex' }, 'encoding_format', 'takes one of float, base64'],
     [{ input: 'a', dimensions: 1 }, 'dimensions', 'gives 2 dimensions, not 1'],
-    [{ input: ['a', 'a'.repeat(2 ** 20 + 1)] }, null, 'max_text_bytes'],
+    [{ input: ['a', 'a'.repeat(2 ** 20 + 1)] }, 'input', 'input[1]: the text has 1048577 bytes'],
   ] as const;
   for (const [request, param, message] of mistakes) {
     const error = { message: expect.stringContaining(message), type: 'invalid_request_error', param, code: null };
@@ -99,4 +99,17 @@ test("a restriction on inference checks the client's key", async () => {
     body: { error: { type: 'invalid_request_error' } },
   });
   expect((await embed({ input: 'a' }, { Authorization: 'Bearer key' })).status).toBe(200);
+});
+
+test("an error names the caller's own text, and a vector that is not finite is no answer", async () => {
+  const { server, embed } = await start();
+  const { body } = await embed({ input: ['a '.repeat(600_000), 'b', 'c'] });
+  expect(body.error).toMatchObject({ param: 'input', message: expect.stringContaining('input[0]') });
+  await server.register('broken', {
+    maxBatchSize: 1,
+    inputs: { text: { datatype: 'BYTES', dims: [1] } },
+    outputs: { embedding: { datatype: 'FP32', dims: [2] } },
+    execute: () => ({ embedding: [1, Number.NaN] }),
+  });
+  expect((await embed({ model: 'broken', input: 'a' })).status).toBe(500);
 });

@@ -290,10 +290,13 @@ describe('what is already there', () => {
       'broken/mood': { files: { ...MOOD, 'tokenizer.json': '{}' } },
     });
 
-  test.each(['mood', 'mood-tokenizer'])('%s is kept unless --force is passed', async (name) => {
+  test.each([
+    ['mood', [], 'is already there; pass --force'],
+    ['mood-tokenizer', ['--force'], "no pull of 'mood' wrote it"],
+  ])('a folder %s is kept with the flags %j', async (name, flags, text) => {
     const [{ pull }, repository] = [await hub(), folder({ [`${name}/mine.txt`]: '' })];
-    const { code, output } = await pull(repository, ['acme/mood']).ended;
-    expect(output).toContain('is already there; pass --force');
+    const { code, output } = await pull(repository, ['acme/mood', ...flags]).ended;
+    expect(output).toContain(text);
     expect([code, readdirSync(repository, { recursive: true })]).toEqual([1, [name, `${name}/mine.txt`]]);
   });
 

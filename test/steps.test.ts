@@ -240,6 +240,11 @@ describe('the classifier', () => {
     expect(await run({ logits })).toMatchObject({ label, score: near(...score), shapes: { scores: [2, 3] } });
   });
 
+  test('gives no label for logits that are not numbers', async () => {
+    const run = await start(files('classifier', {}, labels));
+    await expect(run({ logits: { data: [1, Number.NaN, 0], shape: [1, 3] } })).rejects.toThrow('the scores are NaN');
+  });
+
   test('needs one label for each logit', async () => {
     const run = await start(files('classifier', {}, labels));
     await expect(run({ logits: { data: [1, 2], shape: [1, 2] } })).rejects.toMatchObject(refusal('[-1,3]'));
@@ -281,6 +286,11 @@ describe('entities', () => {
   ])('%s groups tokens into spans of the text', async (aggregation, expected) => {
     const run = await start(files('entities', { aggregation }, labels));
     expect(JSON.parse((await run(request)).entities[0])).toEqual(expected);
+  });
+
+  test('reads the marks for the end of an entity and for one of a single token', async () => {
+    const run = await start(files('entities', { aggregation: 'first' }, { '1/labels.txt': 'O\nS-PER\nE-PER\n' }));
+    expect(JSON.parse((await run(request)).entities[0])).toEqual([person('Adam 민수', 2, 9, 0.75)]);
   });
 
   test.each([

@@ -4,11 +4,26 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 import traceback
 
 from .channel import Message
 from .instance import instance
 from .logger import Logger
+
+# Set on a thread that is dying of an exception, whose senders are let go right after.
+crashes = threading.local()
+
+
+def note_crashes() -> None:
+    report = threading.excepthook
+
+    def note(crash: threading.ExceptHookArgs) -> None:
+        if crash.exc_value and not isinstance(crash.exc_value, SystemExit):
+            crashes.summary = summarize(crash.exc_value)
+        report(crash)
+
+    threading.excepthook = note
 
 
 def summarize(error: BaseException) -> str:

@@ -13,8 +13,9 @@ from typing import Any, Coroutine
 
 from .config import ModelConfig, using_decoupled_model_transaction_policy
 from .errors import TritonError, TritonModelException
-from .failures import log_traceback, summarize
+from .failures import log_traceback, note_crashes, summarize
 from .instance import instance
+from .logger import Logger
 from .request import InferenceRequest
 from .response import InferenceResponse
 from .sender import TRITONSERVER_RESPONSE_COMPLETE_FINAL
@@ -34,6 +35,7 @@ class Model:
         """Imports `file` as a module of the package that the version folder is, so that relative imports work."""
         instance.model_name, instance.version_folder = name, version_folder
         model_folder, version = os.path.split(version_folder)
+        note_crashes()
         sys.path += [version_folder, model_folder]
         # In Triton the classes come from a module of this name, and some models import it.
         sys.modules["c_python_backend_utils"] = importlib.import_module("triton_python_backend_utils")
@@ -54,6 +56,8 @@ class Model:
         self._object = self._class()
         if hasattr(self._object, "initialize"):
             self._settle(self._object.initialize(args))
+        if not hasattr(self._object, "execute"):
+            Logger.log_warn("TritonPythonModel has no method named execute, so every request will fail")
         instance.is_serving = True
 
     def execute(self, requests: list[InferenceRequest]) -> None:

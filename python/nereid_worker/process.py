@@ -42,6 +42,8 @@ def take_socket() -> int:
 
 def leave() -> NoReturn:
     """Runs the exit handlers, but waits for no thread that the model left behind."""
+    # Python stops a process pool before the handlers, one of which waits for its processes.
+    getattr(sys.modules.get("concurrent.futures.process"), "_python_exit", lambda: None)()
     atexit._run_exitfuncs()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):

@@ -5,7 +5,9 @@ from __future__ import annotations
 import threading
 
 from .errors import TritonError, TritonModelException
+from .failures import crashes
 from .link import link
+from .logger import Logger
 from .payload import Payload
 from .response import InferenceResponse, pack_response
 
@@ -15,6 +17,16 @@ TRITONSERVER_RESPONSE_COMPLETE_FINAL = 1
 RECEIPT_STEP_BYTES = 1 << 20
 MOST_UNREAD_STEPS = 32
 RESPONSE_OVERHEAD_BYTES = 512
+
+warned_of: set[str] = set()
+
+
+def warn_of_misnamed(response: InferenceResponse, wanted: list[str]) -> None:
+    """As in Triton the caller gets no error, so the author would have nothing to go on."""
+    given = [tensor.name() for tensor in response.output_tensors()]
+    if given and not warned_of.issuperset(wanted) and not set(given).intersection(wanted):
+        warned_of.update(wanted)
+        Logger.log_warn(f"a response has the outputs {given}, but none of {wanted}, so its caller gets no tensor")
 
 
 class InferenceResponseSender:
@@ -64,6 +76,7 @@ class InferenceResponseSender:
     def _transmit(self, response: InferenceResponse, is_final: bool) -> None:
         payload = Payload()
         packed = pack_response(response, self._wanted, payload)
+        warn_of_misnamed(response, self._wanted)
         is_last = is_final or response.has_error() or not self._is_decoupled
         unreceipted = self._bytes_since_receipt + payload.size + RESPONSE_OVERHEAD_BYTES
         steps, self._bytes_since_receipt = divmod(unreceipted, RECEIPT_STEP_BYTES)
@@ -78,11 +91,10 @@ class InferenceResponseSender:
 
     def _cancel(self) -> None:
         self._is_cancelled = True
-        # A model that never ends its stream must not keep itself from being unloaded.
-        if self._is_decoupled:
-            with self._changed:
-                self._end(TritonError("the request was cancelled", TritonError.CANCELLED))
-                self._changed.notify_all()
+        # A model that never answers must not keep itself from being unloaded.
+        with self._changed:
+            self._end(TritonError("the request was cancelled", TritonError.CANCELLED))
+            self._changed.notify_all()
 
     def _fail(self, error: TritonError) -> None:
         with self._changed:
@@ -99,6 +111,9 @@ class InferenceResponseSender:
 
     def __del__(self) -> None:
         """Nothing can answer now, and the caller would wait for ever."""
-        if not self._has_ended:
+        crash = getattr(crashes, "summary", None)
+        if crash:
+            self._end(TritonError(f"the thread that had the request failed: {crash}"))
+        else:
             unanswered = TritonError("the model let go of the request without returning or sending a response")
             self._end(None if self._has_responded else unanswered)

@@ -213,3 +213,41 @@ describe('the repository', () => {
     await expect(run(server, 'm', 1)).rejects.toThrow('--model-control-mode=explicit');
   });
 });
+
+test('a stream whose thread raises ends with the exception', async () => {
+  const body = `
+    def execute(self, requests):
+        def work(sender):
+            sender.send(y(1))
+            raise ValueError("midway")
+        threading.Thread(target=work, args=[requests[0].get_response_sender()]).start()`;
+  const { server } = await serve(pythonModel('m', body, DECOUPLED));
+  await expect(collect(server.stream('m', vector(1)))).rejects.toThrow('ValueError: midway');
+});
+
+test('neither a request that is never answered nor a process pool holds up an unload', async () => {
+  const body = `
+    def initialize(self, args):
+        from concurrent.futures import ProcessPoolExecutor
+        self.pool = ProcessPoolExecutor(1)
+        self.pool.submit(int).result()
+    def execute(self, requests):
+        self.kept = requests
+        pb.Logger.log_info("kept")`;
+  const [{ logger, log }, abort] = [memoryLog(), new AbortController()];
+  const { server } = await serve(pythonModel('m', body), { logger });
+  server.infer('m', vector(1), { signal: abort.signal }).catch(() => {});
+  await expect.poll(log, PATIENTLY).toContain('kept');
+  abort.abort();
+  await server.unload('m');
+  expect(log()).not.toContain('did not end');
+}, 60_000);
+
+test('a misnamed output or execute gets a warning', async () => {
+  const body = 'def execute(self, requests): return [pb.InferenceResponse([pb.Tensor("Y", np.zeros(1))])]';
+  const { logger, log } = memoryLog();
+  await (await serve(pythonModel('m', body), { logger })).server.infer('m', vector(1));
+  await expect.poll(log, PATIENTLY).toContain("has the outputs ['Y'], but none of ['y']");
+  await serve(pythonModel('m', 'def exceute(self, requests): pass'), { logger });
+  await expect.poll(log, PATIENTLY).toContain('no method named execute');
+});

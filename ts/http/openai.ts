@@ -55,7 +55,9 @@ export async function createEmbeddings({ service, body, signal, traceparent }: C
   const work = async () => {
     for (const part of parts) {
       const tensor = { data: part.map(({ text }) => text), shape: hasRows ? [part.length, 1] : [part.length] };
-      const response = await local.infer(name, { inputs: { [input]: tensor }, outputs, version }, options);
+      const response = await local
+        .infer(name, { inputs: { [input]: tensor }, outputs, version }, options)
+        .catch((error) => Promise.reject(inCallersTerms(error, part)));
       const vectors = splitVectors(response, embedder, part.length, dimensions);
       part.forEach(({ index }, row) => {
         items[index] = `{"object":"embedding","index":${index},"embedding":${encode(vectors(row), isBase64)}}`;
@@ -73,7 +75,11 @@ export async function createEmbeddings({ service, body, signal, traceparent }: C
 
 /** The members that OpenAI's clients read from `GET /v1/models`. */
 export function listModels(names: readonly string[]): object {
-  return { object: 'list', data: names.map((id) => ({ id, object: 'model', created: 0, owned_by: 'nereid' })) };
+  return { object: 'list', data: names.map(describeModel) };
+}
+
+export function describeModel(id: string): object {
+  return { id, object: 'model', created: 0, owned_by: 'nereid' };
 }
 
 export function describeError(error: unknown, status: number): object {
@@ -143,6 +149,12 @@ function divide(texts: string[], size: number): { text: string; index: number }[
   );
 }
 
+/** A step names a row of its part, which the caller never saw. */
+function inCallersTerms(error: NereidError, part: { index: number }[]): Error {
+  const message = error.message.replace(/\brow (\d+)/, (_, row) => `input[${part[Number(row)]?.index}]`);
+  return error.code === 'INVALID_ARG' && message !== error.message ? new BadParameter('input', message) : error;
+}
+
 function splitVectors(
   { outputs }: InferResponse,
   { name, outputs: [output] }: Embedder,
@@ -160,6 +172,8 @@ function splitVectors(
       'dimensions',
       `model '${name}' gives ${width} dimensions, not ${dimensions}; leave 'dimensions' out`,
     );
+  if (!tensor.data.every(Number.isFinite))
+    throw new NereidError('INTERNAL', `model '${name}' gave an embedding that is not finite`);
   return (row) => tensor.data.subarray(row * width, (row + 1) * width);
 }
 

@@ -6,7 +6,7 @@ import { show } from '../rules.js';
 import type { ApiGroup } from '../server/access.js';
 import type { Service } from '../server/service.js';
 import type { RegionKind } from '../server/shared-memory.js';
-import { createEmbeddings, describeError, listModels } from './openai.js';
+import { createEmbeddings, describeError, describeModel, listModels } from './openai.js';
 import { HttpError } from './reply.js';
 import type { SchemaName } from './schemas.js';
 
@@ -134,7 +134,7 @@ export const ROUTES: Route[] = [
     async ({ service, model }) => {
       const problem = await service.whyNotReady(model);
       if (problem) throw problem;
-      return { name: model, ready: true };
+      return { name: model, ready: true, ...describeModel(model) };
     },
   ),
   {

@@ -32,6 +32,8 @@ export class Hub {
   }
 
   static async connect(options: HubOptions): Promise<Hub> {
+    if (/^[^/]*\/\/[^/]*@/.test(options.endpoint))
+      throw invalid('HF_ENDPOINT cannot hold a user or a password; set HF_TOKEN');
     if (!/^https?:\/\//.test(options.endpoint) || !URL.canParse(options.endpoint))
       throw invalid(`HF_ENDPOINT must be a URL such as https://huggingface.co, got '${options.endpoint}'`);
     if (options.token !== undefined && !/^[\x21-\x7e]+$/.test(options.token))

@@ -3,6 +3,7 @@
 import { join, posix } from 'node:path';
 import { renderDiagnostic } from '../diagnostic.js';
 import { invalid, LoadError, messageOf, NereidError } from '../errors.js';
+import { kindOf } from '../files.js';
 import { createServer } from '../server/create.js';
 import { type Entry, type EntryRequest, writeEntry } from './entry.js';
 import { Hub, type HubOptions } from './hub.js';
@@ -32,6 +33,8 @@ export async function pullModel(options: PullOptions): Promise<Entry & { name: s
   const { model, repository, name = posix.basename(model), task, progress, warn } = options;
   if (!isModelId(model)) throw invalid(`'${model}' is not OWNER/MODEL, such as Xenova/all-MiniLM-L6-v2`);
   if (!/^\w[\w.-]*$/.test(name)) throw invalid(`--name takes letters, digits, '_', '-' and '.', got '${name}'`);
+  if ((await kindOf(repository)) === 'file')
+    throw invalid(`${repository} is a file; --model-repository takes a folder`);
   await findReplaced(options, [name]);
   const earlier = await readMembers(repository, name);
 
@@ -42,7 +45,16 @@ export async function pullModel(options: PullOptions): Promise<Entry & { name: s
     const onnx = chooseOnnx(snapshot, options.file);
     staging = await Staging.open(repository);
     const entry = await writeEntry({ hub, snapshot, onnx, name, task, folder: staging.models, progress, warn });
-    const replaced = await findReplaced(options, [...new Set([name, ...entry.members, ...earlier])]);
+    // They may be anyone's, so not even --force replaces them.
+    const [stranger] = await present(
+      repository,
+      entry.members.filter((member) => !earlier.includes(member)),
+    );
+    if (stranger) {
+      const problem = `${join(repository, stranger)} is already there, and no pull of '${name}' wrote it`;
+      throw new NereidError('ALREADY_EXISTS', `${problem}; move it, or pass another --name`);
+    }
+    const replaced = await findReplaced(options, [name, ...earlier]);
     await rehearse(options, staging.models, name, entry);
     options.signal.throwIfAborted();
     // The ensemble goes last, so that a server which is watching never finds it without its members.

@@ -1,6 +1,6 @@
 //! A model's logits to the best labels and their scores.
 
-use nereid_status::Result;
+use nereid_status::{Error, Result};
 
 use crate::elements::{FLOATS, STRINGS, read_floats, write_floats, write_texts};
 use crate::{Inputs, Outputs, Slot, Step};
@@ -27,11 +27,18 @@ impl Activation {
     }
 }
 
-/// The indices of `scores`, best first. NaN goes last, and a tie to the lower index.
+/// Softmax spreads one NaN over its row, whose first label would then win.
+pub(crate) fn check_scores(scores: &[f32]) -> Result<()> {
+    if scores.iter().any(|score| score.is_nan()) {
+        return Err(Error::internal("the scores are NaN; the model before this step gave logits that are not finite"));
+    }
+    Ok(())
+}
+
+/// The indices of `scores`, best first. A tie goes to the lower index.
 pub(crate) fn rank(scores: &[f32]) -> Vec<usize> {
-    let comparable = |index: usize| scores[index].max(f32::NEG_INFINITY);
     let mut order: Vec<usize> = (0..scores.len()).collect();
-    order.sort_by(|&a, &b| comparable(b).total_cmp(&comparable(a)));
+    order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
     order
 }
 
@@ -62,6 +69,7 @@ impl Step for Classifier {
         let (mut best_labels, mut best_scores) = (Vec::new(), Vec::new());
         for row in scores.chunks_mut(self.labels.len()) {
             self.activation.apply(row);
+            check_scores(row)?;
             for index in rank(row).into_iter().take(self.top_k) {
                 best_labels.push(&self.labels[index]);
                 best_scores.push(row[index]);

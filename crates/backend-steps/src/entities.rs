@@ -3,7 +3,7 @@
 use nereid_status::{Error, Result};
 use serde_json::{Value, json};
 
-use crate::classifier::{Activation, rank};
+use crate::classifier::{Activation, check_scores, rank};
 use crate::elements::{FLOATS, INTEGERS, STRINGS, read_floats, read_integers, read_texts, row_of, write_texts};
 use crate::{Inputs, Outputs, Slot, Step};
 
@@ -42,6 +42,7 @@ struct Tagged<'a> {
 
 impl Entities {
     fn find(&self, text: &str, tokens: &[Token]) -> Result<Value> {
+        tokens.iter().try_for_each(|token| check_scores(token.scores))?;
         let is_one_word = |a: &Token, b: &Token| self.aggregation != Aggregation::Simple && a.word == b.word;
         let tagged: Vec<Tagged> = tokens.chunk_by(is_one_word).map(|word| self.tag(word)).collect();
         let boundaries: Vec<usize> = text.char_indices().map(|(byte, _)| byte).chain([text.len()]).collect();
@@ -78,10 +79,13 @@ impl Entities {
         };
         let best = rank(&scores)[0];
         let label = &self.labels[best];
-        let begun = label.strip_prefix("B-");
+        let (mark, kind) = label
+            .split_once('-')
+            .filter(|(mark, _)| mark.len() == 1 && "BIELSU".contains(mark))
+            .unwrap_or(("I", label));
         Tagged {
-            kind: begun.or(label.strip_prefix("I-")).unwrap_or(label),
-            begins: begun.is_some(),
+            kind,
+            begins: "BSU".contains(mark),
             score: scores[best],
             span: [word[0].span[0], word[word.len() - 1].span[1]],
         }
