@@ -28,8 +28,7 @@ export async function loadAtStart(manager: ModelManager, folders: ModelFolder[],
   manager.registry.blockReadiness((settings.strictReadiness ?? hasFault) ? names : []);
 }
 
-export async function findModels(settings: Settings): Promise<ModelFolder[]> {
-  const report = new Report();
+export async function findModels(settings: Settings, report = new Report()): Promise<ModelFolder[]> {
   const found = await scanRepositories(settings.modelRepository, report);
   const folders = chooseModels(found, settings.models, report);
   if (found.length === 0 && !report.failed) {
