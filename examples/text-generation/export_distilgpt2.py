@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -14,7 +15,7 @@ class Step(torch.nn.Module):  # type: ignore[misc, unused-ignore]
 
     def __init__(self) -> None:
         super().__init__()
-        self.gpt = AutoModelForCausalLM.from_pretrained(NAME)
+        self.gpt: Any = AutoModelForCausalLM.from_pretrained(NAME)
 
     def forward(self, tokens: torch.Tensor, past: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         body, (heads, width) = self.gpt.transformer, (12, 64)
