@@ -58,36 +58,59 @@ describe('the text format', () => {
   });
 
   test('reads text pasted from a web page, with a warning', () => {
-    const { config, report } = read('name:\u00a0“pasted”\u200b backend: ‘identity’');
-    expect(config).toMatchObject({ name: 'pasted', backend: 'identity' });
-    expect(report.diagnostics).toMatchObject([{ severity: 'warning', code: 'curly-quotes', line: 1, column: 7 }]);
+    const { config, report } = read('name:\u00a0“pasted″\u200b backend: ‘identity’ input { dims: [–1] }');
+    expect(config).toMatchObject({ name: 'pasted', backend: 'identity', input: [{ dims: [-1n] }] });
+    expect(report.diagnostics).toMatchObject([
+      { severity: 'warning', code: 'pasted-text', column: 6 },
+      { severity: 'warning', code: 'curly-quotes', column: 7 },
+      { severity: 'warning', code: 'pasted-text', column: 52 },
+    ]);
   });
 });
 
 describe('a mistake has its place and its fix', () => {
   test('all independent mistakes come in one run', () => {
-    expect(
-      rendered(`max_batchsize: 8
+    const { report } = read(`max_batchsize: 8
 input { name: x data_type: TYPE_FLOAT dims: [1.5] }
 dynamic_batching { instance_group { } }
-sequence_batching { }`),
-    ).toBe(`error: unknown field \`max_batchsize\` in the config
- --> config.pbtxt:1:1
-help: did you mean \`max_batch_size\`?
-error: \`name\` takes a string, got \`x\`
- --> config.pbtxt:2:15
-help: write "x" in quotes
-error: unknown value \`TYPE_FLOAT\` for \`data_type\`
- --> config.pbtxt:2:28
-help: did you mean \`TYPE_FP32\`?
-error: \`dims\` takes an integer, got \`1.5\`
- --> config.pbtxt:2:46
-error: unknown field \`instance_group\` in \`dynamic_batching\`
- --> config.pbtxt:3:20
-help: it belongs at the top level; check for a missing \`}\`
-error: \`sequence_batching\` cannot be used with \`dynamic_batching\`, which is set at line 3
- --> config.pbtxt:4:1
-help: keep one of them`);
+sequence_batching { }`);
+    expect(report.errors.map(({ line, column, code, fix }) => `${line}:${column} ${code}: ${fix}`)).toEqual([
+      '1:1 unknown-field: did you mean `max_batch_size`?',
+      '2:15 invalid-value: did you mean `"x"`?',
+      '2:28 unknown-value: did you mean `TYPE_FP32`?',
+      '2:46 invalid-value: null',
+      '3:20 unknown-field: it belongs at the top level; check for a missing `}`',
+      '4:1 duplicate-field: keep one of them',
+    ]);
+  });
+
+  test('the line is quoted, and marked where a terminal shows the place', () => {
+    expect(
+      rendered('\n\tinput { name: "입력" data_type: TYPE_FLOAT }'),
+    ).toBe(`error: unknown value \`TYPE_FLOAT\` for \`data_type\` [unknown-value]
+ --> config.pbtxt:2:32
+ 2 |     input { name: "입력" data_type: TYPE_FLOAT }
+   |                                     ^^^^^^^^^^
+help: did you mean \`TYPE_FP32\`?`);
+  });
+
+  test('every unfilled field of a template is listed', () => {
+    const { report } = read(`max_batch_size: \${size}
+input { data_type: TYPE_\${type} dims: [{{ length }}, $WIDTH] }
+\${more}
+parameters { key: "k" value { string_value: "\${folder}/x" } }`);
+    expect(
+      report.diagnostics.map(
+        ({ severity, message }) => `${severity}: ${message.replace(' still holds the placeholder', '')}`,
+      ),
+    ).toEqual([
+      `error: \`max_batch_size\` \${size}`,
+      `error: \`data_type\` TYPE_\${type}`,
+      'error: `dims` {{ length }}',
+      'error: `dims` $WIDTH',
+      `error: the config \${more}`,
+      `warning: \`string_value\` \${folder}`,
+    ]);
   });
 
   test.each([
@@ -98,7 +121,7 @@ help: keep one of them`);
     ['name = "a"', '1:6', 'write `field: value`'],
     ['// note', '1:1', 'comments start with `#`'],
     ['{ "name": "a" }', '1:1', 'not JSON'],
-    ['max_batch_size: "8"', '1:17', 'remove the quotes'],
+    ['max_batch_size: "8"', '1:17', 'did you mean `8`'],
     ['max_batch_size: [8]', '1:1', 'not a list'],
     ['max_batch_size: 2147483648', '1:17', 'to 2147483647'],
     [`max_batch_size: \${size}`, '1:17', 'placeholder'],

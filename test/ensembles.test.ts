@@ -278,7 +278,7 @@ test.each([
 
 test('ensembles that need each other fail, and do not wait for each other', async () => {
   const diagnostics = await diagnose({ ...MEMBERS, ...chain('a', 'double', 'b'), ...chain('b', 'a', 'a') });
-  expect(new Set(diagnostics.map(({ fix }) => fix))).toEqual(
+  expect(new Set(diagnostics.map(({ message }) => message.slice(message.indexOf('circular'))))).toEqual(
     new Set(['a → b → a', 'b → a → b'].map((circle) => `circular dependency between ensembles: ${circle}`)),
   );
 });

@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { createServer, request as httpRequest } from 'node:http';
+import { connect } from 'node:net';
 import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { deflateSync, gunzipSync, gzipSync, inflateSync } from 'node:zlib';
@@ -156,6 +157,32 @@ describe('compression', () => {
   });
 });
 
+describe('a request as real clients send it', () => {
+  const json = JSON.stringify(input());
+  const sized = (headers: string, body: string) =>
+    `${headers}content-LENGTH: ${Buffer.byteLength(body)}\r\n\r\n${body}`;
+  const chunk = (text: string) => `${text.length.toString(16)}\r\n${text}\r\n`;
+
+  test.each([
+    ['no content type', sized('', json)],
+    ["curl's content type", sized('Content-Type: application/x-www-form-urlencoded\r\n', json)],
+    ['a charset', sized('CONTENT-TYPE: Application/JSON; charset=UTF-8\r\nContent-Encoding: Identity\r\n', json)],
+    [
+      'a byte order mark and CRLF',
+      sized('', `\ufeff${JSON.stringify(input(), undefined, '\t').replaceAll('\n', '\r\n')}\r\n`),
+    ],
+    ['a header in capitals', sized(`INFERENCE-HEADER-CONTENT-LENGTH: ${json.length}\r\n`, json)],
+    ['a wait for 100 Continue', sized('Expect: 100-continue\r\n', json)],
+    ['chunks', `transfer-encoding: Chunked\r\n\r\n${chunk(json.slice(0, 9))}${chunk(json.slice(9))}${chunk('')}`],
+  ])('with %s', async (_, rest) => {
+    const { url } = await serve(model('m', scale(10)));
+    const socket = connect(Number(new URL(url).port), '127.0.0.1');
+    socket.write(`POST /v2/models/m/infer HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n${rest}`);
+    const reply = Buffer.concat(await socket.toArray()).toString();
+    expect(JSON.parse(reply.slice(reply.indexOf('{'))).outputs[0].data).toEqual([10, 20]);
+  });
+});
+
 describe("a caller's mistake", () => {
   test('is a 400 that names the tensor, what was expected and what came, and does not hurt the batch', async () => {
     const { post, batches } = await serve(model('m', scale(10), batchesOf(2)));
@@ -177,6 +204,19 @@ describe("a caller's mistake", () => {
       [{ ...input(), parameters: { priority: 'high' } }, "parameter 'priority': expected an integer"],
       ['{"inputs": [}', 'got `}` at byte 12'],
       ['', 'expected an object, got the end of the JSON'],
+      ["{'inputs': []}", 'JSON takes double quotes'],
+      ['{inputs: []}', 'a shell may have removed'],
+      ['{“inputs”: []}', 'this one is curly'],
+      ['{"inputs":\u00a0[]}', 'no-break space'],
+      ['{"inputs": [],}', 'no comma before a closing bracket'],
+      ['{"inputs": [] // none\n}', 'JSON has no comments'],
+      [Buffer.from('\ufeff{"inputs": []}', 'utf16le'), 'the body is UTF-16'],
+      [Buffer.from('{"inputs": []}', 'utf16le'), 'the body is UTF-16'],
+      [gzipSync('{"inputs": []}'), 'send Content-Encoding: gzip'],
+      [encodeURIComponent('{"inputs": []}'), 'URL-encoded'],
+      [JSON.stringify(JSON.stringify(input())), 'encoded twice'],
+      [{ instances: [[1, 2]] }, "send 'instances' to /v1/models/NAME:predict"],
+      [JSON.stringify(input()).replace('"data"', '"shape": [2, 1], "data"'), "'shape' is given twice"],
     ];
     for (const [body, words] of mistakes) {
       const response = await post('m', body);

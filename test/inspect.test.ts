@@ -101,8 +101,8 @@ describe('a load checks the file before any runtime', () => {
   });
 
   test.each([
-    [{}, "rename 'yolo.engine' to 'model.plan'"],
-    [{ 'm/config.pbtxt': 'platform: "tensorrt_plan"' }, 'or write `default_model_filename: "yolo.engine"`'],
+    [{}, 'mv m/1/yolo.engine m/1/model.plan'],
+    [{ 'm/config.pbtxt': 'platform: "tensorrt_plan"' }, 'mv m/1/yolo.engine m/1/model.plan'],
   ])('%#: a plan under the name of its exporter', async (config, fix) => {
     expect(await diagnose({ 'm/1/yolo.engine': plan(), ...config })).toMatchObject([
       { fix: expect.stringContaining(fix) },

@@ -60,7 +60,7 @@ describe('a config that disagrees with the model', () => {
     ['\ninput { name: "X" }', 2, 'did you mean `x`?'],
     [`\n\n${parameter('nereid.fixedbatch', 'true')}`, 3, 'did you mean `nereid.fixed_batch`?'],
     ['instance_group [\n{ kind: KIND_GPU }]', 2, 'write `kind: KIND_CPU`'],
-    ['dynamic_batching {\npreferred_batch_size: [2, 9] }', 2, 'it is 9, and max_batch_size is 4'],
+    ['dynamic_batching {\npreferred_batch_size: [2, 9] }', 2, 'write `preferred_batch_size: [2]`'],
   ])('%j is an error at line %i', async (config, line, fix) => {
     expect(await diagnose(model('m', scale(1), config))).toMatchObject([
       { severity: 'error', file: 'm/config.pbtxt', line, fix: expect.stringContaining(fix) },

@@ -216,7 +216,7 @@ describe('a pull that fails leaves nothing', () => {
       path === 'tokenizer.json' && [response.write(content.subarray(0, 9), reached)];
     const running = (await mockHub({ 'acme/mood': { files: MOOD } }, { intercept })).pull(repository, ['acme/mood']);
     await waiting;
-    expect(readdirSync(repository)).toEqual([expect.stringMatching(/^\.nereid-pull-/)]);
+    expect(readdirSync(repository)).toEqual([expect.stringMatching(/^\.nereid-new-/)]);
     return running;
   }
 

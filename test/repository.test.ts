@@ -1,9 +1,11 @@
-import { readdirSync, statSync, symlinkSync } from 'node:fs';
+import { chmodSync, readdirSync, rmSync, statSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { createServer, LoadError } from 'nereid-server';
 import { describe, expect, test } from 'vitest';
+import { applyFix } from './support/fixes.js';
 import { scale } from './support/onnx.js';
-import { diagnose, echo, folder, model, row, serve } from './support/repository.js';
+import { script, succeed } from './support/process.js';
+import { diagnose, echo, folder, model, row, rowJson, serve, write } from './support/repository.js';
 
 describe('versions', () => {
   const versions = { 'm/2/model.onnx': scale(2), 'm/3/model.onnx': scale(3), 'm/10/model.onnx': scale(10) };
@@ -33,13 +35,7 @@ describe('versions', () => {
 
   test('folders that are not plain numbers are skipped, and named', async () => {
     const found = await diagnose({ 'm/v1/model.onnx': scale(1), 'm/2_old/': '', 'm/03/': '' });
-    expect(found.map(({ code }) => code)).toEqual([
-      'skipped-version',
-      'skipped-version',
-      'skipped-version',
-      'no-version',
-    ]);
-    expect(found.at(-1)?.fix).toBe("rename 'v1' to a plain number, such as 1");
+    expect(found).toMatchObject([{ code: 'no-version', fix: 'run `mv m/03 m/3 && mv m/2_old m/2 && mv m/v1 m/1`' }]);
   });
 });
 
@@ -115,23 +111,66 @@ describe('layout', () => {
     });
   });
 
-  test.each([
-    [{ 'm/model.onnx': scale(1) }, 'no-version', 'move model.onnx into m/1'],
-    [{ 'm/1/best.onnx': scale(1) }, 'unknown-backend', "rename 'best.onnx' to 'model.onnx'"],
-    [{ 'models/m/1/model.onnx': scale(1) }, 'no-version', 'pass --model-repository=models'],
-    [
-      { 'm/1/best.onnx': scale(1), 'm/config.pbtxt': 'backend: "onnxruntime"' },
-      'missing-file',
-      'that folder has best.onnx',
-    ],
-    [{ ...model('m', scale(1)), 'm/config.pbtxt.txt': '' }, 'unread-config', 'rename it to config.pbtxt'],
-    [model('m', scale(1), 'name: "other"'), 'name-mismatch', 'write `name: "m"`'],
-    [model('m', scale(1), 'platform: "onnxruntime"'), 'invalid-platform', 'onnxruntime_onnx'],
-    [model('m', scale(1).subarray(0, 40)), 'wrong-format', 'download it again'],
-    [model('m', scale(1), 'version_policy { latest { } }'), 'no-version', 'selects none of 1'],
-  ])('%#: a misplaced file gets its fix', async (files, code, fix) => {
-    expect(await diagnose(files)).toMatchObject([{ code, fix: expect.stringContaining(fix) }]);
+  test("Kubernetes' links and other systems' litter are no models", async () => {
+    const root = folder({ '..2026_01_01/m/1/model.onnx': scale(2), '__MACOSX/m/1/._model.onnx': '', '.DS_Store': '' });
+    symlinkSync('..2026_01_01', join(root, '..data'));
+    symlinkSync('..data/m', join(root, 'm'));
+    write(root, { 'm/1/.DS_Store': '', 'm/._config.pbtxt': '\0', 'm/config.json': '{}' });
+    expect((await serve(root)).server.models).toMatchObject([{ name: 'm', state: 'READY', diagnostics: [] }]);
   });
+
+  test.each(['NFC', 'NFD'])('Korean names with spaces work, stored as %s', async (form) => {
+    const [name, labels] = ['감성 분석', '레이블.txt'];
+    const config = `name: "${name}" output { name: "y" label_filename: "${labels}" }`;
+    const files = {
+      ...model(name.normalize(form), scale(1), config),
+      [`${name}/${labels}`.normalize(form)]: '부정\n긍정',
+    };
+    const { server, post } = await serve(write(join(folder(), '내 모델'), files));
+    expect(server.models).toMatchObject([{ name, diagnostics: [] }]);
+    const reply = await post(name, { ...rowJson(1, 2), outputs: [{ name: 'y', parameters: { classification: 1 } }] });
+    expect((await reply.json()).outputs[0].data).toEqual(['2.000000:1:긍정']);
+  });
+
+  test.each(['m/1/model.onnx', 'm/config.pbtxt', 'm/1'])(
+    '%s, as a link to nothing, is named with its target',
+    async (link) => {
+      const root = folder({ ...model('m', scale(1), 'backend: "onnxruntime"') });
+      rmSync(join(root, link), { recursive: true });
+      symlinkSync('../blobs/ab12', join(root, link));
+      const [first] = await diagnose({}, { modelRepository: root });
+      expect(first).toMatchObject({
+        code: 'broken-link',
+        file: join(root, link),
+        message: expect.stringContaining('../blobs/ab12'),
+      });
+    },
+  );
+
+  test.each(['', 'm', 'm/1', 'm/1/model.onnx', 'm/config.pbtxt'])(
+    'no permission for %j is named, and the fix opens it',
+    async (path) => {
+      const root = folder(model('m', scale(1), 'max_batch_size: 2'));
+      chmodSync(root, 0o755);
+      chmodSync(join(root, path), 0);
+      // Root may read anything. The first server loads the addon while that is still allowed.
+      const attempt = async () =>
+        JSON.parse(
+          await succeed(
+            script(`
+        await (await createServer({ modelRepository: 'model_repository' })).close();
+        if (process.getuid() === 0) process.setuid(65534);
+        const outcome = await createServer({ modelRepository: ${JSON.stringify(root)} }).catch((error) => error);
+        console.log(JSON.stringify(outcome.diagnostics ?? []));
+        await outcome.close?.();`),
+          ),
+        );
+      const found = await attempt();
+      expect(found).toMatchObject([{ code: 'no-permission', file: join(root, path) }]);
+      applyFix(found[0], root);
+      expect(await attempt()).toEqual([]);
+    },
+  );
 });
 
 describe('configs and labels', () => {
@@ -145,16 +184,34 @@ describe('configs and labels', () => {
   });
 
   const labelled = 'output { name: "y" label_filename: "labels.txt" }';
+  const utf16 = (text: string) => Buffer.from(`\ufeff${text}`, 'utf16le');
   test.each([
-    ['UTF-8', (text: string) => Buffer.from(text)],
-    ['UTF-8 with a mark and CRLF', (text: string) => Buffer.from(`\ufeff${text.replaceAll('\n', '\r\n')}`)],
-    ['UTF-16', (text: string) => Buffer.from(`\ufeff${text}`, 'utf16le')],
-    ['Windows-1252', (text: string) => Buffer.from(text.replaceAll('’', '\x92'), 'latin1')],
-  ])('files saved as %s read the same, and blank lines count', async (_, encode) => {
+    ['UTF-8', (text: string) => text, []],
+    ['CRLF', (text: string) => text.replaceAll('\n', '\r\n'), []],
+    ['UTF-8 with a mark', (text: string) => `\ufeff${text}`, ['encoding', 'encoding']],
+    ['UTF-16', utf16, ['encoding', 'encoding']],
+    ['big-endian UTF-16', (text: string) => utf16(text).swap16(), ['encoding', 'encoding']],
+    ['Windows-1252', (text: string) => Buffer.from(text.replaceAll('’', '\x92'), 'latin1'), ['encoding']],
+    [
+      'a web page',
+      (text: string) => text.replaceAll(' ', '\u00a0').replaceAll(/"(.*?)"/g, '“$1”'),
+      ['pasted-text', 'curly-quotes', 'pasted-text'],
+    ],
+  ])('files from %s read the same, and blank lines count', async (_, encode, warnings) => {
     const files = { ...model('m', scale(1, ['batch', 3])), 'm/config.pbtxt': encode(`# é\n${labelled}\n`) };
     const { server } = await serve({ ...files, 'm/labels.txt': encode('café\n\nchef’s hat\n') });
     const { outputs } = await server.infer('m', { ...row(3, 2, 1), outputs: { y: { classification: 3 } } });
     expect(outputs.y.data).toEqual(['3.000000:0:café', '2.000000:1', '1.000000:2:chef’s hat']);
+    expect(server.models[0].diagnostics).toMatchObject(warnings.map((code) => ({ severity: 'warning', code })));
+  });
+
+  test.each([
+    ['a title', 'label\ncat\ndog\n', 'warning', 'label-count'],
+    ['JSON', '["cat", "dog"]', 'warning', 'label-count'],
+    ['UTF-16 with no mark', Buffer.from('cat\ndog', 'utf16le'), 'error', 'encoding'],
+  ])('labels with %s are not misread in silence', async (_, labels, severity, code) => {
+    const files = { ...model('m', scale(1), labelled), 'm/labels.txt': labels };
+    expect(await diagnose(files)).toMatchObject([{ severity, code, file: 'm/labels.txt' }]);
   });
 
   test('a label file must exist, inside the model', async () => {

@@ -1,3 +1,6 @@
+import type { Code } from './codes.js';
+import { excerpt } from './excerpt.js';
+
 /** Something wrong with, or worth knowing about, a repository or a model. */
 export interface Diagnostic {
   severity: 'error' | 'warning' | 'notice';
@@ -15,11 +18,33 @@ export interface Location {
   file: string;
   line?: number;
   column?: number;
+  /** The whole line. */
+  source?: string | undefined;
 }
 
-export function renderDiagnostic({ severity, message, fix, file, line, column }: Diagnostic): string {
-  const place = file === null ? '' : `\n --> ${line === null ? file : `${file}:${line}:${column}`}`;
-  return `${severity}: ${message}${place}${fix === null ? '' : `\nhelp: ${fix}`}`;
+/** Beside the diagnostics, so that those stay the plain data that callers see. */
+const SOURCES = new WeakMap<Diagnostic, string>();
+
+/** Gives a part of a rendering its colour. */
+export type Paint = (part: Diagnostic['severity'] | 'help' | 'faint', text: string) => string;
+
+export function renderDiagnostic(diagnostic: Diagnostic): string {
+  return paintDiagnostic(diagnostic, (_, text) => text);
+}
+
+export function paintDiagnostic(diagnostic: Diagnostic, paint: Paint): string {
+  const { severity, code, message, fix, file, line, column } = diagnostic;
+  const [headline, ...details] = message.split('\n');
+  const lines = [`${paint(severity, `${severity}:`)} ${headline} ${paint('faint', `[${code}]`)}`, ...details];
+  if (file !== null) lines.push(` ${paint('faint', '-->')} ${[file, line, column].filter(Boolean).join(':')}`);
+  const source = SOURCES.get(diagnostic);
+  if (source && line && column) {
+    const { text, marks } = excerpt(source, column);
+    const gutter = (label: string) => paint('faint', `${label.padStart(String(line).length + 1)} |`);
+    lines.push(`${gutter(String(line))} ${text}`, `${gutter('')} ${paint(severity, marks)}`);
+  }
+  if (fix !== null) lines.push(`${paint('help', 'help:')} ${fix}`);
+  return lines.join('\n');
 }
 
 /** Collects diagnostics, so that one run reports every independent mistake, once. */
@@ -40,22 +65,34 @@ export class Report {
     return this.errors.length > 0;
   }
 
-  error(code: string, at: Location | undefined, message: string, fix?: string): undefined {
+  error(code: Code, at: Location | undefined, message: string, fix?: string): undefined {
     this.#add('error', code, at, message, fix);
   }
 
-  warning(code: string, at: Location | undefined, message: string, fix?: string): undefined {
+  warning(code: Code, at: Location | undefined, message: string, fix?: string): undefined {
     this.#add('warning', code, at, message, fix);
   }
 
-  notice(code: string, at: Location | undefined, message: string, fix?: string): undefined {
+  notice(code: Code, at: Location | undefined, message: string, fix?: string): undefined {
     this.#add('notice', code, at, message, fix);
   }
 
-  #add(severity: Diagnostic['severity'], code: string, at: Location | undefined, message: string, fix?: string): void {
-    const { file = null, line = null, column = null } = at ?? this.#home ?? {};
-    const isRepeat = (d: Diagnostic) => d.message === message && d.file === file && d.line === line;
-    if (this.diagnostics.some(isRepeat)) return;
-    this.diagnostics.push({ severity, code, message, fix: fix ?? null, file, line, column });
+  /** An empty one with the same home, for a check whose failure must be told from earlier ones. */
+  apart(): Report {
+    return new Report(this.#home);
+  }
+
+  adopt(diagnostics: readonly Diagnostic[]): void {
+    for (const added of diagnostics) {
+      const isRepeat = (d: Diagnostic) => d.message === added.message && d.file === added.file && d.line === added.line;
+      if (!this.diagnostics.some(isRepeat)) this.diagnostics.push(added);
+    }
+  }
+
+  #add(severity: Diagnostic['severity'], code: Code, at: Location | undefined, message: string, fix?: string): void {
+    const { file = null, line = null, column = null, source } = at ?? this.#home ?? {};
+    const diagnostic = { severity, code, message, fix: fix ?? null, file, line, column };
+    if (source) SOURCES.set(diagnostic, source);
+    this.adopt([diagnostic]);
   }
 }

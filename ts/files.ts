@@ -1,8 +1,9 @@
+import { isUtf8 } from 'node:buffer';
 import { readdir, readFile, stat } from 'node:fs/promises';
 
 function isAbsence(error: unknown): boolean {
   const { code } = error as NodeJS.ErrnoException;
-  return code === 'ENOENT' || code === 'ENOTDIR';
+  return code === 'ENOENT' || code === 'ENOTDIR' || code === 'ELOOP';
 }
 
 /** Links are followed. Anything but absence, such as a lack of permission, is thrown. */
@@ -25,19 +26,21 @@ export async function list(folder: string): Promise<string[]> {
   }
 }
 
-/** Text as editors save it: UTF-8, UTF-16 with a byte order mark, or else Windows-1252. Lines end in `\n`. */
 export async function readText(file: string): Promise<string> {
-  return decode(await readFile(file)).replaceAll(/\r\n?/g, '\n');
+  return decodeText(await readFile(file)).text;
 }
 
-function decode(bytes: Buffer): string {
-  const mark = bytes.toString('hex', 0, 2);
-  if (mark === 'fffe' || mark === 'feff')
-    return new TextDecoder(mark === 'fffe' ? 'utf-16le' : 'utf-16be').decode(bytes);
-  try {
-    return new TextDecoder('utf-8', { fatal: true }).decode(bytes);
-  } catch {
-    // Streaming, because Node 20's one-shot decoder takes this encoding for Latin-1 and loses its curly quotes.
-    return new TextDecoder('windows-1252').decode(bytes, { stream: true });
-  }
+/** Text as editors save it: UTF-8, UTF-16 with a byte order mark, or else Windows-1252. Lines end in `\n`. */
+export function decodeText(bytes: Buffer): { text: string; encoding: ReturnType<typeof encodingOf>[1] } {
+  const [label, encoding] = encodingOf(bytes);
+  // Streaming, because Node 20's one-shot decoder takes Windows-1252 for Latin-1 and loses its curly quotes.
+  return { text: new TextDecoder(label).decode(bytes, { stream: true }).replaceAll(/\r\n?/g, '\n'), encoding };
+}
+
+function encodingOf(bytes: Buffer) {
+  const mark = bytes.toString('hex', 0, 3);
+  if (mark.startsWith('fffe')) return ['utf-16le', 'UTF-16'] as const;
+  if (mark.startsWith('feff')) return ['utf-16be', 'UTF-16'] as const;
+  if (!isUtf8(bytes)) return ['windows-1252', 'Windows-1252'] as const;
+  return ['utf-8', mark === 'efbbbf' ? 'UTF-8 with a byte order mark' : 'UTF-8'] as const;
 }

@@ -12,7 +12,7 @@ const Model = protobuf
     }
     message Node { repeated string inputs = 1; repeated string outputs = 2; optional string op = 4; repeated Attribute attributes = 5; }
     message Attribute { optional string name = 1; optional int64 i = 3; repeated int64 ints = 8; optional int32 type = 20; }
-    message Tensor { repeated int64 dims = 1; optional int32 type = 2; optional string name = 8; optional bytes raw = 9; repeated Entry external = 13; }
+    message Tensor { repeated int64 dims = 1; optional int32 type = 2; optional string name = 8; optional bytes raw = 9; repeated Entry external = 13; optional int32 location = 14; }
     message Entry { optional string key = 1; optional string value = 2; }
     message Value { optional string name = 1; optional Type type = 2; }
     message Type { optional TensorType tensor = 1; }
@@ -46,11 +46,21 @@ interface Graph {
   outputs: Record<string, Value>;
   nodes: Node[];
   constants?: Record<string, [data: Float32Array | BigInt64Array, dims: number[]]>;
+  irVersion?: number;
+  opset?: number;
   /** Constants that are in other files. */
   external?: Record<string, Record<string, string>>;
 }
 
-export function onnx({ inputs, outputs, nodes, constants = {}, external = {} }: Graph): Uint8Array {
+export function onnx({
+  inputs,
+  outputs,
+  nodes,
+  constants = {},
+  external = {},
+  irVersion = 8,
+  opset = 17,
+}: Graph): Uint8Array {
   const value = ([name, [type, dims]]: [string, Value]) => {
     const shape = dims && { dims: dims.map((dim) => (typeof dim === 'string' ? { name: dim } : { size: dim })) };
     return { name, type: { tensor: { element: ELEMENT[type], shape } } };
@@ -75,9 +85,10 @@ export function onnx({ inputs, outputs, nodes, constants = {}, external = {} }: 
     })),
   };
   for (const [name, entries] of Object.entries(external)) {
-    graph.constants.push({ name, external: Object.entries(entries).map(([key, text]) => ({ key, value: text })) });
+    const pairs = Object.entries(entries).map(([key, text]) => ({ key, value: text }));
+    graph.constants.push({ name, type: ELEMENT.FP32, location: 1, external: pairs });
   }
-  return Model.encode({ irVersion: 8, opsets: [{ version: 17 }], graph }).finish();
+  return Model.encode({ irVersion, opsets: [{ version: opset }], graph }).finish();
 }
 
 /** y = x × factor */

@@ -44,7 +44,12 @@ const FLAGS: Flag<State>[] = [
   ...WITHOUT_EFFECT.map((name) => flag(name, ANY, undefined, ({ ignored }: State) => ignored.add(`--${name}`))),
 ].map((known) => ({ ...known, takesPrefix: !OUR_OWN.includes(known.name) }));
 
-export function parseServeCommand(args: readonly string[], more: Flag<State>[] = []): ServeCommand {
+/** A command that takes arguments besides flags passes `operands`, to which they are added. */
+export function parseServeCommand(
+  args: readonly string[],
+  more: Flag<State>[] = [],
+  operands?: string[],
+): ServeCommand {
   const state: State = {
     server: {},
     listen: {},
@@ -56,11 +61,13 @@ export function parseServeCommand(args: readonly string[], more: Flag<State>[] =
     ignored: new Set(),
   };
   // A container's arguments often begin with the name of Triton's command.
-  const [stray] = parseArguments(
+  const others = parseArguments(
     args.slice(/(^|\/)tritonserver$/.test(args[0] ?? '') ? 1 : 0),
     [...FLAGS, ...more],
     state,
   );
+  const [stray] = operands ? [] : others;
+  operands?.push(...others);
   if (stray !== undefined)
     throw invalid(`unexpected argument '${stray}'; for a repository write --model-repository=${stray}, or see --help`);
   finishPorts(state);
@@ -92,8 +99,9 @@ export function parseServeCommand(args: readonly string[], more: Flag<State>[] =
 export function parseRepositoryCommand(
   args: readonly string[],
   more?: Flag<State>[],
+  operands?: string[],
 ): Pick<ServeCommand, 'server' | 'log'> {
-  const { server, log } = parseServeCommand([...args, '--model-control-mode=explicit'], more);
+  const { server, log } = parseServeCommand([...args, '--model-control-mode=explicit'], more, operands);
   return {
     server: { ...server, models: server.models ?? ['*'], modelMemoryByteSize: undefined, trace: undefined },
     log,

@@ -4,7 +4,9 @@ import { MANIFEST } from '../package.js';
 import { describeFlags } from './arguments.js';
 import { BUILD_HELP, build } from './build.js';
 import { BUNDLE_HELP, bundle } from './bundle.js';
+import { DOCTOR_HELP, doctor } from './doctor.js';
 import { FLAG_GROUPS } from './flags.js';
+import { INIT_HELP, init } from './init.js';
 import { INSPECT_HELP, inspect } from './inspect.js';
 import { INSTALL_HELP, install } from './install.js';
 import { PULL_HELP, pull } from './pull.js';
@@ -15,6 +17,8 @@ const HELP = `Nereid serves a Triton model repository to Triton's clients.
 
 Usage:
   nereid --model-repository=PATH [FLAGS]   Serve the models in PATH/NAME/VERSION/, such as models/resnet/1/model.onnx.
+  nereid doctor [PATH]                     Say all that is wrong with a repository, a model or a config, and with this machine.
+  nereid init MODEL_FILE                   Add a model file to the repository, with a commented config.
   nereid pull OWNER/MODEL                  Add an ONNX model from Hugging Face, with its tokenizer and labels.
   nereid inspect FILE                      Say what a model file really is, and what is wrong with it.
   nereid build                             Build and cache TensorRT engines from ONNX, ahead of serving.
@@ -31,6 +35,8 @@ tritonserver's other flags are accepted with a notice.`;
 
 const COMMANDS = new Map([
   ['serve', { run: serve, help: HELP }],
+  ['doctor', { run: doctor, help: DOCTOR_HELP }],
+  ['init', { run: init, help: INIT_HELP }],
   ['pull', { run: pull, help: PULL_HELP }],
   ['inspect', { run: inspect, help: INSPECT_HELP }],
   ['build', { run: build, help: BUILD_HELP }],

@@ -1,10 +1,9 @@
 import { constants } from 'node:os';
 import { invalid } from '../errors.js';
-import { kindOf } from '../files.js';
 import type { Entry } from '../hub/entry.js';
 import { TASKS } from '../hub/facts.js';
 import { type PullOptions, pullModel } from '../hub/pull.js';
-import { DEFAULT_REPOSITORIES } from '../repository/scan.js';
+import { repositoryToWrite } from '../repository/staging.js';
 import { choice, describeFlags, flag, parseArguments, SWITCH, text, type ValueType } from './arguments.js';
 import { createMeter } from './progress.js';
 
@@ -44,7 +43,7 @@ export async function pull(args: readonly string[]): Promise<number> {
   const [given, ...others] = parseArguments(args, FLAGS, state);
   if (!given || others.length > 0) throw invalid('name one model to pull, such as Xenova/all-MiniLM-L6-v2');
   const model = given.replace(/^(https:\/\/)?(huggingface|hf)\.co\//, '');
-  const repository = state.repository ?? (await defaultRepository());
+  const repository = state.repository ?? (await repositoryToWrite());
   const [meter, stop] = [createMeter(process.stderr), new AbortController()];
   // They stay for a repeat, since a terminal and npx each pass on the one Ctrl-C.
   for (const signal of SIGNALS) process.on(signal, () => stop.abort(signal));
@@ -69,11 +68,6 @@ export async function pull(args: readonly string[]): Promise<number> {
     console.error('stopped; the repository is as it was');
     return 128 + constants.signals[stop.signal.reason as (typeof SIGNALS)[number]];
   }
-}
-
-async function defaultRepository(): Promise<string> {
-  for (const path of DEFAULT_REPOSITORIES) if ((await kindOf(path)) === 'folder') return path;
-  return 'model_repository';
 }
 
 function exampleCall(name: string, { task, source }: Entry): string {

@@ -2,7 +2,7 @@
 
 import type { Location, Report } from '../diagnostic.js';
 import { suggest } from '../suggest.js';
-import { at, type ModelConfig, type ModelEnsemblingStep } from './schema.js';
+import { at, atValue, type ModelConfig, type ModelEnsemblingStep } from './schema.js';
 
 export function membersOf({ ensemble_scheduling }: ModelConfig): string[] {
   return [...new Set(ensemble_scheduling?.step.map(({ model_name }) => model_name).filter(Boolean))];
@@ -52,7 +52,7 @@ function validateGraph(config: ModelConfig, steps: ModelEnsemblingStep[], fail: 
   const read = new Set(steps.flatMap((step) => [...step.input_map.values()]));
   for (const step of steps) {
     for (const [key, tensor] of step.output_map) {
-      const place = at(step, 'output_map', key);
+      const place = atValue(step, 'output_map', key);
       if (inputs.includes(tensor))
         fail(place, `ensemble tensor '${tensor}' is an input of ensemble '${name}', so no step can write it`);
       else if (writers.has(tensor))
@@ -69,7 +69,11 @@ function validateGraph(config: ModelConfig, steps: ModelEnsemblingStep[], fail: 
     for (const [key, tensor] of [...step.input_map].filter(([, it]) => !written.includes(it))) {
       const problem = `ensemble tensor '${tensor}', which '${step.model_name}' reads, is not written in ensemble '${name}'`;
       const swapped = "the key is the model's input, and the value the ensemble's tensor: swap them";
-      fail(at(step, 'input_map', key), problem, written.includes(key) ? swapped : suggest(tensor, written));
+      fail(
+        atValue(step, 'input_map', key),
+        problem,
+        written.includes(key) && key.toLowerCase() !== tensor.toLowerCase() ? swapped : suggest(tensor, written),
+      );
       isWhole = false;
     }
   }

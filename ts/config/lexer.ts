@@ -1,6 +1,7 @@
 /** Tokens of protobuf's text format, and of what word processors and web pages turn it into. */
 
 import type { Location, Report } from '../diagnostic.js';
+import { ODD_SPACE, plainSpaces, warnOfOddSpace } from './pasted.js';
 
 export interface Token {
   kind: 'word' | 'string' | 'mark' | 'placeholder' | 'end';
@@ -20,51 +21,76 @@ export class SyntaxProblem extends Error {
   }
 }
 
+/** As templates, Jinja and envsubst write them. */
+export const PLACEHOLDER = /\$\{[^}]*\}|\{\{[^{}]*\}\}/;
+
 const TOKEN = new RegExp(
   [
-    String.raw`(?<blank>[\s\u200b]+|#.*)`,
+    String.raw`(?<blank>[\s\u200b]+)|#.*`,
+    String.raw`(?<placeholder>[\w.]*(?:${PLACEHOLDER.source}|\$\w+)[\w.]*)`,
     String.raw`(?<word>[\w.](?:[\w.]|(?<=[\d.][eE])[-+])*)`,
     String.raw`(?<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')`,
-    '(?<curly>["“”„][^"“”]*["“”]|[\'‘’][^\'‘’]*[\'‘’])',
-    String.raw`(?<placeholder>\$\{[^}]*\})`,
+    '(?<curly>["“”„″][^"“”″]*["“”″]|[\'‘’][^\'‘’′]*[\'‘’′])',
     String.raw`(?<mark>[-{}<>\[\]:,;])`,
+    '(?<dash>[–−])',
   ].join('|'),
   'ys',
 );
 
-export type Locate = (line: number, column: number) => Location;
+export type Locate = (line: number, column: number, source: string) => Location;
 
 export function tokenize(text: string, locate: Locate, report: Report): Token[] {
   const tokens: Token[] = [];
-  let curlyQuote: Location | undefined;
+  const first: { curly?: Location; dash?: Location; space?: Location } = {};
   const lines = text.split('\n');
   for (const [index, line] of lines.entries()) {
     for (let offset = 0; offset < line.length; offset = TOKEN.lastIndex) {
-      const at = locate(index + 1, offset + 1);
+      const at = locate(index + 1, offset + 1, line);
       TOKEN.lastIndex = offset;
-      const { word, string, curly, placeholder, mark } = TOKEN.exec(line)?.groups ?? unexpected(line.slice(offset), at);
+      const { blank, word, string, curly, placeholder, mark, dash } =
+        TOKEN.exec(line)?.groups ?? unexpected(line.slice(offset), at);
       const quoted = string ?? curly;
-      if (curly) curlyQuote ??= at;
-      if (quoted) tokens.push({ kind: 'string', text: resolveEscapes(quoted.slice(1, -1), at), at });
+      const space = blank?.search(/[^\0-\x7f]/) ?? quoted?.search(ODD_SPACE) ?? -1;
+      if (space >= 0) first.space ??= locate(index + 1, offset + space + 1, line);
+      if (curly) first.curly ??= at;
+      if (dash) first.dash ??= at;
+      if (quoted) tokens.push({ kind: 'string', text: resolveEscapes(plainSpaces(quoted.slice(1, -1)), at), at });
       else if (word) tokens.push({ kind: 'word', text: word, at });
-      else if (mark) tokens.push({ kind: 'mark', text: mark, at });
+      else if (mark || dash) tokens.push({ kind: 'mark', text: mark ?? '-', at });
       else if (placeholder) tokens.push({ kind: 'placeholder', text: placeholder, at });
     }
   }
-  if (curlyQuote)
-    report.warning('curly-quotes', curlyQuote, 'curly quotes were read as straight ones', 'retype them as "');
-  tokens.push({ kind: 'end', text: '', at: locate(lines.length, (lines.at(-1)?.length ?? 0) + 1) });
+  if (first.space) warnOfOddSpace(first.space, report);
+  if (first.curly)
+    report.warning(
+      'curly-quotes',
+      first.curly,
+      'curly quotes were read as straight ones',
+      'retype them as ", as Triton needs',
+    );
+  if (first.dash)
+    report.warning('pasted-text', first.dash, 'dashes were read as minus signs', 'retype them as -, as Triton needs');
+  const last = lines.at(-1) ?? '';
+  tokens.push({ kind: 'end', text: '', at: locate(lines.length, last.length + 1, last) });
   return tokens;
 }
+
+const FIXES = [
+  ['/', 'comments start with `#`'],
+  ['=', 'write `field: value`'],
+  ['()', 'a list is written `[1, 2]`'],
+  ['`', 'remove the Markdown fence around the config'],
+  ['”’″', 'retype the quotes on this line as "'],
+  ['&', 'this was copied from the source of a web page; write `&quot;` as "'],
+  ['…', 'write out what this leaves out'],
+] as const;
 
 function unexpected(rest: string, at: Location): never {
   const [character = ''] = rest;
   if (/["'“‘]/.test(character))
     throw new SyntaxProblem(at, 'this string is not closed on its line', 'add the closing quote');
   const code = character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, '0');
-  const fix = { '/': 'comments start with `#`', '=': 'write `field: value`', '–': 'type `-`', '−': 'type `-`' }[
-    character
-  ];
+  const fix = FIXES.find(([characters]) => characters.includes(character))?.[1];
   throw new SyntaxProblem(
     at,
     `unexpected character ${/[!-~]/.test(character) ? `\`${character}\`` : `U+${code}`}`,

@@ -5,24 +5,57 @@ import { nearest, suggest } from '../suggest.js';
 import { type Locate, SyntaxProblem, tokenize } from './lexer.js';
 import { readScalar } from './scalars.js';
 import { MESSAGES } from './schema.generated.js';
-import { blank, defaultValue, type FieldSchema, type Message, type ModelConfig, setPlace } from './schema.js';
+import {
+  at,
+  blank,
+  defaultValue,
+  type FieldSchema,
+  type Message,
+  type ModelConfig,
+  setPlace,
+  valuesOf,
+} from './schema.js';
 import { type FieldNode, parseFields, type ValueNode } from './syntax.js';
 
-/** Gives undefined if the text has errors. A syntax error ends the reading; all other mistakes are reported together. */
+export interface Reading {
+  config: ModelConfig;
+  /** Whether every mistake had one likely meaning, which `config` holds, so that checking it further finds no echoes. */
+  isWhole: boolean;
+}
+
+/** Gives undefined if the text has errors. */
 export function parseConfig(text: string, file: string | Locate, report: Report): ModelConfig | undefined {
-  const locate: Locate = typeof file === 'string' ? (line, column) => ({ file, line, column }) : file;
   const errorsBefore = report.errors.length;
+  const reading = readConfig(text, file, report);
+  return report.errors.length === errorsBefore ? reading?.config : undefined;
+}
+
+/** A syntax error ends the reading; all other mistakes are reported together. */
+export function readConfig(text: string, file: string | Locate, report: Report): Reading | undefined {
+  const locate: Locate = typeof file === 'string' ? (line, column, source) => ({ file, line, column, source }) : file;
   try {
-    const fields = parseFields(tokenize(text, locate, report));
-    const config = new Binder(report).message('ModelConfig', fields, locate(1, 1), 'the config');
-    return report.errors.length === errorsBefore ? (config as unknown as ModelConfig) : undefined;
+    const [fields, binder] = [parseFields(tokenize(text, locate, report)), new Binder(report)];
+    const config = binder.message('ModelConfig', fields, locate(1, 1, ''), 'the config');
+    return { config: config as unknown as ModelConfig, isWhole: binder.isWhole };
   } catch (error) {
     if (!(error instanceof SyntaxProblem)) throw error;
     return report.error('syntax', error.at, error.message, error.fix);
   }
 }
 
+/** What other tools call a field, which spelling alone would not match. */
+const OTHER_NAMES = new Map(
+  Object.entries({
+    shape: 'dims',
+    dtype: 'data_type',
+    type: 'data_type',
+    batch_size: 'max_batch_size',
+    labels: 'label_filename',
+  }),
+);
+
 class Binder {
+  isWhole = true;
   readonly #report: Report;
 
   constructor(report: Report) {
@@ -37,8 +70,10 @@ class Binder {
     setPlace(message, place);
     const seen = new Map<FieldSchema, Location>();
     for (const node of nodes) {
-      const field = schema.find(({ name }) => name === node.name.text);
-      if (!field) this.#unknown(node, schema, label);
+      const field = schema.find(({ name }) => name === node.name.text) ?? this.#guessField(node, schema, label);
+      // A guess at a field that is also written would only echo as a duplicate.
+      if (!field || (field.name !== node.name.text && nodes.some(({ name }) => name.text === field.name)))
+        this.isWhole = false;
       else if (field.key || field.repeated) this.#extend(message, field, node, !seen.has(field));
       else if (this.#isFirst(field, node, seen)) this.#set(message, field, node);
       if (field) seen.set(field, node.name.at);
@@ -46,11 +81,19 @@ class Binder {
     return message;
   }
 
-  #unknown({ name }: FieldNode, schema: FieldSchema[], label: string): void {
+  #guessField({ name }: FieldNode, schema: FieldSchema[], label: string): FieldSchema | undefined {
+    if (name.kind === 'placeholder') {
+      const problem = `${label} still holds the placeholder ${name.text}`;
+      return this.#report.error('unfilled-placeholder', name.at, problem, 'put fields in its place, or remove it');
+    }
     const names = schema.map((field) => field.name);
-    const home = nearest(name.text, names) ? undefined : findHome(name.text);
-    const fix = home ? `it belongs ${home}` : names.length > 0 ? suggest(name.text, names) : `${label} takes no fields`;
+    const likely = nearest(name.text, names) ?? OTHER_NAMES.get(name.text);
+    const meant = schema.find((field) => field.name === likely);
+    const home = meant ? undefined : findHome(name.text);
+    const choices = names.length > 0 ? suggest(meant?.name ?? name.text, names) : `${label} takes no fields`;
+    const fix = home ? `it belongs ${home}` : choices;
     this.#report.error('unknown-field', name.at, `unknown field \`${name.text}\` in ${label}`, fix);
+    return meant;
   }
 
   #isFirst(field: FieldSchema, { name }: FieldNode, seen: Map<FieldSchema, Location>): boolean {
@@ -61,19 +104,22 @@ class Binder {
         'duplicate-field',
         name.at,
         `\`${field.name}\` ${clash}${line ? ` at line ${line}` : ''}`,
-        'keep one of them',
+        earlier === field ? `remove this \`${field.name}\`, or the other` : 'keep one of them',
       );
       return false;
     }
     return true;
   }
 
-  #set(message: Message, field: FieldSchema, { name, values: [node], isList }: FieldNode): void {
-    if (isList || !node) {
+  #set(message: Message, field: FieldSchema, { name, values: [node, second], isList }: FieldNode): void {
+    if (isList || !node)
       this.#report.error('invalid-value', name.at, `\`${field.name}\` takes one value, not a list`, 'remove the `[ ]`');
+    const value = node && !second ? this.#value(field, node) : undefined;
+    if (!node || value === undefined) {
+      this.isWhole = false;
       return;
     }
-    message[field.name] = this.#value(field, node);
+    message[field.name] = value;
     setPlace(message, node.kind === 'block' ? name.at : node.at, field.name);
   }
 
@@ -82,13 +128,17 @@ class Binder {
     for (const node of values) {
       const collection = message[field.name] as unknown[] | Map<string | bigint, unknown>;
       if (Array.isArray(collection)) {
-        setPlace(message, node.at, field.name, collection.push(this.#value(field, node)) - 1);
+        const value = this.#value(field, node);
+        if (value === undefined) this.isWhole = false;
+        else setPlace(message, node.at, field.name, collection.push(value) - 1);
         continue;
       }
       const entry = this.#entry(field, node);
+      this.isWhole &&= Boolean(entry);
       if (!entry) continue;
       collection.set(entry.key, entry.value);
-      setPlace(message, node.at, field.name, entry.key);
+      setPlace(message, at(entry, 'key') ?? node.at, field.name, entry.key);
+      setPlace(message, at(entry, 'value') ?? node.at, valuesOf(field.name), entry.key);
     }
   }
 
@@ -113,7 +163,7 @@ class Binder {
       if (fields) return this.message(type, node.fields, node.at, `\`${name}\``);
       return this.#report.error('invalid-value', node.at, `\`${name}\` takes a value of type ${type}, not a block`);
     }
-    if (!fields) return readScalar(node, type, name, this.#report);
+    if (!fields || node.kind === 'placeholder') return readScalar(node, type, name, this.#report);
     const [only] = fields.length === 1 ? fields : [];
     const example = only ? `${only.name}: ${node.kind === 'string' ? JSON.stringify(node.text) : node.text}` : '…';
     return this.#report.error(

@@ -23,11 +23,14 @@ export const DEFAULT_FILES = FORMATS.map(({ file }) => file);
 /** The built-in steps that a file of their own is enough for. */
 export const STEP_FILES = { tokenizer: 'tokenizer.json', image: 'preprocessor_config.json' };
 
+const OTHER_EXTENSIONS = new Map(
+  Object.entries({ '.engine': '.plan', '.trt': '.plan', '.pth': '.pt', '.torchscript': '.pt', '.ort': '.onnx' }),
+);
+
 /** What a model file with this name's extension is called in a repository. */
 export function usualName(file: string): string | undefined {
-  const name = `model${extname(file)
-    .toLowerCase()
-    .replace(/^\.(engine|trt)$/, '.plan')}`;
+  const extension = extname(file).toLowerCase();
+  const name = `model${OTHER_EXTENSIONS.get(extension) ?? extension}`;
   return DEFAULT_FILES.includes(name) ? name : undefined;
 }
 
@@ -36,7 +39,7 @@ export function modelFileName({ default_model_filename, platform }: ModelConfig)
   return default_model_filename || (FORMATS.find((format) => format.platform === platform)?.file ?? '');
 }
 
-/** `files` are the names in a version folder. */
+/** `files` are the names in a version folder. It leaves `backend` empty if nothing tells. */
 export function fillPlatform(config: ModelConfig, files: readonly string[], report: Report): void {
   const { name, backend, platform, default_model_filename: file } = config;
   if (platform === 'ensemble') {
@@ -45,14 +48,16 @@ export function fillPlatform(config: ModelConfig, files: readonly string[], repo
         'invalid-platform',
         at(config, 'backend'),
         `ensemble '${name}' must have platform type 'ensemble' and empty backend type`,
+        'remove `backend`',
       );
     }
+    config.backend = '';
     return;
   }
   const family = FORMATS.filter((format) => (backend ? format.backend === backend : true));
   const format = platform
     ? family.find((known) => known.platform === platform)
-    : (family.find((known) => (file ? known.file === file : files.includes(known.file))) ??
+    : (family.find((known) => (file ? known.file === usualName(file) : files.includes(known.file))) ??
       (backend ? family[0] : undefined));
 
   if (format) {
@@ -61,40 +66,33 @@ export function fillPlatform(config: ModelConfig, files: readonly string[], repo
     // Triton leaves the name empty where this platform is written out, and its config route shows that.
     if (platform !== 'pytorch_libtorch') config.default_model_filename ||= format.file;
   } else if (platform) {
-    rejectPlatform(config, family, report);
+    // By its backend alone, the rest can still be checked.
+    if (rejectPlatform(config, family, report) && backend)
+      fillPlatform(Object.assign(config, { platform: '' }), files, report);
   } else if (!backend) {
     // Beside weights, these belong to a model that cannot be served as it lies, which is what to report.
     const hasOnlyText = files.every((other) => /^\.|\.(json|txt|md)$/.test(other));
     const step = hasOnlyText && Object.entries(STEP_FILES).find(([, known]) => files.includes(known));
     if (step) config.backend = step[0];
-    else fillFromName(config, files, report);
   }
 }
 
-function rejectPlatform(config: ModelConfig, family: typeof FORMATS, report: Report): void {
+function rejectPlatform(config: ModelConfig, family: typeof FORMATS, report: Report): boolean {
   const { name, backend, platform, default_model_filename } = config;
   const platforms = family.map((format) => format.platform).filter(Boolean);
   // Any other backend may give `platform` a meaning of its own.
-  if (platforms.length === 0) return;
+  if (platforms.length === 0) return false;
   const implied = backend || FORMATS.find(({ file }) => file === default_model_filename)?.backend;
   const problem = implied
     ? `unexpected 'platform' and 'backend' pair, got:${platform}, ${implied}`
     : `unexpected platform type '${platform}' for ${name}`;
-  report.error('invalid-platform', at(config, 'platform'), problem, suggest(platform, platforms));
-}
-
-/** A model named `m.foo` has the backend `foo`. */
-function fillFromName(config: ModelConfig, files: readonly string[], report: Report): void {
-  const [, suffix] = /^[^.]*\.(.+)$/.exec(config.name) ?? [];
-  if (suffix) {
-    config.backend = suffix;
-    config.default_model_filename ||= `model.${suffix}`;
-    return;
-  }
-  const lookalike = files.find(usualName);
-  const fix = lookalike
-    ? `rename '${lookalike}' to '${usualName(lookalike)}'`
-    : `put the model in a version folder, such as ${config.name}/1/model.onnx, or set \`backend\` in its config`;
-  const found = files.length > 0 ? `its version folder has only ${files.join(', ')}` : 'it has no model file';
-  report.error('unknown-backend', at(config), `Could not determine backend for model '${config.name}': ${found}`, fix);
+  const named = family.find((format) => platform && format.platform.includes(platform.toLowerCase()))?.platform;
+  // Backends with no platform of their own are often written here.
+  const isBackend = !backend && FORMATS.some((format) => format.backend === platform && !format.platform);
+  const [only] = platforms.length === 1 ? platforms : [];
+  const fix = isBackend
+    ? `remove \`platform\`, and add \`backend: "${platform}"\``
+    : suggest(only ?? named ?? platform, [...platforms, ...(backend ? [] : ['ensemble'])]);
+  report.error('invalid-platform', at(config, 'platform'), problem, fix);
+  return true;
 }

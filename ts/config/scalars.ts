@@ -1,8 +1,9 @@
 /** One written value to one protobuf scalar or enum. */
 
 import type { Report } from '../diagnostic.js';
-import { suggest } from '../suggest.js';
-import type { Token } from './lexer.js';
+import { nearest, suggest } from '../suggest.js';
+import { PLACEHOLDER, type Token } from './lexer.js';
+import { quote } from './print.js';
 import { ENUMS } from './schema.generated.js';
 
 const INTEGER_RANGES: Record<string, [bigint, bigint]> = {
@@ -21,52 +22,77 @@ const OTHER_NAMES = new Map([
   ['FLOAT64', 'TYPE_FP64'],
   ['DOUBLE', 'TYPE_FP64'],
   ['BYTES', 'TYPE_STRING'],
+  ['STR', 'TYPE_STRING'],
+  ['BOOLEAN', 'TYPE_BOOL'],
+  ['BFLOAT16', 'TYPE_BF16'],
+  ['INT', 'TYPE_INT32'],
   ['LONG', 'TYPE_INT64'],
 ]);
 
-/** Gives undefined after reporting a value that is not of the type. */
+/** Reports a value that is not of the type, and gives what it most likely means, or else undefined. */
 export function readScalar(token: Token, type: string, field: string, report: Report): unknown {
   const { kind, text, at } = token;
-  if (kind === 'placeholder') {
-    return report.error(
+  const unfilled = (placeholder: string) =>
+    [
       'unfilled-placeholder',
       at,
-      `\`${field}\` still holds the placeholder ${text}`,
+      `\`${field}\` still holds the placeholder ${placeholder}`,
       'put a value in its place',
-    );
-  }
-  const mismatch = (wanted: string, fix?: string) =>
+    ] as const;
+  if (kind === 'placeholder') return report.error(...unfilled(text));
+  const mismatch = (wanted: string, meant?: string) =>
     report.error(
       'invalid-value',
       at,
-      `\`${field}\` takes ${wanted}, got ${kind === 'string' ? `"${text}"` : `\`${text}\``}`,
-      fix,
+      `\`${field}\` takes ${wanted}, got ${kind === 'string' ? quote(text) : `\`${text}\``}`,
+      meant && `did you mean \`${meant}\`?`,
     );
-  if (type === 'string') return kind === 'string' ? text : mismatch('a string', `write "${text}" in quotes`);
-  if (kind === 'string') return mismatch(type in ENUMS ? 'a name' : `a value of type ${type}`, 'remove the quotes');
-  if (type === 'bool')
-    return /^(true|True|t|1)$/.test(text) || (/^(false|False|f|0)$/.test(text) ? false : mismatch('true or false'));
-
-  const names = ENUMS[type];
-  if (names) {
-    const name = Object.keys(names).find((known) => known === text || String(names[known]) === text);
-    return (
-      name ?? report.error('unknown-value', at, `unknown value \`${text}\` for \`${field}\``, suggestName(text, names))
-    );
+  if (type === 'string') {
+    const [placeholder] = PLACEHOLDER.exec(text) ?? [];
+    // Only a warning, since some models take an unfilled parameter for one that is not set.
+    if (placeholder?.startsWith('$')) report.warning(...unfilled(placeholder));
+    if (kind !== 'string') mismatch('a string in quotes', quote(text));
+    return text;
   }
+
+  const value = readBare(text, type);
+  if (value !== undefined && kind === 'word') return value;
+  const meant = value === undefined ? guessBare(text, type) : text;
+  const names = ENUMS[type];
+  if (names && kind === 'word') {
+    const fix = suggest(meant ?? text, Object.keys(names));
+    report.error('unknown-value', at, `unknown value \`${text}\` for \`${field}\``, fix);
+  } else {
+    mismatch(`${describeType(type)}${kind === 'string' ? ', without quotes' : ''}`, meant);
+  }
+  return meant === undefined ? undefined : readBare(meant, type);
+}
+
+function describeType(type: string): string {
   const range = INTEGER_RANGES[type];
-  if (!range) return readFloat(text) ?? mismatch('a number');
+  if (range) return `an integer from ${range[0]} to ${range[1]}`;
+  return type === 'bool' ? 'true or false' : type in ENUMS ? 'a name' : 'a number';
+}
+
+function readBare(text: string, type: string): unknown {
+  if (type === 'bool') return /^(true|True|t|1)$/.test(text) || (/^(false|False|f|0)$/.test(text) ? false : undefined);
+  const [names, range] = [ENUMS[type], INTEGER_RANGES[type]];
+  if (names) return Object.keys(names).find((known) => known === text || String(names[known]) === text);
+  if (!range) return readFloat(text);
   const value = readInteger(text);
-  if (value === undefined) return mismatch('an integer');
-  if (value < range[0] || value > range[1]) return mismatch(`an integer from ${range[0]} to ${range[1]}`);
+  if (value === undefined || value < range[0] || value > range[1]) return undefined;
   return type.endsWith('64') ? value : Number(value);
 }
 
-function suggestName(text: string, values: Record<string, number>): string {
-  const names = Object.keys(values);
+function guessBare(text: string, type: string): string | undefined {
+  if (type === 'bool')
+    return /^(true|yes|on)$/i.test(text) ? 'true' : /^(false|no|off)$/i.test(text) ? 'false' : undefined;
+  // How Python's frameworks print an axis of any size.
+  if (type === 'int64' && text === 'None') return '-1';
+  if (type in INTEGER_RANGES) return /^(-?[1-9]\d*|0)\.0*$/.exec(text)?.[1];
+  const names = Object.keys(ENUMS[type] ?? {});
   const bare = text.toUpperCase().replace(/^TYPE_/, '');
-  const meant = names.find((name) => name === OTHER_NAMES.get(bare) || name.endsWith(`_${bare}`));
-  return suggest(meant ?? text, names);
+  return names.find((name) => name === OTHER_NAMES.get(bare) || name.endsWith(`_${bare}`)) ?? nearest(text, names);
 }
 
 function readInteger(text: string): bigint | undefined {

@@ -75,6 +75,15 @@ export function at<T extends object>(message: T, field?: keyof T & string, item?
   return places?.get(placeKey(field, item)) ?? places?.get(placeKey(field)) ?? places?.get('');
 }
 
+/** The name under which a map's values have their places. An entry's own place is its key's. */
+export function valuesOf(field: string): string {
+  return `${field}.value`;
+}
+
+export function atValue<T extends object>(message: T, field: keyof T & string, key: Item): Location | undefined {
+  return (message as Placed)[PLACES]?.get(placeKey(valuesOf(field), key)) ?? at(message, field, key);
+}
+
 /** Whether the file has the field, even at its default value. */
 export function isWritten<T extends object>(message: T, field: keyof T & string): boolean {
   return (message as Placed)[PLACES]?.has(placeKey(field)) ?? false;

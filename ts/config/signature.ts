@@ -1,7 +1,6 @@
-/** The config against the tensors that the model file declares: filling in what is missing, and checking the rest. */
+/** The tensors that a model file declares, and the config as they complete it. */
 
 import type { Report } from '../diagnostic.js';
-import { suggest } from '../suggest.js';
 import { configType } from './datatypes.js';
 import { at, create, isWritten, type ModelConfig, type ModelTensor } from './schema.js';
 
@@ -24,12 +23,10 @@ export interface Signature {
   maxBatchSize?: number | undefined;
 }
 
-const SIDES = ['input', 'output'] as const;
-type Side = (typeof SIDES)[number];
+export const SIDES = ['input', 'output'] as const;
+export type Side = (typeof SIDES)[number];
 
-const FIXED_BATCH = '`parameters { key: "nereid.fixed_batch" value { string_value: "true" } }`';
-
-const NOT_A_TENSOR = "export it as one; for scikit-learn, pass options={'zipmap': False}";
+export const NOT_A_TENSOR = "export it as one; for scikit-learn, pass options={'zipmap': False}";
 
 /** A model with a fixed batch runs a request in pieces, so only this default limits its size. */
 const MAX_BATCH_OF_PIECES = 1024;
@@ -39,12 +36,12 @@ interface Completion {
   fixedBatch: number | undefined;
 }
 
-function hasBatchAxis({ dims, isShape }: DeclaredTensor, fixedBatch: number | undefined): boolean {
+export function hasBatchAxis({ dims, isShape }: DeclaredTensor, fixedBatch: number | undefined): boolean {
   return !dims || isShape || dims[0] === -1 || (fixedBatch !== undefined && dims[0] === fixedBatch);
 }
 
 /** A tensor's dims as a config has them. */
-function configDims({ isShape }: DeclaredTensor, dims: number[], batches: boolean): number[] {
+export function configDims({ isShape }: DeclaredTensor, dims: number[], batches: boolean): number[] {
   if (!batches) return dims;
   return isShape ? dims.map((count) => count - 1) : dims.slice(1);
 }
@@ -52,6 +49,21 @@ function configDims({ isShape }: DeclaredTensor, dims: number[], batches: boolea
 /** As torch's recurrent layers are by default: time first, and then the batch. */
 function hasBatchLater({ axisNames = [] }: DeclaredTensor): boolean {
   return axisNames.findIndex((name) => /batch/i.test(name)) > 0;
+}
+
+/** Whether every tensor has a free first axis, which nothing shows to be other than the batch. */
+export function looksBatchable({ inputs, outputs }: Signature): boolean {
+  const needed = inputs.filter(({ optional }) => !optional);
+  return [...needed, ...outputs].every(({ dims }) => dims?.[0] === -1) && !needed.some(hasBatchLater);
+}
+
+/** `dims` cannot be empty, so one value is `[1]`, and for each row of a batch has an empty reshape too. */
+export function withDims<T extends ModelTensor>(tensor: T, dims: bigint[], hasRows: boolean): T {
+  return {
+    ...tensor,
+    dims: dims.length > 0 ? dims : [1n],
+    reshape: dims.length === 0 && hasRows ? { shape: [] } : undefined,
+  };
 }
 
 /** As in Triton, a config that lists both inputs and outputs keeps its batch size and scheduler, except on an engine. */
@@ -110,9 +122,9 @@ export function completeFromSignature(
       );
       return filled;
     }
-    const dims = configDims(model, model.dims, completed.max_batch_size > 0).map(BigInt);
-    const isBatchOfScalars = dims.length === 0 && !model.isShape && completed.max_batch_size > 0;
-    return { ...filled, dims: dims.length > 0 ? dims : [1n], ...(isBatchOfScalars && { reshape: { shape: [] } }) };
+    const batches = completed.max_batch_size > 0;
+    const shaped = withDims(filled, configDims(model, model.dims, batches).map(BigInt), batches && !model.isShape);
+    return { ...shaped, reshape: shaped.reshape ?? filled.reshape };
   };
   const inputs =
     config.input.length > 0 ? config.input : declared.input.map(({ name }) => create('ModelInput', { name }));
@@ -129,129 +141,4 @@ export function completeFromSignature(
   completed.input = inputs.map((tensor) => fill('input', tensor));
   completed.output = outputs.map((tensor) => fill('output', tensor));
   return completed;
-}
-
-/** Runs before the config is completed, so that a misspelt name is not also reported as lacking a type. */
-export function checkNames(config: ModelConfig, signature: Signature, report: Report): void {
-  const written = config.input.map(({ name }) => name);
-  const needed = signature.inputs
-    .filter(({ name, optional }) => !optional || written.includes(name))
-    .map(({ name }) => name);
-  if (written.length > 0 && written.length !== needed.length) {
-    const problem = `unable to load model '${config.name}', configuration expects ${written.length} inputs, model provides ${needed.length}`;
-    report.error('input-count', at(config, 'input'), problem, `list exactly these: ${needed.join(', ')}`);
-  }
-  for (const side of SIDES) {
-    const names = signature[`${side}s`].map(({ name }) => name);
-    for (const tensor of config[side].filter(({ name }) => !names.includes(name))) {
-      const problem = `unexpected inference ${side} '${tensor.name}', allowed ${side}s are: ${names.join(', ')}`;
-      report.error('unknown-tensor', at(tensor, 'name'), problem, suggest(tensor.name, names));
-    }
-  }
-}
-
-export function checkAgainstSignature(
-  config: ModelConfig,
-  signature: Signature,
-  fixedBatch: number | undefined,
-  report: Report,
-): void {
-  const { maxBatchSize: limit } = signature;
-  if (limit !== undefined && !fixedBatch && config.max_batch_size > limit) {
-    const problem = `model '${config.name}' has max_batch_size ${config.max_batch_size}, but its engine takes at most ${limit}`;
-    const isFixed = signature.inputs.every(({ dims }) => dims?.[0] === limit);
-    const fix = `write \`max_batch_size: ${limit}\`, or ${isFixed ? `add ${FIXED_BATCH}` : 'rebuild the engine for more'}`;
-    report.error('cannot-batch', at(config, 'max_batch_size'), problem, fix);
-    return;
-  }
-  for (const side of SIDES) {
-    for (const tensor of config[side]) {
-      const model = signature[`${side}s`].find(({ name }) => name === tensor.name);
-      if (!model) continue;
-      const subject = `model '${config.name}', tensor '${tensor.name}'`;
-      const actual = model.datatype && configType(model.datatype);
-      if (actual !== tensor.data_type) {
-        const problem = `${subject}: the model has ${actual ?? 'no tensor of a type that can be served'}, but the config says ${tensor.data_type}`;
-        report.error(
-          'type-mismatch',
-          at(tensor, 'data_type'),
-          problem,
-          actual ? `write \`data_type: ${actual}\`` : NOT_A_TENSOR,
-        );
-      }
-      if ('optional' in tensor && tensor.optional && !model.optional) {
-        report.error(
-          'invalid-tensor',
-          at(tensor, 'optional'),
-          `${subject} is optional, but the model has no default for it`,
-          'remove `optional`',
-        );
-      }
-      if (
-        config.max_batch_size > 0 &&
-        !hasBatchAxis(model, fixedBatch ?? (limit === config.max_batch_size ? limit : undefined))
-      ) {
-        const problem = `${subject}: model does not support batching while non-zero max_batch_size is specified; for the model to support batching the shape should have at least 1 dimension and the first dimension must be -1, but it is [${model.dims}]`;
-        const fix = `export the model with a dynamic first axis, write \`max_batch_size: 0\` with the full dims, or, if ${model.dims?.[0] ?? 'it'} is the batch size it was exported with, add ${FIXED_BATCH}`;
-        report.error('cannot-batch', at(config, 'max_batch_size'), problem, fix);
-        return;
-      }
-      if (limit !== undefined && tensor.is_shape_tensor !== Boolean(model.isShape)) {
-        const problem = `${subject} is ${model.isShape ? '' : 'not '}a shape tensor in the engine`;
-        report.error(
-          'invalid-tensor',
-          at(tensor, 'is_shape_tensor'),
-          problem,
-          `write \`is_shape_tensor: ${Boolean(model.isShape)}\``,
-        );
-      } else if (model.dims) {
-        checkDims(config, side, tensor, { ...model, dims: model.dims }, limit !== undefined, report);
-      }
-    }
-  }
-}
-
-/** On an engine, as in Triton, a -1 on either side matches anything. */
-function checkDims(
-  config: ModelConfig,
-  side: Side,
-  tensor: ModelTensor,
-  model: DeclaredTensor & { dims: number[] },
-  isEngine: boolean,
-  report: Report,
-): void {
-  const declared = model.dims;
-  const batches = config.max_batch_size > 0;
-  const field = tensor.reshape ? 'reshape' : 'dims';
-  const written = (tensor.reshape?.shape ?? tensor.dims).map(Number);
-  const expected = configDims(model, declared, batches);
-  if (expected.length === 0 && written.join() === '1') return;
-
-  const subject = `model '${config.name}', tensor '${tensor.name}'`;
-  const right = `write \`${tensor.reshape ? `reshape { shape: [${expected.join(', ')}] }` : `dims: [${expected.join(', ') || 1}]`}\``;
-  const differs = (size: number, axis: number) =>
-    expected[axis] !== -1 && expected[axis] !== size && !(isEngine && size === -1);
-  const sameRank = written.length === expected.length;
-  const axis = sameRank ? written.findIndex(differs) : -1;
-  if (sameRank && axis === -1) return;
-  if (sameRank && side === 'output' && written.every((size, index) => size === -1 || !differs(size, index))) {
-    report.warning(
-      'loose-dims',
-      at(tensor, field, axis),
-      `${subject}: dims[${axis}] is always ${expected[axis]}, not -1`,
-      right,
-    );
-    return;
-  }
-
-  const full = batches ? [-1, ...written] : written;
-  const shape = batches
-    ? `an initial batch dimension because max_batch_size > 0 followed by the explicit tensor shape, making complete shape [${full}]`
-    : `shape [${full}]`;
-  const problem = `${subject}: the model expects ${declared.length} dimensions (shape [${declared}]) but the model configuration specifies ${full.length} dimensions (${shape})`;
-  let why = sameRank ? `dims[${axis}] is ${expected[axis]} in the model; ` : '';
-  if (batches && written.length === declared.length) why = 'max_batch_size already adds the batch axis; ';
-  if (!batches && written.length === declared.length - 1)
-    why = 'set `max_batch_size` if the first axis is the batch, or ';
-  report.error('shape-mismatch', at(tensor, field, sameRank ? axis : undefined), problem, why + right);
 }

@@ -31,6 +31,11 @@ class Parser {
     const fields: FieldNode[] = [];
     while (closer ? !this.#eat(closer) : this.#peek().kind !== 'end') {
       const name = this.#peek();
+      if (name.kind === 'placeholder') {
+        fields.push({ name, isList: false, values: [] });
+        this.#next++;
+        continue;
+      }
       if (name.kind !== 'word') throw this.#expected(closer ? `a field name or \`${closer}\`` : 'a field name');
       this.#next++;
       const hasColon = this.#eat(':');
@@ -46,7 +51,8 @@ class Parser {
     const values: ValueNode[] = [];
     while (!this.#eat(']')) {
       values.push(this.#value());
-      if (!this.#eat(',') && !this.#sees(']')) throw this.#expected('`,` or `]`');
+      if (!this.#eat(',') && !this.#sees(']'))
+        throw this.#expected('`,` or `]`', this.#sees('{') ? 'put `,` before this' : undefined);
     }
     return values;
   }
@@ -90,7 +96,7 @@ class Parser {
     return found;
   }
 
-  #expected(what: string): SyntaxProblem {
+  #expected(what: string, remedy?: string): SyntaxProblem {
     const { kind, text, at } = this.#peek();
     const bracket = this.#open.at(-1);
     if (kind === 'end' && bracket) return new SyntaxProblem(bracket.at, `this \`${bracket.text}\` is never closed`);
@@ -99,7 +105,7 @@ class Parser {
     const unclosed = bracket && `the \`${bracket.text}\` at line ${bracket.at.line} is still open here`;
     const fix = looksLikeJson
       ? 'a config is protobuf text, not JSON: write `field: value` with no outer braces'
-      : unclosed;
+      : (remedy ?? unclosed);
     return new SyntaxProblem(at, `expected ${what}, got ${found}`, fix);
   }
 }

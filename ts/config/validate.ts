@@ -19,7 +19,7 @@ export function validateConfig(config: ModelConfig, report: Report): void {
     fail(
       at(config, 'max_batch_size'),
       "'max_batch_size' must be non-negative value",
-      'write 0 for a model that does not batch',
+      'write `max_batch_size: 0` for a model that does not batch, or the most rows that a batch may have',
     );
   if (dynamic_batching) validateDynamicBatching(dynamic_batching, fail);
   validateEnsemble(config, report);
@@ -50,14 +50,17 @@ export function validatePreferredSizes(config: ModelConfig, report: Report): voi
   const subject = config.dynamic_batching
     ? 'dynamic batching preferred size'
     : 'sequence batching preferred batch size';
+  const fitting = batching?.preferred_batch_size.filter((size) => size > 0 && size <= config.max_batch_size) ?? [];
   batching?.preferred_batch_size.forEach((size, index) => {
     if (size > 0 && size <= config.max_batch_size) return;
     const problem = `${subject} must be ${size > 0 ? '<= max batch size' : 'positive'} for ${config.name}`;
     report.error(
       'invalid-config',
       at(batching, 'preferred_batch_size', index),
-      problem,
-      `it is ${size}, and max_batch_size is ${config.max_batch_size}`,
+      `${problem}: it is ${size}, and max_batch_size is ${config.max_batch_size}`,
+      fitting.length > 0
+        ? `write \`preferred_batch_size: [${fitting.join(', ')}]\`, or raise max_batch_size`
+        : 'remove `preferred_batch_size`, or raise max_batch_size',
     );
   });
 }

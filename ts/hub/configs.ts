@@ -1,6 +1,7 @@
 /** A pipeline's models, and the config.pbtxt of each and of the ensemble that joins them. */
 
 import { configType } from '../config/datatypes.js';
+import { quote } from '../config/print.js';
 
 export interface Tensor {
   name: string;
@@ -29,8 +30,6 @@ export interface Pipeline {
   inputs: Tensor[];
   outputs: Tensor[];
 }
-
-const quote = (text: string) => `"${text.replaceAll(/["\\]/g, '\\$&').replaceAll('\n', '\\n')}"`;
 
 export function memberName(entry: string, { role }: Pick<Member, 'role'>): string {
   return `${entry}-${role}`;

@@ -4,13 +4,13 @@ import { join, posix } from 'node:path';
 import { renderDiagnostic } from '../diagnostic.js';
 import { invalid, LoadError, messageOf, NereidError } from '../errors.js';
 import { kindOf } from '../files.js';
+import { present, Staging } from '../repository/staging.js';
 import { createServer } from '../server/create.js';
 import { type Entry, type EntryRequest, writeEntry } from './entry.js';
 import { Hub, type HubOptions } from './hub.js';
 import { chooseOnnx } from './onnx.js';
 import { readMembers } from './record.js';
 import { isModelId, Snapshot } from './snapshot.js';
-import { present, Staging } from './staging.js';
 
 export interface PullOptions extends HubOptions, Pick<EntryRequest, 'progress' | 'warn'> {
   /** `OWNER/MODEL`. */

@@ -63,6 +63,11 @@ export function describeFile({ kind, plan, embedsTensorRt }: Inspection): string
   return plan ? `a plan from ${describeBuilder(plan)}` : FORMATS[kind].what;
 }
 
+/** What a file of this kind is called in a version folder, if any backend serves it. */
+export function servedName(kind: FileKind): string | undefined {
+  return FORMATS[kind].served?.file;
+}
+
 export function describeBuilder({ generation, builderVersion, computeCapability }: Plan): string {
   const version = builderVersion ?? (generation === 'legacy' ? 'before 7.0' : 'of an unknown version');
   const gpu = computeCapability ? `, for compute capability ${computeCapability}` : '';

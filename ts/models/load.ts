@@ -2,26 +2,26 @@
 
 import { join } from 'node:path';
 import { withDefaults } from '../config/defaults.js';
-import { completeInstanceGroups, listInstances, validateInstanceGroups } from '../config/instances.js';
+import { completeInstanceGroups, listInstances } from '../config/instances.js';
 import { modelFileName } from '../config/platforms.js';
 import { at, create, type ModelConfig } from '../config/schema.js';
-import { checkSupport } from '../config/support.js';
-import { validateConfig } from '../config/validate.js';
 import { type Diagnostic, Report } from '../diagnostic.js';
-import { messageOf } from '../errors.js';
 import type { StagedModel } from '../native/addon.js';
+import { reportThrown } from '../repository/access.js';
 import { byteSize } from '../repository/contents.js';
-import { readLabels, readModel } from '../repository/folder.js';
+import { readLabels } from '../repository/files.js';
+import { readModel } from '../repository/folder.js';
 import type { ModelFolder } from '../repository/scan.js';
 import { isOutOfMemory, OUT_OF_MEMORY_FIX } from '../runtimes/runtime.js';
 import type { ModelDefinition } from '../scripts/definition.js';
 import type { ModelStatus } from '../server/types.js';
 import { canAccelerate } from '../tensorrt/options.js';
-import type { Backend, Member, Members, Open, Opened } from './backends/backend.js';
+import { adviseOnBatching } from './advice.js';
+import type { Backend, Member, Members, Opened } from './backends/backend.js';
 import { findBackend } from './backends/index.js';
 import { accelerated } from './backends/tensorrt.js';
+import { type Checked, checkConfig } from './check.js';
 import { completeConfig, validateComplete } from './complete.js';
-import { backendContext } from './configure.js';
 import type { LoadContext } from './context.js';
 import { planGraphWarmups } from './graphs.js';
 import { visibleSignature } from './hidden.js';
@@ -29,16 +29,7 @@ import { metricLabels } from './metrics.js';
 import { findModelFile, type ModelFile } from './model-file.js';
 import { makePlan } from './plan.js';
 import { readInitialStates } from './sequence.js';
-import type { ModelSettings } from './settings.js';
 import { planWarmups } from './warmup.js';
-
-/** A model whose config is sound as far as can be told without opening its file. */
-interface Prepared {
-  config: ModelConfig;
-  backend: Backend;
-  open: Open;
-  modelSettings: ModelSettings;
-}
 
 export interface LoadRequest {
   folder: ModelFolder;
@@ -110,7 +101,7 @@ class ModelLoad {
   }
 
   async run(): Promise<Staged> {
-    await this.#stageVersions().catch((error) => this.#report.error('load-failed', undefined, messageOf(error)));
+    await this.#stageVersions().catch((error) => reportThrown(error, 'load-failed', this.#report));
     const staged = { status: this.#status, models: this.#staged, traits: this.#traits };
     return this.#report.failed ? discard(staged, this.#context) : staged;
   }
@@ -122,43 +113,61 @@ class ModelLoad {
       : await readModel(this.#folder, { ...this.#context.settings, config }, this.#report);
     if (!model) return;
     this.#status.versions = model.versions.map(String);
-    const prepared = await this.#prepare(model.config, model.versions);
-    if (prepared && !this.#report.failed) {
-      this.#traits.bytes = await this.#estimateSize(prepared, model.versions);
-      this.#traits.labels = metricLabels(prepared.config, this.#context.gpus, this.#report);
-      await this.#request.makeRoom(this.#traits.bytes);
+    const checked = this.#check(model.config);
+    const files = checked ? await this.#findFiles(checked, model.versions) : [];
+    const prepared = checked && (await this.#place(checked));
+    if (!prepared) {
+      if (checked) this.#checkUnopened(checked, files);
+      await readLabels(model.config, this.#folder.path, this.#report);
+      return;
     }
+    this.#traits.bytes = await this.#estimateSize(prepared, model.versions);
+    this.#traits.labels = metricLabels(prepared.config, this.#context.gpus, this.#report);
+    await this.#request.makeRoom(this.#traits.bytes);
     for (const version of model.versions) {
-      const opened = prepared && !this.#report.failed ? await this.#open(prepared, version) : undefined;
-      if (prepared && opened) await this.#start(prepared, version, opened);
+      const opened = await this.#open(prepared, version);
+      if (opened) await this.#start(prepared, version, opened);
+      if (!this.#report.failed) continue;
+      await readLabels(prepared.config, this.#folder.path, this.#report);
+      return;
     }
   }
 
-  async #prepare(config: ModelConfig, versions: bigint[]): Promise<Prepared | undefined> {
-    const [{ settings, gpus }, report] = [this.#context, this.#report];
-    const ordinals = gpus.map(({ ordinal }) => ordinal);
-    validateConfig(config, report);
-    validateInstanceGroups(config, ordinals, report);
-    checkSupport(config, report);
+  #check(config: ModelConfig): Checked | undefined {
+    const gpus = this.#context.gpus.map(({ ordinal }) => ordinal);
     this.triedAccelerator = this.#mayAccelerate && gpus.length > 0 && canAccelerate(config);
-    const backend = this.triedAccelerator ? accelerated : findBackend(config, report);
-    if (!backend?.declaresTensors || !settings.autoCompleteConfig) validateComplete(config, report);
-    if (!backend) return undefined;
+    const backend = this.triedAccelerator ? accelerated : findBackend(config, this.#report);
+    return checkConfig({ config, backend, folder: this.#folder.path, gpus }, this.#context, this.#report);
+  }
 
-    const context = backendContext(this.#context, config, this.#folder.path, report);
-    const open = backend.configure(context);
-    context.parameters.reportUnread();
-    // Before the runtime, so that a wrong file is named on a machine that has none.
+  /** Before the runtime, so that a wrong file is named on a machine that has none. */
+  async #findFiles({ config, backend }: Checked, versions: bigint[]): Promise<ModelFile[]> {
+    const files: (ModelFile | undefined)[] = [];
     if (config.cc_model_filenames.size === 0)
-      for (const version of versions) await this.#findFile(config, backend, version);
-    const prefersGpu = report.failed ? undefined : await this.#loadRuntime(config, backend);
+      for (const version of versions) files.push(await this.#findFile(config, backend, version));
+    return files.filter((file) => file !== undefined);
+  }
+
+  /** Loads the runtime, and settles where the instances run. */
+  async #place(checked: Checked): Promise<Checked | undefined> {
+    const { config, backend } = checked;
+    const prefersGpu = this.#report.failed ? undefined : await this.#loadRuntime(config, backend);
     if (prefersGpu === undefined) return undefined;
-    const instance_group = completeInstanceGroups(config, ordinals, prefersGpu);
-    return { config: { ...config, instance_group }, backend, open, modelSettings: context.modelSettings };
+    const ordinals = this.#context.gpus.map(({ ordinal }) => ordinal);
+    return { ...checked, config: { ...config, instance_group: completeInstanceGroups(config, ordinals, prefersGpu) } };
+  }
+
+  /** ONNX can be read with no runtime, so one mistake need not hide those in the tensors. */
+  #checkUnopened({ config, modelSettings }: Checked, files: ModelFile[]): void {
+    const own = this.#report.apart();
+    for (const { signature } of files)
+      if (signature) completeConfig(config, visibleSignature(config, signature), modelSettings, own);
+    // The runtime may work out a shape that the file leaves open.
+    this.#report.adopt(own.diagnostics.filter(({ code }) => code !== 'incomplete-config'));
   }
 
   /** The weights, once for each device: its instances share them. */
-  async #estimateSize({ config, modelSettings }: Prepared, versions: bigint[]): Promise<number> {
+  async #estimateSize({ config, modelSettings }: Checked, versions: bigint[]): Promise<number> {
     if (modelSettings.memoryBytes !== undefined) return modelSettings.memoryBytes;
     if (this.#request.definition || config.ensemble_scheduling) return 0;
     const sizes = await Promise.all(versions.map((version) => byteSize(join(this.#folder.path, String(version)))));
@@ -185,6 +194,11 @@ class ModelLoad {
     }
     const loaded = await runtimes.load(runtime);
     if ('problem' in loaded) return report.error('missing-runtime', undefined, loaded.problem, loaded.fix);
+    const [onCpu] = config.instance_group.every(({ kind }) => kind === 'KIND_CPU') ? config.instance_group : [];
+    if (onCpu && loaded.hasCuda && gpus.length > 0) {
+      const problem = `model '${config.name}' runs on the CPU, though there is a GPU`;
+      report.notice('gpu-unused', at(onCpu, 'kind'), problem, 'write `kind: KIND_GPU`');
+    }
     if (loaded.hasCuda || gpus.length === 0) return loaded.hasCuda;
 
     const [cause, fix] = [
@@ -219,7 +233,7 @@ class ModelLoad {
     return kinds && findModelFile(this.#context.engine, { folder, name, place, kinds }, this.#report);
   }
 
-  async #open({ config, backend, open, modelSettings }: Prepared, version: bigint): Promise<Opened | undefined> {
+  async #open({ config, backend, open, modelSettings }: Checked, version: bigint): Promise<Opened | undefined> {
     const places = listInstances(config.instance_group);
     const found = await Promise.all(places.map(({ gpu }) => this.#findFile(config, backend, version, gpu)));
     if (this.#report.failed) return undefined;
@@ -241,12 +255,12 @@ class ModelLoad {
     return opened;
   }
 
-  async #start(prepared: Prepared, version: bigint, opened: Opened): Promise<void> {
+  async #start(prepared: Checked, version: bigint, opened: Opened): Promise<void> {
     const [{ engine, settings }, report, { model, builtFrom, ensemble }] = [this.#context, this.#report, opened];
     const [signature, written] = [model.signature(), opened.config ?? builtFrom?.config ?? prepared.config];
     if (opened.config && prepared.backend.declaresTensors) validateComplete(written, report);
     const completed = completeConfig(written, visibleSignature(written, signature), prepared.modelSettings, report);
-    if (!completed) return;
+    if (!completed || report.failed) return;
     const config = withDefaults(completed.config);
     this.#status.instances = listInstances(config.instance_group).map(({ gpu, placesItself }) =>
       gpu !== undefined ? { kind: 'gpu', gpu } : { kind: placesItself ? 'model' : 'cpu' },
@@ -281,6 +295,7 @@ class ModelLoad {
     };
     const plan = makePlan(source, report);
     if (report.failed) return;
+    adviseOnBatching(prepared.config, source, report);
     this.#traits.caches = plan.caches;
     this.#traits.versions.set(String(version), { config, labels, isStateful: plan.isStateful });
     await engine.result(engine.port.start(model, plan, warmups)).catch(({ message }: Error) => {

@@ -1,13 +1,14 @@
 /** Finds a version's model file, and checks what it really is before a runtime sees a byte. */
 
 import { stat } from 'node:fs/promises';
-import { dirname, join, parse } from 'node:path';
+import { basename, dirname, join, parse } from 'node:path';
 import { DEFAULT_FILES } from '../config/platforms.js';
 import type { Location, Report } from '../diagnostic.js';
 import { kindOf, list } from '../files.js';
 import type { Inspection, OnnxContents, Signature } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
-import { findFile } from '../repository/folder.js';
+import { findFile } from '../repository/files.js';
+import { findStray, misnamings, moveCommand } from '../repository/layout.js';
 import { type FileKind, findProblem, type Problem, wrongKind } from './formats.js';
 
 export interface ModelFile {
@@ -15,6 +16,8 @@ export interface ModelFile {
   inspection: Inspection;
   /** ONNX to build it from: the file itself, or one beside it. */
   onnx?: string | undefined;
+  /** Of a file that is ONNX. */
+  signature?: Signature | undefined;
 }
 
 export interface FileRequest {
@@ -42,9 +45,12 @@ export async function readOnnx(
     const [found, needed = 0] = [await stat(join(dirname(path), name)).catch(() => undefined), externalFiles[name]];
     if (found && found.size >= needed) continue;
     const fault = found ? `is cut off: it has ${found.size} of ${needed} bytes` : 'is not beside it';
+    const stray = found ? undefined : await findStray(dirname(path), misnamings(basename(name)));
     problems.push({
       message: `its weights are in ${name}, which ${fault}`,
-      fix: 'copy that file along with the model',
+      fix: stray
+        ? `run \`${await moveCommand(stray, join(dirname(path), name))}\``
+        : 'copy that file along with the model',
     });
   }
   return { signature, weights: names.map((name) => join(dirname(path), name)), problems };
@@ -77,7 +83,12 @@ export async function findModelFile(
   const path = await withinFolder(found);
   const inspection = await inspectFile(engine, path);
   const onnx = inspection.kind === 'onnx' ? path : beside && (await withinFolder(join(folder, beside)));
-  if (kinds.includes(inspection.kind) && !inspection.damage) return { path, inspection, onnx };
+  if (kinds.includes(inspection.kind) && !inspection.damage) {
+    // What this cannot read, the runtime will explain.
+    const contents = inspection.kind === 'onnx' ? await readOnnx(engine, path).catch(() => undefined) : undefined;
+    for (const { message, fix } of contents?.problems ?? []) report.error('missing-file', { file: path }, message, fix);
+    return { path, inspection, onnx, signature: contents?.signature };
+  }
 
   const { message, fix } = findProblem(inspection, chosen) ?? wrongKind(inspection, chosen, kinds[0]);
   if (!beside || beside === chosen) return report.error('wrong-format', { file: path }, message, fix);

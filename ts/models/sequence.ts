@@ -11,7 +11,7 @@ import {
 } from '../config/schema.js';
 import type { Report } from '../diagnostic.js';
 import type { FlagInput, ModelPlan, SampleTensor, SchedulingPlan, SequencePlan } from '../native/addon.js';
-import { findFile } from '../repository/folder.js';
+import { findFile } from '../repository/files.js';
 import { controlType } from './hidden.js';
 import { zeros } from './warmup.js';
 

@@ -5,7 +5,7 @@ import { wireType } from '../config/datatypes.js';
 import { at, type ModelConfig, type ModelWarmupInput } from '../config/schema.js';
 import type { Report } from '../diagnostic.js';
 import type { WarmupPlan } from '../native/addon.js';
-import { findFile } from '../repository/folder.js';
+import { findFile } from '../repository/files.js';
 
 export async function planWarmups(config: ModelConfig, folder: string, report: Report): Promise<WarmupPlan[]> {
   const plans: WarmupPlan[] = [];

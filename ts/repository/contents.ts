@@ -5,7 +5,7 @@ import type { BigIntStats } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { list } from '../files.js';
-import { isClutter } from './scan.js';
+import { isClutter } from './layout.js';
 
 /** Hidden files count, since a copy in progress often writes to one. Whatever cannot be read has no `stats`. */
 async function walk(folder: string, above: bigint[] = []): Promise<{ path: string; stats?: BigIntStats }[]> {

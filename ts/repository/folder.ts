@@ -1,17 +1,20 @@
-/** Reads one model's folder: its config, its versions and the files that the config names. */
+/** Reads one model's folder: its config, its versions, and which backend serves it. */
 
-import { isAbsolute, join, relative } from 'node:path';
+import { basename, join } from 'node:path';
 import { parseJsonConfig } from '../config/from-json.js';
-import { parseConfig } from '../config/parse.js';
+import { type Reading, readConfig } from '../config/parse.js';
 import { DEFAULT_FILES, fillPlatform, usualName } from '../config/platforms.js';
+import { quote } from '../config/print.js';
 import { at, create, type ModelConfig } from '../config/schema.js';
-import type { Location, Report } from '../diagnostic.js';
-import { kindOf, list, readText } from '../files.js';
+import type { Report } from '../diagnostic.js';
+import { kindOf, list } from '../files.js';
 import { nearest } from '../suggest.js';
-import { isClutter, type ModelFolder } from './scan.js';
-import { isVersion, selectVersions } from './versions.js';
-
-const OTHER_FOLDERS = ['configs', 'warmup', 'initial_state'];
+import { reportBrokenLink } from './access.js';
+import { findStray, isClutter, isModelFile, moveCommand } from './layout.js';
+import type { ModelFolder } from './scan.js';
+import { readConfigText } from './text.js';
+import { findVersions } from './version-folders.js';
+import { selectVersions } from './versions.js';
 
 export interface ReadOptions {
   modelConfigName?: string;
@@ -27,6 +30,7 @@ export interface ModelOnDisk {
   versions: bigint[];
 }
 
+/** It gives a model even after an error, if that can be checked further. */
 export async function readModel(
   folder: ModelFolder,
   options: ReadOptions,
@@ -38,131 +42,98 @@ export async function readModel(
     return report.error('duplicate-model', undefined, problem, 'rename or remove all but one');
   }
   const names = await list(path);
-  const config = await readConfig(folder, names, options, report);
-  if (!config) return undefined;
-  if (config.name && config.name !== name) {
+  const { config, isWhole } = (await findConfig(folder, names, options, report)) ?? {};
+  if (config?.name && config.name.normalize() !== name.normalize()) {
     const problem = `unexpected directory name '${name}' for model '${config.name}', directory name must equal model name`;
-    report.error('name-mismatch', at(config, 'name'), problem, `write \`name: "${name}"\`, or remove the line`);
+    report.error('name-mismatch', at(config, 'name'), problem, `write \`name: ${quote(name)}\`, or rename the folder`);
   }
-  config.name ||= name;
 
-  const { present, fix } = await findVersions(path, names, report);
+  const { present, lack } = await findVersions(path, names, report);
   // An ensemble's version folder is empty, and git and object stores drop those.
-  const isBare = config.platform === 'ensemble' && present.length === 0;
+  const isBare = present.length === 0 && (config ? config.platform === 'ensemble' : !lack?.isCertain);
+  const problem = `at least one version must be available under the version policy of model '${name}'`;
+  if (lack && !isBare) report.error('no-version', { file: path }, `${problem}: ${lack.cause}`, lack.fix);
+  if (!config || !isWhole) return undefined;
+
+  config.name = name;
   const versions = selectVersions(config, isBare ? [1n] : present, report);
   const newest = versions.at(-1);
-  if (newest === undefined) {
-    const problem = `at least one version must be available under the version policy of model '${config.name}'`;
-    if (present.length === 0) report.error('no-version', { file: path }, problem, fix);
-    else
-      report.error(
-        'no-version',
-        at(config, 'version_policy'),
-        problem,
-        `the policy selects none of ${present.join(', ')}`,
-      );
-    if (!config.backend && !config.platform) return undefined;
+  if (newest === undefined && present.length > 0) {
+    const fix = 'remove `version_policy` to serve the latest';
+    report.error(
+      'no-version',
+      at(config, 'version_policy'),
+      `${problem}: it selects none of ${present.join(', ')}`,
+      fix,
+    );
   }
-  const files = newest === undefined ? [] : await list(join(path, String(newest)));
+  const versionFolder = join(path, String(newest));
+  const files = newest === undefined ? [] : await list(versionFolder);
   if (files.includes('config.pbtxt') && !names.includes('config.pbtxt')) {
-    const file = join(path, String(newest), 'config.pbtxt');
-    report.warning('unread-config', { file }, 'a config in a version folder is not read', `move it to ${path}`);
+    const file = join(versionFolder, 'config.pbtxt');
+    const fix = `run \`${await moveCommand(file, join(path, 'config.pbtxt'))}\``;
+    report.warning('unread-config', { file }, 'a config in a version folder is not read', fix);
   }
   fillPlatform(config, files, report);
-  return { config, versions };
+  if (!config.backend && !config.platform && newest !== undefined)
+    await explainNoBackend(config, versionFolder, files, report);
+  return config.backend || config.platform ? { config, versions } : undefined;
 }
 
-async function readConfig(
+export async function readConfigFile(file: string, report: Report): Promise<Reading | undefined> {
+  const text = await readConfigText(file, report);
+  return text === undefined ? undefined : readConfig(text, file, report);
+}
+
+async function findConfig(
   { name, path }: ModelFolder,
   names: string[],
   options: ReadOptions,
   report: Report,
-): Promise<ModelConfig | undefined> {
-  if (options.config !== undefined) return parseJsonConfig(options.config, report);
+): Promise<Reading | undefined> {
+  if (options.config !== undefined) {
+    const config = parseJsonConfig(options.config, report);
+    return config && { config, isWhole: true };
+  }
+  const usual = join(path, 'config.pbtxt');
   const alternative = options.modelConfigName ? [join(path, 'configs', `${options.modelConfigName}.pbtxt`)] : [];
-  for (const file of [...alternative, join(path, 'config.pbtxt')]) {
-    if ((await kindOf(file)) === 'file') return parseConfig(await readText(file), file, report);
+  for (const file of [...alternative, usual]) if ((await kindOf(file)) === 'file') return readConfigFile(file, report);
+  if (names.includes('config.pbtxt')) {
+    if ((await kindOf(usual)) === 'missing') return reportBrokenLink(usual, 'error', report);
+    const fix = 'put the file in its place; Docker makes a folder when the file to mount does not exist';
+    return report.error('unreadable', { file: usual }, 'this is a folder, not a config', fix);
   }
-  const lookalike = names.find((entry) => /pbtxt/i.test(entry) || nearest(entry, ['config.pbtxt']));
-  if (lookalike) {
-    const fix =
-      lookalike === 'config.pbtxt' ? 'it must be a file, or a link to one that exists' : 'rename it to config.pbtxt';
-    report.warning('unread-config', { file: join(path, lookalike) }, 'this looks like a config, but is not read', fix);
-  }
-  if (options.autoCompleteConfig) return create('ModelConfig');
-  const fix = 'write a config.pbtxt, or leave config auto-completion on';
+  const isLookalike = (entry: string) =>
+    /pbtxt|^config\.(pb\.)?txt$/i.test(entry) || nearest(entry.replace(/\.json$/, ''), ['config.pbtxt']);
+  const lookalike = names.find((entry) => !isClutter(entry) && isLookalike(entry) && !isModelFile(entry));
+  const rename = lookalike && `run \`${await moveCommand(join(path, lookalike), usual)}\``;
+  if (lookalike)
+    report.warning(
+      'unread-config',
+      { file: join(path, lookalike) },
+      'this looks like a config, but is not read',
+      rename,
+    );
+  if (options.autoCompleteConfig) return { config: create('ModelConfig'), isWhole: true };
+  const fix = rename ?? 'write a config.pbtxt, or leave config auto-completion on';
   return report.error('no-config', undefined, `model configuration is not provided for model '${name}'`, fix);
 }
 
-/** The version folders in rising order, and what to do if there are none. */
-async function findVersions(
-  path: string,
-  names: string[],
-  report: Report,
-): Promise<{ present: bigint[]; fix: string }> {
-  const present: bigint[] = [];
-  let fix = `put the model in a folder named for its version, such as ${join(path, '1')}`;
-  for (const name of names.filter((entry) => !isClutter(entry) && !OTHER_FOLDERS.includes(entry))) {
-    const entry = join(path, name);
-    if (DEFAULT_FILES.includes(name)) fix = `move ${name} into ${join(path, '1')}`;
-    else if ((await kindOf(entry)) !== 'folder') continue;
-    else if (isVersion(name)) present.push(BigInt(name));
-    else if ((await list(entry)).some((inner) => inner === 'config.pbtxt' || isVersion(inner))) {
-      fix = `this folder holds models of its own; pass --model-repository=${path}`;
-    } else {
-      fix = `rename '${name}' to a plain number, such as ${/[1-9]\d*/.exec(name)?.[0] ?? 1}`;
-      report.warning(
-        'skipped-version',
-        { file: entry },
-        `folder '${name}' is not a version, and is skipped`,
-        `if it is one, ${fix}`,
-      );
-    }
+async function explainNoBackend(config: ModelConfig, folder: string, files: string[], report: Report): Promise<void> {
+  const isUsual = (name: string) => DEFAULT_FILES.includes(name);
+  const stray = await findStray(folder, [isUsual, isModelFile, (name) => Boolean(usualName(name))]);
+  // As in Triton, a model named `m.foo` has the backend `foo`.
+  const [, suffix] = /^[^.]*\.([a-z].*)$/i.exec(config.name) ?? [];
+  if (suffix && !stray) {
+    config.backend = suffix;
+    config.default_model_filename ||= `model.${suffix}`;
+    return;
   }
-  return { present: present.sort((a, b) => (a < b ? -1 : 1)), fix };
-}
-
-/** The path of a file that a config names, which must exist and lie within `folder`. */
-export async function findFile(
-  folder: string,
-  name: string,
-  place: Location | undefined,
-  report: Report,
-): Promise<string | undefined> {
-  const file = join(folder, name);
-  if (isAbsolute(name) || relative(folder, file).split('/')[0] === '..') {
-    return report.error(
-      'path-escape',
-      place,
-      `'${name}' is outside ${folder}`,
-      'move the file there, and give its name alone',
-    );
-  }
-  if ((await kindOf(file)) !== 'missing') return file;
-  const names = (await list(folder)).filter((entry) => !isClutter(entry));
-  const lookalike = names.find((entry) => usualName(entry) === name);
-  const rename = lookalike ? `; rename it to ${name}, or write \`default_model_filename: "${lookalike}"\`` : '';
-  const fix = names.includes(name)
-    ? 'it is a link that leads nowhere'
-    : `that folder has ${lookalike ?? (names.join(', ') || 'no files')}${rename}`;
-  return report.error('missing-file', place, `${file} does not exist`, fix);
-}
-
-/** Each output's class names, in the order of the outputs. */
-export async function readLabels(
-  config: ModelConfig,
-  folder: string,
-  report: Report,
-): Promise<(string[] | undefined)[]> {
-  return Promise.all(
-    config.output.map(async (output) => {
-      const file =
-        output.label_filename && (await findFile(folder, output.label_filename, at(output, 'label_filename'), report));
-      if (!file) return undefined;
-      const labels = (await readText(file)).split('\n').map((label) => label.trimEnd());
-      if (!labels.some(Boolean))
-        report.warning('no-labels', { file }, 'this file has no labels', 'write one on each line');
-      return labels;
-    }),
-  );
+  const seen = files.filter((name) => !isClutter(name));
+  const found = seen.length > 0 ? `its version folder has only ${seen.join(', ')}` : 'its version folder is empty';
+  const fix = stray
+    ? `run \`${await moveCommand(stray, join(folder, usualName(basename(stray)) ?? ''))}\``
+    : `put the model in ${folder} under its format's name, such as model.onnx; \`nereid inspect FILE\` tells a file's format`;
+  const problem = `Could not determine backend for model '${config.name}': ${found}`;
+  report.error(stray ? 'misplaced-file' : 'unknown-backend', { file: stray ?? folder }, problem, fix);
 }

@@ -1,11 +1,14 @@
 /** Finds the models in repositories. It only reads: serving never changes a repository. */
 
-import { basename, dirname, join, resolve } from 'node:path';
-import { parseConfig } from '../config/parse.js';
-import { DEFAULT_FILES } from '../config/platforms.js';
+import { basename, dirname, join, parse, resolve } from 'node:path';
+import { usualName } from '../config/platforms.js';
 import { Report } from '../diagnostic.js';
-import { messageOf } from '../errors.js';
-import { kindOf, list, readText } from '../files.js';
+import { kindOf, list } from '../files.js';
+import { repositoryFlag } from '../shell.js';
+import { nearest } from '../suggest.js';
+import { reportBrokenLink, reportThrown } from './access.js';
+import { readConfigFile } from './folder.js';
+import { findRepositoryBelow, isClutter, isModelFile, isModelFolder, moveCommand, peek } from './layout.js';
 import { isVersion } from './versions.js';
 
 /** Where the repository is looked for when none is named. */
@@ -18,11 +21,6 @@ export interface ModelFolder {
   namesakes: string[];
 }
 
-/** What version control, notebooks, archivers and file systems leave behind. */
-export function isClutter(name: string): boolean {
-  return name.startsWith('.') || ['lost+found', '__pycache__', '__MACOSX'].includes(name);
-}
-
 export async function scanRepositories(named: readonly string[], report: Report): Promise<ModelFolder[]> {
   const found = new Map<string, ModelFolder>();
   const paths = named.length > 0 ? named : await defaultRepository(report);
@@ -33,7 +31,7 @@ export async function scanRepositories(named: readonly string[], report: Report)
         else found.set(folder.name, folder);
       }
     } catch (error) {
-      report.error('unreadable', { file: path }, `cannot read the model repository: ${messageOf(error)}`);
+      await reportThrown(error, 'unreadable', report);
     }
   }
   return [...found.values()];
@@ -57,59 +55,83 @@ async function scan(path: string, report: Report): Promise<ModelFolder[]> {
     );
     return [];
   }
-  const kind = await kindOf(path);
-  if (kind !== 'folder') {
-    const problem = kind === 'file' ? 'is a file, not a folder' : 'does not exist';
+  if (!(await checkLevel(path, report))) return [];
+  if (await isModelFolder(path)) {
+    const fix = `to serve the models beside it too, pass ${repositoryFlag(dirname(resolve(path)))}`;
+    const problem = "this path is a model's folder, not a repository, so only that model is served";
+    report.warning('model-as-repository', place, problem, fix);
+    return [{ name: (await nameInConfig(path)) || modelName(resolve(path)), path, namesakes: [] }];
+  }
+
+  const [folders, strays] = [[] as ModelFolder[], [] as string[]];
+  for (const name of (await list(path)).filter((entry) => !isClutter(entry))) {
+    const entry = join(path, name);
+    const kind = await kindOf(entry);
+    if (kind === 'folder') folders.push({ name: modelName(entry), path: entry, namesakes: [] });
+    else if (kind === 'missing') await reportBrokenLink(entry, 'warning', report);
+    else if (isModelFile(name)) strays.push(name);
+  }
+  const below = (await hasModel(folders)) ? undefined : await findRepositoryBelow(path);
+  if (below) {
     report.error(
-      'no-repository',
+      'wrong-level',
       place,
-      `the model repository ${resolve(path)} ${problem}`,
-      'name the folder that holds MODEL/1/model.onnx',
+      `this path is too high: the models are in ${below}`,
+      `pass ${repositoryFlag(below)}`,
     );
     return [];
   }
-  if (await isModelFolder(path)) {
-    const fix = `to serve the models beside it too, pass --model-repository=${dirname(resolve(path))}`;
-    report.warning(
-      'model-as-repository',
-      place,
-      "this path is a model's folder, not a repository, so only that model is served",
-      fix,
+  for (const name of strays) {
+    const [file, home] = [join(path, name), join(path, parse(name).name, '1', usualName(name) ?? name)];
+    const problem = "this file is not served, since a repository keeps each model's file in NAME/VERSION/";
+    report[folders.length > 0 ? 'warning' : 'error'](
+      'misplaced-file',
+      { file },
+      problem,
+      `run \`${await moveCommand(file, home)}\``,
     );
-    return [{ name: (await nameInConfig(path)) || basename(resolve(path)), path, namesakes: [] }];
-  }
-
-  const folders: ModelFolder[] = [];
-  for (const name of (await list(path)).filter((entry) => !isClutter(entry))) {
-    const entry = join(path, name);
-    const entryKind = await kindOf(entry);
-    if (entryKind === 'folder') folders.push({ name, path: entry, namesakes: [] });
-    else if (entryKind === 'missing')
-      report.warning('broken-link', { file: entry }, 'this link leads nowhere, and is skipped');
-    else if (/\.(onnx|pt|plan)$/.test(name)) {
-      const [model, extension] = name.split(/\.(?=\w+$)/);
-      report.warning(
-        'misplaced-file',
-        { file: entry },
-        'this model file is not served',
-        `move it to ${join(path, `${model}/1/model.${extension}`)}`,
-      );
-    }
   }
   return folders;
 }
 
-async function isModelFolder(path: string): Promise<boolean> {
-  const names = await list(path);
-  for (const version of names.filter(isVersion)) {
-    const files = await list(join(path, version));
-    if (names.includes('config.pbtxt') || files.some((file) => DEFAULT_FILES.includes(file))) return true;
-  }
+/** macOS stores Hangul and accents as separate parts, and clients send them joined. */
+export function modelName(folder: string): string {
+  return basename(folder).normalize();
+}
+
+async function hasModel(folders: ModelFolder[]): Promise<boolean> {
+  for (const { path } of folders) if (await isModelFolder(path)) return true;
   return false;
+}
+
+/** Gives whether `path` is a folder, and not one within a model. */
+async function checkLevel(path: string, report: Report): Promise<boolean> {
+  const [kind, full, place] = [await kindOf(path), resolve(path), { file: path }];
+  const folder = kind === 'file' ? dirname(full) : full;
+  const isInVersion = isVersion(basename(folder)) && (await peek(folder)).some(isModelFile);
+  const model = isInVersion ? dirname(folder) : kind === 'file' && basename(full) === 'config.pbtxt' && folder;
+  if (model) {
+    const problem = `this path is too deep: it is ${kind === 'file' ? 'a file' : 'a version'} of model '${basename(model)}'`;
+    report.error('wrong-level', place, problem, `pass ${repositoryFlag(dirname(model))}`);
+  } else if (kind === 'file') {
+    const fix = 'name the folder that holds NAME/1/model.onnx; `nereid init FILE` makes one for a model file';
+    report.error('no-repository', place, `the model repository ${full} is a file, not a folder`, fix);
+  } else if (kind === 'missing') {
+    await reportBrokenLink(path, 'warning', report);
+    const meant = nearest(
+      basename(full),
+      (await peek(dirname(full))).filter((name) => name !== basename(full)),
+    );
+    const fix = meant
+      ? `pass ${repositoryFlag(join(dirname(path), meant))}`
+      : 'name the folder that holds NAME/1/model.onnx';
+    report.error('no-repository', place, `the model repository ${full} does not exist`, fix);
+  }
+  return !model && kind === 'folder';
 }
 
 /** A folder that stands in for a repository may have a mount point's name. The config's faults are for its load to report. */
 async function nameInConfig(folder: string): Promise<string | undefined> {
-  const file = join(folder, 'config.pbtxt');
-  return (await kindOf(file)) === 'file' ? parseConfig(await readText(file), file, new Report())?.name : undefined;
+  const reading = await readConfigFile(join(folder, 'config.pbtxt'), new Report()).catch(() => undefined);
+  return reading?.config.name;
 }

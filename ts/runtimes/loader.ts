@@ -1,11 +1,12 @@
 import { messageOf } from '../errors.js';
 import type { Logger } from '../logger.js';
+import type { RuntimeInfo } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
 import { pipCudaLibraries } from './cuda-libraries.js';
 import { findAt, locate } from './locate.js';
 import type { Installation, LoadedRuntime, Runtime, RuntimeName } from './runtime.js';
 
-type Outcome = LoadedRuntime | { problem: string; fix: string };
+type Outcome = LoadedRuntime | { problem: string; fix: string; isAbsent: boolean };
 
 /** Loads each runtime when a model first needs it. */
 export class RuntimeLoader {
@@ -23,20 +24,34 @@ export class RuntimeLoader {
   }
 
   load(runtime: Runtime): Promise<Outcome> {
-    const loading = this.#loads.get(runtime) ?? this.#load(runtime);
+    const loading =
+      this.#loads.get(runtime) ?? this.#choose(runtime, (installation) => this.#open(runtime, installation));
     this.#loads.set(runtime, loading);
     return loading;
   }
 
-  async #load(runtime: Runtime): Promise<Outcome> {
-    const { name, title } = runtime;
-    const [engine, logger] = [this.#engine, this.#logger];
+  /** The copy that `load` takes or would take, without compiling a bridge to it. */
+  identify(runtime: Runtime): Promise<Outcome> {
+    const { version } = runtime;
+    if (!version || this.#loads.has(runtime)) return this.load(runtime);
+    return this.#choose(runtime, async (found) => ({
+      version: await version(this.#engine, found),
+      hasCuda: found.hasCuda,
+    }));
+  }
+
+  async #open(runtime: Runtime, installation: Installation): Promise<RuntimeInfo> {
+    const engine = this.#engine;
+    if (installation.hasCuda) await engine.result(engine.port.preload(await pipCudaLibraries(installation.library)));
+    return runtime.load(engine, installation, this.#logger);
+  }
+
+  async #choose(runtime: Runtime, open: (installation: Installation) => Promise<RuntimeInfo>): Promise<Outcome> {
+    const [{ name, title }, logger] = [runtime, this.#logger];
     const failures: string[] = [];
     for await (const installation of this.#candidates(runtime)) {
       try {
-        if (installation.hasCuda)
-          await engine.result(engine.port.preload(await pipCudaLibraries(installation.library)));
-        const info = await runtime.load(engine, installation, logger);
+        const info = await open(installation);
         for (const failure of failures) logger.warn(failure);
         logger.info(`using ${title} ${info.version}${info.hasCuda ? ' with CUDA' : ''} at ${installation.library}`);
         return { ...info, library: installation.library };
@@ -49,7 +64,7 @@ export class RuntimeLoader {
     const fix = path
       ? `correct --runtime-path, or drop it and run \`nereid install ${name}\``
       : `run \`nereid install ${name}\`, activate a Python environment that has it, or pass --runtime-path ${name}=PATH`;
-    return { problem, fix };
+    return { problem, fix, isAbsent: failures.length === 0 };
   }
 
   async *#candidates(runtime: Runtime): AsyncGenerator<Installation> {

@@ -25,6 +25,13 @@ export const pytorch: Runtime = {
   async load(engine, installation, logger) {
     return engine.result(engine.port.loadTorch(await buildTorchBridge(installation, logger)));
   },
+
+  async version(_, { library }) {
+    const include = await findHeaders(dirname(library));
+    const headers = ['torch/headeronly/version.h', 'torch/csrc/api/include/torch/version.h'];
+    const texts = await Promise.all(headers.map((file) => readFile(join(include, file), 'utf8').catch(() => '')));
+    return /#define TORCH_VERSION[\s\\]+"(.+)"/.exec(texts.join('\n'))?.[1] ?? 'of an unknown version';
+  },
 };
 
 export async function buildTorchBridge({ library, hasCuda }: Installation, logger: Logger): Promise<string> {

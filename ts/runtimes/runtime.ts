@@ -24,6 +24,8 @@ export interface Runtime {
   /** Looks at a library, its folder, a prefix with `lib`, or a folder of Python packages. */
   find(place: string): Promise<Installation | undefined>;
   load(engine: Engine, installation: Installation, logger: Logger): Promise<RuntimeInfo>;
+  /** For one whose `load` may have to compile. */
+  version?(engine: Engine, installation: Installation): Promise<string>;
 }
 
 export type LoadedRuntime = RuntimeInfo & Pick<Installation, 'library'>;

@@ -45,6 +45,8 @@ export const tensorrt: Runtime = {
     );
     return { version: found.version, hasCuda: true };
   },
+
+  version: async (engine, { library }) => (await identify(engine, library)).version,
 };
 
 async function findIn(folder: string, pattern: RegExp): Promise<string | undefined> {

@@ -37,6 +37,14 @@ pub(crate) fn list_gpus() -> Result<Vec<GpuInfo>> {
     (0..count).map(|ordinal| describe(ordinal).map_err(failed("describe a device"))).collect()
 }
 
+/// The newest CUDA that the driver runs, if there is a driver.
+pub fn cuda_version() -> Option<(u32, u32)> {
+    let mut version = 0;
+    // SAFETY: the library is there before it is called, and this call needs no started driver.
+    unsafe { sys::is_culib_present() && sys::cuDriverGetVersion(&raw mut version).result().is_ok() }
+        .then_some((version as u32 / 1000, version as u32 % 1000 / 10))
+}
+
 fn describe(ordinal: i32) -> Result<GpuInfo, DriverError> {
     let device = cu::device::get(ordinal)?;
     // SAFETY: the driver has just returned `device`.

@@ -21,7 +21,7 @@ mod stream;
 
 pub use buffers::{Allocation, Buffers, Lease};
 pub use device::{Address, Device, EventId, GraphId, Memory, StreamId};
-pub use driver::{GpuInfo, fatal_error};
+pub use driver::{GpuInfo, cuda_version, fatal_error};
 pub use foreign::ForeignMemory;
 pub use gpus::{Gpu, Gpus, Placement, PoolSizes};
 pub use graphs::{Capture, Recording};

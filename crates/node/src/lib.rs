@@ -9,6 +9,7 @@ pub mod engine;
 pub mod grpc;
 pub mod inspect;
 mod loading;
+pub mod machine;
 mod memory;
 mod outbox;
 pub mod owner;

@@ -35,7 +35,7 @@ struct Decoder {
 
 impl Decoder {
     fn body(&mut self, json: &mut Scanner) -> Result<()> {
-        let mut has_inputs = false;
+        let (mut has_inputs, mut has_instances) = (false, false);
         json.object(|json, key| match key {
             "id" => {
                 json.string().map(|id| self.request.context.id = id.into_owned()).map_err(|error| error.about("'id'"))
@@ -55,9 +55,13 @@ impl Decoder {
                 json.array(|json| self.input(json))
             }
             "outputs" => json.array(|json| self.output(json)),
+            "instances" => json.skip_value().map(|()| has_instances = true),
             _ => json.skip_value(),
         })?;
         json.end("the end of the JSON (binary tensors need Inference-Header-Content-Length)")?;
+        if has_instances && !has_inputs {
+            return Err(Error::invalid("the request has no 'inputs'; send 'instances' to /v1/models/NAME:predict"));
+        }
         if !has_inputs {
             return Err(Error::invalid(
                 r#"the request has no 'inputs'; expected {"inputs": [{"name", "datatype", "shape", "data"}]}"#,
@@ -160,6 +164,10 @@ enum Data<'a> {
 impl<'a> Input<'a> {
     fn member(&mut self, json: &mut Scanner<'a>, key: &str, max_bytes: usize) -> Result<()> {
         match key {
+            // Data is read by the type and shape that came before it.
+            "datatype" if self.datatype.is_some() => return Err(repeated(key)),
+            "shape" if self.shape.is_some() => return Err(repeated(key)),
+            "data" if self.data.is_some() => return Err(repeated(key)),
             "name" => self.name = Some(json.string()?.into_owned()),
             "datatype" => self.datatype = Some(json.string()?.parse()?),
             "shape" => self.shape = Some(shape(json).map_err(|error| error.about("'shape'"))?),
@@ -212,6 +220,10 @@ fn window_parameter(json: &mut Scanner, key: &str, window: &mut WindowParameters
 
 fn missing(key: &str) -> Error {
     Error::invalid(format!("'{key}' is missing"))
+}
+
+fn repeated(key: &str) -> Error {
+    Error::invalid(format!("'{key}' is given twice"))
 }
 
 /// Names the tensor whose object starts at `json`, even if its name comes after the fault.

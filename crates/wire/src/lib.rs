@@ -14,6 +14,7 @@ mod message;
 mod number;
 pub mod predict;
 mod scanner;
+mod slips;
 
 pub use context::{Context, Parameter, Parameters, SequenceId};
 pub use decode::{decode_elements, decode_request};

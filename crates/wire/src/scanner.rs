@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use nereid_status::{Error, Result};
 
+use crate::slips::slip;
+
 const MAX_DEPTH: usize = 100;
 
 #[derive(Clone)]
@@ -66,7 +68,8 @@ impl<'a> Scanner<'a> {
             Some(byte) if byte.is_ascii_control() => format!("the byte 0x{byte:02x}"),
             Some(_) => format!("`{}`", String::from_utf8_lossy(&rest[..token])),
         };
-        Error::invalid(format!("expected {what}, got {found} at byte {}", self.at))
+        let cause = slip(&self.text[..self.at], rest).map(|cause| format!("; {cause}")).unwrap_or_default();
+        Error::invalid(format!("expected {what}, got {found} at byte {}{cause}", self.at))
     }
 
     pub(crate) fn end(&mut self, what: &str) -> Result<()> {

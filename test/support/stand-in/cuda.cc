@@ -43,6 +43,8 @@ int standInLaunch(Stream* stream, std::function<void()> work) {
   return status();
 }
 void standInBreak(int error) { fatal = error; }
+
+int cuDriverGetVersion(int* version) { return *version = 12040, 0; }
 int standInCurrentGpu() { return current - 1; }
 
 int cuInit(unsigned) { return 0; }

@@ -27,7 +27,7 @@ export interface Member {
   isStateful: boolean;
 }
 
-/** Gives a model's versions in rising order, or why it is not available. */
+/** Gives a model's versions in rising order, or why it is not available, with any fix after a semicolon. */
 export type Members = (name: string) => Map<string, Member> | string;
 
 export interface OpenRequest {
@@ -72,6 +72,8 @@ export interface Backend {
   /** For one without a runtime: whether instances of no stated kind take a GPU. */
   prefersGpu?: boolean;
   hasGraphs?: boolean;
+  /** The parameter that gives each instance's number of threads. */
+  threadsParameter?: string;
   /** Turns the config into the backend's options, reporting what is wrong with them. */
   configure(context: BackendContext): Open;
   /** The fix for one of the runtime's errors, where its own words give none. */

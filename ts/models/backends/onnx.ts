@@ -11,6 +11,7 @@ export const onnx: Backend = {
   // ONNX Runtime has a format of its own too.
   fileKinds: () => ['onnx', 'unknown'],
   declaresTensors: true,
+  threadsParameter: 'intra_op_thread_count',
 
   configure(context) {
     const { engine, config, parameters, opLibraries } = context;

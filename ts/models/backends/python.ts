@@ -1,5 +1,6 @@
 import { rm } from 'node:fs/promises';
 import { join, relative, resolve } from 'node:path';
+import type { Code } from '../../codes.js';
 import { withDefaults } from '../../config/defaults.js';
 import { parseJsonConfig } from '../../config/from-json.js';
 import { listInstances } from '../../config/instances.js';
@@ -10,7 +11,7 @@ import { type Location, Report } from '../../diagnostic.js';
 import { messageOf } from '../../errors.js';
 import type { PythonInstance, PythonOpening } from '../../native/addon.js';
 import { PACKAGE_ROOT } from '../../package.js';
-import { findFile } from '../../repository/folder.js';
+import { findFile } from '../../repository/files.js';
 import { copyIfUploaded } from '../../repository/uploads.js';
 import { type Interpreter, modelInterpreter, serverInterpreter } from '../../runtimes/interpreter.js';
 import { validateComplete } from '../complete.js';
@@ -152,7 +153,7 @@ function readCompleted(json: string, written: ModelConfig, file: string, report:
     validateComplete(config, own);
   }
   for (const { code, message, fix } of own.errors)
-    report.error(code, { file }, `in the config as auto_complete_config left it: ${message}`, fix ?? undefined);
+    report.error(code as Code, { file }, `in the config as auto_complete_config left it: ${message}`, fix ?? undefined);
   return own.failed ? undefined : config;
 }
 

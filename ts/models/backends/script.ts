@@ -6,7 +6,7 @@ import { modelFileName } from '../../config/platforms.js';
 import { at, type ModelConfig } from '../../config/schema.js';
 import type { Logger } from '../../logger.js';
 import { addon, type ScriptSlot } from '../../native/addon.js';
-import { findFile } from '../../repository/folder.js';
+import { findFile } from '../../repository/files.js';
 import { completeFromDescription, type Description, describe } from '../../scripts/describe.js';
 import { type Placement, runInstance, stackOf } from '../../scripts/runner.js';
 import { ScriptThread } from '../../scripts/thread.js';

@@ -12,6 +12,7 @@ export const torch: Backend = {
   fileKinds: (config) => [isPackage(config) ? 'aoti_package' : 'torchscript'],
   declaresTensors: false,
   hasGraphs: true,
+  threadsParameter: 'INTRA_OP_THREAD_COUNT',
 
   configure({ engine, runtimes, config, parameters, opLibraries, report }) {
     if (config.input.length === 0 || config.output.length === 0) {
@@ -57,6 +58,9 @@ export const torch: Backend = {
     }
     if (message.includes('the package was compiled for')) {
       return `write \`instance_group { kind: ${message.includes('compiled for cpu') ? 'KIND_CPU' : 'KIND_GPU'} }\`, or compile it again`;
+    }
+    if (message.includes('maximum supported version')) {
+      return 'the model is newer than this runtime; run `nereid install pytorch`, or activate the environment that saved it';
     }
     if (message.includes('Unknown builtin op')) {
       return 'name the library that defines the operator in `model_operations { op_library_filename: "…" }`';

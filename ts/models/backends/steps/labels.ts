@@ -1,6 +1,6 @@
 /** The steps that turn logits into labels: one for a whole input, and one for the spans of a text. */
 
-import { readText } from '../../../files.js';
+import { readLabelFile } from '../../../repository/text.js';
 import type { BackendContext } from '../backend.js';
 import { readChoice, readCount, type StepRequest, step } from './step.js';
 
@@ -33,7 +33,7 @@ export const entities = step((context) => {
 async function readLabels({ config, report }: BackendContext, find: StepRequest['find']) {
   const file = await find(config.default_model_filename || LABELS_FILE, { required: true });
   if (!file) return undefined;
-  const text = (await readText(file)).trimEnd();
-  if (text) return text.split('\n').map((label) => label.trimEnd());
+  const labels = await readLabelFile(file, report);
+  if (labels?.length !== 0) return labels;
   return report.error('no-labels', { file }, 'this file has no labels', 'write one on each line');
 }

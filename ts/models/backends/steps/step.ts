@@ -5,7 +5,7 @@ import { wireType } from '../../../config/datatypes.js';
 import { at } from '../../../config/schema.js';
 import { kindOf } from '../../../files.js';
 import type { ModelSource } from '../../../native/addon.js';
-import { findFile } from '../../../repository/folder.js';
+import { findFile } from '../../../repository/files.js';
 import type { Backend, BackendContext } from '../backend.js';
 
 /** A step has no memory to size for its batches, so its default should not be what limits an ensemble. */

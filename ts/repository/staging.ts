@@ -4,11 +4,12 @@ import { existsSync, renameSync } from 'node:fs';
 import { lstat, mkdir, mkdtemp, rm, rmdir, stat } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import { NereidError } from '../errors.js';
-import { list } from '../files.js';
+import { kindOf, list } from '../files.js';
+import { DEFAULT_REPOSITORIES } from './scan.js';
 
-const PREFIX = '.nereid-pull-';
+const PREFIX = '.nereid-new-';
 
-/** Only a pull that was killed outright leaves its folder. One this old is not still at work, on any machine. */
+/** Only a command that was killed outright leaves its folder. One this old is not still at work, on any machine. */
 const ABANDONED_AFTER_MS = 24 * 60 * 60 * 1000;
 
 export class Staging {
@@ -49,7 +50,7 @@ export class Staging {
     const done: typeof moves = [];
     try {
       for (const [from, to] of moves) {
-        if (existsSync(to)) throw new NereidError('ALREADY_EXISTS', `${to} appeared during the pull; pull again`);
+        if (existsSync(to)) throw new NereidError('ALREADY_EXISTS', `${to} appeared meanwhile; try again`);
         renameSync(from, to);
         done.push([from, to]);
       }
@@ -71,4 +72,10 @@ export class Staging {
 export async function present(repository: string, names: readonly string[]): Promise<string[]> {
   const found = await Promise.all(names.map((name) => lstat(join(repository, name)).catch(() => undefined)));
   return names.filter((_, index) => found[index]);
+}
+
+/** Where a new model goes when no repository is named: into the one that would be served. */
+export async function repositoryToWrite(): Promise<string> {
+  for (const path of DEFAULT_REPOSITORIES) if ((await kindOf(path)) === 'folder') return path;
+  return 'model_repository';
 }

@@ -1,0 +1,81 @@
+import { configType } from '../config/datatypes.js';
+import { create } from '../config/schema.js';
+import { renderDiagnostic } from '../diagnostic.js';
+import { invalid } from '../errors.js';
+import { addEntry, type EntryRequest } from '../init/entry.js';
+import { createContext } from '../models/context.js';
+import { resolveOptions } from '../options.js';
+import { repositoryToWrite } from '../repository/staging.js';
+import { withEngine } from '../server/create.js';
+import { repositoryFlag } from '../shell.js';
+import { convert, count, describeFlags, flag, form, text } from './arguments.js';
+import { parseRepositoryCommand } from './flags.js';
+
+type State = Pick<EntryRequest, 'name' | 'maxBatchSize' | 'input' | 'output'>;
+
+const TENSOR = convert(
+  form(
+    'NAME:TYPE:DIMS',
+    /^(.+):(?:TYPE_)?(BOOL|U?INT(?:8|16|32|64)|FP(?:16|32|64)|BF16|BYTES|STRING):((?:-1|\d+)(?:[,x] ?(?:-1|\d+))*)$/i,
+  ),
+  ([name = '', type = '', dims = '']) => ({
+    name,
+    data_type: configType(type.toUpperCase()),
+    dims: dims.split(/[,x]/i).map(BigInt),
+  }),
+);
+
+const FLAGS = [
+  flag('name', text('NAME'), "What to call it, instead of the file's name.", (state: State, name) =>
+    Object.assign(state, { name }),
+  ),
+  flag(
+    'max-batch-size',
+    count('N', 0, 2 ** 31 - 1),
+    'Default: 8, if the model can batch',
+    (state: State, maxBatchSize) => Object.assign(state, { maxBatchSize }),
+  ),
+  flag(
+    'input',
+    TENSOR,
+    'For a file that declares no tensors, as in INPUT__0:FP32:3,224,224; may be repeated.',
+    (state: State, tensor) => state.input.push(create('ModelInput', tensor)),
+  ),
+  flag('output', TENSOR, 'Likewise. Both leave out the batch axis.', (state: State, tensor) =>
+    state.output.push(create('ModelOutput', tensor)),
+  ),
+];
+
+export const INIT_HELP = `Usage: nereid init MODEL_FILE [--model-repository=PATH] [FLAGS]
+
+Copies a model file into a repository, by default the one that is served, as NAME/1/ with a commented config.pbtxt.
+It loads the entry first, and writes nothing if that fails.
+
+${describeFlags(FLAGS)}`;
+
+export async function init(args: readonly string[]): Promise<number> {
+  const [state, files]: [State, string[]] = [{ name: undefined, maxBatchSize: undefined, input: [], output: [] }, []];
+  const own = FLAGS.map(({ name, type, apply }) => flag(name, type, undefined, (_, value) => apply(state, value)));
+  const { server } = parseRepositoryCommand(args, own, files);
+  const settings = resolveOptions(server);
+  const [file, stray] = files;
+  const [repository = await repositoryToWrite(), another] = settings.modelRepository;
+  if (file === undefined || stray !== undefined || another !== undefined)
+    throw invalid('name one model file, as in `nereid init resnet.onnx --model-repository=models`');
+
+  const { folder, diagnostics } = await withEngine(settings, async (engine) =>
+    addEntry({ ...state, file, repository }, await createContext(engine, settings)),
+  );
+  for (const diagnostic of diagnostics.filter(({ code }) => code !== 'ignored')) {
+    const isOfMachine = diagnostic.severity === 'error';
+    console.error(
+      renderDiagnostic(
+        isOfMachine
+          ? { ...diagnostic, severity: 'warning', message: `not tried here: ${diagnostic.message}` }
+          : diagnostic,
+      ),
+    );
+  }
+  console.info(`wrote ${folder}, with its config.pbtxt\nserve it:  nereid ${repositoryFlag(repository)}`);
+  return 0;
+}

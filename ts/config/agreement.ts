@@ -1,0 +1,223 @@
+/**
+ * The config against the tensors that the model file declares. Each check gives the config as it would be right, so that
+ * later ones report no echoes.
+ */
+
+import type { Report } from '../diagnostic.js';
+import { nearest, suggest } from '../suggest.js';
+import { configType } from './datatypes.js';
+import { printTensor } from './print.js';
+import { at, create, isWritten, type ModelConfig, type ModelTensor } from './schema.js';
+import {
+  configDims,
+  type DeclaredTensor,
+  hasBatchAxis,
+  NOT_A_TENSOR,
+  SIDES,
+  type Side,
+  type Signature,
+  withDims,
+} from './signature.js';
+
+const FIXED_BATCH = '`parameters { key: "nereid.fixed_batch" value { string_value: "true" } }`';
+
+export function checkNames(config: ModelConfig, signature: Signature, report: Report): ModelConfig {
+  const isWrittenInput = (name: string) => config.input.some((input) => input.name === name);
+  const needed = signature.inputs.filter(({ name, optional }) => !optional || isWrittenInput(name));
+  const known = <T extends ModelTensor>(side: Side, tensors: T[]): T[] => {
+    const names = signature[`${side}s`].map(({ name }) => name);
+    const unlisted = new Set((side === 'input' ? needed : signature.outputs).map(({ name }) => name));
+    const strangers = tensors.filter(({ name }) => !unlisted.delete(name) && !names.includes(name));
+    return tensors.flatMap((tensor) => {
+      if (!strangers.includes(tensor)) return tensor;
+      const [only] = unlisted.size === 1 && strangers.length === 1 ? unlisted : [];
+      const name = only ?? nearest(tensor.name, unlisted);
+      const problem = `unexpected inference ${side} '${tensor.name}', allowed ${side}s are: ${names.join(', ')}`;
+      const fix = unlisted.size > 0 ? suggest(name ?? tensor.name, [...unlisted]) : 'remove this block';
+      report.error('unknown-tensor', at(tensor, 'name'), problem, fix);
+      return name !== undefined && unlisted.delete(name) ? { ...tensor, name } : [];
+    });
+  };
+  const right = { ...config, input: known('input', config.input), output: known('output', config.output) };
+  if (config.input.length > 0 && config.input.length !== needed.length) {
+    const problem = `unable to load model '${config.name}', configuration expects ${config.input.length} inputs, model provides ${needed.length}`;
+    const absent = needed.filter(({ name }) => !right.input.some((input) => input.name === name));
+    const block = (model: DeclaredTensor) =>
+      printTensor('input', rightTensor(create('ModelInput', { name: model.name }), model, config.max_batch_size > 0));
+    const fix =
+      absent.length > 0
+        ? `add \`${absent.map(block).join(' ')}\``
+        : `list exactly these: ${needed.map(({ name }) => name).join(', ')}`;
+    report.error('input-count', at(config, 'input'), problem, fix);
+  }
+  return right;
+}
+
+/** With the model's type and shape. A reshape is kept where it can still be met. */
+function rightTensor<T extends ModelTensor>(tensor: T, model: DeclaredTensor, batches: boolean): T {
+  const typed = { ...tensor, data_type: model.datatype ? configType(model.datatype) : tensor.data_type };
+  if (!model.dims) return typed;
+  const shape = configDims(model, model.dims, batches).map(BigInt);
+  const count = (dims: bigint[]) => dims.reduce((product, size) => product * size, 1n);
+  if (tensor.reshape && shape.length > 0 && count(shape) === count(tensor.dims))
+    return { ...typed, reshape: { shape } };
+  return withDims(typed, shape, batches && !model.isShape);
+}
+
+export function checkAgainstSignature(
+  config: ModelConfig,
+  signature: Signature,
+  fixedBatch: number | undefined,
+  report: Report,
+): ModelConfig {
+  const declared = (side: Side, { name }: ModelTensor) => signature[`${side}s`].find((model) => model.name === name);
+  const batchesRightly = checkBatching(config, signature, fixedBatch, report);
+  const check = <T extends ModelTensor>(side: Side, tensor: T): T => {
+    const model = declared(side, tensor);
+    if (!model) return tensor;
+    const pair = { config, side, tensor, model, isEngine: signature.maxBatchSize !== undefined };
+    const shapeFault =
+      batchesRightly && model.dims && tensor.dims.length > 0 ? findShapeFault(pair, model.dims) : undefined;
+    const typed = { ...tensor, data_type: model.datatype ? configType(model.datatype) : tensor.data_type };
+    const right = shapeFault ? rightTensor(tensor, model, config.max_batch_size > 0) : typed;
+    const whole = `, so that the block is \`${printTensor(side, right)}\``;
+    checkKind(pair, batchesRightly ? whole : '', report);
+    if (!shapeFault) return typed;
+    const field =
+      right.reshape && tensor.reshape
+        ? `reshape { shape: [${right.reshape.shape.join(', ')}] }`
+        : `dims: [${right.dims.join(', ')}]`;
+    const place = at(tensor as ModelTensor, tensor.reshape ? 'reshape' : 'dims', shapeFault.axis);
+    const fix = `${shapeFault.why}write \`${field}\`${whole}`;
+    if (shapeFault.isHarmless) report.warning('loose-dims', place, shapeFault.problem, fix);
+    else report.error('shape-mismatch', place, shapeFault.problem, fix);
+    return shapeFault.isHarmless ? typed : right;
+  };
+  return {
+    ...config,
+    input: config.input.map((tensor) => check('input', tensor)),
+    output: config.output.map((tensor) => check('output', tensor)),
+  };
+}
+
+/** Gives whether the model can take the batches that the config asks for. */
+function checkBatching(
+  config: ModelConfig,
+  signature: Signature,
+  fixedBatch: number | undefined,
+  report: Report,
+): boolean {
+  const [{ maxBatchSize: limit }, place] = [signature, at(config, 'max_batch_size')];
+  if (limit !== undefined && !fixedBatch && config.max_batch_size > limit) {
+    const problem = `model '${config.name}' has max_batch_size ${config.max_batch_size}, but its engine takes at most ${limit}`;
+    const isFixed = signature.inputs.every(({ dims }) => dims?.[0] === limit);
+    const fix = `write \`max_batch_size: ${limit}\`, or ${isFixed ? `add ${FIXED_BATCH}` : 'rebuild the engine for more'}`;
+    report.error('cannot-batch', place, problem, fix);
+    return false;
+  }
+  const pairs = SIDES.flatMap((side) =>
+    config[side].flatMap((tensor) => {
+      const model = signature[`${side}s`].find(({ name }) => name === tensor.name);
+      return model ? { side, tensor, model } : [];
+    }),
+  );
+  const size = fixedBatch ?? (limit === config.max_batch_size ? limit : undefined);
+  const fixed = config.max_batch_size > 0 ? pairs.find(({ model }) => !hasBatchAxis(model, size))?.model : undefined;
+  if (!fixed) return true;
+
+  const problem = `model '${config.name}', tensor '${fixed.name}': model does not support batching while non-zero max_batch_size is specified; for the model to support batching the shape should have at least 1 dimension and the first dimension must be -1, but it is [${fixed.dims}]`;
+  const blocks = pairs
+    .filter(({ tensor }) => isWritten(tensor, 'dims'))
+    .map(({ side, tensor, model }) => `\`${printTensor(side, rightTensor(tensor, model, false))}\``);
+  const [first] = fixed.dims ?? [];
+  const isExported = pairs.every(({ model }) => (model.dims ? model.dims[0] === first : true)) && first;
+  const fix = [
+    `write \`max_batch_size: 0\`${blocks.length > 0 ? `, with the blocks ${blocks.join(' and ')}` : ''}`,
+    ...(config.dynamic_batching?.preferred_batch_size.length && isWritten(config, 'dynamic_batching')
+      ? [', and remove `dynamic_batching`']
+      : []),
+    '; or export the model with a dynamic first axis',
+    ...(isExported ? [`; or, if ${first} is the batch size it was exported with, add ${FIXED_BATCH}`] : []),
+  ];
+  report.error('cannot-batch', place, problem, fix.join(''));
+  return false;
+}
+
+interface Pair {
+  config: ModelConfig;
+  side: Side;
+  tensor: ModelTensor;
+  model: DeclaredTensor;
+  isEngine: boolean;
+}
+
+function subjectOf({ config, tensor }: Pair): string {
+  return `model '${config.name}', tensor '${tensor.name}'`;
+}
+
+/** `whole` ends a fix with the block as it would be right. */
+function checkKind(pair: Pair, whole: string, report: Report): void {
+  const [{ tensor, model, isEngine }, subject] = [pair, subjectOf(pair)];
+  const actual = model.datatype && configType(model.datatype);
+  if (actual !== tensor.data_type) {
+    const written = tensor.data_type === 'TYPE_INVALID' ? 'has no data_type' : `says ${tensor.data_type}`;
+    const problem = `${subject}: the model has ${actual ?? 'no tensor of a type that can be served'}, but the config ${written}`;
+    report.error(
+      'type-mismatch',
+      at(tensor, 'data_type'),
+      problem,
+      actual ? `write \`data_type: ${actual}\`${whole}` : NOT_A_TENSOR,
+    );
+  }
+  if ('optional' in tensor && tensor.optional && !model.optional) {
+    const problem = `${subject} is optional, but the model has no default for it`;
+    report.error('invalid-tensor', at(tensor, 'optional'), problem, 'remove `optional`');
+  }
+  if (isEngine && tensor.is_shape_tensor !== Boolean(model.isShape)) {
+    const problem = `${subject} is ${model.isShape ? '' : 'not '}a shape tensor in the engine`;
+    report.error(
+      'invalid-tensor',
+      at(tensor, 'is_shape_tensor'),
+      problem,
+      `write \`is_shape_tensor: ${Boolean(model.isShape)}\``,
+    );
+  }
+}
+
+interface ShapeFault {
+  problem: string;
+  /** Leads in to the fix. */
+  why: string;
+  axis: number | undefined;
+  isHarmless: boolean;
+}
+
+/** On an engine, as in Triton, a -1 on either side matches anything. */
+function findShapeFault(pair: Pair, declared: number[]): ShapeFault | undefined {
+  const { config, side, tensor, model, isEngine } = pair;
+  if (isEngine && tensor.is_shape_tensor !== Boolean(model.isShape)) return undefined;
+  const batches = config.max_batch_size > 0;
+  const written = (tensor.reshape?.shape ?? tensor.dims).map(Number);
+  const expected = configDims(model, declared, batches);
+  if (expected.length === 0 && written.join() === '1') return undefined;
+
+  const differs = (size: number, index: number) =>
+    expected[index] !== -1 && expected[index] !== size && !(isEngine && size === -1);
+  const axis = written.length === expected.length ? written.findIndex(differs) : undefined;
+  if (axis === -1) return undefined;
+  if (axis !== undefined && side === 'output' && written.every((size, index) => size === -1 || !differs(size, index))) {
+    const problem = `${subjectOf(pair)}: dims[${axis}] is always ${expected[axis]}, not -1`;
+    return { problem, why: '', axis, isHarmless: true };
+  }
+
+  const full = batches ? [-1, ...written] : written;
+  const shape = batches
+    ? `an initial batch dimension because max_batch_size > 0 followed by the explicit tensor shape, making complete shape [${full}]`
+    : `shape [${full}]`;
+  const problem = `${subjectOf(pair)}: the model expects ${declared.length} dimensions (shape [${declared}]) but the model configuration specifies ${full.length} dimensions (${shape})`;
+  let why = axis === undefined ? '' : `dims[${axis}] is ${expected[axis]} in the model; `;
+  if (batches && written.length === declared.length) why = 'max_batch_size already adds the batch axis; ';
+  if (!batches && written.length === declared.length - 1)
+    why = 'set `max_batch_size` if the first axis is the batch, or ';
+  return { problem, why, axis, isHarmless: false };
+}

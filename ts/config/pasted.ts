@@ -1,0 +1,15 @@
+/** The spaces that web pages and word processors put in place of plain ones. */
+
+import type { Location, Report } from '../diagnostic.js';
+
+/** Those that do not break, and those with no width. Joiners are not among them, since words and emoji need those. */
+export const ODD_SPACE = /[\u00a0\u2000-\u200b\u202f\ufeff]/g;
+
+export function plainSpaces(text: string): string {
+  return text.replaceAll(ODD_SPACE, (space) => (/[\u200b\ufeff]/.test(space) ? '' : ' '));
+}
+
+export function warnOfOddSpace(first: Location, report: Report): void {
+  const problem = 'this file has no-break or invisible spaces, which were read as if it were typed plainly';
+  report.warning('pasted-text', first, problem, 'replace them with plain spaces, as Triton needs');
+}

@@ -1,0 +1,28 @@
+/** Lets a command read the cache and leave it as it was. */
+
+import { rmSync } from 'node:fs';
+import { mkdir, mkdtemp, symlink } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { list } from '../files.js';
+import { cachePath } from '../runtimes/cache.js';
+
+/** Those whose entries are never changed once they are there. */
+const KINDS = ['runtimes', 'headers', 'bridges', 'engines', 'environments'] as const;
+
+/**
+ * For the rest of the process, the cache is a temporary folder of links to the entries of the real one.
+ * Gives a function that puts the real one's path back into a text.
+ */
+export async function useScratchCache(): Promise<(text: string) => string> {
+  const real = KINDS.map((kind) => resolve(cachePath(kind)));
+  const scratch = await mkdtemp(join(tmpdir(), 'nereid-doctor-'));
+  process.on('exit', () => rmSync(scratch, { recursive: true, force: true }));
+  process.env.NEREID_CACHE_DIR = scratch;
+  for (const [index, kind] of KINDS.entries()) {
+    const folder = real[index] ?? '';
+    await mkdir(cachePath(kind), { recursive: true });
+    for (const name of await list(folder).catch(() => [])) await symlink(join(folder, name), cachePath(kind, name));
+  }
+  return (text) => KINDS.reduce((whole, kind, index) => whole.replaceAll(cachePath(kind), real[index] ?? ''), text);
+}

@@ -1,0 +1,36 @@
+/** A first config.pbtxt, which explains itself. */
+
+import { printTensor, quote } from '../config/print.js';
+import type { ModelConfig } from '../config/schema.js';
+
+export function writeConfig({ backend, platform, max_batch_size: rows, input, output }: ModelConfig): string {
+  const isKnown = input.length + output.length > 0;
+  const batching =
+    rows > 0
+      ? [
+          '# The most rows in a batch. Each tensor has a first axis for them, which its dims leave out.',
+          `max_batch_size: ${rows}`,
+        ]
+      : ['# 0 means that requests are not batched, and that dims have every axis.', 'max_batch_size: 0'];
+  const sections = [
+    [
+      "# The model's name is its folder's. `nereid doctor` checks this file.",
+      platform ? `platform: ${quote(platform)}` : `backend: ${quote(backend)}`,
+    ],
+    isKnown ? batching : ['# The inputs, outputs and batch size are read from the model when it loads.'],
+    isKnown && [
+      '# -1 is any size. An output may name a file of classes, one on each line: label_filename: "labels.txt"',
+      ...input.map((tensor) => printTensor('input', tensor)),
+      ...output.map((tensor) => printTensor('output', tensor)),
+    ],
+    rows > 1 && [
+      '# Requests that wait run together. To hold one back for others, add max_queue_delay_microseconds: 500',
+      'dynamic_batching { }',
+    ],
+    [
+      '# By default the model runs on every GPU that it can use, or else on the CPU. To choose:',
+      '# instance_group { kind: KIND_GPU count: 2 gpus: [0] }',
+    ],
+  ];
+  return `${sections.flatMap((lines) => (lines ? lines.join('\n') : [])).join('\n\n')}\n`;
+}

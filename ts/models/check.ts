@@ -1,0 +1,46 @@
+/** All that can be told of a config without its model's file. */
+
+import { validateInstanceGroups } from '../config/instances.js';
+import type { ModelConfig } from '../config/schema.js';
+import { checkSupport } from '../config/support.js';
+import { validateConfig } from '../config/validate.js';
+import type { Report } from '../diagnostic.js';
+import { adviseOnThreads } from './advice.js';
+import type { Backend, Open } from './backends/backend.js';
+import { validateComplete } from './complete.js';
+import { backendContext } from './configure.js';
+import type { LoadContext } from './context.js';
+import type { ModelSettings } from './settings.js';
+
+export interface Checked {
+  config: ModelConfig;
+  backend: Backend;
+  open: Open;
+  modelSettings: ModelSettings;
+}
+
+export interface Subject {
+  config: ModelConfig;
+  backend: Backend | undefined;
+  /** The model's. */
+  folder: string;
+  /** The ordinals that its instances may name. */
+  gpus: readonly number[];
+}
+
+export function checkConfig(
+  { config, backend, folder, gpus }: Subject,
+  load: LoadContext,
+  report: Report,
+): Checked | undefined {
+  validateConfig(config, report);
+  validateInstanceGroups(config, gpus, report);
+  checkSupport(config, report);
+  if (backend?.declaresTensors === false || !load.settings.autoCompleteConfig) validateComplete(config, report);
+  if (!backend) return undefined;
+  const context = backendContext(load, config, folder, report);
+  const open = backend.configure(context);
+  context.parameters.reportUnread();
+  adviseOnThreads(context, backend);
+  return { config, backend, open, modelSettings: context.modelSettings };
+}

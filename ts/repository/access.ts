@@ -1,0 +1,49 @@
+/** Files that are there, and still cannot be read. */
+
+import { constants } from 'node:fs';
+import { access, readlink } from 'node:fs/promises';
+import { userInfo } from 'node:os';
+import { dirname } from 'node:path';
+import type { Code } from '../codes.js';
+import type { Report } from '../diagnostic.js';
+import { messageOf } from '../errors.js';
+import { shellWord } from '../shell.js';
+
+/** Names a lack of permission, and reports any other error under `otherwise`. */
+export async function reportThrown(error: unknown, otherwise: Code, report: Report): Promise<undefined> {
+  const { code, path } = error as NodeJS.ErrnoException;
+  if (code !== 'EACCES' || !path) return report.error(otherwise, path ? { file: path } : undefined, messageOf(error));
+  const file = await outermostBarred(path);
+  const fix = `as its owner, run \`chmod -R a+rX ${shellWord(file)}\``;
+  return report.error('no-permission', { file }, `permission denied: ${currentUser()} may not read this`, fix);
+}
+
+async function outermostBarred(path: string): Promise<string> {
+  const parent = dirname(path);
+  const isOpen = await access(parent, constants.X_OK).then(
+    () => true,
+    () => false,
+  );
+  return isOpen || parent === path ? path : outermostBarred(parent);
+}
+
+function currentUser(): string {
+  try {
+    return `user ${userInfo().username}`;
+  } catch {
+    // A container's user often has no name.
+    return `user ${process.getuid?.()}`;
+  }
+}
+
+/** For a path that its folder lists, and that leads to nothing. */
+export async function reportBrokenLink(
+  file: string,
+  severity: 'error' | 'warning',
+  report: Report,
+): Promise<undefined> {
+  const target = await readlink(file).catch(() => undefined);
+  if (target === undefined) return undefined;
+  const fix = 'put what it stands for in its place, as `cp -L` does; in a container, mount its target too';
+  return report[severity]('broken-link', { file }, `this is a link to ${target}, which does not exist`, fix);
+}

@@ -1,0 +1,63 @@
+/** The files that a config names. */
+
+import { access, constants } from 'node:fs/promises';
+import { basename, dirname, isAbsolute, join, relative } from 'node:path';
+import { at, type ModelConfig, type ModelOutput } from '../config/schema.js';
+import type { Location, Report } from '../diagnostic.js';
+import { kindOf, list } from '../files.js';
+import { reportBrokenLink } from './access.js';
+import { findStray, misnamings, moveCommand, peek } from './layout.js';
+import { readLabelFile } from './text.js';
+
+/** The path of a file that must exist and lie within `folder`. It throws if that may not be read. */
+export async function findFile(
+  folder: string,
+  name: string,
+  place: Location | undefined,
+  report: Report,
+): Promise<string | undefined> {
+  const written = join(folder, name);
+  if (isAbsolute(name) || relative(folder, written).split('/')[0] === '..') {
+    const fix = 'move the file there, and give its name alone';
+    return report.error('path-escape', place, `'${name}' is outside ${folder}`, fix);
+  }
+  // macOS stores Hangul and accents as separate parts, which nobody types.
+  const isIt = (entry: string) => entry.normalize() === basename(written).normalize();
+  const listed = (await kindOf(written)) === 'missing' ? (await list(dirname(written))).find(isIt) : basename(written);
+  if (listed !== undefined) {
+    const file = join(dirname(written), listed);
+    if ((await kindOf(file)) === 'missing') return reportBrokenLink(file, 'error', report);
+    await access(file, constants.R_OK);
+    return file;
+  }
+  const stray = await findStray(folder, misnamings(basename(name)));
+  const fix = stray
+    ? `run \`${await moveCommand(stray, written)}\``
+    : `put it there; that folder has ${(await peek(folder)).join(', ') || 'no files'}`;
+  return report.error('missing-file', place, `${written} does not exist`, fix);
+}
+
+/** Each output's class names, in the order of the outputs. */
+export function readLabels(config: ModelConfig, folder: string, report: Report): Promise<(string[] | undefined)[]> {
+  return Promise.all(
+    config.output.map((output) => (output.label_filename ? readLabelsOf(output, folder, report) : undefined)),
+  );
+}
+
+async function readLabelsOf(output: ModelOutput, folder: string, report: Report): Promise<string[] | undefined> {
+  const file = await findFile(folder, output.label_filename, at(output, 'label_filename'), report);
+  const labels = file ? await readLabelFile(file, report) : undefined;
+  if (!file || !labels) return undefined;
+  const [classes, another] = output.dims.filter((size) => size !== 1n);
+  if (labels.length === 0) report.warning('no-labels', { file }, 'this file has no labels', 'write one on each line');
+  else if (classes && classes > 1n && !another && BigInt(labels.length) !== classes) {
+    const problem = `output '${output.name}' has ${classes} classes, but this file has ${labels.length} lines`;
+    report.warning(
+      'label-count',
+      { file },
+      problem,
+      'write one label on each line, from class 0, with no title or empty line',
+    );
+  }
+  return labels;
+}

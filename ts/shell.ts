@@ -1,0 +1,9 @@
+/** A word as it must be typed in a shell. */
+export function shellWord(word: string): string {
+  const safe = word.startsWith('-') ? `./${word}` : word;
+  return /^[\p{L}\p{M}\p{N}_@%+=:,./-]+$/u.test(safe) ? safe : `'${safe.replaceAll("'", String.raw`'\''`)}'`;
+}
+
+export function repositoryFlag(path: string): string {
+  return `--model-repository=${shellWord(path)}`;
+}
