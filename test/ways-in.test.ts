@@ -3,6 +3,7 @@
 import { createClient } from 'nereid-server/client';
 import { expect, onTestFinished, test } from 'vitest';
 import { grpcClient } from './support/grpc.js';
+import { decodeOld, inferOld } from './support/old-api.js';
 import { LOOKUP, scale } from './support/onnx.js';
 import { echo, model, serve } from './support/repository.js';
 import { binaryMessage, openSocket } from './support/socket.js';
@@ -159,6 +160,47 @@ function overGrpc(address: string, isRaw: boolean) {
       );
 }
 
+/** The old API names no types, and keeps the batch apart from the dims. Only the identity models do not batch. */
+function oldHeader({ model: name, x: input, output = 'y' }) {
+  const [batch_size, ...dims] = name in EXTREMES ? [1, ...input.shape] : input.shape;
+  return {
+    batch_size,
+    input: [{ name: input.name, dims, batch_byte_size: toBytes(input).length }],
+    output: [{ name: output }],
+  };
+}
+
+function fromOld(request, { batch_size, output: [{ raw }] }, bytes: Buffer) {
+  const [datatype, shape] = request.model in EXTREMES ? [request.model, raw.dims] : ['FP32', [batch_size, ...raw.dims]];
+  return fromBytes({ datatype, shape }, bytes);
+}
+
+function overOldHttp(url: string) {
+  return async (request) => {
+    const text = JSON.stringify(oldHeader(request))
+      .replace(/"(\w+)":/g, '$1:')
+      .slice(1, -1);
+    const path = `${[request.model, request.version].filter(Boolean).join('/')}?format=binary`;
+    const { code, message, headers, body } = await inferOld(url, path, text, toBytes(request.x));
+    if (code !== 'SUCCESS') return { code, message: JSON.parse(`"${message}"`) };
+    const end = Number(/batch_byte_size: (\d+)/.exec(headers.get('nv-inferresponse'))?.[1] ?? 0);
+    return fromOld(request, decodeOld('InferResponseHeader', body.subarray(end)), body.subarray(0, end));
+  };
+}
+
+function overOldGrpc(address: string) {
+  return async (request) => {
+    const { request_status, meta_data, raw_output } = await grpcClient(address).call('Infer', {
+      model_name: request.model,
+      model_version: request.version ?? -1,
+      meta_data: oldHeader(request),
+      raw_input: [toBytes(request.x)],
+    });
+    const { code, msg: message } = request_status;
+    return code === 'SUCCESS' ? fromOld(request, meta_data, raw_output[0]) : { code, message };
+  };
+}
+
 function through(caller) {
   return ({ model: name, version, x: input, output = 'y', classes }) =>
     caller
@@ -185,7 +227,7 @@ function throughClient(url: string, binary: boolean) {
   return through(client);
 }
 
-test.each(CASES)('every way in agrees on %s', async (_, request, expected) => {
+test.each(CASES)('every way in agrees on %s', async (title, request, expected) => {
   const { server, url, grpc } = await serve(FILES);
   const fromLibrary = await through(server)(request);
   expect(fromLibrary).toEqual(expected);
@@ -201,6 +243,11 @@ test.each(CASES)('every way in agrees on %s', async (_, request, expected) => {
     'the client over HTTP with JSON': throughClient(url, false),
     'the client over WebSocket': throughClient(url.replace('http', 'ws'), true),
     'the client over WebSocket with JSON': throughClient(url.replace('http', 'ws'), false),
+    // It has a form of its own for classes, and no way to name a type.
+    ...(!['classes', 'a wrong type'].includes(title) && {
+      'the old API over HTTP': overOldHttp(url),
+      'the old API over gRPC': overOldGrpc(grpc),
+    }),
   };
   for (const [way, send] of Object.entries(ways)) expect.soft(await send(request), way).toEqual(fromLibrary);
 });

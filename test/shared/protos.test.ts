@@ -6,10 +6,10 @@ import { expect, test } from 'vitest';
 import { ROOT } from '../support/process.js';
 
 /** Every message, enum and service, without comments or order. */
-function describeProtos(folder: string) {
+function describeProtos(folder: string, files = ['grpc_service.proto', 'health.proto']) {
   const root = new protobuf.Root();
   root.loadSync(
-    ['grpc_service.proto', 'health.proto'].map((file) => join(ROOT, folder, file)),
+    files.map((file) => join(ROOT, folder, file)),
     { keepCase: true },
   );
   const found = {};
@@ -43,4 +43,29 @@ test("our descriptors agree with Triton's", () => {
   // The standard health service has this method, and Triton's copy lacks it.
   const { Watch } = ours['.grpc.health.v1.Health'];
   expect(ours).toEqual({ ...theirs, '.grpc.health.v1.Health': { ...theirs['.grpc.health.v1.Health'], Watch } });
+});
+
+test("our descriptors of the old API agree with the TensorRT Inference Server's", () => {
+  const [folder, old] = ['../shared/data/triton/proto-trtis-v1', '.nvidia.inferenceserver'];
+  const theirs = describeProtos(folder, ['grpc_service.proto']);
+  expect(Object.keys(theirs[`${old}.GRPCService`])).toHaveLength(7);
+  const ours = JSON.parse(
+    JSON.stringify(describeProtos('proto', ['trtis.proto'])).replaceAll('".inference.', `"${old}.`),
+  );
+
+  // Today's config stands in for the old one, and may have more.
+  const config = describeProtos(folder, ['model_config.proto']);
+  expect(ours).toMatchObject(JSON.parse(JSON.stringify(config)));
+
+  // We leave out the counts of calls other than inference.
+  const server = theirs[`${old}.ServerStatus`];
+  for (const field of Object.keys(server).filter((name) => name.endsWith('_stats'))) {
+    delete theirs[server[field].type];
+    delete server[field];
+  }
+  const todays = Object.keys(describeProtos('proto', ['model_config.proto'])).map((name) =>
+    name.replace('.inference', old),
+  );
+  for (const name of todays) for (const side of [ours, theirs]) delete side[name];
+  expect(ours).toEqual(theirs);
 });

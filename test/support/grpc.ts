@@ -7,7 +7,7 @@ import { onTestFinished } from 'vitest';
 import { ROOT } from './process.js';
 
 const packages = loadPackageDefinition(
-  loadSync(['grpc_service.proto', 'health.proto'], {
+  loadSync(['grpc_service.proto', 'health.proto', 'trtis.proto'], {
     includeDirs: [join(ROOT, 'proto')],
     keepCase: true,
     longs: Number,
@@ -24,33 +24,35 @@ interface Options {
 
 export function grpcClient(address: string, { secure, channel, headers = {} }: Options = {}) {
   const options = { 'grpc.enable_http_proxy': 0, 'grpc.max_receive_message_length': -1, ...channel };
-  const [inference, health] = [packages.inference.GRPCInferenceService, packages.grpc.health.v1.Health].map(
-    (Service) => new Service(address, secure ?? credentials.createInsecure(), options),
-  );
-  onTestFinished(() => void [inference.close(), health.close()]);
+  const clients = [
+    packages.inference.GRPCInferenceService,
+    packages.grpc.health.v1.Health,
+    packages.nvidia.inferenceserver.GRPCService,
+  ].map((Service) => new Service(address, secure ?? credentials.createInsecure(), options));
+  const clientOf = (method: string) => clients.find((client) => method in client);
+  onTestFinished(() => void clients.map((client) => client.close()));
   const metadata = new Metadata();
   for (const [key, value] of Object.entries(headers)) metadata.set(key, value);
 
   /** It rejects with `{ code, message }`, where the code is a name. */
   const call = (method: string, request = {}, callOptions = {}) => {
     const { promise, resolve, reject } = deferred();
-    const started = (method in inference ? inference : health)[method](
-      request,
-      metadata,
-      callOptions,
-      (error, reply) => (error ? reject(plain(error)) : resolve(reply)),
+    const started = clientOf(method)[method](request, metadata, callOptions, (error, reply) =>
+      error ? reject(plain(error)) : resolve(reply),
     );
     return Object.assign(promise, { cancel: () => started.cancel() });
   };
   /** `ended` gives the name of the final status. */
-  const stream = () => {
-    const duplex = inference.ModelStreamInfer(metadata).on('error', () => {});
+  const stream = (method = 'ModelStreamInfer') => {
+    const duplex = clientOf(method)
+      [method](metadata)
+      .on('error', () => {});
     const replies = [];
     duplex.on('data', (reply) => replies.push(reply));
     const ended = new Promise((resolve) => duplex.on('status', ({ code }) => setImmediate(resolve, status[code])));
     return { duplex, replies, ended };
   };
-  return { call, stream, health };
+  return { call, stream, health: clientOf('Watch') };
 }
 
 function plain({ code, details }) {

@@ -3,6 +3,7 @@
 import { invalid } from '../errors.js';
 import { DEFAULT_CLOSE_TIMEOUT_MS } from '../server/frontend.js';
 import { type Flag, flag, parseArguments, text, type ValueType } from './arguments.js';
+import { LEGACY_FLAGS, LEGACY_WITHOUT_EFFECT } from './flags/legacy.js';
 import { CONTROL_FLAGS, GPU_FLAGS, MODEL_FLAGS, SHARING_FLAGS } from './flags/models.js';
 import { LOG_FLAGS, METRICS_FLAGS, TRACE_FLAGS } from './flags/monitoring.js';
 import { finishPorts, GRPC_FLAGS, HTTP_FLAGS, SERVER_FLAGS } from './flags/ports.js';
@@ -39,10 +40,15 @@ const ANY: ValueType<string> = { ...text('VALUE'), parse: (value) => value };
 const OUR_OWN = words(`
   runtime-path max-queue-byte-size model-memory-byte-size allow-origin websocket-ping-secs grpc-max-input-size`);
 
-const FLAGS: Flag<State>[] = [
-  ...Object.values(FLAG_GROUPS).flat(),
-  ...WITHOUT_EFFECT.map((name) => flag(name, ANY, undefined, ({ ignored }: State) => ignored.add(`--${name}`))),
-].map((known) => ({ ...known, takesPrefix: !OUR_OWN.includes(known.name) }));
+const ignore = (name: string) => flag(name, ANY, undefined, ({ ignored }: State) => ignored.add(`--${name}`));
+
+const FLAGS: Flag<State>[] = [...Object.values(FLAG_GROUPS).flat(), ...WITHOUT_EFFECT.map(ignore)].map((known) => ({
+  ...known,
+  takesPrefix: !OUR_OWN.includes(known.name),
+}));
+
+/** They take no prefix, which could make one of tritonserver's ambiguous. */
+const OLD_FLAGS = [...LEGACY_FLAGS, ...LEGACY_WITHOUT_EFFECT.map(ignore)];
 
 export function parseServeCommand(args: readonly string[], more: Flag<State>[] = []): ServeCommand {
   const state: State = {
@@ -55,10 +61,10 @@ export function parseServeCommand(args: readonly string[], more: Flag<State>[] =
     tls: {},
     ignored: new Set(),
   };
-  // A container's arguments often begin with the name of Triton's command.
+  // A container's arguments often begin with the name of Triton's command, or its predecessor's.
   const [stray] = parseArguments(
-    args.slice(/(^|\/)tritonserver$/.test(args[0] ?? '') ? 1 : 0),
-    [...FLAGS, ...more],
+    args.slice(/(^|\/)(triton|trt)server$/.test(args[0] ?? '') ? 1 : 0),
+    [...FLAGS, ...OLD_FLAGS, ...more],
     state,
   );
   if (stray !== undefined)

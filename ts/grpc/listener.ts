@@ -89,6 +89,7 @@ export class GrpcListener {
     const text = (pem: Pem) => Buffer.from(pem).toString();
     const options = {
       ...rest,
+      serverId: settings.id,
       host: address,
       port,
       threads: threadCount,

@@ -1,15 +1,15 @@
 /** The gRPC methods other than inference. Messages come and go as protobuf's JSON. */
 
 import { NereidError } from '../errors.js';
+import { LEGACY_METHODS, type LegacyMessage } from '../legacy/methods.js';
 import type { ApiGroup } from '../server/access.js';
 import type { Service } from '../server/service.js';
 import type { RegionKind } from '../server/shared-memory.js';
 
 /** The members of all the requests. Each has its own, with their defaults if they were not sent. */
-interface Request {
+interface Request extends LegacyMessage {
   name: string;
   version: string;
-  model_name: string;
   repository_name: string;
   ready: boolean;
   parameters: Record<string, Choice>;
@@ -83,10 +83,15 @@ const GROUPS: Record<Exclude<ApiGroup, 'inference'>, Record<string, Handler>> = 
   },
 };
 
-const HANDLERS = new Map(Object.values(GROUPS).flatMap((group) => Object.entries(group)));
+const HANDLERS = new Map<string, Handler>([
+  ...Object.values(GROUPS).flatMap((group) => Object.entries(group)),
+  ...Object.entries(LEGACY_METHODS).map(([name, { answer }]) => [name, answer] as const),
+]);
 
 export function methodsOf(api: ApiGroup): string[] {
-  return api === 'inference' ? ['ModelInfer', 'ModelStreamInfer'] : Object.keys(GROUPS[api]);
+  if (api === 'inference') return ['ModelInfer', 'ModelStreamInfer', 'Infer', 'StreamInfer'];
+  const legacy = Object.keys(LEGACY_METHODS).filter((name) => LEGACY_METHODS[name]?.apis.includes(api));
+  return [...Object.keys(GROUPS[api]), ...legacy];
 }
 
 export async function answerGrpc(service: Service, method: string, request: Request): Promise<string> {

@@ -2,12 +2,14 @@
 
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { invalid, NereidError } from '../errors.js';
+import { LegacyFraming } from '../legacy/framing.js';
+import { LEGACY_ROOT, LEGACY_ROUTES, type LegacyRoute } from '../legacy/routes.js';
 import type { Logger } from '../logger.js';
-import { checkRestrictions, Origins } from '../server/access.js';
+import { type ApiGroup, checkRestrictions, Origins } from '../server/access.js';
 import type { Service } from '../server/service.js';
 import { SOCKET_PATH } from '../ws/api.js';
-import { readObject } from './body.js';
-import { handleInfer } from './infer.js';
+import { readBytes, readObject } from './body.js';
+import { handleInfer, V2_FRAMING } from './infer.js';
 import { describeApi } from './openapi.js';
 import { HttpError, sendError, sendJson } from './reply.js';
 import { get, ROUTES, type Route } from './routes.js';
@@ -22,13 +24,16 @@ const ALL_ROUTES: Route[] = [
   { ...get('/openapi.json', 'metadata', 'This description', 'OpenApi', () => describeApi(ALL_ROUTES)), yields: true },
 ];
 
-const MATCHERS = ALL_ROUTES.map((route) => {
+const MATCHERS = [...ALL_ROUTES, ...LEGACY_ROUTES].map((route) => {
   const source = route.path
     .replace(/\./, '\\.')
     .replace(/\[(.*)\]/, '(?:$1)?')
     .replaceAll(/\{(\w+)\}/g, (_, name) => `(?<${name}>${name === 'version' ? '\\d+' : '[^/]+'})`);
   return { route, pattern: new RegExp(`^${source}$`) };
 });
+
+/** What a route's path names. */
+type Parts = Record<string, string | undefined>;
 
 const CORS_MAX_AGE_SECONDS = 7200;
 
@@ -52,9 +57,10 @@ export class HttpApi {
       const match = route.method === method && !(next && route.yields) ? pattern.exec(path) : null;
       if (!match) continue;
       try {
-        this.#serve(request, response, route, match.groups ?? {}, ownsSocket);
+        if ('apis' in route) this.#serveLegacy(request, response, route, match.groups ?? {}, ownsSocket);
+        else this.#serve(request, response, route, match.groups ?? {}, ownsSocket);
       } catch (error) {
-        this.#fail(response, error, route);
+        this.#fail(request, response, error, route);
       }
       return;
     }
@@ -63,34 +69,15 @@ export class HttpApi {
     else this.#serveUnmatched(request, response, path, [...new Set(others.map(({ route }) => route.method))]);
   }
 
-  #serve(
-    request: IncomingMessage,
-    response: ServerResponse,
-    route: Route,
-    parts: Record<string, string | undefined>,
-    ownsSocket: boolean,
-  ): void {
+  #serve(request: IncomingMessage, response: ServerResponse, route: Route, parts: Parts, ownsSocket: boolean): void {
     const [service, { headers }] = [this.#service, request];
     const { engine, settings } = service;
-    this.#allowReading(request, response);
-    // Any page can send a POST without asking. It cannot read the reply, but loading a model needs none.
-    const changesState = route.method === 'POST' && route.api !== 'inference';
-    const refusal =
-      checkRestrictions(settings.httpRestrictedApi, route.api, headers) ??
-      (changesState && this.#origins.check(headers));
-    if (refusal) {
-      engine.port.countRefusal('forbidden');
-      throw new HttpError(403, refusal);
-    }
-    if (route.method === 'POST' && request.readableDidRead) {
-      const problem = "the request's body has already been read; mount Nereid's handler before any body parser";
-      throw new NereidError('INTERNAL', problem);
-    }
+    this.#admit(request, response, route.api);
     const [model, version, maxBodySize] = [decodeName(parts.model), parts.version, settings.httpMaxInputSize];
     const traceparent = headers.traceparent as string | undefined;
     if ('dialect' in route) {
       const to = { model, version, dialect: route.dialect, traceparent };
-      handleInfer(request, response, { engine, to, maxBodySize, ownsSocket });
+      handleInfer(request, response, { engine, to, framing: V2_FRAMING, maxBodySize, ownsSocket });
       return;
     }
     const signal = whenLeft(response);
@@ -99,7 +86,47 @@ export class HttpApi {
         route.answer({ service, model, version, region: decodeName(parts.region), body, signal, traceparent }),
       )
       .then((reply) => sendJson(response, 200, reply ?? ''))
-      .catch((error) => this.#fail(response, error, route));
+      .catch((error) => this.#fail(request, response, error, route));
+  }
+
+  #serveLegacy(
+    request: IncomingMessage,
+    response: ServerResponse,
+    route: LegacyRoute,
+    parts: Parts,
+    ownsSocket: boolean,
+  ): void {
+    const [service, { answer }] = [this.#service, route];
+    const { id, httpMaxInputSize: maxBodySize } = service.settings;
+    for (const api of route.apis) this.#admit(request, response, api);
+    const [framing, part] = [new LegacyFraming(request, id), (name: string) => decodeName(parts[name])];
+    if (!answer) {
+      const traceparent = request.headers.traceparent as string | undefined;
+      const to = { model: part('model'), version: parts.version, dialect: 'infer' as const, traceparent };
+      handleInfer(request, response, { engine: service.engine, to, framing, maxBodySize, ownsSocket });
+      return;
+    }
+    Promise.resolve(route.method === 'POST' ? readBytes(request, maxBodySize) : Buffer.alloc(0))
+      .then((body) => answer(service, part, body))
+      .then((reply) => framing.send(response, route.gives, reply))
+      .catch((error) => this.#fail(request, response, error, route));
+  }
+
+  #admit(request: IncomingMessage, response: ServerResponse, api: ApiGroup): void {
+    const [{ engine, settings }, { headers, method }] = [this.#service, request];
+    this.#allowReading(request, response);
+    // Any page can send a POST without asking. It cannot read the reply, but loading a model needs none.
+    const changesState = method === 'POST' && api !== 'inference';
+    const refusal =
+      checkRestrictions(settings.httpRestrictedApi, api, headers) ?? (changesState && this.#origins.check(headers));
+    if (refusal) {
+      engine.port.countRefusal('forbidden');
+      throw new HttpError(403, refusal);
+    }
+    if (method === 'POST' && request.readableDidRead) {
+      const problem = "the request's body has already been read; mount Nereid's handler before any body parser";
+      throw new NereidError('INTERNAL', problem);
+    }
   }
 
   /** `methods` are those that the path does take. */
@@ -119,6 +146,12 @@ export class HttpApi {
           'Access-Control-Max-Age': CORS_MAX_AGE_SECONDS,
         })
         .end();
+    else if (path.startsWith(LEGACY_ROOT))
+      this.#failLegacy(
+        request,
+        response,
+        allowed ? new HttpError(405, 'Method Not Allowed') : new NereidError('NOT_FOUND', `there is no route ${path}`),
+      );
     else if (allowed) sendError(response, new HttpError(405, 'Method Not Allowed'));
     else if (path === SOCKET_PATH)
       sendError(response, new HttpError(426, 'this route takes only WebSocket connections'));
@@ -133,14 +166,22 @@ export class HttpApi {
   #allowReading({ headers: { origin } }: IncomingMessage, response: ServerResponse): void {
     if (origin === undefined || !this.#origins.allows(origin)) return;
     response.setHeader('Access-Control-Allow-Origin', origin);
-    response.setHeader('Access-Control-Expose-Headers', 'Inference-Header-Content-Length, Retry-After');
+    response.setHeader(
+      'Access-Control-Expose-Headers',
+      'Inference-Header-Content-Length, Retry-After, NV-Status, NV-InferResponse',
+    );
     response.setHeader('Vary', 'Origin');
   }
 
-  #fail(response: ServerResponse, error: unknown, route: Route): void {
+  #fail(request: IncomingMessage, response: ServerResponse, error: unknown, route: Route | LegacyRoute): void {
     if (!(error instanceof NereidError || error instanceof HttpError))
       this.#logger.error(String((error as Error).stack));
-    sendError(response, error, route.fails?.describe);
+    if ('apis' in route) this.#failLegacy(request, response, error);
+    else sendError(response, error, route.fails?.describe);
+  }
+
+  #failLegacy(request: IncomingMessage, response: ServerResponse, error: unknown): void {
+    new LegacyFraming(request, this.#service.settings.id).fail(response, error);
   }
 }
 

@@ -4,12 +4,18 @@ import { isRecord, show } from '../rules.js';
 import { expand, requestCoding } from './compression.js';
 import { tooLarge } from './reply.js';
 
-/** The body of a call other than inference, which is `{}` if there is none. */
-export async function readObject(request: IncomingMessage, limit: number): Promise<Record<string, unknown>> {
+/** The body of a call other than inference. */
+export async function readBytes(request: IncomingMessage, limit: number): Promise<Buffer> {
   const coding = requestCoding(request.headers['content-encoding']);
   const sent = await collect(request, limit);
   const bytes = coding ? await expand(sent, coding, limit) : sent;
   if (bytes === 'too large') throw tooLarge('the decompressed body', limit);
+  return bytes;
+}
+
+/** The same as JSON, which is `{}` if there is none. */
+export async function readObject(request: IncomingMessage, limit: number): Promise<Record<string, unknown>> {
+  const bytes = await readBytes(request, limit);
   let body: unknown;
   try {
     body = JSON.parse(new TextDecoder().decode(bytes).trim() || '{}');

@@ -2,16 +2,39 @@
 
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import { invalid } from '../errors.js';
-import { addon, type Body, type Destination, type EncodedReply } from '../native/addon.js';
+import { addon, type Body, type Destination, type EncodedReply, type LegacyRequest } from '../native/addon.js';
 import { borrow } from '../native/borrow.js';
 import type { Engine } from '../native/engine.js';
 import { type Coding, compress, expand, replyCoding, requestCoding } from './compression.js';
 import { EventStream } from './events.js';
 import { HttpError, sendError, tooLarge } from './reply.js';
 
+/** What a protocol puts around a body. */
+export interface Framing {
+  /** What the request's headers say of its body. */
+  read(request: IncomingMessage): { jsonLength: number | undefined; legacy?: LegacyRequest };
+  headers(reply: EncodedReply): OutgoingHttpHeaders;
+  fail(response: ServerResponse, error: unknown): void;
+}
+
+export const V2_FRAMING: Framing = {
+  read({ headers }) {
+    const length = headers['inference-header-content-length']?.toString();
+    if (length !== undefined && !/^\d+$/.test(length))
+      throw invalid(`Inference-Header-Content-Length must be a number of bytes, got '${length.slice(0, 40)}'`);
+    return { jsonLength: length === undefined ? undefined : Number(length) };
+  },
+  headers: ({ jsonLength }) =>
+    jsonLength === undefined
+      ? { 'Content-Type': 'application/json' }
+      : { 'Content-Type': 'application/octet-stream', 'Inference-Header-Content-Length': jsonLength },
+  fail: sendError,
+};
+
 export interface InferTarget {
   engine: Engine;
   to: Destination;
+  framing: Framing;
   maxBodySize: number;
   /** Whether nothing but our own listener sees what is written, so that memory can be lent to the socket. */
   ownsSocket: boolean;
@@ -21,14 +44,14 @@ export function handleInfer(request: IncomingMessage, response: ServerResponse, 
   try {
     new Exchange(request, response, target).read();
   } catch (error) {
-    refuse(response, target.engine, error);
+    refuse(response, target, error);
   }
 }
 
 /** For a request that the engine never saw, and so has not counted. */
-function refuse(response: ServerResponse, engine: Engine, error: unknown): void {
+function refuse(response: ServerResponse, { engine, framing }: InferTarget, error: unknown): void {
   engine.port.countRefusal(error instanceof HttpError && error.status === 413 ? 'too_large' : 'invalid');
-  sendError(response, error);
+  framing.fail(response, error);
 }
 
 class Exchange {
@@ -48,16 +71,11 @@ class Exchange {
 
   constructor(request: IncomingMessage, response: ServerResponse, target: InferTarget) {
     const { headers } = request;
-    const jsonLength = headers['inference-header-content-length'];
-    if (jsonLength !== undefined && !/^\d+$/.test(String(jsonLength))) {
-      throw invalid(
-        `Inference-Header-Content-Length must be a number of bytes, got '${String(jsonLength).slice(0, 40)}'`,
-      );
-    }
+    const { jsonLength, legacy } = target.framing.read(request);
     this.#request = request;
     this.#response = response;
-    this.#target = target;
-    this.#jsonLength = jsonLength === undefined ? undefined : Number(jsonLength);
+    this.#target = legacy ? { ...target, to: { ...target.to, legacy } } : target;
+    this.#jsonLength = jsonLength;
     this.#coding = requestCoding(headers['content-encoding']);
     this.#declaredLength = Number(headers['content-length'] ?? 0);
     if (this.#declaredLength > target.maxBodySize)
@@ -110,26 +128,23 @@ class Exchange {
 
   #await(ticket: number): void {
     this.#ticket = ticket;
-    const { engine, to } = this.#target;
+    const { engine, to, framing } = this.#target;
     const events = to.dialect === 'generate_stream' ? new EventStream(this.#response) : undefined;
     engine.expect<EncodedReply>(
       ticket,
       (error, reply) => {
         this.#ticket = undefined;
         if (events) events.end(error, reply);
-        else if (error) sendError(this.#response, error);
+        else if (error) framing.fail(this.#response, error);
         else this.#send(reply);
       },
       events && ((part) => events.write(part, () => engine.port.acknowledge(ticket))),
     );
   }
 
-  #send({ parts, jsonLength }: EncodedReply): void {
-    const response = this.#response;
-    const headers: OutgoingHttpHeaders =
-      jsonLength === undefined
-        ? { 'Content-Type': 'application/json' }
-        : { 'Content-Type': 'application/octet-stream', 'Inference-Header-Content-Length': jsonLength };
+  #send(reply: EncodedReply): void {
+    const [response, { framing }, { parts }] = [this.#response, this.#target, reply];
+    const headers = framing.headers(reply);
     const coding = replyCoding(this.#request.headers['accept-encoding']);
     const [first] = parts;
     if (typeof first === 'string' && !coding) {
@@ -150,12 +165,12 @@ class Exchange {
     if (coding) Object.assign(headers, { 'Content-Encoding': coding, Vary: 'Accept-Encoding' });
     Promise.resolve(coding ? compress(copy, coding) : copy)
       .then((body) => write(response, headers, [body]))
-      .catch((error) => sendError(response, error));
+      .catch((error) => framing.fail(response, error));
   }
 
   #refuse(error: unknown): void {
     this.#abandon();
-    refuse(this.#response, this.#target.engine, error);
+    refuse(this.#response, this.#target, error);
   }
 
   #abandon(): void {

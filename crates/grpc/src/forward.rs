@@ -9,7 +9,7 @@ use futures_util::stream::{self, BoxStream};
 use nereid_engine::Engine;
 use nereid_status::{Error, Result};
 use prost::Message;
-use prost_reflect::{DeserializeOptions, DynamicMessage, MethodDescriptor, SerializeOptions};
+use prost_reflect::{DeserializeOptions, DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions};
 use tokio::sync::oneshot;
 use tonic::Status;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
@@ -28,11 +28,14 @@ pub(crate) async fn unary(engine: Arc<Engine>, method: MethodDescriptor, request
     let json = to_json(&method, request)?;
     engine.owner.ask_with(method.name(), json, files, Box::new(move |reply| drop(answer.send(reply))));
     let json = reply.await.map_err(|_| closing())??;
+    Ok(from_json(output, &json)?.encode_to_vec().into())
+}
+
+pub(crate) fn from_json(message: MessageDescriptor, json: &str) -> Result<DynamicMessage> {
     // The owner's replies are those of HTTP, which may say more.
     let options = DeserializeOptions::new().deny_unknown_fields(false);
-    DynamicMessage::deserialize_with_options(output, &mut serde_json::Deserializer::from_str(&json), &options)
-        .map(|message| message.encode_to_vec().into())
-        .map_err(|error| Error::internal(format!("bug in Nereid: a reply does not fit its message: {error}")))
+    DynamicMessage::deserialize_with_options(message, &mut serde_json::Deserializer::from_str(json), &options)
+        .map_err(|error| Error::internal(format!("bug in Nereid: JSON does not fit its message: {error}")))
 }
 
 /// Asks again and again, and yields each reply that differs from the last.

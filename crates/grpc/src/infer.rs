@@ -1,17 +1,21 @@
-//! `ModelInfer`, and the way into the engine that it shares with streams.
+//! `ModelInfer` and `ModelStreamInfer`.
 
 use std::mem;
 use std::sync::Arc;
 
+use futures_util::stream::BoxStream;
 use nereid_engine::{Call, Engine, Exchange, Model, Parts, Target};
 use nereid_status::{Error, Result};
 use nereid_wire::{Request, Response};
 use prost::Message;
 use tokio::sync::oneshot;
 use tonic::metadata::MetadataMap;
+use tonic::{Status, Streaming};
 
-use crate::proto::{ModelInferRequest, ModelInferResponse};
-use crate::{closing, message};
+use crate::proto::{ModelInferRequest, ModelInferResponse, ModelStreamInferResponse};
+use crate::server::Closing;
+use crate::stream::{self, Event, Reporter};
+use crate::{closing, message, to_status};
 
 /// Called if the model is decoupled, with the outputs that go to shared memory.
 type OpenParts = Box<dyn FnOnce(Vec<String>) -> Result<Parts> + Send>;
@@ -25,11 +29,55 @@ pub(crate) async fn unary(engine: Arc<Engine>, call: tonic::Request<ModelInferRe
     Ok(ModelInferResponse { id, ..outcome.await.map_err(|_| closing())?? })
 }
 
+pub(crate) fn streaming(
+    engine: Arc<Engine>,
+    call: tonic::Request<Streaming<ModelInferRequest>>,
+    server: Closing,
+) -> BoxStream<'static, Result<ModelStreamInferResponse, Status>> {
+    let (metadata, _, requests) = call.into_parts();
+    let traceparent = text(&metadata, "traceparent");
+    let ends_on_error = text(&metadata, "triton_grpc_error").is_some_and(|value| value == "true");
+    stream::serve(Arc::clone(&engine), requests, server, move |request, reporter| {
+        let parts = stream_parts(request.id.clone(), reporter.clone());
+        let (id, model_name) = (request.id.clone(), request.model_name.clone());
+        let wants_empty_final = message::wants_empty_final(&request);
+        let last_event = move |outcome: Result<ModelInferResponse>| match outcome {
+            Ok(last) if last.outputs.is_empty() && last.parameters.is_empty() && !wants_empty_final => {
+                Event::EndedEmpty(stream_reply(id, last, true))
+            }
+            Ok(last) => Event::Ended(Ok(stream_reply(id, last, true))),
+            Err(error) if ends_on_error => Event::Ended(Err(to_status(error))),
+            Err(error) => {
+                let about = stream_reply(id, ModelInferResponse { model_name, ..ModelInferResponse::default() }, true);
+                Event::Ended(Ok(ModelStreamInferResponse { error_message: error.message, ..about }))
+            }
+        };
+        start(&engine, request, traceparent.clone(), parts, move |outcome| reporter.post(last_event(outcome)))
+    })
+}
+
+fn stream_parts(id: String, reporter: Reporter<ModelStreamInferResponse>) -> OpenParts {
+    Box::new(move |shared| {
+        reporter.post(Event::Unordered);
+        Ok(Box::new(move |response, receipt| {
+            reporter.post(Event::Part(stream_reply(id.clone(), message::encode(response, &shared), false), receipt));
+        }))
+    })
+}
+
+fn stream_reply(id: String, mut response: ModelInferResponse, is_final: bool) -> ModelStreamInferResponse {
+    message::mark_final(&mut response, is_final);
+    ModelStreamInferResponse {
+        error_message: String::new(),
+        infer_response: Some(ModelInferResponse { id, ..response }),
+    }
+}
+
 pub(crate) fn text(metadata: &MetadataMap, key: &str) -> Option<String> {
     Some(metadata.get(key)?.to_str().ok()?.into())
 }
 
-pub(crate) fn start(
+fn start(
     engine: &Arc<Engine>,
     mut request: ModelInferRequest,
     traceparent: Option<String>,
@@ -42,7 +90,7 @@ pub(crate) fn start(
 }
 
 /// Dropping it cancels the request, which is what a cancelled call or a passed deadline does.
-pub(crate) struct Leaving(Call);
+pub(crate) struct Leaving(pub(crate) Call);
 
 impl Drop for Leaving {
     fn drop(&mut self) {

@@ -1,10 +1,11 @@
-//! `GRPCInferenceService`, health and reflection, on tonic.
+//! `GRPCInferenceService`, its [`legacy`] predecessor, health and reflection, on tonic.
 //!
 //! Inference goes straight to the engine. Every other method is put to the engine's owner as JSON, so that it has one
 //! implementation for gRPC and HTTP. [`Server`] owns the port and its threads.
 
 mod forward;
 mod infer;
+pub mod legacy;
 mod message;
 mod router;
 mod server;
@@ -12,16 +13,23 @@ mod stream;
 
 pub use server::{Options, Restriction, Server, Tls};
 
+use std::sync::LazyLock;
+
+use generated::inference as proto;
 use nereid_engine::Engine;
 use nereid_status::{Code, Error};
+use prost_reflect::DescriptorPool;
 use tonic::Status;
 
 #[allow(clippy::all, dead_code, unreachable_pub, reason = "generated")]
-mod proto {
-    include!(concat!(env!("OUT_DIR"), "/inference.rs"));
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/generated.rs"));
 }
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+static POOL: LazyLock<DescriptorPool> =
+    LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("the build made them"));
 
 /// Clients cap a status at about 8 KiB, and percent-encoding can triple it.
 const MAX_STATUS_BYTES: usize = 2500;

@@ -65,7 +65,7 @@ fn add_input(
     Ok(())
 }
 
-fn decode_shape(shape: &[i64]) -> Result<Shape> {
+pub(crate) fn decode_shape(shape: &[i64]) -> Result<Shape> {
     if shape.len() > MAX_RANK {
         return Err(Error::invalid(format!("'shape': more than {MAX_RANK} dimensions")));
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::{FutureExt, TryFutureExt};
 use nereid_engine::Engine;
 use nereid_status::{Error, Result};
-use prost_reflect::{DescriptorPool, MethodDescriptor};
+use prost_reflect::MethodDescriptor;
 use subtle::ConstantTimeEq;
 use tonic::body::Body;
 use tonic::codec::{Codec, CompressionEncoding};
@@ -22,7 +22,7 @@ use tower::{ServiceExt, service_fn};
 
 use crate::forward::Verbatim;
 use crate::server::Closing;
-use crate::{DESCRIPTORS, Options, Restriction, forward, infer, stream, to_status, too_large};
+use crate::{DESCRIPTORS, Options, POOL, Restriction, forward, infer, legacy, to_status, too_large};
 
 type Call = http::Request<Body>;
 type Reply = http::Response<Body>;
@@ -31,11 +31,15 @@ enum Route {
     Infer,
     StreamInfer,
     Forward(MethodDescriptor),
+    LegacyInfer,
+    LegacyStreamInfer,
+    LegacyForward(MethodDescriptor),
     Reflection(BoxCloneSyncService<Call, Reply, Infallible>),
 }
 
 pub(crate) struct Router {
     engine: Arc<Engine>,
+    legacy: legacy::service::Service,
     closing: Closing,
     routes: HashMap<String, Route>,
     restrictions: Vec<Restriction>,
@@ -48,6 +52,10 @@ impl Router {
         let routes = routes().map_err(|error| Error::internal(format!("bug in Nereid: bad descriptors: {error}")))?;
         let Options { max_message_bytes, compresses, ref restrictions, .. } = *options;
         Ok(Arc::new(Self {
+            legacy: legacy::service::Service {
+                engine: Arc::clone(&engine),
+                server_id: options.server_id.as_str().into(),
+            },
             engine,
             closing,
             routes,
@@ -85,7 +93,7 @@ impl Router {
                 self.grpc(ProstCodec::default()).unary(service_fn(method), call).await
             }
             Route::StreamInfer => {
-                let method = |call| ready(Ok(Response::new(stream::serve(engine(), call, closing()))));
+                let method = |call| ready(Ok(Response::new(infer::streaming(engine(), call, closing()))));
                 self.grpc(ProstCodec::default()).streaming(service_fn(method), call).await
             }
             Route::Forward(method) if method.is_server_streaming() => {
@@ -99,6 +107,18 @@ impl Router {
                 self.grpc(Verbatim)
                     .unary(service_fn(|call| ask(call).map_ok(Response::new).map_err(to_status)), call)
                     .await
+            }
+            Route::LegacyInfer => {
+                let method = |call| self.legacy.infer(call).map_ok(Response::new).map_err(to_status);
+                self.grpc(ProstCodec::default()).unary(service_fn(method), call).await
+            }
+            Route::LegacyStreamInfer => {
+                let method = |call| ready(Ok(Response::new(self.legacy.stream(call, closing()))));
+                self.grpc(ProstCodec::default()).streaming(service_fn(method), call).await
+            }
+            Route::LegacyForward(method) => {
+                let ask = |call: Request<_>| self.legacy.forward(method.clone(), call.into_inner());
+                self.grpc(Verbatim).unary(service_fn(|call| ask(call).map(Response::new).map(Ok)), call).await
             }
             Route::Reflection(service) => service.clone().oneshot(call).map(|Ok(reply)| reply).await,
         };
@@ -128,12 +148,15 @@ impl Router {
 
 fn routes() -> Result<HashMap<String, Route>, Box<dyn std::error::Error>> {
     let mut routes = HashMap::new();
-    for service in DescriptorPool::decode(DESCRIPTORS)?.services() {
+    for service in POOL.services() {
         for method in service.methods() {
             let path = format!("/{}/{}", service.full_name(), method.name());
             let route = match method.name() {
                 "ModelInfer" => Route::Infer,
                 "ModelStreamInfer" => Route::StreamInfer,
+                "Infer" => Route::LegacyInfer,
+                "StreamInfer" => Route::LegacyStreamInfer,
+                _ if service.package_name() == legacy::PACKAGE => Route::LegacyForward(method),
                 _ => Route::Forward(method),
             };
             routes.insert(path, route);

@@ -27,6 +27,8 @@ const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 const MAX_FRAME_BYTES: u32 = 1 << 20;
 
 pub struct Options {
+    /// For the old API, which has it in every response.
+    pub server_id: String,
     pub host: String,
     pub port: u16,
     pub reuse_port: bool,

@@ -1,4 +1,4 @@
-//! `ModelStreamInfer`: replies in the order of their requests, apart from those of decoupled models.
+//! A stream of inferences: replies in the order of their requests, apart from those of decoupled models.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,82 +6,82 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use nereid_backend::Receipt;
-use nereid_engine::{Engine, Parts};
-use nereid_status::Result;
+use nereid_engine::Engine;
 use prost::Message;
 use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
 
-use crate::infer::{Leaving, start, text};
-use crate::proto::{ModelInferRequest, ModelInferResponse, ModelStreamInferResponse};
+use crate::infer::Leaving;
 use crate::server::Closing;
-use crate::{closing, message, to_status, too_large};
+use crate::{closing, to_status, too_large};
 
 /// Beyond either, a stream is not read until its replies are, so a slow reader costs bounded memory.
 const MAX_UNANSWERED: usize = 1024;
 const MAX_UNANSWERED_BYTES: usize = 64 << 20;
 
-type Reply = Result<ModelStreamInferResponse, Status>;
-
-enum Event {
+pub(crate) enum Event<R> {
     /// Its model is decoupled.
     Unordered,
-    Part(ModelInferResponse, Receipt),
-    Ended(Result<ModelInferResponse>),
+    Part(R, Receipt),
+    /// An error ends the stream.
+    Ended(Result<R, Status>),
+    /// As `Ended`, with a reply that is left out if the model is decoupled.
+    EndedEmpty(R),
 }
 
-struct Unanswered {
-    id: String,
-    model_name: String,
-    wants_empty_final: bool,
+/// Tells the stream what becomes of one request.
+#[derive(Clone)]
+pub(crate) struct Reporter<R> {
+    serial: u64,
+    events: mpsc::UnboundedSender<(u64, Event<R>)>,
+}
+
+impl<R> Reporter<R> {
+    pub(crate) fn post(&self, event: Event<R>) {
+        // It fails if the caller has left.
+        drop(self.events.send((self.serial, event)));
+    }
+}
+
+struct Unanswered<R> {
     is_ordered: bool,
     /// Its own, and then its reply's.
     bytes: usize,
-    outcome: Option<Result<ModelInferResponse>>,
+    outcome: Option<Result<R, Status>>,
     _call: Leaving,
 }
 
-struct Session {
+struct Session<Q, R, S> {
     engine: Arc<Engine>,
     server: Closing,
-    requests: Streaming<ModelInferRequest>,
-    traceparent: Option<String>,
-    ends_on_error: bool,
+    requests: Streaming<Q>,
+    submit: S,
     /// Once nothing more will be read: how the stream ends, after the answers to what was.
     end: Option<Result<(), Status>>,
-    unanswered: BTreeMap<u64, Unanswered>,
+    unanswered: BTreeMap<u64, Unanswered<R>>,
     bytes: usize,
     last_serial: u64,
-    report: mpsc::UnboundedSender<(u64, Event)>,
-    events: mpsc::UnboundedReceiver<(u64, Event)>,
+    report: mpsc::UnboundedSender<(u64, Event<R>)>,
+    events: mpsc::UnboundedReceiver<(u64, Event<R>)>,
 }
 
-pub(crate) fn serve(
+/// `submit` hands a request to the engine.
+pub(crate) fn serve<Q: Message + 'static, R: Message + 'static>(
     engine: Arc<Engine>,
-    call: tonic::Request<Streaming<ModelInferRequest>>,
+    requests: Streaming<Q>,
     server: Closing,
-) -> BoxStream<'static, Reply> {
-    let ((metadata, _, requests), (report, events)) = (call.into_parts(), mpsc::unbounded_channel());
-    let session = Session {
-        engine,
-        server,
-        requests,
-        traceparent: text(&metadata, "traceparent"),
-        ends_on_error: text(&metadata, "triton_grpc_error").is_some_and(|value| value == "true"),
-        end: None,
-        unanswered: BTreeMap::new(),
-        bytes: 0,
-        last_serial: 0,
-        report,
-        events,
-    };
-    let next = |mut session: Session| async { Some((session.next().await?, session)) };
-    stream::unfold(session, next).boxed()
+    submit: impl Fn(Q, Reporter<R>) -> Leaving + Send + 'static,
+) -> BoxStream<'static, Result<R, Status>> {
+    let (report, events) = mpsc::unbounded_channel();
+    let unanswered = BTreeMap::new();
+    let session =
+        Session { engine, server, requests, submit, end: None, unanswered, bytes: 0, last_serial: 0, report, events };
+    stream::unfold(session, |mut session| async { Some((session.next().await?, session)) }).boxed()
 }
 
-impl Session {
+impl<Q: Message, R: Message, S: Fn(Q, Reporter<R>) -> Leaving> Session<Q, R, S> {
     /// tonic asks only when the connection has room, which is what paces a decoupled model.
-    async fn next(&mut self) -> Option<Reply> {
+    async fn next(&mut self) -> Option<Result<R, Status>> {
         loop {
             let first = self.unanswered.iter().find(|(_, request)| request.is_ordered);
             if let Some((&serial, Unanswered { outcome: Some(_), .. })) = first {
@@ -112,69 +112,35 @@ impl Session {
         }
     }
 
-    fn start(&mut self, request: ModelInferRequest) {
+    fn start(&mut self, request: Q) {
         self.last_serial += 1;
-        let (serial, report) = (self.last_serial, self.report.clone());
-        // It fails if the caller has left.
-        let post = move |event| drop(report.send((serial, event)));
-        let post_part = post.clone();
-        let parts = Box::new(move |shared: Vec<String>| -> Result<Parts> {
-            post_part(Event::Unordered);
-            Ok(Box::new(move |response, receipt| post_part(Event::Part(message::encode(response, &shared), receipt))))
-        });
-        let unanswered = Unanswered {
-            id: request.id.clone(),
-            model_name: request.model_name.clone(),
-            wants_empty_final: message::wants_empty_final(&request),
-            is_ordered: true,
-            bytes: request.encoded_len(),
-            outcome: None,
-            _call: start(&self.engine, request, self.traceparent.clone(), parts, move |end| post(Event::Ended(end))),
-        };
-        self.bytes += unanswered.bytes;
-        self.unanswered.insert(serial, unanswered);
+        let (serial, bytes) = (self.last_serial, request.encoded_len());
+        let _call = (self.submit)(request, Reporter { serial, events: self.report.clone() });
+        self.bytes += bytes;
+        self.unanswered.insert(serial, Unanswered { is_ordered: true, bytes, outcome: None, _call });
     }
 
     /// Gives a reply that need not wait its turn.
-    fn take(&mut self, serial: u64, event: Event) -> Option<Reply> {
+    fn take(&mut self, serial: u64, event: Event<R>) -> Option<Result<R, Status>> {
         let request = self.unanswered.get_mut(&serial)?;
-        match event {
-            Event::Unordered => request.is_ordered = false,
-            Event::Part(response, _receipt) => return Some(Ok(reply(request.id.clone(), response, false))),
-            Event::Ended(outcome) => {
-                let bytes = outcome.as_ref().map_or(0, Message::encoded_len);
-                self.bytes = self.bytes - request.bytes + bytes;
-                (request.bytes, request.outcome) = (bytes, Some(outcome));
-                if !request.is_ordered {
-                    return self.conclude(serial);
-                }
+        request.outcome = match event {
+            Event::Unordered => {
+                request.is_ordered = false;
+                return None;
             }
-        }
-        None
+            Event::Part(reply, _receipt) => return Some(Ok(reply)),
+            Event::Ended(outcome) => Some(outcome),
+            Event::EndedEmpty(reply) => request.is_ordered.then_some(Ok(reply)),
+        };
+        let bytes = request.outcome.iter().flatten().map(Message::encoded_len).sum();
+        self.bytes = self.bytes - request.bytes + bytes;
+        request.bytes = bytes;
+        if request.is_ordered { None } else { self.conclude(serial) }
     }
 
-    fn conclude(&mut self, serial: u64) -> Option<Reply> {
-        let Unanswered { id, model_name, wants_empty_final, is_ordered, bytes, outcome, .. } =
-            self.unanswered.remove(&serial)?;
+    fn conclude(&mut self, serial: u64) -> Option<Result<R, Status>> {
+        let Unanswered { bytes, outcome, .. } = self.unanswered.remove(&serial)?;
         self.bytes -= bytes;
-        match outcome? {
-            Ok(last) if last.outputs.is_empty() && last.parameters.is_empty() && !is_ordered && !wants_empty_final => {
-                None
-            }
-            Ok(last) => Some(Ok(reply(id, last, true))),
-            Err(error) if self.ends_on_error => Some(Err(to_status(error))),
-            Err(error) => {
-                let about = reply(id, ModelInferResponse { model_name, ..ModelInferResponse::default() }, true);
-                Some(Ok(ModelStreamInferResponse { error_message: error.message, ..about }))
-            }
-        }
-    }
-}
-
-fn reply(id: String, mut response: ModelInferResponse, is_final: bool) -> ModelStreamInferResponse {
-    message::mark_final(&mut response, is_final);
-    ModelStreamInferResponse {
-        error_message: String::new(),
-        infer_response: Some(ModelInferResponse { id, ..response }),
+        outcome
     }
 }

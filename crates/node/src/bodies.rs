@@ -11,6 +11,7 @@ use nereid_tensor::Bytes;
 use nereid_wire::{Encoded, ReplyFormat, Request, Response, decode_request, encode_response, generate, predict};
 use parking_lot::Mutex;
 
+use crate::legacy::LegacyRequest;
 use crate::outbox::Reply;
 use crate::port::Port;
 use crate::values::ReplyPart;
@@ -78,16 +79,20 @@ pub struct EncodedReply {
     pub parts: Vec<ReplyPart>,
     /// Set if binary tensors follow the JSON.
     pub json_length: Option<f64>,
+    /// For the old API's `NV-InferResponse`.
+    pub legacy_header: Option<String>,
 }
 
 impl From<Encoded> for EncodedReply {
     fn from(Encoded { mut json, binary }: Encoded) -> Self {
         let json_length = (!binary.is_empty()).then_some(json.len() as f64);
-        if json.len() + binary.iter().map(Bytes::len).sum::<usize>() > MAX_COPIED_REPLY_BYTES {
-            return Self { parts: iter::once(json.into()).chain(binary).map(ReplyPart::Lent).collect(), json_length };
-        }
-        binary.iter().for_each(|tensor| json.extend_from_slice(tensor));
-        Self { parts: vec![ReplyPart::Latin1(json)], json_length }
+        let parts = if json.len() + binary.iter().map(Bytes::len).sum::<usize>() > MAX_COPIED_REPLY_BYTES {
+            iter::once(json.into()).chain(binary).map(ReplyPart::Lent).collect()
+        } else {
+            binary.iter().for_each(|tensor| json.extend_from_slice(tensor));
+            vec![ReplyPart::Latin1(json)]
+        };
+        Self { parts, json_length, legacy_header: None }
     }
 }
 
@@ -125,6 +130,8 @@ pub struct Destination {
     pub traceparent: Option<String>,
     /// From `beginSession`.
     pub session: Option<f64>,
+    /// Makes it a request of the old API, whose body has no JSON.
+    pub legacy: Option<LegacyRequest>,
 }
 
 #[napi]
@@ -132,13 +139,17 @@ impl Port {
     /// Takes the body's contents. The ticket's value and parts are `EncodedReply`s.
     #[napi(catch_unwind)]
     pub fn submit_body(&mut self, to: Destination, body: &mut Body) -> u32 {
-        let (body, Destination { model, version, dialect, traceparent, session }) = (body.take(), to);
+        let (body, Destination { model, version, dialect, traceparent, session, legacy }) = (body.take(), to);
         self.begin(|engine, reply| {
             let protocol = if dialect == "websocket" { "websocket" } else { "http" };
+            let target = Target { model, version, protocol, traceparent };
+            if let Some(legacy) = legacy {
+                return Ok(Some(engine.infer(target, legacy.exchange(body.binary.into(), reply)?)));
+            }
             let max_input_size = engine.max_input_size;
             let session = session.map(|session| session as u64);
             let exchange = BodyExchange { body, dialect, session, max_input_size, encoding: None, only: None, reply };
-            Ok(Some(engine.infer(Target { model, version, protocol, traceparent }, exchange)))
+            Ok(Some(engine.infer(target, exchange)))
         })
     }
 

@@ -10,6 +10,7 @@ use crate::port::{Port, thrown};
 
 #[napi(object)]
 pub struct GrpcOptions {
+    pub server_id: String,
     /// An IP address, so that nothing is looked up on the event loop.
     pub host: String,
     pub port: u16,
@@ -44,6 +45,7 @@ impl From<GrpcOptions> for Options {
         let duration = |milliseconds: f64| Duration::from_millis(milliseconds as u64);
         let restrict = |GrpcRestriction { methods, key, value }| Restriction { methods, key, value };
         Self {
+            server_id: options.server_id,
             host: options.host,
             port: options.port,
             reuse_port: options.reuse_port,

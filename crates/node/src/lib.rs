@@ -8,6 +8,7 @@ pub mod bodies;
 pub mod engine;
 pub mod grpc;
 pub mod inspect;
+pub mod legacy;
 mod loading;
 mod memory;
 mod outbox;

@@ -48,12 +48,7 @@ export const MODEL_FLAGS: Flag<State>[] = [
     'backend-config',
     form('[BACKEND,]KEY=VALUE', /^(?:([^,=]+),)?([^=]+)=(.*)$/),
     'A default for a model parameter, or default-max-batch-size; may be repeated.',
-    ({ server }: State, [backend = '*', key = '', value = '']) => {
-      server.backendConfig = {
-        ...server.backendConfig,
-        [backend]: { ...server.backendConfig?.[backend], [key]: value },
-      };
-    },
+    (state: State, [backend = '*', key = '', value = '']) => setBackendConfig(state, backend, key, value),
   ),
   flag(
     'runtime-path',
@@ -64,6 +59,10 @@ export const MODEL_FLAGS: Flag<State>[] = [
     },
   ),
 ];
+
+export function setBackendConfig({ server }: State, backend: string, key: string, value: string): void {
+  server.backendConfig = { ...server.backendConfig, [backend]: { ...server.backendConfig?.[backend], [key]: value } };
+}
 
 export const CONTROL_FLAGS: Flag<State>[] = [
   option(

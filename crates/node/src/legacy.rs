@@ -1,0 +1,55 @@
+//! The old API's HTTP messages, as `nereid_grpc::legacy::http` makes them.
+
+use napi_derive::napi;
+use nereid_engine::Exchange;
+use nereid_grpc::legacy::http::{self, Format, InferReply};
+use nereid_status::{Code, Error, Result};
+use nereid_tensor::Bytes;
+use nereid_wire::Encoded;
+
+use crate::bodies::EncodedReply;
+use crate::outbox::Reply;
+use crate::port::{Failure, thrown};
+use crate::values::Copied;
+
+#[napi(object)]
+pub struct LegacyRequest {
+    /// The JSON of an `InferRequestHeader`.
+    pub header: String,
+    /// Of the header that follows the outputs.
+    #[napi(ts_type = "'binary' | 'text' | 'json'")]
+    pub format: String,
+}
+
+impl LegacyRequest {
+    pub(crate) fn exchange(self, body: Bytes, reply: Reply) -> Result<impl Exchange> {
+        let encode = |InferReply { header, body }| EncodedReply {
+            legacy_header: Some(header),
+            ..Encoded { json: Vec::new(), binary: body }.into()
+        };
+        http::exchange(self.header, body, named(&self.format), move |outcome| reply.send(outcome.map(encode)))
+    }
+}
+
+#[napi(catch_unwind)]
+pub fn legacy_status(server_id: String, failure: Option<Failure>) -> napi::Result<String, &'static str> {
+    let error = failure.map(|Failure { code, message }| Error::new(Code::named(&code), message));
+    http::status_header(&server_id, error).map_err(thrown)
+}
+
+#[napi(catch_unwind, ts_return_type = "ArrayBuffer")]
+pub fn encode_legacy(
+    name: String,
+    json: String,
+    #[napi(ts_arg_type = "LegacyRequest['format']")] format: String,
+) -> napi::Result<Copied, &'static str> {
+    http::encode(&name, &json, named(&format)).map(|bytes| Copied(bytes.into())).map_err(thrown)
+}
+
+fn named(format: &str) -> Format {
+    match format {
+        "binary" => Format::Binary,
+        "json" => Format::Json,
+        _ => Format::Text,
+    }
+}
