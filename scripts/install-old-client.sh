@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs tensorrtserver, the old API's client, outside the checkout, and prints a Python that can import it. It needs
-# Linux on x64, Python 3.11 or older, and micromamba.
+# Linux on x64, and micromamba.
 set -euo pipefail
 exec 3>&1 >&2
 
@@ -14,13 +14,13 @@ flock 4
 
 if ! cmp -s "$script" "$home/installed"; then
   rm -rf "$home"
-  # It dates from 2020: it uses `numpy.object`, `pkg_resources` and protobuf's old descriptors, and links OpenSSL 1.1.
-  python3 -m venv "$home/venv"
-  "$home/venv/bin/python" -m pip install --quiet --no-deps \
+  # It dates from 2020. It links OpenSSL 1.1, and uses `numpy.object`, `pkg_resources` and the C++ parser of
+  # protobuf 3, which has no build for a later Python.
+  micromamba create --quiet --yes --prefix "$home/env" --channel conda-forge python=3.10 openssl=1.1.1 pip
+  "$home/env/bin/python" -m pip install --quiet --root-user-action=ignore --no-deps \
     tensorrtserver==1.11.0 future==1.0.0 numpy==1.23.5 protobuf==3.20.3 setuptools==65.5.0
-  micromamba create --quiet --yes --no-deps --prefix "$home/openssl" --channel conda-forge openssl=1.1.1
 
-  printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' "$home/openssl/lib" "$home/venv/bin/python" >"$home/python"
+  printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' "$home/env/lib" "$home/env/bin/python" >"$home/python"
   chmod +x "$home/python"
   cp "$script" "$home/installed"
 fi

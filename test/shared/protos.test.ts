@@ -63,6 +63,11 @@ test("our descriptors of the old API agree with the TensorRT Inference Server's"
     delete theirs[server[field].type];
     delete server[field];
   }
+  // What was really sent, and what tensorrtserver reads.
+  const regions = theirs[`${old}.SharedMemoryControlResponse`].shared_memory_status;
+  delete theirs[regions.type];
+  regions.type = `${old}.SharedMemoryStatus`;
+
   const todays = Object.keys(describeProtos('proto', ['model_config.proto'])).map((name) =>
     name.replace('.inference', old),
   );
