@@ -6,7 +6,7 @@ import { buffer } from 'node:stream/consumers';
 import { deflateSync, gunzipSync, gzipSync, inflateSync } from 'node:zlib';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { scale } from './support/onnx.js';
-import { batchesOf, client, echo, model, serve } from './support/repository.js';
+import { batchesOf, client, echo, model, REPEAT, serve } from './support/repository.js';
 
 const HEADER = 'Inference-Header-Content-Length';
 const input = (more: object = {}) => ({
@@ -181,6 +181,29 @@ describe('a request as real clients send it', () => {
     const reply = Buffer.concat(await socket.toArray()).toString();
     expect(JSON.parse(reply.slice(reply.indexOf('{'))).outputs[0].data).toEqual([10, 20]);
   });
+});
+
+test("a file's bytes go as base64 in JSON, and sent bare they are told of the length before them", async () => {
+  const { post } = await serve(echo('m', { type: 'BYTES' }));
+  const jpeg = Buffer.from('ffd8ffe000104a464946', 'hex');
+  const inputs = [{ name: 'x', datatype: 'BYTES', shape: [1], data: [{ b64: jpeg.toString('base64') }] }];
+  const reply = await post('m', { inputs, parameters: { binary_data_output: true } });
+  expect(await binaryPart(reply)).toEqual(Buffer.concat([Buffer.of(10, 0, 0, 0), jpeg]));
+  const bare = await post('m', ...binary(jpeg, 'BYTES', 1));
+  expect((await bare.json()).error).toContain('each element follows its length as 4 little-endian bytes');
+});
+
+test('a model that streams, called for one answer, names the ways that stream', async () => {
+  const { post } = await serve(REPEAT);
+  const inputs = Object.entries({ IN: 'INT32', DELAY: 'UINT32', WAIT: 'UINT32' }).map(([name, datatype]) => ({
+    name,
+    datatype,
+    shape: [1],
+    data: [0],
+  }));
+  expect((await (await post('repeat', { inputs })).json()).error).toContain(
+    'use generate_stream, the WebSocket or a gRPC stream',
+  );
 });
 
 describe("a caller's mistake", () => {

@@ -6,7 +6,7 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import { findAt } from '../../ts/runtimes/locate.js';
 import { buildTorchBridge, pytorch } from '../../ts/runtimes/pytorch.js';
 import { scale } from '../support/onnx.js';
-import { NEREID, startCommand } from '../support/process.js';
+import { launch, NEREID, startCommand } from '../support/process.js';
 import { largestDifference, python } from '../support/python.js';
 import { batchesOf, diagnose, folder, model, parameter, row, serve } from '../support/repository.js';
 
@@ -275,4 +275,18 @@ describe('a file that PyTorch cannot serve', () => {
     const diagnostics = await diagnose({ ...torch('Same', ['x'], ['y']), 'm/1/model.pt': content() });
     expect(diagnostics).toMatchObject([{ file: 'm/1/model.pt', fix: expect.stringContaining(fix) }]);
   });
+});
+
+test('`init` needs the tensors named, tries them, and writes an entry that serves', async () => {
+  const root = folder({ 'digits.pt': file('Mnist') });
+  const init = (...flags: string[]) => launch([...NEREID, 'init', 'digits.pt', ...flags], { cwd: root }).ended;
+  const output = '--output=output__0:FP32:10';
+  expect((await init()).output).toContain('--input=INPUT__0:FP32');
+  expect((await init('--input=input__0:FP32:3,28,28', output)).output).toContain('nothing was written');
+  expect(await init('--input=input__0:FP32:1,28,28', output)).toMatchObject({ code: 0 });
+  const { server } = await serve(join(root, 'model_repository'));
+  const { outputs } = await server.infer('digits', {
+    inputs: { input__0: { data: mnist.images[0], shape: [1, 1, 28, 28] } },
+  });
+  expect(largestDifference(outputs.output__0.data, mnist.scores[0])).toBeLessThan(1e-4);
 });
