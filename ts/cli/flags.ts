@@ -37,7 +37,8 @@ const WITHOUT_EFFECT = words(`
 const ANY: ValueType<string> = { ...text('VALUE'), parse: (value) => value };
 
 const OUR_OWN = words(`
-  runtime-path max-queue-byte-size model-memory-byte-size allow-origin websocket-ping-secs grpc-max-input-size`);
+  runtime-path max-queue-byte-size model-memory-byte-size allow-origin websocket-ping-secs grpc-max-input-size
+  exit-delay-secs`);
 
 const FLAGS: Flag<State>[] = [
   ...Object.values(FLAG_GROUPS).flat(),
@@ -49,6 +50,7 @@ export function parseServeCommand(args: readonly string[], more: Flag<State>[] =
     server: {},
     listen: {},
     log: {},
+    exitDelayMs: 0,
     exitTimeoutMs: DEFAULT_CLOSE_TIMEOUT_MS,
     notices: [],
     allowed: { http: true, grpc: true, metrics: true },
@@ -85,7 +87,7 @@ export function parseServeCommand(args: readonly string[], more: Flag<State>[] =
     server.autoCompleteConfig ??= !strictModelConfig;
   }
   if (ignored.size > 0) notices.push(`these flags have no effect in this release: ${[...ignored].join(', ')}`);
-  return { server, listen, log, exitTimeoutMs, notices };
+  return { server, listen, log, exitDelayMs: state.exitDelayMs, exitTimeoutMs, notices };
 }
 
 /** For the commands that take the serve flags and serve nothing. They cover all models, or those of `--load-model`. */

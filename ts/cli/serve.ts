@@ -9,7 +9,7 @@ const SERVICES = { grpc: 'GRPCInferenceService', http: 'HTTPService', metrics: '
 
 /** Serves until SIGTERM or SIGINT, and gives the exit code. */
 export async function serve(args: readonly string[]): Promise<number> {
-  const { server: options, listen, log, exitTimeoutMs, notices } = parseServeCommand(args);
+  const { server: options, listen, log, exitDelayMs, exitTimeoutMs, notices } = parseServeCommand(args);
   const logger = createLogger(log);
   for (const notice of notices) logger.warn(notice);
 
@@ -25,6 +25,8 @@ export async function serve(args: readonly string[]): Promise<number> {
   });
   if (!server) return 1;
 
+  // A start that fails has no callers to wait for.
+  let delayMs = 0;
   try {
     const ports = await server.listen(listen);
     const stopped = new Promise<string>((resolve) => {
@@ -38,9 +40,11 @@ export async function serve(args: readonly string[]): Promise<number> {
       if (at(kind)) logger.info(`Started ${SERVICES[kind]} at ${at(kind)}`);
     const reachable = at('http')?.replace(/^(0\.0\.0\.0|\[::\])/, 'localhost');
     if (reachable) logger.info(`try it:\n\n  ${await exampleCommand(server, `http://${reachable}`)}\n`);
-    logger.info(`${await stopped} received; finishing work in flight for up to ${exitTimeoutMs / 1000} s`);
+    const delay = exitDelayMs > 0 ? `serving as not ready for ${exitDelayMs / 1000} s, then ` : '';
+    logger.info(`${await stopped} received; ${delay}finishing work in flight for up to ${exitTimeoutMs / 1000} s`);
+    delayMs = exitDelayMs;
     return 0;
   } finally {
-    await server.close({ timeoutMs: exitTimeoutMs });
+    await server.close({ delayMs, timeoutMs: exitTimeoutMs });
   }
 }

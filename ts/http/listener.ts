@@ -28,7 +28,7 @@ export class Listener {
   /** Each connection's latest response. */
   readonly #connections = new Map<Socket, ServerResponse | undefined>();
   #started: Promise<unknown> = Promise.resolve();
-  #draining = false;
+  #keepsAlive = true;
 
   /** A socket that is given to `upgrade` is its to close. */
   constructor(handle: RequestListener, upgrade?: Upgrade) {
@@ -36,7 +36,7 @@ export class Listener {
     const options = { IncomingMessage: Request, keepAliveTimeout: 0, keepAlive: true, keepAliveInitialDelay: 60_000 };
     this.#server = createServer(options, (request, response) => {
       this.#connections.set(request.socket, response);
-      if (this.#draining) response.shouldKeepAlive = false;
+      if (!this.#keepsAlive) response.shouldKeepAlive = false;
       handle(request, response);
     });
     this.#server.on('connection', (socket) => {
@@ -60,9 +60,13 @@ export class Listener {
     return this.#server.address() as AddressInfo;
   }
 
+  stopKeepingAlive(): void {
+    this.#keepsAlive = false;
+  }
+
   /** Stops accepting, and resolves when every connection has had its answer and closed. */
   async drain(): Promise<void> {
-    this.#draining = true;
+    this.stopKeepingAlive();
     await this.#started.catch(() => {});
     // Not the HTTP server's own `close`, which takes a reply that is still being sent for an idle connection.
     const closed = new Promise((resolve) => NetServer.prototype.close.call(this.#server, resolve));

@@ -100,6 +100,10 @@ export class Engine {
     this.#checkIdle();
   }
 
+  get isDetached(): boolean {
+    return this.#detached;
+  }
+
   #drain(): void {
     const results = this.port.drain();
     for (let index = 0; index < results.length; index += 3) {

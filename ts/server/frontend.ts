@@ -1,5 +1,6 @@
 /** One thread's face of an engine: library calls, the ports, and their orderly end. */
 
+import { setTimeout as sleep } from 'node:timers/promises';
 import { closed } from '../errors.js';
 import { HttpApi } from '../http/api.js';
 import { type Logger, SILENT } from '../logger.js';
@@ -20,6 +21,8 @@ const FLUSH_MS = 250;
 
 /** How long the last traces get to reach a collector. */
 const TRACE_FLUSH_MS = 5000;
+
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 const OWN_SOCKET = { ownsSocket: true };
 
@@ -53,21 +56,25 @@ export class Frontend extends LocalInference implements AttachedServer {
   }
 
   async listen(options: ListenOptions = {}): Promise<Listening> {
-    if (this.isClosed) throw closed();
+    if (this.#closed) throw closed();
     const http: AttachedServer['handler'] = (request, response) => this.#api.handle(request, response, OWN_SOCKET);
     return openPorts(options, { service: this.#service, http, upgrade: this.upgrade }, this.#endpoints);
   }
 
   async close(options: CloseOptions = {}): Promise<void> {
-    checkOptions(options, { timeoutMs: NUMBER }, 'the options of close');
-    this.isClosed = true;
-    this.#closed ??= this.#close(options.timeoutMs ?? DEFAULT_CLOSE_TIMEOUT_MS);
+    checkOptions(options, { delayMs: NUMBER, timeoutMs: NUMBER }, 'the options of close');
+    this.#closed ??= this.#close(options.delayMs ?? 0, options.timeoutMs ?? DEFAULT_CLOSE_TIMEOUT_MS);
     return this.#closed;
   }
 
-  async #close(timeoutMs: number): Promise<void> {
+  async #close(delayMs: number, timeoutMs: number): Promise<void> {
     const [engine, owner, endpoints] = [this.#engine, this.#owner, [...this.#endpoints]];
     if (owner) engine.port.announceClosing();
+    if (delayMs > 0) {
+      for (const endpoint of endpoints) endpoint.stopKeepingAlive?.();
+      await sleep(Math.min(delayMs, LONGEST_TIMER_MS));
+    }
+    this.isClosed = true;
     const disconnected = Promise.all(endpoints.map((endpoint) => endpoint.drain()));
     const drained = disconnected
       .then(() => owner?.stop().then(() => engine.result(engine.port.closeEngine())))
@@ -87,7 +94,7 @@ export class Frontend extends LocalInference implements AttachedServer {
 
 function settlesWithin(work: Promise<unknown>, milliseconds: number): Promise<boolean> {
   return new Promise((resolve) => {
-    const timer = setTimeout(resolve, Math.min(milliseconds, 2 ** 31 - 1), false);
+    const timer = setTimeout(resolve, Math.min(milliseconds, LONGEST_TIMER_MS), false);
     const settled = () => {
       clearTimeout(timer);
       resolve(true);

@@ -27,6 +27,8 @@ export const DEFAULT_ADDRESS = '0.0.0.0';
 export const DEFAULT_PORTS = { http: 8000, grpc: 8001, metrics: 8002 };
 
 export interface Endpoint {
+  /** Ends each connection with its next answer, so that its caller comes back through the load balancer. */
+  stopKeepingAlive?(): void;
   /** Stops accepting, and resolves when every connection has had its answers and closed. */
   drain(): Promise<void>;
   destroy(): void;

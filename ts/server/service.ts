@@ -61,7 +61,9 @@ export class Service {
 
   health(): Health {
     const [health, fatal] = [this.engine.port.health(), this.engine.port.fatalError()];
-    if (health === 'closing') return { live: false, ready: false, problem: 'the server is shutting down' };
+    // Still alive while it serves, or a liveness probe could cut the drain short.
+    if (health === 'closing')
+      return { live: !this.engine.isDetached, ready: false, problem: 'the server is shutting down' };
     if (fatal) return { live: false, ready: false, problem: `a GPU is unusable until the server restarts: ${fatal}` };
     if (health === 'ready') return { live: true, ready: true };
     return { live: true, ready: false, problem: 'a model failed to load; the log has the cause' };

@@ -28,6 +28,8 @@ export interface ModelStatus {
 }
 
 export interface CloseOptions {
+  /** How long to go on serving first, with readiness false, so that a load balancer can turn away. 0 by default. */
+  delayMs?: number;
   /** How long work in flight may take before it is failed. 30,000 by default. */
   timeoutMs?: number;
 }

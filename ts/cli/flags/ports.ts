@@ -12,7 +12,9 @@ const listenOption = setterFor(({ listen }) => listen);
 const allowOption = setterFor(({ allowed }) => allowed);
 const tlsOption = setterFor(({ tls }) => tls);
 const grpcOption = setterFor(({ listen }) => Object.assign(listen, { grpc: listen.grpc ?? {} }).grpc);
+const exitOption = setterFor((state) => state);
 
+const SECONDS_AS_MS = convert(count('SECONDS'), (seconds) => seconds * 1000);
 const MILLISECONDS = count('MS', 1, 2 ** 31 - 1);
 
 const RESTRICTION: ValueType<Restriction> = {
@@ -39,11 +41,17 @@ export function portFlags(kind: keyof typeof DEFAULT_PORTS): Flag<State>[] {
 export const SERVER_FLAGS: Flag<State>[] = [
   option('id', 'id', text('NAME'), `The server's name in its metadata. Default: ${DEFAULTS.id}`),
   option('allow-client-shm', 'allowClientShm', BOOL, 'Let clients register shared memory. Default: false'),
-  setterFor((state) => state)(
+  exitOption(
+    'exit-delay-secs',
+    'exitDelayMs',
+    SECONDS_AS_MS,
+    'After SIGTERM, report not ready but go on serving this long, so that a load balancer can turn away. Default: 0',
+  ),
+  exitOption(
     'exit-timeout-secs',
     'exitTimeoutMs',
-    convert(count('SECONDS'), (seconds) => seconds * 1000),
-    `How long work in flight may take after SIGTERM. Default: ${DEFAULT_CLOSE_TIMEOUT_MS / 1000}`,
+    SECONDS_AS_MS,
+    `How long work in flight may take after SIGTERM and that delay. Default: ${DEFAULT_CLOSE_TIMEOUT_MS / 1000}`,
   ),
 ];
 

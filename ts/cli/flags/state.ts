@@ -10,6 +10,7 @@ export interface ServeCommand {
   server: ServerOptions;
   listen: ListenOptions;
   log: Partial<LogSettings>;
+  exitDelayMs: number;
   exitTimeoutMs: number;
   /** For the log, once there is one. */
   notices: string[];
