@@ -22,6 +22,7 @@ export default defineConfig({
       project('core', 'test/*.test.ts', MINUTE, { VIRTUAL_ENV: '' }),
       project('shared', 'test/shared/*.test.ts', MINUTE, { VIRTUAL_ENV: '' }),
       project('clients', 'test/clients/*.test.ts', 5 * MINUTE),
+      project('deploy', 'test/deploy/*.test.ts', 10 * MINUTE, { VIRTUAL_ENV: '' }),
       project('runtimes', 'test/runtimes/*.test.ts', 15 * MINUTE),
     ],
   },

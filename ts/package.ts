@@ -9,4 +9,5 @@ export const MANIFEST: {
   version: string;
   files: string[];
   dependencies: Record<string, string>;
+  optionalDependencies: Record<string, string>;
 } = require('nereid-server/package.json');

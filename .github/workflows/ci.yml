@@ -31,4 +31,10 @@ jobs:
             ~/.cache/nereid-dev/models
           key: build-${{ hashFiles('Cargo.lock') }}
           restore-keys: build-
+      - name: Allow the user namespaces in which test/deploy stands in for a container
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Fetch KServe's CRDs and its Triton runtime
+        run: |
+          git clone --depth=1 --branch=v0.20.0 https://github.com/kserve/kserve "$RUNNER_TEMP/kserve"
+          echo "KSERVE_SOURCE=$RUNNER_TEMP/kserve" >>"$GITHUB_ENV"
       - run: .ci/run --without-shared

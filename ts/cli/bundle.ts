@@ -73,9 +73,10 @@ function copy(from: string, to: string): Promise<void> {
 
 async function copyPackage(root: string): Promise<void> {
   const published = MANIFEST.files.filter((entry) => !entry.startsWith('!') && entry !== 'native');
-  for (const entry of ['package.json', 'README.md', 'LICENSE', 'native/nereid.node', ...published]) {
+  for (const entry of ['package.json', 'README.md', 'LICENSE', ...published]) {
     await copy(join(PACKAGE_ROOT, entry), join(root, entry));
   }
+  await copy(join(NATIVE_FOLDER, 'nereid.node'), join(root, 'native/nereid.node'));
   for (const name of Object.keys(MANIFEST.dependencies)) {
     await copy(dirname(require.resolve(`${name}/package.json`)), join(root, 'node_modules', name));
   }

@@ -7,6 +7,7 @@ import { BUNDLE_HELP, bundle } from './bundle.js';
 import { FLAG_GROUPS } from './flags.js';
 import { INSPECT_HELP, inspect } from './inspect.js';
 import { INSTALL_HELP, install } from './install.js';
+import { KSERVE_HELP, kserve } from './kserve.js';
 import { PULL_HELP, pull } from './pull.js';
 import { serve } from './serve.js';
 import { TYPES_HELP, types } from './types.js';
@@ -21,6 +22,7 @@ Usage:
   nereid types                             Write TypeScript types for the models, for the library and the client.
   nereid install RUNTIME                   Fetch ONNX Runtime, PyTorch or TensorRT.
   nereid bundle                            Write an archive for a host with no network.
+  nereid kserve URI|FILE                   Write an InferenceService for a storage URI, or convert a v1alpha2 one.
   nereid --version
 
 ${Object.entries(FLAG_GROUPS)
@@ -37,6 +39,7 @@ const COMMANDS = new Map([
   ['types', { run: types, help: TYPES_HELP }],
   ['install', { run: install, help: INSTALL_HELP }],
   ['bundle', { run: bundle, help: BUNDLE_HELP }],
+  ['kserve', { run: kserve, help: KSERVE_HELP }],
 ]);
 
 async function main(args: string[]): Promise<number> {

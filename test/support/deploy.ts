@@ -1,0 +1,87 @@
+import { once } from 'node:events';
+import { readdirSync, readFileSync } from 'node:fs';
+import { type AddressInfo, createServer } from 'node:net';
+import { join } from 'node:path';
+import { parseAllDocuments } from 'yaml';
+import { ROOT } from './process.js';
+
+export const DEPLOY = join(ROOT, 'deploy');
+
+/** A checkout of KServe. No package has its CRDs or its runtimes. */
+export const { KSERVE_SOURCE } = process.env;
+
+/** Story 2's. */
+export const OLD_MANIFEST = `apiVersion: serving.kubeflow.org/v1alpha2
+kind: InferenceService
+metadata:
+  name: strings
+spec:
+  default:
+    predictor:
+      tensorrt:
+        storageUri: gs://bucket/repository
+  canary:
+    predictor:
+      tensorrt:
+        storageUri: gs://bucket/next
+  canaryTrafficPercent: 10
+`;
+
+/** With every kind of field, as `kubectl get` prints it. */
+export const FULL_OLD_MANIFEST = `apiVersion: serving.kubeflow.org/v1alpha2
+kind: InferenceService
+metadata:
+  name: full
+  namespace: default
+  uid: 5d1c
+  resourceVersion: "7"
+  labels: { reviewed: "yes" }
+  annotations:
+    kubectl.kubernetes.io/last-applied-configuration: "{}"
+    sidecar.istio.io/inject: "false"
+spec:
+  default:
+    predictor:
+      minReplicas: 2
+      maxReplicas: 5
+      parallelism: 4
+      serviceAccountName: reader
+      logger: { url: "http://logs.default", mode: all }
+      batcher: { maxBatchSize: 8 }
+      triton:
+        storageUri: s3://bucket/repository
+        runtimeVersion: 20.03-py3
+        resources: { limits: { nvidia.com/gpu: 1, memory: 8Gi } }
+        replicas: 3
+    transformer:
+      minReplicas: 1
+      custom: { container: { name: user-container, image: "tokenize:1" } }
+    explainer:
+      alibi: { type: AnchorText }
+status: { traffic: 100 }
+`;
+
+export function objectsIn(text: string) {
+  return parseAllDocuments(text, { version: '1.1' }).map((document) => document.toJS());
+}
+
+/** The objects in a file. A relative path is under deploy/. */
+export function manifest(path: string) {
+  return objectsIn(readFileSync(path.startsWith('/') ? path : join(DEPLOY, path), 'utf8'));
+}
+
+export const MANIFEST_FILES = ['kserve', 'kubernetes'].flatMap((folder) =>
+  readdirSync(join(DEPLOY, folder)).map((file) => `${folder}/${file}`),
+);
+
+/** For servers that cannot be asked which port they took. */
+export async function freePorts(count: number): Promise<number[]> {
+  const servers = Array.from({ length: count }, () => createServer().listen(0, '127.0.0.1'));
+  await Promise.all(servers.map((server) => once(server, 'listening')));
+  const ports = servers.map((server) => (server.address() as AddressInfo).port);
+  await Promise.all(servers.map((server) => once(server.close(), 'close')));
+  return ports;
+}
+
+/** For `expect.poll`, while a server starts. */
+export const PATIENTLY = { timeout: 180_000, interval: 200 };
