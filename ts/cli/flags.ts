@@ -38,7 +38,8 @@ const WITHOUT_EFFECT = words(`
 const ANY: ValueType<string> = { ...text('VALUE'), parse: (value) => value };
 
 const OUR_OWN = words(`
-  runtime-path max-queue-byte-size model-memory-byte-size allow-origin websocket-ping-secs grpc-max-input-size`);
+  runtime-path max-queue-byte-size model-memory-byte-size allow-origin websocket-ping-secs grpc-max-input-size
+  exit-delay-secs`);
 
 const ignore = (name: string) => flag(name, ANY, undefined, ({ ignored }: State) => ignored.add(`--${name}`));
 
@@ -60,6 +61,7 @@ export function parseServeCommand(
     server: {},
     listen: {},
     log: {},
+    exitDelayMs: 0,
     exitTimeoutMs: DEFAULT_CLOSE_TIMEOUT_MS,
     notices: [],
     allowed: { http: true, grpc: true, metrics: true },
@@ -98,7 +100,7 @@ export function parseServeCommand(
     server.autoCompleteConfig ??= !strictModelConfig;
   }
   if (ignored.size > 0) notices.push(`these flags have no effect in this release: ${[...ignored].join(', ')}`);
-  return { server, listen, log, exitTimeoutMs, notices };
+  return { server, listen, log, exitDelayMs: state.exitDelayMs, exitTimeoutMs, notices };
 }
 
 /** For the commands that take the serve flags and serve nothing. They cover all models, or those of `--load-model`. */
