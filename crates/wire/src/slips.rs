@@ -1,13 +1,14 @@
 //! Why text that was meant as JSON is not.
 
 /// What the body as a whole is instead.
-const BODIES: [(&[u8], &str); 8] = [
+const BODIES: [(&[u8], &str); 9] = [
     (b"\xFF\xFE", UTF16),
     (b"\xFE\xFF", UTF16),
     (b"\0{", UTF16),
     (b"\x1F\x8B", "the body is gzip; send Content-Encoding: gzip with it"),
     (b"--", "the body is a multipart form; send the JSON alone, as with curl -d"),
     (b"%7B", "the body is URL-encoded; send the JSON as it is"),
+    (b"```", "remove the Markdown fence around the JSON"),
     (b"@", "this is the name of a file; curl reads one only with -d or --data-binary"),
     (b"\"{", "the JSON was encoded twice; pass the object, and not its text"),
 ];
