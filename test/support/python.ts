@@ -7,6 +7,10 @@ import { ROOT } from './process.js';
 export async function python(script: string, ...args: string[]): Promise<string> {
   const environment = process.env.VIRTUAL_ENV;
   if (!environment) throw new Error('these tests need their Python environment: run `npm run test:runtimes`');
+  return pythonIn(environment, script, ...args);
+}
+
+export async function pythonIn(environment: string, script: string, ...args: string[]): Promise<string> {
   const command = ['-B', join(ROOT, 'test', script), ...args];
   const options = { maxBuffer: 1 << 28, timeout: 600_000 };
   return (await promisify(execFile)(join(environment, 'bin/python'), command, options)).stdout;

@@ -2,8 +2,8 @@ import { stat } from 'node:fs/promises';
 import { invalid, messageOf } from '../errors.js';
 import { kindOf } from '../files.js';
 import { createContext, type LoadContext } from '../models/context.js';
-import { describeFile, findProblem, type Problem } from '../models/formats.js';
-import { inspectFile, readOnnx } from '../models/model-file.js';
+import { describeFile, explainGraphFile, findProblem, type Problem } from '../models/formats.js';
+import { inspectFile, readOnnx, withinFolder } from '../models/model-file.js';
 import type { ModelTensor, Plan, Signature, StagedModel } from '../native/addon.js';
 import { resolveOptions } from '../options.js';
 import { describeTensorRt, tensorrt } from '../runtimes/tensorrt.js';
@@ -17,8 +17,8 @@ const FLAGS = [
 
 export const INSPECT_HELP = `Usage: nereid inspect FILE [--json]
 
-Says what a model file really is, and what is wrong with it. It needs no runtime and no GPU, except to read the
-tensors of a TensorRT plan. It exits 1 if the file has a problem.
+Says what a model file, or a SavedModel's folder, really is, and what is wrong with it. It needs no runtime and no GPU,
+except to read the tensors of a TensorRT plan. It exits 1 if the file has a problem.
 
 ${describeFlags(FLAGS)}`;
 
@@ -30,12 +30,12 @@ interface Contents {
 
 export async function inspect(args: readonly string[]): Promise<number> {
   const state: { json?: boolean } = {};
-  const [file, stray] = parseArguments(args, FLAGS, state);
-  if (file === undefined || stray !== undefined)
+  const [path, stray] = parseArguments(args, FLAGS, state);
+  if (path === undefined || stray !== undefined)
     throw invalid('name one file, as in `nereid inspect models/resnet/1/model.plan`');
-  const found = await kindOf(file);
-  if (found !== 'file')
-    throw invalid(`${file} ${found === 'folder' ? 'is a folder; name the model file in it' : 'does not exist'}`);
+  const file = await withinFolder(path);
+  if ((await kindOf(file)) !== 'file')
+    throw invalid(`${path} ${file === path ? 'does not exist' : 'is a folder; name the model file in it'}`);
 
   const settings = resolveOptions({});
   const report = await withEngine(settings, async (engine) => describe(file, await createContext(engine, settings)));
@@ -48,10 +48,14 @@ async function describe(file: string, context: LoadContext) {
   const { kind, plan } = inspection;
   const problem = findProblem(inspection, 'the file');
   let contents: Contents = { problems: problem && [problem] };
-  if (!problem && kind === 'onnx')
-    contents = await readOnnx(context.engine, file).catch((error) => ({
-      problems: [{ message: messageOf(error), fix: 'export or copy it again' }],
-    }));
+  const unreadable = (error: unknown): Contents => {
+    const message = messageOf(error);
+    return { problems: [{ message, fix: explainGraphFile(message) ?? 'export or copy it again' }] };
+  };
+  const { engine } = context;
+  if (!problem && kind === 'onnx') contents = await readOnnx(engine, file).catch(unreadable);
+  if (!problem && (kind === 'openvino_ir' || kind === 'saved_model' || kind === 'graphdef'))
+    contents = await engine.result<Contents>(engine.port.readGraph(file, kind)).catch(unreadable);
   if (!problem && plan) contents = await readPlan(file, plan, context);
   const tensors = (declared: ModelTensor[] | undefined) =>
     declared

@@ -31,7 +31,7 @@ const FLAGS = [
 export const INSTALL_HELP = `Usage: nereid install RUNTIME[@VERSION]...
 
 Fetches a runtime's own package with pip into Nereid's cache: $NEREID_CACHE_DIR, or else ~/.cache/nereid.
-Its bridge is compiled too, so that serving needs no compiler.
+The bridge to PyTorch or TensorRT is compiled too, so that serving needs no compiler.
 
 Runtimes:
   onnxruntime       A newer ONNX Runtime than the one that comes with Nereid.
@@ -41,6 +41,9 @@ Runtimes:
   tensorrt-rtx      TensorRT for RTX, which is smaller, and builds engines without a GPU.
   tensorrt-lean     TensorRT's lean runtime, for version-compatible plans only.
   tensorrt-headers  Only the headers, for a TensorRT that is already here.
+  openvino          OpenVINO.
+  tensorflow        TensorFlow, for the CPU.
+  tensorflow-gpu    TensorFlow with CUDA and cuDNN.
 
 ${describeFlags(FLAGS)}`;
 

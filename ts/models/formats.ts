@@ -12,7 +12,7 @@ export interface Problem {
 interface Format {
   what: string;
   /** For what some backend serves. */
-  served?: { by: string; platform: string; file: string };
+  served?: { by: string; setting: string; file: string };
   /** For the rest. */
   fix?: string;
 }
@@ -20,15 +20,45 @@ interface Format {
 const DOWNLOAD_AGAIN = 'copy or download it again, in binary mode, and compare the sizes';
 
 const FORMATS: Record<FileKind, Format> = {
-  tensorrt_plan: { what: 'a TensorRT plan', served: { by: 'TensorRT', platform: 'tensorrt_plan', file: 'model.plan' } },
-  onnx: { what: 'an ONNX model', served: { by: 'ONNX Runtime', platform: 'onnxruntime_onnx', file: 'model.onnx' } },
+  tensorrt_plan: {
+    what: 'a TensorRT plan',
+    served: { by: 'TensorRT', setting: 'platform: "tensorrt_plan"', file: 'model.plan' },
+  },
+  onnx: {
+    what: 'an ONNX model',
+    served: { by: 'ONNX Runtime', setting: 'platform: "onnxruntime_onnx"', file: 'model.onnx' },
+  },
   torchscript: {
     what: 'a TorchScript archive',
-    served: { by: 'PyTorch', platform: 'pytorch_libtorch', file: 'model.pt' },
+    served: { by: 'PyTorch', setting: 'platform: "pytorch_libtorch"', file: 'model.pt' },
   },
   aoti_package: {
     what: 'an AOTInductor package',
-    served: { by: 'PyTorch', platform: 'torch_aoti', file: 'model.pt2' },
+    served: { by: 'PyTorch', setting: 'platform: "torch_aoti"', file: 'model.pt2' },
+  },
+  openvino_ir: {
+    what: 'an OpenVINO IR',
+    served: { by: 'OpenVINO', setting: 'backend: "openvino"', file: 'model.xml' },
+  },
+  saved_model: {
+    what: 'a TensorFlow SavedModel',
+    served: { by: 'TensorFlow', setting: 'platform: "tensorflow_savedmodel"', file: 'model.savedmodel/saved_model.pb' },
+  },
+  graphdef: {
+    what: 'a TensorFlow GraphDef',
+    served: { by: 'TensorFlow', setting: 'platform: "tensorflow_graphdef"', file: 'model.graphdef' },
+  },
+  tflite: {
+    what: 'a TensorFlow Lite model',
+    served: {
+      by: 'OpenVINO',
+      setting: 'backend: "openvino" default_model_filename: "model.tflite"',
+      file: 'model.tflite',
+    },
+  },
+  keras: {
+    what: 'a Keras or HDF5 file, which only Python can run',
+    fix: 'make a SavedModel of it, with `keras.saving.load_model(path).export("model.savedmodel")`',
   },
   torch_export: {
     what: 'a `torch.export` program that has not been compiled',
@@ -54,7 +84,7 @@ const FORMATS: Record<FileKind, Format> = {
   empty: { what: 'empty', fix: 'export or copy it again, and check that the disk has room' },
   unknown: {
     what: 'in no format that Nereid knows',
-    fix: 'it serves TensorRT plans, ONNX, TorchScript and AOTInductor packages',
+    fix: 'it serves TensorRT plans, ONNX, TorchScript, AOTInductor packages, OpenVINO IR, SavedModels and GraphDefs',
   },
 };
 
@@ -76,6 +106,12 @@ export function findProblem(inspection: Inspection, name: string): Problem | und
   return fix === undefined ? undefined : { message: `${name} is ${what}`, fix };
 }
 
+/** The fix for what reading the whole of OpenVINO's or TensorFlow's file found. */
+export function explainGraphFile(message: string): string | undefined {
+  if (message.startsWith('its weights are in')) return 'copy them along with the model';
+  return message.startsWith('its graph is damaged') ? DOWNLOAD_AGAIN : undefined;
+}
+
 /** For a sound file of another kind than `wanted`. */
 export function wrongKind(inspection: Inspection, name: string, wanted: FileKind): Problem {
   const { served } = FORMATS[inspection.kind];
@@ -84,6 +120,6 @@ export function wrongKind(inspection: Inspection, name: string, wanted: FileKind
   const rename = name === served.file ? '' : `name it ${served.file}, and `;
   return {
     message,
-    fix: `the ${served.by} backend serves it: ${rename}write \`platform: "${served.platform}"\` in place of the config's platform or backend`,
+    fix: `the ${served.by} backend serves it: ${rename}write \`${served.setting}\` in place of the config's platform or backend`,
   };
 }

@@ -1,7 +1,7 @@
 /** Finds a version's model file, and checks what it really is before a runtime sees a byte. */
 
 import { stat } from 'node:fs/promises';
-import { dirname, join, parse } from 'node:path';
+import { basename, dirname, join, parse } from 'node:path';
 import { DEFAULT_FILES } from '../config/platforms.js';
 import type { Location, Report } from '../diagnostic.js';
 import { kindOf, list } from '../files.js';
@@ -73,8 +73,9 @@ export async function findModelFile(
   }
   const chosen = isAbsent ? (beside ?? name) : name;
   const found = await findFile(folder, chosen, place, report);
-  if (!found) return undefined;
-  const path = await withinFolder(found);
+  const inner = found && (await withinFolder(found));
+  const path = inner && (await findFile(dirname(inner), basename(inner), place, report));
+  if (!path) return undefined;
   const inspection = await inspectFile(engine, path);
   const onnx = inspection.kind === 'onnx' ? path : beside && (await withinFolder(join(folder, beside)));
   if (kinds.includes(inspection.kind) && !inspection.damage) return { path, inspection, onnx };
@@ -90,7 +91,9 @@ export async function findModelFile(
   return findModelFile(engine, { ...request, name: beside }, report);
 }
 
-/** An ONNX model with external weights may be a folder. */
-async function withinFolder(path: string): Promise<string> {
-  return (await kindOf(path)) === 'folder' ? join(path, 'model.onnx') : path;
+/** A SavedModel is a folder, and an ONNX model with external weights may be. */
+export async function withinFolder(path: string): Promise<string> {
+  if ((await kindOf(path)) !== 'folder') return path;
+  const isSavedModel = /saved_?model\/*$/.test(path) || (await list(path)).includes('saved_model.pb');
+  return join(path, isSavedModel ? 'saved_model.pb' : 'model.onnx');
 }

@@ -12,9 +12,11 @@ import { suggest } from '../suggest.js';
 import { cachePath } from './cache.js';
 import { findAt, locate } from './locate.js';
 import { onnxruntime } from './onnxruntime.js';
+import { openvino } from './openvino.js';
 import { pythonCommand } from './python.js';
 import { buildTorchBridge, pytorch } from './pytorch.js';
 import type { Installation, Runtime } from './runtime.js';
+import { tensorflow } from './tensorflow.js';
 import { buildTensorRtBridge, identify, tensorrt } from './tensorrt.js';
 import { cachedHeaders, findHeaders, installHeaders } from './tensorrt-headers.js';
 
@@ -37,6 +39,9 @@ interface Package {
 
 const [WHEELS, ALONE] = ['--only-binary=:all:', '--no-deps'];
 
+/** Elsewhere there is one package, and it has no CUDA. */
+const TENSORFLOW_FOR_CPU = process.platform === 'linux' && process.arch === 'x64' ? 'tensorflow-cpu' : 'tensorflow';
+
 /** TensorRT's bounds are the newest releases whose headers can be fetched. */
 const PACKAGES = new Map<string, Package>([
   ['onnxruntime', { runtime: onnxruntime, requirement: 'onnxruntime', flags: [WHEELS, ALONE] }],
@@ -50,12 +55,21 @@ const PACKAGES = new Map<string, Package>([
     'tensorrt-lean',
     { runtime: tensorrt, requirement: 'tensorrt-lean-cu13-libs', flags: [WHEELS, ALONE], bound: '<11.5' },
   ],
+  ['openvino', { runtime: openvino, requirement: 'openvino', flags: [WHEELS, ALONE] }],
+  ['tensorflow', { runtime: tensorflow, requirement: TENSORFLOW_FOR_CPU, flags: [WHEELS, ALONE] }],
+  ['tensorflow-gpu', { runtime: tensorflow, requirement: 'tensorflow[and-cuda]', flags: [WHEELS] }],
 ]);
 
 export const INSTALLABLE = [...PACKAGES.keys(), 'tensorrt-headers'];
 
 const OTHER_NAMES = new Map(
-  Object.entries({ onnx: 'onnxruntime', torch: 'pytorch', libtorch: 'pytorch', pytorch_libtorch: 'pytorch' }),
+  Object.entries({
+    onnx: 'onnxruntime',
+    torch: 'pytorch',
+    libtorch: 'pytorch',
+    pytorch_libtorch: 'pytorch',
+    'tensorflow-cpu': 'tensorflow',
+  }),
 );
 
 /** `wanted` is `NAME` or `NAME@VERSION`. */

@@ -1,7 +1,7 @@
-import { realpath } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { kindOf, list } from '../files.js';
+import { kindOf } from '../files.js';
 import type { RuntimeInfo } from '../native/addon.js';
+import { findLibrary } from './library.js';
 import type { Runtime } from './runtime.js';
 
 const LIBRARY = /^libonnxruntime(\.so[.\d]*|[.\d]*\.dylib)$/;
@@ -12,10 +12,10 @@ export const onnxruntime: Runtime = {
   gpuPackage: 'onnxruntime-gpu',
 
   async find(place) {
-    const library = await findLibrary(place);
+    const library = await findLibrary(place, ['.', 'lib', 'capi', 'onnxruntime/capi'], LIBRARY);
     if (!library) return undefined;
     const provider = join(dirname(library), 'libonnxruntime_providers_cuda.so');
-    return { library: await realpath(library), hasCuda: (await kindOf(provider)) === 'file' };
+    return { library, hasCuda: (await kindOf(provider)) === 'file' };
   },
 
   async load(engine, { library, hasCuda }) {
@@ -24,12 +24,3 @@ export const onnxruntime: Runtime = {
     return { ...info, hasCuda: info.hasCuda && hasCuda };
   },
 };
-
-async function findLibrary(place: string): Promise<string | undefined> {
-  if ((await kindOf(place)) === 'file') return place;
-  for (const folder of ['.', 'lib', 'capi', 'onnxruntime/capi'].map((inner) => join(place, inner))) {
-    const name = (await list(folder)).find((file) => LIBRARY.test(file));
-    if (name) return join(folder, name);
-  }
-  return undefined;
-}

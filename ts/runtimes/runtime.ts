@@ -2,7 +2,7 @@ import type { Logger } from '../logger.js';
 import type { RuntimeInfo } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
 
-export const RUNTIME_NAMES = ['onnxruntime', 'pytorch', 'tensorrt'] as const;
+export const RUNTIME_NAMES = ['onnxruntime', 'pytorch', 'tensorrt', 'openvino', 'tensorflow'] as const;
 
 /** What --runtime-path can name. Python is the user's own, so it is never installed or bundled. */
 export const PATH_NAMES = [...RUNTIME_NAMES, 'python'] as const;
@@ -19,8 +19,8 @@ export interface Installation {
 export interface Runtime {
   name: RuntimeName;
   title: string;
-  /** What to pass to `nereid install` for a build that can use a GPU. */
-  gpuPackage: string;
+  /** What to pass to `nereid install` for a build that can use a GPU, if there is any. */
+  gpuPackage?: string;
   /** Looks at a library, its folder, a prefix with `lib`, or a folder of Python packages. */
   find(place: string): Promise<Installation | undefined>;
   load(engine: Engine, installation: Installation, logger: Logger): Promise<RuntimeInfo>;
@@ -31,7 +31,7 @@ export type LoadedRuntime = RuntimeInfo & Pick<Installation, 'library'>;
 export const OUT_OF_MEMORY_FIX =
   "see what holds the GPU's memory with `nvidia-smi`, or lower the instance count or max_batch_size";
 
-/** In the words of the driver, torch, TensorRT or ONNX Runtime. */
+/** In the words of the driver, torch, TensorRT, ONNX Runtime or TensorFlow. */
 export function isOutOfMemory(message: string): boolean {
-  return /out of memory|OutOfMemory|Failed to allocate memory/i.test(message);
+  return /out of memory|OutOfMemory|Failed to allocate memory|OOM when allocating/i.test(message);
 }

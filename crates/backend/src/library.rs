@@ -15,13 +15,20 @@ pub fn open_library(path: &Path) -> Result<Library> {
 }
 
 impl Library {
+    /// # Safety
+    /// `F` is the type of a pointer to that function.
+    pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
+        // SAFETY: the caller's promise, and the library stays.
+        Ok(*unsafe { self.0.get::<F>(name) }.map_err(failure)?)
+    }
+
     /// What a C function with no arguments returns.
     ///
     /// # Safety
     /// `function` is such a function, and returns a `T`.
     pub unsafe fn call<T>(&self, function: &str) -> Result<T> {
         // SAFETY: the caller's promise.
-        Ok(unsafe { self.0.get::<extern "C" fn() -> T>(function) }.map_err(failure)?())
+        Ok(unsafe { self.function::<extern "C" fn() -> T>(function) }?())
     }
 
     /// A bridge's table of functions.

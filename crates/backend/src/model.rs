@@ -1,4 +1,4 @@
-use nereid_status::Result;
+use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Dim};
 
 use crate::Instance;
@@ -62,6 +62,20 @@ pub struct Io {
     pub outputs: Vec<IoTensor>,
     /// Whether the tensors have a batch axis.
     pub batches: bool,
+}
+
+impl Io {
+    /// Where in `signature` each input is, and each output.
+    pub fn positions(&self, signature: &Signature) -> Result<[Vec<usize>; 2]> {
+        let find = |tensors: &[IoTensor], declared: &[DeclaredTensor]| {
+            let position = |IoTensor { name, .. }: &IoTensor| {
+                let found = declared.iter().position(|tensor| tensor.name == *name);
+                found.ok_or_else(|| Error::invalid(format!("the model has no tensor '{name}'")))
+            };
+            tensors.iter().map(position).collect::<Result<Vec<_>>>()
+        };
+        Ok([find(&self.inputs, &signature.inputs)?, find(&self.outputs, &signature.outputs)?])
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,19 +1,27 @@
 //! Says what a model file really is, and what is wrong with it, with no runtime and no GPU.
 //!
-//! [`inspect`] reads only a file's headers, and never runs or unpickles anything. [`OnnxGraph`] reads a whole ONNX
-//! graph. Whether a sound file loads is left to its runtime.
+//! [`inspect`] reads only a file's headers, and never runs or unpickles anything. [`OnnxGraph`], [`Ir`],
+//! [`SavedModel`] and [`GraphDef`] read a whole graph. Whether a sound file loads is left to its runtime.
 
 mod graph;
+mod graphdef;
 mod onnx;
+mod openvino;
 mod plan;
 mod rows;
+mod saved_model;
 mod source;
+mod tensorflow;
 mod torch;
 
 use std::io::{self, Read, Seek};
 
 pub use graph::OnnxGraph;
+pub use graphdef::GraphDef;
+pub use openvino::Ir;
 pub use plan::{Generation, PlanHeader};
+pub use saved_model::{MetaGraph, SavedModel, SignatureDef};
+pub use tensorflow::TENSORFLOW_TYPES;
 
 use crate::source::Source;
 
@@ -25,6 +33,11 @@ pub enum Kind {
     AotiPackage,
     TorchExport,
     TorchCheckpoint,
+    OpenVinoIr,
+    SavedModel,
+    GraphDef,
+    TfLite,
+    Keras,
     Safetensors,
     GitLfsPointer,
     Html,
@@ -74,10 +87,16 @@ pub fn inspect(file: impl Read + Seek) -> io::Result<Inspection> {
         // A bare pickle, with its protocol.
         [0x80, 2..=5, ..] => Kind::TorchCheckpoint.into(),
         _ if text.starts_with(b"version https://git-lfs") => Kind::GitLfsPointer.into(),
-        _ if is_page && !text.windows(5).any(|tag| tag == b"<net ") => Kind::Html.into(),
+        [0x89, b'H', b'D', b'F', ..] => Kind::Keras.into(),
+        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => Kind::TfLite.into(),
+        _ if text.starts_with(b"<") && text.windows(5).any(|tag| tag == b"<net ") => openvino::inspect(&mut source)?,
+        _ if is_page => Kind::Html.into(),
         _ if ARCHIVES.iter().any(|magic| head.starts_with(magic)) || head.get(257..262) == Some(b"ustar") => {
             Kind::Archive.into()
         }
-        _ => onnx::inspect(&mut source)?.unwrap_or_else(|| Kind::Unknown.into()),
+        _ => match tensorflow::inspect(&head, &mut source)? {
+            Some(found) => found,
+            None => onnx::inspect(&mut source)?.unwrap_or_else(|| Kind::Unknown.into()),
+        },
     })
 }

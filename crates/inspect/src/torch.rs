@@ -1,4 +1,4 @@
-//! All of PyTorch's formats are zips with one root folder, and differ in their entries.
+//! All of PyTorch's formats are zips with one root folder, and differ in their entries. Keras writes zips too.
 
 use std::io::{Read, Seek};
 
@@ -17,6 +17,9 @@ pub(crate) fn inspect_zip(file: impl Read + Seek) -> Inspection {
             "it is cut off: it begins as a zip, as PyTorch's files do, but has no end",
         );
     };
+    if zip.index_for_name("model.weights.h5").is_some() {
+        return Kind::Keras.into();
+    }
     let find = |start: &str| {
         let matches = |name: &String| name.split_once('/').is_some_and(|(_, inner)| inner.starts_with(start));
         zip.file_names().flatten().map(String::from).find(matches)

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::Path;
 
 use napi_derive::napi;
-use nereid_inspect::{Generation, Kind, OnnxGraph, PlanHeader, inspect};
+use nereid_inspect::{Generation, GraphDef, Ir, Kind, OnnxGraph, PlanHeader, SavedModel, inspect};
 use nereid_status::Error;
 
 use crate::loading::Signature;
@@ -15,7 +15,7 @@ use crate::port::Port;
 #[napi(object, object_from_js = false)]
 pub struct Inspection {
     #[napi(
-        ts_type = "'tensorrt_plan' | 'onnx' | 'torchscript' | 'aoti_package' | 'torch_export' | 'torch_checkpoint' | 'safetensors' | 'git_lfs_pointer' | 'html' | 'archive' | 'empty' | 'unknown'"
+        ts_type = "'tensorrt_plan' | 'onnx' | 'torchscript' | 'aoti_package' | 'torch_export' | 'torch_checkpoint' | 'openvino_ir' | 'saved_model' | 'graphdef' | 'tflite' | 'keras' | 'safetensors' | 'git_lfs_pointer' | 'html' | 'archive' | 'empty' | 'unknown'"
     )]
     pub kind: &'static str,
     pub plan: Option<Plan>,
@@ -41,8 +41,32 @@ pub struct OnnxContents {
     pub external_files: HashMap<String, f64>,
 }
 
+#[napi(object, object_from_js = false)]
+pub struct GraphContents {
+    pub signature: Option<Signature>,
+    pub notes: Vec<String>,
+}
+
 #[napi]
 impl Port {
+    /// For OpenVINO's and TensorFlow's files. The ticket's value is `GraphContents`, and it fails if weights are missing.
+    #[napi(catch_unwind)]
+    pub fn read_graph(
+        &mut self,
+        file: String,
+        #[napi(ts_arg_type = "'openvino_ir' | 'saved_model' | 'graphdef'")] kind: String,
+    ) -> u32 {
+        self.spawn(move |_| {
+            let file = Path::new(&file);
+            let (signature, notes) = match &*kind {
+                "openvino_ir" => (Some(Ir::read(file)?.signature()), Vec::new()),
+                "saved_model" => SavedModel::read(file)?.describe(),
+                _ => GraphDef::read(file)?.describe(),
+            };
+            Ok(GraphContents { signature: signature.as_ref().map(Signature::from), notes })
+        })
+    }
+
     /// The ticket's value is an `Inspection`.
     #[napi(catch_unwind)]
     pub fn inspect(&mut self, file: String) -> u32 {
@@ -87,6 +111,11 @@ fn kind(kind: Kind) -> &'static str {
         Kind::AotiPackage => "aoti_package",
         Kind::TorchExport => "torch_export",
         Kind::TorchCheckpoint => "torch_checkpoint",
+        Kind::OpenVinoIr => "openvino_ir",
+        Kind::SavedModel => "saved_model",
+        Kind::GraphDef => "graphdef",
+        Kind::TfLite => "tflite",
+        Kind::Keras => "keras",
         Kind::Safetensors => "safetensors",
         Kind::GitLfsPointer => "git_lfs_pointer",
         Kind::Html => "html",

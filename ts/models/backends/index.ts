@@ -5,10 +5,12 @@ import type { Backend } from './backend.js';
 import { ensemble } from './ensemble.js';
 import { identity } from './identity.js';
 import { onnx } from './onnx.js';
+import { openvino } from './openvino.js';
 import { python } from './python.js';
 import { repeat } from './repeat.js';
 import { script } from './script.js';
 import { STEPS } from './steps/index.js';
+import { tensorflow } from './tensorflow.js';
 import { tensorrt } from './tensorrt.js';
 import { torch } from './torch.js';
 
@@ -16,6 +18,8 @@ const BACKENDS = new Map<string, Backend>([
   ['onnxruntime', onnx],
   ['pytorch', torch],
   ['tensorrt', tensorrt],
+  ['openvino', openvino],
+  ['tensorflow', tensorflow],
   ['python', python],
   ['javascript', script],
   ['identity', identity],
@@ -23,24 +27,17 @@ const BACKENDS = new Map<string, Backend>([
   ...STEPS,
 ]);
 
-const UNSUPPORTED = ['tensorflow', 'openvino'];
-
-export const BACKEND_NAMES = [...BACKENDS.keys(), ...UNSUPPORTED];
+export const BACKEND_NAMES = [...BACKENDS.keys()];
 
 export function findBackend(config: ModelConfig, report: Report): Backend | undefined {
   const { name, backend, runtime } = config;
   if (!backend) return config.ensemble_scheduling && ensemble;
   const place = at(config, isWritten(config, 'backend') ? 'backend' : 'platform');
-  const names = [...BACKENDS.keys()];
-  if (UNSUPPORTED.includes(backend)) {
-    const problem = `model '${name}' needs the ${backend} backend, which this release does not have`;
-    return report.error('unsupported', place, problem, `it has ${names.join(', ')}`);
-  }
   if (runtime && runtime !== `libtriton_${backend}.so`) {
     const problem = `unable to find backend library '${runtime}' for model '${name}'`;
     return report.error('unsupported', at(config, 'runtime'), problem, 'backends are built in; remove `runtime`');
   }
-  const fix = backend === 'onnx' ? 'write `backend: "onnxruntime"`' : suggest(backend, names);
+  const fix = backend === 'onnx' ? 'write `backend: "onnxruntime"`' : suggest(backend, BACKEND_NAMES);
   return (
     BACKENDS.get(backend) ??
     report.error('unknown-backend', place, `unable to find backend library for backend '${backend}'`, fix)

@@ -1,0 +1,189 @@
+//! Fits a model to its config, and compiles it.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use nereid_backend::{Blocking, DeclaredTensor, FixedBatch, Instance, Io, Level, Log, OpenModel, Owned, Signature};
+use nereid_inspect::{Ir, Kind, OnnxGraph, inspect};
+use nereid_status::{Error, Result};
+use nereid_tensor::{DataType, Dim};
+
+use crate::ffi::{Api, Compiled};
+use crate::model::{Model, Side};
+use crate::request::Request;
+use crate::runtime::{RUNTIME, Runtime};
+
+/// What to do with the first axis of inputs that were saved with a fixed one.
+#[derive(Clone, Copy, Debug)]
+pub enum Rows {
+    AsSaved,
+    Free,
+    /// Free, if the inputs' layouts call it the batch.
+    FreeIfMarked,
+    /// Compile for this many, and fill smaller batches up.
+    Exactly(NonZeroUsize),
+}
+
+/// A tensor as the config has it. Its name may be any of those that the model has for it.
+#[derive(Clone, Debug)]
+pub struct WrittenTensor {
+    pub name: String,
+    /// Converted to or from, if the model has another.
+    pub datatype: Option<DataType>,
+    /// For an input that is to be reshaped: its last axes.
+    pub dims: Option<Vec<Dim>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub device: String,
+    /// OpenVINO's own keys and values.
+    pub properties: Vec<(String, String)>,
+    pub extensions: Vec<PathBuf>,
+    pub rows: Rows,
+    pub inputs: Vec<WrittenTensor>,
+    pub outputs: Vec<WrittenTensor>,
+}
+
+pub fn open(file: &Path, instances: usize, options: &Options, log: &Log) -> Result<Box<dyn OpenModel>> {
+    let runtime = RUNTIME.get()?;
+    options.extensions.iter().try_for_each(|path| runtime.add_extension(path))?;
+    let kind = File::open(file).and_then(inspect).map_or(Kind::Unknown, |found| found.kind);
+    let ir = (kind == Kind::OpenVinoIr).then(|| Ir::read(file)).transpose()?;
+    let path = file.parent().filter(|_| kind == Kind::SavedModel).unwrap_or(file);
+
+    let rows = match options.rows {
+        Rows::Free => Some(None),
+        Rows::FreeIfMarked if ir.as_ref().is_some_and(Ir::marks_batch) => Some(None),
+        Rows::Exactly(size) => Some(Some(size.get())),
+        Rows::AsSaved | Rows::FreeIfMarked => None,
+    };
+    let mut model = read_fitted(runtime, path, options)?;
+    let mut size = None;
+    if let Some(rows) =
+        rows.filter(|_| model.tensors(Side::Input).is_ok_and(|inputs| inputs.iter().all(has_fixed_rows)))
+    {
+        match set_rows(&model, rows) {
+            Ok(()) => size = rows.and_then(NonZeroUsize::new),
+            Err(error) => {
+                log(Level::Info, &format!("keeps the batch size that it was saved with: {error}"));
+                model = read_fitted(runtime, path, options)?;
+            }
+        }
+    }
+
+    let (inputs, outputs) = (named(&model, Side::Input, options)?, named(&model, Side::Output, options)?);
+    let mut signature = Signature { inputs, outputs, max_batch_size: None };
+    if let Some(ir) = ir {
+        for (output, saved) in signature.outputs.iter_mut().zip(ir.signature().outputs) {
+            output.mixes_rows = saved.mixes_rows;
+        }
+    } else if kind == Kind::Onnx {
+        OnnxGraph::read(file).unwrap_or_default().mark_mixers(&mut signature);
+    }
+    if size.is_some() {
+        let shapes = signature.inputs.iter_mut().chain(&mut signature.outputs).flat_map(|tensor| &mut tensor.dims);
+        shapes.filter_map(|dims| dims.first_mut()).for_each(|rows| *rows = None);
+    }
+
+    let compiled = model.compile(&options.device, &options.properties)?;
+    log(Level::Info, &format!("compiled for {}", describe(&runtime.api, &compiled, &options.device)));
+    Ok(Box::new(Open { api: &runtime.api, compiled, signature, instances, size }))
+}
+
+fn written(options: &Options, side: Side) -> &[WrittenTensor] {
+    match side {
+        Side::Input => &options.inputs,
+        Side::Output => &options.outputs,
+    }
+}
+
+/// The model's tensors, under the names that the config uses for them.
+fn named(model: &Model, side: Side, options: &Options) -> Result<Vec<DeclaredTensor>> {
+    let mut tensors = model.tensors(side)?;
+    for WrittenTensor { name, .. } in written(options, side) {
+        if tensors.iter().all(|tensor| tensor.name != *name)
+            && let Some(usual) = model.usual_name(side, name)
+            && let Some(tensor) = tensors.iter_mut().find(|tensor| tensor.name == usual)
+        {
+            tensor.name.clone_from(name);
+        }
+    }
+    Ok(tensors)
+}
+
+/// What the config gets wrong, such as a name, is left as it is, for the checks that follow to report.
+fn read_fitted(runtime: &'static Runtime, path: &Path, options: &Options) -> Result<Model> {
+    let mut model = Model::read(runtime, path)?;
+    let mut shapes = Vec::new();
+    for side in [Side::Input, Side::Output] {
+        for (index, tensor) in named(&model, side, options)?.into_iter().enumerate() {
+            let Some(written) = written(options, side).iter().find(|it| it.name == tensor.name) else { continue };
+            if let Some(datatype) = written.datatype.filter(|&it| tensor.datatype.is_some_and(|own| own != it)) {
+                model.convert(side, index, datatype)?;
+            }
+            if let (Some(last), Some(own)) = (&written.dims, &tensor.dims)
+                && let Some(kept) = own.len().checked_sub(last.len())
+            {
+                shapes.push((index, [&own[..kept], last].concat()));
+            }
+        }
+    }
+    model.reshape(&shapes).map_err(|error| error.about("it cannot be reshaped to the config's dims"))?;
+    Ok(model)
+}
+
+fn has_fixed_rows(tensor: &DeclaredTensor) -> bool {
+    matches!(tensor.dims.as_deref(), Some([Some(_), ..]))
+}
+
+/// It fails unless the outputs follow, which they do not where the size is also written into a `Reshape`.
+fn set_rows(model: &Model, rows: Dim) -> Result<()> {
+    let inputs = model.tensors(Side::Input)?.into_iter().filter_map(|input| input.dims).enumerate();
+    model.reshape(&inputs.map(|(index, dims)| (index, [&[rows], &dims[1..]].concat())).collect::<Vec<_>>())?;
+    let follows = |output: &DeclaredTensor| output.dims.as_ref().is_none_or(|dims| dims.first() == Some(&rows));
+    match model.tensors(Side::Output)?.iter().find(|output| !follows(output)) {
+        Some(output) => Err(Error::invalid(format!("output '{}' does not follow the inputs' first axis", output.name))),
+        None => Ok(()),
+    }
+}
+
+/// What the device made of the hints.
+fn describe(api: &Api, compiled: &Owned<Compiled>, device: &str) -> String {
+    let keys = [c"PERFORMANCE_HINT", c"NUM_STREAMS", c"INFERENCE_NUM_THREADS", c"INFERENCE_PRECISION_HINT"];
+    let property = |key: &CStr| {
+        // SAFETY: the compiled model is alive.
+        let value =
+            unsafe { api.text(|value| (api.ov_compiled_model_get_property)(compiled.raw(), key.as_ptr(), value)) };
+        Some(format!(", {}={}", key.to_string_lossy(), value?))
+    };
+    keys.into_iter().filter_map(property).fold(device.into(), |line, property| line + &property)
+}
+
+struct Open {
+    api: &'static Api,
+    compiled: Owned<Compiled>,
+    signature: Signature,
+    instances: usize,
+    /// The one batch size that it was compiled for, which `signature` hides.
+    size: Option<NonZeroUsize>,
+}
+
+impl OpenModel for Open {
+    fn signature(&self) -> Option<Signature> {
+        Some(self.signature.clone())
+    }
+
+    fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
+        let instance = |_| -> Result<Box<dyn Instance>> {
+            let request = Box::new(Blocking(Request::new(self.api, &self.compiled, &self.signature, io)?));
+            Ok(match self.size {
+                Some(size) => Box::new(FixedBatch::new(request, size)),
+                None => request,
+            })
+        };
+        (0..self.instances).map(instance).collect()
+    }
+}

@@ -1,0 +1,81 @@
+use std::ptr;
+
+use nereid_backend::{Execute, Io, Owned, Signature};
+use nereid_status::{Error, Result};
+use nereid_tensor::{DataType, Shape, Tensor};
+
+use crate::ffi::{self, Api, Compiled};
+use crate::runtime::copied;
+
+/// It keeps its compiled model alive.
+pub(crate) struct Request {
+    api: &'static Api,
+    raw: Owned<ffi::Request>,
+    /// The model's index for each of the config's tensors.
+    inputs: Vec<usize>,
+    outputs: Vec<(usize, DataType)>,
+}
+
+impl Request {
+    pub(crate) fn new(api: &'static Api, compiled: &Owned<Compiled>, signature: &Signature, io: &Io) -> Result<Self> {
+        let [inputs, outputs] = io.positions(signature)?;
+        if inputs.len() != signature.inputs.len() {
+            return Err(Error::invalid("OpenVINO needs every input of the model"));
+        }
+        let outputs = outputs.into_iter().zip(io.outputs.iter().map(|output| output.datatype)).collect();
+        // SAFETY: the compiled model is alive.
+        let raw = unsafe {
+            api.create(api.ov_infer_request_free, |made| {
+                (api.ov_compiled_model_create_infer_request)(compiled.raw(), made)
+            })
+        }?;
+        Ok(Self { api, raw, inputs, outputs })
+    }
+
+    /// The request reads the tensor's own memory, until the next one is set.
+    fn set_input(&self, index: usize, input: &Tensor) -> Result<()> {
+        let api = self.api;
+        let element = ffi::element(input.datatype()).ok_or_else(|| Error::unsupported("OpenVINO takes no strings"))?;
+        let mut dims: Vec<i64> = input.shape().iter().map(|&size| size as i64).collect();
+        let shape = ffi::Shape { rank: dims.len() as i64, dims: dims.as_mut_ptr() };
+        let data = input.data().as_ptr().cast_mut().cast();
+        // SAFETY: the data matches the shape and type, and inputs are only read.
+        unsafe {
+            let tensor = api
+                .create(api.ov_tensor_free, |made| (api.ov_tensor_create_from_host_ptr)(element, shape, data, made))?;
+            api.check((api.ov_infer_request_set_input_tensor_by_index)(self.raw.raw(), index, tensor.raw()))
+        }
+    }
+
+    /// A copy, since the request writes the next batch's output to the same place.
+    fn output(&self, index: usize, datatype: DataType) -> Result<Tensor> {
+        let (api, mut shape, mut length, mut start) = (self.api, ffi::Shape::default(), 0, ptr::null_mut());
+        // SAFETY: the tensor is alive throughout, and gives its own rank and length.
+        unsafe {
+            let get = |tensor| (api.ov_infer_request_get_output_tensor_by_index)(self.raw.raw(), index, tensor);
+            let tensor = api.create(api.ov_tensor_free, get)?;
+            api.check((api.ov_tensor_get_shape)(tensor.raw(), &mut shape))?;
+            let dims: Shape = copied(shape.dims, shape.rank as usize).into_iter().map(|size| size as usize).collect();
+            (api.ov_shape_free)(&mut shape);
+            api.check((api.ov_tensor_get_byte_size)(tensor.raw(), &mut length))?;
+            if length > 0 {
+                api.check((api.ov_tensor_data)(tensor.raw(), &mut start))?;
+            }
+            Tensor::new(datatype, dims, copied(start.cast::<u8>(), length))
+        }
+    }
+}
+
+impl Execute for Request {
+    fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
+        for (&index, input) in self.inputs.iter().zip(inputs) {
+            // Left unset, it would be read from the memory of a batch that is gone.
+            self.set_input(index, input.as_ref().ok_or_else(|| Error::invalid("OpenVINO has no optional inputs"))?)?;
+        }
+        // SAFETY: every input has just been set, and outlives the call.
+        self.api.check(unsafe { (self.api.ov_infer_request_infer)(self.raw.raw()) })?;
+        let output =
+            |(&(index, datatype), &wanted): (&(usize, DataType), &bool)| wanted.then(|| self.output(index, datatype));
+        self.outputs.iter().zip(wanted).map(output).map(Option::transpose).collect()
+    }
+}

@@ -1,0 +1,113 @@
+use std::ffi::{CStr, c_char};
+use std::path::Path;
+use std::{ptr, slice};
+
+use nereid_backend::{Library, OnlyCopy, Owned, RuntimeInfo, c_path, open_library};
+use nereid_status::{Error, Result};
+
+use crate::ffi::{Api, Core, Status, Version};
+
+/// Earlier releases number the element types differently.
+const OLDEST: [u32; 2] = [2025, 1];
+
+pub(crate) static RUNTIME: OnlyCopy<Runtime> = OnlyCopy::new("OpenVINO");
+
+pub(crate) struct Runtime {
+    pub(crate) api: Api,
+    /// One for all models, and never freed, since that would unload the device plugins under their threads.
+    pub(crate) core: Owned<Core>,
+    library: Library,
+    version: String,
+}
+
+/// `library` is `libopenvino_c`.
+pub fn load_runtime(library: &Path) -> Result<RuntimeInfo> {
+    RUNTIME.load(library, load).map(|runtime| RuntimeInfo { version: runtime.version.clone(), has_cuda: false })
+}
+
+fn load(path: &Path) -> Result<Runtime> {
+    let library = open_library(path)?;
+    let api = Api::load(&library)?;
+    let mut found = Version::default();
+    // SAFETY: a successful call fills in a string, which is read before it is freed.
+    let build = unsafe {
+        api.check((api.ov_get_openvino_version)(&mut found))?;
+        let build = CStr::from_ptr(found.build).to_string_lossy().into_owned();
+        (api.ov_version_free)(&mut found);
+        build
+    };
+    let version = build.split('-').next().unwrap_or_default().to_owned();
+    if version.split('.').map(|part| part.parse().unwrap_or(0)).lt(OLDEST) {
+        let [year, release] = OLDEST;
+        return Err(Error::unavailable(format!("it is {version}, and Nereid needs {year}.{release} or later")));
+    }
+    // SAFETY: the two functions belong together.
+    let core = unsafe { api.create(api.ov_core_free, |core| (api.ov_core_create)(core)) }?;
+    Ok(Runtime { api, core, library, version })
+}
+
+impl Runtime {
+    pub(crate) fn add_extension(&self, path: &Path) -> Result<()> {
+        type Add = unsafe extern "C" fn(*const Core, *const c_char) -> Status;
+        // SAFETY: this is its type in the releases that have it.
+        let add = unsafe { self.library.function::<Add>("ov_core_add_extension") }.map_err(|_| {
+            Error::unsupported(format!("the C API of OpenVINO {} cannot load extensions", self.version))
+        })?;
+        // SAFETY: the core is alive.
+        self.api.check(unsafe { add(self.core.raw(), c_path(path)?.as_ptr()) })
+    }
+}
+
+impl Api {
+    pub(crate) fn check(&self, status: Status) -> Result<()> {
+        if status == 0 {
+            return Ok(());
+        }
+        // SAFETY: it gives null, or a string of the caller's own.
+        let message = unsafe { self.take_text((self.ov_get_last_err_msg)()) };
+        // Each layer that it passed through adds a line that only says where in OpenVINO's source it was.
+        let is_place = |line: &&str| line.starts_with("Exception from ") && line.ends_with(':');
+        let lines: Vec<_> = message.lines().map(str::trim).filter(|line| !line.is_empty() && !is_place(line)).collect();
+        Err(Error::internal(match &lines[..] {
+            [] => format!("OpenVINO: error {status}"),
+            lines => format!("OpenVINO: {}", lines.join(" ")),
+        }))
+    }
+
+    /// # Safety
+    /// On success `make` stores a new object, which `free` frees.
+    pub(crate) unsafe fn create<T>(
+        &self,
+        free: unsafe extern "C" fn(*mut T),
+        make: impl FnOnce(*mut *mut T) -> Status,
+    ) -> Result<Owned<T>> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: the caller's promise.
+        self.check(make(&mut raw)).map(|()| unsafe { Owned::new(raw, free) })
+    }
+
+    /// # Safety
+    /// On success `get` stores a string that OpenVINO allocated.
+    pub(crate) unsafe fn text(&self, get: impl FnOnce(*mut *mut c_char) -> Status) -> Option<String> {
+        let mut text = ptr::null_mut();
+        // SAFETY: the caller's promise.
+        (get(&mut text) == 0).then(|| unsafe { self.take_text(text) })
+    }
+
+    unsafe fn take_text(&self, text: *mut c_char) -> String {
+        if text.is_null() {
+            return String::new();
+        }
+        // SAFETY: callers pass a string that OpenVINO has just allocated.
+        unsafe { CStr::from_ptr(Owned::new(text, self.ov_free).raw()).to_string_lossy().into_owned() }
+    }
+}
+
+/// A copy of a C array, which may be null when it is empty.
+///
+/// # Safety
+/// `start` leads to `length` elements.
+pub(crate) unsafe fn copied<T: Clone>(start: *const T, length: usize) -> Vec<T> {
+    // SAFETY: the caller's promise.
+    if length == 0 { Vec::new() } else { unsafe { slice::from_raw_parts(start, length) }.to_vec() }
+}

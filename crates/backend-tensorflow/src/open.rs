@@ -1,0 +1,104 @@
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nereid_backend::{Blocking, Execute, Instance, Io, OpenModel, Signature};
+use nereid_cuda::Placement;
+use nereid_status::{Error, Result};
+use nereid_tensor::Tensor;
+
+use crate::SessionOptions;
+use crate::ffi::Output;
+use crate::runtime::RUNTIME;
+use crate::session::{Device, Session};
+use crate::source::{Served, Source};
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Whether the files are `saved_model.pb`s, and not GraphDefs.
+    pub is_saved_model: bool,
+    /// A SavedModel's. None is `serve`.
+    pub tags: Vec<String>,
+    pub signature: Option<String>,
+    /// The names in the config, since a GraphDef can feed or fetch any tensor.
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    /// Nodes to run once in each session.
+    pub init_ops: Vec<String>,
+    /// How many instances on one device share a session, and with it their weights.
+    pub share_count: NonZeroUsize,
+    pub op_libraries: Vec<PathBuf>,
+    pub session: SessionOptions,
+}
+
+pub fn open(instances: &[(PathBuf, Placement)], options: &Options) -> Result<Box<dyn OpenModel>> {
+    let (api, _) = RUNTIME.get()?;
+    options.op_libraries.iter().try_for_each(|library| api.load_operators(library))?;
+    let (mut served, mut sessions) = (None, Vec::<((&Path, Device), Arc<Session>)>::new());
+    for (file, placement) in instances {
+        let device = match placement {
+            Placement::Cpu => Device::Cpu,
+            Placement::Gpu(lane) => Device::Gpu(lane.gpu.ordinal),
+            Placement::Model => Device::Any,
+        };
+        let place = (file.as_path(), device);
+        let shared = sessions
+            .iter()
+            .find(|(other, session)| *other == place && Arc::strong_count(session) < options.share_count.get());
+        let session = match shared {
+            Some((_, session)) => Arc::clone(session),
+            None => {
+                let source = Source::read(file, options)?;
+                let session = Session::new(api, &source.graph.bytes, device, &options.session)?;
+                source.set_up(&session)?;
+                served.get_or_insert_with(|| source.served(&session, options));
+                Arc::new(session)
+            }
+        };
+        sessions.push((place, session));
+    }
+    let served = served.ok_or_else(|| Error::invalid("the model has no instance to run on"))?;
+    Ok(Box::new(Open { sessions: sessions.into_iter().map(|(_, session)| session).collect(), served }))
+}
+
+struct Open {
+    /// One for each instance.
+    sessions: Vec<Arc<Session>>,
+    served: Served,
+}
+
+impl OpenModel for Open {
+    fn signature(&self) -> Option<Signature> {
+        Some(self.served.signature.clone())
+    }
+
+    fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
+        let Self { sessions, served } = *self;
+        let positions = io.positions(&served.signature)?;
+        let bind = |session: Arc<Session>| -> Result<Box<dyn Instance>> {
+            let tensors = |side: usize| {
+                positions[side].iter().map(|&index| session.tensor(&served.tensors[side][index])).collect::<Result<_>>()
+            };
+            Ok(Box::new(Blocking(Bound { inputs: tensors(0)?, outputs: tensors(1)?, session })))
+        };
+        sessions.into_iter().map(bind).collect()
+    }
+}
+
+/// On a GPU too it takes and gives host memory: TensorFlow makes the copies, on its own streams.
+struct Bound {
+    session: Arc<Session>,
+    inputs: Vec<Output>,
+    outputs: Vec<Output>,
+}
+
+impl Execute for Bound {
+    fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
+        let feeds: Vec<_> =
+            self.inputs.iter().zip(inputs).filter_map(|(&tensor, input)| Some((tensor, input.as_ref()?))).collect();
+        let fetches: Vec<_> =
+            self.outputs.iter().zip(wanted).filter(|(_, wanted)| **wanted).map(|(&it, _)| it).collect();
+        let mut produced = self.session.run(&feeds, &fetches, None)?.into_iter();
+        Ok(wanted.iter().map(|&wanted| wanted.then(|| produced.next()).flatten()).collect())
+    }
+}

@@ -1,0 +1,83 @@
+use std::ffi::CStr;
+use std::path::Path;
+use std::{env, slice};
+
+use nereid_backend::{OnlyCopy, Owned, RuntimeInfo, c_path, open_library};
+use nereid_status::{Code, Error, Result};
+use prost::Message;
+
+use crate::ffi::{Api, Status};
+
+/// TensorFlow writes to stderr unless this is set before it loads. Its errors reach their callers all the same.
+const LOG_LEVEL: &str = "TF_CPP_MIN_LOG_LEVEL";
+
+const INVALID_ARGUMENT: i32 = 3;
+
+pub(crate) static RUNTIME: OnlyCopy<(Api, RuntimeInfo)> = OnlyCopy::new("TensorFlow");
+
+/// `library` is `libtensorflow_cc` or `libtensorflow`.
+pub fn load_runtime(library: &Path) -> Result<RuntimeInfo> {
+    RUNTIME.load(library, load).map(|(_, info)| info.clone())
+}
+
+fn load(library: &Path) -> Result<(Api, RuntimeInfo)> {
+    if env::var_os(LOG_LEVEL).is_none() {
+        // SAFETY: this races only with a `getenv` in C on another thread, as any write to `process.env` does.
+        unsafe { env::set_var(LOG_LEVEL, "3") };
+    }
+    let api = Api::load(&open_library(library)?)?;
+    // SAFETY: the version is a static string.
+    let version = unsafe { CStr::from_ptr((api.TF_Version)()) }.to_string_lossy().into_owned();
+    let info = RuntimeInfo { version, has_cuda: api.has_gpu_kernels()? };
+    Ok((api, info))
+}
+
+#[derive(Message)]
+struct Kernels {
+    #[prost(message, repeated, tag = "1")]
+    kernels: Vec<Kernel>,
+}
+
+#[derive(Message)]
+struct Kernel {
+    #[prost(string, tag = "2")]
+    device: String,
+}
+
+impl Api {
+    /// Makes a call that reports through a status.
+    pub(crate) fn checked<T>(&self, call: impl FnOnce(*mut Status) -> T) -> Result<T> {
+        // SAFETY: the status is new, and its message is copied before it is freed.
+        unsafe {
+            let status = Owned::new((self.TF_NewStatus)(), self.TF_DeleteStatus);
+            let result = call(status.raw());
+            let code = match (self.TF_GetCode)(status.raw()) {
+                0 => return Ok(result),
+                INVALID_ARGUMENT => Code::InvalidArgument,
+                _ => Code::Internal,
+            };
+            let message = CStr::from_ptr((self.TF_Message)(status.raw())).to_string_lossy();
+            Err(Error::new(code, format!("TensorFlow: {}", message.split_whitespace().collect::<Vec<_>>().join(" "))))
+        }
+    }
+
+    /// Registers a library's operators, for the whole process.
+    pub(crate) fn load_operators(&self, library: &Path) -> Result<()> {
+        let path = c_path(library)?;
+        // SAFETY: the user chose this library. Freeing the handle leaves it loaded.
+        self.checked(|status| {
+            drop(unsafe { Owned::new((self.TF_LoadLibrary)(path.as_ptr(), status), self.TF_DeleteLibraryHandle) })
+        })
+    }
+
+    /// Listing devices would tell too, but would also fix the options of their allocators before any model has a say.
+    fn has_gpu_kernels(&self) -> Result<bool> {
+        // SAFETY: a successful call gives a buffer of the caller's own, and every build has kernels for this operator.
+        let kernels = unsafe {
+            let list = self.checked(|status| (self.TF_GetRegisteredKernelsForOp)(c"MatMul".as_ptr(), status))?;
+            let list = Owned::new(list, self.TF_DeleteBuffer);
+            Kernels::decode(slice::from_raw_parts((*list.raw()).data, (*list.raw()).length))
+        };
+        Ok(kernels.is_ok_and(|list| list.kernels.iter().any(|kernel| kernel.device == "GPU")))
+    }
+}

@@ -1,0 +1,100 @@
+//! Tensors to and from TensorFlow. Inputs are copied, since a graph may keep them or compute in them.
+
+use std::ffi::c_void;
+use std::{ptr, slice};
+
+use nereid_backend::Owned;
+use nereid_inspect::TENSORFLOW_TYPES;
+use nereid_status::{Error, Result};
+use nereid_tensor::{Bytes, DataType, Shape, Strings, Tensor, push_string};
+
+use crate::ffi::{self, Api, TString};
+
+pub(crate) type Value = Owned<ffi::Tensor>;
+
+pub(crate) fn datatype(number: i32) -> Option<DataType> {
+    TENSORFLOW_TYPES.iter().find(|known| known.0 == number).map(|known| known.1)
+}
+
+pub(crate) fn to_value(api: &'static Api, tensor: &Tensor) -> Result<Value> {
+    let number = TENSORFLOW_TYPES.iter().find(|known| known.1 == tensor.datatype()).map_or(0, |known| known.0);
+    let dims: Vec<i64> = tensor.shape().iter().map(|&size| size as i64).collect();
+    let (rank, data) = (dims.len() as i32, tensor.data());
+    // SAFETY: the length is that of the shape and type, and the strings live until TensorFlow says that it is done.
+    unsafe {
+        let raw = if tensor.datatype() == DataType::Bytes {
+            let mut strings = Box::new(OwnStrings { api, elements: vec![TString::default(); tensor.element_count()] });
+            for (element, text) in strings.elements.iter_mut().zip(Strings::new(data)) {
+                (api.TF_StringCopy)(element, text.as_ptr(), text.len());
+            }
+            let (start, length) = (strings.elements.as_mut_ptr().cast(), size_of_val(&*strings.elements));
+            (api.TF_NewTensor)(number, dims.as_ptr(), rank, start, length, free_strings, Box::into_raw(strings).cast())
+        } else {
+            (api.TF_AllocateTensor)(number, dims.as_ptr(), rank, data.len())
+        };
+        let value = Owned::new(raw, api.TF_DeleteTensor);
+        if raw.is_null() || (!data.is_empty() && (api.TF_TensorData)(raw).is_null()) {
+            return Err(Error::internal("TensorFlow could not allocate an input"));
+        }
+        if tensor.datatype() != DataType::Bytes && !data.is_empty() {
+            ptr::copy_nonoverlapping(data.as_ptr(), (api.TF_TensorData)(raw).cast(), data.len());
+        }
+        Ok(value)
+    }
+}
+
+struct OwnStrings {
+    api: &'static Api,
+    elements: Vec<TString>,
+}
+
+unsafe extern "C" fn free_strings(_: *mut c_void, _: usize, strings: *mut c_void) {
+    // SAFETY: TensorFlow calls this once, with the box that it was given.
+    unsafe {
+        let OwnStrings { api, mut elements } = *Box::from_raw(strings.cast());
+        elements.iter_mut().for_each(|element| (api.TF_StringDealloc)(element));
+    }
+}
+
+/// Numbers are not copied.
+pub(crate) fn to_tensor(api: &Api, value: Value) -> Result<Tensor> {
+    let raw = value.raw();
+    // SAFETY: the value is a live tensor in host memory, which gives its own rank and length.
+    unsafe {
+        let datatype = datatype((api.TF_TensorType)(raw));
+        let datatype = datatype.ok_or_else(|| Error::unsupported("an output has a type that cannot be served"))?;
+        let shape: Shape = (0..(api.TF_NumDims)(raw)).map(|axis| (api.TF_Dim)(raw, axis) as usize).collect();
+        let (count, start) = (shape.iter().product(), (api.TF_TensorData)(raw));
+        let data = match datatype {
+            _ if count == 0 => Bytes::new(),
+            DataType::Bytes => {
+                let mut data = Vec::new();
+                for element in slice::from_raw_parts(start.cast::<TString>(), count) {
+                    let text = match (api.TF_StringGetSize)(element) {
+                        0 => &[],
+                        length => slice::from_raw_parts((api.TF_StringGetDataPointer)(element), length),
+                    };
+                    push_string(&mut data, text)?;
+                }
+                data.into()
+            }
+            _ => {
+                Bytes::from_owner(Output { start: start as usize, length: (api.TF_TensorByteSize)(raw), _value: value })
+            }
+        };
+        Tensor::new(datatype, shape, data)
+    }
+}
+
+struct Output {
+    _value: Value,
+    start: usize,
+    length: usize,
+}
+
+impl AsRef<[u8]> for Output {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the value keeps this memory alive.
+        unsafe { slice::from_raw_parts(self.start as *const u8, self.length) }
+    }
+}

@@ -1,0 +1,212 @@
+//! A SavedModel's `saved_model.pb`: its graphs by tag, their signatures, and how to bring one to life.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use nereid_backend::{DeclaredTensor, Signature};
+use nereid_status::{Error, Result};
+use nereid_tensor::Bytes;
+use prost::Message;
+
+use crate::GraphDef;
+use crate::tensorflow::{TensorShape, declare, decode, read_file};
+
+const DEFAULT_TAG: &str = "serve";
+const DEFAULT_SIGNATURE: &str = "serving_default";
+const INIT_OP: &str = "__saved_model_init_op";
+const VARIABLES: &str = "variables/variables";
+
+#[derive(Message)]
+pub struct SavedModel {
+    #[prost(message, repeated, tag = "2")]
+    graphs: Vec<MetaGraph>,
+}
+
+#[derive(Message)]
+pub struct MetaGraph {
+    #[prost(message, tag = "1")]
+    info: Option<Info>,
+    #[prost(bytes = "bytes", tag = "2")]
+    graph: Bytes,
+    #[prost(message, tag = "3")]
+    saver: Option<Saver>,
+    #[prost(btree_map = "string, message", tag = "4")]
+    collections: BTreeMap<String, Collection>,
+    #[prost(btree_map = "string, message", tag = "5")]
+    signatures: BTreeMap<String, SignatureDef>,
+    #[prost(message, repeated, tag = "6")]
+    assets: Vec<Asset>,
+}
+
+#[derive(Message)]
+struct Info {
+    #[prost(string, repeated, tag = "4")]
+    tags: Vec<String>,
+}
+
+#[derive(Message)]
+struct Saver {
+    #[prost(string, tag = "1")]
+    path_tensor: String,
+    #[prost(string, tag = "3")]
+    restore_op: String,
+}
+
+#[derive(PartialEq, Message)]
+struct Collection {
+    #[prost(message, tag = "1")]
+    nodes: Option<Names>,
+    #[prost(message, tag = "5")]
+    anything: Option<AnyList>,
+}
+
+#[derive(PartialEq, Message)]
+struct Names {
+    #[prost(string, repeated, tag = "1")]
+    names: Vec<String>,
+}
+
+#[derive(PartialEq, Message)]
+struct AnyList {
+    #[prost(message, repeated, tag = "1")]
+    items: Vec<Any>,
+}
+
+#[derive(PartialEq, Message)]
+struct Any {
+    #[prost(bytes = "bytes", tag = "2")]
+    value: Bytes,
+}
+
+#[derive(PartialEq, Message)]
+pub struct SignatureDef {
+    #[prost(btree_map = "string, message", tag = "1")]
+    inputs: BTreeMap<String, TensorInfo>,
+    #[prost(btree_map = "string, message", tag = "2")]
+    outputs: BTreeMap<String, TensorInfo>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct TensorInfo {
+    /// Empty for a sparse or ragged tensor.
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(int32, tag = "2")]
+    datatype: i32,
+    #[prost(message, tag = "3")]
+    shape: Option<TensorShape>,
+}
+
+#[derive(Clone, Message)]
+struct Asset {
+    #[prost(message, tag = "1")]
+    tensor: Option<TensorInfo>,
+    #[prost(string, tag = "2")]
+    file: String,
+}
+
+/// An operation to run once, with the path that each of these tensors is to be fed.
+type Step = (String, Vec<(String, PathBuf)>);
+
+fn has_checkpoint(folder: &Path) -> bool {
+    folder.join(format!("{VARIABLES}.index")).exists()
+}
+
+impl SavedModel {
+    pub fn read(file: &Path) -> Result<Self> {
+        let model: Self = decode(read_file(file)?)?;
+        let folder = file.parent().unwrap_or(file);
+        if !has_checkpoint(folder) && model.graphs.iter().any(MetaGraph::needs_checkpoint) {
+            return Err(Error::invalid(format!("its weights are in {VARIABLES}.*, which are not beside it")));
+        }
+        Ok(model)
+    }
+
+    /// The graph with exactly these tags, or else the only one that has them all. No tags means `serve`.
+    pub fn graph(&self, tags: &[String]) -> Result<&MetaGraph> {
+        let default = [DEFAULT_TAG.into()];
+        let tags = if tags.is_empty() { &default } else { tags };
+        let has_all = |graph: &&MetaGraph| tags.iter().all(|tag| graph.tags().contains(tag));
+        let fitting: Vec<_> = self.graphs.iter().filter(has_all).collect();
+        let exact = fitting.iter().find(|graph| graph.tags().len() == tags.len());
+        exact.or(fitting.first().filter(|_| fitting.len() == 1)).copied().ok_or_else(|| {
+            let known: Vec<_> = self.graphs.iter().map(|graph| format!("'{}'", graph.tags().join(","))).collect();
+            Error::invalid(format!("it has no graph tagged '{}', only {}", tags.join(","), known.join(" and ")))
+        })
+    }
+
+    /// The tensors that are served by default, if any are, and a note of each graph's signatures.
+    pub fn describe(&self) -> (Option<Signature>, Vec<String>) {
+        let served = self.graph(&[]).and_then(|graph| graph.signature(None)).ok();
+        let note = |graph: &MetaGraph| {
+            format!("tag {} has the signatures {}", graph.tags().join(","), graph.signature_names().join(", "))
+        };
+        (served.map(SignatureDef::declared), self.graphs.iter().map(note).collect())
+    }
+}
+
+impl MetaGraph {
+    pub fn graph_def(&self) -> Result<GraphDef> {
+        GraphDef::parse(self.graph.clone())
+    }
+
+    /// With no name, `serving_default` or else the only one.
+    pub fn signature(&self, name: Option<&str>) -> Result<&SignatureDef> {
+        let names = self.signature_names();
+        let name = name.unwrap_or(if let [only] = names[..] { only } else { DEFAULT_SIGNATURE });
+        self.signatures.get(name).filter(|_| names.contains(&name)).ok_or_else(|| match names.join(", ") {
+            known if known.is_empty() => Error::invalid("it was saved with no signature"),
+            known => Error::invalid(format!("it has no signature '{name}', only {known}")),
+        })
+    }
+
+    /// What restores its variables and fills its tables, in order. `folder` is the SavedModel's.
+    pub fn setup(&self, folder: &Path) -> Result<Vec<Step>> {
+        // TensorFlow 1 kept assets and the initialiser in collections.
+        let packed = self.collections.get("saved_model_assets").and_then(|list| list.anything.as_ref());
+        let mut assets = self.assets.clone();
+        if let Some(packed) = packed.filter(|_| assets.is_empty()) {
+            assets = packed.items.iter().map(|item| decode(item.value.clone())).collect::<Result<_>>()?;
+        }
+        let place = |asset: Asset| Some((asset.tensor?.name, folder.join("assets").join(asset.file)));
+        let assets: Vec<_> = assets.into_iter().filter_map(place).collect();
+
+        let saver = self.saver.as_ref().filter(|_| has_checkpoint(folder));
+        let restore = saver.map(|saver| {
+            let checkpoint = (saver.path_tensor.clone(), folder.join(VARIABLES));
+            (saver.restore_op.clone(), [&assets[..], &[checkpoint]].concat())
+        });
+        let collected = |key: &str| self.collections.get(key)?.nodes.as_ref()?.names.first();
+        let init = self.signatures.get(INIT_OP).and_then(|signature| Some(&signature.outputs.get(INIT_OP)?.name));
+        let init = init.or_else(|| collected("saved_model_main_op")).or_else(|| collected("legacy_init_op"));
+        Ok(restore.into_iter().chain(init.map(|name| (name.clone(), assets))).collect())
+    }
+
+    fn needs_checkpoint(&self) -> bool {
+        self.saver.is_some() && self.graph_def().is_ok_and(|graph| graph.has_variables())
+    }
+
+    fn tags(&self) -> &[String] {
+        self.info.as_ref().map_or(&[], |info| &info.tags)
+    }
+
+    fn signature_names(&self) -> Vec<&str> {
+        self.signatures.keys().map(String::as_str).filter(|name| !name.starts_with("__saved_model_")).collect()
+    }
+}
+
+impl SignatureDef {
+    /// Tensors go by their keys.
+    pub fn declared(&self) -> Signature {
+        let side = |tensors: &BTreeMap<String, TensorInfo>| -> Vec<DeclaredTensor> {
+            let datatype = |info: &TensorInfo| if info.name.is_empty() { 0 } else { info.datatype };
+            tensors.iter().map(|(key, info)| declare(key, datatype(info), info.shape.as_ref())).collect()
+        };
+        Signature { inputs: side(&self.inputs), outputs: side(&self.outputs), max_batch_size: None }
+    }
+
+    /// The graph's names for the inputs and for the outputs, in the order of [`SignatureDef::declared`].
+    pub fn tensor_names(&self) -> [Vec<String>; 2] {
+        [&self.inputs, &self.outputs].map(|tensors| tensors.values().map(|info| info.name.clone()).collect())
+    }
+}

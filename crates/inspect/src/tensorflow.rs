@@ -1,0 +1,114 @@
+//! TensorFlow's protobufs have no magic, so they are told by how they begin.
+
+use std::fs;
+use std::io::{self, Read, Seek};
+use std::path::Path;
+
+use nereid_backend::DeclaredTensor;
+use nereid_status::{Error, Result};
+use nereid_tensor::{Bytes, DataType};
+use prost::Message;
+use prost::encoding::{WireType, decode_key, decode_varint};
+
+use crate::source::Source;
+use crate::{Inspection, Kind};
+
+/// By TensorFlow's number for them.
+pub const TENSORFLOW_TYPES: [(i32, DataType); 14] = {
+    use DataType::*;
+    [
+        (1, Fp32),
+        (2, Fp64),
+        (3, Int32),
+        (4, Uint8),
+        (5, Int16),
+        (6, Int8),
+        (7, Bytes),
+        (9, Int64),
+        (10, Bool),
+        (14, Bf16),
+        (17, Uint16),
+        (19, Fp16),
+        (22, Uint32),
+        (23, Uint64),
+    ]
+};
+
+/// Keeps this quick on any file. A cut after so many nodes shows when the graph is read.
+const MAX_FIELDS: usize = 10_000;
+
+pub(crate) fn inspect(head: &[u8], source: &mut Source<impl Read + Seek>) -> io::Result<Option<Inspection>> {
+    let (kind, mut at) = match head {
+        // Schema version 1, and a meta graph. ONNX would begin so only with an IR version that was never released.
+        [0x08, 1, 0x12, ..] => (Kind::SavedModel, 2),
+        _ if begins_with_node(head) => (Kind::GraphDef, 0),
+        _ => return Ok(None),
+    };
+    for _ in 0..MAX_FIELDS {
+        if at >= source.size {
+            break;
+        }
+        let bytes = source.read(at, 20)?;
+        let mut rest = &bytes[..];
+        let length = match (decode_key(&mut rest), decode_varint(&mut rest)) {
+            (Ok((1..=5, WireType::LengthDelimited)), Ok(length)) => length,
+            (Ok((3, WireType::Varint)), Ok(_)) => 0,
+            _ => return Ok(Some(Inspection::damaged(kind, format!("it makes no sense from byte {at} on")))),
+        };
+        at = at.saturating_add((bytes.len() - rest.len()) as u64).saturating_add(length);
+    }
+    Ok(Some(match source.size {
+        size if at > size => {
+            Inspection::damaged(kind, format!("it is cut off: it needs {at} bytes or more, and has {size}"))
+        }
+        _ => kind.into(),
+    }))
+}
+
+/// A first field that holds a name, and then an operator's.
+fn begins_with_node(mut head: &[u8]) -> bool {
+    fn length_of(field: u32, rest: &mut &[u8]) -> Option<usize> {
+        decode_key(rest).ok().filter(|&key| key == (field, WireType::LengthDelimited))?;
+        decode_varint(rest).ok()?.try_into().ok()
+    }
+    let mut operator = || {
+        length_of(1, &mut head)?;
+        let name = length_of(1, &mut head)?;
+        head = head.get(name..)?;
+        let length = length_of(2, &mut head)?;
+        head.get(..length)
+    };
+    operator().is_some_and(|name| name.first().is_some_and(u8::is_ascii_uppercase) && name.is_ascii())
+}
+
+pub(crate) fn read_file(file: &Path) -> Result<Bytes> {
+    fs::read(file).map(Bytes::from).map_err(|error| Error::invalid(format!("cannot read {}: {error}", file.display())))
+}
+
+pub(crate) fn decode<M: Message + Default>(bytes: Bytes) -> Result<M> {
+    M::decode(bytes).map_err(|error| Error::invalid(format!("its graph is damaged: {error}")))
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct TensorShape {
+    #[prost(message, repeated, tag = "2")]
+    axes: Vec<Axis>,
+    #[prost(bool, tag = "3")]
+    unknown_rank: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Axis {
+    #[prost(int64, tag = "1")]
+    size: i64,
+}
+
+pub(crate) fn declare(name: &str, number: i32, shape: Option<&TensorShape>) -> DeclaredTensor {
+    let axes = shape.filter(|shape| !shape.unknown_rank).map(|shape| &shape.axes);
+    DeclaredTensor {
+        name: name.into(),
+        datatype: TENSORFLOW_TYPES.iter().find(|known| known.0 == number).map(|known| known.1),
+        dims: axes.map(|axes| axes.iter().map(|axis| axis.size.try_into().ok()).collect()),
+        ..DeclaredTensor::default()
+    }
+}

@@ -1,0 +1,14 @@
+#!/bin/sh
+# Installs TensorFlow and OpenVINO for the tests, outside the checkout. They have a Python environment of their own,
+# since TensorFlow's pins conflict with the other's.
+set -eu
+
+home=${XDG_CACHE_HOME:-$HOME/.cache}/nereid-dev/frameworks
+cmp -s "$0" "$home/installed" && exit
+
+python3 -m venv "$home"
+install() { "$home/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check "$@" >&2; }
+install tensorflow-cpu==2.22.0
+# Alone, since its one further dependency reports each import to its makers.
+install --no-deps openvino==2026.5.1
+cp "$0" "$home/installed"

@@ -1,0 +1,171 @@
+import { join } from 'node:path';
+import { beforeAll, describe, expect, test } from 'vitest';
+import { answers, frameworkPaths, lastingFolder, repositoryWith } from '../support/frameworks.js';
+import { onnx, scale } from '../support/onnx.js';
+import { launch, NEREID } from '../support/process.js';
+import { pythonIn } from '../support/python.js';
+import { batchesOf, diagnose, memoryLog, model, parameter, serve } from '../support/repository.js';
+
+const saved = lastingFolder();
+const runtimePaths = frameworkPaths();
+const FROM_ONNX = 'backend: "openvino" default_model_filename: "model.onnx"\n';
+
+beforeAll(() => pythonIn(runtimePaths.openvino, 'runtimes/openvino_models.py', saved).then(() => undefined));
+
+const serveIr = (name: string, config?: string, options = {}) =>
+  serve(repositoryWith(join(saved, name), config), { runtimePaths, ...options });
+const diagnoseIr = (name: string, config?: string, more = {}) =>
+  diagnose({}, { runtimePaths, modelRepository: repositoryWith(join(saved, name), config, more) });
+const x = (...rows: number[][]) => ({ x: { data: rows.flat(), shape: [rows.length, rows[0].length] } });
+
+describe('shapes', () => {
+  test('dynamic ones need no config, and take any size', async () => {
+    const { server, get } = await serveIr('dynamic');
+    expect(await get('/v2/models/m/config')).toMatchObject({ max_batch_size: 4, input: [{ dims: [-1] }] });
+    expect(await answers(server, x([1, 2, 3]))).toEqual({ y: [2, 4, 6] });
+    expect(await answers(server, x([4], [5]))).toEqual({ y: [8, 10] });
+    expect(await answers(server, x([]))).toEqual({ y: [] });
+  });
+
+  test.each([
+    ['static', 0],
+    ['marked', 4],
+    ['rigid', 0],
+  ])('with no config, the %s model has a max_batch_size of %d', async (name, max_batch_size) => {
+    expect(await (await serveIr(name)).get('/v2/models/m/config')).toMatchObject({ max_batch_size });
+  });
+
+  test('a model saved for one row batches if its config says so', async () => {
+    const { server, batches } = await serveIr('static', batchesOf(3));
+    const replies = await Promise.all([answers(server, x([1, 2])), answers(server, x([3, 4], [5, 6]))]);
+    expect(replies).toEqual([{ y: [21] }, { y: [43, 65] }]);
+    expect(await batches('m')).toEqual({ 3: 1 });
+  });
+
+  test('one with its batch size built in says so, and takes either remedy', async () => {
+    expect(await diagnoseIr('rigid', 'max_batch_size: 2')).toMatchObject([{ code: 'cannot-batch' }]);
+    for (const remedy of [parameter('ENABLE_BATCH_PADDING', 'YES'), parameter('nereid.fixed_batch', 'true')]) {
+      const { server } = await serveIr('rigid', `max_batch_size: 2 ${remedy}`);
+      expect(await answers(server, x([1, 2]))).toEqual({ y: [2, 4] });
+    }
+  });
+
+  test("RESHAPE_IO_LAYERS gives it the config's dims", async () => {
+    const config = 'max_batch_size: 1 input { name: "x" data_type: TYPE_FP32 dims: 3 }';
+    expect(await diagnoseIr('resizable', config)).toMatchObject([{ code: 'shape-mismatch' }]);
+    const { server } = await serveIr('resizable', config + parameter('RESHAPE_IO_LAYERS', 'YES'));
+    expect(await answers(server, x([1, 2, 3]))).toEqual({ y: [2, 4, 6] });
+  });
+
+  test('an output sized by the data keeps callers apart', async () => {
+    expect(await diagnoseIr('sized')).toMatchObject([
+      { code: 'unbatchable', message: expect.stringContaining('through NonZero') },
+    ]);
+  });
+
+  test('a shape that the graph cannot take fails that request alone', async () => {
+    const { server } = await serveIr('reshaping', 'max_batch_size: 0');
+    await expect(answers(server, { x: { data: [1, 2, 3], shape: [3] } })).rejects.toThrow(/OpenVINO: .*Reshape/);
+    expect(await answers(server, { x: { data: [1, 2], shape: [2] } })).toEqual({ y: [1, 2] });
+  });
+});
+
+describe('names and types', () => {
+  test('a tensor goes by any of its names, or by its position if it has none', async () => {
+    expect(await answers((await serveIr('aliased')).server, x([1, 2]))).toEqual({ '/Mul_output_0': [2, 4] });
+    const { server } = await serveIr('aliased', 'output { name: "y" }');
+    expect(await answers(server, x([1, 2]))).toEqual({ y: [2, 4] });
+    expect(await answers((await serveIr('nameless')).server, x([1, 2]))).toEqual({ OUTPUT__0: [2, 4] });
+  });
+
+  test("the config's types are converted to and from the model's", async () => {
+    const config = 'input { name: "x" data_type: TYPE_UINT8 } output { name: "y" data_type: TYPE_INT32 }';
+    const { outputs } = await (await serveIr('static', config)).server.infer('m', { inputs: x([200, 100]) });
+    expect(outputs.y.data).toEqual(Int32Array.of(1200));
+  });
+
+  test.each([
+    'BOOL',
+    'UINT8',
+    'INT8',
+    'UINT16',
+    'INT16',
+    'UINT32',
+    'INT32',
+    'UINT64',
+    'INT64',
+    'FP16',
+    'BF16',
+    'FP32',
+    'FP64',
+  ] as const)('%s passes through ONNX', async (type) => {
+    const file = onnx({ inputs: { x: [type, [2]] }, outputs: { y: [type, [2]] }, nodes: [['y', 'Identity', ['x']]] });
+    const { post } = await serve(model('m', file, FROM_ONNX), { runtimePaths });
+    const data = type === 'BOOL' ? [true, false] : [1, 100];
+    const reply = await post('m', { inputs: [{ name: 'x', datatype: type, shape: [2], data }] });
+    expect(await reply.json()).toMatchObject({ outputs: [{ datatype: type, data }] });
+  });
+});
+
+describe('hints', () => {
+  test.each([
+    ['', /PERFORMANCE_HINT=LATENCY, NUM_STREAMS=1, .*INFERENCE_PRECISION_HINT=(f32|dynamic)/],
+    [parameter('PERFORMANCE_HINT', 'throughput'), /PERFORMANCE_HINT=THROUGHPUT, NUM_STREAMS=1,/],
+    [parameter('INFERENCE_NUM_THREADS', 1) + parameter('NUM_STREAMS', 'AUTO'), /INFERENCE_NUM_THREADS=1,/],
+    [`instance_group { count: 2 } ${parameter('INFERENCE_NUM_THREADS', 2)}`, /NUM_STREAMS=2,/],
+    [parameter('HINT_BF16', 'YES') + parameter('SKIP_OV_DYNAMIC_BATCHSIZE', 'YES'), /compiled for CPU/],
+    [parameter('TARGET_DEVICE', 'auto:cpu'), /compiled for AUTO:CPU/],
+  ])('%# reach the compiled model', async (config, line) => {
+    const { logger, log } = memoryLog();
+    const { server } = await serveIr('dynamic', config, { logger });
+    expect(log()).toMatch(line);
+    expect(log()).not.toContain('means nothing');
+    expect(await Promise.all([1, 2, 3].map((n) => answers(server, x([n]))))).toEqual([
+      { y: [2] },
+      { y: [4] },
+      { y: [6] },
+    ]);
+  });
+
+  test('precision is not lowered unasked', async () => {
+    const values = Array.from({ length: 256 }, (_, index) => 1 + index / 2 ** 16);
+    expect(await answers((await serveIr('wide')).server, x(values))).toEqual({ y: values });
+  });
+});
+
+test('ONNX is served too, and batches', async () => {
+  const { server, batches } = await serve(model('m', scale(3), FROM_ONNX + batchesOf(2)), { runtimePaths });
+  const replies = await Promise.all([answers(server, x([1, 2])), answers(server, x([3, 4]))]);
+  expect(replies).toEqual([{ y: [3, 6] }, { y: [9, 12] }]);
+  expect(await batches('m')).toEqual({ 2: 1 });
+});
+
+describe('what is wrong is named', () => {
+  test.each([
+    [parameter('PERFORMANCE_HINT', 'fast'), {}, 'takes LATENCY or THROUGHPUT or CUMULATIVE_THROUGHPUT', null],
+    [parameter('TARGET_DEVICE', 'TPU'), {}, '"TPU"', expect.stringContaining('TARGET_DEVICE')],
+    [parameter('CPU_EXTENSION_PATH', 'absent.so'), {}, 'm/absent.so', null],
+    [
+      '',
+      { 'm/1/model.bin': 'x' },
+      'model.bin, which is cut off: it has 1 of 8 bytes',
+      'copy them along with the model',
+    ],
+    ['', { 'm/1/model.xml': '<net name="m"><a></net>' }, 'its graph is damaged', expect.stringContaining('again')],
+  ])('%#', async (config, files, words, fix) => {
+    expect(await diagnoseIr('static', config, files)).toMatchObject([{ message: expect.stringContaining(words), fix }]);
+  });
+
+  test('an operator that it lacks', async () => {
+    const file = onnx({ inputs: { x: ['FP32', [1]] }, outputs: { y: ['FP32', [1]] }, nodes: [['y', 'Mine', ['x']]] });
+    expect(await diagnose(model('m', file, FROM_ONNX), { runtimePaths })).toMatchObject([
+      { message: expect.stringContaining('Mine'), fix: expect.stringContaining('CPU_EXTENSION_PATH') },
+    ]);
+  });
+});
+
+test.each(['dynamic', 'aliased', 'nameless', 'sized'])('`nereid inspect` reads %s as OpenVINO does', async (name) => {
+  const { inputs, outputs } = await (await serveIr(name)).get('/v2/models/m');
+  const { stdout } = await launch([...NEREID, 'inspect', join(saved, name, 'model.xml'), '--json']).ended;
+  expect(JSON.parse(stdout)).toMatchObject({ kind: 'openvino_ir', inputs, outputs, problems: [] });
+});

@@ -1,0 +1,40 @@
+"""Saves small OpenVINO models, each as a version folder."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import openvino as ov
+import openvino.opset13 as ops
+
+folder = Path(sys.argv[1])
+
+
+def save(name: str, shape: list[int], compute, layout: str = "", outputs: tuple[str, ...] = ("y",)) -> None:
+    x = ops.parameter(shape, np.float32, name="x")
+    x.output(0).set_names({"x"})
+    if layout:
+        x.set_layout(ov.Layout(layout))
+    y = compute(x)
+    y.output(0).set_names(set(outputs))
+    ov.serialize(ov.Model([y], [x]), folder / name / "model.xml")
+
+
+def double(x):
+    return ops.multiply(x, np.float32(2))
+
+
+def weigh(x):
+    return ops.matmul(x, np.float32([[1], [10]]), False, False)
+
+
+save("dynamic", [-1, -1], double)
+save("static", [1, 2], weigh)
+save("marked", [1, 2], weigh, layout="NC")
+save("rigid", [2, 2], lambda x: double(ops.reshape(x, [2, 2], False)), layout="NC")
+save("resizable", [1, 2], double)
+save("aliased", [1, 2], double, outputs=("/Mul_output_0", "y"))
+save("nameless", [1, 2], double, outputs=())
+save("sized", [-1, 2], lambda x: ops.transpose(ops.non_zero(x), [1, 0]))
+save("reshaping", [-1], lambda x: ops.reshape(x, [-1, 2], False))
+save("wide", [1, 256], lambda x: ops.matmul(x, np.eye(256, dtype=np.float32), False, False))
