@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs TensorFlow and OpenVINO for the tests, outside the checkout. They have a Python environment of their own,
-# since TensorFlow's pins conflict with the other's.
+# so that their pins need not agree with PyTorch's and the clients'.
 set -eu
 
 home=${XDG_CACHE_HOME:-$HOME/.cache}/nereid-dev/frameworks

@@ -12,6 +12,8 @@ function inspect(content: Uint8Array | string, ...flags: string[]) {
 
 const LFS = 'version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 90387606\n';
 
+const IR = '<?xml version="1.0"?><net name="m" version="11"><layers/></net>';
+
 /** Each with its kind, and words of its fix. */
 const UNSERVABLE = [
   ['git_lfs_pointer', LFS, 'git lfs pull'],
@@ -19,6 +21,8 @@ const UNSERVABLE = [
   ['torch_checkpoint', zip({ 'archive/data.pkl': '' }), 'export it'],
   ['torch_export', zip({ 'm/archive_format': 'pt2', 'm/models/model.json': '' }), 'aoti_compile_and_package'],
   ['safetensors', Buffer.from('\x02\0\0\0\0\0\0\0{"a":1}', 'latin1'), 'export the model'],
+  ['keras', Buffer.from('\x89HDF\r\n', 'latin1'), 'make a SavedModel'],
+  ['openvino_ir', IR.slice(0, -3), 'again'],
   ['archive', gzipSync(plan()), 'unpack it'],
   ['archive', TORCHSCRIPT.subarray(0, 60), 'again'],
   ['empty', '', 'again'],
@@ -106,6 +110,21 @@ describe('a load checks the file before any runtime', () => {
   ])('%#: a plan under the name of its exporter', async (config, fix) => {
     expect(await diagnose({ 'm/1/yolo.engine': plan(), ...config })).toMatchObject([
       { fix: expect.stringContaining(fix) },
+    ]);
+  });
+
+  test('an IR in place of ONNX', async () => {
+    expect(await diagnose(model('m', Buffer.from(IR)))).toMatchObject([
+      { fix: expect.stringContaining('name it model.xml, and write `backend: "openvino"`') },
+    ]);
+  });
+
+  test.each([
+    ['openvino', { 'm/1/model.xml': IR }],
+    ['tensorflow', { 'm/1/model.graphdef': '\n\x10\n\x01x\x12\x0bPlaceholder' }],
+  ])('a sound file only lacks %s', async (name, files) => {
+    expect(await diagnose(files, { runtimePaths: { [name]: folder() } })).toMatchObject([
+      { code: 'missing-runtime', fix: expect.stringContaining(`nereid install ${name}`) },
     ]);
   });
 

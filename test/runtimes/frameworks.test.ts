@@ -8,7 +8,8 @@ import { launch, NEREID, script, startCommand, succeed } from '../support/proces
 import { largestDifference, python, pythonIn } from '../support/python.js';
 import { folder, model, write } from '../support/repository.js';
 
-const MODELS = ['onnx', 'torchscript', 'openvino', 'tensorflow'];
+// XLA is TensorFlow too. It brings in LLVM, of which PyTorch has another copy.
+const MODELS = ['onnx', 'torchscript', 'openvino', 'tensorflow', 'xla'];
 const [repository, cache] = [lastingFolder(), lastingFolder()];
 const runtimePaths = {
   openvino: join(cache, 'v1/runtimes/openvino'),
@@ -72,7 +73,7 @@ test("one server serves it four ways, in batches, and each gives its own framewo
 });
 
 // An order and its reverse put each pair both ways round. With no GPU, TensorRT's part is to build an engine.
-const ORDER = ['tensorflow', 'torchscript', 'tensorrt', 'openvino', 'onnx'];
+const ORDER = ['xla', 'torchscript', 'tensorrt', 'openvino', 'onnx'];
 
 test.each([[ORDER], [ORDER.toReversed()]])('all five share a process, loaded in the order %j', async (order) => {
   const forTensorRt = folder(model('m', readFileSync(join(repository, 'onnx/1/model.onnx')), 'backend: "tensorrt"'));

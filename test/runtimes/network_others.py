@@ -31,9 +31,12 @@ class Network(tf.Module):
 
 network = Network()
 tf.saved_model.save(network, repository / "tensorflow/1/model.savedmodel", signatures=network.__call__)
+with_xla = tf.function(network.__call__, input_signature=network.__call__.input_signature, jit_compile=True)
+tf.saved_model.save(network, repository / "xla/1/model.savedmodel", signatures=with_xla)
 
 answers = {
     "openvino": compiled(saved["images"])["scores"].tolist(),
     "tensorflow": network(saved["images"])["scores"].numpy().tolist(),
+    "xla": with_xla(saved["images"])["scores"].numpy().tolist(),
 }
 print(json.dumps(answers))

@@ -1,5 +1,6 @@
 """Saves small OpenVINO models, each as a version folder."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -17,7 +18,7 @@ def save(name: str, shape: list[int], compute, layout: str = "", outputs: tuple[
         x.set_layout(ov.Layout(layout))
     y = compute(x)
     y.output(0).set_names(set(outputs))
-    ov.serialize(ov.Model([y], [x]), folder / name / "model.xml")
+    ov.save_model(ov.Model([y], [x]), folder / name / "model.xml", compress_to_fp16=False)
 
 
 def double(x):
@@ -38,3 +39,7 @@ save("nameless", [1, 2], double, outputs=())
 save("sized", [-1, 2], lambda x: ops.transpose(ops.non_zero(x), [1, 0]))
 save("reshaping", [-1], lambda x: ops.reshape(x, [-1, 2], False))
 save("wide", [1, 256], lambda x: ops.matmul(x, np.eye(256, dtype=np.float32), False, False))
+
+# As older releases saved it. This one makes up a name.
+nameless = folder / "nameless/model.xml"
+nameless.write_text(re.sub(r' (output_)?names="Result_\d+"', "", nameless.read_text()))

@@ -1,5 +1,6 @@
 import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
+import { gzipSync } from 'node:zlib';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { answers, frameworkPaths, lastingFolder, repositoryWith } from '../support/frameworks.js';
 import { launch, NEREID, script } from '../support/process.js';
@@ -69,10 +70,15 @@ describe('a SavedModel', () => {
     const [long, binary] = ['é'.repeat(5000), Buffer.from([0, 255, 0])];
     const [first, second] = await Promise.all([
       answers(server, strings('one', '', long)),
-      server.infer('m', { inputs: strings(binary) }),
+      server.infer('m', { inputs: strings(binary), outputs: { loud: { binary: true } } }),
     ]);
     expect(first).toEqual({ id: [1n, -1n, -1n], same: ['one', '', long], loud: ['one!', '!', `${long}!`] });
     expect([...second.outputs.loud.data[0]]).toEqual([0, 255, 0, 33]);
+  });
+
+  test("decompresses, though its calls to zlib reach Node's own copy", async () => {
+    const { server } = await serveModel('text', parameter('TF_SIGNATURE_DEF', 'unzip'));
+    expect(await answers(server, strings(gzipSync('squeezed')))).toEqual({ y: ['squeezed'] });
   });
 
   test('passes every type', async () => {

@@ -48,6 +48,7 @@ save(
     "text",
     text,
     serving_default=traced(lambda x: {"id": text.table.lookup(x), "same": x, "loud": x + "!"}, x=([None], tf.string)),
+    unzip=traced(lambda x: {"y": tf.io.decode_compressed(x, "GZIP")}, x=([None], tf.string)),
     number=traced(lambda x: {"y": tf.strings.to_number(x)}, x=([None], tf.string)),
 )
 

@@ -27,9 +27,8 @@ export function repositoryWith(version: string, config?: string, more: Files = {
   return write(root, more);
 }
 
-/** Each output's values as a plain array, with strings decoded. */
+/** Each output's values as a plain array. */
 export async function answers(server: Server, inputs: Record<string, { data: unknown; shape: number[] }>) {
   const { outputs } = await server.infer('m', { inputs });
-  const plain = (value: unknown) => (value instanceof Uint8Array ? Buffer.from(value).toString() : value);
-  return Object.fromEntries(Object.entries(outputs).map(([name, { data }]) => [name, [...data].map(plain)]));
+  return Object.fromEntries(Object.entries(outputs).map(([name, { data }]) => [name, [...data]]));
 }

@@ -65,8 +65,8 @@ impl Api {
     pub(crate) fn load_operators(&self, library: &Path) -> Result<()> {
         let path = c_path(library)?;
         // SAFETY: the user chose this library. Freeing the handle leaves it loaded.
-        self.checked(|status| {
-            drop(unsafe { Owned::new((self.TF_LoadLibrary)(path.as_ptr(), status), self.TF_DeleteLibraryHandle) })
+        self.checked(|status| unsafe {
+            drop(Owned::new((self.TF_LoadLibrary)(path.as_ptr(), status), self.TF_DeleteLibraryHandle));
         })
     }
 

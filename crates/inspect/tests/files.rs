@@ -46,8 +46,17 @@ fn torchscript() -> Vec<u8> {
 
 const ONNX: &[u8] = include_bytes!("../../../model_repository/iris/1/model.onnx");
 
-fn sound_files() -> [Vec<u8>; 5] {
-    [archive([8, 2, 3, 0], 2), container(), prefixed(), torchscript(), ONNX.into()]
+const IR: &[u8] = b"<?xml version=\"1.0\"?>\n<net name=\"m\" version=\"11\"><layers/></net>";
+/// One node, `x`, which is a placeholder.
+const GRAPHDEF: &[u8] = b"\x0a\x10\x0a\x01x\x12\x0bPlaceholder";
+
+fn saved_model() -> Vec<u8> {
+    [b"\x08\x01\x12\x14\x12\x12", GRAPHDEF].concat()
+}
+
+fn sound_files() -> [Vec<u8>; 8] {
+    let plan = archive([8, 2, 3, 0], 2);
+    [plan, container(), prefixed(), torchscript(), ONNX.into(), IR.into(), GRAPHDEF.into(), saved_model()]
 }
 
 #[test]
@@ -67,9 +76,15 @@ fn each_generation_gives_its_version_and_gpu() {
 #[test]
 fn what_is_passed_instead_of_a_plan_is_named() {
     let tar = [&[b'm'; 257][..], b"ustar"].concat();
-    let files: [(&[u8], Kind); 15] = [
+    let files: [(&[u8], Kind); 21] = [
         (b"", Kind::Empty),
         (ONNX, Kind::Onnx),
+        (IR, Kind::OpenVinoIr),
+        (GRAPHDEF, Kind::GraphDef),
+        (&saved_model(), Kind::SavedModel),
+        (b"\x1c\0\0\0TFL3", Kind::TfLite),
+        (b"\x89HDF\r\n\x1a\n", Kind::Keras),
+        (&zip(&[("config.json", "{}"), ("model.weights.h5", "")]), Kind::Keras),
         (&torchscript(), Kind::TorchScript),
         (&zip(&[("archive/data.pkl", "")]), Kind::TorchCheckpoint),
         (b"\x80\x02\x8a\x0a", Kind::TorchCheckpoint),
@@ -96,7 +111,7 @@ fn no_prefix_passes_for_a_sound_model() {
     for file in sound_files() {
         for length in 0..file.len() {
             let found = inspect(&file[..length]);
-            let is_model = matches!(found.kind, Kind::TensorRtPlan | Kind::TorchScript | Kind::Onnx);
+            let is_model = found.kind == inspect(&file).kind;
             assert!(!is_model || found.damage.is_some(), "{length} of {} bytes: {found:?}", file.len());
         }
     }
@@ -121,7 +136,7 @@ proptest! {
 
     #[test]
     fn no_mutation_panics_or_hides_a_wrong_size(
-        which in 0..5usize,
+        which in 0..8usize,
         changes in proptest::collection::vec((0..300usize, prop_oneof![Just(0xff), Just(0), any::<u8>()], 1..9usize), 1..5),
         keep in 0..600usize,
     ) {
