@@ -23,6 +23,7 @@ export default defineConfig({
       project('shared', 'test/shared/*.test.ts', MINUTE, { VIRTUAL_ENV: '' }),
       project('clients', 'test/clients/*.test.ts', 5 * MINUTE),
       project('runtimes', 'test/runtimes/*.test.ts', 15 * MINUTE),
+      project('storage', 'test/storage/*.test.ts', 5 * MINUTE, { VIRTUAL_ENV: '' }),
     ],
   },
 });

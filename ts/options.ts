@@ -25,7 +25,10 @@ import { TRACE_RULE, type TraceOptions } from './tracing/options.js';
 export const CONTROL_MODES = ['none', 'explicit', 'poll', 'lazy'] as const;
 
 export interface ServerOptions {
-  /** By default `/opt/tritonserver/models` if that exists, and else `./model_repository`. */
+  /**
+   * Folders, or `s3://`, `gs://` and `as://` URLs.
+   * By default `/opt/tritonserver/models` if that exists, and else `./model_repository`.
+   */
   modelRepository?: string | URL | readonly (string | URL)[];
   /**
    * `none`, the default, loads at start. `explicit` lets clients load and unload, `poll` follows the repositories, and
@@ -165,6 +168,10 @@ const RULES: Record<keyof ServerOptions, Rule> = {
   ],
 };
 
+function fromUrl(url: URL): string {
+  return url.protocol === 'file:' ? fileURLToPath(url) : decodeURI(url.href);
+}
+
 export function resolveOptions(options: ServerOptions): Settings {
   checkOptions(options, RULES, 'the options of createServer');
   const { modelRepository = [], modelControlMode: mode, logger = SILENT } = options;
@@ -174,7 +181,7 @@ export function resolveOptions(options: ServerOptions): Settings {
   return {
     ...DEFAULTS,
     ...given(options),
-    modelRepository: [modelRepository].flat().map((path) => (path instanceof URL ? fileURLToPath(path) : path)),
+    modelRepository: [modelRepository].flat().map((path) => (path instanceof URL ? fromUrl(path) : path)),
     models: models.includes('*') ? undefined : models,
     metrics: { ...METRICS_DEFAULTS, ...given(options.metrics) },
     // A logger of the owner's has levels of its own, so it gets every message.

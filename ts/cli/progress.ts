@@ -1,4 +1,5 @@
 import type { Progress } from '../hub/snapshot.js';
+import { showSize } from '../size.js';
 
 const REDRAW_MS = 100;
 /** A log gets a line for each tenth of a file this large, and else only the last. */
@@ -31,8 +32,4 @@ export function createMeter(stream: NodeJS.WriteStream): Meter {
     }
   };
   return { progress, clear };
-}
-
-function showSize(bytes: number): string {
-  return bytes < 1e6 ? `${(bytes / 1e3).toFixed(1)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;
 }

@@ -5,9 +5,10 @@ import { Report } from '../diagnostic.js';
 import { type ReadOptions, readModel } from '../repository/folder.js';
 import type { ModelFolder } from '../repository/scan.js';
 
-/** None for any other model, and for one whose config is at fault, as its load will say. */
+/** None for any other model, and for one whose config is at fault, as its load will say. A store's fault is thrown. */
 export async function readMembers(folder: ModelFolder, options: ReadOptions): Promise<string[]> {
-  const model = await readModel(folder, options, new Report()).catch(() => undefined);
+  const read = (path: string) => readModel({ ...folder, path }, options, new Report()).catch(() => undefined);
+  const model = await (folder.remote ? folder.remote.withConfigs(read) : read(folder.path));
   return model ? membersOf(model.config) : [];
 }
 

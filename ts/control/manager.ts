@@ -7,11 +7,14 @@ import type { Members } from '../models/backends/backend.js';
 import type { LoadContext } from '../models/context.js';
 import { discard, type Staged, stageModel } from '../models/load.js';
 import { fingerprint } from '../repository/contents.js';
-import { type ModelFolder, scanRepositories } from '../repository/scan.js';
+import type { ModelFolder } from '../repository/scan.js';
 import { show } from '../rules.js';
 import { isOutOfMemory } from '../runtimes/runtime.js';
 import type { ModelDefinition } from '../scripts/definition.js';
 import type { ModelStatus, UnloadCause } from '../server/types.js';
+import { StorageError } from '../storage/error.js';
+import type { Copy } from '../storage/folder.js';
+import { Repositories } from '../storage/repositories.js';
 import { nearest, suggest } from '../suggest.js';
 import type { IndexEntry, UnloadOptions } from '../types.js';
 import { findCircle, readMembers } from './ensembles.js';
@@ -23,6 +26,9 @@ import { Turns } from './turns.js';
 /** How long requests get a failed load's error before it is tried again. Each try may evict, so the wait doubles. */
 const RETRY_AFTER_MS = 10_000;
 const MAX_RETRY_AFTER_MS = 600_000;
+
+/** Stands for the fingerprint of a folder that could not be listed. */
+const UNLISTED = 'unlisted';
 
 interface Attempt {
   /** JSON, in place of config.pbtxt. */
@@ -36,8 +42,16 @@ interface Attempt {
   isImplicit?: boolean;
 }
 
+/** What a load has ready before it takes a slot. */
+interface Gathered {
+  print: string | undefined;
+  members: { names: string[]; problem?(name: string): string | undefined };
+  copy: Copy | undefined;
+}
+
 export class ModelManager {
   readonly registry: Registry;
+  readonly repositories: Repositories;
   /** Set in lazy mode. */
   readonly budget: number | undefined;
   readonly #context: LoadContext;
@@ -51,6 +65,7 @@ export class ModelManager {
     const { modelControlMode, modelMemoryByteSize, modelLoadThreadCount } = context.settings;
     this.#context = context;
     this.registry = new Registry(context);
+    this.repositories = Repositories.of(context.settings);
     this.budget = modelControlMode === 'lazy' ? (modelMemoryByteSize ?? defaultBudget(context.gpus)) : undefined;
     // Under a budget there is one load at a time, which may therefore evict any model.
     this.#turns = new Turns(this.budget === undefined ? modelLoadThreadCount : 1);
@@ -58,6 +73,13 @@ export class ModelManager {
 
   isBusy(name: string): boolean {
     return this.#turns.isBusy(name);
+  }
+
+  /** Whether a store's fault failed its last load long enough ago to try the same files again. */
+  isDueAgain(name: string): boolean {
+    const { failure } = this.registry.get(name) ?? {};
+    const isStores = failure?.error.diagnostics.some(({ code }) => code.startsWith('storage-'));
+    return Boolean(failure && isStores && !isCurrent(failure, failure.fingerprint));
   }
 
   async load(name: string, { config, files = {} }: Overrides = {}): Promise<ModelStatus> {
@@ -124,7 +146,7 @@ export class ModelManager {
     const lacksVersion = version !== undefined && versions.length > 0 && !versions.includes(version);
     const folder = folders.find((found) => found.name === name);
     if (!folder || lacksVersion) return false;
-    return !record?.failure || !isCurrent(record.failure, await fingerprint(folder.path));
+    return !record?.failure || !isCurrent(record.failure, await fingerprint(folder).catch(() => UNLISTED));
   }
 
   async index(readyOnly: boolean): Promise<IndexEntry[]> {
@@ -138,7 +160,7 @@ export class ModelManager {
       await this.#scanned;
       this.#nextScan = undefined;
       const report = new Report();
-      const scanning = scanRepositories(this.#context.settings.modelRepository, report);
+      const scanning = this.repositories.scan(report);
       this.#scanned = scanning.catch(() => {});
       const folders = await scanning;
       if (!report.failed) return folders;
@@ -151,6 +173,7 @@ export class ModelManager {
   /** Refuses further changes, and waits for those under way. */
   close(): Promise<void> {
     this.#isClosed = true;
+    this.repositories.interrupt();
     return this.#turns.idle();
   }
 
@@ -175,30 +198,61 @@ export class ModelManager {
     const known = this.registry.get(folder.name);
     if (known && !isImplicit && when !== 'always') known.isImplicit = false;
     if (known?.serving && when === 'lazily') return known.status;
-    const print = config === undefined && !definition ? (settled ?? (await fingerprint(folder.path))) : undefined;
-    if (when === 'lazily' && known?.failure && isCurrent(known.failure, print)) throw known.failure.error;
-    const members = definition ? { names: [] } : await this.#loadMembers(folder, attempt);
-    if (known?.serving && when !== 'always' && print && print === known.serving.fingerprint) return known.status;
+    const isPlain = config === undefined && !definition;
+    let print = isPlain ? UNLISTED : undefined;
+    let copy: Copy | undefined;
+    try {
+      if (isPlain) print = settled ?? (await fingerprint(folder));
+      if (when === 'lazily' && known?.failure && isCurrent(known.failure, print)) throw known.failure.error;
+      const members = definition ? { names: [] } : await this.#loadMembers(folder, attempt);
+      if (known?.serving && when !== 'always' && print && print === known.serving.fingerprint) return known.status;
+      if (folder.remote) {
+        // Before it takes a slot, so that a download holds up no other load.
+        this.registry.beginLoad(folder.name, print);
+        copy = await folder.remote.copy();
+        if (isPlain && !settled) print = copy.fingerprint;
+      }
+      return await this.#replace({ ...folder, path: copy?.path ?? folder.path }, attempt, { print, members, copy });
+    } catch (error) {
+      if (copy !== this.registry.get(folder.name)?.serving?.copy) await copy?.release();
+      if (!(error instanceof StorageError)) throw error;
+      const [report, record] = [
+        new Report({ file: folder.remote?.url ?? folder.path }),
+        this.registry.beginLoad(folder.name, print),
+      ];
+      error.addTo(report);
+      const { diagnostics } = report;
+      throw await this.registry.fail(
+        record,
+        { name: folder.name, versions: [], state: 'UNAVAILABLE', instances: [], diagnostics },
+        print,
+      );
+    }
+  }
 
-    const before = describeVersions(known);
+  /** Stages the model beside whatever serves, and switches to it. */
+  async #replace(folder: ModelFolder, attempt: Attempt, { print, members, copy }: Gathered): Promise<ModelStatus> {
+    const { settled, isImplicit = false } = attempt;
+    const before = describeVersions(this.registry.get(folder.name));
     const { status, retired } = await this.#turns.inSlot(async () => {
       if (this.#isClosed) throw closed();
       const [began, record] = [performance.now(), this.registry.beginLoad(folder.name, print)];
       record.isImplicit ??= isImplicit;
       if (!record.serving) record.members = members.names;
       let staged = await this.#stage(folder, attempt, (name) => members.problem?.(name) ?? this.#describeMember(name));
-      if (settled && settled !== (await fingerprint(folder.path))) {
+      if (settled && settled !== (copy?.fingerprint ?? (await fingerprint(folder)))) {
         const [report, problem] = [new Report(), `the files of model '${folder.name}' changed while it loaded`];
         report.error('unsettled', { file: folder.path }, problem, 'it will load again once they have settled');
         staged = await discard(staged, this.#context, report.errors);
       }
+      copy?.relabel(staged.status.diagnostics);
       if (staged.status.state !== 'READY') throw await this.registry.fail(record, staged.status, print);
       const timing = { since: Date.now(), loadSeconds: (performance.now() - began) / 1000 };
       record.members = members.names;
       // Without its slot, since the old copy may stream for any time.
       return {
         status: staged.status,
-        retired: this.registry.publish(record, staged, { ...staged.traits, ...timing, fingerprint: print }),
+        retired: this.registry.publish(record, staged, { ...staged.traits, ...timing, fingerprint: print, copy }),
       };
     });
     await retired;
@@ -207,10 +261,7 @@ export class ModelManager {
   }
 
   /** Loads the models of an ensemble's steps. One that fails has said so, and fails the ensemble's own load in turn. */
-  async #loadMembers(
-    folder: ModelFolder,
-    { config, settled, when }: Attempt,
-  ): Promise<{ names: string[]; problem?(name: string): string | undefined }> {
+  async #loadMembers(folder: ModelFolder, { config, settled, when }: Attempt): Promise<Gathered['members']> {
     const { settings } = this.#context;
     const names = await readMembers(folder, { ...settings, config });
     if (names.length === 0) return { names };
@@ -218,7 +269,7 @@ export class ModelManager {
     const circle = await findCircle([folder.name], names, async (name) => {
       const [record, found] = [this.registry.get(name), folders.find((other) => other.name === name)];
       const isSent = record?.serving && !record.serving.fingerprint;
-      return isSent || !found ? (record?.members ?? []) : readMembers(found, settings);
+      return isSent || !found ? (record?.members ?? []) : readMembers(found, settings).catch(() => []);
     });
     if (circle) return { names, problem: () => `circular dependency between ensembles: ${circle.join(' → ')}` };
     const load = (member: ModelFolder) => {

@@ -16,7 +16,8 @@ export class Poller {
   readonly #settings: Settings;
   /** What the last scan saw of the models that had changed. */
   #unsettled = new Map<string, string>();
-  #lastProblem: string | undefined;
+  /** Those of this poll and the last. */
+  #problems = { now: new Set<string>(), before: new Set<string>() };
   #timer: NodeJS.Timeout | undefined;
   #isStopped = false;
 
@@ -44,25 +45,30 @@ export class Poller {
   async #poll(): Promise<void> {
     const [manager, before, { models }] = [this.#manager, this.#unsettled, this.#settings];
     this.#unsettled = new Map();
+    this.#problems = { now: new Set(), before: this.#problems.now };
     const folders = new Map((await manager.scan()).map((folder) => [folder.name, folder]));
-    this.#lastProblem = undefined;
     const fromFolders = manager.registry.all().filter(({ triedFingerprint }) => triedFingerprint);
-    for (const name of new Set([...folders.keys(), ...fromFolders.map(({ status }) => status.name)])) {
-      if (models && !models.includes(name)) continue;
+    const names = new Set([...folders.keys(), ...fromFolders.map(({ status }) => status.name)]);
+    const follow = async (name: string) => {
       const folder = folders.get(name);
-      const now = folder ? await fingerprint(folder.path) : GONE;
-      if (manager.isBusy(name) || now === manager.registry.get(name)?.triedFingerprint) continue;
+      const now = folder ? await fingerprint(folder) : GONE;
+      const isTried = now === manager.registry.get(name)?.triedFingerprint && !manager.isDueAgain(name);
+      if (manager.isBusy(name) || isTried) return;
       if (before.get(name) !== now) this.#unsettled.set(name, now);
       // Not awaited, so that one slow load holds up no other change.
       else if (folder) manager.loadFolder(folder, { settled: now }).catch((error) => this.#report(error));
       else manager.unload(name, 'removed').catch((error) => this.#report(error));
-    }
+    };
+    const followed = [...names].filter((name) => !models || models.includes(name));
+    await Promise.all(followed.map((name) => follow(name).catch((error) => this.#report(error))));
   }
 
   /** Once, however long it lasts. A failed load has logged itself. */
   #report(error: unknown): void {
-    if (error instanceof LoadError || this.#isStopped || messageOf(error) === this.#lastProblem) return;
-    this.#lastProblem = messageOf(error);
-    this.#settings.logger.error(`polling failed, and the loaded models go on serving: ${this.#lastProblem}`);
+    if (error instanceof LoadError || this.#isStopped) return;
+    const [problem, { now, before }] = [messageOf(error), this.#problems];
+    if (!now.has(problem) && !before.has(problem))
+      this.#settings.logger.error(`polling failed, and the loaded models go on serving: ${problem}`);
+    now.add(problem);
   }
 }

@@ -8,6 +8,7 @@ import type { LoadContext } from '../models/context.js';
 import type { Staged } from '../models/load.js';
 import type { ModelFolder } from '../repository/scan.js';
 import type { ModelStatus, ServerEvents, UnloadCause } from '../server/types.js';
+import type { Copy } from '../storage/folder.js';
 import type { IndexEntry } from '../types.js';
 
 /**
@@ -48,6 +49,8 @@ export interface Serving {
   /** For its metrics. */
   labels: Record<string, string>;
   caches: boolean;
+  /** Its files, if it came from a bucket. */
+  copy: Copy | undefined;
 }
 
 export class Registry {
@@ -92,10 +95,11 @@ export class Registry {
   /** Switches the traffic, and resolves when the versions that had it are gone. */
   async publish(record: ModelRecord, { status, models, traits }: Staged, serving: Serving): Promise<void> {
     const { engine, settings } = this.#context;
-    const retired = engine.result(engine.port.publish(status.name, models));
+    const [retired, oldCopy] = [engine.result(engine.port.publish(status.name, models)), record.serving?.copy];
     Object.assign(record, { status, serving, versions: traits.versions, failure: undefined, reason: undefined });
     this.#unblock(status.name);
     await retired;
+    await oldCopy?.release();
     logDiagnostics(settings.logger, status.diagnostics);
     settings.logger.info(`successfully loaded '${status.name}'`);
     this.#emit('load', status);
@@ -132,6 +136,7 @@ export class Registry {
     Object.assign(record, { status: { ...status, state: 'UNLOADING' }, serving: undefined, failure: undefined });
     this.#unblock(name);
     await retired;
+    await serving?.copy?.release();
     Object.assign(record, { status: { ...status, state: 'UNAVAILABLE', instances: [] }, reason });
     if (cause === 'removed') this.#records.delete(name);
     if (!serving) return;

@@ -7,7 +7,10 @@ import { kindOf } from '../files.js';
 import { logDiagnostics } from '../logger.js';
 import { BACKEND_NAMES } from '../models/backends/index.js';
 import type { Settings } from '../options.js';
-import { type ModelFolder, scanRepositories } from '../repository/scan.js';
+import type { ModelFolder } from '../repository/scan.js';
+import { reportTo } from '../storage/error.js';
+import { Repositories } from '../storage/repositories.js';
+import { isUrl } from '../storage/url.js';
 import { suggest } from '../suggest.js';
 import type { ModelManager } from './manager.js';
 import { statusTable } from './table.js';
@@ -28,9 +31,24 @@ export async function loadAtStart(manager: ModelManager, folders: ModelFolder[],
   manager.registry.blockReadiness((settings.strictReadiness ?? hasFault) ? names : []);
 }
 
-export async function findModels(settings: Settings, report = new Report()): Promise<ModelFolder[]> {
-  const found = await scanRepositories(settings.modelRepository, report);
-  const folders = chooseModels(found, settings.models, report);
+/** The models that the options name, for a command that reads their files. Those in buckets are downloaded. */
+export function findModels(settings: Settings, report = new Report()): Promise<ModelFolder[]> {
+  const download = async (folder: ModelFolder) => {
+    const copy = await folder.remote?.copy().catch(reportTo(report));
+    return copy ? { ...folder, path: copy.path } : folder;
+  };
+  return listModels(settings, report, download);
+}
+
+/** The models that the options name. A load downloads its own, so that a fault there costs only that model. */
+export async function listModels(
+  settings: Settings,
+  report = new Report(),
+  prepare = async (folder: ModelFolder) => folder,
+): Promise<ModelFolder[]> {
+  const found = await Repositories.of(settings).scan(report);
+  const chosen = chooseModels(found, settings.models, report);
+  const folders = report.failed ? chosen : await Promise.all(chosen.map(prepare));
   if (found.length === 0 && !report.failed) {
     report.warning(
       'empty-repository',
@@ -63,7 +81,7 @@ async function warnOfUnusedOptions(folders: ModelFolder[], settings: Settings, r
       suggest(name, BACKEND_NAMES),
     );
   }
-  if (!settings.modelConfigName || folders.length === 0) return;
+  if (!settings.modelConfigName || folders.length === 0 || folders.some(({ path }) => isUrl(path))) return;
   const file = `configs/${settings.modelConfigName}.pbtxt`;
   const kinds = await Promise.all(folders.map(({ path }) => kindOf(join(path, file)).catch(() => 'missing')));
   if (!kinds.includes('file'))

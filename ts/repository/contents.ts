@@ -5,7 +5,7 @@ import type { BigIntStats } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { list } from '../files.js';
-import { isClutter } from './scan.js';
+import { isClutter, type ModelFolder } from './scan.js';
 
 /** Hidden files count, since a copy in progress often writes to one. Whatever cannot be read has no `stats`. */
 async function walk(folder: string, above: bigint[] = []): Promise<{ path: string; stats?: BigIntStats }[]> {
@@ -20,7 +20,8 @@ async function walk(folder: string, above: bigint[] = []): Promise<{ path: strin
 }
 
 /** With each file's change time, so that a copy which keeps modification times still counts. */
-export async function fingerprint(folder: string): Promise<string> {
+export async function fingerprint({ path: folder, remote }: ModelFolder): Promise<string> {
+  if (remote) return remote.fingerprint();
   const hash = createHash('sha256').update(folder);
   for (const { path, stats } of await walk(folder))
     hash.update(`\0${[path, stats?.ino, stats?.size, stats?.mtimeNs, stats?.ctimeNs]}`);

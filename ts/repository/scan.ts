@@ -6,6 +6,7 @@ import { DEFAULT_FILES } from '../config/platforms.js';
 import { Report } from '../diagnostic.js';
 import { messageOf } from '../errors.js';
 import { kindOf, list, readText } from '../files.js';
+import type { RemoteFolder } from '../storage/folder.js';
 import { isVersion } from './versions.js';
 
 /** Where the repository is looked for when none is named. */
@@ -16,6 +17,8 @@ export interface ModelFolder {
   path: string;
   /** Folders of the same name in other repositories. */
   namesakes: string[];
+  /** Set for a model in a bucket. `path` is then its URL, or else a copy. */
+  remote?: RemoteFolder;
 }
 
 /** What version control, notebooks, archivers and file systems leave behind. */
@@ -48,15 +51,6 @@ async function defaultRepository(report: Report): Promise<string[]> {
 
 async function scan(path: string, report: Report): Promise<ModelFolder[]> {
   const place = { file: path };
-  if (/^[a-z\d]+:\/\//.test(path)) {
-    report.error(
-      'unsupported',
-      place,
-      'this release reads repositories only from the file system',
-      'copy it to a local folder',
-    );
-    return [];
-  }
   const kind = await kindOf(path);
   if (kind !== 'folder') {
     const problem = kind === 'file' ? 'is a file, not a folder' : 'does not exist';
@@ -109,7 +103,7 @@ async function isModelFolder(path: string): Promise<boolean> {
 }
 
 /** A folder that stands in for a repository may have a mount point's name. The config's faults are for its load to report. */
-async function nameInConfig(folder: string): Promise<string | undefined> {
+export async function nameInConfig(folder: string): Promise<string | undefined> {
   const file = join(folder, 'config.pbtxt');
   return (await kindOf(file)) === 'file' ? parseConfig(await readText(file), file, new Report())?.name : undefined;
 }

@@ -1,6 +1,6 @@
 import type { EventEmitter } from 'node:events';
 import type { ModelManager } from '../control/manager.js';
-import { findModels, loadAtStart } from '../control/startup.js';
+import { listModels, loadAtStart } from '../control/startup.js';
 import { NereidError } from '../errors.js';
 import { checkLoad } from '../inference/request.js';
 import type { Logger } from '../logger.js';
@@ -10,6 +10,7 @@ import { DEFAULT_DEVICE_POOL_BYTES, resolveOptions, type ServerOptions, type Set
 import { BOOLEAN, checkOptions, integer } from '../rules.js';
 import type { ModelDefinition } from '../scripts/definition.js';
 import { describe } from '../scripts/describe.js';
+import { Repositories } from '../storage/repositories.js';
 import type { AnyModels, IndexEntry, LoadOptions, ModelsTypes, UnloadOptions } from '../types.js';
 import { Frontend } from './frontend.js';
 import { Owner } from './owner.js';
@@ -27,7 +28,7 @@ export async function createServer<Models extends ModelsTypes = AnyModels>(
   const engine = createEngine(settings);
   let server: OwningServer | undefined;
   try {
-    const [folders, context] = await Promise.all([findModels(settings), createContext(engine, settings)]);
+    const [folders, context] = await Promise.all([listModels(settings), createContext(engine, settings)]);
     logPools(context);
     const owner = new Owner(context);
     server = new OwningServer(engine, owner, settings.logger);
@@ -35,6 +36,7 @@ export async function createServer<Models extends ModelsTypes = AnyModels>(
     owner.watch();
     return server as unknown as Server<Models>;
   } catch (error) {
+    Repositories.of(settings).interrupt();
     await (server ? server.close() : engine.detach());
     throw error;
   }

@@ -68,6 +68,7 @@ export class Frontend extends LocalInference implements AttachedServer {
   async #close(timeoutMs: number): Promise<void> {
     const [engine, owner, endpoints] = [this.#engine, this.#owner, [...this.#endpoints]];
     if (owner) engine.port.announceClosing();
+    owner?.interrupt();
     const disconnected = Promise.all(endpoints.map((endpoint) => endpoint.drain()));
     const drained = disconnected
       .then(() => owner?.stop().then(() => engine.result(engine.port.closeEngine())))

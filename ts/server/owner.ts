@@ -72,6 +72,12 @@ export class Owner {
     if (settings.modelControlMode === 'poll') this.#poller = new Poller(this.manager, settings);
   }
 
+  /** Ends polls and downloads, which a request that waits for one would make a drain wait for too. */
+  interrupt(): void {
+    this.#poller?.stop();
+    this.manager.repositories.interrupt();
+  }
+
   /** Ends changes to the models, and waits for those under way. */
   stop(): Promise<void> {
     this.#poller?.stop();
@@ -79,10 +85,10 @@ export class Owner {
   }
 
   /** Call it once no request is left. */
-  close(): Promise<void> {
+  async close(): Promise<void> {
     void this.stop();
     this.#metrics.close();
-    return this.#tracing.close();
+    await Promise.all([this.#tracing.close(), this.manager.repositories.removeCopies()]);
   }
 
   async #answer(question: Question): Promise<void> {

@@ -20,6 +20,7 @@ pub mod scripts;
 pub mod snapshot;
 pub mod stats;
 mod steps;
+pub mod store;
 mod tensorrt;
 pub mod tensors;
 mod values;

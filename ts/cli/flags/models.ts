@@ -11,7 +11,7 @@ export const MODEL_FLAGS: Flag<State>[] = [
     'model-repository',
     'modelRepository',
     text('PATH'),
-    `A folder of models; may be repeated. Default: ${DEFAULT_REPOSITORIES.join(' if it exists, else ./')}`,
+    `A folder of models, or an s3://, gs:// or as:// URL; may be repeated. Default: ${DEFAULT_REPOSITORIES.join(' if it exists, else ./')}`,
   ),
   listOption('model-store', 'modelRepository', text('PATH')),
   option('model-config-name', 'modelConfigName', text('NAME'), "Use each model's configs/NAME.pbtxt where it has one."),

@@ -1,0 +1,175 @@
+//! Object storage. It needs no engine, and its calls are few and slow, so they give promises instead of tickets.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use napi::Env;
+use napi::bindgen_prelude::{Either, Object, ToNapiValue};
+use napi_derive::napi;
+use nereid_store::{Bucket, Cause, Failure, Lock, Provider, Wanted, runtime};
+use tokio::sync::Notify;
+
+/// As `nereid_store::SEALED_AT`.
+#[napi]
+pub const SEALED_AT: u32 = nereid_store::SEALED_AT;
+
+/// As the arguments of `nereid_store::Bucket::open`.
+#[napi(object)]
+pub struct BucketOptions {
+    #[napi(ts_type = "'s3' | 'gs' | 'as'")]
+    pub scheme: String,
+    pub settings: HashMap<String, String>,
+    pub roots: String,
+    pub patience_ms: Option<u32>,
+}
+
+#[napi(object)]
+pub struct StoredObject {
+    pub key: String,
+    pub size: i64,
+    pub tag: Option<String>,
+    pub modified: i64,
+}
+
+#[napi(object)]
+pub struct StoreListing {
+    pub objects: Vec<StoredObject>,
+    pub folders: Vec<String>,
+}
+
+#[napi(object)]
+pub struct WantedObject {
+    pub object: StoredObject,
+    pub file: String,
+}
+
+#[napi(object, object_from_js = false)]
+pub struct StoreFailure {
+    #[napi(
+        ts_type = "'Settings' | 'Denied' | 'Missing' | 'Changed' | 'BadKey' | 'Corrupt' | 'Unavailable' | 'Disk' | 'Cancelled'"
+    )]
+    pub cause: String,
+    pub message: String,
+    pub key: Option<String>,
+    pub region: Option<String>,
+}
+
+#[napi]
+pub struct OpenBucket(Arc<Bucket>);
+
+/// One call to a store. Its promise keeps the process alive, and gives a failure as a value.
+#[napi]
+#[derive(Default)]
+pub struct StoreCall {
+    cancelled: Arc<Notify>,
+    received: Arc<AtomicU64>,
+}
+
+#[napi]
+impl StoreCall {
+    #[napi(constructor, catch_unwind)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    #[napi(catch_unwind)]
+    pub fn cancel(&self) {
+        self.cancelled.notify_one();
+    }
+
+    /// The bytes downloaded so far.
+    #[napi(catch_unwind)]
+    pub fn received(&self) -> f64 {
+        self.received.load(Ordering::Relaxed) as f64
+    }
+
+    #[napi(catch_unwind, ts_return_type = "Promise<OpenBucket | StoreFailure>")]
+    pub fn open<'env>(&self, env: &'env Env, options: BucketOptions) -> napi::Result<Object<'env>> {
+        let BucketOptions { scheme, settings, roots, patience_ms } = options;
+        let provider = match scheme.as_str() {
+            "s3" => Provider::S3,
+            "gs" => Provider::Google,
+            _ => Provider::Azure,
+        };
+        let patience = patience_ms.map(|milliseconds| Duration::from_millis(milliseconds.into()));
+        self.run(env, async move { Ok(OpenBucket(Arc::new(Bucket::open(provider, settings, &roots, patience).await?))) })
+    }
+
+    #[napi(catch_unwind, ts_return_type = "Promise<StoreListing | StoreFailure>")]
+    pub fn list<'env>(
+        &self,
+        env: &'env Env,
+        bucket: &OpenBucket,
+        prefix: String,
+        is_deep: bool,
+    ) -> napi::Result<Object<'env>> {
+        let bucket = Arc::clone(&bucket.0);
+        let object =
+            |nereid_store::Object { key, size, tag, modified }| StoredObject { key, size: size as i64, tag, modified };
+        self.run(env, async move {
+            let listing = bucket.list(&prefix, is_deep).await?;
+            Ok(StoreListing { objects: listing.objects.into_iter().map(object).collect(), folders: listing.folders })
+        })
+    }
+
+    #[napi(catch_unwind, ts_return_type = "Promise<undefined | StoreFailure>")]
+    pub fn download<'env>(
+        &self,
+        env: &'env Env,
+        bucket: &OpenBucket,
+        wanted: Vec<WantedObject>,
+        checks: bool,
+    ) -> napi::Result<Object<'env>> {
+        let (bucket, received) = (Arc::clone(&bucket.0), Arc::clone(&self.received));
+        let convert = |WantedObject { object: StoredObject { key, size, tag, modified }, file }| Wanted {
+            object: nereid_store::Object { key, size: size as u64, tag, modified },
+            file: file.into(),
+        };
+        let wanted = wanted.into_iter().map(convert).collect();
+        self.run(env, async move { bucket.download(wanted, checks, &received).await })
+    }
+}
+
+impl StoreCall {
+    fn run<'env, T: ToNapiValue + Send + 'static>(
+        &self,
+        env: &'env Env,
+        work: impl Future<Output = Result<T, Failure>> + Send + 'static,
+    ) -> napi::Result<Object<'env>> {
+        let runtime = runtime().map_err(|error| napi::Error::from_reason(error.to_string()))?;
+        let ((deferred, promise), cancelled) = (env.create_deferred()?, Arc::clone(&self.cancelled));
+        // If the task panics, dropping `deferred` rejects the promise.
+        runtime.spawn(async move {
+            let result = tokio::select! {
+                result = work => result,
+                () = cancelled.notified() => Err(Failure::new(Cause::Cancelled, "the call was cancelled")),
+            };
+            let failure = |Failure { cause, message, key, region }| {
+                Either::B(StoreFailure { cause: format!("{cause:?}"), message, key, region })
+            };
+            deferred.resolve(move |_| Ok(result.map_or_else(failure, Either::A)));
+        });
+        Ok(promise)
+    }
+}
+
+/// As `nereid_store::Lock`. It also ends when it is collected.
+#[napi]
+pub struct FileLock(Option<Lock>);
+
+#[napi]
+impl FileLock {
+    #[napi(catch_unwind)]
+    pub fn release(&mut self) {
+        self.0 = None;
+    }
+}
+
+#[napi(catch_unwind)]
+pub fn try_lock(file: String) -> napi::Result<Option<FileLock>> {
+    let lock = Lock::try_take(Path::new(&file)).map_err(|error| napi::Error::from_reason(format!("{file}: {error}")))?;
+    Ok(lock.map(|lock| FileLock(Some(lock))))
+}

@@ -1,0 +1,125 @@
+//! Opens a bucket, and lists it.
+
+use std::time::Duration;
+
+use object_store::aws::AmazonS3Builder;
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
+use object_store::{BackoffConfig, Certificate, ClientOptions, ObjectStore, RetryConfig};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use crate::failure::{Cause, Failure};
+use crate::transport::Connector;
+
+/// Of each kind, so that listings never wait behind downloads.
+const REQUESTS_AT_ONCE: usize = 16;
+const PAGE_KEYS: usize = 1000;
+/// A transfer may take any time, as long as it moves.
+const SILENCE: Duration = Duration::from_secs(20);
+const RETRIES: RetryConfig = RetryConfig {
+    backoff: BackoffConfig { init_backoff: Duration::from_millis(200), max_backoff: Duration::from_secs(4), base: 3.0 },
+    max_retries: 5,
+    retry_timeout: Duration::from_secs(30),
+};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Provider {
+    S3,
+    Google,
+    Azure,
+}
+
+#[derive(Clone, Debug)]
+pub struct Object {
+    /// Without the final slash of a folder's marker.
+    pub key: String,
+    pub size: u64,
+    pub tag: Option<String>,
+    /// In milliseconds since the epoch.
+    pub modified: i64,
+}
+
+/// No key in it has an empty, `.` or `..` segment.
+#[derive(Debug, Default)]
+pub struct Listing {
+    pub objects: Vec<Object>,
+    pub folders: Vec<String>,
+}
+
+pub(crate) trait Store: ObjectStore + PaginatedListStore {}
+impl<T: ObjectStore + PaginatedListStore> Store for T {}
+
+/// Temporary credentials are renewed before they expire.
+pub struct Bucket {
+    pub(crate) store: Box<dyn Store>,
+    pub(crate) downloads: Semaphore,
+    listings: Semaphore,
+}
+
+impl Bucket {
+    /// `settings` are `object_store`'s, by name. `roots` is PEM, and is trusted besides the system's certificates.
+    ///
+    /// With `patience`, credentials are fetched now, and it is `Cause::Denied` if they do not come in that time.
+    pub async fn open(
+        provider: Provider,
+        settings: impl IntoIterator<Item = (String, String)>,
+        roots: &str,
+        patience: Option<Duration>,
+    ) -> Result<Self, Failure> {
+        let unusable = |error: object_store::Error| Failure { cause: Cause::Settings, ..error.into() };
+        let client = ClientOptions::new().with_timeout_disabled().with_read_timeout(SILENCE);
+        let roots = Certificate::from_pem_bundle(roots.as_bytes()).map_err(unusable)?;
+        let client = roots.into_iter().fold(client, ClientOptions::with_root_certificate);
+
+        // The builders have the same methods, and no trait in common.
+        macro_rules! build {
+            ($builder:ident) => {{
+                let mut builder = $builder::new().with_client_options(client).with_retry(RETRIES);
+                for (name, value) in settings {
+                    builder = builder.with_config(name.parse().map_err(unusable)?, value);
+                }
+                let store = builder.with_http_connector(Connector).build().map_err(unusable)?;
+                if let Some(patience) = patience
+                    && !matches!(timeout(patience, store.credentials().get_credential()).await, Ok(Ok(_)))
+                {
+                    return Err(Failure::new(Cause::Denied, "this machine has no identity"));
+                }
+                Box::new(store)
+            }};
+        }
+        let store: Box<dyn Store> = match provider {
+            Provider::S3 => build!(AmazonS3Builder),
+            Provider::Google => build!(GoogleCloudStorageBuilder),
+            Provider::Azure => build!(MicrosoftAzureBuilder),
+        };
+        Ok(Self { store, downloads: Semaphore::new(REQUESTS_AT_ONCE), listings: Semaphore::new(REQUESTS_AT_ONCE) })
+    }
+
+    /// Every page of the keys that begin with `prefix`: at any depth, or else up to their next slash.
+    pub async fn list(&self, prefix: &str, is_deep: bool) -> Result<Listing, Failure> {
+        let _turn = self.listings.acquire().await;
+        let mut options = PaginatedListOptions {
+            delimiter: (!is_deep).then_some("/".into()),
+            max_keys: Some(PAGE_KEYS),
+            ..Default::default()
+        };
+        let mut listing = Listing::default();
+        loop {
+            let page = self.store.list_paginated(Some(prefix).filter(|p| !p.is_empty()), options.clone()).await?;
+            listing.folders.extend(page.result.common_prefixes.into_iter().map(String::from));
+            listing.objects.extend(page.result.objects.into_iter().map(|object| Object {
+                key: object.location.into(),
+                size: object.size,
+                tag: object.e_tag,
+                modified: object.last_modified.timestamp_millis(),
+            }));
+            // Azure's last page has an empty token.
+            options.page_token = page.page_token.filter(|token| !token.is_empty());
+            if options.page_token.is_none() {
+                return Ok(listing);
+            }
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Downloads objects in parallel parts. A file gets its name only once it is whole, checked and on the disk.
+
+use std::fs::{self, File};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, UNIX_EPOCH};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::GetOptions;
+use object_store::path::Path as Key;
+use tokio::task::spawn_blocking;
+
+use crate::bucket::{Bucket, Object};
+use crate::checksum::Checksum;
+use crate::failure::{Cause, Failure};
+
+/// The modification time of every file that lands, in seconds since the epoch, so that a later write shows.
+pub const SEALED_AT: u32 = 1_000_000_000;
+
+const PART_BYTES: u64 = 16 << 20;
+const FILES_AT_ONCE: usize = 16;
+const PARTS_AT_ONCE: usize = 8;
+
+pub struct Wanted {
+    pub object: Object,
+    /// Nobody else may be downloading to it.
+    pub file: PathBuf,
+}
+
+impl Bucket {
+    /// Counts bytes in `received`. After a failure, the files that landed stay, and so may some named `*.part`.
+    ///
+    /// An empty object that turns out to be a folder's marker lands as a folder.
+    pub async fn download(&self, wanted: Vec<Wanted>, checks: bool, received: &AtomicU64) -> Result<(), Failure> {
+        let one = |Wanted { object, file }| async move {
+            let download = Download { bucket: self, object: &object, received, checksum: OnceLock::new() };
+            download.run(file, checks).await.map_err(|failure| Failure { key: Some(object.key.clone()), ..failure })
+        };
+        stream::iter(wanted).map(Ok).try_for_each_concurrent(FILES_AT_ONCE, one).await
+    }
+}
+
+struct Download<'a> {
+    bucket: &'a Bucket,
+    object: &'a Object,
+    received: &'a AtomicU64,
+    checksum: OnceLock<Checksum>,
+}
+
+impl Download<'_> {
+    async fn run(self, file: PathBuf, checks: bool) -> Result<(), Failure> {
+        let (size, partial) = (self.object.size, file.with_extension("part"));
+        File::create(&partial)?;
+        let starts = (0..size.max(1)).step_by(PART_BYTES as usize);
+        let part = |start| self.part(&partial, start..size.min(start + PART_BYTES));
+        match stream::iter(starts).map(Ok).try_for_each_concurrent(PARTS_AT_ONCE, part).await {
+            Ok(()) => {}
+            // A listing drops a marker's final slash, and without that there is no such key.
+            Err(Failure { cause: Cause::Missing, .. }) if size == 0 => return Ok(fs::create_dir_all(file)?),
+            Err(failure @ Failure { cause: Cause::Missing, .. }) => {
+                return Err(Failure { cause: Cause::Changed, ..failure });
+            }
+            Err(failure) => return Err(failure),
+        }
+        let checksum = self.checksum.into_inner().filter(|_| checks);
+        let written = File::options().read(true).write(true).open(&partial)?;
+        let seal = move || {
+            if let Some(checksum) = checksum
+                && !checksum.matches(&written)?
+            {
+                let problem = format!("what arrived does not have the {} that the store gives", checksum.name());
+                return Err(Failure::new(Cause::Corrupt, problem));
+            }
+            written.set_modified(UNIX_EPOCH + Duration::from_secs(SEALED_AT.into()))?;
+            Ok(written.sync_all()?)
+        };
+        // Renamed here, since that thread runs on after a cancellation, when the name may be another's.
+        spawn_blocking(seal).await.map_err(|error| Failure::new(Cause::Disk, error))??;
+        Ok(fs::rename(partial, file)?)
+    }
+
+    /// `object_store` resumes a few times. This goes on from there, for as long as each round gains something.
+    async fn part(&self, partial: &Path, mut left: Range<u64>) -> Result<(), Failure> {
+        let _turn = self.bucket.downloads.acquire().await;
+        let file = File::options().write(true).open(partial)?;
+        loop {
+            let before = left.start;
+            match self.request(&file, &mut left).await {
+                Err(Failure { cause: Cause::Unavailable, .. }) if left.start > before && !left.is_empty() => {}
+                result => return result,
+            }
+        }
+    }
+
+    async fn request(&self, file: &File, left: &mut Range<u64>) -> Result<(), Failure> {
+        let Object { key, size, tag, .. } = self.object;
+        let options = GetOptions {
+            range: (*left != (0..*size)).then(|| left.clone().into()),
+            // So that all parts are of one version. Azure lists its tags without their quotes.
+            if_match: tag.as_ref().map(|tag| format!("\"{}\"", tag.trim_matches('"'))),
+            ..Default::default()
+        };
+        let key = Key::parse(key).map_err(object_store::Error::from)?;
+        let response = self.bucket.store.get_opts(&key, options).await?;
+        if response.meta.size != *size {
+            let problem = format!("it has {} bytes, and was listed with {size}", response.meta.size);
+            return Err(Failure::new(Cause::Changed, problem));
+        }
+        if let Some(checksum) = response.extensions.get() {
+            self.checksum.get_or_init(|| *checksum);
+        }
+        let mut body = response.into_stream();
+        while let Some(bytes) = body.try_next().await? {
+            file.write_all_at(&bytes, left.start)?;
+            left.start += bytes.len() as u64;
+            self.received.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        }
+        if left.start == left.end {
+            return Ok(());
+        }
+        Err(Failure::new(Cause::Unavailable, format!("a part ended at byte {} instead of {}", left.start, left.end)))
+    }
+}

@@ -1,0 +1,29 @@
+//! Lists and downloads objects from S3, Google Cloud Storage and Azure, and never writes to them.
+//!
+//! A [`Bucket`] is opened with settings that are already decided: URLs, the choice of credentials and the layout of the
+//! cache are the caller's. Its futures run on [`runtime`], and dropping one cancels it. A [`Lock`] lets processes share
+//! a cache.
+
+mod bucket;
+mod checksum;
+mod download;
+mod failure;
+mod lock;
+mod transport;
+
+use std::io;
+use std::sync::LazyLock;
+
+use tokio::runtime::{Builder, Runtime};
+
+pub use bucket::{Bucket, Listing, Object, Provider};
+pub use download::{SEALED_AT, Wanted};
+pub use failure::{Cause, Failure};
+pub use lock::Lock;
+
+/// Started on first use. It runs nothing but transfers, so a write that blocks it delays no request.
+pub fn runtime() -> Result<&'static Runtime, &'static io::Error> {
+    static RUNTIME: LazyLock<io::Result<Runtime>> =
+        LazyLock::new(|| Builder::new_multi_thread().worker_threads(4).thread_name("nereid-store").enable_all().build());
+    RUNTIME.as_ref()
+}

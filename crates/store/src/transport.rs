@@ -1,0 +1,88 @@
+//! Sits under `object_store`, which passes on neither a response's checksums nor a refusal's parts.
+
+use std::fmt;
+
+use async_trait::async_trait;
+use object_store::ClientOptions;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
+};
+use reqwest::StatusCode;
+
+use crate::checksum::Checksum;
+
+/// An answer that a retry would not change.
+#[derive(Debug)]
+pub(crate) struct Refusal {
+    pub(crate) status: StatusCode,
+    pub(crate) region: Option<String>,
+    host: String,
+    summary: String,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separator = if self.summary.is_empty() { "" } else { ": " };
+        write!(f, "{} answered {}{separator}{}", self.host, self.status, self.summary)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+#[derive(Debug)]
+pub(crate) struct Connector;
+
+impl HttpConnector for Connector {
+    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        // It fails only if one is installed already.
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        Ok(HttpClient::new(Transport(ReqwestConnector::default().connect(options)?)))
+    }
+}
+
+#[derive(Debug)]
+struct Transport(HttpClient);
+
+#[async_trait]
+impl HttpService for Transport {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let host = request.uri().host().unwrap_or_default().to_owned();
+        let (mut head, body) = self.0.execute(request).await?.into_parts();
+        let status = head.status;
+        if status.is_success() {
+            if let Some(checksum) = Checksum::stated(status, &head.headers) {
+                head.extensions.insert(checksum);
+            }
+            return Ok(HttpResponse::from_parts(head, body));
+        }
+        let summary = summarize(&String::from_utf8_lossy(&body.bytes().await.unwrap_or_default()));
+        if status.is_server_error() || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS) {
+            return Ok(HttpResponse::from_parts(head, summary.into()));
+        }
+        let region = head.headers.get("x-amz-bucket-region").and_then(|value| value.to_str().ok()).map(str::to_owned);
+        Err(HttpError::new(HttpErrorKind::Unknown, Refusal { status, region, host, summary }))
+    }
+}
+
+/// An error's code and first line. The rest may echo the request, with its session token.
+fn summarize(body: &str) -> String {
+    let between = |open: &str, close: &str| body.split_once(open)?.1.split_once(close)?.0.lines().next();
+    let oauth_code = || between("\"error\":", ",")?.trim().strip_prefix('"')?.split('"').next();
+    let parts = [between("<Code>", "</Code>").or_else(oauth_code), between("<Message>", "</Message>")];
+    let summary = parts.into_iter().flatten().collect::<Vec<_>>().join(": ");
+    summary.trim_end_matches('.').chars().take(300).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::summarize;
+
+    #[test]
+    fn a_summary_leaves_out_the_echoed_request() {
+        let s3 = "<Error><Code>SignatureDoesNotMatch</Code><Message>Check your key.</Message>\
+                  <CanonicalRequest>x-amz-security-token:TOKEN</CanonicalRequest></Error>";
+        assert_eq!(summarize(s3), "SignatureDoesNotMatch: Check your key");
+        assert_eq!(summarize(r#"{"error": "invalid_grant", "error_description": "TOKEN"}"#), "invalid_grant");
+        assert_eq!(summarize("<html>GET /?sig=TOKEN was blocked</html>"), "");
+    }
+}
