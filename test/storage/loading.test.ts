@@ -186,6 +186,20 @@ test('a bucket and a folder serve together, and a name in both is refused', asyn
   ]);
 });
 
+test('a model that reads its files as it serves keeps them while the bucket changes', async () => {
+  const code = `import { readFileSync } from 'node:fs';
+    const tensor = { datatype: 'FP32', shape: [1, 2] };
+    export default { inputs: { x: tensor }, outputs: { y: tensor }, execute: () => {
+      const value = Number(readFileSync(new URL('value.txt', import.meta.url)));
+      return { y: { data: Float32Array.of(value, value), shape: [1, 2] } };
+    } };`;
+  const { url, upload } = await bucket({ 'reader/1/model.mjs': code, 'reader/1/value.txt': '2' });
+  const first = await open(url);
+  await upload({ 'reader/1/value.txt': '3' });
+  const second = await open(url);
+  expect([await first.factor('reader'), await second.factor('reader')]).toEqual([2, 3]);
+});
+
 test('`nereid types` reads a bucket', async () => {
   const { url } = await bucket(DOUBLE);
   expect(await succeed([...NEREID, 'types', `--model-repository=${url}`])).toMatch(

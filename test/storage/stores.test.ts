@@ -17,7 +17,7 @@ describe.each([
   { scheme: 's3', denial: 'SignatureDoesNotMatch', absence: 'NoSuchBucket', checksum: 'MD5' },
   { scheme: 'gs', denial: 'AuthenticationRequired', absence: 'NoSuchBucket', checksum: 'CRC32C' },
   { scheme: 'as', denial: 'AuthorizationFailure', absence: 'ContainerNotFound', checksum: 'MD5' },
-] as const)('$scheme://', ({ scheme, denial, absence, checksum }) => {
+] as const)('$scheme', ({ scheme, denial, absence, checksum }) => {
   const bucket = useStore(scheme);
 
   test('a model of more than 1,000 objects arrives whole', async () => {
@@ -62,13 +62,14 @@ describe.each([
     expect(cachedFiles(cache)).toHaveLength(2);
   });
 
-  test('a byte that changes on the way is noticed', async () => {
+  test('a byte that changes on the way is noticed, and its object gets one more try', async () => {
     const { url, proxy } = await bucket({ ...DOUBLE, [WEIGHTS]: randomBytes(1000) });
     proxy.meddle = ({ path, body }) => {
       if (path.endsWith(WEIGHTS)) body[500] ^= 1;
     };
     const message = `cannot download ${url}/${WEIGHTS}: what arrived does not have the ${checksum} that the store gives`;
     expect(await refusal(url)).toMatchObject({ code: 'storage-corrupt', message });
+    expect(proxy.takeDownloads().filter((path) => path.endsWith(WEIGHTS))).toHaveLength(2);
   });
 
   test('an object that is replaced after it was listed is listed again', async () => {
@@ -111,7 +112,9 @@ describe.each([
     const closed = await bucket(DOUBLE);
     const { url, store, proxy } = await bucket(DOUBLE, { isPublic: true });
     setVariables(without(store.credentials));
-    expect(await (await open(url)).factor('m')).toBe(2);
+    const { factor, log } = await open(url);
+    expect(await factor('m')).toBe(2);
+    expect(log()).toContain(`reading ${url} with no credentials\n`);
     expect(proxy.seen.filter(({ request }) => request.authorization)).toEqual([]);
     expect(await refusal(closed.url)).toMatchObject({
       code: 'storage-denied',

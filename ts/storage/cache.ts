@@ -59,7 +59,8 @@ export class Cache {
 
 /** No part of a key is in it. The same bytes uploaded again keep the name, where they keep their tag. */
 export function fileOf(objects: Claim, { key, size, tag, modified }: StoredObject): string {
-  return join(objects.folder, digest([key, size, tag ?? modified]));
+  // An empty file and a folder's marker have one tag.
+  return join(objects.folder, digest([key, size, size > 0 && tag ? tag : modified]));
 }
 
 /** Leaves only the files of `listed`. */

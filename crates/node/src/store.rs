@@ -95,7 +95,10 @@ impl StoreCall {
             _ => Provider::Azure,
         };
         let patience = patience_ms.map(|milliseconds| Duration::from_millis(milliseconds.into()));
-        self.run(env, async move { Ok(OpenBucket(Arc::new(Bucket::open(provider, settings, &roots, patience).await?))) })
+        self.run(
+            env,
+            async move { Ok(OpenBucket(Arc::new(Bucket::open(provider, settings, &roots, patience).await?))) },
+        )
     }
 
     #[napi(catch_unwind, ts_return_type = "Promise<StoreListing | StoreFailure>")]
@@ -170,6 +173,7 @@ impl FileLock {
 
 #[napi(catch_unwind)]
 pub fn try_lock(file: String) -> napi::Result<Option<FileLock>> {
-    let lock = Lock::try_take(Path::new(&file)).map_err(|error| napi::Error::from_reason(format!("{file}: {error}")))?;
+    let lock =
+        Lock::try_take(Path::new(&file)).map_err(|error| napi::Error::from_reason(format!("{file}: {error}")))?;
     Ok(lock.map(|lock| FileLock(Some(lock))))
 }

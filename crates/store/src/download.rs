@@ -36,8 +36,13 @@ impl Bucket {
     /// An empty object that turns out to be a folder's marker lands as a folder.
     pub async fn download(&self, wanted: Vec<Wanted>, checks: bool, received: &AtomicU64) -> Result<(), Failure> {
         let one = |Wanted { object, file }| async move {
-            let download = Download { bucket: self, object: &object, received, checksum: OnceLock::new() };
-            download.run(file, checks).await.map_err(|failure| Failure { key: Some(object.key.clone()), ..failure })
+            let download = || Download { bucket: self, object: &object, received, checksum: OnceLock::new() };
+            let mut result = download().run(&file, checks).await;
+            if let Err(Failure { cause: Cause::Corrupt, .. }) = result {
+                received.fetch_sub(object.size, Ordering::Relaxed);
+                result = download().run(&file, checks).await;
+            }
+            result.map_err(|failure| Failure { key: Some(object.key.clone()), ..failure })
         };
         stream::iter(wanted).map(Ok).try_for_each_concurrent(FILES_AT_ONCE, one).await
     }
@@ -51,7 +56,7 @@ struct Download<'a> {
 }
 
 impl Download<'_> {
-    async fn run(self, file: PathBuf, checks: bool) -> Result<(), Failure> {
+    async fn run(self, file: &Path, checks: bool) -> Result<(), Failure> {
         let (size, partial) = (self.object.size, file.with_extension("part"));
         File::create(&partial)?;
         let starts = (0..size.max(1)).step_by(PART_BYTES as usize);
@@ -100,7 +105,7 @@ impl Download<'_> {
         let options = GetOptions {
             range: (*left != (0..*size)).then(|| left.clone().into()),
             // So that all parts are of one version. Azure lists its tags without their quotes.
-            if_match: tag.as_ref().map(|tag| format!("\"{}\"", tag.trim_matches('"'))),
+            if_match: tag.as_ref().filter(|_| *size > 0).map(|tag| format!("\"{}\"", tag.trim_matches('"'))),
             ..Default::default()
         };
         let key = Key::parse(key).map_err(object_store::Error::from)?;

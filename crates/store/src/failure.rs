@@ -59,6 +59,8 @@ impl From<object_store::Error> for Failure {
             return Self::new(Cause::Unavailable, innermost);
         };
         let cause = match refusal.status.as_u16() {
+            400 if refusal.summary.starts_with("InvalidBucketName") => Cause::Missing,
+            400 if refusal.summary.starts_with("InvalidResourceName") => Cause::Missing,
             400 | 401 | 403 | 409 => Cause::Denied,
             404 => Cause::Missing,
             412 | 416 => Cause::Changed,

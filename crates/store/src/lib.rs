@@ -23,7 +23,8 @@ pub use lock::Lock;
 
 /// Started on first use. It runs nothing but transfers, so a write that blocks it delays no request.
 pub fn runtime() -> Result<&'static Runtime, &'static io::Error> {
-    static RUNTIME: LazyLock<io::Result<Runtime>> =
-        LazyLock::new(|| Builder::new_multi_thread().worker_threads(4).thread_name("nereid-store").enable_all().build());
+    static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
+        Builder::new_multi_thread().worker_threads(4).thread_name("nereid-store").enable_all().build()
+    });
     RUNTIME.as_ref()
 }

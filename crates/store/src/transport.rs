@@ -17,7 +17,7 @@ pub(crate) struct Refusal {
     pub(crate) status: StatusCode,
     pub(crate) region: Option<String>,
     host: String,
-    summary: String,
+    pub(crate) summary: String,
 }
 
 impl fmt::Display for Refusal {
@@ -35,6 +35,7 @@ pub(crate) struct Connector;
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         // It fails only if one is installed already.
+        #[allow(deprecated, reason = "the other provider needs a second library of C and assembly")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         Ok(HttpClient::new(Transport(ReqwestConnector::default().connect(options)?)))
     }

@@ -38,26 +38,32 @@ export async function startGoogle(): Promise<Store> {
   const s3 = await startS3();
   const [right, wrong] = ['right.json', 'wrong.json'].map((name) => serviceAccount(join(s3.home, name)));
   const privateBuckets = new Set<string>();
-  const server = createServer(async ({ url, headers: { authorization, range, 'if-match': tag } }, response) => {
-    const refuse = (status: number, code: string) =>
-      response.writeHead(status).end(`<Error><Code>${code}</Code></Error>`);
-    if (authorization && !right.hasSigned(authorization.replace('Bearer ', '')))
-      return refuse(401, 'AuthenticationRequired');
-    if (!authorization && privateBuckets.has(url.split(/[/?]/)[1])) return refuse(403, 'AccessDenied');
-    try {
-      const headers = { 'accept-encoding': 'identity', ...(range && { range }), ...(tag && { 'if-match': tag }) };
-      const answer = await s3.send(url, { headers });
-      const [body, crc] = [Buffer.from(await answer.arrayBuffer()), answer.headers.get('x-amz-meta-crc32c')];
-      const plain = [...answer.headers].filter(([name]) =>
-        /^(content-(type|length|range)|etag|last-modified)$/.test(name),
-      );
-      return response
-        .writeHead(answer.status, { ...Object.fromEntries(plain), ...(crc && { 'x-goog-hash': `crc32c=${crc}` }) })
-        .end(body);
-    } catch {
-      return refuse(503, 'InternalError');
-    }
-  });
+  const server = createServer(
+    async ({ url: encoded, headers: { authorization, range, 'if-match': tag } }, response) => {
+      // Google takes a bucket's name encoded, and MinIO does not.
+      const url = encoded.replace(/^\/[^/?]*/, decodeURIComponent);
+      const refuse = (status: number, code: string) =>
+        response.writeHead(status).end(`<Error><Code>${code}</Code></Error>`);
+      if (authorization && !right.hasSigned(authorization.replace('Bearer ', '')))
+        return refuse(401, 'AuthenticationRequired');
+      if (!authorization && privateBuckets.has(url.split(/[/?]/)[1])) return refuse(403, 'AccessDenied');
+      try {
+        const headers = { ...(range && { range }), ...(tag && { 'if-match': tag }) };
+        const answer = await s3.send(url, { headers });
+        const [body, crc] = [Buffer.from(await answer.arrayBuffer()), answer.headers.get('x-amz-meta-crc32c')];
+        const plain = [...answer.headers].filter(([name]) => /^(content-(type|range)|etag|last-modified)$/.test(name));
+        return response
+          .writeHead(answer.status, {
+            ...Object.fromEntries(plain),
+            'content-length': body.length,
+            ...(crc && { 'x-goog-hash': `crc32c=${crc}` }),
+          })
+          .end(body);
+      } catch {
+        return refuse(503, 'InternalError');
+      }
+    },
+  );
   return {
     port: await listen(server),
     url: (bucket) => `gs://${bucket}`,
