@@ -188,7 +188,7 @@ test('a bucket and a folder serve together, and a name in both is refused', asyn
 
 test('a model that reads its files as it serves keeps them while the bucket changes', async () => {
   const code = `import { readFileSync } from 'node:fs';
-    const tensor = { datatype: 'FP32', shape: [1, 2] };
+    const tensor = { datatype: 'FP32', dims: [1, 2] };
     export default { inputs: { x: tensor }, outputs: { y: tensor }, execute: () => {
       const value = Number(readFileSync(new URL('value.txt', import.meta.url)));
       return { y: { data: Float32Array.of(value, value), shape: [1, 2] } };

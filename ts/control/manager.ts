@@ -205,7 +205,11 @@ export class ModelManager {
       if (isPlain) print = settled ?? (await fingerprint(folder));
       if (when === 'lazily' && known?.failure && isCurrent(known.failure, print)) throw known.failure.error;
       const members = definition ? { names: [] } : await this.#loadMembers(folder, attempt);
-      if (known?.serving && when !== 'always' && print && print === known.serving.fingerprint) return known.status;
+      if (known?.serving && when !== 'always' && print && print === known.serving.fingerprint) {
+        // A store that failed in between is back, and polling has nothing left to try.
+        if (folder.remote) Object.assign(known, { triedFingerprint: print, failure: undefined });
+        return known.status;
+      }
       if (folder.remote) {
         // Before it takes a slot, so that a download holds up no other load.
         this.registry.beginLoad(folder.name, print);
@@ -215,19 +219,21 @@ export class ModelManager {
       return await this.#replace({ ...folder, path: copy?.path ?? folder.path }, attempt, { print, members, copy });
     } catch (error) {
       if (copy !== this.registry.get(folder.name)?.serving?.copy) await copy?.release();
-      if (!(error instanceof StorageError)) throw error;
-      const [report, record] = [
-        new Report({ file: folder.remote?.url ?? folder.path }),
-        this.registry.beginLoad(folder.name, print),
-      ];
-      error.addTo(report);
-      const { diagnostics } = report;
-      throw await this.registry.fail(
-        record,
-        { name: folder.name, versions: [], state: 'UNAVAILABLE', instances: [], diagnostics },
-        print,
-      );
+      throw error instanceof StorageError ? await this.#failToFetch(folder, error, print) : error;
     }
+  }
+
+  /** Gives the error to throw. */
+  #failToFetch(
+    { name, path, remote }: ModelFolder,
+    error: StorageError,
+    print: string | undefined,
+  ): Promise<LoadError> {
+    const report = new Report({ file: remote?.url ?? path });
+    error.addTo(report);
+    const record = this.registry.beginLoad(name, print);
+    const { diagnostics } = report;
+    return this.registry.fail(record, { name, versions: [], state: 'UNAVAILABLE', instances: [], diagnostics }, print);
   }
 
   /** Stages the model beside whatever serves, and switches to it. */
