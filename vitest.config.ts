@@ -24,6 +24,7 @@ export default defineConfig({
       project('clients', 'test/clients/*.test.ts', 5 * MINUTE),
       project('deploy', 'test/deploy/*.test.ts', 10 * MINUTE, { VIRTUAL_ENV: '' }),
       project('runtimes', 'test/runtimes/*.test.ts', 15 * MINUTE),
+      project('storage', 'test/storage/*.test.ts', 5 * MINUTE, { VIRTUAL_ENV: '' }),
     ],
   },
 });

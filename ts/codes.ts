@@ -17,6 +17,8 @@ export const CODES = [
   'unreadable',
   'path-escape',
   'unsettled',
+  // Object storage
+'storage-url','storage-credentials','storage-denied','storage-missing','storage-key','storage-corrupt','storage-unavailable','storage-cache',
   // Text files
   'no-config',
   'unread-config',

@@ -5,6 +5,7 @@ import { usualName } from '../config/platforms.js';
 import { Report } from '../diagnostic.js';
 import { kindOf, list } from '../files.js';
 import { repositoryFlag } from '../shell.js';
+import type { RemoteFolder } from '../storage/folder.js';
 import { nearest } from '../suggest.js';
 import { reportBrokenLink, reportThrown } from './access.js';
 import { readConfigFile } from './folder.js';
@@ -19,6 +20,8 @@ export interface ModelFolder {
   path: string;
   /** Folders of the same name in other repositories. */
   namesakes: string[];
+  /** Set for a model in a bucket. `path` is then its URL, or else a copy. */
+  remote?: RemoteFolder;
 }
 
 export async function scanRepositories(named: readonly string[], report: Report): Promise<ModelFolder[]> {
@@ -46,15 +49,6 @@ async function defaultRepository(report: Report): Promise<string[]> {
 
 async function scan(path: string, report: Report): Promise<ModelFolder[]> {
   const place = { file: path };
-  if (/^[a-z\d]+:\/\//.test(path)) {
-    report.error(
-      'unsupported',
-      place,
-      'this release reads repositories only from the file system',
-      'copy it to a local folder',
-    );
-    return [];
-  }
   if (!(await checkLevel(path, report))) return [];
   if (await isModelFolder(path)) {
     const fix = `to serve the models beside it too, pass ${repositoryFlag(dirname(resolve(path)))}`;
@@ -131,7 +125,7 @@ async function checkLevel(path: string, report: Report): Promise<boolean> {
 }
 
 /** A folder that stands in for a repository may have a mount point's name. The config's faults are for its load to report. */
-async function nameInConfig(folder: string): Promise<string | undefined> {
+export async function nameInConfig(folder: string): Promise<string | undefined> {
   const reading = await readConfigFile(join(folder, 'config.pbtxt'), new Report()).catch(() => undefined);
   return reading?.config.name;
 }

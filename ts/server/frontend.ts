@@ -75,6 +75,7 @@ export class Frontend extends LocalInference implements AttachedServer {
       await sleep(Math.min(delayMs, LONGEST_TIMER_MS));
     }
     this.isClosed = true;
+    owner?.interrupt();
     const disconnected = Promise.all(endpoints.map((endpoint) => endpoint.drain()));
     const drained = disconnected
       .then(() => owner?.stop().then(() => engine.result(engine.port.closeEngine())))

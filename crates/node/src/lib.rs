@@ -23,6 +23,7 @@ pub mod scripts;
 pub mod snapshot;
 pub mod stats;
 mod steps;
+pub mod store;
 mod tensorflow;
 mod tensorrt;
 pub mod tensors;
