@@ -118,9 +118,17 @@ test("a model's folder is checked among its neighbours, and alone of them", asyn
   expect([code, models.map(({ name }) => name)]).toEqual([0, ['chain', 'good']]);
 });
 
+test('what a model prints stays out of the JSON', async () => {
+  const source = `process.stdout.write('raw'); console.log('logged');
+    const x = { datatype: 'FP32', dims: [1] };
+    export default { inputs: { x }, outputs: { x }, execute: (inputs) => inputs };`;
+  expect(await doctor(folder({ 'm/1/model.mjs': source }), ['.'])).toMatchObject({ code: 0 });
+});
+
 test.each([
   ['name: "any" backend: "tensorrt" instance_group { kind: KIND_GPU gpus: [3] } input { name: "x" }', 0, []],
-  ['backend: "fil"', 0, ['warning unknown-backend a.pbtxt 1']],
+  ['backend: "fil"', 0, ['warning unsupported a.pbtxt 1']],
+  ['backend: "tensorrtllm"', 0, ['warning unsupported a.pbtxt 1']],
   ['backend: "pytroch"', 1, ['error unknown-backend a.pbtxt 1']],
   [
     'max_batch_size: 2\ndynamic_batching { preferred_batch_size: 4 }\ninput { data_type: TYPE_FP32 dims: 0 name: "x" }',

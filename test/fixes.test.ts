@@ -1,5 +1,6 @@
 /** Each mistake is made in a model that doubles its input. The printed fix is applied, and the model must then serve. */
 
+import { symlinkSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { createServer, type Diagnostic, LoadError } from 'nereid-server';
@@ -81,6 +82,21 @@ const MISTAKES: [code: string, what: string, files: Files, path?: string][] = [
   ['invalid-platform', 'a backend as the platform', config('platform: "onnxruntime"')],
   ['invalid-platform', 'a pair', config(`${ONNX}platform: "tensorrt_plan"`)],
   ['invalid-platform', 'an ensemble with a backend', chain('platform', `${ONNX}platform`)],
+  ['unknown-backend', 'a platform as the backend', config('backend: "onnxruntime_onnx"')],
+  ['unknown-backend', 'ensemble', chain('platform', 'backend')],
+  ['invalid-platform', 'a misspelt ensemble', chain('"ensemble"', '"ensamble"')],
+  ['no-version', 'the usual name among others', { 'm/decoder.onnx': scale(7), 'm/model.onnx': DOUBLE }],
+  [
+    'no-version',
+    'a name from the config',
+    { 'm/net.onnx': DOUBLE, 'm/config.pbtxt': 'default_model_filename: "net.onnx"' },
+  ],
+  ['misplaced-file', 'a file beside its model', { 'm/1/model.onnx': scale(7), 'm.onnx': DOUBLE }],
+  [
+    'unread-config',
+    'config.pbtxt.txt beside a backup',
+    { ...model('m', DOUBLE), 'm/config.pbtxt.bak': '{', 'm/config.pbtxt.txt': GOOD },
+  ],
   ['unsupported', 'a runtime', config('runtime: "libmine.so"')],
   ['unknown-parameter', 'a misspelling', config(parameter('nereid.bathcing', 'on'))],
   ['invalid-instance-group', 'no GPU', config('instance_group { kind: KIND_GPU }')],
@@ -148,4 +164,23 @@ test('input-count: an input that is left out', async () => {
   const { server } = await serve(applyFix(error.diagnostics[0], root));
   const { outputs } = await server.infer('m', { inputs: { ...row(1, 2).inputs, offset: row(10, 20).inputs.x } });
   expect(outputs.y.data).toEqual(Float32Array.of(11, 22));
+});
+
+test.each<[string, Files]>([
+  ['two models', { 'm/1/a.onnx': DOUBLE, 'm/1/b.onnx': DOUBLE }],
+  ["another model's weights", { 'm/1/model.onnx': EXTERNAL, 'm/1/best2.onnx.data': WEIGHTS }],
+  ['other labels', { ...config('output { name: "y" label_filename: "labels2.txt" }'), 'm/labels1.txt': 'a' }],
+  ['a backup of a version', { ...model('m', DOUBLE), 'm/1_old/model.onnx': DOUBLE }],
+])('no command is printed where it could take the wrong file: %s', async (_, files) => {
+  expect(await findAll(folder(files))).toMatchObject([{ fix: expect.not.stringContaining('`mv') }]);
+});
+
+test("a sound repository's other files and folders are left in peace", async () => {
+  const root = folder({
+    ...model('7/net.onnx', DOUBLE),
+    '7/net.onnx/3rdparty/a.py': '',
+    '7/net.onnx/label_map.pbtxt': '',
+  });
+  symlinkSync('1', join(root, '7/net.onnx/latest'));
+  expect(await findAll(join(root, '7'))).toEqual([]);
 });

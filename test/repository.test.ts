@@ -34,8 +34,8 @@ describe('versions', () => {
   });
 
   test('folders that are not plain numbers are skipped, and named', async () => {
-    const found = await diagnose({ 'm/v1/model.onnx': scale(1), 'm/2_old/': '', 'm/03/': '' });
-    expect(found).toMatchObject([{ code: 'no-version', fix: 'run `mv m/03 m/3 && mv m/2_old m/2 && mv m/v1 m/1`' }]);
+    const found = await diagnose({ 'm/v1/model.onnx': scale(1), 'm/final/model.onnx': scale(1), 'm/03/': '' });
+    expect(found).toMatchObject([{ code: 'no-version', fix: 'run `mv m/03 m/3 && mv m/v1 m/1 && mv m/final m/4`' }]);
   });
 });
 

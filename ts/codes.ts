@@ -18,7 +18,14 @@ export const CODES = [
   'path-escape',
   'unsettled',
   // Object storage
-'storage-url','storage-credentials','storage-denied','storage-missing','storage-key','storage-corrupt','storage-unavailable','storage-cache',
+  'storage-url',
+  'storage-credentials',
+  'storage-denied',
+  'storage-missing',
+  'storage-key',
+  'storage-corrupt',
+  'storage-unavailable',
+  'storage-cache',
   // Text files
   'no-config',
   'unread-config',

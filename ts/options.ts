@@ -54,7 +54,14 @@ export interface ServerOptions {
   /** Default parameters by backend, or under `*` for all. */
   backendConfig?: Readonly<Record<string, Readonly<Record<string, string>>>>;
   /** Where a runtime is, instead of searching for it. */
-  runtimePaths?: { onnxruntime?: string; pytorch?: string; tensorrt?: string; python?: string };
+  runtimePaths?: {
+    onnxruntime?: string;
+    pytorch?: string;
+    tensorrt?: string;
+    openvino?: string;
+    tensorflow?: string;
+    python?: string;
+  };
   /** The server's name in its metadata. `triton` by default, which some clients check. */
   id?: string;
   /** The largest HTTP body or WebSocket message, before and after decompression. 64 MiB by default. */

@@ -45,7 +45,7 @@ export function checkNames(config: ModelConfig, signature: Signature, report: Re
     const block = (model: DeclaredTensor) =>
       printTensor('input', rightTensor(create('ModelInput', { name: model.name }), model, config.max_batch_size > 0));
     const fix =
-      absent.length > 0
+      absent.length > 0 && right.input.length === config.input.length
         ? `add \`${absent.map(block).join(' ')}\``
         : `list exactly these: ${needed.map(({ name }) => name).join(', ')}`;
     report.error('input-count', at(config, 'input'), problem, fix);

@@ -2,7 +2,7 @@
 
 import { extname } from 'node:path';
 import type { Report } from '../diagnostic.js';
-import { suggest } from '../suggest.js';
+import { nearest, suggest } from '../suggest.js';
 import { at, type ModelConfig } from './schema.js';
 
 /** In the order in which files are tried. */
@@ -12,6 +12,7 @@ const FORMATS = [
   { backend: 'tensorrt', platform: 'tensorrt_plan', file: 'model.plan' },
   { backend: 'onnxruntime', platform: 'onnxruntime_onnx', file: 'model.onnx' },
   { backend: 'openvino', platform: '', file: 'model.xml' },
+  { backend: 'openvino', platform: '', file: 'model.onnx' },
   { backend: 'pytorch', platform: 'pytorch_libtorch', file: 'model.pt' },
   { backend: 'pytorch', platform: 'torch_aoti', file: 'model.pt2' },
   { backend: 'python', platform: '', file: 'model.py' },
@@ -40,20 +41,8 @@ export function modelFileName({ default_model_filename, platform }: ModelConfig)
 }
 
 /** `files` are the names in a version folder. It leaves `backend` empty if nothing tells. */
-export function fillPlatform(config: ModelConfig, files: readonly string[], report: Report): void {
-  const { name, backend, platform, default_model_filename: file } = config;
-  if (platform === 'ensemble') {
-    if (backend) {
-      report.error(
-        'invalid-platform',
-        at(config, 'backend'),
-        `ensemble '${name}' must have platform type 'ensemble' and empty backend type`,
-        'remove `backend`',
-      );
-    }
-    config.backend = '';
-    return;
-  }
+export function fillPlatform(config: ModelConfig, files: readonly string[]): void {
+  const { backend, platform, default_model_filename: file } = config;
   const family = FORMATS.filter((format) => (backend ? format.backend === backend : true));
   const format = platform
     ? family.find((known) => known.platform === platform)
@@ -65,11 +54,7 @@ export function fillPlatform(config: ModelConfig, files: readonly string[], repo
     config.platform = format.platform;
     // Triton leaves the name empty where this platform is written out, and its config route shows that.
     if (platform !== 'pytorch_libtorch') config.default_model_filename ||= format.file;
-  } else if (platform) {
-    // By its backend alone, the rest can still be checked.
-    if (rejectPlatform(config, family, report) && backend)
-      fillPlatform(Object.assign(config, { platform: '' }), files, report);
-  } else if (!backend) {
+  } else if (!backend && !platform) {
     // Beside weights, these belong to a model that cannot be served as it lies, which is what to report.
     const hasOnlyText = files.every((other) => /^\.|\.(json|txt|md)$/.test(other));
     const step = hasOnlyText && Object.entries(STEP_FILES).find(([, known]) => files.includes(known));
@@ -77,22 +62,73 @@ export function fillPlatform(config: ModelConfig, files: readonly string[], repo
   }
 }
 
-function rejectPlatform(config: ModelConfig, family: typeof FORMATS, report: Report): boolean {
+/** Reports a `backend` or `platform` that is wrong, and puts in its place what was most likely meant. */
+export function correctPlatform(config: ModelConfig, report: Report): void {
+  correctBackend(config, report);
   const { name, backend, platform, default_model_filename } = config;
-  const platforms = family.map((format) => format.platform).filter(Boolean);
+  if (platform === 'ensemble' && backend) {
+    const problem = `ensemble '${name}' must have platform type 'ensemble' and empty backend type`;
+    report.error('invalid-platform', at(config, 'backend'), problem, 'remove `backend`');
+    config.backend = '';
+  }
+  const platforms = FORMATS.flatMap((format) =>
+    format.platform && (!backend || format.backend === backend) ? format.platform : [],
+  );
   // Any other backend may give `platform` a meaning of its own.
-  if (platforms.length === 0) return false;
+  if (['', 'ensemble', ...platforms].includes(platform) || platforms.length === 0) return;
+
   const implied = backend || FORMATS.find(({ file }) => file === default_model_filename)?.backend;
   const problem = implied
     ? `unexpected 'platform' and 'backend' pair, got:${platform}, ${implied}`
     : `unexpected platform type '${platform}' for ${name}`;
-  const named = family.find((format) => platform && format.platform.includes(platform.toLowerCase()))?.platform;
-  // Backends with no platform of their own are often written here.
-  const isBackend = !backend && FORMATS.some((format) => format.backend === platform && !format.platform);
-  const [only] = platforms.length === 1 ? platforms : [];
-  const fix = isBackend
-    ? `remove \`platform\`, and add \`backend: "${platform}"\``
-    : suggest(only ?? named ?? platform, [...platforms, ...(backend ? [] : ['ensemble'])]);
-  report.error('invalid-platform', at(config, 'platform'), problem, fix);
-  return true;
+  const fail = (fix: string) => report.error('invalid-platform', at(config, 'platform'), problem, fix);
+  if (!backend && FORMATS.some((format) => format.backend === platform && !format.platform)) {
+    fail(`remove \`platform\`, and add \`backend: "${platform}"\``);
+    Object.assign(config, { backend: platform, platform: '' });
+    return;
+  }
+  const choices = backend ? platforms : [...platforms, 'ensemble'];
+  const meant =
+    choices.find((known) => choices.length === 1 || known.includes(platform.toLowerCase())) ??
+    nearest(platform, choices);
+  fail(suggest(meant ?? platform, choices));
+  config.platform = meant ?? (backend ? '' : platform);
+}
+
+const OTHER_BACKEND_NAMES = new Map(
+  Object.entries({
+    onnx: 'onnxruntime',
+    torch: 'pytorch',
+    libtorch: 'pytorch',
+    torchscript: 'pytorch',
+    trt: 'tensorrt',
+  }),
+);
+
+function correctBackend(config: ModelConfig, report: Report): void {
+  const { backend, platform } = config;
+  const fail = (fix: string) => report.error('unknown-backend', at(config, 'backend'), unknownBackend(backend), fix);
+  if (backend === 'ensemble' && !platform) {
+    fail('remove `backend`, and add `platform: "ensemble"`');
+    Object.assign(config, { backend: '', platform: 'ensemble' });
+    return;
+  }
+  const known = FORMATS.map((format) => format.backend);
+  // A longer name, such as `tensorrtllm`, is another backend and no slip.
+  if (
+    !backend ||
+    known.some((name) => backend.startsWith(name) && !FORMATS.some((format) => format.platform === backend))
+  )
+    return;
+  const meant =
+    FORMATS.find((format) => format.platform === backend)?.backend ??
+    OTHER_BACKEND_NAMES.get(backend.toLowerCase()) ??
+    nearest(backend, known);
+  if (!meant) return;
+  fail(`write \`backend: "${meant}"\``);
+  config.backend = meant;
+}
+
+export function unknownBackend(backend: string): string {
+  return `unable to find backend library for backend '${backend}'`;
 }

@@ -30,7 +30,7 @@ export function checkSupport(config: ModelConfig, report: Report): void {
       ({ name }) => name === 'tensorrt',
     );
     const hasGraphs = ['tensorrt_plan', 'pytorch_libtorch'].includes(config.platform) || accelerates;
-    const forOnnxOnly = config.backend !== 'onnxruntime';
+    const readsNone = !['onnxruntime', 'tensorflow'].includes(config.backend);
     ignored.push(
       field('cuda', optimization.cuda?.graphs && !hasGraphs),
       field('priority', optimization.priority !== 'PRIORITY_DEFAULT'),
@@ -38,10 +38,10 @@ export function checkSupport(config: ModelConfig, report: Report): void {
       field('eager_batching', optimization.eager_batching),
       field('input_pinned_memory', optimization.input_pinned_memory?.enable === false),
       field('output_pinned_memory', optimization.output_pinned_memory?.enable === false),
-      field('graph', forOnnxOnly && optimization.graph),
+      field('graph', readsNone && optimization.graph),
       field(
         'execution_accelerators',
-        forOnnxOnly && !(accelerates && config.backend === 'tensorrt') && optimization.execution_accelerators,
+        readsNone && !(accelerates && config.backend === 'tensorrt') && optimization.execution_accelerators,
       ),
     );
   }

@@ -1,11 +1,12 @@
 /** A config by itself, with no model, folder or machine to hold it against. */
 
 import { basename, dirname, resolve } from 'node:path';
-import { fillPlatform } from '../config/platforms.js';
+import { correctPlatform, fillPlatform } from '../config/platforms.js';
 import type { ModelConfig, ModelTensor } from '../config/schema.js';
 import { validatePreferredSizes } from '../config/validate.js';
 import { validateTensors } from '../config/validate-tensors.js';
-import type { Diagnostic, Report } from '../diagnostic.js';
+import type { Report } from '../diagnostic.js';
+import { kindOf } from '../files.js';
 import { findBackend } from '../models/backends/index.js';
 import { checkConfig } from '../models/check.js';
 import type { LoadContext } from '../models/context.js';
@@ -13,20 +14,26 @@ import { reportThrown } from '../repository/access.js';
 import { readConfigFile } from '../repository/folder.js';
 
 export async function checkConfigFile(file: string, context: LoadContext, report: Report): Promise<void> {
+  if ((await kindOf(file).catch(() => 'file')) === 'missing')
+    return report.error(
+      'missing-file',
+      { file },
+      `${file} does not exist`,
+      "name a repository, a model's folder or a config",
+    );
   const reading = await readConfigFile(file, report).catch((error) => reportThrown(error, 'unreadable', report));
   if (!reading?.isWhole) return;
   const [{ config }, folder, own] = [reading, dirname(file), report.apart()];
   config.name ||= basename(resolve(folder));
-  fillPlatform(config, [], own);
+  correctPlatform(config, own);
+  fillPlatform(config, []);
   const backend = findBackend(config, own);
   const gpus = [0, ...config.instance_group.flatMap((group) => group.gpus.filter((gpu) => gpu > 0))];
   checkConfig({ config, backend, folder, gpus }, context, own);
   if (backend?.declaresTensors !== false) checkWrittenTensors(config, own);
-  report.adopt(
-    own.diagnostics.map((diagnostic) =>
-      isOurLack(diagnostic) ? Object.assign(diagnostic, { severity: 'warning' }) : diagnostic,
-    ),
-  );
+  // The config may be sound for a server that has the backend or the feature.
+  for (const diagnostic of own.diagnostics) if (diagnostic.code === 'unsupported') diagnostic.severity = 'warning';
+  report.adopt(own.diagnostics);
 }
 
 /** What a model's file would complete cannot be judged. */
@@ -36,9 +43,4 @@ function checkWrittenTensors(config: ModelConfig, report: Report): void {
   const isAll = input.length === config.input.length && output.length === config.output.length;
   validateTensors(isAll ? config : { ...config, input, output, batch_input: [], batch_output: [] }, report);
   if (config.max_batch_size > 0) validatePreferredSizes(config, report);
-}
-
-/** The config may be sound for a server that has the backend or the feature. A near miss of one of ours is a slip. */
-function isOurLack({ code, fix }: Diagnostic): boolean {
-  return code === 'unsupported' || (code === 'unknown-backend' && Boolean(fix?.startsWith('expected one of')));
 }

@@ -38,6 +38,7 @@ export async function checkMachine(context: LoadContext, report: Report): Promis
   const gpus = await checkGpus(context, Boolean(driver), report);
   const runtimes: RuntimeFacts[] = [];
   for (const runtime of RUNTIMES) runtimes.push(await checkRuntime(runtime, cuda, context, report));
+  await compareCudas(runtimes, gpus, report);
   return {
     nereid: MANIFEST.version,
     node: process.versions.node,
@@ -109,6 +110,23 @@ async function checkRuntime(
     warn(`is built for CUDA ${needed}, but the driver runs only up to ${driverCuda}`, fix);
   }
   return { name, title, path: library, version, has_cuda: hasCuda };
+}
+
+/** cuDNN has one file name under every CUDA, so a process gets only the copy that loads first. */
+async function compareCudas(runtimes: RuntimeFacts[], gpus: Gpu[], report: Report): Promise<void> {
+  const builds = new Map<number, string>();
+  for (const { name, title, path, has_cuda } of runtimes) {
+    const major = path && has_cuda && name !== 'tensorrt' && (await cudaMajor(path));
+    if (major) builds.set(major, `${title} is built for CUDA ${major}`);
+  }
+  if (builds.size < 2 || gpus.length === 0) return;
+  const problem = `${[...builds.values()].join(', and ')}, so they would share one's cuDNN`;
+  report.warning(
+    'runtime-mismatch',
+    undefined,
+    problem,
+    'install builds for one CUDA, or give each a server of its own',
+  );
 }
 
 /** As far as pip's packages tell: by the name of the runtime's own, or by the only CUDA that is installed beside it. */

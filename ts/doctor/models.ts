@@ -2,7 +2,7 @@
 
 import { basename, dirname, resolve } from 'node:path';
 import { ModelManager } from '../control/manager.js';
-import { findModels } from '../control/startup.js';
+import { listModels } from '../control/startup.js';
 import type { Report } from '../diagnostic.js';
 import { LoadError } from '../errors.js';
 import { kindOf } from '../files.js';
@@ -25,7 +25,7 @@ export async function checkModels(
   const modelRepository =
     path === undefined ? context.settings.modelRepository : [lone ? dirname(resolve(path)) : path];
   const settings = { ...context.settings, modelRepository };
-  const folders = lone ? [lone] : ((await findModels(settings, report).catch(ignoreLoadError)) ?? []);
+  const folders = lone ? [lone] : ((await listModels(settings, report).catch(ignoreLoadError)) ?? []);
 
   const manager = new ModelManager({ ...context, settings });
   const checked = new Map<string, ModelStatus>();

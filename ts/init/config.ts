@@ -1,9 +1,16 @@
 /** A first config.pbtxt, which explains itself. */
 
+import { DEFAULT_FILES } from '../config/platforms.js';
 import { printTensor, quote } from '../config/print.js';
 import type { ModelConfig } from '../config/schema.js';
 
-export function writeConfig({ backend, platform, max_batch_size: rows, input, output }: ModelConfig): string {
+export function backendLines({ backend, platform, default_model_filename: file }: ModelConfig): string[] {
+  const named = file && !DEFAULT_FILES.includes(file) ? [`default_model_filename: ${quote(file)}`] : [];
+  return [platform ? `platform: ${quote(platform)}` : `backend: ${quote(backend)}`, ...named];
+}
+
+export function writeConfig(config: ModelConfig): string {
+  const { max_batch_size: rows, input, output } = config;
   const isKnown = input.length + output.length > 0;
   const batching =
     rows > 0
@@ -13,11 +20,9 @@ export function writeConfig({ backend, platform, max_batch_size: rows, input, ou
         ]
       : ['# 0 means that requests are not batched, and that dims have every axis.', 'max_batch_size: 0'];
   const sections = [
-    [
-      "# The model's name is its folder's. `nereid doctor` checks this file.",
-      platform ? `platform: ${quote(platform)}` : `backend: ${quote(backend)}`,
-    ],
-    isKnown ? batching : ['# The inputs, outputs and batch size are read from the model when it loads.'],
+    ["# The model's name is its folder's. `nereid doctor` checks this file.", ...backendLines(config)],
+    (isKnown || rows > 0) && batching,
+    !isKnown && ['# Whatever is not written here is read from the model when it loads.'],
     isKnown && [
       '# -1 is any size. An output may name a file of classes, one on each line: label_filename: "labels.txt"',
       ...input.map((tensor) => printTensor('input', tensor)),

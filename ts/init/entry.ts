@@ -14,8 +14,10 @@ import type { LoadContext } from '../models/context.js';
 import { describeModel } from '../models/description.js';
 import { findProblem, servedName } from '../models/formats.js';
 import { inspectFile, readOnnx } from '../models/model-file.js';
+import { hasVersions, isClutter } from '../repository/layout.js';
 import { present, Staging } from '../repository/staging.js';
-import { writeConfig } from './config.js';
+import { repositoryFlag } from '../shell.js';
+import { backendLines, writeConfig } from './config.js';
 
 export interface EntryRequest {
   file: string;
@@ -37,10 +39,14 @@ const DEFAULT_MAX_BATCH_SIZE = 8;
 
 export async function addEntry(request: EntryRequest, context: LoadContext): Promise<Entry> {
   const { file, repository, name = nameFor(file) } = request;
-  if (!/^[^./\p{Cc}][^/\p{Cc}]*$/u.test(name))
+  if (!/^[^./\p{Cc}][^/\p{Cc}]*$/u.test(name) || isClutter(name))
     throw invalid(`'${name}' is no name for a model; pass another with --name`);
   if ((await kindOf(repository)) === 'file')
     throw invalid(`${repository} is a file; --model-repository takes a folder`);
+  if (await hasVersions(repository))
+    throw invalid(
+      `${repository} is a model's folder, not a repository; pass ${repositoryFlag(dirname(resolve(repository)))}`,
+    );
   const folder = join(repository, name);
   if ((await present(repository, [name])).length > 0) {
     const fix = `pass another --name, or for a new version copy the file into ${folder}/N/`;
@@ -49,7 +55,8 @@ export async function addEntry(request: EntryRequest, context: LoadContext): Pro
   const { main, copies } = await listFiles(file, context);
   const { input, output, maxBatchSize = input.length > 0 ? DEFAULT_MAX_BATCH_SIZE : undefined } = request;
   const seed = create('ModelConfig', { name, input, output, max_batch_size: maxBatchSize ?? 0 });
-  fillPlatform(seed, [main], new Report());
+  fillPlatform(seed, [main]);
+  if (main === 'model.tflite') Object.assign(seed, { backend: 'openvino', default_model_filename: main });
   if (seed.backend === 'pytorch' && (input.length === 0 || output.length === 0)) {
     const flags = '--input=INPUT__0:FP32:3,224,224 --output=OUTPUT__0:FP32:1000';
     throw invalid(`PyTorch's files do not declare their tensors; name each without its batch axis, as in ${flags}`);
@@ -78,7 +85,8 @@ function nameFor(file: string): string {
 }
 
 /** What to copy into the version folder. The file's contents decide its name there, where they can. */
-async function listFiles(file: string, { engine }: LoadContext): Promise<{ main: string; copies: [string, string][] }> {
+async function listFiles(file: string, context: LoadContext): Promise<{ main: string; copies: [string, string][] }> {
+  const { engine } = context;
   const kind = await kindOf(file);
   if (kind === 'missing') throw invalid(`${file} does not exist`);
   if (kind === 'folder') {
@@ -86,6 +94,7 @@ async function listFiles(file: string, { engine }: LoadContext): Promise<{ main:
       return { main: 'model.savedmodel', copies: [[file, 'model.savedmodel']] };
     throw invalid(`${file} is a folder; name the model file in it`);
   }
+  if (basename(file) === 'saved_model.pb') return listFiles(dirname(file), context);
   const inspection = await inspectFile(engine, file);
   const isScript = inspection.kind === 'unknown' && /\.(py|m?[jt]s)$/.test(file);
   const main = isScript ? usualName(file) : servedName(inspection.kind);
@@ -100,11 +109,13 @@ async function listFiles(file: string, { engine }: LoadContext): Promise<{ main:
 }
 
 /** Only what was asked for, so that the model completes the rest. Tensors that were typed by hand are tried with zeros. */
-function trialConfig({ input, output }: ModelConfig, maxBatchSize: number | undefined): string {
+function trialConfig(seed: ModelConfig, maxBatchSize: number | undefined): string {
+  const { input, output } = seed;
   const sample = ({ name, data_type, dims }: ModelTensor) =>
     `inputs { key: ${quote(name)} value { data_type: ${data_type} dims: [${dims}] zero_data: true } }`;
   const canTry = input.length > 0 && input.every(({ dims }) => !dims.includes(-1n));
   return [
+    ...backendLines(seed),
     maxBatchSize === undefined ? '' : `max_batch_size: ${maxBatchSize}`,
     ...input.map((tensor) => printTensor('input', tensor)),
     ...output.map((tensor) => printTensor('output', tensor)),

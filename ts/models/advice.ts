@@ -30,11 +30,10 @@ export function adviseOnThreads(
       fix,
     );
   }
-  const each = Math.max(1, Math.floor(cores / Math.max(instances, 1)));
   const entry = config.parameters.get(key ?? '');
-  if (threads > each) {
-    const problem = `model '${config.name}' runs ${threads * Math.max(instances, 1)} threads ${onCores}`;
-    const fix = entry ? `write \`string_value: "${each}"\`` : `set ${key} to ${each}`;
+  if (threads > cores) {
+    const problem = `model '${config.name}' runs ${threads} threads ${onCores}`;
+    const fix = entry ? `write \`string_value: "${cores}"\`` : `set ${key} to ${cores}`;
     report.notice('too-many-threads', entry && at(entry, 'string_value'), problem, fix);
   }
 }
@@ -52,6 +51,10 @@ export function adviseOnBatching(written: ModelConfig, source: PlanSource, repor
   );
   const isFree = (tensor: ModelTensor) => tensor.dims[0] === -1n && !tensor.reshape;
   if (!tensors.every(({ tensor }) => isFree(tensor))) return;
+  const samples =
+    config.max_batch_size === 0 && config.model_warmup.length > 0
+      ? "; then leave it out of the warm-up's dims too"
+      : '';
   const blocks = tensors.map(
     ({ side, tensor }) => `\`${printTensor(side, withDims(tensor, tensor.dims.slice(1), true))}\``,
   );
@@ -61,6 +64,6 @@ export function adviseOnBatching(written: ModelConfig, source: PlanSource, repor
     'could-batch',
     at(written, 'max_batch_size'),
     `model '${config.name}' takes any size on its first axis, but its config has it run each request alone`,
-    `if that axis is the batch, ${verb} ${size}${blocks.length > 0 ? `, with the blocks ${blocks.join(' and ')}` : ''}`,
+    `if that axis is the batch, ${verb} ${size}${blocks.length > 0 ? `, with the blocks ${blocks.join(' and ')}` : ''}${samples}`,
   );
 }

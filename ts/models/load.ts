@@ -118,8 +118,7 @@ class ModelLoad {
     const prepared = checked && (await this.#place(checked));
     if (!prepared) {
       if (checked) this.#checkUnopened(checked, files);
-      await readLabels(model.config, this.#folder.path, this.#report);
-      return;
+      return this.#checkNamedFiles(model.config);
     }
     this.#traits.bytes = await this.#estimateSize(prepared, model.versions);
     this.#traits.labels = metricLabels(prepared.config, this.#context.gpus, this.#report);
@@ -127,10 +126,8 @@ class ModelLoad {
     for (const version of model.versions) {
       const opened = await this.#open(prepared, version);
       if (opened) await this.#start(prepared, version, opened);
-      if (!this.#report.failed) continue;
-      await readLabels(prepared.config, this.#folder.path, this.#report);
-      return;
     }
+    if (this.#report.failed) await this.#checkNamedFiles(prepared.config);
   }
 
   #check(config: ModelConfig): Checked | undefined {
@@ -166,6 +163,12 @@ class ModelLoad {
     this.#report.adopt(own.diagnostics.filter(({ code }) => code !== 'incomplete-config'));
   }
 
+  /** For a load that failed before it got to them. */
+  async #checkNamedFiles(config: ModelConfig): Promise<void> {
+    await readLabels(config, this.#folder.path, this.#report);
+    await planWarmups(config, this.#folder.path, this.#report);
+  }
+
   /** The weights, once for each device: its instances share them. */
   async #estimateSize({ config, modelSettings }: Checked, versions: bigint[]): Promise<number> {
     if (modelSettings.memoryBytes !== undefined) return modelSettings.memoryBytes;
@@ -199,7 +202,7 @@ class ModelLoad {
       const problem = `model '${config.name}' runs on the CPU, though there is a GPU`;
       report.notice('gpu-unused', at(onCpu, 'kind'), problem, 'write `kind: KIND_GPU`');
     }
-    if (loaded.hasCuda || gpus.length === 0) return loaded.hasCuda;
+    if (loaded.hasCuda || gpus.length === 0 || !runtime.gpuPackage) return loaded.hasCuda;
 
     const [cause, fix] = [
       `${runtime.title} ${loaded.version} here has no CUDA`,

@@ -8,7 +8,7 @@ import { kindOf, list } from '../files.js';
 import type { Inspection, OnnxContents, Signature } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
 import { findFile } from '../repository/files.js';
-import { findStray, misnamings, moveCommand } from '../repository/layout.js';
+import { findStrays, moveFix } from '../repository/layout.js';
 import { type FileKind, findProblem, type Problem, wrongKind } from './formats.js';
 
 export interface ModelFile {
@@ -45,12 +45,11 @@ export async function readOnnx(
     const [found, needed = 0] = [await stat(join(dirname(path), name)).catch(() => undefined), externalFiles[name]];
     if (found && found.size >= needed) continue;
     const fault = found ? `is cut off: it has ${found.size} of ${needed} bytes` : 'is not beside it';
-    const stray = found ? undefined : await findStray(dirname(path), misnamings(basename(name)));
+    // By their very name, since another model's weights might load too.
+    const strays = found ? [] : await findStrays(dirname(path), [(other) => other === basename(name)]);
     problems.push({
       message: `its weights are in ${name}, which ${fault}`,
-      fix: stray
-        ? `run \`${await moveCommand(stray, join(dirname(path), name))}\``
-        : 'copy that file along with the model',
+      fix: (await moveFix(strays, () => join(dirname(path), name))) ?? 'copy that file along with the model',
     });
   }
   return { signature, weights: names.map((name) => join(dirname(path), name)), problems };

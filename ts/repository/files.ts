@@ -6,7 +6,7 @@ import { at, type ModelConfig, type ModelOutput } from '../config/schema.js';
 import type { Location, Report } from '../diagnostic.js';
 import { kindOf, list } from '../files.js';
 import { reportBrokenLink } from './access.js';
-import { findStray, misnamings, moveCommand, peek } from './layout.js';
+import { findStrays, misnamings, moveFix, peek } from './layout.js';
 import { readLabelFile } from './text.js';
 
 /** The path of a file that must exist and lie within `folder`. It throws if that may not be read. */
@@ -30,10 +30,9 @@ export async function findFile(
     await access(file, constants.R_OK);
     return file;
   }
-  const stray = await findStray(folder, misnamings(basename(name)));
-  const fix = stray
-    ? `run \`${await moveCommand(stray, written)}\``
-    : `put it there; that folder has ${(await peek(folder)).join(', ') || 'no files'}`;
+  const fix =
+    (await moveFix(await findStrays(folder, misnamings(basename(name))), () => written)) ??
+    `put it there; that folder has ${(await peek(folder)).join(', ') || 'no files'}`;
   return report.error('missing-file', place, `${written} does not exist`, fix);
 }
 

@@ -1,16 +1,17 @@
 /** Reads one model's folder: its config, its versions, and which backend serves it. */
 
-import { basename, join } from 'node:path';
+import { join } from 'node:path';
 import { parseJsonConfig } from '../config/from-json.js';
 import { type Reading, readConfig } from '../config/parse.js';
-import { DEFAULT_FILES, fillPlatform, usualName } from '../config/platforms.js';
+import { correctPlatform, fillPlatform, usualName } from '../config/platforms.js';
 import { quote } from '../config/print.js';
 import { at, create, type ModelConfig } from '../config/schema.js';
 import type { Report } from '../diagnostic.js';
 import { kindOf, list } from '../files.js';
+import { shellWord } from '../shell.js';
 import { nearest } from '../suggest.js';
 import { reportBrokenLink } from './access.js';
-import { findStray, isClutter, isModelFile, moveCommand } from './layout.js';
+import { bestMatches, findStrays, isClutter, LIKELY_MODELS, moveFix } from './layout.js';
 import type { ModelFolder } from './scan.js';
 import { readConfigText } from './text.js';
 import { findVersions } from './version-folders.js';
@@ -47,15 +48,15 @@ export async function readModel(
     const problem = `unexpected directory name '${name}' for model '${config.name}', directory name must equal model name`;
     report.error('name-mismatch', at(config, 'name'), problem, `write \`name: ${quote(name)}\`, or rename the folder`);
   }
+  if (config) correctPlatform(Object.assign(config, { name }), report);
 
-  const { present, lack } = await findVersions(path, names, report);
+  const { present, lack } = await findVersions(path, names, config?.default_model_filename, report);
   // An ensemble's version folder is empty, and git and object stores drop those.
   const isBare = present.length === 0 && (config ? config.platform === 'ensemble' : !lack?.isCertain);
   const problem = `at least one version must be available under the version policy of model '${name}'`;
   if (lack && !isBare) report.error('no-version', { file: path }, `${problem}: ${lack.cause}`, lack.fix);
   if (!config || !isWhole) return undefined;
 
-  config.name = name;
   const versions = selectVersions(config, isBare ? [1n] : present, report);
   const newest = versions.at(-1);
   if (newest === undefined && present.length > 0) {
@@ -71,10 +72,13 @@ export async function readModel(
   const files = newest === undefined ? [] : await list(versionFolder);
   if (files.includes('config.pbtxt') && !names.includes('config.pbtxt')) {
     const file = join(versionFolder, 'config.pbtxt');
-    const fix = `run \`${await moveCommand(file, join(path, 'config.pbtxt'))}\``;
+    const fix = await moveFix([file], () => join(path, 'config.pbtxt'));
     report.warning('unread-config', { file }, 'a config in a version folder is not read', fix);
   }
-  fillPlatform(config, files, report);
+  fillPlatform(config, files);
+  const isBareSavedModel = files.includes('saved_model.pb') && !files.includes(config.default_model_filename);
+  if (isBareSavedModel && ['', 'tensorflow'].includes(config.backend))
+    return reportBareSavedModel(versionFolder, files, report);
   if (!config.backend && !config.platform && newest !== undefined)
     await explainNoBackend(config, versionFolder, files, report);
   return config.backend || config.platform ? { config, versions } : undefined;
@@ -103,25 +107,24 @@ async function findConfig(
     const fix = 'put the file in its place; Docker makes a folder when the file to mount does not exist';
     return report.error('unreadable', { file: usual }, 'this is a folder, not a config', fix);
   }
-  const isLookalike = (entry: string) =>
-    /pbtxt|^config\.(pb\.)?txt$/i.test(entry) || nearest(entry.replace(/\.json$/, ''), ['config.pbtxt']);
-  const lookalike = names.find((entry) => !isClutter(entry) && isLookalike(entry) && !isModelFile(entry));
-  const rename = lookalike && `run \`${await moveCommand(join(path, lookalike), usual)}\``;
-  if (lookalike)
-    report.warning(
-      'unread-config',
-      { file: join(path, lookalike) },
-      'this looks like a config, but is not read',
-      rename,
-    );
+  const lookalikes = bestMatches(
+    names.filter((entry) => !isClutter(entry)).map((entry) => join(path, entry)),
+    [
+      (entry) =>
+        /^config\.(pbtxt\.|pb\.)?txt$/i.test(entry) || Boolean(/t$/i.test(entry) && nearest(entry, ['config.pbtxt'])),
+      (entry) => /config.*pbtxt/i.test(entry) || ['model.pbtxt', `${name}.pbtxt`].includes(entry),
+    ],
+  );
+  const [[file], rename] = [lookalikes, await moveFix(lookalikes, () => usual)];
+  if (file) report.warning('unread-config', { file }, 'this looks like a config, but is not read', rename);
   if (options.autoCompleteConfig) return { config: create('ModelConfig'), isWhole: true };
   const fix = rename ?? 'write a config.pbtxt, or leave config auto-completion on';
   return report.error('no-config', undefined, `model configuration is not provided for model '${name}'`, fix);
 }
 
 async function explainNoBackend(config: ModelConfig, folder: string, files: string[], report: Report): Promise<void> {
-  const isUsual = (name: string) => DEFAULT_FILES.includes(name);
-  const stray = await findStray(folder, [isUsual, isModelFile, (name) => Boolean(usualName(name))]);
+  const strays = await findStrays(folder, [...LIKELY_MODELS, (name) => Boolean(usualName(name))]);
+  const [stray] = strays;
   // As in Triton, a model named `m.foo` has the backend `foo`.
   const [, suffix] = /^[^.]*\.([a-z].*)$/i.exec(config.name) ?? [];
   if (suffix && !stray) {
@@ -131,9 +134,22 @@ async function explainNoBackend(config: ModelConfig, folder: string, files: stri
   }
   const seen = files.filter((name) => !isClutter(name));
   const found = seen.length > 0 ? `its version folder has only ${seen.join(', ')}` : 'its version folder is empty';
-  const fix = stray
-    ? `run \`${await moveCommand(stray, join(folder, usualName(basename(stray)) ?? ''))}\``
-    : `put the model in ${folder} under its format's name, such as model.onnx; \`nereid inspect FILE\` tells a file's format`;
+  const fix =
+    (await moveFix(strays, (file) => join(folder, usualName(file) ?? ''))) ??
+    `put the model in ${folder} under its format's name, such as model.onnx; \`nereid inspect FILE\` tells a file's format`;
   const problem = `Could not determine backend for model '${config.name}': ${found}`;
   report.error(stray ? 'misplaced-file' : 'unknown-backend', { file: stray ?? folder }, problem, fix);
+}
+
+/** As TensorFlow Serving lays it out. */
+function reportBareSavedModel(folder: string, files: string[], report: Report): undefined {
+  const parts = files.filter((name) => /\.pb$|^(variables|assets(\.extra)?)$/.test(name));
+  const [home, ...paths] = ['model.savedmodel', ...parts].map((name) => shellWord(join(folder, name)));
+  const fix = `run \`mkdir ${home} && mv ${paths.join(' ')} ${home}\``;
+  return report.error(
+    'misplaced-file',
+    { file: join(folder, 'saved_model.pb') },
+    'a SavedModel belongs in a folder named model.savedmodel',
+    fix,
+  );
 }

@@ -1,11 +1,12 @@
 /** What a folder is, and where a file that is not in its place has gone. */
 
+import { lstat } from 'node:fs/promises';
 import { basename, dirname, extname, join, parse } from 'node:path';
 import { DEFAULT_FILES, usualName } from '../config/platforms.js';
 import { kindOf, list } from '../files.js';
 import { shellWord } from '../shell.js';
 import { nearest } from '../suggest.js';
-import { isVersion } from './versions.js';
+import { isVersion, meantVersion } from './versions.js';
 
 /** So that a search from `/` or a home folder ends soon. */
 const MAX_SEARCHED_FOLDERS = 500;
@@ -39,7 +40,10 @@ export async function hasVersions(folder: string): Promise<boolean> {
 
 export async function isModelFolder(folder: string): Promise<boolean> {
   if (await hasVersions(folder)) return true;
-  return (await peek(folder)).includes('config.pbtxt') && !(await isRepository(folder));
+  if (await isRepository(folder)) return false;
+  const names = await peek(folder);
+  for (const name of names.filter(meantVersion)) if ((await peek(join(folder, name))).some(isModelFile)) return true;
+  return names.includes('config.pbtxt');
 }
 
 export async function isRepository(folder: string): Promise<boolean> {
@@ -60,41 +64,71 @@ async function* descend(folder: string, levels: number): AsyncGenerator<string> 
   }
 }
 
-export async function findRepositoryBelow(folder: string): Promise<string | undefined> {
-  for await (const path of descend(folder, 2)) if (await isRepository(path)) return path;
-  return undefined;
+export async function findRepositoriesBelow(folder: string): Promise<string[]> {
+  const found: string[] = [];
+  for await (const path of descend(folder, 2)) if (await isRepository(path)) found.push(path);
+  return found;
 }
 
-/** The file that best passes for one which `folder` lacks: from there, from below, or from above if it is a version. */
-export async function findStray(folder: string, tests: ((name: string) => boolean)[]): Promise<string | undefined> {
+export type NameTest = (name: string) => boolean;
+
+/** Those that pass the first test which any does. */
+export function bestMatches(paths: string[], tests: NameTest[]): string[] {
+  return tests.map((test) => paths.filter((path) => test(basename(path)))).find(({ length }) => length > 0) ?? [];
+}
+
+/** The files that best pass for one which `folder` lacks: from there, from below, or from above if it is a version. */
+export async function findStrays(folder: string, tests: NameTest[]): Promise<string[]> {
   const paths: string[] = [];
   for await (const path of descend(folder, 3)) paths.push(path);
   if (isVersion(basename(folder)))
     paths.push(...(await peek(dirname(folder))).map((name) => join(dirname(folder), name)));
-  return tests.map((test) => paths.find((path) => test(basename(path)))).find(Boolean);
+  return bestMatches(paths, tests);
 }
 
 /** The ways in which a file gets a name other than `wanted`, likeliest first. */
-export function misnamings(wanted: string): ((name: string) => boolean)[] {
+export function misnamings(wanted: string): NameTest[] {
   const plain = (name: string) => name.normalize().toLowerCase().trim();
+  // Another number is another file.
+  const digits = (name: string) => name.replaceAll(/\D/g, '');
   return [
     (name) => [plain(wanted), `${plain(wanted)}.txt`].includes(plain(name)),
-    (name) => extname(name) === extname(wanted) && Boolean(nearest(name, [wanted])),
     (name) => usualName(wanted) !== undefined && usualName(name) === usualName(wanted),
+    (name) => extname(name) === extname(wanted) && digits(name) === digits(wanted) && Boolean(nearest(name, [wanted])),
   ];
 }
 
-/** A command that moves a file, along with the weights that lie beside it. */
-export async function moveCommand(from: string, to: string): Promise<string> {
+export const LIKELY_MODELS: NameTest[] = [(name) => DEFAULT_FILES.includes(name), isModelFile];
+
+/** A command if there is one file, and else a choice that is left to the user. No target may exist. */
+export async function moveFix(files: string[], targetOf: (file: string) => string): Promise<string | undefined> {
+  const [file, another] = files;
+  if (file === undefined) return undefined;
+  if (another === undefined) return `run \`${await moveCommand(file, targetOf(file))}\``;
+  return `move the right one of ${files.join(', ')} to ${[...new Set(files.map(targetOf))].join(' or ')}`;
+}
+
+/** Along with the weights that lie beside it. */
+async function moveCommand(from: string, to: string): Promise<string> {
   const [{ dir, base, name, ext }, target] = [parse(from), parse(to)];
-  const moves = [[from, to]];
+  const moves: [string, string][] = [[from, to]];
   for (const other of await peek(dir || '.')) {
     // ONNX names its weights inside the file, and OpenVINO after the file.
-    if (ext === '.onnx' && dir !== target.dir && other.startsWith(name) && other !== base && /data$/.test(other))
+    if (ext === '.onnx' && dir !== target.dir && [`${base}.data`, `${base}_data`, `${name}.data`].includes(other))
       moves.push([join(dir, other), join(target.dir, other)]);
     if (ext === '.xml' && other === `${name}.bin`)
       moves.push([join(dir, other), join(target.dir, `${target.name}.bin`)]);
   }
-  const mkdir = (await kindOf(target.dir || '.')) === 'missing' ? [`mkdir -p ${shellWord(target.dir)}`] : [];
-  return [...mkdir, ...moves.map((paths) => `mv ${paths.map(shellWord).join(' ')}`)].join(' && ');
+  const commands = (await kindOf(target.dir || '.')) === 'missing' ? [`mkdir -p ${shellWord(target.dir)}`] : [];
+  for (const [source, destination] of moves) {
+    // A relative link would break on the way.
+    const verb = dir !== target.dir && (await isLink(source)) ? 'cp -RL' : 'mv';
+    if ((await kindOf(destination)) === 'missing')
+      commands.push(`${verb} ${shellWord(source)} ${shellWord(destination)}`);
+  }
+  return commands.join(' && ');
+}
+
+export async function isLink(path: string): Promise<boolean> {
+  return (await lstat(path).catch(() => undefined))?.isSymbolicLink() ?? false;
 }

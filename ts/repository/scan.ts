@@ -9,7 +9,7 @@ import type { RemoteFolder } from '../storage/folder.js';
 import { nearest } from '../suggest.js';
 import { reportBrokenLink, reportThrown } from './access.js';
 import { readConfigFile } from './folder.js';
-import { findRepositoryBelow, isClutter, isModelFile, isModelFolder, moveCommand, peek } from './layout.js';
+import { findRepositoriesBelow, isClutter, isModelFile, isModelFolder, isRepository, moveFix, peek } from './layout.js';
 import { isVersion } from './versions.js';
 
 /** Where the repository is looked for when none is named. */
@@ -65,25 +65,19 @@ async function scan(path: string, report: Report): Promise<ModelFolder[]> {
     else if (kind === 'missing') await reportBrokenLink(entry, 'warning', report);
     else if (isModelFile(name)) strays.push(name);
   }
-  const below = (await hasModel(folders)) ? undefined : await findRepositoryBelow(path);
-  if (below) {
-    report.error(
-      'wrong-level',
-      place,
-      `this path is too high: the models are in ${below}`,
-      `pass ${repositoryFlag(below)}`,
-    );
+  const below = (await hasModel(folders)) ? [] : await findRepositoriesBelow(path);
+  if (below.length > 0) {
+    const problem = `this path is too high: the models are in ${below.join(' and ')}`;
+    report.error('wrong-level', place, problem, `pass ${below.map(repositoryFlag).join(' ')}`);
     return [];
   }
   for (const name of strays) {
-    const [file, home] = [join(path, name), join(path, parse(name).name, '1', usualName(name) ?? name)];
+    const [file, model] = [join(path, name), join(path, parse(name).name)];
+    const version = Math.max(0, ...(await peek(model)).filter(isVersion).map(Number)) + 1;
+    const move = await moveFix([file], () => join(model, String(version), usualName(name) ?? name));
     const problem = "this file is not served, since a repository keeps each model's file in NAME/VERSION/";
-    report[folders.length > 0 ? 'warning' : 'error'](
-      'misplaced-file',
-      { file },
-      problem,
-      `run \`${await moveCommand(file, home)}\``,
-    );
+    const fix = version > 1 ? `to serve it as a new version of that model, ${move}` : move;
+    report[folders.length > 0 ? 'warning' : 'error']('misplaced-file', { file }, problem, fix);
   }
   return folders;
 }
@@ -102,7 +96,8 @@ async function hasModel(folders: ModelFolder[]): Promise<boolean> {
 async function checkLevel(path: string, report: Report): Promise<boolean> {
   const [kind, full, place] = [await kindOf(path), resolve(path), { file: path }];
   const folder = kind === 'file' ? dirname(full) : full;
-  const isInVersion = isVersion(basename(folder)) && (await peek(folder)).some(isModelFile);
+  const isInVersion =
+    isVersion(basename(folder)) && (await peek(folder)).some(isModelFile) && !(await isRepository(folder));
   const model = isInVersion ? dirname(folder) : kind === 'file' && basename(full) === 'config.pbtxt' && folder;
   if (model) {
     const problem = `this path is too deep: it is ${kind === 'file' ? 'a file' : 'a version'} of model '${basename(model)}'`;

@@ -72,7 +72,7 @@ export interface Backend {
   /** For one without a runtime: whether instances of no stated kind take a GPU. */
   prefersGpu?: boolean;
   hasGraphs?: boolean;
-  /** The parameter that gives each instance's number of threads. */
+  /** The parameter that gives its number of threads. */
   threadsParameter?: string;
   /** Turns the config into the backend's options, reporting what is wrong with them. */
   configure(context: BackendContext): Open;

@@ -1,6 +1,6 @@
+import { unknownBackend } from '../../config/platforms.js';
 import { at, isWritten, type ModelConfig } from '../../config/schema.js';
 import type { Report } from '../../diagnostic.js';
-import { suggest } from '../../suggest.js';
 import type { Backend } from './backend.js';
 import { ensemble } from './ensemble.js';
 import { identity } from './identity.js';
@@ -37,9 +37,6 @@ export function findBackend(config: ModelConfig, report: Report): Backend | unde
     const problem = `unable to find backend library '${runtime}' for model '${name}'`;
     return report.error('unsupported', at(config, 'runtime'), problem, 'backends are built in; remove `runtime`');
   }
-  const fix = backend === 'onnx' ? 'write `backend: "onnxruntime"`' : suggest(backend, BACKEND_NAMES);
-  return (
-    BACKENDS.get(backend) ??
-    report.error('unknown-backend', place, `unable to find backend library for backend '${backend}'`, fix)
-  );
+  const fix = `this server does not have it; it has ${BACKEND_NAMES.join(', ')}`;
+  return BACKENDS.get(backend) ?? report.error('unsupported', place, unknownBackend(backend), fix);
 }

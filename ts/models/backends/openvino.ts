@@ -15,6 +15,7 @@ export const openvino: Backend = {
   fileKinds: ({ default_model_filename: name }) =>
     name.endsWith('.pdmodel') ? ['unknown'] : ['openvino_ir', 'onnx', 'saved_model', 'graphdef', 'tflite'],
   declaresTensors: true,
+  threadsParameter: 'INFERENCE_NUM_THREADS',
 
   configure(context) {
     const { engine, config, parameters, opLibraries, report } = context;

@@ -18,6 +18,7 @@ export const tensorflow: Backend = {
   runtime,
   fileKinds: (config) => [isSavedModel(config) ? 'saved_model' : 'graphdef'],
   declaresTensors: true,
+  threadsParameter: 'TF_NUM_INTRA_THREADS',
 
   configure(context) {
     const { engine, config, parameters, opLibraries } = context;
