@@ -129,7 +129,7 @@ test.each([
   ['name: "any" backend: "tensorrt" instance_group { kind: KIND_GPU gpus: [3] } input { name: "x" }', 0, []],
   ['backend: "fil"', 0, ['warning unsupported a.pbtxt 1']],
   ['backend: "tensorrtllm"', 0, ['warning unsupported a.pbtxt 1']],
-  ['backend: "pytroch"', 1, ['error unknown-backend a.pbtxt 1']],
+  ['backend: "onnxruntme"', 1, ['error unknown-backend a.pbtxt 1']],
   [
     'max_batch_size: 2\ndynamic_batching { preferred_batch_size: 4 }\ninput { data_type: TYPE_FP32 dims: 0 name: "x" }',
     1,

@@ -21,7 +21,8 @@ const log = { debug: logAt('debug'), info: logAt('info'), warn: logAt('warn'), e
 const [stdout, stderr] = [log.info, log.warn].map(
   (print) => new Writable({ write: (chunk, _, done) => done(void print(String(chunk).trimEnd())) }),
 ) as [Writable, Writable];
-for (const [name, value] of Object.entries({ stdout, stderr })) Object.defineProperty(process, name, { value });
+process.stdout.write = stdout.write.bind(stdout);
+process.stderr.write = stderr.write.bind(stderr);
 globalThis.console = new Console(stdout, stderr);
 
 process.setSourceMapsEnabled(true);
