@@ -43,7 +43,7 @@ export async function runInstance(
   definition: ModelDefinition,
   placement: Placement,
   context: SetupContext,
-): Promise<{ ended: Promise<void> }> {
+): Promise<{ ended: Promise<void>; vacate(): void }> {
   const state = await definition.setup?.(context);
   // Whoever waits for an answer keeps the process alive.
   const engine = Engine.attach(placement.engineId, { holdsProcess: false });
@@ -57,7 +57,7 @@ export async function runInstance(
     .then(() => definition.teardown?.(state))
     .catch((error) => context.log.error(`teardown failed: ${stackOf(error)}`))
     .finally(() => engine.detach());
-  return { ended };
+  return { ended, vacate: () => engine.port.detach() };
 }
 
 export function stackOf(error: unknown): string {

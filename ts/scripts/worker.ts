@@ -32,7 +32,9 @@ if (!definition) throw invalid(`${file} has no default export; write \`export de
 post({ description: describe(definition) });
 
 const [placement] = (await once(parent, 'message')) as [Placement];
-const { ended } = await runInstance(definition, placement, { ...context, log });
+const { ended, vacate } = await runInstance(definition, placement, { ...context, log });
+// Before its tasks fail, or a caller who tries again could be handed to this thread as it dies.
+process.once('exit', vacate);
 parent.ref();
 post({ isServing: true });
 await ended;
