@@ -51,3 +51,9 @@ test.each([
   expect(output).toContain(words);
   expect([code, readdirSync(join(root, 'model_repository'), { recursive: true })]).toEqual([1, ['mine']]);
 });
+
+test('a bucket is refused, and is not taken for a local folder', async () => {
+  const root = folder({ 'm.onnx': scale(1) });
+  expect((await init(root, 'm.onnx', '--model-repository=s3://127.0.0.1:9/b')).output).toContain('writes to no bucket');
+  expect(readdirSync(root)).toEqual(['m.onnx']);
+});

@@ -143,3 +143,22 @@ describe('a v1alpha2 manifest', () => {
     expect(result).toMatchObject({ code: 1, stdout: '', said: expect.stringContaining(message) });
   });
 });
+
+test.each([
+  ['s3://127.0.0.1:9000/b/models', 's3-endpoint'],
+  ['s3://key:hunter2@b/models', 'has a password in it'],
+  ['as://account/c/models', 'does not read as://'],
+])('%s, which KServe cannot read, is refused as an argument and in a manifest', async (uri, words) => {
+  for (const { code, said } of [
+    await kserve([uri]),
+    await convert(OLD_MANIFEST.replace('gs://bucket/repository', uri)),
+  ])
+    expect([code, said.includes(words), said.includes('hunter2')]).toEqual([1, true, false]);
+});
+
+test('beside a canary, a predictor that scaled to zero keeps a replica', async () => {
+  const { objects } = await convert(
+    OLD_MANIFEST.replaceAll('    predictor:\n', '    predictor:\n      minReplicas: 0\n'),
+  );
+  expect(objects[0].spec).toMatchObject({ predictor: { minReplicas: 1 }, canary: [{ predictor: { minReplicas: 1 } }] });
+});

@@ -1,3 +1,4 @@
+import { statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { answers, frameworkPaths, lastingFolder, repositoryWith } from '../support/frameworks.js';
@@ -131,6 +132,12 @@ describe('hints', () => {
     const values = Array.from({ length: 256 }, (_, index) => 1 + index / 2 ** 16);
     expect(await answers((await serveIr('wide')).server, x(values))).toEqual({ y: values });
   });
+});
+
+test('a model that serves has no hold on its weights file, which may be overwritten', async () => {
+  const { server, root } = await serveIr('table');
+  writeFileSync(join(root, 'm/1/model.bin'), Buffer.alloc(statSync(join(root, 'm/1/model.bin')).size));
+  expect(await answers(server, { x: { data: [40_000], shape: [1] } })).toEqual({ y: [40_000] });
 });
 
 test('ONNX is served too, and batches', async () => {

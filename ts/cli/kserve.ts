@@ -84,8 +84,6 @@ function serviceFor(storageUri: string, state: State): Fields {
   const path = storageUri.replace(/^.*?:\/\/|[?#].*/g, '').split('/');
   const last = path.findLast(Boolean);
   if (!last) throw invalid(`${storageUri} names no repository; write it as in gs://bucket/models`);
-  if (storageUri.startsWith('as://'))
-    throw invalid('KServe does not read as://; write https://ACCOUNT.blob.core.windows.net/CONTAINER/PATH');
   if (maxReplicas !== undefined && maxReplicas < (minReplicas ?? 1))
     throw invalid(`--max-replicas=${maxReplicas} is less than --min-replicas=${minReplicas}`);
 

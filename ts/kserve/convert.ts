@@ -111,12 +111,16 @@ function convertCanary(spec: Section, stable: Deployment, context: Context): Fie
   const path = endpoint.pathOf('predictor');
   warn("spec.canary needs KServe 0.20 or later with the Gateway API, and sets the deployment mode 'Standard'");
   if (maxReplicas) warn(`${path}.maxReplicas is left out: a canary has a fixed number of replicas`);
+  const both = [stable, predictor];
+  const usesKnative = both.some(({ minReplicas, containerConcurrency }) => minReplicas === 0 || containerConcurrency);
+  // Nothing would wake a predictor that has no replica.
+  for (const deployment of both) if (deployment.minReplicas === 0) deployment.minReplicas = 1;
   const most = stable.minReplicas ?? 1;
   if ((predictor.minReplicas ?? 0) > most) {
     warn(`${path}.minReplicas is lowered to ${most}: a canary cannot have more than the default predictor`);
     predictor.minReplicas = most;
   }
-  if ([stable, predictor].some(({ minReplicas, containerConcurrency }) => minReplicas === 0 || containerConcurrency))
+  if (usesKnative)
     warn('parallelism, and scaling to zero on requests, are features of Knative, which that mode does not use');
   // Here alone, KServe's CRD requires the container's name.
   const model = { name: CONTAINER, ...predictor.model };

@@ -28,6 +28,7 @@ export function checkName(name: unknown, fix: string): string {
 
 /** A predictor's `model`. The format `triton` stands for a whole repository, whatever frameworks are in it. */
 export function repositoryModel(runtime: string, storageUri: string, resources?: unknown): Fields {
+  checkStorageUri(storageUri);
   const usesGpu = isRecord(resources) && isRecord(resources.limits) && Number(resources.limits[GPU]) > 0;
   return {
     modelFormat: { name: 'triton' },
@@ -38,4 +39,16 @@ export function repositoryModel(runtime: string, storageUri: string, resources?:
     storageUri,
     resources,
   };
+}
+
+/** KServe does the download, and knows none of Triton's own forms. */
+function checkStorageUri(uri: string): void {
+  if (/^(s3|gs|https?):\/\/[^/]*@/.test(uri))
+    throw invalid('the storage URI has a password in it; put that in a secret of the service account');
+  if (uri.startsWith('as://'))
+    throw invalid('KServe does not read as://; write https://ACCOUNT.blob.core.windows.net/CONTAINER/PATH');
+  if (/^s3:\/\/[^/]*:/.test(uri))
+    throw invalid(
+      "KServe takes no host in an s3:// URI; write s3://BUCKET/PATH, and annotate the service account's secret with serving.kserve.io/s3-endpoint",
+    );
 }

@@ -1,11 +1,15 @@
 /** `ServerStatus`, which holds what v2 divides among metadata, configs, statistics and the index. */
 
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describeModel } from '../models/description.js';
 import type { ModelStats, Tally } from '../native/addon.js';
 import { MANIFEST } from '../package.js';
 import type { ApiGroup, Restriction } from '../server/access.js';
 import type { Service } from '../server/service.js';
 import type { IndexEntry } from '../types.js';
+
+/** A store that is silent takes a minute to fail. */
+const INDEX_WAIT_MS = 3000;
 
 /** A restriction on any of these covers it. */
 export const STATUS_APIS: readonly ApiGroup[] = ['metadata', 'model-config', 'statistics'];
@@ -22,7 +26,10 @@ export async function serverStatus(
 ): Promise<string> {
   const hidesIndex = restrictions.some(({ apis }) => apis.includes('model-repository'));
   // What is loaded still has a status while the repository cannot be read.
-  const readIndex = async () => (hidesIndex ? [] : service.askOwner('index', false).catch(() => []));
+  const readIndex = async () =>
+    hidesIndex
+      ? []
+      : Promise.race([service.askOwner('index', false).catch(() => []), sleep(INDEX_WAIT_MS, [], { ref: false })]);
   const models = name ? await oneModel(service, name, readIndex) : allModels(service, await readIndex());
   const server = JSON.stringify({
     id: service.settings.id,

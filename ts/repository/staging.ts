@@ -3,8 +3,9 @@
 import { existsSync, renameSync } from 'node:fs';
 import { lstat, mkdir, mkdtemp, rm, rmdir, stat } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
-import { NereidError } from '../errors.js';
+import { invalid, NereidError } from '../errors.js';
 import { kindOf, list } from '../files.js';
+import { isUrl } from '../storage/url.js';
 import { DEFAULT_REPOSITORIES } from './scan.js';
 
 const PREFIX = '.nereid-new-';
@@ -28,6 +29,7 @@ export class Staging {
   }
 
   static async open(path: string): Promise<Staging> {
+    if (isUrl(path)) throw invalid(`Nereid writes to no bucket; add the model to a local folder, and upload that`);
     const repository = resolve(path);
     const made = await mkdir(repository, { recursive: true });
     for (const name of (await list(repository)).filter((entry) => entry.startsWith(PREFIX))) {

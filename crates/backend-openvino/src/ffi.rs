@@ -87,6 +87,7 @@ nereid_backend::c_api! {
     ov_core_create(*mut *mut Core) -> Status;
     ov_core_free(*mut Core);
     ov_core_read_model(*const Core, Text, Text, *mut *mut Model) -> Status;
+    ov_core_set_property(*const Core, Text, ...) -> Status;
     ov_core_compile_model(*const Core, *const Model, Text, usize, *mut *mut Compiled, ...) -> Status;
 
     ov_model_free(*mut Model);

@@ -43,6 +43,11 @@ fn load(path: &Path) -> Result<Runtime> {
     }
     // SAFETY: the two functions belong together.
     let core = unsafe { api.create(api.ov_core_free, |core| (api.ov_core_create)(core)) }?;
+    // Mapped weights would follow a file that is overwritten, and end the process if it shrank.
+    // SAFETY: it takes a device, here none, and then one name and one value.
+    api.check(unsafe {
+        (api.ov_core_set_property)(core.raw(), c"".as_ptr(), c"ENABLE_MMAP".as_ptr(), c"NO".as_ptr())
+    })?;
     Ok(Runtime { api, core, library, version })
 }
 
