@@ -66,6 +66,12 @@ const MISTAKES: [code: string, what: string, files: Files, path?: string][] = [
   ],
   ['unread-config', 'config.pbtxt.txt', { ...model('m', DOUBLE), 'm/config.pbtxt.txt': GOOD }],
   ['unread-config', 'a config in the version', { ...model('m', DOUBLE), 'm/1/config.pbtxt': GOOD }],
+  [
+    'wrong-format',
+    'ONNX under the name of TorchScript',
+    { 'm/1/model.pt': DOUBLE, 'm/config.pbtxt': `platform: "pytorch_libtorch"\n${GOOD}` },
+  ],
+  ['wrong-format', "another format's platform", config(`platform: "pytorch_libtorch"\n${GOOD}`)],
   ['name-mismatch', 'another name', config('name: "resnet"')],
   ['syntax', 'no comma', config('output [\n{ name: "y" }\n]\ninstance_group [\n{ count: 1 }\n{ count: 1 }\n]')],
   ['unknown-field', 'a misspelling', slip('max_batch_size', 'max_batchsize')],

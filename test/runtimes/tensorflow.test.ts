@@ -2,10 +2,11 @@ import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { beforeAll, describe, expect, test } from 'vitest';
+import { applyFix } from '../support/fixes.js';
 import { answers, frameworkPaths, lastingFolder, repositoryWith } from '../support/frameworks.js';
 import { launch, NEREID, script } from '../support/process.js';
 import { largestDifference, pythonIn } from '../support/python.js';
-import { batchesOf, diagnose, parameter, serve } from '../support/repository.js';
+import { batchesOf, diagnose, folder, parameter, serve } from '../support/repository.js';
 import { useStandIns } from '../support/stand-in.js';
 
 const saved = lastingFolder();
@@ -253,4 +254,15 @@ test('`nereid inspect` knows what TensorFlow and Keras write', async () => {
       kind: 'keras',
       problems: [{ fix: expect.stringContaining('.export(') }],
     });
+});
+
+test("a SavedModel in TensorFlow Serving's layout is told where to go, and `init` takes it as it lies", async () => {
+  const root = repositoryWith(join(saved, 'signatures/model.savedmodel'));
+  const made = join(folder(), 'models');
+  const flags = [`--model-repository=${made}`, `--runtime-path=tensorflow=${runtimePaths.tensorflow}`];
+  expect(await launch([...NEREID, 'init', join(root, 'm/1'), ...flags]).ended).toMatchObject({ code: 0 });
+  expect((await serve(made, { runtimePaths, autoCompleteConfig: false })).server.models).toMatchObject([{ name: 'm' }]);
+  const [found] = await diagnoseAt(root);
+  expect(found.code).toBe('misplaced-file');
+  expect(await diagnoseAt(applyFix(found, root))).toEqual([]);
 });

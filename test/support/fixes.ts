@@ -1,7 +1,7 @@
 /** Does what a diagnostic's printed fix says, as a reader would, knowing nothing else of the problem. */
 
 import { execSync } from 'node:child_process';
-import { appendFileSync, existsSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Diagnostic } from 'nereid-server';
 
@@ -16,14 +16,15 @@ export function applyFix(diagnostic: Diagnostic, repository: string): string {
   const [, path] = /pass --model-repository=(.+)$/.exec(fix) ?? [];
   if (path) return execSync(`printf %s ${path}`, { encoding: 'utf8' });
   const [, command] = /run `(.+?)`/.exec(fix) ?? [];
+  const [, name] = /name it (\S+), and/.exec(fix) ?? [];
+  if (name) renameSync(diagnostic.file, join(diagnostic.file, '..', name));
   if (command) execSync(command);
   else editConfig(diagnostic, fix);
   return repository;
 }
 
 function editConfig({ file, line, column }: Diagnostic, fix: string): void {
-  const config = statSync(file).isDirectory() ? join(file, 'config.pbtxt') : file;
-  if (!existsSync(config)) appendFileSync(config, '');
+  const config = line ? file : join(file, '../../config.pbtxt');
   const original = readFileSync(config, 'utf8');
   const lineStart = original
     .split('\n')

@@ -2,7 +2,7 @@
 
 import { join } from 'node:path';
 import { withDefaults } from '../config/defaults.js';
-import { completeInstanceGroups, listInstances } from '../config/instances.js';
+import { listInstances } from '../config/instances.js';
 import { modelFileName } from '../config/platforms.js';
 import { at, create, type ModelConfig } from '../config/schema.js';
 import { type Diagnostic, Report } from '../diagnostic.js';
@@ -27,6 +27,7 @@ import { planGraphWarmups } from './graphs.js';
 import { visibleSignature } from './hidden.js';
 import { metricLabels } from './metrics.js';
 import { findModelFile, type ModelFile } from './model-file.js';
+import { placeInstances } from './placement.js';
 import { makePlan } from './plan.js';
 import { readInitialStates } from './sequence.js';
 import { planWarmups } from './warmup.js';
@@ -115,7 +116,7 @@ class ModelLoad {
     this.#status.versions = model.versions.map(String);
     const checked = this.#check(model.config);
     const files = checked ? await this.#findFiles(checked, model.versions) : [];
-    const prepared = checked && (await this.#place(checked));
+    const prepared = checked && !this.#report.failed && (await placeInstances(checked, this.#context, this.#report));
     if (!prepared) {
       if (checked) this.#checkUnopened(checked, files);
       return this.#checkNamedFiles(model.config);
@@ -145,15 +146,6 @@ class ModelLoad {
     return files.filter((file) => file !== undefined);
   }
 
-  /** Loads the runtime, and settles where the instances run. */
-  async #place(checked: Checked): Promise<Checked | undefined> {
-    const { config, backend } = checked;
-    const prefersGpu = this.#report.failed ? undefined : await this.#loadRuntime(config, backend);
-    if (prefersGpu === undefined) return undefined;
-    const ordinals = this.#context.gpus.map(({ ordinal }) => ordinal);
-    return { ...checked, config: { ...config, instance_group: completeInstanceGroups(config, ordinals, prefersGpu) } };
-  }
-
   /** ONNX can be read with no runtime, so one mistake need not hide those in the tensors. */
   #checkUnopened({ config, modelSettings }: Checked, files: ModelFile[]): void {
     const own = this.#report.apart();
@@ -176,51 +168,6 @@ class ModelLoad {
     const sizes = await Promise.all(versions.map((version) => byteSize(join(this.#folder.path, String(version)))));
     const devices = new Set(listInstances(config.instance_group).map(({ gpu }) => gpu));
     return sizes.reduce((sum, size) => sum + size, 0) * devices.size;
-  }
-
-  /** Gives whether instances of no stated kind should take a GPU. */
-  async #loadRuntime(
-    config: ModelConfig,
-    { runtime, needsGpu, prefersGpu = false }: Backend,
-  ): Promise<boolean | undefined> {
-    const [{ runtimes, gpus }, report] = [this.#context, this.#report];
-    if (!runtime) return prefersGpu;
-    if (needsGpu && gpus.length === 0) {
-      const fix =
-        'check that `nvidia-smi` works here and that a container was given `--gpus`, or serve its ONNX with the onnxruntime backend';
-      return report.error(
-        'missing-runtime',
-        undefined,
-        `model '${config.name}' needs a GPU for ${runtime.title}, and there is none`,
-        fix,
-      );
-    }
-    const loaded = await runtimes.load(runtime);
-    if ('problem' in loaded) return report.error('missing-runtime', undefined, loaded.problem, loaded.fix);
-    const [onCpu] = config.instance_group.every(({ kind }) => kind === 'KIND_CPU') ? config.instance_group : [];
-    if (onCpu && loaded.hasCuda && gpus.length > 0) {
-      const problem = `model '${config.name}' runs on the CPU, though there is a GPU`;
-      report.notice('gpu-unused', at(onCpu, 'kind'), problem, 'write `kind: KIND_GPU`');
-    }
-    if (loaded.hasCuda || gpus.length === 0 || !runtime.gpuPackage) return loaded.hasCuda;
-
-    const [cause, fix] = [
-      `${runtime.title} ${loaded.version} here has no CUDA`,
-      `run \`nereid install ${runtime.gpuPackage}\``,
-    ];
-    const groups = config.instance_group;
-    const onGpu = groups.find(({ kind }) => kind === 'KIND_GPU');
-    if (onGpu)
-      return report.error(
-        'missing-runtime',
-        at(onGpu, 'kind'),
-        `model '${config.name}' asks for a GPU, but ${cause}`,
-        fix,
-      );
-    if (groups.length === 0 || groups.some(({ kind }) => kind === 'KIND_AUTO')) {
-      report.warning('gpu-unused', undefined, `model '${config.name}' runs on the CPU, since ${cause}`, fix);
-    }
-    return false;
   }
 
   async #findFile(

@@ -1,0 +1,66 @@
+/** Loads a model's runtime, and settles where its instances run. */
+
+import { completeInstanceGroups } from '../config/instances.js';
+import { at, type ModelConfig } from '../config/schema.js';
+import type { Report } from '../diagnostic.js';
+import type { Backend } from './backends/backend.js';
+import type { Checked } from './check.js';
+import type { LoadContext } from './context.js';
+
+export async function placeInstances(
+  checked: Checked,
+  context: LoadContext,
+  report: Report,
+): Promise<Checked | undefined> {
+  const { config, backend } = checked;
+  const prefersGpu = await loadRuntime(config, backend, context, report);
+  if (prefersGpu === undefined) return undefined;
+  const ordinals = context.gpus.map(({ ordinal }) => ordinal);
+  return { ...checked, config: { ...config, instance_group: completeInstanceGroups(config, ordinals, prefersGpu) } };
+}
+
+/** Gives whether instances of no stated kind should take a GPU. */
+async function loadRuntime(
+  config: ModelConfig,
+  { runtime, needsGpu, prefersGpu = false }: Backend,
+  { runtimes, gpus }: LoadContext,
+  report: Report,
+): Promise<boolean | undefined> {
+  if (!runtime) return prefersGpu;
+  if (needsGpu && gpus.length === 0) {
+    const fix =
+      'check that `nvidia-smi` works here and that a container was given `--gpus`, or serve its ONNX with the onnxruntime backend';
+    return report.error(
+      'missing-runtime',
+      undefined,
+      `model '${config.name}' needs a GPU for ${runtime.title}, and there is none`,
+      fix,
+    );
+  }
+  const loaded = await runtimes.load(runtime);
+  if ('problem' in loaded) return report.error('missing-runtime', undefined, loaded.problem, loaded.fix);
+  const [onCpu] = config.instance_group.every(({ kind }) => kind === 'KIND_CPU') ? config.instance_group : [];
+  if (onCpu && loaded.hasCuda && gpus.length > 0) {
+    const problem = `model '${config.name}' runs on the CPU, though there is a GPU`;
+    report.notice('gpu-unused', at(onCpu, 'kind'), problem, 'write `kind: KIND_GPU`');
+  }
+  if (loaded.hasCuda || gpus.length === 0 || !runtime.gpuPackage) return loaded.hasCuda;
+
+  const [cause, fix] = [
+    `${runtime.title} ${loaded.version} here has no CUDA`,
+    `run \`nereid install ${runtime.gpuPackage}\``,
+  ];
+  const groups = config.instance_group;
+  const onGpu = groups.find(({ kind }) => kind === 'KIND_GPU');
+  if (onGpu)
+    return report.error(
+      'missing-runtime',
+      at(onGpu, 'kind'),
+      `model '${config.name}' asks for a GPU, but ${cause}`,
+      fix,
+    );
+  if (groups.length === 0 || groups.some(({ kind }) => kind === 'KIND_AUTO')) {
+    report.warning('gpu-unused', undefined, `model '${config.name}' runs on the CPU, since ${cause}`, fix);
+  }
+  return false;
+}
