@@ -139,7 +139,8 @@ describe('the command', () => {
     const root = folder(model('m', scale(1), '\nmax_batch: 1'));
     const { code, output } = await launch([...NEREID, `--model-repository=${root}`]).ended;
     expect(code).toBe(1);
-    expect(output).toContain(` --> ${root}/m/config.pbtxt:2:1\nhelp:`);
+    expect(output).toContain(` --> ${root}/m/config.pbtxt:2:1\n`);
+    expect(output).toContain('help: write `max_batch_size`');
     expect(output).toMatch(/\| m +\| - +\| UNAVAILABLE: unknown field/);
     expect(output).toContain('failed to load all models');
   });

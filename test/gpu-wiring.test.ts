@@ -22,7 +22,7 @@ describe.runIf(process.platform === 'linux')('with two GPUs', () => {
     const { printed, get } = await startWithTwoGpus(files, '--exit-on-error=false');
     await printed(/\| all .* 2 x gpu:0, 2 x gpu:1/);
     await printed(/\| mixed .* 1 x gpu:1, 3 x cpu/);
-    await printed(/unsupported gpu id 2\n.*\nhelp: the usable GPUs are 0, 1/);
+    await printed(/unsupported gpu id 2 .*?\nhelp: [^\n]*the usable GPUs are 0, 1/s);
     await printed(/'cpu_build' runs on the CPU, since ONNX Runtime \S+ here has no CUDA/);
     expect((await get('/v2/models/needs_cuda')).error).toContain('nereid install onnxruntime-gpu');
     expect((await get('/v2/models/all/config')).instance_group).toMatchObject([

@@ -51,6 +51,6 @@ describe.runIf(process.platform === 'linux')('super-resolution', () => {
 
   test.each(['v1', 'final'])('a version folder named %s is to be renamed', async (name) => {
     const { output } = await run('serve', { 'sr/config.pbtxt': CONFIG, [`sr/${name}/model.plan`]: PLAN });
-    expect(output).toContain(`rename '${name}' to a plain number, such as 1`);
+    expect(output).toMatch(new RegExp(`help: run .mv \\S+/sr/${name} \\S+/sr/1.\n`));
   });
 });

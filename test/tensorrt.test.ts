@@ -164,7 +164,7 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
       expect(code).toBe(1);
       expect(/error: TensorRT 10.*?help: .*?\n/s.exec(output)[0].replaceAll(/\/\S+\//g, '…/')).toBe(
         [
-          'error: TensorRT 10.16.0.72 refused a plan from TensorRT 10.5.0.18, for compute capability 9.0',
+          'error: TensorRT 10.16.0.72 refused a plan from TensorRT 10.5.0.18, for compute capability 9.0 [plan-refused]',
           '  runtime: …/libnvinfer.so.10',
           '  on: GPU 0 (Stand-in, compute capability 9.0, 1024 MiB)',
           '  it said: Version tag does not match',

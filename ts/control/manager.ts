@@ -255,11 +255,12 @@ export class ModelManager {
       if (staged.status.state !== 'READY') throw await this.registry.fail(record, staged.status, print);
       const timing = { since: Date.now(), loadSeconds: (performance.now() - began) / 1000 };
       record.members = members.names;
-      // Without its slot, since the old copy may stream for any time.
-      return {
-        status: staged.status,
-        retired: this.registry.publish(record, staged, { ...staged.traits, ...timing, fingerprint: print, copy }),
-      };
+      const isFirst = !record.serving;
+      const retired = this.registry.publish(record, staged, { ...staged.traits, ...timing, fingerprint: print, copy });
+      // In its slot, or the next load could evict it before the requests that wait for it are queued. A reload gives
+      // the slot up, since the old copy may stream for any time.
+      if (isFirst) await retired;
+      return { status: staged.status, retired };
     });
     await retired;
     if (before !== describeVersions(this.registry.get(folder.name))) this.#refreshUsers(folder.name);
