@@ -25,9 +25,9 @@ describe('flags', () => {
 
   test("KServe's command line is accepted, and what has no effect is named", () => {
     const { notices } = parse(
-      '--model-store=/mnt/models --grpc-port=9000 --http-port=8080 --allow-grpc=true --allow-http=true --http-thread-count=4',
+      '--model-store=/mnt/models --grpc-port=9000 --http-port=8080 --allow-grpc=true --allow-http=true --reuse-http-port=true',
     );
-    expect(notices).toEqual(['these flags have no effect in this release: --http-thread-count']);
+    expect(notices).toEqual(['these flags have no effect in this release: --reuse-http-port']);
   });
 
   test("Triton's flags for the ports and extensions become options", () => {
@@ -136,11 +136,11 @@ describe('the command', () => {
   });
 
   test('exits 1 with the place and the fix when a model is broken', async () => {
-    const root = folder(model('m', scale(1), '\nmax_batch: 1'));
+    const root = folder(model('m', scale(1), '\nmax_batchsize: 1'));
     const { code, output } = await launch([...NEREID, `--model-repository=${root}`]).ended;
     expect(code).toBe(1);
     expect(output).toContain(` --> ${root}/m/config.pbtxt:2:1\n`);
-    expect(output).toContain('help: write `max_batch_size`');
+    expect(output).toContain('help: did you mean `max_batch_size`?');
     expect(output).toMatch(/\| m +\| - +\| UNAVAILABLE: unknown field/);
     expect(output).toContain('failed to load all models');
   });

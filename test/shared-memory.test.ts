@@ -5,7 +5,7 @@ import { readFileSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { grpcClient } from './support/grpc.js';
 import { scale } from './support/onnx.js';
-import { model, serve } from './support/repository.js';
+import { model, parameter, serve } from './support/repository.js';
 import { useStandIns } from './support/stand-in.js';
 
 const FILES = model('triple', scale(3));
@@ -38,6 +38,18 @@ describe.runIf(process.platform === 'linux')('shared memory', () => {
   test('is off unless a flag allows it', async () => {
     const { call } = await serve(FILES);
     expect((await call(register, { key: memory(1).key, byte_size: 4 })).body.error).toContain('--allow-client-shm');
+  });
+
+  test('a request that is split writes its whole output', async () => {
+    const { call } = await serve(
+      model('triple', scale(3), `max_batch_size: 1 ${parameter('nereid.split', 1)}`),
+      ALLOWED,
+    );
+    const { key, read } = memory(1, 2, 3, 4, 9, 9, 9, 9);
+    await call(register, { key, byte_size: 32 });
+    const { inputs, outputs } = request(at('r', 0, 16), at('r', 16, 16));
+    expect((await call(INFER, { inputs: [{ ...inputs[0], shape: [2, 2] }], outputs })).status).toBe(200);
+    expect(read()).toEqual([1, 2, 3, 4, 3, 6, 9, 12]);
   });
 
   test('tensors are read and written at their offsets, and nothing else is touched', async () => {

@@ -1,6 +1,7 @@
 /** What a model.py is given, and what becomes of what it returns. */
 
 import { readdirSync, readFileSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { scrape } from '../support/metrics.js';
@@ -397,4 +398,12 @@ describe('custom metrics', () => {
     const [{ message: said }] = await diagnose(pythonModel('m', `F = pb.MetricFamily\nheld = ${line}`));
     expect(said).toContain(message);
   });
+});
+
+test('instances divide the cores between their thread pools', async () => {
+  const body = 'def execute(self, requests): return [y(int(os.environ["OMP_NUM_THREADS"])) for _ in requests]';
+  const { server } = await serve(pythonModel('m', body, `${X_TO_Y} instance_group { kind: KIND_CPU count: 2 }`));
+  const [threads] = await run(server, 'm', 0);
+  expect(threads).toBeGreaterThanOrEqual(1);
+  expect(threads).toBeLessThanOrEqual(Math.max(1, availableParallelism() / 2));
 });

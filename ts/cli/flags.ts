@@ -28,7 +28,7 @@ const WITHOUT_EFFECT = words(`
   grpc-header-forward-pattern grpc-infer-allocation-pool-size grpc-max-response-pool-size
   grpc-keepalive-permit-without-calls grpc-http2-max-pings-without-data
   grpc-http2-min-recv-ping-interval-without-data grpc-http2-max-ping-strikes
-  metrics-interval-ms http-thread-count reuse-http-port http-header-forward-pattern
+  metrics-interval-ms reuse-http-port http-header-forward-pattern
   model-load-retry-count model-namespacing model-load-gpu-limit
   backend-directory repoagent-directory cache-directory
   cuda-virtual-address-size enable-peer-access buffer-manager-thread-count host-policy

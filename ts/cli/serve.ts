@@ -1,5 +1,8 @@
 import { LoadError } from '../errors.js';
+import type { Logger } from '../logger.js';
+import { addon } from '../native/addon.js';
 import { createServer } from '../server/create.js';
+import { type ListenOptions, MAX_HTTP_THREADS } from '../server/listen.js';
 import { exampleCommand } from './example.js';
 import { parseServeCommand } from './flags.js';
 import { createLogger } from './log.js';
@@ -28,7 +31,7 @@ export async function serve(args: readonly string[]): Promise<number> {
   // A start that fails has no callers to wait for.
   let delayMs = 0;
   try {
-    const ports = await server.listen(listen);
+    const ports = await server.listen({ ...listen, httpThreadCount: chooseHttpThreads(listen, logger) });
     const stopped = new Promise<string>((resolve) => {
       onSignal = resolve;
     });
@@ -47,4 +50,13 @@ export async function serve(args: readonly string[]): Promise<number> {
   } finally {
     await server.close({ delayMs, timeoutMs: exitTimeoutMs });
   }
+}
+
+/** Command lines that were written for Triton may ask for hundreds, and here each costs memory and never blocks. */
+function chooseHttpThreads({ httpThreadCount: asked }: ListenOptions, logger: Logger): number {
+  const cores = addon().coreCount();
+  if (asked === undefined) return Math.max(1, Math.min(Math.floor(cores / 4), 4));
+  const most = Math.min(cores, MAX_HTTP_THREADS);
+  if (asked > most) logger.info(`--http-thread-count=${asked} is lowered to ${most}, for ${cores} cores`);
+  return Math.min(asked, most);
 }

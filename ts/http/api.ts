@@ -19,6 +19,8 @@ export interface Mounting {
   next?: (() => void) | undefined;
 }
 
+export const OWN_SOCKET: Mounting = { ownsSocket: true };
+
 const ALL_ROUTES: Route[] = [
   ...ROUTES,
   { ...get('/openapi.json', 'metadata', 'This description', 'OpenApi', () => describeApi(ALL_ROUTES)), yields: true },

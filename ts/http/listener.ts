@@ -2,10 +2,12 @@ import { once } from 'node:events';
 import { createServer, IncomingMessage, type RequestListener, type Server, type ServerResponse } from 'node:http';
 import { type AddressInfo, Server as NetServer, type Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { NereidError } from '../errors.js';
 
 const BACKLOG = 4096;
 const DRAIN_CHECK_MS = 10;
+const TCP_KEEP_ALIVE_MS = 60_000;
 
 /** Node would hand every `Upgrade` to the WebSocket side, such as the `h2c` that Java's client adds to plain requests. */
 class Request extends IncomingMessage {
@@ -22,6 +24,15 @@ class Request extends IncomingMessage {
 
 export type Upgrade = (request: IncomingMessage, socket: Duplex, head: Buffer) => void;
 
+export async function bind(server: NetServer, port: number, host: string): Promise<AddressInfo> {
+  await once(server.listen({ port, host, backlog: BACKLOG }), 'listening').catch((cause: NodeJS.ErrnoException) => {
+    const why =
+      cause.code === 'EADDRINUSE' ? 'the port is in use; stop what holds it, or choose another' : cause.message;
+    throw new NereidError('UNAVAILABLE', `cannot listen on ${host}:${port}: ${why}`, { cause });
+  });
+  return server.address() as AddressInfo;
+}
+
 /** An HTTP port that can close without cutting off an answer, or waiting for an idle connection. */
 export class Listener {
   readonly #server: Server;
@@ -33,14 +44,13 @@ export class Listener {
   /** A socket that is given to `upgrade` is its to close. */
   constructor(handle: RequestListener, upgrade?: Upgrade) {
     // Triton's clients count on idle connections staying open. TCP's own keep-alive finds the dead ones.
-    const options = { IncomingMessage: Request, keepAliveTimeout: 0, keepAlive: true, keepAliveInitialDelay: 60_000 };
-    this.#server = createServer(options, (request, response) => {
+    this.#server = createServer({ IncomingMessage: Request, keepAliveTimeout: 0 }, (request, response) => {
       this.#connections.set(request.socket, response);
       if (!this.#keepsAlive) response.shouldKeepAlive = false;
       handle(request, response);
     });
     this.#server.on('connection', (socket) => {
-      this.#connections.set(socket, undefined);
+      this.#connections.set(socket.setNoDelay().setKeepAlive(true, TCP_KEEP_ALIVE_MS), undefined);
       socket.once('close', () => this.#connections.delete(socket));
     });
     if (!upgrade) return;
@@ -50,14 +60,20 @@ export class Listener {
     });
   }
 
-  async listen(port: number, host: string): Promise<AddressInfo> {
-    this.#started = once(this.#server.listen({ port, host, backlog: BACKLOG }), 'listening');
-    await this.#started.catch((cause: NodeJS.ErrnoException) => {
-      const why =
-        cause.code === 'EADDRINUSE' ? 'the port is in use; stop what holds it, or choose another' : cause.message;
-      throw new NereidError('UNAVAILABLE', `cannot listen on ${host}:${port}: ${why}`, { cause });
-    });
-    return this.#server.address() as AddressInfo;
+  listen(port: number, host: string): Promise<AddressInfo> {
+    const listening = bind(this.#server, port, host);
+    this.#started = listening.catch(() => {});
+    return listening;
+  }
+
+  /** Instead of `listen`, for connections that another thread accepts. */
+  serveAdopted(): void {
+    // That is when Node starts to enforce its time limits on requests.
+    this.#server.emit('listening');
+  }
+
+  adopt(socket: Socket): void {
+    this.#server.emit('connection', socket);
   }
 
   stopKeepingAlive(): void {
@@ -67,19 +83,17 @@ export class Listener {
   /** Stops accepting, and resolves when every connection has had its answer and closed. */
   async drain(): Promise<void> {
     this.stopKeepingAlive();
-    await this.#started.catch(() => {});
+    await this.#started;
     // Not the HTTP server's own `close`, which takes a reply that is still being sent for an idle connection.
-    const closed = new Promise((resolve) => NetServer.prototype.close.call(this.#server, resolve));
-    const closeIdle = () => {
+    NetServer.prototype.close.call(this.#server);
+    while (this.#connections.size > 0) {
+      // The first check waits too, so that a request already on its way is read.
+      await sleep(DRAIN_CHECK_MS);
       for (const [socket, response] of this.#connections) {
         if (!response || response.writableFinished) socket.destroy();
         else response.shouldKeepAlive = false;
       }
-    };
-    // The first check waits too, so that a request already on its way is read.
-    const timer = setInterval(closeIdle, DRAIN_CHECK_MS);
-    await closed;
-    clearInterval(timer);
+    }
   }
 
   destroy(): void {

@@ -5,9 +5,8 @@ import { messageOf } from '../errors.js';
 import type { LoadContext } from '../models/context.js';
 import type { GpuReading } from '../native/addon.js';
 import { distribute, type Exposition, observe } from './exposition.js';
+import { sampleLoopDelay, THREAD_DELAYS } from './loop-delay.js';
 
-/** Often enough to catch any stall that matters, and seldom enough to leave an idle server idle. */
-const LOOP_SAMPLE_MS = 100;
 const LOOP_BOUNDS = [0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5];
 
 /** Over less, the kernel's ticks are too coarse. */
@@ -16,6 +15,7 @@ const MIN_CPU_PERIOD_MS = 1000;
 export class Machine {
   readonly #context: LoadContext;
   readonly #loopDelay = distribute(LOOP_BOUNDS, []);
+  readonly #observeDelay = (seconds: unknown) => observe(this.#loopDelay, seconds as number);
   readonly #timer: NodeJS.Timeout;
   #cpu = { ...cpuTimes(), utilization: 0 };
   readonly #joulesAtStart = new Map<string, number>();
@@ -23,20 +23,15 @@ export class Machine {
 
   constructor(context: LoadContext) {
     this.#context = context;
-    let last = performance.now();
-    const sample = () => {
-      const now = performance.now();
-      observe(this.#loopDelay, Math.max(now - last - LOOP_SAMPLE_MS, 0) / 1000);
-      last = now;
-    };
-    this.#timer = setInterval(sample, LOOP_SAMPLE_MS).unref();
+    this.#timer = sampleLoopDelay(this.#observeDelay);
+    THREAD_DELAYS.subscribe(this.#observeDelay);
   }
 
   async addTo(out: Exposition): Promise<void> {
     const { settings, gpus } = this.#context;
     out.histogram(
       'nereid_event_loop_delay_seconds',
-      'How late a timer fires, ten times a second.',
+      'How late a timer fires, ten times a second on each thread.',
       {},
       this.#loopDelay,
     );
@@ -49,6 +44,7 @@ export class Machine {
 
   close(): void {
     clearInterval(this.#timer);
+    THREAD_DELAYS.unsubscribe(this.#observeDelay);
   }
 
   #addCpu(out: Exposition): void {

@@ -86,6 +86,7 @@ export function makePlan(source: PlanSource, report: Report): ModelPlan {
     name: config.name,
     version,
     maxBatchSize: config.max_batch_size,
+    splits: maySplit(source, report),
     ...tensors,
     scheduling: planScheduling(source, report),
     sequence: planSequence(config, tensors, source.initialStates),
@@ -102,6 +103,21 @@ export function makePlan(source: PlanSource, report: Report): ModelPlan {
     keepsSamples: source.server.metrics.summaryLatencies,
     description: JSON.stringify(description),
   };
+}
+
+function maySplit({ config, settings, ensemble }: PlanSource, report: Report): boolean {
+  if (!settings.splits) return false;
+  const obstacles = {
+    'has no batch axis': config.max_batch_size === 0,
+    'has sequences': ensemble?.isStateful ?? Boolean(config.sequence_batching),
+    'is decoupled': config.model_transaction_policy?.decoupled,
+    'has a shape tensor': [...config.input, ...config.output].some(({ is_shape_tensor }) => is_shape_tensor),
+  };
+  const [obstacle] = Object.entries(obstacles).find(([, isSo]) => isSo) ?? [];
+  if (!obstacle) return true;
+  const problem = `model '${config.name}' cannot split a request, since it ${obstacle}`;
+  report.error('invalid-parameter', at(config, 'parameters', 'nereid.split'), problem, 'remove nereid.split');
+  return false;
 }
 
 function mayCache({ config, server }: PlanSource, report: Report): boolean {

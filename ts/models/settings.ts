@@ -18,6 +18,8 @@ export interface ModelSettings {
   /** What it counts for in the budget of lazy mode, in place of an estimate. */
   memoryBytes: number | undefined;
   padding: Padding | undefined;
+  /** Whether a request of more rows than `max_batch_size` runs in parts. */
+  splits: boolean;
 }
 
 export function readSettings(config: ModelConfig, parameters: Parameters, autoComplete: boolean): ModelSettings {
@@ -38,6 +40,7 @@ export function readSettings(config: ModelConfig, parameters: Parameters, autoCo
     graphBytes: readGraphBytes(config, parameters),
     memoryBytes: parameters.integer('nereid.memory_bytes', Number.MAX_SAFE_INTEGER),
     padding: readPadding(parameters),
+    splits: parameters.boolean('nereid.split') ?? false,
   };
 }
 

@@ -2,7 +2,7 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { closed } from '../errors.js';
-import { HttpApi } from '../http/api.js';
+import { HttpApi, OWN_SOCKET } from '../http/api.js';
 import { type Logger, SILENT } from '../logger.js';
 import type { Engine } from '../native/engine.js';
 import { checkOptions, NUMBER } from '../rules.js';
@@ -23,8 +23,6 @@ const FLUSH_MS = 250;
 const TRACE_FLUSH_MS = 5000;
 
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
-
-const OWN_SOCKET = { ownsSocket: true };
 
 export class Frontend extends LocalInference implements AttachedServer {
   readonly handler: AttachedServer['handler'];
@@ -58,7 +56,8 @@ export class Frontend extends LocalInference implements AttachedServer {
   async listen(options: ListenOptions = {}): Promise<Listening> {
     if (this.#closed) throw closed();
     const http: AttachedServer['handler'] = (request, response) => this.#api.handle(request, response, OWN_SOCKET);
-    return openPorts(options, { service: this.#service, http, upgrade: this.upgrade }, this.#endpoints);
+    const handlers = { service: this.#service, http, upgrade: this.upgrade, logger: this.#logger };
+    return openPorts(options, handlers, this.#endpoints);
   }
 
   async close(options: CloseOptions = {}): Promise<void> {
@@ -87,6 +86,7 @@ export class Frontend extends LocalInference implements AttachedServer {
       await settlesWithin(disconnected, FLUSH_MS);
     }
     engine.detach();
+    for (const endpoint of endpoints) endpoint.abort?.();
     await settlesWithin(disconnected, FLUSH_MS);
     for (const endpoint of endpoints) endpoint.destroy();
     if (owner) await settlesWithin(owner.close(), TRACE_FLUSH_MS);

@@ -4,6 +4,8 @@ import type { RequestListener } from 'node:http';
 import { GRPC_RULE, GrpcListener, type GrpcOptions } from '../grpc/listener.js';
 import { Listener, type Upgrade } from '../http/listener.js';
 import { HttpError, sendError } from '../http/reply.js';
+import { ThreadedListener } from '../http/threads.js';
+import type { Logger } from '../logger.js';
 import { checkOptions, integer, type Rule, STRING } from '../rules.js';
 import type { Service } from './service.js';
 
@@ -12,6 +14,8 @@ export interface ListenOptions {
   httpPort?: number;
   /** `0.0.0.0` by default. */
   httpAddress?: string;
+  /** Above 1, the default, that many worker threads serve HTTP and WebSockets, and this one only accepts. */
+  httpThreadCount?: number;
   grpcPort?: number;
   /** The HTTP address by default, as is `metricsAddress`. */
   grpcAddress?: string;
@@ -21,16 +25,20 @@ export interface ListenOptions {
 }
 
 /** The ports that were opened. */
-export type Listening = Omit<ListenOptions, 'grpc'>;
+export type Listening = Omit<ListenOptions, 'grpc' | 'httpThreadCount'>;
 
 export const DEFAULT_ADDRESS = '0.0.0.0';
 export const DEFAULT_PORTS = { http: 8000, grpc: 8001, metrics: 8002 };
+
+export const MAX_HTTP_THREADS = 64;
 
 export interface Endpoint {
   /** Ends each connection with its next answer, so that its caller comes back through the load balancer. */
   stopKeepingAlive?(): void;
   /** Stops accepting, and resolves when every connection has had its answers and closed. */
   drain(): Promise<void>;
+  /** Fails the requests that it awaits on other threads. */
+  abort?(): void;
   destroy(): void;
 }
 
@@ -38,6 +46,7 @@ interface Handlers {
   service: Service;
   http: RequestListener;
   upgrade: Upgrade;
+  logger: Logger;
 }
 
 const PORT = integer(0, 65535);
@@ -45,6 +54,7 @@ const PORT = integer(0, 65535);
 const RULES: Record<keyof ListenOptions, Rule> = {
   httpPort: PORT,
   httpAddress: STRING,
+  httpThreadCount: integer(1, MAX_HTTP_THREADS),
   grpcPort: PORT,
   grpcAddress: STRING,
   grpc: GRPC_RULE,
@@ -59,11 +69,11 @@ export async function openPorts(
   endpoints: Set<Endpoint>,
 ): Promise<Listening> {
   checkOptions(options, RULES, 'the options of listen');
-  const { service, http, upgrade } = handlers;
+  const { service } = handlers;
   const { grpcPort, metricsPort, httpAddress = DEFAULT_ADDRESS } = options;
   const { httpPort = (grpcPort ?? metricsPort) === undefined ? DEFAULT_PORTS.http : undefined } = options;
   const kinds = [
-    ['http', httpPort, () => new Listener(http, upgrade)],
+    ['http', httpPort, () => httpListener(handlers, options.httpThreadCount ?? 1)],
     ['grpc', grpcPort, () => new GrpcListener(service, options.grpc)],
     ['metrics', metricsPort, () => new Listener(metricsHandler(service))],
   ] as const;
@@ -82,6 +92,11 @@ export async function openPorts(
   if (!failure) return Object.assign({}, ...(await Promise.all(opening)));
   await Promise.all(opened.map((listener) => listener.drain().then(() => endpoints.delete(listener))));
   throw failure.reason;
+}
+
+function httpListener({ service, http, upgrade, logger }: Handlers, threadCount: number): Listener | ThreadedListener {
+  if (threadCount === 1) return new Listener(http, upgrade);
+  return new ThreadedListener(service.engine.read((port) => port.engineInfo()).id, threadCount, logger);
 }
 
 function metricsHandler(service: Service): RequestListener {

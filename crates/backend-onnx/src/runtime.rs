@@ -1,10 +1,8 @@
 use std::env;
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread::available_parallelism;
 
-use nereid_backend::RuntimeInfo;
+use nereid_backend::{RuntimeInfo, core_count};
 use nereid_status::{Error, Result};
 use ort::environment::{Environment, GlobalThreadPoolOptions};
 use ort::ep::{CUDA, ExecutionProvider};
@@ -51,9 +49,8 @@ fn load(library: &Path) -> Result<Loaded> {
     })?;
     // One pool for all sessions, within the container's CPU quota. Its threads sleep when idle, since spinning ones
     // starve other instances and the event loop.
-    let cores = available_parallelism().map_or(1, NonZeroUsize::get);
     let threads = GlobalThreadPoolOptions::default()
-        .with_intra_threads(cores)
+        .with_intra_threads(core_count())
         .and_then(|threads| threads.with_inter_threads(1))
         .and_then(|threads| threads.with_spin_control(false))
         .map_err(runtime_error)?;

@@ -1,8 +1,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::thread;
 
-use nereid_backend::{Blocking, Instance, Io, Level, Log, OpenModel, Signature};
+use nereid_backend::{Blocking, Instance, Io, Level, Log, OpenModel, Signature, core_count};
 use nereid_cuda::{Pipeline, Placement};
 use nereid_status::Result;
 use ort::ep::{ArbitrarilyConfigurableExecutionProvider, CUDA};
@@ -63,7 +62,7 @@ fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placeme
         _ => GraphOptimizationLevel::All,
     })?;
     if options.intra_op_threads.is_some() || options.inter_op_threads.is_some() || options.parallel_execution {
-        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let cores = core_count();
         builder = builder
             .with_independent_thread_pool()?
             .with_parallel_execution(options.parallel_execution)?

@@ -124,8 +124,16 @@ void apply_switches(const NereidSettings& settings) {
   if (settings.tensor_fuser >= 0) torch::jit::setTensorExprFuserEnabled(settings.tensor_fuser);
 }
 
-void apply_thread_counts(const NereidSettings& settings) {
-  if (settings.intra_op_threads > 0) at::set_num_threads(settings.intra_op_threads);
+// Each calling thread has a team of its own, which libtorch would size for the whole host.
+void apply_intra_op_threads(const NereidSettings& settings, int32_t share) {
+  const int32_t current = at::get_num_threads();
+  // As OMP_NUM_THREADS or the physical cores have it.
+  static const int32_t most = current;
+  const int32_t wanted = settings.intra_op_threads > 0 ? settings.intra_op_threads : std::min(most, share);
+  if (wanted != current) at::set_num_threads(wanted);
+}
+
+void apply_inter_op_threads(const NereidSettings& settings) {
   if (settings.inter_op_threads <= 0) return;
   if (guarded([&] { at::set_num_interop_threads(settings.inter_op_threads); }) &&
       static_cast<int32_t>(at::get_num_interop_threads()) != settings.inter_op_threads) {
@@ -280,7 +288,7 @@ const char* load(const char* path, bool is_package, int32_t device, NereidSettin
                  NereidModule** out) {
   const char* failure = guarded([&] {
     Warnings warnings(log);
-    apply_thread_counts(settings);
+    apply_inter_op_threads(settings);
     apply_switches(settings);
     auto module = std::make_unique<NereidModule>(NereidModule{device, settings, log});
     is_package ? load_package(*module, path) : load_script(*module, path);
@@ -303,10 +311,12 @@ c10::IValue call(NereidModule& module, c10::ArrayRef<NereidInput> inputs, void* 
   return module.script.forward({}, arguments);
 }
 
-const char* forward(NereidModule* module, const NereidInput* inputs, size_t count, void* stream, NereidResult** out) {
+const char* forward(NereidModule* module, const NereidInput* inputs, size_t count, void* stream, int32_t cores,
+                    NereidResult** out) {
   return guarded([&] {
     Running running(*module, stream);
     apply_switches(module->settings);
+    apply_intra_op_threads(module->settings, cores);
     if (module->settings.clean_cache > 0 && module->device >= 0) clean_cache();
     c10::IValue returned = call(*module, {inputs, count}, stream);
     auto result = std::make_unique<NereidResult>();

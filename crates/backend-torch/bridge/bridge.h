@@ -82,8 +82,8 @@ struct NereidTorchApi {
   // what made the index: "Param" for an argument, and "bool" for a cast to that. Writing in place is
   // "write to OPERATOR", likewise, and "non_blocking" is a copy that does not wait.
   const char* (*operators)(const NereidModule* module);
-  // On a GPU, queues the work on `stream` and returns.
-  const char* (*forward)(NereidModule* module, const NereidInput* inputs, size_t count, void* stream,
+  // On a GPU, queues the work on `stream` and returns. It uses at most `cores` threads, unless its settings name more.
+  const char* (*forward)(NereidModule* module, const NereidInput* inputs, size_t count, void* stream, int32_t cores,
                          NereidResult** result);
   // The returned values, flattened: each one's dictionary key or field name, or "".
   const char* const* (*keys)(const NereidResult* result, size_t* count, bool* is_dictionary);

@@ -80,7 +80,7 @@ pub(crate) struct Api {
     pub(crate) arguments: unsafe extern "C" fn(*const Module, *mut usize) -> *const Argument,
     pub(crate) operators: unsafe extern "C" fn(*const Module) -> *const c_char,
     pub(crate) forward:
-        unsafe extern "C" fn(*mut Module, *const Input, usize, *mut c_void, *mut *mut Returned) -> Failure,
+        unsafe extern "C" fn(*mut Module, *const Input, usize, *mut c_void, i32, *mut *mut Returned) -> Failure,
     pub(crate) keys: unsafe extern "C" fn(*const Returned, *mut usize, *mut bool) -> *const *const c_char,
     pub(crate) take: unsafe extern "C" fn(*mut Returned, usize, *mut Tensor) -> Failure,
     pub(crate) free_result: unsafe extern "C" fn(*mut Returned),

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{mem, ptr, slice};
 
-use nereid_backend::{Level, Log};
+use nereid_backend::{Level, Log, core_share};
 use nereid_cuda::{DeviceTensor, Operand, StreamId};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::{Bytes, Shape, Tensor};
@@ -107,7 +107,7 @@ impl Module {
         // SAFETY: host inputs are copied during the call, and the pipeline keeps device inputs until their work has run.
         unsafe {
             check(
-                (self.api.forward)(self.raw, inputs.as_ptr(), inputs.len(), stream, &mut raw),
+                (self.api.forward)(self.raw, inputs.as_ptr(), inputs.len(), stream, core_share() as i32, &mut raw),
                 "PyTorch execute failure",
             )
         }?;

@@ -25,10 +25,16 @@ impl BatchInput {
         Self { datatype: first.datatype(), shape: first.shape().into(), parts: vec![first.clone()] }
     }
 
+    /// Whether `rows` differs from the tensors so far in nothing but the first axis.
+    pub fn fits(&self, rows: &Tensor) -> bool {
+        let row_shape = rows.shape().get(1..);
+        rows.datatype() == self.datatype && row_shape.is_some() && row_shape == self.shape.get(1..)
+    }
+
     /// # Panics
-    /// If `rows` differs from the tensors before it in anything but the first axis.
+    /// Unless it [fits](Self::fits).
     pub fn push(&mut self, rows: &Tensor) {
-        assert!(rows.datatype() == self.datatype && rows.shape()[1..] == self.shape[1..], "a batch has one shape");
+        assert!(self.fits(rows), "a batch has one shape");
         self.shape[0] += rows.shape()[0];
         self.parts.push(rows.clone());
     }

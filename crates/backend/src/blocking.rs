@@ -3,6 +3,7 @@ use std::time::{Duration, Instant};
 use nereid_status::{Result, contain_panic};
 use nereid_tensor::Tensor;
 
+use crate::cores::OnCpu;
 use crate::{Batch, BatchInput, Completion, Executed, Instance, Timings};
 
 /// A runtime that takes host tensors and returns when it has the result.
@@ -21,7 +22,7 @@ impl<E: Execute> Instance for Blocking<E> {
 
     fn submit(&mut self, batch: Batch, completion: Completion) {
         completion.finish(contain_panic(|| {
-            let started = Instant::now();
+            let (_on_cpu, started) = (OnCpu::begin(), Instant::now());
             let inputs = batch.inputs.into_iter().map(|input| input.map(BatchInput::into_tensor).transpose());
             let inputs = inputs.collect::<Result<Vec<_>>>()?;
             let gathered = Instant::now();

@@ -7,6 +7,7 @@
 mod batch;
 mod blocking;
 mod c_api;
+mod cores;
 mod fixed_batch;
 mod handler;
 mod instance;
@@ -18,6 +19,7 @@ mod thread;
 pub use batch::{Batch, BatchInput};
 pub use blocking::{Blocking, Execute};
 pub use c_api::{OnlyCopy, Owned, c_path, c_string};
+pub use cores::{core_count, core_share};
 pub use fixed_batch::FixedBatch;
 pub use handler::{Answer, Handler, Hook, Receipt, Recipient, Sender, Task};
 pub use instance::{Completion, Executed, Instance, Timings};

@@ -6,7 +6,7 @@ use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType, Shape, Tensor, push_string, show_dims, show_shape};
 use nereid_wire::{Context, Request, RequestedOutput, SharedInput};
 
-use crate::job::{Wanted, Work};
+use crate::job::{OVERHEAD_BYTES, Wanted, Work};
 use crate::plan::fits;
 use crate::{Plan, Regions, TensorPlan, sequence};
 
@@ -136,9 +136,13 @@ fn check_rows(plan: &Plan, input: &TensorPlan, rows: usize, (first, first_rows):
         format!(
             "input '{name}' batch size does not match other inputs for '{model}': it has {rows} rows, and '{first}' has {first_rows}"
         )
-    } else if rows > limit {
+    } else if rows > limit && !plan.splits {
         format!(
-            "inference request batch-size must be <= {limit} for '{model}', but input '{name}' has {rows} rows; split the request, or raise max_batch_size"
+            "inference request batch-size must be <= {limit} for '{model}', but input '{name}' has {rows} rows; raise max_batch_size, or set the parameter nereid.split to \"true\" to have it run in parts"
+        )
+    } else if rows > limit && rows.div_ceil(limit) > plan.policy.max_queue_bytes / OVERHEAD_BYTES {
+        format!(
+            "input '{name}' has {rows} rows, which make more parts than '{model}' can queue; send fewer, or raise --max-queue-byte-size"
         )
     } else if rows == 0 {
         format!("inference request batch-size must be >= 1 for '{model}', but input '{name}' has 0 rows")

@@ -25,6 +25,7 @@ mod ragged;
 mod regions;
 mod scheduler;
 mod sequence;
+mod split;
 mod stats;
 mod tasks;
 mod timer;

@@ -12,7 +12,9 @@ use parking_lot::Mutex;
 use crate::call::{Active, Activity};
 use crate::ensemble::Ensemble;
 use crate::exit::Busy;
+use crate::job::Work;
 use crate::queue::{Desk, Queue};
+use crate::split::split;
 use crate::{Caller, Commons, Engine, Fault, Plan, Stats, Warmup, admit, tasks, worker};
 
 /// What does a model's work.
@@ -180,9 +182,6 @@ impl Model {
 
     /// The caller is replied to exactly once, perhaps before this returns.
     pub fn submit(&self, request: Request, caller: Caller) {
-        if caller.call.is_cancelled() && !self.plan.is_stateful {
-            return self.refuse(Fault::Cancelled, Error::cancelled(), caller);
-        }
         let admitted = contain_panic(|| {
             let mut work = admit::admit_request(self.plan(), &self.commons.regions, request)?;
             if !self.passes_on_device {
@@ -190,10 +189,24 @@ impl Model {
             }
             Ok(work)
         });
-        match (admitted, &self.scheduler) {
-            (Ok(work), Scheduler::Queue(queue)) => queue.push(work, caller),
-            (Ok(work), Scheduler::Ensemble(ensemble, _)) => ensemble.run(work, caller),
-            (Err(error), _) => self.refuse(Fault::Invalid, error, caller),
+        match admitted {
+            Ok(work) if self.plan.splits && work.rows > self.plan.max_batch_size => {
+                let parts = split(&self.plan, work, caller).into_iter();
+                parts.for_each(|(work, caller)| self.schedule(work, caller));
+            }
+            Ok(work) => self.schedule(work, caller),
+            Err(error) => self.refuse(Fault::Invalid, error, caller),
+        }
+    }
+
+    fn schedule(&self, work: Work, caller: Caller) {
+        match &self.scheduler {
+            // A sequence must learn of it.
+            _ if caller.call.is_cancelled() && !self.plan.is_stateful => {
+                self.refuse(Fault::Cancelled, Error::cancelled(), caller)
+            }
+            Scheduler::Queue(queue) => queue.push(work, caller),
+            Scheduler::Ensemble(ensemble, _) => ensemble.run(work, caller),
         }
     }
 

@@ -1,7 +1,6 @@
 use std::sync::{Arc, mpsc};
-use std::thread::available_parallelism;
 
-use nereid_backend::spawn_thread;
+use nereid_backend::{core_count, spawn_thread};
 use nereid_status::Result;
 use parking_lot::Mutex;
 
@@ -17,7 +16,7 @@ impl Offload {
     pub(crate) fn start() -> Result<Self> {
         let (sender, tasks) = mpsc::channel::<Task>();
         let tasks = Arc::new(Mutex::new(tasks));
-        for _ in 0..available_parallelism().map_or(1, usize::from).min(MAX_THREADS) {
+        for _ in 0..core_count().min(MAX_THREADS) {
             let tasks = Arc::clone(&tasks);
             let next = move || tasks.lock().recv().ok();
             spawn_thread("nereid-codec", move || std::iter::from_fn(next).for_each(|task| task()))?;

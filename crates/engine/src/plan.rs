@@ -17,6 +17,8 @@ pub struct Plan {
     pub version: i64,
     /// Above 0, every tensor has a leading batch axis that its `dims` leave out.
     pub max_batch_size: usize,
+    /// Whether a request of more rows than that runs in parts.
+    pub splits: bool,
     /// Hidden ones come last, as they do in `outputs`.
     pub inputs: Vec<InputPlan>,
     pub outputs: Vec<OutputPlan>,

@@ -1,17 +1,22 @@
-//! Facts about the host that Node cannot read.
-
-use std::thread;
+//! What Node cannot read or do on the host.
 
 use napi_derive::napi;
 
 /// Within the affinity mask and the container's quota.
 #[napi(catch_unwind)]
 pub fn core_count() -> u32 {
-    thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+    nereid_backend::core_count() as u32
 }
 
 /// The newest CUDA that the driver runs, such as `13.0`. It does not start the driver.
 #[napi(catch_unwind)]
 pub fn cuda_version() -> Option<String> {
     nereid_cuda::cuda_version().map(|(major, minor)| format!("{major}.{minor}"))
+}
+
+/// The caller owns the copy. There is none if the process has run out of descriptors.
+#[napi(catch_unwind)]
+pub fn duplicate_descriptor(descriptor: i32) -> Option<i32> {
+    // SAFETY: the call touches no memory, and fails for a number that is not open.
+    Some(unsafe { libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 0) }).filter(|&copy| copy >= 0)
 }

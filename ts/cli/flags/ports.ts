@@ -57,6 +57,12 @@ export const SERVER_FLAGS: Flag<State>[] = [
 
 export const HTTP_FLAGS: Flag<State>[] = [
   ...portFlags('http'),
+  listenOption(
+    'http-thread-count',
+    'httpThreadCount',
+    count('N', 1),
+    'Threads for HTTP and WebSockets, at most one for each core. Default: one for every 4 cores, up to 4',
+  ),
   option(
     'http-max-input-size',
     'httpMaxInputSize',

@@ -3,6 +3,7 @@ import { wireType } from '../../config/datatypes.js';
 import { type Parameters, parseBoolean } from '../../config/parameters.js';
 import { at, isWritten, type ModelTensor } from '../../config/schema.js';
 import type { OpenVinoOptions } from '../../native/addon.js';
+import { coreLimit } from '../../runtimes/cores.js';
 import { openvino as runtime } from '../../runtimes/openvino.js';
 import { explainGraphFile } from '../formats.js';
 import type { Backend, BackendContext } from './backend.js';
@@ -92,7 +93,7 @@ function readHints(parameters: Parameters): Record<string, string> {
 }
 
 function defaultHints(device: string, instances: number, hints: Record<string, string>): Record<string, string> {
-  const isCpu = device === 'CPU';
+  const [isCpu, cores] = [device === 'CPU', coreLimit()];
   return {
     // Left to itself, OpenVINO computes in 16 bits wherever the hardware can.
     EXECUTION_MODE_HINT: 'ACCURACY',
@@ -100,6 +101,7 @@ function defaultHints(device: string, instances: number, hints: Record<string, s
     PERFORMANCE_HINT_NUM_REQUESTS: String(instances),
     // Every model would pin its threads to the same cores.
     ...(isCpu && { ENABLE_CPU_PINNING: 'NO' }),
+    ...(isCpu && cores && { INFERENCE_NUM_THREADS: String(cores) }),
     // With its one stream by default, instances would only take turns.
     ...(isCpu && instances > 1 && !hints.PERFORMANCE_HINT && { NUM_STREAMS: String(instances) }),
   };

@@ -10,6 +10,7 @@ import { validateConfig } from '../../config/validate.js';
 import { type Location, Report } from '../../diagnostic.js';
 import { messageOf } from '../../errors.js';
 import type { PythonInstance, PythonOpening } from '../../native/addon.js';
+import { addon } from '../../native/addon.js';
 import { PACKAGE_ROOT } from '../../package.js';
 import { findFile } from '../../repository/files.js';
 import { copyIfUploaded } from '../../repository/uploads.js';
@@ -77,6 +78,7 @@ async function open(
     engine.result<PythonOpening>(
       engine.port.openPython({
         ...interpreter,
+        environment: { OMP_NUM_THREADS: String(threadsForEach(config)), ...interpreter.environment },
         script: SCRIPT,
         name: config.name,
         version,
@@ -123,6 +125,11 @@ async function chooseInterpreter(
     const fix = `${ENVIRONMENT_KEY} takes an environment's folder, or an archive from conda-pack; without it the server's Python is used`;
     return report.error('invalid-parameter', at(config, 'parameters', ENVIRONMENT_KEY), messageOf(error), fix);
   });
+}
+
+/** numpy and torch would give each process a thread for every core of the host. */
+function threadsForEach({ instance_group }: ModelConfig): number {
+  return Math.max(1, Math.floor(addon().coreCount() / listInstances(instance_group).length));
 }
 
 function describeInstances(config: ModelConfig, folder: string, version: string): PythonInstance[] {

@@ -3,6 +3,7 @@ import { at, type ModelConfig } from '../../config/schema.js';
 import { messageOf } from '../../errors.js';
 import { kindOf, readText } from '../../files.js';
 import type { TensorFlowOptions } from '../../native/addon.js';
+import { coreLimit } from '../../runtimes/cores.js';
 import { tensorflow as runtime } from '../../runtimes/tensorflow.js';
 import { explainGraphFile } from '../formats.js';
 import type { Backend, BackendContext, OpenRequest } from './backend.js';
@@ -37,8 +38,8 @@ export const tensorflow: Backend = {
       outputs: listOutputs(config),
       shareCount: parameters.integer('MAX_SESSION_SHARE_COUNT', 2 ** 31 - 1) ?? 1,
       opLibraries,
-      intraOpThreads: parameters.integer('TF_NUM_INTRA_THREADS', MAX_THREADS) ?? 0,
-      interOpThreads: parameters.integer('TF_NUM_INTER_THREADS', MAX_THREADS) ?? 0,
+      intraOpThreads: parameters.integer('TF_NUM_INTRA_THREADS', MAX_THREADS) ?? coreLimit() ?? 0,
+      interOpThreads: parameters.integer('TF_NUM_INTER_THREADS', MAX_THREADS) ?? coreLimit() ?? 0,
       ownThreads: parameters.boolean('TF_USE_PER_SESSION_THREADS') ?? false,
       softPlacement: parameters.boolean('allow-soft-placement') ?? true,
       gpuMemoryFraction: fraction ?? 0,

@@ -1,0 +1,36 @@
+//! The cost of taking a block from a pool and giving it back, as the blocks in use grow. No GPU is needed.
+
+use std::sync::Arc;
+
+use criterion::{Criterion, criterion_group, criterion_main};
+use nereid_cuda::{Memory, Pool};
+
+#[expect(dead_code, clippy::unwrap_used, reason = "it is written for the tests")]
+#[path = "../tests/simulated/device.rs"]
+mod device;
+
+const CAPACITY: usize = 256 << 20;
+
+fn allocate_and_free(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("pool");
+    for in_use in [3, 64, 1024] {
+        let pool =
+            Pool::new(Arc::new(device::SimulatedDevice::default()), Memory::Pinned, CAPACITY, Arc::new(|_, _| {}));
+        // Unlike sizes, freed out of order, so that the free space fragments.
+        let mut sizes = (1..=61).map(|step| step * 37 % 61 * 1024).cycle();
+        let mut take = || pool.allocate(sizes.next().expect("they cycle")).expect("host memory is left");
+        let mut blocks: Vec<_> = (0..in_use).map(|_| take()).collect();
+        let mut turn = 0;
+        group.bench_function(format!("{in_use} blocks in use"), |bench| {
+            bench.iter(|| {
+                turn = (turn + 7) % in_use;
+                blocks[turn] = take();
+            });
+        });
+        assert_eq!(pool.usage().misses, 0, "every block should have come from the pool");
+    }
+    group.finish();
+}
+
+criterion_group!(benches, allocate_and_free);
+criterion_main!(benches);
