@@ -14,7 +14,12 @@ export function alignColumns(rows: readonly (readonly string[])[], leftColumns =
   return rows.map((row) => row.map(align).join('   ').trimEnd()).join('\n');
 }
 
-/** For HTML and SVG, in text or in a quoted attribute. XML allows no control characters, even escaped. */
+/** A server's text could otherwise drive the terminal, and XML allows none of these. */
+export function withoutControls(text: string): string {
+  return text.replace(/[^\P{Cc}\n\t]/gu, '\uFFFD');
+}
+
+/** For HTML and SVG, in text or in a quoted attribute. */
 export function escapeMarkup(text: string): string {
-  return text.replace(/[&<>"']/g, (sign) => `&#${sign.charCodeAt(0)};`).replace(/[^\P{Cc}\n\t]/gu, '\uFFFD');
+  return withoutControls(text).replace(/[&<>"']/g, (sign) => `&#${sign.charCodeAt(0)};`);
 }

@@ -13,6 +13,7 @@ import { withEngine } from '../server/create.js';
 import type { ModelStatus } from '../server/types.js';
 import { flag, SWITCH } from './arguments.js';
 import { parseRepositoryCommand } from './flags.js';
+import { showProgress } from './progress.js';
 
 export const DOCTOR_HELP = `Usage: nereid doctor [PATH] [--json] [FLAGS]
 
@@ -62,10 +63,6 @@ export async function doctor(args: readonly string[]): Promise<number> {
       ].join('\n\n');
   console.info(restore(text));
   return Number(report.failed);
-}
-
-function showProgress(text: string): void {
-  if (process.stderr.isTTY) process.stderr.write(`\r\x1b[K${text}`);
 }
 
 const COLOURS = { error: 'red', warning: 'yellow', notice: 'cyan', help: 'green', faint: 'gray' } as const;

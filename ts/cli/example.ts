@@ -1,5 +1,6 @@
 /** A request to paste into a terminal, made from what is loaded. */
 
+import { elementCount, plainElement } from '../bench/sample.js';
 import type { Server } from '../server/types.js';
 import type { TensorMetadata } from '../types.js';
 
@@ -16,13 +17,8 @@ export async function exampleCommand(server: Server, origin: string): Promise<st
   if (!small) return `curl ${ready[0] ? url(ready[0].name) : `${origin}/v2`}`;
 
   const inputs = small.inputs.map(({ name, datatype, shape }) => {
-    const element = datatype === 'BOOL' ? true : datatype === 'BYTES' ? '1' : 1;
+    const element = plainElement(name, datatype);
     return { name, datatype, shape: shape.map(Math.abs), data: Array(elementCount(shape)).fill(element) };
   });
   return `curl ${url(small.name)}/infer -d '${JSON.stringify({ inputs }).replaceAll("'", '\\u0027')}'`;
-}
-
-/** With 1 for each size that is free. */
-function elementCount(shape: readonly number[]): number {
-  return shape.reduce((product, size) => product * Math.abs(size), 1);
 }

@@ -2,6 +2,7 @@
 import { NereidError } from '../errors.js';
 import { MANIFEST } from '../package.js';
 import { describeFlags } from './arguments.js';
+import { BENCH_HELP, bench } from './bench.js';
 import { BUILD_HELP, build } from './build.js';
 import { BUNDLE_HELP, bundle } from './bundle.js';
 import { DOCTOR_HELP, doctor } from './doctor.js';
@@ -22,6 +23,7 @@ Usage:
   nereid init MODEL_FILE                   Add a model file to the repository, with a commented config.
   nereid pull OWNER/MODEL                  Add an ONNX model from Hugging Face, with its tokenizer and labels.
   nereid inspect FILE                      Say what a model file really is, and what is wrong with it.
+  nereid bench [MODEL...]                  Measure throughput and latency, compare models, and tune for a latency budget.
   nereid build                             Build and cache TensorRT engines from ONNX, ahead of serving.
   nereid types                             Write TypeScript types for the models, for the library and the client.
   nereid install RUNTIME                   Fetch ONNX Runtime, PyTorch or TensorRT.
@@ -41,6 +43,7 @@ const COMMANDS = new Map([
   ['init', { run: init, help: INIT_HELP }],
   ['pull', { run: pull, help: PULL_HELP }],
   ['inspect', { run: inspect, help: INSPECT_HELP }],
+  ['bench', { run: bench, help: BENCH_HELP }],
   ['build', { run: build, help: BUILD_HELP }],
   ['types', { run: types, help: TYPES_HELP }],
   ['install', { run: install, help: INSTALL_HELP }],

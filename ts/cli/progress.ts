@@ -11,6 +11,12 @@ export interface Meter {
   clear(): void;
 }
 
+/** Replaces the terminal's last line, and writes nothing to a log. An empty text clears it. */
+export function showProgress(text: string): void {
+  const { stderr } = process;
+  if (stderr.isTTY) stderr.write(`\r\x1b[K${stderr.columns ? text.slice(0, stderr.columns - 1) : text}`);
+}
+
 /** On a terminal one line is redrawn for each file. */
 export function createMeter(stream: NodeJS.WriteStream): Meter {
   let [drawnAt, tenthsLogged] = [0, 0];

@@ -165,7 +165,7 @@ export class RemoteClient implements Client {
 }
 
 /** With a scheme, and without the API's own path. `host:port` alone is how Triton's clients are given it. */
-function parseBase(url: string | URL): string {
+export function parseBase(url: string | URL): string {
   const text = String(url);
   if (/^(\w+:\/\/)?[^/]*@/.test(text)) throw invalid('createClient takes credentials as `headers`, and not in its URL');
   try {

@@ -3,7 +3,7 @@ import { parseLossless } from '../inference/json.js';
 import { show } from '../rules.js';
 import { encodeRequest, type Prepared, parseReply, type Reply, understand } from './codec.js';
 import { concat, encoder } from './elements.js';
-import type { HttpRequest, HttpResponse, Platform } from './platform.js';
+import type { Bytes, HttpRequest, HttpResponse, Platform } from './platform.js';
 import { harmless } from './retry.js';
 
 const JSON_LENGTH = 'inference-header-content-length';
@@ -23,6 +23,17 @@ export function modelPath(model: string, version?: unknown): string {
   return `/v2/models/${encodeURIComponent(model)}${version === undefined ? '' : `/versions/${encodeURIComponent(String(version))}`}`;
 }
 
+export function encodeInfer(request: Prepared): { path: string; headers: Record<string, string>; body: Bytes } {
+  const { json, tensors } = encodeRequest(request, { id: request.id });
+  const head = encoder.encode(json);
+  const headers = {
+    'content-type': tensors.length > 0 ? 'application/octet-stream' : 'application/json',
+    ...(tensors.length > 0 && { [JSON_LENGTH]: String(head.length) }),
+    ...(request.traceparent && { traceparent: request.traceparent }),
+  };
+  return { path: `${modelPath(request.model, request.version)}/infer`, headers, body: concat([head, ...tensors]) };
+}
+
 export class HttpTransport {
   readonly #base: string;
   readonly #headers: Record<string, string>;
@@ -35,20 +46,8 @@ export class HttpTransport {
   }
 
   async infer(request: Prepared, emit: (reply: Reply) => void, signal: AbortSignal | undefined): Promise<void> {
-    const { json, tensors } = encodeRequest(request, { id: request.id });
-    const head = encoder.encode(json);
-    const headers = {
-      'content-type': tensors.length > 0 ? 'application/octet-stream' : 'application/json',
-      ...(tensors.length > 0 && { [JSON_LENGTH]: String(head.length) }),
-      ...(request.traceparent && { traceparent: request.traceparent }),
-    };
-    const path = `${modelPath(request.model, request.version)}/infer`;
-    const { body, header } = await this.#send(path, {
-      method: 'POST',
-      headers,
-      body: concat([head, ...tensors]),
-      signal,
-    });
+    const { path, ...encoded } = encodeInfer(request);
+    const { body, header } = await this.#send(path, { method: 'POST', ...encoded, signal });
     const length = Number(header(JSON_LENGTH) ?? body.length);
     emit(parseReply(body.subarray(0, length), body.subarray(length)));
   }

@@ -24,7 +24,7 @@ export function parseJsonConfig(json: string, report: Report): ModelConfig | und
   return parseConfig(text, () => ({ file: SOURCE }), report);
 }
 
-function printFields(type: string, message: Record<string, unknown>): string {
+export function printFields(type: string, message: Record<string, unknown>): string {
   const print = ([key, value]: [string, unknown]) => {
     const name = key.replaceAll(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
     const field = MESSAGES[type]?.find((known) => known.name === name);

@@ -1,0 +1,59 @@
+/** A request made from what a model declares. */
+
+import { readNumbers } from '../client/elements.js';
+import { invalid } from '../errors.js';
+import { ARRAYS } from '../inference/arrays.js';
+import type { InferRequest, InputTensor } from '../types.js';
+import { elementCount, plainElement } from './sample.js';
+import { guessRowShape, type ShapeOptions, settledShape, withRows } from './shapes.js';
+import type { Subject, SubjectInput } from './subject.js';
+
+export interface GenerateOptions extends ShapeOptions {
+  isZero: boolean;
+  /** Every element of a BYTES input. */
+  text: string;
+}
+
+const MAX_ELEMENTS = 2 ** 26;
+/** Every floating type holds multiples of 1/256 exactly. */
+const LEVELS = 256;
+
+export function generateRequest(subject: Subject, options: GenerateOptions, notes: string[]): InferRequest {
+  if (subject.inputs.length === 0 && !subject.config)
+    throw invalid("the server does not say what the model's inputs are; pass a request as --input-data=FILE");
+  const asked = subject.inputs.filter(({ name, isOptional }) => !isOptional || options.shapes.has(name));
+  const chosen = asked.length > 0 ? asked : subject.inputs;
+  const left = subject.inputs.filter((input) => !chosen.includes(input)).map(({ name }) => name);
+  if (left.length > 0) notes.push(`optional inputs are left out unless --shape names them: ${left.join(', ')}`);
+
+  const guessed: string[] = [];
+  const inputs = chosen.map((input) => {
+    const settled = settledShape(subject, input, options);
+    if (!settled) guessed.push(input.name);
+    const shape = settled ?? withRows(subject, input, guessRowShape(subject, input), options.batchSize);
+    return [input.name, generateTensor(input, shape, options)];
+  });
+  if (guessed.length > 0) notes.push(`the free size of ${guessed.join(', ')} is a guess; set it with --shape`);
+  return { inputs: Object.fromEntries(inputs) };
+}
+
+function generateTensor(input: SubjectInput, shape: number[], { isZero, text }: GenerateOptions): InputTensor {
+  const [{ name, datatype }, length] = [input, elementCount(shape)];
+  if (input.isShape) throw invalid(`the values of input '${name}' are sizes; pass them with --input-data=FILE`);
+  if (length > MAX_ELEMENTS)
+    throw invalid(
+      `input '${name}' would have ${length} elements in its shape [${shape}]; lower --shape or --batch-size`,
+    );
+  if (datatype === 'BYTES') return { datatype, shape, data: Array(length).fill(text) };
+  if (!Object.hasOwn(ARRAYS, datatype))
+    throw invalid(`input '${name}' has the type ${datatype}, which is not one of the protocol's`);
+
+  const isFloat = /^(FP|BF)/.test(datatype);
+  const isNoise = !isZero && (isFloat || datatype === 'UINT8') && !/mask/i.test(name);
+  const values = isNoise
+    ? Array.from({ length: LEVELS }, (_, level) => (isFloat ? level / LEVELS : level))
+    : [isZero ? 0 : plainElement(name, datatype)];
+  const [palette, data] = [readNumbers(datatype, values), new ARRAYS[datatype](length)];
+  for (let at = 0; at < length; at++) data[at] = palette[Math.floor(Math.random() * palette.length)] as never;
+  return { datatype, shape, data };
+}

@@ -1,0 +1,113 @@
+/** The requests that a model is sent, in turn. */
+
+import { randomInt } from 'node:crypto';
+import { invalid } from '../errors.js';
+import { suggest } from '../suggest.js';
+import type { InferRequest, TensorMetadata } from '../types.js';
+import { fitRequest } from './fit-request.js';
+import { type GenerateOptions, generateRequest } from './generate.js';
+import type { FileRequest } from './input-file.js';
+import { isBatched } from './shapes.js';
+import type { Subject } from './subject.js';
+import type { Target } from './target.js';
+
+export interface WorkloadOptions extends GenerateOptions {
+  /** From `--input-data`. With none, a request is generated. */
+  streams: FileRequest[][];
+  sequenceLength: number | undefined;
+  /** Then a `--shape` may be meant for another model. */
+  isOneOfMany: boolean;
+}
+
+export interface Workload {
+  /** Of the first request. */
+  inputs: TensorMetadata[];
+  /** In the largest request. */
+  mostRows: number;
+  notes: string[];
+  /** Sends the request of that number, or for a stateful model the whole sequence, and gives how many rows it had. */
+  send(index: number, signal: AbortSignal): Promise<number>;
+}
+
+const DEFAULT_SEQUENCE_LENGTH = 20;
+
+export function createWorkload(target: Target, subject: Subject, options: WorkloadOptions): Workload {
+  checkSuits(target, subject, options);
+  const notes: string[] = [];
+  const given = options.streams.map((stream) => stream.map((request) => fitRequest(subject, request, options)));
+  const streams = (given.length > 0 ? given : [[generateRequest(subject, options, notes)]]).map((stream) =>
+    stream.map((request) => address(request, subject, target)),
+  );
+  const requests = streams.flat();
+  const first = requests[0] as InferRequest;
+  if (requests.length > 1) notes.push(`${requests.length} requests are sent in turn; the shapes shown are the first's`);
+  if (subject.isDecoupled) notes.push("the model is decoupled, and latency runs to a request's last response");
+  if (subject.isCached)
+    notes.push('the response cache, if the server has one, answers repeated requests, so this may time the cache');
+
+  const rows = requests.map((request) => countRows(subject, request));
+  const inputs = Object.entries(first.inputs).map(([name, { datatype, shape }]) => ({ name, datatype, shape }));
+  const described = { inputs: inputs as TensorMetadata[], mostRows: rows.reduce((a, b) => Math.max(a, b)), notes };
+  if (subject.sequenceIds) {
+    const length = options.sequenceLength ?? (requests.length > 1 ? undefined : DEFAULT_SEQUENCE_LENGTH);
+    notes.push(
+      `the model is stateful, so each timed request is a whole sequence${length ? ` of ${length} steps` : ''}, and rows are steps`,
+    );
+    return { ...described, send: sequenceSender(target, subject, streams, length) };
+  }
+  const sends = requests.map((request) => target.prepare(subject.name, request, subject.isDecoupled));
+  return {
+    ...described,
+    async send(index, signal) {
+      await sends[index % sends.length]?.(signal);
+      return rows[index % rows.length] as number;
+    },
+  };
+}
+
+function checkSuits(target: Target, subject: Subject, { batchSize = 1, shapes, isOneOfMany }: WorkloadOptions): void {
+  if (subject.isDecoupled && !target.streams)
+    throw invalid(
+      'the model is decoupled, and HTTP gives one response to a request; for Nereid pass --url=ws://HOST:PORT, or measure in-process',
+    );
+  if (batchSize > 1 && !subject.hasBatchAxis) throw invalid('the model has no batch axis; leave out --batch-size');
+  const names = subject.inputs.map(({ name }) => name);
+  const unknown = [...shapes.keys()].find((name) => name && !names.includes(name));
+  if (unknown && !isOneOfMany)
+    throw invalid(`--shape names no input of the model: '${unknown}'; ${suggest(unknown, names)}`);
+}
+
+/** Asks for BYTES outputs as bytes, since they need not be text. */
+function address(request: InferRequest, { version, outputs }: Subject, { isBinary }: Target): InferRequest {
+  if (request.outputs || !isBinary || !outputs.some(({ datatype }) => datatype === 'BYTES'))
+    return { ...request, version };
+  const asBytes = outputs.map(({ name, datatype }) => [name, { binary: datatype === 'BYTES' }]);
+  return { ...request, version, outputs: Object.fromEntries(asBytes) };
+}
+
+function countRows(subject: Subject, { inputs }: InferRequest): number {
+  const counted = subject.inputs.find((input) => isBatched(subject, input) && Object.hasOwn(inputs, input.name));
+  return (counted && inputs[counted.name]?.shape[0]) ?? 1;
+}
+
+/** Whole sequences, since one that is left open holds its slot until it times out. */
+function sequenceSender(
+  target: Target,
+  subject: Subject,
+  streams: InferRequest[][],
+  length: number | undefined,
+): Workload['send'] {
+  // Far from the ids of a server's other clients, and still an INT32.
+  let lastId = randomInt(2 ** 29, 2 ** 30);
+  return async (index, signal) => {
+    const stream = streams[index % streams.length] as InferRequest[];
+    const [id, steps] = [subject.sequenceIds === 'string' ? String(++lastId) : ++lastId, length ?? stream.length];
+    for (let step = 0; step < steps; step++) {
+      signal.throwIfAborted();
+      const sequence = { id, start: step === 0, end: step === steps - 1 };
+      const request = { ...(stream[step % stream.length] as InferRequest), sequence };
+      await target.prepare(subject.name, request, subject.isDecoupled)(signal);
+    }
+    return steps;
+  };
+}

@@ -1,0 +1,155 @@
+/** `nereid bench`: throughput and latency of the user's models. */
+
+import { access, constants, writeFile } from 'node:fs/promises';
+import { availableParallelism, cpus } from 'node:os';
+import { dirname } from 'node:path';
+import { renderHtml } from '../bench/html.js';
+import { readInputFile } from '../bench/input-file.js';
+import { measureModel, type Plan } from '../bench/measure.js';
+import { FORMAT_VERSION, type Results } from '../bench/results.js';
+import type { Progress } from '../bench/runner.js';
+import { adviceSection, comparisonSection, describeRun, modelSection } from '../bench/sections.js';
+import type { Target } from '../bench/target.js';
+import { renderText } from '../bench/terminal.js';
+import { showNumber, withoutControls } from '../bench/text.js';
+import { invalid } from '../errors.js';
+import { kindOf } from '../files.js';
+import { MANIFEST } from '../package.js';
+import { describeFlags, flag } from './arguments.js';
+import { BENCH_FLAGS, type BenchState, DEFAULT_CONCURRENCY, initialBenchState } from './flags/bench.js';
+import type { ServeCommand } from './flags/state.js';
+import { parseRepositoryCommand } from './flags.js';
+import { createLogger } from './log.js';
+import { showProgress } from './progress.js';
+
+export const BENCH_HELP = `Usage: nereid bench [MODEL...] [--model-repository=PATH | --url=URL] [FLAGS]
+
+Measures throughput and latency at each level of load, and compares the models if there are several. With no MODEL it
+takes them all. Without --url it loads them in this process, one at a time, and changes no file of the repository: pass
+the flags that you serve with, such as --runtime-path. It exits 1 if a model cannot be measured or a request fails.
+
+${Object.entries(BENCH_FLAGS)
+  .map(([title, flags]) => `${title}:\n${describeFlags(flags)}`)
+  .join('\n\n')}`;
+
+export async function bench(args: readonly string[]): Promise<number> {
+  const [state, named] = [initialBenchState(), [] as string[]];
+  const flags = Object.values(BENCH_FLAGS)
+    .flat()
+    .map((own) => flag(own.name, own.type, undefined, (_, value) => own.apply(state, value)));
+  const command = parseRepositoryCommand(args, flags, named);
+  named.push(...(command.server.models ?? []).filter((name) => name !== '*'));
+  await checkFlags(state, command.server.modelRepository !== undefined);
+  const plan = await makePlan(state);
+
+  const target = await openTarget(state, command);
+  const results = startResults(target, plan);
+  try {
+    const names = named.length > 0 ? [...new Set(named)] : await target.listModels();
+    if (names.length === 0)
+      throw invalid(`there are no models to measure; ${state.url ? 'load one first' : 'check --model-repository'}`);
+    plan.workload.isOneOfMany = names.length > 1;
+    console.info(describeRun(results));
+    for (const name of names) {
+      const model = await measureModel(target, name, plan, createProgress());
+      results.models.push(model);
+      showProgress('');
+      console.info(renderText(modelSection(results, model)));
+      if (model.advice) console.info(renderText(adviceSection(results, name, model.advice)));
+    }
+  } finally {
+    await target.close();
+  }
+
+  const comparison = comparisonSection(results);
+  if (comparison) console.info(renderText(comparison));
+  if (state.json) await writeFile(state.json, `${JSON.stringify(results, undefined, 2)}\n`);
+  if (state.html) await writeFile(state.html, renderHtml(results));
+  return Number(results.models.some(({ error, steps }) => error || steps.some(({ failed }) => failed > 0)));
+}
+
+async function checkFlags(state: BenchState, hasRepository: boolean): Promise<void> {
+  if (state.url && hasRepository) throw invalid('pass --url or --model-repository, not both');
+  if (state.rate && state.concurrency) throw invalid('pass --concurrency or --rate, not both');
+  if (!state.url && (state.format || Object.keys(state.headers).length > 0))
+    throw invalid('--header and --tensor-format are for a running server; pass --url too');
+  // Before the run, which may be long.
+  for (const name of ['json', 'html'] as const) {
+    const file = state[name];
+    if (file === undefined) continue;
+    const kind = await kindOf(file);
+    const isWritable = await access(kind === 'file' ? file : dirname(file), constants.W_OK).then(
+      () => kind !== 'folder',
+      () => false,
+    );
+    if (!isWritable)
+      throw invalid(`--${name} cannot write ${file}; name a file in a folder that exists and that you may write to`);
+    if (state.inputData.includes(file))
+      throw invalid(`--${name} would replace ${file}, which --input-data reads; name another file`);
+  }
+}
+
+async function makePlan(state: BenchState): Promise<Plan> {
+  const { inputData, shapes, batchSize, text, sequenceLength, rate, concurrency, seconds, timeoutSeconds } = state;
+  const files = inputData.filter((source) => source !== 'zero' && source !== 'random');
+  const streams = (await Promise.all(files.map(readInputFile))).flat();
+  const levels = rate ?? concurrency;
+  return {
+    version: state.version?.toString(),
+    budgetMs: state.budgetMs,
+    workload: {
+      streams,
+      shapes,
+      batchSize,
+      text,
+      sequenceLength,
+      isZero: inputData.includes('zero'),
+      isOneOfMany: false,
+    },
+    schedule: {
+      mode: rate ? 'rate' : 'concurrency',
+      levels: levels ?? DEFAULT_CONCURRENCY,
+      isDefault: !levels,
+      seconds,
+      timeoutSeconds,
+    },
+  };
+}
+
+/** Each is imported late, since a server needs no addon here, and the library no HTTP client. */
+async function openTarget(state: BenchState, { server, log }: Pick<ServeCommand, 'server' | 'log'>): Promise<Target> {
+  const { url, headers, format, timeoutSeconds } = state;
+  if (url) return (await import('../bench/remote.js')).openRemote(url, { headers, format, timeoutSeconds });
+  // The report shows each error itself.
+  const logger = createLogger({ info: false, error: false, ...log });
+  return (await import('../bench/local.js')).openLocal({ ...server, logger });
+}
+
+function startResults(target: Target, { schedule, budgetMs }: Plan): Results {
+  return {
+    formatVersion: FORMAT_VERSION,
+    nereid: MANIFEST.version,
+    startedAt: new Date().toISOString(),
+    target: target.title,
+    machine: { cpu: cpus()[0]?.model ?? process.arch, cores: availableParallelism(), node: process.versions.node },
+    mode: schedule.mode,
+    secondsPerStep: schedule.seconds,
+    latencyBudgetMs: budgetMs,
+    models: [],
+  };
+}
+
+/** A terminal shows the step under way and the last result. A log gets a line for each result. */
+function createProgress(): Progress {
+  let [current, last] = ['', ''];
+  return {
+    begin(what) {
+      current = withoutControls(what);
+      showProgress(`${current}${last && ` (last: ${last})`}`);
+    },
+    end({ rowsPerSecond, latencyMs, failed }) {
+      last = `${showNumber(rowsPerSecond)} rows/s, p99 ${showNumber(latencyMs?.p99)} ms${failed ? `, ${failed} failed` : ''}`;
+      if (!process.stderr.isTTY) console.error(`${current}: ${last}`);
+    },
+  };
+}
