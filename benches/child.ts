@@ -1,28 +1,59 @@
-/** Hosts one server for `contender.ts`, which calls these methods by message. */
+/** The process behind a `Host`, which calls these methods by message. */
 
-import type { Load } from './load.js';
-import { type Running, SERVERS } from './servers.js';
-import type { Request, Workload } from './workload.js';
+import { monitorEventLoopDelay } from 'node:perf_hooks';
+import { messageOf } from '../ts/errors.js';
+import { type Ports, remoteTurns, type Wire } from './clients/remote.js';
+import type { Figures } from './report.js';
+import { type Hosted, SERVERS } from './servers.js';
+import { takeTurn } from './turn.js';
+import { cycle, type Workload } from './workload.js';
 
-let running: Running;
+const LOOP_TICK_MS = 1;
+
+const loopDelay = monitorEventLoopDelay({ resolution: LOOP_TICK_MS });
+const loads: ((seconds: number) => Promise<Figures>)[] = [];
+let hosted: Hosted = {};
+
+function cpuMicroseconds(): number {
+  const { user, system } = process.cpuUsage();
+  return user + system;
+}
 
 const METHODS = {
-  async start(kind: keyof typeof SERVERS, workload: Workload): Promise<number> {
-    running = await SERVERS[kind](workload);
-    return running.port ?? 0;
+  async start(kind: keyof typeof SERVERS, args: unknown[]): Promise<Partial<Ports>> {
+    hosted = await Reflect.apply(SERVERS[kind], undefined, args);
+    return hosted.ports ?? {};
   },
-  answer: (request: Request) => running.inProcess?.answer(request) as Promise<number[]>,
-  load: (seconds: number) => running.inProcess?.load(seconds) as Promise<Load>,
-  async cpuMicroseconds(): Promise<number> {
-    const { user, system } = process.cpuUsage();
-    return user + system;
+  /** Both of these give the number of the load, for `takeTurn`. */
+  prepareOwnLoad(workload: Workload): number {
+    const senders = Array(workload.callers).fill(hosted.sender?.(workload));
+    return loads.push((seconds) => takeTurn(senders, workload, seconds, cpuMicroseconds)) - 1;
+  },
+  prepareRemoteLoad: (ports: Ports, wire: Wire, workload: Workload) =>
+    loads.push(remoteTurns(ports, wire, workload, cpuMicroseconds)) - 1,
+  takeTurn: (load: number, seconds: number) => cycle(loads, load)(seconds),
+  cpuMicroseconds,
+  watchLoop(): void {
+    loopDelay.reset();
+    loopDelay.enable();
+  },
+  stopWatchingLoop(): Figures {
+    loopDelay.disable();
+    // The histogram holds the time between ticks, in nanoseconds.
+    const late = (interval: number) => Math.max(0, interval / 1e6 - LOOP_TICK_MS);
+    return { loopDelayP99Ms: late(loopDelay.percentile(99)), loopDelayMaxMs: late(loopDelay.max) };
   },
 };
 
 export type Methods = typeof METHODS;
 
-// A failure ends the process, which the parent reports.
+export type Outcome = { result: unknown } | { problem: string };
+
 process.on('message', async ([method, args]: [keyof Methods, unknown[]]) => {
-  process.send?.(await Reflect.apply(METHODS[method], undefined, args));
+  try {
+    process.send?.({ result: await Reflect.apply(METHODS[method], undefined, args) });
+  } catch (error) {
+    process.send?.({ problem: messageOf(error) });
+  }
 });
 process.on('disconnect', () => process.exit());

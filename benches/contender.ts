@@ -1,87 +1,56 @@
-/** A row of the table: a server in a child process, and the way that the load reaches it. */
+/** Rows of a table whose load reaches a server over a socket. */
 
-import { type ChildProcess, fork } from 'node:child_process';
-import type { Methods } from './child.js';
-import { ask, Connection, type Encoding, prepare } from './http-client.js';
-import { drive, type Load } from './load.js';
-import type { SERVERS } from './servers.js';
-import type { Request, Workload } from './workload.js';
+import { availableParallelism } from 'node:os';
+import { type Ports, remoteTurns, type Wire } from './clients/remote.js';
+import type { Contender } from './compare.js';
+import { Host } from './host.js';
+import type { Processes } from './processes.js';
+import type { Figure, Figures } from './report.js';
+import type { Workload } from './workload.js';
 
-export interface Measurement {
-  rowsPerSecond: number;
-  cpuMicrosecondsPerRow?: number;
-  p99Milliseconds?: number;
+export interface Server {
+  ports: Ports;
+  cpuMicroseconds(): number | Promise<number>;
 }
 
-export interface Contender {
-  title: string;
-  /** The values of the workload's output. */
-  answer?(request: Request): Promise<number[]>;
-  measure(seconds: number): Promise<Measurement>;
+const CORES_PER_GENERATOR = 4;
+
+/** The load comes from this process. */
+export function remote(name: string, server: Server, wire: Wire, workload: Workload): Contender {
+  return { name, measure: remoteTurns(server.ports, wire, workload, () => server.cpuMicroseconds()) };
 }
 
-type Start = (kind: keyof typeof SERVERS, workload: Workload) => Promise<ServerProcess>;
+/** Processes to send load from, since one thread cannot fill a server that has many. */
+export function startGenerators(processes: Processes): Host[] {
+  const length = Math.ceil(availableParallelism() / CORES_PER_GENERATOR);
+  return Array.from({ length }, () => processes.own(new Host()));
+}
 
-export class ServerProcess {
-  readonly #child: ChildProcess = fork(new URL('child.js', import.meta.url), { serialization: 'advanced' });
-  readonly #workload: Workload;
-  #port = 0;
-
-  private constructor(workload: Workload) {
-    this.#workload = workload;
-  }
-
-  /** The servers that `work` starts end with it. */
-  static async using(work: (start: Start) => Promise<void>): Promise<void> {
-    const started: ServerProcess[] = [];
-    const start: Start = async (kind, workload) => {
-      const server = new ServerProcess(workload);
-      started.push(server);
-      server.#port = await server.#call('start', kind, workload);
-      return server;
-    };
-    await work(start).finally(() => {
-      for (const server of started) if (server.#child.connected) server.#child.disconnect();
-    });
-  }
-
-  inProcess(title: string): Contender {
+/** The callers are shared out among `generators`. A latency is that of the generator that saw the worst. */
+export async function remoteFrom(
+  generators: readonly Host[],
+  name: string,
+  server: Server,
+  wire: Wire,
+  workload: Workload,
+): Promise<Contender> {
+  const share = { ...workload, callers: Math.ceil(workload.callers / generators.length) };
+  const loads = await Promise.all(generators.map((host) => host.call('prepareRemoteLoad', server.ports, wire, share)));
+  const measure = async (seconds: number): Promise<Figures> => {
+    const before = await server.cpuMicroseconds();
+    const turns = await Promise.all(generators.map((host, at) => host.call('takeTurn', loads[at] as number, seconds)));
+    const spent = (await server.cpuMicroseconds()) - before;
+    const all = (figure: Figure) => turns.map((turn) => turn[figure] ?? 0);
+    const sum = (figure: Figure) => all(figure).reduce((total, value) => total + value);
+    const [rowsPerSecond, cpuMicrosecondsPerRow] = [sum('rowsPerSecond'), spent / sum('rows')];
     return {
-      title,
-      answer: (request) => this.#call('answer', request),
-      measure: (seconds) => this.#measure(() => this.#call('load', seconds)),
+      rowsPerSecond,
+      cpuMicrosecondsPerRow,
+      coresUsed: (cpuMicrosecondsPerRow * rowsPerSecond) / 1e6,
+      p99Ms: Math.max(...all('p99Ms')),
+      rows: sum('rows'),
+      checked: sum('checked'),
     };
-  }
-
-  overHttp(title: string, encoding: Encoding): Contender {
-    const [port, workload] = [this.#port, this.#workload];
-    const messages = workload.requests.map((request) => prepare(workload, request, encoding));
-    const measure = async (seconds: number) => {
-      const connections = await Promise.all(Array.from({ length: workload.callers }, () => Connection.open(port)));
-      const callers = connections.map((to) => (index: number) => to.send(messages[index] as Buffer).then(() => 1));
-      return this.#measure(() => drive(callers, messages.length, seconds)).finally(() => {
-        for (const connection of connections) connection.close();
-      });
-    };
-    return { title, answer: (request) => ask(port, workload, request, encoding), measure };
-  }
-
-  async #measure(run: () => Promise<Load>): Promise<Measurement> {
-    const before = await this.#call('cpuMicroseconds');
-    const { rows, seconds, p99Milliseconds } = await run();
-    const spent = (await this.#call('cpuMicroseconds')) - before;
-    return { rowsPerSecond: rows / seconds, cpuMicrosecondsPerRow: spent / rows, p99Milliseconds };
-  }
-
-  /** One call at a time. */
-  #call<Name extends keyof Methods>(name: Name, ...args: Parameters<Methods[Name]>): ReturnType<Methods[Name]> {
-    return new Promise<unknown>((resolve, reject) => {
-      const ended = () => reject(new Error("a server's process ended; its output above has the cause"));
-      this.#child.once('exit', ended).once('message', (result) => {
-        this.#child.off('exit', ended);
-        resolve(result);
-      });
-      this.#child.send([name, args]);
-    }) as ReturnType<Methods[Name]>;
-  }
+  };
+  return { name, measure };
 }

@@ -3,9 +3,12 @@ import { mkdir, rename, writeFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { dirname, join } from 'node:path';
 
+/** What is slow to fetch or build is kept here, outside the checkout. */
+export const CACHE = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'nereid-dev');
+
 /** The local path of a file of a Hugging Face model, which is fetched once. */
 export async function download(model: string, file: string): Promise<string> {
-  const path = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'nereid-dev/models', model, file);
+  const path = join(CACHE, 'models', model, file);
   if (existsSync(path)) return path;
   const url = `${process.env.HF_ENDPOINT || 'https://huggingface.co'}/${model}/resolve/main/${file}`;
   const response = await fetch(url);

@@ -1,58 +1,128 @@
-/** `npm run bench`. docs/performance.md has the method. */
+/** `npm run bench`. It prints Markdown, and docs/performance.md has the method. */
 
-import { mkdtemp, rm } from 'node:fs/promises';
-import { availableParallelism, cpus, tmpdir } from 'node:os';
-import { join } from 'node:path';
-import { count, describeFlags, flag, parseArguments, SWITCH } from '../ts/cli/arguments.js';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { mkdir, writeFile } from 'node:fs/promises';
+import { availableParallelism, cpus, tmpdir, totalmem } from 'node:os';
+import { dirname, join } from 'node:path';
+import { type Plot, plotSvg } from '../ts/bench/plot.js';
 import { invalid, messageOf } from '../ts/errors.js';
-import type { Timing } from './compare.js';
-import { type Device, findGpu } from './networks.js';
-import { benchOnnx } from './onnx.js';
-import { benchTorchScript } from './torchscript.js';
+import { MANIFEST } from '../ts/package.js';
+import { findGpu, NETWORKS } from './networks.js';
+import { type CommandLine, parseCommandLine, USAGE } from './options.js';
+import { Processes } from './processes.js';
+import { toJson, toMarkdown } from './report.js';
+import { type Run, type Suite, unlessUnavailable } from './suite.js';
+import { eventLoop } from './suites/event-loop.js';
+import { gpuSuite } from './suites/gpu.js';
+import { bytes, connections, models } from './suites/growth.js';
+import { overhead } from './suites/overhead.js';
+import { padding } from './suites/padding.js';
+import { peers, sweep } from './suites/peers.js';
+import { minilm, resnet } from './suites/real-models.js';
+import { startup } from './suites/startup.js';
+import { threads } from './suites/threads.js';
 
-interface State extends Timing {
-  device?: Device;
-  help?: boolean;
+/** It goes up when a field of `--json` changes its meaning or goes away. */
+const FORMAT_VERSION = 1;
+
+const CPU_SUITES: Record<string, Suite> = {
+  overhead,
+  minilm,
+  resnet,
+  padding,
+  peers,
+  sweep,
+  connections,
+  models,
+  bytes,
+  startup,
+  'event-loop': eventLoop,
+  threads,
+};
+
+interface Result {
+  name: string;
+  tables: object[];
+  skipped: { what: string; reason: string }[];
+  error?: string;
 }
 
-const set = (change: Partial<State>) => (state: State) => Object.assign(state, change);
+function pickSuites({ device, only, plotFile }: CommandLine): [string, Suite][] {
+  const all = device
+    ? NETWORKS.map((model): [string, Suite] => [model, gpuSuite(model, device)])
+    : Object.entries(CPU_SUITES);
+  const picked = all.filter(([name]) => only.test(name));
+  if (picked.length === 0) throw invalid(`--only matches none of ${all.map(([name]) => name).join(', ')}`);
+  if (plotFile && !picked.some(([, suite]) => suite === sweep)) throw invalid('--plot needs the sweep suite to run');
+  return picked;
+}
 
-const FLAGS = [
-  flag(
-    'gpu',
-    SWITCH,
-    'TorchScript ResNet-50 and BERT-base on GPU 0, instead of ONNX on the CPU.',
-    set({ device: 'cuda' }),
-  ),
-  flag('rehearse', SWITCH, 'The steps of --gpu, scaled down, on the CPU.', set({ device: 'cpu' })),
-  flag('seconds', count('N', 1), 'The length of each turn. Default: 3', (state: State, seconds) =>
-    set({ seconds })(state),
-  ),
-  flag('rounds', count('N', 1), 'Turns for each contender. Default: 3', (state: State, rounds) =>
-    set({ rounds })(state),
-  ),
-  flag('help', SWITCH, undefined, set({ help: true })),
-];
+async function describeMachine({ device }: CommandLine) {
+  const gpu = device === 'cuda' ? await findGpu() : undefined;
+  if (gpu && 'problem' in gpu) throw invalid(`--gpu needs a GPU and Python's torch, but ${gpu.problem}`);
+  return { cores: availableParallelism(), cpu: cpus()[0]?.model, memoryBytes: totalmem(), gpu: gpu?.name };
+}
 
-async function main(args: string[]): Promise<void> {
-  const state: State = { seconds: 3, rounds: 3 };
-  const [stray] = parseArguments(args, FLAGS, state);
-  if (stray !== undefined) throw invalid(`unexpected argument '${stray}'; see --help`);
-  if (state.help) return console.info(`Usage: npm run bench -- [FLAGS]\n\n${describeFlags(FLAGS)}`);
+async function save(file: string, content: string): Promise<void> {
+  await mkdir(dirname(file), { recursive: true });
+  await writeFile(file, content);
+}
 
-  console.info(`${availableParallelism()} cores of ${cpus()[0]?.model}, Node ${process.version}`);
-  if (state.device === 'cuda') {
-    const gpu = await findGpu();
-    if ('problem' in gpu) throw invalid(`--gpu needs a GPU and Python's torch, but ${gpu.problem}`);
-    console.info(gpu.name);
+/** A failure is reported and ends only this suite, since a whole run takes minutes. */
+async function runSuite(name: string, suite: Suite, line: CommandLine, scratch: string): Promise<Result> {
+  console.info(`\n## ${name}`);
+  const [result, started] = [{ name, tables: [], skipped: [] } as Result, performance.now()];
+  let drawn: Plot | undefined;
+  const output: Pick<Run, 'show' | 'skip' | 'plot'> = {
+    show(table) {
+      console.info(`\n${toMarkdown(table)}`);
+      result.tables.push(toJson(table));
+    },
+    skip(what, reason) {
+      console.info(`\nSkipped ${what}: ${reason}`);
+      result.skipped.push({ what, reason });
+    },
+    plot(plot) {
+      drawn = plot;
+    },
+  };
+  try {
+    await mkdir(scratch);
+    const running = Processes.using((processes) => suite({ ...line, ...output, scratch, processes }));
+    await unlessUnavailable(output, name, running);
+    if (drawn && line.plotFile) await save(line.plotFile, plotSvg(drawn));
+    console.error(`\n${name} took ${Math.round((performance.now() - started) / 1000)} s`);
+  } catch (error) {
+    result.error = messageOf(error);
+    console.error(`\nerror: ${name}: ${result.error}`);
+    process.exitCode = 1;
   }
-  console.info(`medians of ${state.rounds} turns of ${state.seconds} s`);
-  const scratch = await mkdtemp(join(tmpdir(), 'nereid-bench-'));
-  const running = state.device ? benchTorchScript(scratch, state.device, state) : benchOnnx(scratch, state);
-  await running.finally(() => rm(scratch, { recursive: true, force: true }));
+  return result;
 }
 
-await main(process.argv.slice(2)).catch((error: unknown) => {
+async function main(line: CommandLine): Promise<void> {
+  if (line.help) return console.info(`${USAGE}\n\nSuites: ${Object.keys(CPU_SUITES).join(', ')}`);
+  const [suites, machine, { seconds, rounds }] = [pickSuites(line), await describeMachine(line), line];
+  const hardware = [`${machine.cores} cores of ${machine.cpu}`, machine.gpu].filter(Boolean).join(', ');
+  console.info(`${hardware}, Node ${process.version}. Medians and ranges of ${rounds} turns of ${seconds} s.`);
+  console.info("A ratio is to the table's first row, in the same round.");
+
+  const scratch = mkdtempSync(join(tmpdir(), 'nereid-bench-'));
+  process.on('exit', () => rmSync(scratch, { recursive: true, force: true }));
+  process.on('SIGINT', () => process.exit(130)).on('SIGTERM', () => process.exit(143));
+
+  const versions = { nereid: MANIFEST.version, node: process.version };
+  const about = { formatVersion: FORMAT_VERSION, startedAt: new Date(), versions, machine, seconds, rounds };
+  const results: Result[] = [];
+  for (const [name, suite] of suites) {
+    results.push(await runSuite(name, suite, line, join(scratch, name)));
+    if (line.jsonFile) await save(line.jsonFile, `${JSON.stringify({ ...about, suites: results }, null, 2)}\n`);
+  }
+}
+
+try {
+  await main(parseCommandLine(process.argv.slice(2)));
+} catch (error) {
   console.error(`error: ${messageOf(error)}`);
   process.exitCode = 1;
-});
+}

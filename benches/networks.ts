@@ -1,16 +1,14 @@
-/** ResNet-50 and BERT-base as model files, with Python's own answers. The GPU tests use them too. */
+/** Networks as model files, with Python's own answers. The GPU tests use them too. */
 
-import { execFile } from 'node:child_process';
 import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { promisify } from 'node:util';
-import { PACKAGE_ROOT } from '../ts/package.js';
 import { pythonCommand } from '../ts/runtimes/python.js';
+import { runPython, script } from './python.js';
 import { fromBytes, type Request, type Sample, toNumbers } from './workload.js';
 
 export const NETWORKS = ['resnet50', 'bert_base'] as const;
 
-export type Network = (typeof NETWORKS)[number] | 'upscaler' | 'waiter';
+export type Network = (typeof NETWORKS)[number] | 'mnist_cnn' | 'upscaler' | 'waiter';
 
 export type Device = 'cuda' | 'cpu';
 
@@ -25,22 +23,16 @@ interface Export {
   instances: number;
   /** In place of the whole config. */
   config?: string;
+  /** By default, that of the active environment. */
+  python?: string;
 }
 
 type Described = Omit<Sample, 'data'> & { name: string };
 
-async function python(...args: string[]): Promise<string> {
-  return (await promisify(execFile)(pythonCommand(), ['-B', ...args])).stdout.trim();
-}
-
-export function runScript(name: string, ...args: (string | number)[]): Promise<string> {
-  return python(join(PACKAGE_ROOT, 'benches/python', name), ...args.map(String));
-}
-
 /** The first GPU's name and torch's version, or why there is none to use. */
 export async function findGpu(): Promise<{ name: string } | { problem: string }> {
   const code = 'import torch; torch.cuda.is_available() and print(torch.cuda.get_device_name(), torch.__version__)';
-  return python('-c', code).then(
+  return runPython(pythonCommand(), '-c', code).then(
     (name) => (name ? { name } : { problem: 'torch sees no GPU' }),
     () => ({ problem: `${pythonCommand()} cannot import torch` }),
   );
@@ -48,10 +40,18 @@ export async function findGpu(): Promise<{ name: string } | { problem: string }>
 
 /** Writes the model into the repository, and gives a request for each row of its sample, with the right answer. */
 export async function exportNetwork(options: Export): Promise<{ requests: Request[]; answers: number[][] }> {
-  const { repository, model, file, device, precision, rows, instances } = options;
+  const { repository, model, file, device, precision, rows, instances, python = pythonCommand() } = options;
   const folder = join(repository, model);
   await mkdir(join(folder, '1'), { recursive: true });
-  const described = await runScript('export.py', model, join(folder, '1', file), device, precision, rows);
+  const described = await runPython(
+    python,
+    script('export.py'),
+    model,
+    join(folder, '1', file),
+    device,
+    precision,
+    rows,
+  );
   const { inputs, output }: { inputs: Described[]; output: Described } = JSON.parse(described);
 
   const declare = ({ name, datatype, shape }: Described) =>

@@ -8,18 +8,59 @@ export interface Sample {
   data: Float32Array | Uint16Array | BigInt64Array;
 }
 
-/** One row of each input. */
 export type Request = Record<string, Sample>;
 
 export interface Workload {
-  title: string;
-  repository: string;
-  model: string;
+  /** Request `n` goes to model `n`, and both lists repeat. */
+  models: string[];
   output: string;
-  /** The size of the bare runtime's batches, and the limit on Nereid's. */
-  batchSize: number;
   callers: number;
+  /** All have the same number of rows. */
   requests: Request[];
+  /** The right output for each request. */
+  answers: Float32Array[];
+  /** The largest `relativeError` that passes. */
+  tolerance: number;
+  /** The callers pad, so a reply goes on after its answer ends. */
+  isPadded?: boolean;
+}
+
+export function cycle<T>(items: readonly T[], index: number): T {
+  return items[index % items.length] as T;
+}
+
+export function rowsPerRequest({ requests }: Workload): number {
+  return Object.values(cycle(requests, 0))[0]?.shape[0] ?? 1;
+}
+
+/** The same rows, in ready-made batches. They must have one shape. */
+export function inBatches(workload: Workload, size: number): Workload {
+  const groups = <T>(items: readonly T[]) =>
+    Array.from({ length: Math.ceil(items.length / size) }, (_, group) =>
+      Array.from({ length: size }, (_, row) => cycle(items, group * size + row)),
+    );
+  const join = (rows: Sample['data'][]) => Buffer.concat(rows.map((data) => bytesOf({ data })));
+  const stack = (rows: Request[]): Request =>
+    Object.fromEntries(
+      Object.entries(cycle(rows, 0)).map(([name, { datatype, shape }]) => {
+        const data = fromBytes(datatype, join(rows.map((row) => (row[name] as Sample).data)));
+        return [name, { datatype, shape: [size, ...shape.slice(1)], data }];
+      }),
+    );
+  return {
+    ...workload,
+    requests: groups(workload.requests).map(stack),
+    answers: groups(workload.answers).map((rows) => fromBytes('FP32', join(rows)) as Float32Array),
+  };
+}
+
+/** The same sequence of integers below `limit` on every run. */
+export function seeded(): (limit: number) => number {
+  let state = 1;
+  return (limit) => {
+    state = (state * 48271) % 2147483647;
+    return state % limit;
+  };
 }
 
 export function bytesOf({ data }: Pick<Sample, 'data'>): Uint8Array {
@@ -36,6 +77,10 @@ export function toNumbers({ datatype, data }: Omit<Sample, 'shape'>): number[] {
   );
 }
 
+export function toFloats(sample: Omit<Sample, 'shape'>): Float32Array {
+  return sample.data instanceof Float32Array ? sample.data : Float32Array.from(toNumbers(sample));
+}
+
 function halfToNumber(bits: number): number {
   const [sign, exponent, fraction] = [bits >> 15 ? -1 : 1, (bits >> 10) & 31, (bits & 1023) / 1024];
   if (exponent === 31) return fraction ? Number.NaN : sign * Number.POSITIVE_INFINITY;
@@ -43,8 +88,13 @@ function halfToNumber(bits: number): number {
 }
 
 /** ‖actual − expected‖ / ‖expected‖. It is NaN, which passes no bound, if the lengths differ. */
-export function relativeError(actual: readonly number[], expected: readonly number[]): number {
+export function relativeError(actual: ArrayLike<number>, expected: ArrayLike<number>): number {
   if (actual.length !== expected.length) return Number.NaN;
-  const norm = (values: readonly number[]) => Math.sqrt(values.reduce((sum, value) => sum + value * value, 0));
-  return norm(actual.map((value, index) => value - (expected[index] as number))) / norm(expected);
+  let [error, size] = [0, 0];
+  for (let index = 0; index < expected.length; index++) {
+    const right = expected[index] as number;
+    error += ((actual[index] as number) - right) ** 2;
+    size += right ** 2;
+  }
+  return Math.sqrt(error / size);
 }

@@ -1,4 +1,4 @@
-"""ResNet-50 and BERT-base in plain torch. Their weights are seeded, so a host with no network can make them."""
+"""Networks in plain torch. Their weights are seeded, so a host with no network can make them."""
 
 import torch
 from torch import Tensor, nn
@@ -89,6 +89,26 @@ class BertBase(nn.Module):
         }
 
 
+class MnistCnn(nn.Module):
+    """The usual small classifier of digits, with the input name that Triton's PyTorch backend expects."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        convolutions = [nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2)]
+        self.layers = nn.Sequential(
+            *convolutions, nn.Flatten(), nn.Linear(9216, 128), nn.ReLU(), nn.Linear(128, 10), nn.LogSoftmax(1)
+        )
+
+    def forward(self, input__0: Tensor) -> Tensor:
+        scores: Tensor = self.layers(input__0)
+        return scores
+
+    @staticmethod
+    def sample(rows: int) -> dict[str, Tensor]:
+        # Large values, so that each row gets an answer that is clearly its own.
+        return {"input__0": 10 * torch.randn(rows, 1, 28, 28)}
+
+
 class Upscaler(nn.Module):
     """A small super-resolution network, for its large tensors."""
 
@@ -112,9 +132,10 @@ class Waiter(Upscaler):
         return super().forward(input - input.mean((1, 2, 3), keepdim=True).cpu().to(input.device))
 
 
-NETWORKS: dict[str, type[ResNet50 | BertBase | Upscaler]] = {
+NETWORKS: dict[str, type[ResNet50 | BertBase | MnistCnn | Upscaler]] = {
     "resnet50": ResNet50,
     "bert_base": BertBase,
+    "mnist_cnn": MnistCnn,
     "upscaler": Upscaler,
     "waiter": Waiter,
 }

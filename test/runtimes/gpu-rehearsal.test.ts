@@ -9,11 +9,13 @@ test("the networks match Python's torch on the CPU", async () => {
   ).toContain('# pass 4\n');
 });
 
-test.each([
-  [['--rehearse'], /bert_base.*serial copy-forward-copy loop.*Nereid, HTTP binary/s],
-  [[], /MiniLM.*node:http.*bare runtime.*Nereid, library/s],
-])('the benchmark runs with %j, and finds the answers right', async (flags, table) => {
-  expect(await succeed([process.execPath, 'dist/benches/main.js', '--seconds=1', '--rounds=1', ...flags])).toMatch(
-    table,
-  );
+test('the benchmark runs, and finds the answers right', async () => {
+  const printed = await succeed([
+    process.execPath,
+    'dist/benches/main.js',
+    '--seconds=0.2',
+    '--rounds=1',
+    '--rehearse',
+  ]);
+  expect(printed).toMatch(/bert_base.*serial copy-forward-copy loop.*HTTP binary, \d HTTP threads.*Nereid, gRPC/s);
 });

@@ -35,7 +35,8 @@ test('a bundle is under 50 MB, and serves, tests and benchmarks with no Node or 
   const command = (name: string) => join(cwd, 'nereid/bin', name);
   await expectCommandToServe([command('nereid')], { cwd, env });
   expect(await succeed([command('test-gpu')], { cwd, env })).toContain('not run on a GPU');
-  expect(await succeed([command('bench'), '--seconds=1', '--rounds=1'], { cwd, env })).toContain('Nereid, library');
+  const bench = [command('bench'), '--seconds=0.2', '--rounds=1', '--only=overhead|padding'];
+  expect(await succeed(bench, { cwd, env })).toMatch(/Nereid, gRPC.*Nereid, library.*Skipped padding/s);
   const bridge = [
     'crates/backend-torch/bridge/bridge.cc',
     'node_modules/node-addon-api/napi.h',

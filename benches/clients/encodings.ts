@@ -1,0 +1,60 @@
+/** The ways of writing a request in HTTP/1.1, and of reading its reply. */
+
+import { bytesOf, fromBytes, type Request, toFloats, toNumbers } from '../workload.js';
+
+export interface Encoding {
+  encode(model: string, request: Request): { path: string; headers: Record<string, string>; body: Uint8Array[] };
+  /** The values of the first output. */
+  decode(head: string, body: Buffer): Float32Array;
+}
+
+const JSON_TYPE = { 'Content-Type': 'application/json' };
+const json = (value: unknown) => Buffer.from(JSON.stringify(value));
+const bytesOfAll = (request: Request) => Object.values(request).map(bytesOf);
+
+function decodeV2(head: string, body: Buffer): Float32Array {
+  const jsonLength = Number(/^inference-header-content-length: (\d+)/im.exec(head)?.[1] ?? body.length);
+  const [{ datatype, data }] = JSON.parse(body.toString('utf8', 0, jsonLength)).outputs;
+  if (data) return Float32Array.from(data);
+  return toFloats({ datatype, data: fromBytes(datatype, body.subarray(jsonLength)) });
+}
+
+export const ENCODINGS = {
+  'HTTP JSON': {
+    encode(model, request) {
+      const inputs = Object.entries(request).map(([name, sample]) => ({ name, ...sample, data: toNumbers(sample) }));
+      return { path: `/v2/models/${model}/infer`, headers: JSON_TYPE, body: [json({ inputs })] };
+    },
+    decode: decodeV2,
+  },
+  'HTTP binary': {
+    encode(model, request) {
+      const inputs = Object.entries(request).map(([name, { data, ...described }]) => ({
+        name,
+        ...described,
+        parameters: { binary_data_size: data.byteLength },
+      }));
+      const header = json({ inputs, parameters: { binary_data_output: true } });
+      const headers = { 'Inference-Header-Content-Length': String(header.length) };
+      return { path: `/v2/models/${model}/infer`, headers, body: [header, ...bytesOfAll(request)] };
+    },
+    decode: decodeV2,
+  },
+  // The last two are for servers that leave the format to their user, and are the cheapest that each one takes.
+  'HTTP raw bytes': {
+    encode: (_, request) => ({
+      path: '/predict',
+      headers: { 'Content-Type': 'application/octet-stream' },
+      body: bytesOfAll(request),
+    }),
+    decode: (_, body) => fromBytes('FP32', body) as Float32Array,
+  },
+  'HTTP base64 in JSON': {
+    encode: (_, request) => ({
+      path: '/predict',
+      headers: JSON_TYPE,
+      body: [json({ input: Buffer.concat(bytesOfAll(request)).toString('base64') })],
+    }),
+    decode: (_, body) => Float32Array.from(JSON.parse(body.toString()).output),
+  },
+} satisfies Record<string, Encoding>;

@@ -1,0 +1,33 @@
+/** The little of Protocol Buffers that an inference needs. A bundle has no library for it. */
+
+const [VARINT, DELIMITED] = [0, 2];
+
+export function varint(value: number): Buffer {
+  const bytes: number[] = [];
+  let rest = value;
+  for (; rest >= 128; rest = Math.floor(rest / 128)) bytes.push((rest % 128) + 128);
+  return Buffer.from([...bytes, rest]);
+}
+
+/** A string, bytes, a message or a packed list, from its parts. */
+export function field(number: number, ...parts: (string | Uint8Array)[]): Buffer {
+  const content = Buffer.concat(parts.map((part) => (typeof part === 'string' ? Buffer.from(part) : part)));
+  return Buffer.concat([varint(number * 8 + DELIMITED), varint(content.length), content]);
+}
+
+/** The content of the first length-delimited field of that number. */
+export function findField(message: Buffer, number: number): Buffer {
+  let at = 0;
+  const readVarint = (): number => {
+    const byte = message.readUInt8(at++);
+    return byte < 128 ? byte : byte - 128 + 128 * readVarint();
+  };
+  while (at < message.length) {
+    const [tag, value] = [readVarint(), readVarint()];
+    if (tag % 8 === VARINT) continue;
+    if (tag % 8 !== DELIMITED) throw new Error(`a reply has a field of wire type ${tag % 8}`);
+    if (tag >> 3 === number) return message.subarray(at, at + value);
+    at += value;
+  }
+  throw new Error(`a reply has no field ${number}`);
+}

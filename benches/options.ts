@@ -1,0 +1,70 @@
+/** The command line of `npm run bench`. */
+
+import type { ValueType } from '../ts/cli/arguments.js';
+import { convert, count, describeFlags, flag, form, parseArguments, SWITCH, text } from '../ts/cli/arguments.js';
+import { invalid } from '../ts/errors.js';
+import type { Device } from './networks.js';
+import type { Options } from './suite.js';
+
+export interface CommandLine extends Options {
+  only: RegExp;
+  device?: Device;
+  jsonFile?: string;
+  plotFile?: string;
+  help?: boolean;
+}
+
+const PATTERN: ValueType<RegExp> = {
+  placeholder: 'REGEX',
+  wanted: 'a regular expression',
+  parse(source) {
+    try {
+      return new RegExp(source, 'i');
+    } catch {
+      return undefined;
+    }
+  },
+};
+
+const SECONDS: ValueType<number> = {
+  placeholder: 'N',
+  wanted: 'a number above 0',
+  parse: (written) => (Number(written) > 0 && Number.isFinite(Number(written)) ? Number(written) : undefined),
+};
+
+const BUCKETS = convert(form('N,N,...', /^(\d+(?:, ?\d+)*)$/), ([list]) => list);
+
+function set<Key extends keyof CommandLine>(key: Key) {
+  return (state: CommandLine, value: CommandLine[Key]) => Object.assign(state, { [key]: value });
+}
+
+const FLAGS = [
+  flag('only', PATTERN, 'The suites to run, by name. Default: all', set('only')),
+  flag('seconds', SECONDS, 'The length of each turn. Default: 2', set('seconds')),
+  flag('rounds', count('N', 1), 'Turns for each contender. Default: 3', set('rounds')),
+  flag('peers', PATTERN, 'Which of Django, PyTriton, MLServer and LitServe to install and run, or none.', set('peers')),
+  flag(
+    'pad-buckets',
+    BUCKETS,
+    'Adds a row with these `nereid.pad_buckets` to the padding suite; may be repeated.',
+    (state: CommandLine, buckets) => state.padBuckets.push(buckets),
+  ),
+  flag('json', text('FILE'), 'Writes every figure of every turn.', set('jsonFile')),
+  flag('plot', text('FILE'), "Writes the sweep suite's latency against throughput, as SVG.", set('plotFile')),
+  flag('gpu', SWITCH, 'Other suites instead: TorchScript resnet50 and bert_base on GPU 0.', (state: CommandLine) =>
+    set('device')(state, 'cuda'),
+  ),
+  flag('rehearse', SWITCH, 'The steps of --gpu, scaled down, on the CPU.', (state: CommandLine) =>
+    set('device')(state, 'cpu'),
+  ),
+  flag('help', SWITCH, undefined, set('help')),
+];
+
+export const USAGE = `Usage: npm run bench -- [FLAGS]\n\n${describeFlags(FLAGS)}`;
+
+export function parseCommandLine(args: readonly string[]): CommandLine {
+  const state: CommandLine = { only: /./, peers: /./, seconds: 2, rounds: 3, padBuckets: [] };
+  const [stray] = parseArguments(args, FLAGS, state);
+  if (stray !== undefined) throw invalid(`unexpected argument '${stray}'; to pick suites write --only=${stray}`);
+  return state;
+}

@@ -1,0 +1,148 @@
+/** The servers that run mnist_cnn, each in the setups that its own documentation suggests. */
+
+import { mkdir, symlink, writeFile } from 'node:fs/promises';
+import { availableParallelism } from 'node:os';
+import { join } from 'node:path';
+import type { Ports, Wire } from '../clients/remote.js';
+import { type Launch, nereidLaunch } from '../command.js';
+import { addModel } from '../models.js';
+import { pythonOf, runPython, script } from '../python.js';
+
+export interface Place {
+  /** Empty, and the server's working directory. */
+  folder: string;
+  environment: string;
+  modelFile: string;
+  ports: Ports;
+}
+
+export interface Setup {
+  description: string;
+  /** Of torch, in each worker. By default, one for each core. */
+  threads?: number;
+  launch(place: Place): Promise<Launch>;
+}
+
+export interface Peer {
+  name: string;
+  /** Its file in benches/python/peers. Nereid has none. */
+  requirements?: string;
+  wires: Wire[];
+  setups: Setup[];
+}
+
+export const MODEL = 'mnist_cnn';
+
+const CORES = availableParallelism();
+/** Half the callers, so that one batch can fill while another runs. */
+const MAX_BATCH_SIZE = 32;
+/** For those that form no batch without a wait. */
+const BATCH_WAIT_SECONDS = 0.002;
+const V2_READY = `/v2/models/${MODEL}/ready`;
+
+const MNIST_CONFIG = `
+  platform: "pytorch_libtorch"
+  max_batch_size: 100
+  input { name: "input__0" data_type: TYPE_FP32 dims: [1, 28, 28] }
+  output { name: "output__0" data_type: TYPE_FP32 dims: [10] }`;
+
+const pythonCommand = ({ environment }: Place, ...args: (string | number)[]) => [
+  pythonOf(environment),
+  ...args.map(String),
+];
+
+/** Either one worker has all the cores, or each core has a worker. */
+function byWorkers(noun: string, launch: (place: Place, workers: number) => Promise<Launch>): Setup[] {
+  return [
+    { description: `1 ${noun}`, launch: (place) => launch(place, 1) },
+    { description: `${CORES} ${noun}s of 1 thread`, threads: 1, launch: (place) => launch(place, CORES) },
+  ];
+}
+
+function gunicorn(description: string, ...flags: string[]): Setup {
+  const launch = async (place: Place) => ({
+    command: pythonCommand(place, '-m', 'gunicorn', `--bind=127.0.0.1:${place.ports.http}`, ...flags, 'with_django'),
+    readyPath: '/health',
+    // gunicorn keeps a control socket in the home folder.
+    env: { HOME: place.folder, XDG_RUNTIME_DIR: place.folder },
+  });
+  return { description, threads: 1, launch };
+}
+
+async function pyTriton(place: Place, instances: number): Promise<Launch> {
+  const { http, grpc } = place.ports;
+  const findLibraries = 'import sysconfig; print(sysconfig.get_config_var("LIBDIR"))';
+  return {
+    command: pythonCommand(place, script('peers/with_pytriton.py'), http, grpc, instances, MAX_BATCH_SIZE),
+    readyPath: V2_READY,
+    // Triton's Python backend links against libpython.
+    env: { LD_LIBRARY_PATH: await runPython(pythonOf(place.environment), '-c', findLibraries) },
+  };
+}
+
+/** With no workers, the model runs in the server's own process. */
+async function mlServer({ folder, environment, ports }: Place, workers: number): Promise<Launch> {
+  const server = {
+    host: '127.0.0.1',
+    http_port: ports.http,
+    grpc_port: ports.grpc,
+    parallel_workers: workers,
+    metrics_endpoint: null,
+    debug: false,
+    gzip_enabled: false,
+  };
+  const model = {
+    name: MODEL,
+    implementation: 'with_mlserver.Runtime',
+    max_batch_size: MAX_BATCH_SIZE,
+    max_batch_time: BATCH_WAIT_SECONDS,
+  };
+  await mkdir(join(folder, MODEL));
+  await writeFile(join(folder, 'settings.json'), JSON.stringify(server));
+  await writeFile(join(folder, MODEL, 'model-settings.json'), JSON.stringify(model));
+  return { command: [join(environment, 'bin/mlserver'), 'start', folder], readyPath: V2_READY };
+}
+
+async function litServe(place: Place, workers: number): Promise<Launch> {
+  const settings = [place.ports.http, workers, MAX_BATCH_SIZE, BATCH_WAIT_SECONDS];
+  return { command: pythonCommand(place, script('peers/with_litserve.py'), ...settings), readyPath: '/health' };
+}
+
+async function nereid({ folder, modelFile, ports }: Place, instances: number): Promise<Launch> {
+  const oneThreadEach = `
+    instance_group { count: ${instances} kind: KIND_CPU }
+    parameters { key: "INTRA_OP_THREAD_COUNT" value { string_value: "1" } }`;
+  await addModel(folder, MODEL, instances > 1 ? MNIST_CONFIG + oneThreadEach : MNIST_CONFIG);
+  await symlink(modelFile, join(folder, MODEL, '1/model.pt'));
+  return nereidLaunch(folder, ports);
+}
+
+export const NEREID: Peer = { name: 'Nereid', wires: ['HTTP binary', 'gRPC'], setups: byWorkers('instance', nereid) };
+
+export const PEERS: Peer[] = [
+  {
+    name: 'Django',
+    requirements: 'django',
+    wires: ['HTTP raw bytes'],
+    setups: [
+      gunicorn(`${2 * CORES + 1} sync workers`, `--workers=${2 * CORES + 1}`),
+      gunicorn(`${CORES} gthread workers`, `--workers=${CORES}`, '--threads=2'),
+    ],
+  },
+  {
+    name: 'PyTriton',
+    requirements: 'pytriton',
+    wires: ['HTTP binary', 'gRPC'],
+    setups: byWorkers('instance', pyTriton),
+  },
+  {
+    name: 'MLServer',
+    requirements: 'mlserver',
+    wires: ['HTTP JSON', 'gRPC'],
+    setups: [
+      { description: 'no worker pool', launch: (place) => mlServer(place, 0) },
+      { description: `${CORES} workers of 1 thread`, threads: 1, launch: (place) => mlServer(place, CORES) },
+    ],
+  },
+  { name: 'LitServe', requirements: 'litserve', wires: ['HTTP base64 in JSON'], setups: byWorkers('worker', litServe) },
+];

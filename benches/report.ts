@@ -1,0 +1,83 @@
+/** Results as medians with their spread, for Markdown and for JSON. */
+
+import { showNumber } from '../ts/bench/text.js';
+
+export const HEADINGS = {
+  rowsPerSecond: 'Rows/s',
+  rateRatio: 'Rate ratio',
+  cpuMicrosecondsPerRow: 'CPU µs/row',
+  cpuRatio: 'CPU ratio',
+  coresUsed: 'Cores used',
+  p50Ms: 'p50 ms',
+  p50Ratio: 'p50 ratio',
+  p99Ms: 'p99 ms',
+  rows: 'Rows answered',
+  checked: 'Replies checked',
+  cpuNanosecondsPerByte: 'CPU ns/byte',
+  megabytesInFlight: 'MB in flight',
+  peakGrowthMegabytes: 'Peak RSS growth MB',
+  growthOverInFlight: 'Growth over in flight',
+  readyMs: 'Ready ms',
+  residentMegabytes: 'RSS MB',
+  idleCpuPercent: 'Idle CPU % of a core',
+  loopDelayP99Ms: 'Loop delay p99 ms',
+  loopDelayMaxMs: 'Loop delay max ms',
+};
+
+export type Figure = keyof typeof HEADINGS;
+
+/** What one turn measured. */
+export type Figures = Partial<Record<Figure, number>>;
+
+export interface Row {
+  name: string;
+  turns: Figures[];
+}
+
+export interface Table {
+  title: string;
+  /** Those that are printed. JSON has every figure. */
+  columns: Figure[];
+  rows: Row[];
+}
+
+interface Spread {
+  median: number;
+  min: number;
+  max: number;
+  turns: number[];
+}
+
+export function spreadOf({ turns: taken }: Row, figure: Figure): Spread | undefined {
+  const turns = taken.flatMap((turn) => turn[figure] ?? []);
+  if (turns.length === 0) return undefined;
+  const [sorted, middle] = [turns.toSorted((a, b) => a - b), (turns.length - 1) / 2];
+  const median = ((sorted[Math.floor(middle)] as number) + (sorted[Math.ceil(middle)] as number)) / 2;
+  return { median, min: Math.min(...turns), max: Math.max(...turns), turns };
+}
+
+export function medianOf(row: Row, figure: Figure): number {
+  return spreadOf(row, figure)?.median ?? Number.NaN;
+}
+
+export function toMarkdown({ title, columns, rows }: Table): string {
+  const cell = (row: Row, figure: Figure) => {
+    const spread = spreadOf(row, figure);
+    if (!spread) return '-';
+    const [min, max] = [spread.min, spread.max].map(showNumber);
+    const median = `${showNumber(spread.median)}${figure.endsWith('Ratio') ? '×' : ''}`;
+    return min === max ? median : `${median} (${min} to ${max})`;
+  };
+  const line = (cells: string[]) => `| ${cells.join(' | ')} |`;
+  return [
+    `${title}:\n`,
+    `| ${line(columns.map((figure) => HEADINGS[figure]))}`,
+    `|---|${'--:|'.repeat(columns.length)}`,
+    ...rows.map((row) => line([row.name, ...columns.map((figure) => cell(row, figure))])),
+  ].join('\n');
+}
+
+export function toJson({ title, rows }: Table): object {
+  const figures = (row: Row) => Object.keys(HEADINGS).map((figure) => [figure, spreadOf(row, figure as Figure)]);
+  return { title, rows: rows.map((row) => ({ name: row.name, ...Object.fromEntries(figures(row)) })) };
+}

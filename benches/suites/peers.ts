@@ -1,0 +1,53 @@
+/** Nereid against other servers, on one TorchScript model. */
+
+import { compare } from '../compare.js';
+import { remote } from '../contender.js';
+import { startField } from '../peers/field.js';
+import { MODEL } from '../peers/setups.js';
+import { medianOf, type Row } from '../report.js';
+import type { Run } from '../suite.js';
+
+const SWEEP_CALLERS = [1, 4, 16, 64, 128];
+
+export async function peers(run: Run): Promise<void> {
+  const { peers, nereid, workload } = await startField(run);
+  const entrants = [...peers, nereid, { ...nereid, wire: 'HTTP JSON' as const }];
+  const contenders = entrants.map(({ name, server, wire }) => remote(`${name}, ${wire}`, server, wire, workload));
+  run.show({
+    title: `**${MODEL}**, TorchScript, ${workload.callers} callers. CPU is that of all a server's processes`,
+    columns: ['rowsPerSecond', 'rateRatio', 'p99Ms', 'cpuMicrosecondsPerRow'],
+    rows: await compare(contenders, run),
+  });
+}
+
+export async function sweep(run: Run): Promise<void> {
+  const { peers, nereid, workload } = await startField(run);
+  const entrants = [nereid, ...peers];
+  const levels: Row[][] = [];
+  for (const callers of SWEEP_CALLERS) {
+    const contenders = entrants.map(({ name, server, wire }) =>
+      remote(`${name}, ${wire}: ${callers}`, server, wire, { ...workload, callers }),
+    );
+    levels.push(await compare(contenders, { ...run, seconds: run.seconds / 2 }));
+  }
+  const curves = entrants.map(({ name, wire }, index) => ({
+    name: `${name}, ${wire}`,
+    rows: levels.map((rows) => rows[index] as Row),
+  }));
+  run.show({
+    title: `**${MODEL}**, by the number of callers`,
+    columns: ['rowsPerSecond', 'p50Ms', 'p99Ms'],
+    rows: curves.flatMap(({ rows }) => rows),
+  });
+  const point = (row: Row, level: number) => ({
+    x: medianOf(row, 'rowsPerSecond'),
+    y: medianOf(row, 'p99Ms'),
+    note: `callers: ${SWEEP_CALLERS[level]}`,
+  });
+  run.plot({
+    title: `${MODEL}, with ${SWEEP_CALLERS.join(', ')} callers`,
+    x: { label: 'Requests a second', scale: 'linear' },
+    y: { label: 'p99 latency, ms', scale: 'log' },
+    series: curves.map(({ name, rows }) => ({ name, points: rows.map(point) })),
+  });
+}

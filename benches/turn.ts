@@ -1,0 +1,60 @@
+/** One timed turn of closed-loop load, with a sample of its replies checked once the clock has stopped. */
+
+import { driveClosedLoop } from '../ts/bench/load.js';
+import type { Figures } from './report.js';
+import { cycle, relativeError, rowsPerRequest, seeded, type Workload } from './workload.js';
+
+/** Decodes a reply that was kept. */
+export type Kept = () => Float32Array;
+
+/** Sends the request of that number. Without `keep`, it may throw the reply away unread. */
+export type Sender = (index: number, keep: boolean) => Promise<Kept | undefined>;
+
+/** The CPU time that the server has used so far, in microseconds. */
+export type CpuClock = () => number | Promise<number>;
+
+const [MOST_KEPT, MOST_KEPT_BYTES] = [32, 32e6];
+
+/** Fails if any request does, or if a reply of the sample is wrong. */
+export async function takeTurn(
+  senders: readonly Sender[],
+  workload: Workload,
+  seconds: number,
+  cpuClock: CpuClock,
+): Promise<Figures> {
+  const room = Math.min(MOST_KEPT, Math.ceil(MOST_KEPT_BYTES / cycle(workload.answers, 0).byteLength));
+  const [rows, below] = [rowsPerRequest(workload), seeded()];
+  const sample = new Map<number, { index: number; kept: Kept }>();
+  const callers = senders.map((send) => async (index: number) => {
+    // Reservoir sampling, so that every request is as likely to be checked, wherever it falls in a batch.
+    const slot = index < room ? index : below(index + 1);
+    const kept = await send(index, slot < room);
+    if (kept && slot < room) sample.set(slot, { index, kept });
+    return rows;
+  });
+
+  const before = await cpuClock();
+  const load = await driveClosedLoop(callers, seconds);
+  const spent = (await cpuClock()) - before;
+
+  if (load.failed > 0) throw new Error(`${load.failed} requests failed, the first with: ${load.errors[0]?.message}`);
+  if (sample.size === 0) throw new Error('no reply was kept to check');
+  for (const { index, kept } of sample.values()) check(workload, index, kept());
+  return {
+    rowsPerSecond: load.rowsPerSecond,
+    cpuMicrosecondsPerRow: spent / load.rows,
+    coresUsed: spent / 1e6 / load.seconds,
+    p50Ms: load.latencyMs?.p50,
+    p99Ms: load.latencyMs?.p99,
+    rows: load.rows,
+    checked: sample.size,
+  };
+}
+
+function check({ answers, tolerance, isPadded }: Workload, index: number, reply: Float32Array): void {
+  const expected = cycle(answers, index);
+  const error = relativeError(isPadded ? reply.subarray(0, expected.length) : reply, expected);
+  if (error <= tolerance) return;
+  const found = Number.isNaN(error) ? `${reply.length} values or a NaN` : `a relative error of ${error}`;
+  throw new Error(`request ${index} got a wrong answer: expected ${expected.length} values, and got ${found}`);
+}
