@@ -133,6 +133,7 @@ test.each([
   [{ file: { data: [{ x: [1, 2] }, {}] } }, "request 2 lacks the model's input 'x'"],
   [{ file: { data: [{ x: [1, 2], X: [1] }] } }, "input 'X' is not one of the model's; did you mean `x`?"],
   [{ shapes: { x: [3] } }, "--shape gives input 'x' the shape [3], but it takes [2]"],
+  [{ shapes: { '': [7] } }, '--shape=7 fits no input of the model; it has x [2]'],
   [{ shapes: { y: [2] } }, "--shape names no input of the model: 'y'"],
 ])('%j is refused with its cause', async (given, message) => {
   await expect(sent(['x INT8 -1,2'], given)).rejects.toThrow(message);

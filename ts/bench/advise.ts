@@ -60,7 +60,9 @@ export async function advise(tuning: Tuning): Promise<Advice> {
   if (!isClearlyBetter(after, before, budgetMs))
     return keep(`Keep it: ${describeSettings(winner)} did better once, but not when both were measured again.`);
   const limit =
-    winner.maxBatchSize < current.maxBatchSize ? ' Check that no caller sends more rows than max_batch_size.' : '';
+    winner.maxBatchSize < current.maxBatchSize
+      ? ' If a caller may send more rows than max_batch_size, set the parameter nereid.split too.'
+      : '';
   return {
     summary: `With the lines below in place of its own in config.pbtxt, the model ${describeOutcome(tuning, after)}. As it is, it ${describeOutcome(tuning, before)}.${limit}`,
     config: printChanges(changes),

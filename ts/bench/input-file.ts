@@ -109,5 +109,5 @@ function readContent(content: unknown, subject: string): FileTensor['content'] {
 
 function readShape(shape: unknown, subject: string): number[] | undefined {
   if (shape === undefined || isShape(shape)) return shape as number[] | undefined;
-  throw invalid(`${subject} has the shape ${show(shape)}; write a list of its actual sizes`);
+  throw invalid(`${subject} has the shape ${show(shape)}; write its actual sizes, as a list of whole numbers`);
 }

@@ -74,9 +74,11 @@ export class Runner {
     const step = {
       level,
       ...load,
-      meanBatchSize: runs > 0 ? (after.rows - before.rows) / runs : undefined,
+      // An ensemble counts each request as a run, whatever batches its members form.
+      meanBatchSize:
+        runs > 0 && !this.#subject.config?.ensemble_scheduling ? (after.rows - before.rows) / runs : undefined,
       // A fixed rate keeps the thread busy with its own waiting.
-      isSenderBound: mode === 'concurrency' && utilization > SENDER_BOUND_UTILIZATION,
+      isSenderBound: mode === 'concurrency' && load.failed === 0 && utilization > SENDER_BOUND_UTILIZATION,
     };
     this.#progress.end(step);
     return step;

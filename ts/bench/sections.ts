@@ -63,7 +63,7 @@ function caveats(steps: readonly Step[]): string[] {
   };
   return [
     ...where((step) => step.isSenderBound, 'the thread that sends was the limit, so the model may be able to do more'),
-    ...where((step) => step.unsent > 0, 'the model fell so far behind that some requests were never sent'),
+    ...where((step) => step.unsent > 0, 'answers fell so far behind the plan that some requests were never sent'),
     ...where(
       ({ succeeded }) => succeeded > 0 && succeeded < ENOUGH_FOR_P99,
       `fewer than ${ENOUGH_FOR_P99} answers, so p99 is the slowest of them; raise --duration`,

@@ -7,8 +7,8 @@ import type { InferRequest, TensorMetadata } from '../types.js';
 import { fitRequest } from './fit-request.js';
 import { type GenerateOptions, generateRequest } from './generate.js';
 import type { FileRequest } from './input-file.js';
-import { isBatched } from './shapes.js';
-import type { Subject } from './subject.js';
+import { fits, isBatched, rowShape } from './shapes.js';
+import type { Subject, SubjectInput } from './subject.js';
 import type { Target } from './target.js';
 
 export interface WorkloadOptions extends GenerateOptions {
@@ -41,6 +41,9 @@ export function createWorkload(target: Target, subject: Subject, options: Worklo
   const requests = streams.flat();
   const first = requests[0] as InferRequest;
   if (requests.length > 1) notes.push(`${requests.length} requests are sent in turn; the shapes shown are the first's`);
+  const mayHoldRows = Object.values(first.inputs).some(({ shape }) => shape.length > 1 && shape[0] !== 1);
+  if (mayHoldRows && !subject.hasBatchAxis)
+    notes.push('the model declares no batch axis, so a request counts as one row');
   if (subject.isDecoupled) notes.push("the model is decoupled, and latency runs to a request's last response");
   if (subject.isCached)
     notes.push('the response cache, if the server has one, answers repeated requests, so this may time the cache');
@@ -72,6 +75,12 @@ function checkSuits(target: Target, subject: Subject, { batchSize = 1, shapes, i
     );
   if (batchSize > 1 && !subject.hasBatchAxis) throw invalid('the model has no batch axis; leave out --batch-size');
   const names = subject.inputs.map(({ name }) => name);
+  const general = shapes.get('');
+  const takes = (input: SubjectInput) => [input.shape, rowShape(subject, input)].some((it) => fits(general ?? [], it));
+  if (general && !subject.inputs.some(takes) && !isOneOfMany) {
+    const declared = subject.inputs.map((input) => `${input.name} [${rowShape(subject, input)}]`);
+    throw invalid(`--shape=${general} fits no input of the model; it has ${declared.join(', ')}, where -1 is any size`);
+  }
   const unknown = [...shapes.keys()].find((name) => name && !names.includes(name));
   if (unknown && !isOneOfMany)
     throw invalid(`--shape names no input of the model: '${unknown}'; ${suggest(unknown, names)}`);

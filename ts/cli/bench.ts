@@ -39,6 +39,8 @@ export async function bench(args: readonly string[]): Promise<number> {
     .map((own) => flag(own.name, own.type, undefined, (_, value) => own.apply(state, value)));
   const command = parseRepositoryCommand(args, flags, named);
   named.push(...(command.server.models ?? []).filter((name) => name !== '*'));
+  const path = state.url ? undefined : named.find((name) => name.includes('/'));
+  if (path) throw invalid(`'${path}' is not a model's name; for a folder write --model-repository=${path}`);
   await checkFlags(state, command.server.modelRepository !== undefined);
   const plan = await makePlan(state);
 
