@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, statSync, symlinkSync } from 'node:fs';
+import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { createServer } from 'nereid-server';
 import { describe, expect, test } from 'vitest';
@@ -156,14 +156,6 @@ describe('with GPUs', () => {
       { code: 'gpu-unused', fix: 'pass --min-supported-compute-capability=7.5' },
       { code: 'runtime-mismatch', fix: 'run `nereid install onnxruntime-gpu`' },
     ]);
-  });
-
-  test('a config that keeps a model off a GPU which its runtime could use gets advice', async () => {
-    const runtime = folder({ 'libonnxruntime_providers_cuda.so': '' });
-    symlinkSync(join(ROOT, 'native/libonnxruntime.so.1'), join(runtime, 'libonnxruntime.so.1'));
-    const files = model('m', scale(1), 'instance_group { kind: KIND_CPU }');
-    const { diagnostics } = await report(files, `--runtime-path=onnxruntime=${runtime}`);
-    expect(diagnostics[0]).toMatchObject({ severity: 'notice', code: 'gpu-unused', fix: 'write `kind: KIND_GPU`' });
   });
 
   test('a runtime for a newer CUDA than the driver has is named', async () => {

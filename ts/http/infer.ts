@@ -107,7 +107,7 @@ class Exchange {
     if (this.#abandoned) return;
     const { engine, to, maxBodySize } = this.#target;
     if (this.#body) {
-      this.#await(engine.port.submitBody(to, this.#body));
+      this.#await(engine.submit(to, this.#body));
     } else if (!this.#coding) {
       this.#submit(this.#chunks[0] ?? Buffer.alloc(0));
     } else {
@@ -123,7 +123,7 @@ class Exchange {
 
   #submit(body: Buffer): void {
     const { engine, to } = this.#target;
-    if (!this.#abandoned) this.#await(engine.port.submitBytes(to, body, this.#jsonLength));
+    if (!this.#abandoned) this.#await(engine.submit(to, body, this.#jsonLength));
   }
 
   #await(ticket: number): void {

@@ -4,6 +4,8 @@ import { closed, type ErrorCode, NereidError } from '../errors.js';
 import { type Logger, SILENT } from '../logger.js';
 import {
   addon,
+  type Body,
+  type Destination,
   type EngineOptions,
   type Failure,
   type LogMessage,
@@ -23,6 +25,9 @@ export interface OwnerHooks {
 /** What the port says of each delivery, besides 0 for a value. */
 const [FAILURE, PART] = [1, 2];
 
+/** In a longer turn, models work while the rest is read. */
+const MAX_UNFLUSHED = 32;
+
 function toError({ code, message }: Failure): NereidError {
   return new NereidError(code as ErrorCode, message);
 }
@@ -38,6 +43,11 @@ export class Engine {
   #pendingCount = 0;
   readonly #onIdle: (() => void)[] = [];
   #detached = false;
+  #unflushed = 0;
+  readonly #flush = () => {
+    this.#unflushed = 0;
+    this.port.flush();
+  };
 
   private constructor(connect: (wake: () => void) => Port, logger: Logger, holdsProcess = true) {
     this.#holdsProcess = holdsProcess;
@@ -51,6 +61,15 @@ export class Engine {
 
   static attach(id: number, { holdsProcess = true } = {}): Engine {
     return new Engine((wake) => addon().Port.attach(id, wake), SILENT, holdsProcess);
+  }
+
+  /** Gives its ticket. The bodies that are read in one turn of the event loop reach their models together. */
+  submit(to: Destination, body: Body | Uint8Array, jsonLength?: number): number {
+    const ticket =
+      body instanceof Uint8Array ? this.port.submitBytes(to, body, jsonLength) : this.port.submitBody(to, body);
+    if (this.#unflushed++ === 0) setImmediate(this.#flush);
+    else if (this.#unflushed % MAX_UNFLUSHED === 0) this.port.flush();
+    return ticket;
   }
 
   /** `T` is what the port's method says of its ticket's value. The process stays alive while any ticket is awaited. */
@@ -141,7 +160,7 @@ export class Engine {
     const callback = this.#pending[ticket];
     if (!callback) return undefined;
     delete this.#pending[ticket];
-    delete this.#onPart[ticket];
+    if (this.#onPart[ticket]) delete this.#onPart[ticket];
     this.#pendingCount--;
     return callback;
   }

@@ -126,7 +126,7 @@ export class Connection {
       return;
     }
     const { id, to, body, jsonLength, size } = message;
-    const running = { id, size, ticket: engine.port.submitBytes({ ...to, session: this.#session }, body, jsonLength) };
+    const running = { id, size, ticket: engine.submit({ ...to, session: this.#session }, body, jsonLength) };
     this.#running.add(running);
     this.#runningBytes += size;
     engine.expect<EncodedReply>(

@@ -31,6 +31,7 @@ mod tasks;
 mod timer;
 mod trace;
 mod trial;
+mod wakeups;
 mod warmup;
 mod worker;
 
@@ -48,4 +49,5 @@ pub use regions::{RegionInfo, RegionSource, Regions};
 pub use sequence::{Flag, FlagInput, SequencePlan, StatePlan};
 pub use stats::{ComputeStats, Fault, Histogram, Stats, Times, Total};
 pub use trace::{Sampling, Trace, Tracer};
+pub use wakeups::Wakeups;
 pub use warmup::Warmup;

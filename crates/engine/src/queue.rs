@@ -19,7 +19,7 @@ use crate::limiter::Seat;
 use crate::scheduler::{Rebuff, Scheduler};
 use crate::timer::AlarmId;
 use crate::trial::Trials;
-use crate::{Caller, Commons, Fault, Plan, Stats, Times};
+use crate::{Caller, Commons, Fault, Plan, Stats, Times, wakeups};
 
 pub(crate) struct Queue {
     pub(crate) plan: Arc<Plan>,
@@ -162,7 +162,7 @@ impl Queue {
     fn after_change(self: &Arc<Self>, mut state: MutexGuard<State>) {
         self.arm(&mut state);
         drop(state);
-        self.wake_one();
+        wakeups::wake(self);
     }
 
     /// Waits for a batch, which the caller must [`Queue::settle`]. Gives `None` once the queue is closed and drained.
@@ -244,7 +244,7 @@ impl Queue {
         }
     }
 
-    fn wake_one(&self) {
+    pub(crate) fn wake_one(&self) {
         // A sequence's request can run on only one of them.
         if self.plan.is_stateful {
             self.wake_all();

@@ -11,7 +11,7 @@ use crate::batch::{Outputs, assemble, divide, find_row_mismatch, respond, run_no
 use crate::exit::Busy;
 use crate::job::{Job, Work};
 use crate::queue::{Desk, Queue};
-use crate::{Times, sequence};
+use crate::{Times, Wakeups, sequence};
 
 /// Returns when the queue is closed and drained.
 pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, desk: &Arc<Desk>) {
@@ -123,7 +123,9 @@ impl Running {
         stats.record_batch(&run);
         jobs.iter().zip(&outcomes).for_each(|(job, (times, outcome))| stats.record(job.work.rows, *times, outcome));
         drop(stats);
-        jobs.into_iter().zip(outcomes).for_each(|(job, (_, outcome))| queue.answer(job, outcome));
+        // The next steps of an ensemble then get the batch whole.
+        Wakeups::default()
+            .gather(|| jobs.into_iter().zip(outcomes).for_each(|(job, (_, outcome))| queue.answer(job, outcome)));
         Vec::new()
     }
 

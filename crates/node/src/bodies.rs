@@ -11,6 +11,7 @@ use nereid_tensor::Bytes;
 use nereid_wire::{Encoded, ReplyFormat, Request, Response, decode_request, encode_response, generate, predict};
 use parking_lot::Mutex;
 
+use crate::engine::SharedEngine;
 use crate::legacy::LegacyRequest;
 use crate::outbox::Reply;
 use crate::port::Port;
@@ -136,11 +137,12 @@ pub struct Destination {
 
 #[napi]
 impl Port {
-    /// Takes the body's contents. The ticket's value and parts are `EncodedReply`s.
+    /// Takes the body's contents. The ticket's value and parts are `EncodedReply`s. It may not run until `flush`.
     #[napi(catch_unwind)]
     pub fn submit_body(&mut self, to: Destination, body: &mut Body) -> u32 {
         let (body, Destination { model, version, dialect, traceparent, session, legacy }) = (body.take(), to);
-        self.begin(|engine, reply| {
+        let mut wakeups = mem::take(&mut self.wakeups);
+        let start = |engine: &Arc<SharedEngine>, reply| {
             let protocol = if dialect == "websocket" { "websocket" } else { "http" };
             let target = Target { model, version, protocol, traceparent };
             if let Some(legacy) = legacy {
@@ -150,7 +152,10 @@ impl Port {
             let session = session.map(|session| session as u64);
             let exchange = BodyExchange { body, dialect, session, max_input_size, encoding: None, only: None, reply };
             Ok(Some(engine.infer(target, exchange)))
-        })
+        };
+        let ticket = wakeups.gather(|| self.begin(start));
+        self.wakeups = wakeups;
+        ticket
     }
 
     /// As `submitBody`, for a body that came in one piece. It is copied before this returns.
@@ -159,6 +164,12 @@ impl Port {
         let mut body = Body::new(bytes.len() as f64, json_length);
         body.append(bytes);
         self.submit_body(to, &mut body)
+    }
+
+    /// Tells the models of the bodies that have been submitted.
+    #[napi(catch_unwind)]
+    pub fn flush(&mut self) {
+        self.wakeups.send();
     }
 }
 

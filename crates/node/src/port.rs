@@ -9,7 +9,7 @@ use napi::Env;
 use napi::bindgen_prelude::{Array, Function, ToNapiValue};
 use napi_derive::napi;
 use nereid_backend::{Receipt, spawn_thread};
-use nereid_engine::{Call, exit};
+use nereid_engine::{Call, Wakeups, exit};
 use nereid_status::{Error, Result, contain_panic};
 
 use crate::engine::{EngineOptions, SharedEngine};
@@ -43,6 +43,8 @@ pub struct Port {
     /// Those of the parts that JavaScript has not acknowledged, oldest first.
     receipts: HashMap<u32, VecDeque<Receipt>>,
     last_ticket: u32,
+    /// For the bodies that were submitted since the last `flush`.
+    pub(crate) wakeups: Wakeups,
     /// Whether its requests are a model's calls to others.
     pub(crate) is_model: bool,
     pub(crate) occupancy: Option<Occupancy>,
@@ -154,6 +156,7 @@ impl Port {
     #[napi(catch_unwind)]
     pub fn detach(&mut self) {
         self.outbox.close();
+        self.wakeups.send();
         self.calls.drain().for_each(|(_, call)| call.cancel());
         self.receipts.clear();
         (self.engine, self.occupancy) = (None, None);
@@ -162,8 +165,8 @@ impl Port {
 
 impl Port {
     fn new(engine: Option<Arc<SharedEngine>>, outbox: Arc<Outbox>) -> Self {
-        let (calls, receipts) = Default::default();
-        Self { engine, outbox, calls, receipts, last_ticket: TRACE_TICKET, is_model: false, occupancy: None }
+        let (calls, receipts, wakeups) = Default::default();
+        Self { engine, outbox, calls, receipts, wakeups, last_ticket: TRACE_TICKET, is_model: false, occupancy: None }
     }
 
     fn forget(&mut self, ticket: u32) -> Option<Call> {
