@@ -1,6 +1,6 @@
 /** A server that is started from a command line, in a process group of its own. */
 
-import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process';
+import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { get } from 'node:http';
 import { type AddressInfo, createServer } from 'node:net';
@@ -18,13 +18,12 @@ export interface Launch {
   env?: Record<string, string>;
 }
 
-/** The group ends when its standard input closes, which happens even if this process is killed. */
-const TIED_TO_STDIN = `
-  exec 3<&0
-  (trap '' TERM; read -r _ <&3; kill -TERM 0; sleep 10; kill -KILL 0) >/dev/null 2>&1 &
-  exec "$@" </dev/null 3<&-`;
+/** Ends the group `$1` when its own standard input closes, which happens even if this process is killed. */
+const WATCHDOG = 'read -r _; kill -s CONT -- -$1; kill -s INT $1; sleep $2; kill -s KILL -- -$1';
+/** For a server to stop its own workers and remove their shared memory. */
+const STOP_LIMIT_SECONDS = 20;
 /** Long enough for the first compile of the PyTorch bridge. */
-const START_LIMIT_MS = 600_000;
+const START_LIMIT_MS = 300_000;
 const POLL_MS = 5;
 const OUTPUT_KEPT = 4000;
 
@@ -50,19 +49,26 @@ export function nereidLaunch(repository: string, { http, grpc }: Ports): Launch 
 
 export class Command {
   readonly ports: Ports;
-  readonly #child: ChildProcessWithoutNullStreams;
+  readonly #child: ChildProcess;
+  readonly #watchdog: ChildProcess;
   readonly #ended: Promise<unknown>;
   readonly #readyPath: string;
   #output = '';
 
-  constructor({ command, readyPath, cwd, env }: Launch, ports: Ports) {
+  constructor({ command: [program = '', ...args], readyPath, cwd, env }: Launch, ports: Ports) {
     this.ports = ports;
     this.#readyPath = readyPath;
     const options = { cwd, env: { ...process.env, ...env }, detached: true };
-    this.#child = spawn('/bin/sh', ['-c', TIED_TO_STDIN, 'sh', ...command], options);
-    this.#ended = once(this.#child, 'exit');
+    this.#child = spawn(program, args, { ...options, stdio: ['ignore', 'pipe', 'pipe'] });
+    this.#ended = once(this.#child, 'exit').catch((error: Error) => {
+      this.#output += error.message;
+    });
+    this.#watchdog = spawn('/bin/sh', ['-c', WATCHDOG, 'sh', `${this.pid}`, `${STOP_LIMIT_SECONDS}`], {
+      detached: true,
+      stdio: ['pipe', 'ignore', 'ignore'],
+    });
     for (const stream of [this.#child.stdout, this.#child.stderr]) {
-      stream.on('data', (chunk) => {
+      stream?.on('data', (chunk) => {
         this.#output = (this.#output + chunk).slice(-OUTPUT_KEPT);
       });
     }
@@ -91,13 +97,26 @@ export class Command {
     return treeCpuMicroseconds(this.pid);
   }
 
+  /** Some servers poll while idle, which would take CPU from the one whose turn it is. */
+  pause(): void {
+    signalGroup(this.#child, 'SIGSTOP');
+  }
+
+  resume(): void {
+    signalGroup(this.#child, 'SIGCONT');
+  }
+
   async stop(): Promise<void> {
-    this.#child.stdin.destroy();
+    this.#watchdog.stdin?.destroy();
     await this.#ended;
-    try {
-      process.kill(-this.pid, 'SIGKILL');
-    } catch {
-      // Nothing of the group is left.
-    }
+    for (const leader of [this.#child, this.#watchdog]) signalGroup(leader, 'SIGKILL');
+  }
+}
+
+function signalGroup({ pid }: ChildProcess, signal: NodeJS.Signals): void {
+  try {
+    if (pid) process.kill(-pid, signal);
+  } catch {
+    // Nothing of the group is left.
   }
 }

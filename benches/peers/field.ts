@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { messageOf } from '../../ts/errors.js';
 import type { Wire } from '../clients/remote.js';
 import { Command, freePorts } from '../command.js';
-import { compare } from '../compare.js';
+import { type Contender, compare } from '../compare.js';
 import { remote } from '../contender.js';
 import { FP32_TOLERANCE } from '../models.js';
 import { exportNetwork } from '../networks.js';
@@ -22,6 +22,7 @@ export interface Entrant {
   /** Such as `Django, 5 sync workers`. */
   name: string;
   wire: Wire;
+  /** Paused, except in its turns. */
   server: Command;
 }
 
@@ -37,6 +38,15 @@ const [CALLERS, IMAGES] = [64, 256];
 const winners = new Map<Peer, Trial>();
 
 const nameOf = (peer: Peer, setup: Setup) => `${peer.name}, ${setup.description}`;
+
+export function contenderOf({ name, wire, server }: Entrant, workload: Workload, detail = ''): Contender {
+  const load = remote(`${name}, ${wire}${detail}`, server, wire, workload);
+  const measure = (seconds: number) => {
+    server.resume();
+    return load.measure(seconds).finally(() => server.pause());
+  };
+  return { name: load.name, measure };
+}
 
 export async function startField(run: Run): Promise<{ peers: Entrant[]; nereid: Entrant; workload: Workload }> {
   needProc();
@@ -63,11 +73,11 @@ export async function startField(run: Run): Promise<{ peers: Entrant[]; nereid: 
       trials.push(...own);
     }
     const { setup, wire } = winners.get(peer) as Trial;
-    return async (): Promise<Entrant> => ({
-      name: nameOf(peer, setup),
-      wire,
-      server: await start(run.processes, setup),
-    });
+    return async (): Promise<Entrant> => {
+      const server = await start(run.processes, setup);
+      server.pause();
+      return { name: nameOf(peer, setup), wire, server };
+    };
   };
 
   const starts = [];
@@ -120,6 +130,7 @@ async function startServer(
   const own = await launch({ folder, environment, modelFile, ports });
   const env = {
     VIRTUAL_ENV: environment,
+    TMPDIR: scratch,
     MODEL_FILE: modelFile,
     PYTHONPATH: script('peers'),
     PYTHONDONTWRITEBYTECODE: '1',

@@ -59,7 +59,9 @@ function byWorkers(noun: string, launch: (place: Place, workers: number) => Prom
   ];
 }
 
-function gunicorn(description: string, ...flags: string[]): Setup {
+function gunicorn(description: string, ...workers: string[]): Setup {
+  // With these, every worker is ready when one is, and none is replaced for having been paused.
+  const flags = [...workers, '--preload', '--timeout=0'];
   const launch = async (place: Place) => ({
     command: pythonCommand(place, '-m', 'gunicorn', `--bind=127.0.0.1:${place.ports.http}`, ...flags, 'with_django'),
     readyPath: '/health',

@@ -1,18 +1,18 @@
 /** Nereid against other servers, on one TorchScript model. */
 
 import { compare } from '../compare.js';
-import { remote } from '../contender.js';
-import { startField } from '../peers/field.js';
+import { contenderOf, startField } from '../peers/field.js';
 import { MODEL } from '../peers/setups.js';
 import { medianOf, type Row } from '../report.js';
 import type { Run } from '../suite.js';
 
+const NEREID_WIRES = ['HTTP binary', 'HTTP JSON', 'gRPC'] as const;
 const SWEEP_CALLERS = [1, 4, 16, 64, 128];
 
 export async function peers(run: Run): Promise<void> {
   const { peers, nereid, workload } = await startField(run);
-  const entrants = [...peers, nereid, { ...nereid, wire: 'HTTP JSON' as const }];
-  const contenders = entrants.map(({ name, server, wire }) => remote(`${name}, ${wire}`, server, wire, workload));
+  const entrants = [...peers, ...NEREID_WIRES.map((wire) => ({ ...nereid, wire }))];
+  const contenders = entrants.map((entrant) => contenderOf(entrant, workload));
   run.show({
     title: `**${MODEL}**, TorchScript, ${workload.callers} callers. CPU is that of all a server's processes`,
     columns: ['rowsPerSecond', 'rateRatio', 'p99Ms', 'cpuMicrosecondsPerRow'],
@@ -25,9 +25,7 @@ export async function sweep(run: Run): Promise<void> {
   const entrants = [nereid, ...peers];
   const levels: Row[][] = [];
   for (const callers of SWEEP_CALLERS) {
-    const contenders = entrants.map(({ name, server, wire }) =>
-      remote(`${name}, ${wire}: ${callers}`, server, wire, { ...workload, callers }),
-    );
+    const contenders = entrants.map((entrant) => contenderOf(entrant, { ...workload, callers }, `: ${callers}`));
     levels.push(await compare(contenders, { ...run, seconds: run.seconds / 2 }));
   }
   const curves = entrants.map(({ name, wire }, index) => ({
