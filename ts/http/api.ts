@@ -1,6 +1,5 @@
 /** Finds a request's route, checks that the caller may use it, and sends its answer. */
 
-import type { IncomingMessage, ServerResponse } from 'node:http';
 import { invalid, NereidError } from '../errors.js';
 import { LegacyFraming } from '../legacy/framing.js';
 import { LEGACY_ROOT, LEGACY_ROUTES, type LegacyRoute } from '../legacy/routes.js';
@@ -10,6 +9,7 @@ import type { Service } from '../server/service.js';
 import { SOCKET_PATH } from '../ws/api.js';
 import { readBytes, readObject } from './body.js';
 import { handleInfer, V2_FRAMING } from './infer.js';
+import type { HttpRequest, HttpResponse } from './messages.js';
 import { describeApi } from './openapi.js';
 import { HttpError, sendError, sendJson } from './reply.js';
 import { get, ROUTES, type Route } from './routes.js';
@@ -50,7 +50,7 @@ export class HttpApi {
     this.#logger = logger;
   }
 
-  handle(request: IncomingMessage, response: ServerResponse, { ownsSocket, next }: Mounting): void {
+  handle(request: HttpRequest, response: HttpResponse, { ownsSocket, next }: Mounting): void {
     const url = request.url ?? '';
     const query = url.indexOf('?');
     const path = query === -1 ? url : url.slice(0, query);
@@ -71,7 +71,7 @@ export class HttpApi {
     else this.#serveUnmatched(request, response, path, [...new Set(others.map(({ route }) => route.method))]);
   }
 
-  #serve(request: IncomingMessage, response: ServerResponse, route: Route, parts: Parts, ownsSocket: boolean): void {
+  #serve(request: HttpRequest, response: HttpResponse, route: Route, parts: Parts, ownsSocket: boolean): void {
     const [service, { headers }] = [this.#service, request];
     const { engine, settings } = service;
     this.#admit(request, response, route.api);
@@ -92,8 +92,8 @@ export class HttpApi {
   }
 
   #serveLegacy(
-    request: IncomingMessage,
-    response: ServerResponse,
+    request: HttpRequest,
+    response: HttpResponse,
     route: LegacyRoute,
     parts: Parts,
     ownsSocket: boolean,
@@ -114,7 +114,7 @@ export class HttpApi {
       .catch((error) => this.#fail(request, response, error, route));
   }
 
-  #admit(request: IncomingMessage, response: ServerResponse, api: ApiGroup): void {
+  #admit(request: HttpRequest, response: HttpResponse, api: ApiGroup): void {
     const [{ engine, settings }, { headers, method }] = [this.#service, request];
     this.#allowReading(request, response);
     // Any page can send a POST without asking. It cannot read the reply, but loading a model needs none.
@@ -132,7 +132,7 @@ export class HttpApi {
   }
 
   /** `methods` are those that the path does take. */
-  #serveUnmatched(request: IncomingMessage, response: ServerResponse, path: string, methods: string[]): void {
+  #serveUnmatched(request: HttpRequest, response: HttpResponse, path: string, methods: string[]): void {
     const { headers } = request;
     const allowed = methods.flatMap((method) => (method === 'GET' ? ['GET', 'HEAD'] : method)).join(', ');
     const isPreflight = allowed && request.method === 'OPTIONS' && headers.origin !== undefined;
@@ -165,7 +165,7 @@ export class HttpApi {
     else sendError(response, new HttpError(404, 'Not Found'));
   }
 
-  #allowReading({ headers: { origin } }: IncomingMessage, response: ServerResponse): void {
+  #allowReading({ headers: { origin } }: HttpRequest, response: HttpResponse): void {
     if (origin === undefined || !this.#origins.allows(origin)) return;
     response.setHeader('Access-Control-Allow-Origin', origin);
     response.setHeader(
@@ -175,19 +175,19 @@ export class HttpApi {
     response.setHeader('Vary', 'Origin');
   }
 
-  #fail(request: IncomingMessage, response: ServerResponse, error: unknown, route: Route | LegacyRoute): void {
+  #fail(request: HttpRequest, response: HttpResponse, error: unknown, route: Route | LegacyRoute): void {
     if (!(error instanceof NereidError || error instanceof HttpError))
       this.#logger.error(String((error as Error).stack));
     if ('apis' in route) this.#failLegacy(request, response, error);
     else sendError(response, error, route.fails?.describe);
   }
 
-  #failLegacy(request: IncomingMessage, response: ServerResponse, error: unknown): void {
+  #failLegacy(request: HttpRequest, response: HttpResponse, error: unknown): void {
     new LegacyFraming(request, this.#service.settings.id).fail(response, error);
   }
 }
 
-function whenLeft(response: ServerResponse): AbortSignal {
+function whenLeft(response: HttpResponse): AbortSignal {
   const left = new AbortController();
   response.on('close', () => response.writableEnded || left.abort());
   return left.signal;

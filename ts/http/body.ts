@@ -1,11 +1,11 @@
-import type { IncomingMessage } from 'node:http';
 import { invalid, messageOf } from '../errors.js';
 import { isRecord, show } from '../rules.js';
 import { expand, requestCoding } from './compression.js';
+import type { HttpRequest } from './messages.js';
 import { tooLarge } from './reply.js';
 
 /** The body of a call other than inference. */
-export async function readBytes(request: IncomingMessage, limit: number): Promise<Buffer> {
+export async function readBytes(request: HttpRequest, limit: number): Promise<Buffer> {
   const coding = requestCoding(request.headers['content-encoding']);
   const sent = await collect(request, limit);
   const bytes = coding ? await expand(sent, coding, limit) : sent;
@@ -14,7 +14,7 @@ export async function readBytes(request: IncomingMessage, limit: number): Promis
 }
 
 /** The same as JSON, which is `{}` if there is none. */
-export async function readObject(request: IncomingMessage, limit: number): Promise<Record<string, unknown>> {
+export async function readObject(request: HttpRequest, limit: number): Promise<Record<string, unknown>> {
   const bytes = await readBytes(request, limit);
   let body: unknown;
   try {
@@ -27,12 +27,12 @@ export async function readObject(request: IncomingMessage, limit: number): Promi
 }
 
 /** Past the limit it goes on reading, and keeps nothing, so that the refusal can be delivered. */
-function collect(request: IncomingMessage, limit: number): Promise<Buffer> {
+function collect(request: HttpRequest, limit: number): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     let [chunks, size] = [[] as Buffer[], 0];
     request.on('data', (chunk: Buffer) => {
       size += chunk.length;
-      if (size <= limit) return void chunks.push(chunk);
+      if (size <= limit) return void chunks.push(Buffer.from(chunk));
       chunks = [];
       reject(tooLarge('the body', limit));
     });

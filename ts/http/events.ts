@@ -1,9 +1,9 @@
 /** Server-sent events. The status waits for the first, so that an early failure has its own. */
 
-import type { ServerResponse } from 'node:http';
 import type { NereidError } from '../errors.js';
 import type { EncodedReply } from '../native/addon.js';
 import { borrow } from '../native/borrow.js';
+import type { HttpResponse } from './messages.js';
 import { sendError } from './reply.js';
 
 const HEADERS = {
@@ -14,9 +14,9 @@ const HEADERS = {
 };
 
 export class EventStream {
-  readonly #response: ServerResponse;
+  readonly #response: HttpResponse;
 
-  constructor(response: ServerResponse) {
+  constructor(response: HttpResponse) {
     this.#response = response;
   }
 

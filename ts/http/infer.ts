@@ -1,20 +1,21 @@
 /** The inference routes: the body goes to the engine as bytes, and the reply comes back as bytes. */
 
-import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import type { OutgoingHttpHeaders } from 'node:http';
 import { invalid } from '../errors.js';
 import { addon, type Body, type Destination, type EncodedReply, type LegacyRequest } from '../native/addon.js';
 import { borrow } from '../native/borrow.js';
 import type { Engine } from '../native/engine.js';
 import { type Coding, compress, expand, replyCoding, requestCoding } from './compression.js';
 import { EventStream } from './events.js';
+import type { HttpRequest, HttpResponse } from './messages.js';
 import { HttpError, sendError, tooLarge } from './reply.js';
 
 /** What a protocol puts around a body. */
 export interface Framing {
   /** What the request's headers say of its body. */
-  read(request: IncomingMessage): { jsonLength: number | undefined; legacy?: LegacyRequest };
+  read(request: HttpRequest): { jsonLength: number | undefined; legacy?: LegacyRequest };
   headers(reply: EncodedReply): OutgoingHttpHeaders;
-  fail(response: ServerResponse, error: unknown): void;
+  fail(response: HttpResponse, error: unknown): void;
 }
 
 export const V2_FRAMING: Framing = {
@@ -40,7 +41,7 @@ export interface InferTarget {
   ownsSocket: boolean;
 }
 
-export function handleInfer(request: IncomingMessage, response: ServerResponse, target: InferTarget): void {
+export function handleInfer(request: HttpRequest, response: HttpResponse, target: InferTarget): void {
   try {
     new Exchange(request, response, target).read();
   } catch (error) {
@@ -49,14 +50,14 @@ export function handleInfer(request: IncomingMessage, response: ServerResponse, 
 }
 
 /** For a request that the engine never saw, and so has not counted. */
-function refuse(response: ServerResponse, { engine, framing }: InferTarget, error: unknown): void {
+function refuse(response: HttpResponse, { engine, framing }: InferTarget, error: unknown): void {
   engine.port.countRefusal(error instanceof HttpError && error.status === 413 ? 'too_large' : 'invalid');
   framing.fail(response, error);
 }
 
 class Exchange {
-  readonly #request: IncomingMessage;
-  readonly #response: ServerResponse;
+  readonly #request: HttpRequest;
+  readonly #response: HttpResponse;
   readonly #target: InferTarget;
   readonly #declaredLength: number;
   readonly #jsonLength: number | undefined;
@@ -69,7 +70,7 @@ class Exchange {
   #ticket: number | undefined;
   #abandoned = false;
 
-  constructor(request: IncomingMessage, response: ServerResponse, target: InferTarget) {
+  constructor(request: HttpRequest, response: HttpResponse, target: InferTarget) {
     const { headers } = request;
     const { jsonLength, legacy } = target.framing.read(request);
     this.#request = request;
@@ -92,14 +93,13 @@ class Exchange {
     this.#received += chunk.length;
     if (this.#received > this.#target.maxBodySize) {
       this.#refuse(tooLarge('the body', this.#target.maxBodySize));
-    } else if (this.#coding || chunk.length === this.#declaredLength) {
+    } else if (this.#coding) {
+      this.#chunks.push(Buffer.from(chunk));
+    } else if (chunk.length === this.#declaredLength) {
       this.#chunks.push(chunk);
     } else {
       this.#body ??= new (addon().Body)(this.#declaredLength, this.#jsonLength);
       this.#body.append(chunk);
-      // Freed now, the next chunk reuses this memory. Left to pile up for the collector, it is faulted in afresh.
-      const isWholeBuffer = chunk.length === chunk.buffer.byteLength;
-      if (this.#target.ownsSocket && isWholeBuffer) addon().release(chunk.buffer as ArrayBuffer);
     }
   }
 
@@ -180,7 +180,7 @@ class Exchange {
   }
 }
 
-function write(response: ServerResponse, headers: OutgoingHttpHeaders, chunks: Buffer[]): void {
+function write(response: HttpResponse, headers: OutgoingHttpHeaders, chunks: Buffer[]): void {
   response.writeHead(200, { ...headers, 'Content-Length': chunks.reduce((sum, chunk) => sum + chunk.length, 0) });
   response.cork();
   for (const chunk of chunks) response.write(chunk);

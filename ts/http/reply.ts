@@ -1,5 +1,5 @@
-import type { ServerResponse } from 'node:http';
 import { codeOf, type ErrorCode, messageOf } from '../errors.js';
+import type { HttpResponse } from './messages.js';
 
 const STATUS: Record<ErrorCode, number> = {
   INVALID_ARG: 400,
@@ -29,7 +29,7 @@ export function tooLarge(what: string, limit: number): HttpError {
 }
 
 /** A string is sent as it is. */
-export function sendJson(response: ServerResponse, status: number, body: NonNullable<unknown>): void {
+export function sendJson(response: HttpResponse, status: number, body: NonNullable<unknown>): void {
   if (response.headersSent) return;
   const text = typeof body === 'string' ? body : JSON.stringify(body);
   const headers = { 'Content-Type': 'application/json', 'Content-Length': Buffer.byteLength(text) };
@@ -37,7 +37,7 @@ export function sendJson(response: ServerResponse, status: number, body: NonNull
 }
 
 export function sendError(
-  response: ServerResponse,
+  response: HttpResponse,
   error: unknown,
   describe?: (error: unknown, status: number) => object,
 ): void {

@@ -1,8 +1,9 @@
 /** How the old API frames a call over HTTP: its outcome is the header `NV-Status`, and every failure is a 400. */
 
-import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import type { OutgoingHttpHeaders } from 'node:http';
 import { codeOf, messageOf } from '../errors.js';
 import type { Framing } from '../http/infer.js';
+import type { HttpRequest, HttpResponse } from '../http/messages.js';
 import { HttpError } from '../http/reply.js';
 import { addon, type EncodedReply, type LegacyRequest } from '../native/addon.js';
 import { readInferHeader } from './header.js';
@@ -17,13 +18,13 @@ const CONTENT_TYPES: Record<Format, string> = {
 
 /** For one request. */
 export class LegacyFraming implements Framing {
-  readonly #request: IncomingMessage;
+  readonly #request: HttpRequest;
   readonly #serverId: string;
   readonly #format: Format;
   /** An inference's own, which a failure echoes too. */
   #id: string | undefined;
 
-  constructor(request: IncomingMessage, serverId: string) {
+  constructor(request: HttpRequest, serverId: string) {
     const { url = '', headers } = request;
     const [, named] = /[?&]format=(binary|json|text)(?:&|$)/.exec(url) ?? [];
     this.#request = request;
@@ -44,14 +45,14 @@ export class LegacyFraming implements Framing {
   }
 
   /** `message` is the name of the one that `reply` is, as a value or as JSON. */
-  send(response: ServerResponse, message: string | undefined, reply: unknown): void {
+  send(response: HttpResponse, message: string | undefined, reply: unknown): void {
     const json = typeof reply === 'string' ? reply : JSON.stringify(reply);
     const body = Buffer.from(message ? addon().encodeLegacy(message, json, this.#format) : new ArrayBuffer(0));
     const headers = { ...this.#status(), 'Content-Type': CONTENT_TYPES[this.#format], 'Content-Length': body.length };
     response.writeHead(200, headers).end(body);
   }
 
-  fail(response: ServerResponse, error: unknown): void {
+  fail(response: HttpResponse, error: unknown): void {
     if (response.headersSent) return;
     const isHttp = error instanceof HttpError;
     const headers = {

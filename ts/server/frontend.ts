@@ -3,6 +3,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { closed } from '../errors.js';
 import { HttpApi, OWN_SOCKET } from '../http/api.js';
+import type { Handler } from '../http/messages.js';
 import { type Logger, SILENT } from '../logger.js';
 import type { Engine } from '../native/engine.js';
 import { checkOptions, NUMBER } from '../rules.js';
@@ -32,6 +33,7 @@ export class Frontend extends LocalInference implements AttachedServer {
   readonly #owner: Owner | undefined;
   readonly #logger: Logger;
   readonly #api: HttpApi;
+  readonly #sockets: SocketApi;
   readonly #endpoints = new Set<Endpoint>();
   #closed: Promise<void> | undefined;
 
@@ -43,10 +45,10 @@ export class Frontend extends LocalInference implements AttachedServer {
     this.#owner = owner;
     this.#logger = logger;
     this.#api = new HttpApi(this.#service, logger);
-    const sockets = new SocketApi(this.#service);
-    this.#endpoints.add(sockets);
+    this.#sockets = new SocketApi(this.#service);
+    this.#endpoints.add(this.#sockets);
     this.handler = (request, response, next) => this.#api.handle(request, response, { ownsSocket: false, next });
-    this.upgrade = (request, socket, head, next) => sockets.upgrade(request, socket, head, next);
+    this.upgrade = (request, socket, head, next) => this.#sockets.upgrade(request, socket, head, next);
   }
 
   metadata(model: string, version?: Version): Promise<ModelMetadata> {
@@ -55,8 +57,13 @@ export class Frontend extends LocalInference implements AttachedServer {
 
   async listen(options: ListenOptions = {}): Promise<Listening> {
     if (this.#closed) throw closed();
-    const http: AttachedServer['handler'] = (request, response) => this.#api.handle(request, response, OWN_SOCKET);
-    const handlers = { service: this.#service, http, upgrade: this.upgrade, logger: this.#logger };
+    const http: Handler = (request, response) => this.#api.handle(request, response, OWN_SOCKET);
+    const handlers = {
+      service: this.#service,
+      http,
+      upgrade: this.#sockets.upgrade.bind(this.#sockets),
+      logger: this.#logger,
+    };
     return openPorts(options, handlers, this.#endpoints);
   }
 

@@ -1,10 +1,12 @@
 /** Opens the ports that `listen` asks for: all of them, or none. */
 
-import type { RequestListener } from 'node:http';
 import { GRPC_RULE, GrpcListener, type GrpcOptions } from '../grpc/listener.js';
-import { Listener, type Upgrade } from '../http/listener.js';
+import type { Handler } from '../http/messages.js';
+import type { Handlers as HttpHandlers } from '../http/port/connection.js';
+import { Connections } from '../http/port/connections.js';
+import { type Host, Listener } from '../http/port/listener.js';
+import { Threads } from '../http/port/threads.js';
 import { HttpError, sendError } from '../http/reply.js';
-import { ThreadedListener } from '../http/threads.js';
 import type { Logger } from '../logger.js';
 import { checkOptions, integer, type Rule, STRING } from '../rules.js';
 import type { Service } from './service.js';
@@ -42,10 +44,8 @@ export interface Endpoint {
   destroy(): void;
 }
 
-interface Handlers {
+interface Handlers extends HttpHandlers {
   service: Service;
-  http: RequestListener;
-  upgrade: Upgrade;
   logger: Logger;
 }
 
@@ -73,9 +73,9 @@ export async function openPorts(
   const { grpcPort, metricsPort, httpAddress = DEFAULT_ADDRESS } = options;
   const { httpPort = (grpcPort ?? metricsPort) === undefined ? DEFAULT_PORTS.http : undefined } = options;
   const kinds = [
-    ['http', httpPort, () => httpListener(handlers, options.httpThreadCount ?? 1)],
+    ['http', httpPort, () => new Listener(httpHost(handlers, options.httpThreadCount ?? 1))],
     ['grpc', grpcPort, () => new GrpcListener(service, options.grpc)],
-    ['metrics', metricsPort, () => new Listener(metricsHandler(service))],
+    ['metrics', metricsPort, () => new Listener(new Connections({ http: metricsHandler(service) }))],
   ] as const;
   const opened: Endpoint[] = [];
   const opening = kinds.map(async ([kind, port, create]) => {
@@ -94,18 +94,19 @@ export async function openPorts(
   throw failure.reason;
 }
 
-function httpListener({ service, http, upgrade, logger }: Handlers, threadCount: number): Listener | ThreadedListener {
-  if (threadCount === 1) return new Listener(http, upgrade);
-  return new ThreadedListener(service.engine.read((port) => port.engineInfo()).id, threadCount, logger);
+function httpHost({ service, http, upgrade, logger }: Handlers, threadCount: number): Host {
+  if (threadCount === 1) return new Connections({ http, upgrade });
+  return new Threads(service.engine.read((port) => port.engineInfo()).id, threadCount, logger);
 }
 
-function metricsHandler(service: Service): RequestListener {
+function metricsHandler(service: Service): Handler {
   return async ({ url = '', method }, response) => {
     try {
       if (!/^\/metrics\/?(\?|$)/.test(url)) throw new HttpError(404, 'Not Found; the metrics are at /metrics');
       if (method !== 'GET' && method !== 'HEAD') throw new HttpError(405, 'Method Not Allowed');
       const text = await service.askOwner('metrics');
-      response.writeHead(200, { 'Content-Type': 'text/plain; version=0.0.4; charset=utf-8' }).end(text);
+      const type = 'text/plain; version=0.0.4; charset=utf-8';
+      response.writeHead(200, { 'Content-Type': type, 'Content-Length': Buffer.byteLength(text) }).end(text);
     } catch (error) {
       sendError(response, error);
     }

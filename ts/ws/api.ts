@@ -3,6 +3,7 @@
 import { type IncomingMessage, STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { WebSocketServer } from 'ws';
+import type { HttpRequest } from '../http/messages.js';
 import { require } from '../package.js';
 import { checkRestrictions, Origins } from '../server/access.js';
 import type { Service } from '../server/service.js';
@@ -22,7 +23,7 @@ export class SocketApi {
     this.#origins = new Origins(service.settings.allowOrigins);
   }
 
-  upgrade(request: IncomingMessage, socket: Duplex, head: Buffer, next?: () => void): void {
+  upgrade(request: HttpRequest, socket: Duplex, head: Buffer, next?: () => void): void {
     const { engine, settings } = this.#service;
     const isOurs = request.url?.split('?')[0] === SOCKET_PATH;
     const refusal =
@@ -36,7 +37,8 @@ export class SocketApi {
       refuse(socket, 403, refusal);
     } else {
       this.#handshakes ??= createHandshakes(settings.httpMaxInputSize);
-      this.#handshakes.handleUpgrade(request, socket, head, (webSocket) => {
+      // It reads no more of a request than we do.
+      this.#handshakes.handleUpgrade(request as IncomingMessage, socket, head, (webSocket) => {
         const connection = new Connection(webSocket, socket, this.#service);
         this.#connections.add(connection);
         void connection.closed.then(() => this.#connections.delete(connection));

@@ -7,6 +7,7 @@ pub mod backends;
 pub mod bodies;
 pub mod engine;
 pub mod grpc;
+pub mod http;
 pub mod inspect;
 pub mod legacy;
 mod loading;

@@ -1,0 +1,34 @@
+//! httparse, for the HTTP connections in `ts/http`.
+
+use std::mem::MaybeUninit;
+
+use httparse::{Request, Status};
+use napi::bindgen_prelude::Uint32ArraySlice;
+use napi_derive::napi;
+
+#[napi]
+pub const MAX_HEADERS: u32 = 128;
+
+/// Gives the length of the request head that `bytes` begin with, or 0 if more must come. `spans` then holds the minor
+/// version, the number of headers, and the start and end of the method, the target, and each name and value.
+#[napi(catch_unwind)]
+pub fn parse_head(bytes: &[u8], mut spans: Uint32ArraySlice) -> napi::Result<u32> {
+    let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS as usize];
+    let mut request = Request::new(&mut []);
+    let parsed = request.parse_with_uninit_headers(bytes, &mut headers);
+    let Status::Complete(length) = parsed.map_err(|error| napi::Error::from_reason(error.to_string()))? else {
+        return Ok(0);
+    };
+    let line = [request.method, request.path].map(|part| part.unwrap_or_default().as_bytes());
+    let parts =
+        line.into_iter().chain(request.headers.iter().flat_map(|header| [header.name.as_bytes(), header.value]));
+    let offsets = parts.flat_map(|part| {
+        // An empty value need not point into `bytes`.
+        let start = if part.is_empty() { 0 } else { part.as_ptr().addr().wrapping_sub(bytes.as_ptr().addr()) };
+        [start, start + part.len()]
+    });
+    let values = [request.version.unwrap_or_default().into(), request.headers.len()].into_iter().chain(offsets);
+    // SAFETY: the caller's array is apart from `bytes`, and no JavaScript runs until this returns.
+    unsafe { spans.as_mut() }.iter_mut().zip(values).for_each(|(slot, value)| *slot = value as u32);
+    Ok(length as u32)
+}

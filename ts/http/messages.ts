@@ -1,0 +1,32 @@
+/** What the routes need of a request and a response. Those of `node:http` have it, and so do those of our own ports. */
+
+import type { IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http';
+
+export interface HttpRequest {
+  readonly method?: string | undefined;
+  readonly url?: string | undefined;
+  readonly headers: IncomingHttpHeaders;
+  readonly readableDidRead?: boolean;
+  /**
+   * Each event takes one listener, which must be added before the handler returns. A chunk's memory is reused once its
+   * listener has returned, or for the last chunk, once that of `end` has.
+   */
+  on(event: 'data', listener: (chunk: Buffer) => void): this;
+  on(event: 'end' | 'error', listener: () => void): this;
+}
+
+export interface HttpResponse {
+  readonly headersSent: boolean;
+  readonly writableEnded: boolean;
+  setHeader(name: string, value: string): void;
+  writeHead(status: number, headers: OutgoingHttpHeaders): this;
+  /** Holds writes back until `end`. */
+  cork(): void;
+  write(chunk: Buffer | string, onWritten?: () => void): void;
+  end(chunk?: Buffer | string): void;
+  end(text: string, encoding: 'latin1'): void;
+  /** When the response has been written, or its caller has left. */
+  on(event: 'close', listener: () => void): this;
+}
+
+export type Handler = (request: HttpRequest, response: HttpResponse) => void;

@@ -1,0 +1,75 @@
+/** Finds where a request's body ends (RFC 9112, 6.3). What a proxy in front could read another way is refused. */
+
+import { HttpError } from '../reply.js';
+import { MAX_HEAD_BYTES, type Request } from './request.js';
+
+const LINE_FEED = 0x0a;
+
+/** The lines around the chunks. */
+const LINES = {
+  size: /^([\da-f]{1,12})(?:[ \t]*;[\t -~\x80-\xff]*)?\r\n$/i,
+  'chunk end': /^\r\n$/,
+  trailer: /^(?:[\w!#$%&'*+.^`|~-]+:[\t -~\x80-\xff]*)?\r\n$/,
+};
+
+export class BodyReader {
+  readonly #request: Request;
+  /** Of the body, or of its present chunk. */
+  #bytesLeft = 0;
+  #nextLine: keyof typeof LINES | undefined;
+
+  constructor(request: Request) {
+    this.#request = request;
+    const { 'content-length': length, 'transfer-encoding': coding } = request.headers;
+    if (coding === undefined) {
+      if (length !== undefined && !/^\d{1,15}$/.test(length))
+        throw new HttpError(400, `Content-Length must be one number of bytes, got '${length.slice(0, 40)}'`);
+      this.#bytesLeft = Number(length ?? 0);
+    } else if (length !== undefined || request.httpVersionMinor === 0) {
+      throw new HttpError(400, 'Transfer-Encoding needs HTTP/1.1, and no Content-Length beside it');
+    } else if (coding.toLowerCase() !== 'chunked') {
+      throw new HttpError(501, 'Transfer-Encoding can only be chunked; to compress, use Content-Encoding');
+    } else {
+      this.#nextLine = 'size';
+    }
+  }
+
+  get isDone(): boolean {
+    return this.#bytesLeft === 0 && this.#nextLine === undefined;
+  }
+
+  /** Passes on the data from `start`, and gives where it stopped: at the body's end, or where more must come. */
+  read(bytes: Buffer, start: number): number {
+    let at = start;
+    while (at < bytes.length && !this.isDone) {
+      if (this.#bytesLeft > 0) {
+        const chunk = bytes.subarray(at, at + this.#bytesLeft);
+        this.#bytesLeft -= chunk.length;
+        at += chunk.length;
+        this.#request.onData?.(chunk);
+        continue;
+      }
+      const end = bytes.indexOf(LINE_FEED, at) + 1;
+      if ((end || bytes.length) - at > MAX_HEAD_BYTES) throw this.#malformed();
+      if (end === 0) break;
+      this.#takeLine(bytes.toString('latin1', at, end));
+      at = end;
+    }
+    return at;
+  }
+
+  #takeLine(line: string): void {
+    const kind = this.#nextLine as keyof typeof LINES;
+    const match = LINES[kind].exec(line);
+    if (!match) throw this.#malformed();
+    if (kind === 'size') {
+      this.#bytesLeft = Number.parseInt(match[1] as string, 16);
+      this.#nextLine = this.#bytesLeft > 0 ? 'chunk end' : 'trailer';
+    } else if (kind === 'chunk end') this.#nextLine = 'size';
+    else if (line === '\r\n') this.#nextLine = undefined;
+  }
+
+  #malformed(): HttpError {
+    return new HttpError(400, `the chunked body is malformed where a ${this.#nextLine} line should be`);
+  }
+}

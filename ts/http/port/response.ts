@@ -1,0 +1,126 @@
+/** Writes one response to a socket. A short one is a single write of a string. */
+
+import { type OutgoingHttpHeaders, STATUS_CODES } from 'node:http';
+import type { Socket } from 'node:net';
+import type { HttpResponse } from '../messages.js';
+import type { Request } from './request.js';
+
+const NO_CONTENT = 204;
+const NOT_IN_HEADERS = /[^\t -~\x80-\xff]/;
+
+export class Response implements HttpResponse {
+  headersSent = false;
+  writableEnded = false;
+  keepsAlive: boolean;
+  readonly #socket: Socket;
+  readonly #request: Request | undefined;
+  readonly #onWritten: () => void;
+  /** What of the head has not been written. */
+  #head = '';
+  #hasBody = true;
+  #isChunked = false;
+  /** `undefined` once it has closed. */
+  #onClose: (() => void)[] | undefined = [];
+
+  /** There is no `request` if it could not be read. */
+  constructor(socket: Socket, request: Request | undefined, keepsAlive: boolean, onWritten: () => void) {
+    this.#socket = socket;
+    this.#request = request;
+    this.keepsAlive = keepsAlive;
+    this.#onWritten = onWritten;
+  }
+
+  setHeader(name: string, value: string): void {
+    this.#head += headerLine(name, value);
+  }
+
+  writeHead(status: number, headers: OutgoingHttpHeaders): this {
+    let head = `HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${this.#head}`;
+    for (const name in headers) head += headerLine(name, headers[name]);
+    this.#hasBody = status !== NO_CONTENT && this.#request?.method !== 'HEAD';
+    if (this.#hasBody && headers['Content-Length'] === undefined) {
+      // HTTP/1.0 has no chunks, so there the connection's end is the body's.
+      this.#isChunked = this.#request?.httpVersionMinor === 1;
+      if (this.#isChunked) head += 'Transfer-Encoding: chunked\r\n';
+      else this.keepsAlive = false;
+    }
+    this.#head = `${head}${dateLine()}Connection: ${this.keepsAlive ? 'keep-alive' : 'close'}\r\n\r\n`;
+    this.headersSent = true;
+    return this;
+  }
+
+  cork(): void {
+    if (this.#isOpen) this.#socket.cork();
+  }
+
+  write(chunk: Buffer | string, onWritten?: () => void): void {
+    if (!this.#isOpen) return;
+    const bytes = !this.#hasBody ? Buffer.alloc(0) : typeof chunk === 'string' ? Buffer.from(chunk) : chunk;
+    // An empty chunk would end the body.
+    const isFramed = this.#isChunked && bytes.length > 0;
+    this.#socket.cork();
+    this.#writeText(isFramed ? `${bytes.length.toString(16)}\r\n` : '');
+    this.#socket.write(bytes, onWritten);
+    if (isFramed) this.#writeText('\r\n');
+    this.#socket.uncork();
+  }
+
+  end(chunk?: Buffer | string, encoding?: 'latin1'): void {
+    if (!this.#isOpen) return;
+    const socket = this.#socket;
+    if (encoding && this.#hasBody && !this.#isChunked) {
+      this.#writeText(chunk as string);
+    } else {
+      socket.cork();
+      if (chunk !== undefined) this.write(encoding ? Buffer.from(chunk as string, encoding) : chunk);
+      this.#writeText(this.#isChunked ? '0\r\n\r\n' : '');
+    }
+    while (socket.writableCorked > 0) socket.uncork();
+    this.writableEnded = true;
+    if (socket.writableLength === 0) this.#finish();
+    else socket.write('', () => this.#finish());
+  }
+
+  on(_: 'close', listener: () => void): this {
+    if (this.#onClose) this.#onClose.push(listener);
+    else queueMicrotask(listener);
+    return this;
+  }
+
+  /** Nothing more is written. Call it only when no write is under way that reads lent memory. */
+  close(): void {
+    const listeners = this.#onClose ?? [];
+    this.#onClose = undefined;
+    for (const listener of listeners) listener();
+  }
+
+  get #isOpen(): boolean {
+    return !this.writableEnded && this.#onClose !== undefined;
+  }
+
+  #writeText(latin1: string): void {
+    const text = this.#head + latin1;
+    this.#head = '';
+    if (text) this.#socket.write(text, 'latin1');
+  }
+
+  #finish(): void {
+    this.close();
+    this.#onWritten();
+  }
+}
+
+function headerLine(name: string, value: OutgoingHttpHeaders[string]): string {
+  if (value === undefined) return '';
+  if (typeof value !== 'number' && NOT_IN_HEADERS.test(String(value)))
+    throw new TypeError(`the header ${name} has a character that HTTP forbids`);
+  return `${name}: ${value}\r\n`;
+}
+
+let date = { second: 0, line: '' };
+
+function dateLine(): string {
+  const second = Math.floor(Date.now() / 1000);
+  if (second !== date.second) date = { second, line: `Date: ${new Date(second * 1000).toUTCString()}\r\n` };
+  return date.line;
+}

@@ -1,0 +1,55 @@
+/** One thread of `threads.ts`. Its first message says that it has started, and the others are `FromThread`. */
+
+import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
+import { SILENT } from '../../logger.js';
+import { sampleLoopDelay } from '../../metrics/loop-delay.js';
+import { Engine } from '../../native/engine.js';
+import { Service } from '../../server/service.js';
+import { SocketApi } from '../../ws/api.js';
+import { HttpApi, OWN_SOCKET } from '../api.js';
+import { Connections } from './connections.js';
+
+export interface ThreadData {
+  engineId: number;
+  /** How many it has. The accepting thread counts them in, and this one out. */
+  connections: Int32Array;
+}
+
+/** A number is a connection's descriptor. */
+export type ToThread = number | keyof typeof COMMANDS;
+
+/** An error to log, or the delay of its event loop. */
+export type FromThread = string | number;
+
+const [parent, { engineId, connections: count }] = [parentPort as MessagePort, workerData as ThreadData];
+const engine = Engine.attach(engineId);
+const service = new Service(engine);
+const api = new HttpApi(service, { ...SILENT, error: (text) => parent.postMessage(text) });
+const sockets = new SocketApi(service);
+const connections = new Connections(
+  {
+    http: (request, response) => api.handle(request, response, OWN_SOCKET),
+    upgrade: (request, socket, head) => sockets.upgrade(request, socket, head),
+  },
+  () => Atomics.sub(count, 0, 1),
+);
+
+const COMMANDS = {
+  stopKeepingAlive: () => connections.stopKeepingAlive(),
+  drain: () => Promise.all([connections.drain(), sockets.drain()]).then(end),
+  abort: () => engine.detach(),
+  destroy: end,
+};
+
+function end(): void {
+  engine.detach();
+  connections.destroy();
+  sockets.destroy();
+  parent.close();
+}
+
+parent.on('message', (message: ToThread) =>
+  typeof message === 'number' ? connections.adopt(message) : COMMANDS[message](),
+);
+parent.postMessage('started');
+sampleLoopDelay((seconds) => parent.postMessage(seconds));
