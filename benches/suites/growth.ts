@@ -36,7 +36,10 @@ export async function models(run: Run): Promise<void> {
     const [modelRepository, names] = [join(run.scratch, `${length}`), Array.from({ length }, (_, at) => `digits${at}`)];
     for (const name of names) await addModel(modelRepository, name, '', model.file);
     const server = await Host.start(run.processes, 'nereid', { modelRepository, backendConfig: UNBATCHED });
-    contenders.push(remote(`${showNumber(length)} models`, server, 'HTTP JSON', { ...workload, models: names }));
+    for (const called of new Set([10, length])) {
+      const name = `${showNumber(length)} loaded, ${showNumber(called)} called`;
+      contenders.push(remote(name, server, 'HTTP JSON', { ...workload, models: names.slice(0, called) }));
+    }
   }
   const title = `Copies of **digits**, unbatched, HTTP JSON, called in rotation by ${workload.callers} callers`;
   run.show({ title, columns: COLUMNS, rows: await compare(contenders, run) });

@@ -2,18 +2,8 @@
 import { NereidError } from '../errors.js';
 import { MANIFEST } from '../package.js';
 import { describeFlags } from './arguments.js';
-import { BENCH_HELP, bench } from './bench.js';
-import { BUILD_HELP, build } from './build.js';
-import { BUNDLE_HELP, bundle } from './bundle.js';
-import { DOCTOR_HELP, doctor } from './doctor.js';
 import { FLAG_GROUPS } from './flags.js';
-import { INIT_HELP, init } from './init.js';
-import { INSPECT_HELP, inspect } from './inspect.js';
-import { INSTALL_HELP, install } from './install.js';
-import { KSERVE_HELP, kserve } from './kserve.js';
-import { PULL_HELP, pull } from './pull.js';
 import { serve } from './serve.js';
-import { TYPES_HELP, types } from './types.js';
 
 const HELP = `Nereid serves a Triton model repository to Triton's clients.
 
@@ -37,23 +27,31 @@ ${Object.entries(FLAG_GROUPS)
 
 tritonserver's other flags are accepted with a notice.`;
 
-const COMMANDS = new Map([
-  ['serve', { run: serve, help: HELP }],
-  ['doctor', { run: doctor, help: DOCTOR_HELP }],
-  ['init', { run: init, help: INIT_HELP }],
-  ['pull', { run: pull, help: PULL_HELP }],
-  ['inspect', { run: inspect, help: INSPECT_HELP }],
-  ['bench', { run: bench, help: BENCH_HELP }],
-  ['build', { run: build, help: BUILD_HELP }],
-  ['types', { run: types, help: TYPES_HELP }],
-  ['install', { run: install, help: INSTALL_HELP }],
-  ['bundle', { run: bundle, help: BUNDLE_HELP }],
-  ['kserve', { run: kserve, help: KSERVE_HELP }],
+interface Command {
+  run(args: string[]): Promise<number>;
+  help: string;
+}
+
+const SERVE: Command = { run: serve, help: HELP };
+
+/** Loaded on demand, so that a server's start and memory do not pay for them. */
+const COMMANDS = new Map<string, () => Promise<Command>>([
+  ['serve', async () => SERVE],
+  ['doctor', () => import('./doctor.js').then((it) => ({ run: it.doctor, help: it.DOCTOR_HELP }))],
+  ['init', () => import('./init.js').then((it) => ({ run: it.init, help: it.INIT_HELP }))],
+  ['pull', () => import('./pull.js').then((it) => ({ run: it.pull, help: it.PULL_HELP }))],
+  ['inspect', () => import('./inspect.js').then((it) => ({ run: it.inspect, help: it.INSPECT_HELP }))],
+  ['bench', () => import('./bench.js').then((it) => ({ run: it.bench, help: it.BENCH_HELP }))],
+  ['build', () => import('./build.js').then((it) => ({ run: it.build, help: it.BUILD_HELP }))],
+  ['types', () => import('./types.js').then((it) => ({ run: it.types, help: it.TYPES_HELP }))],
+  ['install', () => import('./install.js').then((it) => ({ run: it.install, help: it.INSTALL_HELP }))],
+  ['bundle', () => import('./bundle.js').then((it) => ({ run: it.bundle, help: it.BUNDLE_HELP }))],
+  ['kserve', () => import('./kserve.js').then((it) => ({ run: it.kserve, help: it.KSERVE_HELP }))],
 ]);
 
 async function main(args: string[]): Promise<number> {
   const named = COMMANDS.get(args[0] ?? '');
-  const { run, help } = named ?? { run: serve, help: HELP };
+  const { run, help } = (await named?.()) ?? SERVE;
   if (args[0] === 'help' || args.includes('--help') || args.includes('-h')) console.info(help);
   else if (args.includes('--version')) console.info(MANIFEST.version);
   else return run(args.slice(named ? 1 : 0));

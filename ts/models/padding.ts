@@ -11,11 +11,15 @@ export interface Padding {
   values: Map<string, string>;
   /** For each free axis of an output: its name, and the axis to cut back or `none`. */
   axes: [string, string][];
-  bounds: number[];
+  bounds: number[] | undefined;
 }
 
-/** 16, 24, 32, 48, 64 and so on, so that at most a third of a long row is padding. */
-const DEFAULT_BOUNDS = Array.from({ length: 48 }, (_, step) => (step % 2 === 0 ? 16 : 24) * 2 ** (step >> 1));
+/** From 16 on, this many evenly spaced in each doubling. */
+const spaced = (count: number) =>
+  Array.from({ length: 24 * count }, (_, step) => (16 + (16 * (step % count)) / count) * 2 ** Math.floor(step / count));
+
+/** A CPU pays for each padded element and gains little from a large batch. A GPU is the opposite. */
+const DEFAULT_BOUNDS = { cpu: [8, 10, 12, 14, ...spaced(8)], gpu: spaced(2) };
 
 export function readPadding(parameters: Parameters): Padding | undefined {
   const values = parameters.read('nereid.pad', 'a list such as "input_ids=0, attention_mask=0"', readPairs);
@@ -29,7 +33,12 @@ export function readPadding(parameters: Parameters): Padding | undefined {
       : undefined,
   );
   if (!values && !axes && !bounds) return undefined;
-  return { values: new Map(values), axes: axes ?? [], bounds: bounds ?? DEFAULT_BOUNDS };
+  return { values: new Map(values), axes: axes ?? [], bounds };
+}
+
+export function planBounds({ instance_group }: ModelConfig, padding: Padding | undefined): number[] {
+  if (!padding) return [];
+  return padding.bounds ?? DEFAULT_BOUNDS[instance_group.every(({ kind }) => kind === 'KIND_CPU') ? 'cpu' : 'gpu'];
 }
 
 function readPairs(text: string): [string, string][] | undefined {

@@ -11,7 +11,7 @@ import type { ModelDescription } from './description.js';
 import { planBuckets } from './graphs.js';
 import { planHidden, visibleSignature } from './hidden.js';
 import { planFirstResponseBounds } from './metrics.js';
-import { planPadding } from './padding.js';
+import { planBounds, planPadding } from './padding.js';
 import { planClaims } from './rate-limit.js';
 import { planSequence, planSequenceDelay } from './sequence.js';
 import type { ModelSettings } from './settings.js';
@@ -95,7 +95,7 @@ export function makePlan(source: PlanSource, report: Report): ModelPlan {
     isDecoupled: config.model_transaction_policy?.decoupled ?? false,
     trustsOutputs: source.backend.trustsOutputs ?? false,
     batchInputs,
-    lengthBounds: source.settings.padding?.bounds ?? [],
+    lengthBounds: planBounds(config, source.settings.padding),
     fixedBatch,
     caches: mayCache(source, report),
     claims: planClaims(config, source.server.rateLimit, report),

@@ -1,6 +1,5 @@
 /** A connection to a repository's bucket. Credentials are chosen anew for each call, so that they can be replaced. */
 
-import { rootCertificates } from 'node:tls';
 import { closed } from '../errors.js';
 import { onAbort } from '../inference/abort.js';
 import type { Logger } from '../logger.js';
@@ -121,5 +120,7 @@ async function readRoots(scheme: StorageUrl['scheme']): Promise<string> {
   // Node has warned of its own file, if that cannot be read.
   const node = forNode ? await readNamedFile(forNode, '').catch(() => '') : '';
   const aws = forAws && scheme === 's3' ? await readNamedFile(forAws, 'AWS_CA_BUNDLE') : '';
+  // Loaded late, since it takes a megabyte of every server's memory.
+  const { rootCertificates } = await import('node:tls');
   return [...rootCertificates, node, aws].join('\n');
 }
