@@ -9,8 +9,8 @@ import { needProc, residentBytes } from '../proc.js';
 import { Processes } from '../processes.js';
 import type { Run } from '../suite.js';
 
-/** For work that follows readiness, such as printing the example. */
-const SETTLE_MS = 500;
+/** V8 collects the garbage of the start after 8 idle seconds, which this many turns cover by default. */
+const SETTLE_TURNS = 5;
 
 export async function startup(run: Run): Promise<void> {
   needProc();
@@ -23,17 +23,18 @@ export async function startup(run: Run): Promise<void> {
       await server.ready();
       const readyMs = performance.now() - started;
 
-      await setTimeout(SETTLE_MS);
+      const startMegabytes = residentBytes(server.pid, 'VmRSS') / 1e6;
+      await setTimeout(SETTLE_TURNS * seconds * 1000);
       const before = server.cpuMicroseconds();
       await setTimeout(seconds * 1000);
       const idleCpuPercent = (100 * (server.cpuMicroseconds() - before)) / 1e6 / seconds;
       const residentMegabytes = residentBytes(server.pid, 'VmRSS') / 1e6;
       const { checked } = await remote('digits', server, 'HTTP JSON', workload).measure(0);
-      return { readyMs, idleCpuPercent, residentMegabytes, checked };
+      return { readyMs, idleCpuPercent, startMegabytes, residentMegabytes, checked };
     });
   run.show({
     title: 'From the start of the process to a 200 from `/v2/health/ready`, and then idle',
-    columns: ['readyMs', 'residentMegabytes', 'idleCpuPercent'],
+    columns: ['readyMs', 'startMegabytes', 'residentMegabytes', 'idleCpuPercent'],
     rows: await compare([{ name: '`nereid`, example repository', measure }], run),
   });
 }

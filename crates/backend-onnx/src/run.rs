@@ -13,7 +13,7 @@ use ort::sys::OrtIoBinding;
 use ort::{AsPointer, api};
 
 use crate::value::{HOST, Value, check};
-use crate::{runtime_error, signature};
+use crate::{runtime, runtime_error, signature};
 
 pub(crate) struct Bound {
     binding: *mut OrtIoBinding,
@@ -108,6 +108,7 @@ impl Drop for Bound {
 
 impl Execute for Bound {
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
+        runtime::give_way_to_pool();
         on_host(inputs, |inputs| self.run(inputs, wanted))
     }
 }

@@ -83,3 +83,16 @@ pub(crate) fn environment() -> Result<Environment> {
     let environment = LOADED.lock().as_ref().map(|loaded| loaded.environment.clone());
     environment.ok_or_else(|| Error::internal("ONNX Runtime has not been loaded"))
 }
+
+/// Lowers the calling thread's priority, once. A run spins until the pool has finished its part of an operator, so
+/// with more busy instances than spare cores, it is an instance that should wait for a core, and not the pool.
+pub(crate) fn give_way_to_pool() {
+    // Elsewhere a priority is the whole process's.
+    #[cfg(target_os = "linux")]
+    {
+        thread_local! {
+            static LOWERED: () = rustix::process::nice(10).map(drop).unwrap_or_default();
+        }
+        LOWERED.with(|()| {});
+    }
+}
