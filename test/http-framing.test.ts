@@ -68,6 +68,26 @@ describe('one connection', () => {
     expect([statuses(reply), firstValues(reply)]).toEqual([[413, 404, 413, 200, 200], [10]]);
   });
 
+  test('tells a caller who waits to go on, or refuses before the body is sent', async () => {
+    const { url } = await serve(FILES, { httpMaxInputSize: 100 });
+    const waiting = `${INFER}Expect: 100-continue\r\n`;
+    expect(statuses(await exchange(url, sized(json(1), waiting), LAST))).toEqual([100, 200, 200]);
+    expect(statuses(await exchange(url, `${waiting}Content-Length: 101\r\n\r\n`))).toEqual([413]);
+  });
+
+  test('is idle at a shutdown after a stray line break, and not in the middle of a head', async () => {
+    const { url, server } = await serve(FILES);
+    const [idle, busy] = [open(url), open(url)];
+    idle.write(`${sized(json(1))}\r\n`);
+    busy.write(sized(json(1)) + INFER);
+    await Promise.all([once(idle, 'data'), once(busy, 'data')]);
+    const [closed, reply] = [server.close({ timeoutMs: 600_000 }), busy.toArray()];
+    await once(idle, 'close');
+    busy.write(sized(json(2), ''));
+    expect(firstValues(Buffer.concat(await reply).toString())).toEqual([20]);
+    await closed;
+  });
+
   test('gives HEAD the length and no body', async () => {
     const { url } = await serve(FILES);
     const reply = await exchange(url, LAST.replace('GET', 'HEAD'));

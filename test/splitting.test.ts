@@ -68,10 +68,16 @@ describe('a request of more rows than max_batch_size', () => {
     expect((await stats('m')).execution_count).toBeLessThan(100);
   });
 
-  test('cannot make more parts than the queue holds, however few bytes it has', async () => {
-    const { post } = await serve(echo('m', { config: `max_batch_size: 2 ${SPLIT}` }));
-    const reply = await post('m', { inputs: [{ name: 'x', datatype: 'FP32', shape: [2 ** 31, 0], data: [] }] });
-    expect([reply.status, (await reply.json()).error]).toEqual([400, expect.stringContaining('--max-queue-byte-size')]);
+  test.each([
+    [2 * 4096, ''],
+    [2 * 3, 'dynamic_batching { default_queue_policy { max_queue_size: 3 } }'],
+  ])('may have %d rows and no more, however few bytes they hold', async (most, more) => {
+    const { post } = await serve(echo('m', { config: `max_batch_size: 2 ${SPLIT} ${more}` }));
+    const send = (count: number) =>
+      post('m', { inputs: [{ name: 'x', datatype: 'FP32', shape: [count, 0], data: [] }] });
+    expect((await (await send(most)).json()).outputs[0].shape).toEqual([most, 0]);
+    const reply = await send(most + 1);
+    expect([reply.status, (await reply.json()).error]).toEqual([400, expect.stringContaining(`at most ${most};`)]);
   });
 
   test.each([

@@ -182,7 +182,12 @@ describe('what is wrong is named', () => {
     ['signatures', parameter('TF_SIGNATURE_DEF', 'bot'), "'bot', only both, serving_default", 'TF_SIGNATURE_DEF'],
     ['signatures', 'input { name: "x" data_type: TYPE_INT32 }', 'the model has TYPE_FP32', 'TYPE_FP32'],
     ['graph', 'output { name: "z" }', "output 'z', allowed outputs are: top, top:1, y", 'y'],
-    ['graph', 'input { name: "x" } output { name: "y" }', 'expects 1 inputs, model provides 2', 'input { name: "offset"'],
+    [
+      'graph',
+      'input { name: "x" } output { name: "y" }',
+      'expects 1 inputs, model provides 2',
+      'input { name: "offset"',
+    ],
     ['graph', parameter('TF_INIT_OPS_FILE', 'absent.json'), "'absent.json' cannot be used", 'init_ops'],
     ['uninitialised', '', "declares no tensor shape for input 'x'", 'with their dims'],
     ['graph', 'platform: "tensorflow_savedmodel"', 'is a TensorFlow GraphDef, not', 'tensorflow_graphdef'],

@@ -28,7 +28,7 @@ export async function measureModel(target: Target, name: string, plan: Plan, pro
     await runner.check(
       plan.workload.streams.length > 0
         ? 'check the first request of --input-data'
-        : 'if the model needs real values or other sizes, pass --input-data=FILE, --string-data or --shape',
+        : 'if the model needs real values or other sizes, pass --input-data=FILE, --string-data, --shape or --batch-size',
     );
     result.steps = await runner.sweep();
     result.untimedRequests = runner.untimedRequests;

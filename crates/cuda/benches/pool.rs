@@ -5,7 +5,7 @@ use std::sync::Arc;
 use criterion::{Criterion, criterion_group, criterion_main};
 use nereid_cuda::{Memory, Pool};
 
-#[expect(dead_code, clippy::unwrap_used, reason = "it is written for the tests")]
+#[expect(clippy::unwrap_used, reason = "it is written for the tests")]
 #[path = "../tests/simulated/device.rs"]
 mod device;
 

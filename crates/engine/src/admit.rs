@@ -6,9 +6,9 @@ use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType, Shape, Tensor, push_string, show_dims, show_shape};
 use nereid_wire::{Context, Request, RequestedOutput, SharedInput};
 
-use crate::job::{OVERHEAD_BYTES, Wanted, Work};
+use crate::job::{Wanted, Work};
 use crate::plan::fits;
-use crate::{Plan, Regions, TensorPlan, sequence};
+use crate::{Plan, Regions, TensorPlan, sequence, split};
 
 /// As [`admit`], for a request that may name shared memory.
 pub(crate) fn admit_request(plan: &Plan, regions: &Regions, mut request: Request) -> Result<Work> {
@@ -140,9 +140,10 @@ fn check_rows(plan: &Plan, input: &TensorPlan, rows: usize, (first, first_rows):
         format!(
             "inference request batch-size must be <= {limit} for '{model}', but input '{name}' has {rows} rows; raise max_batch_size, or set the parameter nereid.split to \"true\" to have it run in parts"
         )
-    } else if rows > limit && rows.div_ceil(limit) > plan.policy.max_queue_bytes / OVERHEAD_BYTES {
+    } else if rows > limit && rows > split::most_rows(plan) {
         format!(
-            "input '{name}' has {rows} rows, which make more parts than '{model}' can queue; send fewer, or raise --max-queue-byte-size"
+            "input '{name}' has {rows} rows, but '{model}' splits at most {}; send fewer, or raise max_batch_size or any max_queue_size",
+            split::most_rows(plan)
         )
     } else if rows == 0 {
         format!("inference request batch-size must be >= 1 for '{model}', but input '{name}' has 0 rows")

@@ -12,10 +12,18 @@ use crate::job::{Wanted, Work};
 use crate::regions::OpenWindow;
 use crate::{Call, Caller, Plan};
 
+/// Each costs memory and time to queue, however few bytes its rows have.
+const MOST_PARTS: usize = 4096;
+
+/// More parts than an empty queue takes could never run.
+pub(crate) fn most_rows(plan: &Plan) -> usize {
+    plan.max_batch_size.saturating_mul(plan.policy.least_max_size().map_or(MOST_PARTS, |size| size.min(MOST_PARTS)))
+}
+
 /// Each part is to be run as a request of its own. The first to fail answers the caller, and cancels the rest.
 pub(crate) fn split(plan: &Plan, work: Work, caller: Caller) -> Vec<(Work, Caller)> {
-    let most_rows = plan.max_batch_size;
-    let rows: Vec<usize> = (0..work.rows).step_by(most_rows).map(|first| most_rows.min(work.rows - first)).collect();
+    let size = plan.max_batch_size;
+    let rows: Vec<usize> = (0..work.rows).step_by(size).map(|first| size.min(work.rows - first)).collect();
     let cut = |tensor: &Tensor| tensor.split_rows(&rows).expect("an admitted tensor has its request's rows");
     let inputs: Vec<_> = work.inputs.iter().map(|input| input.as_ref().map(cut)).collect();
 

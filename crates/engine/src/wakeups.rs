@@ -51,6 +51,8 @@ impl Drop for Wakeups {
 pub(crate) fn wake(queue: &Arc<Queue>) {
     GATHERING.with_borrow_mut(|gathered| match gathered {
         None => queue.wake_one(),
+        // It would refuse requests while its instances slept.
+        Some(_) if queue.plan.policy.least_max_size().is_some() => queue.wake_one(),
         Some(queues) if queues.iter().any(|other| Arc::ptr_eq(other, queue)) => {}
         Some(queues) => queues.push(Arc::clone(queue)),
     });

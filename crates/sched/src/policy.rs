@@ -35,6 +35,11 @@ impl Default for Policy {
 }
 
 impl Policy {
+    /// The fewest waiting requests that any level is limited to.
+    pub fn least_max_size(&self) -> Option<usize> {
+        self.level_queues.values().chain([&self.default_queue]).filter_map(|queue| queue.max_size).min()
+    }
+
     pub(crate) fn level(&self, priority: u64) -> u64 {
         if (1..=self.priority_levels).contains(&priority) { priority } else { self.default_level }
     }

@@ -18,6 +18,8 @@ export interface Handlers {
 /** All of a thread's connections read into this. */
 const READ_BUFFER = Buffer.allocUnsafeSlow(64 << 10);
 
+const [CARRIAGE_RETURN, LINE_FEED] = [0x0d, 0x0a];
+
 const TCP_KEEP_ALIVE_MS = 60_000;
 
 /** How long a caller may take over each. */
@@ -57,7 +59,7 @@ export class Connection {
   }
 
   get isIdle(): boolean {
-    return !this.#response;
+    return !this.#response && !this.#unread;
   }
 
   stopKeepingAlive(): void {
@@ -97,6 +99,8 @@ export class Connection {
           this.#reading = this.#awaited = undefined;
           request.onEnd?.();
         } else {
+          // Some clients end a body with a line break, which begins no request.
+          while (bytes[at] === CARRIAGE_RETURN || bytes[at] === LINE_FEED) at++;
           const rest = at === 0 ? bytes : at < bytes.length && bytes.subarray(at);
           const request = rest && !this.#response && Request.read(rest);
           if (!request) break;
@@ -129,9 +133,14 @@ export class Connection {
       return;
     }
     this.#reading = { request, body: new BodyReader(request) };
-    this.#response = new Response(this.#socket, request, this.#keepsAlive && request.keepsAlive, this.#onAnswered);
-    if (request.waitsToContinue) this.#socket.write('HTTP/1.1 100 Continue\r\n\r\n');
-    http(request, this.#response);
+    const [keepsAlive, waits] = [this.#keepsAlive && request.keepsAlive, request.waitsToContinue];
+    // One who waits and is refused at once may or may not send the body, so nothing can follow it.
+    const response = new Response(this.#socket, request, keepsAlive && !waits, this.#onAnswered);
+    this.#response = response;
+    http(request, response);
+    if (!waits || response.headersSent) return;
+    response.keepsAlive = keepsAlive;
+    this.#socket.write('HTTP/1.1 100 Continue\r\n\r\n');
   }
 
   readonly #onAnswered = () => {
