@@ -58,7 +58,7 @@ async function againstBare(run: Run, title: string, { model, workload }: OnnxWor
 
   const modelRepository = join(run.scratch, 'served');
   await addModel(modelRepository, cycle(workload.models, 0), '', model.file);
-  const backendConfig = { onnxruntime: { 'default-max-batch-size': String(size) } };
+  const backendConfig = { onnxruntime: { 'default-max-batch-size': String(size), intra_op_thread_count: '1' } };
   const tuned = await Host.start(processes, 'nereid', { modelRepository, backendConfig });
   const untuned = await Host.start(processes, 'nereid', { modelRepository });
   // The best is timed again, since the least of several noisy figures is too low.
@@ -66,8 +66,8 @@ async function againstBare(run: Run, title: string, { model, workload }: OnnxWor
     cycle(candidates, best),
     // Its pool's threads spin while they wait, which one thread does not.
     await batches(await Host.start(processes, 'bare', { ...model, threads: 1 }), size, ', 1 thread'),
-    remote(`Nereid, batches up to ${size}, HTTP binary`, tuned, 'HTTP binary', workload),
-    remote(`Nereid, batches up to ${size}, HTTP JSON`, tuned, 'HTTP JSON', workload),
+    remote(`Nereid, batches up to ${size}, 1 thread an instance, HTTP binary`, tuned, 'HTTP binary', workload),
+    remote(`Nereid, batches up to ${size}, 1 thread an instance, HTTP JSON`, tuned, 'HTTP JSON', workload),
     remote('Nereid, no settings, HTTP binary', untuned, 'HTTP binary', workload),
   ];
   run.show({
