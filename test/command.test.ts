@@ -141,7 +141,7 @@ describe('the command', () => {
     expect(code).toBe(1);
     expect(output).toContain(` --> ${root}/m/config.pbtxt:2:1\n`);
     expect(output).toContain('help: did you mean `max_batch_size`?');
-    expect(output).toMatch(/\| m +\| - +\| UNAVAILABLE: unknown field/);
+    expect(output).toMatch(/\| m +\| 1 +\| UNAVAILABLE: unknown field/);
     expect(output).toContain('failed to load all models');
   });
 
