@@ -129,7 +129,7 @@ parameters { key: "k" value { string_value: "\${folder}/x" } }`);
     ['instance_group { kind: GPU }', '1:24', '`KIND_GPU`'],
     ['max_queue_delay_microseconds: 1', '1:1', 'inside `dynamic_batching'],
     [String.raw`name: "C:\models"`, '1:7', 'unknown escape'],
-    ['input {'.repeat(10_000), '1:231', 'more than 32 brackets'],
+    ['input {'.repeat(10_000), '1:707', 'more than 100 brackets'],
   ])('%#: %.40j', (text, place, words) => {
     expect(parse(text)).toBeUndefined();
     expect(rendered(text)).toContain(`config.pbtxt:${place}`);

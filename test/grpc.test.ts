@@ -1,4 +1,3 @@
-import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { connect } from 'node:http2';
@@ -7,6 +6,7 @@ import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import { credentials } from '@grpc/grpc-js';
 import { expect, onTestFinished, test } from 'vitest';
+import { certificates } from './support/certificates.js';
 import { floatsOf, grpcClient, rowMessage, serialize } from './support/grpc.js';
 import { pending, scrape } from './support/metrics.js';
 import { LOOPBACK, launch, NEREID, ROOT, startCommand } from './support/process.js';
@@ -205,21 +205,6 @@ test('a connection is asked to leave when it is old', async () => {
   onTestFinished(() => session.destroy());
   expect((await once(session, 'goaway'))[0]).toBe(0);
 });
-
-/** An authority, and a certificate from it for `localhost` that either side may use. */
-function certificates() {
-  const cwd = folder();
-  const make = (name: string, ...more: string[]) => {
-    const key = ['-newkey', 'ec', '-pkeyopt', 'ec_paramgen_curve:P-256', '-nodes', '-keyout', `${name}.key`];
-    const args = ['req', '-x509', ...key, '-out', `${name}.crt`, '-subj', `/CN=${name}`, ...more];
-    execFileSync('openssl', args, { cwd, stdio: 'pipe' });
-  };
-  make('ca');
-  const extensions = ['-addext', 'subjectAltName=DNS:localhost', '-addext', 'basicConstraints=CA:FALSE'];
-  make('localhost', '-CA', 'ca.crt', '-CAkey', 'ca.key', ...extensions);
-  const [ca, key, cert] = ['ca.crt', 'localhost.key', 'localhost.crt'].map((name) => join(cwd, name));
-  return { ca, key, cert };
-}
 
 test('TLS, with and without client certificates', async () => {
   const { ca, key, cert } = certificates();

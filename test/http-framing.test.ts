@@ -1,11 +1,10 @@
 /** HTTP/1.1 as it is on the wire. What is valid, and where a body ends, is RFC 9112's. */
 
 import { once } from 'node:events';
-import { connect } from 'node:net';
-import { setImmediate } from 'node:timers/promises';
 import { gzipSync } from 'node:zlib';
-import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { scale } from './support/onnx.js';
+import { exchange, open } from './support/raw.js';
 import { echo, model, REPEAT, rowJson, serve } from './support/repository.js';
 
 const FILES = { ...model('m', scale(10)), ...echo('echo'), ...REPEAT };
@@ -18,24 +17,6 @@ const chunks = (...parts: string[]) => parts.map((part) => `${part.length.toStri
 const chunked = (rest: string) => `${INFER}Transfer-Encoding: chunked\r\n\r\n${rest}`;
 const statuses = (reply: string) => [...reply.matchAll(/HTTP\/1\.1 (\d{3}) /g)].map(([, status]) => Number(status));
 const firstValues = (reply: string) => [...reply.matchAll(/"data":\[(\d+)/g)].map(([, value]) => Number(value));
-
-function open(url: string) {
-  const socket = connect({ port: Number(new URL(url).port), host: '127.0.0.1', noDelay: true });
-  onTestFinished(() => void socket.destroy());
-  return socket;
-}
-
-/** Sends the pieces apart, and gives all that comes until the server closes. */
-async function exchange(url: string, ...pieces: string[]): Promise<string> {
-  const socket = open(url);
-  const reply = socket.toArray();
-  await once(socket, 'connect');
-  for (const piece of pieces) {
-    socket.write(piece, 'latin1');
-    await setImmediate();
-  }
-  return Buffer.concat(await reply).toString('latin1');
-}
 
 describe('one connection', () => {
   test('takes requests that are cut anywhere, while others use the same read buffer', async () => {
@@ -111,21 +92,6 @@ describe('one connection', () => {
     await once(socket, 'data');
     socket.destroy();
     expect((await post('m', rowJson(1, 2))).status).toBe(200);
-  });
-
-  test.each([
-    ['head', INFER],
-    ['body', sized(json(1)).slice(0, -1)],
-  ])('is closed when a %s never ends', async (what, start) => {
-    const { url } = await serve(FILES);
-    const [now, hour] = [performance.now.bind(performance), 3_600_000];
-    let skipped = 0;
-    const clock = vi.spyOn(performance, 'now').mockImplementation(() => now() + skipped);
-    const skipping = setInterval(() => {
-      skipped += hour;
-    }, 100);
-    const reply = await exchange(url, start).finally(() => [clearInterval(skipping), clock.mockRestore()]);
-    expect(reply).toMatch(new RegExp(`^HTTP/1.1 408 .*the request's ${what} took over`, 's'));
   });
 });
 

@@ -86,11 +86,11 @@ test('a peer that does not read stops being served, and loses nothing', async ()
 });
 
 test('a peer that sends faster than the model runs is held back', async () => {
-  const { url, metricsUrl } = await serve(echo('held', { config: batchesOf(1000) }));
+  const { url, metricsUrl } = await serve(echo('held', { config: batchesOf(2000) }));
   const { send, ask } = await openSocket(url);
-  for (let index = 0; index < 300; index++) send(rowText(`${index}`, 'held', 1));
-  expect(await ask({ cancel: '299' })).toMatchObject({ id: '299', code: 'CANCELLED' });
-  expect(await pending(metricsUrl)()).toBe(256);
+  for (let index = 0; index < 1100; index++) send(rowText(`${index}`, 'held', 1));
+  expect(await ask({ cancel: '1099' })).toMatchObject({ id: '1099', code: 'CANCELLED' });
+  expect(await pending(metricsUrl)()).toBe(1024);
 });
 
 test('pings find a dead peer, and leave a live one alone', async () => {

@@ -43,20 +43,26 @@ export class SwitchedLogger implements Logger {
   }
 
   debug(message: string): void {
-    if (this.settings.verbose > 0) this.#sink.debug(message);
+    if (this.settings.verbose > 0) this.#sink.debug(printable(message));
   }
 
   info(message: string): void {
-    if (this.settings.info) this.#sink.info(message);
+    if (this.settings.info) this.#sink.info(printable(message));
   }
 
   warn(message: string): void {
-    if (this.settings.warning) this.#sink.warn(message);
+    if (this.settings.warning) this.#sink.warn(printable(message));
   }
 
   error(message: string): void {
-    if (this.settings.error) this.#sink.error(message);
+    if (this.settings.error) this.#sink.error(printable(message));
   }
+}
+
+/** A message may quote a caller, whose text must not steer a terminal. */
+function printable(message: string): string {
+  const spell = (character: string) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
+  return message.replaceAll(/(?![\t\n])[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu, spell);
 }
 
 export function logDiagnostics(logger: Logger, diagnostics: readonly Diagnostic[]): void {

@@ -2,6 +2,7 @@
 
 import { fileURLToPath } from 'node:url';
 import { invalid } from './errors.js';
+import { LIMIT_DEFAULTS, LIMIT_RULES, type Limits } from './limits.js';
 import { LOG_DEFAULTS, type Logger, SILENT, SwitchedLogger } from './logger.js';
 import { METRICS_DEFAULTS, METRICS_RULE, type MetricsOptions } from './metrics/options.js';
 import {
@@ -20,11 +21,12 @@ import {
 } from './rules.js';
 import { PATH_NAMES } from './runtimes/runtime.js';
 import { ORIGINS_RULE, RESTRICTIONS_RULE, type Restriction } from './server/access.js';
+import { API_KEYS_RULE, type ApiKeys } from './server/keys.js';
 import { TRACE_RULE, type TraceOptions } from './tracing/options.js';
 
 export const CONTROL_MODES = ['none', 'explicit', 'poll', 'lazy'] as const;
 
-export interface ServerOptions {
+export interface ServerOptions extends Partial<Limits> {
   /**
    * Folders, or `s3://`, `gs://` and `as://` URLs.
    * By default `/opt/tritonserver/models` if that exists, and else `./model_repository`.
@@ -49,6 +51,8 @@ export interface ServerOptions {
   exitOnError?: boolean;
   /** Be unready while any model is unavailable. By default so, unless all that is wrong is a missing runtime. */
   strictReadiness?: boolean;
+  /** Be ready exactly while these models serve, whatever the others do. It replaces `strictReadiness`. */
+  readyModels?: readonly string[];
   /** How many models load at once. 4 by default. */
   modelLoadThreadCount?: number;
   /** Default parameters by backend, or under `*` for all. */
@@ -64,10 +68,6 @@ export interface ServerOptions {
   };
   /** The server's name in its metadata. `triton` by default, which some clients check. */
   id?: string;
-  /** The largest HTTP body or WebSocket message, before and after decompression. 64 MiB by default. */
-  httpMaxInputSize?: number;
-  /** The most bytes that may wait in one model's queue. 512 MiB by default. */
-  maxQueueByteSize?: number;
   /** For the models whose configs enable it. By default there is no cache. */
   responseCacheByteSize?: number;
   /** Makes instances hold the resources that their configs name while they run. */
@@ -80,6 +80,8 @@ export interface ServerOptions {
   allowOrigins?: readonly string[];
   /** A WebSocket that is silent for two such periods is closed. 30 by default. */
   websocketPingSecs?: number;
+  /** What callers over a network must send. By default nothing. */
+  apiKeys?: ApiKeys;
   httpRestrictedApi?: readonly Restriction[];
   grpcRestrictedProtocol?: readonly Restriction[];
   metrics?: MetricsOptions;
@@ -97,6 +99,7 @@ export interface ServerOptions {
 const MIB = 2 ** 20;
 
 export const DEFAULTS = {
+  ...LIMIT_DEFAULTS,
   modelControlMode: 'none' as NonNullable<ServerOptions['modelControlMode']>,
   repositoryPollSecs: 15,
   autoCompleteConfig: true,
@@ -104,14 +107,13 @@ export const DEFAULTS = {
   backendConfig: {} as NonNullable<ServerOptions['backendConfig']>,
   runtimePaths: {} as NonNullable<ServerOptions['runtimePaths']>,
   id: 'triton',
-  httpMaxInputSize: 64 * MIB,
-  maxQueueByteSize: 512 * MIB,
   responseCacheByteSize: 0,
   rateLimit: false,
   rateLimitResources: [] as NonNullable<ServerOptions['rateLimitResources']>,
   allowClientShm: false,
   allowOrigins: [] as readonly string[],
   websocketPingSecs: 30,
+  apiKeys: {} as ApiKeys,
   httpRestrictedApi: [] as readonly Restriction[],
   grpcRestrictedProtocol: [] as readonly Restriction[],
   trace: {} as TraceOptions,
@@ -123,7 +125,10 @@ export const DEFAULTS = {
 export const DEFAULT_DEVICE_POOL_BYTES = 64 * MIB;
 
 export type Settings = typeof DEFAULTS &
-  Pick<ServerOptions, 'models' | 'modelConfigName' | 'exitOnError' | 'strictReadiness' | 'modelMemoryByteSize'> & {
+  Pick<
+    ServerOptions,
+    'models' | 'modelConfigName' | 'exitOnError' | 'strictReadiness' | 'readyModels' | 'modelMemoryByteSize'
+  > & {
     modelRepository: string[];
     metrics: Required<MetricsOptions>;
     logger: SwitchedLogger;
@@ -138,6 +143,7 @@ const COUNT = integer(0, 2 ** 32 - 1);
 const isPath = (value: unknown) => typeof value === 'string' || value instanceof URL;
 
 const RULES: Record<keyof ServerOptions, Rule> = {
+  ...LIMIT_RULES,
   modelRepository: ['one or more paths', (value) => [value].flat().length > 0 && [value].flat().every(isPath)],
   modelControlMode: oneOf(...CONTROL_MODES),
   models: listOf('a list of names', STRING),
@@ -147,12 +153,11 @@ const RULES: Record<keyof ServerOptions, Rule> = {
   autoCompleteConfig: BOOLEAN,
   exitOnError: BOOLEAN,
   strictReadiness: BOOLEAN,
+  readyModels: listOf('a list of names', STRING),
   modelLoadThreadCount: integer(1, 1024),
   backendConfig: recordOf('strings by key, by backend', /./, recordOf('', /./, STRING)),
   runtimePaths: recordOf(`paths for ${PATH_NAMES.join(', ')}`, new RegExp(`^(${PATH_NAMES.join('|')})$`), STRING),
   id: STRING,
-  httpMaxInputSize: integer(1),
-  maxQueueByteSize: integer(0),
   responseCacheByteSize: integer(0),
   rateLimit: BOOLEAN,
   rateLimitResources: listOf(
@@ -162,6 +167,7 @@ const RULES: Record<keyof ServerOptions, Rule> = {
   allowClientShm: BOOLEAN,
   allowOrigins: ORIGINS_RULE,
   websocketPingSecs: SECONDS,
+  apiKeys: API_KEYS_RULE,
   httpRestrictedApi: RESTRICTIONS_RULE,
   grpcRestrictedProtocol: RESTRICTIONS_RULE,
   metrics: METRICS_RULE,

@@ -8,6 +8,13 @@ export type Rule = [wanted: string, accepts: (value: unknown) => boolean];
 export const STRING: Rule = ['a string', (value) => typeof value === 'string'];
 export const BOOLEAN: Rule = ['true or false', (value) => typeof value === 'boolean'];
 export const NUMBER: Rule = ['a number of 0 or more', (value) => typeof value === 'number' && value >= 0];
+export const PEM: Rule = ["a PEM file's contents", (value) => typeof value === 'string' || value instanceof Uint8Array];
+
+export const KEY_FORM = 'printable ASCII with no space or comma';
+
+export function isKey(value: unknown): boolean {
+  return typeof value === 'string' && /^[!-+\--~]+$/.test(value);
+}
 
 export function integer(min: number, max = Number.MAX_SAFE_INTEGER): Rule {
   const wanted = max === Number.MAX_SAFE_INTEGER ? `an integer of ${min} or more` : `an integer from ${min} to ${max}`;

@@ -1,5 +1,7 @@
 /** gRPC through grpc-js, which shares no code with the server. */
 
+import { once } from 'node:events';
+import { connect } from 'node:http2';
 import { join } from 'node:path';
 import { type ChannelCredentials, credentials, loadPackageDefinition, Metadata, status } from '@grpc/grpc-js';
 import { loadSync } from '@grpc/proto-loader';
@@ -84,3 +86,25 @@ export function serialize(method: string, request: object): Buffer {
   frame.writeUInt32BE(message.length, 1);
   return Buffer.concat([frame, message]);
 }
+
+/** A call as a bare HTTP/2 stream, whose `outcome` is the name of its status, and its message. */
+export function rawCall(address: string, method = 'ModelInfer', headers = {}) {
+  const session = connect(`http://${address}`).on('error', () => {});
+  onTestFinished(() => session.destroy());
+  const path = `/inference.GRPCInferenceService/${method}`;
+  const stream = session.request({ ':method': 'POST', ':path': path, 'content-type': 'application/grpc', ...headers });
+  const replies: Buffer[] = [];
+  stream.on('data', (chunk) => replies.push(chunk)).on('error', () => {});
+  const trailers = once(stream, 'trailers').catch(() => [{}]);
+  const outcome = once(stream, 'response').then(async ([head]) => {
+    const fields = head['grpc-status'] ? head : (await trailers)[0];
+    return { code: status[fields['grpc-status']], message: decodeURIComponent(fields['grpc-message'] ?? '') };
+  });
+  outcome.catch(() => {});
+  return { stream, outcome, replies };
+}
+
+export const METHOD_PATHS = [
+  packages.inference.GRPCInferenceService,
+  packages.nvidia.inferenceserver.GRPCService,
+].flatMap(({ service }) => Object.values(service).map(({ path }) => path));

@@ -8,6 +8,8 @@ export interface ValueType<T> {
   /** For the help, such as `PATH`. A flag with none takes no value. */
   placeholder: string;
   wanted: string;
+  /** Keeps a value that is refused out of the error. */
+  isSecret?: boolean;
   parse(text: string): T | undefined;
 }
 
@@ -85,7 +87,8 @@ export function parseArguments<State>(args: readonly string[], flags: readonly F
     if (written === undefined)
       throw invalid(`--${name} needs a value: ${type.wanted === 'a value' ? type.placeholder : type.wanted}`);
     const value = type.parse(written);
-    if (value === undefined) throw invalid(`--${name} takes ${type.wanted}, got '${written}'`);
+    if (value === undefined)
+      throw invalid(`--${name} takes ${type.wanted}${type.isSecret ? '' : `, got '${written}'`}`);
     apply(state, value);
   }
   return positional;

@@ -3,7 +3,9 @@
 import { invalid } from '../errors.js';
 import { DEFAULT_CLOSE_TIMEOUT_MS } from '../server/frontend.js';
 import { type Flag, flag, parseArguments, text, type ValueType } from './arguments.js';
+import { KEY_FLAGS, tlsFlags } from './flags/access.js';
 import { LEGACY_FLAGS, LEGACY_WITHOUT_EFFECT } from './flags/legacy.js';
+import { LIMIT_FLAGS } from './flags/limits.js';
 import { CONTROL_FLAGS, GPU_FLAGS, MODEL_FLAGS, SHARING_FLAGS } from './flags/models.js';
 import { LOG_FLAGS, METRICS_FLAGS, TRACE_FLAGS } from './flags/monitoring.js';
 import { finishPorts, GRPC_FLAGS, HTTP_FLAGS, SERVER_FLAGS } from './flags/ports.js';
@@ -12,8 +14,9 @@ import type { ServeCommand, State } from './flags/state.js';
 export const FLAG_GROUPS: Record<string, Flag<State>[]> = {
   Models: MODEL_FLAGS,
   'Model control': CONTROL_FLAGS,
-  'Queues, cache and rate limiter': SHARING_FLAGS,
-  Server: SERVER_FLAGS,
+  'Cache and rate limiter': SHARING_FLAGS,
+  Server: [...SERVER_FLAGS, ...KEY_FLAGS],
+  Limits: LIMIT_FLAGS,
   'HTTP and WebSocket': HTTP_FLAGS,
   gRPC: GRPC_FLAGS,
   GPUs: GPU_FLAGS,
@@ -37,9 +40,12 @@ const WITHOUT_EFFECT = words(`
 
 const ANY: ValueType<string> = { ...text('VALUE'), parse: (value) => value };
 
-const OUR_OWN = words(`
-  runtime-path max-queue-byte-size model-memory-byte-size allow-origin websocket-ping-secs grpc-max-input-size
-  exit-delay-secs`);
+const OUR_OWN = [
+  ...[...LIMIT_FLAGS, ...KEY_FLAGS, ...tlsFlags('http')].map(({ name }) => name),
+  ...words(`
+    runtime-path model-memory-byte-size allow-origin websocket-ping-secs grpc-max-input-size exit-delay-secs
+    ready-model listen-before-load`),
+].filter((name) => name !== 'http-max-input-size');
 
 const ignore = (name: string) => flag(name, ANY, undefined, ({ ignored }: State) => ignored.add(`--${name}`));
 
@@ -65,7 +71,7 @@ export function parseServeCommand(
     exitTimeoutMs: DEFAULT_CLOSE_TIMEOUT_MS,
     notices: [],
     allowed: { http: true, grpc: true, metrics: true },
-    tls: {},
+    tls: { http: {}, grpc: {} },
     ignored: new Set(),
   };
   // A container's arguments often begin with the name of Triton's command, or its predecessor's.
@@ -79,7 +85,7 @@ export function parseServeCommand(
   if (stray !== undefined)
     throw invalid(`unexpected argument '${stray}'; for a repository write --model-repository=${stray}, or see --help`);
   finishPorts(state);
-  const { server, listen, log, exitTimeoutMs, notices, strictModelConfig, ignored } = state;
+  const { server, listen, log, listensFirst, exitDelayMs, exitTimeoutMs, notices, strictModelConfig, ignored } = state;
 
   if (server.models && !['explicit', 'lazy'].includes(server.modelControlMode ?? ''))
     throw invalid('--load-model needs --model-control-mode=explicit, or lazy');
@@ -100,7 +106,7 @@ export function parseServeCommand(
     server.autoCompleteConfig ??= !strictModelConfig;
   }
   if (ignored.size > 0) notices.push(`these flags have no effect in this release: ${[...ignored].join(', ')}`);
-  return { server, listen, log, exitDelayMs: state.exitDelayMs, exitTimeoutMs, notices };
+  return { server, listen, log, listensFirst, exitDelayMs, exitTimeoutMs, notices };
 }
 
 /** For the commands that take the serve flags and serve nothing. They cover all models, or those of `--load-model`. */

@@ -9,10 +9,23 @@ const LETTERS = { debug: 'I', info: 'I', warn: 'W', error: 'E' };
 export function createLogger(options: Partial<LogSettings>): Logger {
   const settings = { ...LOG_DEFAULTS, ...options };
   const descriptor = settings.file ? openLog(settings.file) : undefined;
+  let hasFailed = false;
+  // A full disk, or a reader that has gone, must not end the server.
+  for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
+  const append = (file: number, line: string) => {
+    try {
+      appendFileSync(file, line);
+      hasFailed = false;
+    } catch (error) {
+      const problem = `--log-file cannot be written, so lines come here until it can: ${messageOf(error)}`;
+      process.stderr.write(hasFailed ? line : `${formatLine('error', problem, settings.format)}\n${line}`);
+      hasFailed = true;
+    }
+  };
   const writer = (level: keyof Logger) => (message: string) => {
     const line = `${formatLine(level, message, settings.format)}\n`;
     if (descriptor === undefined) (LETTERS[level] === 'I' ? process.stdout : process.stderr).write(line);
-    else appendFileSync(descriptor, line);
+    else append(descriptor, line);
   };
   const sink = { debug: writer('debug'), info: writer('info'), warn: writer('warn'), error: writer('error') };
   return new SwitchedLogger(sink, settings);
@@ -33,5 +46,6 @@ function formatLine(level: keyof Logger, message: string, format: LogSettings['f
     format === 'ISO8601'
       ? `${time.slice(0, 19)}Z ${letter}`
       : `${letter}${time.slice(5, 7)}${time.slice(8, 10)} ${time.slice(11, 23)}000`;
-  return `${prefix} ${pid} nereid] ${message}`;
+  // A caller's text could otherwise begin a line that passes for an entry.
+  return `${prefix} ${pid} nereid] ${message.replaceAll(/\n(?=[IWE]?\d)/g, '\n  ')}`;
 }

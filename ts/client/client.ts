@@ -2,7 +2,7 @@ import { AbortError, codeOf, invalid, NereidError } from '../errors.js';
 import { onAbort } from '../inference/abort.js';
 import { checkLoad, checkRequest } from '../inference/request.js';
 import { eagerStream, isEmpty } from '../inference/stream.js';
-import { BOOLEAN, checkOptions, integer, type Rule, recordOf, show } from '../rules.js';
+import { BOOLEAN, checkOptions, fields, integer, isKey, KEY_FORM, PEM, type Rule, recordOf, show } from '../rules.js';
 import type {
   CallOptions,
   IndexEntry,
@@ -20,11 +20,22 @@ import { withRetries } from './retry.js';
 import { SocketTransport } from './socket.js';
 import type { Abortable, Client, ClientOptions, ServerMetadata } from './types.js';
 
+/** It throws by itself, since the usual error would show the value. */
+const API_KEY: Rule = [
+  KEY_FORM,
+  (value) => {
+    if (isKey(value)) return true;
+    throw invalid(`'apiKey' takes ${KEY_FORM}; one that was read from a file may end in a line break`);
+  },
+];
+
 const RULES: Record<keyof ClientOptions, Rule> = {
   headers: recordOf('strings by name, each on one line', /^[\w!#$%&'*+.^`|~-]+$/, [
     '',
     (value) => typeof value === 'string' && !/[\0\r\n]/.test(value),
   ]),
+  apiKey: API_KEY,
+  tls: fields('the TLS options', { ca: PEM, cert: PEM, key: PEM }),
   retries: integer(0),
   binary: BOOLEAN,
 };
@@ -40,9 +51,10 @@ export class RemoteClient implements Client {
   readonly #inFlight = new Set<Promise<unknown>>();
   #closed: Promise<void> | undefined;
 
-  constructor(url: string | URL, options: ClientOptions, platform: Platform) {
+  constructor(url: string | URL, options: ClientOptions, createPlatform: (options: ClientOptions) => Platform) {
     checkOptions(options, RULES, 'the options of createClient');
-    const [base, headers] = [parseBase(url), { ...options.headers }];
+    const [base, platform, { apiKey }] = [parseBase(url), createPlatform(options), options];
+    const headers = { ...options.headers, ...(apiKey && { authorization: `Bearer ${apiKey}` }) };
     this.#platform = platform;
     this.#http = new HttpTransport(base.replace(/^ws/, 'http'), headers, platform);
     if (base.startsWith('ws'))
@@ -167,7 +179,8 @@ export class RemoteClient implements Client {
 /** With a scheme, and without the API's own path. `host:port` alone is how Triton's clients are given it. */
 export function parseBase(url: string | URL): string {
   const text = String(url);
-  if (/^(\w+:\/\/)?[^/]*@/.test(text)) throw invalid('createClient takes credentials as `headers`, and not in its URL');
+  if (/^(\w+:\/\/)?[^/]*@/.test(text))
+    throw invalid('createClient takes credentials as `apiKey` or `headers`, and not in its URL');
   try {
     const { protocol, host, pathname } = new URL(text.includes('://') ? text : `http://${text}`);
     if (url && !text.startsWith('/') && /^(http|ws)s?:$/.test(protocol))

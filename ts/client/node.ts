@@ -4,6 +4,7 @@ import type { Socket as NetSocket } from 'node:net';
 import { buffer } from 'node:stream/consumers';
 import { Agent, request } from 'undici';
 import { WebSocket } from 'ws';
+import { given } from '../rules.js';
 import type { AnyModels, ModelsTypes } from '../types.js';
 import { RemoteClient } from './client.js';
 import { toError } from './http.js';
@@ -20,12 +21,13 @@ export function createClient<Models extends ModelsTypes = AnyModels>(
   url: string | URL,
   options: ClientOptions = {},
 ): Client<Models> {
-  return new RemoteClient(url, options, nodePlatform()) as unknown as Client<Models>;
+  return new RemoteClient(url, options, nodePlatform) as unknown as Client<Models>;
 }
 
-function nodePlatform(): Platform {
+function nodePlatform(options: ClientOptions): Platform {
+  const tls = Object.fromEntries(Object.entries(given(options.tls)).map(([name, pem]) => [name, Buffer.from(pem)]));
   // A load may take any time, so limits are left to the caller's signal.
-  const dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0, connect: { timeout: CONNECT_TIMEOUT_MS } });
+  const dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0, connect: { ...tls, timeout: CONNECT_TIMEOUT_MS } });
   return {
     async request(url, options) {
       const { statusCode, headers, body } = await request(url, { ...options, dispatcher });
@@ -33,7 +35,13 @@ function nodePlatform(): Platform {
     },
     wasNotSent: (error) => CONNECT_ERRORS.includes((error as NodeJS.ErrnoException).code ?? ''),
     connect(url, headers) {
-      const options = { headers, handshakeTimeout: CONNECT_TIMEOUT_MS, maxPayload: 0, perMessageDeflate: false };
+      const options = {
+        ...tls,
+        headers,
+        handshakeTimeout: CONNECT_TIMEOUT_MS,
+        maxPayload: 0,
+        perMessageDeflate: false,
+      };
       const webSocket = new WebSocket(url, options);
       let socket: NetSocket | undefined;
       webSocket.once('upgrade', (response) => {

@@ -79,7 +79,8 @@ export class SocketTransport {
       [this.#socket, this.#unsent] = [undefined, undefined];
       if (code === TOO_LARGE) problem = 'a message was too large; raise --http-max-input-size';
       // A browser hides why a connection was refused.
-      const hint = "check that the server runs, and that --allow-origin names this page's origin";
+      const hint =
+        "check that the server runs, that `apiKey` is one of its keys, and that --allow-origin names this page's origin";
       const message = wasOpen
         ? `the WebSocket closed before the answer came: ${reason || problem || `code ${code}`}`
         : `cannot open a WebSocket to ${this.#url}: ${problem || hint}`;

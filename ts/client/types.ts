@@ -12,6 +12,10 @@ import type {
 export interface ClientOptions {
   /** Sent with every request. A browser sends none on a WebSocket. */
   headers?: Readonly<Record<string, string>>;
+  /** Sent with every request, and on a WebSocket from a browser too. */
+  apiKey?: string;
+  /** Under Node, the contents of PEM files: an authority to trust, and for mutual TLS a certificate and its key. */
+  tls?: { ca?: string | Uint8Array; cert?: string | Uint8Array; key?: string | Uint8Array };
   /** How often a call is tried again, if it cannot have run. 2 by default. */
   retries?: number;
   /** False sends and asks for tensors as JSON, which is slower and easier to read. */

@@ -1,5 +1,7 @@
 /** `nereid-server/client` in browsers, and wherever else `fetch` and `WebSocket` are. */
 
+import { invalid } from '../errors.js';
+import { KEY_PROTOCOL, PLAIN_PROTOCOL } from '../inference/subprotocols.js';
 import type { AnyModels, ModelsTypes } from '../types.js';
 import { RemoteClient } from './client.js';
 import type { Platform, Socket } from './platform.js';
@@ -7,9 +9,9 @@ import type { Client, ClientOptions } from './types.js';
 
 export * from './exports.js';
 
-declare const WebSocket: new (url: string) => Socket;
+declare const WebSocket: new (url: string, protocols: string[]) => Socket;
 
-const WEB: Platform = {
+const WEB: Omit<Platform, 'connect'> = {
   async request(url, options) {
     const response = await fetch(url, options);
     const header = (name: string) => response.headers.get(name) ?? undefined;
@@ -17,13 +19,18 @@ const WEB: Platform = {
   },
   // `fetch` does not say.
   wasNotSent: () => false,
-  connect: (url) => new WebSocket(url),
   close: async () => {},
 };
+
+function webPlatform({ apiKey, tls }: ClientOptions): Platform {
+  if (tls) throw invalid("'tls' works only under Node; a browser uses the certificates that are installed in it");
+  const encoded = apiKey && btoa(apiKey).replaceAll('+', '-').replaceAll('/', '_').replaceAll('=', '');
+  return { ...WEB, connect: (url) => new WebSocket(url, encoded ? [PLAIN_PROTOCOL, KEY_PROTOCOL + encoded] : []) };
+}
 
 export function createClient<Models extends ModelsTypes = AnyModels>(
   url: string | URL,
   options: ClientOptions = {},
 ): Client<Models> {
-  return new RemoteClient(url, options, WEB) as unknown as Client<Models>;
+  return new RemoteClient(url, options, webPlatform) as unknown as Client<Models>;
 }

@@ -11,7 +11,7 @@ import type { FieldSchema, ModelConfig } from './schema.js';
 /** Stands for a file in diagnostics. */
 const SOURCE = "the load request's config";
 
-export function parseJsonConfig(json: string, report: Report): ModelConfig | undefined {
+export function parseJsonConfig(json: string, report: Report, maxDepth?: number): ModelConfig | undefined {
   let text: string;
   try {
     const value = parseLossless(json.replace(/^\uFEFF/, ''));
@@ -21,7 +21,7 @@ export function parseJsonConfig(json: string, report: Report): ModelConfig | und
     const fix = 'write it as GET /v2/models/NAME/config does, and not as config.pbtxt';
     return report.error('syntax', { file: SOURCE }, `the config is not valid JSON: ${messageOf(error)}`, fix);
   }
-  return parseConfig(text, () => ({ file: SOURCE }), report);
+  return parseConfig(text, () => ({ file: SOURCE }), report, maxDepth);
 }
 
 export function printFields(type: string, message: Record<string, unknown>): string {

@@ -24,17 +24,27 @@ export interface Reading {
 }
 
 /** Gives undefined if the text has errors. */
-export function parseConfig(text: string, file: string | Locate, report: Report): ModelConfig | undefined {
+export function parseConfig(
+  text: string,
+  file: string | Locate,
+  report: Report,
+  maxDepth?: number,
+): ModelConfig | undefined {
   const errorsBefore = report.errors.length;
-  const reading = readConfig(text, file, report);
+  const reading = readConfig(text, file, report, maxDepth);
   return report.errors.length === errorsBefore ? reading?.config : undefined;
 }
 
 /** A syntax error ends the reading; all other mistakes are reported together. */
-export function readConfig(text: string, file: string | Locate, report: Report): Reading | undefined {
+export function readConfig(
+  text: string,
+  file: string | Locate,
+  report: Report,
+  maxDepth?: number,
+): Reading | undefined {
   const locate: Locate = typeof file === 'string' ? (line, column, source) => ({ file, line, column, source }) : file;
   try {
-    const [fields, binder] = [parseFields(tokenize(text, locate, report)), new Binder(report)];
+    const [fields, binder] = [parseFields(tokenize(text, locate, report), maxDepth), new Binder(report)];
     const config = binder.message('ModelConfig', fields, locate(1, 1, ''), 'the config');
     return { config: config as unknown as ModelConfig, isWhole: binder.isWhole };
   } catch (error) {

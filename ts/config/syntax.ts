@@ -1,9 +1,8 @@
 /** The text format's grammar, with no knowledge of the schema. */
 
 import type { Location } from '../diagnostic.js';
+import { LIMIT_DEFAULTS } from '../limits.js';
 import { SyntaxProblem, type Token } from './lexer.js';
-
-const MAX_DEPTH = 32;
 
 export type ValueNode = Token | { kind: 'block'; fields: FieldNode[]; at: Location };
 
@@ -13,17 +12,19 @@ export interface FieldNode {
   isList: boolean;
 }
 
-export function parseFields(tokens: readonly Token[]): FieldNode[] {
-  return new Parser(tokens).fields();
+export function parseFields(tokens: readonly Token[], maxDepth = LIMIT_DEFAULTS.maxNestingDepth): FieldNode[] {
+  return new Parser(tokens, maxDepth).fields();
 }
 
 class Parser {
   readonly #tokens: readonly Token[];
+  readonly #maxDepth: number;
   #next = 0;
   /** The brackets that are open, innermost last. */
   readonly #open: Token[] = [];
 
-  constructor(tokens: readonly Token[]) {
+  constructor(tokens: readonly Token[], maxDepth: number) {
+    this.#maxDepth = maxDepth;
     this.#tokens = tokens;
   }
 
@@ -73,8 +74,10 @@ class Parser {
 
   #inside<T>(parse: () => T): T {
     const bracket = this.#peek();
-    if (this.#open.push(bracket) > MAX_DEPTH)
-      throw new SyntaxProblem(bracket.at, `more than ${MAX_DEPTH} brackets are open`);
+    if (this.#open.push(bracket) > this.#maxDepth) {
+      const fix = 'close those before it, or raise --max-nesting-depth';
+      throw new SyntaxProblem(bracket.at, `more than ${this.#maxDepth} brackets are open`, fix);
+    }
     this.#next++;
     const result = parse();
     this.#open.pop();

@@ -1,6 +1,6 @@
 /** Lazy mode's policy: which models make way for another. */
 
-import { totalmem } from 'node:os';
+import { usableMemory } from '../limits.js';
 import type { Gpu } from '../native/addon.js';
 
 export interface Resident {
@@ -14,8 +14,7 @@ export interface Resident {
 
 /** The rest is left to activations, pools and the runtimes themselves. */
 export function defaultBudget(gpus: readonly Gpu[]): number {
-  const host = Math.min(totalmem(), process.constrainedMemory() || Number.POSITIVE_INFINITY);
-  return Math.floor((gpus.length > 0 ? gpus.reduce((sum, gpu) => sum + gpu.memoryBytes, 0) : host) / 2);
+  return Math.floor((gpus.length > 0 ? gpus.reduce((sum, gpu) => sum + gpu.memoryBytes, 0) : usableMemory()) / 2);
 }
 
 /** Those that may be evicted, from the least recently used. */

@@ -57,8 +57,8 @@ export class Registry {
   readonly events = new EventEmitter<ServerEvents>();
   readonly #records = new Map<string, ModelRecord>();
   readonly #context: LoadContext;
-  /** Failures at start that keep the server unready. No later one does, since the other models still serve. */
-  #blockers = new Set<string>();
+  /** Failures at start that keep the server unready, once it is over. No later one does, since other models serve. */
+  #blockers: Set<string> | undefined;
 
   constructor(context: LoadContext) {
     this.#context = context;
@@ -75,7 +75,7 @@ export class Registry {
 
   blockReadiness(names: Iterable<string>): void {
     this.#blockers = new Set(names);
-    this.#context.engine.read((port) => port.setReady(this.#blockers.size === 0));
+    this.#updateReadiness();
   }
 
   /** The ensembles that have a model as a step. */
@@ -116,6 +116,7 @@ export class Registry {
     if (!record.serving) {
       const reason = [errors[0]?.message, errors[0]?.fix].filter(Boolean).join('; ');
       Object.assign(record, { status, reason, versions: undefined });
+      if (settings.readyModels) this.#updateReadiness();
       await engine.result(engine.port.withdraw(name, reason, true));
     }
     logDiagnostics(settings.logger, status.diagnostics);
@@ -160,7 +161,14 @@ export class Registry {
   }
 
   #unblock(name: string): void {
-    if (this.#blockers.delete(name)) this.blockReadiness(this.#blockers);
+    if (this.#blockers?.delete(name) || this.#context.settings.readyModels) this.#updateReadiness();
+  }
+
+  #updateReadiness(): void {
+    const { engine, settings } = this.#context;
+    // One that was evicted still has its versions, and loads again when it is called.
+    const isReady = settings.readyModels?.every((name) => this.get(name)?.versions) ?? this.#blockers?.size === 0;
+    engine.read((port) => port.setReady(isReady));
   }
 
   /** Apart from the change itself, which a listener that throws must not cut short. */

@@ -81,6 +81,11 @@ async function warnOfUnusedOptions(folders: ModelFolder[], settings: Settings, r
       suggest(name, BACKEND_NAMES),
     );
   }
+  const loaded = folders.map(({ name }) => name);
+  for (const name of settings.readyModels?.filter((model) => !loaded.includes(model)) ?? []) {
+    const problem = `the server is not ready until '${name}' is loaded, which --ready-model names`;
+    report.warning('unknown-model', undefined, problem, suggest(name, loaded));
+  }
   if (!settings.modelConfigName || folders.length === 0 || folders.some(({ path }) => isUrl(path))) return;
   const file = `configs/${settings.modelConfigName}.pbtxt`;
   const kinds = await Promise.all(folders.map(({ path }) => kindOf(join(path, file)).catch(() => 'missing')));

@@ -4,14 +4,13 @@ import { lookup } from 'node:dns/promises';
 import { messageOf, NereidError } from '../errors.js';
 import type { GrpcServer } from '../native/addon.js';
 import { BOOLEAN, fields, given, integer, type Rule } from '../rules.js';
+import { Keys } from '../server/keys.js';
 import type { Service } from '../server/service.js';
-import { methodsOf } from './methods.js';
-
-type Pem = string | Uint8Array;
+import { asText, TLS_RULE, type TlsOptions } from '../server/tls.js';
+import { methodsNeeding, methodsOf } from './methods.js';
 
 export interface GrpcOptions {
-  /** The contents of PEM files. With `ca`, callers must present a certificate that it signed. */
-  tls?: { cert: Pem; key: Pem; ca?: Pem };
+  tls?: TlsOptions;
   /** Compress replies for callers who accept that. Compressed requests always work. */
   compression?: boolean;
   /** 2 GiB − 1 by default. */
@@ -37,11 +36,10 @@ export const GRPC_DEFAULTS = {
   keepaliveTimeoutMs: 20_000,
 };
 
-const PEM: Rule = ["a PEM file's contents", (value) => typeof value === 'string' || value instanceof Uint8Array];
 const MILLISECONDS = integer(1, 2 ** 31 - 1);
 
 export const GRPC_RULE = fields('the gRPC options', {
-  tls: fields('the TLS options', { cert: PEM, key: PEM, ca: PEM }, ['cert', 'key']),
+  tls: TLS_RULE,
   compression: BOOLEAN,
   maxInputSize: integer(1, 2 ** 31 - 1),
   threadCount: integer(1, 1024),
@@ -86,7 +84,6 @@ export class GrpcListener {
     });
     const { engine, settings } = this.#service;
     const { tls, compression, maxInputSize, threadCount, ...rest } = { ...GRPC_DEFAULTS, ...given(this.#options) };
-    const text = (pem: Pem) => Buffer.from(pem).toString();
     const options = {
       ...rest,
       serverId: settings.id,
@@ -95,12 +92,20 @@ export class GrpcListener {
       threads: threadCount,
       maxMessageBytes: maxInputSize,
       compresses: compression,
-      tls: tls && { cert: text(tls.cert), key: text(tls.key), ca: tls.ca === undefined ? undefined : text(tls.ca) },
+      tls: tls && asText(tls),
       restrictions: settings.grpcRestrictedProtocol.map(({ apis, header, value }) => ({
         methods: apis.flatMap(methodsOf),
         key: `triton-grpc-protocol-${header.toLowerCase()}`,
         value,
       })),
+      keyRules: [...new Keys(settings.keyDigests).rules].map(([right, rule]) => ({
+        ...rule,
+        methods: methodsNeeding(right),
+      })),
+      maxConnections: settings.maxConnections,
+      maxCallsPerConnection: settings.maxRequestsPerSocket,
+      headerTimeoutMs: settings.headerTimeoutSecs * 1000,
+      bodyTimeoutMs: settings.bodyTimeoutSecs * 1000,
     };
     this.#server = engine.read((enginePort) => enginePort.listenGrpc(options));
     // Awaiting it also keeps the process alive, as an open port should.

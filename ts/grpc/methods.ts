@@ -2,7 +2,8 @@
 
 import { NereidError } from '../errors.js';
 import { LEGACY_METHODS, type LegacyMessage } from '../legacy/methods.js';
-import type { ApiGroup } from '../server/access.js';
+import { API_GROUPS, type ApiGroup } from '../server/access.js';
+import { RIGHTS, type Right } from '../server/keys.js';
 import type { Service } from '../server/service.js';
 import type { RegionKind } from '../server/shared-memory.js';
 
@@ -92,6 +93,15 @@ export function methodsOf(api: ApiGroup): string[] {
   if (api === 'inference') return ['ModelInfer', 'ModelStreamInfer', 'Infer', 'StreamInfer'];
   const legacy = Object.keys(LEGACY_METHODS).filter((name) => LEGACY_METHODS[name]?.apis.includes(api));
   return [...Object.keys(GROUPS[api]), ...legacy];
+}
+
+/** They are in the group that loads models, but only list them. */
+const LISTINGS = ['RepositoryIndex', 'Repository'];
+
+export function methodsNeeding(right: Right): string[] {
+  return API_GROUPS.flatMap((api) =>
+    methodsOf(api).filter((method) => (LISTINGS.includes(method) ? 'read' : RIGHTS[api]) === right),
+  );
 }
 
 export async function answerGrpc(service: Service, method: string, request: Request): Promise<string> {

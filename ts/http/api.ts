@@ -5,6 +5,7 @@ import { LegacyFraming } from '../legacy/framing.js';
 import { LEGACY_ROOT, LEGACY_ROUTES, type LegacyRoute } from '../legacy/routes.js';
 import type { Logger } from '../logger.js';
 import { type ApiGroup, checkRestrictions, Origins } from '../server/access.js';
+import { Keys, RIGHTS, type Right } from '../server/keys.js';
 import type { Service } from '../server/service.js';
 import { SOCKET_PATH } from '../ws/api.js';
 import { readBytes, readObject } from './body.js';
@@ -42,11 +43,13 @@ const CORS_MAX_AGE_SECONDS = 7200;
 export class HttpApi {
   readonly #service: Service;
   readonly #origins: Origins;
+  readonly #keys: Keys;
   readonly #logger: Logger;
 
   constructor(service: Service, logger: Logger) {
     this.#service = service;
     this.#origins = new Origins(service.settings.allowOrigins);
+    this.#keys = new Keys(service.settings.keyDigests);
     this.#logger = logger;
   }
 
@@ -73,17 +76,16 @@ export class HttpApi {
 
   #serve(request: HttpRequest, response: HttpResponse, route: Route, parts: Parts, ownsSocket: boolean): void {
     const [service, { headers }] = [this.#service, request];
-    const { engine, settings } = service;
-    this.#admit(request, response, route.api);
-    const [model, version, maxBodySize] = [decodeName(parts.model), parts.version, settings.httpMaxInputSize];
+    this.#admit(request, response, route.api, route.right);
+    const [model, version] = [decodeName(parts.model), parts.version];
     const traceparent = headers.traceparent as string | undefined;
     if ('dialect' in route) {
       const to = { model, version, dialect: route.dialect, traceparent };
-      handleInfer(request, response, { engine, to, framing: V2_FRAMING, maxBodySize, ownsSocket });
+      handleInfer(request, response, { service, to, framing: V2_FRAMING, ownsSocket });
       return;
     }
     const signal = whenLeft(response);
-    Promise.resolve(route.method === 'POST' ? readObject(request, maxBodySize) : {})
+    Promise.resolve(route.method === 'POST' ? readObject(request, service) : {})
       .then((body) =>
         route.answer({ service, model, version, region: decodeName(parts.region), body, signal, traceparent }),
       )
@@ -99,31 +101,32 @@ export class HttpApi {
     ownsSocket: boolean,
   ): void {
     const [service, { answer }] = [this.#service, route];
-    const { id, httpMaxInputSize: maxBodySize } = service.settings;
-    for (const api of route.apis) this.#admit(request, response, api);
-    const [framing, part] = [new LegacyFraming(request, id), (name: string) => decodeName(parts[name])];
+    for (const api of route.apis) this.#admit(request, response, api, route.right);
+    const [framing, part] = [new LegacyFraming(request, service.settings), (name: string) => decodeName(parts[name])];
     if (!answer) {
       const traceparent = request.headers.traceparent as string | undefined;
       const to = { model: part('model'), version: parts.version, dialect: 'infer' as const, traceparent };
-      handleInfer(request, response, { engine: service.engine, to, framing, maxBodySize, ownsSocket });
+      handleInfer(request, response, { service, to, framing, ownsSocket });
       return;
     }
-    Promise.resolve(route.method === 'POST' ? readBytes(request, maxBodySize) : Buffer.alloc(0))
+    Promise.resolve(route.method === 'POST' ? readBytes(request, service) : Buffer.alloc(0))
       .then((body) => answer(service, part, body))
       .then((reply) => framing.send(response, route.gives, reply))
       .catch((error) => this.#fail(request, response, error, route));
   }
 
-  #admit(request: HttpRequest, response: HttpResponse, api: ApiGroup): void {
+  #admit(request: HttpRequest, response: HttpResponse, api: ApiGroup, right: Right | undefined = RIGHTS[api]): void {
     const [{ engine, settings }, { headers, method }] = [this.#service, request];
     this.#allowReading(request, response);
     // Any page can send a POST without asking. It cannot read the reply, but loading a model needs none.
-    const changesState = method === 'POST' && api !== 'inference';
-    const refusal =
-      checkRestrictions(settings.httpRestrictedApi, api, headers) ?? (changesState && this.#origins.check(headers));
+    const changesState = method === 'POST' && right === 'control';
+    const problem =
+      checkRestrictions(settings.httpRestrictedApi, api, headers) ??
+      (changesState && this.#origins.checkControl(headers));
+    const refusal = problem ? { status: 403, problem } : this.#keys.check(right, headers);
     if (refusal) {
       engine.port.countRefusal('forbidden');
-      throw new HttpError(403, refusal);
+      throw new HttpError(refusal.status, refusal.problem);
     }
     if (method === 'POST' && request.readableDidRead) {
       const problem = "the request's body has already been read; mount Nereid's handler before any body parser";
@@ -183,7 +186,7 @@ export class HttpApi {
   }
 
   #failLegacy(request: HttpRequest, response: HttpResponse, error: unknown): void {
-    new LegacyFraming(request, this.#service.settings.id).fail(response, error);
+    new LegacyFraming(request, this.#service.settings).fail(response, error);
   }
 }
 

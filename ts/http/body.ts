@@ -1,21 +1,27 @@
 import { invalid, messageOf } from '../errors.js';
 import { isRecord, show } from '../rules.js';
+import type { Service } from '../server/service.js';
+import { BodyMeter } from './body-meter.js';
 import { expand, requestCoding } from './compression.js';
 import type { HttpRequest } from './messages.js';
-import { tooLarge } from './reply.js';
 
-/** The body of a call other than inference. */
-export async function readBytes(request: HttpRequest, limit: number): Promise<Buffer> {
+/** A whole body, decompressed. Until then it counts against `model`, if there is one. */
+export async function readBytes(request: HttpRequest, { engine, settings }: Service, model?: string): Promise<Buffer> {
   const coding = requestCoding(request.headers['content-encoding']);
-  const sent = await collect(request, limit);
-  const bytes = coding ? await expand(sent, coding, limit) : sent;
-  if (bytes === 'too large') throw tooLarge('the decompressed body', limit);
-  return bytes;
+  const meter = new BodyMeter(engine, settings.httpMaxInputSize, model);
+  try {
+    meter.declare(Number(request.headers['content-length'] ?? 0));
+    const sent = await collect(request, meter);
+    return coding ? await expand(sent, coding, meter) : sent;
+  } finally {
+    meter.release();
+  }
 }
 
 /** The same as JSON, which is `{}` if there is none. */
-export async function readObject(request: HttpRequest, limit: number): Promise<Record<string, unknown>> {
-  const bytes = await readBytes(request, limit);
+export async function readObject(request: HttpRequest, service: Service): Promise<Record<string, unknown>> {
+  const bytes = await readBytes(request, service);
+  service.engine.read((port) => port.checkJson(bytes));
   let body: unknown;
   try {
     body = JSON.parse(new TextDecoder().decode(bytes).trim() || '{}');
@@ -26,17 +32,21 @@ export async function readObject(request: HttpRequest, limit: number): Promise<R
   throw invalid(`the body must be a JSON object, got ${show(body)}`);
 }
 
-/** Past the limit it goes on reading, and keeps nothing, so that the refusal can be delivered. */
-function collect(request: HttpRequest, limit: number): Promise<Buffer> {
+/** After a refusal it goes on reading, and keeps nothing, so that the refusal can be delivered. */
+function collect(request: HttpRequest, meter: BodyMeter): Promise<Buffer> {
   return new Promise((resolve, reject) => {
-    let [chunks, size] = [[] as Buffer[], 0];
+    let chunks: Buffer[] | undefined = [];
     request.on('data', (chunk: Buffer) => {
-      size += chunk.length;
-      if (size <= limit) return void chunks.push(Buffer.from(chunk));
-      chunks = [];
-      reject(tooLarge('the body', limit));
+      if (!chunks) return;
+      try {
+        meter.addSent(chunk.length);
+        chunks.push(Buffer.from(chunk));
+      } catch (error) {
+        chunks = undefined;
+        reject(error);
+      }
     });
-    request.on('end', () => resolve(Buffer.concat(chunks)));
+    request.on('end', () => resolve(Buffer.concat(chunks?.splice(0) ?? [])));
     request.on('error', () => reject(invalid('the connection closed before the body ended')));
   });
 }

@@ -1,6 +1,7 @@
 import { promisify } from 'node:util';
 import zlib from 'node:zlib';
 import { invalid, messageOf } from '../errors.js';
+import type { BodyMeter } from './body-meter.js';
 import { HttpError } from './reply.js';
 
 export type Coding = 'gzip' | 'deflate';
@@ -9,8 +10,8 @@ export type Coding = 'gzip' | 'deflate';
 const MAX_INLINE_BYTES = 8192;
 
 const CODINGS = {
-  gzip: { compress: promisify(zlib.gzip), compressNow: zlib.gzipSync, expand: promisify(zlib.gunzip) },
-  deflate: { compress: promisify(zlib.deflate), compressNow: zlib.deflateSync, expand: promisify(zlib.inflate) },
+  gzip: { compress: promisify(zlib.gzip), compressNow: zlib.gzipSync, expander: zlib.createGunzip },
+  deflate: { compress: promisify(zlib.deflate), compressNow: zlib.deflateSync, expander: zlib.createInflate },
 };
 
 export function requestCoding(header: string | undefined): Coding | undefined {
@@ -33,13 +34,18 @@ export function replyCoding(header: string | undefined): Coding | undefined {
   return best;
 }
 
-export async function expand(body: Buffer, coding: Coding, limit: number): Promise<Buffer | 'too large'> {
+export async function expand(body: Buffer, coding: Coding, meter: BodyMeter): Promise<Buffer> {
+  const chunks: Buffer[] = [];
   try {
-    return await CODINGS[coding].expand(body, { maxOutputLength: Math.min(limit, 2 ** 32), chunkSize: 64 << 10 });
+    for await (const chunk of CODINGS[coding].expander({ chunkSize: 64 << 10 }).end(body)) {
+      meter.addInflated(chunk.length);
+      chunks.push(chunk);
+    }
   } catch (error) {
-    if ((error as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE') return 'too large';
+    if (!(error as NodeJS.ErrnoException).code?.startsWith('Z_')) throw error;
     throw invalid(`Content-Encoding is ${coding}, but the body does not decompress: ${messageOf(error)}`);
   }
+  return Buffer.concat(chunks);
 }
 
 /** At the fastest level: tensors shrink little further at the others, for several times the work. */

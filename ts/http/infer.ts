@@ -1,14 +1,16 @@
 /** The inference routes: the body goes to the engine as bytes, and the reply comes back as bytes. */
 
 import type { OutgoingHttpHeaders } from 'node:http';
-import { invalid } from '../errors.js';
+import { codeOf, invalid } from '../errors.js';
 import { addon, type Body, type Destination, type EncodedReply, type LegacyRequest } from '../native/addon.js';
 import { borrow } from '../native/borrow.js';
-import type { Engine } from '../native/engine.js';
-import { type Coding, compress, expand, replyCoding, requestCoding } from './compression.js';
+import type { Service } from '../server/service.js';
+import { readBytes } from './body.js';
+import { BodyMeter } from './body-meter.js';
+import { compress, replyCoding, requestCoding } from './compression.js';
 import { EventStream } from './events.js';
 import type { HttpRequest, HttpResponse } from './messages.js';
-import { HttpError, sendError, tooLarge } from './reply.js';
+import { HttpError, sendError } from './reply.js';
 
 /** What a protocol puts around a body. */
 export interface Framing {
@@ -33,10 +35,9 @@ export const V2_FRAMING: Framing = {
 };
 
 export interface InferTarget {
-  engine: Engine;
+  service: Service;
   to: Destination;
   framing: Framing;
-  maxBodySize: number;
   /** Whether nothing but our own listener sees what is written, so that memory can be lent to the socket. */
   ownsSocket: boolean;
 }
@@ -49,9 +50,10 @@ export function handleInfer(request: HttpRequest, response: HttpResponse, target
   }
 }
 
-/** For a request that the engine never saw, and so has not counted. */
-function refuse(response: HttpResponse, { engine, framing }: InferTarget, error: unknown): void {
-  engine.port.countRefusal(error instanceof HttpError && error.status === 413 ? 'too_large' : 'invalid');
+/** For a request that was never submitted. The engine has counted only those that it had no room for. */
+function refuse(response: HttpResponse, { service, framing }: InferTarget, error: unknown): void {
+  const reason = error instanceof HttpError && error.status === 413 ? 'too_large' : 'invalid';
+  if (codeOf(error) !== 'UNAVAILABLE') service.engine.port.countRefusal(reason);
   framing.fail(response, error);
 }
 
@@ -61,10 +63,9 @@ class Exchange {
   readonly #target: InferTarget;
   readonly #declaredLength: number;
   readonly #jsonLength: number | undefined;
-  readonly #coding: Coding | undefined;
-  #received = 0;
-  /** A compressed body, or one that came in a single piece. */
-  #chunks: Buffer[] = [];
+  readonly #meter: BodyMeter;
+  /** A body that came in a single piece. */
+  #whole: Buffer | undefined;
   /** Any other body, copied into the engine as it arrives. */
   #body: Body | undefined;
   #ticket: number | undefined;
@@ -77,26 +78,33 @@ class Exchange {
     this.#response = response;
     this.#target = legacy ? { ...target, to: { ...target.to, legacy } } : target;
     this.#jsonLength = jsonLength;
-    this.#coding = requestCoding(headers['content-encoding']);
     this.#declaredLength = Number(headers['content-length'] ?? 0);
-    if (this.#declaredLength > target.maxBodySize)
-      throw tooLarge(`the body of ${this.#declaredLength} bytes`, target.maxBodySize);
+    this.#meter = new BodyMeter(target.service.engine, target.service.settings.httpMaxInputSize, target.to.model);
   }
 
   read(): void {
-    this.#request.on('data', (chunk: Buffer) => this.#receive(chunk)).on('end', () => this.#finishReading());
+    const [request, { service, to }] = [this.#request, this.#target];
     this.#response.on('close', () => this.#abandon());
+    if (requestCoding(request.headers['content-encoding'])) {
+      readBytes(request, service, to.model)
+        .then((body) => this.#submit(body))
+        .catch((error) => this.#refuse(error));
+      return;
+    }
+    this.#meter.declare(this.#declaredLength);
+    request.on('data', (chunk: Buffer) => this.#receive(chunk)).on('end', () => this.#finishReading());
   }
 
   #receive(chunk: Buffer): void {
     if (this.#abandoned) return;
-    this.#received += chunk.length;
-    if (this.#received > this.#target.maxBodySize) {
-      this.#refuse(tooLarge('the body', this.#target.maxBodySize));
-    } else if (this.#coding) {
-      this.#chunks.push(Buffer.from(chunk));
-    } else if (chunk.length === this.#declaredLength) {
-      this.#chunks.push(chunk);
+    try {
+      this.#meter.addSent(chunk.length);
+    } catch (error) {
+      this.#refuse(error);
+      return;
+    }
+    if (chunk.length === this.#declaredLength) {
+      this.#whole = chunk;
     } else {
       this.#body ??= new (addon().Body)(this.#declaredLength, this.#jsonLength);
       this.#body.append(chunk);
@@ -104,31 +112,20 @@ class Exchange {
   }
 
   #finishReading(): void {
-    if (this.#abandoned) return;
-    const { engine, to, maxBodySize } = this.#target;
-    if (this.#body) {
-      this.#await(engine.submit(to, this.#body));
-    } else if (!this.#coding) {
-      this.#submit(this.#chunks[0] ?? Buffer.alloc(0));
-    } else {
-      expand(Buffer.concat(this.#chunks), this.#coding, maxBodySize)
-        .then((body) =>
-          body === 'too large' ? this.#refuse(tooLarge('the decompressed body', maxBodySize)) : this.#submit(body),
-        )
-        .catch((error) => this.#refuse(error));
-    }
-    this.#chunks = [];
-    this.#body = undefined;
+    this.#meter.release();
+    this.#submit(this.#body ?? this.#whole ?? Buffer.alloc(0));
+    this.#body = this.#whole = undefined;
   }
 
-  #submit(body: Buffer): void {
-    const { engine, to } = this.#target;
-    if (!this.#abandoned) this.#await(engine.submit(to, body, this.#jsonLength));
+  #submit(body: Body | Buffer): void {
+    const { service, to } = this.#target;
+    if (!this.#abandoned) this.#await(service.engine.submit(to, body, this.#jsonLength));
   }
 
   #await(ticket: number): void {
     this.#ticket = ticket;
-    const { engine, to, framing } = this.#target;
+    const { service, to, framing } = this.#target;
+    const { engine } = service;
     const events = to.dialect === 'generate_stream' ? new EventStream(this.#response) : undefined;
     engine.expect<EncodedReply>(
       ticket,
@@ -169,6 +166,7 @@ class Exchange {
   }
 
   #refuse(error: unknown): void {
+    if (this.#abandoned) return;
     this.#abandon();
     refuse(this.#response, this.#target, error);
   }
@@ -176,7 +174,8 @@ class Exchange {
   #abandon(): void {
     this.#abandoned = true;
     this.#body?.discard();
-    if (this.#ticket !== undefined) this.#target.engine.cancel(this.#ticket);
+    this.#meter.release();
+    if (this.#ticket !== undefined) this.#target.service.engine.cancel(this.#ticket);
   }
 }
 

@@ -11,6 +11,12 @@ const STATUS: Record<ErrorCode, number> = {
   UNAVAILABLE: 503,
 };
 
+/** What HTTP asks of an answer with one of these statuses. */
+export const STATUS_HEADERS: Record<number, Record<string, string>> = {
+  401: { 'WWW-Authenticate': 'Bearer' },
+  503: { 'Retry-After': '1' },
+};
+
 /** A refusal that only HTTP has a status for. */
 export class HttpError extends Error {
   readonly status: number;
@@ -33,7 +39,7 @@ export function sendJson(response: HttpResponse, status: number, body: NonNullab
   if (response.headersSent) return;
   const text = typeof body === 'string' ? body : JSON.stringify(body);
   const headers = { 'Content-Type': 'application/json', 'Content-Length': Buffer.byteLength(text) };
-  response.writeHead(status, status === 503 ? { ...headers, 'Retry-After': 1 } : headers).end(text);
+  response.writeHead(status, { ...headers, ...STATUS_HEADERS[status] }).end(text);
 }
 
 export function sendError(

@@ -4,6 +4,7 @@ import { invalid } from '../errors.js';
 import type { Destination } from '../native/addon.js';
 import { show } from '../rules.js';
 import type { ApiGroup } from '../server/access.js';
+import type { Right } from '../server/keys.js';
 import type { Service } from '../server/service.js';
 import type { RegionKind } from '../server/shared-memory.js';
 import { createEmbeddings, describeError, describeModel, listModels } from './openai.js';
@@ -28,6 +29,8 @@ export type Route = {
   /** What is in `[ ]` may be left out. */
   path: string;
   api: ApiGroup;
+  /** What its caller's key must allow, if that is not what its `api` implies. */
+  right?: Right;
   summary: string;
   takes?: SchemaName;
   gives?: SchemaName;
@@ -88,16 +91,18 @@ export const ROUTES: Route[] = [
     c.service.statistics(c.model, c.version),
   ),
 
-  post(
-    '/v2/repository/index',
-    'model-repository',
-    'List the models',
-    ['IndexRequest', 'Index'],
-    ({ service, body }) => {
-      if (typeof (body.ready ?? false) !== 'boolean')
-        throw invalid(`'ready' takes true or false, got ${show(body.ready)}`);
-      return service.askOwner('index', body.ready === true);
-    },
+  listing(
+    post(
+      '/v2/repository/index',
+      'model-repository',
+      'List the models',
+      ['IndexRequest', 'Index'],
+      ({ service, body }) => {
+        if (typeof (body.ready ?? false) !== 'boolean')
+          throw invalid(`'ready' takes true or false, got ${show(body.ready)}`);
+        return service.askOwner('index', body.ready === true);
+      },
+    ),
   ),
   post('/v2/repository/models/{model}/load', 'model-repository', 'Load or reload a model', ['LoadRequest'], (c) => {
     // Otherwise the repository's own config would load, in silence.
@@ -115,16 +120,18 @@ export const ROUTES: Route[] = [
   ),
   ...settings('/v2/logging', 'logging', 'LogSettings', (c) => c.service.askOwner('logSettings', c.body)),
 
-  get(
-    '/v1/models',
-    'model-repository',
-    "The models that are ready, for KServe v1 and OpenAI's clients",
-    'ModelList',
-    async ({ service }) => {
-      const entries = await service.askOwner('index', service.settings.modelControlMode !== 'lazy');
-      const models = [...new Set(entries.map(({ name }) => name))];
-      return { models, ...listModels(models) };
-    },
+  listing(
+    get(
+      '/v1/models',
+      'model-repository',
+      "The models that are ready, for KServe v1 and OpenAI's clients",
+      'ModelList',
+      async ({ service }) => {
+        const entries = await service.askOwner('index', service.settings.modelControlMode !== 'lazy');
+        const models = [...new Set(entries.map(({ name }) => name))];
+        return { models, ...listModels(models) };
+      },
+    ),
   ),
   get(
     '/v1/models/{model}',
@@ -169,6 +176,10 @@ export function get(path: string, api: ApiGroup, summary: string, gives: SchemaN
 
 function post(path: string, api: ApiGroup, summary: string, [takes, gives]: SchemaName[], answer: Answer): Route {
   return { method: 'POST', path, api, summary, takes, gives, answer };
+}
+
+function listing(route: Route): Route {
+  return { ...route, right: 'read' };
 }
 
 function settings(path: string, api: ApiGroup, schema: SchemaName, answer: Answer): Route[] {

@@ -6,6 +6,7 @@ import type { Framing } from '../http/infer.js';
 import type { HttpRequest, HttpResponse } from '../http/messages.js';
 import { HttpError } from '../http/reply.js';
 import { addon, type EncodedReply, type LegacyRequest } from '../native/addon.js';
+import type { SharedSettings } from '../server/shared.js';
 import { readInferHeader } from './header.js';
 
 type Format = LegacyRequest['format'];
@@ -19,22 +20,22 @@ const CONTENT_TYPES: Record<Format, string> = {
 /** For one request. */
 export class LegacyFraming implements Framing {
   readonly #request: HttpRequest;
-  readonly #serverId: string;
+  readonly #settings: SharedSettings;
   readonly #format: Format;
   /** An inference's own, which a failure echoes too. */
   #id: string | undefined;
 
-  constructor(request: HttpRequest, serverId: string) {
+  constructor(request: HttpRequest, settings: SharedSettings) {
     const { url = '', headers } = request;
     const [, named] = /[?&]format=(binary|json|text)(?:&|$)/.exec(url) ?? [];
     this.#request = request;
-    this.#serverId = serverId;
+    this.#settings = settings;
     this.#format = (named as Format | undefined) ?? (headers.accept === CONTENT_TYPES.json ? 'json' : 'text');
   }
 
   read(): ReturnType<Framing['read']> {
     const text = String(this.#request.headers['nv-inferrequest'] ?? '');
-    const header = readInferHeader(Buffer.from(text, 'latin1').toString());
+    const header = readInferHeader(Buffer.from(text, 'latin1').toString(), this.#settings.maxNestingDepth);
     this.#id = header.id;
     const format = this.#format === 'binary' ? 'binary' : 'text';
     return { jsonLength: 0, legacy: { header: JSON.stringify(header), format } };
@@ -64,6 +65,6 @@ export class LegacyFraming implements Framing {
   }
 
   #status(failure?: { code: string; message: string }): OutgoingHttpHeaders {
-    return { 'NV-Status': addon().legacyStatus(this.#serverId, failure) };
+    return { 'NV-Status': addon().legacyStatus(this.#settings.id, failure) };
   }
 }

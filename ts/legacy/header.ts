@@ -29,11 +29,11 @@ const HEADER: Fields = {
 const EXAMPLE = 'batch_size: 1 input { name: "x" } output { name: "y" }';
 
 /** 64-bit integers become strings. */
-export function readInferHeader(text: string | undefined): { id?: string } {
+export function readInferHeader(text: string | undefined, maxDepth?: number): { id?: string } {
   if (!text) throw invalid(`the header NV-InferRequest is missing; send one such as ${EXAMPLE}`);
   try {
     const tokens = tokenize(text, (line, column) => ({ file: '', line, column }), new Report());
-    return readMessage(parseFields(tokens), HEADER);
+    return readMessage(parseFields(tokens, maxDepth), HEADER);
   } catch (error) {
     if (!(error instanceof SyntaxProblem)) throw error;
     throw invalid(`NV-InferRequest, column ${error.at.column}: ${error.message}; ${error.fix ?? `write ${EXAMPLE}`}`);

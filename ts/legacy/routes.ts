@@ -2,6 +2,7 @@
 
 import { NereidError } from '../errors.js';
 import type { ApiGroup } from '../server/access.js';
+import type { Right } from '../server/keys.js';
 import type { Service } from '../server/service.js';
 import { regionStatus, repositoryIndex, unregister } from './control.js';
 import { STATUS_APIS, serverStatus } from './status.js';
@@ -16,6 +17,8 @@ export interface LegacyRoute {
   /** As a `Route`'s. */
   path: string;
   apis: readonly ApiGroup[];
+  /** As a `Route`'s. */
+  right?: Right;
   /** An app that mounts the API is likely to have its own `/api/`. */
   yields: true;
   /** Absent for inference. */
@@ -33,7 +36,7 @@ export const LEGACY_ROUTES: LegacyRoute[] = [
   get('status[/]', STATUS_APIS, status, 'ServerStatus'),
   get('status/{model}', STATUS_APIS, status, 'ServerStatus'),
 
-  get('repository/index', ['model-repository'], repositoryIndex, 'ModelRepositoryIndex'),
+  { ...get('repository/index', ['model-repository'], repositoryIndex, 'ModelRepositoryIndex'), right: 'read' },
   ...(['load', 'unload'] as const).map((change) =>
     post(`modelcontrol/${change}/{model}`, 'model-repository', (service, part) =>
       service.askOwner(change, part('model'), {}),

@@ -53,6 +53,8 @@ export class Metrics {
     }
     const [cacheBytes, cached] = [settings.responseCacheByteSize, engine.read((port) => port.cachedBytes())];
     if (cacheBytes > 0) addPool({ pool: 'response_cache' }, cacheBytes, cached);
+    const held = engine.read((port) => port.heldBytes());
+    addPool({ pool: 'queues' }, settings.maxTotalQueueByteSize, held);
     const resident = registry.all().reduce((sum, { serving }) => sum + (serving?.bytes ?? 0), 0);
     if (budget !== undefined) addPool({ pool: 'models' }, budget, resident);
 

@@ -45,6 +45,8 @@ export function addModel(
   const [latency, queued] = [timed(stats.latency, stats.success), timed(stats.queueTime, stats.queue)];
   out.histogram('nereid_request_duration_seconds', 'From the queue to the answer, for successes.', labels, latency);
   out.histogram('nereid_queue_duration_seconds', 'The wait in the queue, for successes.', labels, queued);
+  for (const [reason, count] of stats.closings)
+    out.counter('nereid_batches_total', 'Batches formed, by why each was no larger.', { ...labels, reason }, count);
   const sizes = distribute(
     BATCH_BOUNDS,
     stats.batches.map(({ size, compute }) => [size, compute.infer.count]),

@@ -148,7 +148,6 @@ function planScheduling(source: PlanSource, report: Report): SchedulingPlan {
     defaultLevel: batching.priority_levels > 0n ? batching.default_priority_level : 0n,
     defaultQueue: planQueue(batching.default_queue_policy ?? create('ModelQueuePolicy')),
     levelQueues: [...batching.priority_queue_policy].map(([level, policy]) => ({ level, queue: planQueue(policy) })),
-    maxQueueBytes: source.server.maxQueueByteSize,
     ...planSequenceDelay(config),
   };
 }

@@ -20,6 +20,7 @@ import { selectVersions } from './versions.js';
 export interface ReadOptions {
   modelConfigName?: string;
   autoCompleteConfig: boolean;
+  maxNestingDepth: number;
   /** JSON, in place of any file. */
   config?: string | undefined;
 }
@@ -84,9 +85,9 @@ export async function readModel(
   return config.backend || config.platform ? { config, versions } : undefined;
 }
 
-export async function readConfigFile(file: string, report: Report): Promise<Reading | undefined> {
+export async function readConfigFile(file: string, report: Report, maxDepth?: number): Promise<Reading | undefined> {
   const text = await readConfigText(file, report);
-  return text === undefined ? undefined : readConfig(text, file, report);
+  return text === undefined ? undefined : readConfig(text, file, report, maxDepth);
 }
 
 async function findConfig(
@@ -96,12 +97,13 @@ async function findConfig(
   report: Report,
 ): Promise<Reading | undefined> {
   if (options.config !== undefined) {
-    const config = parseJsonConfig(options.config, report);
+    const config = parseJsonConfig(options.config, report, options.maxNestingDepth);
     return config && { config, isWhole: true };
   }
   const usual = join(path, 'config.pbtxt');
   const alternative = options.modelConfigName ? [join(path, 'configs', `${options.modelConfigName}.pbtxt`)] : [];
-  for (const file of [...alternative, usual]) if ((await kindOf(file)) === 'file') return readConfigFile(file, report);
+  for (const file of [...alternative, usual])
+    if ((await kindOf(file)) === 'file') return readConfigFile(file, report, options.maxNestingDepth);
   if (names.includes('config.pbtxt')) {
     if ((await kindOf(usual)) === 'missing') return reportBrokenLink(usual, 'error', report);
     const fix = 'put the file in its place; Docker makes a folder when the file to mount does not exist';

@@ -1,7 +1,8 @@
-/** Who may call what: web pages by their origin, and callers by a shared secret. */
+/** Who may call what: web pages by their origin, and callers by Triton's restricted APIs. */
 
 import { createHash, timingSafeEqual } from 'node:crypto';
 import type { IncomingHttpHeaders } from 'node:http';
+import { isIP } from 'node:net';
 import { fields, listOf, oneOf, type Rule, STRING } from '../rules.js';
 
 export const API_GROUPS = [
@@ -47,7 +48,7 @@ export function checkRestrictions(
   return undefined;
 }
 
-function digest(text: string): Buffer {
+export function digest(text: string): Buffer {
   return createHash('sha256').update(text).digest();
 }
 
@@ -75,12 +76,31 @@ export class Origins {
     return this.#allowed.has('*') || this.#allowed.has(normalOrigin(origin));
   }
 
-  /** Gives what is wrong, if the request is from a page that is neither the server's own nor allowed. */
-  check({ origin, host }: IncomingHttpHeaders): string | undefined {
-    if (origin === undefined || this.allows(origin)) return undefined;
+  /**
+   * As `check`, for a call that changes the server. `*` is not enough. Nor is a page's name being the server's, since
+   * whoever owns a name can point it here once the page has loaded.
+   */
+  checkControl(headers: IncomingHttpHeaders): string | undefined {
+    const { origin } = headers;
     const normal = normalOrigin(origin);
-    if (normal && normal === normalOrigin(`${new URL(normal).protocol}//${host}`)) return undefined;
-    const shown = origin.slice(0, 200);
-    return `the origin ${shown} may not call this server; to allow it, pass --allow-origin=${normal ? shown : "'*'"}`;
+    if (origin === undefined || (normal && this.#allowed.has(normal))) return undefined;
+    const name = normal ? new URL(normal).hostname.replace(/^\[|\]$/g, '') : '';
+    if ((name === 'localhost' || isIP(name)) && isOwn(headers)) return undefined;
+    const fix = normal ? `; to allow it, pass --allow-origin=${normal.slice(0, 200)}` : '';
+    return `the origin ${origin.slice(0, 200)} may not control this server${fix}`;
   }
+
+  /** Gives what is wrong, if the request is from a page that is neither the server's own nor allowed. */
+  check(headers: IncomingHttpHeaders): string | undefined {
+    const { origin } = headers;
+    if (origin === undefined || this.allows(origin) || isOwn(headers)) return undefined;
+    const shown = origin.slice(0, 200);
+    const allowing = normalOrigin(origin) ? shown : "'*'";
+    return `the origin ${shown} may not call this server; to allow it, pass --allow-origin=${allowing}`;
+  }
+}
+
+function isOwn({ origin, host }: IncomingHttpHeaders): boolean {
+  const normal = normalOrigin(origin);
+  return normal !== undefined && normal === normalOrigin(`${new URL(normal).protocol}//${host}`);
 }

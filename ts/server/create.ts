@@ -24,6 +24,14 @@ import type { AttachedServer, ModelStatus, Server } from './types.js';
 export async function createServer<Models extends ModelsTypes = AnyModels>(
   options: ServerOptions = {},
 ): Promise<Server<Models>> {
+  return (await startServer(options)) as unknown as Server<Models>;
+}
+
+/** `beforeLoading` gets the server while it is live, and not yet ready. */
+export async function startServer(
+  options: ServerOptions,
+  beforeLoading?: (server: Server) => Promise<unknown>,
+): Promise<Server> {
   const settings = resolveOptions(options);
   const engine = createEngine(settings);
   let server: OwningServer | undefined;
@@ -32,9 +40,10 @@ export async function createServer<Models extends ModelsTypes = AnyModels>(
     logPools(context);
     const owner = new Owner(context);
     server = new OwningServer(engine, owner, settings.logger);
+    await beforeLoading?.(server as unknown as Server);
     await loadAtStart(owner.manager, folders, settings);
     owner.watch();
-    return server as unknown as Server<Models>;
+    return server as unknown as Server;
   } catch (error) {
     Repositories.of(settings).interrupt();
     await (server ? server.close() : engine.detach());
@@ -63,13 +72,13 @@ export async function withEngine<T>(settings: Settings, use: (engine: Engine) =>
 function createEngine(settings: Settings): Engine {
   const options = {
     description: packSettings(settings),
-    maxInputSize: settings.httpMaxInputSize,
+    limits: settings,
     pinnedPoolBytes: settings.pinnedMemoryPoolByteSize,
     defaultDevicePoolBytes: DEFAULT_DEVICE_POOL_BYTES,
     devicePools: Object.entries(settings.cudaMemoryPoolByteSize).map(([gpu, bytes]) => ({ gpu: Number(gpu), bytes })),
     cacheBytes: settings.responseCacheByteSize,
     resourceSupplies: [...settings.rateLimitResources],
-    maxBytesAwaitingLoads: settings.modelControlMode === 'lazy' ? settings.maxQueueByteSize : undefined,
+    loadsOnDemand: settings.modelControlMode === 'lazy',
   };
   return Engine.create(options, settings.logger);
 }

@@ -4,12 +4,14 @@ import { GRPC_RULE, GrpcListener, type GrpcOptions } from '../grpc/listener.js';
 import type { Handler } from '../http/messages.js';
 import type { Handlers as HttpHandlers } from '../http/port/connection.js';
 import { Connections } from '../http/port/connections.js';
-import { type Host, Listener } from '../http/port/listener.js';
+import { Listener } from '../http/port/listener.js';
 import { Threads } from '../http/port/threads.js';
+import { checkTls } from '../http/port/tls.js';
 import { HttpError, sendError } from '../http/reply.js';
 import type { Logger } from '../logger.js';
 import { checkOptions, integer, type Rule, STRING } from '../rules.js';
 import type { Service } from './service.js';
+import { TLS_RULE, type TlsOptions } from './tls.js';
 
 /** Each port that is named opens, and 0 takes any free one. With none named, HTTP opens on 8000. */
 export interface ListenOptions {
@@ -18,6 +20,8 @@ export interface ListenOptions {
   httpAddress?: string;
   /** Above 1, the default, that many worker threads serve HTTP and WebSockets, and this one only accepts. */
   httpThreadCount?: number;
+  /** For HTTP and WebSockets. The metrics port has none. */
+  httpTls?: TlsOptions;
   grpcPort?: number;
   /** The HTTP address by default, as is `metricsAddress`. */
   grpcAddress?: string;
@@ -27,7 +31,7 @@ export interface ListenOptions {
 }
 
 /** The ports that were opened. */
-export type Listening = Omit<ListenOptions, 'grpc' | 'httpThreadCount'>;
+export type Listening = Omit<ListenOptions, 'grpc' | 'httpThreadCount' | 'httpTls'>;
 
 export const DEFAULT_ADDRESS = '0.0.0.0';
 export const DEFAULT_PORTS = { http: 8000, grpc: 8001, metrics: 8002 };
@@ -55,6 +59,7 @@ const RULES: Record<keyof ListenOptions, Rule> = {
   httpPort: PORT,
   httpAddress: STRING,
   httpThreadCount: integer(1, MAX_HTTP_THREADS),
+  httpTls: TLS_RULE,
   grpcPort: PORT,
   grpcAddress: STRING,
   grpc: GRPC_RULE,
@@ -69,13 +74,14 @@ export async function openPorts(
   endpoints: Set<Endpoint>,
 ): Promise<Listening> {
   checkOptions(options, RULES, 'the options of listen');
-  const { service } = handlers;
+  if (options.httpTls) checkTls(options.httpTls);
+  const { service, logger } = handlers;
   const { grpcPort, metricsPort, httpAddress = DEFAULT_ADDRESS } = options;
   const { httpPort = (grpcPort ?? metricsPort) === undefined ? DEFAULT_PORTS.http : undefined } = options;
   const kinds = [
-    ['http', httpPort, () => new Listener(httpHost(handlers, options.httpThreadCount ?? 1))],
+    ['http', httpPort, () => httpListener(handlers, options)],
     ['grpc', grpcPort, () => new GrpcListener(service, options.grpc)],
-    ['metrics', metricsPort, () => new Listener(new Connections({ http: metricsHandler(service) }))],
+    ['metrics', metricsPort, () => httpListener({ service, logger, http: metricsHandler(service) })],
   ] as const;
   const opened: Endpoint[] = [];
   const opening = kinds.map(async ([kind, port, create]) => {
@@ -94,9 +100,25 @@ export async function openPorts(
   throw failure.reason;
 }
 
-function httpHost({ service, http, upgrade, logger }: Handlers, threadCount: number): Host {
-  if (threadCount === 1) return new Connections({ http, upgrade });
-  return new Threads(service.engine.read((port) => port.engineInfo()).id, threadCount, logger);
+function httpListener(handlers: Handlers, { httpThreadCount = 1, httpTls: tls }: ListenOptions = {}): Listener {
+  const { service, logger } = handlers;
+  const settings = { ...service.settings, tls };
+  const host =
+    httpThreadCount === 1
+      ? new Connections(handlers, settings)
+      : new Threads(service.engine.read((port) => port.engineInfo()).id, settings, httpThreadCount, logger);
+  const hasty = { ...settings, headerTimeoutSecs: 1, bodyTimeoutSecs: 1 };
+  return new Listener(host, new Connections({ http: surplusHandler(handlers) }, hasty), settings.maxConnections);
+}
+
+/** A full port must not look dead to its probes. */
+function surplusHandler({ service: { engine, settings }, http }: Handlers): Handler {
+  return (request, response) => {
+    if (/^\/(v2|api)\/health\//.test(request.url ?? '')) return http(request, response);
+    const problem = `this port has its limit of ${settings.maxConnections} connections`;
+    engine.port.countRefusal('queue_full');
+    sendError(response, new HttpError(503, `${problem}; retry later, or raise --max-connections`));
+  };
 }
 
 function metricsHandler(service: Service): Handler {

@@ -24,6 +24,7 @@ export class Owner {
   readonly #tracing: Tracing;
   readonly #metrics: Metrics;
   #poller: Poller | undefined;
+  #isInterrupted = false;
 
   readonly calls = {
     demand: (model: string) => this.manager.demand(model),
@@ -69,11 +70,12 @@ export class Owner {
   /** Call it once the first load is over. */
   watch(): void {
     const { settings } = this.#context;
-    if (settings.modelControlMode === 'poll') this.#poller = new Poller(this.manager, settings);
+    if (settings.modelControlMode === 'poll' && !this.#isInterrupted) this.#poller = new Poller(this.manager, settings);
   }
 
   /** Ends polls and downloads, which a request that waits for one would make a drain wait for too. */
   interrupt(): void {
+    this.#isInterrupted = true;
     this.#poller?.stop();
     this.manager.repositories.interrupt();
   }

@@ -1,10 +1,12 @@
+import { LIMIT_NAMES } from '../limits.js';
 import type { Engine } from '../native/engine.js';
 import type { Settings } from '../options.js';
+import { type ApiKeys, digestKeys } from './keys.js';
 
 const KEYS = [
   'id',
   'modelControlMode',
-  'httpMaxInputSize',
+  ...LIMIT_NAMES,
   'allowClientShm',
   'allowOrigins',
   'websocketPingSecs',
@@ -13,10 +15,11 @@ const KEYS = [
 ] as const;
 
 /** What front ends need of the settings. The engine carries it, since they may be on other threads. */
-export type SharedSettings = Pick<Settings, (typeof KEYS)[number]>;
+export type SharedSettings = Pick<Settings, (typeof KEYS)[number]> & { keyDigests: ApiKeys };
 
 export function packSettings(settings: Settings): string {
-  return JSON.stringify(Object.fromEntries(KEYS.map((key) => [key, settings[key]])));
+  const plain = Object.fromEntries(KEYS.map((key) => [key, settings[key]]));
+  return JSON.stringify({ ...plain, keyDigests: digestKeys(settings.apiKeys) });
 }
 
 export function unpackSettings(engine: Engine): SharedSettings {

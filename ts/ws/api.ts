@@ -4,8 +4,11 @@ import { type IncomingMessage, STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { WebSocketServer } from 'ws';
 import type { HttpRequest } from '../http/messages.js';
+import { STATUS_HEADERS } from '../http/reply.js';
+import { PLAIN_PROTOCOL } from '../inference/subprotocols.js';
 import { require } from '../package.js';
 import { checkRestrictions, Origins } from '../server/access.js';
+import { Keys } from '../server/keys.js';
 import type { Service } from '../server/service.js';
 import { Connection } from './connection.js';
 
@@ -14,6 +17,7 @@ export const SOCKET_PATH = '/v2/ws';
 export class SocketApi {
   readonly #service: Service;
   readonly #origins: Origins;
+  readonly #keys: Keys;
   readonly #connections = new Set<Connection>();
   #handshakes: WebSocketServer | undefined;
   #isDraining = false;
@@ -21,20 +25,22 @@ export class SocketApi {
   constructor(service: Service) {
     this.#service = service;
     this.#origins = new Origins(service.settings.allowOrigins);
+    this.#keys = new Keys(service.settings.keyDigests);
   }
 
   upgrade(request: HttpRequest, socket: Duplex, head: Buffer, next?: () => void): void {
     const { engine, settings } = this.#service;
     const isOurs = request.url?.split('?')[0] === SOCKET_PATH;
-    const refusal =
+    const problem =
       this.#origins.check(request.headers) ??
       checkRestrictions(settings.httpRestrictedApi, 'inference', request.headers);
+    const refusal = problem ? { status: 403, problem } : this.#keys.check('inference', request.headers);
     if (!isOurs && next) next();
     else if (!isOurs) refuse(socket, 404, `Not Found; the WebSocket is at ${SOCKET_PATH}`);
     else if (this.#isDraining) refuse(socket, 503, 'the server is shutting down');
     else if (refusal) {
       engine.port.countRefusal('forbidden');
-      refuse(socket, 403, refusal);
+      refuse(socket, refusal.status, refusal.problem);
     } else {
       this.#handshakes ??= createHandshakes(settings.httpMaxInputSize);
       // It reads no more of a request than we do.
@@ -62,6 +68,7 @@ function createHandshakes(maxInputSize: number): WebSocketServer {
   return new ws.WebSocketServer({
     noServer: true,
     clientTracking: false,
+    handleProtocols: (offered) => offered.has(PLAIN_PROTOCOL) && PLAIN_PROTOCOL,
     // Beyond this `ws` closes the connection. Below it, a message over the limit fails only itself.
     maxPayload: Math.min(Math.max(2 * maxInputSize, 1 << 20), 2 ** 31 - 1),
     // The JSON reader checks that too, and says where.
@@ -71,7 +78,13 @@ function createHandshakes(maxInputSize: number): WebSocketServer {
 
 function refuse(socket: Duplex, status: number, error: string): void {
   const body = JSON.stringify({ error });
-  const headers = `Connection: close\r\nContent-Type: application/json\r\nContent-Length: ${Buffer.byteLength(body)}`;
+  const fields = {
+    Connection: 'close',
+    'Content-Type': 'application/json',
+    'Content-Length': Buffer.byteLength(body),
+    ...STATUS_HEADERS[status],
+  };
+  const headers = Object.entries(fields).map(([name, value]) => `${name}: ${value}\r\n`);
   socket.on('error', () => {});
-  socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${headers}\r\n\r\n${body}`, () => socket.destroy());
+  socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${headers.join('')}\r\n${body}`, () => socket.destroy());
 }

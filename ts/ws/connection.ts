@@ -5,11 +5,12 @@ import type { WebSocket } from 'ws';
 import { invalid, NereidError, QUEUE_FULL } from '../errors.js';
 import type { EncodedReply } from '../native/addon.js';
 import type { Service } from '../server/service.js';
+import { Incoming } from './incoming.js';
 import { frameReply, type Message, readMessage } from './message.js';
 import { Outgoing } from './outgoing.js';
 
 /** Past any of these three, further requests wait in the backlog. */
-const MAX_RUNNING = 256;
+const MAX_RUNNING = 1024;
 const MAX_RUNNING_BYTES = 64 << 20;
 const MAX_UNSENT_BYTES = 1 << 20;
 /** Past this the socket is not read. Until then it is, so that a cancel can overtake what waits. */
@@ -36,6 +37,7 @@ export class Connection {
   readonly #service: Service;
   readonly #backlog = new Set<Waiting>();
   readonly #running = new Set<Running>();
+  readonly #incoming: Incoming;
   readonly #outgoing: Outgoing;
   readonly #session: number;
   #backlogBytes = 0;
@@ -49,6 +51,7 @@ export class Connection {
     this.#webSocket = webSocket;
     this.#socket = socket;
     this.#service = service;
+    this.#incoming = new Incoming(webSocket, socket, service, (code, reason) => this.#cut(code, reason));
     this.#outgoing = new Outgoing(webSocket, this.#onSent);
     this.#session = service.engine.port.beginSession();
     const pings = setInterval(() => this.#ping(), service.settings.websocketPingSecs * 1000).unref();
@@ -82,11 +85,17 @@ export class Connection {
   }
 
   #receive(data: Buffer, isBinary: boolean): void {
-    const message = readMessage(data, isBinary, this.#service.settings.httpMaxInputSize);
+    const { engine, settings } = this.#service;
+    const message = readMessage(data, isBinary, settings);
     if (message.kind === 'cancel') this.#cancel(message.id);
     else if (this.#isDraining)
       this.#sendError(message.id, new NereidError('UNAVAILABLE', 'the server is shutting down'), true);
-    else {
+    else if (this.#running.size + this.#backlog.size >= settings.maxRequestsPerSocket) {
+      const problem = `a socket may have ${settings.maxRequestsPerSocket} requests under way`;
+      const fix = 'retry later, or raise --max-requests-per-socket';
+      engine.port.countRefusal('queue_full');
+      this.#sendError(message.id, new NereidError('UNAVAILABLE', `${QUEUE_FULL}: ${problem}; ${fix}`));
+    } else {
       this.#backlog.add({ ...message, size: data.length + OVERHEAD_BYTES });
       this.#backlogBytes += data.length + OVERHEAD_BYTES;
     }
@@ -105,13 +114,24 @@ export class Connection {
       this.#takeFromBacklog(waiting);
       this.#start(waiting);
     }
+    this.#incoming.setBacklog(this.#backlogBytes);
     const isFull = this.#isCongested || this.#backlogBytes >= MAX_BACKLOG_BYTES;
     if (isFull && !webSocket.isPaused) webSocket.pause();
     if (!isFull && webSocket.isPaused) webSocket.resume();
-    if (this.#isDraining && this.#running.size + this.#backlog.size + this.#outgoing.unsentBytes === 0) {
-      webSocket.close(GOING_AWAY, 'the server is shutting down');
-      this.#closeTimer = setTimeout(() => this.destroy(), CLOSE_MS);
-    }
+    if (this.#isDraining && this.#running.size + this.#backlog.size + this.#outgoing.unsentBytes === 0)
+      this.#close(GOING_AWAY, 'the server is shutting down');
+  }
+
+  #close(code: number, reason: string): void {
+    this.#webSocket.close(code, reason);
+    this.#closeTimer ??= setTimeout(() => this.destroy(), CLOSE_MS);
+  }
+
+  /** What the peer still sends is dropped unparsed, so that it takes no memory. */
+  #cut(code: number, reason: string): void {
+    this.#close(code, reason);
+    this.#cancelAll();
+    this.#socket.removeAllListeners('data').resume().end();
   }
 
   get #isCongested(): boolean {

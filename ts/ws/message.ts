@@ -1,6 +1,7 @@
 /** A WebSocket message's framing, and what it asks for. */
 
 import { tooLarge } from '../http/reply.js';
+import type { Limits } from '../limits.js';
 import { addon, type Destination, type EncodedReply } from '../native/addon.js';
 import { borrow } from '../native/borrow.js';
 
@@ -11,7 +12,10 @@ export type Message =
   | { kind: 'cancel'; id: string }
   | { kind: 'fault'; id: string | undefined; reason: 'invalid' | 'too_large'; problem: string };
 
-export function readMessage(data: Buffer, isBinary: boolean, limit: number): Message {
+type MessageLimits = Pick<Limits, 'httpMaxInputSize' | 'maxNestingDepth'>;
+
+export function readMessage(data: Buffer, isBinary: boolean, limits: MessageLimits): Message {
+  const { httpMaxInputSize: limit, maxNestingDepth } = limits;
   const body = isBinary ? data.subarray(LENGTH_BYTES) : data;
   const jsonLength = !isBinary ? body.length : data.length >= LENGTH_BYTES ? data.readUInt32LE() : Infinity;
   const {
@@ -21,7 +25,7 @@ export function readMessage(data: Buffer, isBinary: boolean, limit: number): Mes
     traceparent,
     cancel,
     fault,
-  } = addon().readEnvelope(body.subarray(0, jsonLength));
+  } = addon().readEnvelope(body.subarray(0, jsonLength), maxNestingDepth);
   const refuse = (problem: string): Message => ({ kind: 'fault', id, reason: 'invalid', problem });
   if (jsonLength > body.length)
     return refuse(

@@ -26,7 +26,7 @@ pub struct Gpu {
     pub pinned: Arc<Pool>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct PoolSizes {
     pub pinned: usize,
     pub default_device: usize,

@@ -2,20 +2,24 @@
 //!
 //! The messages open with Triton's words, which clients match on.
 
+use std::mem;
+
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType, Shape, Tensor, push_string, show_dims, show_shape};
 use nereid_wire::{Context, Request, RequestedOutput, SharedInput};
 
 use crate::job::{Wanted, Work};
 use crate::plan::fits;
-use crate::{Plan, Regions, TensorPlan, sequence, split};
+use crate::{Commons, Plan, TensorPlan, sequence, split};
 
 /// As [`admit`], for a request that may name shared memory.
-pub(crate) fn admit_request(plan: &Plan, regions: &Regions, mut request: Request) -> Result<Work> {
-    check_shared_size(plan, &request.shared_inputs)?;
-    for input in request.shared_inputs {
+pub(crate) fn admit_request(plan: &Plan, commons: &Commons, mut request: Request) -> Result<Work> {
+    let Commons { regions, limits, intake, .. } = commons;
+    check_shared_size(&request.shared_inputs, intake.bounds.model_bytes)?;
+    for input in mem::take(&mut request.shared_inputs) {
         request.inputs.push(regions.read(input)?);
     }
+    limits.check(&request)?;
     let mut work = Work { context: request.context, ..admit(plan, request.inputs, &request.outputs)? };
     if let Some(planned) = &plan.sequence {
         sequence::admit(plan, planned, &work)?;
@@ -27,9 +31,8 @@ pub(crate) fn admit_request(plan: &Plan, regions: &Regions, mut request: Request
 }
 
 /// Before any is read, since a few bytes of JSON can name any amount.
-fn check_shared_size(plan: &Plan, inputs: &[SharedInput]) -> Result<()> {
-    let (total, limit) =
-        (inputs.iter().map(|input| input.window.byte_size as u128).sum::<u128>(), plan.policy.max_queue_bytes);
+fn check_shared_size(inputs: &[SharedInput], limit: usize) -> Result<()> {
+    let total: u128 = inputs.iter().map(|input| input.window.byte_size as u128).sum();
     if total <= limit as u128 {
         return Ok(());
     }

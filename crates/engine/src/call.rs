@@ -8,6 +8,8 @@ use nereid_status::Result;
 use nereid_wire::Response;
 use parking_lot::{Condvar, Mutex};
 
+use crate::Hold;
+
 /// Gets a request's one outcome, on any thread and with no lock held. It should be quick: an instance may be waiting.
 pub type Responder = Box<dyn FnOnce(Result<Response>) + Send>;
 
@@ -21,14 +23,18 @@ pub struct Caller {
     pub parts: Option<Parts>,
     pub call: Call,
     pub traceparent: Option<String>,
+    /// Its place within the bounds on waiting requests. Without one it is not counted.
+    pub(crate) hold: Option<Hold>,
 }
 
 impl Caller {
     pub fn new(responder: impl FnOnce(Result<Response>) + Send + 'static) -> Self {
-        Self { responder: Box::new(responder), parts: None, call: Call::default(), traceparent: None }
+        Self { responder: Box::new(responder), parts: None, call: Call::default(), traceparent: None, hold: None }
     }
 
     pub(crate) fn reply(self, outcome: Result<Response>) {
+        // First, or a caller who sends again at once would find its own last request in the way.
+        drop(self.hold);
         // Some front ends cancel every call as they let go of it.
         let hooks = mem::take(&mut self.call.0.lock().hooks);
         drop(hooks);

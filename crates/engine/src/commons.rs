@@ -1,21 +1,24 @@
 use std::sync::{Arc, Weak};
 
 use nereid_backend::Log;
-use nereid_sched::Need;
 use nereid_status::Result;
+use nereid_wire::Limits;
 use parking_lot::Mutex;
 
-use crate::Regions;
 use crate::cache::Cache;
+use crate::intake::Intake;
 use crate::limiter::Limiter;
 use crate::queue::Queue;
 use crate::timer::Timer;
+use crate::{Regions, Settings};
 
 /// What the models of one engine have in common.
 pub struct Commons {
     pub log: Log,
     pub regions: Regions,
     pub cache: Cache,
+    pub limits: Limits,
+    pub(crate) intake: Arc<Intake>,
     pub(crate) timer: Timer,
     pub(crate) limiter: Arc<Limiter>,
     /// With those of models that were replaced or unloaded, and still drain.
@@ -23,13 +26,15 @@ pub struct Commons {
 }
 
 impl Commons {
-    pub fn new(cache_bytes: usize, resource_supplies: Vec<Need>, log: Log) -> Result<Arc<Self>> {
+    pub fn new(settings: &Settings, log: Log) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             log,
             regions: Regions::default(),
-            cache: Cache::new(cache_bytes),
+            cache: Cache::new(settings.cache_bytes),
+            limits: settings.limits,
+            intake: Intake::new(settings.bounds),
             timer: Timer::start()?,
-            limiter: Limiter::new(resource_supplies),
+            limiter: Limiter::new(settings.resource_supplies.clone()),
             queues: Mutex::default(),
         }))
     }

@@ -4,14 +4,14 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use nereid_status::{Error, Result, contain_panic};
+use nereid_status::{Code, Error, Result, contain_panic};
 use nereid_wire::{Request, Response};
 use parking_lot::Mutex;
 
 use crate::call::Active;
 use crate::job::OVERHEAD_BYTES;
 use crate::trace::Trace;
-use crate::{Call, Caller, Engine, Fault, Model, Parts, Responder};
+use crate::{Call, Caller, Engine, Fault, Hold, Model, Parts, Responder};
 
 /// From here up, hashing a request or copying it out of shared memory is worth a hand-off to another thread.
 const MAX_INLINE_BYTES: usize = 1 << 20;
@@ -112,29 +112,35 @@ impl Engine {
 
     fn find<E: Exchange>(self: &Arc<Self>, arrival: Arrival<E>, demands_left: usize) {
         let Target { model, version, .. } = &arrival.target;
-        match (self.catalog.find(model, version.as_deref()), self.max_bytes_awaiting_loads) {
-            (Ok(model), _) => self.decode(model, arrival),
-            (Err(_), Some(limit)) if demands_left > 0 && !self.catalog.is_serving(model) => {
-                self.await_load(arrival, limit, demands_left - 1);
+        match self.catalog.find(model, version.as_deref()) {
+            Ok(model) => match self.hold_for(&arrival, Arc::clone(&model.plan().name)) {
+                Ok(hold) => self.decode(model, arrival, hold),
+                Err(error) => arrival.exchange.reply(Err(error)),
+            },
+            Err(_) if self.loads_on_demand && demands_left > 0 && !self.catalog.is_serving(model) => {
+                match self.hold_for(&arrival, model.as_str().into()) {
+                    Ok(hold) => self.await_load(arrival, hold, demands_left - 1),
+                    Err(error) => arrival.exchange.reply(Err(error)),
+                }
             }
-            (Err(error), _) => self.turn_away("unknown_model", arrival, error),
+            Err(error) => self.turn_away("unknown_model", arrival, error),
         }
     }
 
-    fn await_load<E: Exchange>(self: &Arc<Self>, arrival: Arrival<E>, limit: usize, demands_left: usize) {
+    /// Before it is decoded, so that a refusal costs little.
+    fn hold_for<E: Exchange>(&self, arrival: &Arrival<E>, model: Arc<str>) -> Result<Hold> {
+        let mut hold = self.commons.intake.hold(Some(model), arrival.active.is_none());
         let size = arrival.exchange.size() + OVERHEAD_BYTES;
-        let admit = |waiting| (waiting == 0 || waiting + size <= limit).then_some(waiting + size);
-        if self.bytes_awaiting_loads.fetch_update(Relaxed, Relaxed, admit).is_err() {
-            let problem = format!("requests of at most {limit} bytes may wait for models to load");
-            let error = format!("Exceeds maximum queue size: {problem}; retry later, or raise --max-queue-byte-size");
-            return self.turn_away(Fault::QueueFull.name(), arrival, Error::unavailable(error));
-        }
+        self.resize_hold(&mut hold, size, size).map(|()| hold)
+    }
+
+    fn await_load<E: Exchange>(self: &Arc<Self>, arrival: Arrival<E>, hold: Hold, demands_left: usize) {
         let (engine, model, call) = (Arc::clone(self), arrival.target.model.clone(), arrival.call.clone());
-        let waiting = Mutex::new(Some(arrival));
+        let waiting = Mutex::new(Some((arrival, hold)));
         // The load or a cancel calls this, whichever comes first.
         let resume = Arc::new(move |loaded: Option<Result<String>>| {
-            let Some(arrival) = waiting.lock().take() else { return };
-            engine.bytes_awaiting_loads.fetch_sub(size, Relaxed);
+            let Some((arrival, hold)) = waiting.lock().take() else { return };
+            drop(hold);
             match loaded {
                 Some(Ok(_)) => engine.find(arrival, demands_left),
                 Some(Err(error)) => engine.turn_away("unknown_model", arrival, error),
@@ -152,7 +158,8 @@ impl Engine {
     }
 
     /// Holding `model` keeps it admitting, so a request that found it is served even if it has just been replaced.
-    fn decode<E: Exchange>(&self, model: Arc<Model>, Arrival { target, mut exchange, call, active }: Arrival<E>) {
+    fn decode<E: Exchange>(&self, model: Arc<Model>, arrival: Arrival<E>, hold: Hold) {
+        let Arrival { target, mut exchange, call, active } = arrival;
         let (plan, traceparent) = (model.plan(), target.traceparent.clone());
         let mut trace = self.tracer.sample(plan, target).map(|trace| (trace, Arc::clone(&self.owner)));
         // Requests and answers that are kept in order must not race each other through the pool.
@@ -163,6 +170,9 @@ impl Engine {
         self.offload.run_if(is_slow, move || {
             let mut parts = None;
             let request = contain_panic(|| {
+                if is_slow && call.is_cancelled() {
+                    return Err(Error::cancelled());
+                }
                 let request = exchange.decode(&model)?;
                 parts = model.plan().is_decoupled.then(|| exchange.parts()).transpose()?;
                 Ok(request)
@@ -181,8 +191,9 @@ impl Engine {
                     drop(active);
                 });
             });
-            let caller = Caller { responder, parts, call, traceparent };
+            let caller = Caller { responder, parts, call, traceparent, hold: Some(hold) };
             match request {
+                Err(error) if error.code == Code::Cancelled => model.refuse(Fault::Cancelled, error, caller),
                 Err(error) => model.refuse(Fault::Invalid, error, caller),
                 Ok(request) => {
                     let is_slow = model.commons.regions.is_slow_to_read(&request.shared_inputs, MAX_INLINE_BYTES);

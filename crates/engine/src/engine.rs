@@ -1,17 +1,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
 use nereid_backend::Log;
 use nereid_cuda::{Gpus, PoolSizes};
 use nereid_sched::Need;
 use nereid_status::Result;
 use nereid_tensor::Bytes;
+use nereid_wire::Limits;
 use parking_lot::Mutex;
 
 use crate::call::Activity;
 use crate::offload::Offload;
-use crate::{Catalog, Commons, MetricsPlan, Model, Plan, Source, Stats, Trace, Tracer, Warmup};
+use crate::{Bounds, Catalog, Commons, Fault, Hold, MetricsPlan, Model, Plan, Source, Stats, Trace, Tracer, Warmup};
 
 /// Gets the owner's reply, as JSON.
 pub type Answer = Box<dyn FnOnce(Result<String>) + Send>;
@@ -29,12 +31,15 @@ pub trait Owner: Send + Sync {
     fn record(&self, trace: Trace);
 }
 
+#[derive(Default)]
 pub struct Settings {
     pub pools: PoolSizes,
     pub cache_bytes: usize,
     pub resource_supplies: Vec<Need>,
-    /// If set, a request for a model that is not loaded waits for it, with others up to this many bytes in all.
-    pub max_bytes_awaiting_loads: Option<usize>,
+    pub limits: Limits,
+    pub bounds: Bounds,
+    /// Whether a request for a model that is not loaded waits for it.
+    pub loads_on_demand: bool,
 }
 
 /// What all the front ends of one server share.
@@ -45,8 +50,7 @@ pub struct Engine {
     pub tracer: Tracer,
     pub owner: Arc<dyn Owner>,
     pub(crate) offload: Offload,
-    pub(crate) max_bytes_awaiting_loads: Option<usize>,
-    pub(crate) bytes_awaiting_loads: AtomicUsize,
+    pub(crate) loads_on_demand: bool,
     /// The requests from outside, as opposed to those that models make on their behalf.
     pub(crate) outer_calls: Activity,
     pub(crate) is_draining: AtomicBool,
@@ -71,13 +75,12 @@ impl Engine {
     pub fn new(settings: Settings, owner: Arc<dyn Owner>, log: Log) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             catalog: Catalog::default(),
-            gpus: Gpus::new(settings.pools, Arc::clone(&log)),
-            commons: Commons::new(settings.cache_bytes, settings.resource_supplies, log)?,
+            commons: Commons::new(&settings, Arc::clone(&log))?,
+            gpus: Gpus::new(settings.pools, log),
             tracer: Tracer::default(),
             owner,
             offload: Offload::start()?,
-            max_bytes_awaiting_loads: settings.max_bytes_awaiting_loads,
-            bytes_awaiting_loads: AtomicUsize::new(0),
+            loads_on_demand: settings.loads_on_demand,
             outer_calls: Activity::default(),
             is_draining: false.into(),
             refusals: Mutex::default(),
@@ -106,6 +109,25 @@ impl Engine {
             kept.insert(name, models.iter().map(Counts::of).collect());
         }
         models
+    }
+
+    /// For a request that is still being read, and may not have named its model. It starts empty.
+    pub fn hold(&self, model: Option<&str>) -> Hold {
+        self.commons.intake.hold(model.map(Arc::from), false)
+    }
+
+    /// Makes it `bytes`, if there is room for the `expected` that it will come to. A refusal is counted.
+    pub fn resize_hold(&self, hold: &mut Hold, bytes: usize, expected: usize) -> Result<()> {
+        hold.resize(bytes, expected.max(bytes)).inspect_err(|_| {
+            match hold.model().and_then(|name| self.catalog.find(name, None).ok()) {
+                Some(model) => model.shared_stats().lock().record_fault(Fault::QueueFull, Duration::ZERO),
+                None => self.count_refusal(Fault::QueueFull.name()),
+            }
+        })
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.commons.intake.held_bytes()
     }
 
     /// For a request that reached no model. `reason` must come from a small, fixed set.

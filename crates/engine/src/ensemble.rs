@@ -6,11 +6,9 @@ mod gate;
 mod run;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use nereid_sched::Refusal;
 use nereid_status::Error;
 use nereid_wire::SequenceId;
 use parking_lot::Mutex;
@@ -18,7 +16,6 @@ use parking_lot::Mutex;
 use self::gate::Gate;
 use crate::call::Activity;
 use crate::job::Work;
-use crate::scheduler::overloaded;
 use crate::{Caller, Engine, Fault, Plan, Stats};
 
 /// Loads refuse ensembles that hold each other, but two at once could each miss the other.
@@ -55,8 +52,6 @@ pub(crate) struct Ensemble {
     gates: Vec<Option<Arc<Gate>>>,
     /// A sequence's requests go through one at a time, or one could overtake another on its way to a stateful step.
     sequences: Mutex<HashMap<SequenceId, Weak<Gate>>>,
-    /// Of the requests under way, which may be waiting at a gate and so in no queue.
-    bytes: AtomicUsize,
 }
 
 impl Ensemble {
@@ -64,23 +59,19 @@ impl Ensemble {
         let EnsemblePlan { steps, max_in_flight, .. } = &plan.ensemble;
         // A sequence that waits for a slot would hold the pass that another needs to give one up.
         let gates = steps.iter().map(|step| max_in_flight.filter(|_| !step.is_stateful).map(Gate::new)).collect();
-        Arc::new(Self { plan, stats, engine, runs, gates, sequences: Mutex::default(), bytes: 0.into() })
+        Arc::new(Self { plan, stats, engine, runs, gates, sequences: Mutex::default() })
     }
 
+    /// The caller keeps its hold to the end, since it may wait at a gate and so in no queue.
     pub(crate) fn run(self: &Arc<Self>, mut work: Work, caller: Caller) {
-        let (bytes, limit) = (work.byte_size(), self.plan.policy.max_queue_bytes);
-        let admit = |held: usize| (held == 0 || held.saturating_add(bytes) <= limit).then_some(held + bytes);
         work.context.nesting += 1;
-        let (fault, error) = if work.context.nesting > MAX_NESTING {
-            (Fault::Invalid, Error::invalid(format!("ensembles are nested over {MAX_NESTING} deep; one holds itself")))
-        } else if self.bytes.fetch_update(Relaxed, Relaxed, admit).is_err() {
-            overloaded(&self.plan, Refusal::TooManyBytes { limit })
-        } else {
-            let turn = work.context.sequence.as_ref().filter(|_| self.plan.is_stateful).map(|id| self.gate_of(id));
-            return run::start(Arc::clone(self), work, caller, turn);
-        };
-        self.stats.lock().record_fault(fault, Duration::ZERO);
-        caller.reply(Err(error));
+        if work.context.nesting > MAX_NESTING {
+            self.stats.lock().record_fault(Fault::Invalid, Duration::ZERO);
+            let problem = format!("ensembles are nested over {MAX_NESTING} deep; one holds itself");
+            return caller.reply(Err(Error::invalid(problem)));
+        }
+        let turn = work.context.sequence.as_ref().filter(|_| self.plan.is_stateful).map(|id| self.gate_of(id));
+        run::start(Arc::clone(self), work, caller, turn);
     }
 
     /// As [`crate::Model::end_sequences`], on each stateful step.

@@ -68,7 +68,7 @@ impl Work {
     }
 
     pub(crate) fn byte_size(&self) -> usize {
-        OVERHEAD_BYTES + self.inputs.iter().flatten().map(Tensor::byte_size).sum::<usize>()
+        OVERHEAD_BYTES + self.context.byte_size() + self.inputs.iter().flatten().map(Tensor::byte_size).sum::<usize>()
     }
 
     /// For whatever must read its tensors.

@@ -183,7 +183,7 @@ impl Model {
     /// The caller is replied to exactly once, perhaps before this returns.
     pub fn submit(&self, request: Request, caller: Caller) {
         let admitted = contain_panic(|| {
-            let mut work = admit::admit_request(self.plan(), &self.commons.regions, request)?;
+            let mut work = admit::admit_request(self.plan(), &self.commons, request)?;
             if !self.passes_on_device {
                 work.keep_on_host()?;
             }
@@ -199,7 +199,11 @@ impl Model {
         }
     }
 
-    fn schedule(&self, work: Work, caller: Caller) {
+    fn schedule(&self, work: Work, mut caller: Caller) {
+        let bytes = work.byte_size();
+        if let Some(Err(error)) = caller.hold.as_mut().map(|hold| hold.resize(bytes, bytes)) {
+            return self.refuse(Fault::QueueFull, error, caller);
+        }
         match &self.scheduler {
             // A sequence must learn of it.
             _ if caller.call.is_cancelled() && !self.plan.is_stateful => {

@@ -80,7 +80,7 @@ impl Queue {
         commons: &Arc<Commons>,
     ) -> Arc<Self> {
         let state = State {
-            scheduler: Scheduler::new(Arc::clone(&plan), instances),
+            scheduler: Scheduler::new(Arc::clone(&plan), instances, commons.intake.bounds.sequences),
             reruns: VecDeque::new(),
             running: 0,
             closed: false,
@@ -137,13 +137,21 @@ impl Queue {
             Err((rebuff, job)) => self.turn_away([job], &rebuff),
             Ok(id) => {
                 let queue = Arc::downgrade(self);
-                call.on_cancel(Box::new(move || queue.upgrade().iter().for_each(|queue| queue.cancel(id))));
+                call.on_cancel(Box::new(move || queue.upgrade().iter().for_each(|queue| queue.cancel(id, arrived))));
             }
         }
     }
 
-    fn cancel(self: &Arc<Self>, id: RequestId) {
-        self.withdraw(|scheduler| scheduler.cancel(id), &(Fault::Cancelled, Error::cancelled()));
+    fn cancel(self: &Arc<Self>, id: RequestId, arrived: Instant) {
+        let leave = |scheduler: &mut Scheduler| {
+            let jobs = scheduler.cancel(id);
+            // Whoever ends a stream that has begun may simply have had enough of it.
+            if !jobs.is_empty() || !self.plan.is_decoupled {
+                scheduler.note_departure(arrived);
+            }
+            jobs
+        };
+        self.withdraw(leave, &(Fault::Cancelled, Error::cancelled()));
     }
 
     /// Those that are chosen by their ids and sessions.
@@ -191,17 +199,25 @@ impl Queue {
                 _ => {}
             }
             let (poll, waiting_room) = match state.reruns.pop_front() {
+                Some(job) if job.caller.call.is_cancelled() => {
+                    MutexGuard::unlocked(&mut state, || self.turn_away([job], &(Fault::Cancelled, Error::cancelled())));
+                    continue;
+                }
                 Some(job) => (Poll::Run(vec![job]), &self.idle),
                 None if holding == 0 => (state.scheduler.poll(now, *index, false), &self.idle),
                 None => (state.scheduler.poll(now, *index, true), &self.ahead),
             };
             match poll {
-                Poll::Run(jobs) => {
+                Poll::Run(mut jobs) => {
                     state.running += 1;
                     held.fetch_add(1, Relaxed);
                     if state.scheduler.len() + state.reruns.len() > 0 {
                         self.wake_one();
                     }
+                    let closing = state.scheduler.last_closing().filter(|_| !jobs[0].is_rerun);
+                    drop(state);
+                    jobs.iter_mut().for_each(|job| job.caller.hold = None);
+                    closing.inspect(|&closing| self.stats.lock().closings[closing as usize] += 1);
                     return Some(jobs);
                 }
                 // A running batch may yet come back as reruns.

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use nereid_sched::{
-    Batcher, Offer, Poll, Refusal, RequestId, SequenceOffer, SequencePolicy, SequenceRefusal, Sequences, Slot,
+    Batcher, Closing, Offer, Poll, Refusal, RequestId, SequenceOffer, SequencePolicy, SequenceRefusal, Sequences, Slot,
 };
 use nereid_status::Error;
 use nereid_wire::SequenceId;
 
+use crate::intake::queue_full;
 use crate::job::{Job, ShapeKey};
 use crate::sequence::{self, State};
 use crate::{Fault, Plan};
@@ -37,9 +38,11 @@ macro_rules! either {
 }
 
 impl Scheduler {
-    pub(crate) fn new(plan: Arc<Plan>, instances: usize) -> Self {
+    pub(crate) fn new(plan: Arc<Plan>, instances: usize, max_sequences: usize) -> Self {
         let kind = match &plan.sequence {
-            Some(sequence) => Kind::Sequences(Sequences::new(SequencePolicy { instances, ..sequence.policy.clone() })),
+            Some(sequence) => {
+                Kind::Sequences(Sequences::new(SequencePolicy { instances, max_sequences, ..sequence.policy.clone() }))
+            }
             None => Kind::Free(Batcher::new(plan.policy.clone())),
         };
         Self { plan, kind }
@@ -64,11 +67,11 @@ impl Scheduler {
     #[expect(clippy::result_large_err, reason = "the job is moved back, where a box would allocate")]
     pub(crate) fn push(&mut self, now: Instant, job: Job) -> Result<RequestId, (Rebuff, Job)> {
         let (plan, work) = (&*self.plan, &job.work);
-        let (context, bytes) = (&work.context, work.byte_size());
+        let context = &work.context;
         match &mut self.kind {
             Kind::Free(batcher) => {
                 let (priority, timeout) = (context.priority, context.timeout);
-                let offer = Offer { key: work.shape_key(plan), rows: work.rows, bytes, priority, timeout };
+                let offer = Offer { key: work.shape_key(plan), rows: work.rows, priority, timeout };
                 batcher.push(now, offer, job).map_err(|(refusal, job)| (overloaded(plan, refusal), job))
             }
             Kind::Sequences(sequences) => {
@@ -78,7 +81,6 @@ impl Scheduler {
                     starts: context.starts_sequence,
                     ends: context.ends_sequence,
                     session: context.session,
-                    bytes,
                     timeout: context.timeout,
                 };
                 sequences.push(now, offer, job).map_err(|(refusal, job)| match refusal {
@@ -92,6 +94,18 @@ impl Scheduler {
     /// The request if it still waits, with the rest of its sequence.
     pub(crate) fn cancel(&mut self, id: RequestId) -> Vec<Job> {
         either!(&mut self.kind, cancel(id).into_iter().collect())
+    }
+
+    /// Tells of a caller who gave up. A model that keeps order takes no notice.
+    pub(crate) fn note_departure(&mut self, arrived: Instant) {
+        if let (Kind::Free(batcher), false) = (&mut self.kind, self.plan.preserve_ordering) {
+            let now = Instant::now();
+            batcher.note_departure(now, now - arrived);
+        }
+    }
+
+    pub(crate) fn last_closing(&self) -> Option<Closing> {
+        if let Kind::Free(batcher) = &self.kind { Some(batcher.last_closing()) } else { None }
     }
 
     pub(crate) fn cancel_all(&mut self) -> Vec<Job> {
@@ -140,11 +154,10 @@ impl Scheduler {
     }
 }
 
-pub(crate) fn overloaded(plan: &Plan, refusal: Refusal) -> Rebuff {
+fn overloaded(plan: &Plan, refusal: Refusal) -> Rebuff {
     let limit = match refusal {
         Refusal::TooManyRequests { limit } => format!("{limit} requests; retry later, or raise max_queue_size"),
-        Refusal::TooManyBytes { limit } => format!("{limit} bytes; retry later, or raise --max-queue-byte-size"),
+        Refusal::TooManySequences { limit } => format!("{limit} sequences; retry later, or raise --max-sequences"),
     };
-    let problem = format!("Exceeds maximum queue size: model '{}' queues at most {limit}", plan.name);
-    (Fault::QueueFull, Error::unavailable(problem))
+    (Fault::QueueFull, queue_full(&format!("model '{}' queues at most {limit}", plan.name)))
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::job::{Wanted, Work};
 use crate::regions::OpenWindow;
-use crate::{Call, Caller, Plan};
+use crate::{Call, Caller, Hold, Plan};
 
 /// Each costs memory and time to queue, however few bytes its rows have.
 const MOST_PARTS: usize = 4096;
@@ -21,13 +21,14 @@ pub(crate) fn most_rows(plan: &Plan) -> usize {
 }
 
 /// Each part is to be run as a request of its own. The first to fail answers the caller, and cancels the rest.
-pub(crate) fn split(plan: &Plan, work: Work, caller: Caller) -> Vec<(Work, Caller)> {
+pub(crate) fn split(plan: &Plan, work: Work, mut caller: Caller) -> Vec<(Work, Caller)> {
     let size = plan.max_batch_size;
     let rows: Vec<usize> = (0..work.rows).step_by(size).map(|first| size.min(work.rows - first)).collect();
     let cut = |tensor: &Tensor| tensor.split_rows(&rows).expect("an admitted tensor has its request's rows");
     let inputs: Vec<_> = work.inputs.iter().map(|input| input.as_ref().map(cut)).collect();
 
     let (call, traceparent) = (Call::default(), caller.traceparent.clone());
+    let hold = caller.hold.take();
     let parts_call = call.clone();
     caller.call.on_cancel(Box::new(move || parts_call.cancel()));
     let asked: Vec<_> = work.outputs.iter().map(|wanted| (wanted.index, wanted.classes)).collect();
@@ -52,7 +53,16 @@ pub(crate) fn split(plan: &Plan, work: Work, caller: Caller) -> Vec<(Work, Calle
         let own = Call::default();
         let cancelled = own.clone();
         call.on_cancel(Box::new(move || cancelled.cancel()));
-        (work, Caller { responder, parts: None, call: own, traceparent: traceparent.clone() })
+        (
+            work,
+            Caller {
+                responder,
+                parts: None,
+                call: own,
+                traceparent: traceparent.clone(),
+                hold: hold.as_ref().map(Hold::sibling),
+            },
+        )
     };
     rows.iter().enumerate().map(part).collect()
 }

@@ -1,6 +1,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant, SystemTime};
 
+use nereid_sched::Closing;
 use nereid_status::{Code, Result};
 use nereid_wire::{Response, Run};
 
@@ -25,6 +26,8 @@ pub struct Stats {
     pub fail: Total,
     /// In the order of [`Fault::ALL`].
     pub faults: [u64; Fault::ALL.len()],
+    /// Batches, in the order of [`Closing::ALL`]. Those of sequences are not counted.
+    pub closings: [u64; Closing::ALL.len()],
     pub queue: Total,
     /// Each request is charged its batch's whole time.
     pub compute: ComputeStats,
@@ -143,6 +146,7 @@ impl Stats {
             success: Total::default(),
             fail: Total::default(),
             faults: Default::default(),
+            closings: Default::default(),
             queue: Total::default(),
             compute: ComputeStats::default(),
             cache_hit: Total::default(),

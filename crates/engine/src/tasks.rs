@@ -97,7 +97,7 @@ impl Recipient for Open {
             caller.parts.as_mut().ok_or_else(|| Error::internal(format!("it sent several responses; {fix}")))?;
         let response = Response { parameters, ..contain_panic(|| respond(plan, work, in_order(plan, &outputs)))? };
         let bytes = OVERHEAD_BYTES + response.outputs.iter().map(|(_, tensor)| tensor.data().len()).sum::<usize>();
-        let (waiting, limit) = (self.unread.fetch_add(bytes, Relaxed), plan.policy.max_queue_bytes);
+        let (waiting, limit) = (self.unread.fetch_add(bytes, Relaxed), self.queue.commons.intake.bounds.model_bytes);
         let unread = Unread { total: Arc::clone(&self.unread), bytes, _models_own: receipt };
         if waiting > limit {
             let problem = format!("over {limit} bytes of responses wait for the caller");

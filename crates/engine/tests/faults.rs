@@ -7,7 +7,9 @@ use std::thread;
 use std::time::Duration;
 
 use nereid_backend::{Batch, Blocking, Completion, Execute, Instance, Io, Log, OpenModel};
-use nereid_engine::{Caller, Commons, Division, InputPlan, Model, OutputPlan, Plan, Source, Stacking, TensorPlan};
+use nereid_engine::{
+    Caller, Commons, Division, InputPlan, Model, OutputPlan, Plan, Settings, Source, Stacking, TensorPlan,
+};
 use nereid_sched::{Claim, Need, Policy, Resource};
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::{DataType, Tensor};
@@ -112,7 +114,7 @@ fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Mod
         plan,
         Source::Tensors(Box::new(Instances(instances))),
         Vec::new(),
-        &Commons::new(0, Vec::new(), log).unwrap(),
+        &Commons::new(&Settings::default(), log).unwrap(),
         None,
     )
     .unwrap()

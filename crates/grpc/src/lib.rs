@@ -3,15 +3,19 @@
 //! Inference goes straight to the engine. Every other method is put to the engine's owner as JSON, so that it has one
 //! implementation for gRPC and HTTP. [`Server`] owns the port and its threads.
 
+mod access;
+mod connection;
 mod forward;
 mod infer;
 pub mod legacy;
 mod message;
+mod metered;
 mod router;
 mod server;
 mod stream;
 
-pub use server::{Options, Restriction, Server, Tls};
+pub use access::{KeyRule, Restriction};
+pub use server::{Options, Server, Tls};
 
 use std::sync::LazyLock;
 

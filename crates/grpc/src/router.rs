@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::future::ready;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::{FutureExt, TryFutureExt};
 use nereid_engine::Engine;
 use nereid_status::{Error, Result};
 use prost_reflect::MethodDescriptor;
-use subtle::ConstantTimeEq;
 use tonic::body::Body;
 use tonic::codec::{Codec, CompressionEncoding};
 use tonic::server::Grpc;
@@ -20,9 +20,15 @@ use tonic_reflection::server::Builder;
 use tower::util::BoxCloneSyncService;
 use tower::{ServiceExt, service_fn};
 
+use crate::access::Access;
+use crate::connection::Standing;
 use crate::forward::Verbatim;
+use crate::metered::Metered;
 use crate::server::Closing;
-use crate::{DESCRIPTORS, Options, POOL, Restriction, forward, infer, legacy, to_status, too_large};
+use crate::{DESCRIPTORS, Options, POOL, forward, infer, legacy, to_status, too_large};
+
+/// They are answered on a connection past the limit too.
+const HEALTH_METHODS: [&str; 4] = ["Check", "ServerLive", "ServerReady", "Health"];
 
 type Call = http::Request<Body>;
 type Reply = http::Response<Body>;
@@ -42,7 +48,9 @@ pub(crate) struct Router {
     legacy: legacy::service::Service,
     closing: Closing,
     routes: HashMap<String, Route>,
-    restrictions: Vec<Restriction>,
+    access: Access,
+    max_connections: usize,
+    body_timeout: Duration,
     max_message_bytes: usize,
     compresses: bool,
 }
@@ -50,7 +58,7 @@ pub(crate) struct Router {
 impl Router {
     pub(crate) fn new(engine: Arc<Engine>, options: &Options, closing: Closing) -> Result<Arc<Self>> {
         let routes = routes().map_err(|error| Error::internal(format!("bug in Nereid: bad descriptors: {error}")))?;
-        let Options { max_message_bytes, compresses, ref restrictions, .. } = *options;
+        let Options { max_message_bytes, compresses, max_connections, body_timeout, .. } = *options;
         Ok(Arc::new(Self {
             legacy: legacy::service::Service {
                 engine: Arc::clone(&engine),
@@ -59,7 +67,9 @@ impl Router {
             engine,
             closing,
             routes,
-            restrictions: restrictions.clone(),
+            access: Access { restrictions: options.restrictions.clone(), key_rules: options.key_rules.clone() },
+            max_connections,
+            body_timeout,
             max_message_bytes,
             compresses,
         }))
@@ -79,14 +89,20 @@ impl Router {
 
     async fn route(&self, call: Call) -> Reply {
         let path = call.uri().path();
+        let method = path.rsplit('/').next().unwrap_or_default();
+        if let Err(refusal) = self.check_standing(method, &call) {
+            self.engine.count_refusal("queue_full");
+            return refusal.into_http();
+        }
         let Some(route) = self.routes.get(path) else {
             return Status::unimplemented(format!("there is no method {path:.200}")).into_http();
         };
-        if let Err(error) = self.check_restrictions(&call) {
+        if let Err(refusal) = self.access.check(method, call.headers()) {
             self.engine.count_refusal("forbidden");
-            return to_status(error).into_http();
+            return refusal.into_http();
         }
         let (engine, closing) = (|| Arc::clone(&self.engine), || self.closing.clone());
+        let call = call.map(|body| Metered::wrap(body, engine(), self.max_message_bytes, self.body_timeout));
         let reply = match route {
             Route::Infer => {
                 let method = |call| infer::unary(engine(), call).map_ok(Response::new).map_err(to_status);
@@ -134,15 +150,16 @@ impl Router {
         })
     }
 
-    fn check_restrictions(&self, call: &Call) -> Result<()> {
-        let method = call.uri().path().rsplit('/').next().unwrap_or_default();
-        let is_met = |Restriction { key, value, .. }: &Restriction| {
-            call.headers().get(key).is_some_and(|given| given.as_bytes().ct_eq(value.as_bytes()).into())
-        };
-        let applies = |restriction: &&Restriction| restriction.methods.iter().any(|name| name == method);
-        self.restrictions.iter().filter(applies).find(|restriction| !is_met(restriction)).map_or(Ok(()), |unmet| {
-            Err(Error::unavailable(format!("This protocol is restricted, expecting header '{}'", unmet.key)))
-        })
+    fn check_standing(&self, method: &str, call: &Call) -> Result<(), Status> {
+        match call.extensions().get() {
+            Some(Standing::Seated(has_called)) => has_called.store(true, Relaxed),
+            _ if HEALTH_METHODS.contains(&method) => {}
+            _ => {
+                let problem = format!("the gRPC port has its limit of {} connections", self.max_connections);
+                return Err(Status::unavailable(format!("{problem}; retry later, or raise --max-connections")));
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,26 +1,28 @@
 //! The port, its threads, and their orderly end.
 
 use std::error::Error as StdError;
+use std::future::ready;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, iter};
 
-use futures_util::TryStreamExt;
+use futures_util::{FutureExt, TryStreamExt};
 use nereid_backend::spawn_thread;
 use nereid_engine::Engine;
 use nereid_status::{Error, Result};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime;
 use tokio::sync::watch;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{self, Certificate, Identity, ServerTlsConfig};
 use tower::service_fn;
 
+use crate::connection::Doorway;
 use crate::router::Router;
+use crate::{KeyRule, Restriction};
 
 const BACKLOG: u32 = 4096;
-const MAX_CALLS_PER_CONNECTION: u32 = 4096;
 // Large enough that an image does not wait for acknowledgements, or go in hundreds of frames.
 const STREAM_WINDOW_BYTES: u32 = 8 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
@@ -42,6 +44,13 @@ pub struct Options {
     pub max_connection_age_grace: Option<Duration>,
     pub tls: Option<Tls>,
     pub restrictions: Vec<Restriction>,
+    pub key_rules: Vec<KeyRule>,
+    pub max_connections: usize,
+    pub max_calls_per_connection: u32,
+    /// How long a connection may take to make its first call.
+    pub header_timeout: Duration,
+    /// How long a message may take to arrive, once it has begun to.
+    pub body_timeout: Duration,
 }
 
 /// PEM text.
@@ -50,14 +59,6 @@ pub struct Tls {
     pub key: String,
     /// If set, callers must present a certificate that it signed.
     pub client_root: Option<String>,
-}
-
-/// Methods that are refused unless the call's metadata has `key` with `value`.
-#[derive(Clone)]
-pub struct Restriction {
-    pub methods: Vec<String>,
-    pub key: String,
-    pub value: String,
 }
 
 /// Tells calls that would never end by themselves that the server is shutting down.
@@ -102,7 +103,9 @@ impl Server {
 
         let service = service_fn(move |call| Arc::clone(&router).call(call));
         let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-        let incoming = incoming.map_ok(until_heard).try_buffer_unordered(usize::MAX);
+        let doorway = Doorway::new(options.max_connections, options.header_timeout);
+        let admitted = incoming.map_ok(move |stream| doorway.admit(stream).map(Ok)).try_buffer_unordered(usize::MAX);
+        let incoming = admitted.try_filter_map(|connection| ready(Ok(connection)));
         let serving = transport.serve_with_incoming_shutdown(service, incoming, Closing(signal.clone()).begun());
         let mut dropped = signal;
         spawn_thread("nereid-accept", move || {
@@ -128,13 +131,6 @@ impl Server {
     }
 }
 
-/// tonic would wait at shutdown for a peer that has connected and said nothing, such as a load balancer's probe.
-async fn until_heard(stream: TcpStream) -> io::Result<TcpStream> {
-    // Any error is met again by the first read.
-    let _ = stream.peek(&mut [0]).await;
-    Ok(stream)
-}
-
 fn bind(options: &Options) -> io::Result<(TcpListener, SocketAddr)> {
     let mut addresses = (options.host.trim_matches(['[', ']']), options.port).to_socket_addrs()?;
     let address = addresses.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
@@ -151,9 +147,9 @@ fn configure(options: &Options) -> Result<transport::Server> {
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(MAX_FRAME_BYTES)
-        .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
+        .max_concurrent_streams(options.max_calls_per_connection)
         // By default, a caller who cancels 20 calls at once loses the connection, and its other calls with it.
-        .http2_max_pending_accept_reset_streams(Some(MAX_CALLS_PER_CONNECTION as usize))
+        .http2_max_pending_accept_reset_streams(Some(options.max_calls_per_connection as usize))
         .http2_keepalive_interval(Some(options.keepalive_time))
         .http2_keepalive_timeout(Some(options.keepalive_timeout));
     if let Some(age) = options.max_connection_age {

@@ -9,7 +9,7 @@ use nereid_backend::Receipt;
 use nereid_engine::Engine;
 use prost::Message;
 use tokio::sync::mpsc;
-use tonic::{Status, Streaming};
+use tonic::{Code, Status, Streaming};
 
 use crate::infer::Leaving;
 use crate::server::Closing;
@@ -105,6 +105,10 @@ impl<Q: Message, R: Message, S: Fn(Q, Reporter<R>) -> Leaving> Session<Q, R, S> 
                     Ok(None) => self.end = Some(Ok(())),
                     Err(status) => match too_large(&status, &self.engine) {
                         Some(refusal) => self.end = Some(Err(refusal)),
+                        // These are refusals of one message. Those before it still get their answers.
+                        None if matches!(status.code(), Code::Unavailable | Code::DeadlineExceeded) => {
+                            self.end = Some(Err(status));
+                        }
                         None => return Some(Err(status)),
                     },
                 },

@@ -1,20 +1,22 @@
 //! Inference requests and replies as bytes: HTTP bodies and WebSocket messages.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::{iter, mem};
 
 use napi::bindgen_prelude::ArrayBuffer;
 use napi_derive::napi;
-use nereid_engine::{Exchange, Model, Parts, Target};
+use nereid_engine::{Engine, Exchange, Hold, Model, Parts, Target};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
-use nereid_wire::{Encoded, ReplyFormat, Request, Response, decode_request, encode_response, generate, predict};
+use nereid_wire::{
+    Encoded, Limits, ReplyFormat, Request, Response, decode_request, encode_response, generate, predict,
+};
 use parking_lot::Mutex;
 
 use crate::engine::SharedEngine;
 use crate::legacy::LegacyRequest;
 use crate::outbox::Reply;
-use crate::port::Port;
+use crate::port::{Port, thrown};
 use crate::values::ReplyPart;
 
 // Each is some hundreds of microseconds of work, beside which a hand-off to another thread is cheap.
@@ -38,7 +40,13 @@ impl Body {
     pub fn new(expected_length: f64, json_length: Option<f64>) -> Self {
         let (expected, json_length) = (expected_length as usize, json_length.map(|length| length as usize));
         let in_json = json_length.unwrap_or(expected).min(expected);
-        Self { json: Vec::with_capacity(in_json), binary: Vec::with_capacity(expected - in_json), json_length }
+        // The length is only a claim, so failing to make room for it must not end the process.
+        let [json, binary] = [in_json, expected - in_json].map(|size| {
+            let mut bytes = Vec::new();
+            bytes.try_reserve_exact(size).unwrap_or_default();
+            bytes
+        });
+        Self { json, binary, json_length }
     }
 
     #[napi(catch_unwind)]
@@ -61,14 +69,14 @@ impl Body {
         Self { json: mem::take(&mut self.json), binary: mem::take(&mut self.binary), json_length: self.json_length }
     }
 
-    fn decode_v2(self, model: &Model, max_input_size: usize) -> Result<(Request, ReplyFormat)> {
+    fn decode_v2(self, model: &Model, limits: &Limits) -> Result<(Request, ReplyFormat)> {
         match self.json_length {
             Some(0) => Ok((model.raw_request(self.binary.into())?, ReplyFormat::all_binary())),
             Some(length) if length > self.json.len() => Err(Error::invalid(format!(
                 "Inference-Header-Content-Length is {length}, but the whole body has {} bytes",
                 self.json.len()
             ))),
-            _ => decode_request(&self.json, self.binary.into(), max_input_size),
+            _ => decode_request(&self.json, self.binary.into(), limits),
         }
     }
 }
@@ -115,10 +123,27 @@ pub struct Envelope {
 }
 
 #[napi(catch_unwind)]
-pub fn read_envelope(json: &[u8]) -> Envelope {
+pub fn read_envelope(json: &[u8], max_depth: u32) -> Envelope {
     let nereid_wire::Envelope { id, model_name, model_version, traceparent, cancel, fault } =
-        nereid_wire::Envelope::read(json);
+        nereid_wire::Envelope::read(json, &Limits { max_depth: max_depth as usize, ..Limits::default() });
     Envelope { id, model_name, model_version, traceparent, cancel, fault: fault.map(|error| error.message) }
+}
+
+/// Counts a body that is being read towards the bounds on waiting requests.
+#[napi]
+pub struct BodyHold {
+    engine: Weak<Engine>,
+    hold: Hold,
+}
+
+#[napi]
+impl BodyHold {
+    /// As `Engine::resize_hold`. Make it 0 when the body is submitted or dropped.
+    #[napi(catch_unwind)]
+    pub fn resize(&mut self, bytes: f64, expected: f64) -> napi::Result<(), &'static str> {
+        let resize = |engine: Arc<Engine>| engine.resize_hold(&mut self.hold, bytes as usize, expected as usize);
+        self.engine.upgrade().map_or(Ok(()), resize).map_err(thrown)
+    }
 }
 
 #[napi(object)]
@@ -137,6 +162,18 @@ pub struct Destination {
 
 #[napi]
 impl Port {
+    /// As `nereid_wire::Limits::check_tree`.
+    #[napi(catch_unwind)]
+    pub fn check_json(&self, json: &[u8]) -> napi::Result<(), &'static str> {
+        self.engine().and_then(|engine| engine.commons.limits.check_tree(json)).map_err(thrown)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn hold_body(&self, model: Option<String>) -> napi::Result<BodyHold, &'static str> {
+        let engine = self.engine().map_err(thrown)?;
+        Ok(BodyHold { engine: Arc::downgrade(engine), hold: engine.hold(model.as_deref()) })
+    }
+
     /// Takes the body's contents. The ticket's value and parts are `EncodedReply`s. It may not run until `flush`.
     #[napi(catch_unwind)]
     pub fn submit_body(&mut self, to: Destination, body: &mut Body) -> u32 {
@@ -148,9 +185,9 @@ impl Port {
             if let Some(legacy) = legacy {
                 return Ok(Some(engine.infer(target, legacy.exchange(body.binary.into(), reply)?)));
             }
-            let max_input_size = engine.max_input_size;
+            let limits = engine.commons.limits;
             let session = session.map(|session| session as u64);
-            let exchange = BodyExchange { body, dialect, session, max_input_size, encoding: None, only: None, reply };
+            let exchange = BodyExchange { body, dialect, session, limits, encoding: None, only: None, reply };
             Ok(Some(engine.infer(target, exchange)))
         };
         let ticket = wakeups.gather(|| self.begin(start));
@@ -177,7 +214,7 @@ struct BodyExchange {
     body: Body,
     dialect: String,
     session: Option<u64>,
-    max_input_size: usize,
+    limits: Limits,
     /// Known once the body is decoded.
     encoding: Option<Encoding>,
     /// Where `generate` keeps a decoupled model's response.
@@ -218,20 +255,20 @@ impl Exchange for BodyExchange {
     }
 
     fn decode(&mut self, model: &Model) -> Result<Request> {
-        let (body, limit) = (self.body.take(), self.max_input_size);
+        let (body, limits) = (self.body.take(), &self.limits);
         let (mut request, encoding) = match &*self.dialect {
             "generate" | "generate_stream" => {
-                let request = generate::decode(&body.json, &model.plan().expected_inputs(), limit)?;
+                let request = generate::decode(&body.json, &model.plan().expected_inputs(), limits)?;
                 let encoding =
                     Encoding::Generate { id: request.context.id.clone(), as_event: self.dialect != "generate" };
                 (request, encoding)
             }
             "predict" => {
-                let (request, layout) = predict::decode(&body.json, &model.plan().expected_inputs(), limit)?;
+                let (request, layout) = predict::decode(&body.json, &model.plan().expected_inputs(), limits)?;
                 (request, Encoding::Predict(layout))
             }
             dialect => {
-                let (request, mut format) = body.decode_v2(model, limit)?;
+                let (request, mut format) = body.decode_v2(model, limits)?;
                 format.is_final = dialect == "websocket";
                 (request, Encoding::V2(format))
             }

@@ -4,8 +4,9 @@ use std::sync::{Arc, Weak};
 
 use napi_derive::napi;
 use nereid_cuda::PoolSizes;
-use nereid_engine::{Engine, Settings};
+use nereid_engine::{Bounds, Engine, Settings};
 use nereid_status::Result;
+use nereid_wire::Limits;
 use parking_lot::Mutex;
 
 use crate::outbox::Outbox;
@@ -19,14 +20,26 @@ static ENGINES: Mutex<Vec<Weak<SharedEngine>>> = Mutex::new(Vec::new());
 pub struct EngineOptions {
     /// Opaque here: what a thread that attaches needs to know of the server.
     pub description: String,
-    pub max_input_size: f64,
+    pub limits: EngineLimits,
     pub pinned_pool_bytes: f64,
     pub default_device_pool_bytes: f64,
     pub device_pools: Vec<DevicePoolSize>,
     pub cache_bytes: f64,
     pub resource_supplies: Vec<ResourceCount>,
-    /// Set to have models loaded on demand.
-    pub max_bytes_awaiting_loads: Option<f64>,
+    pub loads_on_demand: bool,
+}
+
+/// Those of `nereid_wire::Limits` and `nereid_engine::Bounds`, by their options' names.
+#[napi(object)]
+pub struct EngineLimits {
+    pub http_max_input_size: f64,
+    pub max_nesting_depth: f64,
+    pub max_tensor_elements: f64,
+    pub max_string_byte_size: f64,
+    pub max_request_fields: f64,
+    pub max_queue_byte_size: f64,
+    pub max_total_queue_byte_size: f64,
+    pub max_sequences: f64,
 }
 
 #[napi(object)]
@@ -39,7 +52,6 @@ pub struct DevicePoolSize {
 pub(crate) struct SharedEngine {
     pub(crate) id: u32,
     pub(crate) description: String,
-    pub(crate) max_input_size: usize,
     pub(crate) ready: AtomicBool,
     pub(crate) closing: AtomicBool,
     pub(crate) closed: AtomicBool,
@@ -50,7 +62,20 @@ pub(crate) struct SharedEngine {
 impl SharedEngine {
     /// `outbox` is the owner's.
     pub(crate) fn create(options: EngineOptions, outbox: &Arc<Outbox>) -> Result<Arc<Self>> {
+        let limits = options.limits;
         let settings = Settings {
+            limits: Limits {
+                max_bytes: limits.http_max_input_size as usize,
+                max_depth: limits.max_nesting_depth as usize,
+                max_elements: limits.max_tensor_elements as usize,
+                max_string_bytes: limits.max_string_byte_size as usize,
+                max_fields: limits.max_request_fields as usize,
+            },
+            bounds: Bounds {
+                model_bytes: limits.max_queue_byte_size as usize,
+                total_bytes: limits.max_total_queue_byte_size as usize,
+                sequences: limits.max_sequences as usize,
+            },
             pools: PoolSizes {
                 pinned: options.pinned_pool_bytes as usize,
                 default_device: options.default_device_pool_bytes as usize,
@@ -58,14 +83,13 @@ impl SharedEngine {
             },
             cache_bytes: options.cache_bytes as usize,
             resource_supplies: options.resource_supplies.into_iter().map(Into::into).collect(),
-            max_bytes_awaiting_loads: options.max_bytes_awaiting_loads.map(|bytes| bytes as usize),
+            loads_on_demand: options.loads_on_demand,
         };
         let engine = Engine::new(settings, Arc::new(OwnerThread(Arc::clone(outbox))), owner::log(Arc::clone(outbox)))?;
         let mut engines = ENGINES.lock();
         let shared = Arc::new(Self {
             id: engines.len() as u32,
             description: options.description,
-            max_input_size: options.max_input_size as usize,
             ready: false.into(),
             closing: false.into(),
             closed: false.into(),

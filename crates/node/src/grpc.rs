@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use napi::bindgen_prelude::Buffer;
 use napi_derive::napi;
-use nereid_grpc::{Options, Restriction, Server, Tls};
+use nereid_grpc::{KeyRule, Options, Restriction, Server, Tls};
 
 use crate::port::{Port, thrown};
 
@@ -24,6 +25,19 @@ pub struct GrpcOptions {
     pub max_connection_age_grace_ms: Option<f64>,
     pub tls: Option<GrpcTls>,
     pub restrictions: Vec<GrpcRestriction>,
+    pub key_rules: Vec<GrpcKeyRule>,
+    pub max_connections: u32,
+    pub max_calls_per_connection: u32,
+    pub header_timeout_ms: f64,
+    pub body_timeout_ms: f64,
+}
+
+#[napi(object)]
+pub struct GrpcKeyRule {
+    pub methods: Vec<String>,
+    pub digests: Vec<Buffer>,
+    pub unknown: String,
+    pub unentitled: String,
 }
 
 #[napi(object)]
@@ -44,6 +58,12 @@ impl From<GrpcOptions> for Options {
     fn from(options: GrpcOptions) -> Self {
         let duration = |milliseconds: f64| Duration::from_millis(milliseconds as u64);
         let restrict = |GrpcRestriction { methods, key, value }| Restriction { methods, key, value };
+        let key_rule = |GrpcKeyRule { methods, digests, unknown, unentitled }| KeyRule {
+            methods,
+            digests: digests.iter().map(|digest| digest.to_vec()).collect(),
+            unknown,
+            unentitled,
+        };
         Self {
             server_id: options.server_id,
             host: options.host,
@@ -58,6 +78,11 @@ impl From<GrpcOptions> for Options {
             max_connection_age_grace: options.max_connection_age_grace_ms.map(duration),
             tls: options.tls.map(|tls| Tls { certificate: tls.cert, key: tls.key, client_root: tls.ca }),
             restrictions: options.restrictions.into_iter().map(restrict).collect(),
+            key_rules: options.key_rules.into_iter().map(key_rule).collect(),
+            max_connections: options.max_connections as usize,
+            max_calls_per_connection: options.max_calls_per_connection,
+            header_timeout: duration(options.header_timeout_ms),
+            body_timeout: duration(options.body_timeout_ms),
         }
     }
 }

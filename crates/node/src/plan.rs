@@ -90,7 +90,6 @@ pub struct SchedulingPlan {
     pub default_level: BigInt,
     pub default_queue: QueuePlan,
     pub level_queues: Vec<LevelQueuePlan>,
-    pub max_queue_bytes: f64,
 }
 
 /// A limit of 0 is no limit.
@@ -220,7 +219,6 @@ impl SchedulingPlan {
                 .iter()
                 .map(|entry| (unsigned(&entry.level), entry.queue.convert()))
                 .collect(),
-            max_queue_bytes: self.max_queue_bytes as usize,
         }
     }
 }

@@ -121,7 +121,7 @@ impl Port {
     }
 
     /// For a request that a front end turned away itself.
-    #[napi(catch_unwind, ts_args_type = "reason: 'invalid' | 'too_large' | 'forbidden'")]
+    #[napi(catch_unwind, ts_args_type = "reason: 'invalid' | 'too_large' | 'forbidden' | 'queue_full'")]
     pub fn count_refusal(&self, reason: String) {
         self.engine.iter().for_each(|engine| engine.count_refusal(&reason));
     }

@@ -116,6 +116,12 @@ impl Port {
             .collect())
     }
 
+    /// Of the requests that have not started.
+    #[napi(catch_unwind)]
+    pub fn held_bytes(&self) -> napi::Result<f64, &'static str> {
+        Ok(self.engine().map_err(thrown)?.held_bytes() as f64)
+    }
+
     #[napi(catch_unwind)]
     pub fn cached_bytes(&self) -> napi::Result<f64, &'static str> {
         Ok(self.engine().map_err(thrown)?.commons.cache.used_bytes() as f64)

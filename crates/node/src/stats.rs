@@ -5,6 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use napi::bindgen_prelude::Float64Array;
 use napi_derive::napi;
 use nereid_engine::{ComputeStats, Fault, Histogram, Model, Stats, Times, Total};
+use nereid_sched::Closing;
 
 #[napi(object, object_from_js = false)]
 pub struct ModelStats {
@@ -20,6 +21,7 @@ pub struct ModelStats {
     pub success: Tally,
     pub fail: Tally,
     pub faults: Vec<(&'static str, f64)>,
+    pub closings: Vec<(&'static str, f64)>,
     pub queue: Tally,
     pub compute: ComputeTallies,
     pub cache_hit: Tally,
@@ -123,6 +125,7 @@ impl ModelStats {
             success: stats.success.into(),
             fail: stats.fail.into(),
             faults: Fault::ALL.iter().zip(stats.faults).map(|(fault, count)| (fault.name(), count as f64)).collect(),
+            closings: Closing::ALL.iter().zip(stats.closings).map(|(why, count)| (why.name(), count as f64)).collect(),
             queue: stats.queue.into(),
             compute: stats.compute.into(),
             cache_hit: stats.cache_hit.into(),

@@ -1,10 +1,11 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::Hash;
 use std::mem;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
+use crate::impatience::Impatience;
 use crate::lanes::{Lanes, Rank};
 use crate::{Policy, RequestId, TimeoutAction};
 
@@ -14,7 +15,6 @@ pub struct Offer<K> {
     /// Only requests with equal keys share a batch.
     pub key: K,
     pub rows: usize,
-    pub bytes: usize,
     pub priority: u64,
     pub timeout: Option<Duration>,
 }
@@ -22,7 +22,37 @@ pub struct Offer<K> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     TooManyRequests { limit: usize },
-    TooManyBytes { limit: usize },
+    TooManySequences { limit: usize },
+}
+
+/// Why a batch is no larger than it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Closing {
+    /// The model does not merge requests.
+    #[default]
+    Unbatched,
+    /// It has a preferred size, or the next request would not fit.
+    Full,
+    /// The requests that still wait have other shapes.
+    Shape,
+    /// It waited for more as long as it may.
+    Delay,
+    /// Nothing else waits, and it may not wait for more.
+    NoBacklog,
+}
+
+impl Closing {
+    pub const ALL: [Self; 5] = [Self::Unbatched, Self::Full, Self::Shape, Self::Delay, Self::NoBacklog];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unbatched => "unbatched",
+            Self::Full => "full",
+            Self::Shape => "shape",
+            Self::Delay => "delay",
+            Self::NoBacklog => "no_backlog",
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -47,7 +77,10 @@ pub struct Batcher<K, T> {
     lanes: Lanes<K>,
     expiries: BTreeSet<(Instant, RequestId)>,
     level_sizes: BTreeMap<u64, usize>,
-    bytes: usize,
+    impatience: Impatience,
+    /// Those that go newest first, from the oldest. Some may have left the queue.
+    out_of_turn: VecDeque<RequestId>,
+    last_closing: Closing,
     next_id: u64,
 }
 
@@ -65,7 +98,9 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
             lanes: Lanes::new(),
             expiries: BTreeSet::new(),
             level_sizes: BTreeMap::new(),
-            bytes: 0,
+            impatience: Impatience::default(),
+            out_of_turn: VecDeque::new(),
+            last_closing: Closing::default(),
             next_id: 0,
         }
     }
@@ -91,16 +126,52 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         {
             return Err((Refusal::TooManyRequests { limit }, payload));
         }
-        let limit = self.policy.max_queue_bytes;
-        if !self.is_empty() && self.bytes.saturating_add(offer.bytes) > limit {
-            return Err((Refusal::TooManyBytes { limit }, payload));
-        }
 
         let id = RequestId(self.next_id);
         self.next_id += 1;
         let expires = queue.timeout_for(offer.timeout).and_then(|timeout| now.checked_add(timeout));
-        self.insert(Entry { offer, rank: Rank { level, delayed: false, id }, arrived: now, expires, payload });
+        self.restore_turns(now);
+        let mut rank = Rank::new(level, id);
+        if self.impatience.proof(now).is_some() {
+            rank = rank.newest_first();
+            self.out_of_turn.push_back(id);
+        }
+        self.insert(Entry { offer, rank, arrived: now, expires, payload });
         Ok(id)
+    }
+
+    /// Tells of a caller who gave up after this long, in the queue or while its request ran. While several do, the
+    /// newest requests of a level go first, behind those that have outwaited the leavers.
+    pub fn note_departure(&mut self, now: Instant, waited: Duration) {
+        if self.impatience.note(now, waited) {
+            self.out_of_turn = self.ids().into();
+            self.out_of_turn.clone().into_iter().for_each(|id| self.rerank(id, Rank::newest_first));
+            self.restore_turns(now);
+        }
+    }
+
+    fn restore_turns(&mut self, now: Instant) {
+        let proof = self.impatience.proof(now);
+        while let Some(&id) = self.out_of_turn.front() {
+            if self.entries.get(&id).zip(proof).is_some_and(|(entry, proof)| now < entry.arrived + proof) {
+                return;
+            }
+            self.out_of_turn.pop_front();
+            self.rerank(id, Rank::in_turn);
+        }
+    }
+
+    fn rerank(&mut self, id: RequestId, change: fn(Rank) -> Rank) {
+        if let Some(entry) = self.remove(id) {
+            self.insert(Entry { rank: change(entry.rank), ..entry });
+        }
+    }
+
+    /// In the order of arrival.
+    fn ids(&self) -> Vec<RequestId> {
+        let mut ids: Vec<RequestId> = self.entries.keys().copied().collect();
+        ids.sort_unstable();
+        ids
     }
 
     /// Takes a request back, if it still waits.
@@ -109,9 +180,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
     }
 
     pub fn cancel_all(&mut self) -> Vec<T> {
-        let mut ids: Vec<RequestId> = self.entries.keys().copied().collect();
-        ids.sort_unstable();
-        ids.into_iter().filter_map(|id| self.cancel(id)).collect()
+        self.ids().into_iter().filter_map(|id| self.cancel(id)).collect()
     }
 
     /// When [`Batcher::expire`] next has something to do.
@@ -121,13 +190,14 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
 
     /// Applies the timeouts that have passed, and gives back the requests they reject.
     pub fn expire(&mut self, now: Instant) -> Vec<T> {
+        self.restore_turns(now);
         let mut rejected = Vec::new();
         while let Some(&(_, id)) = self.expiries.first().filter(|&&(at, _)| at <= now) {
             let entry = self.remove(id).expect("an expiry belongs to a queued request");
             match self.policy.queue(entry.rank.level).on_timeout {
                 TimeoutAction::Reject => rejected.push(entry.payload),
                 TimeoutAction::Delay => {
-                    self.insert(Entry { rank: Rank { delayed: true, ..entry.rank }, expires: None, ..entry });
+                    self.insert(Entry { rank: entry.rank.delayed(), expires: None, ..entry });
                 }
             }
         }
@@ -167,13 +237,36 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         Err(wake)
     }
 
+    /// Of the batch that was formed last.
+    pub fn last_closing(&self) -> Closing {
+        self.last_closing
+    }
+
+    fn closing(&self, batch: &[RequestId]) -> Closing {
+        let lane = self.lanes.lane(&self.entries[&batch[0]].offer.key);
+        let is_preferred = || self.policy.preferred_sizes.contains(&self.rows(batch));
+        match () {
+            () if !self.merges() => Closing::Unbatched,
+            () if self.is_complete(batch) || is_preferred() || lane.take(batch.len() + 1).count() > batch.len() => {
+                Closing::Full
+            }
+            () if self.lanes.count() > 1 => Closing::Shape,
+            () if self.policy.max_delay.is_zero() => Closing::NoBacklog,
+            () => Closing::Delay,
+        }
+    }
+
+    fn rows(&self, batch: &[RequestId]) -> usize {
+        batch.iter().map(|id| self.entries[id].offer.rows).sum()
+    }
+
     fn take(&mut self, batch: Vec<RequestId>) -> Poll<T> {
+        self.last_closing = self.closing(&batch);
         Poll::Run(batch.into_iter().filter_map(|id| self.cancel(id)).collect())
     }
 
     fn is_complete(&self, batch: &[RequestId]) -> bool {
-        let rows: usize = batch.iter().map(|id| self.entries[id].offer.rows).sum();
-        rows >= self.policy.largest_preferred().min(self.policy.max_batch_size)
+        self.rows(batch) >= self.policy.largest_preferred().min(self.policy.max_batch_size)
     }
 
     pub fn merges(&self) -> bool {
@@ -226,7 +319,6 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         self.lanes.insert(&entry.offer.key, rank);
         self.expiries.extend(entry.expires.map(|at| (at, rank.id)));
         *self.level_sizes.entry(rank.level).or_default() += 1;
-        self.bytes += entry.offer.bytes;
         self.entries.insert(rank.id, entry);
     }
 
@@ -240,7 +332,6 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
             Some(size) if *size > 1 => *size -= 1,
             _ => drop(self.level_sizes.remove(&entry.rank.level)),
         }
-        self.bytes -= entry.offer.bytes;
         Some(entry)
     }
 }

@@ -12,7 +12,27 @@ pub struct RequestId(pub(crate) u64);
 pub(crate) struct Rank {
     pub(crate) level: u64,
     pub(crate) delayed: bool,
+    /// The id, or for the newest to go first, its complement. That is behind all who keep their turn.
+    place: u64,
     pub(crate) id: RequestId,
+}
+
+impl Rank {
+    pub(crate) fn new(level: u64, id: RequestId) -> Self {
+        Self { level, delayed: false, place: id.0, id }
+    }
+
+    pub(crate) fn in_turn(self) -> Self {
+        Self { place: self.id.0, ..self }
+    }
+
+    pub(crate) fn newest_first(self) -> Self {
+        Self { place: !self.id.0, ..self }
+    }
+
+    pub(crate) fn delayed(self) -> Self {
+        Self { delayed: true, ..self }
+    }
 }
 
 pub(crate) struct Lanes<K> {
@@ -47,6 +67,10 @@ impl<K: Hash + Eq + Clone> Lanes<K> {
         if lane.is_empty() {
             self.lanes.remove(key);
         }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.heads.len()
     }
 
     pub(crate) fn heads(&self) -> impl Iterator<Item = RequestId> {

@@ -6,13 +6,14 @@
 
 mod arbiter;
 mod batcher;
+mod impatience;
 mod lanes;
 mod policy;
 mod sequencer;
 mod sequences;
 
 pub use arbiter::{Arbiter, Claim, Need, Resource, SeatId, Shortage};
-pub use batcher::{Batcher, Offer, Poll, Refusal};
+pub use batcher::{Batcher, Closing, Offer, Poll, Refusal};
 pub use lanes::RequestId;
 pub use policy::{Policy, QueuePolicy, TimeoutAction};
 pub use sequencer::Sequencer;

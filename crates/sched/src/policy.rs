@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Policy {
     /// The most rows that merged requests may have in all. At 0 or 1, every request runs alone.
     pub max_batch_size: usize,
@@ -15,23 +15,6 @@ pub struct Policy {
     pub default_queue: QueuePolicy,
     /// Each replaces `default_queue` whole.
     pub level_queues: BTreeMap<u64, QueuePolicy>,
-    /// Bounds what waits, over all levels. An empty queue takes any one request.
-    pub max_queue_bytes: usize,
-}
-
-impl Default for Policy {
-    fn default() -> Self {
-        Self {
-            max_batch_size: 0,
-            preferred_sizes: Vec::new(),
-            max_delay: Duration::ZERO,
-            priority_levels: 0,
-            default_level: 0,
-            default_queue: QueuePolicy::default(),
-            level_queues: BTreeMap::new(),
-            max_queue_bytes: usize::MAX,
-        }
-    }
 }
 
 impl Policy {

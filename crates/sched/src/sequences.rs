@@ -18,8 +18,8 @@ pub struct SequencePolicy {
     /// Batches of these sizes run at once, as full ones do. Others wait up to `max_delay` to grow.
     pub preferred_sizes: Vec<usize>,
     pub max_delay: Duration,
-    /// An empty queue takes any one request.
-    pub max_queue_bytes: usize,
+    /// With those that wait for a slot.
+    pub max_sequences: usize,
 }
 
 /// What the queue knows of a request.
@@ -30,7 +30,6 @@ pub struct SequenceOffer<I> {
     pub ends: bool,
     /// The sequence belongs to the session of its latest request.
     pub session: Option<u64>,
-    pub bytes: usize,
     /// The longest wait for a slot.
     pub timeout: Option<Duration>,
 }
@@ -59,7 +58,6 @@ pub struct Slot {
 struct Waiting<T> {
     id: RequestId,
     starts: bool,
-    bytes: usize,
     arrived: Instant,
     expires: Option<Instant>,
     payload: T,
@@ -86,7 +84,6 @@ pub struct Sequences<I, T, S> {
     slots: Vec<Vec<Option<I>>>,
     backlog: VecDeque<I>,
     owners: HashMap<RequestId, I>,
-    bytes: usize,
     next_id: u64,
     /// How many waiting requests have a timeout. With none, a long backlog need not be searched.
     timeouts: usize,
@@ -101,7 +98,6 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
             sequences: HashMap::new(),
             backlog: VecDeque::new(),
             owners: HashMap::new(),
-            bytes: 0,
             next_id: 0,
             timeouts: 0,
             is_draining: false,
@@ -127,17 +123,16 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         offer: SequenceOffer<I>,
         payload: T,
     ) -> Result<RequestId, (SequenceRefusal, T)> {
-        let SequenceOffer { sequence: name, starts, ends, session, bytes, timeout } = offer;
+        let SequenceOffer { sequence: name, starts, ends, session, timeout } = offer;
         if !starts && !self.sequences.get(&name).is_some_and(|sequence| sequence.is_open) {
             return Err((SequenceRefusal::NotStarted, payload));
         }
-        let limit = self.policy.max_queue_bytes;
-        if !self.is_empty() && self.bytes.saturating_add(bytes) > limit {
-            return Err((SequenceRefusal::Full(Refusal::TooManyBytes { limit }), payload));
+        let limit = self.policy.max_sequences;
+        if self.sequences.len() >= limit && !self.sequences.contains_key(&name) {
+            return Err((SequenceRefusal::Full(Refusal::TooManySequences { limit }), payload));
         }
         let id = RequestId(self.next_id);
         self.next_id += 1;
-        self.bytes += bytes;
         self.owners.insert(id, name.clone());
         let sequence = self.sequences.entry(name.clone()).or_insert_with(|| {
             self.backlog.push_back(name);
@@ -146,7 +141,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         });
         let expires = timeout.and_then(|timeout| now.checked_add(timeout));
         self.timeouts += usize::from(expires.is_some());
-        sequence.waiting.push_back(Waiting { id, starts, bytes, arrived: now, expires, payload });
+        sequence.waiting.push_back(Waiting { id, starts, arrived: now, expires, payload });
         (sequence.is_open, sequence.session) = (!ends, session);
         self.seat_backlog();
         Ok(id)
@@ -262,13 +257,12 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
 
     fn begin(&mut self, slot: Slot) -> Turn<T, S> {
         let (_, sequence) = self.holder(slot);
-        let Waiting { id, starts, bytes, expires, payload, .. } =
+        let Waiting { id, starts, expires, payload, .. } =
             sequence.waiting.pop_front().expect("a chosen row has a request");
         sequence.is_running = true;
         sequence.state.take_if(|_| starts);
         let state = sequence.state.clone();
         self.owners.remove(&id);
-        self.bytes -= bytes;
         self.timeouts -= usize::from(expires.is_some());
         Turn { payload, slot, state }
     }
@@ -285,7 +279,6 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         sequence.is_open &= to.is_some();
         let take = |request: Waiting<T>| {
             self.owners.remove(&request.id);
-            self.bytes -= request.bytes;
             self.timeouts -= usize::from(request.expires.is_some());
             request.payload
         };

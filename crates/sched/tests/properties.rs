@@ -64,9 +64,7 @@ impl Simulation {
         let level = if known { offer.priority } else { self.policy.default_level };
         let queue = self.queue(level);
         let at_level = self.waiting.values().filter(|other| other.level == level).count();
-        let bytes: usize = self.waiting.values().map(|other| other.offer.bytes).sum();
-        let has_room = queue.max_size.is_none_or(|limit| at_level < limit)
-            && (self.waiting.is_empty() || bytes + offer.bytes <= self.policy.max_queue_bytes);
+        let has_room = queue.max_size.is_none_or(|limit| at_level < limit);
 
         let pushed = self.batcher.push(self.now, offer.clone(), index);
         assert_eq!(pushed.is_ok(), has_room, "a request is refused exactly when a limit says so");
@@ -213,13 +211,12 @@ prop_compose! {
         default_level in 1..4_u64,
         default_queue in queue_policy(),
         level_queues in collection::btree_map(1..4_u64, queue_policy(), 0..3),
-        max_queue_bytes in prop_oneof![Just(usize::MAX), 50..2000_usize],
     ) -> Policy {
         preferred_sizes.retain(|&size| size <= max_batch_size);
         let default_level = default_level.min(priority_levels);
         Policy {
             max_batch_size, preferred_sizes, max_delay, priority_levels,
-            default_level, default_queue, level_queues, max_queue_bytes,
+            default_level, default_queue, level_queues,
         }
     }
 }
@@ -229,12 +226,11 @@ prop_compose! {
         gap in prop_oneof![Just(Duration::ZERO), micros(0..60)],
         key in prop_oneof![4 => Just(0_u8), 1 => 1..5_u8],
         rows in prop_oneof![4 => Just(1_usize), 1 => 2..7_usize],
-        bytes in 1..100_usize,
         priority in 0..5_u64,
         timeout in option::weighted(0.2, micros(1..400)),
         leaves_after in option::weighted(0.15, micros(0..300)),
     ) -> Caller {
-        Caller { gap, offer: Offer { key, rows, bytes, priority, timeout }, leaves_after }
+        Caller { gap, offer: Offer { key, rows, priority, timeout }, leaves_after }
     }
 }
 
@@ -257,7 +253,7 @@ proptest! {
         policy = Policy { default_queue: QueuePolicy::default(), level_queues: BTreeMap::new(), ..policy };
         let (delay, mut now) = (policy.max_delay, Instant::now());
         let mut batcher = Batcher::new(policy);
-        let offer = |key: bool| Offer { key, rows: 1, bytes: 0, priority: 0, timeout: None };
+        let offer = |key: bool| Offer { key, rows: 1, priority: 0, timeout: None };
         for rare in (0..=ahead).map(|index| index == ahead) {
             batcher.push(now, offer(rare), rare).unwrap();
         }

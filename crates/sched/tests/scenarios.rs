@@ -3,13 +3,13 @@
 
 use std::time::{Duration, Instant};
 
-use nereid_sched::{Batcher, Offer, Policy, Poll, QueuePolicy, Refusal, RequestId, TimeoutAction};
+use nereid_sched::{Batcher, Closing, Offer, Policy, Poll, QueuePolicy, Refusal, RequestId, TimeoutAction};
 
 const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-const ROW: Offer<char> = Offer { key: 'a', rows: 1, bytes: 10, priority: 0, timeout: None };
+const ROW: Offer<char> = Offer { key: 'a', rows: 1, priority: 0, timeout: None };
 
 /// Numbers its requests from 0.
 struct Queue {
@@ -157,13 +157,6 @@ fn a_full_queue_refuses_until_a_request_leaves() {
 }
 
 #[test]
-fn the_byte_bound_never_shuts_out_a_lone_request() {
-    let mut queue = Queue::new(Policy { max_queue_bytes: 5, ..Policy::default() });
-    assert!(queue.push(ROW).is_ok());
-    assert_eq!(queue.push(ROW), Err(Refusal::TooManyBytes { limit: 5 }));
-}
-
-#[test]
 fn times_too_far_off_for_the_clock_never_come() {
     let mut queue = Queue::of_eight(&[], Duration::MAX, 0);
     queue.push_all([Offer { timeout: Some(Duration::MAX), ..ROW }]);
@@ -180,4 +173,44 @@ fn a_busy_instance_leaves_a_lone_batch_to_grow() {
     queue.push_all([Offer { key: 'b', ..ROW }]);
     assert_eq!(queue.batcher.poll_ahead(queue.now), Poll::Run(vec![8]));
     assert_eq!(queue.batches(), [[9]]);
+}
+
+#[test]
+fn a_batch_says_why_it_closed() {
+    let closing = |mut queue: Queue, offers: &[Offer<char>]| {
+        queue.push_all(offers.to_vec());
+        queue.after(ms(5));
+        assert!(matches!(queue.batcher.poll(queue.now), Poll::Run(_)));
+        queue.batcher.last_closing()
+    };
+    assert_eq!(closing(Queue::new(Policy::default()), &[ROW, ROW]), Closing::Unbatched);
+    assert_eq!(closing(Queue::of_eight(&[], ms(0), 8), &[]), Closing::Full);
+    assert_eq!(closing(Queue::of_eight(&[2, 8], ms(0), 2), &[]), Closing::Full);
+    assert_eq!(closing(Queue::of_eight(&[], ms(0), 5), &[Offer { rows: 4, ..ROW }]), Closing::Full);
+    assert_eq!(closing(Queue::of_eight(&[], ms(0), 2), &[Offer { key: 'b', ..ROW }]), Closing::Shape);
+    assert_eq!(closing(Queue::of_eight(&[], ms(5), 2), &[]), Closing::Delay);
+    assert_eq!(closing(Queue::of_eight(&[], ms(0), 2), &[]), Closing::NoBacklog);
+}
+
+#[test]
+fn once_several_callers_leave_the_newest_go_first_within_their_level() {
+    for (departures, order) in [(2, [1, 0, 2, 3]), (3, [1, 3, 2, 0])] {
+        let mut queue = Queue::new(Policy { priority_levels: 2, default_level: 2, ..Policy::default() });
+        queue.push_all([ROW, Offer { priority: 1, ..ROW }, ROW]);
+        (0..departures).for_each(|_| queue.batcher.note_departure(queue.now, ms(100)));
+        queue.push_all([ROW]);
+        assert_eq!(queue.batches().concat(), order);
+    }
+}
+
+#[test]
+fn callers_who_outwait_the_leavers_get_their_turns_back_and_in_the_end_all_do() {
+    for (wait, order) in [(160, [0, 1, 3, 2]), (1000, [0, 1, 2, 3])] {
+        let mut queue = Queue::new(Policy::default());
+        (0..3).for_each(|_| queue.batcher.note_departure(queue.now, ms(100)));
+        queue.push_all([ROW, ROW]);
+        queue.after(ms(wait));
+        queue.push_all([ROW, ROW]);
+        assert_eq!(queue.batches().concat(), order);
+    }
 }

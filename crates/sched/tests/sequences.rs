@@ -42,7 +42,7 @@ fn policy() -> impl Strategy<Value = SequencePolicy> {
             max_idle: 20 * MS,
             preferred_sizes,
             max_delay: delay * MS,
-            max_queue_bytes: 30,
+            max_sequences: 5,
         },
     )
 }
@@ -74,7 +74,7 @@ impl World {
         match *event {
             Event::Send { sequence, starts, ends, shape, timeout } => {
                 let (session, timeout) = (Some(sequence.into()), timeout.map(|ms| ms * MS));
-                let offer = SequenceOffer { sequence, starts, ends, session, bytes: 1, timeout };
+                let offer = SequenceOffer { sequence, starts, ends, session, timeout };
                 let Ok(id) = self.queue.push(self.now, offer, self.sent.len()) else { return };
                 let last =
                     self.sent.iter().enumerate().rfind(|(_, sent)| sent.sequence == sequence).filter(|_| !starts);
@@ -160,11 +160,11 @@ fn a_batch_waits_for_a_preferred_size_until_its_delay_is_over() {
         max_idle: 100 * MS,
         preferred_sizes: vec![2],
         max_delay: 10 * MS,
-        max_queue_bytes: usize::MAX,
+        max_sequences: usize::MAX,
     };
     let (mut queue, start) = (Sequences::<u8, u8, ()>::new(policy), Instant::now());
     for sequence in 0..3 {
-        let offer = SequenceOffer { sequence, starts: true, ends: true, session: None, bytes: 1, timeout: None };
+        let offer = SequenceOffer { sequence, starts: true, ends: true, session: None, timeout: None };
         queue.push(start, offer, sequence).unwrap();
     }
     let mut poll = |now| match queue.poll(now, 0, |_, _| ()) {

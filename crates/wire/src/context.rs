@@ -84,6 +84,14 @@ impl Context {
         parameters.0.into_iter().try_for_each(&mut set)
     }
 
+    /// What it holds of its caller's text.
+    pub fn byte_size(&self) -> usize {
+        let text = |value: &Parameter| if let Parameter::Text(text) = value { text.len() } else { 0 };
+        let each = self.parameters.0.iter().map(|entry| size_of_val(entry) + entry.0.len() + text(&entry.1));
+        let sequence = if let Some(SequenceId::Text(id)) = &self.sequence { id.len() } else { 0 };
+        self.id.len() + sequence + each.sum::<usize>()
+    }
+
     /// 0 is no limit.
     pub fn set_timeout(&mut self, microseconds: u64) {
         self.timeout = (microseconds > 0).then(|| Duration::from_micros(microseconds));

@@ -5,13 +5,14 @@ use nereid_tensor::{Bytes, DataType, Shape, Tensor};
 
 use crate::encode::Form;
 use crate::scanner::Scanner;
-use crate::{MAX_RANK, ReplyFormat, Request, RequestedOutput, SharedInput, Window, WindowParameters, elements, number};
+use crate::{
+    Limits, MAX_RANK, ReplyFormat, Request, RequestedOutput, SharedInput, Window, WindowParameters, elements, number,
+};
 
 /// Reads a request from its JSON and the binary tensors that followed it, which become slices of `binary`.
-/// The tensors that are written as JSON may take `max_bytes` in all.
-pub fn decode_request(json: &[u8], binary: Bytes, max_bytes: usize) -> Result<(Request, ReplyFormat)> {
-    let mut decoder = Decoder { request: Request::default(), format: ReplyFormat::default(), binary, max_bytes };
-    decoder.body(&mut Scanner::new(json))?;
+pub fn decode_request(json: &[u8], binary: Bytes, limits: &Limits) -> Result<(Request, ReplyFormat)> {
+    let mut decoder = Decoder { request: Request::default(), format: ReplyFormat::default(), binary, limits: *limits };
+    decoder.body(&mut Scanner::within(json, limits))?;
     decoder.format.id.clone_from(&decoder.request.context.id);
     Ok((decoder.request, decoder.format))
 }
@@ -30,7 +31,8 @@ struct Decoder {
     format: ReplyFormat,
     /// What no input has claimed yet.
     binary: Bytes,
-    max_bytes: usize,
+    /// Its `max_bytes` is what the inputs so far have left.
+    limits: Limits,
 }
 
 impl Decoder {
@@ -45,16 +47,16 @@ impl Decoder {
                     .boolean()
                     .map(|binary| self.format.binary_by_default = binary)
                     .map_err(|error| error.about("parameter 'binary_data_output'")),
-                _ => self.request.context.read(json, key),
+                _ => self.request.context.read(json, key).and_then(|()| self.limits.check_fields(&self.request)),
             }),
             "inputs" => {
                 has_inputs = true;
                 if json.peek() != Some(b'[') {
                     return Err(json.expected(r#"'inputs' to be an array of {"name", "datatype", "shape", "data"}"#));
                 }
-                json.array(|json| self.input(json))
+                json.array(|json| self.input(json).and_then(|()| self.limits.check_fields(&self.request)))
             }
-            "outputs" => json.array(|json| self.output(json)),
+            "outputs" => json.array(|json| self.output(json).and_then(|()| self.limits.check_fields(&self.request))),
             "instances" => json.skip_value().map(|()| has_instances = true),
             _ => json.skip_value(),
         })?;
@@ -78,7 +80,7 @@ impl Decoder {
     fn input(&mut self, json: &mut Scanner) -> Result<()> {
         let (start, position) = (json.clone(), self.request.inputs.len() + self.request.shared_inputs.len());
         let mut input = Input::default();
-        json.object(|json, key| input.member(json, key, self.max_bytes))
+        json.object(|json, key| input.member(json, key, self.limits.max_bytes))
             .and_then(|()| self.add(input))
             .map_err(|error| error.about(describe("input", start, position)))
     }
@@ -91,7 +93,7 @@ impl Decoder {
         let tensor = match (input.data, input.binary_size, input.window.finish()?) {
             (Some(Data::Read(tensor)), None, None) => tensor,
             (Some(Data::Postponed(mut json)), None, None) => {
-                elements::read(&mut json, datatype, shape, self.max_bytes)?
+                elements::read(&mut json, datatype, shape, self.limits.max_bytes)?
             }
             (None, Some(size), None) => Tensor::new(datatype, shape, self.claim_binary(size)?)?,
             (None, None, Some(window)) => {
@@ -102,7 +104,7 @@ impl Decoder {
             (.., None) => return Err(Error::invalid("has both 'data' and 'binary_data_size'; send one")),
             (.., Some(_)) => return Err(Error::invalid("has both its own data and 'shared_memory_region'; send one")),
         };
-        self.max_bytes = self.max_bytes.saturating_sub(if is_json { tensor.data().len() } else { 0 });
+        self.limits.max_bytes = self.limits.max_bytes.saturating_sub(if is_json { tensor.data().len() } else { 0 });
         self.request.inputs.push((name, tensor));
         Ok(())
     }

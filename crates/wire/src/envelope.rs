@@ -1,5 +1,6 @@
 use nereid_status::{Error, Result};
 
+use crate::Limits;
 use crate::scanner::Scanner;
 
 /// What a WebSocket message says of itself: enough to route it, and to name it in an error.
@@ -17,9 +18,9 @@ pub struct Envelope {
 
 impl Envelope {
     /// Tensors are skimmed and not read, so this is cheap even for a large message.
-    pub fn read(json: &[u8]) -> Self {
+    pub fn read(json: &[u8], limits: &Limits) -> Self {
         let mut envelope = Self::default();
-        let read = Scanner::new(json).object(|json, key| envelope.member(json, key));
+        let read = Scanner::within(json, limits).object(|json, key| envelope.member(json, key));
         envelope.fault = envelope.fault.or(read.err().map(|error| error.about("the message's JSON")));
         envelope
     }

@@ -6,31 +6,35 @@ use nereid_tensor::{Shape, show_dims};
 use crate::elements::{self, close_list, write_string};
 use crate::encode::open_reply;
 use crate::scanner::Scanner;
-use crate::{ExpectedInput, Request, Response};
+use crate::{ExpectedInput, Limits, Request, Response};
 
-/// The tensors may take `max_bytes` each.
-pub fn decode(json: &[u8], inputs: &[ExpectedInput], max_bytes: usize) -> Result<Request> {
-    let (mut json, mut request) = (Scanner::new(json), Request::default());
-    let mut member = |json: &mut Scanner, key: &str| match inputs.iter().find(|input| input.name == key) {
-        Some(input) => {
-            let tensor = shape(json.clone(), input)
-                .and_then(|shape| elements::read(json, input.datatype, shape, max_bytes))
-                .map_err(|error| error.about(format!("input '{key}'")))?;
-            request.inputs.push((key.into(), tensor));
-            Ok(())
-        }
-        None if key == "id" && json.peek() == Some(b'"') => {
-            json.string().map(|id| request.context.id = id.into_owned())
-        }
-        None if json.peek() == Some(b'[') => {
-            let names: Vec<_> = inputs.iter().map(|input| format!("'{}'", input.name)).collect();
-            Err(Error::invalid(format!(
-                "'{key:.64}' is an array, but not an input; the model's inputs are [{}]",
-                names.join(", ")
-            )))
-        }
-        None => request.context.read(json, key),
-    };
+pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<Request> {
+    let (mut json, mut request) = (Scanner::within(json, limits), Request::default());
+    let mut max_bytes = limits.max_bytes;
+    let mut read =
+        |json: &mut Scanner, key: &str, request: &mut Request| match inputs.iter().find(|input| input.name == key) {
+            Some(input) => {
+                let tensor = shape(json.clone(), input)
+                    .and_then(|shape| elements::read(json, input.datatype, shape, max_bytes))
+                    .map_err(|error| error.about(format!("input '{key}'")))?;
+                max_bytes = max_bytes.saturating_sub(tensor.byte_size());
+                request.inputs.push((key.into(), tensor));
+                Ok(())
+            }
+            None if key == "id" && json.peek() == Some(b'"') => {
+                json.string().map(|id| request.context.id = id.into_owned())
+            }
+            None if json.peek() == Some(b'[') => {
+                let names: Vec<_> = inputs.iter().map(|input| format!("'{}'", input.name)).collect();
+                Err(Error::invalid(format!(
+                    "'{key:.64}' is an array, but not an input; the model's inputs are [{}]",
+                    names.join(", ")
+                )))
+            }
+            None => request.context.read(json, key),
+        };
+    let mut member =
+        |json: &mut Scanner, key: &str| read(json, key, &mut request).and_then(|()| limits.check_fields(&request));
     json.object(|json, key| if key == "parameters" { json.object(&mut member) } else { member(json, key) })?;
     json.end("the end of the JSON")?;
     Ok(request)

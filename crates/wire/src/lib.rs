@@ -10,6 +10,7 @@ mod elements;
 mod encode;
 mod envelope;
 pub mod generate;
+mod limits;
 mod message;
 mod number;
 pub mod predict;
@@ -20,6 +21,7 @@ pub use context::{Context, Parameter, Parameters, SequenceId};
 pub use decode::{decode_elements, decode_request};
 pub use encode::{Encoded, ReplyFormat, encode_response};
 pub use envelope::Envelope;
+pub use limits::Limits;
 pub use message::{
     ExpectedInput, MAX_RANK, Request, RequestedOutput, Response, Run, SharedInput, Window, WindowParameters,
     check_count,

@@ -9,7 +9,7 @@ use nereid_tensor::{DataType, Shape, Strings, Tensor, show_shape};
 
 use crate::elements::{self, close_list, write_string, write_text};
 use crate::scanner::Scanner;
-use crate::{ExpectedInput, Request, Response};
+use crate::{ExpectedInput, Limits, Request, Response};
 
 /// How the request was written, which its reply follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,10 +22,10 @@ pub enum Layout {
     Columns,
 }
 
-/// The tensors may take `max_bytes` in all.
-pub fn decode(json: &[u8], inputs: &[ExpectedInput], max_bytes: usize) -> Result<(Request, Layout)> {
-    let (mut json, mut request, mut layout) = (Scanner::new(json), Request::default(), None);
-    let mut reader = Reader { inputs, stacks: inputs.iter().map(|_| Stack::default()).collect(), max_bytes };
+pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<(Request, Layout)> {
+    let (mut json, mut request, mut layout) = (Scanner::within(json, limits), Request::default(), None);
+    let mut reader =
+        Reader { inputs, stacks: inputs.iter().map(|_| Stack::default()).collect(), max_bytes: limits.max_bytes };
     json.object(|json, key| match key {
         "instances" | "inputs" if layout.is_some() => Err(Error::invalid("send 'instances' or 'inputs', and once")),
         "instances" => {
@@ -38,7 +38,9 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], max_bytes: usize) -> Result
             Ok(())
         }
         "inputs" => reader.instance(json).map(|()| layout = Some(Layout::Columns)),
-        "parameters" => json.object(|json, key| request.context.read(json, key)),
+        "parameters" => {
+            json.object(|json, key| request.context.read(json, key).and_then(|()| limits.check_fields(&request)))
+        }
         _ => json.skip_value(),
     })?;
     json.end("the end of the JSON")?;

@@ -4,21 +4,27 @@ use std::borrow::Cow;
 
 use nereid_status::{Error, Result};
 
+use crate::Limits;
+use crate::limits::too_deep;
 use crate::slips::slip;
-
-const MAX_DEPTH: usize = 100;
 
 #[derive(Clone)]
 pub(crate) struct Scanner<'a> {
     text: &'a [u8],
     at: usize,
     depth: usize,
+    max_depth: usize,
 }
 
 impl<'a> Scanner<'a> {
     pub(crate) fn new(text: &'a [u8]) -> Self {
+        Self::within(text, &Limits::default())
+    }
+
+    pub(crate) fn within(text: &'a [u8], limits: &Limits) -> Self {
         const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
-        Self { text, at: if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 }, depth: 0 }
+        let at = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+        Self { text, at, depth: 0, max_depth: limits.max_depth }
     }
 
     #[inline]
@@ -81,8 +87,8 @@ impl<'a> Scanner<'a> {
             return Err(self.expected(what));
         }
         self.depth += 1;
-        if self.depth > MAX_DEPTH {
-            return Err(Error::invalid(format!("the JSON nests more than {MAX_DEPTH} levels at byte {}", self.at)));
+        if self.depth > self.max_depth {
+            return Err(too_deep(self.max_depth, self.at));
         }
         Ok(())
     }

@@ -3,13 +3,17 @@
 
 use nereid_status::{Code, Result};
 use nereid_tensor::{Bytes, DataType, Strings, Tensor, push_string};
-use nereid_wire::{ReplyFormat, Response, decode_request, encode_response};
+use nereid_wire::{Limits, ReplyFormat, Response, decode_request, encode_response};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
+fn at_most(max_bytes: usize) -> Limits {
+    Limits { max_bytes, ..Limits::default() }
+}
+
 fn decode(body: &str) -> Result<Tensor> {
-    Ok(decode_request(body.as_bytes(), Bytes::new(), 1 << 20)?.0.inputs.remove(0).1)
+    Ok(decode_request(body.as_bytes(), Bytes::new(), &at_most(1 << 20))?.0.inputs.remove(0).1)
 }
 
 fn one(datatype: &str, element: &str) -> Result<Vec<u8>> {
@@ -117,8 +121,8 @@ fn deep_nesting_is_refused_before_the_stack_runs_out() {
 fn the_size_limit_covers_all_inputs_together() {
     let input = r#"{"name":"x","datatype":"INT64","shape":[2],"data":[0,0]}"#;
     let body = format!(r#"{{"inputs":[{input},{input}]}}"#);
-    assert!(decode_request(body.as_bytes(), Bytes::new(), 32).is_ok());
-    let error = decode_request(body.as_bytes(), Bytes::new(), 31).unwrap_err();
+    assert!(decode_request(body.as_bytes(), Bytes::new(), &at_most(32)).is_ok());
+    let error = decode_request(body.as_bytes(), Bytes::new(), &at_most(31)).unwrap_err();
     assert!(error.message.contains("--http-max-input-size"), "{error}");
 }
 
@@ -167,9 +171,9 @@ proptest! {
             *at.get_mut(&mut body) = byte;
         }
         let binary = Bytes::from_static(&[1, 0]);
-        if let Err(error) = decode_request(&body, binary.clone(), 1 << 20) {
+        if let Err(error) = decode_request(&body, binary.clone(), &at_most(1 << 20)) {
             prop_assert_eq!(error.code, Code::InvalidArgument);
         }
-        prop_assert!(decode_request(&body[..cut.index(body.len())], binary, 1 << 20).is_err());
+        prop_assert!(decode_request(&body[..cut.index(body.len())], binary, &at_most(1 << 20)).is_err());
     }
 }

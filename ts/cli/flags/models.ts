@@ -38,6 +38,12 @@ export const MODEL_FLAGS: Flag<State>[] = [
     BOOL,
     'Be unready if a model failed. Default: true, except for a missing runtime.',
   ),
+  listOption(
+    'ready-model',
+    'readyModels',
+    text('NAME'),
+    'Be ready exactly while this model serves, whatever others do; may be repeated.',
+  ),
   option(
     'model-load-thread-count',
     'modelLoadThreadCount',
@@ -94,12 +100,6 @@ export const CONTROL_FLAGS: Flag<State>[] = [
 const CACHE_KEYS = [option('local,size', 'responseCacheByteSize', BYTES)];
 
 export const SHARING_FLAGS: Flag<State>[] = [
-  option(
-    'max-queue-byte-size',
-    'maxQueueByteSize',
-    BYTES,
-    `The most that may wait in one model's queue. Default: ${DEFAULTS.maxQueueByteSize}`,
-  ),
   flag(
     'cache-config',
     form('local,size=BYTES', /^(\w+,[^=]+)=(.*)$/),

@@ -1,18 +1,17 @@
-import { readFileSync } from 'node:fs';
-import { invalid, messageOf } from '../../errors.js';
+import { invalid } from '../../errors.js';
 import { GRPC_DEFAULTS } from '../../grpc/listener.js';
 import { DEFAULTS } from '../../options.js';
 import { API_GROUPS, type ApiGroup, ORIGINS_RULE, type Restriction } from '../../server/access.js';
 import { DEFAULT_CLOSE_TIMEOUT_MS } from '../../server/frontend.js';
 import { DEFAULT_ADDRESS, DEFAULT_PORTS } from '../../server/listen.js';
 import { BOOL, choice, convert, count, type Flag, flag, form, text, type ValueType } from '../arguments.js';
+import { readTls, tlsFlags } from './access.js';
 import { listOption, option, type State, setterFor } from './state.js';
 
 const listenOption = setterFor(({ listen }) => listen);
 const allowOption = setterFor(({ allowed }) => allowed);
-const tlsOption = setterFor(({ tls }) => tls);
 const grpcOption = setterFor(({ listen }) => Object.assign(listen, { grpc: listen.grpc ?? {} }).grpc);
-const exitOption = setterFor((state) => state);
+const commandOption = setterFor((state) => state);
 
 const SECONDS_AS_MS = convert(count('SECONDS'), (seconds) => seconds * 1000);
 const MILLISECONDS = count('MS', 1, 2 ** 31 - 1);
@@ -23,6 +22,7 @@ const RESTRICTION: ValueType<Restriction> = {
     return apis.every((api) => API_GROUPS.includes(api)) ? { apis, header, value } : undefined;
   }),
   wanted: `the form APIS:HEADER=VALUE, where APIS are some of ${API_GROUPS.join(',')}`,
+  isSecret: true,
 };
 
 export function portFlags(kind: keyof typeof DEFAULT_PORTS): Flag<State>[] {
@@ -41,13 +41,19 @@ export function portFlags(kind: keyof typeof DEFAULT_PORTS): Flag<State>[] {
 export const SERVER_FLAGS: Flag<State>[] = [
   option('id', 'id', text('NAME'), `The server's name in its metadata. Default: ${DEFAULTS.id}`),
   option('allow-client-shm', 'allowClientShm', BOOL, 'Let clients register shared memory. Default: false'),
-  exitOption(
+  commandOption(
+    'listen-before-load',
+    'listensFirst',
+    BOOL,
+    'Open the ports first, and be live but not ready while the models load. Default: false',
+  ),
+  commandOption(
     'exit-delay-secs',
     'exitDelayMs',
     SECONDS_AS_MS,
     'After SIGTERM, report not ready but go on serving this long, so that a load balancer can turn away. Default: 0',
   ),
-  exitOption(
+  commandOption(
     'exit-timeout-secs',
     'exitTimeoutMs',
     SECONDS_AS_MS,
@@ -63,12 +69,7 @@ export const HTTP_FLAGS: Flag<State>[] = [
     count('N', 1),
     'Threads for HTTP and WebSockets, at most one for each core. Default: one for every 4 cores, up to 4',
   ),
-  option(
-    'http-max-input-size',
-    'httpMaxInputSize',
-    count('BYTES', 1),
-    `The largest request, in any encoding. Default: ${DEFAULTS.httpMaxInputSize}`,
-  ),
+  ...tlsFlags('http'),
   flag(
     'allow-origin',
     text('ORIGIN'),
@@ -128,16 +129,7 @@ export const GRPC_FLAGS: Flag<State>[] = [
     MILLISECONDS,
     'Then give their calls this long.',
   ),
-  tlsOption(
-    'grpc-use-ssl',
-    'enabled',
-    BOOL,
-    'Use TLS, with the PEM files of --grpc-server-cert and --grpc-server-key.',
-  ),
-  tlsOption('grpc-use-ssl-mutual', 'mutual', BOOL, 'Also require a certificate that --grpc-root-cert signed.'),
-  tlsOption('grpc-server-cert', 'cert', text('PATH')),
-  tlsOption('grpc-server-key', 'key', text('PATH')),
-  tlsOption('grpc-root-cert', 'ca', text('PATH')),
+  ...tlsFlags('grpc'),
   listOption(
     'grpc-restricted-protocol',
     'grpcRestrictedProtocol',
@@ -147,27 +139,15 @@ export const GRPC_FLAGS: Flag<State>[] = [
 ];
 
 /** Gives each allowed port its number, and reads the TLS files. */
-export function finishPorts({ listen, allowed, tls, notices }: State): void {
+export function finishPorts(state: State): void {
+  const { listen, allowed } = state;
   if (!allowed.http && !allowed.grpc) throw invalid('--allow-http=false and --allow-grpc=false leave nothing to serve');
   for (const kind of ['http', 'grpc', 'metrics'] as const)
     listen[`${kind}Port`] = allowed[kind] ? (listen[`${kind}Port`] ?? DEFAULT_PORTS[kind]) : undefined;
   // Unlike the library's, and as in Triton, it does not follow the HTTP address.
   listen.grpcAddress ??= DEFAULT_ADDRESS;
 
-  if (!tls.enabled && !tls.mutual) {
-    if (tls.cert ?? tls.key ?? tls.ca) notices.push('gRPC is not encrypted: its certificates need --grpc-use-ssl=true');
-    return;
-  }
-  if (tls.ca && !tls.mutual) notices.push('gRPC takes any caller: --grpc-root-cert needs --grpc-use-ssl-mutual=true');
-  const [cert, key] = [readPem('grpc-server-cert', tls.cert), readPem('grpc-server-key', tls.key)];
-  listen.grpc = { ...listen.grpc, tls: { cert, key, ca: tls.mutual ? readPem('grpc-root-cert', tls.ca) : undefined } };
-}
-
-function readPem(name: string, path: string | undefined): string {
-  if (path === undefined) throw invalid(`TLS needs --${name}=PATH`);
-  try {
-    return readFileSync(path, 'utf8');
-  } catch (error) {
-    throw invalid(`--${name} cannot be read: ${messageOf(error)}`);
-  }
+  const [httpTls, tls] = [readTls(state, 'http'), readTls(state, 'grpc')];
+  if (httpTls) listen.httpTls = httpTls;
+  if (tls) listen.grpc = { ...listen.grpc, tls };
 }

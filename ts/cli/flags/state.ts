@@ -10,6 +10,7 @@ export interface ServeCommand {
   server: ServerOptions;
   listen: ListenOptions;
   log: Partial<LogSettings>;
+  listensFirst?: boolean;
   exitDelayMs: number;
   exitTimeoutMs: number;
   /** For the log, once there is one. */
@@ -20,7 +21,7 @@ export interface ServeCommand {
 export interface State extends ServeCommand {
   strictModelConfig?: boolean;
   allowed: { http: boolean; grpc: boolean; metrics: boolean };
-  tls: { enabled?: boolean; mutual?: boolean; cert?: string; key?: string; ca?: string };
+  tls: Record<'http' | 'grpc', { enabled?: boolean; mutual?: boolean; cert?: string; key?: string; ca?: string }>;
   ignored: Set<string>;
 }
 

@@ -1,9 +1,10 @@
 /** Finds where a request's body ends (RFC 9112, 6.3). What a proxy in front could read another way is refused. */
 
 import { HttpError } from '../reply.js';
-import { MAX_HEAD_BYTES, type Request } from './request.js';
+import type { Request } from './request.js';
 
 const LINE_FEED = 0x0a;
+const MAX_LINE_BYTES = 16 << 10;
 
 /** The lines around the chunks. */
 const LINES = {
@@ -50,7 +51,7 @@ export class BodyReader {
         continue;
       }
       const end = bytes.indexOf(LINE_FEED, at) + 1;
-      if ((end || bytes.length) - at > MAX_HEAD_BYTES) throw this.#malformed();
+      if ((end || bytes.length) - at > MAX_LINE_BYTES) throw this.#malformed();
       if (end === 0) break;
       this.#takeLine(bytes.toString('latin1', at, end));
       at = end;

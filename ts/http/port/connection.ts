@@ -2,6 +2,7 @@
 
 import { Socket, type SocketConstructorOpts } from 'node:net';
 import type { Duplex } from 'node:stream';
+import type { Limits } from '../../limits.js';
 import type { Handler, HttpRequest } from '../messages.js';
 import { HttpError, sendError } from '../reply.js';
 import { BodyReader } from './body-reader.js';
@@ -15,6 +16,8 @@ export interface Handlers {
   upgrade?: (request: HttpRequest, socket: Duplex, head: Buffer) => void;
 }
 
+export type ConnectionLimits = Pick<Limits, 'httpMaxHeaderSize' | 'headerTimeoutSecs' | 'bodyTimeoutSecs'>;
+
 /** All of a thread's connections read into this. */
 const READ_BUFFER = Buffer.allocUnsafeSlow(64 << 10);
 
@@ -22,12 +25,15 @@ const [CARRIAGE_RETURN, LINE_FEED] = [0x0d, 0x0a];
 
 const TCP_KEEP_ALIVE_MS = 60_000;
 
-/** How long a caller may take over each. */
-const PATIENCE_MS = { head: 60_000, body: 300_000, close: 5000 };
+const CLOSE_SECONDS = 5;
+
+/** What the caller has yet to send, read or do. */
+type Awaited = 'head' | 'body' | 'answer' | 'close';
 
 export class Connection {
   readonly #socket: Socket;
   readonly #handlers: Handlers;
+  readonly #limits: ConnectionLimits;
   readonly #onClose: () => void;
   /** Part of a line, or requests that were sent ahead. */
   #unread: Buffer | undefined;
@@ -35,18 +41,28 @@ export class Connection {
   #reading: { request: Request; body: BodyReader } | undefined;
   /** Set until it has been written. */
   #response: Response | undefined;
-  #awaited: { what: keyof typeof PATIENCE_MS; since: number } | undefined;
+  #awaited: { what: Awaited; since: number } | undefined;
   #isConsuming = false;
   #keepsAlive = true;
   /** What comes from now on is dropped. */
   #isEnding = false;
+  #isUpgraded = false;
 
-  /** `onClose` is called once, and after an upgrade only when the WebSocket has closed. */
-  constructor(descriptor: number, handlers: Handlers, onClose: () => void) {
+  /**
+   * `link` is a descriptor, or a socket that decrypts. `onClose` is called once, and after an upgrade only when the
+   * WebSocket has closed.
+   */
+  constructor(link: number | Socket, handlers: Handlers, limits: ConnectionLimits, onClose: () => void) {
     this.#handlers = handlers;
+    this.#limits = limits;
     this.#onClose = onClose;
     const callback = (length: number) => this.#receive(READ_BUFFER.subarray(0, length));
-    this.#socket = new Socket({ fd: descriptor, onread: { buffer: READ_BUFFER, callback } } as SocketConstructorOpts)
+    this.#socket =
+      typeof link === 'number'
+        ? new Socket({ fd: link, onread: { buffer: READ_BUFFER, callback } } as SocketConstructorOpts)
+        : link.on('data', (chunk) => this.#receive(chunk) || link.pause());
+    this.#await('head');
+    this.#socket
       .setNoDelay()
       // Triton's clients count on idle connections staying open. This finds the dead ones.
       .setKeepAlive(true, TCP_KEEP_ALIVE_MS)
@@ -59,7 +75,7 @@ export class Connection {
   }
 
   get isIdle(): boolean {
-    return !this.#response && !this.#unread;
+    return !this.#response && !this.#unread && !this.#isUpgraded;
   }
 
   stopKeepingAlive(): void {
@@ -69,10 +85,18 @@ export class Connection {
 
   /** Ends it if the caller has taken too long. */
   checkPatience(now: number): void {
-    if (!this.#awaited || now - this.#awaited.since < PATIENCE_MS[this.#awaited.what]) return;
-    const { what } = this.#awaited;
-    if (what === 'close') this.destroy();
-    else this.#refuse(new HttpError(408, `the request's ${what} took over ${PATIENCE_MS[what] / 1000} s to arrive`));
+    if (!this.#awaited && this.#response?.writableEnded) this.#await('answer');
+    if (!this.#awaited) return;
+    const [{ what, since }, { headerTimeoutSecs, bodyTimeoutSecs }] = [this.#awaited, this.#limits];
+    const seconds = what === 'close' ? CLOSE_SECONDS : what === 'head' ? headerTimeoutSecs : bodyTimeoutSecs;
+    if (now - since < seconds * 1000) return;
+    // One who has said nothing would take a refusal for the answer to what it says next.
+    if (what === 'body' || (what === 'head' && this.#unread)) {
+      const fix = `raise the limit with --${what === 'head' ? 'header' : 'body'}-timeout-secs`;
+      this.#refuse(new HttpError(408, `the request's ${what} took over ${seconds} s to arrive; ${fix}`));
+    } else {
+      this.destroy();
+    }
   }
 
   destroy(): void {
@@ -84,7 +108,11 @@ export class Connection {
     const bytes = this.#unread ? Buffer.concat([this.#unread, fresh]) : fresh;
     this.#consume(bytes);
     if (this.#unread && bytes === fresh) this.#unread = Buffer.from(this.#unread);
-    return (this.#unread?.length ?? 0) < READ_BUFFER.length;
+    return this.#hasRoom;
+  }
+
+  get #hasRoom(): boolean {
+    return !this.#response || (this.#unread?.length ?? 0) < READ_BUFFER.length;
   }
 
   #consume(bytes: Buffer): void {
@@ -102,7 +130,7 @@ export class Connection {
           // Some clients end a body with a line break, which begins no request.
           while (bytes[at] === CARRIAGE_RETURN || bytes[at] === LINE_FEED) at++;
           const rest = at === 0 ? bytes : at < bytes.length && bytes.subarray(at);
-          const request = rest && !this.#response && Request.read(rest);
+          const request = rest && !this.#response && Request.read(rest, this.#limits.httpMaxHeaderSize);
           if (!request) break;
           at += request.headLength;
           this.#begin(request, bytes, at);
@@ -124,12 +152,9 @@ export class Connection {
     this.#awaited = undefined;
     const { http, upgrade } = this.#handlers;
     if (upgrade && request.asksForWebSocket) {
-      this.#isEnding = true;
-      // A socket that reads into a buffer of ours emits no data, so `ws` needs another.
-      const fd = takeDescriptor(this.#socket);
-      if (fd === null) return;
-      this.#socket.removeAllListeners('close');
-      upgrade(request, new Socket({ fd }).on('close', this.#onClose), Buffer.from(bytes.subarray(bodyStart)));
+      this.#isEnding = this.#isUpgraded = true;
+      const socket = this.#release();
+      if (socket) upgrade(request, socket, Buffer.from(bytes.subarray(bodyStart)));
       return;
     }
     this.#reading = { request, body: new BodyReader(request) };
@@ -143,14 +168,24 @@ export class Connection {
     this.#socket.write('HTTP/1.1 100 Continue\r\n\r\n');
   }
 
+  /** Gives a socket for `ws`. One that reads into a buffer of ours emits no data, so that takes another. */
+  #release(): Socket | undefined {
+    if ('encrypted' in this.#socket) return this.#socket.removeAllListeners('data');
+    const fd = takeDescriptor(this.#socket);
+    if (fd === null) return undefined;
+    this.#socket.removeAllListeners('close');
+    return new Socket({ fd }).on('close', this.#onClose);
+  }
+
   readonly #onAnswered = () => {
+    if (this.#awaited?.what === 'answer') this.#awaited = undefined;
     const keepsAlive = this.#response?.keepsAlive;
     this.#response = undefined;
     if (!keepsAlive) {
       this.#end();
     } else if (this.#unread && !this.#isConsuming) {
       this.#consume(this.#unread);
-      if ((this.#unread?.length ?? 0) < READ_BUFFER.length) this.#socket.resume();
+      if (this.#hasRoom) this.#socket.resume();
     }
   };
 
@@ -183,7 +218,7 @@ export class Connection {
     reading?.request.onError?.();
   }
 
-  #await(what: keyof typeof PATIENCE_MS): void {
+  #await(what: Awaited): void {
     if (this.#awaited?.what !== what) this.#awaited = { what, since: performance.now() };
   }
 }

@@ -7,8 +7,13 @@ import { takeDescriptor } from './descriptor.js';
 
 const BACKLOG = 4096;
 
+/** So many connections past the limit are kept for a moment. Any more are closed unanswered. */
+const MAX_SURPLUS = 256;
+
 export interface Host {
   started?: Promise<unknown>;
+  /** Of its connections. */
+  readonly count: number;
   adopt(descriptor: number): void;
   stopKeepingAlive(): void;
   /** Resolves when every connection has had its answer and closed. */
@@ -19,14 +24,22 @@ export interface Host {
 
 export class Listener {
   readonly #host: Host;
+  readonly #surplus: Host;
+  readonly #maxConnections: number;
   readonly #server = createServer({ pauseOnConnect: true }, (socket) => {
+    const host = this.#host.count < this.#maxConnections ? this.#host : this.#surplus;
+    if (host === this.#surplus && host.count >= MAX_SURPLUS) return void socket.destroy();
     const descriptor = takeDescriptor(socket);
-    if (descriptor !== null) this.#host.adopt(descriptor);
+    if (descriptor !== null) host.adopt(descriptor);
   });
   #started: Promise<unknown> = Promise.resolve();
 
-  constructor(host: Host) {
+  /** `surplus` gets the connections past `maxConnections`, each for one request. */
+  constructor(host: Host, surplus: Host, maxConnections: number) {
     this.#host = host;
+    this.#surplus = surplus;
+    this.#maxConnections = maxConnections;
+    surplus.stopKeepingAlive();
   }
 
   listen(port: number, address: string): Promise<AddressInfo> {
@@ -43,7 +56,7 @@ export class Listener {
     this.stopKeepingAlive();
     await this.#started;
     this.#server.close();
-    await this.#host.drain();
+    await Promise.all([this.#host.drain(), this.#surplus.drain()]);
   }
 
   abort(): void {
@@ -53,6 +66,7 @@ export class Listener {
   destroy(): void {
     this.#server.close();
     this.#host.destroy();
+    this.#surplus.destroy();
   }
 
   async #listen(port: number, host: string): Promise<AddressInfo> {

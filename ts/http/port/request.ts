@@ -6,8 +6,6 @@ import { addon } from '../../native/addon.js';
 import type { HttpRequest } from '../messages.js';
 import { HttpError } from '../reply.js';
 
-export const MAX_HEAD_BYTES = 16 << 10;
-
 const TLS_HANDSHAKE = 0x16;
 
 /** Headers inherit no `constructor` or `__proto__` from it. With no prototype at all, V8 would make them slow. */
@@ -26,7 +24,7 @@ export class Request implements HttpRequest {
   onError: (() => void) | undefined;
 
   /** Gives nothing until `bytes` hold a whole head. */
-  static read(bytes: Buffer): Request | undefined {
+  static read(bytes: Buffer, maxHeadBytes: number): Request | undefined {
     spans ??= new Uint32Array(6 + 4 * addon().MAX_HEADERS);
     let length: number;
     try {
@@ -34,8 +32,10 @@ export class Request implements HttpRequest {
     } catch (error) {
       throw explain(bytes, messageOf(error));
     }
-    if ((length || bytes.length) > MAX_HEAD_BYTES)
-      throw new HttpError(431, `the request's line and headers exceed ${MAX_HEAD_BYTES} bytes`);
+    if ((length || bytes.length) > maxHeadBytes) {
+      const problem = `the request's line and headers exceed ${maxHeadBytes} bytes`;
+      throw new HttpError(431, `${problem}; raise the limit with --http-max-header-size`);
+    }
     return length === 0 ? undefined : new Request(bytes.toString('latin1', 0, length), spans);
   }
 
@@ -78,7 +78,8 @@ export class Request implements HttpRequest {
 
 function explain(bytes: Buffer, cause: string): HttpError {
   if (cause === 'too many headers') return new HttpError(431, `the request has over ${addon().MAX_HEADERS} headers`);
-  if (bytes[0] === TLS_HANDSHAKE) return new HttpError(400, 'this port has no TLS; use http://');
+  if (bytes[0] === TLS_HANDSHAKE)
+    return new HttpError(400, 'this port has no TLS; use http://, or start it with --http-use-ssl');
   if (bytes.toString('latin1', 0, 12) === 'PRI * HTTP/2')
     return new HttpError(400, 'this port speaks HTTP/1.1; a gRPC client needs the gRPC port');
   return new HttpError(400, `the request is not valid HTTP/1.1: ${cause}`);

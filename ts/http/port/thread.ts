@@ -7,10 +7,11 @@ import { Engine } from '../../native/engine.js';
 import { Service } from '../../server/service.js';
 import { SocketApi } from '../../ws/api.js';
 import { HttpApi, OWN_SOCKET } from '../api.js';
-import { Connections } from './connections.js';
+import { Connections, type PortSettings } from './connections.js';
 
 export interface ThreadData {
   engineId: number;
+  settings: PortSettings;
   /** How many it has. The accepting thread counts them in, and this one out. */
   connections: Int32Array;
 }
@@ -21,7 +22,7 @@ export type ToThread = number | keyof typeof COMMANDS;
 /** An error to log, or the delay of its event loop. */
 export type FromThread = string | number;
 
-const [parent, { engineId, connections: count }] = [parentPort as MessagePort, workerData as ThreadData];
+const [parent, { engineId, settings, connections: count }] = [parentPort as MessagePort, workerData as ThreadData];
 const engine = Engine.attach(engineId);
 const service = new Service(engine);
 const api = new HttpApi(service, { ...SILENT, error: (text) => parent.postMessage(text) });
@@ -31,6 +32,7 @@ const connections = new Connections(
     http: (request, response) => api.handle(request, response, OWN_SOCKET),
     upgrade: (request, socket, head) => sockets.upgrade(request, socket, head),
   },
+  settings,
   () => Atomics.sub(count, 0, 1),
 );
 

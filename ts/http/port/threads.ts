@@ -8,6 +8,7 @@ import { Worker } from 'node:worker_threads';
 import { messageOf, NereidError } from '../../errors.js';
 import type { Logger } from '../../logger.js';
 import { THREAD_DELAYS } from '../../metrics/loop-delay.js';
+import type { PortSettings } from './connections.js';
 import type { Host } from './listener.js';
 import type { FromThread, ThreadData, ToThread } from './thread.js';
 
@@ -24,11 +25,13 @@ interface Thread {
 export class Threads implements Host {
   readonly started: Promise<unknown>;
   readonly #engineId: number;
+  readonly #settings: PortSettings;
   readonly #logger: Logger;
   readonly #threads: Thread[];
   #isEnding = false;
 
-  constructor(engineId: number, count: number, logger: Logger) {
+  constructor(engineId: number, settings: PortSettings, count: number, logger: Logger) {
+    this.#settings = settings;
     this.#engineId = engineId;
     this.#logger = logger;
     this.#threads = Array.from({ length: count }, (_, index) => this.#start(index));
@@ -36,6 +39,10 @@ export class Threads implements Host {
       const problem = `cannot start ${count} HTTP threads: ${messageOf(cause)}`;
       throw new NereidError('UNAVAILABLE', `${problem}; lower --http-thread-count`, { cause });
     });
+  }
+
+  get count(): number {
+    return this.#threads.reduce((sum, { connections }) => sum + (Atomics.load(connections, 0) % OUT_OF_USE), 0);
   }
 
   adopt(descriptor: number): void {
@@ -64,7 +71,7 @@ export class Threads implements Host {
 
   #start(index: number): Thread {
     const connections = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
-    const workerData: ThreadData = { engineId: this.#engineId, connections };
+    const workerData: ThreadData = { engineId: this.#engineId, settings: this.#settings, connections };
     const worker = new Worker(new URL('thread.js', import.meta.url), { workerData, execArgv: [] });
     let hasStarted = false;
     worker.on('message', (message: FromThread) => {

@@ -118,7 +118,7 @@ proptest! {
         for (id, caller) in callers.iter().enumerate() {
             now += caller.gap;
             let work = admit(&plan, caller.tensors(id), &[]).unwrap();
-            let offer = Offer { key: work.shape_key(&plan), rows: work.rows, bytes: 1, priority: caller.priority, timeout: None };
+            let offer = Offer { key: work.shape_key(&plan), rows: work.rows, priority: caller.priority, timeout: None };
             prop_assert!(batcher.push(now, offer, (id, work)).is_ok());
             if now >= free_at && let Poll::Run(jobs) = batcher.poll(now) {
                 answers.extend(run(&plan, &jobs));

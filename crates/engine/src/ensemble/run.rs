@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nereid_backend::Receipt;
@@ -70,7 +69,6 @@ struct Run {
     steps: Vec<Step>,
     timing: Timing,
     first: Option<Duration>,
-    bytes: usize,
     turn: Option<Pass>,
     _active: Active,
 }
@@ -84,7 +82,6 @@ struct Step {
 }
 
 pub(super) fn start(ensemble: Arc<Ensemble>, mut work: Work, caller: Caller, gate: Option<Arc<Gate>>) {
-    let bytes = work.byte_size();
     let (plan, now, origin) = (&ensemble.plan.ensemble, Instant::now(), Arc::<Origin>::default());
     let mut flow = Flow::new(plan, &work.outputs.iter().map(|wanted| plan.outputs[wanted.index]).collect::<Vec<_>>());
     for (index, tensor) in work.inputs.drain(..).enumerate() {
@@ -93,7 +90,7 @@ pub(super) fn start(ensemble: Arc<Ensemble>, mut work: Work, caller: Caller, gat
     let zero = Duration::ZERO;
     let timing = Timing { queued: now, started: now, input: zero, infer: zero, output: zero, batch_rows: work.rows };
     let (steps, _active) = (plan.steps.iter().map(|_| Step::default()).collect(), ensemble.runs.begin());
-    let run = Run { ensemble, work, caller, flow, steps, timing, first: None, bytes, turn: None, _active };
+    let run = Run { ensemble, work, caller, flow, steps, timing, first: None, turn: None, _active };
     let mailbox = Arc::new(Mailbox(Mutex::new(Mail { events: VecDeque::new(), run: Some(run), is_answered: false })));
     match gate {
         Some(gate) => gate.enter(move |turn| mailbox.post(Event::Started(Some(turn)))),
@@ -258,7 +255,6 @@ impl Run {
 
     fn answer(self, outcome: Result<Response>) {
         self.steps.iter().flat_map(|step| &step.call).for_each(Call::cancel);
-        self.ensemble.bytes.fetch_sub(self.bytes, Relaxed);
         if self.turn.is_some() && self.caller.call.is_cancelled() {
             self.ensemble.end_sequences(self.work.context.sequence.as_ref());
         }

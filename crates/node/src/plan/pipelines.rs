@@ -56,12 +56,12 @@ impl SequencePlan<'_> {
         Ok(engine::SequencePlan {
             policy: SequencePolicy {
                 instances: 0,
+                max_sequences: 0,
                 slots: self.slots as usize,
                 max_batch_size: batching.max_batch_size,
                 max_idle: Duration::from_micros(unsigned(&self.max_idle_microseconds)),
                 preferred_sizes: batching.preferred_sizes,
                 max_delay: batching.max_delay,
-                max_queue_bytes: batching.max_queue_bytes,
             },
             fixes_rows: self.fixes_rows,
             flags: self.flags.into_iter().map(flag).collect::<Result<_>>()?,

@@ -1,0 +1,84 @@
+/** TLS and API keys. Their secrets come from files or the environment, since anyone can read a command line. */
+
+import { readFileSync } from 'node:fs';
+import { invalid, messageOf } from '../../errors.js';
+import { isKey, KEY_FORM } from '../../rules.js';
+import type { ApiKeys } from '../../server/keys.js';
+import type { TlsOptions } from '../../server/tls.js';
+import { BOOL, type Flag, flag, text } from '../arguments.js';
+import { type State, setterFor } from './state.js';
+
+const TITLES = { http: 'HTTP', grpc: 'gRPC' };
+
+const KEY_SOURCES = [
+  { right: 'inference', name: 'api-key-file', variable: 'NEREID_API_KEYS', purpose: 'run models' },
+  { right: 'control', name: 'control-key-file', variable: 'NEREID_CONTROL_KEYS', purpose: 'change the server' },
+] as const;
+
+export function tlsFlags(kind: keyof typeof TITLES): Flag<State>[] {
+  const option = setterFor(({ tls }) => tls[kind]);
+  const files = `--${kind}-server-cert and --${kind}-server-key`;
+  return [
+    option(`${kind}-use-ssl`, 'enabled', BOOL, `Use TLS, with the PEM files of ${files}.`),
+    option(`${kind}-use-ssl-mutual`, 'mutual', BOOL, `Also require a certificate that --${kind}-root-cert signed.`),
+    option(`${kind}-server-cert`, 'cert', text('PATH')),
+    option(`${kind}-server-key`, 'key', text('PATH')),
+    option(`${kind}-root-cert`, 'ca', text('PATH')),
+  ];
+}
+
+export function readTls({ tls, notices }: State, kind: keyof typeof TITLES): TlsOptions | undefined {
+  const [{ enabled, mutual, cert, key, ca }, title] = [tls[kind], TITLES[kind]];
+  if (!enabled && !mutual) {
+    if (cert ?? key ?? ca) notices.push(`${title} is not encrypted: its certificates need --${kind}-use-ssl=true`);
+    return undefined;
+  }
+  if (ca && !mutual) notices.push(`${title} takes any caller: --${kind}-root-cert needs --${kind}-use-ssl-mutual=true`);
+  const read = (name: string, path: string | undefined) => {
+    if (path === undefined) throw invalid(`TLS needs --${kind}-${name}=PATH`);
+    return readSecret(`${kind}-${name}`, path);
+  };
+  return {
+    cert: read('server-cert', cert),
+    key: read('server-key', key),
+    ca: mutual ? read('root-cert', ca) : undefined,
+  };
+}
+
+export const KEY_FLAGS: Flag<State>[] = KEY_SOURCES.map(({ right, name, variable, purpose }) =>
+  flag(
+    name,
+    text('PATH'),
+    `Callers need one of its keys to ${purpose}. It has one on each line, as ${variable} has between commas.`,
+    ({ server }: State, path) => {
+      server.apiKeys = addKeys(server.apiKeys, right, readSecret(name, path), `--${name}=${path}`);
+    },
+  ),
+);
+
+export function withEnvironmentKeys(keys: ApiKeys | undefined): ApiKeys | undefined {
+  return KEY_SOURCES.reduce((all, { right, variable }) => {
+    const written = process.env[variable];
+    return written === undefined ? all : addKeys(all, right, written, variable);
+  }, keys);
+}
+
+/** A source with no key is an error, or a secret that failed to mount would leave the server open. */
+function addKeys(keys: ApiKeys | undefined, right: keyof ApiKeys, written: string, source: string): ApiKeys {
+  const lines = written.split(/[\r\n]/).filter((line) => !line.trim().startsWith('#'));
+  const found = lines.flatMap((line) => line.split(',').map((key) => key.trim())).filter(Boolean);
+  if (found.length === 0) throw invalid(`${source} has no key; write one, such as \`openssl rand -hex 32\` prints`);
+  const bad = found.findIndex((key) => !isKey(key) || /^["']/.test(key));
+  if (bad !== -1) throw invalid(`key ${bad + 1} of ${source} must be ${KEY_FORM}, and have no quotes`);
+  return { ...keys, [right]: [...(keys?.[right] ?? []), ...found] };
+}
+
+function readSecret(name: string, path: string): string {
+  try {
+    return readFileSync(path, 'utf8');
+  } catch (error) {
+    // People pass the secret itself, so the message leaves the path out.
+    const { code = messageOf(error) } = error as NodeJS.ErrnoException;
+    throw invalid(`--${name} cannot be read (${code}); it takes the path of a file`);
+  }
+}

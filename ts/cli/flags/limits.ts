@@ -1,0 +1,9 @@
+import { LIMIT_NAMES, LIMITS } from '../../limits.js';
+import { count, type Flag } from '../arguments.js';
+import { option, type State } from './state.js';
+
+export const LIMIT_FLAGS: Flag<State>[] = LIMIT_NAMES.map((name) => {
+  const { standard, unit, min, max, help } = LIMITS[name];
+  const flagName = name.replaceAll(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
+  return option(flagName, name, count(unit, min, max), `${help} Default: ${standard}`);
+});

@@ -1,0 +1,56 @@
+import type { BodyHold } from '../native/addon.js';
+import type { Engine } from '../native/engine.js';
+import { tooLarge } from './reply.js';
+
+/** A body up to this size is likely to come in one read, and is then counted only when it is submitted. */
+const SMALL_BODY_BYTES = 64 << 10;
+
+/**
+ * Keeps a body within its size limit, and counts it towards the bounds on waiting requests as it comes. Bytes that are
+ * only promised take no room, or a few idle connections could fill it all.
+ */
+export class BodyMeter {
+  readonly #engine: Engine;
+  readonly #model: string | undefined;
+  readonly #limit: number;
+  #hold: BodyHold | undefined;
+  #declared = 0;
+  #sent = 0;
+  #inflated = 0;
+
+  constructor(engine: Engine, limit: number, model?: string) {
+    this.#engine = engine;
+    this.#limit = limit;
+    this.#model = model;
+  }
+
+  /** Each of these three throws the refusal. */
+  declare(length: number): void {
+    if (length > this.#limit) throw tooLarge(`the body of ${length} bytes`, this.#limit);
+    this.#declared = length;
+    if (length > SMALL_BODY_BYTES) this.#resize();
+  }
+
+  addSent(bytes: number): void {
+    this.#sent += bytes;
+    if (this.#sent > this.#limit) throw tooLarge('the body', this.#limit);
+    if (bytes !== this.#declared) this.#resize();
+  }
+
+  addInflated(bytes: number): void {
+    this.#inflated += bytes;
+    if (this.#inflated > this.#limit) throw tooLarge('the decompressed body', this.#limit);
+    this.#resize();
+  }
+
+  release(): void {
+    this.#hold?.resize(0, 0);
+  }
+
+  #resize(): void {
+    this.#engine.read((port) => {
+      this.#hold ??= port.holdBody(this.#model);
+      this.#hold.resize(this.#sent + this.#inflated, this.#declared);
+    });
+  }
+}
