@@ -1,6 +1,7 @@
 /** Traces in Triton's JSON file, which here is whole after every write. */
 
-import { open } from 'node:fs/promises';
+import { constants, type FileHandle, open } from 'node:fs/promises';
+import { explainFullDisk } from '../full-disk.js';
 import type { TraceRecord } from '../native/addon.js';
 import { type Sink, timestamps } from './exporter.js';
 
@@ -32,12 +33,40 @@ class TraceFile {
   }
 
   async append(entries: string[]): Promise<void> {
-    const text = `${this.count === 0 ? '[' : ','}\n${entries.join(',\n')}`;
-    const file = await open(this.#path, this.count === 0 ? 'w' : 'r+');
-    await file.write(text + END, this.#end).finally(() => file.close());
+    try {
+      const file = await open(this.#path, constants.O_WRONLY | constants.O_CREAT);
+      await this.#appendTo(file, entries).finally(() => file.close());
+    } catch (error) {
+      throw explainFullDisk(error, this.#path, 'name another file in --trace-config');
+    }
+  }
+
+  async #appendTo(file: FileHandle, entries: string[]): Promise<void> {
+    const stats = await file.stat();
+    // It starts anew if it was moved away or emptied, as is done to make room.
+    if (stats.size < this.#end) this.#end = 0;
+    if (this.#end === 0 && stats.isFile()) await file.truncate();
+    const text = `${this.#end === 0 ? '[' : ','}\n${entries.join(',\n')}`;
+    try {
+      await writeAt(file, this.#end, text + END);
+    } catch (error) {
+      // What was there takes no new room.
+      await file
+        .truncate(this.#end && this.#end + END.length)
+        .then(() => writeAt(file, this.#end, this.#end === 0 ? '' : END))
+        .catch(() => {});
+      throw error;
+    }
     this.#end += Buffer.byteLength(text);
     this.count += entries.length;
   }
+}
+
+/** A disk that fills takes a part of a write, and refuses only the next. */
+async function writeAt(file: FileHandle, position: number, text: string): Promise<void> {
+  const bytes = Buffer.from(text);
+  for (let done = 0; done < bytes.length; )
+    done += (await file.write(bytes, done, bytes.length - done, position + done)).bytesWritten;
 }
 
 /** By hand, since the times need all 64 bits. */

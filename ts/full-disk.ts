@@ -1,0 +1,21 @@
+/** Telling a full disk from other faults, in the words of Node, Rust, tar and compilers alike. */
+
+import { messageOf, NereidError } from './errors.js';
+
+const CAUSES: [sign: RegExp, cause: string][] = [
+  [/no space left on device|wrote only \d+ of/i, 'its disk is full'],
+  // Node 20 has no name for this one.
+  [/quota exceeded|system error -122/i, 'the disk quota is used up'],
+  [/file too large|file size limit exceeded/i, 'a file is larger than its file system or `ulimit -f` allows'],
+];
+
+export function lackOfRoom(error: unknown): string | undefined {
+  return CAUSES.find(([sign]) => sign.test(messageOf(error)))?.[1];
+}
+
+/** Gives any other error as it is. `elsewhere` tells the user how to have `path` on another disk. */
+export function explainFullDisk(error: unknown, path: string, elsewhere: string): unknown {
+  const cause = lackOfRoom(error);
+  const message = `cannot write to ${path}: ${cause}; make room there, or ${elsewhere}`;
+  return cause ? new NereidError('UNAVAILABLE', message, { cause: error }) : error;
+}
