@@ -1,9 +1,11 @@
-import { readdirSync, readFileSync, utimesSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
+import { noRoom, withFileLimit } from './support/disk.js';
 import { COMMIT, type HubModel, listen, mockHub } from './support/hub.js';
 import { ELEMENT, onnx, scale } from './support/onnx.js';
 import { png } from './support/png.js';
+import { launch, NEREID } from './support/process.js';
 import { type Files, folder, serve } from './support/repository.js';
 import { lookupModel, tokenizerJson } from './support/text.js';
 
@@ -200,6 +202,15 @@ describe('a pull that fails leaves nothing', () => {
     expect([code, readdirSync(repository)]).toEqual([1, []]);
   });
 
+  test('when the disk is full', async () => {
+    const [{ endpoint }, repository] = [await mockHub({ 'acme/mood': { files: MOOD } }), folder()];
+    const command = withFileLimit([...NEREID, 'pull', 'acme/mood', `--model-repository=${repository}`], 0);
+    const { output } = await launch(command, { env: { HF_ENDPOINT: endpoint, HF_TOKEN: '', no_proxy: '127.0.0.1' } })
+      .ended;
+    expect(output).toMatch(noRoom(repository, '--model-repository'));
+    expect(readdirSync(repository)).toEqual([]);
+  });
+
   test('when HF_ENDPOINT is no hub', async () => {
     const [{ pull }, page] = [await mockHub({}), await listen((_, response) => response.end('<html>'))];
     const { output } = await pull(folder(), ['acme/mood'], { HF_ENDPOINT: page }).ended;
@@ -216,7 +227,7 @@ describe('a pull that fails leaves nothing', () => {
       path === 'tokenizer.json' && [response.write(content.subarray(0, 9), reached)];
     const running = (await mockHub({ 'acme/mood': { files: MOOD } }, { intercept })).pull(repository, ['acme/mood']);
     await waiting;
-    expect(readdirSync(repository)).toEqual([expect.stringMatching(/^\.nereid-new-/)]);
+    expect(readdirSync(repository)).toEqual([expect.stringMatching(/^\.nereid-scratch-/)]);
     return running;
   }
 
@@ -236,7 +247,6 @@ describe('a pull that fails leaves nothing', () => {
     child.kill('SIGKILL');
     await ended;
     expect((await serve(repository)).server.models).toEqual([]);
-    utimesSync(join(repository, readdirSync(repository)[0]), 0, 0);
     await (await mockHub({ 'acme/mood': { files: MOOD } })).pull(repository, ['acme/mood']).ended;
     expect(readdirSync(repository)).toEqual(MOOD_MODELS);
   });

@@ -1,11 +1,13 @@
 /** Linux shows POSIX shared memory as the files of /dev/shm. The stand-in driver's IPC handles name the same. */
 
 import { randomUUID } from 'node:crypto';
-import { readFileSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
+import { readFileSync, rmSync, symlinkSync, truncateSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { grpcClient } from './support/grpc.js';
+import { pending } from './support/metrics.js';
 import { scale } from './support/onnx.js';
-import { model, parameter, serve } from './support/repository.js';
+import { batchesOf, folder, model, parameter, rowJson, serve } from './support/repository.js';
 import { useStandIns } from './support/stand-in.js';
 
 const FILES = model('triple', scale(3));
@@ -87,6 +89,27 @@ describe.runIf(process.platform === 'linux')('shared memory', () => {
     expect(await problem(INFER, request(at('huge', 0, 2 ** 40)))).toContain('--max-queue-byte-size');
     truncateSync(path);
     expect(await problem(INFER, request(at('r', 0)))).toContain('has shrunk');
+  });
+
+  test('a key reaches no file outside /dev/shm, by a path or by a link', async () => {
+    const { call, get } = await serve(FILES, ALLOWED);
+    const [file, link] = [join(folder({ file: '12345678' }), 'file'), `/nereid-test-${randomUUID()}`];
+    symlinkSync(file, `/dev/shm${link}`);
+    onTestFinished(() => rmSync(`/dev/shm${link}`));
+    for (const key of [file, `../..${file}`, `/../..${file}`, link, `${memory(1, 2).key}\0`])
+      expect((await call(register, { key, byte_size: 8 })).body.error).toContain('Unable to open');
+    expect(await get('/v2/systemsharedmemory/status')).toEqual([]);
+  });
+
+  test('a region that shrinks under a queued request costs neither it nor its neighbour', async () => {
+    const { call, metricsUrl } = await serve(model('triple', scale(3), batchesOf(2)), ALLOWED);
+    const { key, path } = memory(1, 2, ...Array(4096).fill(0));
+    await call(register, { key, byte_size: 16_392 });
+    const queued = call(INFER, request(at('r', 0), at('r', 16_384)));
+    await expect.poll(pending(metricsUrl), { timeout: 20_000 }).toBe(1);
+    truncateSync(path);
+    expect((await call(INFER, rowJson(5, 6))).body.outputs[0].data).toEqual([15, 18]);
+    expect((await queued).status).toBe(200);
   });
 
   describe('on a stand-in GPU', () => {

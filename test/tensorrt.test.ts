@@ -1,8 +1,9 @@
 /** Nereid's side of the TensorRT backend, against stand-ins. The real library is in test/runtimes and test/gpu. */
 
-import { readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { readdirSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeEach, describe, expect, test } from 'vitest';
+import { noRoom, tool, withFileLimit } from './support/disk.js';
 import { onnx, scale } from './support/onnx.js';
 import { plan, tensor, withJsonPrefix, X_TO_Y } from './support/plans.js';
 import { launch, NEREID, succeed } from './support/process.js';
@@ -136,6 +137,22 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
       expect(await logOf(server)).toMatch(/runs without CUDA graphs: the size of output 'y' depends on the data/);
     });
 
+    test('throws for the data of one request, and the others of its batch are answered', async () => {
+      const { post } = await start(engine(plan(`picky ${X_TO_Y}`), ON_GPU_0 + batchesOf(3)));
+      expect(await Promise.all([1, 13, 3].map((value) => ask(post, x([value, 0]))))).toMatchObject([
+        { outputs: [{ data: [2, 0] }] },
+        { error: expect.stringContaining('unlucky') },
+        { outputs: [{ data: [6, 0] }] },
+      ]);
+    });
+
+    test("is not taken from outside the model's folder for a compute capability", async () => {
+      const config = `${ON_GPU_0} cc_model_filenames { key: "9.0" value: "../../model.plan" }`;
+      expect((await run('serve', { 'model.plan': plan(), ...engine(plan(), config) })).output).toContain(
+        '[path-escape]',
+      );
+    });
+
     test('gets the plugins and the permission that it needs', async () => {
       const library = join(
         folder({ 'plugin.cc': '#include <cstdlib>\nstatic int registered = setenv("STAND_IN_PLUGIN", "1", 1);' }),
@@ -264,6 +281,45 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
         /does not fit, and is rebuilt.*built/s,
       );
       expect(readdirSync(engines)).toHaveLength(1);
+    });
+
+    const building = () => [
+      ...NEREID,
+      'build',
+      `--model-repository=${folder(model('m', scale(2), ONE_LINE))}`,
+      `--runtime-path=tensorrt=${env.LD_LIBRARY_PATH}`,
+    ];
+
+    test('is built again after a full disk or a kill, of which nothing stays', async () => {
+      await succeed(building(), { env });
+      rmSync(engines, { recursive: true });
+      const { output } = await launch(withFileLimit(building(), 0), { env }).ended;
+      expect([output, readdirSync(engines)]).toEqual([expect.stringMatching(noRoom(engines, 'NEREID_CACHE_DIR')), []]);
+
+      const { child, ended, printed } = launch(building(), { env: { ...env, STAND_IN_STALLS: '1' } });
+      await printed(/stalled with the plan written/);
+      child.kill('SIGKILL');
+      await ended;
+      truncateSync(join(engines, readdirSync(engines)[0], 'engine'), 50);
+      expect(await serveOnce(model('m', scale(2), ONE_LINE))).toContain('building');
+      expect(readdirSync(engines)).toEqual([expect.stringMatching(/\.plan$/)]);
+    });
+
+    test('has its bridge compiled again after a full disk or a kill, of which nothing stays', async () => {
+      await succeed(building(), { env });
+      const NEREID_CACHE_DIR = folder();
+      const bridges = join(NEREID_CACHE_DIR, 'v1/bridges');
+      // To save time, the compiler copies the bridge that the other tests use.
+      const compiler = (last = '') => {
+        const body = `while [ "$1" != -o ]; do shift; done; cp ${engines}/../bridges/*.node "$2" || exit; ${last}`;
+        return { env: { ...env, NEREID_CACHE_DIR, CXX: join(tool('c++', body), 'c++') } };
+      };
+      const { output } = await launch(withFileLimit(building()), compiler()).ended;
+      expect([output, readdirSync(bridges)]).toEqual([expect.stringMatching(noRoom(bridges, 'NEREID_CACHE_DIR')), []]);
+      await launch(building(), compiler('echo half > "$2"; kill -9 $PPID')).ended;
+      expect(readdirSync(bridges)).toHaveLength(1);
+      await succeed(building(), compiler());
+      expect(readdirSync(bridges)).toEqual([expect.stringMatching(/^tensorrt-\w+\.node$/)]);
     });
 
     test.each([

@@ -1,5 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 import { readdir, readFile, stat } from 'node:fs/promises';
+import { isAbsolute, normalize } from 'node:path';
 
 function isAbsence(error: unknown): boolean {
   const { code } = error as NodeJS.ErrnoException;
@@ -24,6 +25,11 @@ export async function list(folder: string): Promise<string[]> {
     if (isAbsence(error)) return [];
     throw error;
   }
+}
+
+/** Whether a name, joined to any folder, stays in it. Links are not looked at: they are the owner's to place. */
+export function staysWithin(name: string): boolean {
+  return !isAbsolute(name) && !name.includes('\0') && normalize(name).split('/')[0] !== '..';
 }
 
 export async function readText(file: string): Promise<string> {

@@ -4,8 +4,9 @@ import { randomBytes } from 'node:crypto';
 import { existsSync, readdirSync, readFileSync, utimesSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { withFileLimit } from '../support/disk.js';
 import { scale } from '../support/onnx.js';
-import { launch, NEREID, script, startCommand, succeed } from '../support/process.js';
+import { LOOPBACK, launch, NEREID, script, startCommand, succeed } from '../support/process.js';
 import { ensemble, folder, model, rowJson } from '../support/repository.js';
 import { setVariables, useStore } from '../support/stores/index.js';
 import type { Exchange } from '../support/stores/proxy.js';
@@ -151,6 +152,25 @@ test("Triton's mount directory takes the cache, and one that cannot be written i
     code: 'storage-cache',
     message: expect.stringContaining(join(mount, 'file')),
   });
+});
+
+test('a download that meets a full disk or a kill leaves nothing in the way of the next', async () => {
+  const weights = randomBytes(1 << 16);
+  const { url, cache, proxy } = await bucket({ ...DOUBLE, 'double/1/weights': weights });
+  const command = [...NEREID, `--model-repository=${url}`, ...LOOPBACK];
+  const unfinished = () => cachedFiles(cache).filter((file) => file.endsWith('.part'));
+  expect((await launch(withFileLimit(command)).ended).output).toMatch(/File too large.*NEREID_CACHE_DIR.*room/s);
+  expect(unfinished()).toEqual([]);
+
+  const { reached, resume } = stall(proxy, 'double');
+  const { child, ended } = launch(command);
+  await reached;
+  child.kill('SIGKILL');
+  await ended;
+  expect(unfinished()).not.toEqual([]);
+  resume();
+  expect(await (await open(url)).factor('double')).toBe(2);
+  expect([readFileSync(join(copies(cache)[0], '1/weights')).equals(weights), unfinished()]).toEqual([true, []]);
 });
 
 test('diagnostics name the URL, and never the cache', async () => {

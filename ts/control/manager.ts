@@ -19,7 +19,7 @@ import { nearest, suggest } from '../suggest.js';
 import type { IndexEntry, UnloadOptions } from '../types.js';
 import { findCircle, readMembers } from './ensembles.js';
 import { chooseEvictions, defaultBudget, evictable, type Resident } from './eviction.js';
-import { type Overrides, withFolder } from './overrides.js';
+import { type Overrides, storeFiles } from './overrides.js';
 import { type Failure, type ModelRecord, Registry } from './registry.js';
 import { Turns } from './turns.js';
 
@@ -34,6 +34,8 @@ interface Attempt {
   /** JSON, in place of config.pbtxt. */
   config?: string | undefined;
   definition?: ModelDefinition;
+  /** The folder, if its files came with the request. */
+  upload?: Copy;
   /** If set, the load fails unless the folder has this fingerprint from start to end. */
   settled?: string | undefined;
   /** `lazily` is content with what serves, or has lately failed. `always` loads even what has not changed. */
@@ -87,7 +89,10 @@ export class ModelManager {
       return this.#change(name, async () => this.#load(await this.#findFolder(name), { config }));
     if (config === undefined) throw invalid(`the files for model ${show(name)} need a config with them`);
     checkName(name);
-    return this.#change(name, () => withFolder(files, (path) => this.#load({ name, path, namesakes: [] }, { config })));
+    return this.#change(name, async () => {
+      const upload = this.repositories.adopt(await storeFiles(files), name);
+      return this.#load({ name, path: upload.path, namesakes: [] }, { config, upload });
+    });
   }
 
   /** For a model's own code, which may be asking from within its load. */
@@ -200,7 +205,7 @@ export class ModelManager {
     if (known?.serving && when === 'lazily') return known.status;
     const isPlain = config === undefined && !definition;
     let print = isPlain ? UNLISTED : undefined;
-    let copy: Copy | undefined;
+    let copy = attempt.upload;
     try {
       if (isPlain) print = settled ?? (await fingerprint(folder));
       if (when === 'lazily' && known?.failure && isCurrent(known.failure, print)) throw known.failure.error;

@@ -1,10 +1,13 @@
 /** Configs and files that come with a load request, in place of the repository's. */
 
-import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { mkdir, writeFile } from 'node:fs/promises';
 import { dirname, join, normalize } from 'node:path';
 import { invalid, messageOf } from '../errors.js';
-import { uploadPrefix } from '../repository/uploads.js';
+import { staysWithin } from '../files.js';
+import { lackOfRoom } from '../full-disk.js';
 import { isRecord, show } from '../rules.js';
+import { Scratch, temporaryPlace } from '../scratch.js';
+import type { LocalFiles } from '../storage/folder.js';
 
 export interface Overrides {
   /** JSON. */
@@ -33,24 +36,23 @@ export function readOverrides(parameters: unknown): Overrides {
   return { config: (parameters.config as string | undefined) || undefined, files };
 }
 
-/** Runs `use` with a private folder of the files. The runtimes have what they need of it once a model has loaded. */
-export async function withFolder<T>(
-  files: Record<string, Uint8Array>,
-  use: (folder: string) => Promise<T>,
-): Promise<T> {
-  for (const path of Object.keys(files)) {
-    if (/^(\/|\.\.?(\/|$))|\/$|\0/.test(normalize(path)))
-      throw invalid(`file ${show(path)} must be a path within the model's folder, such as 1/model.onnx`);
+/** Into a private folder, which must last while the model serves: its code may read it, or be started again from it. */
+export async function storeFiles(files: Readonly<Record<string, Uint8Array>>): Promise<LocalFiles> {
+  for (const name of Object.keys(files)) {
+    if (!staysWithin(name) || /^\.$|\/$/.test(normalize(name)))
+      throw invalid(`file ${show(name)} must be a path within the model's folder, such as 1/model.onnx`);
   }
-  const folder = await mkdtemp(uploadPrefix());
-  try {
-    for (const [path, bytes] of Object.entries(files)) {
-      await mkdir(dirname(join(folder, path)), { recursive: true })
-        .then(() => writeFile(join(folder, path), bytes))
-        .catch((error) => Promise.reject(invalid(`file ${show(path)} cannot be stored: ${messageOf(error)}`)));
+  const scratch = await Scratch.create(temporaryPlace());
+  const path = join(scratch.path, 'model');
+  for (const [name, bytes] of Object.entries(files)) {
+    try {
+      await mkdir(dirname(join(path, name)), { recursive: true });
+      await writeFile(join(path, name), bytes);
+    } catch (error) {
+      await scratch.remove();
+      if (lackOfRoom(error)) throw scratch.explain(error);
+      throw invalid(`file ${show(name)} cannot be stored: ${messageOf(error)}`);
     }
-    return await use(folder);
-  } finally {
-    await rm(folder, { recursive: true, force: true });
   }
+  return { path, remove: () => scratch.remove() };
 }

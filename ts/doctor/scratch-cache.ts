@@ -1,11 +1,10 @@
 /** Lets a command read the cache and leave it as it was. */
 
-import { rmSync } from 'node:fs';
-import { mkdir, mkdtemp, symlink } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
+import { mkdir, symlink } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { list } from '../files.js';
 import { cachePath } from '../runtimes/cache.js';
+import { Scratch, temporaryPlace } from '../scratch.js';
 
 /** Those whose entries are never changed once they are there. */
 const KINDS = ['runtimes', 'headers', 'bridges', 'engines', 'environments'] as const;
@@ -16,9 +15,7 @@ const KINDS = ['runtimes', 'headers', 'bridges', 'engines', 'environments'] as c
  */
 export async function useScratchCache(): Promise<(text: string) => string> {
   const real = KINDS.map((kind) => resolve(cachePath(kind)));
-  const scratch = await mkdtemp(join(tmpdir(), 'nereid-doctor-'));
-  process.on('exit', () => rmSync(scratch, { recursive: true, force: true }));
-  process.env.NEREID_CACHE_DIR = scratch;
+  process.env.NEREID_CACHE_DIR = (await Scratch.create(temporaryPlace())).path;
   for (const [index, kind] of KINDS.entries()) {
     const folder = real[index] ?? '';
     await mkdir(cachePath(kind), { recursive: true });

@@ -3,6 +3,7 @@
 import { join, posix } from 'node:path';
 import type { Signature } from '../config/signature.js';
 import { invalid, NereidError } from '../errors.js';
+import { staysWithin } from '../files.js';
 import { findProblem, wrongKind } from '../models/formats.js';
 import { inspectFile } from '../models/model-file.js';
 import type { OnnxContents } from '../native/addon.js';
@@ -46,7 +47,7 @@ export async function fetchOnnx(
     throw invalid(`${message}; pull another --file or --revision`);
   });
   for (const name of new Set(Object.keys(externalFiles).map((written) => posix.normalize(written)))) {
-    if (posix.isAbsolute(name) || name.startsWith('../') || name === 'model.onnx')
+    if (!staysWithin(name) || name === 'model.onnx')
       throw invalid(`${file.path} keeps its weights in '${name}', which cannot go in its folder; pull another --file`);
     const weights = snapshot.files.get(posix.join(posix.dirname(file.path), name));
     if (!weights)

@@ -4,7 +4,7 @@ import { join, posix } from 'node:path';
 import { renderDiagnostic } from '../diagnostic.js';
 import { invalid, LoadError, messageOf, NereidError } from '../errors.js';
 import { kindOf } from '../files.js';
-import { present, Staging } from '../repository/staging.js';
+import { present, withStaging } from '../repository/staging.js';
 import { createServer } from '../server/create.js';
 import { type Entry, type EntryRequest, writeEntry } from './entry.js';
 import { Hub, type HubOptions } from './hub.js';
@@ -39,29 +39,29 @@ export async function pullModel(options: PullOptions): Promise<Entry & { name: s
   const earlier = await readMembers(repository, name);
 
   const hub = await Hub.connect(options);
-  let staging: Staging | undefined;
   try {
     const snapshot = await Snapshot.open(hub, model, options.revision);
     const onnx = chooseOnnx(snapshot, options.file);
-    staging = await Staging.open(repository);
-    const entry = await writeEntry({ hub, snapshot, onnx, name, task, folder: staging.models, progress, warn });
-    // They may be anyone's, so not even --force replaces them.
-    const [stranger] = await present(
-      repository,
-      entry.members.filter((member) => !earlier.includes(member)),
-    );
-    if (stranger) {
-      const problem = `${join(repository, stranger)} is already there, and no pull of '${name}' wrote it`;
-      throw new NereidError('ALREADY_EXISTS', `${problem}; move it, or pass another --name`);
-    }
-    const replaced = await findReplaced(options, [name, ...earlier]);
-    await rehearse(options, staging.models, name, entry);
-    options.signal.throwIfAborted();
-    // The ensemble goes last, so that a server which is watching never finds it without its members.
-    staging.publish([...entry.members, name], replaced);
-    return { ...entry, name, commit: snapshot.commit };
+    return await withStaging(repository, async (staging) => {
+      const entry = await writeEntry({ hub, snapshot, onnx, name, task, folder: staging.models, progress, warn });
+      // They may be anyone's, so not even --force replaces them.
+      const [stranger] = await present(
+        repository,
+        entry.members.filter((member) => !earlier.includes(member)),
+      );
+      if (stranger) {
+        const problem = `${join(repository, stranger)} is already there, and no pull of '${name}' wrote it`;
+        throw new NereidError('ALREADY_EXISTS', `${problem}; move it, or pass another --name`);
+      }
+      const replaced = await findReplaced(options, [name, ...earlier]);
+      await rehearse(options, staging.models, name, entry);
+      options.signal.throwIfAborted();
+      // The ensemble goes last, so that a server which is watching never finds it without its members.
+      staging.publish([...entry.members, name], replaced);
+      return { ...entry, name, commit: snapshot.commit };
+    });
   } finally {
-    await Promise.all([staging?.close(), hub.close()]);
+    await hub.close();
   }
 }
 

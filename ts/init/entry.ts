@@ -15,7 +15,7 @@ import { describeModel } from '../models/description.js';
 import { findProblem, servedName } from '../models/formats.js';
 import { inspectFile, readOnnx } from '../models/model-file.js';
 import { hasVersions, isClutter } from '../repository/layout.js';
-import { present, Staging } from '../repository/staging.js';
+import { present, withStaging } from '../repository/staging.js';
 import { repositoryFlag } from '../shell.js';
 import { backendLines, writeConfig } from './config.js';
 
@@ -62,8 +62,7 @@ export async function addEntry(request: EntryRequest, context: LoadContext): Pro
     throw invalid(`PyTorch's files do not declare their tensors; name each without its batch axis, as in ${flags}`);
   }
 
-  const staging = await Staging.open(repository);
-  try {
+  return withStaging(repository, async (staging) => {
     const path = join(staging.models, name);
     await mkdir(join(path, '1'), { recursive: true });
     const how = { recursive: true, dereference: true, mode: constants.COPYFILE_FICLONE };
@@ -73,9 +72,7 @@ export async function addEntry(request: EntryRequest, context: LoadContext): Pro
     const { diagnostics } = await attempt(writeConfig(config));
     staging.publish([name], []);
     return { folder, diagnostics };
-  } finally {
-    await staging.close();
-  }
+  });
 }
 
 /** A file that is only called `model` takes the name of the nearest folder that says more. */

@@ -1,10 +1,10 @@
 /** The files that a config names. */
 
 import { access, constants } from 'node:fs/promises';
-import { basename, dirname, isAbsolute, join, relative } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { at, type ModelConfig, type ModelOutput } from '../config/schema.js';
 import type { Location, Report } from '../diagnostic.js';
-import { kindOf, list } from '../files.js';
+import { kindOf, list, staysWithin } from '../files.js';
 import { reportBrokenLink } from './access.js';
 import { findStrays, misnamings, moveFix, peek } from './layout.js';
 import { readLabelFile } from './text.js';
@@ -17,7 +17,7 @@ export async function findFile(
   report: Report,
 ): Promise<string | undefined> {
   const written = join(folder, name);
-  if (isAbsolute(name) || relative(folder, written).split('/')[0] === '..') {
+  if (!staysWithin(name)) {
     const fix = 'move the file there, and give its name alone';
     return report.error('path-escape', place, `'${name}' is outside ${folder}`, fix);
   }

@@ -1,14 +1,16 @@
 /** Compiles the C++ bridge to a runtime against the user's own copy, once. It needs a compiler, and no network. */
 
 import { execFile } from 'node:child_process';
-import { createHash, randomUUID } from 'node:crypto';
-import { mkdir, open, readFile, rename, rm, stat } from 'node:fs/promises';
+import { createHash } from 'node:crypto';
+import { open, readFile, rename, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { kindOf, list } from '../files.js';
+import { lackOfRoom } from '../full-disk.js';
 import type { Logger } from '../logger.js';
 import { PACKAGE_ROOT, require } from '../package.js';
-import { cachePath } from './cache.js';
+import { withScratch } from '../scratch.js';
+import { cachePath, cachePlace } from './cache.js';
 
 interface Bridge {
   name: string;
@@ -36,11 +38,8 @@ export async function buildBridge(
   if ((await kindOf(bridge)) === 'file') return bridge;
 
   logger.info(`compiling the bridge to ${library}; this can take a minute, once`);
-  await mkdir(dirname(bridge), { recursive: true }).catch((error: Error) => {
-    throw new Error(`its bridge cannot be cached (${error.message}); set NEREID_CACHE_DIR to a writable folder`);
-  });
-  const partial = `${bridge}.${randomUUID()}.partial`;
-  try {
+  await withScratch(cachePlace(dirname(bridge)), async (scratch) => {
+    const partial = join(scratch.path, 'bridge.node');
     const args = [
       `-I${join(PACKAGE_ROOT, sources)}`,
       ...files.filter((file) => file.endsWith('.cc')),
@@ -48,22 +47,22 @@ export async function buildBridge(
       '-o',
       partial,
     ];
-    await compile([...args, ...optionalFlags]).catch((error: Error) => {
-      if (optionalFlags.length === 0) throw error;
+    await compile([...args, ...optionalFlags], scratch.path).catch((error: Error) => {
+      // The lesser bridge would stay in the cache long after the disk has room again.
+      if (optionalFlags.length === 0 || lackOfRoom(error)) throw error;
       logger.warn(`trying again with less, since ${error.message}`);
-      return compile(args);
+      return compile(args, scratch.path);
     });
     // So that a crash cannot leave a cut-off bridge under the final name.
     const written = await open(partial);
     await written.sync().finally(() => written.close());
     await rename(partial, bridge);
-  } finally {
-    await rm(partial, { force: true });
-  }
+  });
   return bridge;
 }
 
-async function compile(args: string[]): Promise<void> {
+/** The compiler keeps its own temporary files in `scratch`, so that they go with it. */
+async function compile(args: string[], scratch: string): Promise<void> {
   const folderOf = (name: string) => dirname(require.resolve(`${name}/package.json`));
   const common = [
     ...['-std=c++20', '-O1', '-shared', '-fPIC', '-fvisibility=hidden', '-w', '-DNAPI_CPP_EXCEPTIONS'],
@@ -72,12 +71,13 @@ async function compile(args: string[]): Promise<void> {
   ];
   const [compiler = 'c++', ...words] = process.env.CXX?.split(' ').filter(Boolean) ?? [];
   try {
-    await promisify(execFile)(compiler, [...words, ...common, ...args], { maxBuffer: 64 << 20 });
+    const env = { ...process.env, TMPDIR: scratch, LC_ALL: 'C' };
+    await promisify(execFile)(compiler, [...words, ...common, ...args], { env, maxBuffer: 64 << 20 });
   } catch (error) {
     const { code, stderr = '' } = error as { code?: unknown; stderr?: string };
     if (code === 'ENOENT')
       throw new Error(`its bridge needs a C++20 compiler, and \`${compiler}\` was not found; install g++, or set CXX`);
-    const errors = stderr.split('\n').filter((line) => line.includes('error'));
+    const errors = stderr.split('\n').filter((line) => line.includes('error') || lackOfRoom(line));
     throw new Error(`its bridge did not compile:\n${errors.slice(0, 5).join('\n') || stderr}`);
   }
 }

@@ -1,5 +1,6 @@
 import { homedir } from 'node:os';
 import { join } from 'node:path';
+import type { Place } from '../scratch.js';
 
 /** The version of the cache's layout. It is part of every path, so releases with other layouts never meet. */
 const FORMAT = 'v1';
@@ -16,4 +17,9 @@ export function cachePath(
     kind,
     name,
   );
+}
+
+/** For writing entries of `folder`, which is in the cache. */
+export function cachePlace(folder: string): Place {
+  return { parent: folder, elsewhere: 'set NEREID_CACHE_DIR to another folder' };
 }

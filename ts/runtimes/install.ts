@@ -1,15 +1,16 @@
 /** Fetches a runtime's own Python package into the cache. pip does the fetching, with the user's mirrors and proxies. */
 
-import { mkdir, mkdtemp, rename, rm } from 'node:fs/promises';
+import { statfs } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { invalid, NereidError } from '../errors.js';
-import { kindOf } from '../files.js';
+import { invalid, messageOf, NereidError } from '../errors.js';
 import type { Logger } from '../logger.js';
 import type { Engine } from '../native/engine.js';
 import { require } from '../package.js';
+import { withScratch } from '../scratch.js';
+import { showSize } from '../size.js';
 import { run } from '../subprocess.js';
 import { suggest } from '../suggest.js';
-import { cachePath } from './cache.js';
+import { cachePath, cachePlace } from './cache.js';
 import { findAt, locate } from './locate.js';
 import { onnxruntime } from './onnxruntime.js';
 import { openvino } from './openvino.js';
@@ -96,26 +97,31 @@ async function fetchPackage(
   indexUrl?: string,
 ): Promise<void> {
   const { runtime, requirement, flags, bound = '' } = chosen;
-  await mkdir(dirname(target), { recursive: true });
-  const scratch = await mkdtemp(`${target}.partial-`);
-  try {
-    const pip = ['-m', 'pip', 'install', '--target', `${scratch}/new`, '--no-compile', '--progress-bar=on', ...flags];
+  await withScratch(cachePlace(dirname(target)), async (scratch) => {
+    const fresh = join(scratch.path, 'new');
+    const pip = ['-m', 'pip', 'install', '--target', fresh, '--no-compile', '--progress-bar=on', ...flags];
     if (indexUrl) pip.push('--index-url', indexUrl);
     const pinned = requirement + (version ? `==${version}${/^[\d.]+$/.test(version) ? '.*' : ''}` : bound);
     // TMPDIR, because /tmp is often too small for the gigabytes that pip unpacks.
-    const env = { TMPDIR: scratch, PIP_ROOT_USER_ACTION: 'ignore' };
-    await run(pythonCommand(), [...pip, pinned], { env, purpose: 'installing a runtime needs Python 3 with pip' });
-    if (!(await runtime.find(`${scratch}/new`))) {
+    const env = { TMPDIR: scratch.path, PIP_ROOT_USER_ACTION: 'ignore' };
+    const purpose = 'installing a runtime needs Python 3 with pip';
+    await run(pythonCommand(), [...pip, pinned], { env, purpose }).catch(async (cause) => {
+      throw new NereidError('UNAVAILABLE', `${messageOf(cause)}\n${await describeRoom(dirname(target))}`, { cause });
+    });
+    if (!(await runtime.find(fresh))) {
       throw new NereidError(
         'UNAVAILABLE',
         `the package ${pinned} has no ${runtime.title} library; try a later version`,
       );
     }
-    if ((await kindOf(target)) !== 'missing') await rename(target, `${scratch}/old`);
-    await rename(`${scratch}/new`, target);
-  } finally {
-    await rm(scratch, { recursive: true, force: true });
-  }
+    scratch.replace(target, fresh);
+  });
+}
+
+/** Only the user sees what pip printed, and pip has removed its files by now, so a full disk cannot be told from here. */
+async function describeRoom(folder: string): Promise<string> {
+  const { bavail, bsize } = await statfs(folder);
+  return `${showSize(bavail * bsize)} is free in ${folder}; if that is too little, make room or set NEREID_CACHE_DIR`;
 }
 
 async function completeTorch(installation: Installation, { logger }: InstallContext): Promise<void> {

@@ -1,11 +1,12 @@
 /** TensorRT's wheels have no headers, and its virtual classes change between releases, so they must match closely. */
 
 import { createHash } from 'node:crypto';
-import { mkdir, mkdtemp, readFile, rename, rm, writeFile } from 'node:fs/promises';
+import { readFile, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { messageOf, NereidError } from '../errors.js';
+import { withScratch } from '../scratch.js';
 import { run } from '../subprocess.js';
-import { cachePath } from './cache.js';
+import { cachePath, cachePlace } from './cache.js';
 import { MULTIARCH } from './locate.js';
 import type { TensorRt } from './tensorrt.js';
 
@@ -81,20 +82,13 @@ export async function installHeaders(found: TensorRt, target: string): Promise<s
   if (createHash('sha256').update(archive).digest('hex') !== crate.sha256) {
     throw new NereidError('UNAVAILABLE', `the download of ${name} is damaged; try again, or ${byHand(found)}`);
   }
-  await mkdir(dirname(target), { recursive: true });
-  const scratch = await mkdtemp(`${target}.partial-`);
-  try {
-    const folder = `${name}/TensorRT-Headers/TRT-${releaseOf(found)}`;
-    await writeFile(join(scratch, 'crate.tgz'), archive);
-    await run('tar', ['-xzf', join(scratch, 'crate.tgz'), '-C', scratch, folder], {
-      purpose: 'unpacking the headers needs tar',
-    });
-    await rm(target, { recursive: true, force: true });
-    await rename(join(scratch, folder), target);
-    return undefined;
-  } finally {
-    await rm(scratch, { recursive: true, force: true });
-  }
+  await withScratch(cachePlace(dirname(target)), async (scratch) => {
+    const [file, folder] = [join(scratch.path, 'crate.tgz'), `${name}/TensorRT-Headers/TRT-${releaseOf(found)}`];
+    await writeFile(file, archive);
+    await run('tar', ['-xzf', file, '-C', scratch.path, folder], { purpose: 'unpacking the headers needs tar' });
+    scratch.replace(target, join(scratch.path, folder));
+  });
+  return undefined;
 }
 
 async function download(url: string): Promise<Uint8Array> {

@@ -34,11 +34,36 @@ export interface Source {
 /** A whole local folder that is its holder's alone. Nothing changes it until it is released. */
 export interface Copy {
   path: string;
-  /** Of the listing that it was made from. */
-  fingerprint: string;
-  /** Makes these name the URL instead of `path`. */
+  /** Of the listing that it was made from, if any. */
+  fingerprint: string | undefined;
+  /** Makes these name where it came from instead of `path`. */
   relabel(diagnostics: readonly Diagnostic[]): void;
   release(): Promise<void>;
+}
+
+export interface LocalFiles {
+  path: string;
+  remove(): Promise<unknown>;
+}
+
+/** It is among `copies` until it is released. */
+export function keepCopy({ path, remove }: LocalFiles, origin: string, copies: Set<Copy>, fingerprint?: string): Copy {
+  const copy: Copy = {
+    path,
+    fingerprint,
+    relabel: (diagnostics) => {
+      for (const diagnostic of diagnostics)
+        for (const field of ['message', 'fix', 'file'] as const) {
+          const text = diagnostic[field];
+          if (text) diagnostic[field] = text.split(path).join(origin);
+        }
+    },
+    release: async () => {
+      if (copies.delete(copy)) await remove();
+    },
+  };
+  copies.add(copy);
+  return copy;
 }
 
 type Part = 'whole' | 'configs';
@@ -109,6 +134,8 @@ export class RemoteFolder {
         );
       } catch (error) {
         if (error instanceof ChangedError && listings < MAX_LISTINGS) continue;
+        // Unfinished files are of no use, and may be what fills the disk.
+        await prune(objects, listed).catch(() => {});
         throw error;
       }
       return this.#assemble(files, digest([this.url, listed]), objects.folder);
@@ -155,21 +182,8 @@ export class RemoteFolder {
     const { cache, copies } = this.#source;
     const claim = await cache.newCopy();
     const path = join(claim.folder, basename(this.url));
-    const copy: Copy = {
-      path,
-      fingerprint,
-      relabel: (diagnostics) => {
-        for (const diagnostic of diagnostics)
-          for (const field of ['message', 'fix', 'file'] as const) {
-            const text = diagnostic[field];
-            if (text) diagnostic[field] = text.split(path).join(this.url);
-          }
-      },
-      release: async () => {
-        if (copies.delete(copy)) await Promise.all([claim.remove(), markUsed(objects)]);
-      },
-    };
-    copies.add(copy);
+    const remove = () => Promise.all([claim.remove(), markUsed(objects)]);
+    const copy = keepCopy({ path, remove }, this.url, copies, fingerprint);
     try {
       await mkdir(path, { recursive: true });
       for (const { file, object } of files) await place(file, join(path, object.key.slice(this.#prefix.length)));

@@ -4,7 +4,7 @@ import type { Report } from '../diagnostic.js';
 import type { Settings } from '../options.js';
 import { type ModelFolder, scanRepositories } from '../repository/scan.js';
 import { reportTo } from './error.js';
-import type { Copy } from './folder.js';
+import { type Copy, keepCopy, type LocalFiles } from './folder.js';
 import { RemoteRepository } from './repository.js';
 import { isUrl, parseUrl } from './url.js';
 
@@ -42,6 +42,11 @@ export class Repositories {
       found.set(folder.name, first ? { ...first, namesakes: [...first.namesakes, folder.path] } : folder);
     }
     return [...found.values()];
+  }
+
+  /** For the files that came with a load of model `name`. */
+  adopt(files: LocalFiles, name: string): Copy {
+    return keepCopy(files, name, this.#copies);
   }
 
   /** Fails every listing and download, now and later. */

@@ -3,14 +3,13 @@
  * plan that other tools can read.
  */
 
-import { createHash, randomUUID } from 'node:crypto';
+import { createHash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
-import { access, constants, mkdir, rename, rm, stat } from 'node:fs/promises';
+import { rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { list } from '../files.js';
-import { cachePath } from '../runtimes/cache.js';
-
-const DAY_MS = 86_400_000;
+import { cachePath, cachePlace } from '../runtimes/cache.js';
+import { withScratch } from '../scratch.js';
 
 export async function hashFile(path: string): Promise<string> {
   const hash = createHash('sha256');
@@ -25,12 +24,13 @@ export function cacheKey(facts: object): string {
 
 async function entries(key: string): Promise<string[]> {
   const folder = cachePath('engines');
-  return (await list(folder)).filter((name) => name.startsWith(`${key}-`)).map((name) => join(folder, name));
+  const names = (await list(folder)).filter((name) => name.startsWith(`${key}-`) && name.endsWith('.plan'));
+  return names.map((name) => join(folder, name));
 }
 
 /** The engine's path, if it is there and whole. */
 export async function findEngine(key: string, onDamage: (path: string) => void): Promise<string | undefined> {
-  for (const path of (await entries(key)).filter((name) => name.endsWith('.plan'))) {
+  for (const path of await entries(key)) {
     if (path.endsWith(`-${await hashFile(path).catch(() => '')}.plan`)) return path;
     onDamage(path);
   }
@@ -38,27 +38,13 @@ export async function findEngine(key: string, onDamage: (path: string) => void):
 }
 
 /** `write` writes and syncs a plan. What the key had before goes only once that is in place. */
-export async function storeEngine(key: string, write: (path: string) => Promise<void>): Promise<string> {
-  const folder = cachePath('engines');
-  await mkdir(folder, { recursive: true })
-    .then(() => access(folder, constants.W_OK))
-    .catch((error: Error) => {
-      throw new Error(`the engine cannot be cached (${error.message}); set NEREID_CACHE_DIR to a writable folder`);
-    });
-  const earlier = await entries(key);
-  const partial = join(folder, `${key}-${randomUUID()}.partial`);
-  try {
+export function storeEngine(key: string, write: (path: string) => Promise<void>): Promise<string> {
+  return withScratch(cachePlace(cachePath('engines')), async (scratch) => {
+    const [earlier, partial] = [await entries(key), join(scratch.path, 'engine')];
     await write(partial);
-    const path = join(folder, `${key}-${await hashFile(partial)}.plan`);
+    const path = cachePath('engines', `${key}-${await hashFile(partial)}.plan`);
     await rename(partial, path);
-    for (const old of earlier.filter((other) => other !== path)) await removeIfDead(old).catch(() => {});
+    for (const old of earlier.filter((other) => other !== path)) await rm(old).catch(() => {});
     return path;
-  } finally {
-    await rm(partial, { force: true });
-  }
-}
-
-/** A recent partial file may be another server's, building the same engine. */
-async function removeIfDead(path: string): Promise<void> {
-  if (path.endsWith('.plan') || Date.now() - (await stat(path)).mtimeMs > DAY_MS) await rm(path);
+  });
 }

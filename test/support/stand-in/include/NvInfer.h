@@ -1,6 +1,10 @@
 // A stand-in for TensorRT's builder. Whatever the ONNX file says, its engines give y = 2x, for the profiles asked.
 #pragma once
 
+#include <unistd.h>
+
+#include <cstdio>
+
 #include "NvInferRuntime.h"
 
 extern "C" __attribute__((visibility("default"))) void* createInferBuilder_INTERNAL(void*, int32_t) noexcept;
@@ -44,7 +48,11 @@ struct IBuilderConfig {
   int addOptimizationProfile(IOptimizationProfile* profile) { return profiles.push_back(profile), profiles.size() - 1; }
 };
 
-struct IHostMemory : std::string {};
+struct IHostMemory : std::string {
+  ~IHostMemory() {
+    if (getenv("STAND_IN_STALLS")) fputs("stalled with the plan written\n", stderr), sleep(600);
+  }
+};
 
 struct IBuilder {
   ILogger& logger;

@@ -16,6 +16,7 @@
 #include <map>
 #include <numeric>
 #include <sstream>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -113,6 +114,7 @@ struct IExecutionContext {
     network.logger->log(ILogger::Severity::kINFO, ("enqueued " + std::to_string(in.d[0]) + " rows on profile " + std::to_string(profile)).c_str());
     auto *x = static_cast<float*>(addresses[network.tensors[0].name]), *y = static_cast<float*>(addresses[output]);
     if (operation == "waits" && driver<int(cudaStream_t)>("cuStreamSynchronize")(stream)) return network.fail("operation not permitted when stream is capturing");
+    if (operation == "picky" && std::count(x, x + in.count(), 13.0f)) throw std::runtime_error("unlucky");
     if (operation == "positives") {
       y = static_cast<float*>(allocator->reallocateOutputAsync(output.c_str(), nullptr, in.count() * 4, 256, stream));
       allocator->notifyShape(output.c_str(), {2, {std::copy_if(x, x + in.count(), y, [](float value) { return value > 0; }) - y, 1}});
