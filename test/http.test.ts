@@ -140,6 +140,8 @@ describe('compression', () => {
       'Accept-Encoding': accept,
     });
     expect(reply.headers['content-encoding']).toBe(coding);
+    // Each header says that the fastest level was used.
+    expect(coding === 'gzip' ? reply.body[8] === 4 : reply.body[1] >> 6 === 0).toBe(true);
     expect(JSON.parse(unpack(reply.body)).outputs[0].data).toEqual(Array(20_000).fill(1));
   });
 

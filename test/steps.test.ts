@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { png } from './support/png.js';
-import { diagnose, type Files, parameter, serve } from './support/repository.js';
+import { batchesOf, diagnose, type Files, parameter, serve } from './support/repository.js';
 import { tokenizerJson } from './support/text.js';
 
 type Parameters = Record<string, string | number>;
@@ -58,6 +58,17 @@ describe('the tokenizer', () => {
     const counts = Array.from({ length: 40 }, (_, index) => index);
     const answers = await Promise.all(counts.map((count) => run({ text: rows('good '.repeat(count)) })));
     expect(answers.map(({ shapes }) => shapes.input_ids[1])).toEqual(counts.map((count) => count + 2));
+  });
+
+  test('never shares a run, whatever its config says, so a bad text fails no other request', async () => {
+    const { server, batches } = await serve(tokenizer({ max_text_bytes: 5 }, {}, batchesOf(3)));
+    const texts = ['good', 'far too long', 'bad'].map((text) => server.infer('step', { inputs: { text: rows(text) } }));
+    expect((await Promise.allSettled(texts)).map(({ status }) => status)).toEqual([
+      'fulfilled',
+      'rejected',
+      'fulfilled',
+    ]);
+    expect(await batches('step')).toEqual({ 1: 2 });
   });
 
   test('gives the outputs and types that the config lists, for a pair too', async () => {

@@ -64,6 +64,29 @@ describe('shapes', () => {
     ]);
   });
 
+  test('data that the graph cannot take fails that request, and not its batch', async () => {
+    // It reshapes to its columns' maxima, in which 0 keeps an axis as it is.
+    const { server } = await serveIr('picky', batchesOf(3) + parameter('nereid.batching', 'on'));
+    const rows = [
+      [0, 2],
+      [0, 7],
+      [0, 0],
+    ];
+    expect(await Promise.allSettled(rows.map((row) => answers(server, x(row))))).toMatchObject([
+      { value: { y: [0, 2] } },
+      { reason: { message: expect.stringMatching(/OpenVINO: .*Reshape/) } },
+      { value: { y: [0, 0] } },
+    ]);
+  });
+
+  test('an answer is not changed by later ones, and has nothing of a longer one before it', async () => {
+    const { server } = await serveIr('dynamic', `instance_group { count: 1 } max_batch_size: 1`);
+    const rows = [Array(64).fill(1), [2], Array(64).fill(3), [], [4, 5]];
+    expect(await Promise.all(rows.map((row) => answers(server, x(row))))).toEqual(
+      rows.map((row) => ({ y: row.map((value) => 2 * value) })),
+    );
+  });
+
   test('a shape that the graph cannot take fails that request alone', async () => {
     const { server } = await serveIr('reshaping', 'max_batch_size: 0');
     await expect(answers(server, { x: { data: [1, 2, 3], shape: [3] } })).rejects.toThrow(/OpenVINO: .*Reshape/);

@@ -38,6 +38,7 @@ save("aliased", [1, 2], double, outputs=("/Mul_output_0", "y"))
 save("nameless", [1, 2], double, outputs=())
 save("sized", [-1, 2], lambda x: ops.transpose(ops.non_zero(x), [1, 0]))
 save("reshaping", [-1], lambda x: ops.reshape(x, [-1, 2], False))
+save("picky", [-1, 2], lambda x: ops.reshape(x, ops.convert(ops.reduce_max(x, [0]), "i64"), True))
 save("table", [1], lambda x: ops.gather(np.arange(200_000, dtype=np.float32), ops.convert(x, "i32"), 0))
 save("wide", [1, 256], lambda x: ops.matmul(x, np.eye(256, dtype=np.float32), False, False))
 

@@ -123,6 +123,15 @@ describe('a SavedModel', () => {
     ]);
   });
 
+  test('fails only the request whose data it refuses, and not its batch', async () => {
+    const { server } = await serveModel('text', batchesOf(3) + parameter('TF_SIGNATURE_DEF', 'number'));
+    expect(await Promise.allSettled(['1', 'two', '3'].map((text) => answers(server, strings(text))))).toMatchObject([
+      { value: { y: [1] } },
+      { reason: { message: expect.stringContaining('two') } },
+      { value: { y: [3] } },
+    ]);
+  });
+
   test("fails a bad request in TensorFlow's words, and prints nothing", async () => {
     const config = ['TF_NUM_INTRA_THREADS', 'TF_NUM_INTER_THREADS', 'TF_USE_PER_SESSION_THREADS'].map((key) =>
       parameter(key, 1),
