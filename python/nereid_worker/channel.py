@@ -1,4 +1,4 @@
-"""Frames on the socket to the server. crates/backend-python/src/channel.rs has their layout."""
+"""Frames on the socket to the server. crates/backend-worker/src/channel.rs has their layout."""
 
 from __future__ import annotations
 

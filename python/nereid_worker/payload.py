@@ -9,7 +9,7 @@ import os
 import sys
 import tempfile
 
-# As in crates/backend-python/src/payload.rs.
+# As in crates/backend-worker/src/payload.rs.
 ALIGNMENT = 64
 MOST_INLINE_BYTES = 128 << 10
 

@@ -8,6 +8,7 @@ import { launch, NEREID, script, startCommand } from '../support/process.js';
 import { isRunning, PATIENTLY, pythonModel, run, vector, X_TO_Y } from '../support/python-models.js';
 import { diagnose, folder, memoryLog, parameter, serve } from '../support/repository.js';
 import { useStandIns } from '../support/stand-in.js';
+import { ISOLATED } from '../support/workers.js';
 
 const ENVIRONMENT = process.env.VIRTUAL_ENV;
 
@@ -89,6 +90,14 @@ describe('a worker that dies', () => {
     await server.unload('m');
     expect(existsSync(home)).toBe(false);
   });
+});
+
+test('an `execute` that hangs is killed at the limit, so an unload ends', async () => {
+  const config = X_TO_Y + ISOLATED + parameter('nereid.hang_timeout_seconds', 1);
+  const { server } = await serve(pythonModel('m', FRAGILE, config));
+  const stuck = run(server, 'm', 2).catch(({ message }) => message);
+  await server.unload('m');
+  expect(await stuck).toContain('Python process was killed as hung (nereid.hang_timeout_seconds is 1)');
 });
 
 test('instances are processes that run at the same time', async () => {

@@ -8,7 +8,9 @@ import { buildTorchBridge, pytorch } from '../../ts/runtimes/pytorch.js';
 import { scale } from '../support/onnx.js';
 import { launch, NEREID, startCommand } from '../support/process.js';
 import { largestDifference, python } from '../support/python.js';
-import { batchesOf, diagnose, folder, model, parameter, row, serve } from '../support/repository.js';
+import { PATIENTLY } from '../support/python-models.js';
+import { batchesOf, diagnose, folder, memoryLog, model, parameter, row, serve } from '../support/repository.js';
+import { ISOLATED, workersOf } from '../support/workers.js';
 
 let saved: string;
 let mnist: { images: number[][]; scores: number[][] };
@@ -79,6 +81,15 @@ describe('a team that leaves Django', () => {
     });
     expect([...outputs.y.data]).toEqual([3, 2, 1, 6, 5, 4, 9, 8, 7]);
   });
+});
+
+test('an isolated model answers from a worker, and from the next', async () => {
+  const { logger, log } = memoryLog();
+  const { server } = await serve(torch('Difference', ['left', 'right'], ['a', 'b'], { config: ISOLATED }), { logger });
+  expect(await call(server, { left: 5, right: 2 })).toEqual({ a: [3], b: [7] });
+  process.kill(workersOf()[0], 'SIGKILL');
+  await expect.poll(log, PATIENTLY).toContain('has restarted');
+  expect(await call(server, { left: 5, right: 1 })).toEqual({ a: [4], b: [6] });
 });
 
 describe('naming', () => {

@@ -69,6 +69,11 @@ export function setPlace(message: object, place: Location, field?: string, item?
   placed[PLACES].set(placeKey(field, item), place);
 }
 
+/** By the keys that `setPlace` takes as its `field`. */
+export function placesOf(message: object): ReadonlyMap<string, Location> | undefined {
+  return (message as Placed)[PLACES];
+}
+
 /** Where an item, field or message was written, or else the nearest thing around it that was. */
 export function at<T extends object>(message: T, field?: keyof T & string, item?: Item): Location | undefined {
   const places = (message as Placed)[PLACES];

@@ -125,7 +125,7 @@ async function compareCudas(runtimes: RuntimeFacts[], gpus: Gpu[], report: Repor
     'runtime-mismatch',
     undefined,
     problem,
-    'install builds for one CUDA, or give each a server of its own',
+    'install builds for one CUDA, or set the parameter nereid.isolation to "process" on the models of all but one',
   );
 }
 

@@ -5,6 +5,8 @@ import type { ModelConfig } from '../config/schema.js';
 import { checkSupport } from '../config/support.js';
 import { validateConfig } from '../config/validate.js';
 import type { Report } from '../diagnostic.js';
+import { isolate } from '../isolation/open.js';
+import { decideIsolation } from '../isolation/settings.js';
 import { adviseOnThreads } from './advice.js';
 import type { Backend, Open } from './backends/backend.js';
 import { validateComplete } from './complete.js';
@@ -17,6 +19,7 @@ export interface Checked {
   backend: Backend;
   open: Open;
   modelSettings: ModelSettings;
+  isIsolated: boolean;
 }
 
 export interface Subject {
@@ -39,8 +42,9 @@ export function checkConfig(
   if (backend?.declaresTensors === false || !load.settings.autoCompleteConfig) validateComplete(config, report);
   if (!backend) return undefined;
   const context = backendContext(load, config, folder, report);
-  const open = backend.configure(context);
+  const [openHere, isIsolated] = [backend.configure(context), decideIsolation(context, backend)];
+  const open = isIsolated ? isolate(context, backend, openHere) : openHere;
   context.parameters.reportUnread();
   adviseOnThreads(context, backend);
-  return { config, backend, open, modelSettings: context.modelSettings };
+  return { config, backend, open, modelSettings: context.modelSettings, isIsolated };
 }

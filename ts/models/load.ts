@@ -27,6 +27,7 @@ import { planGraphWarmups } from './graphs.js';
 import { visibleSignature } from './hidden.js';
 import { metricLabels } from './metrics.js';
 import { findModelFile, type ModelFile } from './model-file.js';
+import { openOrReport } from './open.js';
 import { placeInstances } from './placement.js';
 import { makePlan } from './plan.js';
 import { readInitialStates } from './sequence.js';
@@ -197,17 +198,15 @@ class ModelLoad {
     const { members, definition } = this.#request;
     const files = found.filter((file) => file !== undefined);
     const request = { config, source, files, folder: this.#folder.path, version: String(version), members, definition };
-    const opened = await open(request).catch(({ message }: Error) => {
-      const fix = isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : backend.explain?.(message);
-      return this.#report.error('load-failed', { file: found[0]?.path ?? this.#folder.path }, message, fix);
-    });
+    const opened = await openOrReport(backend, open, request, this.#report);
     if (opened) this.#staged.push(opened.model);
     return opened;
   }
 
   async #start(prepared: Checked, version: bigint, opened: Opened): Promise<void> {
     const [{ engine, settings }, report, { model, builtFrom, ensemble }] = [this.#context, this.#report, opened];
-    const [signature, written] = [model.signature(), opened.config ?? builtFrom?.config ?? prepared.config];
+    const { signature, mixesRows } = opened.declared ?? { signature: model.signature(), mixesRows: model.mixesRows() };
+    const written = opened.config ?? builtFrom?.config ?? prepared.config;
     if (opened.config && prepared.backend.declaresTensors) validateComplete(written, report);
     const completed = completeConfig(written, visibleSignature(written, signature), prepared.modelSettings, report);
     if (!completed || report.failed) return;
@@ -226,9 +225,7 @@ class ModelLoad {
     if (report.failed) return;
 
     const declared = [...(builtFrom?.signature.outputs ?? []), ...(signature?.outputs ?? [])];
-    const mixer = declared.find(
-      ({ name, mixesRows }) => mixesRows && config.output.some((output) => output.name === name),
-    );
+    const mixer = declared.find((it) => it.mixesRows && config.output.some(({ name }) => name === it.name));
     const source = {
       config,
       backend: prepared.backend,
@@ -236,7 +233,7 @@ class ModelLoad {
       ensemble,
       initialStates,
       signature,
-      mixesRows: mixer ? `output '${mixer.name}' ${mixer.mixesRows}` : model.mixesRows(),
+      mixesRows: mixer ? `output '${mixer.name}' ${mixer.mixesRows}` : mixesRows,
       fixedBatch: completed.fixedBatch,
       labels,
       hasGraphs,

@@ -1,9 +1,8 @@
-/** Loads a model's runtime, and settles where its instances run. */
+/** Loads a model's runtime, unless its workers are to, and settles where its instances run. */
 
 import { completeInstanceGroups } from '../config/instances.js';
-import { at, type ModelConfig } from '../config/schema.js';
+import { at } from '../config/schema.js';
 import type { Report } from '../diagnostic.js';
-import type { Backend } from './backends/backend.js';
 import type { Checked } from './check.js';
 import type { LoadContext } from './context.js';
 
@@ -12,8 +11,8 @@ export async function placeInstances(
   context: LoadContext,
   report: Report,
 ): Promise<Checked | undefined> {
-  const { config, backend } = checked;
-  const prefersGpu = await loadRuntime(config, backend, context, report);
+  const { config } = checked;
+  const prefersGpu = await loadRuntime(checked, context, report);
   if (prefersGpu === undefined) return undefined;
   const ordinals = context.gpus.map(({ ordinal }) => ordinal);
   return { ...checked, config: { ...config, instance_group: completeInstanceGroups(config, ordinals, prefersGpu) } };
@@ -21,8 +20,7 @@ export async function placeInstances(
 
 /** Gives whether instances of no stated kind should take a GPU. */
 async function loadRuntime(
-  config: ModelConfig,
-  { runtime, needsGpu, prefersGpu = false }: Backend,
+  { config, backend: { runtime, needsGpu, prefersGpu = false }, isIsolated }: Checked,
   { runtimes, gpus }: LoadContext,
   report: Report,
 ): Promise<boolean | undefined> {
@@ -37,7 +35,7 @@ async function loadRuntime(
       fix,
     );
   }
-  const loaded = await runtimes.load(runtime);
+  const loaded = await (isIsolated ? runtimes.find(runtime) : runtimes.load(runtime));
   if ('problem' in loaded) return report.error('missing-runtime', undefined, loaded.problem, loaded.fix);
   const [onCpu] = config.instance_group.every(({ kind }) => kind === 'KIND_CPU') ? config.instance_group : [];
   if (onCpu && loaded.hasCuda && gpus.length > 0) {
@@ -47,7 +45,7 @@ async function loadRuntime(
   if (loaded.hasCuda || gpus.length === 0 || !runtime.gpuPackage) return loaded.hasCuda;
 
   const [cause, fix] = [
-    `${runtime.title} ${loaded.version} here has no CUDA`,
+    `${runtime.title} ${'version' in loaded ? `${loaded.version} ` : ''}here has no CUDA`,
     `run \`nereid install ${runtime.gpuPackage}\``,
   ];
   const groups = config.instance_group;

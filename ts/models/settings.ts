@@ -4,10 +4,11 @@ import { type Parameters, parseBoolean } from '../config/parameters.js';
 import { at, type ModelConfig } from '../config/schema.js';
 import type { Signature } from '../config/signature.js';
 import type { Report } from '../diagnostic.js';
+import { type IsolationSettings, readIsolation } from '../isolation/settings.js';
 import { readGraphBytes } from './graphs.js';
 import { type Padding, readPadding } from './padding.js';
 
-export interface ModelSettings {
+export interface ModelSettings extends IsolationSettings {
   /** `auto` batches unless the model file shows that it is unsafe. */
   batching: 'auto' | 'on' | 'off';
   /** A size, or `true` for the one in the model file. */
@@ -41,6 +42,7 @@ export function readSettings(config: ModelConfig, parameters: Parameters, autoCo
     memoryBytes: parameters.integer('nereid.memory_bytes', Number.MAX_SAFE_INTEGER),
     padding: readPadding(parameters),
     splits: parameters.boolean('nereid.split') ?? false,
+    ...readIsolation(parameters),
   };
 }
 

@@ -53,7 +53,13 @@ function prepend(folder: string, searchPath: string | undefined): string {
 function variables(changes: NodeJS.ProcessEnv): Record<string, string> {
   // A __pycache__ would change the repository, and the log takes UTF-8 as soon as it is printed.
   const own = { PYTHONDONTWRITEBYTECODE: '1', PYTHONUNBUFFERED: '1', PYTHONIOENCODING: 'utf-8:backslashreplace' };
-  const entries = Object.entries({ ...process.env, ...changes, ...own });
+  return workerEnvironment({ ...changes, ...own });
+}
+
+/** The server's variables, without its keys. */
+export function workerEnvironment(changes: NodeJS.ProcessEnv = {}): Record<string, string> {
+  const secrets: NodeJS.ProcessEnv = { NEREID_API_KEYS: undefined, NEREID_CONTROL_KEYS: undefined };
+  const entries = Object.entries({ ...process.env, ...changes, ...secrets });
   return Object.fromEntries(entries.filter((entry): entry is [string, string] => entry[1] !== undefined));
 }
 

@@ -6,7 +6,8 @@ import { pipCudaLibraries } from './cuda-libraries.js';
 import { findAt, locate } from './locate.js';
 import type { Installation, LoadedRuntime, Runtime, RuntimeName } from './runtime.js';
 
-type Outcome = LoadedRuntime | { problem: string; fix: string; isAbsent: boolean };
+type Lack = { problem: string; fix: string; isAbsent: boolean };
+type Outcome = LoadedRuntime | Lack;
 
 /** Loads each runtime when a model first needs it. */
 export class RuntimeLoader {
@@ -40,6 +41,12 @@ export class RuntimeLoader {
     }));
   }
 
+  /** The copy that `load` would try first, without opening it. */
+  async find(runtime: Runtime): Promise<Installation | Lack> {
+    for await (const installation of this.#candidates(runtime)) return installation;
+    return this.#lack(runtime, []);
+  }
+
   async #open(runtime: Runtime, installation: Installation): Promise<RuntimeInfo> {
     const engine = this.#engine;
     if (installation.hasCuda) await engine.result(engine.port.preload(await pipCudaLibraries(installation.library)));
@@ -47,7 +54,7 @@ export class RuntimeLoader {
   }
 
   async #choose(runtime: Runtime, open: (installation: Installation) => Promise<RuntimeInfo>): Promise<Outcome> {
-    const [{ name, title }, logger] = [runtime, this.#logger];
+    const [{ title }, logger] = [runtime, this.#logger];
     const failures: string[] = [];
     for await (const installation of this.#candidates(runtime)) {
       try {
@@ -59,6 +66,10 @@ export class RuntimeLoader {
         failures.push(`${title} at ${installation.library} cannot be used: ${messageOf(error)}`);
       }
     }
+    return this.#lack(runtime, failures);
+  }
+
+  #lack({ name, title }: Runtime, failures: string[]): Lack {
     const path = this.#paths[name];
     const problem = failures.join('\n') || `${title} was not found${path ? ` at ${path}` : ''}`;
     const fix = path

@@ -2,13 +2,11 @@
 
 import { Console } from 'node:console';
 import { once } from 'node:events';
-import { register } from 'node:module';
 import { Writable } from 'node:stream';
-import { pathToFileURL } from 'node:url';
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
-import { invalid } from '../errors.js';
 import type { Logger } from '../logger.js';
 import { describe } from './describe.js';
+import { importDefinition } from './import.js';
 import { type Placement, runInstance } from './runner.js';
 import type { FromWorker, WorkerData } from './thread.js';
 
@@ -25,10 +23,7 @@ process.stdout.write = stdout.write.bind(stdout);
 process.stderr.write = stderr.write.bind(stderr);
 globalThis.console = new Console(stdout, stderr);
 
-process.setSourceMapsEnabled(true);
-register('./hooks.js', import.meta.url);
-const { default: definition } = await import(pathToFileURL(file).href);
-if (!definition) throw invalid(`${file} has no default export; write \`export default defineModel({ … })\``);
+const definition = await importDefinition(file);
 post({ description: describe(definition) });
 
 const [placement] = (await once(parent, 'message')) as [Placement];

@@ -88,8 +88,8 @@ export class Service {
     try {
       const { engine } = this;
       const model = describeModel(engine, name, version);
-      if (model.platform !== 'python') return undefined;
-      const why = await engine.result<string | null>(engine.port.whyPythonNotReady(name, model.version));
+      if (!engine.port.hasWorkers(name, model.version)) return undefined;
+      const why = await engine.result<string | null>(engine.port.whyWorkersNotReady(name, model.version));
       return why ? new NereidError('UNAVAILABLE', why) : undefined;
     } catch (error) {
       return this.#isLazy && (await this.askOwner('isLoadable', name, version ?? ''))

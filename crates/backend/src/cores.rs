@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::available_parallelism;
 use std::time::{Duration, Instant};
 
@@ -12,10 +13,17 @@ const PERIOD: Duration = Duration::from_millis(500);
 
 static DEMAND: LazyLock<Mutex<Demand>> = LazyLock::new(|| Mutex::new(Demand::new(Instant::now())));
 
+static PROCESSES: AtomicUsize = AtomicUsize::new(1);
+
 /// Within the affinity mask and the container's quota.
 pub fn core_count() -> usize {
     static COUNT: LazyLock<usize> = LazyLock::new(|| available_parallelism().map_or(1, NonZeroUsize::get));
-    *COUNT
+    (*COUNT / PROCESSES.load(Relaxed)).max(1)
+}
+
+/// For a process that is one of several instances of a model: [`core_count`] is its part from now on.
+pub fn divide_cores(processes: usize) {
+    PROCESSES.store(processes.max(1), Relaxed);
 }
 
 /// The threads for a batch, in a runtime that has no pool common to its models.

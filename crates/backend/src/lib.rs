@@ -2,7 +2,7 @@
 //! [`Instance`]s, which take a [`Batch`] and report through a [`Completion`].
 //!
 //! [`Blocking`] adapts a runtime with a plain `execute`, and [`FixedBatch`] one that takes a single batch size.
-//! A model that takes requests one by one is a [`Handler`] instead.
+//! A model that takes requests one by one is a [`Handler`] instead, and [`Stacked`] gives one whole batches.
 
 mod batch;
 mod blocking;
@@ -14,16 +14,18 @@ mod instance;
 mod library;
 mod log;
 mod model;
+mod stacked;
 mod thread;
 
 pub use batch::{Batch, BatchInput};
 pub use blocking::{Blocking, Execute};
 pub use c_api::{OnlyCopy, Owned, c_path, c_string};
-pub use cores::{core_count, core_share};
+pub use cores::{core_count, core_share, divide_cores};
 pub use fixed_batch::FixedBatch;
 pub use handler::{Answer, Handler, Hook, Receipt, Recipient, Sender, Task};
 pub use instance::{Completion, Executed, Instance, Timings};
 pub use library::{Library, open_library};
 pub use log::{Level, Log};
 pub use model::{DeclaredTensor, Io, IoTensor, OpenModel, RuntimeInfo, Signature, is_axis_name};
+pub use stacked::Stacked;
 pub use thread::spawn_thread;

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Dim};
 
@@ -65,6 +67,11 @@ pub struct Io {
 }
 
 impl Io {
+    /// Of the inputs, and of the outputs.
+    pub fn names(&self) -> [Arc<[Arc<str>]>; 2] {
+        [&self.inputs, &self.outputs].map(|tensors| tensors.iter().map(|tensor| tensor.name.as_str().into()).collect())
+    }
+
     /// Where in `signature` each input is, and each output.
     pub fn positions(&self, signature: &Signature) -> Result<[Vec<usize>; 2]> {
         let find = |tensors: &[IoTensor], declared: &[DeclaredTensor]| {

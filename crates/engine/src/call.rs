@@ -65,7 +65,7 @@ impl Call {
     }
 
     /// `hook` runs at once if the call is cancelled already. It may also run after the request has been answered.
-    pub(crate) fn on_cancel(&self, hook: Hook) {
+    pub fn on_cancel(&self, hook: Hook) {
         let mut state = self.0.lock();
         if state.is_cancelled {
             drop(state);

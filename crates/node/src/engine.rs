@@ -1,6 +1,6 @@
 use std::ops::Deref;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use napi_derive::napi;
 use nereid_cuda::PoolSizes;
@@ -55,7 +55,9 @@ pub(crate) struct SharedEngine {
     pub(crate) ready: AtomicBool,
     pub(crate) closing: AtomicBool,
     pub(crate) closed: AtomicBool,
-    pub(crate) python: Arc<nereid_backend_python::Host>,
+    pub(crate) workers: Arc<nereid_backend_worker::Host>,
+    /// Set in an isolated model's worker.
+    pub(crate) server: OnceLock<Arc<nereid_backend_worker::guest::Server>>,
     engine: Arc<Engine>,
 }
 
@@ -93,7 +95,8 @@ impl SharedEngine {
             ready: false.into(),
             closing: false.into(),
             closed: false.into(),
-            python: nereid_backend_python::Host::new(&engine),
+            server: OnceLock::new(),
+            workers: nereid_backend_worker::Host::new(&engine),
             engine,
         });
         engines.push(Arc::downgrade(&shared));

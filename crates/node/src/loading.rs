@@ -40,6 +40,12 @@ impl StagedModel {
         Self { signature, mixes_rows, stage: Arc::new(Mutex::new(Stage::Open(source))) }
     }
 
+    /// For a worker, which runs the model without an engine's queue.
+    pub(crate) fn take_source(&self) -> Result<Source> {
+        let Stage::Open(source) = self.take() else { return Err(Error::internal("only an open model can start")) };
+        Ok(source)
+    }
+
     fn take(&self) -> Stage {
         mem::take(&mut self.stage.lock())
     }
@@ -101,11 +107,10 @@ impl StagedModel {
 impl Port {
     #[napi(catch_unwind)]
     pub fn start(&mut self, model: &StagedModel, plan: ModelPlan, warmups: Vec<WarmupPlan>) -> u32 {
-        let (stage, slot) = (model.take(), Arc::clone(&model.stage));
+        let (source, slot) = (model.take_source(), Arc::clone(&model.stage));
         let (plan, warmups) = (plan.convert(), warmups.into_iter().map(WarmupPlan::convert).collect::<Result<_>>());
         self.spawn(move |engine| {
-            let Stage::Open(open) = stage else { return Err(Error::internal("only an open model can start")) };
-            let started = engine.start_model(plan?, open, warmups?)?;
+            let started = engine.start_model(plan?, source?, warmups?)?;
             *slot.lock() = Stage::Started(Arc::new(started));
             Ok(())
         })

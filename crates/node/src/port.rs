@@ -138,7 +138,7 @@ impl Port {
     #[napi(catch_unwind)]
     pub fn abort_engine(&self) {
         self.engine.iter().for_each(|engine| engine.commons.abort());
-        self.engine.iter().for_each(|engine| engine.python.abort());
+        self.engine.iter().for_each(|engine| engine.workers.abort());
     }
 
     /// Refuses new requests from every port, and completes when the rest are answered and the models unloaded.

@@ -3,17 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use napi::bindgen_prelude::ClassInstance;
 use napi_derive::napi;
-use nereid_backend::{
-    Answer, Batch, Completion, Executed, Handler, Hook, Instance, Io, OpenModel, Receipt, Recipient, Sender, Task,
-    Timings,
-};
+use nereid_backend::{Answer, Handler, Instance, Io, OpenModel, Stacked, Task};
 use nereid_engine::Source;
 use nereid_status::{Code, Error, Result};
-use nereid_wire::{Context, Parameters, SequenceId};
+use nereid_wire::{Parameters, SequenceId};
 use parking_lot::{Condvar, Mutex};
 
 use crate::loading::StagedModel;
@@ -174,57 +171,13 @@ struct Scripts(Vec<Script>);
 
 impl OpenModel for Scripts {
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
-        let names = |tensors: &[nereid_backend::IoTensor]| tensors.iter().map(|it| it.name.as_str().into()).collect();
-        let stack = |script| Box::new(Stacked { script, inputs: names(&io.inputs), outputs: names(&io.outputs) }) as _;
+        let stack = |mut script: Script| {
+            // The engine counts the batches, so the handler need not wait for room.
+            let depth = std::mem::replace(&mut script.concurrency, usize::MAX);
+            Box::new(Stacked::new(script, io, depth, false)) as _
+        };
         Ok(self.0.into_iter().map(stack).collect())
     }
-}
-
-/// Hands a whole batch over as one task.
-struct Stacked {
-    script: Script,
-    inputs: Arc<[Arc<str>]>,
-    outputs: Arc<[Arc<str>]>,
-}
-
-impl Instance for Stacked {
-    fn depth(&self) -> usize {
-        self.script.concurrency
-    }
-
-    fn submit(&mut self, Batch { inputs, wanted, .. }: Batch, completion: Completion) {
-        let given = self.inputs.iter().zip(inputs).filter_map(|(name, input)| Some((Arc::clone(name), input?)));
-        let sender = Sender::new(BatchEnd { completion, outputs: Arc::clone(&self.outputs), started: Instant::now() });
-        match given.map(|(name, input)| Ok((name, input.into_tensor()?))).collect() {
-            Err(error) => sender.finish(Err(error)),
-            Ok(inputs) => {
-                let wanted = self.outputs.iter().zip(wanted).filter(|it| it.1).map(|it| Arc::clone(it.0)).collect();
-                self.script.slot.hand_over(Task { context: Context::default(), inputs, wanted, sender }, usize::MAX);
-            }
-        }
-    }
-}
-
-struct BatchEnd {
-    completion: Completion,
-    outputs: Arc<[Arc<str>]>,
-    started: Instant,
-}
-
-impl Recipient for BatchEnd {
-    fn send(&mut self, _: Answer, _: Option<Receipt>) -> Result<()> {
-        Err(Error::internal("a batch has only one answer"))
-    }
-
-    fn finish(self: Box<Self>, outcome: Result<Answer>) {
-        let timings = Timings { infer: self.started.elapsed(), ..Timings::default() };
-        self.completion.finish(outcome.map(|Answer { outputs: given, .. }| {
-            let find = |name| given.iter().find(|(other, _)| other == name).map(|(_, tensor)| tensor.clone());
-            Executed { outputs: self.outputs.iter().map(find).collect(), timings }
-        }));
-    }
-
-    fn on_cancel(&self, _: Hook) {}
 }
 
 /// A batch or a request. One that is dropped unfinished fails.

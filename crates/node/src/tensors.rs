@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use napi::bindgen_prelude::{Either, Either3, Uint8ArraySlice};
 use napi_derive::napi;
-use nereid_engine::{Exchange, Model, Parts, Target};
+use nereid_backend_worker::UntypedInput;
+use nereid_backend_worker::guest::Server;
+use nereid_engine::{Call, Direct, Exchange, Model, Parts, Target};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Strings, Tensor, push_string};
 use nereid_wire::{Context, Parameters, Request, RequestedOutput, Response, decode_elements};
@@ -89,7 +91,11 @@ impl Port {
             let inputs = inputs.into_iter().map(InputTensor::copy).collect::<Result<_>>()?;
             let inner = Target { traceparent, ..Target::inner(model, version) };
             let target = if is_model { inner } else { Target { protocol: "library", ..inner } };
-            Ok(Some(engine.infer(target, TensorExchange { inputs, outputs, context, streams, reply })))
+            let exchange = TensorExchange { inputs, outputs, context, streams, reply };
+            match engine.server.get() {
+                Some(server) => exchange.forward(server, target).map(Some),
+                None => Ok(Some(engine.infer(target, exchange))),
+            }
         })
     }
 }
@@ -150,6 +156,34 @@ struct TensorExchange {
     reply: Reply,
 }
 
+impl TensorExchange {
+    /// From an isolated model's worker, which has no other model.
+    fn forward(mut self, server: &Arc<Server>, target: Target) -> Result<Call> {
+        let (mut request, mut untyped) = (self.take_head(), Vec::new());
+        for input in self.inputs.drain(..) {
+            match input {
+                CopiedInput { name, datatype: None, shape, elements: Either::B(json) } => {
+                    untyped.push(UntypedInput { name, shape: shape.to_vec(), json });
+                }
+                typed => request.inputs.push(typed.decode(None, "input")?),
+            }
+        }
+        let (parts, reply) = (self.parts().ok(), Box::new(move |outcome| self.reply(outcome)));
+        Ok(server.infer(target, Direct { request, parts, reply }, untyped))
+    }
+
+    /// The request without its inputs.
+    fn take_head(&mut self) -> Request {
+        let ask = |output: &OutputRequest| RequestedOutput {
+            name: output.name.clone(),
+            classification: output.classification as usize,
+            ..RequestedOutput::default()
+        };
+        let outputs = self.outputs.iter().map(ask).collect();
+        Request { context: mem::take(&mut self.context), outputs, ..Request::default() }
+    }
+}
+
 impl Exchange for TensorExchange {
     fn size(&self) -> usize {
         let size = |input: &CopiedInput| match &input.elements {
@@ -160,21 +194,11 @@ impl Exchange for TensorExchange {
     }
 
     fn decode(&mut self, model: &Model) -> Result<Request> {
-        let ask = |output: &OutputRequest| RequestedOutput {
-            name: output.name.clone(),
-            classification: output.classification as usize,
-            ..RequestedOutput::default()
-        };
         let decode = |input: CopiedInput| {
             let planned = model.plan().inputs.iter().map(|it| &it.tensor).find(|it| *it.name == input.name);
             input.decode(planned.map(|tensor| tensor.datatype), "input")
         };
-        Ok(Request {
-            context: mem::take(&mut self.context),
-            inputs: self.inputs.drain(..).map(decode).collect::<Result<_>>()?,
-            outputs: self.outputs.iter().map(ask).collect(),
-            ..Request::default()
-        })
+        Ok(Request { inputs: self.inputs.drain(..).map(decode).collect::<Result<_>>()?, ..self.take_head() })
     }
 
     fn parts(&mut self) -> Result<Parts> {

@@ -42,6 +42,8 @@ export interface OpenRequest {
   source: ModelSource;
   /** One for each instance. */
   files: ModelFile[];
+  /** Set in a worker process, which holds one instance whatever the config says. */
+  isIsolated?: boolean;
 }
 
 export interface Opened {
@@ -51,6 +53,10 @@ export interface Opened {
   ensemble?: { plan: EnsemblePlan } & Omit<Member, 'config'>;
   /** If the model was built from another file: that file's tensors, and the config as completed from them. */
   builtFrom?: { signature: Signature; config: ModelConfig };
+  /** In place of what `model` says, for one that is open in other processes. */
+  declared?: { signature: Signature | null; mixesRows: string | null };
+  /** The tensors that the model's code declares, as JSON values. A restarted worker must find the same. */
+  described?: unknown;
 }
 
 /** It may report why it failed, and give undefined, or throw the runtime's words. */
@@ -68,6 +74,8 @@ export interface Backend {
   keepsRowsApart?: boolean;
   /** Set if an output keeps the type and shape that the model gave it, whatever the config says. */
   trustsOutputs?: boolean;
+  /** Set if it needs no isolating. */
+  hasOwnProcesses?: boolean;
   needsGpu?: boolean;
   /** For one without a runtime: whether instances of no stated kind take a GPU. */
   prefersGpu?: boolean;

@@ -1,4 +1,3 @@
-import { rm } from 'node:fs/promises';
 import { join, relative, resolve } from 'node:path';
 import type { Code } from '../../codes.js';
 import { withDefaults } from '../../config/defaults.js';
@@ -9,18 +8,21 @@ import { at, type ModelConfig } from '../../config/schema.js';
 import { validateConfig } from '../../config/validate.js';
 import { type Location, Report } from '../../diagnostic.js';
 import { messageOf } from '../../errors.js';
-import type { PythonInstance, PythonOpening } from '../../native/addon.js';
+import type { PythonOpening } from '../../native/addon.js';
 import { addon } from '../../native/addon.js';
 import { PACKAGE_ROOT } from '../../package.js';
 import { findFile } from '../../repository/files.js';
-import { copyIfUploaded } from '../../repository/uploads.js';
 import { type Interpreter, modelInterpreter, serverInterpreter } from '../../runtimes/interpreter.js';
 import { validateComplete } from '../complete.js';
+import { describeWorkers, inLastingFolder } from '../workers.js';
 import type { Backend, BackendContext, Opened, OpenRequest } from './backend.js';
 
 const SCRIPT = join(PACKAGE_ROOT, 'python/start_nereid_worker.py');
 
 const ENVIRONMENT_KEY = 'EXECUTION_ENV_PATH';
+
+/** Triton has no limit, so models that were written for it may take long. */
+const DEFAULT_HANG_SECONDS = 3600;
 
 /** What became of an exception in the model's code. */
 interface Problem {
@@ -40,6 +42,7 @@ export const python: Backend = {
   keepsRowsApart: true,
   trustsOutputs: true,
   prefersGpu: true,
+  hasOwnProcesses: true,
 
   configure(context) {
     const { config, parameters } = context;
@@ -49,16 +52,7 @@ export const python: Backend = {
       environmentPath: parameters.text(ENVIRONMENT_KEY) || undefined,
       finalizeSeconds: parameters.integer('stub-timeout-seconds', 2 ** 31 - 1) ?? 30,
     };
-    return async (request) => {
-      const copy = await copyIfUploaded(request.folder);
-      let opened: Opened | undefined;
-      try {
-        opened = await open(context, options, { ...request, folder: copy ?? request.folder }, copy);
-        return opened;
-      } finally {
-        if (copy && !opened) await rm(copy, { recursive: true, force: true });
-      }
-    };
+    return (request) => inLastingFolder(request, (lasting, owned) => open(context, options, lasting, owned));
   },
 };
 
@@ -76,19 +70,23 @@ async function open(
 
   const start = (config: ModelConfig, isToComplete: boolean) =>
     engine.result<PythonOpening>(
-      engine.port.openPython({
-        ...interpreter,
-        environment: { OMP_NUM_THREADS: String(threadsForEach(config)), ...interpreter.environment },
-        script: SCRIPT,
-        name: config.name,
-        version,
-        folder: join(folder, version),
-        file: relative(join(folder, version), file),
-        instances: describeInstances(config, folder, version),
-        incompleteConfig: isToComplete ? configToJson(withDefaults(config)) : undefined,
-        finalizeSeconds: options.finalizeSeconds,
-        ownedFolder,
-      }),
+      engine.port.openPython(
+        {
+          ...describeWorkers(config, version),
+          program: interpreter.program,
+          script: SCRIPT,
+          environment: { OMP_NUM_THREADS: String(threadsForEach(config)), ...interpreter.environment },
+          hangSeconds: modelSettings.hangSeconds ?? DEFAULT_HANG_SECONDS,
+          finalizeSeconds: options.finalizeSeconds,
+          ownedFolder,
+        },
+        {
+          folder: join(folder, version),
+          file: relative(join(folder, version), file),
+          args: initializeArguments(config, folder, version),
+          incompleteConfig: isToComplete ? configToJson(withDefaults(config)) : undefined,
+        },
+      ),
     );
   let config: ModelConfig | undefined = request.config;
   let opening = await start(config, modelSettings.autoComplete);
@@ -132,11 +130,11 @@ function threadsForEach({ instance_group }: ModelConfig): number {
   return Math.max(1, Math.floor(addon().coreCount() / listInstances(instance_group).length));
 }
 
-function describeInstances(config: ModelConfig, folder: string, version: string): PythonInstance[] {
+function initializeArguments(config: ModelConfig, folder: string, version: string): Record<string, string>[] {
   const [places, json] = [listInstances(config.instance_group), configToJson(withDefaults(config))];
   return places.map(({ gpu, group }, index) => {
     const before = places.slice(0, index).filter((other) => other.group === group && other.gpu === gpu);
-    const args = {
+    return {
       model_config: json,
       model_name: config.name,
       model_version: version,
@@ -145,7 +143,6 @@ function describeInstances(config: ModelConfig, folder: string, version: string)
       model_instance_kind: group.kind.replace('KIND_', ''),
       model_instance_device_id: String(gpu ?? 0),
     };
-    return { label: `${config.name}:${version}${places.length > 1 ? ` #${index}` : ''}`, args };
   });
 }
 

@@ -1,16 +1,18 @@
-/** Models that are JavaScript: a file, in worker threads, or a definition that was registered, on this thread. */
+/** Models that are JavaScript: a file, in worker threads, or on this thread if it is registered or isolated. */
 
 import { join } from 'node:path';
 import { listInstances } from '../../config/instances.js';
 import { modelFileName } from '../../config/platforms.js';
-import { at, type ModelConfig } from '../../config/schema.js';
+import { at } from '../../config/schema.js';
 import type { Logger } from '../../logger.js';
 import { addon, type ScriptSlot } from '../../native/addon.js';
 import { findFile } from '../../repository/files.js';
+import type { ModelDefinition } from '../../scripts/definition.js';
 import { completeFromDescription, type Description, describe } from '../../scripts/describe.js';
+import { importDefinition } from '../../scripts/import.js';
 import { type Placement, runInstance, stackOf } from '../../scripts/runner.js';
 import { ScriptThread } from '../../scripts/thread.js';
-import type { Backend, Opened } from './backend.js';
+import type { Backend, Opened, OpenRequest } from './backend.js';
 
 export const script: Backend = {
   declaresTensors: true,
@@ -22,12 +24,13 @@ export const script: Backend = {
 
     /** Gives each instance a slot, and has `serve` fill it. */
     async function open(
-      config: ModelConfig,
+      { config, isIsolated }: OpenRequest,
       description: Description,
       serve: (placement: Placement, slot: ScriptSlot, index: number) => Promise<unknown>,
     ): Promise<Opened> {
       const completed = completeFromDescription(config, description, written.instance_group.length > 0);
-      const slots = listInstances(completed.instance_group).map(() => new (addon().ScriptSlot)());
+      const length = isIsolated ? 1 : listInstances(completed.instance_group).length;
+      const slots = Array.from({ length }, () => new (addon().ScriptSlot)());
       const batches = completed.max_batch_size > 0;
       const [takesRequests, isStateful] = [description.streams || !batches, Boolean(completed.sequence_batching)];
       const model = engine.port.openScript(slots, takesRequests, isStateful, description.concurrency);
@@ -41,22 +44,26 @@ export const script: Backend = {
         slots.map((slot, at) => serve({ ...placement, slotId: slot.id }, slot, at)),
       );
       const failure = started.find((result) => result.status === 'rejected');
-      if (!failure) return { model, config: completed };
+      if (!failure) return { model, config: completed, described: [description.inputs, description.outputs] };
       await engine.result(engine.port.discard(model));
       throw failure.reason;
     }
 
-    return async ({ config, folder, version, source, definition }) => {
+    return async (request) => {
+      const { config, folder, version, source, definition, isIsolated } = request;
       const log = labelled(logger, source.label);
       const context = { name: config.name, version, folder: definition ? '' : join(folder, version), settings };
-      if (definition)
-        return open(config, describe(definition), (at) => runInstance(definition, at, { ...context, log }));
+      const openHere = (own: ModelDefinition) =>
+        open(request, describe(own), (at) => runInstance(own, at, { ...context, log }));
+      if (definition) return openHere(definition);
 
       const file = await findFile(context.folder, modelFileName(config), at(config, 'default_model_filename'), report);
       if (!file) return undefined;
+      const fail = (error: unknown) => report.error('load-failed', { file }, withoutOurFrames(stackOf(error)));
+      if (isIsolated) return importDefinition(file).then(openHere).catch(fail);
       const first = new ScriptThread({ file, context }, log);
       try {
-        return await open(config, await first.start(), async (placement, slot, index) => {
+        return await open(request, await first.start(), async (placement, slot, index) => {
           const thread = index === 0 ? first : new ScriptThread({ file, context }, log);
           if (index > 0) await thread.start();
           await thread.serve(placement, {
@@ -66,7 +73,7 @@ export const script: Backend = {
         });
       } catch (error) {
         await first.stop();
-        return report.error('load-failed', { file }, withoutOurFrames(stackOf(error)));
+        return fail(error);
       }
     };
   },

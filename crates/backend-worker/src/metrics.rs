@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// A second family under one of the server's names would spoil the whole page for Prometheus.
 const SERVERS_PREFIXES: [&str; 10] = [
@@ -23,7 +23,7 @@ const SERVERS_PREFIXES: [&str; 10] = [
 
 type Labels = BTreeMap<String, String>;
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, PartialEq, Eq)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum MetricKind {
     Counter,

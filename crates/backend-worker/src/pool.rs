@@ -1,4 +1,4 @@
-//! A model's workers while it serves: which one takes a batch, and restarting those that die.
+//! A model's workers while it serves: which one takes a batch, and restarting those that die or hang.
 
 use std::fs;
 use std::sync::Arc;
@@ -7,11 +7,11 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use nereid_backend::{Handler, Level, Task, spawn_thread};
-use nereid_status::{Error, Result};
+use nereid_status::{Error, Result, contain_panic};
 use parking_lot::{Condvar, Mutex};
 
 use crate::message::ToWorker;
-use crate::open::{Recipe, Setback};
+use crate::recipe::{Prepare, Recipe, Setback};
 use crate::worker::Worker;
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
@@ -20,7 +20,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(30);
 /// A worker that lasted this long, or came through a batch, was sound, and its restart begins from the first delay.
 const SOUND_AGE: Duration = Duration::from_secs(60);
 
-/// How long a batch waits for a restart.
+/// How long a batch waits for a restart, beyond the time that the first start took.
 const RESTART_PATIENCE: Duration = Duration::from_secs(30);
 const READY_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -38,6 +38,8 @@ struct Slot {
     phase: Phase,
     /// The latest, which may have died or still be starting.
     worker: Arc<Worker>,
+    /// A second batch would wait inside the worker, and be lost if the first crashed it.
+    has_batch: bool,
 }
 
 impl Slot {
@@ -46,9 +48,10 @@ impl Slot {
     }
 
     fn why_not_serving(&self) -> String {
+        let process = self.worker.wording.process;
         match &self.phase {
-            Phase::Serving | Phase::Restarting => "the model's Python process is restarting".into(),
-            Phase::Failing(why) => format!("the model's Python process died, and has failed to restart: {why}"),
+            Phase::Serving | Phase::Restarting => format!("the model's {process} is restarting"),
+            Phase::Failing(why) => format!("the model's {process} died, and has failed to restart: {why}"),
             Phase::Stopped => "the server is shutting down".into(),
         }
     }
@@ -56,33 +59,33 @@ impl Slot {
 
 pub(crate) struct Pool {
     recipe: Recipe,
+    prepare: Prepare,
     has_is_ready: bool,
+    patience: Duration,
     slots: Mutex<Vec<Slot>>,
     changed: Condvar,
 }
 
 impl Pool {
-    pub(crate) fn supervise(
+    /// Dropping one stops its worker.
+    pub(crate) fn instances(
         recipe: Recipe,
+        prepare: Prepare,
         workers: Vec<Arc<Worker>>,
         has_is_ready: bool,
-    ) -> Result<Vec<Box<dyn Handler>>> {
-        let slots: Vec<_> = workers.into_iter().map(|worker| Slot { phase: Phase::Serving, worker }).collect();
-        let count = slots.len();
-        let pool = Arc::new(Self { recipe, has_is_ready, slots: slots.into(), changed: Condvar::new() });
+    ) -> Vec<Instance> {
+        let slot = |worker| Slot { phase: Phase::Serving, worker, has_batch: false };
+        let (count, slots) = (workers.len(), Mutex::new(workers.into_iter().map(slot).collect()));
+        let patience = RESTART_PATIENCE + recipe.began.elapsed();
+        let pool = Arc::new(Self { recipe, prepare, has_is_ready, patience, slots, changed: Condvar::new() });
         pool.recipe.host.pools.add(&pool);
-        // All exist before anything can fail, so that dropping them stops every worker.
-        let mut instances: Vec<_> =
-            (0..count).map(|index| Instance { pool: Arc::clone(&pool), index, supervisor: None }).collect();
-        for instance in &mut instances {
-            let (pool, index) = (Arc::clone(&pool), instance.index);
-            instance.supervisor = Some(spawn_thread("nereid-py-watch", move || pool.keep_alive(index))?);
-        }
-        Ok(instances.into_iter().map(|instance| Box::new(instance) as _).collect())
+        (0..count).map(|index| Instance { pool: Arc::clone(&pool), index, supervisor: None }).collect()
     }
 
-    pub(crate) fn is_model(&self, name: &str, version: &str) -> bool {
-        self.recipe.options.name == name && self.recipe.options.version == version
+    /// One that is being unloaded does not, and has no say in the readiness of what replaces it.
+    pub(crate) fn serves(&self, name: &str, version: &str) -> bool {
+        let is_model = self.recipe.options.name == name && self.recipe.options.version == version;
+        is_model && self.slots.lock().iter().all(|slot| slot.phase != Phase::Stopped)
     }
 
     pub(crate) fn why_not_ready(&self) -> Option<String> {
@@ -107,28 +110,51 @@ impl Pool {
 
     /// While an instance is down another stands in, or its quick failures would draw all the traffic. A sequence's
     /// state is in its own instance, so there none can, and no successor can go on with it.
-    fn choose(&self, index: usize, tasks: &[Task]) -> Result<Arc<Worker>> {
-        let sequences = || tasks.iter().filter(|task| task.context.sequence.is_some());
-        let (is_stateful, needs_state) =
-            (sequences().count() > 0, sequences().any(|task| !task.context.starts_sequence));
-        let (deadline, mut slots) = (Instant::now() + RESTART_PATIENCE, self.slots.lock());
+    fn choose(&self, index: usize, tasks: &[Task]) -> Result<(usize, Arc<Worker>)> {
+        let is_stateful = self.recipe.options.has_sequences;
+        // A stacked batch does not say whether its sequences are starting.
+        let mut sequences = tasks.iter().filter(|task| task.context.sequence.is_some()).peekable();
+        let are_starting = sequences.peek().is_some() && sequences.all(|task| task.context.starts_sequence);
+        let (deadline, mut slots) = (Instant::now() + self.patience, self.slots.lock());
         loop {
-            let stand_in = || slots.iter().filter(|_| !is_stateful).find_map(Slot::serving);
-            if let Some(worker) = slots[index].serving().or_else(stand_in) {
-                return Ok(worker);
+            let stand_ins = 0..if is_stateful { 0 } else { slots.len() };
+            let serving =
+                || [index].into_iter().chain(stand_ins.clone()).filter_map(|at| Some((at, slots[at].serving()?)));
+            let (is_any_serving, free) = (serving().next().is_some(), serving().find(|&(at, _)| !slots[at].has_batch));
+            if let Some((at, worker)) = free {
+                slots[at].has_batch = true;
+                return Ok((at, worker));
             }
-            let is_hopeful = !needs_state && matches!(slots[index].phase, Phase::Serving | Phase::Restarting);
-            if !is_hopeful || self.changed.wait_until(&mut slots, deadline).timed_out() {
+            let is_hopeful =
+                (!is_stateful || are_starting) && matches!(slots[index].phase, Phase::Serving | Phase::Restarting);
+            if is_any_serving {
+                self.changed.wait(&mut slots);
+            } else if !is_hopeful || self.changed.wait_until(&mut slots, deadline).timed_out() {
                 return Err(Error::unavailable(slots[index].why_not_serving()));
             }
         }
     }
 
+    fn run(&self, index: usize, tasks: Vec<Task>) {
+        let (chosen, worker) = match self.choose(index, &tasks) {
+            Ok(both) => both,
+            Err(error) => return tasks.into_iter().for_each(|task| task.sender.finish(Err(error.clone()))),
+        };
+        // A panic drops the senders, and must not leave the worker taken.
+        drop(contain_panic(|| {
+            worker.execute(tasks, self.recipe.options.is_decoupled);
+            Ok(())
+        }));
+        self.slots.lock()[chosen].has_batch = false;
+        self.changed.notify_all();
+    }
+
     fn keep_alive(&self, index: usize) {
-        let (log, mut delay) = (&self.recipe.options.instances[index].log, FIRST_DELAY);
+        let (log, process, mut delay) = (self.recipe.log(index), self.recipe.wording.process, FIRST_DELAY);
         loop {
             let (worker, born) = (Arc::clone(&self.slots.lock()[index].worker), Instant::now());
-            let (mut phase, mut news) = (Phase::Restarting, format!("the Python process {}", worker.wait().how));
+            let exit = self.recipe.options.hang_limit.map_or_else(|| worker.wait(), |limit| worker.watch(limit));
+            let (mut phase, mut news) = (Phase::Restarting, format!("the {process} {}", exit.how));
             if worker.has_served.load(Relaxed) || born.elapsed() > SOUND_AGE {
                 delay = FIRST_DELAY;
             }
@@ -144,7 +170,7 @@ impl Pool {
             if !self.enter(index, Phase::Serving) {
                 return;
             }
-            log(Level::Info, "the Python process has restarted");
+            log(Level::Info, &format!("the {process} has restarted"));
         }
     }
 
@@ -166,8 +192,7 @@ impl Pool {
         let worker = self.recipe.launch(index)?;
         slots[index].worker = Arc::clone(&worker);
         drop(slots);
-        self.recipe.import(&worker)?;
-        self.recipe.initialize(&worker, index)
+        (self.prepare)(&worker, index).map(|()| worker.is_initialized.store(true, Relaxed))
     }
 
     /// Gives false if the instance has been stopped.
@@ -188,25 +213,35 @@ impl Drop for Pool {
     }
 }
 
-struct Instance {
+pub(crate) struct Instance {
     pool: Arc<Pool>,
     index: usize,
     supervisor: Option<JoinHandle<()>>,
 }
 
+impl Instance {
+    /// From now on its worker is restarted.
+    pub(crate) fn supervised(mut self) -> Result<Self> {
+        let (pool, index) = (Arc::clone(&self.pool), self.index);
+        self.supervisor = Some(spawn_thread("nereid-wk-watch", move || pool.keep_alive(index))?);
+        Ok(self)
+    }
+
+    pub(crate) fn worker(&self) -> Arc<Worker> {
+        Arc::clone(&self.pool.slots.lock()[self.index].worker)
+    }
+}
+
 impl Handler for Instance {
     fn handle(&mut self, tasks: Vec<Task>) {
-        match self.pool.choose(self.index, &tasks) {
-            Ok(worker) => worker.execute(tasks),
-            Err(error) => tasks.into_iter().for_each(|task| task.sender.finish(Err(error.clone()))),
-        }
+        self.pool.run(self.index, tasks);
     }
 }
 
 impl Drop for Instance {
     fn drop(&mut self) {
         self.pool.enter(self.index, Phase::Stopped);
-        let worker = Arc::clone(&self.pool.slots.lock()[self.index].worker);
+        let worker = self.worker();
         if worker.is_initialized.load(Relaxed) {
             worker.stop(self.pool.recipe.options.finalize_limit);
         } else {

@@ -24,8 +24,8 @@ const OUTPUT_PATIENCE: Duration = Duration::from_secs(1);
 /// Its stdin ends only with the server, and it then kills its group.
 const WATCHDOG: &str = "trap '' HUP INT TERM; read -r _; kill -s KILL 0";
 
-pub struct Interpreter {
-    pub program: PathBuf,
+pub struct Program {
+    pub interpreter: PathBuf,
     /// The worker's script.
     pub script: PathBuf,
     /// All of it. The server's own is not inherited.
@@ -63,11 +63,11 @@ pub(crate) struct Exit {
 
 impl Process {
     /// The calling thread must live until `wait` returns, since the kernel kills the worker when that thread ends.
-    pub(crate) fn spawn(python: &Interpreter, socket: UnixStream, group: Arc<Group>, log: &Log) -> Result<Self> {
-        let mut child = Command::new(&python.program)
-            .arg(&python.script)
+    pub(crate) fn spawn(program: &Program, socket: UnixStream, group: Arc<Group>, log: &Log) -> Result<Self> {
+        let mut child = Command::new(&program.interpreter)
+            .arg(&program.script)
             .env_clear()
-            .envs(&python.environment)
+            .envs(&program.environment)
             .stdin(OwnedFd::from(socket))
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -114,7 +114,7 @@ fn log_lines(stream: Option<impl Read + Send + 'static>, level: Level, log: &Log
         }
         drop(ended.send(last));
     };
-    drop(stream.map(|stream| spawn_thread("nereid-py-log", move || pump(BufReader::new(stream)))));
+    drop(stream.map(|stream| spawn_thread("nereid-wk-log", move || pump(BufReader::new(stream)))));
     last_line
 }
 

@@ -1,5 +1,6 @@
 use std::sync::{Arc, Weak};
 
+use nereid_backend::Log;
 use nereid_engine::Engine;
 use parking_lot::Mutex;
 
@@ -8,9 +9,10 @@ use crate::metrics::Registry;
 use crate::pool::Pool;
 use crate::worker::Worker;
 
-/// What the Python models of one engine share.
+/// What the workers of one engine share.
 pub struct Host {
     pub(crate) engine: Weak<Engine>,
+    pub(crate) log: Log,
     pub(crate) metrics: Registry,
     pub(crate) pools: Roster<Pool>,
     pub(crate) workers: Roster<Worker>,
@@ -20,6 +22,7 @@ impl Host {
     pub fn new(engine: &Arc<Engine>) -> Arc<Self> {
         Arc::new(Self {
             engine: Arc::downgrade(engine),
+            log: Arc::clone(&engine.commons.log),
             metrics: Registry::default(),
             pools: Roster::new(),
             workers: Roster::new(),
@@ -30,9 +33,14 @@ impl Host {
         self.metrics.read()
     }
 
-    /// Asks the model's `is_ready`, so it may take seconds. While a version is being replaced, either copy will do.
+    /// Whether the model has workers, without which it is never unready.
+    pub fn serves(&self, name: &str, version: &str) -> bool {
+        self.pools.living().iter().any(|pool| pool.serves(name, version))
+    }
+
+    /// Asks a Python model's `is_ready`, so it may take seconds. While a version is being replaced, either copy will do.
     pub fn why_not_ready(&self, name: &str, version: &str) -> Option<String> {
-        let pools = self.pools.living().into_iter().filter(|pool| pool.is_model(name, version));
+        let pools = self.pools.living().into_iter().filter(|pool| pool.serves(name, version));
         pools.map(|pool| pool.why_not_ready()).collect::<Option<Vec<_>>>()?.pop()
     }
 

@@ -9,6 +9,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
+use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use rustix::io::retry_on_intr;
 use rustix::net::{
@@ -37,9 +38,10 @@ pub(crate) struct Frame {
 
 impl Frame {
     /// Copies the payload.
-    pub(crate) fn new(message: &impl Serialize, payload: &Payload) -> io::Result<Self> {
-        let shared = (payload.size() > MOST_INLINE_BYTES).then(|| payload.share()).transpose()?;
-        let json = serde_json::to_vec(message)?;
+    pub(crate) fn new(message: &impl Serialize, payload: &Payload) -> Result<Self> {
+        let no_room = |error| Error::unavailable(format!("there is no shared memory for the tensors: {error}"));
+        let shared = (payload.size() > MOST_INLINE_BYTES).then(|| payload.share()).transpose().map_err(no_room)?;
+        let json = serde_json::to_vec(message).map_err(|error| Error::internal(error.to_string()))?;
         let [json_size, payload_size] = [json.len(), payload.size()].map(|size| (size as u64).to_le_bytes());
         let mut bytes = [&json_size[..], &payload_size, &[shared.is_some().into()], &json].concat();
         if shared.is_none() {
@@ -101,7 +103,7 @@ mod tests {
         let sizes = [0, 3, MOST_INLINE_BYTES - 64, MOST_INLINE_BYTES, 1, 5 * MOST_INLINE_BYTES, 2 * MOST_INLINE_BYTES];
         let tensors = |size: usize| {
             let bytes = |size: usize| (0..size).map(|index| (index % 251) as u8).collect::<Vec<_>>();
-            [5, size].map(|size| ("x".into(), Tensor::new(DataType::Uint8, &[size][..], bytes(size)).unwrap()))
+            [5, size].map(|size| ("x".to_owned(), Tensor::new(DataType::Uint8, &[size][..], bytes(size)).unwrap()))
         };
         let (near, far) = UnixStream::pair().unwrap();
         thread::spawn(move || {

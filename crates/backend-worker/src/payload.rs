@@ -43,13 +43,13 @@ pub(crate) struct Payload {
 }
 
 impl Payload {
-    pub(crate) fn pack(&mut self, tensors: &[(Arc<str>, Tensor)]) -> Vec<Packed> {
-        let pack = |(name, tensor): &(Arc<str>, Tensor)| {
+    pub(crate) fn pack<Name: Clone + Into<Arc<str>>>(&mut self, tensors: &[(Name, Tensor)]) -> Vec<Packed> {
+        let pack = |(name, tensor): &(Name, Tensor)| {
             let (offset, size) = (self.size.next_multiple_of(ALIGNMENT), tensor.data().len());
             self.pieces.push((offset, tensor.data().clone()));
             self.size = offset + size;
             let (datatype, shape) = (tensor.datatype().name().into(), tensor.shape().into());
-            Packed { name: Arc::clone(name), datatype, shape, offset, size }
+            Packed { name: name.clone().into(), datatype, shape, offset, size }
         };
         tensors.iter().map(pack).collect()
     }

@@ -3,16 +3,20 @@
 use std::io::ErrorKind;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::time::Instant;
 
 use nereid_backend::{Answer, Level, Receipt};
+use nereid_engine::Target;
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::Parameters;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::Host;
 use crate::calls::Calls;
 use crate::channel::receive;
+use crate::dues::Dues;
 use crate::message::{FromWorker, PackedResponse, ToWorker};
 use crate::metrics::Handles;
 use crate::worker::{Mailbox, Worker};
@@ -26,12 +30,21 @@ pub(crate) struct Reader<'a> {
 /// Tells the worker, when it is dropped, that a stream's caller has caught up this far.
 struct Progress {
     mailbox: Mailbox,
+    dues: Arc<Mutex<Dues>>,
     request: u64,
     steps: u64,
 }
 
+impl Progress {
+    fn receipt(worker: &Worker, request: u64, steps: u64) -> Receipt {
+        worker.dues.lock().await_reader();
+        Arc::new(Self { mailbox: worker.mailbox.clone(), dues: Arc::clone(&worker.dues), request, steps })
+    }
+}
+
 impl Drop for Progress {
     fn drop(&mut self) {
+        self.dues.lock().was_read(Instant::now());
         self.mailbox.post(self.request, ToWorker::Receipt { steps: self.steps });
     }
 }
@@ -62,8 +75,10 @@ impl<'a> Reader<'a> {
             }
             FromWorker::Response(response) => self.respond(response, payload),
             FromWorker::Log { level, text } => log(level_named(&level), &text),
-            FromWorker::Infer { id, model, version, is_stream, request } => {
-                self.calls.infer(id, model, version, is_stream, request.unpack(payload));
+            FromWorker::Broken { cause } => self.worker.kill(&format!("was killed, since {cause}")),
+            FromWorker::Infer { id, model, version, traceparent, is_stream, request } => {
+                let target = Target { traceparent, ..Target::inner(model, version) };
+                self.calls.infer(id, target, is_stream, *request, payload);
             }
             FromWorker::Cancel { id } => self.calls.cancel(id),
             FromWorker::Ask { id, method, arguments } => self.calls.ask(id, &method, &arguments),
@@ -85,6 +100,10 @@ impl<'a> Reader<'a> {
 
     fn respond(&self, response: PackedResponse, payload: &Bytes) {
         let (PackedResponse { id, outputs, parameters, error, is_last, steps }, worker) = (response, self.worker);
+        match is_last {
+            true => worker.dues.lock().end_request(Instant::now(), id),
+            false => worker.dues.lock().progress(Instant::now()),
+        }
         let Some(mut sender) = worker.take_sender(id) else { return };
         let answer = error.map_or(Ok(()), |error| Err(error.into())).and_then(|()| {
             let outputs = outputs.iter().map(|output| output.unpack(payload)).collect::<Result<_>>()?;
@@ -93,11 +112,10 @@ impl<'a> Reader<'a> {
         if is_last {
             return sender.finish(answer);
         }
-        let progress = || Arc::new(Progress { mailbox: worker.mailbox.clone(), request: id, steps }) as Receipt;
-        match answer.and_then(|answer| sender.send(answer, (steps > 0).then(progress))) {
+        match answer.and_then(|answer| sender.send(answer, (steps > 0).then(|| Progress::receipt(worker, id, steps)))) {
             Ok(()) => worker.hold_sender(id, sender),
             Err(error) => {
-                worker.mailbox.post(id, ToWorker::Cancel);
+                worker.canceller(id)();
                 sender.finish(Err(error));
             }
         }

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use nereid_engine::{Call, Direct, Engine, Parts, Target};
+use nereid_engine::{Call, Direct, Engine, Exchange, Model, Parts, Target};
 use nereid_status::{Error, Result};
-use nereid_wire::{Request, Response};
+use nereid_tensor::{Bytes, DataType};
+use nereid_wire::{Request, Response, decode_elements};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::message::ToWorker;
+use crate::message::{CallResponse, PackedRequest, ToWorker, UntypedInput};
 use crate::payload::Payload;
 use crate::worker::{Mailbox, last_reply};
 
@@ -26,15 +27,9 @@ impl<'a> Calls<'a> {
         Self { engine, mailbox, open: Arc::default() }
     }
 
-    pub(crate) fn infer(
-        &self,
-        id: u64,
-        model: String,
-        version: Option<String>,
-        is_stream: bool,
-        request: Result<Request>,
-    ) {
-        let (engine, request) = match self.engine().and_then(|engine| Ok((engine, request?))) {
+    pub(crate) fn infer(&self, id: u64, target: Target, is_stream: bool, mut request: PackedRequest, payload: &Bytes) {
+        let untyped = std::mem::take(&mut request.untyped);
+        let (engine, request) = match self.engine().and_then(|engine| Ok((engine, request.unpack(payload)?))) {
             Ok(both) => both,
             Err(error) => return self.mailbox.reply(id, Err(error)),
         };
@@ -52,8 +47,8 @@ impl<'a> Calls<'a> {
             mailbox.post_with(id, last, payload, None);
         });
         self.open.lock().insert(id, None);
-        let exchange = Direct { request, parts: is_stream.then_some(parts), reply };
-        let call = engine.infer(Target::inner(model, version), exchange);
+        let direct = Direct { request, parts: is_stream.then_some(parts), reply };
+        let call = engine.infer(target, PartlyTyped { direct, untyped });
         self.open.lock().entry(id).and_modify(|slot| *slot = Some(call));
     }
 
@@ -86,5 +81,36 @@ impl Drop for Calls<'_> {
 }
 
 fn pack(response: &Response, payload: &mut Payload) -> Value {
-    json!({ "outputs": payload.pack(&response.outputs), "parameters": response.parameters.to_json() })
+    json!(CallResponse::new(response, payload))
+}
+
+struct PartlyTyped {
+    direct: Direct,
+    untyped: Vec<UntypedInput>,
+}
+
+impl Exchange for PartlyTyped {
+    fn size(&self) -> usize {
+        self.direct.size() + self.untyped.iter().map(|input| input.json.len()).sum::<usize>()
+    }
+
+    fn decode(&mut self, model: &Model) -> Result<Request> {
+        let mut request = self.direct.decode(model)?;
+        for UntypedInput { name, shape, json } in self.untyped.drain(..) {
+            // The engine refuses an unknown input by name, whatever its type.
+            let planned = model.plan().inputs.iter().map(|it| &it.tensor).find(|it| *it.name == name);
+            let tensor = decode_elements(&json, planned.map_or(DataType::Fp64, |it| it.datatype), shape.into());
+            let tensor = tensor.map_err(|error| error.about(format!("input '{name}'")))?;
+            request.inputs.push((name, tensor));
+        }
+        Ok(request)
+    }
+
+    fn parts(&mut self) -> Result<Parts> {
+        self.direct.parts()
+    }
+
+    fn reply(self, outcome: Result<Response>) {
+        self.direct.reply(outcome);
+    }
 }

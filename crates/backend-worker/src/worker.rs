@@ -6,7 +6,7 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nereid_backend::{Level, Log, Receipt, Sender, Task, spawn_thread};
 use nereid_status::{Error, Result, contain_panic};
@@ -15,10 +15,12 @@ use serde_json::Value;
 
 use crate::Host;
 use crate::channel::Frame;
+use crate::dues::Dues;
 use crate::message::{Numbered, PackedRequest, ToWorker};
 use crate::payload::Payload;
-use crate::process::{Exit, Group, Interpreter, Process};
+use crate::process::{Exit, Group, Process};
 use crate::reader::Reader;
+use crate::recipe::{Recipe, Wording};
 
 /// A command's value, or the problem that the model's exception was turned into.
 pub(crate) type Done = Result<Value, Value>;
@@ -65,6 +67,8 @@ struct State {
 pub(crate) struct Worker {
     pub(crate) mailbox: Mailbox,
     pub(crate) log: Log,
+    pub(crate) wording: &'static Wording,
+    pub(crate) dues: Arc<Mutex<Dues>>,
     pub(crate) is_initialized: AtomicBool,
     /// Whether it has come through a batch.
     pub(crate) has_served: AtomicBool,
@@ -80,12 +84,15 @@ pub(crate) struct Worker {
 
 impl Worker {
     /// The process runs until it is killed or finalized, whoever holds this.
-    pub(crate) fn launch(python: Arc<Interpreter>, host: Arc<Host>, log: Log) -> Result<Arc<Self>> {
+    pub(crate) fn launch(recipe: &Recipe, log: Log) -> Result<Arc<Self>> {
+        let (program, host) = (Arc::clone(&recipe.options.program), Arc::clone(&recipe.host));
         let (socket, far_end) = UnixStream::pair().map_err(|error| Error::internal(format!("no socket: {error}")))?;
         let ((mailbox, letters), (started, start)) = (mpsc::channel(), mpsc::channel());
         let worker = Arc::new(Self {
             mailbox: Mailbox(mailbox),
             log,
+            wording: recipe.wording,
+            dues: Arc::default(),
             is_initialized: false.into(),
             has_served: false.into(),
             socket,
@@ -98,8 +105,8 @@ impl Worker {
         });
         host.workers.add(&worker);
         let kept = Arc::clone(&worker);
-        spawn_thread("nereid-python", move || {
-            match Process::spawn(&python, far_end, Arc::clone(&kept.group), &kept.log) {
+        spawn_thread("nereid-worker", move || {
+            match Process::spawn(&program, far_end, Arc::clone(&kept.group), &kept.log) {
                 Ok(process) => {
                     drop(started.send(Ok(())));
                     kept.keep(process, host, letters);
@@ -107,7 +114,7 @@ impl Worker {
                 Err(error) => drop(started.send(Err(error))),
             }
         })?;
-        start.recv().map_err(|_| Error::internal("the thread that starts Python has gone"))?.map(|()| worker)
+        start.recv().map_err(|_| Error::internal("the thread that starts the worker has gone"))?.map(|()| worker)
     }
 
     /// Gives `None` if the process ended first, or `limit` passed.
@@ -120,24 +127,24 @@ impl Worker {
         outcome
     }
 
-    /// Returns when the model can take the next batch.
-    pub(crate) fn execute(&self, tasks: Vec<Task>) {
+    /// Returns when the model can take the next batch, which must not be sent before.
+    pub(crate) fn execute(&self, tasks: Vec<Task>, are_streams: bool) {
         let (id, mut payload) = (self.next_id(), Payload::default());
         let requests: Vec<_> =
-            tasks.iter().map(|task| (self.next_id(), PackedRequest::new(task, &mut payload))).collect();
+            tasks.iter().map(|task| (self.next_id(), PackedRequest::of_task(task, &mut payload))).collect();
         let ids: Vec<u64> = requests.iter().map(|(id, _)| *id).collect();
         let senders = tasks.into_iter().map(|task| task.sender);
         let frame = match Frame::new(&Numbered { id, body: ToWorker::Execute { requests } }, &payload) {
             Ok(frame) => frame,
-            Err(error) => return senders.for_each(|sender| sender.finish(Err(no_room(&error)))),
+            Err(error) => return senders.for_each(|sender| sender.finish(Err(error.clone()))),
         };
         drop(payload);
         let done = self.expect(id);
+        self.dues.lock().begin_batch(Instant::now(), &ids, are_streams);
         // Held from here, so that no cancellation overtakes its request.
         let writing = self.writing.lock();
         for (id, sender) in ids.into_iter().zip(senders) {
-            let mailbox = self.mailbox.clone();
-            sender.on_cancel(move || mailbox.post(id, ToWorker::Cancel));
+            sender.on_cancel(self.canceller(id));
             self.hold_sender(id, sender);
         }
         self.write(&frame);
@@ -145,20 +152,29 @@ impl Worker {
         if done.recv().is_ok() {
             self.has_served.store(true, Relaxed);
         }
+        self.dues.lock().end_batch();
+    }
+
+    pub(crate) fn canceller(&self, request: u64) -> impl FnOnce() + Send + use<> {
+        let (mailbox, dues) = (self.mailbox.clone(), Arc::clone(&self.dues));
+        move || {
+            dues.lock().cancel(Instant::now(), request);
+            mailbox.post(request, ToWorker::Cancel);
+        }
     }
 
     /// Lets the model finalize, for at most `limit`, and returns when the process has gone.
     pub(crate) fn stop(&self, limit: Duration) {
         self.command(ToWorker::Finalize, limit);
         if !self.has_ended() {
-            let fix = "for more time, pass --backend-config=python,stub-timeout-seconds=N";
-            (self.log)(Level::Warning, &format!("`finalize` did not end within {limit:?}, so it is killed; {fix}"));
+            let Wording { finalizing, finalize_fix: fix, .. } = self.wording;
+            (self.log)(Level::Warning, &format!("{finalizing} did not end within {limit:?}, so it is killed{fix}"));
         }
         self.kill("was stopped");
         self.wait();
     }
 
-    /// `cause` follows "the Python process".
+    /// `cause` follows "the process".
     pub(crate) fn kill(&self, cause: &str) {
         self.cause.lock().get_or_insert_with(|| cause.into());
         self.group.kill();
@@ -174,12 +190,30 @@ impl Worker {
         }
     }
 
+    /// As `wait`, but kills a process that has owed something for longer than `limit`.
+    pub(crate) fn watch(&self, limit: Duration) -> Arc<Exit> {
+        loop {
+            // Whatever falls due meanwhile has at least until then, so nothing needs to wake this.
+            let (now, oldest) = (Instant::now(), self.dues.lock().oldest());
+            let deadline = oldest.unwrap_or(now) + limit;
+            if deadline <= now {
+                self.kill(&format!("was killed as hung (nereid.hang_timeout_seconds is {})", limit.as_secs()));
+                return self.wait();
+            }
+            let mut state = self.state.lock();
+            self.ended.wait_while_until(&mut state, |state| state.exit.is_none(), deadline);
+            if let Some(exit) = &state.exit {
+                return Arc::clone(exit);
+            }
+        }
+    }
+
     pub(crate) fn has_ended(&self) -> bool {
         self.state.lock().exit.is_some()
     }
 
     pub(crate) fn is_busy(&self) -> bool {
-        !self.is_initialized.load(Relaxed) || !self.state.lock().senders.is_empty()
+        !self.is_initialized.load(Relaxed) || !self.dues.lock().is_empty()
     }
 
     pub(crate) fn take_sender(&self, id: u64) -> Option<Sender> {
@@ -190,7 +224,7 @@ impl Worker {
         let mut state = self.state.lock();
         let Some(exit) = state.exit.clone() else { return drop(state.senders.insert(id, sender)) };
         drop(state);
-        sender.finish(Err(died(&exit)));
+        sender.finish(Err(self.died(&exit)));
     }
 
     pub(crate) fn settle(&self, id: u64, done: Done) {
@@ -221,7 +255,7 @@ impl Worker {
     fn write_letters(&self, letters: &mpsc::Receiver<Option<Letter>>) {
         while let Ok(Some(Letter { message, payload, _receipt })) = letters.recv() {
             let frame = Frame::new(&message, &payload).or_else(|error| {
-                let body = last_reply(Err(no_room(&error)));
+                let body = last_reply(Err(error));
                 Frame::new(&Numbered { id: message.id, body }, &Payload::default())
             });
             if let Ok(frame) = frame {
@@ -234,13 +268,13 @@ impl Worker {
     /// Runs for as long as the process does, and then fails whatever still waits for it.
     fn keep(self: Arc<Self>, process: Process, host: Arc<Host>, letters: mpsc::Receiver<Option<Letter>>) {
         let (reading, writing) = (Arc::clone(&self), Arc::clone(&self));
-        let reader = spawn_thread("nereid-py-read", move || {
+        let reader = spawn_thread("nereid-wk-read", move || {
             match contain_panic(|| Reader::new(&reading, &host).run(&reading.socket)) {
                 Ok(()) => reading.group.kill(),
                 Err(error) => reading.kill(&format!("was killed, since a message from it cannot be read: {error}")),
             }
         });
-        let writer = spawn_thread("nereid-py-write", move || writing.write_letters(&letters));
+        let writer = spawn_thread("nereid-wk-write", move || writing.write_letters(&letters));
         if let Err(error) = reader.as_ref().and(writer.as_ref()) {
             self.kill(&format!("was killed: {error}"));
         }
@@ -251,17 +285,13 @@ impl Worker {
         drop([reader, writer].map(|thread| thread.map(|thread| thread.join())));
 
         exit.how = self.cause.lock().take().unwrap_or(exit.how);
-        let error = died(&exit);
+        let error = self.died(&exit);
         let owed = mem::replace(&mut *self.state.lock(), State { exit: Some(Arc::new(exit)), ..State::default() });
         self.ended.notify_all();
         owed.senders.into_values().for_each(|sender| sender.finish(Err(error.clone())));
     }
-}
 
-fn died(exit: &Exit) -> Error {
-    Error::internal(format!("the model's Python process {} before it answered", exit.how))
-}
-
-fn no_room(error: &std::io::Error) -> Error {
-    Error::unavailable(format!("there is no shared memory for the tensors: {error}"))
+    fn died(&self, exit: &Exit) -> Error {
+        Error::internal(format!("the model's {} {} before it answered", self.wording.process, exit.how))
+    }
 }

@@ -1,0 +1,186 @@
+//! The inside of an isolated model's worker: one instance, which serves the server on the far end of stdin.
+//!
+//! One thread reads the socket, so that a cancellation or a reply is heard while the model runs on another.
+
+mod calls;
+mod tasks;
+mod unstacked;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, mpsc};
+
+use nereid_backend::{Handler, Task, spawn_thread};
+use nereid_engine::Source;
+use nereid_status::{Error, Result, contain_panic};
+use nereid_tensor::Bytes;
+use parking_lot::Mutex;
+use rustix::process::{Signal, getpid, kill_process};
+use serde_json::{Value, json};
+
+use self::calls::Calls;
+use self::tasks::Tasks;
+use self::unstacked::Unstacked;
+use crate::channel::{Frame, receive};
+use crate::message::{FromWorker, Numbered, Opened, PackedIo, ToWorker};
+use crate::payload::Payload;
+
+/// What the server wants opened.
+pub struct Order {
+    pub text: String,
+    pub instance: usize,
+}
+
+/// What the caller has to say of the model that it opened.
+pub struct Description {
+    /// For the server's own caller.
+    pub report: String,
+    /// Anything that differs if its tensors do.
+    pub tensors: String,
+    pub instances: usize,
+    pub is_decoupled: bool,
+}
+
+enum Command {
+    Open(Order),
+    Bind(PackedIo),
+    Execute(Vec<Task>),
+    Finalize,
+}
+
+/// A worker's connection to its server.
+pub struct Server {
+    socket: UnixStream,
+    writing: Mutex<()>,
+    commands: Mutex<mpsc::Receiver<(u64, Command)>>,
+    /// The id of the command to open.
+    opening: Mutex<u64>,
+    tasks: Tasks,
+    calls: Calls,
+}
+
+impl Server {
+    /// Takes stdin, which neither the model nor its children may read. Call it once, on the main thread.
+    pub fn join() -> Result<Arc<Self>> {
+        let socket = take_socket().map_err(|error| Error::internal(format!("cannot reach the server: {error}")))?;
+        let (to_run, commands) = mpsc::channel();
+        let (writing, opening, tasks, calls) = Default::default();
+        let server = Arc::new(Self { socket, writing, commands: commands.into(), opening, tasks, calls });
+        let reading = Arc::clone(&server);
+        spawn_thread("nereid-guest", move || {
+            drop(contain_panic(|| {
+                while let Ok((message, payload)) = receive(&reading.socket) {
+                    reading.route(message, &payload, &to_run);
+                }
+                Ok(())
+            }));
+            // Nobody is left to serve, and an exit would wait for a model that may be stuck.
+            kill_process(getpid(), Signal::KILL).unwrap_or_default();
+        })?;
+        Ok(server)
+    }
+
+    /// Answer it with [`Server::serve`] or [`Server::refuse`].
+    pub fn order(&self) -> Result<Order> {
+        let Ok((id, Command::Open(order))) = self.commands.lock().recv() else {
+            return Err(Error::internal("the server did not say what to open"));
+        };
+        *self.opening.lock() = id;
+        Ok(order)
+    }
+
+    /// `problem` is JSON with a `message`.
+    pub fn refuse(&self, problem: &str) {
+        self.done(*self.opening.lock(), Err(serde_json::from_str(problem).unwrap_or_default()));
+    }
+
+    /// `source` has one instance. It runs on this thread, and is gone when this returns, at the unload.
+    pub fn serve(self: &Arc<Self>, source: Source, description: Description) -> Result<()> {
+        let (mut unbound, mut handler) = match source {
+            Source::Tensors(open) => (Some(open), None),
+            Source::Requests(mut handlers) => (None, handlers.pop()),
+            Source::Ensemble(_) => return Err(Error::internal("an ensemble has no instance")),
+        };
+        let Description { report, tensors, instances, is_decoupled } = description;
+        let opened = Opened { report, tensors, instances, is_decoupled, takes_requests: unbound.is_none() };
+        self.done(*self.opening.lock(), Ok(json!(opened)));
+        for (id, command) in self.commands.lock().iter() {
+            let outcome = contain_panic(|| match (command, &mut handler, unbound.take()) {
+                (Command::Execute(tasks), Some(handler), _) => {
+                    handler.handle(tasks);
+                    Ok(Some(Value::Null))
+                }
+                (Command::Bind(io), handler, Some(open)) => {
+                    let unstacked = Unstacked::new(open, &io.unpack()?, Arc::clone(self))?;
+                    let bound = json!(unstacked.bound());
+                    *handler = Some(Box::new(unstacked) as Box<dyn Handler>);
+                    Ok(Some(bound))
+                }
+                (Command::Finalize, ..) => Ok(None),
+                _ => Err(Error::internal("the worker got a command out of turn")),
+            });
+            let Some(outcome) = outcome.transpose() else { break };
+            self.done(id, outcome.map_err(|error| json!({ "message": error.message })));
+        }
+        Ok(())
+    }
+
+    /// `level` is `VERBOSE`, `INFO`, `WARNING` or `ERROR`.
+    pub fn log(&self, level: String, text: String) {
+        self.say(&FromWorker::Log { level, text });
+    }
+
+    fn route(
+        self: &Arc<Self>,
+        Numbered { id, body }: Numbered,
+        payload: &Bytes,
+        to_run: &mpsc::Sender<(u64, Command)>,
+    ) {
+        let command = match body {
+            ToWorker::Open { order, instance } => Command::Open(Order { text: order, instance }),
+            ToWorker::Bind { io } => Command::Bind(io),
+            // Here, so that a cancellation that comes next finds its request.
+            ToWorker::Execute { requests } => Command::Execute(self.open_tasks(requests, payload)),
+            ToWorker::Finalize => Command::Finalize,
+            ToWorker::Greet => return self.done(id, Ok(Value::Null)),
+            ToWorker::Cancel => return self.tasks.cancel(id),
+            ToWorker::Receipt { .. } => return self.tasks.release_receipt(id),
+            ToWorker::Reply { value, error, is_last } => return self.calls.deliver(id, value, error, is_last, payload),
+            ToWorker::Import { .. }
+            | ToWorker::AutoCompleteConfig { .. }
+            | ToWorker::Initialize { .. }
+            | ToWorker::IsReady => return self.done(id, Err(json!({ "message": "this worker is not Python" }))),
+        };
+        drop(to_run.send((id, command)));
+    }
+
+    fn done(&self, id: u64, outcome: Result<Value, Value>) {
+        self.say(&FromWorker::Done { id, problem: outcome.as_ref().err().cloned(), value: outcome.ok() });
+    }
+
+    fn say(&self, message: &FromWorker) {
+        // Only a payload can fail to be framed.
+        drop(self.send(message, &Payload::default()));
+    }
+
+    fn send(&self, message: &FromWorker, payload: &Payload) -> Result<()> {
+        let frame = Frame::new(message, payload)?;
+        let _writing = self.writing.lock();
+        // After half a frame nothing more can be said, and the reader then ends the process.
+        if frame.send(&self.socket).is_err() {
+            drop(self.socket.shutdown(std::net::Shutdown::Both));
+        }
+        Ok(())
+    }
+}
+
+fn take_socket() -> io::Result<UnixStream> {
+    // The kernel does it, so it works while the process is stopped.
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    let socket = io::stdin().as_fd().try_clone_to_owned()?;
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    Ok(socket.into())
+}

@@ -1,0 +1,99 @@
+//! The server's requests, from their arrival to their last response.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use nereid_backend::{Answer, Hook, Receipt, Recipient, Sender, Task};
+use nereid_engine::Call;
+use nereid_status::{Error, Result};
+use nereid_tensor::Bytes;
+use nereid_wire::Request;
+use parking_lot::Mutex;
+
+use super::Server;
+use crate::message::{FromWorker, PackedRequest, PackedResponse};
+use crate::payload::Payload;
+
+#[derive(Default)]
+pub(super) struct Tasks(Mutex<HashMap<u64, Open>>);
+
+#[derive(Default)]
+struct Open {
+    call: Call,
+    /// Those of the responses that the caller has yet to take, oldest first.
+    receipts: VecDeque<Receipt>,
+}
+
+impl Tasks {
+    pub(super) fn cancel(&self, id: u64) {
+        self.call(id).inspect(Call::cancel);
+    }
+
+    pub(super) fn release_receipt(&self, id: u64) {
+        let receipt = self.0.lock().get_mut(&id).and_then(|open| open.receipts.pop_front());
+        drop(receipt);
+    }
+
+    fn call(&self, id: u64) -> Option<Call> {
+        self.0.lock().get(&id).map(|open| open.call.clone())
+    }
+}
+
+impl Server {
+    pub(super) fn open_tasks(self: &Arc<Self>, requests: Vec<(u64, PackedRequest)>, payload: &Bytes) -> Vec<Task> {
+        let open = |(id, request): (u64, PackedRequest)| {
+            self.tasks.0.lock().insert(id, Open::default());
+            let sender = Sender::new(WayBack { server: Arc::clone(self), id });
+            match request.unpack(payload) {
+                Ok(Request { context, inputs, outputs, .. }) => Some(Task {
+                    context,
+                    inputs: inputs.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect(),
+                    wanted: outputs.into_iter().map(|output| output.name.into()).collect(),
+                    sender,
+                }),
+                Err(error) => {
+                    sender.finish(Err(error));
+                    None
+                }
+            }
+        };
+        requests.into_iter().filter_map(open).collect()
+    }
+}
+
+struct WayBack {
+    server: Arc<Server>,
+    id: u64,
+}
+
+impl WayBack {
+    fn respond(&self, answer: &Answer, error: Option<Error>, is_last: bool, steps: u64) -> Result<()> {
+        let mut payload = Payload::default();
+        let (outputs, parameters) = (payload.pack(&answer.outputs), answer.parameters.to_json());
+        let response =
+            PackedResponse { id: self.id, outputs, parameters, error: error.map(Into::into), is_last, steps };
+        self.server.send(&FromWorker::Response(response), &payload)
+    }
+}
+
+impl Recipient for WayBack {
+    fn send(&mut self, answer: Answer, receipt: Option<Receipt>) -> Result<()> {
+        let steps = receipt.is_some().into();
+        self.server.tasks.0.lock().entry(self.id).and_modify(|open| open.receipts.extend(receipt));
+        self.respond(&answer, None, false, steps)
+    }
+
+    fn finish(self: Box<Self>, outcome: Result<Answer>) {
+        let open = self.server.tasks.0.lock().remove(&self.id);
+        drop(open);
+        if let Err(error) = outcome.and_then(|answer| self.respond(&answer, None, true, 0)) {
+            drop(self.respond(&Answer::default(), Some(error), true, 0));
+        }
+    }
+
+    fn on_cancel(&self, hook: Hook) {
+        if let Some(call) = self.server.tasks.call(self.id) {
+            call.on_cancel(hook);
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The reverse of [`nereid_backend::Stacked`]: each task is a whole batch, for an instance.
+
+use std::sync::Arc;
+
+use nereid_backend::{Answer, Batch, BatchInput, Completion, Executed, Handler, Instance, Io, OpenModel, Task};
+use nereid_status::{Error, Result};
+use parking_lot::{Condvar, Mutex};
+
+use super::Server;
+use crate::message::{Bound, FromWorker};
+
+pub(super) struct Unstacked {
+    instance: Box<dyn Instance>,
+    inputs: Arc<[Arc<str>]>,
+    outputs: Arc<[Arc<str>]>,
+    running: Arc<(Mutex<usize>, Condvar)>,
+    server: Arc<Server>,
+}
+
+impl Unstacked {
+    pub(super) fn new(open: Box<dyn OpenModel>, io: &Io, server: Arc<Server>) -> Result<Self> {
+        let instance = open.instantiate(io)?.pop().ok_or_else(|| Error::internal("the model has no instance"))?;
+        let [inputs, outputs] = io.names();
+        Ok(Self { instance, inputs, outputs, running: Arc::default(), server })
+    }
+
+    pub(super) fn bound(&self) -> Bound {
+        Bound { depth: self.depth(), favours_known_shapes: self.instance.favours_known_shapes() }
+    }
+
+    /// A GPU's batches do not overlap here, since one that crashes would take the others with it. A model that asks
+    /// for several calls at once may depend on them.
+    fn depth(&self) -> usize {
+        if self.instance.takes_device_tensors() { 1 } else { self.instance.depth() }
+    }
+
+    fn submit(&mut self, Task { inputs, wanted, sender, .. }: Task) {
+        let find = |name| inputs.iter().find(|(given, _)| given == name).map(|(_, tensor)| BatchInput::new(tensor));
+        let batch = Batch {
+            inputs: self.inputs.iter().map(find).collect(),
+            wanted: self.outputs.iter().map(|name| wanted.contains(name)).collect(),
+            ..Batch::default()
+        };
+        let (names, running, server) = (Arc::clone(&self.outputs), Arc::clone(&self.running), Arc::clone(&self.server));
+        *running.0.lock() += 1;
+        let report = move |result: Result<Executed>| {
+            // CUDA now fails every call of this process. The batch fails as it is killed, so no other comes first.
+            if let Some(error) = result.as_ref().err().and(nereid_cuda::fatal_error()) {
+                server.say(&FromWorker::Broken { cause: format!("its GPU had become unusable ({error})") });
+                return std::mem::forget(sender);
+            }
+            sender.finish(result.map(|Executed { outputs, .. }| {
+                let named = names.iter().zip(outputs).filter(|(name, _)| wanted.contains(name));
+                let outputs = named.filter_map(|(name, tensor)| Some((Arc::clone(name), tensor?))).collect();
+                Answer { outputs, ..Answer::default() }
+            }));
+            *running.0.lock() -= 1;
+            running.1.notify_one();
+        };
+        self.instance.submit(batch, Completion::new(report));
+    }
+}
+
+impl Handler for Unstacked {
+    fn handle(&mut self, tasks: Vec<Task>) {
+        tasks.into_iter().for_each(|task| self.submit(task));
+        let (depth, (running, finished)) = (self.depth(), &*self.running);
+        finished.wait_while(&mut running.lock(), |running| *running >= depth);
+    }
+}

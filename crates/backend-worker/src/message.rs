@@ -1,0 +1,286 @@
+//! What the server and a worker say to each other. Each side numbers the exchanges that it begins.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use nereid_backend::{Io, IoTensor, Task};
+use nereid_status::{Code, Error, Result};
+use nereid_tensor::Bytes;
+use nereid_wire::{Context, Parameters, Request, RequestedOutput, Response, SequenceId};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::MetricKind;
+use crate::payload::{Packed, Payload};
+
+/// The worker answers those up to `IsReady` with `Done`, and `Finalize` by exiting. `Open` and `Bind` start an isolated
+/// model, and the three that follow them a Python one.
+#[derive(Deserialize, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(crate) enum ToWorker {
+    Greet,
+    Open { order: String, instance: usize },
+    Bind { io: PackedIo },
+    Import { name: String, folder: String, file: String },
+    AutoCompleteConfig { config: String },
+    Initialize { args: HashMap<String, String> },
+    Execute { requests: Vec<(u64, PackedRequest)> },
+    IsReady,
+    Finalize,
+    Cancel,
+    Receipt { steps: u64 },
+    Reply { value: Value, error: Option<Failure>, is_last: bool },
+}
+
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Numbered {
+    pub(crate) id: u64,
+    #[serde(flatten)]
+    pub(crate) body: ToWorker,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(crate) enum FromWorker {
+    Done {
+        id: u64,
+        value: Option<Value>,
+        problem: Option<Value>,
+    },
+    Response(PackedResponse),
+    Log {
+        level: String,
+        text: String,
+    },
+    Broken {
+        cause: String,
+    },
+    Infer {
+        id: u64,
+        model: String,
+        version: Option<String>,
+        traceparent: Option<String>,
+        is_stream: bool,
+        request: Box<PackedRequest>,
+    },
+    Cancel {
+        id: u64,
+    },
+    Ask {
+        id: u64,
+        method: String,
+        arguments: Value,
+    },
+    AddFamily {
+        id: u64,
+        name: String,
+        help: String,
+        kind: MetricKind,
+    },
+    AddSeries {
+        id: u64,
+        family: u64,
+        labels: BTreeMap<String, String>,
+        bounds: Vec<f64>,
+    },
+    ReadSeries {
+        id: u64,
+        handle: u64,
+    },
+    Update {
+        handle: u64,
+        value: String,
+        replaces: bool,
+    },
+    Release {
+        handle: u64,
+    },
+}
+
+/// The answer to `Open`. Its first fields are those of [`crate::guest::Description`].
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Opened {
+    pub(crate) report: String,
+    pub(crate) tensors: String,
+    pub(crate) instances: usize,
+    pub(crate) is_decoupled: bool,
+    /// One by one. Otherwise it waits for `Bind`, and each request is a whole batch.
+    pub(crate) takes_requests: bool,
+}
+
+/// The answer to `Bind`, as an instance would give it.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Bound {
+    pub(crate) depth: usize,
+    pub(crate) favours_known_shapes: bool,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) struct PackedIo {
+    /// The inputs and the outputs: each one's name, its type, and whether it is optional.
+    sides: [Vec<(String, String, bool)>; 2],
+    batches: bool,
+}
+
+impl From<&Io> for PackedIo {
+    fn from(Io { inputs, outputs, batches }: &Io) -> Self {
+        let pack = |tensor: &IoTensor| (tensor.name.clone(), tensor.datatype.name().into(), tensor.optional);
+        Self { sides: [inputs, outputs].map(|side| side.iter().map(pack).collect()), batches: *batches }
+    }
+}
+
+impl PackedIo {
+    pub(crate) fn unpack(self) -> Result<Io> {
+        let unpack =
+            |(name, datatype, optional): (_, String, _)| Ok(IoTensor { name, datatype: datatype.parse()?, optional });
+        let [inputs, outputs] = self.sides.map(|side| side.into_iter().map(unpack).collect::<Result<_>>());
+        Ok(Io { inputs: inputs?, outputs: outputs?, batches: self.batches })
+    }
+}
+
+/// The value of a `Reply` to `Infer`.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct CallResponse {
+    version: i64,
+    outputs: Vec<Packed>,
+    parameters: String,
+}
+
+impl CallResponse {
+    pub(crate) fn new(Response { model_version, outputs, parameters, .. }: &Response, payload: &mut Payload) -> Self {
+        Self { version: *model_version, outputs: payload.pack(outputs), parameters: parameters.to_json() }
+    }
+
+    pub(crate) fn unpack(self, payload: &Bytes) -> Result<Response> {
+        Ok(Response {
+            model_version: self.version,
+            outputs: self.outputs.iter().map(|output| output.unpack(payload)).collect::<Result<_>>()?,
+            parameters: Parameters::from_json(&self.parameters)?,
+            ..Response::default()
+        })
+    }
+}
+
+/// An input of a call that leaves its type to the model.
+#[derive(Deserialize, Serialize)]
+pub struct UntypedInput {
+    pub name: String,
+    pub shape: Vec<usize>,
+    /// An array of its elements.
+    pub json: String,
+}
+
+#[derive(Deserialize, Serialize)]
+pub(crate) struct PackedResponse {
+    /// The request's.
+    pub(crate) id: u64,
+    pub(crate) outputs: Vec<Packed>,
+    pub(crate) parameters: String,
+    pub(crate) error: Option<Failure>,
+    pub(crate) is_last: bool,
+    /// Above 0, the worker wants this back in a receipt.
+    pub(crate) steps: u64,
+}
+
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Failure {
+    code: String,
+    message: String,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { code: error.code.name().into(), message: error.message }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::new(Code::named(&failure.code), failure.message)
+    }
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(untagged)]
+enum Sequence {
+    /// 0 is none.
+    Number(u64),
+    Text(Arc<str>),
+}
+
+/// To the model, or from it to another.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct PackedRequest {
+    id: String,
+    sequence: Sequence,
+    starts_sequence: bool,
+    ends_sequence: bool,
+    /// In microseconds.
+    timeout: u64,
+    /// JSON, as models read it.
+    parameters: String,
+    inputs: Vec<Packed>,
+    outputs: Vec<Arc<str>>,
+    /// Python's calls have none of the rest.
+    #[serde(default)]
+    priority: u64,
+    /// For each output, how many top classes to give in its place.
+    #[serde(default)]
+    classes: Vec<usize>,
+    #[serde(default)]
+    pub(crate) untyped: Vec<UntypedInput>,
+}
+
+impl PackedRequest {
+    pub(crate) fn of_task(Task { context, inputs, wanted, .. }: &Task, payload: &mut Payload) -> Self {
+        Self::new(context, payload.pack(inputs), wanted.clone())
+    }
+
+    pub(crate) fn of_call(request: Request, untyped: Vec<UntypedInput>, payload: &mut Payload) -> Self {
+        let (names, classes) = request.outputs.into_iter().map(|it| (it.name.into(), it.classification)).unzip();
+        Self { classes, untyped, ..Self::new(&request.context, payload.pack(&request.inputs), names) }
+    }
+
+    fn new(context: &Context, inputs: Vec<Packed>, outputs: Vec<Arc<str>>) -> Self {
+        Self {
+            id: context.id.clone(),
+            sequence: match &context.sequence {
+                Some(SequenceId::Text(text)) => Sequence::Text(Arc::clone(text)),
+                Some(SequenceId::Number(number)) => Sequence::Number(*number),
+                None => Sequence::Number(0),
+            },
+            starts_sequence: context.starts_sequence,
+            ends_sequence: context.ends_sequence,
+            timeout: context.timeout.map_or(0, |timeout| timeout.as_micros() as u64),
+            parameters: context.parameters.to_json(),
+            inputs,
+            outputs,
+            priority: context.priority,
+            classes: Vec::new(),
+            untyped: Vec::new(),
+        }
+    }
+
+    /// Without the untyped inputs.
+    pub(crate) fn unpack(self, payload: &Bytes) -> Result<Request> {
+        let Self { id, priority, starts_sequence, ends_sequence, classes, .. } = self;
+        let sequence = match self.sequence {
+            Sequence::Number(number) => (number > 0).then_some(SequenceId::Number(number)),
+            Sequence::Text(text) => (!text.is_empty()).then_some(SequenceId::Text(text)),
+        };
+        let mut context = Context { id, priority, sequence, starts_sequence, ends_sequence, ..Context::default() };
+        context.set_timeout(self.timeout);
+        context.extend(Parameters::from_json(&self.parameters)?)?;
+        let requested = |(index, name): (usize, &Arc<str>)| RequestedOutput {
+            name: name.to_string(),
+            classification: classes.get(index).copied().unwrap_or(0),
+            ..RequestedOutput::default()
+        };
+        Ok(Request {
+            context,
+            inputs: self.inputs.iter().map(|input| input.unpack(payload)).collect::<Result<_>>()?,
+            outputs: self.outputs.iter().enumerate().map(requested).collect(),
+            ..Request::default()
+        })
+    }
+}

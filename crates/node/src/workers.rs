@@ -1,0 +1,58 @@
+//! What Python models and isolated ones have in common.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use napi_derive::napi;
+use nereid_backend_worker::{Options, Program};
+
+use crate::port::Port;
+
+/// As `nereid_backend_worker::Options`, with its `Program`.
+#[napi(object)]
+pub struct WorkerOptions {
+    pub program: String,
+    pub script: String,
+    pub environment: HashMap<String, String>,
+    pub name: String,
+    pub version: String,
+    pub instances: u32,
+    pub has_sequences: bool,
+    pub is_decoupled: bool,
+    /// 0 is no limit.
+    pub hang_seconds: u32,
+    pub finalize_seconds: u32,
+    pub owned_folder: Option<String>,
+}
+
+impl From<WorkerOptions> for Options {
+    fn from(options: WorkerOptions) -> Self {
+        let WorkerOptions { program, script, environment, name, version, has_sequences, is_decoupled, .. } = options;
+        Self {
+            program: Arc::new(Program { interpreter: program.into(), script: script.into(), environment }),
+            name,
+            version,
+            instances: options.instances as usize,
+            has_sequences,
+            is_decoupled,
+            hang_limit: (options.hang_seconds > 0).then(|| Duration::from_secs(options.hang_seconds.into())),
+            finalize_limit: Duration::from_secs(options.finalize_seconds.into()),
+            owned_folder: options.owned_folder.map(Into::into),
+        }
+    }
+}
+
+#[napi]
+impl Port {
+    #[napi(catch_unwind)]
+    pub fn has_workers(&self, name: String, version: String) -> bool {
+        self.engine().is_ok_and(|engine| engine.workers.serves(&name, &version))
+    }
+
+    /// The ticket's value is the reason, or null if the model is ready.
+    #[napi(catch_unwind)]
+    pub fn why_workers_not_ready(&mut self, name: String, version: String) -> u32 {
+        self.spawn(move |engine| Ok(engine.workers.why_not_ready(&name, &version)))
+    }
+}

@@ -1,0 +1,65 @@
+/** Opens a model in worker processes, in place of its backend. */
+
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import type { Backend, BackendContext, Open, Opened, OpenRequest } from '../models/backends/backend.js';
+import { accelerated } from '../models/backends/tensorrt.js';
+import { describeWorkers, inLastingFolder } from '../models/workers.js';
+import type { IsolatedOpening } from '../native/addon.js';
+import { fingerprint } from '../repository/contents.js';
+import { workerEnvironment } from '../runtimes/interpreter.js';
+import { type Order, pack, unpack, type WorkerProblem, type WorkerReport } from './messages.js';
+
+const SCRIPT = fileURLToPath(new URL('worker.js', import.meta.url));
+
+const DEFAULT_HANG_SECONDS = 300;
+const FINALIZE_SECONDS = 30;
+
+/** `openHere` is the backend's own. */
+export function isolate(context: BackendContext, backend: Backend, openHere: Open): Open {
+  return (request) => {
+    if (!request.definition)
+      return inLastingFolder(request, (lasting, ownedFolder) => open(context, backend, lasting, ownedFolder));
+    const problem = `model '${request.config.name}' is not isolated, since a registered function cannot leave its process`;
+    context.report.warning('ignored', undefined, problem, 'to isolate it, save it as a model.js in the repository');
+    return openHere(request);
+  };
+}
+
+async function open(
+  { engine, settings, gpus, config: written, modelSettings, report }: BackendContext,
+  backend: Backend,
+  { folder, version, config, source, files }: OpenRequest,
+  ownedFolder: string | undefined,
+): Promise<Opened | undefined> {
+  const { backendConfig, runtimePaths, autoCompleteConfig, pinnedMemoryPoolByteSize, cudaMemoryPoolByteSize } =
+    settings;
+  const order: Order = {
+    directory: process.cwd(),
+    options: { backendConfig, runtimePaths, autoCompleteConfig, pinnedMemoryPoolByteSize, cudaMemoryPoolByteSize },
+    gpus,
+    written,
+    isAccelerated: backend === accelerated,
+    request: { folder, version, config, source, files },
+    fingerprint: await fingerprint({ name: config.name, path: join(folder, version), namesakes: [] }),
+  };
+  const options = {
+    ...describeWorkers(config, version),
+    program: process.execPath,
+    script: SCRIPT,
+    environment: workerEnvironment(),
+    hangSeconds: modelSettings.hangSeconds ?? DEFAULT_HANG_SECONDS,
+    finalizeSeconds: FINALIZE_SECONDS,
+    ownedFolder,
+  };
+  const { model, said } = await engine.result<IsolatedOpening>(engine.port.openIsolated(options, pack(order)));
+  if (model) {
+    const { diagnostics, ...opened } = unpack<WorkerReport>(said);
+    report.adopt(diagnostics);
+    return { model, ...opened };
+  }
+  const { message, diagnostics }: WorkerProblem = JSON.parse(said);
+  if (!diagnostics) throw new Error(message);
+  report.adopt(diagnostics);
+  return undefined;
+}

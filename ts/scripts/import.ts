@@ -1,0 +1,13 @@
+import { register } from 'node:module';
+import { pathToFileURL } from 'node:url';
+import { invalid } from '../errors.js';
+import type { ModelDefinition } from './definition.js';
+
+/** For a thread or process that is the model's alone, since it changes how that imports. */
+export async function importDefinition(file: string): Promise<ModelDefinition> {
+  process.setSourceMapsEnabled(true);
+  register('./hooks.js', import.meta.url);
+  const { default: definition } = await import(pathToFileURL(file).href);
+  if (!definition) throw invalid(`${file} has no default export; write \`export default defineModel({ … })\``);
+  return definition;
+}
