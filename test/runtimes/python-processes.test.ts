@@ -247,6 +247,13 @@ describe('the Python that runs a model', () => {
     expect(await logOf(files, { runtimePaths })).toContain(`prefix ${own} ${own}/bin`);
   });
 
+  test("has the server's variables, but not its keys", async () => {
+    for (const name of ['NEREID_API_KEYS', 'NEREID_CONTROL_KEYS', 'NEREID_OTHER']) vi.stubEnv(name, 'secret');
+    onTestFinished(() => void vi.unstubAllEnvs());
+    const tell = 'print([name for name, value in os.environ.items() if value == "secret"])';
+    expect(await logOf(pythonModel('m', tell))).toContain("['NEREID_OTHER']");
+  });
+
   test('may come in an archive, which is unpacked once, into the cache', async () => {
     const cache = folder();
     vi.stubEnv('NEREID_CACHE_DIR', cache);
