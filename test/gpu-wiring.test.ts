@@ -1,11 +1,14 @@
 /** GPU flags and instance groups, against a stand-in driver. What needs a real GPU is in test/gpu. */
 
+import { copyFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { scale } from './support/onnx.js';
-import { echo, ensemble, model, rowJson } from './support/repository.js';
+import { ROOT } from './support/process.js';
+import { echo, ensemble, folder, model, rowJson } from './support/repository.js';
 import { useStandIns } from './support/stand-in.js';
 
-const { start } = useStandIns();
+const { start, run } = useStandIns();
 const startWithTwoGpus = (files, ...flags: string[]) => start(files, flags);
 
 const groups = (name: string, list: string) => echo(name, { config: `max_batch_size: 4 instance_group [${list}]` });
@@ -28,6 +31,15 @@ describe.runIf(process.platform === 'linux')('with two GPUs', () => {
     expect((await get('/v2/models/all/config')).instance_group).toMatchObject([
       { kind: 'KIND_GPU', count: 2, gpus: [0, 1] },
     ]);
+  });
+
+  test('a runtime that lacks one of its GPU libraries names it, and does not fall back to the CPU', async () => {
+    const runtime = folder({ 'libonnxruntime_providers_cuda.so': '' });
+    copyFileSync(join(ROOT, 'native/libonnxruntime.so.1'), join(runtime, 'libonnxruntime.so.1'));
+    expect(await run('serve', model('m', scale(1)), `--runtime-path=onnxruntime=${runtime}`)).toMatchObject({
+      code: 1,
+      output: expect.stringContaining('libonnxruntime_providers_shared.so: cannot open'),
+    });
   });
 
   test('between steps on GPUs, a tensor takes no trip through the host', async () => {

@@ -5,10 +5,10 @@ import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { scrape } from '../support/metrics.js';
-import { ROOT } from '../support/process.js';
+import { ROOT, succeed } from '../support/process.js';
 import { python } from '../support/python.js';
 import { DECOUPLED, FIRST_LINE, PATIENTLY, pythonModel, run, vector, X_TO_Y } from '../support/python-models.js';
-import { batchesOf, diagnose, memoryLog, parameter, row, serve } from '../support/repository.js';
+import { batchesOf, diagnose, folder, memoryLog, parameter, row, serve } from '../support/repository.js';
 
 const TYPES = 'BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 STRING'.split(' ');
 
@@ -62,6 +62,16 @@ test('the example in the documentation works', async () => {
   const { server } = await serve({ 'shout/1/model.py': source });
   const { outputs } = await server.infer('shout', { inputs: { text: { data: ['héllo', ''], shape: [2] } } });
   expect(outputs.loud.data).toEqual(['HÉLLO', '']);
+});
+
+test('a model.py can be tested with no server', async () => {
+  const [, source] = /```python\n(.*?)```/s.exec(readFileSync(join(ROOT, 'docs/python.md'), 'utf8'));
+  const check = `from model import *
+request = pb_utils.InferenceRequest("", 0, [pb_utils.Tensor("text", np.array([b"hi"], object))], ["loud"], "shout")
+[response] = TritonPythonModel().execute([request])
+print(pb_utils.get_output_tensor_by_name(response, "loud").as_numpy().tolist())`;
+  const options = { cwd: folder({ 'model.py': source }), env: { PYTHONPATH: join(ROOT, 'python') } };
+  expect(await succeed([join(process.env.VIRTUAL_ENV, 'bin/python'), '-B', '-c', check], options)).toContain('HI');
 });
 
 test('a model with no tensors in its config is told where they go', async () => {

@@ -68,6 +68,21 @@ fn replays_that_overlap_keep_their_own_answers() {
 }
 
 #[test]
+fn reused_memory_shows_nothing_of_a_larger_batch_before() {
+    // Pools so small that every batch takes the place of an earlier one, or misses them.
+    let mut rig = Rig::new(8 * ROW, 4 * ROW);
+    let kernel = Double { device: Arc::clone(&rig.device), launches: Arc::default(), remembers: false };
+    rig.pipeline = Pipeline::with_graphs(lane(&rig.gpu, Arc::new(|_, _| {})), kernel).unwrap();
+    let batches: Vec<Vec<u8>> =
+        (0..90).map(|first| (first..).take([5, 1, 3][usize::from(first % 3)]).collect()).collect();
+    let answers: Vec<_> = batches.iter().map(|values| rig.submit(values)).collect();
+    for (answer, values) in answers.into_iter().zip(batches) {
+        answer.expect_rows_of(&values.iter().map(|value| 2 * value).collect::<Vec<_>>());
+    }
+    assert!(rig.pipeline.favours_known_shapes());
+}
+
+#[test]
 fn one_input_repeated_is_replayed() {
     assert_eq!(launches_for(&[7; 30], false), 5);
 }
