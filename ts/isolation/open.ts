@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { Backend, BackendContext, Open, Opened, OpenRequest } from '../models/backends/backend.js';
 import { accelerated } from '../models/backends/tensorrt.js';
-import { describeWorkers, inLastingFolder } from '../models/workers.js';
+import { describeWorkers } from '../models/workers.js';
 import type { IsolatedOpening } from '../native/addon.js';
 import { fingerprint } from '../repository/contents.js';
 import { workerEnvironment } from '../runtimes/interpreter.js';
@@ -18,8 +18,7 @@ const FINALIZE_SECONDS = 30;
 /** `openHere` is the backend's own. */
 export function isolate(context: BackendContext, backend: Backend, openHere: Open): Open {
   return (request) => {
-    if (!request.definition)
-      return inLastingFolder(request, (lasting, ownedFolder) => open(context, backend, lasting, ownedFolder));
+    if (!request.definition) return open(context, backend, request);
     const problem = `model '${request.config.name}' is not isolated, since a registered function cannot leave its process`;
     context.report.warning('ignored', undefined, problem, 'to isolate it, save it as a model.js in the repository');
     return openHere(request);
@@ -30,7 +29,6 @@ async function open(
   { engine, settings, gpus, config: written, modelSettings, report }: BackendContext,
   backend: Backend,
   { folder, version, config, source, files }: OpenRequest,
-  ownedFolder: string | undefined,
 ): Promise<Opened | undefined> {
   const { backendConfig, runtimePaths, autoCompleteConfig, pinnedMemoryPoolByteSize, cudaMemoryPoolByteSize } =
     settings;
@@ -50,7 +48,6 @@ async function open(
     environment: workerEnvironment(),
     hangSeconds: modelSettings.hangSeconds ?? DEFAULT_HANG_SECONDS,
     finalizeSeconds: FINALIZE_SECONDS,
-    ownedFolder,
   };
   const { model, said } = await engine.result<IsolatedOpening>(engine.port.openIsolated(options, pack(order)));
   if (model) {

@@ -1,6 +1,5 @@
 //! A model's workers while it serves: which one takes a batch, and restarting those that die or hang.
 
-use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
@@ -204,12 +203,6 @@ impl Pool {
         slot.phase = phase;
         self.changed.notify_all();
         true
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        drop(self.recipe.options.owned_folder.as_ref().map(fs::remove_dir_all));
     }
 }
 

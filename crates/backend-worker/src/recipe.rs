@@ -1,7 +1,6 @@
 //! How to bring a worker from nothing to serving, for a load and for each restart.
 
 use std::panic::resume_unwind;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -25,8 +24,6 @@ pub struct Options {
     /// How long a worker may owe an answer before it is killed.
     pub hang_limit: Option<Duration>,
     pub finalize_limit: Duration,
-    /// A folder that the model takes over if it opens, and removes when it has gone.
-    pub owned_folder: Option<PathBuf>,
 }
 
 /// What one kind of worker is called in messages.

@@ -23,7 +23,6 @@ pub struct WorkerOptions {
     /// 0 is no limit.
     pub hang_seconds: u32,
     pub finalize_seconds: u32,
-    pub owned_folder: Option<String>,
 }
 
 impl From<WorkerOptions> for Options {
@@ -38,7 +37,6 @@ impl From<WorkerOptions> for Options {
             is_decoupled,
             hang_limit: (options.hang_seconds > 0).then(|| Duration::from_secs(options.hang_seconds.into())),
             finalize_limit: Duration::from_secs(options.finalize_seconds.into()),
-            owned_folder: options.owned_folder.map(Into::into),
         }
     }
 }

@@ -14,7 +14,7 @@ import { PACKAGE_ROOT } from '../../package.js';
 import { findFile } from '../../repository/files.js';
 import { type Interpreter, modelInterpreter, serverInterpreter } from '../../runtimes/interpreter.js';
 import { validateComplete } from '../complete.js';
-import { describeWorkers, inLastingFolder } from '../workers.js';
+import { describeWorkers } from '../workers.js';
 import type { Backend, BackendContext, Opened, OpenRequest } from './backend.js';
 
 const SCRIPT = join(PACKAGE_ROOT, 'python/start_nereid_worker.py');
@@ -52,16 +52,11 @@ export const python: Backend = {
       environmentPath: parameters.text(ENVIRONMENT_KEY) || undefined,
       finalizeSeconds: parameters.integer('stub-timeout-seconds', 2 ** 31 - 1) ?? 30,
     };
-    return (request) => inLastingFolder(request, (lasting, owned) => open(context, options, lasting, owned));
+    return (request) => open(context, options, request);
   },
 };
 
-async function open(
-  context: BackendContext,
-  options: Options,
-  request: OpenRequest,
-  ownedFolder: string | undefined,
-): Promise<Opened | undefined> {
+async function open(context: BackendContext, options: Options, request: OpenRequest): Promise<Opened | undefined> {
   const { engine, report, modelSettings } = context;
   const [folder, version] = [resolve(request.folder), request.version];
   const file = await findScript(request.config, join(request.folder, version), report);
@@ -78,7 +73,6 @@ async function open(
           environment: { OMP_NUM_THREADS: String(threadsForEach(config)), ...interpreter.environment },
           hangSeconds: modelSettings.hangSeconds ?? DEFAULT_HANG_SECONDS,
           finalizeSeconds: options.finalizeSeconds,
-          ownedFolder,
         },
         {
           folder: join(folder, version),
