@@ -53,7 +53,7 @@ impl Bound {
         }
         let (inputs, outputs, mut binding) = (names(&io.inputs)?, names(&io.outputs)?, ptr::null_mut());
         // SAFETY: the session is alive, and outlives the binding.
-        check(unsafe { (api().CreateIoBinding)(session.ptr_mut(), &mut binding) })?;
+        unsafe { check((api().CreateIoBinding)(session.ptr_mut(), &mut binding)) }?;
         Ok(Self { binding, session, run_options, device, inputs, outputs })
     }
 
@@ -78,12 +78,12 @@ impl Bound {
             let Some(input) = input else { continue };
             let value = Value::borrowing(input, device)?;
             // SAFETY: the binding takes its own reference to the value, whose memory `inputs` keep alive.
-            check(unsafe { (api().BindInput)(self.binding, name.as_ptr(), value.as_ptr()) })?;
+            unsafe { check((api().BindInput)(self.binding, name.as_ptr(), value.as_ptr())) }?;
         }
         for ((name, datatype), _) in self.outputs.iter().zip(wanted).filter(|(_, wanted)| **wanted) {
             let memory = if *datatype == DataType::Bytes { &HOST } else { device };
-            // SAFETY: all three are alive.
-            check(unsafe { (api().BindOutputToDevice)(self.binding, name.as_ptr(), memory.ptr()) })?;
+            // SAFETY: the binding is ours, and it copies the name and the memory's description.
+            unsafe { check((api().BindOutputToDevice)(self.binding, name.as_ptr(), memory.ptr())) }?;
         }
         let (mut allocator, mut values, mut count) = (Allocator::default(), ptr::null_mut(), 0);
         // SAFETY: a successful run hands over an array from the allocator, with a value for each bound output.

@@ -15,8 +15,10 @@ use crate::runtime_error;
 
 pub(crate) static HOST: LazyLock<MemoryInfo<'static>> = LazyLock::new(MemoryInfo::default);
 
-pub(crate) fn check(status: OrtStatusPtr) -> Result<()> {
-    // SAFETY: callers pass the status that the runtime has just returned.
+/// # Safety
+/// `status` has just been returned by the runtime. This releases it.
+pub(crate) unsafe fn check(status: OrtStatusPtr) -> Result<()> {
+    // SAFETY: the caller's promise.
     unsafe { ort::Error::result_from_status(status) }.map_err(runtime_error)
 }
 
@@ -73,11 +75,9 @@ impl Value {
         };
         let element = element(datatype);
         let (Operand::Host(strings), DataType::Bytes) = (operand, datatype) else {
+            let (create, start) = (api().CreateTensorWithDataAsOrtValue, start.cast_mut().cast());
             // SAFETY: the data matches the shape and type, and inputs are only read.
-            check(unsafe {
-                let create = api().CreateTensorWithDataAsOrtValue;
-                create(memory, start.cast_mut().cast(), length, shape.as_ptr(), shape.len(), element, &mut value.raw)
-            })?;
+            unsafe { check(create(memory, start, length, shape.as_ptr(), shape.len(), element, &mut value.raw)) }?;
             return Ok(value);
         };
         // SAFETY: the default allocator lives for ever. Each index is within the shape, and each buffer has just been
@@ -132,7 +132,7 @@ impl Value {
     fn address(&self) -> Result<usize> {
         let mut start = ptr::null_mut();
         // SAFETY: the value is a live tensor.
-        check(unsafe { (api().GetTensorMutableData)(self.raw, &mut start) }).map(|()| start as usize)
+        unsafe { check((api().GetTensorMutableData)(self.raw, &mut start)) }.map(|()| start as usize)
     }
 
     fn is_on_host(&self) -> Result<bool> {

@@ -99,11 +99,13 @@ impl Api {
         (get(&mut text) == 0).then(|| unsafe { self.take_text(text) })
     }
 
+    /// # Safety
+    /// `text` is null, or a string that OpenVINO allocated and that nobody else will free.
     unsafe fn take_text(&self, text: *mut c_char) -> String {
         if text.is_null() {
             return String::new();
         }
-        // SAFETY: callers pass a string that OpenVINO has just allocated.
+        // SAFETY: the caller's promise, and the text is copied before its owner is dropped.
         unsafe { CStr::from_ptr(Owned::new(text, self.ov_free).raw()).to_string_lossy().into_owned() }
     }
 }

@@ -144,7 +144,7 @@ impl Session {
         // SAFETY: each is the caller's own, or null after a failure.
         let outputs: Vec<_> = outputs.into_iter().map(|raw| unsafe { Owned::new(raw, api.TF_DeleteTensor) }).collect();
         ran?;
-        outputs.into_iter().map(|value| to_tensor(api, value)).collect()
+        outputs.iter().map(|value| to_tensor(api, value)).collect()
     }
 }
 

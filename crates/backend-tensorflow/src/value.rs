@@ -1,4 +1,5 @@
-//! Tensors to and from TensorFlow. Inputs are copied, since a graph may keep them or compute in them.
+//! Tensors to and from TensorFlow. Inputs are copied, since a graph may keep them or compute in them. So are outputs,
+//! since one that is a TensorFlow 1 variable shares its memory, which a later run may assign to.
 
 use std::ffi::c_void;
 use std::{ptr, slice};
@@ -56,8 +57,7 @@ unsafe extern "C" fn free_strings(_: *mut c_void, _: usize, strings: *mut c_void
     }
 }
 
-/// Numbers are not copied.
-pub(crate) fn to_tensor(api: &Api, value: Value) -> Result<Tensor> {
+pub(crate) fn to_tensor(api: &Api, value: &Value) -> Result<Tensor> {
     let raw = value.raw();
     // SAFETY: the value is a live tensor in host memory, which gives its own rank and length.
     unsafe {
@@ -78,23 +78,8 @@ pub(crate) fn to_tensor(api: &Api, value: Value) -> Result<Tensor> {
                 }
                 data.into()
             }
-            _ => {
-                Bytes::from_owner(Output { start: start as usize, length: (api.TF_TensorByteSize)(raw), _value: value })
-            }
+            _ => Bytes::copy_from_slice(slice::from_raw_parts(start.cast(), (api.TF_TensorByteSize)(raw))),
         };
         Tensor::new(datatype, shape, data)
-    }
-}
-
-struct Output {
-    _value: Value,
-    start: usize,
-    length: usize,
-}
-
-impl AsRef<[u8]> for Output {
-    fn as_ref(&self) -> &[u8] {
-        // SAFETY: the value keeps this memory alive.
-        unsafe { slice::from_raw_parts(self.start as *const u8, self.length) }
     }
 }

@@ -43,8 +43,9 @@ impl Module {
         }?;
         let mut module = Self { api, raw, device, package: None, _log: log };
         if is_package {
-            // SAFETY: the module is alive, and owns the texts.
-            let spec = |which| unsafe { (api.call_spec)(raw, which).as_ref().map(|spec| text(spec)) };
+            // SAFETY: the module is alive, and gives null or a text that it owns.
+            let spec =
+                |which| unsafe { Some((api.call_spec)(raw, which)).filter(|it| !it.is_null()).map(|it| text(it)) };
             let paths = spec(0).zip(spec(1)).and_then(|(inputs, outputs)| call_spec::paths(&inputs, &outputs));
             module.package =
                 Some(paths.ok_or_else(|| Error::invalid("the package's call specification cannot be read"))?);
@@ -160,7 +161,8 @@ impl Returned {
     }
 
     fn take(self: &Arc<Self>, index: usize) -> Result<Operand> {
-        // SAFETY: zeros are a valid `Tensor`. The module is alive, and on success the shape has `rank` sizes.
+        // SAFETY: zeros are a valid `Tensor`, the bridge checks the index, and on success the shape has `rank` sizes.
+        // Only `Module::forward` calls this, so the module is alive.
         let (taken, shape) = unsafe {
             let mut taken: ffi::Tensor = mem::zeroed();
             check((self.api.take)(self.raw, index, &mut taken), "PyTorch execute failure")?;

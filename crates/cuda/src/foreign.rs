@@ -41,7 +41,8 @@ impl ForeignMemory {
 
     pub fn read(&self, offset: usize, to: &mut [u8]) -> Result<()> {
         let (from, _restore) = (self.address(offset, to.len())?, Current::save());
-        // SAFETY: both ranges are checked, and outlive the copy since this waits for it.
+        // SAFETY: both ranges are checked, and outlive the copy since this waits for it. If the wait fails, the
+        // context is broken and runs nothing more.
         unsafe { self.stream.copy(to.as_mut_ptr() as Address, from, to.len()) }?;
         self.stream.synchronize()
     }

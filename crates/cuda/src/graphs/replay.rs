@@ -91,7 +91,8 @@ impl Replay {
         // The next replay may start before this batch has left the device.
         let take = |output: &DeviceTensor| {
             let lease = lane.buffers.take(output.byte_size)?;
-            // SAFETY: both sides have this size, and the batch holds the lease until its work has run.
+            // SAFETY: both sides have this size, and the batch holds the lease until its work has run. If a later
+            // output fails, the lease is returned early, but its next user's work is ordered after this stream's.
             unsafe { lane.compute.copy(lease.address(), output.address, output.byte_size) }?;
             Ok(Operand::Device(DeviceTensor { address: lease.address(), owner: Arc::new(lease), ..output.clone() }))
         };
@@ -121,7 +122,7 @@ fn on_device(operand: &Operand) -> Result<&DeviceTensor> {
 fn copy_inputs(launch: &Launch, fixed: &[Option<Operand>]) -> Result<()> {
     for (to, from) in fixed.iter().flatten().zip(launch.inputs.iter().flatten()) {
         let (to, from) = (on_device(to)?, on_device(from)?);
-        // SAFETY: both sides have one shape, and outlive the batch's work.
+        // SAFETY: a graph is kept under its inputs' shapes, so both sides have this size. They outlive the batch's work.
         unsafe { launch.lane.compute.copy(to.address, from.address, from.byte_size) }?;
     }
     Ok(())
