@@ -1,7 +1,7 @@
 //! A SavedModel's `saved_model.pb`: its graphs by tag, their signatures, and how to bring one to life.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use nereid_backend::{DeclaredTensor, Signature};
 use nereid_status::{Error, Result};
@@ -167,6 +167,11 @@ impl MetaGraph {
         let mut assets = self.assets.clone();
         if let Some(packed) = packed.filter(|_| assets.is_empty()) {
             assets = packed.items.iter().map(|item| decode(item.value.clone())).collect::<Result<_>>()?;
+        }
+        let leads_out = |part: Component| !matches!(part, Component::Normal(_) | Component::CurDir);
+        if let Some(Asset { file, .. }) = assets.iter().find(|asset| Path::new(&asset.file).components().any(leads_out))
+        {
+            return Err(Error::invalid(format!("its asset '{file:.200}' is outside its folder assets/")));
         }
         let place = |asset: Asset| Some((asset.tensor?.name, folder.join("assets").join(asset.file)));
         let assets: Vec<_> = assets.into_iter().filter_map(place).collect();
