@@ -10,6 +10,9 @@ use crate::elements::{close_list, write_integer, write_string, write_text};
 use crate::number;
 use crate::scanner::Scanner;
 
+/// From here on, several integers share each float.
+const FIRST_INEXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+
 /// It passes unchanged to each step of an ensemble.
 #[derive(Clone, Debug, Default)]
 pub struct Context {
@@ -64,6 +67,10 @@ impl Context {
             ("timeout", value) => self.set_timeout(value.unsigned()?),
             ("sequence_id", Parameter::Text(text)) => {
                 self.sequence = (!text.is_empty()).then(|| SequenceId::Text(text.into()));
+            }
+            // It may have been rounded to another caller's id.
+            ("sequence_id", Parameter::Float(number)) if number >= FIRST_INEXACT => {
+                return Err(Error::invalid("an id of 2^53 or more must be a plain integer below 2^64, or a string"));
             }
             ("sequence_id", value) => {
                 self.sequence = Some(value.unsigned()?).filter(|&id| id > 0).map(SequenceId::Number)

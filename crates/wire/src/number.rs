@@ -25,7 +25,8 @@ fn whole_decimal(text: &[u8], start: usize) -> Option<(i128, usize)> {
     let token = str::from_utf8(&text[start..end]).ok()?;
     let (mantissa, exponent) = token.split_once(['e', 'E']).unwrap_or((token, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let point = i64::from(exponent.parse::<i32>().ok()?) + whole.len() as i64;
+    // With an exponent too long for this, only a zero fits.
+    let point = i64::from(exponent.parse().unwrap_or(i32::MAX)) + whole.len() as i64;
     let mut value = 0_i128;
     for (place, digit) in (1..).zip(whole.bytes().chain(fraction.bytes())).filter(|&(_, digit)| digit != b'0') {
         let weight = 10_i128.checked_pow(u32::try_from(point - place).ok()?)?;

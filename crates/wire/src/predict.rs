@@ -9,7 +9,7 @@ use nereid_tensor::{DataType, Shape, Strings, Tensor, show_shape};
 
 use crate::elements::{self, close_list, write_string, write_text};
 use crate::scanner::Scanner;
-use crate::{ExpectedInput, Limits, Request, Response};
+use crate::{ExpectedInput, Limits, MAX_RANK, Request, Response};
 
 /// How the request was written, which its reply follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +78,9 @@ impl Stack {
         // A config cannot say "scalar" other than as [1].
         if shape.len() + 1 == input.dims.len() && input.dims.last() == Some(&Some(1)) {
             shape.push(1);
+        }
+        if shape.len() > MAX_RANK {
+            return Err(Error::invalid(format!("more than {MAX_RANK} dimensions")));
         }
         Tensor::new(input.datatype, shape, self.data)
     }
