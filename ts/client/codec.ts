@@ -1,11 +1,14 @@
 /** Inference requests and responses of the v2 protocol, with its binary extension. */
 
 import { messageOf, NereidError } from '../errors.js';
-import type { NumericType } from '../inference/arrays.js';
+import { ARRAYS, type NumericType } from '../inference/arrays.js';
 import { parseLossless } from '../inference/json.js';
 import type { CheckedInput, CheckedRequest } from '../inference/request.js';
+import { integer } from '../rules.js';
 import type { DataType, InferResponse, Tensor } from '../types.js';
 import { asText, encoder, packStrings, printNumbers, readNumbers, toArray, unpackStrings } from './elements.js';
+
+const [, isSize] = integer(0);
 
 /** A request that no longer refers to its caller's memory. */
 export interface Prepared extends CheckedRequest {
@@ -90,6 +93,11 @@ export function decodeResponse({ json, binary }: Reply, request: Prepared): Infe
   let at = 0;
   const decode = ({ name, datatype, shape, data = [], parameters }: NonNullable<ReplyJson['outputs']>[number]) => {
     const size = parameters?.binary_data_size;
+    if (datatype !== 'BYTES' && !Object.keys(ARRAYS).includes(datatype))
+      throw new Error(`output '${name}' has an unknown datatype`);
+    if (!shape.every(isSize)) throw new Error(`output '${name}' has a shape that is not one of sizes`);
+    if (size !== undefined && !(isSize(size) && at + size <= binary.length))
+      throw new Error(`output '${name}' is cut off`);
     const bytes = size === undefined ? undefined : binary.subarray(at, at + size);
     at += size ?? 0;
     const flat = bytes ? [] : data.flat(Infinity);

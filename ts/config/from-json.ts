@@ -5,6 +5,7 @@ import { messageOf } from '../errors.js';
 import { parseLossless } from '../inference/json.js';
 import { isRecord } from '../rules.js';
 import { parseConfig } from './parse.js';
+import { octal } from './print.js';
 import { ENUMS, MESSAGES } from './schema.generated.js';
 import type { FieldSchema, ModelConfig } from './schema.js';
 
@@ -53,5 +54,5 @@ function printValue(type: string, value: unknown): string {
 
 function escapeByte(byte: number): string {
   const isPlain = byte >= 0x20 && byte < 0x7f && !'"\\'.includes(String.fromCharCode(byte));
-  return isPlain ? String.fromCharCode(byte) : `\\${byte.toString(8).padStart(3, '0')}`;
+  return isPlain ? String.fromCharCode(byte) : octal(byte);
 }

@@ -22,7 +22,7 @@ export class SyntaxProblem extends Error {
 }
 
 /** As templates, Jinja and envsubst write them. */
-export const PLACEHOLDER = /\$\{[^}]*\}|\{\{[^{}]*\}\}/;
+export const PLACEHOLDER = /\$\{[^{}]*\}|\{\{[^{}]*\}\}/;
 
 const TOKEN = new RegExp(
   [
@@ -46,9 +46,8 @@ export function tokenize(text: string, locate: Locate, report: Report): Token[] 
   for (const [index, line] of lines.entries()) {
     for (let offset = 0; offset < line.length; offset = TOKEN.lastIndex) {
       const at = locate(index + 1, offset + 1, line);
-      TOKEN.lastIndex = offset;
       const { blank, word, string, curly, placeholder, mark, dash } =
-        TOKEN.exec(line)?.groups ?? unexpected(line.slice(offset), at);
+        tokenAt(line, offset, at) ?? unexpected(line.slice(offset), at);
       const quoted = string ?? curly;
       const space = blank?.search(/[^\0-\x7f]/) ?? quoted?.search(ODD_SPACE) ?? -1;
       if (space >= 0) first.space ??= locate(index + 1, offset + space + 1, line);
@@ -73,6 +72,16 @@ export function tokenize(text: string, locate: Locate, report: Report): Token[] 
   const last = lines.at(-1) ?? '';
   tokens.push({ kind: 'end', text: '', at: locate(lines.length, last.length + 1, last) });
   return tokens;
+}
+
+function tokenAt(line: string, offset: number, at: Location): Record<string, string | undefined> | undefined {
+  TOKEN.lastIndex = offset;
+  try {
+    return TOKEN.exec(line)?.groups;
+  } catch {
+    // The pattern has run out of stack, which takes millions of characters.
+    throw new SyntaxProblem({ ...at, source: undefined }, 'this value is too long', 'keep it in a file of its own');
+  }
 }
 
 const FIXES = [

@@ -64,6 +64,9 @@ const OTHER_NAMES = new Map(
   }),
 );
 
+/** Nobody reads more, and each costs a search of those before it. */
+const MAX_DIAGNOSTICS = 1000;
+
 class Binder {
   isWhole = true;
   readonly #report: Report;
@@ -79,16 +82,22 @@ class Binder {
   #fill(message: Message, schema: FieldSchema[], nodes: FieldNode[], place: Location, label: string): Message {
     setPlace(message, place);
     const seen = new Map<FieldSchema, Location>();
+    const written = new Set(nodes.map(({ name }) => name.text));
     for (const node of nodes) {
+      this.#checkPatience(node.name.at);
       const field = schema.find(({ name }) => name === node.name.text) ?? this.#guessField(node, schema, label);
       // A guess at a field that is also written would only echo as a duplicate.
-      if (!field || (field.name !== node.name.text && nodes.some(({ name }) => name.text === field.name)))
-        this.isWhole = false;
+      if (!field || (field.name !== node.name.text && written.has(field.name))) this.isWhole = false;
       else if (field.key || field.repeated) this.#extend(message, field, node, !seen.has(field));
       else if (this.#isFirst(field, node, seen)) this.#set(message, field, node);
       if (field) seen.set(field, node.name.at);
     }
     return message;
+  }
+
+  #checkPatience(place: Location): void {
+    if (this.#report.diagnostics.length >= MAX_DIAGNOSTICS)
+      throw new SyntaxProblem(place, `the config was not read past its first ${MAX_DIAGNOSTICS} mistakes`);
   }
 
   #guessField({ name }: FieldNode, schema: FieldSchema[], label: string): FieldSchema | undefined {
@@ -136,6 +145,7 @@ class Binder {
   #extend(message: Message, field: FieldSchema, { name, values }: FieldNode, isFirst: boolean): void {
     if (isFirst) setPlace(message, name.at, field.name);
     for (const node of values) {
+      this.#checkPatience(node.at);
       const collection = message[field.name] as unknown[] | Map<string | bigint, unknown>;
       if (Array.isArray(collection)) {
         const value = this.#value(field, node);

@@ -1,10 +1,19 @@
 /** Messages in the text format, each on one line, with only the fields that say something. */
 
+import { ODD_SPACE } from './pasted.js';
 import { MESSAGES } from './schema.generated.js';
 import { defaultValue, type Message, type ModelTensor } from './schema.js';
 
+/** What reading a file would change or refuse. */
+const FRAGILE = new RegExp(String.raw`[\0\r]|${ODD_SPACE.source}`, 'g');
+
 export function quote(text: string): string {
-  return `"${text.replaceAll(/["\\]/g, '\\$&').replaceAll('\n', '\\n')}"`;
+  const escaped = text.replaceAll(/["\\]/g, '\\$&').replaceAll('\n', '\\n');
+  return `"${escaped.replaceAll(FRAGILE, (character) => Array.from(Buffer.from(character), octal).join(''))}"`;
+}
+
+export function octal(byte: number): string {
+  return `\\${byte.toString(8).padStart(3, '0')}`;
 }
 
 export function printTensor(side: 'input' | 'output', tensor: ModelTensor): string {

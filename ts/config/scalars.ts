@@ -104,5 +104,5 @@ function readInteger(text: string): bigint | undefined {
 function readFloat(text: string): number | undefined {
   if (/^-?inf(inity)?$/i.test(text)) return text.startsWith('-') ? -Infinity : Infinity;
   if (/^-?nan$/i.test(text)) return Number.NaN;
-  return /^-?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?f?$/i.test(text) ? Number.parseFloat(text) : undefined;
+  return /^-?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?f?$/i.test(text) ? Number.parseFloat(text) : undefined;
 }
