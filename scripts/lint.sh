@@ -4,10 +4,15 @@ set -eu
 node scripts/build.js
 cargo fmt --check
 cargo clippy --workspace --all-targets --quiet -- -D warnings
+cargo fmt --check --manifest-path fuzz/Cargo.toml
+# On the workspace's versions, so that its builds are reused, and without libFuzzer's C++.
+cp Cargo.lock fuzz/
+cargo clippy --manifest-path fuzz/Cargo.toml --target-dir "${CARGO_TARGET_DIR:-target}" --no-default-features --quiet -- -D warnings
 biome ci --error-on-warnings --colors=off
 tsc --noEmit
 tsc --project scripts
 tsc --project examples
+tsc --project fuzz
 python=$(tsx scripts/python-env.ts)/bin
 "$python/ruff" format --check
 "$python/ruff" check

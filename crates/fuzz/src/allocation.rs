@@ -1,0 +1,47 @@
+//! A size that an input only claims must not be allocated.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+/// Room for a parser's own buffers.
+const FIXED_BYTES: usize = 256 << 10;
+/// Two bytes of protobuf can make an empty message, in a list that doubles as it grows.
+const BYTES_PER_BYTE: usize = 256;
+
+thread_local! {
+    static LARGEST: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Watched;
+
+#[global_allocator]
+static ALLOCATOR: Watched = Watched;
+
+// SAFETY: each call goes to `System` unchanged, and `LARGEST` has no destructor, so using it cannot allocate or unwind.
+unsafe impl GlobalAlloc for Watched {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LARGEST.set(LARGEST.get().max(layout.size()));
+        // SAFETY: the caller's contract is `System`'s.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        LARGEST.set(LARGEST.get().max(layout.size()));
+        // SAFETY: the caller's contract is `System`'s.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: `pointer` came from `System`, with this layout.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// Runs `parse`, which may allocate only in proportion to `input`.
+pub(crate) fn bounded<T>(input: &[u8], parse: impl FnOnce() -> T) -> T {
+    LARGEST.set(0);
+    let parsed = parse();
+    let (largest, length) = (LARGEST.get(), input.len());
+    assert!(largest <= FIXED_BYTES + BYTES_PER_BYTE * length, "{length} bytes of input allocated {largest}");
+    parsed
+}

@@ -1,0 +1,29 @@
+//! The scan that measures JSON before another parser builds its tree.
+
+use nereid_wire::Limits;
+use serde_json::Value;
+
+use crate::oracle::{accepted, reference};
+use crate::{Parser, texts};
+
+pub(super) const SIZE: Parser = Parser { check, seeds: || texts(&[r#"{"a":[1,{"[\\":"\",{"}],"b":[]}"#]) };
+
+/// Its depth, and its commas.
+fn measure(value: &Value) -> (usize, usize) {
+    let items: Vec<_> = match value {
+        Value::Array(items) => items.iter().map(measure).collect(),
+        Value::Object(members) => members.values().map(measure).collect(),
+        _ => return (0, 0),
+    };
+    let depth = 1 + items.iter().map(|item| item.0).max().unwrap_or(0);
+    (depth, items.len().saturating_sub(1) + items.iter().map(|item| item.1).sum::<usize>())
+}
+
+fn check(json: &[u8]) -> bool {
+    let limits = Limits { max_depth: 4, max_fields: 8, ..Limits::default() };
+    let passes = accepted(limits.check_tree(json)).is_some();
+    if let Some((depth, commas)) = reference(json).as_ref().map(measure) {
+        assert_eq!(passes, depth <= limits.max_depth && commas < limits.max_fields);
+    }
+    passes
+}

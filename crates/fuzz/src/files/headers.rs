@@ -1,0 +1,57 @@
+//! What kind a file is, and whether it is whole.
+
+use std::io::{self, Cursor, Read, Seek, SeekFrom};
+
+use nereid_inspect::{Inspection, Kind, inspect};
+
+use super::{graphs, zip};
+use crate::Parser;
+use crate::allocation::bounded;
+
+pub(super) const ANY: Parser = Parser { check, seeds };
+
+fn seeds() -> Vec<Vec<u8>> {
+    let number = |value: usize| (value as u64).to_le_bytes();
+    let mut payload = [8, 2, 3, 0].map(|part| [2, 0x80, 1, 0, part]).concat();
+    payload.extend([[0x12, 0x80, 1, 0], [0x12, 0x80, 1, 0], [7, 0x80, 1, 0], [7, 0, 0, 0], [7, 0x80, 1, 0]].concat());
+    payload.resize(64, 0);
+    let archive = [&b"ptrt\0\0\0\0\xcd\0\0\0\0\0\0\0"[..], &number(payload.len()), &payload].concat();
+    let table = [&b"NGNE\0\0\0\0"[..], &number(56), &number(archive.len())].concat();
+    let container =
+        [&b"ftrt\0\0\0\0"[..], &number(1), &number(56 + archive.len()), b"\x0a\x03\0\x1artrt", &table, &archive]
+            .concat();
+    let others = [
+        [&b"\x02\0\0\0{}"[..], &container].concat(),
+        container,
+        archive,
+        zip(&[("m/data.pkl", b"c__torch__.torch.classes.tensorrt"), ("m/constants.pkl", b"")]),
+        zip(&[("m/archive_format", b"pt2"), ("m/models/model.json", b"")]),
+    ];
+    let graphs = [graphs::ONNX, graphs::OPENVINO, graphs::GRAPHDEF, graphs::SAVED_MODEL];
+    graphs.iter().flat_map(|graph| (graph.seeds)()).chain(others).collect()
+}
+
+fn check(file: &[u8]) -> bool {
+    let found = bounded(file, || inspect(Cursor::new(file))).expect("only the disk can fail");
+    assert_eq!(format!("{found:?}"), format!("{:?}", inspect(Trickle(Cursor::new(file))).unwrap()));
+    assert_eq!(found.kind == Kind::Empty, file.is_empty());
+    if let Inspection { plan: Some(plan), damage: None, .. } = &found {
+        assert!(plan.stated_size.is_none_or(|stated| stated + plan.offset == file.len() as u64));
+    }
+    found.kind != Kind::Unknown && found.damage.is_none()
+}
+
+/// Reads come back short, as a network file system's may.
+struct Trickle<'a>(Cursor<&'a [u8]>);
+
+impl Read for Trickle<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&mut self.0).take(7).read(buffer)
+    }
+}
+
+impl Seek for Trickle<'_> {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.0.seek(position)
+    }
+}

@@ -1,0 +1,130 @@
+//! What the checks share: a second opinion on JSON and on elements, and what every refusal and tensor must be.
+
+use half::{bf16, f16};
+use nereid_status::{Code, Result};
+use nereid_tensor::{DataType, Strings, Tensor};
+use serde_json::Value;
+
+/// A refusal must blame the input.
+pub(crate) fn accepted<T>(result: Result<T>) -> Option<T> {
+    result.inspect_err(|error| assert_eq!(error.code, Code::InvalidArgument, "{error}")).ok()
+}
+
+/// As `serde_json` reads it, unless a key is repeated: it keeps the last, and we may take all.
+pub(crate) fn reference(json: &[u8]) -> Option<Value> {
+    fn members(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => items.iter().map(members).sum(),
+            Value::Object(object) => object.len() + object.values().map(members).sum::<usize>(),
+            _ => 0,
+        }
+    }
+    let value = serde_json::from_slice(json).ok()?;
+    let colons = outside_strings(json).filter(|&(byte, is_outside)| is_outside && byte == b':').count();
+    (colons == members(&value)).then_some(value)
+}
+
+/// We take more spellings of numbers than JSON has, and a byte order mark. All the rest must be JSON.
+pub(crate) fn assert_json_structure(json: &[u8]) {
+    let (mut plain, mut was_bare) = (Vec::new(), false);
+    for (byte, is_outside) in outside_strings(json.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(json)) {
+        let is_bare = is_outside && (byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
+        plain.extend(if is_bare { (!was_bare).then_some(b'0') } else { Some(byte) });
+        was_bare = is_bare;
+    }
+    serde_json::from_slice::<Value>(&plain).expect("what was accepted is JSON");
+}
+
+fn outside_strings(json: &[u8]) -> impl Iterator<Item = (u8, bool)> {
+    let (mut is_inside, mut is_escaped) = (false, false);
+    json.iter().map(move |&byte| {
+        is_inside ^= byte == b'"' && !is_escaped;
+        is_escaped = is_inside && byte == b'\\' && !is_escaped;
+        (byte, !is_inside)
+    })
+}
+
+pub(crate) fn leaves(value: &Value) -> Vec<&Value> {
+    value.as_array().map_or(vec![value], |items| items.iter().flat_map(leaves).collect())
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Element<'a> {
+    Integer(i128),
+    Float(f64),
+    /// Equal to any other, as a float is not.
+    NaN,
+    Bytes(&'a [u8]),
+}
+
+impl Element<'_> {
+    pub(crate) fn float(value: impl Into<f64>) -> Self {
+        Some(value.into()).filter(|value| !value.is_nan()).map_or(Self::NaN, Self::Float)
+    }
+}
+
+/// It also checks that they fill the shape, and lie where a runtime may read them.
+pub(crate) fn elements(tensor: &Tensor) -> Vec<Element<'_>> {
+    let data = &tensor.data()[..];
+    macro_rules! each {
+        ($type:ty, $element:expr) => {{
+            let (chunks, rest) = data.as_chunks();
+            assert!(rest.is_empty() && (data.is_empty() || data.as_ptr().cast::<$type>().is_aligned()));
+            chunks.iter().map(|&bytes| $element(<$type>::from_le_bytes(bytes).into())).collect()
+        }};
+    }
+    let elements: Vec<_> = match tensor.datatype() {
+        DataType::Bool => data.iter().map(|&byte| Element::Integer([0, 1][usize::from(byte)])).collect(),
+        DataType::Uint8 => each!(u8, Element::Integer),
+        DataType::Uint16 => each!(u16, Element::Integer),
+        DataType::Uint32 => each!(u32, Element::Integer),
+        DataType::Uint64 => each!(u64, Element::Integer),
+        DataType::Int8 => each!(i8, Element::Integer),
+        DataType::Int16 => each!(i16, Element::Integer),
+        DataType::Int32 => each!(i32, Element::Integer),
+        DataType::Int64 => each!(i64, Element::Integer),
+        DataType::Fp16 => each!(f16, |value: f64| Element::float(value)),
+        DataType::Bf16 => each!(bf16, |value: f64| Element::float(value)),
+        DataType::Fp32 => each!(f32, |value: f64| Element::float(value)),
+        DataType::Fp64 => each!(f64, |value: f64| Element::float(value)),
+        DataType::Bytes => Strings::new(data).map(Element::Bytes).collect(),
+    };
+    assert_eq!(elements.len(), tensor.element_count());
+    elements
+}
+
+/// `tensor` holds what `serde_json` read, to its type's precision.
+pub(crate) fn assert_holds(tensor: &Tensor, written: &[&Value]) {
+    let (precision, least) = match tensor.datatype() {
+        DataType::Fp16 => (f16::EPSILON.into(), f16::MIN_POSITIVE_SUBNORMAL.into()),
+        DataType::Bf16 => (bf16::EPSILON.into(), bf16::MIN_POSITIVE_SUBNORMAL.into()),
+        DataType::Fp32 => (f32::EPSILON.into(), f32::from_bits(1).into()),
+        _ => (0.0, 0.0),
+    };
+    let elements = elements(tensor);
+    assert_eq!(elements.len(), written.len());
+    for (element, &written) in elements.iter().zip(written) {
+        let agrees = match (element, written) {
+            (&Element::Integer(ours), &Value::Bool(theirs)) => ours == i128::from(theirs),
+            (&Element::Integer(ours), Value::Number(theirs)) => {
+                theirs.as_i128().map_or(theirs.as_f64() == Some(ours as f64), |theirs| theirs == ours)
+            }
+            (&Element::Float(ours), Value::Number(theirs)) => {
+                (ours - theirs.as_f64().unwrap()).abs() <= (ours.abs() * precision).max(least)
+            }
+            (&Element::Bytes(ours), Value::String(theirs)) => ours == theirs.as_bytes(),
+            (&Element::Bytes(ours), Value::Object(theirs)) => {
+                ours.len() == theirs["b64"].as_str().unwrap().trim_end_matches('=').len() * 3 / 4
+            }
+            _ => false,
+        };
+        assert!(agrees, "{written} was read as {element:?}");
+    }
+}
+
+pub(crate) fn assert_same(read: &Tensor, written: &Tensor) {
+    assert_eq!(
+        (read.datatype(), read.shape(), elements(read)),
+        (written.datatype(), written.shape(), elements(written))
+    );
+}
