@@ -1,9 +1,29 @@
 /** The ways of writing a request in HTTP/1.1, and of reading its reply. */
 
-import { bytesOf, fromBytes, type Request, toFloats, toNumbers } from '../workload.js';
+import { bytesOf, fromBytes, type Request, type Sample, toFloats, toNumbers } from '../workload.js';
+
+/** What a request of the v2 protocol may hold besides its tensors. */
+export interface Envelope {
+  id?: string;
+  model_name?: string;
+  parameters?: Record<string, number | boolean>;
+}
+
+/** One of many replies on a connection. */
+export interface TaggedReply {
+  id: string;
+  /** Those of the first output. An error and a stream's bare end have none. */
+  values?: Float32Array;
+  error?: string;
+  isFinal: boolean;
+}
 
 export interface Encoding {
-  encode(model: string, request: Request): { path: string; headers: Record<string, string>; body: Uint8Array[] };
+  encode(
+    model: string,
+    request: Request,
+    envelope?: Envelope,
+  ): { path: string; headers: Record<string, string>; body: Uint8Array[] };
   /** The values of the first output. */
   decode(head: string, body: Buffer): Float32Array;
 }
@@ -14,27 +34,32 @@ const bytesOfAll = (request: Request) => Object.values(request).map(bytesOf);
 
 function decodeV2(head: string, body: Buffer): Float32Array {
   const jsonLength = Number(/^inference-header-content-length: (\d+)/im.exec(head)?.[1] ?? body.length);
-  const [{ datatype, data }] = JSON.parse(body.toString('utf8', 0, jsonLength)).outputs;
-  if (data) return Float32Array.from(data);
-  return toFloats({ datatype, data: fromBytes(datatype, body.subarray(jsonLength)) });
+  return decodeOutput(JSON.parse(body.toString('utf8', 0, jsonLength)).outputs[0], body.subarray(jsonLength));
+}
+
+export function decodeOutput(
+  { datatype, data }: Pick<Sample, 'datatype'> & { data?: number[] },
+  binary: Buffer,
+): Float32Array {
+  return data ? Float32Array.from(data) : toFloats({ datatype, data: fromBytes(datatype, binary) });
 }
 
 export const ENCODINGS = {
   'HTTP JSON': {
-    encode(model, request) {
+    encode(model, request, envelope?: Envelope) {
       const inputs = Object.entries(request).map(([name, sample]) => ({ name, ...sample, data: toNumbers(sample) }));
-      return { path: `/v2/models/${model}/infer`, headers: JSON_TYPE, body: [json({ inputs })] };
+      return { path: `/v2/models/${model}/infer`, headers: JSON_TYPE, body: [json({ ...envelope, inputs })] };
     },
     decode: decodeV2,
   },
   'HTTP binary': {
-    encode(model, request) {
+    encode(model, request, envelope?: Envelope) {
       const inputs = Object.entries(request).map(([name, { data, ...described }]) => ({
         name,
         ...described,
         parameters: { binary_data_size: data.byteLength },
       }));
-      const header = json({ inputs, parameters: { binary_data_output: true } });
+      const header = json({ ...envelope, inputs, parameters: { ...envelope?.parameters, binary_data_output: true } });
       const headers = { 'Inference-Header-Content-Length': String(header.length) };
       return { path: `/v2/models/${model}/infer`, headers, body: [header, ...bytesOfAll(request)] };
     },

@@ -1,12 +1,16 @@
-/** The little of Protocol Buffers that an inference needs. A bundle has no library for it. */
+/** The little of Protocol Buffers that an inference and an ONNX file need. A bundle has no library for it. */
 
 const [VARINT, DELIMITED] = [0, 2];
 
 export function varint(value: number): Buffer {
   const bytes: number[] = [];
-  let rest = value;
-  for (; rest >= 128; rest = Math.floor(rest / 128)) bytes.push((rest % 128) + 128);
-  return Buffer.from([...bytes, rest]);
+  let rest = BigInt.asUintN(64, BigInt(value));
+  for (; rest >= 128n; rest /= 128n) bytes.push(Number(rest % 128n) + 128);
+  return Buffer.from([...bytes, Number(rest)]);
+}
+
+export function integer(number: number, value: number): Buffer {
+  return Buffer.concat([varint(number * 8 + VARINT), varint(value)]);
 }
 
 /** A string, bytes, a message or a packed list, from its parts. */
@@ -17,6 +21,13 @@ export function field(number: number, ...parts: (string | Uint8Array)[]): Buffer
 
 /** The content of the first length-delimited field of that number. */
 export function findField(message: Buffer, number: number): Buffer {
+  const [first] = findFields(message, number);
+  if (!first) throw new Error(`a reply has no field ${number}`);
+  return first;
+}
+
+export function findFields(message: Buffer, number: number): Buffer[] {
+  const found: Buffer[] = [];
   let at = 0;
   const readVarint = (): number => {
     const byte = message.readUInt8(at++);
@@ -26,8 +37,8 @@ export function findField(message: Buffer, number: number): Buffer {
     const [tag, value] = [readVarint(), readVarint()];
     if (tag % 8 === VARINT) continue;
     if (tag % 8 !== DELIMITED) throw new Error(`a reply has a field of wire type ${tag % 8}`);
-    if (tag >> 3 === number) return message.subarray(at, at + value);
+    if (tag >> 3 === number) found.push(message.subarray(at, at + value));
     at += value;
   }
-  throw new Error(`a reply has no field ${number}`);
+  return found;
 }
