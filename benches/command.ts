@@ -35,14 +35,14 @@ export async function freePorts(): Promise<Ports> {
   return ports;
 }
 
-export function nereidLaunch(repository: string, { http, grpc }: Ports): Launch {
+export function nereidLaunch(repository: string, { http, grpc }: Ports, ...flags: string[]): Launch {
   const listen = Object.entries({ http, grpc, metrics: 0 }).flatMap(([service, port]) => [
     `--${service}-address=127.0.0.1`,
     `--${service}-port=${port}`,
   ]);
   const main = join(PACKAGE_ROOT, 'dist/ts/cli/main.js');
   return {
-    command: [process.execPath, main, `--model-repository=${repository}`, ...listen],
+    command: [process.execPath, main, `--model-repository=${repository}`, ...listen, ...flags],
     readyPath: '/v2/health/ready',
   };
 }
@@ -78,6 +78,16 @@ export class Command {
     return this.#child.pid as number;
   }
 
+  /** The end of what it has printed. */
+  get output(): string {
+    return this.#output;
+  }
+
+  /** Its exit code or the signal that killed it, once it has ended. */
+  get status(): number | NodeJS.Signals | undefined {
+    return this.#child.exitCode ?? this.#child.signalCode ?? undefined;
+  }
+
   async ready(): Promise<void> {
     const signal = AbortSignal.timeout(START_LIMIT_MS);
     const options = { host: '127.0.0.1', port: this.ports.http, path: this.#readyPath, agent: false, signal };
@@ -87,14 +97,18 @@ export class Command {
         get(options, (response) => resolve(response.resume().statusCode === 200)).on('error', () => resolve(false));
       });
     while (!(await isReady())) {
-      const hasEnded = this.#child.exitCode !== null || this.#child.signalCode !== null;
-      if (hasEnded || signal.aborted) throw new Error(`the server did not become ready:\n${this.#output}`);
+      if (this.status !== undefined || signal.aborted)
+        throw new Error(`the server did not become ready:\n${this.#output}`);
       await setTimeout(POLL_MS);
     }
   }
 
   cpuMicroseconds(): number {
     return treeCpuMicroseconds(this.pid);
+  }
+
+  signal(signal: NodeJS.Signals): void {
+    this.#child.kill(signal);
   }
 
   /** Some servers poll while idle, which would take CPU from the one whose turn it is. */

@@ -14,7 +14,7 @@ export interface CommandLine extends Options {
   help?: boolean;
 }
 
-const PATTERN: ValueType<RegExp> = {
+export const PATTERN: ValueType<RegExp> = {
   placeholder: 'REGEX',
   wanted: 'a regular expression',
   parse(source) {
@@ -26,21 +26,28 @@ const PATTERN: ValueType<RegExp> = {
   },
 };
 
-const SECONDS: ValueType<number> = {
+export const POSITIVE: ValueType<number> = {
   placeholder: 'N',
   wanted: 'a number above 0',
   parse: (written) => (Number(written) > 0 && Number.isFinite(Number(written)) ? Number(written) : undefined),
 };
 
+/** The seeds that `seeded` takes. */
+export const SEED = count('N', 1, 2 ** 31 - 2);
+
 const BUCKETS = convert(form('N,N,...', /^(\d+(?:, ?\d+)*)$/), ([list]) => list);
 
-function set<Key extends keyof CommandLine>(key: Key) {
-  return (state: CommandLine, value: CommandLine[Key]) => Object.assign(state, { [key]: value });
+export function setter<State extends object>() {
+  return <Key extends keyof State>(key: Key) =>
+    (state: State, value: State[Key]) =>
+      Object.assign(state, { [key]: value });
 }
+
+const set = setter<CommandLine>();
 
 const FLAGS = [
   flag('only', PATTERN, 'The suites to run, by name. Default: all', set('only')),
-  flag('seconds', SECONDS, 'The length of each turn. Default: 2', set('seconds')),
+  flag('seconds', POSITIVE, 'The length of each turn. Default: 2', set('seconds')),
   flag('rounds', count('N', 1), 'Turns for each contender. Default: 3', set('rounds')),
   flag('peers', PATTERN, 'Which of Django, PyTriton, MLServer and LitServe to install and run, or none.', set('peers')),
   flag(

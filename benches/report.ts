@@ -23,6 +23,14 @@ export const HEADINGS = {
   idleCpuPercent: 'Idle CPU % of a core',
   loopDelayP99Ms: 'Loop delay p99 ms',
   loopDelayMaxMs: 'Loop delay max ms',
+  capacityPerSecond: 'Capacity rows/s',
+  offeredRatio: 'Offered',
+  usefulPercent: 'Useful %',
+  recoveryMs: 'Recovery ms',
+  healthMaxMs: 'Health max ms',
+  neighbourMaxMs: 'Other model max ms',
+  refused: 'Refused',
+  refusalMaxMs: 'Refusal max ms',
 };
 
 export type Figure = keyof typeof HEADINGS;
@@ -52,9 +60,12 @@ interface Spread {
 export function spreadOf({ turns: taken }: Row, figure: Figure): Spread | undefined {
   const turns = taken.flatMap((turn) => turn[figure] ?? []);
   if (turns.length === 0) return undefined;
-  const [sorted, middle] = [turns.toSorted((a, b) => a - b), (turns.length - 1) / 2];
-  const median = ((sorted[Math.floor(middle)] as number) + (sorted[Math.ceil(middle)] as number)) / 2;
-  return { median, min: Math.min(...turns), max: Math.max(...turns), turns };
+  return { median: median(turns), min: Math.min(...turns), max: Math.max(...turns), turns };
+}
+
+export function median(values: readonly number[]): number {
+  const [sorted, middle] = [values.toSorted((a, b) => a - b), (values.length - 1) / 2];
+  return ((sorted[Math.floor(middle)] as number) + (sorted[Math.ceil(middle)] as number)) / 2;
 }
 
 export function medianOf(row: Row, figure: Figure): number {

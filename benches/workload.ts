@@ -25,6 +25,9 @@ export interface Workload {
   isPadded?: boolean;
 }
 
+/** Gives an integer from 0 to below `limit`. */
+export type Random = (limit: number) => number;
+
 export function cycle<T>(items: readonly T[], index: number): T {
   return items[index % items.length] as T;
 }
@@ -54,13 +57,17 @@ export function inBatches(workload: Workload, size: number): Workload {
   };
 }
 
-/** The same sequence of integers below `limit` on every run. */
-export function seeded(): (limit: number) => number {
-  let state = 1;
+/** The same sequence of integers below `limit` on every run with that seed. */
+export function seeded(seed = 1): Random {
+  let state = seed;
   return (limit) => {
     state = (state * 48271) % 2147483647;
     return state % limit;
   };
+}
+
+export function pick<T>(items: readonly T[], below: Random): T {
+  return cycle(items, below(items.length));
 }
 
 export function bytesOf({ data }: Pick<Sample, 'data'>): Uint8Array {

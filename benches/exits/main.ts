@@ -1,0 +1,75 @@
+/** `npm run exits`. docs/robustness.md has the method. */
+
+import { alignColumns } from '../../ts/bench/text.js';
+import { count, flag } from '../../ts/cli/arguments.js';
+import { invalid } from '../../ts/errors.js';
+import { PATTERN, SEED, setter } from '../options.js';
+import { needProc } from '../proc.js';
+import { readFlags, runProgram, scratchFolder } from '../program.js';
+import { median } from '../report.js';
+import { Repository } from '../soak/repository.js';
+import { cycle, seeded } from '../workload.js';
+import { ENDINGS, type Ending, nameOf } from './endings.js';
+import { type Result, runTrial } from './trial.js';
+
+interface Options {
+  count: number;
+  seed: number;
+  only: RegExp;
+}
+
+const DURING_START_ONE_IN = 3;
+const PROGRESS_EVERY = 20;
+
+const set = setter<Options>();
+const FLAGS = [
+  flag('count', count('N', 1), 'Exits in all, taking the endings in turn. Default: 200', set('count')),
+  flag('seed', SEED, 'Decides the moments. Default: 1', set('seed')),
+  flag('only', PATTERN, 'The endings to try, by name. Default: all', set('only')),
+];
+
+function showTable(results: Map<Ending, Result[]>): void {
+  const heading = ['Ending', 'Exits', 'During start', 'Requests in flight', 'Median ms', 'Longest ms', 'Failed'];
+  const rows = [...results].map(([ending, all]) => {
+    const times = all.map(({ exitMs }) => exitMs);
+    const figures = [
+      all.length,
+      all.filter(({ startMs }) => startMs === undefined).length,
+      all.reduce((sum, { inFlight }) => sum + inFlight, 0),
+      median(times),
+      Math.max(...times),
+      all.filter(({ problems }) => problems.length > 0).length,
+    ];
+    return [nameOf(ending), ...figures.map((figure) => figure.toFixed())];
+  });
+  console.info(alignColumns([heading, ...rows]));
+}
+
+await runProgram(async (args) => {
+  const options = readFlags('exits', args, FLAGS, { count: 200, seed: 1, only: /./ });
+  const endings = ENDINGS.filter((ending) => options.only.test(nameOf(ending)));
+  if (endings.length === 0) throw invalid(`--only matches none of: ${ENDINGS.map(nameOf).join('; ')}`);
+  needProc();
+  const [repository, seeds] = [await Repository.write(scratchFolder()), seeded(options.seed)];
+  const results = new Map<Ending, Result[]>();
+  let [lastStartMs, failed]: [number | undefined, number] = [undefined, 0];
+  for (let index = 0; index < options.count; index++) {
+    const [ending, below] = [cycle(endings, index), seeded(1 + seeds(1 << 30))];
+    const result = await runTrial(
+      repository,
+      ending,
+      below,
+      seeds(DURING_START_ONE_IN) === 0 ? lastStartMs : undefined,
+    );
+    lastStartMs = result.startMs ?? lastStartMs;
+    results.set(ending, [...(results.get(ending) ?? []), result]);
+    if ((index + 1) % PROGRESS_EVERY === 0) console.error(`${index + 1} of ${options.count}`);
+    if (result.problems.length === 0) continue;
+    failed++;
+    const phase = result.startMs === undefined ? 'during the start' : 'under load';
+    console.error(`exit ${index + 1} (${nameOf(ending)}, ${phase}): ${result.problems.join('; ')}`);
+  }
+  showTable(results);
+  if (failed > 0) throw new Error(`${failed} of ${options.count} exits failed`);
+  console.info(`All ${options.count} exits were clean.`);
+});

@@ -1,0 +1,110 @@
+/** `npm run soak`. docs/robustness.md has the method. */
+
+import { alignColumns, showNumber } from '../../ts/bench/text.js';
+import { flag } from '../../ts/cli/arguments.js';
+import { messageOf } from '../../ts/errors.js';
+import { Command, freePorts, nereidLaunch } from '../command.js';
+import { POSITIVE, SEED, setter } from '../options.js';
+import { needProc } from '../proc.js';
+import { readFlags, runProgram, scratchFolder } from '../program.js';
+import { seeded } from '../workload.js';
+import { allFaults, type Scene } from './faults.js';
+import { findTrends, type Holdings } from './growth.js';
+import { Ledger } from './ledger.js';
+import { Lines, WAYS } from './lines.js';
+import { Repository, SERVER_FLAGS } from './repository.js';
+import { runRound } from './round.js';
+import { Traffic } from './traffic.js';
+
+interface Options {
+  seconds: number;
+  rate: number;
+  seed: number;
+}
+
+const ROUND_SECONDS = 30;
+/** Before this, heaps and pools are still finding their size. */
+const LEAST_ROUNDS_FOR_GROWTH = 18;
+
+const set = setter<Options>();
+const FLAGS = [
+  flag('minutes', POSITIVE, 'How long the load lasts. Default: 30', (state: Options, minutes) =>
+    set('seconds')(state, 60 * minutes),
+  ),
+  flag('seconds', POSITIVE, 'The same, in seconds.', set('seconds')),
+  flag('rate', POSITIVE, 'Requests a second. Default: 150', set('rate')),
+  flag('seed', SEED, 'Decides the requests and the faults. Default: 1', set('seed')),
+];
+
+const list = (counts: Iterable<[string, number]>) =>
+  [...counts].map(([name, count]) => `${name} ${count.toLocaleString('en-US')}`).join(', ');
+
+/** Gives what was wrong with the server's holdings. */
+async function soak(scene: Scene, { seconds, rate }: Options): Promise<string[]> {
+  const [faults, samples, started] = [allFaults(scene), [] as Holdings[], performance.now()];
+  const elapsed = () => (performance.now() - started) / 1000;
+  do {
+    samples.push(await runRound(scene, faults, Math.min(ROUND_SECONDS, seconds), rate));
+    const { right, lost, doubled, wrong, unexplained } = scene.ledger.counts;
+    const progress = { right, problems: lost + doubled + wrong + unexplained, ...samples.at(-1) };
+    console.error(`${Math.round(elapsed())} s: ${list(Object.entries(progress))}`);
+  } while (elapsed() < seconds);
+
+  const { user, system } = process.cpuUsage();
+  const [server, load] = [scene.server.cpuMicroseconds(), user + system].map((used) =>
+    showNumber(used / 1e6 / elapsed()),
+  );
+  const caused = new Map<string, number>();
+  for (const { kind } of faults) caused.set(kind, (caused.get(kind) ?? 0) + samples.length);
+  console.info(`\nIn ${Math.round(elapsed())} s the server used ${server} cores, and the load ${load}.`);
+  console.info(`Faults: ${list(caused)}`);
+  if (samples.length >= LEAST_ROUNDS_FOR_GROWTH) return judgeGrowth(samples);
+  console.info(`Growth is not judged in fewer than ${LEAST_ROUNDS_FOR_GROWTH} rounds.`);
+  return [];
+}
+
+function judgeGrowth(samples: readonly Holdings[]): string[] {
+  const trends = findTrends(samples);
+  const rows = trends.map(({ what, middle, last }) => [what, String(middle), String(last)]);
+  console.info(`\n${alignColumns([['Median when quiet', 'Second third', 'Last third'], ...rows])}\n`);
+  return trends.flatMap(({ what, middle, last, hasGrown }) =>
+    hasGrown ? `${what} grew from ${middle} to ${last}` : [],
+  );
+}
+
+function judgeAnswers({ ledger: { counts, coverage, examples }, repository }: Scene): string[] {
+  console.info(`Requests: ${list(Object.entries(counts))}`);
+  console.info(`Right by model: ${list(coverage.model)}`);
+  console.info(`Right by way: ${list(coverage.way)}`);
+  const unproven = [
+    ...repository.models.map(({ name }) => name).filter((name) => !coverage.model.has(name)),
+    ...WAYS.filter((way) => !coverage.way.has(way)),
+  ];
+  return [
+    ...examples.map(({ problem, text }) => `${problem}: ${text}`),
+    ...unproven.map((name) => `${name} gave no right answer`),
+  ];
+}
+
+await runProgram(async (args) => {
+  const options = readFlags('soak', args, FLAGS, { seconds: 30 * 60, rate: 150, seed: 1 });
+  needProc();
+  const [repository, ports, ledger] = [await Repository.write(scratchFolder()), await freePorts(), new Ledger()];
+  const server = new Command(nereidLaunch(repository.root, ports, ...SERVER_FLAGS), ports);
+  const failures: string[] = [];
+  try {
+    await server.ready();
+    const [lines, below] = [new Lines(ports, ledger), seeded(options.seed)];
+    const traffic = new Traffic(repository.models, ledger, seeded(1 + below(1 << 30)));
+    const scene = { server, repository, ledger, traffic, lines, below };
+    await lines.open();
+    failures.push(...(await soak(scene, options).catch((error) => [messageOf(error)])), ...judgeAnswers(scene));
+    lines.cut();
+  } finally {
+    await server.stop();
+  }
+  if (server.status !== 0) failures.push(`the server ended with ${server.status}`);
+  if (failures.length > 0)
+    throw new Error(`the soak failed\n${failures.join('\n')}\n\nThe server's log ends:\n${server.output}`);
+  console.info('The soak passed.');
+});
