@@ -1,8 +1,7 @@
 /** `npm run bench`. It prints Markdown, and docs/performance.md has the method. */
 
-import { mkdtempSync, rmSync } from 'node:fs';
 import { mkdir, writeFile } from 'node:fs/promises';
-import { availableParallelism, cpus, tmpdir, totalmem } from 'node:os';
+import { availableParallelism, cpus, totalmem } from 'node:os';
 import { dirname, join } from 'node:path';
 import { type Plot, plotSvg } from '../ts/bench/plot.js';
 import { invalid, messageOf } from '../ts/errors.js';
@@ -10,12 +9,14 @@ import { MANIFEST } from '../ts/package.js';
 import { findGpu, NETWORKS } from './networks.js';
 import { type CommandLine, parseCommandLine, USAGE } from './options.js';
 import { Processes } from './processes.js';
+import { runProgram, scratchFolder } from './program.js';
 import { toJson, toMarkdown } from './report.js';
 import { type Run, type Suite, unlessUnavailable } from './suite.js';
 import { eventLoop } from './suites/event-loop.js';
 import { gpuSuite } from './suites/gpu.js';
 import { bytes, connections, models } from './suites/growth.js';
 import { overhead } from './suites/overhead.js';
+import { overload } from './suites/overload.js';
 import { padding } from './suites/padding.js';
 import { peers, sweep } from './suites/peers.js';
 import { minilm, resnet } from './suites/real-models.js';
@@ -38,6 +39,7 @@ const CPU_SUITES: Record<string, Suite> = {
   startup,
   'event-loop': eventLoop,
   threads,
+  overload,
 };
 
 interface Result {
@@ -72,8 +74,9 @@ async function save(file: string, content: string): Promise<void> {
 async function runSuite(name: string, suite: Suite, line: CommandLine, scratch: string): Promise<Result> {
   console.info(`\n## ${name}`);
   const [result, started] = [{ name, tables: [], skipped: [] } as Result, performance.now()];
+  const missed: string[] = [];
   let drawn: Plot | undefined;
-  const output: Pick<Run, 'show' | 'skip' | 'plot'> = {
+  const output: Pick<Run, 'show' | 'skip' | 'miss' | 'plot'> = {
     show(table) {
       console.info(`\n${toMarkdown(table)}`);
       result.tables.push(toJson(table));
@@ -82,6 +85,7 @@ async function runSuite(name: string, suite: Suite, line: CommandLine, scratch: 
       console.info(`\nSkipped ${what}: ${reason}`);
       result.skipped.push({ what, reason });
     },
+    miss: (aim) => void missed.push(aim),
     plot(plot) {
       drawn = plot;
     },
@@ -90,6 +94,7 @@ async function runSuite(name: string, suite: Suite, line: CommandLine, scratch: 
     await mkdir(scratch);
     const running = Processes.using((processes) => suite({ ...line, ...output, scratch, processes }));
     await unlessUnavailable(output, name, running);
+    if (missed.length > 0) throw new Error(`aims were missed:\n${missed.join('\n')}`);
     if (drawn && line.plotFile) await save(line.plotFile, plotSvg(drawn));
     console.error(`\n${name} took ${Math.round((performance.now() - started) / 1000)} s`);
   } catch (error) {
@@ -107,10 +112,7 @@ async function main(line: CommandLine): Promise<void> {
   console.info(`${hardware}, Node ${process.version}. Medians and ranges of ${rounds} turns of ${seconds} s.`);
   console.info("A ratio is to the table's first row, in the same round.");
 
-  const scratch = mkdtempSync(join(tmpdir(), 'nereid-bench-'));
-  process.on('exit', () => rmSync(scratch, { recursive: true, force: true }));
-  process.on('SIGINT', () => process.exit(130)).on('SIGTERM', () => process.exit(143));
-
+  const scratch = scratchFolder();
   const versions = { nereid: MANIFEST.version, node: process.version };
   const about = { formatVersion: FORMAT_VERSION, startedAt: new Date(), versions, machine, seconds, rounds };
   const results: Result[] = [];
@@ -120,9 +122,4 @@ async function main(line: CommandLine): Promise<void> {
   }
 }
 
-try {
-  await main(parseCommandLine(process.argv.slice(2)));
-} catch (error) {
-  console.error(`error: ${messageOf(error)}`);
-  process.exitCode = 1;
-}
+await runProgram((args) => main(parseCommandLine(args)));

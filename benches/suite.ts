@@ -19,6 +19,8 @@ export interface Run extends Options {
   show(table: Table): void;
   /** Says what was left out, and why. */
   skip(what: string, reason: string): void;
+  /** Fails the suite once it has run to its end. */
+  miss(aim: string): void;
   plot(plot: Plot): void;
 }
 

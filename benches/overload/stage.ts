@@ -1,0 +1,114 @@
+/** A server of its own for one overload, and what is watched while it lasts. */
+
+import { mkdtemp } from 'node:fs/promises';
+import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
+import { type Caller, type Clock, driveFixedRate, type Load } from '../../ts/bench/load.js';
+import { HttpConnection } from '../clients/http.js';
+import { Command, freePorts, nereidLaunch } from '../command.js';
+import { residentBytes } from '../proc.js';
+import { Processes } from '../processes.js';
+import type { Figures } from '../report.js';
+import { type ModelSource, parameter, row, writeModel, X_TO_Y } from '../synthetic.js';
+import { CALLERS, type Callers, type Protocol } from './callers.js';
+
+export interface Setting {
+  scratch: string;
+  /** Each gives back its input. */
+  models: Record<string, ModelSource>;
+  protocol: Protocol;
+  flags?: string[];
+}
+
+/** For a caller that does not leave. */
+const PATIENT_MS = 30_000;
+
+const WATCHES_PER_SECOND = 20;
+const HEALTH_CHECK = Buffer.from('GET /v2/health/ready HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n');
+
+/** Timers alone. Waking more exactly would take a core from the server. */
+const COARSE_CLOCK: Clock = {
+  now: () => performance.now(),
+  sleepUntil: (time) => setTimeout(Math.ceil(time - performance.now()) + 1),
+};
+
+export function identity(delayMs: number, batchSize = 1): ModelSource {
+  return {
+    config: `backend: "identity" max_batch_size: ${batchSize} ${X_TO_Y} ${parameter('execute_delay_ms', delayMs)}`,
+  };
+}
+
+/** Sends at that rate, whatever becomes of the requests. */
+export async function openLoop(call: Caller, rate: number, seconds: number): Promise<Load> {
+  const callers = Array(Math.ceil(rate * seconds) + 1).fill(call);
+  const load = await driveFixedRate(callers, rate, seconds, COARSE_CLOCK);
+  if (load.failed > 0) throw new Error(`${load.failed} requests failed, the first with: ${load.errors[0]?.message}`);
+  return load;
+}
+
+export class Stage {
+  /** Answers that were compared with their requests, which is all of them. */
+  checked = 0;
+  readonly #server: Command;
+  readonly #callers: Callers;
+  #serial = 0;
+
+  private constructor(server: Command, callers: Callers) {
+    this.#server = server;
+    this.#callers = callers;
+  }
+
+  static using(setting: Setting, measure: (stage: Stage) => Promise<Figures>): Promise<Figures> {
+    const { scratch, models, protocol, flags = [] } = setting;
+    return Processes.using(async (processes) => {
+      const [repository, ports] = [await mkdtemp(join(scratch, 'models-')), await freePorts()];
+      for (const model of Object.entries({ ...models, neighbour: identity(0) })) await writeModel(repository, ...model);
+      const server = processes.own(new Command(nereidLaunch(repository, ports, ...flags), ports));
+      await server.ready();
+      const callers = await CALLERS[protocol](ports);
+      const stage = new Stage(server, callers);
+      return { ...(await measure(stage).finally(callers.close)), checked: stage.checked };
+    });
+  }
+
+  /** Gives whether the answer came in time, and fails if it is wrong. */
+  async call(model: string, timeoutMs: number, length = 4): Promise<boolean> {
+    const serial = ++this.#serial;
+    const answer = await this.#callers.call(model, row(new Float32Array(length).fill(serial)), timeoutMs);
+    if (!answer) return false;
+    if (answer.length !== length || answer.some((value) => value !== serial))
+      throw new Error(`request ${serial} got a wrong answer`);
+    this.checked++;
+    return true;
+  }
+
+  /** A caller that waits for its answer. */
+  patient(model: string, length?: number): () => Promise<number> {
+    return async () => {
+      if (await this.call(model, PATIENT_MS, length)) return 1;
+      throw new Error(`${model} gave no answer in ${PATIENT_MS / 1000} s`);
+    };
+  }
+
+  /** Runs the load beside health checks and calls to another model, which share its connections. */
+  async watch(seconds: number, load: () => Promise<Figures>): Promise<Figures> {
+    const { pid, ports } = this.#server;
+    const checkHealth = async () => {
+      const connection = new HttpConnection(ports.http);
+      await connection.send(HEALTH_CHECK, false).finally(() => connection.close());
+      return 1;
+    };
+    const before = residentBytes(pid, 'VmRSS');
+    const [figures, health, neighbour] = await Promise.all([
+      load(),
+      openLoop(checkHealth, WATCHES_PER_SECOND, seconds),
+      openLoop(this.patient('neighbour'), WATCHES_PER_SECOND, seconds),
+    ]);
+    return {
+      ...figures,
+      peakGrowthMegabytes: (residentBytes(pid, 'VmHWM') - before) / 1e6,
+      healthMaxMs: health.latencyMs?.max,
+      neighbourMaxMs: neighbour.latencyMs?.max,
+    };
+  }
+}
