@@ -2,6 +2,7 @@
 
 import { readFileSync } from 'node:fs';
 import { invalid, messageOf } from '../../errors.js';
+import { decodeText } from '../../files.js';
 import { isKey, KEY_FORM } from '../../rules.js';
 import type { ApiKeys } from '../../server/keys.js';
 import type { TlsOptions } from '../../server/tls.js';
@@ -75,7 +76,7 @@ function addKeys(keys: ApiKeys | undefined, right: keyof ApiKeys, written: strin
 
 function readSecret(name: string, path: string): string {
   try {
-    return readFileSync(path, 'utf8');
+    return decodeText(readFileSync(path)).text;
   } catch (error) {
     // People pass the secret itself, so the message leaves the path out.
     const { code = messageOf(error) } = error as NodeJS.ErrnoException;
