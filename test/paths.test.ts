@@ -64,6 +64,25 @@ describe('a config cannot name a file outside its model', () => {
   });
 });
 
+test.each(['onnxruntime', 'openvino', 'tensorrt'])(
+  'an ONNX file for %s cannot have weights outside its folder',
+  async (backend) => {
+    const root = folder({ weights: floats(3) });
+    const config = `backend: "${backend}" default_model_filename: "model.onnx"`;
+    const modelRepository = write(join(root, 'models'), {
+      ...model('up', external('../../../weights'), config),
+      ...model('absolute', external(join(root, 'weights')), config),
+    });
+    const refusal = { severity: 'error', message: expect.stringMatching(/weights, which is outside its folder$/) };
+    expect(await diagnose({}, { modelRepository })).toMatchObject([refusal, refusal]);
+  },
+);
+
+test('--model-config-name is a name, and no path', async () => {
+  const files = { ...model('m', scale(1)), 'other.pbtxt': 'max_batch_size: 3' };
+  await expect(serve(files, { modelConfigName: '../../other' })).rejects.toThrow("a name with no '/'");
+});
+
 test("a model's name or version reaches no folder that the repository does not list", async () => {
   const root = folder({
     ...model('outside', scale(2)),

@@ -149,7 +149,7 @@ const RULES: Record<keyof ServerOptions, Rule> = {
   models: listOf('a list of names', STRING),
   repositoryPollSecs: SECONDS,
   modelMemoryByteSize: integer(1),
-  modelConfigName: STRING,
+  modelConfigName: ["a name with no '/'", (value) => typeof value === 'string' && !/[/\0]/.test(value)],
   autoCompleteConfig: BOOLEAN,
   exitOnError: BOOLEAN,
   strictReadiness: BOOLEAN,

@@ -99,8 +99,6 @@ async function listFiles(file: string, context: LoadContext): Promise<{ main: st
   const problem = isScript ? undefined : (findProblem(inspection, basename(file)) ?? contents?.problems[0]);
   if (problem || !main) throw invalid(`${problem?.message}\nhelp: ${problem?.fix}`);
   const weights = (contents?.weights ?? []).map((path): [string, string] => [path, relative(dirname(file), path)]);
-  const outside = weights.find(([, name]) => name.startsWith('..'));
-  if (outside) throw invalid(`its weights are outside its folder, in ${outside[0]}; export it again`);
   if (main === 'model.xml') weights.push([join(dirname(file), `${parse(file).name}.bin`), 'model.bin']);
   return { main, copies: [[file, main], ...weights] };
 }

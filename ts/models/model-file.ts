@@ -4,7 +4,7 @@ import { stat } from 'node:fs/promises';
 import { basename, dirname, join, parse } from 'node:path';
 import { DEFAULT_FILES } from '../config/platforms.js';
 import type { Location, Report } from '../diagnostic.js';
-import { kindOf, list } from '../files.js';
+import { kindOf, list, staysWithin } from '../files.js';
 import type { Inspection, OnnxContents, Signature } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
 import { findFile } from '../repository/files.js';
@@ -42,6 +42,12 @@ export async function readOnnx(
   const names = Object.keys(externalFiles).sort();
   const problems: Problem[] = [];
   for (const name of names) {
+    // Not every runtime checks this, and the file's size is not for the model's sender to learn.
+    if (!staysWithin(name)) {
+      const fix = 'export it again, with its weights beside it';
+      problems.push({ message: `its weights are in ${name}, which is outside its folder`, fix });
+      continue;
+    }
     const [found, needed = 0] = [await stat(join(dirname(path), name)).catch(() => undefined), externalFiles[name]];
     if (found && found.size >= needed) continue;
     const fault = found ? `is cut off: it has ${found.size} of ${needed} bytes` : 'is not beside it';
