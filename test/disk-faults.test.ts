@@ -4,13 +4,13 @@
  */
 
 import { once } from 'node:events';
-import { readdirSync, readFileSync, renameSync, rmSync, truncateSync, utimesSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, renameSync, rmSync, truncateSync, utimesSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { noRoom, tool, withFileLimit } from './support/disk.js';
 import { scale } from './support/onnx.js';
-import { launch, NEREID, ROOT, startCommand } from './support/process.js';
-import { echo, folder, memoryLog, model, row, rowJson, serve, write } from './support/repository.js';
+import { LOOPBACK, launch, NEREID, ROOT, startCommand } from './support/process.js';
+import { echo, folder, memoryLog, model, parameter, row, rowJson, serve, write } from './support/repository.js';
 
 const eventually = (read) => expect.poll(read, { timeout: 20_000 });
 
@@ -41,6 +41,38 @@ test('`init` on a full disk writes nothing', async () => {
   const command = withFileLimit([...NEREID, 'init', 'm.onnx', '--model-repository=new/models'], 0);
   expect((await launch(command, { cwd: root }).ended).output).toMatch(noRoom('new/models', '--model-repository'));
   expect(readdirSync(root)).toEqual(['m.onnx']);
+});
+
+test.runIf(existsSync('/dev/full')).each([
+  ['bench', '--json', '--concurrency=1', '--duration=0.05'],
+  ['types', '--output'],
+])('`%s` names the full disk that its %s is on', async (command, flag, ...more) => {
+  const repository = `--model-repository=${folder(echo('m', { dims: '1' }))}`;
+  expect(await launch([...NEREID, command, repository, `${flag}=/dev/full`, ...more]).ended).toMatchObject({
+    code: 1,
+    output: expect.stringContaining(`/dev/full: its disk is full; make room there, or pass another ${flag}`),
+  });
+});
+
+test('an environment that meets a full disk or a kill is unpacked again', async () => {
+  const [cache, config] = [folder(), parameter('EXECUTION_ENV_PATH', '$$TRITON_MODEL_DIRECTORY/env.tar')];
+  const repository = folder({ 'm/1/model.py': '', 'm/config.pbtxt': config, 'm/env.tar': '' });
+  const environments = join(cache, 'v1/environments');
+  const start = async (tar: string) => {
+    const env = {
+      NEREID_CACHE_DIR: cache,
+      PATH: `${tool('tar', `echo part > "$4/file"; ${tar}`)}:${process.env.PATH}`,
+    };
+    return (await launch([...NEREID, `--model-repository=${repository}`, ...LOOPBACK], { env }).ended).output;
+  };
+  expect(await start('echo "tar: file: Cannot write: No space left on device" >&2; exit 2')).toMatch(
+    /environments: its disk is full; .*NEREID_CACHE_DIR/,
+  );
+  expect(readdirSync(environments)).toEqual([]);
+  await start('kill -9 $PPID');
+  expect(readdirSync(environments)).toHaveLength(1);
+  expect(await start('')).toContain('unpacking');
+  expect(readdirSync(environments)).toEqual([expect.stringMatching(/^\w+$/)]);
 });
 
 describe('files that come with a load', () => {

@@ -1,5 +1,6 @@
 /** Telling a full disk from other faults, in the words of Node, Rust, tar and compilers alike. */
 
+import { writeFile } from 'node:fs/promises';
 import { messageOf, NereidError } from './errors.js';
 
 const CAUSES: [sign: RegExp, cause: string][] = [
@@ -18,4 +19,9 @@ export function explainFullDisk(error: unknown, path: string, elsewhere: string)
   const cause = lackOfRoom(error);
   const message = `cannot write to ${path}: ${cause}; make room there, or ${elsewhere}`;
   return cause ? new NereidError('UNAVAILABLE', message, { cause: error }) : error;
+}
+
+/** For a file that `flag` names. It is written in place, since it may be a device or a link. */
+export async function writeOutput(file: string, text: string, flag: string): Promise<void> {
+  await writeFile(file, text).catch((error) => Promise.reject(explainFullDisk(error, file, `pass another ${flag}`)));
 }

@@ -1,6 +1,6 @@
 /** `nereid bench`: throughput and latency of the user's models. */
 
-import { access, constants, writeFile } from 'node:fs/promises';
+import { access, constants } from 'node:fs/promises';
 import { availableParallelism, cpus } from 'node:os';
 import { dirname } from 'node:path';
 import { renderHtml } from '../bench/html.js';
@@ -14,6 +14,7 @@ import { renderText } from '../bench/terminal.js';
 import { showNumber, withoutControls } from '../bench/text.js';
 import { invalid } from '../errors.js';
 import { kindOf } from '../files.js';
+import { writeOutput } from '../full-disk.js';
 import { MANIFEST } from '../package.js';
 import { describeFlags, flag } from './arguments.js';
 import { BENCH_FLAGS, type BenchState, DEFAULT_CONCURRENCY, initialBenchState } from './flags/bench.js';
@@ -65,8 +66,8 @@ export async function bench(args: readonly string[]): Promise<number> {
 
   const comparison = comparisonSection(results);
   if (comparison) console.info(renderText(comparison));
-  if (state.json) await writeFile(state.json, `${JSON.stringify(results, undefined, 2)}\n`);
-  if (state.html) await writeFile(state.html, renderHtml(results));
+  if (state.json) await writeOutput(state.json, `${JSON.stringify(results, undefined, 2)}\n`, '--json');
+  if (state.html) await writeOutput(state.html, renderHtml(results), '--html');
   return Number(results.models.some(({ error, steps }) => error || steps.some(({ failed }) => failed > 0)));
 }
 

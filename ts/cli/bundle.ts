@@ -1,6 +1,6 @@
 /** One archive that serves, tests and benchmarks on a host with no network, Node or Rust. */
 
-import { cp, mkdir, mkdtemp, rename, rm, stat, writeFile } from 'node:fs/promises';
+import { cp, rename, stat, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import { invalid } from '../errors.js';
 import { kindOf, list } from '../files.js';
@@ -8,6 +8,7 @@ import { NATIVE_FOLDER } from '../native/addon.js';
 import { MANIFEST, PACKAGE_ROOT, require } from '../package.js';
 import { cachePath } from '../runtimes/cache.js';
 import { RUNTIME_NAMES } from '../runtimes/runtime.js';
+import { withScratch } from '../scratch.js';
 import { run } from '../subprocess.js';
 import { choice, describeFlags, flag, parseArguments, text } from './arguments.js';
 
@@ -47,9 +48,7 @@ export async function bundle(args: readonly string[]): Promise<number> {
   if (stray !== undefined)
     throw invalid(`unexpected argument '${stray}'; for the archive's name write --output=${stray}`);
   const output = resolve(state.output);
-  await mkdir(dirname(output), { recursive: true });
-  const scratch = await mkdtemp(`${output}.partial-`);
-  try {
+  await withScratch({ parent: dirname(output), elsewhere: 'pass another --output' }, async ({ path: scratch }) => {
     const root = join(scratch, 'nereid');
     await copyPackage(root);
     for (const runtime of state.runtimes ?? ['onnxruntime']) await copyRuntime(runtime, join(root, 'native'));
@@ -60,9 +59,7 @@ export async function bundle(args: readonly string[]): Promise<number> {
       purpose: 'a bundle needs tar and xz',
     });
     await rename(archive, output);
-  } finally {
-    await rm(scratch, { recursive: true, force: true });
-  }
+  });
   console.info(`wrote ${output} (${((await stat(output)).size / 1e6).toFixed(1)} MB)`);
   return 0;
 }

@@ -1,12 +1,12 @@
 /** `nereid types`: each model's tensors as a TypeScript type. */
 
-import { writeFile } from 'node:fs/promises';
 import { wireType } from '../config/datatypes.js';
 import type { ModelConfig } from '../config/schema.js';
 import { ModelManager } from '../control/manager.js';
 import { findModels } from '../control/startup.js';
 import { Report } from '../diagnostic.js';
 import { invalid, LoadError } from '../errors.js';
+import { writeOutput } from '../full-disk.js';
 import { createContext } from '../models/context.js';
 import { describeModel } from '../models/description.js';
 import { resolveOptions, type ServerOptions } from '../options.js';
@@ -48,7 +48,7 @@ export async function types(args: readonly string[]): Promise<number> {
   if (models.length === 0)
     throw invalid(`there are no models to describe${state.url ? '; load them first, or pass --model-repository' : ''}`);
   const source = `// Written by \`nereid types\`. Run it again when a model changes.\n\nexport type Models = {\n${models.map(print).join('')}};\n`;
-  if (state.output) await writeFile(state.output, source);
+  if (state.output) await writeOutput(state.output, source, '--output');
   else process.stdout.write(source);
   return 0;
 }

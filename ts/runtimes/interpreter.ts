@@ -3,13 +3,15 @@
 import { execFile } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
-import { mkdir, mkdtemp, rename, rm } from 'node:fs/promises';
+import { mkdir, rename } from 'node:fs/promises';
 import { delimiter, dirname, join, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { invalid, messageOf } from '../errors.js';
 import { kindOf } from '../files.js';
+import { lackOfRoom } from '../full-disk.js';
 import type { Logger } from '../logger.js';
-import { cachePath } from './cache.js';
+import { withScratch } from '../scratch.js';
+import { cachePath, cachePlace } from './cache.js';
 import { activeEnvironment } from './python.js';
 
 export interface Interpreter {
@@ -71,17 +73,19 @@ async function unpack(archive: string, logger: Logger): Promise<string> {
   if ((await kindOf(folder)) === 'folder') return folder;
 
   logger.info(`unpacking ${archive} into ${folder}`);
-  await mkdir(dirname(folder), { recursive: true });
-  const partial = await mkdtemp(`${folder}.partial-`);
-  try {
-    await promisify(execFile)('tar', ['-xf', archive, '-C', partial]);
-    await rename(partial, folder);
-  } catch (error) {
-    await rm(partial, { recursive: true, force: true });
-    // Another load may have finished first.
-    if ((await kindOf(folder)) === 'folder') return folder;
-    const said = (error as { stderr?: string }).stderr?.trim().split('\n')[0];
-    throw invalid(`${archive} cannot be unpacked: ${said || messageOf(error)}`);
-  }
+  await withScratch(cachePlace(dirname(folder)), async (scratch) => {
+    const partial = join(scratch.path, 'new');
+    try {
+      await mkdir(partial);
+      await promisify(execFile)('tar', ['-xf', archive, '-C', partial]);
+      await rename(partial, folder);
+    } catch (error) {
+      // Another load may have finished first.
+      if ((await kindOf(folder)) === 'folder') return;
+      if (lackOfRoom(error)) throw error;
+      const said = (error as { stderr?: string }).stderr?.trim().split('\n')[0];
+      throw invalid(`${archive} cannot be unpacked: ${said || messageOf(error)}`);
+    }
+  });
   return folder;
 }
