@@ -135,6 +135,9 @@ async def capture(work: Coroutine[Any, Any, Any]) -> tuple[Any, BaseException | 
 
 def fail(requests: list[InferenceRequest], error: BaseException) -> None:
     log_traceback("execute", error)
-    message = f"Failed to process the request(s) for model '{instance.model_name}', message: {summarize(error)}"
+    # An exception's text may quote any request of the batch.
+    shared = f"{type(error).__name__}, in a batch that it shared with others; the server's log says why"
+    cause = summarize(error) if len(requests) == 1 else shared
+    message = f"Failed to process the request(s) for model '{instance.model_name}', message: {cause}"
     for request in requests:
         request.get_response_sender()._fail(TritonError(message))

@@ -149,6 +149,17 @@ test('a request says what its caller sent', async () => {
   expect(said).toEqual(['first', 'chat', 3, { heat: 0.5, name: '한' }, ['json'], null]);
 });
 
+test("an exception in a shared batch tells no caller of another's data", async () => {
+  const { logger, log } = memoryLog();
+  const body = 'def execute(self, requests): raise ValueError(max(int(x(r)[0, 0]) for r in requests))';
+  const { server } = await serve(pythonModel('m', body, X_TO_Y + batchesOf(2)), { logger });
+  const told = await Promise.all(
+    [1, 777].map((value) => server.infer('m', row(value)).catch(({ message }) => message)),
+  );
+  expect(told).toEqual(Array(2).fill(expect.stringContaining('message: ValueError, in a batch that it shared')));
+  expect([told.join().includes('777'), log().includes('ValueError: 777')]).toEqual([false, true]);
+});
+
 test('a batch is a list of separate requests, and an error fails only its own', async () => {
   const body = `
     def execute(self, requests):
