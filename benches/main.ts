@@ -20,6 +20,7 @@ import { overload } from './suites/overload.js';
 import { padding } from './suites/padding.js';
 import { peers, sweep } from './suites/peers.js';
 import { minilm, resnet } from './suites/real-models.js';
+import { refusals } from './suites/refusals.js';
 import { startup } from './suites/startup.js';
 import { threads } from './suites/threads.js';
 
@@ -40,6 +41,7 @@ const CPU_SUITES: Record<string, Suite> = {
   'event-loop': eventLoop,
   threads,
   overload,
+  refusals,
 };
 
 interface Result {

@@ -3,13 +3,13 @@
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
+import { tryRefusals } from '../dist/benches/refusals.js';
 import { LIMIT_FLAGS } from '../dist/ts/cli/flags/limits.js';
 import { floatsOf, grpcClient, rawCall, rowMessage, serialize } from './support/grpc.js';
 import { pending } from './support/metrics.js';
 import { inferOld } from './support/old-api.js';
-import { NEREID, ROOT, startCommand } from './support/process.js';
+import { ROOT } from './support/process.js';
 import { exchange, open } from './support/raw.js';
 import { batchesOf, diagnose, echo, folder, row, rowJson, serve } from './support/repository.js';
 import { openSocket, rowText } from './support/socket.js';
@@ -19,7 +19,6 @@ const FILES = {
   ...echo('m', { config: 'max_batch_size: 1' }),
   ...echo('held', { config: batchesOf(8) }),
   ...echo('text', { type: 'BYTES' }),
-  ...echo('grid', { dims: '-1, -1' }),
   ...echo('bytes', { type: 'UINT8' }),
 };
 const INFER = 'POST /v2/models/m/infer HTTP/1.1\r\n';
@@ -35,43 +34,9 @@ test('the limits in the docs are those of the command', () => {
   for (const { name } of LIMIT_FLAGS) expect(page).toContain(`| \`--${name}\``);
 });
 
-test('with the default limits and 1 GiB of memory to write in, no refusal ends the server', async () => {
-  // The address space cannot be capped, since V8 reserves far more than it uses.
-  const capped = ['sh', '-c', 'ulimit -d 1048576; exec "$@"', 'sh', ...NEREID, '--max-total-queue-byte-size=268435456'];
-  const { url, grpc, call, post, child } = await startCommand([...capped, `--model-repository=${folder(FILES)}`]);
-  const infer = async (model: string, body: unknown, headers = {}) => (await post(model, body, { headers })).text();
-  const bomb = Buffer.concat(Array(256).fill(gzipSync(Buffer.alloc(16 * MIB))));
-  const announce = (length: number) => {
-    const { stream, outcome } = rawCall(grpc);
-    stream.write(Buffer.from([0, ...new Uint8Array(Uint32Array.of(length).buffer).reverse(), 0]));
-    return outcome.then(({ message }) => message);
-  };
-  const cases: [string, () => Promise<string>][] = [
-    [
-      '--http-max-input-size',
-      () => exchange(url, `${INFER}Content-Length: 999999999999\r\nExpect: 100-continue\r\n\r\n`),
-    ],
-    ['--http-max-input-size', () => infer('bytes', Buffer.alloc(65 * MIB), { 'Inference-Header-Content-Length': 0 })],
-    ['--http-max-input-size', () => infer('m', bomb, { 'Content-Encoding': 'gzip' })],
-    ['--http-max-input-size', () => infer('m', input('FP32', [1, 2 ** 40], [1]))],
-    ['too many elements', () => infer('grid', input('FP32', [2 ** 40, 2 ** 40], [1]))],
-    ['--max-tensor-elements', () => infer('grid', input('FP32', [2 ** 50, 0], []))],
-    ['--max-nesting-depth', () => infer('m', `{"a":${nested(10 * MIB)}}`)],
-    ['--max-nesting-depth', async () => (await call('/v2/repository/index', nested(10 * MIB))).body.error],
-    ['--max-request-fields', () => infer('m', `{"outputs":[${'{"name":""},'.repeat(5 * MIB)}`)],
-    [
-      '--max-request-fields',
-      async () => (await call('/v1/embeddings', `[${'{},'.repeat(20 * MIB)}{}]`)).body.error.message,
-    ],
-    ['--http-max-header-size', () => exchange(url, `${INFER}A: ${'a'.repeat(MIB)}`)],
-    ['--grpc-max-input-size', () => announce(2 ** 32 - 1)],
-    ['--max-total-queue-byte-size', () => announce(2 ** 31 - 1)],
-  ];
-  for (const [flag, send] of cases) {
-    expect(await send()).toContain(flag);
-    expect((await post('m', rowJson(1))).status).toBe(200);
-  }
-  expect(child.exitCode).toBeNull();
+test('with the default limits and 1 GiB of memory, no refusal ends the server', async () => {
+  const refusals = await tryRefusals(folder());
+  expect(refusals).toMatchObject(refusals.map(({ wanted }) => ({ said: naming(wanted), nextStatus: 200 })));
 });
 
 test('nesting is limited in every JSON, in configs and in the old header', async () => {

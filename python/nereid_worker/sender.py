@@ -73,14 +73,15 @@ class InferenceResponseSender:
             return
         raise TritonModelException(f"Unable to send response. {problem}")
 
-    def _transmit(self, response: InferenceResponse, is_final: bool) -> None:
+    def _transmit(self, response: InferenceResponse, is_final: bool, is_shared: bool = False) -> None:
         payload = Payload()
         packed = pack_response(response, self._wanted, payload)
         warn_of_misnamed(response, self._wanted)
         is_last = is_final or response.has_error() or not self._is_decoupled
         unreceipted = self._bytes_since_receipt + payload.size + RESPONSE_OVERHEAD_BYTES
         steps, self._bytes_since_receipt = divmod(unreceipted, RECEIPT_STEP_BYTES)
-        link.send({"type": "response", "id": self._request, "is_last": is_last, "steps": steps, **packed}, payload)
+        marks = {"is_last": is_last, "is_shared": is_shared, "steps": steps}
+        link.send({"type": "response", "id": self._request, **marks, **packed}, payload)
         self._unread_steps += steps
         self._has_ended = is_last
 
@@ -97,9 +98,10 @@ class InferenceResponseSender:
             self._changed.notify_all()
 
     def _fail(self, error: TritonError) -> None:
+        """For its whole batch's error. The server may run the request again, alone."""
         with self._changed:
             if not self._has_ended:
-                self._transmit(InferenceResponse(error=error), True)
+                self._transmit(InferenceResponse(error=error), True, is_shared=True)
             self._is_closed = True
             self._changed.notify_all()
 

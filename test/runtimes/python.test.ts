@@ -149,12 +149,36 @@ test('a request says what its caller sent', async () => {
   expect(said).toEqual(['first', 'chat', 3, { heat: 0.5, name: '한' }, ['json'], null]);
 });
 
-test("an exception in a shared batch tells no caller of another's data", async () => {
+test.each([
+  ['raises', 'raise ValueError("no sevens")', 'ValueError: no sevens'],
+  ['ends the process', 'import os; os._exit(3)', 'exited with status 3'],
+])('a request that %s fails alone, and its neighbours get their own inputs again', async (_, fault, cause) => {
+  const body = `
+    def execute(self, requests):
+        for request in requests:
+            x(request)[0, 0] += 10
+        if any(x(request)[0, 0] == 17 for request in requests):
+            ${fault}
+        return [pb.InferenceResponse([pb.Tensor("y", x(request))]) for request in requests]`;
+  const { server } = await serve(pythonModel('m', body, X_TO_Y + batchesOf(3)));
+  const ask = (value: number) =>
+    server.infer('m', row(value)).then(
+      ({ outputs }) => outputs.y.data[0],
+      ({ message }) => message,
+    );
+  expect(await Promise.all([1, 7, 2].map(ask))).toEqual([11, expect.stringContaining(cause), 12]);
+});
+
+test("an exception in a batch of sequences tells no caller of another's data", async () => {
   const { logger, log } = memoryLog();
+  const together =
+    'max_batch_size: 2 sequence_batching { oldest { max_candidate_sequences: 2 max_queue_delay_microseconds: 50000000 } }';
   const body = 'def execute(self, requests): raise ValueError(max(int(x(r)[0, 0]) for r in requests))';
-  const { server } = await serve(pythonModel('m', body, X_TO_Y + batchesOf(2)), { logger });
+  const { server } = await serve(pythonModel('m', body, X_TO_Y + together), { logger });
   const told = await Promise.all(
-    [1, 777].map((value) => server.infer('m', row(value)).catch(({ message }) => message)),
+    [1, 777].map((id) =>
+      server.infer('m', { ...row(id), sequence: { id, start: true } }).catch(({ message }) => message),
+    ),
   );
   expect(told).toEqual(Array(2).fill(expect.stringContaining('message: ValueError, in a batch that it shared')));
   expect([told.join().includes('777'), log().includes('ValueError: 777')]).toEqual([false, true]);

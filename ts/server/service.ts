@@ -66,7 +66,7 @@ export class Service {
       return { live: !this.engine.isDetached, ready: false, problem: 'the server is shutting down' };
     if (fatal) return { live: false, ready: false, problem: `a GPU is unusable until the server restarts: ${fatal}` };
     if (health === 'ready') return { live: true, ready: true };
-    return { live: true, ready: false, problem: 'a model failed to load; the log has the cause' };
+    return { live: true, ready: false, problem: 'a model is still loading, or is not serving; the log has the cause' };
   }
 
   serverMetadata(): object {

@@ -177,6 +177,9 @@ pub(crate) struct PackedResponse {
     pub(crate) outputs: Vec<Packed>,
     pub(crate) parameters: String,
     pub(crate) error: Option<Failure>,
+    /// Whether the error is its whole batch's.
+    #[serde(default)]
+    pub(crate) is_shared: bool,
     pub(crate) is_last: bool,
     /// Above 0, the worker wants this back in a receipt.
     pub(crate) steps: u64,

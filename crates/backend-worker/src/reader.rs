@@ -99,7 +99,8 @@ impl<'a> Reader<'a> {
     }
 
     fn respond(&self, response: PackedResponse, payload: &Bytes) {
-        let (PackedResponse { id, outputs, parameters, error, is_last, steps }, worker) = (response, self.worker);
+        let (PackedResponse { id, outputs, parameters, error, is_shared, is_last, steps }, worker) =
+            (response, self.worker);
         match is_last {
             true => worker.dues.lock().end_request(Instant::now(), id),
             false => worker.dues.lock().progress(Instant::now()),
@@ -110,7 +111,10 @@ impl<'a> Reader<'a> {
             Ok(Answer { outputs, parameters: Parameters::from_json(&parameters)? })
         });
         if is_last {
-            return sender.finish(answer);
+            return match answer {
+                Err(error) if is_shared => sender.fail_with_batch(error),
+                answer => sender.finish(answer),
+            };
         }
         match answer.and_then(|answer| sender.send(answer, (steps > 0).then(|| Progress::receipt(worker, id, steps)))) {
             Ok(()) => worker.hold_sender(id, sender),

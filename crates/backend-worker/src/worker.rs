@@ -224,7 +224,7 @@ impl Worker {
         let mut state = self.state.lock();
         let Some(exit) = state.exit.clone() else { return drop(state.senders.insert(id, sender)) };
         drop(state);
-        sender.finish(Err(self.died(&exit)));
+        sender.fail_with_batch(self.died(&exit));
     }
 
     pub(crate) fn settle(&self, id: u64, done: Done) {
@@ -288,7 +288,7 @@ impl Worker {
         let error = self.died(&exit);
         let owed = mem::replace(&mut *self.state.lock(), State { exit: Some(Arc::new(exit)), ..State::default() });
         self.ended.notify_all();
-        owed.senders.into_values().for_each(|sender| sender.finish(Err(error.clone())));
+        owed.senders.into_values().for_each(|sender| sender.fail_with_batch(error.clone()));
     }
 
     fn died(&self, exit: &Exit) -> Error {

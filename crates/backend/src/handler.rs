@@ -39,6 +39,9 @@ pub type Hook = Box<dyn FnOnce() + Send>;
 pub trait Recipient: Send {
     fn send(&mut self, answer: Answer, receipt: Option<Receipt>) -> Result<()>;
     fn finish(self: Box<Self>, outcome: Result<Answer>);
+    fn fail_with_batch(self: Box<Self>, error: Error) {
+        self.finish(Err(error));
+    }
     fn on_cancel(&self, hook: Hook);
 }
 
@@ -60,6 +63,13 @@ impl Sender {
     pub fn finish(mut self, outcome: Result<Answer>) {
         if let Some(recipient) = self.0.take() {
             recipient.finish(outcome);
+        }
+    }
+
+    /// For an error that any request of its batch may have caused. The task may come again, alone.
+    pub fn fail_with_batch(mut self, error: Error) {
+        if let Some(recipient) = self.0.take() {
+            recipient.fail_with_batch(error);
         }
     }
 

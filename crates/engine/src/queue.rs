@@ -247,6 +247,12 @@ impl Queue {
         self.full.notify_all();
     }
 
+    /// For a task, which may fail after its batch has been settled.
+    pub(crate) fn rerun(&self, job: Job) {
+        self.state.lock().reruns.push_back(Job { is_rerun: true, ..job });
+        self.wake_all();
+    }
+
     /// Keeps the instances until each of `count` tasks has called [`Queue::close_task`].
     pub(crate) fn open_tasks(&self, count: usize) {
         self.state.lock().running += count;

@@ -133,6 +133,16 @@ impl Recipient for Open {
         queue.close_task();
     }
 
+    /// A stateful model may have moved on, and a decoupled one may have answered in part.
+    fn fail_with_batch(self: Box<Self>, error: Error) {
+        let Plan { is_stateful, is_decoupled, .. } = *self.queue.plan;
+        if is_stateful || is_decoupled || self.batch.rows == self.job.work.rows {
+            return self.finish(Err(error));
+        }
+        self.queue.rerun(self.job);
+        self.queue.close_task();
+    }
+
     fn on_cancel(&self, hook: Hook) {
         self.job.caller.call.on_cancel(hook);
     }

@@ -70,8 +70,15 @@ impl WayBack {
     fn respond(&self, answer: &Answer, error: Option<Error>, is_last: bool, steps: u64) -> Result<()> {
         let mut payload = Payload::default();
         let (outputs, parameters) = (payload.pack(&answer.outputs), answer.parameters.to_json());
-        let response =
-            PackedResponse { id: self.id, outputs, parameters, error: error.map(Into::into), is_last, steps };
+        let response = PackedResponse {
+            id: self.id,
+            outputs,
+            parameters,
+            error: error.map(Into::into),
+            is_shared: false,
+            is_last,
+            steps,
+        };
         self.server.send(&FromWorker::Response(response), &payload)
     }
 }
