@@ -29,6 +29,7 @@ export const HEADINGS = {
   recoveryMs: 'Recovery ms',
   healthMaxMs: 'Health max ms',
   neighbourMaxMs: 'Other model max ms',
+  loadLagMs: "Load's own lag ms",
   refused: 'Refused',
   refusalMaxMs: 'Refusal max ms',
 };

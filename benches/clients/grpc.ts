@@ -1,7 +1,7 @@
 /** `ModelInfer` and `ModelStreamInfer` as prepared bytes over `node:http2`. */
 
 import { once } from 'node:events';
-import { type ClientHttp2Session, connect, type IncomingHttpHeaders } from 'node:http2';
+import { type ClientHttp2Session, connect, constants, type IncomingHttpHeaders } from 'node:http2';
 import { unescape as percentDecode } from 'node:querystring';
 import { bytesOf, fromBytes, type Request, type Sample, toFloats } from '../workload.js';
 import type { Envelope, TaggedReply } from './encodings.js';
@@ -101,14 +101,16 @@ export class GrpcConnection {
         else if (status !== undefined) reject(new Error(`gRPC status ${status}: ${percentDecode(String(reason))}`));
       };
       let isOk = false;
-      this.#session
-        .request(deadlineMs ? { ...HEADERS, 'grpc-timeout': `${deadlineMs}m` } : HEADERS, { signal })
+      const stream = this.#session
+        .request(deadlineMs ? { ...HEADERS, 'grpc-timeout': `${deadlineMs}m` } : HEADERS)
         .on('response', settle)
         .on('trailers', settle)
         .on('data', (chunk: Buffer) => keep && chunks.push(chunk))
         .on('error', reject)
         .on('close', () => (isOk ? resolve(chunks) : reject(new Error('a gRPC call ended with no status'))))
         .end(message);
+      // Not the option of `request`, whose errors cost more than the call.
+      signal?.addEventListener('abort', () => stream.close(constants.NGHTTP2_CANCEL));
     });
   }
 

@@ -50,7 +50,7 @@ async function grpc({ grpc: port }: Ports): Promise<Callers> {
           (chunks) => decodeGrpc(Buffer.concat(chunks)),
           (error: Error) => (DEADLINE_EXCEEDED.test(error.message) ? undefined : Promise.reject(error)),
         );
-      return within(deadlineMs, reply, () => left.abort());
+      return within(deadlineMs, reply, () => left.abort('timeout'));
     },
     close() {
       for (const connection of connections) connection.close();

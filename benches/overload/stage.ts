@@ -99,16 +99,19 @@ export class Stage {
       return 1;
     };
     const before = residentBytes(pid, 'VmRSS');
-    const [figures, health, neighbour] = await Promise.all([
+    const [figures, health, neighbour, idle] = await Promise.all([
       load(),
       openLoop(checkHealth, WATCHES_PER_SECOND, seconds),
       openLoop(this.patient('neighbour'), WATCHES_PER_SECOND, seconds),
+      // Calls that go nowhere, to tell a busy machine from a slow server.
+      openLoop(async () => 1, WATCHES_PER_SECOND, seconds),
     ]);
     return {
       ...figures,
       peakGrowthMegabytes: (residentBytes(pid, 'VmHWM') - before) / 1e6,
       healthMaxMs: health.latencyMs?.max,
       neighbourMaxMs: neighbour.latencyMs?.max,
+      loadLagMs: idle.latencyMs?.max,
     };
   }
 }

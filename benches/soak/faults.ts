@@ -75,7 +75,7 @@ function killWorker(scene: Scene, model: Model): Promise<void> {
 function endThread(scene: Scene): Promise<void> {
   const { repository, ledger, traffic, lines } = scene;
   const model = repository.named('script');
-  return ledger.excusing([model.name, 'ensemble'], /its thread stopped/, async () => {
+  return ledger.excusing([model.name, 'ensemble'], /its thread (has )?stopped/, async () => {
     traffic.burst(lines, model);
     await traffic.probe(lines, model, END_THREAD);
     await awaitRecovery(scene, model);

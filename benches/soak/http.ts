@@ -16,6 +16,7 @@ interface Received {
 export class Http {
   readonly #port: number;
   readonly #agent = new Agent({ keepAlive: true });
+  #isClosed = false;
 
   constructor(port: number) {
     this.#port = port;
@@ -34,7 +35,13 @@ export class Http {
     this.#agent.destroy();
   }
 
+  close(): void {
+    this.#isClosed = true;
+    this.hangUp();
+  }
+
   async #exchange(method: string, path: string, sent: string | Uint8Array, sending: Sending): Promise<Received> {
+    if (this.#isClosed) throw new Error('the client is closed');
     const options = { host: '127.0.0.1', port: this.#port, agent: this.#agent, method, path, ...sending };
     const response = await new Promise<IncomingMessage>((resolve, reject) =>
       request(options, resolve).on('error', reject).end(sent),

@@ -59,7 +59,7 @@ export class Lines {
   /** Drops every connection, with whatever is in flight. */
   cut(): void {
     this.#isCut = true;
-    this.http.hangUp();
+    this.http.close();
     this.#socket.close();
     this.#grpc.close();
     for (const id of this.#unfinished) this.#ledger.leave(id);

@@ -18,13 +18,14 @@ const TURNS = 2;
 /** A shorter load is over before its queue has settled, and is not judged. */
 const LEAST_JUDGED_SECONDS = 4;
 
+/** Each serves about 50 requests a second, so that ten times as many are still cheap to send. */
 const SUBJECTS: Record<string, Setting['models']> = {
-  'A model that takes 10 ms a request': { subject: identity(10) },
-  'A model that takes 40 ms a batch of 4': { subject: identity(40, 4) },
+  'A model that takes 20 ms a request': { subject: identity(20) },
+  'A model that takes 80 ms a batch of 4': { subject: identity(80, 4) },
   'The same, as the second step of an ensemble': {
     subject: chain('first', 'second'),
     first: identity(0),
-    second: identity(40, 4),
+    second: identity(80, 4),
   },
   // One thread, so that the load has a core of its own even on two.
   'An ONNX model that keeps one core busy': {
@@ -45,7 +46,7 @@ const FLOODED = identity(150);
 /** For connections, buffers on their way, and what allocators and V8 keep. */
 const SPARE_MEGABYTES = 100;
 const BYSTANDERS: Aims = { healthMaxMs: { most: 1000 }, neighbourMaxMs: { most: 1000 } };
-const WATCHED: Figure[] = ['peakGrowthMegabytes', 'healthMaxMs', 'neighbourMaxMs'];
+const WATCHED: Figure[] = ['peakGrowthMegabytes', 'healthMaxMs', 'neighbourMaxMs', 'loadLagMs'];
 
 export async function overload(run: Run): Promise<void> {
   needProc();
