@@ -42,6 +42,7 @@ function load(): typeof Binding {
   try {
     const binding: typeof Binding = require(file);
     if (isMainThread) process.once('exit', (code) => binding.prepareExit(Number(code)));
+    binding.watchThread();
     return binding;
   } catch (cause) {
     const exists = existsSync(file);

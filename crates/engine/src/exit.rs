@@ -33,7 +33,7 @@ impl Drop for Busy {
     fn drop(&mut self) {
         let mut activity = ACTIVITY.lock();
         activity.busy -= 1;
-        if activity.exiting {
+        if activity.busy == 0 {
             IDLE.notify_all();
         }
     }
@@ -55,4 +55,39 @@ pub fn prepare(code: i32, patience: Duration) {
         // SAFETY: the handler is in a library that is never unloaded. The last one registered runs first.
         unsafe { libc::atexit(exit_now) };
     }
+}
+
+/// For when no thread is left that could call [`prepare`], though the process may go on and use models again.
+///
+/// An exit then skips the destructors if a runtime is busy. That holds only for those that are registered by now, and a
+/// load registers more as it goes, so it gets `patience` to finish first.
+pub fn prepare_unannounced(patience: Duration) {
+    let mut activity = ACTIVITY.lock();
+    if !activity.exiting {
+        IDLE.wait_while_for(&mut activity, |activity| activity.busy > 0, patience);
+        #[cfg(target_env = "gnu")]
+        check_at_exit();
+    }
+}
+
+/// Only glibc tells a handler the exit code.
+#[cfg(target_env = "gnu")]
+fn check_at_exit() {
+    use std::ffi::{c_int, c_void};
+
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+
+    extern "C" fn exit_now_if_busy(code: c_int, _: *mut c_void) {
+        let mut activity = ACTIVITY.lock();
+        activity.exiting = true;
+        if activity.busy > 0 {
+            // SAFETY: `_exit` has no requirements.
+            unsafe { libc::_exit(code) }
+        }
+    }
+
+    // SAFETY: the handler is in a library that is never unloaded, and does not read its argument.
+    unsafe { on_exit(exit_now_if_busy, std::ptr::null_mut()) };
 }

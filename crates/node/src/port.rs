@@ -17,6 +17,9 @@ use crate::outbox::{Delivery, Kind, Outbox, Reply};
 use crate::owner::TRACE_TICKET;
 use crate::scripts::Occupancy;
 
+/// How long an exit waits for the runtimes.
+const EXIT_PATIENCE: Duration = Duration::from_millis(500);
+
 #[napi(object)]
 pub struct Failure {
     pub code: String,
@@ -224,5 +227,18 @@ impl Drop for Port {
 /// Call only as the process exits, so that no runtime is torn down under a running model.
 #[napi(catch_unwind)]
 pub fn prepare_exit(code: i32) {
-    exit::prepare(code, Duration::from_millis(500));
+    exit::prepare(code, EXIT_PATIENCE);
+}
+
+/// Call once on each thread. A worker is not told when the process exits, so the last thread to end prepares for that.
+#[napi(catch_unwind)]
+pub fn watch_thread(env: &Env) -> napi::Result<()> {
+    static THREADS: AtomicU64 = AtomicU64::new(0);
+    env.add_env_cleanup_hook((), |()| {
+        if THREADS.fetch_sub(1, Ordering::Relaxed) == 1 {
+            exit::prepare_unannounced(EXIT_PATIENCE);
+        }
+    })?;
+    THREADS.fetch_add(1, Ordering::Relaxed);
+    Ok(())
 }
