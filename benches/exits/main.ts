@@ -10,7 +10,7 @@ import { median } from '../report.js';
 import { Repository } from '../soak/repository.js';
 import { cycle, seeded } from '../workload.js';
 import { ENDINGS, type Ending, nameOf } from './endings.js';
-import { type Result, runTrial } from './trial.js';
+import { ADDON, type EarlyMoment, type Result, runTrial } from './trial.js';
 
 interface Options {
   count: number;
@@ -18,7 +18,10 @@ interface Options {
   only: RegExp;
 }
 
-const DURING_START_ONE_IN = 3;
+/** A runtime makes its statics now, which an exit would destroy under it. A moment in the whole start seldom hits that. */
+const RUNTIME_SET_UP: EarlyMoment = { library: 'libonnxruntime', withinMs: 200 };
+/** Two of them are early, and the others under load. */
+const MOMENTS = 5;
 const PROGRESS_EVERY = 20;
 
 const set = setter<Options>();
@@ -55,12 +58,9 @@ await runProgram(async (args) => {
   let [lastStartMs, failed]: [number | undefined, number] = [undefined, 0];
   for (let index = 0; index < options.count; index++) {
     const [ending, below] = [cycle(endings, index), seeded(1 + seeds(1 << 30))];
-    const result = await runTrial(
-      repository,
-      ending,
-      below,
-      seeds(DURING_START_ONE_IN) === 0 ? lastStartMs : undefined,
-    );
+    // The first exit comes under load, to learn how long a start takes.
+    const moments = lastStartMs ? [{ library: ADDON, withinMs: lastStartMs }, RUNTIME_SET_UP] : [];
+    const result = await runTrial(repository, ending, below, moments[seeds(MOMENTS)]);
     lastStartMs = result.startMs ?? lastStartMs;
     results.set(ending, [...(results.get(ending) ?? []), result]);
     if ((index + 1) % PROGRESS_EVERY === 0) console.error(`${index + 1} of ${options.count}`);

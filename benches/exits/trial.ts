@@ -12,6 +12,12 @@ import { Traffic } from '../soak/traffic.js';
 import { pick, type Random } from '../workload.js';
 import { CUE, type Ending, EXIT_CODE, type Plan } from './endings.js';
 
+/** Some time after a library is loaded, while the server starts. */
+export interface EarlyMoment {
+  library: string;
+  withinMs: number;
+}
+
 export interface Result {
   problems: string[];
   /** From the addon's load until the server was ready, if it got that far. */
@@ -21,18 +27,20 @@ export interface Result {
   inFlight: number;
 }
 
+export const ADDON = 'nereid.node';
+
 /** Below the 30 s after which `close` gives up on a drain, so that a drain that hangs is seen. */
 const HANG_MS = 25_000;
 const MOST_SERVING_MS = 400;
 const RATE = 1000;
 const PLAN_MILLISECONDS = [0, 0, 5, 20, 200];
 
-/** With `withinStartMs` the end comes that soon after the addon loads, and without it under load and reloads. */
+/** Without an `early` moment, the end comes under load and reloads. */
 export async function runTrial(
   repository: Repository,
   ending: Ending,
   below: Random,
-  withinStartMs?: number,
+  early?: EarlyMoment,
 ): Promise<Result> {
   const plan = {
     ...ending,
@@ -44,20 +52,20 @@ export async function runTrial(
   const hasEnded = () => server.status !== undefined;
   let [startMs, load]: [number?, Promise<void>?] = [];
   try {
-    // Until then the process is only Node, which has no handler for the signal.
+    // Before the addon loads, the process is only Node, which has no handler for the signal.
     await holdsWithin(
       HANG_MS,
-      () => hasEnded() || mappedFilesOf(server.pid).some((file) => file.endsWith('nereid.node')),
+      () => hasEnded() || mappedFilesOf(server.pid).some((file) => file.includes(early?.library ?? ADDON)),
     );
     const loaded = performance.now();
-    if (withinStartMs === undefined) {
+    if (!early) {
       await server.ready();
       startMs = performance.now() - loaded;
       const lines = new Lines(server.ports, ledger);
       await lines.open();
       load = keepBusy(lines, repository, new Traffic(repository.models, ledger, below), below, ended.signal);
     }
-    await setTimeout(below(Math.ceil(withinStartMs ?? MOST_SERVING_MS)));
+    await setTimeout(below(Math.ceil(early?.withinMs ?? MOST_SERVING_MS)));
 
     const [inFlight, cued, endedEarly] = [ledger.openCount, performance.now(), hasEnded()];
     server.signal(plan.act === 'SIGTERM' || plan.act === 'SIGINT' ? plan.act : CUE);
