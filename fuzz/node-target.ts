@@ -6,9 +6,16 @@ import { join } from 'node:path';
 import { cpuMs, explore, Finding } from './explore.js';
 
 const [name = '', seconds, findings = '.'] = process.argv.slice(2);
-const [seed, end] = [randomInt(1, 2 ** 31), Date.now() + Number(seconds) * 1000];
+const seed = randomInt(1, 2 ** 31);
+let end = 0;
+
+function goesOn(runs: number): boolean {
+  if (runs === 0) end = Date.now() + Number(seconds) * 1000;
+  return Date.now() < end;
+}
+
 try {
-  const runs = await explore(name, { seed, goesOn: () => Date.now() < end, slowMs: 1000 });
+  const runs = await explore(name, { seed, goesOn, slowMs: 1000 });
   console.error(`Done ${runs} runs in ${Math.round(cpuMs() / 1000)} s of CPU time`);
 } catch (error) {
   if (error instanceof Finding) writeFileSync(join(findings, `crash-${error.parser}-${seed}`), error.input);
