@@ -58,7 +58,7 @@ interface Spread {
   turns: number[];
 }
 
-export function spreadOf({ turns: taken }: Row, figure: Figure): Spread | undefined {
+function spreadOf({ turns: taken }: Row, figure: Figure): Spread | undefined {
   const turns = taken.flatMap((turn) => turn[figure] ?? []);
   if (turns.length === 0) return undefined;
   return { median: median(turns), min: Math.min(...turns), max: Math.max(...turns), turns };

@@ -270,6 +270,12 @@ describe('a web page', () => {
     expect(await status('/v2/repository/index', 'https://page.example', host)).toBe(200);
   });
 
+  test('that is allowed is named once, on a route of several APIs too', async () => {
+    const { url } = await serve(FILES, { allowOrigins: ['*'] });
+    const { headers } = await callOld(url, 'status', { headers: { origin: 'https://page.example' } });
+    expect(headers.get('access-control-allow-origin')).toBe('https://page.example');
+  });
+
   test('cannot make a gRPC call with a type that needs no preflight', async () => {
     const { grpc, get } = await serve(FILES, EXPLICIT);
     const { stream, outcome } = rawCall(grpc, 'RepositoryModelUnload', { 'content-type': 'text/plain' });

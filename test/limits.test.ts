@@ -3,6 +3,7 @@
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { tryRefusals } from '../dist/benches/refusals.js';
 import { LIMIT_FLAGS } from '../dist/ts/cli/flags/limits.js';
@@ -129,7 +130,8 @@ describe('connections past the limit', () => {
     const [{ socket }] = [await openSocket(url), await openSocket(url)];
     const get = (path: string) => exchange(url, `GET ${path} HTTP/1.1\r\nConnection: close\r\n\r\n`);
     expect(await get('/v2')).toMatch(/^HTTP\/1.1 503 .*Retry-After.*--max-connections/s);
-    expect(await get('/v2/health/ready')).toMatch(/^HTTP\/1.1 200 /);
+    for (const path of ['/v2/health/ready', '/', '/v2/models/m/ready', '/api/health/live'])
+      expect(await get(path)).toMatch(/^HTTP\/1.1 200 /);
     socket.close();
     await expect.poll(() => get('/v2'), { timeout: 20_000 }).toMatch(/^HTTP\/1.1 200 /);
   });
@@ -166,6 +168,10 @@ test('callers who never finish are dropped, and those who are merely idle are no
   kept.write('GET /v2 HTTP/1.1\r\n\r\n');
   keptGrpc.duplex.write(rowMessage('m', 1));
   await once(kept, 'data');
+  // A pong in two reads is no message.
+  keptSocket.socket._socket.write(Buffer.of(0x8a, 0x80, 0));
+  await sleep(100);
+  keptSocket.socket._socket.write(Buffer.alloc(3));
 
   const [partial, { socket }] = [rawCall(grpc), await openSocket(url)];
   partial.stream.write(serialize('ModelInfer', rowMessage('m', 1)).subarray(0, -1));
@@ -208,4 +214,31 @@ test('a caller who never reads its answer loses its connection', async () => {
   await once(socket, 'readable');
   const get = () => exchange(url, 'GET /v2 HTTP/1.1\r\nConnection: close\r\n\r\n');
   await expect.poll(get, { timeout: 30_000, interval: 250 }).toMatch(/^HTTP\/1.1 200 /);
+});
+
+test('a caller who stops reading a stream loses it, and the model goes on to others', async () => {
+  const { server, url } = await serve({}, { bodyTimeoutSecs: 2 });
+  await server.register('endless', {
+    concurrency: 1,
+    inputs: { x: { datatype: 'FP32', dims: [-1, -1] } },
+    outputs: { y: { datatype: 'BYTES', dims: [1] } },
+    *stream() {
+      for (;;) yield { y: ['a'.repeat(MIB)] };
+    },
+  });
+  const socket = open(url).on('error', () => {});
+  socket.write('POST /v2/models/endless/generate_stream HTTP/1.1\r\nContent-Length: 7\r\n\r\n{"x":1}');
+  await once(socket, 'readable');
+  const other = server.stream('endless', row(1));
+  expect((await other.next()).value.outputs.y.data[0]).toHaveLength(MIB);
+  await other.return();
+});
+
+test('a gRPC call is answered without waiting for its end, and one with no tensors must be small', async () => {
+  const { grpc } = await serve(FILES);
+  const unended = rawCall(grpc);
+  unended.stream.write(serialize('ModelInfer', rowMessage('m', 1)));
+  expect(await unended.outcome).toMatchObject({ code: 'OK' });
+  const refused = grpcClient(grpc).call('ModelReady', { name: 'a'.repeat(MIB) });
+  await expect(refused).rejects.toEqual({ code: 'OUT_OF_RANGE', message: naming('65536') });
 });

@@ -16,7 +16,8 @@ const TENSORS = "inputs: { x: { datatype: 'FP32', dims: [1] } }, outputs: { y: {
 /** It loads once there is a file `go` beside its own. */
 const SLOW = {
   'slow/1/model.mjs': `import { existsSync } from 'node:fs';
-    export default { ${TENSORS}, execute: ({ x }) => ({ y: x }), async setup({ folder }) {
+    export default { ${TENSORS}, execute: ({ x }) => ({ y: x }), async setup({ folder, log }) {
+      log.info('setting up');
       while (!existsSync(folder + '/../../go')) await new Promise((resolve) => setTimeout(resolve, 20));
     } };`,
 };
@@ -37,7 +38,8 @@ describe('--listen-before-load', () => {
   });
 
   test('ends with 0 on SIGTERM in the middle, and with 1 if a model fails', async () => {
-    const { child, ended } = await start(folder(SLOW), '--exit-timeout-secs=1');
+    const { child, ended, printed } = await start(folder(SLOW), '--exit-timeout-secs=1');
+    await printed(/setting up/);
     child.kill();
     expect((await ended).code).toBe(0);
     const failing = launch([

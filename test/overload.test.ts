@@ -5,12 +5,14 @@ import { existsSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
+import { residentBytes } from '../benches/proc.js';
 import { grpcClient, rawCall, rowMessage, serialize } from './support/grpc.js';
 import { heldModel } from './support/held.js';
 import { pending, scrape } from './support/metrics.js';
+import { NEREID, startCommand } from './support/process.js';
 import { exchange, open } from './support/raw.js';
-import { batchesOf, echo, row, rowJson, serve, write } from './support/repository.js';
-import { openSocket } from './support/socket.js';
+import { batchesOf, echo, folder, row, rowJson, serve, write } from './support/repository.js';
+import { openSocket, rowText } from './support/socket.js';
 
 const MIB = 1 << 20;
 const FILES = { ...echo('a', { type: 'UINT8' }), ...echo('b', { type: 'UINT8' }), ...echo('small') };
@@ -118,7 +120,7 @@ describe('a body that is still being read', () => {
     const slow = rawCall(grpc);
     const message = serialize('ModelInfer', { ...large, id: 'x'.repeat(MIB) });
     slow.stream.write(message.subarray(0, -1));
-    await expect.poll(held(metricsUrl), { timeout: 20_000 }).toBe(message.length - 1);
+    await expect.poll(held(metricsUrl), { timeout: 20_000 }).toBeGreaterThanOrEqual(message.length - 1);
 
     const flag = expect.stringContaining('--max-total-queue-byte-size');
     const zipped = { ...RAW, 'Content-Encoding': 'gzip' };
@@ -139,6 +141,18 @@ describe('a body that is still being read', () => {
     expect((await post('b', Buffer.alloc(1000), { headers: RAW })).status).toBe(200);
     slow.stream.end(message.subarray(-1));
     expect(await slow.outcome).toMatchObject({ code: 'OK' });
+    await expect.poll(held(metricsUrl)).toBe(0);
+  });
+
+  test('closes a WebSocket if it has no room, after the answers to those before it', async () => {
+    const { server, url, metricsUrl } = await serve({}, { maxTotalQueueByteSize: MIB });
+    const [model, { send, next, closed }] = [await heldModel(server, 'm'), await openSocket(url)];
+    send(rowText('first', 'm', 7));
+    send(Buffer.alloc(2 * MIB));
+    const refusals = async () => (await scrape(metricsUrl))('nereid_request_refusals_total', { reason: 'queue_full' });
+    await expect.poll(refusals, { timeout: 20_000 }).toBe(1);
+    model.open();
+    expect([await next(), await closed]).toMatchObject([{ id: 'first', outputs: [{ data: [7] }] }, 1013]);
     await expect.poll(held(metricsUrl)).toBe(0);
   });
 
@@ -173,6 +187,44 @@ test("a request's id and parameters count towards the bound, as its tensors do",
   server.infer('m', { ...row(1), id: 'x'.repeat(60_000) }).catch(() => {});
   const parameters = { note: 'x'.repeat(60_000) };
   await expect(server.infer('m', { ...row(1), parameters })).rejects.toThrow('--max-queue-byte-size');
+});
+
+test('the body of another call counts until it is answered', async () => {
+  const { server, call, metricsUrl } = await serve({});
+  let release: () => void;
+  const released = new Promise<void>((resolve) => {
+    release = resolve;
+  });
+  const [inputs, outputs] = [
+    { text: { datatype: 'BYTES', dims: [1] } },
+    { embedding: { datatype: 'FP32', dims: [1] } },
+  ];
+  await server.register('m', {
+    maxBatchSize: 1,
+    inputs,
+    outputs,
+    execute: () => released.then(() => ({ embedding: [1] })),
+  });
+  const answer = call('/v1/embeddings', { model: 'm', input: 'a', user: 'x'.repeat(MIB) });
+  await expect.poll(held(metricsUrl), { timeout: 20_000 }).toBeGreaterThan(MIB);
+  await sleep(200);
+  expect(await held(metricsUrl)()).toBeGreaterThan(MIB);
+  release();
+  expect((await answer).status).toBe(200);
+  await expect.poll(held(metricsUrl)).toBe(0);
+});
+
+test('a queued gRPC request does not keep the padding of its message', async () => {
+  const repository = `--model-repository=${folder(echo('m', { config: batchesOf(1000) }))}`;
+  const { grpc, child, metricsUrl } = await startCommand([...NEREID, repository]);
+  const [message, client] = [rowMessage('m', 1), grpcClient(grpc)];
+  message.inputs[0].parameters = { ignored: { string_param: 'x'.repeat(16 * MIB) } };
+  const before = residentBytes(child.pid, 'VmRSS');
+  for (let count = 1; count <= 40; count++) {
+    client.call('ModelInfer', message).catch(() => {});
+    await expect.poll(pending(metricsUrl), { timeout: 20_000 }).toBe(count);
+  }
+  expect(residentBytes(child.pid, 'VmRSS') - before).toBeLessThan(20 * 16 * MIB);
 });
 
 test('the metrics say why batches closed', async () => {

@@ -10,8 +10,7 @@ export function createLogger(options: Partial<LogSettings>): Logger {
   const settings = { ...LOG_DEFAULTS, ...options };
   const descriptor = settings.file ? openLog(settings.file) : undefined;
   let hasFailed = false;
-  // A full disk, or a reader that has gone, must not end the server.
-  for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
+  // A full disk must not end the server.
   const append = (file: number, line: string) => {
     try {
       appendFileSync(file, line);

@@ -9,6 +9,7 @@ import { Keys, RIGHTS, type Right } from '../server/keys.js';
 import type { Service } from '../server/service.js';
 import { SOCKET_PATH } from '../ws/api.js';
 import { readBytes, readObject } from './body.js';
+import { BodyMeter } from './body-meter.js';
 import { handleInfer, V2_FRAMING } from './infer.js';
 import type { HttpRequest, HttpResponse } from './messages.js';
 import { describeApi } from './openapi.js';
@@ -40,6 +41,12 @@ type Parts = Record<string, string | undefined>;
 
 const CORS_MAX_AGE_SECONDS = 7200;
 
+export function isHealthCheck({ url = '' }: HttpRequest): boolean {
+  const [path = ''] = url.split('?');
+  const { route } = MATCHERS.find(({ pattern }) => pattern.test(path)) ?? {};
+  return route !== undefined && ('apis' in route ? route.apis : [route.api]).includes('health');
+}
+
 export class HttpApi {
   readonly #service: Service;
   readonly #origins: Origins;
@@ -62,6 +69,7 @@ export class HttpApi {
       const match = route.method === method && !(next && route.yields) ? pattern.exec(path) : null;
       if (!match) continue;
       try {
+        this.#allowReading(request, response);
         if ('apis' in route) this.#serveLegacy(request, response, route, match.groups ?? {}, ownsSocket);
         else this.#serve(request, response, route, match.groups ?? {}, ownsSocket);
       } catch (error) {
@@ -76,7 +84,7 @@ export class HttpApi {
 
   #serve(request: HttpRequest, response: HttpResponse, route: Route, parts: Parts, ownsSocket: boolean): void {
     const [service, { headers }] = [this.#service, request];
-    this.#admit(request, response, route.api, route.right);
+    this.#admit(request, route.api, route.right);
     const [model, version] = [decodeName(parts.model), parts.version];
     const traceparent = headers.traceparent as string | undefined;
     if ('dialect' in route) {
@@ -85,7 +93,9 @@ export class HttpApi {
       return;
     }
     const signal = whenLeft(response);
-    Promise.resolve(route.method === 'POST' ? readObject(request, service) : {})
+    Promise.resolve(
+      route.method === 'POST' ? readObject(request, BodyMeter.until(response, service), service.engine) : {},
+    )
       .then((body) =>
         route.answer({ service, model, version, region: decodeName(parts.region), body, signal, traceparent }),
       )
@@ -101,7 +111,7 @@ export class HttpApi {
     ownsSocket: boolean,
   ): void {
     const [service, { answer }] = [this.#service, route];
-    for (const api of route.apis) this.#admit(request, response, api, route.right);
+    for (const api of route.apis) this.#admit(request, api, route.right);
     const [framing, part] = [new LegacyFraming(request, service.settings), (name: string) => decodeName(parts[name])];
     if (!answer) {
       const traceparent = request.headers.traceparent as string | undefined;
@@ -109,15 +119,14 @@ export class HttpApi {
       handleInfer(request, response, { service, to, framing, ownsSocket });
       return;
     }
-    Promise.resolve(route.method === 'POST' ? readBytes(request, service) : Buffer.alloc(0))
+    Promise.resolve(route.method === 'POST' ? readBytes(request, BodyMeter.until(response, service)) : Buffer.alloc(0))
       .then((body) => answer(service, part, body))
       .then((reply) => framing.send(response, route.gives, reply))
       .catch((error) => this.#fail(request, response, error, route));
   }
 
-  #admit(request: HttpRequest, response: HttpResponse, api: ApiGroup, right: Right | undefined = RIGHTS[api]): void {
+  #admit(request: HttpRequest, api: ApiGroup, right: Right | undefined = RIGHTS[api]): void {
     const [{ engine, settings }, { headers, method }] = [this.#service, request];
-    this.#allowReading(request, response);
     // Any page can send a POST without asking. It cannot read the reply, but loading a model needs none.
     const changesState = method === 'POST' && right === 'control';
     const problem =

@@ -1,5 +1,8 @@
+import { NereidError } from '../errors.js';
 import type { BodyHold } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
+import type { Service } from '../server/service.js';
+import type { HttpResponse } from './messages.js';
 import { tooLarge } from './reply.js';
 
 /** A body up to this size is likely to come in one read, and is then counted only when it is submitted. */
@@ -17,10 +20,18 @@ export class BodyMeter {
   #declared = 0;
   #sent = 0;
   #inflated = 0;
+  #isReleased = false;
 
-  constructor(engine: Engine, limit: number, model?: string) {
+  /** For a call that keeps its body, or what it made of that, until it has been answered. */
+  static until(response: HttpResponse, service: Service): BodyMeter {
+    const meter = new BodyMeter(service);
+    response.on('close', () => meter.release());
+    return meter;
+  }
+
+  constructor({ engine, settings }: Service, model?: string) {
     this.#engine = engine;
-    this.#limit = limit;
+    this.#limit = settings.httpMaxInputSize;
     this.#model = model;
   }
 
@@ -44,10 +55,12 @@ export class BodyMeter {
   }
 
   release(): void {
+    this.#isReleased = true;
     this.#hold?.resize(0, 0);
   }
 
   #resize(): void {
+    if (this.#isReleased) throw new NereidError('CANCELLED', 'the caller has left');
     this.#engine.read((port) => {
       this.#hold ??= port.holdBody(this.#model);
       this.#hold.resize(this.#sent + this.#inflated, this.#declared);

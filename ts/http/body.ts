@@ -1,27 +1,26 @@
 import { invalid, messageOf } from '../errors.js';
+import type { Engine } from '../native/engine.js';
 import { isRecord, show } from '../rules.js';
-import type { Service } from '../server/service.js';
-import { BodyMeter } from './body-meter.js';
+import type { BodyMeter } from './body-meter.js';
 import { expand, requestCoding } from './compression.js';
 import type { HttpRequest } from './messages.js';
 
-/** A whole body, decompressed. Until then it counts against `model`, if there is one. */
-export async function readBytes(request: HttpRequest, { engine, settings }: Service, model?: string): Promise<Buffer> {
+/** A whole body, decompressed. */
+export async function readBytes(request: HttpRequest, meter: BodyMeter): Promise<Buffer> {
   const coding = requestCoding(request.headers['content-encoding']);
-  const meter = new BodyMeter(engine, settings.httpMaxInputSize, model);
-  try {
-    meter.declare(Number(request.headers['content-length'] ?? 0));
-    const sent = await collect(request, meter);
-    return coding ? await expand(sent, coding, meter) : sent;
-  } finally {
-    meter.release();
-  }
+  meter.declare(Number(request.headers['content-length'] ?? 0));
+  const sent = await collect(request, meter);
+  return coding ? expand(sent, coding, meter) : sent;
 }
 
 /** The same as JSON, which is `{}` if there is none. */
-export async function readObject(request: HttpRequest, service: Service): Promise<Record<string, unknown>> {
-  const bytes = await readBytes(request, service);
-  service.engine.read((port) => port.checkJson(bytes));
+export async function readObject(
+  request: HttpRequest,
+  meter: BodyMeter,
+  engine: Engine,
+): Promise<Record<string, unknown>> {
+  const bytes = await readBytes(request, meter);
+  engine.read((port) => port.checkJson(bytes));
   let body: unknown;
   try {
     body = JSON.parse(new TextDecoder().decode(bytes).trim() || '{}');

@@ -79,14 +79,14 @@ class Exchange {
     this.#target = legacy ? { ...target, to: { ...target.to, legacy } } : target;
     this.#jsonLength = jsonLength;
     this.#declaredLength = Number(headers['content-length'] ?? 0);
-    this.#meter = new BodyMeter(target.service.engine, target.service.settings.httpMaxInputSize, target.to.model);
+    this.#meter = new BodyMeter(target.service, target.to.model);
   }
 
   read(): void {
-    const [request, { service, to }] = [this.#request, this.#target];
+    const request = this.#request;
     this.#response.on('close', () => this.#abandon());
     if (requestCoding(request.headers['content-encoding'])) {
-      readBytes(request, service, to.model)
+      readBytes(request, this.#meter)
         .then((body) => this.#submit(body))
         .catch((error) => this.#refuse(error));
       return;
@@ -112,13 +112,13 @@ class Exchange {
   }
 
   #finishReading(): void {
-    this.#meter.release();
     this.#submit(this.#body ?? this.#whole ?? Buffer.alloc(0));
     this.#body = this.#whole = undefined;
   }
 
   #submit(body: Body | Buffer): void {
     const { service, to } = this.#target;
+    this.#meter.release();
     if (!this.#abandoned) this.#await(service.engine.submit(to, body, this.#jsonLength));
   }
 

@@ -42,6 +42,7 @@ export class Engine {
   readonly #holdsProcess: boolean;
   #pendingCount = 0;
   readonly #onIdle: (() => void)[] = [];
+  readonly #detaching = new AbortController();
   #detached = false;
   #unflushed = 0;
   readonly #flush = () => {
@@ -114,9 +115,15 @@ export class Engine {
   detach(): void {
     this.#detached = true;
     this.port.detach();
+    this.#detaching.abort();
     const error = new NereidError('UNAVAILABLE', 'the server closed before the request finished');
     for (const ticket of Object.keys(this.#pending)) this.#take(Number(ticket))?.(error, undefined as never);
     this.#checkIdle();
+  }
+
+  /** Aborts at `detach`. */
+  get signal(): AbortSignal {
+    return this.#detaching.signal;
   }
 
   get isDetached(): boolean {

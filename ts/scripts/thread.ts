@@ -1,6 +1,8 @@
 /** One instance's worker thread, as its owner sees it. A thread that dies is replaced. */
 
 import { Worker } from 'node:worker_threads';
+import { closed } from '../errors.js';
+import { onAbort } from '../inference/abort.js';
 import type { Logger } from '../logger.js';
 import type { SetupContext } from './definition.js';
 import type { Description } from './describe.js';
@@ -26,20 +28,27 @@ interface Keeper {
 export class ScriptThread {
   readonly #data: WorkerData;
   readonly #log: Logger;
+  readonly #closing: AbortSignal;
+  #forgetClosing = () => {};
   #worker: Worker | undefined;
   /** Why the current worker stopped, unless it was unloaded. */
   #stopped: Promise<Error | undefined> = Promise.resolve(undefined);
 
-  constructor(data: WorkerData, log: Logger) {
+  /** `closing` ends a thread that is not yet serving, which would keep the process alive. */
+  constructor(data: WorkerData, log: Logger, closing: AbortSignal) {
+    this.#closing = closing;
     this.#data = data;
     this.#log = log;
   }
 
   /** Starts a thread, which imports the model. */
   async start(): Promise<Description> {
+    if (this.#closing.aborted) throw closed();
     // Without the owner's flags, some of which a worker refuses.
     const worker = new Worker(new URL('worker.js', import.meta.url), { workerData: this.#data, execArgv: [] });
     this.#worker = worker;
+    this.#forgetClosing = onAbort(this.#closing, () => void worker.terminate());
+    worker.on('exit', this.#forgetClosing);
     this.#stopped = new Promise((resolve) => {
       worker.on('message', (message: FromWorker) => {
         if ('level' in message) this.#log[message.level](message.text);
@@ -66,6 +75,7 @@ export class ScriptThread {
     this.#worker?.postMessage(placement);
     await this.#hear('isServing');
     this.#worker?.unref();
+    this.#forgetClosing();
   }
 
   async #supervise(placement: Placement, keeper: Keeper): Promise<void> {

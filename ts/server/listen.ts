@@ -1,6 +1,7 @@
 /** Opens the ports that `listen` asks for: all of them, or none. */
 
 import { GRPC_RULE, GrpcListener, type GrpcOptions } from '../grpc/listener.js';
+import { isHealthCheck } from '../http/api.js';
 import type { Handler } from '../http/messages.js';
 import type { Handlers as HttpHandlers } from '../http/port/connection.js';
 import { Connections } from '../http/port/connections.js';
@@ -114,7 +115,7 @@ function httpListener(handlers: Handlers, { httpThreadCount = 1, httpTls: tls }:
 /** A full port must not look dead to its probes. */
 function surplusHandler({ service: { engine, settings }, http }: Handlers): Handler {
   return (request, response) => {
-    if (/^\/(v2|api)\/health\//.test(request.url ?? '')) return http(request, response);
+    if (isHealthCheck(request)) return http(request, response);
     const problem = `this port has its limit of ${settings.maxConnections} connections`;
     engine.port.countRefusal('queue_full');
     sendError(response, new HttpError(503, `${problem}; retry later, or raise --max-connections`));

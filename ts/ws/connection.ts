@@ -42,7 +42,9 @@ export class Connection {
   readonly #session: number;
   #backlogBytes = 0;
   #runningBytes = 0;
-  #isDraining = false;
+  /** Set once it takes no more requests, and closes after their answers. */
+  #farewell: { code: number; reason: string } | undefined;
+  #isCut = false;
   #closeTimer: NodeJS.Timeout | undefined;
   /** Whether the peer has shown life since the last ping. */
   #isAlive = true;
@@ -55,9 +57,7 @@ export class Connection {
     this.#outgoing = new Outgoing(webSocket, this.#onSent);
     this.#session = service.engine.port.beginSession();
     const pings = setInterval(() => this.#ping(), service.settings.websocketPingSecs * 1000).unref();
-    socket.on('data', () => {
-      this.#isAlive = true;
-    });
+    socket.on('data', this.#onData);
     socket.on('drain', () => this.#advance());
     webSocket.on('message', (data: Buffer, isBinary) => this.#receive(data, isBinary));
     // Each is answered with a pong, which counts towards the bound like any reply.
@@ -75,7 +75,7 @@ export class Connection {
 
   /** Answers what has come so far, refuses the rest, and closes. */
   drain(): Promise<void> {
-    this.#isDraining = true;
+    this.#farewell ??= { code: GOING_AWAY, reason: 'the server is shutting down' };
     this.#advance();
     return this.closed;
   }
@@ -88,8 +88,7 @@ export class Connection {
     const { engine, settings } = this.#service;
     const message = readMessage(data, isBinary, settings);
     if (message.kind === 'cancel') this.#cancel(message.id);
-    else if (this.#isDraining)
-      this.#sendError(message.id, new NereidError('UNAVAILABLE', 'the server is shutting down'), true);
+    else if (this.#farewell) this.#sendError(message.id, new NereidError('UNAVAILABLE', this.#farewell.reason), true);
     else if (this.#running.size + this.#backlog.size >= settings.maxRequestsPerSocket) {
       const problem = `a socket may have ${settings.maxRequestsPerSocket} requests under way`;
       const fix = 'retry later, or raise --max-requests-per-socket';
@@ -114,25 +113,29 @@ export class Connection {
       this.#takeFromBacklog(waiting);
       this.#start(waiting);
     }
-    this.#incoming.setBacklog(this.#backlogBytes);
     const isFull = this.#isCongested || this.#backlogBytes >= MAX_BACKLOG_BYTES;
     if (isFull && !webSocket.isPaused) webSocket.pause();
     if (!isFull && webSocket.isPaused) webSocket.resume();
-    if (this.#isDraining && this.#running.size + this.#backlog.size + this.#outgoing.unsentBytes === 0)
-      this.#close(GOING_AWAY, 'the server is shutting down');
-  }
-
-  #close(code: number, reason: string): void {
-    this.#webSocket.close(code, reason);
-    this.#closeTimer ??= setTimeout(() => this.destroy(), CLOSE_MS);
+    if (this.#farewell && this.#running.size + this.#backlog.size + this.#outgoing.unsentBytes === 0) {
+      webSocket.close(this.#farewell.code, this.#farewell.reason);
+      // The peer's closing handshake would not be read.
+      if (this.#isCut) this.#socket.end();
+      this.#closeTimer = setTimeout(() => this.destroy(), CLOSE_MS);
+    }
+    this.#incoming.setBacklog(this.#backlogBytes);
   }
 
   /** What the peer still sends is dropped unparsed, so that it takes no memory. */
   #cut(code: number, reason: string): void {
-    this.#close(code, reason);
-    this.#cancelAll();
-    this.#socket.removeAllListeners('data').resume().end();
+    this.#farewell = { code, reason };
+    this.#isCut = true;
+    this.#socket.removeAllListeners('data').on('data', this.#onData);
+    this.#advance();
   }
+
+  readonly #onData = (): void => {
+    this.#isAlive = true;
+  };
 
   get #isCongested(): boolean {
     return this.#outgoing.unsentBytes >= MAX_UNSENT_BYTES;

@@ -23,6 +23,7 @@ export class Incoming {
   /** Of a message that `ws` has not seen the end of, but for those in the chunk where it began. */
   #partialBytes = 0;
   #hasMessageEnded = false;
+  #isRefused = false;
   #deadline: NodeJS.Timeout | undefined;
 
   /** Half a message cannot be refused alone, since it has no id yet. So `cut` must end the connection. */
@@ -49,16 +50,21 @@ export class Incoming {
   }
 
   #endMessage(): void {
-    clearTimeout(this.#deadline);
-    [this.#partialBytes, this.#hasMessageEnded, this.#deadline] = [0, true, undefined];
+    [this.#partialBytes, this.#hasMessageEnded] = [0, true];
+    this.#stopWaiting();
     this.#resize();
+  }
+
+  #stopWaiting(): void {
+    clearTimeout(this.#deadline);
+    this.#deadline = undefined;
   }
 
   #add(bytes: number): void {
     this.#partialBytes = this.#hasMessageEnded ? 0 : Math.max(this.#partialBytes + bytes, 0);
     this.#hasMessageEnded = false;
-    if (this.#partialBytes === 0) return;
-    this.#deadline ??= setTimeout(() => this.#expire(), this.#service.settings.bodyTimeoutSecs * 1000).unref();
+    if (this.#partialBytes === 0) this.#stopWaiting();
+    else this.#deadline ??= setTimeout(() => this.#expire(), this.#service.settings.bodyTimeoutSecs * 1000).unref();
     this.#resize();
   }
 
@@ -71,12 +77,13 @@ export class Incoming {
   #resize(): void {
     const waiting = this.#partialBytes + this.#backlogBytes;
     const bytes = waiting < LEAST_COUNTED_BYTES ? 0 : waiting;
-    if (bytes === this.#heldBytes) return;
+    if (bytes === this.#heldBytes || (this.#isRefused && bytes > this.#heldBytes)) return;
     try {
       this.#hold ??= this.#service.engine.port.holdBody();
       this.#hold.resize(bytes, bytes);
       this.#heldBytes = bytes;
     } catch {
+      this.#isRefused = true;
       this.#cut(TRY_AGAIN_LATER, 'there is no room for the message; retry later, or raise --max-total-queue-byte-size');
     }
   }

@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use nereid_engine::{Call, Engine, Exchange, Model, Parts, Target};
 use nereid_status::{Error, Result};
@@ -12,6 +13,7 @@ use tokio::sync::oneshot;
 use tonic::metadata::MetadataMap;
 use tonic::{Status, Streaming};
 
+use crate::codec::Raw;
 use crate::proto::{ModelInferRequest, ModelInferResponse, ModelStreamInferResponse};
 use crate::server::Closing;
 use crate::stream::{self, Event, Reporter};
@@ -19,6 +21,12 @@ use crate::{closing, message, to_status};
 
 /// Called if the model is decoupled, with the outputs that go to shared memory.
 type OpenParts = Box<dyn FnOnce(Vec<String>) -> Result<Parts> + Send>;
+
+impl Raw for ModelInferRequest {
+    fn tensors(&mut self) -> &mut [Bytes] {
+        &mut self.raw_input_contents
+    }
+}
 
 pub(crate) async fn unary(engine: Arc<Engine>, call: tonic::Request<ModelInferRequest>) -> Result<ModelInferResponse> {
     let ((metadata, _, request), (reply, outcome)) = (call.into_parts(), oneshot::channel());

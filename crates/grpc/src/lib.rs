@@ -4,6 +4,7 @@
 //! implementation for gRPC and HTTP. [`Server`] owns the port and its threads.
 
 mod access;
+mod codec;
 mod connection;
 mod forward;
 mod infer;

@@ -1,5 +1,8 @@
 //! A call's body. A message that has come only in part counts towards the bound on waiting requests, and has a deadline.
+//!
+//! It is kept from tonic until it is whole, since tonic would at once make room for all that its prefix promises.
 
+use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -51,42 +54,65 @@ impl Progress {
     }
 }
 
+struct Partial {
+    pieces: Vec<Bytes>,
+    hold: Hold,
+    deadline: Pin<Box<Sleep>>,
+}
+
+/// What a method's caller may send.
+#[derive(Clone, Copy)]
+pub(crate) struct Allowance {
+    pub(crate) message_bytes: usize,
+    pub(crate) timeout: Duration,
+    /// If not, the body ends with its first message, which tonic would otherwise keep until the caller ended it.
+    pub(crate) is_stream: bool,
+}
+
 pub(crate) struct Metered {
     body: Body,
     engine: Arc<Engine>,
-    max_message_bytes: usize,
-    timeout: Duration,
+    allowance: Allowance,
+    is_over: bool,
     progress: Progress,
-    partial: Option<(Hold, Pin<Box<Sleep>>)>,
-    /// It waits for the whole messages before it to be read.
-    refusal: Option<Status>,
+    partial: Option<Partial>,
+    /// The pieces of whole messages, and perhaps a refusal after them.
+    readable: VecDeque<Result<Bytes, Status>>,
 }
 
 impl Metered {
-    pub(crate) fn wrap(body: Body, engine: Arc<Engine>, max_message_bytes: usize, timeout: Duration) -> Body {
-        let progress = Progress::default();
-        Body::new(Self { body, engine, max_message_bytes, timeout, progress, partial: None, refusal: None })
+    pub(crate) fn wrap(body: Body, engine: Arc<Engine>, allowance: Allowance) -> Body {
+        let (progress, readable) = Default::default();
+        Body::new(Self { body, engine, allowance, is_over: false, progress, partial: None, readable })
     }
 
-    /// Gives what of `data` may be read.
-    fn meter(&mut self, mut data: Bytes) -> Bytes {
-        let end = self.progress.advance(&data);
-        if end.is_some() {
-            self.partial = None;
+    fn take(&mut self, mut data: Bytes) {
+        if let Some(end) = self.progress.advance(&data) {
+            let earlier = self.partial.take().into_iter().flat_map(|partial| partial.pieces);
+            self.readable.extend(earlier.chain([data.split_to(end)]).map(Ok));
+            self.is_over = !self.allowance.is_stream;
         }
-        if self.progress.received == 0 {
-            return data;
+        if data.is_empty() || self.is_over {
+            return;
         }
-        let (hold, _) = self.partial.get_or_insert_with(|| (self.engine.hold(None), Box::pin(sleep(self.timeout))));
-        // tonic refuses one that is too long by itself.
-        let Some(length) = self.progress.length().filter(|&length| length <= self.max_message_bytes) else {
-            return data;
-        };
-        if let Err(error) = self.engine.resize_hold(hold, self.progress.received, length) {
-            (self.partial, self.refusal) = (None, Some(to_status(error)));
-            data.truncate(end.unwrap_or(0));
+        let Partial { pieces, hold, .. } = self.partial.get_or_insert_with(|| Partial {
+            pieces: Vec::new(),
+            hold: self.engine.hold(None),
+            deadline: Box::pin(sleep(self.allowance.timeout)),
+        });
+        pieces.push(data);
+        let (held, length) = (self.progress.received + size_of_val(&pieces[..]), self.progress.length().unwrap_or(0));
+        let limit = self.allowance.message_bytes;
+        if length > limit {
+            self.refuse(Status::out_of_range(format!("a message of {length} bytes exceeds the limit of {limit}")));
+        } else if let Err(error) = self.engine.resize_hold(hold, held, length) {
+            self.refuse(to_status(error));
         }
-        data
+    }
+
+    fn refuse(&mut self, refusal: Status) {
+        self.partial = None;
+        self.readable.push_back(Err(refusal));
     }
 }
 
@@ -95,16 +121,29 @@ impl http_body::Body for Metered {
     type Error = Status;
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        if let Some(refusal) = self.refusal.take() {
-            return Poll::Ready(Some(Err(refusal)));
+        loop {
+            if let Some(piece) = self.readable.pop_front() {
+                return Poll::Ready(Some(piece.map(Frame::data)));
+            }
+            if self.is_over {
+                return Poll::Ready(None);
+            }
+            match (Pin::new(&mut self.body).poll_frame(context), &mut self.partial) {
+                // A request's trailers mean nothing.
+                (Poll::Ready(Some(Ok(frame))), _) => self.take(frame.into_data().unwrap_or_default()),
+                (Poll::Ready(None), Some(_)) => {
+                    self.refuse(Status::internal("the call ended in the middle of a message"))
+                }
+                (Poll::Pending, Some(partial)) => {
+                    ready!(partial.deadline.as_mut().poll(context));
+                    let problem = format!(
+                        "a message took over {:?} to arrive; raise --body-timeout-secs",
+                        self.allowance.timeout
+                    );
+                    self.refuse(Status::deadline_exceeded(problem));
+                }
+                (other, _) => return other,
+            }
         }
-        if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) {
-            return Poll::Ready(frame.map(|frame| Ok(frame?.map_data(|data| self.meter(data)))));
-        }
-        let Some((_, deadline)) = &mut self.partial else { return Poll::Pending };
-        ready!(deadline.as_mut().poll(context));
-        self.partial = None;
-        let problem = format!("a message took over {:?} to arrive; raise --body-timeout-secs", self.timeout);
-        Poll::Ready(Some(Err(Status::deadline_exceeded(problem))))
     }
 }

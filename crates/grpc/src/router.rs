@@ -15,20 +15,24 @@ use tonic::body::Body;
 use tonic::codec::{Codec, CompressionEncoding};
 use tonic::server::Grpc;
 use tonic::{Request, Response, Status};
-use tonic_prost::ProstCodec;
 use tonic_reflection::server::Builder;
 use tower::util::BoxCloneSyncService;
 use tower::{ServiceExt, service_fn};
 
 use crate::access::Access;
+use crate::codec::Compacting;
 use crate::connection::Standing;
 use crate::forward::Verbatim;
-use crate::metered::Metered;
+use crate::metered::{Allowance, Metered};
 use crate::server::Closing;
 use crate::{DESCRIPTORS, Options, POOL, forward, infer, legacy, to_status, too_large};
 
 /// They are answered on a connection past the limit too.
-const HEALTH_METHODS: [&str; 4] = ["Check", "ServerLive", "ServerReady", "Health"];
+const HEALTH_METHODS: [&str; 5] = ["Check", "ServerLive", "ServerReady", "ModelReady", "Health"];
+
+/// They carry tensors or files. The others have a few names, and some need no key.
+const LARGE_METHODS: [&str; 5] = ["ModelInfer", "ModelStreamInfer", "Infer", "StreamInfer", "RepositoryModelLoad"];
+const SMALL_MESSAGE_BYTES: usize = 64 << 10;
 
 type Call = http::Request<Body>;
 type Reply = http::Response<Body>;
@@ -101,49 +105,59 @@ impl Router {
             self.engine.count_refusal("forbidden");
             return refusal.into_http();
         }
+        let is_stream = matches!(route, Route::StreamInfer | Route::LegacyStreamInfer | Route::Reflection(_));
+        let is_small = !LARGE_METHODS.contains(&method);
+        let message_bytes = self.max_message_bytes.min(if is_small { SMALL_MESSAGE_BYTES } else { usize::MAX });
+        let allowance = Allowance { message_bytes, timeout: self.body_timeout, is_stream };
         let (engine, closing) = (|| Arc::clone(&self.engine), || self.closing.clone());
-        let call = call.map(|body| Metered::wrap(body, engine(), self.max_message_bytes, self.body_timeout));
+        let call = call.map(|body| Metered::wrap(body, engine(), allowance));
         let reply = match route {
             Route::Infer => {
                 let method = |call| infer::unary(engine(), call).map_ok(Response::new).map_err(to_status);
-                self.grpc(ProstCodec::default()).unary(service_fn(method), call).await
+                self.grpc(Compacting::NEW, allowance).unary(service_fn(method), call).await
             }
             Route::StreamInfer => {
                 let method = |call| ready(Ok(Response::new(infer::streaming(engine(), call, closing()))));
-                self.grpc(ProstCodec::default()).streaming(service_fn(method), call).await
+                self.grpc(Compacting::NEW, allowance).streaming(service_fn(method), call).await
             }
             Route::Forward(method) if method.is_server_streaming() => {
                 let watch = |call: Request<_>| forward::watch(engine(), method.clone(), call.into_inner(), closing());
-                self.grpc(Verbatim)
+                self.grpc(Verbatim, allowance)
                     .server_streaming(service_fn(|call| ready(Ok(Response::new(watch(call))))), call)
                     .await
             }
             Route::Forward(method) => {
                 let ask = |call: Request<_>| forward::unary(engine(), method.clone(), call.into_inner());
-                self.grpc(Verbatim)
+                self.grpc(Verbatim, allowance)
                     .unary(service_fn(|call| ask(call).map_ok(Response::new).map_err(to_status)), call)
                     .await
             }
             Route::LegacyInfer => {
                 let method = |call| self.legacy.infer(call).map_ok(Response::new).map_err(to_status);
-                self.grpc(ProstCodec::default()).unary(service_fn(method), call).await
+                self.grpc(Compacting::NEW, allowance).unary(service_fn(method), call).await
             }
             Route::LegacyStreamInfer => {
                 let method = |call| ready(Ok(Response::new(self.legacy.stream(call, closing()))));
-                self.grpc(ProstCodec::default()).streaming(service_fn(method), call).await
+                self.grpc(Compacting::NEW, allowance).streaming(service_fn(method), call).await
             }
             Route::LegacyForward(method) => {
                 let ask = |call: Request<_>| self.legacy.forward(method.clone(), call.into_inner());
-                self.grpc(Verbatim).unary(service_fn(|call| ask(call).map(Response::new).map(Ok)), call).await
+                self.grpc(Verbatim, allowance)
+                    .unary(service_fn(|call| ask(call).map(Response::new).map(Ok)), call)
+                    .await
             }
             Route::Reflection(service) => service.clone().oneshot(call).map(|Ok(reply)| reply).await,
         };
-        let refusal = reply.extensions().get().and_then(|status| too_large(status, &self.engine));
+        let refusal = reply
+            .extensions()
+            .get()
+            .filter(|_| message_bytes == self.max_message_bytes)
+            .and_then(|status| too_large(status, &self.engine));
         refusal.map_or(reply, Status::into_http)
     }
 
-    fn grpc<C: Codec>(&self, codec: C) -> Grpc<C> {
-        let grpc = Grpc::new(codec).max_decoding_message_size(self.max_message_bytes);
+    fn grpc<C: Codec>(&self, codec: C, allowance: Allowance) -> Grpc<C> {
+        let grpc = Grpc::new(codec).max_decoding_message_size(allowance.message_bytes);
         [CompressionEncoding::Gzip, CompressionEncoding::Deflate].into_iter().fold(grpc, |grpc, encoding| {
             let grpc = grpc.accept_compressed(encoding);
             if self.compresses { grpc.send_compressed(encoding) } else { grpc }

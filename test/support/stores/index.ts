@@ -26,7 +26,7 @@ export function without(variables: Variables): Variables {
 }
 
 /** Hides the machine's own credentials, turns metadata look-ups off, and sends every store's requests to a port. */
-export function confineTo(port: number): void {
+function confineTo(port: number): void {
   const foreign = /^(AWS|AZURE|GOOGLE|GCE|CLOUD|TRITON|IDENTITY)_|_PROXY$/i;
   const [endpoint, empty] = [`http://127.0.0.1:${port}`, folder()];
   setVariables({

@@ -96,7 +96,7 @@ export const HTTP_FLAGS: Flag<State>[] = [
 
 export const GRPC_FLAGS: Flag<State>[] = [
   ...portFlags('grpc'),
-  grpcOption('reuse-grpc-port', 'reusePort', BOOL),
+  grpcOption('reuse-grpc-port', 'reusePort', BOOL, 'Let several servers share the port. Default: false'),
   grpcOption(
     'grpc-max-input-size',
     'maxInputSize',

@@ -42,6 +42,8 @@ export class Connection {
   /** Set until it has been written. */
   #response: Response | undefined;
   #awaited: { what: Awaited; since: number } | undefined;
+  /** What the kernel had taken at the last check, if more was waiting. */
+  #takenBytes: number | undefined;
   #isConsuming = false;
   #keepsAlive = true;
   /** What comes from now on is dropped. */
@@ -85,7 +87,7 @@ export class Connection {
 
   /** Ends it if the caller has taken too long. */
   checkPatience(now: number): void {
-    if (!this.#awaited && this.#response?.writableEnded) this.#await('answer');
+    if (!this.#awaited || this.#awaited.what === 'answer') this.#watchReading();
     if (!this.#awaited) return;
     const [{ what, since }, { headerTimeoutSecs, bodyTimeoutSecs }] = [this.#awaited, this.#limits];
     const seconds = what === 'close' ? CLOSE_SECONDS : what === 'head' ? headerTimeoutSecs : bodyTimeoutSecs;
@@ -101,6 +103,15 @@ export class Connection {
 
   destroy(): void {
     this.#socket.destroy();
+  }
+
+  /** A stream's reader has the whole time again whenever it has taken a part. */
+  #watchReading(): void {
+    const { writableLength } = this.#socket;
+    const taken = this.#response && writableLength > 0 ? this.#socket.bytesWritten - writableLength : undefined;
+    if (taken !== this.#takenBytes) this.#awaited = undefined;
+    this.#takenBytes = taken;
+    if (taken !== undefined) this.#await('answer');
   }
 
   /** Gives whether to go on reading. */

@@ -61,10 +61,10 @@ export const script: Backend = {
       if (!file) return undefined;
       const fail = (error: unknown) => report.error('load-failed', { file }, withoutOurFrames(stackOf(error)));
       if (isIsolated) return importDefinition(file).then(openHere).catch(fail);
-      const first = new ScriptThread({ file, context }, log);
+      const first = new ScriptThread({ file, context }, log, engine.signal);
       try {
         return await open(request, await first.start(), async (placement, slot, index) => {
-          const thread = index === 0 ? first : new ScriptThread({ file, context }, log);
+          const thread = index === 0 ? first : new ScriptThread({ file, context }, log, engine.signal);
           if (index > 0) await thread.start();
           await thread.serve(placement, {
             isWanted: () => !slot.isClosed(),

@@ -14,10 +14,17 @@ use tonic::{Request, Status, Streaming};
 use super::infer::{Answer, LegacyExchange, Payload};
 use super::proto::{InferRequest, InferResponse, InferResponseHeader, ModelControlResponse};
 use super::request_status;
+use crate::codec::Raw;
 use crate::infer::{Leaving, text};
 use crate::server::Closing;
 use crate::stream::{self, Event, Reporter};
 use crate::{closing, forward};
+
+impl Raw for InferRequest {
+    fn tensors(&mut self) -> &mut [Bytes] {
+        &mut self.raw_input
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct Service {

@@ -1,0 +1,58 @@
+//! The codec of inference messages.
+
+use std::marker::PhantomData;
+
+use bytes::{Buf, Bytes};
+use prost::Message;
+use tonic::Status;
+use tonic::codec::{Codec, DecodeBuf, Decoder};
+use tonic_prost::{ProstCodec, ProstEncoder};
+
+/// What a message may have besides its tensors, and still lend them.
+const SPARE_BYTES: usize = 1024;
+
+/// A request whose raw tensors are slices of its message.
+pub(crate) trait Raw: Message + Default + 'static {
+    fn tensors(&mut self) -> &mut [Bytes];
+}
+
+/// Copies tensors that are the lesser part of their message. A queue counts only them, and they would keep it all.
+pub(crate) struct Compacting<Reply, Request>(PhantomData<fn(Reply) -> Request>);
+
+impl<Reply, Request> Compacting<Reply, Request> {
+    pub(crate) const NEW: Self = Self(PhantomData);
+}
+
+impl<Reply: Message + 'static, Request: Raw> Codec for Compacting<Reply, Request> {
+    type Encode = Reply;
+    type Decode = Request;
+    type Encoder = ProstEncoder<Reply>;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        ProstCodec::<Reply, Request>::default().encoder()
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self::NEW
+    }
+}
+
+impl<Reply, Request: Raw> Decoder for Compacting<Reply, Request> {
+    type Item = Request;
+    type Error = Status;
+
+    fn decode(&mut self, from: &mut DecodeBuf) -> Result<Option<Request>, Status> {
+        decode(from).map(Some)
+    }
+}
+
+fn decode<Request: Raw>(message: impl Buf) -> Result<Request, Status> {
+    let size = message.remaining();
+    let mut request = Request::decode(message).map_err(|error| Status::internal(error.to_string()))?;
+    let tensors = request.tensors();
+    if size > SPARE_BYTES + 2 * tensors.iter().map(Bytes::len).sum::<usize>() {
+        tensors.iter_mut().for_each(|tensor| *tensor = Bytes::copy_from_slice(tensor));
+    }
+    Ok(request)
+}
