@@ -69,7 +69,9 @@ function readRequest(request: unknown, place: string): FileRequest {
     const subject = `${place}: input '${input.name}'`;
     if (tensors.has(input.name)) throw invalid(`${subject} is given twice`);
     if (!Array.isArray(input.data)) throw invalid(`${subject} needs its values as a list in "data"`);
-    const datatype = input.datatype === undefined ? undefined : String(input.datatype);
+    const { datatype } = input;
+    if (datatype !== undefined && typeof datatype !== 'string')
+      throw invalid(`${subject} has the datatype ${show(datatype)}; write its name, such as "FP32"`);
     tensors.set(input.name, { content: input.data.flat(Infinity), shape: readShape(input.shape, subject), datatype });
   }
   const outputs = [request.outputs ?? []].flat().map((output) => {

@@ -1,4 +1,4 @@
-const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?(?:\d[\d.eE+-]*|Infinity)|NaN/g;
+const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"?|-?(?:\d[\d.eE+-]*|Infinity)|NaN/g;
 
 /** As `JSON.parse`, but what that would round or refuse comes as a string: long integers, `NaN` and `Infinity`. */
 export function parseLossless(json: string): unknown {
