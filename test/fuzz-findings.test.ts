@@ -1,12 +1,15 @@
 /** What the fuzz targets' properties have caught. A pattern that backtracks on a long input would time out. */
 
 import { describe, expect, test } from 'vitest';
+import { readInputFile } from '../ts/bench/input-file.js';
 import { decodeResponse, parseReply, prepare } from '../ts/client/codec.js';
 import { parseConfig } from '../ts/config/parse.js';
 import { quote } from '../ts/config/print.js';
 import { Report, renderDiagnostic } from '../ts/diagnostic.js';
 import { decodeText } from '../ts/files.js';
+import { parseLossless } from '../ts/inference/json.js';
 import { checkRequest } from '../ts/inference/request.js';
+import { folder } from './support/repository.js';
 
 describe('a config', () => {
   function read(text: string) {
@@ -57,4 +60,14 @@ describe('the client refuses a reply', () => {
     const request = prepare('m', checkRequest({ inputs: {} }, {}), true);
     expect(() => decodeResponse(reply, request)).toThrow(`not one of the v2 protocol: output 'y' ${problem}`);
   });
+});
+
+test('JSON with a long string that never closes is refused', () => {
+  expect(() => parseLossless(`"${'\\"'.repeat(3e5)}`)).toThrow(SyntaxError);
+});
+
+test("a benchmark's input whose datatype is no string is refused by name", async () => {
+  const inputs = [{ name: 'x', datatype: { toString: 1 }, data: [1] }];
+  const root = folder({ 'in.json': JSON.stringify({ inputs }) });
+  await expect(readInputFile(`${root}/in.json`)).rejects.toThrow("input 'x' has the datatype");
 });

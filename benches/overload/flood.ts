@@ -4,7 +4,7 @@ import type { Figures } from '../report.js';
 import { cycle } from '../workload.js';
 import { openLoop, type Stage } from './stage.js';
 
-export const [BODY_BYTES, BODIES_PER_SECOND] = [2e6, 100];
+export const [BODY_BYTES, BODIES_PER_SECOND] = [2e6, 50];
 
 const REFUSAL = /HTTP\/1.1 503 .*\nretry-after:|^gRPC status 14:/is;
 
