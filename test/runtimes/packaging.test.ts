@@ -7,21 +7,28 @@ import { expectCommandToServe, installAndUse, NO_PYTHON_ENVIRONMENT, withOnly } 
 import { launch, NEREID, ROOT, succeed } from '../support/process.js';
 import { folder } from '../support/repository.js';
 
-test('from a git URL, the command and the library serve, and a script ends by itself', async () => {
-  // The working tree, so that what is tested is what is about to be committed.
-  const cwd = folder();
-  for (const file of (await succeed(['git', 'ls-files', '--cached', '--others', '--exclude-standard']))
-    .trim()
-    .split('\n')) {
-    mkdirSync(dirname(join(cwd, file)), { recursive: true });
-    if (statSync(join(ROOT, file), { throwIfNoEntry: false })) cpSync(join(ROOT, file), join(cwd, file));
-  }
-  await succeed(
-    ['sh', '-c', 'git init -q && git add . && git -c user.name=test -c user.email=test@localhost commit -qm test'],
-    { cwd },
-  );
-  await installAndUse(`git+file://${cwd}`, NO_PYTHON_ENVIRONMENT);
-});
+/** It builds the addon again, perhaps on two cores that other suites share. */
+const BUILD_TIMEOUT_MS = 40 * 60_000;
+
+test(
+  'from a git URL, the command and the library serve, and a script ends by itself',
+  async () => {
+    // The working tree, so that what is tested is what is about to be committed.
+    const cwd = folder();
+    for (const file of (await succeed(['git', 'ls-files', '--cached', '--others', '--exclude-standard']))
+      .trim()
+      .split('\n')) {
+      mkdirSync(dirname(join(cwd, file)), { recursive: true });
+      if (statSync(join(ROOT, file), { throwIfNoEntry: false })) cpSync(join(ROOT, file), join(cwd, file));
+    }
+    await succeed(
+      ['sh', '-c', 'git init -q && git add . && git -c user.name=test -c user.email=test@localhost commit -qm test'],
+      { cwd },
+    );
+    await installAndUse(`git+file://${cwd}`, NO_PYTHON_ENVIRONMENT);
+  },
+  BUILD_TIMEOUT_MS,
+);
 
 test('a bundle is under 50 MB, and serves, tests and benchmarks with no Node or Rust', async ({ annotate }) => {
   const cwd = folder();
