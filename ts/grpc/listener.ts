@@ -4,7 +4,6 @@ import { lookup } from 'node:dns/promises';
 import { messageOf, NereidError } from '../errors.js';
 import type { GrpcServer } from '../native/addon.js';
 import { BOOLEAN, fields, given, integer, type Rule } from '../rules.js';
-import { Keys } from '../server/keys.js';
 import type { Service } from '../server/service.js';
 import { asText, TLS_RULE, type TlsOptions } from '../server/tls.js';
 import { methodsNeeding, methodsOf } from './methods.js';
@@ -82,7 +81,7 @@ export class GrpcListener {
     const { address } = await lookup(host.replace(/^\[(.*)\]$/, '$1')).catch((cause) => {
       throw new NereidError('UNAVAILABLE', `cannot listen for gRPC on ${host}:${port}: ${messageOf(cause)}`, { cause });
     });
-    const { engine, settings } = this.#service;
+    const { engine, settings, keys } = this.#service;
     const { tls, compression, maxInputSize, threadCount, ...rest } = { ...GRPC_DEFAULTS, ...given(this.#options) };
     const options = {
       ...rest,
@@ -98,7 +97,7 @@ export class GrpcListener {
         key: `triton-grpc-protocol-${header.toLowerCase()}`,
         value,
       })),
-      keyRules: [...new Keys(settings.keyDigests).rules].map(([right, rule]) => ({
+      keyRules: [...keys.rules].map(([right, rule]) => ({
         ...rule,
         methods: methodsNeeding(right),
       })),

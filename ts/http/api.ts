@@ -5,7 +5,7 @@ import { LegacyFraming } from '../legacy/framing.js';
 import { LEGACY_ROOT, LEGACY_ROUTES, type LegacyRoute } from '../legacy/routes.js';
 import type { Logger } from '../logger.js';
 import { type ApiGroup, checkRestrictions, Origins } from '../server/access.js';
-import { Keys, RIGHTS, type Right } from '../server/keys.js';
+import { RIGHTS, type Right } from '../server/keys.js';
 import type { Service } from '../server/service.js';
 import { SOCKET_PATH } from '../ws/api.js';
 import { readBytes, readObject } from './body.js';
@@ -50,13 +50,11 @@ export function isHealthCheck({ url = '' }: HttpRequest): boolean {
 export class HttpApi {
   readonly #service: Service;
   readonly #origins: Origins;
-  readonly #keys: Keys;
   readonly #logger: Logger;
 
   constructor(service: Service, logger: Logger) {
     this.#service = service;
     this.#origins = new Origins(service.settings.allowOrigins);
-    this.#keys = new Keys(service.settings.keyDigests);
     this.#logger = logger;
   }
 
@@ -126,13 +124,13 @@ export class HttpApi {
   }
 
   #admit(request: HttpRequest, api: ApiGroup, right: Right | undefined = RIGHTS[api]): void {
-    const [{ engine, settings }, { headers, method }] = [this.#service, request];
+    const [{ engine, settings, keys }, { headers, method }] = [this.#service, request];
     // Any page can send a POST without asking. It cannot read the reply, but loading a model needs none.
     const changesState = method === 'POST' && right === 'control';
     const problem =
       checkRestrictions(settings.httpRestrictedApi, api, headers) ??
       (changesState && this.#origins.checkControl(headers));
-    const refusal = problem ? { status: 403, problem } : this.#keys.check(right, headers);
+    const refusal = problem ? { status: 403, problem } : keys.check(right, headers);
     if (refusal) {
       engine.port.countRefusal('forbidden');
       throw new HttpError(refusal.status, refusal.problem);

@@ -43,7 +43,6 @@ export class Engine {
   #pendingCount = 0;
   readonly #onIdle: (() => void)[] = [];
   readonly #detaching = new AbortController();
-  #detached = false;
   #unflushed = 0;
   readonly #flush = () => {
     this.#unflushed = 0;
@@ -75,7 +74,7 @@ export class Engine {
 
   /** `T` is what the port's method says of its ticket's value. The process stays alive while any ticket is awaited. */
   expect<T, Part = T>(ticket: number, callback: Callback<T>, onPart?: (part: Part) => void): void {
-    if (this.#detached) {
+    if (this.isDetached) {
       queueMicrotask(() => callback(closed(), undefined as never));
       return;
     }
@@ -113,7 +112,6 @@ export class Engine {
 
   /** Lets go of the engine, failing whatever is still awaited. */
   detach(): void {
-    this.#detached = true;
     this.port.detach();
     this.#detaching.abort();
     const error = new NereidError('UNAVAILABLE', 'the server closed before the request finished');
@@ -127,7 +125,7 @@ export class Engine {
   }
 
   get isDetached(): boolean {
-    return this.#detached;
+    return this.signal.aborted;
   }
 
   #drain(): void {

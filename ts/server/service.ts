@@ -5,6 +5,7 @@ import { describeModel } from '../models/description.js';
 import type { Engine } from '../native/engine.js';
 import { MANIFEST } from '../package.js';
 import type { ModelMetadata } from '../types.js';
+import { Keys } from './keys.js';
 import type { OwnerCalls } from './owner.js';
 import { type SharedSettings, unpackSettings } from './shared.js';
 import { SharedMemory } from './shared-memory.js';
@@ -38,6 +39,7 @@ export interface Health {
 export class Service {
   readonly engine: Engine;
   readonly settings: SharedSettings;
+  readonly keys: Keys;
   readonly sharedMemory: SharedMemory;
 
   readonly #ownerCalls: OwnerCalls | undefined;
@@ -47,6 +49,7 @@ export class Service {
     this.#ownerCalls = ownerCalls;
     this.engine = engine;
     this.settings = unpackSettings(engine);
+    this.keys = new Keys(this.settings.keyDigests);
     this.sharedMemory = new SharedMemory(engine, this.settings.allowClientShm);
   }
 

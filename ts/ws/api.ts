@@ -8,7 +8,6 @@ import { STATUS_HEADERS } from '../http/reply.js';
 import { PLAIN_PROTOCOL } from '../inference/subprotocols.js';
 import { require } from '../package.js';
 import { checkRestrictions, Origins } from '../server/access.js';
-import { Keys } from '../server/keys.js';
 import type { Service } from '../server/service.js';
 import { Connection } from './connection.js';
 
@@ -17,7 +16,6 @@ export const SOCKET_PATH = '/v2/ws';
 export class SocketApi {
   readonly #service: Service;
   readonly #origins: Origins;
-  readonly #keys: Keys;
   readonly #connections = new Set<Connection>();
   #handshakes: WebSocketServer | undefined;
   #isDraining = false;
@@ -25,16 +23,15 @@ export class SocketApi {
   constructor(service: Service) {
     this.#service = service;
     this.#origins = new Origins(service.settings.allowOrigins);
-    this.#keys = new Keys(service.settings.keyDigests);
   }
 
   upgrade(request: HttpRequest, socket: Duplex, head: Buffer, next?: () => void): void {
-    const { engine, settings } = this.#service;
+    const { engine, settings, keys } = this.#service;
     const isOurs = request.url?.split('?')[0] === SOCKET_PATH;
     const problem =
       this.#origins.check(request.headers) ??
       checkRestrictions(settings.httpRestrictedApi, 'inference', request.headers);
-    const refusal = problem ? { status: 403, problem } : this.#keys.check('inference', request.headers);
+    const refusal = problem ? { status: 403, problem } : keys.check('inference', request.headers);
     if (!isOurs && next) next();
     else if (!isOurs) refuse(socket, 404, `Not Found; the WebSocket is at ${SOCKET_PATH}`);
     else if (this.#isDraining) refuse(socket, 503, 'the server is shutting down');

@@ -1,7 +1,7 @@
-import { isAbsolute, join, normalize } from 'node:path';
+import { join } from 'node:path';
 import { at, type ModelConfig } from '../../config/schema.js';
 import { messageOf } from '../../errors.js';
-import { kindOf, readText } from '../../files.js';
+import { kindOf, readText, staysWithin } from '../../files.js';
 import type { TensorFlowOptions } from '../../native/addon.js';
 import { coreLimit } from '../../runtimes/cores.js';
 import { tensorflow as runtime } from '../../runtimes/tensorflow.js';
@@ -25,7 +25,7 @@ export const tensorflow: Backend = {
     const { engine, config, parameters, opLibraries } = context;
     const ofSavedModel = (key: string) => (isSavedModel(config) && parameters.text(key)) || undefined;
     const initOpsFile = parameters.read(INIT_OPS, "a file's name within the model's folder", (name) =>
-      isAbsolute(name) || normalize(name).split('/')[0] === '..' ? undefined : name,
+      staysWithin(name) ? name : undefined,
     );
     const fraction = parameters.read('gpu-memory-fraction', 'a number from 0 to 1', (text) =>
       Number(text) >= 0 && Number(text) <= 1 ? Number(text) : undefined,
