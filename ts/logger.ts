@@ -1,4 +1,5 @@
 import { type Diagnostic, renderDiagnostic } from './diagnostic.js';
+import { printable } from './printable.js';
 
 /** `console` is one, as are pino's and winston's loggers. */
 export interface Logger {
@@ -57,12 +58,6 @@ export class SwitchedLogger implements Logger {
   error(message: string): void {
     if (this.settings.error) this.#sink.error(printable(message));
   }
-}
-
-/** A message may quote a caller, whose text must not steer a terminal. */
-function printable(message: string): string {
-  const spell = (character: string) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
-  return message.replaceAll(/(?![\t\n])[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu, spell);
 }
 
 export function logDiagnostics(logger: Logger, diagnostics: readonly Diagnostic[]): void {

@@ -10,6 +10,7 @@ export const BOOLEAN: Rule = ['true or false', (value) => typeof value === 'bool
 export const NUMBER: Rule = ['a number of 0 or more', (value) => typeof value === 'number' && value >= 0];
 export const PEM: Rule = ["a PEM file's contents", (value) => typeof value === 'string' || value instanceof Uint8Array];
 
+export const KEY_VARIABLES = { inference: 'NEREID_API_KEYS', control: 'NEREID_CONTROL_KEYS' } as const;
 export const KEY_FORM = 'printable ASCII with no space or comma';
 
 export function isKey(value: unknown): boolean {

@@ -1,10 +1,11 @@
 /** The report as plain text. */
 
+import { printable } from '../printable.js';
 import type { Block, Section } from './sections.js';
-import { alignColumns, withoutControls } from './text.js';
+import { alignColumns } from './text.js';
 
 export function renderText({ title, blocks }: Section): string {
-  return withoutControls(`\n${title}\n${blocks.map(renderBlock).join('\n')}`.replaceAll(/\n{3,}/g, '\n\n').trimEnd());
+  return printable(`\n${title}\n${blocks.map(renderBlock).join('\n')}`.replaceAll(/\n{3,}/g, '\n\n').trimEnd());
 }
 
 function renderBlock(block: Block): string {

@@ -1,5 +1,7 @@
 /** Numbers, tables and outside text, as a report shows them. */
 
+import { printable } from '../printable.js';
+
 /** Three significant digits, which is more than a benchmark repeats to. */
 export function showNumber(value: number | undefined): string {
   return value !== undefined && Number.isFinite(value)
@@ -14,12 +16,7 @@ export function alignColumns(rows: readonly (readonly string[])[], leftColumns =
   return rows.map((row) => row.map(align).join('   ').trimEnd()).join('\n');
 }
 
-/** A server's text could otherwise drive the terminal, and XML allows none of these. */
-export function withoutControls(text: string): string {
-  return text.replace(/[^\P{Cc}\n\t]/gu, '\uFFFD');
-}
-
 /** For HTML and SVG, in text or in a quoted attribute. */
 export function escapeMarkup(text: string): string {
-  return withoutControls(text).replace(/[&<>"']/g, (sign) => `&#${sign.charCodeAt(0)};`);
+  return printable(text).replace(/[&<>"']/g, (sign) => `&#${sign.charCodeAt(0)};`);
 }

@@ -11,11 +11,12 @@ import type { Progress } from '../bench/runner.js';
 import { adviceSection, comparisonSection, describeRun, modelSection } from '../bench/sections.js';
 import type { Target } from '../bench/target.js';
 import { renderText } from '../bench/terminal.js';
-import { showNumber, withoutControls } from '../bench/text.js';
+import { showNumber } from '../bench/text.js';
 import { invalid } from '../errors.js';
 import { kindOf } from '../files.js';
 import { writeOutput } from '../full-disk.js';
 import { MANIFEST } from '../package.js';
+import { printable } from '../printable.js';
 import { describeFlags, flag } from './arguments.js';
 import { BENCH_FLAGS, type BenchState, DEFAULT_CONCURRENCY, initialBenchState } from './flags/bench.js';
 import type { ServeCommand } from './flags/state.js';
@@ -147,7 +148,7 @@ function createProgress(): Progress {
   let [current, last] = ['', ''];
   return {
     begin(what) {
-      current = withoutControls(what);
+      current = printable(what);
       showProgress(`${current}${last && ` (last: ${last})`}`);
     },
     end({ rowsPerSecond, latencyMs, failed }) {

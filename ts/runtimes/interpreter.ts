@@ -10,6 +10,7 @@ import { invalid, messageOf } from '../errors.js';
 import { kindOf } from '../files.js';
 import { lackOfRoom } from '../full-disk.js';
 import type { Logger } from '../logger.js';
+import { KEY_VARIABLES } from '../rules.js';
 import { withScratch } from '../scratch.js';
 import { cachePath, cachePlace } from './cache.js';
 import { activeEnvironment } from './python.js';
@@ -60,7 +61,7 @@ function variables(changes: NodeJS.ProcessEnv): Record<string, string> {
 
 /** The server's variables, without its keys. */
 export function workerEnvironment(changes: NodeJS.ProcessEnv = {}): Record<string, string> {
-  const secrets: NodeJS.ProcessEnv = { NEREID_API_KEYS: undefined, NEREID_CONTROL_KEYS: undefined };
+  const secrets = Object.fromEntries(Object.values(KEY_VARIABLES).map((name) => [name, undefined]));
   const entries = Object.entries({ ...process.env, ...changes, ...secrets });
   return Object.fromEntries(entries.filter((entry): entry is [string, string] => entry[1] !== undefined));
 }

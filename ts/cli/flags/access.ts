@@ -3,7 +3,7 @@
 import { readFileSync } from 'node:fs';
 import { invalid, messageOf } from '../../errors.js';
 import { decodeText } from '../../files.js';
-import { isKey, KEY_FORM } from '../../rules.js';
+import { isKey, KEY_FORM, KEY_VARIABLES } from '../../rules.js';
 import type { ApiKeys } from '../../server/keys.js';
 import type { TlsOptions } from '../../server/tls.js';
 import { BOOL, type Flag, flag, text } from '../arguments.js';
@@ -12,8 +12,8 @@ import { type State, setterFor } from './state.js';
 const TITLES = { http: 'HTTP', grpc: 'gRPC' };
 
 const KEY_SOURCES = [
-  { right: 'inference', name: 'api-key-file', variable: 'NEREID_API_KEYS', purpose: 'run models' },
-  { right: 'control', name: 'control-key-file', variable: 'NEREID_CONTROL_KEYS', purpose: 'change the server' },
+  { right: 'inference', name: 'api-key-file', variable: KEY_VARIABLES.inference, purpose: 'run models' },
+  { right: 'control', name: 'control-key-file', variable: KEY_VARIABLES.control, purpose: 'change the server' },
 ] as const;
 
 export function tlsFlags(kind: keyof typeof TITLES): Flag<State>[] {
