@@ -3,7 +3,6 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { get } from 'node:http';
-import { type AddressInfo, createServer } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { PACKAGE_ROOT } from '../ts/package.js';
@@ -26,14 +25,6 @@ const STOP_LIMIT_SECONDS = 20;
 const START_LIMIT_MS = 300_000;
 const POLL_MS = 5;
 const OUTPUT_KEPT = 4000;
-
-export async function freePorts(): Promise<Ports> {
-  const [http, grpc] = [createServer().listen(0, '127.0.0.1'), createServer().listen(0, '127.0.0.1')];
-  await Promise.all([once(http, 'listening'), once(grpc, 'listening')]);
-  const ports = { http: (http.address() as AddressInfo).port, grpc: (grpc.address() as AddressInfo).port };
-  await Promise.all([once(http.close(), 'close'), once(grpc.close(), 'close')]);
-  return ports;
-}
 
 export function nereidLaunch(repository: string, { http, grpc }: Ports, ...flags: string[]): Launch {
   const listen = Object.entries({ http, grpc, metrics: 0 }).flatMap(([service, port]) => [

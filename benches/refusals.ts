@@ -6,7 +6,8 @@ import { text } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
 import { request } from 'undici';
 import type { Ports } from './clients/remote.js';
-import { Command, freePorts, nereidLaunch } from './command.js';
+import { Command, nereidLaunch } from './command.js';
+import { freePorts } from './ports.js';
 import { Processes } from './processes.js';
 import { writeModel, X_TO_Y } from './synthetic.js';
 

@@ -67,7 +67,8 @@ test('a table has medians and ranges, without the warm-up, and ratios within a r
 test('a server ends with the run, even if the run is killed', async () => {
   const { child, printed } = launch(
     script(`
-      import { Command, freePorts, nereidLaunch } from './dist/benches/command.js';
+      import { Command, nereidLaunch } from './dist/benches/command.js';
+      import { freePorts } from './dist/benches/ports.js';
       const ports = await freePorts();
       await new Command(nereidLaunch('model_repository', ports), ports).ready();
       console.log(\`port \${ports.http}.\`);`),

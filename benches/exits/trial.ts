@@ -2,7 +2,8 @@
 
 import { setTimeout } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { Command, freePorts, nereidLaunch } from '../command.js';
+import { Command, nereidLaunch } from '../command.js';
+import { freePorts } from '../ports.js';
 import { commandLineOf, mappedFilesOf, sessionOf, unlessGone } from '../proc.js';
 import { holdsWithin } from '../program.js';
 import { Ledger } from '../soak/ledger.js';

@@ -3,8 +3,9 @@
 import { alignColumns, showNumber } from '../../ts/bench/text.js';
 import { flag } from '../../ts/cli/arguments.js';
 import { messageOf } from '../../ts/errors.js';
-import { Command, freePorts, nereidLaunch } from '../command.js';
+import { Command, nereidLaunch } from '../command.js';
 import { POSITIVE, SEED, setter } from '../options.js';
+import { freePorts } from '../ports.js';
 import { needProc } from '../proc.js';
 import { readFlags, runProgram, scratchFolder } from '../program.js';
 import { seeded } from '../workload.js';

@@ -1,10 +1,11 @@
 /** How soon the command is ready, and what it uses while nobody calls. */
 
 import { setTimeout } from 'node:timers/promises';
-import { Command, freePorts, nereidLaunch } from '../command.js';
+import { Command, nereidLaunch } from '../command.js';
 import { compare } from '../compare.js';
 import { remote } from '../contender.js';
 import { digits, EXAMPLE_REPOSITORY } from '../models.js';
+import { freePorts } from '../ports.js';
 import { needProc, residentBytes } from '../proc.js';
 import { Processes } from '../processes.js';
 import type { Run } from '../suite.js';

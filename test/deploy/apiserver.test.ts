@@ -5,9 +5,9 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Agent, fetch } from 'undici';
 import { expect, onTestFinished, test } from 'vitest';
+import { unusedPorts } from '../../benches/ports.js';
 import {
   FULL_OLD_MANIFEST,
-  freePorts,
   KSERVE_SOURCE,
   MANIFEST_FILES,
   manifest,
@@ -19,7 +19,7 @@ import { launch, NEREID, succeed } from '../support/process.js';
 import { folder } from '../support/repository.js';
 
 async function startApiServer() {
-  const [port, ...etcdPorts] = await freePorts(3);
+  const [port, ...etcdPorts] = await unusedPorts(3);
   const [store, peers] = etcdPorts.map((each) => `http://127.0.0.1:${each}`);
   const key = generateKeyPairSync('rsa', { modulusLength: 2048 }).privateKey.export({ type: 'pkcs1', format: 'pem' });
   const token = randomUUID();

@@ -4,8 +4,9 @@ import { createHash } from 'node:crypto';
 import { existsSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { unusedPorts } from '../../benches/ports.js';
 import { version } from '../../package.json';
-import { freePorts, PATIENTLY } from '../support/deploy.js';
+import { PATIENTLY } from '../support/deploy.js';
 import { installAndUse, withOnly } from '../support/install.js';
 import { launch, ROOT, succeed } from '../support/process.js';
 import { folder, write } from '../support/repository.js';
@@ -15,7 +16,7 @@ const PLATFORM_PACKAGE = `nereid-server-linux-${process.arch}-gnu`;
 const readJson = (...path: string[]) => JSON.parse(readFileSync(join(...path), 'utf8'));
 
 async function startRegistry() {
-  const host = `127.0.0.1:${(await freePorts(1))[0]}`;
+  const host = `127.0.0.1:${(await unusedPorts(1))[0]}`;
   const packages = { '**': { access: '$all', publish: '$all' } };
   const config = { listen: host, storage: 'storage', max_body_size: '200mb', web: { enable: false }, packages };
   const cwd = folder({ 'config.yaml': JSON.stringify(config), npmrc: `//${host}/:_authToken=anyone` });

@@ -2,7 +2,8 @@
 
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { freePorts, PATIENTLY } from '../support/deploy.js';
+import { unusedPorts } from '../../benches/ports.js';
+import { PATIENTLY } from '../support/deploy.js';
 import { floatsOf, grpcClient, rowMessage } from '../support/grpc.js';
 import { scrape } from '../support/metrics.js';
 import { scale } from '../support/onnx.js';
@@ -56,7 +57,7 @@ async function startReplica(ports: Ports, factor: number, delaySecs: number) {
 }
 
 async function startService(delaySecs: number, checkEvery: string) {
-  const [port, ...free] = await freePorts(7);
+  const [port, ...free] = await unusedPorts(7);
   const ports = [0, 3].map((at) => ({ http: free[at], grpc: free[at + 1], metrics: free[at + 2] }));
   const replicas = await Promise.all(ports.map((each) => startReplica(each, 2, delaySecs)));
   startProxy(port, ports, checkEvery);

@@ -1,6 +1,4 @@
-import { once } from 'node:events';
 import { readdirSync, readFileSync } from 'node:fs';
-import { type AddressInfo, createServer } from 'node:net';
 import { join } from 'node:path';
 import { parseAllDocuments } from 'yaml';
 import { ROOT } from './process.js';
@@ -73,15 +71,6 @@ export function manifest(path: string) {
 export const MANIFEST_FILES = ['kserve', 'kubernetes'].flatMap((folder) =>
   readdirSync(join(DEPLOY, folder)).map((file) => `${folder}/${file}`),
 );
-
-/** For servers that cannot be asked which port they took. */
-export async function freePorts(count: number): Promise<number[]> {
-  const servers = Array.from({ length: count }, () => createServer().listen(0, '127.0.0.1'));
-  await Promise.all(servers.map((server) => once(server, 'listening')));
-  const ports = servers.map((server) => (server.address() as AddressInfo).port);
-  await Promise.all(servers.map((server) => once(server.close(), 'close')));
-  return ports;
-}
 
 /** For `expect.poll`, while a server starts. */
 export const PATIENTLY = { timeout: 180_000, interval: 200 };
