@@ -6,13 +6,14 @@ import os
 import sys
 import threading
 import traceback
+from weakref import WeakKeyDictionary
 
 from .channel import Message
 from .instance import instance
 from .logger import Logger
 
-# Set on a thread that is dying of an exception, whose senders are let go right after.
-crashes = threading.local()
+# The exceptions that threads died of. Each is noted before its thread lets go of its senders.
+crashes: WeakKeyDictionary[threading.Thread, str] = WeakKeyDictionary()
 
 
 def note_crashes() -> None:
@@ -20,7 +21,7 @@ def note_crashes() -> None:
 
     def note(crash: threading.ExceptHookArgs) -> None:
         if crash.exc_value and not isinstance(crash.exc_value, SystemExit):
-            crashes.summary = summarize(crash.exc_value)
+            crashes[threading.current_thread()] = summarize(crash.exc_value)
         report(crash)
 
     threading.excepthook = note

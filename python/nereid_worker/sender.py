@@ -36,6 +36,7 @@ class InferenceResponseSender:
         self._request, self._wanted, self._is_decoupled = request, wanted, is_decoupled
         self._changed = threading.Condition()
         self._has_responded = False
+        self._last_user = threading.current_thread()
         self._is_cancelled = False
         # The model has said that it is done.
         self._is_closed = False
@@ -56,7 +57,7 @@ class InferenceResponseSender:
             self._check_turn(response)
             if not self._has_ended:
                 self._transmit(response or InferenceResponse(), bool(flags))
-            self._has_responded = True
+            self._has_responded, self._last_user = True, threading.current_thread()
             self._is_closed = bool(flags)
 
     def is_cancelled(self) -> bool:
@@ -113,7 +114,8 @@ class InferenceResponseSender:
 
     def __del__(self) -> None:
         """Nothing can answer now, and the caller would wait for ever."""
-        crash = getattr(crashes, "summary", None)
+        # Another thread, such as that of `execute`, may be the last to let go.
+        crash = crashes.get(self._last_user) or crashes.get(threading.current_thread())
         if crash:
             self._end(TritonError(f"the thread that had the request failed: {crash}"))
         else:

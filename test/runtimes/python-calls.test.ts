@@ -214,13 +214,19 @@ describe('the repository', () => {
   });
 });
 
-test('a stream whose thread raises ends with the exception', async () => {
+test.each([
+  ['after `execute` has returned', 'time.sleep(0.2)', 'pass'],
+  ['while `execute` still has the request', 'pass', 'thread.join()'],
+])('a stream whose thread raises %s ends with the exception', async (_, inThread, inExecute) => {
   const body = `
     def execute(self, requests):
         def work(sender):
             sender.send(y(1))
+            ${inThread}
             raise ValueError("midway")
-        threading.Thread(target=work, args=[requests[0].get_response_sender()]).start()`;
+        thread = threading.Thread(target=work, args=[requests[0].get_response_sender()])
+        thread.start()
+        ${inExecute}`;
   const { server } = await serve(pythonModel('m', body, DECOUPLED));
   await expect(collect(server.stream('m', vector(1)))).rejects.toThrow('ValueError: midway');
 });
