@@ -143,7 +143,8 @@ describe('a SavedModel', () => {
       await read('seven').catch(({ code, message }) => console.log(code, message));
       console.log((await read('7')).outputs.y.data[0]);
       await server.close();`);
-    expect(await launch(program).ended).toMatchObject({
+    // On some CPUs TensorFlow announces oneDNN, whatever its log level.
+    expect(await launch(program, { env: { TF_ENABLE_ONEDNN_OPTS: '0' } }).ended).toMatchObject({
       code: 0,
       output: expect.stringMatching(/^INVALID_ARG .*could not correctly convert string: seven.*\n7\n$/),
     });
