@@ -145,6 +145,35 @@ describe('compression', () => {
     expect(JSON.parse(unpack(reply.body)).outputs[0].data).toEqual(Array(20_000).fill(1));
   });
 
+  // Bodies expand in steps of 1 MiB.
+  test.each([2 ** 20 - 4, 2 ** 20, 2 ** 21 + 4])('%i bytes in two gzip members arrive whole', async (length) => {
+    const { url } = await serve(echo('m'));
+    const sent = Buffer.from(Float32Array.from({ length: length / 4 }, (_, index) => index).buffer);
+    const members = [gzipSync(sent.subarray(0, 1001)), gzipSync(sent.subarray(1001))];
+    const { headers, body } = await plainPost(`${url}/v2/models/m/infer`, members, {
+      'Inference-Header-Content-Length': '0',
+      'Content-Encoding': 'gzip',
+      'Accept-Encoding': 'gzip',
+    });
+    expect(sent.equals(gunzipSync(body).subarray(Number(headers['inference-header-content-length'])))).toBe(true);
+  });
+
+  test.each([
+    ['gzip', gzipSync],
+    ['deflate', deflateSync],
+  ])('%s that is cut off, damaged or absent is refused, and an empty body is none', async (coding, pack) => {
+    const [{ url }, packed, headers] = [await serve(echo('m')), pack(json), { 'Content-Encoding': coding }];
+    const wrongChecksum = packed.map((byte, index) => (index === packed.length - 1 ? ~byte : byte));
+    for (const sent of [packed.subarray(0, -1), packed.subarray(0, 50), wrongChecksum, json]) {
+      const { status, body } = await plainPost(`${url}/v2/models/m/infer`, [sent], headers);
+      expect([status, String(body)]).toEqual([
+        400,
+        expect.stringContaining(`${coding}, but the body does not decompress`),
+      ]);
+    }
+    expect((await plainPost(`${url}/v2/repository/index`, [], headers)).status).toBe(200);
+  });
+
   test('the size limit holds for every encoding, and the next request succeeds', async () => {
     const { url, post } = await serve(echo('m'), { httpMaxInputSize: 10_000 });
     const target = `${url}/v2/models/m/infer`;

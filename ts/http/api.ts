@@ -117,7 +117,11 @@ export class HttpApi {
       handleInfer(request, response, { service, to, framing, ownsSocket });
       return;
     }
-    Promise.resolve(route.method === 'POST' ? readBytes(request, BodyMeter.until(response, service)) : Buffer.alloc(0))
+    Promise.resolve(
+      route.method === 'POST'
+        ? readBytes(request, BodyMeter.until(response, service), service.engine)
+        : Buffer.alloc(0),
+    )
       .then((body) => answer(service, part, body))
       .then((reply) => framing.send(response, route.gives, reply))
       .catch((error) => this.#fail(request, response, error, route));

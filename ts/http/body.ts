@@ -6,11 +6,11 @@ import { expand, requestCoding } from './compression.js';
 import type { HttpRequest } from './messages.js';
 
 /** A whole body, decompressed. */
-export async function readBytes(request: HttpRequest, meter: BodyMeter): Promise<Buffer> {
+export async function readBytes(request: HttpRequest, meter: BodyMeter, engine: Engine): Promise<Buffer> {
   const coding = requestCoding(request.headers['content-encoding']);
   meter.declare(Number(request.headers['content-length'] ?? 0));
   const sent = await collect(request, meter);
-  return coding ? expand(sent, coding, meter) : sent;
+  return coding ? expand(sent, coding, meter, engine) : sent;
 }
 
 /** The same as JSON, which is `{}` if there is none. */
@@ -19,7 +19,7 @@ export async function readObject(
   meter: BodyMeter,
   engine: Engine,
 ): Promise<Record<string, unknown>> {
-  const bytes = await readBytes(request, meter);
+  const bytes = await readBytes(request, meter, engine);
   engine.read((port) => port.checkJson(bytes));
   let body: unknown;
   try {

@@ -1,18 +1,9 @@
-import { promisify } from 'node:util';
-import zlib from 'node:zlib';
-import { invalid, messageOf } from '../errors.js';
+import { addon } from '../native/addon.js';
+import type { Engine } from '../native/engine.js';
 import type { BodyMeter } from './body-meter.js';
 import { HttpError } from './reply.js';
 
 export type Coding = 'gzip' | 'deflate';
-
-/** Below this, compressing costs less than handing the work to another thread. */
-const MAX_INLINE_BYTES = 8192;
-
-const CODINGS = {
-  gzip: { compress: promisify(zlib.gzip), compressNow: zlib.gzipSync, expander: zlib.createGunzip },
-  deflate: { compress: promisify(zlib.deflate), compressNow: zlib.deflateSync, expander: zlib.createInflate },
-};
 
 export function requestCoding(header: string | undefined): Coding | undefined {
   const name = header?.trim().toLowerCase();
@@ -34,23 +25,21 @@ export function replyCoding(header: string | undefined): Coding | undefined {
   return best;
 }
 
-export async function expand(body: Buffer, coding: Coding, meter: BodyMeter): Promise<Buffer> {
-  const chunks: Buffer[] = [];
+export async function expand(body: Buffer, coding: Coding, meter: BodyMeter, engine: Engine): Promise<Buffer> {
+  if (body.length === 0) return body;
+  const [expansion, steps] = [new (addon().Expansion)(body, coding), [] as Buffer[]];
   try {
-    for await (const chunk of CODINGS[coding].expander({ chunkSize: 64 << 10 }).end(body)) {
-      meter.addInflated(chunk.length);
-      chunks.push(chunk);
+    for (;;) {
+      const step = Buffer.from(await engine.result<ArrayBuffer>(engine.port.expand(expansion)));
+      meter.addInflated(step.length);
+      steps.push(step);
+      if (step.length < addon().EXPANSION_STEP_BYTES) return Buffer.concat(steps);
     }
-  } catch (error) {
-    if (!(error as NodeJS.ErrnoException).code?.startsWith('Z_')) throw error;
-    throw invalid(`Content-Encoding is ${coding}, but the body does not decompress: ${messageOf(error)}`);
+  } finally {
+    expansion.discard();
   }
-  return Buffer.concat(chunks);
 }
 
-/** At the fastest level: tensors shrink little further at the others, for several times the work. */
-export async function compress(body: Buffer, coding: Coding): Promise<Buffer> {
-  const level = zlib.constants.Z_BEST_SPEED;
-  if (body.length <= MAX_INLINE_BYTES) return CODINGS[coding].compressNow(body, { level });
-  return CODINGS[coding].compress(body, { level, chunkSize: 256 << 10 });
+export async function compress(body: Buffer, coding: Coding, engine: Engine): Promise<Buffer> {
+  return Buffer.from(await engine.result<ArrayBuffer>(engine.port.compress(body, coding)));
 }

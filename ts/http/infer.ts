@@ -86,7 +86,7 @@ class Exchange {
     const request = this.#request;
     this.#response.on('close', () => this.#abandon());
     if (requestCoding(request.headers['content-encoding'])) {
-      readBytes(request, this.#meter)
+      readBytes(request, this.#meter, this.#target.service.engine)
         .then((body) => this.#submit(body))
         .catch((error) => this.#refuse(error));
       return;
@@ -140,7 +140,7 @@ class Exchange {
   }
 
   #send(reply: EncodedReply): void {
-    const [response, { framing }, { parts }] = [this.#response, this.#target, reply];
+    const [response, { service, framing }, { parts }] = [this.#response, this.#target, reply];
     const headers = framing.headers(reply);
     const coding = replyCoding(this.#request.headers['accept-encoding']);
     const [first] = parts;
@@ -160,7 +160,7 @@ class Exchange {
     const copy = Buffer.concat(chunks);
     release();
     if (coding) Object.assign(headers, { 'Content-Encoding': coding, Vary: 'Accept-Encoding' });
-    Promise.resolve(coding ? compress(copy, coding) : copy)
+    Promise.resolve(coding ? compress(copy, coding, service.engine) : copy)
       .then((body) => write(response, headers, [body]))
       .catch((error) => framing.fail(response, error));
   }

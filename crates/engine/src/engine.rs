@@ -49,7 +49,7 @@ pub struct Engine {
     pub gpus: Gpus,
     pub tracer: Tracer,
     pub owner: Arc<dyn Owner>,
-    pub(crate) offload: Offload,
+    pub offload: Offload,
     pub(crate) loads_on_demand: bool,
     /// The requests from outside, as opposed to those that models make on their behalf.
     pub(crate) outer_calls: Activity,

@@ -45,6 +45,7 @@ pub use engine::{Answer, Engine, Owner, Settings};
 pub use ensemble::{EnsemblePlan, StepPlan};
 pub use intake::{Bounds, Hold};
 pub use model::{Model, Source};
+pub use offload::Offload;
 pub use plan::{Division, InputPlan, MetricsPlan, OutputPlan, Plan, Stacking, TensorPlan};
 pub use ragged::{BatchInputKind, BatchInputPlan};
 pub use regions::{RegionInfo, RegionSource, Regions};

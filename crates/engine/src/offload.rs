@@ -10,7 +10,7 @@ type Task = Box<dyn FnOnce() + Send>;
 
 /// Threads for large requests, which would hold up a front end on the way in and an instance on the way out.
 #[derive(Clone)]
-pub(crate) struct Offload(mpsc::Sender<Task>);
+pub struct Offload(mpsc::Sender<Task>);
 
 impl Offload {
     pub(crate) fn start() -> Result<Self> {
@@ -25,7 +25,7 @@ impl Offload {
     }
 
     /// Runs the task on the pool if it `is_slow`, and otherwise at once.
-    pub(crate) fn run_if(&self, is_slow: bool, task: impl FnOnce() + Send + 'static) {
+    pub fn run_if(&self, is_slow: bool, task: impl FnOnce() + Send + 'static) {
         if !is_slow {
             task();
         } else if let Err(mpsc::SendError(task)) = self.0.send(Box::new(task)) {

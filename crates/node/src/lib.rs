@@ -5,6 +5,7 @@
 
 pub mod backends;
 pub mod bodies;
+pub mod compression;
 pub mod engine;
 pub mod grpc;
 pub mod http;

@@ -37,6 +37,10 @@ pub(crate) fn thrown(error: Error) -> napi::Error<&'static str> {
     napi::Error::new(error.code.name(), error.message)
 }
 
+fn closed() -> Error {
+    Error::unavailable("the server is closed")
+}
+
 #[napi]
 pub struct Port {
     /// `None` once detached.
@@ -181,7 +185,7 @@ impl Port {
 
     pub(crate) fn engine(&self) -> Result<&Arc<SharedEngine>> {
         let open = self.engine.as_ref().filter(|engine| !engine.closed.load(Ordering::Relaxed));
-        open.ok_or_else(|| Error::unavailable("the server is closed"))
+        open.ok_or_else(closed)
     }
 
     pub(crate) fn reply(&mut self) -> Reply {
@@ -214,6 +218,22 @@ impl Port {
             };
             spawn_thread("nereid-control", run).map(|_| None)
         })
+    }
+
+    /// Runs work as `Offload::run_if` does. A closed engine still takes it, since its last replies may need it.
+    pub(crate) fn offload<T: ToNapiValue + Send + 'static>(
+        &mut self,
+        is_slow: bool,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> u32 {
+        let reply = self.reply();
+        let ticket = reply.ticket;
+        if let Some(engine) = &self.engine {
+            engine.offload.run_if(is_slow, move || reply.send(contain_panic(work)));
+        } else {
+            reply.send::<()>(Err(closed()));
+        }
+        ticket
     }
 }
 
