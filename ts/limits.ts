@@ -83,7 +83,7 @@ export const LIMITS: Record<keyof Limits, Limit> = {
     unit: 'SECONDS',
     min: 1,
     max: 1e6,
-    help: 'For a body or message to arrive, and an HTTP answer to be read.',
+    help: 'For a body or message to arrive, and an answer to be read.',
   },
 };
 

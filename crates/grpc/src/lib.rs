@@ -14,6 +14,7 @@ mod metered;
 mod router;
 mod server;
 mod stream;
+mod unread;
 
 pub use access::{KeyRule, Restriction};
 pub use server::{Options, Server, Tls};

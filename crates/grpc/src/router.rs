@@ -25,7 +25,7 @@ use crate::connection::Standing;
 use crate::forward::Verbatim;
 use crate::metered::{Allowance, Metered};
 use crate::server::Closing;
-use crate::{DESCRIPTORS, Options, POOL, forward, infer, legacy, to_status, too_large};
+use crate::{DESCRIPTORS, Options, POOL, forward, infer, legacy, to_status, too_large, unread};
 
 /// They are answered on a connection past the limit too.
 const HEALTH_METHODS: [&str; 5] = ["Check", "ServerLive", "ServerReady", "ModelReady", "Health"];
@@ -117,7 +117,8 @@ impl Router {
                 self.grpc(Compacting::NEW, allowance).unary(service_fn(method), call).await
             }
             Route::StreamInfer => {
-                let method = |call| ready(Ok(Response::new(infer::streaming(engine(), call, closing()))));
+                let replies = |call| unread::limit(infer::streaming(engine(), call, closing()), self.body_timeout);
+                let method = |call| ready(Ok(Response::new(replies(call))));
                 self.grpc(Compacting::NEW, allowance).streaming(service_fn(method), call).await
             }
             Route::Forward(method) if method.is_server_streaming() => {
@@ -137,7 +138,8 @@ impl Router {
                 self.grpc(Compacting::NEW, allowance).unary(service_fn(method), call).await
             }
             Route::LegacyStreamInfer => {
-                let method = |call| ready(Ok(Response::new(self.legacy.stream(call, closing()))));
+                let replies = |call| unread::limit(self.legacy.stream(call, closing()), self.body_timeout);
+                let method = |call| ready(Ok(Response::new(replies(call))));
                 self.grpc(Compacting::NEW, allowance).streaming(service_fn(method), call).await
             }
             Route::LegacyForward(method) => {

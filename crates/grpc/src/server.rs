@@ -49,7 +49,7 @@ pub struct Options {
     pub max_calls_per_connection: u32,
     /// How long a connection may take to make its first call.
     pub header_timeout: Duration,
-    /// How long a message may take to arrive, once it has begun to.
+    /// How long a message may take to arrive, once it has begun to, and a stream's reply to be read.
     pub body_timeout: Duration,
 }
 

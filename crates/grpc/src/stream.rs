@@ -80,7 +80,7 @@ pub(crate) fn serve<Q: Message + 'static, R: Message + 'static>(
 }
 
 impl<Q: Message, R: Message, S: Fn(Q, Reporter<R>) -> Leaving> Session<Q, R, S> {
-    /// tonic asks only when the connection has room, which is what paces a decoupled model.
+    /// It is asked only when the connection has room, which is what paces a decoupled model.
     async fn next(&mut self) -> Option<Result<R, Status>> {
         loop {
             let first = self.unanswered.iter().find(|(_, request)| request.is_ordered);
