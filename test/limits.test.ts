@@ -253,6 +253,21 @@ describe('a caller who stops reading a stream loses it, and the model goes on to
   });
 });
 
+test('a gRPC stream that is read late fails only if it lost an answer', async () => {
+  const { grpc } = await serve(FILES, { bodyTimeoutSecs: 2 });
+  const inputs = [{ name: 'x', datatype: 'UINT8', shape: [MIB] }];
+  const request = serialize('ModelInfer', { model_name: 'bytes', inputs, raw_input_contents: [Buffer.alloc(MIB)] });
+  const readLate = async (count: number) => {
+    const { stream, outcome, replies } = rawCall(grpc, 'ModelStreamInfer');
+    stream.pause().end(Buffer.concat(Array(count).fill(request)));
+    await sleep(4000);
+    await once(stream.resume(), 'end');
+    const isWhole = Buffer.concat(replies).length > count * MIB;
+    expect((await outcome).code, `${count} requests`).toBe(isWhole ? 'OK' : 'DEADLINE_EXCEEDED');
+  };
+  await Promise.all([1, 2, 3, 4, 5].map(readLate));
+});
+
 test('a gRPC call is answered without waiting for its end, and one with no tensors must be small', async () => {
   const { grpc } = await serve(FILES);
   const unended = rawCall(grpc);

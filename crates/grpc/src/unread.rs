@@ -23,16 +23,17 @@ pub(crate) fn limit<R: Send + 'static>(replies: Replies<R>, patience: Duration) 
 
 async fn pass_on<R>(mut replies: Replies<R>, to_caller: mpsc::Sender<R>, patience: Duration) -> Result<(), Status> {
     let too_slow = |_| {
-        let fix = "read the stream as it comes, or raise --body-timeout-secs";
-        Status::deadline_exceeded(format!("a response was left unread for over {patience:?}; {fix}"))
+        let fix = "read the stream faster, or raise --body-timeout-secs";
+        Status::deadline_exceeded(format!("the client made no room for the next response in {patience:?}; {fix}"))
     };
-    while let Ok(room) = timeout(patience, to_caller.reserve()).await.map_err(too_slow)? {
+    loop {
         let next = tokio::select! {
             next = replies.next() => next,
             () = to_caller.closed() => None,
         };
-        let Some(reply) = next else { break };
-        room.send(reply?);
+        let Some(reply) = next else { return Ok(()) };
+        if timeout(patience, to_caller.send(reply?)).await.map_err(too_slow)?.is_err() {
+            return Ok(());
+        }
     }
-    Ok(())
 }
