@@ -145,7 +145,7 @@ describe('compression', () => {
     expect(JSON.parse(unpack(reply.body)).outputs[0].data).toEqual(Array(20_000).fill(1));
   });
 
-  // Bodies expand in steps of 1 MiB.
+  // A step of expansion reads up to 256 KiB, and gives up to 1 MiB.
   test.each([2 ** 20 - 4, 2 ** 20, 2 ** 21 + 4])('%i bytes in two gzip members arrive whole', async (length) => {
     const { url } = await serve(echo('m'));
     const sent = Buffer.from(Float32Array.from({ length: length / 4 }, (_, index) => index).buffer);
@@ -156,6 +156,17 @@ describe('compression', () => {
       'Accept-Encoding': 'gzip',
     });
     expect(sent.equals(gunzipSync(body).subarray(Number(headers['inference-header-content-length'])))).toBe(true);
+  });
+
+  test.each([
+    ['zeros after it, which gzip allows', [gzipSync(json), Buffer.alloc(512)]],
+    ['whole steps of empty members before it', [Buffer.concat(Array(30_001).fill(gzipSync(''))), gzipSync(json)]],
+  ])('a gzip body may have %s', async (_, parts) => {
+    const target = `${(await serve(echo('m'))).url}/v2/models/m/infer`;
+    const { body } = await plainPost(target, parts, { 'Content-Encoding': 'gzip' });
+    expect(JSON.parse(body).outputs[0].data).toEqual(JSON.parse(json).inputs[0].data);
+    const damaged = await plainPost(target, [...parts, Buffer.from([0, 1])], { 'Content-Encoding': 'gzip' });
+    expect(damaged.status).toBe(400);
   });
 
   test.each([

@@ -29,12 +29,12 @@ export async function expand(body: Buffer, coding: Coding, meter: BodyMeter, eng
   if (body.length === 0) return body;
   const [expansion, steps] = [new (addon().Expansion)(body, coding), [] as Buffer[]];
   try {
-    for (;;) {
+    while (!expansion.isOver()) {
       const step = Buffer.from(await engine.result<ArrayBuffer>(engine.port.expand(expansion)));
       meter.addInflated(step.length);
       steps.push(step);
-      if (step.length < addon().EXPANSION_STEP_BYTES) return Buffer.concat(steps);
     }
+    return Buffer.concat(steps);
   } finally {
     expansion.discard();
   }

@@ -49,7 +49,9 @@ pub struct Engine {
     pub gpus: Gpus,
     pub tracer: Tracer,
     pub owner: Arc<dyn Owner>,
-    pub offload: Offload,
+    pub(crate) offload: Offload,
+    /// Apart from `offload`, since compressing a large reply takes many times as long as encoding it.
+    pub compression: Offload,
     pub(crate) loads_on_demand: bool,
     /// The requests from outside, as opposed to those that models make on their behalf.
     pub(crate) outer_calls: Activity,
@@ -79,7 +81,8 @@ impl Engine {
             gpus: Gpus::new(settings.pools, log),
             tracer: Tracer::default(),
             owner,
-            offload: Offload::start()?,
+            offload: Offload::start("nereid-codec")?,
+            compression: Offload::start("nereid-zlib")?,
             loads_on_demand: settings.loads_on_demand,
             outer_calls: Activity::default(),
             is_draining: false.into(),

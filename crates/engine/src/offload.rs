@@ -13,13 +13,13 @@ type Task = Box<dyn FnOnce() + Send>;
 pub struct Offload(mpsc::Sender<Task>);
 
 impl Offload {
-    pub(crate) fn start() -> Result<Self> {
+    pub(crate) fn start(thread_name: &str) -> Result<Self> {
         let (sender, tasks) = mpsc::channel::<Task>();
         let tasks = Arc::new(Mutex::new(tasks));
         for _ in 0..core_count().min(MAX_THREADS) {
             let tasks = Arc::clone(&tasks);
             let next = move || tasks.lock().recv().ok();
-            spawn_thread("nereid-codec", move || std::iter::from_fn(next).for_each(|task| task()))?;
+            spawn_thread(thread_name, move || std::iter::from_fn(next).for_each(|task| task()))?;
         }
         Ok(Self(sender))
     }

@@ -1,60 +1,65 @@
 //! HTTP's content codings. `node:zlib` will not do: a thread that ends while it makes a stream aborts the process.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use flate2::Compression;
-use flate2::bufread::{GzEncoder, MultiGzDecoder, ZlibDecoder, ZlibEncoder};
+use flate2::bufread::{GzEncoder, ZlibEncoder};
 use napi_derive::napi;
 use nereid_status::Error;
 use parking_lot::Mutex;
 
+use crate::expander::Expander;
 use crate::port::Port;
 use crate::values::Copied;
 
-/// Below this, compressing costs less than handing the work to another thread.
+/// Below this, the work costs less than handing it to another thread.
 const MAX_INLINE_BYTES: usize = 8192;
-
-/// How far a body expands before it is counted towards its limits again.
-#[napi]
-pub const EXPANSION_STEP_BYTES: u32 = 1 << 20;
 
 /// A copy of a compressed body, and how far it has been read.
 #[napi]
 pub struct Expansion {
-    decoder: Arc<Mutex<Box<dyn Read + Send>>>,
+    /// `None` once it is over.
+    expander: Arc<Mutex<Option<Expander>>>,
     coding: String,
+    is_slow: bool,
 }
 
 #[napi]
 impl Expansion {
     #[napi(constructor, catch_unwind)]
     pub fn new(body: &[u8], #[napi(ts_arg_type = "'gzip' | 'deflate'")] coding: String) -> Self {
-        let body = Cursor::new(body.to_vec());
-        let decoder: Box<dyn Read + Send> = match &*coding {
-            "gzip" => Box::new(MultiGzDecoder::new(body)),
-            _ => Box::new(ZlibDecoder::new(body)),
-        };
-        Self { decoder: Arc::new(Mutex::new(decoder)), coding }
+        let expander = if coding == "gzip" { Expander::gzip(body.to_vec()) } else { Expander::zlib(body.to_vec()) };
+        Self { expander: Arc::new(Mutex::new(Some(expander))), coding, is_slow: body.len() > MAX_INLINE_BYTES }
+    }
+
+    /// Ask only between steps, or it waits for one.
+    #[napi(catch_unwind)]
+    pub fn is_over(&self) -> bool {
+        self.expander.lock().is_none()
     }
 
     /// As `Body.discard`.
     #[napi(catch_unwind)]
     pub fn discard(&mut self) {
-        self.decoder = Arc::new(Mutex::new(Box::new(io::empty())));
+        self.expander = Arc::default();
     }
 }
 
 #[napi]
 impl Port {
-    /// The ticket's value is an `ArrayBuffer` of the next `EXPANSION_STEP_BYTES`, or of fewer at the end.
+    /// The ticket's value is an `ArrayBuffer` of what one step gave, which may be nothing.
     #[napi(catch_unwind)]
     pub fn expand(&mut self, expansion: &Expansion) -> u32 {
-        let (decoder, coding) = (Arc::clone(&expansion.decoder), expansion.coding.clone());
-        self.offload(true, move || {
-            read_all(decoder.lock().by_ref().take(EXPANSION_STEP_BYTES.into())).map_err(|error| {
-                Error::invalid(format!("Content-Encoding is {coding}, but the body does not decompress: {error}"))
-            })
+        let (expander, coding) = (Arc::clone(&expansion.expander), expansion.coding.clone());
+        self.run_coding(expansion.is_slow, move || {
+            let (mut expander, mut bytes) = (expander.lock(), Vec::new());
+            let is_over =
+                expander.as_mut().map_or(Ok(true), |expander| expander.step(&mut bytes)).map_err(|error| {
+                    Error::invalid(format!("Content-Encoding is {coding}, but the body does not decompress: {error}"))
+                })?;
+            expander.take_if(|_| is_over);
+            Ok(Copied(bytes.into()))
         })
     }
 
@@ -63,7 +68,7 @@ impl Port {
     pub fn compress(&mut self, body: &[u8], #[napi(ts_arg_type = "'gzip' | 'deflate'")] coding: String) -> u32 {
         // Tensors shrink little further at the other levels, for several times the work.
         let (body, level) = (body.to_vec(), Compression::fast());
-        self.offload(body.len() > MAX_INLINE_BYTES, move || {
+        self.run_coding(body.len() > MAX_INLINE_BYTES, move || {
             let compressed = match &*coding {
                 "gzip" => read_all(GzEncoder::new(&body[..], level)),
                 _ => read_all(ZlibEncoder::new(&body[..], level)),

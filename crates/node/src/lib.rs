@@ -7,6 +7,7 @@ pub mod backends;
 pub mod bodies;
 pub mod compression;
 pub mod engine;
+mod expander;
 pub mod grpc;
 pub mod http;
 pub mod inspect;

@@ -220,8 +220,8 @@ impl Port {
         })
     }
 
-    /// Runs work as `Offload::run_if` does. A closed engine still takes it, since its last replies may need it.
-    pub(crate) fn offload<T: ToNapiValue + Send + 'static>(
+    /// Slow work goes to the compression threads. A closed engine still takes it, since its last replies may need it.
+    pub(crate) fn run_coding<T: ToNapiValue + Send + 'static>(
         &mut self,
         is_slow: bool,
         work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -229,7 +229,7 @@ impl Port {
         let reply = self.reply();
         let ticket = reply.ticket;
         if let Some(engine) = &self.engine {
-            engine.offload.run_if(is_slow, move || reply.send(contain_panic(work)));
+            engine.compression.run_if(is_slow, move || reply.send(contain_panic(work)));
         } else {
             reply.send::<()>(Err(closed()));
         }
