@@ -160,7 +160,8 @@ describe('compression', () => {
 
   test.each([
     ['zeros after it, which gzip allows', [gzipSync(json), Buffer.alloc(512)]],
-    ['whole steps of empty members before it', [Buffer.concat(Array(30_001).fill(gzipSync(''))), gzipSync(json)]],
+    // Enough of them that steps end in a member's header, in its trailer, and between two.
+    ['whole steps of empty members before it', [Buffer.concat(Array(70_000).fill(gzipSync(''))), gzipSync(json)]],
   ])('a gzip body may have %s', async (_, parts) => {
     const target = `${(await serve(echo('m'))).url}/v2/models/m/infer`;
     const { body } = await plainPost(target, parts, { 'Content-Encoding': 'gzip' });

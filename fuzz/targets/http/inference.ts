@@ -17,7 +17,8 @@ const INPUT = '{"inputs":[{"name":"x","datatype":"INT16","shape":[1,2],"paramete
 
 const SEPARATOR = '\n\n';
 
-const NOT_IN_HEADERS = /[^\t -~\x80-\xff]/g;
+/** Without what no header can hold. */
+const asSent = (value = ''): string => value.replaceAll(/[^\t -~\x80-\xff]/g, '');
 
 /** What is before the first empty line, and the body after it. */
 function divide(input: Buffer): [string, Buffer] {
@@ -36,7 +37,7 @@ export async function openInference(folder: string): Promise<Required<Target>> {
   const { httpPort } = await server.listen({ httpAddress: '127.0.0.1', httpPort: 0 });
   const client = new Client(`http://127.0.0.1:${httpPort}`);
   const post = async (path: string, named: [string, string | undefined][], body: Buffer) => {
-    const headers = named.flatMap(([name, value]) => (value ? [name, value.replaceAll(NOT_IN_HEADERS, '')] : []));
+    const headers = named.flatMap(([name, value]) => (value ? [name, asSent(value)] : []));
     const reply = await client.request({ method: 'POST', path, headers, body });
     return { ...reply, bytes: Buffer.from(await reply.body.arrayBuffer()) };
   };
@@ -50,7 +51,7 @@ export async function openInference(folder: string): Promise<Required<Target>> {
       const status = String(headers['nv-status']);
       assert.match(status, statusCode === 200 ? /^code: SUCCESS/ : /^code: (INVALID_ARG|NOT_FOUND)/);
       if (statusCode !== 200) return status.replace(/^.*?"|" server_id.*/g, '');
-      if (!header.includes('cls')) assert.deepEqual(bytes.subarray(0, body.length), body);
+      if (!asSent(header).includes('cls')) assert.deepEqual(bytes.subarray(0, body.length), body);
       return undefined;
     },
   });
@@ -69,7 +70,7 @@ export async function openInference(folder: string): Promise<Required<Target>> {
       const { statusCode, headers, bytes } = await post('/v2/models/numbers/infer', named, body);
       assert.ok(statusCode < 500, bytes.toString());
       const coding = headers['content-encoding'] as 'gzip' | 'deflate' | undefined;
-      assert.ok(!coding || named[1]?.[1]?.replaceAll(NOT_IN_HEADERS, '').toLowerCase().includes(coding));
+      assert.ok(!coding || asSent(values[1]).toLowerCase().includes(coding));
       const plain = coding ? { gzip: gunzipSync, deflate: inflateSync }[coding](bytes) : bytes;
       const jsonLength = Number(headers['inference-header-content-length'] ?? plain.length);
       const { error, outputs } = JSON.parse(plain.toString('utf8', 0, jsonLength));
@@ -84,6 +85,7 @@ export async function openInference(folder: string): Promise<Required<Target>> {
       oldNumbers: old('numbers', [
         'id: 1 batch_size: 2 input { name: "x" dims: 2 batch_byte_size: 8 } output { name: "y" }\n\nabcdefgh',
         'batch_size: 1 input { name: "x" dims: [2] } output { name: "y" cls { count: 1 } }\n\nabcd',
+        'batch_size: 1 input { name: "x" dims: [2] } output { name: "y" c\nls { count: 1 } }\n\nabcd',
       ]),
       oldStrings: old('strings', [
         'batch_size: 1 input { name: "x" dims: 2 batch_byte_size: 9 }\n\n\x01\0\0\0a\0\0\0\0',
