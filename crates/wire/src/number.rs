@@ -7,30 +7,34 @@ use fast_float2::FastFloat;
 pub(crate) fn integer(text: &[u8]) -> Option<(i128, usize)> {
     let sign = usize::from(text.first() == Some(&b'-'));
     let (mut magnitude, mut end) = (0_u64, sign);
-    while let Some(&digit @ b'0'..=b'9') = text.get(end) {
-        magnitude = magnitude.checked_mul(10)?.checked_add(u64::from(digit - b'0'))?;
+    while let Some(&digit @ b'0'..=b'9') = text.get(end)
+        && let Some(longer) = magnitude.checked_mul(10).and_then(|tens| tens.checked_add(u64::from(digit - b'0')))
+    {
+        magnitude = longer;
         end += 1;
     }
     let (magnitude, end) = match text.get(end) {
         _ if end == sign => return None,
-        Some(b'.' | b'e' | b'E') => whole_decimal(text, sign)?,
-        _ => (i128::from(magnitude), end),
+        // After more digits than fit, an exponent may still bring the number into range.
+        Some(b'.' | b'e' | b'E' | b'0'..=b'9') => whole_decimal(text, sign)?,
+        _ => (magnitude, end),
     };
+    let magnitude = i128::from(magnitude);
     Some((if sign == 1 { -magnitude } else { magnitude }, end))
 }
 
 /// Works on the digits, since going through a float would round integers above 2^53.
-fn whole_decimal(text: &[u8], start: usize) -> Option<(i128, usize)> {
+fn whole_decimal(text: &[u8], start: usize) -> Option<(u64, usize)> {
     let (_, end) = fast_float2::parse_partial::<f64, _>(text).ok()?;
     let token = str::from_utf8(&text[start..end]).ok()?;
     let (mantissa, exponent) = token.split_once(['e', 'E']).unwrap_or((token, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     // With an exponent too long for this, only a zero fits.
     let point = i64::from(exponent.parse().unwrap_or(i32::MAX)) + whole.len() as i64;
-    let mut value = 0_i128;
+    let mut value = 0_u64;
     for (place, digit) in (1..).zip(whole.bytes().chain(fraction.bytes())).filter(|&(_, digit)| digit != b'0') {
-        let weight = 10_i128.checked_pow(u32::try_from(point - place).ok()?)?;
-        value = value.checked_add(weight.checked_mul(i128::from(digit - b'0'))?)?;
+        let weight = 10_u64.checked_pow(u32::try_from(point - place).ok()?)?;
+        value = value.checked_add(weight.checked_mul(u64::from(digit - b'0'))?)?;
     }
     Some((value, end))
 }

@@ -49,6 +49,8 @@ fn whole_numbers_are_exact_in_any_spelling() {
         ("1e3", 1000),
         ("1.5E+1", 15),
         ("1200e-2", 12),
+        ("111111111111111841800e-2", 1_111_111_111_111_118_418),
+        ("-922337203685477580800.0e-2", i64::MIN),
         ("-0.0", 0),
     ] {
         assert_eq!(one("INT64", text).unwrap(), value.to_le_bytes(), "{text}");
