@@ -7,7 +7,7 @@ import { applyFix } from './support/fixes.js';
 import { onnx, scale } from './support/onnx.js';
 import { launch, NEREID, ROOT } from './support/process.js';
 import { ensemble, folder, model, serve } from './support/repository.js';
-import { useStandIns } from './support/stand-in.js';
+import { useSimulatedGpu } from './support/simulated-gpu.js';
 
 async function doctor(cwd: string, args: string[], env = {}) {
   const { code, stdout } = await launch([...NEREID, 'doctor', ...args, '--json'], { cwd, env }).ended;
@@ -141,14 +141,14 @@ test.each([
 });
 
 describe('with GPUs', () => {
-  const { env, run } = useStandIns();
+  const { env, run } = useSimulatedGpu();
   const report = async (files, ...flags: string[]) =>
     JSON.parse((await run('doctor', files, '--json', ...flags)).stdout);
 
   test('the driver and each GPU are listed, and a runtime that cannot use them is named', async () => {
     const { machine, diagnostics } = await report(model('m', scale(1)), '--min-supported-compute-capability=8.0');
     expect(machine).toMatchObject({
-      driver: { cuda: '12.4' },
+      driver: { cuda: '13.0' },
       gpus: [{ compute_capability: '9.0', memory_bytes: 2 ** 30 }, { compute_capability: '7.5' }],
     });
     expect(diagnostics.slice(0, 3)).toMatchObject([
@@ -160,10 +160,10 @@ describe('with GPUs', () => {
 
   test('a runtime for a newer CUDA than the driver has is named', async () => {
     const library = readFileSync(join(env.LD_LIBRARY_PATH, 'libnvinfer.so.10'));
-    const packages = folder({ 'tensorrt_libs/libnvinfer.so.10': library, 'tensorrt_cu13_libs-10.16.1.dist-info/': '' });
+    const packages = folder({ 'tensorrt_libs/libnvinfer.so.10': library, 'tensorrt_cu14_libs-10.16.1.dist-info/': '' });
     const { diagnostics } = await report({}, `--runtime-path=tensorrt=${packages}`);
     expect(diagnostics.map(({ message }) => message)).toContainEqual(
-      expect.stringMatching(/^TensorRT 10.* is built for CUDA 13, but the driver runs only up to 12.4/),
+      expect.stringMatching(/^TensorRT 10.* is built for CUDA 14, but the driver runs only up to 13.0/),
     );
   });
 

@@ -4,10 +4,9 @@ import { describe, expect, test } from 'vitest';
 import { floatsOf, grpcClient, rowMessage } from './support/grpc.js';
 import { scrape } from './support/metrics.js';
 import { LOOKUP, onnx, scale } from './support/onnx.js';
-import { NEREID, startCommand } from './support/process.js';
+import { logOf, NEREID, startCommand } from './support/process.js';
 import { diagnose, echo, folder, model, row, rowJson, serve, write } from './support/repository.js';
 import { openSocket } from './support/socket.js';
-import { logOf } from './support/stand-in.js';
 
 const TEXT = echo('text', { type: 'BYTES', config: 'max_batch_size: 8' });
 const TRIPLE = model('triple', scale(3));

@@ -1,4 +1,4 @@
-/** GPU flags and instance groups, against a stand-in driver. What needs a real GPU is in test/gpu. */
+/** GPU flags and instance groups, on the simulated GPU. What needs a real GPU is in test/gpu. */
 
 import { copyFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -6,9 +6,9 @@ import { describe, expect, test } from 'vitest';
 import { scale } from './support/onnx.js';
 import { ROOT } from './support/process.js';
 import { echo, ensemble, folder, model, rowJson } from './support/repository.js';
-import { useStandIns } from './support/stand-in.js';
+import { useSimulatedGpu } from './support/simulated-gpu.js';
 
-const { start, run } = useStandIns();
+const { start, run } = useSimulatedGpu();
 const startWithTwoGpus = (files, ...flags: string[]) => start(files, flags);
 
 const groups = (name: string, list: string) => echo(name, { config: `max_batch_size: 4 instance_group [${list}]` });

@@ -25,7 +25,7 @@ import {
   settled,
   write,
 } from './support/repository.js';
-import { useStandIns } from './support/stand-in.js';
+import { useSimulatedGpu } from './support/simulated-gpu.js';
 import { tokenizerJson } from './support/text.js';
 import { childrenOf, ISOLATED, readProc, workersOf } from './support/workers.js';
 
@@ -185,7 +185,7 @@ describe.runIf(process.platform === 'linux')('isolation', () => {
     });
 
     describe('on a GPU', () => {
-      const { start } = useStandIns();
+      const { start } = useSimulatedGpu();
 
       test('after a fatal CUDA error costs a restart of the worker, and not of the server', async () => {
         const config = `backend: "tensorrt" instance_group { gpus: 1 } ${ISOLATED}`;

@@ -3,8 +3,8 @@ import { grpcClient, rowMessage } from './support/grpc.js';
 import { pending, scrape } from './support/metrics.js';
 import { LOOKUP, scale } from './support/onnx.js';
 import { batchesOf, echo, model, row, rowJson, serve } from './support/repository.js';
+import { useSimulatedGpu } from './support/simulated-gpu.js';
 import { openSocket, rowText } from './support/socket.js';
-import { useStandIns } from './support/stand-in.js';
 
 test('the counts agree with what was sent, failures included', async () => {
   const policy = 'default_queue_policy { max_queue_size: 3 allow_timeout_override: true }';
@@ -67,16 +67,16 @@ test('a stall of the event loop shows', async () => {
     .toBeGreaterThan(0.29);
 });
 
-describe.runIf(process.platform === 'linux')('on stand-in GPUs', () => {
-  const standIns = useStandIns();
+describe.runIf(process.platform === 'linux')('on simulated GPUs', () => {
+  const simulated = useSimulatedGpu();
 
   test("NVML's readings come in Triton's units, and one that is missing is left out", async () => {
-    const { metricsUrl } = await standIns.start(model('m', scale(2), 'instance_group { kind: KIND_CPU }'));
+    const { metricsUrl } = await simulated.start(model('m', scale(2), 'instance_group { kind: KIND_CPU }'));
     const { text } = await scrape(metricsUrl);
     const readings = (name: string) =>
       [...text.matchAll(new RegExp(`^${name}{gpu_uuid="GPU-[\\w-]+"} (.*)$`, 'gm'))].map(([, value]) => Number(value));
     expect(readings('nv_gpu_utilization')).toEqual([0.25, 0.5]);
-    expect(readings('nv_gpu_memory_total_bytes')).toEqual([80 * 2 ** 30, 80 * 2 ** 30]);
+    expect(readings('nv_gpu_memory_total_bytes')).toEqual([2 ** 30, 2 ** 30]);
     expect(readings('nv_gpu_power_usage')).toEqual([70.5]);
     expect((await scrape(metricsUrl))('nv_energy_consumption')).toBeGreaterThan(0);
   });

@@ -1,4 +1,4 @@
-/** Linux shows POSIX shared memory as the files of /dev/shm. The stand-in driver's IPC handles name the same. */
+/** Linux shows POSIX shared memory as the files of /dev/shm. The simulated GPU's IPC handles name the same. */
 
 import { randomUUID } from 'node:crypto';
 import { readFileSync, rmSync, symlinkSync, truncateSync, writeFileSync } from 'node:fs';
@@ -8,7 +8,7 @@ import { grpcClient } from './support/grpc.js';
 import { pending } from './support/metrics.js';
 import { scale } from './support/onnx.js';
 import { batchesOf, folder, model, parameter, rowJson, serve } from './support/repository.js';
-import { useStandIns } from './support/stand-in.js';
+import { useSimulatedGpu } from './support/simulated-gpu.js';
 
 const FILES = model('triple', scale(3));
 const ALLOWED = { allowClientShm: true };
@@ -112,13 +112,13 @@ describe.runIf(process.platform === 'linux')('shared memory', () => {
     expect((await queued).status).toBe(200);
   });
 
-  describe('on a stand-in GPU', () => {
-    const standIns = useStandIns();
+  describe('on a simulated GPU', () => {
+    const simulated = useSimulatedGpu();
 
     test('CUDA regions are opened by their handles', async () => {
-      const { call, get } = await standIns.start(FILES, ['--allow-client-shm=true']);
+      const { call, get } = await simulated.start(FILES, ['--allow-client-shm=true']);
       const { key, read } = memory(1, 2, 9, 9);
-      const b64 = Buffer.from(key.padEnd(64, '\0')).toString('base64');
+      const b64 = Buffer.from(`/dev/shm${key}`.padEnd(64, '\0')).toString('base64');
       const register = (body) =>
         call('/v2/cudasharedmemory/region/r/register', { raw_handle: { b64 }, device_id: 0, byte_size: 16, ...body });
       expect((await register({ byte_size: 17 })).status).toBe(400);

@@ -2,9 +2,9 @@
 
 import { describe, expect, test } from 'vitest';
 import { plan, tensor } from './support/plans.js';
-import { useStandIns } from './support/stand-in.js';
+import { useSimulatedGpu } from './support/simulated-gpu.js';
 
-const { start, run } = useStandIns();
+const { start, run } = useSimulatedGpu();
 
 const PLAN = plan(
   `upsample ${tensor('input', 'input', [1, 3, 540, 960])} ${tensor('output', 'output', [1, 3, 1080, 1920])}`,

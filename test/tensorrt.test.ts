@@ -1,4 +1,4 @@
-/** Nereid's side of the TensorRT backend, against stand-ins. The real library is in test/runtimes and test/gpu. */
+/** Nereid's side of the TensorRT backend, against a stand-in. The real library is in test/runtimes and test/gpu. */
 
 import { readdirSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -6,11 +6,11 @@ import { beforeEach, describe, expect, test } from 'vitest';
 import { noRoom, tool, withFileLimit } from './support/disk.js';
 import { onnx, scale } from './support/onnx.js';
 import { plan, tensor, withJsonPrefix, X_TO_Y } from './support/plans.js';
-import { launch, NEREID, succeed } from './support/process.js';
+import { launch, logOf, NEREID, succeed } from './support/process.js';
 import { batchesOf, folder, model, parameter } from './support/repository.js';
-import { logOf, useStandIns } from './support/stand-in.js';
+import { useSimulatedGpu } from './support/simulated-gpu.js';
 
-const { start, run, engines, env } = useStandIns();
+const { start, run, engines, env } = useSimulatedGpu();
 
 const ON_GPU_0 = 'instance_group { gpus: 0 }\n';
 const engine = (file: Uint8Array, config = ON_GPU_0, name = 'm') => ({
@@ -183,7 +183,7 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
         [
           'error: TensorRT 10.16.0.72 refused a plan from TensorRT 10.5.0.18, for compute capability 9.0 [plan-refused]',
           '  runtime: …/libnvinfer.so.10',
-          '  on: GPU 0 (Stand-in, compute capability 9.0, 1024 MiB)',
+          '  on: GPU 0 (Simulated, compute capability 9.0, 1024 MiB)',
           '  it said: Version tag does not match',
           ' --> …/model.plan',
           'help: run `nereid install tensorrt@10.5.0.18`, or put the ONNX file beside it as model.onnx, and Nereid builds and caches an engine that fits\n',
@@ -446,6 +446,33 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
       expect(log).toContain('runs further shapes without CUDA graphs: they would take more than the 1500000 bytes');
     });
 
+    test("count their contexts' own memory against the budget", async () => {
+      const config = `instance_group { gpus: 0 count: 1 } ${parameter('nereid.cuda_graph_bytes', 25e6)}`;
+      const { post, gpu } = await start(engine(plan(`double persistent 10000000 ${X_TO_Y}`), config));
+      const loaded = gpu.read().device_bytes;
+      for (let turn = 0; turn < 80; turn++) await y(post, Array(2 + 2 * (turn % 8)).fill(turn));
+      expect(gpu.read().graphs).toBe(2);
+      expect(gpu.read().device_bytes - loaded).toBeLessThan(25e6);
+    });
+
+    test('do not keep a buffer that a larger batch has left', async () => {
+      const most = [1, 250_000];
+      const file = plan(
+        `double ${tensor('input', 'x', [-1, -1], [[1, 1], most, most])} ${tensor('output', 'y', [-1, -1])}`,
+      );
+      const { post, gpu } = await start(engine(file, 'instance_group { gpus: 0 count: 1 }'));
+      const send = (length: number, value: number) => y(post, Array(length).fill(value), [1, length]);
+      // Two buffers, as a graph's check holds two answers at once.
+      for (let turn = 0; turn < 5; turn++) await send(250_000, turn);
+      const before = gpu.read().device_bytes;
+      for (const length of [1, 2, 3]) {
+        for (let turn = 0; turn < 5; turn++) await send(length, turn);
+        await send(250_000, length);
+      }
+      expect(gpu.read().graphs).toBe(4);
+      expect(gpu.read().device_bytes - before).toBeLessThan(10_000);
+    });
+
     test('of a graph_spec are captured at load', async () => {
       const log = await exercise('double', 'optimization { cuda { graphs: true graph_spec { batch_size: 3 } } }');
       expect(log).toMatch(/captured a CUDA graph for \[3,2\].*successfully loaded/s);
@@ -469,9 +496,10 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
         engine(plan(), `${ON_GPU_0} dynamic_batching { } ${spec} ${parameter('nereid.batching', 'on')}`),
         ['--log-verbose=1'],
       );
+      const atLoad = server.gpu.read().graph_launches;
       for (const rows of [5, 7]) await y(server.post, Array(2 * rows).fill(1));
-      // The graph of 8 rows was captured on zeros, so it is checked against one more plain run.
-      expect(enqueues((await logOf(server)).split('successfully loaded')[1])).toEqual(['enqueued 5', 'enqueued 8']);
+      expect(enqueues((await logOf(server)).split('successfully loaded')[1])).toEqual(['enqueued 5']);
+      expect(server.gpu.read().graph_launches - atLoad).toBe(1);
     });
 
     test('nothing is filled up until a batch of unequal requests has shown that rows stay apart', async () => {

@@ -6,7 +6,7 @@ import { scrape } from '../support/metrics.js';
 import { scale } from '../support/onnx.js';
 import { NEREID, startCommand, succeed } from '../support/process.js';
 import { model, rowJson } from '../support/repository.js';
-import { useStandIns } from '../support/stand-in.js';
+import { useSimulatedGpu } from '../support/simulated-gpu.js';
 
 const EXAMPLES = [...NEREID, '--model-repository=model_repository', '--allow-client-shm=true'];
 
@@ -50,13 +50,13 @@ test('grpcurl needs nothing but reflection', async () => {
   expect(atob(reply.rawOutputContents[0])).toMatch(/:0:setosa$/);
 });
 
-const standIns = useStandIns();
+const simulated = useSimulatedGpu();
 
 test("promtool objects to nothing but Triton's names", async () => {
   const flags = ['summary_latencies', 'histogram_latencies'].map((setting) => `--metrics-config=${setting}=true`);
   const config = 'response_cache { enable: true } instance_group { kind: KIND_CPU }';
   const files = model('a "quoted\\ name', scale(2), config);
-  const { post, metricsUrl } = await standIns.start(files, [...flags, '--cache-config=local,size=100000']);
+  const { post, metricsUrl } = await simulated.start(files, [...flags, '--cache-config=local,size=100000']);
   for (const x of [[1, 2], [1, 2], [1]]) await post(encodeURIComponent('a "quoted\\ name'), rowJson(...x));
   const { text } = await scrape(metricsUrl);
   const { stderr, status } = spawnSync('promtool', ['check', 'metrics'], { input: text, encoding: 'utf8' });

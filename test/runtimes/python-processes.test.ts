@@ -7,7 +7,7 @@ import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { launch, NEREID, script, startCommand } from '../support/process.js';
 import { isRunning, PATIENTLY, pythonModel, run, vector, X_TO_Y } from '../support/python-models.js';
 import { diagnose, folder, memoryLog, parameter, serve } from '../support/repository.js';
-import { useStandIns } from '../support/stand-in.js';
+import { useSimulatedGpu } from '../support/simulated-gpu.js';
 import { ISOLATED } from '../support/workers.js';
 
 const ENVIRONMENT = process.env.VIRTUAL_ENV;
@@ -113,7 +113,7 @@ test('instances are processes that run at the same time', async () => {
 });
 
 describe('with two GPUs', () => {
-  const { start } = useStandIns();
+  const { start } = useSimulatedGpu();
 
   test('a model gets an instance for each, and is told which', async () => {
     const tell =

@@ -7,11 +7,11 @@ import { answers, frameworkPaths, lastingFolder, repositoryWith } from '../suppo
 import { launch, NEREID, script } from '../support/process.js';
 import { largestDifference, pythonIn } from '../support/python.js';
 import { batchesOf, diagnose, folder, parameter, serve } from '../support/repository.js';
-import { useStandIns } from '../support/stand-in.js';
+import { useSimulatedGpu } from '../support/simulated-gpu.js';
 
 const saved = lastingFolder();
 const runtimePaths = frameworkPaths();
-const standIns = useStandIns();
+const simulated = useSimulatedGpu();
 let kerasAnswer: number[];
 
 beforeAll(async () => {
@@ -247,7 +247,7 @@ describe('what is wrong is named', () => {
       `--model-repository=${repository('graph', 'instance_group { kind: KIND_GPU }')}`,
       `--runtime-path=tensorflow=${runtimePaths.tensorflow}`,
     ];
-    const { output } = await launch([...NEREID, ...flags], { env: standIns.env }).ended;
+    const { output } = await launch([...NEREID, ...flags], { env: simulated.env }).ended;
     expect(output).toMatch(/asks for a GPU, but TensorFlow .* has no CUDA.*nereid install tensorflow-gpu/s);
   });
 });

@@ -9,9 +9,9 @@ import { onnx, scale } from '../support/onnx.js';
 import { plan } from '../support/plans.js';
 import { launch, NEREID, ROOT, succeed } from '../support/process.js';
 import { folder, model, parameter } from '../support/repository.js';
-import { useStandIns } from '../support/stand-in.js';
+import { useSimulatedGpu } from '../support/simulated-gpu.js';
 
-const standIns = useStandIns();
+const simulated = useSimulatedGpu();
 const ONE_LINE = 'backend: "tensorrt"\n';
 
 describe('TensorRT for RTX', () => {
@@ -106,10 +106,10 @@ describe('TensorRT for RTX', () => {
   });
 
   test('has its refusal passed on in its own words', async () => {
-    // The stand-in driver gives Nereid a GPU to try, and is no driver at all to TensorRT.
+    // The simulated driver gives Nereid a GPU to try, and is no driver at all to TensorRT.
     const repository = folder({ 'm/1/model.plan': plan(), 'm/config.pbtxt': 'instance_group { gpus: 0 }' });
     const { code, output } = await nereid([`--model-repository=${repository}`], {
-      LD_LIBRARY_PATH: standIns.env.LD_LIBRARY_PATH,
+      LD_LIBRARY_PATH: simulated.env.LD_LIBRARY_PATH,
     });
     expect(code).toBe(1);
     expect(output).toMatch(

@@ -64,3 +64,9 @@ export async function startCommand(command: string[], options?: Options) {
 export function script(body: string): string[] {
   return [process.execPath, '--input-type=module', '-e', `import { createServer } from 'nereid-server';\n${body}`];
 }
+
+/** Stops a server, and gives all that it printed. */
+export async function logOf({ child, ended }): Promise<string> {
+  child.kill('SIGTERM');
+  return (await ended).output;
+}

@@ -132,15 +132,15 @@ function mayCache({ config, server }: PlanSource, report: Report): boolean {
 function planScheduling(source: PlanSource, report: Report): SchedulingPlan {
   const { config, backend, settings } = source;
   const batching = config.dynamic_batching ?? create('ModelDynamicBatching');
-  // A stateful model must see each request exactly once, and a ragged batch has no rows to copy.
-  const takesFiller = !config.sequence_batching && !isRagged(config);
   return {
     merge: mayMerge(source, report),
     triesBatches:
       settings.batching === 'auto' &&
       (!backend.keepsRowsApart || Boolean(settings.padding)) &&
       !config.sequence_batching,
-    buckets: source.hasGraphs && !source.fixedBatch && takesFiller ? planBuckets(config) : [],
+    // A stateful model must see each request exactly once, and a ragged batch has no rows to copy.
+    takesFiller: !config.sequence_batching && !isRagged(config) && !source.fixedBatch,
+    buckets: source.hasGraphs ? planBuckets(config) : [],
     preferredSizes: batching.preferred_batch_size,
     maxDelayMicroseconds: batching.max_queue_delay_microseconds,
     preserveOrdering: batching.preserve_ordering,

@@ -1,9 +1,12 @@
-//! Runs a session through an I/O binding, so that on a GPU tensors stay there and the work is only queued.
+//! Runs a session through an I/O binding, so that on a GPU tensors stay there.
+//!
+//! A run on a GPU waits for its own work. With `disable_synchronize_execution_providers` it would not, but the runtime
+//! would never free the pinned memory that its kernels' arguments pass through.
 
 use std::ffi::CString;
 use std::{ptr, slice};
 
-use nereid_backend::{Execute, Io, IoTensor};
+use nereid_backend::{Execute, Io, IoTensor, ShapeCache};
 use nereid_cuda::{Kernel, Launch, Operand, Placement, on_host};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
@@ -23,6 +26,7 @@ pub(crate) struct Bound {
     device: Option<MemoryInfo<'static>>,
     inputs: Vec<(CString, DataType)>,
     outputs: Vec<(CString, DataType)>,
+    has_convolutions: bool,
 }
 
 // SAFETY: a binding is not tied to a thread, and this is its one owner.
@@ -33,6 +37,7 @@ impl Bound {
         mut session: Session,
         placement: &Placement,
         run_config: &[(String, String)],
+        has_convolutions: bool,
         io: &Io,
     ) -> Result<Self> {
         let mut run_options = RunOptions::new().map_err(runtime_error)?;
@@ -41,8 +46,6 @@ impl Bound {
         }
         let mut device = None;
         if let Placement::Gpu(lane) = placement {
-            // The pipeline waits for the stream itself, and meanwhile launches the next batch.
-            run_options.set("disable_synchronize_execution_providers", "1").map_err(runtime_error)?;
             let memory = MemoryInfo::new(
                 AllocationDevice::CUDA,
                 lane.gpu.ordinal as i32,
@@ -54,7 +57,7 @@ impl Bound {
         let (inputs, outputs, mut binding) = (names(&io.inputs)?, names(&io.outputs)?, ptr::null_mut());
         // SAFETY: the session is alive, and outlives the binding.
         unsafe { check((api().CreateIoBinding)(session.ptr_mut(), &mut binding)) }?;
-        Ok(Self { binding, session, run_options, device, inputs, outputs })
+        Ok(Self { binding, session, run_options, device, inputs, outputs, has_convolutions })
     }
 
     fn run(&mut self, inputs: &[Option<Operand>], wanted: &[bool]) -> Result<Vec<Option<Operand>>> {
@@ -118,6 +121,10 @@ impl Kernel for Bound {
         // Binding copies an input back at once, on another stream, if a node on the CPU reads it.
         launch.wait_for_inputs()?;
         self.run(launch.inputs, launch.wanted)
+    }
+
+    fn shape_cache(&self) -> ShapeCache {
+        if self.has_convolutions { runtime::convolution_plans() } else { ShapeCache::None }
     }
 }
 

@@ -2,7 +2,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nereid_backend::{RuntimeInfo, core_count};
+use nereid_backend::{RuntimeInfo, ShapeCache, core_count};
 use nereid_status::{Error, Result};
 use ort::environment::{Environment, GlobalThreadPoolOptions};
 use ort::ep::{CUDA, ExecutionProvider};
@@ -82,6 +82,15 @@ fn version(library: &Path) -> String {
 pub(crate) fn environment() -> Result<Environment> {
     let environment = LOADED.lock().as_ref().map(|loaded| loaded.environment.clone());
     environment.ok_or_else(|| Error::internal("ONNX Runtime has not been loaded"))
+}
+
+/// The shapes for which a convolution on a GPU keeps its cuDNN plan. Any other costs a new plan each time.
+pub(crate) fn convolution_plans() -> ShapeCache {
+    match LOADED.lock().as_ref().and_then(|loaded| loaded.info.version.split('.').nth(1)?.parse::<u32>().ok()) {
+        Some(..20) => ShapeCache::None,
+        Some(32..) => ShapeCache::Last(8),
+        _ => ShapeCache::Last(1),
+    }
 }
 
 /// Lowers the calling thread's priority, once. A run spins until the pool has finished its part of an operator, so

@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use nereid_backend::{Blocking, Instance, Io, Level, Log, OpenModel, Signature, core_count};
 use nereid_cuda::{Pipeline, Placement};
+use nereid_inspect::OnnxGraph;
 use nereid_status::Result;
 use ort::ep::{ArbitrarilyConfigurableExecutionProvider, CUDA};
 use ort::logging::LogLevel;
@@ -39,9 +40,10 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) ->
         Ok((builder.map_err(runtime_error)?.commit_from_file(file).map_err(runtime_error)?, placement.clone()))
     };
     let sessions = instances.iter().enumerate().map(load).collect::<Result<Vec<_>>>()?;
-    let signature =
-        sessions.first().zip(instances.first()).map(|((session, _), (file, _))| signature::read(session, file));
-    Ok(Box::new(Open { sessions, signature, run_config: options.run_config.clone() }))
+    let graph = instances.first().and_then(|(file, _)| OnnxGraph::read(file)).unwrap_or_default();
+    let signature = sessions.first().map(|(session, _)| signature::read(session, &graph));
+    let has_convolutions = graph.uses_any(&["Conv", "ConvTranspose", "FusedConv", "NhwcConv"]);
+    Ok(Box::new(Open { sessions, signature, has_convolutions, run_config: options.run_config.clone() }))
 }
 
 type Built = ort::Result<SessionBuilder>;
@@ -96,6 +98,7 @@ fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placeme
 struct Open {
     sessions: Vec<(Session, Placement)>,
     signature: Option<Signature>,
+    has_convolutions: bool,
     run_config: Vec<(String, String)>,
 }
 
@@ -106,7 +109,7 @@ impl OpenModel for Open {
 
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
         let bind = |(session, placement)| -> Result<Box<dyn Instance>> {
-            let bound = Bound::new(session, &placement, &self.run_config, io)?;
+            let bound = Bound::new(session, &placement, &self.run_config, self.has_convolutions, io)?;
             Ok(match placement {
                 Placement::Gpu(lane) => Box::new(Pipeline::new(lane, bound)?),
                 Placement::Cpu | Placement::Model => Box::new(Blocking(bound)),

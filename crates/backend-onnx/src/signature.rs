@@ -1,6 +1,5 @@
 use std::collections::HashMap;
 use std::ffi::CString;
-use std::path::Path;
 
 use nereid_backend::{DeclaredTensor, Signature, is_axis_name};
 use nereid_inspect::OnnxGraph;
@@ -11,8 +10,7 @@ use ort::value::ValueType;
 use crate::value::datatype;
 
 /// The runtime's view, which has the shapes that it inferred, with what only the file can tell.
-pub(crate) fn read(session: &Session, file: &Path) -> Signature {
-    let graph = OnnxGraph::read(file).unwrap_or_default();
+pub(crate) fn read(session: &Session, graph: &OnnxGraph) -> Signature {
     let written = graph.signature();
     let has_rank = |name: &str| {
         written.inputs.iter().chain(&written.outputs).any(|known| known.name == name && known.dims.is_some())

@@ -114,6 +114,7 @@ impl Binding {
         context: &mut Context,
         feeds: &[Feed],
         launch: &Launch,
+        allocate: impl Fn(usize) -> Result<Lease>,
     ) -> Result<Vec<Destination>> {
         for (position, (input, feed)) in engine.inputs.iter().zip(feeds).enumerate() {
             let address =
@@ -131,7 +132,7 @@ impl Binding {
                     (Destination::Host(shape, words), Some(address))
                 }
                 Some(shape) => {
-                    let lease = launch.lane.buffers.take(byte_size(output, &shape)?)?;
+                    let lease = allocate(byte_size(output, &shape)?)?;
                     let address = lease.address();
                     (Destination::Device(shape, lease), Some(address))
                 }
@@ -194,7 +195,7 @@ impl Kernel for Bound {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
         let (feeds, position) = self.prepare(launch)?;
         let (engine, context) = (&self.opened.engine, &mut self.opened.contexts[position]);
-        let bound = self.binding.bind(engine, context, &feeds, launch)?;
+        let bound = self.binding.bind(engine, context, &feeds, launch, |bytes| launch.lane.buffers.take(bytes))?;
         self.binding.run(engine, context, bound, launch)
     }
 }
@@ -208,15 +209,22 @@ impl Capture for Bound {
     fn record(&mut self, launch: &Launch) -> Result<Recording> {
         let (feeds, position) = self.prepare(launch)?;
         let Opened { engine, lane, scratch, contexts } = &self.opened;
+        let device = &lane.gpu.device;
+        let free_before = device.free_memory()?;
         let mut context = Context::new(engine, lane, scratch, contexts[position].profile, true)?;
-        let bound = self.binding.bind(engine, &mut context, &feeds, launch)?;
+        let bound = self.binding.bind(engine, &mut context, &feeds, launch, |bytes| Lease::dedicated(device, bytes))?;
         // The first run after a change of shapes does work that cannot be captured.
         let first = context.enqueue();
         lane.compute.synchronize().and(first)?;
+        // TensorRT does not say what a context takes. The driver does, unless something else was freed meanwhile.
+        let output_bytes =
+            bound.iter().map(|it| if let Destination::Device(_, lease) = it { lease.capacity() } else { 0 });
+        let bytes = free_before.saturating_sub(device.free_memory()?).max(output_bytes.sum());
         if !context.can_capture() {
             return Err(Error::unsupported("TensorRT says that this engine cannot be captured"));
         }
-        Ok(Recording::capture(lane, || self.binding.run(engine, &mut context, bound, launch))?.keeping(context))
+        let recording = Recording::capture(lane, || self.binding.run(engine, &mut context, bound, launch))?;
+        Ok(recording.keeping(context, bytes))
     }
 }
 

@@ -2,13 +2,11 @@
 
 #include "bridge.h"
 
-#include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
 #include <torch/csrc/jit/passes/tensorexpr_fuser.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 #include <torch/csrc/jit/runtime/jit_exception.h>
 #include <torch/script.h>
-#include <torch/version.h>
 
 #include <algorithm>
 #include <cstring>
@@ -18,8 +16,6 @@
 
 #include "guarded.h"
 #include "operators.h"
-
-#define NEREID_TORCH_SINCE(major, minor) (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= (major) * 100 + (minor))
 
 #if NEREID_TORCH_SINCE(2, 8)
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
@@ -141,14 +137,6 @@ void apply_inter_op_threads(const NereidSettings& settings) {
   }
 }
 
-void clean_cache() {
-#if NEREID_TORCH_SINCE(2, 9)
-  at::accelerator::emptyCache();
-#else
-  TORCH_WARN_ONCE("ENABLE_CACHE_CLEANING needs PyTorch 2.9 or later");
-#endif
-}
-
 at::Device to_device(int32_t device) {
   return device < 0 ? at::Device(at::kCPU) : at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(device));
 }
@@ -266,7 +254,7 @@ void load_script(NereidModule& module, const char* path) {
 void load_package(NereidModule& module, const char* path) {
 #if NEREID_TORCH_SINCE(2, 8)
   auto index = static_cast<c10::DeviceIndex>(std::max(module.device, -1));
-  auto loader = std::make_shared<torch::inductor::AOTIModelPackageLoader>(path, "model", false, 1, index);
+  auto loader = std::make_shared<torch::inductor::AOTIModelPackageLoader>(path, "model", false, module.settings.runners, index);
   std::string built_for = loader->get_metadata()["AOTI_DEVICE_KEY"];
   TORCH_CHECK((built_for == "cpu") == (module.device < 0), "the package was compiled for ", built_for,
               ", which is not where this instance runs");
@@ -277,11 +265,8 @@ void load_package(NereidModule& module, const char* path) {
 #endif
 }
 
-// A load that ran out of device memory would otherwise keep what it got, cached.
-void release_after_failure(int32_t device) {
-#if NEREID_TORCH_SINCE(2, 9)
-  if (device >= 0) guarded(clean_cache);
-#endif
+void release_cached_memory(int32_t device) {
+  if (device != NEREID_HOST) guarded(nereid_empty_cache);
 }
 
 const char* load(const char* path, bool is_package, int32_t device, NereidSettings settings, NereidLog log,
@@ -296,8 +281,15 @@ const char* load(const char* path, bool is_package, int32_t device, NereidSettin
     if (device >= 0) at::empty({1}, at::TensorOptions(to_device(device))).zero_().cpu();
     *out = module.release();
   });
-  if (failure) release_after_failure(device);
+  // A load that ran out of device memory would otherwise keep what it got, cached.
+  if (failure) release_cached_memory(device);
   return failure;
+}
+
+void free_module(NereidModule* module) {
+  const int32_t device = module->device;
+  delete module;
+  release_cached_memory(device);
 }
 
 c10::IValue call(NereidModule& module, c10::ArrayRef<NereidInput> inputs, void* stream) {
@@ -317,7 +309,7 @@ const char* forward(NereidModule* module, const NereidInput* inputs, size_t coun
     Running running(*module, stream);
     apply_switches(module->settings);
     apply_intra_op_threads(module->settings, cores);
-    if (module->settings.clean_cache > 0 && module->device >= 0) clean_cache();
+    if (module->settings.clean_cache > 0 && module->device >= 0) nereid_empty_cache();
     c10::IValue returned = call(*module, {inputs, count}, stream);
     auto result = std::make_unique<NereidResult>();
     result->module = module;
@@ -345,12 +337,12 @@ const char* take(NereidResult* result, size_t index, NereidTensor* tensor) {
 
 }  // namespace
 
-const NereidTorchApi* nereid_torch_api_v1() {
+const NereidTorchApi* nereid_torch_api_v2() {
   static const NereidTorchApi api = {
       .version = []() -> const char* { return TORCH_VERSION; },
       .has_cuda = [] { return aoti_torch_create_cuda_stream_guard != nullptr; },
       .load = load,
-      .free_module = [](NereidModule* module) { delete module; },
+      .free_module = free_module,
       .arguments =
           [](const NereidModule* module, size_t* count) {
             *count = module->arguments.size();
@@ -369,6 +361,7 @@ const NereidTorchApi* nereid_torch_api_v1() {
       .call_spec = [](const NereidModule* module,
                       size_t which) { return which < module->call_spec.size() ? module->call_spec[which].c_str() : nullptr; },
       .graph_memory = nereid_graph_memory,
+      .release_stream = nereid_release_stream,
   };
   return &api;
 }

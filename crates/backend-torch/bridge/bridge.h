@@ -1,7 +1,8 @@
 // The C interface between Nereid and the user's libtorch. ../src/ffi.rs mirrors it: change both, and the version.
 //
 // A function that returns `const char*` gives null, or an error that is valid until the thread's next call.
-// No exception crosses. A module may run on several threads at once.
+// No exception crosses. A module may run on several threads at once. Freeing a module, a pool or a stream's memory
+// returns device memory to the driver, unless a thread is capturing a graph.
 #pragma once
 
 #include <stddef.h>
@@ -52,6 +53,8 @@ struct NereidInput {
 struct NereidSettings {
   int32_t inference_mode, optimized_execution, cudnn, jit_executor, jit_profiling, tensor_fuser, clean_cache;
   int32_t intra_op_threads, inter_op_threads;
+  // How many runs of an AOTInductor package may be under way at once. A further one waits for the oldest.
+  int32_t runners;
 };
 
 struct NereidLog {
@@ -64,11 +67,16 @@ struct NereidGraphMemoryApi {
   NereidGraphPool* (*create)(int32_t device);
   const char* (*enter)(NereidGraphPool* pool, void* stream);
   const char* (*leave)(NereidGraphPool* pool);
+  // The device memory that the pool holds, whether or not a graph uses it.
+  const char* (*bytes)(const NereidGraphPool* pool, size_t* bytes);
   void (*free)(NereidGraphPool* pool);
 };
 
 // Null if the bridge was built without CUDA's headers.
 const NereidGraphMemoryApi* nereid_graph_memory();
+// Returns the device memory that torch has cached to the driver. It may throw.
+void nereid_empty_cache();
+void nereid_release_stream(void* stream);
 
 struct NereidTorchApi {
   const char* (*version)();
@@ -94,7 +102,9 @@ struct NereidTorchApi {
   // Its `forward` takes tensors by position.
   const char* (*call_spec)(const NereidModule* module, size_t which);
   const NereidGraphMemoryApi* (*graph_memory)();
+  // Frees what torch keeps for a stream that no work or graph will use again. Call it on the thread that ran them.
+  void (*release_stream)(void* stream);
 };
 
-__attribute__((visibility("default"))) const NereidTorchApi* nereid_torch_api_v1();
+__attribute__((visibility("default"))) const NereidTorchApi* nereid_torch_api_v2();
 }

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <c10/util/Exception.h>
+#include <torch/version.h>
 
 #include <string>
+
+#define NEREID_TORCH_SINCE(major, minor) (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= (major) * 100 + (minor))
 
 // Gives null, or what `work` threw.
 template <typename Work>

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use nereid_tensor::DataType;
 
-pub(crate) const ENTRY: &str = "nereid_torch_api_v1";
+pub(crate) const ENTRY: &str = "nereid_torch_api_v2";
 pub(crate) const HOST: i32 = -1;
 pub(crate) const AS_SAVED: i32 = -2;
 
@@ -55,6 +55,7 @@ pub(crate) struct Settings {
     pub(crate) clean_cache: i32,
     pub(crate) intra_op_threads: i32,
     pub(crate) inter_op_threads: i32,
+    pub(crate) runners: i32,
 }
 
 #[repr(C)]
@@ -68,6 +69,7 @@ pub(crate) struct GraphMemoryApi {
     pub(crate) create: extern "C" fn(i32) -> *mut GraphPool,
     pub(crate) enter: unsafe extern "C" fn(*mut GraphPool, *mut c_void) -> Failure,
     pub(crate) leave: unsafe extern "C" fn(*mut GraphPool) -> Failure,
+    pub(crate) bytes: unsafe extern "C" fn(*const GraphPool, *mut usize) -> Failure,
     pub(crate) free: unsafe extern "C" fn(*mut GraphPool),
 }
 
@@ -86,4 +88,5 @@ pub(crate) struct Api {
     pub(crate) free_result: unsafe extern "C" fn(*mut Returned),
     pub(crate) call_spec: unsafe extern "C" fn(*const Module, usize) -> *const c_char,
     pub(crate) graph_memory: extern "C" fn() -> *const GraphMemoryApi,
+    pub(crate) release_stream: unsafe extern "C" fn(*mut c_void),
 }

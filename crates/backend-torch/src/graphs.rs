@@ -28,6 +28,7 @@ pub(crate) fn obstacle(operators: &[String]) -> Option<String> {
 pub(crate) struct GraphPool {
     api: &'static ffi::GraphMemoryApi,
     raw: *mut ffi::GraphPool,
+    device: i32,
 }
 
 // SAFETY: a pool is not tied to a thread, and this is its one owner.
@@ -38,7 +39,18 @@ impl GraphPool {
     pub(crate) fn new(device: i32) -> Result<Option<Self>> {
         // SAFETY: the table is static, or null.
         let api = unsafe { (bridge::api()?.graph_memory)().as_ref() };
-        Ok(api.map(|api| Self { api, raw: (api.create)(device) }))
+        Ok(api.map(|api| Self { api, raw: (api.create)(device), device }))
+    }
+
+    pub(crate) fn bytes(&self) -> Result<usize> {
+        let mut bytes = 0;
+        // SAFETY: the pool is alive.
+        unsafe { check((self.api.bytes)(self.raw, &mut bytes), "PyTorch") }.map(|()| bytes)
+    }
+
+    /// Returns its memory to the driver. No graph may be left that uses it.
+    pub(crate) fn empty(&mut self) {
+        *self = Self { raw: (self.api.create)(self.device), ..*self };
     }
 
     /// Has what torch allocates for `stream` during `capture` come from this pool.

@@ -34,7 +34,7 @@ pub struct Options {
 }
 
 impl Options {
-    fn settings(&self) -> ffi::Settings {
+    fn settings(&self, runners: usize) -> ffi::Settings {
         let switch = |value: Option<bool>| value.map_or(-1, i32::from);
         ffi::Settings {
             inference_mode: self.inference_mode.into(),
@@ -46,6 +46,7 @@ impl Options {
             clean_cache: self.clean_cache.into(),
             intra_op_threads: self.intra_op_threads.map_or(0, i32::from),
             inter_op_threads: self.inter_op_threads.map_or(0, i32::from),
+            runners: runners as i32,
         }
     }
 }
@@ -56,10 +57,13 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) ->
     }
     let mut loaded: Vec<(Placement, Arc<Module>)> = Vec::new();
     for (file, placement) in instances {
-        let twin = loaded.iter().find(|(other, _)| options.share_weights && device(other) == device(placement));
-        let module = match twin {
+        let shares_with = |other: &Placement| options.share_weights && device(other) == device(placement);
+        let users = instances.iter().filter(|(_, other)| shares_with(other)).count().max(1);
+        let settings =
+            options.settings(users * if matches!(placement, Placement::Gpu(_)) { Pipeline::DEPTH } else { 1 });
+        let module = match loaded.iter().find(|(other, _)| shares_with(other)) {
             Some((_, module)) => Arc::clone(module),
-            None => Arc::new(Module::load(file, options.is_package, device(placement), options.settings(), log)?),
+            None => Arc::new(Module::load(file, options.is_package, device(placement), settings, log)?),
         };
         loaded.push((placement.clone(), module));
     }
@@ -105,10 +109,14 @@ impl OpenModel for Open {
             let bound = Bound { module, slots, limits, outputs: io.outputs.clone() };
             Ok(match placement {
                 // Its compiled code already launches with little overhead.
-                Placement::Gpu(lane) if bound.module.is_package() => Box::new(Pipeline::new(lane, bound)?),
+                Placement::Gpu(lane) if bound.module.is_package() => {
+                    let stream = lane.compute.id();
+                    Box::new(Pipeline::new(lane, OnStream { bound, stream })?)
+                }
                 Placement::Gpu(lane) => {
                     let pool = GraphPool::new(lane.gpu.ordinal as i32)?;
-                    Box::new(Pipeline::with_graphs(lane, Scripted { bound, pool, obstacle: self.obstacle.clone() })?)
+                    let plain = OnStream { bound, stream: lane.compute.id() };
+                    Box::new(Pipeline::with_graphs(lane, Scripted { pool, plain, obstacle: self.obstacle.clone() })?)
                 }
                 Placement::Cpu | Placement::Model => Box::new(Blocking(bound)),
             })
@@ -142,22 +150,35 @@ impl Bound {
     }
 }
 
-impl Kernel for Bound {
-    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
-        self.run(launch.inputs, launch.wanted, Some(launch.lane.compute.id()))
-    }
-}
-
 impl Execute for Bound {
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
         on_host(inputs, |inputs| self.run(inputs, wanted, None))
     }
 }
 
+/// An instance on a GPU, with its compute stream.
+struct OnStream {
+    bound: Bound,
+    stream: StreamId,
+}
+
+impl Kernel for OnStream {
+    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
+        self.bound.run(launch.inputs, launch.wanted, Some(self.stream))
+    }
+}
+
+impl Drop for OnStream {
+    fn drop(&mut self) {
+        // SAFETY: a pipeline drops its kernel on the thread that launched, after its work and its graphs.
+        unsafe { self.bound.module.release_stream(self.stream) }
+    }
+}
+
 /// TorchScript on a GPU.
 struct Scripted {
-    bound: Bound,
     pool: Option<GraphPool>,
+    plain: OnStream,
     obstacle: Option<String>,
 }
 
@@ -165,7 +186,7 @@ const NO_HEADERS: &str = "the bridge to PyTorch was built without CUDA's headers
 
 impl Kernel for Scripted {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
-        self.bound.launch(launch)
+        self.plain.launch(launch)
     }
 }
 
@@ -176,6 +197,14 @@ impl Capture for Scripted {
 
     fn record(&mut self, launch: &Launch) -> Result<Recording> {
         let pool = self.pool.as_ref().ok_or_else(|| Error::unsupported(NO_HEADERS))?;
-        pool.during(launch.lane.compute.id(), || Recording::capture(launch.lane, || self.bound.launch(launch)))
+        pool.during(launch.lane.compute.id(), || Recording::capture(launch.lane, || self.plain.launch(launch)))
+    }
+
+    fn shared_bytes(&self) -> Result<usize> {
+        self.pool.as_ref().map_or(Ok(0), GraphPool::bytes)
+    }
+
+    fn release_shared(&mut self) {
+        self.pool.iter_mut().for_each(GraphPool::empty);
     }
 }

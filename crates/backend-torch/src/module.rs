@@ -117,6 +117,15 @@ impl Module {
         choose(&keys)?.into_iter().map(|index| index.map(|index| returned.take(index)).transpose()).collect()
     }
 
+    /// Frees what torch keeps for the stream.
+    ///
+    /// # Safety
+    /// No queued work and no graph of that stream is left.
+    pub(crate) unsafe fn release_stream(&self, stream: StreamId) {
+        // SAFETY: the caller's promise.
+        unsafe { (self.api.release_stream)(stream.0 as *mut c_void) }
+    }
+
     fn describe(&self, slot: &Slot, operand: &Operand) -> ffi::Input {
         let (datatype, device, shape, data, byte_size) = match operand {
             Operand::Host(t) => (t.datatype(), ffi::HOST, t.shape(), t.data().as_ptr().cast(), t.data().len()),

@@ -83,7 +83,7 @@ impl OpenModel for Unbound {
         let packed = self.io.get_or_init(|| PackedIo::from(io));
         let stack = |instance: Instance| {
             let bound = bind(&instance.worker(), packed).map_err(|setback| Error::invalid(setback.message()))?;
-            Ok(Box::new(Stacked::new(instance.supervised()?, io, bound.depth, bound.favours_known_shapes)) as _)
+            Ok(Box::new(Stacked::new(instance.supervised()?, io, bound.depth, bound.shape_cache)) as _)
         };
         self.instances.into_iter().map(stack).collect()
     }

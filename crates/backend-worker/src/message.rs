@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use nereid_backend::{Io, IoTensor, Task};
+use nereid_backend::{Io, IoTensor, ShapeCache, Task};
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::{Context, Parameters, Request, RequestedOutput, Response, SequenceId};
@@ -112,7 +112,16 @@ pub(crate) struct Opened {
 #[derive(Deserialize, Serialize)]
 pub(crate) struct Bound {
     pub(crate) depth: usize,
-    pub(crate) favours_known_shapes: bool,
+    #[serde(with = "PackedShapeCache")]
+    pub(crate) shape_cache: ShapeCache,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(remote = "ShapeCache")]
+enum PackedShapeCache {
+    None,
+    Recurring,
+    Last(usize),
 }
 
 #[derive(Clone, Deserialize, Serialize)]

@@ -9,6 +9,8 @@ pub struct Batch {
     pub wanted: Vec<bool>,
     /// The outputs that an instance may leave on its GPU.
     pub may_stay: Vec<usize>,
+    /// No caller waits for a warm-up, so an instance may take its time to prepare for such batches.
+    pub is_warmup: bool,
 }
 
 /// Requests' tensors, stacked along the first axis but not yet copied, so that a backend can copy them just once,

@@ -13,9 +13,9 @@ pub trait Instance: Send {
     /// How many batches it can work on at once. The engine forms no batch beyond that, so requests stay in the queue.
     fn depth(&self) -> usize;
 
-    /// Whether it is much faster on shapes that it has seen before, as with CUDA graphs.
-    fn favours_known_shapes(&self) -> bool {
-        false
+    /// It may change as the instance runs.
+    fn shape_cache(&self) -> ShapeCache {
+        ShapeCache::None
     }
 
     /// Whether it is on a GPU, and takes inputs that already are without bringing them to the host.
@@ -25,6 +25,16 @@ pub trait Instance: Send {
 
     /// Starts a batch, waiting for room if there is none. `completion` may be used at once or later, on any thread.
     fn submit(&mut self, batch: Batch, completion: Completion);
+}
+
+/// The input shapes on which an instance is much faster. The engine may fill a batch up to reach one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ShapeCache {
+    None,
+    /// Those that recur, as with CUDA graphs.
+    Recurring,
+    /// The last so many that it ran, as with ONNX Runtime's convolutions on a GPU.
+    Last(usize),
 }
 
 #[derive(Debug)]

@@ -23,7 +23,7 @@ pub use c_api::{OnlyCopy, Owned, c_path, c_string};
 pub use cores::{core_count, core_share, divide_cores};
 pub use fixed_batch::FixedBatch;
 pub use handler::{Answer, Handler, Hook, Receipt, Recipient, Sender, Task};
-pub use instance::{Completion, Executed, Instance, Timings};
+pub use instance::{Completion, Executed, Instance, ShapeCache, Timings};
 pub use library::{Library, open_library};
 pub use log::{Level, Log};
 pub use model::{DeclaredTensor, Io, IoTensor, OpenModel, RuntimeInfo, Signature, is_axis_name};

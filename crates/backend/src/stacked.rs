@@ -5,7 +5,8 @@ use nereid_status::{Error, Result};
 use nereid_wire::Context;
 
 use crate::{
-    Answer, Batch, Completion, Executed, Handler, Hook, Instance, Io, Receipt, Recipient, Sender, Task, Timings,
+    Answer, Batch, Completion, Executed, Handler, Hook, Instance, Io, Receipt, Recipient, Sender, ShapeCache, Task,
+    Timings,
 };
 
 /// Makes an instance of a handler, which gets each whole batch as one task.
@@ -14,14 +15,14 @@ pub struct Stacked<H> {
     inputs: Arc<[Arc<str>]>,
     outputs: Arc<[Arc<str>]>,
     depth: usize,
-    favours_known_shapes: bool,
+    shape_cache: ShapeCache,
 }
 
 impl<H> Stacked<H> {
     /// The last two are what it says of itself as an [`Instance`].
-    pub fn new(handler: H, io: &Io, depth: usize, favours_known_shapes: bool) -> Self {
+    pub fn new(handler: H, io: &Io, depth: usize, shape_cache: ShapeCache) -> Self {
         let [inputs, outputs] = io.names();
-        Self { handler, inputs, outputs, depth, favours_known_shapes }
+        Self { handler, inputs, outputs, depth, shape_cache }
     }
 }
 
@@ -30,8 +31,8 @@ impl<H: Handler> Instance for Stacked<H> {
         self.depth
     }
 
-    fn favours_known_shapes(&self) -> bool {
-        self.favours_known_shapes
+    fn shape_cache(&self) -> ShapeCache {
+        self.shape_cache
     }
 
     fn submit(&mut self, Batch { inputs, wanted, .. }: Batch, completion: Completion) {

@@ -3,22 +3,20 @@
 use std::sync::Arc;
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use nereid_cuda::{Memory, Pool};
 
-#[expect(clippy::unwrap_used, reason = "it is written for the tests")]
-#[path = "../tests/simulated/device.rs"]
-mod device;
+#[expect(clippy::unwrap_used, dead_code, reason = "it is written for the tests")]
+#[path = "../tests/simulated/gpu.rs"]
+mod gpu;
 
 const CAPACITY: usize = 256 << 20;
 
 fn allocate_and_free(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("pool");
     for in_use in [3, 64, 1024] {
-        let pool =
-            Pool::new(Arc::new(device::SimulatedDevice::default()), Memory::Pinned, CAPACITY, Arc::new(|_, _| {}));
+        let pool = gpu::open(CAPACITY, 0, Arc::new(|_, _| {})).pinned;
         // Unlike sizes, freed out of order, so that the free space fragments.
         let mut sizes = (1..=61).map(|step| step * 37 % 61 * 1024).cycle();
-        let mut take = || pool.allocate(sizes.next().expect("they cycle")).expect("host memory is left");
+        let mut take = || pool.take(sizes.next().expect("they cycle")).expect("the pool has room");
         let mut blocks: Vec<_> = (0..in_use).map(|_| take()).collect();
         let mut turn = 0;
         group.bench_function(format!("{in_use} blocks in use"), |bench| {
@@ -27,7 +25,6 @@ fn allocate_and_free(criterion: &mut Criterion) {
                 blocks[turn] = take();
             });
         });
-        assert_eq!(pool.usage().misses, 0, "every block should have come from the pool");
     }
     group.finish();
 }

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use nereid_status::Result;
 use parking_lot::Mutex;
@@ -7,13 +7,13 @@ use crate::{Address, Device, Memory};
 
 /// Device memory with one owner, straight from the driver. Freeing it waits for the whole GPU, so it is for keeping.
 pub struct Allocation {
-    device: Arc<dyn Device>,
+    device: Arc<Device>,
     address: Address,
     bytes: usize,
 }
 
 impl Allocation {
-    pub fn new(device: &Arc<dyn Device>, bytes: usize) -> Result<Self> {
+    pub fn new(device: &Arc<Device>, bytes: usize) -> Result<Self> {
         Ok(Self { address: device.allocate(Memory::Device, bytes.max(1))?, device: Arc::clone(device), bytes })
     }
 
@@ -30,24 +30,23 @@ impl Drop for Allocation {
 }
 
 /// Allocations that are used again. There are never more than were once in use together, and they grow to fit.
-///
-/// Outputs come from here and not the shared pool, since a few large ones would exhaust that on every batch.
 pub struct Buffers {
-    device: Arc<dyn Device>,
+    device: Arc<Device>,
     spare: Arc<Mutex<Vec<Allocation>>>,
 }
 
-/// Returns to its [`Buffers`] when dropped. Keep it until the work queued on it has run.
+/// Device memory that returns to its [`Buffers`], or is freed, when dropped. Keep it until the work queued on it has run.
 pub struct Lease {
     allocation: Option<Allocation>,
-    home: Arc<Mutex<Vec<Allocation>>>,
+    home: Weak<Mutex<Vec<Allocation>>>,
 }
 
 impl Buffers {
-    pub(crate) fn new(device: &Arc<dyn Device>) -> Self {
+    pub(crate) fn new(device: &Arc<Device>) -> Self {
         Self { device: Arc::clone(device), spare: Arc::default() }
     }
 
+    /// At least `bytes`, and perhaps far more.
     pub fn take(&self, bytes: usize) -> Result<Lease> {
         let mut spare = self.spare.lock();
         spare.sort_unstable_by_key(|allocation| allocation.bytes);
@@ -60,18 +59,29 @@ impl Buffers {
                 Allocation::new(&self.device, bytes.saturating_add(bytes / 4))?
             }
         };
-        Ok(Lease { allocation: Some(allocation), home: Arc::clone(&self.spare) })
+        Ok(Lease { allocation: Some(allocation), home: Arc::downgrade(&self.spare) })
     }
 }
 
 impl Lease {
+    /// Exactly `bytes`, for memory that is kept long, as a graph's is.
+    pub fn dedicated(device: &Arc<Device>, bytes: usize) -> Result<Self> {
+        Ok(Self { allocation: Some(Allocation::new(device, bytes)?), home: Weak::new() })
+    }
+
     pub fn address(&self) -> Address {
         self.allocation.as_ref().map_or(0, Allocation::address)
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.allocation.as_ref().map_or(0, |allocation| allocation.bytes)
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.home.lock().extend(self.allocation.take());
+        if let Some(home) = self.home.upgrade() {
+            home.lock().extend(self.allocation.take());
+        }
     }
 }

@@ -1,6 +1,17 @@
+//! One GPU's calls to the driver.
+
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use cudarc::driver::result::{self as cu, DriverError};
+use cudarc::driver::sys::{self, CUevent_flags};
 use nereid_status::Result;
+use parking_lot::Mutex;
+
+use crate::driver::failed;
 
 /// Host and device memory share one address space.
 pub type Address = usize;
@@ -10,11 +21,11 @@ pub type Address = usize;
 pub struct StreamId(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct EventId(pub usize);
+pub(crate) struct EventId(usize);
 
 /// A graph that is ready to launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct GraphId(pub usize);
+pub(crate) struct GraphId(usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
@@ -23,41 +34,160 @@ pub enum Memory {
     Device,
 }
 
-/// All that pools and pipelines ask of a GPU, from any thread. Work on one stream runs in order.
+/// A GPU's primary context, which is the one that the runtimes use too. It is kept for the life of the process,
+/// as theirs is. Any thread may call it, and work on one stream runs in order.
 ///
-/// # Safety
-/// For every unsafe method: handles and addresses came from this device and have not been destroyed or freed.
-#[expect(clippy::missing_safety_doc, reason = "stated once, above")]
-pub trait Device: Send + Sync {
+/// Every unsafe method needs its handles and addresses to be this device's, and not destroyed or freed.
+pub struct Device {
+    raw: sys::CUcontext,
+    /// Streams are never destroyed, since torch caches memory under their handles and would strand it.
+    spare_streams: Mutex<Vec<StreamId>>,
+}
+
+// SAFETY: a context may be current on any number of threads, and the driver locks internally.
+unsafe impl Send for Device {}
+// SAFETY: as above.
+unsafe impl Sync for Device {}
+
+impl Device {
+    /// `ordinal` must come from [`crate::driver::list_gpus`], which starts the driver.
+    pub(crate) fn open(ordinal: u32) -> Result<Arc<Self>> {
+        static OPEN: Mutex<BTreeMap<u32, Arc<Device>>> = Mutex::new(BTreeMap::new());
+        let mut open = OPEN.lock();
+        if let Some(context) = open.get(&ordinal) {
+            return Ok(Arc::clone(context));
+        }
+        // SAFETY: the driver has just returned `device`.
+        let retain = |device| unsafe { cu::primary_ctx::retain(device) };
+        let raw = cu::device::get(ordinal as i32).and_then(retain).map_err(failed("open the device"))?;
+        Ok(Arc::clone(open.entry(ordinal).or_insert(Arc::new(Self { raw, spare_streams: Mutex::default() }))))
+    }
+
+    pub(crate) fn call<T>(&self, action: &'static str, call: impl FnOnce() -> Result<T, DriverError>) -> Result<T> {
+        // SAFETY: the context is never released.
+        unsafe { cu::ctx::set_current(self.raw) }.and_then(|()| call()).map_err(failed(action))
+    }
+
     /// Makes this the GPU that runtimes use on the calling thread.
-    fn make_current(&self) -> Result<()>;
+    pub fn make_current(&self) -> Result<()> {
+        self.call("select the device", || Ok(()))
+    }
 
-    fn free_memory(&self) -> Result<usize>;
-    fn allocate(&self, memory: Memory, bytes: usize) -> Result<Address>;
-    /// No queued work may still use the memory.
-    unsafe fn free(&self, memory: Memory, address: Address);
+    /// What no process has allocated.
+    pub fn free_memory(&self) -> Result<usize> {
+        self.call("measure memory", cu::mem_get_info).map(|(free, _)| free)
+    }
 
-    fn create_stream(&self) -> Result<StreamId>;
-    unsafe fn destroy_stream(&self, stream: StreamId);
-    unsafe fn synchronize_stream(&self, stream: StreamId) -> Result<()>;
+    pub(crate) fn allocate(&self, memory: Memory, bytes: usize) -> Result<Address> {
+        // SAFETY: the memory is uninitialised, and only its address is handed out.
+        self.call("allocate memory", || unsafe {
+            match memory {
+                // Not write-combined, which the CPU reads slowly.
+                Memory::Pinned => cu::malloc_host(bytes, sys::CU_MEMHOSTALLOC_PORTABLE).map(|host| host as Address),
+                Memory::Device => cu::malloc_sync(bytes).map(|device| device as Address),
+            }
+        })
+    }
+
+    /// No queued work may still use the memory. Like the other releases, it fails only once the context is broken.
+    pub(crate) unsafe fn free(&self, memory: Memory, address: Address) {
+        // SAFETY: the caller's promise.
+        let _ = self.call("free memory", || unsafe {
+            match memory {
+                Memory::Pinned => cu::free_host(address as *mut c_void),
+                Memory::Device => cu::free_sync(address as u64),
+            }
+        });
+    }
+
+    pub(crate) fn create_stream(&self) -> Result<StreamId> {
+        if let Some(stream) = self.spare_streams.lock().pop() {
+            return Ok(stream);
+        }
+        let stream = self.call("create a stream", || cu::stream::create(cu::stream::StreamKind::NonBlocking))?;
+        Ok(StreamId(stream as usize))
+    }
+
+    pub(crate) unsafe fn destroy_stream(&self, stream: StreamId) {
+        self.spare_streams.lock().push(stream);
+    }
+
+    pub(crate) unsafe fn synchronize_stream(&self, stream: StreamId) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.call("finish a stream's work", || unsafe { cu::stream::synchronize(stream.0 as _) })
+    }
 
     /// A thread that waits for it spins if `busy_wait`, and otherwise sleeps.
-    fn create_event(&self, busy_wait: bool) -> Result<EventId>;
-    unsafe fn destroy_event(&self, event: EventId);
-    unsafe fn record(&self, stream: StreamId, event: EventId) -> Result<()>;
+    pub(crate) fn create_event(&self, busy_wait: bool) -> Result<EventId> {
+        let flags = if busy_wait { CUevent_flags::CU_EVENT_DEFAULT } else { CUevent_flags::CU_EVENT_BLOCKING_SYNC };
+        let event = self.call("create an event", || cu::event::create(flags))?;
+        Ok(EventId(event as usize))
+    }
+
+    pub(crate) unsafe fn destroy_event(&self, event: EventId) {
+        // SAFETY: the caller's promise.
+        let _ = self.call("destroy an event", || unsafe { cu::event::destroy(event.0 as _) });
+    }
+
+    pub(crate) unsafe fn record(&self, stream: StreamId, event: EventId) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.call("record an event", || unsafe { cu::event::record(event.0 as _, stream.0 as _) })
+    }
+
     /// Holds back the stream's later work until the event, as last recorded, has happened.
-    unsafe fn wait(&self, stream: StreamId, event: EventId) -> Result<()>;
-    unsafe fn synchronize_event(&self, event: EventId) -> Result<()>;
-    unsafe fn elapsed(&self, from: EventId, to: EventId) -> Result<Duration>;
+    pub(crate) unsafe fn wait(&self, stream: StreamId, event: EventId) -> Result<()> {
+        let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
+        // SAFETY: the caller's promise.
+        self.call("order two streams", || unsafe { cu::stream::wait_event(stream.0 as _, event.0 as _, flags) })
+    }
+
+    pub(crate) unsafe fn synchronize_event(&self, event: EventId) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.call("finish the batch", || unsafe { cu::event::synchronize(event.0 as _) })
+    }
+
+    pub(crate) unsafe fn elapsed(&self, from: EventId, to: EventId) -> Result<Duration> {
+        // SAFETY: the caller's promise.
+        let milliseconds = self.call("time the batch", || unsafe { cu::event::elapsed(from.0 as _, to.0 as _) })?;
+        Ok(Duration::try_from_secs_f32(milliseconds / 1000.0).unwrap_or_default())
+    }
 
     /// Queues a copy in any direction. Both ranges must stay valid until it has run.
-    unsafe fn copy(&self, stream: StreamId, to: Address, from: Address, bytes: usize) -> Result<()>;
+    pub(crate) unsafe fn copy(&self, stream: StreamId, to: Address, from: Address, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise. Unified addressing tells the driver the direction.
+        self.call("copy memory", || unsafe {
+            sys::cuMemcpyAsync(to as u64, from as u64, bytes, stream.0 as _).result()
+        })
+    }
 
     /// From now on, the calling thread's work on the stream is recorded and not run.
-    unsafe fn begin_capture(&self, stream: StreamId) -> Result<()>;
+    pub(crate) unsafe fn begin_capture(&self, stream: StreamId) -> Result<()> {
+        // So that other instances may go on allocating meanwhile.
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        // SAFETY: the caller's promise.
+        self.call("begin a graph", || unsafe { cu::stream::begin_capture(stream.0 as _, mode) })
+    }
+
     /// Ends the capture, even if it fails.
-    unsafe fn end_capture(&self, stream: StreamId) -> Result<GraphId>;
+    pub(crate) unsafe fn end_capture(&self, stream: StreamId) -> Result<GraphId> {
+        // SAFETY: the caller's promise. An executable graph does not need the one that it was made from.
+        self.call("capture a graph", || unsafe {
+            let graph = cu::stream::end_capture(stream.0 as _)?;
+            let mut executable = ptr::null_mut();
+            let made = sys::cuGraphInstantiateWithFlags(&mut executable, graph, 0).result();
+            let _ = cu::graph::destroy(graph);
+            made.map(|()| GraphId(executable as usize))
+        })
+    }
+
     /// All memory that the graph uses must stay valid until it has run.
-    unsafe fn launch_graph(&self, graph: GraphId, stream: StreamId) -> Result<()>;
-    unsafe fn destroy_graph(&self, graph: GraphId);
+    pub(crate) unsafe fn launch_graph(&self, graph: GraphId, stream: StreamId) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.call("launch a graph", || unsafe { cu::graph::launch(graph.0 as _, stream.0 as _) })
+    }
+
+    pub(crate) unsafe fn destroy_graph(&self, graph: GraphId) {
+        // SAFETY: the caller's promise.
+        let _ = self.call("destroy a graph", || unsafe { cu::graph::exec_destroy(graph.0 as _) });
+    }
 }

@@ -1,17 +1,10 @@
-//! [`Device`] on the real driver.
+//! The driver itself: its GPUs, its version and its errors.
 
-use std::collections::BTreeMap;
-use std::ffi::c_void;
-use std::ptr;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::OnceLock;
 
 use cudarc::driver::result::{self as cu, DriverError};
-use cudarc::driver::sys::{self, CUdevice_attribute, CUevent_flags};
+use cudarc::driver::sys::{self, CUdevice_attribute};
 use nereid_status::{Error, Result};
-use parking_lot::Mutex;
-
-use crate::{Address, Device, EventId, GraphId, Memory, StreamId};
 
 #[derive(Clone, Debug)]
 pub struct GpuInfo {
@@ -72,7 +65,7 @@ pub fn fatal_error() -> Option<&'static Error> {
     FATAL.get()
 }
 
-fn failed(action: &'static str) -> impl Fn(DriverError) -> Error {
+pub(crate) fn failed(action: &'static str) -> impl Fn(DriverError) -> Error {
     move |error| {
         let words = error.error_string().map(|text| text.to_string_lossy().into_owned()).unwrap_or_default();
         let failure = Error::internal(format!("CUDA could not {action}: {words} ({:?})", error.0));
@@ -80,155 +73,5 @@ fn failed(action: &'static str) -> impl Fn(DriverError) -> Error {
             FATAL.get_or_init(|| failure.clone());
         }
         failure
-    }
-}
-
-/// A GPU's primary context, which is the one that the runtimes use too. It is kept for the life of the process,
-/// as theirs is.
-pub(crate) struct Context {
-    raw: sys::CUcontext,
-    /// Streams are never destroyed, since torch caches memory under their handles and would strand it.
-    spare_streams: Mutex<Vec<StreamId>>,
-}
-
-// SAFETY: a context may be current on any number of threads, and the driver locks internally.
-unsafe impl Send for Context {}
-// SAFETY: as above.
-unsafe impl Sync for Context {}
-
-impl Context {
-    /// `ordinal` must come from [`list_gpus`], which starts the driver.
-    pub(crate) fn open(ordinal: u32) -> Result<Arc<Self>> {
-        static OPEN: Mutex<BTreeMap<u32, Arc<Context>>> = Mutex::new(BTreeMap::new());
-        let mut open = OPEN.lock();
-        if let Some(context) = open.get(&ordinal) {
-            return Ok(Arc::clone(context));
-        }
-        // SAFETY: the driver has just returned `device`.
-        let retain = |device| unsafe { cu::primary_ctx::retain(device) };
-        let raw = cu::device::get(ordinal as i32).and_then(retain).map_err(failed("open the device"))?;
-        Ok(Arc::clone(open.entry(ordinal).or_insert(Arc::new(Self { raw, spare_streams: Mutex::default() }))))
-    }
-
-    pub(crate) fn call<T>(&self, action: &'static str, call: impl FnOnce() -> Result<T, DriverError>) -> Result<T> {
-        // SAFETY: the context is never released.
-        unsafe { cu::ctx::set_current(self.raw) }.and_then(|()| call()).map_err(failed(action))
-    }
-}
-
-// Releasing fails only once the context is broken, when there is nothing left to release.
-impl Device for Context {
-    fn make_current(&self) -> Result<()> {
-        self.call("select the device", || Ok(()))
-    }
-
-    fn free_memory(&self) -> Result<usize> {
-        self.call("measure memory", cu::mem_get_info).map(|(free, _)| free)
-    }
-
-    fn allocate(&self, memory: Memory, bytes: usize) -> Result<Address> {
-        // SAFETY: the memory is uninitialised, and only its address is handed out.
-        self.call("allocate memory", || unsafe {
-            match memory {
-                // Not write-combined, which the CPU reads slowly.
-                Memory::Pinned => cu::malloc_host(bytes, sys::CU_MEMHOSTALLOC_PORTABLE).map(|host| host as Address),
-                Memory::Device => cu::malloc_sync(bytes).map(|device| device as Address),
-            }
-        })
-    }
-
-    unsafe fn free(&self, memory: Memory, address: Address) {
-        // SAFETY: the trait's contract.
-        let _ = self.call("free memory", || unsafe {
-            match memory {
-                Memory::Pinned => cu::free_host(address as *mut c_void),
-                Memory::Device => cu::free_sync(address as u64),
-            }
-        });
-    }
-
-    fn create_stream(&self) -> Result<StreamId> {
-        if let Some(stream) = self.spare_streams.lock().pop() {
-            return Ok(stream);
-        }
-        let stream = self.call("create a stream", || cu::stream::create(cu::stream::StreamKind::NonBlocking))?;
-        Ok(StreamId(stream as usize))
-    }
-
-    unsafe fn destroy_stream(&self, stream: StreamId) {
-        self.spare_streams.lock().push(stream);
-    }
-
-    unsafe fn synchronize_stream(&self, stream: StreamId) -> Result<()> {
-        // SAFETY: the trait's contract.
-        self.call("finish a stream's work", || unsafe { cu::stream::synchronize(stream.0 as _) })
-    }
-
-    fn create_event(&self, busy_wait: bool) -> Result<EventId> {
-        let flags = if busy_wait { CUevent_flags::CU_EVENT_DEFAULT } else { CUevent_flags::CU_EVENT_BLOCKING_SYNC };
-        let event = self.call("create an event", || cu::event::create(flags))?;
-        Ok(EventId(event as usize))
-    }
-
-    unsafe fn destroy_event(&self, event: EventId) {
-        // SAFETY: the trait's contract.
-        let _ = self.call("destroy an event", || unsafe { cu::event::destroy(event.0 as _) });
-    }
-
-    unsafe fn record(&self, stream: StreamId, event: EventId) -> Result<()> {
-        // SAFETY: the trait's contract.
-        self.call("record an event", || unsafe { cu::event::record(event.0 as _, stream.0 as _) })
-    }
-
-    unsafe fn wait(&self, stream: StreamId, event: EventId) -> Result<()> {
-        let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
-        // SAFETY: the trait's contract.
-        self.call("order two streams", || unsafe { cu::stream::wait_event(stream.0 as _, event.0 as _, flags) })
-    }
-
-    unsafe fn synchronize_event(&self, event: EventId) -> Result<()> {
-        // SAFETY: the trait's contract.
-        self.call("finish the batch", || unsafe { cu::event::synchronize(event.0 as _) })
-    }
-
-    unsafe fn elapsed(&self, from: EventId, to: EventId) -> Result<Duration> {
-        // SAFETY: the trait's contract.
-        let milliseconds = self.call("time the batch", || unsafe { cu::event::elapsed(from.0 as _, to.0 as _) })?;
-        Ok(Duration::try_from_secs_f32(milliseconds / 1000.0).unwrap_or_default())
-    }
-
-    unsafe fn copy(&self, stream: StreamId, to: Address, from: Address, bytes: usize) -> Result<()> {
-        // SAFETY: the trait's contract. Unified addressing tells the driver the direction.
-        self.call("copy memory", || unsafe {
-            sys::cuMemcpyAsync(to as u64, from as u64, bytes, stream.0 as _).result()
-        })
-    }
-
-    unsafe fn begin_capture(&self, stream: StreamId) -> Result<()> {
-        // So that other instances may go on allocating meanwhile.
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-        // SAFETY: the trait's contract.
-        self.call("begin a graph", || unsafe { cu::stream::begin_capture(stream.0 as _, mode) })
-    }
-
-    unsafe fn end_capture(&self, stream: StreamId) -> Result<GraphId> {
-        // SAFETY: the trait's contract. An executable graph does not need the one that it was made from.
-        self.call("capture a graph", || unsafe {
-            let graph = cu::stream::end_capture(stream.0 as _)?;
-            let mut executable = ptr::null_mut();
-            let made = sys::cuGraphInstantiateWithFlags(&mut executable, graph, 0).result();
-            let _ = cu::graph::destroy(graph);
-            made.map(|()| GraphId(executable as usize))
-        })
-    }
-
-    unsafe fn launch_graph(&self, graph: GraphId, stream: StreamId) -> Result<()> {
-        // SAFETY: the trait's contract.
-        self.call("launch a graph", || unsafe { cu::graph::launch(graph.0 as _, stream.0 as _) })
-    }
-
-    unsafe fn destroy_graph(&self, graph: GraphId) {
-        // SAFETY: the trait's contract.
-        let _ = self.call("destroy a graph", || unsafe { cu::graph::exec_destroy(graph.0 as _) });
     }
 }

@@ -5,33 +5,32 @@ use cudarc::driver::result::ctx;
 use cudarc::driver::sys;
 use nereid_status::{Error, Result};
 
-use crate::driver::Context;
 use crate::{Address, Device, Stream};
 
 /// Another process's allocation on a GPU, opened by its IPC handle.
 pub struct ForeignMemory {
-    context: Arc<Context>,
+    device: Arc<Device>,
     stream: Stream,
     base: Address,
     size: usize,
 }
 
 impl ForeignMemory {
-    pub(crate) fn open(context: Arc<Context>, handle: &[u8]) -> Result<Self> {
+    pub(crate) fn open(device: Arc<Device>, handle: &[u8]) -> Result<Self> {
         let bytes: [u8; 64] = handle
             .try_into()
             .map_err(|_| Error::invalid(format!("a CUDA IPC handle has 64 bytes, got {}", handle.len())))?;
-        let stream = Stream::new(&(Arc::clone(&context) as Arc<dyn Device>))?;
+        let stream = Stream::new(&device)?;
         let handle = sys::CUipcMemHandle { reserved: bytes.map(|byte| byte as _) };
         let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
         let mut base = 0;
         // SAFETY: the driver checks the handle, and writes only `base`.
         let open = || unsafe { sys::cuIpcOpenMemHandle_v2(&mut base, handle, flags).result() };
-        context.call("open the IPC handle", open).map_err(|error| Error::invalid(error.message))?;
-        let mut memory = Self { context, stream, base: base as Address, size: 0 };
+        device.call("open the IPC handle", open).map_err(|error| Error::invalid(error.message))?;
+        let mut memory = Self { device, stream, base: base as Address, size: 0 };
         // SAFETY: `base` is mapped, and the driver writes only `size`.
         let measure = || unsafe { sys::cuMemGetAddressRange_v2(ptr::null_mut(), &mut memory.size, base).result() };
-        memory.context.call("measure the shared allocation", measure)?;
+        memory.device.call("measure the shared allocation", measure)?;
         Ok(memory)
     }
 
@@ -64,7 +63,7 @@ impl Drop for ForeignMemory {
     fn drop(&mut self) {
         // SAFETY: this is the mapping's one owner, and every copy has been waited for.
         let close = || unsafe { sys::cuIpcCloseMemHandle(self.base as u64).result() };
-        let _ = self.context.call("close the IPC handle", close);
+        let _ = self.device.call("close the IPC handle", close);
     }
 }
 

@@ -5,7 +5,7 @@ use nereid_backend::Log;
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
-use crate::driver::{Context, GpuInfo, list_gpus};
+use crate::driver::{GpuInfo, list_gpus};
 use crate::{Device, ForeignMemory, Lane, Memory, Pool, PoolUsage};
 
 /// Where one instance of a model runs.
@@ -20,7 +20,7 @@ pub enum Placement {
 #[derive(Clone)]
 pub struct Gpu {
     pub ordinal: u32,
-    pub device: Arc<dyn Device>,
+    pub device: Arc<Device>,
     pub memory: Arc<Pool>,
     /// Shared by all GPUs.
     pub pinned: Arc<Pool>,
@@ -58,7 +58,7 @@ impl Gpus {
         if let Some(gpu) = self.open.lock().get(&ordinal) {
             return Ok(gpu.clone());
         }
-        let device: Arc<dyn Device> = self.context(ordinal)?;
+        let device = self.device(ordinal)?;
         let pool = |memory, size| Pool::new(Arc::clone(&device), memory, size, Arc::clone(&self.log));
         let shared = self.open.lock().values().next().map(|gpu| Arc::clone(&gpu.pinned));
         let pinned = shared.unwrap_or_else(|| pool(Memory::Pinned, self.sizes.pinned));
@@ -69,14 +69,14 @@ impl Gpus {
     }
 
     pub fn open_foreign(&self, ordinal: u32, ipc_handle: &[u8]) -> Result<ForeignMemory> {
-        ForeignMemory::open(self.context(ordinal)?, ipc_handle)
+        ForeignMemory::open(self.device(ordinal)?, ipc_handle)
     }
 
-    fn context(&self, ordinal: u32) -> Result<Arc<Context>> {
+    fn device(&self, ordinal: u32) -> Result<Arc<Device>> {
         if ordinal as usize >= self.list()?.len() {
             return Err(Error::invalid(format!("there is no GPU {ordinal}")));
         }
-        Context::open(ordinal)
+        Device::open(ordinal)
     }
 
     /// The pools in use: the pinned one, with no ordinal, and then each device's.

@@ -3,30 +3,36 @@
 //!
 //! A shape that recurs is captured, and its graph is checked against a plain run of the same batch. That proves it for
 //! that input alone, which a graph with a stale address or a remembered answer would pass. It is trusted once it has
-//! also matched on a different one.
+//! also matched on a different one: the next batch that differs, or, if the input repeats, a perturbed copy of it.
 
+mod budget;
+mod first_input;
 mod replay;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use nereid_backend::Level;
 use nereid_status::{Result, contain_panic};
-use nereid_tensor::{Bytes, Shape, show_shape};
+use nereid_tensor::{Shape, show_shape};
 
+use self::budget::Budget;
+use self::first_input::FirstInput;
 pub use self::replay::Recording;
 use self::replay::Replay;
-use crate::{Kernel, Lane, Launch, Operand};
+use crate::capture_gate::try_capture;
+use crate::{Kernel, Lane, Launch, Operand, pause_captures};
 
 /// Runtimes tune and recompile over a shape's first runs, which must not be what is captured.
 const RUNS_BEFORE_CAPTURE: usize = 3;
-/// Another model's load can spoil a capture, or be counted as its memory, so one failure proves nothing.
+/// Another thread can invalidate a capture, or leave it no memory, so one failure proves nothing.
 const MAX_FAILURES: usize = 3;
 /// Bounds the counting of shapes that never recur.
 const MAX_SHAPES: usize = 4096;
-/// What a graph is taken to cost at least, for the driver's own record of it.
-const MIN_GRAPH_BYTES: usize = 1 << 20;
+/// How long a warm-up waits for other models' loads, so that a `graph_spec` is captured before the model serves.
+const WARMUP_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A kernel whose launches can be recorded.
 pub trait Capture: Kernel {
@@ -36,40 +42,68 @@ pub trait Capture: Kernel {
     /// Records a launch with [`Recording::capture`]. The inputs keep their addresses for the life of the recording.
     /// The instance's graphs run one at a time, and outputs are copied out at once, so they may share memory.
     fn record(&mut self, launch: &Launch) -> Result<Recording>;
+
+    /// The device memory that its recordings share, with what dropped and failed ones have left there.
+    fn shared_bytes(&self) -> Result<usize> {
+        Ok(0)
+    }
+
+    /// Returns that memory to the driver. All its recordings have been dropped, and no thread is capturing.
+    fn release_shared(&mut self) {}
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
     shapes: Vec<Option<Shape>>,
     wanted: Vec<bool>,
+    input_bytes: usize,
+}
+
+impl Key {
+    fn of(launch: &Launch) -> Self {
+        Self {
+            shapes: launch.inputs.iter().map(|input| input.as_ref().map(|input| input.shape().into())).collect(),
+            wanted: launch.wanted.into(),
+            input_bytes: launch.sources.iter().flatten().map(|input| input.byte_size()).sum(),
+        }
+    }
 }
 
 struct Captured {
     replay: Replay,
     /// The one input that it has matched on, until it has matched on another.
-    only_for: Option<Vec<Bytes>>,
+    only_for: Option<FirstInput>,
 }
 
 pub(crate) struct Graphs<K> {
     /// Before the kernel, so as to be dropped first.
     captured: HashMap<Key, Captured>,
+    /// The plain runs of each shape that has no graph.
     runs: HashMap<Key, usize>,
-    /// `None` once no more are to be captured.
-    bytes_left: Option<usize>,
+    budget: Budget,
+    may_capture: bool,
     /// Captures that have failed in a row.
     failures: usize,
-    /// Whether there are graphs, or may yet be.
-    active: Arc<AtomicBool>,
+    /// Whether there are graphs, or are likely to be.
+    has_graphs: Arc<AtomicBool>,
     kernel: K,
 }
 
 impl<K: Capture> Graphs<K> {
-    pub(crate) fn new(lane: &Lane, kernel: K, active: Arc<AtomicBool>) -> Self {
-        let budget = Some(lane.tuning.graph_bytes).filter(|&bytes| bytes > 0);
-        let obstacle = budget.and_then(|_| kernel.obstacle());
-        active.store(budget.is_some(), Relaxed);
-        let mut graphs =
-            Self { captured: HashMap::new(), runs: HashMap::new(), bytes_left: budget, failures: 0, active, kernel };
+    pub(crate) fn new(lane: &Lane, kernel: K, has_graphs: Arc<AtomicBool>) -> Self {
+        let may_capture = lane.tuning.graph_bytes > 0;
+        let obstacle = may_capture.then(|| kernel.obstacle()).flatten();
+        has_graphs.store(may_capture, Relaxed);
+        let budget = Budget::new(lane.tuning.graph_bytes);
+        let mut graphs = Self {
+            captured: HashMap::new(),
+            runs: HashMap::new(),
+            budget,
+            may_capture,
+            failures: 0,
+            has_graphs,
+            kernel,
+        };
         if let Some(obstacle) = obstacle {
             graphs.stop_capturing(lane, &obstacle);
         }
@@ -77,97 +111,138 @@ impl<K: Capture> Graphs<K> {
     }
 
     fn stop_capturing(&mut self, lane: &Lane, cause: &str) {
-        self.bytes_left = None;
+        self.may_capture = false;
         self.runs = HashMap::new();
-        self.active.store(!self.captured.is_empty(), Relaxed);
+        self.has_graphs.store(!self.captured.is_empty(), Relaxed);
         let which = if self.captured.is_empty() { "runs" } else { "runs further shapes" };
         (lane.tuning.no_graphs)(&format!("{which} without CUDA graphs: {cause}"));
     }
 
-    /// Counts a plain run, and gives whether the shape has had enough of them.
-    fn is_due(&mut self, key: Key) -> bool {
+    fn refuse(&mut self, lane: &Lane, key: &Key) {
+        self.budget.refuse(key);
+        self.has_graphs.store(self.budget.has_fitted_any(), Relaxed);
+        let limit = lane.tuning.graph_bytes;
+        (lane.tuning.no_graphs)(&format!(
+            "runs further shapes without CUDA graphs: they would take more than the {limit} bytes of \
+             nereid.cuda_graph_bytes"
+        ));
+    }
+
+    fn drop_graphs(&mut self, lane: &Lane) {
+        lane.settle();
+        let _pause = pause_captures();
+        self.captured.clear();
+        self.kernel.release_shared();
+    }
+
+    /// Counts a plain run, and gives whether the shape should now be captured.
+    fn is_due(&mut self, key: &Key) -> bool {
+        if !self.may_capture || !self.budget.admits(key) {
+            return false;
+        }
         if self.runs.len() >= MAX_SHAPES {
             self.runs.clear();
         }
-        let runs = self.runs.entry(key).or_default();
+        let runs = self.runs.entry(key.clone()).or_default();
         *runs += 1;
         *runs > RUNS_BEFORE_CAPTURE
     }
 
-    fn capture(&mut self, launch: &Launch, bytes_left: usize) -> Result<Replay, String> {
-        let device = &launch.lane.gpu.device;
-        let free = || device.free_memory().unwrap_or(0);
-        let before = free();
-        let replay = contain_panic(|| Replay::record(&mut self.kernel, launch));
-        // What a failed capture queued before it began must not outlive its memory.
-        launch.lane.settle();
-        let replay =
-            replay.map_err(|error| format!("its capture failed: {}", error.message.lines().next().unwrap_or("")))?;
-        // The drop in free memory has the runtime's own share, but misses buffers that were already allocated.
-        let cost = before.saturating_sub(free()).max(replay.tensor_bytes()).max(MIN_GRAPH_BYTES);
-        let over_budget = || {
-            format!("they would take more than the {} bytes of nereid.cuda_graph_bytes", launch.lane.tuning.graph_bytes)
+    /// Whether the graphs' memory is within the budget, with room for `more`.
+    fn fits(&self, more: usize) -> bool {
+        let own: usize = self.captured.iter().map(|(key, graph)| Budget::cost(key) + graph.replay.kept_bytes()).sum();
+        self.kernel.shared_bytes().is_ok_and(|shared| self.budget.holds(own + shared + more))
+    }
+
+    /// `None` if it is not this capture's turn, or it fails, or it takes too much memory.
+    fn capture(&mut self, launch: &Launch, key: &Key) -> Option<Replay> {
+        let lane = launch.lane;
+        let patience = if launch.is_warmup { WARMUP_PATIENCE } else { Duration::ZERO };
+        let recorded = try_capture(patience, || {
+            self.fits(Budget::cost(key)).then(|| contain_panic(|| Replay::record(&mut self.kernel, launch)))
+        })?;
+        match recorded {
+            Some(Ok(replay)) if self.fits(Budget::cost(key) + replay.kept_bytes()) => {
+                self.failures = 0;
+                self.budget.accept(key);
+                self.has_graphs.store(true, Relaxed);
+                return Some(replay);
+            }
+            Some(Err(error)) if self.fits(0) => {
+                self.runs.remove(key);
+                self.failures += 1;
+                if self.failures == MAX_FAILURES {
+                    let cause = error.message.lines().next().unwrap_or_default();
+                    self.stop_capturing(lane, &format!("its capture failed: {cause}"));
+                }
+            }
+            too_large => {
+                lane.settle();
+                let _pause = pause_captures();
+                drop(too_large);
+                self.refuse(lane, key);
+            }
+        }
+        // Shared memory returns only as a whole. The graphs that did fit are captured again as their shapes recur.
+        if self.captured.is_empty() || !self.fits(0) {
+            self.drop_graphs(lane);
+        }
+        None
+    }
+
+    /// Keeps the graph if its answer to `launch` is the plain one. Otherwise none of the model's graphs is trusted.
+    fn check(&mut self, graph: Captured, launch: &Launch, plain: &[Option<Operand>]) {
+        let lane = launch.lane;
+        let matches = graph.replay.matches(launch, plain);
+        let step = if graph.only_for.is_some() { "captured" } else { "trusts" };
+        self.captured.insert(Key::of(launch), graph);
+        let cause = match matches {
+            Ok(true) => {
+                let shapes: Vec<_> = launch.inputs.iter().flatten().map(|input| show_shape(input.shape())).collect();
+                return (lane.tuning.log)(Level::Verbose, &format!("{step} a CUDA graph for {}", shapes.join(", ")));
+            }
+            Ok(false) => "a graph's answer differed from the plain run's".into(),
+            Err(error) => error.message,
         };
-        self.bytes_left = Some(bytes_left.checked_sub(cost).ok_or_else(over_budget)?);
-        Ok(replay)
+        self.drop_graphs(lane);
+        self.stop_capturing(lane, &cause);
+    }
+
+    /// Runs plainly, and checks the shape's graph against that, after capturing it if that is due. The caller gets the
+    /// plain answer, whatever becomes of the graph.
+    fn run_plainly(&mut self, launch: &Launch, key: &Key) -> Result<Vec<Option<Operand>>> {
+        let outputs = self.kernel.launch(launch)?;
+        if let Some(graph) = self.captured.remove(key) {
+            self.check(Captured { only_for: None, ..graph }, launch, &outputs);
+        } else if self.is_due(key)
+            && let Some(replay) = self.capture(launch, key)
+            && let Ok(input) = FirstInput::keep(launch)
+        {
+            self.check(Captured { replay, only_for: Some(input) }, launch, &outputs);
+        }
+        Ok(outputs)
     }
 }
 
 impl<K: Capture> Kernel for Graphs<K> {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
-        if !self.active.load(Relaxed) {
+        if !self.may_capture && self.captured.is_empty() {
             return self.kernel.launch(launch);
         }
-        let key = || Key {
-            shapes: launch.inputs.iter().map(|input| input.as_ref().map(|input| input.shape().into())).collect(),
-            wanted: launch.wanted.into(),
-        };
-        let on_host = || (0..launch.inputs.len()).map(|input| launch.on_host(input)).collect::<Result<Vec<_>>>();
-        let is_proven =
-            |graph: &&Captured| graph.only_for.as_ref().is_none_or(|inputs| on_host().as_ref() == Ok(inputs));
-        if let Some(graph) = self.captured.get(&key()).filter(is_proven) {
-            return graph.replay.run(launch);
-        }
-
-        // The caller gets this answer, whatever becomes of the graph.
-        let outputs = self.kernel.launch(launch)?;
-        let graph = match (self.captured.remove(&key()), self.bytes_left) {
-            (Some(graph), _) => Captured { only_for: None, ..graph },
-            (None, Some(bytes_left)) if self.is_due(key()) => match self.capture(launch, bytes_left) {
-                Ok(replay) => {
-                    self.failures = 0;
-                    Captured {
-                        replay,
-                        only_for: Some(on_host()?.iter().map(|bytes| Bytes::copy_from_slice(bytes)).collect()),
-                    }
-                }
-                Err(cause) => {
-                    self.runs.remove(&key());
-                    self.failures += 1;
-                    if self.failures == MAX_FAILURES {
-                        self.stop_capturing(launch.lane, &cause);
-                    }
-                    return Ok(outputs);
-                }
-            },
-            (None, _) => return Ok(outputs),
-        };
-        let matches = graph.replay.matches(launch, &outputs);
-        launch.lane.settle();
-        match matches {
-            Ok(true) => {
-                let shapes: Vec<_> = launch.inputs.iter().flatten().map(|input| show_shape(input.shape())).collect();
-                let step = if graph.only_for.is_some() { "captured" } else { "trusts" };
-                (launch.lane.tuning.log)(Level::Verbose, &format!("{step} a CUDA graph for {}", shapes.join(", ")));
-                self.captured.insert(key(), graph);
+        let key = Key::of(launch);
+        if let Some(first) = self.captured.get_mut(&key).and_then(|graph| graph.only_for.as_mut()) {
+            if !first.is_repeated_by(launch)? {
+                return self.run_plainly(launch, &key);
             }
-            failed => {
-                self.captured.clear();
-                let cause =
-                    failed.err().map_or("a graph's answer differed from the plain run's".into(), |error| error.message);
-                self.stop_capturing(launch.lane, &cause);
+            // A load generator sends one input for ever, and comparing each batch with it would slow the replays.
+            if let Some(perturbed) = first.perturb_once() {
+                // If the model refuses this input, the graph stays as it is.
+                let _ = perturbed.launch(launch, |probe| self.run_plainly(probe, &key));
             }
         }
-        Ok(outputs)
+        match self.captured.get(&key) {
+            Some(graph) => graph.replay.run(launch),
+            None => self.run_plainly(launch, &key),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nereid_backend::BatchInput;
+use nereid_backend::{BatchInput, ShapeCache};
 use nereid_status::Result;
 use nereid_tensor::{Bytes, DataType, Shape, Tensor};
 
@@ -11,9 +11,14 @@ use crate::{Address, Lane};
 
 /// A model on a GPU.
 pub trait Kernel: Send + 'static {
-    /// Queues the model's work on the lane's compute stream, and gives at least the wanted outputs. It should not wait
+    /// Queues the model's work on the lane's compute stream, and gives at least the wanted outputs. It need not wait
     /// for the GPU. An output must not be overwritten by a later launch.
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>>;
+
+    /// What the runtime itself keeps for a shape, apart from Nereid's graphs.
+    fn shape_cache(&self) -> ShapeCache {
+        ShapeCache::None
+    }
 }
 
 /// One batch, on the thread that launches it, where the lane's GPU is current.
@@ -26,16 +31,21 @@ pub struct Launch<'a> {
     /// The inputs as they came.
     pub(crate) sources: &'a [Option<BatchInput>],
     pub(crate) copied_in: &'a Event,
+    pub(crate) is_warmup: bool,
 }
 
 impl Launch<'_> {
     /// An input's bytes as they came, whatever the model has done to them. It is a copy, and may wait for a GPU.
     pub fn on_host(&self, input: usize) -> Result<Bytes> {
         let Some(source) = self.sources[input].clone() else { return Ok(Bytes::new()) };
-        let tensor = source.into_tensor();
-        // It may have come from another GPU, which fetching it made the current one.
+        Ok(self.fetch(|| source.into_tensor())?.data().clone())
+    }
+
+    /// Runs a download. The tensor may be on another GPU, which that makes the current one.
+    pub(crate) fn fetch(&self, download: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
+        let tensor = download();
         self.lane.gpu.device.make_current()?;
-        Ok(tensor?.data().clone())
+        tensor
     }
 
     /// Only the compute stream waits for the inputs by itself. Call this before reading them in any other way.

@@ -15,7 +15,7 @@ pub struct Tuning {
     pub busy_wait: bool,
     /// The device memory that one instance's CUDA graphs may take. At 0 it has none.
     pub graph_bytes: usize,
-    /// Told why the model runs without graphs. It should pass that on once, however many instances say it.
+    /// Told why the model runs without graphs. It should pass each cause on once, however many instances say it.
     pub no_graphs: Arc<dyn Fn(&str) + Send + Sync>,
     pub log: Log,
 }
@@ -24,8 +24,10 @@ pub struct Tuning {
 pub struct Lane {
     pub gpu: Gpu,
     pub compute: Stream,
-    /// For outputs that the runtime does not allocate itself.
+    /// For outputs that the runtime does not allocate itself. A few large ones would exhaust the GPU's pool.
     pub buffers: Buffers,
+    /// For inputs that the GPU's pool has no room for.
+    pub(crate) overflow: Buffers,
     pub(crate) copy_in: Stream,
     pub(crate) copy_out: Stream,
     pub(crate) tuning: Tuning,
@@ -39,11 +41,11 @@ impl Lane {
     pub fn new(gpu: Gpu, tuning: Tuning) -> Result<Arc<Self>> {
         let stream = || Stream::new(&gpu.device);
         let (copy_in, compute, copy_out) = (stream()?, stream()?, stream()?);
-        let buffers = Buffers::new(&gpu.device);
         Ok(Arc::new(Self {
+            buffers: Buffers::new(&gpu.device),
+            overflow: Buffers::new(&gpu.device),
             gpu,
             compute,
-            buffers,
             copy_in,
             copy_out,
             tuning,

@@ -2,10 +2,11 @@
 //!
 //! [`Gpus`] finds devices and gives each a [`Gpu`] with its memory [`Pool`]s. An instance has a [`Lane`] on one. A
 //! [`Pipeline`] turns a runtime's [`Kernel`] into an instance whose copies and compute overlap, and replays CUDA graphs
-//! if the kernel is also [`Capture`]. All reach the hardware only through [`Device`], so their logic is tested on a
-//! simulated one. [`ForeignMemory`] is a client's allocation, and [`read_gpu`] asks NVML.
+//! if the kernel is also [`Capture`]. Loads and unloads keep out of captures with [`pause_captures`].
+//! [`ForeignMemory`] is a client's allocation, and [`read_gpu`] asks NVML.
 
 mod buffers;
+mod capture_gate;
 mod device;
 mod driver;
 mod foreign;
@@ -20,7 +21,8 @@ mod resident;
 mod stream;
 
 pub use buffers::{Allocation, Buffers, Lease};
-pub use device::{Address, Device, EventId, GraphId, Memory, StreamId};
+pub use capture_gate::{CapturePause, open_between_captures, pause_captures};
+pub use device::{Address, Device, Memory, StreamId};
 pub use driver::{GpuInfo, cuda_version, fatal_error};
 pub use foreign::ForeignMemory;
 pub use gpus::{Gpu, Gpus, Placement, PoolSizes};

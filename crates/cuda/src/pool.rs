@@ -1,9 +1,8 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use nereid_backend::{Level, Log};
-use nereid_status::Result;
 use parking_lot::Mutex;
 use range_alloc::RangeAllocator;
 
@@ -13,13 +12,12 @@ use crate::{Address, Device, Memory};
 const ALIGNMENT: usize = 256;
 
 /// One allocation, made up front and handed out in blocks, because pinning 25 MB takes longer than a batch does.
-///
-/// When it is exhausted, blocks come the slow way instead: from the heap, or from the driver one at a time.
 pub struct Pool {
-    device: Arc<dyn Device>,
+    device: Arc<Device>,
     memory: Memory,
     arena: Range<Address>,
     state: Mutex<State>,
+    first_miss: Once,
     log: Log,
 }
 
@@ -38,7 +36,7 @@ pub struct PoolUsage {
 
 impl Pool {
     /// A pool that cannot be allocated is reported and left empty, since that only makes it slow.
-    pub fn new(device: Arc<dyn Device>, memory: Memory, capacity: usize, log: Log) -> Arc<Self> {
+    pub(crate) fn new(device: Arc<Device>, memory: Memory, capacity: usize, log: Log) -> Arc<Self> {
         let allocated = if capacity == 0 { Ok(0) } else { device.allocate(memory, capacity) };
         let arena = allocated.map(|start| start..start + capacity).unwrap_or_else(|error| {
             log(Level::Warning, &format!("running without the {capacity} bytes of {}: {error}", flag(memory)));
@@ -46,38 +44,41 @@ impl Pool {
         });
         let usage = PoolUsage { capacity: arena.len(), ..PoolUsage::default() };
         let state = Mutex::new(State { free: RangeAllocator::new(arena.clone()), usage });
-        Arc::new(Self { device, memory, arena, state, log })
+        Arc::new(Self { device, memory, arena, state, first_miss: Once::new(), log })
     }
 
     pub fn usage(&self) -> PoolUsage {
         self.state.lock().usage
     }
 
-    /// Uninitialised memory. This fails only if the device itself is full.
-    pub fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Block> {
+    /// Uninitialised memory. If there is no room, that is counted as a miss.
+    pub fn take(self: &Arc<Self>, bytes: usize) -> Option<Block> {
         let rounded = bytes.max(1).next_multiple_of(ALIGNMENT);
         let mut state = self.state.lock();
-        if let Ok(range) = state.free.allocate_range(rounded) {
-            state.usage.used += rounded;
-            return Ok(Block { address: range.start, source: Source::Arena(Arc::clone(self), range) });
-        }
-        state.usage.misses += 1;
-        let usage = state.usage;
-        drop(state);
-        if usage.misses == 1 && usage.capacity > 0 {
-            let (used, capacity, flag) = (usage.used, usage.capacity, flag(self.memory));
-            let cause = format!("a block of {bytes} bytes did not fit in a pool with {used} of {capacity} in use");
-            (self.log)(Level::Warning, &format!("{cause}, which slows requests down; raise {flag}"));
-        }
-        Ok(match self.memory {
-            Memory::Pinned => {
-                let mut heap = Vec::with_capacity(rounded / size_of::<u64>());
-                Block { address: heap.as_mut_ptr() as Address, source: Source::Heap { _memory: heap } }
+        let Ok(range) = state.free.allocate_range(rounded) else {
+            state.usage.misses += 1;
+            return None;
+        };
+        state.usage.used += rounded;
+        Some(Block { address: range.start, source: Source::Arena(Arc::clone(self), range) })
+    }
+
+    /// For the pinned pool: a miss gets ordinary memory, which the GPU copies several times more slowly.
+    pub(crate) fn take_or_heap(self: &Arc<Self>, bytes: usize) -> Block {
+        self.take(bytes).unwrap_or_else(|| {
+            let PoolUsage { used, capacity, .. } = self.usage();
+            if capacity > 0 {
+                self.first_miss.call_once(|| {
+                    let cause =
+                        format!("a block of {bytes} bytes did not fit in a pool with {used} of {capacity} in use");
+                    (self.log)(
+                        Level::Warning,
+                        &format!("{cause}, which slows requests down; raise {}", flag(self.memory)),
+                    );
+                });
             }
-            Memory::Device => {
-                let address = self.device.allocate(Memory::Device, rounded)?;
-                Block { address, source: Source::Driver(Arc::clone(self)) }
-            }
+            let mut heap = Vec::with_capacity(bytes.div_ceil(size_of::<u64>()));
+            Block { address: heap.as_mut_ptr() as Address, source: Source::Heap { _memory: heap } }
         })
     }
 }
@@ -106,7 +107,6 @@ pub struct Block {
 
 enum Source {
     Arena(Arc<Pool>, Range<Address>),
-    Driver(Arc<Pool>),
     Heap { _memory: Vec<MaybeUninit<u64>> },
 }
 
@@ -118,15 +118,10 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        match &self.source {
-            Source::Arena(pool, range) => {
-                let mut state = pool.state.lock();
-                state.usage.used -= range.len();
-                state.free.free_range(range.clone());
-            }
-            // SAFETY: this block is the allocation's one owner.
-            Source::Driver(pool) => unsafe { pool.device.free(Memory::Device, self.address) },
-            Source::Heap { .. } => {}
+        if let Source::Arena(pool, range) = &self.source {
+            let mut state = pool.state.lock();
+            state.usage.used -= range.len();
+            state.free.free_range(range.clone());
         }
     }
 }

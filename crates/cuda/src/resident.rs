@@ -14,7 +14,7 @@ const MAX_BYTES: usize = 256 << 20;
 
 /// Memory of our own, since a runtime's might not outlive its model.
 pub(crate) struct Resident {
-    device: Arc<dyn Device>,
+    device: Arc<Device>,
     lease: Lease,
     bytes: usize,
     lane_total: Arc<AtomicUsize>,
@@ -25,7 +25,7 @@ impl Resident {
     pub(crate) fn new(lane: &Lane, bytes: usize) -> Option<Self> {
         let has_room = lane.resident_bytes.load(Relaxed) + bytes <= MAX_BYTES;
         let lease = has_room.then(|| lane.buffers.take(bytes))?.ok()?;
-        lane.resident_bytes.fetch_add(bytes, Relaxed);
+        lane.resident_bytes.fetch_add(lease.capacity(), Relaxed);
         Some(Self { device: Arc::clone(&lane.gpu.device), lease, bytes, lane_total: Arc::clone(&lane.resident_bytes) })
     }
 
@@ -41,7 +41,7 @@ impl Resident {
 
 impl Drop for Resident {
     fn drop(&mut self) {
-        self.lane_total.fetch_sub(self.bytes, Relaxed);
+        self.lane_total.fetch_sub(self.lease.capacity(), Relaxed);
     }
 }
 

@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use nereid_status::Result;
 
-use crate::{Address, Device, EventId, StreamId};
+use crate::device::EventId;
+use crate::{Address, Device, StreamId};
 
 pub struct Stream {
-    device: Arc<dyn Device>,
+    device: Arc<Device>,
     id: StreamId,
 }
 
 impl Stream {
-    pub(crate) fn new(device: &Arc<dyn Device>) -> Result<Self> {
+    pub(crate) fn new(device: &Arc<Device>) -> Result<Self> {
         Ok(Self { id: device.create_stream()?, device: Arc::clone(device) })
     }
 
@@ -52,12 +53,12 @@ impl Drop for Stream {
 }
 
 pub(crate) struct Event {
-    device: Arc<dyn Device>,
+    device: Arc<Device>,
     id: EventId,
 }
 
 impl Event {
-    pub(crate) fn new(device: &Arc<dyn Device>, busy_wait: bool) -> Result<Self> {
+    pub(crate) fn new(device: &Arc<Device>, busy_wait: bool) -> Result<Self> {
         Ok(Self { id: device.create_event(busy_wait)?, device: Arc::clone(device) })
     }
 

@@ -39,7 +39,9 @@ pub struct Plan {
     pub length_bounds: Vec<usize>,
     /// Whether to check, on its first batches, that the model keeps rows apart.
     pub tries_batches: bool,
-    /// A batch may be filled up to the end of the first range that holds its size, for an instance that favours known shapes.
+    /// Whether a batch may be filled up with copies of a row, once the model is known to keep rows apart.
+    pub takes_filler: bool,
+    /// For an instance that caches recurring shapes, a batch is filled up to the end of the first range that holds it.
     pub buckets: Vec<RangeInclusive<usize>>,
     /// The only batch size that the model itself takes.
     pub fixed_batch: Option<NonZeroUsize>,

@@ -1,7 +1,7 @@
 use std::iter;
 use std::sync::mpsc;
 
-use nereid_backend::{Answer, Handler, Hook, Instance, Receipt, Recipient, Sender};
+use nereid_backend::{Answer, Batch, Handler, Hook, Instance, Receipt, Recipient, Sender};
 use nereid_status::Result;
 use nereid_tensor::Tensor;
 
@@ -25,7 +25,7 @@ pub struct Warmup {
 impl Warmup {
     pub(crate) fn run_on_instance(&self, plan: &Plan, instance: &mut dyn Instance) -> Result<()> {
         self.run(plan, |work, rows| {
-            let executed = run_now(instance, assemble(plan, &vec![work; rows], 0))?;
+            let executed = run_now(instance, Batch { is_warmup: true, ..assemble(plan, &vec![work; rows], 0) })?;
             respond(plan, work, executed.outputs).map(drop)
         })
     }

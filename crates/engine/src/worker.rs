@@ -3,24 +3,30 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use nereid_backend::{Batch, Completion, Executed, Instance, Level, Timings};
+use nereid_backend::{Batch, Completion, Executed, Instance, Level, ShapeCache, Timings};
+use nereid_sched::SteadySize;
 use nereid_status::{Error, Result, contain_panic};
 use nereid_wire::{Response, Run};
 
 use crate::batch::{Outputs, assemble, divide, find_row_mismatch, respond, run_now};
 use crate::exit::Busy;
-use crate::job::{Job, Work};
+use crate::job::{Job, ShapeKey, Work};
 use crate::queue::{Desk, Queue};
 use crate::{Times, Wakeups, sequence};
 
 /// Returns when the queue is closed and drained.
 pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, desk: &Arc<Desk>) {
+    let mut steady = SteadySize::default();
     while let Some(mut jobs) = queue.next_batch(desk) {
         let busy = Busy::begin();
         let is_due = |jobs: &[Job]| queue.plan.tries_batches && queue.trials.is_due(&queue.plan, jobs);
         // A trial compares values, as does the question whether one is due.
         let on_trial = is_due(&jobs) && jobs.iter_mut().all(|job| job.work.keep_on_host().is_ok()) && is_due(&jobs);
-        let filler = if on_trial || jobs[0].is_rerun { 0 } else { filler_rows(queue, instance, &jobs) };
+        let filler = if on_trial || jobs[0].is_rerun {
+            0
+        } else {
+            filler_rows(queue, instance.shape_cache(), &mut steady, &jobs)
+        };
         let running = Running { queue: Arc::clone(queue), started: Instant::now(), filler };
         let desk = Arc::clone(desk);
         let finish = move |running: Running, jobs, result| {
@@ -48,12 +54,22 @@ fn requests(jobs: &[Job]) -> Vec<&Work> {
     jobs.iter().map(|job| &job.work).collect()
 }
 
-/// How many rows take the batch up to a bucket. Only a model that is known to keep rows apart gets any.
-fn filler_rows(queue: &Queue, instance: &dyn Instance, jobs: &[Job]) -> usize {
+/// How many rows take the batch up to a size that the instance runs faster.
+fn filler_rows(queue: &Queue, cache: ShapeCache, steady: &mut SteadySize<ShapeKey>, jobs: &[Job]) -> usize {
+    let plan = &queue.plan;
+    let keeps_rows_apart = || (!plan.tries_batches || queue.trials.are_passed()) && queue.merges();
+    if cache == ShapeCache::None || !plan.takes_filler || !keeps_rows_apart() {
+        return 0;
+    }
     let rows: usize = jobs.iter().map(|job| job.work.rows).sum();
-    let is_safe = || (!queue.plan.tries_batches || queue.trials.are_passed()) && queue.merges();
-    let bucket = queue.plan.buckets.iter().find(|bucket| bucket.contains(&rows));
-    bucket.filter(|_| instance.favours_known_shapes() && is_safe()).map_or(0, |bucket| bucket.end() - rows)
+    let size = if let ShapeCache::Last(kept) = cache {
+        let mut row_shape = jobs[0].work.shape_key(plan);
+        row_shape.extend(jobs.iter().filter_map(|job| job.work.length(plan)).max());
+        steady.next(row_shape, rows, plan.max_batch_size, kept)
+    } else {
+        plan.buckets.iter().find(|bucket| bucket.contains(&rows)).map_or(rows, |bucket| *bucket.end())
+    };
+    size - rows
 }
 
 struct Running {

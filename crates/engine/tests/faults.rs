@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use nereid_backend::{Batch, Blocking, Completion, Execute, Instance, Io, Log, OpenModel};
+use nereid_backend::{Batch, Blocking, Completion, Execute, Instance, Io, Log, OpenModel, ShapeCache};
 use nereid_engine::{
     Caller, Commons, Division, InputPlan, Model, OutputPlan, Plan, Settings, Source, Stacking, TensorPlan,
 };
@@ -63,8 +63,8 @@ impl Instance for Deep {
         3
     }
 
-    fn favours_known_shapes(&self) -> bool {
-        true
+    fn shape_cache(&self) -> ShapeCache {
+        ShapeCache::Recurring
     }
 
     fn submit(&mut self, batch: Batch, completion: Completion) {
@@ -105,6 +105,7 @@ fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Mod
         policy: Policy { max_batch_size: 8, max_delay: Duration::from_secs(3600), ..Policy::default() },
         preserve_ordering,
         tries_batches: true,
+        takes_filler: true,
         buckets: vec![1..=2, 3..=4, 5..=8],
         claims: vec![Claim { needs, priority: 1 }; if is_limited { instances.len() } else { 0 }],
         ..Plan::default()

@@ -144,6 +144,14 @@ impl OnnxGraph {
         Signature { inputs, outputs, max_batch_size: None }
     }
 
+    /// Whether a node has one of these operators, in a branch or a loop too.
+    pub fn uses_any(&self, operators: &[&str]) -> bool {
+        self.nodes.iter().any(|node| {
+            let mut bodies = node.attributes.iter().filter_map(|attribute| attribute.body.as_ref());
+            operators.contains(&&*node.operator) || bodies.any(|body| body.uses_any(operators))
+        })
+    }
+
     /// The files that hold its weights, relative to its own folder, each with the least size that it must have.
     pub fn external_files(&self) -> BTreeMap<String, u64> {
         let attributes = || self.nodes.iter().flat_map(|node| &node.attributes);

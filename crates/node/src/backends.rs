@@ -1,8 +1,8 @@
 //! Each backend's options as TypeScript writes them, and the calls that load its runtime and open its models.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::Duration;
 
 use napi_derive::napi;
@@ -10,9 +10,10 @@ use nereid_backend::{Level, Log, OpenModel, open_library};
 use nereid_backend_identity as identity;
 use nereid_backend_onnx as onnx;
 use nereid_backend_torch as torch;
-use nereid_cuda::{Lane, Placement, Tuning};
+use nereid_cuda::{Lane, Placement, Tuning, open_between_captures};
 use nereid_engine::Source;
 use nereid_status::Result;
+use parking_lot::Mutex;
 
 use crate::loading::StagedModel;
 use crate::port::Port;
@@ -166,8 +167,12 @@ impl Port {
     ) -> u32 {
         self.spawn(move |engine| {
             let log = labelled(&engine.commons.log, label);
-            let (notice, said) = (Arc::clone(&log), Once::new());
-            let no_graphs = Arc::new(move |text: &str| said.call_once(|| notice(Level::Info, text)));
+            let (notice, said) = (Arc::clone(&log), Mutex::new(HashSet::new()));
+            let no_graphs = Arc::new(move |text: &str| {
+                if said.lock().insert(text.to_owned()) {
+                    notice(Level::Info, text);
+                }
+            });
             let tuning = Tuning { busy_wait, graph_bytes: graph_bytes as usize, no_graphs, log: Arc::clone(&log) };
             let place = |instance: InstanceSource| {
                 let placement = match instance.gpu {
@@ -178,7 +183,10 @@ impl Port {
                 Ok((instance.file.into(), placement))
             };
             let instances = instances.into_iter().map(place).collect::<Result<Vec<_>>>()?;
-            open(&instances, &log).map(|open| StagedModel::new(Source::Tensors(open)))
+            let is_on_cpu = instances.iter().all(|(_, placement)| matches!(placement, Placement::Cpu));
+            let open = || open(&instances, &log);
+            let model = if is_on_cpu { open() } else { open_between_captures(open) }?;
+            Ok(StagedModel::new(Source::Tensors(model)))
         })
     }
 }

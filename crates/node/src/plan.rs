@@ -82,6 +82,7 @@ pub struct SchedulingPlan {
     /// Whether requests may share a batch.
     pub merge: bool,
     pub tries_batches: bool,
+    pub takes_filler: bool,
     pub buckets: Vec<Bucket>,
     pub preferred_sizes: Vec<u32>,
     pub max_delay_microseconds: BigInt,
@@ -155,6 +156,7 @@ impl ModelPlan<'_> {
             length_bounds: self.length_bounds.into_iter().map(|bound| bound as usize).collect(),
             preserve_ordering: self.scheduling.preserve_ordering,
             tries_batches: self.scheduling.tries_batches,
+            takes_filler: self.scheduling.takes_filler,
             buckets: self.scheduling.buckets.iter().map(|bucket| bucket.from as usize..=bucket.to as usize).collect(),
             fixed_batch: self.fixed_batch.and_then(|size| NonZeroUsize::new(size as usize)),
             caches: self.caches,

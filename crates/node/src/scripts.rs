@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use napi::bindgen_prelude::ClassInstance;
 use napi_derive::napi;
-use nereid_backend::{Answer, Handler, Instance, Io, OpenModel, Stacked, Task};
+use nereid_backend::{Answer, Handler, Instance, Io, OpenModel, ShapeCache, Stacked, Task};
 use nereid_engine::Source;
 use nereid_status::{Code, Error, Result};
 use nereid_wire::{Parameters, SequenceId};
@@ -174,7 +174,7 @@ impl OpenModel for Scripts {
         let stack = |mut script: Script| {
             // The engine counts the batches, so the handler need not wait for room.
             let depth = std::mem::replace(&mut script.concurrency, usize::MAX);
-            Box::new(Stacked::new(script, io, depth, false)) as _
+            Box::new(Stacked::new(script, io, depth, ShapeCache::None)) as _
         };
         Ok(self.0.into_iter().map(stack).collect())
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use napi_derive::napi;
 use nereid_backend_tensorrt as tensorrt;
-use nereid_cuda::Placement;
+use nereid_cuda::{Placement, pause_captures};
 use nereid_status::{Error, Result};
 
 use crate::backends::{ModelSource, labelled};
@@ -77,6 +77,7 @@ impl Port {
         self.spawn(move |engine| {
             let gpu = build.gpu.map(|ordinal| engine.gpus.open(ordinal)).transpose()?;
             let log = labelled(&engine.commons.log, build.label);
+            let _pause = pause_captures();
             tensorrt::build(Path::new(&build.onnx), Path::new(&build.output), gpu.as_ref(), &options, &log)
         })
     }

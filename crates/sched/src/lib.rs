@@ -3,6 +3,7 @@
 //!
 //! [`Batcher`] queues requests and forms batches under a [`Policy`], and [`Sequences`] does so for a stateful model.
 //! [`Sequencer`] puts answers back in order. [`Arbiter`] shares resources among instances.
+//! [`SteadySize`] picks batch sizes for a runtime that is slow to change between them.
 
 mod arbiter;
 mod batcher;
@@ -11,6 +12,7 @@ mod lanes;
 mod policy;
 mod sequencer;
 mod sequences;
+mod steady_size;
 
 pub use arbiter::{Arbiter, Claim, Need, Resource, SeatId, Shortage};
 pub use batcher::{Batcher, Closing, Offer, Poll, Refusal};
@@ -18,3 +20,4 @@ pub use lanes::RequestId;
 pub use policy::{Policy, QueuePolicy, TimeoutAction};
 pub use sequencer::Sequencer;
 pub use sequences::{SequenceOffer, SequencePolicy, SequenceRefusal, Sequences, Slot, Turn};
+pub use steady_size::SteadySize;

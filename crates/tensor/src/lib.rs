@@ -5,6 +5,7 @@
 mod compare;
 mod datatype;
 mod device;
+mod perturb;
 mod resize;
 mod shape;
 mod strings;

@@ -25,7 +25,7 @@ impl Unstacked {
     }
 
     pub(super) fn bound(&self) -> Bound {
-        Bound { depth: self.depth(), favours_known_shapes: self.instance.favours_known_shapes() }
+        Bound { depth: self.depth(), shape_cache: self.instance.shape_cache() }
     }
 
     /// A GPU's batches do not overlap here, since one that crashes would take the others with it. A model that asks

@@ -7,13 +7,14 @@ use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Tensor;
 
 use super::Capture;
-use crate::{Allocation, Device, DeviceTensor, GraphId, Lane, Launch, Operand};
+use crate::device::GraphId;
+use crate::{Allocation, Device, DeviceTensor, Lane, Launch, Lease, Operand};
 
 /// Kernels that add with atomics differ a little from run to run.
 const TOLERANCE: f64 = 5e-3;
 
 struct Graph {
-    device: Arc<dyn Device>,
+    device: Arc<Device>,
     id: GraphId,
 }
 
@@ -28,6 +29,7 @@ pub struct Recording {
     graph: Graph,
     outputs: Vec<Option<DeviceTensor>>,
     _kept: Option<Box<dyn Any + Send>>,
+    kept_bytes: usize,
 }
 
 impl Recording {
@@ -45,12 +47,13 @@ impl Recording {
             .iter()
             .map(|output| output.as_ref().map(|output| on_device(output).cloned()).transpose())
             .collect::<Result<_>>()?;
-        Ok(Self { graph: graph?, outputs, _kept: None })
+        Ok(Self { graph: graph?, outputs, _kept: None, kept_bytes: 0 })
     }
 
-    /// Keeps something that the graph depends on for as long as the graph.
-    pub fn keeping(self, value: impl Any + Send) -> Self {
-        Self { _kept: Some(Box::new(value)), ..self }
+    /// Keeps something that the graph depends on for as long as the graph. `bytes` is the device memory that this
+    /// and the outputs take, apart from [`Capture::shared_bytes`].
+    pub fn keeping(self, value: impl Any + Send, bytes: usize) -> Self {
+        Self { _kept: Some(Box::new(value)), kept_bytes: bytes, ..self }
     }
 }
 
@@ -61,47 +64,40 @@ pub(super) struct Replay {
 
 impl Replay {
     pub(super) fn record(kernel: &mut impl Capture, launch: &Launch) -> Result<Self> {
-        let fix = |input: &Operand| {
-            let input = on_device(input)?;
-            let allocation = Allocation::new(&launch.lane.gpu.device, input.byte_size)?;
-            Ok(Operand::Device(DeviceTensor {
-                address: allocation.address(),
-                owner: Arc::new(allocation),
-                ..input.clone()
-            }))
-        };
-        let inputs =
-            launch.inputs.iter().map(|input| input.as_ref().map(fix).transpose()).collect::<Result<Vec<_>>>()?;
+        let inputs = allocate_like(launch)?;
         // A runtime may run once on them before it records.
         let recording =
             copy_inputs(launch, &inputs).and_then(|()| kernel.record(&Launch { inputs: &inputs, ..*launch }));
         Ok(Self { recording: recording.inspect_err(|_| launch.lane.settle())?, inputs })
     }
 
-    pub(super) fn tensor_bytes(&self) -> usize {
-        let inputs = self.inputs.iter().flatten().filter_map(|input| on_device(input).ok());
-        inputs.chain(self.recording.outputs.iter().flatten()).map(|tensor| tensor.byte_size).sum()
+    /// The device memory that the runtime keeps for this graph alone.
+    pub(super) fn kept_bytes(&self) -> usize {
+        self.recording.kept_bytes
     }
 
     pub(super) fn run(&self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
-        let lane = launch.lane;
+        let (lane, outputs) = (launch.lane, &self.recording.outputs);
+        // The next replay may start before this batch has left the device, so its outputs are copied out.
+        let lease =
+            |output: &Option<DeviceTensor>| output.as_ref().map(|it| lane.buffers.take(it.byte_size)).transpose();
+        let leases = outputs.iter().map(lease).collect::<Result<Vec<_>>>()?;
         copy_inputs(launch, &self.inputs)?;
         // SAFETY: both handles are owned, and the graph's memory outlives the pipeline's batches.
         unsafe { lane.gpu.device.launch_graph(self.recording.graph.id, lane.compute.id()) }?;
-        // The next replay may start before this batch has left the device.
-        let take = |output: &DeviceTensor| {
-            let lease = lane.buffers.take(output.byte_size)?;
-            // SAFETY: both sides have this size, and the batch holds the lease until its work has run. If a later
-            // output fails, the lease is returned early, but its next user's work is ordered after this stream's.
+        let copy_out = |(output, lease): (&DeviceTensor, Lease)| {
+            // SAFETY: both sides have this size, and the batch holds the lease until its work has run.
             unsafe { lane.compute.copy(lease.address(), output.address, output.byte_size) }?;
             Ok(Operand::Device(DeviceTensor { address: lease.address(), owner: Arc::new(lease), ..output.clone() }))
         };
-        self.recording.outputs.iter().map(|output| output.as_ref().map(take).transpose()).collect()
+        outputs.iter().zip(leases).map(|(output, lease)| output.as_ref().zip(lease).map(copy_out).transpose()).collect()
     }
 
     /// Whether a replay gives what `plain` is about to hold. It waits for both.
     pub(super) fn matches(&self, launch: &Launch, plain: &[Option<Operand>]) -> Result<bool> {
-        for (replayed, plain) in self.run(launch)?.iter().zip(plain) {
+        let replayed = self.run(launch)?;
+        launch.lane.compute.synchronize()?;
+        for (replayed, plain) in replayed.iter().zip(plain) {
             let Some((replayed, plain)) = replayed.as_ref().zip(plain.as_ref()) else { continue };
             let (replayed, plain) = (download(launch.lane, replayed)?, download(launch.lane, plain)?);
             if plain.shape() != replayed.shape() || plain.differs_from(&replayed, TOLERANCE) {
@@ -112,7 +108,18 @@ impl Replay {
     }
 }
 
-fn on_device(operand: &Operand) -> Result<&DeviceTensor> {
+/// Device memory of its own for each of the launch's inputs, with nothing in it yet.
+pub(super) fn allocate_like(launch: &Launch) -> Result<Vec<Option<Operand>>> {
+    let allocate = |input: &Operand| {
+        let input = on_device(input)?;
+        let allocation = Allocation::new(&launch.lane.gpu.device, input.byte_size)?;
+        let address = allocation.address();
+        Ok(Operand::Device(DeviceTensor { address, owner: Arc::new(allocation), ..input.clone() }))
+    };
+    launch.inputs.iter().map(|input| input.as_ref().map(allocate).transpose()).collect()
+}
+
+pub(super) fn on_device(operand: &Operand) -> Result<&DeviceTensor> {
     match operand {
         Operand::Device(tensor) => Ok(tensor),
         Operand::Host(_) => Err(Error::unsupported("one of its tensors is on the host")),

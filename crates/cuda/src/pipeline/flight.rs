@@ -121,13 +121,10 @@ impl Work {
                 Some(input) if input.datatype() == DataType::Bytes => Some(Operand::Host(input.clone().into_tensor()?)),
                 Some(input) => {
                     let byte_size = input.byte_size();
-                    let block = gpu.memory.allocate(byte_size).or_else(|_| {
-                        make_room();
-                        gpu.memory.allocate(byte_size)
-                    })?;
-                    pieces.push(gather(input, gpu, &mut self.staged)?);
-                    let (datatype, shape, address) = (input.datatype(), input.shape().into(), block.address());
-                    Some(Operand::Device(DeviceTensor { datatype, shape, address, byte_size, owner: Arc::new(block) }))
+                    let (address, owner) = reserve_input(&self.lane, byte_size, &mut make_room)?;
+                    pieces.push(gather(input, gpu, &mut self.staged));
+                    let (datatype, shape) = (input.datatype(), input.shape().into());
+                    Some(Operand::Device(DeviceTensor { datatype, shape, address, byte_size, owner }))
                 }
             });
         }
@@ -149,8 +146,8 @@ impl Work {
         stream.wait(&self.events.copied_in)?;
         stream.record(&self.events.computing)?;
         let (lane, inputs, copied_in) = (&*self.lane, &self.inputs, &self.events.copied_in);
-        let Batch { inputs: sources, wanted, .. } = &self.batch;
-        self.outputs = kernel.launch(&Launch { lane, inputs, wanted, sources, copied_in })?;
+        let Batch { inputs: ref sources, ref wanted, is_warmup, .. } = self.batch;
+        self.outputs = kernel.launch(&Launch { lane, inputs, wanted, sources, copied_in, is_warmup })?;
         stream.record(&self.events.computed)
     }
 
@@ -162,7 +159,10 @@ impl Work {
             let kept = self.batch.may_stay.contains(&index).then(|| Resident::new(&self.lane, output.byte_size));
             let (address, landing) = match kept.flatten() {
                 Some(kept) => (kept.address(), Landing::Device(kept)),
-                None => self.lane.gpu.pinned.allocate(output.byte_size).map(|it| (it.address(), Landing::Host(it)))?,
+                None => {
+                    let block = self.lane.gpu.pinned.take_or_heap(output.byte_size);
+                    (block.address(), Landing::Host(block))
+                }
             };
             self.landed.push(landing);
             // SAFETY: both sides have this size, and the flight holds them until `finish`.
@@ -214,10 +214,22 @@ fn on_device(operands: &[Option<Operand>]) -> impl Iterator<Item = &DeviceTensor
     })
 }
 
+/// Device memory for an input. It never comes straight from the driver, whose freeing can wait for the whole GPU.
+fn reserve_input(lane: &Lane, bytes: usize, mut make_room: impl FnMut()) -> Result<(Address, Arc<dyn Send + Sync>)> {
+    if let Some(block) = lane.gpu.memory.take(bytes) {
+        return Ok((block.address(), Arc::new(block)));
+    }
+    let lease = lane.overflow.take(bytes).or_else(|_| {
+        make_room();
+        lane.overflow.take(bytes)
+    })?;
+    Ok((lease.address(), Arc::new(lease)))
+}
+
 /// Brings the parts that are on the host together in pinned memory, which joins `staged`. Gives the copies to make.
-fn gather(input: &BatchInput, gpu: &Gpu, staged: &mut Vec<Block>) -> Result<Vec<Piece>> {
+fn gather(input: &BatchInput, gpu: &Gpu, staged: &mut Vec<Block>) -> Vec<Piece> {
     let host_bytes = input.parts().iter().filter(|part| part.on_device().is_none()).map(Tensor::byte_size).sum();
-    let block = (host_bytes > 0).then(|| gpu.pinned.allocate(host_bytes)).transpose()?;
+    let block = (host_bytes > 0).then(|| gpu.pinned.take_or_heap(host_bytes));
     let (mut pieces, mut at, mut offset) = (Vec::<Piece>::new(), block.as_ref().map_or(0, Block::address), 0);
     let mut follows_host = false;
     for part in input.parts().iter().filter(|part| part.byte_size() > 0) {
@@ -236,7 +248,7 @@ fn gather(input: &BatchInput, gpu: &Gpu, staged: &mut Vec<Block>) -> Result<Vec<
         offset += bytes;
     }
     staged.extend(block);
-    Ok(pieces)
+    pieces
 }
 
 /// Host memory that a finished copy has filled. Replies are slices of it, and the last one frees it.

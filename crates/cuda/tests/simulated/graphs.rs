@@ -1,39 +1,49 @@
 //! Graphs with three batches in flight, on streams that run late.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
 
-use nereid_cuda::{Capture, Recording};
+use nereid_backend::{BatchInput, Instance, ShapeCache};
+use nereid_cuda::{
+    Allocation, Capture, DeviceTensor, Kernel, Launch, Lease, Operand, Pipeline, Recording, pause_captures,
+};
+use nereid_status::Result;
+use nereid_tensor::{DataType, Tensor};
 
-use super::*;
+use crate::gpu::{self, count, set, wait_until};
+use crate::rig::{AMPLE, MIB, ROW, Rig, Sizes, Turn};
 
 /// Doubles every byte, into an output of its own.
+#[derive(Default)]
 struct Double {
-    device: Arc<SimulatedDevice>,
     launches: Arc<AtomicUsize>,
     /// Gives its first answer for ever once it is captured, as a model with a cache would.
     remembers: bool,
+    /// What a capture leaves in `shared` for each row, as in a pool of torch's.
+    shared_bytes_per_row: usize,
+    shared: Vec<(Allocation, usize)>,
 }
 
 impl Double {
-    fn queue(&self, launch: &Launch, remembered: Option<u8>) -> Result<Vec<Option<Operand>>> {
-        let Some(Operand::Device(input)) = &launch.inputs[0] else { unreachable!("the tests send numbers") };
-        let lease = launch.lane.buffers.take(input.byte_size)?;
-        let (from, to, length) = (input.address, lease.address(), input.byte_size);
+    fn queue(&self, launch: &Launch, output: Lease, remembered: Option<u8>) -> Result<Vec<Option<Operand>>> {
+        let input = input_of(launch);
+        let address = output.address();
         self.launches.fetch_add(1, Relaxed);
-        self.device.enqueue(launch.lane.compute.id(), move || {
-            // SAFETY: the pipeline keeps both until this has run.
-            let (from, to) = unsafe {
-                (slice::from_raw_parts(from as *const u8, length), slice::from_raw_parts_mut(to as *mut u8, length))
-            };
-            to.iter_mut().zip(from).for_each(|(to, &from)| *to = 2 * remembered.unwrap_or(from));
-        });
-        Ok(vec![Some(Operand::Device(DeviceTensor { address: to, owner: Arc::new(lease), ..input.clone() }))])
+        let double = Arc::new(move |byte| remembered.unwrap_or(byte).wrapping_mul(2));
+        gpu::launch(launch.lane.compute.id(), address, input.address, input.byte_size, double);
+        Ok(vec![Some(Operand::Device(DeviceTensor { address, owner: Arc::new(output), ..input.clone() }))])
     }
+}
+
+fn input_of<'a>(launch: &Launch<'a>) -> &'a DeviceTensor {
+    let Some(Operand::Device(input)) = &launch.inputs[0] else { unreachable!("the tests send numbers") };
+    input
 }
 
 impl Kernel for Double {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
-        self.queue(launch, None)
+        self.queue(launch, launch.lane.buffers.take(input_of(launch).byte_size)?, None)
     }
 }
 
@@ -43,22 +53,49 @@ impl Capture for Double {
     }
 
     fn record(&mut self, launch: &Launch) -> Result<Recording> {
-        Recording::capture(launch.lane, || self.queue(launch, self.remembers.then(|| launch.on_host(0).unwrap()[0])))
+        let (device, input) = (&launch.lane.gpu.device, input_of(launch));
+        let shared_bytes = self.shared_bytes_per_row * input.shape[0];
+        self.shared.push((Allocation::new(device, shared_bytes)?, shared_bytes));
+        let output = Lease::dedicated(device, input.byte_size)?;
+        let remembered = self.remembers.then(|| launch.on_host(0).unwrap()[0]);
+        Ok(Recording::capture(launch.lane, || self.queue(launch, output, remembered))?.keeping((), input.byte_size))
+    }
+
+    fn shared_bytes(&self) -> Result<usize> {
+        Ok(self.shared.iter().map(|(_, bytes)| bytes).sum())
+    }
+
+    fn release_shared(&mut self) {
+        self.shared.clear();
     }
 }
 
-/// Submits a batch for each value without waiting, checks the answers, and gives how often the model was launched.
+/// Also gives how often the model has been launched, and not replayed.
+fn start(sizes: Sizes, kernel: Double) -> (Rig, impl Fn() -> usize) {
+    let launches = Arc::clone(&kernel.launches);
+    (Rig::new(sizes, |lane| Pipeline::with_graphs(lane, kernel)), move || launches.load(Relaxed))
+}
+
+/// Submits the batches without waiting, and checks the answers.
+#[track_caller]
+fn run(rig: &mut Rig, batches: impl IntoIterator<Item = Vec<u8>>) {
+    let answers: Vec<_> = batches.into_iter().map(|values| (rig.submit(&values), values)).collect();
+    for (answer, values) in answers {
+        answer.expect_rows_of(&values.iter().map(|value| value.wrapping_mul(2)).collect::<Vec<_>>());
+    }
+}
+
+/// Ten different batches of that many rows, which is enough for a graph to be captured and trusted.
+fn recurring(rows: usize) -> impl Iterator<Item = Vec<u8>> {
+    (0..10).map(move |value| vec![value; rows])
+}
+
 fn launches_for(values: &[u8], remembers: bool) -> usize {
-    let mut rig = Rig::new(1 << 20, 1 << 20);
-    let (device, launches) = (Arc::clone(&rig.device), Arc::<AtomicUsize>::default());
-    let kernel = Double { device: Arc::clone(&device), launches: Arc::clone(&launches), remembers };
-    rig.pipeline = Pipeline::with_graphs(lane(&rig.gpu, Arc::new(|_, _| {})), kernel).unwrap();
-    let answers: Vec<_> = values.iter().map(|&value| rig.submit(&[value])).collect();
-    answers.into_iter().zip(values).for_each(|(answer, value)| answer.expect_rows_of(&[2 * value]));
-    assert_eq!(rig.pipeline.favours_known_shapes(), !remembers);
-    drop(rig);
-    assert!(device.with(|state| state.allocations.is_empty()));
-    launches.load(Relaxed)
+    let _turn = Turn::take();
+    let (mut rig, launches) = start(AMPLE, Double { remembers, ..Double::default() });
+    run(&mut rig, values.iter().map(|&value| vec![value]));
+    assert_eq!(rig.pipeline.shape_cache(), if remembers { ShapeCache::None } else { ShapeCache::Recurring });
+    launches()
 }
 
 #[test]
@@ -69,25 +106,112 @@ fn replays_that_overlap_keep_their_own_answers() {
 
 #[test]
 fn reused_memory_shows_nothing_of_a_larger_batch_before() {
+    let _turn = Turn::take();
     // Pools so small that every batch takes the place of an earlier one, or misses them.
-    let mut rig = Rig::new(8 * ROW, 4 * ROW);
-    let kernel = Double { device: Arc::clone(&rig.device), launches: Arc::default(), remembers: false };
-    rig.pipeline = Pipeline::with_graphs(lane(&rig.gpu, Arc::new(|_, _| {})), kernel).unwrap();
-    let batches: Vec<Vec<u8>> =
-        (0..90).map(|first| (first..).take([5, 1, 3][usize::from(first % 3)]).collect()).collect();
-    let answers: Vec<_> = batches.iter().map(|values| rig.submit(values)).collect();
-    for (answer, values) in answers.into_iter().zip(batches) {
-        answer.expect_rows_of(&values.iter().map(|value| 2 * value).collect::<Vec<_>>());
-    }
-    assert!(rig.pipeline.favours_known_shapes());
+    let (mut rig, _) = start(Sizes { pinned: 8 * ROW, on_device: 4 * ROW, ..AMPLE }, Double::default());
+    run(&mut rig, (0..90).map(|first| (first..).take([5, 1, 3][usize::from(first % 3)]).collect()));
+    assert_eq!(count(c"graphs"), 3);
 }
 
 #[test]
-fn one_input_repeated_is_replayed() {
+fn one_input_of_integers_repeated_is_replayed() {
     assert_eq!(launches_for(&[7; 30], false), 5);
 }
 
 #[test]
 fn a_graph_that_is_right_for_one_input_is_dropped_at_the_next() {
     assert_eq!(launches_for(&[[7; 30], [9; 30]].concat(), true), 5 + 30);
+}
+
+/// Floats whose bytes are all `byte`.
+fn floats(byte: u8) -> Tensor {
+    Tensor::new(DataType::Fp32, &[1, ROW / 4][..], vec![byte; ROW]).unwrap()
+}
+
+#[test]
+fn one_input_of_floats_repeated_is_not_read_back_for_each_replay() {
+    let _turn = Turn::take();
+    let (mut rig, launches) = start(AMPLE, Double::default());
+    // The input is on the device, where every look at it is a copy that the GPU counts.
+    rig.may_stay = vec![0];
+    let input = rig.submit_input(BatchInput::new(&floats(8))).get().unwrap();
+    let mut repeat = |times| (0..times).map(|_| rig.submit_input(BatchInput::new(&input)).get().unwrap()).last();
+    repeat(10);
+    let before = (count(c"copies_out"), launches());
+    let last = repeat(50).unwrap();
+    assert_eq!((count(c"copies_out"), launches()), before);
+    assert_eq!(last.into_host().unwrap(), floats(32));
+}
+
+#[test]
+fn a_graph_that_is_right_for_one_input_of_floats_is_found_out_while_that_repeats() {
+    let _turn = Turn::take();
+    let (mut rig, _) = start(AMPLE, Double { remembers: true, ..Double::default() });
+    for _ in 0..10 {
+        assert_eq!(rig.submit_input(BatchInput::new(&floats(8))).get().unwrap(), floats(16));
+    }
+    assert!(rig.notices.try_recv().unwrap().ends_with("a graph's answer differed from the plain run's"));
+    assert_eq!(count(c"graphs"), 0);
+}
+
+#[test]
+fn a_capture_past_the_budget_leaves_no_memory_and_costs_no_other_shape_its_graph() {
+    let _turn = Turn::take();
+    let kernel = Double { shared_bytes_per_row: MIB, ..Double::default() };
+    let (mut rig, launches) = start(Sizes { on_device: 0, graphs: 10 * MIB, ..AMPLE }, kernel);
+    for rows in [2, 32, 2, 32, 20, 1] {
+        run(&mut rig, recurring(rows));
+        assert!(count(c"device_bytes") < 10 * MIB, "after {rows} rows");
+    }
+    assert!(rig.notices.try_recv().unwrap().contains("more than the 10485760 bytes"));
+
+    let before = launches();
+    run(&mut rig, recurring(1).chain(recurring(2)));
+    assert_eq!((launches(), count(c"graphs")), (before, 2));
+}
+
+#[test]
+fn while_captures_are_paused_batches_run_plainly() {
+    let _turn = Turn::take();
+    let (mut rig, launches) = start(AMPLE, Double::default());
+    let pause = pause_captures();
+    run(&mut rig, recurring(1));
+    assert_eq!((launches(), count(c"graphs")), (10, 0));
+    drop(pause);
+    run(&mut rig, recurring(1));
+    assert_eq!(count(c"graphs"), 1);
+    assert!(rig.notices.try_recv().is_err());
+}
+
+#[test]
+fn a_warm_up_waits_for_a_pause_to_end() {
+    let _turn = Turn::take();
+    let (mut rig, _) = start(AMPLE, Double::default());
+    rig.is_warmup = true;
+    let pause = pause_captures();
+    let release = thread::spawn(move || {
+        wait_until(c"kernels", 4);
+        drop(pause);
+    });
+    run(&mut rig, recurring(1).take(4));
+    release.join().unwrap();
+    assert_eq!(count(c"graphs"), 1);
+}
+
+#[test]
+fn a_pause_waits_for_the_capture_under_way() {
+    let _turn = Turn::take();
+    let (mut rig, _) = start(AMPLE, Double::default());
+    run(&mut rig, recurring(1).take(3));
+    set(c"hold_captures", 1);
+    let answer = rig.submit(&[5]);
+    wait_until(c"open_captures", 1);
+    let load = thread::spawn(|| {
+        let _pause = pause_captures();
+        count(c"open_captures")
+    });
+    thread::sleep(std::time::Duration::from_millis(50));
+    set(c"hold_captures", 0);
+    assert_eq!(load.join().unwrap(), 0);
+    answer.expect_rows_of(&[10]);
 }

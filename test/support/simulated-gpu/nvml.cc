@@ -1,6 +1,9 @@
-// A stand-in for NVML. Its readings are constants in NVML's units, but for the energy, which grows with each.
+// libnvidia-ml. Memory is as this process has allocated it, and the energy grows with each reading. The rest are
+// constants, in NVML's units.
 
 #include <cstring>
+
+#include "device.h"
 
 struct Memory {
   unsigned version;
@@ -19,7 +22,9 @@ int nvmlDeviceGetHandleByUUID(const char* uuid, long* device) {
   return *device ? 0 : NOT_FOUND;
 }
 int nvmlDeviceGetUtilizationRates(long device, unsigned* percent) { return *percent = 25 * device, 0; }
-int nvmlDeviceGetMemoryInfo_v2(long, Memory* memory) { return memory->total = 80ull << 30, memory->used = 1 << 30, 0; }
+int nvmlDeviceGetMemoryInfo_v2(long device, Memory* memory) {
+  return simulated::entry([&] { memory->total = simulated::total_bytes(), memory->used = simulated::gpu(device - 1).used_bytes; });
+}
 // The second GPU has no power meter.
 int nvmlDeviceGetPowerUsage(long device, unsigned* milliwatts) { return *milliwatts = 70500, device == 2 ? NOT_SUPPORTED : 0; }
 int nvmlDeviceGetPowerManagementLimit(long, unsigned* milliwatts) { return *milliwatts = 700000, 0; }

@@ -21,6 +21,7 @@
 #include <vector>
 
 #include "NvInferVersion.h"
+#include "kernels.h"
 
 extern "C" __attribute__((visibility("default"))) int32_t getInferLibVersion();
 
@@ -60,6 +61,24 @@ Function* driver(const char* name) {
   return reinterpret_cast<Function*>(dlsym(dlopen("libcuda.so", RTLD_NOW), name));
 }
 
+#define DRIVER(name) driver<decltype(name)>(#name)
+
+inline int current_gpu() {
+  int gpu = -1;
+  void* context = nullptr;
+  driver<int(void**)>("cuCtxGetCurrent")(&context);
+  if (context) driver<int(int*)>("cuCtxGetDevice")(&gpu);
+  return gpu;
+}
+
+inline float* floats(void* address, const Dims& dims) { return static_cast<float*>(DRIVER(simulatedAccess)(address, dims.count() * 4)); }
+
+inline bool launch(cudaStream_t stream, std::function<void()> work) {
+  using Work = std::function<void()>;
+  auto run = [](void* work) { (*static_cast<Work*>(work))(); };
+  return DRIVER(simulatedLaunch)(stream, run, new Work(work), [](void* work) { delete static_cast<Work*>(work); }) == 0;
+}
+
 struct Tensor {
   std::string name;
   bool is_input, is_shape;
@@ -72,6 +91,8 @@ struct Network {
   int gpu;
   std::string operation;
   size_t scratch = 256;
+  // The device memory that each context allocates for itself.
+  size_t persistent = 256;
   std::vector<Tensor> tensors;
 
   const Tensor& find(const char* name) const {
@@ -87,6 +108,12 @@ struct IExecutionContext {
   std::map<std::string, void*> addresses;
   IOutputAllocator* allocator = nullptr;
   bool has_scratch = false;
+  void* own_memory = nullptr;
+
+  IExecutionContext(const Network& network) : network(network) { driver<int(void**, size_t)>("cuMemAlloc_v2")(&own_memory, network.persistent); }
+  ~IExecutionContext() {
+    if (own_memory) driver<int(void*)>("cuMemFree_v2")(own_memory);
+  }
 
   bool setOptimizationProfileAsync(int index, cudaStream_t) { return profile = index, true; }
   void setDeviceMemoryV2(void* memory, size_t bytes) { has_scratch = memory && bytes >= network.scratch; }
@@ -108,31 +135,38 @@ struct IExecutionContext {
   }
 
   bool enqueueV3(cudaStream_t stream) {
-    if (!has_scratch || driver<int()>("standInCurrentGpu")() != network.gpu) return network.fail("wrong memory or GPU");
+    if (!has_scratch || current_gpu() != network.gpu) return network.fail("wrong memory or GPU");
     const std::string &operation = network.operation, &output = network.tensors.back().name;
     Dims in = shapes[network.tensors[0].name], out = getTensorShape(output.c_str());
     network.logger->log(ILogger::Severity::kINFO, ("enqueued " + std::to_string(in.d[0]) + " rows on profile " + std::to_string(profile)).c_str());
-    auto *x = static_cast<float*>(addresses[network.tensors[0].name]), *y = static_cast<float*>(addresses[output]);
-    if (operation == "waits" && driver<int(cudaStream_t)>("cuStreamSynchronize")(stream)) return network.fail("operation not permitted when stream is capturing");
-    if (operation == "picky" && std::count(x, x + in.count(), 13.0f)) throw std::runtime_error("unlucky");
+    void *input = addresses[network.tensors[0].name], *result = addresses[output];
+    int is_capturing = 0;
+    driver<int(cudaStream_t, int*)>("cuStreamIsCapturing")(stream, &is_capturing);
+    const bool waits = operation == "waits" || operation == "picky" || operation == "positives" || (operation == "bakes" && !is_capturing);
+    if (waits && driver<int(cudaStream_t)>("cuStreamSynchronize")(stream)) return network.fail("operation not permitted when stream is capturing");
+    if (operation == "picky" && std::count(floats(input, in), floats(input, in) + in.count(), 13.0f)) throw std::runtime_error("unlucky");
+    auto is_positive = [](float value) { return value > 0; };
     if (operation == "positives") {
-      y = static_cast<float*>(allocator->reallocateOutputAsync(output.c_str(), nullptr, in.count() * 4, 256, stream));
-      allocator->notifyShape(output.c_str(), {2, {std::copy_if(x, x + in.count(), y, [](float value) { return value > 0; }) - y, 1}});
-      return true;
+      result = allocator->reallocateOutputAsync(output.c_str(), nullptr, in.count() * 4, 256, stream);
+      out = {2, {std::count_if(floats(input, in), floats(input, in) + in.count(), is_positive), 1}};
+      allocator->notifyShape(output.c_str(), out);
     }
     for (auto& tensor : network.tensors) {
       if (tensor.is_shape && !tensor.is_input) std::copy_n(out.d, out.nbDims, static_cast<int64_t*>(addresses[tensor.name]));
     }
     // What a graph would get wrong: this is read now, and not when the work runs.
-    float baked = operation == "bakes" ? x[0] : 0;
-    auto work = [=] {
-      if (in.count() > 0 && std::isnan(x[0])) driver<void(int)>("standInBreak")(700);
+    float baked = operation == "bakes" ? *floats(input, in) : 0;
+    return launch(stream, [=] {
+      const float* x = floats(input, in);
+      float* y = floats(result, out);
+      if (!x || !y) return;
+      if (in.count() > 0 && std::isnan(x[0])) return DRIVER(simulatedFault)();
+      if (operation == "positives") return void(std::copy_if(x, x + in.count(), y, is_positive));
       for (int64_t at = 0; at < out.count(); ++at) {
         if (operation == "upsample") y[at] = x[at / out.d[3] / 2 * in.d[3] + at % out.d[3] / 2];
         else y[at] = operation == "reshape" ? x[at] : 2 * x[at] + baked;
       }
-    };
-    return driver<int(cudaStream_t, std::function<void()>)>("standInLaunch")(stream, work) == 0 || network.fail("Cuda Runtime");
+    }) || network.fail("Cuda Runtime");
   }
 };
 
@@ -160,7 +194,7 @@ struct IRuntime {
 
   ICudaEngine* deserializeCudaEngine(const void* blob, size_t size) {
     std::string plan(static_cast<const char*>(blob), size), word;
-    ICudaEngine engine{{&logger, driver<int()>("standInCurrentGpu")()}};
+    ICudaEngine engine{{&logger, current_gpu()}};
     logger.log(ILogger::Severity::kINFO, ("deserializing on GPU " + std::to_string(engine.gpu)).c_str());
     if (!plan.starts_with("ftrt")) return engine.fail("Magic tag does not match"), nullptr;
     bool fits = plan.substr(24, 4) == std::string("\x0a\x10\0\x48", 4) && !getenv("STAND_IN_REFUSES_FIRST");
@@ -168,6 +202,7 @@ struct IRuntime {
     for (std::istringstream text(plan.substr(plan.find("\nengine ") + 1)); text >> word;) {
       if (word == "engine") text >> engine.operation;
       else if (word == "scratch") text >> engine.scratch;
+      else if (word == "persistent") text >> engine.persistent;
       else if (word == "compatible") fits = true;
       else if (word == "hostcode" && !allows_host_code) return engine.fail("Cannot deserialize engine with lean runtime"), nullptr;
       else if (word == "plugin" && !getenv("STAND_IN_PLUGIN")) return engine.fail("Cannot find plugin: Mine"), nullptr;

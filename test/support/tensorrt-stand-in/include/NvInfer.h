@@ -73,7 +73,7 @@ struct IBuilder {
       for (int axis = 0; axis < dims.nbDims; ++axis) if (profile->range[2].d[axis] != dims.d[axis]) dims.d[axis] = -1;
     }
     std::string plan = std::string("ftrt", 4) + std::string(20, 0) + std::string("\x0a\x10\0\x48", 4) + std::string(40, 0);
-    plan += "\nengine double gpu " + std::to_string(driver<int()>("standInCurrentGpu")()) + " input x" + show(dims) + ranges + " output y" + show(dims);
+    plan += "\nengine double gpu " + std::to_string(current_gpu()) + " input x" + show(dims) + ranges + " output y" + show(dims);
     *reinterpret_cast<uint64_t*>(&plan[16]) = plan.size();
     return new IHostMemory{plan};
   }

@@ -1,0 +1,66 @@
+//! The input that a graph was captured on, which is all that it may answer until it has matched on a second one.
+
+use std::mem;
+
+use nereid_backend::BatchInput;
+use nereid_status::Result;
+use nereid_tensor::Tensor;
+
+use super::replay::{allocate_like, on_device};
+use crate::{Address, Launch};
+
+pub(super) struct FirstInput {
+    tensors: Vec<Option<Tensor>>,
+    was_perturbed: bool,
+}
+
+/// A second input, made from the first.
+pub(super) struct Perturbed(Vec<Option<Tensor>>);
+
+impl FirstInput {
+    pub(super) fn keep(launch: &Launch) -> Result<Self> {
+        // A copy, since a request's tensor may be a slice of a far larger buffer.
+        let keep = |source: &BatchInput| Ok(launch.fetch(|| source.clone().into_tensor())?.deep_copy());
+        let tensors = launch.sources.iter().map(|source| source.as_ref().map(keep).transpose());
+        Ok(Self { tensors: tensors.collect::<Result<_>>()?, was_perturbed: false })
+    }
+
+    /// Whether a launch of the same shapes has the same values. Its requests are compared where they lie.
+    pub(super) fn is_repeated_by(&self, launch: &Launch) -> Result<bool> {
+        for (source, kept) in launch.sources.iter().flatten().zip(self.tensors.iter().flatten()) {
+            let mut rest = &kept.data()[..];
+            for part in source.parts() {
+                let Some(after) = rest.strip_prefix(&launch.fetch(|| part.clone().into_host())?.data()[..]) else {
+                    return Ok(false);
+                };
+                rest = after;
+            }
+        }
+        Ok(true)
+    }
+
+    /// `None` after the first call, or if no tensor can safely be changed.
+    pub(super) fn perturb_once(&mut self) -> Option<Perturbed> {
+        if mem::replace(&mut self.was_perturbed, true) {
+            return None;
+        }
+        let perturb = |tensor: &Tensor| tensor.perturbed().unwrap_or_else(|| tensor.clone());
+        let tensors: Vec<_> = self.tensors.iter().map(|tensor| tensor.as_ref().map(perturb)).collect();
+        (tensors != self.tensors).then_some(Perturbed(tensors))
+    }
+}
+
+impl Perturbed {
+    /// Gives `run` a launch that is `like` but for these values, and waits for all that it queues.
+    pub(super) fn launch<T>(self, like: &Launch, run: impl FnOnce(&Launch) -> Result<T>) -> Result<T> {
+        let inputs = allocate_like(like)?;
+        let sources: Vec<_> = self.0.iter().map(|tensor| tensor.as_ref().map(BatchInput::new)).collect();
+        let upload = inputs.iter().flatten().zip(self.0.iter().flatten()).try_for_each(|(to, from)| {
+            // SAFETY: both sides have this size, and are kept until the lane has settled.
+            unsafe { like.lane.compute.copy(on_device(to)?.address, from.data().as_ptr() as Address, from.byte_size()) }
+        });
+        let result = upload.and_then(|()| run(&Launch { inputs: &inputs, sources: &sources, ..*like }));
+        like.lane.settle();
+        result
+    }
+}

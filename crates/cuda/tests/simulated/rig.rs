@@ -1,0 +1,128 @@
+//! One instance, and the batches that tests send it.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+
+use nereid_backend::{Batch, BatchInput, Completion, Executed, Instance, Level, Log};
+use nereid_cuda::{Gpu, Lane, Pipeline, Tuning};
+use nereid_status::Result;
+use nereid_tensor::{DataType, Tensor};
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::gpu::{self, PATIENCE, count};
+
+pub(crate) const ROW: usize = 512;
+pub(crate) const MIB: usize = 1 << 20;
+
+/// A test's turn on the GPU, since its counters and the gate on captures are the process's. When it ends, nothing may
+/// be left there, and CUDA must not have been misused.
+pub(crate) struct Turn {
+    _only: MutexGuard<'static, ()>,
+}
+
+impl Turn {
+    pub(crate) fn take() -> Self {
+        static GPU: Mutex<()> = Mutex::new(());
+        let only = GPU.lock();
+        let totals =
+            [c"allocations", c"refused_allocations", c"frees", c"copies_in", c"copies_out", c"pageable_copies"];
+        let more = [c"kernels", c"graph_launches", c"misuses", c"memory_limit", c"ignore_waits"];
+        totals.into_iter().chain(more).for_each(|name| gpu::set(name, 0));
+        Self { _only: only }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            for name in [c"device_bytes", c"pinned_bytes", c"events", c"graphs", c"misuses"] {
+                assert_eq!(count(name), 0, "{name:?}");
+            }
+        }
+    }
+}
+
+pub(crate) struct Sizes {
+    pub(crate) pinned: usize,
+    pub(crate) on_device: usize,
+    pub(crate) graphs: usize,
+}
+
+pub(crate) const AMPLE: Sizes = Sizes { pinned: MIB, on_device: MIB, graphs: 1024 * MIB };
+
+pub(crate) struct Rig {
+    pub(crate) gpu: Gpu,
+    pub(crate) pipeline: Pipeline,
+    /// The warnings, and the reasons for running without graphs.
+    pub(crate) notices: Receiver<String>,
+    pub(crate) may_stay: Vec<usize>,
+    pub(crate) is_warmup: bool,
+}
+
+impl Rig {
+    pub(crate) fn new(sizes: Sizes, start: impl FnOnce(Arc<Lane>) -> Result<Pipeline>) -> Self {
+        let (notify, notices) = mpsc::channel();
+        let no_graphs = Arc::new(move |text: &str| drop(notify.send(text.to_owned())));
+        let warn = Arc::clone(&no_graphs);
+        let log: Log = Arc::new(move |level, text| {
+            if level != Level::Verbose {
+                warn(text);
+            }
+        });
+        let gpu = gpu::open(sizes.pinned, sizes.on_device, Arc::clone(&log));
+        let lane = Lane::new(gpu.clone(), Tuning { busy_wait: false, graph_bytes: sizes.graphs, no_graphs, log });
+        Self { gpu, pipeline: start(lane.unwrap()).unwrap(), notices, may_stay: Vec::new(), is_warmup: false }
+    }
+
+    /// Submits one request per value, each a row of that value.
+    pub(crate) fn submit(&mut self, values: &[u8]) -> Answer {
+        let mut rows = values.iter().map(|&value| row(value));
+        let mut input = BatchInput::new(&rows.next().unwrap());
+        rows.for_each(|row| input.push(&row));
+        self.submit_input(input)
+    }
+
+    pub(crate) fn submit_input(&mut self, input: BatchInput) -> Answer {
+        let (send, answer) = mpsc::channel();
+        let report = move |result: Result<Executed>| {
+            drop(send.send(result.map(|mut executed| executed.outputs.remove(0).unwrap())));
+        };
+        let batch = Batch {
+            inputs: vec![Some(input)],
+            wanted: vec![true],
+            may_stay: self.may_stay.clone(),
+            is_warmup: self.is_warmup,
+        };
+        self.pipeline.submit(batch, Completion::new(report));
+        Answer(answer)
+    }
+}
+
+impl Drop for Rig {
+    /// A failed test must not leave the pipeline waiting for work that it held back.
+    fn drop(&mut self) {
+        [c"hold_kernels", c"hold_copies_out", c"hold_captures"].into_iter().for_each(|name| gpu::set(name, 0));
+    }
+}
+
+pub(crate) fn row(value: u8) -> Tensor {
+    Tensor::new(DataType::Uint8, &[1, ROW][..], vec![value; ROW]).unwrap()
+}
+
+pub(crate) struct Answer(pub(crate) Receiver<Result<Tensor>>);
+
+impl Answer {
+    pub(crate) fn get(self) -> Result<Tensor> {
+        self.0.recv_timeout(PATIENCE).unwrap()
+    }
+
+    pub(crate) fn has_rows_of(self, values: &[u8]) -> bool {
+        self.get().unwrap().data() == &values.iter().flat_map(|&value| [value; ROW]).collect::<Vec<_>>()
+    }
+
+    #[track_caller]
+    pub(crate) fn expect_rows_of(self, values: &[u8]) {
+        assert!(self.has_rows_of(values), "the answer is not rows of {values:?}");
+    }
+}

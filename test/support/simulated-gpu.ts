@@ -1,0 +1,76 @@
+/** The command, run on the simulated GPU of simulated-gpu/, with the stand-in for TensorRT of tensorrt-stand-in/. */
+
+import { execFile } from 'node:child_process';
+import { closeSync, cpSync, mkdirSync, mkdtempSync, openSync, readFileSync, rmSync, writeSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { afterAll, beforeAll, expect, onTestFinished } from 'vitest';
+import { launch, NEREID, ROOT, startCommand } from './process.js';
+import { type Files, folder } from './repository.js';
+
+const SOURCES = join(ROOT, 'test/support/simulated-gpu');
+const TENSORRT = join(ROOT, 'test/support/tensorrt-stand-in');
+
+/** Each counter is a name and then a 64-bit number, as device.cc lays them out. */
+const NAME_BYTES = 56;
+const COUNTER_BYTES = 64;
+
+/** Gives the folder of the libraries. With Python packages that include NVIDIA's, it has libcudart too. */
+export async function buildSimulatedGpu(...packages: string[]): Promise<string> {
+  return (await promisify(execFile)(join(SOURCES, 'build.sh'), packages)).stdout.trim();
+}
+
+/** The counters of the processes that are given `env`. The test fails if they misuse CUDA. */
+export function watchGpu() {
+  const file = join(folder({ counters: '' }), 'counters');
+  const read = (): Record<string, number> => {
+    const bytes = readFileSync(file);
+    const offsets = Array.from({ length: bytes.length / COUNTER_BYTES }, (_, index) => index * COUNTER_BYTES);
+    const name = (offset: number) => bytes.toString('utf8', offset, bytes.indexOf(0, offset));
+    return Object.fromEntries(offsets.map((at) => [name(at), Number(bytes.readBigInt64LE(at + NAME_BYTES))]));
+  };
+  const set = (name: string, value: number) => {
+    const descriptor = openSync(file, 'r+');
+    writeSync(descriptor, BigInt64Array.of(BigInt(value)), 0, 8, readFileSync(file).indexOf(`${name}\0`) + NAME_BYTES);
+    closeSync(descriptor);
+  };
+  onTestFinished(() => expect(read().misuses ?? 0, 'misuses of CUDA, which the server printed').toBe(0));
+  return { env: { SIMULATED_GPU_COUNTERS: file }, read, set };
+}
+
+/** Call it at the top of a test file. The file's tests share a cache, so that the bridge compiles once. */
+export function useSimulatedGpu() {
+  const root = mkdtempSync(join(tmpdir(), 'nereid-test-'));
+  const lib = join(root, 'lib');
+  const cache = join(root, 'cache');
+  beforeAll(async () => {
+    mkdirSync(lib);
+    cpSync(await buildSimulatedGpu(), lib, { recursive: true });
+    cpSync(join(TENSORRT, 'include'), join(root, 'include'), { recursive: true });
+    cpSync(join(SOURCES, 'kernels.h'), join(root, 'include/kernels.h'));
+    const flags = ['-std=c++20', '-shared', '-fPIC', `-I${root}/include`, `-I${ROOT}/crates/backend-tensorrt/bridge`];
+    await promisify(execFile)('c++', [...flags, join(TENSORRT, 'tensorrt.cc'), '-o', join(lib, 'libnvinfer.so.10')]);
+    cpSync(join(lib, 'libnvinfer.so.10'), join(lib, 'libnvonnxparser.so.10'));
+  }, 300_000);
+  afterAll(() => rmSync(root, { recursive: true, force: true }));
+
+  const env = { LD_LIBRARY_PATH: lib, NEREID_CACHE_DIR: cache };
+  const flagsFor = (files: Files | string) => [
+    `--model-repository=${typeof files === 'string' ? files : folder(files)}`,
+    `--runtime-path=onnxruntime=${join(ROOT, 'native')}`,
+    `--runtime-path=tensorrt=${lib}`,
+  ];
+  return {
+    env,
+    engines: join(cache, 'v1/engines'),
+    async start(files: Files | string, flags: string[] = [], more = {}) {
+      const gpu = watchGpu();
+      const command = [...NEREID, ...flagsFor(files), ...flags];
+      return { ...(await startCommand(command, { env: { ...env, ...gpu.env, ...more } })), gpu };
+    },
+    /** For a command that ends by itself. */
+    run: (command: string, files: Files | string, ...flags: string[]) =>
+      launch([...NEREID, command, ...flagsFor(files), ...flags], { env: { ...env, ...watchGpu().env } }).ended,
+  };
+}
