@@ -42,6 +42,11 @@ async function sent(declared: string[], { file, shapes = {}, batchSize, config }
 const BERT = ['input_ids INT64 -1,-1', 'attention_mask INT64 -1,-1', 'token_type_ids INT64 -1,-1'];
 
 describe('generated inputs', () => {
+  test('floats differ from one request to the next', async () => {
+    const requests = await sent(['x FP32 -1,64'], {}, 8);
+    expect(new Set(requests.map(({ inputs }) => inputs.x.data.join())).size).toBe(8);
+  });
+
   test('tokens are attended to, and their masks follow their length', async () => {
     const [{ inputs }] = await sent(BERT, { shapes: { input_ids: [3] } });
     expect(inputs).toEqual({

@@ -1,4 +1,4 @@
-/** A request made from what a model declares. */
+/** Requests made from what a model declares. */
 
 import { readNumbers } from '../client/elements.js';
 import { invalid } from '../errors.js';
@@ -15,10 +15,14 @@ export interface GenerateOptions extends ShapeOptions {
 }
 
 const MAX_ELEMENTS = 2 ** 26;
+const MAX_REQUESTS = 8;
+/** Large requests come in fewer variants. */
+const ELEMENTS_IN_ALL = 2 ** 22;
 /** Every floating type holds multiples of 1/256 exactly. */
 const LEVELS = 256;
 
-export function generateRequest(subject: Subject, options: GenerateOptions, notes: string[]): InferRequest {
+/** Several, where the values are random: a server may treat one input that repeats differently from real traffic. */
+export function generateRequests(subject: Subject, options: GenerateOptions, notes: string[]): InferRequest[] {
   if (subject.inputs.length === 0 && !subject.config)
     throw invalid("the server does not say what the model's inputs are; pass a request as --input-data=FILE");
   const asked = subject.inputs.filter(({ name, isOptional }) => !isOptional || options.shapes.has(name));
@@ -27,17 +31,31 @@ export function generateRequest(subject: Subject, options: GenerateOptions, note
   if (left.length > 0) notes.push(`optional inputs are left out unless --shape names them: ${left.join(', ')}`);
 
   const guessed: string[] = [];
-  const inputs = chosen.map((input) => {
+  const shaped = chosen.map((input) => {
     const settled = settledShape(subject, input, options);
     if (!settled) guessed.push(input.name);
     const shape = settled ?? withRows(subject, input, guessRowShape(subject, input), options.batchSize);
-    return [input.name, generateTensor(input, shape, options)];
+    return { input, shape };
   });
   if (guessed.length > 0) notes.push(`the free size of ${guessed.join(', ')} is a guess; set it with --shape`);
-  return { inputs: Object.fromEntries(inputs) };
+
+  const elements = shaped.reduce((sum, { shape }) => sum + elementCount(shape), 0);
+  const room = Math.min(MAX_REQUESTS, Math.ceil(ELEMENTS_IN_ALL / elements));
+  const length = chosen.some((input) => isNoise(input, options)) ? room : 1;
+  const generate = () => shaped.map(({ input, shape }) => [input.name, generateTensor(input, shape, options)]);
+  return Array.from({ length }, () => ({ inputs: Object.fromEntries(generate()) }));
 }
 
-function generateTensor(input: SubjectInput, shape: number[], { isZero, text }: GenerateOptions): InputTensor {
+function isFloat(datatype: string): boolean {
+  return /^(FP|BF)/.test(datatype);
+}
+
+function isNoise({ name, datatype }: SubjectInput, { isZero }: GenerateOptions): boolean {
+  return !isZero && (isFloat(datatype) || datatype === 'UINT8') && !/mask/i.test(name);
+}
+
+function generateTensor(input: SubjectInput, shape: number[], options: GenerateOptions): InputTensor {
+  const { isZero, text } = options;
   const [{ name, datatype }, length] = [input, elementCount(shape)];
   if (input.isShape) throw invalid(`the values of input '${name}' are sizes; pass them with --input-data=FILE`);
   if (length > MAX_ELEMENTS)
@@ -48,10 +66,8 @@ function generateTensor(input: SubjectInput, shape: number[], { isZero, text }: 
   if (!Object.hasOwn(ARRAYS, datatype))
     throw invalid(`input '${name}' has the type ${datatype}, which is not one of the protocol's`);
 
-  const isFloat = /^(FP|BF)/.test(datatype);
-  const isNoise = !isZero && (isFloat || datatype === 'UINT8') && !/mask/i.test(name);
-  const values = isNoise
-    ? Array.from({ length: LEVELS }, (_, level) => (isFloat ? level / LEVELS : level))
+  const values = isNoise(input, options)
+    ? Array.from({ length: LEVELS }, (_, level) => (isFloat(datatype) ? level / LEVELS : level))
     : [isZero ? 0 : plainElement(name, datatype)];
   const [palette, data] = [readNumbers(datatype, values), new ARRAYS[datatype](length)];
   for (let at = 0; at < length; at++) data[at] = palette[Math.floor(Math.random() * palette.length)] as never;

@@ -5,14 +5,14 @@ import { invalid } from '../errors.js';
 import { suggest } from '../suggest.js';
 import type { InferRequest, TensorMetadata } from '../types.js';
 import { fitRequest } from './fit-request.js';
-import { type GenerateOptions, generateRequest } from './generate.js';
+import { type GenerateOptions, generateRequests } from './generate.js';
 import type { FileRequest } from './input-file.js';
 import { fits, isBatched, rowShape } from './shapes.js';
 import type { Subject, SubjectInput } from './subject.js';
 import type { Target } from './target.js';
 
 export interface WorkloadOptions extends GenerateOptions {
-  /** From `--input-data`. With none, a request is generated. */
+  /** From `--input-data`. With none, requests are generated. */
   streams: FileRequest[][];
   sequenceLength: number | undefined;
   /** Then a `--shape` may be meant for another model. */
@@ -35,12 +35,12 @@ export function createWorkload(target: Target, subject: Subject, options: Worklo
   checkSuits(target, subject, options);
   const notes: string[] = [];
   const given = options.streams.map((stream) => stream.map((request) => fitRequest(subject, request, options)));
-  const streams = (given.length > 0 ? given : [[generateRequest(subject, options, notes)]]).map((stream) =>
-    stream.map((request) => address(request, subject, target)),
-  );
+  const chosen = given.length > 0 ? given : generateRequests(subject, options, notes).map((request) => [request]);
+  const streams = chosen.map((stream) => stream.map((request) => address(request, subject, target)));
+  const isGivenSeveral = given.flat().length > 1;
   const requests = streams.flat();
   const first = requests[0] as InferRequest;
-  if (requests.length > 1) notes.push(`${requests.length} requests are sent in turn; the shapes shown are the first's`);
+  if (isGivenSeveral) notes.push(`${requests.length} requests are sent in turn; the shapes shown are the first's`);
   const mayHoldRows = Object.values(first.inputs).some(({ shape }) => shape.length > 1 && shape[0] !== 1);
   if (mayHoldRows && !subject.hasBatchAxis)
     notes.push('the model declares no batch axis, so a request counts as one row');
@@ -52,7 +52,7 @@ export function createWorkload(target: Target, subject: Subject, options: Worklo
   const inputs = Object.entries(first.inputs).map(([name, { datatype, shape }]) => ({ name, datatype, shape }));
   const described = { inputs: inputs as TensorMetadata[], mostRows: rows.reduce((a, b) => Math.max(a, b)), notes };
   if (subject.sequenceIds) {
-    const length = options.sequenceLength ?? (requests.length > 1 ? undefined : DEFAULT_SEQUENCE_LENGTH);
+    const length = options.sequenceLength ?? (isGivenSeveral ? undefined : DEFAULT_SEQUENCE_LENGTH);
     notes.push(
       `the model is stateful, so each timed request is a whole sequence${length ? ` of ${length} steps` : ''}, and rows are steps`,
     );
