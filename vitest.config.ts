@@ -9,7 +9,7 @@ function project(name: string, include: string, timeout: number, env: Record<str
       include: [include],
       testTimeout: timeout,
       hookTimeout: timeout,
-      // Tests of the GPU are in test/gpu. These see none, so that they give the same result on every machine.
+      // A real GPU is for `npm run check:gpu`. These see none, so that they give the same result on every machine.
       env: { CUDA_VISIBLE_DEVICES: '', CONDA_PREFIX: '', ...env },
       server: { deps: { external: [/\/dist\//] } },
     },
@@ -23,6 +23,7 @@ export default defineConfig({
       project('shared', 'test/shared/*.test.ts', MINUTE, { VIRTUAL_ENV: '' }),
       project('clients', 'test/clients/*.test.ts', 5 * MINUTE),
       project('deploy', 'test/deploy/*.test.ts', 10 * MINUTE, { VIRTUAL_ENV: '' }),
+      project('gpu-simulated', 'test/gpu-simulated/*.test.ts', 15 * MINUTE),
       project('runtimes', 'test/runtimes/*.test.ts', 15 * MINUTE),
       project('storage', 'test/storage/*.test.ts', 5 * MINUTE, { VIRTUAL_ENV: '' }),
     ],

@@ -1,4 +1,4 @@
-/** Networks as model files, with Python's own answers. The GPU tests use them too. */
+/** Networks as model files, with Python's own answers. The GPU checks use them too. */
 
 import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -8,7 +8,7 @@ import { fromBytes, type Request, type Sample, toNumbers } from './workload.js';
 
 export const NETWORKS = ['resnet50', 'bert_base'] as const;
 
-export type Network = (typeof NETWORKS)[number] | 'mnist_cnn' | 'upscaler' | 'waiter';
+export type Network = (typeof NETWORKS)[number] | 'mnist_cnn' | 'upscaler';
 
 export type Device = 'cuda' | 'cpu';
 

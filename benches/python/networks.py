@@ -125,17 +125,9 @@ class Upscaler(nn.Module):
         return {"input": torch.randn(rows, 3, 540, 960)}
 
 
-class Waiter(Upscaler):
-    """Waits for its own data on the host, so it cannot be captured."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input - input.mean((1, 2, 3), keepdim=True).cpu().to(input.device))
-
-
 NETWORKS: dict[str, type[ResNet50 | BertBase | MnistCnn | Upscaler]] = {
     "resnet50": ResNet50,
     "bert_base": BertBase,
     "mnist_cnn": MnistCnn,
     "upscaler": Upscaler,
-    "waiter": Waiter,
 }

@@ -30,7 +30,7 @@ test(
   BUILD_TIMEOUT_MS,
 );
 
-test('a bundle is under 50 MB, and serves, tests and benchmarks with no Node or Rust', async ({ annotate }) => {
+test('a bundle is under 50 MB, and serves, checks and benchmarks with no Node or Rust', async ({ annotate }) => {
   const cwd = folder();
   const env = await withOnly('dirname', 'readlink');
   await succeed([...NEREID, 'bundle', '--output=bundle.tar.xz'], { cwd, env: { NEREID_CACHE_DIR: folder() } });
@@ -41,7 +41,10 @@ test('a bundle is under 50 MB, and serves, tests and benchmarks with no Node or 
 
   const command = (name: string) => join(cwd, 'nereid/bin', name);
   await expectCommandToServe([command('nereid')], { cwd, env });
-  expect(await succeed([command('test-gpu')], { cwd, env })).toContain('not run on a GPU');
+  expect(await launch([command('check-gpu')], { cwd, env }).ended).toMatchObject({
+    code: 1,
+    output: expect.stringContaining('there is no GPU to check'),
+  });
   const bench = [command('bench'), '--seconds=0.2', '--rounds=1', '--only=overhead|padding'];
   expect(await succeed(bench, { cwd, env })).toMatch(/Nereid, gRPC.*Nereid, library.*Skipped padding/s);
   const bridge = [

@@ -1,4 +1,4 @@
-/** One archive that serves, tests and benchmarks on a host with no network, Node or Rust. */
+/** One archive that serves, checks a GPU and benchmarks on a host with no network, Node or Rust. */
 
 import { cp, rename, stat, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
@@ -32,13 +32,13 @@ const FLAGS = [
 export const BUNDLE_HELP = `Usage: nereid bundle [FLAGS]
 
 Writes an archive with Node and Nereid, for a host like this one that has no network, Node or Rust.
-There, unpack it and run nereid/bin/nereid, nereid/bin/test-gpu or nereid/bin/bench.
+There, unpack it and run nereid/bin/nereid, nereid/bin/check-gpu or nereid/bin/bench.
 
 ${describeFlags(FLAGS)}`;
 
 const COMMANDS = {
   nereid: 'dist/ts/cli/main.js',
-  'test-gpu': 'dist/test/gpu/gpu.check.js',
+  'check-gpu': 'dist/test/gpu/main.js',
   bench: 'dist/benches/main.js',
 };
 
