@@ -39,7 +39,6 @@ describe('flags', () => {
     expect(listen).toEqual({
       httpPort: 8000,
       grpcPort: 8001,
-      grpcAddress: '0.0.0.0',
       grpc: { keepaliveTimeMs: 5, compression: true },
     });
     expect(server).toEqual({
@@ -194,7 +193,7 @@ describe('SIGTERM', () => {
     const size = 32 << 20;
     const socket = connect(Number(new URL(url).port), '127.0.0.1');
     socket.write(
-      `POST /v2/models/m/infer HTTP/1.1\r\nHost: x\r\nInference-Header-Content-Length: 0\r\nContent-Length: ${size}\r\n\r\n`,
+      `POST /v2/models/m/infer HTTP/1.1\r\nHost: localhost\r\nInference-Header-Content-Length: 0\r\nContent-Length: ${size}\r\n\r\n`,
     );
     socket.write(Buffer.alloc(size, 1));
     await expect.poll(() => stats('m'), { timeout: 30_000 }).toMatchObject({ execution_count: 1 });

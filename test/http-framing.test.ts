@@ -8,8 +8,8 @@ import { exchange, open } from './support/raw.js';
 import { echo, model, REPEAT, rowJson, serve } from './support/repository.js';
 
 const FILES = { ...model('m', scale(10)), ...echo('echo'), ...REPEAT };
-const INFER = 'POST /v2/models/m/infer HTTP/1.1\r\nHost: x\r\n';
-const LAST = 'GET /v2/health/live HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n';
+const INFER = 'POST /v2/models/m/infer HTTP/1.1\r\nHost: localhost\r\n';
+const LAST = 'GET /v2/health/live HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n';
 
 const json = (x: number) => JSON.stringify(rowJson(x, 1));
 const sized = (body: string, head = INFER) => `${head}Content-Length: ${body.length}\r\n\r\n${body}`;
@@ -25,7 +25,7 @@ describe('one connection', () => {
       sized(json(x)) +
       chunked(`${chunks(json(x + 1).slice(0, -2))}2;a=b\r\n]}\r\n0\r\nA-Trailer: 1\r\n\r\n`) +
       sized(gzipSync(json(x + 2)).toString('latin1'), `${INFER}Content-Encoding: gzip\r\n`) +
-      sized('{"ready": true}', 'POST /v2/repository/index HTTP/1.1\r\nHost: x\r\n') +
+      sized('{"ready": true}', 'POST /v2/repository/index HTTP/1.1\r\nHost: localhost\r\n') +
       LAST;
     const sizes = [1, 2, 3, 7, 31, 100, 10_000];
     const cut = (size: number) => stream(size).match(new RegExp(`.{1,${size}}`, 'gs'));

@@ -20,8 +20,10 @@ import {
   STRING,
 } from './rules.js';
 import { PATH_NAMES } from './runtimes/runtime.js';
-import { ORIGINS_RULE, RESTRICTIONS_RULE, type Restriction } from './server/access.js';
+import { RESTRICTIONS_RULE, type Restriction } from './server/access.js';
+import { HOSTS_RULE } from './server/hosts.js';
 import { API_KEYS_RULE, type ApiKeys } from './server/keys.js';
+import { ORIGINS_RULE } from './server/origins.js';
 import { TRACE_RULE, type TraceOptions } from './tracing/options.js';
 
 export const CONTROL_MODES = ['none', 'explicit', 'poll', 'lazy'] as const;
@@ -76,8 +78,15 @@ export interface ServerOptions extends Partial<Limits> {
   rateLimitResources?: readonly { name: string; count: number; gpu?: number }[];
   /** Lets clients register shared memory. */
   allowClientShm?: boolean;
+  /**
+   * Names that the `Host` header may have besides `localhost` and IP addresses, such as a proxy's `models.example.com`,
+   * or `*` for any. By default a port on loopback takes no other name, and other ports and `handler` take any.
+   */
+  allowHosts?: readonly string[];
   /** Web pages that may call the server, such as `https://app.example.com`, or `*` for any. */
   allowOrigins?: readonly string[];
+  /** Lets callers with no key upload models and change log and trace settings beyond loopback too. False by default. */
+  allowRemoteControl?: boolean;
   /** A WebSocket that is silent for two such periods is closed. 30 by default. */
   websocketPingSecs?: number;
   /** What callers over a network must send. By default nothing. */
@@ -111,7 +120,9 @@ export const DEFAULTS = {
   rateLimit: false,
   rateLimitResources: [] as NonNullable<ServerOptions['rateLimitResources']>,
   allowClientShm: false,
+  allowHosts: [] as readonly string[],
   allowOrigins: [] as readonly string[],
+  allowRemoteControl: false,
   websocketPingSecs: 30,
   apiKeys: {} as ApiKeys,
   httpRestrictedApi: [] as readonly Restriction[],
@@ -165,7 +176,9 @@ const RULES: Record<keyof ServerOptions, Rule> = {
     fields('a resource', { name: STRING, count: COUNT, gpu: COUNT }, ['name', 'count']),
   ),
   allowClientShm: BOOLEAN,
+  allowHosts: HOSTS_RULE,
   allowOrigins: ORIGINS_RULE,
+  allowRemoteControl: BOOLEAN,
   websocketPingSecs: SECONDS,
   apiKeys: API_KEYS_RULE,
   httpRestrictedApi: RESTRICTIONS_RULE,

@@ -10,7 +10,8 @@ services:
       dockerfile: deploy/docker/cpu.Dockerfile
       args:
         RUNTIMES: ${RUNTIMES:-}
-    command: [nereid, --model-repository=/models]
+    # Prometheus calls it `nereid`. Other names are refused, so that no web page can point its own at these ports.
+    command: [nereid, --model-repository=/models, --http-address=0.0.0.0, --allow-host=nereid]
     # Only for this machine, since nothing here asks who is calling.
     ports:
       - 127.0.0.1:8000:8000

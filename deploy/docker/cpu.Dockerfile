@@ -26,6 +26,8 @@ RUN /src/deploy/docker/install-runtimes.sh
 
 FROM base
 COPY --from=build /opt/nereid /opt/nereid
+# A published port does not reach a container's loopback.
+ENV NEREID_HTTP_ADDRESS=0.0.0.0
 USER 1000:1000
 EXPOSE 8000 8001 8002
 ENTRYPOINT ["tini", "--", "entrypoint"]

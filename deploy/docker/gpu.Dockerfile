@@ -31,6 +31,8 @@ ENV NVIDIA_VISIBLE_DEVICES=all
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 # Where some clusters, such as GKE's, mount the driver.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+# A published port does not reach a container's loopback.
+ENV NEREID_HTTP_ADDRESS=0.0.0.0
 USER 1000:1000
 EXPOSE 8000 8001 8002
 ENTRYPOINT ["tini", "--", "entrypoint"]

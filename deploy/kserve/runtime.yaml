@@ -26,6 +26,7 @@ spec:
       args:
         - nereid
         - --model-repository=/mnt/models
+        - --http-address=0.0.0.0
         - --http-port=8080
         - --grpc-port=9000
         # Together they fit in a pod's default grace period of 30 s.

@@ -29,6 +29,7 @@ spec:
           args:
             - nereid
             - --model-repository=/models
+            - --http-address=0.0.0.0
             - --exit-delay-secs=10
             - --exit-timeout-secs=30
           ports:

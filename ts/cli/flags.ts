@@ -1,6 +1,7 @@
 /** tritonserver's flags, and ours, as the options of the library. */
 
 import { invalid } from '../errors.js';
+import { EVERY_ADDRESS } from '../server/address.js';
 import { DEFAULT_CLOSE_TIMEOUT_MS } from '../server/frontend.js';
 import { type Flag, flag, parseArguments, text, type ValueType } from './arguments.js';
 import { KEY_FLAGS, tlsFlags } from './flags/access.js';
@@ -44,7 +45,7 @@ const OUR_OWN = [
   ...[...LIMIT_FLAGS, ...KEY_FLAGS, ...tlsFlags('http')].map(({ name }) => name),
   ...words(`
     runtime-path model-memory-byte-size allow-origin websocket-ping-secs grpc-max-input-size exit-delay-secs
-    ready-model listen-before-load`),
+    ready-model listen-before-load allow-host allow-remote-control`),
 ].filter((name) => name !== 'http-max-input-size');
 
 const ignore = (name: string) => flag(name, ANY, undefined, ({ ignored }: State) => ignored.add(`--${name}`));
@@ -56,6 +57,9 @@ const FLAGS: Flag<State>[] = [...Object.values(FLAG_GROUPS).flat(), ...WITHOUT_E
 
 /** They take no prefix, which could make one of tritonserver's ambiguous. */
 const OLD_FLAGS = [...LEGACY_FLAGS, ...LEGACY_WITHOUT_EFFECT.map(ignore)];
+
+/** Whether a command has the name of Triton's, or of its predecessor's. */
+const isTritonName = (command = '') => /(^|\/)(triton|trt)server$/.test(command);
 
 /** A command that takes arguments besides flags passes `operands`, to which they are added. */
 export function parseServeCommand(
@@ -74,16 +78,15 @@ export function parseServeCommand(
     tls: { http: {}, grpc: {} },
     ignored: new Set(),
   };
-  // A container's arguments often begin with the name of Triton's command, or its predecessor's.
-  const others = parseArguments(
-    args.slice(/(^|\/)(triton|trt)server$/.test(args[0] ?? '') ? 1 : 0),
-    [...FLAGS, ...OLD_FLAGS, ...more],
-    state,
-  );
+  // A container's arguments often begin with the command's name.
+  const beginsWithName = isTritonName(args[0]);
+  const others = parseArguments(args.slice(beginsWithName ? 1 : 0), [...FLAGS, ...OLD_FLAGS, ...more], state);
   const [stray] = operands ? [] : others;
   operands?.push(...others);
   if (stray !== undefined)
     throw invalid(`unexpected argument '${stray}'; for a repository write --model-repository=${stray}, or see --help`);
+  const standsInForTriton = beginsWithName || isTritonName(process.argv[1]);
+  state.listen.httpAddress ??= process.env.NEREID_HTTP_ADDRESS || (standsInForTriton ? EVERY_ADDRESS : undefined);
   finishPorts(state);
   const { server, listen, log, listensFirst, exitDelayMs, exitTimeoutMs, notices, strictModelConfig, ignored } = state;
 

@@ -1,7 +1,9 @@
 import { LoadError } from '../errors.js';
 import type { Logger } from '../logger.js';
 import { addon } from '../native/addon.js';
+import { EVERY_ADDRESS, formatAddress, isLoopback } from '../server/address.js';
 import { startServer } from '../server/create.js';
+import type { ApiKeys } from '../server/keys.js';
 import { type Listening, type ListenOptions, MAX_HTTP_THREADS } from '../server/listen.js';
 import type { Server } from '../server/types.js';
 import { exampleCommand } from './example.js';
@@ -32,6 +34,8 @@ export async function serve(args: readonly string[]): Promise<number> {
     onSignal = stop;
     for (const kind of ['grpc', 'http', 'metrics'] as const)
       if (addressOf(opened.ports, kind)) logger.info(`Started ${SERVICES[kind]} at ${addressOf(opened.ports, kind)}`);
+    const reach = describeReach(opened.ports, apiKeys);
+    if (reach) logger.info(reach);
   };
   const start = async () => {
     const server = await startServer({ ...options, apiKeys, logger }, listensFirst ? open : undefined);
@@ -64,7 +68,15 @@ export async function serve(args: readonly string[]): Promise<number> {
 
 function addressOf(ports: Listening, kind: keyof typeof SERVICES): string | undefined {
   const [address, port] = [ports[`${kind}Address`], ports[`${kind}Port`]];
-  return address && `${address.includes(':') ? `[${address}]` : address}:${port}`;
+  return address && formatAddress(address, port as number);
+}
+
+/** Who can call the server, and the flag that changes it. */
+function describeReach({ httpAddress, grpcAddress }: Listening, apiKeys: ApiKeys | undefined): string | undefined {
+  if ([httpAddress, grpcAddress].every((address) => address === undefined || isLoopback(address)))
+    return `listening on loopback only; to let other machines connect, pass --http-address=${EVERY_ADDRESS}`;
+  if (apiKeys?.inference) return undefined;
+  return 'anyone who can reach this machine can run its models; to ask for a key, pass --api-key-file=PATH';
 }
 
 /** Command lines that were written for Triton may ask for hundreds, and here each costs memory and never blocks. */

@@ -1,12 +1,12 @@
 /** The gRPC port. Rust owns its sockets and threads. */
 
-import { lookup } from 'node:dns/promises';
-import { messageOf, NereidError } from '../errors.js';
 import type { GrpcServer } from '../native/addon.js';
 import { BOOLEAN, fields, given, integer, type Rule } from '../rules.js';
+import type { BindAddress } from '../server/address.js';
+import { AccessPolicy } from '../server/policy.js';
 import type { Service } from '../server/service.js';
 import { asText, TLS_RULE, type TlsOptions } from '../server/tls.js';
-import { methodsNeeding, methodsOf } from './methods.js';
+import { methodsNeeding, methodsOf, REMOTE_CONTROL_FIELDS } from './methods.js';
 
 export interface GrpcOptions {
   tls?: TlsOptions;
@@ -53,7 +53,6 @@ export class GrpcListener {
   readonly #service: Service;
   readonly #options: GrpcOptions;
   #server: GrpcServer | undefined;
-  #started: Promise<unknown> = Promise.resolve();
   #ended: Promise<unknown> = Promise.resolve();
 
   constructor(service: Service, options: GrpcOptions = {}) {
@@ -61,14 +60,7 @@ export class GrpcListener {
     this.#options = options;
   }
 
-  listen(port: number, host: string): Promise<{ address: string; port: number }> {
-    const listening = this.#listen(port, host);
-    this.#started = listening.catch(() => {});
-    return listening;
-  }
-
   async drain(): Promise<void> {
-    await this.#started;
     this.#server?.drain();
     await this.#ended;
   }
@@ -77,21 +69,22 @@ export class GrpcListener {
     this.#server?.destroy();
   }
 
-  async #listen(port: number, host: string): Promise<{ address: string; port: number }> {
-    const { address } = await lookup(host.replace(/^\[(.*)\]$/, '$1')).catch((cause) => {
-      throw new NereidError('UNAVAILABLE', `cannot listen for gRPC on ${host}:${port}: ${messageOf(cause)}`, { cause });
-    });
+  /** Gives the port's number. */
+  async listen(port: number, address: BindAddress): Promise<number> {
+    const policy = new AccessPolicy(this.#service, address);
     const { engine, settings, keys } = this.#service;
     const { tls, compression, maxInputSize, threadCount, ...rest } = { ...GRPC_DEFAULTS, ...given(this.#options) };
     const options = {
       ...rest,
       serverId: settings.id,
-      host: address,
+      host: address.ip,
+      optionalHost: address.optionalIp,
       port,
       threads: threadCount,
       maxMessageBytes: maxInputSize,
       compresses: compression,
       tls: tls && asText(tls),
+      allowedHosts: policy.allowedHosts,
       restrictions: settings.grpcRestrictedProtocol.map(({ apis, header, value }) => ({
         methods: apis.flatMap(methodsOf),
         key: `triton-grpc-protocol-${header.toLowerCase()}`,
@@ -101,6 +94,10 @@ export class GrpcListener {
         ...rule,
         methods: methodsNeeding(right),
       })),
+      forbiddenFields: REMOTE_CONTROL_FIELDS.flatMap(({ api, method, field }) => {
+        const refusal = policy.checkRemoteControl(api, settings.grpcRestrictedProtocol);
+        return refusal ? { method, field, refusal } : [];
+      }),
       maxConnections: settings.maxConnections,
       maxCallsPerConnection: settings.maxRequestsPerSocket,
       headerTimeoutMs: settings.headerTimeoutSecs * 1000,
@@ -109,6 +106,6 @@ export class GrpcListener {
     this.#server = engine.read((enginePort) => enginePort.listenGrpc(options));
     // Awaiting it also keeps the process alive, as an open port should.
     this.#ended = engine.result(this.#server.ticket).catch(() => {});
-    return { address, port: this.#server.port };
+    return this.#server.port;
   }
 }

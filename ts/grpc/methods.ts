@@ -4,6 +4,7 @@ import { NereidError } from '../errors.js';
 import { LEGACY_METHODS, type LegacyMessage } from '../legacy/methods.js';
 import { API_GROUPS, type ApiGroup } from '../server/access.js';
 import { RIGHTS, type Right } from '../server/keys.js';
+import type { RemoteControlApi } from '../server/policy.js';
 import type { Service } from '../server/service.js';
 import type { RegionKind } from '../server/shared-memory.js';
 
@@ -103,6 +104,13 @@ export function methodsNeeding(right: Right): string[] {
     methodsOf(api).filter((method) => (LISTINGS.includes(method) ? 'read' : RIGHTS[api]) === right),
   );
 }
+
+/** A call counts as remote control if it sets one of these. */
+export const REMOTE_CONTROL_FIELDS: { api: RemoteControlApi; method: string; field: keyof Request }[] = [
+  { api: 'model-repository', method: 'RepositoryModelLoad', field: 'parameters' },
+  { api: 'trace', method: 'TraceSetting', field: 'settings' },
+  { api: 'logging', method: 'LogSettings', field: 'settings' },
+];
 
 export async function answerGrpc(service: Service, method: string, request: Request): Promise<string> {
   const handler = HANDLERS.get(method);

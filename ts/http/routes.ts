@@ -2,9 +2,10 @@
 
 import { invalid } from '../errors.js';
 import type { Destination } from '../native/addon.js';
-import { show } from '../rules.js';
+import { isRecord, show } from '../rules.js';
 import type { ApiGroup } from '../server/access.js';
 import type { Right } from '../server/keys.js';
+import type { RemoteControlApi } from '../server/policy.js';
 import type { Service } from '../server/service.js';
 import type { RegionKind } from '../server/shared-memory.js';
 import { createEmbeddings, describeError, describeModel, listModels } from './openai.js';
@@ -22,6 +23,8 @@ export interface Call {
   /** Aborts if the caller leaves. */
   signal: AbortSignal;
   traceparent: string | undefined;
+  /** Throws unless the caller may upload to `api`, or change its settings. */
+  requireRemoteControl(api: RemoteControlApi): void;
 }
 
 export type Route = {
@@ -107,7 +110,9 @@ export const ROUTES: Route[] = [
   post('/v2/repository/models/{model}/load', 'model-repository', 'Load or reload a model', ['LoadRequest'], (c) => {
     // Otherwise the repository's own config would load, in silence.
     if ('config' in c.body) throw invalid(`'config' belongs inside 'parameters'`);
-    return c.service.askOwner('load', c.model, c.body.parameters ?? {});
+    const parameters = c.body.parameters ?? {};
+    if (hasMembers(parameters)) c.requireRemoteControl('model-repository');
+    return c.service.askOwner('load', c.model, parameters);
   }),
   post('/v2/repository/models/{model}/unload', 'model-repository', 'Unload a model', ['UnloadRequest'], (c) =>
     c.service.askOwner('unload', c.model, c.body.parameters ?? {}),
@@ -182,10 +187,17 @@ function listing(route: Route): Route {
   return { ...route, right: 'read' };
 }
 
-function settings(path: string, api: ApiGroup, schema: SchemaName, answer: Answer): Route[] {
+function hasMembers(value: unknown): boolean {
+  return isRecord(value) && Object.keys(value).length > 0;
+}
+
+function settings(path: string, api: RemoteControlApi, schema: SchemaName, answer: Answer): Route[] {
   return [
     get(path, api, `The ${api} settings`, schema, answer),
-    post(path, api, `Change some ${api} settings`, [schema, schema], answer),
+    post(path, api, `Change some ${api} settings`, [schema, schema], (c) => {
+      if (hasMembers(c.body)) c.requireRemoteControl(api);
+      return answer(c);
+    }),
   ];
 }
 

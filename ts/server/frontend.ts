@@ -2,16 +2,16 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { closed } from '../errors.js';
-import { HttpApi, OWN_SOCKET } from '../http/api.js';
-import type { Handler } from '../http/messages.js';
+import { HttpApi } from '../http/api.js';
 import { type Logger, SILENT } from '../logger.js';
 import type { Engine } from '../native/engine.js';
 import { checkOptions, NUMBER } from '../rules.js';
 import type { ModelMetadata, Version } from '../types.js';
 import { SocketApi } from '../ws/api.js';
-import { type Endpoint, type Listening, type ListenOptions, openPorts } from './listen.js';
+import { type Endpoint, type Listening, type ListenOptions, openPorts, resolvePorts } from './listen.js';
 import { LocalInference } from './local.js';
 import type { Owner } from './owner.js';
+import { AccessPolicy } from './policy.js';
 import { Service } from './service.js';
 import type { AttachedServer, CloseOptions } from './types.js';
 
@@ -27,12 +27,12 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 export class Frontend extends LocalInference implements AttachedServer {
   readonly handler: AttachedServer['handler'];
+  readonly controlHandler: AttachedServer['controlHandler'];
   readonly upgrade: AttachedServer['upgrade'];
   readonly #engine: Engine;
   readonly #service: Service;
   readonly #owner: Owner | undefined;
   readonly #logger: Logger;
-  readonly #api: HttpApi;
   readonly #sockets: SocketApi;
   readonly #endpoints = new Set<Endpoint>();
   #closed: Promise<void> | undefined;
@@ -44,11 +44,16 @@ export class Frontend extends LocalInference implements AttachedServer {
     this.#service = new Service(engine);
     this.#owner = owner;
     this.#logger = logger;
-    this.#api = new HttpApi(this.#service, logger);
     this.#sockets = new SocketApi(this.#service);
     this.#endpoints.add(this.#sockets);
-    this.handler = (request, response, next) => this.#api.handle(request, response, { ownsSocket: false, next });
-    this.upgrade = (request, socket, head, next) => this.#sockets.upgrade(request, socket, head, next);
+    const policy = new AccessPolicy(this.#service);
+    const mount = (hasControl: boolean): AttachedServer['handler'] => {
+      const api = new HttpApi(this.#service, logger, { policy, hasControl, ownsSocket: false });
+      return (request, response, next) => api.handle(request, response, next);
+    };
+    this.handler = mount(false);
+    this.controlHandler = mount(true);
+    this.upgrade = (request, socket, head, next) => this.#sockets.upgrade(policy, request, socket, head, next);
   }
 
   metadata(model: string, version?: Version): Promise<ModelMetadata> {
@@ -56,15 +61,10 @@ export class Frontend extends LocalInference implements AttachedServer {
   }
 
   async listen(options: ListenOptions = {}): Promise<Listening> {
+    const ports = await resolvePorts(options);
     if (this.#closed) throw closed();
-    const http: Handler = (request, response) => this.#api.handle(request, response, OWN_SOCKET);
-    const handlers = {
-      service: this.#service,
-      http,
-      upgrade: this.#sockets.upgrade.bind(this.#sockets),
-      logger: this.#logger,
-    };
-    return openPorts(options, handlers, this.#endpoints);
+    const frontend = { service: this.#service, sockets: this.#sockets, logger: this.#logger };
+    return openPorts(ports, options, frontend, this.#endpoints);
   }
 
   async close(options: CloseOptions = {}): Promise<void> {

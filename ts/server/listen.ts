@@ -1,23 +1,24 @@
 /** Opens the ports that `listen` asks for: all of them, or none. */
 
 import { GRPC_RULE, GrpcListener, type GrpcOptions } from '../grpc/listener.js';
-import { isHealthCheck } from '../http/api.js';
+import { forbidden, isHealthCheck } from '../http/api.js';
 import type { Handler } from '../http/messages.js';
-import type { Handlers as HttpHandlers } from '../http/port/connection.js';
 import { Connections } from '../http/port/connections.js';
+import { apiHandlers, type PortContext } from '../http/port/handlers.js';
 import { Listener } from '../http/port/listener.js';
 import { Threads } from '../http/port/threads.js';
 import { checkTls } from '../http/port/tls.js';
 import { HttpError, sendError } from '../http/reply.js';
-import type { Logger } from '../logger.js';
-import { checkOptions, integer, type Rule, STRING } from '../rules.js';
+import { checkOptions, integer, type Rule } from '../rules.js';
+import { type BindAddress, DEFAULT_ADDRESS, resolveAddress } from './address.js';
+import { AccessPolicy } from './policy.js';
 import type { Service } from './service.js';
 import { TLS_RULE, type TlsOptions } from './tls.js';
 
 /** Each port that is named opens, and 0 takes any free one. With none named, HTTP opens on 8000. */
 export interface ListenOptions {
   httpPort?: number;
-  /** `0.0.0.0` by default. */
+  /** For all three ports. By default `localhost`, which is 127.0.0.1 and ::1. `0.0.0.0` lets other machines connect. */
   httpAddress?: string;
   /** Above 1, the default, that many worker threads serve HTTP and WebSockets, and this one only accepts. */
   httpThreadCount?: number;
@@ -34,7 +35,6 @@ export interface ListenOptions {
 /** The ports that were opened. */
 export type Listening = Omit<ListenOptions, 'grpc' | 'httpThreadCount' | 'httpTls'>;
 
-export const DEFAULT_ADDRESS = '0.0.0.0';
 export const DEFAULT_PORTS = { http: 8000, grpc: 8001, metrics: 8002 };
 
 export const MAX_HTTP_THREADS = 64;
@@ -49,51 +49,66 @@ export interface Endpoint {
   destroy(): void;
 }
 
-interface Handlers extends HttpHandlers {
-  service: Service;
-  logger: Logger;
+interface Port {
+  kind: keyof typeof DEFAULT_PORTS;
+  port: number;
+  address: BindAddress;
 }
 
 const PORT = integer(0, 65535);
 
+const ADDRESS: Rule = ['an IP address or a host name', (value) => typeof value === 'string' && value !== ''];
+
 const RULES: Record<keyof ListenOptions, Rule> = {
   httpPort: PORT,
-  httpAddress: STRING,
+  httpAddress: ADDRESS,
   httpThreadCount: integer(1, MAX_HTTP_THREADS),
   httpTls: TLS_RULE,
   grpcPort: PORT,
-  grpcAddress: STRING,
+  grpcAddress: ADDRESS,
   grpc: GRPC_RULE,
   metricsPort: PORT,
-  metricsAddress: STRING,
+  metricsAddress: ADDRESS,
 };
+
+/** Checks the options, and gives the ports that they ask for. */
+export async function resolvePorts(options: ListenOptions): Promise<Port[]> {
+  checkOptions(options, RULES, 'the options of listen');
+  if (options.httpTls) checkTls(options.httpTls);
+  const { grpcPort, metricsPort, httpAddress = DEFAULT_ADDRESS } = options;
+  const { httpPort = (grpcPort ?? metricsPort) === undefined ? DEFAULT_PORTS.http : undefined } = options;
+  const numbers = { http: httpPort, grpc: grpcPort, metrics: metricsPort };
+  const ports: Port[] = [];
+  for (const kind of ['http', 'grpc', 'metrics'] as const) {
+    const port = numbers[kind];
+    if (port === undefined) continue;
+    ports.push({ kind, port, address: await resolveAddress(options[`${kind}Address`] ?? httpAddress) });
+  }
+  return ports;
+}
 
 /** Each port joins `endpoints` before it opens, so that a `close` meanwhile finds it. */
 export async function openPorts(
+  ports: readonly Port[],
   options: ListenOptions,
-  handlers: Handlers,
+  context: PortContext,
   endpoints: Set<Endpoint>,
 ): Promise<Listening> {
-  checkOptions(options, RULES, 'the options of listen');
-  if (options.httpTls) checkTls(options.httpTls);
-  const { service, logger } = handlers;
-  const { grpcPort, metricsPort, httpAddress = DEFAULT_ADDRESS } = options;
-  const { httpPort = (grpcPort ?? metricsPort) === undefined ? DEFAULT_PORTS.http : undefined } = options;
-  const kinds = [
-    ['http', httpPort, () => httpListener(handlers, options)],
-    ['grpc', grpcPort, () => new GrpcListener(service, options.grpc)],
-    ['metrics', metricsPort, () => httpListener({ service, logger, http: metricsHandler(service) })],
-  ] as const;
+  const { service } = context;
+  const create = {
+    http: (address: BindAddress) => apiListener(context, address, options),
+    grpc: () => new GrpcListener(service, options.grpc),
+    metrics: (address: BindAddress) => metricsListener(service, address),
+  };
   const opened: Endpoint[] = [];
-  const opening = kinds.map(async ([kind, port, create]) => {
-    if (port === undefined) return {};
-    const listener = create();
+  const opening = ports.map(async ({ kind, port, address }) => {
+    const listener = create[kind](address);
     opened.push(listener);
     endpoints.add(listener);
-    const bound = await listener.listen(port, options[`${kind}Address`] ?? httpAddress);
+    const bound = await listener.listen(port, address);
     // The first reading starts the clocks that later ones are measured from.
     if (kind === 'metrics') await service.askOwner('metrics');
-    return { [`${kind}Address`]: bound.address, [`${kind}Port`]: bound.port };
+    return { [`${kind}Address`]: address.ip, [`${kind}Port`]: bound };
   });
   const failure = (await Promise.allSettled(opening)).find((result) => result.status === 'rejected');
   if (!failure) return Object.assign({}, ...(await Promise.all(opening)));
@@ -101,19 +116,32 @@ export async function openPorts(
   throw failure.reason;
 }
 
-function httpListener(handlers: Handlers, { httpThreadCount = 1, httpTls: tls }: ListenOptions = {}): Listener {
-  const { service, logger } = handlers;
+function apiListener(context: PortContext, address: BindAddress, options: ListenOptions): Listener {
+  const { service, logger } = context;
+  const { httpThreadCount = 1, httpTls: tls } = options;
   const settings = { ...service.settings, tls };
+  const handlers = apiHandlers(context, address);
+  const engineId = service.engine.read((port) => port.engineInfo()).id;
   const host =
     httpThreadCount === 1
       ? new Connections(handlers, settings)
-      : new Threads(service.engine.read((port) => port.engineInfo()).id, settings, httpThreadCount, logger);
-  const hasty = { ...settings, headerTimeoutSecs: 1, bodyTimeoutSecs: 1 };
-  return new Listener(host, new Connections({ http: surplusHandler(handlers) }, hasty), settings.maxConnections);
+      : new Threads({ engineId, address, settings }, httpThreadCount, logger);
+  return new Listener(host, surplusConnections(service, handlers.http, tls), settings.maxConnections);
+}
+
+function metricsListener(service: Service, address: BindAddress): Listener {
+  const { settings } = service;
+  const http = metricsHandler(service, new AccessPolicy(service, address));
+  return new Listener(new Connections({ http }, settings), surplusConnections(service, http), settings.maxConnections);
+}
+
+function surplusConnections(service: Service, http: Handler, tls?: TlsOptions): Connections {
+  const hasty = { ...service.settings, tls, headerTimeoutSecs: 1, bodyTimeoutSecs: 1 };
+  return new Connections({ http: surplusHandler(service, http) }, hasty);
 }
 
 /** A full port must not look dead to its probes. */
-function surplusHandler({ service: { engine, settings }, http }: Handlers): Handler {
+function surplusHandler({ engine, settings }: Service, http: Handler): Handler {
   return (request, response) => {
     if (isHealthCheck(request)) return http(request, response);
     const problem = `this port has its limit of ${settings.maxConnections} connections`;
@@ -122,9 +150,11 @@ function surplusHandler({ service: { engine, settings }, http }: Handlers): Hand
   };
 }
 
-function metricsHandler(service: Service): Handler {
-  return async ({ url = '', method }, response) => {
+function metricsHandler(service: Service, policy: AccessPolicy): Handler {
+  return async ({ url = '', method, headers }, response) => {
     try {
+      const foreign = policy.checkHost(headers);
+      if (foreign) throw forbidden(service, foreign);
       if (!/^\/metrics\/?(\?|$)/.test(url)) throw new HttpError(404, 'Not Found; the metrics are at /metrics');
       if (method !== 'GET' && method !== 'HEAD') throw new HttpError(405, 'Method Not Allowed');
       const text = await service.askOwner('metrics');

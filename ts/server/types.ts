@@ -36,8 +36,13 @@ export interface CloseOptions {
 
 /** One thread's access to the loaded models. */
 export interface AttachedServer<Models extends ModelsTypes = AnyModels> extends Inference<Models> {
-  /** The HTTP API, to mount in a server of your own. Given `next`, it passes on the paths that are not its own. */
+  /**
+   * The HTTP API without its control routes, to mount in a server of your own. Given `next`, it passes on the paths that
+   * are not its own.
+   */
   readonly handler: (request: IncomingMessage, response: ServerResponse, next?: () => void) => void;
+  /** As `handler`, with loads, unloads, shared memory, and trace and log settings. Mount it behind your own login. */
+  readonly controlHandler: (request: IncomingMessage, response: ServerResponse, next?: () => void) => void;
   /** The WebSocket API, for the `upgrade` event of a server of your own. `next` is as for `handler`. */
   readonly upgrade: (request: IncomingMessage, socket: Duplex, head: Buffer, next?: () => void) => void;
   listen(options?: ListenOptions): Promise<Listening>;

@@ -7,7 +7,8 @@ import type { HttpRequest } from '../http/messages.js';
 import { STATUS_HEADERS } from '../http/reply.js';
 import { PLAIN_PROTOCOL } from '../inference/subprotocols.js';
 import { require } from '../package.js';
-import { checkRestrictions, Origins } from '../server/access.js';
+import { checkRestrictions } from '../server/access.js';
+import type { AccessPolicy } from '../server/policy.js';
 import type { Service } from '../server/service.js';
 import { Connection } from './connection.js';
 
@@ -15,21 +16,21 @@ export const SOCKET_PATH = '/v2/ws';
 
 export class SocketApi {
   readonly #service: Service;
-  readonly #origins: Origins;
   readonly #connections = new Set<Connection>();
   #handshakes: WebSocketServer | undefined;
   #isDraining = false;
 
   constructor(service: Service) {
     this.#service = service;
-    this.#origins = new Origins(service.settings.allowOrigins);
   }
 
-  upgrade(request: HttpRequest, socket: Duplex, head: Buffer, next?: () => void): void {
+  /** `policy` is that of the port or the app that the request came to. */
+  upgrade(policy: AccessPolicy, request: HttpRequest, socket: Duplex, head: Buffer, next?: () => void): void {
     const { engine, settings, keys } = this.#service;
     const isOurs = request.url?.split('?')[0] === SOCKET_PATH;
     const problem =
-      this.#origins.check(request.headers) ??
+      policy.checkHost(request.headers) ??
+      policy.checkOrigin(request.headers) ??
       checkRestrictions(settings.httpRestrictedApi, 'inference', request.headers);
     const refusal = problem ? { status: 403, problem } : keys.check('inference', request.headers);
     if (!isOurs && next) next();

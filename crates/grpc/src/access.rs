@@ -1,6 +1,10 @@
 //! Who may call which method. What the rules are is left to the caller.
 
+use std::net::IpAddr;
+
+use bytes::Bytes;
 use http::HeaderMap;
+use prost_reflect::{DynamicMessage, MethodDescriptor};
 use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 use tonic::Status;
@@ -25,13 +29,28 @@ pub struct KeyRule {
     pub unentitled: String,
 }
 
-pub(crate) struct Access {
-    pub(crate) restrictions: Vec<Restriction>,
-    pub(crate) key_rules: Vec<KeyRule>,
+/// A field of a method's request that no caller may set.
+#[derive(Clone)]
+pub struct ForbiddenField {
+    pub method: String,
+    pub field: String,
+    pub refusal: String,
+}
+
+/// The rules of one port.
+#[derive(Clone)]
+pub struct Access {
+    /// The names that a call's `:authority` may have, besides `localhost` and IP addresses. `None` for any.
+    pub allowed_hosts: Option<Vec<String>>,
+    pub restrictions: Vec<Restriction>,
+    pub key_rules: Vec<KeyRule>,
+    pub forbidden_fields: Vec<ForbiddenField>,
 }
 
 impl Access {
-    pub(crate) fn check(&self, method: &str, headers: &HeaderMap) -> Result<(), Status> {
+    pub(crate) fn check<B>(&self, method: &str, call: &http::Request<B>) -> Result<(), Status> {
+        let headers = call.headers();
+        call.uri().host().map_or(Ok(()), |host| self.check_host(host))?;
         // Over TLS a browser speaks HTTP/2, and any page may POST the other types without asking.
         if !headers.get("content-type").is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
             return Err(Status::permission_denied("this port takes only calls of content-type application/grpc"));
@@ -44,6 +63,31 @@ impl Access {
         applying.find(|restriction| !is_met(restriction)).map_or(Ok(()), |unmet| {
             Err(Status::unavailable(format!("This protocol is restricted, expecting header '{}'", unmet.key)))
         })
+    }
+
+    pub(crate) fn check_fields(&self, method: &MethodDescriptor, request: &Bytes) -> Result<(), Status> {
+        for forbidden in self.forbidden_fields.iter().filter(|it| it.method == method.name()) {
+            let message = DynamicMessage::decode(method.input(), request.clone())
+                .map_err(|error| Status::invalid_argument(error.to_string()))?;
+            if message.has_field_by_name(&forbidden.field) {
+                return Err(Status::permission_denied(&forbidden.refusal));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_host(&self, host: &str) -> Result<(), Status> {
+        let Some(allowed) = &self.allowed_hosts else { return Ok(()) };
+        let name = host.strip_suffix('.').unwrap_or(host);
+        let is_localhost = name.rsplit('.').next().is_some_and(|last| last.eq_ignore_ascii_case("localhost"));
+        if is_localhost
+            || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || allowed.iter().any(|known| known.eq_ignore_ascii_case(name))
+        {
+            return Ok(());
+        }
+        let fix = "if it is a proxy's, name it in --allow-host (the option allowHosts)";
+        Err(Status::permission_denied(format!("this server does not answer to the host '{name:.200}'; {fix}")))
     }
 
     fn check_key(&self, method: &str, headers: &HeaderMap) -> Result<(), Status> {

@@ -4,6 +4,7 @@
 //! implementation for gRPC and HTTP. [`Server`] owns the port and its threads.
 
 mod access;
+mod bind;
 mod codec;
 mod connection;
 mod forward;
@@ -16,7 +17,7 @@ mod server;
 mod stream;
 mod unread;
 
-pub use access::{KeyRule, Restriction};
+pub use access::{Access, ForbiddenField, KeyRule, Restriction};
 pub use server::{Options, Server, Tls};
 
 use std::sync::LazyLock;

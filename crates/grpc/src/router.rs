@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::{FutureExt, TryFutureExt};
 use nereid_engine::Engine;
 use nereid_status::{Error, Result};
@@ -71,7 +72,7 @@ impl Router {
             engine,
             closing,
             routes,
-            access: Access { restrictions: options.restrictions.clone(), key_rules: options.key_rules.clone() },
+            access: options.access.clone(),
             max_connections,
             body_timeout,
             max_message_bytes,
@@ -101,9 +102,8 @@ impl Router {
         let Some(route) = self.routes.get(path) else {
             return Status::unimplemented(format!("there is no method {path:.200}")).into_http();
         };
-        if let Err(refusal) = self.access.check(method, call.headers()) {
-            self.engine.count_refusal("forbidden");
-            return refusal.into_http();
+        if let Err(refusal) = self.access.check(method, &call) {
+            return self.forbid(refusal).into_http();
         }
         let is_stream = matches!(route, Route::StreamInfer | Route::LegacyStreamInfer | Route::Reflection(_));
         let is_small = !LARGE_METHODS.contains(&method);
@@ -128,10 +128,8 @@ impl Router {
                     .await
             }
             Route::Forward(method) => {
-                let ask = |call: Request<_>| forward::unary(engine(), method.clone(), call.into_inner());
-                self.grpc(Verbatim, allowance)
-                    .unary(service_fn(|call| ask(call).map_ok(Response::new).map_err(to_status)), call)
-                    .await
+                let ask = |call: Request<_>| self.forward(method, call.into_inner());
+                self.grpc(Verbatim, allowance).unary(service_fn(ask), call).await
             }
             Route::LegacyInfer => {
                 let method = |call| self.legacy.infer(call).map_ok(Response::new).map_err(to_status);
@@ -156,6 +154,16 @@ impl Router {
             .filter(|_| message_bytes == self.max_message_bytes)
             .and_then(|status| too_large(status, &self.engine));
         refusal.map_or(reply, Status::into_http)
+    }
+
+    async fn forward(&self, method: &MethodDescriptor, request: Bytes) -> Result<Response<Bytes>, Status> {
+        self.access.check_fields(method, &request).map_err(|refusal| self.forbid(refusal))?;
+        forward::unary(Arc::clone(&self.engine), method.clone(), request).await.map(Response::new).map_err(to_status)
+    }
+
+    fn forbid(&self, refusal: Status) -> Status {
+        self.engine.count_refusal("forbidden");
+        refusal
     }
 
     fn grpc<C: Codec>(&self, codec: C, allowance: Allowance) -> Grpc<C> {

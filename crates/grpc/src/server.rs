@@ -2,27 +2,27 @@
 
 use std::error::Error as StdError;
 use std::future::ready;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::iter;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{io, iter};
 
+use futures_util::stream::select_all;
 use futures_util::{FutureExt, TryStreamExt};
 use nereid_backend::spawn_thread;
 use nereid_engine::Engine;
 use nereid_status::{Error, Result};
-use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime;
 use tokio::sync::watch;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{self, Certificate, Identity, ServerTlsConfig};
 use tower::service_fn;
 
+use crate::Access;
+use crate::bind::bind;
 use crate::connection::Doorway;
 use crate::router::Router;
-use crate::{KeyRule, Restriction};
 
-const BACKLOG: u32 = 4096;
 // Large enough that an image does not wait for acknowledgements, or go in hundreds of frames.
 const STREAM_WINDOW_BYTES: u32 = 8 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
@@ -32,6 +32,8 @@ pub struct Options {
     /// For the old API, which has it in every response.
     pub server_id: String,
     pub host: String,
+    /// A second address for the same port, which is left out if the machine lacks it.
+    pub optional_host: Option<String>,
     pub port: u16,
     pub reuse_port: bool,
     pub threads: usize,
@@ -43,8 +45,7 @@ pub struct Options {
     pub max_connection_age: Option<Duration>,
     pub max_connection_age_grace: Option<Duration>,
     pub tls: Option<Tls>,
-    pub restrictions: Vec<Restriction>,
-    pub key_rules: Vec<KeyRule>,
+    pub access: Access,
     pub max_connections: usize,
     pub max_calls_per_connection: u32,
     /// How long a connection may take to make its first call.
@@ -93,16 +94,10 @@ impl Server {
             .enable_all()
             .build()
             .map_err(|error| Error::internal(format!("cannot start the gRPC threads: {error}")))?;
-        let (listener, address) = runtime.block_on(async { bind(&options) }).map_err(|error| {
-            let why = match error.kind() {
-                io::ErrorKind::AddrInUse => "the port is in use; stop what holds it, or choose another".into(),
-                _ => error.to_string(),
-            };
-            Error::unavailable(format!("cannot listen for gRPC on {}:{}: {why}", options.host, options.port))
-        })?;
+        let (listeners, address) = runtime.block_on(async { bind(&options) })?;
 
         let service = service_fn(move |call| Arc::clone(&router).call(call));
-        let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+        let incoming = select_all(listeners.into_iter().map(|it| TcpIncoming::from(it).with_nodelay(Some(true))));
         let doorway = Doorway::new(options.max_connections, options.header_timeout);
         let admitted = incoming.map_ok(move |stream| doorway.admit(stream).map(Ok)).try_buffer_unordered(usize::MAX);
         let incoming = admitted.try_filter_map(|connection| ready(Ok(connection)));
@@ -129,17 +124,6 @@ impl Server {
     pub fn drain(&self) {
         self.closing.send_replace(true);
     }
-}
-
-fn bind(options: &Options) -> io::Result<(TcpListener, SocketAddr)> {
-    let mut addresses = (options.host.trim_matches(['[', ']']), options.port).to_socket_addrs()?;
-    let address = addresses.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.set_reuseport(options.reuse_port)?;
-    socket.bind(address)?;
-    let address = socket.local_addr()?;
-    Ok((socket.listen(BACKLOG)?, address))
 }
 
 fn configure(options: &Options) -> Result<transport::Server> {

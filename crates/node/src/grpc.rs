@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use napi::bindgen_prelude::Buffer;
 use napi_derive::napi;
-use nereid_grpc::{KeyRule, Options, Restriction, Server, Tls};
+use nereid_grpc::{Access, ForbiddenField, KeyRule, Options, Restriction, Server, Tls};
 
 use crate::port::{Port, thrown};
 
@@ -14,6 +14,7 @@ pub struct GrpcOptions {
     pub server_id: String,
     /// An IP address, so that nothing is looked up on the event loop.
     pub host: String,
+    pub optional_host: Option<String>,
     pub port: u16,
     pub reuse_port: bool,
     pub threads: u32,
@@ -24,8 +25,10 @@ pub struct GrpcOptions {
     pub max_connection_age_ms: Option<f64>,
     pub max_connection_age_grace_ms: Option<f64>,
     pub tls: Option<GrpcTls>,
+    pub allowed_hosts: Option<Vec<String>>,
     pub restrictions: Vec<GrpcRestriction>,
     pub key_rules: Vec<GrpcKeyRule>,
+    pub forbidden_fields: Vec<GrpcForbiddenField>,
     pub max_connections: u32,
     pub max_calls_per_connection: u32,
     pub header_timeout_ms: f64,
@@ -38,6 +41,13 @@ pub struct GrpcKeyRule {
     pub digests: Vec<Buffer>,
     pub unknown: String,
     pub unentitled: String,
+}
+
+#[napi(object)]
+pub struct GrpcForbiddenField {
+    pub method: String,
+    pub field: String,
+    pub refusal: String,
 }
 
 #[napi(object)]
@@ -58,6 +68,7 @@ impl From<GrpcOptions> for Options {
     fn from(options: GrpcOptions) -> Self {
         let duration = |milliseconds: f64| Duration::from_millis(milliseconds as u64);
         let restrict = |GrpcRestriction { methods, key, value }| Restriction { methods, key, value };
+        let forbid = |GrpcForbiddenField { method, field, refusal }| ForbiddenField { method, field, refusal };
         let key_rule = |GrpcKeyRule { methods, digests, unknown, unentitled }| KeyRule {
             methods,
             digests: digests.iter().map(|digest| digest.to_vec()).collect(),
@@ -67,6 +78,7 @@ impl From<GrpcOptions> for Options {
         Self {
             server_id: options.server_id,
             host: options.host,
+            optional_host: options.optional_host,
             port: options.port,
             reuse_port: options.reuse_port,
             threads: options.threads as usize,
@@ -77,8 +89,12 @@ impl From<GrpcOptions> for Options {
             max_connection_age: options.max_connection_age_ms.map(duration),
             max_connection_age_grace: options.max_connection_age_grace_ms.map(duration),
             tls: options.tls.map(|tls| Tls { certificate: tls.cert, key: tls.key, client_root: tls.ca }),
-            restrictions: options.restrictions.into_iter().map(restrict).collect(),
-            key_rules: options.key_rules.into_iter().map(key_rule).collect(),
+            access: Access {
+                allowed_hosts: options.allowed_hosts,
+                restrictions: options.restrictions.into_iter().map(restrict).collect(),
+                key_rules: options.key_rules.into_iter().map(key_rule).collect(),
+                forbidden_fields: options.forbidden_fields.into_iter().map(forbid).collect(),
+            },
             max_connections: options.max_connections as usize,
             max_calls_per_connection: options.max_calls_per_connection,
             header_timeout: duration(options.header_timeout_ms),

@@ -1,9 +1,13 @@
 import { invalid } from '../../errors.js';
 import { GRPC_DEFAULTS } from '../../grpc/listener.js';
 import { DEFAULTS } from '../../options.js';
-import { API_GROUPS, type ApiGroup, ORIGINS_RULE, type Restriction } from '../../server/access.js';
+import type { Rule } from '../../rules.js';
+import { API_GROUPS, type ApiGroup, type Restriction } from '../../server/access.js';
+import { DEFAULT_ADDRESS, EVERY_ADDRESS } from '../../server/address.js';
 import { DEFAULT_CLOSE_TIMEOUT_MS } from '../../server/frontend.js';
-import { DEFAULT_ADDRESS, DEFAULT_PORTS } from '../../server/listen.js';
+import { HOSTS_RULE } from '../../server/hosts.js';
+import { DEFAULT_PORTS } from '../../server/listen.js';
+import { ORIGINS_RULE } from '../../server/origins.js';
 import { BOOL, choice, convert, count, type Flag, flag, form, text, type ValueType } from '../arguments.js';
 import { readTls, tlsFlags } from './access.js';
 import { listOption, option, type State, setterFor } from './state.js';
@@ -25,6 +29,22 @@ const RESTRICTION: ValueType<Restriction> = {
   isSecret: true,
 };
 
+const ADDRESS_HELP = `For all three ports; ${EVERY_ADDRESS} lets other machines connect. Default: NEREID_HTTP_ADDRESS, or ${DEFAULT_ADDRESS}`;
+
+/** A flag that may be repeated, and takes several items between commas. */
+function allowListFlag(
+  name: string,
+  key: 'allowHosts' | 'allowOrigins',
+  placeholder: string,
+  [wanted, accepts]: Rule,
+  help: string,
+): Flag<State> {
+  return flag(name, text(placeholder), help, ({ server }: State, items) => {
+    server[key] = [...(server[key] ?? []), ...items.split(',').map((item) => item.trim())];
+    if (!accepts(server[key])) throw invalid(`--${name} takes ${wanted}, got '${items}'`);
+  });
+}
+
 export function portFlags(kind: keyof typeof DEFAULT_PORTS): Flag<State>[] {
   return [
     allowOption(`allow-${kind}`, kind, BOOL, 'Default: true'),
@@ -33,7 +53,7 @@ export function portFlags(kind: keyof typeof DEFAULT_PORTS): Flag<State>[] {
       `${kind}-address`,
       `${kind}Address`,
       text('ADDRESS'),
-      `Default: ${kind === 'metrics' ? 'the HTTP address' : DEFAULT_ADDRESS}`,
+      kind === 'http' ? ADDRESS_HELP : 'Default: the HTTP address',
     ),
   ];
 }
@@ -41,6 +61,19 @@ export function portFlags(kind: keyof typeof DEFAULT_PORTS): Flag<State>[] {
 export const SERVER_FLAGS: Flag<State>[] = [
   option('id', 'id', text('NAME'), `The server's name in its metadata. Default: ${DEFAULTS.id}`),
   option('allow-client-shm', 'allowClientShm', BOOL, 'Let clients register shared memory. Default: false'),
+  allowListFlag(
+    'allow-host',
+    'allowHosts',
+    'NAME',
+    HOSTS_RULE,
+    "A name to answer to besides localhost and IP addresses, such as a proxy's, or *; may be repeated. Default: none on loopback, else any",
+  ),
+  option(
+    'allow-remote-control',
+    'allowRemoteControl',
+    BOOL,
+    'Beyond loopback too, let callers with no key upload models and change log and trace settings. Default: false',
+  ),
   commandOption(
     'listen-before-load',
     'listensFirst',
@@ -70,15 +103,12 @@ export const HTTP_FLAGS: Flag<State>[] = [
     'Threads for HTTP and WebSockets, at most one for each core. Default: one for every 4 cores, up to 4',
   ),
   ...tlsFlags('http'),
-  flag(
+  allowListFlag(
     'allow-origin',
-    text('ORIGIN'),
+    'allowOrigins',
+    'ORIGIN',
+    ORIGINS_RULE,
     'A web page that may call the server, such as https://app.example.com, or *; may be repeated.',
-    ({ server }: State, origins) => {
-      server.allowOrigins = [...(server.allowOrigins ?? []), ...origins.split(',').map((origin) => origin.trim())];
-      if (!ORIGINS_RULE[1](server.allowOrigins))
-        throw invalid(`--allow-origin takes ${ORIGINS_RULE[0]}, got '${origins}'`);
-    },
   ),
   option(
     'websocket-ping-secs',
@@ -144,8 +174,6 @@ export function finishPorts(state: State): void {
   if (!allowed.http && !allowed.grpc) throw invalid('--allow-http=false and --allow-grpc=false leave nothing to serve');
   for (const kind of ['http', 'grpc', 'metrics'] as const)
     listen[`${kind}Port`] = allowed[kind] ? (listen[`${kind}Port`] ?? DEFAULT_PORTS[kind]) : undefined;
-  // Unlike the library's, and as in Triton, it does not follow the HTTP address.
-  listen.grpcAddress ??= DEFAULT_ADDRESS;
 
   const [httpTls, tls] = [readTls(state, 'http'), readTls(state, 'grpc')];
   if (httpTls) listen.httpTls = httpTls;

@@ -1,14 +1,18 @@
 /** An HTTP port. It only accepts, and a host serves the connections. */
 
 import { once } from 'node:events';
-import { type AddressInfo, createServer } from 'node:net';
+import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
 import { NereidError } from '../../errors.js';
+import { type BindAddress, formatAddress } from '../../server/address.js';
 import { takeDescriptor } from './descriptor.js';
 
 const BACKLOG = 4096;
 
 /** So many connections past the limit are kept for a moment. Any more are closed unanswered. */
 const MAX_SURPLUS = 256;
+
+/** How many free ports are tried for one that is free on the second address too. */
+const PORT_ATTEMPTS = 8;
 
 export interface Host {
   started?: Promise<unknown>;
@@ -26,12 +30,7 @@ export class Listener {
   readonly #host: Host;
   readonly #surplus: Host;
   readonly #maxConnections: number;
-  readonly #server = createServer({ pauseOnConnect: true }, (socket) => {
-    const host = this.#host.count < this.#maxConnections ? this.#host : this.#surplus;
-    if (host === this.#surplus && host.count >= MAX_SURPLUS) return void socket.destroy();
-    const descriptor = takeDescriptor(socket);
-    if (descriptor !== null) host.adopt(descriptor);
-  });
+  readonly #servers: Server[] = [];
   #started: Promise<unknown> = Promise.resolve();
 
   /** `surplus` gets the connections past `maxConnections`, each for one request. */
@@ -42,7 +41,8 @@ export class Listener {
     surplus.stopKeepingAlive();
   }
 
-  listen(port: number, address: string): Promise<AddressInfo> {
+  /** Gives the port's number. */
+  listen(port: number, address: BindAddress): Promise<number> {
     const listening = this.#listen(port, address);
     this.#started = listening.catch(() => {});
     return listening;
@@ -55,7 +55,7 @@ export class Listener {
   async drain(): Promise<void> {
     this.stopKeepingAlive();
     await this.#started;
-    this.#server.close();
+    this.#unbind();
     await Promise.all([this.#host.drain(), this.#surplus.drain()]);
   }
 
@@ -64,21 +64,54 @@ export class Listener {
   }
 
   destroy(): void {
-    this.#server.close();
+    this.#unbind();
     this.#host.destroy();
     this.#surplus.destroy();
   }
 
-  async #listen(port: number, host: string): Promise<AddressInfo> {
+  async #listen(port: number, { ip, optionalIp }: BindAddress): Promise<number> {
     await this.#host.started;
-    const listening = once(this.#server.listen({ port, host, backlog: BACKLOG }), 'listening');
-    await listening.catch((cause: NodeJS.ErrnoException) => {
-      const why =
-        cause.code === 'EADDRINUSE' ? 'the port is in use; stop what holds it, or choose another' : cause.message;
-      throw new NereidError('UNAVAILABLE', `cannot listen on ${host}:${port}: ${why}`, { cause });
+    for (let attempts = port === 0 ? PORT_ATTEMPTS : 1; ; attempts--) {
+      const bound = await this.#bind(ip, port);
+      try {
+        if (optionalIp) await this.#bind(optionalIp, bound);
+        return bound;
+      } catch (error) {
+        if (!isInUse((error as Error).cause)) return bound;
+        // Callers of `localhost` would reach whatever holds it.
+        if (attempts === 1) throw error;
+        this.#unbind();
+      }
+    }
+  }
+
+  async #bind(host: string, port: number): Promise<number> {
+    const server = createServer({ pauseOnConnect: true }, (socket) => this.#accept(socket));
+    this.#servers.push(server);
+    await once(server.listen({ port, host, backlog: BACKLOG }), 'listening').catch((cause: Error) => {
+      const why = isInUse(cause) ? 'the port is in use; stop what holds it, or choose another' : cause.message;
+      throw new NereidError('UNAVAILABLE', `cannot listen on ${formatAddress(host, port)}: ${why}`, { cause });
     });
     // An accept that fails, as when descriptors run out, costs only that connection.
-    this.#server.on('error', () => {});
-    return this.#server.address() as AddressInfo;
+    server.on('error', () => {});
+    return (server.address() as AddressInfo).port;
   }
+
+  #unbind(): void {
+    for (const server of this.#servers.splice(0)) server.close();
+  }
+
+  #accept(socket: Socket): void {
+    const host = this.#host.count < this.#maxConnections ? this.#host : this.#surplus;
+    if (host === this.#surplus && host.count >= MAX_SURPLUS) {
+      socket.destroy();
+      return;
+    }
+    const descriptor = takeDescriptor(socket);
+    if (descriptor !== null) host.adopt(descriptor);
+  }
+}
+
+function isInUse(error: unknown): boolean {
+  return (error as NodeJS.ErrnoException | undefined)?.code === 'EADDRINUSE';
 }

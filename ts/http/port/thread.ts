@@ -4,13 +4,15 @@ import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
 import { SILENT } from '../../logger.js';
 import { sampleLoopDelay } from '../../metrics/loop-delay.js';
 import { Engine } from '../../native/engine.js';
+import type { BindAddress } from '../../server/address.js';
 import { Service } from '../../server/service.js';
 import { SocketApi } from '../../ws/api.js';
-import { HttpApi, OWN_SOCKET } from '../api.js';
 import { Connections, type PortSettings } from './connections.js';
+import { apiHandlers } from './handlers.js';
 
 export interface ThreadData {
   engineId: number;
+  address: BindAddress;
   settings: PortSettings;
   /** How many it has. The accepting thread counts them in, and this one out. */
   connections: Int32Array;
@@ -22,19 +24,14 @@ export type ToThread = number | keyof typeof COMMANDS;
 /** An error to log, or the delay of its event loop. */
 export type FromThread = string | number;
 
-const [parent, { engineId, settings, connections: count }] = [parentPort as MessagePort, workerData as ThreadData];
+const parent = parentPort as MessagePort;
+const { engineId, address, settings, connections: count } = workerData as ThreadData;
 const engine = Engine.attach(engineId);
 const service = new Service(engine);
-const api = new HttpApi(service, { ...SILENT, error: (text) => parent.postMessage(text) });
 const sockets = new SocketApi(service);
-const connections = new Connections(
-  {
-    http: (request, response) => api.handle(request, response, OWN_SOCKET),
-    upgrade: (request, socket, head) => sockets.upgrade(request, socket, head),
-  },
-  settings,
-  () => Atomics.sub(count, 0, 1),
-);
+const logger = { ...SILENT, error: (text: string) => parent.postMessage(text) };
+const handlers = apiHandlers({ service, sockets, logger }, address);
+const connections = new Connections(handlers, settings, () => Atomics.sub(count, 0, 1));
 
 const COMMANDS = {
   stopKeepingAlive: () => connections.stopKeepingAlive(),

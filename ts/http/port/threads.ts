@@ -8,7 +8,6 @@ import { Worker } from 'node:worker_threads';
 import { messageOf, NereidError } from '../../errors.js';
 import type { Logger } from '../../logger.js';
 import { THREAD_DELAYS } from '../../metrics/loop-delay.js';
-import type { PortSettings } from './connections.js';
 import type { Host } from './listener.js';
 import type { FromThread, ThreadData, ToThread } from './thread.js';
 
@@ -24,15 +23,13 @@ interface Thread {
 
 export class Threads implements Host {
   readonly started: Promise<unknown>;
-  readonly #engineId: number;
-  readonly #settings: PortSettings;
+  readonly #port: Omit<ThreadData, 'connections'>;
   readonly #logger: Logger;
   readonly #threads: Thread[];
   #isEnding = false;
 
-  constructor(engineId: number, settings: PortSettings, count: number, logger: Logger) {
-    this.#settings = settings;
-    this.#engineId = engineId;
+  constructor(port: Omit<ThreadData, 'connections'>, count: number, logger: Logger) {
+    this.#port = port;
     this.#logger = logger;
     this.#threads = Array.from({ length: count }, (_, index) => this.#start(index));
     this.started = Promise.all(this.#threads.map(({ started }) => started)).catch((cause) => {
@@ -71,7 +68,7 @@ export class Threads implements Host {
 
   #start(index: number): Thread {
     const connections = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
-    const workerData: ThreadData = { engineId: this.#engineId, settings: this.#settings, connections };
+    const workerData: ThreadData = { ...this.#port, connections };
     const worker = new Worker(new URL('thread.js', import.meta.url), { workerData, execArgv: [] });
     let hasStarted = false;
     worker.on('message', (message: FromThread) => {
