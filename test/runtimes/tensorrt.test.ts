@@ -52,6 +52,14 @@ describe('TensorRT for RTX', () => {
     expect(readdirSync(engines)).toHaveLength(1);
   });
 
+  test("names the parser's header if that is missing, and builds once its advice is followed", async () => {
+    const repository = folder(model('m', scale(3), ONE_LINE));
+    rmSync(join(env.NEREID_CACHE_DIR, 'v1/runtimes/tensorrt/include/NvOnnxParser.h'));
+    const [, command] = /lack NvOnnxParser.h.*help: run `nereid (.+?)`/s.exec((await build(repository)).output);
+    expect(await nereid(command.split(' '))).toMatchObject({ code: 0 });
+    expect((await build(repository)).output).toContain('m:1: built');
+  });
+
   test('builds ResNet-50', async () => {
     const repository = folder();
     await exportNetwork({
@@ -126,9 +134,11 @@ test.each([
   expect(await succeed([...NEREID, 'install', `tensorrt-lean@${version}`], { env })).toContain(
     `TensorRT ${version} is ready, with the headers of ${headers}`,
   );
+  // What a ready plan needs is all in NVIDIA's `include`, which before 10.14 has no header for the parser.
+  rmSync(join(env.NEREID_CACHE_DIR, 'v1/runtimes/tensorrt/include/NvOnnxParser.h'));
   const { output } = await launch(
     [...NEREID, 'build', `--model-repository=${folder(model('m', scale(2), ONE_LINE))}`],
     { env },
   ).ended;
-  expect(output).toContain('has no ONNX parser, so it cannot build engines');
+  expect(output).toMatch(/compiling the bridge.*using TensorRT.*has no ONNX parser, so it cannot build engines/s);
 });

@@ -18,13 +18,15 @@ interface Bridge {
   sources: string;
   /** The runtime's main library. An upgrade changes it, and so the bridge's name in the cache. */
   library: string;
+  /** The runtime's header files, if they can change while its library does not. */
+  headers?: string[];
   flags: string[];
   /** For a feature that the bridge can do without, if they fail. */
   optionalFlags?: string[];
 }
 
 export async function buildBridge(
-  { name, sources, library, flags, optionalFlags = [] }: Bridge,
+  { name, sources, library, headers = [], flags, optionalFlags = [] }: Bridge,
   logger: Logger,
 ): Promise<string> {
   const files = (await list(join(PACKAGE_ROOT, sources))).map((file) => join(PACKAGE_ROOT, sources, file));
@@ -33,7 +35,7 @@ export async function buildBridge(
   const key = createHash('sha256').update(
     JSON.stringify([library, size, Math.floor(mtimeMs / 1000), flags, optionalFlags]),
   );
-  for (const file of files) key.update(await readFile(file));
+  for (const file of [...files, ...headers]) key.update(await readFile(file));
   const bridge = cachePath('bridges', `${name}-${key.digest('hex').slice(0, 16)}.node`);
   if ((await kindOf(bridge)) === 'file') return bridge;
 

@@ -18,8 +18,8 @@ import { pythonCommand } from './python.js';
 import { buildTorchBridge, pytorch } from './pytorch.js';
 import type { Installation, Runtime } from './runtime.js';
 import { tensorflow } from './tensorflow.js';
-import { buildTensorRtBridge, identify, tensorrt } from './tensorrt.js';
-import { cachedHeaders, findHeaders, installHeaders } from './tensorrt-headers.js';
+import { buildTensorRtBridge, findParser, identify, tensorrt } from './tensorrt.js';
+import { cachedHeaders, explainMissingParserHeader, findHeaders, installHeaders } from './tensorrt-headers.js';
 
 export interface InstallContext {
   engine: Engine;
@@ -145,16 +145,24 @@ async function completeOwnTensorRt(context: InstallContext): Promise<void> {
   await completeTensorRt(installation, undefined, context);
 }
 
-/** Fetches its headers if it has none, by default into the cache, and compiles the bridge. */
+/** Fetches its headers if it lacks any, by default into the cache, and compiles the bridge. */
 async function completeTensorRt(
   { library }: Installation,
   headers: string | undefined,
   { engine, logger }: InstallContext,
 ): Promise<void> {
   const found = await identify(engine, library);
-  const hasHeaders = !headers && (await findHeaders(found).catch(() => undefined));
-  const problem = hasHeaders ? undefined : await installHeaders(found, headers ?? cachedHeaders(found));
-  if (problem && !(await findHeaders(found).catch(() => undefined))) throw new NereidError('UNAVAILABLE', problem);
+  const look = () => findHeaders(found).catch(() => undefined);
+  const hasParserLibrary = (await findParser(found)) !== undefined;
+  const before = headers ? undefined : await look();
+  const isComplete = before && (before.hasParser || !hasParserLibrary);
+  const problem = isComplete ? undefined : await installHeaders(found, headers ?? cachedHeaders(found));
+  const after = await look();
+  if (problem && !after) throw new NereidError('UNAVAILABLE', problem);
   const probe: { headers: string } = require(await buildTensorRtBridge(found, logger));
   logger.info(`${found.name} is ready, with the headers of ${probe.headers}`);
+  if (hasParserLibrary && !after?.hasParser) {
+    const missing = explainMissingParserHeader(found);
+    logger.warn(`${missing.problem}; ${missing.fix}`);
+  }
 }

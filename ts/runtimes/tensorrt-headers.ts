@@ -2,8 +2,9 @@
 
 import { createHash } from 'node:crypto';
 import { readFile, writeFile } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { messageOf, NereidError } from '../errors.js';
+import { kindOf, list } from '../files.js';
 import { withScratch } from '../scratch.js';
 import { run } from '../subprocess.js';
 import { cachePath, cachePlace } from './cache.js';
@@ -34,6 +35,17 @@ const CRATES = [
   },
 ];
 
+const PARSER_HEADER = 'NvOnnxParser.h';
+
+export interface Headers {
+  /** The include folders, in the order to search them. */
+  folders: string[];
+  /** TensorRT's header files in those folders. */
+  files: string[];
+  /** Whether the ONNX parser's header is among them. Only building an engine needs it. */
+  hasParser: boolean;
+}
+
 /** Such as `RTX-1.7`. */
 function releaseOf({ isRtx, version }: TensorRt): string {
   return `${isRtx ? 'RTX' : 'Enterprise'}-${version.split('.', 2).join('.')}`;
@@ -51,27 +63,58 @@ async function releaseIn(folder: string): Promise<string | undefined> {
   return major && `${text.includes('#define TRT_MAJOR_RTX') ? 'RTX' : 'Enterprise'}-${major}.${minor}`;
 }
 
+function branchOf({ version }: TensorRt): string {
+  return `branch release/${version.split('.', 2).join('.')} of NVIDIA/TensorRT on GitHub`;
+}
+
 function byHand(found: TensorRt): string {
-  const branch = `release/${found.version.split('.', 2).join('.')}`;
-  const source = found.isRtx ? 'its SDK' : `its SDK, or from branch ${branch} of NVIDIA/TensorRT on GitHub,`;
+  const source = found.isRtx ? 'its SDK' : `its SDK, or from ${branchOf(found)},`;
   return `copy the contents of \`include\` from ${source} into ${cachedHeaders(found)}`;
 }
 
-export async function findHeaders(found: TensorRt): Promise<string> {
+/** NVIDIA's repository has the parser as a submodule, and until 10.14 has its header only there. */
+function parserByHand(found: TensorRt): string {
+  const source = `its SDK, or from the submodule \`parsers/onnx\` of ${branchOf(found)},`;
+  return `copy \`${PARSER_HEADER}\` from ${source} into ${cachedHeaders(found)}`;
+}
+
+function crateOf(found: TensorRt) {
+  return CRATES.find(({ has }) => has.test(releaseOf(found)));
+}
+
+const FETCH = 'run `nereid install tensorrt-headers`';
+
+/** Why this TensorRT builds no engines, when its headers lack the parser's. */
+export function explainMissingParserHeader(found: TensorRt): { problem: string; fix: string } {
+  return {
+    problem: `the headers of ${found.name} lack ${PARSER_HEADER}, so it serves plans but cannot build engines from ONNX`,
+    fix: crateOf(found) ? FETCH : parserByHand(found),
+  };
+}
+
+export async function findHeaders(found: TensorRt): Promise<Headers> {
+  const cached = cachedHeaders(found);
   const nearby = ['../include', `../../include/${MULTIARCH}`, '../../include'].map((path) =>
     join(dirname(found.library), path),
   );
-  for (const folder of [...nearby, cachedHeaders(found)])
-    if ((await releaseIn(folder)) === releaseOf(found)) return folder;
-  const canFetch = CRATES.some(({ has }) => has.test(releaseOf(found)));
-  throw new Error(
-    `the headers of ${found.name} are missing; ${canFetch ? 'run `nereid install tensorrt-headers`' : byHand(found)}`,
-  );
+  const holdsParser = async (folder: string) => (await kindOf(join(folder, PARSER_HEADER))) === 'file';
+  for (const folder of [...nearby, cached]) {
+    if ((await releaseIn(folder)) !== releaseOf(found)) continue;
+    // A system's folder may lack the parser's header, which is packaged apart, and is not the user's to write to.
+    const folders = !(await holdsParser(folder)) && (await holdsParser(cached)) ? [folder, cached] : [folder];
+    const files = (await Promise.all(folders.map(listHeaders))).flat();
+    return { folders, files, hasParser: files.some((file) => basename(file) === PARSER_HEADER) };
+  }
+  throw new Error(`the headers of ${found.name} are missing; ${crateOf(found) ? FETCH : byHand(found)}`);
+}
+
+async function listHeaders(folder: string): Promise<string[]> {
+  return (await list(folder)).filter((name) => /^Nv(Infer|Onnx)\w*\.h$/.test(name)).map((name) => join(folder, name));
 }
 
 /** Gives what the user must do instead, if they cannot be fetched for this release. */
 export async function installHeaders(found: TensorRt, target: string): Promise<string | undefined> {
-  const crate = CRATES.find(({ has }) => has.test(releaseOf(found)));
+  const crate = crateOf(found);
   if (!crate) return `no package has the headers of ${found.name}; ${byHand(found)}`;
   const name = `trtx-sys-${crate.version}`;
   const archive = await download(`https://static.crates.io/crates/trtx-sys/${encodeURIComponent(name)}.crate`).catch(

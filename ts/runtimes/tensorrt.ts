@@ -78,11 +78,13 @@ export function findParser({ library, isRtx }: TensorRt): Promise<string | undef
 
 export async function buildTensorRtBridge(found: TensorRt, logger: Logger): Promise<string> {
   const { library } = found;
+  const { folders, files: headers, hasParser } = await findHeaders(found);
   const flags = [
-    `-I${await findHeaders(found)}`,
+    ...folders.map((folder) => `-I${folder}`),
+    `-DNEREID_HAS_PARSER=${Number(hasParser)}`,
     library,
     ...['-Xlinker', '-rpath', '-Xlinker', dirname(library)],
     '-ldl',
   ];
-  return buildBridge({ name: 'tensorrt', sources: 'crates/backend-tensorrt/bridge', library, flags }, logger);
+  return buildBridge({ name: 'tensorrt', sources: 'crates/backend-tensorrt/bridge', library, headers, flags }, logger);
 }

@@ -10,6 +10,7 @@ import { inspectFile, readOnnx } from '../models/model-file.js';
 import type { BuildSettings, Gpu, Signature } from '../native/addon.js';
 import { isOutOfMemory, OUT_OF_MEMORY_FIX } from '../runtimes/runtime.js';
 import { describeTensorRt, findParser, type TensorRt, tensorrt } from '../runtimes/tensorrt.js';
+import { explainMissingParserHeader, findHeaders } from '../runtimes/tensorrt-headers.js';
 import { cacheKey, findEngine, hashFile, storeEngine } from './engine-cache.js';
 import type { TensorRtOptions } from './options.js';
 import { planProfiles } from './profiles.js';
@@ -119,6 +120,10 @@ export class EngineBuilder {
     if (!parserLibrary) {
       const problem = `${this.runtime.name} at ${this.runtime.library} has no ONNX parser, so it cannot build engines`;
       return report.error('missing-runtime', { file: onnx }, problem, 'run `nereid install tensorrt`');
+    }
+    if (!(await findHeaders(this.runtime)).hasParser) {
+      const { problem, fix } = explainMissingParserHeader(this.runtime);
+      return report.error('missing-runtime', { file: onnx }, problem, `${fix}, and start Nereid again`);
     }
     if (!gpu && !this.runtime.isRtx) {
       const fix = 'build on a machine with the kind of GPU that will serve; only TensorRT for RTX needs none';

@@ -1,13 +1,16 @@
 // ONNX to a plan. The builder and the parser are looked up when needed, since the lean runtime has neither.
 
+#include "common.h"
+
+// Serving a plan must not need the parser's header, which is published apart from the others.
+#if NEREID_HAS_PARSER
+
 #include <NvInfer.h>
 #include <NvOnnxParser.h>
 
 #include <map>
 #include <mutex>
 #include <vector>
-
-#include "common.h"
 
 extern "C" __attribute__((weak, visibility("default"))) void* createInferBuilder_INTERNAL(void*, int32_t) noexcept;
 
@@ -124,3 +127,11 @@ const char* build(const NereidBuild* request) {
 }
 
 }  // namespace nereid
+
+#else
+
+const char* nereid::build(const NereidBuild*) {
+  return "NvOnnxParser.h was missing when this process loaded TensorRT; start Nereid again";
+}
+
+#endif
