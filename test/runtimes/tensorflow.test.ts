@@ -174,6 +174,15 @@ describe('a GraphDef', () => {
     expect(await answers(server, { x: row(1, 5), factor: { data: [3], shape: [1] } })).toEqual({ scaled: [3, 15] });
   });
 
+  test("runs on its instance's device, and on those that it names only as KIND_MODEL", async () => {
+    // Soft placement would hide a device that does not exist.
+    const strict = parameter('allow-soft-placement', 'false');
+    const { server } = await serveModel('placed', strict);
+    expect(await answers(server, { x: row(1, 5) })).toEqual({ y: [-6, -18] });
+    const asWritten = await serveModel('placed', `${strict} instance_group { kind: KIND_MODEL }`);
+    await expect(answers(asWritten.server, { x: row(1, 5) })).rejects.toThrow('Cannot assign a device');
+  });
+
   test('runs the operations of TF_INIT_OPS_FILE', async () => {
     const config = `input { name: "x" dims: [1, 1] } output { name: "y" dims: [1, 1] } ${parameter('TF_INIT_OPS_FILE', 'ops.json')}`;
     const { server } = await serveModel('uninitialised', config, { 'm/ops.json': '{"init_ops": ["init"]}' });

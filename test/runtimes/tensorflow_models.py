@@ -99,4 +99,19 @@ with tf.Graph().as_default() as graph:
     v1.global_variables_initializer()
 write_graph("uninitialised", graph)
 
+# As a training job leaves them: nodes that name its devices, in the graph and in a function.
+with tf.Graph().as_default() as graph:
+
+    @tf.function
+    def triple(x):
+        with tf.device("/device:GPU:2"):
+            return x * 3
+
+    x = v1.placeholder(tf.float32, [None, 2], "x")
+    with tf.device("/job:ps/task:1/cpu:0"):
+        shifted = x + 1
+    with tf.device("/device:GPU:1"):
+        tf.negative(triple(shifted), "y")
+write_graph("placed", graph)
+
 print(json.dumps(expected))

@@ -7,6 +7,7 @@
 mod config;
 mod ffi;
 mod open;
+mod placement;
 mod runtime;
 mod session;
 mod source;

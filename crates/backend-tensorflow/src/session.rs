@@ -9,6 +9,7 @@ use nereid_tensor::Tensor;
 
 use crate::SessionOptions;
 use crate::ffi::{self, Api, Buffer, Operation, Output};
+use crate::placement::clear_devices;
 use crate::value::{datatype, to_tensor, to_value};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +39,8 @@ impl Session {
             Device::Any => String::new(),
         })?;
         let config = options.encode(device != Device::Cpu);
+        let cleared = (device != Device::Any).then(|| clear_devices(graph_def)).transpose()?;
+        let graph_def = cleared.as_deref().unwrap_or(graph_def);
         let buffer = Buffer { data: graph_def.as_ptr(), length: graph_def.len(), deallocator: None };
         // SAFETY: each object is new, and each buffer outlives the call that reads it.
         let session = unsafe {
