@@ -168,6 +168,13 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
       ]);
     });
 
+    test('is refused for a vectorized layout in any of its profiles', async () => {
+      const rows = (size: number) => Array(3).fill([size, 2]);
+      const tensors = `${tensor('input', 'x', [-1, 2], rows(1), rows(2))} ${tensor('output', 'y', [-1, 2])}`;
+      const { get } = await start(engine(plan(`double vectorized 1 ${tensors}`)), ['--exit-on-error=false']);
+      expect((await get('/v2/models/m')).error).toContain("tensor 'x' has a vectorized layout");
+    });
+
     test('has its tensors read by `inspect`', async () => {
       const file = join(folder({ 'a.plan': plan() }), 'a.plan');
       const { stdout } = await launch([...NEREID, 'inspect', file, '--json'], { env }).ended;

@@ -77,6 +77,14 @@ const char* deserialize(const void* plan, size_t size, bool allow_host_code, Ner
   });
 }
 
+// Each profile may lay a tensor out in its own way.
+bool is_linear(const trt::ICudaEngine& engine, const char* name) {
+  for (int32_t profile = 0; profile < engine.getNbOptimizationProfiles(); ++profile) {
+    if (engine.getTensorFormat(name, profile) != trt::TensorFormat::kLINEAR) return false;
+  }
+  return true;
+}
+
 void tensor_info(const NereidEngine* owner, int32_t tensor, NereidTensorInfo* info) {
   const auto& engine = *owner->engine;
   const char* name = owner->name(tensor);
@@ -86,7 +94,7 @@ void tensor_info(const NereidEngine* owner, int32_t tensor, NereidTensorInfo* in
       .is_input = engine.getTensorIOMode(name) == trt::TensorIOMode::kINPUT,
       .is_shape = engine.isShapeInferenceIO(name),
       .on_host = engine.getTensorLocation(name) == trt::TensorLocation::kHOST,
-      .is_linear = engine.getTensorFormat(name) == trt::TensorFormat::kLINEAR,
+      .is_linear = is_linear(engine, name),
       .dims = from_trt(engine.getTensorShape(name)),
   };
 }

@@ -30,7 +30,7 @@ namespace nvinfer1 {
 enum class DataType { kFLOAT = 0, kINT64 = 8 };
 enum class TensorIOMode { kINPUT, kOUTPUT };
 enum class TensorLocation { kDEVICE, kHOST };
-enum class TensorFormat { kLINEAR };
+enum class TensorFormat { kLINEAR, kCHW4 };
 enum class OptProfileSelector { kMIN, kOPT, kMAX };
 enum class ExecutionContextAllocationStrategy { kUSER_MANAGED };
 
@@ -93,6 +93,7 @@ struct Network {
   size_t scratch = 256;
   // The device memory that each context allocates for itself.
   size_t persistent = 256;
+  int vectorized_profile = -1;
   std::vector<Tensor> tensors;
 
   const Tensor& find(const char* name) const {
@@ -177,7 +178,7 @@ struct ICudaEngine : Network {
   TensorIOMode getTensorIOMode(const char* name) const { return find(name).is_input ? TensorIOMode::kINPUT : TensorIOMode::kOUTPUT; }
   bool isShapeInferenceIO(const char* name) const { return find(name).is_shape; }
   TensorLocation getTensorLocation(const char* name) const { return find(name).is_shape ? TensorLocation::kHOST : TensorLocation::kDEVICE; }
-  TensorFormat getTensorFormat(const char*) const { return TensorFormat::kLINEAR; }
+  TensorFormat getTensorFormat(const char*, int profile = 0) const { return profile == vectorized_profile ? TensorFormat::kCHW4 : TensorFormat::kLINEAR; }
   Dims getTensorShape(const char* name) const { return find(name).dims; }
   int getNbOptimizationProfiles() const { return std::max<int>(tensors[0].ranges.size(), 1); }
   Dims getProfileShape(const char* name, int profile, OptProfileSelector which) const { return find(name).ranges[profile][int(which)]; }
@@ -203,6 +204,7 @@ struct IRuntime {
       if (word == "engine") text >> engine.operation;
       else if (word == "scratch") text >> engine.scratch;
       else if (word == "persistent") text >> engine.persistent;
+      else if (word == "vectorized") text >> engine.vectorized_profile;
       else if (word == "compatible") fits = true;
       else if (word == "hostcode" && !allows_host_code) return engine.fail("Cannot deserialize engine with lean runtime"), nullptr;
       else if (word == "plugin" && !getenv("STAND_IN_PLUGIN")) return engine.fail("Cannot find plugin: Mine"), nullptr;
