@@ -279,6 +279,12 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
       }
     });
 
+    test('has no limit on its workspace for a size of 0, as in ONNX Runtime', async () => {
+      await serveOnce(model('m', scale(2), ONE_LINE));
+      const unlimited = model('m', scale(2), ONE_LINE + parameter('max_workspace_size_bytes', '0'));
+      expect(await serveOnce(unlimited)).toContain('using the cached engine');
+    });
+
     test('is built again if the cached engine is damaged, or does not fit', async () => {
       const repository = folder(model('m', scale(2), ONE_LINE));
       await serveOnce(repository);

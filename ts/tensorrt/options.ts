@@ -68,7 +68,8 @@ export function readTensorRtOptions({ config, parameters, opLibraries, report }:
     precision: read('precision_mode', 'FP32, FP16, BF16 or INT8', (text) =>
       (['FP32', 'FP16', 'BF16', 'INT8'] as const).find((precision) => precision === text.toUpperCase()),
     ),
-    workspaceBytes: read('max_workspace_size_bytes', 'a number of bytes', matching(/^\d{1,15}$/)),
+    // As in ONNX Runtime, 0 is no limit.
+    workspaceBytes: read('max_workspace_size_bytes', 'a number of bytes', matching(/^\d{1,15}$/)) || undefined,
     optimizationLevel: read('trt_builder_optimization_level', 'a level from 0 to 5', matching(/^[0-5]$/)),
     shapes: { min: shapes('min'), opt: shapes('opt'), max: shapes('max') },
   };
