@@ -100,6 +100,54 @@ describe('TensorRT for RTX', () => {
     expect({ code, output }).toMatchObject({ code: 0, output: expect.stringContaining('engines in the cache: 2') });
   });
 
+  test("builds for a shape tensor that holds Reshape's -1", async () => {
+    const reshape = onnx({
+      inputs: { x: ['FP32', [2, 6]], shape: ['INT64', [2]] },
+      outputs: { y: ['FP32', ['a', 'b']] },
+      nodes: [['y', 'Reshape', ['x', 'shape']]],
+    });
+    const config = ONE_LINE + parameter('trt_profile_max_shapes', 'shape:-1x3');
+    expect((await build(folder(model('m', reshape, config)))).output).toContain('m:1: built');
+  });
+
+  test("builds for a sequence's controls and state", async () => {
+    const rows: [string, (string | number)[]] = ['FP32', ['batch', 1]];
+    const accumulate = onnx({
+      inputs: { x: rows, start: rows, before: rows },
+      outputs: { y: rows, after: rows },
+      nodes: [
+        ['after', 'Add', ['x', 'before']],
+        ['y', 'Add', ['after', 'start']],
+      ],
+    });
+    const config = `${ONE_LINE} max_batch_size: 4
+    input { name: "x" data_type: TYPE_FP32 dims: [1] }
+    output { name: "y" data_type: TYPE_FP32 dims: [1] }
+    sequence_batching {
+      control_input { name: "start" control { kind: CONTROL_SEQUENCE_START fp32_false_true: [0, 1] } }
+      state { input_name: "before" output_name: "after" data_type: TYPE_FP32 dims: [1] }
+    }`;
+    const flags = [`--model-repository=${folder(model('m', accumulate, config))}`, '--disable-auto-complete-config'];
+    expect((await nereid(['build', ...flags])).output).toContain('m:1: built');
+  });
+
+  test('builds for a ragged input and its batch input, whose lengths are not the batch size', async () => {
+    const ragged = onnx({
+      inputs: { x: ['FP32', ['elements']], counts: ['FP32', ['requests']] },
+      outputs: { y: ['FP32', ['requests']] },
+      nodes: [
+        ['sum', 'ReduceSum', ['x']],
+        ['y', 'Add', ['counts', 'sum']],
+      ],
+    });
+    const config = `${ONE_LINE} max_batch_size: 4
+      input { name: "x" data_type: TYPE_FP32 dims: [-1] allow_ragged_batch: true }
+      batch_input { kind: BATCH_ELEMENT_COUNT target_name: "counts" data_type: TYPE_FP32 source_input: "x" }`;
+    expect((await build(folder(model('m', ragged, config)))).output).toMatch(
+      /m:1: built.*input 'x' .* the engine takes 1 to 512/s,
+    );
+  });
+
   test('names an operator that it lacks, and a precision that it cannot lower', async () => {
     const unknown = onnx({
       inputs: { x: ['FP32', [1]] },

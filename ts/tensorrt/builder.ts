@@ -6,6 +6,7 @@ import type { BackendContext } from '../models/backends/backend.js';
 import { completeConfig } from '../models/complete.js';
 import { describeGpu } from '../models/context.js';
 import { findProblem, wrongKind } from '../models/formats.js';
+import { visibleSignature } from '../models/hidden.js';
 import { inspectFile, readOnnx } from '../models/model-file.js';
 import type { BuildSettings, Gpu, Signature } from '../native/addon.js';
 import { isOutOfMemory, OUT_OF_MEMORY_FIX } from '../runtimes/runtime.js';
@@ -64,7 +65,7 @@ export class EngineBuilder {
     }
     const { signature, weights, problems } = await readOnnx(engine, onnx);
     for (const { message, fix } of problems) report.error('missing-file', { file: onnx }, message, fix);
-    const { config } = completeConfig(written, signature, modelSettings, report) ?? {};
+    const { config } = completeConfig(written, visibleSignature(written, signature), modelSettings, report) ?? {};
     if (!config) return undefined;
     const { workspaceBytes, optimizationLevel, shapes, plugins } = this.#options;
     const profiles = planProfiles(config, signature, shapes, report);

@@ -89,11 +89,14 @@ export function readTensorRtOptions({ config, parameters, opLibraries, report }:
   return options;
 }
 
-/** A name that is repeated begins another profile. Names may hold colons, as TensorFlow's do. */
+/**
+ * A name that is repeated begins another profile. Names may hold colons, as TensorFlow's do, and a shape tensor's values
+ * may be negative, as Reshape's -1 is.
+ */
 function parseShapes(text: string): Shapes | undefined {
   const shapes: Shapes = new Map();
   for (const entry of text.split(',').filter((part) => part.trim())) {
-    const [, name, sizes] = /^\s*(.+?)\s*:\s*(\d{1,9}(?:\s*[x×]\s*\d{1,9}){0,7})\s*$/i.exec(entry) ?? [];
+    const [, name, sizes] = /^\s*(.+?)\s*:\s*(-?\d{1,9}(?:\s*[x×]\s*-?\d{1,9}){0,7})\s*$/i.exec(entry) ?? [];
     if (!name || !sizes) return undefined;
     shapes.set(name, [...(shapes.get(name) ?? []), sizes.split(/[x×]/i).map(Number)]);
   }

@@ -1,17 +1,42 @@
 /** An engine is built for ranges of shapes. The config gives the batch axis and the fixed ones; parameters the rest. */
 
-import { at, type ModelConfig, type ModelInput } from '../config/schema.js';
-import type { Signature } from '../config/signature.js';
+import { at, type ModelConfig } from '../config/schema.js';
 import type { Report } from '../diagnostic.js';
-import type { ProfileEntry } from '../native/addon.js';
+import { planHidden } from '../models/hidden.js';
+import type { ProfileEntry, Signature } from '../native/addon.js';
 import { suggest } from '../suggest.js';
 import type { TensorRtOptions } from './options.js';
 
 type Range = Pick<ProfileEntry, 'min' | 'opt' | 'max'>;
 type Fail = (problem: string, fix: string) => undefined;
 
+/** An input as the engine gets it. */
+interface EngineInput {
+  name: string;
+  /** The sizes that the config fixes, and -1 for the others. */
+  sizes: number[];
+  hasBatchAxis: boolean;
+}
+
 /** For an axis that nothing bounds. It suits text, which most such axes are. */
 const FREE_AXIS = { min: 1, opt: 128, max: 512 };
+
+/** The config's inputs, and those that the server supplies: a sequence's controls and state, and batch inputs. */
+function listInputs(config: ModelConfig, signature: Signature, report: Report): EngineInput[] {
+  const hasBatchAxis = config.max_batch_size > 0;
+  const inRows = (name: string, dims: number[]) => ({ name, sizes: hasBatchAxis ? [-1, ...dims] : dims, hasBatchAxis });
+  // The length of a ragged input or a batch input is not the number of rows.
+  const flat = (name: string) => ({ name, sizes: [], hasBatchAxis: false });
+  const batchInputs = config.batch_input.flatMap(({ target_name }) => target_name);
+  return [
+    ...config.input.map(({ name, dims, reshape, allow_ragged_batch }) =>
+      allow_ragged_batch && hasBatchAxis ? flat(name) : inRows(name, (reshape?.shape ?? dims).map(Number)),
+    ),
+    ...planHidden(config, signature, report).inputs.map(({ name, dims }) =>
+      batchInputs.includes(name) ? flat(name) : inRows(name, dims),
+    ),
+  ];
+}
 
 export function planProfiles(
   config: ModelConfig,
@@ -19,7 +44,8 @@ export function planProfiles(
   given: TensorRtOptions['shapes'],
   report: Report,
 ): ProfileEntry[] {
-  const names = config.input.map(({ name }) => name);
+  const inputs = listInputs(config, signature, report);
+  const names = inputs.map(({ name }) => name);
   const lists = Object.values(given).flatMap((shapes) => [...(shapes ?? [])]);
   const fail: Fail = (problem, fix) => report.error('invalid-profile', at(config, 'parameters'), problem, fix);
   for (const [name] of lists.filter(([input]) => !names.includes(input)))
@@ -35,7 +61,7 @@ export function planProfiles(
   }
 
   const entries = Array.from({ length: count }, (_, profile) =>
-    config.input.flatMap((input): ProfileEntry[] => {
+    inputs.flatMap((input): ProfileEntry[] => {
       const stated = (which: keyof Range) =>
         given[which]?.get(input.name)?.[profile] ?? given[which]?.get(input.name)?.at(-1);
       const [min, opt, max] = [stated('min'), stated('opt'), stated('max')];
@@ -62,7 +88,7 @@ export function planProfiles(
 
 function planRange(
   config: ModelConfig,
-  { name, dims, reshape }: ModelInput,
+  { name, sizes: written, hasBatchAxis }: EngineInput,
   declared: number[],
   stated: Partial<Range>,
   report: Report,
@@ -70,7 +96,8 @@ function planRange(
 ): Range | undefined {
   const show = (shape: number[]) => `${name}:${shape.join('x')}`;
   const fits = (shape: number[]) =>
-    shape.length === declared.length && declared.every((size, axis) => size === -1 || size === shape[axis]);
+    shape.length === declared.length &&
+    shape.every((size, axis) => size >= 0 && (declared[axis] === -1 || declared[axis] === size));
   const misfit = Object.values(stated).find((shape) => shape && !fits(shape));
   if (misfit)
     return fail(
@@ -80,8 +107,7 @@ function planRange(
 
   const { max_batch_size: limit, dynamic_batching: batching } = config;
   const batchAxis = { min: 1, opt: Math.max(0, ...(batching?.preferred_batch_size ?? [])) || limit, max: limit };
-  const isBatch = (axis: number) => axis === 0 && limit > 0;
-  const written = [...(limit > 0 ? [-1] : []), ...(reshape?.shape ?? dims).map(Number)];
+  const isBatch = (axis: number) => axis === 0 && hasBatchAxis;
   const sizes = declared.map((size, axis) => (size === -1 ? (written[axis] ?? -1) : size));
   /** A default gives way to the shapes that are known to lie below and above it. */
   const choose = (which: keyof Range, below: (number[] | undefined)[], above: (number[] | undefined)[]) =>
