@@ -38,6 +38,10 @@ interface Package {
   bound?: string;
 }
 
+interface Release extends Package {
+  version: string | undefined;
+}
+
 const [WHEELS, ALONE] = ['--only-binary=:all:', '--no-deps'];
 
 /** Elsewhere there is one package, and it has no CUDA. */
@@ -52,10 +56,8 @@ const PACKAGES = new Map<string, Package>([
   // On PyPI this one is a stub, whose build fetches the wheel from NVIDIA.
   ['tensorrt', { runtime: tensorrt, requirement: 'tensorrt-cu13-libs', flags: [ALONE], bound: '<11.5' }],
   ['tensorrt-rtx', { runtime: tensorrt, requirement: 'tensorrt-rtx-cu13-libs', flags: [WHEELS, ALONE], bound: '<1.8' }],
-  [
-    'tensorrt-lean',
-    { runtime: tensorrt, requirement: 'tensorrt-lean-cu13-libs', flags: [WHEELS, ALONE], bound: '<11.5' },
-  ],
+  // A stub too, before 10.15.
+  ['tensorrt-lean', { runtime: tensorrt, requirement: 'tensorrt-lean-cu13-libs', flags: [ALONE], bound: '<11.5' }],
   ['openvino', { runtime: openvino, requirement: 'openvino', flags: [WHEELS, ALONE] }],
   ['tensorflow', { runtime: tensorflow, requirement: TENSORFLOW_FOR_CPU, flags: [WHEELS, ALONE] }],
   ['tensorflow-gpu', { runtime: tensorflow, requirement: 'tensorflow[and-cuda]', flags: [WHEELS] }],
@@ -82,21 +84,31 @@ export async function installRuntime(wanted: string, context: InstallContext): P
 
   const { runtime } = chosen;
   const target = cachePath('runtimes', runtime.name);
-  await fetchPackage(chosen, version, target, context.indexUrl);
+  const release = { ...chosen, version };
+  await fetchPackage(runtime === tensorrt ? asPublished(release) : release, target, context.indexUrl);
   context.logger.info(`installed ${runtime.title} in ${target}`);
   const installation = await runtime.find(target);
   if (installation && runtime === pytorch) await completeTorch(installation, context);
   if (installation && runtime === tensorrt) await completeTensorRt(installation, join(target, 'include'), context);
 }
 
+/**
+ * The package for a TensorRT version as a plan states it. Those for CUDA 13 begin at 10.13.2, and before 10.8 a
+ * package's version leaves out the build number.
+ */
+function asPublished(release: Release): Release {
+  const parts = release.version?.split('.') ?? [];
+  const [major, minor = Number.NaN, patch = Number.NaN] = parts.map(Number);
+  const isForCuda12 = major === 10 && (minor < 13 || (minor === 13 && patch < 2));
+  if (!isForCuda12) return release;
+  const version = minor < 8 && /^\d+$/.test(parts[3] ?? '') ? parts.slice(0, 3).join('.') : release.version;
+  // With its dependencies, since a host that has CUDA 13 has no runtime for 12.
+  return { ...release, requirement: release.requirement.replace('cu13', 'cu12'), flags: [], version };
+}
+
 /** An earlier install stays until this one is whole. */
-async function fetchPackage(
-  chosen: Package,
-  version: string | undefined,
-  target: string,
-  indexUrl?: string,
-): Promise<void> {
-  const { runtime, requirement, flags, bound = '' } = chosen;
+async function fetchPackage(release: Release, target: string, indexUrl?: string): Promise<void> {
+  const { runtime, requirement, flags, bound = '', version } = release;
   await withScratch(cachePlace(dirname(target)), async (scratch) => {
     const fresh = join(scratch.path, 'new');
     const pip = ['-m', 'pip', 'install', '--target', fresh, '--no-compile', '--progress-bar=on', ...flags];

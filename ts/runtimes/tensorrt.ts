@@ -39,7 +39,7 @@ export const tensorrt: Runtime = {
 
   async load(engine, { library }, logger) {
     const found = await identify(engine, library);
-    const plugins = await findIn(dirname(library), /^libnvinfer_plugin\.so\.\d/);
+    const plugins = await findCompanion(found, 'libnvinfer_plugin');
     await engine.result(
       engine.port.loadTensorRt(await buildTensorRtBridge(found, logger), found.isRtx ? undefined : plugins),
     );
@@ -71,9 +71,14 @@ export async function identify(engine: Engine, library: string): Promise<TensorR
   return found;
 }
 
-export function findParser({ library, isRtx }: TensorRt): Promise<string | undefined> {
-  if (basename(library).includes('_lean')) return Promise.resolve(undefined);
-  return findIn(dirname(library), isRtx ? /^libtensorrt_onnxparser_rtx\.so\.\d/ : /^libnvonnxparser\.so\.\d/);
+/** A library beside TensorRT's own, and of its major version, since a system's folder may hold several releases. */
+function findCompanion({ library, version }: TensorRt, name: string): Promise<string | undefined> {
+  return findIn(dirname(library), new RegExp(`^${name}\\.so\\.${Number.parseInt(version, 10)}\\b`));
+}
+
+export function findParser(found: TensorRt): Promise<string | undefined> {
+  if (basename(found.library).includes('_lean')) return Promise.resolve(undefined);
+  return findCompanion(found, found.isRtx ? 'libtensorrt_onnxparser_rtx' : 'libnvonnxparser');
 }
 
 export async function buildTensorRtBridge(found: TensorRt, logger: Logger): Promise<string> {

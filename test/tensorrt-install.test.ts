@@ -3,6 +3,7 @@
 import { appendFileSync, cpSync, readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
+import { tool } from './support/disk.js';
 import { scale } from './support/onnx.js';
 import { plan } from './support/plans.js';
 import { launch, NEREID, ROOT, startCommand, succeed } from './support/process.js';
@@ -38,8 +39,7 @@ async function installOlderRelease() {
 }
 
 const ON_GPU_0 = 'backend: "tensorrt" instance_group { gpus: 0 }';
-const fromPlan = () =>
-  `--model-repository=${folder({ 'm/1/model.plan': plan(), 'm/config.pbtxt': ON_GPU_0 })}`;
+const fromPlan = () => `--model-repository=${folder({ 'm/1/model.plan': plan(), 'm/config.pbtxt': ON_GPU_0 })}`;
 const fromOnnx = () => `--model-repository=${folder(model('m', scale(2), ON_GPU_0))}`;
 
 describe.runIf(process.platform === 'linux')("TensorRT's headers", { timeout: 180_000 }, () => {
@@ -51,7 +51,8 @@ describe.runIf(process.platform === 'linux')("TensorRT's headers", { timeout: 18
     const reply = await post('m', { inputs: [{ name: 'x', datatype: 'FP32', shape: [1, 2], data: [1, 2] }] });
     expect((await reply.json()).outputs[0].data).toEqual([2, 4]);
 
-    const more = /lack NvOnnxParser.h.*copy `NvOnnxParser.h` .*`parsers\/onnx` of branch release\/10\.12 .* into ([^\s,]+)/s;
+    const more =
+      /lack NvOnnxParser.h.*copy `NvOnnxParser.h` .*`parsers\/onnx` of branch release\/10\.12 .* into ([^\s,]+)/s;
     expect(await run('install', 'tensorrt-headers')).toMatchObject({ code: 0, output: expect.stringMatching(more) });
     const [, target] = more.exec((await run('build', fromOnnx())).output);
     cpSync(join(STAND_IN, 'include', PARSER_HEADER), join(target, PARSER_HEADER));
@@ -62,11 +63,43 @@ describe.runIf(process.platform === 'linux')("TensorRT's headers", { timeout: 18
     const { root, github, run } = await installOlderRelease();
     const beside = join(root, 'site/include');
     cpSync(github, beside, { recursive: true });
-    cpSync(join(STAND_IN, 'include', PARSER_HEADER), join(root, 'cache/v1/headers/tensorrt-enterprise-10.12', PARSER_HEADER));
+    cpSync(
+      join(STAND_IN, 'include', PARSER_HEADER),
+      join(root, 'cache/v1/headers/tensorrt-enterprise-10.12', PARSER_HEADER),
+    );
     expect((await run('build', fromOnnx())).output).toContain('engines in the cache: 1');
     expect(readdirSync(beside)).not.toContain(PARSER_HEADER);
 
     appendFileSync(join(beside, 'NvInferRuntime.h'), '#error changed since');
     expect((await run('build', fromOnnx())).output).toContain('changed since');
   });
+});
+
+test.runIf(process.platform === 'linux')(
+  "another release's plugins and parser in its folder are left alone",
+  async () => {
+    const shared = folder({
+      'lib/libnvinfer_plugin.so.8': 'not loadable',
+      'lib/libnvonnxparser.so.11': 'not loadable',
+    });
+    cpSync(join(standIns.env.LD_LIBRARY_PATH, '..'), shared, { recursive: true });
+    const command = [...NEREID, 'build', fromOnnx(), `--runtime-path=tensorrt=${shared}`];
+    expect(await succeed(command, { env: standIns.env })).toContain('engines in the cache: 1');
+  },
+);
+
+// The packages and versions are as PyPI lists them.
+test.each([
+  ['tensorrt@10.5.0.18', 'tensorrt-cu12-libs==10.5.0.*'],
+  ['tensorrt@10.7.0.post1', 'tensorrt-cu12-libs==10.7.0.post1'],
+  ['tensorrt@10.8.0.43', 'tensorrt-cu12-libs==10.8.0.43.*'],
+  ['tensorrt-lean@10.13.0.35', 'tensorrt-lean-cu12-libs==10.13.0.35.*'],
+  ['tensorrt@10.13.2.6', 'tensorrt-cu13-libs==10.13.2.6.*'],
+  ['tensorrt@10', 'tensorrt-cu13-libs==10.*'],
+  ['tensorrt-rtx@1.4.0.76', 'tensorrt-rtx-cu13-libs==1.4.0.76.*'],
+])('`nereid install %s` asks pip for %s', async (wanted, requirement) => {
+  const python = tool('python3', 'printf "%s\\n" "$@"; exit 1');
+  const env = { PATH: `${python}:${process.env.PATH}`, NEREID_CACHE_DIR: folder() };
+  const { output } = await launch([...NEREID, 'install', wanted], { env }).ended;
+  expect(output.split('\n')).toContain(requirement);
 });
