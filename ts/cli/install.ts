@@ -37,7 +37,7 @@ Runtimes:
   onnxruntime       A newer ONNX Runtime than the one that comes with Nereid.
   onnxruntime-gpu   ONNX Runtime with CUDA and cuDNN.
   pytorch           PyTorch, for the CPU and GPUs.
-  tensorrt          TensorRT for CUDA 13.
+  tensorrt          TensorRT for CUDA 13, or for 12 before 10.13.2.
   tensorrt-rtx      TensorRT for RTX, which is smaller, and builds engines without a GPU.
   tensorrt-lean     TensorRT's lean runtime, for version-compatible plans only.
   tensorrt-headers  Only the headers, for a TensorRT that is already here.

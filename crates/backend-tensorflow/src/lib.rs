@@ -6,6 +6,7 @@
 
 mod config;
 mod ffi;
+mod new_shapes;
 mod open;
 mod placement;
 mod runtime;

@@ -3,12 +3,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nereid_backend::{Blocking, Execute, Instance, Io, OpenModel, Signature};
-use nereid_cuda::Placement;
+use nereid_cuda::{Placement, pause_captures};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 
 use crate::SessionOptions;
 use crate::ffi::Output;
+use crate::new_shapes::NewShapes;
 use crate::runtime::RUNTIME;
 use crate::session::{Device, Session};
 use crate::source::{Served, Source};
@@ -58,12 +59,13 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options) -> Result<Box
         sessions.push((place, session));
     }
     let served = served.ok_or_else(|| Error::invalid("the model has no instance to run on"))?;
-    Ok(Box::new(Open { sessions: sessions.into_iter().map(|(_, session)| session).collect(), served }))
+    let sessions = sessions.into_iter().map(|((_, device), session)| (device, session)).collect();
+    Ok(Box::new(Open { sessions, served }))
 }
 
 struct Open {
     /// One for each instance.
-    sessions: Vec<Arc<Session>>,
+    sessions: Vec<(Device, Arc<Session>)>,
     served: Served,
 }
 
@@ -75,11 +77,12 @@ impl OpenModel for Open {
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
         let Self { sessions, served } = *self;
         let positions = io.positions(&served.signature)?;
-        let bind = |session: Arc<Session>| -> Result<Box<dyn Instance>> {
+        let bind = |(device, session): (Device, Arc<Session>)| -> Result<Box<dyn Instance>> {
             let tensors = |side: usize| {
                 positions[side].iter().map(|&index| session.tensor(&served.tensors[side][index])).collect::<Result<_>>()
             };
-            Ok(Box::new(Blocking(Bound { inputs: tensors(0)?, outputs: tensors(1)?, session })))
+            let new_shapes = (device != Device::Cpu).then(NewShapes::default);
+            Ok(Box::new(Blocking(Bound { inputs: tensors(0)?, outputs: tensors(1)?, session, new_shapes })))
         };
         sessions.into_iter().map(bind).collect()
     }
@@ -90,6 +93,8 @@ struct Bound {
     session: Arc<Session>,
     inputs: Vec<Output>,
     outputs: Vec<Output>,
+    /// `None` on the CPU.
+    new_shapes: Option<NewShapes>,
 }
 
 impl Execute for Bound {
@@ -98,6 +103,7 @@ impl Execute for Bound {
             self.inputs.iter().zip(inputs).filter_map(|(&tensor, input)| Some((tensor, input.as_ref()?))).collect();
         let fetches: Vec<_> =
             self.outputs.iter().zip(wanted).filter(|(_, wanted)| **wanted).map(|(&it, _)| it).collect();
+        let _pause = self.new_shapes.as_mut().is_some_and(|shapes| shapes.may_compile(inputs)).then(pause_captures);
         let mut produced = self.session.run(&feeds, &fetches, None)?.into_iter();
         Ok(wanted.iter().map(|&wanted| wanted.then(|| produced.next()).flatten()).collect())
     }
