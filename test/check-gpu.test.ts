@@ -6,9 +6,9 @@ import { pathToFileURL } from 'node:url';
 import { describe, expect, test } from 'vitest';
 import { runChecks } from '../dist/test/gpu/runner.js';
 import { launch } from './support/process.js';
+import { isRunning } from './support/python-models.js';
 import { folder } from './support/repository.js';
 import { useSimulatedGpu } from './support/simulated-gpu.js';
-import { isRunning } from './support/python-models.js';
 
 async function checkGpu(flags: string[], env = {}) {
   const file = join(folder(), 'new/report.json');

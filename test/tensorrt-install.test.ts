@@ -6,12 +6,11 @@ import { describe, expect, test } from 'vitest';
 import { tool } from './support/disk.js';
 import { scale } from './support/onnx.js';
 import { plan } from './support/plans.js';
-import { launch, NEREID, ROOT, startCommand, succeed } from './support/process.js';
+import { launch, NEREID, startCommand, succeed } from './support/process.js';
 import { folder, model } from './support/repository.js';
-import { useStandIns } from './support/stand-in.js';
+import { useSimulatedGpu } from './support/simulated-gpu.js';
 
-const standIns = useStandIns();
-const STAND_IN = join(ROOT, 'test/support/stand-in');
+const simulated = useSimulatedGpu();
 const PARSER_HEADER = 'NvOnnxParser.h';
 
 /** TensorRT 10.12 as pip leaves it, with no headers. No package has those, and NVIDIA's `include` lacks the parser's. */
@@ -21,14 +20,14 @@ async function installOlderRelease() {
     'site/tensorrt_libs/version.cc': 'extern "C" int getInferLibVersion() { return 101200; }',
   });
   const [github, libs] = [join(root, 'github'), join(root, 'site/tensorrt_libs')];
-  cpSync(join(STAND_IN, 'include'), github, { recursive: true, force: false });
+  cpSync(simulated.headers, github, { recursive: true, force: false });
   rmSync(join(github, PARSER_HEADER));
-  const standIn = join(standIns.env.LD_LIBRARY_PATH, 'libnvonnxparser.so.10');
+  const standIn = join(simulated.env.LD_LIBRARY_PATH, 'libnvonnxparser.so.10');
   cpSync(standIn, join(libs, 'libnvonnxparser.so.10'));
   const linking = ['-Wl,--no-as-needed', standIn, '-o', join(libs, 'libnvinfer.so.10')];
   await succeed(['c++', '-shared', '-fPIC', join(libs, 'version.cc'), ...linking]);
 
-  const options = { env: { ...standIns.env, NEREID_CACHE_DIR: join(root, 'cache') } };
+  const options = { env: { ...simulated.env, NEREID_CACHE_DIR: join(root, 'cache') } };
   const command = (...args: string[]) => [...NEREID, ...args, `--runtime-path=tensorrt=${libs}`];
   return {
     root,
@@ -55,7 +54,7 @@ describe.runIf(process.platform === 'linux')("TensorRT's headers", { timeout: 18
       /lack NvOnnxParser.h.*copy `NvOnnxParser.h` .*`parsers\/onnx` of branch release\/10\.12 .* into ([^\s,]+)/s;
     expect(await run('install', 'tensorrt-headers')).toMatchObject({ code: 0, output: expect.stringMatching(more) });
     const [, target] = more.exec((await run('build', fromOnnx())).output);
-    cpSync(join(STAND_IN, 'include', PARSER_HEADER), join(target, PARSER_HEADER));
+    cpSync(join(simulated.headers, PARSER_HEADER), join(target, PARSER_HEADER));
     expect((await run('build', fromOnnx())).output).toContain('engines in the cache: 1');
   });
 
@@ -64,7 +63,7 @@ describe.runIf(process.platform === 'linux')("TensorRT's headers", { timeout: 18
     const beside = join(root, 'site/include');
     cpSync(github, beside, { recursive: true });
     cpSync(
-      join(STAND_IN, 'include', PARSER_HEADER),
+      join(simulated.headers, PARSER_HEADER),
       join(root, 'cache/v1/headers/tensorrt-enterprise-10.12', PARSER_HEADER),
     );
     expect((await run('build', fromOnnx())).output).toContain('engines in the cache: 1');
@@ -82,9 +81,9 @@ test.runIf(process.platform === 'linux')(
       'lib/libnvinfer_plugin.so.8': 'not loadable',
       'lib/libnvonnxparser.so.11': 'not loadable',
     });
-    cpSync(join(standIns.env.LD_LIBRARY_PATH, '..'), shared, { recursive: true });
+    cpSync(join(simulated.env.LD_LIBRARY_PATH, '..'), shared, { recursive: true });
     const command = [...NEREID, 'build', fromOnnx(), `--runtime-path=tensorrt=${shared}`];
-    expect(await succeed(command, { env: standIns.env })).toContain('engines in the cache: 1');
+    expect(await succeed(command, { env: simulated.env })).toContain('engines in the cache: 1');
   },
 );
 

@@ -41,7 +41,12 @@ test.each([
     [0, 0, 255],
   ],
   ['a copy stays within its allocation', '', 'download(17)', [INVALID_VALUE]],
-  ['memory has a limit', 'cuda.simulatedCounter(b"memory_limit")[0] = 40', 'allocate(), allocate()', [0, OUT_OF_MEMORY]],
+  [
+    'memory has a limit',
+    'cuda.simulatedCounter(b"memory_limit")[0] = 40',
+    'allocate(), allocate()',
+    [0, OUT_OF_MEMORY],
+  ],
   [
     'an event happens after its work',
     'hold(1); download(); cuda.cuEventRecord(event, stream)',

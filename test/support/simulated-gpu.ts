@@ -63,6 +63,7 @@ export function useSimulatedGpu() {
   ];
   return {
     env,
+    headers: join(root, 'include'),
     engines: join(cache, 'v1/engines'),
     async start(files: Files | string, flags: string[] = [], more = {}) {
       const gpu = watchGpu();
