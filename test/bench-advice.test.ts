@@ -36,7 +36,7 @@ async function adviseOnSimulation(budgetMs: number, { luck = () => 1, largestBat
 test('suggests the most throughput that fits the budget', async () => {
   // Two batches of 8 take 18 ms. With 64 callers, no setting is under 42 ms.
   const { config, summary } = await adviseOnSimulation(30);
-  expect(config).toBe('max_batch_size: 16\ndynamic_batching { }\ninstance_group [{ kind: KIND_CPU count: 2 }]');
+  expect(config).toBe('max_batch_size: 16\ninstance_group [{ kind: KIND_CPU count: 2 }]');
   expect(summary).toContain('does 889 rows/s at concurrency 16, with a p99 of 18 ms');
 });
 

@@ -478,7 +478,7 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
       // Two buffers, as a graph's check holds two answers at once.
       for (let turn = 0; turn < 5; turn++) await send(250_000, turn);
       const before = gpu.read().device_bytes;
-      for (const length of [1, 2, 3]) {
+      for (const length of [3, 2, 1]) {
         for (let turn = 0; turn < 5; turn++) await send(length, turn);
         await send(250_000, length);
       }
@@ -491,16 +491,13 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
       expect(log).toMatch(/captured a CUDA graph for \[3,2\].*successfully loaded/s);
     });
 
-    test.each([
-      ['dynamic_batching { }', 6],
-      ['', 5],
-    ])('round 5 rows up only under an explicit dynamic_batching: "%s" runs %d', async (config, size) => {
+    test.each(['dynamic_batching { }', ''])('round 5 rows up to 6 with the config "%s"', async (config) => {
       const files = engine(plan(), `${ON_GPU_0} ${config} ${parameter('nereid.batching', 'on')}`);
       const server = await start(files, ['--log-verbose=1']);
       const data = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10];
       expect(await y(server.post, data)).toEqual(data.map((value) => 2 * value));
       expect(await server.batches('m')).toEqual({ 5: 1 });
-      expect(enqueues(await logOf(server))).toEqual([`enqueued ${size}`]);
+      expect(enqueues(await logOf(server))).toEqual(['enqueued 6']);
     });
 
     test('graph_lower_bound fills up only the sizes in its range', async () => {
@@ -515,12 +512,11 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
       expect(server.gpu.read().graph_launches - atLoad).toBe(1);
     });
 
-    test('nothing is filled up until a batch of unequal requests has shown that rows stay apart', async () => {
+    test('nothing is filled up until the probe of a first batch has shown that rows stay apart', async () => {
       const config = `${ON_GPU_0} dynamic_batching { preferred_batch_size: [2, 5] max_queue_delay_microseconds: 50000000 }`;
       const server = await start(engine(plan(), config), ['--log-verbose=1']);
-      await Promise.all([y(server.post, [1, 1]), y(server.post, [1, 1])]);
       await y(server.post, Array(14).fill(1));
-      await Promise.all([y(server.post, [1, 1]), y(server.post, [2, 2])]);
+      await Promise.all([y(server.post, [1, 1]), y(server.post, [1, 1])]);
       await y(server.post, Array(14).fill(1));
       expect(enqueues(await logOf(server)).filter((line) => /[78]$/.test(line))).toEqual(['enqueued 7', 'enqueued 8']);
     });

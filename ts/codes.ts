@@ -85,6 +85,7 @@ export const CODES = [
   // Speed
   'could-batch',
   'unbatchable',
+  'rows-mix',
   'gpu-unused',
   'too-many-threads',
 ] as const;

@@ -39,8 +39,11 @@ export function instanceCountsToTry(config: ConfigJson, cores: number): number[]
 /** The members that replace the config's own. Batches form with no wait, from the requests that are queued. */
 export function changesFor(config: ConfigJson, { maxBatchSize, instances }: Candidate): ConfigJson {
   const { preferred_batch_size, max_queue_delay_microseconds, ...queueing } = config.dynamic_batching ?? {};
+  // A written `dynamic_batching` batches a model whose rows mix, so it is not added where batches form without it.
+  const writesBatching = max_queue_delay_microseconds || preferred_batch_size?.length || config.backend === 'python';
   return {
-    ...(batchesFreely(config) && { max_batch_size: maxBatchSize, dynamic_batching: withoutDefaults(queueing) }),
+    ...(batchesFreely(config) && { max_batch_size: maxBatchSize }),
+    ...(batchesFreely(config) && writesBatching && { dynamic_batching: withoutDefaults(queueing) }),
     instance_group: config.instance_group?.map(({ name, ...group }) => withoutDefaults({ ...group, count: instances })),
   };
 }

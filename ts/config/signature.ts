@@ -14,6 +14,8 @@ export interface DeclaredTensor {
   optional: boolean;
   /** Its values are a shape. On a model that batches, the first is the batch size, which configs leave out. */
   isShape?: boolean;
+  /** Why a row of this output depends on the others in its batch. */
+  dependsOnBatch?: string | undefined;
 }
 
 export interface Signature {
@@ -100,7 +102,8 @@ export function completeFromSignature(
         ? Math.max(how.fixedBatch, MAX_BATCH_OF_PIECES)
         : (limit ?? how.defaultMaxBatchSize);
     }
-    if (completed.max_batch_size > 1 && !config.sequence_batching) {
+    const keepsRowsApart = !declared.output.some(({ dependsOnBatch }) => dependsOnBatch);
+    if (completed.max_batch_size > 1 && !config.sequence_batching && keepsRowsApart) {
       const preferred = how.fixedBatch && how.fixedBatch <= completed.max_batch_size ? [how.fixedBatch] : [];
       completed.dynamic_batching ??= create('ModelDynamicBatching', { preferred_batch_size: preferred });
     }

@@ -29,8 +29,8 @@ export function writeConfig(config: ModelConfig): string {
       ...output.map((tensor) => printTensor('output', tensor)),
     ],
     rows > 1 && [
-      '# Requests that wait run together. To hold one back for others, add max_queue_delay_microseconds: 500',
-      'dynamic_batching { }',
+      "# Requests that wait run together, once the model's rows have been shown to be independent. To batch them",
+      '# whatever is found, and hold one back for others: dynamic_batching { max_queue_delay_microseconds: 500 }',
     ],
     [
       '# By default the model runs on every GPU that it can use, or else on the CPU. To choose:',

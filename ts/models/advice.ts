@@ -40,9 +40,17 @@ export function adviseOnThreads(
 
 /** `written` is the config before its completion. */
 export function adviseOnBatching(written: ModelConfig, source: PlanSource, report: Report): void {
-  const { config, backend, signature, settings, mixesRows } = source;
+  const { config, backend, signature, settings, mixesRows, dependsOnBatch } = source;
   const isSetAside = settings.batching === 'off' || config.sequence_batching || backend.merges === 'never';
-  if (isSetAside || mixesRows || config.max_batch_size > 1 || !signature || !looksBatchable(signature)) return;
+  if (
+    isSetAside ||
+    mixesRows ||
+    dependsOnBatch ||
+    config.max_batch_size > 1 ||
+    !signature ||
+    !looksBatchable(signature)
+  )
+    return;
   if ((signature.maxBatchSize ?? MODEST_BATCH) < 2) return;
   const tensors = (['input', 'output'] as const).flatMap((side) =>
     written[side]

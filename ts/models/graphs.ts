@@ -21,17 +21,16 @@ export function readGraphBytes({ optimization }: ModelConfig, parameters: Parame
   return enabled ? bytes : 0;
 }
 
-/** The sizes to which a batch may be filled up, so that fewer graphs serve all. Only `dynamic_batching` allows it. */
+/** The sizes to which a batch may be filled up, so that fewer graphs serve all. */
 export function planBuckets(config: ModelConfig): Bucket[] {
   const { max_batch_size: limit, dynamic_batching: batching, optimization } = config;
-  if (!batching || !isWritten(config, 'dynamic_batching')) return [];
   const ranges = (optimization?.cuda?.graph_spec ?? []).flatMap(({ batch_size: to, graph_lower_bound: lower }) =>
     lower ? [{ from: Math.max(lower.batch_size, 1), to }] : [],
   );
   // 1, 2, 3, 4, 6, 8, 12 and so on: at most a third of a batch is filler.
   const ladder = Array.from({ length: 30 }, (_, power) => [2 ** power, 3 * 2 ** power]).flat();
-  const buckets =
-    ranges.length > 0 ? ranges : [...ladder, ...batching.preferred_batch_size, limit].map((to) => ({ from: 1, to }));
+  const sizes = [...ladder, ...(batching?.preferred_batch_size ?? []), limit];
+  const buckets = ranges.length > 0 ? ranges : sizes.map((to) => ({ from: 1, to }));
   return buckets.filter(({ to }) => to <= limit).sort((a, b) => a.to - b.to);
 }
 

@@ -225,7 +225,9 @@ class ModelLoad {
     if (report.failed) return;
 
     const declared = [...(builtFrom?.signature.outputs ?? []), ...(signature?.outputs ?? [])];
-    const mixer = declared.find((it) => it.mixesRows && config.output.some(({ name }) => name === it.name));
+    const served = declared.filter((it) => config.output.some(({ name }) => name === it.name));
+    const mixer = served.find((it) => it.mixesRows);
+    const dependent = served.find((it) => it.dependsOnBatch);
     const source = {
       config,
       backend: prepared.backend,
@@ -234,6 +236,8 @@ class ModelLoad {
       initialStates,
       signature,
       mixesRows: mixer ? `output '${mixer.name}' ${mixer.mixesRows}` : mixesRows,
+      dependsOnBatch:
+        dependent && `output '${dependent.name}' of a request depends on the others: ${dependent.dependsOnBatch}`,
       fixedBatch: completed.fixedBatch,
       labels,
       hasGraphs,

@@ -7,8 +7,8 @@ import type { Report } from '../diagnostic.js';
 import type { ModelPlan, QueuePlan, SampleTensor, SchedulingPlan, Signature, TensorPlan } from '../native/addon.js';
 import type { Settings } from '../options.js';
 import type { Backend, Opened } from './backends/backend.js';
+import { planBatching } from './batching.js';
 import type { ModelDescription } from './description.js';
-import { planBuckets } from './graphs.js';
 import { planHidden, visibleSignature } from './hidden.js';
 import { planFirstResponseBounds } from './metrics.js';
 import { planBounds, planPadding } from './padding.js';
@@ -25,6 +25,8 @@ export interface PlanSource {
   signature: Signature | null;
   /** Why batching could give one caller another's values. */
   mixesRows: string | null;
+  /** Why a row's answer depends on the others in its batch, where the model's file shows that. */
+  dependsOnBatch: string | undefined;
   settings: ModelSettings;
   fixedBatch: number | undefined;
   hasGraphs: boolean;
@@ -130,17 +132,10 @@ function mayCache({ config, server }: PlanSource, report: Report): boolean {
 }
 
 function planScheduling(source: PlanSource, report: Report): SchedulingPlan {
-  const { config, backend, settings } = source;
+  const { config } = source;
   const batching = config.dynamic_batching ?? create('ModelDynamicBatching');
   return {
-    merge: mayMerge(source, report),
-    triesBatches:
-      settings.batching === 'auto' &&
-      (!backend.keepsRowsApart || Boolean(settings.padding)) &&
-      !config.sequence_batching,
-    // A stateful model must see each request exactly once, and a ragged batch has no rows to copy.
-    takesFiller: !config.sequence_batching && !isRagged(config) && !source.fixedBatch,
-    buckets: source.hasGraphs ? planBuckets(config) : [],
+    ...planBatching(source, report),
     preferredSizes: batching.preferred_batch_size,
     maxDelayMicroseconds: batching.max_queue_delay_microseconds,
     preserveOrdering: batching.preserve_ordering,
@@ -152,10 +147,6 @@ function planScheduling(source: PlanSource, report: Report): SchedulingPlan {
   };
 }
 
-function isRagged({ input, batch_input }: ModelConfig): boolean {
-  return batch_input.length > 0 || input.some(({ allow_ragged_batch }) => allow_ragged_batch);
-}
-
 function planQueue(policy: ModelQueuePolicy): QueuePlan {
   return {
     timeoutMicroseconds: policy.default_timeout_microseconds,
@@ -163,27 +154,4 @@ function planQueue(policy: ModelQueuePolicy): QueuePlan {
     allowOverride: policy.allow_timeout_override,
     maxSize: policy.max_queue_size,
   };
-}
-
-/** A `max_batch_size` with no scheduler named batches too, since that is what users take it to mean. */
-function mayMerge({ config, backend, mixesRows, settings }: PlanSource, report: Report): boolean {
-  if (config.max_batch_size <= 1 || settings.batching === 'off' || backend.merges === 'never') return false;
-  // These were built for the batches that their configs describe.
-  if (config.sequence_batching || config.batch_input.length > 0) return true;
-  if (backend.merges === 'if-asked' && !config.dynamic_batching && settings.batching !== 'on') return false;
-  const shapeTensor = [...config.input, ...config.output].find(({ is_shape_tensor }) => is_shape_tensor);
-  if (shapeTensor) {
-    report.notice(
-      'unbatchable',
-      at(config, 'max_batch_size'),
-      `model '${config.name}' runs each request alone, since '${shapeTensor.name}' is a shape tensor`,
-    );
-    return false;
-  }
-  if (!mixesRows || settings.batching === 'on') return true;
-  const problem = `model '${config.name}' runs each request alone, since it may not give one row per input row: ${mixesRows}`;
-  const fix =
-    'if each row does belong to one input row, set the parameter nereid.batching to "on"; "off" ends this warning';
-  report.warning('unbatchable', at(config, 'max_batch_size'), problem, fix);
-  return false;
 }

@@ -50,6 +50,8 @@ pub struct DeclaredTensor {
     pub is_shape: bool,
     /// Why an output's rows may not belong to the input's rows one for one.
     pub mixes_rows: Option<String>,
+    /// Why a row of an output depends on the other rows of its batch, where the file shows that.
+    pub depends_on_batch: Option<String>,
 }
 
 /// Some exporters call every free axis `?`.

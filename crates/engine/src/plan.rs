@@ -37,8 +37,11 @@ pub struct Plan {
     pub batch_inputs: Vec<BatchInputPlan>,
     /// Rising. Requests are padded to each other only if the same bound is the first to hold their lengths.
     pub length_bounds: Vec<usize>,
-    /// Whether to check, on its first batches, that the model keeps rows apart.
+    /// Whether to compare its first batches with lone runs, and to probe its padding.
     pub tries_batches: bool,
+    pub row_probe: RowProbe,
+    /// Whether any instance may compute on a GPU.
+    pub on_gpu: bool,
     /// Whether a batch may be filled up with copies of a row, once the model is known to keep rows apart.
     pub takes_filler: bool,
     /// For an instance that caches recurring shapes, a batch is filled up to the end of the first range that holds it.
@@ -52,6 +55,17 @@ pub struct Plan {
     pub metrics: MetricsPlan,
     /// Opaque here: what the front ends show of this model, kept where every thread can read it.
     pub description: String,
+}
+
+/// What follows from the probe that looks for rows that depend on each other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RowProbe {
+    #[default]
+    Off,
+    /// The config asks for batching, so a finding is only logged.
+    Warns,
+    /// Requests share a batch only once their rows have been shown to be independent.
+    Decides,
 }
 
 /// What is measured besides the usual.
@@ -128,6 +142,11 @@ impl Plan {
     /// Whether the engine itself needs its tensors' values, and so needs them on the host.
     pub(crate) fn reads_values(&self) -> bool {
         self.caches || self.pads()
+    }
+
+    /// Whether a request can run a second time. A model that keeps its sequences' state itself may have moved on.
+    pub(crate) fn may_rerun(&self) -> bool {
+        !self.is_stateful || self.sequence.as_ref().is_some_and(|sequence| !sequence.states.is_empty())
     }
 
     pub(crate) fn pads(&self) -> bool {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
+use nereid_backend::Level;
 use nereid_sched::{Poll, RequestId, Sequencer};
 use nereid_status::{Code, Error, Result, contain_panic};
 use nereid_wire::{Response, SequenceId};
@@ -14,17 +15,17 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::batch::respond;
 use crate::cache::Tenant;
+use crate::independence::Independence;
 use crate::job::{Job, Work};
 use crate::limiter::Seat;
 use crate::scheduler::{Rebuff, Scheduler};
 use crate::timer::AlarmId;
-use crate::trial::Trials;
 use crate::{Caller, Commons, Fault, Plan, Stats, Times, wakeups};
 
 pub(crate) struct Queue {
     pub(crate) plan: Arc<Plan>,
     pub(crate) stats: Arc<Mutex<Stats>>,
-    pub(crate) trials: Trials,
+    pub(crate) independence: Independence,
     pub(crate) commons: Arc<Commons>,
     /// Set if the model caches.
     tenant: Option<Tenant>,
@@ -93,7 +94,7 @@ impl Queue {
             plan,
             stats,
             commons: Arc::clone(commons),
-            trials: Trials::default(),
+            independence: Independence::default(),
             state: Mutex::new(state),
             idle: Condvar::new(),
             ahead: Condvar::new(),
@@ -131,8 +132,17 @@ impl Queue {
             self.stats.lock().record(job.work.rows, times, &outcome);
             return self.answer(job, outcome);
         }
+        let restarted = state.scheduler.restarted_by(&job.work);
         let pushed = if state.closed { Err((self.closing(), job)) } else { state.scheduler.push(now, job) };
         self.after_change(state);
+        if let Some(id) = restarted {
+            let id = id.to_string().replace('\n', "\\n");
+            let problem = format!("sequence {id} of model '{}' was started again before its END", self.plan.name);
+            (self.commons.log)(
+                Level::Warning,
+                &format!("{problem}, so its state is lost; give each sequence its own id"),
+            );
+        }
         match pushed {
             Err((rebuff, job)) => self.turn_away([job], &rebuff),
             Ok(id) => {
@@ -199,7 +209,8 @@ impl Queue {
                 _ => {}
             }
             let (poll, waiting_room) = match state.reruns.pop_front() {
-                Some(job) if job.caller.call.is_cancelled() => {
+                // A sequence's request has begun its turn, which only its answer ends.
+                Some(job) if job.caller.call.is_cancelled() && job.slot.is_none() => {
                     MutexGuard::unlocked(&mut state, || self.turn_away([job], &(Fault::Cancelled, Error::cancelled())));
                     continue;
                 }
@@ -237,7 +248,9 @@ impl Queue {
         state.running -= 1;
         desk.held.fetch_sub(1, Relaxed);
         if state.closed || !reruns.is_empty() {
-            state.reruns.extend(reruns.into_iter().map(|job| Job { is_rerun: true, ..job }));
+            state
+                .reruns
+                .extend(reruns.into_iter().filter(|job| !job.is_filler).map(|job| Job { is_rerun: true, ..job }));
             self.idle.notify_all();
         }
         if let Some(seat) = &desk.seat {

@@ -1,5 +1,6 @@
 //! The two kinds of queue behind one face: requests that batch freely, and sequences.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -10,7 +11,7 @@ use nereid_status::Error;
 use nereid_wire::SequenceId;
 
 use crate::intake::queue_full;
-use crate::job::{Job, ShapeKey};
+use crate::job::{Job, ShapeKey, Work};
 use crate::sequence::{self, State};
 use crate::{Fault, Plan};
 
@@ -20,6 +21,8 @@ pub(crate) type Rebuff = (Fault, Error);
 pub(crate) struct Scheduler {
     plan: Arc<Plan>,
     kind: Kind,
+    /// Whether requests of several sequences may run together. If not, their instance takes each batch apart.
+    sequences_merge: bool,
 }
 
 enum Kind {
@@ -45,7 +48,7 @@ impl Scheduler {
             }
             None => Kind::Free(Batcher::new(plan.policy.clone())),
         };
-        Self { plan, kind }
+        Self { plan, kind, sequences_merge: true }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -89,6 +92,12 @@ impl Scheduler {
                 })
             }
         }
+    }
+
+    /// The sequence that `work` starts, if one of that id has not ended.
+    pub(crate) fn restarted_by(&self, work: &Work) -> Option<SequenceId> {
+        let Kind::Sequences(sequences) = &self.kind else { return None };
+        work.context.sequence.as_ref().filter(|id| work.context.starts_sequence && sequences.is_open(id)).cloned()
     }
 
     /// The request if it still waits, with the rest of its sequence.
@@ -145,12 +154,15 @@ impl Scheduler {
     }
 
     pub(crate) fn merges(&self) -> bool {
-        if let Kind::Free(batcher) = &self.kind { batcher.merges() } else { true }
+        if let Kind::Free(batcher) = &self.kind { batcher.merges() } else { self.sequences_merge }
     }
 
     /// Gives whether this changed anything.
     pub(crate) fn stop_merging(&mut self) -> bool {
-        if let Kind::Free(batcher) = &mut self.kind { batcher.stop_merging() } else { false }
+        match &mut self.kind {
+            Kind::Free(batcher) => batcher.stop_merging(),
+            Kind::Sequences(_) => self.plan.may_rerun() && mem::take(&mut self.sequences_merge),
+        }
     }
 }
 

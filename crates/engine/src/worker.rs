@@ -10,6 +10,7 @@ use nereid_wire::{Response, Run};
 
 use crate::batch::{Outputs, assemble, divide, find_row_mismatch, respond, run_now};
 use crate::exit::Busy;
+use crate::independence::{BATCH_AXIS_FIX, PADDING_FIX, may_share_batch, stop_merging};
 use crate::job::{Job, ShapeKey, Work};
 use crate::queue::{Desk, Queue};
 use crate::{Times, Wakeups, sequence};
@@ -19,7 +20,11 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, desk: &Arc<
     let mut steady = SteadySize::default();
     while let Some(mut jobs) = queue.next_batch(desk) {
         let busy = Busy::begin();
-        let is_due = |jobs: &[Job]| queue.plan.tries_batches && queue.trials.is_due(&queue.plan, jobs);
+        if jobs.len() > 1 && !may_share_batch(queue, instance, &mut jobs) {
+            queue.settle(desk, jobs);
+            continue;
+        }
+        let is_due = |jobs: &[Job]| queue.plan.tries_batches && queue.independence.trials.is_due(&queue.plan, jobs);
         // A trial compares values, as does the question whether one is due.
         let on_trial = is_due(&jobs) && jobs.iter_mut().all(|job| job.work.keep_on_host().is_ok()) && is_due(&jobs);
         let filler = if on_trial || jobs[0].is_rerun {
@@ -57,7 +62,7 @@ fn requests(jobs: &[Job]) -> Vec<&Work> {
 /// How many rows take the batch up to a size that the instance runs faster.
 fn filler_rows(queue: &Queue, cache: ShapeCache, steady: &mut SteadySize<ShapeKey>, jobs: &[Job]) -> usize {
     let plan = &queue.plan;
-    let keeps_rows_apart = || (!plan.tries_batches || queue.trials.are_passed()) && queue.merges();
+    let keeps_rows_apart = || queue.independence.allows_filler(plan.row_probe) && queue.merges();
     if cache == ShapeCache::None || !plan.takes_filler || !keeps_rows_apart() {
         return 0;
     }
@@ -82,24 +87,16 @@ struct Running {
 impl Running {
     fn run_on_trial(&self, instance: &mut dyn Instance, batch: Batch, jobs: &[Job]) -> Result<Executed> {
         let executed = run_now(instance, batch)?;
-        if let Some(fault) = self.queue.trials.judge(&self.queue.plan, instance, jobs, &executed) {
-            self.stop_merging(&fault);
+        if let Some(fault) = self.queue.independence.trials.judge(&self.queue.plan, instance, jobs, &executed) {
+            self.stop_merging(&fault, jobs);
         }
         Ok(executed)
     }
 
-    fn stop_merging(&self, cause: &str) {
-        if self.queue.stop_merging() {
-            let model = &self.queue.plan.name;
-            let fix = match self.queue.plan.pads() {
-                true => "check that it masks the values of nereid.pad, and the axes of nereid.trim",
-                false => "if its first axis is not the batch, write `max_batch_size: 0`",
-            };
-            (self.queue.commons.log)(
-                Level::Warning,
-                &format!("model '{model}' now runs each request alone: {cause}; {fix}"),
-            );
-        }
+    fn stop_merging(&self, cause: &str, jobs: &[Job]) {
+        let length = |job: &Job| job.work.length(&self.queue.plan);
+        let is_padded = jobs.iter().any(|job| length(job) != length(&jobs[0]));
+        stop_merging(&self.queue, cause, if is_padded { PADDING_FIX } else { BATCH_AXIS_FIX });
     }
 
     /// Answers the jobs, or gives them back to be run alone.
@@ -114,7 +111,7 @@ impl Running {
         if plan.policy.max_batch_size > 1
             && let Some(mismatch) = find_row_mismatch(plan, total_rows + self.filler, &outputs)
         {
-            self.stop_merging(&mismatch);
+            self.stop_merging(&mismatch, &jobs);
         }
         if jobs.len() + self.filler > 1 && !queue.merges() {
             return jobs;
@@ -122,7 +119,7 @@ impl Running {
         let shares = match divide(plan, &requests(&jobs), self.filler, &outputs) {
             Ok(shares) => shares,
             Err(problem) => {
-                self.stop_merging(&problem);
+                self.stop_merging(&problem, &jobs);
                 return self.fail(jobs, &Error::internal(problem));
             }
         };
@@ -145,10 +142,9 @@ impl Running {
         Vec::new()
     }
 
-    /// One request's data may be the cause, and the error may quote it, so only a lone request is told. A stateful
-    /// model may have moved on, so its requests cannot run again.
+    /// One request's data may be the cause, and the error may quote it, so only a lone request is told.
     fn fail(&self, mut jobs: Vec<Job>, error: &Error) -> Vec<Job> {
-        if jobs.len() + self.filler > 1 && !self.queue.plan.is_stateful {
+        if jobs.len() + self.filler > 1 && self.queue.plan.may_rerun() {
             return jobs;
         }
         jobs.retain(|job| !job.is_filler);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use nereid_backend::{Batch, Blocking, Completion, Execute, Instance, Io, Log, OpenModel, ShapeCache};
 use nereid_engine::{
-    Caller, Commons, Division, InputPlan, Model, OutputPlan, Plan, Settings, Source, Stacking, TensorPlan,
+    Caller, Commons, Division, InputPlan, Model, OutputPlan, Plan, RowProbe, Settings, Source, Stacking, TensorPlan,
 };
 use nereid_sched::{Claim, Need, Policy, Resource};
 use nereid_status::{Code, Error, Result};
@@ -105,6 +105,7 @@ fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Mod
         policy: Policy { max_batch_size: 8, max_delay: Duration::from_secs(3600), ..Policy::default() },
         preserve_ordering,
         tries_batches: true,
+        row_probe: RowProbe::Warns,
         takes_filler: true,
         buckets: vec![1..=2, 3..=4, 5..=8],
         claims: vec![Claim { needs, priority: 1 }; if is_limited { instances.len() } else { 0 }],

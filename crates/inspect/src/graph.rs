@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use nereid_backend::{DeclaredTensor, Signature};
-use nereid_tensor::DataType;
+use nereid_tensor::{Bytes, DataType};
 use prost::Message;
 
 /// By ONNX's number for them.
@@ -41,7 +41,7 @@ pub struct OnnxGraph {
     #[prost(message, repeated, tag = "1")]
     pub(crate) nodes: Vec<Node>,
     #[prost(message, repeated, tag = "5")]
-    initializers: Vec<Weights>,
+    pub(crate) initializers: Vec<Weights>,
     #[prost(message, repeated, tag = "11")]
     pub(crate) inputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
@@ -62,6 +62,12 @@ pub(crate) struct Node {
 
 #[derive(Message)]
 pub(crate) struct Attribute {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(int64, tag = "3")]
+    integer: i64,
+    #[prost(int64, repeated, tag = "8")]
+    integers: Vec<i64>,
     #[prost(message, tag = "5")]
     constant: Option<Weights>,
     #[prost(message, tag = "6")]
@@ -69,9 +75,18 @@ pub(crate) struct Attribute {
 }
 
 #[derive(Message)]
-struct Weights {
+pub(crate) struct Weights {
+    #[prost(int64, repeated, tag = "1")]
+    pub(crate) dims: Vec<i64>,
+    #[prost(int32, tag = "2")]
+    element: i32,
+    #[prost(int64, repeated, tag = "7")]
+    int64_data: Vec<i64>,
     #[prost(string, tag = "8")]
-    name: String,
+    pub(crate) name: String,
+    /// A slice of the file, and no copy.
+    #[prost(bytes = "bytes", tag = "9")]
+    raw_data: Bytes,
     #[prost(message, repeated, tag = "13")]
     external: Vec<Entry>,
 }
@@ -123,7 +138,7 @@ struct Axis {
 impl OnnxGraph {
     /// `None` for anything but whole ONNX, such as ONNX Runtime's own format.
     pub fn read(file: &Path) -> Option<Self> {
-        Model::decode(&*fs::read(file).ok()?).ok()?.graph
+        Model::decode(Bytes::from(fs::read(file).ok()?)).ok()?.graph
     }
 
     /// As written, without the shapes that a runtime would infer.
@@ -166,7 +181,31 @@ impl OnnxGraph {
     }
 }
 
+impl Node {
+    pub(crate) fn integer(&self, attribute: &str) -> Option<i64> {
+        Some(self.attributes.iter().find(|it| it.name == attribute)?.integer)
+    }
+
+    pub(crate) fn integers(&self, attribute: &str) -> Option<&[i64]> {
+        Some(&self.attributes.iter().find(|it| it.name == attribute)?.integers)
+    }
+
+    /// The tensor that a `Constant` gives.
+    pub(crate) fn constant(&self) -> Option<&Weights> {
+        self.attributes.first().filter(|_| self.operator == "Constant")?.constant.as_ref()
+    }
+}
+
 impl Weights {
+    /// Those of an INT64 tensor that is small enough to be a shape or a list of axes.
+    pub(crate) fn integers(&self) -> Option<Vec<i64>> {
+        const INT64: i32 = 7;
+        const MAX_RANK: usize = 32;
+        let raw = self.raw_data.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes));
+        let values: Vec<i64> = raw.chain(self.int64_data.iter().copied()).take(MAX_RANK + 1).collect();
+        (self.element == INT64 && self.external.is_empty() && values.len() <= MAX_RANK).then_some(values)
+    }
+
     /// Their file, and where in it they end.
     fn place(&self) -> Option<(String, u64)> {
         let value = |key: &str| self.external.iter().find(|entry| entry.key == key).map(|entry| &entry.value);

@@ -3,6 +3,7 @@
 //! [`inspect`] reads only a file's headers, and never runs or unpickles anything. [`OnnxGraph`], [`Ir`],
 //! [`SavedModel`] and [`GraphDef`] read a whole graph. Whether a sound file loads is left to its runtime.
 
+mod batch_axis;
 mod graph;
 mod graphdef;
 mod onnx;

@@ -15,13 +15,16 @@ const SIZED_BY_VALUES: [&str; 4] = ["NonMaxSuppression", "NonZero", "Compress", 
 const SHAPED_BY_FIRST: [&str; 3] = ["Scatter", "ScatterElements", "ScatterND"];
 
 impl OnnxGraph {
-    /// Gives each output of `signature` that may mix rows its reason.
+    /// Gives each output of `signature` whose rows may not be the inputs', or may depend on each other, its reason.
     pub fn mark_mixers(&self, signature: &mut Signature) {
         let inputs = || signature.inputs.iter().filter(|input| !input.optional);
         let mut flow = Flow { carry_values: inputs().map(|input| &*input.name).collect(), sized: HashMap::new() };
         flow.follow(self);
         let batch_axes = batch_axis_names(inputs().collect());
+        let ranks: Vec<_> = inputs().map(|input| (&*input.name, input.dims.as_ref().map(Vec::len))).collect();
+        let mut dependent = self.find_dependent_outputs(&ranks);
         for output in &mut signature.outputs {
+            output.depends_on_batch = dependent.remove(&output.name);
             let has_fixed_rows = output.dims.as_ref().is_some_and(|dims| matches!(dims.first(), Some(Some(_))));
             let repeats_batch = output.axis_names.iter().skip(1).any(|axis| batch_axes.contains(&**axis));
             output.mixes_rows = match flow.sized.get(&*output.name) {

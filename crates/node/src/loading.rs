@@ -68,6 +68,7 @@ pub struct ModelTensor {
     pub optional: bool,
     pub is_shape: bool,
     pub mixes_rows: Option<String>,
+    pub depends_on_batch: Option<String>,
 }
 
 impl From<&nereid_backend::Signature> for Signature {
@@ -80,6 +81,7 @@ impl From<&nereid_backend::Signature> for Signature {
             optional: tensor.optional,
             is_shape: tensor.is_shape,
             mixes_rows: tensor.mixes_rows.clone(),
+            depends_on_batch: tensor.depends_on_batch.clone(),
         };
         Self {
             inputs: signature.inputs.iter().map(convert).collect(),

@@ -82,6 +82,9 @@ pub struct SchedulingPlan {
     /// Whether requests may share a batch.
     pub merge: bool,
     pub tries_batches: bool,
+    #[napi(ts_type = "'off' | 'warns' | 'decides'")]
+    pub row_probe: String,
+    pub on_gpu: bool,
     pub takes_filler: bool,
     pub buckets: Vec<Bucket>,
     pub preferred_sizes: Vec<u32>,
@@ -156,6 +159,12 @@ impl ModelPlan<'_> {
             length_bounds: self.length_bounds.into_iter().map(|bound| bound as usize).collect(),
             preserve_ordering: self.scheduling.preserve_ordering,
             tries_batches: self.scheduling.tries_batches,
+            row_probe: match &*self.scheduling.row_probe {
+                "warns" => engine::RowProbe::Warns,
+                "decides" => engine::RowProbe::Decides,
+                _ => engine::RowProbe::Off,
+            },
+            on_gpu: self.scheduling.on_gpu,
             takes_filler: self.scheduling.takes_filler,
             buckets: self.scheduling.buckets.iter().map(|bucket| bucket.from as usize..=bucket.to as usize).collect(),
             fixed_batch: self.fixed_batch.and_then(|size| NonZeroUsize::new(size as usize)),

@@ -113,6 +113,11 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         self.owners.is_empty()
     }
 
+    /// Whether a sequence has started and not ended.
+    pub fn is_open(&self, name: &I) -> bool {
+        self.sequences.get(name).is_some_and(|sequence| sequence.is_open)
+    }
+
     pub fn free_slots(&self) -> usize {
         self.slots.iter().flatten().filter(|holder| holder.is_none()).count()
     }
@@ -124,7 +129,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         payload: T,
     ) -> Result<RequestId, (SequenceRefusal, T)> {
         let SequenceOffer { sequence: name, starts, ends, session, timeout } = offer;
-        if !starts && !self.sequences.get(&name).is_some_and(|sequence| sequence.is_open) {
+        if !starts && !self.is_open(&name) {
             return Err((SequenceRefusal::NotStarted, payload));
         }
         let limit = self.policy.max_sequences;

@@ -28,6 +28,10 @@ impl DataType {
         [Bool, Uint8, Uint16, Uint32, Uint64, Int8, Int16, Int32, Int64, Fp16, Bf16, Fp32, Fp64, Bytes]
     };
 
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::Fp16 | Self::Bf16 | Self::Fp32 | Self::Fp64)
+    }
+
     /// The name in the v2 protocol.
     pub fn name(self) -> &'static str {
         match self {

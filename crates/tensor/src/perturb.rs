@@ -1,28 +1,59 @@
+//! Other values of the same type and shape, for inputs that Nereid makes up to test a model.
+
 use half::{bf16, f16};
 
-use crate::{DataType, Tensor};
+use crate::{DataType, Strings, Tensor, push_string};
 
 impl Tensor {
     /// Other values that a model should still accept, if these are floats. Each moves halfway to 0.5, so what was
     /// positive, a probability or an index still is one. Integers have no such change, since their range is unknown.
     pub fn perturbed(&self) -> Option<Self> {
+        self.map_floats(|value| value.midpoint(0.5)).filter(|perturbed| perturbed != self)
+    }
+
+    /// `None` unless its elements are floats.
+    pub fn map_floats(&self, mut map: impl FnMut(f64) -> f64) -> Option<Self> {
         let data = match self.datatype() {
-            DataType::Fp16 => {
-                perturb(self.data(), |it| f16::from_le_bytes(it).into(), |it| f16::from_f64(it).to_le_bytes())
-            }
-            DataType::Bf16 => {
-                perturb(self.data(), |it| bf16::from_le_bytes(it).into(), |it| bf16::from_f64(it).to_le_bytes())
-            }
-            DataType::Fp32 => perturb(self.data(), |it| f32::from_le_bytes(it).into(), |it| (it as f32).to_le_bytes()),
-            DataType::Fp64 => perturb(self.data(), f64::from_le_bytes, f64::to_le_bytes),
+            DataType::Fp16 => self.map_elements(|it| f16::from_f64(map(f16::from_le_bytes(it).into())).to_le_bytes()),
+            DataType::Bf16 => self.map_elements(|it| bf16::from_f64(map(bf16::from_le_bytes(it).into())).to_le_bytes()),
+            DataType::Fp32 => self.map_elements(|it| (map(f32::from_le_bytes(it).into()) as f32).to_le_bytes()),
+            DataType::Fp64 => self.map_elements(|it| map(f64::from_le_bytes(it)).to_le_bytes()),
             _ => return None,
         };
-        Self::new(self.datatype(), self.shape(), data).ok().filter(|perturbed| perturbed != self)
+        Self::new(self.datatype(), self.shape(), data).ok()
     }
-}
 
-fn perturb<const N: usize>(data: &[u8], read: impl Fn([u8; N]) -> f64, write: impl Fn(f64) -> [u8; N]) -> Vec<u8> {
-    data.as_chunks().0.iter().flat_map(|&element| write(read(element).midpoint(0.5))).collect()
+    /// Leaves negative elements as they are. `map` must keep the others within their type. `None` unless the elements
+    /// are integers or booleans.
+    pub fn map_naturals(&self, map: impl Fn(u64) -> u64) -> Option<Self> {
+        use DataType::*;
+        let is_signed = match self.datatype() {
+            Int8 | Int16 | Int32 | Int64 => true,
+            Bool | Uint8 | Uint16 | Uint32 | Uint64 => false,
+            _ => return None,
+        };
+        let size = self.datatype().size()?;
+        let mut data = self.data().to_vec();
+        for element in data.chunks_mut(size).filter(|element| !is_signed || element[size - 1] < 0x80) {
+            let mut bytes = [0; 8];
+            bytes[..size].copy_from_slice(element);
+            element.copy_from_slice(&map(u64::from_le_bytes(bytes)).to_le_bytes()[..size]);
+        }
+        Self::new(self.datatype(), self.shape(), data).ok()
+    }
+
+    /// `None` unless its elements are strings.
+    pub fn map_strings(&self, map: impl Fn(&[u8]) -> Vec<u8>) -> Option<Self> {
+        let mut data = Vec::new();
+        for string in Strings::new(Some(self).filter(|it| it.datatype() == DataType::Bytes)?.data()) {
+            push_string(&mut data, &map(string)).ok()?;
+        }
+        Self::new(DataType::Bytes, self.shape(), data).ok()
+    }
+
+    fn map_elements<const N: usize>(&self, map: impl FnMut([u8; N]) -> [u8; N]) -> Vec<u8> {
+        self.data().as_chunks().0.iter().copied().flat_map(map).collect()
+    }
 }
 
 #[cfg(test)]
@@ -36,5 +67,12 @@ mod tests {
         assert_eq!(floats([0.0, 1.0, -3.5]).perturbed(), Some(floats([0.25, 0.75, -1.5])));
         assert_eq!(floats([0.5; 3]).perturbed(), None);
         assert_eq!(Tensor::new(DataType::Uint8, &[1][..], vec![9]).unwrap().perturbed(), None);
+    }
+
+    #[test]
+    fn negative_integers_are_not_mapped() {
+        let integers =
+            |values: [i16; 3]| Tensor::new(DataType::Int16, &[3][..], values.map(i16::to_le_bytes).concat()).unwrap();
+        assert_eq!(integers([-100, 0, 600]).map_naturals(|value| value / 2), Some(integers([-100, 0, 300])));
     }
 }

@@ -1,6 +1,5 @@
-//! Finds models that let a batch's rows affect each other, by running two requests of an early batch alone as well.
-//!
-//! Counting rows cannot show that a model reads its first axis as time, or normalises over it.
+//! Ends the batching of a model that gets real batches badly wrong, even where its config asks for batching. Two
+//! requests of an early batch are run alone as well.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -24,10 +23,6 @@ pub(crate) struct Trials {
 }
 
 impl Trials {
-    pub(crate) fn are_passed(&self) -> bool {
-        self.passed_unequal.load(Relaxed)
-    }
-
     pub(crate) fn is_due(&self, plan: &Plan, jobs: &[Job]) -> bool {
         let is_new = || !self.passed_unequal.load(Relaxed) && (!self.passed_any.load(Relaxed) || are_unequal(jobs));
         jobs.len() > 1 && (is_new() || (!self.passed_padded.load(Relaxed) && most_padded(plan, jobs).is_some()))

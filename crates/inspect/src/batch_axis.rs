@@ -1,0 +1,216 @@
+//! Follows the batch axis through an ONNX graph, to find operators that compute one row from others.
+//!
+//! It reports only what the graph shows for certain. Where it loses the axis, as in a reshape to a computed shape, it
+//! still knows the operators that read a whole tensor, and the engine's probe is left to find the rest.
+
+use std::collections::HashMap;
+
+use crate::OnnxGraph;
+use crate::graph::{Node, Weights};
+
+/// One scale for the whole tensor.
+const DYNAMIC_QUANTIZERS: [&str; 3] = ["DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"];
+
+/// Each element of the output comes from the inputs' elements at its own place, after broadcasting.
+const ELEMENTWISE: &str = "Abs Add And Cast Ceil Celu Clip Cos Div Dropout Elu Equal Erf Exp Floor Gelu Greater \
+    GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod Mul \
+    Neg Not Or Pow PRelu Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt Sub Sum Tan Tanh Where Xor";
+
+/// They take the first axis as the batch, and work across the others.
+const SPATIAL: &str =
+    "AveragePool Conv ConvTranspose GlobalAveragePool GlobalMaxPool InstanceNormalization LRN MaxPool";
+
+/// What is known of a tensor that holds callers' values.
+#[derive(Clone)]
+enum Rows {
+    /// Each caller's values are a run of this axis, of that many.
+    Along { axis: usize, rank: usize },
+    /// It is not known where they are.
+    Lost,
+    /// An element may depend on several callers, for this reason.
+    Mixed(String),
+}
+
+#[derive(Default)]
+struct Flow<'a> {
+    rows: HashMap<&'a str, Rows>,
+    constants: HashMap<&'a str, &'a Weights>,
+}
+
+impl OnnxGraph {
+    /// For each output whose rows depend on each other, why. `inputs` are the batched ones, with their ranks.
+    pub(crate) fn find_dependent_outputs(&self, inputs: &[(&str, Option<usize>)]) -> HashMap<String, String> {
+        let mut flow = Flow::default();
+        for &(name, rank) in inputs {
+            flow.rows.insert(name, rank.filter(|&it| it > 0).map_or(Rows::Lost, |rank| Rows::Along { axis: 0, rank }));
+        }
+        flow.follow(self);
+        let cause = |name: &String| match flow.rows.get(&**name)? {
+            Rows::Mixed(cause) => Some((name.clone(), cause.clone())),
+            _ => None,
+        };
+        self.outputs.iter().filter_map(|output| cause(&output.name)).collect()
+    }
+}
+
+impl<'a> Flow<'a> {
+    fn follow(&mut self, graph: &'a OnnxGraph) {
+        self.constants.extend(graph.initializers.iter().map(|weights| (&*weights.name, weights)));
+        for node in &graph.nodes {
+            let mut sources: Vec<&str> = node.inputs.iter().map(String::as_str).collect();
+            for body in node.attributes.iter().filter_map(|attribute| attribute.body.as_ref()) {
+                self.follow(body);
+                sources.extend(body.outputs.iter().map(|output| output.name.as_str()));
+            }
+            if let (Some(value), [output]) = (node.constant(), &node.outputs[..]) {
+                self.constants.insert(output, value);
+            }
+            let carried: Vec<&Rows> = sources.iter().filter_map(|name| self.rows.get(name)).collect();
+            if carried.is_empty() || ["Shape", "Size"].contains(&&*node.operator) {
+                continue;
+            }
+            let inherited = carried.into_iter().find(|rows| matches!(rows, Rows::Mixed(_))).cloned();
+            let rows = inherited.or_else(|| self.apply(node)).unwrap_or(Rows::Lost);
+            // An empty name stands for an omitted output or input.
+            for output in node.outputs.iter().filter(|name| !name.is_empty()) {
+                self.rows.insert(output, rows.clone());
+            }
+        }
+    }
+
+    /// The batch axis and the rank of a node's input.
+    fn place(&self, node: &Node, input: usize) -> Option<(usize, usize)> {
+        match self.rows.get(&**node.inputs.get(input)?)? {
+            &Rows::Along { axis, rank } => Some((axis, rank)),
+            _ => None,
+        }
+    }
+
+    fn constant(&self, node: &Node, input: usize) -> Option<&'a Weights> {
+        self.constants.get(&**node.inputs.get(input)?).copied().filter(|_| !self.carries_rows(node, input))
+    }
+
+    fn carries_rows(&self, node: &Node, input: usize) -> bool {
+        node.inputs.get(input).is_some_and(|name| self.rows.contains_key(&**name))
+    }
+
+    /// An attribute in older operator sets, and the second input in newer. Empty if left out, `None` if computed.
+    fn axes(&self, node: &Node) -> Option<Vec<i64>> {
+        match node.inputs.get(1).filter(|name| !name.is_empty()) {
+            Some(_) => self.constant(node, 1)?.integers(),
+            None => Some(node.integers("axes").unwrap_or_default().into()),
+        }
+    }
+
+    /// `None` loses the axis.
+    fn apply(&self, node: &Node) -> Option<Rows> {
+        let operator = &*node.operator;
+        let is_among = |list: &str| list.split(' ').any(|listed| listed == operator);
+        let across = || Some(Rows::Mixed(format!("{operator} runs across the batch")));
+        if DYNAMIC_QUANTIZERS.contains(&operator) {
+            return Some(Rows::Mixed(format!("{operator} takes one scale for the whole batch")));
+        }
+        if is_among(ELEMENTWISE) {
+            return self.broadcast(node);
+        }
+        if operator.starts_with("Reduce") && self.axes(node)?.is_empty() {
+            let is_idle = node.integer("noop_with_empty_axes") == Some(1);
+            return if is_idle { self.rows.get(&**node.inputs.first()?).cloned() } else { across() };
+        }
+        if operator == "BatchNormalization" && node.integer("training_mode") == Some(1) {
+            return across();
+        }
+        if ["MatMul", "Gemm"].contains(&operator) {
+            return self.product(node);
+        }
+
+        let (axis, rank) = self.place(node, 0)?;
+        let same = Some(Rows::Along { axis, rank });
+        let resolve = |written: i64| usize::try_from(if written < 0 { written + rank as i64 } else { written }).ok();
+        let resolve_all = |written: Vec<i64>| written.into_iter().map(resolve).collect::<Option<Vec<_>>>();
+        let written_axis = |default| resolve(node.integer("axis").unwrap_or(default));
+        let unless = |is_across: bool| if is_across { across() } else { same.clone() };
+        let reduced = |axes: &[usize]| match (axes.contains(&axis), node.integer("keepdims")) {
+            (true, _) => across(),
+            (false, Some(0)) => without(axis, rank, axes),
+            (false, _) => same.clone(),
+        };
+        match operator {
+            _ if operator.starts_with("Reduce") => reduced(&resolve_all(self.axes(node)?)?),
+            _ if is_among(SPATIAL) => unless(axis != 0),
+            "BatchNormalization" => same,
+            "ArgMax" | "ArgMin" => reduced(&[written_axis(0)?]),
+            "Softmax" | "LogSoftmax" | "Hardmax" | "LpNormalization" | "TopK" => unless(written_axis(-1)? == axis),
+            "LayerNormalization" | "RMSNormalization" => unless(written_axis(-1)? <= axis),
+            "CumSum" => unless(resolve_all(self.axes(node)?)? == [axis]),
+            "MeanVarianceNormalization" => {
+                unless(resolve_all(node.integers("axes").unwrap_or(&[0, 2, 3]).into())?.contains(&axis))
+            }
+            // With the default layout, their first axis is time.
+            "LSTM" | "GRU" | "RNN" if node.integer("layout").unwrap_or(0) == axis as i64 => across(),
+            "Gather" if written_axis(0)? == axis => self.constant(node, 1).and(across()),
+            "Slice" => {
+                let sliced = resolve_all(self.constant(node, 3)?.integers()?)?;
+                let Some(at) = sliced.iter().position(|&it| it == axis) else { return same };
+                (*self.constant(node, 4)?.integers()?.get(at)? != 1).then(across)?
+            }
+            "Transpose" => {
+                let order = node.integers("perm");
+                let moved = order.map_or(Some(rank - 1 - axis), |it| it.iter().position(|&from| from == axis as i64));
+                Some(Rows::Along { axis: moved?, rank })
+            }
+            "Squeeze" => without(axis, rank, &resolve_all(self.axes(node).filter(|axes| !axes.is_empty())?)?),
+            "Unsqueeze" => {
+                let added = self.axes(node)?;
+                let rank = rank + added.len();
+                let is_added =
+                    |at: &usize| added.contains(&(*at as i64)) || added.contains(&(*at as i64 - rank as i64));
+                Some(Rows::Along { axis: (0..rank).filter(|at| !is_added(at)).nth(axis)?, rank })
+            }
+            "Flatten" if axis == 0 && written_axis(1)? > 0 => Some(Rows::Along { axis: 0, rank: 2 }),
+            "Reshape" => {
+                // The axes before the batch's keep their sizes, and it takes up whatever the fixed ones after it leave.
+                let sizes = self.constant(node, 1)?.integers()?;
+                let stays = sizes.get(..axis)?.iter().all(|&size| size == 0) && *sizes.get(axis)? <= 0;
+                stays.then_some(Rows::Along { axis, rank: sizes.len() })
+            }
+            _ => None,
+        }
+    }
+
+    fn broadcast(&self, node: &Node) -> Option<Rows> {
+        let (mut rank, mut from_end) = (0, None);
+        for input in (0..node.inputs.len()).filter(|&input| !node.inputs[input].is_empty()) {
+            if !self.carries_rows(node, input) {
+                rank = rank.max(self.constant(node, input)?.dims.len());
+                continue;
+            }
+            let (axis, own_rank) = self.place(node, input)?;
+            rank = rank.max(own_rank);
+            if *from_end.get_or_insert(own_rank - axis) != own_rank - axis {
+                return Some(Rows::Mixed(format!("{} pairs each row with the others", node.operator)));
+            }
+        }
+        Some(Rows::Along { axis: rank - from_end?, rank })
+    }
+
+    fn product(&self, node: &Node) -> Option<Rows> {
+        let summed_axis = |input: usize, rank: usize| {
+            let is_transposed = node.integer(["transA", "transB"][input]) == Some(1);
+            if (input == 0) != is_transposed { rank - 1 } else { rank.saturating_sub(2) }
+        };
+        let is_summed = |input| self.place(node, input).is_some_and(|(axis, rank)| axis == summed_axis(input, rank));
+        if is_summed(0) || is_summed(1) {
+            return Some(Rows::Mixed(format!("{} sums across the batch", node.operator)));
+        }
+        let (axis, rank) = self.place(node, 0)?;
+        let keeps_place = self.constant(node, 1)?.dims.len() == 2 && node.integer("transA") != Some(1);
+        (keeps_place && !self.carries_rows(node, 2)).then_some(Rows::Along { axis, rank })
+    }
+}
+
+/// Where the batch axis is once the `removed` axes are gone.
+fn without(axis: usize, rank: usize, removed: &[usize]) -> Option<Rows> {
+    let kept: Vec<usize> = (0..rank).filter(|at| !removed.contains(at)).collect();
+    Some(Rows::Along { axis: kept.iter().position(|&at| at == axis)?, rank: kept.len() })
+}
