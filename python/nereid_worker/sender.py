@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 
 from .errors import TritonError, TritonModelException
 from .failures import crashes
@@ -27,6 +28,15 @@ def warn_of_misnamed(response: InferenceResponse, wanted: list[str]) -> None:
     if given and not warned_of.issuperset(wanted) and not set(given).intersection(wanted):
         warned_of.update(wanted)
         Logger.log_warn(f"a response has the outputs {given}, but none of {wanted}, so its caller gets no tensor")
+
+
+def refuse_repeats(response: InferenceResponse) -> InferenceResponse:
+    """Gives an error in place of a response that names an output twice, since its caller could get only one."""
+    for name, count in Counter(tensor.name() for tensor in response.output_tensors()).items():
+        if count > 1 and not response.has_error():
+            fix = "give each its own name, join them, or send several responses from a decoupled model"
+            return InferenceResponse(error=TritonError(f"the response has {count} tensors named '{name}'; {fix}"))
+    return response
 
 
 class InferenceResponseSender:
@@ -56,7 +66,7 @@ class InferenceResponseSender:
             self._changed.wait_for(lambda: self._has_ended or not response or self._unread_steps < MOST_UNREAD_STEPS)
             self._check_turn(response)
             if not self._has_ended:
-                self._transmit(response or InferenceResponse(), bool(flags))
+                self._transmit(refuse_repeats(response or InferenceResponse()), bool(flags))
             self._has_responded, self._last_user = True, threading.current_thread()
             self._is_closed = bool(flags)
 

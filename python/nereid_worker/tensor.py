@@ -13,7 +13,7 @@ from .payload import Payload
 
 
 class Tensor:
-    """Always on the host. It shares its array, which is read when the tensor is sent."""
+    """Always on the host. As in Triton, numbers are read when it is sent, and BYTES when it is made."""
 
     def __init__(self, name: str, numpy_array: Array) -> None:
         name = text(name)
@@ -26,6 +26,8 @@ class Tensor:
             raise TritonModelException(f"tensor '{name}' has NumPy's type {numpy_array.dtype}, which cannot be served")
         self._name, self._datatype = name, datatype
         self._array = np.asarray(numpy_array, order="C")
+        # Models refill one array for each request of a batch, so BYTES cannot wait until the tensor is sent.
+        self._serialized = join_strings(self._array) if datatype == "BYTES" else None
 
     @staticmethod
     def from_dlpack(name: str, tensor: Any) -> Tensor:
@@ -64,8 +66,9 @@ class Tensor:
 
 
 def tensor_of(name: str, array: Array, datatype: str) -> Tensor:
-    tensor = Tensor(name, array)
-    tensor._datatype = datatype
+    """For an array that the worker made, which is only read if the tensor is sent."""
+    tensor = Tensor(name, np.empty(0))
+    tensor._array, tensor._datatype = np.asarray(array, order="C"), datatype
     return tensor
 
 
@@ -79,7 +82,10 @@ def list_tensors(tensors: Iterable[Tensor], role: str) -> list[Tensor]:
 
 def pack_tensor(tensor: Tensor, payload: Payload) -> Message:
     array, datatype = tensor._array, tensor._datatype
-    data = memoryview(join_strings(array)) if datatype == "BYTES" else array.reshape(-1).view(np.uint8).data
+    if datatype == "BYTES":
+        data = memoryview(tensor._serialized or join_strings(array))
+    else:
+        data = array.reshape(-1).view(np.uint8).data
     offset = payload.add(data)
     return {"name": tensor.name(), "datatype": datatype, "shape": array.shape, "offset": offset, "size": len(data)}
 

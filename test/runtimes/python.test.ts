@@ -3,7 +3,9 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
-import { describe, expect, test } from 'vitest';
+import { createClient } from 'nereid-server/client';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { grpcClient, rowMessage } from '../support/grpc.js';
 import { scrape } from '../support/metrics.js';
 import { ROOT, succeed } from '../support/process.js';
 import { python } from '../support/python.js';
@@ -55,6 +57,36 @@ test('tritonclient sends every type, streams, and gets parameters and error code
     ],
     refusal: 'StatusCode.ALREADY_EXISTS',
   });
+});
+
+test('a response that names an output twice fails, on every protocol', async () => {
+  const repeats =
+    'def execute(self, requests): return [pb.InferenceResponse([pb.Tensor("y", x(r))] * int(x(r)[0])) for r in requests]';
+  const { server, url, grpc } = await serve(pythonModel('m', repeats));
+  const message = expect.stringContaining("the response has 3 tensors named 'y'");
+  const clients = [url, url.replace('http', 'ws')].map((address) => createClient(address));
+  onTestFinished(() => void clients.map((client) => client.close()));
+  for (const client of [server, ...clients]) await expect(run(client, 'm', 3)).rejects.toMatchObject({ message });
+  const request = { ...rowMessage('m', 3), inputs: [{ name: 'x', datatype: 'FP32', shape: [1] }] };
+  await expect(grpcClient(grpc).call('ModelInfer', request)).rejects.toEqual({ code: 'INTERNAL', message });
+  expect(await run(server, 'm', 1)).toEqual([1]);
+});
+
+test('callers in one batch each get their own text from an array that the model refills', async () => {
+  const tensors =
+    'input { name: "text" data_type: TYPE_STRING dims: 1 } output { name: "echo" data_type: TYPE_STRING dims: 1 }';
+  const refills = `
+    def execute(self, requests):
+        echo, responses = np.empty((1, 1), dtype=object), []
+        for request in requests:
+            echo[0, 0] = request.inputs()[0].as_numpy()[0, 0]
+            responses.append(pb.InferenceResponse([pb.Tensor("echo", echo)]))
+        return responses`;
+  const { call, batches } = await serve(pythonModel('m', refills, batchesOf(4) + tensors));
+  const texts = ['ada', 'grace', 'alan', 'edsger'];
+  const answers = await Promise.all(texts.map((text) => call('/v2/models/m/generate', { text })));
+  expect(answers.map(({ body }) => body.echo)).toEqual(texts);
+  expect(await batches('m')).toEqual({ 4: 1 });
 });
 
 test('the example in the documentation works', async () => {
