@@ -6,7 +6,18 @@ import { describe, expect, test } from 'vitest';
 import { floatsOf, grpcClient, rowMessage } from './support/grpc.js';
 import { pending, scrape } from './support/metrics.js';
 import { scale } from './support/onnx.js';
-import { batchesOf, echo, memoryLog, model, parameter, row, rowJson, serve, write } from './support/repository.js';
+import {
+  batchesOf,
+  echo,
+  folder,
+  memoryLog,
+  model,
+  parameter,
+  row,
+  rowJson,
+  serve,
+  write,
+} from './support/repository.js';
 import { openSocket, rowText } from './support/socket.js';
 
 const FILES = { ...model('double', scale(2)), ...model('triple', scale(3)) };
@@ -178,6 +189,31 @@ describe('poll', () => {
     expect(await factorOf(server, 'double')).toBe(2);
     write(root, { 'double/2/model.onnx': scale(20) });
     await eventually(() => factorOf(server, 'double')).toBe(20);
+  });
+
+  test('a name that appears in a second repository is reported until it is unique again', async () => {
+    const { logger, log } = memoryLog();
+    const [first, second] = [folder(FILES), folder()];
+    const { server } = await serve(first, { ...poll, logger, modelRepository: [first, second] });
+    const entry = async () => (await server.index()).find(({ name }) => name === 'double');
+    const failed = once(server, 'loadError');
+    write(second, model('double', scale(20)));
+    await failed;
+    expect(log()).toContain(`not unique across all model repositories: it is also at ${join(second, 'double')}`);
+    expect(await entry()).toMatchObject({ state: 'READY', reason: 'model appears in two or more repositories' });
+    expect(await factorOf(server, 'double')).toBe(2);
+
+    rmSync(join(first, 'double'), { recursive: true });
+    await eventually(() => factorOf(server, 'double')).toBe(20);
+    expect(await entry()).toEqual({ name: 'double', version: '1', state: 'READY' });
+  });
+
+  test('a model that failed for its namesake loads once that is gone', async () => {
+    const [first, second] = [folder(FILES), folder(model('double', scale(20)))];
+    const { server } = await serve(first, { ...poll, exitOnError: false, modelRepository: [first, second] });
+    expect(await factorOf(server, 'double')).toBe('NOT_FOUND');
+    rmSync(join(second, 'double'), { recursive: true });
+    await eventually(() => factorOf(server, 'double')).toBe(2);
   });
 
   test('a repository that goes missing unloads nothing', async () => {

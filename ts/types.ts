@@ -154,7 +154,7 @@ export interface IndexEntry {
   name: string;
   version?: string;
   state?: ModelState;
-  /** Why it is unavailable. */
+  /** Why it is unavailable, or cannot be loaded again. */
   reason?: string;
 }
 

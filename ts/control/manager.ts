@@ -211,11 +211,11 @@ export class ModelManager {
       if (when === 'lazily' && known?.failure && isCurrent(known.failure, print)) throw known.failure.error;
       const members = definition ? { names: [] } : await this.#loadMembers(folder, attempt);
       if (known?.serving && when !== 'always' && print && print === known.serving.fingerprint) {
-        // A store that failed in between is back, and polling has nothing left to try.
-        if (folder.remote) Object.assign(known, { triedFingerprint: print, failure: undefined });
+        // A store that failed in between is back, or a namesake is gone, and polling has nothing left to try.
+        Object.assign(known, { triedFingerprint: print, failure: undefined });
         return known.status;
       }
-      if (folder.remote) {
+      if (folder.remote && folder.namesakes.length === 0) {
         // Before it takes a slot, so that a download holds up no other load.
         this.registry.beginLoad(folder.name, print);
         copy = await folder.remote.copy();

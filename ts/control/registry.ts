@@ -11,6 +11,9 @@ import type { ModelStatus, ServerEvents, UnloadCause } from '../server/types.js'
 import type { Copy } from '../storage/folder.js';
 import type { IndexEntry } from '../types.js';
 
+/** Triton's words. */
+const DUPLICATE_REASON = 'model appears in two or more repositories';
+
 /**
  * A status goes from `LOADING` to `READY` or `UNAVAILABLE`, and from `READY` through `UNLOADING` to `UNAVAILABLE`.
  * A model that is reloaded stays `READY` throughout, whether that works or not.
@@ -151,10 +154,12 @@ export class Registry {
   index(folders: readonly ModelFolder[]): IndexEntry[] {
     const inUse = this.all().filter(({ status }) => status.state !== 'UNAVAILABLE');
     const names = new Set([...folders, ...inUse.map(({ status }) => status)].map(({ name }) => name));
+    const duplicates = new Set(folders.filter(({ namesakes }) => namesakes.length > 0).map(({ name }) => name));
     return [...names].sort().flatMap((name): IndexEntry[] => {
       const { status, reason } = this.#records.get(name) ?? {};
-      if (!status) return [{ name }];
-      const state = { state: status.state, ...(status.state === 'UNAVAILABLE' && { reason }) };
+      const duplicate = duplicates.has(name) && { reason: DUPLICATE_REASON };
+      if (!status) return [{ name, ...duplicate }];
+      const state = { state: status.state, ...(status.state === 'UNAVAILABLE' ? { reason } : duplicate) };
       if (status.versions.length === 0) return [{ name, ...state }];
       return status.versions.map((version) => ({ name, version, ...state }));
     });

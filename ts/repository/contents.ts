@@ -21,7 +21,9 @@ async function walk(folder: string, above: bigint[] = []): Promise<{ path: strin
 }
 
 /** With each file's change time, so that a copy which keeps modification times still counts. */
-export async function fingerprint({ path: folder, remote }: ModelFolder): Promise<string> {
+export async function fingerprint({ path: folder, remote, namesakes }: ModelFolder): Promise<string> {
+  // No load reads the files of a name that several repositories have, so only where they are matters.
+  if (namesakes.length > 0) return [folder, ...namesakes].join('\0');
   if (remote) return remote.fingerprint();
   const hash = createHash('sha256').update(folder);
   for (const { path, stats } of await walk(folder))
