@@ -152,7 +152,8 @@ describe.runIf(process.platform === 'linux')('isolation', () => {
       });
       const weights = { 'm/1/weights': new Uint8Array(Float32Array.of(3).buffer) };
       const { logger, log } = memoryLog();
-      const { server, root, get } = await serve({ ...model('m', weighted, ALONE), ...weights }, { logger });
+      const mapped = model('m', weighted, ALONE + parameter('nereid.map_weights', 'true'));
+      const { server, root, get } = await serve({ ...mapped, ...weights }, { logger });
       truncateSync(join(root, 'm/1/weights'));
       await expect(y(server, 1, 2)).rejects.toThrow('SIGBUS');
       await expect(y(server, 1, 2)).rejects.toMatchObject({ code: 'UNAVAILABLE' });

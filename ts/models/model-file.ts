@@ -18,6 +18,8 @@ export interface ModelFile {
   onnx?: string | undefined;
   /** Of a file that is ONNX. */
   signature?: Signature | undefined;
+  /** The paths of an ONNX file's external weights. */
+  weights?: string[] | undefined;
 }
 
 export interface FileRequest {
@@ -93,7 +95,7 @@ export async function findModelFile(
     // What this cannot read, the runtime will explain.
     const contents = inspection.kind === 'onnx' ? await readOnnx(engine, path).catch(() => undefined) : undefined;
     for (const { message, fix } of contents?.problems ?? []) report.error('missing-file', { file: path }, message, fix);
-    return { path, inspection, onnx, signature: contents?.signature };
+    return { path, inspection, onnx, signature: contents?.signature, weights: contents?.weights };
   }
 
   const { message, fix } = findProblem(inspection, chosen) ?? wrongKind(inspection, chosen, kinds[0]);

@@ -1,8 +1,9 @@
 import { at } from '../../config/schema.js';
-import type { OnnxOptions } from '../../native/addon.js';
+import type { ModelSource, OnnxOptions } from '../../native/addon.js';
 import { onnxruntime } from '../../runtimes/onnxruntime.js';
 import { canAccelerate, readTensorRtOptions } from '../../tensorrt/options.js';
-import type { Backend, BackendContext } from './backend.js';
+import { MAP_WEIGHTS, withPrivateWeights } from '../private-weights.js';
+import type { Backend, BackendContext, Opened } from './backend.js';
 
 const MAX_THREADS = 4096;
 
@@ -30,7 +31,10 @@ export const onnx: Backend = {
       cudaConfig: { ...cudaParameters(context), ...acceleratorParameters(context) },
       opLibraries,
     };
-    return async ({ source }) => ({ model: await engine.result(engine.port.openOnnx(source, options)) });
+    const open = async (source: ModelSource): Promise<Opened> => ({
+      model: await engine.result(engine.port.openOnnx(source, options)),
+    });
+    return parameters.boolean(MAP_WEIGHTS) ? ({ source }) => open(source) : (it) => withPrivateWeights(it, open);
   },
 
   explain(message) {

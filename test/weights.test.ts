@@ -1,0 +1,51 @@
+/** A loaded model is not affected by later writes to its files. */
+
+import { readdirSync, truncateSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { onnx } from './support/onnx.js';
+import { NEREID, startCommand } from './support/process.js';
+import { diagnose, folder, model, parameter, serve } from './support/repository.js';
+
+const COUNT = 65_536;
+const weights = (value: number) => new Uint8Array(new Float32Array(COUNT).fill(value).buffer);
+
+/** y = w[x] */
+function lookup(config = '', operator = 'Gather') {
+  const file = onnx({
+    inputs: { x: ['INT64', [1]] },
+    outputs: { y: ['FP32', [1]] },
+    nodes: [['y', operator, ['w', 'x']]],
+    external: { w: { location: 'data/weights.bin', length: String(4 * COUNT) } },
+  });
+  return { ...model('m', file, config), 'm/1/data/weights.bin': weights(1) };
+}
+
+const last = async ({ call }) => (await call('/v2/models/m/generate', { x: COUNT - 1 })).body.y;
+
+test.each(['none', 'process'])('with isolation %s, external weights change only at a reload', async (isolation) => {
+  const [root, temporary] = [folder(lookup(parameter('nereid.isolation', isolation))), folder()];
+  const command = [...NEREID, `--model-repository=${root}`, '--model-control-mode=explicit', '--load-model=m'];
+  const served = await startCommand(command, { env: { TMPDIR: temporary } });
+  const path = join(root, 'm/1/data/weights.bin');
+  expect(readdirSync(temporary)).toEqual([]);
+
+  truncateSync(path);
+  expect(await last(served)).toBe(1);
+  writeFileSync(path, weights(2));
+  expect(await last(served)).toBe(1);
+  await served.call('/v2/repository/models/m/load', {});
+  expect(await last(served)).toBe(2);
+});
+
+test('nereid.map_weights uses the file itself', async () => {
+  const served = await serve(lookup(parameter('nereid.map_weights', 'true')));
+  writeFileSync(join(served.root, 'm/1/data/weights.bin'), weights(2), { flag: 'r+' });
+  expect(await last(served)).toBe(2);
+});
+
+test("a load that fails names the model's own file, and not the copy", async () => {
+  expect(await diagnose(lookup('', 'Unknown'))).toMatchObject([
+    { code: 'load-failed', message: expect.stringContaining('from m/1/model.onnx') },
+  ]);
+});
