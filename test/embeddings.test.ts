@@ -76,6 +76,10 @@ test("mistakes get OpenAI's errors", async () => {
     [{ input: [[9906, 1917]] }, 'input', 'holds token ids'],
     [{ input: Array(2049).fill('a') }, 'input', 'the limit is 2048'],
     [{ input: 'a', encoding_format: 'hex' }, 'encoding_format', 'takes one of float, base64'],
+    [{ input: 'a', truncate: 'END' }, 'truncate', 'takes true or false'],
+    [{ input: 'a', truncation: false }, 'truncation', "did you mean 'truncate'?"],
+    [{ input: 'a', promptName: 'query' }, 'promptName', "did you mean 'prompt_name'?"],
+    [{ input: 'a', prompt_name: 'query' }, 'prompt_name', 'the model has no such prompt; it has none'],
     [{ input: 'a', dimensions: 1 }, 'dimensions', 'gives 2 dimensions, not 1'],
     [{ input: ['a', 'a'.repeat(2 ** 20 + 1)] }, 'input', 'input[1]: the text has 1048577 bytes'],
   ] as const;

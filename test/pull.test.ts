@@ -2,28 +2,15 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { noRoom, withFileLimit } from './support/disk.js';
-import { COMMIT, type HubModel, listen, mockHub } from './support/hub.js';
+import { COMMIT, listen, mockHub, modules, pulled, textModel } from './support/hub.js';
 import { ELEMENT, onnx, scale } from './support/onnx.js';
 import { png } from './support/png.js';
 import { launch, NEREID } from './support/process.js';
-import { type Files, folder, serve } from './support/repository.js';
+import { folder, serve } from './support/repository.js';
 import { lookupModel, tokenizerJson } from './support/text.js';
 
 const json = JSON.stringify;
 const ONNX = 'onnx/model.onnx';
-
-function textModel(model: Uint8Array, config: object, more: Files = {}): Files {
-  return {
-    [ONNX]: model,
-    'tokenizer.json': tokenizerJson(),
-    'config.json': json({ pad_token_id: 3, ...config }),
-    ...more,
-  };
-}
-
-function modules(...kinds: string[]): string {
-  return json(kinds.map((kind, index) => ({ type: `sentence_transformers.models.${kind}`, path: `${index}_${kind}` })));
-}
 
 const MOOD = textModel(lookupModel('logits', { good: [0, 1], bad: [1, 0] }, { sums: true }), {
   architectures: ['BertForSequenceClassification'],
@@ -34,15 +21,6 @@ const MOOD_MODELS = ['mood', 'mood-classifier', 'mood-onnx', 'mood-tokenizer'];
 const VECTORS = textModel(lookupModel('last_hidden_state', { good: [3, 0], bad: [0, 4], paris: [9, 9] }), {
   architectures: ['BertModel'],
 });
-
-async function pulled(models: Record<string, HubModel>, ...args: string[]) {
-  const [{ pull }, repository] = [await mockHub(models), folder()];
-  const { code, output } = await pull(repository, [Object.keys(models)[0], ...args]).ended;
-  expect(code, output).toBe(0);
-  const served = await serve(repository);
-  const generate = async (name: string, body: object) => (await served.call(`/v2/models/${name}/generate`, body)).body;
-  return { ...served, output, generate };
-}
 
 describe('what a pull writes', () => {
   test('a text classifier answers with its labels, for a pair of texts too', async () => {
@@ -97,6 +75,7 @@ describe('what a pull writes', () => {
     const info = { cardData: { base_model: 'lab/vectors' } };
     const { generate, output } = await pulled({ 'acme/vectors': { files: VECTORS, info }, 'lab/vectors': original });
     expect(output).not.toContain('warning');
+    expect(output).toContain('those of its original, lab/vectors');
     expect(await generate('vectors', { text: 'good bad paris' })).toMatchObject({
       embedding: [0.6, 0.8],
       token_count: 4,
@@ -109,10 +88,16 @@ describe('what a pull writes', () => {
       { cardData: { base_model: 'lab/vectors' }, tags: ['base_model:finetune:lab/vectors'] },
     ],
     ['has lost its original', { cardData: { base_model: 'lab/gone' } }],
-  ])('a model that %s takes the mean, and says so', async (_, info) => {
-    const { generate, output } = await pulled({ 'acme/vectors': { files: VECTORS, info }, 'lab/vectors': original });
+    [
+      'is tagged as quantized, but has trained weights of its own,',
+      { cardData: { base_model: 'lab/vectors' }, tags: ['base_model:quantized:lab/vectors'] },
+      { 'model.safetensors': '' },
+    ],
+  ])('a model that %s takes the mean, and says so', async (...[, info, more]) => {
+    const files = { ...VECTORS, ...more };
+    const { generate, output } = await pulled({ 'acme/vectors': { files, info }, 'lab/vectors': original });
     expect(output).toContain('warning: acme/vectors does not say how to pool its tokens');
-    expect((await generate('vectors', { text: 'good bad' })).embedding).toEqual([0.75, 1]);
+    expect((await generate('vectors', { text: 'good bad good bad' })).embedding).toEqual([1, expect.closeTo(4 / 3, 6)]);
   });
 
   test("--task=raw gives the model's own outputs, under --name, from --file at --revision", async () => {

@@ -1,4 +1,6 @@
+import { readFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
+import { pending } from './support/metrics.js';
 import { png } from './support/png.js';
 import { batchesOf, diagnose, type Files, parameter, serve } from './support/repository.js';
 import { tokenizerJson } from './support/text.js';
@@ -82,6 +84,24 @@ describe('the tokenizer', () => {
     });
   });
 
+  test('takes no misspelt input for a parameter', async () => {
+    const { call } = await serve(tokenizer({}, {}, 'input [{ name: "text" }, { name: "text_pair" optional: true }]'));
+    const refused = { status: 400, body: { error: expect.stringContaining("did you mean 'text_pair'?") } };
+    for (const route of ['generate', 'generate_stream'])
+      for (const more of [
+        { textPair: 'a' },
+        { text_pairs: ['a'] },
+        { txt_pair: 'a' },
+        { parameters: { TextPair: 'a' } },
+      ])
+        expect(await call(`/v2/models/step/${route}`, { text: 'good', ...more })).toEqual(refused);
+    for (const more of [{ top_k: 3 }, { parameters: { txt_pair: 'a' } }])
+      expect((await call('/v2/models/step/generate', { text: 'good', ...more })).status).toBe(200);
+    expect((await call('/v1/models/step:predict', { instances: [{ text: 'a' }], textPair: 'a' })).body.error).toContain(
+      "give the input 'text_pair' within 'instances'",
+    );
+  });
+
   const truncation = { max_length: 3, direction: 'Left', strategy: 'LongestFirst', stride: 0 };
   test.each([
     [{ max_length: 4 }, {}, [1, 0, 5, 2]],
@@ -97,11 +117,43 @@ describe('the tokenizer', () => {
   test.each([
     [{}, Uint8Array.of(0xff), "row 1 of 'text' is not text"],
     [{ max_length: 3, truncation: 'refuse' }, 'good bad', 'row 1: the text has 4 tokens, and max_length is 3'],
+    [{ padding: 'none' }, 'good bad', 'the texts differ in length'],
     [{ max_text_bytes: 5 }, 'good bad', 'raise the parameter max_text_bytes'],
   ])('with %j refuses a bad text, and serves the next', async (parameters, text, message) => {
     const run = await start(tokenizer(parameters));
     await expect(run({ text: rows('good', text) })).rejects.toMatchObject(refusal(message));
     expect((await run({ text: rows('good') })).input_ids).toEqual([1, 4, 2]);
+  });
+
+  test.each([
+    ['right', (text: string) => `${text} unknown`],
+    ['left', (text: string) => `unknown ${text}`],
+  ])('spends nothing on the words that a cut on the %s drops', async (truncation, addUnknown) => {
+    // With no token for unknown words, tokenizing one is an error.
+    const model = { ...JSON.parse(tokenizerJson()).model, unk_token: 'none' };
+    const run = await start(tokenizer({ max_length: 4, truncation }, { model }));
+    await expect(run({ text: rows(addUnknown('good')) })).rejects.toMatchObject(refusal('cannot be tokenized'));
+    expect((await run({ text: rows(addUnknown('good good good')) })).input_ids).toEqual([1, 4, 4, 2]);
+  });
+
+  test('finds the kept tokens of a long text wherever they are', async () => {
+    const run = await start(tokenizer({ max_length: 4 }));
+    // The first prefix that it tries has 536 bytes.
+    for (const gap of [0, 270, 526, 529, 531, 533, 2140, 30_000]) {
+      const text = `bad ${' '.repeat(gap)}adam ${'paris '.repeat(2000)}`;
+      expect(await run({ text: rows(text) })).toMatchObject({
+        input_ids: [1, 5, 6, 2],
+        offsets: [0, 0, 0, 3, gap + 4, gap + 7, 0, 0],
+      });
+    }
+  });
+
+  test.each([
+    ['longest', [1, 4, 5, 6, 2, 1, 6, 7, 2, 3]],
+    ['none', [1, 4, 5, 6, 2, 1, 5, 6, 7, 2]],
+  ])('covers a long text with windows, with padding %s', async (padding, input_ids) => {
+    const run = await start(tokenizer({ max_length: 5, truncation: 'windows', stride: 1, padding }));
+    expect(await run({ text: rows('good bad adam') })).toMatchObject({ input_ids, text_index: [0, 0] });
   });
 
   test('refuses to pad many texts to one that is very long', async () => {
@@ -116,6 +168,10 @@ describe('the tokenizer', () => {
     [files('tokenizer', {}, { '1/tokenizer.json': 'version https://git-lfs.github.com/spec/v1' }), 'Git LFS pointer'],
     [tokenizer({ max_length: 2 }), 'leaves no room beside the 2 special tokens'],
     [tokenizer({ padding: 'max_length' }), 'set the parameter max_length'],
+    [tokenizer({ truncation: 'windows' }), 'no length for the windows'],
+    [tokenizer({ truncation: 'windows', max_length: 6, stride: 4 }), 'has 4 tokens of text, and stride must be less'],
+    [tokenizer({ prompts: '[]' }), "parameter 'prompts' takes a JSON object"],
+    [tokenizer({ default_prompt_name: 'query' }), "has no prompt named 'query'"],
     [tokenizer({ truncation: 'middle' }), 'takes one of right, left, refuse'],
     [tokenizer({}, {}, 'output { name: "input_ids" data_type: TYPE_FP32 }'), 'the model has TYPE_INT64'],
     [{ 'step/1/tokenizer.json': tokenizerJson(), 'step/1/bert.onnx': '' }, 'Could not determine backend'],
@@ -194,9 +250,46 @@ describe('the image step', () => {
     expect(await errors(repository)).toMatchObject([{ message: expect.stringContaining(message) }]);
   });
 
-  test('warns of a processor that it does not know', async () => {
-    const repository = { 'step/1/preprocessor_config.json': '{"image_processor_type": "OddImageProcessor"}' };
-    expect(await diagnose(repository)).toMatchObject([{ severity: 'warning', code: 'unknown-processor' }]);
+  test.each([
+    [{ image_processor_type: 'OddImageProcessor' }, 'OddImageProcessor is not one of the image processors'],
+    [{ feature_extractor_type: 'WhisperFeatureExtractor', feature_size: 80 }, 'WhisperFeatureExtractor is not'],
+    [{ image_processor_type: 'CLIPImageProcessor', auto_map: { AutoImageProcessor: 'own.Code' } }, 'own code'],
+    [{ size: 224, crop_pct: 0.9 }, "not known what 'crop_pct' means"],
+  ])('does not guess at %j', async (file, message) => {
+    expect(await errors({ 'step/1/preprocessor_config.json': JSON.stringify(file) })).toMatchObject([
+      { code: 'unknown-processor', message: expect.stringContaining(message) },
+    ]);
+  });
+
+  test('stops at the next row when its caller leaves', async () => {
+    const config = 'instance_group { count: 1 }';
+    const { server, metricsUrl } = await serve(
+      files('image', { resize: '1x1', filter: 'nearest', max_request_pixels: 2 ** 40 }, {}, config),
+    );
+    // Decoding all of these takes many minutes.
+    const blank = readFileSync(new URL('fixtures/blank-8192.png', import.meta.url));
+    const leave = new AbortController();
+    const endless = server.infer(
+      'step',
+      { inputs: { image: rows(...Array(1024).fill(blank)) } },
+      { signal: leave.signal },
+    );
+    await expect.poll(pending(metricsUrl)).toBe(0);
+    const next = server.infer('step', { inputs: { image: rows(RED_BLUE) } });
+    await expect.poll(pending(metricsUrl)).toBe(1);
+    leave.abort();
+    await expect(endless).rejects.toThrow();
+    expect((await next).outputs.pixel_values.shape).toEqual([1, 3, 1, 1]);
+  });
+
+  test('refuses too many pixels from the headers, before it decodes any', async () => {
+    const run = await start({ 'step/1/preprocessor_config.json': '{"image_processor_type": "ViTImageProcessor"}' });
+    // It has no pixels to match its header, so decoding it would give another error.
+    const huge = png([[0, 0, 0]], { width: 8192, height: 8192 });
+    await expect(run({ image: rows(...Array(1024).fill(huge)) })).rejects.toMatchObject(
+      refusal('the first 9 images have 603979776 pixels, and a request may have 536870912'),
+    );
+    expect((await run({ image: rows(RED_BLUE) })).shapes.pixel_values).toEqual([1, 3, 224, 224]);
   });
 });
 
@@ -306,9 +399,11 @@ describe('entities', () => {
 
   test.each([
     [{ text: rows('Ada') }, "are not within the text's 3 characters"],
+    [{ text_index: { data: [1], shape: [1, 1] } }, "row 0 of 'text_index' is 1, but there are 1 texts"],
     [{ word_ids: { data: [0], shape: [1, 1] } }, 'must have the same tokens'],
   ])('%#: refuses inputs that do not belong together', async (change, message) => {
-    const run = await start(files('entities', {}, labels));
+    const inputs = ['text', 'logits', 'offsets', 'word_ids'].map((name) => `input { name: "${name}" }`).join(' ');
+    const run = await start(files('entities', {}, labels, `${inputs} input { name: "text_index" optional: true }`));
     await expect(run({ ...request, ...change })).rejects.toMatchObject(refusal(message));
   });
 });

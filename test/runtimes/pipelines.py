@@ -1,6 +1,6 @@
 """Exports a model as a repository on the hub would hold it, once, and prints what transformers' pipeline answers.
 
-Usage: TASK MODEL FOLDER INPUTS, where INPUTS is a JSON list of texts or of images' paths.
+Usage: TASK MODEL FOLDER INPUTS, where INPUTS is a JSON list of texts, of pairs of texts, or of images' paths.
 """
 
 import json
@@ -61,7 +61,11 @@ if not folder.exists():
 
 if task == "ner":
     strategies = ["simple", "first", "average", "max"]
-    answers = {how: [reference(text, aggregation_strategy=how) for text in inputs] for how in strategies}
+    answers = {how: [reference(text, aggregation_strategy=how, stride=127) for text in inputs] for how in strategies}
+elif name.startswith("cross-encoder/"):
+    from sentence_transformers import CrossEncoder
+
+    answers = CrossEncoder(name, device="cpu").predict(inputs).tolist()
 else:
     options = {"top_k": 5} if task == "image-classification" else {"truncation": True}
     answers = [reference(each, **options) for each in inputs]

@@ -14,6 +14,10 @@ const TEXTS = [
   ['Who are they?', 'Sea nymphs.'],
   ['Who are they?', LONG],
   [`${LONG} And more.`, LONG],
+  [LONG.repeat(50)],
+  [`${'nereid'.repeat(16)} `.repeat(100)],
+  [`${' '.repeat(700)}${'김민수👨‍👩‍👧'.repeat(200)}`],
+  [LONG.repeat(11), LONG.repeat(10)],
 ];
 
 test.each(['Xenova/all-MiniLM-L6-v2', 'FacebookAI/roberta-base', 'google-t5/t5-small'])(
@@ -46,6 +50,20 @@ const PROCESSORS = {
   CLIP: { level: 1 / 255 / 0.261, file: { size: 224, crop_size: 224 } },
   DeiT: { level: 1 / 255 / 0.5, file: { resample: 1 } },
   MobileNetV2: { level: 1 / 255 / 0.5, file: { size: { shortest_edge: 100 }, do_center_crop: false } },
+  MobileViT: { level: 1 / 255, file: { size: 72, crop_size: 64, resample: 2 } },
+  EfficientNet: {
+    level: 1 / 127.5 / 0.47 ** 2,
+    file: { size: 60, resample: 0, rescale_factor: 1 / 127.5, rescale_offset: true, image_std: [0.48, 0.47, 0.49] },
+  },
+  Levit: { level: 1 / 255 / 0.224, file: { size: 56, crop_size: 56 } },
+  PoolFormer: { level: 1 / 255 / 0.224, file: { size: 64, crop_size: 64 } },
+  Siglip: { level: 1 / 255 / 0.5, file: { size: 64 } },
+  ...Object.fromEntries(
+    ['Beit', 'Bit', 'Blip', 'ChineseCLIP', 'MobileNetV1', 'Pvt', 'Segformer'].map((name) => [
+      name,
+      { level: 1 / 255 / 0.224, file: { size: 112, crop_size: 96 } },
+    ]),
+  ),
 };
 
 test("images become the pixel values of transformers' processors", async ({ annotate }) => {

@@ -4,9 +4,10 @@ import { createHash } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type RequestListener, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { onTestFinished } from 'vitest';
+import { expect, onTestFinished } from 'vitest';
 import { launch, NEREID } from './process.js';
-import type { Files } from './repository.js';
+import { type Files, folder, serve } from './repository.js';
+import { tokenizerJson } from './text.js';
 
 export const COMMIT = 'c0ffee'.padEnd(40, '0');
 
@@ -66,4 +67,31 @@ export async function mockHub(models: Record<string, HubModel>, { token, interce
       env: { HF_ENDPOINT: endpoint, HF_TOKEN: '', no_proxy: '127.0.0.1', ...env },
     });
   return { endpoint, pull };
+}
+
+/** Pulls the first of `models` into a new repository, and serves that. */
+export async function pulled(models: Record<string, HubModel>, ...args: string[]) {
+  const [{ pull }, repository] = [await mockHub(models), folder()];
+  const { code, output } = await pull(repository, [Object.keys(models)[0], ...args]).ended;
+  expect(code, output).toBe(0);
+  const served = await serve(repository);
+  const generate = async (name: string, body: object) => (await served.call(`/v2/models/${name}/generate`, body)).body;
+  return { ...served, output, generate };
+}
+
+/** The files of a text model on the hub. `config` goes in its config.json. */
+export function textModel(model: Uint8Array, config: object, more: Files = {}): Files {
+  return {
+    'onnx/model.onnx': model,
+    'tokenizer.json': tokenizerJson(),
+    'config.json': JSON.stringify({ pad_token_id: 3, ...config }),
+    ...more,
+  };
+}
+
+/** The modules.json of sentence-transformers. */
+export function modules(...kinds: string[]): string {
+  return JSON.stringify(
+    kinds.map((kind, index) => ({ type: `sentence_transformers.models.${kind}`, path: `${index}_${kind}` })),
+  );
 }

@@ -60,6 +60,7 @@ export async function pull(args: readonly string[]): Promise<number> {
       warn: (message) => console.error(`warning: ${message}`),
     });
     console.info(`pulled ${model} at ${commit.slice(0, 7)} into ${repository}, as '${name}'`);
+    if (entry.original) console.info(`the settings that it lacks are those of its original, ${entry.original}`);
     console.info(`serve it:  nereid --model-repository=${repository}\ncall it:   ${exampleCall(name, entry)}`);
     return 0;
   } catch (error) {
@@ -70,9 +71,10 @@ export async function pull(args: readonly string[]): Promise<number> {
   }
 }
 
-function exampleCall(name: string, { task, source }: Entry): string {
+function exampleCall(name: string, { ingredients }: Entry): string {
   const url = `localhost:8000/v2/models/${name}`;
-  if (!source) return `curl ${url}`;
+  if (!ingredients) return `curl ${url}`;
+  const { task, source } = ingredients;
   if (task === 'embedding') return `curl localhost:8000/v1/embeddings -d '{"model": "${name}", "input": "Hello"}'`;
   if (source.kind === 'text') return `curl ${url}/generate -d '{"text": "Ada Lovelace loved London."}'`;
   return `echo "{\\"image\\": \\"$(base64 < photo.jpg | tr -d '\\n')\\"}" | curl ${url}/generate -d @-`;

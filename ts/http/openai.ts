@@ -2,9 +2,10 @@
 
 import { codeOf, invalid, messageOf, NereidError } from '../errors.js';
 import { onAbort } from '../inference/abort.js';
-import { integer, oneOf, type Rule, STRING, show } from '../rules.js';
+import { BOOLEAN, given, integer, oneOf, type Rule, STRING, show } from '../rules.js';
 import { LocalInference } from '../server/local.js';
 import type { Service } from '../server/service.js';
+import { nearest } from '../suggest.js';
 import type { InferResponse, ModelMetadata } from '../types.js';
 import type { Call } from './routes.js';
 
@@ -15,6 +16,9 @@ const MAX_PART_SIZE = 64;
 const PARTS_AT_ONCE = 4;
 
 export const ENCODINGS = ['float', 'base64'];
+
+/** The members that decide what a vector is, so that a misspelt one must not be ignored. */
+const SIGNIFICANT_MEMBERS = ['dimensions', 'encoding_format', 'prompt_name', 'truncate'];
 
 /** A mistake in one member of the request, which OpenAI's errors name. */
 class BadParameter extends NereidError {
@@ -42,6 +46,11 @@ export async function createEmbeddings({ service, body, signal, traceparent }: C
   const texts = readTexts(body.input);
   const isBase64 = readMember(body, 'encoding_format', oneOf(...ENCODINGS)) === 'base64';
   const dimensions = readMember<number>(body, 'dimensions', integer(1));
+  const parameters = given({
+    truncate: readMember<boolean>(body, 'truncate', BOOLEAN),
+    prompt_name: readMember<string>(body, 'prompt_name', STRING),
+  });
+  checkSpelling(body);
   const embedder = await findEmbedder(service, model);
   const { name, version, input, hasRows, outputs } = embedder;
 
@@ -56,11 +65,13 @@ export async function createEmbeddings({ service, body, signal, traceparent }: C
     for (const part of parts) {
       const tensor = { data: part.map(({ text }) => text), shape: hasRows ? [part.length, 1] : [part.length] };
       const response = await local
-        .infer(name, { inputs: { [input]: tensor }, outputs, version }, options)
+        .infer(name, { inputs: { [input]: tensor }, outputs, version, parameters }, options)
         .catch((error) => Promise.reject(inCallersTerms(error, part)));
       const vectors = splitVectors(response, embedder, part.length, dimensions);
+      const truncated = String(response.parameters?.truncated_rows ?? '').split(',');
       part.forEach(({ index }, row) => {
-        items[index] = `{"object":"embedding","index":${index},"embedding":${encode(vectors(row), isBase64)}}`;
+        const mark = truncated.includes(String(row)) ? ',"truncated":true' : '';
+        items[index] = `{"object":"embedding","index":${index}${mark},"embedding":${encode(vectors(row), isBase64)}}`;
       });
       for (const count of response.outputs[outputs[1] ?? '']?.data ?? []) tokens += Number(count);
     }
@@ -98,6 +109,16 @@ function readMember<T>(body: Call['body'], key: string, [wanted, accepts]: Rule)
   const value = body[key] ?? undefined;
   if (value === undefined || accepts(value)) return value as T | undefined;
   throw new BadParameter(key, `'${key}' takes ${wanted}, got ${show(value)}`);
+}
+
+function checkSpelling(body: Call['body']): void {
+  for (const [key, value] of Object.entries(body)) {
+    if (value === null || SIGNIFICANT_MEMBERS.includes(key)) continue;
+    // Other servers have `prompt`, `truncation_direction` and `truncate_prompt_tokens`.
+    const relative = SIGNIFICANT_MEMBERS.find((name) => key.startsWith(name.slice(0, 6)));
+    const meant = relative ?? nearest(key.slice(0, 64), SIGNIFICANT_MEMBERS);
+    if (meant) throw new BadParameter(key, `${show(key)} is not a member of this request; did you mean '${meant}'?`);
+  }
 }
 
 function readTexts(input: unknown): string[] {
@@ -151,6 +172,8 @@ function divide(texts: string[], size: number): { text: string; index: number }[
 
 /** A step names a row of its part, which the caller never saw. */
 function inCallersTerms(error: NereidError, part: { index: number }[]): Error {
+  if (error.code === 'INVALID_ARG' && error.message.includes("'prompt_name'"))
+    return new BadParameter('prompt_name', error.message);
   const message = error.message.replace(/\brow (\d+)/, (_, row) => `input[${part[Number(row)]?.index}]`);
   return error.code === 'INVALID_ARG' && message !== error.message ? new BadParameter('input', message) : error;
 }

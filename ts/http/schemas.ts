@@ -54,16 +54,24 @@ export const SCHEMAS = {
   }),
   EmbeddingRequest: object(
     { model: string, input: { oneOf: [string, array(string)] } },
-    { encoding_format: { enum: ENCODINGS }, dimensions: about(count, "Must be the model's own.") },
+    {
+      encoding_format: { enum: ENCODINGS },
+      dimensions: about(count, "Must be the model's own."),
+      truncate: about(boolean, 'With false, a text that is too long is refused.'),
+      prompt_name: string,
+    },
   ),
   Embeddings: object({
     object: { const: 'list' },
     data: array(
-      object({
-        object: { const: 'embedding' },
-        index: count,
-        embedding: { oneOf: [array({ type: 'number' }), string] },
-      }),
+      object(
+        {
+          object: { const: 'embedding' },
+          index: count,
+          embedding: { oneOf: [array({ type: 'number' }), string] },
+        },
+        { truncated: boolean },
+      ),
     ),
     model: string,
     usage: object({ prompt_tokens: count, total_tokens: count }),

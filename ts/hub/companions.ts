@@ -1,4 +1,4 @@
-/** The files that describe an ONNX model: beside it, at the top of its repository, or in the original's. */
+/** The files that describe an ONNX model: beside it, elsewhere in its repository, or in the original's. */
 
 import { posix } from 'node:path';
 import { codeOf, invalid } from '../errors.js';
@@ -18,6 +18,8 @@ export class Companions {
   readonly #hub: Hub;
   readonly #snapshot: Snapshot;
   readonly #folder: string;
+  /** Where else to look in either repository, in order. */
+  readonly #folders = ['.'];
   #original: Promise<Snapshot | undefined> | undefined;
 
   constructor(hub: Hub, snapshot: Snapshot, onnx: RemoteFile) {
@@ -27,28 +29,36 @@ export class Companions {
     this.sources.set(snapshot.id, snapshot.commit);
   }
 
-  async find(name: string): Promise<Found | undefined> {
-    const { files } = this.#snapshot;
-    const own = files.get(posix.join(this.#folder, name)) ?? files.get(name);
-    if (own) return { snapshot: this.#snapshot, file: own };
-    this.#original ??= this.#openOriginal();
-    const snapshot = await this.#original;
-    const file = snapshot?.files.get(name);
-    if (!snapshot || !file) return undefined;
-    this.sources.set(snapshot.id, snapshot.commit);
-    return { snapshot, file };
+  /** Has later searches look in `folder` before the top of a repository. */
+  prefer(folder: string): void {
+    this.#folders.unshift(folder);
   }
 
-  async readJson(name: string): Promise<unknown> {
-    const found = await this.find(name);
+  /** The first of `names` that the model's own repository has, or else that its original has. */
+  async find(...names: string[]): Promise<Found | undefined> {
+    const search = (snapshot: Snapshot, folders: string[]) => {
+      const paths = folders.flatMap((folder) => names.map((name) => posix.join(folder, name)));
+      const [file] = paths.flatMap((path) => snapshot.files.get(path) ?? []);
+      if (file) this.sources.set(snapshot.id, snapshot.commit);
+      return file && { snapshot, file };
+    };
+    const own = search(this.#snapshot, [this.#folder, ...this.#folders]);
+    if (own) return own;
+    this.#original ??= this.#openOriginal();
+    const original = await this.#original;
+    return original && search(original, this.#folders);
+  }
+
+  async readJson(...names: string[]): Promise<unknown> {
+    const found = await this.find(...names);
     return found?.snapshot.readJson(found.file);
   }
 
   /** Empty if there is no such file. */
-  async readObject(name: string): Promise<Record<string, unknown>> {
-    const value = (await this.readJson(name)) ?? {};
+  async readObject(...names: string[]): Promise<Record<string, unknown>> {
+    const value = (await this.readJson(...names)) ?? {};
     if (isRecord(value)) return value;
-    throw invalid(`${name} of ${this.#snapshot.id} is not a JSON object`);
+    throw invalid(`${names[0]} of ${this.#snapshot.id} is not a JSON object`);
   }
 
   async #openOriginal(): Promise<Snapshot | undefined> {

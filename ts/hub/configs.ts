@@ -18,12 +18,15 @@ export interface Member {
   /** The model is named `ENTRY-ROLE`. */
   role: string;
   backend: string;
+  /** Set if its inputs and outputs differ in their rows, so that it has no batch axis in common. */
+  isUnbatched?: boolean;
   inputs: Tensor[];
   outputs: Tensor[];
   parameters: Record<string, string | number | boolean | undefined>;
 }
 
 export interface Pipeline {
+  /** Above 1 only if the rows of a request can be padded to one length. Otherwise they run one by one. */
   maxBatchSize: number;
   members: Member[];
   /** Of the ensemble. */
@@ -35,12 +38,12 @@ export function memberName(entry: string, { role }: Pick<Member, 'role'>): strin
   return `${entry}-${role}`;
 }
 
-export function memberConfig({ backend, inputs, outputs, parameters }: Member, maxBatchSize: number): string {
-  const set = Object.entries(parameters).filter(([, value]) => value !== undefined);
+export function memberConfig(member: Member, maxBatchSize: number): string {
+  const { backend, inputs, outputs, parameters, isUnbatched } = member;
   return lines(
     `backend: ${quote(backend)}`,
-    ...signature(maxBatchSize, inputs, outputs),
-    ...set.map(([key, value]) => `parameters { key: ${quote(key)} value { string_value: ${quote(String(value))} } }`),
+    ...signature(isUnbatched ? 0 : maxBatchSize, inputs, outputs),
+    ...parameterLines(parameters),
   );
 }
 
@@ -60,6 +63,7 @@ export function ensembleConfig(entry: string, { maxBatchSize, members, inputs, o
   return lines(
     'platform: "ensemble"',
     ...signature(maxBatchSize, inputs.map(outer), outputs.map(outer)),
+    ...parameterLines({ 'nereid.split': maxBatchSize === 1 || undefined }),
     'ensemble_scheduling {',
     ...members.flatMap(step),
     '}',
@@ -71,10 +75,18 @@ function signature(maxBatchSize: number, inputs: Tensor[], outputs: Tensor[]): s
     (side: string) =>
     ({ name, datatype, dims, optional, labels }: Tensor) => {
       const more = `${optional ? ' optional: true' : ''}${labels ? ` label_filename: ${quote(labels)}` : ''}`;
-      const shape = dims.join(', ') || 1;
-      return `${side} { name: ${quote(name)} data_type: ${configType(datatype)} dims: [ ${shape} ]${more} }`;
+      const shape = [...(maxBatchSize === 0 ? [-1] : []), dims.join(', ') || 1].join(', ');
+      // A step's text or count is one value for each row, which only a batch axis implies.
+      const reshape = maxBatchSize === 0 && dims.join() === '1' ? ' reshape { shape: [ -1 ] }' : '';
+      return `${side} { name: ${quote(name)} data_type: ${configType(datatype)} dims: [ ${shape} ]${reshape}${more} }`;
     };
   return [`max_batch_size: ${maxBatchSize}`, ...inputs.map(line('input')), ...outputs.map(line('output'))];
+}
+
+function parameterLines(parameters: Member['parameters']): string[] {
+  return Object.entries(parameters)
+    .filter(([, value]) => value !== undefined)
+    .map(([key, value]) => `parameters { key: ${quote(key)} value { string_value: ${quote(String(value))} } }`);
 }
 
 function lines(...texts: string[]): string {

@@ -1,9 +1,6 @@
-/** What a model's configs, as transformers and sentence-transformers write them, say about its pipeline. */
+/** What a model's configs, as transformers writes them, say about its pipeline. */
 
-import { posix } from 'node:path';
-import { NereidError } from '../errors.js';
 import { isRecord } from '../rules.js';
-import type { Companions } from './companions.js';
 
 export const TASKS = ['embedding', 'classification', 'entities', 'raw'] as const;
 
@@ -44,74 +41,54 @@ export function findActivation(config: Json, labels: number): string {
 export interface TextFacts {
   maxLength: number | undefined;
   padId: number;
-  cutsLeft: boolean;
-  lowercase: boolean;
+  /** Undefined leaves it to tokenizer.json. */
+  truncationSide: 'left' | 'right' | undefined;
+  /** Whether the model was trained with padding on the left, or reads its last position whatever that holds. */
+  padsLeft: boolean;
 }
 
 /** These number their positions from just after the padding's id, which leaves fewer for tokens. */
-const SKIP_POSITIONS = ['roberta', 'xlm-roberta', 'camembert', 'mpnet'];
+const SKIP_POSITIONS = [
+  ...['camembert', 'data2vec-text', 'esm', 'ibert', 'longformer', 'luke', 'mpnet'],
+  ...['roberta', 'roberta-prelayernorm', 'xlm-roberta', 'xlm-roberta-xl', 'xmod'],
+];
 
-export async function readTextFacts(companions: Companions, config: Json, task: Task): Promise<TextFacts> {
-  const tokenizer = await companions.readObject('tokenizer_config.json');
-  const sentences = task === 'embedding' ? await companions.readObject('sentence_bert_config.json') : {};
+/** These tokenizers pad on the left unless their config says otherwise. */
+const LEFT_TOKENIZERS = /^(XLNet|Llama|CodeLlama|Gemma|Cohere)Tokenizer/;
+
+/** `tokenizer` is tokenizer_config.json, and `file` is tokenizer.json. */
+export function findTextFacts(config: Json, tokenizer: Json, file: Json): TextFacts {
   const padId = positive(config.pad_token_id) ?? 0;
-  const positions = positive(config.max_position_embeddings);
+  const positions = positive(config.max_position_embeddings ?? config.n_positions);
   const skipped = SKIP_POSITIONS.includes(String(config.model_type)) ? padId + 1 : 0;
-  const limits = [
-    positive(sentences.max_seq_length) ?? positive(tokenizer.model_max_length),
-    positions && positions - skipped,
-  ];
+  const limits = [positive(tokenizer.model_max_length ?? tokenizer.max_len), positions && positions - skipped];
   const known = limits.filter((limit) => limit !== undefined);
+  const side = tokenizer.padding_side ?? (isRecord(file.padding) ? file.padding.direction : undefined);
+  const isLeft = side ? /^left$/i.test(String(side)) : LEFT_TOKENIZERS.test(String(tokenizer.tokenizer_class));
+  const readsLast = (config.summary_type ?? (config.model_type === 'xlnet' && 'last')) === 'last';
   return {
     maxLength: known.length > 0 ? Math.min(...known) : undefined,
     padId,
-    cutsLeft: tokenizer.truncation_side === 'left',
-    lowercase: sentences.do_lower_case === true,
+    truncationSide: (['left', 'right'] as const).find((name) => name === tokenizer.truncation_side),
+    padsLeft: isLeft || readsLast,
   };
 }
 
-export interface PoolingFacts {
-  mode: string;
-  normalize: boolean;
-}
+/** The keys of tokenizer_config.json that BERT's tokenizers put before their file's normalizer, and its names for them. */
+const NORMALIZER_KEYS = {
+  do_lower_case: 'lowercase',
+  strip_accents: 'strip_accents',
+  tokenize_chinese_chars: 'handle_chinese_chars',
+};
 
-/** Each of sentence-transformers' modes, its key in older files, and the pooling step's name for it. */
-const POOLING_MODES = [
-  ['mean', 'pooling_mode_mean_tokens', 'mean'],
-  ['cls', 'pooling_mode_cls_token', 'cls'],
-  ['lasttoken', 'pooling_mode_lasttoken', 'last'],
-  ['max', 'pooling_mode_max_tokens', 'max'],
-];
-
-/** Undefined if the model does not say. It refuses what the step cannot do, since the embeddings would be wrong. */
-export async function readPooling(companions: Companions): Promise<PoolingFacts | undefined> {
-  const listed = await companions.readJson('modules.json');
-  if (!Array.isArray(listed)) return undefined;
-  const modules = listed.filter(isRecord).map(({ type, path }) => ({ kind: String(type).replace(/.*\./, ''), path }));
-  const refuse = (what: string) =>
-    new NereidError(
-      'UNSUPPORTED',
-      `the model's embeddings need ${what}, which the pooling step lacks; ` +
-        'pull an ONNX file with a sentence_embedding output, or pass --task=raw and pool them yourself',
-    );
-  const other = modules.find(({ kind }) => !['Transformer', 'Pooling', 'Normalize'].includes(kind));
-  if (other) throw refuse(`a ${other.kind} module`);
-  const folder = modules.find(({ kind }) => kind === 'Pooling')?.path;
-  const pooling = typeof folder === 'string' && (await companions.readJson(posix.join(folder, 'config.json')));
-  if (!isRecord(pooling)) return undefined;
-
-  const older = Object.keys(pooling).filter((key) => key.startsWith('pooling_mode_') && pooling[key] === true);
-  const asked = [pooling.pooling_mode ?? older].flat().join(' with ') || 'mean';
-  const mode = POOLING_MODES.find((names) => names.includes(asked))?.at(-1);
-  if (!mode) throw refuse(`pooling by ${asked}`);
-  return { mode, normalize: modules.some(({ kind }) => kind === 'Normalize') };
-}
-
-/** What sentence-transformers puts before every text, if anything. */
-export async function readDefaultPrompt(companions: Companions): Promise<string | undefined> {
-  const { prompts, default_prompt_name } = await companions.readObject('config_sentence_transformers.json');
-  const prompt = isRecord(prompts) && prompts[String(default_prompt_name)];
-  return typeof prompt === 'string' && prompt ? prompt : undefined;
+/** Gives tokenizer.json as transformers loads it, or undefined if that is as it was written. */
+export function correctNormalizer(file: Json, tokenizer: Json): Json | undefined {
+  const { normalizer } = file;
+  if (!isRecord(normalizer) || normalizer.type !== 'BertNormalizer') return undefined;
+  const changes = Object.entries(NORMALIZER_KEYS)
+    .filter(([key, name]) => typeof tokenizer[key] === 'boolean' && tokenizer[key] !== normalizer[name])
+    .map(([key, name]) => [name, tokenizer[key]]);
+  return changes.length > 0 ? { ...file, normalizer: { ...normalizer, ...Object.fromEntries(changes) } } : undefined;
 }
 
 /** Transformers writes 1e30 for "no limit". */

@@ -1,12 +1,11 @@
 /** The ONNX file of a repository on the hub: which one, and fetching it with its external weights. */
 
 import { join, posix } from 'node:path';
-import type { Signature } from '../config/signature.js';
 import { invalid, NereidError } from '../errors.js';
 import { staysWithin } from '../files.js';
 import { findProblem, wrongKind } from '../models/formats.js';
 import { inspectFile } from '../models/model-file.js';
-import type { OnnxContents } from '../native/addon.js';
+import type { OnnxContents, Signature } from '../native/addon.js';
 import { resolveOptions } from '../options.js';
 import { withEngine } from '../server/create.js';
 import type { RemoteFile } from './download.js';

@@ -1,17 +1,28 @@
 /** Decides which steps go around an ONNX model, and how they are joined. It reads and writes nothing. */
 
-import type { DeclaredTensor, Signature } from '../config/signature.js';
+import type { DeclaredTensor } from '../config/signature.js';
 import { invalid } from '../errors.js';
 import { LABELS_FILE } from '../models/backends/steps/labels.js';
-import type { Recipe } from '../models/backends/steps/preprocessor.js';
+import type { Recipe } from '../models/backends/steps/processors.js';
+import type { Signature } from '../native/addon.js';
 import type { Member, Pipeline, Tensor } from './configs.js';
-import { findActivation, findLabels, type PoolingFacts, positive, type Task, type TextFacts } from './facts.js';
+import { findActivation, findLabels, positive, type Task, type TextFacts } from './facts.js';
+import type { PoolingFacts, SentenceFacts } from './sentence-transformers.js';
 
 const MAX_BATCH_SIZE = 32;
 
 const TOKEN_INPUTS = ['input_ids', 'attention_mask', 'token_type_ids', 'position_ids'];
 
-export type Source = { kind: 'text'; facts: TextFacts } | { kind: 'image'; recipe: Recipe };
+export interface TextSource {
+  kind: 'text';
+  facts: TextFacts;
+  /** Set for a model that sentence-transformers runs. */
+  sentences: SentenceFacts | undefined;
+  /** Set once a trial has shown that padding changes the model's answers. */
+  failedPaddingTrial?: boolean;
+}
+
+export type Source = TextSource | { kind: 'image'; recipe: Recipe };
 
 export interface Ingredients {
   signature: Signature;
@@ -20,7 +31,9 @@ export interface Ingredients {
   /** The model's config.json. */
   config: Record<string, unknown>;
   /** Undefined if the ONNX model pools by itself, or is not for embeddings. */
-  pooling: PoolingFacts | undefined;
+  pooling?: PoolingFacts | undefined;
+  /** A classifier's activation for its number of labels, where that is not transformers'. */
+  activation?: ((labels: number) => string) | undefined;
 }
 
 /** What follows the ONNX model. */
@@ -53,7 +66,8 @@ export function planPipeline(ingredients: Ingredients): Pipeline & Pick<Ending, 
   const fed = declared.map(toTensor);
   const { taken, member, outputs, labels } = ENDINGS[task](ingredients);
   const wanted = [...fed, ...(member?.inputs ?? []), ...outputs];
-  const first = source.kind === 'text' ? tokenizer(source.facts, task, wanted) : image(source.recipe, fed);
+  const isPaddable = source.kind === 'text' && mayPad(signature, source) && !mixesRows(signature, taken);
+  const first = source.kind === 'text' ? tokenizer(source, task, wanted, isPaddable) : image(source.recipe, fed);
   const model: Member = {
     role: 'onnx',
     backend: 'onnxruntime',
@@ -61,13 +75,13 @@ export function planPipeline(ingredients: Ingredients): Pipeline & Pick<Ending, 
     outputs: taken,
     parameters: {
       'nereid.fixed_batch': declared.some(({ dims }) => dims?.[0] !== -1) || undefined,
-      ...(source.kind === 'text' && padding(ingredients, source.facts, taken)),
+      // A long text has more windows than a batch has rows.
+      'nereid.split': first.isUnbatched || undefined,
+      ...(isPaddable && padding(ingredients, source.facts, taken)),
     },
   };
-  // With no mask, the padding that makes texts equally long would change their answers.
-  const takesOneText = source.kind === 'text' && !hasMask(signature);
   return {
-    maxBatchSize: takesOneText ? 1 : MAX_BATCH_SIZE,
+    maxBatchSize: source.kind === 'text' && !isPaddable ? 1 : MAX_BATCH_SIZE,
     members: member ? [first, model, member] : [first, model],
     inputs: first.inputs,
     outputs,
@@ -75,22 +89,40 @@ export function planPipeline(ingredients: Ingredients): Pipeline & Pick<Ending, 
   };
 }
 
-function tokenizer(facts: TextFacts, task: Task, wanted: Tensor[]): Member {
-  const names = [...TOKEN_INPUTS, 'offsets', 'word_ids', 'token_count'];
+/** Whether padding on the right, which is all that the tokenizer and the scheduler do, leaves the answers alone. */
+function mayPad(signature: Signature, { facts, failedPaddingTrial }: TextSource): boolean {
+  return hasMask(signature) && !facts.padsLeft && !failedPaddingTrial;
+}
+
+function mixesRows({ outputs }: Signature, taken: Tensor[]): boolean {
+  return outputs.some((output) => output.mixesRows && taken.some(({ name }) => name === output.name));
+}
+
+function tokenizer({ facts, sentences }: TextSource, task: Task, wanted: Tensor[], isPaddable: boolean): Member {
+  const names = [...TOKEN_INPUTS, 'offsets', 'word_ids', 'token_count', 'text_index'];
   const outputs = names.flatMap((name) => wanted.find((tensor) => tensor.name === name) ?? []);
   const fixedLength = positive(outputs[0]?.dims[0]);
+  if (fixedLength && facts.padsLeft) {
+    const problem = `the model takes exactly ${fixedLength} tokens, padded on the left, which the tokenizer step cannot do`;
+    throw invalid(`${problem}; pull an ONNX file whose length is free`);
+  }
+  const hasWindows = outputs.some(({ name }) => name === 'text_index');
+  const hasPrompts = Object.keys(sentences?.prompts ?? {}).length > 0;
   const takesPairs = task === 'classification' || task === 'raw';
   return {
     role: 'tokenizer',
     backend: 'tokenizer',
+    isUnbatched: hasWindows,
     inputs: takesPairs ? [strings('text'), { ...strings('text_pair'), optional: true }] : [strings('text')],
     outputs,
     parameters: {
       max_length: fixedLength ?? facts.maxLength,
-      padding: fixedLength && 'max_length',
-      truncation: facts.cutsLeft ? 'left' : 'right',
+      padding: fixedLength ? 'max_length' : isPaddable ? undefined : 'none',
+      truncation: hasWindows ? 'windows' : facts.truncationSide,
       pad_id: facts.padId,
-      lowercase: facts.lowercase || undefined,
+      lowercase: sentences?.lowercase || undefined,
+      prompts: hasPrompts ? JSON.stringify(sentences?.prompts) : undefined,
+      default_prompt_name: sentences?.defaultPromptName,
     },
   };
 }
@@ -111,7 +143,7 @@ function image({ crop, size }: Recipe, [input]: Tensor[]): Member {
 /** Lets texts of mixed length share a batch, if it is known which axis of each output to cut back. */
 function padding({ signature, task }: Ingredients, { padId }: TextFacts, outputs: Tensor[]): Member['parameters'] {
   const inputs = required(signature);
-  if (!hasMask(signature) || inputs.some(({ dims }) => dims?.[1] !== -1)) return {};
+  if (inputs.some(({ dims }) => dims?.[1] !== -1)) return {};
   const lengthName = inputs.find(({ name }) => name === 'input_ids')?.axisNames?.[1];
   const variable = outputs.filter(({ dims }) => dims.includes(-1));
   const followsTokens = ({ name, dims }: Tensor) => {
@@ -126,22 +158,25 @@ function padding({ signature, task }: Ingredients, { padId }: TextFacts, outputs
 }
 
 const ENDINGS: Record<Task, (ingredients: Ingredients) => Ending> = {
-  embedding({ signature, config, pooling }) {
+  embedding({ signature, config, pooling, source }) {
     const count = integers('token_count', [1]);
     const pooled = pooledOutput(signature);
-    if (pooled) {
+    if (pooled && !pooling) {
       const embedding = { ...toTensor(pooled), as: 'embedding' };
       return { taken: [embedding], outputs: [embedding, count] };
     }
     const states = withWidth(choose(signature, 'last_hidden_state', 3), positive(config.hidden_size));
     const mask = required(signature).find(({ name }) => name === 'attention_mask');
-    const embedding = { name: 'embedding', datatype: 'FP32', dims: states.dims.slice(1) };
+    const truncateDim = source.kind === 'text' ? source.sentences?.truncateDim : undefined;
+    const dims = states.dims.slice(1).map((width) => Math.min(width, truncateDim ?? width));
+    const embedding = { name: 'embedding', datatype: 'FP32', dims };
+    const parameters = { ...pooling, truncate_dim: truncateDim };
     const inputs = [{ ...states, name: 'last_hidden_state' }, mask ? toTensor(mask) : integers('attention_mask', [-1])];
-    const member = { role: 'pooling', backend: 'pooling', inputs, outputs: [embedding], parameters: { ...pooling } };
+    const member = { role: 'pooling', backend: 'pooling', inputs, outputs: [embedding], parameters };
     return { taken: [states], member, outputs: [embedding, count] };
   },
 
-  classification({ signature, config }) {
+  classification({ signature, config, activation }) {
     const { logits, labels } = labelled(choose(signature, 'logits', 2), config);
     const outputs = [
       strings('label'),
@@ -150,18 +185,22 @@ const ENDINGS: Record<Task, (ingredients: Ingredients) => Ending> = {
     ];
     const [inputs, parameters] = [
       [{ ...logits, name: 'logits' }],
-      { activation: findActivation(config, labels.length) },
+      { activation: activation?.(labels.length) ?? findActivation(config, labels.length) },
     ];
     const member = { role: 'classifier', backend: 'classifier', inputs, outputs, parameters };
     return { taken: [logits], member, outputs, labels };
   },
 
-  entities({ signature, config }) {
+  entities({ signature, config, source }) {
     const { logits, labels } = labelled(choose(signature, 'logits', 3), config);
     const length = logits.dims[0] ?? -1;
     const tokens = [integers('offsets', [length, 2]), integers('word_ids', [length])];
+    // A model with no known limit takes the whole of any text.
+    const hasWindows = length > 0 || (source.kind === 'text' && source.facts.maxLength !== undefined);
+    if (hasWindows) tokens.push(integers('text_index', [1]));
     const [inputs, outputs] = [[strings('text'), { ...logits, name: 'logits' }, ...tokens], [strings('entities')]];
-    const member = { role: 'entities', backend: 'entities', inputs, outputs, parameters: { aggregation: 'simple' } };
+    const parameters = { aggregation: 'simple' };
+    const member = { role: 'entities', backend: 'entities', isUnbatched: hasWindows, inputs, outputs, parameters };
     return { taken: [logits], member, outputs, labels };
   },
 

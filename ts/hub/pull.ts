@@ -6,9 +6,11 @@ import { invalid, LoadError, messageOf, NereidError } from '../errors.js';
 import { kindOf } from '../files.js';
 import { present, withStaging } from '../repository/staging.js';
 import { createServer } from '../server/create.js';
-import { type Entry, type EntryRequest, writeEntry } from './entry.js';
+import { type Entry, type EntryRequest, writeEntry, writePipeline } from './entry.js';
 import { Hub, type HubOptions } from './hub.js';
 import { chooseOnnx } from './onnx.js';
+import { paddingChangesAnswers } from './padding-trial.js';
+import { planPipeline } from './pipeline.js';
 import { readMembers } from './record.js';
 import { isModelId, Snapshot } from './snapshot.js';
 
@@ -72,23 +74,33 @@ async function findReplaced({ repository, force }: PullOptions, names: string[])
   throw new NereidError('ALREADY_EXISTS', `${paths} is already there; pass --force to replace it, or another --name`);
 }
 
-/** Loads the models and runs a request, so that what is published is known to serve. */
-async function rehearse({ model, warn }: PullOptions, folder: string, name: string, { source }: Entry): Promise<void> {
+/** Loads the models and runs a request, so that what is published is known to serve. Padding that fails its trial is taken out. */
+async function rehearse(options: PullOptions, folder: string, name: string, entry: Entry): Promise<void> {
+  const { model, warn } = options;
+  const { ingredients } = entry;
+  const source = ingredients?.source;
   const tidy = (text: string) => text.replaceAll(`${folder}/`, '');
   const server = await createServer({ modelRepository: folder }).catch((error) => {
     const errors = error instanceof LoadError && error.diagnostics.filter(({ severity }) => severity === 'error');
     const causes = errors ? errors.map(renderDiagnostic).join('\n') : messageOf(error);
     throw invalid(`${model} does not load, so nothing was written\n${tidy(causes)}`);
   });
+  let isSensitive = false;
   try {
-    for (const diagnostic of server.models.flatMap(({ diagnostics }) => diagnostics))
-      if (diagnostic.severity === 'warning') warn(tidy(renderDiagnostic(diagnostic).replace(/^warning: /, '')));
     // One pixel is no test of a model that takes images at their own size.
-    if (!source || (source.kind === 'image' && !source.recipe.size && !source.recipe.shortestEdge)) return;
-    await server.infer(name, { inputs: { [source.kind]: { data: [SAMPLES[source.kind]], shape: [1, 1] } } });
+    if (source && (source.kind === 'text' || source.recipe.size || source.recipe.shortestEdge))
+      await server.infer(name, { inputs: { [source.kind]: { data: [SAMPLES[source.kind]], shape: [1, 1] } } });
+    if (ingredients && source?.kind === 'text' && planPipeline(ingredients).maxBatchSize > 1)
+      isSensitive = await paddingChangesAnswers(server, name);
+    for (const diagnostic of isSensitive ? [] : server.models.flatMap(({ diagnostics }) => diagnostics))
+      if (diagnostic.severity === 'warning') warn(tidy(renderDiagnostic(diagnostic).replace(/^warning: /, '')));
   } catch (error) {
     throw invalid(`${model} loads but does not run, so nothing was written: ${messageOf(error)}`);
   } finally {
     await server.close();
   }
+  if (!isSensitive || !ingredients || source?.kind !== 'text') return;
+  const unpadded = { ...ingredients, source: { ...source, failedPaddingTrial: true } };
+  await writePipeline(folder, name, unpadded);
+  await rehearse(options, folder, name, { ...entry, ingredients: unpadded });
 }

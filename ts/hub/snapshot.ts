@@ -13,6 +13,8 @@ import type { Hub } from './hub.js';
 /** Called as a file arrives, first with no bytes and last with `isDone`. */
 export type Progress = (file: RemoteFile, received: number, isDone: boolean) => void;
 
+const TRAINED_WEIGHTS = /(\.(safetensors|h5|msgpack|ckpt|pth?)|(^|\/)(pytorch|adapter)_model[^/]*\.bin)$/;
+
 export function isModelId(id: string): boolean {
   return /^\w[\w.-]*\/\w[\w.-]*$/.test(id);
 }
@@ -22,10 +24,9 @@ export class Snapshot {
   readonly commit: string;
   /** The hub's name for what the model does. */
   readonly task: string | undefined;
-  /** The model that this is a conversion of. One that it was trained from has other weights, and does not count. */
-  readonly original: string | undefined;
   readonly files = new Map<string, RemoteFile>();
   readonly #hub: Hub;
+  readonly #base: string | undefined;
 
   private constructor(hub: Hub, id: string, commit: string, info: Record<string, unknown>) {
     this.#hub = hub;
@@ -34,7 +35,7 @@ export class Snapshot {
     this.task = typeof info.pipeline_tag === 'string' ? info.pipeline_tag : undefined;
     const [base, ...more] = [isRecord(info.cardData) ? info.cardData.base_model : []].flat();
     const isTrained = [info.tags].flat().some((tag) => /^base_model:(finetune|adapter|merge):/.test(String(tag)));
-    this.original = typeof base === 'string' && isModelId(base) && more.length === 0 && !isTrained ? base : undefined;
+    this.#base = typeof base === 'string' && isModelId(base) && more.length === 0 && !isTrained ? base : undefined;
   }
 
   static async open(hub: Hub, id: string, revision = 'main'): Promise<Snapshot> {
@@ -49,6 +50,14 @@ export class Snapshot {
       page = next;
     }
     return snapshot;
+  }
+
+  /**
+   * The model that this is a conversion of. One that it was trained from does not count. The hub tags a fine-tune as
+   * `quantized` once it has an ONNX file, so weights in a training framework's format are what tell the two apart.
+   */
+  get original(): string | undefined {
+    return [...this.files.keys()].some((path) => TRAINED_WEIGHTS.test(path)) ? undefined : this.#base;
   }
 
   async readJson(file: RemoteFile): Promise<unknown> {

@@ -92,6 +92,16 @@ impl Entities {
     }
 }
 
+/// Adds the tokens of a text's next window. Each window keeps its half of the overlap, where it has seen more context.
+fn append_window<'a>(tokens: &mut Vec<Token<'a>>, window: Vec<Token<'a>>) {
+    let Some(first) = window.first() else { return };
+    let before = |tokens: &[Token], start: i64| tokens.partition_point(|token| token.span[0] < start);
+    let overlap = &tokens[before(tokens, first.span[0])..];
+    let Some(seam) = overlap.get(overlap.len() / 2).map(|token| token.span[0]) else { return tokens.extend(window) };
+    tokens.truncate(before(tokens, seam));
+    tokens.extend(window.into_iter().skip_while(|token| token.span[0] < seam));
+}
+
 impl Step for Entities {
     fn inputs(&self) -> Vec<Slot> {
         vec![
@@ -99,6 +109,7 @@ impl Step for Entities {
             Slot::new("logits", FLOATS, &[None, Some(self.labels.len())]),
             Slot::new("offsets", INTEGERS, &[None, Some(2)]),
             Slot::new("word_ids", INTEGERS, &[None]),
+            Slot::new("text_index", INTEGERS, &[]).optional(),
         ]
     }
 
@@ -106,9 +117,13 @@ impl Step for Entities {
         vec![Slot::new("entities", STRINGS, &[])]
     }
 
-    fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
+    fn check_rows(&self, inputs: &Inputs) -> Result<()> {
         inputs.check_alike("logits", "offsets", 2)?;
         inputs.check_alike("logits", "word_ids", 2)?;
+        inputs.check_alike("logits", if inputs.find("text_index").is_some() { "text_index" } else { "text" }, 1)
+    }
+
+    fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
         let (texts, logits) = (read_texts("text", inputs.get("text")?)?, inputs.get("logits")?);
         let (offsets, words) = (read_integers(inputs.get("offsets")?), read_integers(inputs.get("word_ids")?));
         let (length, mut scores) = (logits.shape()[1], read_floats(logits));
@@ -119,10 +134,18 @@ impl Step for Entities {
             span: offsets.as_chunks().0[index],
             scores: row_of(&scores, index, self.labels.len()),
         };
-        let find = |(row, text): (usize, &&str)| {
+        let text_indices = inputs.find("text_index").map_or_else(|| (0..texts.len() as i64).collect(), read_integers);
+        let mut by_text: Vec<Vec<Token>> = texts.iter().map(|_| Vec::new()).collect();
+        for (row, index) in text_indices.into_iter().enumerate() {
+            let tokens = usize::try_from(index).ok().and_then(|index| by_text.get_mut(index)).ok_or_else(|| {
+                Error::invalid(format!("row {row} of 'text_index' is {index}, but there are {} texts", texts.len()))
+            })?;
             // Special tokens and padding belong to no word.
-            let tokens = (row * length..(row + 1) * length).map(token).filter(|token| token.word >= 0);
-            self.find(text, &tokens.collect::<Vec<_>>()).map_err(|error| error.about(format!("row {row}")))
+            let window = (row * length..(row + 1) * length).map(token).filter(|token| token.word >= 0);
+            append_window(tokens, window.collect());
+        }
+        let find = |(row, text): (usize, &&str)| {
+            self.find(text, &by_text[row]).map_err(|error| error.about(format!("row {row}")))
         };
         let found = texts.iter().enumerate().map(find).collect::<Result<Vec<_>>>()?;
         outputs.put("entities", |_| write_texts(&[texts.len()], found.iter().map(Value::to_string)))

@@ -7,6 +7,7 @@ use image::RgbImage;
 use nereid_status::{Error, Result};
 use nereid_tensor::Strings;
 
+use self::decode::Encoded;
 pub use self::geometry::{Filter, Geometry, Resize, Size};
 use crate::elements::{FLOATS, STRINGS, write_floats};
 use crate::{Inputs, Outputs, Slot, Step};
@@ -21,6 +22,8 @@ pub struct Pixels {
     pub blue_first: bool,
     /// Of one decoded image, and of a request's images together once they are resized.
     pub max_pixels: u64,
+    /// Of a request's images together as they were sent, which is what decoding them costs.
+    pub max_request_pixels: u64,
 }
 
 impl Pixels {
@@ -28,10 +31,32 @@ impl Pixels {
         if self.channels_last { [height, width, channels] } else { [channels, height, width] }
     }
 
-    /// `size` is that of the rows before it.
-    fn prepare(&self, file: &[u8], rows: usize, size: Option<Size>) -> Result<RgbImage> {
-        let image = decode::decode(file, self.max_pixels)?;
-        let result = self.geometry.result_of(Size::of(&image))?;
+    /// Applies every limit from the headers alone. Gives the images, and the size that each becomes.
+    fn admit<'a>(&self, files: Strings<'a>, rows: usize) -> Result<(Vec<Encoded<'a>>, Size)> {
+        let mut images = Vec::new();
+        let mut size = self.geometry.fixed_result();
+        let mut pixels = 0;
+        for (row, file) in files.enumerate() {
+            let in_row = |error: Error| error.about(format!("row {row}"));
+            let image = Encoded::read(file, self.max_pixels).map_err(in_row)?;
+            size = Some(self.check_result(image.size, rows, size).map_err(in_row)?);
+            pixels += image.size.pixels();
+            if pixels > self.max_request_pixels {
+                return Err(Error::invalid(format!(
+                    "the first {} images have {pixels} pixels, and a request may have {}; \
+                     send fewer, shrink them, or raise the parameter max_request_pixels",
+                    row + 1,
+                    self.max_request_pixels
+                )));
+            }
+            images.push(image);
+        }
+        Ok((images, size.unwrap_or_default()))
+    }
+
+    /// Gives the size that an image of `source` becomes. `size` is that of the rows before it.
+    fn check_result(&self, source: Size, rows: usize, size: Option<Size>) -> Result<Size> {
+        let result = self.geometry.result_of(source)?;
         if let Some(size) = size.filter(|&size| size != result) {
             let problem = format!("the image becomes {result}, and those before it {size}; send each by itself");
             return Err(Error::invalid(problem));
@@ -42,7 +67,7 @@ impl Pixels {
                 self.max_pixels
             )));
         }
-        self.geometry.apply(&image)
+        Ok(result)
     }
 
     fn normalize(&self, image: &RgbImage, values: &mut Vec<f32>) {
@@ -75,13 +100,14 @@ impl Step for Pixels {
 
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
         let files = inputs.get("image")?;
-        let (rows, mut size, mut values) = (files.shape()[0], self.geometry.fixed_result(), Vec::new());
-        for (row, file) in Strings::new(files.data()).enumerate() {
-            let image = self.prepare(file, rows, size).map_err(|error| error.about(format!("row {row}")))?;
-            size = Some(Size::of(&image));
-            self.normalize(&image, &mut values);
+        let rows = files.shape()[0];
+        let (images, Size { width, height }) = self.admit(Strings::new(files.data()), rows)?;
+        let mut values = Vec::new();
+        for (row, image) in images.into_iter().enumerate() {
+            inputs.check_cancelled()?;
+            let resized = image.decode().and_then(|decoded| self.geometry.apply(&decoded));
+            self.normalize(&resized.map_err(|error| error.about(format!("row {row}")))?, &mut values);
         }
-        let Size { width, height } = size.unwrap_or_default();
         let shape = [&[rows][..], &self.row_shape(3, height as usize, width as usize)].concat();
         outputs.put("pixel_values", |datatype| write_floats(datatype, &shape, &values))
     }

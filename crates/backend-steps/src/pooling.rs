@@ -21,6 +21,8 @@ pub struct Pooling {
     pub mode: PoolingMode,
     /// To a length of 1.
     pub normalize: bool,
+    /// How many leading values to keep. They are cut after normalizing, as in sentence-transformers.
+    pub truncate_dim: Option<usize>,
 }
 
 impl Pooling {
@@ -60,14 +62,15 @@ impl Step for Pooling {
         let states = inputs.get("last_hidden_state")?;
         let (rows, length, width) = (states.shape()[0], states.shape()[1], states.shape()[2]);
         let (states, mask) = (read_floats(states), read_integers(inputs.get("attention_mask")?));
+        let kept_width = self.truncate_dim.map_or(width, |most| most.min(width));
         let mut embeddings = Vec::new();
         for row in 0..rows {
             let kept = (row * length..(row + 1) * length).filter(|&token| mask[token] != 0);
             let pooled = self.pool(kept.map(|token| row_of(&states, token, width))).ok_or_else(|| {
                 Error::invalid(format!("row {row} has no token to pool: its 'attention_mask' keeps none"))
             })?;
-            embeddings.extend(pooled.into_iter().map(|value| value as f32));
+            embeddings.extend(pooled.into_iter().take(kept_width).map(|value| value as f32));
         }
-        outputs.put("embedding", |datatype| write_floats(datatype, &[rows, width], &embeddings))
+        outputs.put("embedding", |datatype| write_floats(datatype, &[rows, kept_width], &embeddings))
     }
 }

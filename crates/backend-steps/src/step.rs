@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use nereid_backend::{Blocking, DeclaredTensor, Execute, Instance, Io, IoTensor, OpenModel, Signature};
-use nereid_status::{Error, Result};
+use nereid_backend::{Answer, DeclaredTensor, Handler, OnCpu, Signature, Task};
+use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::{DataType, Dim, Tensor, show_shape};
+use nereid_wire::{Parameter, Parameters};
 
 /// A function of host tensors, each of which has the rows as its first axis. All instances share it.
 pub trait Step: Send + Sync + 'static {
@@ -13,7 +15,13 @@ pub trait Step: Send + Sync + 'static {
 
     fn outputs(&self) -> Vec<Slot>;
 
-    /// The inputs have the types and ranks of their slots, and the same number of rows.
+    /// Checks that the inputs belong together. The engine does this only for a model that batches.
+    fn check_rows(&self, inputs: &Inputs) -> Result<()> {
+        let Some(((first, _), others)) = inputs.tensors.split_first() else { return Ok(()) };
+        others.iter().try_for_each(|(other, _)| inputs.check_alike(first, other, 1))
+    }
+
+    /// The inputs have the types and ranks of their slots, and have passed [`Step::check_rows`].
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()>;
 }
 
@@ -47,14 +55,16 @@ impl Slot {
     }
 }
 
+/// One request.
 pub struct Inputs<'a> {
-    configured: &'a [IoTensor],
-    tensors: &'a [Option<Tensor>],
+    tensors: &'a [(Arc<str>, Tensor)],
+    parameters: &'a Parameters,
+    is_cancelled: &'a AtomicBool,
 }
 
 impl Inputs<'_> {
     pub(crate) fn find(&self, name: &str) -> Option<&Tensor> {
-        self.tensors[self.configured.iter().position(|input| input.name == name)?].as_ref()
+        self.tensors.iter().find(|(given, _)| **given == *name).map(|(_, tensor)| tensor)
     }
 
     pub(crate) fn get(&self, name: &str) -> Result<&Tensor> {
@@ -71,67 +81,79 @@ impl Inputs<'_> {
         Err(Error::invalid(format!("inputs '{first}' {one} and '{second}' {other} must have the same {what}")))
     }
 
-    /// The engine does this only for a model that batches.
-    fn check_rows(&self) -> Result<()> {
-        let mut given = self.configured.iter().filter(|input| self.find(&input.name).is_some());
-        let Some(first) = given.next() else { return Ok(()) };
-        given.try_for_each(|other| self.check_alike(&first.name, &other.name, 1))
+    pub(crate) fn parameter(&self, key: &str) -> Option<&Parameter> {
+        self.parameters.0.iter().rfind(|(given, _)| given == key).map(|(_, value)| value)
+    }
+
+    /// Fails once the caller has left. A step whose rows are costly calls it before each.
+    pub(crate) fn check_cancelled(&self) -> Result<()> {
+        if self.is_cancelled.load(Relaxed) { Err(Error::cancelled()) } else { Ok(()) }
     }
 }
 
 pub struct Outputs<'a> {
-    configured: &'a [IoTensor],
-    wanted: &'a [bool],
-    tensors: Vec<Option<Tensor>>,
+    declared: &'a [DeclaredTensor],
+    wanted: &'a [Arc<str>],
+    answer: Answer,
 }
 
 impl Outputs<'_> {
     /// `make` is given the config's type, and is not called for an output that nobody asked for.
     pub(crate) fn put(&mut self, name: &str, make: impl FnOnce(DataType) -> Result<Tensor>) -> Result<()> {
-        let index = self.configured.iter().position(|output| output.name == name);
-        if let Some(index) = index.filter(|&index| self.wanted[index]) {
-            self.tensors[index] = Some(make(self.configured[index].datatype)?);
+        let wanted = self.wanted.iter().find(|wanted| ***wanted == *name);
+        let datatype = self.declared.iter().find(|output| output.name == name).and_then(|output| output.datatype);
+        if let Some((name, datatype)) = wanted.zip(datatype) {
+            self.answer.outputs.push((Arc::clone(name), make(datatype)?));
         }
         Ok(())
     }
+
+    /// The parameters of the response.
+    pub(crate) fn parameters(&mut self) -> &mut Parameters {
+        &mut self.answer.parameters
+    }
 }
 
-/// `configured` has the types that the config gives its tensors, by name.
-pub fn open(step: impl Step, instances: usize, configured: &HashMap<String, DataType>) -> Box<dyn OpenModel> {
+/// Gives the step's tensors and its instances. `configured` has the types that the config gives its tensors, by name.
+pub fn open(
+    step: impl Step,
+    instances: usize,
+    configured: &HashMap<String, DataType>,
+) -> (Signature, Vec<Box<dyn Handler>>) {
     let declare = |slots: Vec<Slot>| slots.into_iter().map(|slot| slot.declare(configured)).collect();
     let signature =
         Signature { inputs: declare(step.inputs()), outputs: declare(step.outputs()), max_batch_size: None };
-    Box::new(Open { step: Arc::new(step), instances, signature })
+    let instance = StepInstance { step: Arc::new(step), outputs: signature.outputs.as_slice().into() };
+    (signature, (0..instances).map(|_| Box::new(instance.clone()) as _).collect())
 }
 
-struct Open {
+#[derive(Clone)]
+struct StepInstance {
     step: Arc<dyn Step>,
-    instances: usize,
-    signature: Signature,
+    outputs: Arc<[DeclaredTensor]>,
 }
 
-impl OpenModel for Open {
-    fn signature(&self) -> Option<Signature> {
-        Some(self.signature.clone())
-    }
+impl StepInstance {
+    fn answer(&self, task: &Task) -> Result<Answer> {
+        let _on_cpu = OnCpu::begin();
+        let is_cancelled = Arc::new(AtomicBool::new(false));
+        let flag = Arc::clone(&is_cancelled);
+        task.sender.on_cancel(move || flag.store(true, Relaxed));
 
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
-        let bind = |_| Box::new(Blocking(Bound { step: Arc::clone(&self.step), io: io.clone() })) as Box<dyn Instance>;
-        Ok((0..self.instances).map(bind).collect())
-    }
-}
-
-struct Bound {
-    step: Arc<dyn Step>,
-    io: Io,
-}
-
-impl Execute for Bound {
-    fn execute(&mut self, tensors: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
-        let inputs = Inputs { configured: &self.io.inputs, tensors };
-        let mut outputs = Outputs { configured: &self.io.outputs, wanted, tensors: vec![None; wanted.len()] };
-        inputs.check_rows()?;
+        let inputs =
+            Inputs { tensors: &task.inputs, parameters: &task.context.parameters, is_cancelled: &is_cancelled };
+        let mut outputs = Outputs { declared: &self.outputs, wanted: &task.wanted, answer: Answer::default() };
+        self.step.check_rows(&inputs)?;
         self.step.run(&inputs, &mut outputs)?;
-        Ok(outputs.tensors)
+        Ok(outputs.answer)
+    }
+}
+
+impl Handler for StepInstance {
+    fn handle(&mut self, tasks: Vec<Task>) {
+        for task in tasks {
+            let outcome = contain_panic(|| self.answer(&task));
+            task.sender.finish(outcome);
+        }
     }
 }

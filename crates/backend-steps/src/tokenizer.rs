@@ -1,20 +1,29 @@
 //! Text to tokens, as a `tokenizer.json` describes.
 
+mod partial;
+mod prompts;
+mod windows;
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::iter::repeat;
 use std::path::Path;
 
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
+use nereid_wire::Parameter;
 use tokenizers::normalizers::{Lowercase, Sequence};
 use tokenizers::{
     Encoding, PostProcessor, PostProcessorWrapper, TruncationDirection, TruncationParams, truncate_encodings,
 };
 
+use self::partial::Tokens;
+pub use self::prompts::Prompts;
 use crate::elements::{INTEGERS, STRINGS, read_texts, write_integers};
 use crate::{Inputs, Outputs, Slot, Step};
 
-/// Padding multiplies one long text by the number of rows.
-const MAX_PADDED_TOKENS: usize = 1 << 22;
+/// Which text of a pair is the longer decides where the two are cut, so each is counted at least this far.
+const COUNTED_OF_PAIR: usize = 4096;
 
 /// What happens to a text of more than `max_length` tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +31,18 @@ pub enum Overflow {
     CutRight,
     CutLeft,
     Refuse,
+    /// It becomes several rows, which overlap.
+    Windows,
+}
+
+/// What the rows of a request are padded to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Padding {
+    Longest,
+    /// For a model of one fixed length.
+    MaxLength,
+    /// For a model whose answers padding would change. Rows of unlike lengths are refused.
+    None,
 }
 
 /// What is `None` is taken from the file.
@@ -30,12 +51,16 @@ pub struct TokenizerOptions {
     /// With the special tokens.
     pub max_length: Option<usize>,
     pub overflow: Option<Overflow>,
+    /// The tokens that neighbouring windows share. By default, a quarter of a window.
+    pub stride: Option<usize>,
     pub pad_id: Option<u32>,
-    /// For a model of one fixed length.
-    pub pad_to_max_length: bool,
+    pub padding: Padding,
     pub add_special_tokens: bool,
     pub lowercase: bool,
+    pub prompts: Prompts,
     pub max_text_bytes: usize,
+    /// With padding, which multiplies one long text by the number of rows.
+    pub max_request_tokens: usize,
 }
 
 pub struct Tokenizer {
@@ -76,11 +101,21 @@ impl Tokenizer {
             (Some(most), special) if most <= special => Err(Error::invalid(format!(
                 "a max_length of {most} leaves no room beside the {special} special tokens; raise it"
             ))),
-            (None, _) if tokenizer.options.pad_to_max_length => {
+            (None, _) if tokenizer.options.padding == Padding::MaxLength => {
                 Err(Error::invalid("there is no length to pad to; set the parameter max_length"))
+            }
+            (None, _) if overflow == Overflow::Windows => {
+                Err(Error::invalid("there is no length for the windows; set the parameter max_length"))
+            }
+            (Some(most), special) if tokenizer.options.stride.is_some_and(|stride| stride >= most - special) => {
+                Err(Error::invalid(format!("a window has {} tokens of text, and stride must be less", most - special)))
             }
             _ => Ok(tokenizer),
         }
+    }
+
+    fn fixed_length(&self) -> Option<usize> {
+        self.max_length.filter(|_| self.options.padding == Padding::MaxLength)
     }
 
     fn special_tokens(&self, is_pair: bool) -> usize {
@@ -88,8 +123,60 @@ impl Tokenizer {
         processor.map_or(0, |processor| processor.added_tokens(is_pair))
     }
 
-    fn encode(&self, text: &str, pair: Option<&str>) -> Result<Encoding> {
-        let (first, second) = self.fit(self.split(text)?, pair.map(|pair| self.split(pair)).transpose()?)?;
+    /// Gives the rows of one text, and whether it was cut. Rows of over `budget` tokens in all may be incomplete.
+    fn encode(&self, text: Text, overflow: Overflow, budget: usize) -> Result<(Vec<Encoding>, bool)> {
+        let special = self.special_tokens(text.pair.is_some());
+        let kept = match self.max_length {
+            Some(_) if overflow == Overflow::Windows => budget,
+            Some(most) if text.pair.is_some() => most.max(COUNTED_OF_PAIR),
+            Some(most) => most - special,
+            None => budget,
+        };
+        let direction =
+            if overflow == Overflow::CutLeft { TruncationDirection::Left } else { TruncationDirection::Right };
+        let first = self.split(text.prompt, text.text, kept + 1, direction)?;
+        let second = text.pair.map(|pair| self.split("", pair, kept + 1, direction)).transpose()?;
+        let is_whole = first.is_whole && second.as_ref().is_none_or(|second| second.is_whole);
+        let (first, second) = (first.encoding, second.map(|second| second.encoding));
+
+        let length = first.len() + second.as_ref().map_or(0, Encoding::len) + special;
+        let Some(most) = self.max_length.filter(|&most| length > most) else {
+            return Ok((vec![self.add_special_tokens(first, second)?], false));
+        };
+        match overflow {
+            Overflow::CutRight | Overflow::CutLeft if most > special => {
+                let truncation = TruncationParams { max_length: most - special, direction, ..Default::default() };
+                let (mut first, mut second) = truncate_encodings(first, second, &truncation).map_err(internal)?;
+                [&mut first].into_iter().chain(&mut second).for_each(|kept| drop(kept.take_overflowing()));
+                Ok((vec![self.add_special_tokens(first, second)?], true))
+            }
+            Overflow::Windows if second.is_none() => {
+                let size = most - special;
+                let stride = self.options.stride.unwrap_or(size / 4);
+                let ranges = windows::ranges(first.len(), size, stride, self.options.padding == Padding::None);
+                let window = |range| self.add_special_tokens(windows::slice(&first, &range), None);
+                Ok((ranges.take(budget / most + 1).map(window).collect::<Result<_>>()?, false))
+            }
+            _ => Err(Error::invalid(format!(
+                "the text has {}{length} tokens, and max_length is {most}; shorten or split it",
+                if is_whole { "" } else { "at least " }
+            ))),
+        }
+    }
+
+    fn split(&self, prompt: &str, text: &str, needed: usize, direction: TruncationDirection) -> Result<Tokens> {
+        let prompted = if prompt.is_empty() { Cow::from(text) } else { Cow::from([prompt, text].concat()) };
+        let mut tokens = partial::encode(&self.splitter, &prompted, needed, direction)
+            .map_err(|error| Error::invalid(format!("the text cannot be tokenized: {error}")))?;
+        // Offsets count from the start of the caller's text.
+        let shift = prompt.chars().count();
+        for (start, end) in tokens.encoding.get_offsets_mut() {
+            (*start, *end) = (start.saturating_sub(shift), end.saturating_sub(shift));
+        }
+        Ok(tokens)
+    }
+
+    fn add_special_tokens(&self, first: Encoding, second: Option<Encoding>) -> Result<Encoding> {
         match &self.post_processor {
             Some(processor) => processor.process(first, second, self.options.add_special_tokens).map_err(internal),
             None => {
@@ -102,34 +189,31 @@ impl Tokenizer {
         }
     }
 
-    fn split(&self, text: &str) -> Result<Encoding> {
-        let (size, most) = (text.len(), self.options.max_text_bytes);
-        if size > most {
-            return Err(Error::invalid(format!(
-                "the text has {size} bytes, and the limit is {most}; split it, or raise the parameter max_text_bytes"
-            )));
-        }
-        let encoded = self.splitter.encode_char_offsets(text, false);
-        encoded.map_err(|error| Error::invalid(format!("the text cannot be tokenized: {error}")))
+    fn check_sizes(&self, texts: &[&str]) -> Result<()> {
+        let most = self.options.max_text_bytes;
+        let Some(row) = texts.iter().position(|text| text.len() > most) else { return Ok(()) };
+        Err(Error::invalid(format!(
+            "row {row}: the text has {} bytes, and the limit is {most}; split it, or raise the parameter max_text_bytes",
+            texts[row].len()
+        )))
     }
 
-    fn fit(&self, first: Encoding, second: Option<Encoding>) -> Result<(Encoding, Option<Encoding>)> {
-        let special = self.special_tokens(second.is_some());
-        let length = first.len() + second.as_ref().map_or(0, Encoding::len) + special;
-        let Some(most) = self.max_length.filter(|&most| length > most) else { return Ok((first, second)) };
-        let direction = match self.overflow {
-            Overflow::CutRight if most > special => TruncationDirection::Right,
-            Overflow::CutLeft if most > special => TruncationDirection::Left,
-            _ => {
-                let problem = format!("the text has {length} tokens, and max_length is {most}; shorten or split it");
-                return Err(Error::invalid(problem));
-            }
-        };
-        let truncation = TruncationParams { max_length: most - special, direction, ..TruncationParams::default() };
-        let (mut first, mut second) = truncate_encodings(first, second, &truncation).map_err(internal)?;
-        [&mut first].into_iter().chain(&mut second).for_each(|kept| drop(kept.take_overflowing()));
-        Ok((first, second))
+    /// The request's parameter `truncate` can turn a cut into a refusal.
+    fn overflow_for(&self, inputs: &Inputs) -> Result<Overflow> {
+        match (inputs.parameter("truncate"), self.overflow) {
+            (Some(Parameter::Bool(false)), Overflow::CutRight | Overflow::CutLeft) => Ok(Overflow::Refuse),
+            (Some(Parameter::Bool(_)) | None, overflow) => Ok(overflow),
+            (Some(_), _) => Err(Error::invalid("'truncate' takes true or false")),
+        }
     }
+}
+
+/// One row of a request.
+#[derive(Clone, Copy)]
+struct Text<'a> {
+    prompt: &'a str,
+    text: &'a str,
+    pair: Option<&'a str>,
 }
 
 impl Step for Tokenizer {
@@ -138,33 +222,55 @@ impl Step for Tokenizer {
     }
 
     fn outputs(&self) -> Vec<Slot> {
-        let length = self.max_length.filter(|_| self.options.pad_to_max_length);
+        let length = self.fixed_length();
         let per_token = ["input_ids", "attention_mask", "token_type_ids", "position_ids", "special_tokens_mask"];
         let others = [
             Slot::new("word_ids", INTEGERS, &[length]),
             Slot::new("offsets", INTEGERS, &[length, Some(2)]),
             Slot::new("token_count", INTEGERS, &[]),
         ];
-        per_token.into_iter().map(|name| Slot::new(name, INTEGERS, &[length])).chain(others).collect()
+        let text_index = (self.overflow == Overflow::Windows).then(|| Slot::new("text_index", INTEGERS, &[]));
+        let per_token = per_token.into_iter().map(|name| Slot::new(name, INTEGERS, &[length]));
+        per_token.chain(others).chain(text_index).collect()
     }
 
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
         let texts = read_texts("text", inputs.get("text")?)?;
         let pairs = inputs.find("text_pair").map(|pairs| read_texts("text_pair", pairs)).transpose()?;
-        let mut length = self.max_length.filter(|_| self.options.pad_to_max_length).unwrap_or(0);
+        self.check_sizes(&texts)?;
+        self.check_sizes(pairs.as_deref().unwrap_or_default())?;
+        let overflow = self.overflow_for(inputs)?;
+        let prompt = self.options.prompts.choose(inputs.parameter("prompt_name"))?;
+
+        let limit = self.options.max_request_tokens;
+        let mut length = self.fixed_length().unwrap_or(0);
         let mut rows = Vec::new();
-        for (row, text) in texts.iter().enumerate() {
-            let encoding = self.encode(text, pairs.as_ref().map(|pairs| pairs[row]));
-            let encoding = encoding.map_err(|error| error.about(format!("row {row}")))?;
-            length = length.max(encoding.len());
-            if length.saturating_mul(texts.len()) > MAX_PADDED_TOKENS {
+        let mut text_indices = Vec::new();
+        let mut truncated = BTreeSet::new();
+        for (index, text) in texts.iter().enumerate() {
+            inputs.check_cancelled()?;
+            let text = Text { prompt, text, pair: pairs.as_ref().map(|pairs| pairs[index]) };
+            let budget = if overflow == Overflow::Windows { limit - length * rows.len() } else { limit / texts.len() };
+            let (encodings, is_cut) =
+                self.encode(text, overflow, budget).map_err(|error| error.about(format!("row {index}")))?;
+            truncated.extend(is_cut.then_some(index));
+            length = encodings.iter().map(Encoding::len).fold(length, usize::max);
+            rows.extend(encodings);
+            text_indices.resize(rows.len(), index as i64);
+            let least_rows = rows.len() + texts.len() - index - 1;
+            if length.saturating_mul(least_rows) > limit {
                 return Err(Error::invalid(format!(
-                    "{} texts padded to {length} tokens exceed {MAX_PADDED_TOKENS} tokens; send fewer at once",
-                    texts.len()
+                    "the texts come to over {limit} tokens, with padding and overlap; \
+                     send fewer at once, split them, or raise the parameter max_request_tokens"
                 )));
             }
-            rows.push(encoding);
         }
+        if self.options.padding == Padding::None && rows.iter().any(|row| row.len() != length) {
+            return Err(Error::invalid(
+                "the texts differ in length, and the model takes no padding; send each by itself",
+            ));
+        }
+        outputs.parameters().set_truncated_rows(&truncated);
 
         let padded = Padded { rows: &rows, length };
         let widen = |values: &[u32]| values.iter().copied().map(i64::from).collect();
@@ -177,6 +283,7 @@ impl Step for Tokenizer {
         outputs.put("word_ids", padded.tensor(&[], -1, words))?;
         let spans = |row: &Encoding| row.get_offsets().iter().flat_map(|span| [span.0 as i64, span.1 as i64]).collect();
         outputs.put("offsets", padded.tensor(&[2], 0, spans))?;
+        outputs.put("text_index", |datatype| write_integers(datatype, &[rows.len()], text_indices.into_iter()))?;
         let counts = rows.iter().map(|row| row.len() as i64);
         outputs.put("token_count", |datatype| write_integers(datatype, &[rows.len()], counts))
     }

@@ -32,10 +32,10 @@ pub fn core_share() -> usize {
 }
 
 /// A batch that runs on the CPU, until dropped.
-pub(crate) struct OnCpu(());
+pub struct OnCpu(());
 
 impl OnCpu {
-    pub(crate) fn begin() -> Self {
+    pub fn begin() -> Self {
         DEMAND.lock().change(Instant::now(), 1);
         Self(())
     }

@@ -20,7 +20,7 @@ mod thread;
 pub use batch::{Batch, BatchInput};
 pub use blocking::{Blocking, Execute};
 pub use c_api::{OnlyCopy, Owned, c_path, c_string};
-pub use cores::{core_count, core_share, divide_cores};
+pub use cores::{OnCpu, core_count, core_share, divide_cores};
 pub use fixed_batch::FixedBatch;
 pub use handler::{Answer, Handler, Hook, Receipt, Recipient, Sender, Task};
 pub use instance::{Completion, Executed, Instance, ShapeCache, Timings};

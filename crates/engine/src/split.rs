@@ -34,7 +34,7 @@ pub(crate) fn split(plan: &Plan, work: Work, mut caller: Caller) -> Vec<(Work, C
     let asked: Vec<_> = work.outputs.iter().map(|wanted| (wanted.index, wanted.classes)).collect();
     let window = |wanted: Wanted| Some((Arc::clone(&plan.outputs[wanted.index].tensor.name), wanted.window?));
     let windows = work.outputs.into_iter().filter_map(window).collect();
-    let whole = Whole { caller, windows, answers: rows.iter().map(|_| None).collect(), left: rows.len() };
+    let whole = Whole { caller, windows, size, answers: rows.iter().map(|_| None).collect(), left: rows.len() };
     let whole = Arc::new(Mutex::new(Some(whole)));
 
     let part = |(position, &rows): (usize, &usize)| {
@@ -71,6 +71,8 @@ struct Whole {
     caller: Caller,
     /// The outputs that go to shared memory.
     windows: Vec<(Arc<str>, OpenWindow)>,
+    /// The rows of each part but the last.
+    size: usize,
     answers: Vec<Option<Response>>,
     left: usize,
 }
@@ -86,8 +88,8 @@ fn collect(whole: &Mutex<Option<Whole>>, others: &Call, position: usize, outcome
                 return;
             }
             drop(waiting);
-            let Whole { caller, windows, answers, .. } = whole;
-            caller.reply(contain_panic(|| join(answers.into_iter().flatten().collect(), &windows)));
+            let Whole { caller, windows, size, answers, .. } = whole;
+            caller.reply(contain_panic(|| join(answers.into_iter().flatten().collect(), size, &windows)));
         }
         Err(error) => {
             drop(waiting);
@@ -97,8 +99,8 @@ fn collect(whole: &Mutex<Option<Whole>>, others: &Call, position: usize, outcome
     }
 }
 
-/// The parameters and times are those of the last part.
-fn join(mut answers: Vec<Response>, windows: &[(Arc<str>, OpenWindow)]) -> Result<Response> {
+/// The parameters and times are those of the last part, but the rows that were cut are those of all.
+fn join(mut answers: Vec<Response>, size: usize, windows: &[(Arc<str>, OpenWindow)]) -> Result<Response> {
     let mut outputs = Vec::new();
     for (name, first) in &answers[0].outputs {
         let mut stack = BatchInput::new(first);
@@ -120,5 +122,11 @@ fn join(mut answers: Vec<Response>, windows: &[(Arc<str>, OpenWindow)]) -> Resul
         }
         outputs.push((Arc::clone(name), tensor));
     }
-    Ok(Response { outputs, ..answers.pop().expect("a split request has parts") })
+    let truncated = answers.iter().enumerate().flat_map(|(part, answer)| {
+        answer.parameters.truncated_rows().into_iter().map(move |row| row.saturating_add(part * size))
+    });
+    let truncated = truncated.collect();
+    let mut joined = Response { outputs, ..answers.pop().expect("a split request has parts") };
+    joined.parameters.set_truncated_rows(&truncated);
+    Ok(joined)
 }

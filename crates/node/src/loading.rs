@@ -40,6 +40,11 @@ impl StagedModel {
         Self { signature, mixes_rows, stage: Arc::new(Mutex::new(Stage::Open(source))) }
     }
 
+    /// For a model that takes requests one by one, and declares its tensors all the same.
+    pub(crate) fn with_signature(self, signature: nereid_backend::Signature) -> Self {
+        Self { signature: Some(signature), ..self }
+    }
+
     /// For a worker, which runs the model without an engine's queue.
     pub(crate) fn take_source(&self) -> Result<Source> {
         let Stage::Open(source) = self.take() else { return Err(Error::internal("only an open model can start")) };

@@ -6,9 +6,11 @@ use std::path::Path;
 use napi_derive::napi;
 use nereid_backend_steps as steps;
 use nereid_backend_steps::Step;
+use nereid_engine::Source;
 use nereid_status::{Error, Result};
 
 use crate::backends::ModelSource;
+use crate::loading::StagedModel;
 use crate::port::Port;
 
 /// As `nereid_backend_steps::TokenizerOptions`.
@@ -16,13 +18,18 @@ use crate::port::Port;
 pub struct TokenizerOptions {
     pub file: String,
     pub max_length: Option<u32>,
-    #[napi(ts_type = "'right' | 'left' | 'refuse'")]
+    #[napi(ts_type = "'right' | 'left' | 'refuse' | 'windows'")]
     pub truncation: Option<String>,
+    pub stride: Option<u32>,
     pub pad_id: Option<u32>,
-    pub pad_to_max_length: bool,
+    #[napi(ts_type = "'longest' | 'max_length' | 'none'")]
+    pub padding: String,
     pub add_special_tokens: bool,
     pub lowercase: bool,
+    pub prompts: HashMap<String, String>,
+    pub default_prompt_name: Option<String>,
     pub max_text_bytes: u32,
+    pub max_request_tokens: u32,
 }
 
 #[napi(object)]
@@ -45,6 +52,7 @@ pub struct ImageOptions {
     pub channels_last: bool,
     pub blue_first: bool,
     pub max_pixels: u32,
+    pub max_request_pixels: f64,
 }
 
 #[napi(object)]
@@ -52,6 +60,7 @@ pub struct PoolingOptions {
     #[napi(ts_type = "'mean' | 'cls' | 'last' | 'max'")]
     pub mode: String,
     pub normalize: bool,
+    pub truncate_dim: Option<u32>,
 }
 
 #[napi(object)]
@@ -81,16 +90,24 @@ impl Port {
         options: TokenizerOptions,
     ) -> u32 {
         use steps::Overflow::*;
+        use steps::Padding;
         self.open_step(source, types, move || {
-            let overflow = |name| choose(name, [("right", CutRight), ("left", CutLeft), ("refuse", Refuse)]);
+            let overflows = [("right", CutRight), ("left", CutLeft), ("refuse", Refuse), ("windows", Windows)];
+            let paddings = [("longest", Padding::Longest), ("max_length", Padding::MaxLength), ("none", Padding::None)];
             let converted = steps::TokenizerOptions {
                 max_length: options.max_length.map(|length| length as usize),
-                overflow: options.truncation.map(overflow).transpose()?,
+                overflow: options.truncation.map(|name| choose(name, overflows)).transpose()?,
+                stride: options.stride.map(|stride| stride as usize),
                 pad_id: options.pad_id,
-                pad_to_max_length: options.pad_to_max_length,
+                padding: choose(options.padding, paddings)?,
                 add_special_tokens: options.add_special_tokens,
                 lowercase: options.lowercase,
+                prompts: steps::Prompts {
+                    by_name: options.prompts.into_iter().collect(),
+                    default: options.default_prompt_name,
+                },
                 max_text_bytes: options.max_text_bytes as usize,
+                max_request_tokens: options.max_request_tokens as usize,
             };
             steps::Tokenizer::load(Path::new(&options.file), converted)
         })
@@ -123,6 +140,7 @@ impl Port {
                 channels_last: options.channels_last,
                 blue_first: options.blue_first,
                 max_pixels: options.max_pixels.into(),
+                max_request_pixels: options.max_request_pixels as u64,
             })
         })
     }
@@ -137,7 +155,8 @@ impl Port {
         use steps::PoolingMode::*;
         self.open_step(source, types, move || {
             let mode = choose(options.mode, [("mean", Mean), ("cls", First), ("last", Last), ("max", Max)])?;
-            Ok(steps::Pooling { mode, normalize: options.normalize })
+            let truncate_dim = options.truncate_dim.map(|width| width as usize);
+            Ok(steps::Pooling { mode, normalize: options.normalize, truncate_dim })
         })
     }
 
@@ -178,9 +197,10 @@ impl Port {
         types: HashMap<String, String>,
         make: impl FnOnce() -> Result<S> + Send + 'static,
     ) -> u32 {
-        self.open(source, move |instances, _| {
+        self.spawn(move |_| {
             let types = types.into_iter().map(|(tensor, datatype)| Ok((tensor, datatype.parse()?)));
-            Ok(steps::open(make()?, instances.len(), &types.collect::<Result<_>>()?))
+            let (signature, instances) = steps::open(make()?, source.instances.len(), &types.collect::<Result<_>>()?);
+            Ok(StagedModel::new(Source::Requests(instances)).with_signature(signature))
         })
     }
 }

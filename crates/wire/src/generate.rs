@@ -6,6 +6,7 @@ use nereid_tensor::{Shape, show_dims};
 use crate::elements::{self, close_list, write_string};
 use crate::encode::open_reply;
 use crate::scanner::Scanner;
+use crate::spelling::{is_near, is_respelling};
 use crate::{ExpectedInput, Limits, Request, Response};
 
 pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<Request> {
@@ -26,18 +27,47 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<
             }
             None if json.peek() == Some(b'[') => {
                 let names: Vec<_> = inputs.iter().map(|input| format!("'{}'", input.name)).collect();
-                Err(Error::invalid(format!(
-                    "'{key:.64}' is an array, but not an input; the model's inputs are [{}]",
-                    names.join(", ")
-                )))
+                let fix = match inputs.iter().find(|input| is_near(key, input.name)) {
+                    Some(meant) => format!("did you mean '{}'?", meant.name),
+                    None => format!("the model's inputs are [{}]", names.join(", ")),
+                };
+                Err(Error::invalid(format!("'{key:.64}' is an array, but not an input; {fix}")))
             }
             None => request.context.read(json, key),
         };
-    let mut member =
-        |json: &mut Scanner, key: &str| read(json, key, &mut request).and_then(|()| limits.check_fields(&request));
-    json.object(|json, key| if key == "parameters" { json.object(&mut member) } else { member(json, key) })?;
+    let mut member = |json: &mut Scanner, key: &str, request: &mut Request| {
+        read(json, key, request).and_then(|()| limits.check_fields(request))
+    };
+    // The positions of the parameters that were not within `parameters`.
+    let mut bare = Vec::new();
+    json.object(|json, key| {
+        if key == "parameters" {
+            return json.object(|json, key| member(json, key, &mut request));
+        }
+        let before = request.context.parameters.0.len();
+        member(json, key, &mut request).map(|()| bare.extend(before..request.context.parameters.0.len()))
+    })?;
     json.end("the end of the JSON")?;
+    check_spelling(&request, inputs, &bare)?;
     Ok(request)
+}
+
+/// A misspelt input would pass as a parameter, and an optional one would then be left out unnoticed.
+fn check_spelling(request: &Request, inputs: &[ExpectedInput], bare: &[usize]) -> Result<()> {
+    let parameters = &request.context.parameters.0;
+    let is_absent = |name: &&str| request.inputs.iter().all(|(given, _)| given != name);
+    for name in inputs.iter().map(|input| input.name).filter(is_absent) {
+        let refuse = |key: &str, more: &str| {
+            Err(Error::invalid(format!("'{key:.64}' is not an input; did you mean '{name}'?{more}")))
+        };
+        if let Some((key, _)) = parameters.iter().find(|(key, _)| is_respelling(key, name)) {
+            return refuse(key, "");
+        }
+        if let Some((key, _)) = bare.iter().map(|&index| &parameters[index]).find(|(key, _)| is_near(key, name)) {
+            return refuse(key, " If it is a parameter, put it in 'parameters'");
+        }
+    }
+    Ok(())
 }
 
 /// The last free dimension takes what the fixed ones leave of the elements, and the other free ones are 1.

@@ -16,6 +16,8 @@ mod number;
 pub mod predict;
 mod scanner;
 mod slips;
+mod spelling;
+mod truncation;
 
 pub use context::{Context, Parameter, Parameters, SequenceId};
 pub use decode::{decode_elements, decode_request};

@@ -9,7 +9,8 @@ use nereid_tensor::{DataType, Shape, Strings, Tensor, show_shape};
 
 use crate::elements::{self, close_list, write_string, write_text};
 use crate::scanner::Scanner;
-use crate::{ExpectedInput, Limits, MAX_RANK, Request, Response};
+use crate::spelling::is_near;
+use crate::{ExpectedInput, Limits, MAX_RANK, Parameters, Request, Response};
 
 /// How the request was written, which its reply follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +42,12 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<
         "parameters" => {
             json.object(|json, key| request.context.read(json, key).and_then(|()| limits.check_fields(&request)))
         }
-        _ => json.skip_value(),
+        _ => match inputs.iter().find(|input| is_near(key, input.name)) {
+            Some(ExpectedInput { name, .. }) => Err(Error::invalid(format!(
+                "'{key:.64}' is not read here; give the input '{name}' within 'instances' or 'inputs'"
+            ))),
+            None => json.skip_value(),
+        },
     })?;
     json.end("the end of the JSON")?;
     let layout = layout.filter(|&layout| layout != Layout::Rows(0));
@@ -170,7 +176,11 @@ pub fn encode(response: &Response, layout: Layout) -> Result<Vec<u8>> {
     if layout != Layout::Columns {
         close_list(&mut out, b']');
     }
-    out.push(b'}');
+    let mut report = Parameters::default();
+    report.set_truncated_rows(&response.parameters.truncated_rows());
+    out.push(b',');
+    report.write_members(&mut out);
+    close_list(&mut out, b'}');
     Ok(out)
 }
 

@@ -14,29 +14,58 @@ use super::Size;
 /// JPEG's own limit. It bounds the image between the two passes of a resize.
 const MAX_EDGE: u32 = 65_535;
 
-/// Transparency is dropped and not blended, as in Pillow's `convert("RGB")`.
-pub(super) fn decode(sent: &[u8], max_pixels: u64) -> Result<RgbImage> {
-    let (file, format) = identify(sent)?;
+/// An image file of which only the header has been read.
+pub(super) struct Encoded<'a> {
+    file: Cow<'a, [u8]>,
+    format: ImageFormat,
+    orientation: Orientation,
+    /// Once it is upright.
+    pub(super) size: Size,
+}
+
+impl<'a> Encoded<'a> {
+    pub(super) fn read(sent: &'a [u8], max_pixels: u64) -> Result<Self> {
+        let (file, format) = identify(sent)?;
+        if format == ImageFormat::Jpeg && is_cut_off(&file) {
+            return Err(Error::invalid("the JPEG file is cut off; send all of it"));
+        }
+        let mut decoder = open(&file, format)?;
+        let (width, height) = decoder.dimensions();
+        let size = Size { width, height };
+        if size.pixels() > max_pixels {
+            return Err(Error::invalid(format!(
+                "the image is {size}, and the limit is {max_pixels} pixels; shrink it, or raise the parameter max_pixels"
+            )));
+        }
+        if size.pixels() == 0 || width.max(height) > MAX_EDGE {
+            return Err(Error::invalid(format!("the image is {size}, and each side must be from 1 to {MAX_EDGE}")));
+        }
+        let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+        drop(decoder);
+        let is_sideways = matches!(
+            orientation,
+            Orientation::Rotate90 | Orientation::Rotate270 | Orientation::Rotate90FlipH | Orientation::Rotate270FlipH
+        );
+        let size = if is_sideways { Size { width: height, height: width } } else { size };
+        Ok(Self { file, format, orientation, size })
+    }
+
+    /// Transparency is dropped and not blended, as in Pillow's `convert("RGB")`.
+    pub(super) fn decode(&self) -> Result<RgbImage> {
+        let decoder = open(&self.file, self.format)?;
+        let mut image = DynamicImage::from_decoder(decoder).map_err(|error| damaged(self.format, &error))?;
+        image.apply_orientation(self.orientation);
+        Ok(image.into_rgb8())
+    }
+}
+
+fn open(file: &[u8], format: ImageFormat) -> Result<impl ImageDecoder> {
+    ImageReader::with_format(Cursor::new(file), format).into_decoder().map_err(|error| damaged(format, &error))
+}
+
+fn damaged(format: ImageFormat, error: &ImageError) -> Error {
     let name = format!("{format:?}").to_uppercase();
-    let damaged = |error: ImageError| Error::invalid(format!("the {name} file cannot be decoded: {error}"));
-    if format == ImageFormat::Jpeg && is_cut_off(&file) {
-        return Err(Error::invalid("the JPEG file is cut off; send all of it"));
-    }
-    let mut decoder = ImageReader::with_format(Cursor::new(&file[..]), format).into_decoder().map_err(damaged)?;
-    let (width, height) = decoder.dimensions();
-    let size = Size { width, height };
-    if size.pixels() > max_pixels {
-        return Err(Error::invalid(format!(
-            "the image is {size}, and the limit is {max_pixels} pixels; shrink it, or raise the parameter max_pixels"
-        )));
-    }
-    if size.pixels() == 0 || width.max(height) > MAX_EDGE {
-        return Err(Error::invalid(format!("the image is {size}, and each side must be from 1 to {MAX_EDGE}")));
-    }
-    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
-    let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
-    image.apply_orientation(orientation);
-    Ok(image.into_rgb8())
+    Error::invalid(format!("the {name} file cannot be decoded: {error}"))
 }
 
 /// JSON cannot carry a file's bytes, so they may come as base64 too, bare or in a `data:` URL.

@@ -1,6 +1,7 @@
 //! Resizing and cropping, with the sizes of transformers and the arithmetic of Pillow.
 
 use std::fmt;
+use std::iter::successors;
 
 use fast_image_resize::images::{TypedImage, TypedImageRef};
 use fast_image_resize::pixels::U8x3;
@@ -88,30 +89,48 @@ impl Geometry {
     pub(super) fn apply(&self, image: &RgbImage) -> Result<RgbImage> {
         let source = Size::of(image);
         let (resized, result) = (self.resized(source), self.result_of(source)?);
+        let filter = match self.filter {
+            Filter::Nearest => {
+                let columns = nearest(source.width, resized.width, result.width);
+                let rows = nearest(source.height, resized.height, result.height);
+                let pixel = |x: u32, y: u32| *image.get_pixel(columns[x as usize], rows[y as usize]);
+                return Ok(RgbImage::from_fn(result.width, result.height, pixel));
+            }
+            Filter::Box => FilterType::Box,
+            Filter::Bilinear => FilterType::Bilinear,
+            Filter::Hamming => FilterType::Hamming,
+            Filter::Bicubic => FilterType::CatmullRom,
+            Filter::Lanczos => FilterType::Lanczos3,
+        };
         let (left, width) = kept_part(source.width, resized.width, result.width);
         let (top, height) = kept_part(source.height, resized.height, result.height);
         // Across and then down, as Pillow mostly does. Each pass rounds and clips, so the order shows at sharp edges.
         let across = Size { width: result.width, height: source.height };
-        let narrowed = self.resample(image, [left, 0.0, width, source.height.into()], across)?;
-        self.resample(&narrowed, [0.0, top, result.width.into(), height], result)
+        let narrowed = resample(image, filter, [left, 0.0, width, source.height.into()], across)?;
+        resample(&narrowed, filter, [0.0, top, result.width.into(), height], result)
     }
+}
 
-    fn resample(&self, image: &RgbImage, [left, top, width, height]: [f64; 4], size: Size) -> Result<RgbImage> {
-        let algorithm = match self.filter {
-            Filter::Nearest => ResizeAlg::Nearest,
-            Filter::Box => ResizeAlg::Convolution(FilterType::Box),
-            Filter::Bilinear => ResizeAlg::Convolution(FilterType::Bilinear),
-            Filter::Hamming => ResizeAlg::Convolution(FilterType::Hamming),
-            Filter::Bicubic => ResizeAlg::Convolution(FilterType::CatmullRom),
-            Filter::Lanczos => ResizeAlg::Convolution(FilterType::Lanczos3),
-        };
-        let options = ResizeOptions::new().resize_alg(algorithm).crop(left, top, width, height);
-        let mut result = RgbImage::new(size.width, size.height);
-        let source = TypedImageRef::<U8x3>::from_buffer(image.width(), image.height(), image).map_err(failed)?;
-        let mut target = TypedImage::<U8x3>::from_buffer(size.width, size.height, &mut result).map_err(failed)?;
-        Resizer::new().resize_typed(&source, &mut target, &options).map_err(failed)?;
-        Ok(result)
-    }
+fn resample(
+    image: &RgbImage,
+    filter: FilterType,
+    [left, top, width, height]: [f64; 4],
+    size: Size,
+) -> Result<RgbImage> {
+    let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(filter)).crop(left, top, width, height);
+    let mut result = RgbImage::new(size.width, size.height);
+    let source = TypedImageRef::<U8x3>::from_buffer(image.width(), image.height(), image).map_err(failed)?;
+    let mut target = TypedImage::<U8x3>::from_buffer(size.width, size.height, &mut result).map_err(failed)?;
+    Resizer::new().resize_typed(&source, &mut target, &options).map_err(failed)?;
+    Ok(result)
+}
+
+/// Along one axis: the source pixel of each one that is kept. Pillow adds the step up, and the rounding of that sum
+/// decides which neighbour wins a tie.
+fn nearest(source: u32, resized: u32, kept: u32) -> Vec<u32> {
+    let step = f64::from(source) / f64::from(resized);
+    let centres = successors(Some(step / 2.0), |centre| Some(centre + step));
+    centres.skip(((resized - kept) / 2) as usize).take(kept as usize).map(|at| (at as u32).min(source - 1)).collect()
 }
 
 /// Along one axis: where in the source the kept part starts, and how long it is there.

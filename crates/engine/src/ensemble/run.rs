@@ -3,7 +3,7 @@
 //! Steps answer on any thread, and some before their call has returned. So each event joins a list, and whichever
 //! thread finds nobody at work handles them all. No lock is held while a step or the caller is called.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -70,6 +70,8 @@ struct Run {
     timing: Timing,
     first: Option<Duration>,
     turn: Option<Pass>,
+    /// The rows whose text any step has cut, which the caller is told whichever outputs it asked for.
+    truncated: BTreeSet<usize>,
     _active: Active,
 }
 
@@ -90,7 +92,8 @@ pub(super) fn start(ensemble: Arc<Ensemble>, mut work: Work, caller: Caller, gat
     let zero = Duration::ZERO;
     let timing = Timing { queued: now, started: now, input: zero, infer: zero, output: zero, batch_rows: work.rows };
     let (steps, _active) = (plan.steps.iter().map(|_| Step::default()).collect(), ensemble.runs.begin());
-    let run = Run { ensemble, work, caller, flow, steps, timing, first: None, turn: None, _active };
+    let truncated = BTreeSet::new();
+    let run = Run { ensemble, work, caller, flow, steps, timing, first: None, turn: None, truncated, _active };
     let mailbox = Arc::new(Mailbox(Mutex::new(Mail { events: VecDeque::new(), run: Some(run), is_answered: false })));
     match gate {
         Some(gate) => gate.enter(move |turn| mailbox.post(Event::Started(Some(turn)))),
@@ -232,6 +235,7 @@ impl Run {
         let Step { sequence, receipts, .. } = &self.steps[step];
         let (mut sequence, receipts) = (sequence.clone(), receipts.iter().cloned().chain(receipt).collect());
         merge(&mut sequence, parameters.0.iter().filter(|(key, _)| SEQUENCE_KEYS.contains(&key.as_str())));
+        self.truncated.extend(parameters.truncated_rows());
         let origin = Arc::new(Origin { parameters, sequence, receipts });
         for (name, tensor) in &self.ensemble.plan.ensemble.steps[step].outputs {
             let given = outputs.iter().find(|(given, _)| **given == **name).map(|(_, tensor)| tensor.clone());
@@ -249,6 +253,7 @@ impl Run {
             share[wanted.index] =
                 tensor.map(|tensor| adapt(plan, &plan.outputs[wanted.index].tensor, tensor)).transpose()?;
             merge(&mut parameters, origin.parameters.0.iter());
+            parameters.set_truncated_rows(&self.truncated);
         }
         Ok(Response { parameters, ..respond(plan, &self.work, share)? })
     }

@@ -1,29 +1,27 @@
 import { STEP_FILES } from '../../../config/platforms.js';
 import { at } from '../../../config/schema.js';
-import { messageOf } from '../../../errors.js';
+import { codeOf, messageOf } from '../../../errors.js';
 import { readText } from '../../../files.js';
 import { given } from '../../../rules.js';
 import type { BackendContext } from '../backend.js';
-import {
-  FILTERS,
-  MAX_EDGE,
-  PLAIN,
-  perChannel,
-  positive,
-  type Recipe,
-  readPreprocessor,
-  toSize,
-} from './preprocessor.js';
+import { FILTERS, MAX_EDGE, PLAIN, perChannel, positive, readPreprocessor, toSize } from './preprocessor.js';
+import type { Recipe } from './processors.js';
 import { readChoice, readCount, step } from './step.js';
 
 /** Enough for a 64-megapixel photograph, which takes 200 MB once it is decoded. */
 const DEFAULT_MAX_PIXELS = 2 ** 26;
+
+/** About what the largest request holds in photographs, at one bit of JPEG for each pixel. */
+const DEFAULT_MAX_REQUEST_PIXELS = 2 ** 29;
 
 export const image = step((context) => {
   const { config, engine, report } = context;
   const overrides = readOverrides(context);
   const channelsLast = readChoice(context, 'layout', ['chw', 'hwc']) === 'hwc';
   const maxPixels = readCount(context, 'max_pixels') ?? DEFAULT_MAX_PIXELS;
+  const maxRequestPixels =
+    readCount(context, 'max_request_pixels', Number.MAX_SAFE_INTEGER) ??
+    Math.max(DEFAULT_MAX_REQUEST_PIXELS, maxPixels);
 
   return async ({ source, types, find }) => {
     const name = config.default_model_filename || STEP_FILES.image;
@@ -41,19 +39,19 @@ export const image = step((context) => {
         'resize to at least the crop',
       );
     }
-    return engine.port.openImage(source, types, { ...recipe, channelsLast, maxPixels });
+    return engine.port.openImage(source, types, { ...recipe, channelsLast, maxPixels, maxRequestPixels });
   };
 });
 
 async function readRecipe({ report }: BackendContext, file: string): Promise<Recipe | undefined> {
   try {
-    const { recipe, stranger } = readPreprocessor(JSON.parse(await readText(file)));
-    if (stranger) {
-      const problem = `${stranger} is not a known processor, so only the usual keys of this file are followed`;
-      report.warning('unknown-processor', { file }, problem, "compare the step's output with that of transformers");
-    }
-    return recipe;
+    return readPreprocessor(JSON.parse(await readText(file)));
   } catch (error) {
+    if (codeOf(error) === 'UNSUPPORTED') {
+      const fix =
+        "remove the file and give the step's parameters in its config, or prepare the input in a Python model";
+      return report.error('unknown-processor', { file }, messageOf(error), fix);
+    }
     const fix = "correct the file, or remove it and give the step's parameters in its config";
     return report.error('invalid-config', { file }, messageOf(error), fix);
   }

@@ -1,10 +1,9 @@
 /** Hugging Face's preprocessor_config.json, as the image step's options. */
 
-import { invalid } from '../../../errors.js';
-import type { ImageOptions, ImageSize } from '../../../native/addon.js';
+import { invalid, NereidError } from '../../../errors.js';
+import type { ImageSize } from '../../../native/addon.js';
 import { isRecord, show } from '../../../rules.js';
-
-export type Recipe = Omit<ImageOptions, 'channelsLast' | 'maxPixels'>;
+import { COMMON, PROCESSORS, type Processor, type Recipe } from './processors.js';
 
 /** In the order of Pillow's numbers for them. */
 export const FILTERS = ['nearest', 'lanczos', 'bilinear', 'bicubic', 'box', 'hamming'] as const;
@@ -20,38 +19,40 @@ export const PLAIN: Recipe = {
   blueFirst: false,
 };
 
-const COMMON = { resample: 3, image_mean: 0.5, image_std: 0.5, default_to_square: true, crop_size: 224, size: 224 };
-const CROPPED = { default_to_square: false, do_center_crop: true };
-const CLIP = {
-  ...CROPPED,
-  image_mean: [0.48145466, 0.4578275, 0.40821073],
-  image_std: [0.26862954, 0.26130258, 0.27577711],
-};
-const MOBILENET = { ...CROPPED, resample: 2, size: 256 };
+/** The keys that a file may have if it names no processor. Any other could stand for a rule that would be missed. */
+const USUAL_KEYS = [
+  ...Object.keys(COMMON),
+  ...['do_resize', 'do_center_crop', 'do_rescale', 'rescale_factor', 'do_normalize', 'do_flip_channel_order'],
+  ...['do_convert_rgb', 'do_pad', 'processor_class'],
+];
 
-/** What each class of processor assumes for the keys that a file leaves out, where that is not `COMMON`. */
-const PROCESSORS = new Map<string, object>([
-  ['ViT', { resample: 2 }],
-  ['Beit', {}],
-  ['Siglip', {}],
-  ['DeiT', { size: 256, do_center_crop: true }],
-  ['CLIP', CLIP],
-  ['Bit', CLIP],
-  ['MobileNetV1', MOBILENET],
-  ['MobileNetV2', MOBILENET],
-  ['ConvNext', { default_to_square: false, size: 384, crop_pct: 224 / 256 }],
-]);
+/** The class that a file names, if any. */
+export function processorType(file: Record<string, unknown>): string | undefined {
+  const type = file.image_processor_type ?? file.feature_extractor_type;
+  return type ? String(type) : undefined;
+}
 
-/** From this size on, ConvNeXt's processor stretches the image and does not crop it. */
-const CONVNEXT_STRETCHES_FROM = 384;
+function findProcessor(written: Record<string, unknown>): Processor {
+  const refuse = (problem: string) => new NereidError('UNSUPPORTED', problem);
+  const type = processorType(written);
+  if (isRecord(written.auto_map) && (written.auto_map.AutoImageProcessor ?? written.auto_map.AutoFeatureExtractor))
+    throw refuse("the processor is the model's own code, which the image step cannot run");
+  if (type) {
+    const processor = PROCESSORS.get(type.replace(/(ImageProcessor|FeatureExtractor)(Fast|Pil)?$/, ''));
+    if (processor) return processor;
+    throw refuse(`${type} is not one of the image processors that are known: ${[...PROCESSORS.keys()].join(', ')}`);
+  }
+  const unusual = Object.keys(written).find((key) => !USUAL_KEYS.includes(key));
+  if (unusual) throw refuse(`the file has no 'image_processor_type', so it is not known what ${show(unusual)} means`);
+  return { models: [], adjust: (_, { keys }) => ({ blueFirst: keys.do_flip_channel_order === true }) };
+}
 
-/** `stranger` names the file's processor if it is none that is known here. It throws at what cannot be followed. */
-export function readPreprocessor(file: unknown): { recipe: Recipe; stranger?: string } {
+/** It throws at what cannot be followed, with the code `UNSUPPORTED` if that is the processor itself. */
+export function readPreprocessor(file: unknown): Recipe {
   if (!isRecord(file)) throw invalid(`the file must be a JSON object, got ${show(file)}`);
   const written = Object.fromEntries(Object.entries(file).filter(([, value]) => value !== null));
-  const type = String(written.image_processor_type ?? written.feature_extractor_type ?? '');
-  const family = type.replace(/(ImageProcessor|FeatureExtractor)(Fast|Pil)?$/, '');
-  const keys: Record<string, unknown> = { ...COMMON, ...PROCESSORS.get(family), ...written };
+  const { defaults, adjust } = findProcessor(written);
+  const keys: Record<string, unknown> = { ...COMMON, ...defaults, ...written };
   if (keys.do_pad) throw invalid("'do_pad' is set, and this step does not pad images");
 
   const read = <T>(key: string, wanted: string, parse: (value: unknown) => T | undefined): T => {
@@ -59,12 +60,15 @@ export function readPreprocessor(file: unknown): { recipe: Recipe; stranger?: st
     if (value === undefined) throw invalid(`'${key}' takes ${wanted}, got ${show(keys[key])}`);
     return value;
   };
-  const fraction = (value: unknown) => (typeof value === 'number' && value > 0 && value <= 1 ? value : undefined);
+  const fraction = (key: string) =>
+    read(key, 'a number above 0 and up to 1', (value) =>
+      typeof value === 'number' && value > 0 && value <= 1 ? value : undefined,
+    );
   const sizes = `a size up to ${MAX_EDGE}, as a number or as height and width`;
-  const recipe = { ...PLAIN, blueFirst: keys.do_flip_channel_order === true };
+  const recipe = { ...PLAIN };
   recipe.filter = read('resample', 'a number from 0 to 5', (value) => FILTERS.find((_, index) => index === value));
   if (keys.do_rescale === false) recipe.scale = 1;
-  else if ('rescale_factor' in keys) recipe.scale = read('rescale_factor', 'a number above 0 and up to 1', fraction);
+  else if ('rescale_factor' in keys) recipe.scale = fraction('rescale_factor');
   if (keys.do_normalize !== false) {
     recipe.mean = read('image_mean', 'one number or three', perChannel);
     recipe.deviation = read('image_std', 'one number or three, above 0', (value) => positive(perChannel(value)));
@@ -80,14 +84,7 @@ export function readPreprocessor(file: unknown): { recipe: Recipe; stranger?: st
     };
     Object.assign(recipe, read('size', `${sizes}, or a shortest_edge alone`, toResize));
   }
-  if (family === 'ConvNext' && recipe.shortestEdge) {
-    const edge = recipe.shortestEdge;
-    const [square, kept] = [{ width: edge, height: edge }, read('crop_pct', 'a number above 0 and up to 1', fraction)];
-    const stretched = { shortestEdge: undefined, size: square };
-    const cropped = { shortestEdge: Math.trunc(edge / kept), crop: square };
-    Object.assign(recipe, edge < CONVNEXT_STRETCHES_FROM ? cropped : stretched);
-  }
-  return { recipe, stranger: type && !PROCESSORS.has(family) ? type : undefined };
+  return { ...recipe, ...adjust?.(recipe, { keys, fraction }) };
 }
 
 export function toSize(value: unknown): ImageSize | undefined {

@@ -1,0 +1,33 @@
+//! The prompts that a model expects before its texts, such as `query: `.
+
+use std::collections::BTreeMap;
+
+use nereid_status::{Error, Result};
+use nereid_wire::Parameter;
+
+#[derive(Clone, Debug, Default)]
+pub struct Prompts {
+    pub by_name: BTreeMap<String, String>,
+    /// The name of the one for a request that names none.
+    pub default: Option<String>,
+}
+
+impl Prompts {
+    /// `asked` is the request's parameter `prompt_name`.
+    pub(super) fn choose(&self, asked: Option<&Parameter>) -> Result<&str> {
+        let name = match (asked, &self.default) {
+            (Some(Parameter::Text(name)), _) | (None, Some(name)) => name,
+            (Some(_), _) => return Err(Error::invalid("'prompt_name' takes a string")),
+            (None, None) => return Ok(""),
+        };
+        self.by_name.get(name).map(String::as_str).ok_or_else(|| {
+            let names: Vec<_> = self.by_name.keys().map(|name| format!("'{name}'")).collect();
+            let fix = if names.is_empty() {
+                "it has none, so put the prompt in the text, or set its tokenizer's parameter prompts".into()
+            } else {
+                format!("it has {}", names.join(", "))
+            };
+            Error::invalid(format!("'prompt_name' is '{name:.64}', and the model has no such prompt; {fix}"))
+        })
+    }
+}
