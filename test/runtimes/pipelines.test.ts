@@ -5,22 +5,27 @@ import { expect, test } from 'vitest';
 import { mockHub } from '../support/hub.js';
 import { NEREID, startCommand, succeed } from '../support/process.js';
 import { largestDifference, python } from '../support/python.js';
-import { folder, serve } from '../support/repository.js';
+import { folder, model, serve } from '../support/repository.js';
 
 const EXPORTS = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'nereid-dev/models/exports');
+const SST2 = 'distilbert-base-uncased-finetuned-sst-2-english';
 
 /** Pulls the model's export from a hub on loopback, and gives what transformers answers for `inputs`. */
 async function pullExport(task: string, model: string, inputs: (string | string[])[]) {
   const exported = join(EXPORTS, model.replace('/', '--'));
   const expected = JSON.parse(await python('runtimes/pipelines.py', task, model, exported, JSON.stringify(inputs)));
+  return { repository: await pullFolder(model, exported), expected, exported };
+}
+
+async function pullFolder(model: string, exported: string, replaced = {}) {
   const paths = readdirSync(exported, { recursive: true, encoding: 'utf8' });
   const files = paths.filter((path) => statSync(join(exported, path)).isFile());
   const contents = Object.fromEntries(files.map((path) => [path, readFileSync(join(exported, path))]));
-  const [{ pull }, repository] = [await mockHub({ [model]: { files: contents } }), folder()];
+  const [{ pull }, repository] = [await mockHub({ [model]: { files: { ...contents, ...replaced } } }), folder()];
   const { code, output } = await pull(repository, [model]).ended;
   expect(output).not.toMatch(/warning|error/);
   expect(code).toBe(0);
-  return { repository, expected };
+  return repository;
 }
 
 function rows(name: string, data: (string | Uint8Array)[]) {
@@ -104,12 +109,11 @@ test("SST-2 DistilBERT gives the labels of transformers' pipeline, to callers wh
   ];
   const texts = [1, 2, 3, 5].flatMap((times) => opinions.map((opinion) => `${opinion}. `.repeat(times)));
   texts.push('', 'What a waste of an evening. '.repeat(100));
-  const name = 'distilbert-base-uncased-finetuned-sst-2-english';
-  const { repository, expected } = await pullExport('text-classification', `distilbert/${name}`, texts);
+  const { repository, expected } = await pullExport('text-classification', `distilbert/${SST2}`, texts);
   const { call, stats } = await serve(repository);
 
   const answers = await Promise.all(
-    texts.map(async (text) => (await call(`/v2/models/${name}/generate`, { text })).body),
+    texts.map(async (text) => (await call(`/v2/models/${SST2}/generate`, { text })).body),
   );
   const wanted = expected.flat();
   expect(answers.map(({ label }) => label)).toEqual(wanted.map(({ label }) => label));
@@ -118,10 +122,34 @@ test("SST-2 DistilBERT gives the labels of transformers' pipeline, to callers wh
     answers.map(({ score }) => score),
     wanted.map(({ score }) => score),
   );
-  const { execution_count } = await stats(`${name}-onnx`);
+  const { execution_count } = await stats(`${SST2}-onnx`);
   await annotate(`${texts.length} texts in ${execution_count} batches, largest difference in score ${difference}`);
   expect(difference).toBeLessThan(1e-4);
   expect(execution_count).toBeLessThan(texts.length);
+});
+
+test('quantized SST-2 DistilBERT gives its lone answers to 64 callers, by itself and pulled', async () => {
+  const subjects = ['film', 'plot', 'cast', 'music', 'ending', 'script', 'story', 'acting'];
+  const verdicts = ['fine', 'long', 'odd', 'wonderful', 'awful', 'quiet', 'not so bad', 'there, I guess'];
+  const texts = subjects.flatMap((subject) => verdicts.map((verdict) => `The ${subject} was ${verdict}.`));
+  const { exported } = await pullExport('text-classification', `distilbert/${SST2}`, []);
+  const quantized = join(folder(), 'model.onnx');
+  const alone = JSON.parse(await python('runtimes/quantized.py', exported, quantized, JSON.stringify(texts)));
+
+  const bare = await serve(model('m', readFileSync(quantized), 'max_batch_size: 16'));
+  const logits = alone.map(async ({ ids }) => {
+    const tensor = (data: number[]) => ({ data: BigInt64Array.from(data, BigInt), shape: [1, data.length] });
+    const inputs = { input_ids: tensor(ids), attention_mask: tensor(ids.map(() => 1)) };
+    return [...(await bare.server.infer('m', { inputs })).outputs.logits.data];
+  });
+  const expected = alone.flatMap(({ logits }) => logits);
+  expect(largestDifference((await Promise.all(logits)).flat(), expected)).toBeLessThan(1e-4);
+
+  const replaced = { 'onnx/model.onnx': readFileSync(quantized) };
+  const { call } = await serve(await pullFolder(`distilbert/${SST2}`, exported, replaced));
+  const scores = texts.map(async (text) => (await call(`/v2/models/${SST2}/generate`, { text })).body.score);
+  const wanted = alone.map(({ logits: [negative, positive] }) => 1 / (1 + Math.exp(-Math.abs(positive - negative))));
+  expect(largestDifference(await Promise.all(scores), wanted)).toBeLessThan(1e-4);
 });
 
 test('a cross-encoder gives the scores of CrossEncoder.predict', async () => {

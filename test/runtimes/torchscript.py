@@ -66,6 +66,13 @@ class Total(nn.Module):
         return x.sum(0, keepdim=True)
 
 
+class Leaning(nn.Module):
+    """Each row takes a thousandth of its distance from the batch's mean."""
+
+    def forward(self, x: Tensor):
+        return x + (x.mean(0, keepdim=True) - x) / 1000
+
+
 class Detector(nn.Module):
     def forward(self, x: Tensor):
         return x[x[:, 0] > 0].flatten().unsqueeze(1)
@@ -120,6 +127,7 @@ for module in [
     Transposed,
     Positive,
     Total,
+    Leaning,
     Detector,
     Masked,
     Picker,

@@ -41,6 +41,14 @@ async function call(server, values: Record<string, number>) {
   return Object.fromEntries(Object.entries(outputs).map(([name, { data }]) => [name, [...data]]));
 }
 
+test('a model whose rows mix a little runs each request alone', async () => {
+  const { server, batches } = await serve(torch('Leaning', ['x'], ['y'], { dims: '2', config: 'max_batch_size: 8' }));
+  const rows = Array.from({ length: 64 }, (_, index) => [index, -100 * index || 0]);
+  const answers = await Promise.all(rows.map((values) => server.infer('m', row(...values))));
+  expect(answers.map(({ outputs }) => [...outputs.y.data])).toEqual(rows);
+  expect(await batches('m')).toEqual({ 1: 64 });
+});
+
 describe('a team that leaves Django', () => {
   const MNIST_CNN = `
     name: "mnist_cnn"
@@ -65,7 +73,9 @@ describe('a team that leaves Django', () => {
     const apart = await Promise.all(mnist.images.map((image) => classify([image])));
     expect(largestDifference(together, mnist.scores.flat())).toBeLessThan(1e-5);
     expect(largestDifference(apart.flat(), mnist.scores.flat())).toBeLessThan(1e-5);
-    expect((await stats('mnist_cnn')).inference_count).toBe(200);
+    const { inference_count, execution_count } = await stats('mnist_cnn');
+    expect(inference_count).toBe(200);
+    expect(execution_count).toBeLessThan(101);
 
     const doubled = await post('double', { inputs: [{ name: 'x', datatype: 'FP32', shape: [1, 2], data: [1, 2] }] });
     expect((await doubled.json()).outputs[0].data).toEqual([2, 4]);

@@ -95,7 +95,8 @@ function mayPad(signature: Signature, { facts, failedPaddingTrial }: TextSource)
 }
 
 function mixesRows({ outputs }: Signature, taken: Tensor[]): boolean {
-  return outputs.some((output) => output.mixesRows && taken.some(({ name }) => name === output.name));
+  const served = outputs.filter((output) => taken.some(({ name }) => name === output.name));
+  return served.some((output) => output.mixesRows || output.dependsOnBatch);
 }
 
 function tokenizer({ facts, sentences }: TextSource, task: Task, wanted: Tensor[], isPaddable: boolean): Member {
