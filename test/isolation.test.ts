@@ -257,12 +257,13 @@ describe.runIf(process.platform === 'linux')('isolation', () => {
     test('says where the parameters cannot work', async () => {
       const files = {
         ...echo('wrong', { config: parameter('nereid.isolation', 'thread') }),
-        ...echo('plain', { config: IMPATIENT }),
+        ...echo('plain'),
         ...ensemble('chain', ['x'], ['y'], [['plain', { x: 'x' }, { y: 'y' }]], ISOLATED),
+        ...ensemble('other', ['x'], ['y'], [['plain', { x: 'x' }, { y: 'y' }]], IMPATIENT),
       };
       expect((await diagnose(files)).map(({ severity, message }) => `${severity}: ${message}`)).toEqual([
         "error: model 'chain' is an ensemble, which has no code of its own to isolate",
-        "warning: nereid.hang_timeout_seconds has no effect on model 'plain', since only a process can be killed",
+        "warning: nereid.hang_timeout_seconds has no effect on model 'other', which is an ensemble",
         'error: parameter \'nereid.isolation\' takes process or none, got "thread"',
       ]);
       const { server } = await serve({}, { ...ALL_ISOLATED, modelControlMode: 'explicit' });

@@ -86,6 +86,7 @@ export const CODES = [
   'could-batch',
   'unbatchable',
   'rows-mix',
+  'isolated',
   'gpu-unused',
   'too-many-threads',
 ] as const;

@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { launch, NEREID, script, startCommand } from '../support/process.js';
 import { isRunning, PATIENTLY, pythonModel, run, vector, X_TO_Y } from '../support/python-models.js';
+import { readinessDuring } from '../support/readiness.js';
 import { diagnose, folder, memoryLog, parameter, serve } from '../support/repository.js';
 import { useSimulatedGpu } from '../support/simulated-gpu.js';
 import { ISOLATED } from '../support/workers.js';
@@ -68,6 +69,13 @@ describe('a worker that dies', () => {
     expect(await run(server, 'm', 0)).toHaveLength(1);
   });
 
+  test('of one request after another is restarted as quickly each time', async () => {
+    const { logger, log } = memoryLog();
+    const { server } = await serve(pythonModel('m', FRAGILE), { logger });
+    for (let round = 0; round < 3; round++) await expect(run(server, 'm', 1)).rejects.toThrow('SIGSEGV');
+    await expect.poll(() => log().match(/(?<=restarting it in )\w+/g), PATIENTLY).toEqual(Array(3).fill('100ms'));
+  });
+
   test('leaves its traffic to the other instances', async () => {
     const { server, root } = await serve(pythonModel('m', FRAGILE, `${X_TO_Y} instance_group { count: 2 }`));
     writeFileSync(join(root, 'm/1/broken'), '');
@@ -98,6 +106,17 @@ test('an `execute` that hangs is killed at the limit, so an unload ends', async 
   const stuck = run(server, 'm', 2).catch(({ message }) => message);
   await server.unload('m');
   expect(await stuck).toContain('Python process was killed as hung (nereid.hang_timeout_seconds is 1)');
+});
+
+test('an `execute` that sleeps is logged, and its model is not ready until it is replaced', async () => {
+  const { logger, log } = memoryLog();
+  const config = X_TO_Y + parameter('nereid.hang_timeout_seconds', 4);
+  const { server, get } = await serve(pythonModel('m', FRAGILE, config), { logger });
+  const stuck = run(server, 'm', 2).catch(({ message }) => message);
+  expect(await readinessDuring(get, stuck)).toContain('no instance of the model has answered');
+  expect(log()).toMatch(/m:1: an instance has not answered for [\d.]+ s, and may be hung/);
+  expect(await run(server, 'm', 0)).toHaveLength(1);
+  expect(await get('/v2/models/m/ready')).toMatchObject({ ready: true });
 });
 
 test('instances are processes that run at the same time', async () => {

@@ -10,6 +10,7 @@ import { exampleCommand } from './example.js';
 import { withEnvironmentKeys } from './flags/access.js';
 import { parseServeCommand } from './flags.js';
 import { createLogger } from './log.js';
+import { CrashRecovery } from './recovery.js';
 
 /** As Triton names them in the lines that scripts wait for. */
 const SERVICES = { grpc: 'GRPCInferenceService', http: 'HTTPService', metrics: 'Metrics Service' };
@@ -19,6 +20,7 @@ export async function serve(args: readonly string[]): Promise<number> {
   const { server: options, listen, log, listensFirst, exitDelayMs, exitTimeoutMs, notices } = parseServeCommand(args);
   const [logger, apiKeys] = [createLogger(log), withEnvironmentKeys(options.apiKeys)];
   for (const notice of notices) logger.warn(notice);
+  const recovery = new CrashRecovery(logger);
 
   // Until a port is open there is nothing to drain. A repeated signal is ignored: npm and the terminal each send one.
   let onSignal = (_: string): void => process.exit(0);
@@ -30,15 +32,25 @@ export async function serve(args: readonly string[]): Promise<number> {
     stop = resolve;
   });
   const open = async (server: Server) => {
-    opened = { server, ports: await server.listen({ ...listen, httpThreadCount: chooseHttpThreads(listen, logger) }) };
+    const httpThreadCount = chooseHttpThreads(listen, logger);
+    opened = { server, ports: await server.listen({ ...listen, ...recovery.ports, httpThreadCount }) };
+    recovery.keepPorts(opened.ports);
     onSignal = stop;
     for (const kind of ['grpc', 'http', 'metrics'] as const)
       if (addressOf(opened.ports, kind)) logger.info(`Started ${SERVICES[kind]} at ${addressOf(opened.ports, kind)}`);
     const reach = describeReach(opened.ports, apiKeys);
     if (reach) logger.info(reach);
   };
+  const beforeLoading = async (server: Server) => {
+    if (listensFirst) await open(server);
+    await recovery.restoreModels();
+  };
   const start = async () => {
-    const server = await startServer({ ...options, apiKeys, logger }, listensFirst ? open : undefined);
+    const server = await startServer(
+      { ...options, ...recovery.serverOptions, apiKeys, logger },
+      { beforeLoading, onManager: (...both) => recovery.attach(...both) },
+    );
+    recovery.finishStart();
     try {
       if (!listensFirst) await open(server);
     } catch (error) {
@@ -60,8 +72,10 @@ export async function serve(args: readonly string[]): Promise<number> {
     logger.error(`${summary}${error.models.length > 0 ? '; to start all the same, pass --exit-on-error=false' : ''}`);
     return 1;
   }
+  const signal = await stopped;
+  recovery.disable();
   const delay = exitDelayMs > 0 ? `serving as not ready for ${exitDelayMs / 1000} s, then ` : '';
-  logger.info(`${await stopped} received; ${delay}finishing work in flight for up to ${exitTimeoutMs / 1000} s`);
+  logger.info(`${signal} received; ${delay}finishing work in flight for up to ${exitTimeoutMs / 1000} s`);
   await opened?.server.close({ delayMs: exitDelayMs, timeoutMs: exitTimeoutMs });
   return 0;
 }

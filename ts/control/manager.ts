@@ -129,6 +129,17 @@ export class ModelManager {
         await this.unload(member, 'unloaded', { dependents });
   }
 
+  /** Loads a model that serves again, in worker processes, where its later loads run too. */
+  quarantine(name: string): Promise<void> {
+    this.#context.quarantined.add(name);
+    return this.#change(name, async () => {
+      const { serving } = this.registry.get(name) ?? {};
+      // If this fails, the next load must not take the folder for unchanged.
+      if (serving?.fingerprint) serving.fingerprint = UNLISTED;
+      await serving?.reload();
+    });
+  }
+
   /** For a request in lazy mode. All that wait for one model share its load, and its error. */
   async demand(name: string): Promise<void> {
     const load = () =>
@@ -261,7 +272,9 @@ export class ModelManager {
       const timing = { since: Date.now(), loadSeconds: (performance.now() - began) / 1000 };
       record.members = members.names;
       const isFirst = !record.serving;
-      const retired = this.registry.publish(record, staged, { ...staged.traits, ...timing, fingerprint: print, copy });
+      const reload = () => this.#replace(folder, { config: attempt.config }, { print, members, copy });
+      const serving = { ...staged.traits, ...timing, fingerprint: print, copy, reload };
+      const retired = this.registry.publish(record, staged, serving);
       // In its slot, or the next load could evict it before the requests that wait for it are queued. A reload gives
       // the slot up, since the old copy may stream for any time.
       if (isFirst) await retired;

@@ -54,6 +54,8 @@ export interface Serving {
   caches: boolean;
   /** Its files, if it came from a bucket. */
   copy: Copy | undefined;
+  /** Loads it again from the same folder, with whatever came with its load request. */
+  reload(): Promise<unknown>;
 }
 
 export class Registry {
@@ -102,7 +104,7 @@ export class Registry {
     Object.assign(record, { status, serving, versions: traits.versions, failure: undefined, reason: undefined });
     this.#unblock(status.name);
     await retired;
-    await oldCopy?.release();
+    if (oldCopy !== serving.copy) await oldCopy?.release();
     logDiagnostics(settings.logger, status.diagnostics);
     settings.logger.info(`successfully loaded '${status.name}'`);
     this.#emit('load', status);

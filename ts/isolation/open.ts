@@ -9,10 +9,10 @@ import type { IsolatedOpening } from '../native/addon.js';
 import { fingerprint } from '../repository/contents.js';
 import { workerEnvironment } from '../runtimes/interpreter.js';
 import { type Order, pack, unpack, type WorkerProblem, type WorkerReport } from './messages.js';
+import { DEFAULT_HANG_SECONDS } from './settings.js';
 
 const SCRIPT = fileURLToPath(new URL('worker.js', import.meta.url));
 
-const DEFAULT_HANG_SECONDS = 300;
 const FINALIZE_SECONDS = 30;
 
 /** `openHere` is the backend's own. */

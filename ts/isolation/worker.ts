@@ -47,7 +47,7 @@ async function serve(engine: Engine): Promise<void> {
   const { gpus } = order;
   const runtimes = new RuntimeLoader(engine, settings.runtimePaths, gpus.length > 0, settings.logger);
   const report = new Report({ file: folder });
-  const opened = await open({ engine, settings, gpus, runtimes }, report);
+  const opened = await open({ engine, settings, gpus, runtimes, quarantined: new Set() }, report);
   const { diagnostics, errors } = report;
   if (!opened || report.failed) {
     const problem: WorkerProblem = { message: errors.map(({ message }) => message).join('; '), diagnostics };

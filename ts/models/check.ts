@@ -20,6 +20,8 @@ export interface Checked {
   open: Open;
   modelSettings: ModelSettings;
   isIsolated: boolean;
+  /** `open`, in worker processes. */
+  openIsolated: Open;
 }
 
 export interface Subject {
@@ -43,8 +45,9 @@ export function checkConfig(
   if (!backend) return undefined;
   const context = backendContext(load, config, folder, report);
   const [openHere, isIsolated] = [backend.configure(context), decideIsolation(context, backend)];
-  const open = isIsolated ? isolate(context, backend, openHere) : openHere;
+  const openIsolated = isolate(context, backend, openHere);
+  const open = isIsolated ? openIsolated : openHere;
   context.parameters.reportUnread();
   adviseOnThreads(context, backend);
-  return { config, backend, open, modelSettings: context.modelSettings, isIsolated };
+  return { config, backend, open, openIsolated, modelSettings: context.modelSettings, isIsolated };
 }

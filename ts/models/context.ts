@@ -11,6 +11,8 @@ export interface LoadContext {
   settings: Settings;
   gpus: readonly Gpu[];
   runtimes: RuntimeLoader;
+  /** The models that have crashed or hung in this process, and run in workers from then on. */
+  quarantined: Set<string>;
 }
 
 export async function createContext(engine: Engine, settings: Settings): Promise<LoadContext> {
@@ -19,6 +21,7 @@ export async function createContext(engine: Engine, settings: Settings): Promise
     engine,
     settings,
     gpus,
+    quarantined: new Set(),
     runtimes: new RuntimeLoader(engine, settings.runtimePaths, gpus.length > 0, settings.logger),
   };
 }

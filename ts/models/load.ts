@@ -6,6 +6,7 @@ import { listInstances } from '../config/instances.js';
 import { modelFileName } from '../config/platforms.js';
 import { at, create, type ModelConfig } from '../config/schema.js';
 import { type Diagnostic, Report } from '../diagnostic.js';
+import { containTraps } from '../isolation/traps.js';
 import type { StagedModel } from '../native/addon.js';
 import { reportThrown } from '../repository/access.js';
 import { byteSize } from '../repository/contents.js';
@@ -117,7 +118,9 @@ class ModelLoad {
     this.#status.versions = model.versions.map(String);
     const checked = this.#check(model.config);
     const files = checked ? await this.#findFiles(checked, model.versions) : [];
-    const prepared = checked && !this.#report.failed && (await placeInstances(checked, this.#context, this.#report));
+    const contained = checked && containTraps(checked, files, this.#report);
+    const prepared =
+      contained && !this.#report.failed && (await placeInstances(contained, this.#context, this.#report));
     if (!prepared) {
       if (checked) this.#checkUnopened(checked, files);
       return this.#checkNamedFiles(model.config);
@@ -241,6 +244,7 @@ class ModelLoad {
       fixedBatch: completed.fixedBatch,
       labels,
       hasGraphs,
+      isIsolated: prepared.isIsolated,
       settings: prepared.modelSettings,
       server: settings,
     };

@@ -20,6 +20,8 @@ export interface ModelFile {
   signature?: Signature | undefined;
   /** The paths of an ONNX file's external weights. */
   weights?: string[] | undefined;
+  /** An operator of such a file that a caller's values can make trap. */
+  trap?: string | undefined;
 }
 
 export interface FileRequest {
@@ -39,8 +41,8 @@ export function inspectFile(engine: Engine, path: string): Promise<Inspection> {
 export async function readOnnx(
   engine: Engine,
   path: string,
-): Promise<{ signature: Signature; weights: string[]; problems: Problem[] }> {
-  const { signature, externalFiles } = await engine.result<OnnxContents>(engine.port.readOnnx(path));
+): Promise<{ signature: Signature; weights: string[]; problems: Problem[]; trap: string | undefined }> {
+  const { signature, externalFiles, trap } = await engine.result<OnnxContents>(engine.port.readOnnx(path));
   const names = Object.keys(externalFiles).sort();
   const problems: Problem[] = [];
   for (const name of names) {
@@ -60,7 +62,7 @@ export async function readOnnx(
       fix: (await moveFix(strays, () => join(dirname(path), name))) ?? 'copy that file along with the model',
     });
   }
-  return { signature, weights: names.map((name) => join(dirname(path), name)), problems };
+  return { signature, weights: names.map((name) => join(dirname(path), name)), problems, trap };
 }
 
 export async function findModelFile(
@@ -95,7 +97,7 @@ export async function findModelFile(
     // What this cannot read, the runtime will explain.
     const contents = inspection.kind === 'onnx' ? await readOnnx(engine, path).catch(() => undefined) : undefined;
     for (const { message, fix } of contents?.problems ?? []) report.error('missing-file', { file: path }, message, fix);
-    return { path, inspection, onnx, signature: contents?.signature, weights: contents?.weights };
+    return { path, inspection, onnx, signature: contents?.signature, weights: contents?.weights, trap: contents?.trap };
   }
 
   const { message, fix } = findProblem(inspection, chosen) ?? wrongKind(inspection, chosen, kinds[0]);

@@ -4,6 +4,7 @@ import { wireType } from '../config/datatypes.js';
 import { configToJson } from '../config/json.js';
 import { at, create, type ModelConfig, type ModelQueuePolicy, type ModelTensor } from '../config/schema.js';
 import type { Report } from '../diagnostic.js';
+import { DEFAULT_HANG_SECONDS } from '../isolation/settings.js';
 import type { ModelPlan, QueuePlan, SampleTensor, SchedulingPlan, Signature, TensorPlan } from '../native/addon.js';
 import type { Settings } from '../options.js';
 import type { Backend, Opened } from './backends/backend.js';
@@ -30,6 +31,7 @@ export interface PlanSource {
   settings: ModelSettings;
   fixedBatch: number | undefined;
   hasGraphs: boolean;
+  isIsolated: boolean;
   labels: (string[] | undefined)[];
   server: Settings;
 }
@@ -101,6 +103,8 @@ export function makePlan(source: PlanSource, report: Report): ModelPlan {
     fixedBatch,
     caches: mayCache(source, report),
     claims: planClaims(config, source.server.rateLimit, report),
+    isNative: !source.isIsolated && !source.backend.detectsHangs,
+    hangSeconds: source.settings.hangSeconds ?? DEFAULT_HANG_SECONDS,
     firstResponseBounds: planFirstResponseBounds(config, source.server.metrics, report),
     keepsSamples: source.server.metrics.summaryLatencies,
     description: JSON.stringify(description),

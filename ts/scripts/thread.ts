@@ -1,4 +1,4 @@
-/** One instance's worker thread, as its owner sees it. A thread that dies is replaced. */
+/** One instance's worker thread, as its owner sees it. A thread that dies or hangs is replaced. */
 
 import { Worker } from 'node:worker_threads';
 import { closed } from '../errors.js';
@@ -33,6 +33,7 @@ export class ScriptThread {
   #worker: Worker | undefined;
   /** Why the current worker stopped, unless it was unloaded. */
   #stopped: Promise<Error | undefined> = Promise.resolve(undefined);
+  #markStopped = (_: Error) => {};
 
   /** `closing` ends a thread that is not yet serving, which would keep the process alive. */
   constructor(data: WorkerData, log: Logger, closing: AbortSignal) {
@@ -50,6 +51,7 @@ export class ScriptThread {
     this.#forgetClosing = onAbort(this.#closing, () => void worker.terminate());
     worker.on('exit', this.#forgetClosing);
     this.#stopped = new Promise((resolve) => {
+      this.#markStopped = resolve;
       worker.on('message', (message: FromWorker) => {
         if ('level' in message) this.#log[message.level](message.text);
         if ('isUnloaded' in message) resolve(undefined);
@@ -64,6 +66,12 @@ export class ScriptThread {
   async serve(placement: Placement, keeper: Keeper): Promise<void> {
     await this.#occupy(placement);
     void this.#supervise(placement, keeper);
+  }
+
+  /** For a thread that has hung. Its successor does not wait for it, since native code cannot be interrupted. */
+  replace(problem: string): void {
+    void this.#worker?.terminate();
+    this.#markStopped(Object.assign(new Error(problem), { stack: undefined }));
   }
 
   /** For a load that has failed. */

@@ -4,7 +4,8 @@ import { listModels, loadAtStart } from '../control/startup.js';
 import { NereidError } from '../errors.js';
 import { checkLoad } from '../inference/request.js';
 import type { Logger } from '../logger.js';
-import { createContext, logPools } from '../models/context.js';
+import { createContext, type LoadContext, logPools } from '../models/context.js';
+import { addon } from '../native/addon.js';
 import { Engine } from '../native/engine.js';
 import { DEFAULT_DEVICE_POOL_BYTES, resolveOptions, type ServerOptions, type Settings } from '../options.js';
 import { BOOLEAN, checkOptions, integer } from '../rules.js';
@@ -27,19 +28,28 @@ export async function createServer<Models extends ModelsTypes = AnyModels>(
   return (await startServer(options)) as unknown as Server<Models>;
 }
 
-/** `beforeLoading` gets the server while it is live, and not yet ready. */
+/** What the command adds to a start. */
+export interface StartHooks {
+  /** Gets the server while it is live, and not yet ready. */
+  beforeLoading?: ((server: Server) => Promise<unknown>) | undefined;
+  /** Gets what decides the loads, before the first. */
+  onManager?: (manager: ModelManager, context: LoadContext) => void;
+}
+
 export async function startServer(
   options: ServerOptions,
-  beforeLoading?: (server: Server) => Promise<unknown>,
+  { beforeLoading, onManager }: StartHooks = {},
 ): Promise<Server> {
   const settings = resolveOptions(options);
   const engine = createEngine(settings);
+  addon().reportCrashes();
   let server: OwningServer | undefined;
   try {
     const [folders, context] = await Promise.all([listModels(settings), createContext(engine, settings)]);
     logPools(context);
     const owner = new Owner(context);
     server = new OwningServer(engine, owner, settings.logger);
+    onManager?.(owner.manager, context);
     await beforeLoading?.(server as unknown as Server);
     await loadAtStart(owner.manager, folders, settings);
     owner.watch();

@@ -28,6 +28,7 @@ export class Owner {
 
   readonly calls = {
     demand: (model: string) => this.manager.demand(model),
+    replaceHung: (model: string) => this.manager.quarantine(model),
     isLoadable: (model: string, version: string) => this.manager.isLoadable(model, version || undefined),
     index: (readyOnly: boolean) => this.manager.index(readyOnly),
     load: async (model: string, parameters: unknown): Promise<void> => {

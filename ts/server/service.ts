@@ -91,8 +91,9 @@ export class Service {
     try {
       const { engine } = this;
       const model = describeModel(engine, name, version);
-      if (!engine.port.hasWorkers(name, model.version)) return undefined;
-      const why = await engine.result<string | null>(engine.port.whyWorkersNotReady(name, model.version));
+      const why = engine.port.hasWorkers(name, model.version)
+        ? await engine.result<string | null>(engine.port.whyWorkersNotReady(name, model.version))
+        : engine.port.whyInstancesNotReady(name, model.version);
       return why ? new NereidError('UNAVAILABLE', why) : undefined;
     } catch (error) {
       return this.#isLazy && (await this.askOwner('isLoadable', name, version ?? ''))

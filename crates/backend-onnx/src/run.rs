@@ -4,9 +4,10 @@
 //! would never free the pinned memory that its kernels' arguments pass through.
 
 use std::ffi::CString;
+use std::sync::Arc;
 use std::{ptr, slice};
 
-use nereid_backend::{Execute, Io, IoTensor, ShapeCache};
+use nereid_backend::{Execute, Io, IoTensor, ShapeCache, Stop};
 use nereid_cuda::{Kernel, Launch, Operand, Placement, on_host};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
@@ -21,7 +22,7 @@ use crate::{runtime, runtime_error, signature};
 pub(crate) struct Bound {
     binding: *mut OrtIoBinding,
     session: Session,
-    run_options: RunOptions,
+    run_options: Arc<RunOptions>,
     /// `None` on the CPU.
     device: Option<MemoryInfo<'static>>,
     inputs: Vec<(CString, DataType)>,
@@ -57,11 +58,14 @@ impl Bound {
         let (inputs, outputs, mut binding) = (names(&io.inputs)?, names(&io.outputs)?, ptr::null_mut());
         // SAFETY: the session is alive, and outlives the binding.
         unsafe { check((api().CreateIoBinding)(session.ptr_mut(), &mut binding)) }?;
-        Ok(Self { binding, session, run_options, device, inputs, outputs, has_convolutions })
+        Ok(Self { binding, session, run_options: Arc::new(run_options), device, inputs, outputs, has_convolutions })
     }
 
-    fn run(&mut self, inputs: &[Option<Operand>], wanted: &[bool]) -> Result<Vec<Option<Operand>>> {
-        let produced = self.bind_and_run(inputs, wanted);
+    fn run(&mut self, inputs: &[Option<Operand>], wanted: &[bool], stop: &Stop) -> Result<Vec<Option<Operand>>> {
+        // The runtime reads the flag between operators, in a loop's body too.
+        self.run_options.unterminate().map_err(runtime_error)?;
+        let options = Arc::clone(&self.run_options);
+        let produced = stop.interruptible(move || drop(options.terminate()), || self.bind_and_run(inputs, wanted));
         // SAFETY: the binding is alive. Left bound, this batch's outputs would be overwritten by the next.
         unsafe {
             (api().ClearBoundInputs)(self.binding);
@@ -111,8 +115,17 @@ impl Drop for Bound {
 
 impl Execute for Bound {
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
+        self.execute_until(inputs, wanted, &Stop::default())
+    }
+
+    fn execute_until(
+        &mut self,
+        inputs: &[Option<Tensor>],
+        wanted: &[bool],
+        stop: &Stop,
+    ) -> Result<Vec<Option<Tensor>>> {
         runtime::give_way_to_pool();
-        on_host(inputs, |inputs| self.run(inputs, wanted))
+        on_host(inputs, |inputs| self.run(inputs, wanted, stop))
     }
 }
 
@@ -120,7 +133,7 @@ impl Kernel for Bound {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
         // Binding copies an input back at once, on another stream, if a node on the CPU reads it.
         launch.wait_for_inputs()?;
-        self.run(launch.inputs, launch.wanted)
+        self.run(launch.inputs, launch.wanted, launch.stop)
     }
 
     fn shape_cache(&self) -> ShapeCache {

@@ -6,7 +6,6 @@
 
 mod calls;
 mod channel;
-mod dues;
 pub mod guest;
 mod host;
 pub mod isolated;

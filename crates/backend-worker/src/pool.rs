@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use nereid_backend::{Handler, Level, Task, spawn_thread};
+use nereid_backend::{Handler, HangDetector, Level, Task, spawn_thread};
 use nereid_status::{Error, Result, contain_panic};
 use parking_lot::{Condvar, Mutex};
 
@@ -16,7 +16,8 @@ use crate::worker::Worker;
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
 
-/// A worker that lasted this long, or came through a batch, was sound, and its restart begins from the first delay.
+/// A worker that lasted this long, or was given a batch, had started soundly, and its restart begins from the first
+/// delay. Otherwise one caller's crashing requests could make all the others wait for the longest.
 const SOUND_AGE: Duration = Duration::from_secs(60);
 
 /// How long a batch waits for a restart, beyond the time that the first start took.
@@ -89,17 +90,27 @@ impl Pool {
 
     pub(crate) fn why_not_ready(&self) -> Option<String> {
         let slots = self.slots.lock();
-        let workers: Vec<_> = slots.iter().filter_map(Slot::serving).collect();
+        let mut workers: Vec<_> = slots.iter().filter_map(Slot::serving).collect();
         if workers.is_empty() {
             return slots.first().map(Slot::why_not_serving);
         }
         drop(slots);
+        if let Some(detector) = self.detector() {
+            workers.retain(|worker| !detector.is_overdue(worker.dues.lock().silent_since(), Instant::now()));
+            if workers.is_empty() {
+                return Some(detector.why_not_ready());
+            }
+        }
         let ask = |worker: &Arc<Worker>| match worker.command(ToWorker::IsReady, READY_PATIENCE) {
             Some(Ok(is_ready)) => (is_ready != true).then(|| "its `is_ready` returned False".into()),
             Some(Err(problem)) => Some(Setback::Failed(problem).message()),
             None => Some(format!("its `is_ready` gave no answer within {READY_PATIENCE:?}")),
         };
         workers.iter().filter(|_| self.has_is_ready).find_map(ask)
+    }
+
+    fn detector(&self) -> Option<HangDetector> {
+        self.recipe.options.hang_limit.map(HangDetector::new)
     }
 
     pub(crate) fn stop_restarting(&self) {
@@ -152,7 +163,7 @@ impl Pool {
         let (log, process, mut delay) = (self.recipe.log(index), self.recipe.wording.process, FIRST_DELAY);
         loop {
             let (worker, born) = (Arc::clone(&self.slots.lock()[index].worker), Instant::now());
-            let exit = self.recipe.options.hang_limit.map_or_else(|| worker.wait(), |limit| worker.watch(limit));
+            let exit = self.detector().map_or_else(|| worker.wait(), |detector| worker.watch(detector));
             let (mut phase, mut news) = (Phase::Restarting, format!("the {process} {}", exit.how));
             if worker.has_served.load(Relaxed) || born.elapsed() > SOUND_AGE {
                 delay = FIRST_DELAY;

@@ -125,6 +125,7 @@ fn describe(status: ExitStatus) -> String {
         Some(Signal::SEGV) => "SIGSEGV, a crash in native code",
         Some(Signal::BUS) => "SIGBUS, a crash in native code",
         Some(Signal::ABORT) => "SIGABRT, a crash in native code",
+        Some(Signal::FPE) => "SIGFPE, as happens when an integer is divided by zero or its quotient overflows",
         Some(Signal::ILL) => "SIGILL, as happens when a package was built for another CPU",
         _ => return format!("was killed by signal {number}"),
     };

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Instant;
 
-use nereid_backend::{Answer, Level, Receipt};
+use nereid_backend::{Answer, Dues, Level, Receipt};
 use nereid_engine::Target;
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
@@ -16,7 +16,6 @@ use serde_json::Value;
 use crate::Host;
 use crate::calls::Calls;
 use crate::channel::receive;
-use crate::dues::Dues;
 use crate::message::{FromWorker, PackedResponse, ToWorker};
 use crate::metrics::Handles;
 use crate::worker::{Mailbox, Worker};

@@ -8,14 +8,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use nereid_backend::{Level, Log, Receipt, Sender, Task, spawn_thread};
+use nereid_backend::{Alert, Dues, HangDetector, Level, Log, Receipt, Sender, Task, spawn_thread};
 use nereid_status::{Error, Result, contain_panic};
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 
 use crate::Host;
 use crate::channel::Frame;
-use crate::dues::Dues;
 use crate::message::{Numbered, PackedRequest, ToWorker};
 use crate::payload::Payload;
 use crate::process::{Exit, Group, Process};
@@ -70,7 +69,7 @@ pub(crate) struct Worker {
     pub(crate) wording: &'static Wording,
     pub(crate) dues: Arc<Mutex<Dues>>,
     pub(crate) is_initialized: AtomicBool,
-    /// Whether it has come through a batch.
+    /// Whether it has been given a batch.
     pub(crate) has_served: AtomicBool,
     socket: UnixStream,
     writing: Mutex<()>,
@@ -140,6 +139,7 @@ impl Worker {
         };
         drop(payload);
         let done = self.expect(id);
+        self.has_served.store(true, Relaxed);
         self.dues.lock().begin_batch(Instant::now(), &ids, are_streams);
         // Held from here, so that no cancellation overtakes its request.
         let writing = self.writing.lock();
@@ -149,9 +149,7 @@ impl Worker {
         }
         self.write(&frame);
         drop((writing, frame));
-        if done.recv().is_ok() {
-            self.has_served.store(true, Relaxed);
-        }
+        drop(done.recv());
         self.dues.lock().end_batch();
     }
 
@@ -190,16 +188,19 @@ impl Worker {
         }
     }
 
-    /// As `wait`, but kills a process that has owed something for longer than `limit`.
-    pub(crate) fn watch(&self, limit: Duration) -> Arc<Exit> {
+    /// As `wait`, but reports a process that is overdue, and kills one that is hung.
+    pub(crate) fn watch(&self, mut detector: HangDetector) -> Arc<Exit> {
         loop {
-            // Whatever falls due meanwhile has at least until then, so nothing needs to wake this.
             let (now, oldest) = (Instant::now(), self.dues.lock().oldest());
-            let deadline = oldest.unwrap_or(now) + limit;
-            if deadline <= now {
-                self.kill(&format!("was killed as hung (nereid.hang_timeout_seconds is {})", limit.as_secs()));
-                return self.wait();
+            match detector.check(oldest, now) {
+                Some(Alert::Overdue(line)) => (self.log)(Level::Warning, &line),
+                Some(Alert::Hung) => {
+                    self.kill(&format!("was killed {}", detector.as_hung()));
+                    return self.wait();
+                }
+                None => {}
             }
+            let deadline = detector.next_check(oldest, now);
             let mut state = self.state.lock();
             self.ended.wait_while_until(&mut state, |state| state.exit.is_none(), deadline);
             if let Some(exit) = &state.exit {

@@ -1,6 +1,8 @@
 use nereid_status::Result;
 use nereid_tensor::{DataType, Shape, Tensor};
 
+use crate::Stop;
+
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     /// `None` is an optional input that was left out. An input's memory is free once the instance drops it.
@@ -11,6 +13,8 @@ pub struct Batch {
     pub may_stay: Vec<usize>,
     /// No caller waits for a warm-up, so an instance may take its time to prepare for such batches.
     pub is_warmup: bool,
+    /// Requested when its callers have all left, or it has reached the time limit.
+    pub stop: Stop,
 }
 
 /// Requests' tensors, stacked along the first axis but not yet copied, so that a backend can copy them just once,

@@ -4,12 +4,17 @@ use nereid_status::{Result, contain_panic};
 use nereid_tensor::Tensor;
 
 use crate::cores::OnCpu;
-use crate::{Batch, BatchInput, Completion, Executed, Instance, Timings};
+use crate::{Batch, BatchInput, Completion, Executed, Instance, Stop, Timings};
 
 /// A runtime that takes host tensors and returns when it has the result.
 pub trait Execute: Send {
     /// `inputs` may be callers' own memory, and must not be written to.
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>>;
+
+    /// For a runtime that can end a run early, with any error.
+    fn execute_until(&mut self, inputs: &[Option<Tensor>], wanted: &[bool], _: &Stop) -> Result<Vec<Option<Tensor>>> {
+        self.execute(inputs, wanted)
+    }
 }
 
 /// Runs one batch at a time, on the thread that submits it.
@@ -22,11 +27,12 @@ impl<E: Execute> Instance for Blocking<E> {
 
     fn submit(&mut self, batch: Batch, completion: Completion) {
         completion.finish(contain_panic(|| {
+            batch.stop.check()?;
             let (_on_cpu, started) = (OnCpu::begin(), Instant::now());
             let inputs = batch.inputs.into_iter().map(|input| input.map(BatchInput::into_tensor).transpose());
             let inputs = inputs.collect::<Result<Vec<_>>>()?;
             let gathered = Instant::now();
-            let outputs = self.0.execute(&inputs, &batch.wanted)?;
+            let outputs = self.0.execute_until(&inputs, &batch.wanted, &batch.stop)?;
             let timings = Timings { input: gathered - started, infer: gathered.elapsed(), output: Duration::ZERO };
             Ok(Executed { outputs, timings })
         }));

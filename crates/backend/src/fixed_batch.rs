@@ -23,7 +23,7 @@ impl FixedBatch {
     /// The pieces, each with its number of real rows.
     fn cut(&self, batch: Batch) -> Result<Vec<(usize, Batch)>> {
         let rows = batch.inputs.iter().flatten().find_map(|input| input.shape().first().copied()).unwrap_or(0);
-        let empty = Batch { wanted: batch.wanted, is_warmup: batch.is_warmup, ..Batch::default() };
+        let empty = Batch { wanted: batch.wanted, is_warmup: batch.is_warmup, stop: batch.stop, ..Batch::default() };
         let mut pieces: Vec<_> =
             (0..rows).step_by(self.size).map(|start| (self.size.min(rows - start), empty.clone())).collect();
         for input in batch.inputs {

@@ -5,8 +5,8 @@ use nereid_status::{Error, Result};
 use nereid_wire::Context;
 
 use crate::{
-    Answer, Batch, Completion, Executed, Handler, Hook, Instance, Io, Receipt, Recipient, Sender, ShapeCache, Task,
-    Timings,
+    Answer, Batch, Completion, Executed, Handler, Hook, Instance, Io, Receipt, Recipient, Sender, ShapeCache, Stop,
+    Task, Timings,
 };
 
 /// Makes an instance of a handler, which gets each whole batch as one task.
@@ -35,9 +35,10 @@ impl<H: Handler> Instance for Stacked<H> {
         self.shape_cache
     }
 
-    fn submit(&mut self, Batch { inputs, wanted, .. }: Batch, completion: Completion) {
+    fn submit(&mut self, Batch { inputs, wanted, stop, .. }: Batch, completion: Completion) {
         let given = self.inputs.iter().zip(inputs).filter_map(|(name, input)| Some((Arc::clone(name), input?)));
-        let sender = Sender::new(BatchEnd { completion, outputs: Arc::clone(&self.outputs), started: Instant::now() });
+        let sender =
+            Sender::new(BatchEnd { completion, stop, outputs: Arc::clone(&self.outputs), started: Instant::now() });
         match given.map(|(name, input)| Ok((name, input.into_tensor()?))).collect() {
             Err(error) => sender.finish(Err(error)),
             Ok(inputs) => {
@@ -50,6 +51,7 @@ impl<H: Handler> Instance for Stacked<H> {
 
 struct BatchEnd {
     completion: Completion,
+    stop: Stop,
     outputs: Arc<[Arc<str>]>,
     started: Instant,
 }
@@ -67,5 +69,7 @@ impl Recipient for BatchEnd {
         }));
     }
 
-    fn on_cancel(&self, _: Hook) {}
+    fn on_cancel(&self, hook: Hook) {
+        self.stop.on_request(hook);
+    }
 }

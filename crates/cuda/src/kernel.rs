@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nereid_backend::{BatchInput, ShapeCache};
+use nereid_backend::{BatchInput, ShapeCache, Stop};
 use nereid_status::Result;
 use nereid_tensor::{Bytes, DataType, Shape, Tensor};
 
@@ -28,6 +28,7 @@ pub struct Launch<'a> {
     /// Valid until the launch's work has run.
     pub inputs: &'a [Option<Operand>],
     pub wanted: &'a [bool],
+    pub stop: &'a Stop,
     /// The inputs as they came.
     pub(crate) sources: &'a [Option<BatchInput>],
     pub(crate) copied_in: &'a Event,

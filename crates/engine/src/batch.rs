@@ -45,7 +45,7 @@ pub(crate) fn assemble(plan: &Plan, requests: &[&Work], filler: usize) -> Batch 
     let asked = || requests.iter().flat_map(|work| &work.outputs);
     let may_stay = |&index: &usize| asked().filter(|it| it.index == index).map(|it| it.may_stay).reduce(|a, b| a && b);
     let may_stay = (0..plan.outputs.len()).filter(|index| may_stay(index) == Some(true)).collect();
-    Batch { inputs, wanted: wanted_outputs(plan, requests), may_stay, is_warmup: false }
+    Batch { inputs, wanted: wanted_outputs(plan, requests), may_stay, ..Batch::default() }
 }
 
 pub(crate) fn wanted_outputs(plan: &Plan, requests: &[&Work]) -> Vec<bool> {

@@ -28,6 +28,8 @@ pub trait Owner: Send + Sync {
     fn ask_with(&self, method: &str, arguments: String, attachments: Vec<(String, Bytes)>, answer: Answer);
     /// Answers once the model is loaded, or cannot be.
     fn demand(&self, model: &str, answer: Answer);
+    /// Has a model loaded again, since an instance of it is stuck in a runtime that cannot be stopped.
+    fn replace_hung(&self, model: &str);
     fn record(&self, trace: Trace);
 }
 
@@ -99,7 +101,7 @@ impl Engine {
         let same = known.find(|old| old.version == plan.version && old.metrics == plan.metrics);
         let stats = same.map(|old| Arc::clone(&old.stats));
         drop(kept);
-        Model::start(plan, source, warmups, &self.commons, stats)
+        Model::start(plan, source, warmups, &self.commons, stats).inspect(|model| model.report_hangs_to(&self.owner))
     }
 
     /// As [`Catalog::withdraw`]. With `keeps_counts`, a later load goes on with them.

@@ -34,6 +34,7 @@ mod timer;
 mod trace;
 mod wakeups;
 mod warmup;
+mod watchdog;
 mod worker;
 
 pub use cache::Cache;

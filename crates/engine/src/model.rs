@@ -3,7 +3,7 @@ use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use nereid_backend::{FixedBatch, Handler, Instance, OpenModel, spawn_thread};
+use nereid_backend::{FixedBatch, Handler, Instance, OpenModel, RuntimeUse, spawn_thread};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
 use nereid_wire::{Request, SequenceId};
@@ -15,7 +15,8 @@ use crate::exit::Busy;
 use crate::job::Work;
 use crate::queue::{Desk, Queue};
 use crate::split::split;
-use crate::{Caller, Commons, Engine, Fault, Plan, Stats, Warmup, admit, tasks, worker};
+use crate::watchdog::Watchdog;
+use crate::{Caller, Commons, Engine, Fault, Owner, Plan, Stats, Warmup, admit, tasks, worker};
 
 /// What does a model's work.
 pub enum Source {
@@ -35,6 +36,8 @@ pub struct Model {
     /// Whether tensors may come and go on a GPU.
     pub(crate) passes_on_device: bool,
     scheduler: Scheduler,
+    /// Set if its instances take stacked tensors.
+    watchdog: Option<Arc<Watchdog>>,
     remains: Mutex<Remains>,
 }
 
@@ -48,12 +51,17 @@ enum Scheduler {
 #[derive(Default)]
 struct Remains {
     workers: Vec<JoinHandle<()>>,
+    watchdog: Option<Arc<Watchdog>>,
     runs: Activity,
 }
 
 impl Remains {
     fn wait(self) {
-        self.workers.into_iter().for_each(|worker| drop(worker.join()));
+        for (index, worker) in self.workers.into_iter().enumerate() {
+            if self.watchdog.as_ref().is_none_or(|watchdog| watchdog.wait_for_end(index)) {
+                drop(worker.join());
+            }
+        }
         self.runs.wait_until_idle();
     }
 }
@@ -75,19 +83,20 @@ impl Model {
         let stats = stats.unwrap_or_else(|| Arc::new(Mutex::new(Stats::new(&plan.metrics))));
         let (plan, remains) = (Arc::new(plan), Remains::default());
         let runs = remains.runs.clone();
-        let build = |scheduler, passes_on_device| Self {
+        let build = |scheduler, passes_on_device, watchdog: Option<Arc<Watchdog>>| Self {
             passes_on_device,
             plan: Arc::clone(&plan),
             stats: Arc::clone(&stats),
             commons: Arc::clone(commons),
             scheduler,
-            remains: Mutex::new(remains),
+            remains: Mutex::new(Remains { watchdog: watchdog.clone(), ..remains }),
+            watchdog,
         };
         let runners: Vec<Runner> = match source {
             Source::Ensemble(engine) => {
                 let admitting = Mutex::new(Some(runs.begin()));
                 let ensemble = Ensemble::new(Arc::clone(&plan), Arc::clone(&stats), engine, runs);
-                return Ok(build(Scheduler::Ensemble(ensemble, admitting), false));
+                return Ok(build(Scheduler::Ensemble(ensemble, admitting), false, None));
             }
             Source::Requests(handlers) => handlers.into_iter().map(Runner::Requests).collect(),
             Source::Tensors(open) => {
@@ -95,7 +104,8 @@ impl Model {
                     Some(size) => Box::new(FixedBatch::new(instance, size)),
                     None => instance,
                 };
-                open.instantiate(&plan.io())?.into_iter().map(fit).map(Runner::Tensors).collect()
+                let instances = RuntimeUse::during(&plan.name, || open.instantiate(&plan.io()))?;
+                instances.into_iter().map(fit).map(Runner::Tensors).collect()
             }
         };
         if runners.is_empty() {
@@ -104,7 +114,12 @@ impl Model {
         let queue = Queue::new(Arc::clone(&plan), runners.len(), Arc::clone(&stats), commons);
         let is_on_gpu =
             |runner: &Runner| matches!(runner, Runner::Tensors(instance) if instance.takes_device_tensors());
-        let model = build(Scheduler::Queue(Arc::clone(&queue)), runners.iter().all(is_on_gpu) && !plan.reads_values());
+        let watchdog = matches!(runners[0], Runner::Tensors(_)).then(|| Watchdog::new(&queue, runners.len()));
+        let model = build(
+            Scheduler::Queue(Arc::clone(&queue)),
+            runners.iter().all(is_on_gpu) && !plan.reads_values(),
+            watchdog,
+        );
         model.start_instances(&queue, runners, warmups.into()).inspect_err(|_| model.close())?;
         Ok(model)
     }
@@ -116,6 +131,7 @@ impl Model {
         for (index, runner) in runners.into_iter().enumerate() {
             let (queue, warmups, report, seat) =
                 (Arc::clone(queue), Arc::clone(&warmups), report.clone(), seats.next());
+            let watchdog = self.watchdog.clone();
             self.remains.lock().workers.push(spawn_thread("nereid-instance", move || {
                 // On this thread, because runtimes set up handles and thread pools per thread.
                 let warm_up = move |run: &mut dyn FnMut(&Warmup) -> Result<()>| {
@@ -123,7 +139,9 @@ impl Model {
                     drop((report, warmups));
                 };
                 match runner {
-                    Runner::Tensors(mut instance) => {
+                    Runner::Tensors(instance) => {
+                        let watchdog = watchdog.expect("a model whose instances take tensors has a watchdog");
+                        let mut instance: Box<dyn Instance> = Box::new(watchdog.watch(index, instance));
                         warm_up(&mut |sample| sample.run_on_instance(&queue.plan, &mut *instance));
                         let desk = Arc::new(Desk::new(index, instance.depth(), seat));
                         worker::serve(&queue, &mut *instance, &desk);
@@ -165,6 +183,15 @@ impl Model {
     /// Whether any request waits or runs. An ensemble's make its steps busy.
     pub fn is_busy(&self) -> bool {
         matches!(&self.scheduler, Scheduler::Queue(queue) if queue.is_busy())
+    }
+
+    /// Set if every instance is stuck in its runtime.
+    pub fn why_not_ready(&self) -> Option<String> {
+        self.watchdog.as_ref()?.why_not_ready()
+    }
+
+    pub(crate) fn report_hangs_to(&self, owner: &Arc<dyn Owner>) {
+        self.watchdog.iter().for_each(|watchdog| watchdog.report_to(owner));
     }
 
     /// Ends one sequence, or with `None` all, as when the state that the model kept for them is lost.

@@ -2,6 +2,7 @@ use std::iter;
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use nereid_backend::{Io, IoTensor};
 use nereid_sched::{Claim, Policy};
@@ -52,6 +53,10 @@ pub struct Plan {
     pub caches: bool,
     /// What each instance holds while it runs, in their order. Empty if there is no rate limiter.
     pub claims: Vec<Claim>,
+    /// Whether its instances run a runtime's code in this process, which makes their hangs the engine's to detect.
+    pub is_native: bool,
+    /// How long a batch of such an instance may run.
+    pub hang_limit: Option<Duration>,
     pub metrics: MetricsPlan,
     /// Opaque here: what the front ends show of this model, kept where every thread can read it.
     pub description: String,

@@ -3,8 +3,8 @@
 //! There is no scheduler thread. An instance with room forms its own batch, which saves a hand-off.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use nereid_backend::Level;
@@ -27,6 +27,8 @@ pub(crate) struct Queue {
     pub(crate) stats: Arc<Mutex<Stats>>,
     pub(crate) independence: Independence,
     pub(crate) commons: Arc<Commons>,
+    /// Follows the model's name in refusals once it is closed, if that is not for an unload.
+    pub(crate) closing_reason: OnceLock<&'static str>,
     /// Set if the model caches.
     tenant: Option<Tenant>,
     state: Mutex<State>,
@@ -95,6 +97,7 @@ impl Queue {
             stats,
             commons: Arc::clone(commons),
             independence: Independence::default(),
+            closing_reason: OnceLock::new(),
             state: Mutex::new(state),
             idle: Condvar::new(),
             ahead: Condvar::new(),
@@ -408,7 +411,8 @@ impl Queue {
     }
 
     fn closing(&self) -> Rebuff {
-        (Fault::Closing, Error::unavailable(format!("model '{}' is shutting down", self.plan.name)))
+        let reason = self.closing_reason.get().unwrap_or(&"is shutting down");
+        (Fault::Closing, Error::unavailable(format!("model '{}' {reason}", self.plan.name)))
     }
 }
 

@@ -13,7 +13,7 @@ use crate::exit::Busy;
 use crate::independence::{BATCH_AXIS_FIX, PADDING_FIX, may_share_batch, stop_merging};
 use crate::job::{Job, ShapeKey, Work};
 use crate::queue::{Desk, Queue};
-use crate::{Times, Wakeups, sequence};
+use crate::{Times, Wakeups, sequence, watchdog};
 
 /// Returns when the queue is closed and drained.
 pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, desk: &Arc<Desk>) {
@@ -40,6 +40,7 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, desk: &Arc<
             drop(busy);
         };
         let batch = contain_panic(|| Ok(assemble(&queue.plan, &requests(&jobs), filler)));
+        batch.iter().for_each(|batch| watchdog::stop_when_callers_leave(&queue.plan, &jobs, batch));
         match batch {
             Ok(batch) if on_trial => {
                 let result = contain_panic(|| running.run_on_trial(instance, batch, &jobs));

@@ -33,6 +33,22 @@ const DATATYPES: [(i32, DataType); 14] = {
 struct Model {
     #[prost(message, tag = "7")]
     graph: Option<OnnxGraph>,
+    #[prost(message, repeated, tag = "25")]
+    functions: Vec<Function>,
+}
+
+#[derive(Message)]
+pub(crate) struct Function {
+    #[prost(string, tag = "1")]
+    pub(crate) name: String,
+    #[prost(string, repeated, tag = "4")]
+    pub(crate) inputs: Vec<String>,
+    #[prost(string, repeated, tag = "5")]
+    pub(crate) outputs: Vec<String>,
+    #[prost(message, repeated, tag = "7")]
+    pub(crate) nodes: Vec<Node>,
+    #[prost(string, tag = "10")]
+    pub(crate) domain: String,
 }
 
 #[derive(Message)]
@@ -46,6 +62,9 @@ pub struct OnnxGraph {
     pub(crate) inputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
     pub(crate) outputs: Vec<ValueInfo>,
+    /// The model's, which [`OnnxGraph::read`] moves here. ONNX has no field with this number.
+    #[prost(message, repeated, tag = "1000")]
+    pub(crate) functions: Vec<Function>,
 }
 
 #[derive(Message)]
@@ -58,6 +77,8 @@ pub(crate) struct Node {
     pub(crate) operator: String,
     #[prost(message, repeated, tag = "5")]
     pub(crate) attributes: Vec<Attribute>,
+    #[prost(string, tag = "7")]
+    pub(crate) domain: String,
 }
 
 #[derive(Message)]
@@ -79,7 +100,9 @@ pub(crate) struct Weights {
     #[prost(int64, repeated, tag = "1")]
     pub(crate) dims: Vec<i64>,
     #[prost(int32, tag = "2")]
-    element: i32,
+    pub(crate) element: i32,
+    #[prost(int32, repeated, tag = "5")]
+    int32_data: Vec<i32>,
     #[prost(int64, repeated, tag = "7")]
     int64_data: Vec<i64>,
     #[prost(string, tag = "8")]
@@ -138,7 +161,8 @@ struct Axis {
 impl OnnxGraph {
     /// `None` for anything but whole ONNX, such as ONNX Runtime's own format.
     pub fn read(file: &Path) -> Option<Self> {
-        Model::decode(Bytes::from(fs::read(file).ok()?)).ok()?.graph
+        let Model { graph, functions } = Model::decode(Bytes::from(fs::read(file).ok()?)).ok()?;
+        Some(Self { functions, ..graph? })
     }
 
     /// As written, without the shapes that a runtime would infer.
@@ -190,13 +214,39 @@ impl Node {
         Some(&self.attributes.iter().find(|it| it.name == attribute)?.integers)
     }
 
+    pub(crate) fn tensor(&self, attribute: &str) -> Option<&Weights> {
+        self.attributes.iter().find(|it| it.name == attribute)?.constant.as_ref()
+    }
+
     /// The tensor that a `Constant` gives.
     pub(crate) fn constant(&self) -> Option<&Weights> {
         self.attributes.first().filter(|_| self.operator == "Constant")?.constant.as_ref()
     }
 }
 
+impl ValueInfo {
+    /// ONNX's number for it, if it is a tensor of a stated type.
+    pub(crate) fn element_type(&self) -> Option<i32> {
+        Some(self.kind.as_ref()?.tensor.as_ref()?.element).filter(|&number| number != 0)
+    }
+}
+
 impl Weights {
+    /// For a tensor of integers. One in another file may hold anything.
+    pub(crate) fn may_hold_zero_or_minus_one(&self) -> bool {
+        let width = match self.element {
+            2 | 3 => 1,
+            4 | 5 => 2,
+            6 | 12 => 4,
+            _ => 8,
+        };
+        let is_all = |element: &[u8], byte: u8| element.iter().all(|&other| other == byte);
+        !self.external.is_empty()
+            || self.raw_data.chunks(width).any(|element| is_all(element, 0) || is_all(element, 0xff))
+            || self.int32_data.iter().any(|value| matches!(value, 0 | -1))
+            || self.int64_data.iter().any(|value| matches!(value, 0 | -1))
+    }
+
     /// Those of an INT64 tensor that is small enough to be a shape or a list of axes.
     pub(crate) fn integers(&self) -> Option<Vec<i64>> {
         const INT64: i32 = 7;

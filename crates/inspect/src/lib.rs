@@ -14,6 +14,7 @@ mod saved_model;
 mod source;
 mod tensorflow;
 mod torch;
+mod traps;
 
 use std::io::{self, Read, Seek};
 

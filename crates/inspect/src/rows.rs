@@ -10,7 +10,7 @@ use nereid_backend::{DeclaredTensor, Signature, is_axis_name};
 use crate::OnnxGraph;
 
 /// Operators whose output's size depends on their input's values.
-const SIZED_BY_VALUES: [&str; 4] = ["NonMaxSuppression", "NonZero", "Compress", "Unique"];
+pub(crate) const SIZED_BY_VALUES: [&str; 4] = ["NonMaxSuppression", "NonZero", "Compress", "Unique"];
 /// Operators whose output has the shape of their first input, whatever the others are.
 const SHAPED_BY_FIRST: [&str; 3] = ["Scatter", "ScatterElements", "ScatterND"];
 

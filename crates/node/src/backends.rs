@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use napi_derive::napi;
-use nereid_backend::{Level, Log, OpenModel, open_library};
+use nereid_backend::{Level, Log, OpenModel, RuntimeUse, open_library};
 use nereid_backend_identity as identity;
 use nereid_backend_onnx as onnx;
 use nereid_backend_torch as torch;
@@ -32,7 +32,7 @@ impl From<nereid_backend::RuntimeInfo> for RuntimeInfo {
 
 #[napi(object)]
 pub struct ModelSource {
-    /// Opens the runtime's messages in the log.
+    /// `NAME:VERSION`, which opens the runtime's messages in the log.
     pub label: String,
     pub instances: Vec<InstanceSource>,
     /// As `nereid_cuda::Tuning`.
@@ -166,6 +166,7 @@ impl Port {
         open: impl FnOnce(&[(PathBuf, Placement)], &Log) -> Result<Box<dyn OpenModel>> + Send + 'static,
     ) -> u32 {
         self.spawn(move |engine| {
+            let name = label.rsplit_once(':').map_or(&*label, |(name, _)| name).to_owned();
             let log = labelled(&engine.commons.log, label);
             let (notice, said) = (Arc::clone(&log), Mutex::new(HashSet::new()));
             let no_graphs = Arc::new(move |text: &str| {
@@ -184,7 +185,7 @@ impl Port {
             };
             let instances = instances.into_iter().map(place).collect::<Result<Vec<_>>>()?;
             let is_on_cpu = instances.iter().all(|(_, placement)| matches!(placement, Placement::Cpu));
-            let open = || open(&instances, &log);
+            let open = || RuntimeUse::during(&name, || open(&instances, &log));
             let model = if is_on_cpu { open() } else { open_between_captures(open) }?;
             Ok(StagedModel::new(Source::Tensors(model)))
         })

@@ -39,6 +39,8 @@ pub struct OnnxContents {
     pub signature: Signature,
     /// Relative to the file's folder, each with the least size that it must have.
     pub external_files: HashMap<String, f64>,
+    /// As `OnnxGraph::find_trap`.
+    pub trap: Option<String>,
 }
 
 #[napi(object, object_from_js = false)]
@@ -97,6 +99,7 @@ impl Port {
             graph.mark_mixers(&mut signature);
             Ok(OnnxContents {
                 signature: Signature::from(&signature),
+                trap: graph.find_trap().map(Into::into),
                 external_files: graph.external_files().into_iter().map(|(name, size)| (name, size as f64)).collect(),
             })
         })

@@ -6,6 +6,7 @@
 pub mod backends;
 pub mod bodies;
 pub mod compression;
+pub mod crash;
 pub mod engine;
 mod expander;
 pub mod grpc;

@@ -59,6 +59,10 @@ impl Owner for OwnerThread {
         self.ask("demand", serde_json::json!([model]).to_string(), answer);
     }
 
+    fn replace_hung(&self, model: &str) {
+        self.ask("replaceHung", serde_json::json!([model]).to_string(), Box::new(drop));
+    }
+
     fn record(&self, trace: Trace) {
         self.0.post(TRACE_TICKET, Ok(TraceRecord::from(trace)));
     }

@@ -34,6 +34,9 @@ pub struct ModelPlan<'env> {
     pub fixed_batch: Option<u32>,
     pub caches: bool,
     pub claims: Vec<ClaimPlan>,
+    pub is_native: bool,
+    /// 0 is no limit.
+    pub hang_seconds: u32,
     pub first_response_bounds: Vec<f64>,
     pub keeps_samples: bool,
     pub description: String,
@@ -170,6 +173,8 @@ impl ModelPlan<'_> {
             fixed_batch: self.fixed_batch.and_then(|size| NonZeroUsize::new(size as usize)),
             caches: self.caches,
             claims: self.claims.into_iter().map(claim).collect(),
+            is_native: self.is_native,
+            hang_limit: crate::workers::hang_limit(self.hang_seconds),
             metrics: engine::MetricsPlan {
                 first_response_bounds: self.first_response_bounds,
                 keeps_samples: self.keeps_samples,

@@ -15,7 +15,7 @@ use nereid_status::{Error, Result, contain_panic};
 use crate::engine::{EngineOptions, SharedEngine};
 use crate::outbox::{Delivery, Kind, Outbox, Reply};
 use crate::owner::TRACE_TICKET;
-use crate::scripts::Occupancy;
+use crate::scripts::slot::Occupancy;
 
 /// How long an exit waits for the runtimes.
 const EXIT_PATIENCE: Duration = Duration::from_millis(500);

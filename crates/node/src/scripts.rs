@@ -1,78 +1,51 @@
 //! Instances that are JavaScript. Each is a slot, which a Node thread occupies and another may take over if it dies.
 
-use std::collections::BTreeMap;
+pub(crate) mod slot;
+
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::Instant;
 
 use napi::bindgen_prelude::ClassInstance;
 use napi_derive::napi;
-use nereid_backend::{Answer, Handler, Instance, Io, OpenModel, ShapeCache, Stacked, Task};
+use nereid_backend::{Alert, Answer, Dues, Handler, Instance, Io, OpenModel, ShapeCache, Stacked, Task};
 use nereid_engine::Source;
 use nereid_status::{Code, Error, Result};
-use nereid_wire::{Parameters, SequenceId};
-use parking_lot::{Condvar, Mutex};
+use nereid_tensor::Tensor;
+use nereid_wire::{Context, Parameters, SequenceId};
 
+use self::slot::{ModelKey, Settings, Slot};
 use crate::loading::StagedModel;
 use crate::outbox::Reply;
 use crate::port::{Failure, Port, thrown};
 use crate::tensors::{InputTensor, OutputTensor, copy_tensors, to_js};
-
-/// How long requests wait for a thread that is being replaced, and an unload for one to finish.
-const PATIENCE: Duration = Duration::from_secs(10);
-
-static SLOTS: Mutex<BTreeMap<u32, Weak<Slot>>> = Mutex::new(BTreeMap::new());
+use crate::workers::hang_limit;
 
 fn next_id() -> u32 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     NEXT.fetch_add(1, Relaxed)
 }
 
-#[derive(Default)]
-struct Slot {
-    state: Mutex<SlotState>,
-    changed: Condvar,
+/// As `slot::Settings`.
+#[napi(object)]
+pub struct SlotSettings {
+    pub engine_id: u32,
+    pub name: String,
+    pub version: String,
+    pub is_stateful: bool,
+    pub streams: bool,
+    pub has_own_thread: bool,
+    /// 0 is no limit.
+    pub hang_seconds: u32,
 }
 
-#[derive(Default)]
-struct SlotState {
-    occupant: Option<Reply>,
-    tasks: usize,
-    is_closed: bool,
-    /// How long a request waits for an occupant.
-    patience: Duration,
-}
-
-impl Slot {
-    fn change(&self, change: impl FnOnce(&mut SlotState)) {
-        change(&mut self.state.lock());
-        self.changed.notify_all();
-    }
-
-    /// Waits until fewer than `concurrency` tasks are under way.
-    fn hand_over(self: &Arc<Self>, task: Task, concurrency: usize) {
-        let mut state = self.state.lock();
-        self.changed.wait_while(&mut state, |state| state.tasks >= concurrency);
-        let patience = state.patience;
-        self.changed.wait_while_for(&mut state, |state| state.occupant.is_none(), patience);
-        let Some(occupant) = state.occupant.clone() else {
-            drop(state);
-            return task.sender.finish(Err(Error::unavailable("its thread has stopped; the server's log says why")));
-        };
-        state.tasks += 1;
-        drop(state);
-        let task = ScriptTask { id: next_id(), task: Some(task), slot: Arc::clone(self), occupant: occupant.clone() };
-        occupant.send_part(Ok(task), None);
-    }
-}
-
-/// Held by a port. Dropping it leaves the slot empty.
-pub(crate) struct Occupancy(Arc<Slot>);
-
-impl Drop for Occupancy {
-    fn drop(&mut self) {
-        self.0.change(|state| state.occupant = None);
-    }
+#[napi(object, object_from_js = false)]
+pub struct HangCheck {
+    /// For the log, if an answer has become overdue.
+    pub warning: Option<String>,
+    /// What its callers have been told, if the instance has reached its limit.
+    pub hung: Option<String>,
+    pub next_check_ms: f64,
 }
 
 #[napi]
@@ -86,17 +59,30 @@ pub struct ScriptSlot {
 #[napi]
 impl ScriptSlot {
     #[napi(constructor, catch_unwind)]
-    pub fn create() -> Self {
-        let (id, slot, mut slots) = (next_id(), Arc::default(), SLOTS.lock());
-        slots.retain(|_, slot| slot.strong_count() > 0);
-        slots.insert(id, Arc::downgrade(&slot));
-        Self { id, slot }
+    pub fn create(settings: SlotSettings) -> Self {
+        let SlotSettings { engine_id: engine, name, version, is_stateful, streams, has_own_thread, .. } = settings;
+        let (model, hang_limit) = (ModelKey { engine, name, version }, hang_limit(settings.hang_seconds));
+        let id = next_id();
+        Self { id, slot: Slot::new(id, Settings { model, is_stateful, streams, has_own_thread, hang_limit }) }
     }
 
     /// Whether its model has been unloaded.
     #[napi(catch_unwind)]
     pub fn is_closed(&self) -> bool {
-        self.slot.state.lock().is_closed
+        self.slot.is_closed()
+    }
+
+    /// Fails the tasks that have reached the limit. Gives null if there is no limit.
+    #[napi(catch_unwind)]
+    pub fn check_for_hang(&self) -> Option<HangCheck> {
+        let now = Instant::now();
+        let (alert, next) = self.slot.check_for_hang(now)?;
+        let (warning, hung) = match alert {
+            Some(Alert::Overdue(line)) => (Some(line), None),
+            Some(Alert::Hung) => (None, Some(self.slot.hung_message())),
+            None => (None, None),
+        };
+        Some(HangCheck { warning, hung, next_check_ms: (next - now).as_secs_f64() * 1000.0 })
     }
 }
 
@@ -106,14 +92,11 @@ impl Port {
     /// Detaching then lets the unload finish.
     #[napi(catch_unwind)]
     pub fn occupy(&mut self, slot_id: u32) -> u32 {
-        let (reply, slot) = (self.reply(), SLOTS.lock().get(&slot_id).and_then(Weak::upgrade));
+        let reply = self.reply();
         let ticket = reply.ticket;
         self.is_model = true;
-        self.occupancy = slot.map(|slot| {
-            slot.change(|state| state.occupant = Some(reply.clone()).filter(|_| !state.is_closed));
-            Occupancy(slot)
-        });
-        if self.occupancy.as_ref().is_none_or(|Occupancy(slot)| slot.state.lock().is_closed) {
+        self.occupancy = Slot::find(slot_id).and_then(|slot| slot.occupy(reply.clone()));
+        if self.occupancy.is_none() {
             reply.send(Ok(()));
         }
         ticket
@@ -126,17 +109,14 @@ impl Port {
         found.iter().for_each(|model| model.end_sequences(None));
     }
 
-    /// It gets whole batches unless it `takesRequests`. If it `isStateful`, its requests do not wait for a new thread.
+    /// It gets whole batches unless it `takesRequests`.
     #[napi(catch_unwind)]
     pub fn open_script(
         &self,
         slots: Vec<ClassInstance<ScriptSlot>>,
         takes_requests: bool,
-        is_stateful: bool,
         concurrency: u32,
     ) -> StagedModel {
-        let patience = if is_stateful { Duration::ZERO } else { PATIENCE };
-        slots.iter().for_each(|it| it.slot.change(|state| state.patience = patience));
         let scripts = slots.iter().map(|it| Script { slot: Arc::clone(&it.slot), concurrency: concurrency as usize });
         StagedModel::new(match takes_requests {
             true => Source::Requests(scripts.map(|script| Box::new(script) as _).collect()),
@@ -152,18 +132,20 @@ struct Script {
 
 impl Handler for Script {
     fn handle(&mut self, tasks: Vec<Task>) {
-        tasks.into_iter().for_each(|task| self.slot.hand_over(task, self.concurrency));
-        // So that further requests wait in the queue, where they can time out or be cancelled.
-        self.slot.changed.wait_while(&mut self.slot.state.lock(), |state| state.tasks >= self.concurrency);
+        for Task { context, inputs, wanted, sender } in tasks {
+            let (id, slot) = (next_id(), Arc::clone(&self.slot));
+            let Some(occupant) = slot.begin(id, sender, self.concurrency) else { continue };
+            let task = ScriptTask { id, context, inputs, wanted, slot, occupant: occupant.clone(), has_ended: false };
+            occupant.send_part(Ok(task), None);
+            // So that further requests wait in the queue, where they can time out or be cancelled.
+            self.slot.wait_for_room(self.concurrency);
+        }
     }
 }
 
 impl Drop for Script {
     fn drop(&mut self) {
-        let mut state = self.slot.state.lock();
-        state.is_closed = true;
-        state.occupant.clone().into_iter().for_each(|occupant| occupant.send(Ok(())));
-        self.slot.changed.wait_while_for(&mut state, |state| state.occupant.is_some(), PATIENCE);
+        self.slot.close();
     }
 }
 
@@ -185,9 +167,12 @@ impl OpenModel for Scripts {
 pub struct ScriptTask {
     #[napi(readonly)]
     pub id: u32,
-    task: Option<Task>,
+    context: Context,
+    inputs: Vec<(Arc<str>, Tensor)>,
+    wanted: Vec<Arc<str>>,
     slot: Arc<Slot>,
     occupant: Reply,
+    has_ended: bool,
 }
 
 #[napi(object, object_from_js = false)]
@@ -210,11 +195,16 @@ pub struct ScriptNotice {
 }
 
 /// Tells its task when it is dropped.
-struct Taken(Reply, u32);
+struct Taken {
+    slot: Arc<Slot>,
+    occupant: Reply,
+    task: u32,
+}
 
 impl Drop for Taken {
     fn drop(&mut self) {
-        self.0.send_part(Ok(ScriptNotice { task: self.1, is_cancelled: false }), None);
+        self.slot.note(Dues::was_read);
+        self.occupant.send_part(Ok(ScriptNotice { task: self.task, is_cancelled: false }), None);
     }
 }
 
@@ -225,9 +215,13 @@ impl ScriptTask {
     /// Copies the inputs. Those named in `binary` are not read as text. Notices may come from now on.
     #[napi(catch_unwind)]
     pub fn read(&mut self, binary: Vec<String>) -> napi::Result<ScriptRequest, &'static str> {
-        let (id, occupant) = (self.id, self.occupant.clone());
-        let Task { context, inputs, wanted, sender } = self.open()?;
-        sender.on_cancel(move || occupant.send_part(Ok(ScriptNotice { task: id, is_cancelled: true }), None));
+        let (id, slot, occupant) = (self.id, Arc::clone(&self.slot), self.occupant.clone());
+        let cancel = move || {
+            slot.note(|dues, now| dues.cancel(now, id.into()));
+            occupant.send_part(Ok(ScriptNotice { task: id, is_cancelled: true }), None);
+        };
+        self.slot.with_sender(id, |sender| sender.on_cancel(cancel)).map_err(thrown)?;
+        let Self { context, inputs, wanted, .. } = self;
         let is_binary = |name: &str| binary.iter().any(|other| other == name);
         let not_text =
             |name: &str| format!("input '{name}' is not UTF-8 text, and the model does not declare it binary");
@@ -248,8 +242,13 @@ impl ScriptTask {
     /// Copies the outputs, as `finish` does. A notice follows once the caller has taken them.
     #[napi(catch_unwind)]
     pub fn send(&mut self, outputs: Vec<InputTensor>) -> napi::Result<(), &'static str> {
-        let (answer, receipt) = (to_answer(outputs)?, Arc::new(Taken(self.occupant.clone(), self.id)));
-        self.open()?.sender.send(answer, Some(receipt)).map_err(thrown)
+        let answer = to_answer(outputs)?;
+        self.slot.note(|dues, now| {
+            dues.progress(now);
+            dues.await_reader();
+        });
+        let receipt = Arc::new(Taken { slot: Arc::clone(&self.slot), occupant: self.occupant.clone(), task: self.id });
+        self.slot.with_sender(self.id, |sender| sender.send(answer, Some(receipt))).flatten().map_err(thrown)
     }
 
     #[napi(catch_unwind)]
@@ -263,14 +262,12 @@ impl ScriptTask {
         self.end(Err(Error::new(Code::named(&failure.code), failure.message)));
     }
 
-    fn open(&mut self) -> Thrown<&mut Task> {
-        self.task.as_mut().ok_or_else(|| thrown(Error::internal("the task has ended")))
-    }
-
     fn end(&mut self, outcome: Result<Answer>) {
-        let Some(task) = self.task.take() else { return };
-        self.slot.change(|state| state.tasks -= 1);
-        task.sender.finish(outcome);
+        if !std::mem::replace(&mut self.has_ended, true) {
+            // The object itself lasts until it is collected.
+            (self.context, self.inputs) = Default::default();
+            self.slot.end(self.id, outcome);
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! What Python models and isolated ones have in common.
+//! What Python models and isolated ones have in common, and whether any model's instances are working.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use napi_derive::napi;
 use nereid_backend_worker::{Options, Program};
 
 use crate::port::Port;
+use crate::scripts::slot::{ModelKey, Slot};
 
 /// As `nereid_backend_worker::Options`, with its `Program`.
 #[napi(object)]
@@ -35,14 +36,27 @@ impl From<WorkerOptions> for Options {
             instances: options.instances as usize,
             has_sequences,
             is_decoupled,
-            hang_limit: (options.hang_seconds > 0).then(|| Duration::from_secs(options.hang_seconds.into())),
+            hang_limit: hang_limit(options.hang_seconds),
             finalize_limit: Duration::from_secs(options.finalize_seconds.into()),
         }
     }
 }
 
+/// 0 is no limit.
+pub(crate) fn hang_limit(seconds: u32) -> Option<Duration> {
+    (seconds > 0).then(|| Duration::from_secs(seconds.into()))
+}
+
 #[napi]
 impl Port {
+    /// Why no instance of a model that runs in this process is working, or null if one is.
+    #[napi(catch_unwind)]
+    pub fn why_instances_not_ready(&self, name: String, version: String) -> Option<String> {
+        let engine = self.engine().ok()?;
+        let of_runtime = engine.catalog.find(&name, Some(&version)).ok()?.why_not_ready();
+        of_runtime.or_else(|| Slot::why_not_ready(&ModelKey { engine: engine.id, name, version }))
+    }
+
     #[napi(catch_unwind)]
     pub fn has_workers(&self, name: String, version: String) -> bool {
         self.engine().is_ok_and(|engine| engine.workers.serves(&name, &version))

@@ -76,6 +76,8 @@ export interface Backend {
   trustsOutputs?: boolean;
   /** Set if it needs no isolating. */
   hasOwnProcesses?: boolean;
+  /** Set if its instances are watched for hangs by the backend itself, and not by the engine. */
+  detectsHangs?: boolean;
   needsGpu?: boolean;
   /** For one without a runtime: whether instances of no stated kind take a GPU. */
   prefersGpu?: boolean;

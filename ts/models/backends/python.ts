@@ -43,6 +43,7 @@ export const python: Backend = {
   trustsOutputs: true,
   prefersGpu: true,
   hasOwnProcesses: true,
+  detectsHangs: true,
 
   configure(context) {
     const { config, parameters } = context;

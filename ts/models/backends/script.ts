@@ -4,11 +4,13 @@ import { join } from 'node:path';
 import { listInstances } from '../../config/instances.js';
 import { modelFileName } from '../../config/platforms.js';
 import { at } from '../../config/schema.js';
+import { DEFAULT_HANG_SECONDS } from '../../isolation/settings.js';
 import type { Logger } from '../../logger.js';
 import { addon, type ScriptSlot } from '../../native/addon.js';
 import { findFile } from '../../repository/files.js';
 import type { ModelDefinition } from '../../scripts/definition.js';
 import { completeFromDescription, type Description, describe } from '../../scripts/describe.js';
+import { watchForHangs } from '../../scripts/hangs.js';
 import { importDefinition } from '../../scripts/import.js';
 import { type Placement, runInstance, stackOf } from '../../scripts/runner.js';
 import { ScriptThread } from '../../scripts/thread.js';
@@ -17,25 +19,37 @@ import type { Backend, Opened, OpenRequest } from './backend.js';
 export const script: Backend = {
   declaresTensors: true,
   keepsRowsApart: true,
+  detectsHangs: true,
 
-  configure({ engine, config: written, parameters, settings: { logger }, report }) {
+  configure({ engine, config: written, parameters, modelSettings, settings: { logger }, report }) {
     const own = [...written.parameters.keys()].filter((key) => !key.startsWith('nereid.'));
     const settings = Object.fromEntries(own.map((key) => [key, parameters.text(key) ?? '']));
 
     /** Gives each instance a slot, and has `serve` fill it. */
     async function open(
-      { config, isIsolated }: OpenRequest,
+      { config, version, definition, isIsolated }: OpenRequest,
       description: Description,
       serve: (placement: Placement, slot: ScriptSlot, index: number) => Promise<unknown>,
     ): Promise<Opened> {
       const completed = completeFromDescription(config, description, written.instance_group.length > 0);
       const length = isIsolated ? 1 : listInstances(completed.instance_group).length;
-      const slots = Array.from({ length }, () => new (addon().ScriptSlot)());
+      const engineId = engine.read((port) => port.engineInfo()).id;
+      const slotSettings = {
+        engineId,
+        name: config.name,
+        version,
+        isStateful: Boolean(completed.sequence_batching),
+        streams: description.streams,
+        hasOwnThread: !definition && !isIsolated,
+        // The server watches a worker process from outside.
+        hangSeconds: isIsolated ? 0 : (modelSettings.hangSeconds ?? DEFAULT_HANG_SECONDS),
+      };
+      const slots = Array.from({ length }, () => new (addon().ScriptSlot)(slotSettings));
       const batches = completed.max_batch_size > 0;
-      const [takesRequests, isStateful] = [description.streams || !batches, Boolean(completed.sequence_batching)];
-      const model = engine.port.openScript(slots, takesRequests, isStateful, description.concurrency);
+      const takesRequests = description.streams || !batches;
+      const model = engine.port.openScript(slots, takesRequests, description.concurrency);
       const placement = {
-        engineId: engine.read((port) => port.engineInfo()).id,
+        engineId,
         takesRequests,
         batches,
         isRagged: batches && completed.input.some(({ allow_ragged_batch }) => allow_ragged_batch),
@@ -54,7 +68,10 @@ export const script: Backend = {
       const log = labelled(logger, source.label);
       const context = { name: config.name, version, folder: definition ? '' : join(folder, version), settings };
       const openHere = (own: ModelDefinition) =>
-        open(request, describe(own), (at) => runInstance(own, at, { ...context, log }));
+        open(request, describe(own), async (at, slot) => {
+          await runInstance(own, at, { ...context, log });
+          watchForHangs(slot, engine.signal, log, log.error);
+        });
       if (definition) return openHere(definition);
 
       const file = await findFile(context.folder, modelFileName(config), at(config, 'default_model_filename'), report);
@@ -70,6 +87,7 @@ export const script: Backend = {
             isWanted: () => !slot.isClosed(),
             onStop: () => engine.port.endSequences(config.name, version),
           });
+          watchForHangs(slot, engine.signal, log, (problem) => thread.replace(problem));
         });
       } catch (error) {
         await first.stop();

@@ -41,6 +41,8 @@ impl Unstacked {
             wanted: self.outputs.iter().map(|name| wanted.contains(name)).collect(),
             ..Batch::default()
         };
+        let stop = batch.stop.clone();
+        sender.on_cancel(move || stop.request());
         let (names, running, server) = (Arc::clone(&self.outputs), Arc::clone(&self.running), Arc::clone(&self.server));
         *running.0.lock() += 1;
         let report = move |result: Result<Executed>| {

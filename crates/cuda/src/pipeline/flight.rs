@@ -146,8 +146,8 @@ impl Work {
         stream.wait(&self.events.copied_in)?;
         stream.record(&self.events.computing)?;
         let (lane, inputs, copied_in) = (&*self.lane, &self.inputs, &self.events.copied_in);
-        let Batch { inputs: ref sources, ref wanted, is_warmup, .. } = self.batch;
-        self.outputs = kernel.launch(&Launch { lane, inputs, wanted, sources, copied_in, is_warmup })?;
+        let Batch { inputs: ref sources, ref wanted, ref stop, is_warmup, .. } = self.batch;
+        self.outputs = kernel.launch(&Launch { lane, inputs, wanted, stop, sources, copied_in, is_warmup })?;
         stream.record(&self.events.computed)
     }
 

@@ -93,6 +93,7 @@ impl Rig {
             wanted: vec![true],
             may_stay: self.may_stay.clone(),
             is_warmup: self.is_warmup,
+            ..Batch::default()
         };
         self.pipeline.submit(batch, Completion::new(report));
         Answer(answer)

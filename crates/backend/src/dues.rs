@@ -1,56 +1,70 @@
-//! What a worker owes and since when, which is how a hang is told from a long stream. It is given the time.
+//! What a worker process or a JavaScript thread owes and since when, which is how a hang is told from a long stream. It is given the time.
 
 use std::collections::HashMap;
 use std::time::Instant;
 
 #[derive(Default)]
-pub(crate) struct Dues {
+pub struct Dues {
     /// Until it can take the next batch. Each streamed response starts this afresh.
     batch: Option<Instant>,
     /// A stream may last for any time, so it is due only from when its caller leaves.
     requests: HashMap<u64, Option<Instant>>,
     /// Responses that callers have yet to take, for which a model may be waiting.
     unread: usize,
+    last_response: Option<Instant>,
 }
 
 impl Dues {
-    pub(crate) fn begin_batch(&mut self, now: Instant, requests: &[u64], are_streams: bool) {
+    pub fn begin_batch(&mut self, now: Instant, requests: &[u64], are_streams: bool) {
         self.batch = Some(now);
         self.requests.extend(requests.iter().map(|&id| (id, (!are_streams).then_some(now))));
     }
 
-    pub(crate) fn end_batch(&mut self) {
+    pub fn end_batch(&mut self) {
         self.batch = None;
     }
 
-    pub(crate) fn cancel(&mut self, now: Instant, request: u64) {
+    pub fn cancel(&mut self, now: Instant, request: u64) {
         self.requests.entry(request).and_modify(|since| *since = since.or(Some(now)));
     }
 
-    pub(crate) fn end_request(&mut self, now: Instant, request: u64) {
+    pub fn end_request(&mut self, now: Instant, request: u64) {
         self.requests.remove(&request);
         self.progress(now);
     }
 
-    pub(crate) fn progress(&mut self, now: Instant) {
+    pub fn progress(&mut self, now: Instant) {
+        self.last_response = Some(now);
         self.batch = self.batch.map(|_| now);
     }
 
-    pub(crate) fn await_reader(&mut self) {
+    pub fn await_reader(&mut self) {
         self.unread += 1;
     }
 
-    pub(crate) fn was_read(&mut self, now: Instant) {
+    pub fn was_read(&mut self, now: Instant) {
         self.unread -= 1;
         self.progress(now);
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.batch.is_none() && self.requests.is_empty()
     }
 
-    pub(crate) fn oldest(&self) -> Option<Instant> {
+    pub fn oldest(&self) -> Option<Instant> {
         self.requests.values().flatten().copied().chain(self.batch.filter(|_| self.unread == 0)).min()
+    }
+
+    /// Since when it has owed an answer and given none. One that answers its other calls is still working.
+    pub fn silent_since(&self) -> Option<Instant> {
+        self.oldest().map(|oldest| self.last_response.map_or(oldest, |last| last.max(oldest)))
+    }
+
+    /// The requests that have been due since `time` or earlier. If the batch has, they all are.
+    pub fn due_by(&self, time: Instant) -> Vec<u64> {
+        let is_due = |since: Option<Instant>| since.is_some_and(|since| since <= time);
+        let is_batch_due = self.unread == 0 && is_due(self.batch);
+        self.requests.iter().filter(|&(_, &since)| is_batch_due || is_due(since)).map(|(&id, _)| id).collect()
     }
 }
 
@@ -72,7 +86,7 @@ mod tests {
         dues.end_request(at[1], 1);
         dues.end_batch();
         dues.cancel(at[2], 2);
-        assert_eq!(dues.oldest(), Some(at[0]));
+        assert_eq!((dues.oldest(), dues.silent_since()), (Some(at[0]), Some(at[1])));
         dues.end_request(at[3], 2);
         dues.cancel(at[3], 2);
         assert!(dues.is_empty());

@@ -1,0 +1,220 @@
+//! One JavaScript instance as the engine sees it: the thread that occupies it, and the tasks that it owes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use nereid_backend::{Alert, Answer, Dues, HangDetector, RuntimeUse, Sender};
+use nereid_status::{Error, Result};
+use parking_lot::{Condvar, Mutex};
+
+use super::ScriptNotice;
+use crate::outbox::Reply;
+
+/// How long requests wait for a thread that is being replaced, and an unload for one to finish.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+static SLOTS: Mutex<BTreeMap<u32, Weak<Slot>>> = Mutex::new(BTreeMap::new());
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct ModelKey {
+    pub(crate) engine: u32,
+    pub(crate) name: String,
+    pub(crate) version: String,
+}
+
+pub(super) struct Settings {
+    pub(super) model: ModelKey,
+    /// Its requests then do not wait for a new thread.
+    pub(super) is_stateful: bool,
+    pub(super) streams: bool,
+    /// Whether the occupant is a thread of its own, which is replaced if it hangs.
+    pub(super) has_own_thread: bool,
+    pub(super) hang_limit: Option<Duration>,
+}
+
+pub(crate) struct Slot {
+    settings: Settings,
+    runtime_use: Arc<RuntimeUse>,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    occupant: Option<Reply>,
+    /// Counts the occupants, since a hung thread may end after its successor has come.
+    generation: u64,
+    /// By task. A sender is absent while it is in use.
+    senders: HashMap<u32, Option<Sender>>,
+    dues: Dues,
+    detector: Option<HangDetector>,
+    is_closed: bool,
+}
+
+impl Slot {
+    pub(super) fn new(id: u32, settings: Settings) -> Arc<Self> {
+        let state = State { detector: settings.hang_limit.map(HangDetector::new), ..State::default() };
+        let runtime_use = RuntimeUse::new(&settings.model.name);
+        let slot = Arc::new(Self { settings, runtime_use, state: Mutex::new(state), changed: Condvar::new() });
+        let mut slots = SLOTS.lock();
+        slots.retain(|_, slot| slot.strong_count() > 0);
+        slots.insert(id, Arc::downgrade(&slot));
+        slot
+    }
+
+    pub(super) fn find(id: u32) -> Option<Arc<Self>> {
+        SLOTS.lock().get(&id).and_then(Weak::upgrade)
+    }
+
+    /// Set if the model has slots and none is working. While a version is being replaced, either copy will do.
+    pub(crate) fn why_not_ready(model: &ModelKey) -> Option<String> {
+        let slots: Vec<_> = SLOTS.lock().values().filter_map(Weak::upgrade).collect();
+        let own = slots.iter().filter(|slot| slot.settings.model == *model && !slot.is_closed());
+        own.map(|slot| slot.why_not_working()).collect::<Option<Vec<_>>>()?.pop()
+    }
+
+    fn why_not_working(&self) -> Option<String> {
+        let state = self.state.lock();
+        if state.occupant.is_none() {
+            return Some("the model's thread is restarting".into());
+        }
+        let overdue = state.detector.filter(|it| it.is_overdue(state.dues.silent_since(), Instant::now()));
+        overdue.map(|detector| detector.why_not_ready())
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.state.lock().is_closed
+    }
+
+    /// Call it on the occupant's thread. Gives `None` if the model has been unloaded.
+    pub(super) fn occupy(self: Arc<Self>, occupant: Reply) -> Option<Occupancy> {
+        let mut state = self.state.lock();
+        if state.is_closed {
+            return None;
+        }
+        state.occupant = Some(occupant);
+        state.generation += 1;
+        let generation = state.generation;
+        drop(state);
+        if self.settings.has_own_thread {
+            self.runtime_use.claim_thread();
+        }
+        self.changed.notify_all();
+        Some(Occupancy { slot: self, generation })
+    }
+
+    pub(super) fn wait_for_room(&self, concurrency: usize) {
+        self.changed.wait_while(&mut self.state.lock(), |state| state.senders.len() >= concurrency);
+    }
+
+    /// Gives the occupant that is to run the task, or fails the task if there is none.
+    pub(super) fn begin(&self, id: u32, sender: Sender, concurrency: usize) -> Option<Reply> {
+        let patience = if self.settings.is_stateful { Duration::ZERO } else { PATIENCE };
+        let mut state = self.state.lock();
+        self.changed.wait_while_for(&mut state, |state| state.occupant.is_none(), patience);
+        let Some(occupant) = state.occupant.clone() else {
+            drop(state);
+            sender.finish(Err(Error::unavailable("its thread has stopped; the server's log says why")));
+            return None;
+        };
+        state.senders.insert(id, Some(sender));
+        state.dues.begin_batch(Instant::now(), &[id.into()], self.settings.streams);
+        if state.senders.len() < concurrency {
+            state.dues.end_batch();
+        }
+        self.runtime_use.set_running(true);
+        Some(occupant)
+    }
+
+    /// Fails if the task has ended. `act` runs with no lock held, since the caller's next step may run in it.
+    pub(super) fn with_sender<T>(&self, id: u32, act: impl FnOnce(&mut Sender) -> T) -> Result<T> {
+        let taken = self.state.lock().senders.get_mut(&id).and_then(Option::take);
+        let mut sender = taken.ok_or_else(Error::cancelled)?;
+        let result = act(&mut sender);
+        let mut state = self.state.lock();
+        if let Some(place) = state.senders.get_mut(&id) {
+            *place = Some(sender);
+        }
+        drop(state);
+        Ok(result)
+    }
+
+    pub(super) fn note(&self, event: impl FnOnce(&mut Dues, Instant)) {
+        event(&mut self.state.lock().dues, Instant::now());
+    }
+
+    /// Does nothing for a task that has ended.
+    pub(super) fn end(&self, id: u32, outcome: Result<Answer>) {
+        let sender = self.remove(&mut self.state.lock(), id);
+        if let Some(sender) = sender {
+            sender.finish(outcome);
+        }
+    }
+
+    fn remove(&self, state: &mut State, id: u32) -> Option<Sender> {
+        let sender = state.senders.remove(&id)?;
+        state.dues.end_request(Instant::now(), id.into());
+        state.dues.end_batch();
+        self.runtime_use.set_running(!state.senders.is_empty());
+        self.changed.notify_all();
+        sender
+    }
+
+    /// Gives what there is to report, and when to check again. Hung tasks have been failed, and a thread of its own
+    /// has lost the slot, with its other tasks.
+    pub(super) fn check_for_hang(&self, now: Instant) -> Option<(Option<Alert>, Instant)> {
+        let mut state = self.state.lock();
+        let since = state.dues.oldest();
+        let alert = state.detector.as_mut()?.check(since, now);
+        let detector = state.detector?;
+        if alert != Some(Alert::Hung) {
+            return Some((alert, detector.next_check(since, now)));
+        }
+        let (ids, occupant): (Vec<u32>, _) = if self.settings.has_own_thread {
+            (state.senders.keys().copied().collect(), state.occupant.take())
+        } else {
+            let due = state.dues.due_by(now - detector.limit());
+            (due.into_iter().map(|id| id as u32).collect(), state.occupant.clone())
+        };
+        let senders: Vec<_> = ids.iter().filter_map(|&id| self.remove(&mut state, id)).collect();
+        let next = detector.next_check(state.dues.oldest(), now);
+        drop(state);
+        for (occupant, &task) in occupant.iter().cycle().zip(&ids) {
+            occupant.send_part(Ok(ScriptNotice { task, is_cancelled: true }), None);
+        }
+        let error = Error::internal(self.hung_message());
+        senders.into_iter().for_each(|sender| sender.finish(Err(error.clone())));
+        Some((alert, next))
+    }
+
+    pub(super) fn hung_message(&self) -> String {
+        let what = if self.settings.has_own_thread { "its thread was stopped" } else { "a call was given up" };
+        format!("{what} {}", HangDetector::new(self.settings.hang_limit.unwrap_or_default()).as_hung())
+    }
+
+    /// Tells the occupant that the model is unloaded, and waits for it to leave.
+    pub(super) fn close(&self) {
+        let mut state = self.state.lock();
+        state.is_closed = true;
+        state.occupant.clone().into_iter().for_each(|occupant| occupant.send(Ok(())));
+        self.changed.wait_while_for(&mut state, |state| state.occupant.is_some(), PATIENCE);
+    }
+}
+
+/// Held by a port. Dropping it leaves the slot empty.
+pub(crate) struct Occupancy {
+    slot: Arc<Slot>,
+    generation: u64,
+}
+
+impl Drop for Occupancy {
+    fn drop(&mut self) {
+        let mut state = self.slot.state.lock();
+        if state.generation == self.generation {
+            state.occupant = None;
+            self.slot.runtime_use.release_thread();
+            self.slot.changed.notify_all();
+        }
+    }
+}

@@ -1,0 +1,134 @@
+/**
+ * Brings the command back after a crash in a runtime. The addon executes it again in the same process, so its pid and
+ * its output stay, and what it must remember travels in the environment.
+ */
+
+import type { ModelManager } from '../control/manager.js';
+import { LoadError, messageOf } from '../errors.js';
+import type { Logger } from '../logger.js';
+import type { LoadContext } from '../models/context.js';
+import { addon } from '../native/addon.js';
+import type { ServerOptions } from '../options.js';
+import type { Listening } from '../server/listen.js';
+
+const STATE_VARIABLE = 'NEREID_RESTART_STATE';
+const CRASH_VARIABLE = 'NEREID_RESTART_CRASH';
+
+/** The package may have been upgraded since the first start. */
+const FORMAT = 1;
+
+/** Linux refuses to start a program with a variable of 128 KiB. */
+const MAX_STATE_BYTES = 120_000;
+
+interface State {
+  format: typeof FORMAT;
+  quarantined: string[];
+  /** As bound, since a flag may have said 0. */
+  ports: Pick<Listening, 'httpPort' | 'grpcPort' | 'metricsPort'>;
+  /** Whether a start has been completed. */
+  hasServed: boolean;
+  /** In explicit mode, the models of the repository that were serving. */
+  loaded?: string[] | undefined;
+}
+
+interface Crash {
+  signal: string;
+  models: string[];
+}
+
+export class CrashRecovery {
+  readonly #logger: Logger;
+  readonly #state: State = { format: FORMAT, quarantined: [], ports: {}, hasServed: false };
+  readonly #environment: Record<string, string>;
+  #control: { manager: ModelManager; context: LoadContext } | undefined;
+  #hasStarted = false;
+  #isEnabled = true;
+
+  /** Logs the crash that this program follows, if there was one. */
+  constructor(logger: Logger) {
+    this.#logger = logger;
+    const [state, crash] = [take<State>(STATE_VARIABLE), take<Crash>(CRASH_VARIABLE)];
+    this.#environment = { ...process.env } as Record<string, string>;
+    if (!crash) return;
+    if (state?.format === FORMAT) this.#state = state;
+    this.#state.quarantined.push(...crash.models);
+    addon().reapChildren();
+    const [names, subject] = [crash.models.join("' or '"), crash.models.length > 1 ? 'those models' : 'that model'];
+    logger.error(
+      `${crash.signal} while model '${names}' was running; the server is starting again, with ${subject} isolated; ` +
+        'to isolate a model from the start, set its parameter nereid.isolation to "process"',
+    );
+  }
+
+  get ports(): State['ports'] {
+    return this.#state.ports;
+  }
+
+  /** A model that has broken since the first start must not keep the others from coming back. */
+  get serverOptions(): ServerOptions {
+    const { hasServed, loaded } = this.#state;
+    return { ...(hasServed && { exitOnError: false }), ...(loaded && { models: [] }) };
+  }
+
+  /** Call it before the first load. */
+  attach(manager: ModelManager, context: LoadContext): void {
+    this.#control = { manager, context };
+    for (const name of this.#state.quarantined) context.quarantined.add(name);
+    manager.registry.events.on('load', () => this.#save()).on('unload', () => this.#save());
+    this.#save();
+  }
+
+  keepPorts({ httpPort, grpcPort, metricsPort }: Listening): void {
+    this.#state.ports = JSON.parse(JSON.stringify({ httpPort, grpcPort, metricsPort }));
+    this.#save();
+  }
+
+  /** Loads what was serving before the crash, in explicit mode. Call it before the server turns ready. */
+  async restoreModels(): Promise<void> {
+    const load = (name: string) =>
+      this.#control?.manager.load(name).catch((error) => {
+        // A failed load has logged itself.
+        if (!(error instanceof LoadError)) this.#logger.error(messageOf(error));
+      });
+    await Promise.all(this.#state.loaded?.map(load) ?? []);
+  }
+
+  /** Call it after the first load. */
+  finishStart(): void {
+    this.#hasStarted = true;
+    this.#state.hasServed = true;
+    this.#save();
+  }
+
+  /** For a server that has been told to stop. */
+  disable(): void {
+    this.#isEnabled = false;
+    addon().setRestart(undefined);
+  }
+
+  #save(): void {
+    if (!this.#control || !this.#isEnabled) return;
+    const { manager, context } = this.#control;
+    this.#state.quarantined = [...context.quarantined];
+    if (this.#hasStarted && context.settings.modelControlMode === 'explicit') {
+      // What came with a load request is lost, and the repository's model of that name would be another.
+      const kept = manager.registry.all().filter(({ serving, isImplicit }) => serving?.fingerprint && !isImplicit);
+      this.#state.loaded = kept.map(({ status }) => status.name);
+    }
+    if (Buffer.byteLength(JSON.stringify(this.#state)) > MAX_STATE_BYTES) this.#state.loaded = undefined;
+    addon().setRestart({
+      program: process.execPath,
+      args: [process.argv0, ...process.execArgv, ...process.argv.slice(1)],
+      environment: { ...this.#environment, [STATE_VARIABLE]: JSON.stringify(this.#state) },
+      crashVariable: CRASH_VARIABLE,
+      isolated: this.#state.quarantined,
+    });
+  }
+}
+
+/** Removes the variable, so that no worker inherits it. */
+function take<T>(variable: string): T | undefined {
+  const text = process.env[variable];
+  delete process.env[variable];
+  return text ? JSON.parse(text) : undefined;
+}
