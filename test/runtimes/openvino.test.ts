@@ -199,3 +199,14 @@ test.each(['dynamic', 'aliased', 'nameless', 'sized'])('`nereid inspect` reads %
   const { stdout } = await launch([...NEREID, 'inspect', join(saved, name, 'model.xml'), '--json']).ended;
   expect(JSON.parse(stdout)).toMatchObject({ kind: 'openvino_ir', inputs, outputs, problems: [] });
 });
+
+test('a run is stopped at the time limit, and its instance serves on', async () => {
+  const square: [string, string[]] = ['FP32', ['n', 'n']];
+  const nodes = Array.from({ length: 1000 }, (_, at) => [`v${at + 1}`, 'MatMul', [at ? `v${at}` : 'x', 'x']]);
+  const powers = onnx({ inputs: { x: square }, outputs: { v1000: square }, nodes });
+  const config = `${FROM_ONNX} max_batch_size: 0 instance_group { count: 1 } ${parameter('nereid.hang_timeout_seconds', 2)}`;
+  const { server } = await serve(model('m', powers, config), { runtimePaths });
+  const large = { data: new Float32Array(1500 ** 2), shape: [1500, 1500] };
+  await expect(server.infer('m', { inputs: { x: large } })).rejects.toThrow('a run was stopped as hung');
+  expect(await answers(server, x([1]))).toEqual({ v1000: [1] });
+});

@@ -125,6 +125,7 @@ nereid_backend::c_api! {
     ov_infer_request_set_input_tensor_by_index(*mut Request, usize, *const Tensor) -> Status;
     ov_infer_request_get_output_tensor_by_index(*const Request, usize, *mut *mut Tensor) -> Status;
     ov_infer_request_infer(*mut Request) -> Status;
+    ov_infer_request_cancel(*mut Request) -> Status;
 
     ov_tensor_create_from_host_ptr(u32, Shape, *mut c_void, *mut *mut Tensor) -> Status;
     ov_tensor_free(*mut Tensor);

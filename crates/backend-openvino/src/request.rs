@@ -1,6 +1,6 @@
 use std::ptr;
 
-use nereid_backend::{Execute, Io, Owned, Signature};
+use nereid_backend::{Execute, Io, Owned, Signature, Stop};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Tensor};
 
@@ -66,14 +66,42 @@ impl Request {
     }
 }
 
+/// Ends a request's run before its next operator, from any thread.
+struct Canceller(&'static Api, *mut ffi::Request);
+
+// SAFETY: OpenVINO's `cancel` is meant to be called from another thread than the one that runs the request.
+unsafe impl Send for Canceller {}
+
+impl Canceller {
+    /// # Safety
+    /// The request must be alive.
+    unsafe fn cancel(self) {
+        // SAFETY: as the caller promises.
+        unsafe { (self.0.ov_infer_request_cancel)(self.1) };
+    }
+}
+
 impl Execute for Request {
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
+        self.execute_until(inputs, wanted, &Stop::default())
+    }
+
+    fn execute_until(
+        &mut self,
+        inputs: &[Option<Tensor>],
+        wanted: &[bool],
+        stop: &Stop,
+    ) -> Result<Vec<Option<Tensor>>> {
         for (&index, input) in self.inputs.iter().zip(inputs) {
             // Left unset, it would be read from the memory of a batch that is gone.
             self.set_input(index, input.as_ref().ok_or_else(|| Error::invalid("OpenVINO has no optional inputs"))?)?;
         }
-        // SAFETY: every input has just been set, and outlives the call.
-        self.api.check(unsafe { (self.api.ov_infer_request_infer)(self.raw.raw()) })?;
+        let canceller = Canceller(self.api, self.raw.raw());
+        // SAFETY: every input has just been set, and outlives the call. A cancel comes only during it.
+        let status = unsafe {
+            stop.interruptible(move || canceller.cancel(), || (self.api.ov_infer_request_infer)(self.raw.raw()))
+        };
+        self.api.check(status)?;
         let output =
             |(&(index, datatype), &wanted): (&(usize, DataType), &bool)| wanted.then(|| self.output(index, datatype));
         self.outputs.iter().zip(wanted).map(output).map(Option::transpose).collect()
