@@ -81,7 +81,8 @@ mod tests {
     fn alerts(limit: u64) -> Vec<(u64, bool)> {
         let start = Instant::now();
         let began = start + Duration::from_secs(10);
-        let (mut detector, mut now, mut seen) = (HangDetector::new(Duration::from_secs(limit)), start, Vec::new());
+        let (mut detector, mut now) = (HangDetector::new(Duration::from_secs(limit)), start);
+        let mut seen: Vec<(u64, bool)> = Vec::new();
         while seen.last().is_none_or(|&(_, is_hung)| !is_hung) {
             let since = (now >= began).then_some(began);
             seen.extend(detector.check(since, now).map(|alert| ((now - start).as_secs(), alert == Alert::Hung)));
