@@ -74,7 +74,7 @@ describe('an ONNX loop of 10¹² rounds', () => {
     await abandonTwice(server, (signal) => post('m', body, { signal }));
     expect(await once(server)).toBeCloseTo(Math.sin(1));
     // It waits for both instances.
-    await server.close();
+    await server.close({ timeoutMs: 600_000 });
     expect(log()).not.toMatch(/hung|killed/);
   });
 
@@ -91,6 +91,15 @@ describe('an ONNX loop of 10¹² rounds', () => {
     await left;
     expect([...(await waiting).outputs.y.data]).toEqual([1n]);
     expect(log()).toContain('a run was stopped as hung');
+  });
+
+  test("stops in the test of a model's rows too", async () => {
+    const { server } = await serve(model('m', BATCHED_LOOP, `${batchesOf(2)} instance_group { count: 1 }`));
+    const request = { inputs: { n: { data: BigInt64Array.of(10n ** 12n), shape: [1, 1] } } };
+    const signal = AbortSignal.timeout(500);
+    await Promise.allSettled([1, 2].map(() => server.infer('m', request, { signal })));
+    // It waits for the instance.
+    await expect(server.close({ timeoutMs: 600_000 })).resolves.toBeUndefined();
   });
 
   test('is logged, is not ready, and is stopped at the limit while its caller waits', async () => {

@@ -115,8 +115,17 @@ pub(crate) fn may_share_batch(queue: &Queue, instance: &mut dyn Instance, jobs: 
     obey(queue, state.padding.ask(|| probe_with(&mut jobs[position..], probe)), PADDING_FIX)
 }
 
+fn probe_with(jobs: &mut [Job], probe: impl FnMut(&Work) -> Verdict) -> Verdict {
+    let verdict = first_verdict(jobs, probe);
+    // Some of its runs may then have been stopped.
+    if jobs.iter().all(|job| job.is_filler || job.caller.call.is_cancelled()) {
+        return Verdict::Unknown("the callers left during its test".into());
+    }
+    verdict
+}
+
 /// The first verdict that is not `Unknown`, or else the first.
-fn probe_with(jobs: &mut [Job], mut probe: impl FnMut(&Work) -> Verdict) -> Verdict {
+fn first_verdict(jobs: &mut [Job], mut probe: impl FnMut(&Work) -> Verdict) -> Verdict {
     let mut doubt = None;
     for job in jobs.iter_mut().filter(|job| !job.is_filler).take(WITNESSES_PER_BATCH) {
         match job.work.keep_on_host().map_or_else(|error| Verdict::Unknown(error.message), |()| probe(&job.work)) {

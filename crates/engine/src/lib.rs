@@ -8,6 +8,7 @@ mod admit;
 mod batch;
 mod cache;
 mod call;
+mod callers;
 mod catalog;
 mod classify;
 mod commons;

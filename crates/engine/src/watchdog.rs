@@ -10,7 +10,6 @@ use nereid_status::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 
 use crate::exit::Busy;
-use crate::job::Job;
 use crate::queue::Queue;
 use crate::{Commons, Owner, Plan};
 
@@ -21,14 +20,6 @@ const PERIOD: Duration = Duration::from_millis(100);
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
 
 const BEING_REPLACED: &str = "is being loaded again, since its instances hung";
-
-/// A sequence's request always runs to its end, since the next one needs its state.
-pub(crate) fn stop_when_callers_leave(plan: &Plan, jobs: &[Job], batch: &Batch) {
-    if !plan.is_stateful {
-        let calls: Vec<_> = jobs.iter().map(|job| job.caller.call.clone()).collect();
-        batch.stop.request_when(move || calls.iter().all(|call| call.is_cancelled()));
-    }
-}
 
 pub(crate) struct Watchdog {
     plan: Arc<Plan>,

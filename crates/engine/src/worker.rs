@@ -9,18 +9,20 @@ use nereid_status::{Error, Result, contain_panic};
 use nereid_wire::{Response, Run};
 
 use crate::batch::{Outputs, assemble, divide, find_row_mismatch, respond, run_now};
+use crate::callers::Callers;
 use crate::exit::Busy;
 use crate::independence::{BATCH_AXIS_FIX, PADDING_FIX, may_share_batch, stop_merging};
 use crate::job::{Job, ShapeKey, Work};
 use crate::queue::{Desk, Queue};
-use crate::{Times, Wakeups, sequence, watchdog};
+use crate::{Times, Wakeups, sequence};
 
 /// Returns when the queue is closed and drained.
 pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, desk: &Arc<Desk>) {
     let mut steady = SteadySize::default();
     while let Some(mut jobs) = queue.next_batch(desk) {
         let busy = Busy::begin();
-        if jobs.len() > 1 && !may_share_batch(queue, instance, &mut jobs) {
+        let callers = Callers::of(&queue.plan, &jobs);
+        if jobs.len() > 1 && !may_share_batch(queue, &mut callers.attach_all(instance), &mut jobs) {
             queue.settle(desk, jobs);
             continue;
         }
@@ -40,7 +42,7 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, desk: &Arc<
             drop(busy);
         };
         let batch = contain_panic(|| Ok(assemble(&queue.plan, &requests(&jobs), filler)));
-        batch.iter().for_each(|batch| watchdog::stop_when_callers_leave(&queue.plan, &jobs, batch));
+        batch.iter().for_each(|batch| callers.attach(batch));
         match batch {
             Ok(batch) if on_trial => {
                 let result = contain_panic(|| running.run_on_trial(instance, batch, &jobs));
