@@ -131,6 +131,28 @@ describe('names and types', () => {
   });
 });
 
+test("a model's variables carry nothing to the next caller, and last through a sequence", async () => {
+  const { server } = await serveIr('summing');
+  for (const values of [
+    [31337, 4242],
+    [1, 2],
+  ])
+    expect(await answers(server, x(values))).toEqual({ y: values });
+
+  const stateful = (await serveIr('summing', 'sequence_batching { max_sequence_idle_microseconds: 600000000 }')).server;
+  await stateful.infer('m', { inputs: x([1, 2]), sequence: { id: 1, start: true } });
+  const { outputs } = await stateful.infer('m', { inputs: x([10, 20]), sequence: { id: 1 } });
+  expect([...outputs.y.data]).toEqual([11, 22]);
+});
+
+test('an integer that the CPU would clamp is refused', async () => {
+  const file = onnx({ inputs: { x: ['INT64', [1]] }, outputs: { y: ['INT64', [1]] }, nodes: [['y', 'Neg', ['x']]] });
+  const { server } = await serve(model('m', file, FROM_ONNX), { runtimePaths });
+  const send = (value: bigint) => server.infer('m', { inputs: { x: { data: BigInt64Array.of(value), shape: [1] } } });
+  await expect(send(2n ** 31n)).rejects.toThrow('beyond the 32 signed bits');
+  expect([...(await send(2n ** 31n - 1n)).outputs.y.data]).toEqual([1n - 2n ** 31n]);
+});
+
 describe('hints', () => {
   test.each([
     ['', /PERFORMANCE_HINT=LATENCY, NUM_STREAMS=1, .*INFERENCE_PRECISION_HINT=(f32|dynamic)/],

@@ -42,6 +42,13 @@ save("picky", [-1, 2], lambda x: ops.reshape(x, ops.convert(ops.reduce_max(x, [0
 save("table", [1], lambda x: ops.gather(np.arange(200_000, dtype=np.float32), ops.convert(x, "i32"), 0))
 save("wide", [1, 256], lambda x: ops.matmul(x, np.eye(256, dtype=np.float32), False, False))
 
+x = ops.parameter([1, 2], np.float32, name="x")
+x.output(0).set_names({"x"})
+before = ops.read_value(ops.constant(np.zeros((1, 2), np.float32)), "total")
+total = ops.add(before, x)
+total.output(0).set_names({"y"})
+ov.save_model(ov.Model([ops.result(total)], [ops.assign(total, "total")], [x]), folder / "summing/model.xml")
+
 # As older releases saved it. This one makes up a name.
 nameless = folder / "nameless/model.xml"
 nameless.write_text(re.sub(r' (output_)?names="Result_\d+"', "", nameless.read_text()))

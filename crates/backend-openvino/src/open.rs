@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::fs::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use nereid_backend::{Blocking, DeclaredTensor, FixedBatch, Instance, Io, Level, Log, OpenModel, Owned, Signature};
 use nereid_inspect::{Ir, Kind, OnnxGraph, inspect};
@@ -12,7 +13,7 @@ use nereid_tensor::{DataType, Dim};
 
 use crate::ffi::{Api, Compiled};
 use crate::model::{Model, Side};
-use crate::request::Request;
+use crate::request::{Guards, Request};
 use crate::runtime::{RUNTIME, Runtime};
 
 /// What to do with the first axis of inputs that were saved with a fixed one.
@@ -43,6 +44,8 @@ pub struct Options {
     pub properties: Vec<(String, String)>,
     pub extensions: Vec<PathBuf>,
     pub rows: Rows,
+    /// Whether the model's variables last from one run to the next, as a sequence needs.
+    pub keeps_state: bool,
     pub inputs: Vec<WrittenTensor>,
     pub outputs: Vec<WrittenTensor>,
 }
@@ -76,6 +79,7 @@ pub fn open(file: &Path, instances: usize, options: &Options, log: &Log) -> Resu
 
     let (inputs, outputs) = (named(&model, Side::Input, options)?, named(&model, Side::Output, options)?);
     let mut signature = Signature { inputs, outputs, max_batch_size: None };
+    let resets = !options.keeps_state && ir.as_ref().is_some_and(Ir::has_variables);
     if let Some(ir) = ir {
         for (output, saved) in signature.outputs.iter_mut().zip(ir.signature().outputs) {
             output.mixes_rows = saved.mixes_rows;
@@ -90,7 +94,8 @@ pub fn open(file: &Path, instances: usize, options: &Options, log: &Log) -> Resu
 
     let compiled = model.compile(&options.device, &options.properties)?;
     log(Level::Info, &format!("compiled for {}", describe(&runtime.api, &compiled, &options.device)));
-    Ok(Box::new(Open { api: &runtime.api, compiled, signature, instances, size }))
+    let guards = Guards { resets, has_32_bit_integers: options.device == "CPU" };
+    Ok(Box::new(Open { api: &runtime.api, compiled: Arc::new(compiled), signature, instances, size, guards }))
 }
 
 fn written(options: &Options, side: Side) -> &[WrittenTensor] {
@@ -164,7 +169,8 @@ fn describe(api: &Api, compiled: &Owned<Compiled>, device: &str) -> String {
 
 struct Open {
     api: &'static Api,
-    compiled: Owned<Compiled>,
+    compiled: Arc<Owned<Compiled>>,
+    guards: Guards,
     signature: Signature,
     instances: usize,
     /// The one batch size that it was compiled for, which `signature` hides.
@@ -178,7 +184,7 @@ impl OpenModel for Open {
 
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
         let instance = |_| -> Result<Box<dyn Instance>> {
-            let request = Box::new(Blocking(Request::new(self.api, &self.compiled, &self.signature, io)?));
+            let request = Box::new(Blocking(Request::new(self.api, &self.compiled, &self.signature, io, self.guards)?));
             Ok(match self.size {
                 Some(size) => Box::new(FixedBatch::new(request, size)),
                 None => request,

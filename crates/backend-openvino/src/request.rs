@@ -1,4 +1,5 @@
 use std::ptr;
+use std::sync::Arc;
 
 use nereid_backend::{Execute, Io, Owned, Signature, Stop};
 use nereid_status::{Error, Result};
@@ -7,9 +8,19 @@ use nereid_tensor::{DataType, Shape, Tensor};
 use crate::ffi::{self, Api, Compiled};
 use crate::runtime::copied;
 
-/// It keeps its compiled model alive.
+/// What stands between OpenVINO and a wrong answer.
+#[derive(Clone, Copy)]
+pub(crate) struct Guards {
+    /// Each run gets a new request, since the C API cannot reset the variables in which the last caller's values stay.
+    pub(crate) resets: bool,
+    /// The device would clamp a larger integer without a word.
+    pub(crate) has_32_bit_integers: bool,
+}
+
 pub(crate) struct Request {
     api: &'static Api,
+    compiled: Arc<Owned<Compiled>>,
+    guards: Guards,
     raw: Owned<ffi::Request>,
     /// The model's index for each of the config's tensors.
     inputs: Vec<usize>,
@@ -17,25 +28,31 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    pub(crate) fn new(api: &'static Api, compiled: &Owned<Compiled>, signature: &Signature, io: &Io) -> Result<Self> {
+    pub(crate) fn new(
+        api: &'static Api,
+        compiled: &Arc<Owned<Compiled>>,
+        signature: &Signature,
+        io: &Io,
+        guards: Guards,
+    ) -> Result<Self> {
         let [inputs, outputs] = io.positions(signature)?;
         if inputs.len() != signature.inputs.len() {
             return Err(Error::invalid("OpenVINO needs every input of the model"));
         }
         let outputs = outputs.into_iter().zip(io.outputs.iter().map(|output| output.datatype)).collect();
-        // SAFETY: the compiled model is alive.
-        let raw = unsafe {
-            api.create(api.ov_infer_request_free, |made| {
-                (api.ov_compiled_model_create_infer_request)(compiled.raw(), made)
-            })
-        }?;
-        Ok(Self { api, raw, inputs, outputs })
+        Ok(Self { api, raw: create(api, compiled)?, compiled: Arc::clone(compiled), guards, inputs, outputs })
     }
 
     /// The request reads the tensor's own memory, until the next one is set.
     fn set_input(&self, index: usize, input: &Tensor) -> Result<()> {
         let api = self.api;
         let element = ffi::element(input.datatype()).ok_or_else(|| Error::unsupported("OpenVINO takes no strings"))?;
+        if self.guards.has_32_bit_integers && !fits_32_bits(input) {
+            let problem = "an input has an integer beyond the 32 signed bits in which OpenVINO computes on the CPU";
+            return Err(Error::invalid(format!(
+                "{problem}; serve the model with ONNX Runtime, or send smaller values"
+            )));
+        }
         let mut dims: Vec<i64> = input.shape().iter().map(|&size| size as i64).collect();
         let shape = ffi::Shape { rank: dims.len() as i64, dims: dims.as_mut_ptr() };
         let data = input.data().as_ptr().cast_mut().cast();
@@ -66,6 +83,23 @@ impl Request {
     }
 }
 
+fn create(api: &'static Api, compiled: &Owned<Compiled>) -> Result<Owned<ffi::Request>> {
+    // SAFETY: the compiled model is alive.
+    unsafe {
+        api.create(api.ov_infer_request_free, |made| (api.ov_compiled_model_create_infer_request)(compiled.raw(), made))
+    }
+}
+
+fn fits_32_bits(input: &Tensor) -> bool {
+    let data = input.data();
+    match input.datatype() {
+        DataType::Int64 => data.as_chunks().0.iter().all(|&it| i32::try_from(i64::from_le_bytes(it)).is_ok()),
+        DataType::Uint64 => data.as_chunks().0.iter().all(|&it| i32::try_from(u64::from_le_bytes(it)).is_ok()),
+        DataType::Uint32 => data.as_chunks().0.iter().all(|&it| i32::try_from(u32::from_le_bytes(it)).is_ok()),
+        _ => true,
+    }
+}
+
 /// Ends a request's run before its next operator, from any thread.
 struct Canceller(&'static Api, *mut ffi::Request);
 
@@ -92,6 +126,9 @@ impl Execute for Request {
         wanted: &[bool],
         stop: &Stop,
     ) -> Result<Vec<Option<Tensor>>> {
+        if self.guards.resets {
+            self.raw = create(self.api, &self.compiled)?;
+        }
         for (&index, input) in self.inputs.iter().zip(inputs) {
             // Left unset, it would be read from the memory of a batch that is gone.
             self.set_input(index, input.as_ref().ok_or_else(|| Error::invalid("OpenVINO has no optional inputs"))?)?;

@@ -28,6 +28,7 @@ pub(crate) fn inspect(source: &mut Source<impl Read + Seek>) -> io::Result<Inspe
 pub struct Ir {
     signature: Signature,
     marks_batch: bool,
+    has_variables: bool,
 }
 
 fn children<'a>(parent: Node<'a, 'a>, tag: &'static str) -> impl Iterator<Item = Node<'a, 'a>> {
@@ -70,6 +71,7 @@ impl Ir {
         Ok(Self {
             signature: Signature { inputs: inputs.collect(), outputs: outputs.collect(), max_batch_size: None },
             marks_batch: ports().all(has_batch_first),
+            has_variables: of_type("Assign").next().is_some(),
         })
     }
 
@@ -81,6 +83,11 @@ impl Ir {
     /// Whether each input has a layout, such as `NCHW`, that says that its first axis is the batch.
     pub fn marks_batch(&self) -> bool {
         self.marks_batch
+    }
+
+    /// Whether a run leaves state for the next, with `Assign` and `ReadValue`.
+    pub fn has_variables(&self) -> bool {
+        self.has_variables
     }
 
     /// What to call a tensor with no name, as the outputs of a converted PyTorch model are.

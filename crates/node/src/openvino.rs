@@ -17,6 +17,7 @@ pub struct OpenVinoOptions {
     pub extensions: Vec<String>,
     #[napi(ts_type = "'as-saved' | 'free' | 'free-if-marked' | number")]
     pub rows: napi::Either<String, u32>,
+    pub keeps_state: bool,
     pub inputs: Vec<OpenVinoTensor>,
     pub outputs: Vec<OpenVinoTensor>,
 }
@@ -54,6 +55,7 @@ impl Port {
                 napi::Either::A(_) => Rows::AsSaved,
                 napi::Either::B(size) => NonZeroUsize::new(size as usize).map_or(Rows::AsSaved, Rows::Exactly),
             },
+            keeps_state: options.keeps_state,
             inputs: options.inputs.into_iter().map(Into::into).collect(),
             outputs: options.outputs.into_iter().map(Into::into).collect(),
         };

@@ -45,6 +45,7 @@ export const openvino: Backend = {
         properties: { ...defaultHints(device, source.instances.length, hints), ...hints },
         extensions: [...own, ...opLibraries],
         rows,
+        keepsState: Boolean(config.sequence_batching),
         inputs,
         outputs: config.output.map(written),
       };
