@@ -76,7 +76,7 @@ describe('the runner', () => {
       { jobs: 1 },
     );
     expect(results).toMatchObject([
-      { verdict: 'failed', detail: 'killed at its limit of 1 s' },
+      { verdict: 'failed', detail: expect.stringContaining('killed at its limit of 1 s') },
       { verdict: 'failed', detail: 'its process ended with SIGSEGV' },
       { verdict: 'failed', detail: 'a wrong answer', output: expect.stringContaining('its log') },
       { verdict: 'passed', detail: 'fine' },

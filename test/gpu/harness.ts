@@ -67,6 +67,11 @@ async function serve(options: ServerOptions) {
   };
 }
 
+export function expectIndependentRows({ logged }: Served): void {
+  const [notice] = logged(/runs each request alone|is batched, as its/);
+  assert.ok(!notice, notice);
+}
+
 export function expectGraphs({ logged }: Served): void {
   const [notice] = logged(/without CUDA graphs/);
   assert.ok(!notice, notice);

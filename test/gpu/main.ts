@@ -6,7 +6,7 @@ import { dirname, resolve } from 'node:path';
 import { PATTERN, setter } from '../../benches/options.js';
 import { readFlags, runProgram } from '../../benches/program.js';
 import { count, flag, SWITCH, text } from '../../ts/cli/arguments.js';
-import { invalid } from '../../ts/errors.js';
+import { invalid, messageOf } from '../../ts/errors.js';
 import { createContext, describeGpu } from '../../ts/models/context.js';
 import { addon, type Gpu } from '../../ts/native/addon.js';
 import { resolveOptions } from '../../ts/options.js';
@@ -50,7 +50,8 @@ function pickChecks({ only, copiesOnly, rehearse }: Options): Check[] {
   const suited = CHECKS.filter(({ computes }) => (computes ? !copiesOnly : !rehearse));
   if (suited.length === 0) throw invalid('--copies-only and --rehearse have no check in common; pass one of them');
   const picked = suited.filter(({ name }) => only.test(name));
-  if (picked.length === 0) throw invalid(`--only matches none of ${suited.map(({ name }) => name).join(', ')}`);
+  const which = rehearse ? "--rehearse's checks: " : copiesOnly ? "--copies-only's checks: " : '';
+  if (picked.length === 0) throw invalid(`--only matches none of ${which}${suited.map(({ name }) => name).join(', ')}`);
   return picked;
 }
 
@@ -84,8 +85,14 @@ async function main(options: Options): Promise<void> {
   const about = { formatVersion: FORMAT_VERSION, startedAt: new Date(), versions, device, gpus, problem };
   const save = (verdict: 'running' | 'passed' | 'failed') =>
     writeFileSync(file, `${JSON.stringify({ ...about, verdict, checks: results }, null, 2)}\n`);
-  mkdirSync(dirname(file), { recursive: true });
-  save(problem ? 'failed' : 'running');
+  try {
+    mkdirSync(dirname(file), { recursive: true });
+    save('running');
+  } catch (error) {
+    throw invalid(`cannot write the report: ${messageOf(error)}; name another file with --json`);
+  }
+  let hasPassed = false;
+  process.on('exit', () => save(hasPassed ? 'passed' : 'failed'));
   if (problem) throw invalid(problem);
 
   console.info(gpus[0] ? `Checking ${describeGpu(gpus[0])}` : 'Rehearsing on the CPU, which says nothing about a GPU');
@@ -102,8 +109,7 @@ async function main(options: Options): Promise<void> {
   });
 
   const total = (wanted: Result['verdict']) => results.filter(({ verdict }) => verdict === wanted).length;
-  const hasPassed = total('failed') === 0 && total('passed') > 0;
-  save(hasPassed ? 'passed' : 'failed');
+  hasPassed = total('failed') === 0 && total('passed') > 0;
   console.info(`${total('passed')} passed, ${total('failed')} failed, ${total('skipped')} skipped`);
   console.info(`${file} has the details${total('failed') > 0 ? ', and what each failed check printed' : ''}`);
   if (total('skipped') === results.length) throw invalid('every check was skipped, so nothing has been shown');

@@ -62,7 +62,13 @@ async function judge(check: Check, deadline: number, options: RunOptions): Promi
   if (lack) outcome = { verdict: 'skipped', detail: lack };
   else if (left <= 0) outcome = { verdict: 'failed', detail: `not started: ${outOfTime}` };
   else if (left < own) outcome = await runInChild(check, left, `killed: ${outOfTime}`, options);
-  else outcome = await runInChild(check, own, `killed at its limit of ${own} s`, options);
+  else
+    outcome = await runInChild(
+      check,
+      own,
+      `killed at its limit of ${own} s; on a slow host, raise --slowdown`,
+      options,
+    );
   return { name: check.name, claim: check.claim, ...outcome, seconds: Math.round(performance.now() - started) / 1000 };
 }
 

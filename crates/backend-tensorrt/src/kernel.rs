@@ -210,16 +210,23 @@ impl Capture for Bound {
         let (feeds, position) = self.prepare(launch)?;
         let Opened { engine, lane, scratch, contexts } = &self.opened;
         let device = &lane.gpu.device;
-        let free_before = device.free_memory()?;
-        let mut context = Context::new(engine, lane, scratch, contexts[position].profile, true)?;
-        let bound = self.binding.bind(engine, &mut context, &feeds, launch, |bytes| Lease::dedicated(device, bytes))?;
-        // The first run after a change of shapes does work that cannot be captured.
-        let first = context.enqueue();
-        lane.compute.synchronize().and(first)?;
-        // TensorRT does not say what a context takes. The driver does, unless something else was freed meanwhile.
+        let make_context = || -> Result<_> {
+            let free_before = device.free_memory()?;
+            let mut context = Context::new(engine, lane, scratch, contexts[position].profile, true)?;
+            let allocate = |bytes| Lease::dedicated(device, bytes);
+            let bound = self.binding.bind(engine, &mut context, &feeds, launch, allocate)?;
+            // The first run after a change of shapes does work that cannot be captured.
+            let first = context.enqueue();
+            lane.compute.synchronize().and(first)?;
+            Ok((free_before.saturating_sub(device.free_memory()?), context, bound))
+        };
+        // TensorRT does not say what a context takes. The driver does, but counts what others allocate meanwhile too,
+        // so it is asked twice.
+        let first_measure = make_context()?.0;
+        let (measure, mut context, bound) = make_context()?;
         let output_bytes =
             bound.iter().map(|it| if let Destination::Device(_, lease) = it { lease.capacity() } else { 0 });
-        let bytes = free_before.saturating_sub(device.free_memory()?).max(output_bytes.sum());
+        let bytes = measure.min(first_measure).max(output_bytes.sum());
         if !context.can_capture() {
             return Err(Error::unsupported("TensorRT says that this engine cannot be captured"));
         }

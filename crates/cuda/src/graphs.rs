@@ -84,6 +84,8 @@ pub(crate) struct Graphs<K> {
     may_capture: bool,
     /// Captures that have failed in a row.
     failures: usize,
+    /// It is spent once, since an engine's build can pause captures for minutes.
+    warmup_patience: Duration,
     /// Whether there are graphs, or are likely to be.
     has_graphs: Arc<AtomicBool>,
     kernel: K,
@@ -101,6 +103,7 @@ impl<K: Capture> Graphs<K> {
             budget,
             may_capture,
             failures: 0,
+            warmup_patience: WARMUP_PATIENCE,
             has_graphs,
             kernel,
         };
@@ -157,11 +160,15 @@ impl<K: Capture> Graphs<K> {
     /// `None` if it is not this capture's turn, or it fails, or it takes too much memory.
     fn capture(&mut self, launch: &Launch, key: &Key) -> Option<Replay> {
         let lane = launch.lane;
-        let patience = if launch.is_warmup { WARMUP_PATIENCE } else { Duration::ZERO };
+        let patience = if launch.is_warmup { self.warmup_patience } else { Duration::ZERO };
         let recorded = try_capture(patience, || {
             self.fits(Budget::cost(key)).then(|| contain_panic(|| Replay::record(&mut self.kernel, launch)))
-        })?;
-        match recorded {
+        });
+        if recorded.is_none() && !patience.is_zero() {
+            self.warmup_patience = Duration::ZERO;
+            (lane.tuning.log)(Level::Info, "captures its CUDA graphs once it serves, since another model is loading");
+        }
+        match recorded? {
             Some(Ok(replay)) if self.fits(Budget::cost(key) + replay.kept_bytes()) => {
                 self.failures = 0;
                 self.budget.accept(key);

@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { exportNetwork, type Network } from '../../../benches/networks.js';
 import type { Check } from '../check.js';
 import { COPIER_NEEDS } from '../copiers.js';
-import { expectAnswers, expectGraphs, scratch, withServer } from '../harness.js';
+import { expectAnswers, expectGraphs, expectIndependentRows, scratch, withServer } from '../harness.js';
 
 const FORMATS = {
   torchscript: { file: 'model.pt', rows: 16, seconds: 120, ...COPIER_NEEDS.pytorch },
@@ -30,8 +30,7 @@ export function network(model: Network, format: keyof typeof FORMATS): Check {
 
         const detail = await expectAnswers(device, (request) => served.answer(model, request), expected);
         const [{ inference_count, execution_count }] = (await served.statistics()).model_stats;
-        const [notice] = served.logged(/runs each request alone/);
-        assert.ok(!notice, notice);
+        expectIndependentRows(served);
         assert.ok(rows === 2 || execution_count < inference_count, 'no requests were batched');
         if (format === 'torchscript' && device === 'cuda') expectGraphs(served);
         return { detail };

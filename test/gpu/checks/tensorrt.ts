@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { type Device, exportNetwork, type Network } from '../../../benches/networks.js';
 import type { Request } from '../../../benches/workload.js';
 import type { Check } from '../check.js';
-import { expectAnswers, expectGraphs, scratch, withServer, write } from '../harness.js';
+import { expectAnswers, expectGraphs, expectIndependentRows, scratch, withServer, write } from '../harness.js';
 
 const COMMON = { seconds: 210, computes: true, needs: ['tensorrt', 'python:torch', 'python:onnx'] } as const;
 
@@ -47,6 +47,7 @@ export function builtEngine(model: Network): Check {
       const start = (mayBuild: boolean) =>
         withServer({ modelRepository: repository }, async (served) => {
           const detail = await expectAnswers(device, (request) => served.answer(model, request), expected);
+          expectIndependentRows(served);
           if (device === 'cuda') expectGraphs(served);
           assert.ok(mayBuild || served.logged(/building an engine/).length === 0, 'the engine was built again');
           return { detail };
