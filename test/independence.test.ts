@@ -78,24 +78,24 @@ test.each([
   expect(await get(`/v2/models/${name}/config`)).not.toHaveProperty('dynamic_batching');
 });
 
-/** y = the nodes' `out` of `in`, which is x after a reshape that the reading of the graph cannot follow. */
+/** y = the nodes' `out` of `in`, which is x after a reshape that the reading of the graph cannot follow. Its first axis is then written as -2. */
 function hidden(nodes, constants = {}) {
   return onnx({
     inputs: { x: PAIR },
     outputs: { y: PAIR },
     nodes: [['shape', 'Shape', ['x']], ['in', 'Reshape', ['x', 'shape']], ...nodes, ['y', 'Identity', ['out']]],
-    constants: { zero: [BigInt64Array.of(0n), []], ...constants },
+    constants: { zero: [BigInt64Array.of(0n), []], first: [BigInt64Array.of(-2n), []], ...constants },
   });
 }
 
 const float = (value: number) => [Float32Array.of(value), []];
 
 const MIXERS = {
-  'a running total': hidden([['out', 'CumSum', ['in', 'zero']]]),
-  'a running total from the end': hidden([['out', 'CumSum', ['in', 'zero'], { reverse: 1 }]]),
+  'a running total': hidden([['out', 'CumSum', ['in', 'first']]]),
+  'a running total from the end': hidden([['out', 'CumSum', ['in', 'first'], { reverse: 1 }]]),
   'a hundredth of a percent of the largest row': hidden(
     [
-      ['most', 'ReduceMax', ['in'], { axes: [0] }],
+      ['most', 'ReduceMax', ['in'], { axes: [-2] }],
       ['gap', 'Sub', ['most', 'in']],
       ['part', 'Mul', ['gap', 'share']],
       ['out', 'Add', ['in', 'part']],
@@ -104,12 +104,21 @@ const MIXERS = {
   ),
   'a step once any row is below -50': hidden(
     [
-      ['least', 'ReduceMin', ['in'], { axes: [0] }],
+      ['least', 'ReduceMin', ['in'], { axes: [-2] }],
       ['is_low', 'Less', ['least', 'limit']],
       ['step', 'Cast', ['is_low'], { to: 1 }],
       ['out', 'Add', ['in', 'step']],
     ],
     { limit: float(-50) },
+  ),
+  'mixing beside a huge value': hidden(
+    [
+      ['total', 'CumSum', ['in', 'first']],
+      ['before', 'Sub', ['total', 'in']],
+      ['part', 'Mul', ['before', 'share']],
+      ['out', 'Sum', ['in', 'part', 'offset']],
+    ],
+    { share: [Float32Array.of(0, 1e-4), [2]], offset: [Float32Array.of(1e9, 0), [2]] },
   ),
   'the number of rows': hidden([
     ['rows', 'Gather', ['shape', 'zero']],
@@ -124,9 +133,60 @@ describe('the probe', () => {
     const { server, batches } = await serve(model('m', file, UNASKED), { logger });
     expect(server.models[0].diagnostics).toEqual([]);
     await together(server, 'm', [0, 0], [0, 0], [0, 0]);
-    expect((await together(server, 'm', [31337, -4242], [1, 2], [-999, 5000]))[1]).toEqual([1, 2]);
+    expect((await together(server, 'm', [31337, -4242], [1, 2], [-999, 5000]))[1][1]).toBe(2);
     expect(Object.keys(await batches('m'))).toEqual(['1']);
     expect(log().match(/runs each request alone.*/g)).toEqual([expect.stringContaining("output 'y' of a request")]);
+  });
+
+  test('runs again for a longer axis, if the first requests had a length of 1', async () => {
+    const line = ['FP32', ['batch', 'length']];
+    // A reshape where a transpose was meant.
+    const nodes = [
+      ['shape', 'Shape', ['x']],
+      ['swapped', 'Gather', ['shape', 'order']],
+      ['columns', 'Reshape', ['x', 'swapped']],
+      ['y', 'Transpose', ['columns']],
+    ];
+    const constants = { order: [BigInt64Array.of(1n, 0n), [2]] };
+    const file = onnx({ inputs: { x: line }, outputs: { y: line }, nodes, constants });
+    const { server, stats } = await serve(model('m', file, UNASKED));
+    await together(server, 'm', [1], [2], [3]);
+    expect((await stats('m')).execution_count).toBeLessThan(90);
+    const rows = [
+      [1, 2, 3],
+      [31337, 4242, 7],
+      [5, 5, 5],
+    ];
+    expect(await together(server, 'm', ...rows)).toEqual(rows);
+  });
+
+  test('leaves to a trial of each largest batch what only later rows show', async () => {
+    const nodes = [
+      ['ones', 'Equal', ['in', 'in']],
+      ['counted', 'Cast', ['ones'], { to: 1 }],
+      ['place', 'CumSum', ['counted', 'first']],
+      ['is_late', 'Greater', ['place', 'room']],
+      ['less', 'Mul', ['in', 'share']],
+      ['out', 'Where', ['is_late', 'less', 'in']],
+    ];
+    const { server } = await serve(model('m', hidden(nodes, { room: float(4), share: float(0.95) }), UNASKED));
+    for (const callers of [2, 4, 8]) {
+      const rows = Array.from({ length: callers }, (_, index) => [index, 100]);
+      expect(await together(server, 'm', ...rows)).toEqual(rows);
+    }
+  });
+
+  test('is not tried where only rare values may mix the rows', async () => {
+    const nodes = [
+      ['most', 'ReduceMax', ['in'], { axes: [0, 1] }],
+      ['part', 'Div', ['most', 'limit']],
+      ['divisor', 'Max', ['part', 'one']],
+      ['out', 'Div', ['in', 'divisor']],
+    ];
+    const { server } = await serve(model('m', hidden(nodes, { limit: float(1e6), one: float(1) }), UNASKED));
+    await together(server, 'm', [1, 2], [3, 4]);
+    expect((await together(server, 'm', [1, 2], [4e6, 0]))[0]).toEqual([1, 2]);
+    expect(server.models[0].diagnostics).toMatchObject([{ message: expect.stringContaining('along a first axis') }]);
   });
 
   test('finds mixing of integers, for which it has no extreme values', async () => {
@@ -137,7 +197,7 @@ describe('the probe', () => {
       nodes: [
         ['shape', 'Shape', ['x']],
         ['in', 'Reshape', ['x', 'shape']],
-        ['most', 'ReduceMax', ['in'], { axes: [0] }],
+        ['most', 'ReduceMax', ['in'], { axes: [-2] }],
         ['y', 'Expand', ['most', 'shape']],
       ],
     });
@@ -296,6 +356,19 @@ describe('sequences whose state the server holds', () => {
     expect(await step(server, [1, 1], { start: true })).toEqual([1, 1]);
     expect(await step(server, [100, 101])).toEqual([101, 102]);
     expect(await step(server, [5, 1000])).toEqual([106, 1102]);
+  });
+
+  test('run apart if their values set a size, where no probe can tell', async () => {
+    const nodes = [
+      ['values', 'Reshape', ['x', 'flat']],
+      ['size', 'Cast', ['values'], { to: 7 }],
+      ['zeros', 'ConstantOfShape', ['size']],
+      ['zero', 'ReduceSum', ['zeros'], { keepdims: 0 }],
+      ['step', 'Add', ['x', 'zero']],
+    ];
+    const { server, batches } = await serve(summing(nodes, { flat: [BigInt64Array.of(-1n), [1]] }));
+    expect(await step(server, [2, 3], { start: true })).toEqual([2, 3]);
+    expect(await batches('m')).toEqual({ 1: 2 });
   });
 
   test('a second START of a live one is logged', async () => {

@@ -70,7 +70,25 @@ class Leaning(nn.Module):
     """Each row takes a thousandth of its distance from the batch's mean."""
 
     def forward(self, x: Tensor):
-        return x + (x.mean(0, keepdim=True) - x) / 1000
+        return x + (x.mean(-2, keepdim=True) - x) / 1000
+
+
+class Rescaled(nn.Module):
+    """Only a value that no probe makes up mixes its rows."""
+
+    def forward(self, x: Tensor):
+        return x / (x.max() / 1e6).clamp(min=1.0)
+
+
+class Decay(nn.Module):
+    """Its rows are independent, but it never ends for a value of 1 or more."""
+
+    def forward(self, x: Tensor):
+        for row in range(x.size(0)):
+            left = 1.0
+            while left > 0.001:
+                left *= float(x[row, 0])
+        return x
 
 
 class Detector(nn.Module):
@@ -128,6 +146,8 @@ for module in [
     Positive,
     Total,
     Leaning,
+    Rescaled,
+    Decay,
     Detector,
     Masked,
     Picker,

@@ -49,6 +49,21 @@ test('a model whose rows mix a little runs each request alone', async () => {
   expect(await batches('m')).toEqual({ 1: 64 });
 });
 
+test.each([
+  ['Rescaled', "takes the max over a tensor's first axis"],
+  ['Decay', "reads a number out of its callers' values"],
+])('%s is in doubt, so it runs alone unless asked, and is never probed', async (module, cause) => {
+  const rows = Array.from({ length: 16 }, (_, index) => [index / 16, index]);
+  for (const config of ['max_batch_size: 8', batchesOf(8)]) {
+    const { server, batches } = await serve(torch(module, ['x'], ['y'], { dims: '2', config }));
+    const answers = await Promise.all(rows.map((values) => server.infer('m', row(...values))));
+    expect(answers.map(({ outputs }) => [...outputs.y.data])).toEqual(rows);
+    const isAsked = config.includes('dynamic_batching');
+    expect(await batches('m')).toEqual(isAsked ? { 8: 2 } : { 1: 16 });
+    expect(server.models[0].diagnostics).toMatchObject(isAsked ? [] : [{ message: expect.stringContaining(cause) }]);
+  }
+});
+
 describe('a team that leaves Django', () => {
   const MNIST_CNN = `
     name: "mnist_cnn"

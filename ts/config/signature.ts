@@ -16,6 +16,8 @@ export interface DeclaredTensor {
   isShape?: boolean;
   /** Why a row of this output depends on the others in its batch. */
   dependsOnBatch?: string | undefined;
+  /** Why that cannot be ruled out. */
+  rowDoubt?: string | undefined;
 }
 
 export interface Signature {
@@ -102,7 +104,7 @@ export function completeFromSignature(
         ? Math.max(how.fixedBatch, MAX_BATCH_OF_PIECES)
         : (limit ?? how.defaultMaxBatchSize);
     }
-    const keepsRowsApart = !declared.output.some(({ dependsOnBatch }) => dependsOnBatch);
+    const keepsRowsApart = !declared.output.some(({ dependsOnBatch, rowDoubt }) => dependsOnBatch || rowDoubt);
     if (completed.max_batch_size > 1 && !config.sequence_batching && keepsRowsApart) {
       const preferred = how.fixedBatch && how.fixedBatch <= completed.max_batch_size ? [how.fixedBatch] : [];
       completed.dynamic_batching ??= create('ModelDynamicBatching', { preferred_batch_size: preferred });

@@ -54,7 +54,7 @@ async function serve(engine: Engine): Promise<void> {
     return link.refuse(JSON.stringify(problem));
   }
   const { model, builtFrom, config: completed = config } = opened;
-  const declared = { signature: model.signature(), mixesRows: model.mixesRows() };
+  const declared = { signature: model.signature(), mixesRows: model.mixesRows(), rowDoubt: model.rowDoubt() };
   const isDecoupled = completed.model_transaction_policy?.decoupled ?? false;
   const description = {
     report: pack({

@@ -40,12 +40,13 @@ export function adviseOnThreads(
 
 /** `written` is the config before its completion. */
 export function adviseOnBatching(written: ModelConfig, source: PlanSource, report: Report): void {
-  const { config, backend, signature, settings, mixesRows, dependsOnBatch } = source;
+  const { config, backend, signature, settings, mixesRows, dependsOnBatch, rowDoubt } = source;
   const isSetAside = settings.batching === 'off' || config.sequence_batching || backend.merges === 'never';
   if (
     isSetAside ||
     mixesRows ||
     dependsOnBatch ||
+    rowDoubt ||
     config.max_batch_size > 1 ||
     !signature ||
     !looksBatchable(signature)

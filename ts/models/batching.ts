@@ -13,14 +13,14 @@ export function planBatching(source: PlanSource, report: Report): Batching {
   // A model that keeps its sequences' state itself must see each request exactly once.
   const mayRerun = !config.sequence_batching || config.sequence_batching.state.length > 0;
   const isChecked = settings.batching === 'auto' && mayRerun;
-  const isKnownToMix = isChecked && Boolean(dependence(source)) && !config.sequence_batching;
-  const probes = isChecked && !backend.keepsRowsApart && !isKnownToMix;
+  const mayMix = isChecked && Boolean(dependence(source) ?? source.rowDoubt) && !config.sequence_batching;
+  const probes = isChecked && !backend.keepsRowsApart && !mayMix && !source.rowDoubt;
   return {
     merge: mayMerge(source, report),
     triesBatches: isChecked && (!backend.keepsRowsApart || Boolean(settings.padding)),
     rowProbe: !probes ? 'off' : asksForBatching(config) ? 'warns' : 'decides',
     onGpu: config.instance_group.some(({ kind }) => kind !== 'KIND_CPU'),
-    takesFiller: !config.sequence_batching && !isRagged(config) && !source.fixedBatch && !isKnownToMix,
+    takesFiller: !config.sequence_batching && !isRagged(config) && !source.fixedBatch && !mayMix,
     buckets: source.hasGraphs ? planBuckets(config) : [],
   };
 }
@@ -43,6 +43,9 @@ function dependence({ config, dependsOnBatch }: PlanSource): string | undefined 
 function mayMerge(source: PlanSource, report: Report): boolean {
   const { config, backend, mixesRows, settings } = source;
   if (config.max_batch_size <= 1 || settings.batching === 'off' || backend.merges === 'never') return false;
+  if (config.sequence_batching?.state.length && settings.batching === 'auto' && source.rowDoubt) {
+    return mayMergeDependentRows(source, report);
+  }
   // These were built for the batches that their configs describe.
   if (config.sequence_batching || config.batch_input.length > 0) return true;
   if (backend.merges === 'if-asked' && !config.dynamic_batching && settings.batching !== 'on') return false;
@@ -65,17 +68,19 @@ function mayMerge(source: PlanSource, report: Report): boolean {
 }
 
 function mayMergeDependentRows(source: PlanSource, report: Report): boolean {
-  const { config } = source;
-  const cause = dependence(source);
-  if (!cause) return true;
+  const { config, rowDoubt } = source;
+  const found = dependence(source);
   if (asksForBatching(config)) {
-    const problem = `model '${config.name}' is batched, as its \`dynamic_batching\` asks, but ${cause}`;
+    const problem = `model '${config.name}' is batched, as its \`dynamic_batching\` asks, but ${found}`;
     const fix = 'for answers that do not depend on other callers, remove `dynamic_batching`';
-    report.warning('rows-mix', at(config, 'dynamic_batching'), problem, fix);
+    if (found) report.warning('rows-mix', at(config, 'dynamic_batching'), problem, fix);
     return true;
   }
+  const cause = found ?? (rowDoubt && `its rows may depend on each other: ${rowDoubt}`);
+  if (!cause) return true;
   const problem = `model '${config.name}' runs each request alone, since ${cause}`;
-  const fix = 'to batch it all the same, write `dynamic_batching { }`';
+  const how = config.sequence_batching ? 'set the parameter nereid.batching to "on"' : 'write `dynamic_batching { }`';
+  const fix = `to batch it all the same, ${how}`;
   report.notice('unbatchable', at(config, 'max_batch_size'), problem, fix);
   return false;
 }

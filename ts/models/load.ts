@@ -208,7 +208,11 @@ class ModelLoad {
 
   async #start(prepared: Checked, version: bigint, opened: Opened): Promise<void> {
     const [{ engine, settings }, report, { model, builtFrom, ensemble }] = [this.#context, this.#report, opened];
-    const { signature, mixesRows } = opened.declared ?? { signature: model.signature(), mixesRows: model.mixesRows() };
+    const { signature, mixesRows, rowDoubt } = opened.declared ?? {
+      signature: model.signature(),
+      mixesRows: model.mixesRows(),
+      rowDoubt: model.rowDoubt(),
+    };
     const written = opened.config ?? builtFrom?.config ?? prepared.config;
     if (opened.config && prepared.backend.declaresTensors) validateComplete(written, report);
     const completed = completeConfig(written, visibleSignature(written, signature), prepared.modelSettings, report);
@@ -241,6 +245,7 @@ class ModelLoad {
       mixesRows: mixer ? `output '${mixer.name}' ${mixer.mixesRows}` : mixesRows,
       dependsOnBatch:
         dependent && `output '${dependent.name}' of a request depends on the others: ${dependent.dependsOnBatch}`,
+      rowDoubt: served.find((it) => it.rowDoubt)?.rowDoubt ?? rowDoubt,
       fixedBatch: completed.fixedBatch,
       labels,
       hasGraphs,

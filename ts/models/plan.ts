@@ -28,6 +28,8 @@ export interface PlanSource {
   mixesRows: string | null;
   /** Why a row's answer depends on the others in its batch, where the model's file shows that. */
   dependsOnBatch: string | undefined;
+  /** Why a probe could not show the rows to be independent, and might not end. */
+  rowDoubt: string | null;
   settings: ModelSettings;
   fixedBatch: number | undefined;
   hasGraphs: boolean;

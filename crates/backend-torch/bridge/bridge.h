@@ -88,7 +88,8 @@ struct NereidTorchApi {
   const NereidArgument* (*arguments)(const NereidModule* module, size_t* count);
   // A line for each operator that `forward` may use, without its namespace. Indexing is "index by OPERATOR", naming
   // what made the index: "Param" for an argument, and "bool" for a cast to that. Writing in place is
-  // "write to OPERATOR", likewise, and "non_blocking" is a copy that does not wait.
+  // "write to OPERATOR", likewise, and "non_blocking" is a copy that does not wait. Where callers' values reach them,
+  // "number by OPERATOR" reads a tensor as a number, and "batch reduced by OPERATOR" reduces its first axis.
   const char* (*operators)(const NereidModule* module);
   // On a GPU, queues the work on `stream` and returns. It uses at most `cores` threads, unless its settings name more.
   const char* (*forward)(NereidModule* module, const NereidInput* inputs, size_t count, void* stream, int32_t cores,

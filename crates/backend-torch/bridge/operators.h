@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <set>
 
+#include "callers_values.h"
+
 // The operator that made a value's elements, looking through those that only rearrange them.
 inline std::string origin(const torch::jit::Value* value) {
   static const std::set<std::string> kRearrange = {
@@ -59,5 +61,7 @@ inline std::string describe_operators(const torch::jit::Module& script) {
   torch::jit::Inline(*graph);
   std::set<std::string> names;
   list_operators(graph->block(), names);
+  std::set<const torch::jit::Value*> callers(graph->inputs().begin() + 1, graph->inputs().end());
+  list_whole_batch_uses(graph->block(), callers, names);
   return c10::Join("\n", names);
 }

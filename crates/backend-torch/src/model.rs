@@ -73,7 +73,8 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) ->
         options.clean_cache.then(|| "ENABLE_CACHE_CLEANING is on".into()).or_else(|| graphs::obstacle(&operators));
     let limits =
         instances.first().filter(|_| options.is_package).map(|(file, _)| read_limits(file)).unwrap_or_default();
-    Ok(Box::new(Open { loaded, limits, mixes_rows: rows::mixes_rows(&operators, options.takes_masks), obstacle }))
+    let mixes_rows = rows::mixes_rows(&operators, options.takes_masks);
+    Ok(Box::new(Open { loaded, limits, mixes_rows, row_doubt: rows::row_doubt(&operators), obstacle }))
 }
 
 fn device(placement: &Placement) -> i32 {
@@ -89,12 +90,17 @@ struct Open {
     /// A package's, for each argument.
     limits: Vec<Limits>,
     mixes_rows: Option<String>,
+    row_doubt: Option<String>,
     obstacle: Option<String>,
 }
 
 impl OpenModel for Open {
     fn mixes_rows(&self) -> Option<String> {
         self.mixes_rows.clone()
+    }
+
+    fn row_doubt(&self) -> Option<String> {
+        self.row_doubt.clone()
     }
 
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {

@@ -22,3 +22,12 @@ pub(crate) fn mixes_rows(operators: &[String], takes_masks: bool) -> Option<Stri
         Some(format!("it uses {cause}, whose size depends on the data"))
     })
 }
+
+/// Why a probe could not show the rows to be independent.
+pub(crate) fn row_doubt(operators: &[String]) -> Option<String> {
+    operators.iter().find_map(|operator| match operator.split_once(" by ")? {
+        ("number", name) => Some(format!("it reads a number out of its callers' values, with {name}")),
+        ("batch reduced", name) => Some(format!("it takes the {name} over a tensor's first axis")),
+        _ => None,
+    })
+}

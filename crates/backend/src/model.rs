@@ -24,6 +24,11 @@ pub trait OpenModel: Send {
         None
     }
 
+    /// As [`DeclaredTensor::row_doubt`], for a file that declares no outputs.
+    fn row_doubt(&self) -> Option<String> {
+        None
+    }
+
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>>;
 }
 
@@ -52,6 +57,9 @@ pub struct DeclaredTensor {
     pub mixes_rows: Option<String>,
     /// Why a row of an output depends on the other rows of its batch, where the file shows that.
     pub depends_on_batch: Option<String>,
+    /// Why a probe could not show an output's rows to be independent: rare values may be what mixes them, and made-up
+    /// ones that set a size or a number of steps may never finish.
+    pub row_doubt: Option<String>,
 }
 
 /// Some exporters call every free axis `?`.

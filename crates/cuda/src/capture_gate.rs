@@ -65,6 +65,10 @@ impl OpenModel for Gated<dyn OpenModel> {
         self.0.as_ref().expect(HELD).mixes_rows()
     }
 
+    fn row_doubt(&self) -> Option<String> {
+        self.0.as_ref().expect(HELD).row_doubt()
+    }
+
     fn instantiate(mut self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
         let _pause = pause_captures();
         let instances = self.0.take().expect(HELD).instantiate(io)?;

@@ -5,13 +5,15 @@
 
 mod neighbours;
 mod probe;
+mod rounding;
 mod trial;
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nereid_backend::{Instance, Level};
 use nereid_status::contain_panic;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use self::probe::{Probe, Verdict};
 pub(crate) use self::trial::Trials;
@@ -24,6 +26,11 @@ const WITNESSES_PER_BATCH: usize = 3;
 /// The batches that could not be probed, after which the log says so.
 const DOUBTS_BEFORE_NOTICE: usize = 8;
 
+/// It bounds the classes of shapes that callers can have probed and kept.
+const CLASS_BITS: usize = 16;
+
+const STATELESS_FIX: &str = "to batch it all the same, write `dynamic_batching { }`";
+const STATEFUL_FIX: &str = "to batch it all the same, set the parameter nereid.batching to \"on\"";
 pub(crate) const BATCH_AXIS_FIX: &str = "if its first axis is not the batch, write `max_batch_size: 0`";
 pub(crate) const PADDING_FIX: &str = "check that it masks the values of nereid.pad, and the axes of nereid.trim";
 
@@ -36,7 +43,8 @@ pub(crate) struct Independence {
 
 #[derive(Default)]
 struct Question {
-    is_shown: AtomicBool,
+    /// The [`shape_class`]es that it is shown for.
+    shown: RwLock<HashSet<u64>>,
     is_refuted: AtomicBool,
     /// The batches so far on which it stayed open. A probe holds the lock.
     doubts: Mutex<usize>,
@@ -51,24 +59,25 @@ enum Answer {
 }
 
 impl Question {
-    fn answer(&self) -> Option<Answer> {
-        let refuted = || self.is_refuted.load(Relaxed).then_some(Answer::Refuted(None));
-        self.is_shown.load(Relaxed).then_some(Answer::Shown).or_else(refuted)
+    fn answer(&self, class: u64) -> Option<Answer> {
+        let shown = || self.shown.read().contains(&class).then_some(Answer::Shown);
+        self.is_refuted.load(Relaxed).then_some(Answer::Refuted(None)).or_else(shown)
     }
 
     /// Probes if the question is open, ever more rarely while that settles nothing.
-    fn ask(&self, probe: impl FnOnce() -> Verdict) -> Answer {
-        if let Some(answer) = self.answer() {
+    fn ask(&self, class: u64, probe: impl FnOnce() -> Verdict) -> Answer {
+        if let Some(answer) = self.answer(class) {
             return answer;
         }
         let Some(mut doubts) = self.doubts.try_lock() else { return Answer::Open(None) };
         *doubts += 1;
-        if let Some(answer) = self.answer().or_else(|| (!doubts.is_power_of_two()).then_some(Answer::Open(None))) {
+        if let Some(answer) = self.answer(class).or_else(|| (!doubts.is_power_of_two()).then_some(Answer::Open(None))) {
             return answer;
         }
         match contain_panic(|| Ok(probe())).unwrap_or_else(|error| Verdict::Unknown(error.message)) {
             Verdict::Independent => {
-                self.is_shown.store(true, Relaxed);
+                self.shown.write().insert(class);
+                *doubts = 0;
                 Answer::Shown
             }
             Verdict::Dependent(cause) => {
@@ -82,9 +91,19 @@ impl Question {
 
 impl Independence {
     /// Whether filler rows are known to leave the others' answers as they are.
-    pub(crate) fn allows_filler(&self, probe: RowProbe) -> bool {
-        probe == RowProbe::Off || self.rows.is_shown.load(Relaxed)
+    pub(crate) fn allows_filler(&self, probe: RowProbe, work: &Work) -> bool {
+        probe == RowProbe::Off || matches!(self.rows.answer(shape_class(work)), Some(Answer::Shown))
     }
+}
+
+/// Which inputs a request has, and which axes of their rows are longer than 1. An input that is left out, or an axis
+/// of 1, can hide the mixing that other requests meet, so each class is probed.
+fn shape_class(work: &Work) -> u64 {
+    let flags = work.inputs.iter().flat_map(|input| {
+        let axes = input.iter().flat_map(|tensor| tensor.shape().iter().skip(1));
+        axes.map(|&size| size > 1).chain([input.is_some()])
+    });
+    flags.enumerate().fold(0, |class, (index, flag)| class ^ (u64::from(flag) << (index % CLASS_BITS)))
 }
 
 /// Whether these jobs may run as one batch. It probes the model on `instance` if that is not yet known.
@@ -95,10 +114,11 @@ pub(crate) fn may_share_batch(queue: &Queue, instance: &mut dyn Instance, jobs: 
         return false;
     }
     if plan.row_probe != RowProbe::Off {
-        let answer = state.rows.ask(|| probe_with(jobs, |work| Probe { plan, instance }.rows(work)));
+        let answer =
+            state.rows.ask(shape_class(&jobs[0].work), || probe_with(jobs, |work| Probe { plan, instance }.rows(work)));
         if plan.row_probe == RowProbe::Warns {
             warn_of_mixing(queue, answer);
-        } else if !obey(queue, answer, "to batch it all the same, write `dynamic_batching { }`") {
+        } else if !obey(queue, answer, if plan.is_stateful { STATEFUL_FIX } else { STATELESS_FIX }) {
             return false;
         }
     }
@@ -112,7 +132,8 @@ pub(crate) fn may_share_batch(queue: &Queue, instance: &mut dyn Instance, jobs: 
         false => Verdict::Unknown("its longest requests failed".into()),
     };
     let position = lengths().position(|length| length == longest).unwrap_or(0);
-    obey(queue, state.padding.ask(|| probe_with(&mut jobs[position..], probe)), PADDING_FIX)
+    let class = shape_class(&jobs[position].work);
+    obey(queue, state.padding.ask(class, || probe_with(&mut jobs[position..], probe)), PADDING_FIX)
 }
 
 fn probe_with(jobs: &mut [Job], probe: impl FnMut(&Work) -> Verdict) -> Verdict {

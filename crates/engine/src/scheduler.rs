@@ -48,7 +48,8 @@ impl Scheduler {
             }
             None => Kind::Free(Batcher::new(plan.policy.clone())),
         };
-        Self { plan, kind, sequences_merge: true }
+        let sequences_merge = plan.policy.max_batch_size > 1 || !plan.may_rerun();
+        Self { plan, kind, sequences_merge }
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -65,7 +65,7 @@ fn requests(jobs: &[Job]) -> Vec<&Work> {
 /// How many rows take the batch up to a size that the instance runs faster.
 fn filler_rows(queue: &Queue, cache: ShapeCache, steady: &mut SteadySize<ShapeKey>, jobs: &[Job]) -> usize {
     let plan = &queue.plan;
-    let keeps_rows_apart = || queue.independence.allows_filler(plan.row_probe) && queue.merges();
+    let keeps_rows_apart = || queue.independence.allows_filler(plan.row_probe, &jobs[0].work) && queue.merges();
     if cache == ShapeCache::None || !plan.takes_filler || !keeps_rows_apart() {
         return 0;
     }

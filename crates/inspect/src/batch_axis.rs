@@ -1,9 +1,10 @@
 //! Follows the batch axis through an ONNX graph, to find operators that compute one row from others.
 //!
-//! It reports only what the graph shows for certain. Where it loses the axis, as in a reshape to a computed shape, it
-//! still knows the operators that read a whole tensor, and the engine's probe is left to find the rest.
+//! Where it loses the axis, as in a reshape to a computed shape, it doubts the operators that work along a first axis,
+//! and the engine's probe is left to find the rest.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use crate::OnnxGraph;
 use crate::graph::{Node, Weights};
@@ -20,14 +21,31 @@ const ELEMENTWISE: &str = "Abs Add And Cast Ceil Celu Clip Cos Div Dropout Elu E
 const SPATIAL: &str =
     "AveragePool Conv ConvTranspose GlobalAveragePool GlobalMaxPool InstanceNormalization LRN MaxPool";
 
+/// They work along the axes that they are given, as do `CumSum` and those named `Reduce…`.
+const ALONG_AXES: &str = "ArgMax ArgMin Hardmax LogSoftmax LpNormalization Softmax TopK";
+
+/// The inputs that set a size, a branch or a number of steps, which then holds for the whole batch.
+fn controlling_inputs(operator: &str) -> Range<usize> {
+    match operator {
+        "If" | "ConstantOfShape" => 0..1,
+        "Loop" => 0..2,
+        "Range" => 0..3,
+        "Expand" | "OneHot" | "Pad" | "Reshape" | "Tile" | "TopK" | "Upsample" => 1..2,
+        "Resize" | "Slice" => 1..5,
+        _ => 0..0,
+    }
+}
+
 /// What is known of a tensor that holds callers' values.
 #[derive(Clone)]
-enum Rows {
+pub(crate) enum Rows {
     /// Each caller's values are a run of this axis, of that many.
     Along { axis: usize, rank: usize },
     /// It is not known where they are.
     Lost,
-    /// An element may depend on several callers, for this reason.
+    /// As `Lost`, and for this reason a probe could not show that they stay apart.
+    Doubtful(String),
+    /// An element depends on several callers, for this reason.
     Mixed(String),
 }
 
@@ -38,18 +56,14 @@ struct Flow<'a> {
 }
 
 impl OnnxGraph {
-    /// For each output whose rows depend on each other, why. `inputs` are the batched ones, with their ranks.
-    pub(crate) fn find_dependent_outputs(&self, inputs: &[(&str, Option<usize>)]) -> HashMap<String, String> {
+    /// What becomes of callers' rows in each output. `inputs` are the batched ones, with their ranks.
+    pub(crate) fn follow_rows(&self, inputs: &[(&str, Option<usize>)]) -> HashMap<String, Rows> {
         let mut flow = Flow::default();
         for &(name, rank) in inputs {
             flow.rows.insert(name, rank.filter(|&it| it > 0).map_or(Rows::Lost, |rank| Rows::Along { axis: 0, rank }));
         }
         flow.follow(self);
-        let cause = |name: &String| match flow.rows.get(&**name)? {
-            Rows::Mixed(cause) => Some((name.clone(), cause.clone())),
-            _ => None,
-        };
-        self.outputs.iter().filter_map(|output| cause(&output.name)).collect()
+        self.outputs.iter().filter_map(|output| Some((output.name.clone(), flow.rows.remove(&*output.name)?))).collect()
     }
 }
 
@@ -59,6 +73,11 @@ impl<'a> Flow<'a> {
         for node in &graph.nodes {
             let mut sources: Vec<&str> = node.inputs.iter().map(String::as_str).collect();
             for body in node.attributes.iter().filter_map(|attribute| attribute.body.as_ref()) {
+                // A loop's first two are its counter and its condition.
+                let passed = body.inputs.iter().skip(if node.operator == "Loop" { 2 } else { 0 });
+                if sources.iter().any(|name| self.rows.contains_key(name)) {
+                    self.rows.extend(passed.map(|input| (&*input.name, Rows::Lost)));
+                }
                 self.follow(body);
                 sources.extend(body.outputs.iter().map(|output| output.name.as_str()));
             }
@@ -69,8 +88,10 @@ impl<'a> Flow<'a> {
             if carried.is_empty() || ["Shape", "Size"].contains(&&*node.operator) {
                 continue;
             }
-            let inherited = carried.into_iter().find(|rows| matches!(rows, Rows::Mixed(_))).cloned();
-            let rows = inherited.or_else(|| self.apply(node)).unwrap_or(Rows::Lost);
+            let own = self.apply(node).or_else(|| self.doubt(node)).unwrap_or(Rows::Lost);
+            let found = || carried.iter().copied().chain([&own]);
+            let mixed = found().find(|rows| matches!(rows, Rows::Mixed(_)));
+            let rows = mixed.or_else(|| found().find(|rows| matches!(rows, Rows::Doubtful(_)))).unwrap_or(&own).clone();
             // An empty name stands for an omitted output or input.
             for output in node.outputs.iter().filter(|name| !name.is_empty()) {
                 self.rows.insert(output, rows.clone());
@@ -102,6 +123,23 @@ impl<'a> Flow<'a> {
         }
     }
 
+    /// For a node that loses the axis, or comes after one that did.
+    fn doubt(&self, node: &Node) -> Option<Rows> {
+        let operator = &*node.operator;
+        let mut conditions = node.attributes.iter().filter_map(|attribute| attribute.body.as_ref()?.outputs.first());
+        if controlling_inputs(operator).any(|input| self.carries_rows(node, input))
+            || (operator == "Loop" && conditions.any(|condition| self.rows.contains_key(&*condition.name)))
+        {
+            return Some(Rows::Doubtful(format!("callers' values control a {operator}")));
+        }
+        let axes = match operator {
+            _ if operator == "CumSum" || operator.starts_with("Reduce") => self.axes(node)?,
+            _ if ALONG_AXES.split(' ').any(|listed| listed == operator) => vec![node.integer("axis")?],
+            _ => return None,
+        };
+        (axes.is_empty() || axes.contains(&0)).then(|| Rows::Doubtful(format!("{operator} runs along a first axis")))
+    }
+
     /// `None` loses the axis.
     fn apply(&self, node: &Node) -> Option<Rows> {
         let operator = &*node.operator;
@@ -115,7 +153,8 @@ impl<'a> Flow<'a> {
         }
         if operator.starts_with("Reduce") && self.axes(node)?.is_empty() {
             let is_idle = node.integer("noop_with_empty_axes") == Some(1);
-            return if is_idle { self.rows.get(&**node.inputs.first()?).cloned() } else { across() };
+            let (axis, rank) = self.place(node, 0)?;
+            return if is_idle { Some(Rows::Along { axis, rank }) } else { across() };
         }
         if operator == "BatchNormalization" && node.integer("training_mode") == Some(1) {
             return across();
@@ -140,6 +179,7 @@ impl<'a> Flow<'a> {
             _ if is_among(SPATIAL) => unless(axis != 0),
             "BatchNormalization" => same,
             "ArgMax" | "ArgMin" => reduced(&[written_axis(0)?]),
+            "TopK" | "Slice" if (1..5).any(|input| self.carries_rows(node, input)) => None,
             "Softmax" | "LogSoftmax" | "Hardmax" | "LpNormalization" | "TopK" => unless(written_axis(-1)? == axis),
             "LayerNormalization" | "RMSNormalization" => unless(written_axis(-1)? <= axis),
             "CumSum" => unless(resolve_all(self.axes(node)?)? == [axis]),

@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use nereid_backend::{DeclaredTensor, Signature, is_axis_name};
 
 use crate::OnnxGraph;
+use crate::batch_axis::Rows;
 
 /// Operators whose output's size depends on their input's values.
 pub(crate) const SIZED_BY_VALUES: [&str; 4] = ["NonMaxSuppression", "NonZero", "Compress", "Unique"];
@@ -22,9 +23,13 @@ impl OnnxGraph {
         flow.follow(self);
         let batch_axes = batch_axis_names(inputs().collect());
         let ranks: Vec<_> = inputs().map(|input| (&*input.name, input.dims.as_ref().map(Vec::len))).collect();
-        let mut dependent = self.find_dependent_outputs(&ranks);
+        let mut rows = self.follow_rows(&ranks);
         for output in &mut signature.outputs {
-            output.depends_on_batch = dependent.remove(&output.name);
+            match rows.remove(&output.name) {
+                Some(Rows::Mixed(cause)) => output.depends_on_batch = Some(cause),
+                Some(Rows::Doubtful(cause)) => output.row_doubt = Some(cause),
+                _ => {}
+            }
             let has_fixed_rows = output.dims.as_ref().is_some_and(|dims| matches!(dims.first(), Some(Some(_))));
             let repeats_batch = output.axis_names.iter().skip(1).any(|axis| batch_axes.contains(&**axis));
             output.mixes_rows = match flow.sized.get(&*output.name) {

@@ -29,15 +29,16 @@ pub struct StagedModel {
     stage: Arc<Mutex<Stage>>,
     signature: Option<nereid_backend::Signature>,
     mixes_rows: Option<String>,
+    row_doubt: Option<String>,
 }
 
 impl StagedModel {
     pub(crate) fn new(source: Source) -> Self {
-        let (signature, mixes_rows) = match &source {
-            Source::Tensors(open) => (open.signature(), open.mixes_rows()),
-            _ => (None, None),
+        let (signature, mixes_rows, row_doubt) = match &source {
+            Source::Tensors(open) => (open.signature(), open.mixes_rows(), open.row_doubt()),
+            _ => (None, None, None),
         };
-        Self { signature, mixes_rows, stage: Arc::new(Mutex::new(Stage::Open(source))) }
+        Self { signature, mixes_rows, row_doubt, stage: Arc::new(Mutex::new(Stage::Open(source))) }
     }
 
     /// For a model that takes requests one by one, and declares its tensors all the same.
@@ -74,6 +75,7 @@ pub struct ModelTensor {
     pub is_shape: bool,
     pub mixes_rows: Option<String>,
     pub depends_on_batch: Option<String>,
+    pub row_doubt: Option<String>,
 }
 
 impl From<&nereid_backend::Signature> for Signature {
@@ -87,6 +89,7 @@ impl From<&nereid_backend::Signature> for Signature {
             is_shape: tensor.is_shape,
             mixes_rows: tensor.mixes_rows.clone(),
             depends_on_batch: tensor.depends_on_batch.clone(),
+            row_doubt: tensor.row_doubt.clone(),
         };
         Self {
             inputs: signature.inputs.iter().map(convert).collect(),
@@ -107,6 +110,12 @@ impl StagedModel {
     #[napi(catch_unwind)]
     pub fn mixes_rows(&self) -> Option<String> {
         self.mixes_rows.clone()
+    }
+
+    /// As `OpenModel::row_doubt`.
+    #[napi(catch_unwind)]
+    pub fn row_doubt(&self) -> Option<String> {
+        self.row_doubt.clone()
     }
 }
 

@@ -2,6 +2,9 @@ use half::{bf16, f16};
 
 use crate::{DataType, Tensor};
 
+/// The least size that a tolerance is taken of, for answers that are zero but for rounding.
+const ROUNDED_ZERO: f64 = 0.01;
+
 impl Tensor {
     /// Whether the elements of a second run's `other` differ by more than rounding explains. For floats `tolerance` is
     /// relative to this tensor's norm. For the rest it is the share that may differ, as indices of an argmax do.
@@ -19,6 +22,29 @@ impl Tensor {
             }),
         }
     }
+
+    /// As [`Tensor::differs_from`], but each float is judged by its own size, or the median size if that is larger. A
+    /// few huge elements, such as masked logits, would hide the others in a norm.
+    pub fn differs_anywhere_from(&self, other: &Self, tolerance: f64) -> bool {
+        let Some((own, others)) = self.floats().zip(other.floats()).filter(|(a, b)| a.len() == b.len()) else {
+            return self.differs_from(other, tolerance);
+        };
+        let mut sizes: Vec<f64> = own.iter().map(|value| value.abs()).filter(|size| size.is_normal()).collect();
+        sizes.sort_unstable_by(f64::total_cmp);
+        let floor = sizes.get(sizes.len().saturating_sub(1) / 2).map_or(0.0, |median| *median) + ROUNDED_ZERO;
+        own.iter().zip(others).any(|(&a, b)| {
+            a.is_finite() != b.is_finite() || (a.is_finite() && (a - b).abs() > tolerance * a.abs().max(floor))
+        })
+    }
+
+    fn floats(&self) -> Option<Vec<f64>> {
+        let mut values = Vec::new();
+        self.map_floats(|value| {
+            values.push(value);
+            value
+        })?;
+        Some(values)
+    }
 }
 
 fn floats_differ<const N: usize>(a: &[u8], b: &[u8], tolerance: f64, read: impl Fn([u8; N]) -> f64) -> bool {
@@ -30,8 +56,7 @@ fn floats_differ<const N: usize>(a: &[u8], b: &[u8], tolerance: f64, read: impl 
             _ => return true,
         }
     }
-    // The floor is for answers that are zero but for rounding.
-    f64::sqrt(error) > tolerance * (f64::sqrt(norm) + 0.01)
+    f64::sqrt(error) > tolerance * (f64::sqrt(norm) + ROUNDED_ZERO)
 }
 
 #[cfg(test)]

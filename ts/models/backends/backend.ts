@@ -54,7 +54,7 @@ export interface Opened {
   /** If the model was built from another file: that file's tensors, and the config as completed from them. */
   builtFrom?: { signature: Signature; config: ModelConfig };
   /** In place of what `model` says, for one that is open in other processes. */
-  declared?: { signature: Signature | null; mixesRows: string | null };
+  declared?: { signature: Signature | null; mixesRows: string | null; rowDoubt: string | null };
   /** The tensors that the model's code declares, as JSON values. A restarted worker must find the same. */
   described?: unknown;
 }

@@ -1,7 +1,7 @@
 //! Requests made from a real one, to run beside it in a probe.
 //!
 //! On the CPU a model that refuses them just fails that run. On a GPU an index out of range breaks the device for the
-//! whole process, so there no value leaves the range between 0 and what it was, or 0.5 for a float.
+//! whole process, so there an integer only moves towards 0, and a float towards 0.5.
 
 use std::f64::consts::{E, LN_2, SQRT_2};
 

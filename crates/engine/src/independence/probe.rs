@@ -4,9 +4,10 @@
 //! answer almost to the bit. That shows mixing far too mild to tell from the rounding between batch sizes.
 
 use nereid_backend::Instance;
-use nereid_tensor::{DataType, Tensor};
+use nereid_tensor::Tensor;
 
 use super::neighbours::{extreme, first_row, mild, negated, scattered, shortened};
+use super::rounding::Rounding;
 use crate::Plan;
 use crate::batch::{Outputs, assemble, divide, run_now};
 use crate::job::Work;
@@ -25,14 +26,6 @@ pub(super) enum Verdict {
 pub(super) struct Probe<'a> {
     pub(super) plan: &'a Plan,
     pub(super) instance: &'a mut dyn Instance,
-}
-
-/// What two runs may differ by, relative to the answer's norm.
-#[derive(Clone, Copy)]
-enum Rounding {
-    SameShape,
-    /// Other shapes get other kernels, and on a GPU those may compute FP32 in fewer bits.
-    OtherShape,
 }
 
 /// It ends the probe early with `Err`.
@@ -157,25 +150,11 @@ impl Probe<'_> {
 
     /// Names an output that differs by more than rounding.
     fn difference(&self, expected: &Outputs, actual: &Outputs, rounding: Rounding) -> Option<String> {
-        let differs = |expected: &Tensor, actual| expected.differs_from(actual, self.tolerance(expected, rounding));
+        let differs = |expected: &Tensor, actual| rounding.is_exceeded(self.plan, expected, actual);
         let pairs = expected.iter().zip(actual).map(|(expected, actual)| expected.as_ref().zip(actual.as_ref()));
         let index =
             pairs.into_iter().position(|pair| pair.is_some_and(|(expected, actual)| differs(expected, actual)))?;
         Some(self.plan.outputs[index].tensor.name.to_string())
-    }
-
-    /// For integers it is the share that may differ, as a near tie turns an argmax.
-    fn tolerance(&self, output: &Tensor, rounding: Rounding) -> f64 {
-        match (rounding, output.datatype()) {
-            (Rounding::SameShape, DataType::Fp64) => 1e-12,
-            (Rounding::SameShape, DataType::Fp32) => 1e-5,
-            (Rounding::SameShape, DataType::Fp16) => 1e-3,
-            (Rounding::SameShape, DataType::Bf16) => 8e-3,
-            (Rounding::SameShape, _) => 0.0,
-            (Rounding::OtherShape, DataType::Bf16) => 1e-1,
-            (Rounding::OtherShape, datatype) if self.plan.on_gpu || datatype == DataType::Fp16 => 2e-2,
-            (Rounding::OtherShape, _) => 1e-3,
-        }
     }
 }
 
