@@ -165,8 +165,20 @@ describe.runIf(process.platform === 'linux')('isolation', () => {
       expect(log()).toContain('m:1: its files have changed');
     });
 
+    test('serves the file that was loaded', async () => {
+      const { logger, log } = memoryLog();
+      const { server, root } = await serve(model('m', scale(2), ALONE), { logger });
+      write(root, model('m', scale(5)));
+      process.kill(workersOf()[0], 'SIGKILL');
+      await expect.poll(log, PATIENTLY).toContain('restarting');
+      expect(await y(server, 1, 2)).toEqual([2, 4]);
+      await server.load('m');
+      expect(await y(server, 1, 2)).toEqual([5, 10]);
+    });
+
     test('is not a way for a file with other tensors to serve', async () => {
-      const { server, root, get } = await serve(model('m', scale(2), ALONE));
+      const inPlace = ALONE + parameter('nereid.map_weights', 'true');
+      const { server, root, get } = await serve(model('m', scale(2), inPlace));
       write(root, model('m', scale(5, ['batch', 'any'])));
       process.kill(workersOf()[0], 'SIGKILL');
       const whyNotReady = async () => (await get('/v2/models/m/ready')).error;

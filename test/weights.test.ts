@@ -28,7 +28,7 @@ test.each(['none', 'process'])('with isolation %s, external weights change only 
   const command = [...NEREID, `--model-repository=${root}`, '--model-control-mode=explicit', '--load-model=m'];
   const served = await startCommand(command, { env: { TMPDIR: temporary } });
   const path = join(root, 'm/1/data/weights.bin');
-  expect(readdirSync(temporary)).toEqual([]);
+  const copies = () => readdirSync(temporary, { recursive: true }).filter((it) => it.endsWith('weights.bin')).length;
 
   truncateSync(path);
   expect(await last(served)).toBe(1);
@@ -36,6 +36,10 @@ test.each(['none', 'process'])('with isolation %s, external weights change only 
   expect(await last(served)).toBe(1);
   await served.call('/v2/repository/models/m/load', {});
   expect(await last(served)).toBe(2);
+  // Only workers, which may restart, need theirs to keep its name.
+  expect(copies()).toBe(isolation === 'process' ? 1 : 0);
+  await served.call('/v2/repository/models/m/unload', {});
+  await expect.poll(() => readdirSync(temporary)).toEqual([]);
 });
 
 test('nereid.map_weights uses the file itself', async () => {

@@ -5,8 +5,9 @@ import { LoadError } from '../errors.js';
 import { logDiagnostics } from '../logger.js';
 import type { Member } from '../models/backends/backend.js';
 import type { LoadContext } from '../models/context.js';
-import type { Staged } from '../models/load.js';
+import { removeSnapshots, type Staged } from '../models/load.js';
 import type { ModelFolder } from '../repository/scan.js';
+import type { Scratch } from '../scratch.js';
 import type { ModelStatus, ServerEvents, UnloadCause } from '../server/types.js';
 import type { Copy } from '../storage/folder.js';
 import type { IndexEntry } from '../types.js';
@@ -52,6 +53,8 @@ export interface Serving {
   /** For its metrics. */
   labels: Record<string, string>;
   caches: boolean;
+  /** The copies from which its workers start. */
+  snapshots: Scratch[];
   /** Its files, if it came from a bucket. */
   copy: Copy | undefined;
   /** Loads it again from the same folder, with whatever came with its load request. */
@@ -100,11 +103,12 @@ export class Registry {
   /** Switches the traffic, and resolves when the versions that had it are gone. */
   async publish(record: ModelRecord, { status, models, traits }: Staged, serving: Serving): Promise<void> {
     const { engine, settings } = this.#context;
-    const [retired, oldCopy] = [engine.result(engine.port.publish(status.name, models)), record.serving?.copy];
+    const [retired, old] = [engine.result(engine.port.publish(status.name, models)), record.serving];
     Object.assign(record, { status, serving, versions: traits.versions, failure: undefined, reason: undefined });
     this.#unblock(status.name);
     await retired;
-    if (oldCopy !== serving.copy) await oldCopy?.release();
+    await removeSnapshots(old);
+    if (old?.copy !== serving.copy) await old?.copy?.release();
     logDiagnostics(settings.logger, status.diagnostics);
     settings.logger.info(`successfully loaded '${status.name}'`);
     this.#emit('load', status);
@@ -142,6 +146,7 @@ export class Registry {
     Object.assign(record, { status: { ...status, state: 'UNLOADING' }, serving: undefined, failure: undefined });
     this.#unblock(name);
     await retired;
+    await removeSnapshots(serving);
     await serving?.copy?.release();
     Object.assign(record, { status: { ...status, state: 'UNAVAILABLE', instances: [] }, reason });
     if (cause === 'removed') this.#records.delete(name);

@@ -17,8 +17,8 @@ export interface Order {
   written: ModelConfig;
   isAccelerated: boolean;
   request: Omit<OpenRequest, 'members' | 'definition'>;
-  /** Of the version's folder, at the load. */
-  fingerprint: string;
+  /** Of the version's folder, at the load, unless the files are a copy. */
+  fingerprint: string | undefined;
 }
 
 export type WorkerReport = Pick<Opened, 'config' | 'builtFrom' | 'declared'> & { diagnostics: Diagnostic[] };

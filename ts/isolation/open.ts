@@ -4,12 +4,14 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { Backend, BackendContext, Open, Opened, OpenRequest } from '../models/backends/backend.js';
 import { accelerated } from '../models/backends/tensorrt.js';
+import { MAP_WEIGHTS } from '../models/private-weights.js';
 import { describeWorkers } from '../models/workers.js';
 import type { IsolatedOpening } from '../native/addon.js';
 import { fingerprint } from '../repository/contents.js';
 import { workerEnvironment } from '../runtimes/interpreter.js';
 import { type Order, pack, unpack, type WorkerProblem, type WorkerReport } from './messages.js';
 import { DEFAULT_HANG_SECONDS } from './settings.js';
+import { type Snapshot, takeSnapshot } from './snapshot.js';
 
 const SCRIPT = fileURLToPath(new URL('worker.js', import.meta.url));
 
@@ -17,18 +19,37 @@ const FINALIZE_SECONDS = 30;
 
 /** `openHere` is the backend's own. */
 export function isolate(context: BackendContext, backend: Backend, openHere: Open): Open {
+  // A script finds its imports from where it is, so it cannot be moved.
+  const copiesFiles = backend.runtime && !context.parameters.boolean(MAP_WEIGHTS);
   return (request) => {
-    if (!request.definition) return open(context, backend, request);
+    if (!request.definition) return (copiesFiles ? openSnapshot : open)(context, backend, request);
     const problem = `model '${request.config.name}' is not isolated, since a registered function cannot leave its process`;
     context.report.warning('ignored', undefined, problem, 'to isolate it, save it as a model.js in the repository');
     return openHere(request);
   };
 }
 
+async function openSnapshot(
+  context: BackendContext,
+  backend: Backend,
+  request: OpenRequest,
+): Promise<Opened | undefined> {
+  const snapshot = await takeSnapshot(request);
+  let opened: Opened | undefined;
+  try {
+    opened = await open(context, backend, { ...request, ...snapshot.files }, snapshot.relabel);
+    return opened && { ...opened, snapshot: snapshot.scratch };
+  } finally {
+    if (!opened) await snapshot.scratch.remove();
+  }
+}
+
+/** `relabel` is given if the files are a copy. */
 async function open(
   { engine, settings, gpus, config: written, modelSettings, report }: BackendContext,
   backend: Backend,
   { folder, version, config, source, files }: OpenRequest,
+  relabel?: Snapshot['relabel'],
 ): Promise<Opened | undefined> {
   const { backendConfig, runtimePaths, autoCompleteConfig, pinnedMemoryPoolByteSize, cudaMemoryPoolByteSize } =
     settings;
@@ -39,7 +60,9 @@ async function open(
     written,
     isAccelerated: backend === accelerated,
     request: { folder, version, config, source, files },
-    fingerprint: await fingerprint({ name: config.name, path: join(folder, version), namesakes: [] }),
+    fingerprint: relabel
+      ? undefined
+      : await fingerprint({ name: config.name, path: join(folder, version), namesakes: [] }),
   };
   const options = {
     ...describeWorkers(config, version),
@@ -52,10 +75,10 @@ async function open(
   const { model, said } = await engine.result<IsolatedOpening>(engine.port.openIsolated(options, pack(order)));
   if (model) {
     const { diagnostics, ...opened } = unpack<WorkerReport>(said);
-    report.adopt(diagnostics);
+    report.adopt(relabel ? JSON.parse(relabel(JSON.stringify(diagnostics))) : diagnostics);
     return { model, ...opened };
   }
-  const { message, diagnostics }: WorkerProblem = JSON.parse(said);
+  const { message, diagnostics }: WorkerProblem = JSON.parse(relabel?.(said) ?? said);
   if (!diagnostics) throw new Error(message);
   report.adopt(diagnostics);
   return undefined;

@@ -42,7 +42,8 @@ function serversLogger(): Logger {
 
 async function serve(engine: Engine): Promise<void> {
   link.adopt(engine.port, source.instances.length);
-  if (order.fingerprint !== (await fingerprint({ name: config.name, path: join(folder, version), namesakes: [] })))
+  const own = { name: config.name, path: join(folder, version), namesakes: [] };
+  if (order.fingerprint && order.fingerprint !== (await fingerprint(own)))
     settings.logger.warn('its files have changed since its load began, and this worker reads them as they are now');
   const { gpus } = order;
   const runtimes = new RuntimeLoader(engine, settings.runtimePaths, gpus.length > 0, settings.logger);

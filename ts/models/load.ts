@@ -14,6 +14,7 @@ import { readLabels } from '../repository/files.js';
 import { readModel } from '../repository/folder.js';
 import type { ModelFolder } from '../repository/scan.js';
 import { isOutOfMemory, OUT_OF_MEMORY_FIX } from '../runtimes/runtime.js';
+import type { Scratch } from '../scratch.js';
 import type { ModelDefinition } from '../scripts/definition.js';
 import type { ModelStatus } from '../server/types.js';
 import { canAccelerate } from '../tensorrt/options.js';
@@ -50,7 +51,13 @@ export interface Staged {
   status: ModelStatus;
   /** Warmed up, and still to be published or discarded. */
   models: StagedModel[];
-  traits: { bytes: number; labels: Record<string, string>; caches: boolean; versions: Map<string, Member> };
+  traits: {
+    bytes: number;
+    labels: Record<string, string>;
+    caches: boolean;
+    versions: Map<string, Member>;
+    snapshots: Scratch[];
+  };
 }
 
 export async function stageModel(request: LoadRequest, context: LoadContext): Promise<Staged> {
@@ -68,9 +75,14 @@ export async function stageModel(request: LoadRequest, context: LoadContext): Pr
   return isAboutBoth ? plain : { ...plain, status: { ...plain.status, diagnostics: [warning, ...diagnostics] } };
 }
 
+export async function removeSnapshots(holder: { snapshots: Scratch[] } | undefined): Promise<void> {
+  await Promise.all((holder?.snapshots.splice(0) ?? []).map((snapshot) => snapshot.remove()));
+}
+
 /** Frees the models, and makes the load a failure with these further errors. */
 export async function discard(staged: Staged, { engine }: LoadContext, errors: Diagnostic[] = []): Promise<Staged> {
   await Promise.all(staged.models.map((model) => engine.result(engine.port.discard(model))));
+  await removeSnapshots(staged.traits);
   const diagnostics = [...errors, ...staged.status.diagnostics];
   return { ...staged, models: [], status: { ...staged.status, state: 'UNAVAILABLE', instances: [], diagnostics } };
 }
@@ -85,7 +97,7 @@ class ModelLoad {
   readonly #report: Report;
   readonly #staged: StagedModel[] = [];
   readonly #status: ModelStatus;
-  readonly #traits: Staged['traits'] = { bytes: 0, labels: {}, caches: false, versions: new Map() };
+  readonly #traits: Staged['traits'] = { bytes: 0, labels: {}, caches: false, versions: new Map(), snapshots: [] };
 
   constructor(request: LoadRequest, context: LoadContext, mayAccelerate: boolean) {
     const { folder } = request;
@@ -203,6 +215,7 @@ class ModelLoad {
     const request = { config, source, files, folder: this.#folder.path, version: String(version), members, definition };
     const opened = await openOrReport(backend, open, request, this.#report);
     if (opened) this.#staged.push(opened.model);
+    if (opened?.snapshot) this.#traits.snapshots.push(opened.snapshot);
     return opened;
   }
 

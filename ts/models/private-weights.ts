@@ -3,10 +3,15 @@
 import { constants, copyFile, mkdir } from 'node:fs/promises';
 import { dirname, join, relative } from 'node:path';
 import type { ModelSource } from '../native/addon.js';
-import { temporaryPlace, withScratch } from '../scratch.js';
+import { type Place, temporaryPlace, withScratch } from '../scratch.js';
 import type { OpenRequest } from './backends/backend.js';
 
 export const MAP_WEIGHTS = 'nereid.map_weights';
+
+export function privatePlace(): Place {
+  const { parent, elsewhere } = temporaryPlace();
+  return { parent, elsewhere: `${elsewhere}, or set the parameter ${MAP_WEIGHTS} to "true"` };
+}
 
 /**
  * ONNX Runtime maps external weights, so it would follow a file that is overwritten, and get SIGBUS from one that
@@ -19,9 +24,7 @@ export async function withPrivateWeights<T>(
 ): Promise<T> {
   const external = new Map(files.flatMap(({ path, weights = [] }) => (weights.length > 0 ? [[path, weights]] : [])));
   if (external.size === 0) return open(source);
-  const { parent, elsewhere } = temporaryPlace();
-  const place = { parent, elsewhere: `${elsewhere}, or set the parameter ${MAP_WEIGHTS} to "true"` };
-  return withScratch(place, async (scratch) => {
+  return withScratch(privatePlace(), async (scratch) => {
     const copies = new Map<string, string>();
     for (const [path, weights] of external) {
       const folder = join(scratch.path, String(copies.size));

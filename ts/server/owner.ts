@@ -8,6 +8,7 @@ import { codeOf, invalid, messageOf, NereidError } from '../errors.js';
 import { answerGrpc } from '../grpc/methods.js';
 import { Metrics } from '../metrics/metrics.js';
 import type { LoadContext } from '../models/context.js';
+import { removeSnapshots } from '../models/load.js';
 import type { Question } from '../native/addon.js';
 import { addon } from '../native/addon.js';
 import { isRecord, show } from '../rules.js';
@@ -91,7 +92,8 @@ export class Owner {
   async close(): Promise<void> {
     void this.stop();
     this.#metrics.close();
-    await Promise.all([this.#tracing.close(), this.manager.repositories.removeCopies()]);
+    const snapshots = this.manager.registry.all().map(({ serving }) => removeSnapshots(serving));
+    await Promise.all([this.#tracing.close(), this.manager.repositories.removeCopies(), ...snapshots]);
   }
 
   async #answer(question: Question): Promise<void> {

@@ -3,6 +3,7 @@ import type { ModelConfig } from '../../config/schema.js';
 import type { Report } from '../../diagnostic.js';
 import type { EnsemblePlan, ModelSource, Signature, StagedModel } from '../../native/addon.js';
 import type { Runtime } from '../../runtimes/runtime.js';
+import type { Scratch } from '../../scratch.js';
 import type { ModelDefinition } from '../../scripts/definition.js';
 import type { LoadContext } from '../context.js';
 import type { FileRequest, ModelFile } from '../model-file.js';
@@ -57,6 +58,8 @@ export interface Opened {
   declared?: { signature: Signature | null; mixesRows: string | null; rowDoubt: string | null };
   /** The tensors that the model's code declares, as JSON values. A restarted worker must find the same. */
   described?: unknown;
+  /** The copy of its files from which its workers start, to be removed with the model. */
+  snapshot?: Scratch;
 }
 
 /** It may report why it failed, and give undefined, or throw the runtime's words. */

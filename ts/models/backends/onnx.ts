@@ -34,7 +34,9 @@ export const onnx: Backend = {
     const open = async (source: ModelSource): Promise<Opened> => ({
       model: await engine.result(engine.port.openOnnx(source, options)),
     });
-    return parameters.boolean(MAP_WEIGHTS) ? ({ source }) => open(source) : (it) => withPrivateWeights(it, open);
+    const mapsWeights = parameters.boolean(MAP_WEIGHTS);
+    // A worker's files are a private copy already.
+    return (request) => (mapsWeights || request.isIsolated ? open(request.source) : withPrivateWeights(request, open));
   },
 
   explain(message) {
