@@ -216,38 +216,40 @@ test('a caller who never reads its answer loses its connection', async () => {
   await expect.poll(get, { timeout: 30_000, interval: 250 }).toMatch(/^HTTP\/1.1 200 /);
 });
 
-describe('a caller who stops reading a stream loses it, and the model goes on to others', () => {
+describe('a caller who stops reading a stream loses it at the timeout, though nobody waits', () => {
   async function serveEndless(partLength: number) {
     const served = await serve({}, { bodyTimeoutSecs: 2 });
+    const run = { hasEnded: false };
     await served.server.register('endless', {
       concurrency: 1,
       inputs: { x: { datatype: 'FP32', dims: [-1, -1] } },
       outputs: { y: { datatype: 'BYTES', dims: [1] } },
       *stream() {
-        for (;;) yield { y: ['a'.repeat(partLength)] };
+        try {
+          for (;;) yield { y: ['a'.repeat(partLength)] };
+        } finally {
+          run.hasEnded = true;
+        }
       },
     });
-    const anothersFirstPart = async () => {
-      for await (const { outputs } of served.server.stream('endless', row(1))) return outputs.y.data[0];
-    };
-    return { ...served, anothersFirstPart };
+    return { ...served, modelIsFreed: () => expect.poll(() => run.hasEnded, { timeout: 30_000 }).toBe(true) };
   }
 
   test('over HTTP', async () => {
-    const { url, anothersFirstPart } = await serveEndless(MIB);
+    const { url, modelIsFreed } = await serveEndless(MIB);
     const socket = open(url).on('error', () => {});
     socket.write('POST /v2/models/endless/generate_stream HTTP/1.1\r\nContent-Length: 7\r\n\r\n{"x":1}');
     await once(socket, 'readable');
-    expect(await anothersFirstPart()).toHaveLength(MIB);
+    await modelIsFreed();
   });
 
   test.each([100, MIB])('over gRPC, with parts of %i bytes', async (length) => {
-    const { grpc, anothersFirstPart } = await serveEndless(length);
+    const { grpc, modelIsFreed } = await serveEndless(length);
     const { stream, outcome } = rawCall(grpc, 'ModelStreamInfer');
     stream.write(serialize('ModelInfer', rowMessage('endless', 1)));
     await once(stream, 'data');
     stream.pause();
-    expect(await anothersFirstPart()).toHaveLength(length);
+    await modelIsFreed();
     stream.resume();
     expect(await outcome).toEqual({ code: 'DEADLINE_EXCEEDED', message: naming('--body-timeout-secs') });
   });

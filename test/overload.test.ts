@@ -88,12 +88,15 @@ describe('the order of service', () => {
 });
 
 describe('a body that is still being read', () => {
-  test('counts against its model, which then refuses others before they are sent', async () => {
-    const { url, post, metricsUrl } = await serve(FILES, { maxQueueByteSize: 3 * MIB });
+  test('counts against its model, and is refused before it is sent if that has no room', async () => {
+    const files = { ...FILES, ...echo('a', { type: 'UINT8', config: batchesOf(8) }) };
+    const { url, post, metricsUrl } = await serve(files, { maxQueueByteSize: 3 * MIB });
     const slow = open(url);
     slow.write(head('a', 4 * MIB));
     slow.write(Buffer.alloc(2 * MIB));
     await expect.poll(held(metricsUrl), { timeout: 20_000 }).toBe(2 * MIB);
+    slow.write(Buffer.alloc(2 * MIB));
+    await expect.poll(pending(metricsUrl), { timeout: 20_000 }).toBe(1);
     const refusal = await exchange(url, head('a', 2 * MIB, 'Expect: 100-continue\r\n'));
     expect(refusal).toMatch(/^HTTP\/1.1 503 .*Retry-After: 1.*--max-queue-byte-size/s);
     expect((await scrape(metricsUrl))('nereid_request_refusals_total', { model: 'a', reason: 'queue_full' })).toBe(1);
@@ -101,7 +104,9 @@ describe('a body that is still being read', () => {
 
     slow.destroy();
     await expect.poll(held(metricsUrl)).toBe(0);
-    expect((await post('a', Buffer.alloc(2 * MIB), { headers: RAW })).status).toBe(200);
+    const next = open(url);
+    next.write(head('a', 2 * MIB, 'Expect: 100-continue\r\n'));
+    expect(String(await once(next, 'data'))).toMatch(/^HTTP\/1.1 100 /);
   });
 
   test('takes no room for bytes that it has only promised', async () => {
@@ -113,14 +118,15 @@ describe('a body that is still being read', () => {
   });
 
   test('counts overall, in every protocol and once inflated, while small calls go on', async () => {
-    const { url, grpc, get, post, call, metricsUrl } = await serve(FILES, { maxTotalQueueByteSize: 4 * MIB });
+    const { url, grpc, get, post, call, metricsUrl } = await serve(
+      { ...FILES, ...echo('pairs', { config: batchesOf(2) }) },
+      { maxTotalQueueByteSize: 4 * MIB },
+    );
     const large = rowMessage('small');
-    Object.assign(large.inputs[0], { shape: [MIB / 2] });
+    Object.assign(large.inputs[0], { shape: [1, MIB / 2] });
     large.raw_input_contents = [Buffer.alloc(2 * MIB)];
-    const slow = rawCall(grpc);
-    const message = serialize('ModelInfer', { ...large, id: 'x'.repeat(MIB) });
-    slow.stream.write(message.subarray(0, -1));
-    await expect.poll(held(metricsUrl), { timeout: 20_000 }).toBeGreaterThanOrEqual(message.length - 1);
+    const queued = grpcClient(grpc).call('ModelInfer', { ...large, model_name: 'pairs' });
+    await expect.poll(pending(metricsUrl), { timeout: 20_000 }).toBe(1);
 
     const flag = expect.stringContaining('--max-total-queue-byte-size');
     const zipped = { ...RAW, 'Content-Encoding': 'gzip' };
@@ -139,8 +145,8 @@ describe('a body that is still being read', () => {
 
     expect(await get('/v2/health/ready')).toEqual({ ready: true });
     expect((await post('b', Buffer.alloc(1000), { headers: RAW })).status).toBe(200);
-    slow.stream.end(message.subarray(-1));
-    expect(await slow.outcome).toMatchObject({ code: 'OK' });
+    queued.cancel();
+    await expect(queued).rejects.toMatchObject({ code: 'CANCELLED' });
     await expect.poll(held(metricsUrl)).toBe(0);
   });
 

@@ -10,6 +10,10 @@ export interface Limits {
   maxQueueByteSize: number;
   /** The same for all models together. By default a quarter of the memory that the process may use. */
   maxTotalQueueByteSize: number;
+  /** The most bytes of responses that may wait to be read. By default an eighth of that memory. */
+  maxTotalResponseByteSize: number;
+  /** The most host memory that ONNX Runtime's runs may take together, besides weights. By default a quarter. */
+  maxTotalRunByteSize: number;
   /** Of JSON and of configs. 100 by default. */
   maxNestingDepth: number;
   /** In one input. 2³¹ by default. */
@@ -55,6 +59,18 @@ export const LIMITS: Record<keyof Limits, Limit> = {
     unit: 'BYTES',
     min: 1,
     help: 'The most that may wait for all models; by default a quarter of the memory.',
+  },
+  maxTotalResponseByteSize: {
+    standard: Math.floor(usableMemory() / 8),
+    unit: 'BYTES',
+    min: 1,
+    help: 'The most that may wait to be read; by default an eighth of the memory.',
+  },
+  maxTotalRunByteSize: {
+    standard: Math.floor(usableMemory() / 4),
+    unit: 'BYTES',
+    min: 1,
+    help: "The most that ONNX Runtime's runs may take together; by default a quarter of the memory.",
   },
   // The parsers recurse, and a thread's stack holds this many levels with room to spare.
   maxNestingDepth: { standard: 100, unit: 'N', min: 1, max: 500, help: 'Of JSON and of configs.' },

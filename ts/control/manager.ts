@@ -18,7 +18,7 @@ import { Repositories } from '../storage/repositories.js';
 import { nearest, suggest } from '../suggest.js';
 import type { IndexEntry, UnloadOptions } from '../types.js';
 import { findCircle, readMembers } from './ensembles.js';
-import { chooseEvictions, defaultBudget, evictable, type Resident } from './eviction.js';
+import { chooseEvictions, DrainingModels, defaultBudget, evictable, type Resident } from './eviction.js';
 import { type Overrides, storeFiles } from './overrides.js';
 import { type Failure, type ModelRecord, Registry } from './registry.js';
 import { Turns } from './turns.js';
@@ -59,6 +59,7 @@ export class ModelManager {
   readonly #context: LoadContext;
   readonly #turns: Turns;
   readonly #demands = new Map<string, Promise<unknown>>();
+  readonly #draining = new DrainingModels();
   #nextScan: Promise<ModelFolder[]> | undefined;
   #scanned: Promise<unknown> = Promise.resolve();
   #isClosed = false;
@@ -337,8 +338,9 @@ export class ModelManager {
       const staged = await stageModel({ folder, config, definition, members, makeRoom }, this.#context);
       const isShort = staged.status.diagnostics.some((d) => d.severity === 'error' && isOutOfMemory(d.message));
       const [oldest] = isShort && this.budget !== undefined ? evictable(this.#residents(folder.name)) : [];
-      if (!oldest) return staged;
-      await this.registry.withdraw(oldest.name, 'evicted');
+      const freed = oldest ? this.#evict(oldest.name) : isShort && this.#draining.next();
+      if (!freed) return staged;
+      await freed;
     }
   }
 
@@ -349,7 +351,14 @@ export class ModelManager {
       const problem = `model '${name}' needs ${bytes} bytes, and the budget of ${this.budget} has no room for that`;
       throw invalid(`${problem}; raise --model-memory-byte-size`);
     }
-    await Promise.all(evictions.map((other) => this.registry.withdraw(other, 'evicted')));
+    await Promise.all(evictions.map((other) => this.#evict(other)));
+  }
+
+  #evict(name: string): Promise<void> {
+    const { versions = [], serving } = this.registry.get(name) ?? {};
+    const streams = [...versions].some(([, { config }]) => config.model_transaction_policy?.decoupled);
+    const unloaded = this.registry.withdraw(name, 'evicted');
+    return streams ? this.#draining.add(unloaded, serving?.bytes ?? 0, this.budget ?? 0) : unloaded;
   }
 
   #residents(except: string): Resident[] {

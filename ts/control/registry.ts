@@ -143,18 +143,21 @@ export class Registry {
     const reason = cause === 'evicted' ? 'evicted' : 'unloaded';
     const retired = engine.result(engine.port.withdraw(name, reason, cause === 'evicted'));
     if (cause !== 'evicted') Object.assign(record, { versions: undefined, isImplicit: undefined });
-    Object.assign(record, { status: { ...status, state: 'UNLOADING' }, serving: undefined, failure: undefined });
+    const unloading: ModelStatus = { ...status, state: 'UNLOADING' };
+    Object.assign(record, { status: unloading, serving: undefined, failure: undefined });
     this.#unblock(name);
     await retired;
     await removeSnapshots(serving);
     await serving?.copy?.release();
-    Object.assign(record, { status: { ...status, state: 'UNAVAILABLE', instances: [] }, reason });
+    const unloaded: ModelStatus = { ...status, state: 'UNAVAILABLE', instances: [] };
+    // An evicted model may have been loaded again while its streams went on.
+    if (record.status === unloading) Object.assign(record, { status: unloaded, reason });
     if (cause === 'removed') this.#records.delete(name);
     if (!serving) return;
     const why = { unloaded: '', evicted: ', to make room', removed: ', as its folder is gone' }[cause];
     for (const version of status.versions)
       settings.logger.info(`successfully unloaded '${name}' version ${version}${why}`);
-    this.#emit('unload', record.status, cause);
+    this.#emit('unload', unloaded, cause);
   }
 
   /** The models that are in `folders` or in use. */

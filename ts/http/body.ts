@@ -10,6 +10,7 @@ export async function readBytes(request: HttpRequest, meter: BodyMeter, engine: 
   const coding = requestCoding(request.headers['content-encoding']);
   meter.declare(Number(request.headers['content-length'] ?? 0));
   const sent = await collect(request, meter);
+  meter.endSending();
   return coding ? expand(sent, coding, meter, engine) : sent;
 }
 
@@ -35,14 +36,18 @@ export async function readObject(
 function collect(request: HttpRequest, meter: BodyMeter): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     let chunks: Buffer[] | undefined = [];
+    const refuse = (error: unknown) => {
+      chunks = undefined;
+      reject(error);
+    };
+    meter.onRevoked = refuse;
     request.on('data', (chunk: Buffer) => {
       if (!chunks) return;
       try {
         meter.addSent(chunk.length);
         chunks.push(Buffer.from(chunk));
       } catch (error) {
-        chunks = undefined;
-        reject(error);
+        refuse(error);
       }
     });
     request.on('end', () => resolve(Buffer.concat(chunks?.splice(0) ?? [])));

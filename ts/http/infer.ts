@@ -9,6 +9,7 @@ import { readBytes } from './body.js';
 import { BodyMeter } from './body-meter.js';
 import { compress, replyCoding, requestCoding } from './compression.js';
 import { EventStream } from './events.js';
+import { writeLarge } from './large-reply.js';
 import type { HttpRequest, HttpResponse } from './messages.js';
 import { HttpError, sendError } from './reply.js';
 
@@ -91,6 +92,7 @@ class Exchange {
         .catch((error) => this.#refuse(error));
       return;
     }
+    this.#meter.onRevoked = (refusal) => this.#refuse(refusal);
     this.#meter.declare(this.#declaredLength);
     request.on('data', (chunk: Buffer) => this.#receive(chunk)).on('end', () => this.#finishReading());
   }
@@ -126,7 +128,7 @@ class Exchange {
     this.#ticket = ticket;
     const { service, to, framing } = this.#target;
     const { engine } = service;
-    const events = to.dialect === 'generate_stream' ? new EventStream(this.#response) : undefined;
+    const events = to.dialect === 'generate_stream' ? new EventStream(this.#response, engine, to.model) : undefined;
     engine.expect<EncodedReply>(
       ticket,
       (error, reply) => {
@@ -151,17 +153,17 @@ class Exchange {
     }
 
     const [chunks, release] = borrow(parts);
-    if (!coding && this.#target.ownsSocket) {
-      // By then the reply is written, or its socket is gone.
-      response.on('close', release);
-      write(response, headers, chunks);
+    const { ownsSocket } = this.#target;
+    // By then the reply is written, or its socket is gone. Until then it counts as unread, even if a copy is sent.
+    response.on('close', release);
+    if (!coding && ownsSocket) {
+      writeLarge(response, headers, chunks, service.engine, ownsSocket);
       return;
     }
     const copy = Buffer.concat(chunks);
-    release();
     if (coding) Object.assign(headers, { 'Content-Encoding': coding, Vary: 'Accept-Encoding' });
     Promise.resolve(coding ? compress(copy, coding, service.engine) : copy)
-      .then((body) => write(response, headers, [body]))
+      .then((body) => this.#abandoned || writeLarge(response, headers, [body], service.engine, ownsSocket))
       .catch((error) => framing.fail(response, error));
   }
 
@@ -177,11 +179,4 @@ class Exchange {
     this.#meter.release();
     if (this.#ticket !== undefined) this.#target.service.engine.cancel(this.#ticket);
   }
-}
-
-function write(response: HttpResponse, headers: OutgoingHttpHeaders, chunks: Buffer[]): void {
-  response.writeHead(200, { ...headers, 'Content-Length': chunks.reduce((sum, chunk) => sum + chunk.length, 0) });
-  response.cork();
-  for (const chunk of chunks) response.write(chunk);
-  response.end();
 }

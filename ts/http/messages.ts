@@ -22,9 +22,11 @@ export interface HttpResponse {
   writeHead(status: number, headers: OutgoingHttpHeaders): this;
   /** Holds writes back until `end`. */
   cork(): void;
-  write(chunk: Buffer | string, onWritten?: () => void): void;
+  write(chunk: Buffer | string, onWritten?: (error?: Error | null) => void): void;
   end(chunk?: Buffer | string): void;
   end(text: string, encoding: 'latin1'): void;
+  /** Closes the connection. */
+  destroy(): void;
   /** When the response has been written, or its caller has left. */
   on(event: 'close', listener: () => void): this;
 }

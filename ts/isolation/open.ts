@@ -55,7 +55,14 @@ async function open(
     settings;
   const order: Order = {
     directory: process.cwd(),
-    options: { backendConfig, runtimePaths, autoCompleteConfig, pinnedMemoryPoolByteSize, cudaMemoryPoolByteSize },
+    options: {
+      backendConfig,
+      runtimePaths,
+      autoCompleteConfig,
+      pinnedMemoryPoolByteSize,
+      cudaMemoryPoolByteSize,
+      maxTotalRunByteSize: settings.maxTotalRunByteSize,
+    },
     gpus,
     written,
     isAccelerated: backend === accelerated,

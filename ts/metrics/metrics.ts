@@ -55,6 +55,7 @@ export class Metrics {
     if (cacheBytes > 0) addPool({ pool: 'response_cache' }, cacheBytes, cached);
     const held = engine.read((port) => port.heldBytes());
     addPool({ pool: 'queues' }, settings.maxTotalQueueByteSize, held);
+    addPool({ pool: 'responses' }, settings.maxTotalResponseByteSize, engine.port.unreadBytes());
     const resident = registry.all().reduce((sum, { serving }) => sum + (serving?.bytes ?? 0), 0);
     if (budget !== undefined) addPool({ pool: 'models' }, budget, resident);
 

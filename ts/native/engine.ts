@@ -13,6 +13,7 @@ import {
   type Question,
   type TraceRecord,
 } from './addon.js';
+import { releaseUnwanted } from './borrow.js';
 
 export type Callback<T> = (error: NereidError | undefined, value: T) => void;
 
@@ -145,7 +146,7 @@ export class Engine {
 
   #deliver(ticket: number, kind: number, value: unknown): void {
     if (kind === PART) {
-      this.#onPart[ticket]?.(value as never);
+      (this.#onPart[ticket] ?? releaseUnwanted)(value as never);
       return;
     }
     const callback = this.#take(ticket);
@@ -158,6 +159,8 @@ export class Engine {
       this.hooks?.record(value as TraceRecord);
     } else if (ticket === addon().QUESTION_TICKET) {
       this.hooks?.answer(value as Question);
+    } else {
+      releaseUnwanted(value);
     }
   }
 

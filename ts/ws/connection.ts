@@ -3,11 +3,12 @@
 import type { Duplex } from 'node:stream';
 import type { WebSocket } from 'ws';
 import { invalid, NereidError, QUEUE_FULL } from '../errors.js';
+import { ReaderWatch } from '../http/stalls.js';
 import type { EncodedReply } from '../native/addon.js';
 import type { Service } from '../server/service.js';
 import { Incoming } from './incoming.js';
 import { frameReply, type Message, readMessage } from './message.js';
-import { Outgoing } from './outgoing.js';
+import { Outgoing, type OutgoingMessage } from './outgoing.js';
 
 /** Past any of these three, further requests wait in the backlog. */
 const MAX_RUNNING = 1024;
@@ -26,7 +27,10 @@ type Waiting = Exclude<Message, { kind: 'cancel' }> & { size: number };
 
 interface Running {
   id: string;
+  model: string;
   ticket: number;
+  /** Whether a decoupled model has begun to answer it. */
+  isStreaming: boolean;
   size: number;
 }
 
@@ -54,7 +58,11 @@ export class Connection {
     this.#socket = socket;
     this.#service = service;
     this.#incoming = new Incoming(webSocket, socket, service, (code, reason) => this.#cut(code, reason));
-    this.#outgoing = new Outgoing(webSocket, this.#onSent);
+    const watch = new ReaderWatch(service.engine, {
+      blocksOthers: () => this.#blocksOthers(),
+      drop: () => this.destroy(),
+    });
+    this.#outgoing = new Outgoing(webSocket, watch, this.#onSent);
     this.#session = service.engine.port.beginSession();
     const pings = setInterval(() => this.#ping(), service.settings.websocketPingSecs * 1000).unref();
     socket.on('data', this.#onData);
@@ -69,6 +77,7 @@ export class Connection {
       clearInterval(pings);
       clearTimeout(this.#closeTimer);
       this.#cancelAll();
+      this.#outgoing.discard();
       service.engine.port.endSession(this.#session);
     });
   }
@@ -149,19 +158,31 @@ export class Connection {
       return;
     }
     const { id, to, body, jsonLength, size } = message;
-    const running = { id, size, ticket: engine.submit({ ...to, session: this.#session }, body, jsonLength) };
+    const ticket = engine.submit({ ...to, session: this.#session }, body, jsonLength);
+    const running = { id, model: to.model, size, ticket, isStreaming: false };
     this.#running.add(running);
     this.#runningBytes += size;
     engine.expect<EncodedReply>(
-      running.ticket,
+      ticket,
       (error, reply) => {
         this.#finish(running);
         if (error) this.#sendError(id, error);
         else this.#send(frameReply(reply));
         this.#advance();
       },
-      (part) => this.#send(frameReply(part), () => engine.port.acknowledge(running.ticket)),
+      (part) => {
+        running.isStreaming = true;
+        this.#send(frameReply(part), () => engine.port.acknowledge(ticket));
+      },
     );
+  }
+
+  /** Whether it has a stream from a model for which another caller's request waits. */
+  #blocksOthers(): boolean {
+    const running = [...this.#running];
+    const streaming = new Set(running.filter(({ isStreaming }) => isStreaming).map(({ model }) => model));
+    const own = (name: string) => running.filter(({ model, isStreaming }) => model === name && !isStreaming).length;
+    return [...streaming].some((model) => this.#service.engine.port.waitingFor(model) > own(model));
   }
 
   /** An id that is unknown has most likely just been answered, so it is no error. */
@@ -201,16 +222,16 @@ export class Connection {
   /** `retryable` says that nothing ran, and that another try may fare better. An ensemble's error starts otherwise. */
   #sendError(id: string | undefined, { message, code }: NereidError, retryable = message.startsWith(QUEUE_FULL)): void {
     const reply = { id, error: message, code, retryable: retryable || undefined, final: true };
-    this.#send({ data: Buffer.from(JSON.stringify(reply)), binary: false });
+    this.#send({ chunks: [Buffer.from(JSON.stringify(reply))], binary: false });
   }
 
-  #send({ data, binary }: { data: Buffer; binary: boolean }, onWritten?: () => void): void {
+  #send(message: OutgoingMessage, onWritten?: () => void): void {
     // The replies of one batch then leave in one write.
     if (!this.#socket.writableCorked) {
       this.#socket.cork();
       process.nextTick(() => this.#socket.uncork());
     }
-    this.#outgoing.send(data, binary, onWritten);
+    this.#outgoing.send(message, onWritten);
   }
 
   readonly #onSent = (): void => {

@@ -2,6 +2,7 @@
 
 import type { Duplex } from 'node:stream';
 import type { WebSocket } from 'ws';
+import { keepChecking } from '../http/stalls.js';
 import type { BodyHold } from '../native/addon.js';
 import type { Service } from '../server/service.js';
 
@@ -12,6 +13,9 @@ const CONTROL_HEADER_BYTES = 6;
 
 /** Less is not counted, so that a busy socket of small messages never takes the engine's lock for it. */
 const LEAST_COUNTED_BYTES = 64 << 10;
+
+/** How long a peer that lost its room gets to read why. `ws` keeps the half message until the socket closes. */
+const REVOKED_CLOSE_MS = 1000;
 
 export class Incoming {
   readonly #webSocket: WebSocket;
@@ -24,6 +28,8 @@ export class Incoming {
   #partialBytes = 0;
   #hasMessageEnded = false;
   #isRefused = false;
+  /** Whether its room may be revoked. */
+  #isArriving = false;
   #deadline: NodeJS.Timeout | undefined;
 
   /** Half a message cannot be refused alone, since it has no id yet. So `cut` must end the connection. */
@@ -37,8 +43,9 @@ export class Incoming {
     webSocket.on('ping', discount).on('pong', discount);
     webSocket.on('message', () => this.#endMessage());
     webSocket.on('close', () => {
-      this.#backlogBytes = 0;
-      this.#endMessage();
+      [this.#isRefused, this.#isArriving] = [true, false];
+      this.#stopWaiting();
+      this.#hold?.release();
     });
     // `ws` has read each chunk by now, as its listener came first.
     socket.on('data', ({ length }: Buffer) => this.#add(length));
@@ -77,14 +84,28 @@ export class Incoming {
   #resize(): void {
     const waiting = this.#partialBytes + this.#backlogBytes;
     const bytes = waiting < LEAST_COUNTED_BYTES ? 0 : waiting;
-    if (bytes === this.#heldBytes || (this.#isRefused && bytes > this.#heldBytes)) return;
+    const isArriving = bytes > 0 && this.#partialBytes > 0 && !this.#webSocket.isPaused;
+    if (this.#isRefused || (bytes === this.#heldBytes && isArriving === this.#isArriving)) return;
     try {
       this.#hold ??= this.#service.engine.port.holdBody();
-      this.#hold.resize(bytes, bytes);
-      this.#heldBytes = bytes;
+      this.#hold.resize(bytes, bytes, isArriving);
+      [this.#heldBytes, this.#isArriving] = [bytes, isArriving];
+      if (isArriving) keepChecking(this.#checkRoom);
     } catch {
-      this.#isRefused = true;
-      this.#cut(TRY_AGAIN_LATER, 'there is no room for the message; retry later, or raise --max-total-queue-byte-size');
+      this.#refuse('there is no room for the message; retry later, or raise --max-total-queue-byte-size');
     }
+  }
+
+  /** Gives whether the room may yet be revoked. */
+  readonly #checkRoom = (): boolean => {
+    if (!this.#hold?.isRevoked()) return this.#isArriving;
+    if (!this.#isRefused) this.#refuse('the message stalled as it was sent, and others needed its room; send it again');
+    setTimeout(() => this.#webSocket.terminate(), REVOKED_CLOSE_MS).unref();
+    return false;
+  };
+
+  #refuse(reason: string): void {
+    this.#isRefused = true;
+    this.#cut(TRY_AGAIN_LATER, reason);
   }
 }

@@ -4,6 +4,7 @@ import { tooLarge } from '../http/reply.js';
 import type { Limits } from '../limits.js';
 import { addon, type Destination, type EncodedReply } from '../native/addon.js';
 import { borrow } from '../native/borrow.js';
+import type { OutgoingMessage } from './outgoing.js';
 
 const LENGTH_BYTES = 4;
 
@@ -41,14 +42,11 @@ export function readMessage(data: Buffer, isBinary: boolean, limits: MessageLimi
   return { kind: 'request', id, to, body, jsonLength };
 }
 
-/** In memory of its own, since the socket may hold it for as long as its reader likes. */
-export function frameReply({ parts, jsonLength }: EncodedReply): { data: Buffer; binary: boolean } {
+export function frameReply({ parts, jsonLength }: EncodedReply): OutgoingMessage {
   const [chunks, release] = borrow(parts);
   if (jsonLength !== undefined) {
     chunks.unshift(Buffer.alloc(LENGTH_BYTES));
     chunks[0]?.writeUInt32LE(jsonLength);
   }
-  const data = Buffer.concat(chunks);
-  release();
-  return { data, binary: jsonLength !== undefined };
+  return { chunks, binary: jsonLength !== undefined, release };
 }

@@ -4,17 +4,26 @@
  */
 
 import type { WebSocket } from 'ws';
+import { byteLength, FRAGMENT_BYTES, takeBytes } from '../http/large-reply.js';
+import type { ReaderWatch } from '../http/stalls.js';
 
-const FRAGMENT_BYTES = 1 << 20;
+export interface OutgoingMessage {
+  chunks: Buffer[];
+  binary: boolean;
+  /** Ends the loan of the chunks, which count as unread until then. Each fragment is a copy. */
+  release?: () => void;
+}
 
 export class Outgoing {
   readonly #webSocket: WebSocket;
+  readonly #watch: ReaderWatch;
   readonly #onProgress: () => void;
-  readonly #waiting: { data: Buffer; binary: boolean; onWritten: (() => void) | undefined }[] = [];
+  readonly #waiting: { message: OutgoingMessage; onWritten: (() => void) | undefined }[] = [];
   #waitingBytes = 0;
 
-  constructor(webSocket: WebSocket, onProgress: () => void) {
+  constructor(webSocket: WebSocket, watch: ReaderWatch, onProgress: () => void) {
     this.#webSocket = webSocket;
+    this.#watch = watch;
     this.#onProgress = onProgress;
   }
 
@@ -22,22 +31,31 @@ export class Outgoing {
     return this.#waitingBytes + this.#webSocket.bufferedAmount;
   }
 
-  send(data: Buffer, binary: boolean, onWritten?: () => void): void {
-    this.#waiting.push({ data, binary, onWritten });
-    this.#waitingBytes += data.length;
+  send(message: OutgoingMessage, onWritten?: () => void): void {
+    const bytes = byteLength(message.chunks);
+    this.#waiting.push({ message, onWritten });
+    this.#waitingBytes += bytes;
+    this.#watch.addUnsent(bytes);
     this.#write();
+  }
+
+  /** Drops what waits, once nothing more can be written. */
+  discard(): void {
+    for (const { message } of this.#waiting.splice(0)) message.release?.();
+    this.#watch.stop();
   }
 
   #write(): void {
     for (let [next] = this.#waiting; next && this.#webSocket.bufferedAmount < FRAGMENT_BYTES; [next] = this.#waiting) {
-      const { data, binary, onWritten } = next;
-      const fin = data.length <= FRAGMENT_BYTES;
-      if (fin) this.#waiting.shift();
-      else next.data = data.subarray(FRAGMENT_BYTES);
-      this.#waitingBytes -= Math.min(data.length, FRAGMENT_BYTES);
-      this.#webSocket.send(fin ? data : data.subarray(0, FRAGMENT_BYTES), { binary, fin }, (error) => {
-        if (error) this.#waiting.length = 0;
+      const { message, onWritten } = next;
+      const fragment = Buffer.concat(takeBytes(message.chunks, FRAGMENT_BYTES));
+      const fin = message.chunks.length === 0;
+      if (fin) this.#waiting.shift()?.message.release?.();
+      this.#waitingBytes -= fragment.length;
+      this.#webSocket.send(fragment, { binary: message.binary, fin }, (error) => {
+        if (error) this.discard();
         if (fin) onWritten?.();
+        this.#watch.addTaken(fragment.length);
         this.#write();
         this.#onProgress();
       });

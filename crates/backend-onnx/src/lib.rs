@@ -1,5 +1,6 @@
 //! The `onnxruntime` backend. [`load_runtime`] opens the library, once per process, and [`open`] a model.
 
+mod allocator;
 mod run;
 mod runtime;
 mod session;

@@ -17,7 +17,7 @@ use ort::sys::OrtIoBinding;
 use ort::{AsPointer, api};
 
 use crate::value::{HOST, Value, check};
-use crate::{runtime, runtime_error, signature};
+use crate::{Options, allocator, runtime, runtime_error, signature};
 
 pub(crate) struct Bound {
     binding: *mut OrtIoBinding,
@@ -28,6 +28,7 @@ pub(crate) struct Bound {
     inputs: Vec<(CString, DataType)>,
     outputs: Vec<(CString, DataType)>,
     has_convolutions: bool,
+    max_run_bytes: usize,
 }
 
 // SAFETY: a binding is not tied to a thread, and this is its one owner.
@@ -37,12 +38,12 @@ impl Bound {
     pub(crate) fn new(
         mut session: Session,
         placement: &Placement,
-        run_config: &[(String, String)],
+        options: &Options,
         has_convolutions: bool,
         io: &Io,
     ) -> Result<Self> {
         let mut run_options = RunOptions::new().map_err(runtime_error)?;
-        for (key, value) in run_config {
+        for (key, value) in &options.run_config {
             run_options.set(key, value).map_err(runtime_error)?;
         }
         let mut device = None;
@@ -58,14 +59,24 @@ impl Bound {
         let (inputs, outputs, mut binding) = (names(&io.inputs)?, names(&io.outputs)?, ptr::null_mut());
         // SAFETY: the session is alive, and outlives the binding.
         unsafe { check((api().CreateIoBinding)(session.ptr_mut(), &mut binding)) }?;
-        Ok(Self { binding, session, run_options: Arc::new(run_options), device, inputs, outputs, has_convolutions })
+        Ok(Self {
+            binding,
+            session,
+            run_options: Arc::new(run_options),
+            device,
+            inputs,
+            outputs,
+            has_convolutions,
+            max_run_bytes: options.max_run_bytes,
+        })
     }
 
     fn run(&mut self, inputs: &[Option<Operand>], wanted: &[bool], stop: &Stop) -> Result<Vec<Option<Operand>>> {
         // The runtime reads the flag between operators, in a loop's body too.
         self.run_options.unterminate().map_err(runtime_error)?;
         let options = Arc::clone(&self.run_options);
-        let produced = stop.interruptible(move || drop(options.terminate()), || self.bind_and_run(inputs, wanted));
+        let run = || allocator::bounded(self.max_run_bytes, || self.bind_and_run(inputs, wanted));
+        let produced = stop.interruptible(move || drop(options.terminate()), run);
         // SAFETY: the binding is alive. Left bound, this batch's outputs would be overwritten by the next.
         unsafe {
             (api().ClearBoundInputs)(self.binding);

@@ -8,7 +8,7 @@ use ort::environment::{Environment, GlobalThreadPoolOptions};
 use ort::ep::{CUDA, ExecutionProvider};
 use parking_lot::Mutex;
 
-use crate::runtime_error;
+use crate::{allocator, runtime_error};
 
 struct Loaded {
     library: PathBuf,
@@ -62,6 +62,7 @@ fn load(library: &Path) -> Result<Loaded> {
         .with_logger(Arc::new(|_, _, _, _, _| {}))
         .build()
         .map_err(runtime_error)?;
+    allocator::register(&environment, library)?;
     environment.set_log_level(ort::logging::LogLevel::Warning);
     let info = RuntimeInfo { version: version(library), has_cuda: CUDA::is_available().unwrap_or(false) };
     Ok(Loaded { library: library.into(), environment, info })

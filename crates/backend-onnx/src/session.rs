@@ -21,7 +21,8 @@ pub struct Options {
     pub parallel_execution: bool,
     /// As in Triton's configs: 0 all, -1 basic, 1 extended, 2 none.
     pub graph_level: i32,
-    pub memory_arena: Option<bool>,
+    /// The most host memory that a run may take, together with the others under way.
+    pub max_run_bytes: usize,
     pub memory_pattern: Option<bool>,
     pub session_config: Vec<(String, String)>,
     pub run_config: Vec<(String, String)>,
@@ -43,7 +44,7 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) ->
     let graph = instances.first().and_then(|(file, _)| OnnxGraph::read(file)).unwrap_or_default();
     let signature = sessions.first().map(|(session, _)| signature::read(session, &graph));
     let has_convolutions = graph.uses_any(&["Conv", "ConvTranspose", "FusedConv", "NhwcConv"]);
-    Ok(Box::new(Open { sessions, signature, has_convolutions, run_config: options.run_config.clone() }))
+    Ok(Box::new(Open { sessions, signature, has_convolutions, options: options.clone() }))
 }
 
 type Built = ort::Result<SessionBuilder>;
@@ -57,7 +58,7 @@ fn with_log(builder: SessionBuilder, log: Log, warnings: Level) -> Built {
 }
 
 fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placement) -> Built {
-    builder = builder.with_optimization_level(match options.graph_level {
+    builder = builder.with_env_allocators()?.with_optimization_level(match options.graph_level {
         -1 => GraphOptimizationLevel::Level1,
         1 => GraphOptimizationLevel::Level2,
         2 => GraphOptimizationLevel::Disable,
@@ -91,7 +92,6 @@ fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placeme
         // Otherwise a provider that fails leaves the model on the CPU without a word.
         providers.push(cuda.build().error_on_failure());
     }
-    providers.extend(options.memory_arena.map(|enabled| ort::ep::CPU::default().with_arena_allocator(enabled).build()));
     Ok(builder.with_execution_providers(providers)?)
 }
 
@@ -99,7 +99,7 @@ struct Open {
     sessions: Vec<(Session, Placement)>,
     signature: Option<Signature>,
     has_convolutions: bool,
-    run_config: Vec<(String, String)>,
+    options: Options,
 }
 
 impl OpenModel for Open {
@@ -109,7 +109,7 @@ impl OpenModel for Open {
 
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
         let bind = |(session, placement)| -> Result<Box<dyn Instance>> {
-            let bound = Bound::new(session, &placement, &self.run_config, self.has_convolutions, io)?;
+            let bound = Bound::new(session, &placement, &self.options, self.has_convolutions, io)?;
             Ok(match placement {
                 Placement::Gpu(lane) => Box::new(Pipeline::new(lane, bound)?),
                 Placement::Cpu | Placement::Model => Box::new(Blocking(bound)),

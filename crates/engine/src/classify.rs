@@ -6,10 +6,21 @@ use half::{bf16, f16};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Tensor, push_string};
 
+/// In all the rows of one output, as in Triton. Each is a string of many times its number's size.
+const MAX_CLASSES: usize = 1_000_000;
+
+/// A row is ranked in parts of at least this many values, so that a long one takes little memory.
+const MIN_PART: usize = 4096;
+
 pub(crate) fn top_classes(tensor: &Tensor, batch_axes: usize, count: usize, labels: &[String]) -> Result<Tensor> {
     let (batch, item) = tensor.shape().split_at(batch_axes.min(tensor.shape().len()));
     let classes: usize = item.iter().product();
     let ranking = Ranking { data: tensor.data(), classes, count: count.min(classes), labels };
+    let total = batch.iter().product::<usize>().saturating_mul(ranking.count);
+    if total > MAX_CLASSES {
+        let problem = format!("classification would give {total} classes, and the limit is {MAX_CLASSES}");
+        return Err(Error::invalid(format!("{problem}; ask for fewer, or for the output itself")));
+    }
     macro_rules! integers {
         ($type:ty) => {
             ranking.run(<$type>::from_le_bytes, |value| value.to_string())
@@ -53,10 +64,14 @@ impl Ranking<'_> {
     ) -> Result<Vec<u8>> {
         let mut strings = Vec::new();
         for row in self.data.as_chunks().0.chunks(self.classes.max(1)) {
-            let mut scores: Vec<(T, usize)> = row.iter().map(|&bytes| read(bytes)).zip(0..).collect();
-            scores.select_nth_unstable_by(self.count - 1, best_first);
-            scores[..self.count].sort_unstable_by(best_first);
-            for &(value, index) in &scores[..self.count] {
+            let (mut scores, mut indices) = (Vec::new(), 0..);
+            for part in row.chunks(self.count.max(MIN_PART)) {
+                scores.extend(part.iter().map(|&bytes| read(bytes)).zip(&mut indices));
+                scores.select_nth_unstable_by(self.count - 1, best_first);
+                scores.truncate(self.count);
+            }
+            scores.sort_unstable_by(best_first);
+            for (value, index) in scores {
                 let class = match self.labels.get(index).filter(|label| !label.is_empty()) {
                     Some(label) => format!("{}:{index}:{label}", show(value)),
                     None => format!("{}:{index}", show(value)),

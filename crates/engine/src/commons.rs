@@ -10,7 +10,7 @@ use crate::intake::Intake;
 use crate::limiter::Limiter;
 use crate::queue::Queue;
 use crate::timer::Timer;
-use crate::{Regions, Settings};
+use crate::{Regions, ResponseBudget, Settings};
 
 /// What the models of one engine have in common.
 pub struct Commons {
@@ -18,6 +18,7 @@ pub struct Commons {
     pub regions: Regions,
     pub cache: Cache,
     pub limits: Limits,
+    pub responses: Arc<ResponseBudget>,
     pub(crate) intake: Arc<Intake>,
     pub(crate) timer: Timer,
     pub(crate) limiter: Arc<Limiter>,
@@ -32,6 +33,7 @@ impl Commons {
             regions: Regions::default(),
             cache: Cache::new(settings.cache_bytes),
             limits: settings.limits,
+            responses: ResponseBudget::new(settings.bounds.response_bytes),
             intake: Intake::new(settings.bounds),
             timer: Timer::start()?,
             limiter: Limiter::new(settings.resource_supplies.clone()),

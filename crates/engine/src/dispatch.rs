@@ -180,14 +180,19 @@ impl Engine {
             if let (Some((trace, _)), Ok(request)) = (&mut trace, &request) {
                 trace.request_id.clone_from(&request.context.id);
             }
-            let pool = offload.clone();
-            let responder = Box::new(move |outcome: Result<Response>| {
+            let (pool, responses) = (offload.clone(), Arc::clone(&model.commons.responses));
+            let same_call = call.clone();
+            let responder = Box::new(move |mut outcome: Result<Response>| {
+                if active.is_some() {
+                    outcome = outcome.and_then(|response| responses.admit(response));
+                }
                 if let Some((trace, owner)) = trace {
                     owner.record(Trace::finish(*trace, &outcome));
                 }
                 let is_slow = !is_ordered && outcome.as_ref().is_ok_and(|response| exchange.is_slow_to_reply(response));
                 pool.run_if(is_slow, move || {
-                    exchange.reply(outcome);
+                    // Encoding it for a caller who has left would keep its room from others.
+                    exchange.reply(if is_slow && same_call.is_cancelled() { Err(Error::cancelled()) } else { outcome });
                     drop(active);
                 });
             });

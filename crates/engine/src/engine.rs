@@ -131,6 +131,15 @@ impl Engine {
         })
     }
 
+    /// How many requests wait for the model with this name, or for its steps. A model that is being unloaded counts as
+    /// awaited by any number, since the unload waits for it.
+    pub fn waiting_for(&self, name: &str) -> usize {
+        let Ok(versions) = self.catalog.versions(name, None) else { return usize::MAX };
+        let steps = versions.iter().flat_map(|model| &model.plan().ensemble.steps);
+        let waiting = versions.iter().map(|model| model.pending());
+        waiting.chain(steps.map(|step| self.waiting_for(&step.model))).fold(0, usize::saturating_add)
+    }
+
     pub fn held_bytes(&self) -> usize {
         self.commons.intake.held_bytes()
     }

@@ -1,13 +1,22 @@
 //! The bytes of the requests that have not started: being read, waiting for a load or a decoder, or queued.
+//!
+//! A request that is still arriving loses its room if its sender stalls and another request needs that room.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use nereid_backend::Hook;
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
 /// One model may hold this many times what is free, so that flooded models always leave some for the others.
 const SHARE_OF_FREE: usize = 3;
+
+/// A sender has stalled if its request grows by less than a two-hundredth in this time, so a trickle is no way round.
+const STALL_TIME: Duration = Duration::from_millis(500);
+const PROGRESS_DIVISOR: usize = 200;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Bounds {
@@ -16,11 +25,13 @@ pub struct Bounds {
     pub total_bytes: usize,
     /// For each model, with those that wait for a slot.
     pub sequences: usize,
+    /// For all the responses that have not been read.
+    pub response_bytes: usize,
 }
 
 impl Default for Bounds {
     fn default() -> Self {
-        Self { model_bytes: usize::MAX, total_bytes: usize::MAX, sequences: usize::MAX }
+        Self { model_bytes: usize::MAX, total_bytes: usize::MAX, sequences: usize::MAX, response_bytes: usize::MAX }
     }
 }
 
@@ -34,6 +45,31 @@ struct Ledger {
     total: usize,
     /// Under `None`, the messages that have not named their model. Callers choose the names, so none stays at 0.
     by_model: HashMap<Option<Arc<str>>, usize>,
+    arrivals: HashMap<u64, Arrival>,
+    last_arrival: u64,
+}
+
+/// The hold of a request that is still arriving.
+struct Arrival {
+    model: Option<Arc<str>>,
+    bytes: usize,
+    /// When it last made progress, and its size then.
+    progress: (Instant, usize),
+    on_revoke: Hook,
+}
+
+impl Ledger {
+    fn held_by(&self, model: &Option<Arc<str>>) -> usize {
+        self.by_model.get(model).copied().unwrap_or(0)
+    }
+
+    fn change(&mut self, model: &Option<Arc<str>>, from: usize, to: usize) {
+        self.total = self.total - from + to;
+        match self.held_by(model) - from + to {
+            0 => self.by_model.remove(model),
+            held => self.by_model.insert(model.clone(), held),
+        };
+    }
 }
 
 /// One request's part. Dropping it gives that back.
@@ -43,6 +79,8 @@ pub struct Hold {
     /// A step of a request that has been let in is spared the overall bound, or its work so far would be wasted.
     is_inner: bool,
     bytes: usize,
+    /// Its key in the ledger's arrivals. If it is gone from there, it has been revoked.
+    arrival: Option<u64>,
 }
 
 impl Intake {
@@ -51,7 +89,7 @@ impl Intake {
     }
 
     pub(crate) fn hold(self: &Arc<Self>, model: Option<Arc<str>>, is_inner: bool) -> Hold {
-        Hold { intake: Arc::clone(self), model, is_inner, bytes: 0 }
+        Hold { intake: Arc::clone(self), model, is_inner, bytes: 0, arrival: None }
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
@@ -65,25 +103,80 @@ impl Hold {
     }
 
     /// An empty one, for a part of the same request.
-    pub(crate) fn sibling(&self) -> Self {
+    pub fn sibling(&self) -> Self {
         self.intake.hold(self.model.clone(), self.is_inner)
     }
 
-    /// Holds `bytes` from now on, if there is room for `expected`, which is no less. Shrinking never fails.
+    /// From now on its room may be revoked. `on_revoke` is then called, on any thread, and should free the memory.
+    pub fn begin_arrival(&mut self, on_revoke: Hook) {
+        if self.arrival.is_some() {
+            return;
+        }
+        let (mut ledger, bytes) = (self.intake.ledger.lock(), self.bytes);
+        ledger.last_arrival += 1;
+        let arrival = Arrival { model: self.model.clone(), bytes, progress: (Instant::now(), bytes), on_revoke };
+        let key = *self.arrival.insert(ledger.last_arrival);
+        ledger.arrivals.insert(key, arrival);
+    }
+
+    /// From now on it keeps its room. It fails if that has been revoked, and is then empty.
+    pub fn end_arrival(&mut self) -> Result<()> {
+        let Some(key) = self.arrival.take() else { return Ok(()) };
+        if self.intake.ledger.lock().arrivals.remove(&key).is_some() {
+            return Ok(());
+        }
+        self.bytes = 0;
+        Err(revoked())
+    }
+
+    /// Holds `bytes` from now on, if there is room for `expected`, which is no less. Shrinking fails only for an
+    /// arrival that has been revoked.
     pub(crate) fn resize(&mut self, bytes: usize, expected: usize) -> Result<()> {
         let mut ledger = self.intake.ledger.lock();
-        let of_model = ledger.by_model.get(&self.model).map_or(0, |held| held - self.bytes);
-        let of_all = ledger.total - self.bytes;
-        if expected > self.bytes {
-            self.check(expected, of_model, of_all)?;
+        if self.arrival.is_some_and(|key| !ledger.arrivals.contains_key(&key)) {
+            return Err(revoked());
         }
-        ledger.total = of_all + bytes;
-        match of_model + bytes {
-            0 => ledger.by_model.remove(&self.model),
-            held => ledger.by_model.insert(self.model.clone(), held),
-        };
+        let mut hooks = Vec::new();
+        if expected > self.bytes
+            && let Err(refusal) =
+                self.check(expected, ledger.held_by(&self.model) - self.bytes, ledger.total - self.bytes)
+        {
+            hooks = self.revoke_stalled(&mut ledger, expected, Instant::now()).ok_or(refusal)?;
+        }
+        ledger.change(&self.model, self.bytes, bytes);
         self.bytes = bytes;
+        if let Some(arrival) = self.arrival.and_then(|key| ledger.arrivals.get_mut(&key)) {
+            arrival.bytes = bytes;
+            if bytes.abs_diff(arrival.progress.1) > bytes / PROGRESS_DIVISOR {
+                arrival.progress = (Instant::now(), bytes);
+            }
+        }
+        drop(ledger);
+        hooks.into_iter().for_each(|hook| hook());
         Ok(())
+    }
+
+    /// Makes room for `bytes` from stalled arrivals, and gives their hooks. It revokes none unless that is enough.
+    fn revoke_stalled(&self, ledger: &mut Ledger, bytes: usize, now: Instant) -> Option<Vec<Hook>> {
+        let is_stalled = |&(&key, arrival): &(&u64, &Arrival)| {
+            Some(key) != self.arrival && arrival.bytes > 0 && now - arrival.progress.0 >= STALL_TIME
+        };
+        let mut stalled: Vec<_> = ledger.arrivals.iter().filter(is_stalled).collect();
+        // Those of its own model come first, since they make room under both bounds.
+        stalled.sort_by_key(|(_, arrival)| Reverse((arrival.model == self.model, arrival.bytes)));
+        let (mut of_model, mut of_all) = (ledger.held_by(&self.model) - self.bytes, ledger.total - self.bytes);
+        let last = stalled.iter().position(|(_, arrival)| {
+            of_model -= if arrival.model == self.model { arrival.bytes } else { 0 };
+            of_all -= arrival.bytes;
+            self.check(bytes, of_model, of_all).is_ok()
+        })?;
+        let keys: Vec<u64> = stalled[..=last].iter().map(|&(&key, _)| key).collect();
+        let revoke = |key| {
+            let arrival = ledger.arrivals.remove(&key)?;
+            ledger.change(&arrival.model, arrival.bytes, 0);
+            Some(arrival.on_revoke)
+        };
+        keys.into_iter().map(revoke).collect()
     }
 
     /// `of_model` and `of_all` are what other requests hold.
@@ -106,10 +199,15 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
+        drop(self.end_arrival());
         if self.bytes > 0 {
             drop(self.resize(0, 0));
         }
     }
+}
+
+fn revoked() -> Error {
+    queue_full("the request stalled as it was sent, and others needed its room; send it again")
 }
 
 /// Clients know a request that never ran by these opening words.
@@ -151,6 +249,29 @@ mod tests {
         let [first, _second] = ["a", "b"].map(flood);
         assert_eq!(first.len(), 750);
         assert!(take(&intake, "quiet", 500).is_ok());
+    }
+
+    #[test]
+    fn only_stalled_arrivals_lose_their_room_and_only_if_that_is_enough() {
+        let intake = intake(usize::MAX, 1000);
+        let mut arrivals = [600, 300].map(|bytes| {
+            let mut hold = intake.hold(None, false);
+            hold.begin_arrival(Box::new(|| {}));
+            hold.resize(bytes, bytes).map(|()| hold).unwrap()
+        });
+        let revoked = |bytes, now| {
+            let hooks = intake.hold(Some("a".into()), false).revoke_stalled(&mut intake.ledger.lock(), bytes, now);
+            hooks.map(|hooks| hooks.len())
+        };
+        let began = intake.ledger.lock().arrivals[&1].progress.0;
+        let later = Instant::now() + STALL_TIME;
+        arrivals[0].resize(601, 601).unwrap();
+        assert_eq!(intake.ledger.lock().arrivals[&1].progress.0, began, "a trickle is no progress");
+        assert_eq!([revoked(500, began), revoked(1001, later), revoked(500, later)], [None, None, Some(1)]);
+        assert!(arrivals[0].resize(602, 602).is_err() && arrivals[1].end_arrival().is_ok());
+        assert_eq!(intake.held_bytes(), 300);
+        drop(arrivals);
+        assert_eq!(intake.held_bytes(), 0);
     }
 
     proptest! {

@@ -3,7 +3,7 @@
 //! There is no scheduler thread. An instance with room forms its own batch, which saves a hand-off.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -20,7 +20,7 @@ use crate::job::{Job, Work};
 use crate::limiter::Seat;
 use crate::scheduler::{Rebuff, Scheduler};
 use crate::timer::AlarmId;
-use crate::{Caller, Commons, Fault, Plan, Stats, Times, wakeups};
+use crate::{Caller, Commons, Fault, MIN_COUNTED_RESPONSE_BYTES, Plan, Stats, Times, wakeups};
 
 pub(crate) struct Queue {
     pub(crate) plan: Arc<Plan>,
@@ -31,6 +31,8 @@ pub(crate) struct Queue {
     pub(crate) closing_reason: OnceLock<&'static str>,
     /// Set if the model caches.
     tenant: Option<Tenant>,
+    /// Whether its last response was large enough to count as unread.
+    gives_large_responses: AtomicBool,
     state: Mutex<State>,
     /// Where idle instances wait. They get the first chance at new work.
     idle: Condvar,
@@ -98,6 +100,7 @@ impl Queue {
             commons: Arc::clone(commons),
             independence: Independence::default(),
             closing_reason: OnceLock::new(),
+            gives_large_responses: false.into(),
             state: Mutex::new(state),
             idle: Condvar::new(),
             ahead: Condvar::new(),
@@ -188,6 +191,9 @@ impl Queue {
 
     /// Waits for a batch, which the caller must [`Queue::settle`]. Gives `None` once the queue is closed and drained.
     pub(crate) fn next_batch(&self, Desk { index, held, depth, seat }: &Desk) -> Option<Vec<Job>> {
+        if self.gives_large_responses.load(Relaxed) {
+            self.commons.responses.wait_for_readers(|| self.pending() > 0);
+        }
         let mut state = self.state.lock();
         loop {
             let now = Instant::now();
@@ -308,6 +314,9 @@ impl Queue {
     }
 
     pub(crate) fn answer(self: &Arc<Self>, job: Job, outcome: Result<Response>) {
+        if let Ok(response) = &outcome {
+            self.gives_large_responses.store(response.byte_size() >= MIN_COUNTED_RESPONSE_BYTES, Relaxed);
+        }
         let Job { caller, turn, slot, next_state, .. } = job;
         if let Some(turn) = turn {
             let mut state = self.state.lock();

@@ -9,11 +9,11 @@ use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Tensor;
 use nereid_wire::{Response, Run};
 
-use crate::Plan;
 use crate::batch::{respond, wanted_outputs};
 use crate::job::{Job, OVERHEAD_BYTES, Work};
 use crate::queue::{Desk, Queue};
 use crate::worker::deliver;
+use crate::{Plan, Reservation};
 
 /// Returns when the queue is closed and every task has ended.
 pub(crate) fn serve(queue: &Arc<Queue>, handler: &mut dyn Handler, desk: &Desk) {
@@ -77,6 +77,7 @@ struct Open {
 struct Unread {
     total: Arc<AtomicUsize>,
     bytes: usize,
+    _reservation: Reservation,
     _models_own: Option<Receipt>,
 }
 
@@ -96,9 +97,10 @@ impl Recipient for Open {
         let parts =
             caller.parts.as_mut().ok_or_else(|| Error::internal(format!("it sent several responses; {fix}")))?;
         let response = Response { parameters, ..contain_panic(|| respond(plan, work, in_order(plan, &outputs)))? };
-        let bytes = OVERHEAD_BYTES + response.outputs.iter().map(|(_, tensor)| tensor.data().len()).sum::<usize>();
+        let bytes = OVERHEAD_BYTES + response.byte_size();
+        let _reservation = self.queue.commons.responses.reserve(bytes)?;
         let (waiting, limit) = (self.unread.fetch_add(bytes, Relaxed), self.queue.commons.intake.bounds.model_bytes);
-        let unread = Unread { total: Arc::clone(&self.unread), bytes, _models_own: receipt };
+        let unread = Unread { total: Arc::clone(&self.unread), bytes, _reservation, _models_own: receipt };
         if waiting > limit {
             let problem = format!("over {limit} bytes of responses wait for the caller");
             return Err(Error::unavailable(format!("{problem}; read them faster, or raise --max-queue-byte-size")));

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_util::task::AtomicWaker;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -26,9 +27,36 @@ pub(crate) struct Doorway {
 /// What each call knows of its connection.
 #[derive(Clone)]
 pub(crate) enum Standing {
-    /// The flag says whether it has made a call.
-    Seated(Arc<AtomicBool>),
+    Seated(Arc<ConnectionState>),
     Surplus,
+}
+
+#[derive(Default)]
+pub(crate) struct ConnectionState {
+    pub(crate) has_called: AtomicBool,
+    is_closed: AtomicBool,
+    task: AtomicWaker,
+}
+
+impl Standing {
+    /// Ends the connection, with all its calls.
+    pub(crate) fn close(&self) {
+        if let Self::Seated(state) = self {
+            state.is_closed.store(true, Relaxed);
+            state.task.wake();
+        }
+    }
+
+    /// Passes on the outcome of a read or write, but fails one that would wait on a connection that has been closed.
+    fn unless_closed<T>(&self, outcome: Poll<io::Result<T>>, context: &Context) -> Poll<io::Result<T>> {
+        if let (Poll::Pending, Self::Seated(state)) = (&outcome, self) {
+            state.task.register(context.waker());
+            if state.is_closed.load(Relaxed) {
+                return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+            }
+        }
+        outcome
+    }
 }
 
 pub(crate) struct Connection {
@@ -74,19 +102,21 @@ impl Connected for Connection {
 
 impl AsyncRead for Connection {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, to: &mut ReadBuf) -> Poll<io::Result<()>> {
-        if matches!(&self.standing, Standing::Seated(has_called) if has_called.load(Relaxed)) {
+        if matches!(&self.standing, Standing::Seated(state) if state.has_called.load(Relaxed)) {
             self.deadline = None;
         }
         if self.deadline.as_mut().is_some_and(|deadline| deadline.as_mut().poll(context).is_ready()) {
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         }
-        Pin::new(&mut self.stream).poll_read(context, to)
+        let read = Pin::new(&mut self.stream).poll_read(context, to);
+        self.standing.unless_closed(read, context)
     }
 }
 
 impl AsyncWrite for Connection {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
+        let written = Pin::new(&mut self.stream).poll_write(context, bytes);
+        self.standing.unless_closed(written, context)
     }
 
     fn poll_write_vectored(
@@ -94,7 +124,8 @@ impl AsyncWrite for Connection {
         context: &mut Context,
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+        let written = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+        self.standing.unless_closed(written, context)
     }
 
     fn is_write_vectored(&self) -> bool {

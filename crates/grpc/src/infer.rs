@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
@@ -17,6 +18,7 @@ use crate::codec::Raw;
 use crate::proto::{ModelInferRequest, ModelInferResponse, ModelStreamInferResponse};
 use crate::server::Closing;
 use crate::stream::{self, Event, Reporter};
+use crate::unread::DecoupledRequests;
 use crate::{closing, message, to_status};
 
 /// Called if the model is decoupled, with the outputs that go to shared memory.
@@ -41,12 +43,13 @@ pub(crate) fn streaming(
     engine: Arc<Engine>,
     call: tonic::Request<Streaming<ModelInferRequest>>,
     server: Closing,
+    decoupled: DecoupledRequests,
 ) -> BoxStream<'static, Result<ModelStreamInferResponse, Status>> {
     let (metadata, _, requests) = call.into_parts();
     let traceparent = text(&metadata, "traceparent");
     let ends_on_error = text(&metadata, "triton_grpc_error").is_some_and(|value| value == "true");
     stream::serve(Arc::clone(&engine), requests, server, move |request, reporter| {
-        let parts = stream_parts(request.id.clone(), reporter.clone());
+        let parts = stream_parts(&request, reporter.clone(), decoupled.clone());
         let (id, model_name) = (request.id.clone(), request.model_name.clone());
         let wants_empty_final = message::wants_empty_final(&request);
         let last_event = move |outcome: Result<ModelInferResponse>| match outcome {
@@ -64,10 +67,17 @@ pub(crate) fn streaming(
     })
 }
 
-fn stream_parts(id: String, reporter: Reporter<ModelStreamInferResponse>) -> OpenParts {
+fn stream_parts(
+    request: &ModelInferRequest,
+    reporter: Reporter<ModelStreamInferResponse>,
+    decoupled: DecoupledRequests,
+) -> OpenParts {
+    let (id, model) = (request.id.clone(), request.model_name.clone());
     Box::new(move |shared| {
         reporter.post(Event::Unordered);
+        let request = decoupled.add(model);
         Ok(Box::new(move |response, receipt| {
+            request.has_begun.store(true, Relaxed);
             reporter.post(Event::Part(stream_reply(id.clone(), message::encode(response, &shared), false), receipt));
         }))
     })

@@ -12,6 +12,7 @@ mod infer;
 pub mod legacy;
 mod message;
 mod metered;
+mod precheck;
 mod router;
 mod server;
 mod stream;

@@ -65,10 +65,15 @@ fn add_input(
     Ok(())
 }
 
-pub(crate) fn decode_shape(shape: &[i64]) -> Result<Shape> {
-    if shape.len() > MAX_RANK {
+pub(crate) fn check_rank(rank: usize) -> Result<()> {
+    if rank > MAX_RANK {
         return Err(Error::invalid(format!("'shape': more than {MAX_RANK} dimensions")));
     }
+    Ok(())
+}
+
+pub(crate) fn decode_shape(shape: &[i64]) -> Result<Shape> {
+    check_rank(shape.len())?;
     let size = |&size: &i64| {
         size.try_into().map_err(|_| Error::invalid(format!("'shape': expected an integer of 0 or more, got `{size}`")))
     };

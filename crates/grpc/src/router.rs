@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{FutureExt, TryFutureExt};
-use nereid_engine::Engine;
+use nereid_engine::{Engine, MIN_COUNTED_RESPONSE_BYTES};
 use nereid_status::{Error, Result};
+use prost::Message;
 use prost_reflect::MethodDescriptor;
 use tonic::body::Body;
 use tonic::codec::{Codec, CompressionEncoding};
@@ -24,16 +25,14 @@ use crate::access::Access;
 use crate::codec::Compacting;
 use crate::connection::Standing;
 use crate::forward::Verbatim;
-use crate::metered::{Allowance, Metered};
+use crate::metered::{Allowance, Metered, SMALL_MESSAGE_BYTES};
+use crate::precheck::Layout;
 use crate::server::Closing;
-use crate::{DESCRIPTORS, Options, POOL, forward, infer, legacy, to_status, too_large, unread};
+use crate::unread::{DecoupledRequests, LargeReply, Reader, Watched};
+use crate::{DESCRIPTORS, Options, POOL, forward, infer, legacy, to_status, too_large};
 
 /// They are answered on a connection past the limit too.
 const HEALTH_METHODS: [&str; 5] = ["Check", "ServerLive", "ServerReady", "ModelReady", "Health"];
-
-/// They carry tensors or files. The others have a few names, and some need no key.
-const LARGE_METHODS: [&str; 5] = ["ModelInfer", "ModelStreamInfer", "Infer", "StreamInfer", "RepositoryModelLoad"];
-const SMALL_MESSAGE_BYTES: usize = 64 << 10;
 
 type Call = http::Request<Body>;
 type Reply = http::Response<Body>;
@@ -106,18 +105,20 @@ impl Router {
             return self.forbid(refusal).into_http();
         }
         let is_stream = matches!(route, Route::StreamInfer | Route::LegacyStreamInfer | Route::Reflection(_));
-        let is_small = !LARGE_METHODS.contains(&method);
-        let message_bytes = self.max_message_bytes.min(if is_small { SMALL_MESSAGE_BYTES } else { usize::MAX });
-        let allowance = Allowance { message_bytes, timeout: self.body_timeout, is_stream };
+        let layout = Layout::of_large_method(method);
+        let message_bytes = self.max_message_bytes.min(if layout.is_none() { SMALL_MESSAGE_BYTES } else { usize::MAX });
+        let allowance = Allowance { message_bytes, layout, timeout: self.body_timeout, is_stream };
         let (engine, closing) = (|| Arc::clone(&self.engine), || self.closing.clone());
-        let call = call.map(|body| Metered::wrap(body, engine(), allowance));
+        let connection = call.extensions().get::<Standing>().cloned();
+        let call = Metered::wrap(call, engine(), allowance);
+        let decoupled = is_stream.then(DecoupledRequests::default);
         let reply = match route {
             Route::Infer => {
-                let method = |call| infer::unary(engine(), call).map_ok(Response::new).map_err(to_status);
+                let method = |call| infer::unary(engine(), call).map_ok(respond).map_err(to_status);
                 self.grpc(Compacting::NEW, allowance).unary(service_fn(method), call).await
             }
             Route::StreamInfer => {
-                let replies = |call| unread::limit(infer::streaming(engine(), call, closing()), self.body_timeout);
+                let replies = |call| infer::streaming(engine(), call, closing(), decoupled.clone().unwrap_or_default());
                 let method = |call| ready(Ok(Response::new(replies(call))));
                 self.grpc(Compacting::NEW, allowance).streaming(service_fn(method), call).await
             }
@@ -132,12 +133,11 @@ impl Router {
                 self.grpc(Verbatim, allowance).unary(service_fn(ask), call).await
             }
             Route::LegacyInfer => {
-                let method = |call| self.legacy.infer(call).map_ok(Response::new).map_err(to_status);
+                let method = |call| self.legacy.infer(call).map_ok(respond).map_err(to_status);
                 self.grpc(Compacting::NEW, allowance).unary(service_fn(method), call).await
             }
             Route::LegacyStreamInfer => {
-                let replies = |call| unread::limit(self.legacy.stream(call, closing()), self.body_timeout);
-                let method = |call| ready(Ok(Response::new(replies(call))));
+                let method = |call| ready(Ok(Response::new(self.legacy.stream(call, closing()))));
                 self.grpc(Compacting::NEW, allowance).streaming(service_fn(method), call).await
             }
             Route::LegacyForward(method) => {
@@ -153,7 +153,13 @@ impl Router {
             .get()
             .filter(|_| message_bytes == self.max_message_bytes)
             .and_then(|status| too_large(status, &self.engine));
-        refusal.map_or(reply, Status::into_http)
+        match refusal {
+            Some(refusal) => refusal.into_http(),
+            None if is_stream || reply.extensions().get::<LargeReply>().is_some() => reply.map(|body| {
+                Watched::wrap(body, engine(), Reader { connection, decoupled, timeout: self.body_timeout })
+            }),
+            None => reply,
+        }
     }
 
     async fn forward(&self, method: &MethodDescriptor, request: Bytes) -> Result<Response<Bytes>, Status> {
@@ -176,7 +182,7 @@ impl Router {
 
     fn check_standing(&self, method: &str, call: &Call) -> Result<(), Status> {
         match call.extensions().get() {
-            Some(Standing::Seated(has_called)) => has_called.store(true, Relaxed),
+            Some(Standing::Seated(state)) => state.has_called.store(true, Relaxed),
             _ if HEALTH_METHODS.contains(&method) => {}
             _ => {
                 let problem = format!("the gRPC port has its limit of {} connections", self.max_connections);
@@ -185,6 +191,15 @@ impl Router {
         }
         Ok(())
     }
+}
+
+fn respond<M: Message>(message: M) -> Response<M> {
+    let is_large = message.encoded_len() >= MIN_COUNTED_RESPONSE_BYTES;
+    let mut response = Response::new(message);
+    if is_large {
+        response.extensions_mut().insert(LargeReply);
+    }
+    response
 }
 
 fn routes() -> Result<HashMap<String, Route>, Box<dyn std::error::Error>> {

@@ -106,7 +106,7 @@ impl<Q: Message, R: Message, S: Fn(Q, Reporter<R>) -> Leaving> Session<Q, R, S> 
                     Err(status) => match too_large(&status, &self.engine) {
                         Some(refusal) => self.end = Some(Err(refusal)),
                         // These are refusals of one message. Those before it still get their answers.
-                        None if matches!(status.code(), Code::Unavailable | Code::DeadlineExceeded) => {
+                        None if matches!(status.code(), Code::Unavailable | Code::DeadlineExceeded | Code::InvalidArgument) => {
                             self.end = Some(Err(status));
                         }
                         None => return Some(Err(status)),

@@ -1,11 +1,12 @@
 //! Inference requests and replies as bytes: HTTP bodies and WebSocket messages.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::{iter, mem};
 
 use napi::bindgen_prelude::ArrayBuffer;
 use napi_derive::napi;
-use nereid_engine::{Engine, Exchange, Hold, Model, Parts, Target};
+use nereid_engine::{Engine, Exchange, Hold, MIN_COUNTED_RESPONSE_BYTES, Model, Parts, ResponseBudget, Target};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
 use nereid_wire::{
@@ -24,6 +25,9 @@ const MAX_INLINE_JSON_BYTES: usize = 128 << 10;
 const MAX_INLINE_JSON_ELEMENTS: usize = 16 << 10;
 /// Below this a copy is cheaper than a loan.
 const MAX_COPIED_REPLY_BYTES: usize = 16 << 10;
+/// About what a number takes as JSON, unless its type is narrow.
+const JSON_BYTES_PER_ELEMENT: usize = 12;
+const JSON_BYTES_PER_BYTE: usize = 4;
 
 /// A request's body. Each chunk is copied as it is appended, and binary tensors are then slices of the copy.
 #[napi]
@@ -93,10 +97,17 @@ pub struct EncodedReply {
 }
 
 impl From<Encoded> for EncodedReply {
-    fn from(Encoded { mut json, binary }: Encoded) -> Self {
+    fn from(encoded: Encoded) -> Self {
+        Self::new(encoded, Bytes::from)
+    }
+}
+
+impl EncodedReply {
+    /// `lend` is given the JSON, if that is not copied.
+    fn new(Encoded { mut json, binary }: Encoded, lend: impl FnOnce(Vec<u8>) -> Bytes) -> Self {
         let json_length = (!binary.is_empty()).then_some(json.len() as f64);
         let parts = if json.len() + binary.iter().map(Bytes::len).sum::<usize>() > MAX_COPIED_REPLY_BYTES {
-            iter::once(json.into()).chain(binary).map(ReplyPart::Lent).collect()
+            iter::once(lend(json)).chain(binary).map(ReplyPart::Lent).collect()
         } else {
             binary.iter().for_each(|tensor| json.extend_from_slice(tensor));
             vec![ReplyPart::Latin1(json)]
@@ -134,15 +145,33 @@ pub fn read_envelope(json: &[u8], max_depth: u32) -> Envelope {
 pub struct BodyHold {
     engine: Weak<Engine>,
     hold: Hold,
+    is_revoked: Arc<AtomicBool>,
 }
 
 #[napi]
 impl BodyHold {
-    /// As `Engine::resize_hold`. Make it 0 when the body is submitted or dropped.
+    /// As `Engine::resize_hold`. While the body `isArriving`, its room may be revoked, and this then fails.
     #[napi(catch_unwind)]
-    pub fn resize(&mut self, bytes: f64, expected: f64) -> napi::Result<(), &'static str> {
-        let resize = |engine: Arc<Engine>| engine.resize_hold(&mut self.hold, bytes as usize, expected as usize);
-        self.engine.upgrade().map_or(Ok(()), resize).map_err(thrown)
+    pub fn resize(&mut self, bytes: f64, expected: f64, is_arriving: bool) -> napi::Result<(), &'static str> {
+        let Some(engine) = self.engine.upgrade() else { return Ok(()) };
+        if is_arriving {
+            let is_revoked = Arc::clone(&self.is_revoked);
+            self.hold.begin_arrival(Box::new(move || is_revoked.store(true, Relaxed)));
+        } else {
+            self.hold.end_arrival().map_err(thrown)?;
+        }
+        engine.resize_hold(&mut self.hold, bytes as usize, expected as usize).map_err(thrown)
+    }
+
+    #[napi(catch_unwind)]
+    pub fn is_revoked(&self) -> bool {
+        self.is_revoked.load(Relaxed)
+    }
+
+    /// Call it when the body is submitted or dropped.
+    #[napi(catch_unwind)]
+    pub fn release(&mut self) {
+        self.hold = self.hold.sibling();
     }
 }
 
@@ -171,7 +200,25 @@ impl Port {
     #[napi(catch_unwind)]
     pub fn hold_body(&self, model: Option<String>) -> napi::Result<BodyHold, &'static str> {
         let engine = self.engine().map_err(thrown)?;
-        Ok(BodyHold { engine: Arc::downgrade(engine), hold: engine.hold(model.as_deref()) })
+        Ok(BodyHold { engine: Arc::downgrade(engine), hold: engine.hold(model.as_deref()), is_revoked: Arc::default() })
+    }
+
+    /// The bytes of the responses that their callers have yet to read.
+    #[napi(catch_unwind)]
+    pub fn unread_bytes(&self) -> f64 {
+        self.engine().map_or(0, |engine| engine.commons.responses.used_bytes()) as f64
+    }
+
+    /// As `ResponseBudget::is_contended`.
+    #[napi(catch_unwind)]
+    pub fn is_response_room_needed(&self) -> bool {
+        self.engine().is_ok_and(|engine| engine.commons.responses.is_contended())
+    }
+
+    /// As `Engine::waiting_for`.
+    #[napi(catch_unwind)]
+    pub fn waiting_for(&self, model: String) -> f64 {
+        self.engine().map_or(0, |engine| engine.waiting_for(&model)) as f64
     }
 
     /// Takes the body's contents. The ticket's value and parts are `EncodedReply`s. It may not run until `flush`.
@@ -185,9 +232,10 @@ impl Port {
             if let Some(legacy) = legacy {
                 return Ok(Some(engine.infer(target, legacy.exchange(body.binary.into(), reply)?)));
             }
-            let limits = engine.commons.limits;
+            let (limits, responses) = (engine.commons.limits, Arc::clone(&engine.commons.responses));
             let session = session.map(|session| session as u64);
-            let exchange = BodyExchange { body, dialect, session, limits, encoding: None, only: None, reply };
+            let exchange =
+                BodyExchange { body, dialect, session, limits, responses, encoding: None, only: None, reply };
             Ok(Some(engine.infer(target, exchange)))
         };
         let ticket = wakeups.gather(|| self.begin(start));
@@ -215,6 +263,7 @@ struct BodyExchange {
     dialect: String,
     session: Option<u64>,
     limits: Limits,
+    responses: Arc<ResponseBudget>,
     /// Known once the body is decoded.
     encoding: Option<Encoding>,
     /// Where `generate` keeps a decoupled model's response.
@@ -230,6 +279,24 @@ enum Encoding {
 }
 
 impl Encoding {
+    /// How many elements are printed as text.
+    fn json_elements(&self, response: &Response) -> usize {
+        match self {
+            Self::V2(format) => format.json_elements(response),
+            _ => ReplyFormat::default().json_elements(response),
+        }
+    }
+
+    /// A large JSON needs room among the unread responses before it is made, and counts until it is released.
+    fn reply(&self, response: &Response, responses: &Arc<ResponseBudget>) -> Result<EncodedReply> {
+        let mut _room = None;
+        if response.byte_size() >= MIN_COUNTED_RESPONSE_BYTES {
+            let estimate = JSON_BYTES_PER_ELEMENT * self.json_elements(response);
+            _room = Some(responses.reserve(estimate.min(JSON_BYTES_PER_BYTE * response.byte_size()))?);
+        }
+        Ok(EncodedReply::new(self.encode(response)?, |json| responses.count(json.len()).attach(json.into())))
+    }
+
     fn encode(&self, response: &Response) -> Result<Encoded> {
         let json = match self {
             Self::V2(format) => return encode_response(response, format),
@@ -298,17 +365,14 @@ impl Exchange for BodyExchange {
                 )));
             }
         };
+        let responses = Arc::clone(&self.responses);
         Ok(Box::new(move |response, receipt| {
-            reply.send_part(contain_panic(|| encoding.encode(&response).map(EncodedReply::from)), Some(receipt));
+            reply.send_part(contain_panic(|| encoding.reply(&response, &responses)), Some(receipt));
         }))
     }
 
     fn is_slow_to_reply(&self, response: &Response) -> bool {
-        let printed = match &self.encoding {
-            Some(Encoding::V2(format)) => format.json_elements(response),
-            _ => ReplyFormat::default().json_elements(response),
-        };
-        printed > MAX_INLINE_JSON_ELEMENTS
+        self.encoding.as_ref().is_some_and(|encoding| encoding.json_elements(response) > MAX_INLINE_JSON_ELEMENTS)
     }
 
     fn reply(self, outcome: Result<Response>) {
@@ -317,8 +381,9 @@ impl Exchange for BodyExchange {
             Some((Some(only), true)) => Ok(only),
             Some(_) => Err(not_one()),
         });
-        let encode = |response| self.encoding.expect("a request that ran was decoded").encode(&response);
-        self.reply.send(contain_panic(|| outcome.and_then(encode).map(EncodedReply::from)));
+        let encode =
+            |response| self.encoding.expect("a request that ran was decoded").reply(&response, &self.responses);
+        self.reply.send(contain_panic(|| outcome.and_then(encode)));
     }
 }
 

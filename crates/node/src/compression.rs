@@ -7,9 +7,9 @@ use flate2::Compression;
 use flate2::bufread::{GzEncoder, ZlibEncoder};
 use napi_derive::napi;
 use nereid_status::Error;
+use nereid_wire::Expander;
 use parking_lot::Mutex;
 
-use crate::expander::Expander;
 use crate::port::Port;
 use crate::values::Copied;
 

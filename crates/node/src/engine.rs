@@ -9,6 +9,7 @@ use nereid_status::Result;
 use nereid_wire::Limits;
 use parking_lot::Mutex;
 
+use crate::memory::IdleTrimmer;
 use crate::outbox::Outbox;
 use crate::owner::{self, OwnerThread};
 use crate::plan::ResourceCount;
@@ -39,6 +40,7 @@ pub struct EngineLimits {
     pub max_request_fields: f64,
     pub max_queue_byte_size: f64,
     pub max_total_queue_byte_size: f64,
+    pub max_total_response_byte_size: f64,
     pub max_sequences: f64,
 }
 
@@ -59,6 +61,7 @@ pub(crate) struct SharedEngine {
     /// Set in an isolated model's worker.
     pub(crate) server: OnceLock<Arc<nereid_backend_worker::guest::Server>>,
     engine: Arc<Engine>,
+    _trimmer: IdleTrimmer,
 }
 
 impl SharedEngine {
@@ -76,6 +79,7 @@ impl SharedEngine {
             bounds: Bounds {
                 model_bytes: limits.max_queue_byte_size as usize,
                 total_bytes: limits.max_total_queue_byte_size as usize,
+                response_bytes: limits.max_total_response_byte_size as usize,
                 sequences: limits.max_sequences as usize,
             },
             pools: PoolSizes {
@@ -98,6 +102,7 @@ impl SharedEngine {
             server: OnceLock::new(),
             workers: nereid_backend_worker::Host::new(&engine),
             engine,
+            _trimmer: IdleTrimmer::start()?,
         });
         engines.push(Arc::downgrade(&shared));
         Ok(shared)

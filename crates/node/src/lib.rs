@@ -8,7 +8,6 @@ pub mod bodies;
 pub mod compression;
 pub mod crash;
 pub mod engine;
-mod expander;
 pub mod grpc;
 pub mod http;
 pub mod inspect;

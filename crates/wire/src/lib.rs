@@ -9,6 +9,7 @@ mod decode;
 mod elements;
 mod encode;
 mod envelope;
+mod expander;
 pub mod generate;
 mod limits;
 mod message;
@@ -23,6 +24,7 @@ pub use context::{Context, Parameter, Parameters, SequenceId};
 pub use decode::{decode_elements, decode_request};
 pub use encode::{Encoded, ReplyFormat, encode_response};
 pub use envelope::Envelope;
+pub use expander::Expander;
 pub use limits::Limits;
 pub use message::{
     ExpectedInput, MAX_RANK, Request, RequestedOutput, Response, Run, SharedInput, Window, WindowParameters,

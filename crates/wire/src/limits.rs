@@ -70,7 +70,12 @@ impl Limits {
 
     pub(crate) fn check_fields(&self, request: &Request) -> Result<()> {
         let Request { inputs, shared_inputs, outputs, context } = request;
-        if inputs.len() + shared_inputs.len() + outputs.len() + context.parameters.0.len() <= self.max_fields {
+        self.check_field_count(inputs.len() + shared_inputs.len() + outputs.len() + context.parameters.0.len())
+    }
+
+    /// `count` is that of a request's inputs, outputs and parameters.
+    pub fn check_field_count(&self, count: usize) -> Result<()> {
+        if count <= self.max_fields {
             return Ok(());
         }
         Err(self.too_many("inputs, outputs and parameters"))
@@ -81,7 +86,7 @@ impl Limits {
         Error::invalid(format!("the request has more than {limit} {what}; raise the limit with --max-request-fields"))
     }
 
-    fn check_elements(&self, shape: &[usize]) -> Result<()> {
+    pub fn check_elements(&self, shape: &[usize]) -> Result<()> {
         if shape.iter().fold(1_usize, |product, &size| product.saturating_mul(size.max(1))) <= self.max_elements {
             return Ok(());
         }

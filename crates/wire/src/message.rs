@@ -89,6 +89,11 @@ pub struct Response {
 }
 
 impl Response {
+    /// Of its tensors.
+    pub fn byte_size(&self) -> usize {
+        self.outputs.iter().map(|(_, tensor)| tensor.byte_size()).sum()
+    }
+
     /// As when a decoupled model only says that it has finished.
     pub fn is_empty(&self) -> bool {
         self.outputs.is_empty() && self.parameters.is_empty()

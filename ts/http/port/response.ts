@@ -53,7 +53,7 @@ export class Response implements HttpResponse {
     if (this.#isOpen) this.#socket.cork();
   }
 
-  write(chunk: Buffer | string, onWritten?: () => void): void {
+  write(chunk: Buffer | string, onWritten?: (error?: Error | null) => void): void {
     if (!this.#isOpen) return;
     const bytes = !this.#hasBody ? Buffer.alloc(0) : typeof chunk === 'string' ? Buffer.from(chunk) : chunk;
     // An empty chunk would end the body.
@@ -79,6 +79,10 @@ export class Response implements HttpResponse {
     this.writableEnded = true;
     if (socket.writableLength === 0) this.#finish();
     else socket.write('', () => this.#finish());
+  }
+
+  destroy(): void {
+    this.#socket.destroy();
   }
 
   on(_: 'close', listener: () => void): this {

@@ -6,6 +6,7 @@ import { MAP_WEIGHTS, withPrivateWeights } from '../private-weights.js';
 import type { Backend, BackendContext, Opened } from './backend.js';
 
 const MAX_THREADS = 4096;
+const ARENA_SHRINKAGE = 'memory.enable_memory_arena_shrinkage';
 
 export const onnx: Backend = {
   runtime: onnxruntime,
@@ -15,19 +16,24 @@ export const onnx: Backend = {
   threadsParameter: 'intra_op_thread_count',
 
   configure(context) {
-    const { engine, config, parameters, opLibraries } = context;
+    const { engine, config, parameters, opLibraries, settings } = context;
     const passThrough = (key: string) => defined({ [key]: parameters.text(key) });
     // Sessions share one pool unless they ask for a number of threads, which is what this would turn on.
     parameters.boolean('enable-global-threadpool');
+    // Host memory comes from Nereid's allocator, so there is no arena to turn off or to shrink.
+    parameters.boolean('enable_mem_arena');
+    const arenas = parameters.text(ARENA_SHRINKAGE)?.split(';');
     const options: OnnxOptions = {
       intraOpThreads: parameters.integer('intra_op_thread_count', MAX_THREADS) || undefined,
       interOpThreads: parameters.integer('inter_op_thread_count', MAX_THREADS) || undefined,
       parallelExecution: parameters.numbered('execution_mode', [false, true]) ?? false,
       graphLevel: config.optimization?.graph?.level ?? 0,
-      memoryArena: parameters.boolean('enable_mem_arena'),
+      maxRunBytes: settings.maxTotalRunByteSize,
       memoryPattern: parameters.boolean('enable_mem_pattern'),
       sessionConfig: passThrough('session.use_device_allocator_for_initializers'),
-      runConfig: passThrough('memory.enable_memory_arena_shrinkage'),
+      runConfig: defined({
+        [ARENA_SHRINKAGE]: arenas?.filter((arena) => !arena.startsWith('cpu')).join(';') || undefined,
+      }),
       cudaConfig: { ...cudaParameters(context), ...acceleratorParameters(context) },
       opLibraries,
     };

@@ -9,22 +9,23 @@ const STEP_OUTPUT_BYTES: usize = 1 << 20;
 /// Output alone would not bound a step, since any amount of input can expand to nothing.
 const STEP_INPUT_BYTES: usize = 256 << 10;
 
-pub(crate) enum Expander {
+/// A compressed HTTP body or gRPC message, and how far it has been read.
+pub enum Expander {
     Gzip(Box<GzDecoder<Rationed>>),
     Zlib(Box<ZlibDecoder<Rationed>>),
 }
 
 impl Expander {
-    pub(crate) fn gzip(body: Vec<u8>) -> Self {
+    pub fn gzip(body: Vec<u8>) -> Self {
         Self::Gzip(Box::new(GzDecoder::new(Rationed { body, ..Rationed::default() })))
     }
 
-    pub(crate) fn zlib(body: Vec<u8>) -> Self {
+    pub fn zlib(body: Vec<u8>) -> Self {
         Self::Zlib(Box::new(ZlibDecoder::new(Rationed { body, ..Rationed::default() })))
     }
 
     /// Adds to `output`, and says whether the body is over.
-    pub(crate) fn step(&mut self, output: &mut Vec<u8>) -> io::Result<bool> {
+    pub fn step(&mut self, output: &mut Vec<u8>) -> io::Result<bool> {
         let input = match self {
             Self::Gzip(decoder) => decoder.get_mut(),
             Self::Zlib(decoder) => decoder.get_mut(),
@@ -57,7 +58,7 @@ impl Read for Expander {
 
 /// Gives `WouldBlock` when its ration is spent, after which flate2 can go on where it was.
 #[derive(Default)]
-pub(crate) struct Rationed {
+pub struct Rationed {
     body: Vec<u8>,
     position: usize,
     ration: usize,

@@ -1,0 +1,144 @@
+//! The bytes of the responses that their callers have yet to read.
+//!
+//! Past a quarter of the limit there is backpressure: models with large outputs wait before their next batch, and the
+//! front ends drop the readers that have stalled. A response that would pass the limit is refused.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use nereid_status::{Error, Result};
+use nereid_tensor::{Bytes, Tensor};
+use nereid_wire::Response;
+use parking_lot::Mutex;
+
+/// A smaller response is not counted, so that it costs nothing here. Each connection bounds how many it holds.
+pub const MIN_COUNTED_RESPONSE_BYTES: usize = 16 << 10;
+
+const BACKPRESSURE_DIVISOR: usize = 4;
+/// A batch runs after this long in any case, since on an ordered stream the unread responses may be waiting for it.
+const MAX_WAIT: Duration = Duration::from_secs(2);
+const WAIT_STEP: Duration = Duration::from_millis(2);
+/// How long a shortage is remembered. The front ends look more often than this.
+const SHORTAGE_LIFE: Duration = Duration::from_millis(500);
+
+pub struct ResponseBudget {
+    limit: usize,
+    used: AtomicUsize,
+    last_shortage: Mutex<Option<Instant>>,
+}
+
+/// Bytes of a [`ResponseBudget`]. Dropping it gives them back.
+pub struct Reservation {
+    budget: Arc<ResponseBudget>,
+    bytes: usize,
+}
+
+impl ResponseBudget {
+    pub(crate) fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, used: AtomicUsize::new(0), last_shortage: Mutex::default() })
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    /// Whether a response or a model needs the room that unread responses take.
+    pub fn is_contended(&self) -> bool {
+        self.last_shortage.lock().is_some_and(|at| at.elapsed() < SHORTAGE_LIFE)
+    }
+
+    /// Counts bytes that exist already, such as the encoded form of a response that was let through.
+    pub fn count(self: &Arc<Self>, bytes: usize) -> Reservation {
+        self.used.fetch_add(bytes, Relaxed);
+        Reservation { budget: Arc::clone(self), bytes }
+    }
+
+    pub fn reserve(self: &Arc<Self>, bytes: usize) -> Result<Reservation> {
+        let (limit, flag) = (self.limit, "--max-total-response-byte-size");
+        if bytes > limit {
+            let problem = format!("a response of {bytes} bytes exceeds the limit of {limit}");
+            return Err(Error::invalid(format!("{problem}; ask for less, or raise {flag}")));
+        }
+        let reserved =
+            self.used.fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= limit));
+        if !reserved.is_ok_and(|others| others <= limit / BACKPRESSURE_DIVISOR) {
+            self.note_shortage();
+        }
+        reserved.map(|_| Reservation { budget: Arc::clone(self), bytes }).map_err(|_| {
+            let problem = format!("unread responses share {limit} bytes, and there is no room for {bytes} more");
+            Error::unavailable(format!("{problem}; retry later, or raise {flag}"))
+        })
+    }
+
+    /// Counts a large response for as long as anything keeps its largest output.
+    pub(crate) fn admit(self: &Arc<Self>, mut response: Response) -> Result<Response> {
+        let bytes = response.byte_size();
+        if bytes >= MIN_COUNTED_RESPONSE_BYTES
+            && let Some((_, largest)) = response.outputs.iter_mut().max_by_key(|(_, tensor)| tensor.byte_size())
+        {
+            let data = self.reserve(bytes)?.attach(largest.data().clone());
+            *largest = Tensor::new(largest.datatype(), largest.shape(), data)?;
+        }
+        Ok(response)
+    }
+
+    /// Holds an instance back while much is unread and `has_work` says that it would add to that.
+    pub(crate) fn wait_for_readers(&self, has_work: impl Fn() -> bool) {
+        let mut since = None;
+        while self.used_bytes() > self.limit / BACKPRESSURE_DIVISOR
+            && since.get_or_insert_with(Instant::now).elapsed() < MAX_WAIT
+            && has_work()
+        {
+            self.note_shortage();
+            sleep(WAIT_STEP);
+        }
+    }
+
+    fn note_shortage(&self) {
+        *self.last_shortage.lock() = Some(Instant::now());
+    }
+}
+
+impl Reservation {
+    /// The same bytes, which keep the reservation until the last of their slices is dropped.
+    pub fn attach(self, data: Bytes) -> Bytes {
+        Bytes::from_owner(Counted { data, _reservation: self })
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.budget.used.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+struct Counted {
+    data: Bytes,
+    _reservation: Reservation,
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nereid_status::Code;
+
+    use super::*;
+
+    #[test]
+    fn room_returns_with_the_last_slice() {
+        let budget = ResponseBudget::new(100);
+        let slice = budget.reserve(80).unwrap().attach(Bytes::from_static(b"ab")).slice(1..);
+        assert!(!budget.is_contended());
+        assert!(budget.reserve(21).is_err_and(|error| error.code == Code::Unavailable));
+        assert!(budget.reserve(101).is_err_and(|error| error.code == Code::InvalidArgument));
+        drop(slice);
+        assert!(budget.reserve(100).is_ok());
+    }
+}

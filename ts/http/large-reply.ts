@@ -1,0 +1,57 @@
+/** Writes a reply that counts as unread until it has left. */
+
+import type { OutgoingHttpHeaders } from 'node:http';
+import type { Engine } from '../native/engine.js';
+import type { HttpResponse } from './messages.js';
+import { ReaderWatch } from './stalls.js';
+
+/** Node says nothing of a write until it ends, so a long one would not show that its reader is keeping pace. */
+export const FRAGMENT_BYTES = 1 << 20;
+
+export function byteLength(chunks: readonly Buffer[]): number {
+  return chunks.reduce((sum, chunk) => sum + chunk.length, 0);
+}
+
+/** Removes up to `bytes` from the start of `chunks`, and gives them without a copy. */
+export function takeBytes(chunks: Buffer[], bytes: number): Buffer[] {
+  const taken: Buffer[] = [];
+  for (let left = bytes; left > 0 && chunks.length > 0; ) {
+    const chunk = chunks.shift() as Buffer;
+    if (chunk.length > left) chunks.unshift(chunk.subarray(left));
+    taken.push(chunk.length > left ? chunk.subarray(0, left) : chunk);
+    left -= chunk.length;
+  }
+  return taken;
+}
+
+/** It goes in fragments only if we `ownSocket`, since an app's middleware may never call a write's callback. */
+export function writeLarge(
+  response: HttpResponse,
+  headers: OutgoingHttpHeaders,
+  chunks: Buffer[],
+  engine: Engine,
+  ownSocket: boolean,
+): void {
+  let left = byteLength(chunks);
+  const watch = new ReaderWatch(engine, { drop: () => response.destroy() });
+  response.on('close', () => watch.stop());
+  watch.addUnsent(left);
+  response.writeHead(200, { ...headers, 'Content-Length': left });
+  const writeNext = (): void => {
+    if (!ownSocket || left <= FRAGMENT_BYTES) {
+      response.cork();
+      for (const chunk of chunks) response.write(chunk);
+      response.end();
+      return;
+    }
+    const fragment = takeBytes(chunks, FRAGMENT_BYTES);
+    const last = fragment.pop() as Buffer;
+    left -= FRAGMENT_BYTES;
+    for (const chunk of fragment) response.write(chunk);
+    response.write(last, (error) => {
+      watch.addTaken(FRAGMENT_BYTES);
+      if (!error) writeNext();
+    });
+  };
+  writeNext();
+}
