@@ -125,7 +125,11 @@ describe('a body that is still being read', () => {
     const large = rowMessage('small');
     Object.assign(large.inputs[0], { shape: [1, MIB / 2] });
     large.raw_input_contents = [Buffer.alloc(2 * MIB)];
-    const queued = grpcClient(grpc).call('ModelInfer', { ...large, model_name: 'pairs' });
+    const queued = grpcClient(grpc).call('ModelInfer', {
+      model_name: 'pairs',
+      inputs: [{ name: 'x', datatype: 'FP32', shape: [1, (3 * MIB) / 4] }],
+      raw_input_contents: [Buffer.alloc(3 * MIB)],
+    });
     await expect.poll(pending(metricsUrl), { timeout: 20_000 }).toBe(1);
 
     const flag = expect.stringContaining('--max-total-queue-byte-size');

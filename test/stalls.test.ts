@@ -6,7 +6,7 @@ import { describe, expect, test } from 'vitest';
 import { grpcClient, rawCall, rowMessage, serialize } from './support/grpc.js';
 import { poolBytes, WIDE_ANSWER, WIDE_BYTES, WIDE_JSON, WIDE_MESSAGE } from './support/oversized.js';
 import { open } from './support/raw.js';
-import { echo, parameter, REPEAT, repeating, row, serve } from './support/repository.js';
+import { batchesOf, echo, parameter, REPEAT, repeating, row, serve } from './support/repository.js';
 import { openSocket, rowText } from './support/socket.js';
 
 const MIB = 1 << 20;
@@ -118,13 +118,25 @@ describe('large responses', () => {
   });
 
   test('are all given to a caller who asks for more than the bound at once, and reads', async () => {
-    const { grpc, metricsUrl } = await serve(WIDE_ANSWER, { maxTotalResponseByteSize: 2 * LIMIT });
+    // With one instance, no answer waits for an earlier one.
+    const files = { ...WIDE_ANSWER, 'wide_answer/config.pbtxt': 'instance_group { count: 1 }' };
+    const { grpc, metricsUrl } = await serve(files, { maxTotalResponseByteSize: 2 * LIMIT });
     const { stream, outcome } = rawCall(grpc, 'ModelStreamInfer');
     let received = 0;
     stream.removeAllListeners('data').on('data', ({ length }) => (received += length));
     stream.end(Buffer.concat(Array(60).fill(serialize('ModelInfer', WIDE_MESSAGE))));
     await once(stream, 'end');
     expect([(await outcome).code, Math.floor(received / WIDE_BYTES)]).toEqual(['OK', 60]);
+    await expect.poll(poolBytes(metricsUrl, 'responses'), PATIENTLY).toBe(0);
+  });
+
+  test('that wait for an earlier answer on their gRPC stream give way too', async () => {
+    const files = { ...WIDE_ANSWER, ...echo('held', { config: batchesOf(8) }) };
+    const { grpc, metricsUrl } = await serve(files, { maxTotalResponseByteSize: LIMIT });
+    const { stream, outcome } = rawCall(grpc, 'ModelStreamInfer');
+    const messages = [rowMessage('held', 1), ...Array(100).fill(WIDE_MESSAGE)];
+    stream.write(Buffer.concat(messages.map((message) => serialize('ModelInfer', message))));
+    expect(await outcome).toEqual({ code: 'UNAVAILABLE', message: expect.stringContaining('an earlier one') });
     await expect.poll(poolBytes(metricsUrl, 'responses'), PATIENTLY).toBe(0);
   });
 

@@ -254,7 +254,7 @@ mod tests {
     #[test]
     fn only_stalled_arrivals_lose_their_room_and_only_if_that_is_enough() {
         let intake = intake(usize::MAX, 1000);
-        let mut arrivals = [600, 300].map(|bytes| {
+        let mut arrivals = [500, 200].map(|bytes| {
             let mut hold = intake.hold(None, false);
             hold.begin_arrival(Box::new(|| {}));
             hold.resize(bytes, bytes).map(|()| hold).unwrap()
@@ -265,11 +265,11 @@ mod tests {
         };
         let began = intake.ledger.lock().arrivals[&1].progress.0;
         let later = Instant::now() + STALL_TIME;
-        arrivals[0].resize(601, 601).unwrap();
+        arrivals[0].resize(501, 501).unwrap();
         assert_eq!(intake.ledger.lock().arrivals[&1].progress.0, began, "a trickle is no progress");
         assert_eq!([revoked(500, began), revoked(1001, later), revoked(500, later)], [None, None, Some(1)]);
-        assert!(arrivals[0].resize(602, 602).is_err() && arrivals[1].end_arrival().is_ok());
-        assert_eq!(intake.held_bytes(), 300);
+        assert!(arrivals[0].resize(502, 502).is_err() && arrivals[1].end_arrival().is_ok());
+        assert_eq!(intake.held_bytes(), 200);
         drop(arrivals);
         assert_eq!(intake.held_bytes(), 0);
     }

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 pub const MIN_COUNTED_RESPONSE_BYTES: usize = 16 << 10;
 
 const BACKPRESSURE_DIVISOR: usize = 4;
+const LARGE_SHARE_DIVISOR: usize = 32;
 /// A batch runs after this long in any case, since on an ordered stream the unread responses may be waiting for it.
 const MAX_WAIT: Duration = Duration::from_secs(2);
 const WAIT_STEP: Duration = Duration::from_millis(2);
@@ -47,6 +48,11 @@ impl ResponseBudget {
     /// Whether a response or a model needs the room that unread responses take.
     pub fn is_contended(&self) -> bool {
         self.last_shortage.lock().is_some_and(|at| at.elapsed() < SHORTAGE_LIFE)
+    }
+
+    /// Whether one caller who holds this much can be a cause of backpressure.
+    pub fn is_large_share(&self, bytes: usize) -> bool {
+        bytes > self.limit / LARGE_SHARE_DIVISOR
     }
 
     /// Counts bytes that exist already, such as the encoded form of a response that was let through.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
@@ -9,6 +10,7 @@ use nereid_backend::Receipt;
 use nereid_engine::Engine;
 use prost::Message;
 use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
 use tonic::{Code, Status, Streaming};
 
 use crate::infer::Leaving;
@@ -18,6 +20,9 @@ use crate::{closing, to_status, too_large};
 /// Beyond either, a stream is not read until its replies are, so a slow reader costs bounded memory.
 const MAX_UNANSWERED: usize = 1024;
 const MAX_UNANSWERED_BYTES: usize = 64 << 20;
+
+/// How long replies whose room is needed may wait for an earlier one. Backpressure holds that back for less.
+const MAX_WAIT_IN_ORDER: Duration = Duration::from_secs(3);
 
 pub(crate) enum Event<R> {
     /// Its model is decoupled.
@@ -82,6 +87,7 @@ pub(crate) fn serve<Q: Message + 'static, R: Message + 'static>(
 impl<Q: Message, R: Message, S: Fn(Q, Reporter<R>) -> Leaving> Session<Q, R, S> {
     /// It is asked only when the connection has room, which is what paces a decoupled model.
     async fn next(&mut self) -> Option<Result<R, Status>> {
+        let mut next_check = None;
         loop {
             let first = self.unanswered.iter().find(|(_, request)| request.is_ordered);
             if let Some((&serial, Unanswered { outcome: Some(_), .. })) = first {
@@ -91,8 +97,16 @@ impl<Q: Message, R: Message, S: Fn(Q, Reporter<R>) -> Leaving> Session<Q, R, S> 
                 return self.end.replace(Ok(()))?.err().map(Err);
             }
             let has_room = self.unanswered.len() < MAX_UNANSWERED && self.bytes < MAX_UNANSWERED_BYTES;
+            let holds_much = self.engine.commons.responses.is_large_share(self.bytes);
+            let check = holds_much.then(|| *next_check.get_or_insert_with(|| Instant::now() + MAX_WAIT_IN_ORDER));
             tokio::select! {
                 biased;
+                () = async { sleep_until(check.unwrap_or_else(Instant::now)).await }, if check.is_some() => {
+                    next_check = None;
+                    if let Some(refusal) = self.give_way() {
+                        return Some(Err(refusal));
+                    }
+                }
                 Some((serial, event)) = self.events.recv() => {
                     if let Some(reply) = self.take(serial, event) {
                         return Some(reply);
@@ -114,6 +128,19 @@ impl<Q: Message, R: Message, S: Fn(Q, Reporter<R>) -> Leaving> Session<Q, R, S> 
                 },
             }
         }
+    }
+
+    /// Ends a stream whose replies wait for an earlier one, if others need their room. No reader can free it.
+    fn give_way(&mut self) -> Option<Status> {
+        let responses = &self.engine.commons.responses;
+        let answered = self.unanswered.values().filter(|request| request.outcome.is_some());
+        if !responses.is_large_share(answered.map(|request| request.bytes).sum()) || !responses.is_contended() {
+            return None;
+        }
+        self.unanswered.clear();
+        let problem = "responses waited for an earlier one on their stream while others needed their memory";
+        let fix = "send fewer requests ahead, or raise --max-total-response-byte-size";
+        Some(Status::unavailable(format!("{problem}; {fix}")))
     }
 
     fn start(&mut self, request: Q) {
