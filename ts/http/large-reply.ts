@@ -3,10 +3,16 @@
 import type { OutgoingHttpHeaders } from 'node:http';
 import type { Engine } from '../native/engine.js';
 import type { HttpResponse } from './messages.js';
-import { ReaderWatch } from './stalls.js';
+import { CHECK_MS, ReaderWatch } from './stalls.js';
 
 /** Node says nothing of a write until it ends, so a long one would not show that its reader is keeping pace. */
 export const FRAGMENT_BYTES = 1 << 20;
+
+/**
+ * For each connection, the size of its last large reply if it took that between two checks. Fragments of that size show
+ * its pace as well. Small ones keep more replies alive at once, which costs V8 full collections.
+ */
+const quickSizes = new WeakMap<object, number>();
 
 export function byteLength(chunks: readonly Buffer[]): number {
   return chunks.reduce((sum, chunk) => sum + chunk.length, 0);
@@ -35,21 +41,27 @@ export function writeLarge(
   let left = byteLength(chunks);
   const watch = new ReaderWatch(engine, { drop: () => response.destroy() });
   response.on('close', () => watch.stop());
+  const { socket } = response;
+  const fragmentBytes = (socket && quickSizes.get(socket)) || FRAGMENT_BYTES;
+  if (socket && left > FRAGMENT_BYTES) {
+    const [size, started] = [left, performance.now()];
+    response.on('close', () => quickSizes.set(socket, performance.now() - started < CHECK_MS ? size : FRAGMENT_BYTES));
+  }
   watch.addUnsent(left);
   response.writeHead(200, { ...headers, 'Content-Length': left });
   const writeNext = (): void => {
-    if (!ownSocket || left <= FRAGMENT_BYTES) {
+    if (!ownSocket || left <= fragmentBytes) {
       response.cork();
       for (const chunk of chunks) response.write(chunk);
       response.end();
       return;
     }
-    const fragment = takeBytes(chunks, FRAGMENT_BYTES);
+    const fragment = takeBytes(chunks, fragmentBytes);
     const last = fragment.pop() as Buffer;
-    left -= FRAGMENT_BYTES;
+    left -= fragmentBytes;
     for (const chunk of fragment) response.write(chunk);
     response.write(last, (error) => {
-      watch.addTaken(FRAGMENT_BYTES);
+      watch.addTaken(fragmentBytes);
       if (!error) writeNext();
     });
   };

@@ -2,7 +2,7 @@
 
 import type { Engine } from '../native/engine.js';
 
-const CHECK_MS = 250;
+export const CHECK_MS = 250;
 /** A reader has stalled if it takes less than a hundredth of what waits for it in so many checks. gRPC's rule is the same. */
 const STALL_CHECKS = 4;
 const PROGRESS_DIVISOR = 100;

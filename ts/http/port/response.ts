@@ -30,6 +30,10 @@ export class Response implements HttpResponse {
     this.#onWritten = onWritten;
   }
 
+  get socket(): object {
+    return this.#socket;
+  }
+
   setHeader(name: string, value: string): void {
     this.#head += headerLine(name, value);
   }
