@@ -1,6 +1,6 @@
 /** Models in worker processes: that they answer alike, and what happens when those crash, hang or are left behind. */
 
-import { truncateSync } from 'node:fs';
+import { symlinkSync, truncateSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { LOOKUP, onnx, scale } from './support/onnx.js';
@@ -167,7 +167,9 @@ describe.runIf(process.platform === 'linux')('isolation', () => {
 
     test('serves the file that was loaded', async () => {
       const { logger, log } = memoryLog();
-      const { server, root } = await serve(model('m', scale(2), ALONE), { logger });
+      const root = folder(model('m', scale(2), ALONE));
+      symlinkSync('nowhere', join(root, 'm/1/old.onnx'));
+      const { server } = await serve(root, { logger });
       write(root, model('m', scale(5)));
       process.kill(workersOf()[0], 'SIGKILL');
       await expect.poll(log, PATIENTLY).toContain('restarting');

@@ -2,6 +2,7 @@
 
 import { constants, cp } from 'node:fs/promises';
 import { join } from 'node:path';
+import { kindOf } from '../files.js';
 import type { OpenRequest } from '../models/backends/backend.js';
 import { privatePlace } from '../models/private-weights.js';
 import { Scratch } from '../scratch.js';
@@ -20,12 +21,19 @@ export async function takeSnapshot({ folder, version, source, files }: OpenReque
   const original = join(folder, version);
   const scratch = await Scratch.create(privatePlace());
   const copy = join(scratch.path, version);
-  await cp(original, copy, { recursive: true, dereference: true, mode: constants.COPYFILE_FICLONE }).catch(
-    async (error) => {
-      await scratch.remove();
-      throw scratch.explain(error);
-    },
-  );
+  // Only ONNX names the other files that it needs. A broken link is no file.
+  const needed =
+    files.every(({ weights }) => weights) && files.flatMap(({ path, onnx, weights = [] }) => [path, onnx, ...weights]);
+  const filter = async (path: string) => {
+    const kind = await kindOf(path);
+    return kind === 'folder' || (kind === 'file' && (!needed || needed.includes(path)));
+  };
+  try {
+    await cp(original, copy, { recursive: true, dereference: true, filter, mode: constants.COPYFILE_FICLONE });
+  } catch (error) {
+    await scratch.remove();
+    throw scratch.explain(error);
+  }
   const move = (path: string) => copy + path.slice(original.length);
   const escaped = (path: string) => JSON.stringify(path).slice(1, -1);
   return {
