@@ -1,8 +1,9 @@
 /** A caller who stalls, sending or reading, keeps its room only until others need it. */
 
 import { once } from 'node:events';
+import { createServer } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { grpcClient, rawCall, rowMessage, serialize } from './support/grpc.js';
 import { poolBytes, WIDE_ANSWER, WIDE_BYTES, WIDE_JSON, WIDE_MESSAGE } from './support/oversized.js';
 import { open } from './support/raw.js';
@@ -149,6 +150,35 @@ describe('large responses', () => {
     const ended = ({ inference_stats: { success, fail } }) => success.count + fail.count;
     await expect.poll(() => stats('m').then(ended), PATIENTLY).toBe(1);
     await expect.poll(poolBytes(metricsUrl, 'responses'), { timeout: 3000 }).toBe(0);
+  });
+
+  test('reach a steady reader through a mounted handler, while others need the room', async () => {
+    const { server, post: postTo } = await serve(WIDE_ANSWER, { maxTotalResponseByteSize: LIMIT });
+    const SIZE = 30 * MIB;
+    await server.register('big', {
+      inputs: { x: { datatype: 'FP32', dims: [1] } },
+      outputs: { y: { datatype: 'UINT8', dims: [-1] } },
+      execute: () => ({ y: new Uint8Array(SIZE) }),
+    });
+    const app = createServer(server.handler).listen(0, '127.0.0.1');
+    onTestFinished(() => void app.close().closeAllConnections());
+    await once(app, 'listening');
+    const inputs = [{ name: 'x', datatype: 'FP32', shape: [1], data: [0] }];
+    const body = JSON.stringify({ inputs, parameters: { binary_data_output: true } });
+    const response = await fetch(`http://127.0.0.1:${app.address().port}/v2/models/big/infer`, {
+      method: 'POST',
+      body,
+    });
+    const other = (async () => {
+      for (let turn = 0; turn < 3; turn++) await (await postTo('wide_answer', WIDE_JSON)).arrayBuffer();
+    })();
+    let received = 0;
+    for await (const { length } of response.body) {
+      if ((received + length) >> 20 > received >> 20) await sleep(100);
+      received += length;
+    }
+    expect(received).toBeGreaterThan(SIZE);
+    await other;
   });
 
   test('wait for a reader who pauses, while nobody needs the room', async () => {

@@ -30,7 +30,6 @@ export function takeBytes(chunks: Buffer[], bytes: number): Buffer[] {
   return taken;
 }
 
-/** It goes in fragments only if we `ownSocket`, since an app's middleware may never call a write's callback. */
 export function writeLarge(
   response: HttpResponse,
   headers: OutgoingHttpHeaders,
@@ -49,8 +48,16 @@ export function writeLarge(
   }
   watch.addUnsent(left);
   response.writeHead(200, { ...headers, 'Content-Length': left });
+  let onDrain: (() => void) | undefined;
+  if (!ownSocket && left > fragmentBytes) {
+    response.on('drain', () => {
+      const waiting = onDrain;
+      onDrain = undefined;
+      waiting?.();
+    });
+  }
   const writeNext = (): void => {
-    if (!ownSocket || left <= fragmentBytes) {
+    if (left <= fragmentBytes) {
       response.cork();
       for (const chunk of chunks) response.write(chunk);
       response.end();
@@ -60,10 +67,14 @@ export function writeLarge(
     const last = fragment.pop() as Buffer;
     left -= fragmentBytes;
     for (const chunk of fragment) response.write(chunk);
-    response.write(last, (error) => {
+    const onTaken = (error?: Error | null) => {
       watch.addTaken(fragmentBytes);
       if (!error) writeNext();
-    });
+    };
+    // An app's middleware may never call a write's callback, but passes `drain` on, as a pipe needs that.
+    if (ownSocket) response.write(last, onTaken);
+    else if (response.write(last) === false) onDrain = onTaken;
+    else onTaken();
   };
   writeNext();
 }

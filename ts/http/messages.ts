@@ -24,13 +24,15 @@ export interface HttpResponse {
   writeHead(status: number, headers: OutgoingHttpHeaders): this;
   /** Holds writes back until `end`. */
   cork(): void;
-  write(chunk: Buffer | string, onWritten?: (error?: Error | null) => void): void;
+  write(chunk: Buffer | string, onWritten?: (error?: Error | null) => void): unknown;
   end(chunk?: Buffer | string): void;
   end(text: string, encoding: 'latin1'): void;
   /** Closes the connection. */
   destroy(): void;
   /** When the response has been written, or its caller has left. */
   on(event: 'close', listener: () => void): this;
+  /** Only `node:http` has it, after a `write` that gave false. */
+  on(event: 'drain', listener: () => void): this;
 }
 
 export type Handler = (request: HttpRequest, response: HttpResponse) => void;

@@ -5,6 +5,8 @@ import type { Engine } from '../native/engine.js';
 export const CHECK_MS = 250;
 /** A reader has stalled if it takes less than a hundredth of what waits for it in so many checks. gRPC's rule is the same. */
 const STALL_CHECKS = 4;
+/** The same, where only its model is needed. Buffers hide a steady reader's progress for megabytes at a time. */
+const STREAM_STALL_CHECKS = 40;
 const PROGRESS_DIVISOR = 100;
 
 /** Each gives whether to call it again. */
@@ -71,7 +73,8 @@ export class ReaderWatch {
       return this.#unsentBytes > 0;
     }
     if (++this.#slowChecks <= STALL_CHECKS) return true;
-    if (!this.#engine.port.isResponseRoomNeeded() && !this.#reader.blocksOthers?.()) return true;
+    const blocksOthers = this.#slowChecks > STREAM_STALL_CHECKS && this.#reader.blocksOthers?.();
+    if (!blocksOthers && !this.#engine.port.isResponseRoomNeeded()) return true;
     this.#reader.drop();
     return false;
   };

@@ -3,7 +3,7 @@
 //! There is no scheduler thread. An instance with room forms its own batch, which saves a hand-off.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -32,7 +32,7 @@ pub(crate) struct Queue {
     /// Set if the model caches.
     tenant: Option<Tenant>,
     /// Whether its last response was large enough to count as unread.
-    gives_large_responses: AtomicBool,
+    last_response_bytes: AtomicUsize,
     state: Mutex<State>,
     /// Where idle instances wait. They get the first chance at new work.
     idle: Condvar,
@@ -100,7 +100,7 @@ impl Queue {
             commons: Arc::clone(commons),
             independence: Independence::default(),
             closing_reason: OnceLock::new(),
-            gives_large_responses: false.into(),
+            last_response_bytes: 0.into(),
             state: Mutex::new(state),
             idle: Condvar::new(),
             ahead: Condvar::new(),
@@ -191,8 +191,9 @@ impl Queue {
 
     /// Waits for a batch, which the caller must [`Queue::settle`]. Gives `None` once the queue is closed and drained.
     pub(crate) fn next_batch(&self, Desk { index, held, depth, seat }: &Desk) -> Option<Vec<Job>> {
-        if self.gives_large_responses.load(Relaxed) {
-            self.commons.responses.wait_for_readers(|| self.pending() > 0);
+        let response_bytes = self.last_response_bytes.load(Relaxed);
+        if response_bytes >= MIN_COUNTED_RESPONSE_BYTES {
+            self.commons.responses.wait_for_readers(response_bytes, || self.pending() > 0);
         }
         let mut state = self.state.lock();
         loop {
@@ -315,7 +316,7 @@ impl Queue {
 
     pub(crate) fn answer(self: &Arc<Self>, job: Job, outcome: Result<Response>) {
         if let Ok(response) = &outcome {
-            self.gives_large_responses.store(response.byte_size() >= MIN_COUNTED_RESPONSE_BYTES, Relaxed);
+            self.last_response_bytes.store(response.byte_size(), Relaxed);
         }
         let Job { caller, turn, slot, next_state, .. } = job;
         if let Some(turn) = turn {

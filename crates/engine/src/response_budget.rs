@@ -1,7 +1,7 @@
 //! The bytes of the responses that their callers have yet to read.
 //!
-//! Past a quarter of the limit there is backpressure: models with large outputs wait before their next batch, and the
-//! front ends drop the readers that have stalled. A response that would pass the limit is refused.
+//! Past a quarter of the limit, a model whose responses would soon fill the rest meets backpressure: it waits before
+//! its next batch, and the front ends drop the readers that have stalled. A response that would pass the limit is refused.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -17,6 +17,8 @@ use parking_lot::Mutex;
 pub const MIN_COUNTED_RESPONSE_BYTES: usize = 16 << 10;
 
 const BACKPRESSURE_DIVISOR: usize = 4;
+/// A model goes on while there is room for this many of its responses, which covers its batches in flight.
+const RESPONSES_AHEAD: usize = 256;
 const LARGE_SHARE_DIVISOR: usize = 32;
 /// A batch runs after this long in any case, since on an ordered stream the unread responses may be waiting for it.
 const MAX_WAIT: Duration = Duration::from_secs(2);
@@ -69,7 +71,7 @@ impl ResponseBudget {
         }
         let reserved =
             self.used.fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= limit));
-        if !reserved.is_ok_and(|others| others <= limit / BACKPRESSURE_DIVISOR) {
+        if !reserved.is_ok_and(|others| !self.is_short_of_room(others, bytes)) {
             self.note_shortage();
         }
         reserved.map(|_| Reservation { budget: Arc::clone(self), bytes }).map_err(|_| {
@@ -90,10 +92,15 @@ impl ResponseBudget {
         Ok(response)
     }
 
-    /// Holds an instance back while much is unread and `has_work` says that it would add to that.
-    pub(crate) fn wait_for_readers(&self, has_work: impl Fn() -> bool) {
+    fn is_short_of_room(&self, used: usize, response_bytes: usize) -> bool {
+        used > self.limit / BACKPRESSURE_DIVISOR
+            && response_bytes.saturating_mul(RESPONSES_AHEAD) > self.limit.saturating_sub(used)
+    }
+
+    /// Holds an instance back while much is unread and `has_work` says that it would add responses of that size.
+    pub(crate) fn wait_for_readers(&self, response_bytes: usize, has_work: impl Fn() -> bool) {
         let mut since = None;
-        while self.used_bytes() > self.limit / BACKPRESSURE_DIVISOR
+        while self.is_short_of_room(self.used_bytes(), response_bytes)
             && since.get_or_insert_with(Instant::now).elapsed() < MAX_WAIT
             && has_work()
         {
@@ -146,5 +153,16 @@ mod tests {
         assert!(budget.reserve(101).is_err_and(|error| error.code == Code::InvalidArgument));
         drop(slice);
         assert!(budget.reserve(100).is_ok());
+    }
+
+    #[test]
+    fn one_large_unread_response_holds_back_only_other_large_ones() {
+        let budget = ResponseBudget::new(64 << 20);
+        let _unread = budget.reserve(30 << 20).unwrap();
+        drop(budget.reserve(24 << 10).unwrap());
+        budget.wait_for_readers(24 << 10, || true);
+        assert!(!budget.is_contended());
+        drop(budget.reserve(4 << 20).unwrap());
+        assert!(budget.is_contended());
     }
 }

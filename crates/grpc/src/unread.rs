@@ -26,6 +26,8 @@ const CHUNK_BYTES: usize = 256 << 10;
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// A reader has stalled if it takes less than a hundredth of what waits for it in this time. As in `ts/http/stalls.ts`.
 const STALL_TIME: Duration = Duration::from_secs(1);
+/// The same, where only its model is needed. Buffers hide a steady reader's progress for megabytes at a time.
+const STREAM_STALL_TIME: Duration = Duration::from_secs(10);
 const PROGRESS_DIVISOR: usize = 100;
 
 /// Marks a unary reply that is worth counting.
@@ -219,9 +221,10 @@ async fn watch(shared: Weak<Shared>, sent_bytes: usize) {
             }
             continue;
         }
+        let blocks_others = || decoupled.as_ref().is_some_and(|it| it.block_others(engine));
         let problem = if moved.1.elapsed() >= *timeout {
             format!("the client read nothing for {timeout:?}; read faster, or raise --body-timeout-secs")
-        } else if is_stalled && (is_room_needed || decoupled.as_ref().is_some_and(|it| it.block_others(engine))) {
+        } else if (is_stalled && is_room_needed) || (kept_pace.1.elapsed() >= STREAM_STALL_TIME && blocks_others()) {
             "the client stopped reading while other requests waited for its model or its memory; read faster".into()
         } else {
             continue;

@@ -89,7 +89,8 @@ export class Response implements HttpResponse {
     this.#socket.destroy();
   }
 
-  on(_: 'close', listener: () => void): this {
+  on(event: 'close' | 'drain', listener: () => void): this {
+    if (event !== 'close') return this;
     if (this.#onClose) this.#onClose.push(listener);
     else queueMicrotask(listener);
     return this;
