@@ -431,8 +431,8 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
     test('replace the launches of a shape that recurs', async () => {
       const log = await exercise('double');
       expect(log).toMatch(/captured a CUDA graph for \[1,2\].*trusts a CUDA graph/s);
-      // Five plain runs, and two to record.
-      expect(enqueues(log)).toHaveLength(7);
+      // Five plain runs, two to measure a context, and one to record.
+      expect(enqueues(log)).toHaveLength(8);
     });
 
     test.each([

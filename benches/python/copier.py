@@ -33,4 +33,5 @@ if __name__ == "__main__":
     # TorchScript is deprecated, and is what is being served.
     warnings.simplefilter("ignore")
     file, weight_bytes, scratch_bytes_per_row, *rest = sys.argv[1:]
-    torch.jit.script(Copier(int(weight_bytes), int(scratch_bytes_per_row), rest == ["waits"])).save(file)
+    copier = Copier(int(weight_bytes), int(scratch_bytes_per_row), rest == ["waits"])
+    torch.jit.script(copier).save(file)  # type: ignore[no-untyped-call]
