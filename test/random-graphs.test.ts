@@ -4,6 +4,7 @@ import { ROW_SHAPE, randomGraph } from './support/random-graphs.js';
 import { serve } from './support/repository.js';
 
 const GRAPHS = Number(process.env.RANDOM_GRAPHS ?? 150);
+const BURSTS = 20;
 
 test('with no config, random graphs give every caller its lone answer, and the sound ones batch', {
   timeout: 600_000,
@@ -33,7 +34,7 @@ test('with no config, random graphs give every caller its lone answer, and the s
     for (const wave of waves) {
       const alone = [];
       for (const each of wave) alone.push(await answer(each));
-      const answers = await Promise.all([...wave, ...wave, ...wave].map(answer));
+      const answers = await Promise.all(Array(16).fill(wave).flat().map(answer));
       const isRight = (values, caller: number) => {
         const expected = alone[caller % wave.length];
         const bound = 1e-4 * Math.max(1, ...expected.map(Math.abs));
@@ -41,8 +42,11 @@ test('with no config, random graphs give every caller its lone answer, and the s
       };
       if (!answers.every(isRight)) wrong.add(`${name}: ${JSON.stringify(nodes)}`);
     }
-    const { inference_count, execution_count } = await stats(name);
-    if (isSound && execution_count < inference_count) batching++;
+    // A graph this small often ends before the next request comes, so a batch may take many bursts to form.
+    const hasBatched = () => stats(name).then((it) => it.execution_count < it.inference_count);
+    for (let burst = 0; isSound && burst < BURSTS && !(await hasBatched()); burst++)
+      await Promise.all(Array(128).fill(waves[2][0]).map(answer));
+    if (isSound && (await hasBatched())) batching++;
     await server.unload(name);
   }
 

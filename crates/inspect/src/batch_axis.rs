@@ -1,6 +1,6 @@
 //! Follows the batch axis through an ONNX graph, to find operators that compute one row from others.
 //!
-//! Where it loses the axis, as in a reshape to a computed shape, it doubts the operators that work along a first axis,
+//! Where it loses the axis, as in a reshape to an unknown shape, it doubts the operators that work along a first axis,
 //! and the engine's probe is left to find the rest.
 
 use std::collections::HashMap;
@@ -49,10 +49,20 @@ pub(crate) enum Rows {
     Mixed(String),
 }
 
+/// A list of sizes that starts with the batch's.
+#[derive(Clone, Copy)]
+enum Sizes {
+    Shape,
+    Batch,
+    Joined { rank: usize },
+}
+
 #[derive(Default)]
 struct Flow<'a> {
     rows: HashMap<&'a str, Rows>,
     constants: HashMap<&'a str, &'a Weights>,
+    /// The steps by which exporters compute `[x.size(0), constants…]`.
+    sizes: HashMap<&'a str, Sizes>,
 }
 
 impl OnnxGraph {
@@ -84,6 +94,9 @@ impl<'a> Flow<'a> {
             if let (Some(value), [output]) = (node.constant(), &node.outputs[..]) {
                 self.constants.insert(output, value);
             }
+            if let (Some(sizes), [output]) = (self.compute_sizes(node), &node.outputs[..]) {
+                self.sizes.insert(output, sizes);
+            }
             let carried: Vec<&Rows> = sources.iter().filter_map(|name| self.rows.get(name)).collect();
             if carried.is_empty() || ["Shape", "Size"].contains(&&*node.operator) {
                 continue;
@@ -96,6 +109,20 @@ impl<'a> Flow<'a> {
             for output in node.outputs.iter().filter(|name| !name.is_empty()) {
                 self.rows.insert(output, rows.clone());
             }
+        }
+    }
+
+    fn compute_sizes(&self, node: &Node) -> Option<Sizes> {
+        let first = self.sizes.get(&**node.inputs.first()?);
+        match (&*node.operator, first) {
+            ("Shape", _) => (self.place(node, 0)?.0 == 0 && node.integer("start").is_none()).then_some(Sizes::Shape),
+            ("Gather", Some(Sizes::Shape)) => (self.constant(node, 1)?.integers()? == [0]).then_some(Sizes::Batch),
+            ("Unsqueeze", Some(Sizes::Batch)) => Some(Sizes::Batch),
+            ("Concat", Some(Sizes::Batch)) => {
+                let lengths = (1..node.inputs.len()).map(|input| Some(self.constant(node, input)?.integers()?.len()));
+                Some(Sizes::Joined { rank: 1 + lengths.sum::<Option<usize>>()? })
+            }
+            _ => None,
         }
     }
 
@@ -209,6 +236,9 @@ impl<'a> Flow<'a> {
             }
             "Flatten" if axis == 0 && written_axis(1)? > 0 => Some(Rows::Along { axis: 0, rank: 2 }),
             "Reshape" => {
+                if let Some(&Sizes::Joined { rank }) = self.sizes.get(&**node.inputs.get(1)?) {
+                    return (axis == 0).then_some(Rows::Along { axis, rank });
+                }
                 // The axes before the batch's keep their sizes, and it takes up whatever the fixed ones after it leave.
                 let sizes = self.constant(node, 1)?.integers()?;
                 let stays = sizes.get(..axis)?.iter().all(|&size| size == 0) && *sizes.get(axis)? <= 0;
