@@ -1,61 +1,66 @@
-//! The rate limiter's decisions: which instances may run, given the resources that each must hold.
+//! The rate limiter's policy: which instances may run a batch, given the resources that each needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Where a resource is counted: on one GPU, or with `None` on the host.
+/// A named resource that the rate limiter counts, on one GPU or, if `gpu` is `None`, on the host.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Resource {
     pub name: String,
     pub gpu: Option<u32>,
 }
 
+/// An amount of one resource: what an instance needs, or what is available.
 #[derive(Clone, Debug)]
 pub struct Need {
     pub resource: Resource,
     pub count: u32,
 }
 
-/// What an instance holds while it runs a batch.
+/// The resources that an instance holds while it runs a batch, and its priority for them.
 #[derive(Clone, Debug, Default)]
 pub struct Claim {
     pub needs: Vec<Need>,
-    /// Under contention, 2 gets half the turns of 1. 0 counts as 1.
+    /// Under contention, an instance of priority 2 runs half as often as one of priority 1. 0 counts as 1.
     pub priority: u32,
 }
 
-/// A claim that could never be met.
+/// The error for a claim that needs more of a resource than its whole supply.
 #[derive(Debug)]
 pub struct Shortage {
     pub need: Need,
     pub supply: u32,
 }
 
+/// Identifies one instance's claim in an [`Arbiter`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SeatId(u64);
 
+/// Whether an instance holds its resources, waits for them, or wants none.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Turn {
+enum GrantState {
     Idle,
     Waiting,
     Granted,
 }
 
-struct Seat {
+/// One instance that is registered with the rate limiter.
+struct Claimant {
     claim: Claim,
-    turn: Turn,
-    /// Grows by the priority with each turn, and the lowest goes first.
+    state: GrantState,
+    /// The stride-scheduling counter. Each grant adds the priority to it, and the lowest is granted first.
     pass: u64,
 }
 
-/// A resource's supply is what was set for it, or else the most that any instance needs.
+/// Grants shared resources to instances, weighted by priority. A resource's supply is what was configured for it, or
+/// else the most that any one instance needs.
 #[derive(Default)]
 pub struct Arbiter {
-    /// A supply with no GPU also stands for each GPU that has none of its own.
+    /// The configured supplies. One with no GPU is also the default for each GPU that has none of its own.
     supplies: BTreeMap<Resource, u32>,
-    seats: BTreeMap<SeatId, Seat>,
+    claimants: BTreeMap<SeatId, Claimant>,
     next_id: u64,
-    /// The pass of the latest turn. An instance that was idle resumes here, with no turns saved up.
-    now: u64,
+    /// The `pass` of the latest grant. An instance that was idle resumes from here, so idling earns no credit.
+    current_pass: u64,
 }
 
 impl Arbiter {
@@ -63,68 +68,73 @@ impl Arbiter {
         Self { supplies: supplies.into_iter().map(|need| (need.resource, need.count)).collect(), ..Self::default() }
     }
 
+    /// Registers an instance's claim. It fails if the claim exceeds a configured supply.
     pub fn join(&mut self, claim: Claim) -> Result<SeatId, Shortage> {
         for need in &claim.needs {
-            if let Some(supply) = self.set_supply(&need.resource).filter(|&supply| supply < need.count) {
+            if let Some(supply) = self.configured_supply(&need.resource).filter(|&supply| supply < need.count) {
                 return Err(Shortage { need: need.clone(), supply });
             }
         }
         self.next_id += 1;
-        self.seats.insert(SeatId(self.next_id), Seat { claim, turn: Turn::Idle, pass: 0 });
+        self.claimants.insert(SeatId(self.next_id), Claimant { claim, state: GrantState::Idle, pass: 0 });
         self.grant();
         Ok(SeatId(self.next_id))
     }
 
     pub fn leave(&mut self, id: SeatId) {
-        self.seats.remove(&id);
+        self.claimants.remove(&id);
         self.grant();
     }
 
-    /// Asks for a turn, unless it already has, and gives whether the turn has come.
+    /// Asks for the instance's resources, unless it already has, and returns whether they are granted.
     pub fn request(&mut self, id: SeatId) -> bool {
-        if self.seats[&id].turn == Turn::Idle {
+        if self.claimants[&id].state == GrantState::Idle {
             self.release(id, true);
         }
-        self.seats[&id].turn == Turn::Granted
+        self.claimants[&id].state == GrantState::Granted
     }
 
-    /// Ends a turn, or the wait for one. An instance that `wants_more` competes for what it has just given up:
-    /// otherwise two instances would simply alternate, whatever their priorities.
+    /// Releases the instance's resources, or stops waiting for them. With `wants_more` it competes for them again at
+    /// once: otherwise two instances would simply alternate, whatever their priorities.
     pub fn release(&mut self, id: SeatId, wants_more: bool) {
-        if let Some(seat) = self.seats.get_mut(&id) {
-            seat.turn = if wants_more { Turn::Waiting } else { Turn::Idle };
-            seat.pass = seat.pass.max(self.now);
+        if let Some(claimant) = self.claimants.get_mut(&id) {
+            claimant.state = if wants_more { GrantState::Waiting } else { GrantState::Idle };
+            claimant.pass = claimant.pass.max(self.current_pass);
         }
         self.grant();
     }
 
     fn grant(&mut self) {
-        let mut waiting: Vec<_> = self.in_turn(Turn::Waiting).map(|(&id, seat)| (seat.pass, id)).collect();
+        let mut waiting: Vec<_> =
+            self.in_state(GrantState::Waiting).map(|(&id, claimant)| (claimant.pass, id)).collect();
         waiting.sort_unstable();
-        // What an earlier instance waits for is kept from later ones, or a large claim would never be met.
+        // Resources that an earlier instance waits for are reserved for it, or small claims would starve a large one.
         let mut reserved = BTreeSet::new();
         for (pass, id) in waiting {
-            let needs = &self.seats[&id].claim.needs;
+            let needs = &self.claimants[&id].claim.needs;
             if needs.iter().any(|need| reserved.contains(&need.resource) || self.free(&need.resource) < need.count) {
                 reserved.extend(needs.iter().map(|need| need.resource.clone()));
-            } else if let Some(seat) = self.seats.get_mut(&id) {
-                (seat.turn, seat.pass) = (Turn::Granted, pass + u64::from(seat.claim.priority.max(1)));
-                self.now = self.now.max(pass);
+            } else if let Some(claimant) = self.claimants.get_mut(&id) {
+                claimant.state = GrantState::Granted;
+                claimant.pass = pass + u64::from(claimant.claim.priority.max(1));
+                self.current_pass = self.current_pass.max(pass);
             }
         }
     }
 
-    fn in_turn(&self, turn: Turn) -> impl Iterator<Item = (&SeatId, &Seat)> {
-        self.seats.iter().filter(move |(_, seat)| seat.turn == turn)
+    fn in_state(&self, state: GrantState) -> impl Iterator<Item = (&SeatId, &Claimant)> {
+        self.claimants.iter().filter(move |(_, claimant)| claimant.state == state)
     }
 
     fn free(&self, resource: &Resource) -> u32 {
-        let count = |seat: &Seat| seat.claim.needs.iter().find(|need| need.resource == *resource).map(|n| n.count);
-        let supply = self.set_supply(resource).or_else(|| self.seats.values().filter_map(count).max()).unwrap_or(0);
-        self.in_turn(Turn::Granted).filter_map(|(_, seat)| count(seat)).fold(supply, u32::saturating_sub)
+        let count =
+            |claimant: &Claimant| claimant.claim.needs.iter().find(|need| need.resource == *resource).map(|n| n.count);
+        let supply =
+            self.configured_supply(resource).or_else(|| self.claimants.values().filter_map(count).max()).unwrap_or(0);
+        self.in_state(GrantState::Granted).filter_map(|(_, claimant)| count(claimant)).fold(supply, u32::saturating_sub)
     }
 
-    fn set_supply(&self, resource: &Resource) -> Option<u32> {
+    fn configured_supply(&self, resource: &Resource) -> Option<u32> {
         let anywhere = || self.supplies.get(&Resource { gpu: None, ..resource.clone() });
         self.supplies.get(resource).or_else(anywhere).copied()
     }
@@ -143,18 +153,18 @@ mod tests {
     }
 
     #[test]
-    fn priority_two_gets_half_the_turns() {
+    fn priority_two_runs_half_as_often() {
         let mut arbiter = Arbiter::default();
-        let seats = [1, 2].map(|priority| join(&mut arbiter, need("r", None, 1), priority));
-        let mut turns = [0, 0];
+        let claimants = [1, 2].map(|priority| join(&mut arbiter, need("r", None, 1), priority));
+        let mut grants = [0, 0];
         for _ in 0..300 {
-            let granted = seats.map(|seat| arbiter.request(seat));
+            let granted = claimants.map(|claimant| arbiter.request(claimant));
             assert!(granted[0] != granted[1]);
             let runner = usize::from(granted[1]);
-            turns[runner] += 1;
-            arbiter.release(seats[runner], true);
+            grants[runner] += 1;
+            arbiter.release(claimants[runner], true);
         }
-        assert_eq!(turns, [200, 100]);
+        assert_eq!(grants, [200, 100]);
     }
 
     #[test]
@@ -163,18 +173,21 @@ mod tests {
         let [first, second] = [(); 2].map(|()| join(&mut arbiter, need("r", None, 1), 1));
         let large = join(&mut arbiter, need("r", None, 2), 1);
         let unrelated = join(&mut arbiter, need("r", Some(0), 1), 1);
-        assert_eq!([first, second, large, unrelated].map(|seat| arbiter.request(seat)), [true, true, false, true]);
+        assert_eq!(
+            [first, second, large, unrelated].map(|claimant| arbiter.request(claimant)),
+            [true, true, false, true]
+        );
         arbiter.release(first, true);
         assert!(!arbiter.request(first));
         arbiter.release(second, true);
-        assert_eq!([first, second, large].map(|seat| arbiter.request(seat)), [false, false, true]);
+        assert_eq!([first, second, large].map(|claimant| arbiter.request(claimant)), [false, false, true]);
     }
 
     #[test]
     fn a_set_supply_holds_for_each_gpu_without_its_own() {
         let mut arbiter = Arbiter::new([need("r", None, 2), need("r", Some(1), 1)]);
-        let seats = [0, 0, 0, 1, 1].map(|gpu| join(&mut arbiter, need("r", Some(gpu), 1), 1));
-        assert_eq!(seats.map(|seat| arbiter.request(seat)), [true, true, false, true, false]);
+        let claimants = [0, 0, 0, 1, 1].map(|gpu| join(&mut arbiter, need("r", Some(gpu), 1), 1));
+        assert_eq!(claimants.map(|claimant| arbiter.request(claimant)), [true, true, false, true, false]);
         let greedy = Claim { needs: vec![need("r", Some(1), 2)], priority: 1 };
         assert_eq!(arbiter.join(greedy).unwrap_err().supply, 1);
     }

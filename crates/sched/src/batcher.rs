@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use crate::impatience::Impatience;
-use crate::lanes::{Lanes, Rank};
+use crate::adaptive_lifo::AdaptiveLifo;
+use crate::shape_queues::{Rank, ShapeQueues};
 use crate::{Policy, RequestId, TimeoutAction};
 
-/// What the batcher knows of a request.
+/// The properties of a request that decide how it is queued and batched.
 #[derive(Clone, Debug)]
 pub struct Offer<K> {
     /// Only requests with equal keys share a batch.
@@ -19,25 +19,26 @@ pub struct Offer<K> {
     pub timeout: Option<Duration>,
 }
 
+/// The limit that kept a request out of a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     TooManyRequests { limit: usize },
     TooManySequences { limit: usize },
 }
 
-/// Why a batch is no larger than it is.
+/// Why a batch was sent at its size, rather than growing further. It is reported in the statistics.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Closing {
     /// The model does not merge requests.
     #[default]
     Unbatched,
-    /// It has a preferred size, or the next request would not fit.
+    /// The batch has a preferred size, or the next request would not fit.
     Full,
     /// The requests that still wait have other shapes.
     Shape,
-    /// It waited for more as long as it may.
+    /// The batch waited for more requests for the whole of `max_delay`.
     Delay,
-    /// Nothing else waits, and it may not wait for more.
+    /// No other request was queued, and the policy allows no delay.
     NoBacklog,
 }
 
@@ -55,37 +56,40 @@ impl Closing {
     }
 }
 
+/// The result of asking a queue for a batch.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Poll<T> {
     Run(Vec<T>),
-    /// Nothing to run before this time, or at all, unless the queue changes.
+    /// No batch is ready. Poll again at this time, if there is one, or when the queue changes.
     Wait(Option<Instant>),
 }
 
+/// A queued request.
 struct Entry<K, T> {
-    offer: Offer<K>,
+    info: Offer<K>,
     rank: Rank,
     arrived: Instant,
     expires: Option<Instant>,
     payload: T,
 }
 
-/// The queue of one model. Each payload that goes in comes out once: in a batch, expired or cancelled.
+/// The dynamic batcher: one model's request queue. `K` is the batching key and `T` the caller's payload. Each payload
+/// that is pushed comes out exactly once: in a batch, expired or cancelled.
 pub struct Batcher<K, T> {
     policy: Policy,
     entries: FxHashMap<RequestId, Entry<K, T>>,
-    lanes: Lanes<K>,
+    queues: ShapeQueues<K>,
     expiries: BTreeSet<(Instant, RequestId)>,
     level_sizes: BTreeMap<u64, usize>,
-    impatience: Impatience,
-    /// Those that go newest first, from the oldest. Some may have left the queue.
-    out_of_turn: VecDeque<RequestId>,
+    lifo: AdaptiveLifo,
+    /// The requests that are ranked newest first, in order of arrival. Some may have left the queue since.
+    lifo_ranked: VecDeque<RequestId>,
     last_closing: Closing,
     next_id: u64,
 }
 
-/// What one lane could do now.
-enum Verdict {
+/// Whether the requests of one shape make a batch now, or should wait.
+enum Readiness {
     Send { requests: usize },
     WaitUntil(Option<Instant>),
 }
@@ -95,11 +99,11 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         Self {
             policy,
             entries: FxHashMap::default(),
-            lanes: Lanes::new(),
+            queues: ShapeQueues::new(),
             expiries: BTreeSet::new(),
             level_sizes: BTreeMap::new(),
-            impatience: Impatience::default(),
-            out_of_turn: VecDeque::new(),
+            lifo: AdaptiveLifo::default(),
+            lifo_ranked: VecDeque::new(),
             last_closing: Closing::default(),
             next_id: 0,
         }
@@ -113,13 +117,13 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         self.entries.len()
     }
 
-    /// Whether [`Batcher::poll`] would give a batch.
+    /// Whether [`Batcher::poll`] would return a batch.
     pub fn is_due(&self, now: Instant) -> bool {
         self.choose(now).is_ok()
     }
 
-    pub fn push(&mut self, now: Instant, offer: Offer<K>, payload: T) -> Result<RequestId, (Refusal, T)> {
-        let level = self.policy.level(offer.priority);
+    pub fn push(&mut self, now: Instant, info: Offer<K>, payload: T) -> Result<RequestId, (Refusal, T)> {
+        let level = self.policy.level(info.priority);
         let queue = self.policy.queue(level);
         if let Some(limit) = queue.max_size
             && self.level_sizes.get(&level).is_some_and(|&size| size >= limit)
@@ -129,35 +133,41 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
 
         let id = RequestId(self.next_id);
         self.next_id += 1;
-        let expires = queue.timeout_for(offer.timeout).and_then(|timeout| now.checked_add(timeout));
-        self.restore_turns(now);
+        let expires = queue.timeout_for(info.timeout).and_then(|timeout| now.checked_add(timeout));
+        self.restore_fifo(now);
         let mut rank = Rank::new(level, id);
-        if self.impatience.proof(now).is_some() {
+        if self.lifo.patient_wait(now).is_some() {
             rank = rank.newest_first();
-            self.out_of_turn.push_back(id);
+            self.lifo_ranked.push_back(id);
         }
-        self.insert(Entry { offer, rank, arrived: now, expires, payload });
+        self.insert(Entry { info, rank, arrived: now, expires, payload });
         Ok(id)
     }
 
-    /// Tells of a caller who gave up after this long, in the queue or while its request ran. While several do, the
-    /// newest requests of a level go first, behind those that have outwaited the leavers.
+    /// Records that a caller gave up after `waited`, while its request was queued or running. While several callers do
+    /// so, each priority level is served newest first (see `AdaptiveLifo`).
     pub fn note_departure(&mut self, now: Instant, waited: Duration) {
-        if self.impatience.note(now, waited) {
-            self.out_of_turn = self.ids().into();
-            self.out_of_turn.clone().into_iter().for_each(|id| self.rerank(id, Rank::newest_first));
-            self.restore_turns(now);
+        if self.lifo.record(now, waited) {
+            self.lifo_ranked = self.ids().into();
+            self.lifo_ranked.clone().into_iter().for_each(|id| self.rerank(id, Rank::newest_first));
+            self.restore_fifo(now);
         }
     }
 
-    fn restore_turns(&mut self, now: Instant) {
-        let proof = self.impatience.proof(now);
-        while let Some(&id) = self.out_of_turn.front() {
-            if self.entries.get(&id).zip(proof).is_some_and(|(entry, proof)| now < entry.arrived + proof) {
+    /// Returns requests to first-in, first-out order once they have waited long enough, or the overload has ended.
+    fn restore_fifo(&mut self, now: Instant) {
+        let patient_wait = self.lifo.patient_wait(now);
+        while let Some(&id) = self.lifo_ranked.front() {
+            if self
+                .entries
+                .get(&id)
+                .zip(patient_wait)
+                .is_some_and(|(entry, patient_wait)| now < entry.arrived + patient_wait)
+            {
                 return;
             }
-            self.out_of_turn.pop_front();
-            self.rerank(id, Rank::in_turn);
+            self.lifo_ranked.pop_front();
+            self.rerank(id, Rank::oldest_first);
         }
     }
 
@@ -167,14 +177,14 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         }
     }
 
-    /// In the order of arrival.
+    /// The ids of all queued requests, in order of arrival.
     fn ids(&self) -> Vec<RequestId> {
         let mut ids: Vec<RequestId> = self.entries.keys().copied().collect();
         ids.sort_unstable();
         ids
     }
 
-    /// Takes a request back, if it still waits.
+    /// Removes a request and returns its payload, or `None` if it is no longer queued.
     pub fn cancel(&mut self, id: RequestId) -> Option<T> {
         self.remove(id).map(|entry| entry.payload)
     }
@@ -183,14 +193,14 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         self.ids().into_iter().filter_map(|id| self.cancel(id)).collect()
     }
 
-    /// When [`Batcher::expire`] next has something to do.
+    /// The earliest queue timeout, which is when to call [`Batcher::expire`].
     pub fn next_expiry(&self) -> Option<Instant> {
         self.expiries.first().map(|&(at, _)| at)
     }
 
-    /// Applies the timeouts that have passed, and gives back the requests they reject.
+    /// Applies the queue timeouts that have passed, and returns the requests that they reject.
     pub fn expire(&mut self, now: Instant) -> Vec<T> {
-        self.restore_turns(now);
+        self.restore_fifo(now);
         let mut rejected = Vec::new();
         while let Some(&(_, id)) = self.expiries.first().filter(|&&(at, _)| at <= now) {
             let entry = self.remove(id).expect("an expiry belongs to a queued request");
@@ -206,7 +216,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
 
     /// Forms a batch. Call it only when an instance can take one, and after [`Batcher::expire`].
     ///
-    /// Lanes are tried in the order of their first requests, so a rare shape waits its turn and no longer.
+    /// Shapes are tried in the order of their first requests, so a common shape cannot starve a rare one.
     pub fn poll(&mut self, now: Instant) -> Poll<T> {
         match self.choose(now) {
             Ok(batch) => self.take(batch),
@@ -214,8 +224,8 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         }
     }
 
-    /// As [`Batcher::poll`], for an instance that is still busy and would only stage the batch. A batch that could
-    /// still grow is left to, unless other requests wait behind it: it could not start any sooner.
+    /// Like [`Batcher::poll`], for a busy instance that would only stage the batch. A batch that could still grow stays
+    /// queued, since it could not start any sooner, unless other requests wait behind it.
     pub fn poll_ahead(&mut self, now: Instant) -> Poll<T> {
         match self.choose(now) {
             Ok(batch) if batch.len() == self.entries.len() && !self.is_complete(&batch) => Poll::Wait(None),
@@ -224,44 +234,46 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         }
     }
 
-    /// The next batch, or else when to ask again.
+    /// Picks the requests of the next batch. The error is when to poll again.
     fn choose(&self, now: Instant) -> Result<Vec<RequestId>, Option<Instant>> {
         let mut wake = None;
-        for head in self.lanes.heads() {
-            let key = &self.entries[&head].offer.key;
-            match self.judge(now, key) {
-                Verdict::WaitUntil(at) => wake = wake.into_iter().chain(at).min(),
-                Verdict::Send { requests } => return Ok(self.lanes.lane(key).take(requests).collect()),
+        for head in self.queues.heads() {
+            let key = &self.entries[&head].info.key;
+            match self.readiness(now, key) {
+                Readiness::WaitUntil(at) => wake = wake.into_iter().chain(at).min(),
+                Readiness::Send { requests } => return Ok(self.queues.queue(key).take(requests).collect()),
             }
         }
         Err(wake)
     }
 
-    /// Of the batch that was formed last.
+    /// Why the most recent batch was sent at its size.
     pub fn last_closing(&self) -> Closing {
         self.last_closing
     }
 
-    fn closing(&self, batch: &[RequestId]) -> Closing {
-        let lane = self.lanes.lane(&self.entries[&batch[0]].offer.key);
+    fn close_reason(&self, batch: &[RequestId]) -> Closing {
+        let queue = self.queues.queue(&self.entries[&batch[0]].info.key);
         let is_preferred = || self.policy.preferred_sizes.contains(&self.rows(batch));
-        match () {
-            () if !self.merges() => Closing::Unbatched,
-            () if self.is_complete(batch) || is_preferred() || lane.take(batch.len() + 1).count() > batch.len() => {
-                Closing::Full
-            }
-            () if self.lanes.count() > 1 => Closing::Shape,
-            () if self.policy.max_delay.is_zero() => Closing::NoBacklog,
-            () => Closing::Delay,
+        if !self.merges() {
+            Closing::Unbatched
+        } else if self.is_complete(batch) || is_preferred() || queue.take(batch.len() + 1).count() > batch.len() {
+            Closing::Full
+        } else if self.queues.count() > 1 {
+            Closing::Shape
+        } else if self.policy.max_delay.is_zero() {
+            Closing::NoBacklog
+        } else {
+            Closing::Delay
         }
     }
 
     fn rows(&self, batch: &[RequestId]) -> usize {
-        batch.iter().map(|id| self.entries[id].offer.rows).sum()
+        batch.iter().map(|id| self.entries[id].info.rows).sum()
     }
 
     fn take(&mut self, batch: Vec<RequestId>) -> Poll<T> {
-        self.last_closing = self.closing(&batch);
+        self.last_closing = self.close_reason(&batch);
         Poll::Run(batch.into_iter().filter_map(|id| self.cancel(id)).collect())
     }
 
@@ -273,24 +285,27 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         self.policy.max_batch_size > 1
     }
 
-    /// From now on nothing waits for a better batch.
+    /// Turns off the batching delay for good, so that a draining queue empties at once.
     pub fn stop_delaying(&mut self) {
         self.policy.max_delay = Duration::ZERO;
     }
 
-    /// From now on every request runs alone. Gives whether any could have been merged before.
+    /// Turns off batching for good, so that every request runs alone. Returns whether it was on.
     pub fn stop_merging(&mut self) -> bool {
         mem::take(&mut self.policy.max_batch_size) > 1
     }
 
-    fn judge(&self, now: Instant, key: &K) -> Verdict {
+    /// Decides whether the queued requests with this key make a batch now.
+    fn readiness(&self, now: Instant, key: &K) -> Readiness {
         let policy = &self.policy;
         let largest_preferred = policy.largest_preferred().min(policy.max_batch_size);
-        let (mut requests, mut rows, mut oldest) = (0, 0, now);
+        let mut requests = 0;
+        let mut rows = 0;
+        let mut oldest = now;
         let mut preferred_prefix = None;
         let mut blocked = false;
-        for entry in self.lanes.lane(key).map(|id| &self.entries[&id]) {
-            let grown = rows + entry.offer.rows;
+        for entry in self.queues.queue(key).map(|id| &self.entries[&id]) {
+            let grown = rows + entry.info.rows;
             if requests > 0 && grown > largest_preferred {
                 preferred_prefix.get_or_insert(requests);
                 if grown > policy.max_batch_size {
@@ -298,7 +313,9 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
                     break;
                 }
             }
-            (requests, rows, oldest) = (requests + 1, grown, oldest.min(entry.arrived));
+            requests += 1;
+            rows = grown;
+            oldest = oldest.min(entry.arrived);
             if policy.preferred_sizes.contains(&rows) {
                 preferred_prefix = Some(requests);
             }
@@ -307,16 +324,16 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         let delay_ends = oldest.checked_add(policy.max_delay);
         let delay_over = delay_ends.is_some_and(|at| at <= now);
         match preferred_prefix {
-            // Once a request has sat out a whole delay, more rows matter more than a preferred size.
-            Some(requests) if policy.max_delay.is_zero() || !delay_over => Verdict::Send { requests },
-            _ if blocked || delay_over || rows >= largest_preferred => Verdict::Send { requests },
-            _ => Verdict::WaitUntil(delay_ends),
+            // Once a request has waited the whole delay, a larger batch matters more than a preferred size.
+            Some(requests) if policy.max_delay.is_zero() || !delay_over => Readiness::Send { requests },
+            _ if blocked || delay_over || rows >= largest_preferred => Readiness::Send { requests },
+            _ => Readiness::WaitUntil(delay_ends),
         }
     }
 
     fn insert(&mut self, entry: Entry<K, T>) {
         let rank = entry.rank;
-        self.lanes.insert(&entry.offer.key, rank);
+        self.queues.insert(&entry.info.key, rank);
         self.expiries.extend(entry.expires.map(|at| (at, rank.id)));
         *self.level_sizes.entry(rank.level).or_default() += 1;
         self.entries.insert(rank.id, entry);
@@ -324,7 +341,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
 
     fn remove(&mut self, id: RequestId) -> Option<Entry<K, T>> {
         let entry = self.entries.remove(&id)?;
-        self.lanes.remove(&entry.offer.key, entry.rank);
+        self.queues.remove(&entry.info.key, entry.rank);
         if let Some(at) = entry.expires {
             self.expiries.remove(&(at, id));
         }

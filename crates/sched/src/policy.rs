@@ -1,24 +1,25 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+/// A model's dynamic batching settings: batch sizes, delay, priority levels and queue limits.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     /// The most rows that merged requests may have in all. At 0 or 1, every request runs alone.
     pub max_batch_size: usize,
-    /// Totals worth sending at once. Empty means `max_batch_size`.
+    /// Batch sizes, in rows, that are sent without waiting for more. Empty means `max_batch_size`.
     pub preferred_sizes: Vec<usize>,
-    /// The longest wait for a better batch.
+    /// The longest that a request waits for others to join its batch.
     pub max_delay: Duration,
-    /// Levels run from 1, the highest, to this. At 0 there is only the default level.
+    /// The number of priority levels, of which 1 is the highest. At 0 there is only the default level.
     pub priority_levels: u64,
     pub default_level: u64,
     pub default_queue: QueuePolicy,
-    /// Each replaces `default_queue` whole.
+    /// Queue policies by priority level. Each replaces all of `default_queue` for its level.
     pub level_queues: BTreeMap<u64, QueuePolicy>,
 }
 
 impl Policy {
-    /// The fewest waiting requests that any level is limited to.
+    /// The smallest queue size limit of any priority level.
     pub fn least_max_size(&self) -> Option<usize> {
         self.level_queues.values().chain([&self.default_queue]).filter_map(|queue| queue.max_size).min()
     }
@@ -36,13 +37,14 @@ impl Policy {
     }
 }
 
+/// The timeout and size limit of one priority level's queue.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct QueuePolicy {
     pub timeout: Option<Duration>,
     pub on_timeout: TimeoutAction,
     /// Whether a request may shorten `timeout`.
     pub allow_override: bool,
-    /// Counted in requests, per level.
+    /// The most requests that may be queued at this priority level.
     pub max_size: Option<usize>,
 }
 
@@ -55,10 +57,11 @@ impl QueuePolicy {
     }
 }
 
+/// What happens to a request whose queue timeout passes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TimeoutAction {
     #[default]
     Reject,
-    /// Wait behind the unexpired requests of the same level.
+    /// The request stays queued, behind the unexpired requests of its priority level.
     Delay,
 }

@@ -26,7 +26,7 @@ struct Waiting {
     arrived: Instant,
     expires: Option<Instant>,
     leaves: Option<Instant>,
-    turn: u64,
+    position: u64,
 }
 
 struct Instance {
@@ -53,7 +53,7 @@ impl Simulation {
         request.expires.is_some_and(|at| at <= self.now)
     }
 
-    /// Smaller must be served first.
+    /// The caller's sort key in the queue. The smallest must be served first.
     fn place(&self, caller: usize) -> (u64, bool, usize) {
         let request = &self.waiting[&caller];
         (request.level, self.has_expired(request), caller)
@@ -71,13 +71,14 @@ impl Simulation {
         let Ok(id) = pushed else { return self.outcomes[index] += 1 };
         let own_timeout = offer.timeout.filter(|_| queue.allow_override || queue.timeout.is_none());
         let expires = own_timeout.into_iter().chain(queue.timeout).min().map(|timeout| self.now + timeout);
-        let (leaves, turn) = (leaves_after.map(|wait| self.now + wait), self.sequencer.take_turn());
-        self.waiting.insert(index, Waiting { id, offer, level, arrived: self.now, expires, leaves, turn });
+        let leaves = leaves_after.map(|wait| self.now + wait);
+        let position = self.sequencer.take_turn();
+        self.waiting.insert(index, Waiting { id, offer, level, arrived: self.now, expires, leaves, position });
     }
 
     fn drop_out(&mut self, caller: usize) -> Waiting {
         let request = self.waiting.remove(&caller).expect("only waiting requests drop out");
-        self.sequencer.forfeit(request.turn);
+        self.sequencer.forfeit(request.position);
         self.outcomes[caller] += 1;
         request
     }
@@ -104,8 +105,9 @@ impl Simulation {
 
         let mut line: Vec<usize> = self.waiting.keys().copied().collect();
         line.sort_by_key(|&caller| self.place(caller));
-        let lane: Vec<usize> = line.iter().copied().filter(|caller| self.waiting[caller].offer.key == key).collect();
-        assert_eq!(batch, &lane[..batch.len()], "a batch is the front of one shape's line");
+        let same_shape: Vec<usize> =
+            line.iter().copied().filter(|caller| self.waiting[caller].offer.key == key).collect();
+        assert_eq!(batch, &same_shape[..batch.len()], "a batch is the front of one shape's line");
 
         let first = &self.waiting[&line[0]];
         if first.arrived + self.policy.max_delay <= self.now {
@@ -113,7 +115,7 @@ impl Simulation {
         }
     }
 
-    /// Gives an idle instance a batch, or says when to ask again.
+    /// Gives an idle instance a batch, or returns when to poll again.
     fn feed(&mut self, instance: &mut Instance) -> Option<Instant> {
         match self.batcher.poll(self.now) {
             Poll::Run(batch) => {
@@ -121,7 +123,7 @@ impl Simulation {
                 let started = batch.into_iter().map(|caller| {
                     let request = self.waiting.remove(&caller).unwrap();
                     assert_eq!(self.batcher.cancel(request.id), None, "a running request cannot be taken back");
-                    (caller, request.turn)
+                    (caller, request.position)
                 });
                 instance.running = Some((self.now + instance.takes, started.collect()));
                 None
@@ -161,9 +163,10 @@ impl Simulation {
             world.expire_and_cancel();
             let mut events = Vec::new();
             for instance in &mut instances {
-                for (caller, turn) in instance.running.take_if(|(end, _)| *end <= world.now).map_or(vec![], |run| run.1)
+                for (caller, position) in
+                    instance.running.take_if(|(end, _)| *end <= world.now).map_or(vec![], |run| run.1)
                 {
-                    world.sequencer.finish(turn, caller);
+                    world.sequencer.finish(position, caller);
                 }
                 if instance.running.is_none() {
                     events.extend(world.feed(instance));
@@ -240,7 +243,7 @@ proptest! {
     })]
 
     #[test]
-    fn one_outcome_each_within_every_limit_and_in_turn(
+fn one_outcome_each_within_every_limit_and_in_order(
         policy in policy(),
         callers in collection::vec(caller(), 1..120),
         speeds in collection::vec(micros(1..300), 1..4),
@@ -251,7 +254,8 @@ proptest! {
     #[test]
     fn a_rare_shape_is_served_under_an_endless_flood(mut policy in policy(), ahead in 0..30_usize) {
         policy = Policy { default_queue: QueuePolicy::default(), level_queues: BTreeMap::new(), ..policy };
-        let (delay, mut now) = (policy.max_delay, Instant::now());
+let delay = policy.max_delay;
+let mut now = Instant::now();
         let mut batcher = Batcher::new(policy);
         let offer = |key: bool| Offer { key, rows: 1, priority: 0, timeout: None };
         for rare in (0..=ahead).map(|index| index == ahead) {

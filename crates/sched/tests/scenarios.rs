@@ -11,7 +11,7 @@ const fn ms(count: u64) -> Duration {
 
 const ROW: Offer<char> = Offer { key: 'a', rows: 1, priority: 0, timeout: None };
 
-/// Numbers its requests from 0.
+/// A batcher with a simulated clock. Each request's payload is its number, counted from 0.
 struct Queue {
     batcher: Batcher<char, usize>,
     now: Instant,
@@ -41,7 +41,7 @@ impl Queue {
         }
     }
 
-    /// Moves the clock, and gives the requests rejected meanwhile.
+    /// Advances the clock, and returns the requests that timed out.
     fn after(&mut self, wait: Duration) -> Vec<usize> {
         self.now += wait;
         self.batcher.expire(self.now)
@@ -204,7 +204,7 @@ fn once_several_callers_leave_the_newest_go_first_within_their_level() {
 }
 
 #[test]
-fn callers_who_outwait_the_leavers_get_their_turns_back_and_in_the_end_all_do() {
+fn patient_callers_return_to_fifo_order_and_in_the_end_all_do() {
     for (wait, order) in [(160, [0, 1, 3, 2]), (1000, [0, 1, 2, 3])] {
         let mut queue = Queue::new(Policy::default());
         (0..3).for_each(|_| queue.batcher.note_departure(queue.now, ms(100)));

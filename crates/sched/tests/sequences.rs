@@ -51,12 +51,12 @@ fn policy() -> impl Strategy<Value = SequencePolicy> {
 struct Sent {
     sequence: u8,
     shape: u8,
-    /// The requests that were accepted for its sequence since that started, without itself.
+    /// The earlier requests of its sequence since that last started, which is the state it should be given.
     history: Vec<usize>,
     id: RequestId,
 }
 
-struct World {
+struct Simulation {
     policy: SequencePolicy,
     queue: Sequences<u8, usize, Vec<usize>>,
     now: Instant,
@@ -67,13 +67,14 @@ struct World {
     done: BTreeSet<usize>,
 }
 
-impl World {
+impl Simulation {
     fn apply(&mut self, event: &Event) {
         let dropped = self.queue.expire(self.now);
         self.settle(dropped);
         match *event {
             Event::Send { sequence, starts, ends, shape, timeout } => {
-                let (session, timeout) = (Some(sequence.into()), timeout.map(|ms| ms * MS));
+                let session = Some(sequence.into());
+                let timeout = timeout.map(|ms| ms * MS);
                 let offer = SequenceOffer { sequence, starts, ends, session, timeout };
                 let Ok(id) = self.queue.push(self.now, offer, self.sent.len()) else { return };
                 let last =
@@ -92,7 +93,7 @@ impl World {
                 self.settle(dropped);
             }
             Event::Disconnect(session) => {
-                let dropped = self.queue.abandon(|_, owner| owner == Some(session));
+                let dropped = self.queue.abandon(|_, other| other == Some(session));
                 assert!(dropped.iter().all(|&request| u64::from(self.sent[request].sequence) == session));
                 self.settle(dropped);
             }
@@ -102,24 +103,27 @@ impl World {
     }
 
     fn poll(&mut self, instance: usize) {
-        let Poll::Run(turns) = self.queue.poll(self.now, instance, |&request, _| self.sent[request].shape) else {
+        let Poll::Run(batch) = self.queue.poll(self.now, instance, |&request, _| self.sent[request].shape) else {
             return;
         };
-        assert!((1..=self.policy.max_batch_size.max(1)).contains(&turns.len()));
-        assert!(turns.is_sorted_by(|a, b| a.slot.row < b.slot.row));
-        assert!(turns.iter().all(|turn| self.sent[turn.payload].shape == self.sent[turns[0].payload].shape));
-        for turn in turns {
-            let Sent { sequence, history, .. } = &self.sent[turn.payload];
-            // Its state is its own sequence's, whole and in order.
-            assert_eq!(&turn.state.clone().unwrap_or_default(), history);
-            let later = |(other, _): (&usize, _)| *other > turn.payload && self.sent[*other].sequence == *sequence;
+        assert!((1..=self.policy.max_batch_size.max(1)).contains(&batch.len()));
+        assert!(batch.is_sorted_by(|a, b| a.slot.row < b.slot.row));
+        assert!(batch.iter().all(|scheduled| self.sent[scheduled.payload].shape == self.sent[batch[0].payload].shape));
+        for scheduled in batch {
+            let Sent { sequence, history, .. } = &self.sent[scheduled.payload];
+            // The request's state must be that of its own sequence, complete and in order.
+            assert_eq!(&scheduled.state.clone().unwrap_or_default(), history);
+            let later = |(other, _): (&usize, _)| *other > scheduled.payload && self.sent[*other].sequence == *sequence;
             assert!(!self.slots.iter().any(later));
             let clashes =
-                |other: &Turn<usize, _>| other.slot == turn.slot || self.sent[other.payload].sequence == *sequence;
+                |other: &Turn<usize, _>| other.slot == scheduled.slot || self.sent[other.payload].sequence == *sequence;
             assert!(!self.running.iter().any(clashes));
-            assert!(turn.slot.instance == instance && history.iter().all(|earlier| self.slots[earlier] == turn.slot));
-            self.slots.insert(turn.payload, turn.slot);
-            self.running.push(turn);
+            assert!(
+                scheduled.slot.instance == instance
+                    && history.iter().all(|earlier| self.slots[earlier] == scheduled.slot)
+            );
+            self.slots.insert(scheduled.payload, scheduled.slot);
+            self.running.push(scheduled);
         }
     }
 
@@ -133,21 +137,22 @@ proptest! {
 
     #[test]
     fn order_and_state_hold_and_no_slot_leaks(policy in policy(), events in proptest::collection::vec(event(), 1..200)) {
-        let (queue, now) = (Sequences::new(policy.clone()), Instant::now());
-        let mut world = World { policy, queue, now, sent: vec![], running: vec![], slots: HashMap::new(), done: BTreeSet::new() };
-        events.iter().for_each(|event| world.apply(event));
+let queue = Sequences::new(policy.clone());
+let now = Instant::now();
+        let mut simulation = Simulation { policy, queue, now, sent: vec![], running: vec![], slots: HashMap::new(), done: BTreeSet::new() };
+        events.iter().for_each(|event| simulation.apply(event));
 
-        // The callers fall silent. In each round, something runs or goes idle.
-        for _ in 0..2 * world.sent.len() + 2 {
-            [Event::Poll(0), Event::Poll(1)].iter().for_each(|event| world.apply(event));
-            while !world.running.is_empty() {
-                world.apply(&Event::Finish(0));
+        // No more requests arrive. In each round, a request runs or a sequence times out.
+        for _ in 0..2 * simulation.sent.len() + 2 {
+            [Event::Poll(0), Event::Poll(1)].iter().for_each(|event| simulation.apply(event));
+            while !simulation.running.is_empty() {
+                simulation.apply(&Event::Finish(0));
             }
-            world.apply(&Event::Wait(20));
+            simulation.apply(&Event::Wait(20));
         }
-        prop_assert_eq!(world.done.len(), world.sent.len());
-        prop_assert_eq!((world.queue.len(), world.queue.next_expiry()), (0, None));
-        prop_assert_eq!(world.queue.free_slots(), world.policy.instances * world.policy.slots);
+        prop_assert_eq!(simulation.done.len(), simulation.sent.len());
+        prop_assert_eq!((simulation.queue.len(), simulation.queue.next_expiry()), (0, None));
+        prop_assert_eq!(simulation.queue.free_slots(), simulation.policy.instances * simulation.policy.slots);
     }
 }
 
@@ -162,13 +167,14 @@ fn a_batch_waits_for_a_preferred_size_until_its_delay_is_over() {
         max_delay: 10 * MS,
         max_sequences: usize::MAX,
     };
-    let (mut queue, start) = (Sequences::<u8, u8, ()>::new(policy), Instant::now());
+    let mut queue = Sequences::<u8, u8, ()>::new(policy);
+    let start = Instant::now();
     for sequence in 0..3 {
         let offer = SequenceOffer { sequence, starts: true, ends: true, session: None, timeout: None };
         queue.push(start, offer, sequence).unwrap();
     }
     let mut poll = |now| match queue.poll(now, 0, |_, _| ()) {
-        Poll::Run(turns) => Ok(turns.iter().map(|turn| turn.payload).collect::<Vec<_>>()),
+        Poll::Run(batch) => Ok(batch.iter().map(|scheduled| scheduled.payload).collect::<Vec<_>>()),
         Poll::Wait(until) => Err(until),
     };
     assert_eq!(

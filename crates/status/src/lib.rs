@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The category of an error, which decides its HTTP and gRPC status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
     InvalidArgument,
@@ -18,14 +19,14 @@ pub enum Code {
 }
 
 impl Code {
-    /// The reverse of [`Code::name`]. What is no code's name is an internal error.
+    /// The code with this [`Code::name`], or `Internal` if there is none.
     pub fn named(name: &str) -> Self {
         use Code::*;
         let codes = [InvalidArgument, NotFound, AlreadyExists, Unavailable, Unsupported, Cancelled];
         codes.into_iter().find(|code| code.name() == name).unwrap_or(Internal)
     }
 
-    /// The name that callers branch on.
+    /// The code's stable name, such as `NOT_FOUND`, which clients may branch on.
     pub fn name(self) -> &'static str {
         match self {
             Self::InvalidArgument => "INVALID_ARG",
@@ -39,6 +40,7 @@ impl Code {
     }
 }
 
+/// An error that can be returned to a client: a status code and a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     pub code: Code,
@@ -71,7 +73,7 @@ impl Error {
         Self::new(Code::Internal, message)
     }
 
-    /// Says what the error is about, keeping its code.
+    /// Prefixes the message with `subject`, such as a tensor's name, and keeps the code.
     pub fn about(self, subject: impl fmt::Display) -> Self {
         Self::new(self.code, format!("{subject}: {}", self.message))
     }

@@ -1,13 +1,14 @@
-//! Batch sizes for a runtime that keeps plans for its last few shapes, and takes tens of runs' time to make new ones.
+//! Batch sizes for a runtime that caches compiled code for its last few shapes, and takes as long as tens of runs to
+//! compile for a new one.
 
-/// The batches in a row that must be at least half filler before the size comes down. Their waste is then about what
-/// new plans cost.
-const PATIENCE: usize = 64;
+/// How many consecutive batches must be at least half padding before the size shrinks. By then the padding has cost
+/// about as much as recompiling would.
+const SHRINK_AFTER_BATCHES: usize = 64;
 
-/// Holds one instance's batch size steady. It rises at once, to a power of two. It comes down late, unless the
-/// runtime keeps enough plans for every such size.
+/// Chooses the size that one instance's batches are padded to, so that it seldom changes. The size grows at once, to a
+/// power of two. It shrinks only after a while, unless the runtime can cache every such size.
 ///
-/// `K` stands for the shape of a row. When that changes the plans are lost anyway, so nothing is filled up.
+/// `K` is the shape of a row. When that changes the runtime must recompile anyway, so the batch is not padded.
 #[derive(Default)]
 pub struct SteadySize<K> {
     row_shape: Option<K>,
@@ -18,8 +19,8 @@ pub struct SteadySize<K> {
 }
 
 impl<K: PartialEq> SteadySize<K> {
-    /// The size to fill the next batch up to: at least `rows`, and no more than `limit` unless that is. The runtime
-    /// keeps the plans of `kept` shapes.
+    /// The size to pad the next batch to: at least `rows`, and at most `limit` unless `rows` exceeds it. `kept` is the
+    /// number of shapes that the runtime caches.
     pub fn next(&mut self, row_shape: K, rows: usize, limit: usize, kept: usize) -> usize {
         let keeps_every_size = (limit.next_power_of_two().ilog2() as usize) < kept;
         if self.row_shape.as_ref() != Some(&row_shape) {
@@ -32,7 +33,7 @@ impl<K: PartialEq> SteadySize<K> {
         } else {
             self.small_batches += 1;
             self.largest_small = self.largest_small.max(rows);
-            if keeps_every_size || self.small_batches == PATIENCE {
+            if keeps_every_size || self.small_batches == SHRINK_AFTER_BATCHES {
                 self.settle_at(self.largest_small.next_power_of_two());
             }
         }
@@ -62,19 +63,19 @@ mod tests {
 
     #[test]
     fn the_size_comes_down_once_the_load_has() {
-        let lone_caller = [('a', 1); PATIENCE];
+        let lone_caller = [('a', 1); SHRINK_AFTER_BATCHES];
         let sizes = sizes([('a', 24)].into_iter().chain(lone_caller));
-        assert_eq!(sizes[PATIENCE - 1..], [24, 1]);
+        assert_eq!(sizes[SHRINK_AFTER_BATCHES - 1..], [24, 1]);
     }
 
     #[test]
     fn one_large_batch_now_and_then_keeps_the_size() {
-        let batches = (0..1000).map(|turn| ('a', if turn % PATIENCE == 0 { 16 } else { 2 }));
+        let batches = (0..1000).map(|index| ('a', if index % SHRINK_AFTER_BATCHES == 0 { 16 } else { 2 }));
         assert_eq!(sizes(batches), [16; 1000]);
     }
 
     #[test]
-    fn with_plans_for_every_power_of_two_the_size_follows_the_load() {
+    fn with_a_cache_for_every_power_of_two_the_size_follows_the_load() {
         let mut steady = SteadySize::default();
         assert_eq!([1, 17, 1, 3, 24, 5].map(|rows| steady.next((), rows, 24, 6)), [1, 24, 1, 4, 24, 8]);
     }

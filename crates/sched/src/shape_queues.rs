@@ -3,16 +3,16 @@
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 
-/// Rises with arrival.
+/// Identifies a request in its queue. Ids increase in order of arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RequestId(pub(crate) u64);
 
-/// A place in line. Smaller goes first.
+/// A request's sort key in the queue. The smallest is served first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
     pub(crate) level: u64,
     pub(crate) delayed: bool,
-    /// The id, or for the newest to go first, its complement. That is behind all who keep their turn.
+    /// The id for first-in, first-out order. For newest first it is the id's complement, which sorts after those.
     place: u64,
     pub(crate) id: RequestId,
 }
@@ -22,7 +22,7 @@ impl Rank {
         Self { level, delayed: false, place: id.0, id }
     }
 
-    pub(crate) fn in_turn(self) -> Self {
+    pub(crate) fn oldest_first(self) -> Self {
         Self { place: self.id.0, ..self }
     }
 
@@ -35,21 +35,22 @@ impl Rank {
     }
 }
 
-pub(crate) struct Lanes<K> {
-    lanes: HashMap<K, BTreeSet<Rank>>,
-    /// The first request of every lane.
+/// The queued requests, grouped by batching key and sorted by [`Rank`].
+pub(crate) struct ShapeQueues<K> {
+    queues: HashMap<K, BTreeSet<Rank>>,
+    /// The first request of each shape's queue.
     heads: BTreeSet<Rank>,
 }
 
-impl<K: Hash + Eq + Clone> Lanes<K> {
+impl<K: Hash + Eq + Clone> ShapeQueues<K> {
     pub(crate) fn new() -> Self {
-        Self { lanes: HashMap::new(), heads: BTreeSet::new() }
+        Self { queues: HashMap::new(), heads: BTreeSet::new() }
     }
 
     pub(crate) fn insert(&mut self, key: &K, rank: Rank) {
-        let lane = self.lanes.entry(key.clone()).or_default();
-        let head = lane.first().copied();
-        lane.insert(rank);
+        let queue = self.queues.entry(key.clone()).or_default();
+        let head = queue.first().copied();
+        queue.insert(rank);
         if head.is_none_or(|head| rank < head) {
             if let Some(head) = head {
                 self.heads.remove(&head);
@@ -59,13 +60,13 @@ impl<K: Hash + Eq + Clone> Lanes<K> {
     }
 
     pub(crate) fn remove(&mut self, key: &K, rank: Rank) {
-        let Some(lane) = self.lanes.get_mut(key) else { return };
-        lane.remove(&rank);
+        let Some(queue) = self.queues.get_mut(key) else { return };
+        queue.remove(&rank);
         if self.heads.remove(&rank) {
-            self.heads.extend(lane.first());
+            self.heads.extend(queue.first());
         }
-        if lane.is_empty() {
-            self.lanes.remove(key);
+        if queue.is_empty() {
+            self.queues.remove(key);
         }
     }
 
@@ -77,7 +78,7 @@ impl<K: Hash + Eq + Clone> Lanes<K> {
         self.heads.iter().map(|rank| rank.id)
     }
 
-    pub(crate) fn lane(&self, key: &K) -> impl Iterator<Item = RequestId> {
-        self.lanes.get(key).into_iter().flatten().map(|rank| rank.id)
+    pub(crate) fn queue(&self, key: &K) -> impl Iterator<Item = RequestId> {
+        self.queues.get(key).into_iter().flatten().map(|rank| rank.id)
     }
 }

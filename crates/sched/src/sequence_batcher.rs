@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use crate::{Poll, Refusal, RequestId};
 
+/// A stateful model's sequence batching settings.
 #[derive(Clone, Debug, Default)]
 pub struct SequencePolicy {
     pub instances: usize,
-    /// On each instance.
+    /// The number of sequence slots on each instance.
     pub slots: usize,
     pub max_batch_size: usize,
     /// A sequence with nothing to run for this long is ended.
@@ -18,11 +19,11 @@ pub struct SequencePolicy {
     /// Batches of these sizes run at once, as full ones do. Others wait up to `max_delay` to grow.
     pub preferred_sizes: Vec<usize>,
     pub max_delay: Duration,
-    /// With those that wait for a slot.
+    /// The most sequences at once, including those that wait for a slot.
     pub max_sequences: usize,
 }
 
-/// What the queue knows of a request.
+/// The properties of a request that decide how its sequence queues it.
 #[derive(Clone, Debug)]
 pub struct SequenceOffer<I> {
     pub sequence: I,
@@ -34,28 +35,32 @@ pub struct SequenceOffer<I> {
     pub timeout: Option<Duration>,
 }
 
+/// Why a request of a sequence was not queued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SequenceRefusal {
     NotStarted,
     Full(Refusal),
 }
 
-/// A request to run. Its sequence waits until [`Sequences::finish`] is given the `slot`.
+/// A sequence's request that has been chosen to run. The sequence runs no other until [`Sequences::finish`] is called
+/// with its `slot`.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Turn<T, S> {
     pub payload: T,
     pub slot: Slot,
-    /// What the request before it left. A request that starts a sequence has none.
+    /// The state that the sequence's previous request left. `None` for a request that starts a sequence.
     pub state: Option<S>,
 }
 
+/// A sequence slot: the batch row, on one instance, that a sequence keeps until it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Slot {
     pub instance: usize,
     pub row: usize,
 }
 
-struct Waiting<T> {
+/// A request that is queued in its sequence.
+struct QueuedRequest<T> {
     id: RequestId,
     starts: bool,
     arrived: Instant,
@@ -64,26 +69,27 @@ struct Waiting<T> {
 }
 
 struct Sequence<T, S> {
-    waiting: VecDeque<Waiting<T>>,
-    /// `None` in the backlog.
+    waiting: VecDeque<QueuedRequest<T>>,
+    /// The sequence's slot, or `None` while it waits for one in the backlog.
     slot: Option<Slot>,
     is_running: bool,
-    /// Whether it takes a request that does not start it anew.
+    /// Whether the sequence accepts further requests without a start flag.
     is_open: bool,
     session: Option<u64>,
     state: Option<S>,
-    /// When it last became able to run.
+    /// When the sequence was created, or its last request finished.
     free_since: Instant,
 }
 
-/// Sequences are named by `I`, and keep a state `S`. Each payload `T` comes out once: in a turn, expired or cancelled.
+/// The sequence batcher: a stateful model's request queue. `I` identifies a sequence, and `S` is its state. Each
+/// payload `T` comes out exactly once: in a batch, expired or cancelled.
 pub struct Sequences<I, T, S> {
     policy: SequencePolicy,
     sequences: HashMap<I, Sequence<T, S>>,
-    /// By instance and row.
+    /// The sequence that holds each slot, indexed by instance and row.
     slots: Vec<Vec<Option<I>>>,
     backlog: VecDeque<I>,
-    owners: HashMap<RequestId, I>,
+    sequence_of: HashMap<RequestId, I>,
     next_id: u64,
     /// How many waiting requests have a timeout. With none, a long backlog need not be searched.
     timeouts: usize,
@@ -97,20 +103,20 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
             policy,
             sequences: HashMap::new(),
             backlog: VecDeque::new(),
-            owners: HashMap::new(),
+            sequence_of: HashMap::new(),
             next_id: 0,
             timeouts: 0,
             is_draining: false,
         }
     }
 
-    /// Of requests that wait.
+    /// The number of queued requests, in all sequences.
     pub fn len(&self) -> usize {
-        self.owners.len()
+        self.sequence_of.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.owners.is_empty()
+        self.sequence_of.is_empty()
     }
 
     /// Whether a sequence has started and not ended.
@@ -125,10 +131,10 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
     pub fn push(
         &mut self,
         now: Instant,
-        offer: SequenceOffer<I>,
+        info: SequenceOffer<I>,
         payload: T,
     ) -> Result<RequestId, (SequenceRefusal, T)> {
-        let SequenceOffer { sequence: name, starts, ends, session, timeout } = offer;
+        let SequenceOffer { sequence: name, starts, ends, session, timeout } = info;
         if !starts && !self.is_open(&name) {
             return Err((SequenceRefusal::NotStarted, payload));
         }
@@ -138,7 +144,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         }
         let id = RequestId(self.next_id);
         self.next_id += 1;
-        self.owners.insert(id, name.clone());
+        self.sequence_of.insert(id, name.clone());
         let sequence = self.sequences.entry(name.clone()).or_insert_with(|| {
             self.backlog.push_back(name);
             let waiting = VecDeque::new();
@@ -146,45 +152,46 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         });
         let expires = timeout.and_then(|timeout| now.checked_add(timeout));
         self.timeouts += usize::from(expires.is_some());
-        sequence.waiting.push_back(Waiting { id, starts, arrived: now, expires, payload });
-        (sequence.is_open, sequence.session) = (!ends, session);
-        self.seat_backlog();
+        sequence.waiting.push_back(QueuedRequest { id, starts, arrived: now, expires, payload });
+        sequence.is_open = !ends;
+        sequence.session = session;
+        self.assign_slots();
         Ok(id)
     }
 
-    /// Takes a request back, if it still waits, with those after it: they would run on a state that lacks it. The
-    /// sequence then takes no more, unless a later request has started it anew.
+    /// Removes a queued request, and the later ones of its sequence, which would otherwise run on the wrong state. The
+    /// sequence is then closed, unless a later request has restarted it.
     pub fn cancel(&mut self, id: RequestId) -> Vec<T> {
-        let Some(name) = self.owners.get(&id).cloned() else { return Vec::new() };
+        let Some(name) = self.sequence_of.get(&id).cloned() else { return Vec::new() };
         let waiting = &self.sequences[&name].waiting;
-        let from = waiting.iter().position(|request| request.id == id).expect("an owner holds its request");
+        let from = waiting.iter().position(|request| request.id == id).expect("a queued request is in its sequence");
         let to = (from + 1..waiting.len()).find(|&index| waiting[index].starts);
-        self.cut(&name, from, to)
+        self.remove_requests(&name, from, to)
     }
 
-    /// Ends the sequences that are chosen by their names and sessions, and gives their waiting requests.
-    pub fn abandon(&mut self, is_meant: impl Fn(&I, Option<u64>) -> bool) -> Vec<T> {
-        let meant = self.sequences.iter().filter(|(name, sequence)| is_meant(name, sequence.session));
-        let names: Vec<I> = meant.map(|(name, _)| name.clone()).collect();
-        names.iter().flat_map(|name| self.cut(name, 0, None)).collect()
+    /// Ends each sequence whose id and session satisfy the predicate, and returns their queued requests.
+    pub fn abandon(&mut self, should_end: impl Fn(&I, Option<u64>) -> bool) -> Vec<T> {
+        let chosen = self.sequences.iter().filter(|(name, sequence)| should_end(name, sequence.session));
+        let names: Vec<I> = chosen.map(|(name, _)| name.clone()).collect();
+        names.iter().flat_map(|name| self.remove_requests(name, 0, None)).collect()
     }
 
-    /// When [`Sequences::expire`] next has something to do.
+    /// The earliest idle or backlog timeout, which is when to call [`Sequences::expire`].
     pub fn next_expiry(&self) -> Option<Instant> {
         self.first_to_expire().map(|(at, _)| at)
     }
 
-    /// Ends idle sequences, and those that have waited too long for a slot. Gives the requests of the latter.
+    /// Ends idle sequences, and those that have waited too long for a slot. Returns the requests of the latter.
     pub fn expire(&mut self, now: Instant) -> Vec<T> {
         let mut rejected = Vec::new();
-        // One at a time and in order, since each slot that is freed saves a sequence in the backlog.
+        // One at a time and in order, since a freed slot may reach a sequence in the backlog before that expires.
         while let Some((_, name)) = self.first_to_expire().filter(|&(at, _)| at <= now) {
-            rejected.extend(self.cut(&name.clone(), 0, None));
+            rejected.extend(self.remove_requests(&name.clone(), 0, None));
         }
         rejected
     }
 
-    /// Whether [`Sequences::poll`] would give a batch.
+    /// Whether [`Sequences::poll`] would return a batch.
     pub fn is_due<K: Eq>(&self, now: Instant, instance: usize, key: impl Fn(&T, Option<&S>) -> K) -> bool {
         self.choose(now, instance, key).is_ok()
     }
@@ -202,17 +209,20 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         }
     }
 
-    /// Ends a turn. With no `state`, as after a failure, the sequence keeps the one that the turn was given.
+    /// Records that the request in `slot` has finished. If `state` is `None`, as after a failure, the sequence keeps
+    /// its previous state.
     pub fn finish(&mut self, now: Instant, slot: Slot, state: Option<S>) {
         let (name, sequence) = self.holder(slot);
-        (sequence.is_running, sequence.free_since) = (false, now);
+        sequence.is_running = false;
+        sequence.free_since = now;
         sequence.state = state.or(sequence.state.take());
         self.remove_if_over(&name);
     }
 
-    /// From now on nothing waits for a better batch, and no sequence for an idle one's slot.
+    /// Starts draining: batches no longer wait to grow, and idle sequences yield their slots to the backlog.
     pub fn stop_delaying(&mut self) {
-        (self.policy.max_delay, self.is_draining) = (Duration::ZERO, true);
+        self.policy.max_delay = Duration::ZERO;
+        self.is_draining = true;
     }
 
     fn first_to_expire(&self) -> Option<(Instant, &I)> {
@@ -229,7 +239,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         }
     }
 
-    /// The rows of the next batch, or else when to ask again. The request that came first always runs in it.
+    /// Picks the rows of the next batch, which always has the longest-waiting request. The error is when to poll again.
     fn choose<K: Eq>(
         &self,
         now: Instant,
@@ -240,7 +250,8 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
             let sequence = Some(&self.sequences[holder.as_ref()?]).filter(|sequence| !sequence.is_running)?;
             let request = sequence.waiting.front()?;
             let state = sequence.state.as_ref().filter(|_| !request.starts);
-            // Not from its arrival alone, or a sequence that sent everything at once would go before all others.
+            // The wait starts once the sequence is free. Otherwise one that sent everything at once would starve the
+            // rest.
             Some((request.arrived.max(sequence.free_since), request.id, row, key(&request.payload, state)))
         };
         let mut ready: Vec<_> = self.slots[instance].iter().enumerate().filter_map(next).collect();
@@ -262,28 +273,28 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
 
     fn begin(&mut self, slot: Slot) -> Turn<T, S> {
         let (_, sequence) = self.holder(slot);
-        let Waiting { id, starts, expires, payload, .. } =
+        let QueuedRequest { id, starts, expires, payload, .. } =
             sequence.waiting.pop_front().expect("a chosen row has a request");
         sequence.is_running = true;
         sequence.state.take_if(|_| starts);
         let state = sequence.state.clone();
-        self.owners.remove(&id);
+        self.sequence_of.remove(&id);
         self.timeouts -= usize::from(expires.is_some());
         Turn { payload, slot, state }
     }
 
     fn holder(&mut self, Slot { instance, row }: Slot) -> (I, &mut Sequence<T, S>) {
-        let name = self.slots[instance][row].clone().expect("a slot is held until its turn has finished");
+        let name = self.slots[instance][row].clone().expect("a slot is held until its request has finished");
         let sequence = self.sequences.get_mut(&name).expect("a slot's holder exists");
         (name, sequence)
     }
 
-    /// Takes out a range of the waiting requests. If it is open-ended, the sequence is closed.
-    fn cut(&mut self, name: &I, from: usize, to: Option<usize>) -> Vec<T> {
+    /// Removes a range of a sequence's queued requests. If `to` is `None`, it also closes the sequence.
+    fn remove_requests(&mut self, name: &I, from: usize, to: Option<usize>) -> Vec<T> {
         let Some(sequence) = self.sequences.get_mut(name) else { return Vec::new() };
         sequence.is_open &= to.is_some();
-        let take = |request: Waiting<T>| {
-            self.owners.remove(&request.id);
+        let take = |request: QueuedRequest<T>| {
+            self.sequence_of.remove(&request.id);
             self.timeouts -= usize::from(request.expires.is_some());
             request.payload
         };
@@ -302,11 +313,12 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
             None => self.backlog.retain(|other| other != name),
         }
         self.sequences.remove(name);
-        self.seat_backlog();
+        self.assign_slots();
     }
 
-    /// The lowest row of any instance goes first, which spreads the load and keeps batches short.
-    fn seat_backlog(&mut self) {
+    /// Gives free slots to sequences in the backlog. The lowest free row of any instance is used first, which spreads
+    /// the load and keeps batches short.
+    fn assign_slots(&mut self) {
         while !self.backlog.is_empty() {
             let free = |(instance, rows): (usize, &Vec<_>)| Some((rows.iter().position(Option::is_none)?, instance));
             let Some((row, instance)) = self.slots.iter().enumerate().filter_map(free).min() else { return };
