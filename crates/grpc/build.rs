@@ -9,7 +9,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut compiler = protox::Compiler::new(["../../proto"])?;
     compiler.include_imports(true).open_files(["grpc_service.proto", "health.proto", "trtis.proto"])?;
     fs::write(Path::new(&env::var("OUT_DIR")?).join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
-    // As `Bytes`, a tensor is a slice of the message that brought it.
+    // With `Bytes` fields, a decoded tensor is a slice of its message and not a copy.
     Ok(prost_build::Config::new()
         .bytes(["."])
         .include_file("generated.rs")

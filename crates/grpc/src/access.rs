@@ -1,4 +1,4 @@
-//! Who may call which method. What the rules are is left to the caller.
+//! Access control for gRPC methods. The rules come from the server's options, and are only enforced here.
 
 use std::net::IpAddr;
 
@@ -17,15 +17,15 @@ pub struct Restriction {
     pub value: String,
 }
 
-/// Methods that need one of some API keys.
+/// Methods that require an API key, and the keys that are accepted for them.
 #[derive(Clone)]
 pub struct KeyRule {
     pub methods: Vec<String>,
     /// The SHA-256 of each key.
     pub digests: Vec<Vec<u8>>,
-    /// The refusal of a key that no rule has, or of none.
+    /// The error message for a call with no key, or with a key that no rule has.
     pub unknown: String,
-    /// The refusal of another rule's key.
+    /// The error message for a call with a key that only another rule accepts.
     pub unentitled: String,
 }
 
@@ -37,10 +37,10 @@ pub struct ForbiddenField {
     pub refusal: String,
 }
 
-/// The rules of one port.
+/// The access rules of one gRPC port.
 #[derive(Clone)]
 pub struct Access {
-    /// The names that a call's `:authority` may have, besides `localhost` and IP addresses. `None` for any.
+    /// The host names allowed in a call's `:authority`, besides `localhost` and IP addresses. `None` allows any.
     pub allowed_hosts: Option<Vec<String>>,
     pub restrictions: Vec<Restriction>,
     pub key_rules: Vec<KeyRule>,
@@ -51,7 +51,7 @@ impl Access {
     pub(crate) fn check<B>(&self, method: &str, call: &http::Request<B>) -> Result<(), Status> {
         let headers = call.headers();
         call.uri().host().map_or(Ok(()), |host| self.check_host(host))?;
-        // Over TLS a browser speaks HTTP/2, and any page may POST the other types without asking.
+        // Over TLS a browser speaks HTTP/2, and any web page may POST other content types with no CORS preflight.
         if !headers.get("content-type").is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
             return Err(Status::permission_denied("this port takes only calls of content-type application/grpc"));
         }
@@ -96,10 +96,12 @@ impl Access {
         };
         let sent = digest(&SHA256, sent_key(headers).unwrap_or_default().as_bytes());
         let has_it = |rule: &KeyRule| rule.digests.iter().any(|known| known.ct_eq(sent.as_ref()).into());
-        match () {
-            () if has_it(rule) => Ok(()),
-            () if self.key_rules.iter().any(has_it) => Err(Status::permission_denied(&rule.unentitled)),
-            () => Err(Status::unauthenticated(&rule.unknown)),
+        if has_it(rule) {
+            Ok(())
+        } else if self.key_rules.iter().any(has_it) {
+            Err(Status::permission_denied(&rule.unentitled))
+        } else {
+            Err(Status::unauthenticated(&rule.unknown))
         }
     }
 }

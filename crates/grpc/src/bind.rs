@@ -10,10 +10,10 @@ use crate::Options;
 
 const BACKLOG: u32 = 4096;
 
-/// How many free ports are tried for one that is free on the second address too.
+/// With port 0, how many ephemeral ports are tried to find one that is also free on the second address.
 const PORT_ATTEMPTS: usize = 8;
 
-/// Gives the sockets, and the address of the first. Call it inside the runtime.
+/// Opens the listening sockets, and returns them with the first one's address. Call it inside the tokio runtime.
 pub(crate) fn bind(options: &Options) -> Result<(Vec<TcpListener>, SocketAddr)> {
     let mut attempts = if options.port == 0 { PORT_ATTEMPTS } else { 1 };
     loop {
@@ -24,7 +24,7 @@ pub(crate) fn bind(options: &Options) -> Result<(Vec<TcpListener>, SocketAddr)> 
         match listen(host, address.port(), options.reuse_port) {
             Ok((second, _)) => return Ok((vec![first, second], address)),
             Err(error) if error.kind() != ErrorKind::AddrInUse => return Ok((vec![first], address)),
-            // Callers of `localhost` would reach whatever holds it.
+            // This is an error, since clients of `localhost` could reach the other program on that address.
             Err(error) if attempts == 0 => return Err(explain(host, address.port(), &error)),
             Err(_) => {}
         }

@@ -8,22 +8,23 @@ use tonic::Status;
 use tonic::codec::{Codec, DecodeBuf, Decoder};
 use tonic_prost::{ProstCodec, ProstEncoder};
 
-/// What a message may have besides its tensors, and still lend them.
+/// A message's tensors stay slices of it if it is at most twice their size plus this many bytes.
 const SPARE_BYTES: usize = 1024;
 
 /// A request whose raw tensors are slices of its message.
-pub(crate) trait Raw: Message + Default + 'static {
+pub(crate) trait HasRawTensors: Message + Default + 'static {
     fn tensors(&mut self) -> &mut [Bytes];
 }
 
-/// Copies tensors that are the lesser part of their message. A queue counts only them, and they would keep it all.
-pub(crate) struct Compacting<Reply, Request>(PhantomData<fn(Reply) -> Request>);
+/// A protobuf codec that copies a request's raw tensors out if they are the smaller part of the message. Queues count
+/// only the tensors' bytes, but a slice would keep the whole message in memory.
+pub(crate) struct CompactingCodec<Reply, Request>(PhantomData<fn(Reply) -> Request>);
 
-impl<Reply, Request> Compacting<Reply, Request> {
+impl<Reply, Request> CompactingCodec<Reply, Request> {
     pub(crate) const NEW: Self = Self(PhantomData);
 }
 
-impl<Reply: Message + 'static, Request: Raw> Codec for Compacting<Reply, Request> {
+impl<Reply: Message + 'static, Request: HasRawTensors> Codec for CompactingCodec<Reply, Request> {
     type Encode = Reply;
     type Decode = Request;
     type Encoder = ProstEncoder<Reply>;
@@ -38,7 +39,7 @@ impl<Reply: Message + 'static, Request: Raw> Codec for Compacting<Reply, Request
     }
 }
 
-impl<Reply, Request: Raw> Decoder for Compacting<Reply, Request> {
+impl<Reply, Request: HasRawTensors> Decoder for CompactingCodec<Reply, Request> {
     type Item = Request;
     type Error = Status;
 
@@ -47,7 +48,7 @@ impl<Reply, Request: Raw> Decoder for Compacting<Reply, Request> {
     }
 }
 
-fn decode<Request: Raw>(message: impl Buf) -> Result<Request, Status> {
+fn decode<Request: HasRawTensors>(message: impl Buf) -> Result<Request, Status> {
     let size = message.remaining();
     let mut request = Request::decode(message).map_err(|error| Status::internal(error.to_string()))?;
     let tensors = request.tensors();

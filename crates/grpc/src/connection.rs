@@ -1,4 +1,4 @@
-//! An accepted connection: counted, and cut if it never makes a call.
+//! Limits the number of connections, and closes those that never make a call.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -14,23 +14,25 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Sleep, sleep};
 use tonic::transport::server::Connected;
 
-/// So many connections past the limit are kept for a moment, to be told why and to answer health checks.
-const MAX_SURPLUS: usize = 256;
-const SURPLUS_LIFE: Duration = Duration::from_secs(1);
+/// How many connections over the limit are kept briefly, to get an error that says why, or a health check's answer.
+const MAX_OVER_LIMIT: usize = 256;
+const OVER_LIMIT_LIFETIME: Duration = Duration::from_secs(1);
 
-pub(crate) struct Doorway {
-    seats: Arc<Semaphore>,
-    surplus_seats: Arc<Semaphore>,
-    patience: Duration,
+/// Admits connections up to `--max-connections`, and a few more for a short time.
+pub(crate) struct ConnectionLimiter {
+    permits: Arc<Semaphore>,
+    over_limit_permits: Arc<Semaphore>,
+    first_call_timeout: Duration,
 }
 
-/// What each call knows of its connection.
+/// Whether a connection is within the connection limit. Each call finds it among its request's extensions.
 #[derive(Clone)]
-pub(crate) enum Standing {
-    Seated(Arc<ConnectionState>),
-    Surplus,
+pub(crate) enum Admission {
+    WithinLimit(Arc<ConnectionState>),
+    OverLimit,
 }
 
+/// The state that a connection within the limit shares with its calls.
 #[derive(Default)]
 pub(crate) struct ConnectionState {
     pub(crate) has_called: AtomicBool,
@@ -38,10 +40,10 @@ pub(crate) struct ConnectionState {
     task: AtomicWaker,
 }
 
-impl Standing {
-    /// Ends the connection, with all its calls.
+impl Admission {
+    /// Closes the connection, which ends all of its calls.
     pub(crate) fn close(&self) {
-        if let Self::Seated(state) = self {
+        if let Self::WithinLimit(state) = self {
             state.is_closed.store(true, Relaxed);
             state.task.wake();
         }
@@ -49,7 +51,9 @@ impl Standing {
 
     /// Passes on the outcome of a read or write, but fails one that would wait on a connection that has been closed.
     fn unless_closed<T>(&self, outcome: Poll<io::Result<T>>, context: &Context) -> Poll<io::Result<T>> {
-        if let (Poll::Pending, Self::Seated(state)) = (&outcome, self) {
+        if outcome.is_pending()
+            && let Self::WithinLimit(state) = self
+        {
             state.task.register(context.waker());
             if state.is_closed.load(Relaxed) {
                 return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
@@ -59,64 +63,69 @@ impl Standing {
     }
 }
 
+/// An accepted TCP connection, which holds a permit of the [`ConnectionLimiter`].
 pub(crate) struct Connection {
     stream: TcpStream,
-    standing: Standing,
+    admission: Admission,
     deadline: Option<Pin<Box<Sleep>>>,
-    _seat: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
-impl Doorway {
-    /// `patience` is how long a connection may take to make its first call.
-    pub(crate) fn new(max_connections: usize, patience: Duration) -> Self {
-        let [seats, surplus_seats] = [max_connections, MAX_SURPLUS].map(|count| Arc::new(Semaphore::new(count)));
-        Self { seats, surplus_seats, patience }
+impl ConnectionLimiter {
+    /// `first_call_timeout` is how long a connection may take to make its first call.
+    pub(crate) fn new(max_connections: usize, first_call_timeout: Duration) -> Self {
+        let [permits, over_limit_permits] =
+            [max_connections, MAX_OVER_LIMIT].map(|count| Arc::new(Semaphore::new(count)));
+        Self { permits, over_limit_permits, first_call_timeout }
     }
 
-    /// Gives the connection once its peer has spoken. tonic would wait at shutdown for one that has said nothing,
-    /// such as a load balancer's probe.
+    /// Resolves to the connection once its peer has sent a byte, or to `None` if it is refused or times out. At
+    /// shutdown, tonic would wait for a silent connection, such as a load balancer's probe.
     pub(crate) fn admit(&self, stream: TcpStream) -> impl Future<Output = Option<Connection>> + use<> {
-        let take = |seats: &Arc<Semaphore>| Arc::clone(seats).try_acquire_owned().ok();
-        let seated = take(&self.seats).map(|seat| (seat, Standing::Seated(Arc::default()), self.patience));
-        let place = seated.or_else(|| Some((take(&self.surplus_seats)?, Standing::Surplus, SURPLUS_LIFE)));
+        let take = |permits: &Arc<Semaphore>| Arc::clone(permits).try_acquire_owned().ok();
+        let within_limit =
+            take(&self.permits).map(|permit| (permit, Admission::WithinLimit(Arc::default()), self.first_call_timeout));
+        let admitted =
+            within_limit.or_else(|| Some((take(&self.over_limit_permits)?, Admission::OverLimit, OVER_LIMIT_LIFETIME)));
         async move {
-            let (_seat, standing, patience) = place?;
-            let (mut deadline, mut first) = (Box::pin(sleep(patience)), [0]);
+            let (_permit, admission, first_call_timeout) = admitted?;
+            let mut deadline = Box::pin(sleep(first_call_timeout));
+            let mut first = [0];
             tokio::select! {
-                // Any error is met again by the first read.
+                // An error can be ignored here, since the first read gets it again.
                 _ = stream.peek(&mut first) => {}
                 () = &mut deadline => return None,
             }
-            Some(Connection { stream, standing, deadline: Some(deadline), _seat })
+            Some(Connection { stream, admission, deadline: Some(deadline), _permit })
         }
     }
 }
 
 impl Connected for Connection {
-    type ConnectInfo = Standing;
+    type ConnectInfo = Admission;
 
-    fn connect_info(&self) -> Standing {
-        self.standing.clone()
+    fn connect_info(&self) -> Admission {
+        self.admission.clone()
     }
 }
 
 impl AsyncRead for Connection {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, to: &mut ReadBuf) -> Poll<io::Result<()>> {
-        if matches!(&self.standing, Standing::Seated(state) if state.has_called.load(Relaxed)) {
+        if matches!(&self.admission, Admission::WithinLimit(state) if state.has_called.load(Relaxed)) {
             self.deadline = None;
         }
         if self.deadline.as_mut().is_some_and(|deadline| deadline.as_mut().poll(context).is_ready()) {
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         }
         let read = Pin::new(&mut self.stream).poll_read(context, to);
-        self.standing.unless_closed(read, context)
+        self.admission.unless_closed(read, context)
     }
 }
 
 impl AsyncWrite for Connection {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(context, bytes);
-        self.standing.unless_closed(written, context)
+        self.admission.unless_closed(written, context)
     }
 
     fn poll_write_vectored(
@@ -125,7 +134,7 @@ impl AsyncWrite for Connection {
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
-        self.standing.unless_closed(written, context)
+        self.admission.unless_closed(written, context)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -1,4 +1,5 @@
-//! The methods that the engine's owner answers. Their messages cross as protobuf's JSON, under the protos' names.
+//! Forwards the methods other than inference to the TypeScript layer. Their messages cross as protobuf's JSON, with the
+//! field names of the `.proto` files.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +17,7 @@ use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
 use crate::proto::RepositoryModelLoadRequest;
 use crate::proto::model_repository_parameter::ParameterChoice;
-use crate::server::Closing;
+use crate::server::ShutdownSignal;
 use crate::{closing, to_status};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
@@ -32,39 +33,42 @@ pub(crate) async fn unary(engine: Arc<Engine>, method: MethodDescriptor, request
 }
 
 pub(crate) fn from_json(message: MessageDescriptor, json: &str) -> Result<DynamicMessage> {
-    // The owner's replies are those of HTTP, which may say more.
+    // The same JSON answers HTTP, so it may have fields that the message lacks.
     let options = DeserializeOptions::new().deny_unknown_fields(false);
     DynamicMessage::deserialize_with_options(message, &mut serde_json::Deserializer::from_str(json), &options)
         .map_err(|error| Error::internal(format!("bug in Nereid: JSON does not fit its message: {error}")))
 }
 
-/// Asks again and again, and yields each reply that differs from the last.
+/// Serves a server-streaming method, such as the health `Watch`, by polling and sending each reply that has changed.
 pub(crate) fn watch(
     engine: Arc<Engine>,
     method: MethodDescriptor,
     request: Bytes,
-    server: Closing,
+    shutdown: ShutdownSignal,
 ) -> BoxStream<'static, Result<Bytes, Status>> {
     let next = move |(last, was_closing): (Option<Bytes>, bool)| {
-        let (engine, method, request, server) = (engine.clone(), method.clone(), request.clone(), server.clone());
+        let engine = engine.clone();
+        let method = method.clone();
+        let request = request.clone();
+        let shutdown = shutdown.clone();
         async move {
             if was_closing {
                 return Err(to_status(closing()));
             }
             loop {
-                let is_closing = server.has_begun();
+                let is_closing = shutdown.has_begun();
                 let reply = unary(engine.clone(), method.clone(), request.clone()).await.map_err(to_status)?;
                 if is_closing || last.as_ref() != Some(&reply) {
                     return Ok(Some((reply.clone(), (Some(reply), is_closing))));
                 }
-                let _ = tokio::time::timeout(WATCH_INTERVAL, server.clone().begun()).await;
+                let _ = tokio::time::timeout(WATCH_INTERVAL, shutdown.clone().begun()).await;
             }
         }
     };
     stream::try_unfold((None, false), next).boxed()
 }
 
-/// A load may bring a whole model, which is handed on as it is.
+/// Takes the uploaded files out of a load request, so that a whole model is not converted to JSON.
 fn take_files(method: &MethodDescriptor, request: Bytes) -> Result<(Bytes, Vec<(String, Bytes)>)> {
     if method.name() != "RepositoryModelLoad" {
         return Ok((request, Vec::new()));
@@ -87,10 +91,10 @@ fn to_json(method: &MethodDescriptor, request: Bytes) -> Result<String> {
     json.map(|json| json.to_string()).map_err(|error| Error::invalid(error.to_string()))
 }
 
-/// Leaves messages encoded.
-pub(crate) struct Verbatim;
+/// A codec that passes messages through as bytes, without decoding them.
+pub(crate) struct PassThroughCodec;
 
-impl Codec for Verbatim {
+impl Codec for PassThroughCodec {
     type Encode = Bytes;
     type Decode = Bytes;
     type Encoder = Self;
@@ -105,7 +109,7 @@ impl Codec for Verbatim {
     }
 }
 
-impl Encoder for Verbatim {
+impl Encoder for PassThroughCodec {
     type Item = Bytes;
     type Error = Status;
 
@@ -115,7 +119,7 @@ impl Encoder for Verbatim {
     }
 }
 
-impl Decoder for Verbatim {
+impl Decoder for PassThroughCodec {
     type Item = Bytes;
     type Error = Status;
 

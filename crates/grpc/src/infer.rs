@@ -14,24 +14,25 @@ use tokio::sync::oneshot;
 use tonic::metadata::MetadataMap;
 use tonic::{Status, Streaming};
 
-use crate::codec::Raw;
+use crate::codec::HasRawTensors;
 use crate::proto::{ModelInferRequest, ModelInferResponse, ModelStreamInferResponse};
-use crate::server::Closing;
-use crate::stream::{self, Event, Reporter};
-use crate::unread::DecoupledRequests;
+use crate::response_body::DecoupledRequests;
+use crate::server::ShutdownSignal;
+use crate::stream::{self, EventSender, RequestEvent};
 use crate::{closing, message, to_status};
 
-/// Called if the model is decoupled, with the outputs that go to shared memory.
-type OpenParts = Box<dyn FnOnce(Vec<String>) -> Result<Parts> + Send>;
+/// Creates the sink for a decoupled model's streamed responses, given the names of the outputs in shared memory.
+type OpenResponseSink = Box<dyn FnOnce(Vec<String>) -> Result<Parts> + Send>;
 
-impl Raw for ModelInferRequest {
+impl HasRawTensors for ModelInferRequest {
     fn tensors(&mut self) -> &mut [Bytes] {
         &mut self.raw_input_contents
     }
 }
 
 pub(crate) async fn unary(engine: Arc<Engine>, call: tonic::Request<ModelInferRequest>) -> Result<ModelInferResponse> {
-    let ((metadata, _, request), (reply, outcome)) = (call.into_parts(), oneshot::channel());
+    let (metadata, _, request) = call.into_parts();
+    let (reply, outcome) = oneshot::channel();
     let id = request.id.clone();
     let problem = "ModelInfer RPC doesn't support models with decoupled transaction policy; use ModelStreamInfer";
     let refuse = Box::new(move |_| Err(Error::unsupported(problem)));
@@ -42,43 +43,46 @@ pub(crate) async fn unary(engine: Arc<Engine>, call: tonic::Request<ModelInferRe
 pub(crate) fn streaming(
     engine: Arc<Engine>,
     call: tonic::Request<Streaming<ModelInferRequest>>,
-    server: Closing,
+    shutdown: ShutdownSignal,
     decoupled: DecoupledRequests,
 ) -> BoxStream<'static, Result<ModelStreamInferResponse, Status>> {
     let (metadata, _, requests) = call.into_parts();
     let traceparent = text(&metadata, "traceparent");
     let ends_on_error = text(&metadata, "triton_grpc_error").is_some_and(|value| value == "true");
-    stream::serve(Arc::clone(&engine), requests, server, move |request, reporter| {
-        let parts = stream_parts(&request, reporter.clone(), decoupled.clone());
-        let (id, model_name) = (request.id.clone(), request.model_name.clone());
+    stream::serve(Arc::clone(&engine), requests, shutdown, move |request, events| {
+        let parts = stream_parts(&request, events.clone(), decoupled.clone());
+        let id = request.id.clone();
+        let model_name = request.model_name.clone();
         let wants_empty_final = message::wants_empty_final(&request);
         let last_event = move |outcome: Result<ModelInferResponse>| match outcome {
             Ok(last) if last.outputs.is_empty() && last.parameters.is_empty() && !wants_empty_final => {
-                Event::EndedEmpty(stream_reply(id, last, true))
+                RequestEvent::EndedEmpty(stream_reply(id, last, true))
             }
-            Ok(last) => Event::Ended(Ok(stream_reply(id, last, true))),
-            Err(error) if ends_on_error => Event::Ended(Err(to_status(error))),
+            Ok(last) => RequestEvent::Ended(Ok(stream_reply(id, last, true))),
+            Err(error) if ends_on_error => RequestEvent::Ended(Err(to_status(error))),
             Err(error) => {
                 let about = stream_reply(id, ModelInferResponse { model_name, ..ModelInferResponse::default() }, true);
-                Event::Ended(Ok(ModelStreamInferResponse { error_message: error.message, ..about }))
+                RequestEvent::Ended(Ok(ModelStreamInferResponse { error_message: error.message, ..about }))
             }
         };
-        start(&engine, request, traceparent.clone(), parts, move |outcome| reporter.post(last_event(outcome)))
+        start(&engine, request, traceparent.clone(), parts, move |outcome| events.post(last_event(outcome)))
     })
 }
 
 fn stream_parts(
     request: &ModelInferRequest,
-    reporter: Reporter<ModelStreamInferResponse>,
+    events: EventSender<ModelStreamInferResponse>,
     decoupled: DecoupledRequests,
-) -> OpenParts {
-    let (id, model) = (request.id.clone(), request.model_name.clone());
+) -> OpenResponseSink {
+    let id = request.id.clone();
+    let model = request.model_name.clone();
     Box::new(move |shared| {
-        reporter.post(Event::Unordered);
+        events.post(RequestEvent::Unordered);
         let request = decoupled.add(model);
         Ok(Box::new(move |response, receipt| {
             request.has_begun.store(true, Relaxed);
-            reporter.post(Event::Part(stream_reply(id.clone(), message::encode(response, &shared), false), receipt));
+            events
+                .post(RequestEvent::Part(stream_reply(id.clone(), message::encode(response, &shared), false), receipt));
         }))
     })
 }
@@ -99,28 +103,29 @@ fn start(
     engine: &Arc<Engine>,
     mut request: ModelInferRequest,
     traceparent: Option<String>,
-    parts: OpenParts,
+    parts: OpenResponseSink,
     reply: impl FnOnce(Result<ModelInferResponse>) + Send + 'static,
-) -> Leaving {
+) -> CancelOnDrop {
     let version = Some(mem::take(&mut request.model_version)).filter(|version| !version.is_empty());
     let target = Target { model: mem::take(&mut request.model_name), version, protocol: "grpc", traceparent };
-    Leaving(engine.infer(target, GrpcExchange { request, shared: Vec::new(), parts: Some(parts), reply }))
+    CancelOnDrop(engine.infer(target, GrpcExchange { request, shared: Vec::new(), parts: Some(parts), reply }))
 }
 
-/// Dropping it cancels the request, which is what a cancelled call or a passed deadline does.
-pub(crate) struct Leaving(pub(crate) Call);
+/// Cancels an engine request when dropped, as happens when its gRPC call is cancelled or passes its deadline.
+pub(crate) struct CancelOnDrop(pub(crate) Call);
 
-impl Drop for Leaving {
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
         self.0.cancel();
     }
 }
 
+/// Adapts one gRPC inference request, and its reply, to the engine's [`Exchange`].
 struct GrpcExchange<R> {
     request: ModelInferRequest,
     /// The outputs that go to shared memory.
     shared: Vec<String>,
-    parts: Option<OpenParts>,
+    parts: Option<OpenResponseSink>,
     reply: R,
 }
 

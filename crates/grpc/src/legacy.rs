@@ -16,7 +16,7 @@ pub(crate) const PACKAGE: &str = "nvidia.inferenceserver";
 
 fn request_status(server_id: &str, error: Option<Error>) -> RequestStatus {
     static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-    // Its codes are ours, but it has none for a cancellation.
+    // The old API's status codes have the same names as ours, but it has none for a cancellation.
     let code =
         error.as_ref().map_or(Some(RequestStatusCode::Success), |e| RequestStatusCode::from_str_name(e.code.name()));
     RequestStatus {

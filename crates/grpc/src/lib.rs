@@ -1,7 +1,7 @@
 //! `GRPCInferenceService`, its [`legacy`] predecessor, health and reflection, on tonic.
 //!
-//! Inference goes straight to the engine. Every other method is put to the engine's owner as JSON, so that it has one
-//! implementation for gRPC and HTTP. [`Server`] owns the port and its threads.
+//! Inference goes straight to the engine. Every other method is forwarded to the TypeScript layer as JSON, so that it
+//! has one implementation for gRPC and HTTP. [`Server`] owns the port and its threads.
 
 mod access;
 mod bind;
@@ -11,12 +11,12 @@ mod forward;
 mod infer;
 pub mod legacy;
 mod message;
-mod metered;
 mod precheck;
+mod request_body;
+mod response_body;
 mod router;
 mod server;
 mod stream;
-mod unread;
 
 pub use access::{Access, ForbiddenField, KeyRule, Restriction};
 pub use server::{Options, Server, Tls};
@@ -39,7 +39,7 @@ const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors
 static POOL: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("the build made them"));
 
-/// Clients cap a status at about 8 KiB, and percent-encoding can triple it.
+/// The longest status message. Clients cap a status at about 8 KiB, and percent-encoding can triple its size.
 const MAX_STATUS_BYTES: usize = 2500;
 
 fn to_status(Error { code, mut message }: Error) -> Status {
@@ -56,7 +56,8 @@ fn to_status(Error { code, mut message }: Error) -> Status {
     Status::new(code, message)
 }
 
-/// What to say instead, if `status` is tonic's for a message over the limit. Other gRPC servers use this code.
+/// If `status` reports a message over the size limit, counts it and rewrites it as `RESOURCE_EXHAUSTED`, the code that
+/// other gRPC servers use.
 fn too_large(status: &Status, engine: &Engine) -> Option<Status> {
     matches!(status.code(), tonic::Code::OutOfRange | tonic::Code::ResourceExhausted).then(|| {
         engine.count_refusal("too_large");

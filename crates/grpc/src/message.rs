@@ -1,4 +1,4 @@
-//! The inference messages, to and from the engine's.
+//! Converts gRPC inference messages to and from the engine's requests and responses.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -6,7 +6,7 @@ use std::fmt::Display;
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType, Shape, Tensor, push_string};
 use nereid_wire::{
-    MAX_RANK, Parameter, Request, RequestedOutput, Response, SharedInput, Window, WindowParameters, check_count,
+    MAX_RANK, Parameter, Request, RequestedOutput, Response, SharedInput, SharedMemoryParameters, Window, check_count,
 };
 
 use crate::proto::infer_parameter::ParameterChoice;
@@ -46,9 +46,10 @@ fn add_input(
     InferInputTensor { name, datatype, shape, parameters, contents }: InferInputTensor,
     raw: Option<&mut impl Iterator<Item = Bytes>>,
 ) -> Result<()> {
-    let (datatype, shape) = (datatype.parse()?, decode_shape(&shape)?);
+    let datatype = datatype.parse()?;
+    let shape = decode_shape(&shape)?;
     let contents = contents.filter(|contents| *contents != InferTensorContents::default());
-    let tensor = match (read_window(parameters, |_, _| Ok(()))?, raw, contents) {
+    let tensor = match (read_shared_memory(parameters, |_, _| Ok(()))?, raw, contents) {
         (Some(window), _, None) => {
             request.shared_inputs.push(SharedInput { name, datatype, shape, window });
             return Ok(());
@@ -128,7 +129,7 @@ fn decode_output(
     InferRequestedOutputTensor { name, parameters }: InferRequestedOutputTensor,
 ) -> Result<RequestedOutput> {
     let mut classification = 0;
-    let window = read_window(parameters, |key, value| match key {
+    let window = read_shared_memory(parameters, |key, value| match key {
         "classification" => unsigned(value).map(|count| classification = count),
         _ => Ok(()),
     });
@@ -160,8 +161,11 @@ fn encode_parameter(value: Parameter) -> InferParameter {
 
 type Value = Option<ParameterChoice>;
 
-fn read_window(parameters: Parameters, mut other: impl FnMut(&str, Value) -> Result<()>) -> Result<Option<Window>> {
-    let mut window = WindowParameters::default();
+fn read_shared_memory(
+    parameters: Parameters,
+    mut other: impl FnMut(&str, Value) -> Result<()>,
+) -> Result<Option<Window>> {
+    let mut window = SharedMemoryParameters::default();
     read_parameters(parameters, |key, value| match key {
         "shared_memory_region" => string(value).map(|name| window.region = Some(name)),
         "shared_memory_offset" => unsigned(value).map(|offset| window.offset = Some(offset)),
@@ -193,7 +197,7 @@ fn string(value: Value) -> Result<String> {
     }
 }
 
-/// `shared` names the outputs that were written to shared memory.
+/// Converts a response to its gRPC message. `shared` names the outputs in shared memory, whose data is left out.
 pub(crate) fn encode(response: Response, shared: &[String]) -> ModelInferResponse {
     let convert = |(name, tensor): (&str, &Tensor)| {
         let described = InferOutputTensor {

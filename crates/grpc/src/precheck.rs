@@ -1,6 +1,6 @@
 //! Applies the limits to a protobuf message before it is decoded, since two bytes of it can decode to hundreds.
 //!
-//! It reads only keys and lengths, and counts packed numbers. Other faults are left to the decoder.
+//! It reads only keys and lengths, and counts packed numbers. Other errors are left to the decoder.
 
 use std::sync::LazyLock;
 
@@ -12,14 +12,15 @@ use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 use crate::POOL;
 use crate::message::{check_rank, decode_shape};
 
-/// For each of `Limits::max_fields`: a tensor's own parameters and raw contents are entries of lists too. The engine
-/// applies the exact limit.
+/// The list entries allowed for each of `Limits::max_fields`, since a tensor's parameters and raw contents are entries
+/// too. The engine applies the exact limit after decoding.
 const ENTRIES_PER_FIELD: usize = 5;
-/// The same for all keys, which cost time even if they decode to nothing.
+/// The protobuf keys allowed for each of `Limits::max_fields`. A key costs time even if it decodes to nothing.
 const KEYS_PER_FIELD: usize = 128;
-/// About what an entry of a list takes once it is decoded.
+/// The approximate memory that one entry of a list takes once it is decoded.
 const ENTRY_BYTES: usize = 256;
-/// Fewer elements are compared with their shape after decoding, where a mismatch does not end a stream.
+/// A tensor's element count is checked against its shape each time it passes a multiple of this. Smaller tensors are
+/// checked after decoding, where a mismatch does not end a stream.
 const MIN_COMPARED_ELEMENTS: usize = 1 << 20;
 /// How much more than its own length a message may decode to. A zero takes one byte as typed contents, and then eight.
 const MAX_GROWTH_BYTES: usize = 256 << 20;
@@ -29,36 +30,37 @@ const FIXED_64: u64 = 1;
 const DELIMITED: u64 = 2;
 const FIXED_32: u64 = 5;
 
-/// The fields of a message that take memory, by their numbers.
-pub(crate) struct Layout(Vec<Option<Field>>);
+/// The fields of a message type that take memory when decoded, indexed by field number.
+pub(crate) struct MessageLayout(Vec<Option<FieldKind>>);
 
-enum Field {
+/// The kind of a protobuf field, as far as it decides the memory that decoding takes.
+enum FieldKind {
     Message {
-        layout: Layout,
+        layout: MessageLayout,
         is_repeated: bool,
     },
     Text,
-    /// A list of bytes that stay slices of the message.
+    /// A list of byte strings that stay slices of the message, and so are not copied.
     RawTensors,
     Shape,
-    /// Of a tensor. `wire_bytes` is `None` for varints.
+    /// A tensor's numeric contents. Each takes `bytes` once decoded, and `wire_bytes` encoded, or `None` for varints.
     Numbers {
         bytes: usize,
         wire_bytes: Option<usize>,
     },
-    /// Of a tensor.
+    /// A tensor's BYTES contents.
     Strings,
 }
 
-impl Layout {
-    /// That of the method's request, if the method carries tensors or files. The others have a few names.
+impl MessageLayout {
+    /// The layout of a method's request, if the method carries tensors or files. Other requests are always small.
     pub(crate) fn of_large_method(name: &str) -> Option<&'static Self> {
         const LARGE: [&str; 5] = ["ModelInfer", "ModelStreamInfer", "Infer", "StreamInfer", "RepositoryModelLoad"];
-        static LAYOUTS: LazyLock<Vec<(String, Layout)>> = LazyLock::new(|| {
+        static LAYOUTS: LazyLock<Vec<(String, MessageLayout)>> = LazyLock::new(|| {
             let methods = POOL.services().flat_map(|service| service.methods().collect::<Vec<_>>());
             methods
                 .filter(|it| LARGE.contains(&it.name()))
-                .map(|it| (it.name().into(), Layout::new(&it.input())))
+                .map(|it| (it.name().into(), MessageLayout::new(&it.input())))
                 .collect()
         });
         LAYOUTS.iter().find(|(method, _)| method == name).map(|(_, layout)| layout)
@@ -66,16 +68,16 @@ impl Layout {
 
     fn new(message: &MessageDescriptor) -> Self {
         let last = message.fields().map(|field| field.number()).max().unwrap_or(0);
-        Self((0..=last).map(|number| Field::new(&message.get_field(number)?)).collect())
+        Self((0..=last).map(|number| FieldKind::new(&message.get_field(number)?)).collect())
     }
 }
 
-impl Field {
+impl FieldKind {
     fn new(field: &FieldDescriptor) -> Option<Self> {
         let numbers = |bytes, wire_bytes| Self::Numbers { bytes, wire_bytes };
         Some(match field.kind() {
             Kind::Message(message) => {
-                Self::Message { layout: Layout::new(&message), is_repeated: field.is_list() || field.is_map() }
+                Self::Message { layout: MessageLayout::new(&message), is_repeated: field.is_list() || field.is_map() }
             }
             Kind::String => Self::Text,
             _ if !field.is_list() => return None,
@@ -91,45 +93,51 @@ impl Field {
     }
 }
 
-/// The check of one message, which may be given in parts as it is inflated.
+/// The incremental limit check of one message, which may be fed in parts as it is decompressed.
 pub(crate) struct Precheck {
-    layout: &'static Layout,
+    layout: &'static MessageLayout,
     limits: Limits,
     /// Where the first field that has not been checked begins.
     checked: Position,
     keys: usize,
     entries: usize,
-    /// What decoding allocates, besides the message itself.
+    /// The bytes that decoding will allocate, besides the message itself.
     pub(crate) decoded_bytes: usize,
 }
 
-/// What an input has said of its tensor.
+/// The shape and element count found so far in one input tensor.
 #[derive(Default)]
-struct TensorSeen {
+struct TensorSummary {
     shape: Vec<i64>,
     elements: usize,
 }
 
 impl Precheck {
-    pub(crate) fn new(layout: &'static Layout, limits: Limits) -> Self {
+    pub(crate) fn new(layout: &'static MessageLayout, limits: Limits) -> Self {
         Self { layout, limits, checked: Position::default(), keys: 0, entries: 0, decoded_bytes: 0 }
     }
 
-    /// Checks the fields that are whole. `pieces` are the message so far, and have `length` bytes. Gives the least
-    /// length that the message will have.
+    /// Checks the fields that have fully arrived. `pieces` are the message so far, `length` bytes in all. Returns a
+    /// lower bound on the message's final length.
     pub(crate) fn advance(&mut self, pieces: &[Bytes], length: usize) -> Result<usize> {
-        let mut reader = Reader { pieces, at: self.checked };
+        let mut reader = WireReader { pieces, at: self.checked };
         while let Some((key, end)) = reader.key() {
             if end > length {
                 return Ok(end);
             }
-            self.field(self.layout, key, &mut reader, end, &mut TensorSeen::default())?;
+            self.field(self.layout, key, &mut reader, end, &mut TensorSummary::default())?;
             self.checked = reader.at;
         }
         Ok(length)
     }
 
-    fn message(&mut self, layout: &Layout, reader: &mut Reader, end: usize, tensor: &mut TensorSeen) -> Result<()> {
+    fn message(
+        &mut self,
+        layout: &MessageLayout,
+        reader: &mut WireReader,
+        end: usize,
+        tensor: &mut TensorSummary,
+    ) -> Result<()> {
         while reader.at.total < end {
             let (key, field_end) = reader.key().filter(|&(_, field_end)| field_end <= end).ok_or_else(malformed)?;
             self.field(layout, key, reader, field_end, tensor)?;
@@ -139,40 +147,42 @@ impl Precheck {
 
     fn field(
         &mut self,
-        layout: &Layout,
+        layout: &MessageLayout,
         key: u64,
-        reader: &mut Reader,
+        reader: &mut WireReader,
         end: usize,
-        tensor: &mut TensorSeen,
+        tensor: &mut TensorSummary,
     ) -> Result<()> {
-        let (number, wire_type, length) = ((key >> 3) as usize, key & 7, end - reader.at.total);
+        let number = (key >> 3) as usize;
+        let wire_type = key & 7;
+        let length = end - reader.at.total;
         if number == 0 || ![VARINT, FIXED_64, DELIMITED, FIXED_32].contains(&wire_type) {
             return Err(malformed());
         }
         let field = layout.0.get(number).and_then(Option::as_ref);
-        if !matches!((field, length), (Some(Field::Strings), _) | (Some(Field::Numbers { .. }), 1..)) {
+        if !matches!((field, length), (Some(FieldKind::Strings), _) | (Some(FieldKind::Numbers { .. }), 1..)) {
             self.keys += 1;
             self.limits.check_field_count(self.keys / KEYS_PER_FIELD)?;
         }
         match field {
-            Some(Field::Message { layout, is_repeated: true }) => {
+            Some(FieldKind::Message { layout, is_repeated: true }) => {
                 self.add_entry()?;
-                self.message(layout, reader, end, &mut TensorSeen::default())?;
+                self.message(layout, reader, end, &mut TensorSummary::default())?;
             }
-            Some(Field::Message { layout, .. }) => self.message(layout, reader, end, tensor)?,
-            Some(Field::RawTensors) => self.add_entry()?,
-            Some(Field::Text) => self.decoded_bytes += length,
-            Some(Field::Shape) => {
+            Some(FieldKind::Message { layout, .. }) => self.message(layout, reader, end, tensor)?,
+            Some(FieldKind::RawTensors) => self.add_entry()?,
+            Some(FieldKind::Text) => self.decoded_bytes += length,
+            Some(FieldKind::Shape) => {
                 while reader.at.total < end {
                     tensor.shape.push(reader.varint().ok_or_else(malformed)? as i64);
                     check_rank(tensor.shape.len())?;
                 }
             }
-            Some(&Field::Numbers { bytes, wire_bytes }) => {
+            Some(&FieldKind::Numbers { bytes, wire_bytes }) => {
                 let count = wire_bytes.map_or_else(|| reader.count_varints(end), |size| length / size);
                 self.add_elements(tensor, count, bytes)?;
             }
-            Some(Field::Strings) => self.add_elements(tensor, 1, size_of::<Bytes>() + length)?,
+            Some(FieldKind::Strings) => self.add_elements(tensor, 1, size_of::<Bytes>() + length)?,
             None => {}
         }
         if self.decoded_bytes > end + MAX_GROWTH_BYTES {
@@ -189,14 +199,14 @@ impl Precheck {
         self.limits.check_field_count(self.entries / ENTRIES_PER_FIELD)
     }
 
-    fn add_elements(&mut self, tensor: &mut TensorSeen, count: usize, bytes: usize) -> Result<()> {
+    fn add_elements(&mut self, tensor: &mut TensorSummary, count: usize, bytes: usize) -> Result<()> {
         let before = tensor.elements;
         tensor.elements += count;
         self.decoded_bytes += count * bytes;
         if before / MIN_COMPARED_ELEMENTS == tensor.elements / MIN_COMPARED_ELEMENTS {
             return Ok(());
         }
-        // Writers put the shape first, since its field has the lower number.
+        // The shape is known by now: encoders write it before the contents, since its field number is lower.
         let shape = decode_shape(&tensor.shape)?;
         if shape.iter().fold(1_usize, |product, &size| product.saturating_mul(size)) < tensor.elements {
             check_count(&shape, tensor.elements, "contents")?;
@@ -209,25 +219,28 @@ fn malformed() -> Error {
     Error::invalid("the message is not valid protobuf")
 }
 
+/// A position in a message that is split over several buffers.
 #[derive(Clone, Copy, Default)]
 struct Position {
     piece: usize,
-    /// Within that piece.
+    /// The byte offset within the current piece.
     offset: usize,
-    /// Within the message.
+    /// The byte offset within the whole message.
     total: usize,
 }
 
-struct Reader<'a> {
+/// Reads protobuf's wire format across several buffers.
+struct WireReader<'a> {
     pieces: &'a [Bytes],
     at: Position,
 }
 
-impl<'a> Reader<'a> {
-    /// Up to `most` bytes, or `None` at the end.
+impl<'a> WireReader<'a> {
+    /// Reads up to `most` bytes, or returns `None` at the end of the data.
     fn take(&mut self, most: usize) -> Option<&'a [u8]> {
         while self.at.offset == self.pieces.get(self.at.piece)?.len() {
-            (self.at.piece, self.at.offset) = (self.at.piece + 1, 0);
+            self.at.piece += 1;
+            self.at.offset = 0;
         }
         let rest = &self.pieces[self.at.piece][self.at.offset..];
         let taken = &rest[..most.min(rest.len())];
@@ -245,11 +258,11 @@ impl<'a> Reader<'a> {
                 return Some(value);
             }
         }
-        // Too long. No key is 0, and the decoder refuses it as a value.
+        // The varint is too long. As a key, 0 is then refused here; as a value, the decoder refuses it.
         Some(0)
     }
 
-    /// Reads up to a field's value. Gives its key, and where the value ends.
+    /// Advances to the next field's value. Returns the field's key, and the offset at which the value ends.
     fn key(&mut self) -> Option<(u64, usize)> {
         let key = self.varint()?;
         let length = match key & 7 {

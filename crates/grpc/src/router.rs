@@ -1,4 +1,4 @@
-//! From a call's path to its method, past the restrictions and under the caller's deadline.
+//! Routes each call to its method, after the access checks and under the caller's deadline.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -22,21 +22,22 @@ use tower::util::BoxCloneSyncService;
 use tower::{ServiceExt, service_fn};
 
 use crate::access::Access;
-use crate::codec::Compacting;
-use crate::connection::Standing;
-use crate::forward::Verbatim;
-use crate::metered::{Allowance, Metered, SMALL_MESSAGE_BYTES};
-use crate::precheck::Layout;
-use crate::server::Closing;
-use crate::unread::{DecoupledRequests, LargeReply, Reader, Watched};
+use crate::codec::CompactingCodec;
+use crate::connection::Admission;
+use crate::forward::PassThroughCodec;
+use crate::precheck::MessageLayout;
+use crate::request_body::{BodyLimits, MeteredBody, SMALL_MESSAGE_BYTES};
+use crate::response_body::{Client, DecoupledRequests, LargeReply, WatchedBody};
+use crate::server::ShutdownSignal;
 use crate::{DESCRIPTORS, Options, POOL, forward, infer, legacy, to_status, too_large};
 
-/// They are answered on a connection past the limit too.
+/// The health methods, which are answered even on a connection over the connection limit.
 const HEALTH_METHODS: [&str; 5] = ["Check", "ServerLive", "ServerReady", "ModelReady", "Health"];
 
 type Call = http::Request<Body>;
 type Reply = http::Response<Body>;
 
+/// The handler that a method's path maps to.
 enum Route {
     Infer,
     StreamInfer,
@@ -50,7 +51,7 @@ enum Route {
 pub(crate) struct Router {
     engine: Arc<Engine>,
     legacy: legacy::service::Service,
-    closing: Closing,
+    closing: ShutdownSignal,
     routes: HashMap<String, Route>,
     access: Access,
     max_connections: usize,
@@ -60,7 +61,7 @@ pub(crate) struct Router {
 }
 
 impl Router {
-    pub(crate) fn new(engine: Arc<Engine>, options: &Options, closing: Closing) -> Result<Arc<Self>> {
+    pub(crate) fn new(engine: Arc<Engine>, options: &Options, closing: ShutdownSignal) -> Result<Arc<Self>> {
         let routes = routes().map_err(|error| Error::internal(format!("bug in Nereid: bad descriptors: {error}")))?;
         let Options { max_message_bytes, compresses, max_connections, body_timeout, .. } = *options;
         Ok(Arc::new(Self {
@@ -94,7 +95,7 @@ impl Router {
     async fn route(&self, call: Call) -> Reply {
         let path = call.uri().path();
         let method = path.rsplit('/').next().unwrap_or_default();
-        if let Err(refusal) = self.check_standing(method, &call) {
+        if let Err(refusal) = self.check_admission(method, &call) {
             self.engine.count_refusal("queue_full");
             return refusal.into_http();
         }
@@ -105,44 +106,45 @@ impl Router {
             return self.forbid(refusal).into_http();
         }
         let is_stream = matches!(route, Route::StreamInfer | Route::LegacyStreamInfer | Route::Reflection(_));
-        let layout = Layout::of_large_method(method);
+        let layout = MessageLayout::of_large_method(method);
         let message_bytes = self.max_message_bytes.min(if layout.is_none() { SMALL_MESSAGE_BYTES } else { usize::MAX });
-        let allowance = Allowance { message_bytes, layout, timeout: self.body_timeout, is_stream };
-        let (engine, closing) = (|| Arc::clone(&self.engine), || self.closing.clone());
-        let connection = call.extensions().get::<Standing>().cloned();
-        let call = Metered::wrap(call, engine(), allowance);
+        let limits = BodyLimits { message_bytes, layout, timeout: self.body_timeout, is_stream };
+        let engine = || Arc::clone(&self.engine);
+        let closing = || self.closing.clone();
+        let connection = call.extensions().get::<Admission>().cloned();
+        let call = MeteredBody::wrap(call, engine(), limits);
         let decoupled = is_stream.then(DecoupledRequests::default);
         let reply = match route {
             Route::Infer => {
                 let method = |call| infer::unary(engine(), call).map_ok(respond).map_err(to_status);
-                self.grpc(Compacting::NEW, allowance).unary(service_fn(method), call).await
+                self.grpc(CompactingCodec::NEW, limits).unary(service_fn(method), call).await
             }
             Route::StreamInfer => {
                 let replies = |call| infer::streaming(engine(), call, closing(), decoupled.clone().unwrap_or_default());
                 let method = |call| ready(Ok(Response::new(replies(call))));
-                self.grpc(Compacting::NEW, allowance).streaming(service_fn(method), call).await
+                self.grpc(CompactingCodec::NEW, limits).streaming(service_fn(method), call).await
             }
             Route::Forward(method) if method.is_server_streaming() => {
                 let watch = |call: Request<_>| forward::watch(engine(), method.clone(), call.into_inner(), closing());
-                self.grpc(Verbatim, allowance)
+                self.grpc(PassThroughCodec, limits)
                     .server_streaming(service_fn(|call| ready(Ok(Response::new(watch(call))))), call)
                     .await
             }
             Route::Forward(method) => {
                 let ask = |call: Request<_>| self.forward(method, call.into_inner());
-                self.grpc(Verbatim, allowance).unary(service_fn(ask), call).await
+                self.grpc(PassThroughCodec, limits).unary(service_fn(ask), call).await
             }
             Route::LegacyInfer => {
                 let method = |call| self.legacy.infer(call).map_ok(respond).map_err(to_status);
-                self.grpc(Compacting::NEW, allowance).unary(service_fn(method), call).await
+                self.grpc(CompactingCodec::NEW, limits).unary(service_fn(method), call).await
             }
             Route::LegacyStreamInfer => {
                 let method = |call| ready(Ok(Response::new(self.legacy.stream(call, closing()))));
-                self.grpc(Compacting::NEW, allowance).streaming(service_fn(method), call).await
+                self.grpc(CompactingCodec::NEW, limits).streaming(service_fn(method), call).await
             }
             Route::LegacyForward(method) => {
                 let ask = |call: Request<_>| self.legacy.forward(method.clone(), call.into_inner());
-                self.grpc(Verbatim, allowance)
+                self.grpc(PassThroughCodec, limits)
                     .unary(service_fn(|call| ask(call).map(Response::new).map(Ok)), call)
                     .await
             }
@@ -156,7 +158,7 @@ impl Router {
         match refusal {
             Some(refusal) => refusal.into_http(),
             None if is_stream || reply.extensions().get::<LargeReply>().is_some() => reply.map(|body| {
-                Watched::wrap(body, engine(), Reader { connection, decoupled, timeout: self.body_timeout })
+                WatchedBody::wrap(body, engine(), Client { connection, decoupled, timeout: self.body_timeout })
             }),
             None => reply,
         }
@@ -172,17 +174,18 @@ impl Router {
         refusal
     }
 
-    fn grpc<C: Codec>(&self, codec: C, allowance: Allowance) -> Grpc<C> {
-        let grpc = Grpc::new(codec).max_decoding_message_size(allowance.message_bytes);
+    fn grpc<C: Codec>(&self, codec: C, limits: BodyLimits) -> Grpc<C> {
+        let grpc = Grpc::new(codec).max_decoding_message_size(limits.message_bytes);
         [CompressionEncoding::Gzip, CompressionEncoding::Deflate].into_iter().fold(grpc, |grpc, encoding| {
             let grpc = grpc.accept_compressed(encoding);
             if self.compresses { grpc.send_compressed(encoding) } else { grpc }
         })
     }
 
-    fn check_standing(&self, method: &str, call: &Call) -> Result<(), Status> {
+    /// Refuses a call on a connection over the limit, unless it is a health check.
+    fn check_admission(&self, method: &str, call: &Call) -> Result<(), Status> {
         match call.extensions().get() {
-            Some(Standing::Seated(state)) => state.has_called.store(true, Relaxed),
+            Some(Admission::WithinLimit(state)) => state.has_called.store(true, Relaxed),
             _ if HEALTH_METHODS.contains(&method) => {}
             _ => {
                 let problem = format!("the gRPC port has its limit of {} connections", self.max_connections);
@@ -230,7 +233,7 @@ fn routes() -> Result<HashMap<String, Route>, Box<dyn std::error::Error>> {
     Ok(routes)
 }
 
-/// `grpc-timeout` is up to 8 digits and a unit.
+/// Parses the `grpc-timeout` header, which is up to 8 digits and a unit.
 fn timeout(call: &Call) -> Option<Duration> {
     let text = call.headers().get("grpc-timeout")?.to_str().ok()?;
     let (digits, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;

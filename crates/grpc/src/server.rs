@@ -1,4 +1,4 @@
-//! The port, its threads, and their orderly end.
+//! The gRPC server: its listening port, its threads and its graceful shutdown.
 
 use std::error::Error as StdError;
 use std::future::ready;
@@ -20,19 +20,20 @@ use tower::service_fn;
 
 use crate::Access;
 use crate::bind::bind;
-use crate::connection::Doorway;
+use crate::connection::ConnectionLimiter;
 use crate::router::Router;
 
-// Large enough that an image does not wait for acknowledgements, or go in hundreds of frames.
+// HTTP/2 windows and frames are large enough that an image neither waits for flow control nor takes hundreds of frames.
 const STREAM_WINDOW_BYTES: u32 = 8 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 const MAX_FRAME_BYTES: u32 = 1 << 20;
 
+/// The settings of a gRPC [`Server`].
 pub struct Options {
-    /// For the old API, which has it in every response.
+    /// The server's id, which the old API puts in every response.
     pub server_id: String,
     pub host: String,
-    /// A second address for the same port, which is left out if the machine lacks it.
+    /// A second address to listen on at the same port. It is skipped if the machine does not have it.
     pub optional_host: Option<String>,
     pub port: u16,
     pub reuse_port: bool,
@@ -50,23 +51,23 @@ pub struct Options {
     pub max_calls_per_connection: u32,
     /// How long a connection may take to make its first call.
     pub header_timeout: Duration,
-    /// How long a message may take to arrive, once it has begun to, and a stream's reply to be read.
+    /// How long a message may take to arrive once it has begun, and how long a client may leave a reply unread.
     pub body_timeout: Duration,
 }
 
-/// PEM text.
+/// The server's TLS credentials, as PEM text.
 pub struct Tls {
     pub certificate: String,
     pub key: String,
-    /// If set, callers must present a certificate that it signed.
+    /// The CA certificate for mutual TLS. If it is set, clients must present a certificate that it signed.
     pub client_root: Option<String>,
 }
 
 /// Tells calls that would never end by themselves that the server is shutting down.
 #[derive(Clone)]
-pub(crate) struct Closing(watch::Receiver<bool>);
+pub(crate) struct ShutdownSignal(watch::Receiver<bool>);
 
-impl Closing {
+impl ShutdownSignal {
     pub(crate) fn has_begun(&self) -> bool {
         *self.0.borrow()
     }
@@ -76,17 +77,17 @@ impl Closing {
     }
 }
 
-/// Dropping it cuts every connection.
+/// A running gRPC server. Dropping it closes every connection at once.
 pub struct Server {
     address: SocketAddr,
     closing: watch::Sender<bool>,
 }
 
 impl Server {
-    /// Returns once the port is open. `on_end` is called when it and all its connections have closed.
+    /// Starts the server, and returns once it listens. `on_end` is called when it and all its connections have closed.
     pub fn start(engine: Arc<Engine>, options: Options, on_end: impl FnOnce() + Send + 'static) -> Result<Self> {
         let (closing, signal) = watch::channel(false);
-        let router = Router::new(engine, &options, Closing(signal.clone()))?;
+        let router = Router::new(engine, &options, ShutdownSignal(signal.clone()))?;
         let transport = configure(&options)?;
         let runtime = runtime::Builder::new_multi_thread()
             .worker_threads(options.threads)
@@ -98,10 +99,10 @@ impl Server {
 
         let service = service_fn(move |call| Arc::clone(&router).call(call));
         let incoming = select_all(listeners.into_iter().map(|it| TcpIncoming::from(it).with_nodelay(Some(true))));
-        let doorway = Doorway::new(options.max_connections, options.header_timeout);
-        let admitted = incoming.map_ok(move |stream| doorway.admit(stream).map(Ok)).try_buffer_unordered(usize::MAX);
+        let limiter = ConnectionLimiter::new(options.max_connections, options.header_timeout);
+        let admitted = incoming.map_ok(move |stream| limiter.admit(stream).map(Ok)).try_buffer_unordered(usize::MAX);
         let incoming = admitted.try_filter_map(|connection| ready(Ok(connection)));
-        let serving = transport.serve_with_incoming_shutdown(service, incoming, Closing(signal.clone()).begun());
+        let serving = transport.serve_with_incoming_shutdown(service, incoming, ShutdownSignal(signal.clone()).begun());
         let mut dropped = signal;
         spawn_thread("nereid-accept", move || {
             runtime.block_on(async {

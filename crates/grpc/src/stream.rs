@@ -13,97 +13,114 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tonic::{Code, Status, Streaming};
 
-use crate::infer::Leaving;
-use crate::server::Closing;
+use crate::infer::CancelOnDrop;
+use crate::server::ShutdownSignal;
 use crate::{closing, to_status, too_large};
 
-/// Beyond either, a stream is not read until its replies are, so a slow reader costs bounded memory.
+/// A stream is not read while it has this many unanswered requests, or `MAX_UNANSWERED_BYTES` of them, so that a slow
+/// reader costs bounded memory.
 const MAX_UNANSWERED: usize = 1024;
 const MAX_UNANSWERED_BYTES: usize = 64 << 20;
 
-/// How long replies whose room is needed may wait for an earlier one. Backpressure holds that back for less.
+/// How long finished replies may wait behind an earlier request while other calls need their memory. Backpressure
+/// delays that request for less than this.
 const MAX_WAIT_IN_ORDER: Duration = Duration::from_secs(3);
 
-pub(crate) enum Event<R> {
-    /// Its model is decoupled.
+/// What happened to one request of a stream.
+pub(crate) enum RequestEvent<R> {
+    /// The request's model is decoupled, so its replies need not keep the order of the requests.
     Unordered,
+    /// One of a decoupled model's responses, with the receipt that gives the model backpressure.
     Part(R, Receipt),
-    /// An error ends the stream.
+    /// The request's final outcome. An error ends the whole stream.
     Ended(Result<R, Status>),
-    /// As `Ended`, with a reply that is left out if the model is decoupled.
+    /// Like `Ended`, with an empty reply that is not sent if the model is decoupled.
     EndedEmpty(R),
 }
 
-/// Tells the stream what becomes of one request.
+/// Sends the events of one request to its stream.
 #[derive(Clone)]
-pub(crate) struct Reporter<R> {
+pub(crate) struct EventSender<R> {
     serial: u64,
-    events: mpsc::UnboundedSender<(u64, Event<R>)>,
+    events: mpsc::UnboundedSender<(u64, RequestEvent<R>)>,
 }
 
-impl<R> Reporter<R> {
-    pub(crate) fn post(&self, event: Event<R>) {
-        // It fails if the caller has left.
+impl<R> EventSender<R> {
+    pub(crate) fn post(&self, event: RequestEvent<R>) {
+        // Sending fails only if the stream has ended, and then nobody needs the event.
         drop(self.events.send((self.serial, event)));
     }
 }
 
-struct Unanswered<R> {
+/// A request of a stream whose final reply has not been sent.
+struct PendingRequest<R> {
     is_ordered: bool,
-    /// Its own, and then its reply's.
+    /// The encoded size of the request, or of its reply once that has come.
     bytes: usize,
     outcome: Option<Result<R, Status>>,
-    _call: Leaving,
+    _call: CancelOnDrop,
 }
 
-struct Session<Q, R, S> {
+/// The state of one bidirectional inference stream. `Q` is its request type, and `R` its reply type.
+struct InferStream<Q, R, S> {
     engine: Arc<Engine>,
-    server: Closing,
+    shutdown: ShutdownSignal,
     requests: Streaming<Q>,
     submit: S,
-    /// Once nothing more will be read: how the stream ends, after the answers to what was.
+    /// Set once no more requests will be read: the status that ends the stream after the pending replies.
     end: Option<Result<(), Status>>,
-    unanswered: BTreeMap<u64, Unanswered<R>>,
+    unanswered: BTreeMap<u64, PendingRequest<R>>,
     bytes: usize,
     last_serial: u64,
-    report: mpsc::UnboundedSender<(u64, Event<R>)>,
-    events: mpsc::UnboundedReceiver<(u64, Event<R>)>,
+    report: mpsc::UnboundedSender<(u64, RequestEvent<R>)>,
+    events: mpsc::UnboundedReceiver<(u64, RequestEvent<R>)>,
 }
 
-/// `submit` hands a request to the engine.
+/// Serves a stream of requests, and returns the stream of replies. `submit` hands one request to the engine.
 pub(crate) fn serve<Q: Message + 'static, R: Message + 'static>(
     engine: Arc<Engine>,
     requests: Streaming<Q>,
-    server: Closing,
-    submit: impl Fn(Q, Reporter<R>) -> Leaving + Send + 'static,
+    shutdown: ShutdownSignal,
+    submit: impl Fn(Q, EventSender<R>) -> CancelOnDrop + Send + 'static,
 ) -> BoxStream<'static, Result<R, Status>> {
     let (report, events) = mpsc::unbounded_channel();
     let unanswered = BTreeMap::new();
-    let session =
-        Session { engine, server, requests, submit, end: None, unanswered, bytes: 0, last_serial: 0, report, events };
-    stream::unfold(session, |mut session| async { Some((session.next().await?, session)) }).boxed()
+    let state = InferStream {
+        engine,
+        shutdown,
+        requests,
+        submit,
+        end: None,
+        unanswered,
+        bytes: 0,
+        last_serial: 0,
+        report,
+        events,
+    };
+    stream::unfold(state, |mut state| async { Some((state.next().await?, state)) }).boxed()
 }
 
-impl<Q: Message, R: Message, S: Fn(Q, Reporter<R>) -> Leaving> Session<Q, R, S> {
-    /// It is asked only when the connection has room, which is what paces a decoupled model.
+impl<Q: Message, R: Message, S: Fn(Q, EventSender<R>) -> CancelOnDrop> InferStream<Q, R, S> {
+    /// Waits for the next reply. It is polled only when the connection can send, which gives a decoupled model
+    /// backpressure.
     async fn next(&mut self) -> Option<Result<R, Status>> {
         let mut next_check = None;
         loop {
             let first = self.unanswered.iter().find(|(_, request)| request.is_ordered);
-            if let Some((&serial, Unanswered { outcome: Some(_), .. })) = first {
+            if let Some((&serial, PendingRequest { outcome: Some(_), .. })) = first {
                 return self.conclude(serial);
             }
             if self.unanswered.is_empty() && self.end.is_some() {
                 return self.end.replace(Ok(()))?.err().map(Err);
             }
-            let has_room = self.unanswered.len() < MAX_UNANSWERED && self.bytes < MAX_UNANSWERED_BYTES;
+            let has_capacity = self.unanswered.len() < MAX_UNANSWERED && self.bytes < MAX_UNANSWERED_BYTES;
             let holds_much = self.engine.commons.responses.is_large_share(self.bytes);
             let check = holds_much.then(|| *next_check.get_or_insert_with(|| Instant::now() + MAX_WAIT_IN_ORDER));
             tokio::select! {
                 biased;
                 () = async { sleep_until(check.unwrap_or_else(Instant::now)).await }, if check.is_some() => {
                     next_check = None;
-                    if let Some(refusal) = self.give_way() {
+                    if let Some(refusal) = self.fail_if_holding_needed_memory() {
                         return Some(Err(refusal));
                     }
                 }
@@ -113,13 +130,13 @@ impl<Q: Message, R: Message, S: Fn(Q, Reporter<R>) -> Leaving> Session<Q, R, S> 
                     }
                 }
                 // An open stream would hold up a shutdown.
-                () = self.server.clone().begun(), if self.end.is_none() => self.end = Some(Err(to_status(closing()))),
-                read = self.requests.message(), if has_room && self.end.is_none() => match read {
+                () = self.shutdown.clone().begun(), if self.end.is_none() => self.end = Some(Err(to_status(closing()))),
+                read = self.requests.message(), if has_capacity && self.end.is_none() => match read {
                     Ok(Some(request)) => self.start(request),
                     Ok(None) => self.end = Some(Ok(())),
                     Err(status) => match too_large(&status, &self.engine) {
                         Some(refusal) => self.end = Some(Err(refusal)),
-                        // These are refusals of one message. Those before it still get their answers.
+                        // These errors reject one message. The requests before it still get their replies.
                         None if matches!(status.code(), Code::Unavailable | Code::DeadlineExceeded | Code::InvalidArgument) => {
                             self.end = Some(Err(status));
                         }
@@ -130,8 +147,9 @@ impl<Q: Message, R: Message, S: Fn(Q, Reporter<R>) -> Leaving> Session<Q, R, S> 
         }
     }
 
-    /// Ends a stream whose replies wait for an earlier one, if others need their room. No reader can free it.
-    fn give_way(&mut self) -> Option<Status> {
+    /// Fails the stream if its finished replies wait behind an earlier request, and hold memory that other calls need.
+    /// The client cannot free that memory by reading.
+    fn fail_if_holding_needed_memory(&mut self) -> Option<Status> {
         let responses = &self.engine.commons.responses;
         let answered = self.unanswered.values().filter(|request| request.outcome.is_some());
         if !responses.is_large_share(answered.map(|request| request.bytes).sum()) || !responses.is_contended() {
@@ -145,23 +163,24 @@ impl<Q: Message, R: Message, S: Fn(Q, Reporter<R>) -> Leaving> Session<Q, R, S> 
 
     fn start(&mut self, request: Q) {
         self.last_serial += 1;
-        let (serial, bytes) = (self.last_serial, request.encoded_len());
-        let _call = (self.submit)(request, Reporter { serial, events: self.report.clone() });
+        let serial = self.last_serial;
+        let bytes = request.encoded_len();
+        let _call = (self.submit)(request, EventSender { serial, events: self.report.clone() });
         self.bytes += bytes;
-        self.unanswered.insert(serial, Unanswered { is_ordered: true, bytes, outcome: None, _call });
+        self.unanswered.insert(serial, PendingRequest { is_ordered: true, bytes, outcome: None, _call });
     }
 
-    /// Gives a reply that need not wait its turn.
-    fn take(&mut self, serial: u64, event: Event<R>) -> Option<Result<R, Status>> {
+    /// Applies an event to its request. Returns a reply if one can be sent at once, regardless of order.
+    fn take(&mut self, serial: u64, event: RequestEvent<R>) -> Option<Result<R, Status>> {
         let request = self.unanswered.get_mut(&serial)?;
         request.outcome = match event {
-            Event::Unordered => {
+            RequestEvent::Unordered => {
                 request.is_ordered = false;
                 return None;
             }
-            Event::Part(reply, _receipt) => return Some(Ok(reply)),
-            Event::Ended(outcome) => Some(outcome),
-            Event::EndedEmpty(reply) => request.is_ordered.then_some(Ok(reply)),
+            RequestEvent::Part(reply, _receipt) => return Some(Ok(reply)),
+            RequestEvent::Ended(outcome) => Some(outcome),
+            RequestEvent::EndedEmpty(reply) => request.is_ordered.then_some(Ok(reply)),
         };
         let bytes = request.outcome.iter().flatten().map(Message::encoded_len).sum();
         self.bytes = self.bytes - request.bytes + bytes;
@@ -170,7 +189,7 @@ impl<Q: Message, R: Message, S: Fn(Q, Reporter<R>) -> Leaving> Session<Q, R, S> 
     }
 
     fn conclude(&mut self, serial: u64) -> Option<Result<R, Status>> {
-        let Unanswered { bytes, outcome, .. } = self.unanswered.remove(&serial)?;
+        let PendingRequest { bytes, outcome, .. } = self.unanswered.remove(&serial)?;
         self.bytes -= bytes;
         outcome
     }

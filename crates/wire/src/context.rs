@@ -1,4 +1,4 @@
-//! What a request says besides its tensors.
+//! A request's id and parameters: everything in it but the tensors.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,29 +10,30 @@ use crate::elements::{close_list, write_integer, write_string, write_text};
 use crate::number;
 use crate::scanner::Scanner;
 
-/// From here on, several integers share each float.
+/// 2^53, from which an `f64` can no longer represent every integer.
 const FIRST_INEXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
-/// It passes unchanged to each step of an ensemble.
+/// A request's id, scheduling options and parameters. An ensemble passes them on to each of its steps.
 #[derive(Clone, Debug, Default)]
 pub struct Context {
-    /// The caller's own name for the request, or empty.
+    /// The id that the caller gave the request. Empty if it gave none.
     pub id: String,
-    /// 1 is the highest; 0 takes the model's default.
+    /// The request's priority level. 1 is the highest, and 0 means the model's default.
     pub priority: u64,
     /// The longest wait in a queue.
     pub timeout: Option<Duration>,
     pub sequence: Option<SequenceId>,
     pub starts_sequence: bool,
     pub ends_sequence: bool,
-    /// The connection that it came on, if sequences end with that.
+    /// The connection that the request came on, if closing that connection ends its sequences.
     pub session: Option<u64>,
-    /// How many ensembles it has entered.
+    /// How many ensembles deep the request is nested.
     pub nesting: u8,
-    /// Those that are for the model.
+    /// The parameters that the server does not interpret, which are passed to the model.
     pub parameters: Parameters,
 }
 
+/// The correlation id that groups requests into a sequence.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum SequenceId {
     Number(u64),
@@ -48,6 +49,7 @@ impl fmt::Display for SequenceId {
     }
 }
 
+/// The value of one request or response parameter.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Parameter {
     Bool(bool),
@@ -56,11 +58,12 @@ pub enum Parameter {
     Text(String),
 }
 
+/// The parameters of a request or response, as names and values in order.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Parameters(pub Vec<(String, Parameter)>);
 
 impl Context {
-    /// Takes a request parameter, in whatever protocol it came.
+    /// Applies one request parameter. Those that the server knows set a field, and the rest are kept for the model.
     pub fn set(&mut self, key: &str, value: Parameter) -> Result<()> {
         match (key, value) {
             ("priority", value) => self.priority = value.unsigned()?,
@@ -68,7 +71,7 @@ impl Context {
             ("sequence_id", Parameter::Text(text)) => {
                 self.sequence = (!text.is_empty()).then(|| SequenceId::Text(text.into()));
             }
-            // It may have been rounded to another caller's id.
+            // A float this large may have been rounded to another caller's sequence id.
             ("sequence_id", Parameter::Float(number)) if number >= FIRST_INEXACT => {
                 return Err(Error::invalid("an id of 2^53 or more must be a plain integer below 2^64, or a string"));
             }
@@ -85,13 +88,13 @@ impl Context {
         Ok(())
     }
 
-    /// As [`Context::set`], for each.
+    /// Applies each of `parameters` with [`Context::set`].
     pub fn extend(&mut self, parameters: Parameters) -> Result<()> {
         let mut set = |(key, value): (String, _)| self.set(&key, value).map_err(|error| error.about(subject(&key)));
         parameters.0.into_iter().try_for_each(&mut set)
     }
 
-    /// What it holds of its caller's text.
+    /// The memory that the ids and parameters take, in bytes.
     pub fn byte_size(&self) -> usize {
         let text = |value: &Parameter| if let Parameter::Text(text) = value { text.len() } else { 0 };
         let each = self.parameters.0.iter().map(|entry| size_of_val(entry) + entry.0.len() + text(&entry.1));
@@ -99,7 +102,7 @@ impl Context {
         self.id.len() + sequence + each.sum::<usize>()
     }
 
-    /// 0 is no limit.
+    /// Sets the queue timeout. 0 means none.
     pub fn set_timeout(&mut self, microseconds: u64) {
         self.timeout = (microseconds > 0).then(|| Duration::from_micros(microseconds));
     }
@@ -162,7 +165,7 @@ impl Parameter {
 }
 
 impl Parameters {
-    /// From an object of strings, numbers and booleans.
+    /// Parses a JSON object whose values are strings, numbers and booleans.
     pub fn from_json(json: &str) -> Result<Self> {
         let mut parameters = Vec::new();
         Scanner::new(json.as_bytes()).object(|json, key| {
@@ -184,7 +187,7 @@ impl Parameters {
         self.0.is_empty()
     }
 
-    /// Each is followed by a comma.
+    /// Writes the parameters as JSON object members, each followed by a comma.
     pub(crate) fn write_members(&self, out: &mut Vec<u8>) {
         for (key, value) in &self.0 {
             write_string(out, key);

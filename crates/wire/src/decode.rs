@@ -1,43 +1,47 @@
-//! The body of `POST …/infer`.
+//! Decodes the body of `POST …/infer`.
 
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType, Shape, Tensor};
 
-use crate::encode::Form;
+use crate::encode::OutputEncoding;
 use crate::scanner::Scanner;
 use crate::{
-    Limits, MAX_RANK, ReplyFormat, Request, RequestedOutput, SharedInput, Window, WindowParameters, elements, number,
+    Limits, MAX_RANK, ReplyFormat, Request, RequestedOutput, SharedInput, SharedMemoryParameters, Window, elements,
+    number,
 };
 
 /// Reads a request from its JSON and the binary tensors that followed it, which become slices of `binary`.
 pub fn decode_request(json: &[u8], binary: Bytes, limits: &Limits) -> Result<(Request, ReplyFormat)> {
-    let mut decoder = Decoder { request: Request::default(), format: ReplyFormat::default(), binary, limits: *limits };
+    let mut decoder =
+        RequestDecoder { request: Request::default(), format: ReplyFormat::default(), binary, limits: *limits };
     decoder.body(&mut Scanner::within(json, limits))?;
     decoder.format.id.clone_from(&decoder.request.context.id);
     Ok((decoder.request, decoder.format))
 }
 
-/// Reads a tensor from just its `data` array.
+/// Reads a tensor from the JSON of its `data` array alone.
 pub fn decode_elements(json: &str, datatype: DataType, shape: Shape) -> Result<Tensor> {
     elements::read(&mut Scanner::new(json.as_bytes()), datatype, shape, usize::MAX).map_err(|mut error| {
-        // The caller never saw this text.
+        // Drop the byte offset, since it refers to JSON that the user never saw.
         error.message.truncate(error.message.rfind(" at byte ").unwrap_or(error.message.len()));
         error
     })
 }
 
-struct Decoder {
+/// The state of decoding one v2 request.
+struct RequestDecoder {
     request: Request,
     format: ReplyFormat,
-    /// What no input has claimed yet.
+    /// The binary data that no input has taken yet.
     binary: Bytes,
-    /// Its `max_bytes` is what the inputs so far have left.
+    /// The request's limits. `max_bytes` is reduced by each input that is read.
     limits: Limits,
 }
 
-impl Decoder {
+impl RequestDecoder {
     fn body(&mut self, json: &mut Scanner) -> Result<()> {
-        let (mut has_inputs, mut has_instances) = (false, false);
+        let mut has_inputs = false;
+        let mut has_instances = false;
         json.object(|json, key| match key {
             "id" => {
                 json.string().map(|id| self.request.context.id = id.into_owned()).map_err(|error| error.about("'id'"))
@@ -78,21 +82,22 @@ impl Decoder {
     }
 
     fn input(&mut self, json: &mut Scanner) -> Result<()> {
-        let (start, position) = (json.clone(), self.request.inputs.len() + self.request.shared_inputs.len());
-        let mut input = Input::default();
+        let start = json.clone();
+        let position = self.request.inputs.len() + self.request.shared_inputs.len();
+        let mut input = PartialInput::default();
         json.object(|json, key| input.member(json, key, self.limits.max_bytes))
             .and_then(|()| self.add(input))
             .map_err(|error| error.about(describe("input", start, position)))
     }
 
-    fn add(&mut self, input: Input) -> Result<()> {
+    fn add(&mut self, input: PartialInput) -> Result<()> {
         let datatype = input.datatype.ok_or_else(|| missing("datatype"))?;
         let shape = input.shape.ok_or_else(|| missing("shape"))?;
         let name = input.name.ok_or_else(|| missing("name"))?;
         let is_json = input.data.is_some();
         let tensor = match (input.data, input.binary_size, input.window.finish()?) {
-            (Some(Data::Read(tensor)), None, None) => tensor,
-            (Some(Data::Postponed(mut json)), None, None) => {
+            (Some(InputData::Read(tensor)), None, None) => tensor,
+            (Some(InputData::Postponed(mut json)), None, None) => {
                 elements::read(&mut json, datatype, shape, self.limits.max_bytes)?
             }
             (None, Some(size), None) => Tensor::new(datatype, shape, self.claim_binary(size)?)?,
@@ -122,51 +127,55 @@ impl Decoder {
 
     fn output(&mut self, json: &mut Scanner) -> Result<()> {
         let start = json.clone();
-        let (mut name, mut binary, mut classification) = (None, false, 0);
-        let mut window = WindowParameters::default();
+        let mut name = None;
+        let mut binary = false;
+        let mut classification = 0;
+        let mut window = SharedMemoryParameters::default();
         let read = json.object(|json, key| match key {
             "name" => json.string().map(|text| name = Some(text.into_owned())),
             "parameters" => json.object(|json, key| match key {
                 "binary_data" => json.boolean().map(|value| binary = value),
                 "classification" => unsigned(json).map(|count| classification = count),
-                _ => window_parameter(json, key, &mut window),
+                _ => shared_memory_parameter(json, key, &mut window),
             }),
             _ => json.skip_value(),
         });
         let (name, window): (String, Option<Window>) = read
             .and_then(|()| Ok((name.ok_or_else(|| missing("name"))?, window.finish()?)))
             .map_err(|error| error.about(describe("output", start, self.request.outputs.len())))?;
-        let form = match (&window, binary) {
-            (Some(_), _) => Form::Shared,
-            (None, true) => Form::Binary,
-            (None, false) => Form::Json,
+        let encoding = match (&window, binary) {
+            (Some(_), _) => OutputEncoding::Shared,
+            (None, true) => OutputEncoding::Binary,
+            (None, false) => OutputEncoding::Json,
         };
-        self.format.listed.push((name.clone(), form));
+        self.format.listed.push((name.clone(), encoding));
         self.request.outputs.push(RequestedOutput { name, classification, window, may_stay_on_device: false });
         Ok(())
     }
 }
 
+/// The members of one input's JSON object that have been read so far.
 #[derive(Default)]
-struct Input<'a> {
+struct PartialInput<'a> {
     name: Option<String>,
     datatype: Option<DataType>,
     shape: Option<Shape>,
-    data: Option<Data<'a>>,
+    data: Option<InputData<'a>>,
     binary_size: Option<usize>,
-    window: WindowParameters,
+    window: SharedMemoryParameters,
 }
 
-enum Data<'a> {
+/// An input's `data` member: already decoded, or a position to decode it from later.
+enum InputData<'a> {
     Read(Tensor),
     /// `data` came before the type or shape, as it does from clients that sort their keys.
     Postponed(Scanner<'a>),
 }
 
-impl<'a> Input<'a> {
+impl<'a> PartialInput<'a> {
     fn member(&mut self, json: &mut Scanner<'a>, key: &str, max_bytes: usize) -> Result<()> {
         match key {
-            // Data is read by the type and shape that came before it.
+            // `data` may already have been decoded with the first type and shape, so a repeat is refused.
             "datatype" if self.datatype.is_some() => return Err(repeated(key)),
             "shape" if self.shape.is_some() => return Err(repeated(key)),
             "data" if self.data.is_some() => return Err(repeated(key)),
@@ -175,16 +184,16 @@ impl<'a> Input<'a> {
             "shape" => self.shape = Some(shape(json).map_err(|error| error.about("'shape'"))?),
             "data" => {
                 if let (Some(datatype), Some(shape)) = (self.datatype, &self.shape) {
-                    self.data = Some(Data::Read(elements::read(json, datatype, shape.clone(), max_bytes)?));
+                    self.data = Some(InputData::Read(elements::read(json, datatype, shape.clone(), max_bytes)?));
                 } else {
                     json.peek();
-                    self.data = Some(Data::Postponed(json.clone()));
+                    self.data = Some(InputData::Postponed(json.clone()));
                     json.skip_value()?;
                 }
             }
             "parameters" => json.object(|json, key| match key {
                 "binary_data_size" => unsigned(json).map(|size| self.binary_size = Some(size)),
-                _ => window_parameter(json, key, &mut self.window),
+                _ => shared_memory_parameter(json, key, &mut self.window),
             })?,
             _ => json.skip_value()?,
         }
@@ -211,7 +220,7 @@ fn unsigned<T: TryFrom<i128>>(json: &mut Scanner) -> Result<T> {
     Ok(value)
 }
 
-fn window_parameter(json: &mut Scanner, key: &str, window: &mut WindowParameters) -> Result<()> {
+fn shared_memory_parameter(json: &mut Scanner, key: &str, window: &mut SharedMemoryParameters) -> Result<()> {
     match key {
         "shared_memory_region" => json.string().map(|name| window.region = Some(name.into_owned())),
         "shared_memory_offset" => unsigned(json).map(|offset| window.offset = Some(offset)),
@@ -228,7 +237,7 @@ fn repeated(key: &str) -> Error {
     Error::invalid(format!("'{key}' is given twice"))
 }
 
-/// Names the tensor whose object starts at `json`, even if its name comes after the fault.
+/// Names the tensor whose object starts at `json`, for an error message. The name may come after the error's position.
 fn describe(kind: &str, mut json: Scanner, position: usize) -> String {
     let mut subject = format!("{kind}s[{position}]");
     // A syntax error only ends the search: the caller already holds the error to report.

@@ -1,4 +1,4 @@
-//! A tensor's `data` array, both ways.
+//! Reads and writes a tensor's `data` array in JSON.
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -20,9 +20,9 @@ pub(crate) fn read(json: &mut Scanner, datatype: DataType, shape: Shape, max_byt
             show_shape(&shape)
         )));
     }
-    // The shape is only a claim: an element takes at least two bytes of JSON.
+    // The shape is untrusted, so the capacity is also bounded by the JSON left, at two bytes or more per element.
     let data = Vec::with_capacity(expected.min(json.rest().len() / 2 + 1) * size);
-    let mut reader = Reader { json, data, expected, found: 0 };
+    let mut reader = ElementReader { json, data, expected, found: 0 };
 
     macro_rules! integers {
         ($type:ty) => {
@@ -61,19 +61,20 @@ pub(crate) fn read(json: &mut Scanner, datatype: DataType, shape: Shape, max_byt
     Tensor::new(datatype, shape, reader.data)
 }
 
-struct Reader<'a, 'text> {
+/// Collects the elements of one `data` array as tensor bytes.
+struct ElementReader<'a, 'text> {
     json: &'a mut Scanner<'text>,
     data: Vec<u8>,
     expected: usize,
     found: usize,
 }
 
-impl Reader<'_, '_> {
+impl ElementReader<'_, '_> {
     fn each(&mut self, element: impl Fn(&mut Scanner, &mut Vec<u8>) -> Result<()>) -> Result<()> {
         self.json.leaves(&mut |json| {
             self.found += 1;
             if self.found > self.expected {
-                // Counted for the message, but not stored.
+                // Surplus elements are counted for the error message, but not stored.
                 return json.skip_value();
             }
             element(json, &mut self.data).map_err(|error| error.about(format!("element {}", self.found - 1)))
@@ -94,12 +95,13 @@ impl Reader<'_, '_> {
     }
 }
 
-/// Text, or `{"b64": "…"}` for other bytes.
+/// Reads one BYTES element: a JSON string, or `{"b64": "…"}` for bytes that are not text.
 fn string(json: &mut Scanner, data: &mut Vec<u8>) -> Result<()> {
     if json.peek() != Some(b'{') {
         return push_string(data, json.string()?.as_bytes());
     }
-    let (start, mut decoded) = (json.clone(), None);
+    let start = json.clone();
+    let mut decoded = None;
     json.object(|json, key| match key {
         "b64" => json.string().map(|text| decoded = Some(BASE64.decode(text.as_bytes()))),
         _ => Err(start.expected(r#"a string or {"b64": …}"#)),
@@ -117,7 +119,7 @@ fn boolean(text: &[u8]) -> Option<([u8; 1], usize)> {
     }
 }
 
-/// Writes a flat array.
+/// Writes a tensor's elements as a flat JSON array.
 pub(crate) fn write(out: &mut Vec<u8>, tensor: &Tensor) -> Result<()> {
     out.push(b'[');
     write_bare(out, tensor)?;

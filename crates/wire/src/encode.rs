@@ -1,4 +1,4 @@
-//! The reply to `POST …/infer`.
+//! Encodes the response to `POST …/infer`.
 
 use nereid_status::Result;
 use nereid_tensor::Bytes;
@@ -11,14 +11,15 @@ use crate::elements::{self, close_list, write_integer, write_string, write_text}
 pub struct ReplyFormat {
     pub(crate) id: String,
     pub(crate) binary_by_default: bool,
-    /// The outputs that the request named. The default does not apply to them.
-    pub(crate) listed: Vec<(String, Form)>,
+    /// The encoding of each output that the request named. `binary_by_default` does not apply to these.
+    pub(crate) listed: Vec<(String, OutputEncoding)>,
     /// Whether to mark the reply as its request's last, as on a WebSocket.
     pub is_final: bool,
 }
 
+/// How a response carries one output's data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Form {
+pub(crate) enum OutputEncoding {
     Json,
     Binary,
     Shared,
@@ -29,18 +30,19 @@ impl ReplyFormat {
         Self { binary_by_default: true, ..Self::default() }
     }
 
-    /// How many elements must be printed as text, which is what encoding costs.
+    /// The number of elements that will be printed as JSON, as a measure of the cost of encoding.
     pub fn json_elements(&self, response: &Response) -> usize {
-        let printed = response.outputs.iter().filter(|(name, _)| self.form(name) == Form::Json);
+        let printed = response.outputs.iter().filter(|(name, _)| self.encoding(name) == OutputEncoding::Json);
         printed.map(|(_, tensor)| tensor.element_count()).sum()
     }
 
-    fn form(&self, output: &str) -> Form {
-        let default = if self.binary_by_default { Form::Binary } else { Form::Json };
-        self.listed.iter().find(|(name, _)| name == output).map_or(default, |&(_, form)| form)
+    fn encoding(&self, output: &str) -> OutputEncoding {
+        let default = if self.binary_by_default { OutputEncoding::Binary } else { OutputEncoding::Json };
+        self.listed.iter().find(|(name, _)| name == output).map_or(default, |&(_, encoding)| encoding)
     }
 }
 
+/// An encoded response: its JSON, and the binary tensors that follow that.
 #[derive(Debug)]
 pub struct Encoded {
     pub json: Vec<u8>,
@@ -73,18 +75,18 @@ pub fn encode_response(response: &Response, format: &ReplyFormat) -> Result<Enco
             out.push(b',');
         }
         close_list(out, b']');
-        match format.form(name) {
-            Form::Binary => {
+        match format.encoding(name) {
+            OutputEncoding::Binary => {
                 write_text(out, r#","parameters":{"binary_data_size":"#);
                 write_integer(out, tensor.data().len());
                 out.push(b'}');
                 encoded.binary.extend(Some(tensor.data().clone()).filter(|data| !data.is_empty()));
             }
-            Form::Json => {
+            OutputEncoding::Json => {
                 write_text(out, r#","data":"#);
                 elements::write(out, tensor).map_err(|error| error.about(format!("output '{name}'")))?;
             }
-            Form::Shared => {}
+            OutputEncoding::Shared => {}
         }
         write_text(out, "},");
     }
@@ -93,7 +95,7 @@ pub fn encode_response(response: &Response, format: &ReplyFormat) -> Result<Enco
     Ok(encoded)
 }
 
-/// Opens the object, and says who answers what. It ends on a comma.
+/// Starts a response's JSON object with its id, model name and version, followed by a comma.
 pub(crate) fn open_reply(out: &mut Vec<u8>, response: &Response, id: &str) {
     out.push(b'{');
     if !id.is_empty() {

@@ -3,7 +3,7 @@ use nereid_status::{Error, Result};
 use crate::Limits;
 use crate::scanner::Scanner;
 
-/// What a WebSocket message says of itself: enough to route it, and to name it in an error.
+/// The top-level fields of a WebSocket message that are needed to route it, and to address an error about it.
 #[derive(Debug, Default)]
 pub struct Envelope {
     pub id: Option<String>,
@@ -12,12 +12,12 @@ pub struct Envelope {
     pub traceparent: Option<String>,
     /// The id of a request to cancel.
     pub cancel: Option<String>,
-    /// The first fault. The other fields hold whatever could be read all the same.
+    /// The first error in the message. The other fields still hold whatever could be read.
     pub fault: Option<Error>,
 }
 
 impl Envelope {
-    /// Tensors are skimmed and not read, so this is cheap even for a large message.
+    /// Reads a message's envelope. Tensors are skipped without parsing, so this is cheap even for a large message.
     pub fn read(json: &[u8], limits: &Limits) -> Self {
         let mut envelope = Self::default();
         let read = Scanner::within(json, limits).object(|json, key| envelope.member(json, key));
@@ -32,13 +32,13 @@ impl Envelope {
             "model_version" => &mut self.model_version,
             "traceparent" => &mut self.traceparent,
             "cancel" => &mut self.cancel,
-            _ => return json.skim_value(),
+            _ => return json.skip_value_unchecked(),
         };
         if json.peek() == Some(b'"') {
             return json.string().map(|text| *field = Some(text.into_owned()));
         }
-        // The id may yet follow.
+        // Keep reading after the error, since the id to report it under may come later.
         self.fault.get_or_insert_with(|| json.expected("a string").about(format!("'{key}'")));
-        json.skim_value()
+        json.skip_value_unchecked()
     }
 }

@@ -6,11 +6,12 @@ use nereid_tensor::{Shape, show_dims};
 use crate::elements::{self, close_list, write_string};
 use crate::encode::open_reply;
 use crate::scanner::Scanner;
-use crate::spelling::{is_near, is_respelling};
+use crate::spelling::{is_near, is_same_but_for_style};
 use crate::{ExpectedInput, Limits, Request, Response};
 
 pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<Request> {
-    let (mut json, mut request) = (Scanner::within(json, limits), Request::default());
+    let mut json = Scanner::within(json, limits);
+    let mut request = Request::default();
     let mut max_bytes = limits.max_bytes;
     let mut read =
         |json: &mut Scanner, key: &str, request: &mut Request| match inputs.iter().find(|input| input.name == key) {
@@ -38,7 +39,7 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<
     let mut member = |json: &mut Scanner, key: &str, request: &mut Request| {
         read(json, key, request).and_then(|()| limits.check_fields(request))
     };
-    // The positions of the parameters that were not within `parameters`.
+    // The indices of the parameters that were given at the top level, outside `parameters`.
     let mut bare = Vec::new();
     json.object(|json, key| {
         if key == "parameters" {
@@ -52,7 +53,7 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<
     Ok(request)
 }
 
-/// A misspelt input would pass as a parameter, and an optional one would then be left out unnoticed.
+/// Refuses a parameter that looks like a misspelt input. Otherwise an optional input would be left out unnoticed.
 fn check_spelling(request: &Request, inputs: &[ExpectedInput], bare: &[usize]) -> Result<()> {
     let parameters = &request.context.parameters.0;
     let is_absent = |name: &&str| request.inputs.iter().all(|(given, _)| given != name);
@@ -60,7 +61,7 @@ fn check_spelling(request: &Request, inputs: &[ExpectedInput], bare: &[usize]) -
         let refuse = |key: &str, more: &str| {
             Err(Error::invalid(format!("'{key:.64}' is not an input; did you mean '{name}'?{more}")))
         };
-        if let Some((key, _)) = parameters.iter().find(|(key, _)| is_respelling(key, name)) {
+        if let Some((key, _)) = parameters.iter().find(|(key, _)| is_same_but_for_style(key, name)) {
             return refuse(key, "");
         }
         if let Some((key, _)) = bare.iter().map(|&index| &parameters[index]).find(|(key, _)| is_near(key, name)) {
@@ -70,7 +71,8 @@ fn check_spelling(request: &Request, inputs: &[ExpectedInput], bare: &[usize]) -
     Ok(())
 }
 
-/// The last free dimension takes what the fixed ones leave of the elements, and the other free ones are 1.
+/// Infers an input's shape from its number of elements. The last variable dimension takes up what the fixed ones leave,
+/// and the other variable ones are 1.
 fn shape(mut json: Scanner, input: &ExpectedInput) -> Result<Shape> {
     let mut count = 0;
     json.leaves(&mut |json| json.skip_leaf().map(|()| count += 1))?;
@@ -87,7 +89,7 @@ fn shape(mut json: Scanner, input: &ExpectedInput) -> Result<Shape> {
     Ok(shape)
 }
 
-/// An output of one element is a scalar, and any other a flat array.
+/// Encodes a `generate` response. An output of one element is written as a scalar, and any other as a flat array.
 pub fn encode(response: &Response, id: &str) -> Result<Vec<u8>> {
     let mut out = Vec::new();
     open_reply(&mut out, response, id);

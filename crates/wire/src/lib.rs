@@ -6,27 +6,27 @@
 
 mod context;
 mod decode;
+mod decompress;
 mod elements;
 mod encode;
 mod envelope;
-mod expander;
 pub mod generate;
 mod limits;
 mod message;
 mod number;
 pub mod predict;
 mod scanner;
-mod slips;
 mod spelling;
+mod syntax_hints;
 mod truncation;
 
 pub use context::{Context, Parameter, Parameters, SequenceId};
 pub use decode::{decode_elements, decode_request};
+pub use decompress::Expander;
 pub use encode::{Encoded, ReplyFormat, encode_response};
 pub use envelope::Envelope;
-pub use expander::Expander;
 pub use limits::Limits;
 pub use message::{
-    ExpectedInput, MAX_RANK, Request, RequestedOutput, Response, Run, SharedInput, Window, WindowParameters,
+    ExpectedInput, MAX_RANK, Request, RequestedOutput, Response, Run, SharedInput, SharedMemoryParameters, Window,
     check_count,
 };

@@ -1,25 +1,26 @@
-//! What one request may hold. Each refusal names the flag that would let it through.
+//! Limits on the size of one request. Each error names the flag that raises its limit.
 
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Strings, show_shape};
 
 use crate::{Parameter, Request, SequenceId};
 
+/// The size limits that one request must keep to.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// Of the tensors that are written as JSON, which can be four times their text.
+    /// The most bytes, once decoded, of all tensors sent as JSON. They can take four times as much as their text.
     pub max_bytes: usize,
-    /// Of JSON's arrays and objects. Reading recurses, so keep it to about a thousand.
+    /// The deepest nesting of JSON arrays and objects. The parser recurses, so keep it to about a thousand.
     pub max_depth: usize,
-    /// In one tensor. A dimension of 0 counts as 1, since code may still loop over the others.
+    /// The most elements in one tensor. A dimension of 0 counts as 1, since code may still loop over the others.
     pub max_elements: usize,
-    /// Of an id, a parameter or a BYTES element.
+    /// The most bytes in an id, a parameter or a BYTES element.
     pub max_string_bytes: usize,
-    /// Inputs, outputs and parameters together. Each costs many times its text.
+    /// The most inputs, outputs and parameters together. Each takes many times more memory than its text.
     pub max_fields: usize,
 }
 
-/// No limits but the stack's.
+/// By default only the nesting depth is limited, to protect the stack.
 impl Default for Limits {
     fn default() -> Self {
         let none = usize::MAX;
@@ -28,7 +29,7 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// For a request in any encoding.
+    /// Checks a decoded request against the limits, whichever protocol it came in.
     pub fn check(&self, request: &Request) -> Result<()> {
         self.check_fields(request)?;
         let context = &request.context;
@@ -50,9 +51,13 @@ impl Limits {
         Ok(())
     }
 
-    /// For JSON that another parser will build a tree of, and find the other faults in. Each value counts as a field.
+    /// Checks the depth and number of values of JSON before another parser builds a tree of it. Each value counts as a
+    /// field. Syntax errors are left to that parser.
     pub fn check_tree(&self, json: &[u8]) -> Result<()> {
-        let (mut bytes, mut depth, mut commas, mut is_in_string) = (json.iter().enumerate(), 0_usize, 0, false);
+        let mut bytes = json.iter().enumerate();
+        let mut depth = 0_usize;
+        let mut commas = 0;
+        let mut is_in_string = false;
         while let Some((at, byte)) = bytes.next() {
             match (byte, is_in_string) {
                 (b'"', _) => is_in_string = !is_in_string,
@@ -73,7 +78,7 @@ impl Limits {
         self.check_field_count(inputs.len() + shared_inputs.len() + outputs.len() + context.parameters.0.len())
     }
 
-    /// `count` is that of a request's inputs, outputs and parameters.
+    /// Checks `count`, a request's number of inputs, outputs and parameters, against `max_fields`.
     pub fn check_field_count(&self, count: usize) -> Result<()> {
         if count <= self.max_fields {
             return Ok(());

@@ -15,11 +15,11 @@ pub struct Request {
     pub context: Context,
     pub inputs: Vec<(String, Tensor)>,
     pub shared_inputs: Vec<SharedInput>,
-    /// Empty asks for every output.
+    /// The outputs to return. If it is empty, all are returned.
     pub outputs: Vec<RequestedOutput>,
 }
 
-/// Checks that a list of elements, which came in `field`, fills its shape.
+/// Checks that `found` elements are as many as `shape` has. `field` names their source in the error.
 pub fn check_count(shape: &[usize], found: usize, field: &str) -> Result<()> {
     match element_count(shape)? {
         expected if expected == found => Ok(()),
@@ -39,7 +39,7 @@ pub struct SharedInput {
     pub window: Window,
 }
 
-/// Part of a shared memory region.
+/// A byte range in a registered shared memory region.
 #[derive(Clone, Debug)]
 pub struct Window {
     pub region: String,
@@ -49,13 +49,14 @@ pub struct Window {
 
 /// A tensor's `shared_memory_*` parameters, as they are read one by one.
 #[derive(Debug, Default)]
-pub struct WindowParameters {
+pub struct SharedMemoryParameters {
     pub region: Option<String>,
     pub offset: Option<usize>,
     pub byte_size: Option<usize>,
 }
 
-impl WindowParameters {
+impl SharedMemoryParameters {
+    /// The range that the parameters describe, or `None` if the tensor has none of them.
     pub fn finish(self) -> Result<Option<Window>> {
         match (self.region, self.offset, self.byte_size) {
             (None, None, None) => Ok(None),
@@ -67,40 +68,42 @@ impl WindowParameters {
     }
 }
 
+/// An output that a request asks for, and how to return it.
 #[derive(Clone, Debug, Default)]
 pub struct RequestedOutput {
     pub name: String,
-    /// Replace the tensor by this many top classes, unless 0.
+    /// If above 0, this many top classes are returned in place of the tensor.
     pub classification: usize,
-    /// Where to write it. The reply then describes it, and leaves its data out.
+    /// The shared memory to write the output to. The response then describes the tensor without its data.
     pub window: Option<Window>,
-    /// Whether its reader takes it on a GPU.
+    /// Whether the output may be left in GPU memory, because its consumer accepts it there.
     pub may_stay_on_device: bool,
 }
 
+/// An inference response, before it is encoded for a protocol.
 #[derive(Clone, Debug, Default)]
 pub struct Response {
     pub model_name: Arc<str>,
     pub model_version: i64,
     pub outputs: Vec<(Arc<str>, Tensor)>,
     pub parameters: Parameters,
-    /// `None` if nothing had to run, as on a cache hit.
+    /// The timings of the execution. `None` if no model ran, as on a cache hit.
     pub run: Option<Run>,
 }
 
 impl Response {
-    /// Of its tensors.
+    /// The total size of the output tensors, in bytes.
     pub fn byte_size(&self) -> usize {
         self.outputs.iter().map(|(_, tensor)| tensor.byte_size()).sum()
     }
 
-    /// As when a decoupled model only says that it has finished.
+    /// Whether the response has no outputs or parameters, as when a decoupled model only signals that it has finished.
     pub fn is_empty(&self) -> bool {
         self.outputs.is_empty() && self.parameters.is_empty()
     }
 }
 
-/// When and how a request ran, for its trace.
+/// The timings and batch size of a request's execution, for traces and statistics.
 #[derive(Clone, Copy, Debug)]
 pub struct Run {
     pub queued: Instant,
@@ -111,11 +114,11 @@ pub struct Run {
     pub batch_rows: usize,
 }
 
-/// What a model takes, for the bodies that name no types or shapes.
+/// A model input's name, type and dimensions, for decoding bodies that do not state them.
 #[derive(Clone, Debug)]
 pub struct ExpectedInput<'a> {
     pub name: &'a str,
     pub datatype: DataType,
-    /// With the batch axis, if there is one.
+    /// The input's dimensions, including the batch axis if the model has one.
     pub dims: Vec<Dim>,
 }

@@ -1,12 +1,14 @@
-//! Numbers at the start of a text. Each function gives the value and the bytes it took, or `None` if it does not fit.
+//! Parses a number at the start of a text. Each function returns the value and its length in bytes, or `None` if there
+//! is no number that fits the type.
 
 use fast_float2::FastFloat;
 
-/// Any spelling of a whole number, exactly: `7`, `7.0` and `0.7e1`, but not `7.5`.
+/// Parses a whole number exactly, in any spelling: `7`, `7.0` and `0.7e1`, but not `7.5`.
 #[inline]
 pub(crate) fn integer(text: &[u8]) -> Option<(i128, usize)> {
     let sign = usize::from(text.first() == Some(&b'-'));
-    let (mut magnitude, mut end) = (0_u64, sign);
+    let mut magnitude = 0_u64;
+    let mut end = sign;
     while let Some(&digit @ b'0'..=b'9') = text.get(end)
         && let Some(longer) = magnitude.checked_mul(10).and_then(|tens| tens.checked_add(u64::from(digit - b'0')))
     {
@@ -23,13 +25,13 @@ pub(crate) fn integer(text: &[u8]) -> Option<(i128, usize)> {
     Some((if sign == 1 { -magnitude } else { magnitude }, end))
 }
 
-/// Works on the digits, since going through a float would round integers above 2^53.
+/// Parses a whole number that has a point or exponent, digit by digit, since a float would round it above 2^53.
 fn whole_decimal(text: &[u8], start: usize) -> Option<(u64, usize)> {
     let (_, end) = fast_float2::parse_partial::<f64, _>(text).ok()?;
     let token = str::from_utf8(&text[start..end]).ok()?;
     let (mantissa, exponent) = token.split_once(['e', 'E']).unwrap_or((token, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    // With an exponent too long for this, only a zero fits.
+    // An exponent that overflows an `i32` is taken as the largest, so that only zero is accepted with it.
     let point = i64::from(exponent.parse().unwrap_or(i32::MAX)) + whole.len() as i64;
     let mut value = 0_u64;
     for (place, digit) in (1..).zip(whole.bytes().chain(fraction.bytes())).filter(|&(_, digit)| digit != b'0') {
@@ -39,7 +41,7 @@ fn whole_decimal(text: &[u8], start: usize) -> Option<(u64, usize)> {
     Some((value, end))
 }
 
-/// A float narrowed to `T`. `NaN` and `Infinity` pass, but a finite number that becomes infinite does not.
+/// Parses a float and narrows it to `T`. `NaN` and `Infinity` are accepted, but a finite number that overflows is not.
 #[inline]
 pub(crate) fn float<F: FastFloat, T: Copy + Into<f64>>(text: &[u8], narrow: impl Fn(F) -> T) -> Option<(T, usize)> {
     let (value, end) = fast_float2::parse_partial::<F, _>(text).ok()?;

@@ -12,21 +12,26 @@ use crate::scanner::Scanner;
 use crate::spelling::is_near;
 use crate::{ExpectedInput, Limits, MAX_RANK, Parameters, Request, Response};
 
-/// How the request was written, which its reply follows.
+/// Which of the v1 protocol's layouts a request used. Its response uses the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
     /// `instances` and `predictions`: this many entries, one for each index of the first axis.
     Rows(usize),
-    /// The same, for a model with no such axis. Its one instance is the whole tensor.
+    /// `instances` and `predictions` for a model with no batch axis: the single instance is the whole tensor.
     Single,
     /// `inputs` and `outputs`: whole tensors.
     Columns,
 }
 
 pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<(Request, Layout)> {
-    let (mut json, mut request, mut layout) = (Scanner::within(json, limits), Request::default(), None);
-    let mut reader =
-        Reader { inputs, stacks: inputs.iter().map(|_| Stack::default()).collect(), max_bytes: limits.max_bytes };
+    let mut json = Scanner::within(json, limits);
+    let mut request = Request::default();
+    let mut layout = None;
+    let mut reader = InstanceReader {
+        inputs,
+        stacks: inputs.iter().map(|_| StackedInput::default()).collect(),
+        max_bytes: limits.max_bytes,
+    };
     json.object(|json, key| match key {
         "instances" | "inputs" if layout.is_some() => Err(Error::invalid("send 'instances' or 'inputs', and once")),
         "instances" => {
@@ -53,7 +58,8 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<
     let layout = layout.filter(|&layout| layout != Layout::Rows(0));
     let mut layout = layout.ok_or_else(|| Error::invalid(r#"expected {"instances": […]}, with one or more"#))?;
 
-    let is_whole = |(input, stack): (&ExpectedInput, &Stack)| stack.count == 0 || stack.shape.len() == input.dims.len();
+    let is_whole =
+        |(input, stack): (&ExpectedInput, &StackedInput)| stack.count == 0 || stack.shape.len() == input.dims.len();
     if layout == Layout::Rows(1) && inputs.iter().zip(&reader.stacks).all(is_whole) {
         layout = Layout::Single;
     }
@@ -64,15 +70,15 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<
     Ok((request, layout))
 }
 
-/// One input's values, from each instance so far.
+/// One input's values from the entries of `instances` read so far, to be stacked into a tensor.
 #[derive(Default)]
-struct Stack {
+struct StackedInput {
     count: usize,
     shape: Shape,
     data: Vec<u8>,
 }
 
-impl Stack {
+impl StackedInput {
     fn finish(self, input: &ExpectedInput, layout: Layout) -> Result<Tensor> {
         let mut shape = self.shape;
         if let Layout::Rows(rows) = layout {
@@ -81,7 +87,7 @@ impl Stack {
             }
             shape.insert(0, rows);
         }
-        // A config cannot say "scalar" other than as [1].
+        // A config declares a scalar as `[1]`, so give a scalar that axis.
         if shape.len() + 1 == input.dims.len() && input.dims.last() == Some(&Some(1)) {
             shape.push(1);
         }
@@ -92,13 +98,14 @@ impl Stack {
     }
 }
 
-struct Reader<'a> {
+/// Collects the inputs of a `:predict` request.
+struct InstanceReader<'a> {
     inputs: &'a [ExpectedInput<'a>],
-    stacks: Vec<Stack>,
+    stacks: Vec<StackedInput>,
     max_bytes: usize,
 }
 
-impl Reader<'_> {
+impl InstanceReader<'_> {
     fn instance(&mut self, json: &mut Scanner) -> Result<()> {
         let inputs = self.inputs;
         let names = || inputs.iter().map(|input| format!("'{}'", input.name)).collect::<Vec<_>>().join(", ");
@@ -115,10 +122,12 @@ impl Reader<'_> {
     }
 
     fn value(&mut self, json: &mut Scanner, index: usize) -> Result<()> {
-        let (shape, stack) = (measure(&mut json.clone())?, &mut self.stacks[index]);
+        let shape = measure(&mut json.clone())?;
+        let stack = &mut self.stacks[index];
         let earlier = mem::replace(&mut stack.shape, shape.clone());
         if stack.count > 0 && earlier != shape {
-            let (shape, earlier) = (show_shape(&shape), show_shape(&earlier));
+            let shape = show_shape(&shape);
+            let earlier = show_shape(&earlier);
             return Err(Error::invalid(format!("its shape is {shape}, but those before it have {earlier}")));
         }
         let tensor = elements::read(json, self.inputs[index].datatype, shape, self.max_bytes)?;
@@ -133,19 +142,22 @@ fn is_base64(mut json: Scanner) -> bool {
     json.eat_word("{") && json.string().is_ok_and(|key| key == "b64")
 }
 
-/// The shape of nested arrays.
+/// Finds the shape of the nested arrays at the cursor, and refuses ragged ones.
 fn measure(json: &mut Scanner) -> Result<Shape> {
     if json.peek() != Some(b'[') {
         return json.skip_leaf().map(|()| Shape::new());
     }
-    let (mut count, mut shape) = (0, Shape::new());
+    let mut count = 0;
+    let mut shape = Shape::new();
     json.array(|json| {
         let item = measure(json)?;
         if count > 0 && item != shape {
-            let (item, shape) = (show_shape(&item), show_shape(&shape));
+            let item = show_shape(&item);
+            let shape = show_shape(&shape);
             return Err(Error::invalid(format!("the array is ragged: an item of shape {item} follows one of {shape}")));
         }
-        (count, shape) = (count + 1, item);
+        count += 1;
+        shape = item;
         Ok(())
     })?;
     shape.insert(0, count);
@@ -184,13 +196,13 @@ pub fn encode(response: &Response, layout: Layout) -> Result<Vec<u8>> {
     Ok(out)
 }
 
-/// The tensors along the first axis, each without it.
+/// Splits a tensor along its first axis into tensors of one rank less. `None` for a scalar.
 fn items(tensor: &Tensor) -> Option<Vec<Tensor>> {
     let (&count, shape) = tensor.shape().split_first()?;
     tensor.split_rows(&vec![1; count])?.into_iter().map(|row| row.reshaped(shape.into()).ok()).collect()
 }
 
-/// A lone output stands without its name.
+/// Writes outputs as an object keyed by name, or just the value if there is only one output.
 fn write_named<'a>(out: &mut Vec<u8>, outputs: impl ExactSizeIterator<Item = (&'a str, &'a Tensor)>) -> Result<()> {
     let is_object = outputs.len() != 1;
     if is_object {

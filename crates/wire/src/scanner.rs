@@ -1,4 +1,4 @@
-//! JSON syntax: a cursor that callers drive, so that nothing is built and then thrown away.
+//! A pull parser for JSON. Callers read values straight from the text, so no tree is built.
 
 use std::borrow::Cow;
 
@@ -6,8 +6,9 @@ use nereid_status::{Error, Result};
 
 use crate::Limits;
 use crate::limits::too_deep;
-use crate::slips::slip;
+use crate::syntax_hints::syntax_hint;
 
+/// A cursor over JSON text.
 #[derive(Clone)]
 pub(crate) struct Scanner<'a> {
     text: &'a [u8],
@@ -37,7 +38,7 @@ impl<'a> Scanner<'a> {
         self.at += bytes;
     }
 
-    /// The next byte that is not white space.
+    /// Skips white space, and returns the next byte without consuming it.
     #[inline]
     pub(crate) fn peek(&mut self) -> Option<u8> {
         loop {
@@ -74,7 +75,7 @@ impl<'a> Scanner<'a> {
             Some(byte) if byte.is_ascii_control() => format!("the byte 0x{byte:02x}"),
             Some(_) => format!("`{}`", String::from_utf8_lossy(&rest[..token])),
         };
-        let cause = slip(&self.text[..self.at], rest).map(|cause| format!("; {cause}")).unwrap_or_default();
+        let cause = syntax_hint(&self.text[..self.at], rest).map(|cause| format!("; {cause}")).unwrap_or_default();
         Error::invalid(format!("expected {what}, got {found} at byte {}{cause}", self.at))
     }
 
@@ -137,8 +138,8 @@ impl<'a> Scanner<'a> {
         self.leaves(&mut Self::skip_leaf)
     }
 
-    /// As [`Scanner::skip_value`], but an array is only searched for its end, which is many times faster.
-    pub(crate) fn skim_value(&mut self) -> Result<()> {
+    /// Like [`Scanner::skip_value`], but many times faster: it finds an array's end without validating its contents.
+    pub(crate) fn skip_value_unchecked(&mut self) -> Result<()> {
         if self.peek() != Some(b'[') {
             return self.skip_leaf();
         }
@@ -147,8 +148,14 @@ impl<'a> Scanner<'a> {
             self.at += memchr::memchr3(b'[', b']', b'"', self.rest()).unwrap_or(self.rest().len());
             match self.rest().first() {
                 Some(b'"') => drop(self.string()?),
-                Some(b'[') => (self.at, depth) = (self.at + 1, depth + 1),
-                Some(_) => (self.at, depth) = (self.at + 1, depth - 1),
+                Some(b'[') => {
+                    self.at += 1;
+                    depth += 1;
+                }
+                Some(_) => {
+                    self.at += 1;
+                    depth -= 1;
+                }
                 None => return Err(self.expected("`]`")),
             }
             if depth == 0 {
@@ -172,10 +179,12 @@ impl<'a> Scanner<'a> {
     }
 
     pub(crate) fn boolean(&mut self) -> Result<bool> {
-        match () {
-            () if self.eat_word("true") => Ok(true),
-            () if self.eat_word("false") => Ok(false),
-            () => Err(self.expected("true or false")),
+        if self.eat_word("true") {
+            Ok(true)
+        } else if self.eat_word("false") {
+            Ok(false)
+        } else {
+            Err(self.expected("true or false"))
         }
     }
 

@@ -1,16 +1,17 @@
 //! Whether a member of a body is a misspelling of an input's name.
 
-/// A changed letter costs more than a missing one, since it often makes another word, as in `min_len` and `max_len`.
+/// The edit cost of an inserted or missing letter. A substitution costs more, since it often makes another word, as in
+/// `min_len` and `max_len`.
 const INSERTION: usize = 2;
 const SWAP: usize = 2;
 const SUBSTITUTION: usize = 3;
 
-/// Whether the two differ only in case and separators, as `textPair` and `text_pair` do.
-pub(crate) fn is_respelling(key: &str, name: &str) -> bool {
+/// Whether `key` and `name` differ only in case and separators, as `textPair` and `text_pair` do.
+pub(crate) fn is_same_but_for_style(key: &str, name: &str) -> bool {
     letters(key).eq(letters(name))
 }
 
-/// Whether `key` is a respelling of `name`, or a typo away from one. A longer name allows more.
+/// Whether `key` is `name` but for case, separators or a typo. A longer name allows more edits.
 pub(crate) fn is_near(key: &str, name: &str) -> bool {
     let name: Vec<char> = letters(name).collect();
     let budget = match name.len() {
@@ -27,9 +28,11 @@ fn letters(name: &str) -> impl Iterator<Item = char> {
     name.chars().filter(|letter| !"_-. ".contains(*letter)).map(|letter| letter.to_ascii_lowercase())
 }
 
+/// Whether the weighted edit distance between two words is at most `budget`.
 fn is_within(one: &[char], other: &[char], budget: usize) -> bool {
     let shared = one.iter().zip(other).take_while(|(a, b)| a == b).count();
-    let (one, other) = (&one[shared..], &other[shared..]);
+    let one = &one[shared..];
+    let other = &other[shared..];
     let edit = |from_one: usize, from_other: usize, cost: usize| {
         let rest = one.get(from_one..).zip(other.get(from_other..));
         rest.zip(budget.checked_sub(cost)).is_some_and(|((one, other), left)| is_within(one, other, left))

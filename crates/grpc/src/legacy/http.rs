@@ -1,4 +1,4 @@
-//! The messages as HTTP's headers and bodies carry them.
+//! The old API over HTTP: its protobuf messages in headers and bodies.
 
 use bytes::Bytes;
 use nereid_engine::Exchange;
@@ -6,13 +6,14 @@ use nereid_status::{Error, Result, contain_panic};
 use prost::Message;
 use prost_reflect::{DynamicMessage, MessageDescriptor};
 
-use super::infer::{Answer, LegacyExchange, Payload};
+use super::infer::{LegacyExchange, LegacyResponse, Payload};
 use super::{PACKAGE, request_status, text};
 use crate::{POOL, forward};
 
-/// Proxies allow a reply's headers about 4 KiB.
+/// The longest error message in `NV-Status`, since proxies allow a response's headers about 4 KiB.
 const MAX_MESSAGE_BYTES: usize = 1000;
 
+/// The encoding of a protobuf message in an HTTP body.
 #[derive(Clone, Copy)]
 pub enum Format {
     Binary,
@@ -20,26 +21,27 @@ pub enum Format {
     Json,
 }
 
+/// The HTTP response to an inference request of the old API.
 pub struct InferReply {
-    /// For `NV-InferResponse`.
+    /// The value of the `NV-InferResponse` header.
     pub header: String,
-    /// The outputs, and then the header again.
+    /// The body's chunks: the outputs' data, and then the encoded `InferResponseHeader`.
     pub body: Vec<Bytes>,
 }
 
-/// For `NV-Status`.
+/// Builds the value of the `NV-Status` header.
 pub fn status_header(server_id: &str, error: Option<Error>) -> Result<String> {
     let mut status = request_status(server_id, error);
     status.msg.truncate(status.msg.floor_char_boundary(MAX_MESSAGE_BYTES));
     Ok(text::line(&reflect("RequestStatus", &status)?))
 }
 
-/// From the JSON of the message with this name.
+/// Converts the JSON of the old API's message `name` to `format`.
 pub fn encode(name: &str, json: &str, format: Format) -> Result<Vec<u8>> {
     write(&forward::from_json(descriptor(name)?, json)?, format)
 }
 
-/// `header` is the JSON of an `InferRequestHeader`.
+/// Wraps an HTTP inference request for the engine. `header` is the JSON of an `InferRequestHeader`.
 pub fn exchange(
     header: String,
     body: Bytes,
@@ -47,13 +49,13 @@ pub fn exchange(
     reply: impl FnOnce(Result<InferReply>) + Send + 'static,
 ) -> Result<impl Exchange> {
     let header = forward::from_json(descriptor("InferRequestHeader")?, &header)?.transcode_to().map_err(bug)?;
-    let respond = move |outcome: Result<Answer>| reply(contain_panic(|| infer_reply(outcome?, format)));
-    Ok(LegacyExchange::new(header, Payload::EndToEnd(body), respond))
+    let respond = move |outcome: Result<LegacyResponse>| reply(contain_panic(|| infer_reply(outcome?, format)));
+    Ok(LegacyExchange::new(header, Payload::Concatenated(body), respond))
 }
 
-fn infer_reply((mut header, mut body): Answer, format: Format) -> Result<InferReply> {
+fn infer_reply((mut header, mut body): LegacyResponse, format: Format) -> Result<InferReply> {
     body.push(write(&reflect("InferResponseHeader", &header)?, format)?.into());
-    // They could outgrow a header, and clients read them from the body.
+    // The classes could outgrow an HTTP header, and clients read them from the body anyway.
     header.output.iter_mut().for_each(|output| output.batch_classes.clear());
     Ok(InferReply { header: text::line(&reflect("InferResponseHeader", &header)?), body })
 }

@@ -1,5 +1,5 @@
-//! An old inference request as the engine's, and its response back. It names no types, and often no shapes: those are
-//! the model's.
+//! Converts the old API's inference requests to the engine's, and the responses back. Such a request states no data
+//! types, and often no shapes, so these are taken from the model.
 
 use std::sync::Arc;
 use std::{mem, vec};
@@ -16,13 +16,14 @@ use crate::message::decode_shape;
 
 /// The bytes of the inputs that are not in shared memory, in the header's order.
 pub(super) enum Payload {
-    EndToEnd(Bytes),
+    Concatenated(Bytes),
     Separate(vec::IntoIter<Bytes>),
 }
 
-/// The header, and the bytes of each of its outputs.
-pub(super) type Answer = (InferResponseHeader, Vec<Bytes>);
+/// An old API response: its header, and the data of each output.
+pub(super) type LegacyResponse = (InferResponseHeader, Vec<Bytes>);
 
+/// Adapts one inference request of the old API, and its reply, to the engine's [`Exchange`].
 pub(super) struct LegacyExchange<R> {
     header: InferRequestHeader,
     payload: Payload,
@@ -31,16 +32,16 @@ pub(super) struct LegacyExchange<R> {
     reply: R,
 }
 
-impl<R: FnOnce(Result<Answer>) + Send + 'static> LegacyExchange<R> {
+impl<R: FnOnce(Result<LegacyResponse>) + Send + 'static> LegacyExchange<R> {
     pub(super) fn new(header: InferRequestHeader, payload: Payload, reply: R) -> Self {
         Self { header, payload, batched: Vec::new(), reply }
     }
 }
 
-impl<R: FnOnce(Result<Answer>) + Send + 'static> Exchange for LegacyExchange<R> {
+impl<R: FnOnce(Result<LegacyResponse>) + Send + 'static> Exchange for LegacyExchange<R> {
     fn size(&self) -> usize {
         match &self.payload {
-            Payload::EndToEnd(body) => body.len(),
+            Payload::Concatenated(body) => body.len(),
             Payload::Separate(entries) => entries.as_slice().iter().map(Bytes::len).sum(),
         }
     }
@@ -49,7 +50,7 @@ impl<R: FnOnce(Result<Answer>) + Send + 'static> Exchange for LegacyExchange<R> 
         let plan = model.plan();
         let batched = plan.outputs.iter().map(|output| &output.tensor).filter(|tensor| is_batched(plan, tensor));
         self.batched = batched.map(|tensor| Arc::clone(&tensor.name)).collect();
-        decode(&self.header, mem::replace(&mut self.payload, Payload::EndToEnd(Bytes::new())), plan)
+        decode(&self.header, mem::replace(&mut self.payload, Payload::Concatenated(Bytes::new())), plan)
     }
 
     fn parts(&mut self) -> Result<Parts> {
@@ -71,7 +72,8 @@ fn decode(header: &InferRequestHeader, mut payload: Payload, plan: &Plan) -> Res
     let outputs = header.output.iter().map(decode_output).collect();
     let mut request = Request { context: context(header), outputs, ..Request::default() };
     for input in &header.input {
-        let (name, planned) = (input.name.clone(), find_input(plan, &input.name)?);
+        let name = input.name.clone();
+        let planned = find_input(plan, &input.name)?;
         let about = |error: Error| error.about(format!("input '{}'", input.name));
         let shape = shape(input, planned, is_batched(plan, planned).then_some(rows)).map_err(about)?;
         if let Some(window) = input.shared_memory.as_ref().map(window) {
@@ -84,7 +86,8 @@ fn decode(header: &InferRequestHeader, mut payload: Payload, plan: &Plan) -> Res
 }
 
 fn rows(header: &InferRequestHeader, plan: &Plan) -> Result<usize> {
-    let (rows, model) = (header.batch_size, &plan.name);
+    let rows = header.batch_size;
+    let model = &plan.name;
     let problem = match (rows, plan.max_batch_size) {
         (0, _) => format!(">= 1 for '{model}'; set batch_size"),
         (2.., 0) => format!("1 for '{model}', which does not batch, but batch_size is {rows}"),
@@ -135,18 +138,20 @@ fn shape(input: &Input, planned: &TensorPlan, rows: Option<usize>) -> Result<Sha
 
 impl Payload {
     fn take(&mut self, input: &Input, planned: &TensorPlan, shape: Shape) -> Result<Tensor> {
-        let (datatype, count, stated) = (planned.datatype, element_count(&shape)?, u128::from(input.batch_byte_size));
+        let datatype = planned.datatype;
+        let count = element_count(&shape)?;
+        let stated = u128::from(input.batch_byte_size);
         let length = datatype.size().map_or(stated, |size| count as u128 * size as u128);
         let refuse = |problem: String| Error::invalid(format!("{datatype} of shape {} {problem}", show_shape(&shape)));
         if stated != 0 && stated != length {
             return Err(refuse(format!("has {length} bytes, but batch_byte_size is {stated}")));
         }
         let data = match self {
-            Self::EndToEnd(_) if length == 0 && count > 0 => return Err(refuse("needs a batch_byte_size".into())),
-            Self::EndToEnd(body) if length > body.len() as u128 => {
+            Self::Concatenated(_) if length == 0 && count > 0 => return Err(refuse("needs a batch_byte_size".into())),
+            Self::Concatenated(body) if length > body.len() as u128 => {
                 return Err(refuse(format!("has {length} bytes, but the body has only {} left", body.len())));
             }
-            Self::EndToEnd(body) => body.split_to(length as usize),
+            Self::Concatenated(body) => body.split_to(length as usize),
             Self::Separate(entries) => {
                 entries.next().ok_or_else(|| Error::invalid("raw_input has no entry left for it"))?
             }
@@ -156,7 +161,7 @@ impl Payload {
 
     fn finish(self) -> Result<()> {
         let problem = match self {
-            Self::EndToEnd(rest) if !rest.is_empty() => {
+            Self::Concatenated(rest) if !rest.is_empty() => {
                 format!("the body has {} more bytes than its inputs; check batch_size and dims", rest.len())
             }
             Self::Separate(rest) if rest.len() > 0 => {
@@ -185,7 +190,7 @@ fn decode_output(output: &Output) -> RequestedOutput {
     }
 }
 
-fn encode(response: &Response, request: &InferRequestHeader, batched: &[Arc<str>]) -> Result<Answer> {
+fn encode(response: &Response, request: &InferRequestHeader, batched: &[Arc<str>]) -> Result<LegacyResponse> {
     let convert = |(name, tensor): &(Arc<str>, Tensor)| {
         let asked = request.output.iter().find(|output| *output.name == **name);
         let mut output = infer_response_header::Output { name: name.to_string(), ..Default::default() };
@@ -209,11 +214,13 @@ fn encode(response: &Response, request: &InferRequestHeader, batched: &[Arc<str>
     Ok((header, data))
 }
 
-/// From the engine's `value:index` or `value:index:label`, with a row's classes on the last axis.
+/// Parses the engine's classification output, whose elements are `value:index` or `value:index:label`. Each row's
+/// classes are on the last axis.
 fn read_classes(tensor: &Tensor) -> Result<Vec<Classes>> {
     let parse = |text: &[u8]| {
         let mut parts = str::from_utf8(text).ok()?.splitn(3, ':');
-        let (value, idx) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+        let value = parts.next()?.parse().ok()?;
+        let idx = parts.next()?.parse().ok()?;
         Some(Class { idx, value, label: parts.next().unwrap_or_default().into() })
     };
     let (&count, rows) = tensor.shape().split_last().unwrap_or((&0, &[]));

@@ -1,4 +1,4 @@
-//! `GRPCService`, which reports a failure inside its response.
+//! The old API's `GRPCService`. It reports errors in each response's `request_status`, and not as a gRPC status.
 
 use std::sync::Arc;
 
@@ -11,16 +11,16 @@ use prost_reflect::MethodDescriptor;
 use tokio::sync::oneshot;
 use tonic::{Request, Status, Streaming};
 
-use super::infer::{Answer, LegacyExchange, Payload};
+use super::infer::{LegacyExchange, LegacyResponse, Payload};
 use super::proto::{InferRequest, InferResponse, InferResponseHeader, ModelControlResponse};
 use super::request_status;
-use crate::codec::Raw;
-use crate::infer::{Leaving, text};
-use crate::server::Closing;
-use crate::stream::{self, Event, Reporter};
+use crate::codec::HasRawTensors;
+use crate::infer::{CancelOnDrop, text};
+use crate::server::ShutdownSignal;
+use crate::stream::{self, EventSender, RequestEvent};
 use crate::{closing, forward};
 
-impl Raw for InferRequest {
+impl HasRawTensors for InferRequest {
     fn tensors(&mut self) -> &mut [Bytes] {
         &mut self.raw_input
     }
@@ -34,7 +34,8 @@ pub(crate) struct Service {
 
 impl Service {
     pub(crate) async fn infer(&self, call: Request<InferRequest>) -> Result<InferResponse> {
-        let ((metadata, _, request), (reply, response)) = (call.into_parts(), oneshot::channel());
+        let (metadata, _, request) = call.into_parts();
+        let (reply, response) = oneshot::channel();
         let _call = self.start(request, text(&metadata, "traceparent"), |response| drop(reply.send(response)));
         response.await.map_err(|_| closing())
     }
@@ -42,17 +43,18 @@ impl Service {
     pub(crate) fn stream(
         &self,
         call: Request<Streaming<InferRequest>>,
-        server: Closing,
+        shutdown: ShutdownSignal,
     ) -> BoxStream<'static, Result<InferResponse, Status>> {
-        let (service, traceparent) = (self.clone(), text(call.metadata(), "traceparent"));
-        stream::serve(Arc::clone(&self.engine), call.into_inner(), server, move |request, reporter: Reporter<_>| {
-            service.start(request, traceparent.clone(), move |response| reporter.post(Event::Ended(Ok(response))))
+        let service = self.clone();
+        let traceparent = text(call.metadata(), "traceparent");
+        stream::serve(Arc::clone(&self.engine), call.into_inner(), shutdown, move |request, events: EventSender<_>| {
+            service.start(request, traceparent.clone(), move |response| events.post(RequestEvent::Ended(Ok(response))))
         })
     }
 
     pub(crate) async fn forward(&self, method: MethodDescriptor, request: Bytes) -> Bytes {
         let (rest, error) = split(forward::unary(Arc::clone(&self.engine), method, request).await);
-        // Every response begins with this field, and messages that are put end to end merge.
+        // `request_status` is the first field of every response, and concatenated protobuf messages merge into one.
         let status = ModelControlResponse { request_status: Some(request_status(&self.server_id, error)) };
         [&status.encode_to_vec()[..], &rest].concat().into()
     }
@@ -62,18 +64,19 @@ impl Service {
         InferRequest { model_name, model_version, meta_data, raw_input }: InferRequest,
         traceparent: Option<String>,
         reply: impl FnOnce(InferResponse) + Send + 'static,
-    ) -> Leaving {
+    ) -> CancelOnDrop {
         let version = (model_version >= 0).then(|| model_version.to_string());
         let header = meta_data.unwrap_or_default();
-        let (id, server_id) = (header.id, Arc::clone(&self.server_id));
-        let respond = move |outcome: Result<Answer>| {
+        let id = header.id;
+        let server_id = Arc::clone(&self.server_id);
+        let respond = move |outcome: Result<LegacyResponse>| {
             let ((header, raw_output), error) = split(outcome);
-            // A stream's client finds its request by the id, after a failure too.
+            // The id is set after a failure too, since a streaming client matches responses to requests by it.
             let meta_data = Some(InferResponseHeader { id, ..header });
             reply(InferResponse { request_status: Some(request_status(&server_id, error)), meta_data, raw_output });
         };
         let exchange = LegacyExchange::new(header, Payload::Separate(raw_input.into_iter()), respond);
-        Leaving(self.engine.infer(Target { model: model_name, version, protocol: "grpc", traceparent }, exchange))
+        CancelOnDrop(self.engine.infer(Target { model: model_name, version, protocol: "grpc", traceparent }, exchange))
     }
 }
 

@@ -3,7 +3,7 @@
 
 use prost_reflect::{DynamicMessage, FieldDescriptor, Value};
 
-/// ASCII on one line, so that it can be a header.
+/// Prints a message as one line of ASCII, so that it can be an HTTP header's value.
 pub(super) fn line(message: &DynamicMessage) -> String {
     lines(message).lines().map(str::trim_start).collect::<Vec<_>>().join(" ")
 }
@@ -15,7 +15,8 @@ pub(super) fn lines(message: &DynamicMessage) -> String {
 }
 
 fn write(text: &mut String, indent: &str, field: &FieldDescriptor, value: &Value) {
-    let (name, kind) = (field.name(), field.kind());
+    let name = field.name();
+    let kind = field.kind();
     let mut block = |fields: &mut dyn Iterator<Item = (FieldDescriptor, &Value)>| {
         *text += &format!("{indent}{name} {{\n");
         fields.for_each(|(field, value)| write(text, &format!("{indent}  "), &field, value));

@@ -1,4 +1,4 @@
-//! Expands a body in short steps. Between them it is counted towards its limits, and dropped if its caller has left.
+//! Decompresses a body in short steps, so that between them the caller can apply size limits or cancel.
 
 use std::io::{self, BufRead, ErrorKind, Read};
 use std::mem;
@@ -6,31 +6,31 @@ use std::mem;
 use flate2::bufread::{GzDecoder, ZlibDecoder};
 
 const STEP_OUTPUT_BYTES: usize = 1 << 20;
-/// Output alone would not bound a step, since any amount of input can expand to nothing.
+/// The most input that one step reads. The output limit is not enough, since any amount of input can yield nothing.
 const STEP_INPUT_BYTES: usize = 256 << 10;
 
-/// A compressed HTTP body or gRPC message, and how far it has been read.
+/// An incremental decompressor for one HTTP body or gRPC message.
 pub enum Expander {
-    Gzip(Box<GzDecoder<Rationed>>),
-    Zlib(Box<ZlibDecoder<Rationed>>),
+    Gzip(Box<GzDecoder<BudgetedInput>>),
+    Zlib(Box<ZlibDecoder<BudgetedInput>>),
 }
 
 impl Expander {
     pub fn gzip(body: Vec<u8>) -> Self {
-        Self::Gzip(Box::new(GzDecoder::new(Rationed { body, ..Rationed::default() })))
+        Self::Gzip(Box::new(GzDecoder::new(BudgetedInput { body, ..BudgetedInput::default() })))
     }
 
     pub fn zlib(body: Vec<u8>) -> Self {
-        Self::Zlib(Box::new(ZlibDecoder::new(Rationed { body, ..Rationed::default() })))
+        Self::Zlib(Box::new(ZlibDecoder::new(BudgetedInput { body, ..BudgetedInput::default() })))
     }
 
-    /// Adds to `output`, and says whether the body is over.
+    /// Decompresses one step's worth onto `output`, and returns whether the body has ended.
     pub fn step(&mut self, output: &mut Vec<u8>) -> io::Result<bool> {
         let input = match self {
             Self::Gzip(decoder) => decoder.get_mut(),
             Self::Zlib(decoder) => decoder.get_mut(),
         };
-        input.ration = STEP_INPUT_BYTES;
+        input.budget = STEP_INPUT_BYTES;
         match self.take(STEP_OUTPUT_BYTES as u64).read_to_end(output) {
             Ok(length) => Ok(length < STEP_OUTPUT_BYTES),
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
@@ -56,35 +56,35 @@ impl Read for Expander {
     }
 }
 
-/// Gives `WouldBlock` when its ration is spent, after which flate2 can go on where it was.
+/// Compressed input that returns `WouldBlock` once the step's budget is read. flate2 can resume after that error.
 #[derive(Default)]
-pub struct Rationed {
+pub struct BudgetedInput {
     body: Vec<u8>,
     position: usize,
-    ration: usize,
+    budget: usize,
 }
 
-impl Rationed {
+impl BudgetedInput {
     fn rest(&self) -> &[u8] {
         &self.body[self.position..]
     }
 }
 
-impl BufRead for Rationed {
+impl BufRead for BudgetedInput {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        if self.ration == 0 {
+        if self.budget == 0 {
             return Err(ErrorKind::WouldBlock.into());
         }
-        Ok(self.rest().get(..self.ration).unwrap_or(self.rest()))
+        Ok(self.rest().get(..self.budget).unwrap_or(self.rest()))
     }
 
     fn consume(&mut self, length: usize) {
         self.position += length;
-        self.ration -= length;
+        self.budget -= length;
     }
 }
 
-impl Read for Rationed {
+impl Read for BudgetedInput {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let length = self.fill_buf()?.read(into)?;
         self.consume(length);

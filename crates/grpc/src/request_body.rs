@@ -1,8 +1,8 @@
-//! A call's body. A message counts towards the bound on waiting requests while it arrives and is inflated, has a
-//! deadline, and is checked against the limits before it is decoded.
+//! Admission control for a call's request body. Each message counts towards the limit on queued request bytes while it
+//! arrives and is decompressed, must arrive within a timeout, and is checked against the limits before decoding.
 //!
-//! It is kept from tonic until then, since tonic would at once make room for all that its prefix promises, and would
-//! inflate it uncounted.
+//! tonic sees a message only after that, since it would allocate the whole length that the prefix claims at once, and
+//! would decompress the message without counting it.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -22,59 +22,62 @@ use tokio::time::timeout;
 use tonic::Status;
 use tonic::body::Body;
 
-use crate::precheck::{Layout, Precheck};
+use crate::precheck::{MessageLayout, Precheck};
 use crate::to_status;
 
-/// A flag, and the message's length.
+/// The size of a gRPC message's prefix: a compression flag, and the message's length.
 const PREFIX_BYTES: usize = 5;
 const COMPRESSED: u8 = 1;
 
 /// A message up to this size cannot decode to much, and goes to tonic unchecked.
 pub(crate) const SMALL_MESSAGE_BYTES: usize = 64 << 10;
 
-/// What a method's caller may send.
+/// The limits on one method's request body.
 #[derive(Clone, Copy)]
-pub(crate) struct Allowance {
+pub(crate) struct BodyLimits {
     pub(crate) message_bytes: usize,
-    /// Set if a message may be more than small.
-    pub(crate) layout: Option<&'static Layout>,
+    /// The request's field layout, for the precheck. `None` for a method that takes only small messages.
+    pub(crate) layout: Option<&'static MessageLayout>,
     pub(crate) timeout: Duration,
-    /// If not, the body ends with its first message, which tonic would otherwise keep until the caller ended it.
+    /// Whether the client may send several messages. If not, the body is ended after the first, which tonic would
+    /// otherwise hold until the client ended the call.
     pub(crate) is_stream: bool,
 }
 
-type NewExpander = fn(Vec<u8>) -> Expander;
+type NewDecompressor = fn(Vec<u8>) -> Expander;
 
-pub(crate) struct Metered {
+/// A request body that passes each message on only once it has been counted and checked.
+pub(crate) struct MeteredBody {
     body: Body,
     engine: Arc<Engine>,
-    allowance: Allowance,
-    /// From `grpc-encoding`.
-    expander: Option<NewExpander>,
+    limits: BodyLimits,
+    /// Creates the decompressor that the `grpc-encoding` header asks for.
+    decompressor: Option<NewDecompressor>,
     is_over: bool,
-    /// The rest of the last frame.
+    /// The part of the last HTTP/2 frame that has not been read yet.
     unread: Bytes,
-    /// The pieces of a message that has passed.
+    /// The chunks of a message that has passed its checks, waiting for tonic to read them.
     passed: VecDeque<Bytes>,
 }
 
-/// A message that is arriving. The engine empties it if the sender stalls and others need the room.
+/// A partly received message. The engine empties it if the sender stalls while other requests need the memory.
 #[derive(Default)]
-struct Arriving {
+struct PartialMessage {
     pieces: Mutex<Vec<Bytes>>,
     revoked: Notify,
 }
 
-impl Metered {
-    pub(crate) fn wrap(call: http::Request<Body>, engine: Arc<Engine>, allowance: Allowance) -> http::Request<Body> {
-        let expander = call.headers().get("grpc-encoding").and_then(|name| match name.as_bytes() {
-            b"gzip" => Some(Expander::gzip as NewExpander),
-            b"deflate" => Some(Expander::zlib as NewExpander),
+impl MeteredBody {
+    pub(crate) fn wrap(call: http::Request<Body>, engine: Arc<Engine>, limits: BodyLimits) -> http::Request<Body> {
+        let decompressor = call.headers().get("grpc-encoding").and_then(|name| match name.as_bytes() {
+            b"gzip" => Some(Expander::gzip as NewDecompressor),
+            b"deflate" => Some(Expander::zlib as NewDecompressor),
             _ => None,
         });
         call.map(|body| {
-            let (unread, passed) = Default::default();
-            let metered = Self { body, engine, allowance, expander, is_over: false, unread, passed };
+            let unread = Bytes::new();
+            let passed = VecDeque::new();
+            let metered = Self { body, engine, limits, decompressor, is_over: false, unread, passed };
             Body::new(StreamBody::new(stream::unfold(metered, |mut metered| async {
                 let piece = metered.next().await.transpose()?;
                 metered.is_over |= piece.is_err();
@@ -85,27 +88,27 @@ impl Metered {
 
     async fn next(&mut self) -> Result<Option<Bytes>, Status> {
         if self.passed.is_empty() && !self.is_over && self.fill().await? {
-            self.is_over = !self.allowance.is_stream;
+            self.is_over = !self.limits.is_stream;
             if let Some(message) = self.take_small() {
                 return Ok(Some(message));
             }
-            // Boxed, so that a call with a small message does not allocate room for this.
+            // Boxed, so that calls with small messages do not carry this large future.
             self.passed = Box::pin(self.read_message()).await?;
         }
         Ok(self.passed.pop_front())
     }
 
-    /// Waits until there is something unread. Gives `false` at the body's end.
+    /// Waits until `unread` has some bytes. Returns `false` at the end of the body.
     async fn fill(&mut self) -> Result<bool, Status> {
         while self.unread.is_empty() {
             let Some(frame) = self.body.frame().await else { return Ok(false) };
-            // A request's trailers mean nothing.
+            // gRPC gives a request's trailers no meaning, so they are ignored.
             self.unread = frame?.into_data().unwrap_or_default();
         }
         Ok(true)
     }
 
-    /// The next message with its prefix, if it is small, whole and not compressed.
+    /// Takes the next message with its prefix, if it is small, fully received and not compressed.
     fn take_small(&mut self) -> Option<Bytes> {
         let (&[flag, length @ ..], rest) = self.unread.split_first_chunk::<PREFIX_BYTES>()?;
         let length = u32::from_be_bytes(length) as usize;
@@ -114,20 +117,25 @@ impl Metered {
     }
 
     async fn read_message(&mut self) -> Result<VecDeque<Bytes>, Status> {
-        let (mut hold, patience) = (self.engine.hold(None), self.allowance.timeout);
+        let mut hold = self.engine.hold(None);
+        let body_timeout = self.limits.timeout;
         let too_late = |_| {
-            Status::deadline_exceeded(format!("a message took over {patience:?} to arrive; raise --body-timeout-secs"))
+            Status::deadline_exceeded(format!(
+                "a message took over {body_timeout:?} to arrive; raise --body-timeout-secs"
+            ))
         };
-        let (mut flag, mut pieces) = timeout(patience, self.receive(&mut hold)).await.map_err(too_late)??;
-        let mut precheck = self.allowance.layout.map(|layout| Precheck::new(layout, self.engine.commons.limits));
-        match self.expander {
-            Some(expander) if flag == COMPRESSED => {
+        let (mut flag, mut pieces) = timeout(body_timeout, self.receive(&mut hold)).await.map_err(too_late)??;
+        let mut precheck = self.limits.layout.map(|layout| Precheck::new(layout, self.engine.commons.limits));
+        match self.decompressor {
+            Some(decompressor) if flag == COMPRESSED => {
                 let sent = mem::take(&mut pieces).concat();
-                let (sent_bytes, mut expander, mut is_whole) = (sent.len(), expander(sent), false);
+                let sent_bytes = sent.len();
+                let mut decompressor = decompressor(sent);
+                let mut is_whole = false;
                 while !is_whole {
                     let mut piece = Vec::new();
                     let failed = |error| Status::internal(format!("the message does not decompress: {error}"));
-                    is_whole = expander.step(&mut piece).map_err(failed)?;
+                    is_whole = decompressor.step(&mut piece).map_err(failed)?;
                     piece.shrink_to_fit();
                     pieces.push(piece.into());
                     self.check(&pieces, sent_bytes, precheck.as_mut(), &mut hold)?;
@@ -145,22 +153,23 @@ impl Metered {
         Ok([prefix.into()].into_iter().chain(pieces).collect())
     }
 
-    /// Gives a message's flag, and its bytes as they were sent.
+    /// Receives one message, and returns its compression flag and its bytes as they were sent.
     async fn receive(&mut self, hold: &mut Hold) -> Result<(u8, Vec<Bytes>), Status> {
         let mut prefix = [0; PREFIX_BYTES];
         for byte in &mut prefix {
             *byte = self.take(1).await?.get_u8();
         }
         let [flag, length @ ..] = prefix;
-        let (length, mut received) = (u32::from_be_bytes(length) as usize, 0);
+        let length = u32::from_be_bytes(length) as usize;
+        let mut received = 0;
         self.check_length(length)?;
-        let arriving = Arc::<Arriving>::default();
-        let revoked = Arc::downgrade(&arriving);
-        // The call may not be polled again, so its memory is freed from here.
+        let partial = Arc::<PartialMessage>::default();
+        let revoked = Arc::downgrade(&partial);
+        // A stalled call may never be polled again, so the callback frees its memory itself.
         hold.begin_arrival(Box::new(move || {
-            let Some(arriving) = revoked.upgrade() else { return };
-            arriving.pieces.lock().clear();
-            arriving.revoked.notify_one();
+            let Some(partial) = revoked.upgrade() else { return };
+            partial.pieces.lock().clear();
+            partial.revoked.notify_one();
         }));
         let mut held = 0;
         while received < length {
@@ -170,17 +179,17 @@ impl Metered {
                     let piece = piece?;
                     received += piece.len();
                     held += piece.len() + size_of::<Bytes>();
-                    arriving.pieces.lock().push(piece);
+                    partial.pieces.lock().push(piece);
                 }
-                // The next resize gives the refusal.
-                () = arriving.revoked.notified() => {}
+                // The reservation was revoked. Resizing it in the next iteration returns the error.
+                () = partial.revoked.notified() => {}
             }
         }
         hold.end_arrival().map_err(to_status)?;
-        Ok((flag, mem::take(&mut *arriving.pieces.lock())))
+        Ok((flag, mem::take(&mut *partial.pieces.lock())))
     }
 
-    /// At least one byte of a message that has begun, and at most `most`.
+    /// Reads from 1 to `most` bytes of the current message. It is an error if the body ends first.
     async fn take(&mut self, most: usize) -> Result<Bytes, Status> {
         if !self.fill().await? {
             return Err(Status::internal("the call ended in the middle of a message"));
@@ -188,7 +197,7 @@ impl Metered {
         Ok(self.unread.split_to(most.min(self.unread.len())))
     }
 
-    /// Checks a message so far, and holds room for it and the `sent_bytes` that it is inflated from.
+    /// Checks the message so far, and reserves memory for it and for the `sent_bytes` of its compressed form.
     fn check(
         &self,
         pieces: &[Bytes],
@@ -197,7 +206,8 @@ impl Metered {
         hold: &mut Hold,
     ) -> Result<(), Status> {
         let length = length_of(pieces);
-        let (mut least_length, mut decoded_bytes) = (length, 0);
+        let mut least_length = length;
+        let mut decoded_bytes = 0;
         if let Some(precheck) = precheck.filter(|_| length > SMALL_MESSAGE_BYTES) {
             least_length = precheck.advance(pieces, length).map_err(|error| {
                 self.engine.count_refusal(Fault::Invalid.name());
@@ -206,13 +216,13 @@ impl Metered {
             decoded_bytes = precheck.decoded_bytes;
         }
         self.check_length(least_length)?;
-        // What is decoded is copied once more, into a tensor.
+        // Decoded contents count twice, since they are copied once more into a tensor.
         let expected = sent_bytes + least_length + 2 * decoded_bytes;
         self.engine.resize_hold(hold, sent_bytes + length, expected).map_err(to_status)
     }
 
     fn check_length(&self, length: usize) -> Result<(), Status> {
-        let limit = self.allowance.message_bytes;
+        let limit = self.limits.message_bytes;
         if length <= limit {
             return Ok(());
         }

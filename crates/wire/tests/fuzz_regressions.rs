@@ -1,4 +1,4 @@
-//! What the properties in `nereid-fuzz` have caught.
+//! Regression tests for bugs that `nereid-fuzz` found.
 #![allow(clippy::unwrap_used)]
 
 use nereid_status::Result;

@@ -1,6 +1,6 @@
-//! A reply's body. It counts towards the bound on unread responses, and is dropped if its reader stalls.
+//! A call's response body. It counts towards the limit on unread response bytes, and is dropped if the client stalls.
 //!
-//! That takes a task, since the body is polled only while the connection has room.
+//! Detecting a stall takes a separate task, since the body is polled only while the connection can send.
 
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -17,20 +17,21 @@ use tokio::time::sleep;
 use tonic::Status;
 use tonic::body::Body;
 
-use crate::connection::Standing;
+use crate::connection::Admission;
 
-/// A large reply goes in copies of this size. The connection keeps the last until it is read, and a slice would keep
-/// the whole reply.
+/// A large reply is sent as copied chunks of this size. The connection keeps the last chunk until the client reads it,
+/// and a slice would keep the whole reply in memory.
 const CHUNK_BYTES: usize = 256 << 10;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
-/// A reader has stalled if it takes less than a hundredth of what waits for it in this time. As in `ts/http/stalls.ts`.
+/// A client has stalled if it reads under a hundredth of its pending reply in this time, as in `ts/http/stalls.ts`.
 const STALL_TIME: Duration = Duration::from_secs(1);
-/// The same, where only its model is needed. Buffers hide a steady reader's progress for megabytes at a time.
+/// The stall time when other requests need only the stream's model, and not its memory. It is longer because buffers
+/// hide a steady reader's progress for megabytes at a time.
 const STREAM_STALL_TIME: Duration = Duration::from_secs(10);
 const PROGRESS_DIVISOR: usize = 100;
 
-/// Marks a unary reply that is worth counting.
+/// Marks a unary reply that is large enough to count towards the limit on unread responses.
 #[derive(Clone)]
 pub(crate) struct LargeReply;
 
@@ -40,7 +41,7 @@ pub(crate) struct DecoupledRequest {
     pub(crate) has_begun: AtomicBool,
 }
 
-/// Those of one stream.
+/// The live requests to decoupled models on one stream.
 #[derive(Clone, Default)]
 pub(crate) struct DecoupledRequests(Arc<Mutex<Vec<Weak<DecoupledRequest>>>>);
 
@@ -53,7 +54,7 @@ impl DecoupledRequests {
         request
     }
 
-    /// Whether any runs on a model for which another caller's request waits.
+    /// Whether one of these requests is running on a model for which another caller's request is queued.
     fn block_others(&self, engine: &Engine) -> bool {
         let requests: Vec<_> = self.0.lock().iter().filter_map(Weak::upgrade).collect();
         let (running, waiting): (Vec<_>, Vec<_>) = requests.iter().partition(|it| it.has_begun.load(Relaxed));
@@ -62,59 +63,63 @@ impl DecoupledRequests {
     }
 }
 
-pub(crate) struct Watched(Arc<Shared>);
+/// A response body that counts its unread bytes, and is dropped if the client stalls.
+pub(crate) struct WatchedBody(Arc<SharedBody>);
 
-/// Whose reply it is.
-pub(crate) struct Reader {
-    pub(crate) connection: Option<Standing>,
+/// The client that a response body is being sent to.
+pub(crate) struct Client {
+    pub(crate) connection: Option<Admission>,
     pub(crate) decoupled: Option<DecoupledRequests>,
-    /// How long it may take nothing at all.
+    /// How long the client may go without reading anything.
     pub(crate) timeout: Duration,
 }
 
-struct Shared {
+/// What a response body shares with its chunks and with the task that watches for stalls.
+struct SharedBody {
     engine: Arc<Engine>,
-    reader: Reader,
+    client: Client,
     /// The counted chunks that the connection has taken and not written.
     buffered_chunks: AtomicUsize,
-    state: Mutex<State>,
+    state: Mutex<SendState>,
 }
 
+/// How far a response body has been sent.
 #[derive(Default)]
-struct State {
+struct SendState {
     body: Body,
-    /// What is left of a large reply.
+    /// The unsent part of a large reply, and its share of the response budget.
     rest: Option<(Bytes, Reservation)>,
-    /// Set when the body has been dropped, until it has been sent in place of the rest.
+    /// The error to send in place of a body that was dropped, until it has been sent.
     failure: Option<Status>,
-    /// Set while the body waits for a model. Otherwise it waits for the reader.
+    /// Set while the body waits for a model. `None` while it waits for the client to read.
     waker: Option<Waker>,
     sent_bytes: usize,
     has_watcher: bool,
 }
 
-struct Chunk {
+/// Response bytes that count as unread until the connection drops them.
+struct CountedChunk {
     data: Bytes,
-    shared: Arc<Shared>,
+    shared: Arc<SharedBody>,
     _reservation: Reservation,
 }
 
-impl AsRef<[u8]> for Chunk {
+impl AsRef<[u8]> for CountedChunk {
     fn as_ref(&self) -> &[u8] {
         &self.data
     }
 }
 
-impl Drop for Chunk {
+impl Drop for CountedChunk {
     fn drop(&mut self) {
         self.shared.buffered_chunks.fetch_sub(1, Relaxed);
     }
 }
 
-impl Watched {
-    pub(crate) fn wrap(body: Body, engine: Arc<Engine>, reader: Reader) -> Body {
-        let state = Mutex::new(State { body, ..State::default() });
-        Body::new(Self(Arc::new(Shared { engine, reader, buffered_chunks: 0.into(), state })))
+impl WatchedBody {
+    pub(crate) fn wrap(body: Body, engine: Arc<Engine>, client: Client) -> Body {
+        let state = Mutex::new(SendState { body, ..SendState::default() });
+        Body::new(Self(Arc::new(SharedBody { engine, client, buffered_chunks: 0.into(), state })))
     }
 
     fn count(&self, data: Bytes) -> Bytes {
@@ -123,11 +128,11 @@ impl Watched {
         }
         let _reservation = self.0.engine.commons.responses.count(data.len());
         self.0.buffered_chunks.fetch_add(1, Relaxed);
-        Bytes::from_owner(Chunk { data, shared: Arc::clone(&self.0), _reservation })
+        Bytes::from_owner(CountedChunk { data, shared: Arc::clone(&self.0), _reservation })
     }
 }
 
-impl http_body::Body for Watched {
+impl http_body::Body for WatchedBody {
     type Data = Bytes;
     type Error = Status;
 
@@ -170,15 +175,15 @@ impl http_body::Body for Watched {
     }
 }
 
-/// A chunk that outlives the call must not keep its requests.
-impl Drop for Watched {
+/// Drops the inner body, so that a chunk which outlives the call does not keep the call's requests alive.
+impl Drop for WatchedBody {
     fn drop(&mut self) {
         self.0.state.lock().drop_body();
     }
 }
 
-impl State {
-    /// Gives the next chunk of a reply, and keeps the rest.
+impl SendState {
+    /// Returns the next chunk of a reply, and keeps the remainder in `rest`.
     fn split(&mut self, mut reply: Bytes, reservation: Reservation) -> Bytes {
         let chunk = Bytes::copy_from_slice(&reply[..CHUNK_BYTES.min(reply.len())]);
         reply.advance(chunk.len());
@@ -186,21 +191,23 @@ impl State {
         chunk
     }
 
-    /// This cancels its requests.
+    /// Drops the rest of the response, which cancels the call's requests.
     fn drop_body(&mut self) {
-        (self.body, self.rest) = (Body::empty(), None);
+        self.body = Body::empty();
+        self.rest = None;
     }
 }
 
-/// Runs for as long as it finds the reply waiting for its reader.
-async fn watch(shared: Weak<Shared>, sent_bytes: usize) {
-    // What had been sent when the reader last took anything, and when it last kept pace.
+/// Checks periodically whether the client has stalled, and fails the call if so. It ends once nothing waits to be read.
+async fn watch(shared: Weak<SharedBody>, sent_bytes: usize) {
+    // The bytes sent, and the time, when the client last read anything and when it last read fast enough.
     let [mut moved, mut kept_pace] = [(sent_bytes, Instant::now()); 2];
     loop {
         sleep(CHECK_INTERVAL).await;
         let Some(shared) = shared.upgrade() else { return };
-        let Shared { engine, reader: Reader { connection, decoupled, timeout }, buffered_chunks, state } = &*shared;
-        let (mut state, is_buffered) = (state.lock(), buffered_chunks.load(Relaxed) > 0);
+        let SharedBody { engine, client: Client { connection, decoupled, timeout }, buffered_chunks, state } = &*shared;
+        let mut state = state.lock();
+        let is_buffered = buffered_chunks.load(Relaxed) > 0;
         if state.waker.is_some() && !is_buffered {
             state.has_watcher = false;
             return;
@@ -212,26 +219,32 @@ async fn watch(shared: Weak<Shared>, sent_bytes: usize) {
         if now.0 - kept_pace.0 > state.rest.as_ref().map_or(0, |(rest, _)| rest.len()) / PROGRESS_DIVISOR {
             kept_pace = now;
         }
-        let (is_stalled, is_room_needed) =
-            (kept_pace.1.elapsed() >= STALL_TIME, engine.commons.responses.is_contended());
+        let is_stalled = kept_pace.1.elapsed() >= STALL_TIME;
+        let is_memory_needed = engine.commons.responses.is_contended();
         if state.failure.is_some() {
-            // What HTTP/2 has taken can be freed only with the whole connection, so that is the last resort.
-            if is_buffered && is_room_needed && is_stalled {
-                connection.iter().for_each(Standing::close);
+            // Chunks that HTTP/2 has buffered are freed only by closing the connection, so that is the last resort.
+            if is_buffered
+                && is_memory_needed
+                && is_stalled
+                && let Some(connection) = connection
+            {
+                connection.close();
             }
             continue;
         }
         let blocks_others = || decoupled.as_ref().is_some_and(|it| it.block_others(engine));
         let problem = if moved.1.elapsed() >= *timeout {
             format!("the client read nothing for {timeout:?}; read faster, or raise --body-timeout-secs")
-        } else if (is_stalled && is_room_needed) || (kept_pace.1.elapsed() >= STREAM_STALL_TIME && blocks_others()) {
+        } else if (is_stalled && is_memory_needed) || (kept_pace.1.elapsed() >= STREAM_STALL_TIME && blocks_others()) {
             "the client stopped reading while other requests waited for its model or its memory; read faster".into()
         } else {
             continue;
         };
         state.drop_body();
         state.failure = Some(Status::deadline_exceeded(problem));
-        state.waker.take().into_iter().for_each(Waker::wake);
+        if let Some(waker) = state.waker.take() {
+            waker.wake();
+        }
         kept_pace = now;
     }
 }

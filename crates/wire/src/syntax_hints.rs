@@ -1,7 +1,7 @@
-//! Why text that was meant as JSON is not.
+//! Hints that explain common JSON syntax errors.
 
-/// What the body as a whole is instead.
-const BODIES: [(&[u8], &str); 9] = [
+/// Prefixes which show that the whole body is something other than JSON, each with its hint.
+const BODY_HINTS: [(&[u8], &str); 9] = [
     (b"\xFF\xFE", UTF16),
     (b"\xFE\xFF", UTF16),
     (b"\0{", UTF16),
@@ -18,7 +18,8 @@ const CURLY: &str = "JSON takes straight quotes, and this one is curly";
 const COMMENT: &str = "JSON has no comments";
 const PYTHON: &str = "that is Python's spelling; use json.dumps, and not str";
 
-const TOKENS: [(&str, &str); 10] = [
+/// Tokens that are often written in JSON by mistake, each with its hint.
+const TOKEN_HINTS: [(&str, &str); 10] = [
     ("'", "JSON takes double quotes; in Python use json.dumps, and in cmd.exe put the body in a file"),
     ("“", CURLY),
     ("”", CURLY),
@@ -31,14 +32,14 @@ const TOKENS: [(&str, &str); 10] = [
     ("None", PYTHON),
 ];
 
-/// The likely cause of a fault that lies between `before` and `rest`.
-pub(crate) fn slip(before: &[u8], rest: &[u8]) -> Option<&'static str> {
-    let body = BODIES.iter().find(|(start, _)| rest.starts_with(start)).map(|&(_, cause)| cause);
+/// The likely cause of a syntax error, given the text before it and the text from it on.
+pub(crate) fn syntax_hint(before: &[u8], rest: &[u8]) -> Option<&'static str> {
+    let body = BODY_HINTS.iter().find(|(start, _)| rest.starts_with(start)).map(|&(_, cause)| cause);
     match (before.trim_ascii_end(), rest) {
         ([], _) if body.is_some() => body,
         (b"{", [0, ..]) => Some(UTF16),
         ([.., b','], [b']' | b'}', ..]) => Some("JSON allows no comma before a closing bracket"),
         (b"{", [b'a'..=b'z', ..]) => Some("names need double quotes, which a shell may have removed"),
-        _ => TOKENS.iter().find(|(start, _)| rest.starts_with(start.as_bytes())).map(|&(_, cause)| cause),
+        _ => TOKEN_HINTS.iter().find(|(start, _)| rest.starts_with(start.as_bytes())).map(|&(_, cause)| cause),
     }
 }
