@@ -1,4 +1,4 @@
-// Engines and their contexts. Which profile runs, and on what memory, is decided in Rust.
+// The C interface's engines and execution contexts. Rust decides which profile runs, and on what memory.
 
 #include <map>
 
@@ -12,15 +12,15 @@ struct NereidEngine {
   std::unique_ptr<trt::IRuntime> runtime;
   std::unique_ptr<trt::ICudaEngine> engine;
 #if NEREID_RTX
-  // It compiles kernels for each context, unless they share this.
+  // TensorRT for RTX compiles kernels again for each context, unless the contexts share this cache.
   std::unique_ptr<trt::IRuntimeCache> kernels;
 #endif
 };
 
 namespace {
 
-// Takes an output whose size only the run can tell.
-struct Output : trt::IOutputAllocator {
+// Allocates an output whose size depends on the data, and records its shape.
+struct DynamicOutput : trt::IOutputAllocator {
   void* reallocateOutputAsync(const char*, void*, uint64_t bytes, uint64_t, cudaStream_t) noexcept override {
     return allocator.allocate(allocator.context, tensor, bytes);
   }
@@ -35,7 +35,7 @@ struct Output : trt::IOutputAllocator {
 
 struct NereidContext {
   NereidEngine* engine;
-  std::map<int32_t, Output> sized_by_data;
+  std::map<int32_t, DynamicOutput> sized_by_data;
 #if NEREID_RTX
   std::unique_ptr<trt::IRuntimeConfig> config;
 #endif
@@ -53,12 +53,14 @@ const char* start(void (*log)(int32_t, const char*), const char* plugins) {
   });
 }
 
-// Older plugins register themselves as they load. Newer ones list their creators, for the registry to ask.
+// Loads a plugin library. Older plugins register themselves as they load. Newer ones list their creators for the
+// registry.
 const char* load_plugins(const char* path) {
   return guarded([&] {
     void* library = open_library(path);
     if (!dlsym(library, "getCreators") && !dlsym(library, "getPluginCreators")) return;
-    // It also fails for plugins that did both, and are already there. One that is missing is named at load.
+    // The result is ignored, since it also fails for plugins that registered themselves. A missing plugin is reported
+    // when an engine loads.
     getPluginRegistry()->loadLibrary(path);
   });
 }
@@ -77,7 +79,7 @@ const char* deserialize(const void* plan, size_t size, bool allow_host_code, Ner
   });
 }
 
-// Each profile may lay a tensor out in its own way.
+// Whether a tensor has the linear format in every profile, since each may lay it out in its own way.
 bool is_linear(const trt::ICudaEngine& engine, const char* name) {
   for (int32_t profile = 0; profile < engine.getNbOptimizationProfiles(); ++profile) {
     if (engine.getTensorFormat(name, profile) != trt::TensorFormat::kLINEAR) return false;
@@ -85,9 +87,9 @@ bool is_linear(const trt::ICudaEngine& engine, const char* name) {
   return true;
 }
 
-void tensor_info(const NereidEngine* owner, int32_t tensor, NereidTensorInfo* info) {
-  const auto& engine = *owner->engine;
-  const char* name = owner->name(tensor);
+void tensor_info(const NereidEngine* handle, int32_t tensor, NereidTensorInfo* info) {
+  const auto& engine = *handle->engine;
+  const char* name = handle->name(tensor);
   *info = {
       .name = name,
       .datatype = static_cast<int32_t>(engine.getTensorDataType(name)),
@@ -112,41 +114,41 @@ NereidDims bound(const trt::ICudaEngine& engine, const char* name, int32_t profi
   return dims;
 }
 
-void range(const NereidEngine* owner, int32_t profile, int32_t tensor, NereidRange* range) {
+void range(const NereidEngine* handle, int32_t profile, int32_t tensor, NereidRange* range) {
   using enum trt::OptProfileSelector;
-  auto at = [&](auto which) { return bound(*owner->engine, owner->name(tensor), profile, which); };
+  auto at = [&](auto which) { return bound(*handle->engine, handle->name(tensor), profile, which); };
   *range = {at(kMIN), at(kOPT), at(kMAX)};
 }
 
-size_t scratch_bytes(const NereidEngine* owner, int32_t profile) {
+size_t scratch_bytes(const NereidEngine* handle, int32_t profile) {
 #if NEREID_SINCE(10, 1)
-  return owner->engine->getDeviceMemorySizeForProfileV2(profile);
+  return handle->engine->getDeviceMemorySizeForProfileV2(profile);
 #else
-  return owner->engine->getDeviceMemorySizeForProfile(profile);
+  return handle->engine->getDeviceMemorySizeForProfile(profile);
 #endif
 }
 
-const char* create_context(NereidEngine* owner, int32_t profile, bool for_graph, void* scratch, void* stream,
+const char* create_context(NereidEngine* handle, int32_t profile, bool for_graph, void* scratch, void* stream,
                            NereidContext** out) {
   return guarded([&] {
     auto made = std::make_unique<NereidContext>();
-    made->engine = owner;
+    made->engine = handle;
     auto strategy = trt::ExecutionContextAllocationStrategy::kUSER_MANAGED;
 #if NEREID_RTX
-    made->config.reset(require(owner->engine->createRuntimeConfig(), "no runtime config"));
+    made->config.reset(require(handle->engine->createRuntimeConfig(), "no runtime config"));
     made->config->setExecutionContextAllocationStrategy(strategy);
-    made->config->setRuntimeCache(*owner->kernels);
+    made->config->setRuntimeCache(*handle->kernels);
     // A graph would otherwise keep the general kernels that run while the shape's own are being compiled.
     if (for_graph) {
       made->config->setDynamicShapesKernelSpecializationStrategy(trt::DynamicShapesKernelSpecializationStrategy::kEAGER);
     }
-    made->context.reset(require(owner->engine->createExecutionContext(made->config.get()), "no context"));
+    made->context.reset(require(handle->engine->createExecutionContext(made->config.get()), "no context"));
 #else
-    made->context.reset(require(owner->engine->createExecutionContext(strategy), "no context"));
+    made->context.reset(require(handle->engine->createExecutionContext(strategy), "no context"));
 #endif
     require(made->context->setOptimizationProfileAsync(profile, static_cast<cudaStream_t>(stream)), "no such profile");
 #if NEREID_SINCE(10, 1)
-    made->context->setDeviceMemoryV2(scratch, scratch_bytes(owner, profile));
+    made->context->setDeviceMemoryV2(scratch, scratch_bytes(handle, profile));
 #else
     made->context->setDeviceMemory(scratch);
 #endif
@@ -209,9 +211,9 @@ const NereidTensorRtApi* nereid_tensorrt_api_v1() {
       .build = build,
       .deserialize = deserialize,
       .free_engine = [](NereidEngine* engine) { delete engine; },
-      .tensor_count = [](const NereidEngine* owner) { return owner->engine->getNbIOTensors(); },
+      .tensor_count = [](const NereidEngine* handle) { return handle->engine->getNbIOTensors(); },
       .tensor_info = tensor_info,
-      .profile_count = [](const NereidEngine* owner) { return owner->engine->getNbOptimizationProfiles(); },
+      .profile_count = [](const NereidEngine* handle) { return handle->engine->getNbOptimizationProfiles(); },
       .range = range,
       .scratch_bytes = scratch_bytes,
       .create_context = create_context,

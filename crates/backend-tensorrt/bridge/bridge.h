@@ -1,6 +1,6 @@
 // The C interface between Nereid and the user's TensorRT. ../src/ffi.rs mirrors it: change both, and the version.
 //
-// A function that returns `const char*` gives null, or an error that is valid until the thread's next call.
+// A function that returns `const char*` gives null on success, or an error that is valid until the thread's next call.
 // No exception crosses. The caller makes the right GPU current first, for the `free_` functions too.
 #pragma once
 
@@ -12,13 +12,13 @@ extern "C" {
 typedef struct NereidEngine NereidEngine;
 typedef struct NereidContext NereidContext;
 
-// -1 is any size.
+// A tensor's shape. A size of -1 is dynamic.
 struct NereidDims {
   int32_t rank;
   int64_t sizes[8];
 };
 
-// The name lives as long as the engine. The type is TensorRT's own number.
+// Describes an engine's input or output. `name` lives as long as the engine, and `datatype` is an `nvinfer1::DataType`.
 struct NereidTensorInfo {
   const char* name;
   int32_t datatype;
@@ -26,7 +26,7 @@ struct NereidTensorInfo {
   NereidDims dims;
 };
 
-// The least, best and greatest shape of an input in one profile. For a shape tensor they are its values.
+// The minimum, optimal and maximum shape of an input in one profile. For a shape tensor they bound its values.
 struct NereidRange {
   NereidDims min, opt, max;
 };
@@ -39,24 +39,24 @@ struct NereidProfileEntry {
 
 enum NereidPrecision : int32_t { NEREID_AS_WRITTEN, NEREID_FP16, NEREID_BF16 };
 
-// The callbacks may be called on any thread, until `build` returns.
+// A request to build an engine from ONNX. The callbacks may be called on any thread, until `build` returns.
 struct NereidBuild {
   const char* parser_library;
   const char* onnx;
   const NereidProfileEntry* entries;
   size_t entry_count;
   int32_t precision;
-  // Each is left to TensorRT if negative.
+  // For each of these two, a negative value keeps TensorRT's default.
   int64_t workspace_bytes;
   int32_t optimization_level;
-  // Otherwise TensorRT for RTX builds for all the GPUs that it supports.
+  // If false, TensorRT for RTX builds for all the GPUs that it supports.
   bool for_current_gpu;
   void (*progress)(const void* context, const char* phase, int32_t step, int32_t steps);
   void (*deliver)(const void* context, const void* plan, size_t size);
   const void* context;
 };
 
-// Gives device memory for an output whose size depends on the data, or null.
+// A callback that returns device memory for an output whose size depends on the data, or null on failure.
 struct NereidAllocator {
   void* (*allocate)(void* context, int32_t tensor, uint64_t bytes);
   void* context;
@@ -76,15 +76,15 @@ struct NereidTensorRtApi {
   void (*range)(const NereidEngine* engine, int32_t profile, int32_t tensor, NereidRange* range);
   size_t (*scratch_bytes)(const NereidEngine* engine, int32_t profile);
 
-  // The engine and the scratch memory must outlive it. Contexts that never run at once may share that memory.
+  // The engine and `scratch` must outlive the context. Contexts that never run at once may share scratch memory.
   const char* (*create_context)(NereidEngine* engine, int32_t profile, bool for_graph, void* scratch, void* stream,
                                 NereidContext** context);
   void (*free_context)(NereidContext* context);
-  // The address is on the host for a tensor that is.
+  // Binds an input. `address` is host memory if the tensor is `on_host`, and otherwise device memory.
   const char* (*set_input)(NereidContext* context, int32_t tensor, const NereidDims* dims, const void* address);
-  // Call it once all inputs are set. It has a -1 if the size depends on the data, until `after_run`.
+  // Reads an output's shape, once all inputs are set. If it depends on the data, it has a -1 unless `after_run`.
   const char* (*output_shape)(NereidContext* context, int32_t tensor, bool after_run, NereidDims* dims);
-  // With null, the memory comes from `enqueue`'s allocator.
+  // Binds an output. If `address` is null, the memory comes from `enqueue`'s allocator.
   const char* (*set_output)(NereidContext* context, int32_t tensor, void* address);
   const char* (*enqueue)(NereidContext* context, void* stream, NereidAllocator allocator);
   bool (*can_capture)(const NereidContext* context, void* stream);

@@ -1,4 +1,5 @@
-// ONNX to a plan. The builder and the parser are looked up when needed, since the lean runtime has neither.
+// Builds a serialized engine (a plan) from ONNX. The builder and the parser are looked up when needed, since the lean
+// runtime has neither.
 
 #include "common.h"
 
@@ -47,7 +48,7 @@ std::unique_ptr<nvonnxparser::IParser> parse(const NereidBuild& request, trt::IN
   std::unique_ptr<nvonnxparser::IParser> parser(require(static_cast<nvonnxparser::IParser*>(made), "no parser"));
   if (parser->parseFromFile(request.onnx, static_cast<int>(trt::ILogger::Severity::kWARNING))) return parser;
 
-  // The log has each of these over several lines.
+  // The parser's own errors are preferred, since the log spreads each over several lines.
   std::string errors;
   for (int index = 0; index < std::min(parser->getNbErrors(), 3); ++index) {
     const auto* error = parser->getError(index);
@@ -100,7 +101,7 @@ void configure(const NereidBuild& request, trt::IBuilderConfig& config) {
 #endif
 }
 
-// Later releases keep the file's types whatever is asked.
+// Only TensorRT 10 must be asked for strong typing. Later releases always keep the ONNX file's types.
 uint32_t network_flags(const NereidBuild& request) {
 #if !NEREID_RTX && NV_TENSORRT_MAJOR == 10
   if (request.precision == NEREID_AS_WRITTEN) return 1u << static_cast<int>(trt::NetworkDefinitionCreationFlag::kSTRONGLY_TYPED);

@@ -23,7 +23,8 @@ namespace nereid {
 
 namespace trt = nvinfer1;
 
-// TensorRT has one logger for the process, and tells only that why a call failed.
+// The process's one TensorRT logger. It keeps each thread's errors, since TensorRT reports why a call failed nowhere
+// else.
 class Logger : public trt::ILogger {
  public:
   void log(Severity severity, const char* message) noexcept override {
@@ -35,19 +36,20 @@ class Logger : public trt::ILogger {
   static inline thread_local std::string errors;
 };
 
-// Never destroyed, since TensorRT's own static destructors may still log.
+// The logger is never destroyed, since TensorRT's own static destructors may still log.
 inline Logger& logger() {
   static Logger* const instance = new Logger;
   return *instance;
 }
 
-// Throws TensorRT's own words, if it had any.
+// Returns `result`, or if it is null or false, throws the errors that TensorRT logged, or else `otherwise`.
 template <typename T>
 T require(T result, const std::string& otherwise) {
   if (!result) throw std::runtime_error(Logger::errors.empty() ? otherwise : Logger::errors);
   return result;
 }
 
+// Runs `work`, and returns null or the message of its exception, which is valid until the thread's next call.
 template <typename Work>
 const char* guarded(Work work) noexcept {
   thread_local std::string error;

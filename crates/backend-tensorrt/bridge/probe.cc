@@ -1,4 +1,5 @@
-// The bridge's face to Node. It only reports what it was built against; models never pass through JavaScript.
+// The bridge's Node addon entry. It only reports the TensorRT versions it was built with; models never pass through
+// JavaScript.
 
 #include <napi.h>
 

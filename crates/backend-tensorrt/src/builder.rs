@@ -1,4 +1,4 @@
-//! ONNX to a plan.
+//! Builds a serialized TensorRT engine (a plan) from an ONNX file.
 
 use std::ffi::{c_char, c_void};
 use std::fs::File;
@@ -18,7 +18,7 @@ use crate::runtime::api;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Only TensorRT 10 can lower a file's precision.
+/// The precision to build an engine in. Only TensorRT 10 can lower an ONNX file's precision.
 #[derive(Clone, Copy, Debug)]
 pub enum Precision {
     AsWritten,
@@ -26,7 +26,7 @@ pub enum Precision {
     Bf16,
 }
 
-/// The range of one input in one profile. For a shape tensor, these are its values.
+/// The range of one input's shapes in one optimization profile. For a shape tensor, it is the range of its values.
 #[derive(Clone, Debug)]
 pub struct ProfileEntry {
     pub profile: u16,
@@ -36,6 +36,7 @@ pub struct ProfileEntry {
     pub max: Vec<i64>,
 }
 
+/// The settings for building an engine from ONNX.
 #[derive(Clone, Debug)]
 pub struct BuildOptions {
     pub parser_library: PathBuf,
@@ -45,14 +46,15 @@ pub struct BuildOptions {
     pub optimization_level: Option<u8>,
 }
 
-struct Listener<'a> {
+/// The state that the bridge's callbacks use during a build.
+struct BuildCallbackState<'a> {
     log: &'a Log,
     last_report: Mutex<Instant>,
     output: &'a Path,
     written: Mutex<io::Result<()>>,
 }
 
-/// Writes the plan to `output`, and syncs it. Only TensorRT for RTX can do without a GPU.
+/// Builds an engine from `onnx`, writes it to `output` and syncs it. Only TensorRT for RTX can build without a GPU.
 pub fn build(onnx: &Path, output: &Path, gpu: Option<&Gpu>, options: &BuildOptions, log: &Log) -> Result<()> {
     // TensorRT picks kernels by timing them, which a second build would disturb.
     static BUILDING: Mutex<()> = Mutex::new(());
@@ -66,10 +68,11 @@ pub fn build(onnx: &Path, output: &Path, gpu: Option<&Gpu>, options: &BuildOptio
         Ok(ffi::ProfileEntry { profile: entry.profile.into(), input: name.as_ptr(), range })
     });
     let entries = entries.collect::<Result<Vec<_>>>()?;
-    let (parser, onnx) =
-        (c_string(options.parser_library.as_os_str().as_bytes())?, c_string(onnx.as_os_str().as_bytes())?);
+    let parser = c_string(options.parser_library.as_os_str().as_bytes())?;
+    let onnx = c_string(onnx.as_os_str().as_bytes())?;
     let unwritten = Err(io::Error::other("TensorRT gave no plan"));
-    let listener = Listener { log, last_report: Mutex::new(Instant::now()), output, written: Mutex::new(unwritten) };
+    let state =
+        BuildCallbackState { log, last_report: Mutex::new(Instant::now()), output, written: Mutex::new(unwritten) };
     let request = ffi::Build {
         parser_library: parser.as_ptr(),
         onnx: onnx.as_ptr(),
@@ -81,24 +84,24 @@ pub fn build(onnx: &Path, output: &Path, gpu: Option<&Gpu>, options: &BuildOptio
         for_current_gpu: gpu.is_some(),
         progress,
         deliver,
-        context: ptr::from_ref(&listener).cast(),
+        context: ptr::from_ref(&state).cast(),
     };
     // SAFETY: all that the request points to outlives the call.
     unsafe { check((api()?.build)(&request)) }?;
     let unwritable = |error| Error::unavailable(format!("cannot write the engine to {}: {error}", output.display()));
-    listener.written.into_inner().map_err(unwritable)
+    state.written.into_inner().map_err(unwritable)
 }
 
 unsafe extern "C" fn progress(context: *const c_void, phase: *const c_char, step: i32, steps: i32) {
-    // SAFETY: the bridge passes back the listener, and a C string.
-    let (listener, phase) = unsafe { (&*context.cast::<Listener>(), ffi::text(phase)) };
+    // SAFETY: the bridge passes back the callback state, and a C string.
+    let (state, phase) = unsafe { (&*context.cast::<BuildCallbackState>(), ffi::text(phase)) };
     let _ = contain_panic(|| {
-        let mut last_report = listener.last_report.lock();
+        let mut last_report = state.last_report.lock();
         let is_due = last_report.elapsed() >= PROGRESS_INTERVAL;
         if is_due {
             *last_report = Instant::now();
         }
-        (listener.log)(
+        (state.log)(
             if is_due { Level::Info } else { Level::Verbose },
             &format!("building: {phase}, step {step} of {steps}"),
         );
@@ -107,9 +110,8 @@ unsafe extern "C" fn progress(context: *const c_void, phase: *const c_char, step
 }
 
 unsafe extern "C" fn deliver(context: *const c_void, plan: *const u8, size: usize) {
-    // SAFETY: the bridge passes back the listener, and a plan that lives for the call.
-    let (listener, plan) = unsafe { (&*context.cast::<Listener>(), slice::from_raw_parts(plan, size)) };
-    let written =
-        File::create(listener.output).and_then(|mut file| file.write_all(plan).and_then(|()| file.sync_all()));
-    *listener.written.lock() = written;
+    // SAFETY: the bridge passes back the callback state, and a plan that lives for the call.
+    let (state, plan) = unsafe { (&*context.cast::<BuildCallbackState>(), slice::from_raw_parts(plan, size)) };
+    let written = File::create(state.output).and_then(|mut file| file.write_all(plan).and_then(|()| file.sync_all()));
+    *state.written.lock() = written;
 }

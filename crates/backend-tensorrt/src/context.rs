@@ -1,16 +1,17 @@
-//! An execution context, on one profile and one lane.
+//! TensorRT execution contexts.
 
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use nereid_cuda::{Address, Allocation, Lane, Lease};
+use nereid_cuda::{Address, Allocation, BufferLease, Lane};
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::Shape;
 
 use crate::engine::{Engine, EngineTensor};
 use crate::ffi::{self, Dims, check};
 
+/// A TensorRT execution context, bound to one optimization profile and to one instance's compute stream.
 pub(crate) struct Context {
     raw: *mut ffi::Context,
     pub(crate) profile: usize,
@@ -22,14 +23,16 @@ pub(crate) struct Context {
 // SAFETY: a context is not tied to a thread, and this is its one owner.
 unsafe impl Send for Context {}
 
-/// What a run allocated for outputs whose size depends on the data, by tensor. TensorRT may ask more than once.
-struct Allocated<'a> {
+/// The buffers that a run allocated for outputs whose size depends on the data, by tensor index. TensorRT may ask more
+/// than once for a tensor.
+struct DynamicOutputs<'a> {
     lane: &'a Lane,
-    leases: Vec<(i32, Result<Lease>)>,
+    leases: Vec<(i32, Result<BufferLease>)>,
 }
 
 impl Context {
-    /// `scratch` must be large enough for the profile. Contexts on one lane never run at once, so they may share it.
+    /// Creates a context. `scratch` must be large enough for the profile. One instance's contexts never run at once, so
+    /// they may share it.
     pub(crate) fn new(
         engine: &Arc<Engine>,
         lane: &Arc<Lane>,
@@ -37,7 +40,8 @@ impl Context {
         profile: usize,
         for_graph: bool,
     ) -> Result<Self> {
-        let (mut raw, stream) = (ptr::null_mut(), lane.compute.id().0);
+        let mut raw = ptr::null_mut();
+        let stream = lane.compute.id().0;
         lane.gpu.device.make_current()?;
         // SAFETY: the context holds the engine, the stream and the memory.
         unsafe {
@@ -56,34 +60,34 @@ impl Context {
     /// # Safety
     /// The tensor is at `address`, where TensorRT expects it, until the next run has finished.
     pub(crate) unsafe fn set_input(&mut self, input: &EngineTensor, sizes: &[i64], address: Address) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the tensor's memory valid until the next run has finished.
         unsafe { check((self.engine.api.set_input)(self.raw, input.index, &Dims::new(sizes)?, address)) }
-            .map_err(blame_request)
+            .map_err(as_invalid_argument)
     }
 
-    /// Once all inputs are set. It is `None` if it depends on the data, until `after_run`.
+    /// An output's shape, once all inputs are set. If it depends on the data, it is `None` unless `after_run`.
     pub(crate) fn output_shape(&mut self, output: &EngineTensor, after_run: bool) -> Result<Option<Shape>> {
         let mut dims = Dims::default();
         // SAFETY: the context is alive.
         unsafe { check((self.engine.api.output_shape)(self.raw, output.index, after_run, &mut dims)) }
-            .map_err(blame_request)?;
+            .map_err(as_invalid_argument)?;
         Ok(dims.sizes().iter().map(|&size| size.try_into().ok()).collect())
     }
 
-    /// With no address, [`Context::enqueue`] allocates it.
+    /// Binds an output to `address`. With `None`, [`Context::enqueue`] allocates its memory.
     ///
     /// # Safety
     /// There is room for the output at `address`, where TensorRT expects it, until the next run has finished.
     pub(crate) unsafe fn set_output(&mut self, output: &EngineTensor, address: Option<Address>) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the tensor's memory valid until the next run has finished.
         unsafe { check((self.engine.api.set_output)(self.raw, output.index, address.unwrap_or(0))) }
     }
 
-    /// Queues a run on what has been set, and gives the memory that it asked for, by tensor and in order.
-    pub(crate) fn enqueue(&mut self) -> Result<Vec<(i32, Lease)>> {
-        let mut allocated = Allocated { lane: &self.lane, leases: Vec::new() };
+    /// Queues a run on the bound tensors. Returns the buffers that it allocated, with their tensor indices, in order.
+    pub(crate) fn enqueue(&mut self) -> Result<Vec<(i32, BufferLease)>> {
+        let mut allocated = DynamicOutputs { lane: &self.lane, leases: Vec::new() };
         let allocator = ffi::Allocator { allocate, context: ptr::from_mut(&mut allocated).cast() };
-        // SAFETY: the setters' callers answer for the memory, and the allocator is used only during the call.
+        // SAFETY: the setters' callers keep the memory valid, and the allocator is used only during the call.
         let queued = unsafe { check((self.engine.api.enqueue)(self.raw, self.lane.compute.id().0, allocator)) };
         let leases = allocated.leases.into_iter().map(|(tensor, lease)| Ok((tensor, lease?))).collect::<Result<_>>()?;
         queued.map(|()| leases)
@@ -98,21 +102,21 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         let _ = self.lane.gpu.device.make_current();
-        // SAFETY: this is the handle's one owner, and pipelines outwait their work.
+        // SAFETY: this is the handle's one owner, and a pipeline waits for its queued work before dropping it.
         unsafe { (self.engine.api.free_context)(self.raw) }
     }
 }
 
-/// Within a profile, what TensorRT still refuses is shapes that do not go together.
-fn blame_request(error: Error) -> Error {
+/// Marks an error as the request's. Within a profile's ranges, TensorRT refuses only shapes that do not go together.
+fn as_invalid_argument(error: Error) -> Error {
     Error { code: Code::InvalidArgument, ..error }
 }
 
 unsafe extern "C" fn allocate(context: *mut c_void, tensor: i32, bytes: u64) -> Address {
     // SAFETY: the bridge passes back what `enqueue` gave it, on the same thread.
-    let allocated = unsafe { &mut *context.cast::<Allocated>() };
+    let allocated = unsafe { &mut *context.cast::<DynamicOutputs>() };
     let lease = allocated.lane.buffers.take(bytes as usize);
-    let address = lease.as_ref().map_or(0, Lease::address);
+    let address = lease.as_ref().map_or(0, BufferLease::address);
     allocated.leases.push((tensor, lease));
     address
 }

@@ -1,4 +1,4 @@
-//! A plan, deserialized on one GPU.
+//! TensorRT engines, deserialized from plan files.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -13,12 +13,13 @@ use crate::ffi::{self, check};
 use crate::profile::Range;
 use crate::runtime::api;
 
-/// By TensorRT's number for them. The protocol has no FP8 or 4-bit types.
+/// Data types, indexed by `nvinfer1::DataType`. The protocol has no FP8 or 4-bit types.
 const DATATYPES: [Option<DataType>; 9] = {
     use DataType::*;
     [Some(Fp32), Some(Fp16), Some(Int8), Some(Int32), Some(Bool), Some(Uint8), None, Some(Bf16), Some(Int64)]
 };
 
+/// An input or output, as the engine declares it.
 pub(crate) struct EngineTensor {
     pub(crate) index: i32,
     pub(crate) name: String,
@@ -28,6 +29,7 @@ pub(crate) struct EngineTensor {
     pub(crate) on_host: bool,
 }
 
+/// A TensorRT engine on one GPU, which that GPU's instances share.
 pub(crate) struct Engine {
     pub(crate) api: &'static ffi::Api,
     pub(crate) raw: *mut ffi::Engine,
@@ -40,7 +42,7 @@ pub(crate) struct Engine {
 
 // SAFETY: TensorRT lets an engine be used from several threads, each with contexts of its own.
 unsafe impl Send for Engine {}
-// SAFETY: as above.
+// SAFETY: as for `Send` above.
 unsafe impl Sync for Engine {}
 
 impl Engine {
@@ -52,11 +54,12 @@ impl Engine {
             return Err(Error::invalid("the file is not a whole TensorRT plan"));
         };
         let bytes = fs::read(file).map_err(unreadable)?;
-        // Moved to the front, since a prefix of any length would leave it misaligned.
+        // A plan behind a prefix is copied, since a slice at that offset could be misaligned.
         let plan =
             if header.offset == 0 { bytes } else { bytes.get(header.offset as usize..).unwrap_or_default().to_vec() };
 
-        let (api, mut raw) = (api()?, ptr::null_mut());
+        let api = api()?;
+        let mut raw = ptr::null_mut();
         gpu.device.make_current()?;
         // SAFETY: the plan outlives the call, and TensorRT copies what it keeps.
         unsafe { check((api.deserialize)(plan.as_ptr(), plan.len(), allow_host_code, &mut raw)) }?;

@@ -20,9 +20,9 @@ pub(crate) struct Dims {
 impl Dims {
     pub(crate) fn new(sizes: &[i64]) -> Result<Self> {
         let mut dims = Self { rank: sizes.len() as i32, ..Self::default() };
-        let room =
+        let used =
             dims.sizes.get_mut(..sizes.len()).ok_or_else(|| Error::invalid("TensorRT takes at most 8 dimensions"))?;
-        room.copy_from_slice(sizes);
+        used.copy_from_slice(sizes);
         Ok(dims)
     }
 
@@ -78,7 +78,7 @@ pub(crate) struct Allocator {
     pub(crate) context: *mut c_void,
 }
 
-/// Device addresses and streams are `usize` here, and pointers there.
+/// The bridge's function table. Device addresses and streams are `usize` here, and pointers in C.
 #[repr(C)]
 pub(crate) struct Api {
     pub(crate) start: unsafe extern "C" fn(unsafe extern "C" fn(i32, *const c_char), *const c_char) -> Failure,
@@ -107,13 +107,13 @@ pub(crate) fn c_string(text: impl AsRef<[u8]>) -> Result<CString> {
 /// # Safety
 /// `text` is a C string.
 pub(crate) unsafe fn text(text: *const c_char) -> String {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller passes a valid C string.
     unsafe { CStr::from_ptr(text) }.to_string_lossy().trim().into()
 }
 
 /// # Safety
 /// `failure` has just been returned by the bridge, on this thread.
 pub(crate) unsafe fn check(failure: Failure) -> Result<()> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the bridge's error text is valid until this thread's next call to it.
     if failure.is_null() { Ok(()) } else { Err(Error::internal(format!("TensorRT: {}", unsafe { text(failure) }))) }
 }

@@ -6,7 +6,7 @@ mod builder;
 mod context;
 mod engine;
 mod ffi;
-mod kernel;
+mod instance;
 mod model;
 mod profile;
 mod runtime;

@@ -7,18 +7,19 @@ use nereid_status::{Error, Result};
 
 use crate::context::Context;
 use crate::engine::{Engine, EngineTensor};
-use crate::kernel::{Bound, Opened};
+use crate::instance::{BoundInstance, OpenInstance};
 
+/// The plan file, GPU and optimization profiles of one instance to open.
 pub struct InstancePlan {
     pub file: PathBuf,
     pub lane: Arc<Lane>,
-    /// Empty for all that the engine has.
+    /// The optimization profiles to use. If it is empty, all of the engine's are used.
     pub profiles: Vec<usize>,
 }
 
 /// Deserializes the plan once on each GPU. `allow_host_code` lets a version-compatible plan run the code it carries.
 pub fn open(instances: Vec<InstancePlan>, allow_host_code: bool) -> Result<Box<dyn OpenModel>> {
-    let mut opened: Vec<Opened> = Vec::new();
+    let mut opened: Vec<OpenInstance> = Vec::new();
     for InstancePlan { file, lane, profiles } in instances {
         let engine = match opened.iter().find(|other| other.lane.gpu.ordinal == lane.gpu.ordinal) {
             Some(other) => Arc::clone(&other.engine),
@@ -34,7 +35,7 @@ pub fn open(instances: Vec<InstancePlan>, allow_host_code: bool) -> Result<Box<d
         datatype: Some(tensor.datatype),
         dims: Some(tensor.dims.iter().map(|&size| size.try_into().ok()).collect()),
         is_shape: tensor.is_shape,
-        // One whose first axis is fixed, or is not the free one, has a row for each input row all the same.
+        // An output of data-dependent size still has a row for each input row, unless its first axis is dynamic.
         mixes_rows: (sized_by_data.contains(&tensor.name) && tensor.dims.first() == Some(&-1))
             .then(|| "has a size that depends on the data".into()),
         ..DeclaredTensor::default()
@@ -49,10 +50,10 @@ pub fn open(instances: Vec<InstancePlan>, allow_host_code: bool) -> Result<Box<d
     let obstacle = on_host
         .map(|tensor| format!("tensor '{}' is on the host", tensor.name))
         .or_else(|| Some(format!("the size of output '{}' depends on the data", sized_by_data.first()?)));
-    Ok(Box::new(Open { opened, signature, obstacle }))
+    Ok(Box::new(OpenTensorRtModel { opened, signature, obstacle }))
 }
 
-fn open_instance(engine: Arc<Engine>, lane: Arc<Lane>, mut profiles: Vec<usize>) -> Result<Opened> {
+fn open_instance(engine: Arc<Engine>, lane: Arc<Lane>, mut profiles: Vec<usize>) -> Result<OpenInstance> {
     let count = engine.profiles.len();
     if let Some(unknown) = profiles.iter().find(|&&profile| profile >= count) {
         return Err(Error::invalid(format!(
@@ -68,12 +69,12 @@ fn open_instance(engine: Arc<Engine>, lane: Arc<Lane>, mut profiles: Vec<usize>)
         .iter()
         .map(|&profile| Context::new(&engine, &lane, &scratch, profile, false))
         .collect::<Result<_>>()?;
-    Ok(Opened { contexts, engine, lane, scratch })
+    Ok(OpenInstance { contexts, engine, lane, scratch })
 }
 
-/// The outputs whose shapes stay open once the inputs' are set. With a shape tensor that takes values, and such a
-/// model is neither batched nor captured anyway.
-fn find_sized_by_data(Opened { engine, contexts, scratch, .. }: &mut Opened) -> Result<Vec<String>> {
+/// Finds the outputs whose shapes depend on the data. It finds none if an input is on the host, as a shape tensor is:
+/// that would need real values, and such a model is neither batched nor captured anyway.
+fn find_sized_by_data(OpenInstance { engine, contexts, scratch, .. }: &mut OpenInstance) -> Result<Vec<String>> {
     let Some(context) = contexts.first_mut().filter(|_| !engine.inputs.iter().any(|input| input.on_host)) else {
         return Ok(Vec::new());
     };
@@ -89,7 +90,7 @@ fn find_sized_by_data(Opened { engine, contexts, scratch, .. }: &mut Opened) -> 
 }
 
 /// The most rows that any of the instance's profiles takes in all of its inputs.
-fn max_batch_size(Opened { engine, contexts, .. }: &Opened) -> Option<usize> {
+fn max_batch_size(OpenInstance { engine, contexts, .. }: &OpenInstance) -> Option<usize> {
     let rows = |context: &Context| {
         let firsts = engine.profiles[context.profile].iter().map(|range| range.max.first().map(|&size| size as usize));
         firsts.min().flatten()
@@ -97,21 +98,22 @@ fn max_batch_size(Opened { engine, contexts, .. }: &Opened) -> Option<usize> {
     contexts.iter().filter_map(rows).max()
 }
 
-struct Open {
-    opened: Vec<Opened>,
+/// A TensorRT model whose engines are loaded, before its tensors are matched to the config's.
+struct OpenTensorRtModel {
+    opened: Vec<OpenInstance>,
     signature: Signature,
     obstacle: Option<String>,
 }
 
-impl OpenModel for Open {
+impl OpenModel for OpenTensorRtModel {
     fn signature(&self) -> Option<Signature> {
         Some(self.signature.clone())
     }
 
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
-        let start = |opened: Opened| -> Result<Box<dyn Instance>> {
+        let start = |opened: OpenInstance| -> Result<Box<dyn Instance>> {
             let lane = Arc::clone(&opened.lane);
-            Ok(Box::new(Pipeline::with_graphs(lane, Bound::new(opened, io, self.obstacle.clone())?)?))
+            Ok(Box::new(Pipeline::with_graphs(lane, BoundInstance::new(opened, io, self.obstacle.clone())?)?))
         };
         self.opened.into_iter().map(start).collect()
     }

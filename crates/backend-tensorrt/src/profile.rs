@@ -2,7 +2,7 @@
 
 use nereid_status::{Error, Result};
 
-/// An input's least, best and greatest shape. For a shape tensor they are its values.
+/// An input's minimum, optimal and maximum shape in one profile. For a shape tensor they bound its values.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Range {
     pub(crate) min: Vec<i64>,
@@ -11,14 +11,15 @@ pub(crate) struct Range {
 }
 
 impl Range {
-    /// TensorRT gives no range for a shape tensor of more than 8 values, and then checks it itself.
+    /// Whether `sizes` are in range. For a shape tensor of over 8 values the range is empty, and TensorRT checks it
+    /// itself.
     fn admits(&self, sizes: &[i64]) -> bool {
         sizes.iter().zip(self.min.iter().zip(&self.max)).all(|(size, (min, max))| (min..=max).contains(&size))
     }
 }
 
-/// The position of the profile that admits the inputs and whose best shapes are nearest, as Triton chooses. Each
-/// profile has a range for each of `inputs`.
+/// Returns the index of the profile that admits the inputs and whose optimal shapes are nearest, as Triton chooses.
+/// Each profile has a range for each of `inputs`.
 pub(crate) fn choose(profiles: &[&[Range]], inputs: &[(&str, Vec<i64>)]) -> Result<usize> {
     let admits = |ranges: &[Range]| ranges.iter().zip(inputs).all(|(range, (_, sizes))| range.admits(sizes));
     let distance = |ranges: &[Range]| -> u64 {
@@ -49,7 +50,8 @@ mod tests {
     #[test]
     fn the_nearest_profile_that_fits_wins() {
         let range = |min, opt, max| [Range { min: vec![min, 3], opt: vec![opt, 3], max: vec![max, 3] }];
-        let (small, large) = (range(1, 2, 8), range(4, 9, 16));
+        let small = range(1, 2, 8);
+        let large = range(4, 9, 16);
         let pick = |rows| choose(&[&small, &large], &[("x", vec![rows, 3])]);
         assert_eq!([1, 5, 6, 16].map(|rows| pick(rows).unwrap()), [0, 0, 1, 1]);
         assert!(

@@ -14,13 +14,14 @@ static LOADED: Mutex<Option<(PathBuf, &'static ffi::Api)>> = Mutex::new(None);
 /// TensorRT has one logger for the process, so the server that asked for it last gets its messages.
 static LOG: Mutex<Option<Log>> = Mutex::new(None);
 
-/// Major, minor, patch and build. This needs no bridge, and tells which headers to compile one against.
+/// Reads a TensorRT library's major, minor, patch and build numbers. It needs no bridge, so it can pick the headers for
+/// one.
 pub fn library_version(library: &Path) -> Result<[i32; 4]> {
     let library = open_library(library)?;
     // SAFETY: both take nothing and return an int32. Releases before 10.1 lack the second.
     let (version, build): (i32, _) =
         unsafe { (library.call("getInferLibVersion")?, library.call("getInferLibBuildVersion")) };
-    // Until 10.0, the major version counted thousands.
+    // Before 10.0, the major version was multiplied by 1,000 and not 10,000.
     let unit = if version < 10_000 { 1000 } else { 10_000 };
     Ok([version / unit, version % unit / 100, version % 100, build.unwrap_or(0)])
 }
@@ -67,7 +68,9 @@ unsafe extern "C" fn forward_log(severity: i32, message: *const c_char) {
     let message = unsafe { ffi::text(message) };
     let level = [Level::Error, Level::Error, Level::Warning].get(severity as usize).copied().unwrap_or(Level::Verbose);
     let _ = contain_panic(|| {
-        LOG.lock().iter().for_each(|log| log(level, &format!("TensorRT: {message}")));
+        if let Some(log) = &*LOG.lock() {
+            log(level, &format!("TensorRT: {message}"));
+        }
         Ok(())
     });
 }

@@ -14,15 +14,15 @@ fn allocate_and_free(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("pool");
     for in_use in [3, 64, 1024] {
         let pool = gpu::open(CAPACITY, 0, Arc::new(|_, _| {})).pinned;
-        // Unlike sizes, freed out of order, so that the free space fragments.
+        // Blocks of varied sizes are freed out of order, so that the free space fragments.
         let mut sizes = (1..=61).map(|step| step * 37 % 61 * 1024).cycle();
         let mut take = || pool.take(sizes.next().expect("they cycle")).expect("the pool has room");
         let mut blocks: Vec<_> = (0..in_use).map(|_| take()).collect();
-        let mut turn = 0;
+        let mut round = 0;
         group.bench_function(format!("{in_use} blocks in use"), |bench| {
             bench.iter(|| {
-                turn = (turn + 7) % in_use;
-                blocks[turn] = take();
+                round = (round + 7) % in_use;
+                blocks[round] = take();
             });
         });
     }

@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 
 use crate::{Address, Device, Memory};
 
-/// Device memory with one owner, straight from the driver. Freeing it waits for the whole GPU, so it is for keeping.
+/// Device memory allocated directly from the driver. Freeing it waits for the whole GPU, so use it for long-lived data.
 pub struct Allocation {
     device: Arc<Device>,
     address: Address,
@@ -29,25 +29,26 @@ impl Drop for Allocation {
     }
 }
 
-/// Allocations that are used again. There are never more than were once in use together, and they grow to fit.
-pub struct Buffers {
+/// A cache of reusable device allocations, which grow to fit. It never has more than were once in use at the same time.
+pub struct BufferCache {
     device: Arc<Device>,
     spare: Arc<Mutex<Vec<Allocation>>>,
 }
 
-/// Device memory that returns to its [`Buffers`], or is freed, when dropped. Keep it until the work queued on it has run.
-pub struct Lease {
+/// A device buffer that returns to its [`BufferCache`] when dropped, or is freed if it has none. Keep it until the work
+/// queued on it has run.
+pub struct BufferLease {
     allocation: Option<Allocation>,
-    home: Weak<Mutex<Vec<Allocation>>>,
+    cache: Weak<Mutex<Vec<Allocation>>>,
 }
 
-impl Buffers {
+impl BufferCache {
     pub(crate) fn new(device: &Arc<Device>) -> Self {
         Self { device: Arc::clone(device), spare: Arc::default() }
     }
 
-    /// At least `bytes`, and perhaps far more.
-    pub fn take(&self, bytes: usize) -> Result<Lease> {
+    /// Takes a buffer of at least `bytes`. A reused one may be far larger.
+    pub fn take(&self, bytes: usize) -> Result<BufferLease> {
         let mut spare = self.spare.lock();
         spare.sort_unstable_by_key(|allocation| allocation.bytes);
         let fitting = spare.iter().position(|allocation| allocation.bytes >= bytes);
@@ -55,18 +56,18 @@ impl Buffers {
             Some(index) => spare.remove(index),
             None => {
                 drop(spare.pop());
-                // With room to grow, so that rising sizes do not each cost an allocation.
+                // A quarter is added, so that rising sizes do not each cost an allocation.
                 Allocation::new(&self.device, bytes.saturating_add(bytes / 4))?
             }
         };
-        Ok(Lease { allocation: Some(allocation), home: Arc::downgrade(&self.spare) })
+        Ok(BufferLease { allocation: Some(allocation), cache: Arc::downgrade(&self.spare) })
     }
 }
 
-impl Lease {
-    /// Exactly `bytes`, for memory that is kept long, as a graph's is.
+impl BufferLease {
+    /// Allocates a buffer of exactly `bytes` outside any cache, for memory that is kept long, such as a graph's.
     pub fn dedicated(device: &Arc<Device>, bytes: usize) -> Result<Self> {
-        Ok(Self { allocation: Some(Allocation::new(device, bytes)?), home: Weak::new() })
+        Ok(Self { allocation: Some(Allocation::new(device, bytes)?), cache: Weak::new() })
     }
 
     pub fn address(&self) -> Address {
@@ -78,10 +79,10 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for BufferLease {
     fn drop(&mut self) {
-        if let Some(home) = self.home.upgrade() {
-            home.lock().extend(self.allocation.take());
+        if let Some(cache) = self.cache.upgrade() {
+            cache.lock().extend(self.allocation.take());
         }
     }
 }

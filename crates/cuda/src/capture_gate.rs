@@ -2,7 +2,7 @@
 //!
 //! Runtimes synchronize the whole GPU as they open or drop a model. While any thread captures, CUDA fails that call and
 //! invalidates the capture, and torch frees none of its cached memory. A capture can always wait for a later batch, so
-//! it is the one to give way. The gate is the process's, since a runtime may touch GPUs that its model is not on.
+//! loads have priority. The lock is process-wide, since a runtime may touch GPUs that its model is not on.
 
 use std::time::Duration;
 
@@ -10,15 +10,15 @@ use nereid_backend::{Batch, Completion, Instance, Io, OpenModel, ShapeCache, Sig
 use nereid_status::Result;
 use parking_lot::{Condvar, Mutex};
 
-/// The number of [`CapturePause`]s. A capture holds the lock throughout.
+/// The number of live [`CapturePause`]s. A capture holds this lock from start to end.
 static PAUSES: Mutex<usize> = Mutex::new(0);
 static PAUSE_ENDED: Condvar = Condvar::new();
 
-/// No graph is captured while one of these lives. Graphs that exist go on running.
+/// A guard that keeps any CUDA graph from being captured while it lives. Existing graphs go on running.
 #[must_use]
 pub struct CapturePause(());
 
-/// Waits for the capture that is under way, if any. Pauses may overlap and nest.
+/// Pauses graph captures, after waiting for any that is under way. Pauses may overlap and nest.
 pub fn pause_captures() -> CapturePause {
     *PAUSES.lock() += 1;
     CapturePause(())
@@ -31,23 +31,23 @@ impl Drop for CapturePause {
     }
 }
 
-/// Runs `capture` as the only one in the process, or gives `None` if its turn does not come within `patience`.
-pub(crate) fn try_capture<T>(patience: Duration, capture: impl FnOnce() -> T) -> Option<T> {
-    let mut pauses = PAUSES.try_lock_for(patience)?;
-    PAUSE_ENDED.wait_while_for(&mut pauses, |pauses| *pauses > 0, patience);
+/// Runs `capture` as the only one in the process. Returns `None` if another capture, or a pause, outlasts `timeout`.
+pub(crate) fn try_capture<T>(timeout: Duration, capture: impl FnOnce() -> T) -> Option<T> {
+    let mut pauses = PAUSES.try_lock_for(timeout)?;
+    PAUSE_ENDED.wait_while_for(&mut pauses, |pauses| *pauses > 0, timeout);
     (*pauses == 0).then(capture)
 }
 
 /// Pauses captures while a model opens, and again while its instances are made or dropped.
 pub fn open_between_captures(open: impl FnOnce() -> Result<Box<dyn OpenModel>>) -> Result<Box<dyn OpenModel>> {
     let _pause = pause_captures();
-    Ok(Box::new(Gated(Some(open()?))))
+    Ok(Box::new(PauseOnDrop(Some(open()?))))
 }
 
-/// Holds its value until it is dropped, which it does between captures.
-struct Gated<T: ?Sized>(Option<Box<T>>);
+/// Wraps a model or instance so that graph captures are paused while it is dropped.
+struct PauseOnDrop<T: ?Sized>(Option<Box<T>>);
 
-impl<T: ?Sized> Drop for Gated<T> {
+impl<T: ?Sized> Drop for PauseOnDrop<T> {
     fn drop(&mut self) {
         let _pause = pause_captures();
         self.0 = None;
@@ -56,7 +56,7 @@ impl<T: ?Sized> Drop for Gated<T> {
 
 const HELD: &str = "a gated value is held until it is dropped or consumed";
 
-impl OpenModel for Gated<dyn OpenModel> {
+impl OpenModel for PauseOnDrop<dyn OpenModel> {
     fn signature(&self) -> Option<Signature> {
         self.0.as_ref().expect(HELD).signature()
     }
@@ -72,11 +72,11 @@ impl OpenModel for Gated<dyn OpenModel> {
     fn instantiate(mut self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
         let _pause = pause_captures();
         let instances = self.0.take().expect(HELD).instantiate(io)?;
-        Ok(instances.into_iter().map(|instance| Box::new(Gated(Some(instance))) as _).collect())
+        Ok(instances.into_iter().map(|instance| Box::new(PauseOnDrop(Some(instance))) as _).collect())
     }
 }
 
-impl Instance for Gated<dyn Instance> {
+impl Instance for PauseOnDrop<dyn Instance> {
     fn depth(&self) -> usize {
         self.0.as_ref().expect(HELD).depth()
     }

@@ -1,4 +1,4 @@
-//! One GPU's calls to the driver.
+//! Checked CUDA driver calls on one GPU.
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
@@ -13,20 +13,22 @@ use parking_lot::Mutex;
 
 use crate::driver::failed;
 
-/// Host and device memory share one address space.
+/// An address in CUDA's unified address space, which covers both host and device memory.
 pub type Address = usize;
 
-/// A `CUstream`, as runtimes take it.
+/// A raw `CUstream` handle, for passing to runtimes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StreamId(pub usize);
 
+/// A raw `CUevent` handle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct EventId(usize);
 
-/// A graph that is ready to launch.
+/// A raw `CUgraphExec` handle: a CUDA graph that is ready to launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct GraphId(usize);
 
+/// The kind of memory to allocate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
     /// Page-locked host memory, which any GPU copies at full speed.
@@ -34,23 +36,23 @@ pub enum Memory {
     Device,
 }
 
-/// A GPU's primary context, which is the one that the runtimes use too. It is kept for the life of the process,
-/// as theirs is. Any thread may call it, and work on one stream runs in order.
+/// A GPU's primary CUDA context, which the runtimes use too. Like them, Nereid keeps it for the life of the process.
+/// Any thread may call it, and work on one stream runs in order.
 ///
 /// Every unsafe method needs its handles and addresses to be this device's, and not destroyed or freed.
 pub struct Device {
     raw: sys::CUcontext,
-    /// Streams are never destroyed, since torch caches memory under their handles and would strand it.
+    /// Released streams, for reuse. None is destroyed, since torch caches memory by stream handle and would leak it.
     spare_streams: Mutex<Vec<StreamId>>,
 }
 
 // SAFETY: a context may be current on any number of threads, and the driver locks internally.
 unsafe impl Send for Device {}
-// SAFETY: as above.
+// SAFETY: as for `Send` above.
 unsafe impl Sync for Device {}
 
 impl Device {
-    /// `ordinal` must come from [`crate::driver::list_gpus`], which starts the driver.
+    /// Opens a GPU, once per process. `ordinal` must come from [`crate::driver::list_gpus`], which starts the driver.
     pub(crate) fn open(ordinal: u32) -> Result<Arc<Self>> {
         static OPEN: Mutex<BTreeMap<u32, Arc<Device>>> = Mutex::new(BTreeMap::new());
         let mut open = OPEN.lock();
@@ -63,6 +65,7 @@ impl Device {
         Ok(Arc::clone(open.entry(ordinal).or_insert(Arc::new(Self { raw, spare_streams: Mutex::default() }))))
     }
 
+    /// Runs a driver call with this context current. `action` describes the call in its error.
     pub(crate) fn call<T>(&self, action: &'static str, call: impl FnOnce() -> Result<T, DriverError>) -> Result<T> {
         // SAFETY: the context is never released.
         unsafe { cu::ctx::set_current(self.raw) }.and_then(|()| call()).map_err(failed(action))
@@ -73,7 +76,7 @@ impl Device {
         self.call("select the device", || Ok(()))
     }
 
-    /// What no process has allocated.
+    /// The bytes of this GPU's memory that no process has allocated.
     pub fn free_memory(&self) -> Result<usize> {
         self.call("measure memory", cu::mem_get_info).map(|(free, _)| free)
     }
@@ -89,9 +92,10 @@ impl Device {
         })
     }
 
-    /// No queued work may still use the memory. Like the other releases, it fails only once the context is broken.
+    /// Frees memory that no queued work still uses. Errors are ignored, since they come only once the context is
+    /// broken.
     pub(crate) unsafe fn free(&self, memory: Memory, address: Address) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes this device's memory, which nothing uses any more.
         let _ = self.call("free memory", || unsafe {
             match memory {
                 Memory::Pinned => cu::free_host(address as *mut c_void),
@@ -113,11 +117,11 @@ impl Device {
     }
 
     pub(crate) unsafe fn synchronize_stream(&self, stream: StreamId) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes only live handles of this device.
         self.call("finish a stream's work", || unsafe { cu::stream::synchronize(stream.0 as _) })
     }
 
-    /// A thread that waits for it spins if `busy_wait`, and otherwise sleeps.
+    /// Creates an event. A thread that waits for it spins if `busy_wait` is set, and otherwise sleeps.
     pub(crate) fn create_event(&self, busy_wait: bool) -> Result<EventId> {
         let flags = if busy_wait { CUevent_flags::CU_EVENT_DEFAULT } else { CUevent_flags::CU_EVENT_BLOCKING_SYNC };
         let event = self.call("create an event", || cu::event::create(flags))?;
@@ -125,52 +129,52 @@ impl Device {
     }
 
     pub(crate) unsafe fn destroy_event(&self, event: EventId) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes only live handles of this device.
         let _ = self.call("destroy an event", || unsafe { cu::event::destroy(event.0 as _) });
     }
 
     pub(crate) unsafe fn record(&self, stream: StreamId, event: EventId) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes only live handles of this device.
         self.call("record an event", || unsafe { cu::event::record(event.0 as _, stream.0 as _) })
     }
 
-    /// Holds back the stream's later work until the event, as last recorded, has happened.
+    /// Makes the stream's later work wait until the event, as last recorded, has happened.
     pub(crate) unsafe fn wait(&self, stream: StreamId, event: EventId) -> Result<()> {
         let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes only live handles of this device.
         self.call("order two streams", || unsafe { cu::stream::wait_event(stream.0 as _, event.0 as _, flags) })
     }
 
     pub(crate) unsafe fn synchronize_event(&self, event: EventId) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes only live handles of this device.
         self.call("finish the batch", || unsafe { cu::event::synchronize(event.0 as _) })
     }
 
     pub(crate) unsafe fn elapsed(&self, from: EventId, to: EventId) -> Result<Duration> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes only live handles of this device.
         let milliseconds = self.call("time the batch", || unsafe { cu::event::elapsed(from.0 as _, to.0 as _) })?;
         Ok(Duration::try_from_secs_f32(milliseconds / 1000.0).unwrap_or_default())
     }
 
     /// Queues a copy in any direction. Both ranges must stay valid until it has run.
     pub(crate) unsafe fn copy(&self, stream: StreamId, to: Address, from: Address, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's promise. Unified addressing tells the driver the direction.
+        // SAFETY: the caller keeps the stream and both ranges valid. Unified addressing tells the driver the direction.
         self.call("copy memory", || unsafe {
             sys::cuMemcpyAsync(to as u64, from as u64, bytes, stream.0 as _).result()
         })
     }
 
-    /// From now on, the calling thread's work on the stream is recorded and not run.
+    /// Begins a graph capture: from now on, the calling thread's work on the stream is recorded and not run.
     pub(crate) unsafe fn begin_capture(&self, stream: StreamId) -> Result<()> {
-        // So that other instances may go on allocating meanwhile.
+        // Thread-local mode lets other instances go on allocating during the capture.
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes only live handles of this device.
         self.call("begin a graph", || unsafe { cu::stream::begin_capture(stream.0 as _, mode) })
     }
 
-    /// Ends the capture, even if it fails.
+    /// Ends the capture and instantiates its graph. The stream stops capturing even if this fails.
     pub(crate) unsafe fn end_capture(&self, stream: StreamId) -> Result<GraphId> {
-        // SAFETY: the caller's promise. An executable graph does not need the one that it was made from.
+        // SAFETY: the caller passes a live stream. An executable graph does not need the one that it was made from.
         self.call("capture a graph", || unsafe {
             let graph = cu::stream::end_capture(stream.0 as _)?;
             let mut executable = ptr::null_mut();
@@ -180,14 +184,14 @@ impl Device {
         })
     }
 
-    /// All memory that the graph uses must stay valid until it has run.
+    /// Queues a graph on the stream. All memory that the graph uses must stay valid until it has run.
     pub(crate) unsafe fn launch_graph(&self, graph: GraphId, stream: StreamId) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes only live handles of this device.
         self.call("launch a graph", || unsafe { cu::graph::launch(graph.0 as _, stream.0 as _) })
     }
 
     pub(crate) unsafe fn destroy_graph(&self, graph: GraphId) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller passes only live handles of this device.
         let _ = self.call("destroy a graph", || unsafe { cu::graph::exec_destroy(graph.0 as _) });
     }
 }

@@ -1,4 +1,4 @@
-//! The driver itself: its GPUs, its version and its errors.
+//! The CUDA driver: listing its GPUs, reading its version and converting its errors.
 
 use std::sync::OnceLock;
 
@@ -6,11 +6,12 @@ use cudarc::driver::result::{self as cu, DriverError};
 use cudarc::driver::sys::{self, CUdevice_attribute};
 use nereid_status::{Error, Result};
 
+/// The identity and capacity of one GPU.
 #[derive(Clone, Debug)]
 pub struct GpuInfo {
     pub ordinal: u32,
     pub name: String,
-    /// As `nvidia-smi -L` prints it.
+    /// The GPU's UUID, as `nvidia-smi -L` prints it.
     pub uuid: String,
     pub compute_capability: (u32, u32),
     pub memory_bytes: usize,
@@ -30,7 +31,7 @@ pub(crate) fn list_gpus() -> Result<Vec<GpuInfo>> {
     (0..count).map(|ordinal| describe(ordinal).map_err(failed("describe a device"))).collect()
 }
 
-/// The newest CUDA that the driver runs, if there is a driver.
+/// The newest CUDA version that the driver supports, as major and minor. `None` if there is no driver.
 pub fn cuda_version() -> Option<(u32, u32)> {
     let mut version = 0;
     // SAFETY: the library is there before it is called, and this call needs no started driver.
@@ -48,14 +49,15 @@ fn describe(ordinal: i32) -> Result<GpuInfo, DriverError> {
             cu::device::total_mem(device)?,
         )
     };
-    let (name, compute_capability) = (cu::device::get_name(device)?, (major as u32, minor as u32));
+    let name = cu::device::get_name(device)?;
+    let compute_capability = (major as u32, minor as u32);
     let hex: String = cu::device::get_uuid(device)?.bytes.iter().map(|&byte| format!("{:02x}", byte as u8)).collect();
     let uuid = format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]);
     Ok(GpuInfo { ordinal: ordinal as u32, name, uuid, compute_capability, memory_bytes })
 }
 
-/// After one of these, the context fails every call until the process ends: an uncorrectable ECC error, an illegal
-/// address, a timeout, a device-side assert, and the faults of a kernel.
+/// The driver's sticky errors, after which the context fails every call until the process ends: an uncorrectable ECC
+/// error, an illegal address, a timeout, a device-side assert, and the faults of a kernel.
 const FATAL_CODES: [u32; 10] = [214, 700, 702, 710, 714, 715, 716, 717, 718, 719];
 
 static FATAL: OnceLock<Error> = OnceLock::new();
@@ -65,6 +67,7 @@ pub fn fatal_error() -> Option<&'static Error> {
     FATAL.get()
 }
 
+/// Converts a driver error from `action` to ours, and records it for [`fatal_error`] if it is sticky.
 pub(crate) fn failed(action: &'static str) -> impl Fn(DriverError) -> Error {
     move |error| {
         let words = error.error_string().map(|text| text.to_string_lossy().into_owned()).unwrap_or_default();

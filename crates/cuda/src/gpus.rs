@@ -12,20 +12,22 @@ use crate::{Device, ForeignMemory, Lane, Memory, Pool, PoolUsage};
 #[derive(Clone)]
 pub enum Placement {
     Cpu,
-    /// Wherever the model file puts itself. Its inputs arrive in host memory.
+    /// The model file decides its own devices. Its inputs arrive in host memory.
     Model,
     Gpu(Arc<Lane>),
 }
 
+/// An opened GPU, with its memory pools.
 #[derive(Clone)]
 pub struct Gpu {
     pub ordinal: u32,
     pub device: Arc<Device>,
     pub memory: Arc<Pool>,
-    /// Shared by all GPUs.
+    /// The pool of pinned host memory, which all GPUs share.
     pub pinned: Arc<Pool>,
 }
 
+/// The sizes, in bytes, of the pinned pool and of each GPU's memory pool.
 #[derive(Clone, Debug, Default)]
 pub struct PoolSizes {
     pub pinned: usize,
@@ -38,7 +40,7 @@ pub struct Gpus {
     sizes: PoolSizes,
     log: Log,
     listed: OnceLock<Result<Vec<GpuInfo>>>,
-    /// Apart from `open`, so that reading the pools' usage never waits for a device to start.
+    /// Held while a GPU opens. It is separate from `open`, so that reading the pools' usage never waits for that.
     opening: Mutex<()>,
     open: Mutex<BTreeMap<u32, Gpu>>,
 }
@@ -48,7 +50,7 @@ impl Gpus {
         Self { sizes, log, listed: OnceLock::new(), opening: Mutex::default(), open: Mutex::default() }
     }
 
-    /// The first call starts the driver, which can take seconds.
+    /// Lists the visible GPUs. The first call starts the driver, which can take seconds.
     pub fn list(&self) -> Result<&[GpuInfo]> {
         self.listed.get_or_init(list_gpus).as_deref().map_err(Error::clone)
     }
@@ -79,14 +81,14 @@ impl Gpus {
         Device::open(ordinal)
     }
 
-    /// The pools in use: the pinned one, with no ordinal, and then each device's.
+    /// The usage of each pool: first the pinned one, with no ordinal, and then each opened GPU's.
     pub fn pools(&self) -> Vec<(Option<u32>, PoolUsage)> {
         let open = self.open.lock();
         let pinned = open.values().next().map(|gpu| (None, gpu.pinned.usage()));
         pinned.into_iter().chain(open.values().map(|gpu| (Some(gpu.ordinal), gpu.memory.usage()))).collect()
     }
 
-    /// Lets the pools go once the models that use them have.
+    /// Releases the pools. Each is freed once no model uses it any more.
     pub fn close(&self) {
         self.open.lock().clear();
     }

@@ -1,9 +1,10 @@
 //! CUDA graphs without configuration. A small batch is bound by launching its kernels, and a graph launches them all
 //! at once.
 //!
-//! A shape that recurs is captured, and its graph is checked against a plain run of the same batch. That proves it for
-//! that input alone, which a graph with a stale address or a remembered answer would pass. It is trusted once it has
-//! also matched on a different one: the next batch that differs, or, if the input repeats, a perturbed copy of it.
+//! A shape that recurs is captured, and its graph is checked against an eager run (one with no graph) of the same
+//! batch. That proves it for that input alone, which a graph with a stale address or a cached output would pass. It is
+//! trusted once it has also matched on a different input: the next batch that differs, or, if the input repeats, a
+//! perturbed copy of it.
 
 mod budget;
 mod first_input;
@@ -18,48 +19,51 @@ use nereid_backend::Level;
 use nereid_status::{Result, contain_panic};
 use nereid_tensor::{Shape, show_shape};
 
-use self::budget::Budget;
+use self::budget::GraphBudget;
 use self::first_input::FirstInput;
 pub use self::replay::Recording;
-use self::replay::Replay;
+use self::replay::ReplayableGraph;
 use crate::capture_gate::try_capture;
 use crate::{Kernel, Lane, Launch, Operand, pause_captures};
 
-/// Runtimes tune and recompile over a shape's first runs, which must not be what is captured.
+/// The eager runs of a shape before it is captured. Runtimes tune and recompile during these, which must not be
+/// recorded.
 const RUNS_BEFORE_CAPTURE: usize = 3;
-/// Another thread can invalidate a capture, or leave it no memory, so one failure proves nothing.
+/// Capturing stops after this many failures in a row. One proves nothing, since another thread can invalidate a capture
+/// or leave it no memory.
 const MAX_FAILURES: usize = 3;
-/// Bounds the counting of shapes that never recur.
+/// The most shapes whose runs are counted, so that shapes which never recur take bounded memory.
 const MAX_SHAPES: usize = 4096;
 /// How long a warm-up waits for other models' loads, so that a `graph_spec` is captured before the model serves.
-const WARMUP_PATIENCE: Duration = Duration::from_secs(10);
+const WARMUP_CAPTURE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A kernel whose launches can be recorded.
+/// A model whose launches can be recorded as CUDA graphs.
 pub trait Capture: Kernel {
-    /// Why no graph of this model could be right, if that is known beforehand.
+    /// The reason why this model cannot use CUDA graphs, if one is known before any capture.
     fn obstacle(&self) -> Option<String>;
 
     /// Records a launch with [`Recording::capture`]. The inputs keep their addresses for the life of the recording.
     /// The instance's graphs run one at a time, and outputs are copied out at once, so they may share memory.
     fn record(&mut self, launch: &Launch) -> Result<Recording>;
 
-    /// The device memory that its recordings share, with what dropped and failed ones have left there.
+    /// The device memory that the model's recordings share, including what dropped and failed ones have left allocated.
     fn shared_bytes(&self) -> Result<usize> {
         Ok(0)
     }
 
-    /// Returns that memory to the driver. All its recordings have been dropped, and no thread is capturing.
+    /// Returns the shared memory to the driver. It is called once all recordings are dropped, while no thread captures.
     fn release_shared(&mut self) {}
 }
 
+/// What a launch must match to replay a graph: the input shapes and the wanted outputs.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Key {
+struct GraphKey {
     shapes: Vec<Option<Shape>>,
     wanted: Vec<bool>,
     input_bytes: usize,
 }
 
-impl Key {
+impl GraphKey {
     fn of(launch: &Launch) -> Self {
         Self {
             shapes: launch.inputs.iter().map(|input| input.as_ref().map(|input| input.shape().into())).collect(),
@@ -69,43 +73,46 @@ impl Key {
     }
 }
 
-struct Captured {
-    replay: Replay,
-    /// The one input that it has matched on, until it has matched on another.
-    only_for: Option<FirstInput>,
+/// A captured graph, and how far it has been verified.
+struct CachedGraph {
+    replay: ReplayableGraph,
+    /// The only input that the graph has been verified on. `None` once it has matched on a second, and is trusted.
+    verified_only_for: Option<FirstInput>,
 }
 
-pub(crate) struct Graphs<K> {
-    /// Before the kernel, so as to be dropped first.
-    captured: HashMap<Key, Captured>,
-    /// The plain runs of each shape that has no graph.
-    runs: HashMap<Key, usize>,
-    budget: Budget,
+/// Wraps a model, to capture CUDA graphs of its recurring shapes and replay them.
+pub(crate) struct GraphRunner<K> {
+    /// The graphs by shape. Declared before `model`, so that they are dropped first.
+    captured: HashMap<GraphKey, CachedGraph>,
+    /// The number of eager runs of each shape that has no graph yet.
+    runs: HashMap<GraphKey, usize>,
+    budget: GraphBudget,
     may_capture: bool,
     /// Captures that have failed in a row.
     failures: usize,
-    /// It is spent once, since an engine's build can pause captures for minutes.
-    warmup_patience: Duration,
-    /// Whether there are graphs, or are likely to be.
+    /// How long a warm-up may wait to capture. It becomes zero after one timeout, since building a TensorRT engine can
+    /// pause captures for minutes.
+    warmup_timeout: Duration,
+    /// Whether the instance has graphs, or is likely to capture some. The pipeline reads it from another thread.
     has_graphs: Arc<AtomicBool>,
-    kernel: K,
+    model: K,
 }
 
-impl<K: Capture> Graphs<K> {
-    pub(crate) fn new(lane: &Lane, kernel: K, has_graphs: Arc<AtomicBool>) -> Self {
+impl<K: Capture> GraphRunner<K> {
+    pub(crate) fn new(lane: &Lane, model: K, has_graphs: Arc<AtomicBool>) -> Self {
         let may_capture = lane.tuning.graph_bytes > 0;
-        let obstacle = may_capture.then(|| kernel.obstacle()).flatten();
+        let obstacle = may_capture.then(|| model.obstacle()).flatten();
         has_graphs.store(may_capture, Relaxed);
-        let budget = Budget::new(lane.tuning.graph_bytes);
+        let budget = GraphBudget::new(lane.tuning.graph_bytes);
         let mut graphs = Self {
             captured: HashMap::new(),
             runs: HashMap::new(),
             budget,
             may_capture,
             failures: 0,
-            warmup_patience: WARMUP_PATIENCE,
+            warmup_timeout: WARMUP_CAPTURE_TIMEOUT,
             has_graphs,
-            kernel,
+            model,
         };
         if let Some(obstacle) = obstacle {
             graphs.stop_capturing(lane, &obstacle);
@@ -121,7 +128,7 @@ impl<K: Capture> Graphs<K> {
         (lane.tuning.no_graphs)(&format!("{which} without CUDA graphs: {cause}"));
     }
 
-    fn refuse(&mut self, lane: &Lane, key: &Key) {
+    fn refuse(&mut self, lane: &Lane, key: &GraphKey) {
         self.budget.refuse(key);
         self.has_graphs.store(self.budget.has_fitted_any(), Relaxed);
         let limit = lane.tuning.graph_bytes;
@@ -132,14 +139,14 @@ impl<K: Capture> Graphs<K> {
     }
 
     fn drop_graphs(&mut self, lane: &Lane) {
-        lane.settle();
+        lane.synchronize_all();
         let _pause = pause_captures();
         self.captured.clear();
-        self.kernel.release_shared();
+        self.model.release_shared();
     }
 
-    /// Counts a plain run, and gives whether the shape should now be captured.
-    fn is_due(&mut self, key: &Key) -> bool {
+    /// Counts an eager run, and returns whether its shape should now be captured.
+    fn is_due(&mut self, key: &GraphKey) -> bool {
         if !self.may_capture || !self.budget.admits(key) {
             return false;
         }
@@ -151,25 +158,27 @@ impl<K: Capture> Graphs<K> {
         *runs > RUNS_BEFORE_CAPTURE
     }
 
-    /// Whether the graphs' memory is within the budget, with room for `more`.
+    /// Whether the graphs' memory, plus `more` bytes, is within the budget.
     fn fits(&self, more: usize) -> bool {
-        let own: usize = self.captured.iter().map(|(key, graph)| Budget::cost(key) + graph.replay.kept_bytes()).sum();
-        self.kernel.shared_bytes().is_ok_and(|shared| self.budget.holds(own + shared + more))
+        let own: usize =
+            self.captured.iter().map(|(key, graph)| GraphBudget::cost(key) + graph.replay.kept_bytes()).sum();
+        self.model.shared_bytes().is_ok_and(|shared| self.budget.holds(own + shared + more))
     }
 
-    /// `None` if it is not this capture's turn, or it fails, or it takes too much memory.
-    fn capture(&mut self, launch: &Launch, key: &Key) -> Option<Replay> {
+    /// Captures a graph of `launch`. `None` if captures are paused or busy, or it fails, or it takes too much memory.
+    fn capture(&mut self, launch: &Launch, key: &GraphKey) -> Option<ReplayableGraph> {
         let lane = launch.lane;
-        let patience = if launch.is_warmup { self.warmup_patience } else { Duration::ZERO };
-        let recorded = try_capture(patience, || {
-            self.fits(Budget::cost(key)).then(|| contain_panic(|| Replay::record(&mut self.kernel, launch)))
+        let timeout = if launch.is_warmup { self.warmup_timeout } else { Duration::ZERO };
+        let recorded = try_capture(timeout, || {
+            self.fits(GraphBudget::cost(key))
+                .then(|| contain_panic(|| ReplayableGraph::record(&mut self.model, launch)))
         });
-        if recorded.is_none() && !patience.is_zero() {
-            self.warmup_patience = Duration::ZERO;
+        if recorded.is_none() && !timeout.is_zero() {
+            self.warmup_timeout = Duration::ZERO;
             (lane.tuning.log)(Level::Info, "captures its CUDA graphs once it serves, since another model is loading");
         }
         match recorded? {
-            Some(Ok(replay)) if self.fits(Budget::cost(key) + replay.kept_bytes()) => {
+            Some(Ok(replay)) if self.fits(GraphBudget::cost(key) + replay.kept_bytes()) => {
                 self.failures = 0;
                 self.budget.accept(key);
                 self.has_graphs.store(true, Relaxed);
@@ -184,25 +193,27 @@ impl<K: Capture> Graphs<K> {
                 }
             }
             too_large => {
-                lane.settle();
+                lane.synchronize_all();
                 let _pause = pause_captures();
                 drop(too_large);
                 self.refuse(lane, key);
             }
         }
-        // Shared memory returns only as a whole. The graphs that did fit are captured again as their shapes recur.
+        // Shared memory can only be freed all at once. The graphs that did fit are captured again as their shapes
+        // recur.
         if self.captured.is_empty() || !self.fits(0) {
             self.drop_graphs(lane);
         }
         None
     }
 
-    /// Keeps the graph if its answer to `launch` is the plain one. Otherwise none of the model's graphs is trusted.
-    fn check(&mut self, graph: Captured, launch: &Launch, plain: &[Option<Operand>]) {
+    /// Keeps the graph if its outputs for `launch` match the `eager` ones. Otherwise it drops all of the instance's
+    /// graphs, and stops capturing.
+    fn check(&mut self, graph: CachedGraph, launch: &Launch, eager: &[Option<Operand>]) {
         let lane = launch.lane;
-        let matches = graph.replay.matches(launch, plain);
-        let step = if graph.only_for.is_some() { "captured" } else { "trusts" };
-        self.captured.insert(Key::of(launch), graph);
+        let matches = graph.replay.matches(launch, eager);
+        let step = if graph.verified_only_for.is_some() { "captured" } else { "trusts" };
+        self.captured.insert(GraphKey::of(launch), graph);
         let cause = match matches {
             Ok(true) => {
                 let shapes: Vec<_> = launch.inputs.iter().flatten().map(|input| show_shape(input.shape())).collect();
@@ -215,41 +226,42 @@ impl<K: Capture> Graphs<K> {
         self.stop_capturing(lane, &cause);
     }
 
-    /// Runs plainly, and checks the shape's graph against that, after capturing it if that is due. The caller gets the
-    /// plain answer, whatever becomes of the graph.
-    fn run_plainly(&mut self, launch: &Launch, key: &Key) -> Result<Vec<Option<Operand>>> {
-        let outputs = self.kernel.launch(launch)?;
+    /// Runs the model with no graph, and checks the shape's graph against that run, capturing it first if that is due.
+    /// It returns the eager outputs, whatever becomes of the graph.
+    fn run_eagerly(&mut self, launch: &Launch, key: &GraphKey) -> Result<Vec<Option<Operand>>> {
+        let outputs = self.model.launch(launch)?;
         if let Some(graph) = self.captured.remove(key) {
-            self.check(Captured { only_for: None, ..graph }, launch, &outputs);
+            self.check(CachedGraph { verified_only_for: None, ..graph }, launch, &outputs);
         } else if self.is_due(key)
             && let Some(replay) = self.capture(launch, key)
             && let Ok(input) = FirstInput::keep(launch)
         {
-            self.check(Captured { replay, only_for: Some(input) }, launch, &outputs);
+            self.check(CachedGraph { replay, verified_only_for: Some(input) }, launch, &outputs);
         }
         Ok(outputs)
     }
 }
 
-impl<K: Capture> Kernel for Graphs<K> {
+impl<K: Capture> Kernel for GraphRunner<K> {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
         if !self.may_capture && self.captured.is_empty() {
-            return self.kernel.launch(launch);
+            return self.model.launch(launch);
         }
-        let key = Key::of(launch);
-        if let Some(first) = self.captured.get_mut(&key).and_then(|graph| graph.only_for.as_mut()) {
+        let key = GraphKey::of(launch);
+        if let Some(first) = self.captured.get_mut(&key).and_then(|graph| graph.verified_only_for.as_mut()) {
             if !first.is_repeated_by(launch)? {
-                return self.run_plainly(launch, &key);
+                return self.run_eagerly(launch, &key);
             }
-            // A load generator sends one input for ever, and comparing each batch with it would slow the replays.
+            // A load generator repeats one input, and comparing every batch with that would slow the replays. So the
+            // graph is verified on a perturbed copy.
             if let Some(perturbed) = first.perturb_once() {
-                // If the model refuses this input, the graph stays as it is.
-                let _ = perturbed.launch(launch, |probe| self.run_plainly(probe, &key));
+                // If the model refuses the perturbed input, the graph stays valid for its first input only.
+                let _ = perturbed.launch(launch, |probe| self.run_eagerly(probe, &key));
             }
         }
         match self.captured.get(&key) {
             Some(graph) => graph.replay.run(launch),
-            None => self.run_plainly(launch, &key),
+            None => self.run_eagerly(launch, &key),
         }
     }
 }

@@ -3,20 +3,20 @@ use std::sync::OnceLock;
 use nereid_status::{Error, Result};
 use nvml_wrapper::Nvml;
 
-/// What NVML says of a GPU. A reading that the device does not offer is `None`.
+/// A GPU's metrics from NVML. One that the device does not report is `None`.
 #[derive(Clone, Debug)]
 pub struct GpuReading {
-    /// From 0 to 1.
+    /// The share of the time that the GPU was busy, from 0 to 1.
     pub utilization: Option<f64>,
     pub total_bytes: Option<u64>,
     pub used_bytes: Option<u64>,
     pub watts: Option<f64>,
     pub limit_watts: Option<f64>,
-    /// Since the driver was loaded.
+    /// The energy used since the driver was loaded.
     pub joules: Option<f64>,
 }
 
-/// By UUID, since NVML numbers devices in another order than CUDA, and ignores `CUDA_VISIBLE_DEVICES`.
+/// Reads a GPU's metrics. It takes a UUID, since NVML numbers devices unlike CUDA, and ignores `CUDA_VISIBLE_DEVICES`.
 pub fn read_gpu(uuid: &str) -> Result<GpuReading> {
     static NVML: OnceLock<Result<Nvml, String>> = OnceLock::new();
     let nvml = NVML.get_or_init(|| Nvml::init().map_err(|error| error.to_string())).as_ref();

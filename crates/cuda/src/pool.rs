@@ -8,34 +8,37 @@ use range_alloc::RangeAllocator;
 
 use crate::{Address, Device, Memory};
 
-/// What the driver's own allocations have, and the runtimes count on.
+/// The alignment of blocks. The driver's own allocations have it, and the runtimes count on that.
 const ALIGNMENT: usize = 256;
 
-/// One allocation, made up front and handed out in blocks, because pinning 25 MB takes longer than a batch does.
+/// A memory pool: one allocation, made up front and handed out in blocks, since pinning 25 MB takes longer than a
+/// batch.
 pub struct Pool {
     device: Arc<Device>,
     memory: Memory,
     arena: Range<Address>,
-    state: Mutex<State>,
+    state: Mutex<PoolState>,
     first_miss: Once,
     log: Log,
 }
 
-struct State {
+struct PoolState {
     free: RangeAllocator<Address>,
     usage: PoolUsage,
 }
 
+/// A pool's size and use, in bytes, for metrics.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PoolUsage {
     pub capacity: usize,
     pub used: usize,
-    /// Blocks that did not fit.
+    /// The number of allocations that did not fit in the pool.
     pub misses: u64,
 }
 
 impl Pool {
-    /// A pool that cannot be allocated is reported and left empty, since that only makes it slow.
+    /// Allocates the pool. If that fails, it logs a warning and leaves the pool empty, which only makes requests
+    /// slower.
     pub(crate) fn new(device: Arc<Device>, memory: Memory, capacity: usize, log: Log) -> Arc<Self> {
         let allocated = if capacity == 0 { Ok(0) } else { device.allocate(memory, capacity) };
         let arena = allocated.map(|start| start..start + capacity).unwrap_or_else(|error| {
@@ -43,7 +46,7 @@ impl Pool {
             0..0
         });
         let usage = PoolUsage { capacity: arena.len(), ..PoolUsage::default() };
-        let state = Mutex::new(State { free: RangeAllocator::new(arena.clone()), usage });
+        let state = Mutex::new(PoolState { free: RangeAllocator::new(arena.clone()), usage });
         Arc::new(Self { device, memory, arena, state, first_miss: Once::new(), log })
     }
 
@@ -51,7 +54,7 @@ impl Pool {
         self.state.lock().usage
     }
 
-    /// Uninitialised memory. If there is no room, that is counted as a miss.
+    /// Takes a block of uninitialised memory. If none fits, it counts a miss and returns `None`.
     pub fn take(self: &Arc<Self>, bytes: usize) -> Option<Block> {
         let rounded = bytes.max(1).next_multiple_of(ALIGNMENT);
         let mut state = self.state.lock();
@@ -60,10 +63,10 @@ impl Pool {
             return None;
         };
         state.usage.used += rounded;
-        Some(Block { address: range.start, source: Source::Arena(Arc::clone(self), range) })
+        Some(Block { address: range.start, source: BlockSource::Arena(Arc::clone(self), range) })
     }
 
-    /// For the pinned pool: a miss gets ordinary memory, which the GPU copies several times more slowly.
+    /// Takes a pinned block, or on a miss ordinary heap memory, which the GPU copies several times more slowly.
     pub(crate) fn take_or_heap(self: &Arc<Self>, bytes: usize) -> Block {
         self.take(bytes).unwrap_or_else(|| {
             let PoolUsage { used, capacity, .. } = self.usage();
@@ -78,7 +81,7 @@ impl Pool {
                 });
             }
             let mut heap = Vec::with_capacity(bytes.div_ceil(size_of::<u64>()));
-            Block { address: heap.as_mut_ptr() as Address, source: Source::Heap { _memory: heap } }
+            Block { address: heap.as_mut_ptr() as Address, source: BlockSource::Heap { _memory: heap } }
         })
     }
 }
@@ -99,13 +102,13 @@ impl Drop for Pool {
     }
 }
 
-/// Memory that returns to its source when dropped. Keep it until the work queued on it has run.
+/// A block of a [`Pool`], or of the heap, which is given back on drop. Keep it until the work queued on it has run.
 pub struct Block {
     address: Address,
-    source: Source,
+    source: BlockSource,
 }
 
-enum Source {
+enum BlockSource {
     Arena(Arc<Pool>, Range<Address>),
     Heap { _memory: Vec<MaybeUninit<u64>> },
 }
@@ -118,7 +121,7 @@ impl Block {
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if let Source::Arena(pool, range) = &self.source {
+        if let BlockSource::Arena(pool, range) = &self.source {
             let mut state = pool.state.lock();
             state.usage.used -= range.len();
             state.free.free_range(range.clone());

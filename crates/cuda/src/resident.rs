@@ -7,47 +7,55 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use nereid_status::Result;
 use nereid_tensor::{Bytes, DeviceSpan, DeviceStore};
 
-use crate::{Address, Device, Lane, Lease, Stream};
+use crate::{Address, BufferLease, Device, Lane, Stream};
 
-/// What one instance may keep on its GPU, so that a fast step cannot fill that while a slow one lags.
+/// The most output bytes that one instance keeps on its GPU, so that a fast step cannot fill it while a slow one lags.
 const MAX_BYTES: usize = 256 << 20;
 
-/// Memory of our own, since a runtime's might not outlive its model.
-pub(crate) struct Resident {
+/// An output that is kept on the GPU. It is copied to Nereid's own memory, since a runtime's might not outlive its
+/// model.
+pub(crate) struct ResidentOutput {
     device: Arc<Device>,
-    lease: Lease,
+    lease: BufferLease,
     bytes: usize,
-    lane_total: Arc<AtomicUsize>,
+    instance_total: Arc<AtomicUsize>,
 }
 
-impl Resident {
-    /// `None` if there is no room, and the output must go to the host after all.
+impl ResidentOutput {
+    /// Reserves `bytes` on the GPU. `None` if the instance's limit or the GPU is full, so the output must go to the
+    /// host.
     pub(crate) fn new(lane: &Lane, bytes: usize) -> Option<Self> {
-        let has_room = lane.resident_bytes.load(Relaxed) + bytes <= MAX_BYTES;
-        let lease = has_room.then(|| lane.buffers.take(bytes))?.ok()?;
+        let is_within_limit = lane.resident_bytes.load(Relaxed) + bytes <= MAX_BYTES;
+        let lease = is_within_limit.then(|| lane.buffers.take(bytes))?.ok()?;
         lane.resident_bytes.fetch_add(lease.capacity(), Relaxed);
-        Some(Self { device: Arc::clone(&lane.gpu.device), lease, bytes, lane_total: Arc::clone(&lane.resident_bytes) })
+        Some(Self {
+            device: Arc::clone(&lane.gpu.device),
+            lease,
+            bytes,
+            instance_total: Arc::clone(&lane.resident_bytes),
+        })
     }
 
     pub(crate) fn address(&self) -> Address {
         self.lease.address()
     }
 
-    /// Call it once the copy that fills it has run.
+    /// Converts the output to a tensor's storage. Call it only once the copy that fills it has run.
     pub(crate) fn into_span(self) -> DeviceSpan {
         DeviceSpan { addresses: self.address()..self.address() + self.bytes, store: Arc::new(self) }
     }
 }
 
-impl Drop for Resident {
+impl Drop for ResidentOutput {
     fn drop(&mut self) {
-        self.lane_total.fetch_sub(self.lease.capacity(), Relaxed);
+        self.instance_total.fetch_sub(self.lease.capacity(), Relaxed);
     }
 }
 
-impl DeviceStore for Resident {
+impl DeviceStore for ResidentOutput {
     fn download(&self, addresses: Range<usize>) -> Result<Bytes> {
-        let (stream, mut host) = (Stream::new(&self.device)?, vec![0_u8; addresses.len()]);
+        let stream = Stream::new(&self.device)?;
+        let mut host = vec![0_u8; addresses.len()];
         // SAFETY: a span lies within its store, and both sides outlive the copy since this waits for it.
         unsafe { stream.copy(host.as_mut_ptr() as Address, addresses.start, host.len()) }?;
         stream.synchronize()?;

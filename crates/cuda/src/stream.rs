@@ -1,4 +1,4 @@
-//! Owners of streams and events.
+//! CUDA streams and events that release their handles on drop.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use nereid_status::Result;
 use crate::device::EventId;
 use crate::{Address, Device, StreamId};
 
+/// A CUDA stream: a queue of GPU work that runs in order.
 pub struct Stream {
     device: Arc<Device>,
     id: StreamId,
@@ -40,7 +41,7 @@ impl Stream {
     /// # Safety
     /// Both ranges must stay valid, and `to` unused by others, until the stream has run the copy.
     pub(crate) unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
-        // SAFETY: the handle is owned; the caller answers for the ranges.
+        // SAFETY: the handle is owned; the caller keeps the ranges valid.
         if bytes == 0 { Ok(()) } else { unsafe { self.device.copy(self.id, to, from, bytes) } }
     }
 }
@@ -52,6 +53,7 @@ impl Drop for Stream {
     }
 }
 
+/// A CUDA event: a point in a stream that can be waited for and timed.
 pub(crate) struct Event {
     device: Arc<Device>,
     id: EventId,

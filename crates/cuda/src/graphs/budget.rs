@@ -1,26 +1,28 @@
-//! Which shapes are worth a capture, given what earlier ones took. What a graph takes is known only once it is captured.
+//! The memory budget of an instance's CUDA graphs. A graph's size is known only after its capture, so earlier captures
+//! decide which shapes are worth trying.
 
 use std::collections::HashSet;
 
-use super::Key;
+use super::GraphKey;
 
 /// An allowance for the driver's own record of a graph, which it does not report.
 const DRIVER_BYTES: usize = 1 << 20;
 
-pub(super) struct Budget {
+/// An instance's limit on graph memory, and which shapes have fitted within it.
+pub(super) struct GraphBudget {
     limit: usize,
-    fitted: HashSet<Key>,
+    fitted: HashSet<GraphKey>,
     /// The input bytes of the smallest shape that did not fit.
     smallest_refused: usize,
 }
 
-impl Budget {
+impl GraphBudget {
     pub(super) fn new(limit: usize) -> Self {
         Self { limit, fitted: HashSet::new(), smallest_refused: usize::MAX }
     }
 
-    /// What a graph takes apart from the runtime's memory.
-    pub(super) fn cost(key: &Key) -> usize {
+    /// The bytes that a graph takes besides the runtime's memory: its input buffers, and the driver's record.
+    pub(super) fn cost(key: &GraphKey) -> usize {
         key.input_bytes + DRIVER_BYTES
     }
 
@@ -28,17 +30,17 @@ impl Budget {
         bytes <= self.limit
     }
 
-    /// Small shapes gain most from a graph, so a refusal leaves them a chance. Halving bounds the number of refusals,
-    /// each of which may cost every graph.
-    pub(super) fn admits(&self, key: &Key) -> bool {
+    /// Whether a shape is worth capturing: it has fitted before, or is under half the smallest that did not. Small
+    /// shapes gain most from a graph. Halving bounds the number of failed tries, each of which may drop every graph.
+    pub(super) fn admits(&self, key: &GraphKey) -> bool {
         key.input_bytes.saturating_mul(2) < self.smallest_refused || self.fitted.contains(key)
     }
 
-    pub(super) fn accept(&mut self, key: &Key) {
+    pub(super) fn accept(&mut self, key: &GraphKey) {
         self.fitted.insert(key.clone());
     }
 
-    pub(super) fn refuse(&mut self, key: &Key) {
+    pub(super) fn refuse(&mut self, key: &GraphKey) {
         self.fitted.remove(key);
         self.smallest_refused = self.smallest_refused.min(key.input_bytes);
     }

@@ -1,4 +1,4 @@
-//! The input that a graph was captured on, which is all that it may answer until it has matched on a second one.
+//! The input that a graph was captured on. Until the graph has matched on a second input, it may serve only this one.
 
 use std::mem;
 
@@ -9,13 +9,14 @@ use nereid_tensor::Tensor;
 use super::replay::{allocate_like, on_device};
 use crate::{Address, Launch};
 
+/// A host copy of the input that a graph was captured on.
 pub(super) struct FirstInput {
     tensors: Vec<Option<Tensor>>,
     was_perturbed: bool,
 }
 
-/// A second input, made from the first.
-pub(super) struct Perturbed(Vec<Option<Tensor>>);
+/// A slightly changed copy of a graph's first input, to verify the graph on.
+pub(super) struct PerturbedInput(Vec<Option<Tensor>>);
 
 impl FirstInput {
     pub(super) fn keep(launch: &Launch) -> Result<Self> {
@@ -25,7 +26,8 @@ impl FirstInput {
         Ok(Self { tensors: tensors.collect::<Result<_>>()?, was_perturbed: false })
     }
 
-    /// Whether a launch of the same shapes has the same values. Its requests are compared where they lie.
+    /// Whether a launch of the same shapes has the same values. Its requests are compared one by one, with no
+    /// gathering.
     pub(super) fn is_repeated_by(&self, launch: &Launch) -> Result<bool> {
         for (source, kept) in launch.sources.iter().flatten().zip(self.tensors.iter().flatten()) {
             let mut rest = &kept.data()[..];
@@ -39,28 +41,28 @@ impl FirstInput {
         Ok(true)
     }
 
-    /// `None` after the first call, or if no tensor can safely be changed.
-    pub(super) fn perturb_once(&mut self) -> Option<Perturbed> {
+    /// Makes a perturbed copy of the input. `None` after the first call, or if no tensor can safely be changed.
+    pub(super) fn perturb_once(&mut self) -> Option<PerturbedInput> {
         if mem::replace(&mut self.was_perturbed, true) {
             return None;
         }
         let perturb = |tensor: &Tensor| tensor.perturbed().unwrap_or_else(|| tensor.clone());
         let tensors: Vec<_> = self.tensors.iter().map(|tensor| tensor.as_ref().map(perturb)).collect();
-        (tensors != self.tensors).then_some(Perturbed(tensors))
+        (tensors != self.tensors).then_some(PerturbedInput(tensors))
     }
 }
 
-impl Perturbed {
-    /// Gives `run` a launch that is `like` but for these values, and waits for all that it queues.
+impl PerturbedInput {
+    /// Calls `run` with a copy of the launch `like` that has these inputs, and waits for all the work that it queues.
     pub(super) fn launch<T>(self, like: &Launch, run: impl FnOnce(&Launch) -> Result<T>) -> Result<T> {
         let inputs = allocate_like(like)?;
         let sources: Vec<_> = self.0.iter().map(|tensor| tensor.as_ref().map(BatchInput::new)).collect();
         let upload = inputs.iter().flatten().zip(self.0.iter().flatten()).try_for_each(|(to, from)| {
-            // SAFETY: both sides have this size, and are kept until the lane has settled.
+            // SAFETY: both sides have this size, and are kept until the streams are synchronized below.
             unsafe { like.lane.compute.copy(on_device(to)?.address, from.data().as_ptr() as Address, from.byte_size()) }
         });
         let result = upload.and_then(|()| run(&Launch { inputs: &inputs, sources: &sources, ..*like }));
-        like.lane.settle();
+        like.lane.synchronize_all();
         result
     }
 }

@@ -1,4 +1,5 @@
-//! One graph. It is bound to fixed addresses, so a batch is copied into its inputs and out of its outputs.
+//! Records and replays one CUDA graph. Its addresses are fixed, so each batch is copied into its inputs and out of its
+//! outputs.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -8,11 +9,12 @@ use nereid_tensor::Tensor;
 
 use super::Capture;
 use crate::device::GraphId;
-use crate::{Allocation, Device, DeviceTensor, Lane, Launch, Lease, Operand};
+use crate::{Allocation, BufferLease, Device, DeviceTensor, Lane, Launch, Operand};
 
-/// Kernels that add with atomics differ a little from run to run.
+/// The relative difference allowed between a replay and an eager run. Kernels that add with atomics vary a little.
 const TOLERANCE: f64 = 5e-3;
 
+/// An executable CUDA graph, which is destroyed on drop.
 struct Graph {
     device: Arc<Device>,
     id: GraphId,
@@ -25,6 +27,7 @@ impl Drop for Graph {
     }
 }
 
+/// A captured CUDA graph, with its output buffers and whatever else must live as long as it does.
 pub struct Recording {
     graph: Graph,
     outputs: Vec<Option<DeviceTensor>>,
@@ -35,9 +38,10 @@ pub struct Recording {
 impl Recording {
     /// Records what `launch` queues on the compute stream, without running it.
     pub fn capture(lane: &Lane, launch: impl FnOnce() -> Result<Vec<Option<Operand>>>) -> Result<Self> {
-        let (device, stream) = (&lane.gpu.device, lane.compute.id());
+        let device = &lane.gpu.device;
+        let stream = lane.compute.id();
         let capturing = lane.capturing.lock();
-        // SAFETY: the lane owns the stream, and the capture is ended below, whatever happens.
+        // SAFETY: the instance owns the stream, and the capture is ended below, whatever happens.
         unsafe { device.begin_capture(stream) }?;
         let outputs = contain_panic(launch);
         // SAFETY: as above.
@@ -50,25 +54,26 @@ impl Recording {
         Ok(Self { graph: graph?, outputs, _kept: None, kept_bytes: 0 })
     }
 
-    /// Keeps something that the graph depends on for as long as the graph. `bytes` is the device memory that this
-    /// and the outputs take, apart from [`Capture::shared_bytes`].
+    /// Keeps `value`, which the graph depends on, alive with the graph. `bytes` is the device memory that it and the
+    /// outputs take, apart from [`Capture::shared_bytes`].
     pub fn keeping(self, value: impl Any + Send, bytes: usize) -> Self {
         Self { _kept: Some(Box::new(value)), kept_bytes: bytes, ..self }
     }
 }
 
-pub(super) struct Replay {
+/// A captured graph with its fixed input buffers, ready to replay.
+pub(super) struct ReplayableGraph {
     recording: Recording,
     inputs: Vec<Option<Operand>>,
 }
 
-impl Replay {
-    pub(super) fn record(kernel: &mut impl Capture, launch: &Launch) -> Result<Self> {
+impl ReplayableGraph {
+    pub(super) fn record(model: &mut impl Capture, launch: &Launch) -> Result<Self> {
         let inputs = allocate_like(launch)?;
-        // A runtime may run once on them before it records.
+        // The inputs are filled in first, since a runtime may run once on them before it records.
         let recording =
-            copy_inputs(launch, &inputs).and_then(|()| kernel.record(&Launch { inputs: &inputs, ..*launch }));
-        Ok(Self { recording: recording.inspect_err(|_| launch.lane.settle())?, inputs })
+            copy_inputs(launch, &inputs).and_then(|()| model.record(&Launch { inputs: &inputs, ..*launch }));
+        Ok(Self { recording: recording.inspect_err(|_| launch.lane.synchronize_all())?, inputs })
     }
 
     /// The device memory that the runtime keeps for this graph alone.
@@ -77,7 +82,8 @@ impl Replay {
     }
 
     pub(super) fn run(&self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
-        let (lane, outputs) = (launch.lane, &self.recording.outputs);
+        let lane = launch.lane;
+        let outputs = &self.recording.outputs;
         // The next replay may start before this batch has left the device, so its outputs are copied out.
         let lease =
             |output: &Option<DeviceTensor>| output.as_ref().map(|it| lane.buffers.take(it.byte_size)).transpose();
@@ -85,7 +91,7 @@ impl Replay {
         copy_inputs(launch, &self.inputs)?;
         // SAFETY: both handles are owned, and the graph's memory outlives the pipeline's batches.
         unsafe { lane.gpu.device.launch_graph(self.recording.graph.id, lane.compute.id()) }?;
-        let copy_out = |(output, lease): (&DeviceTensor, Lease)| {
+        let copy_out = |(output, lease): (&DeviceTensor, BufferLease)| {
             // SAFETY: both sides have this size, and the batch holds the lease until its work has run.
             unsafe { lane.compute.copy(lease.address(), output.address, output.byte_size) }?;
             Ok(Operand::Device(DeviceTensor { address: lease.address(), owner: Arc::new(lease), ..output.clone() }))
@@ -93,14 +99,15 @@ impl Replay {
         outputs.iter().zip(leases).map(|(output, lease)| output.as_ref().zip(lease).map(copy_out).transpose()).collect()
     }
 
-    /// Whether a replay gives what `plain` is about to hold. It waits for both.
-    pub(super) fn matches(&self, launch: &Launch, plain: &[Option<Operand>]) -> Result<bool> {
+    /// Replays the graph, and returns whether its outputs match `eager`. It waits for both runs to finish.
+    pub(super) fn matches(&self, launch: &Launch, eager: &[Option<Operand>]) -> Result<bool> {
         let replayed = self.run(launch)?;
         launch.lane.compute.synchronize()?;
-        for (replayed, plain) in replayed.iter().zip(plain) {
-            let Some((replayed, plain)) = replayed.as_ref().zip(plain.as_ref()) else { continue };
-            let (replayed, plain) = (download(launch.lane, replayed)?, download(launch.lane, plain)?);
-            if plain.shape() != replayed.shape() || plain.differs_from(&replayed, TOLERANCE) {
+        for (replayed, eager) in replayed.iter().zip(eager) {
+            let Some((replayed, eager)) = replayed.as_ref().zip(eager.as_ref()) else { continue };
+            let replayed = download(launch.lane, replayed)?;
+            let eager = download(launch.lane, eager)?;
+            if eager.shape() != replayed.shape() || eager.differs_from(&replayed, TOLERANCE) {
                 return Ok(false);
             }
         }
@@ -108,7 +115,7 @@ impl Replay {
     }
 }
 
-/// Device memory of its own for each of the launch's inputs, with nothing in it yet.
+/// Allocates uninitialised device memory for a copy of each of the launch's inputs.
 pub(super) fn allocate_like(launch: &Launch) -> Result<Vec<Option<Operand>>> {
     let allocate = |input: &Operand| {
         let input = on_device(input)?;
@@ -128,8 +135,9 @@ pub(super) fn on_device(operand: &Operand) -> Result<&DeviceTensor> {
 
 fn copy_inputs(launch: &Launch, fixed: &[Option<Operand>]) -> Result<()> {
     for (to, from) in fixed.iter().flatten().zip(launch.inputs.iter().flatten()) {
-        let (to, from) = (on_device(to)?, on_device(from)?);
-        // SAFETY: a graph is kept under its inputs' shapes, so both sides have this size. They outlive the batch's work.
+        let to = on_device(to)?;
+        let from = on_device(from)?;
+        // SAFETY: a graph is keyed by its inputs' shapes, so both sides have this size. They outlive the batch's work.
         unsafe { launch.lane.compute.copy(to.address, from.address, from.byte_size) }?;
     }
     Ok(())

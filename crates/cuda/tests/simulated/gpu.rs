@@ -11,7 +11,7 @@ use std::{slice, thread};
 use nereid_backend::{Library, Log, open_library};
 use nereid_cuda::{Address, Gpu, Gpus, PoolSizes, StreamId};
 
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 
 static DRIVER: LazyLock<Library> = LazyLock::new(|| {
     let build = concat!(env!("CARGO_MANIFEST_DIR"), "/../../test/support/simulated-gpu/build.sh");
@@ -20,7 +20,7 @@ static DRIVER: LazyLock<Library> = LazyLock::new(|| {
     open_library(&Path::new(str::from_utf8(&built.stdout).unwrap().trim()).join("libcuda.so")).unwrap()
 });
 
-/// GPU 0, with new pools of these sizes.
+/// Opens GPU 0, with new pools of these sizes.
 pub(crate) fn open(pinned: usize, on_device: usize, log: Log) -> Gpu {
     LazyLock::force(&DRIVER);
     Gpus::new(PoolSizes { pinned, default_device: on_device, ..PoolSizes::default() }, log).open(0).unwrap()
@@ -45,7 +45,7 @@ pub(crate) fn set(name: &CStr, value: usize) {
 pub(crate) fn wait_until(name: &CStr, value: usize) {
     let started = Instant::now();
     while count(name) != value {
-        assert!(started.elapsed() < PATIENCE, "{name:?} never reached {value}");
+        assert!(started.elapsed() < TIMEOUT, "{name:?} never reached {value}");
         thread::sleep(Duration::from_millis(1));
     }
 }
@@ -68,7 +68,8 @@ pub(crate) fn launch(stream: StreamId, to: Address, from: Address, bytes: usize,
         let queue: extern "C" fn(*mut c_void, Callback, *mut Work, Callback) -> i32 =
             DRIVER.function("simulatedLaunch").unwrap();
         let work: Work = Box::new(move || {
-            let (to, from) = (access(to, bytes), access(from, bytes));
+            let to = access(to, bytes);
+            let from = access(from, bytes);
             if !to.is_null() && !from.is_null() {
                 let mapped: Vec<u8> = slice::from_raw_parts(from, bytes).iter().map(|&byte| map(byte)).collect();
                 to.copy_from(mapped.as_ptr(), bytes);

@@ -4,5 +4,5 @@
 
 mod gpu;
 mod graphs;
+mod harness;
 mod pipeline;
-mod rig;

@@ -1,4 +1,4 @@
-//! One instance, and the batches that tests send it.
+//! The test harness: one GPU instance, and the batches that tests send it.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
@@ -10,18 +10,18 @@ use nereid_status::Result;
 use nereid_tensor::{DataType, Tensor};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::gpu::{self, PATIENCE, count};
+use crate::gpu::{self, TIMEOUT, count};
 
 pub(crate) const ROW: usize = 512;
 pub(crate) const MIB: usize = 1 << 20;
 
-/// A test's turn on the GPU, since its counters and the gate on captures are the process's. When it ends, nothing may
-/// be left there, and CUDA must not have been misused.
-pub(crate) struct Turn {
+/// A test's exclusive use of the simulated GPU, whose counters and capture lock are process-wide. On drop it asserts
+/// that nothing has leaked, and that CUDA was not misused.
+pub(crate) struct ExclusiveGpu {
     _only: MutexGuard<'static, ()>,
 }
 
-impl Turn {
+impl ExclusiveGpu {
     pub(crate) fn take() -> Self {
         static GPU: Mutex<()> = Mutex::new(());
         let only = GPU.lock();
@@ -33,7 +33,7 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for ExclusiveGpu {
     fn drop(&mut self) {
         if !thread::panicking() {
             for name in [c"device_bytes", c"pinned_bytes", c"events", c"graphs", c"misuses"] {
@@ -43,6 +43,7 @@ impl Drop for Turn {
     }
 }
 
+/// The byte sizes of a test's pools and graph budget.
 pub(crate) struct Sizes {
     pub(crate) pinned: usize,
     pub(crate) on_device: usize,
@@ -51,7 +52,8 @@ pub(crate) struct Sizes {
 
 pub(crate) const AMPLE: Sizes = Sizes { pinned: MIB, on_device: MIB, graphs: 1024 * MIB };
 
-pub(crate) struct Rig {
+/// One pipelined instance on the simulated GPU.
+pub(crate) struct Harness {
     pub(crate) gpu: Gpu,
     pub(crate) pipeline: Pipeline,
     /// The warnings, and the reasons for running without graphs.
@@ -60,7 +62,7 @@ pub(crate) struct Rig {
     pub(crate) is_warmup: bool,
 }
 
-impl Rig {
+impl Harness {
     pub(crate) fn new(sizes: Sizes, start: impl FnOnce(Arc<Lane>) -> Result<Pipeline>) -> Self {
         let (notify, notices) = mpsc::channel();
         let no_graphs = Arc::new(move |text: &str| drop(notify.send(text.to_owned())));
@@ -76,14 +78,14 @@ impl Rig {
     }
 
     /// Submits one request per value, each a row of that value.
-    pub(crate) fn submit(&mut self, values: &[u8]) -> Answer {
+    pub(crate) fn submit(&mut self, values: &[u8]) -> PendingOutput {
         let mut rows = values.iter().map(|&value| row(value));
         let mut input = BatchInput::new(&rows.next().unwrap());
         rows.for_each(|row| input.push(&row));
         self.submit_input(input)
     }
 
-    pub(crate) fn submit_input(&mut self, input: BatchInput) -> Answer {
+    pub(crate) fn submit_input(&mut self, input: BatchInput) -> PendingOutput {
         let (send, answer) = mpsc::channel();
         let report = move |result: Result<Executed>| {
             drop(send.send(result.map(|mut executed| executed.outputs.remove(0).unwrap())));
@@ -96,11 +98,11 @@ impl Rig {
             ..Batch::default()
         };
         self.pipeline.submit(batch, Completion::new(report));
-        Answer(answer)
+        PendingOutput(answer)
     }
 }
 
-impl Drop for Rig {
+impl Drop for Harness {
     /// A failed test must not leave the pipeline waiting for work that it held back.
     fn drop(&mut self) {
         [c"hold_kernels", c"hold_copies_out", c"hold_captures"].into_iter().for_each(|name| gpu::set(name, 0));
@@ -111,11 +113,12 @@ pub(crate) fn row(value: u8) -> Tensor {
     Tensor::new(DataType::Uint8, &[1, ROW][..], vec![value; ROW]).unwrap()
 }
 
-pub(crate) struct Answer(pub(crate) Receiver<Result<Tensor>>);
+/// The output of a submitted batch, which may not have finished yet.
+pub(crate) struct PendingOutput(pub(crate) Receiver<Result<Tensor>>);
 
-impl Answer {
+impl PendingOutput {
     pub(crate) fn get(self) -> Result<Tensor> {
-        self.0.recv_timeout(PATIENCE).unwrap()
+        self.0.recv_timeout(TIMEOUT).unwrap()
     }
 
     pub(crate) fn has_rows_of(self, values: &[u8]) -> bool {

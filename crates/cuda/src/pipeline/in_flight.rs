@@ -1,4 +1,4 @@
-//! One batch's way through the pipeline: [`Flight::stage`], [`Flight::launch`], [`Flight::finish`].
+//! One batch's stages in the pipeline: [`InFlightBatch::stage`], [`InFlightBatch::launch`], [`InFlightBatch::finish`].
 
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
@@ -8,11 +8,12 @@ use nereid_backend::{Batch, BatchInput, Completion, Executed, Level, Timings};
 use nereid_status::{Result, contain_panic};
 use nereid_tensor::{Bytes, DataType, Tensor};
 
-use crate::resident::Resident;
+use crate::resident::ResidentOutput;
 use crate::stream::Event;
 use crate::{Address, Block, DeviceTensor, Gpu, Kernel, Lane, Launch, Operand, fatal_error};
 
-pub(super) struct Events {
+/// The CUDA events that order and time one batch's stages.
+pub(super) struct BatchEvents {
     copying_in: Event,
     copied_in: Event,
     computing: Event,
@@ -20,7 +21,7 @@ pub(super) struct Events {
     copied_out: Event,
 }
 
-impl Events {
+impl BatchEvents {
     pub(super) fn new(lane: &Lane) -> Result<Self> {
         let event = || Event::new(&lane.gpu.device, lane.tuning.busy_wait);
         Ok(Self {
@@ -33,50 +34,52 @@ impl Events {
     }
 }
 
-/// A flight that fails skips its remaining work but still reaches `finish`, the one place that frees memory.
-pub(super) struct Flight {
+/// A batch in the pipeline. If a stage fails, it skips the rest but still reaches `finish`, which frees its memory.
+pub(super) struct InFlightBatch {
     status: Result<()>,
-    work: Work,
+    state: BatchState,
     completion: Completion,
 }
 
-struct Work {
+/// The memory and events that a batch holds until its GPU work has run.
+struct BatchState {
     lane: Arc<Lane>,
-    events: Events,
+    events: BatchEvents,
     gathering: Duration,
-    /// Its parts that are on a device are the far side of copies in.
+    /// The batch. It is kept because its inputs that were already on a GPU are the sources of queued copies.
     batch: Batch,
     inputs: Vec<Option<Operand>>,
-    /// The host side of the copies in.
+    /// The pinned blocks that the inputs are copied to the GPU from.
     staged: Vec<Block>,
     outputs: Vec<Option<Operand>>,
-    /// The far side of the copies out, in the order of the outputs that are on the device.
-    landed: Vec<Landing>,
+    /// Where each device output is being copied to, in the order of those outputs.
+    destinations: Vec<OutputDestination>,
 }
 
-enum Landing {
+/// Where an output is copied to: host memory, or GPU memory that is kept for an ensemble's next step.
+enum OutputDestination {
     Host(Block),
-    Device(Resident),
+    Device(ResidentOutput),
 }
 
-/// Part of an input, and where in it that belongs.
-struct Piece {
+/// One copy into an input on the GPU: its source, its offset in the input, and its length.
+struct InputCopy {
     from: Address,
     offset: usize,
     bytes: usize,
 }
 
-impl Flight {
-    /// Gathers the batch in pinned memory and queues its copy to the device. If the device is full, `make_room`
-    /// waits for the other flights to land.
+impl InFlightBatch {
+    /// Gathers the batch in pinned memory and queues its copy to the device. If the device is out of memory, it calls
+    /// `wait_for_memory`, which waits for the other batches to finish.
     pub(super) fn stage(
         lane: Arc<Lane>,
-        events: Events,
+        events: BatchEvents,
         batch: Batch,
         completion: Completion,
-        make_room: impl FnMut(),
+        wait_for_memory: impl FnMut(),
     ) -> Self {
-        let mut work = Work {
+        let mut state = BatchState {
             lane,
             events,
             gathering: Duration::ZERO,
@@ -84,46 +87,48 @@ impl Flight {
             inputs: Vec::new(),
             staged: Vec::new(),
             outputs: Vec::new(),
-            landed: Vec::new(),
+            destinations: Vec::new(),
         };
-        Self { status: contain_panic(|| work.copy_in(make_room)), work, completion }
+        Self { status: contain_panic(|| state.copy_in(wait_for_memory)), state, completion }
     }
 
-    /// Queues the model and the copy back.
-    pub(super) fn launch(&mut self, kernel: &mut impl Kernel) {
+    /// Queues the model's work and the copy of its outputs.
+    pub(super) fn launch(&mut self, model: &mut impl Kernel) {
         if self.status.is_ok() {
-            self.status = contain_panic(|| self.work.compute(kernel).and_then(|()| self.work.copy_out()));
+            self.status = contain_panic(|| self.state.compute(model).and_then(|()| self.state.copy_out()));
         }
     }
 
     /// Waits for the GPU, frees the batch's device memory, hands back the events and reports the result.
-    pub(super) fn finish(self, recycle: impl FnOnce(Events)) {
-        let Self { status, mut work, completion } = self;
-        let result = status.and_then(|()| work.collect());
+    pub(super) fn finish(self, recycle: impl FnOnce(BatchEvents)) {
+        let Self { status, mut state, completion } = self;
+        let result = status.and_then(|()| state.collect());
         if result.is_err() {
             // Some of the work may be queued, and its memory must outlive it.
-            work.lane.settle();
-            report_fatal_error(&work.lane);
+            state.lane.synchronize_all();
+            report_fatal_error(&state.lane);
         }
-        drop((work.batch, work.inputs, work.staged, work.outputs, work.landed));
-        recycle(work.events);
+        drop((state.batch, state.inputs, state.staged, state.outputs, state.destinations));
+        recycle(state.events);
         completion.finish(result);
     }
 }
 
-impl Work {
-    fn copy_in(&mut self, mut make_room: impl FnMut()) -> Result<()> {
+impl BatchState {
+    fn copy_in(&mut self, mut wait_for_memory: impl FnMut()) -> Result<()> {
         let started = Instant::now();
-        let (gpu, mut pieces) = (&self.lane.gpu, Vec::new());
+        let gpu = &self.lane.gpu;
+        let mut pieces = Vec::new();
         for input in &self.batch.inputs {
             self.inputs.push(match input {
                 None => None,
                 Some(input) if input.datatype() == DataType::Bytes => Some(Operand::Host(input.clone().into_tensor()?)),
                 Some(input) => {
                     let byte_size = input.byte_size();
-                    let (address, owner) = reserve_input(&self.lane, byte_size, &mut make_room)?;
+                    let (address, owner) = reserve_input(&self.lane, byte_size, &mut wait_for_memory)?;
                     pieces.push(gather(input, gpu, &mut self.staged));
-                    let (datatype, shape) = (input.datatype(), input.shape().into());
+                    let datatype = input.datatype();
+                    let shape = input.shape().into();
                     Some(Operand::Device(DeviceTensor { datatype, shape, address, byte_size, owner }))
                 }
             });
@@ -133,21 +138,23 @@ impl Work {
         let stream = &self.lane.copy_in;
         stream.record(&self.events.copying_in)?;
         for (input, pieces) in on_device(&self.inputs).zip(pieces) {
-            for Piece { from, offset, bytes } in pieces {
-                // SAFETY: the pieces tile the input, and the flight holds both sides until `finish`.
+            for InputCopy { from, offset, bytes } in pieces {
+                // SAFETY: the pieces tile the input, and the batch holds both sides until `finish`.
                 unsafe { stream.copy(input.address + offset, from, bytes) }?;
             }
         }
         stream.record(&self.events.copied_in)
     }
 
-    fn compute(&mut self, kernel: &mut impl Kernel) -> Result<()> {
+    fn compute(&mut self, model: &mut impl Kernel) -> Result<()> {
         let stream = &self.lane.compute;
         stream.wait(&self.events.copied_in)?;
         stream.record(&self.events.computing)?;
-        let (lane, inputs, copied_in) = (&*self.lane, &self.inputs, &self.events.copied_in);
+        let lane = &*self.lane;
+        let inputs = &self.inputs;
+        let copied_in = &self.events.copied_in;
         let Batch { inputs: ref sources, ref wanted, ref stop, is_warmup, .. } = self.batch;
-        self.outputs = kernel.launch(&Launch { lane, inputs, wanted, stop, sources, copied_in, is_warmup })?;
+        self.outputs = model.launch(&Launch { lane, inputs, wanted, stop, sources, copied_in, is_warmup })?;
         stream.record(&self.events.computed)
     }
 
@@ -156,16 +163,16 @@ impl Work {
         stream.wait(&self.events.computed)?;
         for (index, output) in self.outputs.iter().enumerate() {
             let Some(Operand::Device(output)) = output else { continue };
-            let kept = self.batch.may_stay.contains(&index).then(|| Resident::new(&self.lane, output.byte_size));
-            let (address, landing) = match kept.flatten() {
-                Some(kept) => (kept.address(), Landing::Device(kept)),
+            let kept = self.batch.may_stay.contains(&index).then(|| ResidentOutput::new(&self.lane, output.byte_size));
+            let (address, destination) = match kept.flatten() {
+                Some(kept) => (kept.address(), OutputDestination::Device(kept)),
                 None => {
                     let block = self.lane.gpu.pinned.take_or_heap(output.byte_size);
-                    (block.address(), Landing::Host(block))
+                    (block.address(), OutputDestination::Host(block))
                 }
             };
-            self.landed.push(landing);
-            // SAFETY: both sides have this size, and the flight holds them until `finish`.
+            self.destinations.push(destination);
+            // SAFETY: both sides have this size, and the batch holds them until `finish`.
             unsafe { stream.copy(address, output.address, output.byte_size) }?;
         }
         stream.record(&self.events.copied_out)
@@ -179,15 +186,15 @@ impl Work {
             infer: events.computed.since(&events.computing)?,
             output: events.copied_out.since(&events.computed)?,
         };
-        let mut landed = mem::take(&mut self.landed).into_iter();
+        let mut destinations = mem::take(&mut self.destinations).into_iter();
         let mut to_host = |output| match output {
             Operand::Host(tensor) => Ok(tensor),
             Operand::Device(DeviceTensor { datatype, shape, byte_size, .. }) => {
-                match landed.next().expect("every device output was copied out") {
-                    Landing::Host(block) => {
-                        Tensor::new(datatype, shape, Bytes::from_owner(Landed { block, byte_size }))
+                match destinations.next().expect("every device output was copied out") {
+                    OutputDestination::Host(block) => {
+                        Tensor::new(datatype, shape, Bytes::from_owner(HostOutput { block, byte_size }))
                     }
-                    Landing::Device(kept) => Ok(Tensor::from_device(datatype, shape, kept.into_span())),
+                    OutputDestination::Device(kept) => Ok(Tensor::from_device(datatype, shape, kept.into_span())),
                 }
             }
         };
@@ -214,30 +221,38 @@ fn on_device(operands: &[Option<Operand>]) -> impl Iterator<Item = &DeviceTensor
     })
 }
 
-/// Device memory for an input. It never comes straight from the driver, whose freeing can wait for the whole GPU.
-fn reserve_input(lane: &Lane, bytes: usize, mut make_room: impl FnMut()) -> Result<(Address, Arc<dyn Send + Sync>)> {
+/// Takes device memory for an input from the pool or a reusable buffer, since freeing to the driver waits for the whole
+/// GPU.
+fn reserve_input(
+    lane: &Lane,
+    bytes: usize,
+    mut wait_for_memory: impl FnMut(),
+) -> Result<(Address, Arc<dyn Send + Sync>)> {
     if let Some(block) = lane.gpu.memory.take(bytes) {
         return Ok((block.address(), Arc::new(block)));
     }
     let lease = lane.overflow.take(bytes).or_else(|_| {
-        make_room();
+        wait_for_memory();
         lane.overflow.take(bytes)
     })?;
     Ok((lease.address(), Arc::new(lease)))
 }
 
-/// Brings the parts that are on the host together in pinned memory, which joins `staged`. Gives the copies to make.
-fn gather(input: &BatchInput, gpu: &Gpu, staged: &mut Vec<Block>) -> Vec<Piece> {
+/// Gathers an input's host parts into one pinned block, which it adds to `staged`. Returns the copies to queue.
+fn gather(input: &BatchInput, gpu: &Gpu, staged: &mut Vec<Block>) -> Vec<InputCopy> {
     let host_bytes = input.parts().iter().filter(|part| part.on_device().is_none()).map(Tensor::byte_size).sum();
     let block = (host_bytes > 0).then(|| gpu.pinned.take_or_heap(host_bytes));
-    let (mut pieces, mut at, mut offset) = (Vec::<Piece>::new(), block.as_ref().map_or(0, Block::address), 0);
+    let mut pieces = Vec::<InputCopy>::new();
+    let mut at = block.as_ref().map_or(0, Block::address);
+    let mut offset = 0;
     let mut follows_host = false;
     for part in input.parts().iter().filter(|part| part.byte_size() > 0) {
-        let (from, bytes) = (part.on_device().map_or(at, |span| span.addresses.start), part.byte_size());
+        let from = part.on_device().map_or(at, |span| span.addresses.start);
+        let bytes = part.byte_size();
         match pieces.last_mut() {
             // Only host parts are joined: neighbouring addresses on a device may be of two allocations.
             Some(last) if follows_host && part.on_device().is_none() => last.bytes += bytes,
-            _ => pieces.push(Piece { from, offset, bytes }),
+            _ => pieces.push(InputCopy { from, offset, bytes }),
         }
         follows_host = part.on_device().is_none();
         if follows_host {
@@ -251,13 +266,13 @@ fn gather(input: &BatchInput, gpu: &Gpu, staged: &mut Vec<Block>) -> Vec<Piece> 
     pieces
 }
 
-/// Host memory that a finished copy has filled. Replies are slices of it, and the last one frees it.
-struct Landed {
+/// An output in host memory, after its copy from the GPU. Responses are slices of it, and the last one frees it.
+struct HostOutput {
     block: Block,
     byte_size: usize,
 }
 
-impl AsRef<[u8]> for Landed {
+impl AsRef<[u8]> for HostOutput {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: the copy wrote this many bytes, and nothing writes to the block again.
         unsafe { slice::from_raw_parts(self.block.address() as *const u8, self.byte_size) }

@@ -9,59 +9,61 @@ use nereid_tensor::{Bytes, DataType, Shape, Tensor};
 use crate::stream::Event;
 use crate::{Address, Lane};
 
-/// A model on a GPU.
+/// One instance of a model on a GPU, as a runtime implements it. A [`crate::Pipeline`] does its copies.
 pub trait Kernel: Send + 'static {
-    /// Queues the model's work on the lane's compute stream, and gives at least the wanted outputs. It need not wait
-    /// for the GPU. An output must not be overwritten by a later launch.
+    /// Queues the model's work on the instance's compute stream, and returns at least the wanted outputs. It need not
+    /// wait for the GPU. An output must not be overwritten by a later launch.
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>>;
 
-    /// What the runtime itself keeps for a shape, apart from Nereid's graphs.
+    /// How the runtime itself caches work for each shape, apart from Nereid's CUDA graphs.
     fn shape_cache(&self) -> ShapeCache {
         ShapeCache::None
     }
 }
 
-/// One batch, on the thread that launches it, where the lane's GPU is current.
+/// One batch to launch. It is used on the launching thread, where the instance's GPU is current.
 #[derive(Clone, Copy)]
 pub struct Launch<'a> {
     pub lane: &'a Lane,
-    /// Valid until the launch's work has run.
+    /// The model's inputs, which stay valid until the launch's work has run.
     pub inputs: &'a [Option<Operand>],
     pub wanted: &'a [bool],
     pub stop: &'a Stop,
-    /// The inputs as they came.
+    /// The inputs as the requests supplied them, before the copy to the GPU.
     pub(crate) sources: &'a [Option<BatchInput>],
     pub(crate) copied_in: &'a Event,
     pub(crate) is_warmup: bool,
 }
 
 impl Launch<'_> {
-    /// An input's bytes as they came, whatever the model has done to them. It is a copy, and may wait for a GPU.
+    /// Copies an input's original bytes to the host, even if the model has since written to it. It may wait for a GPU.
     pub fn on_host(&self, input: usize) -> Result<Bytes> {
         let Some(source) = self.sources[input].clone() else { return Ok(Bytes::new()) };
         Ok(self.fetch(|| source.into_tensor())?.data().clone())
     }
 
-    /// Runs a download. The tensor may be on another GPU, which that makes the current one.
+    /// Runs `download`, and then makes this instance's GPU current again, since the tensor may be on another GPU.
     pub(crate) fn fetch(&self, download: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
         let tensor = download();
         self.lane.gpu.device.make_current()?;
         tensor
     }
 
-    /// Only the compute stream waits for the inputs by itself. Call this before reading them in any other way.
+    /// Waits for the inputs' copy to the GPU. Call it before reading them anywhere but on the compute stream.
     pub fn wait_for_inputs(&self) -> Result<()> {
         self.copied_in.synchronize()
     }
 }
 
+/// A model's input or output, on the host or on a GPU.
 #[derive(Clone)]
 pub enum Operand {
-    /// Strings never go to the device.
+    /// A tensor in host memory. BYTES tensors are always here.
     Host(Tensor),
     Device(DeviceTensor),
 }
 
+/// A tensor in GPU memory.
 #[derive(Clone)]
 pub struct DeviceTensor {
     pub datatype: DataType,
@@ -81,7 +83,7 @@ impl Operand {
     }
 }
 
-/// For a backend's instances on the CPU, which take and give only these.
+/// Calls `run`, which works on [`Operand`]s, with host tensors. It lets a backend's CPU instances share its GPU code.
 pub fn on_host(
     inputs: &[Option<Tensor>],
     run: impl FnOnce(&[Option<Operand>]) -> Result<Vec<Option<Operand>>>,

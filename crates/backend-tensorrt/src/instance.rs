@@ -1,9 +1,9 @@
-//! One instance: a batch's tensors into a context, and its outputs back.
+//! Runs batches on one instance: binds the tensors to an execution context, and collects the outputs.
 
 use std::sync::Arc;
 
 use nereid_backend::Io;
-use nereid_cuda::{Allocation, Capture, DeviceTensor, Kernel, Lane, Launch, Lease, Operand, Recording};
+use nereid_cuda::{Allocation, BufferLease, Capture, DeviceTensor, Kernel, Lane, Launch, Operand, Recording};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Tensor, element_count};
 
@@ -12,21 +12,23 @@ use crate::engine::{Engine, EngineTensor};
 use crate::profile;
 
 /// An engine with a context for each of the instance's profiles.
-pub(crate) struct Opened {
-    /// First, so as to be dropped before what they use.
+pub(crate) struct OpenInstance {
+    /// One context for each profile. Declared first, so that they are dropped before what they use.
     pub(crate) contexts: Vec<Context>,
     pub(crate) engine: Arc<Engine>,
     pub(crate) lane: Arc<Lane>,
     pub(crate) scratch: Arc<Allocation>,
 }
 
-pub(crate) struct Bound {
-    opened: Opened,
-    binding: Binding,
+/// An instance that is ready to run, with the engine's tensors matched to the config's.
+pub(crate) struct BoundInstance {
+    opened: OpenInstance,
+    mapping: IoMapping,
     obstacle: Option<String>,
 }
 
-struct Binding {
+/// How the engine's inputs and outputs correspond to the config's.
+struct IoMapping {
     /// For each of the engine's inputs, its position in the config.
     inputs: Vec<usize>,
     /// For each of the config's outputs, its position in the engine.
@@ -34,23 +36,24 @@ struct Binding {
     batches: bool,
 }
 
-/// An input as the engine takes it.
-struct Feed {
+/// An input's shape and host data, in the form that the engine takes.
+struct PreparedInput {
     sizes: Vec<i64>,
-    /// For a tensor on the host. Words, for their alignment.
+    /// The data of an input that the engine reads on the host, held as `u64`s for alignment.
     words: Vec<u64>,
-    /// A shape tensor's.
+    /// The values of a shape tensor. `None` for other inputs.
     values: Option<Vec<i64>>,
 }
 
-enum Destination {
-    Device(Shape, Lease),
+/// Where the engine writes an output.
+enum OutputDestination {
+    Device(Shape, BufferLease),
     Host(Shape, Vec<u64>),
     SizedByData,
 }
 
-impl Bound {
-    pub(crate) fn new(opened: Opened, io: &Io, obstacle: Option<String>) -> Result<Self> {
+impl BoundInstance {
+    pub(crate) fn new(opened: OpenInstance, io: &Io, obstacle: Option<String>) -> Result<Self> {
         let engine = &opened.engine;
         let missing = |name: &str| Error::invalid(format!("tensor '{name}' is not in both the config and the engine"));
         let inputs = engine.inputs.iter().map(|input| {
@@ -59,30 +62,30 @@ impl Bound {
         let outputs = io.outputs.iter().map(|output| {
             engine.outputs.iter().position(|known| known.name == output.name).ok_or_else(|| missing(&output.name))
         });
-        let binding = Binding {
+        let mapping = IoMapping {
             inputs: inputs.collect::<Result<_>>()?,
             outputs: outputs.collect::<Result<_>>()?,
             batches: io.batches,
         };
-        Ok(Self { opened, binding, obstacle })
+        Ok(Self { opened, mapping, obstacle })
     }
 
-    /// The inputs, and the position of the context whose profile suits them best.
-    fn prepare(&self, launch: &Launch) -> Result<(Vec<Feed>, usize)> {
-        let Opened { engine, contexts, .. } = &self.opened;
-        let feeds = self.binding.feeds(engine, launch)?;
+    /// Prepares the inputs, and returns them with the index of the context whose profile suits them best.
+    fn prepare(&self, launch: &Launch) -> Result<(Vec<PreparedInput>, usize)> {
+        let OpenInstance { engine, contexts, .. } = &self.opened;
+        let prepared_inputs = self.mapping.prepared_inputs(engine, launch)?;
         let ranges: Vec<_> = contexts.iter().map(|context| &engine.profiles[context.profile][..]).collect();
         let sizes = engine
             .inputs
             .iter()
-            .zip(&feeds)
-            .map(|(input, feed)| (&*input.name, feed.values.as_ref().unwrap_or(&feed.sizes).clone()));
+            .zip(&prepared_inputs)
+            .map(|(input, prepared)| (&*input.name, prepared.values.as_ref().unwrap_or(&prepared.sizes).clone()));
         let position = profile::choose(&ranges, &sizes.collect::<Vec<_>>())?;
-        Ok((feeds, position))
+        Ok((prepared_inputs, position))
     }
 }
 
-impl Binding {
+impl IoMapping {
     fn operand<'a>(&self, launch: &Launch<'a>, input: usize) -> Result<&'a DeviceTensor> {
         match &launch.inputs[self.inputs[input]] {
             Some(Operand::Device(tensor)) => Ok(tensor),
@@ -90,51 +93,54 @@ impl Binding {
         }
     }
 
-    fn feeds(&self, engine: &Engine, launch: &Launch) -> Result<Vec<Feed>> {
+    fn prepared_inputs(&self, engine: &Engine, launch: &Launch) -> Result<Vec<PreparedInput>> {
         let batched = engine.inputs.iter().position(|input| !input.is_shape).filter(|_| self.batches);
         let rows = batched.map(|input| self.operand(launch, input).map(|tensor| tensor.shape[0])).transpose()?;
-        let feed = |(position, input): (usize, &EngineTensor)| {
+        let prepared = |(position, input): (usize, &EngineTensor)| {
             let mut sizes: Vec<i64> = self.operand(launch, position)?.shape.iter().map(|&size| size as i64).collect();
             let mut bytes = if input.on_host { launch.on_host(self.inputs[position])?.to_vec() } else { Vec::new() };
             let width = input.datatype.size().unwrap_or(1);
             // As in Triton, callers leave the batch size out of a shape tensor.
-            if let (Some(rows), true, [count]) = (rows, input.is_shape, &mut sizes[..]) {
+            if input.is_shape
+                && let Some(rows) = rows
+                && let [count] = &mut sizes[..]
+            {
                 bytes.splice(..0, (rows as u64).to_le_bytes()[..width].iter().copied());
                 *count += 1;
             }
             let values = input.is_shape.then(|| integers(&bytes, input.datatype));
-            Ok(Feed { sizes, words: to_words(&bytes), values })
+            Ok(PreparedInput { sizes, words: to_words(&bytes), values })
         };
-        engine.inputs.iter().enumerate().map(feed).collect()
+        engine.inputs.iter().enumerate().map(prepared).collect()
     }
 
     fn bind(
         &self,
         engine: &Engine,
         context: &mut Context,
-        feeds: &[Feed],
+        prepared_inputs: &[PreparedInput],
         launch: &Launch,
-        allocate: impl Fn(usize) -> Result<Lease>,
-    ) -> Result<Vec<Destination>> {
-        for (position, (input, feed)) in engine.inputs.iter().zip(feeds).enumerate() {
+        allocate: impl Fn(usize) -> Result<BufferLease>,
+    ) -> Result<Vec<OutputDestination>> {
+        for (position, (input, prepared)) in engine.inputs.iter().zip(prepared_inputs).enumerate() {
             let address =
-                if input.on_host { feed.words.as_ptr() as usize } else { self.operand(launch, position)?.address };
-            // SAFETY: the launch keeps device inputs, and a run with host tensors is waited for while the feeds live.
-            unsafe { context.set_input(input, &feed.sizes, address) }?;
+                if input.on_host { prepared.words.as_ptr() as usize } else { self.operand(launch, position)?.address };
+            // SAFETY: the launch keeps device inputs, and a run with host tensors is waited for while their data lives.
+            unsafe { context.set_input(input, &prepared.sizes, address) }?;
         }
         // TensorRT writes every output, whether or not anyone wants it.
         let bind = |output: &EngineTensor| {
             let (destination, address) = match context.output_shape(output, false)? {
-                None => (Destination::SizedByData, None),
+                None => (OutputDestination::SizedByData, None),
                 Some(shape) if output.on_host => {
                     let mut words = vec![0u64; byte_size(output, &shape)?.div_ceil(8).max(1)];
                     let address = words.as_mut_ptr() as usize;
-                    (Destination::Host(shape, words), Some(address))
+                    (OutputDestination::Host(shape, words), Some(address))
                 }
                 Some(shape) => {
                     let lease = allocate(byte_size(output, &shape)?)?;
                     let address = lease.address();
-                    (Destination::Device(shape, lease), Some(address))
+                    (OutputDestination::Device(shape, lease), Some(address))
                 }
             };
             // SAFETY: the memory has the output's size, and is kept until the run has finished.
@@ -143,12 +149,12 @@ impl Binding {
         engine.outputs.iter().map(bind).collect()
     }
 
-    /// Runs what has been bound. Every output keeps all of the run's memory, so that none is reused too soon.
+    /// Runs the bound context. Each output keeps all of the run's memory alive, so that none is reused too soon.
     fn run(
         &self,
         engine: &Engine,
         context: &mut Context,
-        bound: Vec<Destination>,
+        bound: Vec<OutputDestination>,
         launch: &Launch,
     ) -> Result<Vec<Option<Operand>>> {
         let allocated = context.enqueue();
@@ -161,9 +167,9 @@ impl Binding {
             let output = &engine.outputs[position];
             let (shape, address) = match &memory.0[position] {
                 _ if !wanted => return Ok(None),
-                Destination::Host(shape, words) => return self.host_output(output, shape, words).map(Some),
-                Destination::Device(shape, lease) => (shape.clone(), lease.address()),
-                Destination::SizedByData => {
+                OutputDestination::Host(shape, words) => return self.host_output(output, shape, words).map(Some),
+                OutputDestination::Device(shape, lease) => (shape.clone(), lease.address()),
+                OutputDestination::SizedByData => {
                     let unsized_output =
                         || Error::internal(format!("TensorRT gave no shape for output '{}'", output.name));
                     let lease = memory.1.iter().rfind(|(tensor, _)| *tensor == output.index);
@@ -173,7 +179,9 @@ impl Binding {
                     )
                 }
             };
-            let (datatype, byte_size, owner) = (output.datatype, byte_size(output, &shape)?, Arc::clone(&memory));
+            let datatype = output.datatype;
+            let byte_size = byte_size(output, &shape)?;
+            let owner = Arc::clone(&memory);
             Ok(Some(Operand::Device(DeviceTensor { datatype, shape, address, byte_size, owner })))
         };
         self.outputs.iter().zip(launch.wanted).map(take).collect()
@@ -183,7 +191,11 @@ impl Binding {
         let mut bytes: Vec<u8> =
             words.iter().flat_map(|word| word.to_le_bytes()).take(byte_size(output, shape)?).collect();
         let mut shape = shape.clone();
-        if let (true, [count]) = (self.batches && output.is_shape && !bytes.is_empty(), &mut shape[..]) {
+        if self.batches
+            && output.is_shape
+            && !bytes.is_empty()
+            && let [count] = &mut shape[..]
+        {
             bytes.drain(..output.datatype.size().unwrap_or(1));
             *count -= 1;
         }
@@ -191,46 +203,48 @@ impl Binding {
     }
 }
 
-impl Kernel for Bound {
+impl Kernel for BoundInstance {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
-        let (feeds, position) = self.prepare(launch)?;
-        let (engine, context) = (&self.opened.engine, &mut self.opened.contexts[position]);
-        let bound = self.binding.bind(engine, context, &feeds, launch, |bytes| launch.lane.buffers.take(bytes))?;
-        self.binding.run(engine, context, bound, launch)
+        let (prepared_inputs, position) = self.prepare(launch)?;
+        let engine = &self.opened.engine;
+        let context = &mut self.opened.contexts[position];
+        let bound =
+            self.mapping.bind(engine, context, &prepared_inputs, launch, |bytes| launch.lane.buffers.take(bytes))?;
+        self.mapping.run(engine, context, bound, launch)
     }
 }
 
-impl Capture for Bound {
+impl Capture for BoundInstance {
     fn obstacle(&self) -> Option<String> {
         self.obstacle.clone()
     }
 
     /// A graph fixes its context's shapes and addresses, so it gets a context of its own.
     fn record(&mut self, launch: &Launch) -> Result<Recording> {
-        let (feeds, position) = self.prepare(launch)?;
-        let Opened { engine, lane, scratch, contexts } = &self.opened;
+        let (prepared_inputs, position) = self.prepare(launch)?;
+        let OpenInstance { engine, lane, scratch, contexts } = &self.opened;
         let device = &lane.gpu.device;
         let make_context = || -> Result<_> {
             let free_before = device.free_memory()?;
             let mut context = Context::new(engine, lane, scratch, contexts[position].profile, true)?;
-            let allocate = |bytes| Lease::dedicated(device, bytes);
-            let bound = self.binding.bind(engine, &mut context, &feeds, launch, allocate)?;
+            let allocate = |bytes| BufferLease::dedicated(device, bytes);
+            let bound = self.mapping.bind(engine, &mut context, &prepared_inputs, launch, allocate)?;
             // The first run after a change of shapes does work that cannot be captured.
             let first = context.enqueue();
             lane.compute.synchronize().and(first)?;
             Ok((free_before.saturating_sub(device.free_memory()?), context, bound))
         };
-        // TensorRT does not say what a context takes. The driver does, but counts what others allocate meanwhile too,
-        // so it is asked twice.
+        // TensorRT does not report a context's memory, so it is measured by the driver's free memory. That counts other
+        // threads' allocations too, so the smaller of two measurements is used.
         let first_measure = make_context()?.0;
         let (measure, mut context, bound) = make_context()?;
         let output_bytes =
-            bound.iter().map(|it| if let Destination::Device(_, lease) = it { lease.capacity() } else { 0 });
+            bound.iter().map(|it| if let OutputDestination::Device(_, lease) = it { lease.capacity() } else { 0 });
         let bytes = measure.min(first_measure).max(output_bytes.sum());
         if !context.can_capture() {
             return Err(Error::unsupported("TensorRT says that this engine cannot be captured"));
         }
-        let recording = Recording::capture(lane, || self.binding.run(engine, &mut context, bound, launch))?;
+        let recording = Recording::capture(lane, || self.mapping.run(engine, &mut context, bound, launch))?;
         Ok(recording.keeping(context, bytes))
     }
 }

@@ -39,7 +39,8 @@ impl ForeignMemory {
     }
 
     pub fn read(&self, offset: usize, to: &mut [u8]) -> Result<()> {
-        let (from, _restore) = (self.address(offset, to.len())?, Current::save());
+        let from = self.address(offset, to.len())?;
+        let _restore = ContextGuard::save();
         // SAFETY: both ranges are checked, and outlive the copy since this waits for it. If the wait fails, the
         // context is broken and runs nothing more.
         unsafe { self.stream.copy(to.as_mut_ptr() as Address, from, to.len()) }?;
@@ -47,7 +48,8 @@ impl ForeignMemory {
     }
 
     pub fn write(&self, offset: usize, from: &[u8]) -> Result<()> {
-        let (to, _restore) = (self.address(offset, from.len())?, Current::save());
+        let to = self.address(offset, from.len())?;
+        let _restore = ContextGuard::save();
         // SAFETY: as in `read`.
         unsafe { self.stream.copy(to, from.as_ptr() as Address, from.len()) }?;
         self.stream.synchronize()
@@ -67,16 +69,17 @@ impl Drop for ForeignMemory {
     }
 }
 
-/// Copies run on models' threads, whose runtimes expect their own GPU to stay the current one.
-struct Current(Option<sys::CUcontext>);
+/// Restores the thread's current CUDA context when dropped. Copies run on models' threads, whose runtimes expect their
+/// own GPU to stay current.
+struct ContextGuard(Option<sys::CUcontext>);
 
-impl Current {
+impl ContextGuard {
     fn save() -> Self {
         Self(ctx::get_current().ok().flatten())
     }
 }
 
-impl Drop for Current {
+impl Drop for ContextGuard {
     fn drop(&mut self) {
         // SAFETY: it was current on this thread a moment ago.
         let _ = self.0.map(|context| unsafe { ctx::set_current(context) });
