@@ -13,17 +13,18 @@ use tokio::time::timeout;
 use crate::failure::{Cause, Failure};
 use crate::transport::Connector;
 
-/// Of each kind, so that listings never wait behind downloads.
+/// The most concurrent listings, and separately downloads, so that listings never wait behind downloads.
 const REQUESTS_AT_ONCE: usize = 16;
 const PAGE_KEYS: usize = 1000;
-/// A transfer may take any time, as long as it moves.
-const SILENCE: Duration = Duration::from_secs(20);
+/// How long a transfer may receive nothing. There is no limit on its total time.
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
 const RETRIES: RetryConfig = RetryConfig {
     backoff: BackoffConfig { init_backoff: Duration::from_millis(200), max_backoff: Duration::from_secs(4), base: 3.0 },
     max_retries: 5,
     retry_timeout: Duration::from_secs(30),
 };
 
+/// A cloud storage service.
 #[derive(Clone, Copy, Debug)]
 pub enum Provider {
     S3,
@@ -31,17 +32,19 @@ pub enum Provider {
     Azure,
 }
 
+/// An object in a bucket, as a listing describes it.
 #[derive(Clone, Debug)]
 pub struct Object {
-    /// Without the final slash of a folder's marker.
+    /// The object's key. For a folder marker, the final slash is left out.
     pub key: String,
     pub size: u64,
+    /// The object's ETag.
     pub tag: Option<String>,
-    /// In milliseconds since the epoch.
+    /// When the object was last modified, in milliseconds since the epoch.
     pub modified: i64,
 }
 
-/// No key in it has an empty, `.` or `..` segment.
+/// The objects and folders under a prefix. No key has an empty, `.` or `..` segment.
 #[derive(Debug, Default)]
 pub struct Listing {
     pub objects: Vec<Object>,
@@ -51,7 +54,7 @@ pub struct Listing {
 pub(crate) trait Store: ObjectStore + PaginatedListStore {}
 impl<T: ObjectStore + PaginatedListStore> Store for T {}
 
-/// Temporary credentials are renewed before they expire.
+/// A read-only client for one bucket. It renews temporary credentials before they expire.
 pub struct Bucket {
     pub(crate) store: Box<dyn Store>,
     pub(crate) downloads: Semaphore,
@@ -59,17 +62,18 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    /// `settings` are `object_store`'s, by name. `roots` is PEM, and is trusted besides the system's certificates.
+    /// Opens a bucket. `settings` are `object_store`'s, by name. `roots` is PEM, trusted besides the system's
+    /// certificates.
     ///
-    /// With `patience`, credentials are fetched now, and it is `Cause::Denied` if they do not come in that time.
+    /// With `credentials_timeout`, credentials are fetched now, and it fails with `Cause::Denied` if none come in time.
     pub async fn open(
         provider: Provider,
         settings: impl IntoIterator<Item = (String, String)>,
         roots: &str,
-        patience: Option<Duration>,
+        credentials_timeout: Option<Duration>,
     ) -> Result<Self, Failure> {
         let unusable = |error: object_store::Error| Failure { cause: Cause::Settings, ..error.into() };
-        let client = ClientOptions::new().with_timeout_disabled().with_read_timeout(SILENCE);
+        let client = ClientOptions::new().with_timeout_disabled().with_read_timeout(READ_TIMEOUT);
         let roots = Certificate::from_pem_bundle(roots.as_bytes()).map_err(unusable)?;
         let client = roots.into_iter().fold(client, ClientOptions::with_root_certificate);
 
@@ -81,8 +85,8 @@ impl Bucket {
                     builder = builder.with_config(name.parse().map_err(unusable)?, value);
                 }
                 let store = builder.with_http_connector(Connector).build().map_err(unusable)?;
-                if let Some(patience) = patience
-                    && !matches!(timeout(patience, store.credentials().get_credential()).await, Ok(Ok(_)))
+                if let Some(credentials_timeout) = credentials_timeout
+                    && !matches!(timeout(credentials_timeout, store.credentials().get_credential()).await, Ok(Ok(_)))
                 {
                     return Err(Failure::new(Cause::Denied, "this machine has no identity"));
                 }
@@ -97,9 +101,9 @@ impl Bucket {
         Ok(Self { store, downloads: Semaphore::new(REQUESTS_AT_ONCE), listings: Semaphore::new(REQUESTS_AT_ONCE) })
     }
 
-    /// Every page of the keys that begin with `prefix`: at any depth, or else up to their next slash.
+    /// Lists all keys that begin with `prefix`: at any depth if `is_deep`, and otherwise up to their next slash.
     pub async fn list(&self, prefix: &str, is_deep: bool) -> Result<Listing, Failure> {
-        let _turn = self.listings.acquire().await;
+        let _permit = self.listings.acquire().await;
         let mut options = PaginatedListOptions {
             delimiter: (!is_deep).then_some("/".into()),
             max_keys: Some(PAGE_KEYS),

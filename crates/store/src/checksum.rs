@@ -9,6 +9,7 @@ use md5::{Digest, Md5};
 use object_store::HeaderMap;
 use reqwest::StatusCode;
 
+/// An object's expected checksum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Checksum {
     Md5(u128),
@@ -16,7 +17,8 @@ pub(crate) enum Checksum {
 }
 
 impl Checksum {
-    /// None for an S3 object that was uploaded in parts, and for an Azure blob whose uploader gave no MD5.
+    /// Reads the checksum from a response's headers. `None` for an S3 object that was uploaded in parts, and for an
+    /// Azure blob whose uploader gave no MD5.
     pub(crate) fn stated(status: StatusCode, headers: &HeaderMap) -> Option<Self> {
         let header = |name: &str| headers.get(name)?.to_str().ok();
         let google = || {
@@ -30,7 +32,7 @@ impl Checksum {
         };
         let s3 = || {
             header("x-amz-request-id")?;
-            // Under any key but S3's own, the tag looks like an MD5 and is none.
+            // With any encryption key but S3's own, the ETag looks like an MD5 but is not one.
             let has_other_key = header("x-amz-server-side-encryption").is_some_and(|kind| kind != "AES256")
                 || headers.contains_key("x-amz-server-side-encryption-customer-algorithm");
             let tag = Some(header("etag")?.trim_matches('"')).filter(|tag| tag.len() == 32 && !has_other_key)?;
@@ -87,7 +89,8 @@ mod tests {
 
     #[test]
     fn an_s3_tag_counts_only_where_it_is_an_md5() {
-        let (id, tag) = (("x-amz-request-id", "1"), ("etag", "\"000000000000000000000000000000ff\""));
+        let id = ("x-amz-request-id", "1");
+        let tag = ("etag", "\"000000000000000000000000000000ff\"");
         assert_eq!(stated(200, &[id, tag, ("x-amz-server-side-encryption", "AES256")]), Some(Checksum::Md5(255)));
         assert_eq!(stated(200, &[id, tag, ("x-amz-server-side-encryption", "aws:kms")]), None);
         assert_eq!(stated(200, &[id, ("etag", "\"000000000000000000000000000000ff-3\"")]), None);

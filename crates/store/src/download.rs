@@ -17,23 +17,26 @@ use crate::bucket::{Bucket, Object};
 use crate::checksum::Checksum;
 use crate::failure::{Cause, Failure};
 
-/// The modification time of every file that lands, in seconds since the epoch, so that a later write shows.
+/// The modification time set on every downloaded file, in seconds since the epoch, so that a later write can be
+/// detected.
 pub const SEALED_AT: u32 = 1_000_000_000;
 
 const PART_BYTES: u64 = 16 << 20;
 const FILES_AT_ONCE: usize = 16;
 const PARTS_AT_ONCE: usize = 8;
 
+/// An object to download, and the file to save it as.
 pub struct Wanted {
     pub object: Object,
-    /// Nobody else may be downloading to it.
+    /// The destination. Nothing else may be downloading to this path.
     pub file: PathBuf,
 }
 
 impl Bucket {
-    /// Counts bytes in `received`. After a failure, the files that landed stay, and so may some named `*.part`.
+    /// Downloads objects, verifying their checksums if `checks` is set, and adds the bytes to `received`. After a
+    /// failure the finished files stay, and so may some named `*.part`.
     ///
-    /// An empty object that turns out to be a folder's marker lands as a folder.
+    /// An empty object that turns out to be a folder marker is created as a folder.
     pub async fn download(&self, wanted: Vec<Wanted>, checks: bool, received: &AtomicU64) -> Result<(), Failure> {
         let one = |Wanted { object, file }| async move {
             let download = || Download { bucket: self, object: &object, received, checksum: OnceLock::new() };
@@ -48,6 +51,7 @@ impl Bucket {
     }
 }
 
+/// The download of one object.
 struct Download<'a> {
     bucket: &'a Bucket,
     object: &'a Object,
@@ -57,13 +61,14 @@ struct Download<'a> {
 
 impl Download<'_> {
     async fn run(self, file: &Path, checks: bool) -> Result<(), Failure> {
-        let (size, partial) = (self.object.size, file.with_extension("part"));
+        let size = self.object.size;
+        let partial = file.with_extension("part");
         File::create(&partial)?;
         let starts = (0..size.max(1)).step_by(PART_BYTES as usize);
         let part = |start| self.part(&partial, start..size.min(start + PART_BYTES));
         match stream::iter(starts).map(Ok).try_for_each_concurrent(PARTS_AT_ONCE, part).await {
             Ok(()) => {}
-            // A listing drops a marker's final slash, and without that there is no such key.
+            // An empty object that is missing is a folder marker, whose final slash the listing dropped.
             Err(Failure { cause: Cause::Missing, .. }) if size == 0 => return Ok(fs::create_dir_all(file)?),
             Err(failure @ Failure { cause: Cause::Missing, .. }) => {
                 return Err(Failure { cause: Cause::Changed, ..failure });
@@ -72,7 +77,7 @@ impl Download<'_> {
         }
         let checksum = self.checksum.into_inner().filter(|_| checks);
         let written = File::options().read(true).write(true).open(&partial)?;
-        let seal = move || {
+        let finalize = move || {
             if let Some(checksum) = checksum
                 && !checksum.matches(&written)?
             {
@@ -82,14 +87,16 @@ impl Download<'_> {
             written.set_modified(UNIX_EPOCH + Duration::from_secs(SEALED_AT.into()))?;
             Ok(written.sync_all()?)
         };
-        // Renamed here, since that thread runs on after a cancellation, when the name may be another's.
-        spawn_blocking(seal).await.map_err(|error| Failure::new(Cause::Disk, error))??;
+        // The rename is not on the blocking thread: that runs on after a cancellation, when another download may have
+        // the path.
+        spawn_blocking(finalize).await.map_err(|error| Failure::new(Cause::Disk, error))??;
         Ok(fs::rename(partial, file)?)
     }
 
-    /// `object_store` resumes a few times. This goes on from there, for as long as each round gains something.
+    /// Downloads one byte range. Once `object_store` runs out of retries, it tries again for as long as each try makes
+    /// progress.
     async fn part(&self, partial: &Path, mut left: Range<u64>) -> Result<(), Failure> {
-        let _turn = self.bucket.downloads.acquire().await;
+        let _permit = self.bucket.downloads.acquire().await;
         let file = File::options().write(true).open(partial)?;
         loop {
             let before = left.start;
@@ -104,7 +111,7 @@ impl Download<'_> {
         let Object { key, size, tag, .. } = self.object;
         let options = GetOptions {
             range: (*left != (0..*size)).then(|| left.clone().into()),
-            // So that all parts are of one version. Azure lists its tags without their quotes.
+            // The ETag ensures that all parts are of one version. Azure lists ETags without their quotes.
             if_match: tag.as_ref().filter(|_| *size > 0).map(|tag| format!("\"{}\"", tag.trim_matches('"'))),
             ..Default::default()
         };

@@ -1,13 +1,14 @@
-//! Why a call failed, in words that are safe to log.
+//! Storage errors, with messages that hold no credentials and so are safe to log.
 
 use std::error::Error;
 use std::{fmt, io, iter};
 
-use crate::transport::Refusal;
+use crate::transport::ErrorResponse;
 
+/// The category of a storage error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
-    /// The settings or the credentials' form.
+    /// The settings are invalid, or the credentials are malformed.
     Settings,
     Denied,
     /// No such bucket or object.
@@ -16,21 +17,22 @@ pub enum Cause {
     Changed,
     /// A key with an empty, `.` or `..` segment, or a control character.
     BadKey,
-    /// The bytes are not those that the store describes.
+    /// The downloaded bytes do not match the store's checksum.
     Corrupt,
-    /// No answer, or no useful one, in spite of retries.
+    /// The store gave no usable response, in spite of retries.
     Unavailable,
     Disk,
     Cancelled,
 }
 
+/// An error from listing or downloading.
 #[derive(Debug)]
 pub struct Failure {
     pub cause: Cause,
     pub message: String,
     /// The object that was being downloaded.
     pub key: Option<String>,
-    /// Where S3 says that the bucket is.
+    /// The bucket's region, if S3 named it in the error.
     pub region: Option<String>,
 }
 
@@ -46,7 +48,7 @@ impl From<io::Error> for Failure {
     }
 }
 
-/// Takes the innermost error alone: those around it print the request's URL, which may hold a signature.
+/// Keeps only the innermost error, since the outer ones print the request's URL, which may hold a signature.
 impl From<object_store::Error> for Failure {
     fn from(error: object_store::Error) -> Self {
         use object_store::path::Error::{BadSegment, EmptySegment};
@@ -55,17 +57,17 @@ impl From<object_store::Error> for Failure {
         }
         let outermost: &(dyn Error + 'static) = &error;
         let innermost = iter::successors(Some(outermost), |&error| error.source()).last().unwrap_or(outermost);
-        let Some(refusal) = innermost.downcast_ref::<Refusal>() else {
+        let Some(response) = innermost.downcast_ref::<ErrorResponse>() else {
             return Self::new(Cause::Unavailable, innermost);
         };
-        let cause = match refusal.status.as_u16() {
-            400 if refusal.summary.starts_with("InvalidBucketName") => Cause::Missing,
-            400 if refusal.summary.starts_with("InvalidResourceName") => Cause::Missing,
+        let cause = match response.status.as_u16() {
+            400 if response.summary.starts_with("InvalidBucketName") => Cause::Missing,
+            400 if response.summary.starts_with("InvalidResourceName") => Cause::Missing,
             400 | 401 | 403 | 409 => Cause::Denied,
             404 => Cause::Missing,
             412 | 416 => Cause::Changed,
             _ => Cause::Unavailable,
         };
-        Self { region: refusal.region.clone(), ..Self::new(cause, refusal) }
+        Self { region: response.region.clone(), ..Self::new(cause, response) }
     }
 }

@@ -21,7 +21,8 @@ pub use download::{SEALED_AT, Wanted};
 pub use failure::{Cause, Failure};
 pub use lock::Lock;
 
-/// Started on first use. It runs nothing but transfers, so a write that blocks it delays no request.
+/// The tokio runtime for storage, started on first use. It runs only transfers, so a blocking write delays no
+/// inference.
 pub fn runtime() -> Result<&'static Runtime, &'static io::Error> {
     static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
         Builder::new_multi_thread().worker_threads(4).thread_name("nereid-store").enable_all().build()

@@ -1,4 +1,4 @@
-//! Sits under `object_store`, which passes on neither a response's checksums nor a refusal's parts.
+//! An HTTP layer under `object_store`, which exposes neither a response's checksums nor the details of an error.
 
 use std::fmt;
 
@@ -11,36 +11,38 @@ use reqwest::StatusCode;
 
 use crate::checksum::Checksum;
 
-/// An answer that a retry would not change.
+/// An HTTP error response that a retry would not change.
 #[derive(Debug)]
-pub(crate) struct Refusal {
+pub(crate) struct ErrorResponse {
     pub(crate) status: StatusCode,
     pub(crate) region: Option<String>,
     host: String,
     pub(crate) summary: String,
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for ErrorResponse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let separator = if self.summary.is_empty() { "" } else { ": " };
         write!(f, "{} answered {}{separator}{}", self.host, self.status, self.summary)
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for ErrorResponse {}
 
+/// Makes `object_store` send its requests through [`Transport`].
 #[derive(Debug)]
 pub(crate) struct Connector;
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        // It fails only if one is installed already.
+        // Installing fails only if a crypto provider is installed already.
         #[allow(deprecated, reason = "the other provider needs a second library of C and assembly")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         Ok(HttpClient::new(Transport(ReqwestConnector::default().connect(options)?)))
     }
 }
 
+/// An HTTP client that records each response's checksum, and strips secrets from error bodies.
 #[derive(Debug)]
 struct Transport(HttpClient);
 
@@ -61,11 +63,11 @@ impl HttpService for Transport {
             return Ok(HttpResponse::from_parts(head, summary.into()));
         }
         let region = head.headers.get("x-amz-bucket-region").and_then(|value| value.to_str().ok()).map(str::to_owned);
-        Err(HttpError::new(HttpErrorKind::Unknown, Refusal { status, region, host, summary }))
+        Err(HttpError::new(HttpErrorKind::Unknown, ErrorResponse { status, region, host, summary }))
     }
 }
 
-/// An error's code and first line. The rest may echo the request, with its session token.
+/// Extracts the code and first line of an error body. The rest may echo the request, with its session token.
 fn summarize(body: &str) -> String {
     let between = |open: &str, close: &str| body.split_once(open)?.1.split_once(close)?.0.lines().next();
     let oauth_code = || between("\"error\":", ",")?.trim().strip_prefix('"')?.split('"').next();

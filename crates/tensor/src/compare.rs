@@ -2,14 +2,15 @@ use half::{bf16, f16};
 
 use crate::{DataType, Tensor};
 
-/// The least size that a tolerance is taken of, for answers that are zero but for rounding.
+/// A floor on the magnitude that a relative tolerance applies to, for outputs that are zero but for rounding.
 const ROUNDED_ZERO: f64 = 0.01;
 
 impl Tensor {
-    /// Whether the elements of a second run's `other` differ by more than rounding explains. For floats `tolerance` is
-    /// relative to this tensor's norm. For the rest it is the share that may differ, as indices of an argmax do.
+    /// Whether `other`, from a second run, differs by more than rounding explains. For floats, `tolerance` is relative
+    /// to this tensor's norm. For other types it is the share of elements that may differ, as an argmax's can.
     pub fn differs_from(&self, other: &Self, tolerance: f64) -> bool {
-        let (a, b) = (self.data(), other.data());
+        let a = self.data();
+        let b = other.data();
         match self.datatype() {
             _ if self.datatype() != other.datatype() || a.len() != b.len() => true,
             DataType::Fp16 => floats_differ(a, b, tolerance, |bytes| f16::from_le_bytes(bytes).into()),
@@ -23,8 +24,8 @@ impl Tensor {
         }
     }
 
-    /// As [`Tensor::differs_from`], but each float is judged by its own size, or the median size if that is larger. A
-    /// few huge elements, such as masked logits, would hide the others in a norm.
+    /// Like [`Tensor::differs_from`], but the tolerance is relative to each float's own magnitude, or to the median if
+    /// that is larger. A few huge elements, such as masked logits, would hide the others in a norm.
     pub fn differs_anywhere_from(&self, other: &Self, tolerance: f64) -> bool {
         let Some((own, others)) = self.floats().zip(other.floats()).filter(|(a, b)| a.len() == b.len()) else {
             return self.differs_from(other, tolerance);
@@ -48,10 +49,14 @@ impl Tensor {
 }
 
 fn floats_differ<const N: usize>(a: &[u8], b: &[u8], tolerance: f64, read: impl Fn([u8; N]) -> f64) -> bool {
-    let (mut error, mut norm) = (0.0, 0.0);
+    let mut error = 0.0;
+    let mut norm = 0.0;
     for (a, b) in a.as_chunks().0.iter().zip(b.as_chunks().0).map(|(&a, &b)| (read(a), read(b))) {
         match (a.is_finite(), b.is_finite()) {
-            (true, true) => (error, norm) = (error + (a - b).powi(2), norm + a * a),
+            (true, true) => {
+                error += (a - b).powi(2);
+                norm += a * a;
+            }
             (false, false) => {}
             _ => return true,
         }

@@ -3,6 +3,7 @@ use std::str::FromStr;
 
 use nereid_status::Error;
 
+/// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DataType {
     Bool,
@@ -32,7 +33,7 @@ impl DataType {
         matches!(self, Self::Fp16 | Self::Bf16 | Self::Fp32 | Self::Fp64)
     }
 
-    /// The name in the v2 protocol.
+    /// The type's name in the v2 protocol, such as `FP32`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Bool => "BOOL",
@@ -52,7 +53,7 @@ impl DataType {
         }
     }
 
-    /// Bytes per element, or `None` where that varies.
+    /// The bytes per element, or `None` for BYTES, whose elements vary in length.
     pub fn size(self) -> Option<usize> {
         match self {
             Self::Bool | Self::Uint8 | Self::Int8 => Some(1),

@@ -7,7 +7,7 @@ use nereid_status::Result;
 
 /// Memory on a GPU that holds finished values, and that nothing writes to any more.
 pub trait DeviceStore: Send + Sync {
-    /// Copies some of it to the host, and waits for that.
+    /// Copies an address range to the host, and waits for the copy.
     fn download(&self, addresses: Range<usize>) -> Result<Bytes>;
 }
 

@@ -1,17 +1,17 @@
-//! Other values of the same type and shape, for inputs that Nereid makes up to test a model.
+//! Derives tensors with other values but the same type and shape, as synthetic inputs for testing a model.
 
 use half::{bf16, f16};
 
 use crate::{DataType, Strings, Tensor, push_string};
 
 impl Tensor {
-    /// Other values that a model should still accept, if these are floats. Each moves halfway to 0.5, so what was
-    /// positive, a probability or an index still is one. Integers have no such change, since their range is unknown.
+    /// A copy with each float moved halfway to 0.5, so that what was positive, a probability or an index still is one.
+    /// `None` if nothing changes, and for other types, whose valid range is unknown.
     pub fn perturbed(&self) -> Option<Self> {
         self.map_floats(|value| value.midpoint(0.5)).filter(|perturbed| perturbed != self)
     }
 
-    /// `None` unless its elements are floats.
+    /// Applies `map` to each element. `None` unless the elements are floats.
     pub fn map_floats(&self, mut map: impl FnMut(f64) -> f64) -> Option<Self> {
         let data = match self.datatype() {
             DataType::Fp16 => self.map_elements(|it| f16::from_f64(map(f16::from_le_bytes(it).into())).to_le_bytes()),
@@ -23,8 +23,8 @@ impl Tensor {
         Self::new(self.datatype(), self.shape(), data).ok()
     }
 
-    /// Leaves negative elements as they are. `map` must keep the others within their type. `None` unless the elements
-    /// are integers or booleans.
+    /// Applies `map` to each element that is not negative. `map` must stay within the type's range. `None` unless the
+    /// elements are integers or booleans.
     pub fn map_naturals(&self, map: impl Fn(u64) -> u64) -> Option<Self> {
         use DataType::*;
         let is_signed = match self.datatype() {
@@ -42,7 +42,7 @@ impl Tensor {
         Self::new(self.datatype(), self.shape(), data).ok()
     }
 
-    /// `None` unless its elements are strings.
+    /// Applies `map` to each element. `None` unless the tensor is BYTES.
     pub fn map_strings(&self, map: impl Fn(&[u8]) -> Vec<u8>) -> Option<Self> {
         let mut data = Vec::new();
         for string in Strings::new(Some(self).filter(|it| it.datatype() == DataType::Bytes)?.data()) {

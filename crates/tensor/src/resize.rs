@@ -2,20 +2,21 @@ use crate::tensor::byte_length;
 use crate::{Shape, Tensor};
 
 impl Tensor {
-    /// Cuts `axis` back to `length`, or fills it up with `element`, which is one element's bytes.
+    /// Truncates `axis` to `length`, or pads it with `element`, which is one element's bytes.
     ///
     /// # Panics
     /// If there is no such axis, or if it must be filled and `element` is not one element.
     pub fn resized(&self, axis: usize, length: usize, element: &[u8]) -> Self {
-        let (datatype, old) = (self.datatype(), self.shape()[axis]);
+        let datatype = self.datatype();
+        let old = self.shape()[axis];
         if old == length {
             return self.clone();
         }
-        let (runs, inner): (usize, usize) =
-            (self.shape()[..axis].iter().product(), self.shape()[axis + 1..].iter().product());
+        let runs: usize = self.shape()[..axis].iter().product();
+        let inner: usize = self.shape()[axis + 1..].iter().product();
         let filling = element.repeat(length.saturating_sub(old) * inner);
-        let (mut rest, mut data) =
-            (&self.data()[..], Vec::with_capacity(runs * length * inner * datatype.size().unwrap_or(4)));
+        let mut rest = &self.data()[..];
+        let mut data = Vec::with_capacity(runs * length * inner * datatype.size().unwrap_or(4));
         for _ in 0..runs {
             data.extend_from_slice(&rest[..byte_length(datatype, rest, old.min(length) * inner)]);
             data.extend_from_slice(&filling);

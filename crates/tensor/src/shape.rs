@@ -1,12 +1,14 @@
 use nereid_status::{Error, Result};
 use smallvec::SmallVec;
 
+/// A tensor's size along each axis.
 pub type Shape = SmallVec<[usize; 5]>;
 
 /// A dimension that a model declares. `None` is any size, which configs write as -1.
 pub type Dim = Option<usize>;
 
-/// The number of elements. Every partial product fits an `isize` too, even beside a zero, as the runtimes need.
+/// The number of elements in `shape`. It fails unless the product of the non-zero sizes fits an `isize`, as runtimes
+/// need.
 pub fn element_count(shape: &[usize]) -> Result<usize> {
     let bound = shape.iter().try_fold(1_isize, |product, &dim| product.checked_mul(dim.max(1).try_into().ok()?));
     match bound {

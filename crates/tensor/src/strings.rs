@@ -1,6 +1,6 @@
 use nereid_status::{Error, Result};
 
-/// The elements of BYTES data. It stops before an element that is cut off.
+/// An iterator over the elements of a BYTES tensor's data. It stops before an element that is truncated.
 #[derive(Clone, Debug)]
 pub struct Strings<'a>(&'a [u8]);
 

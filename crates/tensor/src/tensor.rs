@@ -5,20 +5,22 @@ use crate::{DataType, DeviceSpan, Shape, Strings, element_count, show_shape};
 
 /// Immutable row-major data that matches its type and shape and is aligned for its type. Clones share the data.
 ///
-/// Between two steps of an ensemble it may lie on a GPU. Only models that ask for such tensors are given any.
+/// Between two steps of an ensemble the data may be on a GPU. Only models that accept such tensors are given any.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tensor {
     datatype: DataType,
     shape: Shape,
-    /// Empty if it is on a device.
+    /// The data in host memory. Empty if the tensor is on a GPU.
     data: Bytes,
     on_device: Option<Box<DeviceSpan>>,
 }
 
 impl Tensor {
-    /// Checks `data` against the type and shape. It is copied only if it is misaligned.
+    /// Makes a tensor, checking `data` against the type and shape. The data is copied only if it is misaligned, or has
+    /// booleans other than 0 and 1.
     pub fn new(datatype: DataType, shape: impl Into<Shape>, data: impl Into<Bytes>) -> Result<Self> {
-        let (shape, data) = (shape.into(), data.into());
+        let shape = shape.into();
+        let data = data.into();
         let count = element_count(&shape)?;
         let Some(size) = datatype.size() else {
             check_strings(&data, count)?;
@@ -32,7 +34,7 @@ impl Tensor {
                 data.len()
             )));
         }
-        // To a C++ runtime any other byte is undefined behaviour.
+        // In a C++ runtime, a boolean other than 0 or 1 is undefined behaviour.
         if datatype == DataType::Bool && data.iter().any(|&byte| byte > 1) {
             let data = data.iter().map(|&byte| u8::from(byte != 0)).collect();
             return Ok(Self { datatype, shape, data, on_device: None });
@@ -40,13 +42,13 @@ impl Tensor {
         Ok(Self { datatype, shape, data: aligned(data, size), on_device: None })
     }
 
-    /// As [`Tensor::new`], ignoring whatever follows the last element.
+    /// Like [`Tensor::new`], but ignores any bytes after the last element.
     pub fn from_prefix(datatype: DataType, shape: Shape, mut data: Bytes) -> Result<Self> {
         data.truncate(byte_length(datatype, &data, element_count(&shape)?));
         Self::new(datatype, shape, data)
     }
 
-    /// `span` must hold exactly the elements, which are no strings.
+    /// Makes a tensor whose data is on a GPU. `span` must hold exactly its elements, and the type must not be BYTES.
     pub fn from_device(datatype: DataType, shape: Shape, span: DeviceSpan) -> Self {
         Self { datatype, shape, data: Bytes::new(), on_device: Some(Box::new(span)) }
     }
@@ -55,7 +57,7 @@ impl Tensor {
         self.on_device.as_deref()
     }
 
-    /// Waits for a copy, if it is on a device.
+    /// Returns the tensor with its data on the host. If it is on a GPU, this waits for a copy.
     pub fn into_host(self) -> Result<Self> {
         match self.on_device {
             Some(span) => Self::new(self.datatype, self.shape, span.store.download(span.addresses)?),
@@ -86,7 +88,7 @@ impl Tensor {
         self.shape.iter().product()
     }
 
-    /// The same tensor in memory of its own.
+    /// Copies the tensor, so that it no longer shares a buffer with others.
     pub fn deep_copy(&self) -> Self {
         let data = aligned(Bytes::copy_from_slice(self.data()), self.datatype.size().unwrap_or(1));
         Self { data, ..self.clone() }
@@ -95,13 +97,14 @@ impl Tensor {
     /// The same elements under another shape.
     pub fn reshaped(self, shape: Shape) -> Result<Self> {
         if element_count(&shape)? != self.element_count() {
-            let (from, to) = (show_shape(&self.shape), show_shape(&shape));
+            let from = show_shape(&self.shape);
+            let to = show_shape(&shape);
             return Err(Error::invalid(format!("shape {from} cannot be reshaped to {to}")));
         }
         Ok(Self { shape, ..self })
     }
 
-    /// Cuts along the first axis without copying, or gives `None` unless `rows` add up to exactly that axis.
+    /// Splits the first axis into parts of `rows` rows each, without copying. `None` unless `rows` add up to that axis.
     pub fn split_rows(&self, rows: &[usize]) -> Option<Vec<Self>> {
         let (&total, row_shape) = self.shape.split_first()?;
         if rows.iter().sum::<usize>() != total {
