@@ -1,4 +1,5 @@
-//! Models that return their inputs, for measuring and testing the server alone. On a GPU they make the round trip.
+//! Models that return their inputs, for measuring and testing the server alone. On a GPU, the data is copied there and
+//! back.
 
 mod repeat;
 
@@ -12,17 +13,17 @@ use nereid_cuda::{Kernel, Launch, Operand, Pipeline, Placement};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 
-/// Each batch takes at least `delay`.
+/// Opens an identity model with an instance for each placement. Each batch takes at least `delay`.
 pub fn open(delay: Duration, placements: Vec<Placement>) -> Box<dyn OpenModel> {
-    Box::new(Open { delay, placements })
+    Box::new(OpenIdentity { delay, placements })
 }
 
-struct Open {
+struct OpenIdentity {
     delay: Duration,
     placements: Vec<Placement>,
 }
 
-impl OpenModel for Open {
+impl OpenModel for OpenIdentity {
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
         let sources = io.outputs.iter().enumerate().map(|(index, output)| source(io, index, output));
         let identity = Identity { delay: self.delay, sources: sources.collect::<Result<_>>()? };
@@ -36,7 +37,7 @@ impl OpenModel for Open {
     }
 }
 
-/// `OUTPUTn` repeats `INPUTn`. Under other names, an output repeats the input in the same position.
+/// Finds the input that an output returns: `INPUTn` for `OUTPUTn`, and otherwise the one in the same position.
 fn source(io: &Io, index: usize, output: &IoTensor) -> Result<usize> {
     let namesake = output.name.strip_prefix("OUTPUT").map(|suffix| format!("INPUT{suffix}"));
     let source = io.inputs.iter().position(|input| Some(&input.name) == namesake.as_ref()).unwrap_or(index);
@@ -50,6 +51,7 @@ fn source(io: &Io, index: usize, output: &IoTensor) -> Result<usize> {
     }
 }
 
+/// An instance that returns its inputs. `sources` has the index of each output's input.
 #[derive(Clone)]
 struct Identity {
     delay: Duration,

@@ -8,6 +8,7 @@ use nereid_backend::{Answer, Handler, Sender, Task, spawn_thread};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
 
+/// The decoupled `repeat` model, which streams the elements of its input back.
 pub struct Repeat;
 
 impl Handler for Repeat {
@@ -20,8 +21,10 @@ impl Handler for Repeat {
                     .map(|&word| u32::from_le_bytes(word))
                     .collect()
             };
-            let (values, delays, wait) = (words("IN"), words("DELAY"), words("WAIT"));
-            // If there is no thread, the sender is dropped, which fails the request.
+            let values = words("IN");
+            let delays = words("DELAY");
+            let wait = words("WAIT");
+            // If the thread cannot start, the sender is dropped, which fails the request.
             drop(spawn_thread("nereid-repeat", move || {
                 let outcome = repeat(&values, &delays, &mut sender);
                 sender.finish(outcome.map(|()| Answer::default()));

@@ -1,10 +1,11 @@
-//! A model's logits to the best labels and their scores.
+//! The classifier step: turns a model's logits into the best labels and their scores.
 
 use nereid_status::{Error, Result};
 
 use crate::elements::{FLOATS, STRINGS, read_floats, write_floats, write_texts};
-use crate::{Inputs, Outputs, Slot, Step};
+use crate::{Inputs, Outputs, Step, TensorSpec};
 
+/// The function that turns logits into scores.
 #[derive(Clone, Copy, Debug)]
 pub enum Activation {
     Softmax,
@@ -27,7 +28,7 @@ impl Activation {
     }
 }
 
-/// Softmax spreads one NaN over its row, whose first label would then win.
+/// Refuses NaN scores. Softmax spreads one NaN over its row, whose first label would then win.
 pub(crate) fn check_scores(scores: &[f32]) -> Result<()> {
     if scores.iter().any(|score| score.is_nan()) {
         return Err(Error::internal("the scores are NaN; the model before this step gave logits that are not finite"));
@@ -42,31 +43,33 @@ pub(crate) fn rank(scores: &[f32]) -> Vec<usize> {
     order
 }
 
+/// The step that turns logits into the `top_k` labels and their scores.
 pub struct Classifier {
-    /// At least one.
+    /// The label of each class. There must be at least one.
     pub labels: Vec<String>,
     pub activation: Activation,
-    /// At most the number of labels.
+    /// How many labels to return. It must not exceed the number of labels.
     pub top_k: usize,
 }
 
 impl Step for Classifier {
-    fn inputs(&self) -> Vec<Slot> {
-        vec![Slot::new("logits", FLOATS, &[Some(self.labels.len())])]
+    fn inputs(&self) -> Vec<TensorSpec> {
+        vec![TensorSpec::new("logits", FLOATS, &[Some(self.labels.len())])]
     }
 
-    fn outputs(&self) -> Vec<Slot> {
+    fn outputs(&self) -> Vec<TensorSpec> {
         vec![
-            Slot::new("label", STRINGS, &[Some(self.top_k)]),
-            Slot::new("score", FLOATS, &[Some(self.top_k)]),
-            Slot::new("scores", FLOATS, &[Some(self.labels.len())]),
+            TensorSpec::new("label", STRINGS, &[Some(self.top_k)]),
+            TensorSpec::new("score", FLOATS, &[Some(self.top_k)]),
+            TensorSpec::new("scores", FLOATS, &[Some(self.labels.len())]),
         ]
     }
 
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
         let logits = inputs.get("logits")?;
         let mut scores = read_floats(logits);
-        let (mut best_labels, mut best_scores) = (Vec::new(), Vec::new());
+        let mut best_labels = Vec::new();
+        let mut best_scores = Vec::new();
         for row in scores.chunks_mut(self.labels.len()) {
             self.activation.apply(row);
             check_scores(row)?;

@@ -1,4 +1,4 @@
-//! Tensors to and from the values that steps compute with.
+//! Converts between tensors and the Rust values that steps compute with.
 
 use half::f16;
 use nereid_status::{Error, Result};
@@ -8,7 +8,7 @@ pub(crate) const FLOATS: &[DataType] = &[DataType::Fp32, DataType::Fp16];
 pub(crate) const INTEGERS: &[DataType] = &[DataType::Int64, DataType::Int32];
 pub(crate) const STRINGS: &[DataType] = &[DataType::Bytes];
 
-/// `tensor` is one of [`FLOATS`].
+/// Reads a tensor as `f32`s. Its type must be one of [`FLOATS`].
 pub(crate) fn read_floats(tensor: &Tensor) -> Vec<f32> {
     match tensor.datatype() {
         DataType::Fp16 => read(tensor, |bytes| f16::from_le_bytes(bytes).into()),
@@ -16,7 +16,7 @@ pub(crate) fn read_floats(tensor: &Tensor) -> Vec<f32> {
     }
 }
 
-/// `tensor` is one of [`INTEGERS`].
+/// Reads a tensor as `i64`s. Its type must be one of [`INTEGERS`].
 pub(crate) fn read_integers(tensor: &Tensor) -> Vec<i64> {
     match tensor.datatype() {
         DataType::Int32 => read(tensor, |bytes| i32::from_le_bytes(bytes).into()),
@@ -61,7 +61,7 @@ pub(crate) fn write_texts(shape: &[usize], mut texts: impl Iterator<Item = impl 
     Tensor::new(DataType::Bytes, shape, data)
 }
 
-/// As `chunks`, except that rows of no elements are still rows.
+/// One row of a flat array. Unlike `chunks`, it allows a `width` of 0.
 pub(crate) fn row_of<T>(values: &[T], row: usize, width: usize) -> &[T] {
     &values[row * width..][..width]
 }

@@ -1,31 +1,33 @@
-//! Each token's logits to the spans of a text that name something.
+//! The entities step: turns each token's logits into the named entities of a text.
 
 use nereid_status::{Error, Result};
 use serde_json::{Value, json};
 
 use crate::classifier::{Activation, check_scores, rank};
 use crate::elements::{FLOATS, INTEGERS, STRINGS, read_floats, read_integers, read_texts, row_of, write_texts};
-use crate::{Inputs, Outputs, Slot, Step};
+use crate::{Inputs, Outputs, Step, TensorSpec};
 
-/// How the tokens of one word get their label, under the names that transformers has for it.
+/// How the tokens of one word get their label. The names are those of transformers' `aggregation_strategy`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Aggregation {
-    /// Each keeps its own.
+    /// Each token keeps its own label.
     Simple,
     First,
     Average,
-    /// That of the surest token.
+    /// The word gets the label of its highest-scoring token.
     Max,
 }
 
+/// The step for named entity recognition: it groups labelled tokens into spans of the text.
 pub struct Entities {
-    /// At least one. `B-` begins an entity, and `I-` or no prefix continues one.
+    /// The label of each class, at least one. `B-` begins an entity, and `I-` or no prefix continues one.
     pub labels: Vec<String>,
     pub aggregation: Aggregation,
-    /// The kinds that are left out, such as `O`.
+    /// The entity types that are left out of the result, such as `O`.
     pub ignored: Vec<String>,
 }
 
+/// One token: the index of its word, its character offsets, and its score for each label.
 struct Token<'a> {
     word: i64,
     span: [i64; 2],
@@ -33,7 +35,7 @@ struct Token<'a> {
 }
 
 /// A token or a word, with its label.
-struct Tagged<'a> {
+struct LabelledSpan<'a> {
     kind: &'a str,
     begins: bool,
     score: f32,
@@ -44,12 +46,13 @@ impl Entities {
     fn find(&self, text: &str, tokens: &[Token]) -> Result<Value> {
         tokens.iter().try_for_each(|token| check_scores(token.scores))?;
         let is_one_word = |a: &Token, b: &Token| self.aggregation != Aggregation::Simple && a.word == b.word;
-        let tagged: Vec<Tagged> = tokens.chunk_by(is_one_word).map(|word| self.tag(word)).collect();
+        let tagged: Vec<LabelledSpan> = tokens.chunk_by(is_one_word).map(|word| self.tag(word)).collect();
         let boundaries: Vec<usize> = text.char_indices().map(|(byte, _)| byte).chain([text.len()]).collect();
         let byte_at = |character: i64| boundaries.get(usize::try_from(character).ok()?).copied();
 
-        let describe = |run: &[Tagged]| {
-            let (start, end) = (run[0].span[0], run[run.len() - 1].span[1]);
+        let describe = |run: &[LabelledSpan]| {
+            let start = run[0].span[0];
+            let end = run[run.len() - 1].span[1];
             let word = byte_at(start).zip(byte_at(end)).and_then(|(start, end)| text.get(start..end));
             let word = word.ok_or_else(|| {
                 Error::invalid(format!(
@@ -65,7 +68,7 @@ impl Entities {
         runs.filter(|run| !self.ignored.iter().any(|kind| kind == run[0].kind)).map(describe).collect()
     }
 
-    fn tag(&self, word: &[Token]) -> Tagged<'_> {
+    fn tag(&self, word: &[Token]) -> LabelledSpan<'_> {
         let scores: Vec<f32> = match self.aggregation {
             Aggregation::Simple | Aggregation::First => word[0].scores.into(),
             Aggregation::Average => {
@@ -73,8 +76,8 @@ impl Entities {
                 (0..self.labels.len()).map(mean).collect()
             }
             Aggregation::Max => {
-                let sureness: Vec<f32> = word.iter().map(|token| token.scores[rank(token.scores)[0]]).collect();
-                word[rank(&sureness)[0]].scores.into()
+                let confidence: Vec<f32> = word.iter().map(|token| token.scores[rank(token.scores)[0]]).collect();
+                word[rank(&confidence)[0]].scores.into()
             }
         };
         let best = rank(&scores)[0];
@@ -83,7 +86,7 @@ impl Entities {
             .split_once('-')
             .filter(|(mark, _)| mark.len() == 1 && "BIELSU".contains(mark))
             .unwrap_or(("I", label));
-        Tagged {
+        LabelledSpan {
             kind,
             begins: "BSU".contains(mark),
             score: scores[best],
@@ -103,18 +106,18 @@ fn append_window<'a>(tokens: &mut Vec<Token<'a>>, window: Vec<Token<'a>>) {
 }
 
 impl Step for Entities {
-    fn inputs(&self) -> Vec<Slot> {
+    fn inputs(&self) -> Vec<TensorSpec> {
         vec![
-            Slot::new("text", STRINGS, &[]),
-            Slot::new("logits", FLOATS, &[None, Some(self.labels.len())]),
-            Slot::new("offsets", INTEGERS, &[None, Some(2)]),
-            Slot::new("word_ids", INTEGERS, &[None]),
-            Slot::new("text_index", INTEGERS, &[]).optional(),
+            TensorSpec::new("text", STRINGS, &[]),
+            TensorSpec::new("logits", FLOATS, &[None, Some(self.labels.len())]),
+            TensorSpec::new("offsets", INTEGERS, &[None, Some(2)]),
+            TensorSpec::new("word_ids", INTEGERS, &[None]),
+            TensorSpec::new("text_index", INTEGERS, &[]).optional(),
         ]
     }
 
-    fn outputs(&self) -> Vec<Slot> {
-        vec![Slot::new("entities", STRINGS, &[])]
+    fn outputs(&self) -> Vec<TensorSpec> {
+        vec![TensorSpec::new("entities", STRINGS, &[])]
     }
 
     fn check_rows(&self, inputs: &Inputs) -> Result<()> {
@@ -124,9 +127,12 @@ impl Step for Entities {
     }
 
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
-        let (texts, logits) = (read_texts("text", inputs.get("text")?)?, inputs.get("logits")?);
-        let (offsets, words) = (read_integers(inputs.get("offsets")?), read_integers(inputs.get("word_ids")?));
-        let (length, mut scores) = (logits.shape()[1], read_floats(logits));
+        let texts = read_texts("text", inputs.get("text")?)?;
+        let logits = inputs.get("logits")?;
+        let offsets = read_integers(inputs.get("offsets")?);
+        let words = read_integers(inputs.get("word_ids")?);
+        let length = logits.shape()[1];
+        let mut scores = read_floats(logits);
         scores.chunks_mut(self.labels.len()).for_each(|token| Activation::Softmax.apply(token));
 
         let token = |index: usize| Token {

@@ -1,4 +1,4 @@
-//! Image files to a model's input: decoded, resized, cropped and normalized.
+//! Image preprocessing: decodes, resizes, crops and normalizes image files into a model's input.
 
 mod decode;
 mod geometry;
@@ -7,11 +7,12 @@ use image::RgbImage;
 use nereid_status::{Error, Result};
 use nereid_tensor::Strings;
 
-use self::decode::Encoded;
+use self::decode::EncodedImage;
 pub use self::geometry::{Filter, Geometry, Resize, Size};
 use crate::elements::{FLOATS, STRINGS, write_floats};
-use crate::{Inputs, Outputs, Slot, Step};
+use crate::{Inputs, Outputs, Step, TensorSpec};
 
+/// The step that preprocesses image files into a `pixel_values` tensor.
 pub struct Pixels {
     pub geometry: Geometry,
     /// A channel's byte becomes `(byte × scale − mean) ÷ deviation`. Both lists are in the order red, green, blue.
@@ -20,9 +21,9 @@ pub struct Pixels {
     pub deviation: [f64; 3],
     pub channels_last: bool,
     pub blue_first: bool,
-    /// Of one decoded image, and of a request's images together once they are resized.
+    /// The most pixels in one decoded image, and in all of a request's images together once they are resized.
     pub max_pixels: u64,
-    /// Of a request's images together as they were sent, which is what decoding them costs.
+    /// The most pixels in all of a request's images before resizing, which bounds the cost of decoding them.
     pub max_request_pixels: u64,
 }
 
@@ -31,14 +32,14 @@ impl Pixels {
         if self.channels_last { [height, width, channels] } else { [channels, height, width] }
     }
 
-    /// Applies every limit from the headers alone. Gives the images, and the size that each becomes.
-    fn admit<'a>(&self, files: Strings<'a>, rows: usize) -> Result<(Vec<Encoded<'a>>, Size)> {
+    /// Checks every limit from the images' headers alone. Returns the images, and their common size after resizing.
+    fn admit<'a>(&self, files: Strings<'a>, rows: usize) -> Result<(Vec<EncodedImage<'a>>, Size)> {
         let mut images = Vec::new();
         let mut size = self.geometry.fixed_result();
         let mut pixels = 0;
         for (row, file) in files.enumerate() {
             let in_row = |error: Error| error.about(format!("row {row}"));
-            let image = Encoded::read(file, self.max_pixels).map_err(in_row)?;
+            let image = EncodedImage::read(file, self.max_pixels).map_err(in_row)?;
             size = Some(self.check_result(image.size, rows, size).map_err(in_row)?);
             pixels += image.size.pixels();
             if pixels > self.max_request_pixels {
@@ -54,7 +55,7 @@ impl Pixels {
         Ok((images, size.unwrap_or_default()))
     }
 
-    /// Gives the size that an image of `source` becomes. `size` is that of the rows before it.
+    /// Returns the final size of an image of size `source`. It must equal `size`, that of the earlier rows.
     fn check_result(&self, source: Size, rows: usize, size: Option<Size>) -> Result<Size> {
         let result = self.geometry.result_of(source)?;
         if let Some(size) = size.filter(|&size| size != result) {
@@ -88,14 +89,14 @@ impl Pixels {
 }
 
 impl Step for Pixels {
-    fn inputs(&self) -> Vec<Slot> {
-        vec![Slot::new("image", STRINGS, &[])]
+    fn inputs(&self) -> Vec<TensorSpec> {
+        vec![TensorSpec::new("image", STRINGS, &[])]
     }
 
-    fn outputs(&self) -> Vec<Slot> {
+    fn outputs(&self) -> Vec<TensorSpec> {
         let size = self.geometry.fixed_result();
         let (height, width) = size.map(|size| (size.height as usize, size.width as usize)).unzip();
-        vec![Slot::new("pixel_values", FLOATS, &self.row_shape(Some(3), height, width))]
+        vec![TensorSpec::new("pixel_values", FLOATS, &self.row_shape(Some(3), height, width))]
     }
 
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {

@@ -1,14 +1,14 @@
-//! One vector for each text, from the vectors of its tokens.
+//! The pooling step: combines the vectors of a text's tokens into one embedding.
 
 use nereid_status::{Error, Result};
 
 use crate::elements::{FLOATS, INTEGERS, read_floats, read_integers, row_of, write_floats};
-use crate::{Inputs, Outputs, Slot, Step};
+use crate::{Inputs, Outputs, Step, TensorSpec};
 
-/// Below this a vector is scaled as if it had this length, as in torch, so that zeros stay zeros.
+/// The least norm that a vector is divided by, as in torch, so that a zero vector stays zero.
 const SMALLEST_NORM: f64 = 1e-12;
 
-/// Each considers only the tokens that the mask keeps.
+/// How token vectors are combined. Every mode considers only the tokens that the attention mask keeps.
 #[derive(Clone, Copy, Debug)]
 pub enum PoolingMode {
     Mean,
@@ -17,9 +17,10 @@ pub enum PoolingMode {
     Max,
 }
 
+/// The step that pools token vectors into one embedding for each text.
 pub struct Pooling {
     pub mode: PoolingMode,
-    /// To a length of 1.
+    /// Whether to scale each embedding to an L2 norm of 1.
     pub normalize: bool,
     /// How many leading values to keep. They are cut after normalizing, as in sentence-transformers.
     pub truncate_dim: Option<usize>,
@@ -49,19 +50,25 @@ impl Pooling {
 }
 
 impl Step for Pooling {
-    fn inputs(&self) -> Vec<Slot> {
-        vec![Slot::new("last_hidden_state", FLOATS, &[None, None]), Slot::new("attention_mask", INTEGERS, &[None])]
+    fn inputs(&self) -> Vec<TensorSpec> {
+        vec![
+            TensorSpec::new("last_hidden_state", FLOATS, &[None, None]),
+            TensorSpec::new("attention_mask", INTEGERS, &[None]),
+        ]
     }
 
-    fn outputs(&self) -> Vec<Slot> {
-        vec![Slot::new("embedding", FLOATS, &[None])]
+    fn outputs(&self) -> Vec<TensorSpec> {
+        vec![TensorSpec::new("embedding", FLOATS, &[None])]
     }
 
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
         inputs.check_alike("last_hidden_state", "attention_mask", 2)?;
         let states = inputs.get("last_hidden_state")?;
-        let (rows, length, width) = (states.shape()[0], states.shape()[1], states.shape()[2]);
-        let (states, mask) = (read_floats(states), read_integers(inputs.get("attention_mask")?));
+        let rows = states.shape()[0];
+        let length = states.shape()[1];
+        let width = states.shape()[2];
+        let states = read_floats(states);
+        let mask = read_integers(inputs.get("attention_mask")?);
         let kept_width = self.truncate_dim.map_or(width, |most| most.min(width));
         let mut embeddings = Vec::new();
         for row in 0..rows {

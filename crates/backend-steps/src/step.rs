@@ -9,32 +9,34 @@ use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::{DataType, Dim, Tensor, show_shape};
 use nereid_wire::{Parameter, Parameters};
 
-/// A function of host tensors, each of which has the rows as its first axis. All instances share it.
+/// A built-in pre- or post-processing step: a function of host tensors whose first axis is the batch. All of a model's
+/// instances share one.
 pub trait Step: Send + Sync + 'static {
-    fn inputs(&self) -> Vec<Slot>;
+    fn inputs(&self) -> Vec<TensorSpec>;
 
-    fn outputs(&self) -> Vec<Slot>;
+    fn outputs(&self) -> Vec<TensorSpec>;
 
-    /// Checks that the inputs belong together. The engine does this only for a model that batches.
+    /// Checks that the inputs have the same number of rows. The engine does this only for a model that batches.
     fn check_rows(&self, inputs: &Inputs) -> Result<()> {
         let Some(((first, _), others)) = inputs.tensors.split_first() else { return Ok(()) };
         others.iter().try_for_each(|(other, _)| inputs.check_alike(first, other, 1))
     }
 
-    /// The inputs have the types and ranks of their slots, and have passed [`Step::check_rows`].
+    /// Runs the step on one request. The inputs have their declared types and ranks, and have passed
+    /// [`Step::check_rows`].
     fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()>;
 }
 
-/// One of a step's tensors.
-pub struct Slot {
+/// The declaration of one of a step's inputs or outputs.
+pub struct TensorSpec {
     name: &'static str,
-    /// A config may choose any. The first is the default.
+    /// The types that a config may choose from. The first is the default.
     datatypes: &'static [DataType],
     row_dims: Vec<Dim>,
     optional: bool,
 }
 
-impl Slot {
+impl TensorSpec {
     pub(crate) fn new(name: &'static str, datatypes: &'static [DataType], row_dims: &[Dim]) -> Self {
         Self { name, datatypes, row_dims: row_dims.into(), optional: false }
     }
@@ -55,7 +57,7 @@ impl Slot {
     }
 }
 
-/// One request.
+/// The tensors and parameters of one request to a step.
 pub struct Inputs<'a> {
     tensors: &'a [(Arc<str>, Tensor)],
     parameters: &'a Parameters,
@@ -73,11 +75,14 @@ impl Inputs<'_> {
 
     /// Checks that two inputs agree in their first `axes` axes.
     pub(crate) fn check_alike(&self, first: &str, second: &str, axes: usize) -> Result<()> {
-        let (one, other) = (self.get(first)?.shape(), self.get(second)?.shape());
+        let one = self.get(first)?.shape();
+        let other = self.get(second)?.shape();
         if one[..axes] == other[..axes] {
             return Ok(());
         }
-        let (one, other, what) = (show_shape(one), show_shape(other), if axes == 1 { "rows" } else { "tokens" });
+        let one = show_shape(one);
+        let other = show_shape(other);
+        let what = if axes == 1 { "rows" } else { "tokens" };
         Err(Error::invalid(format!("inputs '{first}' {one} and '{second}' {other} must have the same {what}")))
     }
 
@@ -85,12 +90,13 @@ impl Inputs<'_> {
         self.parameters.0.iter().rfind(|(given, _)| given == key).map(|(_, value)| value)
     }
 
-    /// Fails once the caller has left. A step whose rows are costly calls it before each.
+    /// Fails if the request has been cancelled. A step whose rows are costly calls it before each row.
     pub(crate) fn check_cancelled(&self) -> Result<()> {
         if self.is_cancelled.load(Relaxed) { Err(Error::cancelled()) } else { Ok(()) }
     }
 }
 
+/// Collects a step's outputs for one request.
 pub struct Outputs<'a> {
     declared: &'a [DeclaredTensor],
     wanted: &'a [Arc<str>],
@@ -98,7 +104,8 @@ pub struct Outputs<'a> {
 }
 
 impl Outputs<'_> {
-    /// `make` is given the config's type, and is not called for an output that nobody asked for.
+    /// Adds the output `name`. `make` builds it in the configured type, and is not called unless the output was
+    /// requested.
     pub(crate) fn put(&mut self, name: &str, make: impl FnOnce(DataType) -> Result<Tensor>) -> Result<()> {
         let wanted = self.wanted.iter().find(|wanted| ***wanted == *name);
         let datatype = self.declared.iter().find(|output| output.name == name).and_then(|output| output.datatype);
@@ -114,13 +121,14 @@ impl Outputs<'_> {
     }
 }
 
-/// Gives the step's tensors and its instances. `configured` has the types that the config gives its tensors, by name.
+/// Returns the step's signature and its instances. `configured` has the types that the config gives its tensors, by
+/// name.
 pub fn open(
     step: impl Step,
     instances: usize,
     configured: &HashMap<String, DataType>,
 ) -> (Signature, Vec<Box<dyn Handler>>) {
-    let declare = |slots: Vec<Slot>| slots.into_iter().map(|slot| slot.declare(configured)).collect();
+    let declare = |specs: Vec<TensorSpec>| specs.into_iter().map(|spec| spec.declare(configured)).collect();
     let signature =
         Signature { inputs: declare(step.inputs()), outputs: declare(step.outputs()), max_batch_size: None };
     let instance = StepInstance { step: Arc::new(step), outputs: signature.outputs.as_slice().into() };

@@ -1,4 +1,4 @@
-//! Text to tokens, as a `tokenizer.json` describes.
+//! The tokenizer step: turns text into tokens, as a `tokenizer.json` describes.
 
 mod partial;
 mod prompts;
@@ -20,10 +20,10 @@ use tokenizers::{
 use self::partial::Tokens;
 pub use self::prompts::Prompts;
 use crate::elements::{INTEGERS, STRINGS, read_texts, write_integers};
-use crate::{Inputs, Outputs, Slot, Step};
+use crate::{Inputs, Outputs, Step, TensorSpec};
 
-/// Which text of a pair is the longer decides where the two are cut, so each is counted at least this far.
-const COUNTED_OF_PAIR: usize = 4096;
+/// Each text of a pair is tokenized to at least this many tokens, since which is the longer decides where they are cut.
+const MIN_PAIR_TOKENS: usize = 4096;
 
 /// What happens to a text of more than `max_length` tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub enum Overflow {
     CutRight,
     CutLeft,
     Refuse,
-    /// It becomes several rows, which overlap.
+    /// The text is split into overlapping windows, each of which is a row.
     Windows,
 }
 
@@ -39,16 +39,16 @@ pub enum Overflow {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Padding {
     Longest,
-    /// For a model of one fixed length.
+    /// Rows are padded to `max_length`, for a model with a fixed input length.
     MaxLength,
-    /// For a model whose answers padding would change. Rows of unlike lengths are refused.
+    /// No padding, for a model whose outputs it would change. Rows of different lengths are refused.
     None,
 }
 
-/// What is `None` is taken from the file.
+/// The tokenizer step's settings. Where one is `None`, `tokenizer.json` or a default decides.
 #[derive(Clone, Debug)]
 pub struct TokenizerOptions {
-    /// With the special tokens.
+    /// The most tokens in a row, including the special ones.
     pub max_length: Option<usize>,
     pub overflow: Option<Overflow>,
     /// The tokens that neighbouring windows share. By default, a quarter of a window.
@@ -59,14 +59,15 @@ pub struct TokenizerOptions {
     pub lowercase: bool,
     pub prompts: Prompts,
     pub max_text_bytes: usize,
-    /// With padding, which multiplies one long text by the number of rows.
+    /// The most tokens in a request, including padding, which multiplies one long text by the number of rows.
     pub max_request_tokens: usize,
 }
 
+/// The step that turns texts into token ids, masks and offsets.
 pub struct Tokenizer {
-    /// Without its padding, truncation and post-processor. Given a pair of long texts, the library would combine
-    /// every piece cut from one with every piece cut from the other.
-    splitter: tokenizers::Tokenizer,
+    /// The library's tokenizer, with its padding, truncation and post-processor turned off. Given a pair of long texts,
+    /// it would otherwise combine every piece cut from one with every piece cut from the other.
+    inner: tokenizers::Tokenizer,
     post_processor: Option<PostProcessorWrapper>,
     max_length: Option<usize>,
     overflow: Overflow,
@@ -76,27 +77,27 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     pub fn load(file: &Path, options: TokenizerOptions) -> Result<Self> {
-        let mut splitter = tokenizers::Tokenizer::from_file(file)
+        let mut inner = tokenizers::Tokenizer::from_file(file)
             .map_err(|error| Error::invalid(format!("the file is not a tokenizer that can be read: {error}")))?;
-        let truncation = splitter.get_truncation();
+        let truncation = inner.get_truncation();
         let max_length = options.max_length.or(truncation.map(|truncation| truncation.max_length));
         let overflow = options.overflow.unwrap_or(match truncation.map(|truncation| truncation.direction) {
             Some(TruncationDirection::Left) => Overflow::CutLeft,
             _ => Overflow::CutRight,
         });
-        let pad_id = (options.pad_id.or(splitter.get_padding().map(|padding| padding.pad_id)))
-            .or_else(|| ["[PAD]", "<pad>"].into_iter().find_map(|token| splitter.token_to_id(token)))
+        let pad_id = (options.pad_id.or(inner.get_padding().map(|padding| padding.pad_id)))
+            .or_else(|| ["[PAD]", "<pad>"].into_iter().find_map(|token| inner.token_to_id(token)))
             .unwrap_or(0);
-        let post_processor = splitter.get_post_processor().cloned();
+        let post_processor = inner.get_post_processor().cloned();
 
-        splitter.with_padding(None).with_post_processor(None::<PostProcessorWrapper>);
-        splitter.with_truncation(None).map_err(internal)?;
+        inner.with_padding(None).with_post_processor(None::<PostProcessorWrapper>);
+        inner.with_truncation(None).map_err(internal)?;
         if options.lowercase {
-            let normalizers = [Lowercase.into()].into_iter().chain(splitter.get_normalizer().cloned());
-            splitter.with_normalizer(Some(Sequence::new(normalizers.collect()))).map_err(internal)?;
+            let normalizers = [Lowercase.into()].into_iter().chain(inner.get_normalizer().cloned());
+            inner.with_normalizer(Some(Sequence::new(normalizers.collect()))).map_err(internal)?;
         }
 
-        let tokenizer = Self { splitter, post_processor, max_length, overflow, pad_id, options };
+        let tokenizer = Self { inner, post_processor, max_length, overflow, pad_id, options };
         match (max_length, tokenizer.special_tokens(false)) {
             (Some(most), special) if most <= special => Err(Error::invalid(format!(
                 "a max_length of {most} leaves no room beside the {special} special tokens; raise it"
@@ -123,12 +124,13 @@ impl Tokenizer {
         processor.map_or(0, |processor| processor.added_tokens(is_pair))
     }
 
-    /// Gives the rows of one text, and whether it was cut. Rows of over `budget` tokens in all may be incomplete.
-    fn encode(&self, text: Text, overflow: Overflow, budget: usize) -> Result<(Vec<Encoding>, bool)> {
+    /// Tokenizes one text, and returns its rows and whether it was truncated. It may stop early once past `budget`
+    /// tokens.
+    fn encode(&self, text: TextRow, overflow: Overflow, budget: usize) -> Result<(Vec<Encoding>, bool)> {
         let special = self.special_tokens(text.pair.is_some());
         let kept = match self.max_length {
             Some(_) if overflow == Overflow::Windows => budget,
-            Some(most) if text.pair.is_some() => most.max(COUNTED_OF_PAIR),
+            Some(most) if text.pair.is_some() => most.max(MIN_PAIR_TOKENS),
             Some(most) => most - special,
             None => budget,
         };
@@ -137,7 +139,8 @@ impl Tokenizer {
         let first = self.split(text.prompt, text.text, kept + 1, direction)?;
         let second = text.pair.map(|pair| self.split("", pair, kept + 1, direction)).transpose()?;
         let is_whole = first.is_whole && second.as_ref().is_none_or(|second| second.is_whole);
-        let (first, second) = (first.encoding, second.map(|second| second.encoding));
+        let first = first.encoding;
+        let second = second.map(|second| second.encoding);
 
         let length = first.len() + second.as_ref().map_or(0, Encoding::len) + special;
         let Some(most) = self.max_length.filter(|&most| length > most) else {
@@ -166,12 +169,13 @@ impl Tokenizer {
 
     fn split(&self, prompt: &str, text: &str, needed: usize, direction: TruncationDirection) -> Result<Tokens> {
         let prompted = if prompt.is_empty() { Cow::from(text) } else { Cow::from([prompt, text].concat()) };
-        let mut tokens = partial::encode(&self.splitter, &prompted, needed, direction)
+        let mut tokens = partial::encode(&self.inner, &prompted, needed, direction)
             .map_err(|error| Error::invalid(format!("the text cannot be tokenized: {error}")))?;
-        // Offsets count from the start of the caller's text.
+        // Shift the offsets past the prompt, so that they count from the start of the caller's text.
         let shift = prompt.chars().count();
         for (start, end) in tokens.encoding.get_offsets_mut() {
-            (*start, *end) = (start.saturating_sub(shift), end.saturating_sub(shift));
+            *start = start.saturating_sub(shift);
+            *end = end.saturating_sub(shift);
         }
         Ok(tokens)
     }
@@ -198,7 +202,7 @@ impl Tokenizer {
         )))
     }
 
-    /// The request's parameter `truncate` can turn a cut into a refusal.
+    /// The overflow policy for a request, whose parameter `truncate: false` turns truncation into an error.
     fn overflow_for(&self, inputs: &Inputs) -> Result<Overflow> {
         match (inputs.parameter("truncate"), self.overflow) {
             (Some(Parameter::Bool(false)), Overflow::CutRight | Overflow::CutLeft) => Ok(Overflow::Refuse),
@@ -208,29 +212,29 @@ impl Tokenizer {
     }
 }
 
-/// One row of a request.
+/// One row of a request: a text, the prompt to put before it, and its pair if it has one.
 #[derive(Clone, Copy)]
-struct Text<'a> {
+struct TextRow<'a> {
     prompt: &'a str,
     text: &'a str,
     pair: Option<&'a str>,
 }
 
 impl Step for Tokenizer {
-    fn inputs(&self) -> Vec<Slot> {
-        vec![Slot::new("text", STRINGS, &[]), Slot::new("text_pair", STRINGS, &[]).optional()]
+    fn inputs(&self) -> Vec<TensorSpec> {
+        vec![TensorSpec::new("text", STRINGS, &[]), TensorSpec::new("text_pair", STRINGS, &[]).optional()]
     }
 
-    fn outputs(&self) -> Vec<Slot> {
+    fn outputs(&self) -> Vec<TensorSpec> {
         let length = self.fixed_length();
         let per_token = ["input_ids", "attention_mask", "token_type_ids", "position_ids", "special_tokens_mask"];
         let others = [
-            Slot::new("word_ids", INTEGERS, &[length]),
-            Slot::new("offsets", INTEGERS, &[length, Some(2)]),
-            Slot::new("token_count", INTEGERS, &[]),
+            TensorSpec::new("word_ids", INTEGERS, &[length]),
+            TensorSpec::new("offsets", INTEGERS, &[length, Some(2)]),
+            TensorSpec::new("token_count", INTEGERS, &[]),
         ];
-        let text_index = (self.overflow == Overflow::Windows).then(|| Slot::new("text_index", INTEGERS, &[]));
-        let per_token = per_token.into_iter().map(|name| Slot::new(name, INTEGERS, &[length]));
+        let text_index = (self.overflow == Overflow::Windows).then(|| TensorSpec::new("text_index", INTEGERS, &[]));
+        let per_token = per_token.into_iter().map(|name| TensorSpec::new(name, INTEGERS, &[length]));
         per_token.chain(others).chain(text_index).collect()
     }
 
@@ -249,7 +253,7 @@ impl Step for Tokenizer {
         let mut truncated = BTreeSet::new();
         for (index, text) in texts.iter().enumerate() {
             inputs.check_cancelled()?;
-            let text = Text { prompt, text, pair: pairs.as_ref().map(|pairs| pairs[index]) };
+            let text = TextRow { prompt, text, pair: pairs.as_ref().map(|pairs| pairs[index]) };
             let budget = if overflow == Overflow::Windows { limit - length * rows.len() } else { limit / texts.len() };
             let (encodings, is_cut) =
                 self.encode(text, overflow, budget).map_err(|error| error.about(format!("row {index}")))?;
@@ -272,7 +276,7 @@ impl Step for Tokenizer {
         }
         outputs.parameters().set_truncated_rows(&truncated);
 
-        let padded = Padded { rows: &rows, length };
+        let padded = PaddedRows { rows: &rows, length };
         let widen = |values: &[u32]| values.iter().copied().map(i64::from).collect();
         outputs.put("input_ids", padded.tensor(&[], self.pad_id.into(), |row| widen(row.get_ids())))?;
         outputs.put("attention_mask", padded.tensor(&[], 0, |row| vec![1; row.len()]))?;
@@ -289,12 +293,13 @@ impl Step for Tokenizer {
     }
 }
 
-struct Padded<'a> {
+/// Tokenized rows, and the length to pad them to.
+struct PaddedRows<'a> {
     rows: &'a [Encoding],
     length: usize,
 }
 
-impl Padded<'_> {
+impl PaddedRows<'_> {
     fn tensor(
         &self,
         token_shape: &[usize],

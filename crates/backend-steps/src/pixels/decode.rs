@@ -1,4 +1,4 @@
-//! A caller's bytes to upright RGB pixels.
+//! Decodes an image file to RGB pixels, applying its EXIF orientation.
 
 use std::borrow::Cow;
 use std::io::Cursor;
@@ -11,22 +11,22 @@ use nereid_status::{Error, Result};
 
 use super::Size;
 
-/// JPEG's own limit. It bounds the image between the two passes of a resize.
+/// The longest side of an image, which is JPEG's own limit. It bounds the intermediate image of a two-pass resize.
 const MAX_EDGE: u32 = 65_535;
 
 /// An image file of which only the header has been read.
-pub(super) struct Encoded<'a> {
+pub(super) struct EncodedImage<'a> {
     file: Cow<'a, [u8]>,
     format: ImageFormat,
     orientation: Orientation,
-    /// Once it is upright.
+    /// The image's size after its EXIF orientation is applied.
     pub(super) size: Size,
 }
 
-impl<'a> Encoded<'a> {
+impl<'a> EncodedImage<'a> {
     pub(super) fn read(sent: &'a [u8], max_pixels: u64) -> Result<Self> {
         let (file, format) = identify(sent)?;
-        if format == ImageFormat::Jpeg && is_cut_off(&file) {
+        if format == ImageFormat::Jpeg && is_truncated(&file) {
             return Err(Error::invalid("the JPEG file is cut off; send all of it"));
         }
         let mut decoder = open(&file, format)?;
@@ -50,7 +50,7 @@ impl<'a> Encoded<'a> {
         Ok(Self { file, format, orientation, size })
     }
 
-    /// Transparency is dropped and not blended, as in Pillow's `convert("RGB")`.
+    /// Decodes the pixels. Transparency is dropped and not blended, as in Pillow's `convert("RGB")`.
     pub(super) fn decode(&self) -> Result<RgbImage> {
         let decoder = open(&self.file, self.format)?;
         let mut image = DynamicImage::from_decoder(decoder).map_err(|error| damaged(self.format, &error))?;
@@ -68,7 +68,8 @@ fn damaged(format: ImageFormat, error: &ImageError) -> Error {
     Error::invalid(format!("the {name} file cannot be decoded: {error}"))
 }
 
-/// JSON cannot carry a file's bytes, so they may come as base64 too, bare or in a `data:` URL.
+/// Finds an image's file bytes and format. JSON cannot carry raw bytes, so base64 is accepted too, bare or in a `data:`
+/// URL.
 fn identify(sent: &[u8]) -> Result<(Cow<'_, [u8]>, ImageFormat)> {
     let format_of = |file: &[u8]| image::guess_format(file).ok().filter(ImageFormat::reading_enabled);
     if let Some(format) = format_of(sent) {
@@ -89,11 +90,11 @@ fn identify(sent: &[u8]) -> Result<(Cow<'_, [u8]>, ImageFormat)> {
         .ok_or_else(|| Error::invalid("the image is not a JPEG, PNG or WebP file, nor the base64 of one"))
 }
 
-/// The decoder would paint the missing part grey, and the model would label that.
-fn is_cut_off(jpeg: &[u8]) -> bool {
+/// Whether a JPEG file is truncated. The decoder would paint the missing part grey, and the model would label that.
+fn is_truncated(jpeg: &[u8]) -> bool {
     const START_OF_SCAN: u8 = 0xda;
     const END_OF_IMAGE: [u8; 2] = [0xff, 0xd9];
-    // The headers are stepped over, since a thumbnail among them has an end of its own.
+    // The headers are skipped, since a thumbnail among them has an end marker of its own.
     let mut rest = &jpeg[2..];
     while let &[0xff, marker, high, low, ..] = rest {
         let step = match marker {

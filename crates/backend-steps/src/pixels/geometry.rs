@@ -9,6 +9,7 @@ use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 use image::RgbImage;
 use nereid_status::{Error, Result};
 
+/// An image's size in pixels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Size {
     pub width: u32,
@@ -31,14 +32,16 @@ impl fmt::Display for Size {
     }
 }
 
+/// How an image is resized before it is cropped.
 #[derive(Clone, Copy, Debug)]
 pub enum Resize {
     None,
     Exact(Size),
-    /// Keeps the proportions.
+    /// Scales the shorter side to this length, and keeps the aspect ratio.
     ShortestEdge(u32),
 }
 
+/// A resampling filter, as Pillow names them.
 #[derive(Clone, Copy, Debug)]
 pub enum Filter {
     Nearest,
@@ -49,16 +52,17 @@ pub enum Filter {
     Lanczos,
 }
 
+/// How images are resized and cropped.
 #[derive(Clone, Copy, Debug)]
 pub struct Geometry {
     pub resize: Resize,
     pub filter: Filter,
-    /// From the centre of the resized image.
+    /// The size to crop to, around the centre of the resized image.
     pub crop: Option<Size>,
 }
 
 impl Geometry {
-    /// The size of every result, unless that depends on the image.
+    /// The final size of every image, or `None` if it depends on the image.
     pub(super) fn fixed_result(&self) -> Option<Size> {
         self.crop.or(if let Resize::Exact(size) = self.resize { Some(size) } else { None })
     }
@@ -85,10 +89,12 @@ impl Geometry {
         }
     }
 
-    /// Only what the crop keeps is computed, since a thin strip grows enormous when its short side is enlarged.
+    /// Resizes and crops an image. Only the part that the crop keeps is computed, since a thin strip grows enormous
+    /// when its short side is enlarged.
     pub(super) fn apply(&self, image: &RgbImage) -> Result<RgbImage> {
         let source = Size::of(image);
-        let (resized, result) = (self.resized(source), self.result_of(source)?);
+        let resized = self.resized(source);
+        let result = self.result_of(source)?;
         let filter = match self.filter {
             Filter::Nearest => {
                 let columns = nearest(source.width, resized.width, result.width);
@@ -104,7 +110,8 @@ impl Geometry {
         };
         let (left, width) = kept_part(source.width, resized.width, result.width);
         let (top, height) = kept_part(source.height, resized.height, result.height);
-        // Across and then down, as Pillow mostly does. Each pass rounds and clips, so the order shows at sharp edges.
+        // Horizontally and then vertically, as Pillow mostly does. Each pass rounds and clips, so the order shows at
+        // sharp edges.
         let across = Size { width: result.width, height: source.height };
         let narrowed = resample(image, filter, [left, 0.0, width, source.height.into()], across)?;
         resample(&narrowed, filter, [0.0, top, result.width.into(), height], result)
@@ -125,15 +132,15 @@ fn resample(
     Ok(result)
 }
 
-/// Along one axis: the source pixel of each one that is kept. Pillow adds the step up, and the rounding of that sum
-/// decides which neighbour wins a tie.
+/// The source index of each kept pixel along one axis, for nearest-neighbour resizing. The step is summed repeatedly,
+/// as in Pillow, since that sum's rounding decides ties.
 fn nearest(source: u32, resized: u32, kept: u32) -> Vec<u32> {
     let step = f64::from(source) / f64::from(resized);
     let centres = successors(Some(step / 2.0), |centre| Some(centre + step));
     centres.skip(((resized - kept) / 2) as usize).take(kept as usize).map(|at| (at as u32).min(source - 1)).collect()
 }
 
-/// Along one axis: where in the source the kept part starts, and how long it is there.
+/// The start and length, in source pixels along one axis, of the part that the crop keeps.
 fn kept_part(source: u32, resized: u32, kept: u32) -> (f64, f64) {
     let in_source = |length: u32| f64::from(length) * f64::from(source) / f64::from(resized);
     let start = in_source((resized - kept) / 2);

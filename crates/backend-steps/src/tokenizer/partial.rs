@@ -6,7 +6,8 @@ use tokenizers::{
     Encoding, Model, OffsetReferential, OffsetType, PreTokenizer, Result, Token, Tokenizer, TruncationDirection,
 };
 
-/// Twice what a token of English takes, so that the first prefix is usually enough.
+/// The bytes of text to take for each needed token: twice the average for English, so the first prefix usually
+/// suffices.
 const BYTES_PER_TOKEN: usize = 8;
 
 /// Within this many characters of a prefix's end, the rest of the text could change the tokens.
@@ -19,7 +20,7 @@ pub(super) struct Tokens {
     pub(super) is_whole: bool,
 }
 
-/// Gives all of the tokens, or at least `needed` of them from the end that a cut in `direction` keeps.
+/// Tokenizes all of `text`, or at least `needed` tokens from the end that truncation in `direction` keeps.
 pub(super) fn encode(
     tokenizer: &Tokenizer,
     text: &str,
@@ -44,7 +45,7 @@ pub(super) fn encode(
     encode_words(tokenizer, text, needed, direction)
 }
 
-/// Splits all of `text` into words, but gives the model only those that are needed, since that is the costly part.
+/// Splits all of `text` into words, but tokenizes only the words that are needed, since that is the costly part.
 fn encode_words(tokenizer: &Tokenizer, text: &str, needed: usize, direction: TruncationDirection) -> Result<Tokens> {
     let mut split = tokenizer.get_added_vocabulary().extract_and_normalize(tokenizer.get_normalizer(), text);
     if let Some(pre_tokenizer) = tokenizer.get_pre_tokenizer() {

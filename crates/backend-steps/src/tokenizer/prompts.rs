@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 use nereid_status::{Error, Result};
 use nereid_wire::Parameter;
 
+/// A model's named prompts, of which a request chooses one.
 #[derive(Clone, Debug, Default)]
 pub struct Prompts {
     pub by_name: BTreeMap<String, String>,
-    /// The name of the one for a request that names none.
+    /// The name of the prompt to use when a request names none.
     pub default: Option<String>,
 }
 
 impl Prompts {
-    /// `asked` is the request's parameter `prompt_name`.
+    /// Returns the prompt that `asked`, the request's parameter `prompt_name`, selects. With no prompt it is empty.
     pub(super) fn choose(&self, asked: Option<&Parameter>) -> Result<&str> {
         let name = match (asked, &self.default) {
             (Some(Parameter::Text(name)), _) | (None, Some(name)) => name,
