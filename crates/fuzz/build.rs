@@ -1,4 +1,4 @@
-//! The inference messages, as `nereid-grpc` generates them.
+//! Generates the gRPC inference messages, in the same way as `nereid-grpc`.
 
 use std::error::Error;
 

@@ -1,24 +1,25 @@
-//! A size that an input only claims must not be allocated.
+//! Checks that a parser allocates in proportion to its input, and not to sizes that the input merely claims.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-/// Room for a parser's own buffers.
+/// The largest allocation allowed whatever the input's size, for a parser's own buffers.
 const FIXED_BYTES: usize = 256 << 10;
-/// Two bytes of protobuf can make an empty message, in a list that doubles as it grows.
+/// The allocation allowed for each input byte. Two bytes of protobuf can make an empty message, in a list that doubles.
 const BYTES_PER_BYTE: usize = 256;
 
 thread_local! {
     static LARGEST: Cell<usize> = const { Cell::new(0) };
 }
 
-struct Watched;
+/// The system allocator, recording each thread's largest allocation.
+struct TrackingAllocator;
 
 #[global_allocator]
-static ALLOCATOR: Watched = Watched;
+static ALLOCATOR: TrackingAllocator = TrackingAllocator;
 
 // SAFETY: each call goes to `System` unchanged, and `LARGEST` has no destructor, so using it cannot allocate or unwind.
-unsafe impl GlobalAlloc for Watched {
+unsafe impl GlobalAlloc for TrackingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         LARGEST.set(LARGEST.get().max(layout.size()));
         // SAFETY: the caller's contract is `System`'s.
@@ -37,11 +38,12 @@ unsafe impl GlobalAlloc for Watched {
     }
 }
 
-/// Runs `parse`, which may allocate only in proportion to `input`.
+/// Runs `parse`, and asserts that its largest allocation is in proportion to the size of `input`.
 pub(crate) fn bounded<T>(input: &[u8], parse: impl FnOnce() -> T) -> T {
     LARGEST.set(0);
     let parsed = parse();
-    let (largest, length) = (LARGEST.get(), input.len());
+    let largest = LARGEST.get();
+    let length = input.len();
     assert!(largest <= FIXED_BYTES + BYTES_PER_BYTE * length, "{length} bytes of input allocated {largest}");
     parsed
 }

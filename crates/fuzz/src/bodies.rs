@@ -1,4 +1,4 @@
-//! The JSON that `nereid-wire` reads.
+//! Fuzzes the JSON bodies that `nereid-wire` reads.
 
 mod infer;
 mod scalars;

@@ -1,4 +1,4 @@
-//! Model files, with no runtime.
+//! Fuzzes the parsers of model files, with no runtime loaded.
 
 mod graphs;
 mod headers;

@@ -1,4 +1,4 @@
-//! What must hold of each parser, whatever its input. A [`Target`] panics on an input for which something does not.
+//! Fuzz targets: the properties that each parser must have for any input. A [`Target`] panics if an input violates one.
 //!
 //! `tests/seeded.rs` gives each target a fixed run of mutations, and the crate in `fuzz/` puts it under libFuzzer.
 #![allow(clippy::unwrap_used, reason = "a panic is a finding")]
@@ -42,21 +42,22 @@ use metrics::MetricKind;
 
 pub const TARGETS: [Target; 3] = [bodies::TARGET, messages::TARGET, files::TARGET];
 
-/// Related parsers. An input's first byte says which of them gets the rest.
+/// A fuzz target: a group of related parsers. An input's first byte chooses which of them gets the rest.
 pub struct Target {
     pub name: &'static str,
     parsers: &'static [Parser],
 }
 
+/// One parser's property check and seed inputs.
 struct Parser {
-    /// Gives whether the parser accepted the input.
+    /// Runs the parser, panics if a property is violated, and returns whether the input was accepted.
     check: fn(&[u8]) -> bool,
-    /// Inputs that it accepts.
+    /// Returns valid inputs to start mutating from.
     seeds: fn() -> Vec<Vec<u8>>,
 }
 
 impl Target {
-    /// Gives whether the input was accepted.
+    /// Checks one input, and returns whether its parser accepted it.
     pub fn check(&self, input: &[u8]) -> bool {
         let Some((&choice, rest)) = input.split_first() else { return false };
         (self.parsers[usize::from(choice) % self.parsers.len()].check)(rest)

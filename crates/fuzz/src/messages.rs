@@ -1,4 +1,4 @@
-//! The binary messages that carry tensors.
+//! Fuzzes the binary messages that carry tensors.
 
 mod frames;
 mod grpc;

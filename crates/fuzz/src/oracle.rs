@@ -1,16 +1,18 @@
-//! What the checks share: a second opinion on JSON and on elements, and what every refusal and tensor must be.
+//! Test oracles that the targets share: reference readers of JSON and of elements, and the invariants of errors and
+//! tensors.
 
 use half::{bf16, f16};
 use nereid_status::{Code, Result};
 use nereid_tensor::{DataType, Strings, Tensor};
 use serde_json::Value;
 
-/// A refusal must blame the input.
+/// Returns a parser's value, or `None` after asserting that its error is `InvalidArgument`.
 pub(crate) fn accepted<T>(result: Result<T>) -> Option<T> {
     result.inspect_err(|error| assert_eq!(error.code, Code::InvalidArgument, "{error}")).ok()
 }
 
-/// As `serde_json` reads it, unless a key is repeated: it keeps the last, and we may take all.
+/// Parses JSON with `serde_json`. `None` if it is invalid or repeats a key, since `serde_json` keeps only the last
+/// value.
 pub(crate) fn reference(json: &[u8]) -> Option<Value> {
     fn members(value: &Value) -> usize {
         match value {
@@ -24,9 +26,11 @@ pub(crate) fn reference(json: &[u8]) -> Option<Value> {
     (colons == members(&value)).then_some(value)
 }
 
-/// We take more spellings of numbers than JSON has, and a byte order mark. All the rest must be JSON.
+/// Asserts that accepted text is valid JSON, apart from the extra number spellings and byte order mark that Nereid
+/// allows.
 pub(crate) fn assert_json_structure(json: &[u8]) {
-    let (mut plain, mut was_bare) = (Vec::new(), false);
+    let mut plain = Vec::new();
+    let mut was_bare = false;
     for (byte, is_outside) in outside_strings(json.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(json)) {
         let is_bare = is_outside && (byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
         plain.extend(if is_bare { (!was_bare).then_some(b'0') } else { Some(byte) });
@@ -36,7 +40,8 @@ pub(crate) fn assert_json_structure(json: &[u8]) {
 }
 
 fn outside_strings(json: &[u8]) -> impl Iterator<Item = (u8, bool)> {
-    let (mut is_inside, mut is_escaped) = (false, false);
+    let mut is_inside = false;
+    let mut is_escaped = false;
     json.iter().map(move |&byte| {
         is_inside ^= byte == b'"' && !is_escaped;
         is_escaped = is_inside && byte == b'\\' && !is_escaped;
@@ -48,11 +53,12 @@ pub(crate) fn leaves(value: &Value) -> Vec<&Value> {
     value.as_array().map_or(vec![value], |items| items.iter().flat_map(leaves).collect())
 }
 
+/// A tensor element of any type, in a form that can be compared.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Element<'a> {
     Integer(i128),
     Float(f64),
-    /// Equal to any other, as a float is not.
+    /// A NaN, which unlike a float NaN compares equal to another.
     NaN,
     Bytes(&'a [u8]),
 }
@@ -63,7 +69,7 @@ impl Element<'_> {
     }
 }
 
-/// It also checks that they fill the shape, and lie where a runtime may read them.
+/// Decodes a tensor's elements, asserting that they fill its shape and are aligned for their type.
 pub(crate) fn elements(tensor: &Tensor) -> Vec<Element<'_>> {
     let data = &tensor.data()[..];
     macro_rules! each {
@@ -93,7 +99,7 @@ pub(crate) fn elements(tensor: &Tensor) -> Vec<Element<'_>> {
     elements
 }
 
-/// `tensor` holds what `serde_json` read, to its type's precision.
+/// Asserts that `tensor` holds the values that `serde_json` read, to its type's precision.
 pub(crate) fn assert_holds(tensor: &Tensor, written: &[&Value]) {
     let (precision, least) = match tensor.datatype() {
         DataType::Fp16 => (f16::EPSILON.into(), f16::MIN_POSITIVE_SUBNORMAL.into()),

@@ -1,4 +1,4 @@
-//! A file, for the parsers that take a path.
+//! Temporary files, for the parsers that take a path.
 
 use std::io::Write;
 

@@ -1,4 +1,4 @@
-//! Each target on the same mutations of its seeds at every run.
+//! Runs each fuzz target on a fixed, repeatable set of mutations of its seeds.
 
 use std::panic::catch_unwind;
 
@@ -22,13 +22,14 @@ const TOKENS: [&[u8]; 12] = [
     b"\xff\xff\xff\xff\xff\xff\xff\x7f",
 ];
 
-/// The first byte stays, since it chooses the parser.
+/// Makes one random edit to `input`. The first byte stays, since it chooses the parser.
 fn mutate(input: &mut Vec<u8>, other: &[u8], random: &mut Rng) {
     let mut span = |length: usize| {
         let start = random.usize(1..=length);
         start..length.min(start + random.usize(..12))
     };
-    let (place, piece) = (span(input.len()), &other[span(other.len())]);
+    let place = span(input.len());
+    let piece = &other[span(other.len())];
     let token = TOKENS[random.usize(..TOKENS.len())];
     match random.u8(..6) {
         0 => drop(input.drain(place)),
@@ -52,7 +53,8 @@ fn every_seed_is_accepted() {
 #[test]
 fn the_properties_hold_of_mutated_seeds() {
     for target in TARGETS {
-        let (seeds, mut random) = (target.seeds(), Rng::with_seed(1));
+        let seeds = target.seeds();
+        let mut random = Rng::with_seed(1);
         for _ in 0..RUNS {
             let mut input = seeds[random.usize(..seeds.len())].clone();
             for _ in 0..random.u8(1..4) {

@@ -8,10 +8,10 @@ use crate::allocation::bounded;
 use crate::oracle::{accepted, assert_holds, assert_json_structure, assert_same, elements, leaves, reference};
 use crate::{Parser, texts};
 
-/// JSON, and then perhaps a zero byte and binary tensors.
+/// Fuzzes request decoding. The input is JSON, optionally followed by a zero byte and binary tensors.
 pub(super) const REQUEST: Parser = Parser { check: request, seeds: request_seeds };
 
-/// A type, and the bytes of a tensor to print and read back.
+/// Fuzzes encoding a tensor and decoding it again. The input is a byte that picks the type, and then the data.
 pub(super) const ROUND_TRIP: Parser = Parser {
     check: round_trip,
     seeds: || (0..).zip(DataType::ALL).map(|(index, _)| [&[index], &b"a\"\\\n\x01,\xc3\xa9"[..]].concat()).collect(),
@@ -54,7 +54,8 @@ fn decode(json: &[u8], binary: &[u8]) -> Option<Request> {
 
 fn request(input: &[u8]) -> bool {
     let mut parts = input.splitn(2, |&byte| byte == 0);
-    let (json, binary) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    let json = parts.next().unwrap_or_default();
+    let binary = parts.next().unwrap_or_default();
     let Some(request) = bounded(input, || decode(json, binary)) else { return false };
     assert_json_structure(json);
     for (_, tensor) in &request.inputs {
@@ -121,7 +122,7 @@ fn envelope(json: &[u8]) -> bool {
         assert_eq!(read, written.map(Value::as_str));
         assert_eq!(fault.is_none(), written.iter().all(|value| value.is_string() || value.is_null()));
     }
-    // The message is read twice, and its reply must go to the id that it is run under.
+    // A WebSocket message is parsed twice, and both must find the same id, or its reply would be misaddressed.
     if let Some(request) = decode(json, &[]) {
         assert_eq!(request.context.id, id.unwrap_or_default());
     }

@@ -54,7 +54,7 @@ fn finite<F: FromStr + Into<f64>>(text: &str) -> Option<Element<'static>> {
     text.parse::<F>().ok().map(F::into).filter(|value| value.is_finite()).map(Element::Float)
 }
 
-/// A JSON number's exact value, if it is whole. It is found by moving the point.
+/// A JSON number's exact value, if it is whole. It is computed by moving the decimal point, with no floats.
 fn whole(text: &str) -> Option<i128> {
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let digits = mantissa.replace('.', "");
@@ -70,7 +70,8 @@ fn whole(text: &str) -> Option<i128> {
 
 fn parameters(input: &[u8]) -> bool {
     let Ok(json) = str::from_utf8(input) else { return false };
-    let (read, written) = (bounded(input, || accepted(Parameters::from_json(json))), reference(input));
+    let read = bounded(input, || accepted(Parameters::from_json(json)));
+    let written = reference(input);
     if let Some(Value::Object(written)) = &written {
         assert_eq!(read.is_some(), !written.values().any(|value| value.is_array() || value.is_object()));
     }
@@ -85,11 +86,11 @@ fn parameters(input: &[u8]) -> bool {
         };
         assert!(agrees, "{written} was read as {parameter:?}");
     }
-    // JSON has no way to write the others.
+    // JSON cannot represent NaN or infinity, so those are left out of the round trip.
     read.0.retain(|(_, parameter)| !matches!(parameter, Parameter::Float(value) if !value.is_finite()));
     assert_eq!(Parameters::from_json(&read.to_json()).as_ref(), Ok(&read));
 
-    // An id that was rounded could be another caller's.
+    // A sequence id must not be rounded, since it could become another caller's.
     let mut context = Context::default();
     if accepted(context.extend(read)).is_some()
         && let Some(SequenceId::Number(id)) = context.sequence

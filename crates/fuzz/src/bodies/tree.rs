@@ -1,4 +1,4 @@
-//! The scan that measures JSON before another parser builds its tree.
+//! Fuzzes `Limits::check_tree`, which measures JSON before another parser builds a tree of it.
 
 use nereid_wire::Limits;
 use serde_json::Value;
@@ -8,7 +8,7 @@ use crate::{Parser, texts};
 
 pub(super) const SIZE: Parser = Parser { check, seeds: || texts(&[r#"{"a":[1,{"[\\":"\",{"}],"b":[]}"#]) };
 
-/// Its depth, and its commas.
+/// Returns a JSON value's nesting depth and its number of commas.
 fn measure(value: &Value) -> (usize, usize) {
     let items: Vec<_> = match value {
         Value::Array(items) => items.iter().map(measure).collect(),

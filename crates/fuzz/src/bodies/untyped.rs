@@ -1,4 +1,4 @@
-//! The bodies that name no types or shapes. An input's first byte chooses the model.
+//! Fuzzes the `generate` and `predict` bodies, which state no types or shapes. An input's first byte chooses the model.
 
 use nereid_tensor::DataType;
 use nereid_wire::predict::Layout;
@@ -102,7 +102,8 @@ fn check_predict(input: &[u8]) -> bool {
     true
 }
 
-/// An instance is an object of inputs, or else the only one.
+/// The value of the input `name` in one entry of `instances`, which is an object of inputs or else the sole input's
+/// value.
 fn member<'a>(instance: &'a Value, name: &str) -> &'a Value {
     instance.get(name).filter(|value| !value.is_null()).unwrap_or(instance)
 }

@@ -1,4 +1,4 @@
-//! Whole graphs, and every question that a load asks of one.
+//! Fuzzes the model graph parsers, and every query that a load makes of a graph.
 
 use std::io::Cursor;
 use std::path::{Component, Path};
@@ -23,7 +23,7 @@ const IR: &str = r#"<net name="m"><layers>
 </layers><edges><edge from-layer="0" from-port="0" to-layer="1" to-port="0"/>
 <edge from-layer="1" from-port="1" to-layer="2" to-port="0"/></edges></net>"#;
 
-/// A protobuf message of strings and messages.
+/// Encodes a protobuf message whose fields are strings and messages.
 macro_rules! fields {
     ($($number:literal: $value:expr),*) => {{
         let mut message = Vec::new();
@@ -49,7 +49,8 @@ fn onnx_seeds() -> Vec<Vec<u8>> {
 }
 
 fn graphdef_seed() -> Vec<u8> {
-    let (datatype, shape) = (fields!(1: "dtype", 2: integer(6, 1)), fields!(7: fields!(2: integer(1, -1))));
+    let datatype = fields!(1: "dtype", 2: integer(6, 1));
+    let shape = fields!(7: fields!(2: integer(1, -1)));
     fields!(
         1: fields!(1: "x", 2: "Placeholder", 5: datatype, 5: fields!(1: "shape", 2: shape)),
         1: fields!(1: "y", 2: "Call", 3: "x:0", 3: "^x", 5: fields!(1: "f", 2: fields!(10: fields!(1: "f")))),
@@ -87,7 +88,7 @@ fn onnx(file: &[u8]) -> bool {
     true
 }
 
-/// The walk over the headers must end where prost did.
+/// Asserts that `inspect` does not report as truncated a file that prost has decoded.
 fn assert_not_cut_off(file: &[u8], kind: Kind) {
     let found = inspect(Cursor::new(file)).unwrap();
     assert!(found.kind != kind || !found.damage.is_some_and(|damage| damage.contains("it needs")));
@@ -128,7 +129,8 @@ fn saved_model(file: &[u8]) -> bool {
     let Some(graph) = accepted(model.graph(&[])) else { return false };
     accepted(graph.graph_def()).inspect(assert_consistent);
     if let Some(signature) = accepted(graph.signature(None)) {
-        let (declared, names) = (signature.declared(), signature.tensor_names());
+        let declared = signature.declared();
+        let names = signature.tensor_names();
         assert_eq!([declared.inputs.len(), declared.outputs.len()], names.map(|side| side.len()));
     }
     let folder = Path::new("model.savedmodel");

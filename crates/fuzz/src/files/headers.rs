@@ -1,4 +1,4 @@
-//! What kind a file is, and whether it is whole.
+//! Fuzzes `inspect`, which finds a file's format and whether it is complete.
 
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 
@@ -33,7 +33,7 @@ fn seeds() -> Vec<Vec<u8>> {
 
 fn check(file: &[u8]) -> bool {
     let found = bounded(file, || inspect(Cursor::new(file))).expect("only the disk can fail");
-    assert_eq!(format!("{found:?}"), format!("{:?}", inspect(Trickle(Cursor::new(file))).unwrap()));
+    assert_eq!(format!("{found:?}"), format!("{:?}", inspect(ShortReader(Cursor::new(file))).unwrap()));
     assert_eq!(found.kind == Kind::Empty, file.is_empty());
     if let Inspection { plan: Some(plan), damage: None, .. } = &found {
         assert!(plan.stated_size.is_none_or(|stated| stated + plan.offset == file.len() as u64));
@@ -41,16 +41,16 @@ fn check(file: &[u8]) -> bool {
     found.kind != Kind::Unknown && found.damage.is_none()
 }
 
-/// Reads come back short, as a network file system's may.
-struct Trickle<'a>(Cursor<&'a [u8]>);
+/// A reader that returns at most 7 bytes at a time, as a network file system's short reads may.
+struct ShortReader<'a>(Cursor<&'a [u8]>);
 
-impl Read for Trickle<'_> {
+impl Read for ShortReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         (&mut self.0).take(7).read(buffer)
     }
 }
 
-impl Seek for Trickle<'_> {
+impl Seek for ShortReader<'_> {
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
         self.0.seek(position)
     }

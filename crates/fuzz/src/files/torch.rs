@@ -1,4 +1,4 @@
-//! What PyTorch's files say of their arguments, and how a config's names are matched to those.
+//! Fuzzes the parsing of PyTorch models' arguments, and the matching of a config's names to those.
 
 use nereid_backend::IoTensor;
 use nereid_tensor::DataType;
@@ -10,7 +10,7 @@ use crate::naming::{Argument, ArgumentKind, ReturnedKeys, bind_inputs, bind_outp
 use crate::oracle::accepted;
 use crate::{Parser, call_spec, package, scratch, texts};
 
-/// The specification of the inputs, and on a second line that of the outputs.
+/// Fuzzes call specifications. The input has that of the model's inputs, and on a second line that of its outputs.
 pub(super) const CALL_SPEC: Parser = Parser {
     check: paths,
     seeds: || {
@@ -21,7 +21,7 @@ pub(super) const CALL_SPEC: Parser = Parser {
     },
 };
 
-/// The source of a package's checks.
+/// Fuzzes reading shape limits from the C++ input checks in an AOTInductor package.
 pub(super) const LIMITS: Parser = Parser {
     check: limits,
     seeds: || {
@@ -30,7 +30,8 @@ pub(super) const LIMITS: Parser = Parser {
     },
 };
 
-/// A config's names, and on a second line the model's. `$` marks text, `=` a default and `{` a dictionary.
+/// Fuzzes name matching. The input has a config's names, and on a second line the model's. `$` marks text, `=` a
+/// default and `{` a dictionary.
 pub(super) const NAMES: Parser = Parser {
     check: names,
     seeds: || texts(&["b,$a\n$a,b,c=", "INPUT__1,x__0\na,b", "a,b\n{all,c=", "mask\nKWARGS[mask],RESULT[x]="]),

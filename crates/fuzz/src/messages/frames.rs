@@ -1,4 +1,4 @@
-//! What a worker writes to its socket.
+//! Fuzzes the frames that a worker process writes to its socket.
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -15,11 +15,11 @@ use crate::payload::{Packed, Payload};
 use crate::worker_message::FromWorker;
 use crate::{Parser, texts};
 
-/// Frames in a row.
+/// Fuzzes framing. The input is a stream of consecutive frames.
 pub(super) const STREAM: Parser =
     Parser { check: stream, seeds: || vec![[frame(br#"{"a":[1]}"#, b"bcd"), frame(b"null", b"")].concat()] };
 
-/// A frame's JSON, a zero byte, and its payload.
+/// Fuzzes one message. The input is a frame's JSON, a zero byte, and its payload.
 pub(super) const MESSAGE: Parser = Parser {
     check: message,
     seeds: || {
@@ -36,14 +36,14 @@ pub(super) const MESSAGE: Parser = Parser {
     },
 };
 
-/// A socket takes this much with nobody reading.
+/// The bytes that can be written to a socket without blocking while nobody reads it.
 const BUFFERED_BYTES: usize = 2048;
 
 fn frame(json: &[u8], payload: &[u8]) -> Vec<u8> {
     [&(json.len() as u64).to_le_bytes()[..], &(payload.len() as u64).to_le_bytes(), &[0], json, payload].concat()
 }
 
-/// The frames that `bytes` begin with, read with no socket.
+/// A reference parser: the frames that `bytes` begin with, read with no socket.
 fn expected(mut bytes: &[u8]) -> Vec<(Value, Bytes)> {
     let next = || {
         let header = bytes.split_off(..17).filter(|header| header[16] == 0)?;
@@ -65,7 +65,8 @@ fn stream(input: &[u8]) -> bool {
 
 fn message(input: &[u8]) -> bool {
     let mut parts = input.splitn(2, |&byte| byte == 0);
-    let (json, payload) = (parts.next().unwrap_or_default(), Bytes::copy_from_slice(parts.next().unwrap_or_default()));
+    let json = parts.next().unwrap_or_default();
+    let payload = Bytes::copy_from_slice(parts.next().unwrap_or_default());
     let tensors = bounded(input, || match serde_json::from_slice(json).ok()? {
         FromWorker::Infer { request, .. } => Some(request.unpack(&payload).ok()?.inputs),
         FromWorker::Response(response) => {
@@ -77,7 +78,8 @@ fn message(input: &[u8]) -> bool {
     let Some(tensors) = tensors else { return false };
     tensors.iter().for_each(|(_, tensor)| drop(elements(tensor)));
 
-    let (mut payload, (near, far)) = (Payload::default(), UnixStream::pair().unwrap());
+    let mut payload = Payload::default();
+    let (near, far) = UnixStream::pair().unwrap();
     let frame = Frame::new(&payload.pack(&tensors), &payload).unwrap();
     let (packed, payload) = thread::scope(|scope| {
         scope.spawn(|| frame.send(&far).unwrap());

@@ -1,4 +1,4 @@
-//! `ModelInferRequest`, as the engine's request.
+//! Fuzzes the conversion of a `ModelInferRequest` to the engine's request.
 
 use std::collections::HashMap;
 

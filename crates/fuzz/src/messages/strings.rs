@@ -1,4 +1,4 @@
-//! BYTES data, in which each element follows its length.
+//! Fuzzes BYTES data, in which each element follows its length.
 
 use nereid_tensor::{Bytes, DataType, Shape, Strings, Tensor, push_string};
 
@@ -6,13 +6,14 @@ use crate::Parser;
 use crate::allocation::bounded;
 use crate::oracle::{accepted, elements};
 
-/// The number of rows and of columns, and the data.
+/// Fuzzes BYTES tensors. The input is a byte each for the rows and columns, and then the data.
 pub(super) const TENSOR: Parser =
     Parser { check, seeds: || vec![b"\x02\x02\x01\0\0\0a\0\0\0\0\x02\0\0\0bc\x01\0\0\0\xff".into()] };
 
 fn check(input: &[u8]) -> bool {
     let Some((sizes, data)) = input.split_first_chunk::<2>() else { return false };
-    let (shape, data): (Shape, _) = (sizes.iter().map(|&size| size.into()).collect(), Bytes::copy_from_slice(data));
+    let shape: Shape = sizes.iter().map(|&size| size.into()).collect();
+    let data = Bytes::copy_from_slice(data);
     let whole = accepted(Tensor::new(DataType::Bytes, shape.clone(), data.clone()));
     let prefix = bounded(input, || accepted(Tensor::from_prefix(DataType::Bytes, shape, data.clone())));
     assert_eq!(whole, prefix.clone().filter(|prefix| *prefix.data() == data));
