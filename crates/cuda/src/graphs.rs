@@ -42,8 +42,9 @@ pub trait Capture: Kernel {
     /// The reason why this model cannot use CUDA graphs, if one is known before any capture.
     fn obstacle(&self) -> Option<String>;
 
-    /// Records a launch with [`Recording::capture`]. The inputs keep their addresses for the life of the recording.
-    /// The instance's graphs run one at a time, and outputs are copied out at once, so they may share memory.
+    /// Records a launch with [`Recording::capture`]. The inputs keep their addresses for the life
+    /// of the recording. The instance's graphs run one at a time, and outputs are copied out at
+    /// once, so they may share memory.
     fn record(&mut self, launch: &Launch) -> Result<Recording>;
 
     /// The device memory that the model's recordings share, including what dropped and failed ones have left allocated.

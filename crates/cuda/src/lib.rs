@@ -1,9 +1,10 @@
 //! GPUs, with the driver loaded at run time.
 //!
-//! [`Gpus`] finds devices and gives each a [`Gpu`] with its memory [`Pool`]s. An instance's streams and buffers are its
-//! [`Lane`]. A [`Pipeline`] turns a runtime's [`Kernel`] into an instance whose copies and compute overlap, and replays
-//! CUDA graphs if it also implements [`Capture`]. Loads and unloads keep out of captures with [`pause_captures`].
-//! [`ForeignMemory`] is a client's allocation, and [`read_gpu`] reads metrics from NVML.
+//! [`Gpus`] finds devices and gives each a [`Gpu`] with its memory [`Pool`]s. An instance's streams
+//! and buffers are its [`Lane`]. A [`Pipeline`] turns a runtime's [`Kernel`] into an instance whose
+//! copies and compute overlap, and replays CUDA graphs if it also implements [`Capture`]. Loads and
+//! unloads keep out of captures with [`pause_captures`]. [`ForeignMemory`] is a client's
+//! allocation, and [`read_gpu`] reads metrics from NVML.
 
 mod buffers;
 mod capture_gate;

@@ -1,9 +1,10 @@
 //! Decides which requests run together, and when. Nothing here has a thread, a lock or a clock: the caller passes
 //! the time in, acts on what comes out, and sleeps until the next deadline.
 //!
-//! [`Batcher`] queues requests and forms batches under a [`Policy`], and [`Sequences`] does so for a stateful model.
-//! [`Sequencer`] puts responses back in request order. [`Arbiter`] shares rate-limited resources among instances.
-//! [`SteadySize`] picks batch sizes for a runtime that is slow to change between them.
+//! [`Batcher`] queues requests and forms batches under a [`Policy`], and [`Sequences`] does so for
+//! a stateful model. [`Sequencer`] puts responses back in request order. [`Arbiter`] shares
+//! rate-limited resources among instances. [`SteadySize`] picks batch sizes for a runtime that is
+//! slow to change between them.
 
 mod adaptive_lifo;
 mod arbiter;

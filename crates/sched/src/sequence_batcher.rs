@@ -42,8 +42,8 @@ pub enum SequenceRefusal {
     Full(Refusal),
 }
 
-/// A sequence's request that has been chosen to run. The sequence runs no other until [`Sequences::finish`] is called
-/// with its `slot`.
+/// A sequence's request that has been chosen to run. The sequence runs no other until
+/// [`Sequences::finish`] is called with its `slot`.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Turn<T, S> {
     pub payload: T,

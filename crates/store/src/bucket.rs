@@ -65,7 +65,8 @@ impl Bucket {
     /// Opens a bucket. `settings` are `object_store`'s, by name. `roots` is PEM, trusted besides the system's
     /// certificates.
     ///
-    /// With `credentials_timeout`, credentials are fetched now, and it fails with `Cause::Denied` if none come in time.
+    /// With `credentials_timeout`, credentials are fetched now, and it fails with `Cause::Denied`
+    /// if none come in time.
     pub async fn open(
         provider: Provider,
         settings: impl IntoIterator<Item = (String, String)>,
