@@ -11,8 +11,8 @@ use nereid_tensor::Bytes;
 use nereid_wire::Limits;
 use parking_lot::Mutex;
 
-use crate::call::Activity;
-use crate::offload::Offload;
+use crate::activity::Activity;
+use crate::request::offload::Offload;
 use crate::{Bounds, Catalog, Commons, Fault, Hold, MetricsPlan, Model, Plan, Source, Stats, Trace, Tracer, Warmup};
 
 /// Gets the owner's reply, as JSON.

@@ -1,9 +1,9 @@
 //! A graph of other models. Each step is an ordinary request, found by name as it runs, so it batches with other
 //! traffic and follows reloads.
 
-mod flow;
-mod gate;
+mod dataflow;
 mod run;
+mod semaphore;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -13,9 +13,9 @@ use nereid_status::Error;
 use nereid_wire::SequenceId;
 use parking_lot::Mutex;
 
-use self::gate::Gate;
-use crate::call::Activity;
-use crate::job::Work;
+use self::semaphore::Gate;
+use crate::activity::Activity;
+use crate::request::job::Work;
 use crate::{Caller, Engine, Fault, Plan, Stats};
 
 /// Loads refuse ensembles that hold each other, but two at once could each miss the other.

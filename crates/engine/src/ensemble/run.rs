@@ -13,13 +13,13 @@ use nereid_tensor::{Shape, Tensor};
 use nereid_wire::{Parameter, Parameters, Request, RequestedOutput, Response, Run as Timing};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::flow::Flow;
-use super::gate::{Gate, Pass};
+use super::dataflow::Flow;
+use super::semaphore::{Gate, Pass};
 use super::{Ensemble, StepPlan};
-use crate::batch::respond;
-use crate::call::Active;
-use crate::job::Work;
-use crate::plan::fits;
+use crate::activity::Active;
+use crate::execution::batch::respond;
+use crate::models::plan::fits;
+use crate::request::job::Work;
 use crate::{Call, Caller, Direct, Exchange, Fault, Model, Parts, Plan, Target, TensorPlan, Times};
 
 /// A step's response parameters of these names replace the request's for the steps after it.

@@ -1,0 +1,194 @@
+//! Requests into a batch, and a batch's outputs back into responses.
+
+use std::sync::{Arc, mpsc};
+
+use nereid_backend::{Batch, BatchInput, Completion, Executed, Instance};
+use nereid_status::{Error, Result};
+use nereid_tensor::{Shape, Tensor, show_shape};
+use nereid_wire::{Parameters, Response};
+
+use crate::execution::classify::top_classes;
+use crate::execution::ragged;
+use crate::models::plan::fits;
+use crate::request::job::{Wanted, Work};
+use crate::{Division, InputPlan, Plan, Stacking, TensorPlan};
+
+/// Each output of the plan, or `None` where there is none.
+pub(crate) type Outputs = Vec<Option<Tensor>>;
+
+/// `requests` must have one shape key. `filler` copies of the last row follow them, since zeros are not valid input
+/// for every model.
+pub(crate) fn assemble(plan: &Plan, requests: &[&Work], filler: usize) -> Batch {
+    let longest = longest(plan, requests);
+    let stack = |(index, input): (usize, &InputPlan)| {
+        let mut tensors =
+            requests.iter().filter_map(|work| work.inputs[index].as_ref()).map(|tensor| match &input.stacking {
+                Stacking::Rows => tensor.clone(),
+                Stacking::Padded { axis, element } => tensor.resized(*axis, longest, element),
+                Stacking::Ragged => flat(tensor),
+            });
+        let mut last = tensors.next()?;
+        let mut stack = BatchInput::new(&last);
+        for tensor in tensors {
+            stack.push(&tensor);
+            last = tensor;
+        }
+        if filler > 0 {
+            let rows = last.split_rows(&[last.shape()[0] - 1, 1]).expect("an admitted tensor has its request's rows");
+            (0..filler).for_each(|_| stack.push(&rows[1]));
+        }
+        Some(stack)
+    };
+    let mut inputs: Vec<_> = plan.inputs.iter().enumerate().map(stack).collect();
+    for planned in &plan.batch_inputs {
+        inputs[planned.input] = Some(BatchInput::new(&ragged::describe(plan, planned, requests)));
+    }
+    let asked = || requests.iter().flat_map(|work| &work.outputs);
+    let may_stay = |&index: &usize| asked().filter(|it| it.index == index).map(|it| it.may_stay).reduce(|a, b| a && b);
+    let may_stay = (0..plan.outputs.len()).filter(|index| may_stay(index) == Some(true)).collect();
+    Batch { inputs, wanted: wanted_outputs(plan, requests), may_stay, ..Batch::default() }
+}
+
+pub(crate) fn wanted_outputs(plan: &Plan, requests: &[&Work]) -> Vec<bool> {
+    let mut wanted = vec![false; plan.outputs.len()];
+    let asked = requests.iter().flat_map(|work| &work.outputs).map(|wanted| wanted.index);
+    let states = plan.sequence.iter().flat_map(|sequence| &sequence.states).map(|state| state.output);
+    asked.chain(states).for_each(|index| wanted[index] = true);
+    wanted
+}
+
+fn longest(plan: &Plan, requests: &[&Work]) -> usize {
+    requests.iter().filter_map(|work| work.length(plan)).max().unwrap_or(0)
+}
+
+fn flat(tensor: &Tensor) -> Tensor {
+    tensor.clone().reshaped([tensor.element_count()][..].into()).expect("it keeps its elements")
+}
+
+/// Runs a batch and waits for it, past the queue and the statistics.
+pub(crate) fn run_now(instance: &mut dyn Instance, batch: Batch) -> Result<Executed> {
+    let (report, result) = mpsc::channel();
+    instance.submit(batch, Completion::new(move |executed| drop(report.send(executed))));
+    result.recv().map_err(|_| Error::internal("the batch had no result"))?
+}
+
+/// Names an output that does not have one row for each of the batch's `rows`, if there is one.
+pub(crate) fn find_row_mismatch(plan: &Plan, rows: usize, outputs: &[Option<Tensor>]) -> Option<String> {
+    let mut by_rows =
+        plan.outputs.iter().zip(outputs).filter(|(planned, _)| !matches!(planned.division, Division::Scattered { .. }));
+    by_rows.find_map(|(planned, output)| {
+        let shape = output.as_ref().map(Tensor::shape).filter(|shape| shape.first() != Some(&rows))?;
+        // A model that ends in `squeeze()` loses the batch axis of one row, and of no other batch.
+        let rank = planned.tensor.reshape.as_ref().unwrap_or(&planned.tensor.dims).len();
+        if rows == 1 && shape.len() <= rank {
+            return None;
+        }
+        Some(format!("output '{}' had shape {} for a batch of {rows}", planned.tensor.name, show_shape(shape)))
+    })
+}
+
+/// Each request's share of the outputs, or why they cannot be shared out. A lone request gets them whole, whatever
+/// their shape.
+pub(crate) fn divide(
+    plan: &Plan,
+    requests: &[&Work],
+    filler: usize,
+    outputs: &Outputs,
+) -> Result<Vec<Outputs>, String> {
+    let rows: Vec<usize> = requests.iter().map(|work| work.rows).chain(Some(filler).filter(|&rows| rows > 0)).collect();
+    let mut shares: Vec<Outputs> = requests.iter().map(|_| vec![None; outputs.len()]).collect();
+    for (index, (planned, output)) in plan.outputs.iter().zip(outputs).enumerate() {
+        let Some(output) = output else { continue };
+        let parts = match planned.division {
+            Division::Scattered { source } => scatter(plan, &planned.tensor, source, requests, output),
+            _ if rows.len() == 1 => Some(vec![output.clone()]),
+            Division::Rows => output.split_rows(&rows),
+            Division::Trimmed { ref axes } => {
+                axes.iter().fold(output.split_rows(&rows), |parts, &axis| trim(plan, axis, requests, parts))
+            }
+        };
+        let (name, shape) = (&planned.tensor.name, output.shape());
+        let parts =
+            parts.ok_or_else(|| format!("output '{name}' of shape {} does not fit its batch", show_shape(shape)))?;
+        shares.iter_mut().zip(parts).for_each(|(share, part)| share[index] = Some(part));
+    }
+    Ok(shares)
+}
+
+fn trim(plan: &Plan, axis: usize, requests: &[&Work], parts: Option<Vec<Tensor>>) -> Option<Vec<Tensor>> {
+    let longest = longest(plan, requests);
+    let cut = |(part, work): (Tensor, &&Work)| {
+        (part.shape().get(axis) == Some(&longest))
+            .then(|| part.resized(axis, work.length(plan).unwrap_or(longest), &[]))
+    };
+    parts?.into_iter().zip(requests).map(cut).collect()
+}
+
+fn scatter(
+    plan: &Plan,
+    planned: &TensorPlan,
+    source: usize,
+    requests: &[&Work],
+    output: &Tensor,
+) -> Option<Vec<Tensor>> {
+    let input = &plan.inputs[source].tensor;
+    let shape_for = |work: &&Work| {
+        Some(plan.translate(
+            work.inputs[source].as_ref()?.shape(),
+            input.reshape.as_ref().unwrap_or(&input.dims),
+            &planned.dims,
+        ))
+    };
+    let shapes: Vec<Shape> = requests.iter().map(shape_for).collect::<Option<_>>()?;
+    let counts: Vec<usize> = shapes.iter().map(|shape| shape.iter().product()).collect();
+    flat(output).split_rows(&counts)?.into_iter().zip(shapes).map(|(part, shape)| part.reshaped(shape).ok()).collect()
+}
+
+pub(crate) fn respond(plan: &Plan, work: &Work, mut share: Outputs) -> Result<Response> {
+    let mut outputs = Vec::with_capacity(work.outputs.len());
+    for &Wanted { index, classes, ref window, .. } in &work.outputs {
+        let output = &plan.outputs[index];
+        // An output that echoes an optional input is absent when that is.
+        let Some(tensor) = share.get_mut(index).and_then(Option::take) else { continue };
+        let mut tensor = as_configured(plan, &output.tensor, tensor)?;
+        if classes > 0 {
+            tensor = top_classes(&tensor, plan.batch_axes(), classes, &output.labels)?;
+        }
+        if let Some(window) = window {
+            window.write(&output.tensor.name, tensor.data())?;
+        }
+        outputs.push((Arc::clone(&output.tensor.name), tensor));
+    }
+    Ok(Response {
+        model_name: Arc::clone(&plan.name),
+        model_version: plan.version,
+        outputs,
+        parameters: Parameters::default(),
+        run: None,
+    })
+}
+
+/// A shape that differs from the config is passed on as it is, as configs in the field rely on that.
+fn as_configured(plan: &Plan, output: &TensorPlan, tensor: Tensor) -> Result<Tensor> {
+    if tensor.datatype() != output.datatype && !plan.trusts_outputs {
+        return Err(Error::internal(format!(
+            "output '{}' of model '{}' is {}, but the config says {}; correct its data_type",
+            output.name,
+            plan.name,
+            tensor.datatype(),
+            output.datatype
+        )));
+    }
+    // A config cannot say "scalar" other than as [1].
+    let scalar = (output.dims == [Some(1)] && !plan.trusts_outputs).then_some(&[][..]);
+    match output.reshape.as_deref().or(scalar).filter(|dims| fits(tensor.shape(), plan.batch_axes(), dims)) {
+        Some(as_produced) => {
+            let shape = plan.translate(tensor.shape(), as_produced, &output.dims);
+            tensor.reshaped(shape)
+        }
+        None => Ok(tensor),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,52 @@
+//! Ties the runs of a batch to its callers, so that they are stopped once all of those have left.
+
+use std::sync::Arc;
+
+use nereid_backend::{Batch, Completion, Instance, ShapeCache};
+
+use crate::request::job::Job;
+use crate::{Call, Plan};
+
+/// `None` for sequences, whose requests always run to their end, since the next ones need their state.
+pub(crate) struct Callers(Option<Arc<[Call]>>);
+
+impl Callers {
+    pub(crate) fn of(plan: &Plan, jobs: &[Job]) -> Self {
+        Self((!plan.is_stateful).then(|| jobs.iter().map(|job| job.caller.call.clone()).collect()))
+    }
+
+    pub(crate) fn attach(&self, batch: &Batch) {
+        if let Some(calls) = self.0.clone() {
+            batch.stop.request_when(move || calls.iter().all(Call::is_cancelled));
+        }
+    }
+
+    /// For the runs that are made of the callers' values before their own batch.
+    pub(crate) fn attach_all<'a>(&'a self, instance: &'a mut dyn Instance) -> impl Instance + 'a {
+        Attaching { callers: self, instance }
+    }
+}
+
+struct Attaching<'a> {
+    callers: &'a Callers,
+    instance: &'a mut dyn Instance,
+}
+
+impl Instance for Attaching<'_> {
+    fn depth(&self) -> usize {
+        self.instance.depth()
+    }
+
+    fn shape_cache(&self) -> ShapeCache {
+        self.instance.shape_cache()
+    }
+
+    fn takes_device_tensors(&self) -> bool {
+        self.instance.takes_device_tensors()
+    }
+
+    fn submit(&mut self, batch: Batch, completion: Completion) {
+        self.callers.attach(&batch);
+        self.instance.submit(batch, completion);
+    }
+}

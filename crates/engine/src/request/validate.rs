@@ -1,0 +1,215 @@
+//! Checks a request against a model before it is queued, so that a caller's mistake never reaches a batch.
+//!
+//! The messages open with Triton's words, which clients match on.
+
+use std::mem;
+
+use nereid_status::{Error, Result};
+use nereid_tensor::{Bytes, DataType, Shape, Tensor, push_string, show_dims, show_shape};
+use nereid_wire::{Context, Request, RequestedOutput, SharedInput};
+
+use crate::models::plan::fits;
+use crate::request::job::{Wanted, Work};
+use crate::request::split;
+use crate::scheduling::sequence;
+use crate::{Commons, Plan, TensorPlan};
+
+/// As [`admit`], for a request that may name shared memory.
+pub(crate) fn admit_request(plan: &Plan, commons: &Commons, mut request: Request) -> Result<Work> {
+    let Commons { regions, limits, intake, .. } = commons;
+    check_shared_size(&request.shared_inputs, intake.bounds.model_bytes)?;
+    for input in mem::take(&mut request.shared_inputs) {
+        request.inputs.push(regions.read(input)?);
+    }
+    limits.check(&request)?;
+    let mut work = Work { context: request.context, ..admit(plan, request.inputs, &request.outputs)? };
+    if let Some(planned) = &plan.sequence {
+        sequence::admit(plan, planned, &work)?;
+    }
+    for (wanted, output) in work.outputs.iter_mut().zip(&request.outputs) {
+        wanted.window = output.window.as_ref().map(|window| regions.open_window(window)).transpose()?;
+    }
+    Ok(work)
+}
+
+/// Before any is read, since a few bytes of JSON can name any amount.
+fn check_shared_size(inputs: &[SharedInput], limit: usize) -> Result<()> {
+    let total: u128 = inputs.iter().map(|input| input.window.byte_size as u128).sum();
+    if total <= limit as u128 {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "the inputs in shared memory have {total} bytes, above the limit of {limit}; send less, or raise --max-queue-byte-size"
+    )))
+}
+
+pub(crate) fn admit(plan: &Plan, inputs: Vec<(String, Tensor)>, outputs: &[RequestedOutput]) -> Result<Work> {
+    let mut placed = place_inputs(plan, inputs)?;
+    let mut first: Option<(&str, usize)> = None;
+    for (slot, input) in placed.iter_mut().zip(&plan.inputs) {
+        let (Some(tensor), input) = (slot.take(), &input.tensor) else { continue };
+        check_tensor(plan, input, &tensor)?;
+        if plan.max_batch_size > 0 && !input.is_shape {
+            check_rows(plan, input, tensor.shape()[0], *first.get_or_insert((&input.name, tensor.shape()[0])))?;
+        }
+        *slot = Some(match &input.reshape {
+            Some(reshape) => {
+                let shape = plan.translate(tensor.shape(), &input.dims, reshape);
+                tensor.reshaped(shape)?
+            }
+            None => tensor,
+        });
+    }
+    let (rows, outputs) = (first.map_or(1, |(_, rows)| rows), place_outputs(plan, outputs)?);
+    let work = Work { inputs: placed, rows, outputs, context: Context::default() };
+    check_lengths(plan, &work)?;
+    Ok(work)
+}
+
+fn check_lengths(plan: &Plan, work: &Work) -> Result<()> {
+    let mut lengths = work.padded_lengths(plan);
+    let Some((first, length)) = lengths.next() else { return Ok(()) };
+    lengths.find(|&(_, other)| other != length).map_or(Ok(()), |(name, other)| {
+        Err(Error::invalid(format!(
+            "model '{}' pads its inputs together, so they need one length, but '{first}' has {length} and '{name}' has {other}",
+            plan.name
+        )))
+    })
+}
+
+fn names<'a>(tensors: impl Iterator<Item = &'a TensorPlan>) -> String {
+    format!("[{}]", tensors.map(|tensor| format!("'{}'", tensor.name)).collect::<Vec<_>>().join(", "))
+}
+
+fn place_inputs(plan: &Plan, inputs: Vec<(String, Tensor)>) -> Result<Vec<Option<Tensor>>> {
+    let (model, given) = (&plan.name, inputs.len());
+    let mut placed = vec![None; plan.inputs.len()];
+    for (name, tensor) in inputs {
+        let Some(index) = plan.visible_inputs().position(|input| *input.name == name) else {
+            let known = names(plan.visible_inputs());
+            return Err(Error::invalid(format!(
+                "unexpected inference input '{name:.200}' for model '{model}'; its inputs are {known}"
+            )));
+        };
+        if placed[index].replace(tensor).is_some() {
+            return Err(Error::invalid(format!("input '{name}' already exists in request")));
+        }
+    }
+    let required = || plan.inputs.iter().zip(&placed).filter(|(input, _)| !input.optional && !input.tensor.is_hidden);
+    if required().any(|(_, tensor)| tensor.is_none()) {
+        let missing = names(required().filter(|(_, tensor)| tensor.is_none()).map(|(input, _)| &input.tensor));
+        return Err(Error::invalid(format!(
+            "expected {} inputs but got {given} inputs for model '{model}'; missing required input(s) {missing}",
+            required().count()
+        )));
+    }
+    Ok(placed)
+}
+
+fn check_tensor(plan: &Plan, input: &TensorPlan, tensor: &Tensor) -> Result<()> {
+    let (model, name, shape) = (&plan.name, &input.name, tensor.shape());
+    if tensor.datatype() != input.datatype {
+        return Err(Error::invalid(format!(
+            "inference input '{name}' data-type is '{}', but model '{model}' expects '{}'",
+            tensor.datatype(),
+            input.datatype
+        )));
+    }
+    let batch_axes = if input.is_shape { 0 } else { plan.batch_axes() };
+    let fits = |shape: &[usize]| fits(shape, batch_axes, &input.dims);
+    if fits(shape) {
+        return Ok(());
+    }
+    let expected = show_dims(plan.full_dims(input));
+    let as_one_row = [&[1], shape].concat();
+    let hint = if batch_axes > 0 && fits(&as_one_row) {
+        format!("; the first axis is the batch, so one item is {}", show_shape(&as_one_row))
+    } else if fits(&[shape, &[1]].concat()) {
+        format!("; each item is a list of one, so send {}", show_shape(&[shape, &[1]].concat()))
+    } else {
+        String::new()
+    };
+    Err(Error::invalid(format!(
+        "unexpected shape for input '{name}' for model '{model}'. Expected {expected}, got {}{hint}",
+        show_shape(shape)
+    )))
+}
+
+fn check_rows(plan: &Plan, input: &TensorPlan, rows: usize, (first, first_rows): (&str, usize)) -> Result<()> {
+    let (model, name, limit) = (&plan.name, &input.name, plan.max_batch_size);
+    let problem = if rows != first_rows {
+        format!(
+            "input '{name}' batch size does not match other inputs for '{model}': it has {rows} rows, and '{first}' has {first_rows}"
+        )
+    } else if rows > limit && !plan.splits {
+        format!(
+            "inference request batch-size must be <= {limit} for '{model}', but input '{name}' has {rows} rows; raise max_batch_size, or set the parameter nereid.split to \"true\" to have it run in parts"
+        )
+    } else if rows > limit && rows > split::most_rows(plan) {
+        format!(
+            "input '{name}' has {rows} rows, but '{model}' splits at most {}; send fewer, or raise max_batch_size or any max_queue_size",
+            split::most_rows(plan)
+        )
+    } else if rows == 0 {
+        format!("inference request batch-size must be >= 1 for '{model}', but input '{name}' has 0 rows")
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(problem))
+}
+
+fn place_outputs(plan: &Plan, requested: &[RequestedOutput]) -> Result<Vec<Wanted>> {
+    if requested.is_empty() {
+        return Ok((0..plan.visible_outputs().count())
+            .map(|index| Wanted { index, classes: 0, window: None, may_stay: false })
+            .collect());
+    }
+    let mut wanted: Vec<Wanted> = Vec::new();
+    for RequestedOutput { name, classification, window, may_stay_on_device } in requested {
+        let Some(index) = plan.visible_outputs().position(|output| *output.name == **name) else {
+            let known = names(plan.visible_outputs());
+            return Err(Error::invalid(format!(
+                "unexpected inference output '{name:.200}' for model '{}'; its outputs are {known}",
+                plan.name
+            )));
+        };
+        if wanted.iter().any(|earlier| earlier.index == index) {
+            return Err(Error::invalid(format!("output '{name}' already exists in request")));
+        }
+        let datatype = plan.outputs[index].tensor.datatype;
+        if *classification > 0 && matches!(datatype, DataType::Bool | DataType::Bytes) {
+            return Err(Error::invalid(format!("classification needs numbers, but output '{name}' is {datatype}")));
+        }
+        if *classification > 0 && window.is_some() {
+            return Err(Error::invalid(format!("output '{name}' cannot be both classified and in shared memory")));
+        }
+        wanted.push(Wanted { index, classes: *classification, window: None, may_stay: *may_stay_on_device });
+    }
+    Ok(wanted)
+}
+
+/// A body with no JSON is the model's only input, whose shape follows from its length.
+pub(crate) fn raw_request(plan: &Plan, body: Bytes) -> Result<Request> {
+    let refuse =
+        |problem: String| Error::invalid(format!("a raw request cannot go to model '{}': {problem}", plan.name));
+    let inputs: Vec<_> = plan.visible_inputs().collect();
+    let [TensorPlan { name, datatype, dims, .. }] = inputs[..] else {
+        return Err(refuse(format!("it has {} inputs, not 1; describe them in JSON", inputs.len())));
+    };
+    if dims.iter().filter(|dim| dim.is_none()).count() > 1 {
+        return Err(refuse(format!("input '{name}' has several variable dimensions; give its shape in JSON")));
+    }
+    let (count, data) = match datatype.size() {
+        Some(size) => (body.len() / size, body),
+        None => {
+            let mut data = Vec::new();
+            push_string(&mut data, &body)?;
+            (1, data.into())
+        }
+    };
+    let free = count / dims.iter().flatten().fold(1, |product, &size| size.saturating_mul(product)).max(1);
+    let shape: Shape =
+        [1].into_iter().take(plan.batch_axes()).chain(dims.iter().map(|dim| dim.unwrap_or(free))).collect();
+    let tensor = Tensor::new(*datatype, shape, data).map_err(|error| error.about(format!("input '{name}'")))?;
+    Ok(Request { inputs: vec![(name.to_string(), tensor)], ..Request::default() })
+}
