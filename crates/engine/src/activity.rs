@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 
-/// Counts what is under way, for whoever must wait until nothing is.
+/// Counts operations in progress, so that another thread can wait until there are none.
 #[derive(Clone, Default)]
-pub(crate) struct Activity(Arc<(Mutex<usize>, Condvar)>);
+pub(crate) struct ActivityCounter(Arc<(Mutex<usize>, Condvar)>);
 
-pub(crate) struct Active(Activity);
+/// Counts as one operation of an [`ActivityCounter`] until it is dropped.
+pub(crate) struct ActivityGuard(ActivityCounter);
 
-impl Activity {
-    pub(crate) fn begin(&self) -> Active {
+impl ActivityCounter {
+    pub(crate) fn begin(&self) -> ActivityGuard {
         *self.0.0.lock() += 1;
-        Active(self.clone())
+        ActivityGuard(self.clone())
     }
 
     pub(crate) fn wait_until_idle(&self) {
@@ -22,13 +23,13 @@ impl Activity {
     }
 }
 
-impl Active {
-    pub(crate) fn activity(&self) -> Activity {
+impl ActivityGuard {
+    pub(crate) fn activity(&self) -> ActivityCounter {
         self.0.clone()
     }
 }
 
-impl Drop for Active {
+impl Drop for ActivityGuard {
     fn drop(&mut self) {
         let (count, idle) = &*self.0.0;
         let mut count = count.lock();

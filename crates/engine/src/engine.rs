@@ -1,3 +1,5 @@
+//! The engine: the entry point for front ends, and the interface to the control plane.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -11,40 +13,44 @@ use nereid_tensor::Bytes;
 use nereid_wire::Limits;
 use parking_lot::Mutex;
 
-use crate::activity::Activity;
+use crate::activity::ActivityCounter;
 use crate::request::offload::Offload;
 use crate::{Bounds, Catalog, Commons, Fault, Hold, MetricsPlan, Model, Plan, Source, Stats, Trace, Tracer, Warmup};
 
-/// Gets the owner's reply, as JSON.
+/// A callback that receives the control plane's reply, as JSON.
 pub type Answer = Box<dyn FnOnce(Result<String>) + Send>;
 
-/// Whoever decides what is loaded. Its methods may be called on any thread, and must not wait.
+/// The control plane: the layer above the engine, which decides what is loaded and serves every call other than
+/// inference. Its methods may be called on any thread, and must not block.
 pub trait Owner: Send + Sync {
-    /// Passes on a call that the engine does not answer itself. `arguments` is JSON.
+    /// Forwards a call that the engine does not serve itself. `arguments` is JSON.
     fn ask(&self, method: &str, arguments: String, answer: Answer) {
         self.ask_with(method, arguments, Vec::new(), answer);
     }
-    /// The same, with named bytes that would be too large as JSON.
+    /// Like [`Self::ask`], with named attachments that would be too large as JSON.
     fn ask_with(&self, method: &str, arguments: String, attachments: Vec<(String, Bytes)>, answer: Answer);
-    /// Answers once the model is loaded, or cannot be.
+    /// Asks for a model to be loaded on demand. `answer` is called once it is loaded, or has failed to load.
     fn demand(&self, model: &str, answer: Answer);
-    /// Has a model loaded again, since an instance of it is stuck in a runtime that cannot be stopped.
+    /// Asks for a model to be reloaded, since one of its instances is stuck in a runtime that cannot be stopped.
     fn replace_hung(&self, model: &str);
+    /// Receives the trace of a finished request, for export.
     fn record(&self, trace: Trace);
 }
 
+/// The server-wide options that an [`Engine`] is created with.
 #[derive(Default)]
 pub struct Settings {
     pub pools: PoolSizes,
     pub cache_bytes: usize,
+    /// How much of each rate-limited resource exists.
     pub resource_supplies: Vec<Need>,
     pub limits: Limits,
     pub bounds: Bounds,
-    /// Whether a request for a model that is not loaded waits for it.
+    /// Whether a request for a model that is not loaded triggers its load and waits for it.
     pub loads_on_demand: bool,
 }
 
-/// What all the front ends of one server share.
+/// The inference engine of one server, shared by all its front ends.
 pub struct Engine {
     pub catalog: Catalog,
     pub commons: Arc<Commons>,
@@ -52,24 +58,27 @@ pub struct Engine {
     pub tracer: Tracer,
     pub owner: Arc<dyn Owner>,
     pub(crate) offload: Offload,
-    /// Apart from `offload`, since compressing a large reply takes many times as long as encoding it.
+    /// The thread pool that compresses replies. It is separate from `offload`, since compressing a large reply takes
+    /// many times as long as encoding it.
     pub compression: Offload,
     pub(crate) loads_on_demand: bool,
-    /// The requests from outside, as opposed to those that models make on their behalf.
-    pub(crate) outer_calls: Activity,
+    /// Counts the clients' requests in progress, but not the requests that models make to other models.
+    pub(crate) client_requests: ActivityCounter,
     pub(crate) is_draining: AtomicBool,
+    /// How many requests were rejected before they reached a model, by reason.
     refusals: Mutex<BTreeMap<String, u64>>,
-    /// By model, those of the versions that were evicted.
-    kept_counts: Mutex<BTreeMap<String, Vec<Counts>>>,
+    /// The statistics of evicted versions, by model name, kept for when they are loaded again.
+    saved_stats: Mutex<BTreeMap<String, Vec<SavedStats>>>,
 }
 
-struct Counts {
+/// The statistics of one model version, which its next load continues.
+struct SavedStats {
     version: i64,
     metrics: MetricsPlan,
     stats: Arc<Mutex<Stats>>,
 }
 
-impl Counts {
+impl SavedStats {
     fn of(model: &Arc<Model>) -> Self {
         Self { version: model.plan().version, metrics: model.plan().metrics.clone(), stats: model.shared_stats() }
     }
@@ -86,17 +95,17 @@ impl Engine {
             offload: Offload::start("nereid-codec")?,
             compression: Offload::start("nereid-zlib")?,
             loads_on_demand: settings.loads_on_demand,
-            outer_calls: Activity::default(),
+            client_requests: ActivityCounter::default(),
             is_draining: false.into(),
             refusals: Mutex::default(),
-            kept_counts: Mutex::default(),
+            saved_stats: Mutex::default(),
         }))
     }
 
-    /// As [`Model::start`]. A version that replaces itself goes on with its counts, so a reload loses none.
+    /// Starts a model with [`Model::start`]. A reloaded version continues its statistics, so a reload loses no counts.
     pub fn start_model(&self, plan: Plan, source: Source, warmups: Vec<Warmup>) -> Result<Model> {
-        let serving: Vec<_> = self.catalog.versions(&plan.name, None).iter().flatten().map(Counts::of).collect();
-        let kept = self.kept_counts.lock();
+        let serving: Vec<_> = self.catalog.versions(&plan.name, None).iter().flatten().map(SavedStats::of).collect();
+        let kept = self.saved_stats.lock();
         let mut known = serving.iter().chain(kept.get(&*plan.name).into_iter().flatten());
         let same = known.find(|old| old.version == plan.version && old.metrics == plan.metrics);
         let stats = same.map(|old| Arc::clone(&old.stats));
@@ -104,24 +113,27 @@ impl Engine {
         Model::start(plan, source, warmups, &self.commons, stats).inspect(|model| model.report_hangs_to(&self.owner))
     }
 
-    /// As [`Catalog::withdraw`]. With `keeps_counts`, a later load goes on with them.
+    /// Stops serving a model name, and returns its versions. With `keeps_counts`, a later load continues their
+    /// statistics.
     pub fn withdraw(&self, name: String, reason: String, keeps_counts: bool) -> Vec<Arc<Model>> {
         let models = self.catalog.withdraw(name.clone(), reason);
-        let mut kept = self.kept_counts.lock();
+        let mut kept = self.saved_stats.lock();
         if !keeps_counts {
             kept.remove(&name);
         } else if !models.is_empty() {
-            kept.insert(name, models.iter().map(Counts::of).collect());
+            kept.insert(name, models.iter().map(SavedStats::of).collect());
         }
         models
     }
 
-    /// For a request that is still being read, and may not have named its model. It starts empty.
+    /// Creates an empty queue reservation for a request that is still being read. `model` is `None` if the request has
+    /// not named its model yet.
     pub fn hold(&self, model: Option<&str>) -> Hold {
-        self.commons.intake.hold(model.map(Arc::from), false)
+        self.commons.queue_budget.hold(model.map(Arc::from), false)
     }
 
-    /// Makes it `bytes`, if there is room for the `expected` that it will come to. A refusal is counted.
+    /// Resizes a queue reservation to `bytes`, if the budget has room for `expected`, the request's final size. A
+    /// rejection is counted in the statistics.
     pub fn resize_hold(&self, hold: &mut Hold, bytes: usize, expected: usize) -> Result<()> {
         hold.resize(bytes, expected.max(bytes)).inspect_err(|_| {
             match hold.model().and_then(|name| self.catalog.find(name, None).ok()) {
@@ -131,8 +143,8 @@ impl Engine {
         })
     }
 
-    /// How many requests wait for the model with this name, or for its steps. A model that is being unloaded counts as
-    /// awaited by any number, since the unload waits for it.
+    /// How many requests are queued for the named model, or for its steps if it is an ensemble. It is `usize::MAX` for
+    /// a model that is being unloaded, since the unload waits for that model.
     pub fn waiting_for(&self, name: &str) -> usize {
         let Ok(versions) = self.catalog.versions(name, None) else { return usize::MAX };
         let steps = versions.iter().flat_map(|model| &model.plan().ensemble.steps);
@@ -140,11 +152,12 @@ impl Engine {
         waiting.chain(steps.map(|step| self.waiting_for(&step.model))).fold(0, usize::saturating_add)
     }
 
+    /// The total bytes reserved by requests that have not started to run.
     pub fn held_bytes(&self) -> usize {
-        self.commons.intake.held_bytes()
+        self.commons.queue_budget.held_bytes()
     }
 
-    /// For a request that reached no model. `reason` must come from a small, fixed set.
+    /// Counts a request that was rejected before it reached a model. `reason` must come from a small, fixed set.
     pub fn count_refusal(&self, reason: &str) {
         *self.refusals.lock().entry(reason.into()).or_default() += 1;
     }
@@ -153,18 +166,18 @@ impl Engine {
         self.refusals.lock().clone()
     }
 
-    /// Refuses new requests, and waits until the rest are answered and the instances gone.
+    /// Rejects new requests, and waits until the accepted ones have been replied to and all instances are dropped.
     pub fn drain(&self) {
-        // Models stay open until then, since a request may yet reach any of them through another.
+        // Models keep accepting until the clients' requests have ended, since any model may still be called by another.
         self.is_draining.store(true, SeqCst);
         self.commons.stop_delaying();
-        self.outer_calls.wait_until_idle();
+        self.client_requests.wait_until_idle();
         let models = self.catalog.all();
         models.iter().for_each(|model| model.stop_admitting());
         models.iter().for_each(|model| model.close());
     }
 
-    /// Lets go of the models and their memory.
+    /// Drops all models, shared memory regions and GPU memory pools.
     pub fn clear(&self) {
         self.catalog.clear();
         self.commons.regions.clear();

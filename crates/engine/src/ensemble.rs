@@ -1,5 +1,5 @@
-//! A graph of other models. Each step is an ordinary request, found by name as it runs, so it batches with other
-//! traffic and follows reloads.
+//! Ensembles: models that are a graph of other models. Each step is an ordinary request whose model is looked up by
+//! name when it runs, so it batches with other traffic and follows reloads.
 
 mod dataflow;
 mod run;
@@ -13,68 +13,81 @@ use nereid_status::Error;
 use nereid_wire::SequenceId;
 use parking_lot::Mutex;
 
-use self::semaphore::Gate;
-use crate::activity::Activity;
-use crate::request::job::Work;
+use self::semaphore::Semaphore;
+use crate::activity::ActivityCounter;
+use crate::request::job::ValidRequest;
 use crate::{Caller, Engine, Fault, Plan, Stats};
 
-/// Loads refuse ensembles that hold each other, but two at once could each miss the other.
+/// The deepest that ensembles may be nested. A load rejects ensembles that contain each other, but two concurrent loads
+/// could each miss the other.
 const MAX_NESTING: u8 = 16;
 
-/// Its tensors are numbered, starting with the plan's inputs.
+/// The graph of an ensemble. Its tensors are identified by number, starting with the ensemble's inputs.
 #[derive(Clone, Debug, Default)]
 pub struct EnsemblePlan {
-    /// Each comes after those that it reads from.
+    /// The steps, each after those whose outputs it reads.
     pub steps: Vec<StepPlan>,
-    /// The tensor of each of the plan's outputs.
+    /// The tensor number of each of the ensemble's outputs.
     pub outputs: Vec<usize>,
-    /// The most requests that each step may have under way.
+    /// The most requests that each step may have in flight.
     pub max_in_flight: Option<usize>,
 }
 
+/// One step of an ensemble: the model to call, and the tensors that it reads and writes.
 #[derive(Clone, Debug)]
 pub struct StepPlan {
     pub model: String,
     pub version: Option<String>,
-    /// The model's own names, each with the ensemble's tensor.
+    /// Each input name of the step's model, with the number of the ensemble tensor that feeds it.
     pub inputs: Vec<(String, usize)>,
     pub outputs: Vec<(String, usize)>,
     pub is_decoupled: bool,
     pub is_stateful: bool,
 }
 
+/// A loaded ensemble, with the state that its requests share.
 pub(crate) struct Ensemble {
     plan: Arc<Plan>,
     stats: Arc<Mutex<Stats>>,
     engine: Weak<Engine>,
-    runs: Activity,
-    /// For each step, if it is limited.
-    gates: Vec<Option<Arc<Gate>>>,
-    /// A sequence's requests go through one at a time, or one could overtake another on its way to a stateful step.
-    sequences: Mutex<HashMap<SequenceId, Weak<Gate>>>,
+    runs: ActivityCounter,
+    /// For each step, the semaphore that enforces `max_in_flight`, if the step is limited.
+    semaphores: Vec<Option<Arc<Semaphore>>>,
+    /// A one-permit semaphore for each sequence. Its requests run one at a time, or one could overtake another on the
+    /// way to a stateful step.
+    sequences: Mutex<HashMap<SequenceId, Weak<Semaphore>>>,
 }
 
 impl Ensemble {
-    pub(crate) fn new(plan: Arc<Plan>, stats: Arc<Mutex<Stats>>, engine: Weak<Engine>, runs: Activity) -> Arc<Self> {
+    pub(crate) fn new(
+        plan: Arc<Plan>,
+        stats: Arc<Mutex<Stats>>,
+        engine: Weak<Engine>,
+        runs: ActivityCounter,
+    ) -> Arc<Self> {
         let EnsemblePlan { steps, max_in_flight, .. } = &plan.ensemble;
-        // A sequence that waits for a slot would hold the pass that another needs to give one up.
-        let gates = steps.iter().map(|step| max_in_flight.filter(|_| !step.is_stateful).map(Gate::new)).collect();
-        Arc::new(Self { plan, stats, engine, runs, gates, sequences: Mutex::default() })
+        // Stateful steps are not limited: a sequence that waits for a slot would hold the permit that another needs in
+        // order to free one.
+        let semaphores =
+            steps.iter().map(|step| max_in_flight.filter(|_| !step.is_stateful).map(Semaphore::new)).collect();
+        Arc::new(Self { plan, stats, engine, runs, semaphores, sequences: Mutex::default() })
     }
 
-    /// The caller keeps its hold to the end, since it may wait at a gate and so in no queue.
-    pub(crate) fn run(self: &Arc<Self>, mut work: Work, caller: Caller) {
-        work.context.nesting += 1;
-        if work.context.nesting > MAX_NESTING {
+    /// Starts one request. It keeps its queue reservation until it ends, since it may wait at a semaphore, where no
+    /// queue counts it.
+    pub(crate) fn run(self: &Arc<Self>, mut request: ValidRequest, caller: Caller) {
+        request.context.nesting += 1;
+        if request.context.nesting > MAX_NESTING {
             self.stats.lock().record_fault(Fault::Invalid, Duration::ZERO);
             let problem = format!("ensembles are nested over {MAX_NESTING} deep; one holds itself");
             return caller.reply(Err(Error::invalid(problem)));
         }
-        let turn = work.context.sequence.as_ref().filter(|_| self.plan.is_stateful).map(|id| self.gate_of(id));
-        run::start(Arc::clone(self), work, caller, turn);
+        let sequence_permit =
+            request.context.sequence.as_ref().filter(|_| self.plan.is_stateful).map(|id| self.sequence_semaphore(id));
+        run::start(Arc::clone(self), request, caller, sequence_permit);
     }
 
-    /// As [`crate::Model::end_sequences`], on each stateful step.
+    /// Calls [`crate::Model::end_sequences`] on each stateful step.
     pub(crate) fn end_sequences(&self, id: Option<&SequenceId>) {
         let Some(engine) = self.engine.upgrade() else { return };
         let stateful = self.plan.ensemble.steps.iter().filter(|step| step.is_stateful);
@@ -82,15 +95,15 @@ impl Ensemble {
         models.for_each(|model| model.end_sequences(id));
     }
 
-    fn gate_of(&self, id: &SequenceId) -> Arc<Gate> {
-        let mut gates = self.sequences.lock();
-        if gates.len() == gates.capacity() {
-            gates.retain(|_, gate| gate.strong_count() > 0);
+    fn sequence_semaphore(&self, id: &SequenceId) -> Arc<Semaphore> {
+        let mut semaphores = self.sequences.lock();
+        if semaphores.len() == semaphores.capacity() {
+            semaphores.retain(|_, semaphore| semaphore.strong_count() > 0);
         }
-        gates.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let gate = Gate::new(1);
-            gates.insert(id.clone(), Arc::downgrade(&gate));
-            gate
+        semaphores.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let semaphore = Semaphore::new(1);
+            semaphores.insert(id.clone(), Arc::downgrade(&semaphore));
+            semaphore
         })
     }
 }

@@ -8,69 +8,73 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-struct Activity {
+struct ExitState {
     busy: usize,
     exiting: bool,
 }
 
-static ACTIVITY: Mutex<Activity> = Mutex::new(Activity { busy: 0, exiting: false });
+static STATE: Mutex<ExitState> = Mutex::new(ExitState { busy: 0, exiting: false });
 static IDLE: Condvar = Condvar::new();
 static EXIT_CODE: AtomicI32 = AtomicI32::new(0);
 
+/// A guard that is held during a call into a runtime, so that the process does not exit under that call.
 pub struct Busy(());
 
 impl Busy {
-    /// Never returns once the process is exiting.
+    /// Takes a guard. This blocks forever if the process is already exiting.
     pub fn begin() -> Self {
-        let mut activity = ACTIVITY.lock();
-        IDLE.wait_while(&mut activity, |activity| activity.exiting);
-        activity.busy += 1;
+        let mut state = STATE.lock();
+        IDLE.wait_while(&mut state, |state| state.exiting);
+        state.busy += 1;
         Self(())
     }
 }
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        let mut activity = ACTIVITY.lock();
-        activity.busy -= 1;
-        if activity.busy == 0 {
+        let mut state = STATE.lock();
+        state.busy -= 1;
+        if state.busy == 0 {
             IDLE.notify_all();
         }
     }
 }
 
-/// Call this only when the process is about to exit with `code`: no model runs afterwards.
+/// Waits for calls into runtimes to return. Call it only when the process is about to exit with `code`: no model runs
+/// afterwards.
 ///
-/// If a runtime is still busy after `patience`, the exit skips the destructors instead of waiting longer.
-pub fn prepare(code: i32, patience: Duration) {
+/// If a runtime is still busy after `timeout`, the exit skips the static destructors instead of waiting longer.
+pub fn prepare(code: i32, timeout: Duration) {
     extern "C" fn exit_now() {
         // SAFETY: `_exit` has no requirements.
         unsafe { libc::_exit(EXIT_CODE.load(Ordering::Relaxed)) }
     }
 
-    let mut activity = ACTIVITY.lock();
-    activity.exiting = true;
-    if IDLE.wait_while_for(&mut activity, |activity| activity.busy > 0, patience).timed_out() {
+    let mut state = STATE.lock();
+    state.exiting = true;
+    if IDLE.wait_while_for(&mut state, |state| state.busy > 0, timeout).timed_out() {
         EXIT_CODE.store(code, Ordering::Relaxed);
         // SAFETY: the handler is in a library that is never unloaded. The last one registered runs first.
         unsafe { libc::atexit(exit_now) };
     }
 }
 
-/// For when no thread is left that could call [`prepare`], though the process may go on and use models again.
+/// Prepares for an exit that no remaining thread could announce with [`prepare`]. The process may also go on and use
+/// models again.
 ///
-/// An exit then skips the destructors if a runtime is busy. That holds only for those that are registered by now, and a
-/// load registers more as it goes, so it gets `patience` to finish first.
-pub fn prepare_unannounced(patience: Duration) {
-    let mut activity = ACTIVITY.lock();
-    if !activity.exiting {
-        IDLE.wait_while_for(&mut activity, |activity| activity.busy > 0, patience);
+/// A later exit skips the static destructors if a runtime is busy. That covers only destructors that are registered by
+/// now, and a model load registers more as it goes, so a running load first gets `timeout` to finish.
+pub fn prepare_unannounced(timeout: Duration) {
+    let mut state = STATE.lock();
+    if !state.exiting {
+        IDLE.wait_while_for(&mut state, |state| state.busy > 0, timeout);
         #[cfg(target_env = "gnu")]
         check_at_exit();
     }
 }
 
-/// Only glibc tells a handler the exit code.
+/// Registers an exit handler that ends the process at once if a runtime is busy. It needs the exit code, which only
+/// glibc passes to handlers.
 #[cfg(target_env = "gnu")]
 fn check_at_exit() {
     use std::ffi::{c_int, c_void};
@@ -80,9 +84,9 @@ fn check_at_exit() {
     }
 
     extern "C" fn exit_now_if_busy(code: c_int, _: *mut c_void) {
-        let mut activity = ACTIVITY.lock();
-        activity.exiting = true;
-        if activity.busy > 0 {
+        let mut state = STATE.lock();
+        state.exiting = true;
+        if state.busy > 0 {
             // SAFETY: `_exit` has no requirements.
             unsafe { libc::_exit(code) }
         }

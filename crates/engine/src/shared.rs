@@ -6,23 +6,23 @@ use nereid_wire::Limits;
 use parking_lot::Mutex;
 
 use crate::request::cache::Cache;
-use crate::request::queue_budget::Intake;
+use crate::request::queue_budget::QueueBudget;
 use crate::scheduling::queue::Queue;
-use crate::scheduling::rate_limiter::Limiter;
+use crate::scheduling::rate_limiter::RateLimiter;
 use crate::timer::Timer;
 use crate::{Regions, ResponseBudget, Settings};
 
-/// What the models of one engine have in common.
+/// The state that all the models of one engine share: log, cache, budgets, timer and rate limiter.
 pub struct Commons {
     pub log: Log,
     pub regions: Regions,
     pub cache: Cache,
     pub limits: Limits,
     pub responses: Arc<ResponseBudget>,
-    pub(crate) intake: Arc<Intake>,
+    pub(crate) queue_budget: Arc<QueueBudget>,
     pub(crate) timer: Timer,
-    pub(crate) limiter: Arc<Limiter>,
-    /// With those of models that were replaced or unloaded, and still drain.
+    pub(crate) rate_limiter: Arc<RateLimiter>,
+    /// Every model's queue, including those of replaced or unloaded models that are still draining.
     queues: Mutex<Vec<Weak<Queue>>>,
 }
 
@@ -34,33 +34,33 @@ impl Commons {
             cache: Cache::new(settings.cache_bytes),
             limits: settings.limits,
             responses: ResponseBudget::new(settings.bounds.response_bytes),
-            intake: Intake::new(settings.bounds),
+            queue_budget: QueueBudget::new(settings.bounds),
             timer: Timer::start()?,
-            limiter: Limiter::new(settings.resource_supplies.clone()),
+            rate_limiter: RateLimiter::new(settings.resource_supplies.clone()),
             queues: Mutex::default(),
         }))
     }
 
-    pub(crate) fn enrol(&self, queue: &Arc<Queue>) {
+    pub(crate) fn register_queue(&self, queue: &Arc<Queue>) {
         let mut queues = self.queues.lock();
         queues.retain(|queue| queue.strong_count() > 0);
         queues.push(Arc::downgrade(queue));
     }
 
-    /// Makes every model run what it has, without waiting for a better batch.
+    /// Makes every model run its queued requests without waiting for a fuller batch.
     pub fn stop_delaying(&self) {
         self.queues().iter().for_each(|queue| queue.stop_delaying());
     }
 
-    /// Ends the sequences that belong to a connection.
+    /// Ends the sequences that belong to the connection `session`.
     pub fn end_session(&self, session: u64) {
         self.queues()
             .iter()
             .filter(|queue| queue.plan.is_stateful)
-            .for_each(|queue| queue.end_sequences(|_, owner| owner == Some(session)));
+            .for_each(|queue| queue.end_sequences(|_, other| other == Some(session)));
     }
 
-    /// Makes every model refuse new requests, and fail those that have not started.
+    /// Makes every model reject new requests, and fail those that have not started.
     pub fn abort(&self) {
         self.queues().iter().for_each(|queue| queue.abort());
     }

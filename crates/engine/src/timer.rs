@@ -6,22 +6,24 @@ use nereid_backend::spawn_thread;
 use nereid_status::Result;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-/// One thread for all models' queue timeouts, which must fire even while every instance is busy.
-pub(crate) struct Timer(Arc<Shared>);
+/// Runs callbacks at set times on one thread, for queue timeouts and watchdog checks. These must fire even while every
+/// instance is busy.
+pub(crate) struct Timer(Arc<TimerShared>);
 
 #[derive(Default)]
-struct Shared {
-    state: Mutex<State>,
+struct TimerShared {
+    state: Mutex<TimerState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct TimerState {
     alarms: BTreeMap<AlarmId, Box<dyn FnOnce() + Send>>,
     next_serial: u64,
     stopped: bool,
 }
 
+/// Identifies a scheduled callback, so that it can be cleared. Ids sort by their due time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct AlarmId {
     pub(crate) at: Instant,
@@ -30,17 +32,17 @@ pub(crate) struct AlarmId {
 
 impl Timer {
     pub(crate) fn start() -> Result<Self> {
-        let shared = Arc::<Shared>::default();
+        let shared = Arc::<TimerShared>::default();
         let timer = Self(Arc::clone(&shared));
         spawn_thread("nereid-timer", move || shared.run())?;
         Ok(timer)
     }
 
-    pub(crate) fn set(&self, at: Instant, ring: impl FnOnce() + Send + 'static) -> AlarmId {
+    pub(crate) fn set(&self, at: Instant, callback: impl FnOnce() + Send + 'static) -> AlarmId {
         let mut state = self.0.state.lock();
         let id = AlarmId { at, serial: state.next_serial };
         state.next_serial += 1;
-        state.alarms.insert(id, Box::new(ring));
+        state.alarms.insert(id, Box::new(callback));
         self.0.changed.notify_one();
         id
     }
@@ -50,14 +52,14 @@ impl Timer {
     }
 }
 
-impl Shared {
+impl TimerShared {
     fn run(&self) {
         let mut state = self.state.lock();
         while !state.stopped {
             match state.alarms.first_entry() {
                 Some(alarm) if alarm.key().at <= Instant::now() => {
-                    let ring = alarm.remove();
-                    MutexGuard::unlocked(&mut state, ring);
+                    let callback = alarm.remove();
+                    MutexGuard::unlocked(&mut state, callback);
                 }
                 Some(alarm) => {
                     let at = alarm.key().at;

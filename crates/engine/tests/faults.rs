@@ -17,19 +17,19 @@ use nereid_wire::Request;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-/// The first of a row's two bytes. The second names its caller.
+/// How the model treats a row. It is the first of the row's two bytes, and the second names its caller.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Row {
-    Sound,
+    Valid,
     Fails,
     Panics,
     /// The model returns no row for it.
     Vanishes,
 }
 
-struct Fickle;
+struct Faulty;
 
-impl Execute for Fickle {
+impl Execute for Faulty {
     fn execute(&mut self, inputs: &[Option<Tensor>], _: &[bool]) -> Result<Vec<Option<Tensor>>> {
         let rows = inputs[0].as_ref().unwrap().data().chunks(2);
         let holds = |kind: Row| rows.clone().any(|row| row[0] == kind as u8);
@@ -45,20 +45,20 @@ impl Execute for Fickle {
     }
 }
 
-/// Holds several batches, and runs them on a thread of its own, as a GPU does.
-struct Deep(mpsc::Sender<(Batch, Completion)>);
+/// An instance that takes several batches at once, and runs them on a thread of its own, as a GPU does.
+struct Pipelined(mpsc::Sender<(Batch, Completion)>);
 
-impl Deep {
+impl Pipelined {
     fn start() -> Self {
         let (sender, batches) = mpsc::channel();
         thread::spawn(move || {
-            batches.iter().for_each(|(batch, completion)| Blocking(Fickle).submit(batch, completion))
+            batches.iter().for_each(|(batch, completion)| Blocking(Faulty).submit(batch, completion))
         });
         Self(sender)
     }
 }
 
-impl Instance for Deep {
+impl Instance for Pipelined {
     fn depth(&self) -> usize {
         3
     }
@@ -72,7 +72,7 @@ impl Instance for Deep {
     }
 }
 
-/// For each, whether it is deep.
+/// For each instance, whether it is [`Pipelined`].
 struct Instances(Vec<bool>);
 
 impl OpenModel for Instances {
@@ -80,7 +80,11 @@ impl OpenModel for Instances {
         Ok(self
             .0
             .iter()
-            .map(|&deep| if deep { Box::new(Deep::start()) as _ } else { Box::new(Blocking(Fickle)) as _ })
+            .map(
+                |&pipelined| {
+                    if pipelined { Box::new(Pipelined::start()) as _ } else { Box::new(Blocking(Faulty)) as _ }
+                },
+            )
             .collect())
     }
 }
@@ -96,7 +100,7 @@ fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Mod
         is_hidden: false,
     };
     let plan = Plan {
-        name: "fickle".into(),
+        name: "faulty".into(),
         version: 1,
         max_batch_size: 8,
         inputs: vec![InputPlan { tensor: tensor.clone(), optional: false, stacking: Stacking::Rows }],
@@ -124,7 +128,7 @@ fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Mod
 
 fn caller() -> impl Strategy<Value = (Row, usize, bool)> {
     let row =
-        prop_oneof![30 => Just(Row::Sound), 2 => Just(Row::Fails), 2 => Just(Row::Panics), 1 => Just(Row::Vanishes)];
+        prop_oneof![30 => Just(Row::Valid), 2 => Just(Row::Fails), 2 => Just(Row::Panics), 1 => Just(Row::Vanishes)];
     (row, 1..=3usize, proptest::bool::weighted(0.1))
 }
 
@@ -141,14 +145,14 @@ proptest! {
         let model = start(instances, ordered, is_limited);
         let (report, outcomes) = mpsc::channel();
         let data = |id: usize| [callers[id].0 as u8, id as u8].repeat(callers[id].1);
-        for (id, &(_, rows, leaves)) in callers.iter().enumerate() {
+        for (id, &(_, rows, cancels)) in callers.iter().enumerate() {
             let inputs = vec![("x".into(), Tensor::new(DataType::Uint8, &[rows, 2][..], data(id)).unwrap())];
             let report = report.clone();
             let caller = Caller::new(move |outcome| report.send((id, outcome)).unwrap());
-            let call = caller.call.clone();
+            let cancel_token = caller.cancel_token.clone();
             model.submit(Request { inputs, ..Request::default() }, caller);
-            if leaves {
-                call.cancel();
+            if cancels {
+                cancel_token.cancel();
             }
         }
         model.close();
@@ -156,15 +160,15 @@ proptest! {
         let (mut all, mut ran) = (Vec::new(), Vec::new());
         for (id, outcome) in outcomes.try_iter() {
             all.push(id);
-            let (row, _, leaves) = callers[id];
+            let (row, _, cancels) = callers[id];
             match outcome {
                 Err(error) if error.code == Code::Cancelled => {
-                    prop_assert!(leaves);
+                    prop_assert!(cancels);
                     continue;
                 }
                 Err(error) => prop_assert!(matches!(row, Row::Fails | Row::Panics), "{row:?}: {error}"),
                 Ok(response) if row == Row::Vanishes => prop_assert_eq!(response.outputs[0].1.shape(), [0, 2]),
-                Ok(response) => prop_assert_eq!((row, response.outputs[0].1.data().to_vec()), (Row::Sound, data(id))),
+                Ok(response) => prop_assert_eq!((row, response.outputs[0].1.data().to_vec()), (Row::Valid, data(id))),
             }
             ran.push(id);
         }

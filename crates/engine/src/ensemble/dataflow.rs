@@ -1,130 +1,141 @@
-//! Which steps of one request can run, given the values so far. It has no thread or lock, and does not look at values.
+//! Decides which steps of one ensemble request can run, given the values so far. It has no thread or lock, and does not
+//! look inside values.
 //!
-//! A tensor from a decoupled step is a stream, and so is all that follows from it. A step that reads streams runs once
-//! for each of their values, one run at a time so that their order holds, and reuses its other inputs. Those
-//! streams have one source, so their values pair up.
+//! A tensor from a decoupled step is a stream, and so is everything computed from it. A step that reads streams runs
+//! once for each of their values, one run at a time to keep their order, and reuses its other inputs. All the streams
+//! that a step reads come from one decoupled step, so their values pair up.
 
 use std::collections::VecDeque;
 
 use super::EnsemblePlan;
 
-pub(super) struct Flow<V> {
-    /// The steps, and last the ensemble's outputs, which are read in the same way.
-    readers: Vec<Reader<V>>,
+/// The values that each step of one ensemble request has received and not yet consumed.
+pub(super) struct Dataflow<V> {
+    /// One consumer for each step, and a last one for the ensemble's outputs.
+    consumers: Vec<Consumer<V>>,
 }
 
-struct Reader<V> {
-    ports: Vec<Port<V>>,
-    /// Whether it may yet run, and anything that was asked for depends on it.
+/// Something that reads tensors: a step, or the ensemble's outputs.
+struct Consumer<V> {
+    inputs: Vec<Input<V>>,
+    /// Whether this consumer may still run, and a requested output depends on it.
     is_needed: bool,
     is_running: bool,
 }
 
-struct Port<V> {
+/// One input of a consumer, with the values that wait on it.
+struct Input<V> {
     tensor: usize,
-    /// The step that writes it.
+    /// The step that produces the tensor. `None` for an input of the ensemble.
     writer: Option<usize>,
-    /// If it is a stream, the nearest decoupled step that it follows from.
+    /// If the tensor is a stream, the nearest decoupled step upstream of it.
     source: Option<usize>,
     values: VecDeque<V>,
 }
 
-impl<V: Clone> Reader<V> {
+impl<V: Clone> Consumer<V> {
     fn repeats(&self) -> bool {
-        self.ports.iter().any(|port| port.source.is_some())
+        self.inputs.iter().any(|input| input.source.is_some())
     }
 
     fn take(&mut self) -> Option<Vec<V>> {
         let repeats = self.repeats();
-        if !self.is_needed || self.is_running || self.ports.iter().any(|port| port.values.is_empty()) {
+        if !self.is_needed || self.is_running || self.inputs.iter().any(|input| input.values.is_empty()) {
             return None;
         }
         self.is_needed = repeats;
-        let next = |port: &mut Port<V>| {
-            // Its last use lets go of a value, and so of its memory.
-            if port.source.is_some() || !repeats { port.values.pop_front() } else { port.values.front().cloned() }
+        let next = |input: &mut Input<V>| {
+            // A value is moved out on its last use, which frees its memory.
+            if input.source.is_some() || !repeats { input.values.pop_front() } else { input.values.front().cloned() }
         };
-        self.ports.iter_mut().map(next).collect()
+        self.inputs.iter_mut().map(next).collect()
     }
 }
 
-impl<V: Clone> Flow<V> {
-    /// `wanted` are the tensors that the caller asked for.
+impl<V: Clone> Dataflow<V> {
+    /// Creates the dataflow of one request. `wanted` are the tensors that the caller asked for.
     pub(super) fn new(plan: &EnsemblePlan, wanted: &[usize]) -> Self {
         let writer = |tensor| plan.steps.iter().position(|step| step.outputs.iter().any(|&(_, it)| it == tensor));
-        let reader = |tensors: &mut dyn Iterator<Item = usize>, sources: &[Option<usize>]| {
-            let port = |tensor| {
+        let consumer = |tensors: &mut dyn Iterator<Item = usize>, sources: &[Option<usize>]| {
+            let input = |tensor| {
                 let writer = writer(tensor);
-                Port { tensor, writer, source: writer.and_then(|step| sources[step]), values: VecDeque::new() }
+                Input { tensor, writer, source: writer.and_then(|step| sources[step]), values: VecDeque::new() }
             };
-            Reader { ports: tensors.map(port).collect(), is_needed: true, is_running: false }
+            Consumer { inputs: tensors.map(input).collect(), is_needed: true, is_running: false }
         };
-        let (mut readers, mut sources) = (Vec::with_capacity(plan.steps.len() + 1), Vec::new());
+        let mut consumers = Vec::with_capacity(plan.steps.len() + 1);
+        let mut sources = Vec::new();
         for (index, step) in plan.steps.iter().enumerate() {
-            let step_reader = reader(&mut step.inputs.iter().map(|&(_, tensor)| tensor), &sources);
-            sources.push(step.is_decoupled.then_some(index).or(step_reader.ports.iter().find_map(|port| port.source)));
-            readers.push(step_reader);
+            let step_consumer = consumer(&mut step.inputs.iter().map(|&(_, tensor)| tensor), &sources);
+            sources.push(
+                step.is_decoupled.then_some(index).or(step_consumer.inputs.iter().find_map(|input| input.source)),
+            );
+            consumers.push(step_consumer);
         }
-        readers.push(reader(&mut wanted.iter().copied(), &sources));
-        let mut flow = Self { readers };
+        consumers.push(consumer(&mut wanted.iter().copied(), &sources));
+        let mut dataflow = Self { consumers };
         for (index, step) in plan.steps.iter().enumerate().rev() {
-            flow.readers[index].is_needed = step.outputs.iter().any(|&(_, tensor)| flow.is_read(tensor));
+            dataflow.consumers[index].is_needed = step.outputs.iter().any(|&(_, tensor)| dataflow.is_read(tensor));
         }
-        flow
+        dataflow
     }
 
     pub(super) fn is_read(&self, tensor: usize) -> bool {
-        self.readers.iter().any(|reader| reader.is_needed && reader.ports.iter().any(|port| port.tensor == tensor))
+        self.consumers
+            .iter()
+            .any(|consumer| consumer.is_needed && consumer.inputs.iter().any(|input| input.tensor == tensor))
     }
 
     pub(super) fn write(&mut self, tensor: usize, value: &V) {
-        let ports = self.readers.iter_mut().filter(|reader| reader.is_needed).flat_map(|reader| &mut reader.ports);
-        ports.filter(|port| port.tensor == tensor).for_each(|port| port.values.push_back(value.clone()));
+        let inputs =
+            self.consumers.iter_mut().filter(|consumer| consumer.is_needed).flat_map(|consumer| &mut consumer.inputs);
+        inputs.filter(|input| input.tensor == tensor).for_each(|input| input.values.push_back(value.clone()));
     }
 
-    /// A step that can run now, and its inputs. It does not run again until [`Flow::finish`].
+    /// Returns a step that can run now, with its inputs. That step is not returned again until [`Dataflow::finish`].
     pub(super) fn next_step(&mut self) -> Option<(usize, Vec<V>)> {
-        let steps = self.readers.len() - 1;
+        let steps = self.consumers.len() - 1;
         let (index, inputs) =
-            self.readers[..steps].iter_mut().enumerate().find_map(|(at, it)| Some((at, it.take()?)))?;
-        self.readers[index].is_running = true;
+            self.consumers[..steps].iter_mut().enumerate().find_map(|(at, it)| Some((at, it.take()?)))?;
+        self.consumers[index].is_running = true;
         Some((index, inputs))
     }
 
     pub(super) fn finish(&mut self, step: usize) {
-        self.readers[step].is_running = false;
-        // A step whose stream has ended lets go of its other inputs, and ends the streams that it writes.
-        for index in step..self.readers.len() - 1 {
-            if self.readers[index].ports.iter().any(|port| self.is_dry(port)) {
-                let reader = &mut self.readers[index];
-                reader.is_needed = false;
-                reader.ports.iter_mut().for_each(|port| port.values.clear());
+        self.consumers[step].is_running = false;
+        // A step whose input stream has ended drops its other inputs, which in turn ends the streams that it writes.
+        for index in step..self.consumers.len() - 1 {
+            if self.consumers[index].inputs.iter().any(|input| self.is_exhausted(input)) {
+                let consumer = &mut self.consumers[index];
+                consumer.is_needed = false;
+                consumer.inputs.iter_mut().for_each(|input| input.values.clear());
             }
         }
     }
 
-    fn is_dry(&self, port: &Port<V>) -> bool {
-        let may_write = |step: usize| self.readers[step].is_running || self.readers[step].is_needed;
-        port.values.is_empty() && !port.writer.is_some_and(may_write)
+    /// Whether an input has no value and will never get another.
+    fn is_exhausted(&self, input: &Input<V>) -> bool {
+        let may_write = |step: usize| self.consumers[step].is_running || self.consumers[step].is_needed;
+        input.values.is_empty() && !input.writer.is_some_and(may_write)
     }
 
-    /// Once no step can start, whether none ever will.
+    /// Whether the request is complete. Call it only after [`Dataflow::next_step`] has returned `None`.
     pub(super) fn is_over(&self) -> bool {
-        self.readers.iter().all(|reader| !reader.is_running)
+        self.consumers.iter().all(|consumer| !consumer.is_running)
     }
 
-    /// For each wanted tensor, its value in the next response. Streams of one source go together, and the tensors
-    /// that are no streams go with the first response.
+    /// The value of each wanted tensor in the next response, if one is ready. Streams from one decoupled step share a
+    /// response, and tensors that are not streams go in the first.
     pub(super) fn next_outputs(&mut self) -> Option<Vec<Option<V>>> {
-        let ports = &self.readers.last()?.ports;
-        let belongs = |port: &Port<V>, source| port.source.is_none() || port.source == source;
+        let inputs = &self.consumers.last()?.inputs;
+        let belongs = |input: &Input<V>, source| input.source.is_none() || input.source == source;
         let is_ready = |&source: &Option<usize>| {
-            let is_awaited = |port: &&Port<V>| source.is_none() || belongs(port, source);
-            ports.iter().filter(is_awaited).all(|port| !port.values.is_empty() || self.is_dry(port))
+            let is_awaited = |input: &&Input<V>| source.is_none() || belongs(input, source);
+            inputs.iter().filter(is_awaited).all(|input| !input.values.is_empty() || self.is_exhausted(input))
         };
-        let sources = ports.iter().filter(|port| !port.values.is_empty()).map(|port| port.source);
+        let sources = inputs.iter().filter(|input| !input.values.is_empty()).map(|input| input.source);
         let source = sources.filter(is_ready).max()?;
-        let ports = self.readers.last_mut()?.ports.iter_mut();
-        Some(ports.map(|port| belongs(port, source).then(|| port.values.pop_front()).flatten()).collect())
+        let inputs = self.consumers.last_mut()?.inputs.iter_mut();
+        Some(inputs.map(|input| belongs(input, source).then(|| input.values.pop_front()).flatten()).collect())
     }
 }

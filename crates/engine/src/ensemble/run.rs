@@ -1,7 +1,7 @@
-//! One request on its way through an ensemble.
+//! Runs one request through an ensemble.
 //!
-//! Steps answer on any thread, and some before their call has returned. So each event joins a list, and whichever
-//! thread finds nobody at work handles them all. No lock is held while a step or the caller is called.
+//! Steps reply on any thread, some before their call has returned. So each event goes into a mailbox, and a thread that
+//! finds no other handling events handles them all. No lock is held while a step or the caller is called.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -13,163 +13,202 @@ use nereid_tensor::{Shape, Tensor};
 use nereid_wire::{Parameter, Parameters, Request, RequestedOutput, Response, Run as Timing};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::dataflow::Flow;
-use super::semaphore::{Gate, Pass};
+use super::dataflow::Dataflow;
+use super::semaphore::{Permit, Semaphore};
 use super::{Ensemble, StepPlan};
-use crate::activity::Active;
+use crate::activity::ActivityGuard;
 use crate::execution::batch::respond;
 use crate::models::plan::fits;
-use crate::request::job::Work;
+use crate::request::job::ValidRequest;
 use crate::{Call, Caller, Direct, Exchange, Fault, Model, Parts, Plan, Target, TensorPlan, Times};
 
 /// A step's response parameters of these names replace the request's for the steps after it.
 const SEQUENCE_KEYS: [&str; 3] = ["sequence_id", "sequence_start", "sequence_end"];
 
+/// One value of an ensemble tensor, with the response that it came from.
 #[derive(Clone)]
-struct Value {
-    /// `None` is an optional input that was left out, or an output that its step did not give.
+struct TensorValue {
+    /// The tensor. `None` for an optional input that was left out, or an output that its step did not produce.
     tensor: Option<Tensor>,
-    origin: Arc<Origin>,
+    origin: Arc<ValueOrigin>,
 }
 
-/// The response that a value came in.
+/// What a value inherits from the step response that it came in.
 #[derive(Default)]
-struct Origin {
+struct ValueOrigin {
     parameters: Parameters,
-    /// Those of [`SEQUENCE_KEYS`], from this response and the ones that led to it.
+    /// The parameters named in [`SEQUENCE_KEYS`], from this response and those upstream of it.
     sequence: Parameters,
-    /// Held so that a decoupled step is paced by all that follows from its response.
+    /// The receipts of upstream streamed responses. Holding them gives a decoupled step backpressure from every step
+    /// downstream.
     receipts: Vec<Receipt>,
 }
 
-enum Event {
-    /// With its sequence's turn, if it needs one.
-    Started(Option<Pass>),
-    /// After waiting since then.
-    Admitted(usize, Request, Pass, Instant),
-    Part(usize, Response, Receipt),
+/// Something that happened to one ensemble request. Each `usize` is the index of a step.
+enum RunEvent {
+    /// The request may begin. A request of a sequence carries that sequence's permit.
+    Started(Option<Permit>),
+    /// A step got its `max_in_flight` permit, for which it had waited since the given time.
+    PermitGranted(usize, Request, Permit, Instant),
+    /// A decoupled step streamed a response.
+    Streamed(usize, Response, Receipt),
     Ended(usize, Result<Response>),
     Cancelled,
 }
 
-struct Mailbox(Mutex<Mail>);
+/// Queues the events of one ensemble request, so that only one thread handles them at a time.
+struct Mailbox(Mutex<MailboxState>);
 
-struct Mail {
-    events: VecDeque<Event>,
-    /// `None` while a thread is handling events, and once the request is answered.
-    run: Option<Run>,
-    is_answered: bool,
+struct MailboxState {
+    events: VecDeque<RunEvent>,
+    /// The request's state. `None` while a thread is handling events, and once the request has been replied to.
+    run: Option<EnsembleRun>,
+    is_replied: bool,
 }
 
-struct Run {
+/// The state of one request that is running through an ensemble.
+struct EnsembleRun {
     ensemble: Arc<Ensemble>,
-    work: Work,
+    request: ValidRequest,
     caller: Caller,
-    flow: Flow<Value>,
-    steps: Vec<Step>,
+    dataflow: Dataflow<TensorValue>,
+    steps: Vec<StepState>,
     timing: Timing,
+    /// The time from the request's start to its first streamed response.
     first: Option<Duration>,
-    turn: Option<Pass>,
-    /// The rows whose text any step has cut, which the caller is told whichever outputs it asked for.
+    sequence_permit: Option<Permit>,
+    /// The rows whose text any step has truncated. The caller is told of them whichever outputs it asked for.
     truncated: BTreeSet<usize>,
-    _active: Active,
+    _active: ActivityGuard,
 }
 
-/// A step's latest request.
+/// The state of a step's latest request.
 #[derive(Default)]
-struct Step {
-    call: Option<Call>,
+struct StepState {
+    cancel_token: Option<Call>,
     sequence: Parameters,
     receipts: Vec<Receipt>,
 }
 
-pub(super) fn start(ensemble: Arc<Ensemble>, mut work: Work, caller: Caller, gate: Option<Arc<Gate>>) {
-    let (plan, now, origin) = (&ensemble.plan.ensemble, Instant::now(), Arc::<Origin>::default());
-    let mut flow = Flow::new(plan, &work.outputs.iter().map(|wanted| plan.outputs[wanted.index]).collect::<Vec<_>>());
-    for (index, tensor) in work.inputs.drain(..).enumerate() {
-        flow.write(index, &Value { tensor, origin: Arc::clone(&origin) });
+pub(super) fn start(
+    ensemble: Arc<Ensemble>,
+    mut request: ValidRequest,
+    caller: Caller,
+    semaphore: Option<Arc<Semaphore>>,
+) {
+    let plan = &ensemble.plan.ensemble;
+    let now = Instant::now();
+    let origin = Arc::<ValueOrigin>::default();
+    let mut dataflow =
+        Dataflow::new(plan, &request.outputs.iter().map(|wanted| plan.outputs[wanted.index]).collect::<Vec<_>>());
+    for (index, tensor) in request.inputs.drain(..).enumerate() {
+        dataflow.write(index, &TensorValue { tensor, origin: Arc::clone(&origin) });
     }
     let zero = Duration::ZERO;
-    let timing = Timing { queued: now, started: now, input: zero, infer: zero, output: zero, batch_rows: work.rows };
-    let (steps, _active) = (plan.steps.iter().map(|_| Step::default()).collect(), ensemble.runs.begin());
+    let timing = Timing { queued: now, started: now, input: zero, infer: zero, output: zero, batch_rows: request.rows };
+    let steps = plan.steps.iter().map(|_| StepState::default()).collect();
+    let _active = ensemble.runs.begin();
     let truncated = BTreeSet::new();
-    let run = Run { ensemble, work, caller, flow, steps, timing, first: None, turn: None, truncated, _active };
-    let mailbox = Arc::new(Mailbox(Mutex::new(Mail { events: VecDeque::new(), run: Some(run), is_answered: false })));
-    match gate {
-        Some(gate) => gate.enter(move |turn| mailbox.post(Event::Started(Some(turn)))),
-        None => mailbox.post(Event::Started(None)),
+    let run = EnsembleRun {
+        ensemble,
+        request,
+        caller,
+        dataflow,
+        steps,
+        timing,
+        first: None,
+        sequence_permit: None,
+        truncated,
+        _active,
+    };
+    let mailbox =
+        Arc::new(Mailbox(Mutex::new(MailboxState { events: VecDeque::new(), run: Some(run), is_replied: false })));
+    match semaphore {
+        Some(semaphore) => {
+            semaphore.acquire(move |sequence_permit| mailbox.post(RunEvent::Started(Some(sequence_permit))))
+        }
+        None => mailbox.post(RunEvent::Started(None)),
     }
 }
 
 impl Mailbox {
-    fn post(self: &Arc<Self>, event: Event) {
-        let mut mail = self.0.lock();
-        if mail.is_answered {
-            return drop(mail);
+    fn post(self: &Arc<Self>, event: RunEvent) {
+        let mut state = self.0.lock();
+        if state.is_replied {
+            return drop(state);
         }
-        mail.events.push_back(event);
-        let Some(mut run) = mail.run.take() else { return };
-        while let Some(event) = mail.events.pop_front() {
-            let progress = MutexGuard::unlocked(&mut mail, || contain_panic(|| run.handle(event, self)));
+        state.events.push_back(event);
+        let Some(mut run) = state.run.take() else { return };
+        while let Some(event) = state.events.pop_front() {
+            let progress = MutexGuard::unlocked(&mut state, || contain_panic(|| run.handle(event, self)));
             if let Some(outcome) = progress.transpose() {
-                mail.is_answered = true;
-                let unhandled = std::mem::take(&mut mail.events);
-                drop((mail, unhandled));
-                return run.answer(outcome);
+                state.is_replied = true;
+                let unhandled = std::mem::take(&mut state.events);
+                drop((state, unhandled));
+                return run.reply(outcome);
             }
         }
-        mail.run = Some(run);
+        state.run = Some(run);
     }
 }
 
-impl Run {
-    /// Gives the last response, once there is one.
-    fn handle(&mut self, event: Event, mailbox: &Arc<Mailbox>) -> Result<Option<Response>> {
+impl EnsembleRun {
+    /// Handles one event and starts the steps that become ready. Returns the final response once there is one.
+    fn handle(&mut self, event: RunEvent, mailbox: &Arc<Mailbox>) -> Result<Option<Response>> {
         match event {
-            Event::Started(turn) => {
-                // Only from now on, since a cancel ends the sequence, whose earlier requests must have their turns.
-                let (call, mailbox) = (&self.caller.call, Arc::downgrade(mailbox));
-                self.turn = turn;
-                if call.is_cancelled() {
+            RunEvent::Started(sequence_permit) => {
+                // Cancellation is heeded only from here on, since it ends the sequence, whose earlier requests must run
+                // first.
+                let cancel_token = &self.caller.cancel_token;
+                let mailbox = Arc::downgrade(mailbox);
+                self.sequence_permit = sequence_permit;
+                if cancel_token.is_cancelled() {
                     return Err(Error::cancelled());
                 }
-                call.on_cancel(Box::new(move || mailbox.upgrade().iter().for_each(|it| it.post(Event::Cancelled))));
+                cancel_token.on_cancel(Box::new(move || {
+                    if let Some(mailbox) = mailbox.upgrade() {
+                        mailbox.post(RunEvent::Cancelled);
+                    }
+                }));
             }
-            Event::Cancelled => return Err(Error::cancelled()),
-            Event::Admitted(step, request, pass, since) => {
+            RunEvent::Cancelled => return Err(Error::cancelled()),
+            RunEvent::PermitGranted(step, request, permit, since) => {
                 if request.context.timeout.is_some_and(|timeout| since.elapsed() > timeout) {
                     return Err(Error::unavailable(
                         "Request timeout expired while it waited for max_inflight_requests",
                     ));
                 }
-                self.call(step, request, Some(pass), mailbox)?;
+                self.call_step(step, request, Some(permit), mailbox)?;
             }
-            Event::Part(step, response, receipt) => self.take(step, response, Some(receipt)),
-            Event::Ended(step, outcome) => {
+            RunEvent::Streamed(step, response, receipt) => self.forward_outputs(step, response, Some(receipt)),
+            RunEvent::Ended(step, outcome) => {
                 let response = outcome?;
                 if let Some(Timing { input, infer, output, .. }) = response.run {
-                    let timing = &mut self.timing;
-                    (timing.input, timing.infer, timing.output) =
-                        (timing.input + input, timing.infer + infer, timing.output + output);
+                    self.timing.input += input;
+                    self.timing.infer += infer;
+                    self.timing.output += output;
                 }
                 if !(response.is_empty() && self.ensemble.plan.ensemble.steps[step].is_decoupled) {
-                    self.take(step, response, None);
+                    self.forward_outputs(step, response, None);
                 }
-                self.steps[step] = Step::default();
-                self.flow.finish(step);
+                self.steps[step] = StepState::default();
+                self.dataflow.finish(step);
             }
         }
-        while let Some((step, inputs)) = self.flow.next_step() {
-            let request = self.request(step, inputs)?;
-            match self.ensemble.gates[step].as_ref().map(|gate| (gate, Arc::clone(mailbox), Instant::now())) {
-                Some((gate, mailbox, since)) => {
-                    gate.enter(move |pass| mailbox.post(Event::Admitted(step, request, pass, since)))
+        while let Some((step, inputs)) = self.dataflow.next_step() {
+            let request = self.step_request(step, inputs)?;
+            match self.ensemble.semaphores[step]
+                .as_ref()
+                .map(|semaphore| (semaphore, Arc::clone(mailbox), Instant::now()))
+            {
+                Some((semaphore, mailbox, since)) => {
+                    semaphore.acquire(move |permit| mailbox.post(RunEvent::PermitGranted(step, request, permit, since)))
                 }
-                None => self.call(step, request, None, mailbox)?,
+                None => self.call_step(step, request, None, mailbox)?,
             }
         }
         while self.caller.parts.is_some()
-            && let Some(values) = self.flow.next_outputs()
+            && let Some(values) = self.dataflow.next_outputs()
         {
             let receipt = Arc::new(values.iter().flatten().map(|value| Arc::clone(&value.origin)).collect::<Vec<_>>());
             let response = self.respond(values)?;
@@ -178,23 +217,23 @@ impl Run {
                 parts(response, receipt);
             }
         }
-        if !self.flow.is_over() {
+        if !self.dataflow.is_over() {
             return Ok(None);
         }
-        let values = self.flow.next_outputs().unwrap_or_default();
+        let values = self.dataflow.next_outputs().unwrap_or_default();
         self.respond(values).map(Some)
     }
 
-    fn request(&mut self, step: usize, inputs: Vec<Value>) -> Result<Request> {
+    fn step_request(&mut self, step: usize, inputs: Vec<TensorValue>) -> Result<Request> {
         let planned = &self.ensemble.plan.ensemble.steps[step];
-        let mut request = Request { context: self.work.context.clone(), ..Request::default() };
-        for ((name, _), Value { tensor, origin }) in planned.inputs.iter().zip(inputs) {
+        let mut request = Request { context: self.request.context.clone(), ..Request::default() };
+        for ((name, _), TensorValue { tensor, origin }) in planned.inputs.iter().zip(inputs) {
             request.inputs.extend(tensor.map(|tensor| (name.clone(), tensor)));
             merge(&mut self.steps[step].sequence, origin.sequence.0.iter());
             self.steps[step].receipts.extend(origin.receipts.iter().cloned());
         }
         request.context.extend(self.steps[step].sequence.clone())?;
-        let read = planned.outputs.iter().filter(|&&(_, tensor)| self.flow.is_read(tensor));
+        let read = planned.outputs.iter().filter(|&&(_, tensor)| self.dataflow.is_read(tensor));
         let ask = |(name, tensor): &(String, usize)| RequestedOutput {
             name: name.clone(),
             may_stay_on_device: self.is_read_on_device(*tensor),
@@ -204,71 +243,90 @@ impl Run {
         Ok(request)
     }
 
-    /// A model that has changed by the time it gets the tensor fetches it.
+    /// Whether a tensor may stay in GPU memory, because only steps that accept it there read it. If such a step's model
+    /// is replaced meanwhile, the new one copies the tensor to the host.
     fn is_read_on_device(&self, tensor: usize) -> bool {
-        let (plan, engine) = (&self.ensemble.plan.ensemble, self.ensemble.engine.upgrade());
+        let plan = &self.ensemble.plan.ensemble;
+        let engine = self.ensemble.engine.upgrade();
         let takes_it = |step: &StepPlan| {
             let model = engine.as_ref().and_then(|it| it.catalog.find(&step.model, step.version.as_deref()).ok());
-            model.is_some_and(|model| model.passes_on_device)
+            model.is_some_and(|model| model.accepts_device_tensors)
         };
-        !self.work.outputs.iter().any(|wanted| plan.outputs[wanted.index] == tensor)
+        !self.request.outputs.iter().any(|wanted| plan.outputs[wanted.index] == tensor)
             && plan.steps.iter().filter(|step| step.inputs.iter().any(|&(_, it)| it == tensor)).all(takes_it)
     }
 
-    fn call(&mut self, step: usize, request: Request, pass: Option<Pass>, mailbox: &Arc<Mailbox>) -> Result<()> {
+    fn call_step(
+        &mut self,
+        step: usize,
+        request: Request,
+        permit: Option<Permit>,
+        mailbox: &Arc<Mailbox>,
+    ) -> Result<()> {
         let engine = self.ensemble.engine.upgrade().ok_or_else(|| Error::unavailable("the server is closed"))?;
         let planned = &self.ensemble.plan.ensemble.steps[step];
-        let (for_parts, for_end) = (Arc::clone(mailbox), Arc::clone(mailbox));
-        let parts: Parts = Box::new(move |response, receipt| for_parts.post(Event::Part(step, response, receipt)));
+        let for_parts = Arc::clone(mailbox);
+        let for_end = Arc::clone(mailbox);
+        let parts: Parts =
+            Box::new(move |response, receipt| for_parts.post(RunEvent::Streamed(step, response, receipt)));
         let reply = Box::new(move |outcome| {
-            drop(pass);
-            for_end.post(Event::Ended(step, outcome));
+            drop(permit);
+            for_end.post(RunEvent::Ended(step, outcome));
         });
-        let exchange = StepExchange(Direct { request, parts: planned.is_decoupled.then_some(parts), reply });
+        let exchange = StepRequest(Direct { request, parts: planned.is_decoupled.then_some(parts), reply });
         let target = Target::inner(planned.model.clone(), planned.version.clone());
         let target = Target { traceparent: self.caller.traceparent.clone(), ..target };
-        self.steps[step].call = Some(engine.infer(target, exchange));
+        self.steps[step].cancel_token = Some(engine.infer(target, exchange));
         Ok(())
     }
 
-    fn take(&mut self, step: usize, Response { outputs, parameters, .. }: Response, receipt: Option<Receipt>) {
-        let Step { sequence, receipts, .. } = &self.steps[step];
-        let (mut sequence, receipts) = (sequence.clone(), receipts.iter().cloned().chain(receipt).collect());
+    /// Passes the outputs of a step's response on to the steps that read them.
+    fn forward_outputs(
+        &mut self,
+        step: usize,
+        Response { outputs, parameters, .. }: Response,
+        receipt: Option<Receipt>,
+    ) {
+        let StepState { sequence, receipts, .. } = &self.steps[step];
+        let mut sequence = sequence.clone();
+        let receipts = receipts.iter().cloned().chain(receipt).collect();
         merge(&mut sequence, parameters.0.iter().filter(|(key, _)| SEQUENCE_KEYS.contains(&key.as_str())));
         self.truncated.extend(parameters.truncated_rows());
-        let origin = Arc::new(Origin { parameters, sequence, receipts });
+        let origin = Arc::new(ValueOrigin { parameters, sequence, receipts });
         for (name, tensor) in &self.ensemble.plan.ensemble.steps[step].outputs {
             let given = outputs.iter().find(|(given, _)| **given == **name).map(|(_, tensor)| tensor.clone());
-            self.flow.write(*tensor, &Value { tensor: given, origin: Arc::clone(&origin) });
+            self.dataflow.write(*tensor, &TensorValue { tensor: given, origin: Arc::clone(&origin) });
         }
     }
 
-    /// `values` are in the order of the wanted outputs.
-    fn respond(&self, values: Vec<Option<Value>>) -> Result<Response> {
+    /// Builds a response of the ensemble from `values`, which are in the order of the wanted outputs.
+    fn respond(&self, values: Vec<Option<TensorValue>>) -> Result<Response> {
         let plan = &self.ensemble.plan;
-        let (mut share, mut parameters) = (vec![None; plan.outputs.len()], Parameters::default());
-        for (wanted, Value { tensor, origin }) in
-            self.work.outputs.iter().zip(values).filter_map(|(w, v)| Some((w, v?)))
+        let mut share = vec![None; plan.outputs.len()];
+        let mut parameters = Parameters::default();
+        for (wanted, TensorValue { tensor, origin }) in
+            self.request.outputs.iter().zip(values).filter_map(|(w, v)| Some((w, v?)))
         {
             share[wanted.index] =
                 tensor.map(|tensor| adapt(plan, &plan.outputs[wanted.index].tensor, tensor)).transpose()?;
             merge(&mut parameters, origin.parameters.0.iter());
             parameters.set_truncated_rows(&self.truncated);
         }
-        Ok(Response { parameters, ..respond(plan, &self.work, share)? })
+        Ok(Response { parameters, ..respond(plan, &self.request, share)? })
     }
 
-    fn answer(self, outcome: Result<Response>) {
-        self.steps.iter().flat_map(|step| &step.call).for_each(Call::cancel);
-        if self.turn.is_some() && self.caller.call.is_cancelled() {
-            self.ensemble.end_sequences(self.work.context.sequence.as_ref());
+    fn reply(self, outcome: Result<Response>) {
+        self.steps.iter().flat_map(|step| &step.cancel_token).for_each(Call::cancel);
+        if self.sequence_permit.is_some() && self.caller.cancel_token.is_cancelled() {
+            self.ensemble.end_sequences(self.request.context.sequence.as_ref());
         }
-        let (total, run) = (self.timing.started.elapsed(), Some(self.timing));
+        let total = self.timing.started.elapsed();
+        let run = Some(self.timing);
         let mut stats = self.ensemble.stats.lock();
         match &outcome {
             Ok(_) => {
                 stats.record_batch(&self.timing);
-                stats.record(self.work.rows, Times { total, first: self.first, run, cache: None }, &outcome);
+                stats.record(self.request.rows, Times { total, first: self.first, run, cache: None }, &outcome);
             }
             Err(error) if error.code == Code::Cancelled => stats.record_fault(Fault::Cancelled, total),
             Err(_) => stats.record_fault(Fault::Model, total),
@@ -288,15 +346,17 @@ fn merge<'a>(into: &mut Parameters, newer: impl Iterator<Item = &'a (String, Par
     }
 }
 
-struct StepExchange(Direct);
+/// A step's request, which adapts its tensors' batch axes to the model that it reaches.
+struct StepRequest(Direct);
 
-impl Exchange for StepExchange {
+impl Exchange for StepRequest {
     fn size(&self) -> usize {
         self.0.size()
     }
 
     fn decode(&mut self, model: &Model) -> Result<Request> {
-        let (plan, mut request) = (model.plan(), self.0.decode(model)?);
+        let plan = model.plan();
+        let mut request = self.0.decode(model)?;
         for (name, tensor) in &mut request.inputs {
             if let Some(input) = plan.inputs.iter().find(|input| *input.tensor.name == **name) {
                 *tensor = adapt(plan, &input.tensor, tensor.clone())?;
@@ -314,7 +374,7 @@ impl Exchange for StepExchange {
     }
 }
 
-/// Between a model that batches and one that does not, a tensor gains or loses a batch axis of 1.
+/// Adds or removes a batch axis of 1, for a tensor that passes between a model that batches and one that does not.
 fn adapt(plan: &Plan, planned: &TensorPlan, tensor: Tensor) -> Result<Tensor> {
     let suits = |shape: &[usize]| fits(shape, plan.batch_axes(), &planned.dims);
     let other: Shape = match tensor.shape() {

@@ -1,34 +1,36 @@
-//! Limits how many requests a step has under way. The others wait their turn, holding no thread.
+//! A semaphore whose waiters are callbacks, so that waiting blocks no thread.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-type Waiter = Box<dyn FnOnce(Pass) + Send>;
+type Waiter = Box<dyn FnOnce(Permit) + Send>;
 
-pub(super) struct Gate(Mutex<State>);
+/// Limits how many requests are in flight. Waiters get their permits in the order of arrival.
+pub(super) struct Semaphore(Mutex<SemaphoreState>);
 
-struct State {
+struct SemaphoreState {
     free: usize,
     waiting: VecDeque<Waiter>,
-    /// Whether a thread is letting waiters in. One that gives its pass straight back must not deepen the stack.
+    /// Whether a thread is already handing out permits. This keeps a waiter that returns its permit at once from
+    /// causing recursion.
     is_admitting: bool,
 }
 
-/// Dropping it lets the next in.
-pub(super) struct Pass(Arc<Gate>);
+/// One permit of a semaphore. Dropping it lets the next waiter in.
+pub(super) struct Permit(Arc<Semaphore>);
 
-impl Gate {
+impl Semaphore {
     pub(super) fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(State { free: limit, waiting: VecDeque::new(), is_admitting: false })))
+        Arc::new(Self(Mutex::new(SemaphoreState { free: limit, waiting: VecDeque::new(), is_admitting: false })))
     }
 
-    pub(super) fn enter(self: &Arc<Self>, waiter: impl FnOnce(Pass) + Send + 'static) {
+    pub(super) fn acquire(self: &Arc<Self>, waiter: impl FnOnce(Permit) + Send + 'static) {
         self.change(|state| state.waiting.push_back(Box::new(waiter)));
     }
 
-    fn change(self: &Arc<Self>, change: impl FnOnce(&mut State)) {
+    fn change(self: &Arc<Self>, change: impl FnOnce(&mut SemaphoreState)) {
         let mut state = self.0.lock();
         change(&mut state);
         if std::mem::replace(&mut state.is_admitting, true) {
@@ -38,13 +40,13 @@ impl Gate {
             && let Some(waiter) = state.waiting.pop_front()
         {
             state.free -= 1;
-            parking_lot::MutexGuard::unlocked(&mut state, || waiter(Pass(Arc::clone(self))));
+            parking_lot::MutexGuard::unlocked(&mut state, || waiter(Permit(Arc::clone(self))));
         }
         state.is_admitting = false;
     }
 }
 
-impl Drop for Pass {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.0.change(|state| state.free += 1);
     }

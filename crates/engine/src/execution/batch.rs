@@ -1,4 +1,4 @@
-//! Requests into a batch, and a batch's outputs back into responses.
+//! Assembles requests into a batch, and divides the batch's outputs into responses.
 
 use std::sync::{Arc, mpsc};
 
@@ -10,19 +10,19 @@ use nereid_wire::{Parameters, Response};
 use crate::execution::classify::top_classes;
 use crate::execution::ragged;
 use crate::models::plan::fits;
-use crate::request::job::{Wanted, Work};
+use crate::request::job::{ValidRequest, WantedOutput};
 use crate::{Division, InputPlan, Plan, Stacking, TensorPlan};
 
-/// Each output of the plan, or `None` where there is none.
+/// A tensor for each output of the plan, or `None` where the model produced none.
 pub(crate) type Outputs = Vec<Option<Tensor>>;
 
-/// `requests` must have one shape key. `filler` copies of the last row follow them, since zeros are not valid input
-/// for every model.
-pub(crate) fn assemble(plan: &Plan, requests: &[&Work], filler: usize) -> Batch {
+/// Stacks `requests`, which must have one shape key, into a batch. It appends `filler` copies of the last row, since
+/// zeros are not valid input for every model.
+pub(crate) fn assemble(plan: &Plan, requests: &[&ValidRequest], filler: usize) -> Batch {
     let longest = longest(plan, requests);
     let stack = |(index, input): (usize, &InputPlan)| {
         let mut tensors =
-            requests.iter().filter_map(|work| work.inputs[index].as_ref()).map(|tensor| match &input.stacking {
+            requests.iter().filter_map(|request| request.inputs[index].as_ref()).map(|tensor| match &input.stacking {
                 Stacking::Rows => tensor.clone(),
                 Stacking::Padded { axis, element } => tensor.resized(*axis, longest, element),
                 Stacking::Ragged => flat(tensor),
@@ -43,36 +43,36 @@ pub(crate) fn assemble(plan: &Plan, requests: &[&Work], filler: usize) -> Batch 
     for planned in &plan.batch_inputs {
         inputs[planned.input] = Some(BatchInput::new(&ragged::describe(plan, planned, requests)));
     }
-    let asked = || requests.iter().flat_map(|work| &work.outputs);
+    let asked = || requests.iter().flat_map(|request| &request.outputs);
     let may_stay = |&index: &usize| asked().filter(|it| it.index == index).map(|it| it.may_stay).reduce(|a, b| a && b);
     let may_stay = (0..plan.outputs.len()).filter(|index| may_stay(index) == Some(true)).collect();
     Batch { inputs, wanted: wanted_outputs(plan, requests), may_stay, ..Batch::default() }
 }
 
-pub(crate) fn wanted_outputs(plan: &Plan, requests: &[&Work]) -> Vec<bool> {
+pub(crate) fn wanted_outputs(plan: &Plan, requests: &[&ValidRequest]) -> Vec<bool> {
     let mut wanted = vec![false; plan.outputs.len()];
-    let asked = requests.iter().flat_map(|work| &work.outputs).map(|wanted| wanted.index);
+    let asked = requests.iter().flat_map(|request| &request.outputs).map(|wanted| wanted.index);
     let states = plan.sequence.iter().flat_map(|sequence| &sequence.states).map(|state| state.output);
     asked.chain(states).for_each(|index| wanted[index] = true);
     wanted
 }
 
-fn longest(plan: &Plan, requests: &[&Work]) -> usize {
-    requests.iter().filter_map(|work| work.length(plan)).max().unwrap_or(0)
+fn longest(plan: &Plan, requests: &[&ValidRequest]) -> usize {
+    requests.iter().filter_map(|request| request.length(plan)).max().unwrap_or(0)
 }
 
 fn flat(tensor: &Tensor) -> Tensor {
     tensor.clone().reshaped([tensor.element_count()][..].into()).expect("it keeps its elements")
 }
 
-/// Runs a batch and waits for it, past the queue and the statistics.
+/// Runs a batch and waits for its result, bypassing the queue and the statistics.
 pub(crate) fn run_now(instance: &mut dyn Instance, batch: Batch) -> Result<Executed> {
     let (report, result) = mpsc::channel();
     instance.submit(batch, Completion::new(move |executed| drop(report.send(executed))));
     result.recv().map_err(|_| Error::internal("the batch had no result"))?
 }
 
-/// Names an output that does not have one row for each of the batch's `rows`, if there is one.
+/// Describes the first output whose number of rows is not the batch's `rows`, if there is one.
 pub(crate) fn find_row_mismatch(plan: &Plan, rows: usize, outputs: &[Option<Tensor>]) -> Option<String> {
     let mut by_rows =
         plan.outputs.iter().zip(outputs).filter(|(planned, _)| !matches!(planned.division, Division::Scattered { .. }));
@@ -87,15 +87,16 @@ pub(crate) fn find_row_mismatch(plan: &Plan, rows: usize, outputs: &[Option<Tens
     })
 }
 
-/// Each request's share of the outputs, or why they cannot be shared out. A lone request gets them whole, whatever
-/// their shape.
+/// Divides a batch's outputs among its requests, or says why that is impossible. A lone request gets them whole,
+/// whatever their shape.
 pub(crate) fn divide(
     plan: &Plan,
-    requests: &[&Work],
+    requests: &[&ValidRequest],
     filler: usize,
     outputs: &Outputs,
 ) -> Result<Vec<Outputs>, String> {
-    let rows: Vec<usize> = requests.iter().map(|work| work.rows).chain(Some(filler).filter(|&rows| rows > 0)).collect();
+    let rows: Vec<usize> =
+        requests.iter().map(|request| request.rows).chain(Some(filler).filter(|&rows| rows > 0)).collect();
     let mut shares: Vec<Outputs> = requests.iter().map(|_| vec![None; outputs.len()]).collect();
     for (index, (planned, output)) in plan.outputs.iter().zip(outputs).enumerate() {
         let Some(output) = output else { continue };
@@ -107,7 +108,8 @@ pub(crate) fn divide(
                 axes.iter().fold(output.split_rows(&rows), |parts, &axis| trim(plan, axis, requests, parts))
             }
         };
-        let (name, shape) = (&planned.tensor.name, output.shape());
+        let name = &planned.tensor.name;
+        let shape = output.shape();
         let parts =
             parts.ok_or_else(|| format!("output '{name}' of shape {} does not fit its batch", show_shape(shape)))?;
         shares.iter_mut().zip(parts).for_each(|(share, part)| share[index] = Some(part));
@@ -115,11 +117,11 @@ pub(crate) fn divide(
     Ok(shares)
 }
 
-fn trim(plan: &Plan, axis: usize, requests: &[&Work], parts: Option<Vec<Tensor>>) -> Option<Vec<Tensor>> {
+fn trim(plan: &Plan, axis: usize, requests: &[&ValidRequest], parts: Option<Vec<Tensor>>) -> Option<Vec<Tensor>> {
     let longest = longest(plan, requests);
-    let cut = |(part, work): (Tensor, &&Work)| {
+    let cut = |(part, request): (Tensor, &&ValidRequest)| {
         (part.shape().get(axis) == Some(&longest))
-            .then(|| part.resized(axis, work.length(plan).unwrap_or(longest), &[]))
+            .then(|| part.resized(axis, request.length(plan).unwrap_or(longest), &[]))
     };
     parts?.into_iter().zip(requests).map(cut).collect()
 }
@@ -128,13 +130,13 @@ fn scatter(
     plan: &Plan,
     planned: &TensorPlan,
     source: usize,
-    requests: &[&Work],
+    requests: &[&ValidRequest],
     output: &Tensor,
 ) -> Option<Vec<Tensor>> {
     let input = &plan.inputs[source].tensor;
-    let shape_for = |work: &&Work| {
+    let shape_for = |request: &&ValidRequest| {
         Some(plan.translate(
-            work.inputs[source].as_ref()?.shape(),
+            request.inputs[source].as_ref()?.shape(),
             input.reshape.as_ref().unwrap_or(&input.dims),
             &planned.dims,
         ))
@@ -144,9 +146,10 @@ fn scatter(
     flat(output).split_rows(&counts)?.into_iter().zip(shapes).map(|(part, shape)| part.reshaped(shape).ok()).collect()
 }
 
-pub(crate) fn respond(plan: &Plan, work: &Work, mut share: Outputs) -> Result<Response> {
-    let mut outputs = Vec::with_capacity(work.outputs.len());
-    for &Wanted { index, classes, ref window, .. } in &work.outputs {
+/// Builds a request's response from its share of the outputs, applying reshapes, classification and shared memory.
+pub(crate) fn respond(plan: &Plan, request: &ValidRequest, mut share: Outputs) -> Result<Response> {
+    let mut outputs = Vec::with_capacity(request.outputs.len());
+    for &WantedOutput { index, classes, ref window, .. } in &request.outputs {
         let output = &plan.outputs[index];
         // An output that echoes an optional input is absent when that is.
         let Some(tensor) = share.get_mut(index).and_then(Option::take) else { continue };
@@ -168,7 +171,8 @@ pub(crate) fn respond(plan: &Plan, work: &Work, mut share: Outputs) -> Result<Re
     })
 }
 
-/// A shape that differs from the config is passed on as it is, as configs in the field rely on that.
+/// Checks an output's data type and applies its reshape. A shape that differs from the config is passed on unchanged,
+/// since existing configs rely on that.
 fn as_configured(plan: &Plan, output: &TensorPlan, tensor: Tensor) -> Result<Tensor> {
     if tensor.datatype() != output.datatype && !plan.trusts_outputs {
         return Err(Error::internal(format!(

@@ -1,4 +1,5 @@
-//! The thread of one instance: wait for room, take a batch, start it, and answer its requests when it ends.
+//! The loop on the thread of an instance that runs stacked tensors: take a batch, submit it, and reply to its requests
+//! when it ends.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -9,44 +10,49 @@ use nereid_status::{Error, Result, contain_panic};
 use nereid_wire::{Response, Run};
 
 use crate::execution::batch::{Outputs, assemble, divide, find_row_mismatch, respond, run_now};
-use crate::execution::callers::Callers;
+use crate::execution::callers::BatchCallers;
 use crate::execution::independence::{BATCH_AXIS_FIX, PADDING_FIX, may_share_batch, stop_merging};
 use crate::exit::Busy;
-use crate::request::job::{Job, ShapeKey, Work};
-use crate::scheduling::queue::{Desk, Queue};
+use crate::request::job::{Job, ShapeKey, ValidRequest};
+use crate::scheduling::queue::{InstanceSlot, Queue};
 use crate::scheduling::sequence;
 use crate::{Times, Wakeups};
 
-/// Returns when the queue is closed and drained.
-pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, desk: &Arc<Desk>) {
-    let mut steady = SteadySize::default();
-    while let Some(mut jobs) = queue.next_batch(desk) {
+/// Runs the queue's batches on `instance`. Returns when the queue is closed and drained.
+pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, instance_slot: &Arc<InstanceSlot>) {
+    let mut stabilizer = SteadySize::default();
+    while let Some(mut jobs) = queue.next_batch(instance_slot) {
         let busy = Busy::begin();
-        let callers = Callers::of(&queue.plan, &jobs);
+        let callers = BatchCallers::of(&queue.plan, &jobs);
         if jobs.len() > 1 && !may_share_batch(queue, &mut callers.attach_all(instance), &mut jobs) {
-            queue.settle(desk, jobs);
+            queue.finish_batch(instance_slot, jobs);
             continue;
         }
-        let is_due = |jobs: &[Job]| queue.plan.tries_batches && queue.independence.trials.is_due(&queue.plan, jobs);
-        // A trial compares values, as does the question whether one is due.
-        let on_trial = is_due(&jobs) && jobs.iter_mut().all(|job| job.work.keep_on_host().is_ok()) && is_due(&jobs);
-        let filler = if on_trial || jobs[0].is_rerun {
+        let is_due =
+            |jobs: &[Job]| queue.plan.tries_batches && queue.independence.safety_check.is_due(&queue.plan, jobs);
+        // The safety check reads tensor values, and so does `is_due`, so it is asked again once they are in host
+        // memory.
+        let is_checked =
+            is_due(&jobs) && jobs.iter_mut().all(|job| job.request.keep_on_host().is_ok()) && is_due(&jobs);
+        let filler = if is_checked || jobs[0].is_rerun {
             0
         } else {
-            filler_rows(queue, instance.shape_cache(), &mut steady, &jobs)
+            filler_rows(queue, instance.shape_cache(), &mut stabilizer, &jobs)
         };
-        let running = Running { queue: Arc::clone(queue), started: Instant::now(), filler };
-        let desk = Arc::clone(desk);
-        let finish = move |running: Running, jobs, result| {
-            let reruns = running.conclude(jobs, result);
-            running.queue.settle(&desk, reruns);
+        let running = RunningBatch { queue: Arc::clone(queue), started: Instant::now(), filler };
+        let instance_slot = Arc::clone(instance_slot);
+        let finish = move |running: RunningBatch, jobs, result| {
+            let reruns = running.complete(jobs, result);
+            running.queue.finish_batch(&instance_slot, reruns);
             drop(busy);
         };
         let batch = contain_panic(|| Ok(assemble(&queue.plan, &requests(&jobs), filler)));
-        batch.iter().for_each(|batch| callers.attach(batch));
+        if let Ok(batch) = &batch {
+            callers.attach(batch);
+        }
         match batch {
-            Ok(batch) if on_trial => {
-                let result = contain_panic(|| running.run_on_trial(instance, batch, &jobs));
+            Ok(batch) if is_checked => {
+                let result = contain_panic(|| running.run_and_check(instance, batch, &jobs));
                 finish(running, jobs, result);
             }
             // A panic drops the completion, which fails the batch.
@@ -59,59 +65,64 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, desk: &Arc<
     }
 }
 
-fn requests(jobs: &[Job]) -> Vec<&Work> {
-    jobs.iter().map(|job| &job.work).collect()
+fn requests(jobs: &[Job]) -> Vec<&ValidRequest> {
+    jobs.iter().map(|job| &job.request).collect()
 }
 
-/// How many rows take the batch up to a size that the instance runs faster.
-fn filler_rows(queue: &Queue, cache: ShapeCache, steady: &mut SteadySize<ShapeKey>, jobs: &[Job]) -> usize {
+/// How many filler rows bring the batch up to a size that the instance runs faster.
+fn filler_rows(queue: &Queue, cache: ShapeCache, stabilizer: &mut SteadySize<ShapeKey>, jobs: &[Job]) -> usize {
     let plan = &queue.plan;
-    let keeps_rows_apart = || queue.independence.allows_filler(plan.row_probe, &jobs[0].work) && queue.merges();
+    let keeps_rows_apart = || queue.independence.allows_filler(plan.row_probe, &jobs[0].request) && queue.merges();
     if cache == ShapeCache::None || !plan.takes_filler || !keeps_rows_apart() {
         return 0;
     }
-    let rows: usize = jobs.iter().map(|job| job.work.rows).sum();
+    let rows: usize = jobs.iter().map(|job| job.request.rows).sum();
     let size = if let ShapeCache::Last(kept) = cache {
-        let mut row_shape = jobs[0].work.shape_key(plan);
-        row_shape.extend(jobs.iter().filter_map(|job| job.work.length(plan)).max());
-        steady.next(row_shape, rows, plan.max_batch_size, kept)
+        let mut row_shape = jobs[0].request.shape_key(plan);
+        row_shape.extend(jobs.iter().filter_map(|job| job.request.length(plan)).max());
+        stabilizer.next(row_shape, rows, plan.max_batch_size, kept)
     } else {
         plan.buckets.iter().find(|bucket| bucket.contains(&rows)).map_or(rows, |bucket| *bucket.end())
     };
     size - rows
 }
 
-struct Running {
+/// A batch that has been started, with what is needed to complete it.
+struct RunningBatch {
     queue: Arc<Queue>,
     started: Instant,
-    /// Rows at the end of the batch that are nobody's.
+    /// The number of filler rows at the end of the batch, which belong to no request.
     filler: usize,
 }
 
-impl Running {
-    fn run_on_trial(&self, instance: &mut dyn Instance, batch: Batch, jobs: &[Job]) -> Result<Executed> {
+impl RunningBatch {
+    fn run_and_check(&self, instance: &mut dyn Instance, batch: Batch, jobs: &[Job]) -> Result<Executed> {
         let executed = run_now(instance, batch)?;
-        if let Some(fault) = self.queue.independence.trials.judge(&self.queue.plan, instance, jobs, &executed) {
+        if let Some(fault) =
+            self.queue.independence.safety_check.compare_with_lone_runs(&self.queue.plan, instance, jobs, &executed)
+        {
             self.stop_merging(&fault, jobs);
         }
         Ok(executed)
     }
 
     fn stop_merging(&self, cause: &str, jobs: &[Job]) {
-        let length = |job: &Job| job.work.length(&self.queue.plan);
+        let length = |job: &Job| job.request.length(&self.queue.plan);
         let is_padded = jobs.iter().any(|job| length(job) != length(&jobs[0]));
         stop_merging(&self.queue, cause, if is_padded { PADDING_FIX } else { BATCH_AXIS_FIX });
     }
 
-    /// Answers the jobs, or gives them back to be run alone.
-    fn conclude(&self, mut jobs: Vec<Job>, result: Result<Executed>) -> Vec<Job> {
-        let (queue, plan) = (&self.queue, &self.queue.plan);
+    /// Replies to the batch's jobs, or returns them to be run again alone.
+    fn complete(&self, mut jobs: Vec<Job>, result: Result<Executed>) -> Vec<Job> {
+        let queue = &self.queue;
+        let plan = &self.queue.plan;
         let Executed { outputs, timings } = match result {
             Ok(executed) => executed,
             Err(error) => return self.fail(jobs, &error),
         };
-        let total_rows: usize = jobs.iter().map(|job| job.work.rows).sum();
-        // Such a model's rows could add up by chance in a later batch, so it is never trusted with one again.
+        let total_rows: usize = jobs.iter().map(|job| job.request.rows).sum();
+        // A model that returns the wrong number of rows could match by chance in a later batch, so it is never batched
+        // again.
         if plan.policy.max_batch_size > 1
             && let Some(mismatch) = find_row_mismatch(plan, total_rows + self.filler, &outputs)
         {
@@ -133,20 +144,21 @@ impl Running {
         let batch_rows = total_rows - jobs.iter().filter(|job| job.is_filler).count();
         let run = Run { queued: self.started, started: self.started, input, infer, output, batch_rows };
         let real = jobs.iter_mut().zip(shares).filter(|(job, _)| !job.is_filler);
-        let outcomes: Vec<_> = real.map(|(job, share)| deliver(queue, job, share, run)).collect();
+        let outcomes: Vec<_> = real.map(|(job, share)| build_response(queue, job, share, run)).collect();
         jobs.retain(|job| !job.is_filler);
-        // Before the answers, so that a caller who has one also finds it counted.
+        // The statistics are updated before the replies, so that a caller who has a reply also finds it counted.
         let mut stats = queue.stats.lock();
         stats.record_batch(&run);
-        jobs.iter().zip(&outcomes).for_each(|(job, (times, outcome))| stats.record(job.work.rows, *times, outcome));
+        jobs.iter().zip(&outcomes).for_each(|(job, (times, outcome))| stats.record(job.request.rows, *times, outcome));
         drop(stats);
-        // The next steps of an ensemble then get the batch whole.
+        // Wake-ups are deferred, so that the next step of an ensemble receives these requests as one batch.
         Wakeups::default()
-            .gather(|| jobs.into_iter().zip(outcomes).for_each(|(job, (_, outcome))| queue.answer(job, outcome)));
+            .gather(|| jobs.into_iter().zip(outcomes).for_each(|(job, (_, outcome))| queue.reply(job, outcome)));
         Vec::new()
     }
 
-    /// One request's data may be the cause, and the error may quote it, so only a lone request is told.
+    /// Handles a failed batch, returning the jobs to run again alone. One request's data may be the cause, and the
+    /// error may quote it, so only a request that ran alone sees the error.
     fn fail(&self, mut jobs: Vec<Job>, error: &Error) -> Vec<Job> {
         if jobs.len() + self.filler > 1 && self.queue.plan.may_rerun() {
             return jobs;
@@ -166,17 +178,17 @@ impl Running {
     }
 }
 
-/// Makes a job's response from its share of the outputs, and keeps what the cache and its sequence need of them.
-pub(crate) fn deliver(queue: &Queue, job: &mut Job, share: Outputs, run: Run) -> (Times, Result<Response>) {
+/// Builds a job's response from its share of the outputs, and saves what the cache and the job's sequence need of them.
+pub(crate) fn build_response(queue: &Queue, job: &mut Job, share: Outputs, run: Run) -> (Times, Result<Response>) {
     let run = Some(Run { queued: job.arrived, ..run });
     let cache = job.cache_miss.map(|(key, looking)| {
         let storing = Instant::now();
-        queue.commons.cache.insert(key, &job.work, &share);
+        queue.commons.cache.insert(key, &job.request, &share);
         looking + storing.elapsed()
     });
     let outcome = contain_panic(|| {
-        job.next_state = sequence::next_state(&queue.plan, &job.work, &share)?;
-        respond(&queue.plan, &job.work, share)
+        job.next_state = sequence::next_state(&queue.plan, &job.request, &share)?;
+        respond(&queue.plan, &job.request, share)
     });
     (
         Times { total: job.arrived.elapsed(), first: None, run, cache },

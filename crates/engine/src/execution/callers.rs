@@ -1,4 +1,4 @@
-//! Ties the runs of a batch to its callers, so that they are stopped once all of those have left.
+//! Stops a running batch once all its callers have cancelled.
 
 use std::sync::Arc;
 
@@ -7,17 +7,19 @@ use nereid_backend::{Batch, Completion, Instance, ShapeCache};
 use crate::request::job::Job;
 use crate::{Call, Plan};
 
-/// `None` for sequences, whose requests always run to their end, since the next ones need their state.
-pub(crate) struct Callers(Option<Arc<[Call]>>);
+/// The cancel tokens of a batch's requests. `None` for sequences, whose requests always run to their end, since later
+/// ones need their state.
+pub(crate) struct BatchCallers(Option<Arc<[Call]>>);
 
-impl Callers {
+impl BatchCallers {
     pub(crate) fn of(plan: &Plan, jobs: &[Job]) -> Self {
-        Self((!plan.is_stateful).then(|| jobs.iter().map(|job| job.caller.call.clone()).collect()))
+        Self((!plan.is_stateful).then(|| jobs.iter().map(|job| job.caller.cancel_token.clone()).collect()))
     }
 
+    /// Arranges for `batch` to be stopped once every caller has cancelled.
     pub(crate) fn attach(&self, batch: &Batch) {
-        if let Some(calls) = self.0.clone() {
-            batch.stop.request_when(move || calls.iter().all(Call::is_cancelled));
+        if let Some(cancel_tokens) = self.0.clone() {
+            batch.stop.request_when(move || cancel_tokens.iter().all(Call::is_cancelled));
         }
     }
 
@@ -28,7 +30,7 @@ impl Callers {
 }
 
 struct Attaching<'a> {
-    callers: &'a Callers,
+    callers: &'a BatchCallers,
     instance: &'a mut dyn Instance,
 }
 

@@ -6,7 +6,8 @@ use half::{bf16, f16};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Tensor, push_string};
 
-/// In all the rows of one output, as in Triton. Each is a string of many times its number's size.
+/// The most classes in all the rows of one output, as in Triton. Each becomes a string many times the size of its
+/// number.
 const MAX_CLASSES: usize = 1_000_000;
 
 /// A row is ranked in parts of at least this many values, so that a long one takes little memory.
@@ -64,7 +65,8 @@ impl Ranking<'_> {
     ) -> Result<Vec<u8>> {
         let mut strings = Vec::new();
         for row in self.data.as_chunks().0.chunks(self.classes.max(1)) {
-            let (mut scores, mut indices) = (Vec::new(), 0..);
+            let mut scores = Vec::new();
+            let mut indices = 0..;
             for part in row.chunks(self.count.max(MIN_PART)) {
                 scores.extend(part.iter().map(|&bytes| read(bytes)).zip(&mut indices));
                 scores.select_nth_unstable_by(self.count - 1, best_first);

@@ -1,7 +1,8 @@
-//! Whether a request's answer is the same whoever shares its batch.
+//! Checks that a request's outputs do not depend on the other requests in its batch.
 //!
-//! Before requests first share a batch, and before the first that pads, a [`probe`] runs one of them beside neighbours
-//! that are made to show any influence. The [`trial`] then compares real batches with lone runs, at their real size.
+//! Before requests first share a batch, and before the first batch with padding, a [`probe`] runs one of them beside
+//! synthetic rows that are designed to reveal any influence. The [`safety_check`] then compares real batches, at their
+//! real size, with the same requests run alone.
 
 mod neighbours;
 mod probe;
@@ -16,17 +17,18 @@ use nereid_status::contain_panic;
 use parking_lot::{Mutex, RwLock};
 
 use self::probe::{Probe, Verdict};
-pub(crate) use self::safety_check::Trials;
+pub(crate) use self::safety_check::BatchSafetyCheck;
 use crate::RowProbe;
-use crate::request::job::{Job, Work};
+use crate::request::job::{Job, ValidRequest};
 use crate::scheduling::queue::Queue;
 
-/// A probe needs a request that the model accepts, so a bad one must not decide for its whole batch.
-const WITNESSES_PER_BATCH: usize = 3;
-/// The batches that could not be probed, after which the log says so.
-const DOUBTS_BEFORE_NOTICE: usize = 8;
+/// How many requests of a batch a probe may start from. It needs one that the model accepts, so one bad request must
+/// not decide for the whole batch.
+const MAX_PROBED_REQUESTS: usize = 3;
+/// After this many batches without a conclusive probe, a warning is logged.
+const INCONCLUSIVE_BEFORE_WARNING: usize = 8;
 
-/// It bounds the classes of shapes that callers can have probed and kept.
+/// The width of a [`shape_class`], which limits how many probes and stored results callers can cause.
 const CLASS_BITS: usize = 16;
 
 const STATELESS_FIX: &str = "to batch it all the same, write `dynamic_batching { }`";
@@ -34,72 +36,81 @@ const STATEFUL_FIX: &str = "to batch it all the same, set the parameter nereid.b
 pub(crate) const BATCH_AXIS_FIX: &str = "if its first axis is not the batch, write `max_batch_size: 0`";
 pub(crate) const PADDING_FIX: &str = "check that it masks the values of nereid.pad, and the axes of nereid.trim";
 
+/// What is known so far about whether batching changes a model's outputs.
 #[derive(Default)]
-pub(crate) struct Independence {
-    pub(crate) trials: Trials,
-    rows: Question,
-    padding: Question,
+pub(crate) struct IndependenceChecks {
+    pub(crate) safety_check: BatchSafetyCheck,
+    rows: ProbeResults,
+    padding: ProbeResults,
 }
 
+/// The results so far of one kind of probe: that for rows, or that for padding.
 #[derive(Default)]
-struct Question {
-    /// The [`shape_class`]es that it is shown for.
-    shown: RwLock<HashSet<u64>>,
-    is_refuted: AtomicBool,
-    /// The batches so far on which it stayed open. A probe holds the lock.
-    doubts: Mutex<usize>,
+struct ProbeResults {
+    /// The [`shape_class`]es for which the probe found independence.
+    independent_classes: RwLock<HashSet<u64>>,
+    is_dependent: AtomicBool,
+    /// The number of batches since the last conclusive probe. A running probe holds this lock.
+    inconclusive: Mutex<usize>,
 }
 
-enum Answer {
-    Shown,
-    /// The reason is given once, to the batch whose probe found it.
-    Refuted(Option<String>),
-    /// The reason is given once, when the doubts have mounted up.
-    Open(Option<String>),
+/// What is known about independence for one batch.
+enum ProbeStatus {
+    Independent,
+    /// Batching changes outputs. The cause is given only once, for the batch whose probe found it.
+    Dependent(Option<String>),
+    /// No probe has been conclusive. The cause is given only once, when a warning is due.
+    Unknown(Option<String>),
 }
 
-impl Question {
-    fn answer(&self, class: u64) -> Option<Answer> {
-        let shown = || self.shown.read().contains(&class).then_some(Answer::Shown);
-        self.is_refuted.load(Relaxed).then_some(Answer::Refuted(None)).or_else(shown)
+impl ProbeResults {
+    fn known_status(&self, class: u64) -> Option<ProbeStatus> {
+        let independent_classes =
+            || self.independent_classes.read().contains(&class).then_some(ProbeStatus::Independent);
+        self.is_dependent.load(Relaxed).then_some(ProbeStatus::Dependent(None)).or_else(independent_classes)
     }
 
-    /// Probes if the question is open, ever more rarely while that settles nothing.
-    fn ask(&self, class: u64, probe: impl FnOnce() -> Verdict) -> Answer {
-        if let Some(answer) = self.answer(class) {
-            return answer;
+    /// Returns the status of a shape class, running `probe` if it is unknown. Inconclusive probes are repeated with
+    /// exponential back-off.
+    fn status_or_probe(&self, class: u64, probe: impl FnOnce() -> Verdict) -> ProbeStatus {
+        if let Some(status) = self.known_status(class) {
+            return status;
         }
-        let Some(mut doubts) = self.doubts.try_lock() else { return Answer::Open(None) };
-        *doubts += 1;
-        if let Some(answer) = self.answer(class).or_else(|| (!doubts.is_power_of_two()).then_some(Answer::Open(None))) {
-            return answer;
+        let Some(mut inconclusive) = self.inconclusive.try_lock() else { return ProbeStatus::Unknown(None) };
+        *inconclusive += 1;
+        if let Some(status) =
+            self.known_status(class).or_else(|| (!inconclusive.is_power_of_two()).then_some(ProbeStatus::Unknown(None)))
+        {
+            return status;
         }
         match contain_panic(|| Ok(probe())).unwrap_or_else(|error| Verdict::Unknown(error.message)) {
             Verdict::Independent => {
-                self.shown.write().insert(class);
-                *doubts = 0;
-                Answer::Shown
+                self.independent_classes.write().insert(class);
+                *inconclusive = 0;
+                ProbeStatus::Independent
             }
             Verdict::Dependent(cause) => {
-                self.is_refuted.store(true, Relaxed);
-                Answer::Refuted(Some(cause))
+                self.is_dependent.store(true, Relaxed);
+                ProbeStatus::Dependent(Some(cause))
             }
-            Verdict::Unknown(cause) => Answer::Open((*doubts == DOUBTS_BEFORE_NOTICE).then_some(cause)),
+            Verdict::Unknown(cause) => {
+                ProbeStatus::Unknown((*inconclusive == INCONCLUSIVE_BEFORE_WARNING).then_some(cause))
+            }
         }
     }
 }
 
-impl Independence {
-    /// Whether filler rows are known to leave the others' answers as they are.
-    pub(crate) fn allows_filler(&self, probe: RowProbe, work: &Work) -> bool {
-        probe == RowProbe::Off || matches!(self.rows.answer(shape_class(work)), Some(Answer::Shown))
+impl IndependenceChecks {
+    /// Whether filler rows are known not to change the outputs of real rows.
+    pub(crate) fn allows_filler(&self, probe: RowProbe, request: &ValidRequest) -> bool {
+        probe == RowProbe::Off || matches!(self.rows.known_status(shape_class(request)), Some(ProbeStatus::Independent))
     }
 }
 
-/// Which inputs a request has, and which axes of their rows are longer than 1. An input that is left out, or an axis
-/// of 1, can hide the mixing that other requests meet, so each class is probed.
-fn shape_class(work: &Work) -> u64 {
-    let flags = work.inputs.iter().flat_map(|input| {
+/// Classifies a request by which inputs it has, and which axes of their rows are longer than 1. A missing input or an
+/// axis of 1 can hide mixing between rows that other requests would meet, so each class is probed.
+fn shape_class(request: &ValidRequest) -> u64 {
+    let flags = request.inputs.iter().flat_map(|input| {
         let axes = input.iter().flat_map(|tensor| tensor.shape().iter().skip(1));
         axes.map(|&size| size > 1).chain([input.is_some()])
     });
@@ -108,72 +119,80 @@ fn shape_class(work: &Work) -> u64 {
 
 /// Whether these jobs may run as one batch. It probes the model on `instance` if that is not yet known.
 pub(crate) fn may_share_batch(queue: &Queue, instance: &mut dyn Instance, jobs: &mut [Job]) -> bool {
-    let (plan, state) = (&queue.plan, &queue.independence);
-    // The scheduler of sequences forms its batches whatever is found here.
+    let plan = &queue.plan;
+    let state = &queue.independence;
+    // The sequence batcher keeps forming batches after merging is turned off, so they are taken apart here.
     if plan.is_stateful && !queue.merges() {
         return false;
     }
     if plan.row_probe != RowProbe::Off {
-        let answer =
-            state.rows.ask(shape_class(&jobs[0].work), || probe_with(jobs, |work| Probe { plan, instance }.rows(work)));
+        let status = state.rows.status_or_probe(shape_class(&jobs[0].request), || {
+            probe_with(jobs, |request| Probe { plan, instance }.rows(request))
+        });
         if plan.row_probe == RowProbe::Warns {
-            warn_of_mixing(queue, answer);
-        } else if !obey(queue, answer, if plan.is_stateful { STATEFUL_FIX } else { STATELESS_FIX }) {
+            warn_of_mixing(queue, status);
+        } else if !allows_batching(queue, status, if plan.is_stateful { STATEFUL_FIX } else { STATELESS_FIX }) {
             return false;
         }
     }
-    let lengths = || jobs.iter().map(|job| job.work.length(plan));
+    let lengths = || jobs.iter().map(|job| job.request.length(plan));
     let longest = lengths().max().flatten();
     if !plan.tries_batches || lengths().all(|length| length == longest) {
         return true;
     }
-    let probe = |work: &Work| match work.length(plan) == longest {
-        true => Probe { plan, instance }.padding(work),
+    let probe = |request: &ValidRequest| match request.length(plan) == longest {
+        true => Probe { plan, instance }.padding(request),
         false => Verdict::Unknown("its longest requests failed".into()),
     };
     let position = lengths().position(|length| length == longest).unwrap_or(0);
-    let class = shape_class(&jobs[position].work);
-    obey(queue, state.padding.ask(class, || probe_with(&mut jobs[position..], probe)), PADDING_FIX)
+    let class = shape_class(&jobs[position].request);
+    allows_batching(
+        queue,
+        state.padding.status_or_probe(class, || probe_with(&mut jobs[position..], probe)),
+        PADDING_FIX,
+    )
 }
 
-fn probe_with(jobs: &mut [Job], probe: impl FnMut(&Work) -> Verdict) -> Verdict {
+fn probe_with(jobs: &mut [Job], probe: impl FnMut(&ValidRequest) -> Verdict) -> Verdict {
     let verdict = first_verdict(jobs, probe);
-    // Some of its runs may then have been stopped.
-    if jobs.iter().all(|job| job.is_filler || job.caller.call.is_cancelled()) {
+    // If every caller cancelled, some of the probe's runs may have been stopped, so its verdict cannot be trusted.
+    if jobs.iter().all(|job| job.is_filler || job.caller.cancel_token.is_cancelled()) {
         return Verdict::Unknown("the callers left during its test".into());
     }
     verdict
 }
 
-/// The first verdict that is not `Unknown`, or else the first.
-fn first_verdict(jobs: &mut [Job], mut probe: impl FnMut(&Work) -> Verdict) -> Verdict {
-    let mut doubt = None;
-    for job in jobs.iter_mut().filter(|job| !job.is_filler).take(WITNESSES_PER_BATCH) {
-        match job.work.keep_on_host().map_or_else(|error| Verdict::Unknown(error.message), |()| probe(&job.work)) {
-            Verdict::Unknown(cause) => doubt = doubt.or(Some(cause)),
+/// Probes with the batch's first few requests. Returns the first conclusive verdict, or else the first `Unknown`.
+fn first_verdict(jobs: &mut [Job], mut probe: impl FnMut(&ValidRequest) -> Verdict) -> Verdict {
+    let mut first_cause = None;
+    for job in jobs.iter_mut().filter(|job| !job.is_filler).take(MAX_PROBED_REQUESTS) {
+        match job.request.keep_on_host().map_or_else(|error| Verdict::Unknown(error.message), |()| probe(&job.request))
+        {
+            Verdict::Unknown(cause) => first_cause = first_cause.or(Some(cause)),
             verdict => return verdict,
         }
     }
-    Verdict::Unknown(doubt.unwrap_or_default())
+    Verdict::Unknown(first_cause.unwrap_or_default())
 }
 
-fn obey(queue: &Queue, answer: Answer, fix: &str) -> bool {
-    match answer {
-        Answer::Shown => return true,
-        Answer::Refuted(Some(cause)) => stop_merging(queue, &cause, fix),
-        Answer::Open(Some(cause)) => {
+/// Returns whether the status allows batching. It turns merging off or logs a warning where the status calls for that.
+fn allows_batching(queue: &Queue, status: ProbeStatus, fix: &str) -> bool {
+    match status {
+        ProbeStatus::Independent => return true,
+        ProbeStatus::Dependent(Some(cause)) => stop_merging(queue, &cause, fix),
+        ProbeStatus::Unknown(Some(cause)) => {
             let model = &queue.plan.name;
             let problem =
                 format!("model '{model}' runs each request alone until batches are shown to be safe: {cause}");
             (queue.commons.log)(Level::Warning, &format!("{problem}; {fix}"));
         }
-        Answer::Refuted(None) | Answer::Open(None) => {}
+        ProbeStatus::Dependent(None) | ProbeStatus::Unknown(None) => {}
     }
     false
 }
 
-fn warn_of_mixing(queue: &Queue, answer: Answer) {
-    if let Answer::Refuted(Some(cause)) = answer {
+fn warn_of_mixing(queue: &Queue, status: ProbeStatus) {
+    if let ProbeStatus::Dependent(Some(cause)) = status {
         let problem = format!("model '{}' is batched, as its `dynamic_batching` asks, but {cause}", queue.plan.name);
         let fix = "for answers that do not depend on other callers, remove `dynamic_batching`";
         (queue.commons.log)(Level::Warning, &format!("{problem}; {fix}"));

@@ -5,16 +5,18 @@ use std::iter;
 use nereid_tensor::{DataType, Shape, Tensor};
 
 use crate::Plan;
-use crate::request::job::Work;
+use crate::request::job::ValidRequest;
 
+/// An input that the engine computes for each batch to describe a ragged input: Triton's `batch_input`.
 #[derive(Clone, Debug)]
 pub struct BatchInputPlan {
     pub input: usize,
-    /// The input that it describes.
+    /// The index of the ragged input that is described.
     pub source: usize,
     pub kind: BatchInputKind,
 }
 
+/// What a batch input holds. The kinds are those of Triton's `batch_input`.
 #[derive(Clone, Copy, Debug)]
 pub enum BatchInputKind {
     Count,
@@ -28,9 +30,9 @@ pub enum BatchInputKind {
 pub(crate) fn describe(
     plan: &Plan,
     &BatchInputPlan { input, source, kind }: &BatchInputPlan,
-    requests: &[&Work],
+    requests: &[&ValidRequest],
 ) -> Tensor {
-    let sources = || requests.iter().map(|work| work.inputs[source].as_ref());
+    let sources = || requests.iter().map(|request| request.inputs[source].as_ref());
     let counts = || sources().map(|tensor| tensor.map_or(0, Tensor::element_count));
     let totals = counts().scan(0, |total, count| {
         *total += count;

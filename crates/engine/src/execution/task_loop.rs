@@ -1,4 +1,4 @@
-//! The thread of an instance that takes requests one by one, and the way back for its answers.
+//! The loop on the thread of an instance that receives each request as a task, and the handling of its responses.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -10,24 +10,24 @@ use nereid_tensor::Tensor;
 use nereid_wire::{Response, Run};
 
 use crate::execution::batch::{respond, wanted_outputs};
-use crate::execution::batch_loop::deliver;
-use crate::request::job::{Job, OVERHEAD_BYTES, Work};
-use crate::scheduling::queue::{Desk, Queue};
+use crate::execution::batch_loop::build_response;
+use crate::request::job::{Job, OVERHEAD_BYTES, ValidRequest};
+use crate::scheduling::queue::{InstanceSlot, Queue};
 use crate::{Plan, Reservation};
 
-/// Returns when the queue is closed and every task has ended.
-pub(crate) fn serve(queue: &Arc<Queue>, handler: &mut dyn Handler, desk: &Desk) {
-    while let Some(jobs) = queue.next_batch(desk) {
-        let rows = jobs.iter().filter(|job| !job.is_filler).map(|job| job.work.rows).sum();
-        let batch = Arc::new(Batch { started: Instant::now(), rows, is_counted: false.into() });
+/// Passes the queue's requests to `handler`. Returns when the queue is closed and every task has ended.
+pub(crate) fn serve(queue: &Arc<Queue>, handler: &mut dyn Handler, instance_slot: &InstanceSlot) {
+    while let Some(jobs) = queue.next_batch(instance_slot) {
+        let rows = jobs.iter().filter(|job| !job.is_filler).map(|job| job.request.rows).sum();
+        let batch = Arc::new(TaskBatch { started: Instant::now(), rows, is_counted: false.into() });
         queue.open_tasks(jobs.len());
         let into_task = |job: Job| {
-            let make = to_task(&queue.plan, &job.work);
-            make(Sender::new(Open {
+            let make = to_task(&queue.plan, &job.request);
+            make(Sender::new(TaskRecipient {
                 queue: Arc::clone(queue),
                 batch: Arc::clone(&batch),
                 job,
-                first: None,
+                first_response: None,
                 unread: Arc::default(),
             }))
         };
@@ -37,108 +37,120 @@ pub(crate) fn serve(queue: &Arc<Queue>, handler: &mut dyn Handler, desk: &Desk) 
             handler.handle(tasks);
             Ok(())
         }));
-        queue.settle(desk, Vec::new());
+        queue.finish_batch(instance_slot, Vec::new());
     }
 }
 
-/// Gives what makes the task, once it has a sender.
-pub(crate) fn to_task(plan: &Plan, work: &Work) -> impl FnOnce(Sender) -> Task + use<> {
-    let named = plan.inputs.iter().zip(&work.inputs);
+/// Returns a function that builds the request's task from its sender. The two steps let the sender own the request.
+pub(crate) fn to_task(plan: &Plan, request: &ValidRequest) -> impl FnOnce(Sender) -> Task + use<> {
+    let named = plan.inputs.iter().zip(&request.inputs);
     let inputs = named.filter_map(|(input, tensor)| Some((Arc::clone(&input.tensor.name), tensor.clone()?))).collect();
-    let outputs = plan.outputs.iter().zip(wanted_outputs(plan, &[work]));
+    let outputs = plan.outputs.iter().zip(wanted_outputs(plan, &[request]));
     let wanted =
         outputs.filter(|&(_, is_wanted)| is_wanted).map(|(output, _)| Arc::clone(&output.tensor.name)).collect();
-    let context = work.context.clone();
+    let context = request.context.clone();
     move |sender| Task { context, inputs, wanted, sender }
 }
 
-/// In the plan's order, without those that it does not know.
+/// Puts named outputs in the plan's order, dropping those that the plan does not have.
 pub(crate) fn in_order(plan: &Plan, outputs: &[(Arc<str>, Tensor)]) -> Vec<Option<Tensor>> {
     let find = |name: &str| outputs.iter().find(|(given, _)| **given == *name).map(|(_, tensor)| tensor.clone());
     plan.outputs.iter().map(|output| find(&output.tensor.name)).collect()
 }
 
-struct Batch {
+/// What the tasks of one batch share, so that the statistics count the batch once.
+struct TaskBatch {
     started: Instant,
     rows: usize,
     is_counted: AtomicBool,
 }
 
-struct Open {
+/// Receives the responses of one running task, and passes them to its caller.
+struct TaskRecipient {
     queue: Arc<Queue>,
-    batch: Arc<Batch>,
+    batch: Arc<TaskBatch>,
     job: Job,
-    /// How long the first response took.
-    first: Option<Duration>,
-    /// The bytes of the responses that its caller has yet to take.
+    /// The time from the request's arrival to its first response.
+    first_response: Option<Duration>,
+    /// The bytes of streamed responses that the caller has not read yet.
     unread: Arc<AtomicUsize>,
 }
 
-struct Unread {
+/// The receipt of a streamed response, which counts its bytes as unread until it is dropped.
+struct UnreadResponse {
     total: Arc<AtomicUsize>,
     bytes: usize,
     _reservation: Reservation,
-    _models_own: Option<Receipt>,
+    _model_receipt: Option<Receipt>,
 }
 
-impl Drop for Unread {
+impl Drop for UnreadResponse {
     fn drop(&mut self) {
         self.total.fetch_sub(self.bytes, Relaxed);
     }
 }
 
-impl Recipient for Open {
+impl Recipient for TaskRecipient {
     fn send(&mut self, Answer { outputs, parameters }: Answer, receipt: Option<Receipt>) -> Result<()> {
-        let (plan, Job { work, caller, arrived, is_filler, .. }) = (&self.queue.plan, &mut self.job);
+        let plan = &self.queue.plan;
+        let Job { request, caller, arrived, is_filler, .. } = &mut self.job;
         if *is_filler {
             return Ok(());
         }
         let fix = "write `model_transaction_policy { decoupled: true }`";
         let parts =
             caller.parts.as_mut().ok_or_else(|| Error::internal(format!("it sent several responses; {fix}")))?;
-        let response = Response { parameters, ..contain_panic(|| respond(plan, work, in_order(plan, &outputs)))? };
+        let response = Response { parameters, ..contain_panic(|| respond(plan, request, in_order(plan, &outputs)))? };
         let bytes = OVERHEAD_BYTES + response.byte_size();
         let _reservation = self.queue.commons.responses.reserve(bytes)?;
-        let (waiting, limit) = (self.unread.fetch_add(bytes, Relaxed), self.queue.commons.intake.bounds.model_bytes);
-        let unread = Unread { total: Arc::clone(&self.unread), bytes, _reservation, _models_own: receipt };
+        let waiting = self.unread.fetch_add(bytes, Relaxed);
+        let limit = self.queue.commons.queue_budget.bounds.model_bytes;
+        let unread = UnreadResponse { total: Arc::clone(&self.unread), bytes, _reservation, _model_receipt: receipt };
         if waiting > limit {
             let problem = format!("over {limit} bytes of responses wait for the caller");
             return Err(Error::unavailable(format!("{problem}; read them faster, or raise --max-queue-byte-size")));
         }
-        self.first.get_or_insert_with(|| arrived.elapsed());
+        self.first_response.get_or_insert_with(|| arrived.elapsed());
         parts(response, Arc::new(unread));
         Ok(())
     }
 
     fn finish(self: Box<Self>, outcome: Result<Answer>) {
-        let Self { queue, batch, mut job, first, .. } = *self;
-        let Batch { started, rows: batch_rows, ref is_counted } = *batch;
-        let (input, infer, output) = (Duration::ZERO, started.elapsed(), Duration::ZERO);
-        let run = Run { queued: started, started, input, infer, output, batch_rows };
+        let Self { queue, batch, mut job, first_response, .. } = *self;
+        let TaskBatch { started, rows: batch_rows, ref is_counted } = *batch;
+        let run = Run {
+            queued: started,
+            started,
+            input: Duration::ZERO,
+            infer: started.elapsed(),
+            output: Duration::ZERO,
+            batch_rows,
+        };
         match outcome {
             _ if job.is_filler => {}
             Err(error) => queue.fail(job, error),
             Ok(Answer { outputs, parameters }) => {
-                // The cache holds tensors alone.
+                // The cache stores only tensors, so a response with parameters is not cached.
                 job.cache_miss.take_if(|_| !parameters.is_empty());
-                let (mut times, outcome) = deliver(&queue, &mut job, in_order(&queue.plan, &outputs), run);
-                times.first = first;
+                let (mut times, outcome) = build_response(&queue, &mut job, in_order(&queue.plan, &outputs), run);
+                times.first = first_response;
                 let mut stats = queue.stats.lock();
                 if !is_counted.swap(true, Relaxed) {
                     stats.record_batch(&run);
                 }
-                stats.record(job.work.rows, times, &outcome);
+                stats.record(job.request.rows, times, &outcome);
                 drop(stats);
-                queue.answer(job, outcome.map(|response| Response { parameters, ..response }));
+                queue.reply(job, outcome.map(|response| Response { parameters, ..response }));
             }
         }
         queue.close_task();
     }
 
-    /// A stateful model may have moved on, and a decoupled one may have answered in part.
+    /// Runs the request again alone, if that is safe: a stateful model may have advanced its state, and a decoupled one
+    /// may have sent some responses.
     fn fail_with_batch(self: Box<Self>, error: Error) {
         let Plan { is_stateful, is_decoupled, .. } = *self.queue.plan;
-        if is_stateful || is_decoupled || self.batch.rows == self.job.work.rows {
+        if is_stateful || is_decoupled || self.batch.rows == self.job.request.rows {
             return self.finish(Err(error));
         }
         self.queue.rerun(self.job);
@@ -146,6 +158,6 @@ impl Recipient for Open {
     }
 
     fn on_cancel(&self, hook: Hook) {
-        self.job.caller.call.on_cancel(hook);
+        self.job.caller.cancel_token.on_cancel(hook);
     }
 }

@@ -8,15 +8,16 @@ use nereid_tensor::Tensor;
 use crate::Plan;
 use crate::execution::batch::{assemble, respond, run_now};
 use crate::execution::task_loop::{in_order, to_task};
-use crate::request::job::Work;
-use crate::request::validate::admit;
+use crate::request::job::ValidRequest;
+use crate::request::validate::validate;
 use crate::scheduling::sequence::add_controls;
 
-/// A sample that every instance runs before it serves. It passes by the queue and the statistics.
+/// A sample request that every instance runs before it serves. It bypasses the queue and the statistics.
 #[derive(Clone, Debug)]
 pub struct Warmup {
     pub name: String,
-    /// One request, with a batch axis of 1 if the model has one. It may name a sequence's controls and states.
+    /// The inputs of one request, with a batch axis of 1 if the model has one. They may include a sequence's controls
+    /// and states.
     pub inputs: Vec<(String, Tensor)>,
     pub batch_size: usize,
     pub count: usize,
@@ -24,54 +25,58 @@ pub struct Warmup {
 
 impl Warmup {
     pub(crate) fn run_on_instance(&self, plan: &Plan, instance: &mut dyn Instance) -> Result<()> {
-        self.run(plan, |work, rows| {
-            let executed = run_now(instance, Batch { is_warmup: true, ..assemble(plan, &vec![work; rows], 0) })?;
-            respond(plan, work, executed.outputs).map(drop)
+        self.run(plan, |request, rows| {
+            let executed = run_now(instance, Batch { is_warmup: true, ..assemble(plan, &vec![request; rows], 0) })?;
+            respond(plan, request, executed.outputs).map(drop)
         })
     }
 
     pub(crate) fn run_on_handler(&self, plan: &Plan, handler: &mut dyn Handler) -> Result<()> {
-        self.run(plan, |work, rows| {
+        self.run(plan, |request, rows| {
             let (report, outcomes) = mpsc::channel();
-            let senders = iter::repeat_n(report, rows).map(|report| Sender::new(Rehearsal(report)));
-            handler.handle(senders.map(|sender| to_task(plan, work)(sender)).collect());
+            let senders = iter::repeat_n(report, rows).map(|report| Sender::new(WarmupRecipient(report)));
+            handler.handle(senders.map(|sender| to_task(plan, request)(sender)).collect());
             let outcomes: Vec<Result<Answer>> = outcomes.iter().collect();
-            outcomes.into_iter().try_for_each(|answer| respond(plan, work, in_order(plan, &answer?.outputs)).map(drop))
+            outcomes
+                .into_iter()
+                .try_for_each(|answer| respond(plan, request, in_order(plan, &answer?.outputs)).map(drop))
         })
     }
 
-    fn run(&self, plan: &Plan, mut run_batch: impl FnMut(&Work, usize) -> Result<()>) -> Result<()> {
+    fn run(&self, plan: &Plan, mut run_batch: impl FnMut(&ValidRequest, usize) -> Result<()>) -> Result<()> {
         let mut attempt = || {
-            let work = self.admit(plan)?;
+            let request = self.validate(plan)?;
             let has_shape_tensor = plan.inputs.iter().any(|input| input.tensor.is_shape);
             let limit = if has_shape_tensor { 1 } else { plan.max_batch_size.max(1) };
             let mut left = self.batch_size * self.count;
             while left > 0 {
                 let rows = left.min(self.batch_size).min(limit);
                 left -= rows;
-                run_batch(&work, rows)?;
+                run_batch(&request, rows)?;
             }
             Result::<()>::Ok(())
         };
         attempt().map_err(|error| error.about(format!("failed to run warmup sample '{}'", self.name)))
     }
 
-    fn admit(&self, plan: &Plan) -> Result<Work> {
+    fn validate(&self, plan: &Plan) -> Result<ValidRequest> {
         let hidden = |name: &str| plan.inputs.iter().position(|it| it.tensor.is_hidden && *it.tensor.name == *name);
         let visible = self.inputs.iter().filter(|(name, _)| hidden(name).is_none());
-        let mut work = admit(plan, visible.cloned().collect(), &[])?;
+        let mut request = validate(plan, visible.cloned().collect(), &[])?;
         for (index, tensor) in self.inputs.iter().filter_map(|(name, tensor)| Some((hidden(name)?, tensor))) {
-            work.inputs[index] = Some(tensor.clone());
+            request.inputs[index] = Some(tensor.clone());
         }
-        (work.context.starts_sequence, work.context.ends_sequence) = (plan.is_stateful, plan.is_stateful);
-        add_controls(plan, &mut work, true);
-        Ok(work)
+        request.context.starts_sequence = plan.is_stateful;
+        request.context.ends_sequence = plan.is_stateful;
+        add_controls(plan, &mut request, true);
+        Ok(request)
     }
 }
 
-struct Rehearsal(mpsc::Sender<Result<Answer>>);
+/// Receives the outcome of a warm-up task, and discards its streamed responses.
+struct WarmupRecipient(mpsc::Sender<Result<Answer>>);
 
-impl Recipient for Rehearsal {
+impl Recipient for WarmupRecipient {
     fn send(&mut self, _: Answer, _: Option<Receipt>) -> Result<()> {
         Ok(())
     }

@@ -1,5 +1,5 @@
-//! Watches the batches that a model's instances are running: it stops those whose callers have all left, and reports
-//! and ends those that hang. Worker processes and JavaScript threads detect their own hangs.
+//! Watches the batches that a model's instances are running. It stops those whose callers have all cancelled, and
+//! reports and ends those that hang. Worker processes and JavaScript threads detect their own hangs.
 
 use std::mem;
 use std::sync::{Arc, Weak};
@@ -13,60 +13,65 @@ use crate::exit::Busy;
 use crate::scheduling::queue::Queue;
 use crate::{Commons, Owner, Plan};
 
-/// How often running batches are looked at. Polling spares a quick batch any work for each of its callers.
-const PERIOD: Duration = Duration::from_millis(100);
+/// How often running batches are checked. Polling means that a quick batch pays nothing for each caller's cancellation.
+const CHECK_PERIOD: Duration = Duration::from_millis(100);
 
 /// How long a runtime has to stop a hung batch before its instance is abandoned.
-const STOP_PATIENCE: Duration = Duration::from_secs(2);
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 const BEING_REPLACED: &str = "is being loaded again, since its instances hung";
 
+/// Detects hung and cancelled batches on the instances of one model.
 pub(crate) struct Watchdog {
     plan: Arc<Plan>,
     commons: Arc<Commons>,
     queue: Weak<Queue>,
-    /// Asked once to load the model again, when an instance is abandoned.
+    /// The control plane, which is asked once to reload the model when an instance is abandoned.
     owner: Mutex<Option<Arc<dyn Owner>>>,
     instances: Vec<Mutex<InstanceState>>,
-    /// For each instance.
+    /// For each instance, signalled when its phase changes.
     phase_changed: Vec<Condvar>,
 }
 
-/// `Serving` to `Ended` when the instance has been dropped, or to `Abandoned` when a hung batch could not be stopped.
+/// An instance goes from `Serving` to `Ended` when it is dropped, or to `Abandoned` when a hung batch cannot be
+/// stopped.
 #[derive(Clone, Copy, PartialEq)]
-enum Phase {
+enum InstancePhase {
     Serving,
     Ended,
     Abandoned,
 }
 
 struct InstanceState {
-    phase: Phase,
-    /// Oldest first.
-    runs: Vec<Run>,
+    phase: InstancePhase,
+    /// The instance's unfinished batches, oldest first.
+    runs: Vec<WatchedBatch>,
     last_id: u64,
     is_alarm_set: bool,
     detector: Option<HangDetector>,
     runtime_use: Option<Arc<RuntimeUse>>,
 }
 
-struct Run {
+/// A batch that has been submitted to an instance and has not finished.
+struct WatchedBatch {
     id: u64,
-    /// `None` for a warm-up, which has no time limit.
+    /// When the batch was submitted. `None` for a warm-up, which has no time limit.
     started: Option<Instant>,
     stop: Stop,
     completion: Completion,
-    /// When it was asked to stop because it had reached the limit.
+    /// When the batch was asked to stop for having reached the hang limit.
     hung_at: Option<Instant>,
 }
 
 impl InstanceState {
-    fn since(&self) -> Option<Instant> {
+    fn oldest_start(&self) -> Option<Instant> {
         self.runs.first()?.started
     }
 
     fn mark_running(&self) {
-        self.runtime_use.iter().for_each(|it| it.set_running(!self.runs.is_empty()));
+        if let Some(runtime_use) = &self.runtime_use {
+            runtime_use.set_running(!self.runs.is_empty());
+        }
     }
 }
 
@@ -74,7 +79,7 @@ impl Watchdog {
     pub(crate) fn new(queue: &Arc<Queue>, instances: usize) -> Arc<Self> {
         let plan = &queue.plan;
         let state = |_| InstanceState {
-            phase: Phase::Serving,
+            phase: InstancePhase::Serving,
             runs: Vec::new(),
             last_id: 0,
             is_alarm_set: false,
@@ -95,39 +100,48 @@ impl Watchdog {
         *self.owner.lock() = Some(Arc::clone(owner));
     }
 
-    /// Call it on the instance's own thread.
-    pub(crate) fn watch(self: &Arc<Self>, index: usize, instance: Box<dyn Instance>) -> Watched {
-        self.instances[index].lock().runtime_use.iter().for_each(|it| it.claim_thread());
-        Watched { instance, slot: Slot { watchdog: Arc::clone(self), index } }
+    /// Puts an instance under watch. Call it on the instance's own thread.
+    pub(crate) fn watch(self: &Arc<Self>, index: usize, instance: Box<dyn Instance>) -> WatchedInstance {
+        if let Some(runtime_use) = &self.instances[index].lock().runtime_use {
+            runtime_use.claim_thread();
+        }
+        WatchedInstance { instance, end_guard: EndGuard { watchdog: Arc::clone(self), index } }
     }
 
     pub(crate) fn why_not_ready(&self) -> Option<String> {
         let now = Instant::now();
         let why = |state: &Mutex<InstanceState>| {
             let state = state.lock();
-            let is_stuck = |it: &HangDetector| state.phase == Phase::Abandoned || it.is_overdue(state.since(), now);
+            let is_stuck =
+                |it: &HangDetector| state.phase == InstancePhase::Abandoned || it.is_overdue(state.oldest_start(), now);
             state.detector.filter(is_stuck).map(|detector| detector.why_not_ready())
         };
         self.instances.iter().map(why).collect::<Option<Vec<_>>>()?.pop()
     }
 
-    /// Gives true once a watched instance has been dropped, and false if it is abandoned, whose thread may never end.
+    /// Waits until an instance is dropped or abandoned. Returns false if it was abandoned, since its thread may then
+    /// never end.
     pub(crate) fn wait_for_end(&self, index: usize) -> bool {
         let mut state = self.instances[index].lock();
-        self.phase_changed[index].wait_while(&mut state, |state| state.phase == Phase::Serving);
-        state.phase == Phase::Ended
+        self.phase_changed[index].wait_while(&mut state, |state| state.phase == InstancePhase::Serving);
+        state.phase == InstancePhase::Ended
     }
 
     fn set_alarm(self: &Arc<Self>, index: usize, now: Instant) {
         let watchdog = Arc::downgrade(self);
-        self.commons.timer.set(now + PERIOD, move || watchdog.upgrade().iter().for_each(|it| it.check(index)));
+        self.commons.timer.set(now + CHECK_PERIOD, move || {
+            if let Some(watchdog) = watchdog.upgrade() {
+                watchdog.check(index);
+            }
+        });
     }
 
     fn check(self: &Arc<Self>, index: usize) {
-        let (mut state, now) = (self.instances[index].lock(), Instant::now());
+        let mut state = self.instances[index].lock();
+        let now = Instant::now();
         state.is_alarm_set = !state.runs.is_empty();
-        let since = state.since();
-        let alert = state.detector.as_mut().and_then(|detector| detector.check(since, now));
+        let oldest_start = state.oldest_start();
+        let alert = state.detector.as_mut().and_then(|detector| detector.check(oldest_start, now));
         let Some(oldest) = state.runs.first_mut() else { return };
         self.set_alarm(index, now);
         match (alert, oldest.hung_at) {
@@ -136,15 +150,15 @@ impl Watchdog {
                 oldest.hung_at = Some(now);
                 oldest.stop.request();
             }
-            (Some(Alert::Hung), Some(at)) if now - at >= STOP_PATIENCE => {
-                state.phase = Phase::Abandoned;
+            (Some(Alert::Hung), Some(at)) if now - at >= STOP_TIMEOUT => {
+                state.phase = InstancePhase::Abandoned;
                 let runs = mem::take(&mut state.runs);
                 drop(state);
                 return self.abandon(index, runs);
             }
             _ => {}
         }
-        let is_slow = |run: &&Run| run.started.is_some_and(|started| now - started >= PERIOD);
+        let is_slow = |run: &&WatchedBatch| run.started.is_some_and(|started| now - started >= CHECK_PERIOD);
         state.runs.iter().filter(is_slow).for_each(|run| run.stop.poll());
     }
 
@@ -164,14 +178,15 @@ impl Watchdog {
         }));
     }
 
-    /// Fails the instance's batches, and has the model loaded again. Its thread is left inside the runtime.
-    fn abandon(&self, index: usize, runs: Vec<Run>) {
-        // An exit must not run the runtime's destructors under that thread.
+    /// Gives up on a hung instance: fails its batches, and has the model reloaded. Its thread is left inside the
+    /// runtime.
+    fn abandon(&self, index: usize, runs: Vec<WatchedBatch>) {
+        // The guard is never released, since an exit must not run the runtime's destructors under the stuck thread.
         mem::forget(Busy::begin());
         let problem = format!("an instance was abandoned {}", self.as_hung());
         let remedy = "its runtime cannot stop the run, so the model is loaded again, in worker processes";
         self.log(Level::Error, &format!("{problem}; {remedy}"));
-        let is_last = self.instances.iter().all(|state| state.lock().phase != Phase::Serving);
+        let is_last = self.instances.iter().all(|state| state.lock().phase != InstancePhase::Serving);
         // A sequence's requests can run on no other instance.
         let unserved = self.queue.upgrade().filter(|_| is_last || self.plan.is_stateful);
         runs.into_iter().for_each(|run| run.completion.finish(Err(Error::internal(problem.clone()))));
@@ -195,26 +210,28 @@ impl Watchdog {
 }
 
 /// An instance whose batches the watchdog sees.
-pub(crate) struct Watched {
+pub(crate) struct WatchedInstance {
     instance: Box<dyn Instance>,
-    /// Dropped after `instance`.
-    slot: Slot,
+    /// Declared after `instance`, so that it is dropped after it.
+    end_guard: EndGuard,
 }
 
-struct Slot {
+/// Tells the watchdog, when dropped, that its instance has ended.
+struct EndGuard {
     watchdog: Arc<Watchdog>,
     index: usize,
 }
 
-impl Drop for Slot {
+impl Drop for EndGuard {
     fn drop(&mut self) {
         let mut state = self.watchdog.instances[self.index].lock();
-        (state.phase, state.runtime_use) = (Phase::Ended, None);
+        state.phase = InstancePhase::Ended;
+        state.runtime_use = None;
         self.watchdog.phase_changed[self.index].notify_all();
     }
 }
 
-impl Instance for Watched {
+impl Instance for WatchedInstance {
     fn depth(&self) -> usize {
         self.instance.depth()
     }
@@ -228,15 +245,18 @@ impl Instance for Watched {
     }
 
     fn submit(&mut self, batch: Batch, completion: Completion) {
-        let (watchdog, index, now) = (Arc::clone(&self.slot.watchdog), self.slot.index, Instant::now());
+        let watchdog = Arc::clone(&self.end_guard.watchdog);
+        let index = self.end_guard.index;
+        let now = Instant::now();
         let mut state = watchdog.instances[index].lock();
-        if state.phase == Phase::Abandoned {
+        if state.phase == InstancePhase::Abandoned {
             drop(state);
             return completion.finish(Err(Error::unavailable(format!("it {BEING_REPLACED}"))));
         }
         state.last_id += 1;
-        let (id, started) = (state.last_id, (!batch.is_warmup).then_some(now));
-        state.runs.push(Run { id, started, stop: batch.stop.clone(), completion, hung_at: None });
+        let id = state.last_id;
+        let started = (!batch.is_warmup).then_some(now);
+        state.runs.push(WatchedBatch { id, started, stop: batch.stop.clone(), completion, hung_at: None });
         state.mark_running();
         if !mem::replace(&mut state.is_alarm_set, true) {
             watchdog.set_alarm(index, now);

@@ -6,14 +6,14 @@ use parking_lot::RwLock;
 
 use crate::Model;
 
-/// The models by name, as every front end and thread sees them.
+/// The served models by name, shared by every front end and thread.
 #[derive(Default)]
 pub struct Catalog {
-    entries: RwLock<BTreeMap<String, Entry>>,
+    entries: RwLock<BTreeMap<String, CatalogEntry>>,
 }
 
-enum Entry {
-    /// From the lowest version to the highest.
+enum CatalogEntry {
+    /// The served versions, from the lowest to the highest.
     Ready(Vec<Arc<Model>>),
     Unavailable {
         reason: String,
@@ -21,38 +21,38 @@ enum Entry {
 }
 
 impl Catalog {
-    /// Switches a name's traffic to `versions`, all at once, and gives those that had it.
+    /// Atomically switches a name's traffic to `versions`, and returns the versions that they replace.
     pub fn publish(&self, name: String, mut versions: Vec<Arc<Model>>) -> Vec<Arc<Model>> {
         versions.sort_by_key(|model| model.plan().version);
-        self.replace(name, Entry::Ready(versions))
+        self.replace(name, CatalogEntry::Ready(versions))
     }
 
-    /// Stops serving a name, and gives its versions. `reason` is told to those who ask for it.
+    /// Stops serving a name, and returns its versions. `reason` goes in the error for later requests.
     pub(crate) fn withdraw(&self, name: String, reason: String) -> Vec<Arc<Model>> {
-        self.replace(name, Entry::Unavailable { reason })
+        self.replace(name, CatalogEntry::Unavailable { reason })
     }
 
-    fn replace(&self, name: String, entry: Entry) -> Vec<Arc<Model>> {
+    fn replace(&self, name: String, entry: CatalogEntry) -> Vec<Arc<Model>> {
         self.entries.write().insert(name, entry).map(|old| old.versions().to_vec()).unwrap_or_default()
     }
 
     pub(crate) fn is_serving(&self, name: &str) -> bool {
-        matches!(self.entries.read().get(name), Some(Entry::Ready(_)))
+        matches!(self.entries.read().get(name), Some(CatalogEntry::Ready(_)))
     }
 
-    /// The named version, or else the highest.
+    /// Finds the given version of a model, or its highest version if none is given.
     pub fn find(&self, name: &str, version: Option<&str>) -> Result<Arc<Model>> {
         self.with_versions(name, version, |versions| versions.last().cloned())?
             .ok_or_else(|| unknown(Code::NotFound, name, "has no available versions"))
     }
 
-    /// The named version, or else all.
+    /// Finds the given version of a model, or all its versions if none is given.
     pub fn versions(&self, name: &str, version: Option<&str>) -> Result<Vec<Arc<Model>>> {
         self.with_versions(name, version, <[_]>::to_vec)
     }
 
     pub fn all(&self) -> Vec<Arc<Model>> {
-        self.entries.read().values().flat_map(Entry::versions).cloned().collect()
+        self.entries.read().values().flat_map(CatalogEntry::versions).cloned().collect()
     }
 
     pub(crate) fn clear(&self) {
@@ -62,14 +62,14 @@ impl Catalog {
     fn with_versions<T>(&self, name: &str, version: Option<&str>, take: impl FnOnce(&[Arc<Model>]) -> T) -> Result<T> {
         match (self.entries.read().get(name), version) {
             (None, _) => Err(unknown(Code::NotFound, name, "is not found")),
-            (Some(Entry::Unavailable { reason }), None) => {
+            (Some(CatalogEntry::Unavailable { reason }), None) => {
                 Err(unknown(Code::NotFound, name, &format!("has no available versions: {reason}")))
             }
-            (Some(Entry::Unavailable { reason }), Some(version)) => {
+            (Some(CatalogEntry::Unavailable { reason }), Some(version)) => {
                 Err(unknown(Code::Unavailable, name, &format!("version {version:.32} is not at ready state: {reason}")))
             }
-            (Some(Entry::Ready(versions)), None) => Ok(take(versions)),
-            (Some(Entry::Ready(versions)), Some(version)) => {
+            (Some(CatalogEntry::Ready(versions)), None) => Ok(take(versions)),
+            (Some(CatalogEntry::Ready(versions)), Some(version)) => {
                 match versions.iter().position(|model| version.parse() == Ok(model.plan().version)) {
                     Some(index) => Ok(take(&versions[index..=index])),
                     None => Err(unknown(Code::NotFound, name, &format!("version {version:.32} is not found"))),
@@ -79,7 +79,7 @@ impl Catalog {
     }
 }
 
-impl Entry {
+impl CatalogEntry {
     fn versions(&self) -> &[Arc<Model>] {
         match self {
             Self::Ready(versions) => versions,
@@ -88,7 +88,7 @@ impl Entry {
     }
 }
 
-/// Clients match on these opening words.
+/// The error for a model that cannot be found. Triton's clients match on its opening words.
 fn unknown(code: Code, name: &str, problem: &str) -> Error {
     Error::new(code, format!("Request for unknown model: '{name:.200}' {problem}"))
 }

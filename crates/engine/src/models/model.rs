@@ -1,3 +1,5 @@
+//! A loaded model version: starting its instances, submitting requests to it, and shutting it down.
+
 use std::mem;
 use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
@@ -9,72 +11,76 @@ use nereid_tensor::Bytes;
 use nereid_wire::{Request, SequenceId};
 use parking_lot::Mutex;
 
-use crate::activity::{Active, Activity};
+use crate::activity::{ActivityCounter, ActivityGuard};
 use crate::ensemble::Ensemble;
 use crate::execution::watchdog::Watchdog;
 use crate::execution::{batch_loop, task_loop};
 use crate::exit::Busy;
-use crate::request::job::Work;
+use crate::request::job::ValidRequest;
 use crate::request::split::split;
 use crate::request::validate;
-use crate::scheduling::queue::{Desk, Queue};
+use crate::scheduling::queue::{InstanceSlot, Queue};
 use crate::{Caller, Commons, Engine, Fault, Owner, Plan, Stats, Warmup};
 
-/// What does a model's work.
+/// What executes a model's requests.
 pub enum Source {
-    /// Instances that take stacked tensors.
+    /// Instances that run a whole batch as stacked tensors.
     Tensors(Box<dyn OpenModel>),
-    /// Instances that take requests one by one.
+    /// Instances that receive each request separately, as a task.
     Requests(Vec<Box<dyn Handler>>),
-    /// The plan's steps, which are found by name in this engine as each runs.
+    /// The steps of an ensemble. Each step's model is looked up by name in this engine when the step runs.
     Ensemble(Weak<Engine>),
 }
 
-/// One version of a model, serving. Dropping it lets its requests finish, without waiting for them.
+/// One loaded version of a model. Dropping it lets its requests finish, without waiting for them.
 pub struct Model {
     plan: Arc<Plan>,
     stats: Arc<Mutex<Stats>>,
     pub(crate) commons: Arc<Commons>,
-    /// Whether tensors may come and go on a GPU.
-    pub(crate) passes_on_device: bool,
-    scheduler: Scheduler,
-    /// Set if its instances take stacked tensors.
+    /// Whether the model's inputs and outputs may stay in GPU memory between the steps of an ensemble.
+    pub(crate) accepts_device_tensors: bool,
+    executor: Executor,
+    /// The hang watchdog. Only models whose instances run stacked tensors have one.
     watchdog: Option<Arc<Watchdog>>,
-    remains: Mutex<Remains>,
+    drain_handles: Mutex<DrainHandles>,
 }
 
-enum Scheduler {
+/// Where a model sends its validated requests.
+enum Executor {
     Queue(Arc<Queue>),
-    /// It counts as active for as long as it admits requests.
-    Ensemble(Arc<Ensemble>, Mutex<Option<Active>>),
+    /// An ensemble. The guard keeps a drain waiting for as long as the ensemble accepts requests.
+    Ensemble(Arc<Ensemble>, Mutex<Option<ActivityGuard>>),
 }
 
-/// What outlives a [`Model`] until its last request is answered.
+/// The threads and ensemble runs to wait for when a [`Model`] is unloaded. They outlive it until its last request has
+/// been replied to.
 #[derive(Default)]
-struct Remains {
-    workers: Vec<JoinHandle<()>>,
+struct DrainHandles {
+    threads: Vec<JoinHandle<()>>,
     watchdog: Option<Arc<Watchdog>>,
-    runs: Activity,
+    ensemble_runs: ActivityCounter,
 }
 
-impl Remains {
+impl DrainHandles {
     fn wait(self) {
-        for (index, worker) in self.workers.into_iter().enumerate() {
+        for (index, thread) in self.threads.into_iter().enumerate() {
             if self.watchdog.as_ref().is_none_or(|watchdog| watchdog.wait_for_end(index)) {
-                drop(worker.join());
+                drop(thread.join());
             }
         }
-        self.runs.wait_until_idle();
+        self.ensemble_runs.wait_until_idle();
     }
 }
 
-enum Runner {
+/// One instance of either kind, before it is moved to its thread.
+enum AnyInstance {
     Tensors(Box<dyn Instance>),
     Requests(Box<dyn Handler>),
 }
 
 impl Model {
-    /// Gives each instance a thread, and returns when all have warmed up. `stats` are those to go on with.
+    /// Starts a thread for each instance, and returns when all have warmed up. `stats` are the statistics of an earlier
+    /// load, to be continued.
     pub fn start(
         plan: Plan,
         source: Source,
@@ -83,76 +89,79 @@ impl Model {
         stats: Option<Arc<Mutex<Stats>>>,
     ) -> Result<Self> {
         let stats = stats.unwrap_or_else(|| Arc::new(Mutex::new(Stats::new(&plan.metrics))));
-        let (plan, remains) = (Arc::new(plan), Remains::default());
-        let runs = remains.runs.clone();
-        let build = |scheduler, passes_on_device, watchdog: Option<Arc<Watchdog>>| Self {
-            passes_on_device,
+        let plan = Arc::new(plan);
+        let drain_handles = DrainHandles::default();
+        let ensemble_runs = drain_handles.ensemble_runs.clone();
+        let build = |executor, accepts_device_tensors, watchdog: Option<Arc<Watchdog>>| Self {
+            accepts_device_tensors,
             plan: Arc::clone(&plan),
             stats: Arc::clone(&stats),
             commons: Arc::clone(commons),
-            scheduler,
-            remains: Mutex::new(Remains { watchdog: watchdog.clone(), ..remains }),
+            executor,
+            drain_handles: Mutex::new(DrainHandles { watchdog: watchdog.clone(), ..drain_handles }),
             watchdog,
         };
-        let runners: Vec<Runner> = match source {
+        let instances: Vec<AnyInstance> = match source {
             Source::Ensemble(engine) => {
-                let admitting = Mutex::new(Some(runs.begin()));
-                let ensemble = Ensemble::new(Arc::clone(&plan), Arc::clone(&stats), engine, runs);
-                return Ok(build(Scheduler::Ensemble(ensemble, admitting), false, None));
+                let admitting = Mutex::new(Some(ensemble_runs.begin()));
+                let ensemble = Ensemble::new(Arc::clone(&plan), Arc::clone(&stats), engine, ensemble_runs);
+                return Ok(build(Executor::Ensemble(ensemble, admitting), false, None));
             }
-            Source::Requests(handlers) => handlers.into_iter().map(Runner::Requests).collect(),
+            Source::Requests(handlers) => handlers.into_iter().map(AnyInstance::Requests).collect(),
             Source::Tensors(open) => {
                 let fit = |instance| match plan.fixed_batch {
                     Some(size) => Box::new(FixedBatch::new(instance, size)),
                     None => instance,
                 };
                 let instances = RuntimeUse::during(&plan.name, || open.instantiate(&plan.io()))?;
-                instances.into_iter().map(fit).map(Runner::Tensors).collect()
+                instances.into_iter().map(fit).map(AnyInstance::Tensors).collect()
             }
         };
-        if runners.is_empty() {
+        if instances.is_empty() {
             return Err(Error::invalid("the model has no instance to run on"));
         }
-        let queue = Queue::new(Arc::clone(&plan), runners.len(), Arc::clone(&stats), commons);
-        let is_on_gpu =
-            |runner: &Runner| matches!(runner, Runner::Tensors(instance) if instance.takes_device_tensors());
-        let watchdog = matches!(runners[0], Runner::Tensors(_)).then(|| Watchdog::new(&queue, runners.len()));
+        let queue = Queue::new(Arc::clone(&plan), instances.len(), Arc::clone(&stats), commons);
+        let is_on_gpu = |any_instance: &AnyInstance| matches!(any_instance, AnyInstance::Tensors(instance) if instance.takes_device_tensors());
+        let watchdog = matches!(instances[0], AnyInstance::Tensors(_)).then(|| Watchdog::new(&queue, instances.len()));
         let model = build(
-            Scheduler::Queue(Arc::clone(&queue)),
-            runners.iter().all(is_on_gpu) && !plan.reads_values(),
+            Executor::Queue(Arc::clone(&queue)),
+            instances.iter().all(is_on_gpu) && !plan.reads_values(),
             watchdog,
         );
-        model.start_instances(&queue, runners, warmups.into()).inspect_err(|_| model.close())?;
+        model.start_instances(&queue, instances, warmups.into()).inspect_err(|_| model.close())?;
         Ok(model)
     }
 
-    fn start_instances(&self, queue: &Arc<Queue>, runners: Vec<Runner>, warmups: Arc<[Warmup]>) -> Result<()> {
-        let seats = self.plan.claims.iter().map(|claim| self.commons.limiter.seat(claim.clone()));
-        let mut seats = seats.collect::<Result<Vec<_>>>()?.into_iter();
+    fn start_instances(&self, queue: &Arc<Queue>, instances: Vec<AnyInstance>, warmups: Arc<[Warmup]>) -> Result<()> {
+        let rate_limits = self.plan.claims.iter().map(|claim| self.commons.rate_limiter.register(claim.clone()));
+        let mut rate_limits = rate_limits.collect::<Result<Vec<_>>>()?.into_iter();
         let (report, warmed) = mpsc::channel();
-        for (index, runner) in runners.into_iter().enumerate() {
-            let (queue, warmups, report, seat) =
-                (Arc::clone(queue), Arc::clone(&warmups), report.clone(), seats.next());
+        for (index, any_instance) in instances.into_iter().enumerate() {
+            let queue = Arc::clone(queue);
+            let warmups = Arc::clone(&warmups);
+            let report = report.clone();
+            let rate_limit = rate_limits.next();
             let watchdog = self.watchdog.clone();
-            self.remains.lock().workers.push(spawn_thread("nereid-instance", move || {
-                // On this thread, because runtimes set up handles and thread pools per thread.
+            self.drain_handles.lock().threads.push(spawn_thread("nereid-instance", move || {
+                // Warm-up runs on the instance's own thread, because runtimes set up handles and thread pools per
+                // thread.
                 let warm_up = move |run: &mut dyn FnMut(&Warmup) -> Result<()>| {
                     let _ = report.send(contain_panic(|| warmups.iter().try_for_each(run)));
                     drop((report, warmups));
                 };
-                match runner {
-                    Runner::Tensors(instance) => {
+                match any_instance {
+                    AnyInstance::Tensors(instance) => {
                         let watchdog = watchdog.expect("a model whose instances take tensors has a watchdog");
                         let mut instance: Box<dyn Instance> = Box::new(watchdog.watch(index, instance));
                         warm_up(&mut |sample| sample.run_on_instance(&queue.plan, &mut *instance));
-                        let desk = Arc::new(Desk::new(index, instance.depth(), seat));
-                        batch_loop::serve(&queue, &mut *instance, &desk);
+                        let instance_slot = Arc::new(InstanceSlot::new(index, instance.depth(), rate_limit));
+                        batch_loop::serve(&queue, &mut *instance, &instance_slot);
                         let _busy = Busy::begin();
                         drop(instance);
                     }
-                    Runner::Requests(mut handler) => {
+                    AnyInstance::Requests(mut handler) => {
                         warm_up(&mut |sample| sample.run_on_handler(&queue.plan, &mut *handler));
-                        task_loop::serve(&queue, &mut *handler, &Desk::new(index, 1, seat));
+                        task_loop::serve(&queue, &mut *handler, &InstanceSlot::new(index, 1, rate_limit));
                     }
                 }
             })?);
@@ -174,100 +183,106 @@ impl Model {
         Arc::clone(&self.stats)
     }
 
-    /// How many requests have been accepted and not started. An ensemble's wait in its steps' queues.
+    /// How many requests have been accepted and not started. It is 0 for an ensemble, whose requests wait in its steps'
+    /// queues.
     pub fn pending(&self) -> usize {
-        match &self.scheduler {
-            Scheduler::Queue(queue) => queue.pending(),
-            Scheduler::Ensemble(..) => 0,
+        match &self.executor {
+            Executor::Queue(queue) => queue.pending(),
+            Executor::Ensemble(..) => 0,
         }
     }
 
-    /// Whether any request waits or runs. An ensemble's make its steps busy.
+    /// Whether any request is queued or running. It is false for an ensemble, whose requests make its steps busy
+    /// instead.
     pub fn is_busy(&self) -> bool {
-        matches!(&self.scheduler, Scheduler::Queue(queue) if queue.is_busy())
+        matches!(&self.executor, Executor::Queue(queue) if queue.is_busy())
     }
 
-    /// Set if every instance is stuck in its runtime.
+    /// Why the model is not ready, if every instance is stuck in its runtime.
     pub fn why_not_ready(&self) -> Option<String> {
         self.watchdog.as_ref()?.why_not_ready()
     }
 
     pub(crate) fn report_hangs_to(&self, owner: &Arc<dyn Owner>) {
-        self.watchdog.iter().for_each(|watchdog| watchdog.report_to(owner));
-    }
-
-    /// Ends one sequence, or with `None` all, as when the state that the model kept for them is lost.
-    pub fn end_sequences(&self, id: Option<&SequenceId>) {
-        match &self.scheduler {
-            Scheduler::Queue(queue) => queue.end_sequences(|other, _| id.is_none_or(|id| id == other)),
-            Scheduler::Ensemble(ensemble, _) => ensemble.end_sequences(id),
+        if let Some(watchdog) = &self.watchdog {
+            watchdog.report_to(owner);
         }
     }
 
-    /// The request for a body that is the model's only input, with no JSON.
+    /// Ends the sequence `id`, or all sequences if it is `None`, as when the state that the model kept for them is
+    /// lost.
+    pub fn end_sequences(&self, id: Option<&SequenceId>) {
+        match &self.executor {
+            Executor::Queue(queue) => queue.end_sequences(|other, _| id.is_none_or(|id| id == other)),
+            Executor::Ensemble(ensemble, _) => ensemble.end_sequences(id),
+        }
+    }
+
+    /// Builds the request for a raw HTTP body, which has no JSON and is the model's only input.
     pub fn raw_request(&self, body: Bytes) -> Result<Request> {
         validate::raw_request(self.plan(), body)
     }
 
-    /// The caller is replied to exactly once, perhaps before this returns.
+    /// Validates a request and schedules it. The caller is replied to exactly once, perhaps before this returns.
     pub fn submit(&self, request: Request, caller: Caller) {
-        let admitted = contain_panic(|| {
-            let mut work = validate::admit_request(self.plan(), &self.commons, request)?;
-            if !self.passes_on_device {
-                work.keep_on_host()?;
+        let validated = contain_panic(|| {
+            let mut request = validate::validate_request(self.plan(), &self.commons, request)?;
+            if !self.accepts_device_tensors {
+                request.keep_on_host()?;
             }
-            Ok(work)
+            Ok(request)
         });
-        match admitted {
-            Ok(work) if self.plan.splits && work.rows > self.plan.max_batch_size => {
-                let parts = split(&self.plan, work, caller).into_iter();
-                parts.for_each(|(work, caller)| self.schedule(work, caller));
+        match validated {
+            Ok(request) if self.plan.splits && request.rows > self.plan.max_batch_size => {
+                let parts = split(&self.plan, request, caller).into_iter();
+                parts.for_each(|(request, caller)| self.schedule(request, caller));
             }
-            Ok(work) => self.schedule(work, caller),
-            Err(error) => self.refuse(Fault::Invalid, error, caller),
+            Ok(request) => self.schedule(request, caller),
+            Err(error) => self.reject(Fault::Invalid, error, caller),
         }
     }
 
-    fn schedule(&self, work: Work, mut caller: Caller) {
-        let bytes = work.byte_size();
+    fn schedule(&self, request: ValidRequest, mut caller: Caller) {
+        let bytes = request.byte_size();
         if let Some(Err(error)) = caller.hold.as_mut().map(|hold| hold.resize(bytes, bytes)) {
-            return self.refuse(Fault::QueueFull, error, caller);
+            return self.reject(Fault::QueueFull, error, caller);
         }
-        match &self.scheduler {
-            // A sequence must learn of it.
-            _ if caller.call.is_cancelled() && !self.plan.is_stateful => {
-                self.refuse(Fault::Cancelled, Error::cancelled(), caller)
+        match &self.executor {
+            // A cancelled request of a sequence is still queued, so that the cancellation ends its sequence.
+            _ if caller.cancel_token.is_cancelled() && !self.plan.is_stateful => {
+                self.reject(Fault::Cancelled, Error::cancelled(), caller)
             }
-            Scheduler::Queue(queue) => queue.push(work, caller),
-            Scheduler::Ensemble(ensemble, _) => ensemble.run(work, caller),
+            Executor::Queue(queue) => queue.push(request, caller),
+            Executor::Ensemble(ensemble, _) => ensemble.run(request, caller),
         }
     }
 
-    pub(crate) fn refuse(&self, fault: Fault, error: Error, caller: Caller) {
+    pub(crate) fn reject(&self, fault: Fault, error: Error, caller: Caller) {
         self.stats.lock().record_fault(fault, Duration::ZERO);
         caller.reply(Err(error));
     }
 
-    /// Refuses new requests, and lets those already queued run.
+    /// Rejects new requests, and lets those already queued run.
     pub(crate) fn stop_admitting(&self) {
-        match &self.scheduler {
-            Scheduler::Queue(queue) => queue.close(),
-            Scheduler::Ensemble(_, admitting) => drop(admitting.lock().take()),
+        match &self.executor {
+            Executor::Queue(queue) => queue.close(),
+            Executor::Ensemble(_, admitting) => drop(admitting.lock().take()),
         }
     }
 
-    /// Lets go of models that the catalog no longer has, and waits until their instances are gone. Each goes on
-    /// admitting until the last request that found it has been queued.
+    /// Drops models that were removed from the catalog, and waits until their instances are gone. Each keeps accepting
+    /// until the last request that had already looked it up is queued.
     pub fn retire(models: Vec<Arc<Self>>) {
-        let remains: Vec<_> = models.into_iter().map(|model| mem::take(&mut *model.remains.lock())).collect();
-        remains.into_iter().for_each(Remains::wait);
+        let drain_handles: Vec<_> =
+            models.into_iter().map(|model| mem::take(&mut *model.drain_handles.lock())).collect();
+        drain_handles.into_iter().for_each(DrainHandles::wait);
     }
 
-    /// Stops admitting, and waits until every request is answered and the instances are gone.
+    /// Rejects new requests, and waits until every accepted one has been replied to and the instances are gone.
     pub fn close(&self) {
         self.stop_admitting();
-        let remains = mem::take(&mut *self.remains.lock());
-        remains.wait();
+        let drain_handles = mem::take(&mut *self.drain_handles.lock());
+        drain_handles.wait();
     }
 }
 

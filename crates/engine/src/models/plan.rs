@@ -1,3 +1,5 @@
+//! A model's plan: its configuration in the resolved form that the engine uses.
+
 use std::iter;
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
@@ -11,91 +13,97 @@ use nereid_wire::ExpectedInput;
 
 use crate::{BatchInputPlan, EnsemblePlan, SequencePlan};
 
-/// All that the engine needs to serve one version of a model, complete and already validated.
+/// The resolved configuration of one model version: all that the engine needs to serve it, complete and validated.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub name: Arc<str>,
     pub version: i64,
-    /// Above 0, every tensor has a leading batch axis that its `dims` leave out.
+    /// The most rows in a batch. If it is above 0, every tensor has a leading batch axis that its `dims` leave out.
     pub max_batch_size: usize,
-    /// Whether a request of more rows than that runs in parts.
+    /// Whether a request with more than `max_batch_size` rows is split into parts instead of being rejected.
     pub splits: bool,
-    /// Hidden ones come last, as they do in `outputs`.
+    /// The model's inputs. Hidden ones come last, as they do in `outputs`.
     pub inputs: Vec<InputPlan>,
     pub outputs: Vec<OutputPlan>,
     pub policy: Policy,
     pub preserve_ordering: bool,
-    /// If set, it replaces `policy`.
+    /// The sequence batcher's settings. If set, they replace `policy`.
     pub sequence: Option<SequencePlan>,
-    /// Whether the order of requests matters: it has sequences, or a step that does.
+    /// Whether the order of requests matters: the model has sequences, or is an ensemble with a step that does.
     pub is_stateful: bool,
     /// Whether a request may have any number of responses.
     pub is_decoupled: bool,
-    /// Whether outputs keep the type and shape that the model gave them, unless the config has a `reshape`.
+    /// Whether outputs keep the data type and shape that the model produced, unless the config has a `reshape`.
     pub trusts_outputs: bool,
-    /// Empty unless it is one.
+    /// The steps of an ensemble. Empty for other models.
     pub ensemble: EnsemblePlan,
     pub batch_inputs: Vec<BatchInputPlan>,
-    /// Rising. Requests are padded to each other only if the same bound is the first to hold their lengths.
+    /// The upper bounds of the length buckets, ascending. Padded requests share a batch only if their lengths fall in
+    /// the same bucket.
     pub length_bounds: Vec<usize>,
-    /// Whether to compare its first batches with lone runs, and to probe its padding.
+    /// Whether the first batches are compared with the same requests run alone, and padding is probed.
     pub tries_batches: bool,
     pub row_probe: RowProbe,
     /// Whether any instance may compute on a GPU.
     pub on_gpu: bool,
-    /// Whether a batch may be filled up with copies of a row, once the model is known to keep rows apart.
+    /// Whether a batch may be enlarged with filler rows (copies of a real row), once rows are known to be independent.
     pub takes_filler: bool,
-    /// For an instance that caches recurring shapes, a batch is filled up to the end of the first range that holds it.
+    /// Ranges of batch sizes. For an instance that caches recurring shapes, a batch gets filler rows up to the end of
+    /// the first range that contains its size.
     pub buckets: Vec<RangeInclusive<usize>>,
-    /// The only batch size that the model itself takes.
+    /// The batch size that the model file requires, if it accepts only one.
     pub fixed_batch: Option<NonZeroUsize>,
-    /// Whether to answer from the response cache.
+    /// Whether the model uses the response cache.
     pub caches: bool,
-    /// What each instance holds while it runs, in their order. Empty if there is no rate limiter.
+    /// The rate-limited resources that each instance holds while it runs, in instance order. Empty if there is no rate
+    /// limiter.
     pub claims: Vec<Claim>,
-    /// Whether its instances run a runtime's code in this process, which makes their hangs the engine's to detect.
+    /// Whether the instances run a runtime's code in this process, so that the engine must detect their hangs.
     pub is_native: bool,
-    /// How long a batch of such an instance may run.
+    /// How long a batch may run on a native instance before it counts as hung.
     pub hang_limit: Option<Duration>,
     pub metrics: MetricsPlan,
-    /// Opaque here: what the front ends show of this model, kept where every thread can read it.
+    /// The model's metadata for front ends. The engine does not read it, and keeps it here so that every thread can.
     pub description: String,
 }
 
-/// What follows from the probe that looks for rows that depend on each other.
+/// Whether a model is probed for rows of a batch that influence each other, and what is done with the result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum RowProbe {
     #[default]
     Off,
-    /// The config asks for batching, so a finding is only logged.
+    /// The config asks for batching, so dependent rows only cause a warning in the log.
     Warns,
     /// Requests share a batch only once their rows have been shown to be independent.
     Decides,
 }
 
-/// What is measured besides the usual.
+/// The settings of a model's optional metrics.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MetricsPlan {
-    /// In seconds, rising.
+    /// The bucket bounds of the time-to-first-response histogram, in seconds, ascending.
     pub first_response_bounds: Vec<f64>,
     /// Whether to keep the latest requests' times, for quantiles.
     pub keeps_samples: bool,
 }
 
+/// The name, data type and shape of one input or output.
 #[derive(Clone, Debug)]
 pub struct TensorPlan {
     pub name: Arc<str>,
     pub datatype: DataType,
-    /// As callers see it.
+    /// The dimensions that callers see, without the batch axis.
     pub dims: Vec<Dim>,
-    /// As the model sees it, where that differs.
+    /// The dimensions that the model sees, if they differ from `dims`.
     pub reshape: Option<Vec<Dim>>,
-    /// Its values are a shape, so it has no batch axis. A model with one is never batched.
+    /// Whether this is a shape tensor: its values are a shape, so it has no batch axis. A model with one is never
+    /// batched.
     pub is_shape: bool,
-    /// It passes between the engine and the model, and callers know nothing of it.
+    /// Whether the tensor passes only between the engine and the model, unseen by callers, as a sequence's state does.
     pub is_hidden: bool,
 }
 
+/// One input of a model, and how it is batched.
 #[derive(Clone, Debug)]
 pub struct InputPlan {
     pub tensor: TensorPlan,
@@ -103,19 +111,20 @@ pub struct InputPlan {
     pub stacking: Stacking,
 }
 
-/// How the requests of a batch make one tensor.
+/// How the requests' tensors for one input are combined into the batch's tensor.
 #[derive(Clone, Debug)]
 pub enum Stacking {
     Rows,
-    /// Each is first filled up with `element`, to the longest on this axis.
+    /// Each tensor is padded with `element` to the batch's longest on `axis`, and then concatenated.
     Padded {
         axis: usize,
         element: Bytes,
     },
-    /// All their elements, end to end.
+    /// The tensors are flattened and concatenated.
     Ragged,
 }
 
+/// One output of a model, and how it is divided among the requests of a batch.
 #[derive(Clone, Debug)]
 pub struct OutputPlan {
     pub tensor: TensorPlan,
@@ -123,15 +132,16 @@ pub struct OutputPlan {
     pub division: Division,
 }
 
-/// How a batch's tensor is shared among its requests.
+/// How a batch's output tensor is divided among its requests.
 #[derive(Clone, Debug)]
 pub enum Division {
     Rows,
-    /// Each is then cut back on these axes, to the length that its inputs had.
+    /// Divided by rows, and then trimmed on `axes` to the length that each request had before padding.
     Trimmed {
         axes: Vec<usize>,
     },
-    /// Each takes as many elements as fill its dims, with the free sizes of this input.
+    /// Each request gets as many elements as fill the output's dims, whose variable sizes are those of its input
+    /// `source`.
     Scattered {
         source: usize,
     },
@@ -144,12 +154,13 @@ impl Plan {
             .collect()
     }
 
-    /// Whether the engine itself needs its tensors' values, and so needs them on the host.
+    /// Whether the engine itself reads the model's tensor values, and so needs them in host memory.
     pub(crate) fn reads_values(&self) -> bool {
         self.caches || self.pads()
     }
 
-    /// Whether a request can run a second time. A model that keeps its sequences' state itself may have moved on.
+    /// Whether a request can safely run a second time. A model that keeps its sequences' state itself may have advanced
+    /// that state already.
     pub(crate) fn may_rerun(&self) -> bool {
         !self.is_stateful || self.sequence.as_ref().is_some_and(|sequence| !sequence.states.is_empty())
     }
@@ -166,7 +177,7 @@ impl Plan {
         self.outputs.iter().map(|output| &output.tensor).filter(|tensor| !tensor.is_hidden)
     }
 
-    /// With the batch axis, if the tensor has one.
+    /// A tensor's dimensions including the batch axis, if it has one.
     pub(crate) fn full_dims(&self, tensor: &TensorPlan) -> impl Iterator<Item = Dim> {
         let batch_axes = if tensor.is_shape { 0 } else { self.batch_axes() };
         iter::repeat_n(None, batch_axes).chain(tensor.dims.iter().copied())
@@ -185,7 +196,7 @@ impl Plan {
         }
     }
 
-    /// Restates a shape that fits `from` as `to`. The free sizes carry over in order.
+    /// Converts a shape that matches the dims `from` to the dims `to`. Variable sizes carry over in order.
     pub(crate) fn translate(&self, shape: &[usize], from: &[Dim], to: &[Dim]) -> Shape {
         let (batch, item) = shape.split_at(self.batch_axes());
         let mut free = item.iter().zip(from).filter(|(_, dim)| dim.is_none()).map(|(&size, _)| size);
@@ -193,7 +204,7 @@ impl Plan {
     }
 }
 
-/// Whether `shape` is `dims`, after its batch axes.
+/// Whether `shape` matches `dims`, once its first `batch_axes` axes are skipped.
 pub(crate) fn fits(shape: &[usize], batch_axes: usize, dims: &[Dim]) -> bool {
     let matches = |(&size, dim): (&usize, &Dim)| dim.is_none_or(|fixed| fixed == size);
     shape.len() == batch_axes + dims.len() && shape[batch_axes..].iter().zip(dims).all(matches)

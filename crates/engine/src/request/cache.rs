@@ -1,4 +1,4 @@
-//! The response cache: a request's outputs, by a hash of all that decides them.
+//! The response cache: a request's outputs, keyed by a hash of everything that determines them.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -6,28 +6,28 @@ use lru::LruCache;
 use nereid_tensor::Tensor;
 use parking_lot::Mutex;
 
-use crate::request::job::Work;
+use crate::request::job::ValidRequest;
 
-/// What an entry holds besides its tensors.
+/// The memory that a cache entry is charged besides its tensors.
 const OVERHEAD_BYTES: usize = 256;
 
-/// One load of one version, so that a reload never answers from its predecessor's entries.
+/// Separates the cache entries of one load of one model version, so that a reloaded model never gets its predecessor's.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Tenant(u64);
+pub(crate) struct CacheNamespace(u64);
 
-/// The hash is cryptographic, since a collision would give one caller another's answer.
+/// The key of a cache entry. The hash is cryptographic, since a collision would give one caller another's response.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Key(Tenant, blake3::Hash);
+pub(crate) struct CacheKey(CacheNamespace, blake3::Hash);
 
-impl Tenant {
+impl CacheNamespace {
     pub(crate) fn unique() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Relaxed))
     }
 
-    pub(crate) fn key(self, work: &Work) -> Key {
+    pub(crate) fn key(self, request: &ValidRequest) -> CacheKey {
         let mut hash = blake3::Hasher::new();
-        for input in &work.inputs {
+        for input in &request.inputs {
             hash.update(&input.as_ref().map_or(usize::MAX, |tensor| tensor.shape().len()).to_le_bytes());
             if let Some(tensor) = input {
                 for size in tensor.shape().iter().chain([&tensor.data().len()]) {
@@ -36,42 +36,44 @@ impl Tenant {
                 hash.update(tensor.data());
             }
         }
-        hash.update(work.context.parameters.to_json().as_bytes());
-        for wanted in &work.outputs {
+        hash.update(request.context.parameters.to_json().as_bytes());
+        for wanted in &request.outputs {
             hash.update(&wanted.index.to_le_bytes());
         }
-        Key(self, hash.finalize())
+        CacheKey(self, hash.finalize())
     }
 }
 
 type Outputs = Vec<Option<Tensor>>;
 
+/// The LRU response cache that all models share, limited in bytes.
 pub struct Cache {
     capacity: usize,
-    state: Mutex<State>,
+    state: Mutex<CacheState>,
 }
 
-struct State {
-    entries: LruCache<Key, Outputs>,
+struct CacheState {
+    entries: LruCache<CacheKey, Outputs>,
     used: usize,
 }
 
 impl Cache {
     pub(crate) fn new(capacity: usize) -> Self {
-        Self { capacity, state: Mutex::new(State { entries: LruCache::unbounded(), used: 0 }) }
+        Self { capacity, state: Mutex::new(CacheState { entries: LruCache::unbounded(), used: 0 }) }
     }
 
     pub fn used_bytes(&self) -> usize {
         self.state.lock().used
     }
 
-    pub(crate) fn get(&self, key: &Key) -> Option<Outputs> {
+    pub(crate) fn get(&self, key: &CacheKey) -> Option<Outputs> {
         self.state.lock().entries.get(key).cloned()
     }
 
-    /// Copies the outputs that `work` wanted, since each is a slice that would keep its whole batch alive.
-    pub(crate) fn insert(&self, key: Key, work: &Work, share: &[Option<Tensor>]) {
-        let is_wanted = |index| work.outputs.iter().any(|wanted| wanted.index == index);
+    /// Stores the outputs that `request` asked for. They are copied, since each is a slice that would keep its whole
+    /// batch alive.
+    pub(crate) fn insert(&self, key: CacheKey, request: &ValidRequest, share: &[Option<Tensor>]) {
+        let is_wanted = |index| request.outputs.iter().any(|wanted| wanted.index == index);
         let mut outputs: Outputs = (0..).zip(share).map(|(index, t)| t.clone().filter(|_| is_wanted(index))).collect();
         if size(&outputs) > self.capacity {
             return;
@@ -85,9 +87,10 @@ impl Cache {
         }
     }
 
-    pub(crate) fn forget(&self, tenant: Tenant) {
+    pub(crate) fn forget(&self, cache_namespace: CacheNamespace) {
         let mut state = self.state.lock();
-        let keys: Vec<Key> = state.entries.iter().map(|(&key, _)| key).filter(|key| key.0 == tenant).collect();
+        let keys: Vec<CacheKey> =
+            state.entries.iter().map(|(&key, _)| key).filter(|key| key.0 == cache_namespace).collect();
         for key in keys {
             state.used -= state.entries.pop(&key).as_ref().map_or(0, size);
         }

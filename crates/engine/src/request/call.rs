@@ -1,4 +1,4 @@
-//! What ties a request to whoever waits for it.
+//! The link between a request and its caller: reply callbacks and cancellation.
 
 use std::mem;
 use std::sync::Arc;
@@ -10,53 +10,62 @@ use parking_lot::Mutex;
 
 use crate::Hold;
 
-/// Gets a request's one outcome, on any thread and with no lock held. It should be quick: an instance may be waiting.
+/// The callback that receives a request's final outcome, on any thread and with no lock held. It should be quick, since
+/// it may run on an instance's thread.
 pub type Responder = Box<dyn FnOnce(Result<Response>) + Send>;
 
-/// Gets each response of a decoupled model that comes before its outcome. It keeps the receipt until the response has
-/// left the server.
+/// The callback that receives each response that a decoupled model streams before its final outcome. It keeps the
+/// receipt until the response has left the server, which gives backpressure.
 pub type Parts = Box<dyn FnMut(Response, Receipt) + Send>;
 
+/// The sender of a request, as the engine sees it: where replies go, and how the request is cancelled.
 pub struct Caller {
     pub responder: Responder,
-    /// Set if the model is decoupled.
+    /// Receives streamed responses. Set only if the model is decoupled.
     pub parts: Option<Parts>,
-    pub call: Call,
+    pub cancel_token: Call,
     pub traceparent: Option<String>,
-    /// Its place within the bounds on waiting requests. Without one it is not counted.
+    /// The request's reservation in the queue budget. A request without one is not counted.
     pub(crate) hold: Option<Hold>,
 }
 
 impl Caller {
     pub fn new(responder: impl FnOnce(Result<Response>) + Send + 'static) -> Self {
-        Self { responder: Box::new(responder), parts: None, call: Call::default(), traceparent: None, hold: None }
+        Self {
+            responder: Box::new(responder),
+            parts: None,
+            cancel_token: Call::default(),
+            traceparent: None,
+            hold: None,
+        }
     }
 
     pub(crate) fn reply(self, outcome: Result<Response>) {
-        // First, or a caller who sends again at once would find its own last request in the way.
+        // The reservation is released before the reply, or a caller who sends again at once could be rejected because
+        // of its own finished request.
         drop(self.hold);
-        // Some front ends cancel every call as they let go of it.
-        let hooks = mem::take(&mut self.call.0.lock().hooks);
+        // The cancel hooks are removed, since some front ends cancel every request as they drop it.
+        let hooks = mem::take(&mut self.cancel_token.0.lock().hooks);
         drop(hooks);
         (self.responder)(outcome);
     }
 }
 
-/// A request that its caller may still cancel.
+/// A shared handle that cancels one request, and notifies the hooks registered on it.
 #[derive(Clone, Default)]
-pub struct Call(Arc<Mutex<CallState>>);
+pub struct Call(Arc<Mutex<CancelState>>);
 
 #[derive(Default)]
-struct CallState {
+struct CancelState {
     is_cancelled: bool,
     hooks: Vec<Hook>,
 }
 
 impl Call {
-    /// Keeps the request from running if it has not started, and else tells a model that listens. It is still
-    /// replied to, perhaps on this thread.
+    /// Cancels the request. If it has not started it never runs, and otherwise a model that listens for cancellation is
+    /// told. The caller is still replied to, perhaps on this thread.
     pub fn cancel(&self) {
-        let state = mem::replace(&mut *self.0.lock(), CallState { is_cancelled: true, hooks: Vec::new() });
+        let state = mem::replace(&mut *self.0.lock(), CancelState { is_cancelled: true, hooks: Vec::new() });
         state.hooks.into_iter().for_each(|hook| hook());
     }
 
@@ -64,7 +73,8 @@ impl Call {
         self.0.lock().is_cancelled
     }
 
-    /// `hook` runs at once if the call is cancelled already. It may also run after the request has been answered.
+    /// Registers `hook` to run on cancellation, or runs it at once if the request is already cancelled. It may also run
+    /// after the request has been replied to.
     pub fn on_cancel(&self, hook: Hook) {
         let mut state = self.0.lock();
         if state.is_cancelled {

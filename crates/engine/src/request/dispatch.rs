@@ -1,4 +1,5 @@
-//! A request's way from any front end to its model: find it, or wait for it to load; decode; submit; reply.
+//! Takes a request from any front end to its model: finds the model or waits for it to load, decodes the request,
+//! submits it and replies.
 
 use std::mem;
 use std::sync::Arc;
@@ -8,54 +9,60 @@ use nereid_status::{Code, Error, Result, contain_panic};
 use nereid_wire::{Request, Response};
 use parking_lot::Mutex;
 
-use crate::activity::Active;
+use crate::activity::ActivityGuard;
 use crate::request::job::OVERHEAD_BYTES;
 use crate::telemetry::trace::Trace;
 use crate::{Call, Caller, Engine, Fault, Hold, Model, Parts, Responder};
 
-/// From here up, hashing a request or copying it out of shared memory is worth a hand-off to another thread.
+/// Above this size, a request is hashed or copied out of shared memory on the offload pool, as that outweighs the
+/// hand-off.
 const MAX_INLINE_BYTES: usize = 1 << 20;
 
-/// A model may be evicted between its load and the request that caused it, but hardly again and again.
-const MAX_DEMANDS: usize = 3;
+/// How often one request may trigger a load. A model can be evicted between its load and that request, but hardly
+/// several times in a row.
+const MAX_LOADS_PER_REQUEST: usize = 3;
 
-const INNER: &str = "model";
+/// The `protocol` of a request that one model makes to another.
+const INTERNAL_PROTOCOL: &str = "model";
 
+/// The model and version that a request is for, and where the request came from.
 #[derive(Clone, Debug)]
 pub struct Target {
     pub model: String,
-    /// By default, the highest.
+    /// The model version. `None` means the highest.
     pub version: Option<String>,
-    /// How the request came, for its trace.
+    /// The protocol that the request arrived by, which is recorded in its trace.
     pub protocol: &'static str,
     /// The caller's W3C trace context.
     pub traceparent: Option<String>,
 }
 
 impl Target {
-    /// For one model's call to another, which is still served while the engine drains.
+    /// The target of an internal request, which one model makes to another. Such requests are still served while the
+    /// engine drains.
     pub fn inner(model: String, version: Option<String>) -> Self {
-        Self { model, version, protocol: INNER, traceparent: None }
+        Self { model, version, protocol: INTERNAL_PROTOCOL, traceparent: None }
     }
 }
 
-/// One request in its front end's own form. Its methods run on any thread.
+/// A request in its front end's own encoding, together with the means to reply to it. Its methods run on any thread.
 pub trait Exchange: Send + 'static {
-    /// The bytes that it holds until it is decoded.
+    /// The bytes of memory that the request holds until it is decoded.
     fn size(&self) -> usize;
 
-    /// Whether decoding would hold up the thread that received it.
+    /// Whether decoding is slow enough to be moved off the thread that received the request.
     fn is_slow_to_decode(&self) -> bool {
         false
     }
 
-    /// Called once at most.
+    /// Decodes the request for `model`. It is called at most once.
     fn decode(&mut self, model: &Model) -> Result<Request>;
 
-    /// Called after decoding, if the model is decoupled. It fails if this caller can take only one response.
+    /// Returns the callback for streamed responses. It is called after decoding if the model is decoupled, and fails if
+    /// this caller can take only one response.
     fn parts(&mut self) -> Result<Parts>;
 
-    /// Whether replying would hold up the instance that ran it.
+    /// Whether encoding this response is slow enough to be moved off the instance's thread.
     fn is_slow_to_reply(&self, _: &Response) -> bool {
         false
     }
@@ -63,7 +70,7 @@ pub trait Exchange: Send + 'static {
     fn reply(self, outcome: Result<Response>);
 }
 
-/// A request that needs no decoding.
+/// A request that is already decoded, with its reply callbacks.
 pub struct Direct {
     pub request: Request,
     pub parts: Option<Parts>,
@@ -88,81 +95,91 @@ impl Exchange for Direct {
     }
 }
 
-struct Arrival<E> {
+/// A request that has entered the engine and has not been decoded yet.
+struct IncomingRequest<E> {
     target: Target,
     exchange: E,
-    call: Call,
-    /// Set for a request from outside.
-    active: Option<Active>,
+    cancel_token: Call,
+    /// Keeps a drain waiting for a client's request. `None` for an internal request.
+    active: Option<ActivityGuard>,
 }
 
 impl Engine {
-    /// The exchange is replied to exactly once, perhaps before this returns.
+    /// Submits a request, and returns the handle that cancels it. The request is replied to exactly once, perhaps
+    /// before this returns.
     pub fn infer(self: &Arc<Self>, target: Target, exchange: impl Exchange) -> Call {
-        let call = Call::default();
-        let active = (target.protocol != INNER).then(|| self.outer_calls.begin());
-        let arrival = Arrival { target, exchange, call: call.clone(), active };
-        if arrival.active.is_some() && self.is_draining.load(Relaxed) {
-            self.turn_away(Fault::Closing.name(), arrival, Error::unavailable("the server is shutting down"));
+        let cancel_token = Call::default();
+        let active = (target.protocol != INTERNAL_PROTOCOL).then(|| self.client_requests.begin());
+        let incoming = IncomingRequest { target, exchange, cancel_token: cancel_token.clone(), active };
+        if incoming.active.is_some() && self.is_draining.load(Relaxed) {
+            self.reject(Fault::Closing.name(), incoming, Error::unavailable("the server is shutting down"));
         } else {
-            self.find(arrival, MAX_DEMANDS);
+            self.find(incoming, MAX_LOADS_PER_REQUEST);
         }
-        call
+        cancel_token
     }
 
-    fn find<E: Exchange>(self: &Arc<Self>, arrival: Arrival<E>, demands_left: usize) {
-        let Target { model, version, .. } = &arrival.target;
+    fn find<E: Exchange>(self: &Arc<Self>, incoming: IncomingRequest<E>, loads_left: usize) {
+        let Target { model, version, .. } = &incoming.target;
         match self.catalog.find(model, version.as_deref()) {
-            Ok(model) => match self.hold_for(&arrival, Arc::clone(&model.plan().name)) {
-                Ok(hold) => self.decode(model, arrival, hold),
-                Err(error) => arrival.exchange.reply(Err(error)),
+            Ok(model) => match self.reserve_for(&incoming, Arc::clone(&model.plan().name)) {
+                Ok(hold) => self.decode(model, incoming, hold),
+                Err(error) => incoming.exchange.reply(Err(error)),
             },
-            Err(_) if self.loads_on_demand && demands_left > 0 && !self.catalog.is_serving(model) => {
-                match self.hold_for(&arrival, model.as_str().into()) {
-                    Ok(hold) => self.await_load(arrival, hold, demands_left - 1),
-                    Err(error) => arrival.exchange.reply(Err(error)),
+            Err(_) if self.loads_on_demand && loads_left > 0 && !self.catalog.is_serving(model) => {
+                match self.reserve_for(&incoming, model.as_str().into()) {
+                    Ok(hold) => self.await_load(incoming, hold, loads_left - 1),
+                    Err(error) => incoming.exchange.reply(Err(error)),
                 }
             }
-            Err(error) => self.turn_away("unknown_model", arrival, error),
+            Err(error) => self.reject("unknown_model", incoming, error),
         }
     }
 
-    /// Before it is decoded, so that a refusal costs little.
-    fn hold_for<E: Exchange>(&self, arrival: &Arrival<E>, model: Arc<str>) -> Result<Hold> {
-        let mut hold = self.commons.intake.hold(Some(model), arrival.active.is_none());
-        let size = arrival.exchange.size() + OVERHEAD_BYTES;
+    /// Reserves queue budget for a request. This comes before decoding, so that a rejection costs little.
+    fn reserve_for<E: Exchange>(&self, incoming: &IncomingRequest<E>, model: Arc<str>) -> Result<Hold> {
+        let mut hold = self.commons.queue_budget.hold(Some(model), incoming.active.is_none());
+        let size = incoming.exchange.size() + OVERHEAD_BYTES;
         self.resize_hold(&mut hold, size, size).map(|()| hold)
     }
 
-    fn await_load<E: Exchange>(self: &Arc<Self>, arrival: Arrival<E>, hold: Hold, demands_left: usize) {
-        let (engine, model, call) = (Arc::clone(self), arrival.target.model.clone(), arrival.call.clone());
-        let waiting = Mutex::new(Some((arrival, hold)));
-        // The load or a cancel calls this, whichever comes first.
+    fn await_load<E: Exchange>(self: &Arc<Self>, incoming: IncomingRequest<E>, hold: Hold, loads_left: usize) {
+        let engine = Arc::clone(self);
+        let model = incoming.target.model.clone();
+        let cancel_token = incoming.cancel_token.clone();
+        let waiting = Mutex::new(Some((incoming, hold)));
+        // Both the end of the load and a cancellation call this. Only the first call has an effect.
         let resume = Arc::new(move |loaded: Option<Result<String>>| {
-            let Some((arrival, hold)) = waiting.lock().take() else { return };
+            let Some((incoming, hold)) = waiting.lock().take() else { return };
             drop(hold);
             match loaded {
-                Some(Ok(_)) => engine.find(arrival, demands_left),
-                Some(Err(error)) => engine.turn_away("unknown_model", arrival, error),
-                None => arrival.exchange.reply(Err(Error::cancelled())),
+                Some(Ok(_)) => engine.find(incoming, loads_left),
+                Some(Err(error)) => engine.reject("unknown_model", incoming, error),
+                None => incoming.exchange.reply(Err(Error::cancelled())),
             }
         });
         let on_cancel = Arc::downgrade(&resume);
-        call.on_cancel(Box::new(move || on_cancel.upgrade().iter().for_each(|resume| resume(None))));
+        cancel_token.on_cancel(Box::new(move || {
+            if let Some(resume) = on_cancel.upgrade() {
+                resume(None);
+            }
+        }));
         self.owner.demand(&model, Box::new(move |loaded| resume(Some(loaded))));
     }
 
-    fn turn_away<E: Exchange>(&self, reason: &str, arrival: Arrival<E>, error: Error) {
+    fn reject<E: Exchange>(&self, reason: &str, incoming: IncomingRequest<E>, error: Error) {
         self.count_refusal(reason);
-        arrival.exchange.reply(Err(error));
+        incoming.exchange.reply(Err(error));
     }
 
-    /// Holding `model` keeps it admitting, so a request that found it is served even if it has just been replaced.
-    fn decode<E: Exchange>(&self, model: Arc<Model>, arrival: Arrival<E>, hold: Hold) {
-        let Arrival { target, mut exchange, call, active } = arrival;
-        let (plan, traceparent) = (model.plan(), target.traceparent.clone());
+    /// Decodes a request and submits it. The `Arc` keeps `model` accepting, so the request is served even if the model
+    /// has just been replaced.
+    fn decode<E: Exchange>(&self, model: Arc<Model>, incoming: IncomingRequest<E>, hold: Hold) {
+        let IncomingRequest { target, mut exchange, cancel_token, active } = incoming;
+        let plan = model.plan();
+        let traceparent = target.traceparent.clone();
         let mut trace = self.tracer.sample(plan, target).map(|trace| (trace, Arc::clone(&self.owner)));
-        // Requests and answers that are kept in order must not race each other through the pool.
+        // Requests and replies whose order matters must not overtake each other in the offload pool.
         let is_ordered = plan.preserve_ordering || plan.is_stateful;
         let is_slow = exchange.is_slow_to_decode() || (plan.caches && exchange.size() > MAX_INLINE_BYTES);
         let is_slow = is_slow && !plan.is_stateful;
@@ -170,7 +187,7 @@ impl Engine {
         self.offload.run_if(is_slow, move || {
             let mut parts = None;
             let request = contain_panic(|| {
-                if is_slow && call.is_cancelled() {
+                if is_slow && cancel_token.is_cancelled() {
                     return Err(Error::cancelled());
                 }
                 let request = exchange.decode(&model)?;
@@ -180,8 +197,9 @@ impl Engine {
             if let (Some((trace, _)), Ok(request)) = (&mut trace, &request) {
                 trace.request_id.clone_from(&request.context.id);
             }
-            let (pool, responses) = (offload.clone(), Arc::clone(&model.commons.responses));
-            let same_call = call.clone();
+            let pool = offload.clone();
+            let responses = Arc::clone(&model.commons.responses);
+            let reply_token = cancel_token.clone();
             let responder = Box::new(move |mut outcome: Result<Response>| {
                 if active.is_some() {
                     outcome = outcome.and_then(|response| responses.admit(response));
@@ -191,15 +209,20 @@ impl Engine {
                 }
                 let is_slow = !is_ordered && outcome.as_ref().is_ok_and(|response| exchange.is_slow_to_reply(response));
                 pool.run_if(is_slow, move || {
-                    // Encoding it for a caller who has left would keep its room from others.
-                    exchange.reply(if is_slow && same_call.is_cancelled() { Err(Error::cancelled()) } else { outcome });
+                    // The response of a cancelled request is not encoded, since that would use response budget that
+                    // others need.
+                    exchange.reply(if is_slow && reply_token.is_cancelled() {
+                        Err(Error::cancelled())
+                    } else {
+                        outcome
+                    });
                     drop(active);
                 });
             });
-            let caller = Caller { responder, parts, call, traceparent, hold: Some(hold) };
+            let caller = Caller { responder, parts, cancel_token, traceparent, hold: Some(hold) };
             match request {
-                Err(error) if error.code == Code::Cancelled => model.refuse(Fault::Cancelled, error, caller),
-                Err(error) => model.refuse(Fault::Invalid, error, caller),
+                Err(error) if error.code == Code::Cancelled => model.reject(Fault::Cancelled, error, caller),
+                Err(error) => model.reject(Fault::Invalid, error, caller),
                 Ok(request) => {
                     let is_slow = model.commons.regions.is_slow_to_read(&request.shared_inputs, MAX_INLINE_BYTES);
                     offload.run_if(is_slow && !is_ordered, move || model.submit(request, caller));

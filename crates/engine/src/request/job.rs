@@ -1,3 +1,5 @@
+//! The forms that a request takes inside the engine: validated, and then queued.
+
 use std::time::{Duration, Instant};
 
 use nereid_sched::Slot;
@@ -5,38 +7,42 @@ use nereid_status::Result;
 use nereid_tensor::{Shape, Tensor};
 use nereid_wire::Context;
 
-use crate::request::cache::Key;
-use crate::request::shared_memory::OpenWindow;
-use crate::scheduling::sequence::State;
+use crate::request::cache::CacheKey;
+use crate::request::shared_memory::RegionRange;
+use crate::scheduling::sequence::SequenceState;
 use crate::{Caller, Plan, Stacking};
 
-/// What a request holds besides its tensors, so that the bound on queued bytes bounds tiny requests too.
+/// The memory that a request is charged besides its tensors, so that the limit on queued bytes also limits tiny
+/// requests.
 pub(crate) const OVERHEAD_BYTES: usize = 1024;
 
-/// A request that suits its model.
-pub(crate) struct Work {
-    /// In the plan's order, and shaped as the model sees them.
+/// A request that has passed validation against its model.
+pub(crate) struct ValidRequest {
+    /// The input tensors in the plan's order, shaped as the model sees them. `None` for an input that was not given.
     pub(crate) inputs: Vec<Option<Tensor>>,
     pub(crate) rows: usize,
-    pub(crate) outputs: Vec<Wanted>,
+    pub(crate) outputs: Vec<WantedOutput>,
     pub(crate) context: Context,
 }
 
-pub(crate) struct Wanted {
+/// An output that a request asks for, and the form to return it in.
+pub(crate) struct WantedOutput {
     pub(crate) index: usize,
-    /// 0 for the tensor itself.
+    /// How many top classes to return instead of the tensor. 0 returns the tensor itself.
     pub(crate) classes: usize,
-    pub(crate) window: Option<OpenWindow>,
-    /// Whether it may be left on a GPU.
+    /// The shared memory to write the output to, if the request names any.
+    pub(crate) window: Option<RegionRange>,
+    /// Whether the output may be left in GPU memory.
     pub(crate) may_stay: bool,
 }
 
-/// Equal for requests whose tensors can be stacked.
+/// A key that is equal for requests whose tensors can be stacked into one batch.
 pub(crate) type ShapeKey = Shape;
 
-impl Work {
+impl ValidRequest {
     pub(crate) fn shape_key(&self, plan: &Plan) -> ShapeKey {
-        let (mut key, length) = (ShapeKey::new(), self.length(plan));
+        let mut key = ShapeKey::new();
+        let length = self.length(plan);
         if plan.max_batch_size <= 1 {
             return key;
         }
@@ -55,7 +61,7 @@ impl Work {
         key
     }
 
-    /// That of its padded inputs, which admission has found to agree.
+    /// The length of the request's padded inputs, which validation found to be equal. `None` if it has no padded input.
     pub(crate) fn length(&self, plan: &Plan) -> Option<usize> {
         self.padded_lengths(plan).next().map(|(_, length)| length)
     }
@@ -71,7 +77,7 @@ impl Work {
         OVERHEAD_BYTES + self.context.byte_size() + self.inputs.iter().flatten().map(Tensor::byte_size).sum::<usize>()
     }
 
-    /// For whatever must read its tensors.
+    /// Copies GPU inputs to host memory and asks for the outputs there too, for code that reads tensor values.
     pub(crate) fn keep_on_host(&mut self) -> Result<()> {
         self.outputs.iter_mut().for_each(|wanted| wanted.may_stay = false);
         for tensor in self.inputs.iter_mut().flatten().filter(|tensor| tensor.on_device().is_some()) {
@@ -81,27 +87,37 @@ impl Work {
     }
 }
 
+/// A queued or running request, with its caller and its scheduling state.
 pub(crate) struct Job {
-    pub(crate) work: Work,
+    pub(crate) request: ValidRequest,
     pub(crate) caller: Caller,
     pub(crate) arrived: Instant,
-    /// Its place among the answers, on a model that keeps them in order.
-    pub(crate) turn: Option<u64>,
-    /// Whether it has been in a batch that could not be used.
+    /// The request's position in the order of replies, on a model that preserves ordering.
+    pub(crate) reply_position: Option<u64>,
+    /// Whether the request is being run again alone, because its batch failed or could not be used.
     pub(crate) is_rerun: bool,
-    /// On a model that caches: where its outputs belong, and how long it took to find that they were not there.
-    pub(crate) cache_miss: Option<(Key, Duration)>,
-    /// Its sequence's, from when it runs.
+    /// After a cache miss: the key to store the outputs under, and how long the lookup took.
+    pub(crate) cache_miss: Option<(CacheKey, Duration)>,
+    /// The batch slot of the request's sequence. Set once the request is scheduled to run.
     pub(crate) slot: Option<Slot>,
-    /// What it leaves for its sequence's next request.
-    pub(crate) next_state: Option<State>,
-    /// It only holds a row for a sequence that has nothing to run.
+    /// The state tensors that this request produced for the next request of its sequence.
+    pub(crate) next_state: Option<SequenceState>,
+    /// Whether this is no real request, but fills the batch row of a sequence that has nothing to run.
     pub(crate) is_filler: bool,
 }
 
 impl Job {
-    pub(crate) fn new(work: Work, caller: Caller, arrived: Instant) -> Self {
-        let (turn, cache_miss, slot, next_state) = (None, None, None, None);
-        Self { work, caller, arrived, turn, is_rerun: false, cache_miss, slot, next_state, is_filler: false }
+    pub(crate) fn new(request: ValidRequest, caller: Caller, arrived: Instant) -> Self {
+        Self {
+            request,
+            caller,
+            arrived,
+            reply_position: None,
+            is_rerun: false,
+            cache_miss: None,
+            slot: None,
+            next_state: None,
+            is_filler: false,
+        }
     }
 }

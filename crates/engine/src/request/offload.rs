@@ -8,7 +8,7 @@ const MAX_THREADS: usize = 8;
 
 type Task = Box<dyn FnOnce() + Send>;
 
-/// Threads for large requests, which would hold up a front end on the way in and an instance on the way out.
+/// A thread pool for decoding and encoding large requests, which would otherwise block a front end or an instance.
 #[derive(Clone)]
 pub struct Offload(mpsc::Sender<Task>);
 

@@ -1,6 +1,8 @@
-//! The bytes of the requests that have not started: being read, waiting for a load or a decoder, or queued.
+//! Admission control by memory. It counts the bytes of requests that have not started: those being read, waiting for a
+//! load or a decoder, or queued.
 //!
-//! A request that is still arriving loses its room if its sender stalls and another request needs that room.
+//! A request that is still being uploaded loses its reservation if its sender stalls and another request needs the
+//! bytes.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -11,21 +13,26 @@ use nereid_backend::Hook;
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
-/// One model may hold this many times what is free, so that flooded models always leave some for the others.
-const SHARE_OF_FREE: usize = 3;
+/// One model may reserve at most this multiple of the bytes that are still free, so that flooded models always leave
+/// some for the others.
+const MAX_MULTIPLE_OF_FREE: usize = 3;
 
-/// A sender has stalled if its request grows by less than a two-hundredth in this time, so a trickle is no way round.
+/// An upload has stalled if it grows by less than 1/[`PROGRESS_DIVISOR`] of its size in this time, so that a trickle
+/// does not count as progress.
 const STALL_TIME: Duration = Duration::from_millis(500);
 const PROGRESS_DIVISOR: usize = 200;
 
+/// The limits on the memory and the sequences that callers can make the engine hold.
 #[derive(Clone, Copy, Debug)]
 pub struct Bounds {
-    /// A model that holds nothing takes any one request.
+    /// The most bytes of waiting requests for one model. A model with none waiting accepts one request above this
+    /// limit.
     pub model_bytes: usize,
+    /// The most bytes of waiting requests for all models together.
     pub total_bytes: usize,
-    /// For each model, with those that wait for a slot.
+    /// The most open sequences for each model, including those that wait for a slot.
     pub sequences: usize,
-    /// For all the responses that have not been read.
+    /// The most bytes of responses that callers have not read yet, for all models together.
     pub response_bytes: usize,
 }
 
@@ -35,30 +42,33 @@ impl Default for Bounds {
     }
 }
 
-pub(crate) struct Intake {
+/// The memory budget that the waiting requests of all models share.
+pub(crate) struct QueueBudget {
     pub(crate) bounds: Bounds,
-    ledger: Mutex<Ledger>,
+    usage: Mutex<Usage>,
 }
 
+/// The bytes that are currently reserved in the queue budget.
 #[derive(Default)]
-struct Ledger {
+struct Usage {
     total: usize,
-    /// Under `None`, the messages that have not named their model. Callers choose the names, so none stays at 0.
+    /// Reserved bytes by model name, with `None` for requests that have not named their model. Callers choose the
+    /// names, so an entry is removed when it reaches 0.
     by_model: HashMap<Option<Arc<str>>, usize>,
-    arrivals: HashMap<u64, Arrival>,
-    last_arrival: u64,
+    uploads: HashMap<u64, Upload>,
+    last_upload: u64,
 }
 
-/// The hold of a request that is still arriving.
-struct Arrival {
+/// The reservation of a request that is still being uploaded, which can be revoked.
+struct Upload {
     model: Option<Arc<str>>,
     bytes: usize,
-    /// When it last made progress, and its size then.
+    /// When the upload last made progress, and its size then.
     progress: (Instant, usize),
     on_revoke: Hook,
 }
 
-impl Ledger {
+impl Usage {
     fn held_by(&self, model: &Option<Arc<str>>) -> usize {
         self.by_model.get(model).copied().unwrap_or(0)
     }
@@ -72,28 +82,30 @@ impl Ledger {
     }
 }
 
-/// One request's part. Dropping it gives that back.
+/// The bytes that one request has reserved in the queue budget. Dropping it releases them.
 pub struct Hold {
-    intake: Arc<Intake>,
+    queue_budget: Arc<QueueBudget>,
     model: Option<Arc<str>>,
-    /// A step of a request that has been let in is spared the overall bound, or its work so far would be wasted.
-    is_inner: bool,
+    /// Whether a model made this request. Such a request is exempt from the total limit, since rejecting it would waste
+    /// the work already done for its client.
+    is_internal: bool,
     bytes: usize,
-    /// Its key in the ledger's arrivals. If it is gone from there, it has been revoked.
-    arrival: Option<u64>,
+    /// The key of this reservation among the uploads, while it is one. If the key is missing there, it has been
+    /// revoked.
+    upload: Option<u64>,
 }
 
-impl Intake {
+impl QueueBudget {
     pub(crate) fn new(bounds: Bounds) -> Arc<Self> {
-        Arc::new(Self { bounds, ledger: Mutex::default() })
+        Arc::new(Self { bounds, usage: Mutex::default() })
     }
 
-    pub(crate) fn hold(self: &Arc<Self>, model: Option<Arc<str>>, is_inner: bool) -> Hold {
-        Hold { intake: Arc::clone(self), model, is_inner, bytes: 0, arrival: None }
+    pub(crate) fn hold(self: &Arc<Self>, model: Option<Arc<str>>, is_internal: bool) -> Hold {
+        Hold { queue_budget: Arc::clone(self), model, is_internal, bytes: 0, upload: None }
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
-        self.ledger.lock().total
+        self.usage.lock().total
     }
 }
 
@@ -102,92 +114,98 @@ impl Hold {
         self.model.as_deref()
     }
 
-    /// An empty one, for a part of the same request.
+    /// Creates an empty reservation for the same model, for a part of the same request.
     pub fn sibling(&self) -> Self {
-        self.intake.hold(self.model.clone(), self.is_inner)
+        self.queue_budget.hold(self.model.clone(), self.is_internal)
     }
 
-    /// From now on its room may be revoked. `on_revoke` is then called, on any thread, and should free the memory.
+    /// Marks the request as being uploaded, so that its reservation may be revoked if it stalls. `on_revoke` is then
+    /// called, on any thread, and should free the memory.
     pub fn begin_arrival(&mut self, on_revoke: Hook) {
-        if self.arrival.is_some() {
+        if self.upload.is_some() {
             return;
         }
-        let (mut ledger, bytes) = (self.intake.ledger.lock(), self.bytes);
-        ledger.last_arrival += 1;
-        let arrival = Arrival { model: self.model.clone(), bytes, progress: (Instant::now(), bytes), on_revoke };
-        let key = *self.arrival.insert(ledger.last_arrival);
-        ledger.arrivals.insert(key, arrival);
+        let mut usage = self.queue_budget.usage.lock();
+        let bytes = self.bytes;
+        usage.last_upload += 1;
+        let upload = Upload { model: self.model.clone(), bytes, progress: (Instant::now(), bytes), on_revoke };
+        let key = *self.upload.insert(usage.last_upload);
+        usage.uploads.insert(key, upload);
     }
 
-    /// From now on it keeps its room. It fails if that has been revoked, and is then empty.
+    /// Marks the upload as complete, so that the reservation can no longer be revoked. If it already was, this fails
+    /// and leaves it empty.
     pub fn end_arrival(&mut self) -> Result<()> {
-        let Some(key) = self.arrival.take() else { return Ok(()) };
-        if self.intake.ledger.lock().arrivals.remove(&key).is_some() {
+        let Some(key) = self.upload.take() else { return Ok(()) };
+        if self.queue_budget.usage.lock().uploads.remove(&key).is_some() {
             return Ok(());
         }
         self.bytes = 0;
         Err(revoked())
     }
 
-    /// Holds `bytes` from now on, if there is room for `expected`, which is no less. Shrinking fails only for an
-    /// arrival that has been revoked.
+    /// Sets the reservation to `bytes`, if the budget has room for `expected`, which is at least `bytes`. Shrinking
+    /// fails only for an upload that has been revoked.
     pub(crate) fn resize(&mut self, bytes: usize, expected: usize) -> Result<()> {
-        let mut ledger = self.intake.ledger.lock();
-        if self.arrival.is_some_and(|key| !ledger.arrivals.contains_key(&key)) {
+        let mut usage = self.queue_budget.usage.lock();
+        if self.upload.is_some_and(|key| !usage.uploads.contains_key(&key)) {
             return Err(revoked());
         }
         let mut hooks = Vec::new();
         if expected > self.bytes
             && let Err(refusal) =
-                self.check(expected, ledger.held_by(&self.model) - self.bytes, ledger.total - self.bytes)
+                self.check(expected, usage.held_by(&self.model) - self.bytes, usage.total - self.bytes)
         {
-            hooks = self.revoke_stalled(&mut ledger, expected, Instant::now()).ok_or(refusal)?;
+            hooks = self.revoke_stalled(&mut usage, expected, Instant::now()).ok_or(refusal)?;
         }
-        ledger.change(&self.model, self.bytes, bytes);
+        usage.change(&self.model, self.bytes, bytes);
         self.bytes = bytes;
-        if let Some(arrival) = self.arrival.and_then(|key| ledger.arrivals.get_mut(&key)) {
-            arrival.bytes = bytes;
-            if bytes.abs_diff(arrival.progress.1) > bytes / PROGRESS_DIVISOR {
-                arrival.progress = (Instant::now(), bytes);
+        if let Some(upload) = self.upload.and_then(|key| usage.uploads.get_mut(&key)) {
+            upload.bytes = bytes;
+            if bytes.abs_diff(upload.progress.1) > bytes / PROGRESS_DIVISOR {
+                upload.progress = (Instant::now(), bytes);
             }
         }
-        drop(ledger);
+        drop(usage);
         hooks.into_iter().for_each(|hook| hook());
         Ok(())
     }
 
-    /// Makes room for `bytes` from stalled arrivals, and gives their hooks. It revokes none unless that is enough.
-    fn revoke_stalled(&self, ledger: &mut Ledger, bytes: usize, now: Instant) -> Option<Vec<Hook>> {
-        let is_stalled = |&(&key, arrival): &(&u64, &Arrival)| {
-            Some(key) != self.arrival && arrival.bytes > 0 && now - arrival.progress.0 >= STALL_TIME
+    /// Makes room for `bytes` by revoking stalled uploads, and returns their hooks. It revokes none unless that frees
+    /// enough.
+    fn revoke_stalled(&self, usage: &mut Usage, bytes: usize, now: Instant) -> Option<Vec<Hook>> {
+        let is_stalled = |&(&key, upload): &(&u64, &Upload)| {
+            Some(key) != self.upload && upload.bytes > 0 && now - upload.progress.0 >= STALL_TIME
         };
-        let mut stalled: Vec<_> = ledger.arrivals.iter().filter(is_stalled).collect();
-        // Those of its own model come first, since they make room under both bounds.
-        stalled.sort_by_key(|(_, arrival)| Reverse((arrival.model == self.model, arrival.bytes)));
-        let (mut of_model, mut of_all) = (ledger.held_by(&self.model) - self.bytes, ledger.total - self.bytes);
-        let last = stalled.iter().position(|(_, arrival)| {
-            of_model -= if arrival.model == self.model { arrival.bytes } else { 0 };
-            of_all -= arrival.bytes;
+        let mut stalled: Vec<_> = usage.uploads.iter().filter(is_stalled).collect();
+        // Uploads for the same model come first, since they free bytes under both limits.
+        stalled.sort_by_key(|(_, upload)| Reverse((upload.model == self.model, upload.bytes)));
+        let mut of_model = usage.held_by(&self.model) - self.bytes;
+        let mut of_all = usage.total - self.bytes;
+        let last = stalled.iter().position(|(_, upload)| {
+            of_model -= if upload.model == self.model { upload.bytes } else { 0 };
+            of_all -= upload.bytes;
             self.check(bytes, of_model, of_all).is_ok()
         })?;
         let keys: Vec<u64> = stalled[..=last].iter().map(|&(&key, _)| key).collect();
         let revoke = |key| {
-            let arrival = ledger.arrivals.remove(&key)?;
-            ledger.change(&arrival.model, arrival.bytes, 0);
-            Some(arrival.on_revoke)
+            let upload = usage.uploads.remove(&key)?;
+            usage.change(&upload.model, upload.bytes, 0);
+            Some(upload.on_revoke)
         };
         keys.into_iter().map(revoke).collect()
     }
 
-    /// `of_model` and `of_all` are what other requests hold.
+    /// Checks that `bytes` more fit the limits. `of_model` and `of_all` are the bytes that other requests have
+    /// reserved, for this model and in total.
     fn check(&self, bytes: usize, of_model: usize, of_all: usize) -> Result<()> {
-        let Bounds { model_bytes, total_bytes, .. } = self.intake.bounds;
+        let Bounds { model_bytes, total_bytes, .. } = self.queue_budget.bounds;
         let free = total_bytes.checked_sub(of_all.saturating_add(bytes));
         let problem = match &self.model {
             Some(model) if of_model > 0 && of_model.saturating_add(bytes) > model_bytes => format!(
                 "model '{model:.200}' queues at most {model_bytes} bytes; retry later, or raise --max-queue-byte-size"
             ),
-            _ if self.is_inner || free.is_some_and(|free| of_model / SHARE_OF_FREE <= free) => return Ok(()),
+            _ if self.is_internal || free.is_some_and(|free| of_model / MAX_MULTIPLE_OF_FREE <= free) => return Ok(()),
             _ => format!(
                 "all models share {total_bytes} bytes, and there is no room for {bytes} more; {}, or raise --max-total-queue-byte-size",
                 if bytes > total_bytes { "send less" } else { "retry later" }
@@ -210,7 +228,7 @@ fn revoked() -> Error {
     queue_full("the request stalled as it was sent, and others needed its room; send it again")
 }
 
-/// Clients know a request that never ran by these opening words.
+/// The error for a request that admission control rejected. Its opening words tell clients that the request never ran.
 pub(crate) fn queue_full(problem: &str) -> Error {
     Error::unavailable(format!("Exceeds maximum queue size: {problem}"))
 }
@@ -224,54 +242,57 @@ mod tests {
 
     use super::*;
 
-    fn intake(model_bytes: usize, total_bytes: usize) -> Arc<Intake> {
-        Intake::new(Bounds { model_bytes, total_bytes, ..Bounds::default() })
+    fn queue_budget(model_bytes: usize, total_bytes: usize) -> Arc<QueueBudget> {
+        QueueBudget::new(Bounds { model_bytes, total_bytes, ..Bounds::default() })
     }
 
-    fn take(intake: &Arc<Intake>, model: &str, bytes: usize) -> Result<Hold> {
-        let mut hold = intake.hold(Some(model.into()), false);
+    fn take(queue_budget: &Arc<QueueBudget>, model: &str, bytes: usize) -> Result<Hold> {
+        let mut hold = queue_budget.hold(Some(model.into()), false);
         hold.resize(bytes, bytes).map(|()| hold)
     }
 
     #[test]
     fn a_lone_request_may_pass_its_models_bound_but_not_the_overall_one() {
-        let intake = intake(5, 100);
-        let lone = take(&intake, "a", 100).unwrap();
-        assert!(take(&intake, "a", 1).is_err_and(|error| error.message.contains("--max-queue-byte-size")));
+        let queue_budget = queue_budget(5, 100);
+        let lone = take(&queue_budget, "a", 100).unwrap();
+        assert!(take(&queue_budget, "a", 1).is_err_and(|error| error.message.contains("--max-queue-byte-size")));
         drop(lone);
-        assert!(take(&intake, "a", 101).is_err_and(|error| error.message.contains("--max-total-queue-byte-size")));
+        assert!(
+            take(&queue_budget, "a", 101).is_err_and(|error| error.message.contains("--max-total-queue-byte-size"))
+        );
     }
 
     #[test]
     fn flooded_models_leave_room_for_another() {
-        let intake = intake(usize::MAX, 10_000);
-        let flood = |model| iter::from_fn(|| take(&intake, model, 10).ok()).collect::<Vec<_>>();
+        let queue_budget = queue_budget(usize::MAX, 10_000);
+        let flood = |model| iter::from_fn(|| take(&queue_budget, model, 10).ok()).collect::<Vec<_>>();
         let [first, _second] = ["a", "b"].map(flood);
         assert_eq!(first.len(), 750);
-        assert!(take(&intake, "quiet", 500).is_ok());
+        assert!(take(&queue_budget, "quiet", 500).is_ok());
     }
 
     #[test]
-    fn only_stalled_arrivals_lose_their_room_and_only_if_that_is_enough() {
-        let intake = intake(usize::MAX, 1000);
-        let mut arrivals = [500, 200].map(|bytes| {
-            let mut hold = intake.hold(None, false);
+    fn only_stalled_uploads_are_revoked_and_only_if_that_frees_enough() {
+        let queue_budget = queue_budget(usize::MAX, 1000);
+        let mut uploads = [500, 200].map(|bytes| {
+            let mut hold = queue_budget.hold(None, false);
             hold.begin_arrival(Box::new(|| {}));
             hold.resize(bytes, bytes).map(|()| hold).unwrap()
         });
         let revoked = |bytes, now| {
-            let hooks = intake.hold(Some("a".into()), false).revoke_stalled(&mut intake.ledger.lock(), bytes, now);
+            let hooks =
+                queue_budget.hold(Some("a".into()), false).revoke_stalled(&mut queue_budget.usage.lock(), bytes, now);
             hooks.map(|hooks| hooks.len())
         };
-        let began = intake.ledger.lock().arrivals[&1].progress.0;
+        let began = queue_budget.usage.lock().uploads[&1].progress.0;
         let later = Instant::now() + STALL_TIME;
-        arrivals[0].resize(501, 501).unwrap();
-        assert_eq!(intake.ledger.lock().arrivals[&1].progress.0, began, "a trickle is no progress");
+        uploads[0].resize(501, 501).unwrap();
+        assert_eq!(queue_budget.usage.lock().uploads[&1].progress.0, began, "a trickle is no progress");
         assert_eq!([revoked(500, began), revoked(1001, later), revoked(500, later)], [None, None, Some(1)]);
-        assert!(arrivals[0].resize(502, 502).is_err() && arrivals[1].end_arrival().is_ok());
-        assert_eq!(intake.held_bytes(), 200);
-        drop(arrivals);
-        assert_eq!(intake.held_bytes(), 0);
+        assert!(uploads[0].resize(502, 502).is_err() && uploads[1].end_arrival().is_ok());
+        assert_eq!(queue_budget.held_bytes(), 200);
+        drop(uploads);
+        assert_eq!(queue_budget.held_bytes(), 0);
     }
 
     proptest! {
@@ -279,18 +300,18 @@ mod tests {
 
         #[test]
         fn the_bounds_hold_and_nothing_leaks(changes in proptest::collection::vec((0..12_usize, 0..400_usize), 0..200)) {
-            let intake = intake(500, 1000);
-            let mut holds: Vec<_> = (0..12).map(|index| intake.hold(Some((index % 3).to_string().into()), false)).collect();
+            let queue_budget = queue_budget(500, 1000);
+            let mut reservations: Vec<_> = (0..12).map(|index| queue_budget.hold(Some((index % 3).to_string().into()), false)).collect();
             for (index, bytes) in changes {
-                drop(holds[index].resize(bytes, bytes));
-                let held = |first: usize| holds.iter().skip(first).step_by(3).map(|hold| hold.bytes).sum::<usize>();
+                drop(reservations[index].resize(bytes, bytes));
+                let held = |first: usize| reservations.iter().skip(first).step_by(3).map(|hold| hold.bytes).sum::<usize>();
                 prop_assert!((0..3).all(|model| held(model) <= 500));
-                prop_assert_eq!(intake.held_bytes(), held(0) + held(1) + held(2));
-                prop_assert!(intake.held_bytes() <= 1000);
+                prop_assert_eq!(queue_budget.held_bytes(), held(0) + held(1) + held(2));
+                prop_assert!(queue_budget.held_bytes() <= 1000);
             }
-            drop(holds);
-            let ledger = intake.ledger.lock();
-            prop_assert_eq!((ledger.total, ledger.by_model.len()), (0, 0));
+            drop(reservations);
+            let usage = queue_budget.usage.lock();
+            prop_assert_eq!((usage.total, usage.by_model.len()), (0, 0));
         }
     }
 }

@@ -1,7 +1,8 @@
-//! The bytes of the responses that their callers have yet to read.
+//! Limits the memory of responses that their callers have not read yet.
 //!
 //! Past a quarter of the limit, a model whose responses would soon fill the rest meets backpressure: it waits before
-//! its next batch, and the front ends drop the readers that have stalled. A response that would pass the limit is refused.
+//! its next batch, and the front ends drop the readers that have stalled. A response that would exceed the limit is
+//! rejected.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -13,26 +14,32 @@ use nereid_tensor::{Bytes, Tensor};
 use nereid_wire::Response;
 use parking_lot::Mutex;
 
-/// A smaller response is not counted, so that it costs nothing here. Each connection bounds how many it holds.
+/// Responses below this size are not counted in the response budget, which keeps them cheap. Each connection limits how
+/// many of them it holds.
 pub const MIN_COUNTED_RESPONSE_BYTES: usize = 16 << 10;
 
+/// Backpressure can start once more than 1/N of the budget is used.
 const BACKPRESSURE_DIVISOR: usize = 4;
-/// A model goes on while there is room for this many of its responses, which covers its batches in flight.
+/// A model meets no backpressure while the budget has room for this many of its responses, which covers its batches in
+/// flight.
 const RESPONSES_AHEAD: usize = 256;
+/// A caller who holds more than 1/N of the budget can be a cause of backpressure.
 const LARGE_SHARE_DIVISOR: usize = 32;
-/// A batch runs after this long in any case, since on an ordered stream the unread responses may be waiting for it.
+/// The longest that backpressure delays a batch. On an ordered stream, the unread responses may be waiting for that
+/// very batch.
 const MAX_WAIT: Duration = Duration::from_secs(2);
 const WAIT_STEP: Duration = Duration::from_millis(2);
-/// How long a shortage is remembered. The front ends look more often than this.
-const SHORTAGE_LIFE: Duration = Duration::from_millis(500);
+/// How long the budget counts as contended after a shortage. The front ends poll more often than this.
+const CONTENDED_FOR: Duration = Duration::from_millis(500);
 
+/// The memory budget for unread responses, shared by all models.
 pub struct ResponseBudget {
     limit: usize,
     used: AtomicUsize,
     last_shortage: Mutex<Option<Instant>>,
 }
 
-/// Bytes of a [`ResponseBudget`]. Dropping it gives them back.
+/// Bytes reserved in a [`ResponseBudget`]. Dropping it releases them.
 pub struct Reservation {
     budget: Arc<ResponseBudget>,
     bytes: usize,
@@ -47,24 +54,26 @@ impl ResponseBudget {
         self.used.load(Relaxed)
     }
 
-    /// Whether a response or a model needs the room that unread responses take.
+    /// Whether a response or a model was recently short of the memory that unread responses hold.
     pub fn is_contended(&self) -> bool {
-        self.last_shortage.lock().is_some_and(|at| at.elapsed() < SHORTAGE_LIFE)
+        self.last_shortage.lock().is_some_and(|at| at.elapsed() < CONTENDED_FOR)
     }
 
-    /// Whether one caller who holds this much can be a cause of backpressure.
+    /// Whether one caller with `bytes` of unread responses can be a cause of backpressure.
     pub fn is_large_share(&self, bytes: usize) -> bool {
         bytes > self.limit / LARGE_SHARE_DIVISOR
     }
 
-    /// Counts bytes that exist already, such as the encoded form of a response that was let through.
+    /// Reserves bytes without checking the limit, for memory that already exists, such as the encoded form of an
+    /// admitted response.
     pub fn count(self: &Arc<Self>, bytes: usize) -> Reservation {
         self.used.fetch_add(bytes, Relaxed);
         Reservation { budget: Arc::clone(self), bytes }
     }
 
     pub fn reserve(self: &Arc<Self>, bytes: usize) -> Result<Reservation> {
-        let (limit, flag) = (self.limit, "--max-total-response-byte-size");
+        let limit = self.limit;
+        let flag = "--max-total-response-byte-size";
         if bytes > limit {
             let problem = format!("a response of {bytes} bytes exceeds the limit of {limit}");
             return Err(Error::invalid(format!("{problem}; ask for less, or raise {flag}")));
@@ -80,7 +89,7 @@ impl ResponseBudget {
         })
     }
 
-    /// Counts a large response for as long as anything keeps its largest output.
+    /// Reserves budget for a large response, which is released when its largest output is dropped.
     pub(crate) fn admit(self: &Arc<Self>, mut response: Response) -> Result<Response> {
         let bytes = response.byte_size();
         if bytes >= MIN_COUNTED_RESPONSE_BYTES
@@ -97,7 +106,8 @@ impl ResponseBudget {
             && response_bytes.saturating_mul(RESPONSES_AHEAD) > self.limit.saturating_sub(used)
     }
 
-    /// Holds an instance back while much is unread and `has_work` says that it would add responses of that size.
+    /// Applies backpressure: blocks an instance while the budget is short of room for responses of `response_bytes` and
+    /// `has_work` says that requests are queued.
     pub(crate) fn wait_for_readers(&self, response_bytes: usize, has_work: impl Fn() -> bool) {
         let mut since = None;
         while self.is_short_of_room(self.used_bytes(), response_bytes)
@@ -115,9 +125,9 @@ impl ResponseBudget {
 }
 
 impl Reservation {
-    /// The same bytes, which keep the reservation until the last of their slices is dropped.
+    /// Ties the reservation to `data`, so that it is released when the last slice of the returned bytes is dropped.
     pub fn attach(self, data: Bytes) -> Bytes {
-        Bytes::from_owner(Counted { data, _reservation: self })
+        Bytes::from_owner(ReservedBytes { data, _reservation: self })
     }
 }
 
@@ -127,12 +137,12 @@ impl Drop for Reservation {
     }
 }
 
-struct Counted {
+struct ReservedBytes {
     data: Bytes,
     _reservation: Reservation,
 }
 
-impl AsRef<[u8]> for Counted {
+impl AsRef<[u8]> for ReservedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.data
     }

@@ -1,4 +1,4 @@
-//! Memory that clients share with the server, in which requests name their inputs and outputs.
+//! Shared memory regions that clients register, and in which their requests can place inputs and outputs.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -15,7 +15,7 @@ use nereid_tensor::Tensor;
 use nereid_wire::{SharedInput, Window};
 use parking_lot::RwLock;
 
-use crate::activity::{Active, Activity};
+use crate::activity::{ActivityCounter, ActivityGuard};
 
 #[derive(Clone, Debug)]
 pub struct RegionInfo {
@@ -32,13 +32,14 @@ pub enum RegionSource {
 
 struct Region {
     info: RegionInfo,
-    memory: Memory,
-    /// Ends once `memory` is closed.
-    open: Active,
+    memory: RegionMemory,
+    /// Lets `unregister` wait for the region to be dropped. It comes after `memory`, so that it is dropped later.
+    open: ActivityGuard,
 }
 
-enum Memory {
-    /// Read and written through its descriptor: a mapping would crash the server if the client shrank the object.
+enum RegionMemory {
+    /// POSIX shared memory. It is read and written through its descriptor, since a mapping would crash the server if
+    /// the client shrank the object.
     System {
         file: File,
         offset: usize,
@@ -46,7 +47,8 @@ enum Memory {
     Cuda(ForeignMemory),
 }
 
-/// Both kinds share one set of names. A region stays open while a request uses it.
+/// The registered shared memory regions. System and CUDA regions share one set of names, and a region stays open while
+/// a request uses it.
 #[derive(Default)]
 pub struct Regions(RwLock<BTreeMap<String, Arc<Region>>>);
 
@@ -60,24 +62,26 @@ impl Regions {
         let memory = open(&info, gpus).map_err(|error| error.about(format!("failed to register {subject}")))?;
         match self.0.write().entry(info.name.clone()) {
             Entry::Vacant(slot) => {
-                slot.insert(Arc::new(Region { info, memory, open: Activity::default().begin() }));
+                slot.insert(Arc::new(Region { info, memory, open: ActivityCounter::default().begin() }));
             }
             Entry::Occupied(_) => return Err(taken()),
         }
         Ok(())
     }
 
-    /// Waits until no request uses them, since their owner may then free the memory.
+    /// Unregisters regions and waits until no request uses them, since the client may then free the memory.
     pub fn unregister(&self, names: &[String]) {
         let regions: Vec<_> = names.iter().filter_map(|name| self.0.write().remove(name)).collect();
         let uses: Vec<_> = regions.into_iter().map(|region| region.open.activity()).collect();
-        uses.iter().for_each(Activity::wait_until_idle);
+        uses.iter().for_each(ActivityCounter::wait_until_idle);
     }
 
-    /// Whether reading would hold up a front end. A GPU may be busy with another request's copy.
+    /// Whether reading these inputs could block a front end: they are large, or on a GPU that may be busy with another
+    /// request's copy.
     pub(crate) fn is_slow_to_read(&self, inputs: &[SharedInput], max_inline_bytes: usize) -> bool {
         let windows = || inputs.iter().map(|input| &input.window);
-        let is_on_gpu = |name| self.0.read().get(name).is_some_and(|region| matches!(region.memory, Memory::Cuda(_)));
+        let is_on_gpu =
+            |name| self.0.read().get(name).is_some_and(|region| matches!(region.memory, RegionMemory::Cuda(_)));
         windows().fold(0, |sum, window| window.byte_size.saturating_add(sum)) > max_inline_bytes
             || windows().any(|window| is_on_gpu(&window.region))
     }
@@ -90,25 +94,25 @@ impl Regions {
         self.0.write().clear();
     }
 
-    /// A copy, since the client could change the memory under a running model.
+    /// Copies an input out of shared memory, since the client could change that memory while the model runs.
     pub(crate) fn read(&self, input: SharedInput) -> Result<(String, Tensor)> {
         let SharedInput { name, datatype, shape, window } = input;
-        let data = self.open_window(&window)?.read();
+        let data = self.resolve_range(&window)?.read();
         let tensor = data.and_then(|data| Tensor::new(datatype, shape, data));
         let tensor = tensor.map_err(|error| error.about(format!("input '{name:.200}'")))?;
         Ok((name, tensor))
     }
 
-    pub(crate) fn open_window(&self, Window { region: name, offset, byte_size }: &Window) -> Result<OpenWindow> {
+    pub(crate) fn resolve_range(&self, Window { region: name, offset, byte_size }: &Window) -> Result<RegionRange> {
         let unknown = || Error::new(Code::NotFound, format!("Unable to find shared memory region: '{name:.200}'"));
         let region = self.0.read().get(name).cloned().ok_or_else(unknown)?;
         check_range(*offset, *byte_size, region.info.byte_size)
             .map_err(|error| error.about(format!("shared memory region '{name}'")))?;
-        Ok(OpenWindow { region, offset: *offset, byte_size: *byte_size })
+        Ok(RegionRange { region, offset: *offset, byte_size: *byte_size })
     }
 }
 
-fn open(info: &RegionInfo, gpus: &Gpus) -> Result<Memory> {
+fn open(info: &RegionInfo, gpus: &Gpus) -> Result<RegionMemory> {
     match &info.source {
         RegionSource::System { key, offset } => {
             let opened = open_object(key).and_then(|file| Ok((file.metadata()?.len(), file)));
@@ -117,18 +121,18 @@ fn open(info: &RegionInfo, gpus: &Gpus) -> Result<Memory> {
                 Error::invalid(format!("Unable to open shared memory region: '{key:.200}': {cause}; {fix}"))
             })?;
             check_range(*offset, info.byte_size, size as usize)?;
-            Ok(Memory::System { file, offset: *offset })
+            Ok(RegionMemory::System { file, offset: *offset })
         }
         RegionSource::Cuda { gpu, ipc_handle } => {
             let memory = gpus.open_foreign(*gpu, ipc_handle)?;
             check_range(0, info.byte_size, memory.size())?;
-            Ok(Memory::Cuda(memory))
+            Ok(RegionMemory::Cuda(memory))
         }
     }
 }
 
 fn open_object(key: &str) -> io::Result<File> {
-    // A Triton on the same host keeps its Python models' state there.
+    // A Triton server on the same host keeps its Python models' state under this prefix.
     if key.trim_start_matches('/').starts_with("triton_python_backend_shm_region_") {
         return Err(io::Error::other("that prefix is reserved"));
     }
@@ -149,21 +153,21 @@ fn check_range(offset: usize, length: usize, size: usize) -> Result<()> {
     Err(Error::invalid(format!("{length} bytes from offset {offset} lie outside its {size} bytes")))
 }
 
-/// A window that lies within its region.
-pub(crate) struct OpenWindow {
+/// A byte range that was checked to lie within its shared memory region. It keeps the region open.
+pub(crate) struct RegionRange {
     region: Arc<Region>,
     offset: usize,
     byte_size: usize,
 }
 
-impl OpenWindow {
+impl RegionRange {
     fn read(&self) -> Result<Vec<u8>> {
         let mut data = vec![0; self.byte_size];
         match &self.region.memory {
-            Memory::System { file, offset } => {
+            RegionMemory::System { file, offset } => {
                 file.read_exact_at(&mut data, (offset + self.offset) as u64).map_err(|cause| self.broken(&cause))
             }
-            Memory::Cuda(memory) => memory.read(self.offset, &mut data),
+            RegionMemory::Cuda(memory) => memory.read(self.offset, &mut data),
         }?;
         Ok(data)
     }
@@ -178,10 +182,10 @@ impl OpenWindow {
             )));
         }
         match &self.region.memory {
-            Memory::System { file, offset } => {
+            RegionMemory::System { file, offset } => {
                 file.write_all_at(data, (offset + self.offset) as u64).map_err(|cause| self.broken(&cause))
             }
-            Memory::Cuda(memory) => memory.write(self.offset, data),
+            RegionMemory::Cuda(memory) => memory.write(self.offset, data),
         }
     }
 

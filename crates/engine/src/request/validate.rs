@@ -9,30 +9,30 @@ use nereid_tensor::{Bytes, DataType, Shape, Tensor, push_string, show_dims, show
 use nereid_wire::{Context, Request, RequestedOutput, SharedInput};
 
 use crate::models::plan::fits;
-use crate::request::job::{Wanted, Work};
+use crate::request::job::{ValidRequest, WantedOutput};
 use crate::request::split;
 use crate::scheduling::sequence;
 use crate::{Commons, Plan, TensorPlan};
 
-/// As [`admit`], for a request that may name shared memory.
-pub(crate) fn admit_request(plan: &Plan, commons: &Commons, mut request: Request) -> Result<Work> {
-    let Commons { regions, limits, intake, .. } = commons;
-    check_shared_size(&request.shared_inputs, intake.bounds.model_bytes)?;
+/// Validates a client's request, after reading any inputs that it has in shared memory.
+pub(crate) fn validate_request(plan: &Plan, commons: &Commons, mut request: Request) -> Result<ValidRequest> {
+    let Commons { regions, limits, queue_budget, .. } = commons;
+    check_shared_size(&request.shared_inputs, queue_budget.bounds.model_bytes)?;
     for input in mem::take(&mut request.shared_inputs) {
         request.inputs.push(regions.read(input)?);
     }
     limits.check(&request)?;
-    let mut work = Work { context: request.context, ..admit(plan, request.inputs, &request.outputs)? };
+    let mut valid = ValidRequest { context: request.context, ..validate(plan, request.inputs, &request.outputs)? };
     if let Some(planned) = &plan.sequence {
-        sequence::admit(plan, planned, &work)?;
+        sequence::validate(plan, planned, &valid)?;
     }
-    for (wanted, output) in work.outputs.iter_mut().zip(&request.outputs) {
-        wanted.window = output.window.as_ref().map(|window| regions.open_window(window)).transpose()?;
+    for (wanted, output) in valid.outputs.iter_mut().zip(&request.outputs) {
+        wanted.window = output.window.as_ref().map(|window| regions.resolve_range(window)).transpose()?;
     }
-    Ok(work)
+    Ok(valid)
 }
 
-/// Before any is read, since a few bytes of JSON can name any amount.
+/// Checks the total size of the shared memory inputs before any is read, since a few bytes of JSON can name any amount.
 fn check_shared_size(inputs: &[SharedInput], limit: usize) -> Result<()> {
     let total: u128 = inputs.iter().map(|input| input.window.byte_size as u128).sum();
     if total <= limit as u128 {
@@ -43,7 +43,12 @@ fn check_shared_size(inputs: &[SharedInput], limit: usize) -> Result<()> {
     )))
 }
 
-pub(crate) fn admit(plan: &Plan, inputs: Vec<(String, Tensor)>, outputs: &[RequestedOutput]) -> Result<Work> {
+/// Checks tensors and requested outputs against the model, and puts them in the plan's order.
+pub(crate) fn validate(
+    plan: &Plan,
+    inputs: Vec<(String, Tensor)>,
+    outputs: &[RequestedOutput],
+) -> Result<ValidRequest> {
     let mut placed = place_inputs(plan, inputs)?;
     let mut first: Option<(&str, usize)> = None;
     for (slot, input) in placed.iter_mut().zip(&plan.inputs) {
@@ -60,14 +65,15 @@ pub(crate) fn admit(plan: &Plan, inputs: Vec<(String, Tensor)>, outputs: &[Reque
             None => tensor,
         });
     }
-    let (rows, outputs) = (first.map_or(1, |(_, rows)| rows), place_outputs(plan, outputs)?);
-    let work = Work { inputs: placed, rows, outputs, context: Context::default() };
-    check_lengths(plan, &work)?;
-    Ok(work)
+    let rows = first.map_or(1, |(_, rows)| rows);
+    let outputs = place_outputs(plan, outputs)?;
+    let request = ValidRequest { inputs: placed, rows, outputs, context: Context::default() };
+    check_lengths(plan, &request)?;
+    Ok(request)
 }
 
-fn check_lengths(plan: &Plan, work: &Work) -> Result<()> {
-    let mut lengths = work.padded_lengths(plan);
+fn check_lengths(plan: &Plan, request: &ValidRequest) -> Result<()> {
+    let mut lengths = request.padded_lengths(plan);
     let Some((first, length)) = lengths.next() else { return Ok(()) };
     lengths.find(|&(_, other)| other != length).map_or(Ok(()), |(name, other)| {
         Err(Error::invalid(format!(
@@ -82,7 +88,8 @@ fn names<'a>(tensors: impl Iterator<Item = &'a TensorPlan>) -> String {
 }
 
 fn place_inputs(plan: &Plan, inputs: Vec<(String, Tensor)>) -> Result<Vec<Option<Tensor>>> {
-    let (model, given) = (&plan.name, inputs.len());
+    let model = &plan.name;
+    let given = inputs.len();
     let mut placed = vec![None; plan.inputs.len()];
     for (name, tensor) in inputs {
         let Some(index) = plan.visible_inputs().position(|input| *input.name == name) else {
@@ -107,7 +114,9 @@ fn place_inputs(plan: &Plan, inputs: Vec<(String, Tensor)>) -> Result<Vec<Option
 }
 
 fn check_tensor(plan: &Plan, input: &TensorPlan, tensor: &Tensor) -> Result<()> {
-    let (model, name, shape) = (&plan.name, &input.name, tensor.shape());
+    let model = &plan.name;
+    let name = &input.name;
+    let shape = tensor.shape();
     if tensor.datatype() != input.datatype {
         return Err(Error::invalid(format!(
             "inference input '{name}' data-type is '{}', but model '{model}' expects '{}'",
@@ -136,7 +145,9 @@ fn check_tensor(plan: &Plan, input: &TensorPlan, tensor: &Tensor) -> Result<()> 
 }
 
 fn check_rows(plan: &Plan, input: &TensorPlan, rows: usize, (first, first_rows): (&str, usize)) -> Result<()> {
-    let (model, name, limit) = (&plan.name, &input.name, plan.max_batch_size);
+    let model = &plan.name;
+    let name = &input.name;
+    let limit = plan.max_batch_size;
     let problem = if rows != first_rows {
         format!(
             "input '{name}' batch size does not match other inputs for '{model}': it has {rows} rows, and '{first}' has {first_rows}"
@@ -158,13 +169,13 @@ fn check_rows(plan: &Plan, input: &TensorPlan, rows: usize, (first, first_rows):
     Err(Error::invalid(problem))
 }
 
-fn place_outputs(plan: &Plan, requested: &[RequestedOutput]) -> Result<Vec<Wanted>> {
+fn place_outputs(plan: &Plan, requested: &[RequestedOutput]) -> Result<Vec<WantedOutput>> {
     if requested.is_empty() {
         return Ok((0..plan.visible_outputs().count())
-            .map(|index| Wanted { index, classes: 0, window: None, may_stay: false })
+            .map(|index| WantedOutput { index, classes: 0, window: None, may_stay: false })
             .collect());
     }
-    let mut wanted: Vec<Wanted> = Vec::new();
+    let mut wanted: Vec<WantedOutput> = Vec::new();
     for RequestedOutput { name, classification, window, may_stay_on_device } in requested {
         let Some(index) = plan.visible_outputs().position(|output| *output.name == **name) else {
             let known = names(plan.visible_outputs());
@@ -183,12 +194,13 @@ fn place_outputs(plan: &Plan, requested: &[RequestedOutput]) -> Result<Vec<Wante
         if *classification > 0 && window.is_some() {
             return Err(Error::invalid(format!("output '{name}' cannot be both classified and in shared memory")));
         }
-        wanted.push(Wanted { index, classes: *classification, window: None, may_stay: *may_stay_on_device });
+        wanted.push(WantedOutput { index, classes: *classification, window: None, may_stay: *may_stay_on_device });
     }
     Ok(wanted)
 }
 
-/// A body with no JSON is the model's only input, whose shape follows from its length.
+/// Builds the request for a raw body with no JSON. The body is the model's only input, whose shape follows from its
+/// length.
 pub(crate) fn raw_request(plan: &Plan, body: Bytes) -> Result<Request> {
     let refuse =
         |problem: String| Error::invalid(format!("a raw request cannot go to model '{}': {problem}", plan.name));

@@ -1,6 +1,6 @@
-//! A model's queue: the scheduler, with the lock, the clock and the wake-ups that it leaves to its caller.
+//! A model's queue: the scheduler, with the lock, the clock and the wake-ups that the scheduler leaves to its user.
 //!
-//! There is no scheduler thread. An instance with room forms its own batch, which saves a hand-off.
+//! There is no scheduler thread. An instance with spare capacity forms its own batch, which saves a hand-off.
 
 mod batches;
 mod replies;
@@ -16,50 +16,52 @@ use nereid_status::{Code, Error, Result, contain_panic};
 use nereid_wire::{Response, SequenceId};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-pub(crate) use self::batches::Desk;
+pub(crate) use self::batches::InstanceSlot;
 use crate::execution::batch::respond;
-use crate::execution::independence::Independence;
-use crate::request::cache::Tenant;
-use crate::request::job::{Job, Work};
-use crate::scheduling::scheduler::{Rebuff, Scheduler};
+use crate::execution::independence::IndependenceChecks;
+use crate::request::cache::CacheNamespace;
+use crate::request::job::{Job, ValidRequest};
+use crate::scheduling::scheduler::{Rejection, Scheduler};
 use crate::scheduling::wakeups;
 use crate::timer::AlarmId;
 use crate::{Caller, Commons, Fault, Plan, Stats, Times};
 
+/// The request queue of one model version, shared by its instances.
 pub(crate) struct Queue {
     pub(crate) plan: Arc<Plan>,
     pub(crate) stats: Arc<Mutex<Stats>>,
-    pub(crate) independence: Independence,
+    pub(crate) independence: IndependenceChecks,
     pub(crate) commons: Arc<Commons>,
-    /// Follows the model's name in refusals once it is closed, if that is not for an unload.
+    /// Why the queue was closed, if not for an unload. It follows the model's name in the error for rejected requests.
     pub(crate) closing_reason: OnceLock<&'static str>,
-    /// Set if the model caches.
-    tenant: Option<Tenant>,
-    /// Whether its last response was large enough to count as unread.
+    /// The model's namespace in the response cache. `None` if the model does not cache.
+    cache_namespace: Option<CacheNamespace>,
+    /// The size of the latest response, which decides whether backpressure applies before the next batch.
     last_response_bytes: AtomicUsize,
-    state: Mutex<State>,
-    /// Where idle instances wait. They get the first chance at new work.
-    idle: Condvar,
-    /// Where instances wait that hold a batch and have room for another.
-    ahead: Condvar,
-    /// Where instances wait that have no room.
-    full: Condvar,
+    state: Mutex<QueueState>,
+    /// Instances with no batch wait on this. They are woken first for new requests.
+    idle_instances: Condvar,
+    /// Instances that are running a batch and can take another wait on this.
+    busy_instances: Condvar,
+    /// Instances that can take no more batches wait on this.
+    full_instances: Condvar,
 }
 
-struct State {
+struct QueueState {
     scheduler: Scheduler,
-    /// From batches that failed or could not be divided. Each runs alone, ahead of the queue.
+    /// Requests whose batch failed or could not be used. Each runs again alone, ahead of the queue.
     reruns: VecDeque<Job>,
-    /// Batches, and tasks that may outlive theirs.
+    /// The number of unfinished batches, plus that of unfinished tasks, which may outlive their batch.
     running: usize,
     closed: bool,
     alarm: Option<AlarmId>,
-    answers: Sequencer<(Caller, Result<Response>)>,
-    /// Whether a thread is already handing out `answers`.
-    answering: bool,
+    /// Replies that wait for earlier ones, on a model that preserves ordering.
+    replies: Sequencer<(Caller, Result<Response>)>,
+    /// Whether a thread is already sending the contents of `replies`.
+    is_replying: bool,
 }
 
-impl State {
+impl QueueState {
     fn has_work(&self, now: Instant, instance: usize) -> bool {
         !self.reruns.is_empty() || self.scheduler.is_due(now, instance)
     }
@@ -72,29 +74,29 @@ impl Queue {
         stats: Arc<Mutex<Stats>>,
         commons: &Arc<Commons>,
     ) -> Arc<Self> {
-        let state = State {
-            scheduler: Scheduler::new(Arc::clone(&plan), instances, commons.intake.bounds.sequences),
+        let state = QueueState {
+            scheduler: Scheduler::new(Arc::clone(&plan), instances, commons.queue_budget.bounds.sequences),
             reruns: VecDeque::new(),
             running: 0,
             closed: false,
             alarm: None,
-            answers: Sequencer::default(),
-            answering: false,
+            replies: Sequencer::default(),
+            is_replying: false,
         };
         let queue = Arc::new(Self {
-            tenant: plan.caches.then(Tenant::unique),
+            cache_namespace: plan.caches.then(CacheNamespace::unique),
             plan,
             stats,
             commons: Arc::clone(commons),
-            independence: Independence::default(),
+            independence: IndependenceChecks::default(),
             closing_reason: OnceLock::new(),
             last_response_bytes: 0.into(),
             state: Mutex::new(state),
-            idle: Condvar::new(),
-            ahead: Condvar::new(),
-            full: Condvar::new(),
+            idle_instances: Condvar::new(),
+            busy_instances: Condvar::new(),
+            full_instances: Condvar::new(),
         });
-        commons.enrol(&queue);
+        commons.register_queue(&queue);
         queue
     }
 
@@ -107,27 +109,27 @@ impl Queue {
         self.pending() > 0 || self.state.lock().running > 0
     }
 
-    pub(crate) fn push(self: &Arc<Self>, work: Work, caller: Caller) {
+    pub(crate) fn push(self: &Arc<Self>, request: ValidRequest, caller: Caller) {
         let arrived = Instant::now();
-        let key = self.tenant.map(|tenant| tenant.key(&work));
+        let key = self.cache_namespace.map(|cache_namespace| cache_namespace.key(&request));
         let cached = key.and_then(|key| self.commons.cache.get(&key));
         let now = if key.is_some() { Instant::now() } else { arrived };
         let mut state = self.state.lock();
-        let call = caller.call.clone();
+        let cancel_token = caller.cancel_token.clone();
         let job = Job {
             cache_miss: key.map(|key| (key, now - arrived)),
-            turn: self.plan.preserve_ordering.then(|| state.answers.take_turn()),
-            ..Job::new(work, caller, arrived)
+            reply_position: self.plan.preserve_ordering.then(|| state.replies.take_turn()),
+            ..Job::new(request, caller, arrived)
         };
         if let Some(outputs) = cached {
             drop(state);
-            let outcome = contain_panic(|| respond(&self.plan, &job.work, outputs));
+            let outcome = contain_panic(|| respond(&self.plan, &job.request, outputs));
             let times = Times { total: arrived.elapsed(), first: None, run: None, cache: Some(now - arrived) };
-            self.stats.lock().record(job.work.rows, times, &outcome);
-            return self.answer(job, outcome);
+            self.stats.lock().record(job.request.rows, times, &outcome);
+            return self.reply(job, outcome);
         }
-        let restarted = state.scheduler.restarted_by(&job.work);
-        let pushed = if state.closed { Err((self.closing(), job)) } else { state.scheduler.push(now, job) };
+        let restarted = state.scheduler.restarted_by(&job.request);
+        let pushed = if state.closed { Err((self.closed_rejection(), job)) } else { state.scheduler.push(now, job) };
         self.after_change(state);
         if let Some(id) = restarted {
             let id = id.to_string().replace('\n', "\\n");
@@ -138,64 +140,71 @@ impl Queue {
             );
         }
         match pushed {
-            Err((rebuff, job)) => self.turn_away([job], &rebuff),
+            Err((rejection, job)) => self.reject([job], &rejection),
             Ok(id) => {
                 let queue = Arc::downgrade(self);
-                call.on_cancel(Box::new(move || queue.upgrade().iter().for_each(|queue| queue.cancel(id, arrived))));
+                cancel_token.on_cancel(Box::new(move || {
+                    if let Some(queue) = queue.upgrade() {
+                        queue.cancel(id, arrived);
+                    }
+                }));
             }
         }
     }
 
     fn cancel(self: &Arc<Self>, id: RequestId, arrived: Instant) {
-        let leave = |scheduler: &mut Scheduler| {
+        let remove = |scheduler: &mut Scheduler| {
             let jobs = scheduler.cancel(id);
-            // Whoever ends a stream that has begun may simply have had enough of it.
+            // Cancelling a stream that has begun is no sign of overload: the caller may simply have had enough of it.
             if !jobs.is_empty() || !self.plan.is_decoupled {
                 scheduler.note_departure(arrived);
             }
             jobs
         };
-        self.withdraw(leave, &(Fault::Cancelled, Error::cancelled()));
+        self.remove_and_reject(remove, &(Fault::Cancelled, Error::cancelled()));
     }
 
-    /// Those that are chosen by their ids and sessions.
-    pub(crate) fn end_sequences(self: &Arc<Self>, is_meant: impl Fn(&SequenceId, Option<u64>) -> bool) {
+    /// Ends the sequences for which `is_selected` returns true, given their id and session, and cancels their queued
+    /// requests.
+    pub(crate) fn end_sequences(self: &Arc<Self>, is_selected: impl Fn(&SequenceId, Option<u64>) -> bool) {
         let ended = Error::new(Code::Cancelled, "its sequence ended before it ran");
-        self.withdraw(|scheduler| scheduler.abandon(is_meant), &(Fault::Cancelled, ended));
+        self.remove_and_reject(|scheduler| scheduler.abandon(is_selected), &(Fault::Cancelled, ended));
     }
 
-    fn withdraw(self: &Arc<Self>, choose: impl FnOnce(&mut Scheduler) -> Vec<Job>, rebuff: &Rebuff) {
+    fn remove_and_reject(self: &Arc<Self>, choose: impl FnOnce(&mut Scheduler) -> Vec<Job>, rejection: &Rejection) {
         let mut state = self.state.lock();
         let jobs = choose(&mut state.scheduler);
         self.after_change(state);
-        self.turn_away(jobs, rebuff);
+        self.reject(jobs, rejection);
     }
 
-    fn after_change(self: &Arc<Self>, mut state: MutexGuard<State>) {
-        self.arm(&mut state);
+    fn after_change(self: &Arc<Self>, mut state: MutexGuard<QueueState>) {
+        self.set_timeout_alarm(&mut state);
         drop(state);
         wakeups::wake(self);
     }
 
+    /// Wakes one instance that can take a batch, preferring an idle one.
     pub(crate) fn wake_one(&self) {
-        // A sequence's request can run on only one of them.
+        // A sequence's request can run on only one particular instance, so all are woken.
         if self.plan.is_stateful {
             self.wake_all();
-        } else if !self.idle.notify_one() {
-            self.ahead.notify_one();
+        } else if !self.idle_instances.notify_one() {
+            self.busy_instances.notify_one();
         }
     }
 
     fn wake_all(&self) {
-        self.idle.notify_all();
-        self.ahead.notify_all();
+        self.idle_instances.notify_all();
+        self.busy_instances.notify_all();
     }
 
+    /// Whether requests may still be merged into batches.
     pub(crate) fn merges(&self) -> bool {
         self.state.lock().scheduler.merges()
     }
 
-    /// Gives whether this changed anything.
+    /// Makes every request run alone from now on. Returns whether requests were being merged until now.
     pub(crate) fn stop_merging(&self) -> bool {
         let was_merging = self.state.lock().scheduler.stop_merging();
         self.wake_all();
@@ -207,13 +216,13 @@ impl Queue {
         self.wake_all();
     }
 
-    /// Refuses new requests. Those already queued still run.
+    /// Rejects new requests. Those already queued still run.
     pub(crate) fn close(&self) {
         self.state.lock().closed = true;
         self.stop_delaying();
     }
 
-    /// Closes, and fails the requests that have not started.
+    /// Closes the queue, and fails the requests that have not started.
     pub(crate) fn abort(&self) {
         let mut state = self.state.lock();
         state.closed = true;
@@ -221,14 +230,19 @@ impl Queue {
         waiting.extend(state.reruns.drain(..));
         drop(state);
         self.wake_all();
-        self.turn_away(waiting, &self.closing());
+        self.reject(waiting, &self.closed_rejection());
     }
 
-    fn arm(self: &Arc<Self>, state: &mut State) {
+    /// Sets the timer for the earliest queue timeout, unless it is already set for that time or sooner.
+    fn set_timeout_alarm(self: &Arc<Self>, state: &mut QueueState) {
         let is_sooner = |&at: &Instant| state.alarm.is_none_or(|alarm| at < alarm.at);
         let Some(at) = state.scheduler.next_expiry().filter(is_sooner) else { return };
         let queue = Arc::downgrade(self);
-        let alarm = self.commons.timer.set(at, move || queue.upgrade().iter().for_each(Self::expire));
+        let alarm = self.commons.timer.set(at, move || {
+            if let Some(queue) = queue.upgrade() {
+                queue.expire();
+            }
+        });
         if let Some(later) = state.alarm.replace(alarm) {
             self.commons.timer.clear(later);
         }
@@ -241,10 +255,10 @@ impl Queue {
         }
         let expired = state.scheduler.expire(Instant::now());
         self.after_change(state);
-        self.turn_away(expired, &self.timed_out());
+        self.reject(expired, &self.timeout_rejection());
     }
 
-    fn timed_out(&self) -> Rebuff {
+    fn timeout_rejection(&self) -> Rejection {
         let problem = match &self.plan.name {
             name if self.plan.is_stateful => {
                 format!(
@@ -256,7 +270,7 @@ impl Queue {
         (Fault::QueueTimeout, Error::unavailable(problem))
     }
 
-    fn closing(&self) -> Rebuff {
+    fn closed_rejection(&self) -> Rejection {
         let reason = self.closing_reason.get().unwrap_or(&"is shutting down");
         (Fault::Closing, Error::unavailable(format!("model '{}' {reason}", self.plan.name)))
     }
@@ -264,6 +278,8 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        self.tenant.inspect(|&tenant| self.commons.cache.forget(tenant));
+        if let Some(cache_namespace) = self.cache_namespace {
+            self.commons.cache.forget(cache_namespace);
+        }
     }
 }

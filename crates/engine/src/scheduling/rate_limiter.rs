@@ -1,4 +1,4 @@
-//! The rate limiter: the arbiter, with the lock and the waiting that it leaves to its caller.
+//! The rate limiter: the resource arbiter of `nereid_sched`, with the lock and the waiting that it leaves to its user.
 
 use std::sync::Arc;
 
@@ -6,24 +6,24 @@ use nereid_sched::{Arbiter, Claim, Need, SeatId, Shortage};
 use nereid_status::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 
-pub(crate) struct Limiter {
+pub(crate) struct RateLimiter {
     arbiter: Mutex<Arbiter>,
     changed: Condvar,
 }
 
-impl Limiter {
+impl RateLimiter {
     pub(crate) fn new(supplies: Vec<Need>) -> Arc<Self> {
         Arc::new(Self { arbiter: Mutex::new(Arbiter::new(supplies)), changed: Condvar::new() })
     }
 
-    pub(crate) fn seat(self: &Arc<Self>, claim: Claim) -> Result<Seat> {
+    pub(crate) fn register(self: &Arc<Self>, claim: Claim) -> Result<RateLimitHandle> {
         let id = self.change(|arbiter| arbiter.join(claim)).map_err(|Shortage { need, supply }| {
             Error::invalid(format!(
                 "an instance needs {} of resource '{}', but there are {supply}; raise it with --rate-limit-resource",
                 need.count, need.resource.name
             ))
         })?;
-        Ok(Seat { limiter: Arc::clone(self), id })
+        Ok(RateLimitHandle { rate_limiter: Arc::clone(self), id })
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Arbiter) -> T) -> T {
@@ -33,29 +33,31 @@ impl Limiter {
     }
 }
 
-/// One instance's place at the limiter.
-pub(crate) struct Seat {
-    limiter: Arc<Limiter>,
+/// One instance's registration with the rate limiter. Dropping it unregisters the instance.
+pub(crate) struct RateLimitHandle {
+    rate_limiter: Arc<RateLimiter>,
     id: SeatId,
 }
 
-impl Seat {
-    /// Asks for a turn, and gives whether it has come.
+impl RateLimitHandle {
+    /// Asks for the instance's resources without blocking, and returns whether they are granted.
     pub(crate) fn request(&self) -> bool {
-        self.limiter.change(|arbiter| arbiter.request(self.id))
+        self.rate_limiter.change(|arbiter| arbiter.request(self.id))
     }
 
     pub(crate) fn wait(&self) {
-        self.limiter.changed.wait_while(&mut self.limiter.arbiter.lock(), |arbiter| !arbiter.request(self.id));
+        self.rate_limiter
+            .changed
+            .wait_while(&mut self.rate_limiter.arbiter.lock(), |arbiter| !arbiter.request(self.id));
     }
 
     pub(crate) fn release(&self, wants_more: bool) {
-        self.limiter.change(|arbiter| arbiter.release(self.id, wants_more));
+        self.rate_limiter.change(|arbiter| arbiter.release(self.id, wants_more));
     }
 }
 
-impl Drop for Seat {
+impl Drop for RateLimitHandle {
     fn drop(&mut self) {
-        self.limiter.change(|arbiter| arbiter.leave(self.id));
+        self.rate_limiter.change(|arbiter| arbiter.leave(self.id));
     }
 }

@@ -1,4 +1,4 @@
-//! The two kinds of queue behind one face: requests that batch freely, and sequences.
+//! One interface over the two batchers: the dynamic batcher and the sequence batcher.
 
 use std::mem;
 use std::sync::Arc;
@@ -10,84 +10,89 @@ use nereid_sched::{
 use nereid_status::Error;
 use nereid_wire::SequenceId;
 
-use crate::request::job::{Job, ShapeKey, Work};
+use crate::request::job::{Job, ShapeKey, ValidRequest};
 use crate::request::queue_budget::queue_full;
-use crate::scheduling::sequence::{self, State};
+use crate::scheduling::sequence::{self, SequenceState};
 use crate::{Fault, Plan};
 
-/// Why requests that never ran are failed.
-pub(crate) type Rebuff = (Fault, Error);
+/// Why a request that never ran is failed: the reason for the statistics, and the error for its caller.
+pub(crate) type Rejection = (Fault, Error);
 
+/// A model's dynamic batcher or sequence batcher, which decides the requests of each batch.
 pub(crate) struct Scheduler {
     plan: Arc<Plan>,
-    kind: Kind,
-    /// Whether requests of several sequences may run together. If not, their instance takes each batch apart.
+    batcher: AnyBatcher,
+    /// Whether requests of several sequences may run together. If not, the instance runs a batch's requests one by one.
     sequences_merge: bool,
 }
 
-enum Kind {
-    Free(Batcher<ShapeKey, Job>),
-    Sequences(Sequences<SequenceId, Job, State>),
+enum AnyBatcher {
+    Dynamic(Batcher<ShapeKey, Job>),
+    Sequences(Sequences<SequenceId, Job, SequenceState>),
 }
 
-/// Calls a method that both kinds have.
+/// Calls a method that both batchers have.
 macro_rules! either {
-    ($kind:expr, $($call:tt)*) => {
-        match $kind {
-            Kind::Free(queue) => queue.$($call)*,
-            Kind::Sequences(queue) => queue.$($call)*,
+    ($any:expr, $($call:tt)*) => {
+        match $any {
+            AnyBatcher::Dynamic(queue) => queue.$($call)*,
+            AnyBatcher::Sequences(queue) => queue.$($call)*,
         }
     };
 }
 
 impl Scheduler {
     pub(crate) fn new(plan: Arc<Plan>, instances: usize, max_sequences: usize) -> Self {
-        let kind = match &plan.sequence {
-            Some(sequence) => {
-                Kind::Sequences(Sequences::new(SequencePolicy { instances, max_sequences, ..sequence.policy.clone() }))
-            }
-            None => Kind::Free(Batcher::new(plan.policy.clone())),
+        let batcher = match &plan.sequence {
+            Some(sequence) => AnyBatcher::Sequences(Sequences::new(SequencePolicy {
+                instances,
+                max_sequences,
+                ..sequence.policy.clone()
+            })),
+            None => AnyBatcher::Dynamic(Batcher::new(plan.policy.clone())),
         };
         let sequences_merge = plan.policy.max_batch_size > 1 || !plan.may_rerun();
-        Self { plan, kind, sequences_merge }
+        Self { plan, batcher, sequences_merge }
     }
 
     pub(crate) fn len(&self) -> usize {
-        either!(&self.kind, len())
+        either!(&self.batcher, len())
     }
 
     pub(crate) fn next_expiry(&self) -> Option<Instant> {
-        either!(&self.kind, next_expiry())
+        either!(&self.batcher, next_expiry())
     }
 
     pub(crate) fn expire(&mut self, now: Instant) -> Vec<Job> {
-        either!(&mut self.kind, expire(now))
+        either!(&mut self.batcher, expire(now))
     }
 
     pub(crate) fn stop_delaying(&mut self) {
-        either!(&mut self.kind, stop_delaying());
+        either!(&mut self.batcher, stop_delaying());
     }
 
     #[expect(clippy::result_large_err, reason = "the job is moved back, where a box would allocate")]
-    pub(crate) fn push(&mut self, now: Instant, job: Job) -> Result<RequestId, (Rebuff, Job)> {
-        let (plan, work) = (&*self.plan, &job.work);
-        let context = &work.context;
-        match &mut self.kind {
-            Kind::Free(batcher) => {
-                let (priority, timeout) = (context.priority, context.timeout);
-                let offer = Offer { key: work.shape_key(plan), rows: work.rows, priority, timeout };
-                batcher.push(now, offer, job).map_err(|(refusal, job)| (overloaded(plan, refusal), job))
+    pub(crate) fn push(&mut self, now: Instant, job: Job) -> Result<RequestId, (Rejection, Job)> {
+        let plan = &*self.plan;
+        let request = &job.request;
+        let context = &request.context;
+        match &mut self.batcher {
+            AnyBatcher::Dynamic(batcher) => {
+                let priority = context.priority;
+                let timeout = context.timeout;
+                let info = Offer { key: request.shape_key(plan), rows: request.rows, priority, timeout };
+                batcher.push(now, info, job).map_err(|(refusal, job)| (overloaded(plan, refusal), job))
             }
-            Kind::Sequences(sequences) => {
+            AnyBatcher::Sequences(sequences) => {
                 let id = context.sequence.clone().expect("admission requires an id");
-                let offer = SequenceOffer {
+                let info = SequenceOffer {
                     sequence: id.clone(),
                     starts: context.starts_sequence,
                     ends: context.ends_sequence,
                     session: context.session,
                     timeout: context.timeout,
                 };
-                sequences.push(now, offer, job).map_err(|(refusal, job)| match refusal {
+                sequences.push(now, info, job).map_err(|(refusal, job)| match refusal {
                     SequenceRefusal::Full(refusal) => (overloaded(plan, refusal), job),
                     SequenceRefusal::NotStarted => ((Fault::Invalid, sequence::not_started(plan, &id)), job),
                 })
@@ -95,79 +100,90 @@ impl Scheduler {
         }
     }
 
-    /// The sequence that `work` starts, if one of that id has not ended.
-    pub(crate) fn restarted_by(&self, work: &Work) -> Option<SequenceId> {
-        let Kind::Sequences(sequences) = &self.kind else { return None };
-        work.context.sequence.as_ref().filter(|id| work.context.starts_sequence && sequences.is_open(id)).cloned()
+    /// The id of the sequence that `request` starts, if a sequence with that id is still open.
+    pub(crate) fn restarted_by(&self, request: &ValidRequest) -> Option<SequenceId> {
+        let AnyBatcher::Sequences(sequences) = &self.batcher else { return None };
+        request.context.sequence.as_ref().filter(|id| request.context.starts_sequence && sequences.is_open(id)).cloned()
     }
 
-    /// The request if it still waits, with the rest of its sequence.
+    /// Removes and returns a request that is still queued, together with the rest of its sequence.
     pub(crate) fn cancel(&mut self, id: RequestId) -> Vec<Job> {
-        either!(&mut self.kind, cancel(id).into_iter().collect())
+        either!(&mut self.batcher, cancel(id).into_iter().collect())
     }
 
-    /// Tells of a caller who gave up. A model that keeps order takes no notice.
+    /// Tells the batcher how long a caller waited before it gave up. A model that preserves ordering ignores this.
     pub(crate) fn note_departure(&mut self, arrived: Instant) {
-        if let (Kind::Free(batcher), false) = (&mut self.kind, self.plan.preserve_ordering) {
+        if let (AnyBatcher::Dynamic(batcher), false) = (&mut self.batcher, self.plan.preserve_ordering) {
             let now = Instant::now();
             batcher.note_departure(now, now - arrived);
         }
     }
 
     pub(crate) fn last_closing(&self) -> Option<Closing> {
-        if let Kind::Free(batcher) = &self.kind { Some(batcher.last_closing()) } else { None }
+        if let AnyBatcher::Dynamic(batcher) = &self.batcher { Some(batcher.last_closing()) } else { None }
     }
 
     pub(crate) fn cancel_all(&mut self) -> Vec<Job> {
-        if let Kind::Free(batcher) = &mut self.kind { batcher.cancel_all() } else { self.abandon(|_, _| true) }
-    }
-
-    /// As `Sequences::abandon`.
-    pub(crate) fn abandon(&mut self, is_meant: impl Fn(&SequenceId, Option<u64>) -> bool) -> Vec<Job> {
-        if let Kind::Sequences(sequences) = &mut self.kind { sequences.abandon(is_meant) } else { Vec::new() }
-    }
-
-    pub(crate) fn is_due(&self, now: Instant, instance: usize) -> bool {
-        match &self.kind {
-            Kind::Free(batcher) => batcher.is_due(now),
-            Kind::Sequences(queue) => queue.is_due(now, instance, |job, state| sequence::key(&self.plan, job, state)),
+        if let AnyBatcher::Dynamic(batcher) = &mut self.batcher {
+            batcher.cancel_all()
+        } else {
+            self.abandon(|_, _| true)
         }
     }
 
-    /// `is_busy` says that the instance would only stage the batch.
+    /// Ends the sequences for which `is_selected` returns true, and returns their queued requests.
+    pub(crate) fn abandon(&mut self, is_selected: impl Fn(&SequenceId, Option<u64>) -> bool) -> Vec<Job> {
+        if let AnyBatcher::Sequences(sequences) = &mut self.batcher {
+            sequences.abandon(is_selected)
+        } else {
+            Vec::new()
+        }
+    }
+
+    pub(crate) fn is_due(&self, now: Instant, instance: usize) -> bool {
+        match &self.batcher {
+            AnyBatcher::Dynamic(batcher) => batcher.is_due(now),
+            AnyBatcher::Sequences(queue) => {
+                queue.is_due(now, instance, |job, state| sequence::key(&self.plan, job, state))
+            }
+        }
+    }
+
+    /// Forms an instance's next batch, or says how long to wait. `is_busy` means that the instance is running a batch,
+    /// so it would only stage this one.
     pub(crate) fn poll(&mut self, now: Instant, instance: usize, is_busy: bool) -> Poll<Job> {
-        match &mut self.kind {
-            Kind::Free(batcher) if is_busy => batcher.poll_ahead(now),
-            Kind::Free(batcher) => batcher.poll(now),
-            Kind::Sequences(queue) => {
+        match &mut self.batcher {
+            AnyBatcher::Dynamic(batcher) if is_busy => batcher.poll_ahead(now),
+            AnyBatcher::Dynamic(batcher) => batcher.poll(now),
+            AnyBatcher::Sequences(queue) => {
                 match queue.poll(now, instance, |job, state| sequence::key(&self.plan, job, state)) {
-                    Poll::Run(turns) => Poll::Run(sequence::lay_out(&self.plan, turns)),
+                    Poll::Run(scheduled) => Poll::Run(sequence::to_batch_jobs(&self.plan, scheduled)),
                     Poll::Wait(until) => Poll::Wait(until),
                 }
             }
         }
     }
 
-    pub(crate) fn finish_turn(&mut self, slot: Slot, state: Option<State>) {
-        if let Kind::Sequences(sequences) = &mut self.kind {
+    pub(crate) fn finish_sequence_request(&mut self, slot: Slot, state: Option<SequenceState>) {
+        if let AnyBatcher::Sequences(sequences) = &mut self.batcher {
             sequences.finish(Instant::now(), slot, state);
         }
     }
 
     pub(crate) fn merges(&self) -> bool {
-        if let Kind::Free(batcher) = &self.kind { batcher.merges() } else { self.sequences_merge }
+        if let AnyBatcher::Dynamic(batcher) = &self.batcher { batcher.merges() } else { self.sequences_merge }
     }
 
-    /// Gives whether this changed anything.
+    /// Makes every request run alone from now on. Returns whether requests were being merged until now.
     pub(crate) fn stop_merging(&mut self) -> bool {
-        match &mut self.kind {
-            Kind::Free(batcher) => batcher.stop_merging(),
-            Kind::Sequences(_) => self.plan.may_rerun() && mem::take(&mut self.sequences_merge),
+        match &mut self.batcher {
+            AnyBatcher::Dynamic(batcher) => batcher.stop_merging(),
+            AnyBatcher::Sequences(_) => self.plan.may_rerun() && mem::take(&mut self.sequences_merge),
         }
     }
 }
 
-fn overloaded(plan: &Plan, refusal: Refusal) -> Rebuff {
+fn overloaded(plan: &Plan, refusal: Refusal) -> Rejection {
     let limit = match refusal {
         Refusal::TooManyRequests { limit } => format!("{limit} requests; retry later, or raise max_queue_size"),
         Refusal::TooManySequences { limit } => format!("{limit} sequences; retry later, or raise --max-sequences"),

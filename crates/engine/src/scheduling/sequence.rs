@@ -1,4 +1,4 @@
-//! What a stateful model sees of its sequences: control inputs, the state that is kept for it, and fixed rows.
+//! Prepares the requests of sequences for a stateful model: control inputs, implicit state and fixed batch rows.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,29 +8,31 @@ use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor, push_string, show_shape};
 use nereid_wire::{Context, SequenceId};
 
-use crate::request::job::{Job, ShapeKey, Work};
+use crate::request::job::{Job, ShapeKey, ValidRequest};
 use crate::{Caller, Plan};
 
-/// One tensor for each of the plan's states.
-pub(crate) type State = Arc<[Tensor]>;
+/// The implicit state of one sequence: a tensor for each [`StatePlan`] of the model.
+pub(crate) type SequenceState = Arc<[Tensor]>;
 
+/// The sequence batching settings of a stateful model.
 #[derive(Clone, Debug)]
 pub struct SequencePlan {
-    /// Apart from its count of instances.
+    /// The sequence batcher's policy. The engine fills in its `instances` and `max_sequences`.
     pub policy: SequencePolicy,
-    /// Whether a sequence always has the same row of a batch. Rows between are filled, and marked as not ready.
+    /// Whether a sequence always has the same row of a batch. Unused rows in between get filler, marked as not ready.
     pub fixes_rows: bool,
     pub flags: Vec<FlagInput>,
-    /// The input that takes the sequence's id.
+    /// The index of the input that receives the sequence's id.
     pub id_input: Option<usize>,
     pub states: Vec<StatePlan>,
 }
 
+/// A control input that passes a sequence's start, end or ready flag to the model.
 #[derive(Clone, Debug)]
 pub struct FlagInput {
     pub flag: Flag,
     pub input: usize,
-    /// For false and for true.
+    /// The tensors that stand for false and for true.
     pub values: [Tensor; 2],
 }
 
@@ -41,7 +43,7 @@ pub enum Flag {
     Ready,
 }
 
-/// What the model gives as `output` is its `input` on the sequence's next request.
+/// One implicit state tensor: the model's `output` becomes its `input` on the sequence's next request.
 #[derive(Clone, Debug)]
 pub struct StatePlan {
     pub input: usize,
@@ -49,11 +51,11 @@ pub struct StatePlan {
     pub initial: Tensor,
 }
 
-pub(crate) fn admit(plan: &Plan, sequence: &SequencePlan, work: &Work) -> Result<()> {
+pub(crate) fn validate(plan: &Plan, sequence: &SequencePlan, request: &ValidRequest) -> Result<()> {
     let wanted = sequence.id_input.map(|input| plan.inputs[input].tensor.datatype);
-    let problem = match (&work.context.sequence, wanted) {
+    let problem = match (&request.context.sequence, wanted) {
         (None, _) => "must specify a non-zero or non-empty correlation ID; set the parameter sequence_id".into(),
-        _ if work.rows != 1 => "must specify batch-size 1 due to requirements of sequence batcher".into(),
+        _ if request.rows != 1 => "must specify batch-size 1 due to requirements of sequence batcher".into(),
         (Some(id), Some(wanted)) if matches!(id, SequenceId::Text(_)) != (wanted == DataType::Bytes) => {
             let kind = if wanted == DataType::Bytes { "a string" } else { "an integer" };
             format!("has sequence_id {id}, but the model's CONTROL_SEQUENCE_CORRID takes {kind}")
@@ -72,37 +74,41 @@ pub(crate) fn not_started(plan: &Plan, id: &SequenceId) -> Error {
     ))
 }
 
-pub(crate) fn key(plan: &Plan, job: &Job, state: Option<&State>) -> ShapeKey {
-    let mut key = job.work.shape_key(plan);
+pub(crate) fn key(plan: &Plan, job: &Job, state: Option<&SequenceState>) -> ShapeKey {
+    let mut key = job.request.shape_key(plan);
     for (index, planned) in plan.sequence.iter().flat_map(|sequence| &sequence.states).enumerate() {
         key.extend_from_slice(state.map_or(&planned.initial, |state| &state[index]).shape());
     }
     key
 }
 
-/// The jobs of a batch, each with its controls and state.
-pub(crate) fn lay_out(plan: &Plan, turns: Vec<Turn<Job, State>>) -> Vec<Job> {
-    let sequence = plan.sequence.as_ref().expect("only a stateful model has turns");
-    let mut jobs = Vec::with_capacity(turns.len());
-    for Turn { payload: mut job, slot, state } in turns {
+/// Turns scheduled requests into the jobs of a batch, adding control inputs, state and any filler rows.
+pub(crate) fn to_batch_jobs(plan: &Plan, scheduled: Vec<Turn<Job, SequenceState>>) -> Vec<Job> {
+    let sequence = plan.sequence.as_ref().expect("only a stateful model has sequences");
+    let mut jobs = Vec::with_capacity(scheduled.len());
+    for Turn { payload: mut job, slot, state } in scheduled {
         for (planned, tensor) in sequence.states.iter().zip(state.iter().flat_map(|state| state.iter())) {
-            job.work.inputs[planned.input] = Some(tensor.clone());
+            job.request.inputs[planned.input] = Some(tensor.clone());
         }
         while sequence.fixes_rows && jobs.len() < slot.row {
-            // A real request's data, since zeros are not valid input for every model.
-            let mut work =
-                Work { inputs: job.work.inputs.clone(), rows: 1, outputs: Vec::new(), context: Context::default() };
-            add_controls(plan, &mut work, false);
-            jobs.push(Job { is_filler: true, ..Job::new(work, Caller::new(drop), Instant::now()) });
+            // Filler copies a real request's data, since zeros are not valid input for every model.
+            let mut request = ValidRequest {
+                inputs: job.request.inputs.clone(),
+                rows: 1,
+                outputs: Vec::new(),
+                context: Context::default(),
+            };
+            add_controls(plan, &mut request, false);
+            jobs.push(Job { is_filler: true, ..Job::new(request, Caller::new(drop), Instant::now()) });
         }
-        add_controls(plan, &mut job.work, true);
+        add_controls(plan, &mut job.request, true);
         jobs.push(Job { slot: Some(slot), ..job });
     }
     jobs
 }
 
-/// Fills in the controls and states that `work` does not have yet.
-pub(crate) fn add_controls(plan: &Plan, Work { inputs, context, .. }: &mut Work, is_ready: bool) {
+/// Fills in the controls and states that `request` does not have yet.
+pub(crate) fn add_controls(plan: &Plan, ValidRequest { inputs, context, .. }: &mut ValidRequest, is_ready: bool) {
     let Some(sequence) = &plan.sequence else { return };
     for FlagInput { flag, input, values } in &sequence.flags {
         let value = match flag {
@@ -120,9 +126,10 @@ pub(crate) fn add_controls(plan: &Plan, Work { inputs, context, .. }: &mut Work,
     }
 }
 
-/// A 32-bit type keeps the low bits.
+/// Encodes a sequence id for its control input. A 32-bit data type keeps the id's low bits.
 fn id_tensor(plan: &Plan, input: usize, id: Option<&SequenceId>) -> Tensor {
-    let (planned, mut data) = (&plan.inputs[input].tensor, Vec::new());
+    let planned = &plan.inputs[input].tensor;
+    let mut data = Vec::new();
     match (planned.datatype.size(), id) {
         (Some(size), Some(SequenceId::Number(number))) => data.extend(&number.to_le_bytes()[..size]),
         (None, Some(SequenceId::Text(text))) => {
@@ -134,18 +141,25 @@ fn id_tensor(plan: &Plan, input: usize, id: Option<&SequenceId>) -> Tensor {
         .expect("an id is one element")
 }
 
-/// The state that a request's outputs leave for the next. What the model did not give stays as it was.
-pub(crate) fn next_state(plan: &Plan, work: &Work, share: &[Option<Tensor>]) -> Result<Option<State>> {
+/// The state for a sequence's next request, taken from this request's outputs. A state that the model did not output
+/// keeps its value.
+pub(crate) fn next_state(
+    plan: &Plan,
+    request: &ValidRequest,
+    share: &[Option<Tensor>],
+) -> Result<Option<SequenceState>> {
     let Some(SequencePlan { states, .. }) = plan.sequence.as_ref().filter(|it| !it.states.is_empty()) else {
         return Ok(None);
     };
     let next = |StatePlan { input, output, initial }: &StatePlan| {
-        let tensor = share[*output].as_ref().or(work.inputs[*input].as_ref()).unwrap_or(initial);
+        let tensor = share[*output].as_ref().or(request.inputs[*input].as_ref()).unwrap_or(initial);
         if (tensor.datatype(), tensor.shape().len()) == (initial.datatype(), initial.shape().len()) {
             return Ok(tensor.clone());
         }
         let describe = |tensor: &Tensor| format!("{} of shape {}", tensor.datatype(), show_shape(tensor.shape()));
-        let (name, found, wanted) = (&plan.outputs[*output].tensor.name, describe(tensor), describe(initial));
+        let name = &plan.outputs[*output].tensor.name;
+        let found = describe(tensor);
+        let wanted = describe(initial);
         Err(Error::internal(format!("state '{name}' of model '{}' is {found}, but began as {wanted}", plan.name)))
     };
     states.iter().map(next).collect::<Result<_>>().map(Some)

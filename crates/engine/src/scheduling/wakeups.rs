@@ -1,6 +1,7 @@
-//! Requests that arrive together wake their model's instances once, after the last is queued.
+//! Defers wake-ups, so that requests that arrive together wake their model's instances once, after the last is queued.
 //!
-//! An instance that was woken for the first would run it alone, and for a small model the wake-up is most of the cost.
+//! An instance that was woken for the first request would run it alone, and for a small model the wake-up is most of
+//! the cost.
 
 use std::cell::RefCell;
 use std::mem;
@@ -9,31 +10,32 @@ use std::sync::Arc;
 use crate::scheduling::queue::Queue;
 
 thread_local! {
-    static GATHERING: RefCell<Option<Vec<Arc<Queue>>>> = const { RefCell::new(None) };
+    static DEFERRED: RefCell<Option<Vec<Arc<Queue>>>> = const { RefCell::new(None) };
 }
 
-/// The queues that have been given requests, and whose instances have not been told. Dropping it tells them.
+/// The queues that have received requests and whose instances have not been woken yet. Dropping it wakes them.
 #[derive(Default)]
 pub struct Wakeups(Vec<Arc<Queue>>);
 
 impl Wakeups {
-    /// `work` must not wait for a request that it submits.
-    pub fn gather<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        /// Ends the gathering after a panic too.
-        struct Gathering<'a> {
+    /// Runs `submit`, and collects the wake-ups that it causes on this thread instead of sending them. `submit` must
+    /// not wait for a request that it submits.
+    pub fn gather<T>(&mut self, submit: impl FnOnce() -> T) -> T {
+        /// Stops collecting wake-ups when dropped, so after a panic too.
+        struct DeferGuard<'a> {
             into: &'a mut Wakeups,
             outer: Option<Vec<Arc<Queue>>>,
         }
 
-        impl Drop for Gathering<'_> {
+        impl Drop for DeferGuard<'_> {
             fn drop(&mut self) {
-                self.into.0 = GATHERING.replace(self.outer.take()).unwrap_or_default();
+                self.into.0 = DEFERRED.replace(self.outer.take()).unwrap_or_default();
             }
         }
 
-        let outer = GATHERING.replace(Some(mem::take(&mut self.0)));
-        let _gathering = Gathering { into: self, outer };
-        work()
+        let outer = DEFERRED.replace(Some(mem::take(&mut self.0)));
+        let _guard = DeferGuard { into: self, outer };
+        submit()
     }
 
     pub fn send(&mut self) {
@@ -47,11 +49,13 @@ impl Drop for Wakeups {
     }
 }
 
-/// Wakes an instance now, unless this thread is gathering. That one wakes the next, if it leaves any work.
+/// Wakes one instance now, unless this thread is deferring wake-ups. That instance wakes the next if it leaves requests
+/// queued.
 pub(crate) fn wake(queue: &Arc<Queue>) {
-    GATHERING.with_borrow_mut(|gathered| match gathered {
+    DEFERRED.with_borrow_mut(|deferred| match deferred {
         None => queue.wake_one(),
-        // It would refuse requests while its instances slept.
+        // A queue with a size limit is woken at once, or it could fill up and reject requests while its instances
+        // sleep.
         Some(_) if queue.plan.policy.least_max_size().is_some() => queue.wake_one(),
         Some(queues) if queues.iter().any(|other| Arc::ptr_eq(other, queue)) => {}
         Some(queues) => queues.push(Arc::clone(queue)),

@@ -1,3 +1,5 @@
+//! The counters and histograms that are kept for each model version.
+
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -7,43 +9,44 @@ use nereid_wire::{Response, Run};
 
 use crate::MetricsPlan;
 
-/// In seconds.
+/// The bucket bounds of the latency histograms, in seconds.
 const LATENCY_BOUNDS: [f64; 16] =
     [0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
 
-/// Quantiles are of the latest minute, or of this many requests if that is fewer.
+/// Quantiles cover the last minute, but at most this many requests.
 const MAX_SAMPLES: usize = 4096;
 const MAX_SAMPLE_AGE: Duration = Duration::from_secs(60);
 
-/// Cumulative since the model was loaded, with Triton's meanings.
+/// The statistics of one model version, cumulative since it was loaded. The fields mean what Triton's do.
 #[derive(Clone, Debug)]
 pub struct Stats {
     pub last_inference: Option<SystemTime>,
-    /// Rows, not requests.
+    /// The number of rows, not requests, that the model has run.
     pub inference_count: u64,
     pub execution_count: u64,
     pub success: Total,
     pub fail: Total,
-    /// In the order of [`Fault::ALL`].
+    /// The number of failed requests for each reason, in the order of [`Fault::ALL`].
     pub faults: [u64; Fault::ALL.len()],
-    /// Batches, in the order of [`Closing::ALL`]. Those of sequences are not counted.
+    /// The number of batches for each reason that a batch is closed, in the order of [`Closing::ALL`]. Batches of
+    /// sequences are not counted.
     pub closings: [u64; Closing::ALL.len()],
     pub queue: Total,
-    /// Each request is charged its batch's whole time.
+    /// Compute time by request. Each request is charged its batch's whole time.
     pub compute: ComputeStats,
     pub cache_hit: Total,
     pub cache_miss: Total,
-    /// By rows, and counted per batch.
+    /// Compute time by batch size in rows. Each batch is counted once.
     pub batches: BTreeMap<usize, ComputeStats>,
     pub latency: Histogram,
     pub queue_time: Histogram,
-    /// In the plan's buckets.
+    /// The time to each request's first response, in the buckets of the model's [`MetricsPlan`].
     pub first_response: Histogram,
-    /// The latest requests, if the plan asks for them.
+    /// The times of the latest requests, if the plan asks for quantiles.
     samples: Option<VecDeque<(Instant, Times)>>,
 }
 
-/// Why a request that reached its model got no outputs.
+/// Why a request that reached its model failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     Invalid,
@@ -70,6 +73,7 @@ impl Fault {
     }
 }
 
+/// A number of events, and their total duration.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Total {
     pub count: u64,
@@ -83,6 +87,7 @@ impl Total {
     }
 }
 
+/// The time spent preparing inputs, running the model and extracting outputs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ComputeStats {
     pub input: Total,
@@ -100,9 +105,9 @@ impl ComputeStats {
 
 #[derive(Clone, Debug)]
 pub struct Histogram {
-    /// In seconds, rising.
+    /// The upper bounds of the buckets, in seconds, ascending.
     pub bounds: Vec<f64>,
-    /// For each bound, the times up to it and above the one before. Longer ones are not counted here.
+    /// The count in each bucket, not cumulative. Times above the last bound are not counted here.
     pub counts: Vec<u64>,
 }
 
@@ -119,15 +124,15 @@ impl Histogram {
     }
 }
 
-/// Where the time of a request that succeeded went.
+/// The durations of the stages of one successful request.
 #[derive(Clone, Copy, Debug)]
 pub struct Times {
     pub total: Duration,
-    /// Until the first response, if that was not the last.
+    /// The time to the first response, if the model streamed one before the last.
     pub first: Option<Duration>,
-    /// `None` for a cache hit.
+    /// The timings of the request's batch. `None` for a cache hit.
     pub run: Option<Run>,
-    /// On a model that caches, the time to look it up and, after a miss, to store it.
+    /// On a model that caches, the time to look the request up and, after a miss, to store its outputs.
     pub cache: Option<Duration>,
 }
 
@@ -169,7 +174,8 @@ impl Stats {
         self.batches.entry(run.batch_rows).or_default().add(run);
     }
 
-    /// For a request whose outputs were there. It can still fail by its own fault, with too little room for them.
+    /// Records a request for which the model produced outputs. It can still have failed, as when its shared memory is
+    /// too small for them.
     pub(crate) fn record(&mut self, rows: usize, times: Times, outcome: &Result<Response>) {
         if let Err(error) = outcome {
             let fault = if error.code == Code::InvalidArgument { Fault::Invalid } else { Fault::Model };

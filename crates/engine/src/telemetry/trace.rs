@@ -1,4 +1,4 @@
-//! Chooses the requests to trace, and times them. Writing traces out is the owner's business.
+//! Chooses the requests to trace, and times them. The control plane exports the traces.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,28 +11,32 @@ use parking_lot::RwLock;
 
 use crate::{Plan, Target};
 
-/// A rate of `None` traces nothing, 0 only what callers trace, and N also one in N of the rest.
+/// Which requests are traced. A rate of `None` traces nothing, 0 only the requests that callers trace, and N also one
+/// in N of the rest.
 #[derive(Default)]
 pub struct Sampling {
     pub rate: Option<u64>,
     pub rates_by_model: HashMap<String, Option<u64>>,
-    /// Whether a caller's trace context decides for its request.
+    /// Whether the sampled flag in a caller's trace context decides if its request is traced.
     pub follows_callers: bool,
 }
 
+/// Decides which requests are traced.
 #[derive(Default)]
 pub struct Tracer {
     sampling: RwLock<Sampling>,
-    /// Requests so far, by model, so that steady traffic to two cannot hide one.
+    /// The number of requests so far, for each model. With one shared count, alternating traffic to two models could
+    /// leave one never sampled.
     seen: RwLock<HashMap<Arc<str>, AtomicU64>>,
 }
 
+/// The timings and outcome of one traced request.
 pub struct Trace {
     pub model_name: Arc<str>,
     pub model_version: i64,
     pub request_id: String,
     pub protocol: &'static str,
-    /// Well formed, if present.
+    /// The caller's W3C trace context. Set only if it is well formed.
     pub traceparent: Option<String>,
     pub began: (SystemTime, Instant),
     pub duration: Duration,
@@ -78,7 +82,7 @@ impl Trace {
     }
 }
 
-/// The caller's decision, unless the header is malformed.
+/// The sampled flag of a `traceparent` header, or `None` if the header is malformed.
 fn is_sampled(traceparent: &str) -> Option<bool> {
     let parts: Vec<&str> = traceparent.splitn(5, '-').collect();
     let [version, trace, span, flags, ..] = parts[..] else { return None };

@@ -9,7 +9,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::OutputPlan;
-use crate::request::validate::admit;
+use crate::request::validate::validate;
 
 const TENSORS: [(&str, DataType); 2] = [("numbers", DataType::Uint32), ("texts", DataType::Bytes)];
 
@@ -81,12 +81,12 @@ fn echo_plan(policy: Policy, layout: Layout) -> Plan {
 }
 
 /// Runs the batch on a model that returns its inputs, and gives each caller's answer.
-fn run(plan: &Plan, jobs: &[(usize, Work)]) -> Vec<(usize, Vec<(String, Tensor)>)> {
-    let requests: Vec<_> = jobs.iter().map(|(_, work)| work).collect();
+fn run(plan: &Plan, jobs: &[(usize, ValidRequest)]) -> Vec<(usize, Vec<(String, Tensor)>)> {
+    let requests: Vec<_> = jobs.iter().map(|(_, request)| request).collect();
     let batch = assemble(plan, &requests, 0);
     let outputs = batch.inputs.into_iter().map(|input| input.map(|input| input.into_tensor().unwrap())).collect();
-    let answer = |((id, work), share): (&(usize, Work), _)| {
-        let outputs = respond(plan, work, share).unwrap().outputs;
+    let answer = |((id, request), share): (&(usize, ValidRequest), _)| {
+        let outputs = respond(plan, request, share).unwrap().outputs;
         (*id, outputs.into_iter().map(|(name, tensor)| (name.to_string(), tensor)).collect())
     };
     jobs.iter().zip(divide(plan, &requests, 0, &outputs).unwrap()).map(answer).collect()
@@ -117,9 +117,9 @@ proptest! {
         let mut answers = Vec::new();
         for (id, caller) in callers.iter().enumerate() {
             now += caller.gap;
-            let work = admit(&plan, caller.tensors(id), &[]).unwrap();
-            let offer = Offer { key: work.shape_key(&plan), rows: work.rows, priority: caller.priority, timeout: None };
-            prop_assert!(batcher.push(now, offer, (id, work)).is_ok());
+            let request = validate(&plan, caller.tensors(id), &[]).unwrap();
+            let offer = Offer { key: request.shape_key(&plan), rows: request.rows, priority: caller.priority, timeout: None };
+            prop_assert!(batcher.push(now, offer, (id, request)).is_ok());
             if now >= free_at && let Poll::Run(jobs) = batcher.poll(now) {
                 answers.extend(run(&plan, &jobs));
                 free_at = now + Duration::from_millis(batch_takes);

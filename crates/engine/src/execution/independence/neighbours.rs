@@ -1,6 +1,6 @@
-//! Requests made from a real one, to run beside it in a probe.
+//! Synthetic requests, derived from a real one, that a probe runs beside it in a batch.
 //!
-//! On the CPU a model that refuses them just fails that run. On a GPU an index out of range breaks the device for the
+//! On the CPU, a model that rejects them just fails that run. On a GPU an index out of range breaks the device for the
 //! whole process, so there an integer only moves towards 0, and a float towards 0.5.
 
 use std::f64::consts::{E, LN_2, SQRT_2};
@@ -8,22 +8,27 @@ use std::f64::consts::{E, LN_2, SQRT_2};
 use nereid_tensor::Tensor;
 use nereid_wire::Context;
 
-use crate::request::job::{Wanted, Work};
+use crate::request::job::{ValidRequest, WantedOutput};
 use crate::{InputPlan, Plan, Stacking};
 
 /// The first row of a request, asking for every output, since later callers may want any.
-pub(super) fn first_row(plan: &Plan, work: &Work) -> Work {
-    let first = |tensor: &Tensor| Some(tensor.split_rows(&[1, work.rows - 1])?.swap_remove(0));
-    with_inputs(plan, work.inputs.iter().map(|input| input.as_ref().and_then(first)).collect())
+pub(super) fn first_row(plan: &Plan, request: &ValidRequest) -> ValidRequest {
+    let first = |tensor: &Tensor| Some(tensor.split_rows(&[1, request.rows - 1])?.swap_remove(0));
+    with_inputs(plan, request.inputs.iter().map(|input| input.as_ref().and_then(first)).collect())
 }
 
-fn with_inputs(plan: &Plan, inputs: Vec<Option<Tensor>>) -> Work {
-    let wanted = |index| Wanted { index, classes: 0, window: None, may_stay: false };
-    Work { inputs, rows: 1, outputs: (0..plan.outputs.len()).map(wanted).collect(), context: Context::default() }
+fn with_inputs(plan: &Plan, inputs: Vec<Option<Tensor>>) -> ValidRequest {
+    let wanted = |index| WantedOutput { index, classes: 0, window: None, may_stay: false };
+    ValidRequest {
+        inputs,
+        rows: 1,
+        outputs: (0..plan.outputs.len()).map(wanted).collect(),
+        context: Context::default(),
+    }
 }
 
-/// Changes the caller's tensors and a sequence's states, and leaves its controls.
-fn map(plan: &Plan, row: &Work, mut change: impl FnMut(&Tensor) -> Option<Tensor>) -> Work {
+/// Applies `change` to the caller's tensors and to a sequence's states, but not to its control inputs.
+fn map(plan: &Plan, row: &ValidRequest, mut change: impl FnMut(&Tensor) -> Option<Tensor>) -> ValidRequest {
     let is_state = |index| plan.sequence.iter().flat_map(|it| &it.states).any(|state| state.input == index);
     let mut map_input = |index: usize, tensor: &Tensor| {
         let is_data = !plan.inputs[index].tensor.is_hidden || is_state(index);
@@ -33,18 +38,19 @@ fn map(plan: &Plan, row: &Work, mut change: impl FnMut(&Tensor) -> Option<Tensor
     with_inputs(plan, inputs.collect())
 }
 
-/// Token ids stay in the vocabulary, and masks and lengths of 1 stay as they are.
+/// Halves non-negative integers, rounding up, so that token ids stay in the vocabulary and masks and lengths of 1 are
+/// unchanged.
 fn halved(tensor: &Tensor) -> Option<Tensor> {
     tensor.map_naturals(|value| value.div_ceil(2)).filter(|halved| halved != tensor)
 }
 
-/// A number still reads as one.
+/// Appends a digit to each string, so that a numeric string stays numeric.
 fn lengthened(tensor: &Tensor) -> Option<Tensor> {
     tensor.map_strings(|text| [text, b"1"].concat())
 }
 
-/// Values between 0 and 1, evenly spread and with no period, so that a normalisation does not undo them. `step` is
-/// irrational, and other steps give unrelated values.
+/// Generates values between 0 and 1, evenly spread and with no period, so that a normalisation does not undo them.
+/// `step` must be irrational, and different steps give unrelated values.
 fn spread(step: f64) -> impl FnMut() -> f64 {
     let mut value = 0.0;
     move || {
@@ -53,8 +59,9 @@ fn spread(step: f64) -> impl FnMut() -> f64 {
     }
 }
 
-/// Values that the model should accept wherever it accepts `row`. They equal its own only if those are integer zeros.
-pub(super) fn mild(plan: &Plan, row: &Work) -> Work {
+/// A row with slightly changed values, which the model should accept if it accepts `row`. It equals `row` only if that
+/// holds nothing but integer zeros.
+pub(super) fn mild(plan: &Plan, row: &ValidRequest) -> ValidRequest {
     let mut share = spread(SQRT_2);
     let changed = map(plan, row, |tensor| {
         let floats = tensor.map_floats(|value| value + share() * (if value == 0.5 { 0.0 } else { 0.5 } - value));
@@ -63,14 +70,15 @@ pub(super) fn mild(plan: &Plan, row: &Work) -> Work {
     if changed.inputs == row.inputs { map(plan, row, |tensor| tensor.map_naturals(|_| 0)) } else { changed }
 }
 
-/// For the CPU: floats of both signs, at the scale where activations are not yet flat.
-pub(super) fn scattered(plan: &Plan, row: &Work) -> Work {
+/// A row of floats of both signs, small enough not to saturate activations. For the CPU only.
+pub(super) fn scattered(plan: &Plan, row: &ValidRequest) -> ValidRequest {
     let mut share = spread(E);
     map(plan, row, |tensor| tensor.map_floats(|_| 8.0 * share() - 4.0))
 }
 
-/// For the CPU: floats of that sign, far larger than the row's own, which move any scale, sum or extreme of a batch.
-pub(super) fn extreme(plan: &Plan, row: &Work, sign: f64) -> Work {
+/// A row of floats with the given sign, far larger than those of `row`, which shift any scale, sum or extreme taken
+/// over a batch. For the CPU only.
+pub(super) fn extreme(plan: &Plan, row: &ValidRequest, sign: f64) -> ValidRequest {
     let mut share = spread(LN_2);
     map(plan, row, |tensor| {
         let floats = tensor.map_floats(|value| sign * (8.0 * value.abs() + 100.0 + 900.0 * share()));
@@ -79,13 +87,14 @@ pub(super) fn extreme(plan: &Plan, row: &Work, sign: f64) -> Work {
     })
 }
 
-/// For the CPU: a pad value that loses to positive floats may win against negative ones.
-pub(super) fn negated(plan: &Plan, row: &Work) -> Work {
+/// The row with its floats negated, since a pad value that loses a maximum to positive floats may win it against
+/// negative ones. For the CPU only.
+pub(super) fn negated(plan: &Plan, row: &ValidRequest) -> ValidRequest {
     map(plan, row, |tensor| tensor.map_floats(|value| -value))
 }
 
-/// With its padded inputs cut to that length.
-pub(super) fn shortened(plan: &Plan, row: &Work, length: usize) -> Work {
+/// The row with its padded inputs cut to `length`.
+pub(super) fn shortened(plan: &Plan, row: &ValidRequest, length: usize) -> ValidRequest {
     let cut = |(input, tensor): (&InputPlan, &Option<Tensor>)| match (&input.stacking, tensor) {
         (Stacking::Padded { axis, .. }, Some(tensor)) => Some(tensor.resized(*axis, length, &[])),
         _ => tensor.clone(),

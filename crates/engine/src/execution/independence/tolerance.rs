@@ -1,21 +1,24 @@
-//! What two runs of one request may differ by.
+//! How much the outputs of two runs of one request may differ through rounding.
 
 use nereid_tensor::{DataType, Tensor};
 
 use crate::Plan;
 
+/// How large a difference between two runs is put down to rounding.
 #[derive(Clone, Copy)]
-pub(super) enum Rounding {
-    /// Two batches of one shape run the same kernels.
+pub(super) enum Tolerance {
+    /// The tightest tolerance, for two batches of one shape, which run the same kernels.
     SameShape,
-    /// Other shapes get other kernels, and on a GPU those may compute FP32 in fewer bits.
+    /// For batches of different shapes. They run different kernels, which on a GPU may compute FP32 in fewer bits.
     OtherShape,
-    /// Far above the rounding of FP16 and INT8 kernels, for a model whose config asks for batches.
-    Gross,
+    /// The loosest tolerance, far above the rounding of FP16 and INT8 kernels, for a model whose config asks for
+    /// batching.
+    Loose,
 }
 
-impl Rounding {
-    /// For integers a tolerance is the share that may differ, as a near tie turns an argmax.
+impl Tolerance {
+    /// Whether two tensors differ by more than this tolerance. For integers, it is the fraction of elements that may
+    /// differ, since a near tie can flip an argmax.
     pub(super) fn is_exceeded(self, plan: &Plan, expected: &Tensor, actual: &Tensor) -> bool {
         let tolerance = match (self, expected.datatype()) {
             (Self::SameShape, DataType::Fp64) => 1e-12,
@@ -23,13 +26,13 @@ impl Rounding {
             (Self::SameShape, DataType::Fp16) => 1e-3,
             (Self::SameShape, DataType::Bf16) => 8e-3,
             (Self::SameShape, _) => 0.0,
-            (Self::Gross, _) | (Self::OtherShape, DataType::Bf16) => 1e-1,
+            (Self::Loose, _) | (Self::OtherShape, DataType::Bf16) => 1e-1,
             (Self::OtherShape, datatype) if plan.on_gpu || datatype == DataType::Fp16 => 2e-2,
             (Self::OtherShape, _) => 1e-3,
         };
         match self {
             Self::SameShape => expected.differs_anywhere_from(actual, tolerance),
-            Self::OtherShape | Self::Gross => expected.differs_from(actual, tolerance),
+            Self::OtherShape | Self::Loose => expected.differs_from(actual, tolerance),
         }
     }
 }

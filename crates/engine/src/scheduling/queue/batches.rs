@@ -9,28 +9,33 @@ use parking_lot::MutexGuard;
 
 use super::Queue;
 use crate::request::job::Job;
-use crate::scheduling::rate_limiter::Seat;
+use crate::scheduling::rate_limiter::RateLimitHandle;
 use crate::{Fault, MIN_COUNTED_RESPONSE_BYTES};
 
-/// One instance, as its queue sees it.
-pub(crate) struct Desk {
+/// What a queue tracks for one instance: its batches in flight, their limit, and its rate limiter handle.
+pub(crate) struct InstanceSlot {
     index: usize,
-    /// Its unsettled batches. This changes only under the queue's lock.
-    held: AtomicUsize,
+    /// The number of the instance's unfinished batches. It changes only under the queue's lock.
+    in_flight: AtomicUsize,
+    /// The most batches that the instance may have in flight.
     depth: usize,
-    seat: Option<Seat>,
+    rate_limit: Option<RateLimitHandle>,
 }
 
-impl Desk {
-    pub(crate) fn new(index: usize, depth: usize, seat: Option<Seat>) -> Self {
-        // A turn at the rate limiter is one batch.
-        Self { index, held: AtomicUsize::new(0), depth: if seat.is_some() { 1 } else { depth }, seat }
+impl InstanceSlot {
+    pub(crate) fn new(index: usize, depth: usize, rate_limit: Option<RateLimitHandle>) -> Self {
+        // The rate limiter grants resources for one batch at a time.
+        Self { index, in_flight: AtomicUsize::new(0), depth: if rate_limit.is_some() { 1 } else { depth }, rate_limit }
     }
 }
 
 impl Queue {
-    /// Waits for a batch, which the caller must [`Queue::settle`]. Gives `None` once the queue is closed and drained.
-    pub(crate) fn next_batch(&self, Desk { index, held, depth, seat }: &Desk) -> Option<Vec<Job>> {
+    /// Waits for a batch, which the instance must later report with [`Queue::finish_batch`]. Returns `None` once the
+    /// queue is closed and drained.
+    pub(crate) fn next_batch(
+        &self,
+        InstanceSlot { index, in_flight, depth, rate_limit }: &InstanceSlot,
+    ) -> Option<Vec<Job>> {
         let response_bytes = self.last_response_bytes.load(Relaxed);
         if response_bytes >= MIN_COUNTED_RESPONSE_BYTES {
             self.commons.responses.wait_for_readers(response_bytes, || self.pending() > 0);
@@ -40,45 +45,48 @@ impl Queue {
             let now = Instant::now();
             let expired = state.scheduler.expire(now);
             if !expired.is_empty() {
-                MutexGuard::unlocked(&mut state, || self.turn_away(expired, &self.timed_out()));
+                MutexGuard::unlocked(&mut state, || self.reject(expired, &self.timeout_rejection()));
                 continue;
             }
-            let holding = held.load(Relaxed);
-            if holding == *depth {
-                self.full.wait(&mut state);
+            let batches_in_flight = in_flight.load(Relaxed);
+            if batches_in_flight == *depth {
+                self.full_instances.wait(&mut state);
                 continue;
             }
-            // The turn comes before the batch, which meanwhile grows and whose requests stay cancellable.
-            match seat {
-                Some(seat) if !state.has_work(now, *index) => seat.release(false),
-                Some(seat) if !seat.request() => {
+            // Rate-limited resources are acquired before the batch is formed, so that during the wait the batch can
+            // grow and its requests can be cancelled.
+            match rate_limit {
+                Some(rate_limit) if !state.has_work(now, *index) => rate_limit.release(false),
+                Some(rate_limit) if !rate_limit.request() => {
                     self.wake_one();
-                    MutexGuard::unlocked(&mut state, || seat.wait());
+                    MutexGuard::unlocked(&mut state, || rate_limit.wait());
                     continue;
                 }
                 _ => {}
             }
-            let (poll, waiting_room) = match state.reruns.pop_front() {
-                // A sequence's request has begun its turn, which only its answer ends.
-                Some(job) if job.caller.call.is_cancelled() && job.slot.is_none() => {
-                    MutexGuard::unlocked(&mut state, || self.turn_away([job], &(Fault::Cancelled, Error::cancelled())));
+            let (poll, condvar) = match state.reruns.pop_front() {
+                // A sequence's request is exempt: it occupies its slot, which only running and replying frees.
+                Some(job) if job.caller.cancel_token.is_cancelled() && job.slot.is_none() => {
+                    MutexGuard::unlocked(&mut state, || self.reject([job], &(Fault::Cancelled, Error::cancelled())));
                     continue;
                 }
-                Some(job) => (Poll::Run(vec![job]), &self.idle),
-                None if holding == 0 => (state.scheduler.poll(now, *index, false), &self.idle),
-                None => (state.scheduler.poll(now, *index, true), &self.ahead),
+                Some(job) => (Poll::Run(vec![job]), &self.idle_instances),
+                None if batches_in_flight == 0 => (state.scheduler.poll(now, *index, false), &self.idle_instances),
+                None => (state.scheduler.poll(now, *index, true), &self.busy_instances),
             };
             match poll {
                 Poll::Run(mut jobs) => {
                     state.running += 1;
-                    held.fetch_add(1, Relaxed);
+                    in_flight.fetch_add(1, Relaxed);
                     if state.scheduler.len() + state.reruns.len() > 0 {
                         self.wake_one();
                     }
                     let closing = state.scheduler.last_closing().filter(|_| !jobs[0].is_rerun);
                     drop(state);
                     jobs.iter_mut().for_each(|job| job.caller.hold = None);
-                    closing.inspect(|&closing| self.stats.lock().closings[closing as usize] += 1);
+                    if let Some(closing) = closing {
+                        self.stats.lock().closings[closing as usize] += 1;
+                    }
                     return Some(jobs);
                 }
                 // A running batch may yet come back as reruns.
@@ -86,37 +94,38 @@ impl Queue {
                     self.wake_all();
                     return None;
                 }
-                Poll::Wait(None) => waiting_room.wait(&mut state),
-                Poll::Wait(Some(until)) => drop(waiting_room.wait_until(&mut state, until)),
+                Poll::Wait(None) => condvar.wait(&mut state),
+                Poll::Wait(Some(until)) => drop(condvar.wait_until(&mut state, until)),
             }
         }
     }
 
-    /// Ends a batch. Its jobs have been answered, except for `reruns`.
-    pub(crate) fn settle(&self, desk: &Desk, reruns: Vec<Job>) {
+    /// Records that a batch has ended. Its jobs have been replied to, except for `reruns`, which are queued to run
+    /// alone.
+    pub(crate) fn finish_batch(&self, instance_slot: &InstanceSlot, reruns: Vec<Job>) {
         let mut state = self.state.lock();
         state.running -= 1;
-        desk.held.fetch_sub(1, Relaxed);
+        instance_slot.in_flight.fetch_sub(1, Relaxed);
         if state.closed || !reruns.is_empty() {
             state
                 .reruns
                 .extend(reruns.into_iter().filter(|job| !job.is_filler).map(|job| Job { is_rerun: true, ..job }));
-            self.idle.notify_all();
+            self.idle_instances.notify_all();
         }
-        if let Some(seat) = &desk.seat {
-            seat.release(state.has_work(Instant::now(), desk.index));
+        if let Some(rate_limit) = &instance_slot.rate_limit {
+            rate_limit.release(state.has_work(Instant::now(), instance_slot.index));
         }
-        self.ahead.notify_all();
-        self.full.notify_all();
+        self.busy_instances.notify_all();
+        self.full_instances.notify_all();
     }
 
-    /// For a task, which may fail after its batch has been settled.
+    /// Queues a task's request to run again alone. A task may fail after its batch has ended.
     pub(crate) fn rerun(&self, job: Job) {
         self.state.lock().reruns.push_back(Job { is_rerun: true, ..job });
         self.wake_all();
     }
 
-    /// Keeps the instances until each of `count` tasks has called [`Queue::close_task`].
+    /// Keeps the instances alive until each of `count` tasks has called [`Queue::close_task`].
     pub(crate) fn open_tasks(&self, count: usize) {
         self.state.lock().running += count;
     }

@@ -7,61 +7,62 @@ use nereid_status::{Code, Error, Result};
 use nereid_wire::Response;
 use parking_lot::MutexGuard;
 
-use super::{Queue, State};
+use super::{Queue, QueueState};
 use crate::Fault;
 use crate::request::job::Job;
-use crate::scheduling::scheduler::Rebuff;
+use crate::scheduling::scheduler::Rejection;
 
 impl Queue {
-    pub(crate) fn answer(self: &Arc<Self>, job: Job, outcome: Result<Response>) {
+    /// Replies to a request that ran or hit the cache, after all earlier ones if the model preserves ordering.
+    pub(crate) fn reply(self: &Arc<Self>, job: Job, outcome: Result<Response>) {
         if let Ok(response) = &outcome {
             self.last_response_bytes.store(response.byte_size(), Relaxed);
         }
-        let Job { caller, turn, slot, next_state, .. } = job;
-        if let Some(turn) = turn {
+        let Job { caller, reply_position, slot, next_state, .. } = job;
+        if let Some(reply_position) = reply_position {
             let mut state = self.state.lock();
-            state.answers.finish(turn, (caller, outcome));
-            return self.release_answers(state);
+            state.replies.finish(reply_position, (caller, outcome));
+            return self.send_ordered_replies(state);
         }
-        // First, so that the sequence's next answer cannot overtake it.
+        // The reply is sent before the slot is freed, so that the sequence's next reply cannot overtake it.
         caller.reply(outcome);
         if let Some(slot) = slot {
             let mut state = self.state.lock();
-            state.scheduler.finish_turn(slot, next_state);
+            state.scheduler.finish_sequence_request(slot, next_state);
             self.after_change(state);
         }
     }
 
-    /// For a request that the model could not run.
+    /// Counts and replies to a request that the model could not run.
     pub(crate) fn fail(self: &Arc<Self>, job: Job, error: Error) {
         let is_cancelled = error.code == Code::Cancelled;
         self.stats
             .lock()
             .record_fault(if is_cancelled { Fault::Cancelled } else { Fault::Model }, job.arrived.elapsed());
-        self.answer(job, Err(error.about(format!("model '{}'", self.plan.name))));
+        self.reply(job, Err(error.about(format!("model '{}'", self.plan.name))));
     }
 
-    /// Fails requests that never ran. They do not wait their turn: a refusal is useful only at once.
-    pub(super) fn turn_away(&self, jobs: impl IntoIterator<Item = Job>, (fault, error): &Rebuff) {
+    /// Fails requests that never ran. Their replies skip the ordering, since a rejection is useful only at once.
+    pub(super) fn reject(&self, jobs: impl IntoIterator<Item = Job>, (fault, error): &Rejection) {
         for job in jobs {
             self.stats.lock().record_fault(*fault, job.arrived.elapsed());
             job.caller.reply(Err(error.clone()));
-            if let Some(turn) = job.turn {
+            if let Some(reply_position) = job.reply_position {
                 let mut state = self.state.lock();
-                state.answers.forfeit(turn);
-                self.release_answers(state);
+                state.replies.forfeit(reply_position);
+                self.send_ordered_replies(state);
             }
         }
     }
 
-    fn release_answers(&self, mut state: MutexGuard<State>) {
-        if state.answering {
+    fn send_ordered_replies(&self, mut state: MutexGuard<QueueState>) {
+        if state.is_replying {
             return;
         }
-        state.answering = true;
-        while let Some((caller, outcome)) = state.answers.pop() {
+        state.is_replying = true;
+        while let Some((caller, outcome)) = state.replies.pop() {
             MutexGuard::unlocked(&mut state, || caller.reply(outcome));
         }
-        state.answering = false;
+        state.is_replying = false;
     }
 }
