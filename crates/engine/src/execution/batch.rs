@@ -1,8 +1,8 @@
 //! Assembles requests into a batch, and divides the batch's outputs into responses.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
-use nereid_backend::{Batch, BatchInput, Completion, Executed, Instance};
+use nereid_backend::{Batch, BatchInput, Executed};
 use nereid_status::{Error, Result};
 use nereid_tensor::{Shape, Tensor, show_shape};
 use nereid_wire::{Parameters, Response};
@@ -15,6 +15,9 @@ use crate::{Division, InputPlan, Plan, Stacking, TensorPlan};
 
 /// A tensor for each output of the plan, or `None` where the model produced none.
 pub(crate) type Outputs = Vec<Option<Tensor>>;
+
+/// A function that runs a batch on an instance and waits for its result, bypassing the queue and the statistics.
+pub(crate) type RunBatch<'a> = dyn FnMut(Batch) -> Result<Executed> + 'a;
 
 /// Stacks `requests`, which must have one shape key, into a batch. It appends `filler` copies of the last row, since
 /// zeros are not valid input for every model.
@@ -63,13 +66,6 @@ fn longest(plan: &Plan, requests: &[&ValidRequest]) -> usize {
 
 fn flat(tensor: &Tensor) -> Tensor {
     tensor.clone().reshaped([tensor.element_count()][..].into()).expect("it keeps its elements")
-}
-
-/// Runs a batch and waits for its result, bypassing the queue and the statistics.
-pub(crate) fn run_now(instance: &mut dyn Instance, batch: Batch) -> Result<Executed> {
-    let (report, result) = mpsc::channel();
-    instance.submit(batch, Completion::new(move |executed| drop(report.send(executed))));
-    result.recv().map_err(|_| Error::internal("the batch had no result"))?
 }
 
 /// Describes the first output whose number of rows is not the batch's `rows`, if there is one.

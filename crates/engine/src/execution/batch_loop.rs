@@ -4,14 +4,15 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use nereid_backend::{Batch, Completion, Executed, Instance, Level, ShapeCache, Timings};
+use nereid_backend::{Batch, Completion, Executed, Level, ShapeCache, Timings};
 use nereid_sched::SteadySize;
 use nereid_status::{Error, Result, contain_panic};
 use nereid_wire::{Response, Run};
 
-use crate::execution::batch::{Outputs, assemble, divide, find_row_mismatch, respond, run_now};
+use crate::execution::batch::{Outputs, RunBatch, assemble, divide, find_row_mismatch, respond};
 use crate::execution::callers::BatchCallers;
 use crate::execution::independence::{BATCH_AXIS_FIX, PADDING_FIX, may_share_batch, stop_merging};
+use crate::execution::watchdog::WatchedInstance;
 use crate::exit::Busy;
 use crate::request::job::{Job, ShapeKey, ValidRequest};
 use crate::scheduling::queue::{InstanceSlot, Queue};
@@ -19,19 +20,22 @@ use crate::scheduling::sequence;
 use crate::{Times, Wakeups};
 
 /// Runs the queue's batches on `instance`. Returns when the queue is closed and drained.
-pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, instance_slot: &Arc<InstanceSlot>) {
+pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut WatchedInstance, instance_slot: &Arc<InstanceSlot>) {
     let mut stabilizer = SteadySize::default();
     while let Some(mut jobs) = queue.next_batch(instance_slot) {
         let busy = Busy::begin();
         let callers = BatchCallers::of(&queue.plan, &jobs);
-        if jobs.len() > 1 && !may_share_batch(queue, &mut callers.attach_all(instance), &mut jobs) {
+        let mut run_probe = |batch| {
+            callers.attach(&batch);
+            instance.run(batch)
+        };
+        if jobs.len() > 1 && !may_share_batch(queue, &mut run_probe, &mut jobs) {
             queue.finish_batch(instance_slot, jobs);
             continue;
         }
         let is_due =
             |jobs: &[Job]| queue.plan.tries_batches && queue.independence.safety_check.is_due(&queue.plan, jobs);
-        // The safety check reads tensor values, and so does `is_due`, so it is asked again once they are in host
-        // memory.
+        // The safety check and `is_due` read tensor values, so `is_due` is asked again once those are in host memory.
         let is_checked =
             is_due(&jobs) && jobs.iter_mut().all(|job| job.request.keep_on_host().is_ok()) && is_due(&jobs);
         let filler = if is_checked || jobs[0].is_rerun {
@@ -52,7 +56,7 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut dyn Instance, instance_sl
         }
         match batch {
             Ok(batch) if is_checked => {
-                let result = contain_panic(|| running.run_and_check(instance, batch, &jobs));
+                let result = contain_panic(|| running.run_and_check(&mut |batch| instance.run(batch), batch, &jobs));
                 finish(running, jobs, result);
             }
             // A panic drops the completion, which fails the batch.
@@ -96,12 +100,11 @@ struct RunningBatch {
 }
 
 impl RunningBatch {
-    fn run_and_check(&self, instance: &mut dyn Instance, batch: Batch, jobs: &[Job]) -> Result<Executed> {
-        let executed = run_now(instance, batch)?;
-        if let Some(fault) =
-            self.queue.independence.safety_check.compare_with_lone_runs(&self.queue.plan, instance, jobs, &executed)
-        {
-            self.stop_merging(&fault, jobs);
+    fn run_and_check(&self, run_batch: &mut RunBatch, batch: Batch, jobs: &[Job]) -> Result<Executed> {
+        let executed = run_batch(batch)?;
+        let safety_check = &self.queue.independence.safety_check;
+        if let Some(mismatch) = safety_check.compare_with_lone_runs(&self.queue.plan, run_batch, jobs, &executed) {
+            self.stop_merging(&mismatch, jobs);
         }
         Ok(executed)
     }

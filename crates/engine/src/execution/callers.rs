@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nereid_backend::{Batch, Completion, Instance, ShapeCache};
+use nereid_backend::Batch;
 
 use crate::request::job::Job;
 use crate::{Call, Plan};
@@ -21,34 +21,5 @@ impl BatchCallers {
         if let Some(cancel_tokens) = self.0.clone() {
             batch.stop.request_when(move || cancel_tokens.iter().all(Call::is_cancelled));
         }
-    }
-
-    /// For the runs that are made of the callers' values before their own batch.
-    pub(crate) fn attach_all<'a>(&'a self, instance: &'a mut dyn Instance) -> impl Instance + 'a {
-        Attaching { callers: self, instance }
-    }
-}
-
-struct Attaching<'a> {
-    callers: &'a BatchCallers,
-    instance: &'a mut dyn Instance,
-}
-
-impl Instance for Attaching<'_> {
-    fn depth(&self) -> usize {
-        self.instance.depth()
-    }
-
-    fn shape_cache(&self) -> ShapeCache {
-        self.instance.shape_cache()
-    }
-
-    fn takes_device_tensors(&self) -> bool {
-        self.instance.takes_device_tensors()
-    }
-
-    fn submit(&mut self, batch: Batch, completion: Completion) {
-        self.callers.attach(&batch);
-        self.instance.submit(batch, completion);
     }
 }

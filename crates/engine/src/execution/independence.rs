@@ -12,13 +12,14 @@ mod tolerance;
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use nereid_backend::{Instance, Level};
+use nereid_backend::Level;
 use nereid_status::contain_panic;
 use parking_lot::{Mutex, RwLock};
 
 use self::probe::{Probe, Verdict};
 pub(crate) use self::safety_check::BatchSafetyCheck;
 use crate::RowProbe;
+use crate::execution::batch::RunBatch;
 use crate::request::job::{Job, ValidRequest};
 use crate::scheduling::queue::Queue;
 
@@ -117,8 +118,8 @@ fn shape_class(request: &ValidRequest) -> u64 {
     flags.enumerate().fold(0, |class, (index, flag)| class ^ (u64::from(flag) << (index % CLASS_BITS)))
 }
 
-/// Whether these jobs may run as one batch. It probes the model on `instance` if that is not yet known.
-pub(crate) fn may_share_batch(queue: &Queue, instance: &mut dyn Instance, jobs: &mut [Job]) -> bool {
+/// Whether these jobs may run as one batch. It probes the model with `run_batch` if that is not yet known.
+pub(crate) fn may_share_batch(queue: &Queue, run_batch: &mut RunBatch, jobs: &mut [Job]) -> bool {
     let plan = &queue.plan;
     let state = &queue.independence;
     // The sequence batcher keeps forming batches after merging is turned off, so they are taken apart here.
@@ -127,7 +128,7 @@ pub(crate) fn may_share_batch(queue: &Queue, instance: &mut dyn Instance, jobs: 
     }
     if plan.row_probe != RowProbe::Off {
         let status = state.rows.status_or_probe(shape_class(&jobs[0].request), || {
-            probe_with(jobs, |request| Probe { plan, instance }.rows(request))
+            probe_with(jobs, |request| Probe { plan, run_batch }.rows(request))
         });
         if plan.row_probe == RowProbe::Warns {
             warn_of_mixing(queue, status);
@@ -141,7 +142,7 @@ pub(crate) fn may_share_batch(queue: &Queue, instance: &mut dyn Instance, jobs: 
         return true;
     }
     let probe = |request: &ValidRequest| match request.length(plan) == longest {
-        true => Probe { plan, instance }.padding(request),
+        true => Probe { plan, run_batch }.padding(request),
         false => Verdict::Unknown("its longest requests failed".into()),
     };
     let position = lengths().position(|length| length == longest).unwrap_or(0);

@@ -1,13 +1,14 @@
 use std::iter;
 use std::sync::mpsc;
 
-use nereid_backend::{Answer, Batch, Handler, Hook, Instance, Receipt, Recipient, Sender};
+use nereid_backend::{Answer, Batch, Handler, Hook, Receipt, Recipient, Sender};
 use nereid_status::Result;
 use nereid_tensor::Tensor;
 
 use crate::Plan;
-use crate::execution::batch::{assemble, respond, run_now};
+use crate::execution::batch::{assemble, respond};
 use crate::execution::task_loop::{in_order, to_task};
+use crate::execution::watchdog::WatchedInstance;
 use crate::request::job::ValidRequest;
 use crate::request::validate::validate;
 use crate::scheduling::sequence::add_controls;
@@ -24,9 +25,9 @@ pub struct Warmup {
 }
 
 impl Warmup {
-    pub(crate) fn run_on_instance(&self, plan: &Plan, instance: &mut dyn Instance) -> Result<()> {
+    pub(crate) fn run_on_instance(&self, plan: &Plan, instance: &mut WatchedInstance) -> Result<()> {
         self.run(plan, |request, rows| {
-            let executed = run_now(instance, Batch { is_warmup: true, ..assemble(plan, &vec![request; rows], 0) })?;
+            let executed = instance.run(Batch { is_warmup: true, ..assemble(plan, &vec![request; rows], 0) })?;
             respond(plan, request, executed.outputs).map(drop)
         })
     }

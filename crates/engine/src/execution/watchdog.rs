@@ -2,7 +2,7 @@
 //! reports and ends those that hang. Worker processes and JavaScript threads detect their own hangs.
 
 use std::mem;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
 
 use nereid_backend::{Alert, Batch, Completion, Executed, HangDetector, Instance, Level, RuntimeUse, ShapeCache, Stop};
@@ -231,20 +231,24 @@ impl Drop for EndGuard {
     }
 }
 
-impl Instance for WatchedInstance {
-    fn depth(&self) -> usize {
+impl WatchedInstance {
+    pub(crate) fn depth(&self) -> usize {
         self.instance.depth()
     }
 
-    fn shape_cache(&self) -> ShapeCache {
+    pub(crate) fn shape_cache(&self) -> ShapeCache {
         self.instance.shape_cache()
     }
 
-    fn takes_device_tensors(&self) -> bool {
-        self.instance.takes_device_tensors()
+    /// Runs a batch and waits for its result.
+    pub(crate) fn run(&mut self, batch: Batch) -> Result<Executed> {
+        let (report, result) = mpsc::channel();
+        self.submit(batch, Completion::new(move |executed| drop(report.send(executed))));
+        result.recv().map_err(|_| Error::internal("the batch had no result"))?
     }
 
-    fn submit(&mut self, batch: Batch, completion: Completion) {
+    /// Starts a batch under watch, with the contract of [`Instance::submit`].
+    pub(crate) fn submit(&mut self, batch: Batch, completion: Completion) {
         let watchdog = Arc::clone(&self.end_guard.watchdog);
         let index = self.end_guard.index;
         let now = Instant::now();

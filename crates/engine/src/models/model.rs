@@ -152,10 +152,10 @@ impl Model {
                 match any_instance {
                     AnyInstance::Tensors(instance) => {
                         let watchdog = watchdog.expect("a model whose instances take tensors has a watchdog");
-                        let mut instance: Box<dyn Instance> = Box::new(watchdog.watch(index, instance));
-                        warm_up(&mut |sample| sample.run_on_instance(&queue.plan, &mut *instance));
+                        let mut instance = watchdog.watch(index, instance);
+                        warm_up(&mut |sample| sample.run_on_instance(&queue.plan, &mut instance));
                         let instance_slot = Arc::new(InstanceSlot::new(index, instance.depth(), rate_limit));
-                        batch_loop::serve(&queue, &mut *instance, &instance_slot);
+                        batch_loop::serve(&queue, &mut instance, &instance_slot);
                         let _busy = Busy::begin();
                         drop(instance);
                     }

@@ -4,13 +4,12 @@
 //! Two batches of one shape run the same kernels, so if only its neighbours change, the subject must get the same
 //! outputs almost to the bit. That reveals mixing far too slight to tell from the rounding between batch sizes.
 
-use nereid_backend::Instance;
 use nereid_tensor::Tensor;
 
 use super::neighbours::{extreme, first_row, mild, negated, scattered, shortened};
 use super::tolerance::Tolerance;
 use crate::Plan;
-use crate::execution::batch::{Outputs, assemble, divide, run_now};
+use crate::execution::batch::{Outputs, RunBatch, assemble, divide};
 use crate::request::job::ValidRequest;
 
 /// How often a difference must be seen before it counts. Runtimes recompile over a shape's first runs, which changes
@@ -29,7 +28,7 @@ pub(super) enum Verdict {
 /// Runs test batches on one instance, to find out whether rows or padding affect a request's outputs.
 pub(super) struct Probe<'a> {
     pub(super) plan: &'a Plan,
-    pub(super) instance: &'a mut dyn Instance,
+    pub(super) run_batch: &'a mut RunBatch<'a>,
 }
 
 /// The result of a part of a probe. `Err` ends the probe early with that verdict.
@@ -153,7 +152,7 @@ impl Probe<'_> {
 
     fn run(&mut self, rows: &[&ValidRequest]) -> ProbeResult<Vec<Outputs>> {
         // The error is dropped, since it may quote a caller's data and the verdict goes to the log.
-        let executed = run_now(self.instance, assemble(self.plan, rows, 0))
+        let executed = (self.run_batch)(assemble(self.plan, rows, 0))
             .map_err(|_| Verdict::Unknown(format!("a test of {} of its rows failed", rows.len())))?;
         divide(self.plan, rows, 0, &executed.outputs).map_err(Verdict::Dependent)
     }

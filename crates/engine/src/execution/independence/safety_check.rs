@@ -3,11 +3,11 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use nereid_backend::{Executed, Instance};
+use nereid_backend::Executed;
 use nereid_tensor::Tensor;
 
 use super::tolerance::Tolerance;
-use crate::execution::batch::{assemble, divide, run_now};
+use crate::execution::batch::{RunBatch, assemble, divide};
 use crate::request::job::Job;
 use crate::{Plan, RowProbe};
 
@@ -37,7 +37,7 @@ impl BatchSafetyCheck {
     pub(crate) fn compare_with_lone_runs(
         &self,
         plan: &Plan,
-        instance: &mut dyn Instance,
+        run_batch: &mut RunBatch,
         jobs: &[Job],
         together: &Executed,
     ) -> Option<String> {
@@ -47,7 +47,7 @@ impl BatchSafetyCheck {
         // changes its largest row.
         let mismatch = [0, jobs.len() - 1].into_iter().chain(most_padded(plan, jobs)).find_map(|position| {
             let request = &jobs[position].request;
-            let mut alone = || run_now(instance, assemble(plan, &[request], 0)).ok().map(|run| run.outputs);
+            let mut alone = || run_batch(assemble(plan, &[request], 0)).ok().map(|run| run.outputs);
             let first = alone()?;
             let index = first_difference(plan, &first, &shares[position])?;
             first_difference(plan, &first, &alone()?).is_none().then_some(index)
