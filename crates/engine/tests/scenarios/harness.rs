@@ -1,0 +1,269 @@
+//! An engine with fake models. Every tensor has one byte for each row, so a request or a batch reads as a list of bytes.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
+use std::time::Duration;
+
+use nereid_backend::{Blocking, Execute, Handler, Instance, Io, OpenModel, Stop, Task};
+use nereid_engine::{
+    Answer, Call, Direct, Division, Engine, InputPlan, Model, OutputPlan, Owner, Parts, Plan, Settings, Source,
+    Stacking, Target, TensorPlan, Trace,
+};
+use nereid_sched::Policy;
+use nereid_status::{Code, Error, Result};
+use nereid_tensor::{Bytes, DataType, Tensor};
+use nereid_wire::{Context, Request, Response};
+
+/// A time that no test reaches.
+pub(crate) const FOREVER: Duration = Duration::from_secs(3600);
+
+/// How long an expected event may take before its test fails.
+const EVENT_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[track_caller]
+pub(crate) fn next<T>(events: &Receiver<T>) -> T {
+    events.recv_timeout(EVENT_TIMEOUT).expect("an expected event did not happen")
+}
+
+pub(crate) fn tensor(rows: &[u8]) -> Tensor {
+    Tensor::new(DataType::Uint8, &[rows.len(), 1][..], rows.to_vec()).unwrap()
+}
+
+fn tensor_plan(name: &str) -> TensorPlan {
+    TensorPlan {
+        name: name.into(),
+        datatype: DataType::Uint8,
+        dims: vec![Some(1)],
+        reshape: None,
+        is_shape: false,
+        is_hidden: false,
+    }
+}
+
+pub(crate) fn input(name: &str) -> InputPlan {
+    InputPlan { tensor: tensor_plan(name), optional: false, stacking: Stacking::Rows }
+}
+
+/// A model from `x` to `out`, whose batches have up to `max_batch_size` rows and start without delay.
+pub(crate) fn plan(name: &str, max_batch_size: usize) -> Plan {
+    Plan {
+        name: name.into(),
+        version: 1,
+        max_batch_size,
+        inputs: vec![input("x")],
+        outputs: vec![OutputPlan { tensor: tensor_plan("out"), labels: Vec::new(), division: Division::Rows }],
+        policy: Policy { max_batch_size, ..Policy::default() },
+        ..Plan::default()
+    }
+}
+
+/// Like [`plan`], but a batch waits until it is full.
+pub(crate) fn plan_with_full_batches(name: &str, max_batch_size: usize) -> Plan {
+    let mut plan = plan(name, max_batch_size);
+    plan.policy.max_delay = FOREVER;
+    plan
+}
+
+pub(crate) struct Server {
+    pub(crate) engine: Arc<Engine>,
+    /// The names of the models that the engine has asked to have reloaded.
+    pub(crate) reloads: Receiver<String>,
+}
+
+impl Server {
+    pub(crate) fn new() -> Self {
+        Self::with_settings(Settings::default())
+    }
+
+    pub(crate) fn with_settings(settings: Settings) -> Self {
+        let (report, reloads) = mpsc::channel();
+        Self { engine: Engine::new(settings, Arc::new(ReloadRecorder(report)), Arc::new(|_, _| {})).unwrap(), reloads }
+    }
+
+    pub(crate) fn load(&self, plan: Plan) -> FakeModel {
+        self.load_instances(plan, 1)
+    }
+
+    pub(crate) fn load_instances(&self, plan: Plan, count: usize) -> FakeModel {
+        let (report, batches) = mpsc::channel();
+        self.publish(plan, Source::Tensors(Box::new(FakeInstances(vec![FakeInstance(report); count]))));
+        FakeModel(batches)
+    }
+
+    /// Loads a decoupled model, whose tasks the test receives and responds to.
+    pub(crate) fn load_decoupled(&self, name: &str) -> Receiver<Task> {
+        let (report, tasks) = mpsc::channel();
+        let plan = Plan { is_decoupled: true, ..plan(name, 1) };
+        self.publish(plan, Source::Requests(vec![Box::new(FakeHandler(report))]));
+        tasks
+    }
+
+    pub(crate) fn load_ensemble(&self, plan: Plan) {
+        self.publish(plan, Source::Ensemble(Arc::downgrade(&self.engine)));
+    }
+
+    fn publish(&self, plan: Plan, source: Source) {
+        let name = plan.name.to_string();
+        let model = self.engine.start_model(plan, source, Vec::new()).unwrap();
+        self.engine.catalog.publish(name, vec![Arc::new(model)]);
+    }
+
+    pub(crate) fn model(&self, name: &str) -> Arc<Model> {
+        self.engine.catalog.find(name, None).unwrap()
+    }
+
+    /// Sends a request, which has been queued or rejected when this returns.
+    pub(crate) fn send(&self, model: &str, rows: &[u8]) -> Client {
+        self.send_with(model, rows, Context::default())
+    }
+
+    pub(crate) fn send_with(&self, model: &str, rows: &[u8], context: Context) -> Client {
+        let (report_outcome, outcome) = mpsc::channel();
+        let (report_streamed, streamed) = mpsc::channel();
+        let request = Request { context, inputs: vec![("x".into(), tensor(rows))], ..Request::default() };
+        let sink: Parts = Box::new(move |response, _| drop(report_streamed.send(rows_of(response))));
+        let reply = Box::new(move |outcome: Result<Response>| drop(report_outcome.send(outcome.map(rows_of))));
+        let target = Target { model: model.into(), version: None, protocol: "test", traceparent: None };
+        let cancel_token = self.engine.infer(target, Direct { request, parts: Some(sink), reply });
+        Client { cancel_token, outcome, streamed }
+    }
+}
+
+fn rows_of(response: Response) -> Vec<u8> {
+    response.outputs.iter().flat_map(|(_, tensor)| tensor.data().to_vec()).collect()
+}
+
+/// The sender of one request.
+pub(crate) struct Client {
+    cancel_token: Call,
+    outcome: Receiver<Result<Vec<u8>>>,
+    pub(crate) streamed: Receiver<Vec<u8>>,
+}
+
+impl Client {
+    pub(crate) fn cancel(&self) {
+        self.cancel_token.cancel();
+    }
+
+    #[track_caller]
+    pub(crate) fn response(self) -> Vec<u8> {
+        next(&self.outcome).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn expect_error(self, code: Code, text: &str) {
+        let error = next(&self.outcome).unwrap_err();
+        assert!(error.code == code && error.message.contains(text), "{:?}: {error}", error.code);
+    }
+
+    #[track_caller]
+    pub(crate) fn expect_no_reply_yet(&self) {
+        assert!(matches!(self.outcome.try_recv(), Err(TryRecvError::Empty)));
+    }
+}
+
+/// The batches that a model's instances have started.
+pub(crate) struct FakeModel(Receiver<StalledBatch>);
+
+impl FakeModel {
+    #[track_caller]
+    pub(crate) fn next_batch(&self) -> StalledBatch {
+        next(&self.0)
+    }
+
+    /// Waits for the next batch, and checks the rows of its first input.
+    #[track_caller]
+    pub(crate) fn expect_batch(&self, rows: &[u8]) -> StalledBatch {
+        let batch = self.next_batch();
+        assert_eq!(batch.inputs[0], rows);
+        batch
+    }
+
+    /// Waits until the instances are dropped, and checks that they started no further batch.
+    #[track_caller]
+    pub(crate) fn expect_unloaded(&self) {
+        assert!(matches!(self.0.recv_timeout(EVENT_TIMEOUT), Err(RecvTimeoutError::Disconnected)));
+    }
+}
+
+/// A batch that blocks its instance's thread until the test ends it. It ignores requests to stop.
+pub(crate) struct StalledBatch {
+    pub(crate) inputs: Vec<Vec<u8>>,
+    stop: Stop,
+    result: Sender<Result<Vec<u8>>>,
+}
+
+impl StalledBatch {
+    pub(crate) fn finish(self, rows: &[u8]) {
+        self.result.send(Ok(rows.to_vec())).unwrap();
+    }
+
+    /// Finishes with the first input as the output.
+    pub(crate) fn echo(self) {
+        let rows = self.inputs[0].clone();
+        self.finish(&rows);
+    }
+
+    pub(crate) fn fail(self, problem: &str) {
+        self.result.send(Err(Error::internal(problem))).unwrap();
+    }
+
+    #[track_caller]
+    pub(crate) fn expect_stop_request(&self) {
+        let (report, requested) = mpsc::channel();
+        self.stop.on_request(Box::new(move || report.send(()).unwrap_or_default()));
+        next(&requested);
+    }
+}
+
+#[derive(Clone)]
+struct FakeInstance(Sender<StalledBatch>);
+
+impl Execute for FakeInstance {
+    fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
+        self.execute_until(inputs, wanted, &Stop::default())
+    }
+
+    fn execute_until(&mut self, inputs: &[Option<Tensor>], _: &[bool], stop: &Stop) -> Result<Vec<Option<Tensor>>> {
+        let (result, ended) = mpsc::channel();
+        let inputs = inputs.iter().flatten().map(|tensor| tensor.data().to_vec()).collect();
+        drop(self.0.send(StalledBatch { inputs, stop: stop.clone(), result }));
+        let rows = ended.recv().map_err(|_| Error::internal("the test dropped the batch"))??;
+        Ok(vec![Some(tensor(&rows))])
+    }
+}
+
+struct FakeInstances(Vec<FakeInstance>);
+
+impl OpenModel for FakeInstances {
+    fn instantiate(self: Box<Self>, _: &Io) -> Result<Vec<Box<dyn Instance>>> {
+        Ok(self.0.into_iter().map(|instance| Box::new(Blocking(instance)) as _).collect())
+    }
+}
+
+struct FakeHandler(Sender<Task>);
+
+impl Handler for FakeHandler {
+    fn handle(&mut self, tasks: Vec<Task>) {
+        tasks.into_iter().for_each(|task| drop(self.0.send(task)));
+    }
+}
+
+/// A control plane that only records which models it is asked to reload.
+struct ReloadRecorder(Sender<String>);
+
+impl Owner for ReloadRecorder {
+    fn ask_with(&self, method: &str, _: String, _: Vec<(String, Bytes)>, _: Answer) {
+        unreachable!("no scenario calls {method}");
+    }
+
+    fn demand(&self, model: &str, _: Answer) {
+        unreachable!("no scenario loads {model} on demand");
+    }
+
+    fn replace_hung(&self, model: &str) {
+        drop(self.0.send(model.into()));
+    }
+
+    fn record(&self, _: Trace) {}
+}
