@@ -3,6 +3,7 @@
 pub(crate) mod batch;
 pub(crate) mod batch_loop;
 pub(crate) mod callers;
+pub(crate) mod check_runner;
 pub(crate) mod classify;
 pub(crate) mod independence;
 pub(crate) mod ragged;

@@ -11,6 +11,7 @@ use nereid_wire::{Response, Run};
 
 use crate::execution::batch::{Outputs, RunBatch, assemble, divide, find_row_mismatch, respond};
 use crate::execution::callers::BatchCallers;
+use crate::execution::check_runner::CheckRunner;
 use crate::execution::independence::{BATCH_AXIS_FIX, PADDING_FIX, may_share_batch, stop_merging};
 use crate::execution::watchdog::WatchedInstance;
 use crate::exit::Busy;
@@ -24,12 +25,13 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut WatchedInstance, instance
     let mut stabilizer = SteadySize::default();
     while let Some(mut jobs) = queue.next_batch(instance_slot) {
         let busy = Busy::begin();
-        let callers = BatchCallers::of(&queue.plan, &jobs);
-        let mut run_probe = |batch| {
-            callers.attach(&batch);
-            instance.run(batch)
-        };
-        if jobs.len() > 1 && !may_share_batch(queue, &mut run_probe, &mut jobs) {
+        let mut runner = CheckRunner { queue, instance_slot, instance };
+        let may_share = jobs.len() == 1 || may_share_batch(&mut runner, &mut jobs);
+        // The watchdog took the jobs, and ended their batch.
+        if jobs.is_empty() {
+            continue;
+        }
+        if !may_share {
             queue.finish_batch(instance_slot, jobs);
             continue;
         }
@@ -41,7 +43,7 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut WatchedInstance, instance
         let filler = if is_checked || jobs[0].is_rerun {
             0
         } else {
-            filler_rows(queue, instance.shape_cache(), &mut stabilizer, &jobs)
+            filler_rows(queue, runner.instance.shape_cache(), &mut stabilizer, &jobs)
         };
         let running = RunningBatch { queue: Arc::clone(queue), started: Instant::now(), filler };
         let instance_slot = Arc::clone(instance_slot);
@@ -52,12 +54,14 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut WatchedInstance, instance
         };
         let batch = contain_panic(|| Ok(assemble(&queue.plan, &requests(&jobs), filler)));
         if let Ok(batch) = &batch {
-            callers.attach(batch);
+            BatchCallers::of(&queue.plan, &jobs).attach(batch);
         }
         match batch {
             Ok(batch) if is_checked => {
-                let result = contain_panic(|| running.run_and_check(&mut |batch| instance.run(batch), batch, &jobs));
-                finish(running, jobs, result);
+                let result = runner.run(&mut jobs, |run_batch, copies| running.run_and_check(run_batch, batch, copies));
+                if !jobs.is_empty() {
+                    finish(running, jobs, result);
+                }
             }
             // A panic drops the completion, which fails the batch.
             Ok(batch) => drop(contain_panic(|| {
@@ -67,6 +71,13 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut WatchedInstance, instance
             Err(error) => finish(running, jobs, Err(error)),
         }
     }
+}
+
+/// Ends a batch that was taken from the queue and never got a result, in the same way as one that failed as it ran.
+pub(crate) fn fail_batch(queue: Arc<Queue>, instance_slot: &InstanceSlot, jobs: Vec<Job>, error: Error) {
+    let running = RunningBatch { queue, started: Instant::now(), filler: 0 };
+    let reruns = running.fail(jobs, &error);
+    running.queue.finish_batch(instance_slot, reruns);
 }
 
 fn requests(jobs: &[Job]) -> Vec<&ValidRequest> {

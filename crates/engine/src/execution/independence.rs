@@ -13,13 +13,13 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nereid_backend::Level;
-use nereid_status::contain_panic;
 use parking_lot::{Mutex, RwLock};
 
 use self::probe::{Probe, Verdict};
 pub(crate) use self::safety_check::BatchSafetyCheck;
 use crate::RowProbe;
-use crate::execution::batch::RunBatch;
+use crate::execution::callers::BatchCallers;
+use crate::execution::check_runner::CheckRunner;
 use crate::request::job::{Job, ValidRequest};
 use crate::scheduling::queue::Queue;
 
@@ -84,7 +84,7 @@ impl ProbeResults {
         {
             return status;
         }
-        match contain_panic(|| Ok(probe())).unwrap_or_else(|error| Verdict::Unknown(error.message)) {
+        match probe() {
             Verdict::Independent => {
                 self.independent_classes.write().insert(class);
                 *inconclusive = 0;
@@ -118,8 +118,10 @@ fn shape_class(request: &ValidRequest) -> u64 {
     flags.enumerate().fold(0, |class, (index, flag)| class ^ (u64::from(flag) << (index % CLASS_BITS)))
 }
 
-/// Whether these jobs may run as one batch. It probes the model with `run_batch` if that is not yet known.
-pub(crate) fn may_share_batch(queue: &Queue, run_batch: &mut RunBatch, jobs: &mut [Job]) -> bool {
+/// Whether these jobs may run as one batch. It probes the model if that is not yet known, which leaves `jobs` empty if
+/// the instance hangs: see [`CheckRunner::run`].
+pub(crate) fn may_share_batch(runner: &mut CheckRunner, jobs: &mut Vec<Job>) -> bool {
+    let queue = runner.queue;
     let plan = &queue.plan;
     let state = &queue.independence;
     // The sequence batcher keeps forming batches after merging is turned off, so they are taken apart here.
@@ -128,7 +130,7 @@ pub(crate) fn may_share_batch(queue: &Queue, run_batch: &mut RunBatch, jobs: &mu
     }
     if plan.row_probe != RowProbe::Off {
         let status = state.rows.status_or_probe(shape_class(&jobs[0].request), || {
-            probe_with(jobs, |request| Probe { plan, run_batch }.rows(request))
+            probe_with(runner, jobs, 0, |probe, request| probe.rows(request))
         });
         if plan.row_probe == RowProbe::Warns {
             warn_of_mixing(queue, status);
@@ -141,26 +143,40 @@ pub(crate) fn may_share_batch(queue: &Queue, run_batch: &mut RunBatch, jobs: &mu
     if !plan.tries_batches || lengths().all(|length| length == longest) {
         return true;
     }
-    let probe = |request: &ValidRequest| match request.length(plan) == longest {
-        true => Probe { plan, run_batch }.padding(request),
+    let probe_padding = |probe: Probe, request: &ValidRequest| match request.length(plan) == longest {
+        true => probe.padding(request),
         false => Verdict::Unknown("its longest requests failed".into()),
     };
     let position = lengths().position(|length| length == longest).unwrap_or(0);
     let class = shape_class(&jobs[position].request);
-    allows_batching(
-        queue,
-        state.padding.status_or_probe(class, || probe_with(&mut jobs[position..], probe)),
-        PADDING_FIX,
-    )
+    let status = state.padding.status_or_probe(class, || probe_with(runner, jobs, position, probe_padding));
+    allows_batching(queue, status, PADDING_FIX)
 }
 
-fn probe_with(jobs: &mut [Job], probe: impl FnMut(&ValidRequest) -> Verdict) -> Verdict {
-    let verdict = first_verdict(jobs, probe);
-    // If every caller cancelled, some of the probe's runs may have been stopped, so its verdict cannot be trusted.
-    if jobs.iter().all(|job| job.is_filler || job.caller.cancel_token.is_cancelled()) {
-        return Verdict::Unknown("the callers left during its test".into());
-    }
-    verdict
+/// Runs a probe that starts from the requests of `jobs[first..]`.
+fn probe_with(
+    runner: &mut CheckRunner,
+    jobs: &mut Vec<Job>,
+    first: usize,
+    probe: impl Fn(Probe, &ValidRequest) -> Verdict,
+) -> Verdict {
+    let plan = &*runner.queue.plan;
+    let verdict = runner.run(jobs, |run_batch, copies| {
+        let callers = BatchCallers::of(plan, copies);
+        let mut run_stoppable = |batch| {
+            callers.attach(&batch);
+            run_batch(batch)
+        };
+        let candidates = &mut copies[first..];
+        let verdict =
+            first_verdict(candidates, |request| probe(Probe { plan, run_batch: &mut run_stoppable }, request));
+        // If every caller cancelled, some of the probe's runs may have been stopped, so its verdict cannot be trusted.
+        if candidates.iter().all(|job| job.is_filler || job.caller.cancel_token.is_cancelled()) {
+            return Ok(Verdict::Unknown("the callers left during its test".into()));
+        }
+        Ok(verdict)
+    });
+    verdict.unwrap_or_else(|error| Verdict::Unknown(error.message))
 }
 
 /// Probes with the batch's first few requests. Returns the first conclusive verdict, or else the first `Unknown`.

@@ -10,6 +10,7 @@ use nereid_status::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 
 use crate::exit::Busy;
+use crate::request::job::Job;
 use crate::scheduling::queue::Queue;
 use crate::{Commons, Owner, Plan};
 
@@ -46,6 +47,7 @@ struct InstanceState {
     phase: InstancePhase,
     /// The instance's unfinished batches, oldest first.
     runs: Vec<WatchedBatch>,
+    parked: Option<ParkedJobs>,
     last_id: u64,
     is_alarm_set: bool,
     detector: Option<HangDetector>,
@@ -61,6 +63,13 @@ struct WatchedBatch {
     completion: Completion,
     /// When the batch was asked to stop for having reached the hang limit.
     hung_at: Option<Instant>,
+}
+
+/// The jobs of a batch that wait while their instance runs a probe or a safety check.
+pub(crate) struct ParkedJobs {
+    pub(crate) jobs: Vec<Job>,
+    /// Fails the jobs' batch. The watchdog calls it if it abandons the instance.
+    pub(crate) fail: Box<dyn FnOnce(Vec<Job>, Error) + Send>,
 }
 
 impl InstanceState {
@@ -81,6 +90,7 @@ impl Watchdog {
         let state = |_| InstanceState {
             phase: InstancePhase::Serving,
             runs: Vec::new(),
+            parked: None,
             last_id: 0,
             is_alarm_set: false,
             detector: plan.hang_limit.filter(|_| plan.is_native).map(HangDetector::new),
@@ -153,8 +163,9 @@ impl Watchdog {
             (Some(Alert::Hung), Some(at)) if now - at >= STOP_TIMEOUT => {
                 state.phase = InstancePhase::Abandoned;
                 let runs = mem::take(&mut state.runs);
+                let parked = state.parked.take();
                 drop(state);
-                return self.abandon(index, runs);
+                return self.abandon(index, runs, parked);
             }
             _ => {}
         }
@@ -180,7 +191,7 @@ impl Watchdog {
 
     /// Gives up on a hung instance: fails its batches, and has the model reloaded. Its thread is left inside the
     /// runtime.
-    fn abandon(&self, index: usize, runs: Vec<WatchedBatch>) {
+    fn abandon(&self, index: usize, runs: Vec<WatchedBatch>, parked: Option<ParkedJobs>) {
         // The guard is never released, since an exit must not run the runtime's destructors under the stuck thread.
         mem::forget(Busy::begin());
         let problem = format!("an instance was abandoned {}", self.as_hung());
@@ -190,6 +201,9 @@ impl Watchdog {
         // A sequence's requests can run on no other instance.
         let unserved = self.queue.upgrade().filter(|_| is_last || self.plan.is_stateful);
         runs.into_iter().for_each(|run| run.completion.finish(Err(Error::internal(problem.clone()))));
+        if let Some(ParkedJobs { jobs, fail }) = parked {
+            fail(jobs, Error::internal(problem));
+        }
         if let Some(queue) = unserved {
             queue.closing_reason.get_or_init(|| BEING_REPLACED);
             queue.abort();
@@ -238,6 +252,21 @@ impl WatchedInstance {
 
     pub(crate) fn shape_cache(&self) -> ShapeCache {
         self.instance.shape_cache()
+    }
+
+    /// Leaves jobs with the watchdog until [`Self::unpark`].
+    pub(crate) fn park(&self, parked: ParkedJobs) {
+        self.state().lock().parked = Some(parked);
+    }
+
+    /// Takes the parked jobs back. Returns `None` if the watchdog has failed them.
+    pub(crate) fn unpark(&self) -> Option<Vec<Job>> {
+        let parked = self.state().lock().parked.take();
+        parked.map(|parked| parked.jobs)
+    }
+
+    fn state(&self) -> &Mutex<InstanceState> {
+        &self.end_guard.watchdog.instances[self.end_guard.index]
     }
 
     /// Runs a batch and waits for its result.

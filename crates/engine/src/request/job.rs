@@ -120,4 +120,13 @@ impl Job {
             is_filler: false,
         }
     }
+
+    /// A copy with the same inputs and cancel token, for test runs. It replies to nobody, and writes no shared memory.
+    pub(crate) fn copy_for_check(&self) -> Self {
+        let ValidRequest { inputs, rows, outputs, .. } = &self.request;
+        let outputs = outputs.iter().map(|output| WantedOutput { window: None, ..*output }).collect();
+        let request = ValidRequest { inputs: inputs.clone(), rows: *rows, outputs, context: Context::default() };
+        let caller = Caller { cancel_token: self.caller.cancel_token.clone(), ..Caller::new(drop) };
+        Self { is_filler: self.is_filler, ..Self::new(request, caller, self.arrived) }
+    }
 }

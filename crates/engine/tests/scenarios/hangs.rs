@@ -1,8 +1,9 @@
 //! A runtime that cannot be stopped hangs. Whatever it was running for, its callers get a reply.
 
+use std::thread;
 use std::time::Duration;
 
-use nereid_engine::Plan;
+use nereid_engine::{Model, Plan, RowProbe};
 use nereid_status::Code;
 
 use crate::harness::{Client, Server, next, plan_with_full_batches};
@@ -30,4 +31,50 @@ fn a_hang_in_a_batch_fails_its_callers() {
     let clients = send_two(&server);
     let _hung = model.expect_batch(&[10, 20]);
     expect_failure_and_reload(&server, clients);
+}
+
+#[test]
+fn a_hang_in_the_probe_fails_its_callers() {
+    let server = Server::new();
+    let model = server.load(Plan { row_probe: RowProbe::Decides, ..watched_plan() });
+    let clients = send_two(&server);
+    let _hung = model.expect_batch(&[10]);
+    expect_failure_and_reload(&server, clients);
+}
+
+#[test]
+fn a_hang_in_a_batch_under_the_safety_check_fails_its_callers() {
+    let server = Server::new();
+    let model = server.load(Plan { tries_batches: true, ..watched_plan() });
+    let clients = send_two(&server);
+    let _hung = model.expect_batch(&[10, 20]);
+    expect_failure_and_reload(&server, clients);
+}
+
+#[test]
+fn a_hang_in_a_lone_run_of_the_safety_check_fails_its_callers() {
+    let server = Server::new();
+    let model = server.load(Plan { tries_batches: true, ..watched_plan() });
+    let clients = send_two(&server);
+    model.expect_batch(&[10, 20]).echo();
+    let _hung = model.expect_batch(&[10]);
+    expect_failure_and_reload(&server, clients);
+}
+
+#[test]
+fn another_instance_serves_the_callers_of_a_hung_probe_and_the_model_still_unloads() {
+    let server = Server::new();
+    let model = server.load_instances(Plan { row_probe: RowProbe::Warns, ..watched_plan() }, 2);
+    let [first, second] = send_two(&server);
+    let hung = model.expect_batch(&[10]);
+
+    model.expect_batch(&[10]).echo();
+    model.expect_batch(&[20]).echo();
+    assert_eq!([first.response(), second.response()], [[10], [20]]);
+
+    // The abandoned instance's thread comes back, and must not end the same batch again.
+    hung.echo();
+    let unloaded = server.engine.withdraw("m".into(), "unloaded".into(), false);
+    thread::spawn(|| Model::retire(unloaded));
+    model.expect_unloaded();
 }
