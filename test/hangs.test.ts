@@ -4,8 +4,10 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { field, integer } from '../benches/clients/protobuf.js';
+import { grpcClient } from './support/grpc.js';
 import { ELEMENT, onnx } from './support/onnx.js';
 import { NEREID, startCommand } from './support/process.js';
+import { everywhere, inferEverywhere, inferOver, PROTOCOLS, scalars } from './support/protocols.js';
 import { PATIENTLY } from './support/python-models.js';
 import { readinessDuring } from './support/readiness.js';
 import { batchesOf, echo, folder, memoryLog, model, parameter, rowJson, serve } from './support/repository.js';
@@ -67,12 +69,13 @@ describe('an ONNX loop of 10¹² rounds', () => {
   test.each([
     ['in the server', undefined],
     ['in worker processes', ISOLATED],
-  ])('stops when its HTTP callers have left, %s', async (_, config) => {
+  ])('stops when its callers have left, on every protocol, %s', async (_, config) => {
     const { logger, log } = memoryLog();
-    const { server, post } = await serve(looping(config), { logger });
-    const body = { inputs: [{ name: 'n', datatype: 'INT64', shape: [1], data: [1e12] }] };
-    await abandonTwice(server, (signal) => post('m', body, { signal }));
-    expect(await once(server)).toBeCloseTo(Math.sin(1));
+    const { server, ...served } = await serve(looping(config), { logger });
+    for (const protocol of PROTOCOLS) {
+      await abandonTwice(server, (signal) => inferOver(protocol, served, 'm', scalars('INT64', { n: 1e12 }), signal));
+      expect(await once(server)).toBeCloseTo(Math.sin(1));
+    }
     // It waits for both instances.
     await server.close({ timeoutMs: 600_000 });
     expect(log()).not.toMatch(/hung|killed/);
@@ -104,9 +107,14 @@ describe('an ONNX loop of 10¹² rounds', () => {
 
   test('is logged, is not ready, and is stopped at the limit while its caller waits', async () => {
     const { logger, log } = memoryLog();
-    const { server, get } = await serve(looping(`instance_group { count: 1 } ${limit(3)}`), { logger });
+    const { server, get, grpc } = await serve(looping(`instance_group { count: 1 } ${limit(3)}`), { logger });
     const stuck = server.infer('m', rounds(1e12)).catch(({ message }) => message);
-    expect(await readinessDuring(get, stuck)).toContain('no instance of the model has answered');
+    const { call } = grpcClient(grpc);
+    const [reasons] = await Promise.all([
+      readinessDuring(get, stuck),
+      expect.poll(() => call('ModelReady', { name: 'm' }), PATIENTLY).toEqual({ ready: false }),
+    ]);
+    expect(reasons).toContain('no instance of the model has answered');
     expect(await stuck).toBe("model 'm': a run was stopped as hung (nereid.hang_timeout_seconds is 3)");
     expect(log()).toMatch(OVERDUE);
     expect(await once(server)).toBeCloseTo(Math.sin(1));
@@ -150,6 +158,14 @@ describe('a JavaScript call that never returns', () => {
     expect(await stuck).toBe("model 'm': its thread was stopped as hung (nereid.hang_timeout_seconds is 3)");
     expect([await y(server, 1), await get('/v2/models/m/ready')]).toMatchObject([1, { ready: true }]);
     expect(log()).toMatch(OVERDUE);
+  });
+
+  test('fails at the limit on every protocol, and the next call is answered', async () => {
+    const config = `instance_group { count: ${PROTOCOLS.length} } ${limit(1)}`;
+    const served = await serve({ 'm/1/model.js': fault('never_returns/1/model.js'), 'm/config.pbtxt': config });
+    const stuck = PROTOCOLS.map((protocol) => inferOver(protocol, served, 'm', scalars('INT32', { x: 13 })));
+    expect(await Promise.all(stuck)).toEqual(everywhere(expect.stringContaining('its thread was stopped as hung')));
+    expect(await inferEverywhere(served, 'm', scalars('INT32', { x: 1 }))).toEqual(everywhere(1));
   });
 
   test('does not hold up an unload', async () => {

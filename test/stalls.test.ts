@@ -152,14 +152,31 @@ describe('large responses', () => {
     await expect.poll(poolBytes(metricsUrl, 'responses'), { timeout: 3000 }).toBe(0);
   });
 
-  test('reach a steady reader through a mounted handler, while others need the room', async () => {
-    const { server, post: postTo } = await serve(WIDE_ANSWER, { maxTotalResponseByteSize: LIMIT });
-    const SIZE = 30 * MIB;
-    await server.register('big', {
+  const BIG_BYTES = 30 * MIB;
+  const registerBig = (server) =>
+    server.register('big', {
       inputs: { x: { datatype: 'FP32', dims: [1] } },
       outputs: { y: { datatype: 'UINT8', dims: [-1] } },
-      execute: () => ({ y: new Uint8Array(SIZE) }),
+      execute: () => ({ y: new Uint8Array(BIG_BYTES) }),
     });
+
+  /** Reads 10 MiB a second while another caller asks for large responses, and gives how much came. */
+  async function readSteadily(chunks: AsyncIterable<Uint8Array>, postTo): Promise<number> {
+    const other = (async () => {
+      for (let turn = 0; turn < 3; turn++) await (await postTo('wide_answer', WIDE_JSON)).arrayBuffer();
+    })();
+    let received = 0;
+    for await (const { length } of chunks) {
+      if ((received + length) >> 20 > received >> 20) await sleep(100);
+      received += length;
+    }
+    await other;
+    return received;
+  }
+
+  test('reach a steady reader through a mounted handler, while others need the room', async () => {
+    const { server, post: postTo } = await serve(WIDE_ANSWER, { maxTotalResponseByteSize: LIMIT });
+    await registerBig(server);
     const app = createServer(server.handler).listen(0, '127.0.0.1');
     onTestFinished(() => void app.close().closeAllConnections());
     await once(app, 'listening');
@@ -169,16 +186,18 @@ describe('large responses', () => {
       method: 'POST',
       body,
     });
-    const other = (async () => {
-      for (let turn = 0; turn < 3; turn++) await (await postTo('wide_answer', WIDE_JSON)).arrayBuffer();
-    })();
-    let received = 0;
-    for await (const { length } of response.body) {
-      if ((received + length) >> 20 > received >> 20) await sleep(100);
-      received += length;
-    }
-    expect(received).toBeGreaterThan(SIZE);
-    await other;
+    expect(await readSteadily(response.body, postTo)).toBeGreaterThan(BIG_BYTES);
+  });
+
+  test('reach a steady reader of a gRPC stream, while others need the room', async () => {
+    const { server, grpc, post: postTo } = await serve(WIDE_ANSWER, { maxTotalResponseByteSize: LIMIT });
+    await registerBig(server);
+    const { stream, outcome } = rawCall(grpc, 'ModelStreamInfer');
+    const inputs = [{ name: 'x', datatype: 'FP32', shape: [1], contents: { fp32_contents: [0] } }];
+    stream.removeAllListeners('data').end(serialize('ModelInfer', { model_name: 'big', inputs }));
+    await once(stream, 'readable');
+    expect(await readSteadily(stream, postTo)).toBeGreaterThan(BIG_BYTES);
+    expect((await outcome).code).toBe('OK');
   });
 
   test('wait for a reader who pauses, while nobody needs the room', async () => {
@@ -235,6 +254,58 @@ describe('a reader who stops on a decoupled model', () => {
     expect((await another.next()).value.outputs.y.data[0]).toHaveLength(MIB / 4);
     await another.return();
   });
+});
+
+test('a slow but steady reader of a stream keeps its model, while another caller waits for it', async () => {
+  const { server, url, grpc } = await serve({});
+  const [COUNT, SIZE] = [128, MIB / 4];
+  /** Each sends a request, and gives the stream to read and its event. */
+  const readers = {
+    events: (name: string) => [postJson(url, `/v2/models/${name}/generate_stream`, { x: 1 }), 'data'],
+    grpc: (name: string) => [
+      rawCall(grpc, 'ModelStreamInfer').stream.end(serialize('ModelInfer', rowMessage(name, 1))),
+      'data',
+    ],
+    async socket(name: string) {
+      const { socket, send } = await openSocket(url);
+      send(rowText('a', name, 1));
+      return [socket, 'message'];
+    },
+  };
+  const readSlowly = async ([name, request]) => {
+    const sent: number[] = [];
+    await server.register(name, {
+      concurrency: 1,
+      inputs: { x: { datatype: 'FP32', dims: [-1, -1] } },
+      outputs: { y: { datatype: 'BYTES', dims: [1] } },
+      *stream() {
+        for (const run = sent.push(0) - 1; sent[run] < COUNT; sent[run]++) yield { y: ['a'.repeat(SIZE)] };
+      },
+    });
+    const [source, event] = await request(name);
+    let [received, allowed] = [0, 0];
+    source.on(event, ({ length }) => {
+      received += length;
+      if (received > allowed) source.pause();
+    });
+    await expect.poll(() => sent.length, PATIENTLY).toBe(1);
+    const another = server.stream(name, row(1));
+    const answer = another.next();
+    // Each pause would be a stall if its memory were needed.
+    for (let turn = 0; turn < 2; turn++) {
+      allowed += MIB;
+      source.resume();
+      await sleep(STALL_MS);
+    }
+    expect(sent).toEqual([expect.toSatisfy((count) => count < COUNT)]);
+    allowed = Number.POSITIVE_INFINITY;
+    source.resume();
+    await answer;
+    await another.return();
+    expect(sent[0]).toBe(COUNT);
+    await expect.poll(() => received, PATIENTLY).toBeGreaterThan(COUNT * SIZE);
+  };
+  await Promise.all(Object.entries(readers).map(readSlowly));
 });
 
 test('in lazy mode, an open stream on an evicted model holds up no load, and goes on', async () => {

@@ -10,14 +10,11 @@ import { resolveOptions } from '../dist/ts/options.js';
 import { withEngine } from '../dist/ts/server/create.js';
 import { ELEMENT, onnx } from './support/onnx.js';
 import { NEREID, startCommand } from './support/process.js';
+import { everywhere, inferEverywhere, inferOver, scalars } from './support/protocols.js';
 import { folder, model } from './support/repository.js';
 import { workersOf } from './support/workers.js';
 
 const LEAST = -(2 ** 31);
-
-const operands = (a: number, b: number) => ({
-  inputs: Object.entries({ a, b }).map(([name, value]) => ({ name, datatype: 'INT32', shape: [1], data: [value] })),
-});
 
 const MODULO = onnx({
   inputs: { a: ['INT32', [1]], b: ['INT32', [1]] },
@@ -28,17 +25,20 @@ const MODULO = onnx({
 test.runIf(process.platform === 'linux' && process.arch === 'x64').each([
   ['Div', readFileSync(join(import.meta.dirname, 'faults/divide_ints/1/model.onnx')), 3],
   ['Mod', MODULO, 1],
-])('%s of the least integer by -1, or by 0, fails only its own request', async (operator, file, right) => {
-  const root = folder(model('m', file));
-  const { child, call, printed } = await startCommand([...NEREID, `--model-repository=${root}`]);
-  await printed(new RegExp(`runs in worker processes, since a caller's values can crash its integer ${operator}`));
-  const infer = (a: number, b: number) => call('/v2/models/m/infer', operands(a, b));
-  expect((await infer(LEAST, -1)).body.error).toContain('SIGFPE');
-  await printed(/m:1 #\d: the worker process was killed by SIGFPE/);
-  expect((await infer(1, 0)).body).toHaveProperty('error');
-  expect((await infer(7, 2)).body.outputs[0].data).toEqual([right]);
-  expect(workersOf(child.pid).length).toBeGreaterThan(0);
-});
+])(
+  '%s of the least integer by -1, or by 0, fails only its own request, on every protocol',
+  async (operator, file, right) => {
+    const root = folder(model('m', file));
+    const { child, printed, ...served } = await startCommand([...NEREID, `--model-repository=${root}`]);
+    await printed(new RegExp(`runs in worker processes, since a caller's values can crash its integer ${operator}`));
+    const infer = (a: number, b: number) => inferEverywhere(served, 'm', scalars('INT32', { a, b }));
+    expect(await infer(LEAST, -1)).toEqual(everywhere(expect.stringContaining('SIGFPE')));
+    await printed(/m:1 #\d: the worker process was killed by SIGFPE/);
+    expect(await inferOver('HTTP', served, 'm', scalars('INT32', { a: 1, b: 0 }))).toEqual(expect.any(String));
+    expect(await infer(7, 2)).toEqual(everywhere(right));
+    expect(workersOf(child.pid).length).toBeGreaterThan(0);
+  },
+);
 
 describe('the graph is read', () => {
   /** `i` and `j` are a caller's integers, and `f` its floats. */

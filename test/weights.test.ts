@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { onnx } from './support/onnx.js';
 import { NEREID, startCommand } from './support/process.js';
+import { everywhere, inferEverywhere, scalars } from './support/protocols.js';
 import { diagnose, folder, model, parameter, serve } from './support/repository.js';
 
 const COUNT = 65_536;
@@ -21,7 +22,7 @@ function lookup(config = '', operator = 'Gather') {
   return { ...model('m', file, config), 'm/1/data/weights.bin': weights(1) };
 }
 
-const last = async ({ call }) => (await call('/v2/models/m/generate', { x: COUNT - 1 })).body.y;
+const last = (served) => inferEverywhere(served, 'm', scalars('INT64', { x: COUNT - 1 }));
 
 test.each(['none', 'process'])('with isolation %s, external weights change only at a reload', async (isolation) => {
   const [root, temporary] = [folder(lookup(parameter('nereid.isolation', isolation))), folder()];
@@ -31,11 +32,11 @@ test.each(['none', 'process'])('with isolation %s, external weights change only 
   const copies = () => readdirSync(temporary, { recursive: true }).filter((it) => it.endsWith('weights.bin')).length;
 
   truncateSync(path);
-  expect(await last(served)).toBe(1);
+  expect(await last(served)).toEqual(everywhere(1));
   writeFileSync(path, weights(2));
-  expect(await last(served)).toBe(1);
+  expect(await last(served)).toEqual(everywhere(1));
   await served.call('/v2/repository/models/m/load', {});
-  expect(await last(served)).toBe(2);
+  expect(await last(served)).toEqual(everywhere(2));
   // Only workers, which may restart, need theirs to keep its name.
   expect(copies()).toBe(isolation === 'process' ? 1 : 0);
   await served.call('/v2/repository/models/m/unload', {});
@@ -45,7 +46,7 @@ test.each(['none', 'process'])('with isolation %s, external weights change only 
 test('nereid.map_weights uses the file itself', async () => {
   const served = await serve(lookup(parameter('nereid.map_weights', 'true')));
   writeFileSync(join(served.root, 'm/1/data/weights.bin'), weights(2), { flag: 'r+' });
-  expect(await last(served)).toBe(2);
+  expect(await last(served)).toEqual(everywhere(2));
 });
 
 test("a load that fails names the model's own file, and not the copy", async () => {
