@@ -4,7 +4,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { scale } from './support/onnx.js';
-import { launch, NEREID, script, startCommand } from './support/process.js';
+import { LOOPBACK, launch, NEREID, script, startCommand, succeed } from './support/process.js';
 import { echo, folder, model, parameter, rowJson } from './support/repository.js';
 import { childrenOf, ISOLATED, readProc, workersOf } from './support/workers.js';
 
@@ -67,6 +67,24 @@ describe.runIf(process.platform === 'linux' && process.arch === 'x64')('after a 
     await printed(/SIGSEGV while model 'm' was running/);
     await printed(STARTED_TWICE);
     expect((await call('/v2/models/m/infer', rowJson(1))).body.error).toContain('killed by SIGSEGV');
+  });
+
+  test.each([
+    ['a runtime', (library: string) => [model('m', scale(2)), `--runtime-path=onnxruntime=${library}`]],
+    [
+      'an addon',
+      (library: string) => [{ 'm/1/model.js': `process.dlopen({ exports: {} }, ${JSON.stringify(library)});` }],
+    ],
+  ])('as %s is imported is traced to its model, whose load alone then fails', async (_, using) => {
+    const source = '__attribute__((constructor)) static void crash(void) { *(volatile int *)0 = 0; }';
+    const cwd = folder({ 'crash.c': source });
+    await succeed(['cc', '-shared', '-fPIC', '-o', 'libonnxruntime.so', 'crash.c'], { cwd });
+    const [files, ...flags] = using(join(cwd, 'libonnxruntime.so'));
+    const repository = `--model-repository=${folder({ ...files, ...echo('other') })}`;
+    const { printed } = launch([...NEREID, repository, '--exit-on-error=false', ...flags, ...LOOPBACK]);
+    await printed(/SIGSEGV while model 'm' was running; the server is starting again/);
+    await printed(/worker process was killed by SIGSEGV.* during the load/);
+    await printed(/starting again[\s\S]*successfully loaded 'other'/);
   });
 
   test("WebAssembly's own traps stay exceptions", async () => {

@@ -15,6 +15,7 @@ from .config import ModelConfig, using_decoupled_model_transaction_policy
 from .errors import TritonError, TritonModelException
 from .failures import log_traceback, note_crashes, summarize
 from .instance import instance
+from .loaded_files import keep_to_loaded_files
 from .logger import Logger
 from .request import InferenceRequest
 from .response import InferenceResponse
@@ -36,6 +37,7 @@ class Model:
         instance.model_name, instance.version_folder = name, version_folder
         model_folder, version = os.path.split(version_folder)
         note_crashes()
+        keep_to_loaded_files()
         sys.path += [version_folder, model_folder]
         # In Triton the classes come from a module of this name, and some models import it.
         sys.modules["c_python_backend_utils"] = importlib.import_module("triton_python_backend_utils")

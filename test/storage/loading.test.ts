@@ -10,6 +10,7 @@ import { LOOPBACK, launch, NEREID, script, startCommand, succeed } from '../supp
 import { ensemble, folder, model, rowJson } from '../support/repository.js';
 import { setVariables, useStore } from '../support/stores/index.js';
 import type { Exchange } from '../support/stores/proxy.js';
+import { ISOLATED, workersOf } from '../support/workers.js';
 import { cachedFiles, copies, open, PATIENTLY, refusal } from './support.js';
 
 const bucket = useStore('s3');
@@ -218,6 +219,19 @@ test('a model that reads its files as it serves keeps them while the bucket chan
   await upload({ 'reader/1/value.txt': '3' });
   const second = await open(url);
   expect([await first.factor('reader'), await second.factor('reader')]).toEqual([2, 3]);
+});
+
+test('an isolated model restarts from its own folder in the cache, with no second copy', async () => {
+  const { url, upload } = await bucket(model('m', scale(2), `instance_group { count: 1 } ${ISOLATED}`));
+  const temporary = folder();
+  setVariables({ TMPDIR: temporary });
+  const first = await open(url);
+  const [worker] = workersOf();
+  await upload(model('m', scale(3)));
+  expect([await (await open(url)).factor('m'), readdirSync(temporary)]).toEqual([3, []]);
+  process.kill(worker, 'SIGKILL');
+  await expect.poll(workersOf, PATIENTLY).not.toContain(worker);
+  expect(await first.factor('m')).toBe(2);
 });
 
 test('`nereid types` reads a bucket', async () => {

@@ -17,7 +17,7 @@ export interface Order {
   written: ModelConfig;
   isAccelerated: boolean;
   request: Omit<OpenRequest, 'members' | 'definition'>;
-  /** Of the version's folder, at the load, unless the files are a copy. */
+  /** Of the version's folder, at the load, for a model that is read in place with no protection. */
   fingerprint: string | undefined;
 }
 

@@ -3,15 +3,17 @@
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import type { Backend, BackendContext, Open, Opened, OpenRequest } from '../models/backends/backend.js';
+import { script } from '../models/backends/script.js';
 import { accelerated } from '../models/backends/tensorrt.js';
-import { MAP_WEIGHTS } from '../models/private-weights.js';
+import { MAP_WEIGHTS, type Snapshot, takeSnapshot } from '../models/private-weights.js';
 import { describeWorkers } from '../models/workers.js';
 import type { IsolatedOpening } from '../native/addon.js';
 import { fingerprint } from '../repository/contents.js';
 import { workerEnvironment } from '../runtimes/interpreter.js';
+import { SCRIPT_SOURCES } from '../scripts/loaded-files.js';
+import { recordingFiles } from './loaded-files.js';
 import { type Order, pack, unpack, type WorkerProblem, type WorkerReport } from './messages.js';
 import { DEFAULT_HANG_SECONDS } from './settings.js';
-import { type Snapshot, takeSnapshot } from './snapshot.js';
 
 const SCRIPT = fileURLToPath(new URL('worker.js', import.meta.url));
 
@@ -19,14 +21,19 @@ const FINALIZE_SECONDS = 30;
 
 /** `openHere` is the backend's own. */
 export function isolate(context: BackendContext, backend: Backend, openHere: Open): Open {
-  // A script finds its imports from where it is, so it cannot be moved.
-  const copiesFiles = backend.runtime && !context.parameters.boolean(MAP_WEIGHTS);
+  const openApart = chooseFiles(context, backend);
   return (request) => {
-    if (!request.definition) return (copiesFiles ? openSnapshot : open)(context, backend, request);
+    if (!request.definition) return openApart(request);
     const problem = `model '${request.config.name}' is not isolated, since a registered function cannot leave its process`;
     context.report.warning('ignored', undefined, problem, 'to isolate it, save it as a model.js in the repository');
     return openHere(request);
   };
+}
+
+function chooseFiles(context: BackendContext, backend: Backend): Open {
+  if (backend === script) return recordingFiles(context, SCRIPT_SOURCES, (request) => open(context, backend, request));
+  const copiesFiles = backend.runtime && !context.parameters.boolean(MAP_WEIGHTS);
+  return (request) => (copiesFiles && !request.isPrivate ? openSnapshot : open)(context, backend, request);
 }
 
 async function openSnapshot(
@@ -48,7 +55,7 @@ async function openSnapshot(
 async function open(
   { engine, settings, gpus, config: written, modelSettings, report }: BackendContext,
   backend: Backend,
-  { folder, version, config, source, files }: OpenRequest,
+  { folder, version, config, source, files, recordFolder, isPrivate }: OpenRequest,
   relabel?: Snapshot['relabel'],
 ): Promise<Opened | undefined> {
   const { backendConfig, runtimePaths, autoCompleteConfig, pinnedMemoryPoolByteSize, cudaMemoryPoolByteSize } =
@@ -66,10 +73,11 @@ async function open(
     gpus,
     written,
     isAccelerated: backend === accelerated,
-    request: { folder, version, config, source, files },
-    fingerprint: relabel
-      ? undefined
-      : await fingerprint({ name: config.name, path: join(folder, version), namesakes: [] }),
+    request: { folder, version, config, source, files, recordFolder },
+    fingerprint:
+      relabel || recordFolder || isPrivate
+        ? undefined
+        : await fingerprint({ name: config.name, path: join(folder, version), namesakes: [] }),
   };
   const options = {
     ...describeWorkers(config, version),

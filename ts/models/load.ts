@@ -7,7 +7,7 @@ import { modelFileName } from '../config/platforms.js';
 import { at, create, type ModelConfig } from '../config/schema.js';
 import { type Diagnostic, Report } from '../diagnostic.js';
 import { containTraps } from '../isolation/traps.js';
-import type { StagedModel } from '../native/addon.js';
+import { addon, type StagedModel } from '../native/addon.js';
 import { reportThrown } from '../repository/access.js';
 import { byteSize } from '../repository/contents.js';
 import { readLabels } from '../repository/files.js';
@@ -131,8 +131,7 @@ class ModelLoad {
     const checked = this.#check(model.config);
     const files = checked ? await this.#findFiles(checked, model.versions) : [];
     const contained = checked && containTraps(checked, files, this.#report);
-    const prepared =
-      contained && !this.#report.failed && (await placeInstances(contained, this.#context, this.#report));
+    const prepared = contained && !this.#report.failed && (await this.#place(contained));
     if (!prepared) {
       if (checked) this.#checkUnopened(checked, files);
       return this.#checkNamedFiles(model.config);
@@ -152,6 +151,13 @@ class ModelLoad {
     this.triedAccelerator = this.#mayAccelerate && gpus.length > 0 && canAccelerate(config);
     const backend = this.triedAccelerator ? accelerated : findBackend(config, this.#report);
     return checkConfig({ config, backend, folder: this.#folder.path, gpus }, this.#context, this.#report);
+  }
+
+  /** This imports the model's runtime, and a crash in that must name the model. */
+  async #place(checked: Checked): Promise<Checked | undefined> {
+    const { config, backend, isIsolated } = checked;
+    const suspect = backend.runtime && !isIsolated ? addon().CrashSuspect.onSharedThreads(config.name) : undefined;
+    return placeInstances(checked, this.#context, this.#report).finally(() => suspect?.clear());
   }
 
   /** Before the runtime, so that a wrong file is named on a machine that has none. */
@@ -212,7 +218,8 @@ class ModelLoad {
     this.#context.settings.logger.info(`loading: ${source.label}`);
     const { members, definition } = this.#request;
     const files = found.filter((file) => file !== undefined);
-    const request = { config, source, files, folder: this.#folder.path, version: String(version), members, definition };
+    const [folder, isPrivate] = [this.#folder.path, Boolean(this.#folder.remote)];
+    const request = { config, source, files, folder, isPrivate, version: String(version), members, definition };
     const opened = await openOrReport(backend, open, request, this.#report);
     if (opened) this.#staged.push(opened.model);
     if (opened?.snapshot) this.#traits.snapshots.push(opened.snapshot);

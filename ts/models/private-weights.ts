@@ -1,16 +1,64 @@
-/** Keeps a loaded ONNX model's external weights safe from later writes to their files. */
+/** Gives a runtime a private copy of a model's files, so that later writes to them change nothing. */
 
-import { constants, copyFile, mkdir } from 'node:fs/promises';
+import { constants, copyFile, cp, mkdir } from 'node:fs/promises';
 import { dirname, join, relative } from 'node:path';
+import { kindOf } from '../files.js';
 import type { ModelSource } from '../native/addon.js';
-import { type Place, temporaryPlace, withScratch } from '../scratch.js';
+import { Scratch, temporaryPlace } from '../scratch.js';
 import type { OpenRequest } from './backends/backend.js';
 
 export const MAP_WEIGHTS = 'nereid.map_weights';
 
-export function privatePlace(): Place {
+export interface Snapshot {
+  scratch: Scratch;
+  /** The request's, in the copy. */
+  files: Pick<OpenRequest, 'source' | 'files'>;
+  /** Makes JSON name the user's files again. */
+  relabel(json: string): string;
+}
+
+export async function takeSnapshot(request: OpenRequest): Promise<Snapshot> {
+  const { folder, version, source, files } = request;
   const { parent, elsewhere } = temporaryPlace();
-  return { parent, elsewhere: `${elsewhere}, or set the parameter ${MAP_WEIGHTS} to "true"` };
+  const scratch = await Scratch.create({
+    parent,
+    elsewhere: `${elsewhere}, or set the parameter ${MAP_WEIGHTS} to "true"`,
+  });
+  const move = (path: string) => join(scratch.path, relative(folder, path));
+  try {
+    await copyFiles(request, move);
+  } catch (error) {
+    await scratch.remove();
+    throw scratch.explain(error);
+  }
+  const [original, escaped] = [join(folder, version), (path: string) => JSON.stringify(path).slice(1, -1)];
+  return {
+    scratch,
+    files: {
+      source: { ...source, instances: source.instances.map((it) => ({ ...it, file: move(it.file) })) },
+      files: files.map((it) => ({
+        ...it,
+        path: move(it.path),
+        onnx: it.onnx && move(it.onnx),
+        weights: it.weights?.map(move),
+      })),
+    },
+    relabel: (json) => json.split(escaped(move(original))).join(escaped(original)),
+  };
+}
+
+async function copyFiles({ folder, version, files }: OpenRequest, move: (path: string) => string): Promise<void> {
+  const [original, mode] = [join(folder, version), constants.COPYFILE_FICLONE];
+  // Only ONNX names the other files that it needs.
+  if (files.some(({ weights }) => !weights)) {
+    // A broken link is no file.
+    const filter = async (path: string) => (await kindOf(path)) !== 'missing';
+    return cp(original, move(original), { recursive: true, dereference: true, filter, mode });
+  }
+  for (const file of new Set(files.flatMap(({ path, onnx = path, weights = [] }) => [path, onnx, ...weights]))) {
+    await mkdir(dirname(move(file)), { recursive: true });
+    await copyFile(file, move(file), mode);
+  }
 }
 
 /**
@@ -19,26 +67,17 @@ export function privatePlace(): Place {
  * once it has mapped them.
  */
 export async function withPrivateWeights<T>(
-  { source, files }: Pick<OpenRequest, 'source' | 'files'>,
+  request: OpenRequest,
   open: (source: ModelSource) => Promise<T>,
 ): Promise<T> {
-  const external = new Map(files.flatMap(({ path, weights = [] }) => (weights.length > 0 ? [[path, weights]] : [])));
-  if (external.size === 0) return open(source);
-  return withScratch(privatePlace(), async (scratch) => {
-    const copies = new Map<string, string>();
-    for (const [path, weights] of external) {
-      const folder = join(scratch.path, String(copies.size));
-      const copyOf = (file: string) => join(folder, relative(dirname(path), file));
-      for (const file of new Set([path, ...weights])) {
-        await mkdir(dirname(copyOf(file)), { recursive: true });
-        await copyFile(file, copyOf(file), constants.COPYFILE_FICLONE);
-      }
-      copies.set(path, copyOf(path));
-    }
-    const instances = source.instances.map((it) => ({ ...it, file: copies.get(it.file) ?? it.file }));
-    return open({ ...source, instances }).catch((error: Error) => {
-      for (const [path, copy] of copies) error.message = error.message.split(dirname(copy)).join(dirname(path));
-      throw error;
-    });
-  });
+  if (request.isPrivate || !request.files.some(({ weights }) => weights?.length)) return open(request.source);
+  const { scratch, files, relabel } = await takeSnapshot(request);
+  try {
+    return await open(files.source);
+  } catch (error) {
+    if (error instanceof Error) error.message = JSON.parse(relabel(JSON.stringify(error.message)));
+    throw error;
+  } finally {
+    await scratch.remove();
+  }
 }

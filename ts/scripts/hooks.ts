@@ -1,9 +1,16 @@
-/** Module hooks for a model's thread: TypeScript on any Node, and Nereid's own modules from any folder. */
+/** Module hooks for a model's thread: TypeScript on any Node, Nereid's own modules from any folder, and sources as they were loaded. */
 
 import { readFile } from 'node:fs/promises';
-import type { LoadHook, ResolveHook } from 'node:module';
-import { fileURLToPath } from 'node:url';
+import type { InitializeHook, LoadHook, ResolveHook } from 'node:module';
+import { fileURLToPath, pathToFileURL } from 'node:url';
 import { require } from '../package.js';
+import { LoadedFiles } from './loaded-files.js';
+
+let loaded: LoadedFiles | undefined;
+
+export const initialize: InitializeHook<string | undefined> = (recordFolder) => {
+  loaded = recordFolder ? new LoadedFiles(recordFolder) : undefined;
+};
 
 export const resolve: ResolveHook = async (specifier, context, next) => {
   // This copy, whatever is installed beside the model, so that its errors are of our classes.
@@ -19,10 +26,15 @@ export const resolve: ResolveHook = async (specifier, context, next) => {
 };
 
 export const load: LoadHook = async (url, context, next) => {
-  if (!/^file:.*\.m?ts$/.test(url)) return next(url, context);
+  const copy = url.startsWith('file:') ? loaded?.copyOf(fileURLToPath(url)) : undefined;
+  if (!/^file:.*\.m?ts$/.test(url)) {
+    if (!copy) return next(url, context);
+    // With `responseURL`, the module keeps its own address.
+    return { ...(await next(pathToFileURL(copy).href, context)), responseURL: url };
+  }
   const { transformSync }: typeof import('@swc/wasm-typescript') = require('@swc/wasm-typescript');
   const filename = fileURLToPath(url);
-  const text = await readFile(filename, 'utf8');
+  const text = await readFile(copy ?? filename, 'utf8');
   try {
     const transform = { noEmptyExport: true };
     const { code, map = '' } = transformSync(text, { mode: 'transform', filename, sourceMap: true, transform });

@@ -13,6 +13,7 @@ const MAX_DELAY_MS = 30_000;
 
 export interface WorkerData {
   file: string;
+  recordFolder: string | undefined;
   context: Omit<SetupContext, 'log'>;
 }
 

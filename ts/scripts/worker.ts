@@ -5,12 +5,13 @@ import { once } from 'node:events';
 import { Writable } from 'node:stream';
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
 import type { Logger } from '../logger.js';
+import { addon } from '../native/addon.js';
 import { describe } from './describe.js';
 import { importDefinition } from './import.js';
 import { type Placement, runInstance } from './runner.js';
 import type { FromWorker, WorkerData } from './thread.js';
 
-const [parent, { file, context }] = [parentPort as MessagePort, workerData as WorkerData];
+const [parent, { file, context, recordFolder }] = [parentPort as MessagePort, workerData as WorkerData];
 const post = (message: FromWorker) => parent.postMessage(message);
 const logAt = (level: keyof Logger) => (text: string) => post({ level, text: String(text) });
 const log = { debug: logAt('debug'), info: logAt('info'), warn: logAt('warn'), error: logAt('error') };
@@ -23,11 +24,14 @@ process.stdout.write = stdout.write.bind(stdout);
 process.stderr.write = stderr.write.bind(stderr);
 globalThis.console = new Console(stdout, stderr);
 
-const definition = await importDefinition(file);
+// Until the slot takes the thread over, for a native addon that crashes in the import or in `setup`.
+const suspect = addon().CrashSuspect.onThisThread(context.name);
+const definition = await importDefinition(file, recordFolder);
 post({ description: describe(definition) });
 
 const [placement] = (await once(parent, 'message')) as [Placement];
 const { ended, vacate } = await runInstance(definition, placement, { ...context, log });
+suspect.clear();
 // Before its tasks fail, or a caller who tries again could be handed to this thread as it dies.
 process.once('exit', vacate);
 parent.ref();

@@ -60,6 +60,36 @@ pub struct Restart {
     pub isolated: Vec<String>,
 }
 
+/// Traces a crash to a model during a step of its load that JavaScript drives, until it is cleared.
+#[napi]
+pub struct CrashSuspect {
+    runtime_use: Option<Arc<RuntimeUse>>,
+}
+
+#[napi]
+impl CrashSuspect {
+    /// For a crash on any thread that no model has to itself.
+    #[napi(factory, catch_unwind)]
+    pub fn on_shared_threads(model: String) -> Self {
+        let runtime_use = RuntimeUse::new(&model);
+        runtime_use.set_running(true);
+        Self { runtime_use: Some(runtime_use) }
+    }
+
+    /// For a crash on the calling thread, which is the model's alone.
+    #[napi(factory, catch_unwind)]
+    pub fn on_this_thread(model: String) -> Self {
+        let runtime_use = RuntimeUse::new(&model);
+        runtime_use.claim_thread();
+        Self { runtime_use: Some(runtime_use) }
+    }
+
+    #[napi(catch_unwind)]
+    pub fn clear(&mut self) {
+        self.runtime_use.take();
+    }
+}
+
 /// From now on, a crash while a model runs is reported on stderr. The signal then has the effect that it had before.
 #[napi(catch_unwind)]
 pub fn report_crashes() {

@@ -43,8 +43,12 @@ export interface OpenRequest {
   source: ModelSource;
   /** One for each instance. */
   files: ModelFile[];
+  /** Set if `folder` is this load's own copy of a bucket's objects, which nothing else changes. */
+  isPrivate?: boolean;
   /** Set in a worker process, which holds one instance whatever the config says. */
   isIsolated?: boolean;
+  /** Where the record of a Python or JavaScript model's files appears, once it has been opened. */
+  recordFolder?: string | undefined;
 }
 
 export interface Opened {

@@ -8,6 +8,7 @@ import { at, type ModelConfig } from '../../config/schema.js';
 import { validateConfig } from '../../config/validate.js';
 import { type Location, Report } from '../../diagnostic.js';
 import { messageOf } from '../../errors.js';
+import { recordingFiles } from '../../isolation/loaded-files.js';
 import type { PythonOpening } from '../../native/addon.js';
 import { addon } from '../../native/addon.js';
 import { PACKAGE_ROOT } from '../../package.js';
@@ -53,7 +54,7 @@ export const python: Backend = {
       environmentPath: parameters.text(ENVIRONMENT_KEY) || undefined,
       finalizeSeconds: parameters.integer('stub-timeout-seconds', 2 ** 31 - 1) ?? 30,
     };
-    return (request) => open(context, options, request);
+    return recordingFiles(context, /\.py$/, (request) => open(context, options, request));
   },
 };
 
@@ -71,7 +72,11 @@ async function open(context: BackendContext, options: Options, request: OpenRequ
           ...describeWorkers(config, version),
           program: interpreter.program,
           script: SCRIPT,
-          environment: { OMP_NUM_THREADS: String(threadsForEach(config)), ...interpreter.environment },
+          environment: {
+            OMP_NUM_THREADS: String(threadsForEach(config)),
+            ...interpreter.environment,
+            NEREID_LOADED_FILES: request.recordFolder ?? '',
+          },
           hangSeconds: modelSettings.hangSeconds ?? DEFAULT_HANG_SECONDS,
           finalizeSeconds: options.finalizeSeconds,
         },

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { listInstances } from '../../config/instances.js';
 import { modelFileName } from '../../config/platforms.js';
 import { at } from '../../config/schema.js';
+import { recordingFiles } from '../../isolation/loaded-files.js';
 import { DEFAULT_HANG_SECONDS } from '../../isolation/settings.js';
 import type { Logger } from '../../logger.js';
 import { addon, type ScriptSlot } from '../../native/addon.js';
@@ -12,6 +13,7 @@ import type { ModelDefinition } from '../../scripts/definition.js';
 import { completeFromDescription, type Description, describe } from '../../scripts/describe.js';
 import { watchForHangs } from '../../scripts/hangs.js';
 import { importDefinition } from '../../scripts/import.js';
+import { SCRIPT_SOURCES } from '../../scripts/loaded-files.js';
 import { type Placement, runInstance, stackOf } from '../../scripts/runner.js';
 import { ScriptThread } from '../../scripts/thread.js';
 import type { Backend, Opened, OpenRequest } from './backend.js';
@@ -21,7 +23,9 @@ export const script: Backend = {
   keepsRowsApart: true,
   detectsHangs: true,
 
-  configure({ engine, config: written, parameters, modelSettings, settings: { logger }, report }) {
+  configure(backendContext) {
+    const { engine, config: written, parameters, modelSettings, report } = backendContext;
+    const { logger } = backendContext.settings;
     const own = [...written.parameters.keys()].filter((key) => !key.startsWith('nereid.'));
     const settings = Object.fromEntries(own.map((key) => [key, parameters.text(key) ?? '']));
 
@@ -63,8 +67,8 @@ export const script: Backend = {
       throw failure.reason;
     }
 
-    return async (request) => {
-      const { config, folder, version, source, definition, isIsolated } = request;
+    const openModel = async (request: OpenRequest) => {
+      const { config, folder, version, source, definition, isIsolated, recordFolder } = request;
       const log = labelled(logger, source.label);
       const context = { name: config.name, version, folder: definition ? '' : join(folder, version), settings };
       const openHere = (own: ModelDefinition) =>
@@ -77,11 +81,11 @@ export const script: Backend = {
       const file = await findFile(context.folder, modelFileName(config), at(config, 'default_model_filename'), report);
       if (!file) return undefined;
       const fail = (error: unknown) => report.error('load-failed', { file }, withoutOurFrames(stackOf(error)));
-      if (isIsolated) return importDefinition(file).then(openHere).catch(fail);
-      const first = new ScriptThread({ file, context }, log, engine.signal);
+      if (isIsolated) return importDefinition(file, recordFolder).then(openHere).catch(fail);
+      const first = new ScriptThread({ file, context, recordFolder }, log, engine.signal);
       try {
         return await open(request, await first.start(), async (placement, slot, index) => {
-          const thread = index === 0 ? first : new ScriptThread({ file, context }, log, engine.signal);
+          const thread = index === 0 ? first : new ScriptThread({ file, context, recordFolder }, log, engine.signal);
           if (index > 0) await thread.start();
           await thread.serve(placement, {
             isWanted: () => !slot.isClosed(),
@@ -94,6 +98,7 @@ export const script: Backend = {
         return fail(error);
       }
     };
+    return recordingFiles(backendContext, SCRIPT_SOURCES, openModel);
   },
 };
 

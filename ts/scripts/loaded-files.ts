@@ -1,0 +1,138 @@
+/** An instance's view of the record of its model's files. `python/nereid_worker/loaded_files.py` does the same. */
+
+import fs, { type BigIntStats } from 'node:fs';
+import Module, { syncBuiltinESMExports } from 'node:module';
+import { basename, dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+export const RECORD = 'files.v1.json';
+/** The real paths that the model's instances have written to, each followed by a NUL. */
+const WRITTEN = 'written.v1';
+
+export const SCRIPT_SOURCES = /\.(m?[jt]s|cjs)$/;
+
+export interface LoadedFile {
+  path: string;
+  stamp: string;
+  /** Set for a source. */
+  copy?: string | undefined;
+}
+
+/** As they are before `noteWrites`. */
+const { appendFileSync, existsSync, readFileSync, realpathSync, statSync } = fs;
+
+/** Without the inode and the change time, which links, `chmod` and some mounts alter. */
+export function stampOf(stats: BigIntStats | undefined): string {
+  return stats ? `${stats.size} ${stats.mtimeNs}` : '';
+}
+
+export class LoadedFiles {
+  readonly #folder: string;
+  #byRealPath: Map<string, LoadedFile> | undefined;
+
+  constructor(folder: string) {
+    this.#folder = folder;
+  }
+
+  /** Throws if a new instance would not be the model that was loaded. */
+  check(): void {
+    const written = this.#written();
+    for (const [real, file] of this.#files() ?? []) {
+      if (written.has(real) || !hasChanged(file) || (file.copy && existsSync(file.path))) continue;
+      const fix = 'load the model again, or if it is meant to change, set the parameter nereid.map_weights to "true"';
+      throw Object.assign(new Error(`${file.path} has changed since the model was loaded; ${fix}`), {
+        stack: undefined,
+      });
+    }
+  }
+
+  /** What to import in place of a source that someone else has changed. */
+  copyOf(path: string): string | undefined {
+    const file = this.#files()?.get(path);
+    return file?.copy && hasChanged(file) && !this.#written().has(path) ? file.copy : undefined;
+  }
+
+  /** Module hooks do not see `require`. */
+  redirectRequire(): void {
+    const prototype = Module.prototype as unknown as {
+      _compile(text: string, path: string, ...rest: unknown[]): unknown;
+    };
+    const [compile, copyOf] = [prototype._compile, this.copyOf.bind(this)];
+    prototype._compile = function (text, path, ...rest) {
+      const copy = copyOf(path);
+      return compile.call(this, copy ? readFileSync(copy, 'utf8') : text, path, ...rest);
+    };
+  }
+
+  /** Tells the model's own writes from others', since a file that it keeps for itself must not stop a restart. */
+  noteWrites(): void {
+    const noted = new Set<string>();
+    const note = (target: unknown) => {
+      if (typeof target !== 'string' && !(target instanceof URL)) return;
+      const path = realPath(target instanceof URL ? fileURLToPath(target) : target);
+      if (noted.has(path) || this.#files()?.has(path) === false) return;
+      noted.add(path);
+      appendFileSync(join(this.#folder, WRITTEN), `${path}\0`);
+    };
+    const wrap = (owner: Record<string, unknown>, name: string, targets: (args: unknown[]) => unknown[]) => {
+      owner[name] = new Proxy(owner[name] as () => unknown, {
+        apply(original, self, args) {
+          try {
+            targets(args).forEach(note);
+          } catch {
+            // The model's own call must go on.
+          }
+          return Reflect.apply(original, self, args);
+        },
+      });
+    };
+    for (const [name, targets] of Object.entries(WRITERS)) {
+      for (const variant of [name, `${name}Sync`]) wrap(fs, variant, targets);
+      wrap(fs.promises, name, targets);
+    }
+    syncBuiltinESMExports();
+  }
+
+  /** Undefined until the load has ended. */
+  #files(): Map<string, LoadedFile> | undefined {
+    const record = join(this.#folder, RECORD);
+    if (!this.#byRealPath && existsSync(record)) {
+      const files: LoadedFile[] = JSON.parse(readFileSync(record, 'utf8'));
+      this.#byRealPath = new Map(files.map((file) => [realPath(file.path), file]));
+    }
+    return this.#byRealPath;
+  }
+
+  #written(): Set<string> {
+    const journal = join(this.#folder, WRITTEN);
+    return new Set(existsSync(journal) ? readFileSync(journal, 'utf8').split('\0') : []);
+  }
+}
+
+const first = ([path]: unknown[]) => [path];
+const isForWriting = (flags: unknown) =>
+  typeof flags === 'number'
+    ? flags & (fs.constants.O_WRONLY | fs.constants.O_RDWR)
+    : typeof flags === 'string' && /[wa+]/.test(flags);
+
+/** The functions of `node:fs` that change files, and which of their arguments those are. */
+const WRITERS: Record<string, (args: unknown[]) => unknown[]> = {
+  open: ([path, flags]) => (isForWriting(flags) ? [path] : []),
+  writeFile: first,
+  appendFile: first,
+  truncate: first,
+  unlink: first,
+  rm: first,
+  copyFile: ([, target]) => [target],
+  rename: ([source, target]) => [source, target],
+};
+
+function hasChanged({ path, stamp }: LoadedFile): boolean {
+  return stamp !== stampOf(existsSync(path) ? statSync(path, { bigint: true }) : undefined);
+}
+
+/** Also for a file that is gone, or yet to be made. */
+function realPath(path: string): string {
+  if (existsSync(path)) return realpathSync.native(path);
+  return dirname(path) === path ? path : join(realPath(dirname(path)), basename(path));
+}
