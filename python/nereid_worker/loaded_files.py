@@ -62,7 +62,7 @@ class LoadedFiles:
                 return loader.source_to_code(loader.get_data(file.copy), loader.path)
             return get_code(loader, name)
 
-        SourceFileLoader.get_code = get_loaded_code
+        SourceFileLoader.get_code = get_loaded_code  # type: ignore[assignment, method-assign]
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Tells the model's own writes from others', since a file that it keeps for itself must not stop a restart."""

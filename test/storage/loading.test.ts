@@ -229,8 +229,9 @@ test('an isolated model restarts from its own folder in the cache, with no secon
   const [worker] = workersOf();
   await upload(model('m', scale(3)));
   expect([await (await open(url)).factor('m'), readdirSync(temporary)]).toEqual([3, []]);
+  const before = workersOf();
   process.kill(worker, 'SIGKILL');
-  await expect.poll(workersOf, PATIENTLY).not.toContain(worker);
+  await expect.poll(() => workersOf().filter((pid) => !before.includes(pid)), PATIENTLY).toHaveLength(1);
   expect(await first.factor('m')).toBe(2);
 });
 
