@@ -2,8 +2,8 @@
 
 import type { NereidError } from '../errors.js';
 import type { EncodedReply } from '../native/addon.js';
-import { borrow } from '../native/borrow.js';
 import type { Engine } from '../native/engine.js';
+import { ReplyReader } from '../native/reply-reader.js';
 import type { HttpResponse } from './messages.js';
 import { sendError } from './reply.js';
 import { ReaderWatch } from './stalls.js';
@@ -18,8 +18,8 @@ const HEADERS = {
 export class EventStream {
   readonly #response: HttpResponse;
   readonly #watch: ReaderWatch;
-  /** These end the loans of the events that have not been written, which count as unread until then. */
-  readonly #releases = new Set<() => void>();
+  /** The events that have not been written, which count as unread until they are released. */
+  readonly #unwritten = new Set<ReplyReader>();
   #isOver = false;
 
   constructor(response: HttpResponse, engine: Engine, model: string) {
@@ -30,19 +30,20 @@ export class EventStream {
     });
     response.on('close', () => {
       this.#watch.stop();
-      for (const release of this.#releases) release();
-      this.#releases.clear();
+      for (const body of this.#unwritten) body.release();
+      this.#unwritten.clear();
     });
   }
 
-  write({ parts }: EncodedReply, onWritten?: () => void): void {
-    const [chunks, release] = borrow(parts);
-    const event = Buffer.concat(chunks);
+  write(reply: EncodedReply, onWritten?: () => void): void {
+    const body = new ReplyReader(reply);
+    const event = body.copy();
     if (!this.#response.headersSent) this.#response.writeHead(200, HEADERS);
-    this.#releases.add(release);
+    this.#unwritten.add(body);
     this.#watch.addUnsent(event.length);
     this.#response.write(event, () => {
-      if (this.#releases.delete(release)) release();
+      this.#unwritten.delete(body);
+      body.release();
       this.#watch.addTaken(event.length);
       onWritten?.();
     });

@@ -3,7 +3,7 @@
 import type { OutgoingHttpHeaders } from 'node:http';
 import { codeOf, invalid } from '../errors.js';
 import { addon, type Body, type Destination, type EncodedReply, type LegacyRequest } from '../native/addon.js';
-import { borrow } from '../native/borrow.js';
+import { ReplyReader } from '../native/reply-reader.js';
 import type { Service } from '../server/service.js';
 import { readBytes } from './body.js';
 import { BodyMeter } from './body-meter.js';
@@ -142,28 +142,28 @@ class Exchange {
   }
 
   #send(reply: EncodedReply): void {
-    const [response, { service, framing }, { parts }] = [this.#response, this.#target, reply];
+    const response = this.#response;
+    const { service, framing, ownsSocket } = this.#target;
     const headers = framing.headers(reply);
     const coding = replyCoding(this.#request.headers['accept-encoding']);
-    const [first] = parts;
-    if (typeof first === 'string' && !coding) {
-      headers['Content-Length'] = first.length;
-      response.writeHead(200, headers).end(first, 'latin1');
+    if (typeof reply.head === 'string' && !coding) {
+      headers['Content-Length'] = reply.head.length;
+      response.writeHead(200, headers).end(reply.head, 'latin1');
       return;
     }
 
-    const [chunks, release] = borrow(parts);
-    const { ownsSocket } = this.#target;
+    const body = new ReplyReader(reply);
     // By then the reply is written, or its socket is gone. Until then it counts as unread, even if a copy is sent.
-    response.on('close', release);
-    if (!coding && ownsSocket) {
-      writeLarge(response, headers, chunks, service.engine, ownsSocket);
+    response.on('close', () => body.release());
+    if (!coding) {
+      writeLarge(response, headers, body, service.engine, ownsSocket);
       return;
     }
-    const copy = Buffer.concat(chunks);
-    if (coding) Object.assign(headers, { 'Content-Encoding': coding, Vary: 'Accept-Encoding' });
-    Promise.resolve(coding ? compress(copy, coding, service.engine) : copy)
-      .then((body) => this.#abandoned || writeLarge(response, headers, [body], service.engine, ownsSocket))
+    Object.assign(headers, { 'Content-Encoding': coding, Vary: 'Accept-Encoding' });
+    compress(body.copy(), coding, service.engine)
+      .then((bytes) => {
+        if (!this.#abandoned) writeLarge(response, headers, new ReplyReader(bytes), service.engine, ownsSocket);
+      })
       .catch((error) => framing.fail(response, error));
   }
 

@@ -16,8 +16,6 @@ export interface HttpRequest {
 }
 
 export interface HttpResponse {
-  /** It tells one connection's responses from another's. */
-  readonly socket: object | null;
   readonly headersSent: boolean;
   readonly writableEnded: boolean;
   setHeader(name: string, value: string): void;

@@ -2,7 +2,7 @@
 
 import type { Engine } from '../native/engine.js';
 
-export const CHECK_MS = 250;
+const CHECK_MS = 250;
 /** A reader has stalled if it takes less than a hundredth of what waits for it in so many checks. gRPC's rule is the same. */
 const STALL_CHECKS = 4;
 /** The same, where only its model is needed. Buffers hide a steady reader's progress for megabytes at a time. */

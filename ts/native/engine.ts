@@ -13,7 +13,7 @@ import {
   type Question,
   type TraceRecord,
 } from './addon.js';
-import { releaseUnwanted } from './borrow.js';
+import { releaseUnwanted } from './reply-reader.js';
 
 export type Callback<T> = (error: NereidError | undefined, value: T) => void;
 

@@ -5,6 +5,7 @@ import type { WebSocket } from 'ws';
 import { invalid, NereidError, QUEUE_FULL } from '../errors.js';
 import { ReaderWatch } from '../http/stalls.js';
 import type { EncodedReply } from '../native/addon.js';
+import { ReplyReader } from '../native/reply-reader.js';
 import type { Service } from '../server/service.js';
 import { Incoming } from './incoming.js';
 import { frameReply, type Message, readMessage } from './message.js';
@@ -222,7 +223,7 @@ export class Connection {
   /** `retryable` says that nothing ran, and that another try may fare better. An ensemble's error starts otherwise. */
   #sendError(id: string | undefined, { message, code }: NereidError, retryable = message.startsWith(QUEUE_FULL)): void {
     const reply = { id, error: message, code, retryable: retryable || undefined, final: true };
-    this.#send({ chunks: [Buffer.from(JSON.stringify(reply))], binary: false });
+    this.#send({ body: new ReplyReader(Buffer.from(JSON.stringify(reply))), binary: false });
   }
 
   #send(message: OutgoingMessage, onWritten?: () => void): void {

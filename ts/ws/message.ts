@@ -3,7 +3,7 @@
 import { tooLarge } from '../http/reply.js';
 import type { Limits } from '../limits.js';
 import { addon, type Destination, type EncodedReply } from '../native/addon.js';
-import { borrow } from '../native/borrow.js';
+import { ReplyReader } from '../native/reply-reader.js';
 import type { OutgoingMessage } from './outgoing.js';
 
 const LENGTH_BYTES = 4;
@@ -42,11 +42,10 @@ export function readMessage(data: Buffer, isBinary: boolean, limits: MessageLimi
   return { kind: 'request', id, to, body, jsonLength };
 }
 
-export function frameReply({ parts, jsonLength }: EncodedReply): OutgoingMessage {
-  const [chunks, release] = borrow(parts);
-  if (jsonLength !== undefined) {
-    chunks.unshift(Buffer.alloc(LENGTH_BYTES));
-    chunks[0]?.writeUInt32LE(jsonLength);
-  }
-  return { chunks, binary: jsonLength !== undefined, release };
+export function frameReply(reply: EncodedReply): OutgoingMessage {
+  const { jsonLength } = reply;
+  if (jsonLength === undefined) return { body: new ReplyReader(reply), binary: false };
+  const prefix = Buffer.alloc(LENGTH_BYTES);
+  prefix.writeUInt32LE(jsonLength);
+  return { body: new ReplyReader(reply, prefix), binary: true };
 }

@@ -4,14 +4,13 @@
  */
 
 import type { WebSocket } from 'ws';
-import { byteLength, FRAGMENT_BYTES, takeBytes } from '../http/large-reply.js';
+import { FRAGMENT_BYTES } from '../http/large-reply.js';
 import type { ReaderWatch } from '../http/stalls.js';
+import type { ReplyReader } from '../native/reply-reader.js';
 
 export interface OutgoingMessage {
-  chunks: Buffer[];
+  body: ReplyReader;
   binary: boolean;
-  /** Ends the loan of the chunks, which count as unread until then. Each fragment is a copy. */
-  release?: () => void;
 }
 
 export class Outgoing {
@@ -32,7 +31,7 @@ export class Outgoing {
   }
 
   send(message: OutgoingMessage, onWritten?: () => void): void {
-    const bytes = byteLength(message.chunks);
+    const bytes = message.body.remainingBytes;
     this.#waiting.push({ message, onWritten });
     this.#waitingBytes += bytes;
     this.#watch.addUnsent(bytes);
@@ -41,16 +40,16 @@ export class Outgoing {
 
   /** Drops what waits, once nothing more can be written. */
   discard(): void {
-    for (const { message } of this.#waiting.splice(0)) message.release?.();
+    for (const { message } of this.#waiting.splice(0)) message.body.release();
     this.#watch.stop();
   }
 
   #write(): void {
     for (let [next] = this.#waiting; next && this.#webSocket.bufferedAmount < FRAGMENT_BYTES; [next] = this.#waiting) {
       const { message, onWritten } = next;
-      const fragment = Buffer.concat(takeBytes(message.chunks, FRAGMENT_BYTES));
-      const fin = message.chunks.length === 0;
-      if (fin) this.#waiting.shift()?.message.release?.();
+      const fragment = message.body.copy(FRAGMENT_BYTES);
+      const fin = message.body.remainingBytes === 0;
+      if (fin) this.#waiting.shift()?.message.body.release();
       this.#waitingBytes -= fragment.length;
       this.#webSocket.send(fragment, { binary: message.binary, fin }, (error) => {
         if (error) this.discard();

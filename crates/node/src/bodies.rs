@@ -1,14 +1,12 @@
 //! Inference requests and replies as bytes: HTTP bodies and WebSocket messages.
 
+use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::{iter, mem};
 
-use napi::bindgen_prelude::ArrayBuffer;
 use napi_derive::napi;
 use nereid_engine::{Engine, Exchange, Hold, MIN_COUNTED_RESPONSE_BYTES, Model, Parts, ResponseBudget, Target};
 use nereid_status::{Error, Result, contain_panic};
-use nereid_tensor::Bytes;
 use nereid_wire::{
     Encoded, Limits, ReplyFormat, Request, Response, decode_request, encode_response, generate, predict,
 };
@@ -18,13 +16,11 @@ use crate::engine::SharedEngine;
 use crate::legacy::LegacyRequest;
 use crate::outbox::Reply;
 use crate::port::{Port, thrown};
-use crate::values::ReplyPart;
+use crate::replies::EncodedReply;
 
 // Each is some hundreds of microseconds of work, beside which a hand-off to another thread is cheap.
 const MAX_INLINE_JSON_BYTES: usize = 128 << 10;
 const MAX_INLINE_JSON_ELEMENTS: usize = 16 << 10;
-/// Below this a copy is cheaper than a loan.
-const MAX_COPIED_REPLY_BYTES: usize = 16 << 10;
 /// About what a number takes as JSON, unless its type is narrow.
 const JSON_BYTES_PER_ELEMENT: usize = 12;
 const JSON_BYTES_PER_BYTE: usize = 4;
@@ -83,43 +79,6 @@ impl Body {
             _ => decode_request(&self.json, self.binary.into(), limits),
         }
     }
-}
-
-#[napi(object, object_from_js = false)]
-pub struct EncodedReply {
-    /// Latin-1 strings, and lent buffers to `release` once they are written.
-    #[napi(ts_type = "(string | ArrayBuffer)[]")]
-    pub parts: Vec<ReplyPart>,
-    /// Set if binary tensors follow the JSON.
-    pub json_length: Option<f64>,
-    /// For the old API's `NV-InferResponse`.
-    pub legacy_header: Option<String>,
-}
-
-impl From<Encoded> for EncodedReply {
-    fn from(encoded: Encoded) -> Self {
-        Self::new(encoded, Bytes::from)
-    }
-}
-
-impl EncodedReply {
-    /// `lend` is given the JSON, if that is not copied.
-    fn new(Encoded { mut json, binary }: Encoded, lend: impl FnOnce(Vec<u8>) -> Bytes) -> Self {
-        let json_length = (!binary.is_empty()).then_some(json.len() as f64);
-        let parts = if json.len() + binary.iter().map(Bytes::len).sum::<usize>() > MAX_COPIED_REPLY_BYTES {
-            iter::once(lend(json)).chain(binary).map(ReplyPart::Lent).collect()
-        } else {
-            binary.iter().for_each(|tensor| json.extend_from_slice(tensor));
-            vec![ReplyPart::Latin1(json)]
-        };
-        Self { parts, json_length, legacy_header: None }
-    }
-}
-
-/// Frees a buffer's memory now, or ends its loan, and leaves it empty. No write may still be reading it.
-#[napi(catch_unwind)]
-pub fn release(buffer: ArrayBuffer) -> napi::Result<()> {
-    buffer.detach()
 }
 
 /// As `nereid_wire::Envelope`.

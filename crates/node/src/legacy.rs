@@ -7,9 +7,9 @@ use nereid_status::{Code, Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::Encoded;
 
-use crate::bodies::EncodedReply;
 use crate::outbox::Reply;
 use crate::port::{Failure, thrown};
+use crate::replies::EncodedReply;
 use crate::values::Copied;
 
 #[napi(object)]

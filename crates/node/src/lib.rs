@@ -23,6 +23,7 @@ pub mod plan;
 pub mod port;
 pub mod python;
 pub mod regions;
+pub mod replies;
 pub mod scripts;
 pub mod snapshot;
 pub mod stats;

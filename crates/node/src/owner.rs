@@ -14,7 +14,7 @@ use nereid_wire::Run;
 
 use crate::outbox::Outbox;
 use crate::port::{Failure, Port};
-use crate::values::ReplyPart;
+use crate::values::Lent;
 
 /// Its values are `LogMessage`s.
 #[napi]
@@ -88,8 +88,8 @@ impl Question {
 
     /// Lent, so `release` each once it has been read. They can be taken once.
     #[napi(catch_unwind, ts_return_type = "[string, ArrayBuffer][]")]
-    pub fn take_attachments(&mut self) -> Vec<(String, ReplyPart)> {
-        self.attachments.drain(..).map(|(name, bytes)| (name, ReplyPart::Lent(bytes))).collect()
+    pub fn take_attachments(&mut self) -> Vec<(String, Lent)> {
+        self.attachments.drain(..).map(|(name, bytes)| (name, Lent(bytes))).collect()
     }
 
     #[napi(catch_unwind)]

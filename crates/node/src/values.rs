@@ -24,35 +24,38 @@ impl ToNapiValue for Copied {
     }
 }
 
-/// Part of a reply, for our own socket writers.
-pub enum ReplyPart {
-    /// A copy, one character per byte. Node writes a short string together with the headers, and it costs the
-    /// garbage collector less than a buffer.
-    Latin1(Vec<u8>),
-    /// The memory itself, until `release`. It must not be written to.
-    Lent(Bytes),
+/// A copy in a string, one character per byte. Node writes a short string together with the headers, and it costs the
+/// garbage collector less than a buffer.
+pub struct Latin1(pub(crate) Vec<u8>);
+
+impl ToNapiValue for Latin1 {
+    unsafe fn to_napi_value(env: sys::napi_env, Self(bytes): Self) -> napi::Result<sys::napi_value> {
+        let mut value = ptr::null_mut();
+        // SAFETY: Node copies the bytes.
+        check_status!(unsafe {
+            sys::napi_create_string_latin1(env, bytes.as_ptr().cast(), bytes.len() as isize, &mut value)
+        })?;
+        Ok(value)
+    }
 }
 
-impl ToNapiValue for ReplyPart {
-    unsafe fn to_napi_value(env: sys::napi_env, part: Self) -> napi::Result<sys::napi_value> {
+/// The memory itself in an `ArrayBuffer`, until `release`. It must not be written to.
+pub struct Lent(pub(crate) Bytes);
+
+impl ToNapiValue for Lent {
+    unsafe fn to_napi_value(env: sys::napi_env, Self(bytes): Self) -> napi::Result<sys::napi_value> {
         unsafe extern "C" fn give_back(_: sys::napi_env, _: *mut c_void, owner: *mut c_void) {
             // SAFETY: Node calls this once, with the box made below.
             drop(unsafe { Box::from_raw(owner.cast::<Bytes>()) });
         }
 
+        let data = bytes.as_ptr().cast_mut().cast();
+        let length = bytes.len();
+        let owner = Box::into_raw(Box::new(bytes)).cast();
         let mut value = ptr::null_mut();
-        // SAFETY: Node copies a string. Lent bytes are kept alive by their box until Node gives it back.
+        // SAFETY: the bytes are kept alive by their box until Node gives it back.
         check_status!(unsafe {
-            match part {
-                Self::Latin1(bytes) => {
-                    sys::napi_create_string_latin1(env, bytes.as_ptr().cast(), bytes.len() as isize, &mut value)
-                }
-                Self::Lent(bytes) => {
-                    let (data, length) = (bytes.as_ptr().cast_mut().cast(), bytes.len());
-                    let owner = Box::into_raw(Box::new(bytes)).cast();
-                    sys::napi_create_external_arraybuffer(env, data, length, Some(give_back), owner, &mut value)
-                }
-            }
+            sys::napi_create_external_arraybuffer(env, data, length, Some(give_back), owner, &mut value)
         })?;
         Ok(value)
     }

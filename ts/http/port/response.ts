@@ -30,10 +30,6 @@ export class Response implements HttpResponse {
     this.#onWritten = onWritten;
   }
 
-  get socket(): object {
-    return this.#socket;
-  }
-
   setHeader(name: string, value: string): void {
     this.#head += headerLine(name, value);
   }
