@@ -1,9 +1,9 @@
 //! The one path that every request takes: find the model, validate, queue, run, reply.
 //!
-//! A front end (HTTP, gRPC or the library) hands the [`Engine`] an [`Exchange`]. A [`Model`] is one loaded version,
-//! started from a [`Plan`] and its instances, and the [`Catalog`] finds it by name. What to load is decided by the
-//! control plane ([`Owner`]). Nothing here reads a config, knows a particular runtime or protocol, or belongs to a
-//! particular thread.
+//! A front end (HTTP, gRPC or the library) hands each request to the [`Engine`] through the [`Exchange`] trait.
+//! A [`Model`] is one loaded version, started from a [`Plan`] and its instances.
+//! The [`Catalog`] finds it by name. What to load is decided above the engine, by its [`Owner`].
+//! Nothing here reads a config, knows a particular runtime or protocol, or belongs to a particular thread.
 
 mod activity;
 mod engine;

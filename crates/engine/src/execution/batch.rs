@@ -74,7 +74,7 @@ pub(crate) fn find_row_mismatch(plan: &Plan, rows: usize, outputs: &[Option<Tens
         plan.outputs.iter().zip(outputs).filter(|(planned, _)| !matches!(planned.division, Division::Scattered { .. }));
     by_rows.find_map(|(planned, output)| {
         let shape = output.as_ref().map(Tensor::shape).filter(|shape| shape.first() != Some(&rows))?;
-        // A model that ends in `squeeze()` loses the batch axis of one row, and of no other batch.
+        // A model that ends in `squeeze()` loses the batch axis only when the batch has one row, which is no mismatch.
         let rank = planned.tensor.reshape.as_ref().unwrap_or(&planned.tensor.dims).len();
         if rows == 1 && shape.len() <= rank {
             return None;
@@ -147,7 +147,7 @@ pub(crate) fn respond(plan: &Plan, request: &ValidRequest, mut share: Outputs) -
     let mut outputs = Vec::with_capacity(request.outputs.len());
     for &WantedOutput { index, classes, ref window, .. } in &request.outputs {
         let output = &plan.outputs[index];
-        // An output that echoes an optional input is absent when that is.
+        // An output that echoes an optional input is absent when that input is.
         let Some(tensor) = share.get_mut(index).and_then(Option::take) else { continue };
         let mut tensor = as_configured(plan, &output.tensor, tensor)?;
         if classes > 0 {
@@ -179,7 +179,7 @@ fn as_configured(plan: &Plan, output: &TensorPlan, tensor: Tensor) -> Result<Ten
             output.datatype
         )));
     }
-    // A config cannot say "scalar" other than as [1].
+    // A config can describe a scalar only as dims [1], so a scalar output is reshaped to that.
     let scalar = (output.dims == [Some(1)] && !plan.trusts_outputs).then_some(&[][..]);
     match output.reshape.as_deref().or(scalar).filter(|dims| fits(tensor.shape(), plan.batch_axes(), dims)) {
         Some(as_produced) => {

@@ -85,7 +85,7 @@ impl Ranking<'_> {
     }
 }
 
-/// NaN goes last, and a tie to the lower index.
+/// Orders scores from highest to lowest, with NaN last and ties broken by the lower index.
 fn best_first<T: PartialOrd>((a, a_index): &(T, usize), (b, b_index): &(T, usize)) -> Ordering {
     let is_nan = |value: &T| value.partial_cmp(value).is_none();
     b.partial_cmp(a).unwrap_or_else(|| is_nan(a).cmp(&is_nan(b))).then(a_index.cmp(b_index))

@@ -198,7 +198,7 @@ impl Watchdog {
         let remedy = "its runtime cannot stop the run, so the model is loaded again, in worker processes";
         self.log(Level::Error, &format!("{problem}; {remedy}"));
         let is_last = self.instances.iter().all(|state| state.lock().phase != InstancePhase::Serving);
-        // A sequence's requests can run on no other instance.
+        // The queue is aborted if no instance is left, or if it has sequences, which cannot move to another instance.
         let unserved = self.queue.upgrade().filter(|_| is_last || self.plan.is_stateful);
         runs.into_iter().for_each(|run| run.completion.finish(Err(Error::internal(problem.clone()))));
         if let Some(ParkedJobs { jobs, fail }) = parked {

@@ -31,7 +31,7 @@ pub struct Plan {
     pub sequence: Option<SequencePlan>,
     /// Whether the order of requests matters: the model has sequences, or is an ensemble with a step that does.
     pub is_stateful: bool,
-    /// Whether a request may have any number of responses.
+    /// Whether the model is decoupled: a request may have any number of responses.
     pub is_decoupled: bool,
     /// Whether outputs keep the data type and shape that the model produced, unless the config has a `reshape`.
     pub trusts_outputs: bool,

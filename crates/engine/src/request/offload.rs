@@ -24,7 +24,7 @@ impl Offload {
         Ok(Self(sender))
     }
 
-    /// Runs the task on the pool if it `is_slow`, and otherwise at once.
+    /// Runs `task` on the pool if `is_slow`, and otherwise on this thread.
     pub fn run_if(&self, is_slow: bool, task: impl FnOnce() + Send + 'static) {
         if !is_slow {
             task();

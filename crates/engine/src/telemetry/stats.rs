@@ -28,8 +28,8 @@ pub struct Stats {
     pub fail: Total,
     /// The number of failed requests for each reason, in the order of [`Fault::ALL`].
     pub faults: [u64; Fault::ALL.len()],
-    /// The number of batches for each reason that a batch is closed, in the order of [`Closing::ALL`]. Batches of
-    /// sequences are not counted.
+    /// The number of batches by the reason that each was closed, in the order of [`Closing::ALL`].
+    /// Batches of sequences are not counted.
     pub closings: [u64; Closing::ALL.len()],
     pub queue: Total,
     /// Compute time by request. Each request is charged its batch's whole time.

@@ -1,4 +1,4 @@
-//! An engine with fake models. Every tensor has one byte for each row, so a request or a batch reads as a list of bytes.
+//! An engine with fake models. A tensor has one byte for each row, so a request or a batch reads as a list of bytes.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};

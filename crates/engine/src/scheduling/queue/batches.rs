@@ -89,7 +89,7 @@ impl Queue {
                     }
                     return Some(jobs);
                 }
-                // A running batch may yet come back as reruns.
+                // Instances stay until no batch is running, since one that fails puts its requests back as reruns.
                 Poll::Wait(None) if state.closed && state.running + state.scheduler.len() == 0 => {
                     self.wake_all();
                     return None;
