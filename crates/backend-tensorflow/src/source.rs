@@ -65,6 +65,7 @@ impl Source {
                 output.mixes_rows = self.graph.mixes_rows(tensor);
             }
         }
+        self.graph.mark_dependent_rows(&mut served.signature, &served.tensors);
         served
     }
 

@@ -6,14 +6,20 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use nereid_backend::DeclaredTensor;
+
 use crate::OnnxGraph;
 use crate::graph::{Node, Weights};
+
+/// Of a node from another format, all of whose inputs set a size, a branch or a number of steps.
+pub(crate) const CONTROL_DOMAIN: &str = "nereid.control";
 
 /// One scale for the whole tensor.
 const DYNAMIC_QUANTIZERS: [&str; 3] = ["DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"];
 
 /// Each element of the output comes from the inputs' elements at its own place, after broadcasting.
-const ELEMENTWISE: &str = "Abs Add And Cast Ceil Celu Clip Cos Div Dropout Elu Equal Erf Exp Floor Gelu Greater \
+/// `Broadcasting` stands for any such operator of another format.
+const ELEMENTWISE: &str = "Abs Add And Broadcasting Cast Ceil Celu Clip Cos Div Dropout Elu Equal Erf Exp Floor Gelu Greater \
     GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod Mul \
     Neg Not Or Pow PRelu Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt Sub Sum Tan Tanh Where Xor";
 
@@ -49,6 +55,16 @@ pub(crate) enum Rows {
     Mixed(String),
 }
 
+impl Rows {
+    pub(crate) fn mark(&self, output: &mut DeclaredTensor) {
+        match self {
+            Self::Mixed(cause) => output.depends_on_batch = Some(cause.clone()),
+            Self::Doubtful(cause) => output.row_doubt = Some(cause.clone()),
+            Self::Along { .. } | Self::Lost => {}
+        }
+    }
+}
+
 /// A list of sizes that starts with the batch's.
 #[derive(Clone, Copy)]
 enum Sizes {
@@ -72,8 +88,20 @@ impl OnnxGraph {
         for &(name, rank) in inputs {
             flow.rows.insert(name, rank.filter(|&it| it > 0).map_or(Rows::Lost, |rank| Rows::Along { axis: 0, rank }));
         }
-        flow.follow(self);
-        self.outputs.iter().filter_map(|output| Some((output.name.clone(), flow.rows.remove(&*output.name)?))).collect()
+        // A graph from another format has its loops as cycles, which each pass follows once more.
+        let mut reached = 0;
+        loop {
+            flow.follow(self);
+            let suspects = flow.rows.values().filter(|rows| matches!(rows, Rows::Doubtful(_) | Rows::Mixed(_)));
+            let before = std::mem::replace(&mut reached, flow.rows.len() + suspects.count());
+            if reached <= before {
+                break;
+            }
+        }
+        self.outputs
+            .iter()
+            .filter_map(|output| Some((output.name.clone(), flow.rows.get(&*output.name)?.clone())))
+            .collect()
     }
 }
 
@@ -154,7 +182,8 @@ impl<'a> Flow<'a> {
     fn doubt(&self, node: &Node) -> Option<Rows> {
         let operator = &*node.operator;
         let mut conditions = node.attributes.iter().filter_map(|attribute| attribute.body.as_ref()?.outputs.first());
-        if controlling_inputs(operator).any(|input| self.carries_rows(node, input))
+        if node.domain == CONTROL_DOMAIN
+            || controlling_inputs(operator).any(|input| self.carries_rows(node, input))
             || (operator == "Loop" && conditions.any(|condition| self.rows.contains_key(&*condition.name)))
         {
             return Some(Rows::Doubtful(format!("callers' values control a {operator}")));
@@ -172,6 +201,9 @@ impl<'a> Flow<'a> {
         let operator = &*node.operator;
         let is_among = |list: &str| list.split(' ').any(|listed| listed == operator);
         let across = || Some(Rows::Mixed(format!("{operator} runs across the batch")));
+        if node.domain == CONTROL_DOMAIN {
+            return None;
+        }
         if DYNAMIC_QUANTIZERS.contains(&operator) {
             return Some(Rows::Mixed(format!("{operator} takes one scale for the whole batch")));
         }

@@ -29,6 +29,10 @@ const DATATYPES: [(i32, DataType); 14] = {
     ]
 };
 
+const INT64: i32 = 7;
+/// A shape or a list of axes has no more values.
+pub(crate) const MAX_RANK: usize = 32;
+
 #[derive(Message)]
 struct Model {
     #[prost(message, tag = "7")]
@@ -37,7 +41,7 @@ struct Model {
     functions: Vec<Function>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(crate) struct Function {
     #[prost(string, tag = "1")]
     pub(crate) name: String,
@@ -51,7 +55,7 @@ pub(crate) struct Function {
     pub(crate) domain: String,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub struct OnnxGraph {
     /// In topological order.
     #[prost(message, repeated, tag = "1")]
@@ -67,7 +71,7 @@ pub struct OnnxGraph {
     pub(crate) functions: Vec<Function>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(crate) struct Node {
     #[prost(string, repeated, tag = "1")]
     pub(crate) inputs: Vec<String>,
@@ -81,7 +85,7 @@ pub(crate) struct Node {
     pub(crate) domain: String,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(crate) struct Attribute {
     #[prost(string, tag = "1")]
     name: String,
@@ -95,7 +99,7 @@ pub(crate) struct Attribute {
     pub(crate) body: Option<OnnxGraph>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(crate) struct Weights {
     #[prost(int64, repeated, tag = "1")]
     pub(crate) dims: Vec<i64>,
@@ -114,7 +118,7 @@ pub(crate) struct Weights {
     external: Vec<Entry>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct Entry {
     #[prost(string, tag = "1")]
     key: String,
@@ -122,7 +126,7 @@ struct Entry {
     value: String,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(crate) struct ValueInfo {
     #[prost(string, tag = "1")]
     pub(crate) name: String,
@@ -130,13 +134,13 @@ pub(crate) struct ValueInfo {
     kind: Option<Type>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct Type {
     #[prost(message, tag = "1")]
     tensor: Option<TensorType>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct TensorType {
     #[prost(int32, tag = "1")]
     element: i32,
@@ -144,13 +148,13 @@ struct TensorType {
     shape: Option<Axes>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct Axes {
     #[prost(message, repeated, tag = "1")]
     axes: Vec<Axis>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct Axis {
     #[prost(int64, optional, tag = "1")]
     size: Option<i64>,
@@ -224,7 +228,18 @@ impl Node {
     }
 }
 
+impl Attribute {
+    /// It reads as the list, or as its first value.
+    pub(crate) fn integers(name: &str, integers: Vec<i64>) -> Self {
+        Self { name: name.into(), integer: integers.first().copied().unwrap_or_default(), integers, ..Self::default() }
+    }
+}
+
 impl ValueInfo {
+    pub(crate) fn named(name: &str) -> Self {
+        Self { name: name.into(), kind: None }
+    }
+
     /// ONNX's number for it, if it is a tensor of a stated type.
     pub(crate) fn element_type(&self) -> Option<i32> {
         Some(self.kind.as_ref()?.tensor.as_ref()?.element).filter(|&number| number != 0)
@@ -232,6 +247,12 @@ impl ValueInfo {
 }
 
 impl Weights {
+    /// A constant of another format, with its values if they are a few integers.
+    pub(crate) fn described(name: String, dims: Vec<i64>, integers: Option<Vec<i64>>) -> Self {
+        let element = if integers.is_some() { INT64 } else { 0 };
+        Self { name, dims, element, int64_data: integers.unwrap_or_default(), ..Self::default() }
+    }
+
     /// For a tensor of integers. One in another file may hold anything.
     pub(crate) fn may_hold_zero_or_minus_one(&self) -> bool {
         let width = match self.element {
@@ -249,8 +270,6 @@ impl Weights {
 
     /// Those of an INT64 tensor that is small enough to be a shape or a list of axes.
     pub(crate) fn integers(&self) -> Option<Vec<i64>> {
-        const INT64: i32 = 7;
-        const MAX_RANK: usize = 32;
         let raw = self.raw_data.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes));
         let values: Vec<i64> = raw.chain(self.int64_data.iter().copied()).take(MAX_RANK + 1).collect();
         (self.element == INT64 && self.external.is_empty() && values.len() <= MAX_RANK).then_some(values)

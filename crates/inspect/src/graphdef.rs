@@ -5,13 +5,16 @@ use std::path::Path;
 
 use nereid_backend::Signature;
 use nereid_status::Result;
-use nereid_tensor::Bytes;
+use nereid_tensor::{Bytes, DataType};
 use prost::Message;
 
-use crate::tensorflow::{TensorShape, declare, decode, read_file};
+use crate::graph::MAX_RANK;
+use crate::tensorflow::{TENSORFLOW_TYPES, TensorShape, declare, decode, read_file};
 
 /// Operators whose output's size depends on their input's values. Most have versions, as in `UniqueV2`.
 const SIZED_BY_VALUES: [&str; 3] = ["NonMaxSuppression", "Where", "Unique"];
+
+const VARIABLES: [&str; 3] = ["VarHandleOp", "VariableV2", "Variable"];
 
 pub struct GraphDef {
     /// As TensorFlow imports it.
@@ -28,25 +31,54 @@ struct Graph {
 }
 
 #[derive(Message)]
-struct Node {
+pub(crate) struct Node {
     #[prost(string, tag = "1")]
-    name: String,
+    pub(crate) name: String,
     #[prost(string, tag = "2")]
-    operator: String,
+    pub(crate) operator: String,
     #[prost(string, repeated, tag = "3")]
-    inputs: Vec<String>,
+    pub(crate) inputs: Vec<String>,
     #[prost(btree_map = "string, message", tag = "5")]
     attributes: BTreeMap<String, Attribute>,
 }
 
 #[derive(PartialEq, Message)]
 struct Attribute {
+    #[prost(message, tag = "1")]
+    list: Option<List>,
+    #[prost(int64, tag = "3")]
+    integer: i64,
+    #[prost(bool, tag = "5")]
+    flag: bool,
     #[prost(int32, tag = "6")]
     datatype: i32,
     #[prost(message, tag = "7")]
     shape: Option<TensorShape>,
+    #[prost(message, tag = "8")]
+    tensor: Option<Constant>,
     #[prost(message, tag = "10")]
     function: Option<Named>,
+}
+
+#[derive(PartialEq, Message)]
+struct List {
+    #[prost(message, repeated, tag = "9")]
+    functions: Vec<Named>,
+}
+
+#[derive(PartialEq, Message)]
+struct Constant {
+    #[prost(int32, tag = "1")]
+    datatype: i32,
+    #[prost(message, tag = "2")]
+    shape: Option<TensorShape>,
+    /// A slice of the file, and no copy.
+    #[prost(bytes = "bytes", tag = "4")]
+    content: Bytes,
+    #[prost(int32, repeated, tag = "7")]
+    int32_values: Vec<i32>,
+    #[prost(int64, repeated, tag = "10")]
+    int64_values: Vec<i64>,
 }
 
 #[derive(Message)]
@@ -56,11 +88,24 @@ struct FunctionLibrary {
 }
 
 #[derive(Message)]
-struct Function {
+pub(crate) struct Function {
     #[prost(message, tag = "1")]
-    signature: Option<Named>,
+    signature: Option<FunctionSignature>,
     #[prost(message, repeated, tag = "3")]
-    nodes: Vec<Node>,
+    pub(crate) nodes: Vec<Node>,
+    /// The tensor of each result, by its name.
+    #[prost(btree_map = "string, string", tag = "4")]
+    returned: BTreeMap<String, String>,
+}
+
+#[derive(Message)]
+struct FunctionSignature {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(message, repeated, tag = "2")]
+    parameters: Vec<Named>,
+    #[prost(message, repeated, tag = "3")]
+    results: Vec<Named>,
 }
 
 #[derive(PartialEq, Message)]
@@ -77,6 +122,64 @@ fn node_name(tensor: &str) -> &str {
 impl Node {
     fn is_placeholder(&self) -> bool {
         ["Placeholder", "PlaceholderV2"].contains(&&*self.operator)
+    }
+
+    /// An attribute that is a number or a flag. One that is left out is 0.
+    pub(crate) fn integer(&self, attribute: &str) -> i64 {
+        self.attributes.get(attribute).map_or(0, |it| it.integer | i64::from(it.flag))
+    }
+
+    pub(crate) fn function(&self, attribute: &str) -> Option<&str> {
+        Some(&self.attributes.get(attribute)?.function.as_ref()?.name)
+    }
+
+    /// All that its attributes name.
+    pub(crate) fn functions(&self) -> impl Iterator<Item = &str> {
+        let listed = self.attributes.values().flat_map(|it| &it.list).flat_map(|list| &list.functions);
+        self.attributes.values().flat_map(|it| &it.function).chain(listed).map(|function| &*function.name)
+    }
+
+    /// The shape of a constant or a variable, and its values if they are a few constant integers.
+    pub(crate) fn constant(&self) -> Option<(Vec<i64>, Option<Vec<i64>>)> {
+        if VARIABLES.contains(&&*self.operator) {
+            return Some((self.attributes.get("shape")?.shape.as_ref()?.sizes()?, None));
+        }
+        let tensor = self.attributes.get("value").filter(|_| self.operator == "Const")?.tensor.as_ref()?;
+        let dims = tensor.shape.as_ref().map_or(Some(Vec::new()), TensorShape::sizes)?;
+        let count = dims.iter().try_fold(1usize, |count, &size| count.checked_mul(size.try_into().ok()?));
+        let integers = count.filter(|&count| count <= MAX_RANK).and_then(|count| tensor.integers(count));
+        Some((dims, integers))
+    }
+}
+
+impl Constant {
+    fn integers(&self, count: usize) -> Option<Vec<i64>> {
+        let mut values: Vec<i64> = match TENSORFLOW_TYPES.iter().find(|known| known.0 == self.datatype)?.1 {
+            DataType::Int32 => {
+                let packed = self.content.as_chunks().0.iter().map(|&it| i32::from_le_bytes(it));
+                packed.chain(self.int32_values.iter().copied()).map(i64::from).collect()
+            }
+            DataType::Int64 => {
+                let packed = self.content.as_chunks().0.iter().map(|&it| i64::from_le_bytes(it));
+                packed.chain(self.int64_values.iter().copied()).collect()
+            }
+            _ => return None,
+        };
+        // The last value stands for all that follow it.
+        values.resize(count, values.last().copied().unwrap_or_default());
+        Some(values)
+    }
+}
+
+impl Function {
+    pub(crate) fn parameters(&self) -> impl Iterator<Item = &str> {
+        self.signature.iter().flat_map(|it| &it.parameters).map(|parameter| &*parameter.name)
+    }
+
+    /// The tensors that it returns, in order.
+    pub(crate) fn results(&self) -> impl Iterator<Item = &str> {
+        let names = self.signature.iter().flat_map(|it| &it.results);
+        names.map(|result| self.returned.get(&result.name).map_or("", String::as_str))
     }
 }
 
@@ -118,12 +221,10 @@ impl GraphDef {
 
     /// Why the rows of `output` may not belong to the input's one for one. A function counts with all of its body.
     pub fn mixes_rows(&self, output: &str) -> Option<String> {
-        let functions = self.graph.library.iter().flat_map(|library| &library.functions);
-        let bodies: HashMap<&str, &[Node]> =
-            functions.filter_map(|function| Some((&*function.signature.as_ref()?.name, &*function.nodes))).collect();
+        let functions = self.functions();
         let called = |node: &Node| {
-            let names = node.attributes.values().filter_map(|attribute| Some(&*attribute.function.as_ref()?.name));
-            names.chain([&*node.operator]).filter_map(|name| bodies.get(name).copied()).flatten().collect()
+            let names = node.functions().chain([&*node.operator]);
+            names.filter_map(|name| functions.get(name).copied()).flat_map(|function| &function.nodes).collect()
         };
         let nodes = reach(self.upstream(&[output.into()], &[]), called);
         let sized = nodes.iter().find(|node| SIZED_BY_VALUES.iter().any(|name| node.operator.starts_with(name)))?;
@@ -141,8 +242,18 @@ impl GraphDef {
         (Some(Signature { inputs, outputs: Vec::new(), max_batch_size: None }), vec![note])
     }
 
+    pub(crate) fn nodes(&self) -> &[Node] {
+        &self.graph.nodes
+    }
+
+    /// By name.
+    pub(crate) fn functions(&self) -> HashMap<&str, &Function> {
+        let functions = self.graph.library.iter().flat_map(|library| &library.functions);
+        functions.filter_map(|function| Some((&*function.signature.as_ref()?.name, function))).collect()
+    }
+
     pub(crate) fn has_variables(&self) -> bool {
-        self.graph.nodes.iter().any(|node| ["VarHandleOp", "VariableV2", "Variable"].contains(&&*node.operator))
+        self.graph.nodes.iter().any(|node| VARIABLES.contains(&&*node.operator))
     }
 
     fn upstream(&self, outputs: &[String], fed: &[String]) -> Vec<&Node> {

@@ -6,8 +6,11 @@
 mod batch_axis;
 mod graph;
 mod graphdef;
+mod graphdef_rows;
+mod lowering;
 mod onnx;
 mod openvino;
+mod openvino_rows;
 mod plan;
 mod rows;
 mod saved_model;

@@ -10,6 +10,7 @@ use nereid_status::{Error, Result};
 use nereid_tensor::DataType;
 use roxmltree::{Document, Node};
 
+use crate::openvino_rows::mark_dependent_rows;
 use crate::source::Source;
 use crate::{Inspection, Kind};
 
@@ -31,15 +32,15 @@ pub struct Ir {
     has_variables: bool,
 }
 
-fn children<'a>(parent: Node<'a, 'a>, tag: &'static str) -> impl Iterator<Item = Node<'a, 'a>> {
+pub(crate) fn children<'a>(parent: Node<'a, 'a>, tag: &'static str) -> impl Iterator<Item = Node<'a, 'a>> {
     parent.children().filter(move |node| node.has_tag_name(tag))
 }
 
-fn child<'a>(parent: Node<'a, 'a>, tag: &'static str) -> Option<Node<'a, 'a>> {
+pub(crate) fn child<'a>(parent: Node<'a, 'a>, tag: &'static str) -> Option<Node<'a, 'a>> {
     children(parent, tag).next()
 }
 
-fn value<'a>(node: Node<'a, 'a>, attribute: &str) -> &'a str {
+pub(crate) fn value<'a>(node: Node<'a, 'a>, attribute: &str) -> &'a str {
     node.attribute(attribute).unwrap_or_default()
 }
 
@@ -68,8 +69,10 @@ impl Ir {
         let ports = || of_type("Parameter").filter_map(|layer| child(child(layer, "output")?, "port"));
         let inputs = ports().enumerate().map(|(index, port)| declare(port, "", Self::unnamed("INPUT", index)));
         let outputs = of_type("Result").enumerate().map(|(index, layer)| net.output(layer, index));
+        let mut signature = Signature { inputs: inputs.collect(), outputs: outputs.collect(), max_batch_size: None };
+        mark_dependent_rows(root, &file.with_extension("bin"), &mut signature);
         Ok(Self {
-            signature: Signature { inputs: inputs.collect(), outputs: outputs.collect(), max_batch_size: None },
+            signature,
             marks_batch: ports().all(has_batch_first),
             has_variables: of_type("Assign").next().is_some(),
         })

@@ -8,7 +8,6 @@ use std::collections::{HashMap, HashSet};
 use nereid_backend::{DeclaredTensor, Signature, is_axis_name};
 
 use crate::OnnxGraph;
-use crate::batch_axis::Rows;
 
 /// Operators whose output's size depends on their input's values.
 pub(crate) const SIZED_BY_VALUES: [&str; 4] = ["NonMaxSuppression", "NonZero", "Compress", "Unique"];
@@ -23,12 +22,10 @@ impl OnnxGraph {
         flow.follow(self);
         let batch_axes = batch_axis_names(inputs().collect());
         let ranks: Vec<_> = inputs().map(|input| (&*input.name, input.dims.as_ref().map(Vec::len))).collect();
-        let mut rows = self.follow_rows(&ranks);
+        let rows = self.follow_rows(&ranks);
         for output in &mut signature.outputs {
-            match rows.remove(&output.name) {
-                Some(Rows::Mixed(cause)) => output.depends_on_batch = Some(cause),
-                Some(Rows::Doubtful(cause)) => output.row_doubt = Some(cause),
-                _ => {}
+            if let Some(rows) = rows.get(&output.name) {
+                rows.mark(output);
             }
             let has_fixed_rows = output.dims.as_ref().is_some_and(|dims| matches!(dims.first(), Some(Some(_))));
             let repeats_batch = output.axis_names.iter().skip(1).any(|axis| batch_axes.contains(&**axis));

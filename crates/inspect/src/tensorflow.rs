@@ -103,12 +103,20 @@ struct Axis {
     size: i64,
 }
 
+impl TensorShape {
+    /// `None` if not even the rank is known.
+    pub(crate) fn sizes(&self) -> Option<Vec<i64>> {
+        (!self.unknown_rank).then(|| self.axes.iter().map(|axis| axis.size).collect())
+    }
+}
+
 pub(crate) fn declare(name: &str, number: i32, shape: Option<&TensorShape>) -> DeclaredTensor {
-    let axes = shape.filter(|shape| !shape.unknown_rank).map(|shape| &shape.axes);
     DeclaredTensor {
         name: name.into(),
         datatype: TENSORFLOW_TYPES.iter().find(|known| known.0 == number).map(|known| known.1),
-        dims: axes.map(|axes| axes.iter().map(|axis| axis.size.try_into().ok()).collect()),
+        dims: shape
+            .and_then(TensorShape::sizes)
+            .map(|sizes| sizes.into_iter().map(|size| size.try_into().ok()).collect()),
         ..DeclaredTensor::default()
     }
 }
