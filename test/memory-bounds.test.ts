@@ -136,11 +136,20 @@ const everywhere = (said: unknown) => Array(5).fill(said);
 
 describe("a run's memory", () => {
   test.each(['none', 'process'])('is bounded, with isolation %s', async (isolation) => {
-    const files = { ...COUNT_UP, 'count_up/config.pbtxt': parameter('nereid.isolation', isolation) };
+    const config = `instance_group { count: 1 kind: KIND_CPU } ${parameter('nereid.isolation', isolation)}`;
+    const files = { ...COUNT_UP, 'count_up/config.pbtxt': config };
     const served = await serve(files, { maxTotalRunByteSize: 16 * MIB });
     for (const n of [2_000_000_000, 3 * MIB])
       expect(await countUpEverywhere(served, n)).toEqual(everywhere(naming('--max-total-run-byte-size')));
     expect(await countUpEverywhere(served, MIB)).toEqual(everywhere('served'));
+  });
+
+  test("is divided between an isolated model's processes", async () => {
+    const config = `instance_group { count: 2 kind: KIND_CPU } ${parameter('nereid.isolation', 'process')}`;
+    const served = await serve({ ...COUNT_UP, 'count_up/config.pbtxt': config }, { maxTotalRunByteSize: 16 * MIB });
+    const refusal = naming(`${8 * MIB} in each of the model`);
+    expect(await countUpEverywhere(served, 1.5 * MIB)).toEqual(everywhere(refusal));
+    expect(await countUpEverywhere(served, 0.75 * MIB)).toEqual(everywhere('served'));
   });
 
   test('counts what an attention layer needs on the way to a small output', async () => {

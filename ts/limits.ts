@@ -12,7 +12,7 @@ export interface Limits {
   maxTotalQueueByteSize: number;
   /** The most bytes of responses that may wait to be read. By default an eighth of that memory. */
   maxTotalResponseByteSize: number;
-  /** The most host memory that ONNX Runtime's runs may take together, besides weights. By default a quarter. */
+  /** The most host memory that models' runs may take together, besides weights. By default a quarter. */
   maxTotalRunByteSize: number;
   /** Of JSON and of configs. 100 by default. */
   maxNestingDepth: number;

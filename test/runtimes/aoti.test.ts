@@ -37,6 +37,21 @@ test.each([
   expect(await batches('m')).toEqual({ 2: 1 });
 });
 
+test.each([
+  ['Branching.pt2', 'reads a number out of a tensor'],
+  ['Masked.pt2', 'size depends on the data'],
+  ['package.pt2', undefined],
+])('%s batches unasked only if no value steers it', async (file, cause) => {
+  const inputs = cause ? ['INPUT__0'] : ['INPUT__0', 'INPUT__1'];
+  const { server, batches } = await serve(files(inputs, ['OUTPUT__0'], { file, config: 'max_batch_size: 8' }));
+  expect(server.models[0].diagnostics).toMatchObject(cause ? [{ message: expect.stringContaining(cause) }] : []);
+  if (!cause) return;
+  const values = Array.from({ length: 16 }, (_, index) => 1230 + index);
+  const replies = await Promise.all(values.map((value) => server.infer('m', { inputs: { INPUT__0: row(value, 1) } })));
+  expect(replies.map(({ outputs }) => outputs.OUTPUT__0.data[1] === 2)).toEqual(values.map((value) => value !== 1234));
+  expect(await batches('m')).toEqual({ 1: 16 });
+});
+
 test('it takes one row, and a shape that it was not compiled for is the mistake of the caller', async () => {
   const { server } = await serve(files(['INPUT__0', 'INPUT__1'], ['difference'], { config: 'max_batch_size: 32' }));
   const infer = (input) => server.infer('m', { inputs: { INPUT__0: input, INPUT__1: input } });

@@ -7,7 +7,7 @@ use std::ffi::CString;
 use std::sync::Arc;
 use std::{ptr, slice};
 
-use nereid_backend::{Execute, Io, IoTensor, ShapeCache, Stop};
+use nereid_backend::{Execute, Io, IoTensor, ShapeCache, Stop, ThreadAccount};
 use nereid_cuda::{Kernel, Launch, Operand, Placement, on_host};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
@@ -17,7 +17,7 @@ use ort::sys::OrtIoBinding;
 use ort::{AsPointer, api};
 
 use crate::value::{HOST, Value, check};
-use crate::{Options, allocator, runtime, runtime_error, signature};
+use crate::{Options, runtime, runtime_error, signature};
 
 pub(crate) struct Bound {
     binding: *mut OrtIoBinding,
@@ -75,7 +75,7 @@ impl Bound {
         // The runtime reads the flag between operators, in a loop's body too.
         self.run_options.unterminate().map_err(runtime_error)?;
         let options = Arc::clone(&self.run_options);
-        let run = || allocator::bounded(self.max_run_bytes, || self.bind_and_run(inputs, wanted));
+        let run = || ThreadAccount::bounded(self.max_run_bytes, || self.bind_and_run(inputs, wanted));
         let produced = stop.interruptible(move || drop(options.terminate()), run);
         // SAFETY: the binding is alive. Left bound, this batch's outputs would be overwritten by the next.
         unsafe {

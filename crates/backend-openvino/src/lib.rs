@@ -2,11 +2,13 @@
 //!
 //! A model is read, fitted to its config and compiled once. Each instance is an infer request on it.
 
+mod compiled;
 mod ffi;
 mod model;
 mod open;
 mod request;
 mod runtime;
 
+pub use compiled::release_idle_buffers;
 pub use open::{Options, Rows, WrittenTensor, open};
 pub use runtime::load_runtime;

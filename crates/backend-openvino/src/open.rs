@@ -6,12 +6,13 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nereid_backend::{Blocking, DeclaredTensor, FixedBatch, Instance, Io, Level, Log, OpenModel, Owned, Signature};
-use nereid_inspect::{Ir, Kind, OnnxGraph, inspect};
+use nereid_backend::{Blocking, DeclaredTensor, FixedBatch, Instance, Io, Level, Log, OpenModel, RunLimit, Signature};
+use nereid_inspect::{GraphDef, Ir, Kind, OnnxGraph, SavedModel, inspect};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Dim};
 
-use crate::ffi::{Api, Compiled};
+use crate::compiled::CompiledModel;
+use crate::ffi::Api;
 use crate::model::{Model, Side};
 use crate::request::{Guards, Request};
 use crate::runtime::{RUNTIME, Runtime};
@@ -46,11 +47,18 @@ pub struct Options {
     pub rows: Rows,
     /// Whether the model's variables last from one run to the next, as a sequence needs.
     pub keeps_state: bool,
+    /// The most host memory that all runs may take together.
+    pub max_run_bytes: usize,
     pub inputs: Vec<WrittenTensor>,
     pub outputs: Vec<WrittenTensor>,
 }
 
 pub fn open(file: &Path, instances: usize, options: &Options, log: &Log) -> Result<Box<dyn OpenModel>> {
+    let run_limit = RunLimit::new(options.max_run_bytes, file);
+    Ok(Box::new(run_limit.load(instances, || compile(file, instances, options, run_limit.clone(), log))?))
+}
+
+fn compile(file: &Path, instances: usize, options: &Options, run_limit: RunLimit, log: &Log) -> Result<Open> {
     let runtime = RUNTIME.get()?;
     options.extensions.iter().try_for_each(|path| runtime.add_extension(path))?;
     let kind = File::open(file).and_then(inspect).map_or(Kind::Unknown, |found| found.kind);
@@ -79,23 +87,50 @@ pub fn open(file: &Path, instances: usize, options: &Options, log: &Log) -> Resu
 
     let (inputs, outputs) = (named(&model, Side::Input, options)?, named(&model, Side::Output, options)?);
     let mut signature = Signature { inputs, outputs, max_batch_size: None };
-    let resets = !options.keeps_state && ir.as_ref().is_some_and(Ir::has_variables);
+    let has_variables = ir.as_ref().is_some_and(Ir::has_variables);
     if let Some(ir) = ir {
         for (output, saved) in signature.outputs.iter_mut().zip(ir.signature().outputs) {
             output.mixes_rows = saved.mixes_rows;
+            output.depends_on_batch = saved.depends_on_batch;
+            output.row_doubt = saved.row_doubt;
         }
     } else if kind == Kind::Onnx {
         OnnxGraph::read(file).unwrap_or_default().mark_mixers(&mut signature);
+    } else if let Some(doubt) = tensorflow_doubt(file, kind, &signature) {
+        signature.outputs.iter_mut().for_each(|output| output.row_doubt = Some(doubt.clone()));
     }
     if size.is_some() {
         let shapes = signature.inputs.iter_mut().chain(&mut signature.outputs).flat_map(|tensor| &mut tensor.dims);
         shapes.filter_map(|dims| dims.first_mut()).for_each(|rows| *rows = None);
     }
 
-    let compiled = model.compile(&options.device, &options.properties)?;
-    log(Level::Info, &format!("compiled for {}", describe(&runtime.api, &compiled, &options.device)));
-    let guards = Guards { resets, has_32_bit_integers: options.device == "CPU" };
-    Ok(Box::new(Open { api: &runtime.api, compiled: Arc::new(compiled), signature, instances, size, guards }))
+    let holds_state = has_variables && options.keeps_state;
+    let compiled = CompiledModel::new(runtime, model, options, run_limit, instances, holds_state)?;
+    log(Level::Info, &format!("compiled for {}", describe(&compiled, &options.device)));
+    let guards = Guards { resets: has_variables && !holds_state, has_32_bit_integers: options.device == "CPU" };
+    Ok(Open { api: &runtime.api, compiled, signature, instances, size, guards })
+}
+
+/// OpenVINO has its own names for a TensorFlow model's outputs, so a reason for one holds for all.
+fn tensorflow_doubt(file: &Path, kind: Kind, served: &Signature) -> Option<String> {
+    let (graph, mut signature, tensors) = match kind {
+        Kind::SavedModel => {
+            let model = SavedModel::read(file).ok()?;
+            let graph = model.graph(&[]).ok()?;
+            let signature = graph.signature(None).ok()?;
+            (graph.graph_def().ok()?, signature.declared(), signature.tensor_names())
+        }
+        Kind::GraphDef => {
+            let graph = GraphDef::read(file).ok()?;
+            let signature = Signature { outputs: served.outputs.clone(), ..graph.describe().0? };
+            let names = |tensors: &[DeclaredTensor]| tensors.iter().map(|tensor| tensor.name.clone()).collect();
+            let tensors = [names(&signature.inputs), names(&signature.outputs)];
+            (graph, signature, tensors)
+        }
+        _ => return None,
+    };
+    graph.mark_dependent_rows(&mut signature, &tensors);
+    signature.outputs.into_iter().find_map(|output| output.depends_on_batch.or(output.row_doubt))
 }
 
 fn written(options: &Options, side: Side) -> &[WrittenTensor] {
@@ -156,20 +191,15 @@ fn set_rows(model: &Model, rows: Dim) -> Result<()> {
 }
 
 /// What the device made of the hints.
-fn describe(api: &Api, compiled: &Owned<Compiled>, device: &str) -> String {
+fn describe(compiled: &CompiledModel, device: &str) -> String {
     let keys = [c"PERFORMANCE_HINT", c"NUM_STREAMS", c"INFERENCE_NUM_THREADS", c"INFERENCE_PRECISION_HINT"];
-    let property = |key: &CStr| {
-        // SAFETY: the compiled model is alive.
-        let value =
-            unsafe { api.text(|value| (api.ov_compiled_model_get_property)(compiled.raw(), key.as_ptr(), value)) };
-        Some(format!(", {}={}", key.to_string_lossy(), value?))
-    };
+    let property = |key: &CStr| Some(format!(", {}={}", key.to_string_lossy(), compiled.property(key)?));
     keys.into_iter().filter_map(property).fold(device.into(), |line, property| line + &property)
 }
 
 struct Open {
     api: &'static Api,
-    compiled: Arc<Owned<Compiled>>,
+    compiled: Arc<CompiledModel>,
     guards: Guards,
     signature: Signature,
     instances: usize,
@@ -183,8 +213,9 @@ impl OpenModel for Open {
     }
 
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
-        let instance = |_| -> Result<Box<dyn Instance>> {
-            let request = Box::new(Blocking(Request::new(self.api, &self.compiled, &self.signature, io, self.guards)?));
+        let instance = |index| -> Result<Box<dyn Instance>> {
+            let request = Request::new(self.api, &self.compiled, index, &self.signature, io, self.guards)?;
+            let request = Box::new(Blocking(request));
             Ok(match self.size {
                 Some(size) => Box::new(FixedBatch::new(request, size)),
                 None => request,

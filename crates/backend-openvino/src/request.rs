@@ -1,11 +1,12 @@
 use std::ptr;
 use std::sync::Arc;
 
-use nereid_backend::{Execute, Io, Owned, Signature, Stop};
+use nereid_backend::{Execute, Io, Signature, Stop};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Tensor};
 
-use crate::ffi::{self, Api, Compiled};
+use crate::compiled::CompiledModel;
+use crate::ffi::{self, Api};
 use crate::runtime::copied;
 
 /// What stands between OpenVINO and a wrong answer.
@@ -19,9 +20,10 @@ pub(crate) struct Guards {
 
 pub(crate) struct Request {
     api: &'static Api,
-    compiled: Arc<Owned<Compiled>>,
+    compiled: Arc<CompiledModel>,
+    /// Which of the model's instances this is.
+    instance: usize,
     guards: Guards,
-    raw: Owned<ffi::Request>,
     /// The model's index for each of the config's tensors.
     inputs: Vec<usize>,
     outputs: Vec<(usize, DataType)>,
@@ -30,7 +32,8 @@ pub(crate) struct Request {
 impl Request {
     pub(crate) fn new(
         api: &'static Api,
-        compiled: &Arc<Owned<Compiled>>,
+        compiled: &Arc<CompiledModel>,
+        instance: usize,
         signature: &Signature,
         io: &Io,
         guards: Guards,
@@ -40,11 +43,39 @@ impl Request {
             return Err(Error::invalid("OpenVINO needs every input of the model"));
         }
         let outputs = outputs.into_iter().zip(io.outputs.iter().map(|output| output.datatype)).collect();
-        Ok(Self { api, raw: create(api, compiled)?, compiled: Arc::clone(compiled), guards, inputs, outputs })
+        Ok(Self { api, compiled: Arc::clone(compiled), instance, guards, inputs, outputs })
+    }
+
+    fn infer(
+        &self,
+        raw: *mut ffi::Request,
+        inputs: &[Option<Tensor>],
+        wanted: &[bool],
+        stop: &Stop,
+    ) -> Result<Vec<Option<Tensor>>> {
+        // The model may have been compiled again since the batch began.
+        stop.check()?;
+        for (&index, input) in self.inputs.iter().zip(inputs) {
+            // Left unset, it would be read from the memory of a batch that is gone.
+            self.set_input(
+                raw,
+                index,
+                input.as_ref().ok_or_else(|| Error::invalid("OpenVINO has no optional inputs"))?,
+            )?;
+        }
+        let canceller = Canceller(self.api, raw);
+        // SAFETY: every input has just been set, and outlives the call. A cancel comes only during it.
+        let status =
+            unsafe { stop.interruptible(move || canceller.cancel(), || (self.api.ov_infer_request_infer)(raw)) };
+        self.api.check(status)?;
+        let output = |(&(index, datatype), &wanted): (&(usize, DataType), &bool)| {
+            wanted.then(|| self.output(raw, index, datatype))
+        };
+        self.outputs.iter().zip(wanted).map(output).map(Option::transpose).collect()
     }
 
     /// The request reads the tensor's own memory, until the next one is set.
-    fn set_input(&self, index: usize, input: &Tensor) -> Result<()> {
+    fn set_input(&self, raw: *mut ffi::Request, index: usize, input: &Tensor) -> Result<()> {
         let api = self.api;
         let element = ffi::element(input.datatype()).ok_or_else(|| Error::unsupported("OpenVINO takes no strings"))?;
         if self.guards.has_32_bit_integers && !fits_32_bits(input) {
@@ -60,16 +91,16 @@ impl Request {
         unsafe {
             let tensor = api
                 .create(api.ov_tensor_free, |made| (api.ov_tensor_create_from_host_ptr)(element, shape, data, made))?;
-            api.check((api.ov_infer_request_set_input_tensor_by_index)(self.raw.raw(), index, tensor.raw()))
+            api.check((api.ov_infer_request_set_input_tensor_by_index)(raw, index, tensor.raw()))
         }
     }
 
     /// A copy, since the request writes the next batch's output to the same place.
-    fn output(&self, index: usize, datatype: DataType) -> Result<Tensor> {
+    fn output(&self, raw: *mut ffi::Request, index: usize, datatype: DataType) -> Result<Tensor> {
         let (api, mut shape, mut length, mut start) = (self.api, ffi::Shape::default(), 0, ptr::null_mut());
         // SAFETY: the tensor is alive throughout, and gives its own rank and length.
         unsafe {
-            let get = |tensor| (api.ov_infer_request_get_output_tensor_by_index)(self.raw.raw(), index, tensor);
+            let get = |tensor| (api.ov_infer_request_get_output_tensor_by_index)(raw, index, tensor);
             let tensor = api.create(api.ov_tensor_free, get)?;
             api.check((api.ov_tensor_get_shape)(tensor.raw(), &mut shape))?;
             let dims: Shape = copied(shape.dims, shape.rank as usize).into_iter().map(|size| size as usize).collect();
@@ -80,13 +111,6 @@ impl Request {
             }
             Tensor::new(datatype, dims, copied(start.cast::<u8>(), length))
         }
-    }
-}
-
-fn create(api: &'static Api, compiled: &Owned<Compiled>) -> Result<Owned<ffi::Request>> {
-    // SAFETY: the compiled model is alive.
-    unsafe {
-        api.create(api.ov_infer_request_free, |made| (api.ov_compiled_model_create_infer_request)(compiled.raw(), made))
     }
 }
 
@@ -126,21 +150,6 @@ impl Execute for Request {
         wanted: &[bool],
         stop: &Stop,
     ) -> Result<Vec<Option<Tensor>>> {
-        if self.guards.resets {
-            self.raw = create(self.api, &self.compiled)?;
-        }
-        for (&index, input) in self.inputs.iter().zip(inputs) {
-            // Left unset, it would be read from the memory of a batch that is gone.
-            self.set_input(index, input.as_ref().ok_or_else(|| Error::invalid("OpenVINO has no optional inputs"))?)?;
-        }
-        let canceller = Canceller(self.api, self.raw.raw());
-        // SAFETY: every input has just been set, and outlives the call. A cancel comes only during it.
-        let status = unsafe {
-            stop.interruptible(move || canceller.cancel(), || (self.api.ov_infer_request_infer)(self.raw.raw()))
-        };
-        self.api.check(status)?;
-        let output =
-            |(&(index, datatype), &wanted): (&(usize, DataType), &bool)| wanted.then(|| self.output(index, datatype));
-        self.outputs.iter().zip(wanted).map(output).map(Option::transpose).collect()
+        self.compiled.run(self.instance, self.guards.resets, |raw| self.infer(raw, inputs, wanted, stop))
     }
 }

@@ -1,11 +1,11 @@
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::path::Path;
 use std::{ptr, slice};
 
 use nereid_backend::{Library, OnlyCopy, Owned, RuntimeInfo, c_path, open_library};
 use nereid_status::{Error, Result};
 
-use crate::ffi::{Api, Core, Status, Version};
+use crate::ffi::{Api, Compiled, Core, Status, Version};
 
 /// Earlier releases number the element types differently.
 const OLDEST: [u32; 2] = [2025, 1];
@@ -52,6 +52,20 @@ fn load(path: &Path) -> Result<Runtime> {
 }
 
 impl Runtime {
+    /// Frees a model's intermediate buffers, with `ov::CompiledModel::release_memory`, which the C API lacks.
+    ///
+    /// # Safety
+    /// None of its requests is running, or the call throws.
+    pub(crate) unsafe fn release_memory(&self, compiled: &Owned<Compiled>) {
+        type Release = unsafe extern "C" fn(*mut c_void);
+        // SAFETY: the method takes only its object, and the C handle is a `shared_ptr`, which starts with that.
+        unsafe {
+            if let Ok(release) = self.library.function::<Release>("_ZN2ov13CompiledModel14release_memoryEv") {
+                release(compiled.raw().cast::<*mut c_void>().read());
+            }
+        }
+    }
+
     pub(crate) fn add_extension(&self, path: &Path) -> Result<()> {
         type Add = unsafe extern "C" fn(*const Core, *const c_char) -> Status;
         // SAFETY: this is its type in the releases that have it.

@@ -2,7 +2,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nereid_backend::{Blocking, Execute, Instance, Io, OpenModel, Signature};
+use nereid_backend::{Blocking, Execute, Instance, Io, OpenModel, RunLimit, Signature};
 use nereid_cuda::{Placement, pause_captures};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
@@ -29,12 +29,16 @@ pub struct Options {
     /// How many instances on one device share a session, and with it their weights.
     pub share_count: NonZeroUsize,
     pub op_libraries: Vec<PathBuf>,
+    /// The most host memory that all runs may take together.
+    pub max_run_bytes: usize,
     pub session: SessionOptions,
 }
 
 pub fn open(instances: &[(PathBuf, Placement)], options: &Options) -> Result<Box<dyn OpenModel>> {
     let (api, _) = RUNTIME.get()?;
     options.op_libraries.iter().try_for_each(|library| api.load_operators(library))?;
+    let no_instance = || Error::invalid("the model has no instance to run on");
+    let run_limit = RunLimit::new(options.max_run_bytes, &instances.first().ok_or_else(no_instance)?.0);
     let (mut served, mut sessions) = (None, Vec::<((&Path, Device), Arc<Session>)>::new());
     for (file, placement) in instances {
         let device = match placement {
@@ -48,25 +52,26 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options) -> Result<Box
             .find(|(other, session)| *other == place && Arc::strong_count(session) < options.share_count.get());
         let session = match shared {
             Some((_, session)) => Arc::clone(session),
-            None => {
+            None => run_limit.load(1, || {
                 let source = Source::read(file, options)?;
                 let session = Session::new(api, &source.graph.bytes, device, &options.session)?;
                 source.set_up(&session)?;
                 served.get_or_insert_with(|| source.served(&session, options));
-                Arc::new(session)
-            }
+                Ok::<_, Error>(Arc::new(session))
+            })?,
         };
         sessions.push((place, session));
     }
-    let served = served.ok_or_else(|| Error::invalid("the model has no instance to run on"))?;
+    let served = served.ok_or_else(no_instance)?;
     let sessions = sessions.into_iter().map(|((_, device), session)| (device, session)).collect();
-    Ok(Box::new(Open { sessions, served }))
+    Ok(Box::new(Open { sessions, served, run_limit }))
 }
 
 struct Open {
     /// One for each instance.
     sessions: Vec<(Device, Arc<Session>)>,
     served: Served,
+    run_limit: RunLimit,
 }
 
 impl OpenModel for Open {
@@ -75,14 +80,15 @@ impl OpenModel for Open {
     }
 
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
-        let Self { sessions, served } = *self;
+        let Self { sessions, served, run_limit } = *self;
         let positions = io.positions(&served.signature)?;
         let bind = |(device, session): (Device, Arc<Session>)| -> Result<Box<dyn Instance>> {
             let tensors = |side: usize| {
                 positions[side].iter().map(|&index| session.tensor(&served.tensors[side][index])).collect::<Result<_>>()
             };
             let new_shapes = (device != Device::Cpu).then(NewShapes::default);
-            Ok(Box::new(Blocking(Bound { inputs: tensors(0)?, outputs: tensors(1)?, session, new_shapes })))
+            let (inputs, outputs) = (tensors(0)?, tensors(1)?);
+            Ok(Box::new(Blocking(Bound { inputs, outputs, session, new_shapes, run_limit: run_limit.clone() })))
         };
         sessions.into_iter().map(bind).collect()
     }
@@ -95,6 +101,7 @@ struct Bound {
     outputs: Vec<Output>,
     /// `None` on the CPU.
     new_shapes: Option<NewShapes>,
+    run_limit: RunLimit,
 }
 
 impl Execute for Bound {
@@ -104,7 +111,7 @@ impl Execute for Bound {
         let fetches: Vec<_> =
             self.outputs.iter().zip(wanted).filter(|(_, wanted)| **wanted).map(|(&it, _)| it).collect();
         let _pause = self.new_shapes.as_mut().is_some_and(|shapes| shapes.may_compile(inputs)).then(pause_captures);
-        let mut produced = self.session.run(&feeds, &fetches, None)?.into_iter();
+        let mut produced = self.run_limit.run(|| self.session.run(&feeds, &fetches, None))?.into_iter();
         Ok(wanted.iter().map(|&wanted| wanted.then(|| produced.next()).flatten()).collect())
     }
 }

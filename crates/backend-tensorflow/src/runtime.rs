@@ -2,7 +2,7 @@ use std::ffi::CStr;
 use std::path::Path;
 use std::{env, slice};
 
-use nereid_backend::{OnlyCopy, Owned, RuntimeInfo, c_path, open_library};
+use nereid_backend::{OnlyCopy, Owned, RuntimeInfo, c_path, open_library, watch_allocations};
 use nereid_status::{Code, Error, Result};
 use prost::Message;
 
@@ -10,6 +10,9 @@ use crate::ffi::{Api, Status};
 
 /// TensorFlow writes to stderr unless this is set before it loads. Its errors reach their callers all the same.
 const LOG_LEVEL: &str = "TF_CPP_MIN_LOG_LEVEL";
+
+/// With oneDNN, TensorFlow otherwise keeps its largest peak for good, and waits ten seconds before an allocation fails.
+const SYSTEM_ALLOCATOR: &str = "TF_ONEDNN_USE_SYSTEM_ALLOCATOR";
 
 const INVALID_ARGUMENT: i32 = 3;
 
@@ -21,11 +24,14 @@ pub fn load_runtime(library: &Path) -> Result<RuntimeInfo> {
 }
 
 fn load(library: &Path) -> Result<(Api, RuntimeInfo)> {
-    if env::var_os(LOG_LEVEL).is_none() {
-        // SAFETY: this races only with a `getenv` in C on another thread, as any write to `process.env` does.
-        unsafe { env::set_var(LOG_LEVEL, "3") };
+    for (name, value) in [(LOG_LEVEL, "3"), (SYSTEM_ALLOCATOR, "1")] {
+        if env::var_os(name).is_none() {
+            // SAFETY: this races only with a `getenv` in C on another thread, as any write to `process.env` does.
+            unsafe { env::set_var(name, value) };
+        }
     }
     let api = Api::load(&open_library(library)?)?;
+    watch_allocations(&["libtensorflow"])?;
     // SAFETY: the version is a static string.
     let version = unsafe { CStr::from_ptr((api.TF_Version)()) }.to_string_lossy().into_owned();
     let info = RuntimeInfo { version, has_cuda: api.has_gpu_kernels()? };

@@ -15,6 +15,7 @@
 #include <optional>
 
 #include "guarded.h"
+#include "host_memory.h"
 #include "operators.h"
 
 #if NEREID_TORCH_SINCE(2, 8)
@@ -337,7 +338,7 @@ const char* take(NereidResult* result, size_t index, NereidTensor* tensor) {
 
 }  // namespace
 
-const NereidTorchApi* nereid_torch_api_v2() {
+const NereidTorchApi* nereid_torch_api_v3() {
   static const NereidTorchApi api = {
       .version = []() -> const char* { return TORCH_VERSION; },
       .has_cuda = [] { return aoti_torch_create_cuda_stream_guard != nullptr; },
@@ -362,6 +363,7 @@ const NereidTorchApi* nereid_torch_api_v2() {
                       size_t which) { return which < module->call_spec.size() ? module->call_spec[which].c_str() : nullptr; },
       .graph_memory = nereid_graph_memory,
       .release_stream = nereid_release_stream,
+      .watch_blocks = WatchedAllocator::install,
   };
   return &api;
 }

@@ -78,6 +78,13 @@ const NereidGraphMemoryApi* nereid_graph_memory();
 void nereid_empty_cache();
 void nereid_release_stream(void* stream);
 
+// Called on any thread, for each tensor in host memory.
+struct NereidBlockWatcher {
+  // Whether the block may be used. It is null if the allocation failed, which gives false.
+  bool (*admit)(void* block, size_t bytes);
+  void (*release)(void* block, size_t bytes);
+};
+
 struct NereidTorchApi {
   const char* (*version)();
   bool (*has_cuda)();
@@ -105,7 +112,9 @@ struct NereidTorchApi {
   const NereidGraphMemoryApi* (*graph_memory)();
   // Frees what torch keeps for a stream that no work or graph will use again. Call it on the thread that ran them.
   void (*release_stream)(void* stream);
+  // Call it once, before the first load.
+  void (*watch_blocks)(NereidBlockWatcher watcher);
 };
 
-__attribute__((visibility("default"))) const NereidTorchApi* nereid_torch_api_v2();
+__attribute__((visibility("default"))) const NereidTorchApi* nereid_torch_api_v3();
 }

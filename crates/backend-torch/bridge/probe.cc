@@ -6,7 +6,7 @@
 #include "bridge.h"
 
 static Napi::Object describe(Napi::Env env, Napi::Object exports) {
-  const NereidTorchApi* api = nereid_torch_api_v2();
+  const NereidTorchApi* api = nereid_torch_api_v3();
   exports.Set("version", api->version());
   exports.Set("hasCuda", api->has_cuda());
   exports.Set("hasGraphs", api->graph_memory() != nullptr);

@@ -1,7 +1,7 @@
 use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 
-use nereid_backend::{RuntimeInfo, open_library};
+use nereid_backend::{RuntimeInfo, admit_block, open_library, release_block, watch_allocations};
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
@@ -17,7 +17,10 @@ pub fn load_runtime(bridge: &Path) -> Result<RuntimeInfo> {
         Some(_) => return Err(Error::unavailable("this process already uses another PyTorch, and can hold only one")),
         None => {
             // SAFETY: the entry's name carries the version of its table.
-            let api = unsafe { open_library(bridge)?.table(ffi::ENTRY) }?;
+            let api: &ffi::Api = unsafe { open_library(bridge)?.table(ffi::ENTRY) }?;
+            // Tensors come from an allocator, and the scratch memory of oneDNN and FBGEMM does not.
+            watch_allocations(&["libtorch_cpu."])?;
+            (api.watch_blocks)(ffi::BlockWatcher { admit: admit_block, release: release_block });
             loaded.insert((bridge.into(), api)).1
         }
     };

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 
 use nereid_tensor::DataType;
 
-pub(crate) const ENTRY: &str = "nereid_torch_api_v2";
+pub(crate) const ENTRY: &str = "nereid_torch_api_v3";
 pub(crate) const HOST: i32 = -1;
 pub(crate) const AS_SAVED: i32 = -2;
 
@@ -74,6 +74,12 @@ pub(crate) struct GraphMemoryApi {
 }
 
 #[repr(C)]
+pub(crate) struct BlockWatcher {
+    pub(crate) admit: extern "C" fn(*mut c_void, usize) -> bool,
+    pub(crate) release: extern "C" fn(*mut c_void, usize),
+}
+
+#[repr(C)]
 pub(crate) struct Api {
     pub(crate) version: extern "C" fn() -> *const c_char,
     pub(crate) has_cuda: extern "C" fn() -> bool,
@@ -89,4 +95,5 @@ pub(crate) struct Api {
     pub(crate) call_spec: unsafe extern "C" fn(*const Module, usize) -> *const c_char,
     pub(crate) graph_memory: extern "C" fn() -> *const GraphMemoryApi,
     pub(crate) release_stream: unsafe extern "C" fn(*mut c_void),
+    pub(crate) watch_blocks: extern "C" fn(BlockWatcher),
 }

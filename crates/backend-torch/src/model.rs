@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use nereid_backend::{Blocking, Execute, Instance, Io, IoTensor, Level, Log, OpenModel, open_library};
+use nereid_backend::{Blocking, Execute, Instance, Io, IoTensor, Level, Log, OpenModel, RunLimit, open_library};
 use nereid_cuda::{Capture, Kernel, Launch, Operand, Pipeline, Placement, Recording, StreamId, on_host};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
@@ -9,7 +9,7 @@ use nereid_tensor::Tensor;
 use crate::graphs::{self, GraphPool};
 use crate::module::Module;
 use crate::naming::{Slot, bind_inputs, bind_outputs};
-use crate::package::{Limits, read_limits};
+use crate::package::{Limits, read_limits, read_source};
 use crate::{ffi, rows};
 
 /// `None` leaves a setting as libtorch has it.
@@ -31,6 +31,8 @@ pub struct Options {
     pub op_libraries: Vec<PathBuf>,
     /// Whether any input is BOOL. The file does not say.
     pub takes_masks: bool,
+    /// The most host memory that all runs may take together.
+    pub max_run_bytes: usize,
 }
 
 impl Options {
@@ -55,6 +57,8 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) ->
     for library in &options.op_libraries {
         open_library(library)?;
     }
+    let (first, _) = instances.first().ok_or_else(|| Error::invalid("the model has no instance to run on"))?;
+    let run_limit = RunLimit::new(options.max_run_bytes, first);
     let mut loaded: Vec<(Placement, Arc<Module>)> = Vec::new();
     for (file, placement) in instances {
         let shares_with = |other: &Placement| options.share_weights && device(other) == device(placement);
@@ -63,7 +67,9 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) ->
             options.settings(users * if matches!(placement, Placement::Gpu(_)) { Pipeline::DEPTH } else { 1 });
         let module = match loaded.iter().find(|(other, _)| shares_with(other)) {
             Some((_, module)) => Arc::clone(module),
-            None => Arc::new(Module::load(file, options.is_package, device(placement), settings, log)?),
+            None => Arc::new(
+                run_limit.load(1, || Module::load(file, options.is_package, device(placement), settings, log))?,
+            ),
         };
         loaded.push((placement.clone(), module));
     }
@@ -71,10 +77,11 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) ->
     log(Level::Verbose, &format!("the model uses: {}", operators.join(", ")));
     let obstacle =
         options.clean_cache.then(|| "ENABLE_CACHE_CLEANING is on".into()).or_else(|| graphs::obstacle(&operators));
-    let limits =
-        instances.first().filter(|_| options.is_package).map(|(file, _)| read_limits(file)).unwrap_or_default();
+    let source = if options.is_package { read_source(first) } else { String::new() };
+    let limits = read_limits(&source);
+    let row_doubt = rows::row_doubt(&operators).or_else(|| rows::package_row_doubt(&source));
     let mixes_rows = rows::mixes_rows(&operators, options.takes_masks);
-    Ok(Box::new(Open { loaded, limits, mixes_rows, row_doubt: rows::row_doubt(&operators), obstacle }))
+    Ok(Box::new(Open { loaded, limits, run_limit, mixes_rows, row_doubt, obstacle }))
 }
 
 fn device(placement: &Placement) -> i32 {
@@ -89,6 +96,7 @@ struct Open {
     loaded: Vec<(Placement, Arc<Module>)>,
     /// A package's, for each argument.
     limits: Vec<Limits>,
+    run_limit: RunLimit,
     mixes_rows: Option<String>,
     row_doubt: Option<String>,
     obstacle: Option<String>,
@@ -112,7 +120,7 @@ impl OpenModel for Open {
             if let Some(returned) = module.known_outputs() {
                 bind_outputs(&io.outputs, &returned)?;
             }
-            let bound = Bound { module, slots, limits, outputs: io.outputs.clone() };
+            let bound = Bound { module, slots, limits, run_limit: self.run_limit.clone(), outputs: io.outputs.clone() };
             Ok(match placement {
                 // Its compiled code already launches with little overhead.
                 Placement::Gpu(lane) if bound.module.is_package() => {
@@ -135,6 +143,7 @@ struct Bound {
     module: Arc<Module>,
     slots: Vec<Slot>,
     limits: Vec<Limits>,
+    run_limit: RunLimit,
     outputs: Vec<IoTensor>,
 }
 
@@ -149,9 +158,11 @@ impl Bound {
             input.iter().try_for_each(|input| limits.check_shape(&slot.key.to_string_lossy(), input.shape()))?;
         }
         let present = self.slots.iter().zip(inputs).filter_map(|(slot, input)| Some((slot, input.as_ref()?)));
-        self.module.forward(present, stream, |returned| {
-            let positions = bind_outputs(&self.outputs, returned)?;
-            Ok(positions.into_iter().zip(wanted).map(|(position, wanted)| wanted.then_some(position)).collect())
+        self.run_limit.run(|| {
+            self.module.forward(present, stream, |returned| {
+                let positions = bind_outputs(&self.outputs, returned)?;
+                Ok(positions.into_iter().zip(wanted).map(|(position, wanted)| wanted.then_some(position)).collect())
+            })
         })
     }
 }

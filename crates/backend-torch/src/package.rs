@@ -35,8 +35,8 @@ pub(crate) struct Limits {
     axes: Vec<(usize, usize, usize)>,
 }
 
-/// By position. Empty if the package has no source, or another than is known here.
-pub(crate) fn read_limits(file: &Path) -> Vec<Limits> {
+/// The C++ that calls the package's kernels. Empty if it has none.
+pub(crate) fn read_source(file: &Path) -> String {
     let source = || {
         let mut zip = ZipArchive::new(File::open(file).ok()?).ok()?;
         let name = zip
@@ -46,7 +46,11 @@ pub(crate) fn read_limits(file: &Path) -> Vec<Limits> {
             .to_string();
         read_to_string(zip.by_name(&name).ok()?).ok()
     };
-    let source = source().unwrap_or_default();
+    source().unwrap_or_default()
+}
+
+/// By position. Empty if the source is another than is known here.
+pub(crate) fn read_limits(source: &str) -> Vec<Limits> {
     let check = |index: usize| Some(source.split_once(&format!("void check_input_{index}("))?.1.split_once("\n}")?.0);
     (0..).map_while(check).map(parse).collect()
 }

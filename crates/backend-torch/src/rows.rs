@@ -31,3 +31,12 @@ pub(crate) fn row_doubt(operators: &[String]) -> Option<String> {
         _ => None,
     })
 }
+
+/// As [`row_doubt`], from the source of an AOTInductor package. `u0` is its first size that depends on the data.
+pub(crate) fn package_row_doubt(source: &str) -> Option<String> {
+    let signs = [
+        ("aoti_torch_item_", "it reads a number out of a tensor, for a branch, a loop or a size"),
+        (" u0 = ", "it has a tensor whose size depends on the data"),
+    ];
+    signs.iter().find(|(sign, _)| source.contains(sign)).map(|(_, doubt)| (*doubt).into())
+}

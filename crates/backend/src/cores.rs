@@ -18,11 +18,16 @@ static PROCESSES: AtomicUsize = AtomicUsize::new(1);
 /// Within the affinity mask and the container's quota.
 pub fn core_count() -> usize {
     static COUNT: LazyLock<usize> = LazyLock::new(|| available_parallelism().map_or(1, NonZeroUsize::get));
-    (*COUNT / PROCESSES.load(Relaxed)).max(1)
+    (*COUNT / process_count()).max(1)
 }
 
-/// For a process that is one of several instances of a model: [`core_count`] is its part from now on.
-pub fn divide_cores(processes: usize) {
+pub(crate) fn process_count() -> usize {
+    PROCESSES.load(Relaxed)
+}
+
+/// For a process that is one of several instances of a model: [`core_count`] and the limit on runs' memory are its
+/// part from now on.
+pub fn divide_resources(processes: usize) {
     PROCESSES.store(processes.max(1), Relaxed);
 }
 

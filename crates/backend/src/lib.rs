@@ -4,7 +4,10 @@
 //! [`Blocking`] adapts a runtime with a plain `execute`, and [`FixedBatch`] one that takes a single batch size.
 //! A model that takes requests one by one is a [`Handler`] instead, and [`Stacked`] gives one whole batches.
 
+#[cfg(target_os = "linux")]
+mod allocation_hooks;
 mod batch;
+mod block_ledger;
 mod blocking;
 mod c_api;
 mod cores;
@@ -12,19 +15,26 @@ mod dues;
 mod fixed_batch;
 mod handler;
 mod hang;
+#[cfg(target_os = "linux")]
+mod imports;
 mod instance;
 mod library;
 mod log;
 mod model;
+mod run_limit;
+mod run_memory;
 mod runtime_use;
 mod stacked;
 mod stop;
 mod thread;
 
+#[cfg(target_os = "linux")]
+pub use allocation_hooks::watch_allocations;
 pub use batch::{Batch, BatchInput};
+pub use block_ledger::Usage;
 pub use blocking::{Blocking, Execute};
 pub use c_api::{OnlyCopy, Owned, c_path, c_string};
-pub use cores::{OnCpu, core_count, core_share, divide_cores};
+pub use cores::{OnCpu, core_count, core_share, divide_resources};
 pub use dues::Dues;
 pub use fixed_batch::FixedBatch;
 pub use handler::{Answer, Handler, Hook, Receipt, Recipient, Sender, Task};
@@ -33,7 +43,15 @@ pub use instance::{Completion, Executed, Instance, ShapeCache, Timings};
 pub use library::{Library, open_library};
 pub use log::{Level, Log};
 pub use model::{DeclaredTensor, Io, IoTensor, OpenModel, RuntimeInfo, Signature, is_axis_name};
+pub use run_limit::{RunLimit, admit_block, allocation_failures, release_block};
+pub use run_memory::ThreadAccount;
 pub use runtime_use::{RuntimeUse, current_thread};
 pub use stacked::Stacked;
 pub use stop::Stop;
 pub use thread::spawn_thread;
+
+/// Only the imports of ELF libraries can be redirected.
+#[cfg(not(target_os = "linux"))]
+pub fn watch_allocations(_prefixes: &[&str]) -> nereid_status::Result<()> {
+    Ok(())
+}

@@ -79,6 +79,7 @@ pub struct TorchOptions {
     pub inter_op_threads: Option<u16>,
     pub op_libraries: Vec<String>,
     pub takes_masks: bool,
+    pub max_run_bytes: f64,
 }
 
 /// The value of a `load…` ticket is a `RuntimeInfo`, and of an `open…` ticket a `StagedModel`.
@@ -152,6 +153,7 @@ impl Port {
             tensor_fuser: options.tensor_fuser,
             intra_op_threads: options.intra_op_threads,
             inter_op_threads: options.inter_op_threads,
+            max_run_bytes: options.max_run_bytes as usize,
             takes_masks: options.takes_masks,
             op_libraries: options.op_libraries.into_iter().map(PathBuf::from).collect(),
         };

@@ -81,10 +81,10 @@ impl ServerLink {
         Ok(WorkerOrder { text: order.text, instance: order.instance as u32 })
     }
 
-    /// Sends the engine's requests to the server from now on, and gives it its part of the cores.
+    /// Sends the engine's requests to the server from now on, and gives it its part of the cores and of runs' memory.
     #[napi(catch_unwind)]
     pub fn adopt(&self, port: &Port, instances: u32) -> napi::Result<()> {
-        nereid_backend::divide_cores(instances as usize);
+        nereid_backend::divide_resources(instances as usize);
         port.engine().map_err(reason)?.server.get_or_init(|| Arc::clone(&self.0));
         Ok(())
     }

@@ -50,6 +50,7 @@ impl IdleTrimmer {
                     trims_left = TRIMS_WHEN_IDLE;
                 } else if trims_left > 0 {
                     trims_left -= 1;
+                    nereid_backend_openvino::release_idle_buffers();
                     return_to_system();
                 }
                 before = cpu_time();

@@ -18,6 +18,7 @@ pub struct OpenVinoOptions {
     #[napi(ts_type = "'as-saved' | 'free' | 'free-if-marked' | number")]
     pub rows: napi::Either<String, u32>,
     pub keeps_state: bool,
+    pub max_run_bytes: f64,
     pub inputs: Vec<OpenVinoTensor>,
     pub outputs: Vec<OpenVinoTensor>,
 }
@@ -55,6 +56,7 @@ impl Port {
                 napi::Either::A(_) => Rows::AsSaved,
                 napi::Either::B(size) => NonZeroUsize::new(size as usize).map_or(Rows::AsSaved, Rows::Exactly),
             },
+            max_run_bytes: options.max_run_bytes as usize,
             keeps_state: options.keeps_state,
             inputs: options.inputs.into_iter().map(Into::into).collect(),
             outputs: options.outputs.into_iter().map(Into::into).collect(),

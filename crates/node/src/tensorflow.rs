@@ -21,6 +21,7 @@ pub struct TensorFlowOptions {
     pub intra_op_threads: i32,
     pub inter_op_threads: i32,
     pub own_threads: bool,
+    pub max_run_bytes: f64,
     pub soft_placement: bool,
     pub gpu_memory_fraction: f64,
     pub jit_level: i32,
@@ -45,6 +46,7 @@ impl Port {
             init_ops: options.init_ops,
             share_count: NonZeroUsize::new(options.share_count as usize).unwrap_or(NonZeroUsize::MIN),
             op_libraries: options.op_libraries.into_iter().map(PathBuf::from).collect(),
+            max_run_bytes: options.max_run_bytes as usize,
             session: tensorflow::SessionOptions {
                 intra_op_threads: options.intra_op_threads,
                 inter_op_threads: options.inter_op_threads,

@@ -19,7 +19,7 @@ export const openvino: Backend = {
   threadsParameter: 'INFERENCE_NUM_THREADS',
 
   configure(context) {
-    const { engine, config, parameters, opLibraries, report } = context;
+    const { engine, config, parameters, settings, opLibraries, report } = context;
     for (const group of config.instance_group.filter(({ kind }) => kind === 'KIND_GPU')) {
       const problem = `model '${config.name}' has kind KIND_GPU, but OpenVINO does not run on NVIDIA's GPUs`;
       const fix = 'write `kind: KIND_CPU`; for an Intel GPU, also set the parameter TARGET_DEVICE to "GPU"';
@@ -45,6 +45,7 @@ export const openvino: Backend = {
         properties: { ...defaultHints(device, source.instances.length, hints), ...hints },
         extensions: [...own, ...opLibraries],
         rows,
+        maxRunBytes: settings.maxTotalRunByteSize,
         keepsState: Boolean(config.sequence_batching),
         inputs,
         outputs: config.output.map(written),

@@ -22,7 +22,7 @@ export const tensorflow: Backend = {
   threadsParameter: 'TF_NUM_INTRA_THREADS',
 
   configure(context) {
-    const { engine, config, parameters, opLibraries } = context;
+    const { engine, config, parameters, settings, opLibraries } = context;
     const ofSavedModel = (key: string) => (isSavedModel(config) && parameters.text(key)) || undefined;
     const initOpsFile = parameters.read(INIT_OPS, "a file's name within the model's folder", (name) =>
       staysWithin(name) ? name : undefined,
@@ -38,6 +38,7 @@ export const tensorflow: Backend = {
       outputs: listOutputs(config),
       shareCount: parameters.integer('MAX_SESSION_SHARE_COUNT', 2 ** 31 - 1) ?? 1,
       opLibraries,
+      maxRunBytes: settings.maxTotalRunByteSize,
       intraOpThreads: parameters.integer('TF_NUM_INTRA_THREADS', MAX_THREADS) ?? coreLimit() ?? 0,
       interOpThreads: parameters.integer('TF_NUM_INTER_THREADS', MAX_THREADS) ?? coreLimit() ?? 0,
       ownThreads: parameters.boolean('TF_USE_PER_SESSION_THREADS') ?? false,

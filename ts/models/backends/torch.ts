@@ -14,7 +14,7 @@ export const torch: Backend = {
   hasGraphs: true,
   threadsParameter: 'INTRA_OP_THREAD_COUNT',
 
-  configure({ engine, runtimes, config, parameters, opLibraries, report }) {
+  configure({ engine, runtimes, config, parameters, settings, opLibraries, report }) {
     if (config.input.length === 0 || config.output.length === 0) {
       const problem = `model '${config.name}' needs a config.pbtxt with its inputs and outputs, since PyTorch's files do not declare them`;
       const fix =
@@ -38,6 +38,7 @@ export const torch: Backend = {
       intraOpThreads: threads('INTRA_OP_THREAD_COUNT'),
       interOpThreads: threads('INTER_OP_THREAD_COUNT'),
       opLibraries,
+      maxRunBytes: settings.maxTotalRunByteSize,
       takesMasks: config.input.some(({ data_type }) => data_type === 'TYPE_BOOL'),
     };
     return async ({ source, files }) => {

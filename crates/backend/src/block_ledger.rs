@@ -1,0 +1,202 @@
+//! Which runs a runtime's blocks of memory count against, where any thread may allocate them.
+//!
+//! A block from the thread that called a run is that run's. One from a pool's thread is shared by the runs under way,
+//! until the last of them ends. What outlives its runs is a weight, a cache or an output, and no longer counts.
+
+use std::collections::BTreeMap;
+
+use crate::run_memory::{Reservation, SMALL_RUN_BYTES};
+
+/// A run or a load that is under way.
+#[derive(Clone, Copy)]
+pub(crate) struct Work {
+    pub(crate) thread: usize,
+    /// With `None`, as for a load, its own thread is not counted.
+    pub(crate) limit: Option<usize>,
+    /// Room beyond the limit, for weights that cannot be told from a run's memory as they are allocated.
+    pub(crate) weight_bytes: usize,
+}
+
+/// What became of a run's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    /// What a run would have come to with the last allocation that was refused and may have been its own.
+    pub refused: Option<usize>,
+    /// The blocks that it may have allocated, and that are not yet freed.
+    pub retained: usize,
+}
+
+struct Entry {
+    id: u64,
+    work: Work,
+    used: usize,
+    refused: Option<usize>,
+}
+
+struct Block {
+    bytes: usize,
+    owner: Option<u64>,
+    /// The latest work to have begun when it was allocated.
+    latest: u64,
+}
+
+pub(crate) struct Ledger {
+    /// Oldest first.
+    entries: Vec<Entry>,
+    latest: u64,
+    /// By address.
+    blocks: BTreeMap<usize, Block>,
+    /// Of the blocks that have no owner.
+    shared_bytes: usize,
+    reservation: Reservation,
+}
+
+impl Ledger {
+    pub(crate) const fn new() -> Self {
+        Self {
+            entries: Vec::new(),
+            latest: 0,
+            blocks: BTreeMap::new(),
+            shared_bytes: 0,
+            reservation: Reservation::EMPTY,
+        }
+    }
+
+    pub(crate) fn begin(&mut self, work: Work) -> u64 {
+        self.latest += 1;
+        self.entries.push(Entry { id: self.latest, work, used: 0, refused: None });
+        self.latest
+    }
+
+    pub(crate) fn end(&mut self, id: u64) -> Usage {
+        let Some(at) = self.entries.iter().position(|entry| entry.id == id) else { return Usage::default() };
+        let ended = self.entries.remove(at);
+        let oldest_run = self.runs().next().map_or(u64::MAX, |run| run.id);
+        let mut retained = ended.used;
+        self.blocks.retain(|_, block| {
+            if let Some(owner) = block.owner {
+                return owner != id;
+            }
+            let may_be_own = block.latest >= id;
+            retained += if may_be_own { block.bytes } else { 0 };
+            let counts = block.latest >= oldest_run && !(may_be_own && ended.work.weight_bytes > 0);
+            self.shared_bytes -= if counts { 0 } else { block.bytes };
+            counts
+        });
+        self.reserve(0, usize::MAX);
+        Usage { refused: ended.refused, retained }
+    }
+
+    /// Gives whether `thread` may keep a block that it has not yet written to.
+    pub(crate) fn admit(&mut self, thread: usize, address: usize, bytes: usize) -> bool {
+        // A library that is not watched may have freed the last block there.
+        self.release(address);
+        let own = self.entries.iter().position(|entry| entry.work.thread == thread);
+        let run_count = self.runs().count();
+        let limit = match own.map(|at| &self.entries[at]) {
+            Some(Entry { work: Work { limit: Some(_), .. }, used, .. }) if used + bytes <= SMALL_RUN_BYTES => {
+                Some(usize::MAX)
+            }
+            Some(entry) => entry.work.limit,
+            None => {
+                let headroom = if bytes <= SMALL_RUN_BYTES { run_count * SMALL_RUN_BYTES } else { 0 };
+                self.runs().filter_map(|run| run.work.limit).max().map(|limit| limit.saturating_add(headroom))
+            }
+        };
+        let Some(limit) = limit else { return true };
+        if !self.reserve(bytes, limit) {
+            self.note_failure(thread, bytes);
+            return false;
+        }
+        *own.map_or(&mut self.shared_bytes, |at| &mut self.entries[at].used) += bytes;
+        self.blocks.insert(address, Block { bytes, owner: own.map(|at| self.entries[at].id), latest: self.latest });
+        true
+    }
+
+    /// Tells the runs for which `thread` may work that it did not get a block.
+    pub(crate) fn note_failure(&mut self, thread: usize, bytes: usize) {
+        let is_pool = self.entries.iter().all(|entry| entry.work.thread != thread);
+        let shared = if self.entries.len() == 1 { self.shared_bytes } else { 0 };
+        for entry in self.entries.iter_mut().filter(|entry| is_pool || entry.work.thread == thread) {
+            entry.refused = Some(bytes.saturating_add(entry.used + shared));
+        }
+    }
+
+    pub(crate) fn release(&mut self, address: usize) {
+        let Some(block) = self.blocks.remove(&address) else { return };
+        let owner = self.entries.iter_mut().find(|entry| Some(entry.id) == block.owner);
+        *owner.map_or(&mut self.shared_bytes, |entry| &mut entry.used) -= block.bytes;
+        self.reserve(0, usize::MAX);
+    }
+
+    fn runs(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| entry.work.limit.is_some())
+    }
+
+    /// Reserves what the blocks take, and `more`.
+    fn reserve(&mut self, more: usize, limit: usize) -> bool {
+        let used: usize = self.entries.iter().map(|entry| entry.used).sum();
+        let weights: usize = self.entries.iter().map(|entry| entry.work.weight_bytes).sum();
+        self.reservation.resize((used + self.shared_bytes + more).saturating_sub(weights), limit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nereid_status::{Code, Error};
+    use parking_lot::Mutex;
+
+    use super::*;
+    use crate::ThreadAccount;
+
+    const MIB: usize = 1 << 20;
+    const LIMIT: usize = 100 * MIB;
+    const POOL: usize = 99;
+
+    /// All ledgers reserve from one total.
+    static SERIAL: Mutex<()> = Mutex::new(());
+
+    fn run(thread: usize) -> Work {
+        Work { thread, limit: Some(LIMIT), weight_bytes: 0 }
+    }
+
+    #[test]
+    fn runs_share_the_limit_with_each_other_and_with_other_runtimes() {
+        let (_serial, mut ledger) = (SERIAL.lock(), Ledger::new());
+        let (first, second) = (ledger.begin(run(1)), ledger.begin(run(2)));
+        assert!(ledger.admit(1, 10, LIMIT));
+        assert!(!ledger.admit(2, 20, 10 * MIB));
+        let other = || ThreadAccount::charge(10 * MIB).then_some(()).ok_or_else(|| Error::internal("no memory"));
+        assert_eq!(ThreadAccount::bounded(LIMIT, other).map_err(|error| error.code), Err(Code::Unavailable));
+        assert!(ledger.admit(2, 20, MIB) && ledger.admit(POOL, 30, MIB), "a small run is not refused");
+        ledger.release(10);
+        assert!(ThreadAccount::bounded(LIMIT, other).is_ok());
+        assert_eq!(ledger.end(first), Usage { refused: None, retained: MIB });
+        assert_eq!(ledger.end(second), Usage { refused: Some(10 * MIB), retained: 2 * MIB });
+    }
+
+    #[test]
+    fn a_pools_blocks_count_until_the_runs_that_saw_them_end() {
+        let (_serial, mut ledger) = (SERIAL.lock(), Ledger::new());
+        assert!(ledger.admit(POOL, 10, 2 * LIMIT), "nothing runs");
+        let first = ledger.begin(run(1));
+        assert!(ledger.admit(POOL, 20, 60 * MIB));
+        assert!(!ledger.admit(POOL, 30, 60 * MIB));
+        let second = ledger.begin(run(2));
+        assert_eq!(ledger.end(first), Usage { refused: Some(120 * MIB), retained: 60 * MIB });
+        assert!(ledger.admit(POOL, 30, LIMIT));
+        assert_eq!(ledger.end(second).refused, None);
+    }
+
+    #[test]
+    fn weights_that_load_during_a_run_take_none_of_its_room() {
+        let (_serial, mut ledger) = (SERIAL.lock(), Ledger::new());
+        let running = ledger.begin(run(1));
+        let load = ledger.begin(Work { thread: 2, limit: None, weight_bytes: 3 * LIMIT });
+        assert!(ledger.admit(2, 10, 9 * LIMIT) && ledger.admit(POOL, 20, 3 * LIMIT));
+        assert!(!ledger.admit(POOL, 30, 2 * LIMIT), "the run is still bounded");
+        ledger.end(load);
+        assert!(ledger.admit(1, 30, LIMIT));
+        ledger.end(running);
+    }
+}

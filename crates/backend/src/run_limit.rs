@@ -1,0 +1,123 @@
+//! Bounds the runs of runtimes that allocate on many threads, and report each block of memory.
+
+use std::ffi::c_void;
+use std::fs;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use nereid_status::Result;
+use parking_lot::Mutex;
+
+use crate::block_ledger::{Ledger, Usage, Work};
+use crate::current_thread;
+use crate::run_memory::{own_share, refusal};
+
+/// A smaller block is not counted, so that the many small ones take no lock.
+const MIN_BLOCK_BYTES: usize = 16 << 10;
+/// A runtime may hold the weights as they were saved, and as its kernels want them.
+const COPIES_OF_WEIGHTS: usize = 2;
+/// A SavedModel's weights are in a folder beside its graph.
+const FOLDER_DEPTH: usize = 2;
+
+static LEDGER: Mutex<Ledger> = Mutex::new(Ledger::new());
+static FAILURES: AtomicUsize = AtomicUsize::new(0);
+
+/// Gives whether a new block may be used. It is null if the allocation failed, which gives false.
+pub extern "C" fn admit_block(block: *mut c_void, bytes: usize) -> bool {
+    let is_admitted = match block.is_null() {
+        true => {
+            LEDGER.lock().note_failure(current_thread(), bytes);
+            false
+        }
+        false => bytes < MIN_BLOCK_BYTES || LEDGER.lock().admit(current_thread(), block.addr(), bytes),
+    };
+    if !is_admitted {
+        FAILURES.fetch_add(1, Relaxed);
+    }
+    is_admitted
+}
+
+/// How many blocks have not been admitted, in all.
+pub fn allocation_failures() -> usize {
+    FAILURES.load(Relaxed)
+}
+
+/// Call it before the block is freed, with no less than the size that it was admitted with.
+pub extern "C" fn release_block(block: *mut c_void, bytes: usize) {
+    if bytes >= MIN_BLOCK_BYTES {
+        LEDGER.lock().release(block.addr());
+    }
+}
+
+/// The limit on the runs of one instance, in a runtime that calls [`admit_block`].
+pub struct RunLimit {
+    limit: usize,
+    weight_bytes: usize,
+    /// Until then, the runtime may still be preparing its weights.
+    has_succeeded: AtomicBool,
+}
+
+impl Clone for RunLimit {
+    fn clone(&self) -> Self {
+        Self { has_succeeded: false.into(), ..*self }
+    }
+}
+
+impl RunLimit {
+    /// `limit` is for all runs together. `file` is the model's.
+    pub fn new(limit: usize, file: &Path) -> Self {
+        let saved = file.parent().map_or(0, |folder| size_on_disk(folder, FOLDER_DEPTH));
+        Self { limit: own_share(limit), weight_bytes: COPIES_OF_WEIGHTS * saved, has_succeeded: false.into() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.limit
+    }
+
+    /// Calls a step of the load of so many instances, whose memory is not a run's.
+    pub fn load<T>(&self, instances: usize, step: impl FnOnce() -> T) -> T {
+        during(None, instances * self.weight_bytes, step).0
+    }
+
+    /// Calls `run`, which fails if its memory and that of the other runs would pass the limit.
+    pub fn run<T>(&self, run: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.run_measured(run).0
+    }
+
+    /// As [`RunLimit::run`], and says what became of its memory.
+    pub fn run_measured<T>(&self, run: impl FnOnce() -> Result<T>) -> (Result<T>, Usage) {
+        let weight_bytes = if self.has_succeeded.load(Relaxed) { 0 } else { self.weight_bytes };
+        let (outcome, usage) = during(Some(self.limit), weight_bytes, run);
+        self.has_succeeded.fetch_or(outcome.is_ok(), Relaxed);
+        (outcome.map_err(|error| usage.refused.map_or(error, |bytes| refusal(bytes, self.limit))), usage)
+    }
+
+    /// As [`RunLimit::run_measured`], for a run that a refusal would harm. Only its pool's threads can be refused.
+    pub fn run_unbounded<T>(&self, run: impl FnOnce() -> Result<T>) -> (Result<T>, Usage) {
+        during(None, 0, run)
+    }
+}
+
+fn during<T>(limit: Option<usize>, weight_bytes: usize, work: impl FnOnce() -> T) -> (T, Usage) {
+    /// Ends the work after a panic too.
+    struct Begun<'a>(u64, &'a mut Usage);
+    impl Drop for Begun<'_> {
+        fn drop(&mut self) {
+            *self.1 = LEDGER.lock().end(self.0);
+        }
+    }
+    let mut usage = Usage::default();
+    let id = LEDGER.lock().begin(Work { thread: current_thread(), limit, weight_bytes });
+    let begun = Begun(id, &mut usage);
+    let outcome = work();
+    drop(begun);
+    (outcome, usage)
+}
+
+fn size_on_disk(path: &Path, depth: usize) -> usize {
+    match fs::read_dir(path) {
+        Ok(_) if depth == 0 => 0,
+        Ok(entries) => entries.flatten().map(|entry| size_on_disk(&entry.path(), depth - 1)).sum(),
+        Err(_) => fs::metadata(path).map_or(0, |file| file.len() as usize),
+    }
+}
