@@ -4,6 +4,7 @@ import { cpSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { LOOKUP, onnx, scale } from './support/onnx.js';
+import { inferOver, PROTOCOLS } from './support/protocols.js';
 import { batchesOf, folder, memoryLog, model, parameter, row, serve } from './support/repository.js';
 
 const ONE_INSTANCE = 'instance_group { count: 1 }';
@@ -68,10 +69,17 @@ test.each([
     [0.301, 0.8],
   ],
 ])('%s runs alone from its load, with one notice', async (name, cause, mild, telling, right) => {
-  const { server, batches, get } = await serve(fault(name));
+  const served = await serve(fault(name));
+  const { server, batches, get } = served;
   await together(server, name, ...mild);
   expect((await together(server, name, ...telling))[1]).toEqual(right);
-  expect(await batches(name)).toEqual({ 1: 120 });
+  const calls = PROTOCOLS.map((protocol) =>
+    Promise.all(
+      telling.map((data) => inferOver(protocol, served, name, [{ name: 'x', datatype: 'FP32', shape: [1, 2], data }])),
+    ),
+  );
+  for (const [, second] of await Promise.all(calls)) expect(second).toBeCloseTo(right[0], 3);
+  expect(await batches(name)).toEqual({ 1: 128 });
   expect(server.models[0].diagnostics).toMatchObject([
     { severity: 'notice', code: 'unbatchable', message: expect.stringContaining(cause) },
   ]);
@@ -349,6 +357,17 @@ describe('sequences whose state the server holds', () => {
     expect(await batches('m')).toEqual({ 2: 1 });
     expect(await step(server, [2, 777])).toEqual([40, 'INVALID_ARG']);
     expect(await step(server, [0, 0])).toEqual([50, 30]);
+  });
+
+  test.each(PROTOCOLS)('one whose value fails the run fails alone over %s', async (protocol) => {
+    const served = await serve(LOOKING_UP);
+    const send = (sequence_id: number, x: number, sequence_start = false) =>
+      inferOver(protocol, served, 'm', {
+        inputs: [{ name: 'x', datatype: 'FP32', shape: [1, 1], data: [x] }],
+        parameters: { sequence_id, sequence_start },
+      });
+    expect(await Promise.all([send(1, 0, true), send(2, 1, true)])).toEqual([10, 20]);
+    expect(await Promise.all([send(1, 2), send(2, 777)])).toEqual([40, expect.stringContaining('777')]);
   });
 
   test('run apart if the model mixes their rows', async () => {

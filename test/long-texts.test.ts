@@ -6,6 +6,7 @@ import { createClient } from 'nereid-server/client';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { grpcClient } from './support/grpc.js';
 import { pulled, textModel } from './support/hub.js';
+import { inferOld } from './support/old-api.js';
 import { ROOT } from './support/process.js';
 import { folder, parameter, serve, write } from './support/repository.js';
 import { lookupModel, tokenizerJson } from './support/text.js';
@@ -56,6 +57,17 @@ describe('a text that is cut', () => {
     expect(await generate('mood', { text: 'good', text_pair: LONG })).toMatchObject({ truncated: true });
     expect((await generate('mood', { text: LONG, truncate: false })).error).toContain('max_length is 8');
     expect((await generate('mood', { text: 'good', truncate: 'no' })).error).toContain('takes true or false');
+  });
+
+  test('is refused by the old API, whose reply could not report it', async () => {
+    const { url } = await pulled({ 'acme/mood': { files: MOOD } });
+    const send = (text: string) => {
+      const body = Buffer.concat([Buffer.from(Uint32Array.of(text.length).buffer), Buffer.from(text)]);
+      const header = `batch_size: 1 input { name: "text" batch_byte_size: ${body.length} } output { name: "label" }`;
+      return inferOld(url, 'mood', header, body);
+    };
+    expect(await send(LONG)).toMatchObject({ code: 'INVALID_ARG', message: expect.stringContaining('row 0') });
+    expect(await send('good')).toMatchObject({ code: 'SUCCESS' });
   });
 
   test('is reported under its own row by a request that runs in parts', async () => {

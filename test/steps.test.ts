@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { pending } from './support/metrics.js';
 import { png } from './support/png.js';
+import { everywhere, inferEverywhere } from './support/protocols.js';
 import { batchesOf, diagnose, type Files, parameter, serve } from './support/repository.js';
 import { tokenizerJson } from './support/text.js';
 
@@ -290,6 +291,15 @@ describe('the image step', () => {
       refusal('the first 9 images have 603979776 pixels, and a request may have 536870912'),
     );
     expect((await run({ image: rows(RED_BLUE) })).shapes.pixel_values).toEqual([1, 3, 224, 224]);
+  });
+
+  test('refuses too many pixels on every protocol', async () => {
+    const served = await serve(files('image', { resize: '1x1' }));
+    const data = Array(1024).fill(png([[0, 0, 0]], { width: 8192, height: 8192 }).toString('base64'));
+    const errors = await inferEverywhere(served, 'step', [
+      { name: 'image', datatype: 'BYTES', shape: [1024, 1], data },
+    ]);
+    expect(errors).toEqual(everywhere(expect.stringContaining('a request may have 536870912')));
   });
 });
 

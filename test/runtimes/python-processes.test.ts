@@ -5,6 +5,7 @@ import { existsSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { launch, NEREID, script, startCommand } from '../support/process.js';
+import { everywhere, inferEverywhere, scalars } from '../support/protocols.js';
 import { isRunning, PATIENTLY, pythonModel, run, vector, X_TO_Y } from '../support/python-models.js';
 import { readinessDuring } from '../support/readiness.js';
 import { diagnose, folder, memoryLog, parameter, serve } from '../support/repository.js';
@@ -106,6 +107,12 @@ test('an `execute` that hangs is killed at the limit, so an unload ends', async 
   const stuck = run(server, 'm', 2).catch(({ message }) => message);
   await server.unload('m');
   expect(await stuck).toContain('Python process was killed as hung (nereid.hang_timeout_seconds is 1)');
+});
+
+test('an `execute` that hangs fails its caller on every protocol', async () => {
+  const served = await serve(pythonModel('m', FRAGILE, X_TO_Y + parameter('nereid.hang_timeout_seconds', 1)));
+  const errors = await inferEverywhere(served, 'm', scalars('FP32', { x: 2 }));
+  expect(errors).toEqual(everywhere(expect.stringContaining('Python process was killed as hung')));
 });
 
 test('an `execute` that sleeps is logged, and its model is not ready until it is replaced', async () => {

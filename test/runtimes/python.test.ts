@@ -8,6 +8,7 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { grpcClient, rowMessage } from '../support/grpc.js';
 import { scrape } from '../support/metrics.js';
 import { ROOT, succeed } from '../support/process.js';
+import { inferOver, PROTOCOLS } from '../support/protocols.js';
 import { python } from '../support/python.js';
 import { DECOUPLED, FIRST_LINE, PATIENTLY, pythonModel, run, vector, X_TO_Y } from '../support/python-models.js';
 import { batchesOf, diagnose, folder, memoryLog, parameter, row, serve } from '../support/repository.js';
@@ -82,11 +83,16 @@ test('callers in one batch each get their own text from an array that the model 
             echo[0, 0] = request.inputs()[0].as_numpy()[0, 0]
             responses.append(pb.InferenceResponse([pb.Tensor("echo", echo)]))
         return responses`;
-  const { call, batches } = await serve(pythonModel('m', refills, batchesOf(4) + tensors));
+  const served = await serve(pythonModel('m', refills, batchesOf(4) + tensors));
+  const { call, batches } = served;
   const texts = ['ada', 'grace', 'alan', 'edsger'];
   const answers = await Promise.all(texts.map((text) => call('/v2/models/m/generate', { text })));
   expect(answers.map(({ body }) => body.echo)).toEqual(texts);
-  expect(await batches('m')).toEqual({ 4: 1 });
+  const calls = PROTOCOLS.map((protocol) =>
+    inferOver(protocol, served, 'm', [{ name: 'text', datatype: 'BYTES', shape: [1, 1], data: [protocol] }]),
+  );
+  expect(await Promise.all(calls)).toEqual(PROTOCOLS);
+  expect(await batches('m')).toEqual({ 4: 2 });
 });
 
 test('the example in the documentation works', async () => {

@@ -191,6 +191,10 @@ fn decode_output(output: &Output) -> RequestedOutput {
 }
 
 fn encode(response: &Response, request: &InferRequestHeader, batched: &[Arc<str>]) -> Result<LegacyResponse> {
+    if let Some(row) = response.parameters.truncated_rows().first() {
+        let problem = "is longer than the model takes, and a reply of the old API cannot say that it was cut";
+        return Err(Error::invalid(format!("the text of row {row} {problem}; shorten it, or call the v2 API")));
+    }
     let convert = |(name, tensor): &(Arc<str>, Tensor)| {
         let asked = request.output.iter().find(|output| *output.name == **name);
         let mut output = infer_response_header::Output { name: name.to_string(), ..Default::default() };
