@@ -1,7 +1,7 @@
 /** The process behind a `Host`, which calls these methods by message. */
 
 import { monitorEventLoopDelay } from 'node:perf_hooks';
-import { messageOf } from '../ts/errors.js';
+import { messageOf } from '../ts/base/errors.js';
 import { type Ports, remoteTurns, type Wire } from './clients/remote.js';
 import type { Figures } from './report.js';
 import { type Hosted, SERVERS } from './servers.js';

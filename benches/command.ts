@@ -5,7 +5,7 @@ import { once } from 'node:events';
 import { get } from 'node:http';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
-import { PACKAGE_ROOT } from '../ts/package.js';
+import { PACKAGE_ROOT } from '../ts/base/package.js';
 import type { Ports } from './clients/remote.js';
 import { treeCpuMicroseconds } from './proc.js';
 

@@ -3,9 +3,9 @@
 import { mkdir, writeFile } from 'node:fs/promises';
 import { availableParallelism, cpus, totalmem } from 'node:os';
 import { dirname, join } from 'node:path';
-import { type Plot, plotSvg } from '../ts/bench/plot.js';
-import { invalid, messageOf } from '../ts/errors.js';
-import { MANIFEST } from '../ts/package.js';
+import { invalid, messageOf } from '../ts/base/errors.js';
+import { MANIFEST } from '../ts/base/package.js';
+import { type Plot, plotSvg } from '../ts/tools/bench/plot.js';
 import { findGpu, NETWORKS } from './networks.js';
 import { type CommandLine, parseCommandLine, USAGE } from './options.js';
 import { Processes } from './processes.js';

@@ -2,10 +2,10 @@
 
 import { mkdir, readFile, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { messageOf } from '../ts/errors.js';
+import { pythonCommand } from '../ts/backends/discovery/python-packages.js';
+import { messageOf } from '../ts/base/errors.js';
+import { PACKAGE_ROOT } from '../ts/base/package.js';
 import { createServer } from '../ts/index.js';
-import { PACKAGE_ROOT } from '../ts/package.js';
-import { pythonCommand } from '../ts/runtimes/python.js';
 import { download } from './download.js';
 import { bareAnswers, hasOnnxRuntime, type OnnxModel } from './onnxruntime.js';
 import { runPython, script } from './python.js';

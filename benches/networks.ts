@@ -2,7 +2,7 @@
 
 import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { pythonCommand } from '../ts/runtimes/python.js';
+import { pythonCommand } from '../ts/backends/discovery/python-packages.js';
 import { runPython, script } from './python.js';
 import { fromBytes, type Request, type Sample, toNumbers } from './workload.js';
 

@@ -1,6 +1,6 @@
 /** The bare runtime, from the onnxruntime-node package, which a bundle lacks. */
 
-import { require } from '../ts/package.js';
+import { require } from '../ts/base/package.js';
 import type { Request, Sample } from './workload.js';
 
 export interface OnnxModel {

@@ -4,8 +4,8 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
+import { invalid, messageOf } from '../ts/base/errors.js';
 import { describeFlags, type Flag, parseArguments } from '../ts/cli/arguments.js';
-import { invalid, messageOf } from '../ts/errors.js';
 
 const POLL_MS = 5;
 

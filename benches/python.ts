@@ -4,9 +4,9 @@ import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { messageOf } from '../ts/errors.js';
-import { PACKAGE_ROOT } from '../ts/package.js';
-import { activeEnvironment } from '../ts/runtimes/python.js';
+import { activeEnvironment } from '../ts/backends/discovery/python-packages.js';
+import { messageOf } from '../ts/base/errors.js';
+import { PACKAGE_ROOT } from '../ts/base/package.js';
 import { Unavailable } from './suite.js';
 
 export function script(name: string): string {

@@ -1,6 +1,6 @@
 /** Results as medians with their spread, for Markdown and for JSON. */
 
-import { showNumber } from '../ts/bench/text.js';
+import { showNumber } from '../ts/tools/bench/text.js';
 
 export const HEADINGS = {
   rowsPerSecond: 'Rows/s',

@@ -1,6 +1,6 @@
 /** What a suite is given, and how it declines to run. */
 
-import type { Plot } from '../ts/bench/plot.js';
+import type { Plot } from '../ts/tools/bench/plot.js';
 import type { Timing } from './compare.js';
 import type { Processes } from './processes.js';
 import type { Table } from './report.js';

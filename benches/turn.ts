@@ -1,6 +1,6 @@
 /** One timed turn of closed-loop load, with a sample of its replies checked once the clock has stopped. */
 
-import { driveClosedLoop } from '../ts/bench/load.js';
+import { driveClosedLoop } from '../ts/tools/bench/load.js';
 import type { Figures } from './report.js';
 import { cycle, relativeError, rowsPerRequest, seeded, type Workload } from './workload.js';
 

@@ -5,7 +5,7 @@ import { once } from 'node:events';
 import { copyFileSync, mkdirSync, openSync, readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { parseArgs } from 'node:util';
-import { PACKAGE_ROOT } from '../ts/package.js';
+import { PACKAGE_ROOT } from '../ts/base/package.js';
 import { TARGETS as NODE_TARGETS } from './explore.js';
 
 const RUST_TARGETS = ['bodies', 'messages', 'files'];

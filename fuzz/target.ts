@@ -1,6 +1,6 @@
 /** What must hold of related parsers, whatever their input. */
 
-import { NereidError } from '../ts/errors.js';
+import { NereidError } from '../ts/base/errors.js';
 
 /** The message of a refusal, or undefined if the input was accepted. */
 export type Refusal = string | undefined;

@@ -9,6 +9,7 @@ cargo fmt --check --manifest-path fuzz/Cargo.toml
 cp Cargo.lock fuzz/
 cargo clippy --manifest-path fuzz/Cargo.toml --target-dir "${CARGO_TARGET_DIR:-target}" --no-default-features --quiet -- -D warnings
 biome ci --error-on-warnings --colors=off
+tsx scripts/check-layers.ts
 tsc --noEmit
 tsc --project scripts
 tsc --project examples

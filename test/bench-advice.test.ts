@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import { advise } from '../ts/bench/advise.js';
-import { changesFor, printChanges } from '../ts/bench/candidates.js';
-import type { Step } from '../ts/bench/results.js';
-import type { ConfigJson } from '../ts/bench/target.js';
+import { advise } from '../ts/tools/bench/advise.js';
+import { changesFor, printChanges } from '../ts/tools/bench/candidates.js';
+import type { Step } from '../ts/tools/bench/results.js';
+import type { ConfigJson } from '../ts/tools/bench/target.js';
 import { scale } from './support/onnx.js';
 import { model, serve } from './support/repository.js';
 

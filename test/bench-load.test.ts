@@ -1,6 +1,6 @@
 import { setImmediate } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
-import { type Caller, type Clock, driveClosedLoop, driveFixedRate } from '../ts/bench/load.js';
+import { type Caller, type Clock, driveClosedLoop, driveFixedRate } from '../ts/tools/bench/load.js';
 
 /** Jumps from one deadline to the next. */
 class SimulatedClock implements Clock {

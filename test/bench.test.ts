@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import type { ModelResult } from '../ts/bench/results.js';
+import type { ModelResult } from '../ts/tools/bench/results.js';
 import { bench, plainServer } from './support/bench.js';
 import { LOOKUP, scale } from './support/onnx.js';
 import { echo, ensemble, folder, model, REPEAT, serve } from './support/repository.js';

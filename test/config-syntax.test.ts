@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
+import { Report, renderDiagnostic } from '../ts/base/diagnostic.js';
 import { configToJson } from '../ts/config/json.js';
 import { parseConfig } from '../ts/config/parse.js';
-import { Report, renderDiagnostic } from '../ts/diagnostic.js';
 
 function read(text: string) {
   const report = new Report();

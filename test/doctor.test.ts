@@ -2,7 +2,7 @@ import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { createServer } from 'nereid-server';
 import { describe, expect, test } from 'vitest';
-import { CODES } from '../ts/codes.js';
+import { CODES } from '../ts/base/codes.js';
 import { applyFix } from './support/fixes.js';
 import { onnx, scale } from './support/onnx.js';
 import { launch, NEREID, ROOT } from './support/process.js';

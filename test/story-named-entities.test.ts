@@ -1,7 +1,7 @@
 /** A user serves a named-entity model over plain JSON, and expects seven padded requests to run as one batch. */
 
 import { expect, test, vi } from 'vitest';
-import { Report } from '../ts/diagnostic.js';
+import { Report } from '../ts/base/diagnostic.js';
 import { scanRepositories } from '../ts/repository/scan.js';
 import { ELEMENT, onnx } from './support/onnx.js';
 import { NEREID, startCommand } from './support/process.js';

@@ -1,8 +1,8 @@
 /** `npm run exits`. docs/robustness.md has the method. */
 
-import { alignColumns } from '../../ts/bench/text.js';
+import { invalid } from '../../ts/base/errors.js';
 import { count, flag } from '../../ts/cli/arguments.js';
-import { invalid } from '../../ts/errors.js';
+import { alignColumns } from '../../ts/tools/bench/text.js';
 import { PATTERN, SEED, setter } from '../options.js';
 import { needProc } from '../proc.js';
 import { readFlags, runProgram, scratchFolder } from '../program.js';

@@ -3,7 +3,7 @@
 import { mkdtemp } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
-import { type Caller, type Clock, driveFixedRate, type Load } from '../../ts/bench/load.js';
+import { type Caller, type Clock, driveFixedRate, type Load } from '../../ts/tools/bench/load.js';
 import { HttpConnection } from '../clients/http.js';
 import { Command, nereidLaunch } from '../command.js';
 import { freePorts } from '../ports.js';

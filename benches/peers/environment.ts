@@ -2,8 +2,8 @@
 
 import { readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { messageOf } from '../../ts/errors.js';
-import { sitePackagesOf } from '../../ts/runtimes/python.js';
+import { sitePackagesOf } from '../../ts/backends/discovery/python-packages.js';
+import { messageOf } from '../../ts/base/errors.js';
 import { CACHE } from '../download.js';
 import { pythonOf, runPython, script } from '../python.js';
 import { Unavailable } from '../suite.js';

@@ -2,7 +2,7 @@
 
 import { mkdtemp } from 'node:fs/promises';
 import { join } from 'node:path';
-import { messageOf } from '../../ts/errors.js';
+import { messageOf } from '../../ts/base/errors.js';
 import type { Wire } from '../clients/remote.js';
 import { Command } from '../command.js';
 import { type Contender, compare } from '../compare.js';

@@ -3,7 +3,7 @@
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import { setTimeout } from 'node:timers/promises';
-import { messageOf } from '../../ts/errors.js';
+import { messageOf } from '../../ts/base/errors.js';
 import { ENCODINGS } from '../clients/encodings.js';
 import { prepareHttp } from '../clients/http.js';
 import type { Command } from '../command.js';

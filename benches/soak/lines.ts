@@ -1,6 +1,6 @@
 /** One client's connections in every protocol. All that they hear goes to the ledger. */
 
-import { messageOf } from '../../ts/errors.js';
+import { messageOf } from '../../ts/base/errors.js';
 import type { TaggedReply } from '../clients/encodings.js';
 import { decodeGrpc, GrpcConnection, prepareGrpc } from '../clients/grpc.js';
 import type { Ports } from '../clients/remote.js';

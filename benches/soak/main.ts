@@ -1,8 +1,8 @@
 /** `npm run soak`. docs/robustness.md has the method. */
 
-import { alignColumns, showNumber } from '../../ts/bench/text.js';
+import { messageOf } from '../../ts/base/errors.js';
 import { flag } from '../../ts/cli/arguments.js';
-import { messageOf } from '../../ts/errors.js';
+import { alignColumns, showNumber } from '../../ts/tools/bench/text.js';
 import { Command, nereidLaunch } from '../command.js';
 import { POSITIVE, SEED, setter } from '../options.js';
 import { freePorts } from '../ports.js';

@@ -2,7 +2,7 @@
 
 import { rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { pythonCommand } from '../../ts/runtimes/python.js';
+import { pythonCommand } from '../../ts/backends/discovery/python-packages.js';
 import { onnx } from '../onnx.js';
 import { runPython } from '../python.js';
 import { chain, costlyIdentity, graph, type ModelSource, parameter, writeModel, X_TO_Y } from '../synthetic.js';

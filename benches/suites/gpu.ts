@@ -2,7 +2,7 @@
 
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
-import { pythonCommand } from '../../ts/runtimes/python.js';
+import { pythonCommand } from '../../ts/backends/discovery/python-packages.js';
 import { type Contender, compare } from '../compare.js';
 import { remoteFrom, startGenerators } from '../contender.js';
 import { Host } from '../host.js';

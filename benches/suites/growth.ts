@@ -1,7 +1,7 @@
 /** How the cost of a request grows with the connections, the loaded models and the size of its tensors. */
 
 import { join } from 'node:path';
-import { showNumber } from '../../ts/bench/text.js';
+import { showNumber } from '../../ts/tools/bench/text.js';
 import { type Contender, compare } from '../compare.js';
 import { remote } from '../contender.js';
 import { Host } from '../host.js';

@@ -1,6 +1,6 @@
 /** What a server does with more than it can serve. docs/robustness.md has the method. */
 
-import { showNumber } from '../../ts/bench/text.js';
+import { showNumber } from '../../ts/tools/bench/text.js';
 import { CALLERS, type Protocol } from '../overload/callers.js';
 import { BODIES_PER_SECOND, BODY_BYTES, flood } from '../overload/flood.js';
 import { overwhelm, TIMEOUT_MS } from '../overload/impatient.js';

@@ -1,12 +1,12 @@
 /** What the client reads from a server, which may be anything. */
 
 import assert from 'node:assert/strict';
+import { parseLossless } from '../../ts/base/json.js';
 import { decodeResponse, parseReply, prepare } from '../../ts/client/codec.js';
 import { packStrings, printNumbers, readNumbers, toArray, unpackStrings } from '../../ts/client/elements.js';
-import { ARRAYS, type NumericType } from '../../ts/inference/arrays.js';
-import { parseLossless } from '../../ts/inference/json.js';
-import { checkRequest } from '../../ts/inference/request.js';
-import type { Tensor } from '../../ts/types.js';
+import { ARRAYS, type NumericType } from '../../ts/protocol/arrays.js';
+import { checkRequest } from '../../ts/protocol/request.js';
+import type { Tensor } from '../../ts/protocol/types.js';
 import { type OpenTarget, opinion, type Refusal, refusalOf } from '../target.js';
 
 const TYPES = Object.keys(ARRAYS) as NumericType[];

@@ -6,6 +6,10 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import protobuf from 'protobufjs';
 import textFormat from 'protobufjs/ext/textformat.js';
+import { readInferHeader } from '../../ts/api/trtis/header.js';
+import { Report, renderDiagnostic } from '../../ts/base/diagnostic.js';
+import { decodeText } from '../../ts/base/files.js';
+import { PACKAGE_ROOT } from '../../ts/base/package.js';
 import { parseJsonConfig } from '../../ts/config/from-json.js';
 import { validateInstanceGroups } from '../../ts/config/instances.js';
 import { configToJson } from '../../ts/config/json.js';
@@ -16,10 +20,6 @@ import type { ModelConfig } from '../../ts/config/schema.js';
 import { checkSupport } from '../../ts/config/support.js';
 import { validateConfig } from '../../ts/config/validate.js';
 import { validateTensors } from '../../ts/config/validate-tensors.js';
-import { Report, renderDiagnostic } from '../../ts/diagnostic.js';
-import { decodeText } from '../../ts/files.js';
-import { readInferHeader } from '../../ts/legacy/header.js';
-import { PACKAGE_ROOT } from '../../ts/package.js';
 import { type OpenTarget, opinion, type Refusal, refusalOf } from '../target.js';
 
 const protos = new protobuf.Root().loadSync(

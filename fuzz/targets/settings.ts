@@ -3,13 +3,13 @@
 import assert from 'node:assert/strict';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { readInputFile } from '../../ts/bench/input-file.js';
+import { Report } from '../../ts/base/diagnostic.js';
 import { FLAG_GROUPS, parseServeCommand } from '../../ts/cli/flags.js';
-import { Report } from '../../ts/diagnostic.js';
+import type { Values } from '../../ts/repository/storage/credentials/access.js';
+import { findAccess } from '../../ts/repository/storage/credentials/index.js';
+import { parseUrl } from '../../ts/repository/storage/url.js';
 import { readLabelFile } from '../../ts/repository/text.js';
-import type { Values } from '../../ts/storage/credentials/access.js';
-import { findAccess } from '../../ts/storage/credentials/index.js';
-import { parseUrl } from '../../ts/storage/url.js';
+import { readInputFile } from '../../ts/tools/bench/input-file.js';
 import { type OpenTarget, opinion, type Refusal, refusalOf } from '../target.js';
 
 const SECRET = 'hunter22';

@@ -42,7 +42,7 @@ def log_traceback(step: str, error: BaseException) -> None:
 
 
 def diagnose(step: str, error: BaseException) -> Message:
-    """As `Problem` in ts/models/backends/python.ts."""
+    """As `Problem` in ts/backends/python/backend.ts."""
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
         places.append((error.filename or "", error.lineno))

@@ -1,4 +1,4 @@
-"""This process's view of the record of its model's files. ts/scripts/loaded-files.ts does the same."""
+"""This process's view of the record of its model's files. ts/backends/javascript/loaded-files.ts does the same."""
 
 from __future__ import annotations
 

@@ -5,8 +5,8 @@ import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { onnx } from '../../benches/onnx.js';
 import { runPython, script } from '../../benches/python.js';
+import { pythonCommand } from '../../ts/backends/discovery/python-packages.js';
 import type { Inference } from '../../ts/index.js';
-import { pythonCommand } from '../../ts/runtimes/python.js';
 import type { Check } from './check.js';
 import { write } from './harness.js';
 

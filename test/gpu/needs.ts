@@ -2,12 +2,12 @@
 
 import type { Device } from '../../benches/networks.js';
 import { runPython } from '../../benches/python.js';
-import { locate } from '../../ts/runtimes/locate.js';
-import { onnxruntime } from '../../ts/runtimes/onnxruntime.js';
-import { pythonCommand } from '../../ts/runtimes/python.js';
-import { pytorch } from '../../ts/runtimes/pytorch.js';
-import type { Runtime } from '../../ts/runtimes/runtime.js';
-import { tensorrt } from '../../ts/runtimes/tensorrt.js';
+import { locate } from '../../ts/backends/discovery/locate.js';
+import { pythonCommand } from '../../ts/backends/discovery/python-packages.js';
+import type { Runtime } from '../../ts/backends/discovery/runtime.js';
+import { onnxruntime } from '../../ts/backends/onnx/runtime.js';
+import { tensorrt } from '../../ts/backends/tensorrt/runtime.js';
+import { pytorch } from '../../ts/backends/torch/runtime.js';
 import type { Check, Need } from './check.js';
 
 const FINDERS: Record<Need, (device: Device) => Promise<string | undefined>> = {

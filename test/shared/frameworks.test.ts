@@ -3,9 +3,9 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { Report } from '../../ts/base/diagnostic.js';
 import { configToJson } from '../../ts/config/json.js';
 import { parseConfig } from '../../ts/config/parse.js';
-import { Report } from '../../ts/diagnostic.js';
 import { frameworkPaths } from '../support/frameworks.js';
 import { ROOT } from '../support/process.js';
 import { diagnose, serve } from '../support/repository.js';

@@ -4,13 +4,13 @@ import { cpSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'nod
 import { basename, join } from 'node:path';
 import protobuf from 'protobufjs';
 import { describe, expect, test } from 'vitest';
+import { createContext } from '../../ts/backends/context.js';
+import { Report } from '../../ts/base/diagnostic.js';
 import { configToJson } from '../../ts/config/json.js';
 import { parseConfig } from '../../ts/config/parse.js';
-import { Report } from '../../ts/diagnostic.js';
-import { checkConfigFile } from '../../ts/doctor/config.js';
-import { createContext } from '../../ts/models/context.js';
-import { resolveOptions } from '../../ts/options.js';
+import { resolveOptions } from '../../ts/options/options.js';
 import { withEngine } from '../../ts/server/create.js';
+import { checkConfigFile } from '../../ts/tools/doctor/config.js';
 import { NEREID, ROOT, startCommand } from '../support/process.js';
 import { diagnose, echo, folder, serve } from '../support/repository.js';
 

@@ -1,6 +1,6 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Results } from '../../ts/bench/results.js';
+import type { Results } from '../../ts/tools/bench/results.js';
 import { listenWith } from './peers.js';
 import { launch, NEREID } from './process.js';
 import { type Files, folder } from './repository.js';

@@ -3,20 +3,20 @@
 import { access, constants } from 'node:fs/promises';
 import { availableParallelism, cpus } from 'node:os';
 import { dirname } from 'node:path';
-import { renderHtml } from '../bench/html.js';
-import { readInputFile } from '../bench/input-file.js';
-import { measureModel, type Plan } from '../bench/measure.js';
-import { FORMAT_VERSION, type Results } from '../bench/results.js';
-import type { Progress } from '../bench/runner.js';
-import { adviceSection, comparisonSection, describeRun, modelSection } from '../bench/sections.js';
-import type { Target } from '../bench/target.js';
-import { renderText } from '../bench/terminal.js';
-import { showNumber } from '../bench/text.js';
-import { invalid } from '../errors.js';
-import { kindOf } from '../files.js';
-import { writeOutput } from '../full-disk.js';
-import { MANIFEST } from '../package.js';
-import { printable } from '../printable.js';
+import { invalid } from '../base/errors.js';
+import { kindOf } from '../base/files.js';
+import { writeOutput } from '../base/full-disk.js';
+import { MANIFEST } from '../base/package.js';
+import { printable } from '../base/printable.js';
+import { renderHtml } from '../tools/bench/html.js';
+import { readInputFile } from '../tools/bench/input-file.js';
+import { measureModel, type Plan } from '../tools/bench/measure.js';
+import { FORMAT_VERSION, type Results } from '../tools/bench/results.js';
+import type { Progress } from '../tools/bench/runner.js';
+import { adviceSection, comparisonSection, describeRun, modelSection } from '../tools/bench/sections.js';
+import type { Target } from '../tools/bench/target.js';
+import { renderText } from '../tools/bench/terminal.js';
+import { showNumber } from '../tools/bench/text.js';
 import { describeFlags, flag } from './arguments.js';
 import { BENCH_FLAGS, type BenchState, DEFAULT_CONCURRENCY, initialBenchState } from './flags/bench.js';
 import type { ServeCommand } from './flags/state.js';
@@ -123,10 +123,10 @@ async function makePlan(state: BenchState): Promise<Plan> {
 /** Each is imported late, since a server needs no addon here, and the library no HTTP client. */
 async function openTarget(state: BenchState, { server, log }: Pick<ServeCommand, 'server' | 'log'>): Promise<Target> {
   const { url, headers, format, timeoutSeconds } = state;
-  if (url) return (await import('../bench/remote.js')).openRemote(url, { headers, format, timeoutSeconds });
+  if (url) return (await import('../tools/bench/remote.js')).openRemote(url, { headers, format, timeoutSeconds });
   // The report shows each error itself.
   const logger = createLogger({ info: false, error: false, ...log });
-  return (await import('../bench/local.js')).openLocal({ ...server, logger });
+  return (await import('../tools/bench/local.js')).openLocal({ ...server, logger });
 }
 
 function startResults(target: Target, { schedule, budgetMs }: Plan): Results {

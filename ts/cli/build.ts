@@ -1,11 +1,11 @@
-import { findModels } from '../control/startup.js';
-import { Report } from '../diagnostic.js';
-import { invalid, LoadError, messageOf } from '../errors.js';
-import { logDiagnostics } from '../logger.js';
-import { createContext } from '../models/context.js';
-import { resolveOptions } from '../options.js';
+import { createContext } from '../backends/context.js';
+import { Report } from '../base/diagnostic.js';
+import { invalid, LoadError, messageOf } from '../base/errors.js';
+import { logDiagnostics } from '../base/logger.js';
+import { findModels } from '../models/control/startup.js';
+import { resolveOptions } from '../options/options.js';
 import { withEngine } from '../server/create.js';
-import { buildAhead } from '../tensorrt/build-ahead.js';
+import { buildAhead } from '../tools/build/build-ahead.js';
 import { parseRepositoryCommand } from './flags.js';
 import { createLogger } from './log.js';
 

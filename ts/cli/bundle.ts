@@ -2,14 +2,14 @@
 
 import { cp, rename, stat, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
-import { invalid } from '../errors.js';
-import { kindOf, list } from '../files.js';
+import { cachePath } from '../base/cache-folder.js';
+import { invalid } from '../base/errors.js';
+import { kindOf, list } from '../base/files.js';
+import { MANIFEST, PACKAGE_ROOT, require } from '../base/package.js';
+import { run } from '../base/subprocess.js';
 import { NATIVE_FOLDER } from '../native/addon.js';
-import { MANIFEST, PACKAGE_ROOT, require } from '../package.js';
-import { cachePath } from '../runtimes/cache.js';
-import { RUNTIME_NAMES } from '../runtimes/runtime.js';
-import { withScratch } from '../scratch.js';
-import { run } from '../subprocess.js';
+import { RUNTIME_NAMES } from '../options/runtime-names.js';
+import { withScratch } from '../repository/scratch.js';
 import { choice, describeFlags, flag, parseArguments, text } from './arguments.js';
 
 interface State {

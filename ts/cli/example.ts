@@ -1,8 +1,8 @@
 /** A request to paste into a terminal, made from what is loaded. */
 
-import { elementCount, plainElement } from '../bench/sample.js';
+import type { TensorMetadata } from '../protocol/types.js';
 import type { Server } from '../server/types.js';
-import type { TensorMetadata } from '../types.js';
+import { elementCount, plainElement } from '../tools/bench/sample.js';
 
 const MAX_ELEMENTS = 32;
 

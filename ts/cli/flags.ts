@@ -1,8 +1,8 @@
 /** tritonserver's flags, and ours, as the options of the library. */
 
-import { invalid } from '../errors.js';
-import { EVERY_ADDRESS } from '../server/address.js';
+import { invalid } from '../base/errors.js';
 import { DEFAULT_CLOSE_TIMEOUT_MS } from '../server/frontend.js';
+import { EVERY_ADDRESS } from '../service/address.js';
 import { type Flag, flag, parseArguments, text, type ValueType } from './arguments.js';
 import { KEY_FLAGS, tlsFlags } from './flags/access.js';
 import { LEGACY_FLAGS, LEGACY_WITHOUT_EFFECT } from './flags/legacy.js';

@@ -1,13 +1,13 @@
+import { createContext } from '../backends/context.js';
+import { renderDiagnostic } from '../base/diagnostic.js';
+import { invalid } from '../base/errors.js';
+import { repositoryFlag } from '../base/shell.js';
 import { configType } from '../config/datatypes.js';
 import { create } from '../config/schema.js';
-import { renderDiagnostic } from '../diagnostic.js';
-import { invalid } from '../errors.js';
-import { addEntry, type EntryRequest } from '../init/entry.js';
-import { createContext } from '../models/context.js';
-import { resolveOptions } from '../options.js';
+import { resolveOptions } from '../options/options.js';
 import { repositoryToWrite } from '../repository/staging.js';
 import { withEngine } from '../server/create.js';
-import { repositoryFlag } from '../shell.js';
+import { addEntry, type EntryRequest } from '../tools/init/entry.js';
 import { convert, count, describeFlags, flag, form, text } from './arguments.js';
 import { parseRepositoryCommand } from './flags.js';
 

@@ -1,14 +1,14 @@
 import { stat } from 'node:fs/promises';
-import { invalid, messageOf } from '../errors.js';
-import { kindOf } from '../files.js';
-import { createContext, type LoadContext } from '../models/context.js';
-import { describeFile, explainGraphFile, findProblem, type Problem } from '../models/formats.js';
-import { inspectFile, readOnnx, withinFolder } from '../models/model-file.js';
+import { createContext, type LoadContext } from '../backends/context.js';
+import { describeFile, explainGraphFile, findProblem, type Problem } from '../backends/formats.js';
+import { inspectFile, readOnnx, withinFolder } from '../backends/model-file.js';
+import { explainRefusal, isRefusal } from '../backends/tensorrt/refusal.js';
+import { describeTensorRt, tensorrt } from '../backends/tensorrt/runtime.js';
+import { invalid, messageOf } from '../base/errors.js';
+import { kindOf } from '../base/files.js';
 import type { ModelTensor, Plan, Signature, StagedModel } from '../native/addon.js';
-import { resolveOptions } from '../options.js';
-import { describeTensorRt, tensorrt } from '../runtimes/tensorrt.js';
+import { resolveOptions } from '../options/options.js';
 import { withEngine } from '../server/create.js';
-import { explainRefusal, isRefusal } from '../tensorrt/refusal.js';
 import { describeFlags, flag, parseArguments, SWITCH } from './arguments.js';
 
 const FLAGS = [

@@ -1,6 +1,6 @@
-import { invalid } from '../errors.js';
-import { resolveOptions } from '../options.js';
-import { INSTALLABLE, installRuntime } from '../runtimes/install.js';
+import { INSTALLABLE, installRuntime } from '../backends/install.js';
+import { invalid } from '../base/errors.js';
+import { resolveOptions } from '../options/options.js';
 import { withEngine } from '../server/create.js';
 import { describeFlags, flag, form, parseArguments, text } from './arguments.js';
 

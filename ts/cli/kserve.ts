@@ -1,9 +1,9 @@
 /** `nereid kserve`: an InferenceService, from a storage URI or from an old manifest. */
 
 import { text as readAll } from 'node:stream/consumers';
-import { invalid, NereidError } from '../errors.js';
-import { kindOf, readText } from '../files.js';
-import { convertService, OLD_API_VERSION } from '../kserve/convert.js';
+import { invalid, NereidError } from '../base/errors.js';
+import { kindOf, readText } from '../base/files.js';
+import { convertService, OLD_API_VERSION } from '../tools/kserve/convert.js';
 import {
   API_VERSION,
   checkName,
@@ -12,7 +12,7 @@ import {
   GPU,
   inferenceService,
   repositoryModel,
-} from '../kserve/service.js';
+} from '../tools/kserve/service.js';
 import { count, describeFlags, flag, parseArguments, text, type ValueType } from './arguments.js';
 
 interface State {
@@ -59,7 +59,7 @@ export async function kserve(args: readonly string[]): Promise<number> {
     throw invalid('name one storage URI or one manifest, as in `nereid kserve gs://bucket/models`');
 
   // Imported late, since yaml would add to the start of every command.
-  const { parseManifests, printManifests } = await import('../kserve/yaml.js');
+  const { parseManifests, printManifests } = await import('../tools/kserve/yaml.js');
   if (/^[a-z][a-z\d+.-]*:\/\//i.test(source)) {
     process.stdout.write(printManifests([serviceFor(source, state)]));
     return 0;

@@ -1,8 +1,8 @@
 /** The command's log: lines with Triton's prefixes, or JSON. */
 
 import { appendFileSync, openSync } from 'node:fs';
-import { invalid, messageOf } from '../errors.js';
-import { LOG_DEFAULTS, type Logger, type LogSettings, SwitchedLogger } from '../logger.js';
+import { invalid, messageOf } from '../base/errors.js';
+import { LOG_DEFAULTS, type Logger, type LogSettings, SwitchedLogger } from '../base/logger.js';
 
 const LETTERS = { debug: 'I', info: 'I', warn: 'W', error: 'E' };
 

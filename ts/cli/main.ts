@@ -1,6 +1,6 @@
 #!/usr/bin/env node
-import { NereidError } from '../errors.js';
-import { MANIFEST } from '../package.js';
+import { NereidError } from '../base/errors.js';
+import { MANIFEST } from '../base/package.js';
 import { describeFlags } from './arguments.js';
 import { FLAG_GROUPS } from './flags.js';
 import { serve } from './serve.js';

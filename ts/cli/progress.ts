@@ -1,5 +1,5 @@
-import type { Progress } from '../hub/snapshot.js';
-import { showSize } from '../size.js';
+import { showSize } from '../base/size.js';
+import type { Progress } from '../tools/pull/snapshot.js';
 
 const REDRAW_MS = 100;
 /** A log gets a line for each tenth of a file this large, and else only the last. */

@@ -1,9 +1,9 @@
 import { constants } from 'node:os';
-import { invalid } from '../errors.js';
-import type { Entry } from '../hub/entry.js';
-import { TASKS } from '../hub/facts.js';
-import { type PullOptions, pullModel } from '../hub/pull.js';
+import { invalid } from '../base/errors.js';
 import { repositoryToWrite } from '../repository/staging.js';
+import type { Entry } from '../tools/pull/entry.js';
+import { TASKS } from '../tools/pull/facts.js';
+import { type PullOptions, pullModel } from '../tools/pull/pull.js';
 import { choice, describeFlags, flag, parseArguments, SWITCH, text, type ValueType } from './arguments.js';
 import { createMeter } from './progress.js';
 

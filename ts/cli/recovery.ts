@@ -3,12 +3,12 @@
  * its output stay, and what it must remember travels in the environment.
  */
 
-import type { ModelManager } from '../control/manager.js';
-import { LoadError, messageOf } from '../errors.js';
-import type { Logger } from '../logger.js';
-import type { LoadContext } from '../models/context.js';
+import type { LoadContext } from '../backends/context.js';
+import { LoadError, messageOf } from '../base/errors.js';
+import type { Logger } from '../base/logger.js';
+import type { ModelManager } from '../models/control/manager.js';
 import { addon } from '../native/addon.js';
-import type { ServerOptions } from '../options.js';
+import type { ServerOptions } from '../options/options.js';
 import type { Listening } from '../server/listen.js';
 
 const STATE_VARIABLE = 'NEREID_RESTART_STATE';

@@ -1,11 +1,11 @@
-import { LoadError } from '../errors.js';
-import type { Logger } from '../logger.js';
+import { LoadError } from '../base/errors.js';
+import type { Logger } from '../base/logger.js';
 import { addon } from '../native/addon.js';
-import { EVERY_ADDRESS, formatAddress, isLoopback } from '../server/address.js';
+import type { ApiKeys } from '../options/keys.js';
 import { startServer } from '../server/create.js';
-import type { ApiKeys } from '../server/keys.js';
 import { type Listening, type ListenOptions, MAX_HTTP_THREADS } from '../server/listen.js';
 import type { Server } from '../server/types.js';
+import { EVERY_ADDRESS, formatAddress, isLoopback } from '../service/address.js';
 import { exampleCommand } from './example.js';
 import { withEnvironmentKeys } from './flags/access.js';
 import { parseServeCommand } from './flags.js';

@@ -1,15 +1,15 @@
 /** `nereid types`: each model's tensors as a TypeScript type. */
 
+import { createContext } from '../backends/context.js';
+import { Report } from '../base/diagnostic.js';
+import { invalid, LoadError } from '../base/errors.js';
+import { writeOutput } from '../base/full-disk.js';
 import { wireType } from '../config/datatypes.js';
 import type { ModelConfig } from '../config/schema.js';
-import { ModelManager } from '../control/manager.js';
-import { findModels } from '../control/startup.js';
-import { Report } from '../diagnostic.js';
-import { invalid, LoadError } from '../errors.js';
-import { writeOutput } from '../full-disk.js';
-import { createContext } from '../models/context.js';
-import { describeModel } from '../models/description.js';
-import { resolveOptions, type ServerOptions } from '../options.js';
+import { ModelManager } from '../models/control/manager.js';
+import { findModels } from '../models/control/startup.js';
+import { describeModel } from '../models/plan/description.js';
+import { resolveOptions, type ServerOptions } from '../options/options.js';
 import { readModel } from '../repository/folder.js';
 import { withEngine } from '../server/create.js';
 import { describeFlags, flag, text } from './arguments.js';

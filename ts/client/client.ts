@@ -1,8 +1,19 @@
-import { AbortError, codeOf, invalid, NereidError } from '../errors.js';
-import { onAbort } from '../inference/abort.js';
-import { checkLoad, checkRequest } from '../inference/request.js';
-import { eagerStream, isEmpty } from '../inference/stream.js';
-import { BOOLEAN, checkOptions, fields, integer, isKey, KEY_FORM, PEM, type Rule, recordOf, show } from '../rules.js';
+import { onAbort } from '../base/abort.js';
+import { AbortError, codeOf, invalid, NereidError } from '../base/errors.js';
+import {
+  BOOLEAN,
+  checkOptions,
+  fields,
+  integer,
+  isKey,
+  KEY_FORM,
+  PEM,
+  type Rule,
+  recordOf,
+  show,
+} from '../base/rules.js';
+import { checkLoad, checkRequest } from '../protocol/request.js';
+import { eagerStream, isEmpty } from '../protocol/stream.js';
 import type {
   CallOptions,
   IndexEntry,
@@ -12,7 +23,7 @@ import type {
   ModelMetadata,
   UnloadOptions,
   Version,
-} from '../types.js';
+} from '../protocol/types.js';
 import { decodeResponse, type Prepared, prepare, type Reply } from './codec.js';
 import { HttpTransport, modelPath } from './http.js';
 import type { Platform } from './platform.js';

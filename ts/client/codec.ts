@@ -1,11 +1,11 @@
 /** Inference requests and responses of the v2 protocol, with its binary extension. */
 
-import { messageOf, NereidError } from '../errors.js';
-import { ARRAYS, type NumericType } from '../inference/arrays.js';
-import { parseLossless } from '../inference/json.js';
-import type { CheckedInput, CheckedRequest } from '../inference/request.js';
-import { integer } from '../rules.js';
-import type { DataType, InferResponse, Tensor } from '../types.js';
+import { messageOf, NereidError } from '../base/errors.js';
+import { parseLossless } from '../base/json.js';
+import { integer } from '../base/rules.js';
+import { ARRAYS, type NumericType } from '../protocol/arrays.js';
+import type { CheckedInput, CheckedRequest } from '../protocol/request.js';
+import type { DataType, InferResponse, Tensor } from '../protocol/types.js';
 import { asText, encoder, packStrings, printNumbers, readNumbers, toArray, unpackStrings } from './elements.js';
 
 const [, isSize] = integer(0);

@@ -1,8 +1,8 @@
 /** A tensor's elements, between their arrays and their two forms on the wire. */
 
-import { invalid } from '../errors.js';
-import { ARRAYS, type NumericType } from '../inference/arrays.js';
-import type { TensorData } from '../types.js';
+import { invalid } from '../base/errors.js';
+import { ARRAYS, type NumericType } from '../protocol/arrays.js';
+import type { TensorData } from '../protocol/types.js';
 import type { Bytes } from './platform.js';
 
 const LENGTH_BYTES = 4;

@@ -1,6 +1,6 @@
-import { AbortError, type ErrorCode, invalid, messageOf, NereidError, QUEUE_FULL } from '../errors.js';
-import { parseLossless } from '../inference/json.js';
-import { show } from '../rules.js';
+import { AbortError, type ErrorCode, invalid, messageOf, NereidError, QUEUE_FULL } from '../base/errors.js';
+import { parseLossless } from '../base/json.js';
+import { show } from '../base/rules.js';
 import { encodeRequest, type Prepared, parseReply, type Reply, understand } from './codec.js';
 import { concat, encoder } from './elements.js';
 import type { Bytes, HttpRequest, HttpResponse, Platform } from './platform.js';

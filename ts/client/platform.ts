@@ -1,6 +1,6 @@
 /** What the client needs of Node or a browser. */
 
-import type { NereidError } from '../errors.js';
+import type { NereidError } from '../base/errors.js';
 
 export type Bytes = Uint8Array<ArrayBuffer>;
 

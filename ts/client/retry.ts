@@ -1,5 +1,5 @@
-import { AbortError, type NereidError } from '../errors.js';
-import { onAbort } from '../inference/abort.js';
+import { onAbort } from '../base/abort.js';
+import { AbortError, type NereidError } from '../base/errors.js';
 
 const FIRST_DELAY_MS = 100;
 const MAX_DELAY_MS = 5000;

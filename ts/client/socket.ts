@@ -1,5 +1,5 @@
-import { AbortError, NereidError } from '../errors.js';
-import { onAbort } from '../inference/abort.js';
+import { onAbort } from '../base/abort.js';
+import { AbortError, NereidError } from '../base/errors.js';
 import { encodeRequest, type Prepared, parseReply, type Reply, understand } from './codec.js';
 import { concat, encoder, prefixed, unprefixed } from './elements.js';
 import type { Bytes, Socket } from './platform.js';

@@ -7,7 +7,7 @@ import type {
   ModelsTypes,
   UnloadOptions,
   Version,
-} from '../types.js';
+} from '../protocol/types.js';
 
 export interface ClientOptions {
   /** Sent with every request. A browser sends none on a WebSocket. */

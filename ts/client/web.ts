@@ -1,8 +1,8 @@
 /** `nereid-server/client` in browsers, and wherever else `fetch` and `WebSocket` are. */
 
-import { invalid } from '../errors.js';
-import { KEY_PROTOCOL, PLAIN_PROTOCOL } from '../inference/subprotocols.js';
-import type { AnyModels, ModelsTypes } from '../types.js';
+import { invalid } from '../base/errors.js';
+import { KEY_PROTOCOL, PLAIN_PROTOCOL } from '../protocol/subprotocols.js';
+import type { AnyModels, ModelsTypes } from '../protocol/types.js';
 import { RemoteClient } from './client.js';
 import type { Platform, Socket } from './platform.js';
 import type { Client, ClientOptions } from './types.js';

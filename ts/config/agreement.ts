@@ -3,8 +3,8 @@
  * later ones report no echoes.
  */
 
-import type { Report } from '../diagnostic.js';
-import { nearest, suggest } from '../suggest.js';
+import type { Report } from '../base/diagnostic.js';
+import { nearest, suggest } from '../base/suggest.js';
 import { configType } from './datatypes.js';
 import { printTensor } from './print.js';
 import { at, create, isWritten, type ModelConfig, type ModelTensor } from './schema.js';

@@ -1,7 +1,7 @@
 /** An ensemble's graph, as far as it can be judged without its models. Messages keep Triton's words. */
 
-import type { Location, Report } from '../diagnostic.js';
-import { suggest } from '../suggest.js';
+import type { Location, Report } from '../base/diagnostic.js';
+import { suggest } from '../base/suggest.js';
 import { at, atValue, type ModelConfig, type ModelEnsemblingStep } from './schema.js';
 
 export function membersOf({ ensemble_scheduling }: ModelConfig): string[] {

@@ -1,13 +1,14 @@
 /** A config in protobuf's JSON, as the load API takes it. It is restated as text, so that one parser checks both. */
 
-import type { Report } from '../diagnostic.js';
-import { messageOf } from '../errors.js';
-import { parseLossless } from '../inference/json.js';
-import { isRecord } from '../rules.js';
+import type { Report } from '../base/diagnostic.js';
+import { messageOf } from '../base/errors.js';
+import { parseLossless } from '../base/json.js';
+import { isRecord } from '../base/rules.js';
+import type { FieldSchema } from './field-schema.js';
 import { parseConfig } from './parse.js';
 import { octal } from './print.js';
 import { ENUMS, MESSAGES } from './schema.generated.js';
-import type { FieldSchema, ModelConfig } from './schema.js';
+import type { ModelConfig } from './schema.js';
 
 /** Stands for a file in diagnostics. */
 const SOURCE = "the load request's config";

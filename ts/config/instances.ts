@@ -1,6 +1,6 @@
 /** `instance_group`: its rules, its defaults, and the instances that it comes to. */
 
-import type { Report } from '../diagnostic.js';
+import type { Report } from '../base/diagnostic.js';
 import { at, create, type ModelConfig, type ModelInstanceGroup } from './schema.js';
 
 /** Enough for any machine. More is a slip that would load the model until memory ran out. */

@@ -1,7 +1,8 @@
 /** A config as Triton's config route prints it: protobuf's JSON, with defaults present and 64-bit integers as numbers. */
 
+import type { FieldSchema } from './field-schema.js';
 import { MESSAGES } from './schema.generated.js';
-import type { FieldSchema, Message, ModelConfig } from './schema.js';
+import type { Message, ModelConfig } from './schema.js';
 
 /** The messages whose 64-bit integers Triton leaves as strings. */
 const QUOTED_INTEGERS = new Set([

@@ -1,6 +1,6 @@
 /** Tokens of protobuf's text format, and of what word processors and web pages turn it into. */
 
-import type { Location, Report } from '../diagnostic.js';
+import type { Location, Report } from '../base/diagnostic.js';
 import { ODD_SPACE, plainSpaces, warnOfOddSpace } from './pasted.js';
 
 export interface Token {

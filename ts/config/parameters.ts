@@ -1,5 +1,5 @@
-import type { Report } from '../diagnostic.js';
-import { suggest } from '../suggest.js';
+import type { Report } from '../base/diagnostic.js';
+import { suggest } from '../base/suggest.js';
 import { at, type ModelConfig } from './schema.js';
 
 /** Triton's spellings of a switch, in flags and parameters alike. */

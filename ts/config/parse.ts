@@ -1,20 +1,12 @@
 /** config.pbtxt to a `ModelConfig`. */
 
-import type { Location, Report } from '../diagnostic.js';
-import { nearest, suggest } from '../suggest.js';
+import type { Location, Report } from '../base/diagnostic.js';
+import { nearest, suggest } from '../base/suggest.js';
+import type { FieldSchema } from './field-schema.js';
 import { type Locate, SyntaxProblem, tokenize } from './lexer.js';
 import { readScalar } from './scalars.js';
 import { MESSAGES } from './schema.generated.js';
-import {
-  at,
-  blank,
-  defaultValue,
-  type FieldSchema,
-  type Message,
-  type ModelConfig,
-  setPlace,
-  valuesOf,
-} from './schema.js';
+import { at, blank, defaultValue, type Message, type ModelConfig, setPlace, valuesOf } from './schema.js';
 import { type FieldNode, parseFields, type ValueNode } from './syntax.js';
 
 export interface Reading {

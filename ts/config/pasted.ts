@@ -1,6 +1,6 @@
 /** The spaces that web pages and word processors put in place of plain ones. */
 
-import type { Location, Report } from '../diagnostic.js';
+import type { Location, Report } from '../base/diagnostic.js';
 
 /** Those that do not break, and those with no width. Joiners are not among them, since words and emoji need those. */
 export const ODD_SPACE = /[\u00a0\u2000-\u200b\u202f\ufeff]/g;

@@ -1,8 +1,8 @@
 /** `backend`, `platform` and `default_model_filename`, each filled in from the others or from the model's files. */
 
 import { extname } from 'node:path';
-import type { Report } from '../diagnostic.js';
-import { nearest, suggest } from '../suggest.js';
+import type { Report } from '../base/diagnostic.js';
+import { nearest, suggest } from '../base/suggest.js';
 import { at, type ModelConfig } from './schema.js';
 
 /** In the order in which files are tried. */

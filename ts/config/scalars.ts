@@ -1,7 +1,7 @@
 /** One written value to one protobuf scalar or enum. */
 
-import type { Report } from '../diagnostic.js';
-import { nearest, suggest } from '../suggest.js';
+import type { Report } from '../base/diagnostic.js';
+import { nearest, suggest } from '../base/suggest.js';
 import { PLACEHOLDER, type Token } from './lexer.js';
 import { quote } from './print.js';
 import { ENUMS } from './schema.generated.js';

@@ -1,22 +1,10 @@
 /** Config messages as plain objects, with protobuf's defaults, that remember where their fields were written. */
 
-import type { Location } from '../diagnostic.js';
+import type { Location } from '../base/diagnostic.js';
 import type * as Generated from './schema.generated.js';
 import { ENUMS, MESSAGES } from './schema.generated.js';
 
 export type * from './schema.generated.js';
-
-export interface FieldSchema {
-  name: string;
-  /** A protobuf scalar type, or a key of `MESSAGES` or `ENUMS`. */
-  type: string;
-  /** The key's type, if this is a map. */
-  key?: string;
-  repeated: boolean;
-  /** Absent unless written: a message, or a member of a oneof. */
-  optional: boolean;
-  oneof?: string;
-}
 
 export type Message = Record<string, unknown>;
 

@@ -1,6 +1,6 @@
 /** The tensors that a model file declares, and the config as they complete it. */
 
-import type { Report } from '../diagnostic.js';
+import type { Report } from '../base/diagnostic.js';
 import { configType } from './datatypes.js';
 import { at, create, isWritten, type ModelConfig, type ModelTensor } from './schema.js';
 

@@ -1,6 +1,6 @@
 /** What a config may say that this release does not do. Nothing is dropped in silence. */
 
-import type { Location, Report } from '../diagnostic.js';
+import type { Location, Report } from '../base/diagnostic.js';
 import { at, type ModelConfig } from './schema.js';
 
 type Finding = [present: unknown, place: Location | undefined, what: string];

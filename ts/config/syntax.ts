@@ -1,7 +1,7 @@
 /** The text format's grammar, with no knowledge of the schema. */
 
-import type { Location } from '../diagnostic.js';
-import { LIMIT_DEFAULTS } from '../limits.js';
+import type { Location } from '../base/diagnostic.js';
+import { LIMIT_DEFAULTS } from '../options/limits.js';
 import { SyntaxProblem, type Token } from './lexer.js';
 
 export type ValueNode = Token | { kind: 'block'; fields: FieldNode[]; at: Location };

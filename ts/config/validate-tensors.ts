@@ -1,6 +1,6 @@
 /** The rules for `input` and `output` that need no model file. Messages keep Triton's words, which tools match on. */
 
-import type { Report } from '../diagnostic.js';
+import type { Report } from '../base/diagnostic.js';
 import { at, type ModelConfig, type ModelTensor } from './schema.js';
 
 const DIMENSION_RULE = 'must be integer >= 1, or -1 to indicate a variable-size dimension';

@@ -1,6 +1,6 @@
 /** The rules for everything but tensors and instances. Messages keep Triton's words, which tools match on. */
 
-import type { Location, Report } from '../diagnostic.js';
+import type { Location, Report } from '../base/diagnostic.js';
 import { validateEnsemble } from './ensemble.js';
 import {
   at,

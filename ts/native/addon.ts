@@ -4,8 +4,8 @@ import { existsSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { isMainThread } from 'node:worker_threads';
 import type * as Binding from '#binding';
-import { messageOf, NereidError } from '../errors.js';
-import { MANIFEST, PACKAGE_ROOT, require } from '../package.js';
+import { messageOf, NereidError } from '../base/errors.js';
+import { MANIFEST, PACKAGE_ROOT, require } from '../base/package.js';
 
 export type * from '#binding';
 

@@ -1,7 +1,7 @@
 /** This thread's connection to an engine: tickets become callbacks and promises, and failures become errors. */
 
-import { closed, type ErrorCode, NereidError } from '../errors.js';
-import { type Logger, SILENT } from '../logger.js';
+import { closed, type ErrorCode, NereidError } from '../base/errors.js';
+import { type Logger, SILENT } from '../base/logger.js';
 import {
   addon,
   type Body,

@@ -4,10 +4,10 @@ import { constants } from 'node:fs';
 import { access, readlink } from 'node:fs/promises';
 import { userInfo } from 'node:os';
 import { dirname } from 'node:path';
-import type { Code } from '../codes.js';
-import type { Report } from '../diagnostic.js';
-import { messageOf } from '../errors.js';
-import { shellWord } from '../shell.js';
+import type { Code } from '../base/codes.js';
+import type { Report } from '../base/diagnostic.js';
+import { messageOf } from '../base/errors.js';
+import { shellWord } from '../base/shell.js';
 
 /** Names a lack of permission, and reports any other error under `otherwise`. */
 export async function reportThrown(error: unknown, otherwise: Code, report: Report): Promise<undefined> {

@@ -4,9 +4,9 @@ import { createHash } from 'node:crypto';
 import type { BigIntStats } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { list } from '../files.js';
+import { list } from '../base/files.js';
+import type { ModelFolder } from './folder.js';
 import { isClutter } from './layout.js';
-import type { ModelFolder } from './scan.js';
 
 /** Hidden files count, since a copy in progress often writes to one. Whatever cannot be read has no `stats`. */
 async function walk(folder: string, above: bigint[] = []): Promise<{ path: string; stats?: BigIntStats }[]> {

@@ -2,9 +2,9 @@
 
 import { access, constants } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
+import type { Location, Report } from '../base/diagnostic.js';
+import { kindOf, list, staysWithin } from '../base/files.js';
 import { at, type ModelConfig, type ModelOutput } from '../config/schema.js';
-import type { Location, Report } from '../diagnostic.js';
-import { kindOf, list, staysWithin } from '../files.js';
 import { reportBrokenLink } from './access.js';
 import { findStrays, misnamings, moveFix, peek } from './layout.js';
 import { readLabelFile } from './text.js';

@@ -1,18 +1,18 @@
 /** Reads one model's folder: its config, its versions, and which backend serves it. */
 
 import { join } from 'node:path';
+import type { Report } from '../base/diagnostic.js';
+import { kindOf, list } from '../base/files.js';
+import { shellWord } from '../base/shell.js';
+import { nearest } from '../base/suggest.js';
 import { parseJsonConfig } from '../config/from-json.js';
 import { type Reading, readConfig } from '../config/parse.js';
 import { correctPlatform, fillPlatform, usualName } from '../config/platforms.js';
 import { quote } from '../config/print.js';
 import { at, create, type ModelConfig } from '../config/schema.js';
-import type { Report } from '../diagnostic.js';
-import { kindOf, list } from '../files.js';
-import { shellWord } from '../shell.js';
-import { nearest } from '../suggest.js';
 import { reportBrokenLink } from './access.js';
 import { bestMatches, findStrays, isClutter, LIKELY_MODELS, moveFix } from './layout.js';
-import type { ModelFolder } from './scan.js';
+import type { RemoteFolder } from './storage/folder.js';
 import { readConfigText } from './text.js';
 import { findVersions } from './version-folders.js';
 import { selectVersions } from './versions.js';
@@ -154,4 +154,13 @@ function reportBareSavedModel(folder: string, files: string[], report: Report): 
     'a SavedModel belongs in a folder named model.savedmodel',
     fix,
   );
+}
+
+export interface ModelFolder {
+  name: string;
+  path: string;
+  /** Folders of the same name in other repositories. */
+  namesakes: string[];
+  /** Set for a model in a bucket. `path` is then its URL, or else a copy. */
+  remote?: RemoteFolder;
 }

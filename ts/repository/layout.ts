@@ -2,10 +2,10 @@
 
 import { lstat } from 'node:fs/promises';
 import { basename, dirname, extname, join, parse } from 'node:path';
+import { kindOf, list } from '../base/files.js';
+import { shellWord } from '../base/shell.js';
+import { nearest } from '../base/suggest.js';
 import { DEFAULT_FILES, usualName } from '../config/platforms.js';
-import { kindOf, list } from '../files.js';
-import { shellWord } from '../shell.js';
-import { nearest } from '../suggest.js';
 import { isVersion, meantVersion } from './versions.js';
 
 /** So that a search from `/` or a home folder ends soon. */

@@ -1,28 +1,19 @@
 /** Finds the models in repositories. It only reads: serving never changes a repository. */
 
 import { basename, dirname, join, parse, resolve } from 'node:path';
+import { Report } from '../base/diagnostic.js';
+import { kindOf, list } from '../base/files.js';
+import { repositoryFlag } from '../base/shell.js';
+import { nearest } from '../base/suggest.js';
 import { usualName } from '../config/platforms.js';
-import { Report } from '../diagnostic.js';
-import { kindOf, list } from '../files.js';
-import { repositoryFlag } from '../shell.js';
-import type { RemoteFolder } from '../storage/folder.js';
-import { nearest } from '../suggest.js';
 import { reportBrokenLink, reportThrown } from './access.js';
+import type { ModelFolder } from './folder.js';
 import { readConfigFile } from './folder.js';
 import { findRepositoriesBelow, isClutter, isModelFile, isModelFolder, isRepository, moveFix, peek } from './layout.js';
 import { isVersion } from './versions.js';
 
 /** Where the repository is looked for when none is named. */
 export const DEFAULT_REPOSITORIES = ['/opt/tritonserver/models', 'model_repository'];
-
-export interface ModelFolder {
-  name: string;
-  path: string;
-  /** Folders of the same name in other repositories. */
-  namesakes: string[];
-  /** Set for a model in a bucket. `path` is then its URL, or else a copy. */
-  remote?: RemoteFolder;
-}
 
 export async function scanRepositories(named: readonly string[], report: Report): Promise<ModelFolder[]> {
   const found = new Map<string, ModelFolder>();

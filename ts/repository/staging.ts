@@ -3,11 +3,11 @@
 import { existsSync, renameSync } from 'node:fs';
 import { lstat, rmdir } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
-import { invalid, NereidError } from '../errors.js';
-import { kindOf } from '../files.js';
-import { withScratch } from '../scratch.js';
-import { isUrl } from '../storage/url.js';
+import { invalid, NereidError } from '../base/errors.js';
+import { kindOf } from '../base/files.js';
 import { DEFAULT_REPOSITORIES } from './scan.js';
+import { withScratch } from './scratch.js';
+import { isUrl } from './storage/url.js';
 
 export interface Staging {
   /** Laid out as a repository. */

@@ -1,9 +1,9 @@
 /** Configs and labels as people save them. Whatever Triton would refuse or misread gets a warning. */
 
 import { readFile } from 'node:fs/promises';
+import type { Report } from '../base/diagnostic.js';
+import { decodeText } from '../base/files.js';
 import { ODD_SPACE, plainSpaces, warnOfOddSpace } from '../config/pasted.js';
-import type { Report } from '../diagnostic.js';
-import { decodeText } from '../files.js';
 
 const SAVE_AS_UTF8 = 'save it as UTF-8, with no byte order mark';
 

@@ -1,10 +1,10 @@
 /** The versions that a model's folder has, and what to do about what was meant as one. */
 
 import { basename, join } from 'node:path';
+import type { Report } from '../base/diagnostic.js';
+import { kindOf } from '../base/files.js';
+import { repositoryFlag, shellWord } from '../base/shell.js';
 import { usualName } from '../config/platforms.js';
-import type { Report } from '../diagnostic.js';
-import { kindOf } from '../files.js';
-import { repositoryFlag, shellWord } from '../shell.js';
 import { reportBrokenLink } from './access.js';
 import { bestMatches, isClutter, isLink, isModelFile, isRepository, LIKELY_MODELS, moveFix, peek } from './layout.js';
 import { isVersion, meantVersion } from './versions.js';

@@ -1,5 +1,5 @@
+import type { Report } from '../base/diagnostic.js';
 import { at, type ModelConfig } from '../config/schema.js';
-import type { Report } from '../diagnostic.js';
 
 export function isVersion(name: string): boolean {
   return /^(0|[1-9]\d*)$/.test(name) && BigInt(name) < 2n ** 63n;

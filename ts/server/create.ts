@@ -1,22 +1,23 @@
 import type { EventEmitter } from 'node:events';
-import type { ModelManager } from '../control/manager.js';
-import { listModels, loadAtStart } from '../control/startup.js';
-import { NereidError } from '../errors.js';
-import { checkLoad } from '../inference/request.js';
-import type { Logger } from '../logger.js';
-import { createContext, type LoadContext, logPools } from '../models/context.js';
+import { createContext, type LoadContext, logPools } from '../backends/context.js';
+import { describe } from '../backends/javascript/describe.js';
+import { NereidError } from '../base/errors.js';
+import type { Logger } from '../base/logger.js';
+import { BOOLEAN, checkOptions, integer } from '../base/rules.js';
+import type { ModelManager } from '../models/control/manager.js';
+import { listModels, loadAtStart } from '../models/control/startup.js';
 import { addon } from '../native/addon.js';
 import { Engine } from '../native/engine.js';
-import { DEFAULT_DEVICE_POOL_BYTES, resolveOptions, type ServerOptions, type Settings } from '../options.js';
-import { BOOLEAN, checkOptions, integer } from '../rules.js';
-import type { ModelDefinition } from '../scripts/definition.js';
-import { describe } from '../scripts/describe.js';
-import { Repositories } from '../storage/repositories.js';
-import type { AnyModels, IndexEntry, LoadOptions, ModelsTypes, UnloadOptions } from '../types.js';
+import { DEFAULT_DEVICE_POOL_BYTES, resolveOptions, type ServerOptions, type Settings } from '../options/options.js';
+import type { ModelDefinition } from '../protocol/model-definition.js';
+import type { ModelStatus } from '../protocol/model-status.js';
+import { checkLoad } from '../protocol/request.js';
+import type { AnyModels, IndexEntry, LoadOptions, ModelsTypes, UnloadOptions } from '../protocol/types.js';
+import { Repositories } from '../repository/storage/repositories.js';
+import { packSettings } from '../service/shared-settings.js';
 import { Frontend } from './frontend.js';
 import { Owner } from './owner.js';
-import { packSettings } from './shared.js';
-import type { AttachedServer, ModelStatus, Server } from './types.js';
+import type { AttachedServer, Server } from './types.js';
 
 /**
  * Loads the models, and resolves when they are ready. No port is open until `listen`.

@@ -1,18 +1,18 @@
 /** One thread's face of an engine: library calls, the ports, and their orderly end. */
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { closed } from '../errors.js';
-import { HttpApi } from '../http/api.js';
-import { type Logger, SILENT } from '../logger.js';
+import { HttpApi } from '../api/http/api.js';
+import { SocketApi } from '../api/ws/api.js';
+import { closed } from '../base/errors.js';
+import { type Logger, SILENT } from '../base/logger.js';
+import { checkOptions, NUMBER } from '../base/rules.js';
 import type { Engine } from '../native/engine.js';
-import { checkOptions, NUMBER } from '../rules.js';
-import type { ModelMetadata, Version } from '../types.js';
-import { SocketApi } from '../ws/api.js';
+import { LocalInference } from '../native/local-inference.js';
+import type { ModelMetadata, Version } from '../protocol/types.js';
+import { AccessPolicy } from '../service/policy.js';
+import { Service } from '../service/service.js';
 import { type Endpoint, type Listening, type ListenOptions, openPorts, resolvePorts } from './listen.js';
-import { LocalInference } from './local.js';
 import type { Owner } from './owner.js';
-import { AccessPolicy } from './policy.js';
-import { Service } from './service.js';
 import type { AttachedServer, CloseOptions } from './types.js';
 
 export const DEFAULT_CLOSE_TIMEOUT_MS = 30_000;

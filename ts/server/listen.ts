@@ -1,19 +1,19 @@
 /** Opens the ports that `listen` asks for: all of them, or none. */
 
-import { GRPC_RULE, GrpcListener, type GrpcOptions } from '../grpc/listener.js';
-import { forbidden, isHealthCheck } from '../http/api.js';
-import type { Handler } from '../http/messages.js';
-import { Connections } from '../http/port/connections.js';
-import { apiHandlers, type PortContext } from '../http/port/handlers.js';
-import { Listener } from '../http/port/listener.js';
-import { Threads } from '../http/port/threads.js';
-import { checkTls } from '../http/port/tls.js';
-import { HttpError, sendError } from '../http/reply.js';
-import { checkOptions, integer, type Rule } from '../rules.js';
-import { type BindAddress, DEFAULT_ADDRESS, resolveAddress } from './address.js';
-import { AccessPolicy } from './policy.js';
-import type { Service } from './service.js';
-import { TLS_RULE, type TlsOptions } from './tls.js';
+import { GRPC_RULE, GrpcListener, type GrpcOptions } from '../api/grpc/listener.js';
+import { forbidden, isHealthCheck } from '../api/http/api.js';
+import type { Handler } from '../api/http/messages.js';
+import { Connections } from '../api/http/port/connections.js';
+import { apiHandlers, type PortContext } from '../api/http/port/handlers.js';
+import { Listener } from '../api/http/port/listener.js';
+import { Threads } from '../api/http/port/threads.js';
+import { checkTls } from '../api/http/port/tls.js';
+import { HttpError, sendError } from '../api/http/reply.js';
+import { checkOptions, integer, type Rule } from '../base/rules.js';
+import { TLS_RULE, type TlsOptions } from '../options/tls.js';
+import { type BindAddress, DEFAULT_ADDRESS, resolveAddress } from '../service/address.js';
+import { AccessPolicy } from '../service/policy.js';
+import type { Service } from '../service/service.js';
 
 /** Each port that is named opens, and 0 takes any free one. With none named, HTTP opens on 8000. */
 export interface ListenOptions {

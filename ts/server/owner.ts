@@ -1,22 +1,20 @@
 /** The thread that created an engine: it keeps the models, settings and metrics, and answers for them to every front end. */
 
-import { changeLogSettings } from '../control/log-settings.js';
-import { ModelManager } from '../control/manager.js';
-import { readOverrides } from '../control/overrides.js';
-import { Poller } from '../control/polling.js';
-import { codeOf, invalid, messageOf, NereidError } from '../errors.js';
-import { answerGrpc } from '../grpc/methods.js';
-import { Metrics } from '../metrics/metrics.js';
-import type { LoadContext } from '../models/context.js';
-import { removeSnapshots } from '../models/load.js';
+import { answerGrpc } from '../api/grpc/methods.js';
+import type { LoadContext } from '../backends/context.js';
+import { codeOf, invalid, messageOf, NereidError } from '../base/errors.js';
+import { isRecord, show } from '../base/rules.js';
+import { ModelManager } from '../models/control/manager.js';
+import { readOverrides } from '../models/control/overrides.js';
+import { Poller } from '../models/control/polling.js';
+import { removeSnapshots } from '../models/load/load.js';
 import type { Question } from '../native/addon.js';
 import { addon } from '../native/addon.js';
-import { isRecord, show } from '../rules.js';
-import { Tracing } from '../tracing/tracing.js';
-import { Service } from './service.js';
-
-/** Arguments and results cross threads as JSON, so what is absent is an empty string. */
-export type OwnerCalls = Owner['calls'];
+import { changeLogSettings } from '../service/log-settings.js';
+import type { OwnerCalls } from '../service/owner-calls.js';
+import { Service } from '../service/service.js';
+import { Metrics } from '../telemetry/metrics/metrics.js';
+import { Tracing } from '../telemetry/tracing/tracing.js';
 
 export class Owner {
   readonly manager: ModelManager;
@@ -27,7 +25,7 @@ export class Owner {
   #poller: Poller | undefined;
   #isInterrupted = false;
 
-  readonly calls = {
+  readonly calls: OwnerCalls = {
     demand: (model: string) => this.manager.demand(model),
     replaceHung: (model: string) => this.manager.quarantine(model),
     isLoadable: (model: string, version: string) => this.manager.isLoadable(model, version || undefined),

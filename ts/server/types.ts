@@ -2,30 +2,10 @@
 
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
-import type { Diagnostic } from '../diagnostic.js';
-import type { LoadError } from '../errors.js';
-import type { ModelDefinition, TensorSpecs } from '../scripts/definition.js';
-import type {
-  AnyModels,
-  IndexEntry,
-  Inference,
-  LoadOptions,
-  ModelState,
-  ModelsTypes,
-  UnloadOptions,
-} from '../types.js';
+import type { ModelDefinition, TensorSpecs } from '../protocol/model-definition.js';
+import type { ModelStatus, ServerEvents } from '../protocol/model-status.js';
+import type { AnyModels, IndexEntry, Inference, LoadOptions, ModelsTypes, UnloadOptions } from '../protocol/types.js';
 import type { Listening, ListenOptions } from './listen.js';
-
-/** Where an instance runs. `model` is wherever its file says. */
-export type InstancePlace = { kind: 'cpu' | 'model' } | { kind: 'gpu'; gpu: number };
-
-export interface ModelStatus {
-  name: string;
-  versions: string[];
-  state: ModelState;
-  instances: InstancePlace[];
-  diagnostics: readonly Diagnostic[];
-}
 
 export interface CloseOptions {
   /** How long to go on serving first, with readiness false, so that a load balancer can turn away. 0 by default. */
@@ -49,18 +29,6 @@ export interface AttachedServer<Models extends ModelsTypes = AnyModels> extends 
   /** Stops listening, and waits for work in flight. Afterwards nothing keeps the process alive. */
   close(options?: CloseOptions): Promise<void>;
 }
-
-/** These follow every change, whether a call, a client, a poll or a request caused it. */
-export interface ServerEvents {
-  /** A model has begun to serve, for the first time or after a reload. */
-  load: [status: ModelStatus];
-  /** A load has failed. If the model was serving, it still is. */
-  loadError: [error: LoadError];
-  /** A model has answered its last request, and its memory is free. */
-  unload: [status: ModelStatus, cause: UnloadCause];
-}
-
-export type UnloadCause = 'unloaded' | 'evicted' | 'removed';
 
 type Subscribe<Self> = <Name extends keyof ServerEvents>(
   event: Name,

@@ -24,7 +24,7 @@ use crate::connection::Admission;
 const CHUNK_BYTES: usize = 256 << 10;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
-/// A client has stalled if it reads under a hundredth of its pending reply in this time, as in `ts/http/stalls.ts`.
+/// A client has stalled if it reads under a hundredth of its pending reply in this time, as in `ts/api/http/stalls.ts`.
 const STALL_TIME: Duration = Duration::from_secs(1);
 /// The stall time when other requests need only the stream's model, and not its memory. It is longer because buffers
 /// hide a steady reader's progress for megabytes at a time.

@@ -1,4 +1,4 @@
-//! httparse, for the HTTP connections in `ts/http`.
+//! httparse, for the HTTP connections in `ts/api/http`.
 
 use std::mem::MaybeUninit;
 

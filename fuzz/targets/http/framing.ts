@@ -4,10 +4,10 @@ import assert from 'node:assert/strict';
 import { createServer, type IncomingMessage } from 'node:http';
 import { Duplex } from 'node:stream';
 import { setImmediate } from 'node:timers/promises';
-import { BodyReader } from '../../../ts/http/port/body-reader.js';
-import { Request } from '../../../ts/http/port/request.js';
-import { HttpError } from '../../../ts/http/reply.js';
-import { LIMIT_DEFAULTS } from '../../../ts/limits.js';
+import { BodyReader } from '../../../ts/api/http/port/body-reader.js';
+import { Request } from '../../../ts/api/http/port/request.js';
+import { HttpError } from '../../../ts/api/http/reply.js';
+import { LIMIT_DEFAULTS } from '../../../ts/options/limits.js';
 import { seeded } from '../../mutate.js';
 import type { Parser, Refusal } from '../../target.js';
 

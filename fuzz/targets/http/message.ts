@@ -2,9 +2,9 @@
 
 import assert from 'node:assert/strict';
 import { isUtf8 } from 'node:buffer';
+import { readMessage } from '../../../ts/api/ws/message.js';
 import { concat, prefixed } from '../../../ts/client/elements.js';
-import { LIMIT_DEFAULTS } from '../../../ts/limits.js';
-import { readMessage } from '../../../ts/ws/message.js';
+import { LIMIT_DEFAULTS } from '../../../ts/options/limits.js';
 import { opinion, type Parser, type Refusal } from '../../target.js';
 
 const LIMIT = 1024;

@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { execFileSync, spawn } from 'node:child_process';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
-import { pythonCommand } from '../../../ts/runtimes/python.js';
+import { pythonCommand } from '../../../ts/backends/discovery/python-packages.js';
 import type { Check, Finding } from '../check.js';
 import { MIB, type Served, scratch, withServer, write } from '../harness.js';
 

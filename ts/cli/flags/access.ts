@@ -1,11 +1,11 @@
 /** TLS and API keys. Their secrets come from files or the environment, since anyone can read a command line. */
 
 import { readFileSync } from 'node:fs';
-import { invalid, messageOf } from '../../errors.js';
-import { decodeText } from '../../files.js';
-import { isKey, KEY_FORM, KEY_VARIABLES } from '../../rules.js';
-import type { ApiKeys } from '../../server/keys.js';
-import type { TlsOptions } from '../../server/tls.js';
+import { invalid, messageOf } from '../../base/errors.js';
+import { decodeText } from '../../base/files.js';
+import { isKey, KEY_FORM, KEY_VARIABLES } from '../../base/rules.js';
+import type { ApiKeys } from '../../options/keys.js';
+import type { TlsOptions } from '../../options/tls.js';
 import { BOOL, type Flag, flag, text } from '../arguments.js';
 import { type State, setterFor } from './state.js';
 

@@ -1,4 +1,4 @@
-import { LIMIT_NAMES, LIMITS } from '../../limits.js';
+import { LIMIT_NAMES, LIMITS } from '../../options/limits.js';
 import { count, type Flag } from '../arguments.js';
 import { option, type State } from './state.js';
 

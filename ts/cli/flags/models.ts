@@ -1,8 +1,8 @@
+import { invalid } from '../../base/errors.js';
 import { parseBoolean } from '../../config/parameters.js';
-import { invalid } from '../../errors.js';
-import { CONTROL_MODES, DEFAULT_DEVICE_POOL_BYTES, DEFAULTS } from '../../options.js';
+import { CONTROL_MODES, DEFAULT_DEVICE_POOL_BYTES, DEFAULTS } from '../../options/options.js';
+import { PATH_NAMES } from '../../options/runtime-names.js';
 import { DEFAULT_REPOSITORIES } from '../../repository/scan.js';
-import { PATH_NAMES } from '../../runtimes/runtime.js';
 import { BOOL, choice, convert, count, type Flag, flag, form, SWITCH, text } from '../arguments.js';
 import { applyKey, BYTES, listOption, option, type State } from './state.js';
 

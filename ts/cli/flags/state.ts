@@ -1,8 +1,8 @@
 /** What the serve flags are read into, and the common ways in which they do so. */
 
-import { invalid } from '../../errors.js';
-import type { LogSettings } from '../../logger.js';
-import type { ServerOptions } from '../../options.js';
+import { invalid } from '../../base/errors.js';
+import type { LogSettings } from '../../base/logger.js';
+import type { ServerOptions } from '../../options/options.js';
 import type { ListenOptions } from '../../server/listen.js';
 import { count, type Flag, flag, type ValueType } from '../arguments.js';
 

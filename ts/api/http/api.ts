@@ -1,0 +1,247 @@
+/** Finds a request's route, checks that the caller may use it, and sends its answer. */
+
+import { invalid, NereidError } from '../../base/errors.js';
+import type { Logger } from '../../base/logger.js';
+import { RIGHTS, type Right } from '../../options/keys.js';
+import { type ApiGroup, checkRestrictions } from '../../options/restrictions.js';
+import type { AccessPolicy, RemoteControlApi } from '../../service/policy.js';
+import type { Service } from '../../service/service.js';
+import { LegacyFraming } from '../trtis/framing.js';
+import { LEGACY_ROOT, LEGACY_ROUTES, type LegacyRoute } from '../trtis/routes.js';
+import { SOCKET_PATH } from '../ws/api.js';
+import { readBytes, readObject } from './body.js';
+import { BodyMeter } from './body-meter.js';
+import { handleInfer, V2_FRAMING } from './infer.js';
+import type { HttpRequest, HttpResponse } from './messages.js';
+import { describeApi } from './openapi.js';
+import { HttpError, sendError, sendJson } from './reply.js';
+import { get, ROUTES, type Route } from './routes.js';
+
+/** Where the API is served: on a port of ours, or in an app. */
+export interface Mounting {
+  policy: AccessPolicy;
+  /** Whether it has the routes that a control key guards. */
+  hasControl: boolean;
+  ownsSocket: boolean;
+}
+
+function apisOf(route: Route | LegacyRoute): readonly ApiGroup[] {
+  return 'apis' in route ? route.apis : [route.api];
+}
+
+function isControl(route: Route | LegacyRoute): boolean {
+  return apisOf(route).some((api) => (route.right ?? RIGHTS[api]) === 'control');
+}
+
+/** The routes that `keep` accepts, and one that describes them. */
+function matchersOf(keep: (route: Route | LegacyRoute) => boolean) {
+  const routes: Route[] = [
+    ...ROUTES.filter(keep),
+    { ...get('/openapi.json', 'metadata', 'This description', 'OpenApi', () => describeApi(routes)), yields: true },
+  ];
+  return [...routes, ...LEGACY_ROUTES.filter(keep)].map((route) => {
+    const source = route.path
+      .replace(/\./, '\\.')
+      .replace(/\[(.*)\]/, '(?:$1)?')
+      .replaceAll(/\{(\w+)\}/g, (_, name) => `(?<${name}>${name === 'version' ? '\\d+' : '[^/]+'})`);
+    return { route, pattern: new RegExp(`^${source}$`) };
+  });
+}
+
+const MATCHERS = matchersOf(() => true);
+const MATCHERS_WITHOUT_CONTROL = matchersOf((route) => !isControl(route));
+
+/** What a route's path names. */
+type Parts = Record<string, string | undefined>;
+
+const CORS_MAX_AGE_SECONDS = 7200;
+
+export function isHealthCheck({ url = '' }: HttpRequest): boolean {
+  const [path = ''] = url.split('?');
+  const route = routeAt(path);
+  return route !== undefined && apisOf(route).includes('health');
+}
+
+function routeAt(path: string): Route | LegacyRoute | undefined {
+  return MATCHERS.find(({ pattern }) => pattern.test(path))?.route;
+}
+
+/** Counts a refusal of access, and gives its error. */
+export function forbidden({ engine }: Service, problem: string, status = 403): HttpError {
+  engine.port.countRefusal('forbidden');
+  return new HttpError(status, problem);
+}
+
+export class HttpApi {
+  readonly #service: Service;
+  readonly #logger: Logger;
+  readonly #policy: AccessPolicy;
+  readonly #matchers: typeof MATCHERS;
+  readonly #ownsSocket: boolean;
+
+  constructor(service: Service, logger: Logger, { policy, hasControl, ownsSocket }: Mounting) {
+    this.#service = service;
+    this.#logger = logger;
+    this.#policy = policy;
+    this.#matchers = hasControl ? MATCHERS : MATCHERS_WITHOUT_CONTROL;
+    this.#ownsSocket = ownsSocket;
+  }
+
+  handle(request: HttpRequest, response: HttpResponse, next?: () => void): void {
+    const url = request.url ?? '';
+    const query = url.indexOf('?');
+    const path = query === -1 ? url : url.slice(0, query);
+    const method = request.method === 'HEAD' ? 'GET' : request.method;
+    for (const { route, pattern } of this.#matchers) {
+      const match = route.method === method && !(next && route.yields) ? pattern.exec(path) : null;
+      if (!match) continue;
+      try {
+        this.#allowReading(request, response);
+        if ('apis' in route) this.#serveLegacy(request, response, route, match.groups ?? {});
+        else this.#serve(request, response, route, match.groups ?? {});
+      } catch (error) {
+        this.#fail(request, response, error, route);
+      }
+      return;
+    }
+    const others = this.#matchers.filter(({ route, pattern }) => !(next && route.yields) && pattern.test(path));
+    if (others.length === 0 && next) next();
+    else this.#serveUnmatched(request, response, path, [...new Set(others.map(({ route }) => route.method))]);
+  }
+
+  #serve(request: HttpRequest, response: HttpResponse, route: Route, parts: Parts): void {
+    const [service, { headers }] = [this.#service, request];
+    this.#admit(request, route.api, route.right);
+    const [model, version] = [decodeName(parts.model), parts.version];
+    const traceparent = headers.traceparent as string | undefined;
+    if ('dialect' in route) {
+      const to = { model, version, dialect: route.dialect, traceparent };
+      handleInfer(request, response, { service, to, framing: V2_FRAMING, ownsSocket: this.#ownsSocket });
+      return;
+    }
+    const signal = whenLeft(response);
+    const call = { service, model, version, signal, traceparent, requireRemoteControl: this.#requireRemoteControl };
+    Promise.resolve(
+      route.method === 'POST' ? readObject(request, BodyMeter.until(response, service), service.engine) : {},
+    )
+      .then((body) => route.answer({ ...call, region: decodeName(parts.region), body }))
+      .then((reply) => sendJson(response, 200, reply ?? ''))
+      .catch((error) => this.#fail(request, response, error, route));
+  }
+
+  #serveLegacy(request: HttpRequest, response: HttpResponse, route: LegacyRoute, parts: Parts): void {
+    const [service, { answer }] = [this.#service, route];
+    for (const api of route.apis) this.#admit(request, api, route.right);
+    const [framing, part] = [new LegacyFraming(request, service.settings), (name: string) => decodeName(parts[name])];
+    if (!answer) {
+      const traceparent = request.headers.traceparent as string | undefined;
+      const to = { model: part('model'), version: parts.version, dialect: 'infer' as const, traceparent };
+      handleInfer(request, response, { service, to, framing, ownsSocket: this.#ownsSocket });
+      return;
+    }
+    Promise.resolve(
+      route.method === 'POST'
+        ? readBytes(request, BodyMeter.until(response, service), service.engine)
+        : Buffer.alloc(0),
+    )
+      .then((body) => answer(service, part, body))
+      .then((reply) => framing.send(response, route.gives, reply))
+      .catch((error) => this.#fail(request, response, error, route));
+  }
+
+  #admit(request: HttpRequest, api: ApiGroup, right: Right | undefined = RIGHTS[api]): void {
+    const { settings, keys } = this.#service;
+    const { headers, method } = request;
+    const problem =
+      this.#policy.checkHost(headers) ??
+      checkRestrictions(settings.httpRestrictedApi, api, headers) ??
+      this.#checkPage(request, right);
+    const refusal = problem ? { status: 403, problem } : keys.check(right, headers);
+    if (refusal) throw forbidden(this.#service, refusal.problem, refusal.status);
+    if (method === 'POST' && request.readableDidRead) {
+      const problem = "the request's body has already been read; mount Nereid's handler before any body parser";
+      throw new NereidError('INTERNAL', problem);
+    }
+  }
+
+  /** Any page can send a request without asking. It cannot read the reply, but running or loading a model needs none. */
+  #checkPage({ headers, method }: HttpRequest, right: Right | undefined): string | undefined {
+    if (right === undefined) return undefined;
+    const changesState = method === 'POST' && right === 'control';
+    return changesState ? this.#policy.checkControlOrigin(headers) : this.#policy.checkOrigin(headers);
+  }
+
+  readonly #requireRemoteControl = (api: RemoteControlApi): void => {
+    const problem = this.#policy.checkRemoteControl(api, this.#service.settings.httpRestrictedApi);
+    if (problem) throw forbidden(this.#service, problem);
+  };
+
+  /** `methods` are those that the path does take. */
+  #serveUnmatched(request: HttpRequest, response: HttpResponse, path: string, methods: string[]): void {
+    const { headers } = request;
+    const allowed = methods.flatMap((method) => (method === 'GET' ? ['GET', 'HEAD'] : method)).join(', ');
+    const isPreflight = allowed && request.method === 'OPTIONS' && headers.origin !== undefined;
+    this.#allowReading(request, response);
+    if (allowed) response.setHeader('Allow', allowed);
+    const problem = this.#policy.checkHost(headers) ?? (isPreflight && this.#policy.checkOrigin(headers));
+    if (isPreflight && !problem) {
+      response
+        .writeHead(204, {
+          'Access-Control-Allow-Methods': allowed,
+          'Access-Control-Allow-Headers': headers['access-control-request-headers'] ?? '',
+          'Access-Control-Max-Age': CORS_MAX_AGE_SECONDS,
+        })
+        .end();
+      return;
+    }
+    const error = problem ? forbidden(this.#service, problem) : whyUnmatched(path, methods);
+    if (path.startsWith(LEGACY_ROOT) && !isPreflight) this.#failLegacy(request, response, error);
+    else sendError(response, error);
+  }
+
+  #allowReading({ headers: { origin } }: HttpRequest, response: HttpResponse): void {
+    if (origin === undefined || !this.#policy.allowsOrigin(origin)) return;
+    response.setHeader('Access-Control-Allow-Origin', origin);
+    response.setHeader(
+      'Access-Control-Expose-Headers',
+      'Inference-Header-Content-Length, Retry-After, NV-Status, NV-InferResponse',
+    );
+    response.setHeader('Vary', 'Origin');
+  }
+
+  #fail(request: HttpRequest, response: HttpResponse, error: unknown, route: Route | LegacyRoute): void {
+    if (!(error instanceof NereidError || error instanceof HttpError))
+      this.#logger.error(String((error as Error).stack));
+    if ('apis' in route) this.#failLegacy(request, response, error);
+    else sendError(response, error, route.fails?.describe);
+  }
+
+  #failLegacy(request: HttpRequest, response: HttpResponse, error: unknown): void {
+    new LegacyFraming(request, this.#service.settings).fail(response, error);
+  }
+}
+
+function whyUnmatched(path: string, methods: readonly string[]): Error {
+  if (methods.length > 0) return new HttpError(405, 'Method Not Allowed');
+  if (routeAt(path))
+    return new NereidError('NOT_FOUND', '`handler` has no control routes; to serve them, mount `controlHandler`');
+  if (path.startsWith(LEGACY_ROOT)) return new NereidError('NOT_FOUND', `there is no route ${path}`);
+  if (path === SOCKET_PATH) return new HttpError(426, 'this route takes only WebSocket connections');
+  if (/^\/v2\/repository\/[^/]+\/(index|models\/[^/]+\/(un)?load)$/.test(path))
+    return new NereidError('UNSUPPORTED', 'naming a repository is not supported; leave it out of the path');
+  return new HttpError(404, 'Not Found');
+}
+
+function whenLeft(response: HttpResponse): AbortSignal {
+  const left = new AbortController();
+  response.on('close', () => response.writableEnded || left.abort());
+  return left.signal;
+}
+
+function decodeName(name = ''): string {
+  try {
+    return name.includes('%') ? decodeURIComponent(name) : name;
+  } catch {
+    throw invalid(`a name in the path is not valid percent-encoding: ${name.slice(0, 200)}`);
+  }
+}

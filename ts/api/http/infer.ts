@@ -1,0 +1,182 @@
+/** The inference routes: the body goes to the engine as bytes, and the reply comes back as bytes. */
+
+import type { OutgoingHttpHeaders } from 'node:http';
+import { codeOf, invalid } from '../../base/errors.js';
+import { addon, type Body, type Destination, type EncodedReply, type LegacyRequest } from '../../native/addon.js';
+import { ReplyReader } from '../../native/reply-reader.js';
+import type { Service } from '../../service/service.js';
+import { readBytes } from './body.js';
+import { BodyMeter } from './body-meter.js';
+import { compress, replyCoding, requestCoding } from './compression.js';
+import { EventStream } from './events.js';
+import { writeLarge } from './large-reply.js';
+import type { HttpRequest, HttpResponse } from './messages.js';
+import { HttpError, sendError } from './reply.js';
+
+/** What a protocol puts around a body. */
+export interface Framing {
+  /** What the request's headers say of its body. */
+  read(request: HttpRequest): { jsonLength: number | undefined; legacy?: LegacyRequest };
+  headers(reply: EncodedReply): OutgoingHttpHeaders;
+  fail(response: HttpResponse, error: unknown): void;
+}
+
+export const V2_FRAMING: Framing = {
+  read({ headers }) {
+    const length = headers['inference-header-content-length']?.toString();
+    if (length !== undefined && !/^\d+$/.test(length))
+      throw invalid(`Inference-Header-Content-Length must be a number of bytes, got '${length.slice(0, 40)}'`);
+    return { jsonLength: length === undefined ? undefined : Number(length) };
+  },
+  headers: ({ jsonLength }) =>
+    jsonLength === undefined
+      ? { 'Content-Type': 'application/json' }
+      : { 'Content-Type': 'application/octet-stream', 'Inference-Header-Content-Length': jsonLength },
+  fail: sendError,
+};
+
+export interface InferTarget {
+  service: Service;
+  to: Destination;
+  framing: Framing;
+  /** Whether nothing but our own listener sees what is written, so that memory can be lent to the socket. */
+  ownsSocket: boolean;
+}
+
+export function handleInfer(request: HttpRequest, response: HttpResponse, target: InferTarget): void {
+  try {
+    new Exchange(request, response, target).read();
+  } catch (error) {
+    refuse(response, target, error);
+  }
+}
+
+/** For a request that was never submitted. The engine has counted only those that it had no room for. */
+function refuse(response: HttpResponse, { service, framing }: InferTarget, error: unknown): void {
+  const reason = error instanceof HttpError && error.status === 413 ? 'too_large' : 'invalid';
+  if (codeOf(error) !== 'UNAVAILABLE') service.engine.port.countRefusal(reason);
+  framing.fail(response, error);
+}
+
+class Exchange {
+  readonly #request: HttpRequest;
+  readonly #response: HttpResponse;
+  readonly #target: InferTarget;
+  readonly #declaredLength: number;
+  readonly #jsonLength: number | undefined;
+  readonly #meter: BodyMeter;
+  /** A body that came in a single piece. */
+  #whole: Buffer | undefined;
+  /** Any other body, copied into the engine as it arrives. */
+  #body: Body | undefined;
+  #ticket: number | undefined;
+  #abandoned = false;
+
+  constructor(request: HttpRequest, response: HttpResponse, target: InferTarget) {
+    const { headers } = request;
+    const { jsonLength, legacy } = target.framing.read(request);
+    this.#request = request;
+    this.#response = response;
+    this.#target = legacy ? { ...target, to: { ...target.to, legacy } } : target;
+    this.#jsonLength = jsonLength;
+    this.#declaredLength = Number(headers['content-length'] ?? 0);
+    this.#meter = new BodyMeter(target.service, target.to.model);
+  }
+
+  read(): void {
+    const request = this.#request;
+    this.#response.on('close', () => this.#abandon());
+    if (requestCoding(request.headers['content-encoding'])) {
+      readBytes(request, this.#meter, this.#target.service.engine)
+        .then((body) => this.#submit(body))
+        .catch((error) => this.#refuse(error));
+      return;
+    }
+    this.#meter.onRevoked = (refusal) => this.#refuse(refusal);
+    this.#meter.declare(this.#declaredLength);
+    request.on('data', (chunk: Buffer) => this.#receive(chunk)).on('end', () => this.#finishReading());
+  }
+
+  #receive(chunk: Buffer): void {
+    if (this.#abandoned) return;
+    try {
+      this.#meter.addSent(chunk.length);
+    } catch (error) {
+      this.#refuse(error);
+      return;
+    }
+    if (chunk.length === this.#declaredLength) {
+      this.#whole = chunk;
+    } else {
+      this.#body ??= new (addon().Body)(this.#declaredLength, this.#jsonLength);
+      this.#body.append(chunk);
+    }
+  }
+
+  #finishReading(): void {
+    this.#submit(this.#body ?? this.#whole ?? Buffer.alloc(0));
+    this.#body = this.#whole = undefined;
+  }
+
+  #submit(body: Body | Buffer): void {
+    const { service, to } = this.#target;
+    this.#meter.release();
+    if (!this.#abandoned) this.#await(service.engine.submit(to, body, this.#jsonLength));
+  }
+
+  #await(ticket: number): void {
+    this.#ticket = ticket;
+    const { service, to, framing } = this.#target;
+    const { engine } = service;
+    const events = to.dialect === 'generate_stream' ? new EventStream(this.#response, engine, to.model) : undefined;
+    engine.expect<EncodedReply>(
+      ticket,
+      (error, reply) => {
+        this.#ticket = undefined;
+        if (events) events.end(error, reply);
+        else if (error) framing.fail(this.#response, error);
+        else this.#send(reply);
+      },
+      events && ((part) => events.write(part, () => engine.port.acknowledge(ticket))),
+    );
+  }
+
+  #send(reply: EncodedReply): void {
+    const response = this.#response;
+    const { service, framing, ownsSocket } = this.#target;
+    const headers = framing.headers(reply);
+    const coding = replyCoding(this.#request.headers['accept-encoding']);
+    if (typeof reply.head === 'string' && !coding) {
+      headers['Content-Length'] = reply.head.length;
+      response.writeHead(200, headers).end(reply.head, 'latin1');
+      return;
+    }
+
+    const body = new ReplyReader(reply);
+    // By then the reply is written, or its socket is gone. Until then it counts as unread, even if a copy is sent.
+    response.on('close', () => body.release());
+    if (!coding) {
+      writeLarge(response, headers, body, service.engine, ownsSocket);
+      return;
+    }
+    Object.assign(headers, { 'Content-Encoding': coding, Vary: 'Accept-Encoding' });
+    compress(body.copy(), coding, service.engine)
+      .then((bytes) => {
+        if (!this.#abandoned) writeLarge(response, headers, new ReplyReader(bytes), service.engine, ownsSocket);
+      })
+      .catch((error) => framing.fail(response, error));
+  }
+
+  #refuse(error: unknown): void {
+    if (this.#abandoned) return;
+    this.#abandon();
+    refuse(this.#response, this.#target, error);
+  }
+
+  #abandon(): void {
+    this.#abandoned = true;
+    this.#body?.discard();
+    this.#meter.release();
+    if (this.#ticket !== undefined) this.#target.service.engine.cancel(this.#ticket);
+  }
+}

@@ -1,0 +1,235 @@
+/** One HTTP/1.1 connection. It serves a request at a time, and reads meanwhile, to notice a caller who leaves. */
+
+import { Socket, type SocketConstructorOpts } from 'node:net';
+import type { Duplex } from 'node:stream';
+import type { Limits } from '../../../options/limits.js';
+import type { Handler, HttpRequest } from '../messages.js';
+import { HttpError, sendError } from '../reply.js';
+import { BodyReader } from './body-reader.js';
+import { takeDescriptor } from './descriptor.js';
+import { Request } from './request.js';
+import { Response } from './response.js';
+
+export interface Handlers {
+  http: Handler;
+  /** The socket is its to close. */
+  upgrade?: (request: HttpRequest, socket: Duplex, head: Buffer) => void;
+}
+
+export type ConnectionLimits = Pick<Limits, 'httpMaxHeaderSize' | 'headerTimeoutSecs' | 'bodyTimeoutSecs'>;
+
+/** All of a thread's connections read into this. */
+const READ_BUFFER = Buffer.allocUnsafeSlow(64 << 10);
+
+const [CARRIAGE_RETURN, LINE_FEED] = [0x0d, 0x0a];
+
+const TCP_KEEP_ALIVE_MS = 60_000;
+
+const CLOSE_SECONDS = 5;
+
+/** What the caller has yet to send, read or do. */
+type Awaited = 'head' | 'body' | 'answer' | 'close';
+
+export class Connection {
+  readonly #socket: Socket;
+  readonly #handlers: Handlers;
+  readonly #limits: ConnectionLimits;
+  readonly #onClose: () => void;
+  /** Part of a line, or requests that were sent ahead. */
+  #unread: Buffer | undefined;
+  /** Set until its body has been read. */
+  #reading: { request: Request; body: BodyReader } | undefined;
+  /** Set until it has been written. */
+  #response: Response | undefined;
+  #awaited: { what: Awaited; since: number } | undefined;
+  /** What the kernel had taken at the last check, if more was waiting. */
+  #takenBytes: number | undefined;
+  #isConsuming = false;
+  #keepsAlive = true;
+  /** What comes from now on is dropped. */
+  #isEnding = false;
+  #isUpgraded = false;
+
+  /**
+   * `link` is a descriptor, or a socket that decrypts. `onClose` is called once, and after an upgrade only when the
+   * WebSocket has closed.
+   */
+  constructor(link: number | Socket, handlers: Handlers, limits: ConnectionLimits, onClose: () => void) {
+    this.#handlers = handlers;
+    this.#limits = limits;
+    this.#onClose = onClose;
+    const callback = (length: number) => this.#receive(READ_BUFFER.subarray(0, length));
+    this.#socket =
+      typeof link === 'number'
+        ? new Socket({ fd: link, onread: { buffer: READ_BUFFER, callback } } as SocketConstructorOpts)
+        : link.on('data', (chunk) => this.#receive(chunk) || link.pause());
+    this.#await('head');
+    this.#socket
+      .setNoDelay()
+      // Triton's clients count on idle connections staying open. This finds the dead ones.
+      .setKeepAlive(true, TCP_KEEP_ALIVE_MS)
+      .on('error', () => {})
+      .on('end', () => this.#response?.writableEnded || this.#socket.destroy())
+      .on('close', () => {
+        this.#abandon();
+        onClose();
+      });
+  }
+
+  get isIdle(): boolean {
+    return !this.#response && !this.#unread && !this.#isUpgraded;
+  }
+
+  stopKeepingAlive(): void {
+    this.#keepsAlive = false;
+    if (this.#response && !this.#response.headersSent) this.#response.keepsAlive = false;
+  }
+
+  /** Ends it if the caller has taken too long. */
+  checkPatience(now: number): void {
+    if (!this.#awaited || this.#awaited.what === 'answer') this.#watchReading();
+    if (!this.#awaited) return;
+    const [{ what, since }, { headerTimeoutSecs, bodyTimeoutSecs }] = [this.#awaited, this.#limits];
+    const seconds = what === 'close' ? CLOSE_SECONDS : what === 'head' ? headerTimeoutSecs : bodyTimeoutSecs;
+    if (now - since < seconds * 1000) return;
+    // One who has said nothing would take a refusal for the answer to what it says next.
+    if (what === 'body' || (what === 'head' && this.#unread)) {
+      const fix = `raise the limit with --${what === 'head' ? 'header' : 'body'}-timeout-secs`;
+      this.#refuse(new HttpError(408, `the request's ${what} took over ${seconds} s to arrive; ${fix}`));
+    } else {
+      this.destroy();
+    }
+  }
+
+  destroy(): void {
+    this.#socket.destroy();
+  }
+
+  /** A stream's reader has the whole time again whenever it has taken a part. */
+  #watchReading(): void {
+    const { writableLength } = this.#socket;
+    const taken = this.#response && writableLength > 0 ? this.#socket.bytesWritten - writableLength : undefined;
+    if (taken !== this.#takenBytes) this.#awaited = undefined;
+    this.#takenBytes = taken;
+    if (taken !== undefined) this.#await('answer');
+  }
+
+  /** Gives whether to go on reading. */
+  #receive(fresh: Buffer): boolean {
+    const bytes = this.#unread ? Buffer.concat([this.#unread, fresh]) : fresh;
+    this.#consume(bytes);
+    if (this.#unread && bytes === fresh) this.#unread = Buffer.from(this.#unread);
+    return this.#hasRoom;
+  }
+
+  get #hasRoom(): boolean {
+    return !this.#response || (this.#unread?.length ?? 0) < READ_BUFFER.length;
+  }
+
+  #consume(bytes: Buffer): void {
+    let at = 0;
+    this.#isConsuming = true;
+    try {
+      while (!this.#isEnding) {
+        if (this.#reading) {
+          const { request, body } = this.#reading;
+          at = body.read(bytes, at);
+          if (!body.isDone) break;
+          this.#reading = this.#awaited = undefined;
+          request.onEnd?.();
+        } else {
+          // Some clients end a body with a line break, which begins no request.
+          while (bytes[at] === CARRIAGE_RETURN || bytes[at] === LINE_FEED) at++;
+          const rest = at === 0 ? bytes : at < bytes.length && bytes.subarray(at);
+          const request = rest && !this.#response && Request.read(rest, this.#limits.httpMaxHeaderSize);
+          if (!request) break;
+          at += request.headLength;
+          this.#begin(request, bytes, at);
+        }
+      }
+    } catch (error) {
+      if (!(error instanceof HttpError)) throw error;
+      this.#refuse(error);
+    } finally {
+      this.#isConsuming = false;
+      this.#unread = at < bytes.length && !this.#isEnding ? bytes.subarray(at) : undefined;
+    }
+    if (this.#isEnding) return;
+    if (this.#reading) this.#await('body');
+    else if (this.#unread && !this.#response) this.#await('head');
+  }
+
+  #begin(request: Request, bytes: Buffer, bodyStart: number): void {
+    this.#awaited = undefined;
+    const { http, upgrade } = this.#handlers;
+    if (upgrade && request.asksForWebSocket) {
+      this.#isEnding = this.#isUpgraded = true;
+      const socket = this.#release();
+      if (socket) upgrade(request, socket, Buffer.from(bytes.subarray(bodyStart)));
+      return;
+    }
+    this.#reading = { request, body: new BodyReader(request) };
+    const [keepsAlive, waits] = [this.#keepsAlive && request.keepsAlive, request.waitsToContinue];
+    // One who waits and is refused at once may or may not send the body, so nothing can follow it.
+    const response = new Response(this.#socket, request, keepsAlive && !waits, this.#onAnswered);
+    this.#response = response;
+    http(request, response);
+    if (!waits || response.headersSent) return;
+    response.keepsAlive = keepsAlive;
+    this.#socket.write('HTTP/1.1 100 Continue\r\n\r\n');
+  }
+
+  /** Gives a socket for `ws`. One that reads into a buffer of ours emits no data, so that takes another. */
+  #release(): Socket | undefined {
+    if ('encrypted' in this.#socket) return this.#socket.removeAllListeners('data');
+    const fd = takeDescriptor(this.#socket);
+    if (fd === null) return undefined;
+    this.#socket.removeAllListeners('close');
+    return new Socket({ fd }).on('close', this.#onClose);
+  }
+
+  readonly #onAnswered = () => {
+    if (this.#awaited?.what === 'answer') this.#awaited = undefined;
+    const keepsAlive = this.#response?.keepsAlive;
+    this.#response = undefined;
+    if (!keepsAlive) {
+      this.#end();
+    } else if (this.#unread && !this.#isConsuming) {
+      this.#consume(this.#unread);
+      if (this.#hasRoom) this.#socket.resume();
+    }
+  };
+
+  /** For what cannot be read, after which nobody knows where the next request would begin. */
+  #refuse(error: HttpError): void {
+    const response = this.#response;
+    if (response?.headersSent) {
+      // Its answer is on its way, and is the last.
+      [this.#isEnding, this.#awaited, response.keepsAlive] = [true, undefined, false];
+      return;
+    }
+    const isAnswered = this.#reading && !response;
+    this.#abandon();
+    if (!isAnswered) sendError(new Response(this.#socket, undefined, false, () => {}), error);
+    this.#end();
+  }
+
+  /** It reads on until the caller closes, since closing with bytes unread would reset the connection under the answer. */
+  #end(): void {
+    this.#isEnding = true;
+    this.#await('close');
+    this.#socket.end().resume();
+  }
+
+  #abandon(): void {
+    const [reading, response] = [this.#reading, this.#response];
+    this.#isEnding = true;
+    this.#reading = this.#response = undefined;
+    response?.close();
+    reading?.request.onError?.();
+  }
+
+  #await(what: Awaited): void {
+    if (this.#awaited?.what !== what) this.#awaited = { what, since: performance.now() };
+  }
+}

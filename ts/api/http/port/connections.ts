@@ -1,0 +1,78 @@
+import type { Socket } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { TlsOptions } from '../../../options/tls.js';
+import { Connection, type ConnectionLimits, type Handlers } from './connection.js';
+import type { Host } from './listener.js';
+import { Handshakes } from './tls.js';
+
+const DRAIN_CHECK_MS = 10;
+const PATIENCE_CHECK_MS = 250;
+
+export type PortSettings = ConnectionLimits & { tls?: TlsOptions | undefined };
+
+/** One thread's connections. They can close without cutting off an answer, or waiting for an idle caller. */
+export class Connections implements Host {
+  /** With those that are still in their handshakes. */
+  count = 0;
+  readonly #handlers: Handlers;
+  readonly #settings: PortSettings;
+  readonly #handshakes: Handshakes | undefined;
+  readonly #onClose: (() => void) | undefined;
+  readonly #open = new Set<Connection>();
+  #timer: NodeJS.Timeout | undefined;
+  #keepsAlive = true;
+
+  constructor(handlers: Handlers, settings: PortSettings, onClose?: () => void) {
+    const { tls, headerTimeoutSecs } = settings;
+    this.#handlers = handlers;
+    this.#settings = settings;
+    this.#handshakes = tls && new Handshakes(tls, headerTimeoutSecs * 1000, (socket) => this.#serve(socket));
+    this.#onClose = onClose;
+  }
+
+  adopt(descriptor: number): void {
+    const onClose = () => {
+      this.count--;
+      this.#onClose?.();
+    };
+    this.count++;
+    if (this.#handshakes) this.#handshakes.begin(descriptor, onClose);
+    else this.#serve(descriptor, onClose);
+  }
+
+  stopKeepingAlive(): void {
+    this.#keepsAlive = false;
+    for (const connection of this.#open) connection.stopKeepingAlive();
+  }
+
+  async drain(): Promise<void> {
+    this.stopKeepingAlive();
+    while (this.#open.size > 0) {
+      // The first check waits too, so that a request already on its way is read.
+      await sleep(DRAIN_CHECK_MS);
+      for (const connection of this.#open) if (connection.isIdle) connection.destroy();
+    }
+    this.#handshakes?.destroy();
+  }
+
+  destroy(): void {
+    for (const connection of this.#open) connection.destroy();
+    this.#handshakes?.destroy();
+  }
+
+  #serve(link: number | Socket, onClose?: () => void): void {
+    const connection = new Connection(link, this.#handlers, this.#settings, () => {
+      this.#open.delete(connection);
+      if (this.#open.size === 0) clearInterval(this.#timer);
+      onClose?.();
+    });
+    if (this.#open.size === 0) this.#timer = setInterval(() => this.#checkPatience(), PATIENCE_CHECK_MS).unref();
+    this.#open.add(connection);
+    if (!this.#keepsAlive) connection.stopKeepingAlive();
+  }
+
+  #checkPatience(): void {
+    const now = performance.now();
+    for (const connection of this.#open) connection.checkPatience(now);
+  }
+}

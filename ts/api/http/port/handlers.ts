@@ -1,0 +1,24 @@
+import type { Logger } from '../../../base/logger.js';
+import type { BindAddress } from '../../../service/address.js';
+import { AccessPolicy } from '../../../service/policy.js';
+import type { Service } from '../../../service/service.js';
+import type { SocketApi } from '../../ws/api.js';
+import { HttpApi } from '../api.js';
+import type { Handlers } from './connection.js';
+
+/** What one thread answers its ports with. */
+export interface PortContext {
+  service: Service;
+  sockets: SocketApi;
+  logger: Logger;
+}
+
+/** The HTTP and WebSocket APIs, for a port at `address`. */
+export function apiHandlers({ service, sockets, logger }: PortContext, address: BindAddress): Handlers {
+  const policy = new AccessPolicy(service, address);
+  const api = new HttpApi(service, logger, { policy, hasControl: true, ownsSocket: true });
+  return {
+    http: (request, response) => api.handle(request, response),
+    upgrade: (request, socket, head) => sockets.upgrade(policy, request, socket, head),
+  };
+}

@@ -1,0 +1,54 @@
+/** One thread of `threads.ts`. Its first message says that it has started, and the others are `FromThread`. */
+
+import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
+import { SILENT } from '../../../base/logger.js';
+import { Engine } from '../../../native/engine.js';
+import type { BindAddress } from '../../../service/address.js';
+import { Service } from '../../../service/service.js';
+import { sampleLoopDelay } from '../../../telemetry/metrics/loop-delay.js';
+import { SocketApi } from '../../ws/api.js';
+import { Connections, type PortSettings } from './connections.js';
+import { apiHandlers } from './handlers.js';
+
+export interface ThreadData {
+  engineId: number;
+  address: BindAddress;
+  settings: PortSettings;
+  /** How many it has. The accepting thread counts them in, and this one out. */
+  connections: Int32Array;
+}
+
+/** A number is a connection's descriptor. */
+export type ToThread = number | keyof typeof COMMANDS;
+
+/** An error to log, or the delay of its event loop. */
+export type FromThread = string | number;
+
+const parent = parentPort as MessagePort;
+const { engineId, address, settings, connections: count } = workerData as ThreadData;
+const engine = Engine.attach(engineId);
+const service = new Service(engine);
+const sockets = new SocketApi(service);
+const logger = { ...SILENT, error: (text: string) => parent.postMessage(text) };
+const handlers = apiHandlers({ service, sockets, logger }, address);
+const connections = new Connections(handlers, settings, () => Atomics.sub(count, 0, 1));
+
+const COMMANDS = {
+  stopKeepingAlive: () => connections.stopKeepingAlive(),
+  drain: () => Promise.all([connections.drain(), sockets.drain()]).then(end),
+  abort: () => engine.detach(),
+  destroy: end,
+};
+
+function end(): void {
+  engine.detach();
+  connections.destroy();
+  sockets.destroy();
+  parent.close();
+}
+
+parent.on('message', (message: ToThread) =>
+  typeof message === 'number' ? connections.adopt(message) : COMMANDS[message](),
+);
+parent.postMessage('started');
+sampleLoopDelay((seconds) => parent.postMessage(seconds));

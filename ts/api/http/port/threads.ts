@@ -1,0 +1,94 @@
+/**
+ * Serves connections on worker threads. Each goes to the thread that has fewest: left to the kernel, most of a client's
+ * long-lived connections would land on one.
+ */
+
+import { once } from 'node:events';
+import { Worker } from 'node:worker_threads';
+import { messageOf, NereidError } from '../../../base/errors.js';
+import type { Logger } from '../../../base/logger.js';
+import { THREAD_DELAYS } from '../../../telemetry/metrics/loop-delay.js';
+import type { Host } from './listener.js';
+import type { FromThread, ThreadData, ToThread } from './thread.js';
+
+/** As a count of connections, it keeps any more from coming. */
+const OUT_OF_USE = 2 ** 30;
+
+interface Thread {
+  worker: Worker;
+  connections: Int32Array;
+  started: Promise<unknown>;
+  ended: Promise<unknown>;
+}
+
+export class Threads implements Host {
+  readonly started: Promise<unknown>;
+  readonly #port: Omit<ThreadData, 'connections'>;
+  readonly #logger: Logger;
+  readonly #threads: Thread[];
+  #isEnding = false;
+
+  constructor(port: Omit<ThreadData, 'connections'>, count: number, logger: Logger) {
+    this.#port = port;
+    this.#logger = logger;
+    this.#threads = Array.from({ length: count }, (_, index) => this.#start(index));
+    this.started = Promise.all(this.#threads.map(({ started }) => started)).catch((cause) => {
+      const problem = `cannot start ${count} HTTP threads: ${messageOf(cause)}`;
+      throw new NereidError('UNAVAILABLE', `${problem}; lower --http-thread-count`, { cause });
+    });
+  }
+
+  get count(): number {
+    return this.#threads.reduce((sum, { connections }) => sum + (Atomics.load(connections, 0) % OUT_OF_USE), 0);
+  }
+
+  adopt(descriptor: number): void {
+    const load = ({ connections }: Thread) => Atomics.load(connections, 0);
+    const thread = this.#threads.reduce((best, other) => (load(other) < load(best) ? other : best));
+    Atomics.add(thread.connections, 0, 1);
+    thread.worker.postMessage(descriptor satisfies ToThread);
+  }
+
+  stopKeepingAlive(): void {
+    this.#end('stopKeepingAlive');
+  }
+
+  async drain(): Promise<void> {
+    this.#end('drain');
+    await Promise.all(this.#threads.map(({ ended }) => ended));
+  }
+
+  abort(): void {
+    this.#end('abort');
+  }
+
+  destroy(): void {
+    this.#end('destroy');
+  }
+
+  #start(index: number): Thread {
+    const connections = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
+    const workerData: ThreadData = { ...this.#port, connections };
+    const worker = new Worker(new URL('thread.js', import.meta.url), { workerData, execArgv: [] });
+    let hasStarted = false;
+    worker.on('message', (message: FromThread) => {
+      if (!hasStarted) hasStarted = true;
+      else if (typeof message === 'string') this.#logger.error(message);
+      else THREAD_DELAYS.publish(message);
+    });
+    worker.on('error', (error) => {
+      this.#logger.error(`an HTTP thread failed, and its connections are closed: ${error.stack}`);
+      Atomics.store(connections, 0, OUT_OF_USE);
+      if (hasStarted && !this.#isEnding) this.#threads[index] = this.#start(index);
+    });
+    const started = once(worker, 'message');
+    // Nobody waits for one that replaces another.
+    started.catch(() => {});
+    return { worker, connections, started, ended: new Promise((resolve) => worker.once('exit', resolve)) };
+  }
+
+  #end(step: Exclude<ToThread, number>): void {
+    this.#isEnding = true;
+    for (const { worker } of this.#threads) worker.postMessage(step);
+  }
+}

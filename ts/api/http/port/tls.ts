@@ -1,0 +1,53 @@
+/** TLS handshakes, for connections that were accepted elsewhere. */
+
+import { createPrivateKey, X509Certificate } from 'node:crypto';
+import { Socket } from 'node:net';
+import type { Server } from 'node:tls';
+import { invalid, messageOf } from '../../../base/errors.js';
+import { require } from '../../../base/package.js';
+import { asText, type TlsOptions } from '../../../options/tls.js';
+
+/** OpenSSL would take an empty or foreign file, and fail each handshake instead. */
+export function checkTls(options: TlsOptions): void {
+  const { cert, key, ca } = asText(options);
+  try {
+    if (ca !== undefined) new X509Certificate(ca);
+    if (!new X509Certificate(cert).checkPrivateKey(createPrivateKey(key))) throw new Error('they do not match');
+  } catch (error) {
+    const fix = 'each must be PEM, and the key must be unencrypted and belong to the certificate';
+    throw invalid(`HTTP cannot use these TLS files: ${messageOf(error)}; ${fix}`);
+  }
+}
+
+export class Handshakes {
+  readonly #server: Server;
+  readonly #sockets = new Set<Socket>();
+
+  constructor(options: TlsOptions, timeoutMs: number, onSecure: (socket: Socket) => void) {
+    // Loaded late, since most servers have no TLS.
+    const tls: typeof import('node:tls') = require('node:tls');
+    // It never listens. Only a server checks its callers' certificates.
+    this.#server = tls
+      .createServer(
+        { ...asText(options), requestCert: options.ca !== undefined, handshakeTimeout: timeoutMs },
+        onSecure,
+      )
+      .on('tlsClientError', (_, socket) => socket.destroy());
+  }
+
+  /** `onClose` is called once, whether the handshake succeeded or not. */
+  begin(descriptor: number, onClose: () => void): void {
+    const socket = new Socket({ fd: descriptor }).on('error', () => {});
+    this.#sockets.add(socket);
+    socket.on('close', () => {
+      this.#sockets.delete(socket);
+      onClose();
+    });
+    this.#server.emit('connection', socket);
+  }
+
+  /** With the connections that they led to. */
+  destroy(): void {
+    for (const socket of this.#sockets) socket.destroy();
+  }
+}

@@ -1,0 +1,52 @@
+import { codeOf, type ErrorCode, messageOf } from '../../base/errors.js';
+import type { HttpResponse } from './messages.js';
+
+const STATUS: Record<ErrorCode, number> = {
+  INVALID_ARG: 400,
+  ALREADY_EXISTS: 400,
+  CANCELLED: 400,
+  NOT_FOUND: 404,
+  INTERNAL: 500,
+  UNSUPPORTED: 501,
+  UNAVAILABLE: 503,
+};
+
+/** What HTTP asks of an answer with one of these statuses. */
+export const STATUS_HEADERS: Record<number, Record<string, string>> = {
+  401: { 'WWW-Authenticate': 'Bearer' },
+  503: { 'Retry-After': '1' },
+};
+
+/** A refusal that only HTTP has a status for. */
+export class HttpError extends Error {
+  readonly status: number;
+  /** More members for the body. */
+  readonly details: object;
+
+  constructor(status: number, message: string, details = {}) {
+    super(message);
+    this.status = status;
+    this.details = details;
+  }
+}
+
+export function tooLarge(what: string, limit: number): HttpError {
+  return new HttpError(413, `${what} exceeds the limit of ${limit} bytes; raise it with --http-max-input-size`);
+}
+
+/** A string is sent as it is. */
+export function sendJson(response: HttpResponse, status: number, body: NonNullable<unknown>): void {
+  if (response.headersSent) return;
+  const text = typeof body === 'string' ? body : JSON.stringify(body);
+  const headers = { 'Content-Type': 'application/json', 'Content-Length': Buffer.byteLength(text) };
+  response.writeHead(status, { ...headers, ...STATUS_HEADERS[status] }).end(text);
+}
+
+export function sendError(
+  response: HttpResponse,
+  error: unknown,
+  describe?: (error: unknown, status: number) => object,
+): void {
+  const { status, details } = error instanceof HttpError ? error : { status: STATUS[codeOf(error)], details: {} };
+  sendJson(response, status, describe?.(error, status) ?? { ...details, error: messageOf(error) });
+}

@@ -1,0 +1,209 @@
+/** The HTTP API as a table, from which both the router and the OpenAPI description are made. */
+
+import { invalid } from '../../base/errors.js';
+import { isRecord, show } from '../../base/rules.js';
+import type { Destination } from '../../native/addon.js';
+import type { Right } from '../../options/keys.js';
+import type { ApiGroup } from '../../options/restrictions.js';
+import type { RemoteControlApi } from '../../service/policy.js';
+import type { Service } from '../../service/service.js';
+import type { RegionKind } from '../../service/shared-memory.js';
+import { createEmbeddings, describeError, describeModel, listModels } from '../openai/embeddings.js';
+import type { Call } from './call.js';
+import { HttpError } from './reply.js';
+import type { SchemaName } from './schemas.js';
+
+export type Route = {
+  method: 'GET' | 'POST';
+  /** What is in `[ ]` may be left out. */
+  path: string;
+  api: ApiGroup;
+  /** What its caller's key must allow, if that is not what its `api` implies. */
+  right?: Right;
+  summary: string;
+  takes?: SchemaName;
+  gives?: SchemaName;
+  /** A path that an app is likely to have itself, and so keeps when it mounts the API. */
+  yields?: true;
+  /** For a protocol whose errors have a shape of their own. */
+  fails?: { schema: SchemaName; describe(error: unknown, status: number): object };
+} & (
+  | { dialect: Destination['dialect'] }
+  /** Gives the reply: a value, its JSON, or nothing for an empty body. */
+  | { answer(call: Call): unknown }
+);
+
+const MODEL = '/v2/models/{model}[/versions/{version}]';
+
+/** In the order in which they are tried. */
+export const ROUTES: Route[] = [
+  inference(`${MODEL}/infer`, 'infer', 'Run a model', 'InferRequest', 'InferResponse'),
+  inference(`${MODEL}/generate`, 'generate', 'Run a model, with flat JSON', 'GenerateRequest', 'GenerateResponse'),
+  inference(`${MODEL}/generate_stream`, 'generate_stream', 'The same, as server-sent events', 'GenerateRequest'),
+  inference(
+    '/v1/models/{model}[/versions/{version}]:predict',
+    'predict',
+    'Run a model, with KServe v1',
+    'PredictRequest',
+    'PredictResponse',
+  ),
+  {
+    ...post(
+      '/v1/embeddings',
+      'inference',
+      "Embed texts, for OpenAI's clients",
+      ['EmbeddingRequest', 'Embeddings'],
+      createEmbeddings,
+    ),
+    fails: { schema: 'OpenAiError', describe: describeError },
+  },
+  get('/v2/health/live', 'health', 'Whether the server is alive', 'Health', ({ service }) => health(service, 'live')),
+  get('/v2/health/ready', 'health', 'Whether the server is ready', 'Health', ({ service }) => health(service, 'ready')),
+  get('/v2', 'metadata', "The server's name, version and extensions", 'ServerMetadata', ({ service }) =>
+    service.serverMetadata(),
+  ),
+  get('/v2/models/stats', 'statistics', "Every model's counts and times", 'Statistics', ({ service }) =>
+    service.statistics(),
+  ),
+  get(MODEL, 'metadata', "A model's versions and tensors", 'ModelMetadata', (c) =>
+    c.service.metadata(c.model, c.version),
+  ),
+  get(`${MODEL}/ready`, 'health', 'Whether a model is ready', 'Health', async ({ service, model, version }) => {
+    const problem = await service.whyNotReady(model, version);
+    if (problem) throw invalid(`Model version not ready: ${problem.message}`);
+    return { name: model, ready: true };
+  }),
+  get(`${MODEL}/config`, 'model-config', "A model's completed config", 'ModelConfig', (c) =>
+    c.service.config(c.model, c.version),
+  ),
+  get(`${MODEL}/stats`, 'statistics', "A model's counts and times", 'Statistics', (c) =>
+    c.service.statistics(c.model, c.version),
+  ),
+
+  listing(
+    post(
+      '/v2/repository/index',
+      'model-repository',
+      'List the models',
+      ['IndexRequest', 'Index'],
+      ({ service, body }) => {
+        if (typeof (body.ready ?? false) !== 'boolean')
+          throw invalid(`'ready' takes true or false, got ${show(body.ready)}`);
+        return service.askOwner('index', body.ready === true);
+      },
+    ),
+  ),
+  post('/v2/repository/models/{model}/load', 'model-repository', 'Load or reload a model', ['LoadRequest'], (c) => {
+    // Otherwise the repository's own config would load, in silence.
+    if ('config' in c.body) throw invalid(`'config' belongs inside 'parameters'`);
+    const parameters = c.body.parameters ?? {};
+    if (hasMembers(parameters)) c.requireRemoteControl('model-repository');
+    return c.service.askOwner('load', c.model, parameters);
+  }),
+  post('/v2/repository/models/{model}/unload', 'model-repository', 'Unload a model', ['UnloadRequest'], (c) =>
+    c.service.askOwner('unload', c.model, c.body.parameters ?? {}),
+  ),
+
+  ...sharedMemory('system', 'SystemRegion'),
+  ...sharedMemory('cuda', 'CudaRegion'),
+  ...settings('/v2[/models/{model}]/trace/setting', 'trace', 'TraceSettings', (c) =>
+    c.service.askOwner('traceSettings', c.model, c.body),
+  ),
+  ...settings('/v2/logging', 'logging', 'LogSettings', (c) => c.service.askOwner('logSettings', c.body)),
+
+  listing(
+    get(
+      '/v1/models',
+      'model-repository',
+      "The models that are ready, for KServe v1 and OpenAI's clients",
+      'ModelList',
+      async ({ service }) => {
+        const entries = await service.askOwner('index', service.settings.modelControlMode !== 'lazy');
+        const models = [...new Set(entries.map(({ name }) => name))];
+        return { models, ...listModels(models) };
+      },
+    ),
+  ),
+  get(
+    '/v1/models/{model}',
+    'health',
+    'Whether a model is ready, for KServe v1',
+    'Health',
+    async ({ service, model }) => {
+      const problem = await service.whyNotReady(model);
+      if (problem) throw problem;
+      return { name: model, ready: true, ...describeModel(model) };
+    },
+  ),
+  {
+    ...get('/', 'health', 'Whether the server is alive, for KServe v1', 'Health', ({ service }) => ({
+      ...health(service, 'live'),
+      status: 'alive',
+    })),
+    yields: true,
+  },
+];
+
+/** Each path that a route's `path` stands for. */
+export function expandPath(path: string): string[] {
+  return [...new Set([path.replace(/\[.*\]/, ''), path.replaceAll(/[[\]]/g, '')])];
+}
+
+type Answer = (call: Call) => unknown;
+
+function inference(
+  path: string,
+  dialect: Destination['dialect'],
+  summary: string,
+  takes: SchemaName,
+  gives?: SchemaName,
+): Route {
+  return { method: 'POST', path, api: 'inference', summary, takes, gives, dialect };
+}
+
+export function get(path: string, api: ApiGroup, summary: string, gives: SchemaName, answer: Answer): Route {
+  return { method: 'GET', path, api, summary, gives, answer };
+}
+
+function post(path: string, api: ApiGroup, summary: string, [takes, gives]: SchemaName[], answer: Answer): Route {
+  return { method: 'POST', path, api, summary, takes, gives, answer };
+}
+
+function listing(route: Route): Route {
+  return { ...route, right: 'read' };
+}
+
+function hasMembers(value: unknown): boolean {
+  return isRecord(value) && Object.keys(value).length > 0;
+}
+
+function settings(path: string, api: RemoteControlApi, schema: SchemaName, answer: Answer): Route[] {
+  return [
+    get(path, api, `The ${api} settings`, schema, answer),
+    post(path, api, `Change some ${api} settings`, [schema, schema], (c) => {
+      if (hasMembers(c.body)) c.requireRemoteControl(api);
+      return answer(c);
+    }),
+  ];
+}
+
+function sharedMemory(kind: RegionKind, schema: SchemaName): Route[] {
+  const [root, api] = [`/v2/${kind}sharedmemory`, 'shared-memory'] as const;
+  return [
+    get(`${root}[/region/{region}]/status`, api, `List ${kind} shared memory`, 'Regions', (c) =>
+      c.service.sharedMemory.status(kind, c.region),
+    ),
+    post(`${root}/region/{region}/register`, api, `Register ${kind} shared memory`, [schema], (c) =>
+      c.service.sharedMemory.register(kind, c.region, c.body),
+    ),
+    post(`${root}[/region/{region}]/unregister`, api, `Unregister ${kind} shared memory`, [], (c) =>
+      c.service.sharedMemory.unregister(kind, c.region),
+    ),
+  ];
+}
+
+function health(service: Service, question: 'live' | 'ready'): object {
+  const { live, problem = '', [question]: isSo } = service.health();
+  if (isSo) return { [question]: true };
+  throw new HttpError(live ? 400 : 503, problem, { [question]: false });
+}

@@ -1,0 +1,206 @@
+/** OpenAI's embeddings API, answered by any model that takes text and gives one vector for it. */
+
+import { onAbort } from '../../base/abort.js';
+import { codeOf, invalid, messageOf, NereidError } from '../../base/errors.js';
+import { BOOLEAN, given, integer, oneOf, type Rule, STRING, show } from '../../base/rules.js';
+import { nearest } from '../../base/suggest.js';
+import { LocalInference } from '../../native/local-inference.js';
+import type { InferResponse, ModelMetadata } from '../../protocol/types.js';
+import type { Service } from '../../service/service.js';
+import type { Call } from '../http/call.js';
+
+/** OpenAI's own limit. */
+const MAX_INPUTS = 2048;
+/** A long list goes in parts, a few at a time, so that other callers get their turns. */
+const MAX_PART_SIZE = 64;
+const PARTS_AT_ONCE = 4;
+
+export const ENCODINGS = ['float', 'base64'];
+
+/** The members that decide what a vector is, so that a misspelt one must not be ignored. */
+const SIGNIFICANT_MEMBERS = ['dimensions', 'encoding_format', 'prompt_name', 'truncate'];
+
+/** A mistake in one member of the request, which OpenAI's errors name. */
+class BadParameter extends NereidError {
+  readonly parameter: string;
+
+  constructor(parameter: string, message: string) {
+    super('INVALID_ARG', message);
+    this.parameter = parameter;
+  }
+}
+
+interface Embedder {
+  name: string;
+  version: string | undefined;
+  input: string;
+  /** Whether each text is a row of one element, and not an element itself. */
+  hasRows: boolean;
+  outputs: [vectors: string] | [vectors: string, tokenCounts: string];
+  partSize: number;
+}
+
+export async function createEmbeddings({ service, body, signal, traceparent }: Call): Promise<string> {
+  const model = readMember<string>(body, 'model', STRING);
+  if (!model) throw new BadParameter('model', "'model' is missing; name an entry of the repository");
+  const texts = readTexts(body.input);
+  const isBase64 = readMember(body, 'encoding_format', oneOf(...ENCODINGS)) === 'base64';
+  const dimensions = readMember<number>(body, 'dimensions', integer(1));
+  const parameters = given({
+    truncate: readMember<boolean>(body, 'truncate', BOOLEAN),
+    prompt_name: readMember<string>(body, 'prompt_name', STRING),
+  });
+  checkSpelling(body);
+  const embedder = await findEmbedder(service, model);
+  const { name, version, input, hasRows, outputs } = embedder;
+
+  const [items, stop] = [Array<string>(texts.length), new AbortController()];
+  onAbort(signal, () => stop.abort());
+  if (signal.aborted) stop.abort();
+  let tokens = 0;
+  const local = new LocalInference(service.engine);
+  const parts = divide(texts, embedder.partSize).values();
+  const options = { signal: stop.signal, traceparent };
+  const work = async () => {
+    for (const part of parts) {
+      const tensor = { data: part.map(({ text }) => text), shape: hasRows ? [part.length, 1] : [part.length] };
+      const response = await local
+        .infer(name, { inputs: { [input]: tensor }, outputs, version, parameters }, options)
+        .catch((error) => Promise.reject(inCallersTerms(error, part)));
+      const vectors = splitVectors(response, embedder, part.length, dimensions);
+      const truncated = String(response.parameters?.truncated_rows ?? '').split(',');
+      part.forEach(({ index }, row) => {
+        const mark = truncated.includes(String(row)) ? ',"truncated":true' : '';
+        items[index] = `{"object":"embedding","index":${index}${mark},"embedding":${encode(vectors(row), isBase64)}}`;
+      });
+      for (const count of response.outputs[outputs[1] ?? '']?.data ?? []) tokens += Number(count);
+    }
+  };
+  await Promise.all(Array.from({ length: PARTS_AT_ONCE }, work)).catch((error) => {
+    stop.abort();
+    throw error;
+  });
+  const usage = JSON.stringify({ prompt_tokens: tokens, total_tokens: tokens });
+  return `{"object":"list","data":[${items}],"model":${JSON.stringify(name)},"usage":${usage}}`;
+}
+
+/** The members that OpenAI's clients read from `GET /v1/models`. */
+export function listModels(names: readonly string[]): object {
+  return { object: 'list', data: names.map(describeModel) };
+}
+
+export function describeModel(id: string): object {
+  return { id, object: 'model', created: 0, owned_by: 'nereid' };
+}
+
+export function describeError(error: unknown, status: number): object {
+  return {
+    error: {
+      message: messageOf(error),
+      type: status < 500 ? 'invalid_request_error' : 'server_error',
+      param: error instanceof BadParameter ? error.parameter : null,
+      code: codeOf(error) === 'NOT_FOUND' ? 'model_not_found' : null,
+    },
+  };
+}
+
+/** Clients send null for what they leave out. */
+function readMember<T>(body: Call['body'], key: string, [wanted, accepts]: Rule): T | undefined {
+  const value = body[key] ?? undefined;
+  if (value === undefined || accepts(value)) return value as T | undefined;
+  throw new BadParameter(key, `'${key}' takes ${wanted}, got ${show(value)}`);
+}
+
+function checkSpelling(body: Call['body']): void {
+  for (const [key, value] of Object.entries(body)) {
+    if (value === null || SIGNIFICANT_MEMBERS.includes(key)) continue;
+    // Other servers have `prompt`, `truncation_direction` and `truncate_prompt_tokens`.
+    const relative = SIGNIFICANT_MEMBERS.find((name) => key.startsWith(name.slice(0, 6)));
+    const meant = relative ?? nearest(key.slice(0, 64), SIGNIFICANT_MEMBERS);
+    if (meant) throw new BadParameter(key, `${show(key)} is not a member of this request; did you mean '${meant}'?`);
+  }
+}
+
+function readTexts(input: unknown): string[] {
+  const texts = typeof input === 'string' ? [input] : input;
+  const refuse = (message: string) => new BadParameter('input', message);
+  if (Array.isArray(texts) && typeof [texts[0]].flat()[0] === 'number') {
+    const fix = 'send text, as LangChain does with check_embedding_ctx_length=False';
+    throw refuse(`'input' holds token ids, which would be those of OpenAI's tokenizer and not this model's; ${fix}`);
+  }
+  if (!Array.isArray(texts) || texts.length === 0 || !texts.every(STRING[1]))
+    throw refuse(`'input' takes a string, or a list of one or more, got ${show(input)}`);
+  if (texts.length > MAX_INPUTS)
+    throw refuse(`'input' has ${texts.length} texts, and the limit is ${MAX_INPUTS}; send them in several requests`);
+  return texts;
+}
+
+async function findEmbedder(service: Service, model: string): Promise<Embedder> {
+  // `nereid pull` names an entry without its owner.
+  const name = model.replace(/^[^/]+\//, '');
+  const { inputs, outputs, versions }: ModelMetadata = await service.metadata(name);
+  const version = versions.at(-1);
+  const config: { max_batch_size: number; input: { name: string; optional?: boolean }[] } = JSON.parse(
+    await service.config(name, version),
+  );
+  const needed = inputs.filter((input) => !config.input.some((its) => its.name === input.name && its.optional));
+  const text = needed.length === 1 && needed.find(({ datatype, shape }) => datatype === 'BYTES' && shape.length <= 2);
+  const vectors = outputs.find((output) => output.name === 'embedding' && output.datatype === 'FP32');
+  if (!text || !vectors) {
+    const problem = `model '${name}' gives no embeddings: it must take one input of text, and have an FP32 output 'embedding'`;
+    throw new BadParameter('model', `${problem}; \`nereid pull\` makes such a model`);
+  }
+  const counts = outputs.find((output) => output.name === 'token_count');
+  const mostRows = config.max_batch_size || (text.shape[0] === -1 ? MAX_PART_SIZE : 1);
+  return {
+    name,
+    version,
+    input: text.name,
+    hasRows: text.shape.length === 2,
+    outputs: counts ? [vectors.name, counts.name] : [vectors.name],
+    partSize: Math.min(mostRows, MAX_PART_SIZE),
+  };
+}
+
+/** By length, since a part is padded to its longest text. */
+function divide(texts: string[], size: number): { text: string; index: number }[][] {
+  const sorted = texts.map((text, index) => ({ text, index })).sort((a, b) => a.text.length - b.text.length);
+  return Array.from({ length: Math.ceil(texts.length / size) }, (_, part) =>
+    sorted.slice(part * size, (part + 1) * size),
+  );
+}
+
+/** A step names a row of its part, which the caller never saw. */
+function inCallersTerms(error: NereidError, part: { index: number }[]): Error {
+  if (error.code === 'INVALID_ARG' && error.message.includes("'prompt_name'"))
+    return new BadParameter('prompt_name', error.message);
+  const message = error.message.replace(/\brow (\d+)/, (_, row) => `input[${part[Number(row)]?.index}]`);
+  return error.code === 'INVALID_ARG' && message !== error.message ? new BadParameter('input', message) : error;
+}
+
+function splitVectors(
+  { outputs }: InferResponse,
+  { name, outputs: [output] }: Embedder,
+  rows: number,
+  dimensions: number | undefined,
+): (row: number) => Float32Array {
+  const tensor = outputs[output];
+  const width = tensor?.shape.at(-1) ?? 0;
+  if (tensor?.datatype !== 'FP32' || tensor.data.length !== rows * width)
+    throw invalid(
+      `model '${name}' gave shape [${tensor?.shape}] for ${rows} texts, and not one vector each; add a pooling step`,
+    );
+  if (dimensions !== undefined && dimensions !== width)
+    throw new BadParameter(
+      'dimensions',
+      `model '${name}' gives ${width} dimensions, not ${dimensions}; leave 'dimensions' out`,
+    );
+  if (!tensor.data.every(Number.isFinite))
+    throw new NereidError('INTERNAL', `model '${name}' gave an embedding that is not finite`);
+  return (row) => tensor.data.subarray(row * width, (row + 1) * width);
+}
+
+function encode(vector: Float32Array, isBase64: boolean): string {
+  if (!isBase64) return JSON.stringify(Array.from(vector));
+  return `"${Buffer.from(vector.buffer, vector.byteOffset, vector.byteLength).toString('base64')}"`;
+}

@@ -1,0 +1,27 @@
+/** The old API's repository and shared memory, for HTTP and gRPC alike. Results are protobuf's JSON. */
+
+import type { Service } from '../../service/service.js';
+
+export async function repositoryIndex(service: Service): Promise<object> {
+  const names = new Set((await service.askOwner('index', false)).map(({ name }) => name));
+  return { models: [...names].map((name) => ({ name })) };
+}
+
+export function regionStatus({ engine }: Service): object {
+  const regions = engine.read((port) => port.regions());
+  return {
+    shared_memory_region: regions.map(({ name, key, offset, gpu, byteSize }) => ({
+      name,
+      byte_size: byteSize,
+      ...(gpu === undefined
+        ? { system_shared_memory: { shared_memory_key: key, offset } }
+        : { cuda_shared_memory: { device_id: gpu } }),
+    })),
+  };
+}
+
+/** The region of either kind with this name, or with none all. */
+export async function unregister({ sharedMemory }: Service, name?: string): Promise<void> {
+  await sharedMemory.unregister('system', name);
+  await sharedMemory.unregister('cuda', name);
+}

@@ -1,0 +1,70 @@
+/** How the old API frames a call over HTTP: its outcome is the header `NV-Status`, and every failure is a 400. */
+
+import type { OutgoingHttpHeaders } from 'node:http';
+import { codeOf, messageOf } from '../../base/errors.js';
+import { addon, type EncodedReply, type LegacyRequest } from '../../native/addon.js';
+import type { SharedSettings } from '../../service/shared-settings.js';
+import type { Framing } from '../http/infer.js';
+import type { HttpRequest, HttpResponse } from '../http/messages.js';
+import { HttpError } from '../http/reply.js';
+import { readInferHeader } from './header.js';
+
+type Format = LegacyRequest['format'];
+
+const CONTENT_TYPES: Record<Format, string> = {
+  binary: 'application/octet-stream',
+  json: 'application/json',
+  text: 'text/plain',
+};
+
+/** For one request. */
+export class LegacyFraming implements Framing {
+  readonly #request: HttpRequest;
+  readonly #settings: SharedSettings;
+  readonly #format: Format;
+  /** An inference's own, which a failure echoes too. */
+  #id: string | undefined;
+
+  constructor(request: HttpRequest, settings: SharedSettings) {
+    const { url = '', headers } = request;
+    const [, named] = /[?&]format=(binary|json|text)(?:&|$)/.exec(url) ?? [];
+    this.#request = request;
+    this.#settings = settings;
+    this.#format = (named as Format | undefined) ?? (headers.accept === CONTENT_TYPES.json ? 'json' : 'text');
+  }
+
+  read(): ReturnType<Framing['read']> {
+    const text = String(this.#request.headers['nv-inferrequest'] ?? '');
+    const header = readInferHeader(Buffer.from(text, 'latin1').toString(), this.#settings.maxNestingDepth);
+    this.#id = header.id;
+    const format = this.#format === 'binary' ? 'binary' : 'text';
+    return { jsonLength: 0, legacy: { header: JSON.stringify(header), format } };
+  }
+
+  headers({ legacyHeader }: EncodedReply): OutgoingHttpHeaders {
+    return { ...this.#status(), 'NV-InferResponse': legacyHeader, 'Content-Type': CONTENT_TYPES.binary };
+  }
+
+  /** `message` is the name of the one that `reply` is, as a value or as JSON. */
+  send(response: HttpResponse, message: string | undefined, reply: unknown): void {
+    const json = typeof reply === 'string' ? reply : JSON.stringify(reply);
+    const body = Buffer.from(message ? addon().encodeLegacy(message, json, this.#format) : new ArrayBuffer(0));
+    const headers = { ...this.#status(), 'Content-Type': CONTENT_TYPES[this.#format], 'Content-Length': body.length };
+    response.writeHead(200, headers).end(body);
+  }
+
+  fail(response: HttpResponse, error: unknown): void {
+    if (response.headersSent) return;
+    const isHttp = error instanceof HttpError;
+    const headers = {
+      ...this.#status({ code: isHttp ? 'INVALID_ARG' : codeOf(error), message: messageOf(error) }),
+      ...(this.#id && { 'NV-InferResponse': `id: ${this.#id}` }),
+      'Content-Length': 0,
+    };
+    response.writeHead(isHttp && error.status === 405 ? 405 : 400, headers).end();
+  }
+
+  #status(failure?: { code: string; message: string }): OutgoingHttpHeaders {
+    return { 'NV-Status': addon().legacyStatus(this.#settings.id, failure) };
+  }
+}

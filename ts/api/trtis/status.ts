@@ -1,0 +1,112 @@
+/** `ServerStatus`, which holds what v2 divides among metadata, configs, statistics and the index. */
+
+import { setTimeout as sleep } from 'node:timers/promises';
+import { MANIFEST } from '../../base/package.js';
+import { describeModel } from '../../models/plan/description.js';
+import type { ModelStats, Tally } from '../../native/addon.js';
+import type { ApiGroup, Restriction } from '../../options/restrictions.js';
+import type { IndexEntry } from '../../protocol/types.js';
+import type { Service } from '../../service/service.js';
+
+/** A store that is silent takes a minute to fail. */
+const INDEX_WAIT_MS = 3000;
+
+/** A restriction on any of these covers it. */
+export const STATUS_APIS: readonly ApiGroup[] = ['metadata', 'model-config', 'statistics'];
+
+/**
+ * Of one model, or with no name of all. It is already JSON, as the configs in it are.
+ *
+ * Clients cannot infer without it, so a restriction on the repository only hides the models that are not loaded.
+ */
+export async function serverStatus(
+  service: Service,
+  name: string,
+  restrictions: readonly Restriction[],
+): Promise<string> {
+  const hidesIndex = restrictions.some(({ apis }) => apis.includes('model-repository'));
+  // What is loaded still has a status while the repository cannot be read.
+  const readIndex = async () =>
+    hidesIndex
+      ? []
+      : Promise.race([service.askOwner('index', false).catch(() => []), sleep(INDEX_WAIT_MS, [], { ref: false })]);
+  const models = name ? await oneModel(service, name, readIndex) : allModels(service, await readIndex());
+  const server = JSON.stringify({
+    id: service.settings.id,
+    version: MANIFEST.version,
+    uptime_ns: Math.round(process.uptime() * 1e9),
+    ready_state: readyState(service),
+  });
+  const entries = [...models].map(([model, status]) => `${JSON.stringify(model)}:${status}`);
+  return `{"model_status":{${entries}},${server.slice(1)}`;
+}
+
+function readyState(service: Service): string {
+  if (service.engine.port.health() === 'closing') return 'SERVER_EXITING';
+  return service.health().ready ? 'SERVER_READY' : 'SERVER_FAILED_TO_INITIALIZE';
+}
+
+async function oneModel(
+  service: Service,
+  name: string,
+  readIndex: () => Promise<IndexEntry[]>,
+): Promise<Map<string, string>> {
+  try {
+    // In lazy mode this loads it.
+    const config = await service.config(name);
+    const versions = service.engine.read((port) => port.statistics(name));
+    return new Map([[name, loaded(config, versions)]]);
+  } catch (error) {
+    const versions = (await readIndex()).filter(
+      (entry) => entry.name === name && entry.version && entry.state !== 'READY',
+    );
+    if (versions.length === 0) throw error;
+    return new Map([[name, notLoaded(name, versions)]]);
+  }
+}
+
+function allModels({ engine }: Service, index: IndexEntry[]): Map<string, string> {
+  const models = new Map<string, string>();
+  for (const [name, versions] of byName(index)) models.set(name, notLoaded(name, versions));
+  for (const [name, versions] of byName(engine.read((port) => port.statistics())))
+    models.set(name, loaded(describeModel(engine, name).config, versions));
+  return models;
+}
+
+function byName<T extends { name: string }>(items: T[]): Map<string, T[]> {
+  const groups = new Map<string, T[]>();
+  for (const item of items) groups.set(item.name, [...(groups.get(item.name) ?? []), item]);
+  return groups;
+}
+
+function loaded(config: string, versions: ModelStats[]): string {
+  const statuses = Object.fromEntries(versions.map((stats) => [stats.version, versionStatus(stats)]));
+  return `{"config":${config},"version_status":${JSON.stringify(statuses)}}`;
+}
+
+function notLoaded(name: string, entries: IndexEntry[]): string {
+  const statuses = entries.flatMap(({ version, state, reason: message }) =>
+    version ? [[version, { ready_state: `MODEL_${state}`, ready_state_reason: message && { message } }]] : [],
+  );
+  return JSON.stringify({ config: { name }, version_status: Object.fromEntries(statuses) });
+}
+
+function versionStatus({ success, fail, queue, compute, ...counts }: ModelStats): object {
+  const duration = ({ count, ns }: Tally) => ({ count, total_time_ns: ns });
+  const { input, infer, output } = compute;
+  // The old server kept these for each size of request. Ours are totals, so they go under the average.
+  const rows = Math.round(counts.inferenceCount / infer.count) || 1;
+  const totals = {
+    success: duration(success),
+    failed: duration(fail),
+    queue: duration(queue),
+    compute: duration({ count: infer.count, ns: input.ns + infer.ns + output.ns }),
+  };
+  return {
+    ready_state: 'MODEL_READY',
+    infer_stats: success.count + fail.count > 0 ? { [rows]: totals } : {},
+    model_execution_count: counts.executionCount,
+    model_inference_count: counts.inferenceCount,
+    last_inference_timestamp_milliseconds: counts.lastInference,
+  };
+}

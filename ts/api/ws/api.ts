@@ -1,0 +1,88 @@
+/** Accepts WebSocket connections, and ends them with the server. */
+
+import { type IncomingMessage, STATUS_CODES } from 'node:http';
+import type { Duplex } from 'node:stream';
+import type { WebSocketServer } from 'ws';
+import { require } from '../../base/package.js';
+import { checkRestrictions } from '../../options/restrictions.js';
+import { PLAIN_PROTOCOL } from '../../protocol/subprotocols.js';
+import type { AccessPolicy } from '../../service/policy.js';
+import type { Service } from '../../service/service.js';
+import type { HttpRequest } from '../http/messages.js';
+import { STATUS_HEADERS } from '../http/reply.js';
+import { Connection } from './connection.js';
+
+export const SOCKET_PATH = '/v2/ws';
+
+export class SocketApi {
+  readonly #service: Service;
+  readonly #connections = new Set<Connection>();
+  #handshakes: WebSocketServer | undefined;
+  #isDraining = false;
+
+  constructor(service: Service) {
+    this.#service = service;
+  }
+
+  /** `policy` is that of the port or the app that the request came to. */
+  upgrade(policy: AccessPolicy, request: HttpRequest, socket: Duplex, head: Buffer, next?: () => void): void {
+    const { engine, settings, keys } = this.#service;
+    const isOurs = request.url?.split('?')[0] === SOCKET_PATH;
+    const problem =
+      policy.checkHost(request.headers) ??
+      policy.checkOrigin(request.headers) ??
+      checkRestrictions(settings.httpRestrictedApi, 'inference', request.headers);
+    const refusal = problem ? { status: 403, problem } : keys.check('inference', request.headers);
+    if (!isOurs && next) next();
+    else if (!isOurs) refuse(socket, 404, `Not Found; the WebSocket is at ${SOCKET_PATH}`);
+    else if (this.#isDraining) refuse(socket, 503, 'the server is shutting down');
+    else if (refusal) {
+      engine.port.countRefusal('forbidden');
+      refuse(socket, refusal.status, refusal.problem);
+    } else {
+      this.#handshakes ??= createHandshakes(settings.httpMaxInputSize);
+      // It reads no more of a request than we do.
+      this.#handshakes.handleUpgrade(request as IncomingMessage, socket, head, (webSocket) => {
+        const connection = new Connection(webSocket, socket, this.#service);
+        this.#connections.add(connection);
+        void connection.closed.then(() => this.#connections.delete(connection));
+      });
+    }
+  }
+
+  async drain(): Promise<void> {
+    this.#isDraining = true;
+    await Promise.all([...this.#connections].map((connection) => connection.drain()));
+  }
+
+  destroy(): void {
+    for (const connection of this.#connections) connection.destroy();
+  }
+}
+
+function createHandshakes(maxInputSize: number): WebSocketServer {
+  // Loaded late, since many servers never see a WebSocket.
+  const ws: { WebSocketServer: typeof WebSocketServer } = require('ws');
+  return new ws.WebSocketServer({
+    noServer: true,
+    clientTracking: false,
+    handleProtocols: (offered) => offered.has(PLAIN_PROTOCOL) && PLAIN_PROTOCOL,
+    // Beyond this `ws` closes the connection. Below it, a message over the limit fails only itself.
+    maxPayload: Math.min(Math.max(2 * maxInputSize, 1 << 20), 2 ** 31 - 1),
+    // The JSON reader checks that too, and says where.
+    skipUTF8Validation: true,
+  });
+}
+
+function refuse(socket: Duplex, status: number, error: string): void {
+  const body = JSON.stringify({ error });
+  const fields = {
+    Connection: 'close',
+    'Content-Type': 'application/json',
+    'Content-Length': Buffer.byteLength(body),
+    ...STATUS_HEADERS[status],
+  };
+  const headers = Object.entries(fields).map(([name, value]) => `${name}: ${value}\r\n`);
+  socket.on('error', () => {});
+  socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${headers.join('')}\r\n${body}`, () => socket.destroy());
+}

@@ -1,0 +1,23 @@
+import { isAbsolute, join } from 'node:path';
+import type { Report } from '../base/diagnostic.js';
+import { Parameters } from '../config/parameters.js';
+import type { ModelConfig } from '../config/schema.js';
+import type { BackendContext } from './backend.js';
+import type { LoadContext } from './context.js';
+import { readSettings } from './model-settings.js';
+
+/** `folder` is the model's. */
+export function backendContext(
+  context: LoadContext,
+  config: ModelConfig,
+  folder: string,
+  report: Report,
+): BackendContext {
+  const { backendConfig, autoCompleteConfig } = context.settings;
+  const parameters = new Parameters(config, { ...backendConfig['*'], ...backendConfig[config.backend] }, report);
+  const opLibraries = (config.model_operations?.op_library_filename ?? []).map((file) =>
+    isAbsolute(file) ? file : join(folder, file),
+  );
+  const modelSettings = readSettings(config, parameters, autoCompleteConfig);
+  return { ...context, config, parameters, modelSettings, opLibraries, report };
+}

@@ -1,0 +1,56 @@
+/** What loads share: the engine, the GPUs that may be used, and the runtimes. */
+
+import { messageOf } from '../base/errors.js';
+import type { Gpu } from '../native/addon.js';
+import type { Engine } from '../native/engine.js';
+import { DEFAULT_DEVICE_POOL_BYTES, type Settings } from '../options/options.js';
+import { RuntimeLoader } from './discovery/loader.js';
+
+export interface LoadContext {
+  engine: Engine;
+  settings: Settings;
+  gpus: readonly Gpu[];
+  runtimes: RuntimeLoader;
+  /** The models that have crashed or hung in this process, and run in workers from then on. */
+  quarantined: Set<string>;
+}
+
+export async function createContext(engine: Engine, settings: Settings): Promise<LoadContext> {
+  const gpus = await findGpus(engine, settings);
+  return {
+    engine,
+    settings,
+    gpus,
+    quarantined: new Set(),
+    runtimes: new RuntimeLoader(engine, settings.runtimePaths, gpus.length > 0, settings.logger),
+  };
+}
+
+export function describeGpu({ ordinal, name, computeCapability, memoryBytes }: Gpu): string {
+  return `GPU ${ordinal} (${name}, compute capability ${computeCapability}, ${Math.round(memoryBytes / 2 ** 20)} MiB)`;
+}
+
+async function findGpus(engine: Engine, settings: Settings): Promise<Gpu[]> {
+  const { logger, minSupportedComputeCapability: minimum } = settings;
+  const present = await engine.result<Gpu[]>(engine.port.listGpus()).catch((error) => {
+    // The other cause is a start that has already failed.
+    if (engine.port.health() !== 'closing') logger.warn(`no GPU will be used: ${messageOf(error)}`);
+    return [];
+  });
+  return present.filter((gpu) => {
+    const isUsable = Number(gpu.computeCapability) >= minimum;
+    if (!isUsable)
+      logger.warn(`${describeGpu(gpu)} is below --min-supported-compute-capability ${minimum}, and will not be used`);
+    return isUsable;
+  });
+}
+
+export function logPools({ gpus, settings }: LoadContext): void {
+  const { logger, cudaMemoryPoolByteSize: sizes } = settings;
+  for (const gpu of gpus)
+    logger.info(
+      `${describeGpu(gpu)} has a CUDA memory pool of ${sizes[gpu.ordinal] ?? DEFAULT_DEVICE_POOL_BYTES} bytes`,
+    );
+  if (gpus.length > 0) logger.info(`the pinned memory pool has ${settings.pinnedMemoryPoolByteSize} bytes`);
+  else logger.info('no GPU is available, so models run on the CPU and no memory is pinned');
+}

@@ -1,0 +1,88 @@
+import { messageOf } from '../../base/errors.js';
+import type { Logger } from '../../base/logger.js';
+import type { RuntimeInfo } from '../../native/addon.js';
+import type { Engine } from '../../native/engine.js';
+import type { RuntimeName } from '../../options/runtime-names.js';
+import { pipCudaLibraries } from './cuda-libraries.js';
+import { findAt, locate } from './locate.js';
+import type { Installation, LoadedRuntime, Runtime } from './runtime.js';
+
+type Lack = { problem: string; fix: string; isAbsent: boolean };
+type Outcome = LoadedRuntime | Lack;
+
+/** Loads each runtime when a model first needs it. */
+export class RuntimeLoader {
+  readonly #engine: Engine;
+  readonly #paths: Partial<Record<RuntimeName, string>>;
+  readonly #hasGpu: boolean;
+  readonly #logger: Logger;
+  readonly #loads = new Map<Runtime, Promise<Outcome>>();
+
+  constructor(engine: Engine, paths: Partial<Record<RuntimeName, string>>, hasGpu: boolean, logger: Logger) {
+    this.#engine = engine;
+    this.#paths = paths;
+    this.#hasGpu = hasGpu;
+    this.#logger = logger;
+  }
+
+  load(runtime: Runtime): Promise<Outcome> {
+    const loading =
+      this.#loads.get(runtime) ?? this.#choose(runtime, (installation) => this.#open(runtime, installation));
+    this.#loads.set(runtime, loading);
+    return loading;
+  }
+
+  /** The copy that `load` takes or would take, without compiling a bridge to it. */
+  identify(runtime: Runtime): Promise<Outcome> {
+    const { version } = runtime;
+    if (!version || this.#loads.has(runtime)) return this.load(runtime);
+    return this.#choose(runtime, async (found) => ({
+      version: await version(this.#engine, found),
+      hasCuda: found.hasCuda,
+    }));
+  }
+
+  /** The copy that `load` would try first, without opening it. */
+  async find(runtime: Runtime): Promise<Installation | Lack> {
+    for await (const installation of this.#candidates(runtime)) return installation;
+    return this.#lack(runtime, []);
+  }
+
+  async #open(runtime: Runtime, installation: Installation): Promise<RuntimeInfo> {
+    const engine = this.#engine;
+    if (installation.hasCuda) await engine.result(engine.port.preload(await pipCudaLibraries(installation.library)));
+    return runtime.load(engine, installation, this.#logger);
+  }
+
+  async #choose(runtime: Runtime, open: (installation: Installation) => Promise<RuntimeInfo>): Promise<Outcome> {
+    const [{ title }, logger] = [runtime, this.#logger];
+    const failures: string[] = [];
+    for await (const installation of this.#candidates(runtime)) {
+      try {
+        const info = await open(installation);
+        for (const failure of failures) logger.warn(failure);
+        logger.info(`using ${title} ${info.version}${info.hasCuda ? ' with CUDA' : ''} at ${installation.library}`);
+        return { ...info, library: installation.library };
+      } catch (error) {
+        failures.push(`${title} at ${installation.library} cannot be used: ${messageOf(error)}`);
+      }
+    }
+    return this.#lack(runtime, failures);
+  }
+
+  #lack({ name, title }: Runtime, failures: string[]): Lack {
+    const path = this.#paths[name];
+    const problem = failures.join('\n') || `${title} was not found${path ? ` at ${path}` : ''}`;
+    const fix = path
+      ? `correct --runtime-path, or drop it and run \`nereid install ${name}\``
+      : `run \`nereid install ${name}\`, activate a Python environment that has it, or pass --runtime-path ${name}=PATH`;
+    return { problem, fix, isAbsent: failures.length === 0 };
+  }
+
+  async *#candidates(runtime: Runtime): AsyncGenerator<Installation> {
+    const path = this.#paths[runtime.name];
+    if (path === undefined) return yield* locate(runtime, this.#hasGpu);
+    const installation = await findAt(runtime, path);
+    if (installation) yield installation;
+  }
+}

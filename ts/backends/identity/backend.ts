@@ -1,0 +1,11 @@
+import type { Backend } from '../backend.js';
+
+export const identity: Backend = {
+  declaresTensors: false,
+  keepsRowsApart: true,
+
+  configure({ engine, parameters }) {
+    const delay = parameters.integer('execute_delay_ms', 2 ** 32 - 1) ?? 0;
+    return async ({ source }) => ({ model: await engine.result(engine.port.openIdentity(source, delay)) });
+  },
+};

@@ -1,0 +1,26 @@
+import { at } from '../../config/schema.js';
+import type { Backend, BackendContext } from '../backend.js';
+import { HANG_TIMEOUT, ISOLATION } from './settings.js';
+
+/** Only what the model's own config asks in vain is reported, so that a default can be given for all. */
+export function decideIsolation(
+  { config, modelSettings, quarantined, report }: BackendContext,
+  backend: Backend,
+): boolean {
+  const { name, parameters } = config;
+  const [isAsked, place] = [modelSettings.isolation === 'process', at(config, 'parameters', ISOLATION)];
+  if (backend.hasOwnProcesses) {
+    if (!isAsked && parameters.has(ISOLATION))
+      report.notice('ignored', place, `model '${name}' is Python, which always runs in processes of its own`);
+    return false;
+  }
+  const isIsolated = (isAsked || quarantined.has(name)) && !config.ensemble_scheduling;
+  if (isAsked && !isIsolated && parameters.has(ISOLATION)) {
+    const problem = `model '${name}' is an ensemble, which has no code of its own to isolate`;
+    report.error('invalid-parameter', place, problem, `set ${ISOLATION} on the models of its steps`);
+  } else if (config.ensemble_scheduling && parameters.has(HANG_TIMEOUT)) {
+    const problem = `${HANG_TIMEOUT} has no effect on model '${name}', which is an ensemble`;
+    report.warning('ignored', at(config, 'parameters', HANG_TIMEOUT), problem, 'set it on the models of its steps');
+  }
+  return isIsolated;
+}

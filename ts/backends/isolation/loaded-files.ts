@@ -1,0 +1,95 @@
+/**
+ * Records a Python or JavaScript model's files as they were loaded. Such a model finds its imports and writes its
+ * caches by where it is, so it cannot run from a copy. Its sources are copied for its imports to read, and a restart
+ * checks the rest. The readers are `ts/backends/javascript/loaded-files.ts` and `python/nereid_worker/loaded_files.py`.
+ */
+
+import type { BigIntStats } from 'node:fs';
+import { copyFile, rename, stat, writeFile } from 'node:fs/promises';
+import { extname, join, resolve } from 'node:path';
+import { messageOf } from '../../base/errors.js';
+import { list } from '../../base/files.js';
+import { isClutter } from '../../repository/layout.js';
+import { Scratch, temporaryPlace } from '../../repository/scratch.js';
+import { isVersion } from '../../repository/versions.js';
+import type { BackendContext, Open, Opened, OpenRequest } from '../backend.js';
+import { type LoadedFile, RECORD, stampOf } from '../javascript/loaded-files.js';
+import { MAP_WEIGHTS } from '../private-weights.js';
+
+/** Installed packages, notes, and what native code writes, since an instance sees only its own language's writes. */
+const UNCHECKED = /^(node_modules|site-packages|readme(\.\w+)?)$|cache|\.(log|db|sqlite3?)(-\w+)?$/i;
+
+/** So that vendored packages do not slow a load. The deepest sources are only checked. */
+const MAX_COPIES = 1000;
+
+export function recordingFiles({ parameters, report }: BackendContext, sources: RegExp, open: Open): Open {
+  const isInPlace = parameters.boolean(MAP_WEIGHTS);
+  return async (request) => {
+    if (isInPlace || request.isPrivate || request.definition || request.isIsolated) return open(request);
+    const warn = (error: unknown) => {
+      const problem = `model '${request.config.name}' will follow later writes to its files: ${messageOf(error)}`;
+      report.warning('ignored', undefined, problem);
+    };
+    const scratch = await Scratch.create(temporaryPlace()).catch(warn);
+    if (!scratch) return open(request);
+    let opened: Opened | undefined;
+    try {
+      const before = await listFiles(request, sources);
+      opened = await open({ ...request, recordFolder: scratch.path });
+      if (opened) await record(before, sources, scratch.path).catch((error) => warn(scratch.explain(error)));
+      return opened && { ...opened, snapshot: scratch };
+    } finally {
+      if (!opened) await scratch.remove();
+    }
+  };
+}
+
+/** The version's files and those beside the versions, the shallowest first. No instance reads a config. */
+async function listFiles({ folder, version }: OpenRequest, sources: RegExp): Promise<LoadedFile[]> {
+  const root = resolve(folder);
+  const isOthers = (parent: string, name: string) =>
+    parent === root
+      ? name === 'config.pbtxt' || (isVersion(name) && name !== version)
+      : parent === join(root, 'configs') && name.endsWith('.pbtxt');
+  const files: LoadedFile[] = [];
+  const folders = [{ path: root, above: [] as bigint[] }];
+  for (const { path: parent, above } of folders) {
+    const names = (await list(parent).catch(() => [])).filter((name) => !isOthers(parent, name));
+    const found = names
+      .filter((name) => !isClutter(name))
+      .map(async (name) => ({ name, stats: await statOf(join(parent, name)) }));
+    for (const { name, stats } of await Promise.all(found)) {
+      const path = join(parent, name);
+      if (!stats || (UNCHECKED.test(name) && !(stats.isFile() && sources.test(name)))) continue;
+      if (stats.isFile()) files.push({ path, stamp: stampOf(stats) });
+      else if (stats.isDirectory() && !above.includes(stats.ino)) folders.push({ path, above: [...above, stats.ino] });
+    }
+  }
+  return files;
+}
+
+/** What changed during the load is left out, as the model's own work. */
+async function record(before: LoadedFile[], sources: RegExp, folder: string): Promise<void> {
+  const stamps = await Promise.all(before.map(async ({ path }) => stampOf(await statOf(path))));
+  const files = before.filter(({ stamp }, index) => stamp === stamps[index]);
+  const copy = async (file: LoadedFile, index: number) => {
+    const target = join(folder, `${index}${extname(file.path)}`);
+    // One that cannot be copied is checked instead.
+    file.copy = await copyFile(file.path, target).then(
+      () => target,
+      () => undefined,
+    );
+  };
+  await Promise.all(
+    files
+      .filter(({ path }) => sources.test(path))
+      .slice(0, MAX_COPIES)
+      .map(copy),
+  );
+  await writeFile(join(folder, 'unfinished'), JSON.stringify(files));
+  await rename(join(folder, 'unfinished'), join(folder, RECORD));
+}
+
+function statOf(path: string): Promise<BigIntStats | undefined> {
+  return stat(path, { bigint: true }).catch(() => undefined);
+}

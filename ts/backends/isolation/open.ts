@@ -1,0 +1,101 @@
+/** Opens a model in worker processes, in place of its backend. */
+
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import type { IsolatedOpening } from '../../native/addon.js';
+import { fingerprint } from '../../repository/contents.js';
+import type { Backend, BackendContext, Open, Opened, OpenRequest } from '../backend.js';
+import { script } from '../javascript/backend.js';
+import { SCRIPT_SOURCES } from '../javascript/loaded-files.js';
+import { MAP_WEIGHTS, type Snapshot, takeSnapshot } from '../private-weights.js';
+import { workerEnvironment } from '../python/interpreter.js';
+import { accelerated } from '../tensorrt/backend.js';
+import { describeWorkers } from '../workers.js';
+import { recordingFiles } from './loaded-files.js';
+import { type Order, pack, unpack, type WorkerProblem, type WorkerReport } from './messages.js';
+import { DEFAULT_HANG_SECONDS } from './settings.js';
+
+/** A worker is a small server of its own, so its entry point stands above this layer. */
+const SCRIPT = fileURLToPath(new URL('../../server/isolated-instance.js', import.meta.url));
+
+const FINALIZE_SECONDS = 30;
+
+/** `openHere` is the backend's own. */
+export function isolate(context: BackendContext, backend: Backend, openHere: Open): Open {
+  const openApart = chooseFiles(context, backend);
+  return (request) => {
+    if (!request.definition) return openApart(request);
+    const problem = `model '${request.config.name}' is not isolated, since a registered function cannot leave its process`;
+    context.report.warning('ignored', undefined, problem, 'to isolate it, save it as a model.js in the repository');
+    return openHere(request);
+  };
+}
+
+function chooseFiles(context: BackendContext, backend: Backend): Open {
+  if (backend === script) return recordingFiles(context, SCRIPT_SOURCES, (request) => open(context, backend, request));
+  const copiesFiles = backend.runtime && !context.parameters.boolean(MAP_WEIGHTS);
+  return (request) => (copiesFiles && !request.isPrivate ? openSnapshot : open)(context, backend, request);
+}
+
+async function openSnapshot(
+  context: BackendContext,
+  backend: Backend,
+  request: OpenRequest,
+): Promise<Opened | undefined> {
+  const snapshot = await takeSnapshot(request);
+  let opened: Opened | undefined;
+  try {
+    opened = await open(context, backend, { ...request, ...snapshot.files }, snapshot.relabel);
+    return opened && { ...opened, snapshot: snapshot.scratch };
+  } finally {
+    if (!opened) await snapshot.scratch.remove();
+  }
+}
+
+/** `relabel` is given if the files are a copy. */
+async function open(
+  { engine, settings, gpus, config: written, modelSettings, report }: BackendContext,
+  backend: Backend,
+  { folder, version, config, source, files, recordFolder, isPrivate }: OpenRequest,
+  relabel?: Snapshot['relabel'],
+): Promise<Opened | undefined> {
+  const { backendConfig, runtimePaths, autoCompleteConfig, pinnedMemoryPoolByteSize, cudaMemoryPoolByteSize } =
+    settings;
+  const order: Order = {
+    directory: process.cwd(),
+    options: {
+      backendConfig,
+      runtimePaths,
+      autoCompleteConfig,
+      pinnedMemoryPoolByteSize,
+      cudaMemoryPoolByteSize,
+      maxTotalRunByteSize: settings.maxTotalRunByteSize,
+    },
+    gpus,
+    written,
+    isAccelerated: backend === accelerated,
+    request: { folder, version, config, source, files, recordFolder },
+    fingerprint:
+      relabel || recordFolder || isPrivate
+        ? undefined
+        : await fingerprint({ name: config.name, path: join(folder, version), namesakes: [] }),
+  };
+  const options = {
+    ...describeWorkers(config, version),
+    program: process.execPath,
+    script: SCRIPT,
+    environment: workerEnvironment(),
+    hangSeconds: modelSettings.hangSeconds ?? DEFAULT_HANG_SECONDS,
+    finalizeSeconds: FINALIZE_SECONDS,
+  };
+  const { model, said } = await engine.result<IsolatedOpening>(engine.port.openIsolated(options, pack(order)));
+  if (model) {
+    const { diagnostics, ...opened } = unpack<WorkerReport>(said);
+    report.adopt(relabel ? JSON.parse(relabel(JSON.stringify(diagnostics))) : diagnostics);
+    return { model, ...opened };
+  }
+  const { message, diagnostics }: WorkerProblem = JSON.parse(relabel?.(said) ?? said);
+  if (!diagnostics) throw new Error(message);
+  report.adopt(diagnostics);
+  return undefined;
+}

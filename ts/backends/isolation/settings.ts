@@ -1,0 +1,23 @@
+/** Whether a model runs in worker processes, and how long its instances may take. */
+
+import type { Parameters } from '../../config/parameters.js';
+
+export const ISOLATION = 'nereid.isolation';
+export const HANG_TIMEOUT = 'nereid.hang_timeout_seconds';
+
+export const DEFAULT_HANG_SECONDS = 300;
+
+export interface IsolationSettings {
+  /** As asked, perhaps by a default that the model cannot take. */
+  isolation: 'process' | 'none' | undefined;
+  hangSeconds: number | undefined;
+}
+
+export function readIsolation(parameters: Parameters): IsolationSettings {
+  return {
+    isolation: parameters.read(ISOLATION, 'process or none', (text) =>
+      (['process', 'none'] as const).find((choice) => choice === text.toLowerCase()),
+    ),
+    hangSeconds: parameters.integer(HANG_TIMEOUT, 2 ** 31 - 1),
+  };
+}

@@ -1,0 +1,117 @@
+/** Models that are JavaScript: a file, in worker threads, or on this thread if it is registered or isolated. */
+
+import { join } from 'node:path';
+import type { Logger } from '../../base/logger.js';
+import { listInstances } from '../../config/instances.js';
+import { modelFileName } from '../../config/platforms.js';
+import { at } from '../../config/schema.js';
+import { addon, type ScriptSlot } from '../../native/addon.js';
+import type { ModelDefinition } from '../../protocol/model-definition.js';
+import { findFile } from '../../repository/files.js';
+import type { Backend, Opened, OpenRequest } from '../backend.js';
+import { recordingFiles } from '../isolation/loaded-files.js';
+import { DEFAULT_HANG_SECONDS } from '../isolation/settings.js';
+import { completeFromDescription, type Description, describe } from './describe.js';
+import { watchForHangs } from './hangs.js';
+import { importDefinition } from './import.js';
+import { SCRIPT_SOURCES } from './loaded-files.js';
+import { type Placement, runInstance, stackOf } from './runner.js';
+import { ScriptThread } from './thread.js';
+
+export const script: Backend = {
+  declaresTensors: true,
+  keepsRowsApart: true,
+  detectsHangs: true,
+
+  configure(backendContext) {
+    const { engine, config: written, parameters, modelSettings, report } = backendContext;
+    const { logger } = backendContext.settings;
+    const own = [...written.parameters.keys()].filter((key) => !key.startsWith('nereid.'));
+    const settings = Object.fromEntries(own.map((key) => [key, parameters.text(key) ?? '']));
+
+    /** Gives each instance a slot, and has `serve` fill it. */
+    async function open(
+      { config, version, definition, isIsolated }: OpenRequest,
+      description: Description,
+      serve: (placement: Placement, slot: ScriptSlot, index: number) => Promise<unknown>,
+    ): Promise<Opened> {
+      const completed = completeFromDescription(config, description, written.instance_group.length > 0);
+      const length = isIsolated ? 1 : listInstances(completed.instance_group).length;
+      const engineId = engine.read((port) => port.engineInfo()).id;
+      const slotSettings = {
+        engineId,
+        name: config.name,
+        version,
+        isStateful: Boolean(completed.sequence_batching),
+        streams: description.streams,
+        hasOwnThread: !definition && !isIsolated,
+        // The server watches a worker process from outside.
+        hangSeconds: isIsolated ? 0 : (modelSettings.hangSeconds ?? DEFAULT_HANG_SECONDS),
+      };
+      const slots = Array.from({ length }, () => new (addon().ScriptSlot)(slotSettings));
+      const batches = completed.max_batch_size > 0;
+      const takesRequests = description.streams || !batches;
+      const model = engine.port.openScript(slots, takesRequests, description.concurrency);
+      const placement = {
+        engineId,
+        takesRequests,
+        batches,
+        isRagged: batches && completed.input.some(({ allow_ragged_batch }) => allow_ragged_batch),
+      };
+      const started = await Promise.allSettled(
+        slots.map((slot, at) => serve({ ...placement, slotId: slot.id }, slot, at)),
+      );
+      const failure = started.find((result) => result.status === 'rejected');
+      if (!failure) return { model, config: completed, described: [description.inputs, description.outputs] };
+      await engine.result(engine.port.discard(model));
+      throw failure.reason;
+    }
+
+    const openModel = async (request: OpenRequest) => {
+      const { config, folder, version, source, definition, isIsolated, recordFolder } = request;
+      const log = labelled(logger, source.label);
+      const context = { name: config.name, version, folder: definition ? '' : join(folder, version), settings };
+      const openHere = (own: ModelDefinition) =>
+        open(request, describe(own), async (at, slot) => {
+          await runInstance(own, at, { ...context, log });
+          watchForHangs(slot, engine.signal, log, log.error);
+        });
+      if (definition) return openHere(definition);
+
+      const file = await findFile(context.folder, modelFileName(config), at(config, 'default_model_filename'), report);
+      if (!file) return undefined;
+      const fail = (error: unknown) => report.error('load-failed', { file }, withoutOurFrames(stackOf(error)));
+      if (isIsolated) return importDefinition(file, recordFolder).then(openHere).catch(fail);
+      const first = new ScriptThread({ file, context, recordFolder }, log, engine.signal);
+      try {
+        return await open(request, await first.start(), async (placement, slot, index) => {
+          const thread = index === 0 ? first : new ScriptThread({ file, context, recordFolder }, log, engine.signal);
+          if (index > 0) await thread.start();
+          await thread.serve(placement, {
+            isWanted: () => !slot.isClosed(),
+            onStop: () => engine.port.endSequences(config.name, version),
+          });
+          watchForHangs(slot, engine.signal, log, (problem) => thread.replace(problem));
+        });
+      } catch (error) {
+        await first.stop();
+        return fail(error);
+      }
+    };
+    return recordingFiles(backendContext, SCRIPT_SOURCES, openModel);
+  },
+};
+
+function labelled(logger: Logger, label: string): Logger {
+  const at = (level: keyof Logger) => (text: string) => logger[level](`${label}: ${text}`);
+  return { debug: at('debug'), info: at('info'), warn: at('warn'), error: at('error') };
+}
+
+function withoutOurFrames(stack: string): string {
+  const ours = new URL('../..', import.meta.url).pathname;
+  const isOurs = (line: string) => /^\s+at /.test(line) && (line.includes('node:') || line.includes(ours));
+  return stack
+    .split('\n')
+    .filter((line) => !isOurs(line))
+    .join('\n');
+}

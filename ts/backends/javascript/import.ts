@@ -1,0 +1,18 @@
+import { register } from 'node:module';
+import { pathToFileURL } from 'node:url';
+import { invalid } from '../../base/errors.js';
+import type { ModelDefinition } from '../../protocol/model-definition.js';
+import { LoadedFiles } from './loaded-files.js';
+
+/** For a thread or process that is the model's alone, since it changes how that imports. */
+export async function importDefinition(file: string, recordFolder: string | undefined): Promise<ModelDefinition> {
+  process.setSourceMapsEnabled(true);
+  const loaded = recordFolder ? new LoadedFiles(recordFolder) : undefined;
+  loaded?.check();
+  loaded?.redirectRequire();
+  loaded?.noteWrites();
+  register('./hooks.js', import.meta.url, { data: recordFolder });
+  const { default: definition } = await import(pathToFileURL(file).href);
+  if (!definition) throw invalid(`${file} has no default export; write \`export default defineModel({ … })\``);
+  return definition;
+}

@@ -1,0 +1,192 @@
+/** Runs one instance of a definition on this thread: tasks come from the engine, and go to its functions. */
+
+import { setImmediate } from 'node:timers/promises';
+import { codeOf, messageOf, NereidError } from '../../base/errors.js';
+import { isRecord, show } from '../../base/rules.js';
+import { suggest } from '../../base/suggest.js';
+import type { InputTensor, ScriptNotice, ScriptRequest, ScriptTask } from '../../native/addon.js';
+import { Engine } from '../../native/engine.js';
+import { LocalInference } from '../../native/local-inference.js';
+import { toTensors } from '../../native/response.js';
+import type {
+  ModelContext,
+  ModelDefinition,
+  ModelOutputs,
+  SetupContext,
+  StreamContext,
+  TensorSpecs,
+} from '../../protocol/model-definition.js';
+import { checkTensor } from '../../protocol/request.js';
+import type { CallOptions } from '../../protocol/types.js';
+
+/** How many responses a stream may be ahead of its caller. */
+const WINDOW = 16;
+
+export interface Placement {
+  engineId: number;
+  slotId: number;
+  /** One by one, and not as batches. */
+  takesRequests: boolean;
+  batches: boolean;
+  /** Then the inputs do not show how many rows there are. */
+  isRagged: boolean;
+}
+
+interface Stream {
+  left: AbortController;
+  ahead: number;
+  wake?(): void;
+}
+
+/** Resolves once the instance serves, with a promise of its end. */
+export async function runInstance(
+  definition: ModelDefinition,
+  placement: Placement,
+  context: SetupContext,
+): Promise<{ ended: Promise<void>; vacate(): void }> {
+  const state = await definition.setup?.(context);
+  // Whoever waits for an answer keeps the process alive.
+  const engine = Engine.attach(placement.engineId, { holdsProcess: false });
+  const runner = new Runner(definition, placement, { ...context, state }, engine);
+  const unloaded = new Promise((resolve) =>
+    engine.expect(engine.port.occupy(placement.slotId), resolve, (part: ScriptTask | ScriptNotice) =>
+      runner.take(part),
+    ),
+  );
+  const ended = unloaded
+    .then(() => definition.teardown?.(state))
+    .catch((error) => context.log.error(`teardown failed: ${stackOf(error)}`))
+    .finally(() => engine.detach());
+  return { ended, vacate: () => engine.port.detach() };
+}
+
+export function stackOf(error: unknown): string {
+  return (error instanceof Error && error.stack) || messageOf(error);
+}
+
+class Runner {
+  readonly #definition: ModelDefinition;
+  readonly #placement: Placement;
+  readonly #context: ModelContext<unknown>;
+  readonly #engine: Engine;
+  readonly #binary: string[];
+  readonly #streams = new Map<number, Stream>();
+
+  constructor(
+    definition: ModelDefinition,
+    placement: Placement,
+    context: SetupContext & { state: unknown },
+    engine: Engine,
+  ) {
+    const local = new LocalInference(engine);
+    this.#definition = definition;
+    this.#placement = placement;
+    this.#context = { ...context, infer: local.infer.bind(local), stream: local.stream.bind(local) } as ModelContext;
+    this.#engine = engine;
+    this.#binary = Object.keys(definition.inputs).filter((name) => definition.inputs[name]?.binary);
+  }
+
+  take(part: ScriptTask | ScriptNotice): void {
+    if (!('task' in part)) {
+      void this.#run(part);
+      return;
+    }
+    const stream = this.#streams.get(part.task);
+    if (part.isCancelled) stream?.left.abort();
+    else if (stream) stream.ahead--;
+    stream?.wake?.();
+  }
+
+  async #run(task: ScriptTask): Promise<void> {
+    const stream: Stream = { left: new AbortController(), ahead: 0 };
+    try {
+      const request = this.#engine.read(() => task.read(this.#binary));
+      const context = this.#placement.takesRequests ? this.#contextOf(request, stream.left.signal) : this.#context;
+      this.#streams.set(task.id, stream);
+      const last = await (this.#definition.stream
+        ? this.#stream(task, request, context as StreamContext<unknown>, stream)
+        : this.#execute(request, context));
+      this.#engine.read(() => task.finish(last));
+    } catch (error) {
+      const code = stream.left.signal.aborted ? 'CANCELLED' : codeOf(error);
+      if (code === 'INTERNAL') this.#context.log.error(stackOf(error));
+      task.fail({ code, message: messageOf(error) });
+    } finally {
+      this.#streams.delete(task.id);
+    }
+  }
+
+  async #execute(request: ScriptRequest, context: ModelContext<unknown>): Promise<InputTensor[]> {
+    const outputs = this.#check(await this.#definition.execute?.(toTensors(request.inputs) as never, context), request);
+    const missing = request.wanted.find((name) => !outputs.some((output) => output.name === name));
+    if (missing) throw new NereidError('INTERNAL', `execute did not return output '${missing}'`);
+    return outputs;
+  }
+
+  #contextOf(request: ScriptRequest, signal: AbortSignal): StreamContext<unknown> {
+    const shared = this.#context;
+    const { id, parameters, sequenceId, startsSequence: start, endsSequence: end } = request;
+    const linked = (options: CallOptions = {}) => ({
+      ...options,
+      signal: options.signal ? AbortSignal.any([options.signal, signal]) : signal,
+    });
+    const calls: Pick<ModelContext, 'infer' | 'stream'> = {
+      infer: (model, inner, options) => shared.infer(model, inner, linked(options)),
+      stream: (model, inner, options) => shared.stream(model, inner, linked(options)),
+    };
+    const sequence = sequenceId === undefined ? undefined : { id: sequenceId, start, end };
+    return { ...shared, ...calls, signal, id, parameters: JSON.parse(parameters), sequence };
+  }
+
+  async #stream(
+    task: ScriptTask,
+    request: ScriptRequest,
+    context: StreamContext<unknown>,
+    stream: Stream,
+  ): Promise<InputTensor[]> {
+    const { signal } = context;
+    for await (const outputs of this.#definition.stream?.(toTensors(request.inputs) as never, context) ?? []) {
+      const checked = this.#check(outputs, request);
+      this.#engine.read(() => task.send(checked));
+      stream.ahead++;
+      // A generator that never waits would otherwise keep out a cancel, and the other streams.
+      await setImmediate();
+      while (stream.ahead >= WINDOW && !signal.aborted)
+        await new Promise<void>((wake) => Object.assign(stream, { wake }));
+      signal.throwIfAborted();
+    }
+    return [];
+  }
+
+  #check(outputs: ModelOutputs<TensorSpecs> | undefined, { inputs }: ScriptRequest): InputTensor[] {
+    const [specs, { batches, takesRequests, isRagged }] = [this.#definition.outputs, this.#placement];
+    try {
+      if (!isRecord(outputs)) throw new Error(`the model must give its outputs by name, but gave ${show(outputs)}`);
+      return Object.entries(outputs).flatMap(([name, output]) => {
+        const spec = Object.hasOwn(specs, name) ? specs[name] : undefined;
+        if (!spec) throw new Error(`the model has no output '${name}'; ${suggest(name, Object.keys(specs))}`);
+        if (output === undefined) return [];
+        const dims = [...(batches ? [isRagged ? -1 : (inputs[0]?.shape[0] ?? 1)] : []), ...spec.dims];
+        const isBare = Array.isArray(output) || ArrayBuffer.isView(output);
+        // Rows of unlike lengths could add up by chance, and give one caller another's values.
+        if (isBare && spec.dims.filter((size) => size === -1).length > Number(takesRequests))
+          throw new Error(`the shape of output '${name}' cannot be told from its length; give it as { data, shape }`);
+        const tensor = isBare ? { data: output, shape: fillShape(name, dims, (output as []).length) } : output;
+        const checked = checkTensor('output', name, { ...tensor, datatype: spec.datatype } as never);
+        const fits =
+          checked.shape.length === dims.length && dims.every((size, at) => [-1, checked.shape[at]].includes(size));
+        if (!fits && !isRagged) throw new Error(`output '${name}' has the shape [${checked.shape}], and not [${dims}]`);
+        return checked;
+      });
+    } catch (cause) {
+      throw new NereidError('INTERNAL', messageOf(cause), { cause });
+    }
+  }
+}
+
+function fillShape(name: string, dims: number[], count: number): number[] {
+  const fixed = dims.reduce((product, size) => product * Math.abs(size), 1);
+  if (dims.includes(-1) ? count % fixed !== 0 : count !== fixed)
+    throw new Error(`output '${name}' has ${count} elements, which do not fill the shape [${dims}]`);
+  return dims.map((size) => (size === -1 ? count / fixed : size));
+}

@@ -1,0 +1,70 @@
+/** Nereid's own settings for a model. They live in `parameters`, so that Triton can still load the config. */
+
+import type { Report } from '../base/diagnostic.js';
+import { type Parameters, parseBoolean } from '../config/parameters.js';
+import { at, type ModelConfig } from '../config/schema.js';
+import type { Signature } from '../config/signature.js';
+import { readGraphBytes } from './cuda-graphs.js';
+import { type IsolationSettings, readIsolation } from './isolation/settings.js';
+import { type Padding, readPadding } from './padding-settings.js';
+
+export interface ModelSettings extends IsolationSettings {
+  /** `auto` batches unless the model file shows that it is unsafe. */
+  batching: 'auto' | 'on' | 'off';
+  /** A size, or `true` for the one in the model file. */
+  fixedBatch: number | boolean;
+  defaultMaxBatchSize: number;
+  autoComplete: boolean;
+  graphBytes: number;
+  /** What it counts for in the budget of lazy mode, in place of an estimate. */
+  memoryBytes: number | undefined;
+  padding: Padding | undefined;
+  /** Whether a request of more rows than `max_batch_size` runs in parts. */
+  splits: boolean;
+}
+
+export function readSettings(config: ModelConfig, parameters: Parameters, autoComplete: boolean): ModelSettings {
+  const batching = parameters.read('nereid.batching', 'auto, on or off', (text) => {
+    const enabled = parseBoolean(text);
+    if (enabled === undefined) return text.toLowerCase() === 'auto' ? 'auto' : undefined;
+    return enabled ? 'on' : 'off';
+  });
+  const fixedBatch = parameters.read('nereid.fixed_batch', 'true, false or a batch size', (text) =>
+    /^[1-9]\d{0,5}$/.test(text) ? Number(text) : parseBoolean(text),
+  );
+  const defaultMaxBatchSize = parameters.integer('default-max-batch-size', 2 ** 31 - 1);
+  return {
+    batching: batching ?? 'auto',
+    fixedBatch: fixedBatch ?? false,
+    defaultMaxBatchSize: defaultMaxBatchSize ?? 4,
+    autoComplete,
+    graphBytes: readGraphBytes(config, parameters),
+    memoryBytes: parameters.integer('nereid.memory_bytes', Number.MAX_SAFE_INTEGER),
+    padding: readPadding(parameters),
+    splits: parameters.boolean('nereid.split') ?? false,
+    ...readIsolation(parameters),
+  };
+}
+
+/** The one batch size that the model takes, if it is to be adapted to others. */
+export function resolveFixedBatch(
+  { fixedBatch }: ModelSettings,
+  config: ModelConfig,
+  signature: Signature | null,
+  report: Report,
+): number | undefined {
+  if (fixedBatch === false) return undefined;
+  const place = at(config, 'parameters', 'nereid.fixed_batch');
+  const firstAxes = signature?.inputs.filter(({ optional }) => !optional).map(({ dims }) => dims?.[0] ?? -1);
+  const declared = firstAxes?.find((size) => size > 0);
+  // "1" is also how Triton's parameters say true.
+  if (declared && [true, 1, declared].includes(fixedBatch)) return declared;
+  if (declared) {
+    const problem = `nereid.fixed_batch is ${fixedBatch}, but model '${config.name}' was exported with a batch of ${declared}`;
+    return report.error('invalid-parameter', place, problem, 'write "true"');
+  }
+  if (fixedBatch !== true) return fixedBatch;
+  if (signature) return report.notice('ignored', place, `model '${config.name}' already takes any batch size`);
+  const problem = `the file of model '${config.name}' does not say which batch size it was exported with`;
+  return report.error('invalid-parameter', place, problem, 'give nereid.fixed_batch that number');
+}

@@ -1,0 +1,26 @@
+import { dirname, join } from 'node:path';
+import { kindOf } from '../../base/files.js';
+import type { RuntimeInfo } from '../../native/addon.js';
+import { findLibrary } from '../discovery/library.js';
+import type { Runtime } from '../discovery/runtime.js';
+
+const LIBRARY = /^libonnxruntime(\.so[.\d]*|[.\d]*\.dylib)$/;
+
+export const onnxruntime: Runtime = {
+  name: 'onnxruntime',
+  title: 'ONNX Runtime',
+  gpuPackage: 'onnxruntime-gpu',
+
+  async find(place) {
+    const library = await findLibrary(place, ['.', 'lib', 'capi', 'onnxruntime/capi'], LIBRARY);
+    if (!library) return undefined;
+    const provider = join(dirname(library), 'libonnxruntime_providers_cuda.so');
+    return { library, hasCuda: (await kindOf(provider)) === 'file' };
+  },
+
+  async load(engine, { library, hasCuda }) {
+    const info = await engine.result<RuntimeInfo>(engine.port.loadOnnxRuntime(library));
+    // The packaged library lists CUDA among its providers, but comes without the file that implements it.
+    return { ...info, hasCuda: info.hasCuda && hasCuda };
+  },
+};

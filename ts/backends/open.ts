@@ -1,0 +1,16 @@
+import type { Report } from '../base/diagnostic.js';
+import type { Backend, Open, Opened, OpenRequest } from './backend.js';
+import { isOutOfMemory, OUT_OF_MEMORY_FIX } from './discovery/runtime.js';
+
+/** Makes a diagnostic of whatever the runtime throws. */
+export function openOrReport(
+  backend: Backend,
+  open: Open,
+  request: OpenRequest,
+  report: Report,
+): Promise<Opened | undefined> {
+  return open(request).catch(({ message }: Error) => {
+    const fix = isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : backend.explain?.(message);
+    return report.error('load-failed', { file: request.files[0]?.path ?? request.folder }, message, fix);
+  });
+}

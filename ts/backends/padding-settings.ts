@@ -1,0 +1,31 @@
+/** The `nereid.pad` parameters, which let requests of unlike lengths share a batch. */
+
+import type { Parameters } from '../config/parameters.js';
+
+export interface Padding {
+  /** By input. */
+  values: Map<string, string>;
+  /** For each free axis of an output: its name, and the axis to cut back or `none`. */
+  axes: [string, string][];
+  bounds: number[] | undefined;
+}
+
+export function readPadding(parameters: Parameters): Padding | undefined {
+  const values = parameters.read('nereid.pad', 'a list such as "input_ids=0, attention_mask=0"', readPairs);
+  const axes = parameters.read('nereid.trim', 'a list such as "logits=1"', readPairs);
+  const bounds = parameters.read('nereid.pad_buckets', 'lengths such as "32, 64, 128"', (text) =>
+    /^\d{1,9}(\s*,\s*\d{1,9})*$/.test(text)
+      ? text
+          .split(',')
+          .map(Number)
+          .sort((a, b) => a - b)
+      : undefined,
+  );
+  if (!values && !axes && !bounds) return undefined;
+  return { values: new Map(values), axes: axes ?? [], bounds };
+}
+
+function readPairs(text: string): [string, string][] | undefined {
+  const pairs = text.split(',').map((pair) => /^\s*(.+?)\s*=\s*([^=]*?)\s*$/.exec(pair)?.slice(1) as [string, string]);
+  return pairs.every(Boolean) ? pairs : undefined;
+}

@@ -1,0 +1,83 @@
+/** Gives a runtime a private copy of a model's files, so that later writes to them change nothing. */
+
+import { constants, copyFile, cp, mkdir } from 'node:fs/promises';
+import { dirname, join, relative } from 'node:path';
+import { kindOf } from '../base/files.js';
+import type { ModelSource } from '../native/addon.js';
+import { Scratch, temporaryPlace } from '../repository/scratch.js';
+import type { OpenRequest } from './backend.js';
+
+export const MAP_WEIGHTS = 'nereid.map_weights';
+
+export interface Snapshot {
+  scratch: Scratch;
+  /** The request's, in the copy. */
+  files: Pick<OpenRequest, 'source' | 'files'>;
+  /** Makes JSON name the user's files again. */
+  relabel(json: string): string;
+}
+
+export async function takeSnapshot(request: OpenRequest): Promise<Snapshot> {
+  const { folder, version, source, files } = request;
+  const { parent, elsewhere } = temporaryPlace();
+  const scratch = await Scratch.create({
+    parent,
+    elsewhere: `${elsewhere}, or set the parameter ${MAP_WEIGHTS} to "true"`,
+  });
+  const move = (path: string) => join(scratch.path, relative(folder, path));
+  try {
+    await copyFiles(request, move);
+  } catch (error) {
+    await scratch.remove();
+    throw scratch.explain(error);
+  }
+  const [original, escaped] = [join(folder, version), (path: string) => JSON.stringify(path).slice(1, -1)];
+  return {
+    scratch,
+    files: {
+      source: { ...source, instances: source.instances.map((it) => ({ ...it, file: move(it.file) })) },
+      files: files.map((it) => ({
+        ...it,
+        path: move(it.path),
+        onnx: it.onnx && move(it.onnx),
+        weights: it.weights?.map(move),
+      })),
+    },
+    relabel: (json) => json.split(escaped(move(original))).join(escaped(original)),
+  };
+}
+
+async function copyFiles({ folder, version, files }: OpenRequest, move: (path: string) => string): Promise<void> {
+  const [original, mode] = [join(folder, version), constants.COPYFILE_FICLONE];
+  // Only ONNX names the other files that it needs.
+  if (files.some(({ weights }) => !weights)) {
+    // A broken link is no file.
+    const filter = async (path: string) => (await kindOf(path)) !== 'missing';
+    return cp(original, move(original), { recursive: true, dereference: true, filter, mode });
+  }
+  for (const file of new Set(files.flatMap(({ path, onnx = path, weights = [] }) => [path, onnx, ...weights]))) {
+    await mkdir(dirname(move(file)), { recursive: true });
+    await copyFile(file, move(file), mode);
+  }
+}
+
+/**
+ * ONNX Runtime maps external weights, so it would follow a file that is overwritten, and get SIGBUS from one that
+ * shrinks. Handing it the bytes instead leaves those of subgraphs mapped. So `open` is given copies, which are unlinked
+ * once it has mapped them.
+ */
+export async function withPrivateWeights<T>(
+  request: OpenRequest,
+  open: (source: ModelSource) => Promise<T>,
+): Promise<T> {
+  if (request.isPrivate || !request.files.some(({ weights }) => weights?.length)) return open(request.source);
+  const { scratch, files, relabel } = await takeSnapshot(request);
+  try {
+    return await open(files.source);
+  } catch (error) {
+    if (error instanceof Error) error.message = JSON.parse(relabel(JSON.stringify(error.message)));
+    throw error;
+  } finally {
+    await scratch.remove();
+  }
+}

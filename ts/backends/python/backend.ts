@@ -1,0 +1,176 @@
+import { join, relative, resolve } from 'node:path';
+import type { Code } from '../../base/codes.js';
+import { type Location, Report } from '../../base/diagnostic.js';
+import { messageOf } from '../../base/errors.js';
+import { PACKAGE_ROOT } from '../../base/package.js';
+import { withDefaults } from '../../config/defaults.js';
+import { parseJsonConfig } from '../../config/from-json.js';
+import { listInstances } from '../../config/instances.js';
+import { configToJson } from '../../config/json.js';
+import { at, type ModelConfig } from '../../config/schema.js';
+import { validateConfig } from '../../config/validate.js';
+import type { PythonOpening } from '../../native/addon.js';
+import { addon } from '../../native/addon.js';
+import { findFile } from '../../repository/files.js';
+import type { Backend, BackendContext, Opened, OpenRequest } from '../backend.js';
+import { validateComplete } from '../complete-config.js';
+import { recordingFiles } from '../isolation/loaded-files.js';
+import { describeWorkers } from '../workers.js';
+import { type Interpreter, modelInterpreter, serverInterpreter } from './interpreter.js';
+
+const SCRIPT = join(PACKAGE_ROOT, 'python/start_nereid_worker.py');
+
+const ENVIRONMENT_KEY = 'EXECUTION_ENV_PATH';
+
+/** Triton has no limit, so models that were written for it may take long. */
+const DEFAULT_HANG_SECONDS = 3600;
+
+/** What became of an exception in the model's code. */
+interface Problem {
+  message: string;
+  place?: Location;
+  fix?: string;
+}
+
+interface Options {
+  environmentPath: string | undefined;
+  finalizeSeconds: number;
+}
+
+export const python: Backend = {
+  declaresTensors: true,
+  merges: 'if-asked',
+  keepsRowsApart: true,
+  trustsOutputs: true,
+  prefersGpu: true,
+  hasOwnProcesses: true,
+  detectsHangs: true,
+
+  configure(context) {
+    const { config, parameters } = context;
+    // They are for the model to read, so none is reported as unused.
+    for (const key of config.parameters.keys()) if (!key.startsWith('nereid.')) parameters.text(key);
+    const options = {
+      environmentPath: parameters.text(ENVIRONMENT_KEY) || undefined,
+      finalizeSeconds: parameters.integer('stub-timeout-seconds', 2 ** 31 - 1) ?? 30,
+    };
+    return recordingFiles(context, /\.py$/, (request) => open(context, options, request));
+  },
+};
+
+async function open(context: BackendContext, options: Options, request: OpenRequest): Promise<Opened | undefined> {
+  const { engine, report, modelSettings } = context;
+  const [folder, version] = [resolve(request.folder), request.version];
+  const file = await findScript(request.config, join(request.folder, version), report);
+  const interpreter = file && (await chooseInterpreter(context, options, folder));
+  if (!interpreter) return undefined;
+
+  const start = (config: ModelConfig, isToComplete: boolean) =>
+    engine.result<PythonOpening>(
+      engine.port.openPython(
+        {
+          ...describeWorkers(config, version),
+          program: interpreter.program,
+          script: SCRIPT,
+          environment: {
+            OMP_NUM_THREADS: String(threadsForEach(config)),
+            ...interpreter.environment,
+            NEREID_LOADED_FILES: request.recordFolder ?? '',
+          },
+          hangSeconds: modelSettings.hangSeconds ?? DEFAULT_HANG_SECONDS,
+          finalizeSeconds: options.finalizeSeconds,
+        },
+        {
+          folder: join(folder, version),
+          file: relative(join(folder, version), file),
+          args: initializeArguments(config, folder, version),
+          incompleteConfig: isToComplete ? configToJson(withDefaults(config)) : undefined,
+        },
+      ),
+    );
+  let config: ModelConfig | undefined = request.config;
+  let opening = await start(config, modelSettings.autoComplete);
+  if (opening.completedConfig) {
+    config = readCompleted(opening.completedConfig, config, file, report);
+    if (!config) return undefined;
+    opening = await start(config, false);
+  }
+  if (opening.model && config.output.length === 0) {
+    const fix = 'list its inputs and outputs in config.pbtxt, or in `auto_complete_config`';
+    report.warning('incomplete-config', { file }, `model '${config.name}' has no output`, fix);
+  }
+  if (opening.model) return { model: opening.model, config };
+  if (opening.unusable) return reportUnusable(context, options, interpreter, opening.unusable);
+  const { message, place = { file }, fix }: Problem = JSON.parse(opening.problem ?? '');
+  return report.error('load-failed', place, message, fix);
+}
+
+async function findScript(config: ModelConfig, folder: string, report: Report): Promise<string | undefined> {
+  const [name, place] = [config.default_model_filename || 'model.py', at(config, 'default_model_filename')];
+  if (name.endsWith('.py')) return findFile(folder, name, place, report);
+  const fix = 'name the file that has the class TritonPythonModel, or remove `default_model_filename`';
+  return report.error('wrong-format', place, `the file of a Python model must end in .py, and ${name} does not`, fix);
+}
+
+async function chooseInterpreter(
+  { config, settings, report }: BackendContext,
+  { environmentPath }: Options,
+  folder: string,
+): Promise<Interpreter | undefined> {
+  if (!environmentPath) return serverInterpreter(settings.runtimePaths.python);
+  const path = resolve(environmentPath.split('$$TRITON_MODEL_DIRECTORY').join(folder));
+  return modelInterpreter(path, settings.logger).catch((error) => {
+    const fix = `${ENVIRONMENT_KEY} takes an environment's folder, or an archive from conda-pack; without it the server's Python is used`;
+    return report.error('invalid-parameter', at(config, 'parameters', ENVIRONMENT_KEY), messageOf(error), fix);
+  });
+}
+
+/** numpy and torch would give each process a thread for every core of the host. */
+function threadsForEach({ instance_group }: ModelConfig): number {
+  return Math.max(1, Math.floor(addon().coreCount() / listInstances(instance_group).length));
+}
+
+function initializeArguments(config: ModelConfig, folder: string, version: string): Record<string, string>[] {
+  const [places, json] = [listInstances(config.instance_group), configToJson(withDefaults(config))];
+  return places.map(({ gpu, group }, index) => {
+    const before = places.slice(0, index).filter((other) => other.group === group && other.gpu === gpu);
+    return {
+      model_config: json,
+      model_name: config.name,
+      model_version: version,
+      model_repository: folder,
+      model_instance_name: `${group.name}_${before.length}`,
+      model_instance_kind: group.kind.replace('KIND_', ''),
+      model_instance_device_id: String(gpu ?? 0),
+    };
+  });
+}
+
+/** Checked before `initialize` reads it. Its instances have been placed already, so they stay as written. */
+function readCompleted(json: string, written: ModelConfig, file: string, report: Report): ModelConfig | undefined {
+  const own = new Report();
+  const config = parseJsonConfig(json, own);
+  if (config) {
+    const { name, backend, instance_group } = written;
+    Object.assign(config, { name, backend, instance_group });
+    validateConfig(config, own);
+    validateComplete(config, own);
+  }
+  for (const { code, message, fix } of own.errors)
+    report.error(code as Code, { file }, `in the config as auto_complete_config left it: ${message}`, fix ?? undefined);
+  return own.failed ? undefined : config;
+}
+
+function reportUnusable(
+  { config, report }: BackendContext,
+  { environmentPath }: Options,
+  { program }: Interpreter,
+  why: string,
+): undefined {
+  const other = environmentPath
+    ? `correct ${ENVIRONMENT_KEY}`
+    : 'activate another environment, or pass --runtime-path=python=PATH';
+  const fix = why.includes('numpy') ? `run \`${program} -m pip install numpy\`` : 'install Python 3.8 or later';
+  const problem = `model '${config.name}' needs Python with numpy, and ${program} will not do: ${why}`;
+  return report.error('missing-runtime', undefined, problem, `${fix}, or ${other}`);
+}

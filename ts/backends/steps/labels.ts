@@ -1,0 +1,39 @@
+/** The steps that turn logits into labels: one for a whole input, and one for the spans of a text. */
+
+import { readLabelFile } from '../../repository/text.js';
+import type { BackendContext } from '../backend.js';
+import { readChoice, readCount, type StepRequest, step } from './step.js';
+
+export const LABELS_FILE = 'labels.txt';
+
+export const classifier = step((context) => {
+  const activation = readChoice(context, 'activation', ['softmax', 'sigmoid', 'none']);
+  const topK = readCount(context, 'top_k') ?? 1;
+  return async ({ source, types, find }) => {
+    const labels = await readLabels(context, find);
+    if (!labels) return undefined;
+    return context.engine.port.openClassifier(source, types, {
+      labels,
+      // The softmax of one value is always 1.
+      activation: activation ?? (labels.length === 1 ? 'sigmoid' : 'softmax'),
+      topK: Math.min(topK, labels.length),
+    });
+  };
+});
+
+export const entities = step((context) => {
+  const aggregation = readChoice(context, 'aggregation', ['simple', 'first', 'average', 'max']) ?? 'simple';
+  const ignored = (context.parameters.text('ignore_labels') ?? 'O').split(',').map((label) => label.trim());
+  return async ({ source, types, find }) => {
+    const labels = await readLabels(context, find);
+    return labels && context.engine.port.openEntities(source, types, { labels, aggregation, ignored });
+  };
+});
+
+async function readLabels({ config, report }: BackendContext, find: StepRequest['find']) {
+  const file = await find(config.default_model_filename || LABELS_FILE, { required: true });
+  if (!file) return undefined;
+  const labels = await readLabelFile(file, report);
+  if (labels?.length !== 0) return labels;
+  return report.error('no-labels', { file }, 'this file has no labels', 'write one on each line');
+}

@@ -1,0 +1,107 @@
+/** The image processors of transformers that the image step can follow: their defaults, and their own rules. */
+
+import type { ImageOptions } from '../../native/addon.js';
+
+export type Recipe = Omit<ImageOptions, 'channelsLast' | 'maxPixels' | 'maxRequestPixels'>;
+
+/** A processor's file, over the defaults of its class. */
+export interface Settings {
+  keys: Record<string, unknown>;
+  /** The value of a key that must be above 0 and up to 1. */
+  fraction(key: string): number;
+}
+
+export interface Processor {
+  /** The values of `model_type` that use it, for a file that names no processor. */
+  models: string[];
+  /** What it assumes for the keys that a file leaves out, where that is not `COMMON`. */
+  defaults?: object;
+  /** What it does otherwise than the usual keys say. */
+  adjust?(recipe: Recipe, settings: Settings): Partial<Recipe>;
+}
+
+export const COMMON = {
+  resample: 3,
+  image_mean: 0.5,
+  image_std: 0.5,
+  default_to_square: true,
+  crop_size: 224,
+  size: 224,
+};
+
+const CROPPED = { default_to_square: false, do_center_crop: true };
+const IMAGENET = { image_mean: [0.485, 0.456, 0.406], image_std: [0.229, 0.224, 0.225] };
+const OPENAI = { image_mean: [0.48145466, 0.4578275, 0.40821073], image_std: [0.26862954, 0.26130258, 0.27577711] };
+const MOBILENET = { ...CROPPED, resample: 2, size: 256 };
+
+/** From this size on, ConvNeXt's processor stretches the image and does not crop it. */
+const CONVNEXT_STRETCHES_FROM = 384;
+
+/** By the name of the class, without `ImageProcessor`. */
+export const PROCESSORS = new Map<string, Processor>(
+  Object.entries<Processor>({
+    Beit: { models: ['beit', 'data2vec-vision'] },
+    Bit: { models: ['bit', 'dinov2', 'focalnet', 'hiera'], defaults: { ...CROPPED, ...OPENAI } },
+    Blip: { models: ['blip'], defaults: { ...OPENAI, size: 384 } },
+    ChineseCLIP: { models: ['chinese_clip'], defaults: { ...CROPPED, ...OPENAI } },
+    CLIP: { models: ['clip'], defaults: { ...CROPPED, ...OPENAI } },
+    ConvNext: {
+      models: ['convnext', 'convnextv2', 'cvt', 'regnet', 'resnet'],
+      defaults: { default_to_square: false, size: 384, crop_pct: 224 / 256 },
+      adjust({ shortestEdge: edge }, { fraction }) {
+        if (!edge) return {};
+        const square = { width: edge, height: edge };
+        if (edge >= CONVNEXT_STRETCHES_FROM) return { shortestEdge: undefined, size: square };
+        return { shortestEdge: Math.trunc(edge / fraction('crop_pct')), crop: square };
+      },
+    },
+    DeiT: { models: ['deit'], defaults: { size: 256, do_center_crop: true } },
+    EfficientNet: {
+      models: ['efficientnet'],
+      defaults: { size: 346, crop_size: 289, include_top: true },
+      adjust: ({ mean, deviation }, { keys }) => ({
+        mean: keys.rescale_offset && keys.do_rescale !== false ? mean.map((value) => value + 1) : mean,
+        // With `include_top` it divides by the deviation once more, whether it has normalized or not.
+        deviation: deviation.map((value, channel) => {
+          const again = [keys.image_std].flat();
+          return keys.include_top ? value * Number(again[channel] ?? again[0]) : value;
+        }),
+      }),
+    },
+    Levit: {
+      models: ['levit'],
+      defaults: { ...CROPPED, ...IMAGENET },
+      adjust: ({ shortestEdge }) => ({ shortestEdge: shortestEdge && Math.trunc((256 / 224) * shortestEdge) }),
+    },
+    MobileNetV1: { models: ['mobilenet_v1'], defaults: MOBILENET },
+    MobileNetV2: { models: ['mobilenet_v2'], defaults: MOBILENET },
+    MobileViT: {
+      models: ['mobilevit', 'mobilevitv2'],
+      defaults: { ...CROPPED, crop_size: 256, do_flip_channel_order: true },
+      // It never normalizes, whatever the file says.
+      adjust: (_, { keys }) => ({
+        mean: [0, 0, 0],
+        deviation: [1, 1, 1],
+        blueFirst: Boolean(keys.do_flip_channel_order),
+      }),
+    },
+    PoolFormer: {
+      models: ['poolformer'],
+      defaults: { ...CROPPED, ...IMAGENET, crop_pct: 0.9 },
+      adjust({ size, shortestEdge }, { fraction }) {
+        const enlarge = (edge: number) => Math.trunc(edge / fraction('crop_pct'));
+        if (size && size.width !== size.height)
+          return { size: { width: enlarge(size.width), height: enlarge(size.height) } };
+        const edge = size?.width ?? shortestEdge;
+        return { size: undefined, shortestEdge: edge && enlarge(edge) };
+      },
+    },
+    Pvt: { models: ['pvt', 'pvt_v2'], defaults: IMAGENET },
+    Segformer: { models: ['segformer', 'upernet'], defaults: { ...IMAGENET, resample: 2, size: 512 } },
+    Siglip: { models: ['siglip'], defaults: { default_to_square: false, size: { height: 224, width: 224 } } },
+    ViT: {
+      models: ['dinat', 'ijepa', 'swiftformer', 'swin', 'swinv2', 'vit', 'vit_mae', 'vit_msn'],
+      defaults: { resample: 2 },
+    },
+  }),
+);

@@ -1,0 +1,73 @@
+/** What the built-in steps share: they run on the CPU, declare their tensors, and may read files. */
+
+import { join } from 'node:path';
+import { kindOf } from '../../base/files.js';
+import { wireType } from '../../config/datatypes.js';
+import { at } from '../../config/schema.js';
+import type { ModelSource } from '../../native/addon.js';
+import { findFile } from '../../repository/files.js';
+import type { Backend, BackendContext } from '../backend.js';
+
+/** A step has no memory to size for its batches, so its default should not be what limits an ensemble. */
+const DEFAULT_MAX_BATCH_SIZE = 1024;
+
+export const MAX_UINT32 = 2 ** 32 - 1;
+
+export interface StepRequest {
+  source: ModelSource;
+  /** The type of each tensor that the config gives one. */
+  types: Record<string, string>;
+  /** The path of a file in the version's folder or else in the model's. Its absence is reported if it is `required`. */
+  find(name: string, options: { required: boolean }): Promise<string | undefined>;
+}
+
+/** Gives the ticket of an `open…` call, or undefined once it has reported why not. */
+type OpenStep = (request: StepRequest) => Promise<number | undefined>;
+
+export function step(configure: (context: BackendContext) => OpenStep): Backend {
+  return {
+    declaresTensors: true,
+    // A batch would pad one caller's texts to another's, and saves nothing in a loop over rows.
+    merges: 'never',
+
+    configure(context) {
+      const { config, engine, modelSettings, parameters, report } = context;
+      if (parameters.text('default-max-batch-size') === undefined)
+        modelSettings.defaultMaxBatchSize = DEFAULT_MAX_BATCH_SIZE;
+      for (const group of config.instance_group.filter(({ kind }) => kind === 'KIND_GPU')) {
+        const problem = `the ${config.backend} step runs only on the CPU`;
+        report.error('invalid-config', at(group, 'kind'), problem, 'write `kind: KIND_CPU`');
+      }
+      const typed = [...config.input, ...config.output].filter(({ data_type }) => data_type !== 'TYPE_INVALID');
+      const types = Object.fromEntries(typed.map(({ name, data_type }) => [name, wireType(data_type)]));
+      const open = configure(context);
+
+      return async ({ folder, version, source }) => {
+        const versionFolder = join(folder, version);
+        const find: StepRequest['find'] = async (name, { required }) => {
+          for (const place of [versionFolder, folder])
+            if ((await kindOf(join(place, name))) === 'file') return findFile(place, name, at(config), report);
+          return required ? findFile(versionFolder, name, at(config), report) : undefined;
+        };
+        const ticket = await open({ source, types, find });
+        return ticket === undefined ? undefined : { model: await engine.result(ticket) };
+      };
+    },
+  };
+}
+
+export function readChoice<const T extends string>(
+  { parameters }: BackendContext,
+  key: string,
+  options: readonly T[],
+): T | undefined {
+  return parameters.read(key, `one of ${options.join(', ')}`, (text) =>
+    options.find((option) => option === text.toLowerCase()),
+  );
+}
+
+export function readCount({ parameters }: BackendContext, key: string, max = MAX_UINT32): number | undefined {
+  return parameters.read(key, `an integer from 1 to ${max}`, (text) =>
+    /^[1-9]\d*$/.test(text) && Number(text) <= max ? Number(text) : undefined,
+  );
+}

@@ -1,0 +1,86 @@
+/** Tensors that pass between the engine and a model alone: sequence controls, state, and batch inputs. */
+
+import type { Location, Report } from '../base/diagnostic.js';
+import { suggest } from '../base/suggest.js';
+import type { Signature, TensorPlan } from '../native/addon.js';
+import { configType, wireType } from './datatypes.js';
+import { at, type DataType, type ModelConfig, type ModelSequenceBatchingControl } from './schema.js';
+
+interface Hidden {
+  name: string;
+  type: DataType;
+  dims: number[];
+  place: Location | undefined;
+}
+
+export function controlType(control: ModelSequenceBatchingControl): DataType {
+  if (control.kind === 'CONTROL_SEQUENCE_CORRID') return control.data_type;
+  return control.int32_false_true.length > 0
+    ? 'TYPE_INT32'
+    : control.fp32_false_true.length > 0
+      ? 'TYPE_FP32'
+      : 'TYPE_BOOL';
+}
+
+function listHidden({ sequence_batching, batch_input, output }: ModelConfig): Record<'inputs' | 'outputs', Hidden[]> {
+  const { control_input = [], state = [] } = sequence_batching ?? {};
+  const controls = control_input.flatMap((input) =>
+    input.control.map((it) => ({ name: input.name, type: controlType(it), dims: [1], place: at(input, 'name') })),
+  );
+  const states = (field: 'input_name' | 'output_name') =>
+    state.map((it) => ({ name: it[field], type: it.data_type, dims: it.dims.map(Number), place: at(it, field) }));
+  const derived = batch_input.flatMap((it) =>
+    it.target_name.map((name) => ({ name, type: it.data_type, dims: [-1], place: at(it, 'target_name') })),
+  );
+  return {
+    inputs: [...controls, ...states('input_name'), ...derived],
+    // A state that is also listed as an output is the caller's to read.
+    outputs: states('output_name').filter(({ name }) => !output.some((listed) => listed.name === name)),
+  };
+}
+
+/** They follow the config's own in a plan. */
+export function planHidden(
+  config: ModelConfig,
+  signature: Signature | null,
+  report: Report,
+): Record<'inputs' | 'outputs', TensorPlan[]> {
+  const hidden = listHidden(config);
+  const plan = (side: 'input' | 'output') =>
+    hidden[`${side}s`].map(({ name, type, dims, place }, index, all): TensorPlan => {
+      const fail = (problem: string, fix: string) =>
+        report.error('invalid-tensor', place, `${side} '${name}' of model '${config.name}' ${problem}`, fix);
+      const declared = signature?.[`${side}s`] ?? [];
+      const model = declared.find((it) => it.name === name);
+      if ([...config[side], ...all.slice(0, index)].some((it) => it.name === name))
+        fail('is named twice', 'the server supplies it, so name it only here');
+      else if (signature && !model)
+        fail(
+          'is not in its file',
+          suggest(
+            name,
+            declared.map((it) => it.name),
+          ),
+        );
+      else if (model?.datatype && configType(model.datatype) !== type)
+        fail(`is ${configType(model.datatype)} in its file, but ${type} here`, "give it the file's type");
+      const isScalar = dims.join() === '1' && model?.dims?.length === (config.max_batch_size > 0 ? 1 : 0);
+      return { name, datatype: wireType(type), dims: isScalar ? [] : dims, isShape: false, isHidden: true };
+    });
+  return { inputs: plan('input'), outputs: plan('output') };
+}
+
+/** What a file declares of the tensors that callers see. A ragged one is flat there, so its dims say nothing. */
+export function visibleSignature(config: ModelConfig, signature: Signature | null): Signature | null {
+  if (!signature) return null;
+  const hidden = listHidden(config);
+  const flat = {
+    inputs: config.input.filter((it) => it.allow_ragged_batch && config.max_batch_size > 0).map(({ name }) => name),
+    outputs: config.batch_output.flatMap(({ target_name }) => target_name),
+  };
+  const visible = (side: 'inputs' | 'outputs') =>
+    signature[side]
+      .filter(({ name }) => !hidden[side].some((it) => it.name === name))
+      .map((tensor) => (flat[side].includes(tensor.name) ? { ...tensor, dims: undefined } : tensor));
+  return { ...signature, inputs: visible('inputs'), outputs: visible('outputs') };
+}

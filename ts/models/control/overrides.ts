@@ -1,0 +1,58 @@
+/** Configs and files that come with a load request, in place of the repository's. */
+
+import { mkdir, writeFile } from 'node:fs/promises';
+import { dirname, join, normalize } from 'node:path';
+import { invalid, messageOf } from '../../base/errors.js';
+import { staysWithin } from '../../base/files.js';
+import { lackOfRoom } from '../../base/full-disk.js';
+import { isRecord, show } from '../../base/rules.js';
+import { Scratch, temporaryPlace } from '../../repository/scratch.js';
+import type { LocalFiles } from '../../repository/storage/folder.js';
+
+export interface Overrides {
+  /** JSON. */
+  config?: string | undefined;
+  files?: Readonly<Record<string, Uint8Array>> | undefined;
+}
+
+/** From the `parameters` of the load API, where files are base64 unless they came over gRPC. */
+export function readOverrides(parameters: unknown): Overrides {
+  if (!isRecord(parameters)) throw invalid(`'parameters' must be an object, got ${show(parameters)}`);
+  const files: Record<string, Uint8Array> = Object.create(null);
+  for (const [key, value] of Object.entries(parameters)) {
+    if (key !== 'config' && !key.startsWith('file:'))
+      throw invalid(`unknown load parameter ${show(key)}; expected config, or file:PATH`);
+    if (key !== 'config' && value instanceof ArrayBuffer) {
+      files[key.slice('file:'.length)] = new Uint8Array(value);
+      continue;
+    }
+    if (typeof value !== 'string')
+      throw invalid(`load parameter ${show(key)} must be a string of ${key === 'config' ? 'JSON' : 'base64'}`);
+    if (key === 'config') continue;
+    // Node's decoder would skip what is not base64.
+    if (/[^\w+/=\s-]/.test(value)) throw invalid(`load parameter ${show(key)} is not base64`);
+    files[key.slice('file:'.length)] = Buffer.from(value, 'base64');
+  }
+  return { config: (parameters.config as string | undefined) || undefined, files };
+}
+
+/** Into a private folder, which must last while the model serves: its code may read it, or be started again from it. */
+export async function storeFiles(files: Readonly<Record<string, Uint8Array>>): Promise<LocalFiles> {
+  for (const name of Object.keys(files)) {
+    if (!staysWithin(name) || /^\.$|\/$/.test(normalize(name)))
+      throw invalid(`file ${show(name)} must be a path within the model's folder, such as 1/model.onnx`);
+  }
+  const scratch = await Scratch.create(temporaryPlace());
+  const path = join(scratch.path, 'model');
+  for (const [name, bytes] of Object.entries(files)) {
+    try {
+      await mkdir(dirname(join(path, name)), { recursive: true });
+      await writeFile(join(path, name), bytes);
+    } catch (error) {
+      await scratch.remove();
+      if (lackOfRoom(error)) throw scratch.explain(error);
+      throw invalid(`file ${show(name)} cannot be stored: ${messageOf(error)}`);
+    }
+  }
+  return { path, remove: () => scratch.remove() };
+}

@@ -1,0 +1,94 @@
+/** The first load: every model that the options name, a few at a time. */
+
+import { join } from 'node:path';
+import { BACKEND_NAMES } from '../../backends/registry.js';
+import { Report } from '../../base/diagnostic.js';
+import { LoadError } from '../../base/errors.js';
+import { kindOf } from '../../base/files.js';
+import { logDiagnostics } from '../../base/logger.js';
+import { suggest } from '../../base/suggest.js';
+import type { Settings } from '../../options/options.js';
+import type { ModelFolder } from '../../repository/folder.js';
+import { reportTo } from '../../repository/storage/error.js';
+import { Repositories } from '../../repository/storage/repositories.js';
+import { isUrl } from '../../repository/storage/url.js';
+import type { ModelManager } from './manager.js';
+import { statusTable } from './table.js';
+
+/** Throws a `LoadError` if the failures should keep the server from starting. */
+export async function loadAtStart(manager: ModelManager, folders: ModelFolder[], settings: Settings): Promise<void> {
+  const failures: LoadError[] = [];
+  const keep = (error: unknown) => (error instanceof LoadError ? failures.push(error) : Promise.reject(error));
+  await Promise.all(folders.map((folder) => manager.loadFolder(folder, { when: 'lazily' }).catch(keep)));
+  settings.logger.info(`\n${statusTable(manager.registry.all().map(({ status }) => status))}`);
+
+  failures.sort((a, b) => (`${a.models}` < `${b.models}` ? -1 : 1));
+  const [names, errors] = [failures.flatMap(({ models }) => models), failures.flatMap((error) => error.diagnostics)];
+  // A runtime that is not installed is a fact about the machine, and costs only the models that need it.
+  const hasFault = errors.some(({ code }) => code !== 'missing-runtime') || names.length === folders.length;
+  if (names.length > 0 && (settings.exitOnError ?? hasFault))
+    throw new LoadError(`failed to load all models: '${names.join("', '")}' did not load`, errors, names);
+  manager.registry.blockReadiness((settings.strictReadiness ?? hasFault) ? names : []);
+}
+
+/** The models that the options name, for a command that reads their files. Those in buckets are downloaded. */
+export function findModels(settings: Settings, report = new Report()): Promise<ModelFolder[]> {
+  const download = async (folder: ModelFolder) => {
+    const copy = await folder.remote?.copy().catch(reportTo(report));
+    return copy ? { ...folder, path: copy.path } : folder;
+  };
+  return listModels(settings, report, download);
+}
+
+/** The models that the options name. A load downloads its own, so that a fault there costs only that model. */
+export async function listModels(
+  settings: Settings,
+  report = new Report(),
+  prepare = async (folder: ModelFolder) => folder,
+): Promise<ModelFolder[]> {
+  const found = await Repositories.of(settings).scan(report);
+  const chosen = chooseModels(found, settings.models, report);
+  const folders = report.failed ? chosen : await Promise.all(chosen.map(prepare));
+  if (found.length === 0 && !report.failed) {
+    report.warning(
+      'empty-repository',
+      undefined,
+      'the repository has no models',
+      'a model is a folder such as NAME/1/model.onnx',
+    );
+  }
+  await warnOfUnusedOptions(folders, settings, report);
+  logDiagnostics(settings.logger, report.diagnostics);
+  if (report.failed) throw new LoadError('failed to read the model repository', report.errors);
+  return folders;
+}
+
+function chooseModels(found: ModelFolder[], wanted: readonly string[] | undefined, report: Report): ModelFolder[] {
+  if (!wanted || report.failed) return found;
+  const names = found.map(({ name }) => name);
+  for (const name of wanted.filter((model) => !names.includes(model))) {
+    report.error('unknown-model', undefined, `there is no model '${name}' in the repository`, suggest(name, names));
+  }
+  return found.filter(({ name }) => wanted.includes(name));
+}
+
+async function warnOfUnusedOptions(folders: ModelFolder[], settings: Settings, report: Report): Promise<void> {
+  for (const name of Object.keys(settings.backendConfig).filter((key) => ![...BACKEND_NAMES, '*'].includes(key))) {
+    report.warning(
+      'unknown-backend',
+      undefined,
+      `--backend-config names no backend '${name}'`,
+      suggest(name, BACKEND_NAMES),
+    );
+  }
+  const loaded = folders.map(({ name }) => name);
+  for (const name of settings.readyModels?.filter((model) => !loaded.includes(model)) ?? []) {
+    const problem = `the server is not ready until '${name}' is loaded, which --ready-model names`;
+    report.warning('unknown-model', undefined, problem, suggest(name, loaded));
+  }
+  if (!settings.modelConfigName || folders.length === 0 || folders.some(({ path }) => isUrl(path))) return;
+  const file = `configs/${settings.modelConfigName}.pbtxt`;
+  const kinds = await Promise.all(folders.map(({ path }) => kindOf(join(path, file)).catch(() => 'missing')));
+  if (!kinds.includes('file'))
+    report.warning('unused-config-name', undefined, `no model has ${file}`, 'check --model-config-name');
+}

@@ -1,0 +1,78 @@
+/** What loads and works, but could be faster. */
+
+import type { Backend, BackendContext } from '../../backends/backend.js';
+import type { Report } from '../../base/diagnostic.js';
+import { printTensor } from '../../config/print.js';
+import { at, isWritten, type ModelConfig, type ModelTensor } from '../../config/schema.js';
+import { looksBatchable, withDims } from '../../config/signature.js';
+import { addon } from '../../native/addon.js';
+import type { PlanSource } from '../plan/source.js';
+
+const MODEST_BATCH = 8;
+
+export function adviseOnThreads(
+  { config, parameters, report }: BackendContext,
+  { threadsParameter: key }: Backend,
+): void {
+  const groups = config.instance_group.filter(({ kind }) => kind === 'KIND_CPU' || kind === 'KIND_AUTO');
+  const [cores, threads] = [addon().coreCount(), Number(key && parameters.text(key)) || 0];
+  const instances = groups.reduce((sum, { count }) => sum + Math.max(count, 1), 0);
+  // A model with no runtime may spend its time waiting, and one with no kind may take a GPU.
+  const crowded =
+    key && instances > cores ? groups.find(({ kind, count }) => kind === 'KIND_CPU' && count > 1) : undefined;
+  const onCores = `on ${cores} core${cores === 1 ? '' : 's'}, which they will fight over`;
+  if (crowded) {
+    const fix = `write \`count: ${Math.max(1, cores - instances + crowded.count)}\``;
+    report.notice(
+      'too-many-threads',
+      at(crowded, 'count'),
+      `model '${config.name}' has ${instances} instances ${onCores}`,
+      fix,
+    );
+  }
+  const entry = config.parameters.get(key ?? '');
+  if (threads > cores) {
+    const problem = `model '${config.name}' runs ${threads} threads ${onCores}`;
+    const fix = entry ? `write \`string_value: "${cores}"\`` : `set ${key} to ${cores}`;
+    report.notice('too-many-threads', entry && at(entry, 'string_value'), problem, fix);
+  }
+}
+
+/** `written` is the config before its completion. */
+export function adviseOnBatching(written: ModelConfig, source: PlanSource, report: Report): void {
+  const { config, backend, signature, settings, mixesRows, dependsOnBatch, rowDoubt } = source;
+  const isSetAside = settings.batching === 'off' || config.sequence_batching || backend.merges === 'never';
+  if (
+    isSetAside ||
+    mixesRows ||
+    dependsOnBatch ||
+    rowDoubt ||
+    config.max_batch_size > 1 ||
+    !signature ||
+    !looksBatchable(signature)
+  )
+    return;
+  if ((signature.maxBatchSize ?? MODEST_BATCH) < 2) return;
+  const tensors = (['input', 'output'] as const).flatMap((side) =>
+    written[side]
+      .filter(({ dims }) => dims.length > 0 && config.max_batch_size === 0)
+      .map((tensor) => ({ side, tensor })),
+  );
+  const isFree = (tensor: ModelTensor) => tensor.dims[0] === -1n && !tensor.reshape;
+  if (!tensors.every(({ tensor }) => isFree(tensor))) return;
+  const samples =
+    config.max_batch_size === 0 && config.model_warmup.length > 0
+      ? "; then leave it out of the warm-up's dims too"
+      : '';
+  const blocks = tensors.map(
+    ({ side, tensor }) => `\`${printTensor(side, withDims(tensor, tensor.dims.slice(1), true))}\``,
+  );
+  const size = `\`max_batch_size: ${Math.min(MODEST_BATCH, signature.maxBatchSize ?? MODEST_BATCH)}\``;
+  const verb = isWritten(written, 'max_batch_size') ? 'write' : 'add';
+  report.notice(
+    'could-batch',
+    at(written, 'max_batch_size'),
+    `model '${config.name}' takes any size on its first axis, but its config has it run each request alone`,
+    `if that axis is the batch, ${verb} ${size}${blocks.length > 0 ? `, with the blocks ${blocks.join(' and ')}` : ''}${samples}`,
+  );
+}

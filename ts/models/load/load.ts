@@ -1,0 +1,286 @@
+/** Gets one model ready to serve, beside whatever serves now: all of its versions, or none. */
+
+import { join } from 'node:path';
+import type { Backend, Member, Members, Opened } from '../../backends/backend.js';
+import { completeConfig, validateComplete } from '../../backends/complete-config.js';
+import type { LoadContext } from '../../backends/context.js';
+import { planGraphWarmups } from '../../backends/cuda-graphs.js';
+import { isOutOfMemory, OUT_OF_MEMORY_FIX } from '../../backends/discovery/runtime.js';
+import { findModelFile, type ModelFile } from '../../backends/model-file.js';
+import { openOrReport } from '../../backends/open.js';
+import { findBackend } from '../../backends/registry.js';
+import { accelerated } from '../../backends/tensorrt/backend.js';
+import { canAccelerate } from '../../backends/tensorrt/options.js';
+import { type Diagnostic, Report } from '../../base/diagnostic.js';
+import { withDefaults } from '../../config/defaults.js';
+import { visibleSignature } from '../../config/hidden-tensors.js';
+import { listInstances } from '../../config/instances.js';
+import { modelFileName } from '../../config/platforms.js';
+import { at, create, type ModelConfig } from '../../config/schema.js';
+import { addon, type StagedModel } from '../../native/addon.js';
+import type { ModelDefinition } from '../../protocol/model-definition.js';
+import type { ModelStatus } from '../../protocol/model-status.js';
+import { reportThrown } from '../../repository/access.js';
+import { byteSize } from '../../repository/contents.js';
+import { readLabels } from '../../repository/files.js';
+import type { ModelFolder } from '../../repository/folder.js';
+import { readModel } from '../../repository/folder.js';
+import type { Scratch } from '../../repository/scratch.js';
+import { metricLabels } from '../plan/metrics.js';
+import { makePlan } from '../plan/plan.js';
+import { readInitialStates } from '../plan/sequence.js';
+import { planWarmups } from '../plan/warmup.js';
+import { adviseOnBatching } from './advice.js';
+import { type Checked, checkConfig } from './check.js';
+import { placeInstances } from './placement.js';
+import { containTraps } from './traps.js';
+
+export interface LoadRequest {
+  folder: ModelFolder;
+  /** JSON, in place of config.pbtxt. */
+  config: string | undefined;
+  /** In place of the whole folder. */
+  definition: ModelDefinition | undefined;
+  members: Members;
+  /** Called with the model's estimated size before any of it is opened. It throws to refuse the load. */
+  makeRoom(bytes: number): Promise<void>;
+}
+
+export interface Staged {
+  /** `READY`, or else `UNAVAILABLE` with no models. */
+  status: ModelStatus;
+  /** Warmed up, and still to be published or discarded. */
+  models: StagedModel[];
+  traits: {
+    bytes: number;
+    labels: Record<string, string>;
+    caches: boolean;
+    versions: Map<string, Member>;
+    snapshots: Scratch[];
+  };
+}
+
+export async function stageModel(request: LoadRequest, context: LoadContext): Promise<Staged> {
+  const first = new ModelLoad(request, context, true);
+  const staged = await first.run();
+  const failure = staged.status.diagnostics.find(({ severity }) => severity === 'error');
+  if (!failure || !first.triedAccelerator) return staged;
+
+  // As in Triton, an accelerator is a wish: what TensorRT cannot take, ONNX Runtime runs.
+  const plain = await new ModelLoad(request, context, false).run();
+  const { name, diagnostics } = plain.status;
+  const message = `model '${name}' runs without its TensorRT accelerator: ${failure.message}`;
+  const warning = { ...failure, severity: 'warning', code: 'unaccelerated', message } as const;
+  const isAboutBoth = diagnostics.some((diagnostic) => diagnostic.message === failure.message);
+  return isAboutBoth ? plain : { ...plain, status: { ...plain.status, diagnostics: [warning, ...diagnostics] } };
+}
+
+export async function removeSnapshots(holder: { snapshots: Scratch[] } | undefined): Promise<void> {
+  await Promise.all((holder?.snapshots.splice(0) ?? []).map((snapshot) => snapshot.remove()));
+}
+
+/** Frees the models, and makes the load a failure with these further errors. */
+export async function discard(staged: Staged, { engine }: LoadContext, errors: Diagnostic[] = []): Promise<Staged> {
+  await Promise.all(staged.models.map((model) => engine.result(engine.port.discard(model))));
+  await removeSnapshots(staged.traits);
+  const diagnostics = [...errors, ...staged.status.diagnostics];
+  return { ...staged, models: [], status: { ...staged.status, state: 'UNAVAILABLE', instances: [], diagnostics } };
+}
+
+/** Each step reports what it finds, and gives undefined if the load cannot go on. */
+class ModelLoad {
+  triedAccelerator = false;
+  readonly #request: LoadRequest;
+  readonly #folder: ModelFolder;
+  readonly #context: LoadContext;
+  readonly #mayAccelerate: boolean;
+  readonly #report: Report;
+  readonly #staged: StagedModel[] = [];
+  readonly #status: ModelStatus;
+  readonly #traits: Staged['traits'] = { bytes: 0, labels: {}, caches: false, versions: new Map(), snapshots: [] };
+
+  constructor(request: LoadRequest, context: LoadContext, mayAccelerate: boolean) {
+    const { folder } = request;
+    this.#request = request;
+    this.#folder = folder;
+    this.#context = context;
+    this.#mayAccelerate = mayAccelerate;
+    this.#report = new Report({ file: folder.path });
+    this.#status = {
+      name: folder.name,
+      versions: [],
+      state: 'READY',
+      instances: [],
+      diagnostics: this.#report.diagnostics,
+    };
+  }
+
+  async run(): Promise<Staged> {
+    await this.#stageVersions().catch((error) => reportThrown(error, 'load-failed', this.#report));
+    const staged = { status: this.#status, models: this.#staged, traits: this.#traits };
+    return this.#report.failed ? discard(staged, this.#context) : staged;
+  }
+
+  async #stageVersions(): Promise<void> {
+    const { config, definition } = this.#request;
+    const model = definition
+      ? { config: create('ModelConfig', { name: this.#folder.name, backend: 'javascript' }), versions: [1n] }
+      : await readModel(this.#folder, { ...this.#context.settings, config }, this.#report);
+    if (!model) return;
+    this.#status.versions = model.versions.map(String);
+    const checked = this.#check(model.config);
+    const files = checked ? await this.#findFiles(checked, model.versions) : [];
+    const contained = checked && containTraps(checked, files, this.#report);
+    const prepared = contained && !this.#report.failed && (await this.#place(contained));
+    if (!prepared) {
+      if (checked) this.#checkUnopened(checked, files);
+      return this.#checkNamedFiles(model.config);
+    }
+    this.#traits.bytes = await this.#estimateSize(prepared, model.versions);
+    this.#traits.labels = metricLabels(prepared.config, this.#context.gpus, this.#report);
+    await this.#request.makeRoom(this.#traits.bytes);
+    for (const version of model.versions) {
+      const opened = await this.#open(prepared, version);
+      if (opened) await this.#start(prepared, version, opened);
+    }
+    if (this.#report.failed) await this.#checkNamedFiles(prepared.config);
+  }
+
+  #check(config: ModelConfig): Checked | undefined {
+    const gpus = this.#context.gpus.map(({ ordinal }) => ordinal);
+    this.triedAccelerator = this.#mayAccelerate && gpus.length > 0 && canAccelerate(config);
+    const backend = this.triedAccelerator ? accelerated : findBackend(config, this.#report);
+    return checkConfig({ config, backend, folder: this.#folder.path, gpus }, this.#context, this.#report);
+  }
+
+  /** This imports the model's runtime, and a crash in that must name the model. */
+  async #place(checked: Checked): Promise<Checked | undefined> {
+    const { config, backend, isIsolated } = checked;
+    const suspect = backend.runtime && !isIsolated ? addon().CrashSuspect.onSharedThreads(config.name) : undefined;
+    return placeInstances(checked, this.#context, this.#report).finally(() => suspect?.clear());
+  }
+
+  /** Before the runtime, so that a wrong file is named on a machine that has none. */
+  async #findFiles({ config, backend }: Checked, versions: bigint[]): Promise<ModelFile[]> {
+    const files: (ModelFile | undefined)[] = [];
+    if (config.cc_model_filenames.size === 0)
+      for (const version of versions) files.push(await this.#findFile(config, backend, version));
+    return files.filter((file) => file !== undefined);
+  }
+
+  /** ONNX can be read with no runtime, so one mistake need not hide those in the tensors. */
+  #checkUnopened({ config, modelSettings }: Checked, files: ModelFile[]): void {
+    const own = this.#report.apart();
+    for (const { signature } of files)
+      if (signature) completeConfig(config, visibleSignature(config, signature), modelSettings, own);
+    // The runtime may work out a shape that the file leaves open.
+    this.#report.adopt(own.diagnostics.filter(({ code }) => code !== 'incomplete-config'));
+  }
+
+  /** For a load that failed before it got to them. */
+  async #checkNamedFiles(config: ModelConfig): Promise<void> {
+    await readLabels(config, this.#folder.path, this.#report);
+    await planWarmups(config, this.#folder.path, this.#report);
+  }
+
+  /** The weights, once for each device: its instances share them. */
+  async #estimateSize({ config, modelSettings }: Checked, versions: bigint[]): Promise<number> {
+    if (modelSettings.memoryBytes !== undefined) return modelSettings.memoryBytes;
+    if (this.#request.definition || config.ensemble_scheduling) return 0;
+    const sizes = await Promise.all(versions.map((version) => byteSize(join(this.#folder.path, String(version)))));
+    const devices = new Set(listInstances(config.instance_group).map(({ gpu }) => gpu));
+    return sizes.reduce((sum, size) => sum + size, 0) * devices.size;
+  }
+
+  async #findFile(
+    config: ModelConfig,
+    backend: Backend,
+    version: bigint,
+    gpu?: number,
+  ): Promise<ModelFile | undefined> {
+    const kinds = backend.fileKinds?.(config);
+    const capability = this.#context.gpus.find(({ ordinal }) => ordinal === gpu)?.computeCapability;
+    const name = config.cc_model_filenames.get(capability ?? '') ?? modelFileName(config);
+    const [folder, place] = [join(this.#folder.path, String(version)), at(config, 'default_model_filename')];
+    return kinds && findModelFile(this.#context.engine, { folder, name, place, kinds }, this.#report);
+  }
+
+  async #open({ config, backend, open, modelSettings }: Checked, version: bigint): Promise<Opened | undefined> {
+    const places = listInstances(config.instance_group);
+    const found = await Promise.all(places.map(({ gpu }) => this.#findFile(config, backend, version, gpu)));
+    if (this.#report.failed) return undefined;
+    const source = {
+      label: `${config.name}:${version}`,
+      instances: places.map((place, index) => ({ ...place, file: found[index]?.path ?? '' })),
+      busyWait: config.optimization?.cuda?.busy_wait_events ?? false,
+      graphBytes: modelSettings.graphBytes,
+    };
+    this.#context.settings.logger.info(`loading: ${source.label}`);
+    const { members, definition } = this.#request;
+    const files = found.filter((file) => file !== undefined);
+    const [folder, isPrivate] = [this.#folder.path, Boolean(this.#folder.remote)];
+    const request = { config, source, files, folder, isPrivate, version: String(version), members, definition };
+    const opened = await openOrReport(backend, open, request, this.#report);
+    if (opened) this.#staged.push(opened.model);
+    if (opened?.snapshot) this.#traits.snapshots.push(opened.snapshot);
+    return opened;
+  }
+
+  async #start(prepared: Checked, version: bigint, opened: Opened): Promise<void> {
+    const [{ engine, settings }, report, { model, builtFrom, ensemble }] = [this.#context, this.#report, opened];
+    const { signature, mixesRows, rowDoubt } = opened.declared ?? {
+      signature: model.signature(),
+      mixesRows: model.mixesRows(),
+      rowDoubt: model.rowDoubt(),
+    };
+    const written = opened.config ?? builtFrom?.config ?? prepared.config;
+    if (opened.config && prepared.backend.declaresTensors) validateComplete(written, report);
+    const completed = completeConfig(written, visibleSignature(written, signature), prepared.modelSettings, report);
+    if (!completed || report.failed) return;
+    const config = withDefaults(completed.config);
+    this.#status.instances = listInstances(config.instance_group).map(({ gpu, placesItself }) =>
+      gpu !== undefined ? { kind: 'gpu', gpu } : { kind: placesItself ? 'model' : 'cpu' },
+    );
+    const onGpu = this.#status.instances.some(({ kind }) => kind === 'gpu');
+    const hasGraphs = onGpu && Boolean(prepared.backend.hasGraphs) && prepared.modelSettings.graphBytes > 0;
+    const labels = (await readLabels(config, this.#folder.path, report)).map((own, at) => own ?? ensemble?.labels[at]);
+    const initialStates = await readInitialStates(config, this.#folder.path, report);
+    const warmups = [
+      ...(await planWarmups(config, this.#folder.path, report)),
+      ...(hasGraphs ? planGraphWarmups(config, report) : []),
+    ];
+    if (report.failed) return;
+
+    const declared = [...(builtFrom?.signature.outputs ?? []), ...(signature?.outputs ?? [])];
+    const served = declared.filter((it) => config.output.some(({ name }) => name === it.name));
+    const mixer = served.find((it) => it.mixesRows);
+    const dependent = served.find((it) => it.dependsOnBatch);
+    const source = {
+      config,
+      backend: prepared.backend,
+      version,
+      ensemble,
+      initialStates,
+      signature,
+      mixesRows: mixer ? `output '${mixer.name}' ${mixer.mixesRows}` : mixesRows,
+      dependsOnBatch:
+        dependent && `output '${dependent.name}' of a request depends on the others: ${dependent.dependsOnBatch}`,
+      rowDoubt: served.find((it) => it.rowDoubt)?.rowDoubt ?? rowDoubt,
+      fixedBatch: completed.fixedBatch,
+      labels,
+      hasGraphs,
+      isIsolated: prepared.isIsolated,
+      settings: prepared.modelSettings,
+      server: settings,
+    };
+    const plan = makePlan(source, report);
+    if (report.failed) return;
+    adviseOnBatching(prepared.config, source, report);
+    this.#traits.caches = plan.caches;
+    this.#traits.versions.set(String(version), { config, labels, isStateful: plan.isStateful });
+    await engine.result(engine.port.start(model, plan, warmups)).catch(({ message }: Error) => {
+      const place = at(config, message.startsWith('failed to run warmup') ? 'model_warmup' : 'input');
+      report.error('load-failed', place, message, isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : undefined);
+    });
+  }
+}

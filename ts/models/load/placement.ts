@@ -1,0 +1,64 @@
+/** Loads a model's runtime, unless its workers are to, and settles where its instances run. */
+
+import type { LoadContext } from '../../backends/context.js';
+import type { Report } from '../../base/diagnostic.js';
+import { completeInstanceGroups } from '../../config/instances.js';
+import { at } from '../../config/schema.js';
+import type { Checked } from './check.js';
+
+export async function placeInstances(
+  checked: Checked,
+  context: LoadContext,
+  report: Report,
+): Promise<Checked | undefined> {
+  const { config } = checked;
+  const prefersGpu = await loadRuntime(checked, context, report);
+  if (prefersGpu === undefined) return undefined;
+  const ordinals = context.gpus.map(({ ordinal }) => ordinal);
+  return { ...checked, config: { ...config, instance_group: completeInstanceGroups(config, ordinals, prefersGpu) } };
+}
+
+/** Gives whether instances of no stated kind should take a GPU. */
+async function loadRuntime(
+  { config, backend: { runtime, needsGpu, prefersGpu = false }, isIsolated }: Checked,
+  { runtimes, gpus }: LoadContext,
+  report: Report,
+): Promise<boolean | undefined> {
+  if (!runtime) return prefersGpu;
+  if (needsGpu && gpus.length === 0) {
+    const fix =
+      'check that `nvidia-smi` works here and that a container was given `--gpus`, or serve its ONNX with the onnxruntime backend';
+    return report.error(
+      'missing-runtime',
+      undefined,
+      `model '${config.name}' needs a GPU for ${runtime.title}, and there is none`,
+      fix,
+    );
+  }
+  const loaded = await (isIsolated ? runtimes.find(runtime) : runtimes.load(runtime));
+  if ('problem' in loaded) return report.error('missing-runtime', undefined, loaded.problem, loaded.fix);
+  const [onCpu] = config.instance_group.every(({ kind }) => kind === 'KIND_CPU') ? config.instance_group : [];
+  if (onCpu && loaded.hasCuda && gpus.length > 0) {
+    const problem = `model '${config.name}' runs on the CPU, though there is a GPU`;
+    report.notice('gpu-unused', at(onCpu, 'kind'), problem, 'write `kind: KIND_GPU`');
+  }
+  if (loaded.hasCuda || gpus.length === 0 || !runtime.gpuPackage) return loaded.hasCuda;
+
+  const [cause, fix] = [
+    `${runtime.title} ${'version' in loaded ? `${loaded.version} ` : ''}here has no CUDA`,
+    `run \`nereid install ${runtime.gpuPackage}\``,
+  ];
+  const groups = config.instance_group;
+  const onGpu = groups.find(({ kind }) => kind === 'KIND_GPU');
+  if (onGpu)
+    return report.error(
+      'missing-runtime',
+      at(onGpu, 'kind'),
+      `model '${config.name}' asks for a GPU, but ${cause}`,
+      fix,
+    );
+  if (groups.length === 0 || groups.some(({ kind }) => kind === 'KIND_AUTO')) {
+    report.warning('gpu-unused', undefined, `model '${config.name}' runs on the CPU, since ${cause}`, fix);
+  }
+  return false;
+}

@@ -1,0 +1,86 @@
+/** Whether a model's requests may share a batch, and what must be shown of it first. */
+
+import { planBuckets } from '../../backends/cuda-graphs.js';
+import type { Report } from '../../base/diagnostic.js';
+import { at, isWritten, type ModelConfig } from '../../config/schema.js';
+import type { SchedulingPlan } from '../../native/addon.js';
+import type { PlanSource } from './source.js';
+
+type Batching = Pick<SchedulingPlan, 'merge' | 'triesBatches' | 'rowProbe' | 'onGpu' | 'takesFiller' | 'buckets'>;
+
+export function planBatching(source: PlanSource, report: Report): Batching {
+  const { config, backend, settings } = source;
+  // A model that keeps its sequences' state itself must see each request exactly once.
+  const mayRerun = !config.sequence_batching || config.sequence_batching.state.length > 0;
+  const isChecked = settings.batching === 'auto' && mayRerun;
+  const mayMix = isChecked && Boolean(dependence(source) ?? source.rowDoubt) && !config.sequence_batching;
+  const probes = isChecked && !backend.keepsRowsApart && !mayMix && !source.rowDoubt;
+  return {
+    merge: mayMerge(source, report),
+    triesBatches: isChecked && (!backend.keepsRowsApart || Boolean(settings.padding)),
+    rowProbe: !probes ? 'off' : asksForBatching(config) ? 'warns' : 'decides',
+    onGpu: config.instance_group.some(({ kind }) => kind !== 'KIND_CPU'),
+    takesFiller: !config.sequence_batching && !isRagged(config) && !source.fixedBatch && !mayMix,
+    buckets: source.hasGraphs ? planBuckets(config) : [],
+  };
+}
+
+/** Completion's own `dynamic_batching` does not count. */
+function asksForBatching(config: ModelConfig): boolean {
+  return Boolean(config.dynamic_batching) && isWritten(config, 'dynamic_batching');
+}
+
+function isRagged({ input, batch_input }: ModelConfig): boolean {
+  return batch_input.length > 0 || input.some(({ allow_ragged_batch }) => allow_ragged_batch);
+}
+
+/** A ragged input's first axis is not the batch, as the reading of the file takes it to be. */
+function dependence({ config, dependsOnBatch }: PlanSource): string | undefined {
+  return isRagged(config) ? undefined : dependsOnBatch;
+}
+
+/** A `max_batch_size` with no scheduler named batches too, since that is what users take it to mean. */
+function mayMerge(source: PlanSource, report: Report): boolean {
+  const { config, backend, mixesRows, settings } = source;
+  if (config.max_batch_size <= 1 || settings.batching === 'off' || backend.merges === 'never') return false;
+  if (config.sequence_batching?.state.length && settings.batching === 'auto' && source.rowDoubt) {
+    return mayMergeDependentRows(source, report);
+  }
+  // These were built for the batches that their configs describe.
+  if (config.sequence_batching || config.batch_input.length > 0) return true;
+  if (backend.merges === 'if-asked' && !config.dynamic_batching && settings.batching !== 'on') return false;
+  const shapeTensor = [...config.input, ...config.output].find(({ is_shape_tensor }) => is_shape_tensor);
+  if (shapeTensor) {
+    report.notice(
+      'unbatchable',
+      at(config, 'max_batch_size'),
+      `model '${config.name}' runs each request alone, since '${shapeTensor.name}' is a shape tensor`,
+    );
+    return false;
+  }
+  if (settings.batching === 'on') return true;
+  if (!mixesRows) return mayMergeDependentRows(source, report);
+  const problem = `model '${config.name}' runs each request alone, since it may not give one row per input row: ${mixesRows}`;
+  const fix =
+    'if each row does belong to one input row, set the parameter nereid.batching to "on"; "off" ends this warning';
+  report.warning('unbatchable', at(config, 'max_batch_size'), problem, fix);
+  return false;
+}
+
+function mayMergeDependentRows(source: PlanSource, report: Report): boolean {
+  const { config, rowDoubt } = source;
+  const found = dependence(source);
+  if (asksForBatching(config)) {
+    const problem = `model '${config.name}' is batched, as its \`dynamic_batching\` asks, but ${found}`;
+    const fix = 'for answers that do not depend on other callers, remove `dynamic_batching`';
+    if (found) report.warning('rows-mix', at(config, 'dynamic_batching'), problem, fix);
+    return true;
+  }
+  const cause = found ?? (rowDoubt && `its rows may depend on each other: ${rowDoubt}`);
+  if (!cause) return true;
+  const problem = `model '${config.name}' runs each request alone, since ${cause}`;
+  const how = config.sequence_batching ? 'set the parameter nereid.batching to "on"' : 'write `dynamic_batching { }`';
+  const fix = `to batch it all the same, ${how}`;
+  report.notice('unbatchable', at(config, 'max_batch_size'), problem, fix);
+  return false;
+}

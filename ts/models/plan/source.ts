@@ -1,0 +1,26 @@
+import type { Backend, Opened } from '../../backends/backend.js';
+import type { ModelSettings } from '../../backends/model-settings.js';
+import type { ModelConfig } from '../../config/schema.js';
+import type { SampleTensor, Signature } from '../../native/addon.js';
+import type { Settings } from '../../options/options.js';
+
+export interface PlanSource {
+  config: ModelConfig;
+  backend: Backend;
+  version: bigint;
+  ensemble: Opened['ensemble'];
+  initialStates: SampleTensor[];
+  signature: Signature | null;
+  /** Why batching could give one caller another's values. */
+  mixesRows: string | null;
+  /** Why a row's answer depends on the others in its batch, where the model's file shows that. */
+  dependsOnBatch: string | undefined;
+  /** Why a probe could not show the rows to be independent, and might not end. */
+  rowDoubt: string | null;
+  settings: ModelSettings;
+  fixedBatch: number | undefined;
+  hasGraphs: boolean;
+  isIsolated: boolean;
+  labels: (string[] | undefined)[];
+  server: Settings;
+}

@@ -1,0 +1,62 @@
+/** `infer` and `stream` on this process's own engine. */
+
+import { onAbort } from '../base/abort.js';
+import { AbortError, closed } from '../base/errors.js';
+import { checkRequest } from '../protocol/request.js';
+import { type Emit, eagerStream, isEmpty } from '../protocol/stream.js';
+import type { CallOptions, InferRequest, InferResponse } from '../protocol/types.js';
+import type { TensorResponse } from './addon.js';
+import type { Engine } from './engine.js';
+import { fromNativeResponse } from './response.js';
+
+export class LocalInference {
+  protected isClosed = false;
+  readonly #engine: Engine;
+
+  constructor(engine: Engine) {
+    this.#engine = engine;
+  }
+
+  infer(model: string, request: InferRequest, options: CallOptions = {}): Promise<InferResponse> {
+    return this.#call(model, request, options);
+  }
+
+  stream(model: string, request: InferRequest, options: CallOptions = {}): AsyncIterableIterator<InferResponse> {
+    return eagerStream(async (emit, left) => {
+      const last = await this.#call(model, request, options, { emit, left });
+      if (!isEmpty(last)) emit(last);
+    });
+  }
+
+  /** Gives the last response. `left` ends it too, for a caller that has stopped iterating. */
+  #call(
+    model: string,
+    request: InferRequest,
+    options: CallOptions,
+    stream?: { emit: Emit<InferResponse>; left: AbortSignal },
+  ): Promise<InferResponse> {
+    return new Promise((resolve, reject) => {
+      if (this.isClosed) throw closed();
+      const [checked, { signal }] = [checkRequest(request, options), options];
+      if (signal?.aborted) throw new AbortError(signal.reason);
+      const [{ id, version }, engine] = [checked, this.#engine];
+      const ticket = engine.read((port) => port.submitTensors(String(model), version, checked, Boolean(stream)));
+      const abort = () => {
+        forget();
+        engine.cancel(ticket);
+        reject(new AbortError(signal?.reason));
+      };
+      const forget = onAbort(signal, abort);
+      onAbort(stream?.left, abort);
+      engine.expect<TensorResponse>(
+        ticket,
+        (error, response) => {
+          forget();
+          if (error) reject(error);
+          else resolve(fromNativeResponse(response, model, id));
+        },
+        stream && ((part) => stream.emit(fromNativeResponse(part, model, id), () => engine.port.acknowledge(ticket))),
+      );
+    });
+  }
+}

@@ -1,0 +1,28 @@
+import type { DataType } from './types.js';
+
+export type NumericType = Exclude<DataType, 'BYTES'>;
+
+/** An array that holds several types stands, by itself, for the first of them. */
+export const ARRAYS = {
+  UINT8: Uint8Array,
+  UINT16: Uint16Array,
+  UINT32: Uint32Array,
+  UINT64: BigUint64Array,
+  INT8: Int8Array,
+  INT16: Int16Array,
+  INT32: Int32Array,
+  INT64: BigInt64Array,
+  FP32: Float32Array,
+  FP64: Float64Array,
+  BOOL: Uint8Array,
+  FP16: Uint16Array,
+  BF16: Uint16Array,
+} satisfies Record<NumericType, unknown>;
+
+/** By name, since an array may come from another realm, such as a test runner's. */
+export const TYPES_OF_ARRAY = new Map<string, string[]>([
+  ['Uint8ClampedArray', ['UINT8']],
+  ['Float16Array', ['FP16']],
+]);
+for (const [type, { name }] of Object.entries(ARRAYS))
+  TYPES_OF_ARRAY.set(name, [...(TYPES_OF_ARRAY.get(name) ?? []), type]);

@@ -1,0 +1,170 @@
+/** A caller's request, checked and put in one form, for the library and the client alike. */
+
+import { invalid } from '../base/errors.js';
+import {
+  BOOLEAN,
+  checkOptions,
+  fields,
+  given,
+  integer,
+  isRecord,
+  NUMBER,
+  type Rule,
+  recordOf,
+  STRING,
+  show,
+} from '../base/rules.js';
+import { TYPES_OF_ARRAY } from './arrays.js';
+import type { CallOptions, InferRequest, InputTensor, LoadOptions, OutputOptions } from './types.js';
+
+export interface CheckedRequest {
+  id: string | undefined;
+  version: string | undefined;
+  traceparent: string | undefined;
+  inputs: CheckedInput[];
+  outputs: CheckedOutput[];
+  priority: number;
+  timeoutMicroseconds: number;
+  /** The protocol's other parameters, as JSON. */
+  parameters: string | undefined;
+}
+
+/** Its elements are in exactly one form, and are still the caller's memory. */
+export interface CheckedInput {
+  name: string;
+  /** If absent, the type that the model wants. */
+  datatype: string | undefined;
+  shape: number[];
+  bytes?: Uint8Array;
+  json?: string;
+  strings?: readonly (string | Uint8Array)[];
+}
+
+export type CheckedOutput = Required<OutputOptions> & { name: string };
+
+const [, isSize] = integer(0);
+
+const SEQUENCE_ID: Rule = [
+  'a string, or an integer of 1 or more',
+  (id) => (typeof id === 'bigint' ? id > 0n : typeof id === 'string' ? id !== '' : integer(1)[1](id)),
+];
+
+const PARAMETER: Rule = ['', (value) => ['string', 'boolean'].includes(typeof value) || Number.isFinite(value)];
+
+const REQUEST_RULES: Record<keyof InferRequest, Rule> = {
+  inputs: ['tensors by name', isRecord],
+  outputs: [
+    'a list of names, or options by name',
+    (value) => isRecord(value) || (Array.isArray(value) && value.every(STRING[1])),
+  ],
+  version: ['a version number', (value) => /^\d+$/.test(String(value))],
+  id: STRING,
+  priority: integer(0),
+  queueTimeoutMs: NUMBER,
+  sequence: fields('the sequence', { id: SEQUENCE_ID, start: BOOLEAN, end: BOOLEAN }, ['id']),
+  parameters: recordOf('strings, numbers and booleans by name', /./, PARAMETER),
+};
+
+const INPUT_RULES: Record<keyof InputTensor, Rule> = {
+  data: ['a typed array or an array', (value) => Array.isArray(value) || ArrayBuffer.isView(value)],
+  shape: ['a list of sizes', (value) => Array.isArray(value) && value.every(isSize)],
+  datatype: STRING,
+};
+
+const OUTPUT_RULES: Record<keyof OutputOptions, Rule> = { classification: integer(0, 2 ** 32 - 1), binary: BOOLEAN };
+
+const CALL_RULES: Record<keyof CallOptions, Rule> = {
+  signal: ['an AbortSignal', (value) => value instanceof AbortSignal],
+  traceparent: STRING,
+};
+
+const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
+  config: ['an object, or its JSON', (value) => isRecord(value) || typeof value === 'string'],
+  files: ['bytes by path', (value) => isRecord(value) && Object.values(value).every(isBytes)],
+};
+
+/** Gives the config as JSON. */
+export function checkLoad(options: LoadOptions): LoadOptions & { config?: string } {
+  checkOptions(options, LOAD_RULES, 'the options of load');
+  const { config, files } = options;
+  const quoteBigints = (_: string, value: unknown) => (typeof value === 'bigint' ? String(value) : value);
+  return { config: typeof config === 'object' ? JSON.stringify(config, quoteBigints) : config, files };
+}
+
+export function checkRequest(request: InferRequest, options: CallOptions): CheckedRequest {
+  checkOptions(options, CALL_RULES, 'the options of a call');
+  checkOptions(request, REQUEST_RULES, 'the request');
+  const { inputs = {}, outputs = [], priority = 0, queueTimeoutMs = 0 } = request;
+  const asked: [string, OutputOptions][] = Array.isArray(outputs)
+    ? outputs.map((name) => [name, {}])
+    : Object.entries(outputs as Record<string, OutputOptions>);
+  return {
+    id: request.id,
+    version: request.version?.toString(),
+    traceparent: options.traceparent,
+    inputs: Object.entries(inputs).map(([name, input]) => checkTensor('input', name, input)),
+    outputs: asked.map(checkOutput),
+    priority,
+    timeoutMicroseconds: Math.ceil(queueTimeoutMs * 1000),
+    parameters: printParameters(request),
+  };
+}
+
+function printParameters({ parameters, sequence }: InferRequest): string | undefined {
+  if (!parameters && !sequence) return undefined;
+  const all = {
+    ...parameters,
+    ...given({ sequence_id: sequence?.id, sequence_start: sequence?.start, sequence_end: sequence?.end }),
+  };
+  const print = (value: unknown) => (typeof value === 'bigint' ? String(value) : JSON.stringify(value));
+  return `{${Object.entries(all).map(([key, value]) => `${print(key)}:${print(value)}`)}}`;
+}
+
+export function checkTensor(side: 'input' | 'output', name: string, input: InputTensor): CheckedInput {
+  const subject = `${side} '${name}'`;
+  if (!input?.data || !input.shape) throw invalid(`${subject} must be { data, shape }`);
+  checkOptions(input, INPUT_RULES, subject);
+  const { data, datatype } = input;
+  const shape = input.shape as number[];
+  if (ArrayBuffer.isView(data)) {
+    const array = data[Symbol.toStringTag];
+    const types = TYPES_OF_ARRAY.get(array) ?? [];
+    const chosen = datatype ?? types[0];
+    if (!chosen || !types.includes(chosen))
+      throw invalid(`${subject} is a ${array}, which cannot hold ${datatype ?? 'a tensor'}`);
+    return { name, datatype: chosen, shape, bytes: new Uint8Array(data.buffer, data.byteOffset, data.byteLength) };
+  }
+  const [first] = data;
+  if (typeof first !== 'string' && !ArrayBuffer.isView(first)) {
+    // The JSON reader checks each value's range, where a typed array's constructor would wrap it.
+    return {
+      name,
+      datatype,
+      shape,
+      json: `[${Array.from<unknown, string>(data, (element, index) => toLiteral(element, subject, index))}]`,
+    };
+  }
+  if ((datatype ?? 'BYTES') !== 'BYTES') throw invalid(`${subject} holds strings, but its datatype is ${datatype}`);
+  if (!data.every((element) => typeof element === 'string' || isBytes(element))) {
+    throw invalid(`${subject} mixes strings with other values`);
+  }
+  return { name, datatype: 'BYTES', shape, strings: data as readonly (string | Uint8Array)[] };
+}
+
+function toLiteral(element: unknown, subject: string, index: number): string {
+  // `String` would round a large integer's digits.
+  if (Number.isInteger(element) && !Number.isSafeInteger(element)) return String(BigInt(element as number));
+  if (['number', 'bigint', 'boolean'].includes(typeof element)) return Object.is(element, -0) ? '-0' : String(element);
+  const fix = Array.isArray(element) ? '; flatten the array' : '';
+  throw invalid(`${subject}: element ${index} is ${show(element, 0)}, not a number${fix}`);
+}
+
+function checkOutput([name, options]: [string, OutputOptions]): CheckedOutput {
+  checkOptions(options, OUTPUT_RULES, `output '${name}'`);
+  return { name, classification: options.classification ?? 0, binary: options.binary ?? false };
+}
+
+/** By name, since it may come from another realm. */
+function isBytes(value: unknown): boolean {
+  return ArrayBuffer.isView(value) && (value as Uint8Array)[Symbol.toStringTag] === 'Uint8Array';
+}

@@ -1,0 +1,131 @@
+/**
+ * Hidden folders for work in progress. What is finished there is renamed into place, so nothing is ever seen
+ * half-written. A lock tells a folder that is in use from one that a killed process left, which the next one removes.
+ */
+
+import { createHash } from 'node:crypto';
+import { existsSync, renameSync, rmSync } from 'node:fs';
+import { lstat, mkdir, mkdtemp, rm, stat } from 'node:fs/promises';
+import { hostname, tmpdir } from 'node:os';
+import { dirname, join, resolve } from 'node:path';
+import { messageOf, NereidError } from '../base/errors.js';
+import type { Place } from '../base/files.js';
+import { list } from '../base/files.js';
+import { explainFullDisk, lackOfRoom } from '../base/full-disk.js';
+import { addon, type FileLock } from '../native/addon.js';
+
+const PREFIX = '.nereid-scratch-';
+/** Another host's lock may not show on a shared volume. */
+const OWN_PREFIX = `${PREFIX}${createHash('sha256').update(hostname()).digest('hex').slice(0, 8)}-`;
+const LOCK = '.lock';
+const STICKY = 0o1000;
+
+/** For a folder whose lock cannot tell. */
+const ABANDONED_AFTER_MS = 24 * 60 * 60 * 1000;
+
+export function temporaryPlace(): Place {
+  return { parent: tmpdir(), elsewhere: 'set TMPDIR to another folder' };
+}
+
+/** Those of this thread, with their locks. */
+const inUse = new Map<string, FileLock | undefined>();
+
+export class Scratch {
+  readonly path: string;
+  readonly #place: Place;
+
+  private constructor(path: string, place: Place) {
+    this.path = path;
+    this.#place = place;
+  }
+
+  /** It lasts until it is removed, or the process ends. */
+  static async create(place: Place): Promise<Scratch> {
+    const path = await makeFolder(resolve(place.parent)).catch((error) => {
+      if (lackOfRoom(error)) throw explainFullDisk(error, place.parent, place.elsewhere);
+      const problem = `cannot write to ${place.parent}: ${messageOf(error)}`;
+      throw new NereidError('UNAVAILABLE', `${problem}; make it writable, or ${place.elsewhere}`, { cause: error });
+    });
+    const lock = tryLock(path);
+    // Another's sweep has taken it.
+    if (lock === 'held') return Scratch.create(place);
+    // Before the addon's own listener, which may end the process.
+    if (inUse.size === 0) process.prependListener('exit', removeAllNow);
+    inUse.set(path, lock);
+    return new Scratch(path, place);
+  }
+
+  /** Moves a folder from here to `target`. What was there comes here, so that a kill cannot leave a part of it. */
+  replace(target: string, finished: string): void {
+    if (existsSync(target)) renameSync(target, join(this.path, 'replaced'));
+    renameSync(finished, target);
+  }
+
+  /** The error to throw for one that came of writing here. */
+  explain(error: unknown): unknown {
+    return explainFullDisk(error, this.#place.parent, this.#place.elsewhere);
+  }
+
+  /** What cannot be removed is left to a later sweep. */
+  async remove(): Promise<void> {
+    await removeFolder(this.path, inUse.get(this.path));
+    inUse.delete(this.path);
+    if (inUse.size === 0) process.off('exit', removeAllNow);
+  }
+}
+
+export async function withScratch<T>(place: Place, use: (scratch: Scratch) => Promise<T>): Promise<T> {
+  const scratch = await Scratch.create(place);
+  try {
+    return await use(scratch);
+  } catch (error) {
+    throw scratch.explain(error);
+  } finally {
+    await scratch.remove();
+  }
+}
+
+async function makeFolder(parent: string): Promise<string> {
+  await mkdir(parent, { recursive: true });
+  // First, since they may be what fills the disk.
+  for (const name of await list(parent).catch(() => []))
+    if (name.startsWith(PREFIX)) await removeIfAbandoned(join(parent, name), name.startsWith(OWN_PREFIX));
+  return mkdtemp(join(parent, OWN_PREFIX));
+}
+
+async function removeIfAbandoned(folder: string, isOfThisHost: boolean): Promise<void> {
+  const stats = await lstat(folder).catch(() => undefined);
+  if (!stats?.isDirectory() || inUse.has(folder)) return;
+  // Where every user may write, as in /tmp, another could swap its contents for links while they are being removed.
+  if (stats.uid !== process.getuid?.() && (await stat(dirname(folder))).mode & STICKY) return;
+  // A folder that has only just been made has no lock yet.
+  const lock = existsSync(join(folder, LOCK)) ? tryLock(folder) : undefined;
+  if (lock === 'held') return;
+  if ((lock && isOfThisHost) || Date.now() - stats.mtimeMs > ABANDONED_AFTER_MS) await removeFolder(folder, lock);
+  else lock?.release();
+}
+
+/** Undefined where there are no locks to be had, as on some network file systems. */
+function tryLock(folder: string): FileLock | 'held' | undefined {
+  try {
+    return addon().tryLock(join(folder, LOCK)) ?? 'held';
+  } catch {
+    return undefined;
+  }
+}
+
+async function removeFolder(folder: string, lock: FileLock | undefined): Promise<void> {
+  // NFS keeps a file that is open, and so its folder.
+  lock?.release();
+  await rm(folder, { recursive: true, force: true, maxRetries: 3 }).catch(() => {});
+}
+
+function removeAllNow(): void {
+  for (const folder of inUse.keys()) {
+    try {
+      rmSync(folder, { recursive: true, force: true });
+    } catch {
+      // A later sweep will.
+    }
+  }
+}

@@ -1,0 +1,102 @@
+/** S3's credentials, in the order of AWS's own tools. */
+
+import { homedir } from 'node:os';
+import { join } from 'node:path';
+import { readText } from '../../../base/files.js';
+import type { StorageUrl } from '../url.js';
+import { type Access, ANONYMOUS, type Identity, isOn, tidy, unusable, type Values } from './access.js';
+
+const KEYS = 'AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY';
+
+/** `entry` is the credential file's, and replaces the variables that it has fields for. */
+export async function awsAccess(url: StorageUrl, env: Values, entry: Values | undefined): Promise<Access> {
+  const own = entry ?? {
+    key_id: env.AWS_ACCESS_KEY_ID,
+    secret_key: env.AWS_SECRET_ACCESS_KEY,
+    session_token: env.AWS_SESSION_TOKEN,
+    profile: env.AWS_PROFILE,
+  };
+  const name = own.profile ?? 'default';
+  const profile = await readProfile(name, env);
+  const identity =
+    (isOn(env.AWS_SKIP_SIGNATURE) ? ANONYMOUS : undefined) ??
+    fromKeys(own.key_id, own.secret_key, own.session_token, entry ? 'key_id and secret_key' : KEYS) ??
+    (own.profile ? fromProfile(name, profile) : undefined) ??
+    fromWebIdentity(env.AWS_WEB_IDENTITY_TOKEN_FILE, env.AWS_ROLE_ARN, env.AWS_ROLE_SESSION_NAME) ??
+    fromProfile(name, profile ?? {}) ??
+    fromContainer(env) ??
+    (isOn(env.AWS_EC2_METADATA_DISABLED) ? ANONYMOUS : fromInstance(env));
+  const endpoint = url.endpoint ?? env.AWS_ENDPOINT_URL_S3 ?? env.AWS_ENDPOINT_URL ?? profile?.endpoint_url;
+  const region = entry?.region ?? env.AWS_REGION ?? env.AWS_DEFAULT_REGION ?? profile?.region;
+  return {
+    ...identity,
+    settings: { ...identity.settings, endpoint, region, endpoint_url_sts: env.AWS_ENDPOINT_URL_STS },
+    endpoint,
+    fix: `set ${KEYS}, or AWS_PROFILE, to credentials with s3:ListBucket and s3:GetObject`,
+  };
+}
+
+type Maybe = string | undefined;
+
+function fromKeys(id: Maybe, secret: Maybe, token: Maybe, source: string): Identity | undefined {
+  if (!id && !secret) return undefined;
+  if (!id || !secret) throw unusable(`only one of ${source} is set`, 'set both, or neither');
+  return { settings: { access_key_id: id, secret_access_key: secret, session_token: token }, source };
+}
+
+function fromWebIdentity(file: Maybe, role: Maybe, session: Maybe): Identity | undefined {
+  if (!file || !role) return undefined;
+  const settings = { web_identity_token_file: file, role_arn: role, role_session_name: session };
+  return { settings, source: `the role ${role}` };
+}
+
+function fromProfile(name: string, profile: Values | undefined): Identity | undefined {
+  if (!profile)
+    throw unusable(`there is no AWS profile '${name}'`, 'name one from ~/.aws/credentials or ~/.aws/config');
+  const { aws_access_key_id: id, aws_secret_access_key: secret, aws_session_token: token, role_arn: role } = profile;
+  const identity = role
+    ? fromWebIdentity(profile.web_identity_token_file, role, profile.role_session_name)
+    : fromKeys(id, secret, token, `the keys of AWS profile '${name}'`);
+  const other = ['role_arn', 'sso_session', 'sso_start_url', 'credential_process'].find((key) => profile[key]);
+  if (identity || !other) return identity;
+  const fix = `run \`eval "$(aws configure export-credentials --profile ${name} --format env)"\` first`;
+  throw unusable(`AWS profile '${name}' gets its keys through ${other}, which is not supported`, fix);
+}
+
+function fromContainer(env: Values): Identity | undefined {
+  const [relative, full] = [env.AWS_CONTAINER_CREDENTIALS_RELATIVE_URI, env.AWS_CONTAINER_CREDENTIALS_FULL_URI];
+  const file = env.AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE;
+  if (!relative && !full) return undefined;
+  if (!relative && !file) {
+    const problem = 'AWS_CONTAINER_CREDENTIALS_FULL_URI is set without AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE';
+    throw unusable(problem, 'put the token in a file, and name that');
+  }
+  const settings = {
+    container_credentials_relative_uri: relative,
+    container_credentials_full_uri: full,
+    container_authorization_token_file: file,
+  };
+  return { settings, source: "the container's role" };
+}
+
+function fromInstance(env: Values): Identity {
+  const settings = { metadata_endpoint: env.AWS_EC2_METADATA_SERVICE_ENDPOINT?.replace(/\/$/, '') };
+  return { settings, source: "the instance's role", isMachine: true };
+}
+
+async function readProfile(name: string, env: Values): Promise<Values | undefined> {
+  const folder = join(env.HOME ?? homedir(), '.aws');
+  const sections = await Promise.all([
+    readSection(env.AWS_CONFIG_FILE ?? join(folder, 'config'), name === 'default' ? name : `profile ${name}`),
+    readSection(env.AWS_SHARED_CREDENTIALS_FILE ?? join(folder, 'credentials'), name),
+  ]);
+  return sections.some(Boolean) ? Object.assign({}, ...sections) : undefined;
+}
+
+async function readSection(file: string, title: string): Promise<Values | undefined> {
+  const sections = (await readText(file).catch(() => '')).split(/^\s*\[/m).slice(1);
+  const section = sections.find((text) => text.split(']')[0]?.trim() === title);
+  if (section === undefined) return undefined;
+  const lines = [...section.matchAll(/^[ \t]*(\w+)[ \t]*=(.*?)(?:[ \t][#;].*)?$/gm)];
+  return tidy(Object.fromEntries(lines.map(([, key = '', value]) => [key.toLowerCase(), value])));
+}

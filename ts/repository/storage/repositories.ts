@@ -1,0 +1,68 @@
+/** All of a server's repositories, on the disk or in buckets. */
+
+import type { Report } from '../../base/diagnostic.js';
+import type { Settings } from '../../options/options.js';
+import type { ModelFolder } from '../folder.js';
+import { scanRepositories } from '../scan.js';
+import { reportTo } from './error.js';
+import { type Copy, keepCopy, type LocalFiles } from './folder.js';
+import { RemoteRepository } from './repository.js';
+import { isUrl, parseUrl } from './url.js';
+
+const BY_SETTINGS = new WeakMap<Settings, Repositories>();
+
+export class Repositories {
+  readonly #settings: Settings;
+  readonly #remotes = new Map<string, RemoteRepository>();
+  readonly #copies = new Set<Copy>();
+  readonly #stop = new AbortController();
+
+  private constructor(settings: Settings) {
+    this.#settings = settings;
+  }
+
+  /** One for a server, so that its start and its manager share their connections and copies. */
+  static of(settings: Settings): Repositories {
+    const repositories = BY_SETTINGS.get(settings) ?? new Repositories(settings);
+    BY_SETTINGS.set(settings, repositories);
+    return repositories;
+  }
+
+  /** It downloads no model. */
+  async scan(report: Report): Promise<ModelFolder[]> {
+    const named = this.#settings.modelRepository;
+    const [urls, paths] = [named.filter(isUrl), named.filter((path) => !isUrl(path))];
+    const local = urls.length === 0 || paths.length > 0 ? await scanRepositories(paths, report) : [];
+    await Promise.all(urls.map((url) => this.#add(url).catch(reportTo(report))));
+    const inUse = [...this.#remotes.keys()];
+    const scans = [...this.#remotes.values()].map((remote) => remote.scan(inUse, report).catch(reportTo(report)));
+
+    const found = new Map(local.map((folder) => [folder.name, folder]));
+    for (const folder of (await Promise.all(scans)).flatMap((folders) => folders ?? [])) {
+      const first = found.get(folder.name);
+      found.set(folder.name, first ? { ...first, namesakes: [...first.namesakes, folder.path] } : folder);
+    }
+    return [...found.values()];
+  }
+
+  /** For the files that came with a load of model `name`. */
+  adopt(files: LocalFiles, name: string): Copy {
+    return keepCopy(files, name, this.#copies);
+  }
+
+  /** Fails every listing and download, now and later. */
+  interrupt(): void {
+    this.#stop.abort();
+  }
+
+  /** Call it once no model is loaded. */
+  async removeCopies(): Promise<void> {
+    await Promise.all([...this.#copies].map((copy) => copy.release()));
+  }
+
+  async #add(given: string): Promise<void> {
+    const url = parseUrl(given);
+    if (!this.#remotes.has(url.text))
+      this.#remotes.set(url.text, new RemoteRepository(url, this.#settings, this.#stop.signal, this.#copies));
+  }
+}

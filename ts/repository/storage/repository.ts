@@ -1,0 +1,92 @@
+/** Finds the models of a repository in a bucket, from the top level of its keys. */
+
+import { basename, dirname } from 'node:path';
+import type { Report } from '../../base/diagnostic.js';
+import { DEFAULT_FILES } from '../../config/platforms.js';
+import type { StoreListing } from '../../native/addon.js';
+import type { Settings } from '../../options/options.js';
+import type { ModelFolder } from '../folder.js';
+import { isClutter } from '../layout.js';
+import { nameInConfig } from '../scan.js';
+import { isVersion } from '../versions.js';
+import { Bucket } from './bucket.js';
+import { Cache, digest } from './cache.js';
+import { StorageError } from './error.js';
+import { type Copy, RemoteFolder, type Source } from './folder.js';
+import type { StorageUrl } from './url.js';
+
+export class RemoteRepository {
+  readonly #url: StorageUrl;
+  readonly #source: Source;
+  /** In the other modes, models may be yet to come, or all removed. */
+  readonly #needsKeys: boolean;
+  /** What the last scan found, and in what. */
+  #last: { listing: string; folders: ModelFolder[] } | undefined;
+
+  constructor(url: StorageUrl, { logger, modelControlMode }: Settings, signal: AbortSignal, copies: Set<Copy>) {
+    this.#url = url;
+    this.#source = {
+      root: url.root,
+      bucket: new Bucket(url, logger, signal),
+      cache: new Cache(url),
+      logger,
+      signal,
+      copies,
+    };
+    this.#needsKeys = modelControlMode === 'none';
+  }
+
+  /** `inUse` has the URLs of all this server's repositories. */
+  async scan(inUse: string[], report: Report): Promise<ModelFolder[]> {
+    const [{ prefix, text }, { bucket, cache }] = [this.#url, this.#source];
+    const top = await bucket.list(prefix, 'shallow');
+    if (this.#needsKeys && prefix && top.folders.length + top.objects.length === 0) {
+      const fix = 'check the path: it must name the folder that holds MODEL/1/model.onnx';
+      throw new StorageError('storage-missing', `the bucket has nothing under ${text}/`, fix);
+    }
+    const { folders, files } = namesIn(top, prefix);
+    const isModel = await this.#isModelFolder(folders, files);
+    if (isModel) {
+      const fix = prefix && `to serve the models beside it too, pass --model-repository=${dirname(text)}`;
+      const problem = "this URL is a model's folder, not a repository, so only that model is served";
+      report.warning('model-as-repository', { file: text }, problem, fix || undefined);
+    }
+    for (const file of isModel ? [] : files.filter((name) => /\.(onnx|pt|plan)$/.test(name))) {
+      const fix = `move it to ${text}/${file.replace(/\.(?=\w+$)/, '/1/model.')}`;
+      report.warning('misplaced-file', { file: `${text}/${file}` }, 'this model file is not served', fix);
+    }
+
+    const listing = digest([top, isModel]);
+    if (this.#last?.listing !== listing) {
+      const prefixes = isModel ? [prefix] : folders.map((name) => `${prefix}${name}/`);
+      await cache.sweep(prefixes, inUse);
+      this.#last = { listing, folders: await Promise.all(prefixes.map((each) => this.#describe(each, isModel))) };
+    }
+    return this.#last.folders;
+  }
+
+  async #isModelFolder(folders: string[], files: string[]): Promise<boolean> {
+    const version = folders.findLast(isVersion);
+    if (version === undefined) return false;
+    if (files.includes('config.pbtxt')) return true;
+    const prefix = `${this.#url.prefix}${version}/`;
+    const inner = namesIn(await this.#source.bucket.list(prefix, 'shallow'), prefix);
+    return [...inner.files, ...inner.folders].some((name) => DEFAULT_FILES.includes(name));
+  }
+
+  async #describe(prefix: string, isRepository: boolean): Promise<ModelFolder> {
+    const remote = new RemoteFolder(prefix, this.#source);
+    const name = (isRepository && (await remote.withConfigs(nameInConfig))) || basename(remote.url);
+    return { name, path: remote.url, namesakes: [], remote };
+  }
+}
+
+function namesIn({ folders, objects }: StoreListing, prefix: string): { folders: string[]; files: string[] } {
+  const names = (keys: string[]) =>
+    keys
+      .filter((key) => key.startsWith(prefix))
+      .map((key) => key.slice(prefix.length))
+      .filter((name) => name && !isClutter(name))
+      .sort();
+  return { folders: names([...new Set(folders)]), files: names(objects.map(({ key }) => key)) };
+}

@@ -1,0 +1,25 @@
+import type { IndexEntry } from '../protocol/types.js';
+
+/**
+ * What front ends ask of the thread that created the engine, which keeps the models, settings and metrics. Arguments
+ * and results cross threads as JSON, so an absent model or version is an empty string.
+ */
+export interface OwnerCalls {
+  /** Loads a model that a request needs, in lazy mode. */
+  demand(model: string): Promise<void>;
+  /** Loads a model again in worker processes, since an instance hung in this one. */
+  replaceHung(model: string): Promise<void>;
+  isLoadable(model: string, version: string): Promise<boolean>;
+  index(readyOnly: boolean): Promise<IndexEntry[]>;
+  load(model: string, parameters: unknown): Promise<void>;
+  /** A load that the code of the model `caller` asks for. */
+  loadFor(caller: string, model: string, parameters: unknown): Promise<void>;
+  isReady(model: string, version: string): Promise<boolean>;
+  unload(model: string, parameters?: unknown): Promise<void>;
+  /** Applies `changes`, and gives the settings as they then are. */
+  traceSettings(model: string, changes: unknown): Record<string, string | readonly string[]>;
+  /** Applies `changes`, and gives the settings as they then are. */
+  logSettings(changes: Record<string, unknown>): Record<string, unknown>;
+  /** In Prometheus's text format. */
+  metrics(): Promise<string>;
+}

@@ -1,0 +1,129 @@
+/** Every call of the protocol but inference, for HTTP and gRPC alike and on any thread. Results are the protocol's JSON. */
+
+import { invalid, NereidError } from '../base/errors.js';
+import { MANIFEST } from '../base/package.js';
+import { describeModel } from '../models/plan/description.js';
+import type { Engine } from '../native/engine.js';
+import { Keys } from '../options/keys.js';
+import type { ModelMetadata } from '../protocol/types.js';
+import type { OwnerCalls } from './owner-calls.js';
+import { SharedMemory } from './shared-memory.js';
+import { type SharedSettings, unpackSettings } from './shared-settings.js';
+import { statisticsReply } from './statistics.js';
+
+const EXTENSIONS = [
+  'classification',
+  'sequence',
+  'model_repository',
+  'model_repository(unload_dependents)',
+  'schedule_policy',
+  'model_configuration',
+  'system_shared_memory',
+  'cuda_shared_memory',
+  'binary_tensor_data',
+  'parameters',
+  'statistics',
+  'trace',
+  'logging',
+  'generate',
+  'websocket',
+];
+
+export interface Health {
+  live: boolean;
+  ready: boolean;
+  /** Why not. */
+  problem?: string;
+}
+
+export class Service {
+  readonly engine: Engine;
+  readonly settings: SharedSettings;
+  readonly keys: Keys;
+  readonly sharedMemory: SharedMemory;
+
+  readonly #ownerCalls: OwnerCalls | undefined;
+
+  /** With `ownerCalls`, as on the owner's thread, arguments need not be JSON. */
+  constructor(engine: Engine, ownerCalls?: OwnerCalls) {
+    this.#ownerCalls = ownerCalls;
+    this.engine = engine;
+    this.settings = unpackSettings(engine);
+    this.keys = new Keys(this.settings.keyDigests);
+    this.sharedMemory = new SharedMemory(engine, this.settings.allowClientShm);
+  }
+
+  /** For what only the thread that created the engine knows. */
+  async askOwner<Name extends keyof OwnerCalls>(
+    name: Name,
+    ...values: Parameters<OwnerCalls[Name]>
+  ): Promise<Awaited<ReturnType<OwnerCalls[Name]>>> {
+    if (this.#ownerCalls) return await (this.#ownerCalls[name] as (...all: unknown[]) => never)(...values);
+    return JSON.parse(await this.engine.result<string>(this.engine.port.askOwner(name, JSON.stringify(values))));
+  }
+
+  health(): Health {
+    const [health, fatal] = [this.engine.port.health(), this.engine.port.fatalError()];
+    // Still alive while it serves, or a liveness probe could cut the drain short.
+    if (health === 'closing')
+      return { live: !this.engine.isDetached, ready: false, problem: 'the server is shutting down' };
+    if (fatal) return { live: false, ready: false, problem: `a GPU is unusable until the server restarts: ${fatal}` };
+    if (health === 'ready') return { live: true, ready: true };
+    return { live: true, ready: false, problem: 'a model is still loading, or is not serving; the log has the cause' };
+  }
+
+  serverMetadata(): object {
+    return { name: this.settings.id, version: MANIFEST.version, extensions: EXTENSIONS };
+  }
+
+  async metadata(name: string, version?: string): Promise<ModelMetadata> {
+    const { versions, platform, inputs, outputs } = await this.#describe(name, version);
+    return { name, versions, platform, inputs, outputs };
+  }
+
+  /** Already JSON. */
+  async config(name: string, version?: string): Promise<string> {
+    return (await this.#describe(name, version)).config;
+  }
+
+  /** Gives why the model is not ready, if it is not. A probe loads nothing. */
+  async whyNotReady(name: string, version?: string): Promise<NereidError | undefined> {
+    try {
+      const { engine } = this;
+      const model = describeModel(engine, name, version);
+      const why = engine.port.hasWorkers(name, model.version)
+        ? await engine.result<string | null>(engine.port.whyWorkersNotReady(name, model.version))
+        : engine.port.whyInstancesNotReady(name, model.version);
+      return why ? new NereidError('UNAVAILABLE', why) : undefined;
+    } catch (error) {
+      return this.#isLazy && (await this.askOwner('isLoadable', name, version ?? ''))
+        ? undefined
+        : (error as NereidError);
+    }
+  }
+
+  statistics(name?: string, version?: string): object {
+    try {
+      return this.engine.read((port) => statisticsReply(port.statistics(name, version), port.pools()));
+    } catch (error) {
+      // Here Triton answers 400 for a model that it does not have.
+      throw name ? invalid(`requested model '${name}' is not available: ${(error as Error).message}`) : error;
+    }
+  }
+
+  get #isLazy(): boolean {
+    return this.settings.modelControlMode === 'lazy';
+  }
+
+  /** In lazy mode this loads the model, since clients ask for its tensors before they send any. */
+  async #describe(name: string, version?: string): Promise<ReturnType<typeof describeModel>> {
+    for (let demands = this.#isLazy ? 3 : 0; ; demands--) {
+      try {
+        return describeModel(this.engine, name, version);
+      } catch (error) {
+        if (demands === 0 || !(error instanceof NereidError)) throw error;
+        await this.askOwner('demand', name);
+      }
+    }
+  }
+}

@@ -1,0 +1,29 @@
+import type { Engine } from '../native/engine.js';
+import { type ApiKeys, digestKeys } from '../options/keys.js';
+import { LIMIT_NAMES } from '../options/limits.js';
+import type { Settings } from '../options/options.js';
+
+const KEYS = [
+  'id',
+  'modelControlMode',
+  ...LIMIT_NAMES,
+  'allowClientShm',
+  'allowHosts',
+  'allowOrigins',
+  'allowRemoteControl',
+  'websocketPingSecs',
+  'httpRestrictedApi',
+  'grpcRestrictedProtocol',
+] as const;
+
+/** What front ends need of the settings. The engine carries it, since they may be on other threads. */
+export type SharedSettings = Pick<Settings, (typeof KEYS)[number]> & { keyDigests: ApiKeys };
+
+export function packSettings(settings: Settings): string {
+  const plain = Object.fromEntries(KEYS.map((key) => [key, settings[key]]));
+  return JSON.stringify({ ...plain, keyDigests: digestKeys(settings.apiKeys) });
+}
+
+export function unpackSettings(engine: Engine): SharedSettings {
+  return JSON.parse(engine.read((port) => port.engineInfo()).description);
+}

@@ -1,0 +1,83 @@
+/** The metrics of the CPUs, the GPUs and the event loop. Each is read when it is asked for. */
+
+import { cpus, freemem, totalmem } from 'node:os';
+import type { LoadContext } from '../../backends/context.js';
+import { messageOf } from '../../base/errors.js';
+import type { GpuReading } from '../../native/addon.js';
+import { distribute, type Exposition, observe } from './exposition.js';
+import { sampleLoopDelay, THREAD_DELAYS } from './loop-delay.js';
+
+const LOOP_BOUNDS = [0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5];
+
+/** Over less, the kernel's ticks are too coarse. */
+const MIN_CPU_PERIOD_MS = 1000;
+
+export class Machine {
+  readonly #context: LoadContext;
+  readonly #loopDelay = distribute(LOOP_BOUNDS, []);
+  readonly #observeDelay = (seconds: unknown) => observe(this.#loopDelay, seconds as number);
+  readonly #timer: NodeJS.Timeout;
+  #cpu = { ...cpuTimes(), utilization: 0 };
+  readonly #joulesAtStart = new Map<string, number>();
+  #hasWarned = false;
+
+  constructor(context: LoadContext) {
+    this.#context = context;
+    this.#timer = sampleLoopDelay(this.#observeDelay);
+    THREAD_DELAYS.subscribe(this.#observeDelay);
+  }
+
+  async addTo(out: Exposition): Promise<void> {
+    const { settings, gpus } = this.#context;
+    out.histogram(
+      'nereid_event_loop_delay_seconds',
+      'How late a timer fires, ten times a second on each thread.',
+      {},
+      this.#loopDelay,
+    );
+    out.gauge('process_resident_memory_bytes', "The server's resident memory.", {}, process.memoryUsage.rss());
+    const { user, system } = process.cpuUsage();
+    out.counter('process_cpu_seconds_total', "The server's user and system time.", {}, (user + system) / 1e6);
+    if (settings.metrics.cpu) this.#addCpu(out);
+    if (settings.metrics.gpu) for (const { uuid } of gpus) await this.#addGpu(out, uuid);
+  }
+
+  close(): void {
+    clearInterval(this.#timer);
+    THREAD_DELAYS.unsubscribe(this.#observeDelay);
+  }
+
+  #addCpu(out: Exposition): void {
+    const [before, now] = [this.#cpu, cpuTimes()];
+    if (now.at - before.at >= MIN_CPU_PERIOD_MS && now.total > before.total)
+      this.#cpu = { ...now, utilization: 1 - (now.idle - before.idle) / (now.total - before.total) };
+    out.gauge('nv_cpu_utilization', "The host's busy share since the last scrape.", {}, this.#cpu.utilization);
+    out.gauge('nv_cpu_memory_total_bytes', "The host's memory.", {}, totalmem());
+    out.gauge('nv_cpu_memory_used_bytes', "The host's memory in use.", {}, totalmem() - freemem());
+  }
+
+  async #addGpu(out: Exposition, uuid: string): Promise<void> {
+    const { engine, settings } = this.#context;
+    const gpu = await engine.result<GpuReading>(engine.port.readGpu(uuid)).catch((error): GpuReading => {
+      if (!this.#hasWarned) settings.logger.warn(`there are no GPU metrics: ${messageOf(error)}`);
+      this.#hasWarned = true;
+      return {};
+    });
+    const labels = { gpu_uuid: uuid };
+    out.gauge('nv_gpu_utilization', 'The share of time in which a kernel ran.', labels, gpu.utilization);
+    out.gauge('nv_gpu_memory_total_bytes', "The GPU's memory.", labels, gpu.totalBytes);
+    out.gauge('nv_gpu_memory_used_bytes', "The GPU's memory in use.", labels, gpu.usedBytes);
+    out.gauge('nv_gpu_power_usage', 'Watts drawn.', labels, gpu.watts);
+    out.gauge('nv_gpu_power_limit', 'Watts allowed.', labels, gpu.limitWatts);
+    if (gpu.joules === undefined) return;
+    const atStart = this.#joulesAtStart.get(uuid) ?? gpu.joules;
+    this.#joulesAtStart.set(uuid, atStart);
+    out.counter('nv_energy_consumption', 'Joules used since the server started.', labels, gpu.joules - atStart);
+  }
+}
+
+function cpuTimes(): { at: number; idle: number; total: number } {
+  const times = cpus().map((cpu) => cpu.times);
+  const sum = (values: number[]) => values.reduce((total, value) => total + value, 0);
+  return { at: performance.now(), idle: sum(times.map(({ idle }) => idle)), total: sum(times.flatMap(Object.values)) };
+}

@@ -1,0 +1,66 @@
+import type { LoadContext } from '../../backends/context.js';
+import type { ModelManager } from '../../models/control/manager.js';
+import { addCustom } from './custom.js';
+import { Exposition } from './exposition.js';
+import { Machine } from './machine.js';
+import { addModel, REFUSALS } from './models.js';
+
+/** Those that reach no model. They start at 0, so that a rate sees the first. */
+const EARLY_REFUSALS = ['unknown_model', 'invalid', 'too_large', 'forbidden', 'queue_full', 'closing'];
+
+/** The server's metrics. Nothing is sampled until they are first read. */
+export class Metrics {
+  readonly #context: LoadContext;
+  readonly #manager: ModelManager;
+  #machine: Machine | undefined;
+
+  constructor(context: LoadContext, manager: ModelManager) {
+    this.#context = context;
+    this.#manager = manager;
+  }
+
+  async read(): Promise<string> {
+    const [{ engine, settings }, out] = [this.#context, new Exposition()];
+    for (const stats of engine.read((port) => port.statistics())) {
+      const serving = this.#manager.registry.get(stats.name)?.serving;
+      if (serving) addModel(out, stats, serving, settings.metrics);
+    }
+    const refusals = new Map(engine.read((port) => port.refusals()));
+    for (const reason of EARLY_REFUSALS) out.counter(...REFUSALS, { reason }, refusals.get(reason) ?? 0);
+    this.#addMemory(out);
+    for (const family of engine.read((port) => port.customMetrics())) addCustom(out, family);
+    this.#machine ??= new Machine(this.#context);
+    await this.#machine.addTo(out);
+    return out.toString();
+  }
+
+  close(): void {
+    this.#machine?.close();
+  }
+
+  #addMemory(out: Exposition): void {
+    const [{ engine, settings }, { budget, registry }] = [this.#context, this.#manager];
+    const addPool = (labels: Record<string, string>, capacity: number, used: number) => {
+      out.gauge('nereid_pool_capacity_bytes', "A pool's size.", labels, capacity);
+      out.gauge('nereid_pool_used_bytes', 'The part of a pool that is in use.', labels, used);
+    };
+    const pools = engine.read((port) => port.pools());
+    for (const { gpu, capacity, used, misses } of pools) {
+      const labels: Record<string, string> =
+        gpu === undefined ? { pool: 'pinned' } : { pool: 'cuda', gpu: String(gpu) };
+      addPool(labels, capacity, used);
+      out.counter('nereid_pool_misses_total', 'Allocations that did not fit their pool.', labels, misses);
+    }
+    const [cacheBytes, cached] = [settings.responseCacheByteSize, engine.read((port) => port.cachedBytes())];
+    if (cacheBytes > 0) addPool({ pool: 'response_cache' }, cacheBytes, cached);
+    const held = engine.read((port) => port.heldBytes());
+    addPool({ pool: 'queues' }, settings.maxTotalQueueByteSize, held);
+    addPool({ pool: 'responses' }, settings.maxTotalResponseByteSize, engine.port.unreadBytes());
+    const resident = registry.all().reduce((sum, { serving }) => sum + (serving?.bytes ?? 0), 0);
+    if (budget !== undefined) addPool({ pool: 'models' }, budget, resident);
+
+    const { capacity = 0, used = 0 } = pools.find(({ gpu }) => gpu === undefined) ?? {};
+    out.gauge('nv_pinned_memory_pool_total_bytes', "The pinned pool's size.", {}, capacity);
+    out.gauge('nv_pinned_memory_pool_used_bytes', 'The part of the pinned pool that is in use.', {}, used);
+  }
+}

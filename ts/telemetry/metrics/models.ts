@@ -1,0 +1,118 @@
+/** The metrics of one version of a model. */
+
+import type { Serving } from '../../models/control/registry.js';
+import { FIRST_RESPONSE_FAMILY } from '../../models/plan/metrics.js';
+import type { Buckets, ModelStats, RecentTimes, Tally } from '../../native/addon.js';
+import type { MetricsOptions } from '../../options/metrics.js';
+import { type Distribution, distribute, type Exposition, type Labels } from './exposition.js';
+
+export const REFUSALS = [
+  'nereid_request_refusals_total',
+  'Inference requests that were turned away, by reason.',
+] as const;
+
+/** Triton's reasons for a failure, and ours that each covers. */
+const TRITON_REASONS = {
+  REJECTED: ['queue_full', 'queue_timeout', 'closing'],
+  CANCELED: ['cancelled'],
+  BACKEND: ['model_error'],
+  OTHER: ['invalid'],
+};
+
+const BATCH_BOUNDS = [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024];
+
+export function addModel(
+  out: Exposition,
+  stats: ModelStats,
+  serving: Serving,
+  options: Required<MetricsOptions>,
+): void {
+  const labels = { model: stats.name, version: stats.version, ...serving.labels };
+  const faults = new Map(stats.faults);
+  out.counter('nv_inference_request_success', 'Inference requests that succeeded.', labels, stats.success.count);
+  for (const [reason, ours] of Object.entries(TRITON_REASONS)) {
+    const count = ours.reduce((sum, fault) => sum + (faults.get(fault) ?? 0), 0);
+    out.counter('nv_inference_request_failure', 'Inference requests that failed.', { ...labels, reason }, count);
+  }
+  out.counter('nv_inference_count', 'Rows inferred, without those from the cache.', labels, stats.inferenceCount);
+  out.counter('nv_inference_exec_count', 'Batches run.', labels, stats.executionCount);
+  out.gauge('nv_inference_pending_request_count', 'Requests accepted and not yet started.', labels, stats.pending);
+  out.gauge('nv_model_load_duration_secs', 'How long the model took to load.', labels, serving.loadSeconds);
+  addLatencies(out, stats, labels, serving.caches, options);
+
+  for (const reason of [...TRITON_REASONS.REJECTED, ...TRITON_REASONS.OTHER])
+    out.counter(...REFUSALS, { ...labels, reason }, faults.get(reason));
+  const [latency, queued] = [timed(stats.latency, stats.success), timed(stats.queueTime, stats.queue)];
+  out.histogram('nereid_request_duration_seconds', 'From the queue to the answer, for successes.', labels, latency);
+  out.histogram('nereid_queue_duration_seconds', 'The wait in the queue, for successes.', labels, queued);
+  for (const [reason, count] of stats.closings)
+    out.counter('nereid_batches_total', 'Batches formed, by why each was no larger.', { ...labels, reason }, count);
+  const sizes = distribute(
+    BATCH_BOUNDS,
+    stats.batches.map(({ size, compute }) => [size, compute.infer.count]),
+  );
+  out.histogram('nereid_batch_size', 'Rows in each batch that ran.', labels, sizes);
+}
+
+function addLatencies(
+  out: Exposition,
+  stats: ModelStats,
+  labels: Labels,
+  caches: boolean,
+  options: Required<MetricsOptions>,
+): void {
+  const add = (counter: string, summary: string, what: string, tally: Tally, part: keyof RecentTimes) => {
+    const [help, sum, recent] = [
+      `Microseconds that requests spent ${what}.`,
+      microseconds(tally.ns),
+      stats.recent?.[part],
+    ];
+    if (options.counterLatencies) out.counter(counter, help, labels, sum);
+    if (!recent) return;
+    const at = (quantile: number) => recent[Math.max(Math.ceil(quantile * recent.length) - 1, 0)] ?? Number.NaN;
+    out.summary(
+      summary,
+      help,
+      labels,
+      options.summaryQuantiles.map((q) => [q, microseconds(at(q))]),
+      tally.count,
+      sum,
+    );
+  };
+  const stages = [
+    ['request', 'in the server', stats.success, 'success'],
+    ['queue', 'in the queue', stats.queue, 'queue'],
+    ['compute_input', 'while their batch was copied in', stats.compute.input, 'input'],
+    ['compute_infer', 'while their batch ran', stats.compute.infer, 'infer'],
+    ['compute_output', 'while their batch was copied out', stats.compute.output, 'output'],
+  ] as const;
+  for (const [name, what, tally, part] of stages)
+    add(`nv_inference_${name}_duration_us`, `nv_inference_${name}_summary_us`, what, tally, part);
+  const lookups = [
+    ['hit', 'hits', 'cacheHit'],
+    ['miss', 'misses', 'cacheMiss'],
+  ] as const;
+  for (const [name, plural, part] of caches ? lookups : []) {
+    out.counter(`nv_cache_num_${plural}_per_model`, `Response cache ${plural}.`, labels, stats[part].count);
+    add(
+      `nv_cache_${name}_duration_per_model`,
+      `nv_cache_${name}_summary_per_model`,
+      `on cache ${plural}`,
+      stats[part],
+      part,
+    );
+  }
+  if (options.histogramLatencies) {
+    const distribution = timed(stats.firstResponse, stats.success, 1000);
+    out.histogram(FIRST_RESPONSE_FAMILY, 'Milliseconds until the first response.', labels, distribution);
+  }
+}
+
+function microseconds(nanoseconds: number): number {
+  return Math.floor(nanoseconds / 1000);
+}
+
+function timed({ bounds, counts }: Buckets, { count, ns }: Tally, perSecond = 1): Distribution {
+  const scale = (seconds: number) => Number((seconds * perSecond).toPrecision(15));
+  return { bounds: bounds.map(scale), counts, count, sum: scale(ns / 1e9) };
+}

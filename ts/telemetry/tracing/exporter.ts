@@ -1,0 +1,67 @@
+import { messageOf } from '../../base/errors.js';
+import type { Logger } from '../../base/logger.js';
+import type { TraceRecord } from '../../native/addon.js';
+
+const MAX_BATCH = 256;
+const MAX_WAITING = 8192;
+
+export type Sink = (traces: TraceRecord[]) => Promise<void>;
+
+/** A trace's moments under Triton's names, in order. */
+export function timestamps({ start, end, run }: TraceRecord): [name: string, nanoseconds: bigint][] {
+  const during = run && {
+    QUEUE_START: run.queueStart,
+    COMPUTE_START: run.computeStart,
+    COMPUTE_INPUT_END: run.inputEnd,
+    COMPUTE_OUTPUT_START: run.outputStart,
+    COMPUTE_END: run.computeEnd,
+  };
+  return Object.entries({ REQUEST_START: start, ...during, REQUEST_END: end });
+}
+
+/** Hands traces to a sink in batches. One that is slow or down costs traces, and neither memory nor requests. */
+export class Exporter {
+  readonly #sink: Sink;
+  readonly #delayMs: number;
+  readonly #logger: Logger;
+  readonly #waiting: TraceRecord[] = [];
+  #timer: NodeJS.Timeout | undefined;
+  #sending: Promise<void> | undefined;
+  #isFailing = false;
+
+  constructor(sink: Sink, delayMs: number, logger: Logger) {
+    this.#sink = sink;
+    this.#delayMs = delayMs;
+    this.#logger = logger;
+  }
+
+  add(trace: TraceRecord): void {
+    if (this.#waiting.length === MAX_WAITING) this.#fail('they come faster than they can be written');
+    else if (this.#waiting.push(trace) >= MAX_BATCH) void this.flush();
+    else this.#timer ??= setTimeout(() => this.flush(), this.#delayMs).unref();
+  }
+
+  flush(): Promise<void> {
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+    this.#sending ??= this.#send().finally(() => {
+      this.#sending = undefined;
+    });
+    return this.#sending;
+  }
+
+  async #send(): Promise<void> {
+    try {
+      while (this.#waiting.length > 0) await this.#sink(this.#waiting.splice(0, MAX_BATCH));
+      this.#isFailing = false;
+    } catch (error) {
+      this.#waiting.length = 0;
+      this.#fail(messageOf(error));
+    }
+  }
+
+  #fail(cause: string): void {
+    if (!this.#isFailing) this.#logger.warn(`traces are being lost: ${cause}`);
+    this.#isFailing = true;
+  }
+}

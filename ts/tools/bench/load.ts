@@ -1,0 +1,157 @@
+/** Load at a fixed concurrency or a fixed arrival rate, and what came of it. */
+
+import { setImmediate, setTimeout } from 'node:timers/promises';
+import { messageOf } from '../../base/errors.js';
+
+/** Sends the request of that number, counted from 0, and gives how many rows it had. */
+export type Caller = (index: number) => Promise<number>;
+
+/** In milliseconds. Each percentile is a latency that was seen, by nearest rank. */
+export type Latency = Record<'mean' | 'p50' | 'p90' | 'p95' | 'p99' | 'max', number>;
+
+export interface Load {
+  /** Until the last answer. */
+  seconds: number;
+  succeeded: number;
+  failed: number;
+  /** Requests of a fixed rate that still waited for room when the time was up. */
+  unsent: number;
+  /** These four cover only the requests that succeeded. */
+  rows: number;
+  requestsPerSecond: number;
+  rowsPerSecond: number;
+  latencyMs: Latency | undefined;
+  /** The first few different messages. */
+  errors: { message: string; count: number }[];
+}
+
+/** In milliseconds. */
+export interface Clock {
+  now(): number;
+  /** Lets other work run, even if `time` has passed. */
+  sleepUntil(time: number): Promise<void>;
+}
+
+const MAX_MESSAGES = 5;
+/** Node's timers fire up to this much late, which a fixed rate would count as the server's latency. */
+const TIMER_ERROR_MS = 2;
+const NAP_MS = 0.03;
+const NEVER_NOTIFIED = new Int32Array(new SharedArrayBuffer(4));
+
+const REAL_CLOCK: Clock = {
+  now: () => performance.now(),
+  async sleepUntil(time) {
+    const coarse = Math.floor(time - performance.now() - TIMER_ERROR_MS);
+    await (coarse > 0 ? setTimeout(coarse) : setImmediate());
+    while (performance.now() < time) {
+      // Spinning would take a core from the model.
+      Atomics.wait(NEVER_NOTIFIED, 0, 0, NAP_MS);
+      await setImmediate();
+    }
+  },
+};
+
+/** Each caller sends its next request when its last is answered, and sends at least one. */
+export async function driveClosedLoop(callers: readonly Caller[], seconds: number, clock = REAL_CLOCK): Promise<Load> {
+  const tally = new Tally(clock);
+  const end = tally.started + seconds * 1000;
+  let next = 0;
+  const loop = async (call: Caller) => {
+    do {
+      // A call that fails at once would otherwise starve the event loop.
+      if (!(await tally.time(call, next++, clock.now()))) await clock.sleepUntil(clock.now());
+    } while (clock.now() < end);
+  };
+  await Promise.all(callers.map(loop));
+  return tally.summarize(0);
+}
+
+/**
+ * Plans `rate` evenly spaced requests a second, and gives each to a caller that is free, the last used first.
+ * Latency counts from the planned time, so a stall is charged to every request that it held up.
+ */
+export async function driveFixedRate(
+  callers: readonly Caller[],
+  rate: number,
+  seconds: number,
+  clock = REAL_CLOCK,
+): Promise<Load> {
+  const tally = new Tally(clock);
+  const [end, planned] = [tally.started + seconds * 1000, Math.max(1, Math.round(rate * seconds))];
+  const free = callers.toReversed();
+  let onFree = () => {};
+  const oneIsFreed = () =>
+    new Promise<void>((resolve) => {
+      onFree = resolve;
+    });
+
+  let sent = 0;
+  for (; sent < planned; sent++) {
+    const due = tally.started + (sent * 1000) / rate;
+    if (clock.now() < due) await clock.sleepUntil(due);
+    if (free.length === 0) {
+      await oneIsFreed();
+      if (clock.now() >= end) break;
+    }
+    const call = free.pop() as Caller;
+    void tally.time(call, sent, due).then(() => {
+      free.push(call);
+      onFree();
+    });
+  }
+  while (free.length < callers.length) await oneIsFreed();
+  return tally.summarize(planned - sent, planned / rate);
+}
+
+class Tally {
+  readonly started: number;
+  readonly #clock: Clock;
+  readonly #latencies: number[] = [];
+  readonly #errors = new Map<string, number>();
+  #rows = 0;
+  #failed = 0;
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+    this.started = clock.now();
+  }
+
+  /** Gives whether the call succeeded. */
+  async time(call: Caller, index: number, from: number): Promise<boolean> {
+    try {
+      const rows = await call(index);
+      this.#latencies.push(this.#clock.now() - from);
+      this.#rows += rows;
+      return true;
+    } catch (error) {
+      const message = messageOf(error);
+      const seen = this.#errors.get(message) ?? 0;
+      if (seen > 0 || this.#errors.size < MAX_MESSAGES) this.#errors.set(message, seen + 1);
+      this.#failed++;
+      return false;
+    }
+  }
+
+  summarize(unsent: number, leastSeconds = 0): Load {
+    const seconds = Math.max((this.#clock.now() - this.started) / 1000, leastSeconds);
+    const [succeeded, rows] = [this.#latencies.length, this.#rows];
+    return {
+      seconds,
+      succeeded,
+      failed: this.#failed,
+      unsent,
+      rows,
+      requestsPerSecond: succeeded && succeeded / seconds,
+      rowsPerSecond: rows && rows / seconds,
+      latencyMs: succeeded > 0 ? percentiles(this.#latencies) : undefined,
+      errors: [...this.#errors].map(([message, count]) => ({ message, count })),
+    };
+  }
+}
+
+function percentiles(latencies: readonly number[]): Latency {
+  const sorted = Float64Array.from(latencies).sort();
+  const at = (percent: number) => sorted[Math.ceil((sorted.length * percent) / 100) - 1] as number;
+  const mean = sorted.reduce((sum, latency) => sum + latency, 0) / sorted.length;
+  return { mean, p50: at(50), p90: at(90), p95: at(95), p99: at(99), max: at(100) };
+}

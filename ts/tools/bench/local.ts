@@ -1,0 +1,39 @@
+/** A repository's models in this process, called as the library calls them. */
+
+import { parseLossless } from '../../base/json.js';
+import { Engine } from '../../native/engine.js';
+import type { ServerOptions } from '../../options/options.js';
+import { createServer } from '../../server/create.js';
+import { Service } from '../../service/service.js';
+import { type ConfigJson, type ModelStatistics, sendThrough, type Target } from './target.js';
+
+export async function openLocal(options: ServerOptions): Promise<Target> {
+  // Lazy, so that a model finds those that its code calls. With no budget, since an eviction would be timed.
+  const server = await createServer({
+    ...options,
+    models: [],
+    modelControlMode: 'lazy',
+    modelMemoryByteSize: Number.MAX_SAFE_INTEGER,
+  });
+  const service = new Service(Engine.attach(server.engineId));
+  const loadAlone = async (model: string, config?: ConfigJson) => {
+    for (const { name, state } of server.models) if (state === 'READY') await server.unload(name);
+    await server.load(model, { config });
+  };
+  return {
+    title: 'in-process',
+    streams: true,
+    isBinary: true,
+    listModels: async () => [...new Set((await server.index()).map(({ name }) => name))],
+    open: (model, version) => loadAlone(model).then(() => server.metadata(model, version)),
+    config: async (model, version) => parseLossless(await service.config(model, version)) as ConfigJson,
+    statistics: async (model, version) =>
+      (service.statistics(model, version) as { model_stats: ModelStatistics[] }).model_stats,
+    prepare: (model, request, isDecoupled) => sendThrough(server, model, request, isDecoupled),
+    reload: loadAlone,
+    async close() {
+      service.engine.detach();
+      await server.close({ timeoutMs: 1000 });
+    },
+  };
+}

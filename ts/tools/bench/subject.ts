@@ -1,0 +1,61 @@
+/** What a benchmark needs to know of a model, from its metadata and, where the server shows them, its configs. */
+
+import type { TensorMetadata } from '../../protocol/types.js';
+import type { ConfigJson, Target } from './target.js';
+
+export interface SubjectInput extends TensorMetadata {
+  isOptional: boolean;
+  /** Its values are sizes, and it has no batch axis. */
+  isShape: boolean;
+}
+
+export interface Subject {
+  name: string;
+  version: string | undefined;
+  platform: string;
+  inputs: SubjectInput[];
+  outputs: TensorMetadata[];
+  config: ConfigJson | undefined;
+  /** Whether the first axis of the inputs counts rows. */
+  hasBatchAxis: boolean;
+  /** These three cover an ensemble's members too. */
+  isDecoupled: boolean;
+  isCached: boolean;
+  sequenceIds: 'number' | 'string' | undefined;
+}
+
+export async function openSubject(target: Target, name: string, version: string | undefined): Promise<Subject> {
+  // Other servers leave out what they do not know.
+  const { platform, inputs: declared, outputs } = await target.open(name, version);
+  const config = await target.config(name, version);
+  const inputs = (declared ?? []).map((input) => {
+    const written = config?.input?.find((other) => other.name === input.name);
+    return { ...input, isOptional: Boolean(written?.optional), isShape: Boolean(written?.is_shape_tensor) };
+  });
+  const configs = await withMembers(target, config, new Set([name]));
+  const stateful = configs.flatMap(({ sequence_batching }) => sequence_batching ?? []);
+  const controls = stateful.flatMap(({ control_input = [] }) => control_input.flatMap(({ control = [] }) => control));
+  const hasTextIds = controls.some(({ data_type }) => data_type === 'TYPE_STRING');
+  const leadsWithFreeAxis = ({ shape }: TensorMetadata) => shape.length > 1 && shape[0] === -1;
+  return {
+    name,
+    version,
+    platform: platform || config?.backend || '',
+    inputs,
+    outputs: outputs ?? [],
+    config,
+    hasBatchAxis: Boolean(config?.max_batch_size) || (inputs.length > 0 && inputs.every(leadsWithFreeAxis)),
+    isDecoupled: configs.some((it) => it.model_transaction_policy?.decoupled),
+    isCached: configs.some((it) => it.response_cache?.enable),
+    sequenceIds: stateful.length === 0 ? undefined : hasTextIds ? 'string' : 'number',
+  };
+}
+
+async function withMembers(target: Target, config: ConfigJson | undefined, seen: Set<string>): Promise<ConfigJson[]> {
+  const configs = config ? [config] : [];
+  for (const { model_name } of config?.ensemble_scheduling?.step ?? []) {
+    if (seen.has(model_name)) continue;
+    configs.push(...(await withMembers(target, await target.config(model_name), seen.add(model_name))));
+  }
+  return configs;
+}

@@ -1,0 +1,22 @@
+/** Numbers, tables and outside text, as a report shows them. */
+
+import { printable } from '../../base/printable.js';
+
+/** Three significant digits, which is more than a benchmark repeats to. */
+export function showNumber(value: number | undefined): string {
+  return value !== undefined && Number.isFinite(value)
+    ? value.toLocaleString('en-US', { maximumSignificantDigits: 3 })
+    : '-';
+}
+
+/** Columns of text, of which the first `leftColumns` align left and the rest right. */
+export function alignColumns(rows: readonly (readonly string[])[], leftColumns = 1): string {
+  const width = (column: number) => Math.max(...rows.map((row) => row[column]?.length ?? 0));
+  const align = (cell: string, column: number) => cell[column < leftColumns ? 'padEnd' : 'padStart'](width(column));
+  return rows.map((row) => row.map(align).join('   ').trimEnd()).join('\n');
+}
+
+/** For HTML and SVG, in text or in a quoted attribute. */
+export function escapeMarkup(text: string): string {
+  return printable(text).replace(/[&<>"']/g, (sign) => `&#${sign.charCodeAt(0)};`);
+}

@@ -1,0 +1,46 @@
+/** A config by itself, with no model, folder or machine to hold it against. */
+
+import { basename, dirname, resolve } from 'node:path';
+import type { LoadContext } from '../../backends/context.js';
+import { findBackend } from '../../backends/registry.js';
+import type { Report } from '../../base/diagnostic.js';
+import { kindOf } from '../../base/files.js';
+import { correctPlatform, fillPlatform } from '../../config/platforms.js';
+import type { ModelConfig, ModelTensor } from '../../config/schema.js';
+import { validatePreferredSizes } from '../../config/validate.js';
+import { validateTensors } from '../../config/validate-tensors.js';
+import { checkConfig } from '../../models/load/check.js';
+import { reportThrown } from '../../repository/access.js';
+import { readConfigFile } from '../../repository/folder.js';
+
+export async function checkConfigFile(file: string, context: LoadContext, report: Report): Promise<void> {
+  if ((await kindOf(file).catch(() => 'file')) === 'missing')
+    return report.error(
+      'missing-file',
+      { file },
+      `${file} does not exist`,
+      "name a repository, a model's folder or a config",
+    );
+  const reading = await readConfigFile(file, report).catch((error) => reportThrown(error, 'unreadable', report));
+  if (!reading?.isWhole) return;
+  const [{ config }, folder, own] = [reading, dirname(file), report.apart()];
+  config.name ||= basename(resolve(folder));
+  correctPlatform(config, own);
+  fillPlatform(config, []);
+  const backend = findBackend(config, own);
+  const gpus = [0, ...config.instance_group.flatMap((group) => group.gpus.filter((gpu) => gpu > 0))];
+  checkConfig({ config, backend, folder, gpus }, context, own);
+  if (backend?.declaresTensors !== false) checkWrittenTensors(config, own);
+  // The config may be sound for a server that has the backend or the feature.
+  for (const diagnostic of own.diagnostics) if (diagnostic.code === 'unsupported') diagnostic.severity = 'warning';
+  report.adopt(own.diagnostics);
+}
+
+/** What a model's file would complete cannot be judged. */
+function checkWrittenTensors(config: ModelConfig, report: Report): void {
+  const isWhole = ({ data_type, dims }: ModelTensor) => data_type !== 'TYPE_INVALID' && dims.length > 0;
+  const [input, output] = [config.input.filter(isWhole), config.output.filter(isWhole)];
+  const isAll = input.length === config.input.length && output.length === config.output.length;
+  validateTensors(isAll ? config : { ...config, input, output, batch_input: [], batch_output: [] }, report);
+  if (config.max_batch_size > 0) validatePreferredSizes(config, report);
+}

@@ -1,0 +1,147 @@
+/** A model file, to an entry of a repository that is known to load: all of it, or nothing. */
+
+import { constants, cp, mkdir, writeFile } from 'node:fs/promises';
+import { basename, dirname, join, parse, relative, resolve } from 'node:path';
+import type { LoadContext } from '../../backends/context.js';
+import { findProblem, servedName } from '../../backends/formats.js';
+import { inspectFile, readOnnx } from '../../backends/model-file.js';
+import { type Diagnostic, Report } from '../../base/diagnostic.js';
+import { invalid, LoadError, NereidError } from '../../base/errors.js';
+import { kindOf } from '../../base/files.js';
+import { repositoryFlag } from '../../base/shell.js';
+import { parseJsonConfig } from '../../config/from-json.js';
+import { fillPlatform, usualName } from '../../config/platforms.js';
+import { printTensor, quote } from '../../config/print.js';
+import { create, type ModelConfig, type ModelTensor } from '../../config/schema.js';
+import { ModelManager } from '../../models/control/manager.js';
+import { describeModel } from '../../models/plan/description.js';
+import { hasVersions, isClutter } from '../../repository/layout.js';
+import { present, withStaging } from '../../repository/staging.js';
+import { backendLines, writeConfig } from './config.js';
+
+export interface EntryRequest {
+  file: string;
+  repository: string;
+  name: string | undefined;
+  maxBatchSize: number | undefined;
+  /** For a format that declares no tensors. */
+  input: ModelConfig['input'];
+  output: ModelConfig['output'];
+}
+
+export interface Entry {
+  folder: string;
+  /** What its load said. An error is one of this machine, such as a missing runtime. */
+  diagnostics: Diagnostic[];
+}
+
+const DEFAULT_MAX_BATCH_SIZE = 8;
+
+export async function addEntry(request: EntryRequest, context: LoadContext): Promise<Entry> {
+  const { file, repository, name = nameFor(file) } = request;
+  if (!/^[^./\p{Cc}][^/\p{Cc}]*$/u.test(name) || isClutter(name))
+    throw invalid(`'${name}' is no name for a model; pass another with --name`);
+  if ((await kindOf(repository)) === 'file')
+    throw invalid(`${repository} is a file; --model-repository takes a folder`);
+  if (await hasVersions(repository))
+    throw invalid(
+      `${repository} is a model's folder, not a repository; pass ${repositoryFlag(dirname(resolve(repository)))}`,
+    );
+  const folder = join(repository, name);
+  if ((await present(repository, [name])).length > 0) {
+    const fix = `pass another --name, or for a new version copy the file into ${folder}/N/`;
+    throw new NereidError('ALREADY_EXISTS', `${folder} is already there; ${fix}`);
+  }
+  const { main, copies } = await listFiles(file, context);
+  const { input, output, maxBatchSize = input.length > 0 ? DEFAULT_MAX_BATCH_SIZE : undefined } = request;
+  const seed = create('ModelConfig', { name, input, output, max_batch_size: maxBatchSize ?? 0 });
+  fillPlatform(seed, [main]);
+  if (main === 'model.tflite') Object.assign(seed, { backend: 'openvino', default_model_filename: main });
+  if (seed.backend === 'pytorch' && (input.length === 0 || output.length === 0)) {
+    const flags = '--input=INPUT__0:FP32:3,224,224 --output=OUTPUT__0:FP32:1000';
+    throw invalid(`PyTorch's files do not declare their tensors; name each without its batch axis, as in ${flags}`);
+  }
+
+  return withStaging(repository, async (staging) => {
+    const path = join(staging.models, name);
+    await mkdir(join(path, '1'), { recursive: true });
+    const how = { recursive: true, dereference: true, mode: constants.COPYFILE_FICLONE };
+    for (const [from, to] of copies) await cp(from, join(path, '1', to), how);
+    const attempt = (text: string) => tryConfig(text, { name, path }, folder, context);
+    const { config = seed } = await attempt(trialConfig(seed, maxBatchSize));
+    const { diagnostics } = await attempt(writeConfig(config));
+    staging.publish([name], []);
+    return { folder, diagnostics };
+  });
+}
+
+/** A file that is only called `model` takes the name of the nearest folder that says more. */
+function nameFor(file: string): string {
+  const names = [parse(file).name, ...dirname(resolve(file)).split('/').reverse()];
+  return (names.find((name) => !/^(model|saved_model|onnx|\d*)$/.test(name)) ?? 'model').normalize();
+}
+
+/** What to copy into the version folder. The file's contents decide its name there, where they can. */
+async function listFiles(file: string, context: LoadContext): Promise<{ main: string; copies: [string, string][] }> {
+  const { engine } = context;
+  const kind = await kindOf(file);
+  if (kind === 'missing') throw invalid(`${file} does not exist`);
+  if (kind === 'folder') {
+    if ((await kindOf(join(file, 'saved_model.pb'))) === 'file')
+      return { main: 'model.savedmodel', copies: [[file, 'model.savedmodel']] };
+    throw invalid(`${file} is a folder; name the model file in it`);
+  }
+  if (basename(file) === 'saved_model.pb') return listFiles(dirname(file), context);
+  const inspection = await inspectFile(engine, file);
+  const isScript = inspection.kind === 'unknown' && /\.(py|m?[jt]s)$/.test(file);
+  const main = isScript ? usualName(file) : servedName(inspection.kind);
+  const contents = inspection.kind === 'onnx' && !inspection.damage ? await readOnnx(engine, file) : undefined;
+  const problem = isScript ? undefined : (findProblem(inspection, basename(file)) ?? contents?.problems[0]);
+  if (problem || !main) throw invalid(`${problem?.message}\nhelp: ${problem?.fix}`);
+  const weights = (contents?.weights ?? []).map((path): [string, string] => [path, relative(dirname(file), path)]);
+  if (main === 'model.xml') weights.push([join(dirname(file), `${parse(file).name}.bin`), 'model.bin']);
+  return { main, copies: [[file, main], ...weights] };
+}
+
+/** Only what was asked for, so that the model completes the rest. Tensors that were typed by hand are tried with zeros. */
+function trialConfig(seed: ModelConfig, maxBatchSize: number | undefined): string {
+  const { input, output } = seed;
+  const sample = ({ name, data_type, dims }: ModelTensor) =>
+    `inputs { key: ${quote(name)} value { data_type: ${data_type} dims: [${dims}] zero_data: true } }`;
+  const canTry = input.length > 0 && input.every(({ dims }) => !dims.includes(-1n));
+  return [
+    ...backendLines(seed),
+    maxBatchSize === undefined ? '' : `max_batch_size: ${maxBatchSize}`,
+    ...input.map((tensor) => printTensor('input', tensor)),
+    ...output.map((tensor) => printTensor('output', tensor)),
+    canTry ? `model_warmup { name: "zeros" batch_size: 1 ${input.map(sample).join(' ')} }` : '',
+  ].join('\n');
+}
+
+/** Gives the config as the load completed it, unless this machine cannot load the model. `home` is where it will be. */
+async function tryConfig(
+  text: string,
+  { name, path }: { name: string; path: string },
+  home: string,
+  context: LoadContext,
+): Promise<{ config?: ModelConfig; diagnostics: Diagnostic[] }> {
+  await writeFile(join(path, 'config.pbtxt'), text);
+  const backendConfig = { '*': { 'default-max-batch-size': String(DEFAULT_MAX_BATCH_SIZE) } };
+  const manager = new ModelManager({ ...context, settings: { ...context.settings, backendConfig } });
+  const atHome = (diagnostics: readonly Diagnostic[]) =>
+    diagnostics.map((it) =>
+      Object.assign(it, { file: it.file?.replace(path, home) ?? null, message: it.message.replaceAll(path, home) }),
+    );
+  try {
+    const { diagnostics } = await manager.loadFolder({ name, path, namesakes: [] });
+    const config = parseJsonConfig(describeModel(context.engine, name).config, new Report());
+    return { config, diagnostics: atHome(diagnostics) };
+  } catch (error) {
+    if (!(error instanceof LoadError)) throw error;
+    const diagnostics = atHome(error.diagnostics);
+    if (diagnostics.every(({ code }) => code === 'missing-runtime')) return { diagnostics };
+    throw new LoadError('the model does not load, so nothing was written', diagnostics);
+  } finally {
+    await manager.unload(name);
+  }
+}

@@ -1,0 +1,54 @@
+/** The parts of an InferenceService that Nereid serves. */
+
+import { invalid } from '../../base/errors.js';
+import { MANIFEST } from '../../base/package.js';
+import { isRecord } from '../../base/rules.js';
+
+export type Fields = Record<string, unknown>;
+
+export const API_VERSION = 'serving.kserve.io/v1beta1';
+
+/** The ClusterServingRuntime in deploy/kserve/runtime.yaml. */
+export const DEFAULT_RUNTIME = 'nereid';
+
+export const GPU = 'nvidia.com/gpu';
+
+/** KServe's own rule, within the length of a DNS label. */
+const NAME = /^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$/;
+
+export function inferenceService(metadata: Fields, spec: Fields): Fields {
+  return { apiVersion: API_VERSION, kind: 'InferenceService', metadata, spec };
+}
+
+export function checkName(name: unknown, fix: string): string {
+  if (typeof name === 'string' && NAME.test(name)) return name;
+  const problem = name ? `'${name}' cannot name an InferenceService` : 'the InferenceService has no name';
+  throw invalid(`${problem}; ${fix}, with up to 63 of a-z, 0-9 and '-', and a letter first`);
+}
+
+/** A predictor's `model`. The format `triton` stands for a whole repository, whatever frameworks are in it. */
+export function repositoryModel(runtime: string, storageUri: string, resources?: unknown): Fields {
+  checkStorageUri(storageUri);
+  const usesGpu = isRecord(resources) && isRecord(resources.limits) && Number(resources.limits[GPU]) > 0;
+  return {
+    modelFormat: { name: 'triton' },
+    runtime,
+    // It replaces the tag of the runtime's image. Another runtime's tags are not ours to guess.
+    runtimeVersion: usesGpu && runtime === DEFAULT_RUNTIME ? `${MANIFEST.version}-gpu` : undefined,
+    protocolVersion: 'v2',
+    storageUri,
+    resources,
+  };
+}
+
+/** KServe does the download, and knows none of Triton's own forms. */
+function checkStorageUri(uri: string): void {
+  if (/^(s3|gs|https?):\/\/[^/]*@/.test(uri))
+    throw invalid('the storage URI has a password in it; put that in a secret of the service account');
+  if (uri.startsWith('as://'))
+    throw invalid('KServe does not read as://; write https://ACCOUNT.blob.core.windows.net/CONTAINER/PATH');
+  if (/^s3:\/\/[^/]*:/.test(uri))
+    throw invalid(
+      "KServe takes no host in an s3:// URI; write s3://BUCKET/PATH, and annotate the service account's secret with serving.kserve.io/s3-endpoint",
+    );
+}

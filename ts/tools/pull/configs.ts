@@ -1,0 +1,94 @@
+/** A pipeline's models, and the config.pbtxt of each and of the ensemble that joins them. */
+
+import { configType } from '../../config/datatypes.js';
+import { quote } from '../../config/print.js';
+
+export interface Tensor {
+  name: string;
+  datatype: string;
+  /** Without the batch axis. */
+  dims: number[];
+  /** Its name in the ensemble, where that differs. */
+  as?: string;
+  optional?: boolean;
+  labels?: string;
+}
+
+export interface Member {
+  /** The model is named `ENTRY-ROLE`. */
+  role: string;
+  backend: string;
+  /** Set if its inputs and outputs differ in their rows, so that it has no batch axis in common. */
+  isUnbatched?: boolean;
+  inputs: Tensor[];
+  outputs: Tensor[];
+  parameters: Record<string, string | number | boolean | undefined>;
+}
+
+export interface Pipeline {
+  /** Above 1 only if the rows of a request can be padded to one length. Otherwise they run one by one. */
+  maxBatchSize: number;
+  members: Member[];
+  /** Of the ensemble. */
+  inputs: Tensor[];
+  outputs: Tensor[];
+}
+
+export function memberName(entry: string, { role }: Pick<Member, 'role'>): string {
+  return `${entry}-${role}`;
+}
+
+export function memberConfig(member: Member, maxBatchSize: number): string {
+  const { backend, inputs, outputs, parameters, isUnbatched } = member;
+  return lines(
+    `backend: ${quote(backend)}`,
+    ...signature(isUnbatched ? 0 : maxBatchSize, inputs, outputs),
+    ...parameterLines(parameters),
+  );
+}
+
+export function ensembleConfig(entry: string, { maxBatchSize, members, inputs, outputs }: Pipeline): string {
+  const map = (side: string) => (tensor: Tensor) =>
+    `    ${side}_map { key: ${quote(tensor.name)} value: ${quote(tensor.as ?? tensor.name)} }`;
+  const step = (member: Member) => [
+    '  step {',
+    `    model_name: ${quote(memberName(entry, member))}`,
+    '    model_version: -1',
+    ...member.inputs.map(map('input')),
+    ...member.outputs.map(map('output')),
+    '  }',
+  ];
+  // Labels are a file of the member's, from which the ensemble's output inherits them.
+  const outer = ({ name, as = name, datatype, dims, optional }: Tensor) => ({ name: as, datatype, dims, optional });
+  return lines(
+    'platform: "ensemble"',
+    ...signature(maxBatchSize, inputs.map(outer), outputs.map(outer)),
+    ...parameterLines({ 'nereid.split': maxBatchSize === 1 || undefined }),
+    'ensemble_scheduling {',
+    ...members.flatMap(step),
+    '}',
+  );
+}
+
+function signature(maxBatchSize: number, inputs: Tensor[], outputs: Tensor[]): string[] {
+  const line =
+    (side: string) =>
+    ({ name, datatype, dims, optional, labels }: Tensor) => {
+      const more = `${optional ? ' optional: true' : ''}${labels ? ` label_filename: ${quote(labels)}` : ''}`;
+      const shape = [...(maxBatchSize === 0 ? [-1] : []), dims.join(', ') || 1].join(', ');
+      // A step's text or count is one value for each row, which only a batch axis implies.
+      const reshape = maxBatchSize === 0 && dims.join() === '1' ? ' reshape { shape: [ -1 ] }' : '';
+      return `${side} { name: ${quote(name)} data_type: ${configType(datatype)} dims: [ ${shape} ]${reshape}${more} }`;
+    };
+  return [`max_batch_size: ${maxBatchSize}`, ...inputs.map(line('input')), ...outputs.map(line('output'))];
+}
+
+function parameterLines(parameters: Member['parameters']): string[] {
+  return Object.entries(parameters)
+    .filter(([, value]) => value !== undefined)
+    .map(([key, value]) => `parameters { key: ${quote(key)} value { string_value: ${quote(String(value))} } }`);
+}
+
+function lines(...texts: string[]): string {
+  return `${texts.join('\n')}\n`;
+}

@@ -1,0 +1,97 @@
+/** What a model's configs, as transformers writes them, say about its pipeline. */
+
+import { isRecord } from '../../base/rules.js';
+
+export const TASKS = ['embedding', 'classification', 'entities', 'raw'] as const;
+
+export type Task = (typeof TASKS)[number];
+
+type Json = Record<string, unknown>;
+
+const HUB_TASKS = new Map<string | undefined, Task>([
+  ['feature-extraction', 'embedding'],
+  ['sentence-similarity', 'embedding'],
+  ['text-classification', 'classification'],
+  ['text-ranking', 'classification'],
+  ['zero-shot-classification', 'classification'],
+  ['image-classification', 'classification'],
+  ['token-classification', 'entities'],
+]);
+
+/** The architecture comes first, since it says what the last layer is. */
+export function findTask(config: Json, hubTask: string | undefined): Task {
+  const architecture = String([config.architectures].flat()[0] ?? '');
+  if (/For(Sequence|Image)Classification/.test(architecture)) return 'classification';
+  if (/ForTokenClassification/.test(architecture)) return 'entities';
+  return HUB_TASKS.get(hubTask) ?? (!hubTask && /^(?!.*(For|LMHead)).*Model$/.test(architecture) ? 'embedding' : 'raw');
+}
+
+/** `count` is the model's, if its file says. */
+export function findLabels(config: Json, count: number | undefined): string[] {
+  const names = isRecord(config.id2label) ? config.id2label : {};
+  const length = count ?? (Object.keys(names).length || (positive(config.num_labels) ?? 2));
+  return Array.from({ length }, (_, index) => String(names[index] || `LABEL_${index}`).replaceAll(/[\r\n]/g, ' '));
+}
+
+export function findActivation(config: Json, labels: number): string {
+  if (config.problem_type === 'regression') return 'none';
+  return config.problem_type === 'multi_label_classification' || labels === 1 ? 'sigmoid' : 'softmax';
+}
+
+export interface TextFacts {
+  maxLength: number | undefined;
+  padId: number;
+  /** Undefined leaves it to tokenizer.json. */
+  truncationSide: 'left' | 'right' | undefined;
+  /** Whether the model was trained with padding on the left, or reads its last position whatever that holds. */
+  padsLeft: boolean;
+}
+
+/** These number their positions from just after the padding's id, which leaves fewer for tokens. */
+const SKIP_POSITIONS = [
+  ...['camembert', 'data2vec-text', 'esm', 'ibert', 'longformer', 'luke', 'mpnet'],
+  ...['roberta', 'roberta-prelayernorm', 'xlm-roberta', 'xlm-roberta-xl', 'xmod'],
+];
+
+/** These tokenizers pad on the left unless their config says otherwise. */
+const LEFT_TOKENIZERS = /^(XLNet|Llama|CodeLlama|Gemma|Cohere)Tokenizer/;
+
+/** `tokenizer` is tokenizer_config.json, and `file` is tokenizer.json. */
+export function findTextFacts(config: Json, tokenizer: Json, file: Json): TextFacts {
+  const padId = positive(config.pad_token_id) ?? 0;
+  const positions = positive(config.max_position_embeddings ?? config.n_positions);
+  const skipped = SKIP_POSITIONS.includes(String(config.model_type)) ? padId + 1 : 0;
+  const limits = [positive(tokenizer.model_max_length ?? tokenizer.max_len), positions && positions - skipped];
+  const known = limits.filter((limit) => limit !== undefined);
+  const side = tokenizer.padding_side ?? (isRecord(file.padding) ? file.padding.direction : undefined);
+  const isLeft = side ? /^left$/i.test(String(side)) : LEFT_TOKENIZERS.test(String(tokenizer.tokenizer_class));
+  const readsLast = (config.summary_type ?? (config.model_type === 'xlnet' && 'last')) === 'last';
+  return {
+    maxLength: known.length > 0 ? Math.min(...known) : undefined,
+    padId,
+    truncationSide: (['left', 'right'] as const).find((name) => name === tokenizer.truncation_side),
+    padsLeft: isLeft || readsLast,
+  };
+}
+
+/** The keys of tokenizer_config.json that BERT's tokenizers put before their file's normalizer, and its names for them. */
+const NORMALIZER_KEYS = {
+  do_lower_case: 'lowercase',
+  strip_accents: 'strip_accents',
+  tokenize_chinese_chars: 'handle_chinese_chars',
+};
+
+/** Gives tokenizer.json as transformers loads it, or undefined if that is as it was written. */
+export function correctNormalizer(file: Json, tokenizer: Json): Json | undefined {
+  const { normalizer } = file;
+  if (!isRecord(normalizer) || normalizer.type !== 'BertNormalizer') return undefined;
+  const changes = Object.entries(NORMALIZER_KEYS)
+    .filter(([key, name]) => typeof tokenizer[key] === 'boolean' && tokenizer[key] !== normalizer[name])
+    .map(([key, name]) => [name, tokenizer[key]]);
+  return changes.length > 0 ? { ...file, normalizer: { ...normalizer, ...Object.fromEntries(changes) } } : undefined;
+}
+
+/** Transformers writes 1e30 for "no limit". */
+export function positive(value: unknown): number | undefined {
+  return Number.isInteger(value) && Number(value) > 0 && Number(value) < 2 ** 31 ? Number(value) : undefined;
+}

@@ -1,0 +1,40 @@
+/** Finds out whether padding changes a text model's answers, which its files do not always say. */
+
+import type { Server } from '../../server/types.js';
+import { memberName } from './configs.js';
+
+/** The second is longer, so that the first is padded beside it. */
+const TEXTS = ['A good film.', 'Ada Lovelace left London for Paris in 1843, and it was not a bad journey at all.'];
+
+/** As a share of an output's largest value. A GPU's TF32 rounds by up to a thousandth. */
+const TOLERANCES: Record<string, number> = { FP32: 2e-3, FP16: 2e-2 };
+
+/** Runs a text through the ONNX model of `entry`, alone and then beside a longer one. */
+export async function paddingChangesAnswers(server: Server, entry: string): Promise<boolean> {
+  const model = memberName(entry, { role: 'onnx' });
+  const names = (await server.metadata(model)).inputs.map(({ name }) => name);
+  const run = async (texts: string[]) => {
+    const text = { data: texts, shape: [texts.length, 1] };
+    const tokens = await server.infer(memberName(entry, { role: 'tokenizer' }), { inputs: { text }, outputs: names });
+    return (await server.infer(model, { inputs: tokens.outputs })).outputs;
+  };
+  const alone = await run(TEXTS.slice(0, 1));
+  const together = await run(TEXTS);
+  return Object.entries(alone).some(([name, { datatype, shape, data }]) => {
+    const padded = together[name];
+    const tolerance = TOLERANCES[datatype];
+    // The first text's values come first, unless an axis after the tokens' has grown too.
+    if (!padded || !tolerance || shape.slice(2).join() !== padded.shape.slice(2).join()) return false;
+    const read = (values: ArrayLike<unknown>) =>
+      Array.from(values, Number).map(datatype === 'FP16' ? fromHalf : Number);
+    const [own, beside] = [read(data), read(padded.data)];
+    const largest = own.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
+    return own.some((value, index) => Math.abs(value - (beside[index] ?? 0)) > tolerance * largest);
+  });
+}
+
+function fromHalf(bits: number): number {
+  const exponent = (bits >> 10) & 0x1f;
+  const fraction = (bits & 0x3ff) / 0x400;
+  return (bits >> 15 ? -1 : 1) * (exponent ? 1 + fraction : fraction) * 2 ** (Math.max(exponent, 1) - 15);
+}

@@ -1,0 +1,132 @@
+/** What sentence-transformers' own files say about a model. What no step can follow is refused. */
+
+import { posix } from 'node:path';
+import { NereidError } from '../../base/errors.js';
+import { isRecord, show } from '../../base/rules.js';
+import type { Companions } from './companions.js';
+import { positive } from './facts.js';
+
+type Json = Record<string, unknown>;
+
+export interface Module {
+  kind: string;
+  folder: string;
+}
+
+export interface PoolingFacts {
+  mode: string;
+  normalize: boolean;
+}
+
+export interface SentenceFacts {
+  /** Overrides of tokenizer_config.json. */
+  tokenizer: Json;
+  lowercase: boolean;
+  prompts: Record<string, string>;
+  defaultPromptName: string | undefined;
+  truncateDim: number | undefined;
+}
+
+const SETTINGS_FILE = 'config_sentence_transformers.json';
+
+/** The Transformer module's file. Older releases named it for the architecture. */
+const TRANSFORMER_FILES = ['bert', 'roberta', 'distilbert', 'camembert', 'albert', 'xlm-roberta', 'xlnet'].map(
+  (architecture) => `sentence_${architecture}_config.json`,
+);
+
+/** The tokenizer's arguments that are followed, or that change no token. */
+const TOKENIZER_ARGUMENTS = ['model_max_length', 'truncation_side', 'padding_side', 'trust_remote_code', 'use_fast'];
+
+/** Each of sentence-transformers' modes, its key in older files, and the pooling step's name for it. */
+const POOLING_MODES = [
+  ['mean', 'pooling_mode_mean_tokens', 'mean'],
+  ['cls', 'pooling_mode_cls_token', 'cls'],
+  ['lasttoken', 'pooling_mode_lasttoken', 'last'],
+  ['max', 'pooling_mode_max_tokens', 'max'],
+];
+
+/** The classifier step's name for each of torch's activations. */
+const ACTIVATIONS = new Map([
+  ['Identity', 'none'],
+  ['Sigmoid', 'sigmoid'],
+  ['Softmax', 'softmax'],
+]);
+
+function unsupported(problem: string, fix = 'pass --task=raw, and do that yourself'): NereidError {
+  return new NereidError('UNSUPPORTED', `${problem}; ${fix}`);
+}
+
+/** Undefined for a model that has no modules.json. */
+export async function readModules(companions: Companions): Promise<Module[] | undefined> {
+  const listed = await companions.readJson('modules.json');
+  if (!Array.isArray(listed)) return undefined;
+  return listed.filter(isRecord).map(({ type, path }) => ({
+    kind: String(type).replace(/.*\./, ''),
+    folder: typeof path === 'string' ? path : '',
+  }));
+}
+
+export async function readSentenceFacts(companions: Companions): Promise<SentenceFacts> {
+  const settings = await companions.readObject(SETTINGS_FILE);
+  const transformer = await companions.readObject(...TRANSFORMER_FILES);
+  const overrides = record(transformer.tokenizer_args ?? transformer.processor_kwargs);
+  const [unknown] = [
+    ...Object.keys(overrides).filter((key) => !TOKENIZER_ARGUMENTS.includes(key)),
+    ...Object.values(record(transformer.processing_kwargs)).flatMap((group) => Object.keys(record(group))),
+  ];
+  if (unknown) throw unsupported(`the model tokenizes with the argument ${show(unknown)}, which pull cannot follow`);
+  if (record(transformer.modality_config).message)
+    throw unsupported('the model puts its texts in a chat template, which the tokenizer step cannot');
+
+  const prompts = Object.entries(record(settings.prompts)).map(([name, prompt]) => [name, String(prompt ?? '')]);
+  const length = positive(transformer.max_seq_length);
+  return {
+    tokenizer: { ...(length && { model_max_length: length }), ...overrides },
+    lowercase: transformer.do_lower_case === true,
+    prompts: Object.fromEntries(prompts),
+    defaultPromptName: typeof settings.default_prompt_name === 'string' ? settings.default_prompt_name : undefined,
+    truncateDim: positive(settings.truncate_dim),
+  };
+}
+
+/** The Pooling module's config, if the model has one. */
+export async function readPoolingConfig(companions: Companions, modules: Module[] = []): Promise<Json | undefined> {
+  const module = modules.find(({ kind }) => kind === 'Pooling');
+  const config = module && (await companions.readJson(posix.join(module.folder, 'config.json')));
+  return isRecord(config) ? config : undefined;
+}
+
+export function findPooling(modules: Module[], config: Json | undefined): PoolingFacts {
+  const fix = 'pull an ONNX file with a sentence_embedding output, or pass --task=raw and pool them yourself';
+  const lacks = (what: string) => unsupported(`the model's embeddings need ${what}, which the pooling step lacks`, fix);
+  const other = modules.find(({ kind }) => !['Transformer', 'Pooling', 'Normalize'].includes(kind));
+  if (other) throw lacks(`a ${other.kind} module`);
+  if (!config) throw unsupported("the model has a modules.json, but no Pooling module's config.json", fix);
+
+  const older = Object.keys(config).filter((key) => key.startsWith('pooling_mode_') && config[key] === true);
+  const asked = [config.pooling_mode ?? older].flat().join(' with ') || 'mean';
+  const mode = POOLING_MODES.find((names) => names.includes(asked))?.at(-1);
+  if (!mode) throw lacks(`pooling by ${asked}`);
+  return { mode, normalize: modules.some(({ kind }) => kind === 'Normalize') };
+}
+
+/** The activation that `CrossEncoder.predict` applies. Undefined for a model that was not saved as a cross-encoder. */
+export async function readCrossEncoder(
+  companions: Companions,
+  config: Json,
+): Promise<{ activation: (labels: number) => string } | undefined> {
+  const settings = await companions.readObject(SETTINGS_FILE);
+  const isMarked = settings.model_type === 'CrossEncoder';
+  const path =
+    (isMarked ? settings.activation_fn : undefined) ??
+    record(config.sentence_transformers).activation_fn ??
+    config.sbert_ce_default_activation_function;
+  if (!path) return isMarked ? { activation: (labels) => (labels === 1 ? 'sigmoid' : 'none') } : undefined;
+  const activation = ACTIVATIONS.get(/^torch\..*\.(\w+)$/.exec(String(path))?.[1] ?? '');
+  if (!activation) throw unsupported(`the model's scores need ${show(path)}, which the classifier step lacks`);
+  return { activation: () => activation };
+}
+
+function record(value: unknown): Json {
+  return isRecord(value) ? value : {};
+}
