@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use nereid_backend::{Blocking, Execute, Instance, Io, IoTensor, OpenModel};
-use nereid_cuda::{Kernel, Launch, Operand, Pipeline, Placement};
+use nereid_cuda::{GpuModel, Launch, Operand, Pipeline, Placement};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 
@@ -29,7 +29,7 @@ impl OpenModel for OpenIdentity {
         let identity = Identity { delay: self.delay, sources: sources.collect::<Result<_>>()? };
         let place = |placement| -> Result<Box<dyn Instance>> {
             Ok(match placement {
-                Placement::Gpu(lane) => Box::new(Pipeline::new(lane, identity.clone())?),
+                Placement::Gpu(resources) => Box::new(Pipeline::new(resources, identity.clone())?),
                 Placement::Cpu | Placement::Model => Box::new(Blocking(identity.clone())),
             })
         };
@@ -71,7 +71,7 @@ impl Execute for Identity {
     }
 }
 
-impl Kernel for Identity {
+impl GpuModel for Identity {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
         Ok(self.repeat(launch.inputs))
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::{ptr, slice};
 
 use nereid_backend::{Execute, Io, IoTensor, ShapeCache, Stop, ThreadAccount};
-use nereid_cuda::{Kernel, Launch, Operand, Placement, on_host};
+use nereid_cuda::{GpuModel, Launch, Operand, Placement, on_host};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
 use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, MemoryType};
@@ -47,10 +47,10 @@ impl Bound {
             run_options.set(key, value).map_err(runtime_error)?;
         }
         let mut device = None;
-        if let Placement::Gpu(lane) = placement {
+        if let Placement::Gpu(resources) = placement {
             let memory = MemoryInfo::new(
                 AllocationDevice::CUDA,
-                lane.gpu.ordinal as i32,
+                resources.gpu.ordinal as i32,
                 AllocatorType::Device,
                 MemoryType::Default,
             );
@@ -140,7 +140,7 @@ impl Execute for Bound {
     }
 }
 
-impl Kernel for Bound {
+impl GpuModel for Bound {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
         // Binding copies an input back at once, on another stream, if a node on the CPU reads it.
         launch.wait_for_inputs()?;

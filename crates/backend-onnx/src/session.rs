@@ -84,11 +84,11 @@ fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placeme
         builder = builder.with_operator_library(library)?;
     }
     let mut providers = Vec::new();
-    if let Placement::Gpu(lane) = placement {
-        let cuda = CUDA::default().with_device_id(lane.gpu.ordinal as i32);
+    if let Placement::Gpu(resources) = placement {
+        let cuda = CUDA::default().with_device_id(resources.gpu.ordinal as i32);
         let cuda = options.cuda_config.iter().fold(cuda, |cuda, (key, value)| cuda.with_arbitrary_config(key, value));
         // SAFETY: the driver's streams are never destroyed.
-        let cuda = unsafe { cuda.with_compute_stream(lane.compute.id().0 as *mut ()) };
+        let cuda = unsafe { cuda.with_compute_stream(resources.compute.id().0 as *mut ()) };
         // Otherwise a provider that fails leaves the model on the CPU without a word.
         providers.push(cuda.build().error_on_failure());
     }
@@ -111,7 +111,7 @@ impl OpenModel for Open {
         let bind = |(session, placement)| -> Result<Box<dyn Instance>> {
             let bound = Bound::new(session, &placement, &self.options, self.has_convolutions, io)?;
             Ok(match placement {
-                Placement::Gpu(lane) => Box::new(Pipeline::new(lane, bound)?),
+                Placement::Gpu(resources) => Box::new(Pipeline::new(resources, bound)?),
                 Placement::Cpu | Placement::Model => Box::new(Blocking(bound)),
             })
         };

@@ -43,7 +43,7 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options) -> Result<Box
     for (file, placement) in instances {
         let device = match placement {
             Placement::Cpu => Device::Cpu,
-            Placement::Gpu(lane) => Device::Gpu(lane.gpu.ordinal),
+            Placement::Gpu(resources) => Device::Gpu(resources.gpu.ordinal),
             Placement::Model => Device::Any,
         };
         let place = (file.as_path(), device);

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use nereid_cuda::{Address, Allocation, BufferLease, Lane};
+use nereid_cuda::{Address, Allocation, BufferLease, GpuResources};
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::Shape;
 
@@ -16,7 +16,7 @@ pub(crate) struct Context {
     raw: *mut ffi::Context,
     pub(crate) profile: usize,
     engine: Arc<Engine>,
-    lane: Arc<Lane>,
+    resources: Arc<GpuResources>,
     _scratch: Arc<Allocation>,
 }
 
@@ -26,7 +26,7 @@ unsafe impl Send for Context {}
 /// The buffers that a run allocated for outputs whose size depends on the data, by tensor index. TensorRT may ask more
 /// than once for a tensor.
 struct DynamicOutputs<'a> {
-    lane: &'a Lane,
+    resources: &'a GpuResources,
     leases: Vec<(i32, Result<BufferLease>)>,
 }
 
@@ -35,14 +35,14 @@ impl Context {
     /// they may share it.
     pub(crate) fn new(
         engine: &Arc<Engine>,
-        lane: &Arc<Lane>,
+        resources: &Arc<GpuResources>,
         scratch: &Arc<Allocation>,
         profile: usize,
         for_graph: bool,
     ) -> Result<Self> {
         let mut raw = ptr::null_mut();
-        let stream = lane.compute.id().0;
-        lane.gpu.device.make_current()?;
+        let stream = resources.compute.id().0;
+        resources.gpu.device.make_current()?;
         // SAFETY: the context holds the engine, the stream and the memory.
         unsafe {
             check((engine.api.create_context)(
@@ -54,7 +54,13 @@ impl Context {
                 &mut raw,
             ))
         }?;
-        Ok(Self { raw, profile, engine: Arc::clone(engine), lane: Arc::clone(lane), _scratch: Arc::clone(scratch) })
+        Ok(Self {
+            raw,
+            profile,
+            engine: Arc::clone(engine),
+            resources: Arc::clone(resources),
+            _scratch: Arc::clone(scratch),
+        })
     }
 
     /// # Safety
@@ -85,23 +91,23 @@ impl Context {
 
     /// Queues a run on the bound tensors. Returns the buffers that it allocated, with their tensor indices, in order.
     pub(crate) fn enqueue(&mut self) -> Result<Vec<(i32, BufferLease)>> {
-        let mut allocated = DynamicOutputs { lane: &self.lane, leases: Vec::new() };
+        let mut allocated = DynamicOutputs { resources: &self.resources, leases: Vec::new() };
         let allocator = ffi::Allocator { allocate, context: ptr::from_mut(&mut allocated).cast() };
         // SAFETY: the setters' callers keep the memory valid, and the allocator is used only during the call.
-        let queued = unsafe { check((self.engine.api.enqueue)(self.raw, self.lane.compute.id().0, allocator)) };
+        let queued = unsafe { check((self.engine.api.enqueue)(self.raw, self.resources.compute.id().0, allocator)) };
         let leases = allocated.leases.into_iter().map(|(tensor, lease)| Ok((tensor, lease?))).collect::<Result<_>>()?;
         queued.map(|()| leases)
     }
 
     pub(crate) fn can_capture(&self) -> bool {
         // SAFETY: the context and the stream are alive.
-        unsafe { (self.engine.api.can_capture)(self.raw, self.lane.compute.id().0) }
+        unsafe { (self.engine.api.can_capture)(self.raw, self.resources.compute.id().0) }
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        let _ = self.lane.gpu.device.make_current();
+        let _ = self.resources.gpu.device.make_current();
         // SAFETY: this is the handle's one owner, and a pipeline waits for its queued work before dropping it.
         unsafe { (self.engine.api.free_context)(self.raw) }
     }
@@ -115,7 +121,7 @@ fn as_invalid_argument(error: Error) -> Error {
 unsafe extern "C" fn allocate(context: *mut c_void, tensor: i32, bytes: u64) -> Address {
     // SAFETY: the bridge passes back what `enqueue` gave it, on the same thread.
     let allocated = unsafe { &mut *context.cast::<DynamicOutputs>() };
-    let lease = allocated.lane.buffers.take(bytes as usize);
+    let lease = allocated.resources.buffers.take(bytes as usize);
     let address = lease.as_ref().map_or(0, BufferLease::address);
     allocated.leases.push((tensor, lease));
     address

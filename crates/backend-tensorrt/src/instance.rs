@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use nereid_backend::Io;
-use nereid_cuda::{Allocation, BufferLease, Capture, DeviceTensor, Kernel, Lane, Launch, Operand, Recording};
+use nereid_cuda::{
+    Allocation, BufferLease, DeviceTensor, GpuModel, GpuResources, GraphCapture, GraphRecording, Launch, Operand,
+};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Tensor, element_count};
 
@@ -16,7 +18,7 @@ pub(crate) struct OpenInstance {
     /// One context for each profile. Declared first, so that they are dropped before what they use.
     pub(crate) contexts: Vec<Context>,
     pub(crate) engine: Arc<Engine>,
-    pub(crate) lane: Arc<Lane>,
+    pub(crate) resources: Arc<GpuResources>,
     pub(crate) scratch: Arc<Allocation>,
 }
 
@@ -159,7 +161,7 @@ impl IoMapping {
     ) -> Result<Vec<Option<Operand>>> {
         let allocated = context.enqueue();
         if allocated.is_err() || engine.inputs.iter().chain(&engine.outputs).any(|tensor| tensor.on_host) {
-            let waited = launch.lane.compute.synchronize();
+            let waited = launch.resources.compute.synchronize();
             allocated.as_ref().map_err(Error::clone).and(waited)?;
         }
         let memory = Arc::new((bound, allocated?));
@@ -203,35 +205,36 @@ impl IoMapping {
     }
 }
 
-impl Kernel for BoundInstance {
+impl GpuModel for BoundInstance {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
         let (prepared_inputs, position) = self.prepare(launch)?;
         let engine = &self.opened.engine;
         let context = &mut self.opened.contexts[position];
-        let bound =
-            self.mapping.bind(engine, context, &prepared_inputs, launch, |bytes| launch.lane.buffers.take(bytes))?;
+        let bound = self
+            .mapping
+            .bind(engine, context, &prepared_inputs, launch, |bytes| launch.resources.buffers.take(bytes))?;
         self.mapping.run(engine, context, bound, launch)
     }
 }
 
-impl Capture for BoundInstance {
+impl GraphCapture for BoundInstance {
     fn obstacle(&self) -> Option<String> {
         self.obstacle.clone()
     }
 
     /// A graph fixes its context's shapes and addresses, so it gets a context of its own.
-    fn record(&mut self, launch: &Launch) -> Result<Recording> {
+    fn record(&mut self, launch: &Launch) -> Result<GraphRecording> {
         let (prepared_inputs, position) = self.prepare(launch)?;
-        let OpenInstance { engine, lane, scratch, contexts } = &self.opened;
-        let device = &lane.gpu.device;
+        let OpenInstance { engine, resources, scratch, contexts } = &self.opened;
+        let device = &resources.gpu.device;
         let make_context = || -> Result<_> {
             let free_before = device.free_memory()?;
-            let mut context = Context::new(engine, lane, scratch, contexts[position].profile, true)?;
+            let mut context = Context::new(engine, resources, scratch, contexts[position].profile, true)?;
             let allocate = |bytes| BufferLease::dedicated(device, bytes);
             let bound = self.mapping.bind(engine, &mut context, &prepared_inputs, launch, allocate)?;
             // The first run after a change of shapes does work that cannot be captured.
             let first = context.enqueue();
-            lane.compute.synchronize().and(first)?;
+            resources.compute.synchronize().and(first)?;
             Ok((free_before.saturating_sub(device.free_memory()?), context, bound))
         };
         // TensorRT does not report a context's memory, so it is measured by the driver's free memory. That counts other
@@ -244,7 +247,7 @@ impl Capture for BoundInstance {
         if !context.can_capture() {
             return Err(Error::unsupported("TensorRT says that this engine cannot be captured"));
         }
-        let recording = Recording::capture(lane, || self.mapping.run(engine, &mut context, bound, launch))?;
+        let recording = GraphRecording::capture(resources, || self.mapping.run(engine, &mut context, bound, launch))?;
         Ok(recording.keeping(context, bytes))
     }
 }

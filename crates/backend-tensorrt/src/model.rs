@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use nereid_backend::{DeclaredTensor, Instance, Io, OpenModel, Signature};
-use nereid_cuda::{Allocation, Lane, Pipeline};
+use nereid_cuda::{Allocation, GpuResources, Pipeline};
 use nereid_status::{Error, Result};
 
 use crate::context::Context;
@@ -10,22 +10,22 @@ use crate::engine::{Engine, EngineTensor};
 use crate::instance::{BoundInstance, OpenInstance};
 
 /// The plan file, GPU and optimization profiles of one instance to open.
-pub struct InstancePlan {
+pub struct InstanceOptions {
     pub file: PathBuf,
-    pub lane: Arc<Lane>,
+    pub resources: Arc<GpuResources>,
     /// The optimization profiles to use. If it is empty, all of the engine's are used.
     pub profiles: Vec<usize>,
 }
 
 /// Deserializes the plan once on each GPU. `allow_host_code` lets a version-compatible plan run the code it carries.
-pub fn open(instances: Vec<InstancePlan>, allow_host_code: bool) -> Result<Box<dyn OpenModel>> {
+pub fn open(instances: Vec<InstanceOptions>, allow_host_code: bool) -> Result<Box<dyn OpenModel>> {
     let mut opened: Vec<OpenInstance> = Vec::new();
-    for InstancePlan { file, lane, profiles } in instances {
-        let engine = match opened.iter().find(|other| other.lane.gpu.ordinal == lane.gpu.ordinal) {
+    for InstanceOptions { file, resources, profiles } in instances {
+        let engine = match opened.iter().find(|other| other.resources.gpu.ordinal == resources.gpu.ordinal) {
             Some(other) => Arc::clone(&other.engine),
-            None => Arc::new(Engine::load(&file, &lane.gpu, allow_host_code)?),
+            None => Arc::new(Engine::load(&file, &resources.gpu, allow_host_code)?),
         };
-        opened.push(open_instance(engine, lane, profiles)?);
+        opened.push(open_instance(engine, resources, profiles)?);
     }
     let first = opened.first_mut().ok_or_else(|| Error::invalid("the model has no instance to run on"))?;
     let sized_by_data = find_sized_by_data(first)?;
@@ -53,7 +53,7 @@ pub fn open(instances: Vec<InstancePlan>, allow_host_code: bool) -> Result<Box<d
     Ok(Box::new(OpenTensorRtModel { opened, signature, obstacle }))
 }
 
-fn open_instance(engine: Arc<Engine>, lane: Arc<Lane>, mut profiles: Vec<usize>) -> Result<OpenInstance> {
+fn open_instance(engine: Arc<Engine>, resources: Arc<GpuResources>, mut profiles: Vec<usize>) -> Result<OpenInstance> {
     let count = engine.profiles.len();
     if let Some(unknown) = profiles.iter().find(|&&profile| profile >= count) {
         return Err(Error::invalid(format!(
@@ -64,12 +64,12 @@ fn open_instance(engine: Arc<Engine>, lane: Arc<Lane>, mut profiles: Vec<usize>)
         profiles.extend(0..count);
     }
     let bytes = profiles.iter().map(|&profile| engine.scratch_bytes(profile)).max().unwrap_or(0);
-    let scratch = Arc::new(Allocation::new(&lane.gpu.device, bytes)?);
+    let scratch = Arc::new(Allocation::new(&resources.gpu.device, bytes)?);
     let contexts = profiles
         .iter()
-        .map(|&profile| Context::new(&engine, &lane, &scratch, profile, false))
+        .map(|&profile| Context::new(&engine, &resources, &scratch, profile, false))
         .collect::<Result<_>>()?;
-    Ok(OpenInstance { contexts, engine, lane, scratch })
+    Ok(OpenInstance { contexts, engine, resources, scratch })
 }
 
 /// Finds the outputs whose shapes depend on the data. It finds none if an input is on the host, as a shape tensor is:
@@ -112,8 +112,8 @@ impl OpenModel for OpenTensorRtModel {
 
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
         let start = |opened: OpenInstance| -> Result<Box<dyn Instance>> {
-            let lane = Arc::clone(&opened.lane);
-            Ok(Box::new(Pipeline::with_graphs(lane, BoundInstance::new(opened, io, self.obstacle.clone())?)?))
+            let resources = Arc::clone(&opened.resources);
+            Ok(Box::new(Pipeline::with_graphs(resources, BoundInstance::new(opened, io, self.obstacle.clone())?)?))
         };
         self.opened.into_iter().map(start).collect()
     }

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use nereid_backend::{Blocking, Execute, Instance, Io, IoTensor, Level, Log, OpenModel, RunLimit, open_library};
-use nereid_cuda::{Capture, Kernel, Launch, Operand, Pipeline, Placement, Recording, StreamId, on_host};
+use nereid_cuda::{GpuModel, GraphCapture, GraphRecording, Launch, Operand, Pipeline, Placement, StreamId, on_host};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 
@@ -88,7 +88,7 @@ fn device(placement: &Placement) -> i32 {
     match placement {
         Placement::Cpu => ffi::HOST,
         Placement::Model => ffi::AS_SAVED,
-        Placement::Gpu(lane) => lane.gpu.ordinal as i32,
+        Placement::Gpu(resources) => resources.gpu.ordinal as i32,
     }
 }
 
@@ -123,14 +123,17 @@ impl OpenModel for Open {
             let bound = Bound { module, slots, limits, run_limit: self.run_limit.clone(), outputs: io.outputs.clone() };
             Ok(match placement {
                 // Its compiled code already launches with little overhead.
-                Placement::Gpu(lane) if bound.module.is_package() => {
-                    let stream = lane.compute.id();
-                    Box::new(Pipeline::new(lane, OnStream { bound, stream })?)
+                Placement::Gpu(resources) if bound.module.is_package() => {
+                    let stream = resources.compute.id();
+                    Box::new(Pipeline::new(resources, OnStream { bound, stream })?)
                 }
-                Placement::Gpu(lane) => {
-                    let pool = GraphPool::new(lane.gpu.ordinal as i32)?;
-                    let plain = OnStream { bound, stream: lane.compute.id() };
-                    Box::new(Pipeline::with_graphs(lane, Scripted { pool, plain, obstacle: self.obstacle.clone() })?)
+                Placement::Gpu(resources) => {
+                    let pool = GraphPool::new(resources.gpu.ordinal as i32)?;
+                    let plain = OnStream { bound, stream: resources.compute.id() };
+                    Box::new(Pipeline::with_graphs(
+                        resources,
+                        Scripted { pool, plain, obstacle: self.obstacle.clone() },
+                    )?)
                 }
                 Placement::Cpu | Placement::Model => Box::new(Blocking(bound)),
             })
@@ -179,7 +182,7 @@ struct OnStream {
     stream: StreamId,
 }
 
-impl Kernel for OnStream {
+impl GpuModel for OnStream {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
         self.bound.run(launch.inputs, launch.wanted, Some(self.stream))
     }
@@ -201,20 +204,22 @@ struct Scripted {
 
 const NO_HEADERS: &str = "the bridge to PyTorch was built without CUDA's headers; set CUDA_HOME to a toolkit";
 
-impl Kernel for Scripted {
+impl GpuModel for Scripted {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
         self.plain.launch(launch)
     }
 }
 
-impl Capture for Scripted {
+impl GraphCapture for Scripted {
     fn obstacle(&self) -> Option<String> {
         self.obstacle.clone().or_else(|| self.pool.is_none().then(|| NO_HEADERS.into()))
     }
 
-    fn record(&mut self, launch: &Launch) -> Result<Recording> {
+    fn record(&mut self, launch: &Launch) -> Result<GraphRecording> {
         let pool = self.pool.as_ref().ok_or_else(|| Error::unsupported(NO_HEADERS))?;
-        pool.during(launch.lane.compute.id(), || Recording::capture(launch.lane, || self.plain.launch(launch)))
+        pool.during(launch.resources.compute.id(), || {
+            GraphRecording::capture(launch.resources, || self.plain.launch(launch))
+        })
     }
 
     fn shared_bytes(&self) -> Result<usize> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use nereid_engine::{Call, Direct, Engine, Exchange, Model, Parts, Target};
+use nereid_engine::{CancelToken, DecodedRequest, Engine, FrontEndRequest, Model, RequestTarget, ResponseSink};
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType};
 use nereid_wire::{Request, Response, decode_elements};
@@ -19,7 +19,7 @@ pub(crate) struct Calls<'a> {
     engine: &'a Weak<Engine>,
     mailbox: &'a Mailbox,
     /// `None` while a call is being made, since it may be answered before that returns.
-    open: Arc<Mutex<HashMap<u64, Option<Call>>>>,
+    open: Arc<Mutex<HashMap<u64, Option<CancelToken>>>>,
 }
 
 impl<'a> Calls<'a> {
@@ -27,14 +27,21 @@ impl<'a> Calls<'a> {
         Self { engine, mailbox, open: Arc::default() }
     }
 
-    pub(crate) fn infer(&self, id: u64, target: Target, is_stream: bool, mut request: PackedRequest, payload: &Bytes) {
+    pub(crate) fn infer(
+        &self,
+        id: u64,
+        target: RequestTarget,
+        is_stream: bool,
+        mut request: PackedRequest,
+        payload: &Bytes,
+    ) {
         let untyped = std::mem::take(&mut request.untyped);
         let (engine, request) = match self.engine().and_then(|engine| Ok((engine, request.unpack(payload)?))) {
             Ok(both) => both,
             Err(error) => return self.mailbox.reply(id, Err(error)),
         };
         let mailbox = self.mailbox.clone();
-        let parts: Parts = Box::new(move |response, receipt| {
+        let response_sink: ResponseSink = Box::new(move |response, receipt| {
             let mut payload = Payload::default();
             let part = ToWorker::Reply { value: pack(&response, &mut payload), error: None, is_last: false };
             mailbox.post_with(id, part, payload, Some(receipt));
@@ -47,14 +54,14 @@ impl<'a> Calls<'a> {
             mailbox.post_with(id, last, payload, None);
         });
         self.open.lock().insert(id, None);
-        let direct = Direct { request, parts: is_stream.then_some(parts), reply };
+        let direct = DecodedRequest { request, response_sink: is_stream.then_some(response_sink), reply };
         let call = engine.infer(target, PartlyTyped { direct, untyped });
         self.open.lock().entry(id).and_modify(|slot| *slot = Some(call));
     }
 
     pub(crate) fn cancel(&self, id: u64) {
         let call = self.open.lock().remove(&id).flatten();
-        call.iter().for_each(Call::cancel);
+        call.iter().for_each(CancelToken::cancel);
     }
 
     pub(crate) fn ask(&self, id: u64, method: &str, arguments: &Value) {
@@ -63,7 +70,7 @@ impl<'a> Calls<'a> {
             mailbox.reply(id, json.map(|json| serde_json::from_str(&json).unwrap_or_default()));
         };
         match self.engine() {
-            Ok(engine) => engine.owner.ask(method, arguments.to_string(), Box::new(answer)),
+            Ok(engine) => engine.control_plane.ask(method, arguments.to_string(), Box::new(answer)),
             Err(error) => answer(Err(error)),
         }
     }
@@ -76,7 +83,7 @@ impl<'a> Calls<'a> {
 impl Drop for Calls<'_> {
     fn drop(&mut self) {
         let open = std::mem::take(&mut *self.open.lock());
-        open.values().flatten().for_each(Call::cancel);
+        open.values().flatten().for_each(CancelToken::cancel);
     }
 }
 
@@ -85,11 +92,11 @@ fn pack(response: &Response, payload: &mut Payload) -> Value {
 }
 
 struct PartlyTyped {
-    direct: Direct,
+    direct: DecodedRequest,
     untyped: Vec<UntypedInput>,
 }
 
-impl Exchange for PartlyTyped {
+impl FrontEndRequest for PartlyTyped {
     fn size(&self) -> usize {
         self.direct.size() + self.untyped.iter().map(|input| input.json.len()).sum::<usize>()
     }
@@ -106,8 +113,8 @@ impl Exchange for PartlyTyped {
         Ok(request)
     }
 
-    fn parts(&mut self) -> Result<Parts> {
-        self.direct.parts()
+    fn response_sink(&mut self) -> Result<ResponseSink> {
+        self.direct.response_sink()
     }
 
     fn reply(self, outcome: Result<Response>) {

@@ -13,7 +13,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 
 use nereid_backend::{Handler, Task, spawn_thread};
-use nereid_engine::Source;
+use nereid_engine::ModelImplementation;
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
 use parking_lot::Mutex;
@@ -97,11 +97,11 @@ impl Server {
     }
 
     /// `source` has one instance. It runs on this thread, and is gone when this returns, at the unload.
-    pub fn serve(self: &Arc<Self>, source: Source, description: Description) -> Result<()> {
+    pub fn serve(self: &Arc<Self>, source: ModelImplementation, description: Description) -> Result<()> {
         let (mut unbound, mut handler) = match source {
-            Source::Tensors(open) => (Some(open), None),
-            Source::Requests(mut handlers) => (None, handlers.pop()),
-            Source::Ensemble(_) => return Err(Error::internal("an ensemble has no instance")),
+            ModelImplementation::Tensors(open) => (Some(open), None),
+            ModelImplementation::Requests(mut handlers) => (None, handlers.pop()),
+            ModelImplementation::Ensemble(_) => return Err(Error::internal("an ensemble has no instance")),
         };
         let Description { report, tensors, instances, is_decoupled } = description;
         let opened = Opened { report, tensors, instances, is_decoupled, takes_requests: unbound.is_none() };

@@ -22,7 +22,7 @@ impl Host {
     pub fn new(engine: &Arc<Engine>) -> Arc<Self> {
         Arc::new(Self {
             engine: Arc::downgrade(engine),
-            log: Arc::clone(&engine.commons.log),
+            log: Arc::clone(&engine.shared.log),
             metrics: Registry::default(),
             pools: Roster::new(),
             workers: Roster::new(),

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use nereid_backend::{self as backend, Io, OpenModel, Stacked};
-use nereid_engine::Source;
+use nereid_engine::ModelImplementation;
 use nereid_status::{Error, Result};
 use serde::de::DeserializeOwned;
 
@@ -17,7 +17,7 @@ const WORDING: Wording = Wording { process: "worker process", finalizing: "its u
 
 pub enum Opening {
     /// With what the first worker reported.
-    Open(Source, String),
+    Open(ModelImplementation, String),
     /// JSON with a `message`, and whatever else the worker said.
     Failed(String),
 }
@@ -28,9 +28,14 @@ pub fn open(host: &Arc<Host>, options: Options, order: String) -> Result<Opening
     Ok(match start_all(Recipe::new(host, options, &WORDING)?, order, Arc::clone(&io)) {
         Ok((instances, Opened { takes_requests: true, report, .. })) => {
             let serve = |instance: Instance| Ok(Box::new(instance.supervised()?) as _);
-            Opening::Open(Source::Requests(instances.into_iter().map(serve).collect::<Result<_>>()?), report)
+            Opening::Open(
+                ModelImplementation::Requests(instances.into_iter().map(serve).collect::<Result<_>>()?),
+                report,
+            )
         }
-        Ok((instances, opened)) => Opening::Open(Source::Tensors(Box::new(Unbound { instances, io })), opened.report),
+        Ok((instances, opened)) => {
+            Opening::Open(ModelImplementation::Tensors(Box::new(Unbound { instances, io })), opened.report)
+        }
         Err(Setback::Failed(problem)) => Opening::Failed(problem.to_string()),
         Err(Setback::Unusable(why)) => return Err(Error::internal(format!("its worker process cannot run: {why}"))),
     })

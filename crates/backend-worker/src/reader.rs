@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use nereid_backend::{Answer, Dues, Level, Receipt};
-use nereid_engine::Target;
+use nereid_engine::RequestTarget;
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::Parameters;
@@ -76,7 +76,7 @@ impl<'a> Reader<'a> {
             FromWorker::Log { level, text } => log(level_named(&level), &text),
             FromWorker::Broken { cause } => self.worker.kill(&format!("was killed, since {cause}")),
             FromWorker::Infer { id, model, version, traceparent, is_stream, request } => {
-                let target = Target { traceparent, ..Target::inner(model, version) };
+                let target = RequestTarget { traceparent, ..RequestTarget::internal(model, version) };
                 self.calls.infer(id, target, is_stream, *request, payload);
             }
             FromWorker::Cancel { id } => self.calls.cancel(id),

@@ -6,7 +6,7 @@ use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
 use crate::driver::{GpuInfo, list_gpus};
-use crate::{Device, ForeignMemory, Lane, Memory, Pool, PoolUsage};
+use crate::{Device, GpuResources, IpcMemory, Memory, Pool, PoolUsage};
 
 /// Where one instance of a model runs.
 #[derive(Clone)]
@@ -14,7 +14,7 @@ pub enum Placement {
     Cpu,
     /// The model file decides its own devices. Its inputs arrive in host memory.
     Model,
-    Gpu(Arc<Lane>),
+    Gpu(Arc<GpuResources>),
 }
 
 /// An opened GPU, with its memory pools.
@@ -70,8 +70,8 @@ impl Gpus {
         Ok(gpu)
     }
 
-    pub fn open_foreign(&self, ordinal: u32, ipc_handle: &[u8]) -> Result<ForeignMemory> {
-        ForeignMemory::open(self.device(ordinal)?, ipc_handle)
+    pub fn open_ipc_memory(&self, ordinal: u32, ipc_handle: &[u8]) -> Result<IpcMemory> {
+        IpcMemory::open(self.device(ordinal)?, ipc_handle)
     }
 
     fn device(&self, ordinal: u32) -> Result<Arc<Device>> {

@@ -21,10 +21,10 @@ use nereid_tensor::{Shape, show_shape};
 
 use self::budget::GraphBudget;
 use self::first_input::FirstInput;
-pub use self::replay::Recording;
+pub use self::replay::GraphRecording;
 use self::replay::ReplayableGraph;
 use crate::capture_gate::try_capture;
-use crate::{Kernel, Lane, Launch, Operand, pause_captures};
+use crate::{GpuModel, GpuResources, Launch, Operand, pause_captures};
 
 /// The eager runs of a shape before it is captured. Runtimes tune and recompile during these, which must not be
 /// recorded.
@@ -38,14 +38,14 @@ const MAX_SHAPES: usize = 4096;
 const WARMUP_CAPTURE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A model whose launches can be recorded as CUDA graphs.
-pub trait Capture: Kernel {
+pub trait GraphCapture: GpuModel {
     /// The reason why this model cannot use CUDA graphs, if one is known before any capture.
     fn obstacle(&self) -> Option<String>;
 
-    /// Records a launch with [`Recording::capture`]. The inputs keep their addresses for the life
+    /// Records a launch with [`GraphRecording::capture`]. The inputs keep their addresses for the life
     /// of the recording. The instance's graphs run one at a time, and outputs are copied out at
     /// once, so they may share memory.
-    fn record(&mut self, launch: &Launch) -> Result<Recording>;
+    fn record(&mut self, launch: &Launch) -> Result<GraphRecording>;
 
     /// The device memory that the model's recordings share, including what dropped and failed ones have left allocated.
     fn shared_bytes(&self) -> Result<usize> {
@@ -99,12 +99,12 @@ pub(crate) struct GraphRunner<K> {
     model: K,
 }
 
-impl<K: Capture> GraphRunner<K> {
-    pub(crate) fn new(lane: &Lane, model: K, has_graphs: Arc<AtomicBool>) -> Self {
-        let may_capture = lane.tuning.graph_bytes > 0;
+impl<K: GraphCapture> GraphRunner<K> {
+    pub(crate) fn new(resources: &GpuResources, model: K, has_graphs: Arc<AtomicBool>) -> Self {
+        let may_capture = resources.options.graph_bytes > 0;
         let obstacle = may_capture.then(|| model.obstacle()).flatten();
         has_graphs.store(may_capture, Relaxed);
-        let budget = GraphBudget::new(lane.tuning.graph_bytes);
+        let budget = GraphBudget::new(resources.options.graph_bytes);
         let mut graphs = Self {
             captured: HashMap::new(),
             runs: HashMap::new(),
@@ -116,31 +116,31 @@ impl<K: Capture> GraphRunner<K> {
             model,
         };
         if let Some(obstacle) = obstacle {
-            graphs.stop_capturing(lane, &obstacle);
+            graphs.stop_capturing(resources, &obstacle);
         }
         graphs
     }
 
-    fn stop_capturing(&mut self, lane: &Lane, cause: &str) {
+    fn stop_capturing(&mut self, resources: &GpuResources, cause: &str) {
         self.may_capture = false;
         self.runs = HashMap::new();
         self.has_graphs.store(!self.captured.is_empty(), Relaxed);
         let which = if self.captured.is_empty() { "runs" } else { "runs further shapes" };
-        (lane.tuning.no_graphs)(&format!("{which} without CUDA graphs: {cause}"));
+        (resources.options.no_graphs)(&format!("{which} without CUDA graphs: {cause}"));
     }
 
-    fn refuse(&mut self, lane: &Lane, key: &GraphKey) {
+    fn refuse(&mut self, resources: &GpuResources, key: &GraphKey) {
         self.budget.refuse(key);
         self.has_graphs.store(self.budget.has_fitted_any(), Relaxed);
-        let limit = lane.tuning.graph_bytes;
-        (lane.tuning.no_graphs)(&format!(
+        let limit = resources.options.graph_bytes;
+        (resources.options.no_graphs)(&format!(
             "runs further shapes without CUDA graphs: they would take more than the {limit} bytes of \
              nereid.cuda_graph_bytes"
         ));
     }
 
-    fn drop_graphs(&mut self, lane: &Lane) {
-        lane.synchronize_all();
+    fn drop_graphs(&mut self, resources: &GpuResources) {
+        resources.synchronize_all();
         let _pause = pause_captures();
         self.captured.clear();
         self.model.release_shared();
@@ -168,7 +168,7 @@ impl<K: Capture> GraphRunner<K> {
 
     /// Captures a graph of `launch`. `None` if captures are paused or busy, or it fails, or it takes too much memory.
     fn capture(&mut self, launch: &Launch, key: &GraphKey) -> Option<ReplayableGraph> {
-        let lane = launch.lane;
+        let resources = launch.resources;
         let timeout = if launch.is_warmup { self.warmup_timeout } else { Duration::ZERO };
         let recorded = try_capture(timeout, || {
             self.fits(GraphBudget::cost(key))
@@ -176,7 +176,10 @@ impl<K: Capture> GraphRunner<K> {
         });
         if recorded.is_none() && !timeout.is_zero() {
             self.warmup_timeout = Duration::ZERO;
-            (lane.tuning.log)(Level::Info, "captures its CUDA graphs once it serves, since another model is loading");
+            (resources.options.log)(
+                Level::Info,
+                "captures its CUDA graphs once it serves, since another model is loading",
+            );
         }
         match recorded? {
             Some(Ok(replay)) if self.fits(GraphBudget::cost(key) + replay.kept_bytes()) => {
@@ -190,20 +193,20 @@ impl<K: Capture> GraphRunner<K> {
                 self.failures += 1;
                 if self.failures == MAX_FAILURES {
                     let cause = error.message.lines().next().unwrap_or_default();
-                    self.stop_capturing(lane, &format!("its capture failed: {cause}"));
+                    self.stop_capturing(resources, &format!("its capture failed: {cause}"));
                 }
             }
             too_large => {
-                lane.synchronize_all();
+                resources.synchronize_all();
                 let _pause = pause_captures();
                 drop(too_large);
-                self.refuse(lane, key);
+                self.refuse(resources, key);
             }
         }
         // Shared memory can only be freed all at once. The graphs that did fit are captured again as their shapes
         // recur.
         if self.captured.is_empty() || !self.fits(0) {
-            self.drop_graphs(lane);
+            self.drop_graphs(resources);
         }
         None
     }
@@ -211,20 +214,23 @@ impl<K: Capture> GraphRunner<K> {
     /// Keeps the graph if its outputs for `launch` match the `eager` ones. Otherwise it drops all of the instance's
     /// graphs, and stops capturing.
     fn check(&mut self, graph: CachedGraph, launch: &Launch, eager: &[Option<Operand>]) {
-        let lane = launch.lane;
+        let resources = launch.resources;
         let matches = graph.replay.matches(launch, eager);
         let step = if graph.verified_only_for.is_some() { "captured" } else { "trusts" };
         self.captured.insert(GraphKey::of(launch), graph);
         let cause = match matches {
             Ok(true) => {
                 let shapes: Vec<_> = launch.inputs.iter().flatten().map(|input| show_shape(input.shape())).collect();
-                return (lane.tuning.log)(Level::Verbose, &format!("{step} a CUDA graph for {}", shapes.join(", ")));
+                return (resources.options.log)(
+                    Level::Verbose,
+                    &format!("{step} a CUDA graph for {}", shapes.join(", ")),
+                );
             }
             Ok(false) => "a graph's answer differed from the plain run's".into(),
             Err(error) => error.message,
         };
-        self.drop_graphs(lane);
-        self.stop_capturing(lane, &cause);
+        self.drop_graphs(resources);
+        self.stop_capturing(resources, &cause);
     }
 
     /// Runs the model with no graph, and checks the shape's graph against that run, capturing it first if that is due.
@@ -243,7 +249,7 @@ impl<K: Capture> GraphRunner<K> {
     }
 }
 
-impl<K: Capture> Kernel for GraphRunner<K> {
+impl<K: GraphCapture> GpuModel for GraphRunner<K> {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
         if !self.may_capture && self.captured.is_empty() {
             return self.model.launch(launch);

@@ -8,14 +8,14 @@ use nereid_status::{Error, Result};
 use crate::{Address, Device, Stream};
 
 /// Another process's allocation on a GPU, opened by its IPC handle.
-pub struct ForeignMemory {
+pub struct IpcMemory {
     device: Arc<Device>,
     stream: Stream,
     base: Address,
     size: usize,
 }
 
-impl ForeignMemory {
+impl IpcMemory {
     pub(crate) fn open(device: Arc<Device>, handle: &[u8]) -> Result<Self> {
         let bytes: [u8; 64] = handle
             .try_into()
@@ -61,7 +61,7 @@ impl ForeignMemory {
     }
 }
 
-impl Drop for ForeignMemory {
+impl Drop for IpcMemory {
     fn drop(&mut self) {
         // SAFETY: this is the mapping's one owner, and every copy has been waited for.
         let close = || unsafe { sys::cuIpcCloseMemHandle(self.base as u64).result() };

@@ -1,9 +1,9 @@
 //! GPUs, with the driver loaded at run time.
 //!
 //! [`Gpus`] finds devices and gives each a [`Gpu`] with its memory [`Pool`]s. An instance's streams
-//! and buffers are its [`Lane`]. A [`Pipeline`] turns a runtime's [`Kernel`] into an instance whose
-//! copies and compute overlap, and replays CUDA graphs if it also implements [`Capture`]. Loads and
-//! unloads keep out of captures with [`pause_captures`]. [`ForeignMemory`] is a client's
+//! and buffers are its [`GpuResources`]. A [`Pipeline`] turns a runtime's [`GpuModel`] into an instance whose
+//! copies and compute overlap, and replays CUDA graphs if it also implements [`GraphCapture`]. Loads and
+//! unloads keep out of captures with [`pause_captures`]. [`IpcMemory`] is a client's
 //! allocation, and [`read_gpu`] reads metrics from NVML.
 
 mod buffers;
@@ -26,11 +26,11 @@ pub use capture_gate::{CapturePause, open_between_captures, pause_captures};
 pub use device::{Address, Device, Memory, StreamId};
 pub use driver::{GpuInfo, cuda_version, fatal_error};
 pub use gpus::{Gpu, Gpus, Placement, PoolSizes};
-pub use graphs::{Capture, Recording};
-pub use ipc::ForeignMemory;
-pub use model::{DeviceTensor, Kernel, Launch, Operand, on_host};
+pub use graphs::{GraphCapture, GraphRecording};
+pub use ipc::IpcMemory;
+pub use model::{DeviceTensor, GpuModel, Launch, Operand, on_host};
 pub use monitor::{GpuReading, read_gpu};
 pub use pipeline::Pipeline;
 pub use pool::{Block, Pool, PoolUsage};
-pub use resources::{Lane, Tuning};
+pub use resources::{GpuOptions, GpuResources};
 pub use stream::Stream;

@@ -7,10 +7,10 @@ use nereid_status::Result;
 use nereid_tensor::{Bytes, DataType, Shape, Tensor};
 
 use crate::stream::Event;
-use crate::{Address, Lane};
+use crate::{Address, GpuResources};
 
 /// One instance of a model on a GPU, as a runtime implements it. A [`crate::Pipeline`] does its copies.
-pub trait Kernel: Send + 'static {
+pub trait GpuModel: Send + 'static {
     /// Queues the model's work on the instance's compute stream, and returns at least the wanted outputs. It need not
     /// wait for the GPU. An output must not be overwritten by a later launch.
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>>;
@@ -24,7 +24,7 @@ pub trait Kernel: Send + 'static {
 /// One batch to launch. It is used on the launching thread, where the instance's GPU is current.
 #[derive(Clone, Copy)]
 pub struct Launch<'a> {
-    pub lane: &'a Lane,
+    pub resources: &'a GpuResources,
     /// The model's inputs, which stay valid until the launch's work has run.
     pub inputs: &'a [Option<Operand>],
     pub wanted: &'a [bool],
@@ -45,7 +45,7 @@ impl Launch<'_> {
     /// Runs `download`, and then makes this instance's GPU current again, since the tensor may be on another GPU.
     pub(crate) fn fetch(&self, download: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
         let tensor = download();
-        self.lane.gpu.device.make_current()?;
+        self.resources.gpu.device.make_current()?;
         tensor
     }
 

@@ -15,11 +15,11 @@ use nereid_status::Result;
 
 use self::in_flight::{BatchEvents, InFlightBatch};
 use crate::graphs::GraphRunner;
-use crate::{Capture, Kernel, Lane};
+use crate::{GpuModel, GpuResources, GraphCapture};
 
 /// A GPU instance that overlaps the copy in, the compute and the copy out of consecutive batches.
 pub struct Pipeline {
-    lane: Arc<Lane>,
+    resources: Arc<GpuResources>,
     has_graphs: Arc<AtomicBool>,
     model_cache: ShapeCache,
     /// The event sets of finished batches. There are `DEPTH` sets, so waiting for one bounds the batches in flight.
@@ -33,18 +33,18 @@ impl Pipeline {
     /// The batches that an instance holds at once.
     pub const DEPTH: usize = 3;
 
-    pub fn with_graphs(lane: Arc<Lane>, model: impl Capture) -> Result<Self> {
+    pub fn with_graphs(resources: Arc<GpuResources>, model: impl GraphCapture) -> Result<Self> {
         let has_graphs = Arc::default();
-        let graphs = GraphRunner::new(&lane, model, Arc::clone(&has_graphs));
-        let mut pipeline = Self::new(lane, graphs)?;
+        let graphs = GraphRunner::new(&resources, model, Arc::clone(&has_graphs));
+        let mut pipeline = Self::new(resources, graphs)?;
         pipeline.has_graphs = has_graphs;
         Ok(pipeline)
     }
 
-    pub fn new(lane: Arc<Lane>, mut model: impl Kernel) -> Result<Self> {
-        let spare_events = (0..Self::DEPTH).map(|_| BatchEvents::new(&lane)).collect::<Result<_>>()?;
+    pub fn new(resources: Arc<GpuResources>, mut model: impl GpuModel) -> Result<Self> {
+        let spare_events = (0..Self::DEPTH).map(|_| BatchEvents::new(&resources)).collect::<Result<_>>()?;
         let model_cache = model.shape_cache();
-        let device = Arc::clone(&lane.gpu.device);
+        let device = Arc::clone(&resources.gpu.device);
         let (to_launcher, staged) = mpsc::channel::<InFlightBatch>();
         let (to_finisher, launched) = mpsc::channel::<InFlightBatch>();
         let (to_stager, idle_events) = mpsc::channel();
@@ -63,7 +63,7 @@ impl Pipeline {
             }
         })?;
         Ok(Self {
-            lane,
+            resources,
             has_graphs: Arc::default(),
             model_cache,
             idle_events,
@@ -94,8 +94,8 @@ impl Instance for Pipeline {
 
     fn submit(&mut self, batch: Batch, completion: Completion) {
         let Some(events) = self.spare_events.pop().or_else(|| self.idle_events.recv().ok()) else { return };
-        let lane = Arc::clone(&self.lane);
-        let batch = InFlightBatch::stage(lane, events, batch, completion, || self.wait_for_spare(Self::DEPTH - 1));
+        let resources = Arc::clone(&self.resources);
+        let batch = InFlightBatch::stage(resources, events, batch, completion, || self.wait_for_spare(Self::DEPTH - 1));
         if let Some(to_launcher) = &self.to_launcher {
             let _ = to_launcher.send(batch);
         }

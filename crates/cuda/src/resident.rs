@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use nereid_status::Result;
 use nereid_tensor::{Bytes, DeviceSpan, DeviceStore};
 
-use crate::{Address, BufferLease, Device, Lane, Stream};
+use crate::{Address, BufferLease, Device, GpuResources, Stream};
 
 /// The most output bytes that one instance keeps on its GPU, so that a fast step cannot fill it while a slow one lags.
 const MAX_BYTES: usize = 256 << 20;
@@ -24,15 +24,15 @@ pub(crate) struct ResidentOutput {
 impl ResidentOutput {
     /// Reserves `bytes` on the GPU. `None` if the instance's limit or the GPU is full, so the output must go to the
     /// host.
-    pub(crate) fn new(lane: &Lane, bytes: usize) -> Option<Self> {
-        let is_within_limit = lane.resident_bytes.load(Relaxed) + bytes <= MAX_BYTES;
-        let lease = is_within_limit.then(|| lane.buffers.take(bytes))?.ok()?;
-        lane.resident_bytes.fetch_add(lease.capacity(), Relaxed);
+    pub(crate) fn new(resources: &GpuResources, bytes: usize) -> Option<Self> {
+        let is_within_limit = resources.resident_bytes.load(Relaxed) + bytes <= MAX_BYTES;
+        let lease = is_within_limit.then(|| resources.buffers.take(bytes))?.ok()?;
+        resources.resident_bytes.fetch_add(lease.capacity(), Relaxed);
         Some(Self {
-            device: Arc::clone(&lane.gpu.device),
+            device: Arc::clone(&resources.gpu.device),
             lease,
             bytes,
-            instance_total: Arc::clone(&lane.resident_bytes),
+            instance_total: Arc::clone(&resources.resident_bytes),
         })
     }
 

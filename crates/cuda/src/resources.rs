@@ -10,7 +10,7 @@ use crate::{BufferCache, Gpu};
 
 /// A model's options for its GPU instances.
 #[derive(Clone)]
-pub struct Tuning {
+pub struct GpuOptions {
     /// Whether to spin on a core while waiting for the GPU, which lowers latency.
     pub busy_wait: bool,
     /// The most device memory that one instance's CUDA graphs may take. 0 turns graphs off.
@@ -23,7 +23,7 @@ pub struct Tuning {
 
 /// One instance's streams and buffers on a GPU. They are made before the model is opened, since some runtimes bind to a
 /// stream then.
-pub struct Lane {
+pub struct GpuResources {
     pub gpu: Gpu,
     pub compute: Stream,
     /// Buffers for outputs that the runtime does not allocate itself. A few large ones would exhaust the GPU's pool.
@@ -32,15 +32,15 @@ pub struct Lane {
     pub(crate) overflow: BufferCache,
     pub(crate) copy_in: Stream,
     pub(crate) copy_out: Stream,
-    pub(crate) tuning: Tuning,
+    pub(crate) options: GpuOptions,
     /// Held while `compute` is being captured, since synchronizing it then would fail and invalidate the capture.
     pub(crate) capturing: Mutex<()>,
     /// The bytes of this instance's outputs that are kept on the GPU for an ensemble's next step.
     pub(crate) resident_bytes: Arc<AtomicUsize>,
 }
 
-impl Lane {
-    pub fn new(gpu: Gpu, tuning: Tuning) -> Result<Arc<Self>> {
+impl GpuResources {
+    pub fn new(gpu: Gpu, options: GpuOptions) -> Result<Arc<Self>> {
         let stream = || Stream::new(&gpu.device);
         let copy_in = stream()?;
         let compute = stream()?;
@@ -52,7 +52,7 @@ impl Lane {
             compute,
             copy_in,
             copy_out,
-            tuning,
+            options,
             capturing: Mutex::default(),
             resident_bytes: Arc::default(),
         }))

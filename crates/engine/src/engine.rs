@@ -7,30 +7,33 @@ use std::time::Duration;
 
 use nereid_backend::Log;
 use nereid_cuda::{Gpus, PoolSizes};
-use nereid_sched::Need;
+use nereid_sched::ResourceAmount;
 use nereid_status::Result;
 use nereid_tensor::Bytes;
 use nereid_wire::Limits;
 use parking_lot::Mutex;
 
 use crate::activity::ActivityCounter;
-use crate::request::offload::Offload;
-use crate::{Bounds, Catalog, Commons, Fault, Hold, MetricsPlan, Model, Plan, Source, Stats, Trace, Tracer, Warmup};
+use crate::request::offload::OffloadPool;
+use crate::{
+    AdmissionLimits, EngineShared, FailureReason, MetricsPlan, Model, ModelCatalog, ModelImplementation, ModelPlan,
+    QueueReservation, Trace, Tracer, VersionStats, WarmupSample,
+};
 
 /// A callback that receives the control plane's reply, as JSON.
-pub type Answer = Box<dyn FnOnce(Result<String>) + Send>;
+pub type ControlReply = Box<dyn FnOnce(Result<String>) + Send>;
 
 /// The control plane: the layer above the engine, which decides what is loaded and serves every call other than
 /// inference. Its methods may be called on any thread, and must not block.
-pub trait Owner: Send + Sync {
+pub trait ControlPlane: Send + Sync {
     /// Forwards a call that the engine does not serve itself. `arguments` is JSON.
-    fn ask(&self, method: &str, arguments: String, answer: Answer) {
+    fn ask(&self, method: &str, arguments: String, answer: ControlReply) {
         self.ask_with(method, arguments, Vec::new(), answer);
     }
     /// Like [`Self::ask`], with named attachments that would be too large as JSON.
-    fn ask_with(&self, method: &str, arguments: String, attachments: Vec<(String, Bytes)>, answer: Answer);
+    fn ask_with(&self, method: &str, arguments: String, attachments: Vec<(String, Bytes)>, answer: ControlReply);
     /// Asks for a model to be loaded on demand. `answer` is called once it is loaded, or has failed to load.
-    fn demand(&self, model: &str, answer: Answer);
+    fn load_on_demand(&self, model: &str, answer: ControlReply);
     /// Asks for a model to be reloaded, since one of its instances is stuck in a runtime that cannot be stopped.
     fn replace_hung(&self, model: &str);
     /// Receives the trace of a finished request, for export.
@@ -39,28 +42,28 @@ pub trait Owner: Send + Sync {
 
 /// The server-wide options that an [`Engine`] is created with.
 #[derive(Default)]
-pub struct Settings {
+pub struct EngineSettings {
     pub pools: PoolSizes,
     pub cache_bytes: usize,
     /// How much of each rate-limited resource exists.
-    pub resource_supplies: Vec<Need>,
+    pub resource_supplies: Vec<ResourceAmount>,
     pub limits: Limits,
-    pub bounds: Bounds,
+    pub bounds: AdmissionLimits,
     /// Whether a request for a model that is not loaded triggers its load and waits for it.
     pub loads_on_demand: bool,
 }
 
 /// The inference engine of one server, shared by all its front ends.
 pub struct Engine {
-    pub catalog: Catalog,
-    pub commons: Arc<Commons>,
+    pub catalog: ModelCatalog,
+    pub shared: Arc<EngineShared>,
     pub gpus: Gpus,
     pub tracer: Tracer,
-    pub owner: Arc<dyn Owner>,
-    pub(crate) offload: Offload,
+    pub control_plane: Arc<dyn ControlPlane>,
+    pub(crate) offload: OffloadPool,
     /// The thread pool that compresses replies. It is separate from `offload`, since compressing a large reply takes
     /// many times as long as encoding it.
-    pub compression: Offload,
+    pub compression: OffloadPool,
     pub(crate) loads_on_demand: bool,
     /// Counts the clients' requests in progress, but not the requests that models make to other models.
     pub(crate) client_requests: ActivityCounter,
@@ -75,7 +78,7 @@ pub struct Engine {
 struct SavedStats {
     version: i64,
     metrics: MetricsPlan,
-    stats: Arc<Mutex<Stats>>,
+    stats: Arc<Mutex<VersionStats>>,
 }
 
 impl SavedStats {
@@ -85,15 +88,15 @@ impl SavedStats {
 }
 
 impl Engine {
-    pub fn new(settings: Settings, owner: Arc<dyn Owner>, log: Log) -> Result<Arc<Self>> {
+    pub fn new(settings: EngineSettings, control_plane: Arc<dyn ControlPlane>, log: Log) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            catalog: Catalog::default(),
-            commons: Commons::new(&settings, Arc::clone(&log))?,
+            catalog: ModelCatalog::default(),
+            shared: EngineShared::new(&settings, Arc::clone(&log))?,
             gpus: Gpus::new(settings.pools, log),
             tracer: Tracer::default(),
-            owner,
-            offload: Offload::start("nereid-codec")?,
-            compression: Offload::start("nereid-zlib")?,
+            control_plane,
+            offload: OffloadPool::start("nereid-codec")?,
+            compression: OffloadPool::start("nereid-zlib")?,
             loads_on_demand: settings.loads_on_demand,
             client_requests: ActivityCounter::default(),
             is_draining: false.into(),
@@ -103,14 +106,20 @@ impl Engine {
     }
 
     /// Starts a model with [`Model::start`]. A reloaded version continues its statistics, so a reload loses no counts.
-    pub fn start_model(&self, plan: Plan, source: Source, warmups: Vec<Warmup>) -> Result<Model> {
+    pub fn start_model(
+        &self,
+        plan: ModelPlan,
+        source: ModelImplementation,
+        warmups: Vec<WarmupSample>,
+    ) -> Result<Model> {
         let serving: Vec<_> = self.catalog.versions(&plan.name, None).iter().flatten().map(SavedStats::of).collect();
         let kept = self.saved_stats.lock();
         let mut known = serving.iter().chain(kept.get(&*plan.name).into_iter().flatten());
         let same = known.find(|old| old.version == plan.version && old.metrics == plan.metrics);
         let stats = same.map(|old| Arc::clone(&old.stats));
         drop(kept);
-        Model::start(plan, source, warmups, &self.commons, stats).inspect(|model| model.report_hangs_to(&self.owner))
+        Model::start(plan, source, warmups, &self.shared, stats)
+            .inspect(|model| model.report_hangs_to(&self.control_plane))
     }
 
     /// Stops serving a model name, and returns its versions. With `keeps_counts`, a later load continues their
@@ -128,17 +137,17 @@ impl Engine {
 
     /// Creates an empty queue reservation for a request that is still being read. `model` is `None` if the request has
     /// not named its model yet.
-    pub fn hold(&self, model: Option<&str>) -> Hold {
-        self.commons.queue_budget.hold(model.map(Arc::from), false)
+    pub fn new_reservation(&self, model: Option<&str>) -> QueueReservation {
+        self.shared.queue_budget.new_reservation(model.map(Arc::from), false)
     }
 
     /// Resizes a queue reservation to `bytes`, if the budget has room for `expected`, the request's final size. A
     /// rejection is counted in the statistics.
-    pub fn resize_hold(&self, hold: &mut Hold, bytes: usize, expected: usize) -> Result<()> {
-        hold.resize(bytes, expected.max(bytes)).inspect_err(|_| {
-            match hold.model().and_then(|name| self.catalog.find(name, None).ok()) {
-                Some(model) => model.shared_stats().lock().record_fault(Fault::QueueFull, Duration::ZERO),
-                None => self.count_refusal(Fault::QueueFull.name()),
+    pub fn resize_reservation(&self, reservation: &mut QueueReservation, bytes: usize, expected: usize) -> Result<()> {
+        reservation.resize(bytes, expected.max(bytes)).inspect_err(|_| {
+            match reservation.model().and_then(|name| self.catalog.find(name, None).ok()) {
+                Some(model) => model.shared_stats().lock().record_fault(FailureReason::QueueFull, Duration::ZERO),
+                None => self.count_refusal(FailureReason::QueueFull.name()),
             }
         })
     }
@@ -154,7 +163,7 @@ impl Engine {
 
     /// The total bytes reserved by requests that have not started to run.
     pub fn held_bytes(&self) -> usize {
-        self.commons.queue_budget.held_bytes()
+        self.shared.queue_budget.held_bytes()
     }
 
     /// Counts a request that was rejected before it reached a model. `reason` must come from a small, fixed set.
@@ -170,7 +179,7 @@ impl Engine {
     pub fn drain(&self) {
         // Models keep accepting until the clients' requests have ended, since any model may still be called by another.
         self.is_draining.store(true, SeqCst);
-        self.commons.stop_delaying();
+        self.shared.stop_delaying();
         self.client_requests.wait_until_idle();
         let models = self.catalog.all();
         models.iter().for_each(|model| model.stop_admitting());
@@ -180,7 +189,7 @@ impl Engine {
     /// Drops all models, shared memory regions and GPU memory pools.
     pub fn clear(&self) {
         self.catalog.clear();
-        self.commons.regions.clear();
+        self.shared.regions.clear();
         self.gpus.close();
     }
 }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use self::semaphore::Semaphore;
 use crate::activity::ActivityCounter;
 use crate::request::job::ValidRequest;
-use crate::{Caller, Engine, Fault, Plan, Stats};
+use crate::{Caller, Engine, FailureReason, ModelPlan, VersionStats};
 
 /// The deepest that ensembles may be nested. A load rejects ensembles that contain each other, but two concurrent loads
 /// could each miss the other.
@@ -47,8 +47,8 @@ pub struct StepPlan {
 
 /// A loaded ensemble, with the state that its requests share.
 pub(crate) struct Ensemble {
-    plan: Arc<Plan>,
-    stats: Arc<Mutex<Stats>>,
+    plan: Arc<ModelPlan>,
+    stats: Arc<Mutex<VersionStats>>,
     engine: Weak<Engine>,
     runs: ActivityCounter,
     /// For each step, the semaphore that enforces `max_in_flight`, if the step is limited.
@@ -60,8 +60,8 @@ pub(crate) struct Ensemble {
 
 impl Ensemble {
     pub(crate) fn new(
-        plan: Arc<Plan>,
-        stats: Arc<Mutex<Stats>>,
+        plan: Arc<ModelPlan>,
+        stats: Arc<Mutex<VersionStats>>,
         engine: Weak<Engine>,
         runs: ActivityCounter,
     ) -> Arc<Self> {
@@ -78,7 +78,7 @@ impl Ensemble {
     pub(crate) fn run(self: &Arc<Self>, mut request: ValidRequest, caller: Caller) {
         request.context.nesting += 1;
         if request.context.nesting > MAX_NESTING {
-            self.stats.lock().record_fault(Fault::Invalid, Duration::ZERO);
+            self.stats.lock().record_fault(FailureReason::Invalid, Duration::ZERO);
             let problem = format!("ensembles are nested over {MAX_NESTING} deep; one holds itself");
             return caller.reply(Err(Error::invalid(problem)));
         }

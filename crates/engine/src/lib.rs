@@ -1,8 +1,8 @@
 //! The one path that every request takes: find the model, validate, queue, run, reply.
 //!
-//! A front end (HTTP, gRPC or the library) hands each request to the [`Engine`] through the [`Exchange`] trait.
-//! A [`Model`] is one loaded version, started from a [`Plan`] and its instances.
-//! The [`Catalog`] finds it by name. What to load is decided above the engine, by its [`Owner`].
+//! A front end (HTTP, gRPC or the library) hands each request to the [`Engine`] through the [`FrontEndRequest`] trait.
+//! A [`Model`] is one loaded version, started from a [`ModelPlan`] and its instances.
+//! The [`ModelCatalog`] finds it by name. What to load is decided above the engine, by its [`ControlPlane`].
 //! Nothing here reads a config, knows a particular runtime or protocol, or belongs to a particular thread.
 
 mod activity;
@@ -17,22 +17,24 @@ mod shared;
 mod telemetry;
 mod timer;
 
-pub use engine::{Answer, Engine, Owner, Settings};
+pub use engine::{ControlPlane, ControlReply, Engine, EngineSettings};
 pub use ensemble::{EnsemblePlan, StepPlan};
 pub use execution::ragged::{BatchInputKind, BatchInputPlan};
-pub use execution::warmup::Warmup;
-pub use models::catalog::Catalog;
-pub use models::model::{Model, Source};
-pub use models::plan::{Division, InputPlan, MetricsPlan, OutputPlan, Plan, RowProbe, Stacking, TensorPlan};
-pub use request::cache::Cache;
-pub use request::call::{Call, Caller, Parts, Responder};
-pub use request::dispatch::{Direct, Exchange, Target};
-pub use request::offload::Offload;
-pub use request::queue_budget::{Bounds, Hold};
-pub use request::response_budget::{MIN_COUNTED_RESPONSE_BYTES, Reservation, ResponseBudget};
-pub use request::shared_memory::{RegionInfo, RegionSource, Regions};
-pub use scheduling::sequence::{Flag, FlagInput, SequencePlan, StatePlan};
-pub use scheduling::wakeups::Wakeups;
-pub use shared::Commons;
-pub use telemetry::stats::{ComputeStats, Fault, Histogram, Stats, Times, Total};
-pub use telemetry::trace::{Sampling, Trace, Tracer};
+pub use execution::warmup::WarmupSample;
+pub use models::catalog::ModelCatalog;
+pub use models::model::{Model, ModelImplementation};
+pub use models::plan::{
+    InputPlan, InputStacking, MetricsPlan, ModelPlan, OutputDivision, OutputPlan, RowProbeMode, TensorPlan,
+};
+pub use request::cache::ResponseCache;
+pub use request::call::{Caller, CancelToken, Responder, ResponseSink};
+pub use request::dispatch::{DecodedRequest, FrontEndRequest, RequestTarget};
+pub use request::offload::OffloadPool;
+pub use request::queue_budget::{AdmissionLimits, QueueReservation};
+pub use request::response_budget::{MIN_COUNTED_RESPONSE_BYTES, ResponseBudget, ResponseReservation};
+pub use request::shared_memory::{RegionInfo, RegionSource, SharedMemoryRegions};
+pub use scheduling::sequence::{FlagInput, SequenceFlag, SequencePlan, StatePlan};
+pub use scheduling::wakeups::DeferredWakeups;
+pub use shared::EngineShared;
+pub use telemetry::stats::{ComputeStats, DurationTotal, FailureReason, Histogram, RequestTimes, VersionStats};
+pub use telemetry::trace::{Trace, TraceSampling, Tracer};

@@ -5,18 +5,18 @@ use nereid_status::Result;
 use nereid_wire::Limits;
 use parking_lot::Mutex;
 
-use crate::request::cache::Cache;
+use crate::request::cache::ResponseCache;
 use crate::request::queue_budget::QueueBudget;
 use crate::scheduling::queue::Queue;
 use crate::scheduling::rate_limiter::RateLimiter;
 use crate::timer::Timer;
-use crate::{Regions, ResponseBudget, Settings};
+use crate::{EngineSettings, ResponseBudget, SharedMemoryRegions};
 
 /// The state that all the models of one engine share: log, cache, budgets, timer and rate limiter.
-pub struct Commons {
+pub struct EngineShared {
     pub log: Log,
-    pub regions: Regions,
-    pub cache: Cache,
+    pub regions: SharedMemoryRegions,
+    pub cache: ResponseCache,
     pub limits: Limits,
     pub responses: Arc<ResponseBudget>,
     pub(crate) queue_budget: Arc<QueueBudget>,
@@ -26,12 +26,12 @@ pub struct Commons {
     queues: Mutex<Vec<Weak<Queue>>>,
 }
 
-impl Commons {
-    pub fn new(settings: &Settings, log: Log) -> Result<Arc<Self>> {
+impl EngineShared {
+    pub fn new(settings: &EngineSettings, log: Log) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             log,
-            regions: Regions::default(),
-            cache: Cache::new(settings.cache_bytes),
+            regions: SharedMemoryRegions::default(),
+            cache: ResponseCache::new(settings.cache_bytes),
             limits: settings.limits,
             responses: ResponseBudget::new(settings.bounds.response_bytes),
             queue_budget: QueueBudget::new(settings.bounds),

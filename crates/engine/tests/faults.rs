@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use nereid_backend::{Batch, Blocking, Completion, Execute, Instance, Io, Log, OpenModel, ShapeCache};
 use nereid_engine::{
-    Caller, Commons, Division, InputPlan, Model, OutputPlan, Plan, RowProbe, Settings, Source, Stacking, TensorPlan,
+    Caller, EngineSettings, EngineShared, InputPlan, InputStacking, Model, ModelImplementation, ModelPlan,
+    OutputDivision, OutputPlan, RowProbeMode, TensorPlan,
 };
-use nereid_sched::{Claim, Need, Policy, Resource};
+use nereid_sched::{BatchPolicy, Resource, ResourceAmount, ResourceClaim};
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::{DataType, Tensor};
 use nereid_wire::Request;
@@ -90,7 +91,7 @@ impl OpenModel for Instances {
 }
 
 fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Model {
-    let needs = vec![Need { resource: Resource { name: "one".into(), gpu: None }, count: 1 }];
+    let needs = vec![ResourceAmount { resource: Resource { name: "one".into(), gpu: None }, count: 1 }];
     let tensor = TensorPlan {
         name: "x".into(),
         datatype: DataType::Uint8,
@@ -99,28 +100,28 @@ fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Mod
         is_shape: false,
         is_hidden: false,
     };
-    let plan = Plan {
+    let plan = ModelPlan {
         name: "faulty".into(),
         version: 1,
         max_batch_size: 8,
-        inputs: vec![InputPlan { tensor: tensor.clone(), optional: false, stacking: Stacking::Rows }],
-        outputs: vec![OutputPlan { tensor, labels: Vec::new(), division: Division::Rows }],
+        inputs: vec![InputPlan { tensor: tensor.clone(), optional: false, stacking: InputStacking::Rows }],
+        outputs: vec![OutputPlan { tensor, labels: Vec::new(), division: OutputDivision::Rows }],
         // Longer than the test, so that batches are full until `close` sends the rest.
-        policy: Policy { max_batch_size: 8, max_delay: Duration::from_secs(3600), ..Policy::default() },
+        policy: BatchPolicy { max_batch_size: 8, max_delay: Duration::from_secs(3600), ..BatchPolicy::default() },
         preserve_ordering,
         tries_batches: true,
-        row_probe: RowProbe::Warns,
+        row_probe: RowProbeMode::Warns,
         takes_filler: true,
         buckets: vec![1..=2, 3..=4, 5..=8],
-        claims: vec![Claim { needs, priority: 1 }; if is_limited { instances.len() } else { 0 }],
-        ..Plan::default()
+        claims: vec![ResourceClaim { needs, priority: 1 }; if is_limited { instances.len() } else { 0 }],
+        ..ModelPlan::default()
     };
     let log: Log = Arc::new(|_, _| {});
     Model::start(
         plan,
-        Source::Tensors(Box::new(Instances(instances))),
+        ModelImplementation::Tensors(Box::new(Instances(instances))),
         Vec::new(),
-        &Commons::new(&Settings::default(), log).unwrap(),
+        &EngineShared::new(&EngineSettings::default(), log).unwrap(),
         None,
     )
     .unwrap()

@@ -27,7 +27,7 @@ pub(crate) async fn unary(engine: Arc<Engine>, method: MethodDescriptor, request
     let output = method.output();
     let (request, files) = take_files(&method, request)?;
     let json = to_json(&method, request)?;
-    engine.owner.ask_with(method.name(), json, files, Box::new(move |reply| drop(answer.send(reply))));
+    engine.control_plane.ask_with(method.name(), json, files, Box::new(move |reply| drop(answer.send(reply))));
     let json = reply.await.map_err(|_| closing())??;
     Ok(from_json(output, &json)?.encode_to_vec().into())
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-use nereid_engine::{Call, Engine, Exchange, Model, Parts, Target};
+use nereid_engine::{CancelToken, Engine, FrontEndRequest, Model, RequestTarget, ResponseSink};
 use nereid_status::{Error, Result};
 use nereid_wire::{Request, Response};
 use prost::Message;
@@ -22,7 +22,7 @@ use crate::stream::{self, EventSender, RequestEvent};
 use crate::{closing, message, to_status};
 
 /// Creates the sink for a decoupled model's streamed responses, given the names of the outputs in shared memory.
-type OpenResponseSink = Box<dyn FnOnce(Vec<String>) -> Result<Parts> + Send>;
+type OpenResponseSink = Box<dyn FnOnce(Vec<String>) -> Result<ResponseSink> + Send>;
 
 impl HasRawTensors for ModelInferRequest {
     fn tensors(&mut self) -> &mut [Bytes] {
@@ -50,7 +50,7 @@ pub(crate) fn streaming(
     let traceparent = text(&metadata, "traceparent");
     let ends_on_error = text(&metadata, "triton_grpc_error").is_some_and(|value| value == "true");
     stream::serve(Arc::clone(&engine), requests, shutdown, move |request, events| {
-        let parts = stream_parts(&request, events.clone(), decoupled.clone());
+        let response_sink = stream_parts(&request, events.clone(), decoupled.clone());
         let id = request.id.clone();
         let model_name = request.model_name.clone();
         let wants_empty_final = message::wants_empty_final(&request);
@@ -65,7 +65,7 @@ pub(crate) fn streaming(
                 RequestEvent::Ended(Ok(ModelStreamInferResponse { error_message: error.message, ..about }))
             }
         };
-        start(&engine, request, traceparent.clone(), parts, move |outcome| events.post(last_event(outcome)))
+        start(&engine, request, traceparent.clone(), response_sink, move |outcome| events.post(last_event(outcome)))
     })
 }
 
@@ -103,16 +103,18 @@ fn start(
     engine: &Arc<Engine>,
     mut request: ModelInferRequest,
     traceparent: Option<String>,
-    parts: OpenResponseSink,
+    response_sink: OpenResponseSink,
     reply: impl FnOnce(Result<ModelInferResponse>) + Send + 'static,
 ) -> CancelOnDrop {
     let version = Some(mem::take(&mut request.model_version)).filter(|version| !version.is_empty());
-    let target = Target { model: mem::take(&mut request.model_name), version, protocol: "grpc", traceparent };
-    CancelOnDrop(engine.infer(target, GrpcExchange { request, shared: Vec::new(), parts: Some(parts), reply }))
+    let target = RequestTarget { model: mem::take(&mut request.model_name), version, protocol: "grpc", traceparent };
+    CancelOnDrop(
+        engine.infer(target, GrpcExchange { request, shared: Vec::new(), response_sink: Some(response_sink), reply }),
+    )
 }
 
 /// Cancels an engine request when dropped, as happens when its gRPC call is cancelled or passes its deadline.
-pub(crate) struct CancelOnDrop(pub(crate) Call);
+pub(crate) struct CancelOnDrop(pub(crate) CancelToken);
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
@@ -120,16 +122,16 @@ impl Drop for CancelOnDrop {
     }
 }
 
-/// Adapts one gRPC inference request, and its reply, to the engine's [`Exchange`].
+/// Adapts one gRPC inference request, and its reply, to the engine's [`FrontEndRequest`].
 struct GrpcExchange<R> {
     request: ModelInferRequest,
     /// The outputs that go to shared memory.
     shared: Vec<String>,
-    parts: Option<OpenResponseSink>,
+    response_sink: Option<OpenResponseSink>,
     reply: R,
 }
 
-impl<R: FnOnce(Result<ModelInferResponse>) + Send + 'static> Exchange for GrpcExchange<R> {
+impl<R: FnOnce(Result<ModelInferResponse>) + Send + 'static> FrontEndRequest for GrpcExchange<R> {
     fn size(&self) -> usize {
         self.request.encoded_len()
     }
@@ -141,8 +143,8 @@ impl<R: FnOnce(Result<ModelInferResponse>) + Send + 'static> Exchange for GrpcEx
         Ok(request)
     }
 
-    fn parts(&mut self) -> Result<Parts> {
-        self.parts.take().expect("it is asked for once")(self.shared.clone())
+    fn response_sink(&mut self) -> Result<ResponseSink> {
+        self.response_sink.take().expect("it is asked for once")(self.shared.clone())
     }
 
     fn reply(self, outcome: Result<Response>) {

@@ -6,7 +6,8 @@ use std::fmt::Display;
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType, Shape, Tensor, push_string};
 use nereid_wire::{
-    MAX_RANK, Parameter, Request, RequestedOutput, Response, SharedInput, SharedMemoryParameters, Window, check_count,
+    MAX_RANK, Parameter, Request, RequestedOutput, Response, SharedInput, SharedMemoryParameters, SharedMemoryRange,
+    check_count,
 };
 
 use crate::proto::infer_parameter::ParameterChoice;
@@ -164,7 +165,7 @@ type Value = Option<ParameterChoice>;
 fn read_shared_memory(
     parameters: Parameters,
     mut other: impl FnMut(&str, Value) -> Result<()>,
-) -> Result<Option<Window>> {
+) -> Result<Option<SharedMemoryRange>> {
     let mut window = SharedMemoryParameters::default();
     read_parameters(parameters, |key, value| match key {
         "shared_memory_region" => string(value).map(|name| window.region = Some(name)),

@@ -13,8 +13,8 @@ use bytes::{Buf, Bytes};
 use futures_util::stream;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use nereid_engine::{Engine, Fault, Hold};
-use nereid_wire::Expander;
+use nereid_engine::{Engine, FailureReason, QueueReservation};
+use nereid_wire::Decompressor;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::yield_now;
@@ -44,7 +44,7 @@ pub(crate) struct BodyLimits {
     pub(crate) is_stream: bool,
 }
 
-type NewDecompressor = fn(Vec<u8>) -> Expander;
+type NewDecompressor = fn(Vec<u8>) -> Decompressor;
 
 /// A request body that passes each message on only once it has been counted and checked.
 pub(crate) struct MeteredBody {
@@ -70,8 +70,8 @@ struct PartialMessage {
 impl MeteredBody {
     pub(crate) fn wrap(call: http::Request<Body>, engine: Arc<Engine>, limits: BodyLimits) -> http::Request<Body> {
         let decompressor = call.headers().get("grpc-encoding").and_then(|name| match name.as_bytes() {
-            b"gzip" => Some(Expander::gzip as NewDecompressor),
-            b"deflate" => Some(Expander::zlib as NewDecompressor),
+            b"gzip" => Some(Decompressor::gzip as NewDecompressor),
+            b"deflate" => Some(Decompressor::zlib as NewDecompressor),
             _ => None,
         });
         call.map(|body| {
@@ -117,15 +117,16 @@ impl MeteredBody {
     }
 
     async fn read_message(&mut self) -> Result<VecDeque<Bytes>, Status> {
-        let mut hold = self.engine.hold(None);
+        let mut reservation = self.engine.new_reservation(None);
         let body_timeout = self.limits.timeout;
         let too_late = |_| {
             Status::deadline_exceeded(format!(
                 "a message took over {body_timeout:?} to arrive; raise --body-timeout-secs"
             ))
         };
-        let (mut flag, mut pieces) = timeout(body_timeout, self.receive(&mut hold)).await.map_err(too_late)??;
-        let mut precheck = self.limits.layout.map(|layout| Precheck::new(layout, self.engine.commons.limits));
+        let (mut flag, mut pieces) =
+            timeout(body_timeout, self.receive(&mut reservation)).await.map_err(too_late)??;
+        let mut precheck = self.limits.layout.map(|layout| Precheck::new(layout, self.engine.shared.limits));
         match self.decompressor {
             Some(decompressor) if flag == COMPRESSED => {
                 let sent = mem::take(&mut pieces).concat();
@@ -138,7 +139,7 @@ impl MeteredBody {
                     is_whole = decompressor.step(&mut piece).map_err(failed)?;
                     piece.shrink_to_fit();
                     pieces.push(piece.into());
-                    self.check(&pieces, sent_bytes, precheck.as_mut(), &mut hold)?;
+                    self.check(&pieces, sent_bytes, precheck.as_mut(), &mut reservation)?;
                     if !is_whole {
                         yield_now().await;
                     }
@@ -147,14 +148,14 @@ impl MeteredBody {
             }
             // tonic refuses any other flag.
             _ if flag != 0 => {}
-            _ => self.check(&pieces, 0, precheck.as_mut(), &mut hold)?,
+            _ => self.check(&pieces, 0, precheck.as_mut(), &mut reservation)?,
         }
         let prefix = [&[flag][..], &(length_of(&pieces) as u32).to_be_bytes()].concat();
         Ok([prefix.into()].into_iter().chain(pieces).collect())
     }
 
     /// Receives one message, and returns its compression flag and its bytes as they were sent.
-    async fn receive(&mut self, hold: &mut Hold) -> Result<(u8, Vec<Bytes>), Status> {
+    async fn receive(&mut self, reservation: &mut QueueReservation) -> Result<(u8, Vec<Bytes>), Status> {
         let mut prefix = [0; PREFIX_BYTES];
         for byte in &mut prefix {
             *byte = self.take(1).await?.get_u8();
@@ -166,14 +167,14 @@ impl MeteredBody {
         let partial = Arc::<PartialMessage>::default();
         let revoked = Arc::downgrade(&partial);
         // A stalled call may never be polled again, so the callback frees its memory itself.
-        hold.begin_arrival(Box::new(move || {
+        reservation.begin_upload(Box::new(move || {
             let Some(partial) = revoked.upgrade() else { return };
             partial.pieces.lock().clear();
             partial.revoked.notify_one();
         }));
         let mut held = 0;
         while received < length {
-            self.engine.resize_hold(hold, held, length).map_err(to_status)?;
+            self.engine.resize_reservation(reservation, held, length).map_err(to_status)?;
             tokio::select! {
                 piece = self.take(length - received) => {
                     let piece = piece?;
@@ -185,7 +186,7 @@ impl MeteredBody {
                 () = partial.revoked.notified() => {}
             }
         }
-        hold.end_arrival().map_err(to_status)?;
+        reservation.end_upload().map_err(to_status)?;
         Ok((flag, mem::take(&mut *partial.pieces.lock())))
     }
 
@@ -203,14 +204,14 @@ impl MeteredBody {
         pieces: &[Bytes],
         sent_bytes: usize,
         precheck: Option<&mut Precheck>,
-        hold: &mut Hold,
+        reservation: &mut QueueReservation,
     ) -> Result<(), Status> {
         let length = length_of(pieces);
         let mut least_length = length;
         let mut decoded_bytes = 0;
         if let Some(precheck) = precheck.filter(|_| length > SMALL_MESSAGE_BYTES) {
             least_length = precheck.advance(pieces, length).map_err(|error| {
-                self.engine.count_refusal(Fault::Invalid.name());
+                self.engine.count_refusal(FailureReason::Invalid.name());
                 to_status(error)
             })?;
             decoded_bytes = precheck.decoded_bytes;
@@ -218,7 +219,7 @@ impl MeteredBody {
         self.check_length(least_length)?;
         // Decoded contents count twice, since they are copied once more into a tensor.
         let expected = sent_bytes + least_length + 2 * decoded_bytes;
-        self.engine.resize_hold(hold, sent_bytes + length, expected).map_err(to_status)
+        self.engine.resize_reservation(reservation, sent_bytes + length, expected).map_err(to_status)
     }
 
     fn check_length(&self, length: usize) -> Result<(), Status> {

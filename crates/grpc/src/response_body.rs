@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::{Buf, Bytes};
 use http::HeaderMap;
 use http_body::Frame;
-use nereid_engine::{Engine, MIN_COUNTED_RESPONSE_BYTES, Reservation};
+use nereid_engine::{Engine, MIN_COUNTED_RESPONSE_BYTES, ResponseReservation};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 use tonic::Status;
@@ -88,7 +88,7 @@ struct SharedBody {
 struct SendState {
     body: Body,
     /// The unsent part of a large reply, and its share of the response budget.
-    rest: Option<(Bytes, Reservation)>,
+    rest: Option<(Bytes, ResponseReservation)>,
     /// The error to send in place of a body that was dropped, until it has been sent.
     failure: Option<Status>,
     /// Set while the body waits for a model. `None` while it waits for the client to read.
@@ -101,7 +101,7 @@ struct SendState {
 struct CountedChunk {
     data: Bytes,
     shared: Arc<SharedBody>,
-    _reservation: Reservation,
+    _reservation: ResponseReservation,
 }
 
 impl AsRef<[u8]> for CountedChunk {
@@ -126,7 +126,7 @@ impl WatchedBody {
         if data.len() < MIN_COUNTED_RESPONSE_BYTES {
             return data;
         }
-        let _reservation = self.0.engine.commons.responses.count(data.len());
+        let _reservation = self.0.engine.shared.responses.count(data.len());
         self.0.buffered_chunks.fetch_add(1, Relaxed);
         Bytes::from_owner(CountedChunk { data, shared: Arc::clone(&self.0), _reservation })
     }
@@ -147,7 +147,7 @@ impl http_body::Body for WatchedBody {
             None => match Pin::new(&mut state.body).poll_frame(context).map_ok(Frame::into_data) {
                 Poll::Ready(Some(Ok(Ok(data)))) if data.len() <= CHUNK_BYTES => data,
                 Poll::Ready(Some(Ok(Ok(data)))) => {
-                    let reservation = self.0.engine.commons.responses.count(data.len());
+                    let reservation = self.0.engine.shared.responses.count(data.len());
                     state.split(data, reservation)
                 }
                 Poll::Ready(Some(Ok(Err(trailers)))) => return Poll::Ready(Some(Ok(trailers))),
@@ -184,7 +184,7 @@ impl Drop for WatchedBody {
 
 impl SendState {
     /// Returns the next chunk of a reply, and keeps the remainder in `rest`.
-    fn split(&mut self, mut reply: Bytes, reservation: Reservation) -> Bytes {
+    fn split(&mut self, mut reply: Bytes, reservation: ResponseReservation) -> Bytes {
         let chunk = Bytes::copy_from_slice(&reply[..CHUNK_BYTES.min(reply.len())]);
         reply.advance(chunk.len());
         self.rest = (!reply.is_empty()).then_some((reply, reservation));
@@ -220,7 +220,7 @@ async fn watch(shared: Weak<SharedBody>, sent_bytes: usize) {
             kept_pace = now;
         }
         let is_stalled = kept_pace.1.elapsed() >= STALL_TIME;
-        let is_memory_needed = engine.commons.responses.is_contended();
+        let is_memory_needed = engine.shared.responses.is_contended();
         if state.failure.is_some() {
             // Chunks that HTTP/2 has buffered are freed only by closing the connection, so that is the last resort.
             if is_buffered

@@ -114,7 +114,7 @@ impl<Q: Message, R: Message, S: Fn(Q, EventSender<R>) -> CancelOnDrop> InferStre
                 return self.end.replace(Ok(()))?.err().map(Err);
             }
             let has_capacity = self.unanswered.len() < MAX_UNANSWERED && self.bytes < MAX_UNANSWERED_BYTES;
-            let holds_much = self.engine.commons.responses.is_large_share(self.bytes);
+            let holds_much = self.engine.shared.responses.is_large_share(self.bytes);
             let check = holds_much.then(|| *next_check.get_or_insert_with(|| Instant::now() + MAX_WAIT_IN_ORDER));
             tokio::select! {
                 biased;
@@ -150,7 +150,7 @@ impl<Q: Message, R: Message, S: Fn(Q, EventSender<R>) -> CancelOnDrop> InferStre
     /// Fails the stream if its finished replies wait behind an earlier request, and hold memory that other calls need.
     /// The client cannot free that memory by reading.
     fn fail_if_holding_needed_memory(&mut self) -> Option<Status> {
-        let responses = &self.engine.commons.responses;
+        let responses = &self.engine.shared.responses;
         let answered = self.unanswered.values().filter(|request| request.outcome.is_some());
         if !responses.is_large_share(answered.map(|request| request.bytes).sum()) || !responses.is_contended() {
             return None;

@@ -10,8 +10,8 @@ use nereid_backend::{Level, Log, OpenModel, RuntimeUse, open_library};
 use nereid_backend_identity as identity;
 use nereid_backend_onnx as onnx;
 use nereid_backend_torch as torch;
-use nereid_cuda::{Lane, Placement, Tuning, open_between_captures};
-use nereid_engine::Source;
+use nereid_cuda::{GpuOptions, GpuResources, Placement, open_between_captures};
+use nereid_engine::ModelImplementation;
 use nereid_status::Result;
 use parking_lot::Mutex;
 
@@ -35,7 +35,7 @@ pub struct ModelSource {
     /// `NAME:VERSION`, which opens the runtime's messages in the log.
     pub label: String,
     pub instances: Vec<InstanceSource>,
-    /// As `nereid_cuda::Tuning`.
+    /// As `nereid_cuda::GpuOptions`.
     pub busy_wait: bool,
     pub graph_bytes: f64,
 }
@@ -114,12 +114,16 @@ impl Port {
 
     #[napi(catch_unwind)]
     pub fn open_repeat(&self, instances: u32) -> StagedModel {
-        StagedModel::new(Source::Requests((0..instances).map(|_| Box::new(identity::Repeat) as _).collect()))
+        StagedModel::new(ModelImplementation::Requests(
+            (0..instances).map(|_| Box::new(identity::Repeat) as _).collect(),
+        ))
     }
 
     #[napi(catch_unwind)]
     pub fn open_ensemble(&self) -> StagedModel {
-        StagedModel::new(Source::Ensemble(self.engine().map(|engine| Arc::downgrade(&***engine)).unwrap_or_default()))
+        StagedModel::new(ModelImplementation::Ensemble(
+            self.engine().map(|engine| Arc::downgrade(&***engine)).unwrap_or_default(),
+        ))
     }
 
     #[napi(catch_unwind)]
@@ -169,17 +173,17 @@ impl Port {
     ) -> u32 {
         self.spawn(move |engine| {
             let name = label.rsplit_once(':').map_or(&*label, |(name, _)| name).to_owned();
-            let log = labelled(&engine.commons.log, label);
+            let log = labelled(&engine.shared.log, label);
             let (notice, said) = (Arc::clone(&log), Mutex::new(HashSet::new()));
             let no_graphs = Arc::new(move |text: &str| {
                 if said.lock().insert(text.to_owned()) {
                     notice(Level::Info, text);
                 }
             });
-            let tuning = Tuning { busy_wait, graph_bytes: graph_bytes as usize, no_graphs, log: Arc::clone(&log) };
+            let tuning = GpuOptions { busy_wait, graph_bytes: graph_bytes as usize, no_graphs, log: Arc::clone(&log) };
             let place = |instance: InstanceSource| {
                 let placement = match instance.gpu {
-                    Some(ordinal) => Placement::Gpu(Lane::new(engine.gpus.open(ordinal)?, tuning.clone())?),
+                    Some(ordinal) => Placement::Gpu(GpuResources::new(engine.gpus.open(ordinal)?, tuning.clone())?),
                     None if instance.places_itself => Placement::Model,
                     None => Placement::Cpu,
                 };
@@ -189,7 +193,7 @@ impl Port {
             let is_on_cpu = instances.iter().all(|(_, placement)| matches!(placement, Placement::Cpu));
             let open = || RuntimeUse::during(&name, || open(&instances, &log));
             let model = if is_on_cpu { open() } else { open_between_captures(open) }?;
-            Ok(StagedModel::new(Source::Tensors(model)))
+            Ok(StagedModel::new(ModelImplementation::Tensors(model)))
         })
     }
 }

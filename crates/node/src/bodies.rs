@@ -5,10 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use napi_derive::napi;
-use nereid_engine::{Engine, Exchange, Hold, MIN_COUNTED_RESPONSE_BYTES, Model, Parts, ResponseBudget, Target};
+use nereid_engine::{
+    Engine, FrontEndRequest, MIN_COUNTED_RESPONSE_BYTES, Model, QueueReservation, RequestTarget, ResponseBudget,
+    ResponseSink,
+};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_wire::{
-    Encoded, Limits, ReplyFormat, Request, Response, decode_request, encode_response, generate, predict,
+    EncodedResponse, Limits, ReplyFormat, Request, Response, decode_request, encode_response, generate, predict,
 };
 use parking_lot::Mutex;
 
@@ -103,23 +106,23 @@ pub fn read_envelope(json: &[u8], max_depth: u32) -> Envelope {
 #[napi]
 pub struct BodyHold {
     engine: Weak<Engine>,
-    hold: Hold,
+    hold: QueueReservation,
     is_revoked: Arc<AtomicBool>,
 }
 
 #[napi]
 impl BodyHold {
-    /// As `Engine::resize_hold`. While the body `isArriving`, its room may be revoked, and this then fails.
+    /// As `Engine::resize_reservation`. While the body `isArriving`, its room may be revoked, and this then fails.
     #[napi(catch_unwind)]
     pub fn resize(&mut self, bytes: f64, expected: f64, is_arriving: bool) -> napi::Result<(), &'static str> {
         let Some(engine) = self.engine.upgrade() else { return Ok(()) };
         if is_arriving {
             let is_revoked = Arc::clone(&self.is_revoked);
-            self.hold.begin_arrival(Box::new(move || is_revoked.store(true, Relaxed)));
+            self.hold.begin_upload(Box::new(move || is_revoked.store(true, Relaxed)));
         } else {
-            self.hold.end_arrival().map_err(thrown)?;
+            self.hold.end_upload().map_err(thrown)?;
         }
-        engine.resize_hold(&mut self.hold, bytes as usize, expected as usize).map_err(thrown)
+        engine.resize_reservation(&mut self.hold, bytes as usize, expected as usize).map_err(thrown)
     }
 
     #[napi(catch_unwind)]
@@ -153,25 +156,29 @@ impl Port {
     /// As `nereid_wire::Limits::check_tree`.
     #[napi(catch_unwind)]
     pub fn check_json(&self, json: &[u8]) -> napi::Result<(), &'static str> {
-        self.engine().and_then(|engine| engine.commons.limits.check_tree(json)).map_err(thrown)
+        self.engine().and_then(|engine| engine.shared.limits.check_tree(json)).map_err(thrown)
     }
 
     #[napi(catch_unwind)]
     pub fn hold_body(&self, model: Option<String>) -> napi::Result<BodyHold, &'static str> {
         let engine = self.engine().map_err(thrown)?;
-        Ok(BodyHold { engine: Arc::downgrade(engine), hold: engine.hold(model.as_deref()), is_revoked: Arc::default() })
+        Ok(BodyHold {
+            engine: Arc::downgrade(engine),
+            hold: engine.new_reservation(model.as_deref()),
+            is_revoked: Arc::default(),
+        })
     }
 
     /// The bytes of the responses that their callers have yet to read.
     #[napi(catch_unwind)]
     pub fn unread_bytes(&self) -> f64 {
-        self.engine().map_or(0, |engine| engine.commons.responses.used_bytes()) as f64
+        self.engine().map_or(0, |engine| engine.shared.responses.used_bytes()) as f64
     }
 
     /// As `ResponseBudget::is_contended`.
     #[napi(catch_unwind)]
     pub fn is_response_room_needed(&self) -> bool {
-        self.engine().is_ok_and(|engine| engine.commons.responses.is_contended())
+        self.engine().is_ok_and(|engine| engine.shared.responses.is_contended())
     }
 
     /// As `Engine::waiting_for`.
@@ -187,17 +194,17 @@ impl Port {
         let mut wakeups = mem::take(&mut self.wakeups);
         let start = |engine: &Arc<SharedEngine>, reply| {
             let protocol = if dialect == "websocket" { "websocket" } else { "http" };
-            let target = Target { model, version, protocol, traceparent };
+            let target = RequestTarget { model, version, protocol, traceparent };
             if let Some(legacy) = legacy {
                 return Ok(Some(engine.infer(target, legacy.exchange(body.binary.into(), reply)?)));
             }
-            let (limits, responses) = (engine.commons.limits, Arc::clone(&engine.commons.responses));
+            let (limits, responses) = (engine.shared.limits, Arc::clone(&engine.shared.responses));
             let session = session.map(|session| session as u64);
             let exchange =
                 BodyExchange { body, dialect, session, limits, responses, encoding: None, only: None, reply };
             Ok(Some(engine.infer(target, exchange)))
         };
-        let ticket = wakeups.gather(|| self.begin(start));
+        let ticket = wakeups.defer(|| self.begin(start));
         self.wakeups = wakeups;
         ticket
     }
@@ -256,7 +263,7 @@ impl Encoding {
         Ok(EncodedReply::new(self.encode(response)?, |json| responses.count(json.len()).attach(json.into())))
     }
 
-    fn encode(&self, response: &Response) -> Result<Encoded> {
+    fn encode(&self, response: &Response) -> Result<EncodedResponse> {
         let json = match self {
             Self::V2(format) => return encode_response(response, format),
             Self::Generate { id, as_event: false } => generate::encode(response, id)?,
@@ -267,11 +274,11 @@ impl Encoding {
             }
             Self::Predict(layout) => predict::encode(response, *layout)?,
         };
-        Ok(Encoded { json, binary: Vec::new() })
+        Ok(EncodedResponse { json, binary: Vec::new() })
     }
 }
 
-impl Exchange for BodyExchange {
+impl FrontEndRequest for BodyExchange {
     fn size(&self) -> usize {
         self.body.json.len() + self.body.binary.len()
     }
@@ -303,7 +310,7 @@ impl Exchange for BodyExchange {
         Ok(request)
     }
 
-    fn parts(&mut self) -> Result<Parts> {
+    fn response_sink(&mut self) -> Result<ResponseSink> {
         let reply = self.reply.clone();
         let encoding = match self.encoding.clone() {
             Some(Encoding::V2(mut format)) if format.is_final => {

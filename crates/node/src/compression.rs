@@ -7,7 +7,7 @@ use flate2::Compression;
 use flate2::bufread::{GzEncoder, ZlibEncoder};
 use napi_derive::napi;
 use nereid_status::Error;
-use nereid_wire::Expander;
+use nereid_wire::Decompressor;
 use parking_lot::Mutex;
 
 use crate::port::Port;
@@ -20,7 +20,7 @@ const MAX_INLINE_BYTES: usize = 8192;
 #[napi]
 pub struct Expansion {
     /// `None` once it is over.
-    expander: Arc<Mutex<Option<Expander>>>,
+    expander: Arc<Mutex<Option<Decompressor>>>,
     coding: String,
     is_slow: bool,
 }
@@ -29,7 +29,8 @@ pub struct Expansion {
 impl Expansion {
     #[napi(constructor, catch_unwind)]
     pub fn new(body: &[u8], #[napi(ts_arg_type = "'gzip' | 'deflate'")] coding: String) -> Self {
-        let expander = if coding == "gzip" { Expander::gzip(body.to_vec()) } else { Expander::zlib(body.to_vec()) };
+        let expander =
+            if coding == "gzip" { Decompressor::gzip(body.to_vec()) } else { Decompressor::zlib(body.to_vec()) };
         Self { expander: Arc::new(Mutex::new(Some(expander))), coding, is_slow: body.len() > MAX_INLINE_BYTES }
     }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use napi_derive::napi;
 use nereid_cuda::PoolSizes;
-use nereid_engine::{Bounds, Engine, Settings};
+use nereid_engine::{AdmissionLimits, Engine, EngineSettings};
 use nereid_status::Result;
 use nereid_wire::Limits;
 use parking_lot::Mutex;
@@ -30,7 +30,7 @@ pub struct EngineOptions {
     pub loads_on_demand: bool,
 }
 
-/// Those of `nereid_wire::Limits` and `nereid_engine::Bounds`, by their options' names.
+/// Those of `nereid_wire::Limits` and `nereid_engine::AdmissionLimits`, by their options' names.
 #[napi(object)]
 pub struct EngineLimits {
     pub http_max_input_size: f64,
@@ -68,7 +68,7 @@ impl SharedEngine {
     /// `outbox` is the owner's.
     pub(crate) fn create(options: EngineOptions, outbox: &Arc<Outbox>) -> Result<Arc<Self>> {
         let limits = options.limits;
-        let settings = Settings {
+        let settings = EngineSettings {
             limits: Limits {
                 max_bytes: limits.http_max_input_size as usize,
                 max_depth: limits.max_nesting_depth as usize,
@@ -76,7 +76,7 @@ impl SharedEngine {
                 max_string_bytes: limits.max_string_byte_size as usize,
                 max_fields: limits.max_request_fields as usize,
             },
-            bounds: Bounds {
+            bounds: AdmissionLimits {
                 model_bytes: limits.max_queue_byte_size as usize,
                 total_bytes: limits.max_total_queue_byte_size as usize,
                 response_bytes: limits.max_total_response_byte_size as usize,

@@ -1,11 +1,11 @@
 //! The old API's HTTP messages, as `nereid_grpc::legacy::http` makes them.
 
 use napi_derive::napi;
-use nereid_engine::Exchange;
+use nereid_engine::FrontEndRequest;
 use nereid_grpc::legacy::http::{self, Format, InferReply};
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::Bytes;
-use nereid_wire::Encoded;
+use nereid_wire::EncodedResponse;
 
 use crate::outbox::Reply;
 use crate::port::{Failure, thrown};
@@ -22,10 +22,10 @@ pub struct LegacyRequest {
 }
 
 impl LegacyRequest {
-    pub(crate) fn exchange(self, body: Bytes, reply: Reply) -> Result<impl Exchange> {
+    pub(crate) fn exchange(self, body: Bytes, reply: Reply) -> Result<impl FrontEndRequest> {
         let encode = |InferReply { header, body }| EncodedReply {
             legacy_header: Some(header),
-            ..Encoded { json: Vec::new(), binary: body }.into()
+            ..EncodedResponse { json: Vec::new(), binary: body }.into()
         };
         http::exchange(self.header, body, named(&self.format), move |outcome| reply.send(outcome.map(encode)))
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use napi::bindgen_prelude::ClassInstance;
 use napi_derive::napi;
 use nereid_backend::DeclaredTensor;
-use nereid_engine::{Model, Source};
+use nereid_engine::{Model, ModelImplementation};
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
@@ -18,7 +18,7 @@ use crate::port::{Port, thrown};
 /// `Open` to `Started` by `start`; either to `Gone` by `publish`, `discard` or a failure.
 #[derive(Default)]
 enum Stage {
-    Open(Source),
+    Open(ModelImplementation),
     Started(Arc<Model>),
     #[default]
     Gone,
@@ -33,9 +33,9 @@ pub struct StagedModel {
 }
 
 impl StagedModel {
-    pub(crate) fn new(source: Source) -> Self {
+    pub(crate) fn new(source: ModelImplementation) -> Self {
         let (signature, mixes_rows, row_doubt) = match &source {
-            Source::Tensors(open) => (open.signature(), open.mixes_rows(), open.row_doubt()),
+            ModelImplementation::Tensors(open) => (open.signature(), open.mixes_rows(), open.row_doubt()),
             _ => (None, None, None),
         };
         Self { signature, mixes_rows, row_doubt, stage: Arc::new(Mutex::new(Stage::Open(source))) }
@@ -47,7 +47,7 @@ impl StagedModel {
     }
 
     /// For a worker, which runs the model without an engine's queue.
-    pub(crate) fn take_source(&self) -> Result<Source> {
+    pub(crate) fn take_source(&self) -> Result<ModelImplementation> {
         let Stage::Open(source) = self.take() else { return Err(Error::internal("only an open model can start")) };
         Ok(source)
     }

@@ -7,10 +7,10 @@ use std::time::{Duration, UNIX_EPOCH};
 use napi::bindgen_prelude::BigInt;
 use napi_derive::napi;
 use nereid_backend::{Level, Log};
-use nereid_engine::{Answer, Owner, Sampling, Trace};
+use nereid_engine::{ControlPlane, ControlReply, Trace, TraceSampling};
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::Bytes;
-use nereid_wire::Run;
+use nereid_wire::RunTimings;
 
 use crate::outbox::Outbox;
 use crate::port::{Failure, Port};
@@ -47,15 +47,15 @@ pub(crate) fn log(outbox: Arc<Outbox>) -> Log {
 
 pub(crate) struct OwnerThread(pub(crate) Arc<Outbox>);
 
-impl Owner for OwnerThread {
-    fn ask_with(&self, method: &str, arguments: String, attachments: Vec<(String, Bytes)>, answer: Answer) {
+impl ControlPlane for OwnerThread {
+    fn ask_with(&self, method: &str, arguments: String, attachments: Vec<(String, Bytes)>, answer: ControlReply) {
         self.0.post(
             QUESTION_TICKET,
             Ok(Question { method: method.into(), arguments, attachments, answer: Some(answer) }),
         );
     }
 
-    fn demand(&self, model: &str, answer: Answer) {
+    fn load_on_demand(&self, model: &str, answer: ControlReply) {
         self.ask("demand", serde_json::json!([model]).to_string(), answer);
     }
 
@@ -75,7 +75,7 @@ pub struct Question {
     pub method: String,
     arguments: String,
     attachments: Vec<(String, Bytes)>,
-    answer: Option<Answer>,
+    answer: Option<ControlReply>,
 }
 
 #[napi]
@@ -145,7 +145,7 @@ impl From<Trace> for TraceRecord {
         let (wall, began) = trace.began;
         let start = wall.duration_since(UNIX_EPOCH).unwrap_or_default();
         let after = |time: Duration| BigInt::from((start + time.min(trace.duration)).as_nanos() as u64);
-        let convert = |run: Run| {
+        let convert = |run: RunTimings| {
             let waited = run.started - began;
             TracedRun {
                 queue_start: after(run.queued - began),
@@ -176,19 +176,19 @@ impl Port {
     #[napi(catch_unwind)]
     pub fn ask_owner(&mut self, method: String, json: String) -> u32 {
         self.begin(|engine, reply| {
-            engine.owner.ask(&method, json, Box::new(move |answer| reply.send(answer)));
+            engine.control_plane.ask(&method, json, Box::new(move |answer| reply.send(answer)));
             Ok(None)
         })
     }
 
-    /// As `nereid_engine::Sampling`.
+    /// As `nereid_engine::TraceSampling`.
     #[napi(catch_unwind)]
     pub fn sample(&self, rate: Option<f64>, rates_by_model: Vec<(String, Option<f64>)>, follows_callers: bool) {
         let whole = |rate: Option<f64>| rate.map(|rate| rate as u64);
         let rates_by_model: HashMap<_, _> =
             rates_by_model.into_iter().map(|(name, rate)| (name, whole(rate))).collect();
         if let Ok(engine) = self.engine() {
-            engine.tracer.configure(Sampling { rate: whole(rate), rates_by_model, follows_callers });
+            engine.tracer.configure(TraceSampling { rate: whole(rate), rates_by_model, follows_callers });
         }
     }
 }

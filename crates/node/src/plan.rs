@@ -1,12 +1,13 @@
-//! A model's plan as TypeScript writes it. The fields are those of `nereid_engine::Plan`; a dimension of -1 is any size.
+//! A model's plan as TypeScript writes it. The fields are those of `nereid_engine::ModelPlan`, and a dimension of -1
+//! is any size.
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use napi::bindgen_prelude::{BigInt, Uint8ArraySlice};
 use napi_derive::napi;
-use nereid_engine::{self as engine, Division, Stacking};
-use nereid_sched::{Claim, Need, Policy, QueuePolicy, Resource, TimeoutAction};
+use nereid_engine::{self as engine, InputStacking, OutputDivision};
+use nereid_sched::{BatchPolicy, QueuePolicy, Resource, ResourceAmount, ResourceClaim, TimeoutAction};
 use nereid_status::Result;
 use nereid_tensor::{Dim, Tensor};
 use nereid_wire::decode_elements;
@@ -55,7 +56,7 @@ pub struct ResourceCount {
     pub count: u32,
 }
 
-impl From<ResourceCount> for Need {
+impl From<ResourceCount> for ResourceAmount {
     fn from(ResourceCount { name, gpu, count }: ResourceCount) -> Self {
         Self { resource: Resource { name, gpu }, count }
     }
@@ -143,9 +144,12 @@ fn unsigned(value: &BigInt) -> u64 {
 }
 
 impl ModelPlan<'_> {
-    pub(crate) fn convert(self) -> Result<engine::Plan> {
-        let claim = |c: ClaimPlan| Claim { needs: c.needs.into_iter().map(Need::from).collect(), priority: c.priority };
-        Ok(engine::Plan {
+    pub(crate) fn convert(self) -> Result<engine::ModelPlan> {
+        let claim = |c: ClaimPlan| ResourceClaim {
+            needs: c.needs.into_iter().map(ResourceAmount::from).collect(),
+            priority: c.priority,
+        };
+        Ok(engine::ModelPlan {
             name: self.name.into(),
             version: self.version.get_i64().0,
             max_batch_size: self.max_batch_size as usize,
@@ -163,9 +167,9 @@ impl ModelPlan<'_> {
             preserve_ordering: self.scheduling.preserve_ordering,
             tries_batches: self.scheduling.tries_batches,
             row_probe: match &*self.scheduling.row_probe {
-                "warns" => engine::RowProbe::Warns,
-                "decides" => engine::RowProbe::Decides,
-                _ => engine::RowProbe::Off,
+                "warns" => engine::RowProbeMode::Warns,
+                "decides" => engine::RowProbeMode::Decides,
+                _ => engine::RowProbeMode::Off,
             },
             on_gpu: self.scheduling.on_gpu,
             takes_filler: self.scheduling.takes_filler,
@@ -191,19 +195,19 @@ impl TensorPlan {
             (Some(&[axis]), Some(json)) => {
                 let element = decode_elements(&format!("[{json}]"), tensor.datatype, [1][..].into());
                 let element = element.map_err(|error| error.about(format!("the padding of input '{}'", self.name)))?;
-                Stacking::Padded { axis: axis as usize, element: element.data().clone() }
+                InputStacking::Padded { axis: axis as usize, element: element.data().clone() }
             }
-            _ if self.is_ragged == Some(true) => Stacking::Ragged,
-            _ => Stacking::Rows,
+            _ if self.is_ragged == Some(true) => InputStacking::Ragged,
+            _ => InputStacking::Rows,
         };
         Ok(engine::InputPlan { tensor, optional: self.optional == Some(true), stacking })
     }
 
     fn into_output(self) -> Result<engine::OutputPlan> {
         let division = match (&self.length_axes, self.scattered_like) {
-            (Some(axes), _) => Division::Trimmed { axes: axes.iter().map(|&axis| axis as usize).collect() },
-            (_, Some(source)) => Division::Scattered { source: source as usize },
-            _ => Division::Rows,
+            (Some(axes), _) => OutputDivision::Trimmed { axes: axes.iter().map(|&axis| axis as usize).collect() },
+            (_, Some(source)) => OutputDivision::Scattered { source: source as usize },
+            _ => OutputDivision::Rows,
         };
         Ok(engine::OutputPlan { tensor: self.convert()?, labels: self.labels.unwrap_or_default(), division })
     }
@@ -222,8 +226,8 @@ impl TensorPlan {
 }
 
 impl SchedulingPlan {
-    fn convert(&self, max_batch_size: usize) -> Policy {
-        Policy {
+    fn convert(&self, max_batch_size: usize) -> BatchPolicy {
+        BatchPolicy {
             max_batch_size: if self.merge { max_batch_size } else { 0 },
             preferred_sizes: self.preferred_sizes.iter().map(|&size| size as usize).collect(),
             max_delay: Duration::from_micros(unsigned(&self.max_delay_microseconds)),
@@ -258,13 +262,18 @@ impl SampleTensor<'_> {
 }
 
 impl WarmupPlan<'_> {
-    pub(crate) fn convert(self) -> Result<engine::Warmup> {
+    pub(crate) fn convert(self) -> Result<engine::WarmupSample> {
         let read = |input: SampleTensor| {
             let subject = format!("failed to run warmup sample '{}': input '{}'", self.name, input.name);
             let tensor = input.convert().map_err(|error| error.about(subject))?;
             Ok((input.name, tensor))
         };
         let inputs = self.inputs.into_iter().map(read).collect::<Result<_>>()?;
-        Ok(engine::Warmup { name: self.name, inputs, batch_size: self.batch_size as usize, count: self.count as usize })
+        Ok(engine::WarmupSample {
+            name: self.name,
+            inputs,
+            batch_size: self.batch_size as usize,
+            count: self.count as usize,
+        })
     }
 }

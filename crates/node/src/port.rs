@@ -9,7 +9,7 @@ use napi::Env;
 use napi::bindgen_prelude::{Array, Function, ToNapiValue};
 use napi_derive::napi;
 use nereid_backend::{Receipt, spawn_thread};
-use nereid_engine::{Call, Wakeups, exit};
+use nereid_engine::{CancelToken, DeferredWakeups, exit};
 use nereid_status::{Error, Result, contain_panic};
 
 use crate::engine::{EngineOptions, SharedEngine};
@@ -46,12 +46,12 @@ pub struct Port {
     /// `None` once detached.
     engine: Option<Arc<SharedEngine>>,
     outbox: Arc<Outbox>,
-    calls: HashMap<u32, Call>,
+    calls: HashMap<u32, CancelToken>,
     /// Those of the parts that JavaScript has not acknowledged, oldest first.
     receipts: HashMap<u32, VecDeque<Receipt>>,
     last_ticket: u32,
     /// For the bodies that were submitted since the last `flush`.
-    pub(crate) wakeups: Wakeups,
+    pub(crate) wakeups: DeferredWakeups,
     /// Whether its requests are a model's calls to others.
     pub(crate) is_model: bool,
     pub(crate) occupancy: Option<Occupancy>,
@@ -98,10 +98,10 @@ impl Port {
         Ok(flat)
     }
 
-    /// As `nereid_engine::Call::cancel`. Its ticket still gets a result.
+    /// As `nereid_engine::CancelToken::cancel`. Its ticket still gets a result.
     #[napi(catch_unwind)]
     pub fn cancel(&mut self, ticket: u32) {
-        self.forget(ticket).inspect(Call::cancel);
+        self.forget(ticket).inspect(CancelToken::cancel);
     }
 
     /// Says that the oldest of a ticket's parts has left the server, so that its model may go on.
@@ -119,7 +119,7 @@ impl Port {
 
     #[napi(catch_unwind)]
     pub fn end_session(&self, session: f64) {
-        self.engine.iter().for_each(|engine| engine.commons.end_session(session as u64));
+        self.engine.iter().for_each(|engine| engine.shared.end_session(session as u64));
     }
 
     #[napi(catch_unwind)]
@@ -138,13 +138,13 @@ impl Port {
     pub fn announce_closing(&self) {
         let Some(engine) = &self.engine else { return };
         engine.closing.store(true, Ordering::Relaxed);
-        engine.commons.stop_delaying();
+        engine.shared.stop_delaying();
     }
 
     /// Fails the queued requests of every port, and refuses new ones.
     #[napi(catch_unwind)]
     pub fn abort_engine(&self) {
-        self.engine.iter().for_each(|engine| engine.commons.abort());
+        self.engine.iter().for_each(|engine| engine.shared.abort());
         self.engine.iter().for_each(|engine| engine.workers.abort());
     }
 
@@ -176,7 +176,7 @@ impl Port {
         Self { engine, outbox, calls, receipts, wakeups, last_ticket: TRACE_TICKET, is_model: false, occupancy: None }
     }
 
-    fn forget(&mut self, ticket: u32) -> Option<Call> {
+    fn forget(&mut self, ticket: u32) -> Option<CancelToken> {
         if !self.receipts.is_empty() {
             self.receipts.remove(&ticket);
         }
@@ -195,7 +195,10 @@ impl Port {
     }
 
     /// Gives a new ticket. `start` must see to it that the reply is sent, unless it fails, and gives what to cancel.
-    pub(crate) fn begin(&mut self, start: impl FnOnce(&Arc<SharedEngine>, Reply) -> Result<Option<Call>>) -> u32 {
+    pub(crate) fn begin(
+        &mut self,
+        start: impl FnOnce(&Arc<SharedEngine>, Reply) -> Result<Option<CancelToken>>,
+    ) -> u32 {
         let reply = self.reply();
         let ticket = reply.ticket;
         match contain_panic(|| start(self.engine()?, reply)) {
@@ -213,7 +216,7 @@ impl Port {
         self.begin(|engine, reply| {
             let engine = Arc::clone(engine);
             let run = move || {
-                let _busy = exit::Busy::begin();
+                let _busy = exit::ExitGuard::begin();
                 reply.send(contain_panic(|| work(&engine)));
             };
             spawn_thread("nereid-control", run).map(|_| None)

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use napi_derive::napi;
 use nereid_backend_worker::python::{self, Opening};
 use nereid_backend_worker::{FamilyReading, MetricKind, SeriesReading};
-use nereid_engine::Source;
+use nereid_engine::ModelImplementation;
 
 use crate::loading::StagedModel;
 use crate::port::{Port, thrown};
@@ -58,7 +58,9 @@ impl Port {
             let model = python::Model { folder, file, args, incomplete_config };
             let mut opening = PythonOpening::default();
             match python::open(&engine.workers, options.into(), model)? {
-                Opening::Open(handlers) => opening.model = Some(StagedModel::new(Source::Requests(handlers))),
+                Opening::Open(handlers) => {
+                    opening.model = Some(StagedModel::new(ModelImplementation::Requests(handlers)))
+                }
                 Opening::Completed(config) => opening.completed_config = Some(config),
                 Opening::Unusable(why) => opening.unusable = Some(why),
                 Opening::Failed(problem) => opening.problem = Some(problem),

@@ -39,20 +39,20 @@ impl Port {
             },
         };
         let info = RegionInfo { name: region.name, byte_size: region.byte_size as usize, source };
-        self.spawn(move |engine| engine.commons.regions.register(info, &engine.gpus))
+        self.spawn(move |engine| engine.shared.regions.register(info, &engine.gpus))
     }
 
     /// Off the event loop, since closing a CUDA region waits for its device.
     #[napi(catch_unwind)]
     pub fn unregister_regions(&mut self, names: Vec<String>) -> u32 {
         self.spawn(move |engine| {
-            engine.commons.regions.unregister(&names);
+            engine.shared.regions.unregister(&names);
             Ok(())
         })
     }
 
     #[napi(catch_unwind)]
     pub fn regions(&self) -> napi::Result<Vec<Region>, &'static str> {
-        Ok(self.engine().map_err(thrown)?.commons.regions.list().into_iter().map(Region::from).collect())
+        Ok(self.engine().map_err(thrown)?.shared.regions.list().into_iter().map(Region::from).collect())
     }
 }

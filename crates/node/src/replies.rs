@@ -6,7 +6,7 @@ use std::iter;
 use napi::bindgen_prelude::{ArrayBuffer, Either};
 use napi_derive::napi;
 use nereid_tensor::Bytes;
-use nereid_wire::Encoded;
+use nereid_wire::EncodedResponse;
 
 use crate::values::{Latin1, Lent};
 
@@ -27,15 +27,18 @@ pub struct EncodedReply {
     pub legacy_header: Option<String>,
 }
 
-impl From<Encoded> for EncodedReply {
-    fn from(encoded: Encoded) -> Self {
+impl From<EncodedResponse> for EncodedReply {
+    fn from(encoded: EncodedResponse) -> Self {
         Self::new(encoded, Bytes::from)
     }
 }
 
 impl EncodedReply {
     /// `share` is given the JSON, if that is not copied.
-    pub(crate) fn new(Encoded { mut json, binary }: Encoded, share: impl FnOnce(Vec<u8>) -> Bytes) -> Self {
+    pub(crate) fn new(
+        EncodedResponse { mut json, binary }: EncodedResponse,
+        share: impl FnOnce(Vec<u8>) -> Bytes,
+    ) -> Self {
         let json_length = (!binary.is_empty()).then_some(json.len() as f64);
         if json.len() + binary.iter().map(Bytes::len).sum::<usize>() <= MAX_COPIED_REPLY_BYTES {
             binary.iter().for_each(|tensor| json.extend_from_slice(tensor));

@@ -9,7 +9,7 @@ use std::time::Instant;
 use napi::bindgen_prelude::ClassInstance;
 use napi_derive::napi;
 use nereid_backend::{Alert, Answer, Dues, Handler, Instance, Io, OpenModel, ShapeCache, Stacked, Task};
-use nereid_engine::Source;
+use nereid_engine::ModelImplementation;
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::Tensor;
 use nereid_wire::{Context, Parameters, SequenceId};
@@ -119,8 +119,8 @@ impl Port {
     ) -> StagedModel {
         let scripts = slots.iter().map(|it| Script { slot: Arc::clone(&it.slot), concurrency: concurrency as usize });
         StagedModel::new(match takes_requests {
-            true => Source::Requests(scripts.map(|script| Box::new(script) as _).collect()),
-            false => Source::Tensors(Box::new(Scripts(scripts.collect()))),
+            true => ModelImplementation::Requests(scripts.map(|script| Box::new(script) as _).collect()),
+            false => ModelImplementation::Tensors(Box::new(Scripts(scripts.collect()))),
         })
     }
 }

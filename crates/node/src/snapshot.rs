@@ -124,7 +124,7 @@ impl Port {
 
     #[napi(catch_unwind)]
     pub fn cached_bytes(&self) -> napi::Result<f64, &'static str> {
-        Ok(self.engine().map_err(thrown)?.commons.cache.used_bytes() as f64)
+        Ok(self.engine().map_err(thrown)?.shared.cache.used_bytes() as f64)
     }
 
     /// The ticket's value is a `GpuReading`.

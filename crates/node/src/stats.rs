@@ -1,11 +1,11 @@
-//! A model's statistics as JavaScript values. The fields are those of `nereid_engine::Stats`.
+//! A model's statistics as JavaScript values. The fields are those of `nereid_engine::VersionStats`.
 
 use std::time::{Duration, UNIX_EPOCH};
 
 use napi::bindgen_prelude::Float64Array;
 use napi_derive::napi;
-use nereid_engine::{ComputeStats, Fault, Histogram, Model, Stats, Times, Total};
-use nereid_sched::Closing;
+use nereid_engine::{ComputeStats, DurationTotal, FailureReason, Histogram, Model, RequestTimes, VersionStats};
+use nereid_sched::BatchCloseReason;
 
 #[napi(object, object_from_js = false)]
 pub struct ModelStats {
@@ -71,8 +71,8 @@ pub struct BatchTallies {
     pub compute: ComputeTallies,
 }
 
-impl From<Total> for Tally {
-    fn from(total: Total) -> Self {
+impl From<DurationTotal> for Tally {
+    fn from(total: DurationTotal) -> Self {
         Self { count: total.count as f64, ns: total.time.as_nanos() as f64 }
     }
 }
@@ -89,9 +89,9 @@ impl From<Histogram> for Buckets {
     }
 }
 
-impl From<&Stats> for RecentTimes {
-    fn from(stats: &Stats) -> Self {
-        let sorted = |part: fn(&Times) -> Option<Duration>| {
+impl From<&VersionStats> for RecentTimes {
+    fn from(stats: &VersionStats) -> Self {
+        let sorted = |part: fn(&RequestTimes) -> Option<Duration>| {
             let mut times: Vec<f64> = stats.recent().filter_map(part).map(|time| time.as_nanos() as f64).collect();
             times.sort_unstable_by(f64::total_cmp);
             Float64Array::new(times)
@@ -124,8 +124,16 @@ impl ModelStats {
             pending: model.pending() as f64,
             success: stats.success.into(),
             fail: stats.fail.into(),
-            faults: Fault::ALL.iter().zip(stats.faults).map(|(fault, count)| (fault.name(), count as f64)).collect(),
-            closings: Closing::ALL.iter().zip(stats.closings).map(|(why, count)| (why.name(), count as f64)).collect(),
+            faults: FailureReason::ALL
+                .iter()
+                .zip(stats.faults)
+                .map(|(fault, count)| (fault.name(), count as f64))
+                .collect(),
+            closings: BatchCloseReason::ALL
+                .iter()
+                .zip(stats.closings)
+                .map(|(why, count)| (why.name(), count as f64))
+                .collect(),
             queue: stats.queue.into(),
             compute: stats.compute.into(),
             cache_hit: stats.cache_hit.into(),

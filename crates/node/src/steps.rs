@@ -6,7 +6,7 @@ use std::path::Path;
 use napi_derive::napi;
 use nereid_backend_steps as steps;
 use nereid_backend_steps::Step;
-use nereid_engine::Source;
+use nereid_engine::ModelImplementation;
 use nereid_status::{Error, Result};
 
 use crate::backends::ModelSource;
@@ -200,7 +200,7 @@ impl Port {
         self.spawn(move |_| {
             let types = types.into_iter().map(|(tensor, datatype)| Ok((tensor, datatype.parse()?)));
             let (signature, instances) = steps::open(make()?, source.instances.len(), &types.collect::<Result<_>>()?);
-            Ok(StagedModel::new(Source::Requests(instances)).with_signature(signature))
+            Ok(StagedModel::new(ModelImplementation::Requests(instances)).with_signature(signature))
         })
     }
 }

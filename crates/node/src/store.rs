@@ -9,12 +9,12 @@ use std::time::Duration;
 use napi::Env;
 use napi::bindgen_prelude::{Either, Object, ToNapiValue};
 use napi_derive::napi;
-use nereid_store::{Bucket, Cause, Failure, Lock, Provider, Wanted, runtime};
+use nereid_store::{Bucket, DownloadRequest, Failure, FailureKind, Lock, Provider, runtime};
 use tokio::sync::Notify;
 
-/// As `nereid_store::SEALED_AT`.
+/// As `nereid_store::DOWNLOAD_MTIME`.
 #[napi]
-pub const SEALED_AT: u32 = nereid_store::SEALED_AT;
+pub const DOWNLOAD_MTIME: u32 = nereid_store::DOWNLOAD_MTIME;
 
 /// As the arguments of `nereid_store::Bucket::open`.
 #[napi(object)]
@@ -127,7 +127,7 @@ impl StoreCall {
         checks: bool,
     ) -> napi::Result<Object<'env>> {
         let (bucket, received) = (Arc::clone(&bucket.0), Arc::clone(&self.received));
-        let convert = |WantedObject { object: StoredObject { key, size, tag, modified }, file }| Wanted {
+        let convert = |WantedObject { object: StoredObject { key, size, tag, modified }, file }| DownloadRequest {
             object: nereid_store::Object { key, size: size as u64, tag, modified },
             file: file.into(),
         };
@@ -148,7 +148,7 @@ impl StoreCall {
         runtime.spawn(async move {
             let result = tokio::select! {
                 result = work => result,
-                () = cancelled.notified() => Err(Failure::new(Cause::Cancelled, "the call was cancelled")),
+                () = cancelled.notified() => Err(Failure::new(FailureKind::Cancelled, "the call was cancelled")),
             };
             let failure = |Failure { cause, message, key, region }| {
                 Either::B(StoreFailure { cause: format!("{cause:?}"), message, key, region })

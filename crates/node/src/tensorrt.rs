@@ -49,7 +49,7 @@ impl Port {
     #[napi(catch_unwind)]
     pub fn load_tensor_rt(&mut self, bridge: String, plugins: Option<String>) -> u32 {
         self.spawn(move |engine| {
-            tensorrt::load_runtime(Path::new(&bridge), plugins.as_deref().map(Path::new), &engine.commons.log)
+            tensorrt::load_runtime(Path::new(&bridge), plugins.as_deref().map(Path::new), &engine.shared.log)
         })
     }
 
@@ -76,7 +76,7 @@ impl Port {
         };
         self.spawn(move |engine| {
             let gpu = build.gpu.map(|ordinal| engine.gpus.open(ordinal)).transpose()?;
-            let log = labelled(&engine.commons.log, build.label);
+            let log = labelled(&engine.shared.log, build.label);
             let _pause = pause_captures();
             tensorrt::build(Path::new(&build.onnx), Path::new(&build.output), gpu.as_ref(), &options, &log)
         })
@@ -88,9 +88,11 @@ impl Port {
         let profiles: Vec<_> = source.instances.iter().map(|instance| instance.profiles.clone()).collect();
         self.open(source, move |instances, _| {
             let plan = |((file, placement), profiles): (&(PathBuf, Placement), Vec<u32>)| {
-                let Placement::Gpu(lane) = placement else { return Err(Error::invalid("TensorRT runs only on a GPU")) };
+                let Placement::Gpu(resources) = placement else {
+                    return Err(Error::invalid("TensorRT runs only on a GPU"));
+                };
                 let profiles = profiles.into_iter().map(|profile| profile as usize).collect();
-                Ok(tensorrt::InstancePlan { file: file.clone(), lane: lane.clone(), profiles })
+                Ok(tensorrt::InstanceOptions { file: file.clone(), resources: resources.clone(), profiles })
             };
             tensorrt::open(instances.iter().zip(profiles).map(plan).collect::<Result<_>>()?, allow_host_code)
         })

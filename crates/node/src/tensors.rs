@@ -7,7 +7,7 @@ use napi::bindgen_prelude::{Either, Either3, Uint8ArraySlice};
 use napi_derive::napi;
 use nereid_backend_worker::UntypedInput;
 use nereid_backend_worker::guest::Server;
-use nereid_engine::{Call, Direct, Exchange, Model, Parts, Target};
+use nereid_engine::{CancelToken, DecodedRequest, FrontEndRequest, Model, RequestTarget, ResponseSink};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Strings, Tensor, push_string};
 use nereid_wire::{Context, Parameters, Request, RequestedOutput, Response, decode_elements};
@@ -89,8 +89,8 @@ impl Port {
             context.set_timeout(timeout_microseconds as u64);
             context.extend(parameters.as_deref().map(Parameters::from_json).transpose()?.unwrap_or_default())?;
             let inputs = inputs.into_iter().map(InputTensor::copy).collect::<Result<_>>()?;
-            let inner = Target { traceparent, ..Target::inner(model, version) };
-            let target = if is_model { inner } else { Target { protocol: "library", ..inner } };
+            let inner = RequestTarget { traceparent, ..RequestTarget::internal(model, version) };
+            let target = if is_model { inner } else { RequestTarget { protocol: "library", ..inner } };
             let exchange = TensorExchange { inputs, outputs, context, streams, reply };
             match engine.server.get() {
                 Some(server) => exchange.forward(server, target).map(Some),
@@ -158,7 +158,7 @@ struct TensorExchange {
 
 impl TensorExchange {
     /// From an isolated model's worker, which has no other model.
-    fn forward(mut self, server: &Arc<Server>, target: Target) -> Result<Call> {
+    fn forward(mut self, server: &Arc<Server>, target: RequestTarget) -> Result<CancelToken> {
         let (mut request, mut untyped) = (self.take_head(), Vec::new());
         for input in self.inputs.drain(..) {
             match input {
@@ -168,8 +168,8 @@ impl TensorExchange {
                 typed => request.inputs.push(typed.decode(None, "input")?),
             }
         }
-        let (parts, reply) = (self.parts().ok(), Box::new(move |outcome| self.reply(outcome)));
-        Ok(server.infer(target, Direct { request, parts, reply }, untyped))
+        let (response_sink, reply) = (self.response_sink().ok(), Box::new(move |outcome| self.reply(outcome)));
+        Ok(server.infer(target, DecodedRequest { request, response_sink, reply }, untyped))
     }
 
     /// The request without its inputs.
@@ -184,7 +184,7 @@ impl TensorExchange {
     }
 }
 
-impl Exchange for TensorExchange {
+impl FrontEndRequest for TensorExchange {
     fn size(&self) -> usize {
         let size = |input: &CopiedInput| match &input.elements {
             Either::A(bytes) => bytes.len(),
@@ -201,7 +201,7 @@ impl Exchange for TensorExchange {
         Ok(Request { inputs: self.inputs.drain(..).map(decode).collect::<Result<_>>()?, ..self.take_head() })
     }
 
-    fn parts(&mut self) -> Result<Parts> {
+    fn response_sink(&mut self) -> Result<ResponseSink> {
         if !self.streams {
             return Err(Error::unsupported("the model is decoupled, and may answer many times; call stream()"));
         }

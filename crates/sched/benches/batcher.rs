@@ -3,18 +3,18 @@
 use std::time::Instant;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use nereid_sched::{Batcher, Offer, Policy, Poll};
+use nereid_sched::{BatchPolicy, Batcher, Poll, RequestInfo};
 
 fn push_and_poll(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("batcher");
     for (backlog, shapes) in [(64, 1), (64, 16), (10_000, 1), (10_000, 500)] {
-        let mut batcher = Batcher::new(Policy { max_batch_size: 32, ..Policy::default() });
+        let mut batcher = Batcher::new(BatchPolicy { max_batch_size: 32, ..BatchPolicy::default() });
         let now = Instant::now();
         group.throughput(Throughput::Elements(backlog));
         group.bench_function(format!("{backlog} requests of {shapes} shapes"), |bench| {
             bench.iter(|| {
                 for index in 0..backlog {
-                    let offer = Offer { key: index % shapes, rows: 1, priority: 0, timeout: None };
+                    let offer = RequestInfo { key: index % shapes, rows: 1, priority: 0, timeout: None };
                     batcher.push(now, offer, index).expect("the queue has no limit");
                 }
                 while let Poll::Run(_) = batcher.poll(now) {}

@@ -11,29 +11,29 @@ pub struct Resource {
 
 /// An amount of one resource: what an instance needs, or what is available.
 #[derive(Clone, Debug)]
-pub struct Need {
+pub struct ResourceAmount {
     pub resource: Resource,
     pub count: u32,
 }
 
 /// The resources that an instance holds while it runs a batch, and its priority for them.
 #[derive(Clone, Debug, Default)]
-pub struct Claim {
-    pub needs: Vec<Need>,
+pub struct ResourceClaim {
+    pub needs: Vec<ResourceAmount>,
     /// Under contention, an instance of priority 2 runs half as often as one of priority 1. 0 counts as 1.
     pub priority: u32,
 }
 
 /// The error for a claim that needs more of a resource than its whole supply.
 #[derive(Debug)]
-pub struct Shortage {
-    pub need: Need,
+pub struct ResourceShortage {
+    pub need: ResourceAmount,
     pub supply: u32,
 }
 
-/// Identifies one instance's claim in an [`Arbiter`].
+/// Identifies one instance's claim in an [`ResourceArbiter`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SeatId(u64);
+pub struct ClaimId(u64);
 
 /// Whether an instance holds its resources, waits for them, or wants none.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,7 +45,7 @@ enum GrantState {
 
 /// One instance that is registered with the rate limiter.
 struct Claimant {
-    claim: Claim,
+    claim: ResourceClaim,
     state: GrantState,
     /// The stride-scheduling counter. Each grant adds the priority to it, and the lowest is granted first.
     pass: u64,
@@ -54,40 +54,40 @@ struct Claimant {
 /// Grants shared resources to instances, weighted by priority. A resource's supply is what was configured for it, or
 /// else the most that any one instance needs.
 #[derive(Default)]
-pub struct Arbiter {
+pub struct ResourceArbiter {
     /// The configured supplies. One with no GPU is also the default for each GPU that has none of its own.
     supplies: BTreeMap<Resource, u32>,
-    claimants: BTreeMap<SeatId, Claimant>,
+    claimants: BTreeMap<ClaimId, Claimant>,
     next_id: u64,
     /// The `pass` of the latest grant. An instance that was idle resumes from here, so idling earns no credit.
     current_pass: u64,
 }
 
-impl Arbiter {
-    pub fn new(supplies: impl IntoIterator<Item = Need>) -> Self {
+impl ResourceArbiter {
+    pub fn new(supplies: impl IntoIterator<Item = ResourceAmount>) -> Self {
         Self { supplies: supplies.into_iter().map(|need| (need.resource, need.count)).collect(), ..Self::default() }
     }
 
     /// Registers an instance's claim. It fails if the claim exceeds a configured supply.
-    pub fn join(&mut self, claim: Claim) -> Result<SeatId, Shortage> {
+    pub fn join(&mut self, claim: ResourceClaim) -> Result<ClaimId, ResourceShortage> {
         for need in &claim.needs {
             if let Some(supply) = self.configured_supply(&need.resource).filter(|&supply| supply < need.count) {
-                return Err(Shortage { need: need.clone(), supply });
+                return Err(ResourceShortage { need: need.clone(), supply });
             }
         }
         self.next_id += 1;
-        self.claimants.insert(SeatId(self.next_id), Claimant { claim, state: GrantState::Idle, pass: 0 });
+        self.claimants.insert(ClaimId(self.next_id), Claimant { claim, state: GrantState::Idle, pass: 0 });
         self.grant();
-        Ok(SeatId(self.next_id))
+        Ok(ClaimId(self.next_id))
     }
 
-    pub fn leave(&mut self, id: SeatId) {
+    pub fn leave(&mut self, id: ClaimId) {
         self.claimants.remove(&id);
         self.grant();
     }
 
     /// Asks for the instance's resources, unless it already has, and returns whether they are granted.
-    pub fn request(&mut self, id: SeatId) -> bool {
+    pub fn request(&mut self, id: ClaimId) -> bool {
         if self.claimants[&id].state == GrantState::Idle {
             self.release(id, true);
         }
@@ -96,7 +96,7 @@ impl Arbiter {
 
     /// Releases the instance's resources, or stops waiting for them. With `wants_more` it competes for them again at
     /// once: otherwise two instances would simply alternate, whatever their priorities.
-    pub fn release(&mut self, id: SeatId, wants_more: bool) {
+    pub fn release(&mut self, id: ClaimId, wants_more: bool) {
         if let Some(claimant) = self.claimants.get_mut(&id) {
             claimant.state = if wants_more { GrantState::Waiting } else { GrantState::Idle };
             claimant.pass = claimant.pass.max(self.current_pass);
@@ -122,7 +122,7 @@ impl Arbiter {
         }
     }
 
-    fn in_state(&self, state: GrantState) -> impl Iterator<Item = (&SeatId, &Claimant)> {
+    fn in_state(&self, state: GrantState) -> impl Iterator<Item = (&ClaimId, &Claimant)> {
         self.claimants.iter().filter(move |(_, claimant)| claimant.state == state)
     }
 
@@ -144,17 +144,17 @@ impl Arbiter {
 mod tests {
     use super::*;
 
-    fn need(name: &str, gpu: Option<u32>, count: u32) -> Need {
-        Need { resource: Resource { name: name.into(), gpu }, count }
+    fn need(name: &str, gpu: Option<u32>, count: u32) -> ResourceAmount {
+        ResourceAmount { resource: Resource { name: name.into(), gpu }, count }
     }
 
-    fn join(arbiter: &mut Arbiter, need: Need, priority: u32) -> SeatId {
-        arbiter.join(Claim { needs: vec![need], priority }).unwrap()
+    fn join(arbiter: &mut ResourceArbiter, need: ResourceAmount, priority: u32) -> ClaimId {
+        arbiter.join(ResourceClaim { needs: vec![need], priority }).unwrap()
     }
 
     #[test]
     fn priority_two_runs_half_as_often() {
-        let mut arbiter = Arbiter::default();
+        let mut arbiter = ResourceArbiter::default();
         let claimants = [1, 2].map(|priority| join(&mut arbiter, need("r", None, 1), priority));
         let mut grants = [0, 0];
         for _ in 0..300 {
@@ -169,7 +169,7 @@ mod tests {
 
     #[test]
     fn small_claims_do_not_starve_a_large_one_or_wait_for_other_resources() {
-        let mut arbiter = Arbiter::default();
+        let mut arbiter = ResourceArbiter::default();
         let [first, second] = [(); 2].map(|()| join(&mut arbiter, need("r", None, 1), 1));
         let large = join(&mut arbiter, need("r", None, 2), 1);
         let unrelated = join(&mut arbiter, need("r", Some(0), 1), 1);
@@ -185,10 +185,10 @@ mod tests {
 
     #[test]
     fn a_set_supply_holds_for_each_gpu_without_its_own() {
-        let mut arbiter = Arbiter::new([need("r", None, 2), need("r", Some(1), 1)]);
+        let mut arbiter = ResourceArbiter::new([need("r", None, 2), need("r", Some(1), 1)]);
         let claimants = [0, 0, 0, 1, 1].map(|gpu| join(&mut arbiter, need("r", Some(gpu), 1), 1));
         assert_eq!(claimants.map(|claimant| arbiter.request(claimant)), [true, true, false, true, false]);
-        let greedy = Claim { needs: vec![need("r", Some(1), 2)], priority: 1 };
+        let greedy = ResourceClaim { needs: vec![need("r", Some(1), 2)], priority: 1 };
         assert_eq!(arbiter.join(greedy).unwrap_err().supply, 1);
     }
 }

@@ -7,11 +7,11 @@ use rustc_hash::FxHashMap;
 
 use crate::adaptive_lifo::AdaptiveLifo;
 use crate::shape_queues::{Rank, ShapeQueues};
-use crate::{Policy, RequestId, TimeoutAction};
+use crate::{BatchPolicy, RequestId, TimeoutAction};
 
 /// The properties of a request that decide how it is queued and batched.
 #[derive(Clone, Debug)]
-pub struct Offer<K> {
+pub struct RequestInfo<K> {
     /// Only requests with equal keys share a batch.
     pub key: K,
     pub rows: usize,
@@ -21,14 +21,14 @@ pub struct Offer<K> {
 
 /// The limit that kept a request out of a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum QueueLimit {
     TooManyRequests { limit: usize },
     TooManySequences { limit: usize },
 }
 
 /// Why a batch was sent at its size, rather than growing further. It is reported in the statistics.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Closing {
+pub enum BatchCloseReason {
     /// The model does not merge requests.
     #[default]
     Unbatched,
@@ -42,7 +42,7 @@ pub enum Closing {
     NoBacklog,
 }
 
-impl Closing {
+impl BatchCloseReason {
     pub const ALL: [Self; 5] = [Self::Unbatched, Self::Full, Self::Shape, Self::Delay, Self::NoBacklog];
 
     pub fn name(self) -> &'static str {
@@ -66,7 +66,7 @@ pub enum Poll<T> {
 
 /// A queued request.
 struct Entry<K, T> {
-    info: Offer<K>,
+    info: RequestInfo<K>,
     rank: Rank,
     arrived: Instant,
     expires: Option<Instant>,
@@ -76,7 +76,7 @@ struct Entry<K, T> {
 /// The dynamic batcher: one model's request queue. `K` is the batching key and `T` the caller's payload. Each payload
 /// that is pushed comes out exactly once: in a batch, expired or cancelled.
 pub struct Batcher<K, T> {
-    policy: Policy,
+    policy: BatchPolicy,
     entries: FxHashMap<RequestId, Entry<K, T>>,
     queues: ShapeQueues<K>,
     expiries: BTreeSet<(Instant, RequestId)>,
@@ -84,7 +84,7 @@ pub struct Batcher<K, T> {
     lifo: AdaptiveLifo,
     /// The requests that are ranked newest first, in order of arrival. Some may have left the queue since.
     lifo_ranked: VecDeque<RequestId>,
-    last_closing: Closing,
+    last_close_reason: BatchCloseReason,
     next_id: u64,
 }
 
@@ -95,7 +95,7 @@ enum Readiness {
 }
 
 impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
-    pub fn new(policy: Policy) -> Self {
+    pub fn new(policy: BatchPolicy) -> Self {
         Self {
             policy,
             entries: FxHashMap::default(),
@@ -104,7 +104,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
             level_sizes: BTreeMap::new(),
             lifo: AdaptiveLifo::default(),
             lifo_ranked: VecDeque::new(),
-            last_closing: Closing::default(),
+            last_close_reason: BatchCloseReason::default(),
             next_id: 0,
         }
     }
@@ -122,13 +122,13 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         self.choose(now).is_ok()
     }
 
-    pub fn push(&mut self, now: Instant, info: Offer<K>, payload: T) -> Result<RequestId, (Refusal, T)> {
+    pub fn push(&mut self, now: Instant, info: RequestInfo<K>, payload: T) -> Result<RequestId, (QueueLimit, T)> {
         let level = self.policy.level(info.priority);
         let queue = self.policy.queue(level);
         if let Some(limit) = queue.max_size
             && self.level_sizes.get(&level).is_some_and(|&size| size >= limit)
         {
-            return Err((Refusal::TooManyRequests { limit }, payload));
+            return Err((QueueLimit::TooManyRequests { limit }, payload));
         }
 
         let id = RequestId(self.next_id);
@@ -146,7 +146,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
 
     /// Records that a caller gave up after `waited`, while its request was queued or running. While several callers do
     /// so, each priority level is served newest first (see `AdaptiveLifo`).
-    pub fn note_departure(&mut self, now: Instant, waited: Duration) {
+    pub fn record_abandoned(&mut self, now: Instant, waited: Duration) {
         if self.lifo.record(now, waited) {
             self.lifo_ranked = self.ids().into();
             self.lifo_ranked.clone().into_iter().for_each(|id| self.rerank(id, Rank::newest_first));
@@ -248,23 +248,23 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
     }
 
     /// Why the most recent batch was sent at its size.
-    pub fn last_closing(&self) -> Closing {
-        self.last_closing
+    pub fn last_close_reason(&self) -> BatchCloseReason {
+        self.last_close_reason
     }
 
-    fn close_reason(&self, batch: &[RequestId]) -> Closing {
+    fn close_reason(&self, batch: &[RequestId]) -> BatchCloseReason {
         let queue = self.queues.queue(&self.entries[&batch[0]].info.key);
         let is_preferred = || self.policy.preferred_sizes.contains(&self.rows(batch));
         if !self.merges() {
-            Closing::Unbatched
+            BatchCloseReason::Unbatched
         } else if self.is_complete(batch) || is_preferred() || queue.take(batch.len() + 1).count() > batch.len() {
-            Closing::Full
+            BatchCloseReason::Full
         } else if self.queues.count() > 1 {
-            Closing::Shape
+            BatchCloseReason::Shape
         } else if self.policy.max_delay.is_zero() {
-            Closing::NoBacklog
+            BatchCloseReason::NoBacklog
         } else {
-            Closing::Delay
+            BatchCloseReason::Delay
         }
     }
 
@@ -273,7 +273,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
     }
 
     fn take(&mut self, batch: Vec<RequestId>) -> Poll<T> {
-        self.last_closing = self.close_reason(&batch);
+        self.last_close_reason = self.close_reason(&batch);
         Poll::Run(batch.into_iter().filter_map(|id| self.cancel(id)).collect())
     }
 

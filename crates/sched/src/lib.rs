@@ -1,9 +1,9 @@
 //! Decides which requests run together, and when. Nothing here has a thread, a lock or a clock: the caller passes
 //! the time in, acts on what comes out, and sleeps until the next deadline.
 //!
-//! [`Batcher`] queues requests and forms batches under a [`Policy`], and [`Sequences`] does so for
-//! a stateful model. [`Sequencer`] puts responses back in request order. [`Arbiter`] shares
-//! rate-limited resources among instances. [`SteadySize`] picks batch sizes for a runtime that is
+//! [`Batcher`] queues requests and forms batches under a [`BatchPolicy`], and [`SequenceBatcher`] does so for
+//! a stateful model. [`ReorderBuffer`] puts responses back in request order. [`ResourceArbiter`] shares
+//! rate-limited resources among instances. [`BatchSizeStabilizer`] picks batch sizes for a runtime that is
 //! slow to change between them.
 
 mod adaptive_lifo;
@@ -15,10 +15,12 @@ mod sequence_batcher;
 mod shape_queues;
 mod size_stabilizer;
 
-pub use arbiter::{Arbiter, Claim, Need, Resource, SeatId, Shortage};
-pub use batcher::{Batcher, Closing, Offer, Poll, Refusal};
-pub use policy::{Policy, QueuePolicy, TimeoutAction};
-pub use reorder_buffer::Sequencer;
-pub use sequence_batcher::{SequenceOffer, SequencePolicy, SequenceRefusal, Sequences, Slot, Turn};
+pub use arbiter::{ClaimId, Resource, ResourceAmount, ResourceArbiter, ResourceClaim, ResourceShortage};
+pub use batcher::{BatchCloseReason, Batcher, Poll, QueueLimit, RequestInfo};
+pub use policy::{BatchPolicy, QueuePolicy, TimeoutAction};
+pub use reorder_buffer::ReorderBuffer;
+pub use sequence_batcher::{
+    ScheduledRequest, SequenceBatcher, SequenceError, SequencePolicy, SequenceRequestInfo, Slot,
+};
 pub use shape_queues::RequestId;
-pub use size_stabilizer::SteadySize;
+pub use size_stabilizer::BatchSizeStabilizer;

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 /// A model's dynamic batching settings: batch sizes, delay, priority levels and queue limits.
 #[derive(Clone, Debug, Default)]
-pub struct Policy {
+pub struct BatchPolicy {
     /// The most rows that merged requests may have in all. At 0 or 1, every request runs alone.
     pub max_batch_size: usize,
     /// Batch sizes, in rows, that are sent without waiting for more. Empty means `max_batch_size`.
@@ -18,9 +18,9 @@ pub struct Policy {
     pub level_queues: BTreeMap<u64, QueuePolicy>,
 }
 
-impl Policy {
+impl BatchPolicy {
     /// The smallest queue size limit of any priority level.
-    pub fn least_max_size(&self) -> Option<usize> {
+    pub fn smallest_queue_limit(&self) -> Option<usize> {
         self.level_queues.values().chain([&self.default_queue]).filter_map(|queue| queue.max_size).min()
     }
 

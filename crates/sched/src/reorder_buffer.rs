@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 
 /// A reorder buffer: it releases responses in the order in which their positions were reserved, whatever order they
 /// finish in.
-pub struct Sequencer<T> {
+pub struct ReorderBuffer<T> {
     first_position: u64,
     entries: VecDeque<Entry<T>>,
 }
@@ -14,15 +14,15 @@ enum Entry<T> {
     Skipped,
 }
 
-impl<T> Default for Sequencer<T> {
+impl<T> Default for ReorderBuffer<T> {
     fn default() -> Self {
         Self { first_position: 0, entries: VecDeque::new() }
     }
 }
 
-impl<T> Sequencer<T> {
+impl<T> ReorderBuffer<T> {
     /// Reserves the next position in the order. Each position must later be finished or given up, exactly once.
-    pub fn take_turn(&mut self) -> u64 {
+    pub fn reserve_position(&mut self) -> u64 {
         self.entries.push_back(Entry::Pending);
         self.first_position + self.entries.len() as u64 - 1
     }
@@ -32,7 +32,7 @@ impl<T> Sequencer<T> {
     }
 
     /// Gives up a position, so that later responses do not wait for it.
-    pub fn forfeit(&mut self, position: u64) {
+    pub fn skip_position(&mut self, position: u64) {
         self.entries[(position - self.first_position) as usize] = Entry::Skipped;
     }
 

@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
-use crate::{Poll, Refusal, RequestId};
+use crate::{Poll, QueueLimit, RequestId};
 
 /// A stateful model's sequence batching settings.
 #[derive(Clone, Debug, Default)]
@@ -25,7 +25,7 @@ pub struct SequencePolicy {
 
 /// The properties of a request that decide how its sequence queues it.
 #[derive(Clone, Debug)]
-pub struct SequenceOffer<I> {
+pub struct SequenceRequestInfo<I> {
     pub sequence: I,
     pub starts: bool,
     pub ends: bool,
@@ -37,15 +37,15 @@ pub struct SequenceOffer<I> {
 
 /// Why a request of a sequence was not queued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SequenceRefusal {
+pub enum SequenceError {
     NotStarted,
-    Full(Refusal),
+    Full(QueueLimit),
 }
 
 /// A sequence's request that has been chosen to run. The sequence runs no other until
-/// [`Sequences::finish`] is called with its `slot`.
+/// [`SequenceBatcher::finish`] is called with its `slot`.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Turn<T, S> {
+pub struct ScheduledRequest<T, S> {
     pub payload: T,
     pub slot: Slot,
     /// The state that the sequence's previous request left. `None` for a request that starts a sequence.
@@ -83,7 +83,7 @@ struct Sequence<T, S> {
 
 /// The sequence batcher: a stateful model's request queue. `I` identifies a sequence, and `S` is its state. Each
 /// payload `T` comes out exactly once: in a batch, expired or cancelled.
-pub struct Sequences<I, T, S> {
+pub struct SequenceBatcher<I, T, S> {
     policy: SequencePolicy,
     sequences: HashMap<I, Sequence<T, S>>,
     /// The sequence that holds each slot, indexed by instance and row.
@@ -96,7 +96,7 @@ pub struct Sequences<I, T, S> {
     is_draining: bool,
 }
 
-impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
+impl<I: Hash + Eq + Clone, T, S: Clone> SequenceBatcher<I, T, S> {
     pub fn new(policy: SequencePolicy) -> Self {
         Self {
             slots: vec![vec![None; policy.slots]; policy.instances],
@@ -131,16 +131,16 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
     pub fn push(
         &mut self,
         now: Instant,
-        info: SequenceOffer<I>,
+        info: SequenceRequestInfo<I>,
         payload: T,
-    ) -> Result<RequestId, (SequenceRefusal, T)> {
-        let SequenceOffer { sequence: name, starts, ends, session, timeout } = info;
+    ) -> Result<RequestId, (SequenceError, T)> {
+        let SequenceRequestInfo { sequence: name, starts, ends, session, timeout } = info;
         if !starts && !self.is_open(&name) {
-            return Err((SequenceRefusal::NotStarted, payload));
+            return Err((SequenceError::NotStarted, payload));
         }
         let limit = self.policy.max_sequences;
         if self.sequences.len() >= limit && !self.sequences.contains_key(&name) {
-            return Err((SequenceRefusal::Full(Refusal::TooManySequences { limit }), payload));
+            return Err((SequenceError::Full(QueueLimit::TooManySequences { limit }), payload));
         }
         let id = RequestId(self.next_id);
         self.next_id += 1;
@@ -176,7 +176,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         names.iter().flat_map(|name| self.remove_requests(name, 0, None)).collect()
     }
 
-    /// The earliest idle or backlog timeout, which is when to call [`Sequences::expire`].
+    /// The earliest idle or backlog timeout, which is when to call [`SequenceBatcher::expire`].
     pub fn next_expiry(&self) -> Option<Instant> {
         self.first_to_expire().map(|(at, _)| at)
     }
@@ -191,7 +191,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         rejected
     }
 
-    /// Whether [`Sequences::poll`] would return a batch.
+    /// Whether [`SequenceBatcher::poll`] would return a batch.
     pub fn is_due<K: Eq>(&self, now: Instant, instance: usize, key: impl Fn(&T, Option<&S>) -> K) -> bool {
         self.choose(now, instance, key).is_ok()
     }
@@ -202,7 +202,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         now: Instant,
         instance: usize,
         key: impl Fn(&T, Option<&S>) -> K,
-    ) -> Poll<Turn<T, S>> {
+    ) -> Poll<ScheduledRequest<T, S>> {
         match self.choose(now, instance, key) {
             Ok(rows) => Poll::Run(rows.into_iter().map(|row| self.begin(Slot { instance, row })).collect()),
             Err(wake) => Poll::Wait(wake),
@@ -271,7 +271,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         Ok(rows)
     }
 
-    fn begin(&mut self, slot: Slot) -> Turn<T, S> {
+    fn begin(&mut self, slot: Slot) -> ScheduledRequest<T, S> {
         let (_, sequence) = self.holder(slot);
         let QueuedRequest { id, starts, expires, payload, .. } =
             sequence.waiting.pop_front().expect("a chosen row has a request");
@@ -280,7 +280,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> Sequences<I, T, S> {
         let state = sequence.state.clone();
         self.sequence_of.remove(&id);
         self.timeouts -= usize::from(expires.is_some());
-        Turn { payload, slot, state }
+        ScheduledRequest { payload, slot, state }
     }
 
     fn holder(&mut self, Slot { instance, row }: Slot) -> (I, &mut Sequence<T, S>) {

@@ -10,7 +10,7 @@ const SHRINK_AFTER_BATCHES: usize = 64;
 ///
 /// `K` is the shape of a row. When that changes the runtime must recompile anyway, so the batch is not padded.
 #[derive(Default)]
-pub struct SteadySize<K> {
+pub struct BatchSizeStabilizer<K> {
     row_shape: Option<K>,
     size: usize,
     /// How many batches in a row would have fitted half the size, and the largest of them.
@@ -18,7 +18,7 @@ pub struct SteadySize<K> {
     largest_small: usize,
 }
 
-impl<K: PartialEq> SteadySize<K> {
+impl<K: PartialEq> BatchSizeStabilizer<K> {
     /// The size to pad the next batch to: at least `rows`, and at most `limit` unless `rows` exceeds it. `kept` is the
     /// number of shapes that the runtime caches.
     pub fn next(&mut self, row_shape: K, rows: usize, limit: usize, kept: usize) -> usize {
@@ -52,7 +52,7 @@ mod tests {
     use super::*;
 
     fn sizes(batches: impl IntoIterator<Item = (char, usize)>) -> Vec<usize> {
-        let mut steady = SteadySize::default();
+        let mut steady = BatchSizeStabilizer::default();
         batches.into_iter().map(|(shape, rows)| steady.next(shape, rows, 24, 1)).collect()
     }
 
@@ -76,7 +76,7 @@ mod tests {
 
     #[test]
     fn with_a_cache_for_every_power_of_two_the_size_follows_the_load() {
-        let mut steady = SteadySize::default();
+        let mut steady = BatchSizeStabilizer::default();
         assert_eq!([1, 17, 1, 3, 24, 5].map(|rows| steady.next((), rows, 24, 6)), [1, 24, 1, 4, 24, 8]);
     }
 

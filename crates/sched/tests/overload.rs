@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use nereid_sched::{Batcher, Offer, Policy, Poll};
+use nereid_sched::{BatchPolicy, Batcher, Poll, RequestInfo};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -22,7 +22,7 @@ struct Outcome {
 
 fn simulate(batch_size: usize, load: f64, timeouts: &[u64], uses_lifo: bool) -> Outcome {
     let start = Instant::now();
-    let mut batcher = Batcher::new(Policy { max_batch_size: batch_size, ..Policy::default() });
+    let mut batcher = Batcher::new(BatchPolicy { max_batch_size: batch_size, ..BatchPolicy::default() });
     let mut callers = Vec::new();
     let mut departures = BTreeSet::new();
     let mut waiting = BTreeSet::new();
@@ -34,7 +34,7 @@ fn simulate(batch_size: usize, load: f64, timeouts: &[u64], uses_lifo: bool) -> 
         let now = start + Duration::from_millis(time);
         while (callers.len() as f64) < load * (batch_size as u64 * (time + 1)) as f64 / BATCH_MS as f64 {
             let caller = callers.len();
-            let offer = Offer { key: (), rows: 1, priority: 0, timeout: None };
+            let offer = RequestInfo { key: (), rows: 1, priority: 0, timeout: None };
             callers.push((time, batcher.push(now, offer, caller).unwrap()));
             waiting.insert(caller);
             if caller % PATIENT_EVERY != 0 {
@@ -45,7 +45,7 @@ fn simulate(batch_size: usize, load: f64, timeouts: &[u64], uses_lifo: bool) -> 
             departures.pop_first();
             batcher.cancel(callers[caller].1);
             if waiting.remove(&caller) && uses_lifo {
-                batcher.note_departure(now, Duration::from_millis(time - callers[caller].0));
+                batcher.record_abandoned(now, Duration::from_millis(time - callers[caller].0));
             }
         }
         if time >= free_at {

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use nereid_sched::{Batcher, Offer, Policy, Poll, QueuePolicy, RequestId, Sequencer, TimeoutAction};
+use nereid_sched::{BatchPolicy, Batcher, Poll, QueuePolicy, ReorderBuffer, RequestId, RequestInfo, TimeoutAction};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use proptest::{collection, option};
@@ -14,14 +14,14 @@ use proptest::{collection, option};
 #[derive(Clone, Debug)]
 struct Caller {
     gap: Duration,
-    offer: Offer<u8>,
+    offer: RequestInfo<u8>,
     leaves_after: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]
 struct Waiting {
     id: RequestId,
-    offer: Offer<u8>,
+    offer: RequestInfo<u8>,
     level: u64,
     arrived: Instant,
     expires: Option<Instant>,
@@ -35,9 +35,9 @@ struct Instance {
 }
 
 struct Simulation {
-    policy: Policy,
+    policy: BatchPolicy,
     batcher: Batcher<u8, usize>,
-    sequencer: Sequencer<usize>,
+    reorder_buffer: ReorderBuffer<usize>,
     now: Instant,
     waiting: BTreeMap<usize, Waiting>,
     outcomes: Vec<usize>,
@@ -72,13 +72,13 @@ impl Simulation {
         let own_timeout = offer.timeout.filter(|_| queue.allow_override || queue.timeout.is_none());
         let expires = own_timeout.into_iter().chain(queue.timeout).min().map(|timeout| self.now + timeout);
         let leaves = leaves_after.map(|wait| self.now + wait);
-        let position = self.sequencer.take_turn();
+        let position = self.reorder_buffer.reserve_position();
         self.waiting.insert(index, Waiting { id, offer, level, arrived: self.now, expires, leaves, position });
     }
 
     fn drop_out(&mut self, caller: usize) -> Waiting {
         let request = self.waiting.remove(&caller).expect("only waiting requests drop out");
-        self.sequencer.forfeit(request.position);
+        self.reorder_buffer.skip_position(request.position);
         self.outcomes[caller] += 1;
         request
     }
@@ -137,12 +137,12 @@ impl Simulation {
         }
     }
 
-    fn run(policy: Policy, callers: Vec<Caller>, speeds: Vec<Duration>) {
+    fn run(policy: BatchPolicy, callers: Vec<Caller>, speeds: Vec<Duration>) {
         let now = Instant::now();
         let mut world = Self {
             batcher: Batcher::new(policy.clone()),
             policy,
-            sequencer: Sequencer::default(),
+            reorder_buffer: ReorderBuffer::default(),
             now,
             waiting: BTreeMap::new(),
             outcomes: vec![0; callers.len()],
@@ -166,14 +166,14 @@ impl Simulation {
                 for (caller, position) in
                     instance.running.take_if(|(end, _)| *end <= world.now).map_or(vec![], |run| run.1)
                 {
-                    world.sequencer.finish(position, caller);
+                    world.reorder_buffer.finish(position, caller);
                 }
                 if instance.running.is_none() {
                     events.extend(world.feed(instance));
                 }
                 events.extend(instance.running.as_ref().map(|(end, _)| *end));
             }
-            while let Some(caller) = world.sequencer.pop() {
+            while let Some(caller) = world.reorder_buffer.pop() {
                 world.outcomes[caller] += 1;
                 world.answered.push(caller);
             }
@@ -185,7 +185,7 @@ impl Simulation {
         }
 
         assert!(world.outcomes.iter().all(|&count| count == 1), "one outcome each: {:?}", world.outcomes);
-        assert!(world.answered.is_sorted(), "the sequencer answers in order of arrival");
+        assert!(world.answered.is_sorted(), "the reorder_buffer answers in order of arrival");
         assert!(world.batcher.is_empty());
     }
 }
@@ -214,10 +214,10 @@ prop_compose! {
         default_level in 1..4_u64,
         default_queue in queue_policy(),
         level_queues in collection::btree_map(1..4_u64, queue_policy(), 0..3),
-    ) -> Policy {
+    ) -> BatchPolicy {
         preferred_sizes.retain(|&size| size <= max_batch_size);
         let default_level = default_level.min(priority_levels);
-        Policy {
+        BatchPolicy {
             max_batch_size, preferred_sizes, max_delay, priority_levels,
             default_level, default_queue, level_queues,
         }
@@ -233,7 +233,7 @@ prop_compose! {
         timeout in option::weighted(0.2, micros(1..400)),
         leaves_after in option::weighted(0.15, micros(0..300)),
     ) -> Caller {
-        Caller { gap, offer: Offer { key, rows, priority, timeout }, leaves_after }
+        Caller { gap, offer: RequestInfo { key, rows, priority, timeout }, leaves_after }
     }
 }
 
@@ -253,11 +253,11 @@ fn one_outcome_each_within_every_limit_and_in_order(
 
     #[test]
     fn a_rare_shape_is_served_under_an_endless_flood(mut policy in policy(), ahead in 0..30_usize) {
-        policy = Policy { default_queue: QueuePolicy::default(), level_queues: BTreeMap::new(), ..policy };
+        policy = BatchPolicy { default_queue: QueuePolicy::default(), level_queues: BTreeMap::new(), ..policy };
 let delay = policy.max_delay;
 let mut now = Instant::now();
         let mut batcher = Batcher::new(policy);
-        let offer = |key: bool| Offer { key, rows: 1, priority: 0, timeout: None };
+        let offer = |key: bool| RequestInfo { key, rows: 1, priority: 0, timeout: None };
         for rare in (0..=ahead).map(|index| index == ahead) {
             batcher.push(now, offer(rare), rare).unwrap();
         }

@@ -3,13 +3,15 @@
 
 use std::time::{Duration, Instant};
 
-use nereid_sched::{Batcher, Closing, Offer, Policy, Poll, QueuePolicy, Refusal, RequestId, TimeoutAction};
+use nereid_sched::{
+    BatchCloseReason, BatchPolicy, Batcher, Poll, QueueLimit, QueuePolicy, RequestId, RequestInfo, TimeoutAction,
+};
 
 const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-const ROW: Offer<char> = Offer { key: 'a', rows: 1, priority: 0, timeout: None };
+const ROW: RequestInfo<char> = RequestInfo { key: 'a', rows: 1, priority: 0, timeout: None };
 
 /// A batcher with a simulated clock. Each request's payload is its number, counted from 0.
 struct Queue {
@@ -19,23 +21,24 @@ struct Queue {
 }
 
 impl Queue {
-    fn new(policy: Policy) -> Self {
+    fn new(policy: BatchPolicy) -> Self {
         Self { batcher: Batcher::new(policy), now: Instant::now(), offered: 0 }
     }
 
     fn of_eight(preferred: &[usize], max_delay: Duration, queued: usize) -> Self {
-        let policy = Policy { max_batch_size: 8, preferred_sizes: preferred.into(), max_delay, ..Policy::default() };
+        let policy =
+            BatchPolicy { max_batch_size: 8, preferred_sizes: preferred.into(), max_delay, ..BatchPolicy::default() };
         let mut queue = Self::new(policy);
         queue.push_all(vec![ROW; queued]);
         queue
     }
 
-    fn push(&mut self, offer: Offer<char>) -> Result<RequestId, Refusal> {
+    fn push(&mut self, offer: RequestInfo<char>) -> Result<RequestId, QueueLimit> {
         self.offered += 1;
         self.batcher.push(self.now, offer, self.offered - 1).map_err(|(refusal, _)| refusal)
     }
 
-    fn push_all(&mut self, offers: impl IntoIterator<Item = Offer<char>>) {
+    fn push_all(&mut self, offers: impl IntoIterator<Item = RequestInfo<char>>) {
         for offer in offers {
             self.push(offer).unwrap();
         }
@@ -96,14 +99,14 @@ fn an_expired_delay_outranks_preferred_sizes() {
 #[test]
 fn alternating_shapes_batch_by_shape() {
     let mut queue = Queue::of_eight(&[], ms(0), 0);
-    queue.push_all("ababab".chars().map(|key| Offer { key, ..ROW }));
+    queue.push_all("ababab".chars().map(|key| RequestInfo { key, ..ROW }));
     assert_eq!(queue.batches(), [[0, 2, 4], [1, 3, 5]]);
 }
 
 #[test]
 fn a_request_that_does_not_fit_is_not_overtaken() {
     let mut queue = Queue::of_eight(&[], ms(5), 0);
-    queue.push_all([5, 4, 1].map(|rows| Offer { rows, ..ROW }));
+    queue.push_all([5, 4, 1].map(|rows| RequestInfo { rows, ..ROW }));
     assert_eq!(queue.batches(), [[0]]);
     queue.after(ms(5));
     assert_eq!(queue.batches(), [[1, 2]]);
@@ -111,15 +114,15 @@ fn a_request_that_does_not_fit_is_not_overtaken() {
 
 #[test]
 fn higher_levels_go_first_and_unknown_levels_take_the_default() {
-    let mut queue = Queue::new(Policy { priority_levels: 3, default_level: 2, ..Policy::default() });
-    queue.push_all([3, 0, 9, 1].map(|priority| Offer { priority, ..ROW }));
+    let mut queue = Queue::new(BatchPolicy { priority_levels: 3, default_level: 2, ..BatchPolicy::default() });
+    queue.push_all([3, 0, 9, 1].map(|priority| RequestInfo { priority, ..ROW }));
     assert_eq!(queue.batches().concat(), [3, 1, 2, 0]);
 }
 
 #[test]
 fn a_request_timeout_holds_without_a_queue_policy() {
-    let mut queue = Queue::new(Policy::default());
-    queue.push_all([Offer { timeout: Some(ms(2)), ..ROW }, ROW]);
+    let mut queue = Queue::new(BatchPolicy::default());
+    queue.push_all([RequestInfo { timeout: Some(ms(2)), ..ROW }, ROW]);
     assert_eq!(queue.batcher.next_expiry(), Some(queue.now + ms(2)));
     assert_eq!(queue.after(ms(2)), [0]);
     assert_eq!(queue.batches(), [[1]]);
@@ -129,8 +132,8 @@ fn a_request_timeout_holds_without_a_queue_policy() {
 fn a_request_may_shorten_the_policy_timeout_only_where_allowed() {
     for (allow_override, requested, expected) in [(true, 2, 2), (true, 20, 10), (false, 2, 10)] {
         let default_queue = QueuePolicy { timeout: Some(ms(10)), allow_override, ..QueuePolicy::default() };
-        let mut queue = Queue::new(Policy { default_queue, ..Policy::default() });
-        queue.push_all([Offer { timeout: Some(ms(requested)), ..ROW }]);
+        let mut queue = Queue::new(BatchPolicy { default_queue, ..BatchPolicy::default() });
+        queue.push_all([RequestInfo { timeout: Some(ms(requested)), ..ROW }]);
         assert_eq!(queue.batcher.next_expiry(), Some(queue.now + ms(expected)));
     }
 }
@@ -139,8 +142,9 @@ fn a_request_may_shorten_the_policy_timeout_only_where_allowed() {
 fn a_delayed_request_falls_behind_its_level_but_not_the_next() {
     let delay = QueuePolicy { timeout: Some(ms(1)), on_timeout: TimeoutAction::Delay, ..QueuePolicy::default() };
     let level_queues = [(1, delay)].into();
-    let mut queue = Queue::new(Policy { priority_levels: 2, default_level: 1, level_queues, ..Policy::default() });
-    queue.push_all([ROW, Offer { priority: 2, ..ROW }]);
+    let mut queue =
+        Queue::new(BatchPolicy { priority_levels: 2, default_level: 1, level_queues, ..BatchPolicy::default() });
+    queue.push_all([ROW, RequestInfo { priority: 2, ..ROW }]);
     assert_eq!(queue.after(ms(1)), []);
     queue.push_all([ROW]);
     assert_eq!(queue.batches().concat(), [2, 0, 1]);
@@ -149,9 +153,9 @@ fn a_delayed_request_falls_behind_its_level_but_not_the_next() {
 #[test]
 fn a_full_queue_refuses_until_a_request_leaves() {
     let default_queue = QueuePolicy { max_size: Some(1), ..QueuePolicy::default() };
-    let mut queue = Queue::new(Policy { default_queue, ..Policy::default() });
+    let mut queue = Queue::new(BatchPolicy { default_queue, ..BatchPolicy::default() });
     let first = queue.push(ROW).unwrap();
-    assert_eq!(queue.push(ROW), Err(Refusal::TooManyRequests { limit: 1 }));
+    assert_eq!(queue.push(ROW), Err(QueueLimit::TooManyRequests { limit: 1 }));
     assert_eq!(queue.batcher.cancel(first), Some(0));
     assert!(queue.push(ROW).is_ok());
 }
@@ -159,7 +163,7 @@ fn a_full_queue_refuses_until_a_request_leaves() {
 #[test]
 fn times_too_far_off_for_the_clock_never_come() {
     let mut queue = Queue::of_eight(&[], Duration::MAX, 0);
-    queue.push_all([Offer { timeout: Some(Duration::MAX), ..ROW }]);
+    queue.push_all([RequestInfo { timeout: Some(Duration::MAX), ..ROW }]);
     assert_eq!((queue.batcher.poll(queue.now), queue.batcher.next_expiry()), (Poll::Wait(None), None));
 }
 
@@ -170,34 +174,34 @@ fn a_busy_instance_leaves_a_lone_batch_to_grow() {
     queue.push_all([ROW, ROW]);
     assert_eq!(queue.batcher.poll_ahead(queue.now), Poll::Run((0..8).collect()));
     assert_eq!(queue.batcher.poll_ahead(queue.now), Poll::Wait(None));
-    queue.push_all([Offer { key: 'b', ..ROW }]);
+    queue.push_all([RequestInfo { key: 'b', ..ROW }]);
     assert_eq!(queue.batcher.poll_ahead(queue.now), Poll::Run(vec![8]));
     assert_eq!(queue.batches(), [[9]]);
 }
 
 #[test]
 fn a_batch_says_why_it_closed() {
-    let closing = |mut queue: Queue, offers: &[Offer<char>]| {
+    let closing = |mut queue: Queue, offers: &[RequestInfo<char>]| {
         queue.push_all(offers.to_vec());
         queue.after(ms(5));
         assert!(matches!(queue.batcher.poll(queue.now), Poll::Run(_)));
-        queue.batcher.last_closing()
+        queue.batcher.last_close_reason()
     };
-    assert_eq!(closing(Queue::new(Policy::default()), &[ROW, ROW]), Closing::Unbatched);
-    assert_eq!(closing(Queue::of_eight(&[], ms(0), 8), &[]), Closing::Full);
-    assert_eq!(closing(Queue::of_eight(&[2, 8], ms(0), 2), &[]), Closing::Full);
-    assert_eq!(closing(Queue::of_eight(&[], ms(0), 5), &[Offer { rows: 4, ..ROW }]), Closing::Full);
-    assert_eq!(closing(Queue::of_eight(&[], ms(0), 2), &[Offer { key: 'b', ..ROW }]), Closing::Shape);
-    assert_eq!(closing(Queue::of_eight(&[], ms(5), 2), &[]), Closing::Delay);
-    assert_eq!(closing(Queue::of_eight(&[], ms(0), 2), &[]), Closing::NoBacklog);
+    assert_eq!(closing(Queue::new(BatchPolicy::default()), &[ROW, ROW]), BatchCloseReason::Unbatched);
+    assert_eq!(closing(Queue::of_eight(&[], ms(0), 8), &[]), BatchCloseReason::Full);
+    assert_eq!(closing(Queue::of_eight(&[2, 8], ms(0), 2), &[]), BatchCloseReason::Full);
+    assert_eq!(closing(Queue::of_eight(&[], ms(0), 5), &[RequestInfo { rows: 4, ..ROW }]), BatchCloseReason::Full);
+    assert_eq!(closing(Queue::of_eight(&[], ms(0), 2), &[RequestInfo { key: 'b', ..ROW }]), BatchCloseReason::Shape);
+    assert_eq!(closing(Queue::of_eight(&[], ms(5), 2), &[]), BatchCloseReason::Delay);
+    assert_eq!(closing(Queue::of_eight(&[], ms(0), 2), &[]), BatchCloseReason::NoBacklog);
 }
 
 #[test]
 fn once_several_callers_leave_the_newest_go_first_within_their_level() {
     for (departures, order) in [(2, [1, 0, 2, 3]), (3, [1, 3, 2, 0])] {
-        let mut queue = Queue::new(Policy { priority_levels: 2, default_level: 2, ..Policy::default() });
-        queue.push_all([ROW, Offer { priority: 1, ..ROW }, ROW]);
-        (0..departures).for_each(|_| queue.batcher.note_departure(queue.now, ms(100)));
+        let mut queue = Queue::new(BatchPolicy { priority_levels: 2, default_level: 2, ..BatchPolicy::default() });
+        queue.push_all([ROW, RequestInfo { priority: 1, ..ROW }, ROW]);
+        (0..departures).for_each(|_| queue.batcher.record_abandoned(queue.now, ms(100)));
         queue.push_all([ROW]);
         assert_eq!(queue.batches().concat(), order);
     }
@@ -206,8 +210,8 @@ fn once_several_callers_leave_the_newest_go_first_within_their_level() {
 #[test]
 fn patient_callers_return_to_fifo_order_and_in_the_end_all_do() {
     for (wait, order) in [(160, [0, 1, 3, 2]), (1000, [0, 1, 2, 3])] {
-        let mut queue = Queue::new(Policy::default());
-        (0..3).for_each(|_| queue.batcher.note_departure(queue.now, ms(100)));
+        let mut queue = Queue::new(BatchPolicy::default());
+        (0..3).for_each(|_| queue.batcher.record_abandoned(queue.now, ms(100)));
         queue.push_all([ROW, ROW]);
         queue.after(ms(wait));
         queue.push_all([ROW, ROW]);

@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use nereid_sched::{Poll, RequestId, SequenceOffer, SequencePolicy, Sequences, Slot, Turn};
+use nereid_sched::{Poll, RequestId, ScheduledRequest, SequenceBatcher, SequencePolicy, SequenceRequestInfo, Slot};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -58,10 +58,10 @@ struct Sent {
 
 struct Simulation {
     policy: SequencePolicy,
-    queue: Sequences<u8, usize, Vec<usize>>,
+    queue: SequenceBatcher<u8, usize, Vec<usize>>,
     now: Instant,
     sent: Vec<Sent>,
-    running: Vec<Turn<usize, Vec<usize>>>,
+    running: Vec<ScheduledRequest<usize, Vec<usize>>>,
     /// Where each request ran.
     slots: HashMap<usize, Slot>,
     done: BTreeSet<usize>,
@@ -75,7 +75,7 @@ impl Simulation {
             Event::Send { sequence, starts, ends, shape, timeout } => {
                 let session = Some(sequence.into());
                 let timeout = timeout.map(|ms| ms * MS);
-                let offer = SequenceOffer { sequence, starts, ends, session, timeout };
+                let offer = SequenceRequestInfo { sequence, starts, ends, session, timeout };
                 let Ok(id) = self.queue.push(self.now, offer, self.sent.len()) else { return };
                 let last =
                     self.sent.iter().enumerate().rfind(|(_, sent)| sent.sequence == sequence).filter(|_| !starts);
@@ -84,7 +84,7 @@ impl Simulation {
             }
             Event::Poll(instance) => self.poll(instance % self.policy.instances),
             Event::Finish(index) if !self.running.is_empty() => {
-                let Turn { payload, slot, state } = self.running.remove(index % self.running.len());
+                let ScheduledRequest { payload, slot, state } = self.running.remove(index % self.running.len());
                 self.queue.finish(self.now, slot, Some([state.unwrap_or_default(), vec![payload]].concat()));
                 self.settle(vec![payload]);
             }
@@ -115,8 +115,9 @@ impl Simulation {
             assert_eq!(&scheduled.state.clone().unwrap_or_default(), history);
             let later = |(other, _): (&usize, _)| *other > scheduled.payload && self.sent[*other].sequence == *sequence;
             assert!(!self.slots.iter().any(later));
-            let clashes =
-                |other: &Turn<usize, _>| other.slot == scheduled.slot || self.sent[other.payload].sequence == *sequence;
+            let clashes = |other: &ScheduledRequest<usize, _>| {
+                other.slot == scheduled.slot || self.sent[other.payload].sequence == *sequence
+            };
             assert!(!self.running.iter().any(clashes));
             assert!(
                 scheduled.slot.instance == instance
@@ -137,7 +138,7 @@ proptest! {
 
     #[test]
     fn order_and_state_hold_and_no_slot_leaks(policy in policy(), events in proptest::collection::vec(event(), 1..200)) {
-let queue = Sequences::new(policy.clone());
+let queue = SequenceBatcher::new(policy.clone());
 let now = Instant::now();
         let mut simulation = Simulation { policy, queue, now, sent: vec![], running: vec![], slots: HashMap::new(), done: BTreeSet::new() };
         events.iter().for_each(|event| simulation.apply(event));
@@ -167,10 +168,10 @@ fn a_batch_waits_for_a_preferred_size_until_its_delay_is_over() {
         max_delay: 10 * MS,
         max_sequences: usize::MAX,
     };
-    let mut queue = Sequences::<u8, u8, ()>::new(policy);
+    let mut queue = SequenceBatcher::<u8, u8, ()>::new(policy);
     let start = Instant::now();
     for sequence in 0..3 {
-        let offer = SequenceOffer { sequence, starts: true, ends: true, session: None, timeout: None };
+        let offer = SequenceRequestInfo { sequence, starts: true, ends: true, session: None, timeout: None };
         queue.push(start, offer, sequence).unwrap();
     }
     let mut poll = |now| match queue.poll(now, 0, |_, _| ()) {

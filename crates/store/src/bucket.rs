@@ -10,7 +10,7 @@ use object_store::{BackoffConfig, Certificate, ClientOptions, ObjectStore, Retry
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::failure::{Cause, Failure};
+use crate::failure::{Failure, FailureKind};
 use crate::transport::Connector;
 
 /// The most concurrent listings, and separately downloads, so that listings never wait behind downloads.
@@ -65,7 +65,7 @@ impl Bucket {
     /// Opens a bucket. `settings` are `object_store`'s, by name. `roots` is PEM, trusted besides the system's
     /// certificates.
     ///
-    /// With `credentials_timeout`, credentials are fetched now, and it fails with `Cause::Denied`
+    /// With `credentials_timeout`, credentials are fetched now, and it fails with `FailureKind::Denied`
     /// if none come in time.
     pub async fn open(
         provider: Provider,
@@ -73,7 +73,7 @@ impl Bucket {
         roots: &str,
         credentials_timeout: Option<Duration>,
     ) -> Result<Self, Failure> {
-        let unusable = |error: object_store::Error| Failure { cause: Cause::Settings, ..error.into() };
+        let unusable = |error: object_store::Error| Failure { cause: FailureKind::Settings, ..error.into() };
         let client = ClientOptions::new().with_timeout_disabled().with_read_timeout(READ_TIMEOUT);
         let roots = Certificate::from_pem_bundle(roots.as_bytes()).map_err(unusable)?;
         let client = roots.into_iter().fold(client, ClientOptions::with_root_certificate);
@@ -89,7 +89,7 @@ impl Bucket {
                 if let Some(credentials_timeout) = credentials_timeout
                     && !matches!(timeout(credentials_timeout, store.credentials().get_credential()).await, Ok(Ok(_)))
                 {
-                    return Err(Failure::new(Cause::Denied, "this machine has no identity"));
+                    return Err(Failure::new(FailureKind::Denied, "this machine has no identity"));
                 }
                 Box::new(store)
             }};

@@ -15,18 +15,18 @@ use tokio::task::spawn_blocking;
 
 use crate::bucket::{Bucket, Object};
 use crate::checksum::Checksum;
-use crate::failure::{Cause, Failure};
+use crate::failure::{Failure, FailureKind};
 
 /// The modification time set on every downloaded file, in seconds since the epoch, so that a later write can be
 /// detected.
-pub const SEALED_AT: u32 = 1_000_000_000;
+pub const DOWNLOAD_MTIME: u32 = 1_000_000_000;
 
 const PART_BYTES: u64 = 16 << 20;
 const FILES_AT_ONCE: usize = 16;
 const PARTS_AT_ONCE: usize = 8;
 
 /// An object to download, and the file to save it as.
-pub struct Wanted {
+pub struct DownloadRequest {
     pub object: Object,
     /// The destination. Nothing else may be downloading to this path.
     pub file: PathBuf,
@@ -37,11 +37,16 @@ impl Bucket {
     /// failure the finished files stay, and so may some named `*.part`.
     ///
     /// An empty object that turns out to be a folder marker is created as a folder.
-    pub async fn download(&self, wanted: Vec<Wanted>, checks: bool, received: &AtomicU64) -> Result<(), Failure> {
-        let one = |Wanted { object, file }| async move {
+    pub async fn download(
+        &self,
+        wanted: Vec<DownloadRequest>,
+        checks: bool,
+        received: &AtomicU64,
+    ) -> Result<(), Failure> {
+        let one = |DownloadRequest { object, file }| async move {
             let download = || Download { bucket: self, object: &object, received, checksum: OnceLock::new() };
             let mut result = download().run(&file, checks).await;
-            if let Err(Failure { cause: Cause::Corrupt, .. }) = result {
+            if let Err(Failure { cause: FailureKind::Corrupt, .. }) = result {
                 received.fetch_sub(object.size, Ordering::Relaxed);
                 result = download().run(&file, checks).await;
             }
@@ -69,9 +74,9 @@ impl Download<'_> {
         match stream::iter(starts).map(Ok).try_for_each_concurrent(PARTS_AT_ONCE, part).await {
             Ok(()) => {}
             // An empty object that is missing is a folder marker, whose final slash the listing dropped.
-            Err(Failure { cause: Cause::Missing, .. }) if size == 0 => return Ok(fs::create_dir_all(file)?),
-            Err(failure @ Failure { cause: Cause::Missing, .. }) => {
-                return Err(Failure { cause: Cause::Changed, ..failure });
+            Err(Failure { cause: FailureKind::Missing, .. }) if size == 0 => return Ok(fs::create_dir_all(file)?),
+            Err(failure @ Failure { cause: FailureKind::Missing, .. }) => {
+                return Err(Failure { cause: FailureKind::Changed, ..failure });
             }
             Err(failure) => return Err(failure),
         }
@@ -82,14 +87,14 @@ impl Download<'_> {
                 && !checksum.matches(&written)?
             {
                 let problem = format!("what arrived does not have the {} that the store gives", checksum.name());
-                return Err(Failure::new(Cause::Corrupt, problem));
+                return Err(Failure::new(FailureKind::Corrupt, problem));
             }
-            written.set_modified(UNIX_EPOCH + Duration::from_secs(SEALED_AT.into()))?;
+            written.set_modified(UNIX_EPOCH + Duration::from_secs(DOWNLOAD_MTIME.into()))?;
             Ok(written.sync_all()?)
         };
         // The rename is not on the blocking thread: that runs on after a cancellation, when another download may have
         // the path.
-        spawn_blocking(finalize).await.map_err(|error| Failure::new(Cause::Disk, error))??;
+        spawn_blocking(finalize).await.map_err(|error| Failure::new(FailureKind::Disk, error))??;
         Ok(fs::rename(partial, file)?)
     }
 
@@ -101,7 +106,7 @@ impl Download<'_> {
         loop {
             let before = left.start;
             match self.request(&file, &mut left).await {
-                Err(Failure { cause: Cause::Unavailable, .. }) if left.start > before && !left.is_empty() => {}
+                Err(Failure { cause: FailureKind::Unavailable, .. }) if left.start > before && !left.is_empty() => {}
                 result => return result,
             }
         }
@@ -119,7 +124,7 @@ impl Download<'_> {
         let response = self.bucket.store.get_opts(&key, options).await?;
         if response.meta.size != *size {
             let problem = format!("it has {} bytes, and was listed with {size}", response.meta.size);
-            return Err(Failure::new(Cause::Changed, problem));
+            return Err(Failure::new(FailureKind::Changed, problem));
         }
         if let Some(checksum) = response.extensions.get() {
             self.checksum.get_or_init(|| *checksum);
@@ -133,6 +138,9 @@ impl Download<'_> {
         if left.start == left.end {
             return Ok(());
         }
-        Err(Failure::new(Cause::Unavailable, format!("a part ended at byte {} instead of {}", left.start, left.end)))
+        Err(Failure::new(
+            FailureKind::Unavailable,
+            format!("a part ended at byte {} instead of {}", left.start, left.end),
+        ))
     }
 }

@@ -7,7 +7,7 @@ use crate::transport::ErrorResponse;
 
 /// The category of a storage error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum FailureKind {
     /// The settings are invalid, or the credentials are malformed.
     Settings,
     Denied,
@@ -28,7 +28,7 @@ pub enum Cause {
 /// An error from listing or downloading.
 #[derive(Debug)]
 pub struct Failure {
-    pub cause: Cause,
+    pub cause: FailureKind,
     pub message: String,
     /// The object that was being downloaded.
     pub key: Option<String>,
@@ -37,14 +37,14 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub fn new(cause: Cause, message: impl fmt::Display) -> Self {
+    pub fn new(cause: FailureKind, message: impl fmt::Display) -> Self {
         Self { cause, message: message.to_string(), key: None, region: None }
     }
 }
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        Self::new(Cause::Disk, error)
+        Self::new(FailureKind::Disk, error)
     }
 }
 
@@ -53,20 +53,20 @@ impl From<object_store::Error> for Failure {
     fn from(error: object_store::Error) -> Self {
         use object_store::path::Error::{BadSegment, EmptySegment};
         if let object_store::Error::InvalidPath { source: BadSegment { path, .. } | EmptySegment { path } } = &error {
-            return Self::new(Cause::BadKey, format!("the key {path:?} cannot be a file's path"));
+            return Self::new(FailureKind::BadKey, format!("the key {path:?} cannot be a file's path"));
         }
         let outermost: &(dyn Error + 'static) = &error;
         let innermost = iter::successors(Some(outermost), |&error| error.source()).last().unwrap_or(outermost);
         let Some(response) = innermost.downcast_ref::<ErrorResponse>() else {
-            return Self::new(Cause::Unavailable, innermost);
+            return Self::new(FailureKind::Unavailable, innermost);
         };
         let cause = match response.status.as_u16() {
-            400 if response.summary.starts_with("InvalidBucketName") => Cause::Missing,
-            400 if response.summary.starts_with("InvalidResourceName") => Cause::Missing,
-            400 | 401 | 403 | 409 => Cause::Denied,
-            404 => Cause::Missing,
-            412 | 416 => Cause::Changed,
-            _ => Cause::Unavailable,
+            400 if response.summary.starts_with("InvalidBucketName") => FailureKind::Missing,
+            400 if response.summary.starts_with("InvalidResourceName") => FailureKind::Missing,
+            400 | 401 | 403 | 409 => FailureKind::Denied,
+            404 => FailureKind::Missing,
+            412 | 416 => FailureKind::Changed,
+            _ => FailureKind::Unavailable,
         };
         Self { region: response.region.clone(), ..Self::new(cause, response) }
     }

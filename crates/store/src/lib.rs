@@ -17,8 +17,8 @@ use std::sync::LazyLock;
 use tokio::runtime::{Builder, Runtime};
 
 pub use bucket::{Bucket, Listing, Object, Provider};
-pub use download::{SEALED_AT, Wanted};
-pub use failure::{Cause, Failure};
+pub use download::{DOWNLOAD_MTIME, DownloadRequest};
+pub use failure::{Failure, FailureKind};
 pub use lock::Lock;
 
 /// The tokio runtime for storage, started on first use. It runs only transfers, so a blocking write delays no

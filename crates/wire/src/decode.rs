@@ -6,8 +6,8 @@ use nereid_tensor::{Bytes, DataType, Shape, Tensor};
 use crate::encode::OutputEncoding;
 use crate::scanner::Scanner;
 use crate::{
-    Limits, MAX_RANK, ReplyFormat, Request, RequestedOutput, SharedInput, SharedMemoryParameters, Window, elements,
-    number,
+    Limits, MAX_RANK, ReplyFormat, Request, RequestedOutput, SharedInput, SharedMemoryParameters, SharedMemoryRange,
+    elements, number,
 };
 
 /// Reads a request from its JSON and the binary tensors that followed it, which become slices of `binary`.
@@ -140,7 +140,7 @@ impl RequestDecoder {
             }),
             _ => json.skip_value(),
         });
-        let (name, window): (String, Option<Window>) = read
+        let (name, window): (String, Option<SharedMemoryRange>) = read
             .and_then(|()| Ok((name.ok_or_else(|| missing("name"))?, window.finish()?)))
             .map_err(|error| error.about(describe("output", start, self.request.outputs.len())))?;
         let encoding = match (&window, binary) {

@@ -10,12 +10,12 @@ const STEP_OUTPUT_BYTES: usize = 1 << 20;
 const STEP_INPUT_BYTES: usize = 256 << 10;
 
 /// An incremental decompressor for one HTTP body or gRPC message.
-pub enum Expander {
+pub enum Decompressor {
     Gzip(Box<GzDecoder<BudgetedInput>>),
     Zlib(Box<ZlibDecoder<BudgetedInput>>),
 }
 
-impl Expander {
+impl Decompressor {
     pub fn gzip(body: Vec<u8>) -> Self {
         Self::Gzip(Box::new(GzDecoder::new(BudgetedInput { body, ..BudgetedInput::default() })))
     }
@@ -39,7 +39,7 @@ impl Expander {
     }
 }
 
-impl Read for Expander {
+impl Read for Decompressor {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         match self {
             Self::Zlib(decoder) => decoder.read(into),

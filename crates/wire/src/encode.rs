@@ -44,14 +44,14 @@ impl ReplyFormat {
 
 /// An encoded response: its JSON, and the binary tensors that follow that.
 #[derive(Debug)]
-pub struct Encoded {
+pub struct EncodedResponse {
     pub json: Vec<u8>,
     /// The non-empty binary outputs, in order and not copied.
     pub binary: Vec<Bytes>,
 }
 
-pub fn encode_response(response: &Response, format: &ReplyFormat) -> Result<Encoded> {
-    let mut encoded = Encoded { json: Vec::with_capacity(512), binary: Vec::new() };
+pub fn encode_response(response: &Response, format: &ReplyFormat) -> Result<EncodedResponse> {
+    let mut encoded = EncodedResponse { json: Vec::with_capacity(512), binary: Vec::new() };
     let out = &mut encoded.json;
     open_reply(out, response, &format.id);
     if format.is_final {

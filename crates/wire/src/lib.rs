@@ -22,11 +22,11 @@ mod truncation;
 
 pub use context::{Context, Parameter, Parameters, SequenceId};
 pub use decode::{decode_elements, decode_request};
-pub use decompress::Expander;
-pub use encode::{Encoded, ReplyFormat, encode_response};
+pub use decompress::Decompressor;
+pub use encode::{EncodedResponse, ReplyFormat, encode_response};
 pub use envelope::Envelope;
 pub use limits::Limits;
 pub use message::{
-    ExpectedInput, MAX_RANK, Request, RequestedOutput, Response, Run, SharedInput, SharedMemoryParameters, Window,
-    check_count,
+    ExpectedInput, MAX_RANK, Request, RequestedOutput, Response, RunTimings, SharedInput, SharedMemoryParameters,
+    SharedMemoryRange, check_count,
 };

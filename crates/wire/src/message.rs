@@ -36,12 +36,12 @@ pub struct SharedInput {
     pub name: String,
     pub datatype: DataType,
     pub shape: Shape,
-    pub window: Window,
+    pub window: SharedMemoryRange,
 }
 
 /// A byte range in a registered shared memory region.
 #[derive(Clone, Debug)]
-pub struct Window {
+pub struct SharedMemoryRange {
     pub region: String,
     pub offset: usize,
     pub byte_size: usize,
@@ -57,11 +57,11 @@ pub struct SharedMemoryParameters {
 
 impl SharedMemoryParameters {
     /// The range that the parameters describe, or `None` if the tensor has none of them.
-    pub fn finish(self) -> Result<Option<Window>> {
+    pub fn finish(self) -> Result<Option<SharedMemoryRange>> {
         match (self.region, self.offset, self.byte_size) {
             (None, None, None) => Ok(None),
             (Some(region), offset, Some(byte_size)) => {
-                Ok(Some(Window { region, offset: offset.unwrap_or(0), byte_size }))
+                Ok(Some(SharedMemoryRange { region, offset: offset.unwrap_or(0), byte_size }))
             }
             _ => Err(Error::invalid("shared memory needs both 'shared_memory_region' and 'shared_memory_byte_size'")),
         }
@@ -75,7 +75,7 @@ pub struct RequestedOutput {
     /// If above 0, this many top classes are returned in place of the tensor.
     pub classification: usize,
     /// The shared memory to write the output to. The response then describes the tensor without its data.
-    pub window: Option<Window>,
+    pub window: Option<SharedMemoryRange>,
     /// Whether the output may be left in GPU memory, because its consumer accepts it there.
     pub may_stay_on_device: bool,
 }
@@ -88,7 +88,7 @@ pub struct Response {
     pub outputs: Vec<(Arc<str>, Tensor)>,
     pub parameters: Parameters,
     /// The timings of the execution. `None` if no model ran, as on a cache hit.
-    pub run: Option<Run>,
+    pub run: Option<RunTimings>,
 }
 
 impl Response {
@@ -105,7 +105,7 @@ impl Response {
 
 /// The timings and batch size of a request's execution, for traces and statistics.
 #[derive(Clone, Copy, Debug)]
-pub struct Run {
+pub struct RunTimings {
     pub queued: Instant,
     pub started: Instant,
     pub input: Duration,

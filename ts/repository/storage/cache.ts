@@ -74,7 +74,7 @@ export async function prune(objects: Claim, listed: StoredObject[]): Promise<voi
 /** False too if anything has written to it, as a model may through its copy. */
 export async function isIntact(file: string, { size }: StoredObject): Promise<boolean> {
   const stats = await stat(file).catch(() => undefined);
-  return Boolean(stats?.isDirectory() || (stats?.size === size && stats.mtimeMs === addon().SEALED_AT * 1000));
+  return Boolean(stats?.isDirectory() || (stats?.size === size && stats.mtimeMs === addon().DOWNLOAD_MTIME * 1000));
 }
 
 export async function place(file: string, target: string): Promise<void> {

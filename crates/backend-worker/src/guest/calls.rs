@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use nereid_engine::{Call, Direct, Parts, Responder, Target};
+use nereid_engine::{CancelToken, DecodedRequest, RequestTarget, Responder, ResponseSink};
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::Response;
@@ -19,17 +19,17 @@ use crate::payload::Payload;
 #[derive(Default)]
 pub(super) struct Calls {
     last_id: AtomicU64,
-    open: Mutex<HashMap<u64, (Option<Parts>, Responder)>>,
+    open: Mutex<HashMap<u64, (Option<ResponseSink>, Responder)>>,
 }
 
 impl Calls {
     /// Only the thread that reads the socket calls this, so a call may leave the map meanwhile.
     pub(super) fn deliver(&self, id: u64, value: Value, error: Option<Failure>, is_last: bool, payload: &Bytes) {
-        let Some((mut parts, reply)) = self.open.lock().remove(&id) else { return };
-        match (error.map_or_else(|| unpack(value, payload), |error| Err(error.into())), &mut parts) {
+        let Some((mut response_sink, reply)) = self.open.lock().remove(&id) else { return };
+        match (error.map_or_else(|| unpack(value, payload), |error| Err(error.into())), &mut response_sink) {
             (Ok(response), Some(send)) if !is_last => {
                 send(response, Arc::new(()));
-                self.open.lock().insert(id, (parts, reply));
+                self.open.lock().insert(id, (response_sink, reply));
             }
             (outcome, _) => reply(outcome),
         }
@@ -38,19 +38,25 @@ impl Calls {
 
 impl Server {
     /// As `Engine::infer`. The server gives `untyped` the types that the model wants.
-    pub fn infer(self: &Arc<Self>, target: Target, exchange: Direct, untyped: Vec<UntypedInput>) -> Call {
-        let (Direct { request, parts, reply }, Target { model, version, traceparent, .. }) = (exchange, target);
+    pub fn infer(
+        self: &Arc<Self>,
+        target: RequestTarget,
+        exchange: DecodedRequest,
+        untyped: Vec<UntypedInput>,
+    ) -> CancelToken {
+        let (DecodedRequest { request, response_sink, reply }, RequestTarget { model, version, traceparent, .. }) =
+            (exchange, target);
         let (id, is_stream, mut payload) =
-            (self.calls.last_id.fetch_add(1, Relaxed), parts.is_some(), Payload::default());
+            (self.calls.last_id.fetch_add(1, Relaxed), response_sink.is_some(), Payload::default());
         let request = Box::new(PackedRequest::of_call(request, untyped, &mut payload));
-        self.calls.open.lock().insert(id, (parts, reply));
+        self.calls.open.lock().insert(id, (response_sink, reply));
         if let Err(error) =
             self.send(&FromWorker::Infer { id, model, version, traceparent, is_stream, request }, &payload)
         {
             let unsent = self.calls.open.lock().remove(&id);
             unsent.into_iter().for_each(|(_, reply)| reply(Err(error.clone())));
         }
-        let (call, server) = (Call::default(), Arc::clone(self));
+        let (call, server) = (CancelToken::default(), Arc::clone(self));
         call.on_cancel(Box::new(move || server.say(&FromWorker::Cancel { id })));
         call
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use nereid_backend::{Answer, Hook, Receipt, Recipient, Sender, Task};
-use nereid_engine::Call;
+use nereid_engine::CancelToken;
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::Request;
@@ -19,14 +19,14 @@ pub(super) struct Tasks(Mutex<HashMap<u64, Open>>);
 
 #[derive(Default)]
 struct Open {
-    call: Call,
+    call: CancelToken,
     /// Those of the responses that the caller has yet to take, oldest first.
     receipts: VecDeque<Receipt>,
 }
 
 impl Tasks {
     pub(super) fn cancel(&self, id: u64) {
-        self.call(id).inspect(Call::cancel);
+        self.call(id).inspect(CancelToken::cancel);
     }
 
     pub(super) fn release_receipt(&self, id: u64) {
@@ -34,7 +34,7 @@ impl Tasks {
         drop(receipt);
     }
 
-    fn call(&self, id: u64) -> Option<Call> {
+    fn call(&self, id: u64) -> Option<CancelToken> {
         self.0.lock().get(&id).map(|open| open.call.clone())
     }
 }

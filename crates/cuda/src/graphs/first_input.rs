@@ -59,10 +59,12 @@ impl PerturbedInput {
         let sources: Vec<_> = self.0.iter().map(|tensor| tensor.as_ref().map(BatchInput::new)).collect();
         let upload = inputs.iter().flatten().zip(self.0.iter().flatten()).try_for_each(|(to, from)| {
             // SAFETY: both sides have this size, and are kept until the streams are synchronized below.
-            unsafe { like.lane.compute.copy(on_device(to)?.address, from.data().as_ptr() as Address, from.byte_size()) }
+            unsafe {
+                like.resources.compute.copy(on_device(to)?.address, from.data().as_ptr() as Address, from.byte_size())
+            }
         });
         let result = upload.and_then(|()| run(&Launch { inputs: &inputs, sources: &sources, ..*like }));
-        like.lane.synchronize_all();
+        like.resources.synchronize_all();
         result
     }
 }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Tensor;
 
-use super::Capture;
+use super::GraphCapture;
 use crate::device::GraphId;
-use crate::{Allocation, BufferLease, Device, DeviceTensor, Lane, Launch, Operand};
+use crate::{Allocation, BufferLease, Device, DeviceTensor, GpuResources, Launch, Operand};
 
 /// The relative difference allowed between a replay and an eager run. Kernels that add with atomics vary a little.
 const TOLERANCE: f64 = 5e-3;
@@ -28,19 +28,19 @@ impl Drop for Graph {
 }
 
 /// A captured CUDA graph, with its output buffers and whatever else must live as long as it does.
-pub struct Recording {
+pub struct GraphRecording {
     graph: Graph,
     outputs: Vec<Option<DeviceTensor>>,
     _kept: Option<Box<dyn Any + Send>>,
     kept_bytes: usize,
 }
 
-impl Recording {
+impl GraphRecording {
     /// Records what `launch` queues on the compute stream, without running it.
-    pub fn capture(lane: &Lane, launch: impl FnOnce() -> Result<Vec<Option<Operand>>>) -> Result<Self> {
-        let device = &lane.gpu.device;
-        let stream = lane.compute.id();
-        let capturing = lane.capturing.lock();
+    pub fn capture(resources: &GpuResources, launch: impl FnOnce() -> Result<Vec<Option<Operand>>>) -> Result<Self> {
+        let device = &resources.gpu.device;
+        let stream = resources.compute.id();
+        let capturing = resources.capturing.lock();
         // SAFETY: the instance owns the stream, and the capture is ended below, whatever happens.
         unsafe { device.begin_capture(stream) }?;
         let outputs = contain_panic(launch);
@@ -55,7 +55,7 @@ impl Recording {
     }
 
     /// Keeps `value`, which the graph depends on, alive with the graph. `bytes` is the device memory that it and the
-    /// outputs take, apart from [`Capture::shared_bytes`].
+    /// outputs take, apart from [`GraphCapture::shared_bytes`].
     pub fn keeping(self, value: impl Any + Send, bytes: usize) -> Self {
         Self { _kept: Some(Box::new(value)), kept_bytes: bytes, ..self }
     }
@@ -63,17 +63,17 @@ impl Recording {
 
 /// A captured graph with its fixed input buffers, ready to replay.
 pub(super) struct ReplayableGraph {
-    recording: Recording,
+    recording: GraphRecording,
     inputs: Vec<Option<Operand>>,
 }
 
 impl ReplayableGraph {
-    pub(super) fn record(model: &mut impl Capture, launch: &Launch) -> Result<Self> {
+    pub(super) fn record(model: &mut impl GraphCapture, launch: &Launch) -> Result<Self> {
         let inputs = allocate_like(launch)?;
         // The inputs are filled in first, since a runtime may run once on them before it records.
         let recording =
             copy_inputs(launch, &inputs).and_then(|()| model.record(&Launch { inputs: &inputs, ..*launch }));
-        Ok(Self { recording: recording.inspect_err(|_| launch.lane.synchronize_all())?, inputs })
+        Ok(Self { recording: recording.inspect_err(|_| launch.resources.synchronize_all())?, inputs })
     }
 
     /// The device memory that the runtime keeps for this graph alone.
@@ -82,18 +82,18 @@ impl ReplayableGraph {
     }
 
     pub(super) fn run(&self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
-        let lane = launch.lane;
+        let resources = launch.resources;
         let outputs = &self.recording.outputs;
         // The next replay may start before this batch has left the device, so its outputs are copied out.
         let lease =
-            |output: &Option<DeviceTensor>| output.as_ref().map(|it| lane.buffers.take(it.byte_size)).transpose();
+            |output: &Option<DeviceTensor>| output.as_ref().map(|it| resources.buffers.take(it.byte_size)).transpose();
         let leases = outputs.iter().map(lease).collect::<Result<Vec<_>>>()?;
         copy_inputs(launch, &self.inputs)?;
         // SAFETY: both handles are owned, and the graph's memory outlives the pipeline's batches.
-        unsafe { lane.gpu.device.launch_graph(self.recording.graph.id, lane.compute.id()) }?;
+        unsafe { resources.gpu.device.launch_graph(self.recording.graph.id, resources.compute.id()) }?;
         let copy_out = |(output, lease): (&DeviceTensor, BufferLease)| {
             // SAFETY: both sides have this size, and the batch holds the lease until its work has run.
-            unsafe { lane.compute.copy(lease.address(), output.address, output.byte_size) }?;
+            unsafe { resources.compute.copy(lease.address(), output.address, output.byte_size) }?;
             Ok(Operand::Device(DeviceTensor { address: lease.address(), owner: Arc::new(lease), ..output.clone() }))
         };
         outputs.iter().zip(leases).map(|(output, lease)| output.as_ref().zip(lease).map(copy_out).transpose()).collect()
@@ -102,11 +102,11 @@ impl ReplayableGraph {
     /// Replays the graph, and returns whether its outputs match `eager`. It waits for both runs to finish.
     pub(super) fn matches(&self, launch: &Launch, eager: &[Option<Operand>]) -> Result<bool> {
         let replayed = self.run(launch)?;
-        launch.lane.compute.synchronize()?;
+        launch.resources.compute.synchronize()?;
         for (replayed, eager) in replayed.iter().zip(eager) {
             let Some((replayed, eager)) = replayed.as_ref().zip(eager.as_ref()) else { continue };
-            let replayed = download(launch.lane, replayed)?;
-            let eager = download(launch.lane, eager)?;
+            let replayed = download(launch.resources, replayed)?;
+            let eager = download(launch.resources, eager)?;
             if eager.shape() != replayed.shape() || eager.differs_from(&replayed, TOLERANCE) {
                 return Ok(false);
             }
@@ -119,7 +119,7 @@ impl ReplayableGraph {
 pub(super) fn allocate_like(launch: &Launch) -> Result<Vec<Option<Operand>>> {
     let allocate = |input: &Operand| {
         let input = on_device(input)?;
-        let allocation = Allocation::new(&launch.lane.gpu.device, input.byte_size)?;
+        let allocation = Allocation::new(&launch.resources.gpu.device, input.byte_size)?;
         let address = allocation.address();
         Ok(Operand::Device(DeviceTensor { address, owner: Arc::new(allocation), ..input.clone() }))
     };
@@ -138,16 +138,16 @@ fn copy_inputs(launch: &Launch, fixed: &[Option<Operand>]) -> Result<()> {
         let to = on_device(to)?;
         let from = on_device(from)?;
         // SAFETY: a graph is keyed by its inputs' shapes, so both sides have this size. They outlive the batch's work.
-        unsafe { launch.lane.compute.copy(to.address, from.address, from.byte_size) }?;
+        unsafe { launch.resources.compute.copy(to.address, from.address, from.byte_size) }?;
     }
     Ok(())
 }
 
-fn download(lane: &Lane, operand: &Operand) -> Result<Tensor> {
+fn download(resources: &GpuResources, operand: &Operand) -> Result<Tensor> {
     let tensor = on_device(operand)?;
     let mut data = vec![0u8; tensor.byte_size];
     // SAFETY: both sides have this size, and the copy is waited for here.
-    unsafe { lane.compute.copy(data.as_mut_ptr() as usize, tensor.address, tensor.byte_size) }?;
-    lane.compute.synchronize()?;
+    unsafe { resources.compute.copy(data.as_mut_ptr() as usize, tensor.address, tensor.byte_size) }?;
+    resources.compute.synchronize()?;
     Tensor::new(tensor.datatype, tensor.shape.clone(), data)
 }

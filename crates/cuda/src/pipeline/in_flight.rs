@@ -10,7 +10,7 @@ use nereid_tensor::{Bytes, DataType, Tensor};
 
 use crate::resident::ResidentOutput;
 use crate::stream::Event;
-use crate::{Address, Block, DeviceTensor, Gpu, Kernel, Lane, Launch, Operand, fatal_error};
+use crate::{Address, Block, DeviceTensor, Gpu, GpuModel, GpuResources, Launch, Operand, fatal_error};
 
 /// The CUDA events that order and time one batch's stages.
 pub(super) struct BatchEvents {
@@ -22,8 +22,8 @@ pub(super) struct BatchEvents {
 }
 
 impl BatchEvents {
-    pub(super) fn new(lane: &Lane) -> Result<Self> {
-        let event = || Event::new(&lane.gpu.device, lane.tuning.busy_wait);
+    pub(super) fn new(resources: &GpuResources) -> Result<Self> {
+        let event = || Event::new(&resources.gpu.device, resources.options.busy_wait);
         Ok(Self {
             copying_in: event()?,
             copied_in: event()?,
@@ -43,7 +43,7 @@ pub(super) struct InFlightBatch {
 
 /// The memory and events that a batch holds until its GPU work has run.
 struct BatchState {
-    lane: Arc<Lane>,
+    resources: Arc<GpuResources>,
     events: BatchEvents,
     gathering: Duration,
     /// The batch. It is kept because its inputs that were already on a GPU are the sources of queued copies.
@@ -73,14 +73,14 @@ impl InFlightBatch {
     /// Gathers the batch in pinned memory and queues its copy to the device. If the device is out of memory, it calls
     /// `wait_for_memory`, which waits for the other batches to finish.
     pub(super) fn stage(
-        lane: Arc<Lane>,
+        resources: Arc<GpuResources>,
         events: BatchEvents,
         batch: Batch,
         completion: Completion,
         wait_for_memory: impl FnMut(),
     ) -> Self {
         let mut state = BatchState {
-            lane,
+            resources,
             events,
             gathering: Duration::ZERO,
             batch,
@@ -93,7 +93,7 @@ impl InFlightBatch {
     }
 
     /// Queues the model's work and the copy of its outputs.
-    pub(super) fn launch(&mut self, model: &mut impl Kernel) {
+    pub(super) fn launch(&mut self, model: &mut impl GpuModel) {
         if self.status.is_ok() {
             self.status = contain_panic(|| self.state.compute(model).and_then(|()| self.state.copy_out()));
         }
@@ -105,8 +105,8 @@ impl InFlightBatch {
         let result = status.and_then(|()| state.collect());
         if result.is_err() {
             // Some of the work may be queued, and its memory must outlive it.
-            state.lane.synchronize_all();
-            report_fatal_error(&state.lane);
+            state.resources.synchronize_all();
+            report_fatal_error(&state.resources);
         }
         drop((state.batch, state.inputs, state.staged, state.outputs, state.destinations));
         recycle(state.events);
@@ -117,7 +117,7 @@ impl InFlightBatch {
 impl BatchState {
     fn copy_in(&mut self, mut wait_for_memory: impl FnMut()) -> Result<()> {
         let started = Instant::now();
-        let gpu = &self.lane.gpu;
+        let gpu = &self.resources.gpu;
         let mut pieces = Vec::new();
         for input in &self.batch.inputs {
             self.inputs.push(match input {
@@ -125,7 +125,7 @@ impl BatchState {
                 Some(input) if input.datatype() == DataType::Bytes => Some(Operand::Host(input.clone().into_tensor()?)),
                 Some(input) => {
                     let byte_size = input.byte_size();
-                    let (address, owner) = reserve_input(&self.lane, byte_size, &mut wait_for_memory)?;
+                    let (address, owner) = reserve_input(&self.resources, byte_size, &mut wait_for_memory)?;
                     pieces.push(gather(input, gpu, &mut self.staged));
                     let datatype = input.datatype();
                     let shape = input.shape().into();
@@ -135,7 +135,7 @@ impl BatchState {
         }
         self.gathering = started.elapsed();
 
-        let stream = &self.lane.copy_in;
+        let stream = &self.resources.copy_in;
         stream.record(&self.events.copying_in)?;
         for (input, pieces) in on_device(&self.inputs).zip(pieces) {
             for InputCopy { from, offset, bytes } in pieces {
@@ -146,28 +146,29 @@ impl BatchState {
         stream.record(&self.events.copied_in)
     }
 
-    fn compute(&mut self, model: &mut impl Kernel) -> Result<()> {
-        let stream = &self.lane.compute;
+    fn compute(&mut self, model: &mut impl GpuModel) -> Result<()> {
+        let stream = &self.resources.compute;
         stream.wait(&self.events.copied_in)?;
         stream.record(&self.events.computing)?;
-        let lane = &*self.lane;
+        let resources = &*self.resources;
         let inputs = &self.inputs;
         let copied_in = &self.events.copied_in;
         let Batch { inputs: ref sources, ref wanted, ref stop, is_warmup, .. } = self.batch;
-        self.outputs = model.launch(&Launch { lane, inputs, wanted, stop, sources, copied_in, is_warmup })?;
+        self.outputs = model.launch(&Launch { resources, inputs, wanted, stop, sources, copied_in, is_warmup })?;
         stream.record(&self.events.computed)
     }
 
     fn copy_out(&mut self) -> Result<()> {
-        let stream = &self.lane.copy_out;
+        let stream = &self.resources.copy_out;
         stream.wait(&self.events.computed)?;
         for (index, output) in self.outputs.iter().enumerate() {
             let Some(Operand::Device(output)) = output else { continue };
-            let kept = self.batch.may_stay.contains(&index).then(|| ResidentOutput::new(&self.lane, output.byte_size));
+            let kept =
+                self.batch.may_stay.contains(&index).then(|| ResidentOutput::new(&self.resources, output.byte_size));
             let (address, destination) = match kept.flatten() {
                 Some(kept) => (kept.address(), OutputDestination::Device(kept)),
                 None => {
-                    let block = self.lane.gpu.pinned.take_or_heap(output.byte_size);
+                    let block = self.resources.gpu.pinned.take_or_heap(output.byte_size);
                     (block.address(), OutputDestination::Host(block))
                 }
             };
@@ -203,14 +204,14 @@ impl BatchState {
     }
 }
 
-fn report_fatal_error(lane: &Lane) {
+fn report_fatal_error(resources: &GpuResources) {
     static REPORTED: Once = Once::new();
     if let Some(error) = fatal_error() {
         let message = format!(
             "GPU {} is unusable until the process restarts, so liveness is now false: {error}",
-            lane.gpu.ordinal
+            resources.gpu.ordinal
         );
-        REPORTED.call_once(|| (lane.tuning.log)(Level::Error, &message));
+        REPORTED.call_once(|| (resources.options.log)(Level::Error, &message));
     }
 }
 
@@ -224,16 +225,16 @@ fn on_device(operands: &[Option<Operand>]) -> impl Iterator<Item = &DeviceTensor
 /// Takes device memory for an input from the pool or a reusable buffer, since freeing to the driver waits for the whole
 /// GPU.
 fn reserve_input(
-    lane: &Lane,
+    resources: &GpuResources,
     bytes: usize,
     mut wait_for_memory: impl FnMut(),
 ) -> Result<(Address, Arc<dyn Send + Sync>)> {
-    if let Some(block) = lane.gpu.memory.take(bytes) {
+    if let Some(block) = resources.gpu.memory.take(bytes) {
         return Ok((block.address(), Arc::new(block)));
     }
-    let lease = lane.overflow.take(bytes).or_else(|_| {
+    let lease = resources.overflow.take(bytes).or_else(|_| {
         wait_for_memory();
-        lane.overflow.take(bytes)
+        resources.overflow.take(bytes)
     })?;
     Ok((lease.address(), Arc::new(lease)))
 }

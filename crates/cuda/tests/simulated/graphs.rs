@@ -6,7 +6,8 @@ use std::thread;
 
 use nereid_backend::{BatchInput, Instance, ShapeCache};
 use nereid_cuda::{
-    Allocation, BufferLease, Capture, DeviceTensor, Kernel, Launch, Operand, Pipeline, Recording, pause_captures,
+    Allocation, BufferLease, DeviceTensor, GpuModel, GraphCapture, GraphRecording, Launch, Operand, Pipeline,
+    pause_captures,
 };
 use nereid_status::Result;
 use nereid_tensor::{DataType, Tensor};
@@ -31,7 +32,7 @@ impl Double {
         let address = output.address();
         self.launches.fetch_add(1, Relaxed);
         let double = Arc::new(move |byte| remembered.unwrap_or(byte).wrapping_mul(2));
-        gpu::launch(launch.lane.compute.id(), address, input.address, input.byte_size, double);
+        gpu::launch(launch.resources.compute.id(), address, input.address, input.byte_size, double);
         Ok(vec![Some(Operand::Device(DeviceTensor { address, owner: Arc::new(output), ..input.clone() }))])
     }
 }
@@ -41,25 +42,26 @@ fn input_of<'a>(launch: &Launch<'a>) -> &'a DeviceTensor {
     input
 }
 
-impl Kernel for Double {
+impl GpuModel for Double {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
-        self.queue(launch, launch.lane.buffers.take(input_of(launch).byte_size)?, None)
+        self.queue(launch, launch.resources.buffers.take(input_of(launch).byte_size)?, None)
     }
 }
 
-impl Capture for Double {
+impl GraphCapture for Double {
     fn obstacle(&self) -> Option<String> {
         None
     }
 
-    fn record(&mut self, launch: &Launch) -> Result<Recording> {
-        let device = &launch.lane.gpu.device;
+    fn record(&mut self, launch: &Launch) -> Result<GraphRecording> {
+        let device = &launch.resources.gpu.device;
         let input = input_of(launch);
         let shared_bytes = self.shared_bytes_per_row * input.shape[0];
         self.shared.push((Allocation::new(device, shared_bytes)?, shared_bytes));
         let output = BufferLease::dedicated(device, input.byte_size)?;
         let remembered = self.remembers.then(|| launch.on_host(0).unwrap()[0]);
-        Ok(Recording::capture(launch.lane, || self.queue(launch, output, remembered))?.keeping((), input.byte_size))
+        Ok(GraphRecording::capture(launch.resources, || self.queue(launch, output, remembered))?
+            .keeping((), input.byte_size))
     }
 
     fn shared_bytes(&self) -> Result<usize> {
@@ -74,7 +76,7 @@ impl Capture for Double {
 /// Starts an instance. The closure returns how often the model has been launched, not counting replays.
 fn start(sizes: Sizes, model: Double) -> (Harness, impl Fn() -> usize) {
     let launches = Arc::clone(&model.launches);
-    (Harness::new(sizes, |lane| Pipeline::with_graphs(lane, model)), move || launches.load(Relaxed))
+    (Harness::new(sizes, |resources| Pipeline::with_graphs(resources, model)), move || launches.load(Relaxed))
 }
 
 /// Submits the batches without waiting, and checks the answers.

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
 use nereid_backend::{Batch, BatchInput, Completion, Executed, Instance, Level, Log};
-use nereid_cuda::{Gpu, Lane, Pipeline, Tuning};
+use nereid_cuda::{Gpu, GpuOptions, GpuResources, Pipeline};
 use nereid_status::Result;
 use nereid_tensor::{DataType, Tensor};
 use parking_lot::{Mutex, MutexGuard};
@@ -63,7 +63,7 @@ pub(crate) struct Harness {
 }
 
 impl Harness {
-    pub(crate) fn new(sizes: Sizes, start: impl FnOnce(Arc<Lane>) -> Result<Pipeline>) -> Self {
+    pub(crate) fn new(sizes: Sizes, start: impl FnOnce(Arc<GpuResources>) -> Result<Pipeline>) -> Self {
         let (notify, notices) = mpsc::channel();
         let no_graphs = Arc::new(move |text: &str| drop(notify.send(text.to_owned())));
         let warn = Arc::clone(&no_graphs);
@@ -73,8 +73,9 @@ impl Harness {
             }
         });
         let gpu = gpu::open(sizes.pinned, sizes.on_device, Arc::clone(&log));
-        let lane = Lane::new(gpu.clone(), Tuning { busy_wait: false, graph_bytes: sizes.graphs, no_graphs, log });
-        Self { gpu, pipeline: start(lane.unwrap()).unwrap(), notices, may_stay: Vec::new(), is_warmup: false }
+        let resources =
+            GpuResources::new(gpu.clone(), GpuOptions { busy_wait: false, graph_bytes: sizes.graphs, no_graphs, log });
+        Self { gpu, pipeline: start(resources.unwrap()).unwrap(), notices, may_stay: Vec::new(), is_warmup: false }
     }
 
     /// Submits one request per value, each a row of that value.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 
 use nereid_backend::BatchInput;
-use nereid_cuda::{DeviceTensor, Kernel, Launch, Operand, Pipeline, PoolUsage};
+use nereid_cuda::{DeviceTensor, GpuModel, Launch, Operand, Pipeline, PoolUsage};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
 
@@ -15,13 +15,19 @@ use crate::harness::{AMPLE, ExclusiveGpu, Harness, MIB, ROW, Sizes, row};
 /// A model that adds one to every byte, in place. It fails on a batch of seven rows, and panics on eight.
 struct Increment;
 
-impl Kernel for Increment {
+impl GpuModel for Increment {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
         let Some(Operand::Device(DeviceTensor { address, byte_size, ref shape, .. })) = launch.inputs[0] else {
             return Ok(launch.inputs.to_vec());
         };
         if byte_size > 0 {
-            gpu::launch(launch.lane.compute.id(), address, address, byte_size, Arc::new(|byte| byte.wrapping_add(1)));
+            gpu::launch(
+                launch.resources.compute.id(),
+                address,
+                address,
+                byte_size,
+                Arc::new(|byte| byte.wrapping_add(1)),
+            );
         }
         match shape[0] {
             7 => Err(Error::invalid("seven rows")),
@@ -32,7 +38,7 @@ impl Kernel for Increment {
 }
 
 fn start(pinned: usize, on_device: usize) -> Harness {
-    Harness::new(Sizes { pinned, on_device, ..AMPLE }, |lane| Pipeline::new(lane, Increment))
+    Harness::new(Sizes { pinned, on_device, ..AMPLE }, |resources| Pipeline::new(resources, Increment))
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use nereid_backend::Receipt;
 use nereid_status::{Code, Error, Result, contain_panic};
 use nereid_tensor::{Shape, Tensor};
-use nereid_wire::{Parameter, Parameters, Request, RequestedOutput, Response, Run as Timing};
+use nereid_wire::{Parameter, Parameters, Request, RequestedOutput, Response, RunTimings as Timing};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::dataflow::Dataflow;
@@ -20,7 +20,10 @@ use crate::activity::ActivityGuard;
 use crate::execution::batch::respond;
 use crate::models::plan::fits;
 use crate::request::job::ValidRequest;
-use crate::{Call, Caller, Direct, Exchange, Fault, Model, Parts, Plan, Target, TensorPlan, Times};
+use crate::{
+    Caller, CancelToken, DecodedRequest, FailureReason, FrontEndRequest, Model, ModelPlan, RequestTarget, RequestTimes,
+    ResponseSink, TensorPlan,
+};
 
 /// A step's response parameters of these names replace the request's for the steps after it.
 const SEQUENCE_KEYS: [&str; 3] = ["sequence_id", "sequence_start", "sequence_end"];
@@ -85,7 +88,7 @@ struct EnsembleRun {
 /// The state of a step's latest request.
 #[derive(Default)]
 struct StepState {
-    cancel_token: Option<Call>,
+    cancel_token: Option<CancelToken>,
     sequence: Parameters,
     receipts: Vec<Receipt>,
 }
@@ -207,14 +210,14 @@ impl EnsembleRun {
                 None => self.call_step(step, request, None, mailbox)?,
             }
         }
-        while self.caller.parts.is_some()
+        while self.caller.response_sink.is_some()
             && let Some(values) = self.dataflow.next_outputs()
         {
             let receipt = Arc::new(values.iter().flatten().map(|value| Arc::clone(&value.origin)).collect::<Vec<_>>());
             let response = self.respond(values)?;
-            if let Some(parts) = self.caller.parts.as_mut().filter(|_| !response.is_empty()) {
+            if let Some(response_sink) = self.caller.response_sink.as_mut().filter(|_| !response.is_empty()) {
                 self.first.get_or_insert_with(|| self.timing.started.elapsed());
-                parts(response, receipt);
+                response_sink(response, receipt);
             }
         }
         if !self.dataflow.is_over() {
@@ -267,16 +270,20 @@ impl EnsembleRun {
         let planned = &self.ensemble.plan.ensemble.steps[step];
         let for_parts = Arc::clone(mailbox);
         let for_end = Arc::clone(mailbox);
-        let parts: Parts =
+        let response_sink: ResponseSink =
             Box::new(move |response, receipt| for_parts.post(RunEvent::Streamed(step, response, receipt)));
         let reply = Box::new(move |outcome| {
             drop(permit);
             for_end.post(RunEvent::Ended(step, outcome));
         });
-        let exchange = StepRequest(Direct { request, parts: planned.is_decoupled.then_some(parts), reply });
-        let target = Target::inner(planned.model.clone(), planned.version.clone());
-        let target = Target { traceparent: self.caller.traceparent.clone(), ..target };
-        self.steps[step].cancel_token = Some(engine.infer(target, exchange));
+        let request = StepRequest(DecodedRequest {
+            request,
+            response_sink: planned.is_decoupled.then_some(response_sink),
+            reply,
+        });
+        let target = RequestTarget::internal(planned.model.clone(), planned.version.clone());
+        let target = RequestTarget { traceparent: self.caller.traceparent.clone(), ..target };
+        self.steps[step].cancel_token = Some(engine.infer(target, request));
         Ok(())
     }
 
@@ -316,7 +323,7 @@ impl EnsembleRun {
     }
 
     fn reply(self, outcome: Result<Response>) {
-        self.steps.iter().flat_map(|step| &step.cancel_token).for_each(Call::cancel);
+        self.steps.iter().flat_map(|step| &step.cancel_token).for_each(CancelToken::cancel);
         if self.sequence_permit.is_some() && self.caller.cancel_token.is_cancelled() {
             self.ensemble.end_sequences(self.request.context.sequence.as_ref());
         }
@@ -326,10 +333,10 @@ impl EnsembleRun {
         match &outcome {
             Ok(_) => {
                 stats.record_batch(&self.timing);
-                stats.record(self.request.rows, Times { total, first: self.first, run, cache: None }, &outcome);
+                stats.record(self.request.rows, RequestTimes { total, first: self.first, run, cache: None }, &outcome);
             }
-            Err(error) if error.code == Code::Cancelled => stats.record_fault(Fault::Cancelled, total),
-            Err(_) => stats.record_fault(Fault::Model, total),
+            Err(error) if error.code == Code::Cancelled => stats.record_fault(FailureReason::Cancelled, total),
+            Err(_) => stats.record_fault(FailureReason::Model, total),
         }
         drop(stats);
         let named =
@@ -347,9 +354,9 @@ fn merge<'a>(into: &mut Parameters, newer: impl Iterator<Item = &'a (String, Par
 }
 
 /// A step's request, which adapts its tensors' batch axes to the model that it reaches.
-struct StepRequest(Direct);
+struct StepRequest(DecodedRequest);
 
-impl Exchange for StepRequest {
+impl FrontEndRequest for StepRequest {
     fn size(&self) -> usize {
         self.0.size()
     }
@@ -365,8 +372,8 @@ impl Exchange for StepRequest {
         Ok(request)
     }
 
-    fn parts(&mut self) -> Result<Parts> {
-        self.0.parts()
+    fn response_sink(&mut self) -> Result<ResponseSink> {
+        self.0.response_sink()
     }
 
     fn reply(self, outcome: Result<Response>) {
@@ -375,7 +382,7 @@ impl Exchange for StepRequest {
 }
 
 /// Adds or removes a batch axis of 1, for a tensor that passes between a model that batches and one that does not.
-fn adapt(plan: &Plan, planned: &TensorPlan, tensor: Tensor) -> Result<Tensor> {
+fn adapt(plan: &ModelPlan, planned: &TensorPlan, tensor: Tensor) -> Result<Tensor> {
     let suits = |shape: &[usize]| fits(shape, plan.batch_axes(), &planned.dims);
     let other: Shape = match tensor.shape() {
         shape if suits(shape) => return Ok(tensor),

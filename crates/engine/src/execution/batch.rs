@@ -11,7 +11,7 @@ use crate::execution::classify::top_classes;
 use crate::execution::ragged;
 use crate::models::plan::fits;
 use crate::request::job::{ValidRequest, WantedOutput};
-use crate::{Division, InputPlan, Plan, Stacking, TensorPlan};
+use crate::{InputPlan, InputStacking, ModelPlan, OutputDivision, TensorPlan};
 
 /// A tensor for each output of the plan, or `None` where the model produced none.
 pub(crate) type Outputs = Vec<Option<Tensor>>;
@@ -21,14 +21,14 @@ pub(crate) type RunBatch<'a> = dyn FnMut(Batch) -> Result<Executed> + 'a;
 
 /// Stacks `requests`, which must have one shape key, into a batch. It appends `filler` copies of the last row, since
 /// zeros are not valid input for every model.
-pub(crate) fn assemble(plan: &Plan, requests: &[&ValidRequest], filler: usize) -> Batch {
+pub(crate) fn assemble(plan: &ModelPlan, requests: &[&ValidRequest], filler: usize) -> Batch {
     let longest = longest(plan, requests);
     let stack = |(index, input): (usize, &InputPlan)| {
         let mut tensors =
             requests.iter().filter_map(|request| request.inputs[index].as_ref()).map(|tensor| match &input.stacking {
-                Stacking::Rows => tensor.clone(),
-                Stacking::Padded { axis, element } => tensor.resized(*axis, longest, element),
-                Stacking::Ragged => flat(tensor),
+                InputStacking::Rows => tensor.clone(),
+                InputStacking::Padded { axis, element } => tensor.resized(*axis, longest, element),
+                InputStacking::Ragged => flat(tensor),
             });
         let mut last = tensors.next()?;
         let mut stack = BatchInput::new(&last);
@@ -52,7 +52,7 @@ pub(crate) fn assemble(plan: &Plan, requests: &[&ValidRequest], filler: usize) -
     Batch { inputs, wanted: wanted_outputs(plan, requests), may_stay, ..Batch::default() }
 }
 
-pub(crate) fn wanted_outputs(plan: &Plan, requests: &[&ValidRequest]) -> Vec<bool> {
+pub(crate) fn wanted_outputs(plan: &ModelPlan, requests: &[&ValidRequest]) -> Vec<bool> {
     let mut wanted = vec![false; plan.outputs.len()];
     let asked = requests.iter().flat_map(|request| &request.outputs).map(|wanted| wanted.index);
     let states = plan.sequence.iter().flat_map(|sequence| &sequence.states).map(|state| state.output);
@@ -60,7 +60,7 @@ pub(crate) fn wanted_outputs(plan: &Plan, requests: &[&ValidRequest]) -> Vec<boo
     wanted
 }
 
-fn longest(plan: &Plan, requests: &[&ValidRequest]) -> usize {
+fn longest(plan: &ModelPlan, requests: &[&ValidRequest]) -> usize {
     requests.iter().filter_map(|request| request.length(plan)).max().unwrap_or(0)
 }
 
@@ -69,9 +69,12 @@ fn flat(tensor: &Tensor) -> Tensor {
 }
 
 /// Describes the first output whose number of rows is not the batch's `rows`, if there is one.
-pub(crate) fn find_row_mismatch(plan: &Plan, rows: usize, outputs: &[Option<Tensor>]) -> Option<String> {
-    let mut by_rows =
-        plan.outputs.iter().zip(outputs).filter(|(planned, _)| !matches!(planned.division, Division::Scattered { .. }));
+pub(crate) fn find_row_mismatch(plan: &ModelPlan, rows: usize, outputs: &[Option<Tensor>]) -> Option<String> {
+    let mut by_rows = plan
+        .outputs
+        .iter()
+        .zip(outputs)
+        .filter(|(planned, _)| !matches!(planned.division, OutputDivision::Scattered { .. }));
     by_rows.find_map(|(planned, output)| {
         let shape = output.as_ref().map(Tensor::shape).filter(|shape| shape.first() != Some(&rows))?;
         // A model that ends in `squeeze()` loses the batch axis only when the batch has one row, which is no mismatch.
@@ -86,7 +89,7 @@ pub(crate) fn find_row_mismatch(plan: &Plan, rows: usize, outputs: &[Option<Tens
 /// Divides a batch's outputs among its requests, or says why that is impossible. A lone request gets them whole,
 /// whatever their shape.
 pub(crate) fn divide(
-    plan: &Plan,
+    plan: &ModelPlan,
     requests: &[&ValidRequest],
     filler: usize,
     outputs: &Outputs,
@@ -97,10 +100,10 @@ pub(crate) fn divide(
     for (index, (planned, output)) in plan.outputs.iter().zip(outputs).enumerate() {
         let Some(output) = output else { continue };
         let parts = match planned.division {
-            Division::Scattered { source } => scatter(plan, &planned.tensor, source, requests, output),
+            OutputDivision::Scattered { source } => scatter(plan, &planned.tensor, source, requests, output),
             _ if rows.len() == 1 => Some(vec![output.clone()]),
-            Division::Rows => output.split_rows(&rows),
-            Division::Trimmed { ref axes } => {
+            OutputDivision::Rows => output.split_rows(&rows),
+            OutputDivision::Trimmed { ref axes } => {
                 axes.iter().fold(output.split_rows(&rows), |parts, &axis| trim(plan, axis, requests, parts))
             }
         };
@@ -113,7 +116,7 @@ pub(crate) fn divide(
     Ok(shares)
 }
 
-fn trim(plan: &Plan, axis: usize, requests: &[&ValidRequest], parts: Option<Vec<Tensor>>) -> Option<Vec<Tensor>> {
+fn trim(plan: &ModelPlan, axis: usize, requests: &[&ValidRequest], parts: Option<Vec<Tensor>>) -> Option<Vec<Tensor>> {
     let longest = longest(plan, requests);
     let cut = |(part, request): (Tensor, &&ValidRequest)| {
         (part.shape().get(axis) == Some(&longest))
@@ -123,7 +126,7 @@ fn trim(plan: &Plan, axis: usize, requests: &[&ValidRequest], parts: Option<Vec<
 }
 
 fn scatter(
-    plan: &Plan,
+    plan: &ModelPlan,
     planned: &TensorPlan,
     source: usize,
     requests: &[&ValidRequest],
@@ -143,7 +146,7 @@ fn scatter(
 }
 
 /// Builds a request's response from its share of the outputs, applying reshapes, classification and shared memory.
-pub(crate) fn respond(plan: &Plan, request: &ValidRequest, mut share: Outputs) -> Result<Response> {
+pub(crate) fn respond(plan: &ModelPlan, request: &ValidRequest, mut share: Outputs) -> Result<Response> {
     let mut outputs = Vec::with_capacity(request.outputs.len());
     for &WantedOutput { index, classes, ref window, .. } in &request.outputs {
         let output = &plan.outputs[index];
@@ -169,7 +172,7 @@ pub(crate) fn respond(plan: &Plan, request: &ValidRequest, mut share: Outputs) -
 
 /// Checks an output's data type and applies its reshape. A shape that differs from the config is passed on unchanged,
 /// since existing configs rely on that.
-fn as_configured(plan: &Plan, output: &TensorPlan, tensor: Tensor) -> Result<Tensor> {
+fn as_configured(plan: &ModelPlan, output: &TensorPlan, tensor: Tensor) -> Result<Tensor> {
     if tensor.datatype() != output.datatype && !plan.trusts_outputs {
         return Err(Error::internal(format!(
             "output '{}' of model '{}' is {}, but the config says {}; correct its data_type",

@@ -5,26 +5,26 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use nereid_backend::{Batch, Completion, Executed, Level, ShapeCache, Timings};
-use nereid_sched::SteadySize;
+use nereid_sched::BatchSizeStabilizer;
 use nereid_status::{Error, Result, contain_panic};
-use nereid_wire::{Response, Run};
+use nereid_wire::{Response, RunTimings};
 
 use crate::execution::batch::{Outputs, RunBatch, assemble, divide, find_row_mismatch, respond};
 use crate::execution::callers::BatchCallers;
 use crate::execution::check_runner::CheckRunner;
 use crate::execution::independence::{BATCH_AXIS_FIX, PADDING_FIX, may_share_batch, stop_merging};
 use crate::execution::watchdog::WatchedInstance;
-use crate::exit::Busy;
+use crate::exit::ExitGuard;
 use crate::request::job::{Job, ShapeKey, ValidRequest};
 use crate::scheduling::queue::{InstanceSlot, Queue};
 use crate::scheduling::sequence;
-use crate::{Times, Wakeups};
+use crate::{DeferredWakeups, RequestTimes};
 
 /// Runs the queue's batches on `instance`. Returns when the queue is closed and drained.
 pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut WatchedInstance, instance_slot: &Arc<InstanceSlot>) {
-    let mut stabilizer = SteadySize::default();
+    let mut stabilizer = BatchSizeStabilizer::default();
     while let Some(mut jobs) = queue.next_batch(instance_slot) {
-        let busy = Busy::begin();
+        let busy = ExitGuard::begin();
         let mut runner = CheckRunner { queue, instance_slot, instance };
         let may_share = jobs.len() == 1 || may_share_batch(&mut runner, &mut jobs);
         // The watchdog took the jobs, and ended their batch.
@@ -85,7 +85,12 @@ fn requests(jobs: &[Job]) -> Vec<&ValidRequest> {
 }
 
 /// How many filler rows bring the batch up to a size that the instance runs faster.
-fn filler_rows(queue: &Queue, cache: ShapeCache, stabilizer: &mut SteadySize<ShapeKey>, jobs: &[Job]) -> usize {
+fn filler_rows(
+    queue: &Queue,
+    cache: ShapeCache,
+    stabilizer: &mut BatchSizeStabilizer<ShapeKey>,
+    jobs: &[Job],
+) -> usize {
     let plan = &queue.plan;
     let keeps_rows_apart = || queue.independence.allows_filler(plan.row_probe, &jobs[0].request) && queue.merges();
     if cache == ShapeCache::None || !plan.takes_filler || !keeps_rows_apart() {
@@ -156,7 +161,7 @@ impl RunningBatch {
 
         let Timings { input, infer, output } = timings;
         let batch_rows = total_rows - jobs.iter().filter(|job| job.is_filler).count();
-        let run = Run { queued: self.started, started: self.started, input, infer, output, batch_rows };
+        let run = RunTimings { queued: self.started, started: self.started, input, infer, output, batch_rows };
         let real = jobs.iter_mut().zip(shares).filter(|(job, _)| !job.is_filler);
         let outcomes: Vec<_> = real.map(|(job, share)| build_response(queue, job, share, run)).collect();
         jobs.retain(|job| !job.is_filler);
@@ -166,8 +171,8 @@ impl RunningBatch {
         jobs.iter().zip(&outcomes).for_each(|(job, (times, outcome))| stats.record(job.request.rows, *times, outcome));
         drop(stats);
         // Wake-ups are deferred, so that the next step of an ensemble receives these requests as one batch.
-        Wakeups::default()
-            .gather(|| jobs.into_iter().zip(outcomes).for_each(|(job, (_, outcome))| queue.reply(job, outcome)));
+        DeferredWakeups::default()
+            .defer(|| jobs.into_iter().zip(outcomes).for_each(|(job, (_, outcome))| queue.reply(job, outcome)));
         Vec::new()
     }
 
@@ -179,10 +184,7 @@ impl RunningBatch {
         }
         jobs.retain(|job| !job.is_filler);
         let told = if jobs.len() > 1 {
-            (self.queue.commons.log)(
-                Level::Error,
-                &format!("model '{}' failed a batch: {error}", self.queue.plan.name),
-            );
+            (self.queue.shared.log)(Level::Error, &format!("model '{}' failed a batch: {error}", self.queue.plan.name));
             Error::internal("a batch that it shared with other sequences failed; the server's log says why")
         } else {
             error.clone()
@@ -193,11 +195,16 @@ impl RunningBatch {
 }
 
 /// Builds a job's response from its share of the outputs, and saves what the cache and the job's sequence need of them.
-pub(crate) fn build_response(queue: &Queue, job: &mut Job, share: Outputs, run: Run) -> (Times, Result<Response>) {
-    let run = Some(Run { queued: job.arrived, ..run });
+pub(crate) fn build_response(
+    queue: &Queue,
+    job: &mut Job,
+    share: Outputs,
+    run: RunTimings,
+) -> (RequestTimes, Result<Response>) {
+    let run = Some(RunTimings { queued: job.arrived, ..run });
     let cache = job.cache_miss.map(|(key, looking)| {
         let storing = Instant::now();
-        queue.commons.cache.insert(key, &job.request, &share);
+        queue.shared.cache.insert(key, &job.request, &share);
         looking + storing.elapsed()
     });
     let outcome = contain_panic(|| {
@@ -205,7 +212,7 @@ pub(crate) fn build_response(queue: &Queue, job: &mut Job, share: Outputs, run: 
         respond(&queue.plan, &job.request, share)
     });
     (
-        Times { total: job.arrived.elapsed(), first: None, run, cache },
+        RequestTimes { total: job.arrived.elapsed(), first: None, run, cache },
         outcome.map(|response| Response { run, ..response }),
     )
 }

@@ -17,7 +17,7 @@ use parking_lot::{Mutex, RwLock};
 
 use self::probe::{Probe, Verdict};
 pub(crate) use self::safety_check::BatchSafetyCheck;
-use crate::RowProbe;
+use crate::RowProbeMode;
 use crate::execution::callers::BatchCallers;
 use crate::execution::check_runner::CheckRunner;
 use crate::request::job::{Job, ValidRequest};
@@ -103,8 +103,9 @@ impl ProbeResults {
 
 impl IndependenceChecks {
     /// Whether filler rows are known not to change the outputs of real rows.
-    pub(crate) fn allows_filler(&self, probe: RowProbe, request: &ValidRequest) -> bool {
-        probe == RowProbe::Off || matches!(self.rows.known_status(shape_class(request)), Some(ProbeStatus::Independent))
+    pub(crate) fn allows_filler(&self, probe: RowProbeMode, request: &ValidRequest) -> bool {
+        probe == RowProbeMode::Off
+            || matches!(self.rows.known_status(shape_class(request)), Some(ProbeStatus::Independent))
     }
 }
 
@@ -128,11 +129,11 @@ pub(crate) fn may_share_batch(runner: &mut CheckRunner, jobs: &mut Vec<Job>) -> 
     if plan.is_stateful && !queue.merges() {
         return false;
     }
-    if plan.row_probe != RowProbe::Off {
+    if plan.row_probe != RowProbeMode::Off {
         let status = state.rows.status_or_probe(shape_class(&jobs[0].request), || {
             probe_with(runner, jobs, 0, |probe, request| probe.rows(request))
         });
-        if plan.row_probe == RowProbe::Warns {
+        if plan.row_probe == RowProbeMode::Warns {
             warn_of_mixing(queue, status);
         } else if !allows_batching(queue, status, if plan.is_stateful { STATEFUL_FIX } else { STATELESS_FIX }) {
             return false;
@@ -201,7 +202,7 @@ fn allows_batching(queue: &Queue, status: ProbeStatus, fix: &str) -> bool {
             let model = &queue.plan.name;
             let problem =
                 format!("model '{model}' runs each request alone until batches are shown to be safe: {cause}");
-            (queue.commons.log)(Level::Warning, &format!("{problem}; {fix}"));
+            (queue.shared.log)(Level::Warning, &format!("{problem}; {fix}"));
         }
         ProbeStatus::Dependent(None) | ProbeStatus::Unknown(None) => {}
     }
@@ -212,13 +213,13 @@ fn warn_of_mixing(queue: &Queue, status: ProbeStatus) {
     if let ProbeStatus::Dependent(Some(cause)) = status {
         let problem = format!("model '{}' is batched, as its `dynamic_batching` asks, but {cause}", queue.plan.name);
         let fix = "for answers that do not depend on other callers, remove `dynamic_batching`";
-        (queue.commons.log)(Level::Warning, &format!("{problem}; {fix}"));
+        (queue.shared.log)(Level::Warning, &format!("{problem}; {fix}"));
     }
 }
 
 pub(crate) fn stop_merging(queue: &Queue, cause: &str, fix: &str) {
     if queue.stop_merging() {
         let model = &queue.plan.name;
-        (queue.commons.log)(Level::Warning, &format!("model '{model}' now runs each request alone: {cause}; {fix}"));
+        (queue.shared.log)(Level::Warning, &format!("model '{model}' now runs each request alone: {cause}; {fix}"));
     }
 }

@@ -4,7 +4,7 @@ use std::iter;
 
 use nereid_tensor::{DataType, Shape, Tensor};
 
-use crate::Plan;
+use crate::ModelPlan;
 use crate::request::job::ValidRequest;
 
 /// An input that the engine computes for each batch to describe a ragged input: Triton's `batch_input`.
@@ -28,7 +28,7 @@ pub enum BatchInputKind {
 }
 
 pub(crate) fn describe(
-    plan: &Plan,
+    plan: &ModelPlan,
     &BatchInputPlan { input, source, kind }: &BatchInputPlan,
     requests: &[&ValidRequest],
 ) -> Tensor {

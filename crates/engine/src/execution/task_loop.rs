@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use nereid_backend::{Answer, Handler, Hook, Receipt, Recipient, Sender, Task};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Tensor;
-use nereid_wire::{Response, Run};
+use nereid_wire::{Response, RunTimings};
 
 use crate::execution::batch::{respond, wanted_outputs};
 use crate::execution::batch_loop::build_response;
 use crate::request::job::{Job, OVERHEAD_BYTES, ValidRequest};
 use crate::scheduling::queue::{InstanceSlot, Queue};
-use crate::{Plan, Reservation};
+use crate::{ModelPlan, ResponseReservation};
 
 /// Passes the queue's requests to `handler`. Returns when the queue is closed and every task has ended.
 pub(crate) fn serve(queue: &Arc<Queue>, handler: &mut dyn Handler, instance_slot: &InstanceSlot) {
@@ -42,7 +42,7 @@ pub(crate) fn serve(queue: &Arc<Queue>, handler: &mut dyn Handler, instance_slot
 }
 
 /// Returns a function that builds the request's task from its sender. The two steps let the sender own the request.
-pub(crate) fn to_task(plan: &Plan, request: &ValidRequest) -> impl FnOnce(Sender) -> Task + use<> {
+pub(crate) fn to_task(plan: &ModelPlan, request: &ValidRequest) -> impl FnOnce(Sender) -> Task + use<> {
     let named = plan.inputs.iter().zip(&request.inputs);
     let inputs = named.filter_map(|(input, tensor)| Some((Arc::clone(&input.tensor.name), tensor.clone()?))).collect();
     let outputs = plan.outputs.iter().zip(wanted_outputs(plan, &[request]));
@@ -53,7 +53,7 @@ pub(crate) fn to_task(plan: &Plan, request: &ValidRequest) -> impl FnOnce(Sender
 }
 
 /// Puts named outputs in the plan's order, dropping those that the plan does not have.
-pub(crate) fn in_order(plan: &Plan, outputs: &[(Arc<str>, Tensor)]) -> Vec<Option<Tensor>> {
+pub(crate) fn in_order(plan: &ModelPlan, outputs: &[(Arc<str>, Tensor)]) -> Vec<Option<Tensor>> {
     let find = |name: &str| outputs.iter().find(|(given, _)| **given == *name).map(|(_, tensor)| tensor.clone());
     plan.outputs.iter().map(|output| find(&output.tensor.name)).collect()
 }
@@ -80,7 +80,7 @@ struct TaskRecipient {
 struct UnreadResponse {
     total: Arc<AtomicUsize>,
     bytes: usize,
-    _reservation: Reservation,
+    _reservation: ResponseReservation,
     _model_receipt: Option<Receipt>,
 }
 
@@ -98,27 +98,29 @@ impl Recipient for TaskRecipient {
             return Ok(());
         }
         let fix = "write `model_transaction_policy { decoupled: true }`";
-        let parts =
-            caller.parts.as_mut().ok_or_else(|| Error::internal(format!("it sent several responses; {fix}")))?;
+        let response_sink = caller
+            .response_sink
+            .as_mut()
+            .ok_or_else(|| Error::internal(format!("it sent several responses; {fix}")))?;
         let response = Response { parameters, ..contain_panic(|| respond(plan, request, in_order(plan, &outputs)))? };
         let bytes = OVERHEAD_BYTES + response.byte_size();
-        let _reservation = self.queue.commons.responses.reserve(bytes)?;
+        let _reservation = self.queue.shared.responses.reserve(bytes)?;
         let waiting = self.unread.fetch_add(bytes, Relaxed);
-        let limit = self.queue.commons.queue_budget.bounds.model_bytes;
+        let limit = self.queue.shared.queue_budget.bounds.model_bytes;
         let unread = UnreadResponse { total: Arc::clone(&self.unread), bytes, _reservation, _model_receipt: receipt };
         if waiting > limit {
             let problem = format!("over {limit} bytes of responses wait for the caller");
             return Err(Error::unavailable(format!("{problem}; read them faster, or raise --max-queue-byte-size")));
         }
         self.first_response.get_or_insert_with(|| arrived.elapsed());
-        parts(response, Arc::new(unread));
+        response_sink(response, Arc::new(unread));
         Ok(())
     }
 
     fn finish(self: Box<Self>, outcome: Result<Answer>) {
         let Self { queue, batch, mut job, first_response, .. } = *self;
         let TaskBatch { started, rows: batch_rows, ref is_counted } = *batch;
-        let run = Run {
+        let run = RunTimings {
             queued: started,
             started,
             input: Duration::ZERO,
@@ -149,7 +151,7 @@ impl Recipient for TaskRecipient {
     /// Runs the request again alone, if that is safe: a stateful model may have advanced its state, and a decoupled one
     /// may have sent some responses.
     fn fail_with_batch(self: Box<Self>, error: Error) {
-        let Plan { is_stateful, is_decoupled, .. } = *self.queue.plan;
+        let ModelPlan { is_stateful, is_decoupled, .. } = *self.queue.plan;
         if is_stateful || is_decoupled || self.batch.rows == self.job.request.rows {
             return self.finish(Err(error));
         }

@@ -5,7 +5,7 @@ use nereid_backend::{Answer, Batch, Handler, Hook, Receipt, Recipient, Sender};
 use nereid_status::Result;
 use nereid_tensor::Tensor;
 
-use crate::Plan;
+use crate::ModelPlan;
 use crate::execution::batch::{assemble, respond};
 use crate::execution::task_loop::{in_order, to_task};
 use crate::execution::watchdog::WatchedInstance;
@@ -15,7 +15,7 @@ use crate::scheduling::sequence::add_controls;
 
 /// A sample request that every instance runs before it serves. It bypasses the queue and the statistics.
 #[derive(Clone, Debug)]
-pub struct Warmup {
+pub struct WarmupSample {
     pub name: String,
     /// The inputs of one request, with a batch axis of 1 if the model has one. They may include a sequence's controls
     /// and states.
@@ -24,15 +24,15 @@ pub struct Warmup {
     pub count: usize,
 }
 
-impl Warmup {
-    pub(crate) fn run_on_instance(&self, plan: &Plan, instance: &mut WatchedInstance) -> Result<()> {
+impl WarmupSample {
+    pub(crate) fn run_on_instance(&self, plan: &ModelPlan, instance: &mut WatchedInstance) -> Result<()> {
         self.run(plan, |request, rows| {
             let executed = instance.run(Batch { is_warmup: true, ..assemble(plan, &vec![request; rows], 0) })?;
             respond(plan, request, executed.outputs).map(drop)
         })
     }
 
-    pub(crate) fn run_on_handler(&self, plan: &Plan, handler: &mut dyn Handler) -> Result<()> {
+    pub(crate) fn run_on_handler(&self, plan: &ModelPlan, handler: &mut dyn Handler) -> Result<()> {
         self.run(plan, |request, rows| {
             let (report, outcomes) = mpsc::channel();
             let senders = iter::repeat_n(report, rows).map(|report| Sender::new(WarmupRecipient(report)));
@@ -44,7 +44,7 @@ impl Warmup {
         })
     }
 
-    fn run(&self, plan: &Plan, mut run_batch: impl FnMut(&ValidRequest, usize) -> Result<()>) -> Result<()> {
+    fn run(&self, plan: &ModelPlan, mut run_batch: impl FnMut(&ValidRequest, usize) -> Result<()>) -> Result<()> {
         let mut attempt = || {
             let request = self.validate(plan)?;
             let has_shape_tensor = plan.inputs.iter().any(|input| input.tensor.is_shape);
@@ -60,7 +60,7 @@ impl Warmup {
         attempt().map_err(|error| error.about(format!("failed to run warmup sample '{}'", self.name)))
     }
 
-    fn validate(&self, plan: &Plan) -> Result<ValidRequest> {
+    fn validate(&self, plan: &ModelPlan) -> Result<ValidRequest> {
         let hidden = |name: &str| plan.inputs.iter().position(|it| it.tensor.is_hidden && *it.tensor.name == *name);
         let visible = self.inputs.iter().filter(|(name, _)| hidden(name).is_none());
         let mut request = validate(plan, visible.cloned().collect(), &[])?;

@@ -9,10 +9,10 @@ use nereid_backend::{Alert, Batch, Completion, Executed, HangDetector, Instance,
 use nereid_status::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 
-use crate::exit::Busy;
+use crate::exit::ExitGuard;
 use crate::request::job::Job;
 use crate::scheduling::queue::Queue;
-use crate::{Commons, Owner, Plan};
+use crate::{ControlPlane, EngineShared, ModelPlan};
 
 /// How often running batches are checked. Polling means that a quick batch pays nothing for each caller's cancellation.
 const CHECK_PERIOD: Duration = Duration::from_millis(100);
@@ -24,11 +24,11 @@ const BEING_REPLACED: &str = "is being loaded again, since its instances hung";
 
 /// Detects hung and cancelled batches on the instances of one model.
 pub(crate) struct Watchdog {
-    plan: Arc<Plan>,
-    commons: Arc<Commons>,
+    plan: Arc<ModelPlan>,
+    shared: Arc<EngineShared>,
     queue: Weak<Queue>,
     /// The control plane, which is asked once to reload the model when an instance is abandoned.
-    owner: Mutex<Option<Arc<dyn Owner>>>,
+    control_plane: Mutex<Option<Arc<dyn ControlPlane>>>,
     instances: Vec<Mutex<InstanceState>>,
     /// For each instance, signalled when its phase changes.
     phase_changed: Vec<Condvar>,
@@ -98,16 +98,16 @@ impl Watchdog {
         };
         Arc::new(Self {
             plan: Arc::clone(plan),
-            commons: Arc::clone(&queue.commons),
+            shared: Arc::clone(&queue.shared),
             queue: Arc::downgrade(queue),
-            owner: Mutex::default(),
+            control_plane: Mutex::default(),
             instances: (0..instances).map(state).map(Mutex::new).collect(),
             phase_changed: (0..instances).map(|_| Condvar::new()).collect(),
         })
     }
 
-    pub(crate) fn report_to(&self, owner: &Arc<dyn Owner>) {
-        *self.owner.lock() = Some(Arc::clone(owner));
+    pub(crate) fn report_to(&self, control_plane: &Arc<dyn ControlPlane>) {
+        *self.control_plane.lock() = Some(Arc::clone(control_plane));
     }
 
     /// Puts an instance under watch. Call it on the instance's own thread.
@@ -139,7 +139,7 @@ impl Watchdog {
 
     fn set_alarm(self: &Arc<Self>, index: usize, now: Instant) {
         let watchdog = Arc::downgrade(self);
-        self.commons.timer.set(now + CHECK_PERIOD, move || {
+        self.shared.timer.set(now + CHECK_PERIOD, move || {
             if let Some(watchdog) = watchdog.upgrade() {
                 watchdog.check(index);
             }
@@ -193,7 +193,7 @@ impl Watchdog {
     /// runtime.
     fn abandon(&self, index: usize, runs: Vec<WatchedBatch>, parked: Option<ParkedJobs>) {
         // The guard is never released, since an exit must not run the runtime's destructors under the stuck thread.
-        mem::forget(Busy::begin());
+        mem::forget(ExitGuard::begin());
         let problem = format!("an instance was abandoned {}", self.as_hung());
         let remedy = "its runtime cannot stop the run, so the model is loaded again, in worker processes";
         self.log(Level::Error, &format!("{problem}; {remedy}"));
@@ -209,8 +209,8 @@ impl Watchdog {
             queue.abort();
         }
         self.phase_changed[index].notify_all();
-        if let Some(owner) = self.owner.lock().take() {
-            owner.replace_hung(&self.plan.name);
+        if let Some(control_plane) = self.control_plane.lock().take() {
+            control_plane.replace_hung(&self.plan.name);
         }
     }
 
@@ -219,7 +219,7 @@ impl Watchdog {
     }
 
     fn log(&self, level: Level, line: &str) {
-        (self.commons.log)(level, &format!("{}:{}: {line}", self.plan.name, self.plan.version));
+        (self.shared.log)(level, &format!("{}:{}: {line}", self.plan.name, self.plan.version));
     }
 }
 

@@ -8,7 +8,7 @@ use crate::Model;
 
 /// The served models by name, shared by every front end and thread.
 #[derive(Default)]
-pub struct Catalog {
+pub struct ModelCatalog {
     entries: RwLock<BTreeMap<String, CatalogEntry>>,
 }
 
@@ -20,7 +20,7 @@ enum CatalogEntry {
     },
 }
 
-impl Catalog {
+impl ModelCatalog {
     /// Atomically switches a name's traffic to `versions`, and returns the versions that they replace.
     pub fn publish(&self, name: String, mut versions: Vec<Arc<Model>>) -> Vec<Arc<Model>> {
         versions.sort_by_key(|model| model.plan().version);

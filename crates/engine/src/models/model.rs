@@ -15,15 +15,15 @@ use crate::activity::{ActivityCounter, ActivityGuard};
 use crate::ensemble::Ensemble;
 use crate::execution::watchdog::Watchdog;
 use crate::execution::{batch_loop, task_loop};
-use crate::exit::Busy;
+use crate::exit::ExitGuard;
 use crate::request::job::ValidRequest;
 use crate::request::split::split;
 use crate::request::validate;
 use crate::scheduling::queue::{InstanceSlot, Queue};
-use crate::{Caller, Commons, Engine, Fault, Owner, Plan, Stats, Warmup};
+use crate::{Caller, ControlPlane, Engine, EngineShared, FailureReason, ModelPlan, VersionStats, WarmupSample};
 
 /// What executes a model's requests.
-pub enum Source {
+pub enum ModelImplementation {
     /// Instances that run a whole batch as stacked tensors.
     Tensors(Box<dyn OpenModel>),
     /// Instances that receive each request separately, as a task.
@@ -34,9 +34,9 @@ pub enum Source {
 
 /// One loaded version of a model. Dropping it lets its requests finish, without waiting for them.
 pub struct Model {
-    plan: Arc<Plan>,
-    stats: Arc<Mutex<Stats>>,
-    pub(crate) commons: Arc<Commons>,
+    plan: Arc<ModelPlan>,
+    stats: Arc<Mutex<VersionStats>>,
+    pub(crate) shared: Arc<EngineShared>,
     /// Whether the model's inputs and outputs may stay in GPU memory between the steps of an ensemble.
     pub(crate) accepts_device_tensors: bool,
     executor: Executor,
@@ -82,13 +82,13 @@ impl Model {
     /// Starts a thread for each instance, and returns when all have warmed up. `stats` are the statistics of an earlier
     /// load, to be continued.
     pub fn start(
-        plan: Plan,
-        source: Source,
-        warmups: Vec<Warmup>,
-        commons: &Arc<Commons>,
-        stats: Option<Arc<Mutex<Stats>>>,
+        plan: ModelPlan,
+        source: ModelImplementation,
+        warmups: Vec<WarmupSample>,
+        shared: &Arc<EngineShared>,
+        stats: Option<Arc<Mutex<VersionStats>>>,
     ) -> Result<Self> {
-        let stats = stats.unwrap_or_else(|| Arc::new(Mutex::new(Stats::new(&plan.metrics))));
+        let stats = stats.unwrap_or_else(|| Arc::new(Mutex::new(VersionStats::new(&plan.metrics))));
         let plan = Arc::new(plan);
         let drain_handles = DrainHandles::default();
         let ensemble_runs = drain_handles.ensemble_runs.clone();
@@ -96,19 +96,19 @@ impl Model {
             accepts_device_tensors,
             plan: Arc::clone(&plan),
             stats: Arc::clone(&stats),
-            commons: Arc::clone(commons),
+            shared: Arc::clone(shared),
             executor,
             drain_handles: Mutex::new(DrainHandles { watchdog: watchdog.clone(), ..drain_handles }),
             watchdog,
         };
         let instances: Vec<AnyInstance> = match source {
-            Source::Ensemble(engine) => {
+            ModelImplementation::Ensemble(engine) => {
                 let admitting = Mutex::new(Some(ensemble_runs.begin()));
                 let ensemble = Ensemble::new(Arc::clone(&plan), Arc::clone(&stats), engine, ensemble_runs);
                 return Ok(build(Executor::Ensemble(ensemble, admitting), false, None));
             }
-            Source::Requests(handlers) => handlers.into_iter().map(AnyInstance::Requests).collect(),
-            Source::Tensors(open) => {
+            ModelImplementation::Requests(handlers) => handlers.into_iter().map(AnyInstance::Requests).collect(),
+            ModelImplementation::Tensors(open) => {
                 let fit = |instance| match plan.fixed_batch {
                     Some(size) => Box::new(FixedBatch::new(instance, size)),
                     None => instance,
@@ -120,7 +120,7 @@ impl Model {
         if instances.is_empty() {
             return Err(Error::invalid("the model has no instance to run on"));
         }
-        let queue = Queue::new(Arc::clone(&plan), instances.len(), Arc::clone(&stats), commons);
+        let queue = Queue::new(Arc::clone(&plan), instances.len(), Arc::clone(&stats), shared);
         let is_on_gpu = |any_instance: &AnyInstance| matches!(any_instance, AnyInstance::Tensors(instance) if instance.takes_device_tensors());
         let watchdog = matches!(instances[0], AnyInstance::Tensors(_)).then(|| Watchdog::new(&queue, instances.len()));
         let model = build(
@@ -132,8 +132,13 @@ impl Model {
         Ok(model)
     }
 
-    fn start_instances(&self, queue: &Arc<Queue>, instances: Vec<AnyInstance>, warmups: Arc<[Warmup]>) -> Result<()> {
-        let rate_limits = self.plan.claims.iter().map(|claim| self.commons.rate_limiter.register(claim.clone()));
+    fn start_instances(
+        &self,
+        queue: &Arc<Queue>,
+        instances: Vec<AnyInstance>,
+        warmups: Arc<[WarmupSample]>,
+    ) -> Result<()> {
+        let rate_limits = self.plan.claims.iter().map(|claim| self.shared.rate_limiter.register(claim.clone()));
         let mut rate_limits = rate_limits.collect::<Result<Vec<_>>>()?.into_iter();
         let (report, warmed) = mpsc::channel();
         for (index, any_instance) in instances.into_iter().enumerate() {
@@ -145,7 +150,7 @@ impl Model {
             self.drain_handles.lock().threads.push(spawn_thread("nereid-instance", move || {
                 // Warm-up runs on the instance's own thread, because runtimes set up handles and thread pools per
                 // thread.
-                let warm_up = move |run: &mut dyn FnMut(&Warmup) -> Result<()>| {
+                let warm_up = move |run: &mut dyn FnMut(&WarmupSample) -> Result<()>| {
                     let _ = report.send(contain_panic(|| warmups.iter().try_for_each(run)));
                     drop((report, warmups));
                 };
@@ -156,7 +161,7 @@ impl Model {
                         warm_up(&mut |sample| sample.run_on_instance(&queue.plan, &mut instance));
                         let instance_slot = Arc::new(InstanceSlot::new(index, instance.depth(), rate_limit));
                         batch_loop::serve(&queue, &mut instance, &instance_slot);
-                        let _busy = Busy::begin();
+                        let _busy = ExitGuard::begin();
                         drop(instance);
                     }
                     AnyInstance::Requests(mut handler) => {
@@ -171,15 +176,15 @@ impl Model {
         results.into_iter().collect()
     }
 
-    pub fn plan(&self) -> &Plan {
+    pub fn plan(&self) -> &ModelPlan {
         &self.plan
     }
 
-    pub fn stats(&self) -> Stats {
+    pub fn stats(&self) -> VersionStats {
         self.stats.lock().clone()
     }
 
-    pub(crate) fn shared_stats(&self) -> Arc<Mutex<Stats>> {
+    pub(crate) fn shared_stats(&self) -> Arc<Mutex<VersionStats>> {
         Arc::clone(&self.stats)
     }
 
@@ -203,9 +208,9 @@ impl Model {
         self.watchdog.as_ref()?.why_not_ready()
     }
 
-    pub(crate) fn report_hangs_to(&self, owner: &Arc<dyn Owner>) {
+    pub(crate) fn report_hangs_to(&self, control_plane: &Arc<dyn ControlPlane>) {
         if let Some(watchdog) = &self.watchdog {
-            watchdog.report_to(owner);
+            watchdog.report_to(control_plane);
         }
     }
 
@@ -226,7 +231,7 @@ impl Model {
     /// Validates a request and schedules it. The caller is replied to exactly once, perhaps before this returns.
     pub fn submit(&self, request: Request, caller: Caller) {
         let validated = contain_panic(|| {
-            let mut request = validate::validate_request(self.plan(), &self.commons, request)?;
+            let mut request = validate::validate_request(self.plan(), &self.shared, request)?;
             if !self.accepts_device_tensors {
                 request.keep_on_host()?;
             }
@@ -238,26 +243,26 @@ impl Model {
                 parts.for_each(|(request, caller)| self.schedule(request, caller));
             }
             Ok(request) => self.schedule(request, caller),
-            Err(error) => self.reject(Fault::Invalid, error, caller),
+            Err(error) => self.reject(FailureReason::Invalid, error, caller),
         }
     }
 
     fn schedule(&self, request: ValidRequest, mut caller: Caller) {
         let bytes = request.byte_size();
-        if let Some(Err(error)) = caller.hold.as_mut().map(|hold| hold.resize(bytes, bytes)) {
-            return self.reject(Fault::QueueFull, error, caller);
+        if let Some(Err(error)) = caller.reservation.as_mut().map(|reservation| reservation.resize(bytes, bytes)) {
+            return self.reject(FailureReason::QueueFull, error, caller);
         }
         match &self.executor {
             // A cancelled request of a sequence is still queued, so that the cancellation ends its sequence.
             _ if caller.cancel_token.is_cancelled() && !self.plan.is_stateful => {
-                self.reject(Fault::Cancelled, Error::cancelled(), caller)
+                self.reject(FailureReason::Cancelled, Error::cancelled(), caller)
             }
             Executor::Queue(queue) => queue.push(request, caller),
             Executor::Ensemble(ensemble, _) => ensemble.run(request, caller),
         }
     }
 
-    pub(crate) fn reject(&self, fault: Fault, error: Error, caller: Caller) {
+    pub(crate) fn reject(&self, fault: FailureReason, error: Error, caller: Caller) {
         self.stats.lock().record_fault(fault, Duration::ZERO);
         caller.reply(Err(error));
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nereid_backend::{Io, IoTensor};
-use nereid_sched::{Claim, Policy};
+use nereid_sched::{BatchPolicy, ResourceClaim};
 use nereid_tensor::{Bytes, DataType, Dim, Shape};
 use nereid_wire::ExpectedInput;
 
@@ -15,7 +15,7 @@ use crate::{BatchInputPlan, EnsemblePlan, SequencePlan};
 
 /// The resolved configuration of one model version: all that the engine needs to serve it, complete and validated.
 #[derive(Clone, Debug, Default)]
-pub struct Plan {
+pub struct ModelPlan {
     pub name: Arc<str>,
     pub version: i64,
     /// The most rows in a batch. If it is above 0, every tensor has a leading batch axis that its `dims` leave out.
@@ -25,7 +25,7 @@ pub struct Plan {
     /// The model's inputs. Hidden ones come last, as they do in `outputs`.
     pub inputs: Vec<InputPlan>,
     pub outputs: Vec<OutputPlan>,
-    pub policy: Policy,
+    pub policy: BatchPolicy,
     pub preserve_ordering: bool,
     /// The sequence batcher's settings. If set, they replace `policy`.
     pub sequence: Option<SequencePlan>,
@@ -43,7 +43,7 @@ pub struct Plan {
     pub length_bounds: Vec<usize>,
     /// Whether the first batches are compared with the same requests run alone, and padding is probed.
     pub tries_batches: bool,
-    pub row_probe: RowProbe,
+    pub row_probe: RowProbeMode,
     /// Whether any instance may compute on a GPU.
     pub on_gpu: bool,
     /// Whether a batch may be enlarged with filler rows (copies of a real row), once rows are known to be independent.
@@ -57,7 +57,7 @@ pub struct Plan {
     pub caches: bool,
     /// The rate-limited resources that each instance holds while it runs, in instance order. Empty if there is no rate
     /// limiter.
-    pub claims: Vec<Claim>,
+    pub claims: Vec<ResourceClaim>,
     /// Whether the instances run a runtime's code in this process, so that the engine must detect their hangs.
     pub is_native: bool,
     /// How long a batch may run on a native instance before it counts as hung.
@@ -69,7 +69,7 @@ pub struct Plan {
 
 /// Whether a model is probed for rows of a batch that influence each other, and what is done with the result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum RowProbe {
+pub enum RowProbeMode {
     #[default]
     Off,
     /// The config asks for batching, so dependent rows only cause a warning in the log.
@@ -108,12 +108,12 @@ pub struct TensorPlan {
 pub struct InputPlan {
     pub tensor: TensorPlan,
     pub optional: bool,
-    pub stacking: Stacking,
+    pub stacking: InputStacking,
 }
 
 /// How the requests' tensors for one input are combined into the batch's tensor.
 #[derive(Clone, Debug)]
-pub enum Stacking {
+pub enum InputStacking {
     Rows,
     /// Each tensor is padded with `element` to the batch's longest on `axis`, and then concatenated.
     Padded {
@@ -129,12 +129,12 @@ pub enum Stacking {
 pub struct OutputPlan {
     pub tensor: TensorPlan,
     pub labels: Vec<String>,
-    pub division: Division,
+    pub division: OutputDivision,
 }
 
 /// How a batch's output tensor is divided among its requests.
 #[derive(Clone, Debug)]
-pub enum Division {
+pub enum OutputDivision {
     Rows,
     /// Divided by rows, and then trimmed on `axes` to the length that each request had before padding.
     Trimmed {
@@ -147,7 +147,7 @@ pub enum Division {
     },
 }
 
-impl Plan {
+impl ModelPlan {
     pub fn expected_inputs(&self) -> Vec<ExpectedInput<'_>> {
         self.visible_inputs()
             .map(|t| ExpectedInput { name: &t.name, datatype: t.datatype, dims: self.full_dims(t).collect() })
@@ -166,7 +166,7 @@ impl Plan {
     }
 
     pub(crate) fn pads(&self) -> bool {
-        self.inputs.iter().any(|input| matches!(input.stacking, Stacking::Padded { .. }))
+        self.inputs.iter().any(|input| matches!(input.stacking, InputStacking::Padded { .. }))
     }
 
     pub(crate) fn visible_inputs(&self) -> impl Iterator<Item = &TensorPlan> {

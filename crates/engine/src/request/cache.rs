@@ -47,7 +47,7 @@ impl CacheNamespace {
 type Outputs = Vec<Option<Tensor>>;
 
 /// The LRU response cache that all models share, limited in bytes.
-pub struct Cache {
+pub struct ResponseCache {
     capacity: usize,
     state: Mutex<CacheState>,
 }
@@ -57,7 +57,7 @@ struct CacheState {
     used: usize,
 }
 
-impl Cache {
+impl ResponseCache {
     pub(crate) fn new(capacity: usize) -> Self {
         Self { capacity, state: Mutex::new(CacheState { entries: LruCache::unbounded(), used: 0 }) }
     }

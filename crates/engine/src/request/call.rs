@@ -8,7 +8,7 @@ use nereid_status::Result;
 use nereid_wire::Response;
 use parking_lot::Mutex;
 
-use crate::Hold;
+use crate::QueueReservation;
 
 /// The callback that receives a request's final outcome, on any thread and with no lock held. It should be quick, since
 /// it may run on an instance's thread.
@@ -16,34 +16,34 @@ pub type Responder = Box<dyn FnOnce(Result<Response>) + Send>;
 
 /// The callback that receives each response that a decoupled model streams before its final outcome. It keeps the
 /// receipt until the response has left the server, which gives backpressure.
-pub type Parts = Box<dyn FnMut(Response, Receipt) + Send>;
+pub type ResponseSink = Box<dyn FnMut(Response, Receipt) + Send>;
 
 /// The sender of a request, as the engine sees it: where replies go, and how the request is cancelled.
 pub struct Caller {
     pub responder: Responder,
     /// Receives streamed responses. Set only if the model is decoupled.
-    pub parts: Option<Parts>,
-    pub cancel_token: Call,
+    pub response_sink: Option<ResponseSink>,
+    pub cancel_token: CancelToken,
     pub traceparent: Option<String>,
     /// The request's reservation in the queue budget. A request without one is not counted.
-    pub(crate) hold: Option<Hold>,
+    pub(crate) reservation: Option<QueueReservation>,
 }
 
 impl Caller {
     pub fn new(responder: impl FnOnce(Result<Response>) + Send + 'static) -> Self {
         Self {
             responder: Box::new(responder),
-            parts: None,
-            cancel_token: Call::default(),
+            response_sink: None,
+            cancel_token: CancelToken::default(),
             traceparent: None,
-            hold: None,
+            reservation: None,
         }
     }
 
     pub(crate) fn reply(self, outcome: Result<Response>) {
         // The reservation is released before the reply, or a caller who sends again at once could be rejected because
         // of its own finished request.
-        drop(self.hold);
+        drop(self.reservation);
         // The cancel hooks are removed, since some front ends cancel every request as they drop it.
         let hooks = mem::take(&mut self.cancel_token.0.lock().hooks);
         drop(hooks);
@@ -53,7 +53,7 @@ impl Caller {
 
 /// A shared handle that cancels one request, and notifies the hooks registered on it.
 #[derive(Clone, Default)]
-pub struct Call(Arc<Mutex<CancelState>>);
+pub struct CancelToken(Arc<Mutex<CancelState>>);
 
 #[derive(Default)]
 struct CancelState {
@@ -61,7 +61,7 @@ struct CancelState {
     hooks: Vec<Hook>,
 }
 
-impl Call {
+impl CancelToken {
     /// Cancels the request. If it has not started it never runs, and otherwise a model that listens for cancellation is
     /// told. The caller is still replied to, perhaps on this thread.
     pub fn cancel(&self) {

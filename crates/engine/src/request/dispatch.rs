@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::activity::ActivityGuard;
 use crate::request::job::OVERHEAD_BYTES;
 use crate::telemetry::trace::Trace;
-use crate::{Call, Caller, Engine, Fault, Hold, Model, Parts, Responder};
+use crate::{Caller, CancelToken, Engine, FailureReason, Model, QueueReservation, Responder, ResponseSink};
 
 /// Above this size, a request is hashed or copied out of shared memory on the offload pool, as that outweighs the
 /// hand-off.
@@ -27,7 +27,7 @@ const INTERNAL_PROTOCOL: &str = "model";
 
 /// The model and version that a request is for, and where the request came from.
 #[derive(Clone, Debug)]
-pub struct Target {
+pub struct RequestTarget {
     pub model: String,
     /// The model version. `None` means the highest.
     pub version: Option<String>,
@@ -37,16 +37,16 @@ pub struct Target {
     pub traceparent: Option<String>,
 }
 
-impl Target {
+impl RequestTarget {
     /// The target of an internal request, which one model makes to another. Such requests are still served while the
     /// engine drains.
-    pub fn inner(model: String, version: Option<String>) -> Self {
+    pub fn internal(model: String, version: Option<String>) -> Self {
         Self { model, version, protocol: INTERNAL_PROTOCOL, traceparent: None }
     }
 }
 
 /// A request in its front end's own encoding, together with the means to reply to it. Its methods run on any thread.
-pub trait Exchange: Send + 'static {
+pub trait FrontEndRequest: Send + 'static {
     /// The bytes of memory that the request holds until it is decoded.
     fn size(&self) -> usize;
 
@@ -60,7 +60,7 @@ pub trait Exchange: Send + 'static {
 
     /// Returns the callback for streamed responses. It is called after decoding if the model is decoupled, and fails if
     /// this caller can take only one response.
-    fn parts(&mut self) -> Result<Parts>;
+    fn response_sink(&mut self) -> Result<ResponseSink>;
 
     /// Whether encoding this response is slow enough to be moved off the instance's thread.
     fn is_slow_to_reply(&self, _: &Response) -> bool {
@@ -71,13 +71,13 @@ pub trait Exchange: Send + 'static {
 }
 
 /// A request that is already decoded, with its reply callbacks.
-pub struct Direct {
+pub struct DecodedRequest {
     pub request: Request,
-    pub parts: Option<Parts>,
+    pub response_sink: Option<ResponseSink>,
     pub reply: Responder,
 }
 
-impl Exchange for Direct {
+impl FrontEndRequest for DecodedRequest {
     fn size(&self) -> usize {
         self.request.inputs.iter().map(|(_, tensor)| tensor.byte_size()).sum()
     }
@@ -86,8 +86,10 @@ impl Exchange for Direct {
         Ok(mem::take(&mut self.request))
     }
 
-    fn parts(&mut self) -> Result<Parts> {
-        self.parts.take().ok_or_else(|| Error::unsupported("the model is decoupled, but was called for one response"))
+    fn response_sink(&mut self) -> Result<ResponseSink> {
+        self.response_sink
+            .take()
+            .ok_or_else(|| Error::unsupported("the model is decoupled, but was called for one response"))
     }
 
     fn reply(self, outcome: Result<Response>) {
@@ -97,9 +99,9 @@ impl Exchange for Direct {
 
 /// A request that has entered the engine and has not been decoded yet.
 struct IncomingRequest<E> {
-    target: Target,
-    exchange: E,
-    cancel_token: Call,
+    target: RequestTarget,
+    front_end_request: E,
+    cancel_token: CancelToken,
     /// Keeps a drain waiting for a client's request. `None` for an internal request.
     active: Option<ActivityGuard>,
 }
@@ -107,29 +109,29 @@ struct IncomingRequest<E> {
 impl Engine {
     /// Submits a request, and returns the handle that cancels it. The request is replied to exactly once, perhaps
     /// before this returns.
-    pub fn infer(self: &Arc<Self>, target: Target, exchange: impl Exchange) -> Call {
-        let cancel_token = Call::default();
+    pub fn infer(self: &Arc<Self>, target: RequestTarget, front_end_request: impl FrontEndRequest) -> CancelToken {
+        let cancel_token = CancelToken::default();
         let active = (target.protocol != INTERNAL_PROTOCOL).then(|| self.client_requests.begin());
-        let incoming = IncomingRequest { target, exchange, cancel_token: cancel_token.clone(), active };
+        let incoming = IncomingRequest { target, front_end_request, cancel_token: cancel_token.clone(), active };
         if incoming.active.is_some() && self.is_draining.load(Relaxed) {
-            self.reject(Fault::Closing.name(), incoming, Error::unavailable("the server is shutting down"));
+            self.reject(FailureReason::Closing.name(), incoming, Error::unavailable("the server is shutting down"));
         } else {
             self.find(incoming, MAX_LOADS_PER_REQUEST);
         }
         cancel_token
     }
 
-    fn find<E: Exchange>(self: &Arc<Self>, incoming: IncomingRequest<E>, loads_left: usize) {
-        let Target { model, version, .. } = &incoming.target;
+    fn find<E: FrontEndRequest>(self: &Arc<Self>, incoming: IncomingRequest<E>, loads_left: usize) {
+        let RequestTarget { model, version, .. } = &incoming.target;
         match self.catalog.find(model, version.as_deref()) {
             Ok(model) => match self.reserve_for(&incoming, Arc::clone(&model.plan().name)) {
-                Ok(hold) => self.decode(model, incoming, hold),
-                Err(error) => incoming.exchange.reply(Err(error)),
+                Ok(reservation) => self.decode(model, incoming, reservation),
+                Err(error) => incoming.front_end_request.reply(Err(error)),
             },
             Err(_) if self.loads_on_demand && loads_left > 0 && !self.catalog.is_serving(model) => {
                 match self.reserve_for(&incoming, model.as_str().into()) {
-                    Ok(hold) => self.await_load(incoming, hold, loads_left - 1),
-                    Err(error) => incoming.exchange.reply(Err(error)),
+                    Ok(reservation) => self.await_load(incoming, reservation, loads_left - 1),
+                    Err(error) => incoming.front_end_request.reply(Err(error)),
                 }
             }
             Err(error) => self.reject("unknown_model", incoming, error),
@@ -137,25 +139,34 @@ impl Engine {
     }
 
     /// Reserves queue budget for a request. This comes before decoding, so that a rejection costs little.
-    fn reserve_for<E: Exchange>(&self, incoming: &IncomingRequest<E>, model: Arc<str>) -> Result<Hold> {
-        let mut hold = self.commons.queue_budget.hold(Some(model), incoming.active.is_none());
-        let size = incoming.exchange.size() + OVERHEAD_BYTES;
-        self.resize_hold(&mut hold, size, size).map(|()| hold)
+    fn reserve_for<E: FrontEndRequest>(
+        &self,
+        incoming: &IncomingRequest<E>,
+        model: Arc<str>,
+    ) -> Result<QueueReservation> {
+        let mut reservation = self.shared.queue_budget.new_reservation(Some(model), incoming.active.is_none());
+        let size = incoming.front_end_request.size() + OVERHEAD_BYTES;
+        self.resize_reservation(&mut reservation, size, size).map(|()| reservation)
     }
 
-    fn await_load<E: Exchange>(self: &Arc<Self>, incoming: IncomingRequest<E>, hold: Hold, loads_left: usize) {
+    fn await_load<E: FrontEndRequest>(
+        self: &Arc<Self>,
+        incoming: IncomingRequest<E>,
+        reservation: QueueReservation,
+        loads_left: usize,
+    ) {
         let engine = Arc::clone(self);
         let model = incoming.target.model.clone();
         let cancel_token = incoming.cancel_token.clone();
-        let waiting = Mutex::new(Some((incoming, hold)));
+        let waiting = Mutex::new(Some((incoming, reservation)));
         // Both the end of the load and a cancellation call this. Only the first call has an effect.
         let resume = Arc::new(move |loaded: Option<Result<String>>| {
-            let Some((incoming, hold)) = waiting.lock().take() else { return };
-            drop(hold);
+            let Some((incoming, reservation)) = waiting.lock().take() else { return };
+            drop(reservation);
             match loaded {
                 Some(Ok(_)) => engine.find(incoming, loads_left),
                 Some(Err(error)) => engine.reject("unknown_model", incoming, error),
-                None => incoming.exchange.reply(Err(Error::cancelled())),
+                None => incoming.front_end_request.reply(Err(Error::cancelled())),
             }
         });
         let on_cancel = Arc::downgrade(&resume);
@@ -164,54 +175,61 @@ impl Engine {
                 resume(None);
             }
         }));
-        self.owner.demand(&model, Box::new(move |loaded| resume(Some(loaded))));
+        self.control_plane.load_on_demand(&model, Box::new(move |loaded| resume(Some(loaded))));
     }
 
-    fn reject<E: Exchange>(&self, reason: &str, incoming: IncomingRequest<E>, error: Error) {
+    fn reject<E: FrontEndRequest>(&self, reason: &str, incoming: IncomingRequest<E>, error: Error) {
         self.count_refusal(reason);
-        incoming.exchange.reply(Err(error));
+        incoming.front_end_request.reply(Err(error));
     }
 
     /// Decodes a request and submits it. The `Arc` keeps `model` accepting, so the request is served even if the model
     /// has just been replaced.
-    fn decode<E: Exchange>(&self, model: Arc<Model>, incoming: IncomingRequest<E>, hold: Hold) {
-        let IncomingRequest { target, mut exchange, cancel_token, active } = incoming;
+    fn decode<E: FrontEndRequest>(
+        &self,
+        model: Arc<Model>,
+        incoming: IncomingRequest<E>,
+        reservation: QueueReservation,
+    ) {
+        let IncomingRequest { target, mut front_end_request, cancel_token, active } = incoming;
         let plan = model.plan();
         let traceparent = target.traceparent.clone();
-        let mut trace = self.tracer.sample(plan, target).map(|trace| (trace, Arc::clone(&self.owner)));
+        let mut trace = self.tracer.sample(plan, target).map(|trace| (trace, Arc::clone(&self.control_plane)));
         // Requests and replies whose order matters must not overtake each other in the offload pool.
         let is_ordered = plan.preserve_ordering || plan.is_stateful;
-        let is_slow = exchange.is_slow_to_decode() || (plan.caches && exchange.size() > MAX_INLINE_BYTES);
+        let is_slow =
+            front_end_request.is_slow_to_decode() || (plan.caches && front_end_request.size() > MAX_INLINE_BYTES);
         let is_slow = is_slow && !plan.is_stateful;
         let offload = self.offload.clone();
         self.offload.run_if(is_slow, move || {
-            let mut parts = None;
+            let mut response_sink = None;
             let request = contain_panic(|| {
                 if is_slow && cancel_token.is_cancelled() {
                     return Err(Error::cancelled());
                 }
-                let request = exchange.decode(&model)?;
-                parts = model.plan().is_decoupled.then(|| exchange.parts()).transpose()?;
+                let request = front_end_request.decode(&model)?;
+                response_sink = model.plan().is_decoupled.then(|| front_end_request.response_sink()).transpose()?;
                 Ok(request)
             });
             if let (Some((trace, _)), Ok(request)) = (&mut trace, &request) {
                 trace.request_id.clone_from(&request.context.id);
             }
             let pool = offload.clone();
-            let responses = Arc::clone(&model.commons.responses);
+            let responses = Arc::clone(&model.shared.responses);
             let reply_token = cancel_token.clone();
             let responder = Box::new(move |mut outcome: Result<Response>| {
                 if active.is_some() {
                     outcome = outcome.and_then(|response| responses.admit(response));
                 }
-                if let Some((trace, owner)) = trace {
-                    owner.record(Trace::finish(*trace, &outcome));
+                if let Some((trace, control_plane)) = trace {
+                    control_plane.record(Trace::finish(*trace, &outcome));
                 }
-                let is_slow = !is_ordered && outcome.as_ref().is_ok_and(|response| exchange.is_slow_to_reply(response));
+                let is_slow =
+                    !is_ordered && outcome.as_ref().is_ok_and(|response| front_end_request.is_slow_to_reply(response));
                 pool.run_if(is_slow, move || {
                     // The response of a cancelled request is not encoded, since that would use response budget that
                     // others need.
-                    exchange.reply(if is_slow && reply_token.is_cancelled() {
+                    front_end_request.reply(if is_slow && reply_token.is_cancelled() {
                         Err(Error::cancelled())
                     } else {
                         outcome
@@ -219,12 +237,12 @@ impl Engine {
                     drop(active);
                 });
             });
-            let caller = Caller { responder, parts, cancel_token, traceparent, hold: Some(hold) };
+            let caller = Caller { responder, response_sink, cancel_token, traceparent, reservation: Some(reservation) };
             match request {
-                Err(error) if error.code == Code::Cancelled => model.reject(Fault::Cancelled, error, caller),
-                Err(error) => model.reject(Fault::Invalid, error, caller),
+                Err(error) if error.code == Code::Cancelled => model.reject(FailureReason::Cancelled, error, caller),
+                Err(error) => model.reject(FailureReason::Invalid, error, caller),
                 Ok(request) => {
-                    let is_slow = model.commons.regions.is_slow_to_read(&request.shared_inputs, MAX_INLINE_BYTES);
+                    let is_slow = model.shared.regions.is_slow_to_read(&request.shared_inputs, MAX_INLINE_BYTES);
                     offload.run_if(is_slow && !is_ordered, move || model.submit(request, caller));
                 }
             }

@@ -10,7 +10,7 @@ use nereid_wire::Context;
 use crate::request::cache::CacheKey;
 use crate::request::shared_memory::RegionRange;
 use crate::scheduling::sequence::SequenceState;
-use crate::{Caller, Plan, Stacking};
+use crate::{Caller, InputStacking, ModelPlan};
 
 /// The memory that a request is charged besides its tensors, so that the limit on queued bytes also limits tiny
 /// requests.
@@ -40,7 +40,7 @@ pub(crate) struct WantedOutput {
 pub(crate) type ShapeKey = Shape;
 
 impl ValidRequest {
-    pub(crate) fn shape_key(&self, plan: &Plan) -> ShapeKey {
+    pub(crate) fn shape_key(&self, plan: &ModelPlan) -> ShapeKey {
         let mut key = ShapeKey::new();
         let length = self.length(plan);
         if plan.max_batch_size <= 1 {
@@ -52,7 +52,7 @@ impl ValidRequest {
                 key.push(tensor.is_some().into());
             }
             match (tensor, &input.stacking) {
-                (Some(tensor), Stacking::Rows) if input.tensor.dims.contains(&None) => {
+                (Some(tensor), InputStacking::Rows) if input.tensor.dims.contains(&None) => {
                     key.extend_from_slice(&tensor.shape()[1..]);
                 }
                 _ => {}
@@ -62,13 +62,13 @@ impl ValidRequest {
     }
 
     /// The length of the request's padded inputs, which validation found to be equal. `None` if it has no padded input.
-    pub(crate) fn length(&self, plan: &Plan) -> Option<usize> {
+    pub(crate) fn length(&self, plan: &ModelPlan) -> Option<usize> {
         self.padded_lengths(plan).next().map(|(_, length)| length)
     }
 
-    pub(crate) fn padded_lengths<'a>(&self, plan: &'a Plan) -> impl Iterator<Item = (&'a str, usize)> {
+    pub(crate) fn padded_lengths<'a>(&self, plan: &'a ModelPlan) -> impl Iterator<Item = (&'a str, usize)> {
         plan.inputs.iter().zip(&self.inputs).filter_map(|(input, tensor)| match input.stacking {
-            Stacking::Padded { axis, .. } => Some((&*input.tensor.name, tensor.as_ref()?.shape()[axis])),
+            InputStacking::Padded { axis, .. } => Some((&*input.tensor.name, tensor.as_ref()?.shape()[axis])),
             _ => None,
         })
     }

@@ -10,9 +10,9 @@ type Task = Box<dyn FnOnce() + Send>;
 
 /// A thread pool for decoding and encoding large requests, which would otherwise block a front end or an instance.
 #[derive(Clone)]
-pub struct Offload(mpsc::Sender<Task>);
+pub struct OffloadPool(mpsc::Sender<Task>);
 
-impl Offload {
+impl OffloadPool {
     pub(crate) fn start(thread_name: &str) -> Result<Self> {
         let (sender, tasks) = mpsc::channel::<Task>();
         let tasks = Arc::new(Mutex::new(tasks));

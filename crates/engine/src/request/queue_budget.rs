@@ -24,7 +24,7 @@ const PROGRESS_DIVISOR: usize = 200;
 
 /// The limits on the memory and the sequences that callers can make the engine hold.
 #[derive(Clone, Copy, Debug)]
-pub struct Bounds {
+pub struct AdmissionLimits {
     /// The most bytes of waiting requests for one model. A model with none waiting accepts one request above this
     /// limit.
     pub model_bytes: usize,
@@ -36,7 +36,7 @@ pub struct Bounds {
     pub response_bytes: usize,
 }
 
-impl Default for Bounds {
+impl Default for AdmissionLimits {
     fn default() -> Self {
         Self { model_bytes: usize::MAX, total_bytes: usize::MAX, sequences: usize::MAX, response_bytes: usize::MAX }
     }
@@ -44,7 +44,7 @@ impl Default for Bounds {
 
 /// The memory budget that the waiting requests of all models share.
 pub(crate) struct QueueBudget {
-    pub(crate) bounds: Bounds,
+    pub(crate) bounds: AdmissionLimits,
     usage: Mutex<Usage>,
 }
 
@@ -83,7 +83,7 @@ impl Usage {
 }
 
 /// The bytes that one request has reserved in the queue budget. Dropping it releases them.
-pub struct Hold {
+pub struct QueueReservation {
     queue_budget: Arc<QueueBudget>,
     model: Option<Arc<str>>,
     /// Whether a model made this request. Such a request is exempt from the total limit, since rejecting it would waste
@@ -96,12 +96,12 @@ pub struct Hold {
 }
 
 impl QueueBudget {
-    pub(crate) fn new(bounds: Bounds) -> Arc<Self> {
+    pub(crate) fn new(bounds: AdmissionLimits) -> Arc<Self> {
         Arc::new(Self { bounds, usage: Mutex::default() })
     }
 
-    pub(crate) fn hold(self: &Arc<Self>, model: Option<Arc<str>>, is_internal: bool) -> Hold {
-        Hold { queue_budget: Arc::clone(self), model, is_internal, bytes: 0, upload: None }
+    pub(crate) fn new_reservation(self: &Arc<Self>, model: Option<Arc<str>>, is_internal: bool) -> QueueReservation {
+        QueueReservation { queue_budget: Arc::clone(self), model, is_internal, bytes: 0, upload: None }
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
@@ -109,19 +109,19 @@ impl QueueBudget {
     }
 }
 
-impl Hold {
+impl QueueReservation {
     pub(crate) fn model(&self) -> Option<&str> {
         self.model.as_deref()
     }
 
     /// Creates an empty reservation for the same model, for a part of the same request.
     pub fn sibling(&self) -> Self {
-        self.queue_budget.hold(self.model.clone(), self.is_internal)
+        self.queue_budget.new_reservation(self.model.clone(), self.is_internal)
     }
 
     /// Marks the request as being uploaded, so that its reservation may be revoked if it stalls. `on_revoke` is then
     /// called, on any thread, and should free the memory.
-    pub fn begin_arrival(&mut self, on_revoke: Hook) {
+    pub fn begin_upload(&mut self, on_revoke: Hook) {
         if self.upload.is_some() {
             return;
         }
@@ -135,7 +135,7 @@ impl Hold {
 
     /// Marks the upload as complete, so that the reservation can no longer be revoked. If it already was, this fails
     /// and leaves it empty.
-    pub fn end_arrival(&mut self) -> Result<()> {
+    pub fn end_upload(&mut self) -> Result<()> {
         let Some(key) = self.upload.take() else { return Ok(()) };
         if self.queue_budget.usage.lock().uploads.remove(&key).is_some() {
             return Ok(());
@@ -199,7 +199,7 @@ impl Hold {
     /// Checks that `bytes` more fit the limits. `of_model` and `of_all` are the bytes that other requests have
     /// reserved, for this model and in total.
     fn check(&self, bytes: usize, of_model: usize, of_all: usize) -> Result<()> {
-        let Bounds { model_bytes, total_bytes, .. } = self.queue_budget.bounds;
+        let AdmissionLimits { model_bytes, total_bytes, .. } = self.queue_budget.bounds;
         let free = total_bytes.checked_sub(of_all.saturating_add(bytes));
         let problem = match &self.model {
             Some(model) if of_model > 0 && of_model.saturating_add(bytes) > model_bytes => format!(
@@ -215,9 +215,9 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for QueueReservation {
     fn drop(&mut self) {
-        drop(self.end_arrival());
+        drop(self.end_upload());
         if self.bytes > 0 {
             drop(self.resize(0, 0));
         }
@@ -243,12 +243,12 @@ mod tests {
     use super::*;
 
     fn queue_budget(model_bytes: usize, total_bytes: usize) -> Arc<QueueBudget> {
-        QueueBudget::new(Bounds { model_bytes, total_bytes, ..Bounds::default() })
+        QueueBudget::new(AdmissionLimits { model_bytes, total_bytes, ..AdmissionLimits::default() })
     }
 
-    fn take(queue_budget: &Arc<QueueBudget>, model: &str, bytes: usize) -> Result<Hold> {
-        let mut hold = queue_budget.hold(Some(model.into()), false);
-        hold.resize(bytes, bytes).map(|()| hold)
+    fn take(queue_budget: &Arc<QueueBudget>, model: &str, bytes: usize) -> Result<QueueReservation> {
+        let mut reservation = queue_budget.new_reservation(Some(model.into()), false);
+        reservation.resize(bytes, bytes).map(|()| reservation)
     }
 
     #[test]
@@ -275,13 +275,16 @@ mod tests {
     fn only_stalled_uploads_are_revoked_and_only_if_that_frees_enough() {
         let queue_budget = queue_budget(usize::MAX, 1000);
         let mut uploads = [500, 200].map(|bytes| {
-            let mut hold = queue_budget.hold(None, false);
-            hold.begin_arrival(Box::new(|| {}));
-            hold.resize(bytes, bytes).map(|()| hold).unwrap()
+            let mut reservation = queue_budget.new_reservation(None, false);
+            reservation.begin_upload(Box::new(|| {}));
+            reservation.resize(bytes, bytes).map(|()| reservation).unwrap()
         });
         let revoked = |bytes, now| {
-            let hooks =
-                queue_budget.hold(Some("a".into()), false).revoke_stalled(&mut queue_budget.usage.lock(), bytes, now);
+            let hooks = queue_budget.new_reservation(Some("a".into()), false).revoke_stalled(
+                &mut queue_budget.usage.lock(),
+                bytes,
+                now,
+            );
             hooks.map(|hooks| hooks.len())
         };
         let began = queue_budget.usage.lock().uploads[&1].progress.0;
@@ -289,7 +292,7 @@ mod tests {
         uploads[0].resize(501, 501).unwrap();
         assert_eq!(queue_budget.usage.lock().uploads[&1].progress.0, began, "a trickle is no progress");
         assert_eq!([revoked(500, began), revoked(1001, later), revoked(500, later)], [None, None, Some(1)]);
-        assert!(uploads[0].resize(502, 502).is_err() && uploads[1].end_arrival().is_ok());
+        assert!(uploads[0].resize(502, 502).is_err() && uploads[1].end_upload().is_ok());
         assert_eq!(queue_budget.held_bytes(), 200);
         drop(uploads);
         assert_eq!(queue_budget.held_bytes(), 0);
@@ -301,10 +304,10 @@ mod tests {
         #[test]
         fn the_bounds_hold_and_nothing_leaks(changes in proptest::collection::vec((0..12_usize, 0..400_usize), 0..200)) {
             let queue_budget = queue_budget(500, 1000);
-            let mut reservations: Vec<_> = (0..12).map(|index| queue_budget.hold(Some((index % 3).to_string().into()), false)).collect();
+            let mut reservations: Vec<_> = (0..12).map(|index| queue_budget.new_reservation(Some((index % 3).to_string().into()), false)).collect();
             for (index, bytes) in changes {
                 drop(reservations[index].resize(bytes, bytes));
-                let held = |first: usize| reservations.iter().skip(first).step_by(3).map(|hold| hold.bytes).sum::<usize>();
+                let held = |first: usize| reservations.iter().skip(first).step_by(3).map(|reservation| reservation.bytes).sum::<usize>();
                 prop_assert!((0..3).all(|model| held(model) <= 500));
                 prop_assert_eq!(queue_budget.held_bytes(), held(0) + held(1) + held(2));
                 prop_assert!(queue_budget.held_bytes() <= 1000);

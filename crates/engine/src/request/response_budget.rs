@@ -40,7 +40,7 @@ pub struct ResponseBudget {
 }
 
 /// Bytes reserved in a [`ResponseBudget`]. Dropping it releases them.
-pub struct Reservation {
+pub struct ResponseReservation {
     budget: Arc<ResponseBudget>,
     bytes: usize,
 }
@@ -66,12 +66,12 @@ impl ResponseBudget {
 
     /// Reserves bytes without checking the limit, for memory that already exists, such as the encoded form of an
     /// admitted response.
-    pub fn count(self: &Arc<Self>, bytes: usize) -> Reservation {
+    pub fn count(self: &Arc<Self>, bytes: usize) -> ResponseReservation {
         self.used.fetch_add(bytes, Relaxed);
-        Reservation { budget: Arc::clone(self), bytes }
+        ResponseReservation { budget: Arc::clone(self), bytes }
     }
 
-    pub fn reserve(self: &Arc<Self>, bytes: usize) -> Result<Reservation> {
+    pub fn reserve(self: &Arc<Self>, bytes: usize) -> Result<ResponseReservation> {
         let limit = self.limit;
         let flag = "--max-total-response-byte-size";
         if bytes > limit {
@@ -83,7 +83,7 @@ impl ResponseBudget {
         if !reserved.is_ok_and(|others| !self.is_short_of_room(others, bytes)) {
             self.note_shortage();
         }
-        reserved.map(|_| Reservation { budget: Arc::clone(self), bytes }).map_err(|_| {
+        reserved.map(|_| ResponseReservation { budget: Arc::clone(self), bytes }).map_err(|_| {
             let problem = format!("unread responses share {limit} bytes, and there is no room for {bytes} more");
             Error::unavailable(format!("{problem}; retry later, or raise {flag}"))
         })
@@ -124,14 +124,14 @@ impl ResponseBudget {
     }
 }
 
-impl Reservation {
+impl ResponseReservation {
     /// Ties the reservation to `data`, so that it is released when the last slice of the returned bytes is dropped.
     pub fn attach(self, data: Bytes) -> Bytes {
         Bytes::from_owner(ReservedBytes { data, _reservation: self })
     }
 }
 
-impl Drop for Reservation {
+impl Drop for ResponseReservation {
     fn drop(&mut self) {
         self.budget.used.fetch_sub(self.bytes, Relaxed);
     }
@@ -139,7 +139,7 @@ impl Drop for Reservation {
 
 struct ReservedBytes {
     data: Bytes,
-    _reservation: Reservation,
+    _reservation: ResponseReservation,
 }
 
 impl AsRef<[u8]> for ReservedBytes {

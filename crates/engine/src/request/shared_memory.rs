@@ -9,10 +9,10 @@ use std::os::fd::FromRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use nereid_cuda::{ForeignMemory, Gpus};
+use nereid_cuda::{Gpus, IpcMemory};
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::Tensor;
-use nereid_wire::{SharedInput, Window};
+use nereid_wire::{SharedInput, SharedMemoryRange};
 use parking_lot::RwLock;
 
 use crate::activity::{ActivityCounter, ActivityGuard};
@@ -44,15 +44,15 @@ enum RegionMemory {
         file: File,
         offset: usize,
     },
-    Cuda(ForeignMemory),
+    Cuda(IpcMemory),
 }
 
 /// The registered shared memory regions. System and CUDA regions share one set of names, and a region stays open while
 /// a request uses it.
 #[derive(Default)]
-pub struct Regions(RwLock<BTreeMap<String, Arc<Region>>>);
+pub struct SharedMemoryRegions(RwLock<BTreeMap<String, Arc<Region>>>);
 
-impl Regions {
+impl SharedMemoryRegions {
     pub fn register(&self, info: RegionInfo, gpus: &Gpus) -> Result<()> {
         let subject = format!("shared memory region '{:.200}'", info.name);
         let taken = || Error::new(Code::AlreadyExists, format!("{subject} already in manager; unregister it first"));
@@ -103,7 +103,10 @@ impl Regions {
         Ok((name, tensor))
     }
 
-    pub(crate) fn resolve_range(&self, Window { region: name, offset, byte_size }: &Window) -> Result<RegionRange> {
+    pub(crate) fn resolve_range(
+        &self,
+        SharedMemoryRange { region: name, offset, byte_size }: &SharedMemoryRange,
+    ) -> Result<RegionRange> {
         let unknown = || Error::new(Code::NotFound, format!("Unable to find shared memory region: '{name:.200}'"));
         let region = self.0.read().get(name).cloned().ok_or_else(unknown)?;
         check_range(*offset, *byte_size, region.info.byte_size)
@@ -124,7 +127,7 @@ fn open(info: &RegionInfo, gpus: &Gpus) -> Result<RegionMemory> {
             Ok(RegionMemory::System { file, offset: *offset })
         }
         RegionSource::Cuda { gpu, ipc_handle } => {
-            let memory = gpus.open_foreign(*gpu, ipc_handle)?;
+            let memory = gpus.open_ipc_memory(*gpu, ipc_handle)?;
             check_range(0, info.byte_size, memory.size())?;
             Ok(RegionMemory::Cuda(memory))
         }
@@ -176,7 +179,7 @@ impl RegionRange {
         if data.len() > self.byte_size {
             return Err(Error::invalid(format!(
                 "shared memory size specified with the request for output '{output}' ({} bytes) \
-                 should be at least {} bytes to hold the results",
+                 should be at least {} bytes to reservation the results",
                 self.byte_size,
                 data.len()
             )));

@@ -10,27 +10,27 @@ use parking_lot::Mutex;
 
 use crate::request::job::{ValidRequest, WantedOutput};
 use crate::request::shared_memory::RegionRange;
-use crate::{Call, Caller, Hold, Plan};
+use crate::{Caller, CancelToken, ModelPlan, QueueReservation};
 
 /// The most parts that a request is split into. Each costs memory and time to queue, however small its rows are.
 const MAX_PARTS: usize = 4096;
 
 /// The most rows that a split request may have. A request with more parts than an empty queue accepts could never run.
-pub(crate) fn most_rows(plan: &Plan) -> usize {
-    plan.max_batch_size.saturating_mul(plan.policy.least_max_size().map_or(MAX_PARTS, |size| size.min(MAX_PARTS)))
+pub(crate) fn most_rows(plan: &ModelPlan) -> usize {
+    plan.max_batch_size.saturating_mul(plan.policy.smallest_queue_limit().map_or(MAX_PARTS, |size| size.min(MAX_PARTS)))
 }
 
 /// Splits a request into parts that each run as a request of their own. The first part to fail replies to the caller,
 /// and cancels the rest.
-pub(crate) fn split(plan: &Plan, request: ValidRequest, mut caller: Caller) -> Vec<(ValidRequest, Caller)> {
+pub(crate) fn split(plan: &ModelPlan, request: ValidRequest, mut caller: Caller) -> Vec<(ValidRequest, Caller)> {
     let size = plan.max_batch_size;
     let rows: Vec<usize> = (0..request.rows).step_by(size).map(|first| size.min(request.rows - first)).collect();
     let cut = |tensor: &Tensor| tensor.split_rows(&rows).expect("an admitted tensor has its request's rows");
     let inputs: Vec<_> = request.inputs.iter().map(|input| input.as_ref().map(cut)).collect();
 
-    let cancel_token = Call::default();
+    let cancel_token = CancelToken::default();
     let traceparent = caller.traceparent.clone();
-    let hold = caller.hold.take();
+    let reservation = caller.reservation.take();
     let parts_token = cancel_token.clone();
     caller.cancel_token.on_cancel(Box::new(move || parts_token.cancel()));
     let asked: Vec<_> = request.outputs.iter().map(|wanted| (wanted.index, wanted.classes)).collect();
@@ -54,17 +54,17 @@ pub(crate) fn split(plan: &Plan, request: ValidRequest, mut caller: Caller) -> V
         let others = cancel_token.clone();
         let responder = Box::new(move |outcome| collect(&whole, &others, position, outcome));
         // Each part has its own cancel token, since replying to a request clears its token's hooks.
-        let part_token = Call::default();
+        let part_token = CancelToken::default();
         let cancelled = part_token.clone();
         cancel_token.on_cancel(Box::new(move || cancelled.cancel()));
         (
             request,
             Caller {
                 responder,
-                parts: None,
+                response_sink: None,
                 cancel_token: part_token,
                 traceparent: traceparent.clone(),
-                hold: hold.as_ref().map(Hold::sibling),
+                reservation: reservation.as_ref().map(QueueReservation::sibling),
             },
         )
     };
@@ -82,7 +82,7 @@ struct SplitRequest {
     left: usize,
 }
 
-fn collect(whole: &Mutex<Option<SplitRequest>>, others: &Call, position: usize, outcome: Result<Response>) {
+fn collect(whole: &Mutex<Option<SplitRequest>>, others: &CancelToken, position: usize, outcome: Result<Response>) {
     let mut waiting = whole.lock();
     let Some(mut whole) = waiting.take() else { return };
     match outcome {

@@ -12,11 +12,11 @@ use crate::models::plan::fits;
 use crate::request::job::{ValidRequest, WantedOutput};
 use crate::request::split;
 use crate::scheduling::sequence;
-use crate::{Commons, Plan, TensorPlan};
+use crate::{EngineShared, ModelPlan, TensorPlan};
 
 /// Validates a client's request, after reading any inputs that it has in shared memory.
-pub(crate) fn validate_request(plan: &Plan, commons: &Commons, mut request: Request) -> Result<ValidRequest> {
-    let Commons { regions, limits, queue_budget, .. } = commons;
+pub(crate) fn validate_request(plan: &ModelPlan, shared: &EngineShared, mut request: Request) -> Result<ValidRequest> {
+    let EngineShared { regions, limits, queue_budget, .. } = shared;
     check_shared_size(&request.shared_inputs, queue_budget.bounds.model_bytes)?;
     for input in mem::take(&mut request.shared_inputs) {
         request.inputs.push(regions.read(input)?);
@@ -45,7 +45,7 @@ fn check_shared_size(inputs: &[SharedInput], limit: usize) -> Result<()> {
 
 /// Checks tensors and requested outputs against the model, and puts them in the plan's order.
 pub(crate) fn validate(
-    plan: &Plan,
+    plan: &ModelPlan,
     inputs: Vec<(String, Tensor)>,
     outputs: &[RequestedOutput],
 ) -> Result<ValidRequest> {
@@ -72,7 +72,7 @@ pub(crate) fn validate(
     Ok(request)
 }
 
-fn check_lengths(plan: &Plan, request: &ValidRequest) -> Result<()> {
+fn check_lengths(plan: &ModelPlan, request: &ValidRequest) -> Result<()> {
     let mut lengths = request.padded_lengths(plan);
     let Some((first, length)) = lengths.next() else { return Ok(()) };
     lengths.find(|&(_, other)| other != length).map_or(Ok(()), |(name, other)| {
@@ -87,7 +87,7 @@ fn names<'a>(tensors: impl Iterator<Item = &'a TensorPlan>) -> String {
     format!("[{}]", tensors.map(|tensor| format!("'{}'", tensor.name)).collect::<Vec<_>>().join(", "))
 }
 
-fn place_inputs(plan: &Plan, inputs: Vec<(String, Tensor)>) -> Result<Vec<Option<Tensor>>> {
+fn place_inputs(plan: &ModelPlan, inputs: Vec<(String, Tensor)>) -> Result<Vec<Option<Tensor>>> {
     let model = &plan.name;
     let given = inputs.len();
     let mut placed = vec![None; plan.inputs.len()];
@@ -113,7 +113,7 @@ fn place_inputs(plan: &Plan, inputs: Vec<(String, Tensor)>) -> Result<Vec<Option
     Ok(placed)
 }
 
-fn check_tensor(plan: &Plan, input: &TensorPlan, tensor: &Tensor) -> Result<()> {
+fn check_tensor(plan: &ModelPlan, input: &TensorPlan, tensor: &Tensor) -> Result<()> {
     let model = &plan.name;
     let name = &input.name;
     let shape = tensor.shape();
@@ -144,7 +144,7 @@ fn check_tensor(plan: &Plan, input: &TensorPlan, tensor: &Tensor) -> Result<()> 
     )))
 }
 
-fn check_rows(plan: &Plan, input: &TensorPlan, rows: usize, (first, first_rows): (&str, usize)) -> Result<()> {
+fn check_rows(plan: &ModelPlan, input: &TensorPlan, rows: usize, (first, first_rows): (&str, usize)) -> Result<()> {
     let model = &plan.name;
     let name = &input.name;
     let limit = plan.max_batch_size;
@@ -169,7 +169,7 @@ fn check_rows(plan: &Plan, input: &TensorPlan, rows: usize, (first, first_rows):
     Err(Error::invalid(problem))
 }
 
-fn place_outputs(plan: &Plan, requested: &[RequestedOutput]) -> Result<Vec<WantedOutput>> {
+fn place_outputs(plan: &ModelPlan, requested: &[RequestedOutput]) -> Result<Vec<WantedOutput>> {
     if requested.is_empty() {
         return Ok((0..plan.visible_outputs().count())
             .map(|index| WantedOutput { index, classes: 0, window: None, may_stay: false })
@@ -201,7 +201,7 @@ fn place_outputs(plan: &Plan, requested: &[RequestedOutput]) -> Result<Vec<Wante
 
 /// Builds the request for a raw body with no JSON. The body is the model's only input, whose shape follows from its
 /// length.
-pub(crate) fn raw_request(plan: &Plan, body: Bytes) -> Result<Request> {
+pub(crate) fn raw_request(plan: &ModelPlan, body: Bytes) -> Result<Request> {
     let refuse =
         |problem: String| Error::invalid(format!("a raw request cannot go to model '{}': {problem}", plan.name));
     let inputs: Vec<_> = plan.visible_inputs().collect();

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use nereid_backend::Level;
-use nereid_sched::{RequestId, Sequencer};
+use nereid_sched::{ReorderBuffer, RequestId};
 use nereid_status::{Code, Error, Result, contain_panic};
 use nereid_wire::{Response, SequenceId};
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -24,14 +24,14 @@ use crate::request::job::{Job, ValidRequest};
 use crate::scheduling::scheduler::{Rejection, Scheduler};
 use crate::scheduling::wakeups;
 use crate::timer::AlarmId;
-use crate::{Caller, Commons, Fault, Plan, Stats, Times};
+use crate::{Caller, EngineShared, FailureReason, ModelPlan, RequestTimes, VersionStats};
 
 /// The request queue of one model version, shared by its instances.
 pub(crate) struct Queue {
-    pub(crate) plan: Arc<Plan>,
-    pub(crate) stats: Arc<Mutex<Stats>>,
+    pub(crate) plan: Arc<ModelPlan>,
+    pub(crate) stats: Arc<Mutex<VersionStats>>,
     pub(crate) independence: IndependenceChecks,
-    pub(crate) commons: Arc<Commons>,
+    pub(crate) shared: Arc<EngineShared>,
     /// Why the queue was closed, if not for an unload. It follows the model's name in the error for rejected requests.
     pub(crate) closing_reason: OnceLock<&'static str>,
     /// The model's namespace in the response cache. `None` if the model does not cache.
@@ -56,7 +56,7 @@ struct QueueState {
     closed: bool,
     alarm: Option<AlarmId>,
     /// Replies that wait for earlier ones, on a model that preserves ordering.
-    replies: Sequencer<(Caller, Result<Response>)>,
+    replies: ReorderBuffer<(Caller, Result<Response>)>,
     /// Whether a thread is already sending the contents of `replies`.
     is_replying: bool,
 }
@@ -69,25 +69,25 @@ impl QueueState {
 
 impl Queue {
     pub(crate) fn new(
-        plan: Arc<Plan>,
+        plan: Arc<ModelPlan>,
         instances: usize,
-        stats: Arc<Mutex<Stats>>,
-        commons: &Arc<Commons>,
+        stats: Arc<Mutex<VersionStats>>,
+        shared: &Arc<EngineShared>,
     ) -> Arc<Self> {
         let state = QueueState {
-            scheduler: Scheduler::new(Arc::clone(&plan), instances, commons.queue_budget.bounds.sequences),
+            scheduler: Scheduler::new(Arc::clone(&plan), instances, shared.queue_budget.bounds.sequences),
             reruns: VecDeque::new(),
             running: 0,
             closed: false,
             alarm: None,
-            replies: Sequencer::default(),
+            replies: ReorderBuffer::default(),
             is_replying: false,
         };
         let queue = Arc::new(Self {
             cache_namespace: plan.caches.then(CacheNamespace::unique),
             plan,
             stats,
-            commons: Arc::clone(commons),
+            shared: Arc::clone(shared),
             independence: IndependenceChecks::default(),
             closing_reason: OnceLock::new(),
             last_response_bytes: 0.into(),
@@ -96,7 +96,7 @@ impl Queue {
             busy_instances: Condvar::new(),
             full_instances: Condvar::new(),
         });
-        commons.register_queue(&queue);
+        shared.register_queue(&queue);
         queue
     }
 
@@ -112,19 +112,19 @@ impl Queue {
     pub(crate) fn push(self: &Arc<Self>, request: ValidRequest, caller: Caller) {
         let arrived = Instant::now();
         let key = self.cache_namespace.map(|cache_namespace| cache_namespace.key(&request));
-        let cached = key.and_then(|key| self.commons.cache.get(&key));
+        let cached = key.and_then(|key| self.shared.cache.get(&key));
         let now = if key.is_some() { Instant::now() } else { arrived };
         let mut state = self.state.lock();
         let cancel_token = caller.cancel_token.clone();
         let job = Job {
             cache_miss: key.map(|key| (key, now - arrived)),
-            reply_position: self.plan.preserve_ordering.then(|| state.replies.take_turn()),
+            reply_position: self.plan.preserve_ordering.then(|| state.replies.reserve_position()),
             ..Job::new(request, caller, arrived)
         };
         if let Some(outputs) = cached {
             drop(state);
             let outcome = contain_panic(|| respond(&self.plan, &job.request, outputs));
-            let times = Times { total: arrived.elapsed(), first: None, run: None, cache: Some(now - arrived) };
+            let times = RequestTimes { total: arrived.elapsed(), first: None, run: None, cache: Some(now - arrived) };
             self.stats.lock().record(job.request.rows, times, &outcome);
             return self.reply(job, outcome);
         }
@@ -134,7 +134,7 @@ impl Queue {
         if let Some(id) = restarted {
             let id = id.to_string().replace('\n', "\\n");
             let problem = format!("sequence {id} of model '{}' was started again before its END", self.plan.name);
-            (self.commons.log)(
+            (self.shared.log)(
                 Level::Warning,
                 &format!("{problem}, so its state is lost; give each sequence its own id"),
             );
@@ -157,18 +157,18 @@ impl Queue {
             let jobs = scheduler.cancel(id);
             // Cancelling a stream that has begun is no sign of overload: the caller may simply have had enough of it.
             if !jobs.is_empty() || !self.plan.is_decoupled {
-                scheduler.note_departure(arrived);
+                scheduler.record_abandoned(arrived);
             }
             jobs
         };
-        self.remove_and_reject(remove, &(Fault::Cancelled, Error::cancelled()));
+        self.remove_and_reject(remove, &(FailureReason::Cancelled, Error::cancelled()));
     }
 
     /// Ends the sequences for which `is_selected` returns true, given their id and session, and cancels their queued
     /// requests.
     pub(crate) fn end_sequences(self: &Arc<Self>, is_selected: impl Fn(&SequenceId, Option<u64>) -> bool) {
         let ended = Error::new(Code::Cancelled, "its sequence ended before it ran");
-        self.remove_and_reject(|scheduler| scheduler.abandon(is_selected), &(Fault::Cancelled, ended));
+        self.remove_and_reject(|scheduler| scheduler.abandon(is_selected), &(FailureReason::Cancelled, ended));
     }
 
     fn remove_and_reject(self: &Arc<Self>, choose: impl FnOnce(&mut Scheduler) -> Vec<Job>, rejection: &Rejection) {
@@ -238,20 +238,20 @@ impl Queue {
         let is_sooner = |&at: &Instant| state.alarm.is_none_or(|alarm| at < alarm.at);
         let Some(at) = state.scheduler.next_expiry().filter(is_sooner) else { return };
         let queue = Arc::downgrade(self);
-        let alarm = self.commons.timer.set(at, move || {
+        let alarm = self.shared.timer.set(at, move || {
             if let Some(queue) = queue.upgrade() {
                 queue.expire();
             }
         });
         if let Some(later) = state.alarm.replace(alarm) {
-            self.commons.timer.clear(later);
+            self.shared.timer.clear(later);
         }
     }
 
     fn expire(self: &Arc<Self>) {
         let mut state = self.state.lock();
         if let Some(alarm) = state.alarm.take() {
-            self.commons.timer.clear(alarm);
+            self.shared.timer.clear(alarm);
         }
         let expired = state.scheduler.expire(Instant::now());
         self.after_change(state);
@@ -267,19 +267,19 @@ impl Queue {
             }
             name => format!("Request timeout expired in the queue of model '{name}'"),
         };
-        (Fault::QueueTimeout, Error::unavailable(problem))
+        (FailureReason::QueueTimeout, Error::unavailable(problem))
     }
 
     fn closed_rejection(&self) -> Rejection {
         let reason = self.closing_reason.get().unwrap_or(&"is shutting down");
-        (Fault::Closing, Error::unavailable(format!("model '{}' {reason}", self.plan.name)))
+        (FailureReason::Closing, Error::unavailable(format!("model '{}' {reason}", self.plan.name)))
     }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
         if let Some(cache_namespace) = self.cache_namespace {
-            self.commons.cache.forget(cache_namespace);
+            self.shared.cache.forget(cache_namespace);
         }
     }
 }

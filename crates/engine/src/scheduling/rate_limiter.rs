@@ -2,22 +2,22 @@
 
 use std::sync::Arc;
 
-use nereid_sched::{Arbiter, Claim, Need, SeatId, Shortage};
+use nereid_sched::{ClaimId, ResourceAmount, ResourceArbiter, ResourceClaim, ResourceShortage};
 use nereid_status::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 
 pub(crate) struct RateLimiter {
-    arbiter: Mutex<Arbiter>,
+    arbiter: Mutex<ResourceArbiter>,
     changed: Condvar,
 }
 
 impl RateLimiter {
-    pub(crate) fn new(supplies: Vec<Need>) -> Arc<Self> {
-        Arc::new(Self { arbiter: Mutex::new(Arbiter::new(supplies)), changed: Condvar::new() })
+    pub(crate) fn new(supplies: Vec<ResourceAmount>) -> Arc<Self> {
+        Arc::new(Self { arbiter: Mutex::new(ResourceArbiter::new(supplies)), changed: Condvar::new() })
     }
 
-    pub(crate) fn register(self: &Arc<Self>, claim: Claim) -> Result<RateLimitHandle> {
-        let id = self.change(|arbiter| arbiter.join(claim)).map_err(|Shortage { need, supply }| {
+    pub(crate) fn register(self: &Arc<Self>, claim: ResourceClaim) -> Result<RateLimitHandle> {
+        let id = self.change(|arbiter| arbiter.join(claim)).map_err(|ResourceShortage { need, supply }| {
             Error::invalid(format!(
                 "an instance needs {} of resource '{}', but there are {supply}; raise it with --rate-limit-resource",
                 need.count, need.resource.name
@@ -26,7 +26,7 @@ impl RateLimiter {
         Ok(RateLimitHandle { rate_limiter: Arc::clone(self), id })
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Arbiter) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut ResourceArbiter) -> T) -> T {
         let result = change(&mut self.arbiter.lock());
         self.changed.notify_all();
         result
@@ -36,7 +36,7 @@ impl RateLimiter {
 /// One instance's registration with the rate limiter. Dropping it unregisters the instance.
 pub(crate) struct RateLimitHandle {
     rate_limiter: Arc<RateLimiter>,
-    id: SeatId,
+    id: ClaimId,
 }
 
 impl RateLimitHandle {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use nereid_sched::{
-    Batcher, Closing, Offer, Poll, Refusal, RequestId, SequenceOffer, SequencePolicy, SequenceRefusal, Sequences, Slot,
+    BatchCloseReason, Batcher, Poll, QueueLimit, RequestId, RequestInfo, SequenceBatcher, SequenceError,
+    SequencePolicy, SequenceRequestInfo, Slot,
 };
 use nereid_status::Error;
 use nereid_wire::SequenceId;
@@ -13,14 +14,14 @@ use nereid_wire::SequenceId;
 use crate::request::job::{Job, ShapeKey, ValidRequest};
 use crate::request::queue_budget::queue_full;
 use crate::scheduling::sequence::{self, SequenceState};
-use crate::{Fault, Plan};
+use crate::{FailureReason, ModelPlan};
 
 /// Why a request that never ran is failed: the reason for the statistics, and the error for its caller.
-pub(crate) type Rejection = (Fault, Error);
+pub(crate) type Rejection = (FailureReason, Error);
 
 /// A model's dynamic batcher or sequence batcher, which decides the requests of each batch.
 pub(crate) struct Scheduler {
-    plan: Arc<Plan>,
+    plan: Arc<ModelPlan>,
     batcher: AnyBatcher,
     /// Whether requests of several sequences may run together. If not, the instance runs a batch's requests one by one.
     sequences_merge: bool,
@@ -28,7 +29,7 @@ pub(crate) struct Scheduler {
 
 enum AnyBatcher {
     Dynamic(Batcher<ShapeKey, Job>),
-    Sequences(Sequences<SequenceId, Job, SequenceState>),
+    Sequences(SequenceBatcher<SequenceId, Job, SequenceState>),
 }
 
 /// Calls a method that both batchers have.
@@ -42,9 +43,9 @@ macro_rules! either {
 }
 
 impl Scheduler {
-    pub(crate) fn new(plan: Arc<Plan>, instances: usize, max_sequences: usize) -> Self {
+    pub(crate) fn new(plan: Arc<ModelPlan>, instances: usize, max_sequences: usize) -> Self {
         let batcher = match &plan.sequence {
-            Some(sequence) => AnyBatcher::Sequences(Sequences::new(SequencePolicy {
+            Some(sequence) => AnyBatcher::Sequences(SequenceBatcher::new(SequencePolicy {
                 instances,
                 max_sequences,
                 ..sequence.policy.clone()
@@ -80,12 +81,12 @@ impl Scheduler {
             AnyBatcher::Dynamic(batcher) => {
                 let priority = context.priority;
                 let timeout = context.timeout;
-                let info = Offer { key: request.shape_key(plan), rows: request.rows, priority, timeout };
+                let info = RequestInfo { key: request.shape_key(plan), rows: request.rows, priority, timeout };
                 batcher.push(now, info, job).map_err(|(refusal, job)| (overloaded(plan, refusal), job))
             }
             AnyBatcher::Sequences(sequences) => {
                 let id = context.sequence.clone().expect("admission requires an id");
-                let info = SequenceOffer {
+                let info = SequenceRequestInfo {
                     sequence: id.clone(),
                     starts: context.starts_sequence,
                     ends: context.ends_sequence,
@@ -93,8 +94,8 @@ impl Scheduler {
                     timeout: context.timeout,
                 };
                 sequences.push(now, info, job).map_err(|(refusal, job)| match refusal {
-                    SequenceRefusal::Full(refusal) => (overloaded(plan, refusal), job),
-                    SequenceRefusal::NotStarted => ((Fault::Invalid, sequence::not_started(plan, &id)), job),
+                    SequenceError::Full(refusal) => (overloaded(plan, refusal), job),
+                    SequenceError::NotStarted => ((FailureReason::Invalid, sequence::not_started(plan, &id)), job),
                 })
             }
         }
@@ -112,15 +113,15 @@ impl Scheduler {
     }
 
     /// Tells the batcher how long a caller waited before it gave up. A model that preserves ordering ignores this.
-    pub(crate) fn note_departure(&mut self, arrived: Instant) {
+    pub(crate) fn record_abandoned(&mut self, arrived: Instant) {
         if let (AnyBatcher::Dynamic(batcher), false) = (&mut self.batcher, self.plan.preserve_ordering) {
             let now = Instant::now();
-            batcher.note_departure(now, now - arrived);
+            batcher.record_abandoned(now, now - arrived);
         }
     }
 
-    pub(crate) fn last_closing(&self) -> Option<Closing> {
-        if let AnyBatcher::Dynamic(batcher) = &self.batcher { Some(batcher.last_closing()) } else { None }
+    pub(crate) fn last_close_reason(&self) -> Option<BatchCloseReason> {
+        if let AnyBatcher::Dynamic(batcher) = &self.batcher { Some(batcher.last_close_reason()) } else { None }
     }
 
     pub(crate) fn cancel_all(&mut self) -> Vec<Job> {
@@ -183,10 +184,10 @@ impl Scheduler {
     }
 }
 
-fn overloaded(plan: &Plan, refusal: Refusal) -> Rejection {
+fn overloaded(plan: &ModelPlan, refusal: QueueLimit) -> Rejection {
     let limit = match refusal {
-        Refusal::TooManyRequests { limit } => format!("{limit} requests; retry later, or raise max_queue_size"),
-        Refusal::TooManySequences { limit } => format!("{limit} sequences; retry later, or raise --max-sequences"),
+        QueueLimit::TooManyRequests { limit } => format!("{limit} requests; retry later, or raise max_queue_size"),
+        QueueLimit::TooManySequences { limit } => format!("{limit} sequences; retry later, or raise --max-sequences"),
     };
-    (Fault::QueueFull, queue_full(&format!("model '{}' queues at most {limit}", plan.name)))
+    (FailureReason::QueueFull, queue_full(&format!("model '{}' queues at most {limit}", plan.name)))
 }

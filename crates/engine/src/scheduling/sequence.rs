@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use nereid_sched::{SequencePolicy, Turn};
+use nereid_sched::{ScheduledRequest, SequencePolicy};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor, push_string, show_shape};
 use nereid_wire::{Context, SequenceId};
 
 use crate::request::job::{Job, ShapeKey, ValidRequest};
-use crate::{Caller, Plan};
+use crate::{Caller, ModelPlan};
 
 /// The implicit state of one sequence: a tensor for each [`StatePlan`] of the model.
 pub(crate) type SequenceState = Arc<[Tensor]>;
@@ -30,14 +30,14 @@ pub struct SequencePlan {
 /// A control input that passes a sequence's start, end or ready flag to the model.
 #[derive(Clone, Debug)]
 pub struct FlagInput {
-    pub flag: Flag,
+    pub flag: SequenceFlag,
     pub input: usize,
     /// The tensors that stand for false and for true.
     pub values: [Tensor; 2],
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Flag {
+pub enum SequenceFlag {
     Start,
     End,
     Ready,
@@ -51,7 +51,7 @@ pub struct StatePlan {
     pub initial: Tensor,
 }
 
-pub(crate) fn validate(plan: &Plan, sequence: &SequencePlan, request: &ValidRequest) -> Result<()> {
+pub(crate) fn validate(plan: &ModelPlan, sequence: &SequencePlan, request: &ValidRequest) -> Result<()> {
     let wanted = sequence.id_input.map(|input| plan.inputs[input].tensor.datatype);
     let problem = match (&request.context.sequence, wanted) {
         (None, _) => "must specify a non-zero or non-empty correlation ID; set the parameter sequence_id".into(),
@@ -65,7 +65,7 @@ pub(crate) fn validate(plan: &Plan, sequence: &SequencePlan, request: &ValidRequ
     Err(Error::invalid(format!("inference request to model '{}' {problem}", plan.name)))
 }
 
-pub(crate) fn not_started(plan: &Plan, id: &SequenceId) -> Error {
+pub(crate) fn not_started(plan: &ModelPlan, id: &SequenceId) -> Error {
     let idle = plan.sequence.as_ref().map(|sequence| sequence.policy.max_idle).unwrap_or_default();
     Error::invalid(format!(
         "inference request for sequence {id} to model '{}' must specify the START flag on the first request of the \
@@ -74,7 +74,7 @@ pub(crate) fn not_started(plan: &Plan, id: &SequenceId) -> Error {
     ))
 }
 
-pub(crate) fn key(plan: &Plan, job: &Job, state: Option<&SequenceState>) -> ShapeKey {
+pub(crate) fn key(plan: &ModelPlan, job: &Job, state: Option<&SequenceState>) -> ShapeKey {
     let mut key = job.request.shape_key(plan);
     for (index, planned) in plan.sequence.iter().flat_map(|sequence| &sequence.states).enumerate() {
         key.extend_from_slice(state.map_or(&planned.initial, |state| &state[index]).shape());
@@ -83,10 +83,10 @@ pub(crate) fn key(plan: &Plan, job: &Job, state: Option<&SequenceState>) -> Shap
 }
 
 /// Turns scheduled requests into the jobs of a batch, adding control inputs, state and any filler rows.
-pub(crate) fn to_batch_jobs(plan: &Plan, scheduled: Vec<Turn<Job, SequenceState>>) -> Vec<Job> {
+pub(crate) fn to_batch_jobs(plan: &ModelPlan, scheduled: Vec<ScheduledRequest<Job, SequenceState>>) -> Vec<Job> {
     let sequence = plan.sequence.as_ref().expect("only a stateful model has sequences");
     let mut jobs = Vec::with_capacity(scheduled.len());
-    for Turn { payload: mut job, slot, state } in scheduled {
+    for ScheduledRequest { payload: mut job, slot, state } in scheduled {
         for (planned, tensor) in sequence.states.iter().zip(state.iter().flat_map(|state| state.iter())) {
             job.request.inputs[planned.input] = Some(tensor.clone());
         }
@@ -108,13 +108,13 @@ pub(crate) fn to_batch_jobs(plan: &Plan, scheduled: Vec<Turn<Job, SequenceState>
 }
 
 /// Fills in the controls and states that `request` does not have yet.
-pub(crate) fn add_controls(plan: &Plan, ValidRequest { inputs, context, .. }: &mut ValidRequest, is_ready: bool) {
+pub(crate) fn add_controls(plan: &ModelPlan, ValidRequest { inputs, context, .. }: &mut ValidRequest, is_ready: bool) {
     let Some(sequence) = &plan.sequence else { return };
     for FlagInput { flag, input, values } in &sequence.flags {
         let value = match flag {
-            Flag::Start => context.starts_sequence,
-            Flag::End => context.ends_sequence,
-            Flag::Ready => is_ready,
+            SequenceFlag::Start => context.starts_sequence,
+            SequenceFlag::End => context.ends_sequence,
+            SequenceFlag::Ready => is_ready,
         };
         inputs[*input].get_or_insert_with(|| values[usize::from(value)].clone());
     }
@@ -127,7 +127,7 @@ pub(crate) fn add_controls(plan: &Plan, ValidRequest { inputs, context, .. }: &m
 }
 
 /// Encodes a sequence id for its control input. A 32-bit data type keeps the id's low bits.
-fn id_tensor(plan: &Plan, input: usize, id: Option<&SequenceId>) -> Tensor {
+fn id_tensor(plan: &ModelPlan, input: usize, id: Option<&SequenceId>) -> Tensor {
     let planned = &plan.inputs[input].tensor;
     let mut data = Vec::new();
     match (planned.datatype.size(), id) {
@@ -144,7 +144,7 @@ fn id_tensor(plan: &Plan, input: usize, id: Option<&SequenceId>) -> Tensor {
 /// The state for a sequence's next request, taken from this request's outputs. A state that the model did not output
 /// keeps its value.
 pub(crate) fn next_state(
-    plan: &Plan,
+    plan: &ModelPlan,
     request: &ValidRequest,
     share: &[Option<Tensor>],
 ) -> Result<Option<SequenceState>> {

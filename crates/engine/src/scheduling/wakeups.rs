@@ -15,15 +15,15 @@ thread_local! {
 
 /// The queues that have received requests and whose instances have not been woken yet. Dropping it wakes them.
 #[derive(Default)]
-pub struct Wakeups(Vec<Arc<Queue>>);
+pub struct DeferredWakeups(Vec<Arc<Queue>>);
 
-impl Wakeups {
+impl DeferredWakeups {
     /// Runs `submit`, and collects the wake-ups that it causes on this thread instead of sending them. `submit` must
     /// not wait for a request that it submits.
-    pub fn gather<T>(&mut self, submit: impl FnOnce() -> T) -> T {
+    pub fn defer<T>(&mut self, submit: impl FnOnce() -> T) -> T {
         /// Stops collecting wake-ups when dropped, so after a panic too.
         struct DeferGuard<'a> {
-            into: &'a mut Wakeups,
+            into: &'a mut DeferredWakeups,
             outer: Option<Vec<Arc<Queue>>>,
         }
 
@@ -43,7 +43,7 @@ impl Wakeups {
     }
 }
 
-impl Drop for Wakeups {
+impl Drop for DeferredWakeups {
     fn drop(&mut self) {
         self.send();
     }
@@ -56,7 +56,7 @@ pub(crate) fn wake(queue: &Arc<Queue>) {
         None => queue.wake_one(),
         // A queue with a size limit is woken at once, or it could fill up and reject requests while its instances
         // sleep.
-        Some(_) if queue.plan.policy.least_max_size().is_some() => queue.wake_one(),
+        Some(_) if queue.plan.policy.smallest_queue_limit().is_some() => queue.wake_one(),
         Some(queues) if queues.iter().any(|other| Arc::ptr_eq(other, queue)) => {}
         Some(queues) => queues.push(Arc::clone(queue)),
     });

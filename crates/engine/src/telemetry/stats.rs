@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant, SystemTime};
 
-use nereid_sched::Closing;
+use nereid_sched::BatchCloseReason;
 use nereid_status::{Code, Result};
-use nereid_wire::{Response, Run};
+use nereid_wire::{Response, RunTimings};
 
 use crate::MetricsPlan;
 
@@ -19,23 +19,23 @@ const MAX_SAMPLE_AGE: Duration = Duration::from_secs(60);
 
 /// The statistics of one model version, cumulative since it was loaded. The fields mean what Triton's do.
 #[derive(Clone, Debug)]
-pub struct Stats {
+pub struct VersionStats {
     pub last_inference: Option<SystemTime>,
     /// The number of rows, not requests, that the model has run.
     pub inference_count: u64,
     pub execution_count: u64,
-    pub success: Total,
-    pub fail: Total,
-    /// The number of failed requests for each reason, in the order of [`Fault::ALL`].
-    pub faults: [u64; Fault::ALL.len()],
-    /// The number of batches by the reason that each was closed, in the order of [`Closing::ALL`].
+    pub success: DurationTotal,
+    pub fail: DurationTotal,
+    /// The number of failed requests for each reason, in the order of [`FailureReason::ALL`].
+    pub faults: [u64; FailureReason::ALL.len()],
+    /// The number of batches by the reason that each was closed, in the order of [`BatchCloseReason::ALL`].
     /// Batches of sequences are not counted.
-    pub closings: [u64; Closing::ALL.len()],
-    pub queue: Total,
+    pub closings: [u64; BatchCloseReason::ALL.len()],
+    pub queue: DurationTotal,
     /// Compute time by request. Each request is charged its batch's whole time.
     pub compute: ComputeStats,
-    pub cache_hit: Total,
-    pub cache_miss: Total,
+    pub cache_hit: DurationTotal,
+    pub cache_miss: DurationTotal,
     /// Compute time by batch size in rows. Each batch is counted once.
     pub batches: BTreeMap<usize, ComputeStats>,
     pub latency: Histogram,
@@ -43,12 +43,12 @@ pub struct Stats {
     /// The time to each request's first response, in the buckets of the model's [`MetricsPlan`].
     pub first_response: Histogram,
     /// The times of the latest requests, if the plan asks for quantiles.
-    samples: Option<VecDeque<(Instant, Times)>>,
+    samples: Option<VecDeque<(Instant, RequestTimes)>>,
 }
 
 /// Why a request that reached its model failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum FailureReason {
     Invalid,
     QueueFull,
     QueueTimeout,
@@ -57,7 +57,7 @@ pub enum Fault {
     Model,
 }
 
-impl Fault {
+impl FailureReason {
     pub const ALL: [Self; 6] =
         [Self::Invalid, Self::QueueFull, Self::QueueTimeout, Self::Closing, Self::Cancelled, Self::Model];
 
@@ -75,12 +75,12 @@ impl Fault {
 
 /// A number of events, and their total duration.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Total {
+pub struct DurationTotal {
     pub count: u64,
     pub time: Duration,
 }
 
-impl Total {
+impl DurationTotal {
     fn add(&mut self, time: Duration) {
         self.count += 1;
         self.time += time;
@@ -90,13 +90,13 @@ impl Total {
 /// The time spent preparing inputs, running the model and extracting outputs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ComputeStats {
-    pub input: Total,
-    pub infer: Total,
-    pub output: Total,
+    pub input: DurationTotal,
+    pub infer: DurationTotal,
+    pub output: DurationTotal,
 }
 
 impl ComputeStats {
-    fn add(&mut self, run: &Run) {
+    fn add(&mut self, run: &RunTimings) {
         self.input.add(run.input);
         self.infer.add(run.infer);
         self.output.add(run.output);
@@ -126,36 +126,36 @@ impl Histogram {
 
 /// The durations of the stages of one successful request.
 #[derive(Clone, Copy, Debug)]
-pub struct Times {
+pub struct RequestTimes {
     pub total: Duration,
     /// The time to the first response, if the model streamed one before the last.
     pub first: Option<Duration>,
     /// The timings of the request's batch. `None` for a cache hit.
-    pub run: Option<Run>,
+    pub run: Option<RunTimings>,
     /// On a model that caches, the time to look the request up and, after a miss, to store its outputs.
     pub cache: Option<Duration>,
 }
 
-impl Times {
+impl RequestTimes {
     pub fn queue(&self) -> Duration {
         self.run.map_or(Duration::ZERO, |run| run.started - run.queued)
     }
 }
 
-impl Stats {
+impl VersionStats {
     pub(crate) fn new(plan: &MetricsPlan) -> Self {
         Self {
             last_inference: None,
             inference_count: 0,
             execution_count: 0,
-            success: Total::default(),
-            fail: Total::default(),
+            success: DurationTotal::default(),
+            fail: DurationTotal::default(),
             faults: Default::default(),
             closings: Default::default(),
-            queue: Total::default(),
+            queue: DurationTotal::default(),
             compute: ComputeStats::default(),
-            cache_hit: Total::default(),
-            cache_miss: Total::default(),
+            cache_hit: DurationTotal::default(),
+            cache_miss: DurationTotal::default(),
             batches: BTreeMap::new(),
             latency: Histogram::new(&LATENCY_BOUNDS),
             queue_time: Histogram::new(&LATENCY_BOUNDS),
@@ -164,11 +164,11 @@ impl Stats {
         }
     }
 
-    pub fn recent(&self) -> impl Iterator<Item = &Times> {
+    pub fn recent(&self) -> impl Iterator<Item = &RequestTimes> {
         self.samples.iter().flatten().filter(|(at, _)| at.elapsed() <= MAX_SAMPLE_AGE).map(|(_, times)| times)
     }
 
-    pub(crate) fn record_batch(&mut self, run: &Run) {
+    pub(crate) fn record_batch(&mut self, run: &RunTimings) {
         self.last_inference = Some(SystemTime::now());
         self.execution_count += 1;
         self.batches.entry(run.batch_rows).or_default().add(run);
@@ -176,9 +176,9 @@ impl Stats {
 
     /// Records a request for which the model produced outputs. It can still have failed, as when its shared memory is
     /// too small for them.
-    pub(crate) fn record(&mut self, rows: usize, times: Times, outcome: &Result<Response>) {
+    pub(crate) fn record(&mut self, rows: usize, times: RequestTimes, outcome: &Result<Response>) {
         if let Err(error) = outcome {
-            let fault = if error.code == Code::InvalidArgument { Fault::Invalid } else { Fault::Model };
+            let fault = if error.code == Code::InvalidArgument { FailureReason::Invalid } else { FailureReason::Model };
             return self.record_fault(fault, times.total);
         }
         self.success.add(times.total);
@@ -203,7 +203,7 @@ impl Stats {
         }
     }
 
-    pub(crate) fn record_fault(&mut self, fault: Fault, time: Duration) {
+    pub(crate) fn record_fault(&mut self, fault: FailureReason, time: Duration) {
         self.fail.add(time);
         self.faults[fault as usize] += 1;
     }

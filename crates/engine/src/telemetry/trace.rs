@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 use nereid_status::{Error, Result};
-use nereid_wire::{Response, Run};
+use nereid_wire::{Response, RunTimings};
 use parking_lot::RwLock;
 
-use crate::{Plan, Target};
+use crate::{ModelPlan, RequestTarget};
 
 /// Which requests are traced. A rate of `None` traces nothing, 0 only the requests that callers trace, and N also one
 /// in N of the rest.
 #[derive(Default)]
-pub struct Sampling {
+pub struct TraceSampling {
     pub rate: Option<u64>,
     pub rates_by_model: HashMap<String, Option<u64>>,
     /// Whether the sampled flag in a caller's trace context decides if its request is traced.
@@ -24,7 +24,7 @@ pub struct Sampling {
 /// Decides which requests are traced.
 #[derive(Default)]
 pub struct Tracer {
-    sampling: RwLock<Sampling>,
+    sampling: RwLock<TraceSampling>,
     /// The number of requests so far, for each model. With one shared count, alternating traffic to two models could
     /// leave one never sampled.
     seen: RwLock<HashMap<Arc<str>, AtomicU64>>,
@@ -40,16 +40,16 @@ pub struct Trace {
     pub traceparent: Option<String>,
     pub began: (SystemTime, Instant),
     pub duration: Duration,
-    pub run: Option<Run>,
+    pub run: Option<RunTimings>,
     pub error: Option<Error>,
 }
 
 impl Tracer {
-    pub fn configure(&self, sampling: Sampling) {
+    pub fn configure(&self, sampling: TraceSampling) {
         *self.sampling.write() = sampling;
     }
 
-    pub(crate) fn sample(&self, plan: &Plan, target: Target) -> Option<Box<Trace>> {
+    pub(crate) fn sample(&self, plan: &ModelPlan, target: RequestTarget) -> Option<Box<Trace>> {
         let sampling = self.sampling.read();
         let rate = (*sampling.rates_by_model.get(&*plan.name).unwrap_or(&sampling.rate))?;
         let verdict = target.traceparent.as_deref().filter(|_| sampling.follows_callers).and_then(is_sampled);

@@ -4,7 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 
 use nereid_backend::{Answer, Task};
-use nereid_engine::{EnsemblePlan, Plan, StepPlan};
+use nereid_engine::{EnsemblePlan, ModelPlan, StepPlan};
 use nereid_status::{Code, Error};
 
 use crate::harness::{FakeModel, Server, input, next, plan, plan_with_full_batches, tensor};
@@ -22,16 +22,16 @@ fn step(model: &str, inputs: &[usize], output: usize) -> StepPlan {
 }
 
 /// The ensemble `e`, whose input is tensor 0 and whose output is that of its last step.
-fn ensemble(steps: Vec<StepPlan>) -> Plan {
+fn ensemble(steps: Vec<StepPlan>) -> ModelPlan {
     let outputs = vec![steps.last().unwrap().outputs[0].1];
     let is_decoupled = steps.iter().any(|step| step.is_decoupled);
-    Plan { ensemble: EnsemblePlan { steps, outputs, max_in_flight: None }, is_decoupled, ..plan("e", 1) }
+    ModelPlan { ensemble: EnsemblePlan { steps, outputs, max_in_flight: None }, is_decoupled, ..plan("e", 1) }
 }
 
 /// Loads an ensemble whose input goes to `left` and `right`, and whose `join` reads the outputs of both.
 fn load_diamond(server: &Server) -> [FakeModel; 3] {
     server.load_ensemble(ensemble(vec![step("left", &[0], 1), step("right", &[0], 2), step("join", &[1, 2], 3)]));
-    let join = Plan { inputs: vec![input("x"), input("y")], ..plan("join", 1) };
+    let join = ModelPlan { inputs: vec![input("x"), input("y")], ..plan("join", 1) };
     [plan("left", 1), plan("right", 1), join].map(|plan| server.load(plan))
 }
 

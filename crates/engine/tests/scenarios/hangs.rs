@@ -3,13 +3,13 @@
 use std::thread;
 use std::time::Duration;
 
-use nereid_engine::{Model, Plan, RowProbe};
+use nereid_engine::{Model, ModelPlan, RowProbeMode};
 use nereid_status::Code;
 
 use crate::harness::{Client, Server, next, plan_with_full_batches};
 
-fn watched_plan() -> Plan {
-    Plan { is_native: true, hang_limit: Some(Duration::from_secs(1)), ..plan_with_full_batches("m", 2) }
+fn watched_plan() -> ModelPlan {
+    ModelPlan { is_native: true, hang_limit: Some(Duration::from_secs(1)), ..plan_with_full_batches("m", 2) }
 }
 
 fn send_two(server: &Server) -> [Client; 2] {
@@ -36,7 +36,7 @@ fn a_hang_in_a_batch_fails_its_callers() {
 #[test]
 fn a_hang_in_the_probe_fails_its_callers() {
     let server = Server::new();
-    let model = server.load(Plan { row_probe: RowProbe::Decides, ..watched_plan() });
+    let model = server.load(ModelPlan { row_probe: RowProbeMode::Decides, ..watched_plan() });
     let clients = send_two(&server);
     let _hung = model.expect_batch(&[10]);
     expect_failure_and_reload(&server, clients);
@@ -45,7 +45,7 @@ fn a_hang_in_the_probe_fails_its_callers() {
 #[test]
 fn a_hang_in_a_batch_under_the_safety_check_fails_its_callers() {
     let server = Server::new();
-    let model = server.load(Plan { tries_batches: true, ..watched_plan() });
+    let model = server.load(ModelPlan { tries_batches: true, ..watched_plan() });
     let clients = send_two(&server);
     let _hung = model.expect_batch(&[10, 20]);
     expect_failure_and_reload(&server, clients);
@@ -54,7 +54,7 @@ fn a_hang_in_a_batch_under_the_safety_check_fails_its_callers() {
 #[test]
 fn a_hang_in_a_lone_run_of_the_safety_check_fails_its_callers() {
     let server = Server::new();
-    let model = server.load(Plan { tries_batches: true, ..watched_plan() });
+    let model = server.load(ModelPlan { tries_batches: true, ..watched_plan() });
     let clients = send_two(&server);
     model.expect_batch(&[10, 20]).echo();
     let _hung = model.expect_batch(&[10]);
@@ -64,7 +64,7 @@ fn a_hang_in_a_lone_run_of_the_safety_check_fails_its_callers() {
 #[test]
 fn another_instance_serves_the_callers_of_a_hung_probe_and_the_model_still_unloads() {
     let server = Server::new();
-    let model = server.load_instances(Plan { row_probe: RowProbe::Warns, ..watched_plan() }, 2);
+    let model = server.load_instances(ModelPlan { row_probe: RowProbeMode::Warns, ..watched_plan() }, 2);
     let [first, second] = send_two(&server);
     let hung = model.expect_batch(&[10]);
 

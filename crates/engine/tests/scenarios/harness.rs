@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use nereid_backend::{Blocking, Execute, Handler, Instance, Io, OpenModel, Stop, Task};
 use nereid_engine::{
-    Answer, Call, Direct, Division, Engine, InputPlan, Model, OutputPlan, Owner, Parts, Plan, Settings, Source,
-    Stacking, Target, TensorPlan, Trace,
+    CancelToken, ControlPlane, ControlReply, DecodedRequest, Engine, EngineSettings, InputPlan, InputStacking, Model,
+    ModelImplementation, ModelPlan, OutputDivision, OutputPlan, RequestTarget, ResponseSink, TensorPlan, Trace,
 };
-use nereid_sched::Policy;
+use nereid_sched::BatchPolicy;
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::{Bytes, DataType, Tensor};
 use nereid_wire::{Context, Request, Response};
@@ -41,24 +41,24 @@ fn tensor_plan(name: &str) -> TensorPlan {
 }
 
 pub(crate) fn input(name: &str) -> InputPlan {
-    InputPlan { tensor: tensor_plan(name), optional: false, stacking: Stacking::Rows }
+    InputPlan { tensor: tensor_plan(name), optional: false, stacking: InputStacking::Rows }
 }
 
 /// A model from `x` to `out`, whose batches have up to `max_batch_size` rows and start without delay.
-pub(crate) fn plan(name: &str, max_batch_size: usize) -> Plan {
-    Plan {
+pub(crate) fn plan(name: &str, max_batch_size: usize) -> ModelPlan {
+    ModelPlan {
         name: name.into(),
         version: 1,
         max_batch_size,
         inputs: vec![input("x")],
-        outputs: vec![OutputPlan { tensor: tensor_plan("out"), labels: Vec::new(), division: Division::Rows }],
-        policy: Policy { max_batch_size, ..Policy::default() },
-        ..Plan::default()
+        outputs: vec![OutputPlan { tensor: tensor_plan("out"), labels: Vec::new(), division: OutputDivision::Rows }],
+        policy: BatchPolicy { max_batch_size, ..BatchPolicy::default() },
+        ..ModelPlan::default()
     }
 }
 
 /// Like [`plan`], but a batch waits until it is full.
-pub(crate) fn plan_with_full_batches(name: &str, max_batch_size: usize) -> Plan {
+pub(crate) fn plan_with_full_batches(name: &str, max_batch_size: usize) -> ModelPlan {
     let mut plan = plan(name, max_batch_size);
     plan.policy.max_delay = FOREVER;
     plan
@@ -72,37 +72,37 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn new() -> Self {
-        Self::with_settings(Settings::default())
+        Self::with_settings(EngineSettings::default())
     }
 
-    pub(crate) fn with_settings(settings: Settings) -> Self {
+    pub(crate) fn with_settings(settings: EngineSettings) -> Self {
         let (report, reloads) = mpsc::channel();
         Self { engine: Engine::new(settings, Arc::new(ReloadRecorder(report)), Arc::new(|_, _| {})).unwrap(), reloads }
     }
 
-    pub(crate) fn load(&self, plan: Plan) -> FakeModel {
+    pub(crate) fn load(&self, plan: ModelPlan) -> FakeModel {
         self.load_instances(plan, 1)
     }
 
-    pub(crate) fn load_instances(&self, plan: Plan, count: usize) -> FakeModel {
+    pub(crate) fn load_instances(&self, plan: ModelPlan, count: usize) -> FakeModel {
         let (report, batches) = mpsc::channel();
-        self.publish(plan, Source::Tensors(Box::new(FakeInstances(vec![FakeInstance(report); count]))));
+        self.publish(plan, ModelImplementation::Tensors(Box::new(FakeInstances(vec![FakeInstance(report); count]))));
         FakeModel(batches)
     }
 
     /// Loads a decoupled model, whose tasks the test receives and responds to.
     pub(crate) fn load_decoupled(&self, name: &str) -> Receiver<Task> {
         let (report, tasks) = mpsc::channel();
-        let plan = Plan { is_decoupled: true, ..plan(name, 1) };
-        self.publish(plan, Source::Requests(vec![Box::new(FakeHandler(report))]));
+        let plan = ModelPlan { is_decoupled: true, ..plan(name, 1) };
+        self.publish(plan, ModelImplementation::Requests(vec![Box::new(FakeHandler(report))]));
         tasks
     }
 
-    pub(crate) fn load_ensemble(&self, plan: Plan) {
-        self.publish(plan, Source::Ensemble(Arc::downgrade(&self.engine)));
+    pub(crate) fn load_ensemble(&self, plan: ModelPlan) {
+        self.publish(plan, ModelImplementation::Ensemble(Arc::downgrade(&self.engine)));
     }
 
-    fn publish(&self, plan: Plan, source: Source) {
+    fn publish(&self, plan: ModelPlan, source: ModelImplementation) {
         let name = plan.name.to_string();
         let model = self.engine.start_model(plan, source, Vec::new()).unwrap();
         self.engine.catalog.publish(name, vec![Arc::new(model)]);
@@ -121,10 +121,10 @@ impl Server {
         let (report_outcome, outcome) = mpsc::channel();
         let (report_streamed, streamed) = mpsc::channel();
         let request = Request { context, inputs: vec![("x".into(), tensor(rows))], ..Request::default() };
-        let sink: Parts = Box::new(move |response, _| drop(report_streamed.send(rows_of(response))));
+        let sink: ResponseSink = Box::new(move |response, _| drop(report_streamed.send(rows_of(response))));
         let reply = Box::new(move |outcome: Result<Response>| drop(report_outcome.send(outcome.map(rows_of))));
-        let target = Target { model: model.into(), version: None, protocol: "test", traceparent: None };
-        let cancel_token = self.engine.infer(target, Direct { request, parts: Some(sink), reply });
+        let target = RequestTarget { model: model.into(), version: None, protocol: "test", traceparent: None };
+        let cancel_token = self.engine.infer(target, DecodedRequest { request, response_sink: Some(sink), reply });
         Client { cancel_token, outcome, streamed }
     }
 }
@@ -135,7 +135,7 @@ fn rows_of(response: Response) -> Vec<u8> {
 
 /// The sender of one request.
 pub(crate) struct Client {
-    cancel_token: Call,
+    cancel_token: CancelToken,
     outcome: Receiver<Result<Vec<u8>>>,
     pub(crate) streamed: Receiver<Vec<u8>>,
 }
@@ -252,12 +252,12 @@ impl Handler for FakeHandler {
 /// A control plane that only records which models it is asked to reload.
 struct ReloadRecorder(Sender<String>);
 
-impl Owner for ReloadRecorder {
-    fn ask_with(&self, method: &str, _: String, _: Vec<(String, Bytes)>, _: Answer) {
+impl ControlPlane for ReloadRecorder {
+    fn ask_with(&self, method: &str, _: String, _: Vec<(String, Bytes)>, _: ControlReply) {
         unreachable!("no scenario calls {method}");
     }
 
-    fn demand(&self, model: &str, _: Answer) {
+    fn load_on_demand(&self, model: &str, _: ControlReply) {
         unreachable!("no scenario loads {model} on demand");
     }
 

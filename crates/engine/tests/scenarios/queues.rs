@@ -3,13 +3,13 @@
 use std::thread;
 use std::time::Duration;
 
-use nereid_engine::{Bounds, Fault, Model, Plan, Settings};
+use nereid_engine::{AdmissionLimits, EngineSettings, FailureReason, Model, ModelPlan};
 use nereid_status::Code;
 use nereid_wire::Context;
 
 use crate::harness::{Server, plan, plan_with_full_batches};
 
-fn failure_count(server: &Server, reason: Fault) -> u64 {
+fn failure_count(server: &Server, reason: FailureReason) -> u64 {
     server.model("m").stats().faults[reason as usize]
 }
 
@@ -72,7 +72,7 @@ fn a_full_queue_rejects_at_once_and_accepts_again_when_it_has_moved() {
     let _queued = server.send("m", &[2]);
 
     server.send("m", &[3]).expect_error(Code::Unavailable, "Exceeds maximum queue size");
-    assert_eq!(failure_count(&server, Fault::QueueFull), 1);
+    assert_eq!(failure_count(&server, FailureReason::QueueFull), 1);
 
     running.echo();
     let running = model.expect_batch(&[2]);
@@ -83,8 +83,8 @@ fn a_full_queue_rejects_at_once_and_accepts_again_when_it_has_moved() {
 
 #[test]
 fn the_byte_limit_counts_waiting_requests_of_one_model_but_not_running_ones() {
-    let bounds = Bounds { model_bytes: 1, ..Bounds::default() };
-    let server = Server::with_settings(Settings { bounds, ..Settings::default() });
+    let bounds = AdmissionLimits { model_bytes: 1, ..AdmissionLimits::default() };
+    let server = Server::with_settings(EngineSettings { bounds, ..EngineSettings::default() });
     let model = server.load(plan("m", 1));
     let other = server.load(plan("other", 1));
     let _first = server.send("m", &[1]);
@@ -111,7 +111,7 @@ fn a_queued_request_times_out_while_the_instance_is_busy() {
     let _patient = server.send("m", &[3]);
 
     hurried.expect_error(Code::Unavailable, "Request timeout expired");
-    assert_eq!(failure_count(&server, Fault::QueueTimeout), 1);
+    assert_eq!(failure_count(&server, FailureReason::QueueTimeout), 1);
 
     running.echo();
     model.expect_batch(&[3]).echo();
@@ -127,7 +127,7 @@ fn a_request_that_is_cancelled_in_the_queue_never_runs() {
 
     let _others = [server.send("m", &[2]), server.send("m", &[3])];
     model.expect_batch(&[2, 3]).echo();
-    assert_eq!(failure_count(&server, Fault::Cancelled), 1);
+    assert_eq!(failure_count(&server, FailureReason::Cancelled), 1);
 }
 
 #[test]
@@ -159,13 +159,13 @@ fn a_failed_batch_is_rerun_one_request_at_a_time_and_only_the_bad_one_fails() {
 
     assert_eq!([before.response(), after.response()], [[1], [3]]);
     bad.expect_error(Code::Internal, "2 is out of range");
-    assert_eq!(failure_count(&server, Fault::Model), 1);
+    assert_eq!(failure_count(&server, FailureReason::Model), 1);
 }
 
 #[test]
 fn a_model_whose_batch_differs_from_its_lone_runs_is_no_longer_batched() {
     let server = Server::new();
-    let model = server.load(Plan { tries_batches: true, ..plan_with_full_batches("m", 2) });
+    let model = server.load(ModelPlan { tries_batches: true, ..plan_with_full_batches("m", 2) });
     let [first, second] = [10, 200].map(|row| server.send("m", &[row]));
 
     model.expect_batch(&[10, 200]).finish(&[200, 10]);
@@ -182,7 +182,7 @@ fn a_model_whose_batch_differs_from_its_lone_runs_is_no_longer_batched() {
 #[test]
 fn preserved_ordering_holds_a_reply_until_the_earlier_ones_are_sent() {
     let server = Server::new();
-    let model = server.load_instances(Plan { preserve_ordering: true, ..plan("m", 1) }, 2);
+    let model = server.load_instances(ModelPlan { preserve_ordering: true, ..plan("m", 1) }, 2);
     let first = server.send("m", &[1]);
     let slow = model.expect_batch(&[1]);
     let second = server.send("m", &[2]);
@@ -222,7 +222,7 @@ fn an_abort_fails_queued_requests_and_lets_running_ones_finish() {
     let running = model.expect_batch(&[1]);
     let queued = server.send("m", &[2]);
 
-    server.engine.commons.abort();
+    server.engine.shared.abort();
     queued.expect_error(Code::Unavailable, "model 'm' is shutting down");
 
     running.echo();

@@ -1,7 +1,7 @@
 //! The old API over HTTP: its protobuf messages in headers and bodies.
 
 use bytes::Bytes;
-use nereid_engine::Exchange;
+use nereid_engine::FrontEndRequest;
 use nereid_status::{Error, Result, contain_panic};
 use prost::Message;
 use prost_reflect::{DynamicMessage, MessageDescriptor};
@@ -47,7 +47,7 @@ pub fn exchange(
     body: Bytes,
     format: Format,
     reply: impl FnOnce(Result<InferReply>) + Send + 'static,
-) -> Result<impl Exchange> {
+) -> Result<impl FrontEndRequest> {
     let header = forward::from_json(descriptor("InferRequestHeader")?, &header)?.transcode_to().map_err(bug)?;
     let respond = move |outcome: Result<LegacyResponse>| reply(contain_panic(|| infer_reply(outcome?, format)));
     Ok(LegacyExchange::new(header, Payload::Concatenated(body), respond))

@@ -4,10 +4,10 @@
 use std::sync::Arc;
 use std::{mem, vec};
 
-use nereid_engine::{Exchange, Model, Parts, Plan, TensorPlan};
+use nereid_engine::{FrontEndRequest, Model, ModelPlan, ResponseSink, TensorPlan};
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, Shape, Strings, Tensor, element_count, show_dims, show_shape};
-use nereid_wire::{Context, Request, RequestedOutput, Response, SequenceId, SharedInput, Window};
+use nereid_wire::{Context, Request, RequestedOutput, Response, SequenceId, SharedInput, SharedMemoryRange};
 
 use super::proto::infer_request_header::{Flag, Input, Output};
 use super::proto::infer_response_header::output::{Class, Classes, Raw};
@@ -23,7 +23,7 @@ pub(super) enum Payload {
 /// An old API response: its header, and the data of each output.
 pub(super) type LegacyResponse = (InferResponseHeader, Vec<Bytes>);
 
-/// Adapts one inference request of the old API, and its reply, to the engine's [`Exchange`].
+/// Adapts one inference request of the old API, and its reply, to the engine's [`FrontEndRequest`].
 pub(super) struct LegacyExchange<R> {
     header: InferRequestHeader,
     payload: Payload,
@@ -38,7 +38,7 @@ impl<R: FnOnce(Result<LegacyResponse>) + Send + 'static> LegacyExchange<R> {
     }
 }
 
-impl<R: FnOnce(Result<LegacyResponse>) + Send + 'static> Exchange for LegacyExchange<R> {
+impl<R: FnOnce(Result<LegacyResponse>) + Send + 'static> FrontEndRequest for LegacyExchange<R> {
     fn size(&self) -> usize {
         match &self.payload {
             Payload::Concatenated(body) => body.len(),
@@ -53,7 +53,7 @@ impl<R: FnOnce(Result<LegacyResponse>) + Send + 'static> Exchange for LegacyExch
         decode(&self.header, mem::replace(&mut self.payload, Payload::Concatenated(Bytes::new())), plan)
     }
 
-    fn parts(&mut self) -> Result<Parts> {
+    fn response_sink(&mut self) -> Result<ResponseSink> {
         let problem = "the old API doesn't support models with decoupled transaction policy";
         Err(Error::unsupported(format!("{problem}; use generate_stream, the WebSocket or ModelStreamInfer")))
     }
@@ -63,11 +63,11 @@ impl<R: FnOnce(Result<LegacyResponse>) + Send + 'static> Exchange for LegacyExch
     }
 }
 
-fn is_batched(plan: &Plan, tensor: &TensorPlan) -> bool {
+fn is_batched(plan: &ModelPlan, tensor: &TensorPlan) -> bool {
     plan.max_batch_size > 0 && !tensor.is_shape
 }
 
-fn decode(header: &InferRequestHeader, mut payload: Payload, plan: &Plan) -> Result<Request> {
+fn decode(header: &InferRequestHeader, mut payload: Payload, plan: &ModelPlan) -> Result<Request> {
     let rows = rows(header, plan)?;
     let outputs = header.output.iter().map(decode_output).collect();
     let mut request = Request { context: context(header), outputs, ..Request::default() };
@@ -85,7 +85,7 @@ fn decode(header: &InferRequestHeader, mut payload: Payload, plan: &Plan) -> Res
     payload.finish().map(|()| request)
 }
 
-fn rows(header: &InferRequestHeader, plan: &Plan) -> Result<usize> {
+fn rows(header: &InferRequestHeader, plan: &ModelPlan) -> Result<usize> {
     let rows = header.batch_size;
     let model = &plan.name;
     let problem = match (rows, plan.max_batch_size) {
@@ -107,7 +107,7 @@ fn context(header: &InferRequestHeader) -> Context {
     }
 }
 
-fn find_input<'a>(plan: &'a Plan, name: &str) -> Result<&'a TensorPlan> {
+fn find_input<'a>(plan: &'a ModelPlan, name: &str) -> Result<&'a TensorPlan> {
     let inputs = || plan.inputs.iter().map(|input| &input.tensor).filter(|tensor| !tensor.is_hidden);
     inputs().find(|tensor| *tensor.name == *name).ok_or_else(|| {
         let known = inputs().map(|tensor| format!("'{}'", tensor.name)).collect::<Vec<_>>().join(", ");
@@ -173,8 +173,8 @@ impl Payload {
     }
 }
 
-fn window(InferSharedMemory { name, offset, byte_size }: &InferSharedMemory) -> Window {
-    Window { region: name.clone(), offset: *offset as usize, byte_size: *byte_size as usize }
+fn window(InferSharedMemory { name, offset, byte_size }: &InferSharedMemory) -> SharedMemoryRange {
+    SharedMemoryRange { region: name.clone(), offset: *offset as usize, byte_size: *byte_size as usize }
 }
 
 fn class_count(output: &Output) -> usize {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-use nereid_engine::{Engine, Target};
+use nereid_engine::{Engine, RequestTarget};
 use nereid_status::Result;
 use prost::Message;
 use prost_reflect::MethodDescriptor;
@@ -76,7 +76,9 @@ impl Service {
             reply(InferResponse { request_status: Some(request_status(&server_id, error)), meta_data, raw_output });
         };
         let exchange = LegacyExchange::new(header, Payload::Separate(raw_input.into_iter()), respond);
-        CancelOnDrop(self.engine.infer(Target { model: model_name, version, protocol: "grpc", traceparent }, exchange))
+        CancelOnDrop(
+            self.engine.infer(RequestTarget { model: model_name, version, protocol: "grpc", traceparent }, exchange),
+        )
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use napi::bindgen_prelude::BigInt;
 use napi_derive::napi;
-use nereid_engine::{self as engine, BatchInputKind, Flag};
+use nereid_engine::{self as engine, BatchInputKind, SequenceFlag};
 use nereid_sched::SequencePolicy;
 use nereid_status::Result;
 
@@ -42,9 +42,9 @@ impl SequencePlan<'_> {
         let batching = scheduling.convert(max_batch_size as usize);
         let flag = |FlagInput { flag, input, off, on }| {
             let flag = match &*flag {
-                "START" => Flag::Start,
-                "END" => Flag::End,
-                _ => Flag::Ready,
+                "START" => SequenceFlag::Start,
+                "END" => SequenceFlag::End,
+                _ => SequenceFlag::Ready,
             };
             Ok(engine::FlagInput { flag, input: input as usize, values: [off.convert()?, on.convert()?] })
         };

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use nereid_sched::{Batcher, Offer, Policy, Poll};
+use nereid_sched::{BatchPolicy, Batcher, Poll, RequestInfo};
 use nereid_tensor::{DataType, push_string};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -43,7 +43,7 @@ enum Layout {
     Ragged,
 }
 
-fn echo_plan(policy: Policy, layout: Layout) -> Plan {
+fn echo_plan(policy: BatchPolicy, layout: Layout) -> ModelPlan {
     let tensors = TENSORS.map(|(name, datatype)| TensorPlan {
         name: name.into(),
         datatype,
@@ -54,21 +54,21 @@ fn echo_plan(policy: Policy, layout: Layout) -> Plan {
     });
     let input = |tensor: TensorPlan| {
         let stacking = match layout {
-            Layout::Rows => Stacking::Rows,
-            Layout::Padded => Stacking::Padded { axis: 1, element: vec![0; 4].into() },
-            Layout::Ragged => Stacking::Ragged,
+            Layout::Rows => InputStacking::Rows,
+            Layout::Padded => InputStacking::Padded { axis: 1, element: vec![0; 4].into() },
+            Layout::Ragged => InputStacking::Ragged,
         };
         InputPlan { optional: tensor.datatype == DataType::Bytes, tensor, stacking }
     };
     let output = |source: usize| {
         let division = match layout {
-            Layout::Rows => Division::Rows,
-            Layout::Padded => Division::Trimmed { axes: vec![1] },
-            Layout::Ragged => Division::Scattered { source },
+            Layout::Rows => OutputDivision::Rows,
+            Layout::Padded => OutputDivision::Trimmed { axes: vec![1] },
+            Layout::Ragged => OutputDivision::Scattered { source },
         };
         OutputPlan { tensor: tensors[source].clone(), labels: Vec::new(), division }
     };
-    Plan {
+    ModelPlan {
         name: "echo".into(),
         version: 1,
         max_batch_size: policy.max_batch_size,
@@ -76,12 +76,12 @@ fn echo_plan(policy: Policy, layout: Layout) -> Plan {
         outputs: [0, 1].map(output).into(),
         length_bounds: vec![1],
         policy,
-        ..Plan::default()
+        ..ModelPlan::default()
     }
 }
 
 /// Runs the batch on a model that returns its inputs, and gives each caller's answer.
-fn run(plan: &Plan, jobs: &[(usize, ValidRequest)]) -> Vec<(usize, Vec<(String, Tensor)>)> {
+fn run(plan: &ModelPlan, jobs: &[(usize, ValidRequest)]) -> Vec<(usize, Vec<(String, Tensor)>)> {
     let requests: Vec<_> = jobs.iter().map(|(_, request)| request).collect();
     let batch = assemble(plan, &requests, 0);
     let outputs = batch.inputs.into_iter().map(|input| input.map(|input| input.into_tensor().unwrap())).collect();
@@ -110,7 +110,7 @@ proptest! {
         layout in prop_oneof![Just(Layout::Rows), Just(Layout::Padded), Just(Layout::Ragged)],
     ) {
         let max_delay = Duration::from_millis(delay);
-        let plan = echo_plan(Policy { max_batch_size, max_delay, priority_levels: 2, default_level: 2, ..Policy::default() }, layout);
+        let plan = echo_plan(BatchPolicy { max_batch_size, max_delay, priority_levels: 2, default_level: 2, ..BatchPolicy::default() }, layout);
         let mut batcher = Batcher::new(plan.policy.clone());
         let mut now = Instant::now();
         let mut free_at = now;
@@ -118,7 +118,7 @@ proptest! {
         for (id, caller) in callers.iter().enumerate() {
             now += caller.gap;
             let request = validate(&plan, caller.tensors(id), &[]).unwrap();
-            let offer = Offer { key: request.shape_key(&plan), rows: request.rows, priority: caller.priority, timeout: None };
+            let offer = RequestInfo { key: request.shape_key(&plan), rows: request.rows, priority: caller.priority, timeout: None };
             prop_assert!(batcher.push(now, offer, (id, request)).is_ok());
             if now >= free_at && let Poll::Run(jobs) = batcher.poll(now) {
                 answers.extend(run(&plan, &jobs));

@@ -9,15 +9,15 @@ use nereid_tensor::Tensor;
 use nereid_wire::Context;
 
 use crate::request::job::{ValidRequest, WantedOutput};
-use crate::{InputPlan, Plan, Stacking};
+use crate::{InputPlan, InputStacking, ModelPlan};
 
 /// The first row of a request, asking for every output, since later callers may want any.
-pub(super) fn first_row(plan: &Plan, request: &ValidRequest) -> ValidRequest {
+pub(super) fn first_row(plan: &ModelPlan, request: &ValidRequest) -> ValidRequest {
     let first = |tensor: &Tensor| Some(tensor.split_rows(&[1, request.rows - 1])?.swap_remove(0));
     with_inputs(plan, request.inputs.iter().map(|input| input.as_ref().and_then(first)).collect())
 }
 
-fn with_inputs(plan: &Plan, inputs: Vec<Option<Tensor>>) -> ValidRequest {
+fn with_inputs(plan: &ModelPlan, inputs: Vec<Option<Tensor>>) -> ValidRequest {
     let wanted = |index| WantedOutput { index, classes: 0, window: None, may_stay: false };
     ValidRequest {
         inputs,
@@ -28,7 +28,7 @@ fn with_inputs(plan: &Plan, inputs: Vec<Option<Tensor>>) -> ValidRequest {
 }
 
 /// Applies `change` to the caller's tensors and to a sequence's states, but not to its control inputs.
-fn map(plan: &Plan, row: &ValidRequest, mut change: impl FnMut(&Tensor) -> Option<Tensor>) -> ValidRequest {
+fn map(plan: &ModelPlan, row: &ValidRequest, mut change: impl FnMut(&Tensor) -> Option<Tensor>) -> ValidRequest {
     let is_state = |index| plan.sequence.iter().flat_map(|it| &it.states).any(|state| state.input == index);
     let mut map_input = |index: usize, tensor: &Tensor| {
         let is_data = !plan.inputs[index].tensor.is_hidden || is_state(index);
@@ -61,7 +61,7 @@ fn spread(step: f64) -> impl FnMut() -> f64 {
 
 /// A row with slightly changed values, which the model should accept if it accepts `row`. It equals `row` only if that
 /// holds nothing but integer zeros.
-pub(super) fn mild(plan: &Plan, row: &ValidRequest) -> ValidRequest {
+pub(super) fn mild(plan: &ModelPlan, row: &ValidRequest) -> ValidRequest {
     let mut share = spread(SQRT_2);
     let changed = map(plan, row, |tensor| {
         let floats = tensor.map_floats(|value| value + share() * (if value == 0.5 { 0.0 } else { 0.5 } - value));
@@ -71,14 +71,14 @@ pub(super) fn mild(plan: &Plan, row: &ValidRequest) -> ValidRequest {
 }
 
 /// A row of floats of both signs, small enough not to saturate activations. For the CPU only.
-pub(super) fn scattered(plan: &Plan, row: &ValidRequest) -> ValidRequest {
+pub(super) fn scattered(plan: &ModelPlan, row: &ValidRequest) -> ValidRequest {
     let mut share = spread(E);
     map(plan, row, |tensor| tensor.map_floats(|_| 8.0 * share() - 4.0))
 }
 
 /// A row of floats with the given sign, far larger than those of `row`, which shift any scale, sum or extreme taken
 /// over a batch. For the CPU only.
-pub(super) fn extreme(plan: &Plan, row: &ValidRequest, sign: f64) -> ValidRequest {
+pub(super) fn extreme(plan: &ModelPlan, row: &ValidRequest, sign: f64) -> ValidRequest {
     let mut share = spread(LN_2);
     map(plan, row, |tensor| {
         let floats = tensor.map_floats(|value| sign * (8.0 * value.abs() + 100.0 + 900.0 * share()));
@@ -89,14 +89,14 @@ pub(super) fn extreme(plan: &Plan, row: &ValidRequest, sign: f64) -> ValidReques
 
 /// The row with its floats negated, since a pad value that loses a maximum to positive floats may win it against
 /// negative ones. For the CPU only.
-pub(super) fn negated(plan: &Plan, row: &ValidRequest) -> ValidRequest {
+pub(super) fn negated(plan: &ModelPlan, row: &ValidRequest) -> ValidRequest {
     map(plan, row, |tensor| tensor.map_floats(|value| -value))
 }
 
 /// The row with its padded inputs cut to `length`.
-pub(super) fn shortened(plan: &Plan, row: &ValidRequest, length: usize) -> ValidRequest {
+pub(super) fn shortened(plan: &ModelPlan, row: &ValidRequest, length: usize) -> ValidRequest {
     let cut = |(input, tensor): (&InputPlan, &Option<Tensor>)| match (&input.stacking, tensor) {
-        (Stacking::Padded { axis, .. }, Some(tensor)) => Some(tensor.resized(*axis, length, &[])),
+        (InputStacking::Padded { axis, .. }, Some(tensor)) => Some(tensor.resized(*axis, length, &[])),
         _ => tensor.clone(),
     };
     with_inputs(plan, plan.inputs.iter().zip(&row.inputs).map(cut).collect())

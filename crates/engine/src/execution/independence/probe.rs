@@ -8,7 +8,7 @@ use nereid_tensor::Tensor;
 
 use super::neighbours::{extreme, first_row, mild, negated, scattered, shortened};
 use super::tolerance::Tolerance;
-use crate::Plan;
+use crate::ModelPlan;
 use crate::execution::batch::{Outputs, RunBatch, assemble, divide};
 use crate::request::job::ValidRequest;
 
@@ -27,7 +27,7 @@ pub(super) enum Verdict {
 
 /// Runs test batches on one instance, to find out whether rows or padding affect a request's outputs.
 pub(super) struct Probe<'a> {
-    pub(super) plan: &'a Plan,
+    pub(super) plan: &'a ModelPlan,
     pub(super) run_batch: &'a mut RunBatch<'a>,
 }
 

@@ -9,7 +9,7 @@ use nereid_tensor::Tensor;
 use super::tolerance::Tolerance;
 use crate::execution::batch::{RunBatch, assemble, divide};
 use crate::request::job::Job;
-use crate::{Plan, RowProbe};
+use crate::{ModelPlan, RowProbeMode};
 
 /// Records which kinds of batch have matched their requests' lone runs. Equal requests cannot reveal every kind of
 /// mixing, so a batch of unequal ones is checked too, and so is the first batch with padding.
@@ -25,10 +25,10 @@ pub(crate) struct BatchSafetyCheck {
 
 impl BatchSafetyCheck {
     /// Whether this batch is of a kind that has not passed the check yet.
-    pub(crate) fn is_due(&self, plan: &Plan, jobs: &[Job]) -> bool {
+    pub(crate) fn is_due(&self, plan: &ModelPlan, jobs: &[Job]) -> bool {
         let is_new = || !self.passed_unequal.load(Relaxed) && (!self.passed_any.load(Relaxed) || are_unequal(jobs));
         let is_first_padded = || !self.passed_padded.load(Relaxed) && most_padded(plan, jobs).is_some();
-        let is_largest = || plan.row_probe == RowProbe::Decides && rows(jobs) > self.most_rows.load(Relaxed);
+        let is_largest = || plan.row_probe == RowProbeMode::Decides && rows(jobs) > self.most_rows.load(Relaxed);
         jobs.len() > 1 && (is_new() || is_first_padded() || is_largest())
     }
 
@@ -36,7 +36,7 @@ impl BatchSafetyCheck {
     /// whose outputs vary between lone runs cannot be checked, and passes.
     pub(crate) fn compare_with_lone_runs(
         &self,
-        plan: &Plan,
+        plan: &ModelPlan,
         run_batch: &mut RunBatch,
         jobs: &[Job],
         together: &Executed,
@@ -68,7 +68,7 @@ fn rows(jobs: &[Job]) -> usize {
     jobs.iter().map(|job| job.request.rows).sum()
 }
 
-fn most_padded(plan: &Plan, jobs: &[Job]) -> Option<usize> {
+fn most_padded(plan: &ModelPlan, jobs: &[Job]) -> Option<usize> {
     let lengths = || jobs.iter().map(|job| job.request.length(plan));
     let shortest = lengths().min().filter(|&shortest| Some(shortest) != lengths().max())?;
     lengths().position(|length| length == shortest)
@@ -78,16 +78,16 @@ fn are_unequal(jobs: &[Job]) -> bool {
     jobs.first().map(|job| &job.request.inputs) != jobs.last().map(|job| &job.request.inputs)
 }
 
-fn first_difference(plan: &Plan, alone: &[Option<Tensor>], other: &[Option<Tensor>]) -> Option<usize> {
+fn first_difference(plan: &ModelPlan, alone: &[Option<Tensor>], other: &[Option<Tensor>]) -> Option<usize> {
     alone.iter().zip(other).position(|pair| matches!(pair, (Some(alone), Some(other)) if differs(plan, alone, other)))
 }
 
-fn differs(plan: &Plan, alone: &Tensor, other: &Tensor) -> bool {
+fn differs(plan: &ModelPlan, alone: &Tensor, other: &Tensor) -> bool {
     // A batch may pad an output to its longest row, as with generated text. That is not mixing, and the values cannot
     // be compared.
     if alone.element_count() != other.element_count() {
         return alone.shape().first() != other.shape().first();
     }
-    let tolerance = if plan.row_probe == RowProbe::Decides { Tolerance::OtherShape } else { Tolerance::Loose };
+    let tolerance = if plan.row_probe == RowProbeMode::Decides { Tolerance::OtherShape } else { Tolerance::Loose };
     tolerance.is_exceeded(plan, alone, other)
 }

@@ -2,7 +2,7 @@
 
 use nereid_tensor::{DataType, Tensor};
 
-use crate::Plan;
+use crate::ModelPlan;
 
 /// How large a difference between two runs is put down to rounding.
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ pub(super) enum Tolerance {
 impl Tolerance {
     /// Whether two tensors differ by more than this tolerance. For integers, it is the fraction of elements that may
     /// differ, since a near tie can flip an argmax.
-    pub(super) fn is_exceeded(self, plan: &Plan, expected: &Tensor, actual: &Tensor) -> bool {
+    pub(super) fn is_exceeded(self, plan: &ModelPlan, expected: &Tensor, actual: &Tensor) -> bool {
         let tolerance = match (self, expected.datatype()) {
             (Self::SameShape, DataType::Fp64) => 1e-12,
             (Self::SameShape, DataType::Fp32) => 1e-5,

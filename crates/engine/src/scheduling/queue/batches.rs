@@ -10,7 +10,7 @@ use parking_lot::MutexGuard;
 use super::Queue;
 use crate::request::job::Job;
 use crate::scheduling::rate_limiter::RateLimitHandle;
-use crate::{Fault, MIN_COUNTED_RESPONSE_BYTES};
+use crate::{FailureReason, MIN_COUNTED_RESPONSE_BYTES};
 
 /// What a queue tracks for one instance: its batches in flight, their limit, and its rate limiter handle.
 pub(crate) struct InstanceSlot {
@@ -38,7 +38,7 @@ impl Queue {
     ) -> Option<Vec<Job>> {
         let response_bytes = self.last_response_bytes.load(Relaxed);
         if response_bytes >= MIN_COUNTED_RESPONSE_BYTES {
-            self.commons.responses.wait_for_readers(response_bytes, || self.pending() > 0);
+            self.shared.responses.wait_for_readers(response_bytes, || self.pending() > 0);
         }
         let mut state = self.state.lock();
         loop {
@@ -67,7 +67,9 @@ impl Queue {
             let (poll, condvar) = match state.reruns.pop_front() {
                 // A sequence's request is exempt: it occupies its slot, which only running and replying frees.
                 Some(job) if job.caller.cancel_token.is_cancelled() && job.slot.is_none() => {
-                    MutexGuard::unlocked(&mut state, || self.reject([job], &(Fault::Cancelled, Error::cancelled())));
+                    MutexGuard::unlocked(&mut state, || {
+                        self.reject([job], &(FailureReason::Cancelled, Error::cancelled()))
+                    });
                     continue;
                 }
                 Some(job) => (Poll::Run(vec![job]), &self.idle_instances),
@@ -81,9 +83,9 @@ impl Queue {
                     if state.scheduler.len() + state.reruns.len() > 0 {
                         self.wake_one();
                     }
-                    let closing = state.scheduler.last_closing().filter(|_| !jobs[0].is_rerun);
+                    let closing = state.scheduler.last_close_reason().filter(|_| !jobs[0].is_rerun);
                     drop(state);
-                    jobs.iter_mut().for_each(|job| job.caller.hold = None);
+                    jobs.iter_mut().for_each(|job| job.caller.reservation = None);
                     if let Some(closing) = closing {
                         self.stats.lock().closings[closing as usize] += 1;
                     }

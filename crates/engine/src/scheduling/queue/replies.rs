@@ -8,7 +8,7 @@ use nereid_wire::Response;
 use parking_lot::MutexGuard;
 
 use super::{Queue, QueueState};
-use crate::Fault;
+use crate::FailureReason;
 use crate::request::job::Job;
 use crate::scheduling::scheduler::Rejection;
 
@@ -36,9 +36,10 @@ impl Queue {
     /// Counts and replies to a request that the model could not run.
     pub(crate) fn fail(self: &Arc<Self>, job: Job, error: Error) {
         let is_cancelled = error.code == Code::Cancelled;
-        self.stats
-            .lock()
-            .record_fault(if is_cancelled { Fault::Cancelled } else { Fault::Model }, job.arrived.elapsed());
+        self.stats.lock().record_fault(
+            if is_cancelled { FailureReason::Cancelled } else { FailureReason::Model },
+            job.arrived.elapsed(),
+        );
         self.reply(job, Err(error.about(format!("model '{}'", self.plan.name))));
     }
 
@@ -49,7 +50,7 @@ impl Queue {
             job.caller.reply(Err(error.clone()));
             if let Some(reply_position) = job.reply_position {
                 let mut state = self.state.lock();
-                state.replies.forfeit(reply_position);
+                state.replies.skip_position(reply_position);
                 self.send_ordered_replies(state);
             }
         }
