@@ -19,7 +19,7 @@ function project(name: string, include: string, timeout: number, env: Record<str
 export default defineConfig({
   test: {
     projects: [
-      project('core', 'test/*.test.ts', MINUTE, { VIRTUAL_ENV: '' }),
+      project('core', 'test/{unit,server,stress}/**/*.test.ts', MINUTE, { VIRTUAL_ENV: '' }),
       project('shared', 'test/shared/*.test.ts', MINUTE, { VIRTUAL_ENV: '' }),
       project('clients', 'test/clients/*.test.ts', 5 * MINUTE),
       project('deploy', 'test/deploy/*.test.ts', 10 * MINUTE, { VIRTUAL_ENV: '' }),

@@ -6,7 +6,7 @@ import { scrape } from './metrics.js';
 import { ROOT } from './process.js';
 import { model } from './repository.js';
 
-const fault = (name: string) => model(name, readFileSync(join(ROOT, 'test/faults', name, '1/model.onnx')));
+const fault = (name: string) => model(name, readFileSync(join(ROOT, 'test/fixtures/faults', name, '1/model.onnx')));
 
 /** y = 0, 1, … n − 1, as INT64. */
 export const COUNT_UP = fault('count_up');

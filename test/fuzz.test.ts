@@ -1,8 +1,0 @@
-/** The TypeScript fuzz targets, on the same inputs at every run. `crates/fuzz` has Rust's. */
-
-import { test } from 'vitest';
-import { explore, TARGETS } from '../fuzz/explore.js';
-
-test.each(TARGETS)('the properties of %s hold of mutated seeds', (name) =>
-  explore(name, { seed: 1, goesOn: (runs) => runs < 1000 }),
-);
