@@ -1,4 +1,4 @@
-/** `npm run bench`. It prints Markdown, and docs/performance.md has the method. */
+/** `npm run bench`. It prints Markdown, and docs/reference/performance.md has the method. */
 
 import { mkdir, writeFile } from 'node:fs/promises';
 import { availableParallelism, cpus, totalmem } from 'node:os';

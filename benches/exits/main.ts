@@ -1,4 +1,4 @@
-/** `npm run exits`. docs/robustness.md has the method. */
+/** `npm run exits`. docs/reference/robustness.md has the method. */
 
 import { invalid } from '../../ts/base/errors.js';
 import { count, flag } from '../../ts/cli/arguments.js';

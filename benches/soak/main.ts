@@ -1,4 +1,4 @@
-/** `npm run soak`. docs/robustness.md has the method. */
+/** `npm run soak`. docs/reference/robustness.md has the method. */
 
 import { messageOf } from '../../ts/base/errors.js';
 import { flag } from '../../ts/cli/arguments.js';

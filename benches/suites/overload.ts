@@ -1,4 +1,4 @@
-/** What a server does with more than it can serve. docs/robustness.md has the method. */
+/** What a server does with more than it can serve. docs/reference/robustness.md has the method. */
 
 import { showNumber } from '../../ts/tools/bench/text.js';
 import { CALLERS, type Protocol } from '../overload/callers.js';

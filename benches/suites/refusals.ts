@@ -1,4 +1,4 @@
-/** How soon input past a limit is refused. docs/robustness.md has the method. */
+/** How soon input past a limit is refused. docs/reference/robustness.md has the method. */
 
 import { MEMORY_CAP_BYTES, tryRefusals } from '../refusals.js';
 import type { Run } from '../suite.js';

@@ -1,4 +1,4 @@
-/** `npm run check:gpu`, and a bundle's `bin/check-gpu`. docs/gpu.md says what it checks. */
+/** `npm run check:gpu`, and a bundle's `bin/check-gpu`. docs/reference/gpu.md says what it checks. */
 
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';

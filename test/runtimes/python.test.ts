@@ -96,14 +96,14 @@ test('callers in one batch each get their own text from an array that the model 
 });
 
 test('the example in the documentation works', async () => {
-  const [, source] = /```python\n(.*?)```/s.exec(readFileSync(join(ROOT, 'docs/python.md'), 'utf8'));
+  const [, source] = /```python\n(.*?)```/s.exec(readFileSync(join(ROOT, 'docs/guides/python-models.md'), 'utf8'));
   const { server } = await serve({ 'shout/1/model.py': source });
   const { outputs } = await server.infer('shout', { inputs: { text: { data: ['héllo', ''], shape: [2] } } });
   expect(outputs.loud.data).toEqual(['HÉLLO', '']);
 });
 
 test('a model.py can be tested with no server', async () => {
-  const [, source] = /```python\n(.*?)```/s.exec(readFileSync(join(ROOT, 'docs/python.md'), 'utf8'));
+  const [, source] = /```python\n(.*?)```/s.exec(readFileSync(join(ROOT, 'docs/guides/python-models.md'), 'utf8'));
   const check = `from model import *
 request = pb_utils.InferenceRequest("", 0, [pb_utils.Tensor("text", np.array([b"hi"], object))], ["loud"], "shout")
 [response] = TritonPythonModel().execute([request])

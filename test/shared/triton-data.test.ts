@@ -128,7 +128,7 @@ describe("Triton's cases of invalid configs", () => {
     expectAnyOf(name, await errorsOf(repositoryFor(name), !name.endsWith('invalid_platform')));
   });
 
-  test('an ensemble may give outputs from two streams, as docs/compatibility.md says', async () => {
+  test('an ensemble may give outputs from two streams, as docs/reference/compatibility.md says', async () => {
     expect(await errorsOf(repositoryFor(TWO_STREAMS), true)).toEqual([]);
   });
 

@@ -1,4 +1,4 @@
-/** Every kind of diagnostic. Each has a row in docs/troubleshooting.md, and keeps its name for good. */
+/** Every kind of diagnostic. Each has a row in docs/reference/diagnostics.md, and keeps its name for good. */
 export const CODES = [
   // The repository
   'no-repository',

@@ -22,7 +22,7 @@ GPUs and the runtimes. It loads each model as a server would, running the code o
 opens no port and changes no file. It exits 1 if there is an error.
 
 Pass the flags that you serve with, such as --model-config-name, --runtime-path or --load-model.
-docs/troubleshooting.md explains each code.`;
+docs/reference/diagnostics.md explains each code.`;
 
 export async function doctor(args: readonly string[]): Promise<number> {
   const [state, paths] = [{ json: false }, [] as string[]];

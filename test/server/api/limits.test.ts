@@ -31,7 +31,7 @@ const input = (datatype: string, shape: number[], data: unknown[]) => ({
 });
 
 test('the limits in the docs are those of the command', () => {
-  const page = readFileSync(join(ROOT, 'docs/limits.md'), 'utf8');
+  const page = readFileSync(join(ROOT, 'docs/reference/limits.md'), 'utf8');
   for (const { name } of LIMIT_FLAGS) expect(page).toContain(`| \`--${name}\``);
 });
 

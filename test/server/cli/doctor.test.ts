@@ -175,8 +175,7 @@ describe('with GPUs', () => {
   }, 180_000);
 });
 
-test('the guide to troubleshooting has a row for each code, and for no other', () => {
-  const guide = readFileSync(join(ROOT, 'docs/troubleshooting.md'), 'utf8');
-  const [, codes] = guide.split('## Codes');
+test('the page of diagnostics has a row for each code, and for no other', () => {
+  const codes = readFileSync(join(ROOT, 'docs/reference/diagnostics.md'), 'utf8');
   expect([...codes.matchAll(/^\| `([a-z-]+)` \|/gm)].map(([, code]) => code).sort()).toEqual([...CODES].sort());
 });

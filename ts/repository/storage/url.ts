@@ -43,7 +43,11 @@ export function parseUrl(given: string): StorageUrl {
   const parts = PATTERNS[scheme].exec(given)?.groups;
   if (given.includes('?') || (!parts && given.includes('@'))) {
     const problem = `the model repository's ${scheme}:// URL has a password or a query in it`;
-    throw new StorageError('storage-url', problem, 'give credentials in variables, as docs/storage.md describes');
+    throw new StorageError(
+      'storage-url',
+      problem,
+      'give credentials in variables, as docs/guides/object-storage.md describes',
+    );
   }
   const { protocol = 'http://', host, account, bucket = '', path = '' } = parts ?? {};
   const segments = path.split('/').filter(Boolean);

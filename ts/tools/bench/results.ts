@@ -1,4 +1,4 @@
-/** What a benchmark found. `--json` writes it as it is, and docs/bench.md describes it. */
+/** What a benchmark found. `--json` writes it as it is, and docs/guides/benchmarking.md describes it. */
 
 import type { TensorMetadata } from '../../protocol/types.js';
 import type { Load } from './load.js';
