@@ -1,8 +1,8 @@
 /** The command line of `npm run bench`. */
 
 import { invalid } from '../ts/base/errors.js';
-import type { ValueType } from '../ts/cli/arguments.js';
-import { convert, count, describeFlags, flag, form, parseArguments, SWITCH, text } from '../ts/cli/arguments.js';
+import type { ValueType } from '../ts/options/arguments.js';
+import { convert, count, describeFlags, flag, form, parseArguments, SWITCH, text } from '../ts/options/arguments.js';
 import type { Device } from './networks.js';
 import type { Options } from './suite.js';
 

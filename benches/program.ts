@@ -5,7 +5,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { invalid, messageOf } from '../ts/base/errors.js';
-import { describeFlags, type Flag, parseArguments } from '../ts/cli/arguments.js';
+import { describeFlags, type Flag, parseArguments } from '../ts/options/arguments.js';
 
 const POLL_MS = 5;
 

@@ -1,7 +1,7 @@
 /** `npm run exits`. docs/reference/robustness.md has the method. */
 
 import { invalid } from '../../ts/base/errors.js';
-import { count, flag } from '../../ts/cli/arguments.js';
+import { count, flag } from '../../ts/options/arguments.js';
 import { alignColumns } from '../../ts/tools/bench/text.js';
 import { PATTERN, SEED, setter } from '../options.js';
 import { needProc } from '../proc.js';

@@ -1,7 +1,7 @@
 /** `npm run soak`. docs/reference/robustness.md has the method. */
 
 import { messageOf } from '../../ts/base/errors.js';
-import { flag } from '../../ts/cli/arguments.js';
+import { flag } from '../../ts/options/arguments.js';
 import { alignColumns, showNumber } from '../../ts/tools/bench/text.js';
 import { Command, nereidLaunch } from '../command.js';
 import { POSITIVE, SEED, setter } from '../options.js';

@@ -1,7 +1,8 @@
 /** Nereid's own settings for a model. They live in `parameters`, so that Triton can still load the config. */
 
+import { parseBoolean } from '../base/boolean.js';
 import type { Report } from '../base/diagnostic.js';
-import { type Parameters, parseBoolean } from '../config/parameters.js';
+import type { Parameters } from '../config/parameters.js';
 import { at, type ModelConfig } from '../config/schema.js';
 import type { Signature } from '../config/signature.js';
 import { readGraphBytes } from './cuda-graphs.js';

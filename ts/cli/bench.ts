@@ -8,6 +8,7 @@ import { kindOf } from '../base/files.js';
 import { writeOutput } from '../base/full-disk.js';
 import { MANIFEST } from '../base/package.js';
 import { printable } from '../base/printable.js';
+import { describeFlags, flag } from '../options/arguments.js';
 import { renderHtml } from '../tools/bench/html.js';
 import { readInputFile } from '../tools/bench/input-file.js';
 import { measureModel, type Plan } from '../tools/bench/measure.js';
@@ -17,7 +18,6 @@ import { adviceSection, comparisonSection, describeRun, modelSection } from '../
 import type { Target } from '../tools/bench/target.js';
 import { renderText } from '../tools/bench/terminal.js';
 import { showNumber } from '../tools/bench/text.js';
-import { describeFlags, flag } from './arguments.js';
 import { BENCH_FLAGS, type BenchState, DEFAULT_CONCURRENCY, initialBenchState } from './flags/bench.js';
 import type { ServeCommand } from './flags/state.js';
 import { parseRepositoryCommand } from './flags.js';

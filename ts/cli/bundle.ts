@@ -8,9 +8,9 @@ import { kindOf, list } from '../base/files.js';
 import { MANIFEST, PACKAGE_ROOT, require } from '../base/package.js';
 import { run } from '../base/subprocess.js';
 import { NATIVE_FOLDER } from '../native/addon.js';
+import { choice, describeFlags, flag, parseArguments, text } from '../options/arguments.js';
 import { RUNTIME_NAMES } from '../options/runtime-names.js';
 import { withScratch } from '../repository/scratch.js';
-import { choice, describeFlags, flag, parseArguments, text } from './arguments.js';
 
 interface State {
   output: string;

@@ -4,6 +4,7 @@ import { createContext } from '../backends/context.js';
 import { type Diagnostic, type Paint, paintDiagnostic, Report } from '../base/diagnostic.js';
 import { invalid } from '../base/errors.js';
 import { kindOf } from '../base/files.js';
+import { flag, SWITCH } from '../options/arguments.js';
 import { resolveOptions } from '../options/options.js';
 import type { ModelStatus } from '../protocol/model-status.js';
 import { withEngine } from '../server/create.js';
@@ -11,7 +12,6 @@ import { checkConfigFile } from '../tools/doctor/config.js';
 import { checkMachine, type Machine } from '../tools/doctor/machine.js';
 import { checkModels } from '../tools/doctor/models.js';
 import { useScratchCache } from '../tools/doctor/scratch-cache.js';
-import { flag, SWITCH } from './arguments.js';
 import { parseRepositoryCommand } from './flags.js';
 import { showProgress } from './progress.js';
 

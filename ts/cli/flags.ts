@@ -1,9 +1,9 @@
 /** tritonserver's flags, and ours, as the options of the library. */
 
 import { invalid } from '../base/errors.js';
+import { type Flag, flag, parseArguments, text, type ValueType } from '../options/arguments.js';
 import { DEFAULT_CLOSE_TIMEOUT_MS } from '../server/frontend.js';
 import { EVERY_ADDRESS } from '../service/address.js';
-import { type Flag, flag, parseArguments, text, type ValueType } from './arguments.js';
 import { KEY_FLAGS, tlsFlags } from './flags/access.js';
 import { LEGACY_FLAGS, LEGACY_WITHOUT_EFFECT } from './flags/legacy.js';
 import { LIMIT_FLAGS } from './flags/limits.js';

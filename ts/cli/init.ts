@@ -4,11 +4,11 @@ import { invalid } from '../base/errors.js';
 import { repositoryFlag } from '../base/shell.js';
 import { configType } from '../config/datatypes.js';
 import { create } from '../config/schema.js';
+import { convert, count, describeFlags, flag, form, text } from '../options/arguments.js';
 import { resolveOptions } from '../options/options.js';
 import { repositoryToWrite } from '../repository/staging.js';
 import { withEngine } from '../server/create.js';
 import { addEntry, type EntryRequest } from '../tools/init/entry.js';
-import { convert, count, describeFlags, flag, form, text } from './arguments.js';
 import { parseRepositoryCommand } from './flags.js';
 
 type State = Pick<EntryRequest, 'name' | 'maxBatchSize' | 'input' | 'output'>;

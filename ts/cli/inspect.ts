@@ -7,9 +7,9 @@ import { describeTensorRt, tensorrt } from '../backends/tensorrt/runtime.js';
 import { invalid, messageOf } from '../base/errors.js';
 import { kindOf } from '../base/files.js';
 import type { ModelTensor, Plan, Signature, StagedModel } from '../native/addon.js';
+import { describeFlags, flag, parseArguments, SWITCH } from '../options/arguments.js';
 import { resolveOptions } from '../options/options.js';
 import { withEngine } from '../server/create.js';
-import { describeFlags, flag, parseArguments, SWITCH } from './arguments.js';
 
 const FLAGS = [
   flag('json', SWITCH, 'Print JSON.', (state: { json?: boolean }, json) => Object.assign(state, { json })),

@@ -1,8 +1,8 @@
 import { INSTALLABLE, installRuntime } from '../backends/install.js';
 import { invalid } from '../base/errors.js';
+import { describeFlags, flag, form, parseArguments, text } from '../options/arguments.js';
 import { resolveOptions } from '../options/options.js';
 import { withEngine } from '../server/create.js';
-import { describeFlags, flag, form, parseArguments, text } from './arguments.js';
 
 interface State {
   indexUrl?: string;

@@ -3,6 +3,7 @@
 import { text as readAll } from 'node:stream/consumers';
 import { invalid, NereidError } from '../base/errors.js';
 import { kindOf, readText } from '../base/files.js';
+import { count, describeFlags, flag, parseArguments, text, type ValueType } from '../options/arguments.js';
 import { convertService, OLD_API_VERSION } from '../tools/kserve/convert.js';
 import {
   API_VERSION,
@@ -13,7 +14,6 @@ import {
   inferenceService,
   repositoryModel,
 } from '../tools/kserve/service.js';
-import { count, describeFlags, flag, parseArguments, text, type ValueType } from './arguments.js';
 
 interface State {
   runtime: string;

@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 import { NereidError } from '../base/errors.js';
 import { MANIFEST } from '../base/package.js';
-import { describeFlags } from './arguments.js';
+import { describeFlags } from '../options/arguments.js';
 import { FLAG_GROUPS } from './flags.js';
 import { serve } from './serve.js';
 

@@ -1,10 +1,10 @@
 import { constants } from 'node:os';
 import { invalid } from '../base/errors.js';
+import { choice, describeFlags, flag, parseArguments, SWITCH, text, type ValueType } from '../options/arguments.js';
 import { repositoryToWrite } from '../repository/staging.js';
 import type { Entry } from '../tools/pull/entry.js';
 import { TASKS } from '../tools/pull/facts.js';
 import { type PullOptions, pullModel } from '../tools/pull/pull.js';
-import { choice, describeFlags, flag, parseArguments, SWITCH, text, type ValueType } from './arguments.js';
 import { createMeter } from './progress.js';
 
 type State = Partial<Pick<PullOptions, 'repository' | 'revision' | 'file' | 'name' | 'task' | 'force'>>;

@@ -9,10 +9,10 @@ import type { ModelConfig } from '../config/schema.js';
 import { ModelManager } from '../models/control/manager.js';
 import { findModels } from '../models/control/startup.js';
 import { describeModel } from '../models/plan/description.js';
+import { describeFlags, flag, text } from '../options/arguments.js';
 import { resolveOptions, type ServerOptions } from '../options/options.js';
 import { readModel } from '../repository/folder.js';
 import { withEngine } from '../server/create.js';
-import { describeFlags, flag, text } from './arguments.js';
 import { parseRepositoryCommand } from './flags.js';
 
 type Tensors = Pick<ModelConfig, 'name' | 'input' | 'output'>;

@@ -1,11 +1,7 @@
+import { parseBoolean } from '../base/boolean.js';
 import type { Report } from '../base/diagnostic.js';
 import { suggest } from '../base/suggest.js';
 import { at, type ModelConfig } from './schema.js';
-
-/** Triton's spellings of a switch, in flags and parameters alike. */
-export function parseBoolean(text: string): boolean | undefined {
-  return /^(true|on|1)$/i.test(text) || (/^(false|off|0)$/i.test(text) ? false : undefined);
-}
 
 /** A model's `parameters` as typed values. Each getter gives undefined for one that is absent, or wrong and reported. */
 export class Parameters {

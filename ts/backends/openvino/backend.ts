@@ -1,6 +1,7 @@
 import { isAbsolute, join } from 'node:path';
+import { parseBoolean } from '../../base/boolean.js';
 import { wireType } from '../../config/datatypes.js';
-import { type Parameters, parseBoolean } from '../../config/parameters.js';
+import type { Parameters } from '../../config/parameters.js';
 import { at, isWritten, type ModelTensor } from '../../config/schema.js';
 import type { OpenVinoOptions } from '../../native/addon.js';
 import { coreLimit } from '../../native/cores.js';

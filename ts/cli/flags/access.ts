@@ -4,9 +4,9 @@ import { readFileSync } from 'node:fs';
 import { invalid, messageOf } from '../../base/errors.js';
 import { decodeText } from '../../base/files.js';
 import { isKey, KEY_FORM, KEY_VARIABLES } from '../../base/rules.js';
+import { BOOL, type Flag, flag, text } from '../../options/arguments.js';
 import type { ApiKeys } from '../../options/keys.js';
 import type { TlsOptions } from '../../options/tls.js';
-import { BOOL, type Flag, flag, text } from '../arguments.js';
 import { type State, setterFor } from './state.js';
 
 const TITLES = { http: 'HTTP', grpc: 'gRPC' };

@@ -1,6 +1,6 @@
 /** The flags of `nereid bench`. */
 
-import { choice, convert, count, type Flag, flag, form, text, type ValueType } from '../arguments.js';
+import { choice, convert, count, type Flag, flag, form, text, type ValueType } from '../../options/arguments.js';
 
 export interface BenchState {
   url?: string;

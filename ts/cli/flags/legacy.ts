@@ -1,6 +1,6 @@
 /** The flags that trtserver had and tritonserver has dropped. */
 
-import { BOOL, type Flag, flag, text } from '../arguments.js';
+import { BOOL, type Flag, flag, text } from '../../options/arguments.js';
 import { setBackendConfig } from './models.js';
 import type { State } from './state.js';
 

@@ -1,5 +1,5 @@
+import { count, type Flag } from '../../options/arguments.js';
 import { LIMIT_NAMES, LIMITS } from '../../options/limits.js';
-import { count, type Flag } from '../arguments.js';
 import { option, type State } from './state.js';
 
 export const LIMIT_FLAGS: Flag<State>[] = LIMIT_NAMES.map((name) => {

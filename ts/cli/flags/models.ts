@@ -1,9 +1,9 @@
+import { parseBoolean } from '../../base/boolean.js';
 import { invalid } from '../../base/errors.js';
-import { parseBoolean } from '../../config/parameters.js';
+import { BOOL, choice, convert, count, type Flag, flag, form, SWITCH, text } from '../../options/arguments.js';
 import { CONTROL_MODES, DEFAULT_DEVICE_POOL_BYTES, DEFAULTS } from '../../options/options.js';
 import { PATH_NAMES } from '../../options/runtime-names.js';
 import { DEFAULT_REPOSITORIES } from '../../repository/scan.js';
-import { BOOL, choice, convert, count, type Flag, flag, form, SWITCH, text } from '../arguments.js';
 import { applyKey, BYTES, listOption, option, type State } from './state.js';
 
 export const MODEL_FLAGS: Flag<State>[] = [

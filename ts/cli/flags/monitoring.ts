@@ -1,7 +1,7 @@
+import { parseBoolean } from '../../base/boolean.js';
 import { LOG_FORMATS } from '../../base/logger.js';
-import { parseBoolean } from '../../config/parameters.js';
+import { BOOL, choice, convert, count, type Flag, flag, form, text, type ValueType } from '../../options/arguments.js';
 import { TRACE_LEVELS, TRACE_MODES } from '../../options/trace.js';
-import { BOOL, choice, convert, count, type Flag, flag, form, text, type ValueType } from '../arguments.js';
 import { portFlags } from './ports.js';
 import { applyKey, type State, setterFor } from './state.js';
 

@@ -1,6 +1,7 @@
 import { GRPC_DEFAULTS } from '../../api/grpc/listener.js';
 import { invalid } from '../../base/errors.js';
 import type { Rule } from '../../base/rules.js';
+import { BOOL, choice, convert, count, type Flag, flag, form, text, type ValueType } from '../../options/arguments.js';
 import { HOSTS_RULE } from '../../options/hosts.js';
 import { DEFAULTS } from '../../options/options.js';
 import { ORIGINS_RULE } from '../../options/origins.js';
@@ -8,7 +9,6 @@ import { API_GROUPS, type ApiGroup, type Restriction } from '../../options/restr
 import { DEFAULT_CLOSE_TIMEOUT_MS } from '../../server/frontend.js';
 import { DEFAULT_PORTS } from '../../server/listen.js';
 import { DEFAULT_ADDRESS, EVERY_ADDRESS } from '../../service/address.js';
-import { BOOL, choice, convert, count, type Flag, flag, form, text, type ValueType } from '../arguments.js';
 import { readTls, tlsFlags } from './access.js';
 import { listOption, option, type State, setterFor } from './state.js';
 

@@ -2,9 +2,9 @@
 
 import { invalid } from '../../base/errors.js';
 import type { LogSettings } from '../../base/logger.js';
+import { count, type Flag, flag, type ValueType } from '../../options/arguments.js';
 import type { ServerOptions } from '../../options/options.js';
 import type { ListenOptions } from '../../server/listen.js';
-import { count, type Flag, flag, type ValueType } from '../arguments.js';
 
 export interface ServeCommand {
   server: ServerOptions;

@@ -1,8 +1,8 @@
 /** GNU long options, as tritonserver reads them: `--flag=value`, `--flag value`, and for its own flags any unambiguous prefix. */
 
+import { parseBoolean } from '../base/boolean.js';
 import { invalid } from '../base/errors.js';
 import { nearest } from '../base/suggest.js';
-import { parseBoolean } from '../config/parameters.js';
 
 export interface ValueType<T> {
   /** For the help, such as `PATH`. A flag with none takes no value. */
