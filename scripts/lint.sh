@@ -17,4 +17,4 @@ tsc --project fuzz
 python=$(tsx scripts/python-env.ts)/bin
 "$python/ruff" format --check
 "$python/ruff" check
-"$python/mypy" --strict --ignore-missing-imports --cache-dir "$python/../mypy-cache" scripts benches/python examples python
+"$python/mypy" --strict --ignore-missing-imports --cache-dir "$python/../mypy-cache" scripts benches/python examples python test/conformance
