@@ -29,6 +29,7 @@ jobs:
             ~/.cargo/registry
             ~/.cache/nereid-dev/target
             ~/.cache/nereid-dev/models
+            ~/.cache/nereid-dev/generated
           key: build-${{ hashFiles('Cargo.lock') }}
           restore-keys: build-
       - name: Allow the user namespaces in which test/deploy stands in for a container
@@ -37,4 +38,4 @@ jobs:
         run: |
           git clone --depth=1 --branch=v0.20.0 https://github.com/kserve/kserve "$RUNNER_TEMP/kserve"
           echo "KSERVE_SOURCE=$RUNNER_TEMP/kserve" >>"$GITHUB_ENV"
-      - run: .ci/run --without-shared
+      - run: .ci/run --without-third-party-data

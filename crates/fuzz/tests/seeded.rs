@@ -51,6 +51,7 @@ fn every_seed_is_accepted() {
 }
 
 #[test]
+#[ignore = "`npm run test:stress` runs it"]
 fn the_properties_hold_of_mutated_seeds() {
     for target in TARGETS {
         let seeds = target.seeds();

@@ -1,11 +1,11 @@
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import type { InferRequest } from '../../../ts/protocol/types.js';
-import { readInputFile } from '../../../ts/tools/bench/input-file.js';
-import { openSubject } from '../../../ts/tools/bench/subject.js';
-import type { Target } from '../../../ts/tools/bench/target.js';
-import { createWorkload } from '../../../ts/tools/bench/workload.js';
-import { folder } from '../../support/repository.js';
+import type { InferRequest } from '../../ts/protocol/types.js';
+import { readInputFile } from '../../ts/tools/bench/input-file.js';
+import { openSubject } from '../../ts/tools/bench/subject.js';
+import type { Target } from '../../ts/tools/bench/target.js';
+import { createWorkload } from '../../ts/tools/bench/workload.js';
+import { folder } from '../support/repository.js';
 
 interface Given {
   file?: unknown;

@@ -1,15 +1,15 @@
 /** What the fuzz targets' properties have caught. A pattern that backtracks on a long input would time out. */
 
 import { describe, expect, test } from 'vitest';
-import { Report, renderDiagnostic } from '../../../ts/base/diagnostic.js';
-import { decodeText } from '../../../ts/base/files.js';
-import { parseLossless } from '../../../ts/base/json.js';
-import { decodeResponse, parseReply, prepare } from '../../../ts/client/codec.js';
-import { parseConfig } from '../../../ts/config/parse.js';
-import { quote } from '../../../ts/config/print.js';
-import { checkRequest } from '../../../ts/protocol/request.js';
-import { readInputFile } from '../../../ts/tools/bench/input-file.js';
-import { folder } from '../../support/repository.js';
+import { Report, renderDiagnostic } from '../../ts/base/diagnostic.js';
+import { decodeText } from '../../ts/base/files.js';
+import { parseLossless } from '../../ts/base/json.js';
+import { decodeResponse, parseReply, prepare } from '../../ts/client/codec.js';
+import { parseConfig } from '../../ts/config/parse.js';
+import { quote } from '../../ts/config/print.js';
+import { checkRequest } from '../../ts/protocol/request.js';
+import { readInputFile } from '../../ts/tools/bench/input-file.js';
+import { folder } from '../support/repository.js';
 
 describe('a config', () => {
   function read(text: string) {
