@@ -1,33 +1,44 @@
-/** tritonserver's flags, and ours, as the options of the library. */
+/** Parses the flags of `nereid serve`, tritonserver's and ours, into the options of the library. */
 
 import { invalid } from '../base/errors.js';
-import { type Flag, flag, parseArguments, text, type ValueType } from '../options/arguments.js';
+import { BOOL, type Flag, flag, parseArguments, text, type ValueType } from '../options/arguments.js';
+import { EVERY_ADDRESS } from '../options/listen.js';
+import type { HelpSection } from '../options/table.js';
 import { DEFAULT_CLOSE_TIMEOUT_MS } from '../server/frontend.js';
-import { EVERY_ADDRESS } from '../service/address.js';
 import { KEY_FLAGS, tlsFlags } from './flags/access.js';
 import { LEGACY_FLAGS, LEGACY_WITHOUT_EFFECT } from './flags/legacy.js';
-import { LIMIT_FLAGS } from './flags/limits.js';
-import { CONTROL_FLAGS, GPU_FLAGS, MODEL_FLAGS, SHARING_FLAGS } from './flags/models.js';
-import { LOG_FLAGS, METRICS_FLAGS, TRACE_FLAGS } from './flags/monitoring.js';
-import { finishPorts, GRPC_FLAGS, HTTP_FLAGS, SERVER_FLAGS } from './flags/ports.js';
-import type { ServeCommand, State } from './flags/state.js';
+import { applyVariables, optionFlags } from './flags/options.js';
+import { allowPortFlag, finishPorts } from './flags/ports.js';
+import { LIFECYCLE_FLAGS, LOG_FLAGS } from './flags/process.js';
+import { fromTriton, type ParseState, type ServeCommand } from './flags/state.js';
 
-export const FLAG_GROUPS: Record<string, Flag<State>[]> = {
-  Models: MODEL_FLAGS,
-  'Model control': CONTROL_FLAGS,
-  'Cache and rate limiter': SHARING_FLAGS,
-  Server: [...SERVER_FLAGS, ...KEY_FLAGS],
-  Limits: LIMIT_FLAGS,
-  'HTTP and WebSocket': HTTP_FLAGS,
-  gRPC: GRPC_FLAGS,
-  GPUs: GPU_FLAGS,
-  'Metrics and traces': [...METRICS_FLAGS, ...TRACE_FLAGS],
-  Logging: LOG_FLAGS,
+/** A section's flags: those of the two option tables, and the command's own before, between or after them. */
+function section(title: HelpSection, own: Partial<Record<'before' | 'between' | 'after', Flag<ParseState>[]>> = {}) {
+  const { before = [], between = [], after = [] } = own;
+  return [...before, ...optionFlags('listen', title), ...between, ...optionFlags('server', title), ...after];
+}
+
+const STRICT_MODEL_CONFIG = flag('strict-model-config', BOOL, undefined, (state: ParseState, isStrict) => {
+  state.strictModelConfig = isStrict;
+});
+
+/** The flags of `nereid serve` under their headings, in the order of `--help`. */
+export const FLAG_GROUPS: Record<HelpSection, Flag<ParseState>[]> = {
+  Models: section('Models', { before: [fromTriton(STRICT_MODEL_CONFIG)] }),
+  'Model control': section('Model control'),
+  'Cache and rate limiter': section('Cache and rate limiter'),
+  Server: section('Server', { after: [...LIFECYCLE_FLAGS, ...KEY_FLAGS] }),
+  Limits: section('Limits'),
+  'HTTP and WebSocket': section('HTTP and WebSocket', { before: [allowPortFlag('http')], between: tlsFlags('http') }),
+  gRPC: section('gRPC', { before: [allowPortFlag('grpc')], between: tlsFlags('grpc').map(fromTriton) }),
+  GPUs: section('GPUs'),
+  'Metrics and traces': section('Metrics and traces', { before: [allowPortFlag('metrics')] }),
+  Logging: section('Logging', { after: LOG_FLAGS }),
 };
 
 const words = (list: string) => list.trim().split(/\s+/);
 
-/** Accepted, so that a Triton command line runs unchanged, and named in a notice. */
+/** Triton's flags that do nothing here. They are accepted, so that its command lines run, and named in a notice. */
 const WITHOUT_EFFECT = words(`
   grpc-header-forward-pattern grpc-infer-allocation-pool-size grpc-max-response-pool-size
   grpc-keepalive-permit-without-calls grpc-http2-max-pings-without-data
@@ -41,33 +52,23 @@ const WITHOUT_EFFECT = words(`
 
 const ANY: ValueType<string> = { ...text('VALUE'), parse: (value) => value };
 
-const OUR_OWN = [
-  ...[...LIMIT_FLAGS, ...KEY_FLAGS, ...tlsFlags('http')].map(({ name }) => name),
-  ...words(`
-    runtime-path model-memory-byte-size allow-origin websocket-ping-secs grpc-max-input-size exit-delay-secs
-    ready-model listen-before-load allow-host allow-remote-control`),
-].filter((name) => name !== 'http-max-input-size');
+const ignore = (name: string) => flag(name, ANY, undefined, ({ ignored }: ParseState) => ignored.add(`--${name}`));
 
-const ignore = (name: string) => flag(name, ANY, undefined, ({ ignored }: State) => ignored.add(`--${name}`));
+const FLAGS = [...Object.values(FLAG_GROUPS).flat(), ...WITHOUT_EFFECT.map(ignore).map(fromTriton)];
 
-const FLAGS: Flag<State>[] = [...Object.values(FLAG_GROUPS).flat(), ...WITHOUT_EFFECT.map(ignore)].map((known) => ({
-  ...known,
-  takesPrefix: !OUR_OWN.includes(known.name),
-}));
-
-/** They take no prefix, which could make one of tritonserver's ambiguous. */
+/** trtserver's flags must be written in full, or they could make a prefix of one of tritonserver's ambiguous. */
 const OLD_FLAGS = [...LEGACY_FLAGS, ...LEGACY_WITHOUT_EFFECT.map(ignore)];
 
-/** Whether a command has the name of Triton's, or of its predecessor's. */
+/** Whether a command is named `tritonserver`, or `trtserver` as its predecessor was. */
 const isTritonName = (command = '') => /(^|\/)(triton|trt)server$/.test(command);
 
-/** A command that takes arguments besides flags passes `operands`, to which they are added. */
+/** Parses the serve flags and `more`. Other arguments are added to `operands`, or refused if that is not given. */
 export function parseServeCommand(
   args: readonly string[],
-  more: Flag<State>[] = [],
+  more: Flag<ParseState>[] = [],
   operands?: string[],
 ): ServeCommand {
-  const state: State = {
+  const state: ParseState = {
     server: {},
     listen: {},
     log: {},
@@ -86,7 +87,8 @@ export function parseServeCommand(
   if (stray !== undefined)
     throw invalid(`unexpected argument '${stray}'; for a repository write --model-repository=${stray}, or see --help`);
   const standsInForTriton = beginsWithName || isTritonName(process.argv[1]);
-  state.listen.httpAddress ??= process.env.NEREID_HTTP_ADDRESS || (standsInForTriton ? EVERY_ADDRESS : undefined);
+  applyVariables(state);
+  if (standsInForTriton) state.listen.httpAddress ??= EVERY_ADDRESS;
   finishPorts(state);
   const { server, listen, log, listensFirst, exitDelayMs, exitTimeoutMs, notices, strictModelConfig, ignored } = state;
 
@@ -112,10 +114,10 @@ export function parseServeCommand(
   return { server, listen, log, listensFirst, exitDelayMs, exitTimeoutMs, notices };
 }
 
-/** For the commands that take the serve flags and serve nothing. They cover all models, or those of `--load-model`. */
+/** Parses the serve flags for a command that serves nothing. It covers all models, or those of `--load-model`. */
 export function parseRepositoryCommand(
   args: readonly string[],
-  more?: Flag<State>[],
+  more?: Flag<ParseState>[],
   operands?: string[],
 ): Pick<ServeCommand, 'server' | 'log'> {
   const { server, log } = parseServeCommand([...args, '--model-control-mode=explicit'], more, operands);

@@ -3,6 +3,8 @@
 import { createHash, timingSafeEqual } from 'node:crypto';
 import type { IncomingHttpHeaders } from 'node:http';
 import { fields, listOf, oneOf, type Rule, STRING } from '../base/rules.js';
+import { convert, form, type ValueType } from './arguments.js';
+import { type OptionKind, repeated } from './syntax.js';
 
 export const API_GROUPS = [
   'health',
@@ -20,8 +22,11 @@ export type ApiGroup = (typeof API_GROUPS)[number];
 
 /** Calls to these APIs are refused unless they carry `header` with `value`. */
 export interface Restriction {
+  /** The groups of APIs to restrict, such as `['model-repository']`. */
   apis: readonly ApiGroup[];
+  /** The name of the header that callers must send. */
   header: string;
+  /** The secret that the header must have. */
   value: string;
 }
 
@@ -31,9 +36,21 @@ const RESTRICTION = {
   value: STRING,
 } satisfies Record<keyof Restriction, Rule>;
 
-export const RESTRICTIONS_RULE = listOf('a list', fields('a restriction', RESTRICTION, Object.keys(RESTRICTION)));
+const WRITTEN_RESTRICTION: ValueType<Restriction> = {
+  ...convert(form('APIS:HEADER=VALUE', /^([^:]+):([^=]+)=(.*)$/), ([list = '', header = '', value = '']) => {
+    const apis = list.split(',') as ApiGroup[];
+    return apis.every((api) => API_GROUPS.includes(api)) ? { apis, header, value } : undefined;
+  }),
+  wanted: `the form APIS:HEADER=VALUE, where APIS are some of ${API_GROUPS.join(',')}`,
+  isSecret: true,
+};
 
-/** Gives what is wrong, if anything. */
+export const RESTRICTIONS_OPTION: OptionKind<readonly Restriction[]> = {
+  rule: listOf('a list', fields('a restriction', RESTRICTION, Object.keys(RESTRICTION))),
+  syntax: repeated(WRITTEN_RESTRICTION),
+};
+
+/** Returns the error message if `headers` lack what a restriction on `api` asks for. */
 export function checkRestrictions(
   all: readonly Restriction[],
   api: ApiGroup,

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { tryRefusals } from '../../../dist/benches/refusals.js';
-import { LIMIT_FLAGS } from '../../../dist/ts/cli/flags/limits.js';
+import { FLAG_GROUPS } from '../../../dist/ts/cli/flags.js';
 import { floatsOf, grpcClient, rawCall, rowMessage, serialize } from '../../support/grpc.js';
 import { pending } from '../../support/metrics.js';
 import { inferOld } from '../../support/old-api.js';
@@ -32,7 +32,7 @@ const input = (datatype: string, shape: number[], data: unknown[]) => ({
 
 test('the limits in the docs are those of the command', () => {
   const page = readFileSync(join(ROOT, 'docs/reference/limits.md'), 'utf8');
-  for (const { name } of LIMIT_FLAGS) expect(page).toContain(`| \`--${name}\``);
+  for (const { name } of FLAG_GROUPS.Limits) expect(page).toContain(`| \`--${name}\``);
 });
 
 test('with the default limits and 1 GiB of memory, no refusal ends the server', async () => {

@@ -7,7 +7,7 @@ import { isKey, KEY_FORM, KEY_VARIABLES } from '../../base/rules.js';
 import { BOOL, type Flag, flag, text } from '../../options/arguments.js';
 import type { ApiKeys } from '../../options/keys.js';
 import type { TlsOptions } from '../../options/tls.js';
-import { type State, setterFor } from './state.js';
+import { type ParseState, setterFor } from './state.js';
 
 const TITLES = { http: 'HTTP', grpc: 'gRPC' };
 
@@ -16,20 +16,21 @@ const KEY_SOURCES = [
   { right: 'control', name: 'control-key-file', variable: KEY_VARIABLES.control, purpose: 'change the server' },
 ] as const;
 
-export function tlsFlags(kind: keyof typeof TITLES): Flag<State>[] {
-  const option = setterFor(({ tls }) => tls[kind]);
+export function tlsFlags(kind: keyof typeof TITLES): Flag<ParseState>[] {
+  const tlsFlag = setterFor(({ tls }) => tls[kind]);
   const files = `--${kind}-server-cert and --${kind}-server-key`;
   return [
-    option(`${kind}-use-ssl`, 'enabled', BOOL, `Use TLS, with the PEM files of ${files}.`),
-    option(`${kind}-use-ssl-mutual`, 'mutual', BOOL, `Also require a certificate that --${kind}-root-cert signed.`),
-    option(`${kind}-server-cert`, 'cert', text('PATH')),
-    option(`${kind}-server-key`, 'key', text('PATH')),
-    option(`${kind}-root-cert`, 'ca', text('PATH')),
+    tlsFlag(`${kind}-use-ssl`, 'enabled', BOOL, `Use TLS, with the PEM files of ${files}.`),
+    tlsFlag(`${kind}-use-ssl-mutual`, 'mutual', BOOL, `Also require a certificate that --${kind}-root-cert signed.`),
+    tlsFlag(`${kind}-server-cert`, 'cert', text('PATH')),
+    tlsFlag(`${kind}-server-key`, 'key', text('PATH')),
+    tlsFlag(`${kind}-root-cert`, 'ca', text('PATH')),
   ];
 }
 
-export function readTls({ tls, notices }: State, kind: keyof typeof TITLES): TlsOptions | undefined {
-  const [{ enabled, mutual, cert, key, ca }, title] = [tls[kind], TITLES[kind]];
+export function readTls({ tls, notices }: ParseState, kind: keyof typeof TITLES): TlsOptions | undefined {
+  const { enabled, mutual, cert, key, ca } = tls[kind];
+  const title = TITLES[kind];
   if (!enabled && !mutual) {
     if (cert ?? key ?? ca) notices.push(`${title} is not encrypted: its certificates need --${kind}-use-ssl=true`);
     return undefined;
@@ -46,12 +47,12 @@ export function readTls({ tls, notices }: State, kind: keyof typeof TITLES): Tls
   };
 }
 
-export const KEY_FLAGS: Flag<State>[] = KEY_SOURCES.map(({ right, name, variable, purpose }) =>
+export const KEY_FLAGS: Flag<ParseState>[] = KEY_SOURCES.map(({ right, name, variable, purpose }) =>
   flag(
     name,
     text('PATH'),
     `Callers need one of its keys to ${purpose}. It has one on each line, as ${variable} has between commas.`,
-    ({ server }: State, path) => {
+    ({ server }: ParseState, path) => {
       server.apiKeys = addKeys(server.apiKeys, right, readSecret(name, path), `--${name}=${path}`);
     },
   ),

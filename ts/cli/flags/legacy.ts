@@ -1,16 +1,16 @@
 /** The flags that trtserver had and tritonserver has dropped. */
 
 import { BOOL, type Flag, flag, text } from '../../options/arguments.js';
-import { setBackendConfig } from './models.js';
-import type { State } from './state.js';
+import { withBackendSetting } from '../../options/triton-syntax.js';
+import type { ParseState } from './state.js';
 
-export const LEGACY_FLAGS: Flag<State>[] = [
+export const LEGACY_FLAGS: Flag<ParseState>[] = [
   modeFlag('allow-poll-model-repository', 'poll'),
   modeFlag('allow-model-control', 'explicit'),
   ...['allow-soft-placement', 'gpu-memory-fraction'].map((key) =>
-    flag(`tf-${key}`, text('VALUE'), undefined, (state: State, value) =>
-      setBackendConfig(state, 'tensorflow', key, value),
-    ),
+    flag(`tf-${key}`, text('VALUE'), undefined, ({ server }: ParseState, value) => {
+      server.backendConfig = withBackendSetting(server.backendConfig, ['tensorflow', key, value]);
+    }),
   ),
 ];
 
@@ -21,9 +21,9 @@ export const LEGACY_WITHOUT_EFFECT = [
   'tf-add-vgpu',
 ];
 
-/** `false` leaves alone a mode that another flag chose. */
-function modeFlag(name: string, mode: 'poll' | 'explicit'): Flag<State> {
-  return flag(name, BOOL, undefined, ({ server }: State, isAllowed) => {
+/** A boolean flag that turns on a control mode. `false` leaves alone a mode that another flag chose. */
+function modeFlag(name: string, mode: 'poll' | 'explicit'): Flag<ParseState> {
+  return flag(name, BOOL, undefined, ({ server }: ParseState, isAllowed) => {
     if (isAllowed) server.modelControlMode = mode;
     else if (server.modelControlMode === mode) server.modelControlMode = 'none';
   });

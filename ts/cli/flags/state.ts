@@ -1,11 +1,11 @@
-/** What the serve flags are read into, and the common ways in which they do so. */
+/** What the flags of `nereid serve` are parsed into. */
 
-import { invalid } from '../../base/errors.js';
 import type { LogSettings } from '../../base/logger.js';
-import { count, type Flag, flag, type ValueType } from '../../options/arguments.js';
+import { type Flag, flag, type ValueType } from '../../options/arguments.js';
+import type { ListenOptions } from '../../options/listen.js';
 import type { ServerOptions } from '../../options/options.js';
-import type { ListenOptions } from '../../server/listen.js';
 
+/** A parsed command line of `nereid serve`. */
 export interface ServeCommand {
   server: ServerOptions;
   listen: ListenOptions;
@@ -13,53 +13,33 @@ export interface ServeCommand {
   listensFirst?: boolean;
   exitDelayMs: number;
   exitTimeoutMs: number;
-  /** For the log, once there is one. */
+  /** Warnings about the flags, to be logged once the logger exists. */
   notices: string[];
 }
 
-/** With what means something only once all the flags are read. */
-export interface State extends ServeCommand {
+/** A `ServeCommand` while it is being parsed, with the values that can be interpreted only after the last flag. */
+export interface ParseState extends ServeCommand {
   strictModelConfig?: boolean;
+  /** The ports that `--allow-http` and its like leave on. */
   allowed: { http: boolean; grpc: boolean; metrics: boolean };
+  /** The TLS flags of each port. `cert`, `key` and `ca` are paths. */
   tls: Record<'http' | 'grpc', { enabled?: boolean; mutual?: boolean; cert?: string; key?: string; ca?: string }>;
+  /** The flags that were given but have no effect. */
   ignored: Set<string>;
 }
 
-export const BYTES = count('BYTES');
-
-/** Makes flags that each set one key of the object that `part` finds. */
-export function setterFor<Part extends object>(part: (state: State) => Part) {
-  return <Key extends keyof Part>(name: string, key: Key, type: ValueType<Part[Key]>, help?: string): Flag<State> =>
-    flag(name, type, help, (state: State, value) => Object.assign(part(state), { [key]: value }));
+/** Returns a function that makes flags, each of which sets one key of the object that `part` selects. */
+export function setterFor<Part extends object>(part: (state: ParseState) => Part) {
+  return <Key extends keyof Part>(
+    name: string,
+    key: Key,
+    type: ValueType<Part[Key]>,
+    help?: string,
+  ): Flag<ParseState> =>
+    flag(name, type, help, (state: ParseState, value) => Object.assign(part(state), { [key]: value }));
 }
 
-export const option = setterFor(({ server }) => server);
-
-type Item<List> = List extends readonly (infer T)[] ? T : never;
-
-/** A flag that may be repeated, and adds to a list. */
-export function listOption<Key extends keyof ServerOptions>(
-  name: string,
-  key: Key,
-  type: ValueType<Item<ServerOptions[Key]>>,
-  help?: string,
-): Flag<State> {
-  return flag(name, type, help, ({ server }: State, item) =>
-    Object.assign(server, { [key]: [...((server[key] ?? []) as unknown[]), item] }),
-  );
-}
-
-/** For a flag whose value is `KEY=VALUE`: each key is read as a flag of its own would be. */
-export function applyKey(
-  state: State,
-  owner: string,
-  keys: readonly Flag<State>[],
-  key: string,
-  written: string,
-): void {
-  const found = keys.find(({ name }) => name === key);
-  if (!found) throw invalid(`--${owner} has no setting '${key}'; it has ${keys.map(({ name }) => name).join(' ')}`);
-  const value = found.type.parse(written);
-  if (value === undefined) throw invalid(`${key} of --${owner} takes ${found.type.wanted}, got '${written}'`);
-  found.apply(state, value);
+/** Marks a flag that tritonserver has too, so that any unambiguous prefix stands for it. */
+export function fromTriton(known: Flag<ParseState>): Flag<ParseState> {
+  return { ...known, takesPrefix: true };
 }
