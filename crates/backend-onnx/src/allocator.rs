@@ -1,7 +1,7 @@
-//! The allocator of every session's host memory, which bounds what the runs under way take together.
+//! The allocator for every session's host memory. It enforces the limit on what all running batches allocate together.
 //!
-//! The runtime's own arena will not do: its limit would count the weights too, and it keeps what a peak made it take.
-//! Only the thread that calls a run is counted and refused. The pool's threads take little, and catch no exception.
+//! ONNX Runtime's own arena does not fit: its limit would count the weights too, and it never frees its peak usage.
+//! Only the thread that calls a run is counted and refused. Pool threads allocate little, and catch no exception.
 
 use std::alloc::{Layout, alloc, dealloc};
 use std::ffi::c_void;
@@ -17,15 +17,15 @@ use ort::{AsPointer, api};
 
 use crate::value::{HOST, check};
 
-/// What the runtime's kernels expect. So many bytes come before a block, with its size, and after it, since some
-/// kernels read a little past the end.
+/// The alignment that ONNX Runtime's kernels expect. It is also the padding before a block, which holds the block's
+/// size, and after it, since some kernels read a little past the end.
 const ALIGNMENT: usize = 64;
 
 /// C++'s `operator new`.
 type OperatorNew = unsafe extern "C-unwind" fn(usize) -> *mut c_void;
 static OPERATOR_NEW: OnceLock<OperatorNew> = OnceLock::new();
 
-/// Makes it the allocator of the sessions that ask for the environment's.
+/// Registers our allocator with the environment, for all sessions that use the environment's allocators.
 pub(crate) fn register(environment: &Environment, library: &Path) -> Result<()> {
     // SAFETY: the library is loaded for good, and this symbol of its C++ library has this type.
     let new =
@@ -47,8 +47,8 @@ fn layout(size: usize) -> Option<Layout> {
     Layout::from_size_align(size.checked_add(2 * ALIGNMENT)?, ALIGNMENT).ok()
 }
 
-/// The runtime would write through a null pointer. So this throws `std::bad_alloc` as the runtime's own allocator
-/// does, by asking C++ for more than any machine has.
+/// Allocates a block. ONNX Runtime would write through a null pointer, so a failure throws `std::bad_alloc` as its own
+/// allocator does, by asking C++ for more memory than any machine has.
 unsafe extern "system-unwind" fn allocate(_: *mut OrtAllocator, size: usize) -> *mut c_void {
     if size == 0 {
         return ptr::null_mut();

@@ -19,11 +19,12 @@ use ort::{AsPointer, api};
 use crate::value::{HOST, Value, check};
 use crate::{Options, runtime, runtime_error, signature};
 
-pub(crate) struct Bound {
+/// One instance of a model: a session with an I/O binding for the config's tensors.
+pub(crate) struct BoundSession {
     binding: *mut OrtIoBinding,
     session: Session,
     run_options: Arc<RunOptions>,
-    /// `None` on the CPU.
+    /// The GPU memory that tensors are bound to. `None` for a session on the CPU.
     device: Option<MemoryInfo<'static>>,
     inputs: Vec<(CString, DataType)>,
     outputs: Vec<(CString, DataType)>,
@@ -32,9 +33,9 @@ pub(crate) struct Bound {
 }
 
 // SAFETY: a binding is not tied to a thread, and this is its one owner.
-unsafe impl Send for Bound {}
+unsafe impl Send for BoundSession {}
 
-impl Bound {
+impl BoundSession {
     pub(crate) fn new(
         mut session: Session,
         placement: &Placement,
@@ -56,7 +57,9 @@ impl Bound {
             );
             device = Some(memory.map_err(runtime_error)?);
         }
-        let (inputs, outputs, mut binding) = (names(&io.inputs)?, names(&io.outputs)?, ptr::null_mut());
+        let inputs = names(&io.inputs)?;
+        let outputs = names(&io.outputs)?;
+        let mut binding = ptr::null_mut();
         // SAFETY: the session is alive, and outlives the binding.
         unsafe { check((api().CreateIoBinding)(session.ptr_mut(), &mut binding)) }?;
         Ok(Self {
@@ -72,7 +75,7 @@ impl Bound {
     }
 
     fn run(&mut self, inputs: &[Option<Operand>], wanted: &[bool], stop: &Stop) -> Result<Vec<Option<Operand>>> {
-        // The runtime reads the flag between operators, in a loop's body too.
+        // ONNX Runtime checks the terminate flag between operators, also in a loop's body.
         self.run_options.unterminate().map_err(runtime_error)?;
         let options = Arc::clone(&self.run_options);
         let run = || ThreadAccount::bounded(self.max_run_bytes, || self.bind_and_run(inputs, wanted));
@@ -84,8 +87,9 @@ impl Bound {
         }
         let shapes =
             self.inputs.iter().zip(inputs).filter_map(|((name, _), input)| Some((name, input.as_ref()?.shape())));
-        let mut produced =
-            produced.map_err(|error| signature::find_disagreement(&self.session, shapes).unwrap_or(error))?.into_iter();
+        let mut produced = produced
+            .map_err(|error| signature::find_axis_mismatch(&self.session, shapes).unwrap_or(error))?
+            .into_iter();
         let next = |&wanted: &bool| wanted.then(|| produced.next()).flatten().map(|value| value.into_operand(inputs));
         wanted.iter().map(next).map(Option::transpose).collect()
     }
@@ -103,7 +107,9 @@ impl Bound {
             // SAFETY: the binding is ours, and it copies the name and the memory's description.
             unsafe { check((api().BindOutputToDevice)(self.binding, name.as_ptr(), memory.ptr())) }?;
         }
-        let (mut allocator, mut values, mut count) = (Allocator::default(), ptr::null_mut(), 0);
+        let mut allocator = Allocator::default();
+        let mut values = ptr::null_mut();
+        let mut count = 0;
         // SAFETY: a successful run hands over an array from the allocator, with a value for each bound output.
         unsafe {
             check((api().RunWithBinding)(self.session.ptr_mut(), self.run_options.ptr(), self.binding))?;
@@ -117,14 +123,14 @@ impl Bound {
     }
 }
 
-impl Drop for Bound {
+impl Drop for BoundSession {
     fn drop(&mut self) {
         // SAFETY: this is the binding's one owner.
         unsafe { (api().ReleaseIoBinding)(self.binding) }
     }
 }
 
-impl Execute for Bound {
+impl Execute for BoundSession {
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
         self.execute_until(inputs, wanted, &Stop::default())
     }
@@ -135,12 +141,12 @@ impl Execute for Bound {
         wanted: &[bool],
         stop: &Stop,
     ) -> Result<Vec<Option<Tensor>>> {
-        runtime::give_way_to_pool();
+        runtime::lower_thread_priority();
         on_host(inputs, |inputs| self.run(inputs, wanted, stop))
     }
 }
 
-impl GpuModel for Bound {
+impl GpuModel for BoundSession {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
         // Binding copies an input back at once, on another stream, if a node on the CPU reads it.
         launch.wait_for_inputs()?;

@@ -10,16 +10,16 @@ use parking_lot::Mutex;
 
 use crate::{allocator, runtime_error};
 
-struct Loaded {
+struct LoadedRuntime {
     library: PathBuf,
     environment: Environment,
     info: RuntimeInfo,
 }
 
-/// Some builds report usage to their makers unless this is set before they load.
+/// The environment variable that turns off ONNX Runtime's usage reports. It must be set before the library loads.
 const NO_TELEMETRY: &str = "ORT_DISABLE_TELEMETRY";
 
-static LOADED: Mutex<Option<Loaded>> = Mutex::new(None);
+static LOADED: Mutex<Option<LoadedRuntime>> = Mutex::new(None);
 
 /// Opens the library. A process can hold only one, so later calls must name the same file.
 pub fn load_runtime(library: &Path) -> Result<RuntimeInfo> {
@@ -34,7 +34,7 @@ pub fn load_runtime(library: &Path) -> Result<RuntimeInfo> {
     }
 }
 
-fn load(library: &Path) -> Result<Loaded> {
+fn load(library: &Path) -> Result<LoadedRuntime> {
     if env::var_os(NO_TELEMETRY).is_none() {
         // SAFETY: this races only with a `getenv` in C on another thread, as any write to `process.env` does. It
         // happens once, and `process.env` itself would not do, since a worker thread has only a copy.
@@ -65,7 +65,7 @@ fn load(library: &Path) -> Result<Loaded> {
     allocator::register(&environment, library)?;
     environment.set_log_level(ort::logging::LogLevel::Warning);
     let info = RuntimeInfo { version: version(library), has_cuda: CUDA::is_available().unwrap_or(false) };
-    Ok(Loaded { library: library.into(), environment, info })
+    Ok(LoadedRuntime { library: library.into(), environment, info })
 }
 
 fn version(library: &Path) -> String {
@@ -85,7 +85,8 @@ pub(crate) fn environment() -> Result<Environment> {
     environment.ok_or_else(|| Error::internal("ONNX Runtime has not been loaded"))
 }
 
-/// The shapes for which a convolution on a GPU keeps its cuDNN plan. Any other costs a new plan each time.
+/// How many input shapes a GPU convolution keeps a cuDNN plan for, which depends on ONNX Runtime's version. Any other
+/// shape is planned again on each run.
 pub(crate) fn convolution_plans() -> ShapeCache {
     match LOADED.lock().as_ref().and_then(|loaded| loaded.info.version.split('.').nth(1)?.parse::<u32>().ok()) {
         Some(..20) => ShapeCache::None,
@@ -96,8 +97,8 @@ pub(crate) fn convolution_plans() -> ShapeCache {
 
 /// Lowers the calling thread's priority, once. A run spins until the pool has finished its part of an operator, so
 /// with more busy instances than spare cores, it is an instance that should wait for a core, and not the pool.
-pub(crate) fn give_way_to_pool() {
-    // Elsewhere a priority is the whole process's.
+pub(crate) fn lower_thread_priority() {
+    // On other systems the priority applies to the whole process.
     #[cfg(target_os = "linux")]
     {
         thread_local! {

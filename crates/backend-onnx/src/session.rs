@@ -10,16 +10,16 @@ use ort::logging::LogLevel;
 use ort::session::Session;
 use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
 
-use crate::run::Bound;
+use crate::run::BoundSession;
 use crate::{runtime, runtime_error, signature};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Either count gives the model threads of its own instead of the shared pool.
+    /// Setting this or `inter_op_threads` gives the model its own threads instead of the shared pool.
     pub intra_op_threads: Option<usize>,
     pub inter_op_threads: Option<usize>,
     pub parallel_execution: bool,
-    /// As in Triton's configs: 0 all, -1 basic, 1 extended, 2 none.
+    /// The graph optimization level, as in Triton's configs: 0 all, -1 basic, 1 extended, 2 none.
     pub graph_level: i32,
     /// The most host memory that a run may take, together with the others under way.
     pub max_run_bytes: usize,
@@ -44,20 +44,20 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) ->
     let graph = instances.first().and_then(|(file, _)| OnnxGraph::read(file)).unwrap_or_default();
     let signature = sessions.first().map(|(session, _)| signature::read(session, &graph));
     let has_convolutions = graph.uses_any(&["Conv", "ConvTranspose", "FusedConv", "NhwcConv"]);
-    Ok(Box::new(Open { sessions, signature, has_convolutions, options: options.clone() }))
+    Ok(Box::new(OpenSessions { sessions, signature, has_convolutions, options: options.clone() }))
 }
 
-type Built = ort::Result<SessionBuilder>;
+type BuilderResult = ort::Result<SessionBuilder>;
 
-fn with_log(builder: SessionBuilder, log: Log, warnings: Level) -> Built {
-    // Errors also reach the caller whose request caused them.
+fn with_log(builder: SessionBuilder, log: Log, warnings: Level) -> BuilderResult {
+    // Errors are logged only as verbose, since they also reach the caller whose request caused them.
     let forward = move |level, _: &str, _: &str, _: &str, message: &str| {
         log(if level == LogLevel::Warning { warnings } else { Level::Verbose }, &format!("ONNX Runtime: {message}"));
     };
     Ok(builder.with_logger(Arc::new(forward))?.with_log_level(LogLevel::Warning)?)
 }
 
-fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placement) -> Built {
+fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placement) -> BuilderResult {
     builder = builder.with_env_allocators()?.with_optimization_level(match options.graph_level {
         -1 => GraphOptimizationLevel::Level1,
         1 => GraphOptimizationLevel::Level2,
@@ -89,27 +89,27 @@ fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placeme
         let cuda = options.cuda_config.iter().fold(cuda, |cuda, (key, value)| cuda.with_arbitrary_config(key, value));
         // SAFETY: the driver's streams are never destroyed.
         let cuda = unsafe { cuda.with_compute_stream(resources.compute.id().0 as *mut ()) };
-        // Otherwise a provider that fails leaves the model on the CPU without a word.
+        // Without `error_on_failure`, a provider that fails would silently leave the model on the CPU.
         providers.push(cuda.build().error_on_failure());
     }
     Ok(builder.with_execution_providers(providers)?)
 }
 
-struct Open {
+struct OpenSessions {
     sessions: Vec<(Session, Placement)>,
     signature: Option<Signature>,
     has_convolutions: bool,
     options: Options,
 }
 
-impl OpenModel for Open {
+impl OpenModel for OpenSessions {
     fn signature(&self) -> Option<Signature> {
         self.signature.clone()
     }
 
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
         let bind = |(session, placement)| -> Result<Box<dyn Instance>> {
-            let bound = Bound::new(session, &placement, &self.options, self.has_convolutions, io)?;
+            let bound = BoundSession::new(session, &placement, &self.options, self.has_convolutions, io)?;
             Ok(match placement {
                 Placement::Gpu(resources) => Box::new(Pipeline::new(resources, bound)?),
                 Placement::Cpu | Placement::Model => Box::new(Blocking(bound)),

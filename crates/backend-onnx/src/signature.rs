@@ -9,7 +9,7 @@ use ort::value::ValueType;
 
 use crate::value::datatype;
 
-/// The runtime's view, which has the shapes that it inferred, with what only the file can tell.
+/// Reads a model's signature from the session, which has the inferred shapes, and adds what only the graph shows.
 pub(crate) fn read(session: &Session, graph: &OnnxGraph) -> Signature {
     let written = graph.signature();
     let has_rank = |name: &str| {
@@ -35,8 +35,9 @@ pub(crate) fn read(session: &Session, graph: &OnnxGraph) -> Signature {
     signature
 }
 
-/// Inputs whose axes have one name and two sizes. Exporters reuse names freely, so this only explains a failure.
-pub(crate) fn find_disagreement<'a>(
+/// An error if two inputs give different sizes to axes with the same name. Exporters reuse names freely, so this is
+/// used only to explain a run that has failed.
+pub(crate) fn find_axis_mismatch<'a>(
     session: &Session,
     inputs: impl Iterator<Item = (&'a CString, &'a [usize])>,
 ) -> Option<Error> {

@@ -45,13 +45,14 @@ pub(crate) fn datatype(of: Element) -> Option<DataType> {
     DataType::ALL.into_iter().find(|&datatype| element(datatype) == of)
 }
 
+/// An owned `OrtValue`, which is ONNX Runtime's tensor.
 pub(crate) struct Value {
     raw: *mut OrtValue,
 }
 
 // SAFETY: a value is not tied to a thread, and this is its one owner.
 unsafe impl Send for Value {}
-// SAFETY: shared, it is only kept alive.
+// SAFETY: a shared reference is used only to keep the value alive.
 unsafe impl Sync for Value {}
 
 impl Value {
@@ -65,7 +66,8 @@ impl Value {
         self.raw
     }
 
-    /// It points into `operand`, which must outlive the run. `device` describes the memory of one that is on a GPU.
+    /// Makes a value that points into `operand`, which must outlive the run. `device` describes the memory of an
+    /// operand on a GPU.
     pub(crate) fn borrowing(operand: &Operand, device: &MemoryInfo) -> Result<Self> {
         let shape: Vec<i64> = operand.shape().iter().map(|&size| size as i64).collect();
         let mut value = Self { raw: ptr::null_mut() };
@@ -94,7 +96,8 @@ impl Value {
         Ok(value)
     }
 
-    /// `inputs` are those of the run that produced this value: a graph may return one of them as it is.
+    /// Converts an output without copying it. `inputs` are those of the same run, since a graph may return an input's
+    /// own memory.
     pub(crate) fn into_operand(self, inputs: &[Option<Operand>]) -> Result<Operand> {
         let (datatype, shape) = self.type_and_shape()?;
         let count: usize = shape.iter().product();
@@ -102,9 +105,11 @@ impl Value {
             None => self.strings(count)?.into(),
             Some(_) if count == 0 => Bytes::new(),
             Some(size) => {
-                let (address, byte_size) = (self.address()?, count * size);
+                let address = self.address()?;
+                let byte_size = count * size;
                 if !self.is_on_host()? {
-                    // If it is an input's memory, the batch keeps that as long as its outputs.
+                    // The output may alias an input. That is safe, since a batch keeps its inputs as long as its
+                    // outputs.
                     return Ok(Operand::Device(DeviceTensor {
                         datatype,
                         shape,
@@ -113,7 +118,7 @@ impl Value {
                         owner: Arc::new(self),
                     }));
                 }
-                let output = Output { _value: self, start: address, length: byte_size };
+                let output = OutputBytes { _value: self, start: address, length: byte_size };
                 let holding = inputs.iter().find_map(|input| match input {
                     Some(Operand::Host(input)) if input.data().as_ptr_range().contains(&(address as _)) => {
                         Some(input.data())
@@ -136,7 +141,8 @@ impl Value {
     }
 
     fn is_on_host(&self) -> Result<bool> {
-        let (mut memory, mut device) = (ptr::null(), DeviceType::OrtMemoryInfoDeviceType_CPU);
+        let mut memory = ptr::null();
+        let mut device = DeviceType::OrtMemoryInfoDeviceType_CPU;
         // SAFETY: the value is a live tensor, which owns the description.
         unsafe {
             check((api().GetTensorMemoryInfo)(self.raw, &mut memory))?;
@@ -146,7 +152,8 @@ impl Value {
     }
 
     fn type_and_shape(&self) -> Result<(DataType, Shape)> {
-        let (mut info, mut rank) = (ptr::null_mut(), 0);
+        let mut info = ptr::null_mut();
+        let mut rank = 0;
         let mut element = Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
         let mut dims = Vec::new();
         // SAFETY: `info` is used only between its creation and its release, and `dims` has the rank's length.
@@ -166,7 +173,8 @@ impl Value {
     }
 
     fn strings(&self, count: usize) -> Result<Vec<u8>> {
-        let (mut data, mut string) = (Vec::new(), Vec::<u8>::new());
+        let mut data = Vec::new();
+        let mut string = Vec::<u8>::new();
         for index in 0..count {
             let mut length = 0;
             // SAFETY: the index is within the shape, and the buffer has the length that is passed with it.
@@ -188,13 +196,14 @@ impl Drop for Value {
     }
 }
 
-struct Output {
+/// The bytes of an output in host memory, with the value that owns them.
+struct OutputBytes {
     _value: Value,
     start: usize,
     length: usize,
 }
 
-impl AsRef<[u8]> for Output {
+impl AsRef<[u8]> for OutputBytes {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: this is host memory, which the value keeps alive.
         unsafe { slice::from_raw_parts(self.start as *const u8, self.length) }

@@ -1,7 +1,7 @@
 //! A compiled model that its instances share, and the memory of their runs.
 //!
-//! OpenVINO keeps the largest buffer that each tensor ever needed, so those of a peak are released. A failed
-//! allocation can leave its graph with the shapes of two runs, so the model is then compiled again.
+//! OpenVINO keeps the largest buffer that each tensor ever needed, so we release the buffers after a peak. A failed
+//! allocation can leave its graph with a mix of two runs' shapes, so the model is then compiled again.
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -16,13 +16,13 @@ use crate::model::Model;
 use crate::runtime::Runtime;
 use crate::{Options, ffi};
 
-/// A busy model keeps up to this part of the limit on runs, so that ordinary runs find their buffers ready.
-const KEPT_PART_OF_LIMIT: usize = 8;
-/// An idle model keeps this much.
-const KEPT_WHEN_IDLE: usize = 16 << 20;
+/// A busy model keeps buffers of up to the memory limit divided by this, so that ordinary runs find them ready.
+const KEPT_LIMIT_DIVISOR: usize = 8;
+/// The bytes of buffers that an idle model may keep.
+const IDLE_KEPT_BYTES: usize = 16 << 20;
 /// How long one instance waits for another's run to end.
 const WAIT_FOR_RUN: Duration = Duration::from_millis(500);
-/// For a run that may have met a graph that another's refusal had damaged.
+/// How many times a run is tried, when another run's refused allocation may have damaged the graph under it.
 const MAX_ATTEMPTS: usize = 3;
 
 static MODELS: Mutex<Vec<Weak<CompiledModel>>> = Mutex::new(Vec::new());
@@ -31,33 +31,35 @@ pub(crate) struct CompiledModel {
     runtime: &'static Runtime,
     source: Model,
     options: Options,
-    /// Whether the requests hold sequences' state, which compiling again would lose. Such runs are not bounded.
+    /// Whether the infer requests hold sequence state, which compiling again would lose. The memory limit does not
+    /// apply to such a model's runs.
     holds_state: bool,
     current: Mutex<Arc<Compilation>>,
-    /// One for each instance, locked for the length of its run.
-    slots: Vec<Mutex<Option<Slot>>>,
-    /// Since the last release.
+    /// Each instance's infer request, locked while it runs.
+    slots: Vec<Mutex<Option<RequestSlot>>>,
+    /// The bytes that runs have left allocated since buffers were last released.
     grown_bytes: AtomicUsize,
-    /// The count of failed allocations when it was last known that none had damaged the graph unnoticed.
+    /// The value of `allocation_failures()` at the last check for damage to the graph.
     checked_failures: AtomicUsize,
 }
 
+/// One compilation of the model. It is replaced if a failed allocation damages it.
 struct Compilation {
     raw: Owned<ffi::Compiled>,
     run_limit: RunLimit,
     is_damaged: AtomicBool,
 }
 
-struct Slot {
-    /// It holds the outputs' buffers.
+struct RequestSlot {
+    /// OpenVINO's infer request, which holds the output buffers.
     request: Owned<ffi::Request>,
     compilation: Arc<Compilation>,
 }
 
-/// Releases what a peak left in the models that are not running.
+/// Frees the oversized buffers of every model that is not running.
 pub fn release_idle_buffers() {
     let models: Vec<_> = MODELS.lock().iter().filter_map(Weak::upgrade).collect();
-    models.iter().for_each(|model| model.release_above(KEPT_WHEN_IDLE, Duration::ZERO));
+    models.iter().for_each(|model| model.release_above(IDLE_KEPT_BYTES, Duration::ZERO));
 }
 
 impl Compilation {
@@ -89,19 +91,21 @@ impl CompiledModel {
             checked_failures: allocation_failures().into(),
         };
         model.slots = (0..instances).map(|_| model.new_slot().map(Some).map(Mutex::new)).collect::<Result<_>>()?;
-        let (model, mut models) = (Arc::new(model), MODELS.lock());
+        let model = Arc::new(model);
+        let mut models = MODELS.lock();
         models.retain(|other| other.strong_count() > 0);
         models.push(Arc::downgrade(&model));
         Ok(model)
     }
 
     pub(crate) fn property(&self, key: &CStr) -> Option<String> {
-        let (api, current) = (&self.runtime.api, self.current.lock());
+        let api = &self.runtime.api;
+        let current = self.current.lock();
         // SAFETY: the compiled model is alive.
         unsafe { api.text(|value| (api.ov_compiled_model_get_property)(current.raw.raw(), key.as_ptr(), value)) }
     }
 
-    /// Calls `infer` with the instance's request, or a new one if it `resets`, within the limit on runs' memory.
+    /// Calls `infer` under the memory limit with the instance's infer request, or with a new one if `resets` is set.
     pub(crate) fn run<T>(
         &self,
         instance: usize,
@@ -113,24 +117,26 @@ impl CompiledModel {
             let kept = locked.take().filter(|slot| !resets && !slot.compilation.is_damaged.load(SeqCst));
             let slot = locked.insert(kept.map_or_else(|| self.new_slot(), Ok)?);
             let compilation = Arc::clone(&slot.compilation);
-            let (outcome, usage) = match self.holds_state {
-                true => compilation.run_limit.run_unbounded(|| infer(slot.request.raw())),
-                false => compilation.run_limit.run_measured(|| infer(slot.request.raw())),
+            let (outcome, usage) = if self.holds_state {
+                compilation.run_limit.run_unbounded(|| infer(slot.request.raw()))
+            } else {
+                compilation.run_limit.run_measured(|| infer(slot.request.raw()))
             };
             let was_refused = outcome.is_err() && usage.refused.is_some();
             compilation.is_damaged.fetch_or(was_refused, SeqCst);
             drop(locked);
             self.grown_bytes.fetch_add(usage.retained, SeqCst);
-            self.release_above(compilation.run_limit.bytes() / KEPT_PART_OF_LIMIT, WAIT_FOR_RUN);
-            if was_refused || self.is_sound(&compilation) {
+            self.release_above(compilation.run_limit.bytes() / KEPT_LIMIT_DIVISOR, WAIT_FOR_RUN);
+            if was_refused || self.is_undamaged(&compilation) {
                 return outcome;
             }
         }
         Err(Error::unavailable("the model's other runs keep passing --max-total-run-byte-size; retry later"))
     }
 
-    /// Instances take turns at one graph, so a run can start on it before the one that was refused has said so.
-    fn is_sound(&self, compilation: &Compilation) -> bool {
+    /// Whether the graph is undamaged. Instances share one graph, so after any failed allocation this waits for the
+    /// runs in progress, which may not have reported the damage yet.
+    fn is_undamaged(&self, compilation: &Compilation) -> bool {
         let failures = allocation_failures();
         if self.checked_failures.load(SeqCst) != failures {
             self.slots.iter().for_each(|slot| drop(slot.try_lock_for(WAIT_FOR_RUN)));
@@ -139,7 +145,7 @@ impl CompiledModel {
         !compilation.is_damaged.load(SeqCst)
     }
 
-    fn new_slot(&self) -> Result<Slot> {
+    fn new_slot(&self) -> Result<RequestSlot> {
         let mut current = self.current.lock();
         if current.is_damaged.load(SeqCst) {
             if self.holds_state {
@@ -158,12 +164,12 @@ impl CompiledModel {
             // SAFETY: the compiled model is alive.
             unsafe { (api.ov_compiled_model_create_infer_request)(compilation.raw.raw(), made) }
         };
-        // SAFETY: the two functions belong together.
+        // SAFETY: `ov_infer_request_free` frees what `create` makes.
         let request = compilation.run_limit.load(0, || unsafe { api.create(api.ov_infer_request_free, create) })?;
-        Ok(Slot { request, compilation })
+        Ok(RequestSlot { request, compilation })
     }
 
-    /// If an instance's run outlasts `wait`, it is left for the next call.
+    /// Frees the model's buffers if they have grown by more than `kept` bytes. Does nothing if a run outlasts `wait`.
     fn release_above(&self, kept: usize, wait: Duration) {
         if self.holds_state || self.grown_bytes.load(SeqCst) <= kept {
             return;
@@ -171,7 +177,7 @@ impl CompiledModel {
         let slots: Option<Vec<_>> = self.slots.iter().map(|slot| slot.try_lock_for(wait)).collect();
         let Some(mut slots) = slots else { return };
         slots.iter_mut().for_each(|slot| **slot = None);
-        // Other devices' plugins may throw.
+        // Only the CPU plugin is asked, since other devices' plugins may throw.
         if self.options.device == "CPU" {
             // SAFETY: every slot is locked, so no request runs.
             unsafe { self.runtime.release_memory(&self.current.lock().raw) };

@@ -11,19 +11,19 @@ pub(crate) enum Port {}
 pub(crate) enum Compiled {}
 pub(crate) enum Request {}
 pub(crate) enum Tensor {}
-pub(crate) enum Processor {}
-/// An input or an output of a [`Processor`].
-pub(crate) enum Info {}
+pub(crate) enum PrePostProcessor {}
+/// An input or an output of a [`PrePostProcessor`].
+pub(crate) enum PortInfo {}
 pub(crate) enum TensorInfo {}
 
 pub(crate) type Status = i32;
-type Text = *const c_char;
+type CText = *const c_char;
 
 #[repr(C)]
 #[derive(Default)]
 pub(crate) struct Version {
-    pub(crate) build: Text,
-    description: Text,
+    pub(crate) build: CText,
+    description: CText,
 }
 
 #[repr(C)]
@@ -33,7 +33,7 @@ pub(crate) struct Shape {
     pub(crate) dims: *mut i64,
 }
 
-/// A free one is -1 to -1.
+/// The range of sizes of one axis. A dynamic axis is -1 to -1.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Dimension {
@@ -48,7 +48,7 @@ pub(crate) struct PartialShape {
     pub(crate) dims: *mut Dimension,
 }
 
-/// As numbered since 2025.1. Strings are left out, since the C API cannot read them back.
+/// OpenVINO's element type numbers, as of 2025.1. Strings are left out, since the C API cannot read them back.
 const ELEMENTS: [(u32, DataType); 13] = {
     use DataType::*;
     [
@@ -86,17 +86,17 @@ nereid_backend::c_api! {
 
     ov_core_create(*mut *mut Core) -> Status;
     ov_core_free(*mut Core);
-    ov_core_read_model(*const Core, Text, Text, *mut *mut Model) -> Status;
-    ov_core_set_property(*const Core, Text, ...) -> Status;
-    ov_core_compile_model(*const Core, *const Model, Text, usize, *mut *mut Compiled, ...) -> Status;
+    ov_core_read_model(*const Core, CText, CText, *mut *mut Model) -> Status;
+    ov_core_set_property(*const Core, CText, ...) -> Status;
+    ov_core_compile_model(*const Core, *const Model, CText, usize, *mut *mut Compiled, ...) -> Status;
 
     ov_model_free(*mut Model);
     ov_model_inputs_size(*const Model, *mut usize) -> Status;
     ov_model_outputs_size(*const Model, *mut usize) -> Status;
     ov_model_const_input_by_index(*const Model, usize, *mut *mut Port) -> Status;
     ov_model_const_output_by_index(*const Model, usize, *mut *mut Port) -> Status;
-    ov_model_const_input_by_name(*const Model, Text, *mut *mut Port) -> Status;
-    ov_model_const_output_by_name(*const Model, Text, *mut *mut Port) -> Status;
+    ov_model_const_input_by_name(*const Model, CText, *mut *mut Port) -> Status;
+    ov_model_const_output_by_name(*const Model, CText, *mut *mut Port) -> Status;
     ov_model_reshape_by_port_indexes(*const Model, *const usize, *const PartialShape, usize) -> Status;
 
     ov_output_const_port_free(*mut Port);
@@ -104,22 +104,22 @@ nereid_backend::c_api! {
     ov_port_get_element_type(*const Port, *mut u32) -> Status;
     ov_port_get_partial_shape(*const Port, *mut PartialShape) -> Status;
 
-    ov_preprocess_prepostprocessor_create(*const Model, *mut *mut Processor) -> Status;
-    ov_preprocess_prepostprocessor_free(*mut Processor);
-    ov_preprocess_prepostprocessor_build(*const Processor, *mut *mut Model) -> Status;
-    ov_preprocess_prepostprocessor_get_input_info_by_index(*const Processor, usize, *mut *mut Info) -> Status;
-    ov_preprocess_prepostprocessor_get_output_info_by_index(*const Processor, usize, *mut *mut Info) -> Status;
-    ov_preprocess_input_info_free(*mut Info);
-    ov_preprocess_output_info_free(*mut Info);
-    ov_preprocess_input_info_get_tensor_info(*const Info, *mut *mut TensorInfo) -> Status;
-    ov_preprocess_output_info_get_tensor_info(*const Info, *mut *mut TensorInfo) -> Status;
+    ov_preprocess_prepostprocessor_create(*const Model, *mut *mut PrePostProcessor) -> Status;
+    ov_preprocess_prepostprocessor_free(*mut PrePostProcessor);
+    ov_preprocess_prepostprocessor_build(*const PrePostProcessor, *mut *mut Model) -> Status;
+    ov_preprocess_prepostprocessor_get_input_info_by_index(*const PrePostProcessor, usize, *mut *mut PortInfo) -> Status;
+    ov_preprocess_prepostprocessor_get_output_info_by_index(*const PrePostProcessor, usize, *mut *mut PortInfo) -> Status;
+    ov_preprocess_input_info_free(*mut PortInfo);
+    ov_preprocess_output_info_free(*mut PortInfo);
+    ov_preprocess_input_info_get_tensor_info(*const PortInfo, *mut *mut TensorInfo) -> Status;
+    ov_preprocess_output_info_get_tensor_info(*const PortInfo, *mut *mut TensorInfo) -> Status;
     ov_preprocess_input_tensor_info_free(*mut TensorInfo);
     ov_preprocess_output_tensor_info_free(*mut TensorInfo);
     ov_preprocess_input_tensor_info_set_element_type(*mut TensorInfo, u32) -> Status;
     ov_preprocess_output_set_element_type(*mut TensorInfo, u32) -> Status;
 
     ov_compiled_model_free(*mut Compiled);
-    ov_compiled_model_get_property(*const Compiled, Text, *mut *mut c_char) -> Status;
+    ov_compiled_model_get_property(*const Compiled, CText, *mut *mut c_char) -> Status;
     ov_compiled_model_create_infer_request(*const Compiled, *mut *mut Request) -> Status;
     ov_infer_request_free(*mut Request);
     ov_infer_request_set_input_tensor_by_index(*mut Request, usize, *const Tensor) -> Status;

@@ -29,7 +29,8 @@ pub(crate) struct Model {
 
 impl Model {
     pub(crate) fn read(runtime: &'static Runtime, path: &Path) -> Result<Self> {
-        let (api, path) = (&runtime.api, c_path(path)?);
+        let api = &runtime.api;
+        let path = c_path(path)?;
         // SAFETY: the core is alive. With no second path, the weights are found by the first.
         let raw = unsafe {
             let read = |model| (api.ov_core_read_model)(runtime.core.raw(), path.as_ptr(), ptr::null(), model);
@@ -48,7 +49,8 @@ impl Model {
         // SAFETY: the model is alive.
         api.check(unsafe { size(self.raw.raw(), &mut count) })?;
         let declare = |index| {
-            let (mut element, mut shape) = (0, PartialShape::default());
+            let mut element = 0;
+            let mut shape = PartialShape::default();
             // SAFETY: the index is within the count, and a shape of known rank has that many dimensions.
             unsafe {
                 let port = api.create(api.ov_output_const_port_free, |port| by_index(self.raw.raw(), index, port))?;
@@ -64,8 +66,8 @@ impl Model {
         (0..count).map(declare).collect()
     }
 
-    /// The name in [`Model::tensors`] of a tensor that also goes by `alias`.
-    pub(crate) fn usual_name(&self, side: Side, alias: &str) -> Option<String> {
+    /// The name that [`Model::tensors`] uses for the tensor that is also called `alias`.
+    pub(crate) fn primary_name(&self, side: Side, alias: &str) -> Option<String> {
         let (api, alias) = (self.api, c_string(alias).ok()?);
         let by_name = match side {
             Side::Input => api.ov_model_const_input_by_name,
@@ -97,7 +99,7 @@ impl Model {
         self.api.check(unsafe { reshape(self.raw.raw(), indices.as_ptr(), shapes.as_ptr(), shapes.len()) })
     }
 
-    /// Has a tensor cross as `datatype`, converted to or from the model's own type.
+    /// Makes the model take or return a tensor as `datatype`, by adding a conversion from or to its own type.
     pub(crate) fn convert(&mut self, side: Side, index: usize, datatype: DataType) -> Result<()> {
         let (api, Some(element)) = (self.api, ffi::element(datatype)) else { return Ok(()) };
         let (get_info, free_info, get_tensor, free_tensor, set_type) = match side {
@@ -134,9 +136,12 @@ impl Model {
             return Err(Error::internal(format!("OpenVINO is given more than {MAX_PROPERTIES} properties")));
         }
         let words = properties.iter().flat_map(|(key, value)| [key, value]).map(|word| c_string(&**word));
-        let (api, device, words) = (self.api, c_string(device)?, words.collect::<Result<Vec<CString>>>()?);
+        let api = self.api;
+        let device = c_string(device)?;
+        let words = words.collect::<Result<Vec<CString>>>()?;
         let word = |index: usize| -> *const c_char { words.get(index).map_or(ptr::null(), |word| word.as_ptr()) };
-        let (core, model) = (self.runtime.core.raw(), self.raw.raw());
+        let core = self.runtime.core.raw();
+        let model = self.raw.raw();
         macro_rules! compile {
             ($($index:literal)*) => {
                 |compiled| (api.ov_core_compile_model)(core, model, device.as_ptr(), words.len(), compiled $(, word($index))*)

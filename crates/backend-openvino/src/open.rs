@@ -14,17 +14,17 @@ use nereid_tensor::{DataType, Dim};
 use crate::compiled::CompiledModel;
 use crate::ffi::Api;
 use crate::model::{Model, Side};
-use crate::request::{Guards, Request};
+use crate::request::{Request, Safeguards};
 use crate::runtime::{RUNTIME, Runtime};
 
-/// What to do with the first axis of inputs that were saved with a fixed one.
+/// What to do with the batch axis of a model that was saved with a fixed batch size.
 #[derive(Clone, Copy, Debug)]
 pub enum Rows {
     AsSaved,
     Free,
-    /// Free, if the inputs' layouts call it the batch.
+    /// Make it dynamic only if the inputs' layouts mark it as the batch axis.
     FreeIfMarked,
-    /// Compile for this many, and fill smaller batches up.
+    /// Compile for this batch size, and pad smaller batches.
     Exactly(NonZeroUsize),
 }
 
@@ -32,9 +32,9 @@ pub enum Rows {
 #[derive(Clone, Debug)]
 pub struct WrittenTensor {
     pub name: String,
-    /// Converted to or from, if the model has another.
+    /// The config's data type. If the model has another, a conversion is added.
     pub datatype: Option<DataType>,
-    /// For an input that is to be reshaped: its last axes.
+    /// The trailing dimensions that an input is reshaped to, if it is to be reshaped.
     pub dims: Option<Vec<Dim>>,
 }
 
@@ -58,7 +58,13 @@ pub fn open(file: &Path, instances: usize, options: &Options, log: &Log) -> Resu
     Ok(Box::new(run_limit.load(instances, || compile(file, instances, options, run_limit.clone(), log))?))
 }
 
-fn compile(file: &Path, instances: usize, options: &Options, run_limit: RunLimit, log: &Log) -> Result<Open> {
+fn compile(
+    file: &Path,
+    instances: usize,
+    options: &Options,
+    run_limit: RunLimit,
+    log: &Log,
+) -> Result<OpenCompiledModel> {
     let runtime = RUNTIME.get()?;
     options.extensions.iter().try_for_each(|path| runtime.add_extension(path))?;
     let kind = File::open(file).and_then(inspect).map_or(Kind::Unknown, |found| found.kind);
@@ -71,7 +77,7 @@ fn compile(file: &Path, instances: usize, options: &Options, run_limit: RunLimit
         Rows::Exactly(size) => Some(Some(size.get())),
         Rows::AsSaved | Rows::FreeIfMarked => None,
     };
-    let mut model = read_fitted(runtime, path, options)?;
+    let mut model = read_and_configure(runtime, path, options)?;
     let mut size = None;
     if let Some(rows) =
         rows.filter(|_| model.tensors(Side::Input).is_ok_and(|inputs| inputs.iter().all(has_fixed_rows)))
@@ -80,12 +86,13 @@ fn compile(file: &Path, instances: usize, options: &Options, run_limit: RunLimit
             Ok(()) => size = rows.and_then(NonZeroUsize::new),
             Err(error) => {
                 log(Level::Info, &format!("keeps the batch size that it was saved with: {error}"));
-                model = read_fitted(runtime, path, options)?;
+                model = read_and_configure(runtime, path, options)?;
             }
         }
     }
 
-    let (inputs, outputs) = (named(&model, Side::Input, options)?, named(&model, Side::Output, options)?);
+    let inputs = named(&model, Side::Input, options)?;
+    let outputs = named(&model, Side::Output, options)?;
     let mut signature = Signature { inputs, outputs, max_batch_size: None };
     let has_variables = ir.as_ref().is_some_and(Ir::has_variables);
     if let Some(ir) = ir {
@@ -107,11 +114,12 @@ fn compile(file: &Path, instances: usize, options: &Options, run_limit: RunLimit
     let holds_state = has_variables && options.keeps_state;
     let compiled = CompiledModel::new(runtime, model, options, run_limit, instances, holds_state)?;
     log(Level::Info, &format!("compiled for {}", describe(&compiled, &options.device)));
-    let guards = Guards { resets: has_variables && !holds_state, has_32_bit_integers: options.device == "CPU" };
-    Ok(Open { api: &runtime.api, compiled, signature, instances, size, guards })
+    let guards = Safeguards { resets: has_variables && !holds_state, has_32_bit_integers: options.device == "CPU" };
+    Ok(OpenCompiledModel { api: &runtime.api, compiled, signature, instances, size, guards })
 }
 
-/// OpenVINO has its own names for a TensorFlow model's outputs, so a reason for one holds for all.
+/// Why the rows of a TensorFlow model's outputs may depend on each other. OpenVINO renames such a model's outputs, so a
+/// reason that is found for one applies to all.
 fn tensorflow_doubt(file: &Path, kind: Kind, served: &Signature) -> Option<String> {
     let (graph, mut signature, tensors) = match kind {
         Kind::SavedModel => {
@@ -145,8 +153,8 @@ fn named(model: &Model, side: Side, options: &Options) -> Result<Vec<DeclaredTen
     let mut tensors = model.tensors(side)?;
     for WrittenTensor { name, .. } in written(options, side) {
         if tensors.iter().all(|tensor| tensor.name != *name)
-            && let Some(usual) = model.usual_name(side, name)
-            && let Some(tensor) = tensors.iter_mut().find(|tensor| tensor.name == usual)
+            && let Some(primary) = model.primary_name(side, name)
+            && let Some(tensor) = tensors.iter_mut().find(|tensor| tensor.name == primary)
         {
             tensor.name.clone_from(name);
         }
@@ -154,8 +162,9 @@ fn named(model: &Model, side: Side, options: &Options) -> Result<Vec<DeclaredTen
     Ok(tensors)
 }
 
-/// What the config gets wrong, such as a name, is left as it is, for the checks that follow to report.
-fn read_fitted(runtime: &'static Runtime, path: &Path, options: &Options) -> Result<Model> {
+/// Reads a model, and applies the config's data types and dims. A config tensor that matches nothing is skipped, for
+/// later checks to report.
+fn read_and_configure(runtime: &'static Runtime, path: &Path, options: &Options) -> Result<Model> {
     let mut model = Model::read(runtime, path)?;
     let mut shapes = Vec::new();
     for side in [Side::Input, Side::Output] {
@@ -179,7 +188,8 @@ fn has_fixed_rows(tensor: &DeclaredTensor) -> bool {
     matches!(tensor.dims.as_deref(), Some([Some(_), ..]))
 }
 
-/// It fails unless the outputs follow, which they do not where the size is also written into a `Reshape`.
+/// Sets the inputs' batch size. Fails unless the outputs follow, which they do not if the size is also written into a
+/// `Reshape`.
 fn set_rows(model: &Model, rows: Dim) -> Result<()> {
     let inputs = model.tensors(Side::Input)?.into_iter().filter_map(|input| input.dims).enumerate();
     model.reshape(&inputs.map(|(index, dims)| (index, [&[rows], &dims[1..]].concat())).collect::<Vec<_>>())?;
@@ -190,24 +200,24 @@ fn set_rows(model: &Model, rows: Dim) -> Result<()> {
     }
 }
 
-/// What the device made of the hints.
+/// The device and the settings that it chose, for the log.
 fn describe(compiled: &CompiledModel, device: &str) -> String {
     let keys = [c"PERFORMANCE_HINT", c"NUM_STREAMS", c"INFERENCE_NUM_THREADS", c"INFERENCE_PRECISION_HINT"];
     let property = |key: &CStr| Some(format!(", {}={}", key.to_string_lossy(), compiled.property(key)?));
     keys.into_iter().filter_map(property).fold(device.into(), |line, property| line + &property)
 }
 
-struct Open {
+struct OpenCompiledModel {
     api: &'static Api,
     compiled: Arc<CompiledModel>,
-    guards: Guards,
+    guards: Safeguards,
     signature: Signature,
     instances: usize,
-    /// The one batch size that it was compiled for, which `signature` hides.
+    /// The fixed batch size that the model was compiled for, if any. `signature` shows that axis as dynamic.
     size: Option<NonZeroUsize>,
 }
 
-impl OpenModel for Open {
+impl OpenModel for OpenCompiledModel {
     fn signature(&self) -> Option<Signature> {
         Some(self.signature.clone())
     }

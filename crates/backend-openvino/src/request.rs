@@ -9,21 +9,23 @@ use crate::compiled::CompiledModel;
 use crate::ffi::{self, Api};
 use crate::runtime::copied;
 
-/// What stands between OpenVINO and a wrong answer.
+/// Precautions without which OpenVINO could return a wrong result.
 #[derive(Clone, Copy)]
-pub(crate) struct Guards {
-    /// Each run gets a new request, since the C API cannot reset the variables in which the last caller's values stay.
+pub(crate) struct Safeguards {
+    /// Whether each run gets a new infer request. The C API cannot reset the variables that hold the last caller's
+    /// values.
     pub(crate) resets: bool,
-    /// The device would clamp a larger integer without a word.
+    /// Whether the device computes integers in 32 bits, and would silently clamp larger ones.
     pub(crate) has_32_bit_integers: bool,
 }
 
+/// One instance of a model, which runs batches on its own OpenVINO infer request.
 pub(crate) struct Request {
     api: &'static Api,
     compiled: Arc<CompiledModel>,
     /// Which of the model's instances this is.
     instance: usize,
-    guards: Guards,
+    guards: Safeguards,
     /// The model's index for each of the config's tensors.
     inputs: Vec<usize>,
     outputs: Vec<(usize, DataType)>,
@@ -36,7 +38,7 @@ impl Request {
         instance: usize,
         signature: &Signature,
         io: &Io,
-        guards: Guards,
+        guards: Safeguards,
     ) -> Result<Self> {
         let [inputs, outputs] = io.positions(signature)?;
         if inputs.len() != signature.inputs.len() {
@@ -56,7 +58,7 @@ impl Request {
         // The model may have been compiled again since the batch began.
         stop.check()?;
         for (&index, input) in self.inputs.iter().zip(inputs) {
-            // Left unset, it would be read from the memory of a batch that is gone.
+            // An input that is not set would be read from the freed memory of an earlier batch.
             self.set_input(
                 raw,
                 index,
@@ -74,7 +76,7 @@ impl Request {
         self.outputs.iter().zip(wanted).map(output).map(Option::transpose).collect()
     }
 
-    /// The request reads the tensor's own memory, until the next one is set.
+    /// Sets an input without copying it. The request points into the tensor's memory until the input is set again.
     fn set_input(&self, raw: *mut ffi::Request, index: usize, input: &Tensor) -> Result<()> {
         let api = self.api;
         let element = ffi::element(input.datatype()).ok_or_else(|| Error::unsupported("OpenVINO takes no strings"))?;
@@ -95,9 +97,12 @@ impl Request {
         }
     }
 
-    /// A copy, since the request writes the next batch's output to the same place.
+    /// Copies an output, since the request writes the next batch's output to the same buffer.
     fn output(&self, raw: *mut ffi::Request, index: usize, datatype: DataType) -> Result<Tensor> {
-        let (api, mut shape, mut length, mut start) = (self.api, ffi::Shape::default(), 0, ptr::null_mut());
+        let api = self.api;
+        let mut shape = ffi::Shape::default();
+        let mut length = 0;
+        let mut start = ptr::null_mut();
         // SAFETY: the tensor is alive throughout, and gives its own rank and length.
         unsafe {
             let get = |tensor| (api.ov_infer_request_get_output_tensor_by_index)(raw, index, tensor);

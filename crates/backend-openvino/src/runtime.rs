@@ -2,25 +2,26 @@ use std::ffi::{CStr, c_char, c_void};
 use std::path::Path;
 use std::{ptr, slice};
 
-use nereid_backend::{Library, OnlyCopy, Owned, RuntimeInfo, c_path, open_library};
+use nereid_backend::{Library, Owned, RuntimeCell, RuntimeInfo, c_path, open_library};
 use nereid_status::{Error, Result};
 
 use crate::ffi::{Api, Compiled, Core, Status, Version};
 
-/// Earlier releases number the element types differently.
-const OLDEST: [u32; 2] = [2025, 1];
+/// The oldest OpenVINO release that is supported. Earlier ones number the element types differently.
+const MIN_VERSION: [u32; 2] = [2025, 1];
 
-pub(crate) static RUNTIME: OnlyCopy<Runtime> = OnlyCopy::new("OpenVINO");
+pub(crate) static RUNTIME: RuntimeCell<Runtime> = RuntimeCell::new("OpenVINO");
 
 pub(crate) struct Runtime {
     pub(crate) api: Api,
-    /// One for all models, and never freed, since that would unload the device plugins under their threads.
+    /// The one `Core` that all models share. It is never freed, since that would unload device plugins whose threads
+    /// still run.
     pub(crate) core: Owned<Core>,
     library: Library,
     version: String,
 }
 
-/// `library` is `libopenvino_c`.
+/// Loads OpenVINO. `library` is the path of `libopenvino_c`.
 pub fn load_runtime(library: &Path) -> Result<RuntimeInfo> {
     RUNTIME.load(library, load).map(|runtime| RuntimeInfo { version: runtime.version.clone(), has_cuda: false })
 }
@@ -37,11 +38,11 @@ fn load(path: &Path) -> Result<Runtime> {
         build
     };
     let version = build.split('-').next().unwrap_or_default().to_owned();
-    if version.split('.').map(|part| part.parse().unwrap_or(0)).lt(OLDEST) {
-        let [year, release] = OLDEST;
+    if version.split('.').map(|part| part.parse().unwrap_or(0)).lt(MIN_VERSION) {
+        let [year, release] = MIN_VERSION;
         return Err(Error::unavailable(format!("it is {version}, and Nereid needs {year}.{release} or later")));
     }
-    // SAFETY: the two functions belong together.
+    // SAFETY: `ov_core_free` frees what `ov_core_create` makes.
     let core = unsafe { api.create(api.ov_core_free, |core| (api.ov_core_create)(core)) }?;
     // Mapped weights would follow a file that is overwritten, and end the process if it shrank.
     // SAFETY: it takes a device, here none, and then one name and one value.
@@ -82,11 +83,12 @@ impl Api {
         if status == 0 {
             return Ok(());
         }
-        // SAFETY: it gives null, or a string of the caller's own.
+        // SAFETY: the call returns null, or a string that we must free.
         let message = unsafe { self.take_text((self.ov_get_last_err_msg)()) };
-        // Each layer that it passed through adds a line that only says where in OpenVINO's source it was.
-        let is_place = |line: &&str| line.starts_with("Exception from ") && line.ends_with(':');
-        let lines: Vec<_> = message.lines().map(str::trim).filter(|line| !line.is_empty() && !is_place(line)).collect();
+        // Each layer of OpenVINO adds a line that only gives a source location. Those lines are dropped.
+        let is_location = |line: &&str| line.starts_with("Exception from ") && line.ends_with(':');
+        let lines: Vec<_> =
+            message.lines().map(str::trim).filter(|line| !line.is_empty() && !is_location(line)).collect();
         Err(Error::internal(match &lines[..] {
             [] => format!("OpenVINO: error {status}"),
             lines => format!("OpenVINO: {}", lines.join(" ")),

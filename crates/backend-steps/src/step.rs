@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use nereid_backend::{Answer, DeclaredTensor, Handler, OnCpu, Signature, Task};
+use nereid_backend::{Answer, CpuBatchGuard, DeclaredTensor, Handler, Signature, Task};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::{DataType, Dim, Tensor, show_shape};
 use nereid_wire::{Parameter, Parameters};
@@ -143,7 +143,7 @@ struct StepInstance {
 
 impl StepInstance {
     fn answer(&self, task: &Task) -> Result<Answer> {
-        let _on_cpu = OnCpu::begin();
+        let _on_cpu = CpuBatchGuard::begin();
         let is_cancelled = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&is_cancelled);
         task.sender.on_cancel(move || flag.store(true, Relaxed));

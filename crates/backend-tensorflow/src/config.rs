@@ -6,12 +6,12 @@ use prost::Message;
 
 #[derive(Clone, Debug, Default)]
 pub struct SessionOptions {
-    /// 0 leaves a count to TensorFlow.
+    /// This and `inter_op_threads` are 0 for TensorFlow's default.
     pub intra_op_threads: i32,
     pub inter_op_threads: i32,
     pub own_threads: bool,
     pub soft_placement: bool,
-    /// Of each GPU's memory, taken at once. At 0 it takes what it needs, as it needs it.
+    /// The fraction of each GPU's memory to reserve at once. At 0, TensorFlow allocates as needed.
     pub gpu_memory_fraction: f64,
     /// XLA: -1 off, 0 TensorFlow's default, 1 or 2 on.
     pub jit_level: i32,
@@ -65,7 +65,8 @@ struct RewriteOptions {
 }
 
 impl SessionOptions {
-    /// A session that `sees_gpus` takes memory on them.
+    /// Serializes the options as a `ConfigProto`. Without `sees_gpus` the GPUs are hidden, so that no memory is taken
+    /// on them.
     pub(crate) fn encode(&self, sees_gpus: bool) -> Vec<u8> {
         let config = Config {
             device_count: (!sees_gpus).then(|| ("GPU".into(), 0)).into_iter().collect(),

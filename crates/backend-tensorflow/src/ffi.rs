@@ -12,7 +12,7 @@ pub(crate) enum Devices {}
 pub(crate) enum Tensor {}
 pub(crate) enum OpLibrary {}
 
-type Text = *const c_char;
+type CText = *const c_char;
 pub(crate) type Deallocator = unsafe extern "C" fn(data: *mut c_void, length: usize, argument: *mut c_void);
 
 #[repr(C)]
@@ -22,7 +22,7 @@ pub(crate) struct Buffer {
     pub(crate) deallocator: Option<unsafe extern "C" fn(*mut c_void, usize)>,
 }
 
-/// A tensor of a graph, valid as long as that is.
+/// `TF_Output`: one tensor of a graph, valid as long as the graph is.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub(crate) struct Output {
@@ -33,29 +33,29 @@ pub(crate) struct Output {
 // SAFETY: an operation does not change once it is in its graph.
 unsafe impl Send for Output {}
 
-/// `TF_TString`. All zeros is the empty one.
+/// `TF_TString`. All zeros is the empty string.
 #[repr(C)]
 #[derive(Clone, Default)]
 pub(crate) struct TString([usize; 3]);
 
 nereid_backend::c_api! {
-    TF_Version() -> Text;
+    TF_Version() -> CText;
     TF_NewStatus() -> *mut Status;
     TF_DeleteStatus(*mut Status);
     TF_GetCode(*const Status) -> c_int;
-    TF_Message(*const Status) -> Text;
+    TF_Message(*const Status) -> CText;
     TF_DeleteBuffer(*mut Buffer);
-    TF_GetRegisteredKernelsForOp(Text, *mut Status) -> *mut Buffer;
-    TF_LoadLibrary(Text, *mut Status) -> *mut OpLibrary;
+    TF_GetRegisteredKernelsForOp(CText, *mut Status) -> *mut Buffer;
+    TF_LoadLibrary(CText, *mut Status) -> *mut OpLibrary;
     TF_DeleteLibraryHandle(*mut OpLibrary);
 
     TF_NewGraph() -> *mut Graph;
     TF_DeleteGraph(*mut Graph);
     TF_NewImportGraphDefOptions() -> *mut ImportOptions;
     TF_DeleteImportGraphDefOptions(*mut ImportOptions);
-    TF_ImportGraphDefOptionsSetDefaultDevice(*mut ImportOptions, Text);
+    TF_ImportGraphDefOptionsSetDefaultDevice(*mut ImportOptions, CText);
     TF_GraphImportGraphDef(*mut Graph, *const Buffer, *const ImportOptions, *mut Status);
-    TF_GraphOperationByName(*mut Graph, Text) -> *mut Operation;
+    TF_GraphOperationByName(*mut Graph, CText) -> *mut Operation;
     TF_GraphGetTensorNumDims(*mut Graph, Output, *mut Status) -> c_int;
     TF_GraphGetTensorShape(*mut Graph, Output, *mut i64, c_int, *mut Status);
     TF_OperationNumOutputs(*mut Operation) -> c_int;
@@ -70,7 +70,7 @@ nereid_backend::c_api! {
     TF_SessionListDevices(*mut Session, *mut Status) -> *mut Devices;
     TF_DeleteDeviceList(*mut Devices);
     TF_DeviceListCount(*const Devices) -> c_int;
-    TF_DeviceListName(*const Devices, c_int, *mut Status) -> Text;
+    TF_DeviceListName(*const Devices, c_int, *mut Status) -> CText;
     TF_SessionRun(
         *mut Session, *const Buffer,
         *const Output, *const *mut Tensor, c_int,

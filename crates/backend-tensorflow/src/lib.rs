@@ -6,11 +6,11 @@
 
 mod config;
 mod ffi;
-mod new_shapes;
 mod open;
 mod placement;
 mod runtime;
 mod session;
+mod shape_counts;
 mod source;
 mod value;
 

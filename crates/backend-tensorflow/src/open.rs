@@ -9,19 +9,19 @@ use nereid_tensor::Tensor;
 
 use crate::SessionOptions;
 use crate::ffi::Output;
-use crate::new_shapes::NewShapes;
 use crate::runtime::RUNTIME;
 use crate::session::{Device, Session};
-use crate::source::{Served, Source};
+use crate::shape_counts::ShapeCounts;
+use crate::source::{GraphSource, ServedTensors};
 
 #[derive(Clone, Debug)]
 pub struct Options {
     /// Whether the files are `saved_model.pb`s, and not GraphDefs.
     pub is_saved_model: bool,
-    /// A SavedModel's. None is `serve`.
+    /// The tags that select a SavedModel's graph. Empty means `serve`.
     pub tags: Vec<String>,
     pub signature: Option<String>,
-    /// The names in the config, since a GraphDef can feed or fetch any tensor.
+    /// The config's input names. They and `outputs` select the tensors of a GraphDef, which can feed or fetch any.
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
     /// Nodes to run once in each session.
@@ -39,7 +39,8 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options) -> Result<Box
     options.op_libraries.iter().try_for_each(|library| api.load_operators(library))?;
     let no_instance = || Error::invalid("the model has no instance to run on");
     let run_limit = RunLimit::new(options.max_run_bytes, &instances.first().ok_or_else(no_instance)?.0);
-    let (mut served, mut sessions) = (None, Vec::<((&Path, Device), Arc<Session>)>::new());
+    let mut served = None;
+    let mut sessions = Vec::<((&Path, Device), Arc<Session>)>::new();
     for (file, placement) in instances {
         let device = match placement {
             Placement::Cpu => Device::Cpu,
@@ -53,7 +54,7 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options) -> Result<Box
         let session = match shared {
             Some((_, session)) => Arc::clone(session),
             None => run_limit.load(1, || {
-                let source = Source::read(file, options)?;
+                let source = GraphSource::read(file, options)?;
                 let session = Session::new(api, &source.graph.bytes, device, &options.session)?;
                 source.set_up(&session)?;
                 served.get_or_insert_with(|| source.served(&session, options));
@@ -64,17 +65,17 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options) -> Result<Box
     }
     let served = served.ok_or_else(no_instance)?;
     let sessions = sessions.into_iter().map(|((_, device), session)| (device, session)).collect();
-    Ok(Box::new(Open { sessions, served, run_limit }))
+    Ok(Box::new(OpenSessions { sessions, served, run_limit }))
 }
 
-struct Open {
-    /// One for each instance.
+struct OpenSessions {
+    /// Each instance's device and session. Instances may share a session.
     sessions: Vec<(Device, Arc<Session>)>,
-    served: Served,
+    served: ServedTensors,
     run_limit: RunLimit,
 }
 
-impl OpenModel for Open {
+impl OpenModel for OpenSessions {
     fn signature(&self) -> Option<Signature> {
         Some(self.served.signature.clone())
     }
@@ -86,31 +87,39 @@ impl OpenModel for Open {
             let tensors = |side: usize| {
                 positions[side].iter().map(|&index| session.tensor(&served.tensors[side][index])).collect::<Result<_>>()
             };
-            let new_shapes = (device != Device::Cpu).then(NewShapes::default);
-            let (inputs, outputs) = (tensors(0)?, tensors(1)?);
-            Ok(Box::new(Blocking(Bound { inputs, outputs, session, new_shapes, run_limit: run_limit.clone() })))
+            let shape_counts = (device != Device::Cpu).then(ShapeCounts::default);
+            let inputs = tensors(0)?;
+            let outputs = tensors(1)?;
+            Ok(Box::new(Blocking(BoundSession {
+                inputs,
+                outputs,
+                session,
+                shape_counts,
+                run_limit: run_limit.clone(),
+            })))
         };
         sessions.into_iter().map(bind).collect()
     }
 }
 
-/// On a GPU too it takes and gives host memory: TensorFlow makes the copies, on its own streams.
-struct Bound {
+/// One instance: a session, with the graph's tensors for the config's. Even on a GPU it takes and returns host memory,
+/// which TensorFlow copies on its own streams.
+struct BoundSession {
     session: Arc<Session>,
     inputs: Vec<Output>,
     outputs: Vec<Output>,
-    /// `None` on the CPU.
-    new_shapes: Option<NewShapes>,
+    /// Tracks when XLA may compile. `None` on the CPU.
+    shape_counts: Option<ShapeCounts>,
     run_limit: RunLimit,
 }
 
-impl Execute for Bound {
+impl Execute for BoundSession {
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
         let feeds: Vec<_> =
             self.inputs.iter().zip(inputs).filter_map(|(&tensor, input)| Some((tensor, input.as_ref()?))).collect();
         let fetches: Vec<_> =
             self.outputs.iter().zip(wanted).filter(|(_, wanted)| **wanted).map(|(&it, _)| it).collect();
-        let _pause = self.new_shapes.as_mut().is_some_and(|shapes| shapes.may_compile(inputs)).then(pause_captures);
+        let _pause = self.shape_counts.as_mut().is_some_and(|shapes| shapes.may_compile(inputs)).then(pause_captures);
         let mut produced = self.run_limit.run(|| self.session.run(&feeds, &fetches, None))?.into_iter();
         Ok(wanted.iter().map(|&wanted| wanted.then(|| produced.next()).flatten()).collect())
     }

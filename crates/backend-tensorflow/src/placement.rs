@@ -1,4 +1,5 @@
-//! A graph keeps the devices that it was trained on, and TensorFlow would run it there, whatever the instance's is.
+//! Removes device assignments from a graph. A graph records the devices that it was trained on, and TensorFlow would
+//! use those instead of the instance's.
 
 use nereid_status::{Error, Result};
 use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
@@ -49,7 +50,7 @@ fn rewrite(message: Message, mut rest: &[u8]) -> Option<Vec<u8>> {
         } else if !matches!((message, field), (Message::Node, NODE_DEVICE)) {
             rewritten.extend_from_slice(&start[..start.len() - rest.len()]);
         } else if names_cpu(value) {
-            // Without the job and task of a cluster, which this process is not part of.
+            // The job and task are dropped from the name, since this process is in no cluster.
             push_field(&mut rewritten, field, b"/device:CPU:0");
         }
     }

@@ -2,23 +2,25 @@ use std::ffi::CStr;
 use std::path::Path;
 use std::{env, slice};
 
-use nereid_backend::{OnlyCopy, Owned, RuntimeInfo, c_path, open_library, watch_allocations};
+use nereid_backend::{Owned, RuntimeCell, RuntimeInfo, c_path, open_library, watch_allocations};
 use nereid_status::{Code, Error, Result};
 use prost::Message;
 
 use crate::ffi::{Api, Status};
 
-/// TensorFlow writes to stderr unless this is set before it loads. Its errors reach their callers all the same.
+/// The environment variable that silences TensorFlow's logging to stderr. It must be set before the library loads.
+/// Errors still reach callers.
 const LOG_LEVEL: &str = "TF_CPP_MIN_LOG_LEVEL";
 
-/// With oneDNN, TensorFlow otherwise keeps its largest peak for good, and waits ten seconds before an allocation fails.
+/// The environment variable that selects the system allocator. With oneDNN's own, TensorFlow never frees its peak
+/// usage, and waits ten seconds before an allocation fails.
 const SYSTEM_ALLOCATOR: &str = "TF_ONEDNN_USE_SYSTEM_ALLOCATOR";
 
 const INVALID_ARGUMENT: i32 = 3;
 
-pub(crate) static RUNTIME: OnlyCopy<(Api, RuntimeInfo)> = OnlyCopy::new("TensorFlow");
+pub(crate) static RUNTIME: RuntimeCell<(Api, RuntimeInfo)> = RuntimeCell::new("TensorFlow");
 
-/// `library` is `libtensorflow_cc` or `libtensorflow`.
+/// Loads TensorFlow. `library` is the path of `libtensorflow_cc` or `libtensorflow`.
 pub fn load_runtime(library: &Path) -> Result<RuntimeInfo> {
     RUNTIME.load(library, load).map(|(_, info)| info.clone())
 }
@@ -51,7 +53,7 @@ struct Kernel {
 }
 
 impl Api {
-    /// Makes a call that reports through a status.
+    /// Calls a C function that reports through a `TF_Status`, and converts a failure to an error.
     pub(crate) fn checked<T>(&self, call: impl FnOnce(*mut Status) -> T) -> Result<T> {
         // SAFETY: the status is new, and its message is copied before it is freed.
         unsafe {
@@ -76,7 +78,8 @@ impl Api {
         })
     }
 
-    /// Listing devices would tell too, but would also fix the options of their allocators before any model has a say.
+    /// Whether this build supports GPUs. Listing devices would tell too, but would freeze their allocators' options
+    /// before any model has set them.
     fn has_gpu_kernels(&self) -> Result<bool> {
         // SAFETY: a successful call gives a buffer of the caller's own, and every build has kernels for this operator.
         let kernels = unsafe {

@@ -16,7 +16,7 @@ use crate::value::{datatype, to_tensor, to_value};
 pub(crate) enum Device {
     Cpu,
     Gpu(u32),
-    /// As the graph says, and otherwise as TensorFlow sees fit.
+    /// Each node runs where the graph says, or else where TensorFlow chooses.
     Any,
 }
 
@@ -53,7 +53,7 @@ impl Session {
             Self { api, raw: api.checked(|status| (api.TF_NewSession)(graph.raw(), settings.raw(), status))?, graph }
         };
         match device {
-            // Soft placement would otherwise leave the model on the CPU without a word.
+            // Soft placement would otherwise silently leave the model on the CPU.
             Device::Gpu(ordinal) if !session.has_device(&name)? => {
                 Err(Error::unavailable(format!("TensorFlow cannot use GPU {ordinal}")))
             }
@@ -75,7 +75,7 @@ impl Session {
         }
     }
 
-    /// `name` may be that of one of its tensors.
+    /// Finds a node by its name, or by the name of one of its tensors.
     fn operation(&self, name: &str) -> Result<*mut Operation> {
         let node = c_string(name.split(':').next().unwrap_or_default())?;
         // SAFETY: the graph is alive.
@@ -83,9 +83,10 @@ impl Session {
         if operation.is_null() { Err(Error::invalid(format!("the graph has no node '{name}'"))) } else { Ok(operation) }
     }
 
-    /// `name` is `node:index`, or a node alone for its first.
+    /// Finds a tensor. `name` is `node:index`, or just `node` for its first output.
     pub(crate) fn tensor(&self, name: &str) -> Result<Output> {
-        let (operation, index) = (self.operation(name)?, name.split_once(':').map_or("0", |(_, index)| index));
+        let operation = self.operation(name)?;
+        let index = name.split_once(':').map_or("0", |(_, index)| index);
         // SAFETY: the operation is in the graph.
         let count = unsafe { (self.api.TF_OperationNumOutputs)(operation) };
         let index = index.parse().ok().filter(|index| (0..count).contains(index));
@@ -95,9 +96,11 @@ impl Session {
         })
     }
 
-    /// With the type and shape that TensorFlow inferred.
+    /// Describes a tensor, with the type and shape that TensorFlow inferred.
     pub(crate) fn declare(&self, name: &str) -> Result<DeclaredTensor> {
-        let (api, graph, tensor) = (self.api, self.graph.raw(), self.tensor(name)?);
+        let api = self.api;
+        let graph = self.graph.raw();
+        let tensor = self.tensor(name)?;
         // SAFETY: the tensor is in the graph, and `dims` has the rank's length.
         unsafe {
             let rank = api.checked(|status| (api.TF_GraphGetTensorNumDims)(graph, tensor, status))?;
@@ -144,7 +147,7 @@ impl Session {
                 status,
             );
         });
-        // SAFETY: each is the caller's own, or null after a failure.
+        // SAFETY: each output is ours to free, or null after a failure.
         let outputs: Vec<_> = outputs.into_iter().map(|raw| unsafe { Owned::new(raw, api.TF_DeleteTensor) }).collect();
         ran?;
         outputs.iter().map(|value| to_tensor(api, value)).collect()

@@ -1,4 +1,4 @@
-//! What a model file comes to: a graph, what to run first, and the tensors to serve.
+//! Reads a SavedModel or a GraphDef into a graph, its setup operations, and the tensors to serve.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,22 +11,22 @@ use nereid_tensor::{DataType, Shape, Tensor, push_string};
 use crate::Options;
 use crate::session::Session;
 
-pub(crate) struct Source {
+pub(crate) struct GraphSource {
     pub(crate) graph: GraphDef,
     /// Operations to run in a new session, each with the paths to feed it.
     setup: Vec<(String, Vec<(String, PathBuf)>)>,
-    /// A SavedModel's.
-    declared: Option<Served>,
+    /// The tensors of a SavedModel's signature. `None` for a GraphDef, which declares none.
+    declared: Option<ServedTensors>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Served {
+pub(crate) struct ServedTensors {
     pub(crate) signature: Signature,
     /// The graph's name for each of its inputs, and for each of its outputs.
     pub(crate) tensors: [Vec<String>; 2],
 }
 
-impl Source {
+impl GraphSource {
     pub(crate) fn read(file: &Path, options: &Options) -> Result<Self> {
         let mut source = if options.is_saved_model {
             let model = SavedModel::read(file)?;
@@ -35,7 +35,7 @@ impl Source {
             Self {
                 graph: graph.graph_def()?,
                 setup: graph.setup(file.parent().unwrap_or(file))?,
-                declared: Some(Served { signature: signature.declared(), tensors: signature.tensor_names() }),
+                declared: Some(ServedTensors { signature: signature.declared(), tensors: signature.tensor_names() }),
             }
         } else {
             Self { graph: GraphDef::read(file)?, setup: Vec::new(), declared: None }
@@ -58,7 +58,7 @@ impl Source {
         Ok(())
     }
 
-    pub(crate) fn served(&self, session: &Session, options: &Options) -> Served {
+    pub(crate) fn served(&self, session: &Session, options: &Options) -> ServedTensors {
         let mut served = self.declared.clone().unwrap_or_else(|| self.infer(session, options));
         for (output, tensor) in served.signature.outputs.iter_mut().zip(&served.tensors[1]) {
             if !matches!(output.dims.as_deref(), Some([Some(_), ..])) {
@@ -69,9 +69,10 @@ impl Source {
         served
     }
 
-    /// A GraphDef serves the tensors that its config names, or else its ends, and takes the placeholders that they need.
-    /// A name that is not in the graph is left out, for the checks that follow to report.
-    fn infer(&self, session: &Session, options: &Options) -> Served {
+    /// Works out a GraphDef's signature. The outputs are those that the config names, or else the graph's terminal
+    /// nodes, and the inputs are the placeholders that they need. A name that is not in the graph is skipped, for later
+    /// checks to report.
+    fn infer(&self, session: &Session, options: &Options) -> ServedTensors {
         let declare = |name: &str| session.declare(name).ok();
         let names = |tensors: &[DeclaredTensor]| tensors.iter().map(|tensor| tensor.name.clone()).collect::<Vec<_>>();
         let mut outputs: Vec<_> = options.outputs.iter().filter_map(|name| declare(name)).collect();
@@ -85,7 +86,7 @@ impl Source {
         let mut inputs: Vec<_> = options.inputs.iter().filter_map(|name| declare(name)).collect();
         inputs.extend(self.graph.placeholders(&names(&outputs), &names(&inputs)).into_iter().filter_map(declare));
         inputs.iter_mut().for_each(|input| input.optional = self.graph.has_default(&input.name));
-        Served {
+        ServedTensors {
             tensors: [names(&inputs), names(&outputs)],
             signature: Signature { inputs, outputs, max_batch_size: None },
         }

@@ -20,15 +20,18 @@ pub(crate) fn datatype(number: i32) -> Option<DataType> {
 pub(crate) fn to_value(api: &'static Api, tensor: &Tensor) -> Result<Value> {
     let number = TENSORFLOW_TYPES.iter().find(|known| known.1 == tensor.datatype()).map_or(0, |known| known.0);
     let dims: Vec<i64> = tensor.shape().iter().map(|&size| size as i64).collect();
-    let (rank, data) = (dims.len() as i32, tensor.data());
+    let rank = dims.len() as i32;
+    let data = tensor.data();
     // SAFETY: the length is that of the shape and type, and the strings live until TensorFlow says that it is done.
     unsafe {
         let raw = if tensor.datatype() == DataType::Bytes {
-            let mut strings = Box::new(OwnStrings { api, elements: vec![TString::default(); tensor.element_count()] });
+            let mut strings =
+                Box::new(OwnedStrings { api, elements: vec![TString::default(); tensor.element_count()] });
             for (element, text) in strings.elements.iter_mut().zip(Strings::new(data)) {
                 (api.TF_StringCopy)(element, text.as_ptr(), text.len());
             }
-            let (start, length) = (strings.elements.as_mut_ptr().cast(), size_of_val(&*strings.elements));
+            let start = strings.elements.as_mut_ptr().cast();
+            let length = size_of_val(&*strings.elements);
             (api.TF_NewTensor)(number, dims.as_ptr(), rank, start, length, free_strings, Box::into_raw(strings).cast())
         } else {
             (api.TF_AllocateTensor)(number, dims.as_ptr(), rank, data.len())
@@ -44,7 +47,7 @@ pub(crate) fn to_value(api: &'static Api, tensor: &Tensor) -> Result<Value> {
     }
 }
 
-struct OwnStrings {
+struct OwnedStrings {
     api: &'static Api,
     elements: Vec<TString>,
 }
@@ -52,7 +55,7 @@ struct OwnStrings {
 unsafe extern "C" fn free_strings(_: *mut c_void, _: usize, strings: *mut c_void) {
     // SAFETY: TensorFlow calls this once, with the box that it was given.
     unsafe {
-        let OwnStrings { api, mut elements } = *Box::from_raw(strings.cast());
+        let OwnedStrings { api, mut elements } = *Box::from_raw(strings.cast());
         elements.iter_mut().for_each(|element| (api.TF_StringDealloc)(element));
     }
 }
@@ -64,7 +67,8 @@ pub(crate) fn to_tensor(api: &Api, value: &Value) -> Result<Tensor> {
         let datatype = datatype((api.TF_TensorType)(raw));
         let datatype = datatype.ok_or_else(|| Error::unsupported("an output has a type that cannot be served"))?;
         let shape: Shape = (0..(api.TF_NumDims)(raw)).map(|axis| (api.TF_Dim)(raw, axis) as usize).collect();
-        let (count, start) = (shape.iter().product(), (api.TF_TensorData)(raw));
+        let count = shape.iter().product();
+        let start = (api.TF_TensorData)(raw);
         let data = match datatype {
             _ if count == 0 => Bytes::new(),
             DataType::Bytes => {

@@ -36,13 +36,13 @@ struct NereidModule {
   NereidSettings settings;
   NereidLog log;
 
-  // TorchScript:
+  // These fields are for a TorchScript model.
   torch::jit::Module script;
   std::vector<NereidArgument> arguments;
   std::deque<std::string> texts;
   std::string operators;
 
-  // Or an AOTInductor package:
+  // These fields are for an AOTInductor package.
   std::function<std::vector<at::Tensor>(const std::vector<at::Tensor>&, void* stream)> package;
   std::vector<std::string> call_spec;
 };
@@ -113,7 +113,7 @@ struct Running {
   torch::jit::GraphOptimizerEnabledGuard optimizer;
 };
 
-// These are process-wide, so the model that ran last decides.
+// Applies the settings that are process-wide in libtorch. The model that ran last decides them.
 void apply_switches(const NereidSettings& settings) {
   if (settings.cudnn >= 0) at::globalContext().setUserEnabledCuDNN(settings.cudnn);
   if (settings.jit_executor >= 0) torch::jit::getExecutorMode() = settings.jit_executor;
@@ -121,10 +121,11 @@ void apply_switches(const NereidSettings& settings) {
   if (settings.tensor_fuser >= 0) torch::jit::setTensorExprFuserEnabled(settings.tensor_fuser);
 }
 
-// Each calling thread has a team of its own, which libtorch would size for the whole host.
+// Sizes the calling thread's OpenMP pool. Each calling thread has its own, which libtorch would size for the whole
+// host.
 void apply_intra_op_threads(const NereidSettings& settings, int32_t share) {
   const int32_t current = at::get_num_threads();
-  // As OMP_NUM_THREADS or the physical cores have it.
+  // libtorch's default, from OMP_NUM_THREADS or the number of physical cores.
   static const int32_t most = current;
   const int32_t wanted = settings.intra_op_threads > 0 ? settings.intra_op_threads : std::min(most, share);
   if (wanted != current) at::set_num_threads(wanted);
@@ -153,7 +154,7 @@ NereidArgumentKind kind_of(const c10::TypePtr& type) {
   return holds_tensors ? NEREID_DICTIONARY : NEREID_OTHER;
 }
 
-// A copy, because a model may write to its inputs or keep them.
+// Copies an input, because a model may write to its inputs or keep them.
 at::Tensor to_tensor(const NereidTensor& input) {
   at::IntArrayRef shape(input.shape, input.rank);
   auto options = at::TensorOptions(kScalarTypes[input.datatype]).device(to_device(input.device));
@@ -228,7 +229,7 @@ NereidTensor take_strings(NereidResult& result, c10::ArrayRef<c10::IValue> eleme
   return {NEREID_BYTES, NEREID_HOST, 1, &strings.count, strings.data.data(), strings.data.size()};
 }
 
-// A copy, because a model may return a buffer that its next run overwrites.
+// Copies an output, because a model may return a buffer that its next run overwrites.
 NereidTensor take_tensor(NereidResult& result, const at::Tensor& value) {
   auto type = std::find(std::begin(kScalarTypes), std::end(kScalarTypes), value.scalar_type());
   TORCH_CHECK(type != std::end(kScalarTypes), "the protocol has no type for ", value.scalar_type());
@@ -278,7 +279,7 @@ const char* load(const char* path, bool is_package, int32_t device, NereidSettin
     apply_switches(settings);
     auto module = std::make_unique<NereidModule>(NereidModule{device, settings, log});
     is_package ? load_package(*module, path) : load_script(*module, path);
-    // The weights arrive on the default stream, which the instance's own does not wait for.
+    // Wait for the weights, which are copied on the default stream. The instance's own stream would not wait for it.
     if (device >= 0) at::empty({1}, at::TensorOptions(to_device(device))).zero_().cpu();
     *out = module.release();
   });

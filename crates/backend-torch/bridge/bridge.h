@@ -24,7 +24,7 @@ enum NereidDataType : int32_t {
 
 enum NereidArgumentKind : int32_t { NEREID_TENSOR, NEREID_STRINGS, NEREID_STRING, NEREID_DICTIONARY, NEREID_OTHER };
 
-// Row-major. BYTES are on the host, each behind a u32 length.
+// A row-major tensor. BYTES tensors are in host memory, with a u32 length before each element.
 struct NereidTensor {
   int32_t datatype;
   int32_t device;
@@ -42,14 +42,14 @@ struct NereidArgument {
   bool has_default;
 };
 
-// Borrowed until the work queued by `forward` has run. `key` is used if the argument is a dictionary.
+// An input, borrowed until the work that `forward` queued has run. `key` is used if the argument is a dictionary.
 struct NereidInput {
   size_t argument;
   const char* key;
   NereidTensor tensor;
 };
 
-// Switches are 0, 1, or -1 to leave libtorch's own setting. Thread counts of 0 do likewise.
+// A switch is 0 or 1, or -1 to keep libtorch's own setting. A thread count of 0 also keeps libtorch's.
 struct NereidSettings {
   int32_t inference_mode, optimized_execution, cudnn, jit_executor, jit_profiling, tensor_fuser, clean_cache;
   int32_t intra_op_threads, inter_op_threads;
@@ -72,15 +72,15 @@ struct NereidGraphMemoryApi {
   void (*free)(NereidGraphPool* pool);
 };
 
-// Null if the bridge was built without CUDA's headers.
+// The functions for CUDA graph memory pools. Null if the bridge was built without CUDA's headers.
 const NereidGraphMemoryApi* nereid_graph_memory();
 // Returns the device memory that torch has cached to the driver. It may throw.
 void nereid_empty_cache();
 void nereid_release_stream(void* stream);
 
-// Called on any thread, for each tensor in host memory.
+// Callbacks for each allocation and release of a tensor in host memory. They are called on any thread.
 struct NereidBlockWatcher {
-  // Whether the block may be used. It is null if the allocation failed, which gives false.
+  // Returns whether the block may be used. It is called with null if the allocation failed, and then returns false.
   bool (*admit)(void* block, size_t bytes);
   void (*release)(void* block, size_t bytes);
 };
@@ -112,7 +112,7 @@ struct NereidTorchApi {
   const NereidGraphMemoryApi* (*graph_memory)();
   // Frees what torch keeps for a stream that no work or graph will use again. Call it on the thread that ran them.
   void (*release_stream)(void* stream);
-  // Call it once, before the first load.
+  // Installs the allocation callbacks. Call it once, before the first load.
   void (*watch_blocks)(NereidBlockWatcher watcher);
 };
 

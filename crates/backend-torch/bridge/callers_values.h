@@ -1,4 +1,4 @@
-// Follows callers' values through a TorchScript graph, to the operators that make one result of a whole batch's.
+// Follows request data through a TorchScript graph, to find operators that compute one result from a whole batch.
 #pragma once
 
 #include <torch/script.h>
@@ -29,13 +29,14 @@ inline bool reduces_first_axis(const torch::jit::Node* node) {
                                                 "std", "var", "norm", "median", "any",     "quantile", "logsumexp", "all"};
   const auto* schema = node->maybeSchema();
   if (!schema || !kReduce.count(node->kind().toUnqualString()) || schema->argumentIndexWithName("other")) return false;
-  // The first axis of a stack is its own.
+  // The first axis of `stack`'s result is a new one, not the batch axis.
   if (node->input(0)->node()->kind() == c10::aten::stack) return false;
   auto dim = schema->argumentIndexWithName("dim");
   return !dim || names_first_axis(node->input(*dim));
 }
 
-// `callers` holds the tensors that depend on callers' values. Their sizes do not count.
+// Adds to `names` the operators that combine the rows of a batch. `callers` holds the tensors whose values depend on
+// request data. Depending only on an input's size does not count.
 inline void list_whole_batch_uses(const torch::jit::Block* block, std::set<const torch::jit::Value*>& callers,
                                   std::set<std::string>& names) {
   static const std::set<std::string> kReadNumber = {"item",          "Int",           "Float",          "Bool",   "IntImplicit",

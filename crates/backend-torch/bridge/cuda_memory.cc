@@ -71,7 +71,7 @@ struct NereidGraphPool {
 
 namespace {
 
-// Later releases are told of a capture apart from its pool.
+// Later releases of torch must be told of a capture separately from its pool.
 template <typename Allocator>
 void mark_capture(Allocator* allocator, c10::DeviceIndex device, bool begins) {
   if constexpr (requires { allocator->markCaptureBegin(device); }) {

@@ -7,7 +7,7 @@
 
 #define NEREID_TORCH_SINCE(major, minor) (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= (major) * 100 + (minor))
 
-// Gives null, or what `work` threw.
+// Runs `work`. Returns null, or the message of the exception that it threw.
 template <typename Work>
 const char* guarded(Work work) noexcept {
   thread_local std::string error;

@@ -1,4 +1,5 @@
-// The bridge's face to Node. It only reports what it was built against; models never pass through JavaScript.
+// The bridge's Node entry point. It only reports what the bridge was built against; models never pass through
+// JavaScript.
 
 #include <napi.h>
 #include <torch/cuda.h>

@@ -18,7 +18,8 @@ pub fn load_runtime(bridge: &Path) -> Result<RuntimeInfo> {
         None => {
             // SAFETY: the entry's name carries the version of its table.
             let api: &ffi::Api = unsafe { open_library(bridge)?.table(ffi::ENTRY) }?;
-            // Tensors come from an allocator, and the scratch memory of oneDNN and FBGEMM does not.
+            // The bridge's allocator sees tensors. The scratch memory of oneDNN and FBGEMM bypasses it, so it needs
+            // these hooks.
             watch_allocations(&["libtorch_cpu."])?;
             (api.watch_blocks)(ffi::BlockWatcher { admit: admit_block, release: release_block });
             loaded.insert((bridge.into(), api)).1

@@ -5,9 +5,10 @@ use serde_json::Value;
 
 /// The paths of the inputs and of the outputs, from their serialized pytree specifications.
 pub(crate) fn paths(inputs: &str, outputs: &str) -> Option<(Vec<String>, Vec<String>)> {
-    // Each is a protocol number and a tree.
+    // Each specification is a pair of a protocol number and a tree.
     let tree = |text: &str| serde_json::from_str::<Value>(text).ok()?.get(1).cloned();
-    let (inputs, mut named) = (tree(inputs)?, (Vec::new(), Vec::new()));
+    let inputs = tree(inputs)?;
+    let mut named = (Vec::new(), Vec::new());
     for (root, branch) in ["ARGS", "KWARGS"].iter().zip(inputs["children_spec"].as_array()?) {
         walk(branch, root, &mut named.0)?;
     }

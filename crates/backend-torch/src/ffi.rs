@@ -13,9 +13,9 @@ pub(crate) const DATATYPES: [DataType; 14] = {
     [Bool, Uint8, Uint16, Uint32, Uint64, Int8, Int16, Int32, Int64, Fp16, Bf16, Fp32, Fp64, Bytes]
 };
 
-pub(crate) type Failure = *const c_char;
+pub(crate) type ErrorText = *const c_char;
 pub(crate) type Module = c_void;
-pub(crate) type Returned = c_void;
+pub(crate) type ForwardResult = c_void;
 pub(crate) type GraphPool = c_void;
 
 #[repr(C)]
@@ -67,9 +67,9 @@ pub(crate) struct Log {
 #[repr(C)]
 pub(crate) struct GraphMemoryApi {
     pub(crate) create: extern "C" fn(i32) -> *mut GraphPool,
-    pub(crate) enter: unsafe extern "C" fn(*mut GraphPool, *mut c_void) -> Failure,
-    pub(crate) leave: unsafe extern "C" fn(*mut GraphPool) -> Failure,
-    pub(crate) bytes: unsafe extern "C" fn(*const GraphPool, *mut usize) -> Failure,
+    pub(crate) enter: unsafe extern "C" fn(*mut GraphPool, *mut c_void) -> ErrorText,
+    pub(crate) leave: unsafe extern "C" fn(*mut GraphPool) -> ErrorText,
+    pub(crate) bytes: unsafe extern "C" fn(*const GraphPool, *mut usize) -> ErrorText,
     pub(crate) free: unsafe extern "C" fn(*mut GraphPool),
 }
 
@@ -83,15 +83,15 @@ pub(crate) struct BlockWatcher {
 pub(crate) struct Api {
     pub(crate) version: extern "C" fn() -> *const c_char,
     pub(crate) has_cuda: extern "C" fn() -> bool,
-    pub(crate) load: unsafe extern "C" fn(*const c_char, bool, i32, Settings, Log, *mut *mut Module) -> Failure,
+    pub(crate) load: unsafe extern "C" fn(*const c_char, bool, i32, Settings, Log, *mut *mut Module) -> ErrorText,
     pub(crate) free_module: unsafe extern "C" fn(*mut Module),
     pub(crate) arguments: unsafe extern "C" fn(*const Module, *mut usize) -> *const Argument,
     pub(crate) operators: unsafe extern "C" fn(*const Module) -> *const c_char,
     pub(crate) forward:
-        unsafe extern "C" fn(*mut Module, *const Input, usize, *mut c_void, i32, *mut *mut Returned) -> Failure,
-    pub(crate) keys: unsafe extern "C" fn(*const Returned, *mut usize, *mut bool) -> *const *const c_char,
-    pub(crate) take: unsafe extern "C" fn(*mut Returned, usize, *mut Tensor) -> Failure,
-    pub(crate) free_result: unsafe extern "C" fn(*mut Returned),
+        unsafe extern "C" fn(*mut Module, *const Input, usize, *mut c_void, i32, *mut *mut ForwardResult) -> ErrorText,
+    pub(crate) keys: unsafe extern "C" fn(*const ForwardResult, *mut usize, *mut bool) -> *const *const c_char,
+    pub(crate) take: unsafe extern "C" fn(*mut ForwardResult, usize, *mut Tensor) -> ErrorText,
+    pub(crate) free_result: unsafe extern "C" fn(*mut ForwardResult),
     pub(crate) call_spec: unsafe extern "C" fn(*const Module, usize) -> *const c_char,
     pub(crate) graph_memory: extern "C" fn() -> *const GraphMemoryApi,
     pub(crate) release_stream: unsafe extern "C" fn(*mut c_void),

@@ -1,6 +1,6 @@
 //! What CUDA graphs need of a TorchScript model: that it has no state or randomness, and memory of their own.
 //!
-//! Waiting for the GPU, as control flow on data does, is not looked for here. It fails the capture, which is safe.
+//! Waiting for the GPU, as data-dependent control flow does, is not checked here. It fails the capture, which is safe.
 
 use std::ffi::c_void;
 
@@ -13,7 +13,7 @@ use crate::{bridge, ffi};
 const RANDOM: &str = "rand rand_like randn randn_like randint randint_like randperm random_ uniform_ normal normal_ \
     bernoulli bernoulli_ multinomial poisson exponential_";
 
-/// `operators` are as the bridge lists them.
+/// Why the model cannot be captured as a CUDA graph, if it cannot. `operators` are as the bridge lists them.
 pub(crate) fn obstacle(operators: &[String]) -> Option<String> {
     operators.iter().find_map(|operator| match operator.as_str() {
         "SetAttr" | "write to GetAttr" => Some("it keeps state between runs".into()),
@@ -24,7 +24,7 @@ pub(crate) fn obstacle(operators: &[String]) -> Option<String> {
     })
 }
 
-/// The memory of one instance's graphs. Drop it after them.
+/// The memory pool of one instance's CUDA graphs. Drop it after the graphs.
 pub(crate) struct GraphPool {
     api: &'static ffi::GraphMemoryApi,
     raw: *mut ffi::GraphPool,
@@ -35,7 +35,7 @@ pub(crate) struct GraphPool {
 unsafe impl Send for GraphPool {}
 
 impl GraphPool {
-    /// `None` if the bridge was built without CUDA's headers.
+    /// Makes an empty pool, or returns `None` if the bridge was built without CUDA's headers.
     pub(crate) fn new(device: i32) -> Result<Option<Self>> {
         // SAFETY: the table is static, or null.
         let api = unsafe { (bridge::api()?.graph_memory)().as_ref() };
@@ -48,12 +48,12 @@ impl GraphPool {
         unsafe { check((self.api.bytes)(self.raw, &mut bytes), "PyTorch") }.map(|()| bytes)
     }
 
-    /// Returns its memory to the driver. No graph may be left that uses it.
+    /// Returns the pool's memory to the driver. No graph that uses it may remain.
     pub(crate) fn empty(&mut self) {
         *self = Self { raw: (self.api.create)(self.device), ..*self };
     }
 
-    /// Has what torch allocates for `stream` during `capture` come from this pool.
+    /// Calls `capture`, during which torch allocates for `stream` from this pool.
     pub(crate) fn during<T>(&self, stream: StreamId, capture: impl FnOnce() -> Result<T>) -> Result<T> {
         // SAFETY: the pool is alive, and each `enter` gets its `leave`.
         unsafe {

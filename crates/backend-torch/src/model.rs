@@ -8,18 +8,18 @@ use nereid_tensor::Tensor;
 
 use crate::graphs::{self, GraphPool};
 use crate::module::Module;
-use crate::naming::{Slot, bind_inputs, bind_outputs};
-use crate::package::{Limits, read_limits, read_source};
+use crate::naming::{InputSlot, bind_inputs, bind_outputs};
+use crate::package::{InputLimits, read_limits, read_source};
 use crate::{ffi, rows};
 
-/// `None` leaves a setting as libtorch has it.
+/// How a model is loaded and run. `None` keeps libtorch's default for a setting.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// An AOTInductor package, and not TorchScript.
+    /// Whether the file is an AOTInductor package rather than TorchScript.
     pub is_package: bool,
     pub inference_mode: bool,
     pub optimized_execution: bool,
-    /// Instances on one device use one copy of the model.
+    /// Whether instances on one device share one copy of the model.
     pub share_weights: bool,
     pub clean_cache: bool,
     pub cudnn: Option<bool>,
@@ -29,7 +29,7 @@ pub struct Options {
     pub intra_op_threads: Option<u16>,
     pub inter_op_threads: Option<u16>,
     pub op_libraries: Vec<PathBuf>,
-    /// Whether any input is BOOL. The file does not say.
+    /// Whether any input in the config is BOOL, and so may be a mask. The file declares no types.
     pub takes_masks: bool,
     /// The most host memory that all runs may take together.
     pub max_run_bytes: usize,
@@ -81,7 +81,7 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) ->
     let limits = read_limits(&source);
     let row_doubt = rows::row_doubt(&operators).or_else(|| rows::package_row_doubt(&source));
     let mixes_rows = rows::mixes_rows(&operators, options.takes_masks);
-    Ok(Box::new(Open { loaded, limits, run_limit, mixes_rows, row_doubt, obstacle }))
+    Ok(Box::new(OpenModules { loaded, limits, run_limit, mixes_rows, row_doubt, obstacle }))
 }
 
 fn device(placement: &Placement) -> i32 {
@@ -92,17 +92,17 @@ fn device(placement: &Placement) -> i32 {
     }
 }
 
-struct Open {
+struct OpenModules {
     loaded: Vec<(Placement, Arc<Module>)>,
-    /// A package's, for each argument.
-    limits: Vec<Limits>,
+    /// The type and shape that an AOTInductor package was compiled for, for each argument.
+    limits: Vec<InputLimits>,
     run_limit: RunLimit,
     mixes_rows: Option<String>,
     row_doubt: Option<String>,
     obstacle: Option<String>,
 }
 
-impl OpenModel for Open {
+impl OpenModel for OpenModules {
     fn mixes_rows(&self) -> Option<String> {
         self.mixes_rows.clone()
     }
@@ -120,19 +120,20 @@ impl OpenModel for Open {
             if let Some(returned) = module.known_outputs() {
                 bind_outputs(&io.outputs, &returned)?;
             }
-            let bound = Bound { module, slots, limits, run_limit: self.run_limit.clone(), outputs: io.outputs.clone() };
+            let bound =
+                BoundModule { module, slots, limits, run_limit: self.run_limit.clone(), outputs: io.outputs.clone() };
             Ok(match placement {
-                // Its compiled code already launches with little overhead.
+                // A package gets no CUDA graphs, since its compiled code already launches with little overhead.
                 Placement::Gpu(resources) if bound.module.is_package() => {
                     let stream = resources.compute.id();
-                    Box::new(Pipeline::new(resources, OnStream { bound, stream })?)
+                    Box::new(Pipeline::new(resources, GpuInstance { bound, stream })?)
                 }
                 Placement::Gpu(resources) => {
                     let pool = GraphPool::new(resources.gpu.ordinal as i32)?;
-                    let plain = OnStream { bound, stream: resources.compute.id() };
+                    let plain = GpuInstance { bound, stream: resources.compute.id() };
                     Box::new(Pipeline::with_graphs(
                         resources,
-                        Scripted { pool, plain, obstacle: self.obstacle.clone() },
+                        CapturableInstance { pool, plain, obstacle: self.obstacle.clone() },
                     )?)
                 }
                 Placement::Cpu | Placement::Model => Box::new(Blocking(bound)),
@@ -142,15 +143,16 @@ impl OpenModel for Open {
     }
 }
 
-struct Bound {
+/// One instance: a module, with the config's tensors matched to its arguments.
+struct BoundModule {
     module: Arc<Module>,
-    slots: Vec<Slot>,
-    limits: Vec<Limits>,
+    slots: Vec<InputSlot>,
+    limits: Vec<InputLimits>,
     run_limit: RunLimit,
     outputs: Vec<IoTensor>,
 }
 
-impl Bound {
+impl BoundModule {
     fn run(
         &self,
         inputs: &[Option<Operand>],
@@ -170,47 +172,47 @@ impl Bound {
     }
 }
 
-impl Execute for Bound {
+impl Execute for BoundModule {
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
         on_host(inputs, |inputs| self.run(inputs, wanted, None))
     }
 }
 
 /// An instance on a GPU, with its compute stream.
-struct OnStream {
-    bound: Bound,
+struct GpuInstance {
+    bound: BoundModule,
     stream: StreamId,
 }
 
-impl GpuModel for OnStream {
+impl GpuModel for GpuInstance {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
         self.bound.run(launch.inputs, launch.wanted, Some(self.stream))
     }
 }
 
-impl Drop for OnStream {
+impl Drop for GpuInstance {
     fn drop(&mut self) {
         // SAFETY: a pipeline drops its kernel on the thread that launched, after its work and its graphs.
         unsafe { self.bound.module.release_stream(self.stream) }
     }
 }
 
-/// TorchScript on a GPU.
-struct Scripted {
+/// A TorchScript instance on a GPU, which can be captured as CUDA graphs.
+struct CapturableInstance {
     pool: Option<GraphPool>,
-    plain: OnStream,
+    plain: GpuInstance,
     obstacle: Option<String>,
 }
 
 const NO_HEADERS: &str = "the bridge to PyTorch was built without CUDA's headers; set CUDA_HOME to a toolkit";
 
-impl GpuModel for Scripted {
+impl GpuModel for CapturableInstance {
     fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
         self.plain.launch(launch)
     }
 }
 
-impl GraphCapture for Scripted {
+impl GraphCapture for CapturableInstance {
     fn obstacle(&self) -> Option<String> {
         self.obstacle.clone().or_else(|| self.pool.is_none().then(|| NO_HEADERS.into()))
     }

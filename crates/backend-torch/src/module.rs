@@ -1,4 +1,4 @@
-//! Owners of the bridge's handles.
+//! Types that own the bridge's handles, and free them on drop.
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -11,16 +11,17 @@ use nereid_cuda::{DeviceTensor, Operand, StreamId};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::{Bytes, Shape, Tensor};
 
-use crate::naming::{Argument, ArgumentKind, ReturnedKeys, Slot};
+use crate::naming::{Argument, ArgumentKind, InputSlot, ReturnedKeys};
 use crate::{bridge, call_spec, ffi};
 
+/// A loaded TorchScript model or AOTInductor package.
 pub(crate) struct Module {
     api: &'static ffi::Api,
     raw: *mut ffi::Module,
     device: i32,
     /// The paths of an AOTInductor package's inputs and outputs.
     package: Option<(Vec<String>, Vec<String>)>,
-    /// Boxed, because the bridge holds its address.
+    /// The model's log. It is boxed because the bridge holds its address.
     _log: Box<Log>,
 }
 
@@ -31,7 +32,9 @@ unsafe impl Sync for Module {}
 
 impl Module {
     pub(crate) fn load(file: &Path, is_package: bool, device: i32, settings: ffi::Settings, log: &Log) -> Result<Self> {
-        let (api, log, mut raw) = (bridge::api()?, Box::new(Arc::clone(log)), ptr::null_mut());
+        let api = bridge::api()?;
+        let log = Box::new(Arc::clone(log));
+        let mut raw = ptr::null_mut();
         let path = CString::new(file.as_os_str().as_bytes()).map_err(|_| Error::invalid("the path has a NUL byte"))?;
         let sink = ffi::Log { warn, context: ptr::from_ref::<Log>(&log).cast() };
         // SAFETY: the path outlives the call, and the log the module.
@@ -53,7 +56,7 @@ impl Module {
         Ok(module)
     }
 
-    /// A package states them, where TorchScript shows them only when it has run.
+    /// The outputs of an AOTInductor package. `None` for TorchScript, whose outputs are known only after a run.
     pub(crate) fn known_outputs(&self) -> Option<ReturnedKeys> {
         let (_, paths) = self.package.as_ref()?;
         Some(ReturnedKeys { keys: paths.clone(), is_dictionary: paths.len() > 1 && !paths[0].starts_with("RESULT[0]") })
@@ -98,7 +101,7 @@ impl Module {
     /// Runs the model, or on a GPU queues it, and takes the returned values that `choose` picks by their keys.
     pub(crate) fn forward<'a>(
         &self,
-        inputs: impl Iterator<Item = (&'a Slot, &'a Operand)>,
+        inputs: impl Iterator<Item = (&'a InputSlot, &'a Operand)>,
         stream: Option<StreamId>,
         choose: impl FnOnce(&ReturnedKeys) -> Result<Vec<Option<usize>>>,
     ) -> Result<Vec<Option<Operand>>> {
@@ -112,7 +115,7 @@ impl Module {
                 "PyTorch execute failure",
             )
         }?;
-        let returned = Arc::new(Returned { api: self.api, raw });
+        let returned = Arc::new(ForwardResult { api: self.api, raw });
         let keys = self.known_outputs().unwrap_or_else(|| returned.keys());
         choose(&keys)?.into_iter().map(|index| index.map(|index| returned.take(index)).transpose()).collect()
     }
@@ -126,7 +129,7 @@ impl Module {
         unsafe { (self.api.release_stream)(stream.0 as *mut c_void) }
     }
 
-    fn describe(&self, slot: &Slot, operand: &Operand) -> ffi::Input {
+    fn describe(&self, slot: &InputSlot, operand: &Operand) -> ffi::Input {
         let (datatype, device, shape, data, byte_size) = match operand {
             Operand::Host(t) => (t.datatype(), ffi::HOST, t.shape(), t.data().as_ptr().cast(), t.data().len()),
             Operand::Device(t) => (t.datatype, self.device, &t.shape[..], t.address as *const c_void, t.byte_size),
@@ -146,19 +149,21 @@ impl Drop for Module {
     }
 }
 
-struct Returned {
+/// The values that one call of `forward` returned.
+struct ForwardResult {
     api: &'static ffi::Api,
-    raw: *mut ffi::Returned,
+    raw: *mut ffi::ForwardResult,
 }
 
 // SAFETY: only `Module::forward` calls into the handle. Other threads just keep it alive, and any may free it.
-unsafe impl Send for Returned {}
+unsafe impl Send for ForwardResult {}
 // SAFETY: as above.
-unsafe impl Sync for Returned {}
+unsafe impl Sync for ForwardResult {}
 
-impl Returned {
+impl ForwardResult {
     fn keys(&self) -> ReturnedKeys {
-        let (mut count, mut is_dictionary) = (0, false);
+        let mut count = 0;
+        let mut is_dictionary = false;
         // SAFETY: the result is alive, and owns the array and its texts.
         let keys = unsafe {
             array((self.api.keys)(self.raw, &mut count, &mut is_dictionary), count)
@@ -178,8 +183,9 @@ impl Returned {
             let shape: Shape = array(taken.shape, taken.rank).iter().map(|&size| size as usize).collect();
             (taken, shape)
         };
-        let (datatype, address, byte_size) =
-            (ffi::DATATYPES[taken.datatype as usize], taken.data as usize, taken.byte_size);
+        let datatype = ffi::DATATYPES[taken.datatype as usize];
+        let address = taken.data as usize;
+        let byte_size = taken.byte_size;
         if taken.device != ffi::HOST {
             return Ok(Operand::Device(DeviceTensor { datatype, shape, address, byte_size, owner: self.clone() }));
         }
@@ -188,7 +194,7 @@ impl Returned {
     }
 }
 
-impl Drop for Returned {
+impl Drop for ForwardResult {
     fn drop(&mut self) {
         // SAFETY: this is the handle's one owner.
         unsafe { (self.api.free_result)(self.raw) }
@@ -196,7 +202,7 @@ impl Drop for Returned {
 }
 
 struct HostOutput {
-    _owner: Arc<Returned>,
+    _owner: Arc<ForwardResult>,
     address: usize,
     byte_size: usize,
 }
@@ -224,7 +230,7 @@ unsafe fn text(text: *const c_char) -> String {
 
 /// # Safety
 /// `failure` has just been returned by the bridge, on this thread.
-pub(crate) unsafe fn check(failure: ffi::Failure, what: &str) -> Result<()> {
+pub(crate) unsafe fn check(failure: ffi::ErrorText, what: &str) -> Result<()> {
     if failure.is_null() {
         return Ok(());
     }
@@ -232,7 +238,7 @@ pub(crate) unsafe fn check(failure: ffi::Failure, what: &str) -> Result<()> {
     Err(Error::internal(format!("{what}: {}", cause_first(&unsafe { text(failure) }))))
 }
 
-/// The interpreter puts the cause after two tracebacks.
+/// Moves an error's cause to its first line. The TorchScript interpreter puts it after two tracebacks.
 fn cause_first(message: &str) -> String {
     match message.trim().rsplit_once('\n') {
         Some((traceback, cause)) if traceback.contains("Traceback of TorchScript") => format!("{cause}\n{traceback}"),

@@ -25,31 +25,32 @@ pub(crate) struct Argument {
     pub(crate) has_default: bool,
 }
 
-/// Where an input goes.
+/// The argument of `forward` that an input is passed as, and its key if that argument is a dictionary.
 #[derive(Clone, Debug)]
-pub(crate) struct Slot {
+pub(crate) struct InputSlot {
     pub(crate) argument: usize,
     pub(crate) key: CString,
 }
 
-/// One key for each returned value, empty where it has none.
+/// The dictionary key or field name of each value that `forward` returned. It is empty for a value with neither.
 pub(crate) struct ReturnedKeys {
     pub(crate) keys: Vec<String>,
     pub(crate) is_dictionary: bool,
 }
 
-pub(crate) fn bind_inputs(inputs: &[IoTensor], arguments: &[Argument]) -> Result<Vec<Slot>> {
+pub(crate) fn bind_inputs(inputs: &[IoTensor], arguments: &[Argument]) -> Result<Vec<InputSlot>> {
     let signature = arguments.iter().map(|argument| format!("{}: {}", argument.name, argument.annotation));
     let signature = signature.collect::<Vec<_>>().join(", ");
     let fail = |problem: String| Error::invalid(format!("{problem}; the model has forward({signature})"));
 
     let takes_dictionary = matches!(arguments, [first, rest @ ..]
         if first.kind == ArgumentKind::Dictionary && rest.iter().all(|argument| argument.has_default));
-    let position_of = |input: &IoTensor| arguments.iter().position(|argument| is_called(&argument.name, &input.name));
+    let position_of =
+        |input: &IoTensor| arguments.iter().position(|argument| name_matches(&argument.name, &input.name));
     let by_name = || inputs.iter().map(position_of).collect();
     let stated: Option<Vec<usize>> =
         takes_dictionary.then(|| vec![0; inputs.len()]).or_else(by_name).or_else(|| numbered(inputs));
-    // One misspelt name would otherwise swap the arguments in silence.
+    // One misspelt name would otherwise silently swap the arguments.
     if stated.is_none()
         && inputs.iter().enumerate().any(|(index, input)| position_of(input).is_some_and(|named| named != index))
         && let Some(IoTensor { name, .. }) = inputs.iter().find(|input| position_of(input).is_none())
@@ -89,16 +90,19 @@ pub(crate) fn bind_inputs(inputs: &[IoTensor], arguments: &[Argument]) -> Result
     }
 
     let slot = |(input, argument): (&IoTensor, usize)| {
-        Ok(Slot { argument, key: CString::new(&*input.name).map_err(|_| Error::invalid("a name has a NUL byte"))? })
+        Ok(InputSlot {
+            argument,
+            key: CString::new(&*input.name).map_err(|_| Error::invalid("a name has a NUL byte"))?,
+        })
     };
     inputs.iter().zip(positions).map(slot).collect()
 }
 
 /// For each output, the index of its returned value.
 pub(crate) fn bind_outputs(outputs: &[IoTensor], returned: &ReturnedKeys) -> Result<Vec<usize>> {
-    let key_of = |output: &IoTensor| returned.keys.iter().position(|key| is_called(key, &output.name));
+    let key_of = |output: &IoTensor| returned.keys.iter().position(|key| name_matches(key, &output.name));
     let by_key: Option<Vec<usize>> = outputs.iter().map(key_of).collect();
-    // A dictionary's order is an accident of its code, so it is never guessed from the config's.
+    // A dictionary's order is incidental, so its values are never matched to the config's outputs by position.
     let in_order = || (!returned.is_dictionary).then(|| (0..outputs.len()).collect());
     let Some(positions) = by_key.or_else(|| numbered(outputs)).or_else(in_order) else {
         let unknown = outputs.iter().find(|output| key_of(output).is_none()).map_or("", |output| &output.name);
@@ -116,8 +120,9 @@ pub(crate) fn bind_outputs(outputs: &[IoTensor], returned: &ReturnedKeys) -> Res
     }
 }
 
-/// A package's `KWARGS[mask]` or `RESULT[score]` also goes by its key alone.
-fn is_called(own: &str, name: &str) -> bool {
+/// Whether the config's `name` refers to `own`. A package's `KWARGS[mask]` or `RESULT[score]` also matches its bare
+/// key.
+fn name_matches(own: &str, name: &str) -> bool {
     let key =
         own.strip_prefix("KWARGS[").or_else(|| own.strip_prefix("RESULT[")).and_then(|rest| rest.strip_suffix(']'));
     own == name || key == Some(name)

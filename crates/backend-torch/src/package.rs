@@ -1,7 +1,8 @@
-//! The inputs that an AOTInductor package was compiled for. Its code trusts them, and would read past their ends.
+//! The input types and shapes that an AOTInductor package was compiled for. Its code does not check them, and would
+//! read out of bounds.
 //!
-//! The package states them only in the source of its own optional checks. Those are of no use as they are: they print
-//! to stderr, and refuse a batch of one.
+//! The package states them only in the C++ source of its optional checks. We cannot just turn those on: they print to
+//! stderr, and refuse a batch of one.
 
 use std::fs::File;
 use std::io::read_to_string;
@@ -29,9 +30,9 @@ const DATATYPES: [(&str, DataType); 10] = {
 };
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Limits {
+pub(crate) struct InputLimits {
     datatype: Option<DataType>,
-    /// An axis, with its least and greatest size.
+    /// Constraints, each an axis with its minimum and maximum size.
     axes: Vec<(usize, usize, usize)>,
 }
 
@@ -49,13 +50,13 @@ pub(crate) fn read_source(file: &Path) -> String {
     source().unwrap_or_default()
 }
 
-/// By position. Empty if the source is another than is known here.
-pub(crate) fn read_limits(source: &str) -> Vec<Limits> {
+/// The limits of each input, by position. Empty if the source is not in the expected form.
+pub(crate) fn read_limits(source: &str) -> Vec<InputLimits> {
     let check = |index: usize| Some(source.split_once(&format!("void check_input_{index}("))?.1.split_once("\n}")?.0);
     (0..).map_while(check).map(parse).collect()
 }
 
-fn parse(check: &str) -> Limits {
+fn parse(check: &str) -> InputLimits {
     let name = check.split_once("aoti_torch_dtype_").and_then(|(_, rest)| rest.split_once('('));
     let datatype = name.and_then(|(name, _)| DATATYPES.iter().find(|known| known.0 == name)).map(|known| known.1);
     let axis = |term: &str| term.split_once("_size[")?.1.strip_suffix(']')?.parse().ok();
@@ -69,10 +70,10 @@ fn parse(check: &str) -> Limits {
             }
             _ => None,
         };
-    Limits { datatype, axes: check.lines().filter_map(limit).collect() }
+    InputLimits { datatype, axes: check.lines().filter_map(limit).collect() }
 }
 
-impl Limits {
+impl InputLimits {
     pub(crate) fn check_type(&self, IoTensor { name, datatype, .. }: &IoTensor) -> Result<()> {
         match self.datatype.filter(|compiled| compiled != datatype) {
             Some(compiled) => Err(Error::invalid(format!(

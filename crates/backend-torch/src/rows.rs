@@ -10,7 +10,8 @@ const MAKE_MASKS: &str = "gt ge lt le eq ne greater greater_equal less less_equa
     isclose any all logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not \
     __and__ __or__ __xor__ __iand__ __ior__ bool";
 
-/// `operators` are as the bridge lists them. `takes_masks` is whether any input is BOOL.
+/// Why the output rows may not match the input rows. `operators` are as the bridge lists them. `takes_masks` is whether
+/// any input is BOOL.
 pub(crate) fn mixes_rows(operators: &[String], takes_masks: bool) -> Option<String> {
     let is_in = |list: &str, name: &str| list.split(' ').any(|listed| listed == name);
     operators.iter().find_map(|operator| {
@@ -23,7 +24,7 @@ pub(crate) fn mixes_rows(operators: &[String], takes_masks: bool) -> Option<Stri
     })
 }
 
-/// Why a probe could not show the rows to be independent.
+/// Why test batches cannot prove the rows independent, if the model has such an operator.
 pub(crate) fn row_doubt(operators: &[String]) -> Option<String> {
     operators.iter().find_map(|operator| match operator.split_once(" by ")? {
         ("number", name) => Some(format!("it reads a number out of its callers' values, with {name}")),

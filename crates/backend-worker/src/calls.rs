@@ -1,4 +1,4 @@
-//! A worker's calls to other models, and to the engine's owner.
+//! The server's side of the calls that a worker makes to other models and to the control plane.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -14,15 +14,16 @@ use crate::message::{CallResponse, PackedRequest, ToWorker, UntypedInput};
 use crate::payload::Payload;
 use crate::worker::{Mailbox, last_reply};
 
-/// Those still under way are cancelled when it is dropped.
-pub(crate) struct Calls<'a> {
+/// One worker's calls that are in progress. Dropping this cancels them.
+pub(crate) struct WorkerCalls<'a> {
     engine: &'a Weak<Engine>,
     mailbox: &'a Mailbox,
-    /// `None` while a call is being made, since it may be answered before that returns.
+    /// Each call's cancel token, by id. It is `None` until `Engine::infer` returns, since the reply may come before
+    /// that.
     open: Arc<Mutex<HashMap<u64, Option<CancelToken>>>>,
 }
 
-impl<'a> Calls<'a> {
+impl<'a> WorkerCalls<'a> {
     pub(crate) fn new(engine: &'a Weak<Engine>, mailbox: &'a Mailbox) -> Self {
         Self { engine, mailbox, open: Arc::default() }
     }
@@ -46,7 +47,8 @@ impl<'a> Calls<'a> {
             let part = ToWorker::Reply { value: pack(&response, &mut payload), error: None, is_last: false };
             mailbox.post_with(id, part, payload, Some(receipt));
         });
-        let (mailbox, open) = (self.mailbox.clone(), Arc::clone(&self.open));
+        let mailbox = self.mailbox.clone();
+        let open = Arc::clone(&self.open);
         let reply = Box::new(move |outcome: Result<Response>| {
             open.lock().remove(&id);
             let mut payload = Payload::default();
@@ -55,13 +57,15 @@ impl<'a> Calls<'a> {
         });
         self.open.lock().insert(id, None);
         let direct = DecodedRequest { request, response_sink: is_stream.then_some(response_sink), reply };
-        let call = engine.infer(target, PartlyTyped { direct, untyped });
+        let call = engine.infer(target, PartlyTypedRequest { direct, untyped });
         self.open.lock().entry(id).and_modify(|slot| *slot = Some(call));
     }
 
     pub(crate) fn cancel(&self, id: u64) {
         let call = self.open.lock().remove(&id).flatten();
-        call.iter().for_each(CancelToken::cancel);
+        if let Some(call) = call {
+            call.cancel();
+        }
     }
 
     pub(crate) fn ask(&self, id: u64, method: &str, arguments: &Value) {
@@ -80,7 +84,7 @@ impl<'a> Calls<'a> {
     }
 }
 
-impl Drop for Calls<'_> {
+impl Drop for WorkerCalls<'_> {
     fn drop(&mut self) {
         let open = std::mem::take(&mut *self.open.lock());
         open.values().flatten().for_each(CancelToken::cancel);
@@ -91,12 +95,13 @@ fn pack(response: &Response, payload: &mut Payload) -> Value {
     json!(CallResponse::new(response, payload))
 }
 
-struct PartlyTyped {
+/// A request from a worker, some of whose inputs take their data type from the model that is called.
+struct PartlyTypedRequest {
     direct: DecodedRequest,
     untyped: Vec<UntypedInput>,
 }
 
-impl FrontEndRequest for PartlyTyped {
+impl FrontEndRequest for PartlyTypedRequest {
     fn size(&self) -> usize {
         self.direct.size() + self.untyped.iter().map(|input| input.json.len()).sum::<usize>()
     }
@@ -105,8 +110,8 @@ impl FrontEndRequest for PartlyTyped {
         let mut request = self.direct.decode(model)?;
         for UntypedInput { name, shape, json } in self.untyped.drain(..) {
             // The engine refuses an unknown input by name, whatever its type.
-            let planned = model.plan().inputs.iter().map(|it| &it.tensor).find(|it| *it.name == name);
-            let tensor = decode_elements(&json, planned.map_or(DataType::Fp64, |it| it.datatype), shape.into());
+            let configured = model.plan().inputs.iter().map(|it| &it.tensor).find(|it| *it.name == name);
+            let tensor = decode_elements(&json, configured.map_or(DataType::Fp64, |it| it.datatype), shape.into());
             let tensor = tensor.map_err(|error| error.about(format!("input '{name}'")))?;
             request.inputs.push((name, tensor));
         }

@@ -19,12 +19,13 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::payload::{MOST_INLINE_BYTES, Payload, read_shared};
+use crate::payload::{MAX_INLINE_BYTES, Payload, read_shared};
 
 const HEADER_BYTES: usize = 17;
 
-/// Room for a model's files in a call to load it. More means that something else wrote to the socket.
-const MOST_JSON_BYTES: usize = 1 << 31;
+/// The largest JSON part of a frame. It allows for a model's files in a load call. A larger size means that something
+/// else wrote to the socket.
+const MAX_JSON_BYTES: usize = 1 << 31;
 
 #[cfg(target_os = "linux")]
 const RECEIVE_FLAGS: RecvFlags = RecvFlags::CMSG_CLOEXEC;
@@ -37,10 +38,10 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
-    /// Copies the payload.
+    /// Serializes a message, and copies its payload into the frame or into shared memory.
     pub(crate) fn new(message: &impl Serialize, payload: &Payload) -> Result<Self> {
         let no_room = |error| Error::unavailable(format!("there is no shared memory for the tensors: {error}"));
-        let shared = (payload.size() > MOST_INLINE_BYTES).then(|| payload.share()).transpose().map_err(no_room)?;
+        let shared = (payload.size() > MAX_INLINE_BYTES).then(|| payload.share()).transpose().map_err(no_room)?;
         let json = serde_json::to_vec(message).map_err(|error| Error::internal(error.to_string()))?;
         let [json_size, payload_size] = [json.len(), payload.size()].map(|size| (size as u64).to_le_bytes());
         let mut bytes = [&json_size[..], &payload_size, &[shared.is_some().into()], &json].concat();
@@ -60,7 +61,7 @@ impl Frame {
     }
 }
 
-/// It reads no byte of the next frame, whose descriptor would be lost.
+/// Reads one frame. It never reads into the next frame, since that frame's file descriptor would be lost.
 pub(crate) fn receive<Message: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(Message, Bytes)> {
     let (mut header, mut space) = ([0; HEADER_BYTES], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
     let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -73,18 +74,18 @@ pub(crate) fn receive<Message: DeserializeOwned>(mut socket: &UnixStream) -> io:
     let [json_size, payload_size] = [0, 1].map(|index| u64::from_le_bytes(header.as_chunks().0[index]) as usize);
     let is_shared = header[HEADER_BYTES - 1] != 0;
 
-    let mut read = |size: usize, most: usize| {
-        if size > most {
+    let mut read = |size: usize, limit: usize| {
+        if size > limit {
             return Err(io::Error::other("the bytes are not a frame"));
         }
         let mut data = vec![0; size];
         socket.read_exact(&mut data).map(|()| data)
     };
-    let message = serde_json::from_slice(&read(json_size, MOST_JSON_BYTES)?).map_err(io::Error::other)?;
+    let message = serde_json::from_slice(&read(json_size, MAX_JSON_BYTES)?).map_err(io::Error::other)?;
     let payload = match shared {
         Some(file) => read_shared(&file, payload_size)?,
         None if is_shared => return Err(io::Error::other("no file descriptor is left for it; raise `ulimit -n`")),
-        None => read(payload_size, MOST_INLINE_BYTES)?.into(),
+        None => read(payload_size, MAX_INLINE_BYTES)?.into(),
     };
     Ok((message, payload))
 }
@@ -96,11 +97,11 @@ mod tests {
     use nereid_tensor::{DataType, Tensor};
 
     use super::*;
-    use crate::payload::Packed;
+    use crate::payload::PackedTensor;
 
     #[test]
     fn frames_in_a_row_each_keep_their_own_tensors() {
-        let sizes = [0, 3, MOST_INLINE_BYTES - 64, MOST_INLINE_BYTES, 1, 5 * MOST_INLINE_BYTES, 2 * MOST_INLINE_BYTES];
+        let sizes = [0, 3, MAX_INLINE_BYTES - 64, MAX_INLINE_BYTES, 1, 5 * MAX_INLINE_BYTES, 2 * MAX_INLINE_BYTES];
         let tensors = |size: usize| {
             let bytes = |size: usize| (0..size).map(|index| (index % 251) as u8).collect::<Vec<_>>();
             [5, size].map(|size| ("x".to_owned(), Tensor::new(DataType::Uint8, &[size][..], bytes(size)).unwrap()))
@@ -110,12 +111,12 @@ mod tests {
             for size in sizes {
                 let mut payload = Payload::default();
                 let frame = Frame::new(&payload.pack(&tensors(size)), &payload).unwrap();
-                assert_eq!(frame.shared.is_some(), size >= MOST_INLINE_BYTES);
+                assert_eq!(frame.shared.is_some(), size >= MAX_INLINE_BYTES);
                 frame.send(&far).unwrap();
             }
         });
         for size in sizes {
-            let (packed, payload) = receive::<Vec<Packed>>(&near).unwrap();
+            let (packed, payload) = receive::<Vec<PackedTensor>>(&near).unwrap();
             let received: Vec<_> = packed.iter().map(|tensor| tensor.unpack(&payload).unwrap()).collect();
             assert_eq!(received, tensors(size));
         }

@@ -1,6 +1,6 @@
-//! The inside of an isolated model's worker: one instance, which serves the server on the far end of stdin.
+//! The code inside an isolated model's worker process: one instance, which serves requests that arrive on stdin.
 //!
-//! One thread reads the socket, so that a cancellation or a reply is heard while the model runs on another.
+//! One thread reads the socket, so that cancellations and replies are handled while the model runs on another.
 
 mod calls;
 mod tasks;
@@ -24,20 +24,20 @@ use self::calls::Calls;
 use self::tasks::Tasks;
 use self::unstacked::Unstacked;
 use crate::channel::{Frame, receive};
-use crate::message::{FromWorker, Numbered, Opened, PackedIo, ToWorker};
+use crate::message::{Envelope, FromWorker, OpenReply, PackedIo, ToWorker};
 use crate::payload::Payload;
 
-/// What the server wants opened.
+/// The server's command to open a model. `text` is JSON that the TypeScript layer wrote, and reads again here.
 pub struct Order {
     pub text: String,
     pub instance: usize,
 }
 
-/// What the caller has to say of the model that it opened.
+/// What a worker reports to the server about the model that it opened.
 pub struct Description {
-    /// For the server's own caller.
+    /// JSON that the server passes on to its TypeScript layer.
     pub report: String,
-    /// Anything that differs if its tensors do.
+    /// A fingerprint of the model's tensors. A restarted worker must report the same one.
     pub tensors: String,
     pub instances: usize,
     pub is_decoupled: bool,
@@ -55,14 +55,15 @@ pub struct Server {
     socket: UnixStream,
     writing: Mutex<()>,
     commands: Mutex<mpsc::Receiver<(u64, Command)>>,
-    /// The id of the command to open.
+    /// The id of the `Open` command, which `serve` or `refuse` answers.
     opening: Mutex<u64>,
     tasks: Tasks,
     calls: Calls,
 }
 
 impl Server {
-    /// Takes stdin, which neither the model nor its children may read. Call it once, on the main thread.
+    /// Connects to the server over stdin, and replaces stdin so that neither the model nor its children read from it.
+    /// Call it once, on the main thread.
     pub fn join() -> Result<Arc<Self>> {
         let socket = take_socket().map_err(|error| Error::internal(format!("cannot reach the server: {error}")))?;
         let (to_run, commands) = mpsc::channel();
@@ -76,27 +77,27 @@ impl Server {
                 }
                 Ok(())
             }));
-            // Nobody is left to serve, and an exit would wait for a model that may be stuck.
+            // The server has gone. Kill the process, since a normal exit would wait for a model that may be stuck.
             kill_process(getpid(), Signal::KILL).unwrap_or_default();
         })?;
         Ok(server)
     }
 
-    /// Answer it with [`Server::serve`] or [`Server::refuse`].
+    /// Waits for the command to open a model. Answer it with [`Server::serve`] or [`Server::refuse`].
     pub fn order(&self) -> Result<Order> {
-        let Ok((id, Command::Open(order))) = self.commands.lock().recv() else {
-            return Err(Error::internal("the server did not say what to open"));
+        let Ok((id, Command::Open(spec))) = self.commands.lock().recv() else {
+            return Err(Error::internal("the server did not notify what to open"));
         };
         *self.opening.lock() = id;
-        Ok(order)
+        Ok(spec)
     }
 
-    /// `problem` is JSON with a `message`.
+    /// Reports that the model failed to open. `problem` is JSON with a `message`.
     pub fn refuse(&self, problem: &str) {
         self.done(*self.opening.lock(), Err(serde_json::from_str(problem).unwrap_or_default()));
     }
 
-    /// `source` has one instance. It runs on this thread, and is gone when this returns, at the unload.
+    /// Serves the one instance of `source` on this thread. Returns when the model is unloaded, after dropping it.
     pub fn serve(self: &Arc<Self>, source: ModelImplementation, description: Description) -> Result<()> {
         let (mut unbound, mut handler) = match source {
             ModelImplementation::Tensors(open) => (Some(open), None),
@@ -104,7 +105,7 @@ impl Server {
             ModelImplementation::Ensemble(_) => return Err(Error::internal("an ensemble has no instance")),
         };
         let Description { report, tensors, instances, is_decoupled } = description;
-        let opened = Opened { report, tensors, instances, is_decoupled, takes_requests: unbound.is_none() };
+        let opened = OpenReply { report, tensors, instances, is_decoupled, takes_requests: unbound.is_none() };
         self.done(*self.opening.lock(), Ok(json!(opened)));
         for (id, command) in self.commands.lock().iter() {
             let outcome = contain_panic(|| match (command, &mut handler, unbound.take()) {
@@ -114,7 +115,7 @@ impl Server {
                 }
                 (Command::Bind(io), handler, Some(open)) => {
                     let unstacked = Unstacked::new(open, &io.unpack()?, Arc::clone(self))?;
-                    let bound = json!(unstacked.bound());
+                    let bound = json!(unstacked.bind_reply());
                     *handler = Some(Box::new(unstacked) as Box<dyn Handler>);
                     Ok(Some(bound))
                 }
@@ -129,19 +130,19 @@ impl Server {
 
     /// `level` is `VERBOSE`, `INFO`, `WARNING` or `ERROR`.
     pub fn log(&self, level: String, text: String) {
-        self.say(&FromWorker::Log { level, text });
+        self.notify(&FromWorker::Log { level, text });
     }
 
     fn route(
         self: &Arc<Self>,
-        Numbered { id, body }: Numbered,
+        Envelope { id, body }: Envelope,
         payload: &Bytes,
         to_run: &mpsc::Sender<(u64, Command)>,
     ) {
         let command = match body {
-            ToWorker::Open { order, instance } => Command::Open(Order { text: order, instance }),
+            ToWorker::Open { spec, instance } => Command::Open(Order { text: spec, instance }),
             ToWorker::Bind { io } => Command::Bind(io),
-            // Here, so that a cancellation that comes next finds its request.
+            // The tasks are registered on this thread, so that a cancellation that comes next finds its request.
             ToWorker::Execute { requests } => Command::Execute(self.open_tasks(requests, payload)),
             ToWorker::Finalize => Command::Finalize,
             ToWorker::Greet => return self.done(id, Ok(Value::Null)),
@@ -157,10 +158,10 @@ impl Server {
     }
 
     fn done(&self, id: u64, outcome: Result<Value, Value>) {
-        self.say(&FromWorker::Done { id, problem: outcome.as_ref().err().cloned(), value: outcome.ok() });
+        self.notify(&FromWorker::Done { id, problem: outcome.as_ref().err().cloned(), value: outcome.ok() });
     }
 
-    fn say(&self, message: &FromWorker) {
+    fn notify(&self, message: &FromWorker) {
         // Only a payload can fail to be framed.
         drop(self.send(message, &Payload::default()));
     }
@@ -168,7 +169,7 @@ impl Server {
     fn send(&self, message: &FromWorker, payload: &Payload) -> Result<()> {
         let frame = Frame::new(message, payload)?;
         let _writing = self.writing.lock();
-        // After half a frame nothing more can be said, and the reader then ends the process.
+        // A partly written frame corrupts the stream. Closing the socket makes the reader thread end the process.
         if frame.send(&self.socket).is_err() {
             drop(self.socket.shutdown(std::net::Shutdown::Both));
         }
@@ -177,7 +178,7 @@ impl Server {
 }
 
 fn take_socket() -> io::Result<UnixStream> {
-    // The kernel does it, so it works while the process is stopped.
+    // The kernel kills this process when the server dies, which works even while the process is stopped.
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
     let socket = io::stdin().as_fd().try_clone_to_owned()?;

@@ -9,13 +9,13 @@ use crate::metrics::Registry;
 use crate::pool::Pool;
 use crate::worker::Worker;
 
-/// What the workers of one engine share.
+/// What the worker processes of all the models in one engine share.
 pub struct Host {
     pub(crate) engine: Weak<Engine>,
     pub(crate) log: Log,
     pub(crate) metrics: Registry,
-    pub(crate) pools: Roster<Pool>,
-    pub(crate) workers: Roster<Worker>,
+    pub(crate) pools: WeakList<Pool>,
+    pub(crate) workers: WeakList<Worker>,
 }
 
 impl Host {
@@ -24,8 +24,8 @@ impl Host {
             engine: Arc::downgrade(engine),
             log: Arc::clone(&engine.shared.log),
             metrics: Registry::default(),
-            pools: Roster::new(),
-            workers: Roster::new(),
+            pools: WeakList::new(),
+            workers: WeakList::new(),
         })
     }
 
@@ -33,29 +33,30 @@ impl Host {
         self.metrics.read()
     }
 
-    /// Whether the model has workers, without which it is never unready.
+    /// Whether this version of the model runs in worker processes.
     pub fn serves(&self, name: &str, version: &str) -> bool {
-        self.pools.living().iter().any(|pool| pool.serves(name, version))
+        self.pools.alive().iter().any(|pool| pool.serves(name, version))
     }
 
-    /// Asks a Python model's `is_ready`, so it may take seconds. While a version is being replaced, either copy will do.
+    /// Why a model's workers cannot serve, if they cannot. It calls a Python model's `is_ready`, so it may take
+    /// seconds. While a version is being replaced, it is ready if either copy is.
     pub fn why_not_ready(&self, name: &str, version: &str) -> Option<String> {
-        let pools = self.pools.living().into_iter().filter(|pool| pool.serves(name, version));
+        let pools = self.pools.alive().into_iter().filter(|pool| pool.serves(name, version));
         pools.map(|pool| pool.why_not_ready()).collect::<Option<Vec<_>>>()?.pop()
     }
 
     /// For a shutdown that has run out of time: kills the workers that are still starting or still have requests.
     pub fn abort(&self) {
-        self.pools.living().iter().for_each(|pool| pool.stop_restarting());
-        let busy = self.workers.living().into_iter().filter(|worker| worker.is_busy());
+        self.pools.alive().iter().for_each(|pool| pool.stop_restarting());
+        let busy = self.workers.alive().into_iter().filter(|worker| worker.is_busy());
         busy.for_each(|worker| worker.kill("was killed as the server shut down"));
     }
 }
 
-/// A list that keeps none of its members alive.
-pub(crate) struct Roster<T>(Mutex<Vec<Weak<T>>>);
+/// A list of weak references.
+pub(crate) struct WeakList<T>(Mutex<Vec<Weak<T>>>);
 
-impl<T> Roster<T> {
+impl<T> WeakList<T> {
     fn new() -> Self {
         Self(Mutex::default())
     }
@@ -66,7 +67,7 @@ impl<T> Roster<T> {
         members.push(Arc::downgrade(member));
     }
 
-    fn living(&self) -> Vec<Arc<T>> {
+    fn alive(&self) -> Vec<Arc<T>> {
         self.0.lock().iter().filter_map(Weak::upgrade).collect()
     }
 }

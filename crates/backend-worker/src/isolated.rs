@@ -7,87 +7,89 @@ use nereid_engine::ModelImplementation;
 use nereid_status::{Error, Result};
 use serde::de::DeserializeOwned;
 
-use crate::message::{Bound, Opened, PackedIo, ToWorker};
-use crate::pool::{Instance, Pool};
-use crate::recipe::{Prepare, Recipe, Setback, Wording, give_up, greet, step};
+use crate::launcher::{Launcher, MessageTerms, PrepareWorker, StartError, abort_start, greet, step};
+use crate::message::{BindReply, OpenReply, PackedIo, ToWorker};
+use crate::pool::{Pool, WorkerInstance};
 use crate::worker::Worker;
 use crate::{Host, Options};
 
-const WORDING: Wording = Wording { process: "worker process", finalizing: "its unload", finalize_fix: "" };
+const TERMS: MessageTerms = MessageTerms { process: "worker process", finalizing: "its unload", finalize_fix: "" };
 
 pub enum Opening {
-    /// With what the first worker reported.
+    /// The model opened. The string is the first worker's report.
     Open(ModelImplementation, String),
-    /// JSON with a `message`, and whatever else the worker said.
+    /// The model failed to open. The string is the worker's error, as JSON with at least a `message`.
     Failed(String),
 }
 
-/// `order` tells each worker what to open. It waits for as long as that takes.
-pub fn open(host: &Arc<Host>, options: Options, order: String) -> Result<Opening> {
+/// Starts a model's workers, and waits without a timeout until they have opened it. `spec` tells each what to open.
+pub fn open(host: &Arc<Host>, options: Options, spec: String) -> Result<Opening> {
     let io = Arc::new(OnceLock::new());
-    Ok(match start_all(Recipe::new(host, options, &WORDING)?, order, Arc::clone(&io)) {
-        Ok((instances, Opened { takes_requests: true, report, .. })) => {
-            let serve = |instance: Instance| Ok(Box::new(instance.supervised()?) as _);
+    Ok(match start_all(Launcher::new(host, options, &TERMS)?, spec, Arc::clone(&io)) {
+        Ok((instances, OpenReply { takes_requests: true, report, .. })) => {
+            let serve = |instance: WorkerInstance| Ok(Box::new(instance.supervised()?) as _);
             Opening::Open(
                 ModelImplementation::Requests(instances.into_iter().map(serve).collect::<Result<_>>()?),
                 report,
             )
         }
         Ok((instances, opened)) => {
-            Opening::Open(ModelImplementation::Tensors(Box::new(Unbound { instances, io })), opened.report)
+            Opening::Open(ModelImplementation::Tensors(Box::new(UnboundWorkers { instances, io })), opened.report)
         }
-        Err(Setback::Failed(problem)) => Opening::Failed(problem.to_string()),
-        Err(Setback::Unusable(why)) => return Err(Error::internal(format!("its worker process cannot run: {why}"))),
+        Err(StartError::Failed(problem)) => Opening::Failed(problem.to_string()),
+        Err(StartError::Unusable(why)) => return Err(Error::internal(format!("its worker process cannot run: {why}"))),
     })
 }
 
-/// Restarts bind to `io`, which is set before there can be any.
+/// Starts every instance's worker. A restarted worker binds to `io`, which is set before supervision begins.
 fn start_all(
-    mut recipe: Recipe,
-    order: String,
+    mut launcher: Launcher,
+    spec: String,
     io: Arc<OnceLock<PackedIo>>,
-) -> Result<(Vec<Instance>, Opened), Setback> {
-    // One opens alone, since it may build a bridge or an engine for all, and may be what says how many there are.
-    let first = recipe.launch(0)?;
-    let opened = open_in(&first, &order, 0)?;
-    (recipe.options.instances, recipe.options.is_decoupled) = (opened.instances, opened.is_decoupled);
+) -> Result<(Vec<WorkerInstance>, OpenReply), StartError> {
+    // The first worker opens alone: it may build a bridge or an engine that all use, and it reports the instance count.
+    let first = launcher.launch(0)?;
+    let opened = open_in(&first, &spec, 0)?;
+    launcher.options.instances = opened.instances;
+    launcher.options.is_decoupled = opened.is_decoupled;
     let tensors = opened.tensors.clone();
-    let prepare: Prepare = Box::new(move |worker, instance| {
-        if open_in(worker, &order, instance)?.tensors != tensors {
+    let prepare: PrepareWorker = Box::new(move |worker, instance| {
+        if open_in(worker, &spec, instance)?.tensors != tensors {
             let problem = "its files now declare other tensors than when it loaded; put them back, or load it again";
-            return Err(give_up(worker, Setback::saying(problem.into())));
+            return Err(abort_start(worker, StartError::with_message(problem.into())));
         }
         io.get().map_or(Ok(()), |io| bind(worker, io).map(drop))
     });
-    let workers = recipe.start_rest(first, |_| Ok(()), &prepare)?;
-    Ok((Pool::instances(recipe, prepare, workers, false), opened))
+    let workers = launcher.start_rest(first, |_| Ok(()), &prepare)?;
+    Ok((Pool::instances(launcher, prepare, workers, false), opened))
 }
 
-fn open_in(worker: &Worker, order: &str, instance: usize) -> Result<Opened, Setback> {
+fn open_in(worker: &Worker, spec: &str, instance: usize) -> Result<OpenReply, StartError> {
     greet(worker)?;
-    ask(worker, ToWorker::Open { order: order.into(), instance })
+    ask(worker, ToWorker::Open { spec: spec.into(), instance })
 }
 
-fn bind(worker: &Worker, io: &PackedIo) -> Result<Bound, Setback> {
+fn bind(worker: &Worker, io: &PackedIo) -> Result<BindReply, StartError> {
     ask(worker, ToWorker::Bind { io: io.clone() })
 }
 
-fn ask<Reply: DeserializeOwned>(worker: &Worker, command: ToWorker) -> Result<Reply, Setback> {
-    serde_json::from_value(step(worker, "the load", command)?)
-        .map_err(|error| give_up(worker, Setback::saying(format!("the worker's reply cannot be read: {error}"))))
+fn ask<Reply: DeserializeOwned>(worker: &Worker, command: ToWorker) -> Result<Reply, StartError> {
+    serde_json::from_value(step(worker, "the load", command)?).map_err(|error| {
+        abort_start(worker, StartError::with_message(format!("the worker's reply cannot be read: {error}")))
+    })
 }
 
 /// Workers that have opened their file, and wait for the config's tensors.
-struct Unbound {
-    instances: Vec<Instance>,
+struct UnboundWorkers {
+    instances: Vec<WorkerInstance>,
     io: Arc<OnceLock<PackedIo>>,
 }
 
-impl OpenModel for Unbound {
+impl OpenModel for UnboundWorkers {
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn backend::Instance>>> {
         let packed = self.io.get_or_init(|| PackedIo::from(io));
-        let stack = |instance: Instance| {
-            let bound = bind(&instance.worker(), packed).map_err(|setback| Error::invalid(setback.message()))?;
+        let stack = |instance: WorkerInstance| {
+            let bound = bind(&instance.worker(), packed).map_err(|error| Error::invalid(error.message()))?;
             Ok(Box::new(Stacked::new(instance.supervised()?, io, bound.depth, bound.shape_cache)) as _)
         };
         self.instances.into_iter().map(stack).collect()

@@ -1,4 +1,4 @@
-//! What the server and a worker say to each other. Each side numbers the exchanges that it begins.
+//! The messages between the server and a worker. Each side numbers the exchanges that it begins.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -11,15 +11,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::MetricKind;
-use crate::payload::{Packed, Payload};
+use crate::payload::{PackedTensor, Payload};
 
-/// The worker answers those up to `IsReady` with `Done`, and `Finalize` by exiting. `Open` and `Bind` start an isolated
-/// model, and the three that follow them a Python one.
+/// A message from the server. The worker answers the variants up to `IsReady` with `Done`, and `Finalize` by exiting.
+/// `Open` and `Bind` start an isolated model, and the next three start a Python one.
 #[derive(Deserialize, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(crate) enum ToWorker {
     Greet,
-    Open { order: String, instance: usize },
+    Open { spec: String, instance: usize },
     Bind { io: PackedIo },
     Import { name: String, folder: String, file: String },
     AutoCompleteConfig { config: String },
@@ -29,11 +29,12 @@ pub(crate) enum ToWorker {
     Finalize,
     Cancel,
     Receipt { steps: u64 },
-    Reply { value: Value, error: Option<Failure>, is_last: bool },
+    Reply { value: Value, error: Option<PackedError>, is_last: bool },
 }
 
+/// A message to a worker, with the id of the exchange that it belongs to.
 #[derive(Deserialize, Serialize)]
-pub(crate) struct Numbered {
+pub(crate) struct Envelope {
     pub(crate) id: u64,
     #[serde(flatten)]
     pub(crate) body: ToWorker,
@@ -97,20 +98,21 @@ pub(crate) enum FromWorker {
     },
 }
 
-/// The answer to `Open`. Its first fields are those of [`crate::guest::Description`].
+/// The reply to `Open`. Its first fields are those of [`crate::guest::Description`].
 #[derive(Deserialize, Serialize)]
-pub(crate) struct Opened {
+pub(crate) struct OpenReply {
     pub(crate) report: String,
     pub(crate) tensors: String,
     pub(crate) instances: usize,
     pub(crate) is_decoupled: bool,
-    /// One by one. Otherwise it waits for `Bind`, and each request is a whole batch.
+    /// Whether the model takes requests one by one. Otherwise the worker waits for `Bind`, and each request is a whole
+    /// batch.
     pub(crate) takes_requests: bool,
 }
 
-/// The answer to `Bind`, as an instance would give it.
+/// The reply to `Bind`: the properties of the worker's instance.
 #[derive(Deserialize, Serialize)]
-pub(crate) struct Bound {
+pub(crate) struct BindReply {
     pub(crate) depth: usize,
     #[serde(with = "PackedShapeCache")]
     pub(crate) shape_cache: ShapeCache,
@@ -151,7 +153,7 @@ impl PackedIo {
 #[derive(Deserialize, Serialize)]
 pub(crate) struct CallResponse {
     version: i64,
-    outputs: Vec<Packed>,
+    outputs: Vec<PackedTensor>,
     parameters: String,
 }
 
@@ -170,70 +172,71 @@ impl CallResponse {
     }
 }
 
-/// An input of a call that leaves its type to the model.
+/// An input of a call from one model to another, which takes its data type from the model that is called.
 #[derive(Deserialize, Serialize)]
 pub struct UntypedInput {
     pub name: String,
     pub shape: Vec<usize>,
-    /// An array of its elements.
+    /// The elements, as a JSON array.
     pub json: String,
 }
 
 #[derive(Deserialize, Serialize)]
 pub(crate) struct PackedResponse {
-    /// The request's.
+    /// The id of the request that this responds to.
     pub(crate) id: u64,
-    pub(crate) outputs: Vec<Packed>,
+    pub(crate) outputs: Vec<PackedTensor>,
     pub(crate) parameters: String,
-    pub(crate) error: Option<Failure>,
-    /// Whether the error is its whole batch's.
+    pub(crate) error: Option<PackedError>,
+    /// Whether the error applies to the request's whole batch.
     #[serde(default)]
     pub(crate) is_shared: bool,
     pub(crate) is_last: bool,
-    /// Above 0, the worker wants this back in a receipt.
+    /// If above 0, the worker wants a `Receipt` with this number once the caller has taken the response.
     pub(crate) steps: u64,
 }
 
+/// An [`Error`] as it crosses the socket.
 #[derive(Deserialize, Serialize)]
-pub(crate) struct Failure {
+pub(crate) struct PackedError {
     code: String,
     message: String,
 }
 
-impl From<Error> for Failure {
+impl From<Error> for PackedError {
     fn from(error: Error) -> Self {
         Self { code: error.code.name().into(), message: error.message }
     }
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
+impl From<PackedError> for Error {
+    fn from(failure: PackedError) -> Self {
         Self::new(Code::named(&failure.code), failure.message)
     }
 }
 
 #[derive(Deserialize, Serialize)]
 #[serde(untagged)]
-enum Sequence {
-    /// 0 is none.
+enum PackedSequenceId {
+    /// A numeric sequence id. 0 means that the request is in no sequence.
     Number(u64),
     Text(Arc<str>),
 }
 
-/// To the model, or from it to another.
+/// A request as it crosses the socket: from the server to the model, or from the model to another model.
 #[derive(Deserialize, Serialize)]
 pub(crate) struct PackedRequest {
     id: String,
-    sequence: Sequence,
+    sequence: PackedSequenceId,
     starts_sequence: bool,
     ends_sequence: bool,
-    /// In microseconds.
+    /// The request's timeout in microseconds, or 0 for none.
     timeout: u64,
-    /// JSON, as models read it.
+    /// The request's parameters, as the JSON that models read.
     parameters: String,
-    inputs: Vec<Packed>,
+    inputs: Vec<PackedTensor>,
     outputs: Vec<Arc<str>>,
-    /// Python's calls have none of the rest.
+    /// The request's priority. Calls from Python omit this field and those below.
     #[serde(default)]
     priority: u64,
     /// For each output, how many top classes to give in its place.
@@ -253,13 +256,13 @@ impl PackedRequest {
         Self { classes, untyped, ..Self::new(&request.context, payload.pack(&request.inputs), names) }
     }
 
-    fn new(context: &Context, inputs: Vec<Packed>, outputs: Vec<Arc<str>>) -> Self {
+    fn new(context: &Context, inputs: Vec<PackedTensor>, outputs: Vec<Arc<str>>) -> Self {
         Self {
             id: context.id.clone(),
             sequence: match &context.sequence {
-                Some(SequenceId::Text(text)) => Sequence::Text(Arc::clone(text)),
-                Some(SequenceId::Number(number)) => Sequence::Number(*number),
-                None => Sequence::Number(0),
+                Some(SequenceId::Text(text)) => PackedSequenceId::Text(Arc::clone(text)),
+                Some(SequenceId::Number(number)) => PackedSequenceId::Number(*number),
+                None => PackedSequenceId::Number(0),
             },
             starts_sequence: context.starts_sequence,
             ends_sequence: context.ends_sequence,
@@ -273,12 +276,12 @@ impl PackedRequest {
         }
     }
 
-    /// Without the untyped inputs.
+    /// Converts to an engine request, leaving out the untyped inputs.
     pub(crate) fn unpack(self, payload: &Bytes) -> Result<Request> {
         let Self { id, priority, starts_sequence, ends_sequence, classes, .. } = self;
         let sequence = match self.sequence {
-            Sequence::Number(number) => (number > 0).then_some(SequenceId::Number(number)),
-            Sequence::Text(text) => (!text.is_empty()).then_some(SequenceId::Text(text)),
+            PackedSequenceId::Number(number) => (number > 0).then_some(SequenceId::Number(number)),
+            PackedSequenceId::Text(text) => (!text.is_empty()).then_some(SequenceId::Text(text)),
         };
         let mut context = Context { id, priority, sequence, starts_sequence, ends_sequence, ..Context::default() };
         context.set_timeout(self.timeout);

@@ -7,8 +7,9 @@ use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-/// A second family under one of the server's names would spoil the whole page for Prometheus.
-const SERVERS_PREFIXES: [&str; 10] = [
+/// The prefixes of the server's own metrics, which models may not use. Prometheus rejects a whole page that has two
+/// families with one name.
+const RESERVED_PREFIXES: [&str; 10] = [
     "nereid_",
     "nv_cache_",
     "nv_cpu_",
@@ -43,7 +44,7 @@ pub struct SeriesReading {
     /// For a histogram, the sum of what was observed.
     pub value: f64,
     pub bounds: Vec<f64>,
-    /// For each bound, the values up to it and above the one before; and then the rest.
+    /// A histogram's count for each bucket, not cumulative. The last is for values above every bound.
     pub counts: Vec<u64>,
 }
 
@@ -107,14 +108,14 @@ impl Registry {
     }
 }
 
-/// What one worker holds, by the numbers that it chose.
-pub(crate) struct Handles<'a> {
+/// The metric families and series that one worker holds, by the handles that it chose.
+pub(crate) struct MetricHandles<'a> {
     registry: &'a Registry,
     families: HashMap<u64, Arc<Family>>,
     series: HashMap<u64, Arc<Series>>,
 }
 
-impl<'a> Handles<'a> {
+impl<'a> MetricHandles<'a> {
     pub(crate) fn new(registry: &'a Registry) -> Self {
         Self { registry, families: HashMap::new(), series: HashMap::new() }
     }
@@ -124,7 +125,7 @@ impl<'a> Handles<'a> {
             let rule = "use letters, digits, `_` and `:`, and do not start with a digit";
             return Err(Error::invalid(format!("'{name}' is no name for a metric; {rule}")));
         }
-        if let Some(prefix) = SERVERS_PREFIXES.iter().find(|prefix| name.starts_with(*prefix)) {
+        if let Some(prefix) = RESERVED_PREFIXES.iter().find(|prefix| name.starts_with(*prefix)) {
             return Err(Error::invalid(format!(
                 "metrics that start with '{prefix}' are the server's; rename '{name}'"
             )));

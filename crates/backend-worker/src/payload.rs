@@ -1,4 +1,4 @@
-//! The bytes of a message's tensors: behind the message if they are few, and else in shared memory.
+//! The bytes of a message's tensors. Small payloads follow the message on the socket, and large ones use shared memory.
 
 use std::fs::File;
 use std::io;
@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 
 const ALIGNMENT: usize = 64;
 
-/// Up to here, copying through the socket costs less than making and mapping a file.
-pub(crate) const MOST_INLINE_BYTES: usize = 128 << 10;
+/// The largest payload sent on the socket. Up to this size, copying costs less than creating and mapping a file.
+pub(crate) const MAX_INLINE_BYTES: usize = 128 << 10;
 
 /// A tensor whose data lies in its message's payload.
 #[derive(Debug, Deserialize, Serialize)]
-pub(crate) struct Packed {
+pub(crate) struct PackedTensor {
     name: Arc<str>,
     datatype: String,
     shape: Vec<usize>,
@@ -25,7 +25,7 @@ pub(crate) struct Packed {
     size: usize,
 }
 
-impl Packed {
+impl PackedTensor {
     pub(crate) fn unpack<Name: for<'a> From<&'a str>>(&self, payload: &Bytes) -> Result<(Name, Tensor)> {
         let end = self.offset.checked_add(self.size).filter(|&end| end <= payload.len());
         let data = end.map(|end| payload.slice(self.offset..end));
@@ -43,13 +43,15 @@ pub(crate) struct Payload {
 }
 
 impl Payload {
-    pub(crate) fn pack<Name: Clone + Into<Arc<str>>>(&mut self, tensors: &[(Name, Tensor)]) -> Vec<Packed> {
+    pub(crate) fn pack<Name: Clone + Into<Arc<str>>>(&mut self, tensors: &[(Name, Tensor)]) -> Vec<PackedTensor> {
         let pack = |(name, tensor): &(Name, Tensor)| {
-            let (offset, size) = (self.size.next_multiple_of(ALIGNMENT), tensor.data().len());
+            let offset = self.size.next_multiple_of(ALIGNMENT);
+            let size = tensor.data().len();
             self.pieces.push((offset, tensor.data().clone()));
             self.size = offset + size;
-            let (datatype, shape) = (tensor.datatype().name().into(), tensor.shape().into());
-            Packed { name: name.clone().into(), datatype, shape, offset, size }
+            let datatype = tensor.datatype().name().into();
+            let shape = tensor.shape().into();
+            PackedTensor { name: name.clone().into(), datatype, shape, offset, size }
         };
         tensors.iter().map(pack).collect()
     }
@@ -79,7 +81,7 @@ impl Payload {
     }
 }
 
-/// A file that its sender could still change is copied, and any other mapped.
+/// Reads a payload from shared memory. A sealed file is mapped. Any other is copied, since its sender could change it.
 pub(crate) fn read_shared(file: &File, size: usize) -> io::Result<Bytes> {
     let is_sealed = memfd::is_sealed(file);
     if file.metadata()?.len() < size as u64 {
@@ -94,7 +96,7 @@ pub(crate) fn read_shared(file: &File, size: usize) -> io::Result<Bytes> {
     Ok(data.into())
 }
 
-/// Unlike `/dev/shm`, which containers keep small, it is limited only by the memory that there is.
+/// Anonymous shared memory. Unlike `/dev/shm`, which containers keep small, it is limited only by available memory.
 #[cfg(target_os = "linux")]
 mod memfd {
     use std::fs::File;
@@ -149,7 +151,8 @@ mod tests {
 
     #[test]
     fn a_tensor_outside_its_payload_is_refused() {
-        let packed = |offset| Packed { name: "x".into(), datatype: "UINT8".into(), shape: vec![2], offset, size: 2 };
+        let packed =
+            |offset| PackedTensor { name: "x".into(), datatype: "UINT8".into(), shape: vec![2], offset, size: 2 };
         let unpack = |offset| packed(offset).unpack::<String>(&Bytes::from_static(b"abc"));
         assert_eq!(unpack(1).unwrap().1.data(), &b"bc"[..]);
         assert!(unpack(2).is_err() && unpack(usize::MAX).is_err());

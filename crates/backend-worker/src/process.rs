@@ -16,30 +16,33 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 /// Longer lines are logged in pieces.
-const MOST_LINE_BYTES: u64 = 16 << 10;
+const MAX_LINE_BYTES: u64 = 16 << 10;
 
-/// A process that left the group may hold the pipes open for ever.
-const OUTPUT_PATIENCE: Duration = Duration::from_secs(1);
+/// How long to wait for a dead worker's remaining output. A child that left the process group may hold the pipes open
+/// for ever.
+const OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Its stdin ends only with the server, and it then kills its group.
+/// A shell script that kills its process group when its stdin closes, which happens only when the server dies.
 const WATCHDOG: &str = "trap '' HUP INT TERM; read -r _; kill -s KILL 0";
 
+/// The command that starts a worker process.
 pub struct Program {
     pub interpreter: PathBuf,
     /// The worker's script.
     pub script: PathBuf,
-    /// All of it. The server's own is not inherited.
+    /// The worker's whole environment. It inherits nothing from the server's.
     pub environment: HashMap<String, String>,
 }
 
-/// A worker and all that it has started. Being apart from the server's, it gets no Ctrl-C from the terminal.
+/// The process group of a worker and its children. It is not the server's group, so it gets no Ctrl-C from the
+/// terminal.
 #[derive(Default)]
-pub(crate) struct Group(Mutex<Option<Pid>>);
+pub(crate) struct ProcessGroup(Mutex<Option<Pid>>);
 
-impl Group {
+impl ProcessGroup {
     pub(crate) fn kill(&self) {
         if let Some(leader) = self.0.lock().take() {
-            // It fails only if they are gone already.
+            // This fails only if the processes have already exited.
             kill_process_group(leader, Signal::KILL).unwrap_or_default();
         }
     }
@@ -47,23 +50,25 @@ impl Group {
 
 pub(crate) struct Process {
     child: Child,
-    /// The kernel kills the worker when the server dies, but only on Linux, and not the worker's own children.
+    /// The process that runs `WATCHDOG`. The kernel also kills the worker when the server dies, but only on Linux, and
+    /// not the worker's children.
     watchdog: Option<Child>,
-    group: Arc<Group>,
-    /// Each gives its stream's last line, when that ends.
+    group: Arc<ProcessGroup>,
+    /// `stdout` and `stderr` each receive their stream's last line when the stream closes.
     stdout: mpsc::Receiver<String>,
     stderr: mpsc::Receiver<String>,
 }
 
-pub(crate) struct Exit {
-    /// Such as "was killed by SIGSEGV".
+pub(crate) struct ExitReport {
+    /// How the process ended, such as "was killed by SIGSEGV".
     pub(crate) how: String,
     pub(crate) last_error_line: String,
 }
 
 impl Process {
-    /// The calling thread must live until `wait` returns, since the kernel kills the worker when that thread ends.
-    pub(crate) fn spawn(program: &Program, socket: UnixStream, group: Arc<Group>, log: &Log) -> Result<Self> {
+    /// Starts a worker process. The calling thread must live until `wait` returns, since the kernel kills the worker
+    /// when that thread ends.
+    pub(crate) fn spawn(program: &Program, socket: UnixStream, group: Arc<ProcessGroup>, log: &Log) -> Result<Self> {
         let mut child = Command::new(&program.interpreter)
             .arg(&program.script)
             .env_clear()
@@ -75,7 +80,7 @@ impl Process {
             .spawn()
             .map_err(|error| Error::unavailable(format!("it cannot be started ({error})")))?;
         *group.0.lock() = Some(Pid::from_child(&child));
-        // An image without a shell does without.
+        // In a container image without a shell, there is no watchdog.
         let watchdog = Command::new("/bin/sh")
             .args(["-c", WATCHDOG])
             .stdin(Stdio::piped())
@@ -90,21 +95,25 @@ impl Process {
     }
 
     /// Returns when the whole group is gone and its output logged.
-    pub(crate) fn wait(mut self) -> Exit {
+    pub(crate) fn wait(mut self) -> ExitReport {
         let how = self.child.wait().map_or_else(|_| "ended".into(), describe);
         self.group.kill();
-        drop(self.watchdog.as_mut().map(Child::wait));
-        drop(self.stdout.recv_timeout(OUTPUT_PATIENCE));
-        Exit { how, last_error_line: self.stderr.recv_timeout(OUTPUT_PATIENCE).unwrap_or_default() }
+        if let Some(watchdog) = &mut self.watchdog {
+            drop(watchdog.wait());
+        }
+        drop(self.stdout.recv_timeout(OUTPUT_TIMEOUT));
+        ExitReport { how, last_error_line: self.stderr.recv_timeout(OUTPUT_TIMEOUT).unwrap_or_default() }
     }
 }
 
 fn log_lines(stream: Option<impl Read + Send + 'static>, level: Level, log: &Log) -> mpsc::Receiver<String> {
-    let ((ended, last_line), log) = (mpsc::channel(), Arc::clone(log));
+    let (ended, last_line) = mpsc::channel();
+    let log = Arc::clone(log);
     let pump = move |mut lines: BufReader<_>| {
-        let (mut line, mut last) = (Vec::new(), String::new());
-        while lines.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|size| size > 0) {
-            // Of a progress bar, only what a terminal would be left showing.
+        let mut line = Vec::new();
+        let mut last = String::new();
+        while lines.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|size| size > 0) {
+            // For a progress bar, log only the text after the last carriage return, as a terminal would show it.
             let shown = line.trim_ascii_end().rsplit(|&byte| byte == b'\r').next().unwrap_or_default();
             if !shown.is_empty() {
                 last = String::from_utf8_lossy(shown).into_owned();
@@ -114,7 +123,9 @@ fn log_lines(stream: Option<impl Read + Send + 'static>, level: Level, log: &Log
         }
         drop(ended.send(last));
     };
-    drop(stream.map(|stream| spawn_thread("nereid-wk-log", move || pump(BufReader::new(stream)))));
+    if let Some(stream) = stream {
+        drop(spawn_thread("nereid-wk-log", move || pump(BufReader::new(stream))));
+    }
     last_line
 }
 

@@ -7,13 +7,13 @@ use nereid_backend::Handler;
 use nereid_status::Result;
 use serde_json::Value;
 
+use crate::launcher::{Launcher, MessageTerms, PrepareWorker, StartError, greet, step};
 use crate::message::ToWorker;
-use crate::pool::{Instance, Pool};
-use crate::recipe::{Prepare, Recipe, Setback, Wording, greet, step};
+use crate::pool::{Pool, WorkerInstance};
 use crate::worker::Worker;
 use crate::{Host, Options};
 
-const WORDING: Wording = Wording {
+const TERMS: MessageTerms = MessageTerms {
     process: "Python process",
     finalizing: "`finalize`",
     finalize_fix: "; for more time, pass --backend-config=python,stub-timeout-seconds=N",
@@ -22,9 +22,9 @@ const WORDING: Wording = Wording {
 pub struct Model {
     /// The version's folder, as an absolute path.
     pub folder: String,
-    /// Within the folder.
+    /// The model's Python file, relative to `folder`.
     pub file: String,
-    /// For each instance's `initialize`.
+    /// The `args` that each instance's `initialize` gets.
     pub args: Vec<HashMap<String, String>>,
     /// JSON for the model's `auto_complete_config`, if that is to be called.
     pub incomplete_config: Option<String>,
@@ -32,64 +32,64 @@ pub struct Model {
 
 pub enum Opening {
     Open(Vec<Box<dyn Handler>>),
-    /// The model has completed its config to this JSON. Open it again with `args` to match.
+    /// The model's `auto_complete_config` returned this JSON config. Open the model again, with `args` that match it.
     Completed(String),
-    /// Why this Python cannot run any model.
+    /// This Python interpreter cannot run any model, for the given reason.
     Unusable(String),
-    /// JSON with a `message`, and perhaps a `place` and a `fix`.
+    /// The model failed to start. The string is JSON with a `message`, and perhaps a `place` and a `fix`.
     Failed(String),
 }
 
-/// Waits for as long as the model takes to import and initialize.
+/// Starts a model's workers, and waits without a timeout for them to import and initialize it.
 pub fn open(host: &Arc<Host>, options: Options, model: Model) -> Result<Opening> {
-    let steps = Arc::new(Steps { name: options.name.clone(), model });
-    Ok(match start_all(Recipe::new(host, options, &WORDING)?, &steps) {
-        Ok(Started::Instances(instances)) => {
-            let serve = |instance: Instance| Ok(Box::new(instance.supervised()?) as _);
+    let steps = Arc::new(StartupSteps { name: options.name.clone(), model });
+    Ok(match start_all(Launcher::new(host, options, &TERMS)?, &steps) {
+        Ok(StartOutcome::Instances(instances)) => {
+            let serve = |instance: WorkerInstance| Ok(Box::new(instance.supervised()?) as _);
             Opening::Open(instances.into_iter().map(serve).collect::<Result<_>>()?)
         }
-        Ok(Started::Completed(config)) => Opening::Completed(config),
-        Err(Setback::Unusable(why)) => Opening::Unusable(why),
-        Err(Setback::Failed(problem)) => Opening::Failed(problem.to_string()),
+        Ok(StartOutcome::Completed(config)) => Opening::Completed(config),
+        Err(StartError::Unusable(why)) => Opening::Unusable(why),
+        Err(StartError::Failed(problem)) => Opening::Failed(problem.to_string()),
     })
 }
 
-struct Steps {
+struct StartupSteps {
     name: String,
     model: Model,
 }
 
-impl Steps {
-    /// Gives which of the optional methods the model has.
-    fn import(&self, worker: &Worker) -> Result<Value, Setback> {
+impl StartupSteps {
+    /// Imports the model in `worker`, and returns which of the optional methods it defines.
+    fn import(&self, worker: &Worker) -> Result<Value, StartError> {
         greet(worker)?;
         let [name, folder, file] = [&self.name, &self.model.folder, &self.model.file].map(String::clone);
         step(worker, "the import", ToWorker::Import { name, folder, file })
     }
 
-    fn initialize(&self, worker: &Worker, instance: usize) -> Result<(), Setback> {
+    fn initialize(&self, worker: &Worker, instance: usize) -> Result<(), StartError> {
         step(worker, "`initialize`", ToWorker::Initialize { args: self.model.args[instance].clone() }).map(drop)
     }
 }
 
-enum Started {
-    Instances(Vec<Instance>),
+enum StartOutcome {
+    Instances(Vec<WorkerInstance>),
     Completed(String),
 }
 
-fn start_all(recipe: Recipe, steps: &Arc<Steps>) -> Result<Started, Setback> {
-    // One imports alone, since a model may download its files as it does. Unless it has a config to complete it
-    // goes on to serve, which saves an import.
-    let first = recipe.launch(0)?;
+fn start_all(launcher: Launcher, steps: &Arc<StartupSteps>) -> Result<StartOutcome, StartError> {
+    // The first worker imports alone, since a model may download its files on import. Unless it has a config to
+    // complete, that worker goes on to serve, which saves an import.
+    let first = launcher.launch(0)?;
     let methods = steps.import(&first)?;
     if let Some(config) = steps.model.incomplete_config.clone().filter(|_| methods["auto_complete_config"] == true) {
         let completed = step(&first, "`auto_complete_config`", ToWorker::AutoCompleteConfig { config })?;
-        first.stop(recipe.options.finalize_limit);
-        return Ok(Started::Completed(completed.as_str().unwrap_or_default().into()));
+        first.stop(launcher.options.finalize_limit);
+        return Ok(StartOutcome::Completed(completed.as_str().unwrap_or_default().into()));
     }
     let kept = Arc::clone(steps);
-    let prepare: Prepare =
+    let prepare: PrepareWorker =
         Box::new(move |worker, index| kept.import(worker).and_then(|_| kept.initialize(worker, index)));
-    let workers = recipe.start_rest(first, |first| steps.initialize(first, 0), &prepare)?;
-    Ok(Started::Instances(Pool::instances(recipe, prepare, workers, methods["is_ready"] == true)))
+    let workers = launcher.start_rest(first, |first| steps.initialize(first, 0), &prepare)?;
+    Ok(StartOutcome::Instances(Pool::instances(launcher, prepare, workers, methods["is_ready"] == true)))
 }

@@ -1,4 +1,4 @@
-//! Acts on what a worker says, in the order that it was said.
+//! MetricHandles the messages from a worker, in order.
 
 use std::io::ErrorKind;
 use std::os::unix::net::UnixStream;
@@ -14,50 +14,54 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::Host;
-use crate::calls::Calls;
+use crate::calls::WorkerCalls;
 use crate::channel::receive;
 use crate::message::{FromWorker, PackedResponse, ToWorker};
-use crate::metrics::Handles;
+use crate::metrics::MetricHandles;
 use crate::worker::{Mailbox, Worker};
 
 pub(crate) struct Reader<'a> {
     worker: &'a Worker,
-    calls: Calls<'a>,
-    metrics: Handles<'a>,
+    calls: WorkerCalls<'a>,
+    metrics: MetricHandles<'a>,
 }
 
-/// Tells the worker, when it is dropped, that a stream's caller has caught up this far.
-struct Progress {
+/// Acknowledges a streamed response to the worker when dropped, which is once the caller has taken the response.
+struct StreamAck {
     mailbox: Mailbox,
-    dues: Arc<Mutex<Dues>>,
+    pending: Arc<Mutex<Dues>>,
     request: u64,
     steps: u64,
 }
 
-impl Progress {
+impl StreamAck {
     fn receipt(worker: &Worker, request: u64, steps: u64) -> Receipt {
-        worker.dues.lock().await_reader();
-        Arc::new(Self { mailbox: worker.mailbox.clone(), dues: Arc::clone(&worker.dues), request, steps })
+        worker.pending.lock().await_reader();
+        Arc::new(Self { mailbox: worker.mailbox.clone(), pending: Arc::clone(&worker.pending), request, steps })
     }
 }
 
-impl Drop for Progress {
+impl Drop for StreamAck {
     fn drop(&mut self) {
-        self.dues.lock().was_read(Instant::now());
+        self.pending.lock().was_read(Instant::now());
         self.mailbox.post(self.request, ToWorker::Receipt { steps: self.steps });
     }
 }
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(worker: &'a Worker, host: &'a Host) -> Self {
-        Self { worker, calls: Calls::new(&host.engine, &worker.mailbox), metrics: Handles::new(&host.metrics) }
+        Self {
+            worker,
+            calls: WorkerCalls::new(&host.engine, &worker.mailbox),
+            metrics: MetricHandles::new(&host.metrics),
+        }
     }
 
-    /// Returns when the socket closes.
+    /// Reads and handles messages until the socket closes.
     pub(crate) fn run(mut self, socket: &UnixStream) -> Result<()> {
         loop {
             match receive(socket) {
-                Ok((message, payload)) => self.obey(message, &payload),
+                Ok((message, payload)) => self.handle(message, &payload),
                 Err(error) if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => {
                     return Ok(());
                 }
@@ -66,7 +70,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn obey(&mut self, message: FromWorker, payload: &Bytes) {
+    fn handle(&mut self, message: FromWorker, payload: &Bytes) {
         let Worker { mailbox, log, .. } = self.worker;
         match message {
             FromWorker::Done { id, value, problem } => {
@@ -98,11 +102,12 @@ impl<'a> Reader<'a> {
     }
 
     fn respond(&self, response: PackedResponse, payload: &Bytes) {
-        let (PackedResponse { id, outputs, parameters, error, is_shared, is_last, steps }, worker) =
-            (response, self.worker);
-        match is_last {
-            true => worker.dues.lock().end_request(Instant::now(), id),
-            false => worker.dues.lock().progress(Instant::now()),
+        let PackedResponse { id, outputs, parameters, error, is_shared, is_last, steps } = response;
+        let worker = self.worker;
+        if is_last {
+            worker.pending.lock().end_request(Instant::now(), id)
+        } else {
+            worker.pending.lock().progress(Instant::now())
         }
         let Some(mut sender) = worker.take_sender(id) else { return };
         let answer = error.map_or(Ok(()), |error| Err(error.into())).and_then(|()| {
@@ -115,7 +120,8 @@ impl<'a> Reader<'a> {
                 answer => sender.finish(answer),
             };
         }
-        match answer.and_then(|answer| sender.send(answer, (steps > 0).then(|| Progress::receipt(worker, id, steps)))) {
+        match answer.and_then(|answer| sender.send(answer, (steps > 0).then(|| StreamAck::receipt(worker, id, steps))))
+        {
             Ok(()) => worker.hold_sender(id, sender),
             Err(error) => {
                 worker.canceller(id)();

@@ -1,4 +1,4 @@
-//! One run of one process, from its start to its end, and what is owed to those who wait on it.
+//! One worker process from its start to its exit, with the requests and commands that wait for it.
 
 use std::collections::HashMap;
 use std::mem;
@@ -15,25 +15,27 @@ use serde_json::Value;
 
 use crate::Host;
 use crate::channel::Frame;
-use crate::message::{Numbered, PackedRequest, ToWorker};
+use crate::launcher::{Launcher, MessageTerms};
+use crate::message::{Envelope, PackedRequest, ToWorker};
 use crate::payload::Payload;
-use crate::process::{Exit, Group, Process};
+use crate::process::{ExitReport, Process, ProcessGroup};
 use crate::reader::Reader;
-use crate::recipe::{Recipe, Wording};
 
-/// A command's value, or the problem that the model's exception was turned into.
-pub(crate) type Done = Result<Value, Value>;
+/// A command's result: its value, or the model's exception as JSON.
+pub(crate) type CommandResult = Result<Value, Value>;
 
-struct Letter {
-    message: Numbered,
+/// A message that is queued for a worker.
+struct Outgoing {
+    message: Envelope,
     payload: Payload,
-    /// Let go once the letter is written.
+    /// Dropped once the message is written, which acknowledges the response that it carries.
     _receipt: Option<Receipt>,
 }
 
-/// For threads that must not wait for a worker to read, which it cannot while C code holds the GIL.
+/// Queues messages for the worker's writer thread. Senders never wait for the worker to read, which it cannot do while
+/// C code holds the GIL.
 #[derive(Clone)]
-pub(crate) struct Mailbox(mpsc::Sender<Option<Letter>>);
+pub(crate) struct Mailbox(mpsc::Sender<Option<Outgoing>>);
 
 impl Mailbox {
     pub(crate) fn post(&self, id: u64, body: ToWorker) {
@@ -41,7 +43,7 @@ impl Mailbox {
     }
 
     pub(crate) fn post_with(&self, id: u64, body: ToWorker, payload: Payload, receipt: Option<Receipt>) {
-        drop(self.0.send(Some(Letter { message: Numbered { id, body }, payload, _receipt: receipt })));
+        drop(self.0.send(Some(Outgoing { message: Envelope { id, body }, payload, _receipt: receipt })));
     }
 
     pub(crate) fn reply(&self, id: u64, outcome: Result<Value>) {
@@ -59,22 +61,22 @@ pub(crate) fn last_reply(outcome: Result<Value>) -> ToWorker {
 #[derive(Default)]
 struct State {
     senders: HashMap<u64, Sender>,
-    commands: HashMap<u64, mpsc::Sender<Done>>,
-    exit: Option<Arc<Exit>>,
+    commands: HashMap<u64, mpsc::Sender<CommandResult>>,
+    exit: Option<Arc<ExitReport>>,
 }
 
 pub(crate) struct Worker {
     pub(crate) mailbox: Mailbox,
     pub(crate) log: Log,
-    pub(crate) wording: &'static Wording,
-    pub(crate) dues: Arc<Mutex<Dues>>,
+    pub(crate) terms: &'static MessageTerms,
+    pub(crate) pending: Arc<Mutex<Dues>>,
     pub(crate) is_initialized: AtomicBool,
-    /// Whether it has been given a batch.
+    /// Whether the worker has been given a batch.
     pub(crate) has_served: AtomicBool,
     socket: UnixStream,
     writing: Mutex<()>,
-    group: Arc<Group>,
-    /// Why the server killed it, which says more than the signal.
+    group: Arc<ProcessGroup>,
+    /// Why the server killed the process, which says more than the signal does.
     cause: Mutex<Option<String>>,
     last_id: AtomicU64,
     state: Mutex<State>,
@@ -82,16 +84,18 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    /// The process runs until it is killed or finalized, whoever holds this.
-    pub(crate) fn launch(recipe: &Recipe, log: Log) -> Result<Arc<Self>> {
-        let (program, host) = (Arc::clone(&recipe.options.program), Arc::clone(&recipe.host));
+    /// Starts a process. It runs until it is killed or finalized, even if this handle is dropped.
+    pub(crate) fn launch(launcher: &Launcher, log: Log) -> Result<Arc<Self>> {
+        let program = Arc::clone(&launcher.options.program);
+        let host = Arc::clone(&launcher.host);
         let (socket, far_end) = UnixStream::pair().map_err(|error| Error::internal(format!("no socket: {error}")))?;
-        let ((mailbox, letters), (started, start)) = (mpsc::channel(), mpsc::channel());
+        let (mailbox, outgoing) = mpsc::channel();
+        let (started, start) = mpsc::channel();
         let worker = Arc::new(Self {
             mailbox: Mailbox(mailbox),
             log,
-            wording: recipe.wording,
-            dues: Arc::default(),
+            terms: launcher.terms,
+            pending: Arc::default(),
             is_initialized: false.into(),
             has_served: false.into(),
             socket,
@@ -108,7 +112,7 @@ impl Worker {
             match Process::spawn(&program, far_end, Arc::clone(&kept.group), &kept.log) {
                 Ok(process) => {
                     drop(started.send(Ok(())));
-                    kept.keep(process, host, letters);
+                    kept.run_until_exit(process, host, outgoing);
                 }
                 Err(error) => drop(started.send(Err(error))),
             }
@@ -116,8 +120,8 @@ impl Worker {
         start.recv().map_err(|_| Error::internal("the thread that starts the worker has gone"))?.map(|()| worker)
     }
 
-    /// Gives `None` if the process ended first, or `limit` passed.
-    pub(crate) fn command(&self, command: ToWorker, limit: Duration) -> Option<Done> {
+    /// Sends a command and waits for its result. Returns `None` if the process ended first, or `limit` passed.
+    pub(crate) fn command(&self, command: ToWorker, limit: Duration) -> Option<CommandResult> {
         let id = self.next_id();
         let done = self.expect(id);
         self.mailbox.post(id, command);
@@ -126,22 +130,23 @@ impl Worker {
         outcome
     }
 
-    /// Returns when the model can take the next batch, which must not be sent before.
+    /// Sends a batch, and returns when the model can take the next one.
     pub(crate) fn execute(&self, tasks: Vec<Task>, are_streams: bool) {
-        let (id, mut payload) = (self.next_id(), Payload::default());
+        let id = self.next_id();
+        let mut payload = Payload::default();
         let requests: Vec<_> =
             tasks.iter().map(|task| (self.next_id(), PackedRequest::of_task(task, &mut payload))).collect();
         let ids: Vec<u64> = requests.iter().map(|(id, _)| *id).collect();
         let senders = tasks.into_iter().map(|task| task.sender);
-        let frame = match Frame::new(&Numbered { id, body: ToWorker::Execute { requests } }, &payload) {
+        let frame = match Frame::new(&Envelope { id, body: ToWorker::Execute { requests } }, &payload) {
             Ok(frame) => frame,
             Err(error) => return senders.for_each(|sender| sender.finish(Err(error.clone()))),
         };
         drop(payload);
         let done = self.expect(id);
         self.has_served.store(true, Relaxed);
-        self.dues.lock().begin_batch(Instant::now(), &ids, are_streams);
-        // Held from here, so that no cancellation overtakes its request.
+        self.pending.lock().begin_batch(Instant::now(), &ids, are_streams);
+        // The write lock is taken before cancellation is hooked up, so that no `Cancel` is sent ahead of its request.
         let writing = self.writing.lock();
         for (id, sender) in ids.into_iter().zip(senders) {
             sender.on_cancel(self.canceller(id));
@@ -150,13 +155,14 @@ impl Worker {
         self.write(&frame);
         drop((writing, frame));
         drop(done.recv());
-        self.dues.lock().end_batch();
+        self.pending.lock().end_batch();
     }
 
     pub(crate) fn canceller(&self, request: u64) -> impl FnOnce() + Send + use<> {
-        let (mailbox, dues) = (self.mailbox.clone(), Arc::clone(&self.dues));
+        let mailbox = self.mailbox.clone();
+        let pending = Arc::clone(&self.pending);
         move || {
-            dues.lock().cancel(Instant::now(), request);
+            pending.lock().cancel(Instant::now(), request);
             mailbox.post(request, ToWorker::Cancel);
         }
     }
@@ -165,20 +171,20 @@ impl Worker {
     pub(crate) fn stop(&self, limit: Duration) {
         self.command(ToWorker::Finalize, limit);
         if !self.has_ended() {
-            let Wording { finalizing, finalize_fix: fix, .. } = self.wording;
+            let MessageTerms { finalizing, finalize_fix: fix, .. } = self.terms;
             (self.log)(Level::Warning, &format!("{finalizing} did not end within {limit:?}, so it is killed{fix}"));
         }
         self.kill("was stopped");
         self.wait();
     }
 
-    /// `cause` follows "the process".
+    /// Kills the process group. `cause` completes the sentence "the process ..." in messages.
     pub(crate) fn kill(&self, cause: &str) {
         self.cause.lock().get_or_insert_with(|| cause.into());
         self.group.kill();
     }
 
-    pub(crate) fn wait(&self) -> Arc<Exit> {
+    pub(crate) fn wait(&self) -> Arc<ExitReport> {
         let mut state = self.state.lock();
         loop {
             match &state.exit {
@@ -189,9 +195,10 @@ impl Worker {
     }
 
     /// As `wait`, but reports a process that is overdue, and kills one that is hung.
-    pub(crate) fn watch(&self, mut detector: HangDetector) -> Arc<Exit> {
+    pub(crate) fn watch(&self, mut detector: HangDetector) -> Arc<ExitReport> {
         loop {
-            let (now, oldest) = (Instant::now(), self.dues.lock().oldest());
+            let now = Instant::now();
+            let oldest = self.pending.lock().oldest();
             match detector.check(oldest, now) {
                 Some(Alert::Overdue(line)) => (self.log)(Level::Warning, &line),
                 Some(Alert::Hung) => {
@@ -214,7 +221,7 @@ impl Worker {
     }
 
     pub(crate) fn is_busy(&self) -> bool {
-        !self.is_initialized.load(Relaxed) || !self.dues.lock().is_empty()
+        !self.is_initialized.load(Relaxed) || !self.pending.lock().is_empty()
     }
 
     pub(crate) fn take_sender(&self, id: u64) -> Option<Sender> {
@@ -228,36 +235,40 @@ impl Worker {
         sender.fail_with_batch(self.died(&exit));
     }
 
-    pub(crate) fn settle(&self, id: u64, done: Done) {
-        drop(self.state.lock().commands.remove(&id).map(|waiter| waiter.send(done)));
+    pub(crate) fn settle(&self, id: u64, done: CommandResult) {
+        if let Some(waiter) = self.state.lock().commands.remove(&id) {
+            drop(waiter.send(done));
+        }
     }
 
     fn next_id(&self) -> u64 {
         self.last_id.fetch_add(1, Relaxed)
     }
 
-    /// The channel closes unanswered if the process ends.
-    fn expect(&self, id: u64) -> mpsc::Receiver<Done> {
-        let ((waiter, done), mut state) = (mpsc::channel(), self.state.lock());
+    /// Registers for the result of command `id`. The channel closes without one if the process ends.
+    fn expect(&self, id: u64) -> mpsc::Receiver<CommandResult> {
+        let (waiter, done) = mpsc::channel();
+        let mut state = self.state.lock();
         if state.exit.is_none() {
             state.commands.insert(id, waiter);
         }
         done
     }
 
-    /// Call it with `writing` held.
+    /// Writes a frame. Call it with `writing` locked.
     fn write(&self, frame: &Frame) {
-        // After half a frame nothing more can be said. If the process has died, its own status stands.
+        // A partly written frame corrupts the stream, so kill the worker. No cause is recorded: if it has already died,
+        // its own exit status is reported.
         if frame.send(&self.socket).is_err() {
             self.group.kill();
         }
     }
 
-    fn write_letters(&self, letters: &mpsc::Receiver<Option<Letter>>) {
-        while let Ok(Some(Letter { message, payload, _receipt })) = letters.recv() {
+    fn write_outgoing(&self, outgoing: &mpsc::Receiver<Option<Outgoing>>) {
+        while let Ok(Some(Outgoing { message, payload, _receipt })) = outgoing.recv() {
             let frame = Frame::new(&message, &payload).or_else(|error| {
                 let body = last_reply(Err(error));
-                Frame::new(&Numbered { id: message.id, body }, &Payload::default())
+                Frame::new(&Envelope { id: message.id, body }, &Payload::default())
             });
             if let Ok(frame) = frame {
                 let _writing = self.writing.lock();
@@ -267,32 +278,34 @@ impl Worker {
     }
 
     /// Runs for as long as the process does, and then fails whatever still waits for it.
-    fn keep(self: Arc<Self>, process: Process, host: Arc<Host>, letters: mpsc::Receiver<Option<Letter>>) {
-        let (reading, writing) = (Arc::clone(&self), Arc::clone(&self));
+    fn run_until_exit(self: Arc<Self>, process: Process, host: Arc<Host>, outgoing: mpsc::Receiver<Option<Outgoing>>) {
+        let reading = Arc::clone(&self);
+        let writing = Arc::clone(&self);
         let reader = spawn_thread("nereid-wk-read", move || {
             match contain_panic(|| Reader::new(&reading, &host).run(&reading.socket)) {
                 Ok(()) => reading.group.kill(),
                 Err(error) => reading.kill(&format!("was killed, since a message from it cannot be read: {error}")),
             }
         });
-        let writer = spawn_thread("nereid-wk-write", move || writing.write_letters(&letters));
+        let writer = spawn_thread("nereid-wk-write", move || writing.write_outgoing(&outgoing));
         if let Err(error) = reader.as_ref().and(writer.as_ref()) {
             self.kill(&format!("was killed: {error}"));
         }
         let mut exit = process.wait();
-        // Its children may hold the far end open. What it wrote before it died is still read.
+        // The worker's children may hold the other end open. What it wrote before it died is still read.
         drop(self.socket.shutdown(Shutdown::Both));
         drop(self.mailbox.0.send(None));
         drop([reader, writer].map(|thread| thread.map(|thread| thread.join())));
 
         exit.how = self.cause.lock().take().unwrap_or(exit.how);
         let error = self.died(&exit);
-        let owed = mem::replace(&mut *self.state.lock(), State { exit: Some(Arc::new(exit)), ..State::default() });
+        let unanswered =
+            mem::replace(&mut *self.state.lock(), State { exit: Some(Arc::new(exit)), ..State::default() });
         self.ended.notify_all();
-        owed.senders.into_values().for_each(|sender| sender.fail_with_batch(error.clone()));
+        unanswered.senders.into_values().for_each(|sender| sender.fail_with_batch(error.clone()));
     }
 
-    fn died(&self, exit: &Exit) -> Error {
-        Error::internal(format!("the model's {} {} before it answered", self.wording.process, exit.how))
+    fn died(&self, exit: &ExitReport) -> Error {
+        Error::internal(format!("the model's {} {} before it answered", self.terms.process, exit.how))
     }
 }

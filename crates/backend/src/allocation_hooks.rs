@@ -1,7 +1,7 @@
-//! Watches the aligned allocations of libraries that take no allocator.
+//! Intercepts the aligned allocations of runtimes that accept no custom allocator, to enforce the memory limit.
 //!
-//! Their tensors come from those calls, and they fail a run cleanly when one gives them nothing. The blocks stay the C
-//! library's, so any code may free them, and the rest of the process is untouched.
+//! Those runtimes allocate tensors with these calls, and fail a run cleanly when one returns null. The blocks still
+//! come from the C library, so any code may free them, and the rest of the process is unaffected.
 
 use std::ffi::{c_int, c_void};
 
@@ -22,7 +22,8 @@ pub fn watch_allocations(prefixes: &[&str]) -> Result<()> {
     unsafe { redirect_imports(prefixes, &hooks) }
 }
 
-/// Pages take no memory until they are written to, so a block can be had first and then given back.
+/// Allocates first, and frees the block if it is over the limit. That costs nothing, since pages take no memory until
+/// they are written to.
 unsafe extern "C" fn posix_memalign(out: *mut *mut c_void, alignment: usize, bytes: usize) -> c_int {
     let mut block = std::ptr::null_mut();
     // SAFETY: the caller keeps the C function's contract, and a refused block is known to nobody else.
@@ -38,7 +39,7 @@ unsafe extern "C" fn posix_memalign(out: *mut *mut c_void, alignment: usize, byt
     }
 }
 
-/// C++'s aligned `operator new` that does not throw. The C++ library's own also takes from the C library.
+/// Replaces C++'s aligned, non-throwing `operator new`, which also allocates from the C library.
 unsafe extern "C" fn aligned_new(bytes: usize, alignment: usize, _nothrow: *const c_void) -> *mut c_void {
     let mut block = std::ptr::null_mut();
     // SAFETY: the alignment is a power of two, and no less than a pointer's.

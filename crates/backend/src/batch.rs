@@ -3,17 +3,19 @@ use nereid_tensor::{DataType, Shape, Tensor};
 
 use crate::Stop;
 
+/// The requests that an instance runs together.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    /// `None` is an optional input that was left out. An input's memory is free once the instance drops it.
+    /// The inputs, in the config's order. `None` is an optional input that was left out. An input's memory is released
+    /// once the instance drops it.
     pub inputs: Vec<Option<BatchInput>>,
     /// For each output, whether any request asked for it.
     pub wanted: Vec<bool>,
-    /// The outputs that an instance may leave on its GPU.
+    /// The indices of the outputs that the instance may leave in GPU memory.
     pub may_stay: Vec<usize>,
-    /// No caller waits for a warm-up, so an instance may take its time to prepare for such batches.
+    /// Whether this is a warm-up batch. No caller waits for one, so the instance may do slow preparation in it.
     pub is_warmup: bool,
-    /// Requested when its callers have all left, or it has reached the time limit.
+    /// Signals the instance to end the batch early, when all its callers have left or it has reached the time limit.
     pub stop: Stop,
 }
 
@@ -37,8 +39,10 @@ impl BatchInput {
         rows.datatype() == self.datatype && row_shape.is_some() && row_shape == self.shape.get(1..)
     }
 
+    /// Appends one request's rows.
+    ///
     /// # Panics
-    /// Unless it [fits](Self::fits).
+    /// Unless `rows` [fits](Self::fits).
     pub fn push(&mut self, rows: &Tensor) {
         assert!(self.fits(rows), "a batch has one shape");
         self.shape[0] += rows.shape()[0];
@@ -61,7 +65,7 @@ impl BatchInput {
         self.parts.iter().map(Tensor::byte_size).sum()
     }
 
-    /// One tensor in ordinary memory. A lone request is not copied.
+    /// Concatenates the parts into one host tensor. A single part is not copied.
     pub fn into_tensor(mut self) -> Result<Tensor> {
         if self.parts.len() == 1 {
             return self.parts.remove(0).into_host();

@@ -1,57 +1,60 @@
-//! Which runs a runtime's blocks of memory count against, where any thread may allocate them.
+//! Attributes memory blocks to runs, for runtimes that allocate on many threads.
 //!
-//! A block from the thread that called a run is that run's. One from a pool's thread is shared by the runs under way,
-//! until the last of them ends. What outlives its runs is a weight, a cache or an output, and no longer counts.
+//! A block allocated by the thread that called a run counts against that run. One allocated by a pool thread is shared
+//! by all runs in progress, until the last of them ends. A block that outlives its runs is a weight, a cache or an
+//! output, and no longer counts.
 
 use std::collections::BTreeMap;
 
 use crate::run_memory::{Reservation, SMALL_RUN_BYTES};
 
-/// A run or a load that is under way.
+/// A run or a model load that is in progress.
 #[derive(Clone, Copy)]
-pub(crate) struct Work {
+pub(crate) struct Activity {
     pub(crate) thread: usize,
-    /// With `None`, as for a load, its own thread is not counted.
+    /// The limit on the memory of all runs. With `None`, as for a load, allocations on `thread` are not counted.
     pub(crate) limit: Option<usize>,
-    /// Room beyond the limit, for weights that cannot be told from a run's memory as they are allocated.
+    /// An allowance on top of the limit for weights, whose allocations look like those of a run.
     pub(crate) weight_bytes: usize,
 }
 
-/// What became of a run's memory.
+/// The memory use of a run that has ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Usage {
-    /// What a run would have come to with the last allocation that was refused and may have been its own.
+pub struct MemoryUsage {
+    /// If an allocation that may have been this run's was refused, the bytes that the run would have held with it.
     pub refused: Option<usize>,
-    /// The blocks that it may have allocated, and that are not yet freed.
+    /// The bytes that the run may have allocated and that are not yet freed.
     pub retained: usize,
 }
 
-struct Entry {
+struct ActivityEntry {
     id: u64,
-    work: Work,
+    work: Activity,
     used: usize,
     refused: Option<usize>,
 }
 
 struct Block {
     bytes: usize,
+    /// The activity whose own thread allocated the block. `None` for a pool thread.
     owner: Option<u64>,
-    /// The latest work to have begun when it was allocated.
+    /// The id of the newest activity when the block was allocated.
     latest: u64,
 }
 
-pub(crate) struct Ledger {
-    /// Oldest first.
-    entries: Vec<Entry>,
+/// The memory blocks that count against the limit, and the runs that they belong to.
+pub(crate) struct BlockLedger {
+    /// The activities in progress, oldest first.
+    entries: Vec<ActivityEntry>,
     latest: u64,
-    /// By address.
+    /// The counted blocks, by address.
     blocks: BTreeMap<usize, Block>,
-    /// Of the blocks that have no owner.
+    /// The total size of the blocks that pool threads allocated, which belong to no single run.
     shared_bytes: usize,
     reservation: Reservation,
 }
 
-impl Ledger {
+impl BlockLedger {
     pub(crate) const fn new() -> Self {
         Self {
             entries: Vec::new(),
@@ -62,14 +65,14 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn begin(&mut self, work: Work) -> u64 {
+    pub(crate) fn begin(&mut self, work: Activity) -> u64 {
         self.latest += 1;
-        self.entries.push(Entry { id: self.latest, work, used: 0, refused: None });
+        self.entries.push(ActivityEntry { id: self.latest, work, used: 0, refused: None });
         self.latest
     }
 
-    pub(crate) fn end(&mut self, id: u64) -> Usage {
-        let Some(at) = self.entries.iter().position(|entry| entry.id == id) else { return Usage::default() };
+    pub(crate) fn end(&mut self, id: u64) -> MemoryUsage {
+        let Some(at) = self.entries.iter().position(|entry| entry.id == id) else { return MemoryUsage::default() };
         let ended = self.entries.remove(at);
         let oldest_run = self.runs().next().map_or(u64::MAX, |run| run.id);
         let mut retained = ended.used;
@@ -84,17 +87,19 @@ impl Ledger {
             counts
         });
         self.reserve(0, usize::MAX);
-        Usage { refused: ended.refused, retained }
+        MemoryUsage { refused: ended.refused, retained }
     }
 
-    /// Gives whether `thread` may keep a block that it has not yet written to.
+    /// Counts a new block that `thread` has not yet written to. Returns false if it would exceed the limit.
     pub(crate) fn admit(&mut self, thread: usize, address: usize, bytes: usize) -> bool {
         // A library that is not watched may have freed the last block there.
         self.release(address);
         let own = self.entries.iter().position(|entry| entry.work.thread == thread);
         let run_count = self.runs().count();
         let limit = match own.map(|at| &self.entries[at]) {
-            Some(Entry { work: Work { limit: Some(_), .. }, used, .. }) if used + bytes <= SMALL_RUN_BYTES => {
+            Some(ActivityEntry { work: Activity { limit: Some(_), .. }, used, .. })
+                if used + bytes <= SMALL_RUN_BYTES =>
+            {
                 Some(usize::MAX)
             }
             Some(entry) => entry.work.limit,
@@ -113,7 +118,7 @@ impl Ledger {
         true
     }
 
-    /// Tells the runs for which `thread` may work that it did not get a block.
+    /// Records a failed allocation on each run that `thread` may be working for.
     pub(crate) fn note_failure(&mut self, thread: usize, bytes: usize) {
         let is_pool = self.entries.iter().all(|entry| entry.work.thread != thread);
         let shared = if self.entries.len() == 1 { self.shared_bytes } else { 0 };
@@ -129,11 +134,11 @@ impl Ledger {
         self.reserve(0, usize::MAX);
     }
 
-    fn runs(&self) -> impl Iterator<Item = &Entry> {
+    fn runs(&self) -> impl Iterator<Item = &ActivityEntry> {
         self.entries.iter().filter(|entry| entry.work.limit.is_some())
     }
 
-    /// Reserves what the blocks take, and `more`.
+    /// Resizes the reservation to cover the counted blocks and `more` bytes. Returns false if that exceeds `limit`.
     fn reserve(&mut self, more: usize, limit: usize) -> bool {
         let used: usize = self.entries.iter().map(|entry| entry.used).sum();
         let weights: usize = self.entries.iter().map(|entry| entry.work.weight_bytes).sum();
@@ -153,17 +158,19 @@ mod tests {
     const LIMIT: usize = 100 * MIB;
     const POOL: usize = 99;
 
-    /// All ledgers reserve from one total.
+    /// Runs the tests one at a time, since all ledgers reserve from one global total.
     static SERIAL: Mutex<()> = Mutex::new(());
 
-    fn run(thread: usize) -> Work {
-        Work { thread, limit: Some(LIMIT), weight_bytes: 0 }
+    fn run(thread: usize) -> Activity {
+        Activity { thread, limit: Some(LIMIT), weight_bytes: 0 }
     }
 
     #[test]
     fn runs_share_the_limit_with_each_other_and_with_other_runtimes() {
-        let (_serial, mut ledger) = (SERIAL.lock(), Ledger::new());
-        let (first, second) = (ledger.begin(run(1)), ledger.begin(run(2)));
+        let _serial = SERIAL.lock();
+        let mut ledger = BlockLedger::new();
+        let first = ledger.begin(run(1));
+        let second = ledger.begin(run(2));
         assert!(ledger.admit(1, 10, LIMIT));
         assert!(!ledger.admit(2, 20, 10 * MIB));
         let other = || ThreadAccount::charge(10 * MIB).then_some(()).ok_or_else(|| Error::internal("no memory"));
@@ -171,28 +178,30 @@ mod tests {
         assert!(ledger.admit(2, 20, MIB) && ledger.admit(POOL, 30, MIB), "a small run is not refused");
         ledger.release(10);
         assert!(ThreadAccount::bounded(LIMIT, other).is_ok());
-        assert_eq!(ledger.end(first), Usage { refused: None, retained: MIB });
-        assert_eq!(ledger.end(second), Usage { refused: Some(10 * MIB), retained: 2 * MIB });
+        assert_eq!(ledger.end(first), MemoryUsage { refused: None, retained: MIB });
+        assert_eq!(ledger.end(second), MemoryUsage { refused: Some(10 * MIB), retained: 2 * MIB });
     }
 
     #[test]
     fn a_pools_blocks_count_until_the_runs_that_saw_them_end() {
-        let (_serial, mut ledger) = (SERIAL.lock(), Ledger::new());
+        let _serial = SERIAL.lock();
+        let mut ledger = BlockLedger::new();
         assert!(ledger.admit(POOL, 10, 2 * LIMIT), "nothing runs");
         let first = ledger.begin(run(1));
         assert!(ledger.admit(POOL, 20, 60 * MIB));
         assert!(!ledger.admit(POOL, 30, 60 * MIB));
         let second = ledger.begin(run(2));
-        assert_eq!(ledger.end(first), Usage { refused: Some(120 * MIB), retained: 60 * MIB });
+        assert_eq!(ledger.end(first), MemoryUsage { refused: Some(120 * MIB), retained: 60 * MIB });
         assert!(ledger.admit(POOL, 30, LIMIT));
         assert_eq!(ledger.end(second).refused, None);
     }
 
     #[test]
     fn weights_that_load_during_a_run_take_none_of_its_room() {
-        let (_serial, mut ledger) = (SERIAL.lock(), Ledger::new());
+        let _serial = SERIAL.lock();
+        let mut ledger = BlockLedger::new();
         let running = ledger.begin(run(1));
-        let load = ledger.begin(Work { thread: 2, limit: None, weight_bytes: 3 * LIMIT });
+        let load = ledger.begin(Activity { thread: 2, limit: None, weight_bytes: 3 * LIMIT });
         assert!(ledger.admit(2, 10, 9 * LIMIT) && ledger.admit(POOL, 20, 3 * LIMIT));
         assert!(!ledger.admit(POOL, 30, 2 * LIMIT), "the run is still bounded");
         ledger.end(load);

@@ -3,21 +3,21 @@ use std::time::{Duration, Instant};
 use nereid_status::{Result, contain_panic};
 use nereid_tensor::Tensor;
 
-use crate::cores::OnCpu;
+use crate::cores::CpuBatchGuard;
 use crate::{Batch, BatchInput, Completion, Executed, Instance, Stop, Timings};
 
 /// A runtime that takes host tensors and returns when it has the result.
 pub trait Execute: Send {
-    /// `inputs` may be callers' own memory, and must not be written to.
+    /// Runs one batch. `inputs` may be callers' own memory, and must not be written to.
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>>;
 
-    /// For a runtime that can end a run early, with any error.
+    /// As `execute`, but may end early with any error once the stop is requested. The default ignores the stop.
     fn execute_until(&mut self, inputs: &[Option<Tensor>], wanted: &[bool], _: &Stop) -> Result<Vec<Option<Tensor>>> {
         self.execute(inputs, wanted)
     }
 }
 
-/// Runs one batch at a time, on the thread that submits it.
+/// Adapts an [`Execute`] to an [`Instance`], which runs one batch at a time on the thread that submits it.
 pub struct Blocking<E>(pub E);
 
 impl<E: Execute> Instance for Blocking<E> {
@@ -28,7 +28,8 @@ impl<E: Execute> Instance for Blocking<E> {
     fn submit(&mut self, batch: Batch, completion: Completion) {
         completion.finish(contain_panic(|| {
             batch.stop.check()?;
-            let (_on_cpu, started) = (OnCpu::begin(), Instant::now());
+            let _on_cpu = CpuBatchGuard::begin();
+            let started = Instant::now();
             let inputs = batch.inputs.into_iter().map(|input| input.map(BatchInput::into_tensor).transpose());
             let inputs = inputs.collect::<Result<Vec<_>>>()?;
             let gathered = Instant::now();

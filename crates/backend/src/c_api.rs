@@ -1,4 +1,4 @@
-//! What the runtimes with a C API share.
+//! Helpers for runtimes that are called through a C API.
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
@@ -32,9 +32,9 @@ pub struct Owned<T> {
     free: unsafe extern "C" fn(*mut T),
 }
 
-// SAFETY: by the promise of `new`.
+// SAFETY: the caller of `new` promises that the object is tied to no thread.
 unsafe impl<T> Send for Owned<T> {}
-// SAFETY: shared, it only gives out a raw pointer, whose users answer for what they call.
+// SAFETY: a shared reference only gives out a raw pointer, and its users are responsible for their calls.
 unsafe impl<T> Sync for Owned<T> {}
 
 impl<T> Owned<T> {
@@ -58,19 +58,19 @@ impl<T> Drop for Owned<T> {
     }
 }
 
-/// A runtime of which a process can hold one copy, for good.
-pub struct OnlyCopy<T> {
+/// A runtime library that a process loads at most once, and never unloads.
+pub struct RuntimeCell<T> {
     title: &'static str,
     loading: Mutex<()>,
     loaded: OnceLock<(PathBuf, T)>,
 }
 
-impl<T> OnlyCopy<T> {
+impl<T> RuntimeCell<T> {
     pub const fn new(title: &'static str) -> Self {
         Self { title, loading: Mutex::new(()), loaded: OnceLock::new() }
     }
 
-    /// After one success, later calls must name the same file.
+    /// Loads the runtime on the first call. After one success, later calls must name the same file.
     pub fn load(&self, library: &Path, load: impl FnOnce(&Path) -> Result<T>) -> Result<&T> {
         let _loading = self.loading.lock();
         match self.loaded.get() {

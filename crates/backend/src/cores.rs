@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// Resizing a runtime's thread pool costs it its caches, so a share stands at least this long.
+/// How long a batch's share of the cores stays fixed. Resizing a runtime's thread pool discards its caches.
 const PERIOD: Duration = Duration::from_millis(500);
 
-static DEMAND: LazyLock<Mutex<Demand>> = LazyLock::new(|| Mutex::new(Demand::new(Instant::now())));
+static CPU_LOAD: LazyLock<Mutex<CpuLoad>> = LazyLock::new(|| Mutex::new(CpuLoad::new(Instant::now())));
 
 static PROCESSES: AtomicUsize = AtomicUsize::new(1);
 
-/// Within the affinity mask and the container's quota.
+/// The cores that this process may use, within its affinity mask and the container's quota.
 pub fn core_count() -> usize {
     static COUNT: LazyLock<usize> = LazyLock::new(|| available_parallelism().map_or(1, NonZeroUsize::get));
     (*COUNT / process_count()).max(1)
@@ -25,55 +25,59 @@ pub(crate) fn process_count() -> usize {
     PROCESSES.load(Relaxed)
 }
 
-/// For a process that is one of several instances of a model: [`core_count`] and the limit on runs' memory are its
-/// part from now on.
+/// Declares that this is one of `processes` worker processes of a model. From then on, [`core_count`] and the memory
+/// limit for runs are divided by that number.
 pub fn divide_resources(processes: usize) {
     PROCESSES.store(processes.max(1), Relaxed);
 }
 
-/// The threads for a batch, in a runtime that has no pool common to its models.
+/// How many threads one batch should use, in a runtime whose models do not share a thread pool.
 pub fn core_share() -> usize {
-    (core_count() / DEMAND.lock().rivals).max(1)
+    (core_count() / CPU_LOAD.lock().concurrency).max(1)
 }
 
-/// A batch that runs on the CPU, until dropped.
-pub struct OnCpu(());
+/// A guard that counts one batch as running on the CPU until it is dropped.
+pub struct CpuBatchGuard(());
 
-impl OnCpu {
+impl CpuBatchGuard {
     pub fn begin() -> Self {
-        DEMAND.lock().change(Instant::now(), 1);
+        CPU_LOAD.lock().change(Instant::now(), 1);
         Self(())
     }
 }
 
-impl Drop for OnCpu {
+impl Drop for CpuBatchGuard {
     fn drop(&mut self) {
-        DEMAND.lock().change(Instant::now(), -1);
+        CPU_LOAD.lock().change(Instant::now(), -1);
     }
 }
 
-struct Demand {
+/// Measures how many batches run on the CPU at once.
+struct CpuLoad {
     running: i32,
     changed: Instant,
     period_began: Instant,
     /// The time that batches have run in this period, added up.
     busy: Duration,
-    /// How many ran at once in the last period, on average. A quick step beside a slow model hardly counts.
-    rivals: usize,
+    /// The average number of batches that ran at once in the last period. A quick step beside a slow model hardly
+    /// counts.
+    concurrency: usize,
 }
 
-impl Demand {
+impl CpuLoad {
     fn new(now: Instant) -> Self {
-        Self { running: 0, changed: now, period_began: now, busy: Duration::ZERO, rivals: 1 }
+        Self { running: 0, changed: now, period_began: now, busy: Duration::ZERO, concurrency: 1 }
     }
 
     fn change(&mut self, now: Instant, by: i32) {
         self.busy += (now - self.changed) * self.running.unsigned_abs();
-        (self.changed, self.running) = (now, self.running + by);
+        self.changed = now;
+        self.running += by;
         let period = now - self.period_began;
         if period >= PERIOD {
-            self.rivals = (self.busy.div_duration_f64(period).round() as usize).max(1);
-            (self.period_began, self.busy) = (now, Duration::ZERO);
+            self.concurrency = (self.busy.div_duration_f64(period).round() as usize).max(1);
+            self.period_began = now;
+            self.busy = Duration::ZERO;
         }
     }
 }
@@ -82,13 +86,13 @@ impl Demand {
 mod tests {
     use super::*;
 
-    /// After each of these changes, at its millisecond.
-    fn rivals(changes: &[(u64, i32)]) -> Vec<usize> {
+    /// The concurrency after each change. A change is a time in milliseconds, and +1 or -1 running batches.
+    fn concurrency(changes: &[(u64, i32)]) -> Vec<usize> {
         let start = Instant::now();
-        let mut demand = Demand::new(start);
+        let mut load = CpuLoad::new(start);
         let apply = |&(at, by): &(u64, i32)| {
-            demand.change(start + Duration::from_millis(at), by);
-            demand.rivals
+            load.change(start + Duration::from_millis(at), by);
+            load.concurrency
         };
         changes.iter().map(apply).collect()
     }
@@ -96,13 +100,13 @@ mod tests {
     #[test]
     fn models_that_run_together_share_until_they_have_been_idle() {
         assert_eq!(
-            rivals(&[(0, 1), (0, 1), (0, 1), (600, -1), (610, -1), (620, -1), (2000, 1)]),
+            concurrency(&[(0, 1), (0, 1), (0, 1), (600, -1), (610, -1), (620, -1), (2000, 1)]),
             [1, 1, 1, 3, 3, 3, 1]
         );
     }
 
     #[test]
     fn a_quick_step_takes_nothing_from_a_slow_model() {
-        assert_eq!(rivals(&[(0, 1), (100, 1), (150, -1), (600, 1)]), [1; 4]);
+        assert_eq!(concurrency(&[(0, 1), (100, 1), (150, -1), (600, 1)]), [1; 4]);
     }
 }

@@ -58,18 +58,20 @@ impl Instance for FixedBatch {
             Err(error) => return completion.finish(Err(error)),
         };
         let results = pieces.iter().map(|_| None).collect();
-        let joint = Arc::new(Mutex::new(Joint { results, output_count, completion: Some(completion) }));
+        let collected = Arc::new(Mutex::new(PieceResults { results, output_count, completion: Some(completion) }));
         for (index, (real, piece)) in pieces.into_iter().enumerate() {
-            let (joint, size) = (Arc::clone(&joint), self.size);
+            let collected = Arc::clone(&collected);
+            let size = self.size;
             let report = move |result: Result<Executed>| {
-                joint.lock().results[index] = Some(result.and_then(|executed| without_filler(executed, real, size)));
+                collected.lock().results[index] =
+                    Some(result.and_then(|executed| without_padding(executed, real, size)));
             };
             self.inner.submit(piece, Completion::new(report));
         }
     }
 }
 
-fn without_filler(mut executed: Executed, real: usize, size: usize) -> Result<Executed> {
+fn without_padding(mut executed: Executed, real: usize, size: usize) -> Result<Executed> {
     for output in executed.outputs.iter_mut().flatten() {
         let Some(mut parts) = output.split_rows(&[real, size - real]) else {
             return Err(Error::internal(format!(
@@ -83,14 +85,14 @@ fn without_filler(mut executed: Executed, real: usize, size: usize) -> Result<Ex
     Ok(executed)
 }
 
-/// Shared by a batch's pieces. The last to let go of it completes the batch.
-struct Joint {
+/// Collects the results of a batch's pieces. Dropping the last reference completes the batch.
+struct PieceResults {
     results: Vec<Option<Result<Executed>>>,
     output_count: usize,
     completion: Option<Completion>,
 }
 
-impl Joint {
+impl PieceResults {
     fn join(&mut self) -> Result<Executed> {
         let mut stacks: Vec<Option<BatchInput>> = vec![None; self.output_count];
         let mut timings = Timings::default();
@@ -117,7 +119,7 @@ fn append(stack: &mut Option<BatchInput>, rows: &Tensor) -> Result<()> {
     Ok(())
 }
 
-impl Drop for Joint {
+impl Drop for PieceResults {
     fn drop(&mut self) {
         if let Some(completion) = self.completion.take() {
             completion.finish(self.join());

@@ -7,35 +7,38 @@ use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 use nereid_wire::{Context, Parameters};
 
-/// One copy of a model. The engine calls it from one thread, which does nothing else, and drops it only when all its
-/// tasks have ended.
+/// An instance that takes requests one by one. The engine calls it from one dedicated thread, and drops it only when
+/// all its tasks have ended.
 pub trait Handler: Send {
-    /// Returns when it can take the next batch. The tasks may end before that or later, on any thread.
+    /// Starts the tasks, and returns when the instance can take the next batch. The tasks may end before that or later,
+    /// on any thread.
     fn handle(&mut self, tasks: Vec<Task>);
 }
 
 /// One request, with its own batch axis if the model has one.
 pub struct Task {
     pub context: Context,
-    /// Without the optional ones that were left out.
+    /// The request's inputs, without the optional ones that were left out.
     pub inputs: Vec<(Arc<str>, Tensor)>,
-    /// The outputs that anyone will read. Others are dropped.
+    /// The names of the outputs that a caller will read. Other outputs are dropped.
     pub wanted: Vec<Arc<str>>,
     pub sender: Sender,
 }
 
+/// One response of a [`Handler`] to a task.
 #[derive(Debug, Default)]
 pub struct Answer {
     pub outputs: Vec<(Arc<str>, Tensor)>,
     pub parameters: Parameters,
 }
 
-/// Travels with a response, and is dropped once its caller has taken that. A model can pace itself by it.
+/// Acknowledges a streamed response: it is dropped once the caller has taken the response, which gives backpressure.
 pub type Receipt = Arc<dyn Any + Send + Sync>;
 
+/// A callback that runs once, when a task or a batch is cancelled.
 pub type Hook = Box<dyn FnOnce() + Send>;
 
-/// The engine's end of a [`Sender`].
+/// Where a [`Sender`] delivers a task's responses.
 pub trait Recipient: Send {
     fn send(&mut self, answer: Answer, receipt: Option<Receipt>) -> Result<()>;
     fn finish(self: Box<Self>, outcome: Result<Answer>);
@@ -45,8 +48,8 @@ pub trait Recipient: Send {
     fn on_cancel(&self, hook: Hook);
 }
 
-/// Ends a task exactly once: dropping it unused reports a failure. Hold no lock while using it, since the caller's
-/// next step may run on this thread.
+/// Sends a task's responses, and ends the task exactly once: dropping it unused reports a failure. Hold no lock while
+/// using it, since the caller's next step may run on this thread.
 pub struct Sender(Option<Box<dyn Recipient>>);
 
 impl Sender {
@@ -54,19 +57,19 @@ impl Sender {
         Self(Some(Box::new(recipient)))
     }
 
-    /// For a decoupled model: a response that is not the last. After an error, finish with it.
+    /// Sends a response of a decoupled model that is not the last. If this fails, finish the task with that error.
     pub fn send(&mut self, answer: Answer, receipt: Option<Receipt>) -> Result<()> {
         self.0.as_mut().map_or(Ok(()), |recipient| recipient.send(answer, receipt))
     }
 
-    /// A decoupled model that has nothing more to say gives an empty answer.
+    /// Ends the task with its last response. A decoupled model that has no more to send passes an empty one.
     pub fn finish(mut self, outcome: Result<Answer>) {
         if let Some(recipient) = self.0.take() {
             recipient.finish(outcome);
         }
     }
 
-    /// For an error that any request of its batch may have caused. The task may come again, alone.
+    /// Ends the task with an error that any request of its batch may have caused. The engine may retry the task alone.
     pub fn fail_with_batch(mut self, error: Error) {
         if let Some(recipient) = self.0.take() {
             recipient.fail_with_batch(error);

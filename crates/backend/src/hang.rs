@@ -1,4 +1,4 @@
-//! When an instance that owes an answer is reported, and when it is replaced. It is given the time.
+//! Decides when an unresponsive instance is reported, and when it is replaced. The caller supplies the time.
 
 use std::time::{Duration, Instant};
 
@@ -7,13 +7,14 @@ const OVERDUE_AFTER: Duration = Duration::from_secs(45);
 
 #[derive(Debug, PartialEq)]
 pub enum Alert {
-    /// The line for the log. It comes once for each answer that is overdue.
+    /// The instance is slow to respond. Holds a line for the log, and comes once for each overdue response.
     Overdue(String),
-    /// The instance has reached its limit.
+    /// The instance has reached the hang timeout, and should be replaced.
     Hung,
 }
 
-/// Each `since` is when the instance began to owe its oldest answer, or `None` if it owes none.
+/// Applies the hang timeout to one instance. In each method, `since` is the start of the instance's oldest pending
+/// work, or `None` if it is idle.
 #[derive(Clone, Copy)]
 pub struct HangDetector {
     limit: Duration,
@@ -34,9 +35,10 @@ impl HangDetector {
         if waited >= self.limit {
             return Some(Alert::Hung);
         }
-        let is_news = std::mem::replace(&mut self.reported, since) != since;
-        is_news.then(|| {
-            let (seconds, limit) = (waited.as_secs_f32(), self.limit.as_secs());
+        let is_first_report = std::mem::replace(&mut self.reported, since) != since;
+        is_first_report.then(|| {
+            let seconds = waited.as_secs_f32();
+            let limit = self.limit.as_secs();
             Alert::Overdue(format!(
                 "an instance has not answered for {seconds:.1} s, and may be hung; \
                  its limit is {limit} s (nereid.hang_timeout_seconds)"
@@ -44,7 +46,8 @@ impl HangDetector {
         })
     }
 
-    /// When to check next. Whatever begins meanwhile is not overdue before then, so nothing needs to wake the caller.
+    /// When to call `check` next. Work that begins meanwhile is not overdue before then, so nothing needs to wake the
+    /// caller.
     pub fn next_check(&self, since: Option<Instant>, now: Instant) -> Instant {
         let began = since.unwrap_or(now);
         if self.is_overdue(since, now) {
@@ -63,7 +66,7 @@ impl HangDetector {
         format!("no instance of the model has answered for {:?}; the server's log says more", self.overdue_after())
     }
 
-    /// Follows a verb such as "was killed".
+    /// The words that follow a verb such as "was killed" in a message about a hung instance.
     pub fn as_hung(&self) -> String {
         format!("as hung (nereid.hang_timeout_seconds is {})", self.limit.as_secs())
     }
@@ -77,11 +80,12 @@ impl HangDetector {
 mod tests {
     use super::*;
 
-    /// The second and the kind of each alert, for an answer that is owed from second 10 on.
+    /// The second of each alert, and whether it is `Hung`, for work that is pending from second 10 on.
     fn alerts(limit: u64) -> Vec<(u64, bool)> {
         let start = Instant::now();
         let began = start + Duration::from_secs(10);
-        let (mut detector, mut now) = (HangDetector::new(Duration::from_secs(limit)), start);
+        let mut detector = HangDetector::new(Duration::from_secs(limit));
+        let mut now = start;
         let mut seen: Vec<(u64, bool)> = Vec::new();
         while seen.last().is_none_or(|&(_, is_hung)| !is_hung) {
             let since = (now >= began).then_some(began);

@@ -28,7 +28,7 @@ struct Relocation {
     _addend: isize,
 }
 
-struct Loaded {
+struct LoadedLibrary {
     path: CString,
     base: usize,
     segments: Vec<Elf64_Phdr>,
@@ -39,20 +39,20 @@ static REDIRECTED: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
 /// Acts once on each loaded library whose file name starts with one of `prefixes`, which then stays loaded.
 ///
 /// # Safety
-/// Each function can stand for the one that it is listed with, at any time and on any thread.
+/// Each replacement can be called in place of the function that it is listed with, at any time and on any thread.
 pub(crate) unsafe fn redirect_imports(prefixes: &[&str], functions: &[(&CStr, *const ())]) -> Result<()> {
     let mut redirected = REDIRECTED.lock();
-    let is_wanted = |library: &Loaded| {
+    let is_wanted = |library: &LoadedLibrary| {
         let name = library.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes())) && !redirected.contains(&library.path)
     };
-    // Opening one waits for a thread that is still relocating it, and keeps it from being unloaded.
+    // `dlopen` waits for any thread that is still relocating the library, and keeps the library from being unloaded.
     let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
     // SAFETY: with these flags the call loads nothing.
     let pin = |path: &CString| !unsafe { libc::dlopen(path.as_ptr(), flags) }.is_null();
     let pinned: Vec<_> = loaded().into_iter().filter(is_wanted).map(|library| library.path).filter(pin).collect();
     for library in loaded().into_iter().filter(|library| pinned.contains(&library.path)) {
-        // SAFETY: the library is whole and stays, and the caller answers for the functions.
+        // SAFETY: the library is fully loaded and pinned, and the caller is responsible for the replacements.
         unsafe { library.redirect(functions) }
             .map_err(|error| Error::unavailable(format!("cannot bound the memory of {:?}: {error}", library.path)))?;
         redirected.insert(library.path);
@@ -60,14 +60,14 @@ pub(crate) unsafe fn redirect_imports(prefixes: &[&str], functions: &[(&CStr, *c
     Ok(())
 }
 
-fn loaded() -> Vec<Loaded> {
+fn loaded() -> Vec<LoadedLibrary> {
     unsafe extern "C" fn add(info: *mut dl_phdr_info, _: usize, list: *mut c_void) -> c_int {
         // SAFETY: the loader describes one library for the length of this call, and passes the list back.
         unsafe {
             let info = &*info;
             let segments = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()).to_vec();
             let path = CStr::from_ptr(info.dlpi_name).into();
-            (*list.cast::<Vec<Loaded>>()).push(Loaded { path, base: info.dlpi_addr as usize, segments });
+            (*list.cast::<Vec<LoadedLibrary>>()).push(LoadedLibrary { path, base: info.dlpi_addr as usize, segments });
         }
         0
     }
@@ -77,8 +77,8 @@ fn loaded() -> Vec<Loaded> {
     list
 }
 
-impl Loaded {
-    /// Its start and end in memory.
+impl LoadedLibrary {
+    /// The start and end address of the library's segment of this kind.
     fn segment(&self, kind: u32) -> Option<(usize, usize)> {
         let segment = self.segments.iter().find(|segment| segment.p_type == kind)?;
         let start = self.base + segment.p_vaddr as usize;
@@ -123,9 +123,12 @@ impl Loaded {
             let page = |address: usize| address - address % page_size;
             let is_read_only =
                 self.segment(libc::PT_GNU_RELRO).is_some_and(|(start, end)| (page(start)..page(end)).contains(&slot));
-            let protect = |access| match is_read_only && libc::mprotect(page(slot) as _, page_size, access) != 0 {
-                true => Err(io::Error::last_os_error()),
-                false => Ok(()),
+            let protect = |access| {
+                if is_read_only && libc::mprotect(page(slot) as _, page_size, access) != 0 {
+                    Err(io::Error::last_os_error())
+                } else {
+                    Ok(())
+                }
             };
             protect(libc::PROT_READ | libc::PROT_WRITE)?;
             AtomicUsize::from_ptr(slot as *mut usize).store(function, Release);

@@ -13,7 +13,7 @@ pub trait Instance: Send {
     /// How many batches it can work on at once. The engine forms no batch beyond that, so requests stay in the queue.
     fn depth(&self) -> usize;
 
-    /// It may change as the instance runs.
+    /// The input shapes that this instance runs faster. The result may change as the instance runs.
     fn shape_cache(&self) -> ShapeCache {
         ShapeCache::None
     }
@@ -27,23 +27,25 @@ pub trait Instance: Send {
     fn submit(&mut self, batch: Batch, completion: Completion);
 }
 
-/// The input shapes on which an instance is much faster. The engine may fill a batch up to reach one.
+/// The input shapes on which an instance is much faster. The engine may pad a batch to reach one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ShapeCache {
     None,
-    /// Those that recur, as with CUDA graphs.
+    /// Shapes that occur repeatedly, as with CUDA graphs.
     Recurring,
-    /// The last so many that it ran, as with ONNX Runtime's convolutions on a GPU.
+    /// The last N shapes that the instance ran, as with ONNX Runtime's convolutions on a GPU.
     Last(usize),
 }
 
+/// The result of a batch that succeeded.
 #[derive(Debug)]
 pub struct Executed {
-    /// At least the wanted ones, for the whole batch.
+    /// The outputs for the whole batch, in the config's order. One that no request wanted may be `None`.
     pub outputs: Vec<Option<Tensor>>,
     pub timings: Timings,
 }
 
+/// How long a batch spent on copying inputs, on inference and on copying outputs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Timings {
     pub input: Duration,
@@ -59,10 +61,10 @@ impl AddAssign for Timings {
     }
 }
 
-type Report = Box<dyn FnOnce(Result<Executed>) + Send>;
+type CompletionCallback = Box<dyn FnOnce(Result<Executed>) + Send>;
 
 /// Reports a batch's result exactly once: dropping it unused reports a failure.
-pub struct Completion(Option<Report>);
+pub struct Completion(Option<CompletionCallback>);
 
 impl Completion {
     pub fn new(report: impl FnOnce(Result<Executed>) + Send + 'static) -> Self {

@@ -11,7 +11,6 @@ mod block_ledger;
 mod blocking;
 mod c_api;
 mod cores;
-mod dues;
 mod fixed_batch;
 mod handler;
 mod hang;
@@ -21,6 +20,7 @@ mod instance;
 mod library;
 mod log;
 mod model;
+mod pending_work;
 mod run_limit;
 mod run_memory;
 mod runtime_use;
@@ -31,11 +31,10 @@ mod thread;
 #[cfg(target_os = "linux")]
 pub use allocation_hooks::watch_allocations;
 pub use batch::{Batch, BatchInput};
-pub use block_ledger::Usage;
+pub use block_ledger::MemoryUsage;
 pub use blocking::{Blocking, Execute};
-pub use c_api::{OnlyCopy, Owned, c_path, c_string};
-pub use cores::{OnCpu, core_count, core_share, divide_resources};
-pub use dues::Dues;
+pub use c_api::{Owned, RuntimeCell, c_path, c_string};
+pub use cores::{CpuBatchGuard, core_count, core_share, divide_resources};
 pub use fixed_batch::FixedBatch;
 pub use handler::{Answer, Handler, Hook, Receipt, Recipient, Sender, Task};
 pub use hang::{Alert, HangDetector};
@@ -43,6 +42,7 @@ pub use instance::{Completion, Executed, Instance, ShapeCache, Timings};
 pub use library::{Library, open_library};
 pub use log::{Level, Log};
 pub use model::{DeclaredTensor, Io, IoTensor, OpenModel, RuntimeInfo, Signature, is_axis_name};
+pub use pending_work::Dues;
 pub use run_limit::{RunLimit, admit_block, allocation_failures, release_block};
 pub use run_memory::ThreadAccount;
 pub use runtime_use::{RuntimeUse, current_thread};
@@ -50,7 +50,7 @@ pub use stacked::Stacked;
 pub use stop::Stop;
 pub use thread::spawn_thread;
 
-/// Only the imports of ELF libraries can be redirected.
+/// Does nothing here, since only the imports of ELF libraries can be redirected.
 #[cfg(not(target_os = "linux"))]
 pub fn watch_allocations(_prefixes: &[&str]) -> nereid_status::Result<()> {
     Ok(())

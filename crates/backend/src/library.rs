@@ -7,7 +7,7 @@ use nereid_status::{Error, Result};
 /// A shared library that is never unloaded, since runtimes keep threads and registries.
 pub struct Library(unix::Library);
 
-/// Binding is lazy, since a bridge's Node symbols are absent outside Node.
+/// Opens a shared library. Symbols are bound lazily, since a bridge's Node symbols are absent outside Node.
 pub fn open_library(path: &Path) -> Result<Library> {
     let flags = libc::RTLD_LAZY | libc::RTLD_LOCAL | libc::RTLD_NODELETE;
     // SAFETY: the user chose this library, and with that its initialisers.
@@ -22,7 +22,7 @@ impl Library {
         Ok(*unsafe { self.0.get::<F>(name) }.map_err(failure)?)
     }
 
-    /// What a C function with no arguments returns.
+    /// Calls a C function that has no arguments.
     ///
     /// # Safety
     /// `function` is such a function, and returns a `T`.
@@ -31,7 +31,7 @@ impl Library {
         Ok(unsafe { self.function::<extern "C" fn() -> T>(function) }?())
     }
 
-    /// A bridge's table of functions.
+    /// Returns the function table of a bridge, the C++ library through which we call a runtime that has no C API.
     ///
     /// # Safety
     /// `entry` is a C function with no arguments that returns a static `T`.

@@ -8,5 +8,5 @@ pub enum Level {
     Error,
 }
 
-/// Where messages go, from any thread. Nothing below the owner's logger prints by itself.
+/// A callback that takes log messages from any thread. Rust code never prints; it logs through this.
 pub type Log = Arc<dyn Fn(Level, &str) + Send + Sync>;

@@ -19,7 +19,7 @@ pub trait OpenModel: Send {
         None
     }
 
-    /// Why its rows may not belong to the input's one for one, for a file with no signature to say so by output.
+    /// Why the output rows may not match the input rows one for one. For formats that declare no outputs.
     fn mixes_rows(&self) -> Option<String> {
         None
     }
@@ -32,6 +32,7 @@ pub trait OpenModel: Send {
     fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>>;
 }
 
+/// The inputs and outputs that a model file declares.
 #[derive(Clone, Debug)]
 pub struct Signature {
     pub inputs: Vec<DeclaredTensor>,
@@ -40,6 +41,7 @@ pub struct Signature {
     pub max_batch_size: Option<usize>,
 }
 
+/// An input or an output, as a model file declares it.
 #[derive(Clone, Debug, Default)]
 pub struct DeclaredTensor {
     pub name: String,
@@ -47,22 +49,22 @@ pub struct DeclaredTensor {
     pub datatype: Option<DataType>,
     /// `None` if not even the rank is declared.
     pub dims: Option<Vec<Dim>>,
-    /// What the file calls each axis, or nothing.
+    /// The file's name for each axis. Empty if it names none.
     pub axis_names: Vec<String>,
-    /// An input for which the model has a default.
+    /// Whether this is an input for which the model has a default.
     pub optional: bool,
-    /// Its values are a shape, so it has no batch axis.
+    /// Whether this is a shape tensor. Its values are a shape, so it has no batch axis.
     pub is_shape: bool,
     /// Why an output's rows may not belong to the input's rows one for one.
     pub mixes_rows: Option<String>,
     /// Why a row of an output depends on the other rows of its batch, where the file shows that.
     pub depends_on_batch: Option<String>,
-    /// Why a probe could not show an output's rows to be independent: rare values may be what mixes them, and made-up
-    /// ones that set a size or a number of steps may never finish.
+    /// Why test batches cannot prove this output's rows independent: only rare values may mix them, or made-up values
+    /// that set a size or a loop count may never finish.
     pub row_doubt: Option<String>,
 }
 
-/// Some exporters call every free axis `?`.
+/// Whether `name` identifies an axis. Some exporters give every dynamic axis a placeholder such as `?`.
 pub fn is_axis_name(name: &str) -> bool {
     !["", "?", "None", "-1"].contains(&name)
 }
@@ -77,12 +79,12 @@ pub struct Io {
 }
 
 impl Io {
-    /// Of the inputs, and of the outputs.
+    /// The names of the inputs, and the names of the outputs.
     pub fn names(&self) -> [Arc<[Arc<str>]>; 2] {
         [&self.inputs, &self.outputs].map(|tensors| tensors.iter().map(|tensor| tensor.name.as_str().into()).collect())
     }
 
-    /// Where in `signature` each input is, and each output.
+    /// The index in `signature` of each input, and of each output.
     pub fn positions(&self, signature: &Signature) -> Result<[Vec<usize>; 2]> {
         let find = |tensors: &[IoTensor], declared: &[DeclaredTensor]| {
             let position = |IoTensor { name, .. }: &IoTensor| {

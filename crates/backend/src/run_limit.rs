@@ -1,4 +1,4 @@
-//! Bounds the runs of runtimes that allocate on many threads, and report each block of memory.
+//! The memory limit for runtimes that allocate on many threads, and report each block that they allocate.
 
 use std::ffi::c_void;
 use std::fs;
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use nereid_status::Result;
 use parking_lot::Mutex;
 
-use crate::block_ledger::{Ledger, Usage, Work};
+use crate::block_ledger::{Activity, BlockLedger, MemoryUsage};
 use crate::current_thread;
 use crate::run_memory::{own_share, refusal};
 
@@ -19,10 +19,11 @@ const COPIES_OF_WEIGHTS: usize = 2;
 /// A SavedModel's weights are in a folder beside its graph.
 const FOLDER_DEPTH: usize = 2;
 
-static LEDGER: Mutex<Ledger> = Mutex::new(Ledger::new());
+static LEDGER: Mutex<BlockLedger> = Mutex::new(BlockLedger::new());
 static FAILURES: AtomicUsize = AtomicUsize::new(0);
 
-/// Gives whether a new block may be used. It is null if the allocation failed, which gives false.
+/// Counts a new block, and returns whether it may be used. Pass null for an allocation that failed, which returns
+/// false.
 pub extern "C" fn admit_block(block: *mut c_void, bytes: usize) -> bool {
     let is_admitted = match block.is_null() {
         true => {
@@ -37,23 +38,23 @@ pub extern "C" fn admit_block(block: *mut c_void, bytes: usize) -> bool {
     is_admitted
 }
 
-/// How many blocks have not been admitted, in all.
+/// How many allocations have failed or been refused since the process started.
 pub fn allocation_failures() -> usize {
     FAILURES.load(Relaxed)
 }
 
-/// Call it before the block is freed, with no less than the size that it was admitted with.
+/// Stops counting a block. Call it before the block is freed, with at least the size that it was admitted with.
 pub extern "C" fn release_block(block: *mut c_void, bytes: usize) {
     if bytes >= MIN_BLOCK_BYTES {
         LEDGER.lock().release(block.addr());
     }
 }
 
-/// The limit on the runs of one instance, in a runtime that calls [`admit_block`].
+/// The memory limit on the runs of one instance, in a runtime that calls [`admit_block`].
 pub struct RunLimit {
     limit: usize,
     weight_bytes: usize,
-    /// Until then, the runtime may still be preparing its weights.
+    /// Whether a run has succeeded. Until one has, the runtime may still be preparing its weights.
     has_succeeded: AtomicBool,
 }
 
@@ -64,7 +65,7 @@ impl Clone for RunLimit {
 }
 
 impl RunLimit {
-    /// `limit` is for all runs together. `file` is the model's.
+    /// `limit` is in bytes, for all runs together. `file` is the model file, whose folder's size estimates the weights.
     pub fn new(limit: usize, file: &Path) -> Self {
         let saved = file.parent().map_or(0, |folder| size_on_disk(folder, FOLDER_DEPTH));
         Self { limit: own_share(limit), weight_bytes: COPIES_OF_WEIGHTS * saved, has_succeeded: false.into() }
@@ -74,7 +75,7 @@ impl RunLimit {
         self.limit
     }
 
-    /// Calls a step of the load of so many instances, whose memory is not a run's.
+    /// Calls one step of loading `instances` instances. What it allocates does not count against the limit.
     pub fn load<T>(&self, instances: usize, step: impl FnOnce() -> T) -> T {
         during(None, instances * self.weight_bytes, step).0
     }
@@ -84,33 +85,34 @@ impl RunLimit {
         self.run_measured(run).0
     }
 
-    /// As [`RunLimit::run`], and says what became of its memory.
-    pub fn run_measured<T>(&self, run: impl FnOnce() -> Result<T>) -> (Result<T>, Usage) {
+    /// As [`RunLimit::run`], and also returns the run's memory use.
+    pub fn run_measured<T>(&self, run: impl FnOnce() -> Result<T>) -> (Result<T>, MemoryUsage) {
         let weight_bytes = if self.has_succeeded.load(Relaxed) { 0 } else { self.weight_bytes };
         let (outcome, usage) = during(Some(self.limit), weight_bytes, run);
         self.has_succeeded.fetch_or(outcome.is_ok(), Relaxed);
         (outcome.map_err(|error| usage.refused.map_or(error, |bytes| refusal(bytes, self.limit))), usage)
     }
 
-    /// As [`RunLimit::run_measured`], for a run that a refusal would harm. Only its pool's threads can be refused.
-    pub fn run_unbounded<T>(&self, run: impl FnOnce() -> Result<T>) -> (Result<T>, Usage) {
+    /// As [`RunLimit::run_measured`], for a run that cannot survive a refused allocation. Only pool threads are
+    /// refused.
+    pub fn run_unbounded<T>(&self, run: impl FnOnce() -> Result<T>) -> (Result<T>, MemoryUsage) {
         during(None, 0, run)
     }
 }
 
-fn during<T>(limit: Option<usize>, weight_bytes: usize, work: impl FnOnce() -> T) -> (T, Usage) {
-    /// Ends the work after a panic too.
-    struct Begun<'a>(u64, &'a mut Usage);
-    impl Drop for Begun<'_> {
+fn during<T>(limit: Option<usize>, weight_bytes: usize, work: impl FnOnce() -> T) -> (T, MemoryUsage) {
+    /// Removes the activity from the ledger when dropped, so also after a panic.
+    struct ActivityGuard<'a>(u64, &'a mut MemoryUsage);
+    impl Drop for ActivityGuard<'_> {
         fn drop(&mut self) {
             *self.1 = LEDGER.lock().end(self.0);
         }
     }
-    let mut usage = Usage::default();
-    let id = LEDGER.lock().begin(Work { thread: current_thread(), limit, weight_bytes });
-    let begun = Begun(id, &mut usage);
+    let mut usage = MemoryUsage::default();
+    let id = LEDGER.lock().begin(Activity { thread: current_thread(), limit, weight_bytes });
+    let guard = ActivityGuard(id, &mut usage);
     let outcome = work();
-    drop(begun);
+    drop(guard);
     (outcome, usage)
 }
 

@@ -22,7 +22,8 @@ pub(crate) struct Reservation(usize);
 impl Reservation {
     pub(crate) const EMPTY: Self = Self(0);
 
-    /// Gives whether there was room under `limit`. Shrinking never fails, and a small size touches nothing shared.
+    /// Returns false if growing to `bytes` would exceed `limit`. Shrinking never fails, and a small size does not touch
+    /// the shared total.
     pub(crate) fn resize(&mut self, bytes: usize, limit: usize) -> bool {
         let wanted = if bytes > SMALL_RUN_BYTES { bytes } else { 0 };
         let change = |all: usize| (all - self.0).checked_add(wanted).filter(|&all| wanted < self.0 || all <= limit);
@@ -34,12 +35,12 @@ impl Reservation {
     }
 }
 
-/// The processes of an isolated model divide the limit between them.
+/// This process's share of `limit`. The worker processes of an isolated model divide the limit between them.
 pub(crate) fn own_share(limit: usize) -> usize {
     limit / process_count()
 }
 
-/// The error of a run that would have come to `bytes`. `limit` is this process's share.
+/// The error for a run that was refused when it needed `bytes`. `limit` is this process's share.
 pub(crate) fn refusal(bytes: usize, limit: usize) -> Error {
     let flag = "--max-total-run-byte-size";
     let scope = match process_count() {
@@ -57,13 +58,13 @@ pub(crate) fn refusal(bytes: usize, limit: usize) -> Error {
     }
 }
 
-/// The memory of the run that the calling thread makes. Other threads are neither counted nor refused.
+/// Counts the memory of the run on the calling thread. Other threads are neither counted nor refused.
 #[derive(Clone, Copy)]
 pub struct ThreadAccount {
     limit: usize,
     used: usize,
     reservation: Reservation,
-    /// What it would have come to with the last allocation that was refused.
+    /// If an allocation was refused, the bytes that the run would have held with it.
     refused: Option<usize>,
 }
 
@@ -82,7 +83,7 @@ impl ThreadAccount {
         outcome.map_err(|error| ended.refused.map_or(error, |bytes| refusal(bytes, limit)))
     }
 
-    /// Gives whether there is room for an allocation.
+    /// Counts an allocation on this thread. Returns false if it would exceed the limit.
     pub fn charge(bytes: usize) -> bool {
         Self::change(|used| used.saturating_add(bytes))
     }

@@ -11,7 +11,7 @@ static USES: Mutex<Vec<Weak<RuntimeUse>>> = Mutex::new(Vec::new());
 
 const NO_THREAD: usize = 0;
 
-/// One instance, or one load.
+/// Records that one instance or one load of a model uses a native runtime, and on which thread.
 pub struct RuntimeUse {
     model: Arc<str>,
     thread: AtomicUsize,
@@ -35,7 +35,7 @@ impl RuntimeUse {
         step()
     }
 
-    /// Says that the calling thread works for this model alone.
+    /// Records that the calling thread works only for this model.
     pub fn claim_thread(&self) {
         self.thread.store(current_thread(), Relaxed);
     }
@@ -48,19 +48,19 @@ impl RuntimeUse {
         self.is_running.store(is_running, Relaxed);
     }
 
-    /// The model that a crashed thread worked for. For a thread that models share, all those that are running.
+    /// The models that may have crashed `thread`: the one that claimed it, or else all that are running.
     pub fn suspects(thread: usize) -> BTreeSet<Arc<str>> {
         // The crashed thread may hold the lock.
         let Some(uses) = USES.try_lock_for(Duration::from_secs(1)) else { return BTreeSet::new() };
         let uses: Vec<_> = uses.iter().filter_map(Weak::upgrade).collect();
         match uses.iter().find(|it| it.thread.load(Relaxed) == thread) {
-            Some(owner) => [Arc::clone(&owner.model)].into(),
+            Some(claimed) => [Arc::clone(&claimed.model)].into(),
             None => uses.iter().filter(|it| it.is_running.load(Relaxed)).map(|it| Arc::clone(&it.model)).collect(),
         }
     }
 }
 
-/// Safe to call in a signal handler, which a thread-local of a loaded library is not.
+/// The calling thread's id. It is safe to call in a signal handler, unlike a thread-local of a loaded library.
 pub fn current_thread() -> usize {
     // SAFETY: `pthread_self` has no requirements.
     unsafe { libc::pthread_self() as usize }

@@ -9,7 +9,7 @@ use crate::{
     Task, Timings,
 };
 
-/// Makes an instance of a handler, which gets each whole batch as one task.
+/// Adapts a [`Handler`] to an [`Instance`]. The handler gets each whole batch as one task.
 pub struct Stacked<H> {
     handler: H,
     inputs: Arc<[Arc<str>]>,
@@ -19,7 +19,7 @@ pub struct Stacked<H> {
 }
 
 impl<H> Stacked<H> {
-    /// The last two are what it says of itself as an [`Instance`].
+    /// `depth` and `shape_cache` are what the [`Instance`] methods of those names return.
     pub fn new(handler: H, io: &Io, depth: usize, shape_cache: ShapeCache) -> Self {
         let [inputs, outputs] = io.names();
         Self { handler, inputs, outputs, depth, shape_cache }
@@ -37,8 +37,12 @@ impl<H: Handler> Instance for Stacked<H> {
 
     fn submit(&mut self, Batch { inputs, wanted, stop, .. }: Batch, completion: Completion) {
         let given = self.inputs.iter().zip(inputs).filter_map(|(name, input)| Some((Arc::clone(name), input?)));
-        let sender =
-            Sender::new(BatchEnd { completion, stop, outputs: Arc::clone(&self.outputs), started: Instant::now() });
+        let sender = Sender::new(BatchRecipient {
+            completion,
+            stop,
+            outputs: Arc::clone(&self.outputs),
+            started: Instant::now(),
+        });
         match given.map(|(name, input)| Ok((name, input.into_tensor()?))).collect() {
             Err(error) => sender.finish(Err(error)),
             Ok(inputs) => {
@@ -49,14 +53,15 @@ impl<H: Handler> Instance for Stacked<H> {
     }
 }
 
-struct BatchEnd {
+/// Completes a batch with the response to the task that carried it.
+struct BatchRecipient {
     completion: Completion,
     stop: Stop,
     outputs: Arc<[Arc<str>]>,
     started: Instant,
 }
 
-impl Recipient for BatchEnd {
+impl Recipient for BatchRecipient {
     fn send(&mut self, _: Answer, _: Option<Receipt>) -> Result<()> {
         Err(Error::internal("a batch has only one answer"))
     }

@@ -1,4 +1,4 @@
-//! Asking a runtime to give up a batch that it has begun.
+//! Cancellation of a batch that a runtime has begun.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::Hook;
 
-/// The request to end one batch early. Clones share it. A runtime that cannot stop may ignore it.
+/// A signal to end one batch early. Clones share it. A runtime that cannot stop may ignore it.
 #[derive(Clone, Default)]
 pub struct Stop(Arc<Mutex<State>>);
 
@@ -20,7 +20,7 @@ struct State {
 }
 
 impl Stop {
-    /// The hooks run under the lock, so that none fires after [`Stop::interruptible`] has returned.
+    /// Requests the stop. The hooks run under the lock, so that none fires after [`Stop::interruptible`] has returned.
     pub fn request(&self) {
         let mut state = self.0.lock();
         state.is_requested = true;

@@ -3,7 +3,7 @@ use std::thread::{Builder, JoinHandle};
 
 use nereid_status::{Error, Result};
 
-/// What a main thread has. Runtimes recurse over deep graphs, and Rust's default of 2 MiB is not enough for them.
+/// The stack size of a main thread. Runtimes recurse over deep graphs, and Rust's default of 2 MiB is too small.
 const STACK_SIZE: usize = 8 << 20;
 const SIGNAL_STACK_SIZE: usize = 128 << 10;
 
@@ -22,7 +22,8 @@ struct SignalStack(libc::stack_t);
 
 impl SignalStack {
     fn install() -> Option<Self> {
-        let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let kind = libc::MAP_PRIVATE | libc::MAP_ANON;
         // SAFETY: this asks for a new mapping, which touches no existing memory.
         let memory = unsafe { libc::mmap(ptr::null_mut(), SIGNAL_STACK_SIZE, access, kind, -1, 0) };
         if memory == libc::MAP_FAILED {

@@ -1,7 +1,7 @@
 //! Follows the batch axis through an ONNX graph, to find operators that compute one row from others.
 //!
-//! Where it loses the axis, as in a reshape to an unknown shape, it doubts the operators that work along a first axis,
-//! and the engine's probe is left to find the rest.
+//! Where the axis cannot be tracked, as after a reshape to an unknown shape, operators that work along a first axis are
+//! marked as doubtful. The engine's test batches are left to find the rest.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -11,23 +11,23 @@ use nereid_backend::DeclaredTensor;
 use crate::OnnxGraph;
 use crate::graph::{Node, Weights};
 
-/// Of a node from another format, all of whose inputs set a size, a branch or a number of steps.
+/// The domain that marks a node lowered from another format, all of whose inputs set a size, a branch or a loop count.
 pub(crate) const CONTROL_DOMAIN: &str = "nereid.control";
 
-/// One scale for the whole tensor.
+/// Operators that compute one quantization scale for the whole tensor, and so for the whole batch.
 const DYNAMIC_QUANTIZERS: [&str; 3] = ["DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"];
 
-/// Each element of the output comes from the inputs' elements at its own place, after broadcasting.
+/// Operators whose output elements each depend only on the input elements at the same position, after broadcasting.
 /// `Broadcasting` stands for any such operator of another format.
 const ELEMENTWISE: &str = "Abs Add And Broadcasting Cast Ceil Celu Clip Cos Div Dropout Elu Equal Erf Exp Floor Gelu Greater \
     GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod Mul \
     Neg Not Or Pow PRelu Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt Sub Sum Tan Tanh Where Xor";
 
-/// They take the first axis as the batch, and work across the others.
+/// Operators that treat the first axis as the batch, and work across the others.
 const SPATIAL: &str =
     "AveragePool Conv ConvTranspose GlobalAveragePool GlobalMaxPool InstanceNormalization LRN MaxPool";
 
-/// They work along the axes that they are given, as do `CumSum` and those named `Reduce…`.
+/// Operators that work along the axes that they are given, as do `CumSum` and those named `Reduce…`.
 const ALONG_AXES: &str = "ArgMax ArgMin Hardmax LogSoftmax LpNormalization Softmax TopK";
 
 /// The inputs that set a size, a branch or a number of steps, which then holds for the whole batch.
@@ -42,20 +42,20 @@ fn controlling_inputs(operator: &str) -> Range<usize> {
     }
 }
 
-/// What is known of a tensor that holds callers' values.
+/// Where the batch axis is in a tensor that holds request data.
 #[derive(Clone)]
-pub(crate) enum Rows {
-    /// Each caller's values are a run of this axis, of that many.
+pub(crate) enum BatchAxis {
+    /// The batch axis is `axis`, in a tensor of `rank` dimensions.
     Along { axis: usize, rank: usize },
-    /// It is not known where they are.
+    /// The batch axis could not be tracked.
     Lost,
-    /// As `Lost`, and for this reason a probe could not show that they stay apart.
+    /// As `Lost`, and for the given reason test batches cannot prove the rows independent.
     Doubtful(String),
-    /// An element depends on several callers, for this reason.
+    /// An element depends on several requests, for the given reason.
     Mixed(String),
 }
 
-impl Rows {
+impl BatchAxis {
     pub(crate) fn mark(&self, output: &mut DeclaredTensor) {
         match self {
             Self::Mixed(cause) => output.depends_on_batch = Some(cause.clone()),
@@ -65,56 +65,60 @@ impl Rows {
     }
 }
 
-/// A list of sizes that starts with the batch's.
+/// A list of sizes that starts with the batch size.
 #[derive(Clone, Copy)]
-enum Sizes {
+enum ShapeValue {
     Shape,
     Batch,
     Joined { rank: usize },
 }
 
 #[derive(Default)]
-struct Flow<'a> {
-    rows: HashMap<&'a str, Rows>,
+struct AxisTracker<'a> {
+    rows: HashMap<&'a str, BatchAxis>,
     constants: HashMap<&'a str, &'a Weights>,
-    /// The steps by which exporters compute `[x.size(0), constants…]`.
-    sizes: HashMap<&'a str, Sizes>,
+    /// The tensors that exporters use to compute a shape such as `[x.size(0), constants…]`.
+    sizes: HashMap<&'a str, ShapeValue>,
 }
 
 impl OnnxGraph {
-    /// What becomes of callers' rows in each output. `inputs` are the batched ones, with their ranks.
-    pub(crate) fn follow_rows(&self, inputs: &[(&str, Option<usize>)]) -> HashMap<String, Rows> {
-        let mut flow = Flow::default();
+    /// Where the batch axis ends up in each output. `inputs` are the batched inputs, with their ranks.
+    pub(crate) fn follow_rows(&self, inputs: &[(&str, Option<usize>)]) -> HashMap<String, BatchAxis> {
+        let mut tracker = AxisTracker::default();
         for &(name, rank) in inputs {
-            flow.rows.insert(name, rank.filter(|&it| it > 0).map_or(Rows::Lost, |rank| Rows::Along { axis: 0, rank }));
+            tracker.rows.insert(
+                name,
+                rank.filter(|&it| it > 0).map_or(BatchAxis::Lost, |rank| BatchAxis::Along { axis: 0, rank }),
+            );
         }
         // A graph from another format has its loops as cycles, which each pass follows once more.
         let mut reached = 0;
         loop {
-            flow.follow(self);
-            let suspects = flow.rows.values().filter(|rows| matches!(rows, Rows::Doubtful(_) | Rows::Mixed(_)));
-            let before = std::mem::replace(&mut reached, flow.rows.len() + suspects.count());
+            tracker.follow(self);
+            let suspects =
+                tracker.rows.values().filter(|rows| matches!(rows, BatchAxis::Doubtful(_) | BatchAxis::Mixed(_)));
+            let before = std::mem::replace(&mut reached, tracker.rows.len() + suspects.count());
             if reached <= before {
                 break;
             }
         }
         self.outputs
             .iter()
-            .filter_map(|output| Some((output.name.clone(), flow.rows.get(&*output.name)?.clone())))
+            .filter_map(|output| Some((output.name.clone(), tracker.rows.get(&*output.name)?.clone())))
             .collect()
     }
 }
 
-impl<'a> Flow<'a> {
+impl<'a> AxisTracker<'a> {
     fn follow(&mut self, graph: &'a OnnxGraph) {
         self.constants.extend(graph.initializers.iter().map(|weights| (&*weights.name, weights)));
         for node in &graph.nodes {
             let mut sources: Vec<&str> = node.inputs.iter().map(String::as_str).collect();
             for body in node.attributes.iter().filter_map(|attribute| attribute.body.as_ref()) {
-                // A loop's first two are its counter and its condition.
+                // A loop body's first two inputs are its counter and its condition.
                 let passed = body.inputs.iter().skip(if node.operator == "Loop" { 2 } else { 0 });
                 if sources.iter().any(|name| self.rows.contains_key(name)) {
-                    self.rows.extend(passed.map(|input| (&*input.name, Rows::Lost)));
+                    self.rows.extend(passed.map(|input| (&*input.name, BatchAxis::Lost)));
                 }
                 self.follow(body);
                 sources.extend(body.outputs.iter().map(|output| output.name.as_str()));
@@ -125,14 +129,15 @@ impl<'a> Flow<'a> {
             if let (Some(sizes), [output]) = (self.compute_sizes(node), &node.outputs[..]) {
                 self.sizes.insert(output, sizes);
             }
-            let carried: Vec<&Rows> = sources.iter().filter_map(|name| self.rows.get(name)).collect();
+            let carried: Vec<&BatchAxis> = sources.iter().filter_map(|name| self.rows.get(name)).collect();
             if carried.is_empty() || ["Shape", "Size"].contains(&&*node.operator) {
                 continue;
             }
-            let own = self.apply(node).or_else(|| self.doubt(node)).unwrap_or(Rows::Lost);
+            let own = self.apply(node).or_else(|| self.doubt(node)).unwrap_or(BatchAxis::Lost);
             let found = || carried.iter().copied().chain([&own]);
-            let mixed = found().find(|rows| matches!(rows, Rows::Mixed(_)));
-            let rows = mixed.or_else(|| found().find(|rows| matches!(rows, Rows::Doubtful(_)))).unwrap_or(&own).clone();
+            let mixed = found().find(|rows| matches!(rows, BatchAxis::Mixed(_)));
+            let rows =
+                mixed.or_else(|| found().find(|rows| matches!(rows, BatchAxis::Doubtful(_)))).unwrap_or(&own).clone();
             // An empty name stands for an omitted output or input.
             for output in node.outputs.iter().filter(|name| !name.is_empty()) {
                 self.rows.insert(output, rows.clone());
@@ -140,24 +145,28 @@ impl<'a> Flow<'a> {
         }
     }
 
-    fn compute_sizes(&self, node: &Node) -> Option<Sizes> {
+    fn compute_sizes(&self, node: &Node) -> Option<ShapeValue> {
         let first = self.sizes.get(&**node.inputs.first()?);
         match (&*node.operator, first) {
-            ("Shape", _) => (self.place(node, 0)?.0 == 0 && node.integer("start").is_none()).then_some(Sizes::Shape),
-            ("Gather", Some(Sizes::Shape)) => (self.constant(node, 1)?.integers()? == [0]).then_some(Sizes::Batch),
-            ("Unsqueeze", Some(Sizes::Batch)) => Some(Sizes::Batch),
-            ("Concat", Some(Sizes::Batch)) => {
+            ("Shape", _) => {
+                (self.batch_axis(node, 0)?.0 == 0 && node.integer("start").is_none()).then_some(ShapeValue::Shape)
+            }
+            ("Gather", Some(ShapeValue::Shape)) => {
+                (self.constant(node, 1)?.integers()? == [0]).then_some(ShapeValue::Batch)
+            }
+            ("Unsqueeze", Some(ShapeValue::Batch)) => Some(ShapeValue::Batch),
+            ("Concat", Some(ShapeValue::Batch)) => {
                 let lengths = (1..node.inputs.len()).map(|input| Some(self.constant(node, input)?.integers()?.len()));
-                Some(Sizes::Joined { rank: 1 + lengths.sum::<Option<usize>>()? })
+                Some(ShapeValue::Joined { rank: 1 + lengths.sum::<Option<usize>>()? })
             }
             _ => None,
         }
     }
 
     /// The batch axis and the rank of a node's input.
-    fn place(&self, node: &Node, input: usize) -> Option<(usize, usize)> {
+    fn batch_axis(&self, node: &Node, input: usize) -> Option<(usize, usize)> {
         match self.rows.get(&**node.inputs.get(input)?)? {
-            &Rows::Along { axis, rank } => Some((axis, rank)),
+            &BatchAxis::Along { axis, rank } => Some((axis, rank)),
             _ => None,
         }
     }
@@ -170,7 +179,8 @@ impl<'a> Flow<'a> {
         node.inputs.get(input).is_some_and(|name| self.rows.contains_key(&**name))
     }
 
-    /// An attribute in older operator sets, and the second input in newer. Empty if left out, `None` if computed.
+    /// A node's axes, which are an attribute in older operator sets and the second input in newer ones. Empty if left
+    /// out, and `None` if computed at run time.
     fn axes(&self, node: &Node) -> Option<Vec<i64>> {
         match node.inputs.get(1).filter(|name| !name.is_empty()) {
             Some(_) => self.constant(node, 1)?.integers(),
@@ -178,42 +188,43 @@ impl<'a> Flow<'a> {
         }
     }
 
-    /// For a node that loses the axis, or comes after one that did.
-    fn doubt(&self, node: &Node) -> Option<Rows> {
+    /// Whether a node whose batch axis is untracked may combine rows.
+    fn doubt(&self, node: &Node) -> Option<BatchAxis> {
         let operator = &*node.operator;
         let mut conditions = node.attributes.iter().filter_map(|attribute| attribute.body.as_ref()?.outputs.first());
         if node.domain == CONTROL_DOMAIN
             || controlling_inputs(operator).any(|input| self.carries_rows(node, input))
             || (operator == "Loop" && conditions.any(|condition| self.rows.contains_key(&*condition.name)))
         {
-            return Some(Rows::Doubtful(format!("callers' values control a {operator}")));
+            return Some(BatchAxis::Doubtful(format!("callers' values control a {operator}")));
         }
         let axes = match operator {
             _ if operator == "CumSum" || operator.starts_with("Reduce") => self.axes(node)?,
             _ if ALONG_AXES.split(' ').any(|listed| listed == operator) => vec![node.integer("axis")?],
             _ => return None,
         };
-        (axes.is_empty() || axes.contains(&0)).then(|| Rows::Doubtful(format!("{operator} runs along a first axis")))
+        (axes.is_empty() || axes.contains(&0))
+            .then(|| BatchAxis::Doubtful(format!("{operator} runs along a first axis")))
     }
 
-    /// `None` loses the axis.
-    fn apply(&self, node: &Node) -> Option<Rows> {
+    /// Where a node's outputs have the batch axis. `None` if that cannot be told.
+    fn apply(&self, node: &Node) -> Option<BatchAxis> {
         let operator = &*node.operator;
         let is_among = |list: &str| list.split(' ').any(|listed| listed == operator);
-        let across = || Some(Rows::Mixed(format!("{operator} runs across the batch")));
+        let across = || Some(BatchAxis::Mixed(format!("{operator} runs across the batch")));
         if node.domain == CONTROL_DOMAIN {
             return None;
         }
         if DYNAMIC_QUANTIZERS.contains(&operator) {
-            return Some(Rows::Mixed(format!("{operator} takes one scale for the whole batch")));
+            return Some(BatchAxis::Mixed(format!("{operator} takes one scale for the whole batch")));
         }
         if is_among(ELEMENTWISE) {
             return self.broadcast(node);
         }
         if operator.starts_with("Reduce") && self.axes(node)?.is_empty() {
             let is_idle = node.integer("noop_with_empty_axes") == Some(1);
-            let (axis, rank) = self.place(node, 0)?;
-            return if is_idle { Some(Rows::Along { axis, rank }) } else { across() };
+            let (axis, rank) = self.batch_axis(node, 0)?;
+            return if is_idle { Some(BatchAxis::Along { axis, rank }) } else { across() };
         }
         if operator == "BatchNormalization" && node.integer("training_mode") == Some(1) {
             return across();
@@ -222,8 +233,8 @@ impl<'a> Flow<'a> {
             return self.product(node);
         }
 
-        let (axis, rank) = self.place(node, 0)?;
-        let same = Some(Rows::Along { axis, rank });
+        let (axis, rank) = self.batch_axis(node, 0)?;
+        let same = Some(BatchAxis::Along { axis, rank });
         let resolve = |written: i64| usize::try_from(if written < 0 { written + rank as i64 } else { written }).ok();
         let resolve_all = |written: Vec<i64>| written.into_iter().map(resolve).collect::<Option<Vec<_>>>();
         let written_axis = |default| resolve(node.integer("axis").unwrap_or(default));
@@ -245,7 +256,7 @@ impl<'a> Flow<'a> {
             "MeanVarianceNormalization" => {
                 unless(resolve_all(node.integers("axes").unwrap_or(&[0, 2, 3]).into())?.contains(&axis))
             }
-            // With the default layout, their first axis is time.
+            // With the default layout, a recurrent operator's first axis is time.
             "LSTM" | "GRU" | "RNN" if node.integer("layout").unwrap_or(0) == axis as i64 => across(),
             "Gather" if written_axis(0)? == axis => self.constant(node, 1).and(across()),
             "Slice" => {
@@ -256,7 +267,7 @@ impl<'a> Flow<'a> {
             "Transpose" => {
                 let order = node.integers("perm");
                 let moved = order.map_or(Some(rank - 1 - axis), |it| it.iter().position(|&from| from == axis as i64));
-                Some(Rows::Along { axis: moved?, rank })
+                Some(BatchAxis::Along { axis: moved?, rank })
             }
             "Squeeze" => without(axis, rank, &resolve_all(self.axes(node).filter(|axes| !axes.is_empty())?)?),
             "Unsqueeze" => {
@@ -264,55 +275,57 @@ impl<'a> Flow<'a> {
                 let rank = rank + added.len();
                 let is_added =
                     |at: &usize| added.contains(&(*at as i64)) || added.contains(&(*at as i64 - rank as i64));
-                Some(Rows::Along { axis: (0..rank).filter(|at| !is_added(at)).nth(axis)?, rank })
+                Some(BatchAxis::Along { axis: (0..rank).filter(|at| !is_added(at)).nth(axis)?, rank })
             }
-            "Flatten" if axis == 0 && written_axis(1)? > 0 => Some(Rows::Along { axis: 0, rank: 2 }),
+            "Flatten" if axis == 0 && written_axis(1)? > 0 => Some(BatchAxis::Along { axis: 0, rank: 2 }),
             "Reshape" => {
-                if let Some(&Sizes::Joined { rank }) = self.sizes.get(&**node.inputs.get(1)?) {
-                    return (axis == 0).then_some(Rows::Along { axis, rank });
+                if let Some(&ShapeValue::Joined { rank }) = self.sizes.get(&**node.inputs.get(1)?) {
+                    return (axis == 0).then_some(BatchAxis::Along { axis, rank });
                 }
-                // The axes before the batch's keep their sizes, and it takes up whatever the fixed ones after it leave.
+                // The batch axis survives if the axes before it keep their sizes, and its own is kept or inferred.
                 let sizes = self.constant(node, 1)?.integers()?;
                 let stays = sizes.get(..axis)?.iter().all(|&size| size == 0) && *sizes.get(axis)? <= 0;
-                stays.then_some(Rows::Along { axis, rank: sizes.len() })
+                stays.then_some(BatchAxis::Along { axis, rank: sizes.len() })
             }
             _ => None,
         }
     }
 
-    fn broadcast(&self, node: &Node) -> Option<Rows> {
-        let (mut rank, mut from_end) = (0, None);
+    fn broadcast(&self, node: &Node) -> Option<BatchAxis> {
+        let mut rank = 0;
+        let mut from_end = None;
         for input in (0..node.inputs.len()).filter(|&input| !node.inputs[input].is_empty()) {
             if !self.carries_rows(node, input) {
                 rank = rank.max(self.constant(node, input)?.dims.len());
                 continue;
             }
-            let (axis, own_rank) = self.place(node, input)?;
+            let (axis, own_rank) = self.batch_axis(node, input)?;
             rank = rank.max(own_rank);
             if *from_end.get_or_insert(own_rank - axis) != own_rank - axis {
-                return Some(Rows::Mixed(format!("{} pairs each row with the others", node.operator)));
+                return Some(BatchAxis::Mixed(format!("{} pairs each row with the others", node.operator)));
             }
         }
-        Some(Rows::Along { axis: rank - from_end?, rank })
+        Some(BatchAxis::Along { axis: rank - from_end?, rank })
     }
 
-    fn product(&self, node: &Node) -> Option<Rows> {
+    fn product(&self, node: &Node) -> Option<BatchAxis> {
         let summed_axis = |input: usize, rank: usize| {
             let is_transposed = node.integer(["transA", "transB"][input]) == Some(1);
             if (input == 0) != is_transposed { rank - 1 } else { rank.saturating_sub(2) }
         };
-        let is_summed = |input| self.place(node, input).is_some_and(|(axis, rank)| axis == summed_axis(input, rank));
+        let is_summed =
+            |input| self.batch_axis(node, input).is_some_and(|(axis, rank)| axis == summed_axis(input, rank));
         if is_summed(0) || is_summed(1) {
-            return Some(Rows::Mixed(format!("{} sums across the batch", node.operator)));
+            return Some(BatchAxis::Mixed(format!("{} sums across the batch", node.operator)));
         }
-        let (axis, rank) = self.place(node, 0)?;
+        let (axis, rank) = self.batch_axis(node, 0)?;
         let keeps_place = self.constant(node, 1)?.dims.len() == 2 && node.integer("transA") != Some(1);
-        (keeps_place && !self.carries_rows(node, 2)).then_some(Rows::Along { axis, rank })
+        (keeps_place && !self.carries_rows(node, 2)).then_some(BatchAxis::Along { axis, rank })
     }
 }
 
 /// Where the batch axis is once the `removed` axes are gone.
-fn without(axis: usize, rank: usize, removed: &[usize]) -> Option<Rows> {
+fn without(axis: usize, rank: usize, removed: &[usize]) -> Option<BatchAxis> {
     let kept: Vec<usize> = (0..rank).filter(|at| !removed.contains(at)).collect();
-    Some(Rows::Along { axis: kept.iter().position(|&at| at == axis)?, rank: kept.len() })
+    Some(BatchAxis::Along { axis: kept.iter().position(|&at| at == axis)?, rank: kept.len() })
 }

@@ -8,7 +8,7 @@ use nereid_backend::{DeclaredTensor, Signature};
 use nereid_tensor::{Bytes, DataType};
 use prost::Message;
 
-/// By ONNX's number for them.
+/// The data types, by their ONNX numbers.
 const DATATYPES: [(i32, DataType); 14] = {
     use DataType::*;
     [
@@ -30,7 +30,7 @@ const DATATYPES: [(i32, DataType); 14] = {
 };
 
 const INT64: i32 = 7;
-/// A shape or a list of axes has no more values.
+/// The most values that a shape or a list of axes may have.
 pub(crate) const MAX_RANK: usize = 32;
 
 #[derive(Message)]
@@ -57,7 +57,7 @@ pub(crate) struct Function {
 
 #[derive(Clone, Message)]
 pub struct OnnxGraph {
-    /// In topological order.
+    /// The graph's nodes, in topological order.
     #[prost(message, repeated, tag = "1")]
     pub(crate) nodes: Vec<Node>,
     #[prost(message, repeated, tag = "5")]
@@ -66,7 +66,7 @@ pub struct OnnxGraph {
     pub(crate) inputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
     pub(crate) outputs: Vec<ValueInfo>,
-    /// The model's, which [`OnnxGraph::read`] moves here. ONNX has no field with this number.
+    /// The model's functions, which [`OnnxGraph::read`] moves here. ONNX has no field with this number.
     #[prost(message, repeated, tag = "1000")]
     pub(crate) functions: Vec<Function>,
 }
@@ -111,15 +111,15 @@ pub(crate) struct Weights {
     int64_data: Vec<i64>,
     #[prost(string, tag = "8")]
     pub(crate) name: String,
-    /// A slice of the file, and no copy.
+    /// The tensor's bytes, as a slice of the file's buffer rather than a copy.
     #[prost(bytes = "bytes", tag = "9")]
     raw_data: Bytes,
     #[prost(message, repeated, tag = "13")]
-    external: Vec<Entry>,
+    external: Vec<KeyValue>,
 }
 
 #[derive(Clone, Message)]
-struct Entry {
+struct KeyValue {
     #[prost(string, tag = "1")]
     key: String,
     #[prost(string, tag = "2")]
@@ -163,13 +163,13 @@ struct Axis {
 }
 
 impl OnnxGraph {
-    /// `None` for anything but whole ONNX, such as ONNX Runtime's own format.
+    /// Reads a model's graph. `None` unless the file is complete ONNX, so also for ONNX Runtime's own format.
     pub fn read(file: &Path) -> Option<Self> {
         let Model { graph, functions } = Model::decode(Bytes::from(fs::read(file).ok()?)).ok()?;
         Some(Self { functions, ..graph? })
     }
 
-    /// As written, without the shapes that a runtime would infer.
+    /// The inputs and outputs as the file states them, without the shapes that a runtime would infer.
     pub fn signature(&self) -> Signature {
         let declare = |value: &ValueInfo| {
             let tensor = value.kind.as_ref().and_then(|kind| kind.tensor.as_ref());
@@ -183,7 +183,8 @@ impl OnnxGraph {
                 ..DeclaredTensor::default()
             }
         };
-        let (inputs, outputs) = (self.inputs.iter().map(declare).collect(), self.outputs.iter().map(declare).collect());
+        let inputs = self.inputs.iter().map(declare).collect();
+        let outputs = self.outputs.iter().map(declare).collect();
         Signature { inputs, outputs, max_batch_size: None }
     }
 
@@ -195,13 +196,13 @@ impl OnnxGraph {
         })
     }
 
-    /// The files that hold its weights, relative to its own folder, each with the least size that it must have.
+    /// The files that hold external weights, relative to the model's folder, each with its minimum size.
     pub fn external_files(&self) -> BTreeMap<String, u64> {
         let attributes = || self.nodes.iter().flat_map(|node| &node.attributes);
         let weights = self.initializers.iter().chain(attributes().filter_map(|attribute| attribute.constant.as_ref()));
         let nested = attributes().filter_map(|attribute| attribute.body.as_ref()).flat_map(Self::external_files);
         let mut files = BTreeMap::new();
-        for (file, end) in weights.filter_map(Weights::place).chain(nested) {
+        for (file, end) in weights.filter_map(Weights::external_extent).chain(nested) {
             let size = files.entry(file).or_default();
             *size = end.max(*size);
         }
@@ -229,7 +230,7 @@ impl Node {
 }
 
 impl Attribute {
-    /// It reads as the list, or as its first value.
+    /// An attribute that reads both as the list and as its first value.
     pub(crate) fn integers(name: &str, integers: Vec<i64>) -> Self {
         Self { name: name.into(), integer: integers.first().copied().unwrap_or_default(), integers, ..Self::default() }
     }
@@ -240,7 +241,7 @@ impl ValueInfo {
         Self { name: name.into(), kind: None }
     }
 
-    /// ONNX's number for it, if it is a tensor of a stated type.
+    /// The ONNX number of the element type, if this is a tensor with a stated type.
     pub(crate) fn element_type(&self) -> Option<i32> {
         Some(self.kind.as_ref()?.tensor.as_ref()?.element).filter(|&number| number != 0)
     }
@@ -253,7 +254,7 @@ impl Weights {
         Self { name, dims, element, int64_data: integers.unwrap_or_default(), ..Self::default() }
     }
 
-    /// For a tensor of integers. One in another file may hold anything.
+    /// Whether this integer tensor may contain 0 or -1. One that is stored in another file is assumed to.
     pub(crate) fn may_hold_zero_or_minus_one(&self) -> bool {
         let width = match self.element {
             2 | 3 => 1,
@@ -268,15 +269,15 @@ impl Weights {
             || self.int64_data.iter().any(|value| matches!(value, 0 | -1))
     }
 
-    /// Those of an INT64 tensor that is small enough to be a shape or a list of axes.
+    /// The values of an INT64 tensor that is small enough to be a shape or a list of axes.
     pub(crate) fn integers(&self) -> Option<Vec<i64>> {
         let raw = self.raw_data.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes));
         let values: Vec<i64> = raw.chain(self.int64_data.iter().copied()).take(MAX_RANK + 1).collect();
         (self.element == INT64 && self.external.is_empty() && values.len() <= MAX_RANK).then_some(values)
     }
 
-    /// Their file, and where in it they end.
-    fn place(&self) -> Option<(String, u64)> {
+    /// The external file that holds this tensor, and the offset at which its data ends.
+    fn external_extent(&self) -> Option<(String, u64)> {
         let value = |key: &str| self.external.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
         let number = |key| value(key).and_then(|text| text.parse().ok()).unwrap_or(0u64);
         Some((value("location")?.clone(), number("offset").saturating_add(number("length"))))

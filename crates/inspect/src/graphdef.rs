@@ -17,7 +17,7 @@ const SIZED_BY_VALUES: [&str; 3] = ["NonMaxSuppression", "Where", "Unique"];
 const VARIABLES: [&str; 3] = ["VarHandleOp", "VariableV2", "Variable"];
 
 pub struct GraphDef {
-    /// As TensorFlow imports it.
+    /// The serialized graph, for TensorFlow to import.
     pub bytes: Bytes,
     graph: Graph,
 }
@@ -45,7 +45,7 @@ pub(crate) struct Node {
 #[derive(PartialEq, Message)]
 struct Attribute {
     #[prost(message, tag = "1")]
-    list: Option<List>,
+    list: Option<AttributeList>,
     #[prost(int64, tag = "3")]
     integer: i64,
     #[prost(bool, tag = "5")]
@@ -57,13 +57,13 @@ struct Attribute {
     #[prost(message, tag = "8")]
     tensor: Option<Constant>,
     #[prost(message, tag = "10")]
-    function: Option<Named>,
+    function: Option<NameOnly>,
 }
 
 #[derive(PartialEq, Message)]
-struct List {
+struct AttributeList {
     #[prost(message, repeated, tag = "9")]
-    functions: Vec<Named>,
+    functions: Vec<NameOnly>,
 }
 
 #[derive(PartialEq, Message)]
@@ -72,7 +72,7 @@ struct Constant {
     datatype: i32,
     #[prost(message, tag = "2")]
     shape: Option<TensorShape>,
-    /// A slice of the file, and no copy.
+    /// The tensor's bytes, as a slice of the file's buffer rather than a copy.
     #[prost(bytes = "bytes", tag = "4")]
     content: Bytes,
     #[prost(int32, repeated, tag = "7")]
@@ -103,18 +103,18 @@ struct FunctionSignature {
     #[prost(string, tag = "1")]
     name: String,
     #[prost(message, repeated, tag = "2")]
-    parameters: Vec<Named>,
+    parameters: Vec<NameOnly>,
     #[prost(message, repeated, tag = "3")]
-    results: Vec<Named>,
+    results: Vec<NameOnly>,
 }
 
 #[derive(PartialEq, Message)]
-struct Named {
+struct NameOnly {
     #[prost(string, tag = "1")]
     name: String,
 }
 
-/// Of a tensor such as `add:1`, or a control edge such as `^add`.
+/// The node name in a tensor name such as `add:1`, or in a control edge such as `^add`.
 fn node_name(tensor: &str) -> &str {
     tensor.trim_start_matches('^').split(':').next().unwrap_or_default()
 }
@@ -133,7 +133,7 @@ impl Node {
         Some(&self.attributes.get(attribute)?.function.as_ref()?.name)
     }
 
-    /// All that its attributes name.
+    /// The names of all functions that the node's attributes refer to.
     pub(crate) fn functions(&self) -> impl Iterator<Item = &str> {
         let listed = self.attributes.values().flat_map(|it| &it.list).flat_map(|list| &list.functions);
         self.attributes.values().flat_map(|it| &it.function).chain(listed).map(|function| &*function.name)
@@ -165,7 +165,7 @@ impl Constant {
             }
             _ => return None,
         };
-        // The last value stands for all that follow it.
+        // TensorFlow omits trailing values that repeat the last one.
         values.resize(count, values.last().copied().unwrap_or_default());
         Some(values)
     }
@@ -176,7 +176,7 @@ impl Function {
         self.signature.iter().flat_map(|it| &it.parameters).map(|parameter| &*parameter.name)
     }
 
-    /// The tensors that it returns, in order.
+    /// The tensors that the function returns, in order.
     pub(crate) fn results(&self) -> impl Iterator<Item = &str> {
         let names = self.signature.iter().flat_map(|it| &it.results);
         names.map(|result| self.returned.get(&result.name).map_or("", String::as_str))
@@ -246,7 +246,7 @@ impl GraphDef {
         &self.graph.nodes
     }
 
-    /// By name.
+    /// The graph's functions, by name.
     pub(crate) fn functions(&self) -> HashMap<&str, &Function> {
         let functions = self.graph.library.iter().flat_map(|library| &library.functions);
         functions.filter_map(|function| Some((&*function.signature.as_ref()?.name, function))).collect()
@@ -264,9 +264,10 @@ impl GraphDef {
     }
 }
 
-/// `pending`, and all that `next` leads to from there, once each.
+/// The nodes in `pending` and all that are reachable from them through `next`, once each.
 fn reach<'a>(mut pending: Vec<&'a Node>, next: impl Fn(&'a Node) -> Vec<&'a Node>) -> Vec<&'a Node> {
-    let (mut seen, mut reached) = (HashSet::new(), Vec::new());
+    let mut seen = HashSet::new();
+    let mut reached = Vec::new();
     while let Some(node) = pending.pop() {
         if seen.insert(std::ptr::from_ref(node)) {
             reached.push(node);

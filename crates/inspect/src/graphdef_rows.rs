@@ -1,4 +1,4 @@
-//! Restates a TensorFlow graph for following its batch axis.
+//! Lowers a TensorFlow graph to ONNX operators, so that its batch axis can be tracked.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -9,7 +9,7 @@ use crate::GraphDef;
 use crate::graphdef::{Function, Node};
 use crate::lowering::{Lowering, MAX_DEPTH, tensor};
 
-/// They give their first input, with its shape.
+/// Operators that pass their first input through, with its shape.
 const ALIASES: &str = "Cast CheckNumerics Enter EnsureShape Exit Identity LoopCond NextIteration PlaceholderWithDefault \
     Snapshot StopGradient";
 const READ_NO_VALUES: &str = "OnesLike Rank Shape ShapeN Size TensorArraySizeV3 TensorListElementShape TensorListLength \
@@ -33,29 +33,31 @@ fn controlling_inputs(operator: &str) -> Option<Range<usize>> {
     })
 }
 
-/// A tensor is `node`, `node:1` or, in a function, `node:output:1`.
+/// A tensor's unique name within `scope`. `name` is `node`, `node:1` or, in a function, `node:output:1`.
 fn scoped(scope: &str, name: &str) -> String {
     let (node, rest) = name.trim_start_matches('^').split_once(':').unwrap_or((name.trim_start_matches('^'), "0"));
     tensor(&format!("{scope}{node}"), rest.rsplit(':').next().unwrap_or_default())
 }
 
 impl GraphDef {
-    /// Says of each output whether its rows depend on each other, or may. `tensors` are the graph's names for the
-    /// inputs of `signature`, and for its outputs.
+    /// Marks each output whose rows do or may depend on each other. `tensors` are the graph's names for the inputs of
+    /// `signature`, and for its outputs.
     pub fn mark_dependent_rows(&self, signature: &mut Signature, tensors: &[Vec<String>; 2]) {
-        let mut walk = Walk { functions: self.functions(), lowering: Lowering::default(), depth: 0 };
-        walk.nodes("", self.nodes());
-        walk.lowering.mark(signature, tensors.each_ref().map(|names| names.iter().map(|it| scoped("", it)).collect()));
+        let mut walker = GraphWalker { functions: self.functions(), lowering: Lowering::default(), depth: 0 };
+        walker.nodes("", self.nodes());
+        walker
+            .lowering
+            .mark(signature, tensors.each_ref().map(|names| names.iter().map(|it| scoped("", it)).collect()));
     }
 }
 
-struct Walk<'a> {
+struct GraphWalker<'a> {
     functions: HashMap<&'a str, &'a Function>,
     lowering: Lowering,
     depth: usize,
 }
 
-impl Walk<'_> {
+impl GraphWalker<'_> {
     fn nodes(&mut self, scope: &str, nodes: &[Node]) {
         let is_write =
             |node: &&Node| node.operator.starts_with("Assign") || node.operator.starts_with("ResourceScatter");
@@ -78,7 +80,7 @@ impl Walk<'_> {
         }
     }
 
-    /// Gives the function's results.
+    /// Inlines a call to `function`, and returns its result tensors.
     fn inline(&mut self, scope: &str, function: &str, arguments: &[String]) -> Vec<String> {
         let is_allowed = self.depth < MAX_DEPTH && !self.lowering.is_full();
         let Some(&function) = self.functions.get(function).filter(|_| is_allowed) else {
@@ -94,7 +96,7 @@ impl Walk<'_> {
         function.results().map(|result| scoped(scope, result)).collect()
     }
 
-    /// Gives the results of a node whose outputs differ in where they come from.
+    /// Lowers a call, a branch or a loop, and returns its result tensors. `None` for any other node.
     fn call_or_control_flow(&mut self, name: &str, node: &Node, inputs: &[String]) -> Option<Vec<String>> {
         let scope = |part: &str| format!("{name} {part} ");
         let result = |at: usize| tensor(name, format_args!("result{at}"));
@@ -128,7 +130,9 @@ impl Walk<'_> {
     }
 
     fn operation(&mut self, name: &str, node: &Node, mut inputs: Vec<String>) {
-        let (lowering, operator, output) = (&mut self.lowering, &*node.operator, tensor(name, 0));
+        let lowering = &mut self.lowering;
+        let operator = &*node.operator;
+        let output = tensor(name, 0);
         let is_among = |list: &str| list.split(' ').any(|listed| listed == operator);
         if let Some((dims, integers)) = node.constant() {
             return lowering.constant(output, dims, integers);
@@ -162,7 +166,7 @@ impl Walk<'_> {
             }
             ("GatherV2", _) => lowering.node_with_attribute_input(output, "Gather", inputs, "axis", &[]),
             ("Transpose", _) => lowering.node_with_attribute_input(output, operator, inputs, "perm", &[]),
-            // `x[0]`, unless an ellipsis or a new axis comes first.
+            // This slice is `x[0]`, unless an ellipsis or a new axis comes first.
             ("StridedSlice", _)
                 if node.integer("shrink_axis_mask")
                     & !node.integer("ellipsis_mask")

@@ -28,8 +28,9 @@ pub use plan::{Generation, PlanHeader};
 pub use saved_model::{MetaGraph, SavedModel, SignatureDef};
 pub use tensorflow::TENSORFLOW_TYPES;
 
-use crate::source::Source;
+use crate::source::BoundedReader;
 
+/// The format of a model file, as told by its contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     TensorRtPlan,
@@ -51,13 +52,14 @@ pub enum Kind {
     Unknown,
 }
 
+/// What a file's headers say about it.
 #[derive(Clone, Debug)]
 pub struct Inspection {
     pub kind: Kind,
     pub plan: Option<PlanHeader>,
-    /// A TorchScript archive that Torch-TensorRT wrote.
+    /// Whether this is a TorchScript archive that Torch-TensorRT wrote.
     pub embeds_tensorrt: bool,
-    /// What is wrong with the file as one of its kind.
+    /// What is wrong with the file, if it is a damaged file of its kind.
     pub damage: Option<String>,
 }
 
@@ -73,11 +75,11 @@ impl Inspection {
     }
 }
 
-/// gzip, bzip2, xz, zstd, 7z and RAR.
+/// The magic numbers of gzip, bzip2, xz, zstd, 7z and RAR.
 const ARCHIVES: [&[u8]; 6] = [b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!"];
 
 pub fn inspect(file: impl Read + Seek) -> io::Result<Inspection> {
-    let mut source = Source::new(file)?;
+    let mut source = BoundedReader::new(file)?;
     let head = source.read(0, 512)?;
     if let Some(plan) = plan::inspect(&mut source)? {
         return Ok(plan);
@@ -87,9 +89,9 @@ pub fn inspect(file: impl Read + Seek) -> io::Result<Inspection> {
     Ok(match &head[..] {
         [] => Kind::Empty.into(),
         [b'P', b'K', 3, 4, ..] => torch::inspect_zip(source.into_inner()),
-        // A length that is no more than 4 GiB, and then JSON.
+        // Safetensors starts with a 64-bit length below 4 GiB, and then JSON.
         [_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..] => Kind::Safetensors.into(),
-        // A bare pickle, with its protocol.
+        // A bare pickle starts with its protocol version.
         [0x80, 2..=5, ..] => Kind::TorchCheckpoint.into(),
         _ if text.starts_with(b"version https://git-lfs") => Kind::GitLfsPointer.into(),
         [0x89, b'H', b'D', b'F', ..] => Kind::Keras.into(),

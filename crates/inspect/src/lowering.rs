@@ -1,26 +1,26 @@
-//! Restates another format's graph in ONNX's operators, as far as following the batch axis needs.
+//! Lowers another format's graph to ONNX operators, as far as tracking the batch axis needs.
 //!
-//! Functions, branches and loops are inlined, so the graph may have cycles. An operator that has no equivalent passes
-//! callers' values on, and loses the axis.
+//! Functions, branches and loops are inlined, so the graph may have cycles. An operator with no ONNX equivalent passes
+//! request data on, and its batch axis is then unknown.
 
 use std::collections::{HashMap, HashSet};
 
 use nereid_backend::Signature;
 
 use crate::OnnxGraph;
-use crate::batch_axis::{CONTROL_DOMAIN, Rows};
+use crate::batch_axis::{BatchAxis, CONTROL_DOMAIN};
 use crate::graph::{Attribute, Node, ValueInfo, Weights};
 
-/// Functions that call each other can grow without bound as they are inlined.
+/// The limit on a lowered graph's size. Functions that call each other could grow without bound as they are inlined.
 const MAX_NODES: usize = 1 << 20;
 pub(crate) const MAX_DEPTH: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Lowering {
-    /// By their one output.
+    /// The nodes, by the name of their single output.
     nodes: HashMap<String, Node>,
     constants: HashMap<String, Weights>,
-    /// Other names for a tensor.
+    /// Maps a tensor's alternative name to the tensor that it stands for.
     aliases: HashMap<String, String>,
     /// For a node, the attribute that its last input stands for.
     attribute_inputs: HashMap<String, &'static str>,
@@ -66,7 +66,8 @@ impl Lowering {
         self.node(output, operator, inputs, attributes);
     }
 
-    /// Gives a tensor that is in doubt if callers' values reach `inputs`, which set a size, a branch or a loop's length.
+    /// Adds a node that is marked doubtful if request data reaches `inputs`, which set a size, a branch or a loop
+    /// count. Returns its output.
     pub(crate) fn control(&mut self, operation: &str, operator: &str, inputs: Vec<String>) -> String {
         let output = tensor(operation, "control");
         self.node(output.clone(), operator, inputs, &[]);
@@ -74,7 +75,8 @@ impl Lowering {
         output
     }
 
-    /// Says of each output whether its rows depend on each other, or may. `tensors` are those of `signature`, by side.
+    /// Marks each output of `signature` whose rows do or may depend on each other. `inputs` and `outputs` are the
+    /// graph's names for its tensors.
     pub(crate) fn mark(mut self, signature: &mut Signature, [inputs, outputs]: [Vec<String>; 2]) {
         for input in &inputs {
             self.aliases.remove(input);
@@ -90,7 +92,7 @@ impl Lowering {
         };
         let ranks = signature.inputs.iter().map(|input| input.dims.as_ref().map(Vec::len));
         let rows = graph.follow_rows(&inputs.iter().map(String::as_str).zip(ranks).collect::<Vec<_>>());
-        let too_large = self.is_partial.then(|| Rows::Doubtful("its graph is too large to follow".into()));
+        let too_large = self.is_partial.then(|| BatchAxis::Doubtful("its graph is too large to follow".into()));
         for (output, name) in signature.outputs.iter_mut().zip(&outputs) {
             too_large.iter().chain(rows.get(name)).for_each(|rows| rows.mark(output));
         }
@@ -98,7 +100,7 @@ impl Lowering {
 
     fn resolve(&self, name: &str) -> String {
         let mut name = name.to_owned();
-        // A damaged file's aliases may form a circle.
+        // The loop is bounded, since a damaged file's aliases may form a cycle.
         for _ in 0..=self.aliases.len() {
             let is_known = |name: &str| self.nodes.contains_key(name) || self.constants.contains_key(name);
             if !is_known(&name) && !self.aliases.contains_key(&name) {
@@ -116,7 +118,8 @@ impl Lowering {
             Visit(String),
             Emit(Node),
         }
-        let (mut sorted, mut seen) = (Vec::new(), HashSet::new());
+        let mut sorted = Vec::new();
+        let mut seen = HashSet::new();
         let mut pending: Vec<_> = outputs.iter().cloned().map(Step::Visit).collect();
         while let Some(step) = pending.pop() {
             match step {
@@ -135,7 +138,7 @@ impl Lowering {
         sorted
     }
 
-    /// A node, with what only the whole graph tells of its inputs.
+    /// A copy of a node, with its aliases resolved and its constant inputs turned into attributes.
     fn completed(&self, output: &str) -> Node {
         let mut node = self.nodes[output].clone();
         node.inputs.iter_mut().for_each(|name| *name = self.resolve(name));

@@ -1,21 +1,24 @@
-//! ONNX has no magic, so this walks the top level of its protobuf, seeking over the contents.
+//! Recognizes ONNX files. The format has no magic number, so this walks the top-level protobuf fields and skips their
+//! contents.
 
 use std::io::{self, Read, Seek};
 
 use prost::encoding::{WireType, decode_key, decode_varint};
 
-use crate::source::Source;
+use crate::source::BoundedReader;
 use crate::{Inspection, Kind};
 
 const IR_VERSION: u32 = 1;
 const MODEL_VERSION: u32 = 5;
 const GRAPH: u32 = 7;
 const OPSET: u32 = 8;
-/// Far more than a model has, and few enough to keep this quick on any file.
+/// The most top-level fields to walk: far more than a model has, and few enough to be quick on any file.
 const MAX_FIELDS: usize = 10_000;
 
-pub(crate) fn inspect(source: &mut Source<impl Read + Seek>) -> io::Result<Option<Inspection>> {
-    let (mut at, mut has_graph, mut has_opset) = (0u64, false, false);
+pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Result<Option<Inspection>> {
+    let mut at = 0u64;
+    let mut has_graph = false;
+    let mut has_opset = false;
     for _ in 0..MAX_FIELDS {
         if at >= source.size {
             break;
@@ -37,7 +40,7 @@ pub(crate) fn inspect(source: &mut Source<impl Read + Seek>) -> io::Result<Optio
     }))
 }
 
-/// The number and whole length of the field that `bytes` begin.
+/// The number and total length of the protobuf field at the start of `bytes`.
 fn field(bytes: &[u8]) -> Option<(u32, u64)> {
     let mut rest = bytes;
     let (number, wire) = decode_key(&mut rest).ok()?;

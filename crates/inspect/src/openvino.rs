@@ -11,13 +11,13 @@ use nereid_tensor::DataType;
 use roxmltree::{Document, Node};
 
 use crate::openvino_rows::mark_dependent_rows;
-use crate::source::Source;
+use crate::source::BoundedReader;
 use crate::{Inspection, Kind};
 
 /// Operators whose output's size depends on their input's values.
 const SIZED_BY_VALUES: [&str; 5] = ["NonMaxSuppression", "MulticlassNms", "MatrixNms", "NonZero", "Unique"];
 
-pub(crate) fn inspect(source: &mut Source<impl Read + Seek>) -> io::Result<Inspection> {
+pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Result<Inspection> {
     let tail = source.read(source.size.saturating_sub(512), 512)?;
     Ok(if tail.windows(6).any(|tag| tag == b"</net>") {
         Kind::OpenVinoIr.into()
@@ -26,6 +26,7 @@ pub(crate) fn inspect(source: &mut Source<impl Read + Seek>) -> io::Result<Inspe
     })
 }
 
+/// What serving needs to know about a model in OpenVINO's intermediate representation (IR).
 pub struct Ir {
     signature: Signature,
     marks_batch: bool,
@@ -44,14 +45,14 @@ pub(crate) fn value<'a>(node: Node<'a, 'a>, attribute: &str) -> &'a str {
     node.attribute(attribute).unwrap_or_default()
 }
 
-struct Net<'a> {
+struct IrGraph<'a> {
     layers: HashMap<&'a str, Node<'a, 'a>>,
-    /// By the layer that they lead to.
+    /// The edges, by the id of the layer that they lead to.
     edges: HashMap<&'a str, Vec<Node<'a, 'a>>>,
 }
 
 impl Ir {
-    /// It fails if the weights are not all there.
+    /// Reads an IR's XML file. Fails if its weights file is missing or cut off.
     pub fn read(file: &Path) -> Result<Self> {
         let damaged = |error: &dyn std::fmt::Display| Error::invalid(format!("its graph is damaged: {error}"));
         let text = fs::read_to_string(file).map_err(|error| damaged(&error))?;
@@ -61,7 +62,7 @@ impl Ir {
 
         let layers = || children(root, "layers").flat_map(|list| children(list, "layer"));
         let mut net =
-            Net { layers: layers().map(|layer| (value(layer, "id"), layer)).collect(), edges: HashMap::new() };
+            IrGraph { layers: layers().map(|layer| (value(layer, "id"), layer)).collect(), edges: HashMap::new() };
         for edge in children(root, "edges").flat_map(|list| children(list, "edge")) {
             net.edges.entry(value(edge, "to-layer")).or_default().push(edge);
         }
@@ -78,7 +79,7 @@ impl Ir {
         })
     }
 
-    /// In the order of OpenVINO's own ports.
+    /// The inputs and outputs, in the order of OpenVINO's own ports.
     pub fn signature(&self) -> Signature {
         self.signature.clone()
     }
@@ -99,7 +100,7 @@ impl Ir {
     }
 }
 
-impl<'a> Net<'a> {
+impl<'a> IrGraph<'a> {
     fn output(&self, result: Node<'a, 'a>, index: usize) -> DeclaredTensor {
         let unnamed = Ir::unnamed("OUTPUT", index);
         let port = self.edges.get(value(result, "id")).and_then(|edges| {
@@ -116,7 +117,8 @@ impl<'a> Net<'a> {
     }
 
     fn sized_by(&self, result: Node<'a, 'a>) -> Option<&'a str> {
-        let (mut pending, mut seen) = (vec![result], HashSet::new());
+        let mut pending = vec![result];
+        let mut seen = HashSet::new();
         while let Some(layer) = pending.pop() {
             let operator = value(layer, "type");
             if SIZED_BY_VALUES.contains(&operator) {
@@ -132,7 +134,7 @@ impl<'a> Net<'a> {
     }
 }
 
-/// A tensor may have several names, of which OpenVINO gives the first in sorted order.
+/// Describes a port's tensor. If it has several names, this takes the first in sorted order, as OpenVINO does.
 fn declare(port: Node, own_names: &str, unnamed: String) -> DeclaredTensor {
     let names = if own_names.is_empty() { value(port, "names") } else { own_names }.replace("\\,", "\0");
     let name = names.split(',').filter(|name| !name.is_empty()).min().map(|name| name.replace('\0', ","));

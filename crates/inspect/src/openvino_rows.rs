@@ -1,4 +1,4 @@
-//! Restates OpenVINO's IR for following its batch axis.
+//! Lowers OpenVINO's IR to ONNX operators, so that its batch axis can be tracked.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -16,7 +16,7 @@ use crate::openvino::{child, children, value};
 const ELEMENTWISE: &str = "Abs Add Ceiling Clamp Cos Divide Elu Equal Erf Exp FakeQuantize Floor FloorMod Gelu Greater \
     GreaterEqual HSigmoid HSwish Less LessEqual Log LogicalAnd LogicalNot LogicalOr Maximum Minimum Mish Mod Multiply \
     Negative NotEqual Power PReLU ReLU Round Select Sigmoid Sign Sin SoftPlus Sqrt SquaredDifference Subtract Swish Tanh";
-/// ONNX has these, with the same inputs.
+/// Operators that ONNX also has, with the same inputs.
 const AS_IN_ONNX: &str = "CumSum Range Reshape Squeeze Unsqueeze";
 
 /// The inputs that set a size, which then holds for the whole batch.
@@ -30,13 +30,13 @@ fn controlling_inputs(operator: &str) -> Option<Range<usize>> {
     })
 }
 
-/// Says of each output whether its rows depend on each other, or may. `weights` is the `.bin` file.
+/// Marks each output whose rows do or may depend on each other. `weights` is the `.bin` file.
 pub(crate) fn mark_dependent_rows(net: Node, weights: &Path, signature: &mut Signature) {
-    let mut walk = Walk { weights: File::open(weights).ok(), lowering: Lowering::default() };
-    walk.graph("", net, 0);
+    let mut walker = GraphWalker { weights: File::open(weights).ok(), lowering: Lowering::default() };
+    walker.graph("", net, 0);
     let ends =
         |kind| layers(net).filter(|layer| value(*layer, "type") == kind).map(|it| first("", value(it, "id"))).collect();
-    walk.lowering.mark(signature, [ends("Parameter"), ends("Result")]);
+    walker.lowering.mark(signature, [ends("Parameter"), ends("Result")]);
 }
 
 fn layers<'a>(graph: Node<'a, 'a>) -> impl Iterator<Item = Node<'a, 'a>> {
@@ -48,12 +48,12 @@ fn first(scope: &str, layer: &str) -> String {
     tensor(&format!("{scope}{layer}"), 0)
 }
 
-struct Walk {
+struct GraphWalker {
     weights: Option<File>,
     lowering: Lowering,
 }
 
-impl Walk {
+impl GraphWalker {
     fn graph(&mut self, scope: &str, graph: Node, depth: usize) {
         let mut sources: HashMap<&str, BTreeMap<usize, String>> = HashMap::new();
         for edge in children(graph, "edges").flat_map(|list| children(list, "edge")) {
@@ -103,7 +103,8 @@ impl Walk {
     }
 
     fn operation(&mut self, name: &str, layer: Node, mut inputs: Vec<String>) {
-        let (operator, output) = (value(layer, "type"), tensor(name, 0));
+        let operator = value(layer, "type");
+        let output = tensor(name, 0);
         let text = |attribute| child(layer, "data").map_or("", |data| value(data, attribute));
         if operator == "Const" {
             let dims = text("shape").split(',').filter_map(|size| size.trim().parse().ok()).collect();
@@ -146,7 +147,7 @@ impl Walk {
         }
     }
 
-    /// Those of a constant that is small enough to be a shape or a list of axes.
+    /// The values of a constant that is small enough to be a shape or a list of axes.
     fn integers(&self, data: Node) -> Option<Vec<i64>> {
         let size = value(data, "size").parse().ok().filter(|&size| size <= MAX_RANK * size_of::<i64>())?;
         let mut bytes = vec![0; size];

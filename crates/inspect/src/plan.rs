@@ -7,24 +7,26 @@
 
 use std::io::{self, Read, Seek};
 
-use crate::source::{Source, u32_at, u64_at};
+use crate::source::{BoundedReader, u32_at, u64_at};
 use crate::{Inspection, Kind};
 
+/// Which layout a TensorRT plan has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Generation {
-    /// Before 7.0: no magic, only a size.
+    /// Before TensorRT 7.0, a plan had no magic number and began with its size.
     Legacy,
     Archive,
     Container,
     RtxContainer,
-    /// A magic of the same family.
+    /// An unknown magic number that ends in `trt`.
     Unknown,
 }
 
+/// What the header of a TensorRT plan, a serialized engine, states.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PlanHeader {
     pub generation: Generation,
-    /// The length of an exporter's prefix.
+    /// Where the plan starts in the file, after any prefix that an exporter wrote.
     pub offset: u64,
     pub builder_version: Option<[u8; 4]>,
     pub serialization_version: Option<u32>,
@@ -37,7 +39,7 @@ const SECTION_BYTES: usize = 24;
 /// Where in the payload the compute capability has been seen: 7.x, 8.0 to 8.2, 8.6 to 10.3, and 10.15.
 const CAPABILITY_OFFSETS: [usize; 4] = [28, 32, 44, 152];
 
-pub(crate) fn inspect(source: &mut Source<impl Read + Seek>) -> io::Result<Option<Inspection>> {
+pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Result<Option<Inspection>> {
     let mut head = source.read(0, HEAD_BYTES)?;
     let mut offset = 0;
     // Ultralytics writes a length and that much JSON first.
@@ -90,7 +92,8 @@ pub(crate) fn inspect(source: &mut Source<impl Read + Seek>) -> io::Result<Optio
     Ok(Some(Inspection { plan: Some(plan), damage, ..Kind::TensorRtPlan.into() }))
 }
 
-/// Its offset and length. The table begins at 32, or for RTX at 64, and both are multiples of 8.
+/// The offset and length of a container's engine section. The section table begins at 32, or for RTX at 64, so it is
+/// searched in steps of 8.
 fn engine_section(head: &[u8]) -> Option<(u64, u64)> {
     let count = u64_at(head, 8)?.min(64) as usize;
     let entry = (32..64 + count * SECTION_BYTES).step_by(8).find(|&at| head.get(at..at + 4) == Some(b"NGNE"))?;
@@ -98,7 +101,7 @@ fn engine_section(head: &[u8]) -> Option<(u64, u64)> {
 }
 
 impl PlanHeader {
-    /// Gives the size that the archive states.
+    /// Reads the versions and the compute capability from an archive, and returns the size that it states.
     fn read_archive(&mut self, archive: &[u8]) -> Option<u64> {
         // A tag is its type, a flag and `01 00`. The payload opens with the version, as four values of type 2.
         let has_tag =
@@ -112,7 +115,7 @@ impl PlanHeader {
         };
         self.builder_version = Some(version);
         self.serialization_version = u32_at(archive, serialization_at);
-        // An RTX plan serves many GPUs.
+        // An RTX plan runs on many GPUs, so it states no compute capability.
         if self.generation != Generation::RtxContainer {
             self.compute_capability = CAPABILITY_OFFSETS.iter().map(|offset| payload + offset).find_map(|at| {
                 let (major, minor) = u32_at(archive, at).zip(u32_at(archive, at + 8))?;

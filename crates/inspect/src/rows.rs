@@ -15,11 +15,12 @@ pub(crate) const SIZED_BY_VALUES: [&str; 4] = ["NonMaxSuppression", "NonZero", "
 const SHAPED_BY_FIRST: [&str; 3] = ["Scatter", "ScatterElements", "ScatterND"];
 
 impl OnnxGraph {
-    /// Gives each output of `signature` whose rows may not be the inputs', or may depend on each other, its reason.
+    /// Marks each output of `signature` whose rows may not match the inputs' rows, or may depend on each other.
     pub fn mark_mixers(&self, signature: &mut Signature) {
         let inputs = || signature.inputs.iter().filter(|input| !input.optional);
-        let mut flow = Flow { carry_values: inputs().map(|input| &*input.name).collect(), sized: HashMap::new() };
-        flow.follow(self);
+        let mut tracker =
+            SizeTracker { carry_values: inputs().map(|input| &*input.name).collect(), sized: HashMap::new() };
+        tracker.follow(self);
         let batch_axes = batch_axis_names(inputs().collect());
         let ranks: Vec<_> = inputs().map(|input| (&*input.name, input.dims.as_ref().map(Vec::len))).collect();
         let rows = self.follow_rows(&ranks);
@@ -29,7 +30,7 @@ impl OnnxGraph {
             }
             let has_fixed_rows = output.dims.as_ref().is_some_and(|dims| matches!(dims.first(), Some(Some(_))));
             let repeats_batch = output.axis_names.iter().skip(1).any(|axis| batch_axes.contains(&**axis));
-            output.mixes_rows = match flow.sized.get(&*output.name) {
+            output.mixes_rows = match tracker.sized.get(&*output.name) {
                 Some(operator) if !has_fixed_rows => {
                     Some(format!("has a size that depends on the data, through {operator}"))
                 }
@@ -46,12 +47,13 @@ fn batch_axis_names(inputs: Vec<&DeclaredTensor>) -> HashSet<&str> {
     firsts.filter(|name| is_axis_name(name) && !others.contains(name)).map(String::as_str).collect()
 }
 
-struct Flow<'a> {
+/// Tracks which tensors hold request data, and which have a size that depends on it.
+struct SizeTracker<'a> {
     carry_values: HashSet<&'a str>,
     sized: HashMap<&'a str, &'a str>,
 }
 
-impl<'a> Flow<'a> {
+impl<'a> SizeTracker<'a> {
     fn follow(&mut self, graph: &'a OnnxGraph) {
         for node in &graph.nodes {
             let operator = node.operator.as_str();

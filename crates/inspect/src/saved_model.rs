@@ -1,4 +1,4 @@
-//! A SavedModel's `saved_model.pb`: its graphs by tag, their signatures, and how to bring one to life.
+//! Reads a SavedModel's `saved_model.pb`: its graphs by tag, their signatures, and the operations that initialize them.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
@@ -25,7 +25,7 @@ pub struct SavedModel {
 #[derive(Message)]
 pub struct MetaGraph {
     #[prost(message, tag = "1")]
-    info: Option<Info>,
+    info: Option<MetaInfo>,
     #[prost(bytes = "bytes", tag = "2")]
     graph: Bytes,
     #[prost(message, tag = "3")]
@@ -39,7 +39,7 @@ pub struct MetaGraph {
 }
 
 #[derive(Message)]
-struct Info {
+struct MetaInfo {
     #[prost(string, repeated, tag = "4")]
     tags: Vec<String>,
 }
@@ -88,7 +88,7 @@ pub struct SignatureDef {
 
 #[derive(Clone, PartialEq, Message)]
 struct TensorInfo {
-    /// Empty for a sparse or ragged tensor.
+    /// The tensor's name in the graph. Empty for a sparse or ragged tensor.
     #[prost(string, tag = "1")]
     name: String,
     #[prost(int32, tag = "2")]
@@ -105,8 +105,8 @@ struct Asset {
     file: String,
 }
 
-/// An operation to run once, with the path that each of these tensors is to be fed.
-type Step = (String, Vec<(String, PathBuf)>);
+/// An operation to run once, and the file path to feed to each of the named tensors.
+type SetupStep = (String, Vec<(String, PathBuf)>);
 
 fn has_checkpoint(folder: &Path) -> bool {
     folder.join(format!("{VARIABLES}.index")).exists()
@@ -150,7 +150,7 @@ impl MetaGraph {
         GraphDef::parse(self.graph.clone())
     }
 
-    /// With no name, `serving_default` or else the only one.
+    /// Finds a signature. With no name, it is the only one, or else `serving_default`.
     pub fn signature(&self, name: Option<&str>) -> Result<&SignatureDef> {
         let names = self.signature_names();
         let name = name.unwrap_or(if let [only] = names[..] { only } else { DEFAULT_SIGNATURE });
@@ -160,8 +160,8 @@ impl MetaGraph {
         })
     }
 
-    /// What restores its variables and fills its tables, in order. `folder` is the SavedModel's.
-    pub fn setup(&self, folder: &Path) -> Result<Vec<Step>> {
+    /// The operations that restore the variables and fill the tables, in order. `folder` is the SavedModel's.
+    pub fn setup(&self, folder: &Path) -> Result<Vec<SetupStep>> {
         // TensorFlow 1 kept assets and the initialiser in collections.
         let packed = self.collections.get("saved_model_assets").and_then(|list| list.anything.as_ref());
         let mut assets = self.assets.clone();
@@ -201,7 +201,7 @@ impl MetaGraph {
 }
 
 impl SignatureDef {
-    /// Tensors go by their keys.
+    /// The inputs and outputs, named by their keys in the signature.
     pub fn declared(&self) -> Signature {
         let side = |tensors: &BTreeMap<String, TensorInfo>| -> Vec<DeclaredTensor> {
             let datatype = |info: &TensorInfo| if info.name.is_empty() { 0 } else { info.datatype };

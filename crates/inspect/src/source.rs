@@ -1,17 +1,17 @@
 use std::io::{self, Read, Seek, SeekFrom};
 
-/// A file that is read in small pieces, at offsets that the file itself may have got wrong.
-pub(crate) struct Source<F> {
+/// Reads small ranges of a file. A range may lie beyond the end, since offsets come from the file itself.
+pub(crate) struct BoundedReader<F> {
     file: F,
     pub(crate) size: u64,
 }
 
-impl<F: Read + Seek> Source<F> {
+impl<F: Read + Seek> BoundedReader<F> {
     pub(crate) fn new(mut file: F) -> io::Result<Self> {
         Ok(Self { size: file.seek(SeekFrom::End(0))?, file })
     }
 
-    /// As much of the range as the file has.
+    /// Reads as much of the range as the file has.
     pub(crate) fn read(&mut self, offset: u64, length: u64) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.file.seek(SeekFrom::Start(offset.min(self.size)))?;

@@ -1,4 +1,4 @@
-//! TensorFlow's protobufs have no magic, so they are told by how they begin.
+//! Recognizes TensorFlow's files. They have no magic number, so they are told by their first fields.
 
 use std::fs;
 use std::io::{self, Read, Seek};
@@ -10,10 +10,10 @@ use nereid_tensor::{Bytes, DataType};
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 
-use crate::source::Source;
+use crate::source::BoundedReader;
 use crate::{Inspection, Kind};
 
-/// By TensorFlow's number for them.
+/// The data types, by their TensorFlow numbers.
 pub const TENSORFLOW_TYPES: [(i32, DataType); 14] = {
     use DataType::*;
     [
@@ -34,10 +34,11 @@ pub const TENSORFLOW_TYPES: [(i32, DataType); 14] = {
     ]
 };
 
-/// Keeps this quick on any file. A cut after so many nodes shows when the graph is read.
+/// The most fields to walk, which keeps this quick on any file. A file that is cut off later fails when its graph is
+/// read.
 const MAX_FIELDS: usize = 10_000;
 
-pub(crate) fn inspect(head: &[u8], source: &mut Source<impl Read + Seek>) -> io::Result<Option<Inspection>> {
+pub(crate) fn inspect(head: &[u8], source: &mut BoundedReader<impl Read + Seek>) -> io::Result<Option<Inspection>> {
     let (kind, mut at) = match head {
         // Schema version 1, and a meta graph. ONNX would begin so only with an IR version that was never released.
         [0x08, 1, 0x12, ..] => (Kind::SavedModel, 2),
@@ -65,7 +66,7 @@ pub(crate) fn inspect(head: &[u8], source: &mut Source<impl Read + Seek>) -> io:
     }))
 }
 
-/// A first field that holds a name, and then an operator's.
+/// Whether `head` starts like a GraphDef: with a node that has a name and then an operator.
 fn begins_with_node(mut head: &[u8]) -> bool {
     fn length_of(field: u32, rest: &mut &[u8]) -> Option<usize> {
         decode_key(rest).ok().filter(|&key| key == (field, WireType::LengthDelimited))?;
@@ -104,7 +105,7 @@ struct Axis {
 }
 
 impl TensorShape {
-    /// `None` if not even the rank is known.
+    /// The size of each axis, or `None` if not even the rank is known.
     pub(crate) fn sizes(&self) -> Option<Vec<i64>> {
         (!self.unknown_rank).then(|| self.axes.iter().map(|axis| axis.size).collect())
     }

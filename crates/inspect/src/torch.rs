@@ -36,7 +36,7 @@ pub(crate) fn inspect_zip(file: impl Read + Seek) -> Inspection {
 
     let mut pickle = Vec::new();
     if let Some(name) = find("data.pkl").filter(|_| kind == Kind::TorchScript) {
-        // PyTorch stores it uncompressed. One that cannot be read is left for PyTorch to judge.
+        // PyTorch stores the pickle uncompressed. If it cannot be read, PyTorch will report that on load.
         let _ = zip.by_name(&name).map(|entry| entry.take(PICKLE_HEAD_BYTES).read_to_end(&mut pickle));
     }
     Inspection {

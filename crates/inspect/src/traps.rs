@@ -28,58 +28,61 @@ const KEEP_VALUES: [&str; 12] = [
     "Gather",
 ];
 
-/// Functions may call each other, and a damaged file's in a circle.
+/// The deepest nesting of function calls that is followed. A damaged file's functions may call each other in a cycle.
 const MAX_CALL_DEPTH: usize = 16;
 const MAX_NODES: usize = 1 << 22;
 
-/// What is known of a tensor.
+/// What is known about a tensor.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Facts {
-    /// `None` if its type cannot be told.
+struct TensorFacts {
+    /// Whether the tensor holds integers. `None` if its type cannot be told.
     is_integer: Option<bool>,
-    /// Whether a caller's values decide its values. Its shapes do not count.
-    is_callers: bool,
-    /// Whether a caller's values decide its size.
-    is_sized_by_caller: bool,
-    /// Whether it is a constant that may hold 0 or -1.
+    /// Whether the tensor's values depend on request data. Depending only on an input's shape does not count.
+    depends_on_request: bool,
+    /// Whether the tensor's size depends on request data.
+    is_sized_by_request: bool,
+    /// Whether the tensor is a constant that may hold 0 or -1.
     is_unsafe_divisor: bool,
 }
 
-type Scope<'a> = HashMap<&'a str, Facts>;
+type Scope<'a> = HashMap<&'a str, TensorFacts>;
 
 impl OnnxGraph {
     /// The first operator that a caller's values can make trap, in a branch, a loop or a function too.
     pub fn find_trap(&self) -> Option<&str> {
-        let mut walk = Walk { functions: &self.functions, depth: 0, nodes_left: MAX_NODES };
+        let mut finder = TrapFinder { functions: &self.functions, depth: 0, nodes_left: MAX_NODES };
         // An input that has an initializer is a default, which old exporters write for every weight.
         let is_required = |name: &str| self.initializers.iter().all(|weights| weights.name != name);
         let inputs: Vec<_> = self
             .inputs
             .iter()
-            .map(|input| Facts { is_callers: is_required(&input.name), ..Facts::default() })
+            .map(|input| TensorFacts { depends_on_request: is_required(&input.name), ..TensorFacts::default() })
             .collect();
-        walk.graph(self, &inputs, &mut Scope::new()).err()
+        finder.graph(self, &inputs, &mut Scope::new()).err()
     }
 }
 
-struct Walk<'a> {
+struct TrapFinder<'a> {
     functions: &'a [Function],
     depth: usize,
     nodes_left: usize,
 }
 
-/// The facts of the outputs, or the operator that can trap.
-type Outcome<'a> = Result<Vec<Facts>, &'a str>;
+/// The facts about a node's or a graph's outputs, or as the error, the operator that can trap.
+type WalkResult<'a> = Result<Vec<TensorFacts>, &'a str>;
 
-impl<'a> Walk<'a> {
-    /// A body sees the names of the graphs around it, so they share a scope.
-    fn graph(&mut self, graph: &'a OnnxGraph, inputs: &[Facts], scope: &mut Scope<'a>) -> Outcome<'a> {
+impl<'a> TrapFinder<'a> {
+    /// Walks a graph or a body. A body sees the names of the graphs around it, so they share one scope.
+    fn graph(&mut self, graph: &'a OnnxGraph, inputs: &[TensorFacts], scope: &mut Scope<'a>) -> WalkResult<'a> {
         scope.extend(graph.initializers.iter().map(|weights| (&*weights.name, constant(weights))));
         for (input, given) in graph.inputs.iter().zip(inputs) {
             let is_integer = input.element_type().map(is_integer_type).or(given.is_integer);
             let facts = scope.entry(&input.name).or_default();
-            *facts =
-                Facts { is_integer, is_unsafe_divisor: facts.is_unsafe_divisor || given.is_unsafe_divisor, ..*given };
+            *facts = TensorFacts {
+                is_integer,
+                is_unsafe_divisor: facts.is_unsafe_divisor || given.is_unsafe_divisor,
+                ..*given
+            };
         }
         self.nodes(&graph.nodes, scope)?;
         Ok(graph.outputs.iter().map(|output| look_up(scope, &output.name)).collect())
@@ -97,14 +100,14 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn node(&mut self, node: &'a Node, inputs: &[Facts], scope: &mut Scope<'a>) -> Outcome<'a> {
+    fn node(&mut self, node: &'a Node, inputs: &[TensorFacts], scope: &mut Scope<'a>) -> WalkResult<'a> {
         let is_called = |function: &&Function| function.name == node.operator && function.domain == node.domain;
         if let Some(function) = self.functions.iter().find(is_called).filter(|_| self.depth < MAX_CALL_DEPTH) {
             return self.call(function, inputs);
         }
         if let ("Div" | "Mod", [dividend, divisor]) = (&*node.operator, inputs)
             && dividend.is_integer.or(divisor.is_integer) == Some(true)
-            && (divisor.is_callers || (dividend.is_callers && divisor.is_unsafe_divisor))
+            && (divisor.depends_on_request || (dividend.depends_on_request && divisor.is_unsafe_divisor))
         {
             return Err(&node.operator);
         }
@@ -114,7 +117,7 @@ impl<'a> Walk<'a> {
         Ok((0..node.outputs.len()).map(|index| output_of(node, index, inputs)).collect())
     }
 
-    fn call(&mut self, function: &'a Function, inputs: &[Facts]) -> Outcome<'a> {
+    fn call(&mut self, function: &'a Function, inputs: &[TensorFacts]) -> WalkResult<'a> {
         let mut scope = function.inputs.iter().map(String::as_str).zip(inputs.iter().copied()).collect();
         self.depth += 1;
         self.nodes(&function.nodes, &mut scope)?;
@@ -122,33 +125,34 @@ impl<'a> Walk<'a> {
         Ok(function.outputs.iter().map(|name| look_up(&scope, name)).collect())
     }
 
-    /// `If`, `Loop`, `Scan` and the like. A body's outputs come back as its inputs, so if anything that it reads is a
-    /// caller's, all of them are taken to be.
-    fn control_flow(&mut self, node: &'a Node, inputs: &[Facts], scope: &mut Scope<'a>) -> Outcome<'a> {
-        let mut is_callers = inputs.iter().any(|input| input.is_callers);
-        let mut outputs = vec![Facts::default(); node.outputs.len()];
+    /// Walks `If`, `Loop`, `Scan` and the like. A body's outputs feed back into its inputs, so if anything that it
+    /// reads depends on request data, all of them are assumed to.
+    fn control_flow(&mut self, node: &'a Node, inputs: &[TensorFacts], scope: &mut Scope<'a>) -> WalkResult<'a> {
+        let mut depends_on_request = inputs.iter().any(|input| input.depends_on_request);
+        let mut outputs = vec![TensorFacts::default(); node.outputs.len()];
         for body in node.attributes.iter().filter_map(|attribute| attribute.body.as_ref()) {
-            let given = |is_callers| -> Vec<_> {
-                let facts = |index| Facts { is_callers, ..inputs.get(index).copied().unwrap_or_default() };
+            let given = |depends_on_request| -> Vec<_> {
+                let facts =
+                    |index| TensorFacts { depends_on_request, ..inputs.get(index).copied().unwrap_or_default() };
                 (0..body.inputs.len()).map(facts).collect()
             };
-            let results = self.graph(body, &given(is_callers), scope)?;
-            if !is_callers && results.iter().any(|result| result.is_callers) {
-                is_callers = true;
+            let results = self.graph(body, &given(depends_on_request), scope)?;
+            if !depends_on_request && results.iter().any(|result| result.depends_on_request) {
+                depends_on_request = true;
                 self.graph(body, &given(true), scope)?;
             }
-            // From the end, since a loop's body gives its condition first.
+            // Outputs are matched from the end, since a loop's body returns its condition first.
             for (output, result) in outputs.iter_mut().rev().zip(results.iter().rev()) {
                 output.is_integer = output.is_integer.or(result.is_integer);
-                output.is_sized_by_caller |= result.is_sized_by_caller;
+                output.is_sized_by_request |= result.is_sized_by_request;
                 output.is_unsafe_divisor |= result.is_unsafe_divisor;
             }
         }
-        Ok(outputs.into_iter().map(|output| Facts { is_callers, ..output }).collect())
+        Ok(outputs.into_iter().map(|output| TensorFacts { depends_on_request, ..output }).collect())
     }
 }
 
-fn look_up(scope: &Scope, name: &str) -> Facts {
+fn look_up(scope: &Scope, name: &str) -> TensorFacts {
     scope.get(name).copied().unwrap_or_default()
 }
 
@@ -156,13 +160,13 @@ fn is_integer_type(number: impl Into<i64>) -> bool {
     INTEGER_TYPES.contains(&number.into())
 }
 
-fn constant(weights: &Weights) -> Facts {
+fn constant(weights: &Weights) -> TensorFacts {
     let is_integer = is_integer_type(weights.element);
     let is_unsafe_divisor = is_integer && weights.may_hold_zero_or_minus_one();
-    Facts { is_integer: Some(is_integer), is_unsafe_divisor, ..Facts::default() }
+    TensorFacts { is_integer: Some(is_integer), is_unsafe_divisor, ..TensorFacts::default() }
 }
 
-fn output_of(node: &Node, index: usize, inputs: &[Facts]) -> Facts {
+fn output_of(node: &Node, index: usize, inputs: &[TensorFacts]) -> TensorFacts {
     let operator = node.operator.as_str();
     let input = |index: usize| inputs.get(index).copied().unwrap_or_default();
     let value = node.tensor("value").map(constant);
@@ -170,7 +174,11 @@ fn output_of(node: &Node, index: usize, inputs: &[Facts]) -> Facts {
         let single = node.integer("value_int");
         let integers = single.as_ref().map(std::slice::from_ref).or(node.integers("value_ints"));
         let is_unsafe_divisor = integers.is_some_and(|values| values.iter().any(|value| matches!(value, 0 | -1)));
-        return value.unwrap_or(Facts { is_integer: Some(integers.is_some()), is_unsafe_divisor, ..Facts::default() });
+        return value.unwrap_or(TensorFacts {
+            is_integer: Some(integers.is_some()),
+            is_unsafe_divisor,
+            ..TensorFacts::default()
+        });
     }
     let named_type = node.integer("to").or(node.integer("dtype")).map(is_integer_type);
     let is_integer = match (operator, index) {
@@ -186,14 +194,16 @@ fn output_of(node: &Node, index: usize, inputs: &[Facts]) -> Facts {
         ("OneHot", _) => input(2).is_integer,
         _ => input(0).is_integer,
     };
-    let reads_values = inputs.iter().any(|input| input.is_callers);
-    let is_sized_by_caller = inputs.iter().any(|input| input.is_sized_by_caller);
+    let reads_values = inputs.iter().any(|input| input.depends_on_request);
+    let is_sized_by_request = inputs.iter().any(|input| input.is_sized_by_request);
     match operator {
-        "Shape" | "Size" => Facts { is_integer, is_callers: is_sized_by_caller, ..Facts::default() },
-        _ => Facts {
+        "Shape" | "Size" => {
+            TensorFacts { is_integer, depends_on_request: is_sized_by_request, ..TensorFacts::default() }
+        }
+        _ => TensorFacts {
             is_integer,
-            is_callers: reads_values,
-            is_sized_by_caller: is_sized_by_caller || (reads_values && SIZED_BY_VALUES.contains(&operator)),
+            depends_on_request: reads_values,
+            is_sized_by_request: is_sized_by_request || (reads_values && SIZED_BY_VALUES.contains(&operator)),
             is_unsafe_divisor: match operator {
                 "Neg" => true,
                 "ConstantOfShape" => value.is_some_and(|value| value.is_unsafe_divisor),

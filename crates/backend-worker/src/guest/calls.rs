@@ -1,4 +1,4 @@
-//! The model's calls to others, which are all in the server.
+//! An isolated model's calls to other models, which are forwarded to the server.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::Server;
 use crate::UntypedInput;
-use crate::message::{CallResponse, Failure, FromWorker, PackedRequest};
+use crate::message::{CallResponse, FromWorker, PackedError, PackedRequest};
 use crate::payload::Payload;
 
 #[derive(Default)]
@@ -23,8 +23,9 @@ pub(super) struct Calls {
 }
 
 impl Calls {
-    /// Only the thread that reads the socket calls this, so a call may leave the map meanwhile.
-    pub(super) fn deliver(&self, id: u64, value: Value, error: Option<Failure>, is_last: bool, payload: &Bytes) {
+    /// Passes a reply to the call that awaits it. Only the socket's reader thread calls this, so it is safe to take the
+    /// call out of the map meanwhile.
+    pub(super) fn deliver(&self, id: u64, value: Value, error: Option<PackedError>, is_last: bool, payload: &Bytes) {
         let Some((mut response_sink, reply)) = self.open.lock().remove(&id) else { return };
         match (error.map_or_else(|| unpack(value, payload), |error| Err(error.into())), &mut response_sink) {
             (Ok(response), Some(send)) if !is_last => {
@@ -37,27 +38,32 @@ impl Calls {
 }
 
 impl Server {
-    /// As `Engine::infer`. The server gives `untyped` the types that the model wants.
+    /// Calls another model, as `Engine::infer` does. The server gives the `untyped` inputs the data types of that
+    /// model.
     pub fn infer(
         self: &Arc<Self>,
         target: RequestTarget,
         exchange: DecodedRequest,
         untyped: Vec<UntypedInput>,
     ) -> CancelToken {
-        let (DecodedRequest { request, response_sink, reply }, RequestTarget { model, version, traceparent, .. }) =
-            (exchange, target);
-        let (id, is_stream, mut payload) =
-            (self.calls.last_id.fetch_add(1, Relaxed), response_sink.is_some(), Payload::default());
+        let DecodedRequest { request, response_sink, reply } = exchange;
+        let RequestTarget { model, version, traceparent, .. } = target;
+        let id = self.calls.last_id.fetch_add(1, Relaxed);
+        let is_stream = response_sink.is_some();
+        let mut payload = Payload::default();
         let request = Box::new(PackedRequest::of_call(request, untyped, &mut payload));
         self.calls.open.lock().insert(id, (response_sink, reply));
         if let Err(error) =
             self.send(&FromWorker::Infer { id, model, version, traceparent, is_stream, request }, &payload)
         {
             let unsent = self.calls.open.lock().remove(&id);
-            unsent.into_iter().for_each(|(_, reply)| reply(Err(error.clone())));
+            if let Some((_, reply)) = unsent {
+                reply(Err(error));
+            }
         }
-        let (call, server) = (CancelToken::default(), Arc::clone(self));
-        call.on_cancel(Box::new(move || server.say(&FromWorker::Cancel { id })));
+        let call = CancelToken::default();
+        let server = Arc::clone(self);
+        call.on_cancel(Box::new(move || server.notify(&FromWorker::Cancel { id })));
         call
     }
 }

@@ -1,4 +1,4 @@
-//! The server's requests, from their arrival to their last response.
+//! The requests that a worker process is serving, from their arrival to their last response.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -15,18 +15,20 @@ use crate::message::{FromWorker, PackedRequest, PackedResponse};
 use crate::payload::Payload;
 
 #[derive(Default)]
-pub(super) struct Tasks(Mutex<HashMap<u64, Open>>);
+pub(super) struct Tasks(Mutex<HashMap<u64, OpenTask>>);
 
 #[derive(Default)]
-struct Open {
+struct OpenTask {
     call: CancelToken,
-    /// Those of the responses that the caller has yet to take, oldest first.
+    /// The receipts of the streamed responses that the caller has yet to take, oldest first.
     receipts: VecDeque<Receipt>,
 }
 
 impl Tasks {
     pub(super) fn cancel(&self, id: u64) {
-        self.call(id).inspect(CancelToken::cancel);
+        if let Some(call) = self.call(id) {
+            call.cancel();
+        }
     }
 
     pub(super) fn release_receipt(&self, id: u64) {
@@ -42,8 +44,8 @@ impl Tasks {
 impl Server {
     pub(super) fn open_tasks(self: &Arc<Self>, requests: Vec<(u64, PackedRequest)>, payload: &Bytes) -> Vec<Task> {
         let open = |(id, request): (u64, PackedRequest)| {
-            self.tasks.0.lock().insert(id, Open::default());
-            let sender = Sender::new(WayBack { server: Arc::clone(self), id });
+            self.tasks.0.lock().insert(id, OpenTask::default());
+            let sender = Sender::new(ReplyChannel { server: Arc::clone(self), id });
             match request.unpack(payload) {
                 Ok(Request { context, inputs, outputs, .. }) => Some(Task {
                     context,
@@ -61,15 +63,17 @@ impl Server {
     }
 }
 
-struct WayBack {
+/// Sends one task's responses to the server.
+struct ReplyChannel {
     server: Arc<Server>,
     id: u64,
 }
 
-impl WayBack {
+impl ReplyChannel {
     fn respond(&self, answer: &Answer, error: Option<Error>, is_last: bool, steps: u64) -> Result<()> {
         let mut payload = Payload::default();
-        let (outputs, parameters) = (payload.pack(&answer.outputs), answer.parameters.to_json());
+        let outputs = payload.pack(&answer.outputs);
+        let parameters = answer.parameters.to_json();
         let response = PackedResponse {
             id: self.id,
             outputs,
@@ -83,7 +87,7 @@ impl WayBack {
     }
 }
 
-impl Recipient for WayBack {
+impl Recipient for ReplyChannel {
     fn send(&mut self, answer: Answer, receipt: Option<Receipt>) -> Result<()> {
         let steps = receipt.is_some().into();
         self.server.tasks.0.lock().entry(self.id).and_modify(|open| open.receipts.extend(receipt));

@@ -7,8 +7,9 @@ use nereid_status::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 
 use super::Server;
-use crate::message::{Bound, FromWorker};
+use crate::message::{BindReply, FromWorker};
 
+/// Adapts an [`Instance`] to a [`Handler`], each of whose tasks is a whole batch.
 pub(super) struct Unstacked {
     instance: Box<dyn Instance>,
     inputs: Arc<[Arc<str>]>,
@@ -24,12 +25,12 @@ impl Unstacked {
         Ok(Self { instance, inputs, outputs, running: Arc::default(), server })
     }
 
-    pub(super) fn bound(&self) -> Bound {
-        Bound { depth: self.depth(), shape_cache: self.instance.shape_cache() }
+    pub(super) fn bind_reply(&self) -> BindReply {
+        BindReply { depth: self.depth(), shape_cache: self.instance.shape_cache() }
     }
 
-    /// A GPU's batches do not overlap here, since one that crashes would take the others with it. A model that asks
-    /// for several calls at once may depend on them.
+    /// How many batches run at once. On a GPU that is one, since a batch that crashes would fail the others too. Any
+    /// other instance keeps its depth, since the model may depend on concurrent calls.
     fn depth(&self) -> usize {
         if self.instance.takes_device_tensors() { 1 } else { self.instance.depth() }
     }
@@ -43,12 +44,15 @@ impl Unstacked {
         };
         let stop = batch.stop.clone();
         sender.on_cancel(move || stop.request());
-        let (names, running, server) = (Arc::clone(&self.outputs), Arc::clone(&self.running), Arc::clone(&self.server));
+        let names = Arc::clone(&self.outputs);
+        let running = Arc::clone(&self.running);
+        let server = Arc::clone(&self.server);
         *running.0.lock() += 1;
         let report = move |result: Result<Executed>| {
-            // CUDA now fails every call of this process. The batch fails as it is killed, so no other comes first.
+            // After a fatal error, every CUDA call in this process fails. The batch is left to fail when the server
+            // kills the process, so that no other batch is sent here first.
             if let Some(error) = result.as_ref().err().and(nereid_cuda::fatal_error()) {
-                server.say(&FromWorker::Broken { cause: format!("its GPU had become unusable ({error})") });
+                server.notify(&FromWorker::Broken { cause: format!("its GPU had become unusable ({error})") });
                 return std::mem::forget(sender);
             }
             sender.finish(result.map(|Executed { outputs, .. }| {
@@ -66,7 +70,8 @@ impl Unstacked {
 impl Handler for Unstacked {
     fn handle(&mut self, tasks: Vec<Task>) {
         tasks.into_iter().for_each(|task| self.submit(task));
-        let (depth, (running, finished)) = (self.depth(), &*self.running);
+        let depth = self.depth();
+        let (running, finished) = &*self.running;
         finished.wait_while(&mut running.lock(), |running| *running >= depth);
     }
 }

@@ -1,15 +1,17 @@
-//! What a worker process or a JavaScript thread owes and since when, which is how a hang is told from a long stream. It is given the time.
+//! Tracks the responses that a worker process or a JavaScript thread has yet to give, which tells a hang from a long
+//! stream. The caller supplies the time.
 
 use std::collections::HashMap;
 use std::time::Instant;
 
+/// The unfinished batch and requests of one instance, and since when each has been awaited.
 #[derive(Default)]
 pub struct Dues {
-    /// Until it can take the next batch. Each streamed response starts this afresh.
+    /// Since when the instance has been busy with its batch. Each streamed response resets this.
     batch: Option<Instant>,
-    /// A stream may last for any time, so it is due only from when its caller leaves.
+    /// Since when each request has been awaited. A stream may last any time, so it is timed only once it is cancelled.
     requests: HashMap<u64, Option<Instant>>,
-    /// Responses that callers have yet to take, for which a model may be waiting.
+    /// How many streamed responses callers have yet to read. The model may be waiting for them (backpressure).
     unread: usize,
     last_response: Option<Instant>,
 }
@@ -55,12 +57,13 @@ impl Dues {
         self.requests.values().flatten().copied().chain(self.batch.filter(|_| self.unread == 0)).min()
     }
 
-    /// Since when it has owed an answer and given none. One that answers its other calls is still working.
+    /// Since when the instance has had work pending and sent no response. One that answers other requests is not
+    /// silent.
     pub fn silent_since(&self) -> Option<Instant> {
         self.oldest().map(|oldest| self.last_response.map_or(oldest, |last| last.max(oldest)))
     }
 
-    /// The requests that have been due since `time` or earlier. If the batch has, they all are.
+    /// The requests that have been awaited since `time` or earlier. If the batch has, that is all of them.
     pub fn due_by(&self, time: Instant) -> Vec<u64> {
         let is_due = |since: Option<Instant>| since.is_some_and(|since| since <= time);
         let is_batch_due = self.unread == 0 && is_due(self.batch);
@@ -81,37 +84,40 @@ mod tests {
 
     #[test]
     fn a_request_is_due_until_it_is_answered_whatever_its_neighbours_do() {
-        let (mut dues, at) = (Dues::default(), times());
-        dues.begin_batch(at[0], &[1, 2], false);
-        dues.end_request(at[1], 1);
-        dues.end_batch();
-        dues.cancel(at[2], 2);
-        assert_eq!((dues.oldest(), dues.silent_since()), (Some(at[0]), Some(at[1])));
-        dues.end_request(at[3], 2);
-        dues.cancel(at[3], 2);
-        assert!(dues.is_empty());
+        let mut pending = Dues::default();
+        let at = times();
+        pending.begin_batch(at[0], &[1, 2], false);
+        pending.end_request(at[1], 1);
+        pending.end_batch();
+        pending.cancel(at[2], 2);
+        assert_eq!((pending.oldest(), pending.silent_since()), (Some(at[0]), Some(at[1])));
+        pending.end_request(at[3], 2);
+        pending.cancel(at[3], 2);
+        assert!(pending.is_empty());
     }
 
     #[test]
     fn a_stream_that_holds_its_instance_is_timed_only_while_it_is_silent_and_its_caller_waits() {
-        let (mut dues, at) = (Dues::default(), times());
-        dues.begin_batch(at[0], &[1], true);
-        dues.progress(at[1]);
-        assert_eq!(dues.oldest(), Some(at[1]));
-        dues.await_reader();
-        assert_eq!(dues.oldest(), None);
-        dues.was_read(at[2]);
-        assert_eq!(dues.oldest(), Some(at[2]));
+        let mut pending = Dues::default();
+        let at = times();
+        pending.begin_batch(at[0], &[1], true);
+        pending.progress(at[1]);
+        assert_eq!(pending.oldest(), Some(at[1]));
+        pending.await_reader();
+        assert_eq!(pending.oldest(), None);
+        pending.was_read(at[2]);
+        assert_eq!(pending.oldest(), Some(at[2]));
     }
 
     #[test]
     fn a_stream_that_leaves_its_instance_free_is_timed_only_once_it_is_cancelled() {
-        let (mut dues, at) = (Dues::default(), times());
-        dues.begin_batch(at[0], &[1], true);
-        dues.end_batch();
-        dues.progress(at[1]);
-        assert_eq!(dues.oldest(), None);
-        dues.cancel(at[2], 1);
-        assert_eq!(dues.oldest(), Some(at[2]));
+        let mut pending = Dues::default();
+        let at = times();
+        pending.begin_batch(at[0], &[1], true);
+        pending.end_batch();
+        pending.progress(at[1]);
+        assert_eq!(pending.oldest(), None);
+        pending.cancel(at[2], 1);
+        assert_eq!(pending.oldest(), Some(at[2]));
     }
 }

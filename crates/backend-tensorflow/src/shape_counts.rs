@@ -7,14 +7,15 @@ use nereid_tensor::{Shape, Tensor};
 
 /// XLA's automatic clusters wait for a shape to recur before they compile.
 const RUNS_TO_COMPILE: usize = 3;
-/// Bounds the counting of shapes that never recur.
+/// The most shapes that are counted, which bounds memory when shapes never recur.
 const MAX_SHAPES: usize = 4096;
 
+/// How many runs each set of input shapes has had, which tells when XLA may compile.
 #[derive(Default)]
-pub(crate) struct NewShapes(HashMap<Vec<Option<Shape>>, usize>);
+pub(crate) struct ShapeCounts(HashMap<Vec<Option<Shape>>, usize>);
 
-impl NewShapes {
-    /// Counts a run, and gives whether it is among the first of its shapes.
+impl ShapeCounts {
+    /// Counts a run, and returns whether it is among the first few with these input shapes.
     pub(crate) fn may_compile(&mut self, inputs: &[Option<Tensor>]) -> bool {
         if self.0.len() >= MAX_SHAPES {
             self.0.clear();
