@@ -1,11 +1,22 @@
-import { chmodSync, readdirSync, rmSync, statSync, symlinkSync } from 'node:fs';
+import { chmodSync, copyFileSync, readdirSync, rmSync, statSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { createServer, LoadError } from 'nereid-server';
 import { describe, expect, test } from 'vitest';
 import { applyFix } from '../../support/fixes.js';
 import { scale } from '../../support/onnx.js';
-import { script, succeed } from '../../support/process.js';
+import { ROOT, script, succeed } from '../../support/process.js';
 import { diagnose, echo, folder, model, row, rowJson, serve, write } from '../../support/repository.js';
+
+/** A folder with a copy of the packaged ONNX Runtime, which every user can read. */
+function publicOnnxRuntime(): string {
+  const copies = folder();
+  chmodSync(copies, 0o755);
+  for (const name of readdirSync(join(ROOT, 'native')).filter((file) => file.startsWith('libonnxruntime'))) {
+    copyFileSync(join(ROOT, 'native', name), join(copies, name));
+    chmodSync(join(copies, name), 0o755);
+  }
+  return copies;
+}
 
 describe('versions', () => {
   const versions = { 'm/2/model.onnx': scale(2), 'm/3/model.onnx': scale(3), 'm/10/model.onnx': scale(10) };
@@ -153,14 +164,17 @@ describe('layout', () => {
       const root = folder(model('m', scale(1), 'max_batch_size: 2'));
       chmodSync(root, 0o755);
       chmodSync(join(root, path), 0);
-      // Root may read anything. The first server loads the addon while that is still allowed.
+      // Root may read anything, so it changes to another user, who may be unable to enter the clone. The first server
+      // loads the addon before that, and both take ONNX Runtime from a folder that anyone can read.
+      const runtimePaths = { onnxruntime: publicOnnxRuntime() };
       const attempt = async () =>
         JSON.parse(
           await succeed(
             script(`
-        await (await createServer({ modelRepository: 'model_repository' })).close();
+        const runtimePaths = ${JSON.stringify(runtimePaths)};
+        await (await createServer({ modelRepository: 'model_repository', runtimePaths })).close();
         if (process.getuid() === 0) process.setuid(65534);
-        const outcome = await createServer({ modelRepository: ${JSON.stringify(root)} }).catch((error) => error);
+        const outcome = await createServer({ modelRepository: ${JSON.stringify(root)}, runtimePaths }).catch((error) => error);
         console.log(JSON.stringify(outcome.diagnostics ?? []));
         await outcome.close?.();`),
           ),
