@@ -1,6 +1,6 @@
 /**
- * The config against the tensors that the model file declares. Each check gives the config as it would be right, so that
- * later ones report no echoes.
+ * Checks a config against the tensors that the model file declares. Each check returns a corrected config, so that
+ * later checks do not report the same mistake again.
  */
 
 import type { Report } from '../base/diagnostic.js';
@@ -21,16 +21,19 @@ import {
 
 const FIXED_BATCH = '`parameters { key: "nereid.fixed_batch" value { string_value: "true" } }`';
 
+/**
+ * Reports tensors that the model lacks and inputs that the config lacks. Returns the config with its names corrected.
+ */
 export function checkNames(config: ModelConfig, signature: Signature, report: Report): ModelConfig {
   const isWrittenInput = (name: string) => config.input.some((input) => input.name === name);
   const needed = signature.inputs.filter(({ name, optional }) => !optional || isWrittenInput(name));
   const known = <T extends ModelTensor>(side: Side, tensors: T[]): T[] => {
     const names = signature[`${side}s`].map(({ name }) => name);
     const unlisted = new Set((side === 'input' ? needed : signature.outputs).map(({ name }) => name));
-    const strangers = tensors.filter(({ name }) => !unlisted.delete(name) && !names.includes(name));
+    const unknown = tensors.filter(({ name }) => !unlisted.delete(name) && !names.includes(name));
     return tensors.flatMap((tensor) => {
-      if (!strangers.includes(tensor)) return tensor;
-      const [only] = unlisted.size === 1 && strangers.length === 1 ? unlisted : [];
+      if (!unknown.includes(tensor)) return tensor;
+      const [only] = unlisted.size === 1 && unknown.length === 1 ? unlisted : [];
       const name = only ?? nearest(tensor.name, unlisted);
       const problem = `unexpected inference ${side} '${tensor.name}', allowed ${side}s are: ${names.join(', ')}`;
       const fix = unlisted.size > 0 ? suggest(name ?? tensor.name, [...unlisted]) : 'remove this block';
@@ -38,23 +41,23 @@ export function checkNames(config: ModelConfig, signature: Signature, report: Re
       return name !== undefined && unlisted.delete(name) ? { ...tensor, name } : [];
     });
   };
-  const right = { ...config, input: known('input', config.input), output: known('output', config.output) };
+  const corrected = { ...config, input: known('input', config.input), output: known('output', config.output) };
   if (config.input.length > 0 && config.input.length !== needed.length) {
     const problem = `unable to load model '${config.name}', configuration expects ${config.input.length} inputs, model provides ${needed.length}`;
-    const absent = needed.filter(({ name }) => !right.input.some((input) => input.name === name));
+    const absent = needed.filter(({ name }) => !corrected.input.some((input) => input.name === name));
     const block = (model: DeclaredTensor) =>
-      printTensor('input', rightTensor(create('ModelInput', { name: model.name }), model, config.max_batch_size > 0));
+      printTensor('input', correctTensor(create('ModelInput', { name: model.name }), model, config.max_batch_size > 0));
     const fix =
-      absent.length > 0 && right.input.length === config.input.length
+      absent.length > 0 && corrected.input.length === config.input.length
         ? `add \`${absent.map(block).join(' ')}\``
         : `list exactly these: ${needed.map(({ name }) => name).join(', ')}`;
     report.error('input-count', at(config, 'input'), problem, fix);
   }
-  return right;
+  return corrected;
 }
 
-/** With the model's type and shape. A reshape is kept where it can still be met. */
-function rightTensor<T extends ModelTensor>(tensor: T, model: DeclaredTensor, batches: boolean): T {
+/** A config's tensor with the model's type and shape. Its reshape is kept if the number of elements still matches. */
+function correctTensor<T extends ModelTensor>(tensor: T, model: DeclaredTensor, batches: boolean): T {
   const typed = { ...tensor, data_type: model.datatype ? configType(model.datatype) : tensor.data_type };
   if (!model.dims) return typed;
   const shape = configDims(model, model.dims, batches).map(BigInt);
@@ -71,27 +74,27 @@ export function checkAgainstSignature(
   report: Report,
 ): ModelConfig {
   const declared = (side: Side, { name }: ModelTensor) => signature[`${side}s`].find((model) => model.name === name);
-  const batchesRightly = checkBatching(config, signature, fixedBatch, report);
+  const isBatchingValid = checkBatching(config, signature, fixedBatch, report);
   const check = <T extends ModelTensor>(side: Side, tensor: T): T => {
     const model = declared(side, tensor);
     if (!model) return tensor;
-    const pair = { config, side, tensor, model, isEngine: signature.maxBatchSize !== undefined };
-    const shapeFault =
-      batchesRightly && model.dims && tensor.dims.length > 0 ? findShapeFault(pair, model.dims) : undefined;
+    const comparison = { config, side, tensor, model, isTensorRt: signature.maxBatchSize !== undefined };
+    const mismatch =
+      isBatchingValid && model.dims && tensor.dims.length > 0 ? findShapeMismatch(comparison, model.dims) : undefined;
     const typed = { ...tensor, data_type: model.datatype ? configType(model.datatype) : tensor.data_type };
-    const right = shapeFault ? rightTensor(tensor, model, config.max_batch_size > 0) : typed;
-    const whole = `, so that the block is \`${printTensor(side, right)}\``;
-    checkKind(pair, batchesRightly ? whole : '', report);
-    if (!shapeFault) return typed;
+    const corrected = mismatch ? correctTensor(tensor, model, config.max_batch_size > 0) : typed;
+    const fixEnding = `, so that the block is \`${printTensor(side, corrected)}\``;
+    checkTypeAndFlags(comparison, isBatchingValid ? fixEnding : '', report);
+    if (!mismatch) return typed;
     const field =
-      right.reshape && tensor.reshape
-        ? `reshape { shape: [${right.reshape.shape.join(', ')}] }`
-        : `dims: [${right.dims.join(', ')}]`;
-    const place = at(tensor as ModelTensor, tensor.reshape ? 'reshape' : 'dims', shapeFault.axis);
-    const fix = `${shapeFault.why}write \`${field}\`${whole}`;
-    if (shapeFault.isHarmless) report.warning('loose-dims', place, shapeFault.problem, fix);
-    else report.error('shape-mismatch', place, shapeFault.problem, fix);
-    return shapeFault.isHarmless ? typed : right;
+      corrected.reshape && tensor.reshape
+        ? `reshape { shape: [${corrected.reshape.shape.join(', ')}] }`
+        : `dims: [${corrected.dims.join(', ')}]`;
+    const location = at(tensor as ModelTensor, tensor.reshape ? 'reshape' : 'dims', mismatch.axis);
+    const fix = `${mismatch.why}write \`${field}\`${fixEnding}`;
+    if (mismatch.isHarmless) report.warning('loose-dims', location, mismatch.problem, fix);
+    else report.error('shape-mismatch', location, mismatch.problem, fix);
+    return mismatch.isHarmless ? typed : corrected;
   };
   return {
     ...config,
@@ -100,37 +103,39 @@ export function checkAgainstSignature(
   };
 }
 
-/** Gives whether the model can take the batches that the config asks for. */
+/** Returns whether the model can take the batches that the config asks for. */
 function checkBatching(
   config: ModelConfig,
   signature: Signature,
   fixedBatch: number | undefined,
   report: Report,
 ): boolean {
-  const [{ maxBatchSize: limit }, place] = [signature, at(config, 'max_batch_size')];
+  const { maxBatchSize: limit } = signature;
+  const location = at(config, 'max_batch_size');
   if (limit !== undefined && !fixedBatch && config.max_batch_size > limit) {
     const problem = `model '${config.name}' has max_batch_size ${config.max_batch_size}, but its engine takes at most ${limit}`;
     const isFixed = signature.inputs.every(({ dims }) => dims?.[0] === limit);
     const fix = `write \`max_batch_size: ${limit}\`, or ${isFixed ? `add ${FIXED_BATCH}` : 'rebuild the engine for more'}`;
-    report.error('cannot-batch', place, problem, fix);
+    report.error('cannot-batch', location, problem, fix);
     return false;
   }
-  const pairs = SIDES.flatMap((side) =>
+  const comparisons = SIDES.flatMap((side) =>
     config[side].flatMap((tensor) => {
       const model = signature[`${side}s`].find(({ name }) => name === tensor.name);
       return model ? { side, tensor, model } : [];
     }),
   );
   const size = fixedBatch ?? (limit === config.max_batch_size ? limit : undefined);
-  const fixed = config.max_batch_size > 0 ? pairs.find(({ model }) => !hasBatchAxis(model, size))?.model : undefined;
+  const fixed =
+    config.max_batch_size > 0 ? comparisons.find(({ model }) => !hasBatchAxis(model, size))?.model : undefined;
   if (!fixed) return true;
 
   const problem = `model '${config.name}', tensor '${fixed.name}': model does not support batching while non-zero max_batch_size is specified; for the model to support batching the shape should have at least 1 dimension and the first dimension must be -1, but it is [${fixed.dims}]`;
-  const blocks = pairs
+  const blocks = comparisons
     .filter(({ tensor }) => isWritten(tensor, 'dims'))
-    .map(({ side, tensor, model }) => `\`${printTensor(side, rightTensor(tensor, model, false))}\``);
+    .map(({ side, tensor, model }) => `\`${printTensor(side, correctTensor(tensor, model, false))}\``);
   const [first] = fixed.dims ?? [];
-  const isExported = pairs.every(({ model }) => (model.dims ? model.dims[0] === first : true)) && first;
+  const isExported = comparisons.every(({ model }) => (model.dims ? model.dims[0] === first : true)) && first;
   const fix = [
     `write \`max_batch_size: 0\`${blocks.length > 0 ? `, with the blocks ${blocks.join(' and ')}` : ''}`,
     ...(config.dynamic_batching?.preferred_batch_size.length && isWritten(config, 'dynamic_batching')
@@ -139,25 +144,27 @@ function checkBatching(
     '; or export the model with a dynamic first axis',
     ...(isExported ? [`; or, if ${first} is the batch size it was exported with, add ${FIXED_BATCH}`] : []),
   ];
-  report.error('cannot-batch', place, problem, fix.join(''));
+  report.error('cannot-batch', location, problem, fix.join(''));
   return false;
 }
 
-interface Pair {
+/** A tensor as the config has it (`tensor`), and as the model file declares it (`model`). */
+interface TensorComparison {
   config: ModelConfig;
   side: Side;
   tensor: ModelTensor;
   model: DeclaredTensor;
-  isEngine: boolean;
+  isTensorRt: boolean;
 }
 
-function subjectOf({ config, tensor }: Pair): string {
+function subjectOf({ config, tensor }: TensorComparison): string {
   return `model '${config.name}', tensor '${tensor.name}'`;
 }
 
-/** `whole` ends a fix with the block as it would be right. */
-function checkKind(pair: Pair, whole: string, report: Report): void {
-  const [{ tensor, model, isEngine }, subject] = [pair, subjectOf(pair)];
+/** `fixEnding` is appended to a fix, and shows the whole corrected block. */
+function checkTypeAndFlags(comparison: TensorComparison, fixEnding: string, report: Report): void {
+  const { tensor, model, isTensorRt } = comparison;
+  const subject = subjectOf(comparison);
   const actual = model.datatype && configType(model.datatype);
   if (actual !== tensor.data_type) {
     const written = tensor.data_type === 'TYPE_INVALID' ? 'has no data_type' : `says ${tensor.data_type}`;
@@ -166,14 +173,14 @@ function checkKind(pair: Pair, whole: string, report: Report): void {
       'type-mismatch',
       at(tensor, 'data_type'),
       problem,
-      actual ? `write \`data_type: ${actual}\`${whole}` : NOT_A_TENSOR,
+      actual ? `write \`data_type: ${actual}\`${fixEnding}` : NOT_A_TENSOR,
     );
   }
   if ('optional' in tensor && tensor.optional && !model.optional) {
     const problem = `${subject} is optional, but the model has no default for it`;
     report.error('invalid-tensor', at(tensor, 'optional'), problem, 'remove `optional`');
   }
-  if (isEngine && tensor.is_shape_tensor !== Boolean(model.isShape)) {
+  if (isTensorRt && tensor.is_shape_tensor !== Boolean(model.isShape)) {
     const problem = `${subject} is ${model.isShape ? '' : 'not '}a shape tensor in the engine`;
     report.error(
       'invalid-tensor',
@@ -184,29 +191,31 @@ function checkKind(pair: Pair, whole: string, report: Report): void {
   }
 }
 
-interface ShapeFault {
+interface ShapeMismatch {
   problem: string;
-  /** Leads in to the fix. */
+  /** The explanation that is put in front of the fix. It may be empty. */
   why: string;
   axis: number | undefined;
   isHarmless: boolean;
 }
 
-/** On an engine, as in Triton, a -1 on either side matches anything. */
-function findShapeFault(pair: Pair, declared: number[]): ShapeFault | undefined {
-  const { config, side, tensor, model, isEngine } = pair;
-  if (isEngine && tensor.is_shape_tensor !== Boolean(model.isShape)) return undefined;
+/**
+ * Compares a tensor's dims with the model's. For a TensorRT engine, as in Triton, -1 on either side matches any size.
+ */
+function findShapeMismatch(comparison: TensorComparison, declared: number[]): ShapeMismatch | undefined {
+  const { config, side, tensor, model, isTensorRt } = comparison;
+  if (isTensorRt && tensor.is_shape_tensor !== Boolean(model.isShape)) return undefined;
   const batches = config.max_batch_size > 0;
   const written = (tensor.reshape?.shape ?? tensor.dims).map(Number);
   const expected = configDims(model, declared, batches);
   if (expected.length === 0 && written.join() === '1') return undefined;
 
   const differs = (size: number, index: number) =>
-    expected[index] !== -1 && expected[index] !== size && !(isEngine && size === -1);
+    expected[index] !== -1 && expected[index] !== size && !(isTensorRt && size === -1);
   const axis = written.length === expected.length ? written.findIndex(differs) : undefined;
   if (axis === -1) return undefined;
   if (axis !== undefined && side === 'output' && written.every((size, index) => size === -1 || !differs(size, index))) {
-    const problem = `${subjectOf(pair)}: dims[${axis}] is always ${expected[axis]}, not -1`;
+    const problem = `${subjectOf(comparison)}: dims[${axis}] is always ${expected[axis]}, not -1`;
     return { problem, why: '', axis, isHarmless: true };
   }
 
@@ -214,7 +223,7 @@ function findShapeFault(pair: Pair, declared: number[]): ShapeFault | undefined 
   const shape = batches
     ? `an initial batch dimension because max_batch_size > 0 followed by the explicit tensor shape, making complete shape [${full}]`
     : `shape [${full}]`;
-  const problem = `${subjectOf(pair)}: the model expects ${declared.length} dimensions (shape [${declared}]) but the model configuration specifies ${full.length} dimensions (${shape})`;
+  const problem = `${subjectOf(comparison)}: the model expects ${declared.length} dimensions (shape [${declared}]) but the model configuration specifies ${full.length} dimensions (${shape})`;
   let why = axis === undefined ? '' : `dims[${axis}] is ${expected[axis]} in the model; `;
   if (batches && written.length === declared.length) why = 'max_batch_size already adds the batch axis; ';
   if (!batches && written.length === declared.length - 1)

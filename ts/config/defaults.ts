@@ -1,6 +1,6 @@
 import { create, type ModelConfig } from './schema.js';
 
-/** The defaults that Triton shows on its config route, apart from the instance groups'. */
+/** Fills in the defaults that Triton shows on its config route. Instance groups get theirs in `instances.ts`. */
 export function withDefaults(config: ModelConfig): ModelConfig {
   const { dynamic_batching: batching, sequence_batching: sequences, max_batch_size } = config;
   const pinned = { enable: true };

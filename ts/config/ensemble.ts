@@ -1,16 +1,20 @@
-/** An ensemble's graph, as far as it can be judged without its models. Messages keep Triton's words. */
+/** The checks of an ensemble's graph that need none of its models. Messages keep Triton's wording. */
 
 import type { Location, Report } from '../base/diagnostic.js';
 import { suggest } from '../base/suggest.js';
 import { at, atValue, type ModelConfig, type ModelEnsemblingStep } from './schema.js';
 
+/** The names of the models that an ensemble's steps call. Empty for other models. */
 export function membersOf({ ensemble_scheduling }: ModelConfig): string[] {
   return [...new Set(ensemble_scheduling?.step.map(({ model_name }) => model_name).filter(Boolean))];
 }
 
-/** Each step after those that it reads from. Steps that wait for each other, or for nothing that exists, are left out. */
+/**
+ * An ensemble's steps in topological order. Steps that can never run, for a cycle or a missing tensor, are left out.
+ */
 export function sortSteps({ input, ensemble_scheduling }: ModelConfig): ModelEnsemblingStep[] {
-  const [known, sorted] = [new Set(input.map(({ name }) => name)), new Set<ModelEnsemblingStep>()];
+  const known = new Set(input.map(({ name }) => name));
+  const sorted = new Set<ModelEnsemblingStep>();
   const canRun = (step: ModelEnsemblingStep) =>
     !sorted.has(step) && [...step.input_map.values()].every((tensor) => known.has(tensor));
   for (;;) {
@@ -24,7 +28,7 @@ export function sortSteps({ input, ensemble_scheduling }: ModelConfig): ModelEns
 export function validateEnsemble(config: ModelConfig, report: Report): void {
   const { name, ensemble_scheduling: scheduling } = config;
   if (!scheduling) return;
-  const fail: Fail = (place, problem, fix) => report.error('invalid-ensemble', place, problem, fix);
+  const fail: ReportError = (location, problem, fix) => report.error('invalid-ensemble', location, problem, fix);
   const misplaced = [
     [config.instance_group.length, 'instance_group', 'instance group should not'],
     [config.optimization, 'optimization', 'optimization should not'],
@@ -43,28 +47,28 @@ export function validateEnsemble(config: ModelConfig, report: Report): void {
   if (!report.failed) validateGraph(config, scheduling.step, fail);
 }
 
-type Fail = (place: Location | undefined, problem: string, fix?: string) => void;
+type ReportError = (location: Location | undefined, problem: string, fix?: string) => void;
 
-function validateGraph(config: ModelConfig, steps: ModelEnsemblingStep[], fail: Fail): void {
+function validateGraph(config: ModelConfig, steps: ModelEnsemblingStep[], fail: ReportError): void {
   const { name, input, output } = config;
   const inputs = input.map((tensor) => tensor.name);
   const writers = new Map<string, ModelEnsemblingStep>();
   const read = new Set(steps.flatMap((step) => [...step.input_map.values()]));
   for (const step of steps) {
     for (const [key, tensor] of step.output_map) {
-      const place = atValue(step, 'output_map', key);
+      const location = atValue(step, 'output_map', key);
       if (inputs.includes(tensor))
-        fail(place, `ensemble tensor '${tensor}' is an input of ensemble '${name}', so no step can write it`);
+        fail(location, `ensemble tensor '${tensor}' is an input of ensemble '${name}', so no step can write it`);
       else if (writers.has(tensor))
-        fail(place, `ensemble tensor '${tensor}' can appear in an output map only once for ensemble '${name}'`);
+        fail(location, `ensemble tensor '${tensor}' can appear in an output map only once for ensemble '${name}'`);
       else if (!read.has(tensor) && !output.some((other) => other.name === tensor))
-        fail(place, `ensemble tensor '${tensor}' is unused in ensemble '${name}'`, 'read it, or remove this entry');
+        fail(location, `ensemble tensor '${tensor}' is unused in ensemble '${name}'`, 'read it, or remove this entry');
       writers.set(tensor, step);
     }
   }
 
   const written = [...inputs, ...writers.keys()];
-  let isWhole = true;
+  let areReadsResolved = true;
   for (const step of steps) {
     for (const [key, tensor] of [...step.input_map].filter(([, it]) => !written.includes(it))) {
       const problem = `ensemble tensor '${tensor}', which '${step.model_name}' reads, is not written in ensemble '${name}'`;
@@ -74,10 +78,10 @@ function validateGraph(config: ModelConfig, steps: ModelEnsemblingStep[], fail: 
         problem,
         written.includes(key) && key.toLowerCase() !== tensor.toLowerCase() ? swapped : suggest(tensor, written),
       );
-      isWhole = false;
+      areReadsResolved = false;
     }
   }
-  for (const tensor of input.filter((it) => isWhole && !read.has(it.name)))
+  for (const tensor of input.filter((it) => areReadsResolved && !read.has(it.name)))
     fail(
       at(tensor, 'name'),
       `ensemble input '${tensor.name}' for ensemble '${name}' is not used`,
@@ -87,7 +91,7 @@ function validateGraph(config: ModelConfig, steps: ModelEnsemblingStep[], fail: 
     const problem = `ensemble output '${tensor.name}' for ensemble '${name}' is not written`;
     fail(at(tensor, 'name'), problem, suggest(tensor.name, [...writers.keys()]));
   }
-  const cycle = isWhole ? findCycle(config, writers) : undefined;
+  const cycle = areReadsResolved ? findCycle(config, writers) : undefined;
   if (cycle) fail(at(config, 'ensemble_scheduling'), `the steps of ensemble '${name}' form a cycle: ${cycle}`);
 }
 
@@ -95,12 +99,12 @@ function findCycle(config: ModelConfig, writers: Map<string, ModelEnsemblingStep
   const runnable = sortSteps(config);
   const isStuck = (step: ModelEnsemblingStep | undefined) => step && !runnable.includes(step);
   const tensors: string[] = [];
-  // Every step that cannot run waits for another, so following them leads round.
+  // Every step that cannot run waits for another, so following those waits must end in a cycle.
   for (let step = config.ensemble_scheduling?.step.find(isStuck); step; step = writers.get(tensors[0] ?? '')) {
     const tensor = [...step.input_map.values()].find((it) => isStuck(writers.get(it))) ?? '';
-    const isRound = tensors.includes(tensor);
+    const isRepeated = tensors.includes(tensor);
     tensors.unshift(tensor);
-    if (isRound) return `'${tensors.slice(0, tensors.indexOf(tensor, 1) + 1).join("' → '")}'`;
+    if (isRepeated) return `'${tensors.slice(0, tensors.indexOf(tensor, 1) + 1).join("' → '")}'`;
   }
   return undefined;
 }

@@ -1,11 +1,12 @@
+/** One field of a message in `model_config.proto`. */
 export interface FieldSchema {
   name: string;
-  /** A protobuf scalar type, or a key of `MESSAGES` or `ENUMS`. */
+  /** The field's type: a protobuf scalar type, or a key of `MESSAGES` or `ENUMS`. */
   type: string;
-  /** The key's type, if this is a map. */
+  /** The type of a map field's keys. Unset for other fields. */
   key?: string;
   repeated: boolean;
-  /** Absent unless written: a message, or a member of a oneof. */
+  /** Whether the field has no default value, as is the case for messages and for members of a oneof. */
   optional: boolean;
   oneof?: string;
 }

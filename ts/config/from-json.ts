@@ -1,4 +1,7 @@
-/** A config in protobuf's JSON, as the load API takes it. It is restated as text, so that one parser checks both. */
+/**
+ * Parses a config in protobuf's JSON, as the load API takes it. It is converted to text, so that one parser checks
+ * both.
+ */
 
 import type { Report } from '../base/diagnostic.js';
 import { messageOf } from '../base/errors.js';
@@ -10,7 +13,7 @@ import { octal } from './print.js';
 import { ENUMS, MESSAGES } from './schema.generated.js';
 import type { ModelConfig } from './schema.js';
 
-/** Stands for a file in diagnostics. */
+/** What diagnostics show as the file name of a JSON config. */
 const SOURCE = "the load request's config";
 
 export function parseJsonConfig(json: string, report: Report, maxDepth?: number): ModelConfig | undefined {
@@ -30,7 +33,7 @@ export function printFields(type: string, message: Record<string, unknown>): str
   const print = ([key, value]: [string, unknown]) => {
     const name = key.replaceAll(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
     const field = MESSAGES[type]?.find((known) => known.name === name);
-    // The parser names the unknown field, and the nearest one.
+    // An unknown field is passed on, so that the parser reports it and suggests the nearest known name.
     if (!field) return `${/^[A-Za-z_]\w*$/.test(key) ? key : `_${key.replaceAll(/\W/g, '_')}`}: 0`;
     return `${name}: ${field.key && isRecord(value) ? printMap(field, value) : printValue(field.type, value)}`;
   };

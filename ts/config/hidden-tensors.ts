@@ -1,4 +1,7 @@
-/** Tensors that pass between the engine and a model alone: sequence controls, state, and batch inputs. */
+/**
+ * HiddenTensor tensors, which the server exchanges with a model and callers never see: sequence controls, state, batch
+ * inputs.
+ */
 
 import type { Location, Report } from '../base/diagnostic.js';
 import { suggest } from '../base/suggest.js';
@@ -6,11 +9,11 @@ import type { Signature, TensorPlan } from '../native/addon.js';
 import { configType, wireType } from './datatypes.js';
 import { at, type DataType, type ModelConfig, type ModelSequenceBatchingControl } from './schema.js';
 
-interface Hidden {
+interface HiddenTensor {
   name: string;
   type: DataType;
   dims: number[];
-  place: Location | undefined;
+  location: Location | undefined;
 }
 
 export function controlType(control: ModelSequenceBatchingControl): DataType {
@@ -22,24 +25,28 @@ export function controlType(control: ModelSequenceBatchingControl): DataType {
       : 'TYPE_BOOL';
 }
 
-function listHidden({ sequence_batching, batch_input, output }: ModelConfig): Record<'inputs' | 'outputs', Hidden[]> {
+function listHidden({
+  sequence_batching,
+  batch_input,
+  output,
+}: ModelConfig): Record<'inputs' | 'outputs', HiddenTensor[]> {
   const { control_input = [], state = [] } = sequence_batching ?? {};
   const controls = control_input.flatMap((input) =>
-    input.control.map((it) => ({ name: input.name, type: controlType(it), dims: [1], place: at(input, 'name') })),
+    input.control.map((it) => ({ name: input.name, type: controlType(it), dims: [1], location: at(input, 'name') })),
   );
   const states = (field: 'input_name' | 'output_name') =>
-    state.map((it) => ({ name: it[field], type: it.data_type, dims: it.dims.map(Number), place: at(it, field) }));
+    state.map((it) => ({ name: it[field], type: it.data_type, dims: it.dims.map(Number), location: at(it, field) }));
   const derived = batch_input.flatMap((it) =>
-    it.target_name.map((name) => ({ name, type: it.data_type, dims: [-1], place: at(it, 'target_name') })),
+    it.target_name.map((name) => ({ name, type: it.data_type, dims: [-1], location: at(it, 'target_name') })),
   );
   return {
     inputs: [...controls, ...states('input_name'), ...derived],
-    // A state that is also listed as an output is the caller's to read.
+    // A state that is also listed as an output is returned to the caller, and so is not hidden.
     outputs: states('output_name').filter(({ name }) => !output.some((listed) => listed.name === name)),
   };
 }
 
-/** They follow the config's own in a plan. */
+/** Checks the hidden tensors against the model file, and describes them for a `ModelPlan`, where they come last. */
 export function planHidden(
   config: ModelConfig,
   signature: Signature | null,
@@ -47,9 +54,9 @@ export function planHidden(
 ): Record<'inputs' | 'outputs', TensorPlan[]> {
   const hidden = listHidden(config);
   const plan = (side: 'input' | 'output') =>
-    hidden[`${side}s`].map(({ name, type, dims, place }, index, all): TensorPlan => {
+    hidden[`${side}s`].map(({ name, type, dims, location }, index, all): TensorPlan => {
       const fail = (problem: string, fix: string) =>
-        report.error('invalid-tensor', place, `${side} '${name}' of model '${config.name}' ${problem}`, fix);
+        report.error('invalid-tensor', location, `${side} '${name}' of model '${config.name}' ${problem}`, fix);
       const declared = signature?.[`${side}s`] ?? [];
       const model = declared.find((it) => it.name === name);
       if ([...config[side], ...all.slice(0, index)].some((it) => it.name === name))
@@ -70,7 +77,10 @@ export function planHidden(
   return { inputs: plan('input'), outputs: plan('output') };
 }
 
-/** What a file declares of the tensors that callers see. A ragged one is flat there, so its dims say nothing. */
+/**
+ * A model file's signature without the hidden tensors. Ragged tensors lose their dims, since the file has them
+ * flattened.
+ */
 export function visibleSignature(config: ModelConfig, signature: Signature | null): Signature | null {
   if (!signature) return null;
   const hidden = listHidden(config);

@@ -1,14 +1,18 @@
-/** `instance_group`: its rules, its defaults, and the instances that it comes to. */
+/** Validates `instance_group`, fills in its defaults, and expands it to a list of instances. */
 
 import type { Report } from '../base/diagnostic.js';
 import { at, create, type ModelConfig, type ModelInstanceGroup } from './schema.js';
 
-/** Enough for any machine. More is a slip that would load the model until memory ran out. */
+/** The largest `count` of a group. A larger one is surely a typo, and would load the model until memory ran out. */
 const MAX_COUNT = 1024;
 
-export interface Instance {
+/** Where one instance of a model is to run. */
+export interface InstancePlacement {
+  /** The ordinal of the instance's GPU. Unset for `KIND_CPU` and `KIND_MODEL`. */
   gpu?: number;
+  /** Whether the model chooses its own devices (`KIND_MODEL`). */
   placesItself: boolean;
+  /** The TensorRT optimization profiles that the instance may use. */
   profiles: number[];
   group: ModelInstanceGroup;
 }
@@ -17,7 +21,7 @@ function groupName(config: ModelConfig, group: ModelInstanceGroup, index: number
   return group.name || `${config.name}_${index}`;
 }
 
-/** `gpus` are the ordinals that the server may use. */
+/** Reports the mistakes in `instance_group`. `gpus` has the ordinals of the GPUs that the server may use. */
 export function validateInstanceGroups(config: ModelConfig, gpus: readonly number[], report: Report): void {
   config.instance_group.forEach((group, index) => {
     const fail = (field: keyof ModelInstanceGroup, problem: string, fix?: string) => {
@@ -65,16 +69,16 @@ export function completeInstanceGroups(
   });
 }
 
-export function listInstances(groups: readonly ModelInstanceGroup[]): Instance[] {
+export function listInstances(groups: readonly ModelInstanceGroup[]): InstancePlacement[] {
   return groups
     .filter(({ passive }) => !passive)
     .flatMap((group) => {
       const { kind, count, gpus, profile } = group;
       const profiles = profile.map(Number);
-      const places =
+      const placements =
         kind === 'KIND_GPU'
           ? gpus.map((gpu) => ({ gpu, placesItself: false, profiles, group }))
           : [{ placesItself: kind === 'KIND_MODEL', profiles, group }];
-      return Array.from({ length: count }, () => places).flat();
+      return Array.from({ length: count }, () => placements).flat();
     });
 }

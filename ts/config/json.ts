@@ -1,4 +1,6 @@
-/** A config as Triton's config route prints it: protobuf's JSON, with defaults present and 64-bit integers as numbers. */
+/**
+ * A config as Triton's config route prints it: protobuf's JSON, with defaults present and 64-bit integers as numbers.
+ */
 
 import type { FieldSchema } from './field-schema.js';
 import { MESSAGES } from './schema.generated.js';
@@ -20,12 +22,12 @@ function printMessage(type: string, message: Message): string {
   return `{${present.map((field) => `"${field.name}":${print(field, message[field.name], type)}`)}}`;
 }
 
-function print(field: FieldSchema, value: unknown, owner: string): string {
-  if (Array.isArray(value)) return `[${value.map((item) => print(field, item, owner))}]`;
+function print(field: FieldSchema, value: unknown, parentType: string): string {
+  if (Array.isArray(value)) return `[${value.map((item) => print(field, item, parentType))}]`;
   if (value instanceof Map) {
-    return `{${[...value].map(([key, item]) => `${JSON.stringify(String(key))}:${print(field, item, owner)}`)}}`;
+    return `{${[...value].map(([key, item]) => `${JSON.stringify(String(key))}:${print(field, item, parentType)}`)}}`;
   }
   if (field.type in MESSAGES) return printMessage(field.type, value as Message);
-  if (typeof value === 'bigint') return QUOTED_INTEGERS.has(owner) ? `"${value}"` : String(value);
+  if (typeof value === 'bigint') return QUOTED_INTEGERS.has(parentType) ? `"${value}"` : String(value);
   return JSON.stringify(typeof value === 'number' && !Number.isFinite(value) ? String(value) : value);
 }

@@ -1,15 +1,18 @@
-/** Tokens of protobuf's text format, and of what word processors and web pages turn it into. */
+/**
+ * Splits protobuf's text format into tokens. It also accepts the quotes, dashes and spaces of text pasted from the web.
+ */
 
 import type { Location, Report } from '../base/diagnostic.js';
 import { ODD_SPACE, plainSpaces, warnOfOddSpace } from './pasted.js';
 
 export interface Token {
   kind: 'word' | 'string' | 'mark' | 'placeholder' | 'end';
-  /** For a string, its contents with the escapes resolved. */
+  /** The token as written. For a string, its contents with the escapes resolved. */
   text: string;
   at: Location;
 }
 
+/** A syntax error in a config, with its location and a suggested fix. */
 export class SyntaxProblem extends Error {
   readonly at: Location;
   readonly fix: string | undefined;
@@ -21,7 +24,7 @@ export class SyntaxProblem extends Error {
   }
 }
 
-/** As templates, Jinja and envsubst write them. */
+/** Matches a template variable that was never filled in, such as `${size}` or `{{ size }}`. */
 export const PLACEHOLDER = /\$\{[^{}]*\}|\{\{[^{}]*\}\}/;
 
 const TOKEN = new RegExp(
@@ -37,6 +40,7 @@ const TOKEN = new RegExp(
   'ys',
 );
 
+/** Makes a diagnostic's location from a position in the text. `source` is the text of that line. */
 export type Locate = (line: number, column: number, source: string) => Location;
 
 export function tokenize(text: string, locate: Locate, report: Report): Token[] {
@@ -79,7 +83,7 @@ function tokenAt(line: string, offset: number, at: Location): Record<string, str
   try {
     return TOKEN.exec(line)?.groups;
   } catch {
-    // The pattern has run out of stack, which takes millions of characters.
+    // The regular expression overflowed its stack, which happens only for a token of millions of characters.
     throw new SyntaxProblem({ ...at, source: undefined }, 'this value is too long', 'keep it in a file of its own');
   }
 }

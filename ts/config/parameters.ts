@@ -3,7 +3,10 @@ import type { Report } from '../base/diagnostic.js';
 import { suggest } from '../base/suggest.js';
 import { at, type ModelConfig } from './schema.js';
 
-/** A model's `parameters` as typed values. Each getter gives undefined for one that is absent, or wrong and reported. */
+/**
+ * A model's `parameters` as typed values. A getter returns undefined if the parameter is absent, or invalid and
+ * reported.
+ */
 export class Parameters {
   readonly #config: ModelConfig;
   readonly #serverWide: Readonly<Record<string, string>>;
@@ -25,10 +28,10 @@ export class Parameters {
   read<T>(key: string, wanted: string, parse: (text: string) => T | undefined): T | undefined {
     const text = this.text(key);
     if (text === undefined) return undefined;
-    const place = at(this.#config, 'parameters', key);
+    const location = at(this.#config, 'parameters', key);
     return (
       parse(text.trim()) ??
-      this.#report.error('invalid-parameter', place, `parameter '${key}' takes ${wanted}, got "${text}"`)
+      this.#report.error('invalid-parameter', location, `parameter '${key}' takes ${wanted}, got "${text}"`)
     );
   }
 
@@ -42,24 +45,24 @@ export class Parameters {
     );
   }
 
-  /** The option at the index that the parameter gives. */
+  /** Reads a parameter whose value is an index into `options`, and returns that option. */
   numbered<T>(key: string, options: readonly T[]): T | undefined {
     return options[this.integer(key, options.length - 1) ?? -1];
   }
 
-  /** Call this after every getter. A misspelt setting of ours is an error; other keys may be meant for other tools. */
+  /** Reports the parameters that no getter has read, so call it last. Only an unknown `nereid.*` key is an error. */
   reportUnread(): void {
     const { name, backend, parameters } = this.#config;
     const ours = [...this.#known].filter((key) => key.startsWith('nereid.'));
     for (const key of parameters.keys()) {
       if (this.#known.has(key)) continue;
-      const place = at(this.#config, 'parameters', key);
+      const location = at(this.#config, 'parameters', key);
       if (key.startsWith('nereid.'))
-        this.#report.error('unknown-parameter', place, `unknown parameter '${key}'`, suggest(key, ours));
+        this.#report.error('unknown-parameter', location, `unknown parameter '${key}'`, suggest(key, ours));
       else
         this.#report.notice(
           'ignored',
-          place,
+          location,
           `parameter '${key}' of model '${name}' means nothing to the ${backend} backend`,
         );
     }

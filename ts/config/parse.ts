@@ -1,4 +1,4 @@
-/** config.pbtxt to a `ModelConfig`. */
+/** Parses the text of a config.pbtxt into a `ModelConfig`. */
 
 import type { Location, Report } from '../base/diagnostic.js';
 import { nearest, suggest } from '../base/suggest.js';
@@ -6,16 +6,27 @@ import type { FieldSchema } from './field-schema.js';
 import { type Locate, SyntaxProblem, tokenize } from './lexer.js';
 import { readScalar } from './scalars.js';
 import { MESSAGES } from './schema.generated.js';
-import { at, blank, defaultValue, type Message, type ModelConfig, setPlace, valuesOf } from './schema.js';
+import {
+  at,
+  defaultMessage,
+  defaultValue,
+  type Message,
+  type ModelConfig,
+  mapValuesField,
+  setPlace,
+} from './schema.js';
 import { type FieldNode, parseFields, type ValueNode } from './syntax.js';
 
-export interface Reading {
+export interface ParsedConfig {
   config: ModelConfig;
-  /** Whether every mistake had one likely meaning, which `config` holds, so that checking it further finds no echoes. */
+  /**
+   * Whether `config` has a value for all that was written, if only a guess. If not, more checks would give false
+   * errors.
+   */
   isWhole: boolean;
 }
 
-/** Gives undefined if the text has errors. */
+/** Parses a config, and returns undefined if the text has any error. */
 export function parseConfig(
   text: string,
   file: string | Locate,
@@ -23,29 +34,30 @@ export function parseConfig(
   maxDepth?: number,
 ): ModelConfig | undefined {
   const errorsBefore = report.errors.length;
-  const reading = readConfig(text, file, report, maxDepth);
-  return report.errors.length === errorsBefore ? reading?.config : undefined;
+  const parsed = readConfig(text, file, report, maxDepth);
+  return report.errors.length === errorsBefore ? parsed?.config : undefined;
 }
 
-/** A syntax error ends the reading; all other mistakes are reported together. */
+/** Parses as much of a config as it can, reporting every mistake. It returns undefined only for a syntax error. */
 export function readConfig(
   text: string,
   file: string | Locate,
   report: Report,
   maxDepth?: number,
-): Reading | undefined {
+): ParsedConfig | undefined {
   const locate: Locate = typeof file === 'string' ? (line, column, source) => ({ file, line, column, source }) : file;
   try {
-    const [fields, binder] = [parseFields(tokenize(text, locate, report), maxDepth), new Binder(report)];
-    const config = binder.message('ModelConfig', fields, locate(1, 1, ''), 'the config');
-    return { config: config as unknown as ModelConfig, isWhole: binder.isWhole };
+    const fields = parseFields(tokenize(text, locate, report), maxDepth);
+    const builder = new MessageBuilder(report);
+    const config = builder.message('ModelConfig', fields, locate(1, 1, ''), 'the config');
+    return { config: config as unknown as ModelConfig, isWhole: builder.isWhole };
   } catch (error) {
     if (!(error instanceof SyntaxProblem)) throw error;
     return report.error('syntax', error.at, error.message, error.fix);
   }
 }
 
-/** What other tools call a field, which spelling alone would not match. */
+/** Other tools' names for fields, for suggestions that similar spelling would not find. */
 const OTHER_NAMES = new Map(
   Object.entries({
     shape: 'dims',
@@ -56,10 +68,11 @@ const OTHER_NAMES = new Map(
   }),
 );
 
-/** Nobody reads more, and each costs a search of those before it. */
+/** Parsing stops at this many diagnostics, since each new one is compared with all before it. */
 const MAX_DIAGNOSTICS = 1000;
 
-class Binder {
+/** Builds typed config messages from the syntax tree, following the schema. */
+class MessageBuilder {
   isWhole = true;
   readonly #report: Report;
 
@@ -67,18 +80,18 @@ class Binder {
     this.#report = report;
   }
 
-  message(type: string, nodes: FieldNode[], place: Location, label: string): Message {
-    return this.#fill(blank(type), MESSAGES[type] ?? [], nodes, place, label);
+  message(type: string, nodes: FieldNode[], location: Location, label: string): Message {
+    return this.#fill(defaultMessage(type), MESSAGES[type] ?? [], nodes, location, label);
   }
 
-  #fill(message: Message, schema: FieldSchema[], nodes: FieldNode[], place: Location, label: string): Message {
-    setPlace(message, place);
+  #fill(message: Message, schema: FieldSchema[], nodes: FieldNode[], location: Location, label: string): Message {
+    setPlace(message, location);
     const seen = new Map<FieldSchema, Location>();
     const written = new Set(nodes.map(({ name }) => name.text));
     for (const node of nodes) {
-      this.#checkPatience(node.name.at);
+      this.#checkDiagnosticLimit(node.name.at);
       const field = schema.find(({ name }) => name === node.name.text) ?? this.#guessField(node, schema, label);
-      // A guess at a field that is also written would only echo as a duplicate.
+      // If the guessed field is also written, using the guess would add a false error about a duplicate.
       if (!field || (field.name !== node.name.text && written.has(field.name))) this.isWhole = false;
       else if (field.key || field.repeated) this.#extend(message, field, node, !seen.has(field));
       else if (this.#isFirst(field, node, seen)) this.#set(message, field, node);
@@ -87,9 +100,9 @@ class Binder {
     return message;
   }
 
-  #checkPatience(place: Location): void {
+  #checkDiagnosticLimit(location: Location): void {
     if (this.#report.diagnostics.length >= MAX_DIAGNOSTICS)
-      throw new SyntaxProblem(place, `the config was not read past its first ${MAX_DIAGNOSTICS} mistakes`);
+      throw new SyntaxProblem(location, `the config was not read past its first ${MAX_DIAGNOSTICS} mistakes`);
   }
 
   #guessField({ name }: FieldNode, schema: FieldSchema[], label: string): FieldSchema | undefined {
@@ -100,9 +113,9 @@ class Binder {
     const names = schema.map((field) => field.name);
     const likely = nearest(name.text, names) ?? OTHER_NAMES.get(name.text);
     const meant = schema.find((field) => field.name === likely);
-    const home = meant ? undefined : findHome(name.text);
+    const rightParent = meant ? undefined : describeRightParent(name.text);
     const choices = names.length > 0 ? suggest(meant?.name ?? name.text, names) : `${label} takes no fields`;
-    const fix = home ? `it belongs ${home}` : choices;
+    const fix = rightParent ? `it belongs ${rightParent}` : choices;
     this.#report.error('unknown-field', name.at, `unknown field \`${name.text}\` in ${label}`, fix);
     return meant;
   }
@@ -137,7 +150,7 @@ class Binder {
   #extend(message: Message, field: FieldSchema, { name, values }: FieldNode, isFirst: boolean): void {
     if (isFirst) setPlace(message, name.at, field.name);
     for (const node of values) {
-      this.#checkPatience(node.at);
+      this.#checkDiagnosticLimit(node.at);
       const collection = message[field.name] as unknown[] | Map<string | bigint, unknown>;
       if (Array.isArray(collection)) {
         const value = this.#value(field, node);
@@ -150,7 +163,7 @@ class Binder {
       if (!entry) continue;
       collection.set(entry.key, entry.value);
       setPlace(message, at(entry, 'key') ?? node.at, field.name, entry.key);
-      setPlace(message, at(entry, 'value') ?? node.at, valuesOf(field.name), entry.key);
+      setPlace(message, at(entry, 'value') ?? node.at, mapValuesField(field.name), entry.key);
     }
   }
 
@@ -187,8 +200,8 @@ class Binder {
   }
 }
 
-/** Where a field that was written in the wrong block goes, if it is near the top. */
-function findHome(name: string): string | undefined {
+/** Says where a field that was written in the wrong block belongs. Only the config's top two levels are searched. */
+function describeRightParent(name: string): string | undefined {
   const top = MESSAGES.ModelConfig ?? [];
   if (top.some((field) => field.name === name)) return 'at the top level; check for a missing `}`';
   const parent = top.find(({ type }) => MESSAGES[type]?.some((field) => field.name === name));

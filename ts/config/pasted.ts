@@ -1,8 +1,8 @@
-/** The spaces that web pages and word processors put in place of plain ones. */
+/** Handles the special spaces that web pages and word processors put in place of plain ones. */
 
 import type { Location, Report } from '../base/diagnostic.js';
 
-/** Those that do not break, and those with no width. Joiners are not among them, since words and emoji need those. */
+/** Matches no-break, typographic and zero-width spaces. Joiners are left out, since some words and emoji need them. */
 export const ODD_SPACE = /[\u00a0\u2000-\u200b\u202f\ufeff]/g;
 
 export function plainSpaces(text: string): string {

@@ -1,4 +1,4 @@
-/** One written value to one protobuf scalar or enum. */
+/** Converts a token to a protobuf scalar or enum value. */
 
 import type { Report } from '../base/diagnostic.js';
 import { nearest, suggest } from '../base/suggest.js';
@@ -13,7 +13,7 @@ const INTEGER_RANGES: Record<string, [bigint, bigint]> = {
   uint64: [0n, 2n ** 64n - 1n],
 };
 
-/** Names from other frameworks, which spelling alone would match wrongly. */
+/** Other frameworks' names for data types, for which similar spelling would suggest the wrong type. */
 const OTHER_NAMES = new Map([
   ['FLOAT', 'TYPE_FP32'],
   ['FLOAT32', 'TYPE_FP32'],
@@ -29,7 +29,10 @@ const OTHER_NAMES = new Map([
   ['LONG', 'TYPE_INT64'],
 ]);
 
-/** Reports a value that is not of the type, and gives what it most likely means, or else undefined. */
+/**
+ * Reads a token as a value of `type`. A token of another type is reported, and read as its likely meaning if it has
+ * one.
+ */
 export function readScalar(token: Token, type: string, field: string, report: Report): unknown {
   const { kind, text, at } = token;
   const unfilled = (placeholder: string) =>
@@ -55,9 +58,9 @@ export function readScalar(token: Token, type: string, field: string, report: Re
     return text;
   }
 
-  const value = readBare(text, type);
+  const value = readUnquoted(text, type);
   if (value !== undefined && kind === 'word') return value;
-  const meant = value === undefined ? guessBare(text, type) : text;
+  const meant = value === undefined ? guessUnquoted(text, type) : text;
   const names = ENUMS[type];
   if (names && kind === 'word') {
     const fix = suggest(meant ?? text, Object.keys(names));
@@ -65,7 +68,7 @@ export function readScalar(token: Token, type: string, field: string, report: Re
   } else {
     mismatch(`${describeType(type)}${kind === 'string' ? ', without quotes' : ''}`, meant);
   }
-  return meant === undefined ? undefined : readBare(meant, type);
+  return meant === undefined ? undefined : readUnquoted(meant, type);
 }
 
 function describeType(type: string): string {
@@ -74,9 +77,10 @@ function describeType(type: string): string {
   return type === 'bool' ? 'true or false' : type in ENUMS ? 'a name' : 'a number';
 }
 
-function readBare(text: string, type: string): unknown {
+function readUnquoted(text: string, type: string): unknown {
   if (type === 'bool') return /^(true|True|t|1)$/.test(text) || (/^(false|False|f|0)$/.test(text) ? false : undefined);
-  const [names, range] = [ENUMS[type], INTEGER_RANGES[type]];
+  const names = ENUMS[type];
+  const range = INTEGER_RANGES[type];
   if (names) return Object.keys(names).find((known) => known === text || String(names[known]) === text);
   if (!range) return readFloat(text);
   const value = readInteger(text);
@@ -84,10 +88,10 @@ function readBare(text: string, type: string): unknown {
   return type.endsWith('64') ? value : Number(value);
 }
 
-function guessBare(text: string, type: string): string | undefined {
+function guessUnquoted(text: string, type: string): string | undefined {
   if (type === 'bool')
     return /^(true|yes|on)$/i.test(text) ? 'true' : /^(false|no|off)$/i.test(text) ? 'false' : undefined;
-  // How Python's frameworks print an axis of any size.
+  // Python's frameworks print a variable dimension as `None`.
   if (type === 'int64' && text === 'None') return '-1';
   if (type in INTEGER_RANGES) return /^(-?[1-9]\d*|0)\.0*$/.exec(text)?.[1];
   const names = Object.keys(ENUMS[type] ?? {});

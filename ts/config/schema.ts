@@ -1,4 +1,4 @@
-/** Config messages as plain objects, with protobuf's defaults, that remember where their fields were written. */
+/** Config messages as plain objects, with protobuf's defaults and the source location of each field. */
 
 import type { Location } from '../base/diagnostic.js';
 import type * as Generated from './schema.generated.js';
@@ -6,12 +6,13 @@ import { ENUMS, MESSAGES } from './schema.generated.js';
 
 export type * from './schema.generated.js';
 
+/** A protobuf message of the config, with its fields by name. */
 export type Message = Record<string, unknown>;
 
 export type ModelTensor = Generated.ModelInput | Generated.ModelOutput;
 
-/** The messages that code builds by name. */
-interface Buildable {
+/** The message types that `create` can make, by name. */
+interface CreatableMessages {
   ModelConfig: Generated.ModelConfig;
   ModelInput: Generated.ModelInput;
   ModelOutput: Generated.ModelOutput;
@@ -22,62 +23,64 @@ interface Buildable {
 }
 
 export function defaultValue(type: string): unknown {
-  if (type in MESSAGES) return blank(type);
+  if (type in MESSAGES) return defaultMessage(type);
   if (type in ENUMS) return Object.keys(ENUMS[type] ?? {})[0];
   return { string: '', bool: false, int64: 0n, uint64: 0n }[type] ?? 0;
 }
 
-export function blank(type: string): Message {
+export function defaultMessage(type: string): Message {
   const present = (MESSAGES[type] ?? []).filter((field) => !field.optional);
   return Object.fromEntries(present.map((f) => [f.name, f.key ? new Map() : f.repeated ? [] : defaultValue(f.type)]));
 }
 
-export function create<Name extends keyof Buildable>(
+export function create<Name extends keyof CreatableMessages>(
   type: Name,
-  fields: Partial<Buildable[Name]> = {},
-): Buildable[Name] {
-  return { ...blank(type), ...fields } as unknown as Buildable[Name];
+  fields: Partial<CreatableMessages[Name]> = {},
+): CreatableMessages[Name] {
+  return { ...defaultMessage(type), ...fields } as unknown as CreatableMessages[Name];
 }
 
-/** A symbol, so that places follow a message through `{ ...message }` and stay out of its JSON. */
-const PLACES = Symbol('places');
+/** The key of a message's source locations. As a symbol, it survives `{ ...message }` and stays out of JSON. */
+const LOCATIONS = Symbol('locations');
 
-type Placed = { [PLACES]?: Map<string, Location> };
+type WithLocations = { [LOCATIONS]?: Map<string, Location> };
 
-/** An item of a list, or an entry of a map. */
-type Item = string | number | bigint;
+/** The index of a list's item, or the key of a map's entry. */
+type ItemKey = string | number | bigint;
 
-function placeKey(field = '', item?: Item): string {
+function locationKey(field = '', item?: ItemKey): string {
   return item === undefined ? field : `${field}[${item}]`;
 }
 
-export function setPlace(message: object, place: Location, field?: string, item?: Item): void {
-  const placed = message as Placed;
-  placed[PLACES] ??= new Map();
-  placed[PLACES].set(placeKey(field, item), place);
+/** Records where a message, one of its fields, or an item of that field was written. */
+export function setPlace(message: object, location: Location, field?: string, item?: ItemKey): void {
+  const located = message as WithLocations;
+  located[LOCATIONS] ??= new Map();
+  located[LOCATIONS].set(locationKey(field, item), location);
 }
 
-/** By the keys that `setPlace` takes as its `field`. */
+/** All the source locations of a message. Passing each key to `setPlace` as `field` restores them on a copy. */
 export function placesOf(message: object): ReadonlyMap<string, Location> | undefined {
-  return (message as Placed)[PLACES];
+  return (message as WithLocations)[LOCATIONS];
 }
 
-/** Where an item, field or message was written, or else the nearest thing around it that was. */
-export function at<T extends object>(message: T, field?: keyof T & string, item?: Item): Location | undefined {
-  const places = (message as Placed)[PLACES];
-  return places?.get(placeKey(field, item)) ?? places?.get(placeKey(field)) ?? places?.get('');
+/** Where an item, field or message was written. Without a location of its own, it gets that of what encloses it. */
+export function at<T extends object>(message: T, field?: keyof T & string, item?: ItemKey): Location | undefined {
+  const locations = (message as WithLocations)[LOCATIONS];
+  return locations?.get(locationKey(field, item)) ?? locations?.get(locationKey(field)) ?? locations?.get('');
 }
 
-/** The name under which a map's values have their places. An entry's own place is its key's. */
-export function valuesOf(field: string): string {
+/** The field name under which the locations of a map's values are kept. The map's own name has those of its keys. */
+export function mapValuesField(field: string): string {
   return `${field}.value`;
 }
 
-export function atValue<T extends object>(message: T, field: keyof T & string, key: Item): Location | undefined {
-  return (message as Placed)[PLACES]?.get(placeKey(valuesOf(field), key)) ?? at(message, field, key);
+/** Where the value of a map's entry was written. */
+export function atValue<T extends object>(message: T, field: keyof T & string, key: ItemKey): Location | undefined {
+  return (message as WithLocations)[LOCATIONS]?.get(locationKey(mapValuesField(field), key)) ?? at(message, field, key);
 }
 
-/** Whether the file has the field, even at its default value. */
+/** Whether the config's text sets the field, even to its default value. */
 export function isWritten<T extends object>(message: T, field: keyof T & string): boolean {
-  return (message as Placed)[PLACES]?.has(placeKey(field)) ?? false;
+  return (message as WithLocations)[LOCATIONS]?.has(locationKey(field)) ?? false;
 }

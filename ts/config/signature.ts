@@ -1,41 +1,48 @@
-/** The tensors that a model file declares, and the config as they complete it. */
+/** A model's signature, which is the tensors that its file declares, and the completion of a config from it. */
 
 import type { Report } from '../base/diagnostic.js';
 import { configType } from './datatypes.js';
 import { at, create, isWritten, type ModelConfig, type ModelTensor } from './schema.js';
 
+/** An input or output as the model file declares it. */
 export interface DeclaredTensor {
   name: string;
-  /** Absent for what is not a tensor of a type that the protocol has. */
+  /**
+   * The protocol's name for the tensor's type. Unset if the value is no tensor, or has a type that the protocol lacks.
+   */
   datatype?: string | undefined;
-  /** Absent if not even the rank is declared. -1 is any size. */
+  /** The tensor's shape, with -1 for a variable dimension. Unset if not even the rank is declared. */
   dims?: number[] | undefined;
   axisNames?: string[];
   optional: boolean;
-  /** Its values are a shape. On a model that batches, the first is the batch size, which configs leave out. */
+  /**
+   * Whether this is a shape tensor. If the model batches, its first value is the batch size, which configs leave out.
+   */
   isShape?: boolean;
   /** Why a row of this output depends on the others in its batch. */
   dependsOnBatch?: string | undefined;
-  /** Why that cannot be ruled out. */
+  /** Why a dependence between this output's rows cannot be ruled out. */
   rowDoubt?: string | undefined;
 }
 
+/** The inputs and outputs that a model file declares. */
 export interface Signature {
   inputs: DeclaredTensor[];
   outputs: DeclaredTensor[];
-  /** The most rows that a TensorRT engine was built for. */
+  /** The largest batch that a TensorRT engine was built for. Unset for other models. */
   maxBatchSize?: number | undefined;
 }
 
 export const SIDES = ['input', 'output'] as const;
 export type Side = (typeof SIDES)[number];
 
+/** The fix for an output that is a map or a sequence. */
 export const NOT_A_TENSOR = "export it as one; for scikit-learn, pass options={'zipmap': False}";
 
-/** A model with a fixed batch runs a request in pieces, so only this default limits its size. */
-const MAX_BATCH_OF_PIECES = 1024;
+/** The default `max_batch_size` of a model with a fixed batch size, which runs a larger request in several pieces. */
+const FIXED_BATCH_DEFAULT_LIMIT = 1024;
 
-interface Completion {
+interface CompletionOptions {
   defaultMaxBatchSize: number;
   fixedBatch: number | undefined;
 }
@@ -44,24 +51,27 @@ export function hasBatchAxis({ dims, isShape }: DeclaredTensor, fixedBatch: numb
   return !dims || isShape || dims[0] === -1 || (fixedBatch !== undefined && dims[0] === fixedBatch);
 }
 
-/** A tensor's dims as a config has them. */
+/** A declared tensor's dims as a config writes them, which is without the batch axis if the model batches. */
 export function configDims({ isShape }: DeclaredTensor, dims: number[], batches: boolean): number[] {
   if (!batches) return dims;
   return isShape ? dims.map((count) => count - 1) : dims.slice(1);
 }
 
-/** As torch's recurrent layers are by default: time first, and then the batch. */
+/** Whether an axis other than the first is named as the batch, as in PyTorch's recurrent layers by default. */
 function hasBatchLater({ axisNames = [] }: DeclaredTensor): boolean {
   return axisNames.findIndex((name) => /batch/i.test(name)) > 0;
 }
 
-/** Whether every tensor has a free first axis, which nothing shows to be other than the batch. */
+/** Whether every tensor has a variable first axis, and no input names another axis as the batch. */
 export function looksBatchable({ inputs, outputs }: Signature): boolean {
   const needed = inputs.filter(({ optional }) => !optional);
   return [...needed, ...outputs].every(({ dims }) => dims?.[0] === -1) && !needed.some(hasBatchLater);
 }
 
-/** `dims` cannot be empty, so one value is `[1]`, and for each row of a batch has an empty reshape too. */
+/**
+ * A tensor with these dims. A config's dims cannot be empty, so a scalar is `[1]`, plus an empty reshape if it is
+ * batched.
+ */
 export function withDims<T extends ModelTensor>(tensor: T, dims: bigint[], hasRows: boolean): T {
   return {
     ...tensor,
@@ -70,11 +80,14 @@ export function withDims<T extends ModelTensor>(tensor: T, dims: bigint[], hasRo
   };
 }
 
-/** As in Triton, a config that lists both inputs and outputs keeps its batch size and scheduler, except on an engine. */
+/**
+ * Fills in what a config leaves out from the model's signature. As in Triton, a config that lists both inputs and
+ * outputs keeps its batch size and scheduler, unless the model is a TensorRT engine.
+ */
 export function completeFromSignature(
   config: ModelConfig,
   signature: Signature,
-  how: Completion,
+  options: CompletionOptions,
   report: Report,
 ): ModelConfig {
   const completed = { ...config };
@@ -84,8 +97,8 @@ export function completeFromSignature(
   };
   const { maxBatchSize: limit } = signature;
   if (config.input.length === 0 || config.output.length === 0 || limit !== undefined) {
-    // For each tensor whose dims are written: by how many axes they fall short of the model's.
-    const shortfalls = SIDES.flatMap((side) =>
+    // For each tensor whose dims are written: how many fewer axes the config has than the model.
+    const missingAxes = SIDES.flatMap((side) =>
       config[side].flatMap((tensor) => {
         const model = declared[side].find(({ name }) => name === tensor.name);
         const rank = (tensor.reshape?.shape ?? tensor.dims).length;
@@ -94,19 +107,20 @@ export function completeFromSignature(
     );
     const oneRow = limit === 1 ? 1 : undefined;
     const canBatch = [...declared.input, ...declared.output].every((tensor) =>
-      hasBatchAxis(tensor, how.fixedBatch ?? oneRow),
+      hasBatchAxis(tensor, options.fixedBatch ?? oneRow),
     );
     const isUnset =
       config.max_batch_size === 0 &&
-      (!isWritten(config, 'max_batch_size') || (limit !== undefined && shortfalls.includes(1)));
-    if (isUnset && canBatch && !shortfalls.includes(0) && !declared.input.some(hasBatchLater)) {
-      completed.max_batch_size = how.fixedBatch
-        ? Math.max(how.fixedBatch, MAX_BATCH_OF_PIECES)
-        : (limit ?? how.defaultMaxBatchSize);
+      (!isWritten(config, 'max_batch_size') || (limit !== undefined && missingAxes.includes(1)));
+    if (isUnset && canBatch && !missingAxes.includes(0) && !declared.input.some(hasBatchLater)) {
+      completed.max_batch_size = options.fixedBatch
+        ? Math.max(options.fixedBatch, FIXED_BATCH_DEFAULT_LIMIT)
+        : (limit ?? options.defaultMaxBatchSize);
     }
     const keepsRowsApart = !declared.output.some(({ dependsOnBatch, rowDoubt }) => dependsOnBatch || rowDoubt);
     if (completed.max_batch_size > 1 && !config.sequence_batching && keepsRowsApart) {
-      const preferred = how.fixedBatch && how.fixedBatch <= completed.max_batch_size ? [how.fixedBatch] : [];
+      const preferred =
+        options.fixedBatch && options.fixedBatch <= completed.max_batch_size ? [options.fixedBatch] : [];
       completed.dynamic_batching ??= create('ModelDynamicBatching', { preferred_batch_size: preferred });
     }
   }

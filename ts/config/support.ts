@@ -1,27 +1,27 @@
-/** What a config may say that this release does not do. Nothing is dropped in silence. */
+/** Reports the config fields that this release refuses or ignores, so that none is dropped silently. */
 
 import type { Location, Report } from '../base/diagnostic.js';
 import { at, type ModelConfig } from './schema.js';
 
-type Finding = [present: unknown, place: Location | undefined, what: string];
+type UnsupportedField = [present: unknown, location: Location | undefined, what: string];
 
 export function checkSupport(config: ModelConfig, report: Report): void {
   const { optimization, instance_group: groups, name } = config;
   // Ignoring these would change the model's answers, or skip a safeguard.
-  const refused: Finding[] = [
+  const refused: UnsupportedField[] = [
     [config.sequence_batching?.iterative_sequence, at(config, 'sequence_batching'), '`iterative_sequence`'],
     [config.model_repository_agents?.agents.length, at(config, 'model_repository_agents'), 'a repository agent'],
   ];
-  const ignored: Finding[] = [
+  const ignored: UnsupportedField[] = [
     [config.ensemble_scheduling && config.response_cache?.enable, at(config, 'response_cache'), 'response_cache'],
-    ...groups.flatMap((group): Finding[] => [
+    ...groups.flatMap((group): UnsupportedField[] => [
       [group.host_policy, at(group, 'host_policy'), 'host_policy'],
       [group.secondary_devices.length, at(group, 'secondary_devices'), 'secondary_devices'],
       [group.passive, at(group, 'passive'), `the passive group`],
     ]),
   ];
   if (optimization) {
-    const field = (key: keyof typeof optimization, present: unknown): Finding => [
+    const field = (key: keyof typeof optimization, present: unknown): UnsupportedField => [
       present,
       at(optimization, key),
       `optimization.${key}`,
@@ -30,7 +30,7 @@ export function checkSupport(config: ModelConfig, report: Report): void {
       ({ name }) => name === 'tensorrt',
     );
     const hasGraphs = ['tensorrt_plan', 'pytorch_libtorch'].includes(config.platform) || accelerates;
-    const readsNone = !['onnxruntime', 'tensorflow'].includes(config.backend);
+    const ignoresGraphOptions = !['onnxruntime', 'tensorflow'].includes(config.backend);
     ignored.push(
       field('cuda', optimization.cuda?.graphs && !hasGraphs),
       field('priority', optimization.priority !== 'PRIORITY_DEFAULT'),
@@ -38,18 +38,18 @@ export function checkSupport(config: ModelConfig, report: Report): void {
       field('eager_batching', optimization.eager_batching),
       field('input_pinned_memory', optimization.input_pinned_memory?.enable === false),
       field('output_pinned_memory', optimization.output_pinned_memory?.enable === false),
-      field('graph', readsNone && optimization.graph),
+      field('graph', ignoresGraphOptions && optimization.graph),
       field(
         'execution_accelerators',
-        readsNone && !(accelerates && config.backend === 'tensorrt') && optimization.execution_accelerators,
+        ignoresGraphOptions && !(accelerates && config.backend === 'tensorrt') && optimization.execution_accelerators,
       ),
     );
   }
-  for (const [present, place, what] of refused) {
+  for (const [present, location, what] of refused) {
     if (present)
-      report.error('unsupported', place, `model '${name}' uses ${what}, which this release does not support`);
+      report.error('unsupported', location, `model '${name}' uses ${what}, which this release does not support`);
   }
-  for (const [present, place, what] of ignored) {
-    if (present) report.notice('ignored', place, `${what} of model '${name}' has no effect in this release`);
+  for (const [present, location, what] of ignored) {
+    if (present) report.notice('ignored', location, `${what} of model '${name}' has no effect in this release`);
   }
 }

@@ -1,4 +1,4 @@
-/** The text format's grammar, with no knowledge of the schema. */
+/** Parses tokens of protobuf's text format into a syntax tree, with no knowledge of the schema. */
 
 import type { Location } from '../base/diagnostic.js';
 import { LIMIT_DEFAULTS } from '../options/limits.js';
@@ -67,7 +67,7 @@ class Parser {
     if (token.kind === 'mark' || token.kind === 'end' || (sign && token.kind !== 'word'))
       throw this.#expected('a value');
     this.#next++;
-    // Adjacent strings join.
+    // Adjacent strings are concatenated, as the text format specifies.
     for (; token.kind === 'string' && this.#peek().kind === 'string'; this.#next++) token.text += this.#peek().text;
     return { ...token, text: sign + token.text };
   }
@@ -99,7 +99,7 @@ class Parser {
     return found;
   }
 
-  #expected(what: string, remedy?: string): SyntaxProblem {
+  #expected(what: string, knownFix?: string): SyntaxProblem {
     const { kind, text, at } = this.#peek();
     const bracket = this.#open.at(-1);
     if (kind === 'end' && bracket) return new SyntaxProblem(bracket.at, `this \`${bracket.text}\` is never closed`);
@@ -108,7 +108,7 @@ class Parser {
     const unclosed = bracket && `the \`${bracket.text}\` at line ${bracket.at.line} is still open here`;
     const fix = looksLikeJson
       ? 'a config is protobuf text, not JSON: write `field: value` with no outer braces'
-      : (remedy ?? unclosed);
+      : (knownFix ?? unclosed);
     return new SyntaxProblem(at, `expected ${what}, got ${found}`, fix);
   }
 }

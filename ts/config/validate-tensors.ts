@@ -1,4 +1,4 @@
-/** The rules for `input` and `output` that need no model file. Messages keep Triton's words, which tools match on. */
+/** The rules for `input` and `output` that need no model file. Messages keep Triton's wording, which tools match on. */
 
 import type { Report } from '../base/diagnostic.js';
 import { at, type ModelConfig, type ModelTensor } from './schema.js';
@@ -9,7 +9,7 @@ export function validateTensors(config: ModelConfig, report: Report): void {
   for (const side of ['input', 'output'] as const) {
     const names = new Set<string>();
     for (const tensor of config[side]) {
-      const fail: Fail = (field, problem, fix, item) => {
+      const fail: ReportTensorError = (field, problem, fix, item) => {
         const subject = tensor.name ? `model ${side} '${tensor.name}'` : `model ${side}`;
         report.error('invalid-tensor', at(tensor, field, item), `${subject} ${problem} for ${config.name}`, fix);
       };
@@ -25,9 +25,9 @@ export function validateTensors(config: ModelConfig, report: Report): void {
   validateBatchTensors(config, report);
 }
 
-type Fail = (field: keyof ModelTensor, problem: string, fix?: string, item?: number) => void;
+type ReportTensorError = (field: keyof ModelTensor, problem: string, fix?: string, item?: number) => void;
 
-function validateShape(config: ModelConfig, { dims, reshape }: ModelTensor, fail: Fail): void {
+function validateShape(config: ModelConfig, { dims, reshape }: ModelTensor, fail: ReportTensorError): void {
   const isInvalid = (size: bigint) => size !== -1n && (size < 1n || size > Number.MAX_SAFE_INTEGER);
   const batches = config.max_batch_size > 0;
   if (dims.length === 0) {
@@ -47,7 +47,8 @@ function validateShape(config: ModelConfig, { dims, reshape }: ModelTensor, fail
       'remove `reshape`: `dims: [1]` stands for a scalar',
     );
   } else if (reshape) {
-    const [written, reshaped] = [runProducts(dims), runProducts(reshape.shape)];
+    const written = segmentSizes(dims);
+    const reshaped = segmentSizes(reshape.shape);
     const sizes = `dims are [${dims}], and the reshape is [${reshape.shape}]`;
     if (written.length !== reshaped.length && written.length > 1 && reshaped.length > 1) {
       fail('reshape', 'has different number of variable-size dimensions for dims and reshape', sizes);
@@ -57,14 +58,14 @@ function validateShape(config: ModelConfig, { dims, reshape }: ModelTensor, fail
   }
 }
 
-/** The number of elements in each run of fixed dimensions, between the -1s. */
-function runProducts(dims: readonly bigint[]): bigint[] {
+/** The number of elements in each stretch of fixed dimensions between the -1s of a shape. */
+function segmentSizes(dims: readonly bigint[]): bigint[] {
   const products = [1n];
   for (const size of dims) products.push(size === -1n ? 1n : (products.pop() ?? 1n) * size);
   return products;
 }
 
-function validateLayout({ backend }: ModelConfig, tensor: ModelTensor, fail: Fail): void {
+function validateLayout({ backend }: ModelConfig, tensor: ModelTensor, fail: ReportTensorError): void {
   if ('format' in tensor && tensor.format !== 'FORMAT_NONE' && tensor.dims.length !== 3) {
     fail('dims', `has ${tensor.dims.length} dims, but model input NHWC/NCHW require 3 dims`, 'remove `format`');
   }

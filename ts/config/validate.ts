@@ -1,4 +1,4 @@
-/** The rules for everything but tensors and instances. Messages keep Triton's words, which tools match on. */
+/** Validates a config, apart from its tensors and instances. Messages keep Triton's wording, which tools match on. */
 
 import type { Location, Report } from '../base/diagnostic.js';
 import { validateEnsemble } from './ensemble.js';
@@ -10,11 +10,12 @@ import {
   type ModelSequenceBatchingControl,
 } from './schema.js';
 
-type Fail = (place: Location | undefined, problem: string, fix?: string) => void;
+type ReportError = (location: Location | undefined, problem: string, fix?: string) => void;
 
 export function validateConfig(config: ModelConfig, report: Report): void {
   const { name, max_batch_size, dynamic_batching, sequence_batching, ensemble_scheduling } = config;
-  const fail: Fail = (place, problem, fix) => report.error('invalid-config', place, `${problem} for ${name}`, fix);
+  const fail: ReportError = (location, problem, fix) =>
+    report.error('invalid-config', location, `${problem} for ${name}`, fix);
   if (max_batch_size < 0)
     fail(
       at(config, 'max_batch_size'),
@@ -44,7 +45,7 @@ export function validateConfig(config: ModelConfig, report: Report): void {
   }
 }
 
-/** Apart from the rest, because the model file may still raise `max_batch_size`. */
+/** Checks `preferred_batch_size`. It runs after completion, which may raise `max_batch_size`. */
 export function validatePreferredSizes(config: ModelConfig, report: Report): void {
   const batching = config.dynamic_batching ?? config.sequence_batching?.oldest;
   const subject = config.dynamic_batching
@@ -65,7 +66,7 @@ export function validatePreferredSizes(config: ModelConfig, report: Report): voi
   });
 }
 
-function validateDynamicBatching(batching: ModelDynamicBatching, fail: Fail): void {
+function validateDynamicBatching(batching: ModelDynamicBatching, fail: ReportError): void {
   const { priority_levels: levels, default_queue_policy, priority_queue_policy } = batching;
   const isOutside = (level: bigint) => levels > 0n && (level < 1n || level > levels);
   if (isOutside(batching.default_priority_level)) {
@@ -93,8 +94,9 @@ function validateDynamicBatching(batching: ModelDynamicBatching, fail: Fail): vo
   }
 }
 
-function validateSequenceBatching({ control_input, direct }: ModelSequenceBatching, fail: Fail): void {
-  const [names, kinds] = [new Set<string>(), new Set<string>()];
+function validateSequenceBatching({ control_input, direct }: ModelSequenceBatching, fail: ReportError): void {
+  const names = new Set<string>();
+  const kinds = new Set<string>();
   for (const input of control_input) {
     if (!input.name) fail(at(input), 'sequence batching control tensor must have a name');
     else if (names.has(input.name))

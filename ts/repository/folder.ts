@@ -6,7 +6,7 @@ import { kindOf, list } from '../base/files.js';
 import { shellWord } from '../base/shell.js';
 import { nearest } from '../base/suggest.js';
 import { parseJsonConfig } from '../config/from-json.js';
-import { type Reading, readConfig } from '../config/parse.js';
+import { type ParsedConfig, readConfig } from '../config/parse.js';
 import { correctPlatform, fillPlatform, usualName } from '../config/platforms.js';
 import { quote } from '../config/print.js';
 import { at, create, type ModelConfig } from '../config/schema.js';
@@ -85,7 +85,11 @@ export async function readModel(
   return config.backend || config.platform ? { config, versions } : undefined;
 }
 
-export async function readConfigFile(file: string, report: Report, maxDepth?: number): Promise<Reading | undefined> {
+export async function readConfigFile(
+  file: string,
+  report: Report,
+  maxDepth?: number,
+): Promise<ParsedConfig | undefined> {
   const text = await readConfigText(file, report);
   return text === undefined ? undefined : readConfig(text, file, report, maxDepth);
 }
@@ -95,7 +99,7 @@ async function findConfig(
   names: string[],
   options: ReadOptions,
   report: Report,
-): Promise<Reading | undefined> {
+): Promise<ParsedConfig | undefined> {
   if (options.config !== undefined) {
     const config = parseJsonConfig(options.config, report, options.maxNestingDepth);
     return config && { config, isWhole: true };

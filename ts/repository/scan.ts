@@ -110,7 +110,10 @@ async function checkLevel(path: string, report: Report): Promise<boolean> {
   return !model && kind === 'folder';
 }
 
-/** A folder that stands in for a repository may have a mount point's name. The config's faults are for its load to report. */
+/**
+ * A folder that stands in for a repository may have a mount point's name. The config's faults are for its load to
+ * report.
+ */
 export async function nameInConfig(folder: string): Promise<string | undefined> {
   const reading = await readConfigFile(join(folder, 'config.pbtxt'), new Report()).catch(() => undefined);
   return reading?.config.name;

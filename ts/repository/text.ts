@@ -33,7 +33,10 @@ export async function readConfigText(file: string, report: Report): Promise<stri
   return saved?.text;
 }
 
-/** A line's number is its class, so empty lines count, except at the end. Quotes are a label's own, and stay as they are. */
+/**
+ * A line's number is its class, so empty lines count, except at the end. Quotes are a label's own, and stay as they
+ * are.
+ */
 export async function readLabelFile(file: string, report: Report): Promise<string[] | undefined> {
   const saved = await readSaved(file, report);
   if (!saved) return undefined;
