@@ -8,7 +8,8 @@ import { readFlags, runProgram } from '../../benches/program.js';
 import { createContext, describeGpu } from '../../ts/backends/context.js';
 import { invalid, messageOf } from '../../ts/base/errors.js';
 import { MANIFEST } from '../../ts/base/package.js';
-import { addon, type Gpu } from '../../ts/native/addon.js';
+import type { Gpu } from '../../ts/native/addon.js';
+import { cudaVersion } from '../../ts/native/process.js';
 import { count, flag, SWITCH, text } from '../../ts/options/arguments.js';
 import { resolveOptions } from '../../ts/options/options.js';
 import { withEngine } from '../../ts/server/create.js';
@@ -63,7 +64,7 @@ async function findGpus(): Promise<readonly Gpu[]> {
 
 function whyNoGpu(): string {
   const hidden = process.env.CUDA_VISIBLE_DEVICES;
-  if (!addon().cudaVersion()) return "NVIDIA's driver (libcuda.so.1) was not found; in a container, pass `--gpus all`";
+  if (!cudaVersion()) return "NVIDIA's driver (libcuda.so.1) was not found; in a container, pass `--gpus all`";
   return hidden === undefined ? 'see whether `nvidia-smi` lists one' : `CUDA_VISIBLE_DEVICES is '${hidden}'`;
 }
 
@@ -81,7 +82,7 @@ async function main(options: Options): Promise<void> {
 
   const results: Result[] = [];
   const file = resolve(options.json);
-  const versions = { nereid: MANIFEST.version, node: process.version, cuda: addon().cudaVersion() };
+  const versions = { nereid: MANIFEST.version, node: process.version, cuda: cudaVersion() };
   const about = { formatVersion: FORMAT_VERSION, startedAt: new Date(), versions, device, gpus, problem };
   const save = (verdict: 'running' | 'passed' | 'failed') =>
     writeFileSync(file, `${JSON.stringify({ ...about, verdict, checks: results }, null, 2)}\n`);

@@ -32,9 +32,9 @@ export function describeGpu({ ordinal, name, computeCapability, memoryBytes }: G
 
 async function findGpus(engine: Engine, settings: Settings): Promise<Gpu[]> {
   const { logger, minSupportedComputeCapability: minimum } = settings;
-  const present = await engine.result<Gpu[]>(engine.port.listGpus()).catch((error) => {
+  const present = await engine.monitoring.listGpus().catch((error) => {
     // The other cause is a start that has already failed.
-    if (engine.port.health() !== 'closing') logger.warn(`no GPU will be used: ${messageOf(error)}`);
+    if (engine.lifecycle.health() !== 'closing') logger.warn(`no GPU will be used: ${messageOf(error)}`);
     return [];
   });
   return present.filter((gpu) => {

@@ -5,7 +5,7 @@ import { basename, dirname, join, parse } from 'node:path';
 import type { Location, Report } from '../base/diagnostic.js';
 import { kindOf, list, staysWithin } from '../base/files.js';
 import { DEFAULT_FILES } from '../config/platforms.js';
-import type { Inspection, OnnxContents, Signature } from '../native/addon.js';
+import type { Inspection, Signature } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
 import { findFile } from '../repository/files.js';
 import { findStrays, moveFix } from '../repository/layout.js';
@@ -34,7 +34,7 @@ export interface FileRequest {
 }
 
 export function inspectFile(engine: Engine, path: string): Promise<Inspection> {
-  return engine.result(engine.port.inspect(path));
+  return engine.inspection.inspect(path);
 }
 
 /** An ONNX model's tensors, the paths of its external weights, and what is wrong with those. */
@@ -42,7 +42,7 @@ export async function readOnnx(
   engine: Engine,
   path: string,
 ): Promise<{ signature: Signature; weights: string[]; problems: Problem[]; trap: string | undefined }> {
-  const { signature, externalFiles, trap } = await engine.result<OnnxContents>(engine.port.readOnnx(path));
+  const { signature, externalFiles, trap } = await engine.inspection.readOnnx(path);
   const names = Object.keys(externalFiles).sort();
   const problems: Problem[] = [];
   for (const name of names) {

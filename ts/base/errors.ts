@@ -4,6 +4,17 @@ import { type Diagnostic, renderDiagnostic } from './diagnostic.js';
 export type ErrorCode =
   'INVALID_ARG' | 'NOT_FOUND' | 'ALREADY_EXISTS' | 'UNAVAILABLE' | 'UNSUPPORTED' | 'CANCELLED' | 'INTERNAL';
 
+/** Every `ErrorCode`, for checking a code that came from outside. */
+export const ERROR_CODES: readonly ErrorCode[] = [
+  'INVALID_ARG',
+  'NOT_FOUND',
+  'ALREADY_EXISTS',
+  'UNAVAILABLE',
+  'UNSUPPORTED',
+  'CANCELLED',
+  'INTERNAL',
+];
+
 /** Triton's opening words, by which its clients and ours know a request that never ran. */
 export const QUEUE_FULL = 'Exceeds maximum queue size';
 
@@ -13,11 +24,21 @@ export class NereidError extends Error {
   readonly code: ErrorCode;
   /** In the client, the HTTP status that the server or a proxy answered with. */
   declare readonly status?: number;
+  /** The exact cause in kebab case, on the errors that Nereid's own code tells apart. Reasons may change. */
+  declare readonly reason?: string;
+  /** Advice on how to fix the error, where it is known apart from the problem. `message` ends with it. */
+  declare readonly help?: string;
 
-  constructor(code: ErrorCode, message: string, options?: { cause?: unknown; status?: number }) {
-    super(message, options);
+  constructor(
+    code: ErrorCode,
+    message: string,
+    options?: { cause?: unknown; status?: number; reason?: string; help?: string },
+  ) {
+    super(options?.help ? `${message}; ${options.help}` : message, options);
     this.code = code;
     if (options?.status) this.status = options.status;
+    if (options?.reason) this.reason = options.reason;
+    if (options?.help) this.help = options.help;
   }
 }
 
@@ -54,6 +75,11 @@ export function messageOf(error: unknown): string {
 
 export function codeOf(error: unknown): ErrorCode {
   return error instanceof NereidError ? error.code : 'INTERNAL';
+}
+
+/** The `reason` of a `NereidError` that has one. Branch on this, never on a message. */
+export function reasonOf(error: unknown): string | undefined {
+  return error instanceof NereidError ? error.reason : undefined;
 }
 
 export function closed(): NereidError {

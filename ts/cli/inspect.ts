@@ -6,7 +6,7 @@ import { explainRefusal, isRefusal } from '../backends/tensorrt/refusal.js';
 import { describeTensorRt, tensorrt } from '../backends/tensorrt/runtime.js';
 import { invalid, messageOf } from '../base/errors.js';
 import { kindOf } from '../base/files.js';
-import type { ModelTensor, Plan, Signature, StagedModel } from '../native/addon.js';
+import type { ModelTensor, Plan, Signature } from '../native/addon.js';
 import { describeFlags, flag, parseArguments, SWITCH } from '../options/arguments.js';
 import { resolveOptions } from '../options/options.js';
 import { withEngine } from '../server/create.js';
@@ -55,7 +55,7 @@ async function describe(file: string, context: LoadContext) {
   const { engine } = context;
   if (!problem && kind === 'onnx') contents = await readOnnx(engine, file).catch(unreadable);
   if (!problem && (kind === 'openvino_ir' || kind === 'saved_model' || kind === 'graphdef'))
-    contents = await engine.result<Contents>(engine.port.readGraph(file, kind)).catch(unreadable);
+    contents = await engine.inspection.readGraph(file, kind).catch(unreadable);
   if (!problem && plan) contents = await readPlan(file, plan, context);
   const tensors = (declared: ModelTensor[] | undefined) =>
     declared
@@ -90,11 +90,9 @@ async function readPlan(file: string, plan: Plan, { engine, gpus, runtimes }: Lo
     return { notes: ['only TensorRT on a GPU can read its tensors, and this machine lacks one or the other'] };
   try {
     const instances = [{ file, gpu: gpu.ordinal, placesItself: false, profiles: [] }];
-    const model = await engine.result<StagedModel>(
-      engine.port.openTensorRt({ label: file, instances, busyWait: false, graphBytes: 0 }, false),
-    );
+    const model = await engine.runtimes.openTensorRt({ label: file, instances, busyWait: false, graphBytes: 0 }, false);
     const signature = model.signature();
-    await engine.result(engine.port.discard(model));
+    await engine.models.discard(model);
     return { signature };
   } catch (error) {
     if (!isRefusal(error)) return { notes: [messageOf(error)] };

@@ -7,7 +7,7 @@ import type { LoadContext } from '../backends/context.js';
 import { LoadError, messageOf } from '../base/errors.js';
 import type { Logger } from '../base/logger.js';
 import type { ModelManager } from '../models/control/manager.js';
-import { addon } from '../native/addon.js';
+import { reapChildren, setRestart } from '../native/process.js';
 import type { ServerOptions } from '../options/options.js';
 import type { Listening } from '../server/listen.js';
 
@@ -52,7 +52,7 @@ export class CrashRecovery {
     if (!crash) return;
     if (state?.format === FORMAT) this.#state = state;
     this.#state.quarantined.push(...crash.models);
-    addon().reapChildren();
+    reapChildren();
     const [names, subject] = [crash.models.join("' or '"), crash.models.length > 1 ? 'those models' : 'that model'];
     logger.error(
       `${crash.signal} while model '${names}' was running; the server is starting again, with ${subject} isolated; ` +
@@ -103,7 +103,7 @@ export class CrashRecovery {
   /** For a server that has been told to stop. */
   disable(): void {
     this.#isEnabled = false;
-    addon().setRestart(undefined);
+    setRestart(undefined);
   }
 
   #save(): void {
@@ -116,7 +116,7 @@ export class CrashRecovery {
       this.#state.loaded = kept.map(({ status }) => status.name);
     }
     if (Buffer.byteLength(JSON.stringify(this.#state)) > MAX_STATE_BYTES) this.#state.loaded = undefined;
-    addon().setRestart({
+    setRestart({
       program: process.execPath,
       args: [process.argv0, ...process.execArgv, ...process.argv.slice(1)],
       environment: { ...this.#environment, [STATE_VARIABLE]: JSON.stringify(this.#state) },

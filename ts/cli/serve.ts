@@ -1,6 +1,6 @@
 import { LoadError } from '../base/errors.js';
 import type { Logger } from '../base/logger.js';
-import { addon } from '../native/addon.js';
+import { coreCount } from '../native/process.js';
 import type { ApiKeys } from '../options/keys.js';
 import { startServer } from '../server/create.js';
 import { type Listening, type ListenOptions, MAX_HTTP_THREADS } from '../server/listen.js';
@@ -95,7 +95,7 @@ function describeReach({ httpAddress, grpcAddress }: Listening, apiKeys: ApiKeys
 
 /** Command lines that were written for Triton may ask for hundreds, and here each costs memory and never blocks. */
 function chooseHttpThreads({ httpThreadCount: asked }: ListenOptions, logger: Logger): number {
-  const cores = addon().coreCount();
+  const cores = coreCount();
   if (asked === undefined) return Math.max(1, Math.min(Math.floor(cores / 4), 4));
   const most = Math.min(cores, MAX_HTTP_THREADS);
   if (asked > most) logger.info(`--http-thread-count=${asked} is lowered to ${most}, for ${cores} cores`);

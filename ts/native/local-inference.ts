@@ -5,7 +5,6 @@ import { AbortError, closed } from '../base/errors.js';
 import { checkRequest } from '../protocol/request.js';
 import { type Emit, eagerStream, isEmpty } from '../protocol/stream.js';
 import type { CallOptions, InferRequest, InferResponse } from '../protocol/types.js';
-import type { TensorResponse } from './addon.js';
 import type { Engine } from './engine.js';
 import { fromNativeResponse } from './response.js';
 
@@ -37,26 +36,29 @@ export class LocalInference {
   ): Promise<InferResponse> {
     return new Promise((resolve, reject) => {
       if (this.isClosed) throw closed();
-      const [checked, { signal }] = [checkRequest(request, options), options];
+      const checked = checkRequest(request, options);
+      const { signal } = options;
       if (signal?.aborted) throw new AbortError(signal.reason);
-      const [{ id, version }, engine] = [checked, this.#engine];
-      const ticket = engine.read((port) => port.submitTensors(String(model), version, checked, Boolean(stream)));
-      const abort = () => {
-        forget();
-        engine.cancel(ticket);
-        reject(new AbortError(signal?.reason));
-      };
-      const forget = onAbort(signal, abort);
-      onAbort(stream?.left, abort);
-      engine.expect<TensorResponse>(
-        ticket,
+      const { id, version } = checked;
+      const { requests } = this.#engine;
+      const requestId = requests.submitTensors(
+        String(model),
+        version,
+        checked,
         (error, response) => {
           forget();
           if (error) reject(error);
           else resolve(fromNativeResponse(response, model, id));
         },
-        stream && ((part) => stream.emit(fromNativeResponse(part, model, id), () => engine.port.acknowledge(ticket))),
+        stream && ((part) => stream.emit(fromNativeResponse(part, model, id), () => requests.acknowledge(requestId))),
       );
+      const abort = () => {
+        forget();
+        requests.cancel(requestId);
+        reject(new AbortError(signal?.reason));
+      };
+      const forget = onAbort(signal, abort);
+      onAbort(stream?.left, abort);
     });
   }
 }

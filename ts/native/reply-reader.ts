@@ -1,4 +1,8 @@
-import { addon, type EncodedReply, type ReplyTail } from './addon.js';
+import type { EncodedReply, ReplyTail } from './addon.js';
+import { addonFunction } from './loader.js';
+
+/** Gives a lent buffer back to Rust, and leaves it empty. No write may still be reading it. */
+export const releaseBuffer = addonFunction('release');
 
 /** Reads a reply in fragments. A long one stays in the engine, where it counts as unread until it is released. */
 export class ReplyReader {
@@ -58,7 +62,7 @@ export class ReplyReader {
 
   /** Ends the loan of the last fragment, and takes that of the next. */
   #hold(fragment: ArrayBuffer[]): Buffer[] {
-    for (const buffer of this.#lent) addon().release(buffer);
+    for (const buffer of this.#lent) releaseBuffer(buffer);
     this.#lent = fragment;
     return fragment.map((buffer) => Buffer.from(buffer));
   }

@@ -12,7 +12,8 @@ import { messageOf, NereidError } from '../base/errors.js';
 import type { Place } from '../base/files.js';
 import { list } from '../base/files.js';
 import { explainFullDisk, lackOfRoom } from '../base/full-disk.js';
-import { addon, type FileLock } from '../native/addon.js';
+import type { FileLock } from '../native/addon.js';
+import { tryLock } from '../native/storage.js';
 
 const PREFIX = '.nereid-scratch-';
 /** Another host's lock may not show on a shared volume. */
@@ -46,7 +47,7 @@ export class Scratch {
       const problem = `cannot write to ${place.parent}: ${messageOf(error)}`;
       throw new NereidError('UNAVAILABLE', `${problem}; make it writable, or ${place.elsewhere}`, { cause: error });
     });
-    const lock = tryLock(path);
+    const lock = lockFolder(path);
     // Another's sweep has taken it.
     if (lock === 'held') return Scratch.create(place);
     // Before the addon's own listener, which may end the process.
@@ -99,16 +100,16 @@ async function removeIfAbandoned(folder: string, isOfThisHost: boolean): Promise
   // Where every user may write, as in /tmp, another could swap its contents for links while they are being removed.
   if (stats.uid !== process.getuid?.() && (await stat(dirname(folder))).mode & STICKY) return;
   // A folder that has only just been made has no lock yet.
-  const lock = existsSync(join(folder, LOCK)) ? tryLock(folder) : undefined;
+  const lock = existsSync(join(folder, LOCK)) ? lockFolder(folder) : undefined;
   if (lock === 'held') return;
   if ((lock && isOfThisHost) || Date.now() - stats.mtimeMs > ABANDONED_AFTER_MS) await removeFolder(folder, lock);
   else lock?.release();
 }
 
 /** Undefined where there are no locks to be had, as on some network file systems. */
-function tryLock(folder: string): FileLock | 'held' | undefined {
+function lockFolder(folder: string): FileLock | 'held' | undefined {
   try {
-    return addon().tryLock(join(folder, LOCK)) ?? 'held';
+    return tryLock(join(folder, LOCK)) ?? 'held';
   } catch {
     return undefined;
   }

@@ -6,8 +6,8 @@ import type { Logger } from '../base/logger.js';
 import { BOOLEAN, checkOptions, integer } from '../base/rules.js';
 import type { ModelManager } from '../models/control/manager.js';
 import { listModels, loadAtStart } from '../models/control/startup.js';
-import { addon } from '../native/addon.js';
 import { Engine } from '../native/engine.js';
+import { reportCrashes } from '../native/process.js';
 import { DEFAULT_DEVICE_POOL_BYTES, resolveOptions, type ServerOptions, type Settings } from '../options/options.js';
 import type { ModelDefinition } from '../protocol/model-definition.js';
 import type { ModelStatus } from '../protocol/model-status.js';
@@ -43,7 +43,7 @@ export async function startServer(
 ): Promise<Server> {
   const settings = resolveOptions(options);
   const engine = createEngine(settings);
-  addon().reportCrashes();
+  reportCrashes();
   let server: OwningServer | undefined;
   try {
     const [folders, context] = await Promise.all([listModels(settings), createContext(engine, settings)]);
@@ -69,7 +69,7 @@ export async function startServer(
 export function attachServer<Models extends ModelsTypes = AnyModels>(engineId: number): AttachedServer<Models> {
   checkOptions({ engineId: engineId ?? null }, { engineId: integer(0, 2 ** 32 - 1) }, 'the arguments of attachServer');
   const engine = Engine.attach(engineId);
-  if (engine.port.health() !== 'closing') return new Frontend(engine) as unknown as AttachedServer<Models>;
+  if (engine.lifecycle.health() !== 'closing') return new Frontend(engine) as unknown as AttachedServer<Models>;
   engine.detach();
   throw new NereidError('UNAVAILABLE', `no server with engineId ${engineId} is open in this process`);
 }
@@ -103,7 +103,7 @@ class OwningServer extends Frontend implements Omit<Server, 'register'> {
 
   constructor(engine: Engine, owner: Owner, logger: Logger) {
     super(engine, owner, logger);
-    this.engineId = engine.read((port) => port.engineInfo()).id;
+    this.engineId = engine.lifecycle.engineInfo().id;
     this.#manager = owner.manager;
   }
 

@@ -75,7 +75,7 @@ export class Frontend extends LocalInference implements AttachedServer {
 
   async #close(delayMs: number, timeoutMs: number): Promise<void> {
     const [engine, owner, endpoints] = [this.#engine, this.#owner, [...this.#endpoints]];
-    if (owner) engine.port.announceClosing();
+    if (owner) engine.lifecycle.announceClosing();
     if (delayMs > 0) {
       for (const endpoint of endpoints) endpoint.stopKeepingAlive?.();
       await sleep(Math.min(delayMs, LONGEST_TIMER_MS));
@@ -84,11 +84,11 @@ export class Frontend extends LocalInference implements AttachedServer {
     owner?.interrupt();
     const disconnected = Promise.all(endpoints.map((endpoint) => endpoint.drain()));
     const drained = disconnected
-      .then(() => owner?.stop().then(() => engine.result(engine.port.closeEngine())))
+      .then(() => owner?.stop().then(() => engine.lifecycle.closeEngine()))
       .then(() => engine.idle());
     if (!(await settlesWithin(drained, timeoutMs))) {
       this.#logger.warn(`work in flight did not finish within ${timeoutMs} ms, and is failed`);
-      if (owner) engine.port.abortEngine();
+      if (owner) engine.lifecycle.abortEngine();
       // gRPC's errors travel on threads of their own, which detaching would not wait for.
       await settlesWithin(disconnected, FLUSH_MS);
     }

@@ -12,8 +12,8 @@ import { accelerated } from '../backends/tensorrt/backend.js';
 import { Report } from '../base/diagnostic.js';
 import type { Logger } from '../base/logger.js';
 import { listInstances } from '../config/instances.js';
-import { addon } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
+import { connectToServer } from '../native/runtimes.js';
 import { resolveOptions } from '../options/options.js';
 import { fingerprint } from '../repository/contents.js';
 import { withEngine } from './create.js';
@@ -21,7 +21,7 @@ import { withEngine } from './create.js';
 // systemd signals every process of a service, and the server still has requests for this one.
 for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => {});
 
-const link = new (addon().ServerLink)();
+const link = connectToServer();
 const { text, instance } = link.order();
 const order = unpack<Order>(text);
 const { config, folder, version, source, files } = order.request;
@@ -41,7 +41,7 @@ function serversLogger(): Logger {
 }
 
 async function serve(engine: Engine): Promise<void> {
-  link.adopt(engine.port, source.instances.length);
+  engine.runtimes.adoptLink(link, source.instances.length);
   const own = { name: config.name, path: join(folder, version), namesakes: [] };
   if (order.fingerprint && order.fingerprint !== (await fingerprint(own)))
     settings.logger.warn('its files have changed since its load began, and this worker reads them as they are now');
@@ -68,7 +68,7 @@ async function serve(engine: Engine): Promise<void> {
     instances: listInstances(completed.instance_group).length,
     isDecoupled,
   };
-  await engine.result(engine.port.serveServer(link, model, description));
+  await engine.runtimes.serveServer(link, model, description);
 }
 
 async function open(context: LoadContext, report: Report): Promise<Opened | undefined> {

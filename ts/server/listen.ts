@@ -121,7 +121,7 @@ function apiListener(context: PortContext, address: BindAddress, options: Listen
   const { httpThreadCount = 1, httpTls: tls } = options;
   const settings = { ...service.settings, tls };
   const handlers = apiHandlers(context, address);
-  const engineId = service.engine.read((port) => port.engineInfo()).id;
+  const engineId = service.engine.lifecycle.engineInfo().id;
   const host =
     httpThreadCount === 1
       ? new Connections(handlers, settings)
@@ -145,7 +145,7 @@ function surplusHandler({ engine, settings }: Service, http: Handler): Handler {
   return (request, response) => {
     if (isHealthCheck(request)) return http(request, response);
     const problem = `this port has its limit of ${settings.maxConnections} connections`;
-    engine.port.countRefusal('queue_full');
+    engine.monitoring.countRefusal('queue_full');
     sendError(response, new HttpError(503, `${problem}; retry later, or raise --max-connections`));
   };
 }

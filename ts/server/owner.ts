@@ -2,14 +2,15 @@
 
 import { answerGrpc } from '../api/grpc/methods.js';
 import type { LoadContext } from '../backends/context.js';
-import { codeOf, invalid, messageOf, NereidError } from '../base/errors.js';
+import { invalid, NereidError } from '../base/errors.js';
 import { isRecord, show } from '../base/rules.js';
 import { ModelManager } from '../models/control/manager.js';
 import { readOverrides } from '../models/control/overrides.js';
 import { Poller } from '../models/control/polling.js';
 import { removeSnapshots } from '../models/load/load.js';
 import type { Question } from '../native/addon.js';
-import { addon } from '../native/addon.js';
+import { toFailure } from '../native/errors.js';
+import { releaseBuffer } from '../native/reply-reader.js';
 import { changeLogSettings } from '../service/log-settings.js';
 import type { OwnerCalls } from '../service/owner-calls.js';
 import { Service } from '../service/service.js';
@@ -64,7 +65,7 @@ export class Owner {
     this.manager = new ModelManager(context);
     this.#tracing = new Tracing(engine, settings.trace, settings.logger);
     this.#metrics = new Metrics(context, this.manager);
-    engine.hooks = { answer: (question) => this.#answer(question), record: (trace) => this.#tracing.record(trace) };
+    engine.setHooks({ answer: (question) => this.#answer(question), record: (trace) => this.#tracing.record(trace) });
   }
 
   /** Call it once the first load is over. */
@@ -104,10 +105,10 @@ export class Owner {
         : await answerGrpc(this.#service, method, { ...values, ...(attachments.length > 0 && { attachments }) });
       question.answer(json);
     } catch (error) {
-      question.fail({ code: codeOf(error), message: messageOf(error) });
+      question.fail(toFailure(error));
       if (!(error instanceof NereidError)) this.#context.settings.logger.error(String((error as Error).stack));
     } finally {
-      for (const [, bytes] of attachments) addon().release(bytes);
+      for (const [, bytes] of attachments) releaseBuffer(bytes);
     }
   }
 

@@ -59,11 +59,11 @@ export class Service {
     ...values: Parameters<OwnerCalls[Name]>
   ): Promise<Awaited<ReturnType<OwnerCalls[Name]>>> {
     if (this.#ownerCalls) return await (this.#ownerCalls[name] as (...all: unknown[]) => never)(...values);
-    return JSON.parse(await this.engine.result<string>(this.engine.port.askOwner(name, JSON.stringify(values))));
+    return JSON.parse(await this.engine.lifecycle.askOwner(name, JSON.stringify(values)));
   }
 
   health(): Health {
-    const [health, fatal] = [this.engine.port.health(), this.engine.port.fatalError()];
+    const [health, fatal] = [this.engine.lifecycle.health(), this.engine.lifecycle.fatalError()];
     // Still alive while it serves, or a liveness probe could cut the drain short.
     if (health === 'closing')
       return { live: !this.engine.isDetached, ready: false, problem: 'the server is shutting down' };
@@ -91,9 +91,9 @@ export class Service {
     try {
       const { engine } = this;
       const model = describeModel(engine, name, version);
-      const why = engine.port.hasWorkers(name, model.version)
-        ? await engine.result<string | null>(engine.port.whyWorkersNotReady(name, model.version))
-        : engine.port.whyInstancesNotReady(name, model.version);
+      const why = engine.models.hasWorkers(name, model.version)
+        ? await engine.models.whyWorkersNotReady(name, model.version)
+        : engine.models.whyInstancesNotReady(name, model.version);
       return why ? new NereidError('UNAVAILABLE', why) : undefined;
     } catch (error) {
       return this.#isLazy && (await this.askOwner('isLoadable', name, version ?? ''))
@@ -104,7 +104,7 @@ export class Service {
 
   statistics(name?: string, version?: string): object {
     try {
-      return this.engine.read((port) => statisticsReply(port.statistics(name, version), port.pools()));
+      return statisticsReply(this.engine.monitoring.statistics(name, version), this.engine.monitoring.pools());
     } catch (error) {
       // Here Triton answers 400 for a model that it does not have.
       throw name ? invalid(`requested model '${name}' is not available: ${(error as Error).message}`) : error;

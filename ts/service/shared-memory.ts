@@ -56,19 +56,17 @@ export class SharedMemory {
     checkOptions({ body }, { body: BODIES[kind] }, 'the request');
     const { key, offset, raw_handle: handle, device_id: gpu, byte_size: byteSize } = body as Body;
     const region = { name, key, offset, gpu, byteSize };
-    await this.#engine.result(this.#engine.port.registerRegion(region, handle && Buffer.from(handle.b64, 'base64')));
+    await this.#engine.sharedMemory.registerRegion(region, handle && Buffer.from(handle.b64, 'base64'));
   }
 
   async unregister(kind: RegionKind, name?: string): Promise<void> {
     this.#checkAllowed();
-    await this.#engine.result(this.#engine.port.unregisterRegions(this.#find(kind, name).map((region) => region.name)));
+    await this.#engine.sharedMemory.unregisterRegions(this.#find(kind, name).map((region) => region.name));
   }
 
   #find(kind: RegionKind, name: string | undefined): Region[] {
     const isOfKind = ({ gpu }: Region) => (gpu === undefined) === (kind === 'system');
-    return this.#engine
-      .read((port) => port.regions())
-      .filter((region) => isOfKind(region) && (!name || region.name === name));
+    return this.#engine.sharedMemory.regions().filter((region) => isOfKind(region) && (!name || region.name === name));
   }
 
   #checkAllowed(): void {

@@ -25,5 +25,5 @@ export function packSettings(settings: Settings): string {
 }
 
 export function unpackSettings(engine: Engine): SharedSettings {
-  return JSON.parse(engine.read((port) => port.engineInfo()).description);
+  return JSON.parse(engine.lifecycle.engineInfo().description);
 }

@@ -42,7 +42,9 @@ static POOL: LazyLock<DescriptorPool> =
 /// The longest status message. Clients cap a status at about 8 KiB, and percent-encoding can triple its size.
 const MAX_STATUS_BYTES: usize = 2500;
 
-fn to_status(Error { code, mut message }: Error) -> Status {
+fn to_status(error: Error) -> Status {
+    let code = error.code;
+    let mut message = error.to_string();
     let code = match code {
         Code::InvalidArgument => tonic::Code::InvalidArgument,
         Code::NotFound => tonic::Code::NotFound,

@@ -15,8 +15,9 @@ use nereid_engine::ModelImplementation;
 use nereid_status::Result;
 use parking_lot::Mutex;
 
+use crate::handle::EngineHandle;
 use crate::loading::StagedModel;
-use crate::port::Port;
+use crate::ticket::Ticket;
 
 #[napi(object)]
 pub struct RuntimeInfo {
@@ -82,12 +83,11 @@ pub struct TorchOptions {
     pub max_run_bytes: f64,
 }
 
-/// The value of a `load…` ticket is a `RuntimeInfo`, and of an `open…` ticket a `StagedModel`.
 #[napi]
-impl Port {
+impl EngineHandle {
     /// Opens what a runtime will look for by name. One that fails is left for the runtime to report as missing.
     #[napi(catch_unwind)]
-    pub fn preload(&mut self, libraries: Vec<String>) -> u32 {
+    pub fn preload(&mut self, libraries: Vec<String>) -> Ticket<()> {
         self.spawn(move |_| {
             libraries.iter().for_each(|library| drop(open_library(Path::new(library))));
             Ok(())
@@ -95,17 +95,17 @@ impl Port {
     }
 
     #[napi(catch_unwind)]
-    pub fn load_onnx_runtime(&mut self, library: String) -> u32 {
+    pub fn load_onnx_runtime(&mut self, library: String) -> Ticket<RuntimeInfo> {
         self.spawn(move |_| onnx::load_runtime(Path::new(&library)).map(RuntimeInfo::from))
     }
 
     #[napi(catch_unwind)]
-    pub fn load_torch(&mut self, bridge: String) -> u32 {
+    pub fn load_torch(&mut self, bridge: String) -> Ticket<RuntimeInfo> {
         self.spawn(move |_| torch::load_runtime(Path::new(&bridge)).map(RuntimeInfo::from))
     }
 
     #[napi(catch_unwind)]
-    pub fn open_identity(&mut self, source: ModelSource, delay_milliseconds: u32) -> u32 {
+    pub fn open_identity(&mut self, source: ModelSource, delay_milliseconds: u32) -> Ticket<StagedModel> {
         let delay = Duration::from_millis(delay_milliseconds.into());
         self.open(source, move |instances, _| {
             Ok(identity::open(delay, instances.iter().map(|i| i.1.clone()).collect()))
@@ -127,7 +127,7 @@ impl Port {
     }
 
     #[napi(catch_unwind)]
-    pub fn open_onnx(&mut self, source: ModelSource, options: OnnxOptions) -> u32 {
+    pub fn open_onnx(&mut self, source: ModelSource, options: OnnxOptions) -> Ticket<StagedModel> {
         let options = onnx::Options {
             intra_op_threads: options.intra_op_threads.map(|count| count as usize),
             inter_op_threads: options.inter_op_threads.map(|count| count as usize),
@@ -144,7 +144,7 @@ impl Port {
     }
 
     #[napi(catch_unwind)]
-    pub fn open_torch(&mut self, source: ModelSource, options: TorchOptions) -> u32 {
+    pub fn open_torch(&mut self, source: ModelSource, options: TorchOptions) -> Ticket<StagedModel> {
         let options = torch::Options {
             is_package: options.is_package,
             inference_mode: options.inference_mode,
@@ -165,12 +165,12 @@ impl Port {
     }
 }
 
-impl Port {
+impl EngineHandle {
     pub(crate) fn open(
         &mut self,
         ModelSource { label, instances, busy_wait, graph_bytes }: ModelSource,
         open: impl FnOnce(&[(PathBuf, Placement)], &Log) -> Result<Box<dyn OpenModel>> + Send + 'static,
-    ) -> u32 {
+    ) -> Ticket<StagedModel> {
         self.spawn(move |engine| {
             let name = label.rsplit_once(':').map_or(&*label, |(name, _)| name).to_owned();
             let log = labelled(&engine.shared.log, label);

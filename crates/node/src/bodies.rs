@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
+use napi::Env;
 use napi_derive::napi;
 use nereid_engine::{
     Engine, FrontEndRequest, MIN_COUNTED_RESPONSE_BYTES, Model, QueueReservation, RequestTarget, ResponseBudget,
@@ -16,10 +17,11 @@ use nereid_wire::{
 use parking_lot::Mutex;
 
 use crate::engine::SharedEngine;
+use crate::failure::thrown;
+use crate::handle::EngineHandle;
 use crate::legacy::LegacyRequest;
-use crate::outbox::Reply;
-use crate::port::{Port, thrown};
 use crate::replies::EncodedReply;
+use crate::ticket::{ReplyChannel, Ticket};
 
 // Each is some hundreds of microseconds of work, beside which a hand-off to another thread is cheap.
 const MAX_INLINE_JSON_BYTES: usize = 128 << 10;
@@ -114,15 +116,15 @@ pub struct BodyHold {
 impl BodyHold {
     /// As `Engine::resize_reservation`. While the body `isArriving`, its room may be revoked, and this then fails.
     #[napi(catch_unwind)]
-    pub fn resize(&mut self, bytes: f64, expected: f64, is_arriving: bool) -> napi::Result<(), &'static str> {
+    pub fn resize(&mut self, env: &Env, bytes: f64, expected: f64, is_arriving: bool) -> napi::Result<()> {
         let Some(engine) = self.engine.upgrade() else { return Ok(()) };
         if is_arriving {
             let is_revoked = Arc::clone(&self.is_revoked);
             self.hold.begin_upload(Box::new(move || is_revoked.store(true, Relaxed)));
         } else {
-            self.hold.end_upload().map_err(thrown)?;
+            self.hold.end_upload().map_err(thrown(env))?;
         }
-        engine.resize_reservation(&mut self.hold, bytes as usize, expected as usize).map_err(thrown)
+        engine.resize_reservation(&mut self.hold, bytes as usize, expected as usize).map_err(thrown(env))
     }
 
     #[napi(catch_unwind)]
@@ -152,16 +154,16 @@ pub struct Destination {
 }
 
 #[napi]
-impl Port {
+impl EngineHandle {
     /// As `nereid_wire::Limits::check_tree`.
     #[napi(catch_unwind)]
-    pub fn check_json(&self, json: &[u8]) -> napi::Result<(), &'static str> {
-        self.engine().and_then(|engine| engine.shared.limits.check_tree(json)).map_err(thrown)
+    pub fn check_json(&self, env: &Env, json: &[u8]) -> napi::Result<()> {
+        self.engine().and_then(|engine| engine.shared.limits.check_tree(json)).map_err(thrown(env))
     }
 
     #[napi(catch_unwind)]
-    pub fn hold_body(&self, model: Option<String>) -> napi::Result<BodyHold, &'static str> {
-        let engine = self.engine().map_err(thrown)?;
+    pub fn hold_body(&self, env: &Env, model: Option<String>) -> napi::Result<BodyHold> {
+        let engine = self.engine().map_err(thrown(env))?;
         Ok(BodyHold {
             engine: Arc::downgrade(engine),
             hold: engine.new_reservation(model.as_deref()),
@@ -189,7 +191,7 @@ impl Port {
 
     /// Takes the body's contents. The ticket's value and parts are `EncodedReply`s. It may not run until `flush`.
     #[napi(catch_unwind)]
-    pub fn submit_body(&mut self, to: Destination, body: &mut Body) -> u32 {
+    pub fn submit_body(&mut self, to: Destination, body: &mut Body) -> Ticket<EncodedReply, EncodedReply> {
         let (body, Destination { model, version, dialect, traceparent, session, legacy }) = (body.take(), to);
         let mut wakeups = mem::take(&mut self.wakeups);
         let start = |engine: &Arc<SharedEngine>, reply| {
@@ -211,7 +213,12 @@ impl Port {
 
     /// As `submitBody`, for a body that came in one piece. It is copied before this returns.
     #[napi(catch_unwind)]
-    pub fn submit_bytes(&mut self, to: Destination, bytes: &[u8], json_length: Option<f64>) -> u32 {
+    pub fn submit_bytes(
+        &mut self,
+        to: Destination,
+        bytes: &[u8],
+        json_length: Option<f64>,
+    ) -> Ticket<EncodedReply, EncodedReply> {
         let mut body = Body::new(bytes.len() as f64, json_length);
         body.append(bytes);
         self.submit_body(to, &mut body)
@@ -234,7 +241,7 @@ struct BodyExchange {
     encoding: Option<Encoding>,
     /// Where `generate` keeps a decoupled model's response.
     only: Option<Arc<Mutex<Option<Response>>>>,
-    reply: Reply,
+    reply: ReplyChannel<EncodedReply, EncodedReply>,
 }
 
 #[derive(Clone)]
@@ -320,8 +327,7 @@ impl FrontEndRequest for BodyExchange {
             Some(encoding @ Encoding::Generate { as_event: true, .. }) => encoding,
             Some(Encoding::Generate { .. }) => {
                 let only = Arc::clone(self.only.insert(Arc::default()));
-                let keep =
-                    move |response, _| only.lock().replace(response).map(|_| reply.clone().send::<()>(Err(not_one())));
+                let keep = move |response, _| only.lock().replace(response).map(|_| reply.clone().send(Err(not_one())));
                 return Ok(Box::new(move |response, receipt| keep(response, receipt).unwrap_or_default()));
             }
             _ => {

@@ -10,7 +10,8 @@ use nereid_status::Error;
 use nereid_wire::Decompressor;
 use parking_lot::Mutex;
 
-use crate::port::Port;
+use crate::handle::EngineHandle;
+use crate::ticket::Ticket;
 use crate::values::Copied;
 
 /// Below this, the work costs less than handing it to another thread.
@@ -48,10 +49,10 @@ impl Expansion {
 }
 
 #[napi]
-impl Port {
+impl EngineHandle {
     /// The ticket's value is an `ArrayBuffer` of what one step gave, which may be nothing.
     #[napi(catch_unwind)]
-    pub fn expand(&mut self, expansion: &Expansion) -> u32 {
+    pub fn expand(&mut self, expansion: &Expansion) -> Ticket<Copied> {
         let (expander, coding) = (Arc::clone(&expansion.expander), expansion.coding.clone());
         self.run_coding(expansion.is_slow, move || {
             let (mut expander, mut bytes) = (expander.lock(), Vec::new());
@@ -64,9 +65,12 @@ impl Port {
         })
     }
 
-    /// The ticket's value is an `ArrayBuffer`.
     #[napi(catch_unwind)]
-    pub fn compress(&mut self, body: &[u8], #[napi(ts_arg_type = "'gzip' | 'deflate'")] coding: String) -> u32 {
+    pub fn compress(
+        &mut self,
+        body: &[u8],
+        #[napi(ts_arg_type = "'gzip' | 'deflate'")] coding: String,
+    ) -> Ticket<Copied> {
         // Tensors shrink little further at the other levels, for several times the work.
         let (body, level) = (body.to_vec(), Compression::fast());
         self.run_coding(body.len() > MAX_INLINE_BYTES, move || {

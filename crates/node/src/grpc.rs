@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use napi::Env;
 use napi::bindgen_prelude::Buffer;
 use napi_derive::napi;
 use nereid_grpc::{Access, ForbiddenField, KeyRule, Options, Restriction, Server, Tls};
 
-use crate::port::{Port, thrown};
+use crate::failure::thrown;
+use crate::handle::EngineHandle;
+use crate::ticket::Ticket;
 
 #[napi(object)]
 pub struct GrpcOptions {
@@ -107,14 +110,18 @@ impl From<GrpcOptions> for Options {
 pub struct GrpcServer {
     #[napi(readonly)]
     pub port: u16,
-    /// Gets its result when the port and all its connections have closed.
-    #[napi(readonly)]
-    pub ticket: u32,
+    closed: Ticket<()>,
     server: Option<Server>,
 }
 
 #[napi]
 impl GrpcServer {
+    /// Completes when the port and all its connections have closed.
+    #[napi(catch_unwind)]
+    pub fn closed(&self) -> Ticket<()> {
+        self.closed
+    }
+
     #[napi(catch_unwind)]
     pub fn drain(&self) {
         self.server.iter().for_each(Server::drain);
@@ -127,13 +134,13 @@ impl GrpcServer {
 }
 
 #[napi]
-impl Port {
+impl EngineHandle {
     #[napi(catch_unwind)]
-    pub fn listen_grpc(&mut self, options: GrpcOptions) -> napi::Result<GrpcServer, &'static str> {
-        let engine = Arc::clone(&**self.engine().map_err(thrown)?);
+    pub fn listen_grpc(&mut self, env: &Env, options: GrpcOptions) -> napi::Result<GrpcServer> {
+        let engine = Arc::clone(&**self.engine().map_err(thrown(env))?);
         let reply = self.reply();
-        let ticket = reply.ticket;
-        let server = Server::start(engine, options.into(), move || reply.send(Ok(()))).map_err(thrown)?;
-        Ok(GrpcServer { port: server.address().port(), ticket, server: Some(server) })
+        let closed = reply.ticket();
+        let server = Server::start(engine, options.into(), move || reply.send(Ok(()))).map_err(thrown(env))?;
+        Ok(GrpcServer { port: server.address().port(), closed, server: Some(server) })
     }
 }

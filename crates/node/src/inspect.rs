@@ -8,8 +8,9 @@ use napi_derive::napi;
 use nereid_inspect::{Generation, GraphDef, Ir, Kind, OnnxGraph, PlanHeader, SavedModel, inspect};
 use nereid_status::Error;
 
+use crate::handle::EngineHandle;
 use crate::loading::Signature;
-use crate::port::Port;
+use crate::ticket::Ticket;
 
 /// As `nereid_inspect::Inspection`.
 #[napi(object, object_from_js = false)]
@@ -50,14 +51,14 @@ pub struct GraphContents {
 }
 
 #[napi]
-impl Port {
+impl EngineHandle {
     /// For OpenVINO's and TensorFlow's files. The ticket's value is `GraphContents`, and it fails if weights are missing.
     #[napi(catch_unwind)]
     pub fn read_graph(
         &mut self,
         file: String,
         #[napi(ts_arg_type = "'openvino_ir' | 'saved_model' | 'graphdef'")] kind: String,
-    ) -> u32 {
+    ) -> Ticket<GraphContents> {
         self.spawn(move |_| {
             let file = Path::new(&file);
             let (signature, notes) = match &*kind {
@@ -69,9 +70,8 @@ impl Port {
         })
     }
 
-    /// The ticket's value is an `Inspection`.
     #[napi(catch_unwind)]
-    pub fn inspect(&mut self, file: String) -> u32 {
+    pub fn inspect(&mut self, file: String) -> Ticket<Inspection> {
         self.spawn(move |_| {
             // Opening a pipe would wait for ever.
             if Path::new(&file).exists() && !Path::new(&file).is_file() {
@@ -89,9 +89,8 @@ impl Port {
         })
     }
 
-    /// The ticket's value is `OnnxContents`.
     #[napi(catch_unwind)]
-    pub fn read_onnx(&mut self, file: String) -> u32 {
+    pub fn read_onnx(&mut self, file: String) -> Ticket<OnnxContents> {
         self.spawn(move |_| {
             let graph = OnnxGraph::read(Path::new(&file))
                 .ok_or_else(|| Error::invalid("its graph is damaged, and cannot be read"))?;

@@ -8,8 +8,9 @@ use nereid_backend_worker::guest::{Description, Server};
 use nereid_backend_worker::isolated::{self, Opening};
 use nereid_status::{Error, contain_panic};
 
+use crate::handle::EngineHandle;
 use crate::loading::StagedModel;
-use crate::port::Port;
+use crate::ticket::Ticket;
 use crate::workers::WorkerOptions;
 
 /// As `nereid_backend_worker::isolated::Opening`.
@@ -36,10 +37,9 @@ pub struct WorkerDescription {
 }
 
 #[napi]
-impl Port {
-    /// The ticket's value is an `IsolatedOpening`.
+impl EngineHandle {
     #[napi(catch_unwind)]
-    pub fn open_isolated(&mut self, options: WorkerOptions, order: String) -> u32 {
+    pub fn open_isolated(&mut self, options: WorkerOptions, order: String) -> Ticket<IsolatedOpening> {
         self.spawn(move |engine| {
             Ok(match isolated::open(&engine.workers, options.into(), order)? {
                 Opening::Open(source, said) => IsolatedOpening { model: Some(StagedModel::new(source)), said },
@@ -50,7 +50,12 @@ impl Port {
 
     /// Answers the order, and runs what the server sends. The ticket completes at the unload.
     #[napi(catch_unwind)]
-    pub fn serve_server(&mut self, link: &ServerLink, model: &StagedModel, description: WorkerDescription) -> u32 {
+    pub fn serve_server(
+        &mut self,
+        link: &ServerLink,
+        model: &StagedModel,
+        description: WorkerDescription,
+    ) -> Ticket<()> {
         let (server, source) = (Arc::clone(&link.0), model.take_source());
         let WorkerDescription { report, tensors, instances, is_decoupled } = description;
         let description = Description { report, tensors, instances: instances as usize, is_decoupled };
@@ -83,7 +88,7 @@ impl ServerLink {
 
     /// Sends the engine's requests to the server from now on, and gives it its part of the cores and of runs' memory.
     #[napi(catch_unwind)]
-    pub fn adopt(&self, port: &Port, instances: u32) -> napi::Result<()> {
+    pub fn adopt(&self, port: &EngineHandle, instances: u32) -> napi::Result<()> {
         nereid_backend::divide_resources(instances as usize);
         port.engine().map_err(reason)?.server.get_or_init(|| Arc::clone(&self.0));
         Ok(())

@@ -1,15 +1,16 @@
 //! The old API's HTTP messages, as `nereid_grpc::legacy::http` makes them.
 
+use napi::Env;
 use napi_derive::napi;
 use nereid_engine::FrontEndRequest;
 use nereid_grpc::legacy::http::{self, Format, InferReply};
-use nereid_status::{Code, Error, Result};
+use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::EncodedResponse;
 
-use crate::outbox::Reply;
-use crate::port::{Failure, thrown};
+use crate::failure::{Failure, thrown};
 use crate::replies::EncodedReply;
+use crate::ticket::ReplyChannel;
 use crate::values::Copied;
 
 #[napi(object)]
@@ -22,7 +23,11 @@ pub struct LegacyRequest {
 }
 
 impl LegacyRequest {
-    pub(crate) fn exchange(self, body: Bytes, reply: Reply) -> Result<impl FrontEndRequest> {
+    pub(crate) fn exchange(
+        self,
+        body: Bytes,
+        reply: ReplyChannel<EncodedReply, EncodedReply>,
+    ) -> Result<impl FrontEndRequest> {
         let encode = |InferReply { header, body }| EncodedReply {
             legacy_header: Some(header),
             ..EncodedResponse { json: Vec::new(), binary: body }.into()
@@ -32,18 +37,19 @@ impl LegacyRequest {
 }
 
 #[napi(catch_unwind)]
-pub fn legacy_status(server_id: String, failure: Option<Failure>) -> napi::Result<String, &'static str> {
-    let error = failure.map(|Failure { code, message }| Error::new(Code::named(&code), message));
-    http::status_header(&server_id, error).map_err(thrown)
+pub fn legacy_status(env: &Env, server_id: String, failure: Option<Failure>) -> napi::Result<String> {
+    let error = failure.map(Error::from);
+    http::status_header(&server_id, error).map_err(thrown(env))
 }
 
 #[napi(catch_unwind, ts_return_type = "ArrayBuffer")]
 pub fn encode_legacy(
+    env: &Env,
     name: String,
     json: String,
     #[napi(ts_arg_type = "LegacyRequest['format']")] format: String,
-) -> napi::Result<Copied, &'static str> {
-    http::encode(&name, &json, named(&format)).map(|bytes| Copied(bytes.into())).map_err(thrown)
+) -> napi::Result<Copied> {
+    http::encode(&name, &json, named(&format)).map(|bytes| Copied(bytes.into())).map_err(thrown(env))
 }
 
 fn named(format: &str) -> Format {

@@ -1,14 +1,16 @@
 //! Converts between JavaScript and the engine, and decides nothing.
 //!
-//! An engine belongs to the process. Each Node environment that uses it has a [`port::Port`], whose slow
-//! methods return a ticket at once; results wait in the port's [`outbox::Outbox`], and one wake-up drains them all.
+//! An engine belongs to the process. Each Node environment that uses it has a [`handle::EngineHandle`], whose slow
+//! methods return a ticket at once; results wait in the handle's [`outbox::Outbox`], and one wake-up drains them all.
 
 pub mod backends;
 pub mod bodies;
 pub mod compression;
 pub mod crash;
 pub mod engine;
+pub mod failure;
 pub mod grpc;
+pub mod handle;
 pub mod http;
 pub mod inspect;
 pub mod isolation;
@@ -20,7 +22,6 @@ mod openvino;
 mod outbox;
 pub mod owner;
 pub mod plan;
-pub mod port;
 pub mod python;
 pub mod regions;
 pub mod replies;
@@ -32,5 +33,6 @@ pub mod store;
 mod tensorflow;
 mod tensorrt;
 pub mod tensors;
+pub mod ticket;
 mod values;
 pub mod workers;

@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use napi::Env;
 use napi::bindgen_prelude::ClassInstance;
 use napi_derive::napi;
 use nereid_backend::DeclaredTensor;
@@ -11,9 +12,11 @@ use nereid_engine::{Model, ModelImplementation};
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
+use crate::failure::thrown;
+use crate::handle::EngineHandle;
 use crate::memory::return_to_system;
 use crate::plan::{ModelPlan, WarmupPlan};
-use crate::port::{Port, thrown};
+use crate::ticket::Ticket;
 
 /// `Open` to `Started` by `start`; either to `Gone` by `publish`, `discard` or a failure.
 #[derive(Default)]
@@ -120,9 +123,9 @@ impl StagedModel {
 }
 
 #[napi]
-impl Port {
+impl EngineHandle {
     #[napi(catch_unwind)]
-    pub fn start(&mut self, model: &StagedModel, plan: ModelPlan, warmups: Vec<WarmupPlan>) -> u32 {
+    pub fn start(&mut self, model: &StagedModel, plan: ModelPlan, warmups: Vec<WarmupPlan>) -> Ticket<()> {
         let (source, slot) = (model.take_source(), Arc::clone(&model.stage));
         let (plan, warmups) = (plan.convert(), warmups.into_iter().map(WarmupPlan::convert).collect::<Result<_>>());
         self.spawn(move |engine| {
@@ -133,7 +136,7 @@ impl Port {
     }
 
     #[napi(catch_unwind)]
-    pub fn discard(&mut self, model: &StagedModel) -> u32 {
+    pub fn discard(&mut self, model: &StagedModel) -> Ticket<()> {
         let stage = model.take();
         self.spawn(move |_| {
             match stage {
@@ -147,7 +150,7 @@ impl Port {
 
     /// Switches the traffic before it returns. The ticket completes when the versions that had it are gone.
     #[napi(catch_unwind)]
-    pub fn publish(&mut self, name: String, versions: Vec<ClassInstance<StagedModel>>) -> u32 {
+    pub fn publish(&mut self, name: String, versions: Vec<ClassInstance<StagedModel>>) -> Ticket<()> {
         let started = versions.iter().map(|model| match model.take() {
             Stage::Started(model) => Ok(model),
             _ => Err(Error::internal("only a started model can be published")),
@@ -160,20 +163,20 @@ impl Port {
     /// As `publish`, with no versions. `reason` is told to those who ask for the model. With `keepsCounts`, its
     /// next load goes on with them.
     #[napi(catch_unwind)]
-    pub fn withdraw(&mut self, name: String, reason: String, keeps_counts: bool) -> u32 {
+    pub fn withdraw(&mut self, name: String, reason: String, keeps_counts: bool) -> Ticket<()> {
         let replaced = self.engine().map(|engine| engine.withdraw(name, reason, keeps_counts));
         self.retire(replaced)
     }
 
     #[napi(catch_unwind)]
-    pub fn set_ready(&self, ready: bool) -> napi::Result<(), &'static str> {
-        self.engine().map_err(thrown)?.ready.store(ready, Ordering::Relaxed);
+    pub fn set_ready(&self, env: &Env, ready: bool) -> napi::Result<()> {
+        self.engine().map_err(thrown(env))?.ready.store(ready, Ordering::Relaxed);
         Ok(())
     }
 }
 
-impl Port {
-    fn retire(&mut self, models: Result<Vec<Arc<Model>>>) -> u32 {
+impl EngineHandle {
+    fn retire(&mut self, models: Result<Vec<Arc<Model>>>) -> Ticket<()> {
         self.spawn(move |_| {
             let models = models?;
             if !models.is_empty() {

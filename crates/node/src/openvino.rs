@@ -7,7 +7,9 @@ use nereid_backend_openvino::{self as openvino, Rows};
 use nereid_status::Error;
 
 use crate::backends::{ModelSource, RuntimeInfo};
-use crate::port::Port;
+use crate::handle::EngineHandle;
+use crate::loading::StagedModel;
+use crate::ticket::Ticket;
 
 /// As `nereid_backend_openvino::Options`.
 #[napi(object)]
@@ -38,14 +40,14 @@ impl From<OpenVinoTensor> for openvino::WrittenTensor {
 }
 
 #[napi]
-impl Port {
+impl EngineHandle {
     #[napi(catch_unwind)]
-    pub fn load_open_vino(&mut self, library: String) -> u32 {
+    pub fn load_open_vino(&mut self, library: String) -> Ticket<RuntimeInfo> {
         self.spawn(move |_| openvino::load_runtime(Path::new(&library)).map(RuntimeInfo::from))
     }
 
     #[napi(catch_unwind)]
-    pub fn open_open_vino(&mut self, source: ModelSource, options: OpenVinoOptions) -> u32 {
+    pub fn open_open_vino(&mut self, source: ModelSource, options: OpenVinoOptions) -> Ticket<StagedModel> {
         let options = openvino::Options {
             device: options.device,
             properties: options.properties.into_iter().collect(),

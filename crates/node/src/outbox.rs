@@ -8,7 +8,7 @@ use nereid_backend::Receipt;
 use nereid_status::Result;
 use parking_lot::Mutex;
 
-use crate::port::Failure;
+use crate::failure::Failure;
 
 /// Weak, so it keeps the process alive only while asked to. Its queue is unbounded, but holds one call at most.
 type Wake = ThreadsafeFunction<(), (), (), Status, false, true>;
@@ -66,7 +66,7 @@ impl Outbox {
         self.deliver(ticket, Kind::Result, result, None);
     }
 
-    fn deliver<T: ToNapiValue + Send + 'static>(
+    pub(crate) fn deliver<T: ToNapiValue + Send + 'static>(
         &self,
         ticket: u32,
         kind: Kind,
@@ -101,23 +101,5 @@ impl Outbox {
     pub(crate) fn close(&self) {
         let state = self.state.lock().take();
         drop(state);
-    }
-}
-
-/// Where one ticket's result goes.
-#[derive(Clone)]
-pub(crate) struct Reply {
-    pub(crate) outbox: Arc<Outbox>,
-    pub(crate) ticket: u32,
-}
-
-impl Reply {
-    pub(crate) fn send<T: ToNapiValue + Send + 'static>(self, result: Result<T>) {
-        self.outbox.post(self.ticket, result);
-    }
-
-    /// An error ends the ticket, and cancels its request. The receipt is kept until JavaScript acknowledges the part.
-    pub(crate) fn send_part<T: ToNapiValue + Send + 'static>(&self, result: Result<T>, receipt: Option<Receipt>) {
-        self.outbox.deliver(self.ticket, Kind::Part, result, receipt);
     }
 }

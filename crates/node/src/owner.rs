@@ -8,12 +8,14 @@ use napi::bindgen_prelude::BigInt;
 use napi_derive::napi;
 use nereid_backend::{Level, Log};
 use nereid_engine::{ControlPlane, ControlReply, Trace, TraceSampling};
-use nereid_status::{Code, Error, Result};
+use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::RunTimings;
 
+use crate::failure::Failure;
+use crate::handle::EngineHandle;
 use crate::outbox::Outbox;
-use crate::port::{Failure, Port};
+use crate::ticket::Ticket;
 use crate::values::Lent;
 
 /// Its values are `LogMessage`s.
@@ -99,7 +101,7 @@ impl Question {
 
     #[napi(catch_unwind)]
     pub fn fail(&mut self, failure: Failure) {
-        self.settle(Err(Error::new(Code::named(&failure.code), failure.message)));
+        self.settle(Err(failure.into()));
     }
 
     fn settle(&mut self, reply: Result<String>) {
@@ -171,10 +173,10 @@ impl From<Trace> for TraceRecord {
 }
 
 #[napi]
-impl Port {
+impl EngineHandle {
     /// Asks the owner, from any thread. The ticket's value is its JSON.
     #[napi(catch_unwind)]
-    pub fn ask_owner(&mut self, method: String, json: String) -> u32 {
+    pub fn ask_owner(&mut self, method: String, json: String) -> Ticket<String> {
         self.begin(|engine, reply| {
             engine.control_plane.ask(&method, json, Box::new(move |answer| reply.send(answer)));
             Ok(None)

@@ -2,13 +2,16 @@
 
 use std::collections::HashMap;
 
+use napi::Env;
 use napi_derive::napi;
 use nereid_backend_worker::python::{self, Opening};
 use nereid_backend_worker::{FamilyReading, MetricKind, SeriesReading};
 use nereid_engine::ModelImplementation;
 
+use crate::failure::thrown;
+use crate::handle::EngineHandle;
 use crate::loading::StagedModel;
-use crate::port::{Port, thrown};
+use crate::ticket::Ticket;
 use crate::workers::WorkerOptions;
 
 /// As `nereid_backend_worker::python::Model`.
@@ -49,10 +52,9 @@ pub struct CustomSeries {
 }
 
 #[napi]
-impl Port {
-    /// The ticket's value is a `PythonOpening`.
+impl EngineHandle {
     #[napi(catch_unwind)]
-    pub fn open_python(&mut self, options: WorkerOptions, model: PythonModel) -> u32 {
+    pub fn open_python(&mut self, options: WorkerOptions, model: PythonModel) -> Ticket<PythonOpening> {
         self.spawn(move |engine| {
             let PythonModel { folder, file, args, incomplete_config } = model;
             let model = python::Model { folder, file, args, incomplete_config };
@@ -70,8 +72,8 @@ impl Port {
     }
 
     #[napi(catch_unwind)]
-    pub fn custom_metrics(&self) -> napi::Result<Vec<CustomFamily>, &'static str> {
-        Ok(self.engine().map_err(thrown)?.workers.metrics().into_iter().map(CustomFamily::from).collect())
+    pub fn custom_metrics(&self, env: &Env) -> napi::Result<Vec<CustomFamily>> {
+        Ok(self.engine().map_err(thrown(env))?.workers.metrics().into_iter().map(CustomFamily::from).collect())
     }
 }
 

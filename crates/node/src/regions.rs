@@ -1,10 +1,13 @@
 //! Registers clients' shared memory.
 
+use napi::Env;
 use napi::bindgen_prelude::Uint8ArraySlice;
 use napi_derive::napi;
 use nereid_engine::{RegionInfo, RegionSource};
 
-use crate::port::{Port, thrown};
+use crate::failure::thrown;
+use crate::handle::EngineHandle;
+use crate::ticket::Ticket;
 
 /// A system region has a `key` and an `offset`, and a CUDA region a `gpu`.
 #[napi(object)]
@@ -27,10 +30,10 @@ impl From<RegionInfo> for Region {
 }
 
 #[napi]
-impl Port {
+impl EngineHandle {
     /// The handle is copied.
     #[napi(catch_unwind, ts_args_type = "region: Region, ipcHandle?: Uint8Array")]
-    pub fn register_region(&mut self, region: Region, ipc_handle: Option<Uint8ArraySlice>) -> u32 {
+    pub fn register_region(&mut self, region: Region, ipc_handle: Option<Uint8ArraySlice>) -> Ticket<()> {
         let source = match region.gpu {
             Some(gpu) => RegionSource::Cuda { gpu, ipc_handle: ipc_handle.map(|b| b.to_vec()).unwrap_or_default() },
             None => RegionSource::System {
@@ -44,7 +47,7 @@ impl Port {
 
     /// Off the event loop, since closing a CUDA region waits for its device.
     #[napi(catch_unwind)]
-    pub fn unregister_regions(&mut self, names: Vec<String>) -> u32 {
+    pub fn unregister_regions(&mut self, names: Vec<String>) -> Ticket<()> {
         self.spawn(move |engine| {
             engine.shared.regions.unregister(&names);
             Ok(())
@@ -52,7 +55,7 @@ impl Port {
     }
 
     #[napi(catch_unwind)]
-    pub fn regions(&self) -> napi::Result<Vec<Region>, &'static str> {
-        Ok(self.engine().map_err(thrown)?.shared.regions.list().into_iter().map(Region::from).collect())
+    pub fn regions(&self, env: &Env) -> napi::Result<Vec<Region>> {
+        Ok(self.engine().map_err(thrown(env))?.shared.regions.list().into_iter().map(Region::from).collect())
     }
 }

@@ -6,20 +6,25 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Instant;
 
-use napi::bindgen_prelude::ClassInstance;
+use napi::Env;
+use napi::bindgen_prelude::{ClassInstance, Either};
 use napi_derive::napi;
 use nereid_backend::{Alert, Answer, Dues, Handler, Instance, Io, OpenModel, ShapeCache, Stacked, Task};
 use nereid_engine::ModelImplementation;
-use nereid_status::{Code, Error, Result};
+use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 use nereid_wire::{Context, Parameters, SequenceId};
 
 use self::slot::{ModelKey, Settings, Slot};
+use crate::failure::{Failure, thrown};
+use crate::handle::EngineHandle;
 use crate::loading::StagedModel;
-use crate::outbox::Reply;
-use crate::port::{Failure, Port, thrown};
 use crate::tensors::{InputTensor, OutputTensor, copy_tensors, to_js};
+use crate::ticket::{ReplyChannel, Ticket};
 use crate::workers::hang_limit;
+
+/// Sends tasks and notices to the thread that occupies a slot, and ends when the model is unloaded.
+type ScriptChannel = ReplyChannel<(), Either<ScriptTask, ScriptNotice>>;
 
 fn next_id() -> u32 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
@@ -87,13 +92,13 @@ impl ScriptSlot {
 }
 
 #[napi]
-impl Port {
-    /// The ticket's parts are `ScriptTask`s and `ScriptNotice`s, and it completes when the model is unloaded.
+impl EngineHandle {
+    /// Streams the slot's tasks and notices, and completes when the model is unloaded.
     /// Detaching then lets the unload finish.
     #[napi(catch_unwind)]
-    pub fn occupy(&mut self, slot_id: u32) -> u32 {
+    pub fn occupy(&mut self, slot_id: u32) -> Ticket<(), Either<ScriptTask, ScriptNotice>> {
         let reply = self.reply();
-        let ticket = reply.ticket;
+        let ticket = reply.ticket();
         self.is_model = true;
         self.occupancy = Slot::find(slot_id).and_then(|slot| slot.occupy(reply.clone()));
         if self.occupancy.is_none() {
@@ -136,7 +141,7 @@ impl Handler for Script {
             let (id, slot) = (next_id(), Arc::clone(&self.slot));
             let Some(occupant) = slot.begin(id, sender, self.concurrency) else { continue };
             let task = ScriptTask { id, context, inputs, wanted, slot, occupant: occupant.clone(), has_ended: false };
-            occupant.send_part(Ok(task), None);
+            occupant.send_part(Ok(Either::A(task)), None);
             // So that further requests wait in the queue, where they can time out or be cancelled.
             self.slot.wait_for_room(self.concurrency);
         }
@@ -171,7 +176,7 @@ pub struct ScriptTask {
     inputs: Vec<(Arc<str>, Tensor)>,
     wanted: Vec<Arc<str>>,
     slot: Arc<Slot>,
-    occupant: Reply,
+    occupant: ScriptChannel,
     has_ended: bool,
 }
 
@@ -197,36 +202,34 @@ pub struct ScriptNotice {
 /// Tells its task when it is dropped.
 struct Taken {
     slot: Arc<Slot>,
-    occupant: Reply,
+    occupant: ScriptChannel,
     task: u32,
 }
 
 impl Drop for Taken {
     fn drop(&mut self) {
         self.slot.note(Dues::was_read);
-        self.occupant.send_part(Ok(ScriptNotice { task: self.task, is_cancelled: false }), None);
+        self.occupant.send_part(Ok(Either::B(ScriptNotice { task: self.task, is_cancelled: false })), None);
     }
 }
-
-type Thrown<T> = napi::Result<T, &'static str>;
 
 #[napi]
 impl ScriptTask {
     /// Copies the inputs. Those named in `binary` are not read as text. Notices may come from now on.
     #[napi(catch_unwind)]
-    pub fn read(&mut self, binary: Vec<String>) -> napi::Result<ScriptRequest, &'static str> {
+    pub fn read(&mut self, env: &Env, binary: Vec<String>) -> napi::Result<ScriptRequest> {
         let (id, slot, occupant) = (self.id, Arc::clone(&self.slot), self.occupant.clone());
         let cancel = move || {
             slot.note(|dues, now| dues.cancel(now, id.into()));
-            occupant.send_part(Ok(ScriptNotice { task: id, is_cancelled: true }), None);
+            occupant.send_part(Ok(Either::B(ScriptNotice { task: id, is_cancelled: true })), None);
         };
-        self.slot.with_sender(id, |sender| sender.on_cancel(cancel)).map_err(thrown)?;
+        self.slot.with_sender(id, |sender| sender.on_cancel(cancel)).map_err(thrown(env))?;
         let Self { context, inputs, wanted, .. } = self;
         let is_binary = |name: &str| binary.iter().any(|other| other == name);
         let not_text =
             |name: &str| format!("input '{name}' is not UTF-8 text, and the model does not declare it binary");
         Ok(ScriptRequest {
-            inputs: to_js(std::mem::take(inputs), is_binary, not_text).map_err(thrown)?,
+            inputs: to_js(std::mem::take(inputs), is_binary, not_text).map_err(thrown(env))?,
             wanted: wanted.iter().map(ToString::to_string).collect(),
             id: context.id.clone(),
             parameters: context.parameters.to_json(),
@@ -241,25 +244,25 @@ impl ScriptTask {
 
     /// Copies the outputs, as `finish` does. A notice follows once the caller has taken them.
     #[napi(catch_unwind)]
-    pub fn send(&mut self, outputs: Vec<InputTensor>) -> napi::Result<(), &'static str> {
-        let answer = to_answer(outputs)?;
+    pub fn send(&mut self, env: &Env, outputs: Vec<InputTensor>) -> napi::Result<()> {
+        let answer = to_answer(outputs).map_err(thrown(env))?;
         self.slot.note(|dues, now| {
             dues.progress(now);
             dues.await_reader();
         });
         let receipt = Arc::new(Taken { slot: Arc::clone(&self.slot), occupant: self.occupant.clone(), task: self.id });
-        self.slot.with_sender(self.id, |sender| sender.send(answer, Some(receipt))).flatten().map_err(thrown)
+        self.slot.with_sender(self.id, |sender| sender.send(answer, Some(receipt))).flatten().map_err(thrown(env))
     }
 
     #[napi(catch_unwind)]
-    pub fn finish(&mut self, outputs: Vec<InputTensor>) -> napi::Result<(), &'static str> {
-        self.end(Ok(to_answer(outputs)?));
+    pub fn finish(&mut self, env: &Env, outputs: Vec<InputTensor>) -> napi::Result<()> {
+        self.end(Ok(to_answer(outputs).map_err(thrown(env))?));
         Ok(())
     }
 
     #[napi(catch_unwind)]
     pub fn fail(&mut self, failure: Failure) {
-        self.end(Err(Error::new(Code::named(&failure.code), failure.message)));
+        self.end(Err(failure.into()));
     }
 
     fn end(&mut self, outcome: Result<Answer>) {
@@ -278,7 +281,7 @@ impl Drop for ScriptTask {
 }
 
 /// A wrong output is the model's fault, and not its caller's.
-fn to_answer(outputs: Vec<InputTensor>) -> Thrown<Answer> {
-    let outputs = copy_tensors(outputs, "output").map_err(|error| thrown(Error::internal(error.message)))?;
+fn to_answer(outputs: Vec<InputTensor>) -> Result<Answer> {
+    let outputs = copy_tensors(outputs, "output").map_err(|error| Error::internal(error.to_string()))?;
     Ok(Answer { outputs, parameters: Parameters::default() })
 }

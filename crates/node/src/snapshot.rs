@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use napi::Env;
 use napi_derive::napi;
 use nereid_engine::Model;
 use nereid_status::Result;
 
-use crate::port::{Port, thrown};
+use crate::failure::thrown;
+use crate::handle::EngineHandle;
 use crate::stats::ModelStats;
+use crate::ticket::Ticket;
 
 #[napi(object)]
 pub struct EngineInfo {
@@ -47,12 +50,12 @@ pub struct GpuReading {
 }
 
 #[napi]
-impl Port {
+impl EngineHandle {
     #[napi(catch_unwind)]
-    pub fn engine_info(&self) -> napi::Result<EngineInfo, &'static str> {
+    pub fn engine_info(&self, env: &Env) -> napi::Result<EngineInfo> {
         self.engine()
             .map(|engine| EngineInfo { id: engine.id, description: engine.description.clone() })
-            .map_err(thrown)
+            .map_err(thrown(env))
     }
 
     #[napi(catch_unwind, ts_return_type = "'ready' | 'not ready' | 'closing'")]
@@ -72,8 +75,8 @@ impl Port {
 
     /// The plans' descriptions, of one version or of all from the lowest to the highest.
     #[napi(catch_unwind)]
-    pub fn describe(&self, name: String, version: Option<String>) -> napi::Result<Vec<String>, &'static str> {
-        let models = self.models(Some(&name), version.as_deref()).map_err(thrown)?;
+    pub fn describe(&self, env: &Env, name: String, version: Option<String>) -> napi::Result<Vec<String>> {
+        let models = self.models(Some(&name), version.as_deref()).map_err(thrown(env))?;
         Ok(models.iter().map(|model| model.plan().description.clone()).collect())
     }
 
@@ -81,20 +84,21 @@ impl Port {
     #[napi(catch_unwind)]
     pub fn statistics(
         &self,
+        env: &Env,
         name: Option<String>,
         version: Option<String>,
-    ) -> napi::Result<Vec<ModelStats>, &'static str> {
+    ) -> napi::Result<Vec<ModelStats>> {
         Ok(self
             .models(name.as_deref(), version.as_deref())
-            .map_err(thrown)?
+            .map_err(thrown(env))?
             .iter()
             .map(|model| ModelStats::of(model))
             .collect())
     }
 
     #[napi(catch_unwind)]
-    pub fn pools(&self) -> napi::Result<Vec<PoolUsage>, &'static str> {
-        let pools = self.engine().map_err(thrown)?.gpus.pools().into_iter();
+    pub fn pools(&self, env: &Env) -> napi::Result<Vec<PoolUsage>> {
+        let pools = self.engine().map_err(thrown(env))?.gpus.pools().into_iter();
         let convert = |(gpu, usage): (Option<u32>, nereid_cuda::PoolUsage)| PoolUsage {
             gpu,
             capacity: usage.capacity as f64,
@@ -106,10 +110,10 @@ impl Port {
 
     /// The requests that reached no model, by reason.
     #[napi(catch_unwind)]
-    pub fn refusals(&self) -> napi::Result<Vec<(String, f64)>, &'static str> {
+    pub fn refusals(&self, env: &Env) -> napi::Result<Vec<(String, f64)>> {
         Ok(self
             .engine()
-            .map_err(thrown)?
+            .map_err(thrown(env))?
             .refusals()
             .into_iter()
             .map(|(reason, count)| (reason, count as f64))
@@ -118,18 +122,17 @@ impl Port {
 
     /// Of the requests that have not started.
     #[napi(catch_unwind)]
-    pub fn held_bytes(&self) -> napi::Result<f64, &'static str> {
-        Ok(self.engine().map_err(thrown)?.held_bytes() as f64)
+    pub fn held_bytes(&self, env: &Env) -> napi::Result<f64> {
+        Ok(self.engine().map_err(thrown(env))?.held_bytes() as f64)
     }
 
     #[napi(catch_unwind)]
-    pub fn cached_bytes(&self) -> napi::Result<f64, &'static str> {
-        Ok(self.engine().map_err(thrown)?.shared.cache.used_bytes() as f64)
+    pub fn cached_bytes(&self, env: &Env) -> napi::Result<f64> {
+        Ok(self.engine().map_err(thrown(env))?.shared.cache.used_bytes() as f64)
     }
 
-    /// The ticket's value is a `GpuReading`.
     #[napi(catch_unwind)]
-    pub fn read_gpu(&mut self, uuid: String) -> u32 {
+    pub fn read_gpu(&mut self, uuid: String) -> Ticket<GpuReading> {
         self.spawn(move |_| {
             let nereid_cuda::GpuReading { utilization, total_bytes, used_bytes, watts, limit_watts, joules } =
                 nereid_cuda::read_gpu(&uuid)?;
@@ -138,9 +141,8 @@ impl Port {
         })
     }
 
-    /// The ticket's value is a list of `Gpu`.
     #[napi(catch_unwind)]
-    pub fn list_gpus(&mut self) -> u32 {
+    pub fn list_gpus(&mut self) -> Ticket<Vec<Gpu>> {
         let convert = |gpu: &nereid_cuda::GpuInfo| Gpu {
             ordinal: gpu.ordinal,
             name: gpu.name.clone(),
@@ -152,7 +154,7 @@ impl Port {
     }
 }
 
-impl Port {
+impl EngineHandle {
     fn models(&self, name: Option<&str>, version: Option<&str>) -> Result<Vec<Arc<Model>>> {
         let catalog = &self.engine()?.catalog;
         name.map_or_else(|| Ok(catalog.all()), |name| catalog.versions(name, version))

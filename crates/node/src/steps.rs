@@ -10,8 +10,9 @@ use nereid_engine::ModelImplementation;
 use nereid_status::{Error, Result};
 
 use crate::backends::ModelSource;
+use crate::handle::EngineHandle;
 use crate::loading::StagedModel;
-use crate::port::Port;
+use crate::ticket::Ticket;
 
 /// As `nereid_backend_steps::TokenizerOptions`.
 #[napi(object)]
@@ -81,14 +82,14 @@ pub struct EntitiesOptions {
 
 /// `types` has the type of each tensor that the config gives one. The value of each ticket is a `StagedModel`.
 #[napi]
-impl Port {
+impl EngineHandle {
     #[napi(catch_unwind)]
     pub fn open_tokenizer(
         &mut self,
         source: ModelSource,
         types: HashMap<String, String>,
         options: TokenizerOptions,
-    ) -> u32 {
+    ) -> Ticket<StagedModel> {
         use steps::Overflow::*;
         use steps::Padding;
         self.open_step(source, types, move || {
@@ -114,7 +115,12 @@ impl Port {
     }
 
     #[napi(catch_unwind)]
-    pub fn open_image(&mut self, source: ModelSource, types: HashMap<String, String>, options: ImageOptions) -> u32 {
+    pub fn open_image(
+        &mut self,
+        source: ModelSource,
+        types: HashMap<String, String>,
+        options: ImageOptions,
+    ) -> Ticket<StagedModel> {
         use steps::{Filter, Resize};
         self.open_step(source, types, move || {
             let size = |ImageSize { width, height }| steps::Size { width, height };
@@ -151,7 +157,7 @@ impl Port {
         source: ModelSource,
         types: HashMap<String, String>,
         options: PoolingOptions,
-    ) -> u32 {
+    ) -> Ticket<StagedModel> {
         use steps::PoolingMode::*;
         self.open_step(source, types, move || {
             let mode = choose(options.mode, [("mean", Mean), ("cls", First), ("last", Last), ("max", Max)])?;
@@ -166,7 +172,7 @@ impl Port {
         source: ModelSource,
         types: HashMap<String, String>,
         options: ClassifierOptions,
-    ) -> u32 {
+    ) -> Ticket<StagedModel> {
         use steps::Activation::*;
         self.open_step(source, types, move || {
             let activation = choose(options.activation, [("softmax", Softmax), ("sigmoid", Sigmoid), ("none", None)])?;
@@ -180,7 +186,7 @@ impl Port {
         source: ModelSource,
         types: HashMap<String, String>,
         options: EntitiesOptions,
-    ) -> u32 {
+    ) -> Ticket<StagedModel> {
         use steps::Aggregation::*;
         self.open_step(source, types, move || {
             let aggregations = [("simple", Simple), ("first", First), ("average", Average), ("max", Max)];
@@ -190,13 +196,13 @@ impl Port {
     }
 }
 
-impl Port {
+impl EngineHandle {
     fn open_step<S: Step>(
         &mut self,
         source: ModelSource,
         types: HashMap<String, String>,
         make: impl FnOnce() -> Result<S> + Send + 'static,
-    ) -> u32 {
+    ) -> Ticket<StagedModel> {
         self.spawn(move |_| {
             let types = types.into_iter().map(|(tensor, datatype)| Ok((tensor, datatype.parse()?)));
             let (signature, instances) = steps::open(make()?, source.instances.len(), &types.collect::<Result<_>>()?);

@@ -5,7 +5,9 @@ use napi_derive::napi;
 use nereid_backend_tensorflow as tensorflow;
 
 use crate::backends::{ModelSource, RuntimeInfo};
-use crate::port::Port;
+use crate::handle::EngineHandle;
+use crate::loading::StagedModel;
+use crate::ticket::Ticket;
 
 /// As `nereid_backend_tensorflow::Options` and its `SessionOptions`.
 #[napi(object)]
@@ -29,14 +31,14 @@ pub struct TensorFlowOptions {
 }
 
 #[napi]
-impl Port {
+impl EngineHandle {
     #[napi(catch_unwind)]
-    pub fn load_tensor_flow(&mut self, library: String) -> u32 {
+    pub fn load_tensor_flow(&mut self, library: String) -> Ticket<RuntimeInfo> {
         self.spawn(move |_| tensorflow::load_runtime(Path::new(&library)).map(RuntimeInfo::from))
     }
 
     #[napi(catch_unwind)]
-    pub fn open_tensor_flow(&mut self, source: ModelSource, options: TensorFlowOptions) -> u32 {
+    pub fn open_tensor_flow(&mut self, source: ModelSource, options: TensorFlowOptions) -> Ticket<StagedModel> {
         let options = tensorflow::Options {
             is_saved_model: options.is_saved_model,
             tags: options.tags,

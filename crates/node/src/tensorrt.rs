@@ -8,7 +8,9 @@ use nereid_cuda::{Placement, pause_captures};
 use nereid_status::{Error, Result};
 
 use crate::backends::{ModelSource, labelled};
-use crate::port::Port;
+use crate::handle::EngineHandle;
+use crate::loading::StagedModel;
+use crate::ticket::Ticket;
 
 #[napi(object)]
 pub struct EngineBuild {
@@ -39,27 +41,26 @@ pub struct ProfileEntry {
 }
 
 #[napi]
-impl Port {
-    /// The ticket's value is four numbers.
+impl EngineHandle {
     #[napi(catch_unwind)]
-    pub fn tensor_rt_version(&mut self, library: String) -> u32 {
+    pub fn tensor_rt_version(&mut self, library: String) -> Ticket<Vec<i32>> {
         self.spawn(move |_| tensorrt::library_version(Path::new(&library)).map(Vec::from))
     }
 
     #[napi(catch_unwind)]
-    pub fn load_tensor_rt(&mut self, bridge: String, plugins: Option<String>) -> u32 {
+    pub fn load_tensor_rt(&mut self, bridge: String, plugins: Option<String>) -> Ticket<()> {
         self.spawn(move |engine| {
             tensorrt::load_runtime(Path::new(&bridge), plugins.as_deref().map(Path::new), &engine.shared.log)
         })
     }
 
     #[napi(catch_unwind)]
-    pub fn load_tensor_rt_plugins(&mut self, library: String) -> u32 {
+    pub fn load_tensor_rt_plugins(&mut self, library: String) -> Ticket<()> {
         self.spawn(move |_| tensorrt::load_plugins(Path::new(&library)))
     }
 
     #[napi(catch_unwind)]
-    pub fn build_engine(&mut self, build: EngineBuild) -> u32 {
+    pub fn build_engine(&mut self, build: EngineBuild) -> Ticket<()> {
         let BuildSettings { precision, workspace_bytes, optimization_level, profiles } = build.settings;
         let entry =
             |ProfileEntry { profile, input, min, opt, max }| tensorrt::ProfileEntry { profile, input, min, opt, max };
@@ -82,9 +83,8 @@ impl Port {
         })
     }
 
-    /// The ticket's value is a `StagedModel`.
     #[napi(catch_unwind)]
-    pub fn open_tensor_rt(&mut self, source: ModelSource, allow_host_code: bool) -> u32 {
+    pub fn open_tensor_rt(&mut self, source: ModelSource, allow_host_code: bool) -> Ticket<StagedModel> {
         let profiles: Vec<_> = source.instances.iter().map(|instance| instance.profiles.clone()).collect();
         self.open(source, move |instances, _| {
             let plan = |((file, placement), profiles): (&(PathBuf, Placement), Vec<u32>)| {

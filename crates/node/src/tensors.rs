@@ -12,8 +12,8 @@ use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Strings, Tensor, push_string};
 use nereid_wire::{Context, Parameters, Request, RequestedOutput, Response, decode_elements};
 
-use crate::outbox::Reply;
-use crate::port::Port;
+use crate::handle::EngineHandle;
+use crate::ticket::{ReplyChannel, Ticket};
 use crate::values::Copied;
 
 #[napi(object, object_to_js = false)]
@@ -70,7 +70,7 @@ pub struct OutputTensor {
 }
 
 #[napi]
-impl Port {
+impl EngineHandle {
     /// Copies the inputs before it returns. The ticket's value is a `TensorResponse`, with copies of the outputs, and
     /// so are its parts if it `streams`.
     #[napi(catch_unwind)]
@@ -80,7 +80,7 @@ impl Port {
         version: Option<String>,
         request: TensorRequest,
         streams: bool,
-    ) -> u32 {
+    ) -> Ticket<TensorResponse, TensorResponse> {
         let is_model = self.is_model;
         self.begin(|engine, reply| {
             let TensorRequest { id, traceparent, inputs, outputs, priority, timeout_microseconds, parameters } =
@@ -153,7 +153,7 @@ struct TensorExchange {
     outputs: Vec<OutputRequest>,
     context: Context,
     streams: bool,
-    reply: Reply,
+    reply: ReplyChannel<TensorResponse, TensorResponse>,
 }
 
 impl TensorExchange {

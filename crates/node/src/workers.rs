@@ -7,8 +7,9 @@ use std::time::Duration;
 use napi_derive::napi;
 use nereid_backend_worker::{Options, Program};
 
-use crate::port::Port;
+use crate::handle::EngineHandle;
 use crate::scripts::slot::{ModelKey, Slot};
+use crate::ticket::Ticket;
 
 /// As `nereid_backend_worker::Options`, with its `Program`.
 #[napi(object)]
@@ -48,7 +49,7 @@ pub(crate) fn hang_limit(seconds: u32) -> Option<Duration> {
 }
 
 #[napi]
-impl Port {
+impl EngineHandle {
     /// Why no instance of a model that runs in this process is working, or null if one is.
     #[napi(catch_unwind)]
     pub fn why_instances_not_ready(&self, name: String, version: String) -> Option<String> {
@@ -64,7 +65,7 @@ impl Port {
 
     /// The ticket's value is the reason, or null if the model is ready.
     #[napi(catch_unwind)]
-    pub fn why_workers_not_ready(&mut self, name: String, version: String) -> u32 {
+    pub fn why_workers_not_ready(&mut self, name: String, version: String) -> Ticket<Option<String>> {
         self.spawn(move |engine| Ok(engine.workers.why_not_ready(&name, &version)))
     }
 }

@@ -40,17 +40,29 @@ impl Code {
     }
 }
 
-/// An error that can be returned to a client: a status code and a message.
+/// An error that can be returned to a client: a status code, a message, and perhaps a reason and help.
+///
+/// `Display` gives the whole text that clients and logs see: the message, then the help.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     pub code: Code,
+    /// What went wrong, without the help.
     pub message: String,
+    /// Boxed, since few errors have any and every `Result` pays for the size.
+    pub details: Option<Box<Details>>,
+}
+
+/// The optional parts of an [`Error`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Details {
+    reason: Option<String>,
+    help: Option<String>,
 }
 
 impl Error {
     #[cold]
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self { code, message: message.into(), details: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -73,15 +85,36 @@ impl Error {
         Self::new(Code::Internal, message)
     }
 
-    /// Prefixes the message with `subject`, such as a tensor's name, and keeps the code.
+    /// Prefixes the message with `subject`, such as a tensor's name, and keeps the rest.
     pub fn about(self, subject: impl fmt::Display) -> Self {
-        Self::new(self.code, format!("{subject}: {}", self.message))
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
+    /// Names the exact cause in kebab case, such as `queue-full`, so that callers need not match the message.
+    pub fn with_reason(mut self, reason: impl Into<String>) -> Self {
+        self.details.get_or_insert_default().reason = Some(reason.into());
+        self
+    }
+
+    /// Adds advice on how to fix the error, such as a flag to raise.
+    pub fn with_help(mut self, help: impl Into<String>) -> Self {
+        self.details.get_or_insert_default().help = Some(help.into());
+        self
+    }
+
+    pub fn reason(&self) -> Option<&str> {
+        self.details.as_ref()?.reason.as_deref()
+    }
+
+    pub fn help(&self) -> Option<&str> {
+        self.details.as_ref()?.help.as_deref()
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        f.write_str(&self.message)?;
+        self.help().map_or(Ok(()), |help| write!(f, "; {help}"))
     }
 }
 

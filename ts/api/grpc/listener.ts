@@ -103,9 +103,9 @@ export class GrpcListener {
       headerTimeoutMs: settings.headerTimeoutSecs * 1000,
       bodyTimeoutMs: settings.bodyTimeoutSecs * 1000,
     };
-    this.#server = engine.read((enginePort) => enginePort.listenGrpc(options));
-    // Awaiting it also keeps the process alive, as an open port should.
-    this.#ended = engine.result(this.#server.ticket).catch(() => {});
-    return this.#server.port;
+    const { server, closed } = engine.transport.listenGrpc(options);
+    this.#server = server;
+    this.#ended = closed;
+    return server.port;
   }
 }

@@ -68,7 +68,7 @@ function routeAt(path: string): Route | LegacyRoute | undefined {
 
 /** Counts a refusal of access, and gives its error. */
 export function forbidden({ engine }: Service, problem: string, status = 403): HttpError {
-  engine.port.countRefusal('forbidden');
+  engine.monitoring.countRefusal('forbidden');
   return new HttpError(status, problem);
 }
 

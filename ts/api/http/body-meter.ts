@@ -1,6 +1,7 @@
 import { NereidError } from '../../base/errors.js';
 import type { BodyHold } from '../../native/addon.js';
 import type { Engine } from '../../native/engine.js';
+import { callNative } from '../../native/errors.js';
 import type { Service } from '../../service/service.js';
 import type { HttpResponse } from './messages.js';
 import { tooLarge } from './reply.js';
@@ -73,10 +74,9 @@ export class BodyMeter {
 
   #resize(): void {
     if (this.#isReleased) throw new NereidError('CANCELLED', 'the caller has left');
-    this.#engine.read((port) => {
-      this.#hold ??= port.holdBody(this.#model);
-      this.#hold.resize(this.#sent + this.#inflated, this.#declared, this.#isArriving);
-    });
+    this.#hold ??= this.#engine.requests.holdBody(this.#model);
+    const hold = this.#hold;
+    callNative(() => hold.resize(this.#sent + this.#inflated, this.#declared, this.#isArriving));
     if (this.#check) return;
     this.#check = () => this.#checkRoom();
     keepChecking(this.#check);

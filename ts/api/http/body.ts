@@ -21,7 +21,7 @@ export async function readObject(
   engine: Engine,
 ): Promise<Record<string, unknown>> {
   const bytes = await readBytes(request, meter, engine);
-  engine.read((port) => port.checkJson(bytes));
+  engine.requests.checkJson(bytes);
   let body: unknown;
   try {
     body = JSON.parse(new TextDecoder().decode(bytes).trim() || '{}');

@@ -1,4 +1,4 @@
-import { addon } from '../../native/addon.js';
+import { createExpansion } from '../../native/codecs.js';
 import type { Engine } from '../../native/engine.js';
 import type { BodyMeter } from './body-meter.js';
 import { HttpError } from './reply.js';
@@ -27,10 +27,10 @@ export function replyCoding(header: string | undefined): Coding | undefined {
 
 export async function expand(body: Buffer, coding: Coding, meter: BodyMeter, engine: Engine): Promise<Buffer> {
   if (body.length === 0) return body;
-  const [expansion, steps] = [new (addon().Expansion)(body, coding), [] as Buffer[]];
+  const [expansion, steps] = [createExpansion(body, coding), [] as Buffer[]];
   try {
     while (!expansion.isOver()) {
-      const step = Buffer.from(await engine.result<ArrayBuffer>(engine.port.expand(expansion)));
+      const step = Buffer.from(await engine.transport.expand(expansion));
       meter.addInflated(step.length);
       steps.push(step);
     }
@@ -41,5 +41,5 @@ export async function expand(body: Buffer, coding: Coding, meter: BodyMeter, eng
 }
 
 export async function compress(body: Buffer, coding: Coding, engine: Engine): Promise<Buffer> {
-  return Buffer.from(await engine.result<ArrayBuffer>(engine.port.compress(body, coding)));
+  return Buffer.from(await engine.transport.compress(body, coding));
 }

@@ -25,7 +25,7 @@ export class EventStream {
   constructor(response: HttpResponse, engine: Engine, model: string) {
     this.#response = response;
     this.#watch = new ReaderWatch(engine, {
-      blocksOthers: () => !this.#isOver && engine.port.waitingFor(model) > 0,
+      blocksOthers: () => !this.#isOver && engine.requests.waitingFor(model) > 0,
       drop: () => response.destroy(),
     });
     response.on('close', () => {

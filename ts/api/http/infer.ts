@@ -2,8 +2,9 @@
 
 import type { OutgoingHttpHeaders } from 'node:http';
 import { codeOf, invalid } from '../../base/errors.js';
-import { addon, type Body, type Destination, type EncodedReply, type LegacyRequest } from '../../native/addon.js';
+import type { Body, Destination, EncodedReply, LegacyRequest } from '../../native/addon.js';
 import { ReplyReader } from '../../native/reply-reader.js';
+import { createBody } from '../../native/requests.js';
 import type { Service } from '../../service/service.js';
 import { readBytes } from './body.js';
 import { BodyMeter } from './body-meter.js';
@@ -54,7 +55,7 @@ export function handleInfer(request: HttpRequest, response: HttpResponse, target
 /** For a request that was never submitted. The engine has counted only those that it had no room for. */
 function refuse(response: HttpResponse, { service, framing }: InferTarget, error: unknown): void {
   const reason = error instanceof HttpError && error.status === 413 ? 'too_large' : 'invalid';
-  if (codeOf(error) !== 'UNAVAILABLE') service.engine.port.countRefusal(reason);
+  if (codeOf(error) !== 'UNAVAILABLE') service.engine.monitoring.countRefusal(reason);
   framing.fail(response, error);
 }
 
@@ -69,7 +70,7 @@ class Exchange {
   #whole: Buffer | undefined;
   /** Any other body, copied into the engine as it arrives. */
   #body: Body | undefined;
-  #ticket: number | undefined;
+  #requestId: number | undefined;
   #abandoned = false;
 
   constructor(request: HttpRequest, response: HttpResponse, target: InferTarget) {
@@ -108,7 +109,7 @@ class Exchange {
     if (chunk.length === this.#declaredLength) {
       this.#whole = chunk;
     } else {
-      this.#body ??= new (addon().Body)(this.#declaredLength, this.#jsonLength);
+      this.#body ??= createBody(this.#declaredLength, this.#jsonLength);
       this.#body.append(chunk);
     }
   }
@@ -119,26 +120,24 @@ class Exchange {
   }
 
   #submit(body: Body | Buffer): void {
-    const { service, to } = this.#target;
     this.#meter.release();
-    if (!this.#abandoned) this.#await(service.engine.submit(to, body, this.#jsonLength));
-  }
-
-  #await(ticket: number): void {
-    this.#ticket = ticket;
+    if (this.#abandoned) return;
     const { service, to, framing } = this.#target;
     const { engine } = service;
     const events = to.dialect === 'generate_stream' ? new EventStream(this.#response, engine, to.model) : undefined;
-    engine.expect<EncodedReply>(
-      ticket,
+    const requestId = engine.requests.submit(
+      to,
+      body,
+      this.#jsonLength,
       (error, reply) => {
-        this.#ticket = undefined;
+        this.#requestId = undefined;
         if (events) events.end(error, reply);
         else if (error) framing.fail(this.#response, error);
         else this.#send(reply);
       },
-      events && ((part) => events.write(part, () => engine.port.acknowledge(ticket))),
+      events && ((part) => events.write(part, () => engine.requests.acknowledge(requestId))),
     );
+    this.#requestId = requestId;
   }
 
   #send(reply: EncodedReply): void {
@@ -177,6 +176,6 @@ class Exchange {
     this.#abandoned = true;
     this.#body?.discard();
     this.#meter.release();
-    if (this.#ticket !== undefined) this.#target.service.engine.cancel(this.#ticket);
+    if (this.#requestId !== undefined) this.#target.service.engine.requests.cancel(this.#requestId);
   }
 }

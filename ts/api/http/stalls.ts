@@ -74,7 +74,7 @@ export class ReaderWatch {
     }
     if (++this.#slowChecks <= STALL_CHECKS) return true;
     const blocksOthers = this.#slowChecks > STREAM_STALL_CHECKS && this.#reader.blocksOthers?.();
-    if (!blocksOthers && !this.#engine.port.isResponseRoomNeeded()) return true;
+    if (!blocksOthers && !this.#engine.requests.isResponseRoomNeeded()) return true;
     this.#reader.drop();
     return false;
   };

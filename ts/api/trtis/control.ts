@@ -8,7 +8,7 @@ export async function repositoryIndex(service: Service): Promise<object> {
 }
 
 export function regionStatus({ engine }: Service): object {
-  const regions = engine.read((port) => port.regions());
+  const regions = engine.sharedMemory.regions();
   return {
     shared_memory_region: regions.map(({ name, key, offset, gpu, byteSize }) => ({
       name,

@@ -2,7 +2,8 @@
 
 import type { OutgoingHttpHeaders } from 'node:http';
 import { codeOf, messageOf } from '../../base/errors.js';
-import { addon, type EncodedReply, type LegacyRequest } from '../../native/addon.js';
+import type { EncodedReply, LegacyRequest } from '../../native/addon.js';
+import { encodeLegacy, legacyStatus } from '../../native/codecs.js';
 import type { SharedSettings } from '../../service/shared-settings.js';
 import type { Framing } from '../http/infer.js';
 import type { HttpRequest, HttpResponse } from '../http/messages.js';
@@ -48,7 +49,7 @@ export class LegacyFraming implements Framing {
   /** `message` is the name of the one that `reply` is, as a value or as JSON. */
   send(response: HttpResponse, message: string | undefined, reply: unknown): void {
     const json = typeof reply === 'string' ? reply : JSON.stringify(reply);
-    const body = Buffer.from(message ? addon().encodeLegacy(message, json, this.#format) : new ArrayBuffer(0));
+    const body = Buffer.from(message ? encodeLegacy(message, json, this.#format) : new ArrayBuffer(0));
     const headers = { ...this.#status(), 'Content-Type': CONTENT_TYPES[this.#format], 'Content-Length': body.length };
     response.writeHead(200, headers).end(body);
   }
@@ -65,6 +66,6 @@ export class LegacyFraming implements Framing {
   }
 
   #status(failure?: { code: string; message: string }): OutgoingHttpHeaders {
-    return { 'NV-Status': addon().legacyStatus(this.#settings.id, failure) };
+    return { 'NV-Status': legacyStatus(this.#settings.id, failure) };
   }
 }

@@ -42,7 +42,7 @@ export async function serverStatus(
 }
 
 function readyState(service: Service): string {
-  if (service.engine.port.health() === 'closing') return 'SERVER_EXITING';
+  if (service.engine.lifecycle.health() === 'closing') return 'SERVER_EXITING';
   return service.health().ready ? 'SERVER_READY' : 'SERVER_FAILED_TO_INITIALIZE';
 }
 
@@ -54,7 +54,7 @@ async function oneModel(
   try {
     // In lazy mode this loads it.
     const config = await service.config(name);
-    const versions = service.engine.read((port) => port.statistics(name));
+    const versions = service.engine.monitoring.statistics(name);
     return new Map([[name, loaded(config, versions)]]);
   } catch (error) {
     const versions = (await readIndex()).filter(
@@ -68,7 +68,7 @@ async function oneModel(
 function allModels({ engine }: Service, index: IndexEntry[]): Map<string, string> {
   const models = new Map<string, string>();
   for (const [name, versions] of byName(index)) models.set(name, notLoaded(name, versions));
-  for (const [name, versions] of byName(engine.read((port) => port.statistics())))
+  for (const [name, versions] of byName(engine.monitoring.statistics()))
     models.set(name, loaded(describeModel(engine, name).config, versions));
   return models;
 }

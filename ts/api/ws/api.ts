@@ -37,7 +37,7 @@ export class SocketApi {
     else if (!isOurs) refuse(socket, 404, `Not Found; the WebSocket is at ${SOCKET_PATH}`);
     else if (this.#isDraining) refuse(socket, 503, 'the server is shutting down');
     else if (refusal) {
-      engine.port.countRefusal('forbidden');
+      engine.monitoring.countRefusal('forbidden');
       refuse(socket, refusal.status, refusal.problem);
     } else {
       this.#handshakes ??= createHandshakes(settings.httpMaxInputSize);

@@ -3,7 +3,6 @@
 import type { Duplex } from 'node:stream';
 import type { WebSocket } from 'ws';
 import { invalid, NereidError, QUEUE_FULL } from '../../base/errors.js';
-import type { EncodedReply } from '../../native/addon.js';
 import { ReplyReader } from '../../native/reply-reader.js';
 import type { Service } from '../../service/service.js';
 import { ReaderWatch } from '../http/stalls.js';
@@ -29,7 +28,7 @@ type Waiting = Exclude<Message, { kind: 'cancel' }> & { size: number };
 interface Running {
   id: string;
   model: string;
-  ticket: number;
+  requestId: number;
   /** Whether a decoupled model has begun to answer it. */
   isStreaming: boolean;
   size: number;
@@ -64,7 +63,7 @@ export class Connection {
       drop: () => this.destroy(),
     });
     this.#outgoing = new Outgoing(webSocket, watch, this.#onSent);
-    this.#session = service.engine.port.beginSession();
+    this.#session = service.engine.requests.beginSession();
     const pings = setInterval(() => this.#ping(), service.settings.websocketPingSecs * 1000).unref();
     socket.on('data', this.#onData);
     socket.on('drain', () => this.#advance());
@@ -79,7 +78,7 @@ export class Connection {
       clearTimeout(this.#closeTimer);
       this.#cancelAll();
       this.#outgoing.discard();
-      service.engine.port.endSession(this.#session);
+      service.engine.requests.endSession(this.#session);
     });
   }
 
@@ -102,7 +101,7 @@ export class Connection {
     else if (this.#running.size + this.#backlog.size >= settings.maxRequestsPerSocket) {
       const problem = `a socket may have ${settings.maxRequestsPerSocket} requests under way`;
       const fix = 'retry later, or raise --max-requests-per-socket';
-      engine.port.countRefusal('queue_full');
+      engine.monitoring.countRefusal('queue_full');
       this.#sendError(message.id, new NereidError('UNAVAILABLE', `${QUEUE_FULL}: ${problem}; ${fix}`));
     } else {
       this.#backlog.add({ ...message, size: data.length + OVERHEAD_BYTES });
@@ -154,17 +153,15 @@ export class Connection {
   #start(message: Waiting): void {
     const { engine } = this.#service;
     if (message.kind === 'fault') {
-      engine.port.countRefusal(message.reason);
+      engine.monitoring.countRefusal(message.reason);
       this.#sendError(message.id, invalid(message.problem));
       return;
     }
     const { id, to, body, jsonLength, size } = message;
-    const ticket = engine.submit({ ...to, session: this.#session }, body, jsonLength);
-    const running = { id, model: to.model, size, ticket, isStreaming: false };
-    this.#running.add(running);
-    this.#runningBytes += size;
-    engine.expect<EncodedReply>(
-      ticket,
+    const requestId = engine.requests.submit(
+      { ...to, session: this.#session },
+      body,
+      jsonLength,
       (error, reply) => {
         this.#finish(running);
         if (error) this.#sendError(id, error);
@@ -173,9 +170,12 @@ export class Connection {
       },
       (part) => {
         running.isStreaming = true;
-        this.#send(frameReply(part), () => engine.port.acknowledge(ticket));
+        this.#send(frameReply(part), () => engine.requests.acknowledge(requestId));
       },
     );
+    const running = { id, model: to.model, size, requestId, isStreaming: false };
+    this.#running.add(running);
+    this.#runningBytes += size;
   }
 
   /** Whether it has a stream from a model for which another caller's request waits. */
@@ -183,7 +183,7 @@ export class Connection {
     const running = [...this.#running];
     const streaming = new Set(running.filter(({ isStreaming }) => isStreaming).map(({ model }) => model));
     const own = (name: string) => running.filter(({ model, isStreaming }) => model === name && !isStreaming).length;
-    return [...streaming].some((model) => this.#service.engine.port.waitingFor(model) > own(model));
+    return [...streaming].some((model) => this.#service.engine.requests.waitingFor(model) > own(model));
   }
 
   /** An id that is unknown has most likely just been answered, so it is no error. */
@@ -192,7 +192,7 @@ export class Connection {
     for (const running of this.#running) {
       if (running.id !== id) continue;
       this.#finish(running);
-      this.#service.engine.cancel(running.ticket);
+      this.#service.engine.requests.cancel(running.requestId);
       answer();
     }
     for (const waiting of this.#backlog) {
@@ -203,7 +203,7 @@ export class Connection {
   }
 
   #cancelAll(): void {
-    for (const { ticket } of this.#running) this.#service.engine.cancel(ticket);
+    for (const { requestId } of this.#running) this.#service.engine.requests.cancel(requestId);
     this.#running.clear();
     this.#backlog.clear();
     // Or the peer's closing handshake would never be read.

@@ -87,7 +87,7 @@ export class Incoming {
     const isArriving = bytes > 0 && this.#partialBytes > 0 && !this.#webSocket.isPaused;
     if (this.#isRefused || (bytes === this.#heldBytes && isArriving === this.#isArriving)) return;
     try {
-      this.#hold ??= this.#service.engine.port.holdBody();
+      this.#hold ??= this.#service.engine.requests.holdBody();
       this.#hold.resize(bytes, bytes, isArriving);
       [this.#heldBytes, this.#isArriving] = [bytes, isArriving];
       if (isArriving) keepChecking(this.#checkRoom);

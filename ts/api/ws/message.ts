@@ -1,6 +1,7 @@
 /** A WebSocket message's framing, and what it asks for. */
 
-import { addon, type Destination, type EncodedReply } from '../../native/addon.js';
+import type { Destination, EncodedReply } from '../../native/addon.js';
+import { readEnvelope } from '../../native/codecs.js';
 import { ReplyReader } from '../../native/reply-reader.js';
 import type { Limits } from '../../options/limits.js';
 import { tooLarge } from '../http/reply.js';
@@ -26,7 +27,7 @@ export function readMessage(data: Buffer, isBinary: boolean, limits: MessageLimi
     traceparent,
     cancel,
     fault,
-  } = addon().readEnvelope(body.subarray(0, jsonLength), maxNestingDepth);
+  } = readEnvelope(body.subarray(0, jsonLength), maxNestingDepth);
   const refuse = (problem: string): Message => ({ kind: 'fault', id, reason: 'invalid', problem });
   if (jsonLength > body.length)
     return refuse(

@@ -50,7 +50,7 @@ export class RuntimeLoader {
 
   async #open(runtime: Runtime, installation: Installation): Promise<RuntimeInfo> {
     const engine = this.#engine;
-    if (installation.hasCuda) await engine.result(engine.port.preload(await pipCudaLibraries(installation.library)));
+    if (installation.hasCuda) await engine.runtimes.preload(await pipCudaLibraries(installation.library));
     return runtime.load(engine, installation, this.#logger);
   }
 

@@ -46,7 +46,7 @@ export const ensemble: Backend = {
         maxInFlight: config.ensemble_scheduling?.max_inflight_requests ?? 0,
       };
       return {
-        model: engine.port.openEnsemble(),
+        model: engine.runtimes.openEnsemble(),
         config: { ...config, model_transaction_policy: { decoupled: planned.some((step) => step.isDecoupled) } },
         ensemble: {
           plan,

@@ -6,6 +6,6 @@ export const identity: Backend = {
 
   configure({ engine, parameters }) {
     const delay = parameters.integer('execute_delay_ms', 2 ** 32 - 1) ?? 0;
-    return async ({ source }) => ({ model: await engine.result(engine.port.openIdentity(source, delay)) });
+    return async ({ source }) => ({ model: await engine.runtimes.openIdentity(source, delay) });
   },
 };

@@ -2,7 +2,6 @@
 
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import type { IsolatedOpening } from '../../native/addon.js';
 import { fingerprint } from '../../repository/contents.js';
 import type { Backend, BackendContext, Open, Opened, OpenRequest } from '../backend.js';
 import { script } from '../javascript/backend.js';
@@ -88,7 +87,7 @@ async function open(
     hangSeconds: modelSettings.hangSeconds ?? DEFAULT_HANG_SECONDS,
     finalizeSeconds: FINALIZE_SECONDS,
   };
-  const { model, said } = await engine.result<IsolatedOpening>(engine.port.openIsolated(options, pack(order)));
+  const { model, said } = await engine.runtimes.openIsolated(options, pack(order));
   if (model) {
     const { diagnostics, ...opened } = unpack<WorkerReport>(said);
     report.adopt(relabel ? JSON.parse(relabel(JSON.stringify(diagnostics))) : diagnostics);

@@ -5,7 +5,8 @@ import type { Logger } from '../../base/logger.js';
 import { listInstances } from '../../config/instances.js';
 import { modelFileName } from '../../config/platforms.js';
 import { at } from '../../config/schema.js';
-import { addon, type ScriptSlot } from '../../native/addon.js';
+import type { ScriptSlot } from '../../native/addon.js';
+import { createScriptSlot } from '../../native/runtimes.js';
 import type { ModelDefinition } from '../../protocol/model-definition.js';
 import { findFile } from '../../repository/files.js';
 import type { Backend, Opened, OpenRequest } from '../backend.js';
@@ -37,7 +38,7 @@ export const script: Backend = {
     ): Promise<Opened> {
       const completed = completeFromDescription(config, description, written.instance_group.length > 0);
       const length = isIsolated ? 1 : listInstances(completed.instance_group).length;
-      const engineId = engine.read((port) => port.engineInfo()).id;
+      const engineId = engine.lifecycle.engineInfo().id;
       const slotSettings = {
         engineId,
         name: config.name,
@@ -48,10 +49,10 @@ export const script: Backend = {
         // The server watches a worker process from outside.
         hangSeconds: isIsolated ? 0 : (modelSettings.hangSeconds ?? DEFAULT_HANG_SECONDS),
       };
-      const slots = Array.from({ length }, () => new (addon().ScriptSlot)(slotSettings));
+      const slots = Array.from({ length }, () => createScriptSlot(slotSettings));
       const batches = completed.max_batch_size > 0;
       const takesRequests = description.streams || !batches;
-      const model = engine.port.openScript(slots, takesRequests, description.concurrency);
+      const model = engine.runtimes.openScript(slots, takesRequests, description.concurrency);
       const placement = {
         engineId,
         takesRequests,
@@ -63,7 +64,7 @@ export const script: Backend = {
       );
       const failure = started.find((result) => result.status === 'rejected');
       if (!failure) return { model, config: completed, described: [description.inputs, description.outputs] };
-      await engine.result(engine.port.discard(model));
+      await engine.models.discard(model);
       throw failure.reason;
     }
 
@@ -89,7 +90,7 @@ export const script: Backend = {
           if (index > 0) await thread.start();
           await thread.serve(placement, {
             isWanted: () => !slot.isClosed(),
-            onStop: () => engine.port.endSequences(config.name, version),
+            onStop: () => engine.models.endSequences(config.name, version),
           });
           watchForHangs(slot, engine.signal, log, (problem) => thread.replace(problem));
         });

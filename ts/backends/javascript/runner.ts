@@ -6,6 +6,7 @@ import { isRecord, show } from '../../base/rules.js';
 import { suggest } from '../../base/suggest.js';
 import type { InputTensor, ScriptNotice, ScriptRequest, ScriptTask } from '../../native/addon.js';
 import { Engine } from '../../native/engine.js';
+import { callNative } from '../../native/errors.js';
 import { LocalInference } from '../../native/local-inference.js';
 import { toTensors } from '../../native/response.js';
 import type {
@@ -48,16 +49,12 @@ export async function runInstance(
   // Whoever waits for an answer keeps the process alive.
   const engine = Engine.attach(placement.engineId, { holdsProcess: false });
   const runner = new Runner(definition, placement, { ...context, state }, engine);
-  const unloaded = new Promise((resolve) =>
-    engine.expect(engine.port.occupy(placement.slotId), resolve, (part: ScriptTask | ScriptNotice) =>
-      runner.take(part),
-    ),
-  );
+  const unloaded = engine.runtimes.occupy(placement.slotId, (work) => runner.take(work));
   const ended = unloaded
     .then(() => definition.teardown?.(state))
     .catch((error) => context.log.error(`teardown failed: ${stackOf(error)}`))
     .finally(() => engine.detach());
-  return { ended, vacate: () => engine.port.detach() };
+  return { ended, vacate: () => engine.runtimes.vacate() };
 }
 
 export function stackOf(error: unknown): string {
@@ -68,7 +65,6 @@ class Runner {
   readonly #definition: ModelDefinition;
   readonly #placement: Placement;
   readonly #context: ModelContext<unknown>;
-  readonly #engine: Engine;
   readonly #binary: string[];
   readonly #streams = new Map<number, Stream>();
 
@@ -82,7 +78,6 @@ class Runner {
     this.#definition = definition;
     this.#placement = placement;
     this.#context = { ...context, infer: local.infer.bind(local), stream: local.stream.bind(local) } as ModelContext;
-    this.#engine = engine;
     this.#binary = Object.keys(definition.inputs).filter((name) => definition.inputs[name]?.binary);
   }
 
@@ -100,13 +95,13 @@ class Runner {
   async #run(task: ScriptTask): Promise<void> {
     const stream: Stream = { left: new AbortController(), ahead: 0 };
     try {
-      const request = this.#engine.read(() => task.read(this.#binary));
+      const request = callNative(() => task.read(this.#binary));
       const context = this.#placement.takesRequests ? this.#contextOf(request, stream.left.signal) : this.#context;
       this.#streams.set(task.id, stream);
       const last = await (this.#definition.stream
         ? this.#stream(task, request, context as StreamContext<unknown>, stream)
         : this.#execute(request, context));
-      this.#engine.read(() => task.finish(last));
+      callNative(() => task.finish(last));
     } catch (error) {
       const code = stream.left.signal.aborted ? 'CANCELLED' : codeOf(error);
       if (code === 'INTERNAL') this.#context.log.error(stackOf(error));
@@ -147,7 +142,7 @@ class Runner {
     const { signal } = context;
     for await (const outputs of this.#definition.stream?.(toTensors(request.inputs) as never, context) ?? []) {
       const checked = this.#check(outputs, request);
-      this.#engine.read(() => task.send(checked));
+      callNative(() => task.send(checked));
       stream.ahead++;
       // A generator that never waits would otherwise keep out a cancel, and the other streams.
       await setImmediate();

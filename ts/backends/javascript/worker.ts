@@ -5,7 +5,7 @@ import { once } from 'node:events';
 import { Writable } from 'node:stream';
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
 import type { Logger } from '../../base/logger.js';
-import { addon } from '../../native/addon.js';
+import { suspectOnThisThread } from '../../native/process.js';
 import { describe } from './describe.js';
 import { importDefinition } from './import.js';
 import { type Placement, runInstance } from './runner.js';
@@ -25,7 +25,7 @@ process.stderr.write = stderr.write.bind(stderr);
 globalThis.console = new Console(stdout, stderr);
 
 // Until the slot takes the thread over, for a native addon that crashes in the import or in `setup`.
-const suspect = addon().CrashSuspect.onThisThread(context.name);
+const suspect = suspectOnThisThread(context.name);
 const definition = await importDefinition(file, recordFolder);
 post({ description: describe(definition) });
 

@@ -38,7 +38,7 @@ export const onnx: Backend = {
       opLibraries,
     };
     const open = async (source: ModelSource): Promise<Opened> => ({
-      model: await engine.result(engine.port.openOnnx(source, options)),
+      model: await engine.runtimes.openOnnx(source, options),
     });
     const mapsWeights = parameters.boolean(MAP_WEIGHTS);
     // A worker's files are a private copy already.

@@ -1,6 +1,5 @@
 import { dirname, join } from 'node:path';
 import { kindOf } from '../../base/files.js';
-import type { RuntimeInfo } from '../../native/addon.js';
 import { findLibrary } from '../discovery/library.js';
 import type { Runtime } from '../discovery/runtime.js';
 
@@ -19,7 +18,7 @@ export const onnxruntime: Runtime = {
   },
 
   async load(engine, { library, hasCuda }) {
-    const info = await engine.result<RuntimeInfo>(engine.port.loadOnnxRuntime(library));
+    const info = await engine.runtimes.loadOnnxRuntime(library);
     // The packaged library lists CUDA among its providers, but comes without the file that implements it.
     return { ...info, hasCuda: info.hasCuda && hasCuda };
   },

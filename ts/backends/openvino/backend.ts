@@ -4,7 +4,7 @@ import { wireType } from '../../config/datatypes.js';
 import type { Parameters } from '../../config/parameters.js';
 import { at, isWritten, type ModelTensor } from '../../config/schema.js';
 import type { OpenVinoOptions } from '../../native/addon.js';
-import { coreLimit } from '../../native/cores.js';
+import { coreLimit } from '../../native/process.js';
 import type { Backend, BackendContext } from '../backend.js';
 import { explainGraphFile } from '../formats.js';
 import { openvino as runtime } from './runtime.js';
@@ -51,7 +51,7 @@ export const openvino: Backend = {
         inputs,
         outputs: config.output.map(written),
       };
-      return { model: await engine.result(engine.port.openOpenVino(source, options)) };
+      return { model: await engine.runtimes.openOpenVino(source, options) };
     };
   },
 

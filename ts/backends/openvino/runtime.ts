@@ -15,5 +15,5 @@ export const openvino: Runtime = {
     return library ? { library, hasCuda: false } : undefined;
   },
 
-  load: (engine, { library }) => engine.result(engine.port.loadOpenVino(library)),
+  load: (engine, { library }) => engine.runtimes.loadOpenVino(library),
 };

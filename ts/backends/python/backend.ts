@@ -9,8 +9,7 @@ import { listInstances } from '../../config/instances.js';
 import { configToJson } from '../../config/json.js';
 import { at, type ModelConfig } from '../../config/schema.js';
 import { validateConfig } from '../../config/validate.js';
-import type { PythonOpening } from '../../native/addon.js';
-import { addon } from '../../native/addon.js';
+import { coreCount } from '../../native/process.js';
 import { findFile } from '../../repository/files.js';
 import type { Backend, BackendContext, Opened, OpenRequest } from '../backend.js';
 import { validateComplete } from '../complete-config.js';
@@ -66,27 +65,25 @@ async function open(context: BackendContext, options: Options, request: OpenRequ
   if (!interpreter) return undefined;
 
   const start = (config: ModelConfig, isToComplete: boolean) =>
-    engine.result<PythonOpening>(
-      engine.port.openPython(
-        {
-          ...describeWorkers(config, version),
-          program: interpreter.program,
-          script: SCRIPT,
-          environment: {
-            OMP_NUM_THREADS: String(threadsForEach(config)),
-            ...interpreter.environment,
-            NEREID_LOADED_FILES: request.recordFolder ?? '',
-          },
-          hangSeconds: modelSettings.hangSeconds ?? DEFAULT_HANG_SECONDS,
-          finalizeSeconds: options.finalizeSeconds,
+    engine.runtimes.openPython(
+      {
+        ...describeWorkers(config, version),
+        program: interpreter.program,
+        script: SCRIPT,
+        environment: {
+          OMP_NUM_THREADS: String(threadsForEach(config)),
+          ...interpreter.environment,
+          NEREID_LOADED_FILES: request.recordFolder ?? '',
         },
-        {
-          folder: join(folder, version),
-          file: relative(join(folder, version), file),
-          args: initializeArguments(config, folder, version),
-          incompleteConfig: isToComplete ? configToJson(withDefaults(config)) : undefined,
-        },
-      ),
+        hangSeconds: modelSettings.hangSeconds ?? DEFAULT_HANG_SECONDS,
+        finalizeSeconds: options.finalizeSeconds,
+      },
+      {
+        folder: join(folder, version),
+        file: relative(join(folder, version), file),
+        args: initializeArguments(config, folder, version),
+        incompleteConfig: isToComplete ? configToJson(withDefaults(config)) : undefined,
+      },
     );
   let config: ModelConfig | undefined = request.config;
   let opening = await start(config, modelSettings.autoComplete);
@@ -127,7 +124,7 @@ async function chooseInterpreter(
 
 /** numpy and torch would give each process a thread for every core of the host. */
 function threadsForEach({ instance_group }: ModelConfig): number {
-  return Math.max(1, Math.floor(addon().coreCount() / listInstances(instance_group).length));
+  return Math.max(1, Math.floor(coreCount() / listInstances(instance_group).length));
 }
 
 function initializeArguments(config: ModelConfig, folder: string, version: string): Record<string, string>[] {

@@ -39,7 +39,7 @@ export const image = step((context) => {
         'resize to at least the crop',
       );
     }
-    return engine.port.openImage(source, types, { ...recipe, channelsLast, maxPixels, maxRequestPixels });
+    return engine.runtimes.openImage(source, types, { ...recipe, channelsLast, maxPixels, maxRequestPixels });
   };
 });
 

@@ -12,7 +12,7 @@ export const classifier = step((context) => {
   return async ({ source, types, find }) => {
     const labels = await readLabels(context, find);
     if (!labels) return undefined;
-    return context.engine.port.openClassifier(source, types, {
+    return context.engine.runtimes.openClassifier(source, types, {
       labels,
       // The softmax of one value is always 1.
       activation: activation ?? (labels.length === 1 ? 'sigmoid' : 'softmax'),
@@ -26,7 +26,7 @@ export const entities = step((context) => {
   const ignored = (context.parameters.text('ignore_labels') ?? 'O').split(',').map((label) => label.trim());
   return async ({ source, types, find }) => {
     const labels = await readLabels(context, find);
-    return labels && context.engine.port.openEntities(source, types, { labels, aggregation, ignored });
+    return labels && context.engine.runtimes.openEntities(source, types, { labels, aggregation, ignored });
   };
 });
 

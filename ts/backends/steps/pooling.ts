@@ -6,5 +6,5 @@ export const pooling = step((context) => {
     normalize: context.parameters.boolean('normalize') ?? false,
     truncateDim: readCount(context, 'truncate_dim'),
   };
-  return async ({ source, types }) => context.engine.port.openPooling(source, types, options);
+  return async ({ source, types }) => context.engine.runtimes.openPooling(source, types, options);
 });

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { kindOf } from '../../base/files.js';
 import { wireType } from '../../config/datatypes.js';
 import { at } from '../../config/schema.js';
-import type { ModelSource } from '../../native/addon.js';
+import type { ModelSource, StagedModel } from '../../native/addon.js';
 import { findFile } from '../../repository/files.js';
 import type { Backend, BackendContext } from '../backend.js';
 
@@ -21,8 +21,8 @@ export interface StepRequest {
   find(name: string, options: { required: boolean }): Promise<string | undefined>;
 }
 
-/** Gives the ticket of an `open…` call, or undefined once it has reported why not. */
-type OpenStep = (request: StepRequest) => Promise<number | undefined>;
+/** Opens the step's model, or gives undefined once it has reported why not. */
+type OpenStep = (request: StepRequest) => Promise<StagedModel | undefined>;
 
 export function step(configure: (context: BackendContext) => OpenStep): Backend {
   return {
@@ -31,7 +31,7 @@ export function step(configure: (context: BackendContext) => OpenStep): Backend 
     merges: 'never',
 
     configure(context) {
-      const { config, engine, modelSettings, parameters, report } = context;
+      const { config, modelSettings, parameters, report } = context;
       if (parameters.text('default-max-batch-size') === undefined)
         modelSettings.defaultMaxBatchSize = DEFAULT_MAX_BATCH_SIZE;
       for (const group of config.instance_group.filter(({ kind }) => kind === 'KIND_GPU')) {
@@ -49,8 +49,8 @@ export function step(configure: (context: BackendContext) => OpenStep): Backend 
             if ((await kindOf(join(place, name))) === 'file') return findFile(place, name, at(config), report);
           return required ? findFile(versionFolder, name, at(config), report) : undefined;
         };
-        const ticket = await open({ source, types, find });
-        return ticket === undefined ? undefined : { model: await engine.result(ticket) };
+        const model = await open({ source, types, find });
+        return model && { model };
       };
     },
   };

@@ -38,7 +38,7 @@ export const tokenizer = step((context) => {
     const inspection = await inspectFile(engine, file);
     const problem = ['git_lfs_pointer', 'html', 'empty'].includes(inspection.kind) && findProblem(inspection, name);
     if (problem) return report.error('wrong-format', { file }, problem.message, problem.fix);
-    return engine.port.openTokenizer(source, types, { ...options, file });
+    return engine.runtimes.openTokenizer(source, types, { ...options, file });
   };
 });
 

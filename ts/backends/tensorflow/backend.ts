@@ -3,7 +3,7 @@ import { messageOf } from '../../base/errors.js';
 import { kindOf, readText, staysWithin } from '../../base/files.js';
 import { at, type ModelConfig } from '../../config/schema.js';
 import type { TensorFlowOptions } from '../../native/addon.js';
-import { coreLimit } from '../../native/cores.js';
+import { coreLimit } from '../../native/process.js';
 import type { Backend, BackendContext, OpenRequest } from '../backend.js';
 import { explainGraphFile } from '../formats.js';
 import { tensorflow as runtime } from './runtime.js';
@@ -50,7 +50,7 @@ export const tensorflow: Backend = {
     return async (request) => {
       const initOps = initOpsFile ? await readInitOps(initOpsFile, request, context) : [];
       if (!initOps) return undefined;
-      return { model: await engine.result(engine.port.openTensorFlow(request.source, { ...options, initOps })) };
+      return { model: await engine.runtimes.openTensorFlow(request.source, { ...options, initOps }) };
     };
   },
 

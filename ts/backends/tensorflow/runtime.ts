@@ -19,5 +19,5 @@ export const tensorflow: Runtime = {
     return { library, hasCuda: /'is_cuda_build', True/.test(build) };
   },
 
-  load: (engine, { library }) => engine.result(engine.port.loadTensorFlow(library)),
+  load: (engine, { library }) => engine.runtimes.loadTensorFlow(library),
 };

@@ -1,7 +1,6 @@
 import { basename } from 'node:path';
 import { messageOf } from '../../base/errors.js';
 import { at } from '../../config/schema.js';
-import type { StagedModel } from '../../native/addon.js';
 import type { Backend, BackendContext, Opened, OpenRequest } from '../backend.js';
 import { onnx } from '../onnx/backend.js';
 import { EngineBuilder } from './builder.js';
@@ -49,7 +48,7 @@ async function open(
   const used = gpus.filter(({ ordinal }) => source.instances.some(({ gpu }) => gpu === ordinal));
   const openPlans = (planOf: (instance: { gpu?: number; file: string }) => string) => {
     const instances = source.instances.map((instance) => ({ ...instance, file: planOf(instance) }));
-    return engine.result<StagedModel>(engine.port.openTensorRt({ ...source, instances }, options.allowHostCode));
+    return engine.runtimes.openTensorRt({ ...source, instances }, options.allowHostCode);
   };
 
   const [file] = files;

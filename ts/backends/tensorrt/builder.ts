@@ -53,7 +53,7 @@ export class EngineBuilder {
     const { engine, runtimes } = context;
     const loaded = await runtimes.load(tensorrt);
     if ('problem' in loaded) throw new Error(`${loaded.problem}; ${loaded.fix}`);
-    for (const plugins of options.plugins) await engine.result(engine.port.loadTensorRtPlugins(plugins));
+    for (const plugins of options.plugins) await engine.runtimes.loadTensorRtPlugins(plugins);
     return new EngineBuilder(describeTensorRt(loaded), context, options);
   }
 
@@ -142,9 +142,7 @@ export class EngineBuilder {
     const started = performance.now();
     try {
       const write = async (output: string) => {
-        await engine.result(
-          engine.port.buildEngine({ label, onnx, output, gpu: gpu?.ordinal, parserLibrary, settings }),
-        );
+        await engine.runtimes.buildEngine({ label, onnx, output, gpu: gpu?.ordinal, parserLibrary, settings });
         if (String(await recipe.hash()) !== String(recipe.hashes))
           throw new Error('the model changed during its build; load it again');
       };

@@ -31,9 +31,7 @@ export const tensorrt: Runtime = {
   async load(engine, { library }, logger) {
     const found = await identify(engine, library);
     const plugins = await findCompanion(found, 'libnvinfer_plugin');
-    await engine.result(
-      engine.port.loadTensorRt(await buildTensorRtBridge(found, logger), found.isRtx ? undefined : plugins),
-    );
+    await engine.runtimes.loadTensorRt(await buildTensorRtBridge(found, logger), found.isRtx ? undefined : plugins);
     return { version: found.version, hasCuda: true };
   },
 
@@ -56,7 +54,7 @@ export function describeTensorRt({ library, version }: Pick<LoadedRuntime, 'libr
 
 /** Asks the library itself, and refuses one that is too old. */
 export async function identify(engine: Engine, library: string): Promise<TensorRt> {
-  const parts = await engine.result<number[]>(engine.port.tensorRtVersion(library));
+  const parts = await engine.runtimes.tensorRtVersion(library);
   const found = describeTensorRt({ library, version: parts.join('.') });
   if (!found.isRtx && (parts[0] ?? 0) < 10) throw new Error(`it is ${found.name}, and Nereid needs 10 or later`);
   return found;

@@ -46,9 +46,7 @@ export const torch: Backend = {
       const needsTensorRt = files.some(({ inspection }) => inspection.embedsTensorRt);
       const more = needsTensorRt && 'library' in loaded ? await torchTensorRtLibraries(loaded.library) : [];
       return {
-        model: await engine.result(
-          engine.port.openTorch(source, { ...options, opLibraries: [...more, ...opLibraries] }),
-        ),
+        model: await engine.runtimes.openTorch(source, { ...options, opLibraries: [...more, ...opLibraries] }),
       };
     };
   },

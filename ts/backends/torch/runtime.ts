@@ -23,7 +23,7 @@ export const pytorch: Runtime = {
   },
 
   async load(engine, installation, logger) {
-    return engine.result(engine.port.loadTorch(await buildTorchBridge(installation, logger)));
+    return engine.runtimes.loadTorch(await buildTorchBridge(installation, logger));
   },
 
   async version(_, { library }) {

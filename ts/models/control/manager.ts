@@ -119,7 +119,7 @@ export class ModelManager {
     if (users(name).length > 0) await Promise.all(users(name).map(({ status }) => this.unload(status.name)));
     // Its turn may be far off.
     const isEarly = this.isBusy(name) && registry.get(name)?.serving;
-    const stopped = isEarly && engine.result(engine.port.withdraw(name, 'unloaded', false));
+    const stopped = isEarly && engine.models.withdraw(name, 'unloaded', false);
     const members = dependents ? (registry.get(name)?.members ?? []) : [];
     await Promise.all([
       stopped,
@@ -364,7 +364,7 @@ export class ModelManager {
   #residents(except: string): Resident[] {
     return this.registry.all().flatMap(({ status: { name }, serving }) => {
       if (!serving?.bytes || name === except) return [];
-      const versions = this.#context.engine.read((port) => port.statistics(name));
+      const versions = this.#context.engine.monitoring.statistics(name);
       const uses = versions.map(({ isBusy, lastInference }) => (isBusy ? Infinity : lastInference));
       return [
         { name, bytes: serving.bytes, lastUsed: Math.max(serving.since, ...uses), isPinned: !serving.fingerprint },

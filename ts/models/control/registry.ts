@@ -103,7 +103,7 @@ export class Registry {
   /** Switches the traffic, and resolves when the versions that had it are gone. */
   async publish(record: ModelRecord, { status, models, traits }: Staged, serving: Serving): Promise<void> {
     const { engine, settings } = this.#context;
-    const [retired, old] = [engine.result(engine.port.publish(status.name, models)), record.serving];
+    const [retired, old] = [engine.models.publish(status.name, models), record.serving];
     Object.assign(record, { status, serving, versions: traits.versions, failure: undefined, reason: undefined });
     this.#unblock(status.name);
     await retired;
@@ -126,7 +126,7 @@ export class Registry {
       const reason = [errors[0]?.message, errors[0]?.fix].filter(Boolean).join('; ');
       Object.assign(record, { status, reason, versions: undefined });
       if (settings.readyModels) this.#updateReadiness();
-      await engine.result(engine.port.withdraw(name, reason, true));
+      await engine.models.withdraw(name, reason, true);
     }
     logDiagnostics(settings.logger, status.diagnostics);
     settings.logger.error(
@@ -141,7 +141,7 @@ export class Registry {
     if (!record) return;
     const { serving, status } = record;
     const reason = cause === 'evicted' ? 'evicted' : 'unloaded';
-    const retired = engine.result(engine.port.withdraw(name, reason, cause === 'evicted'));
+    const retired = engine.models.withdraw(name, reason, cause === 'evicted');
     if (cause !== 'evicted') Object.assign(record, { versions: undefined, isImplicit: undefined });
     const unloading: ModelStatus = { ...status, state: 'UNLOADING' };
     Object.assign(record, { status: unloading, serving: undefined, failure: undefined });
@@ -183,7 +183,7 @@ export class Registry {
     const { engine, settings } = this.#context;
     // One that was evicted still has its versions, and loads again when it is called.
     const isReady = settings.readyModels?.every((name) => this.get(name)?.versions) ?? this.#blockers?.size === 0;
-    engine.read((port) => port.setReady(isReady));
+    engine.lifecycle.setReady(isReady);
   }
 
   /** Apart from the change itself, which a listener that throws must not cut short. */

@@ -5,7 +5,7 @@ import type { Report } from '../../base/diagnostic.js';
 import { printTensor } from '../../config/print.js';
 import { at, isWritten, type ModelConfig, type ModelTensor } from '../../config/schema.js';
 import { looksBatchable, withDims } from '../../config/signature.js';
-import { addon } from '../../native/addon.js';
+import { coreCount } from '../../native/process.js';
 import type { PlanSource } from '../plan/source.js';
 
 const MODEST_BATCH = 8;
@@ -15,7 +15,7 @@ export function adviseOnThreads(
   { threadsParameter: key }: Backend,
 ): void {
   const groups = config.instance_group.filter(({ kind }) => kind === 'KIND_CPU' || kind === 'KIND_AUTO');
-  const [cores, threads] = [addon().coreCount(), Number(key && parameters.text(key)) || 0];
+  const [cores, threads] = [coreCount(), Number(key && parameters.text(key)) || 0];
   const instances = groups.reduce((sum, { count }) => sum + Math.max(count, 1), 0);
   // A model with no runtime may spend its time waiting, and one with no kind may take a GPU.
   const crowded =

@@ -17,7 +17,8 @@ import { visibleSignature } from '../../config/hidden-tensors.js';
 import { listInstances } from '../../config/instances.js';
 import { modelFileName } from '../../config/platforms.js';
 import { at, create, type ModelConfig } from '../../config/schema.js';
-import { addon, type StagedModel } from '../../native/addon.js';
+import type { StagedModel } from '../../native/addon.js';
+import { suspectOnSharedThreads } from '../../native/process.js';
 import type { ModelDefinition } from '../../protocol/model-definition.js';
 import type { ModelStatus } from '../../protocol/model-status.js';
 import { reportThrown } from '../../repository/access.js';
@@ -81,7 +82,7 @@ export async function removeSnapshots(holder: { snapshots: Scratch[] } | undefin
 
 /** Frees the models, and makes the load a failure with these further errors. */
 export async function discard(staged: Staged, { engine }: LoadContext, errors: Diagnostic[] = []): Promise<Staged> {
-  await Promise.all(staged.models.map((model) => engine.result(engine.port.discard(model))));
+  await Promise.all(staged.models.map((model) => engine.models.discard(model)));
   await removeSnapshots(staged.traits);
   const diagnostics = [...errors, ...staged.status.diagnostics];
   return { ...staged, models: [], status: { ...staged.status, state: 'UNAVAILABLE', instances: [], diagnostics } };
@@ -156,7 +157,7 @@ class ModelLoad {
   /** This imports the model's runtime, and a crash in that must name the model. */
   async #place(checked: Checked): Promise<Checked | undefined> {
     const { config, backend, isIsolated } = checked;
-    const suspect = backend.runtime && !isIsolated ? addon().CrashSuspect.onSharedThreads(config.name) : undefined;
+    const suspect = backend.runtime && !isIsolated ? suspectOnSharedThreads(config.name) : undefined;
     return placeInstances(checked, this.#context, this.#report).finally(() => suspect?.clear());
   }
 
@@ -278,7 +279,7 @@ class ModelLoad {
     adviseOnBatching(prepared.config, source, report);
     this.#traits.caches = plan.caches;
     this.#traits.versions.set(String(version), { config, labels, isStateful: plan.isStateful });
-    await engine.result(engine.port.start(model, plan, warmups)).catch(({ message }: Error) => {
+    await engine.models.start(model, plan, warmups).catch(({ message }: Error) => {
       const place = at(config, message.startsWith('failed to run warmup') ? 'model_warmup' : 'input');
       report.error('load-failed', place, message, isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : undefined);
     });

@@ -18,6 +18,6 @@ export function describeModel(
   name: string,
   version?: string,
 ): ModelDescription & { versions: string[] } {
-  const all = engine.read((port) => port.describe(name, version)).map((text): ModelDescription => JSON.parse(text));
+  const all = engine.models.describe(name, version).map((text): ModelDescription => JSON.parse(text));
   return { ...(all.at(-1) as ModelDescription), versions: all.map((model) => model.version) };
 }

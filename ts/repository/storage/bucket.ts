@@ -3,14 +3,8 @@
 import { onAbort } from '../../base/abort.js';
 import { closed } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
-import {
-  addon,
-  type OpenBucket,
-  type StoreCall,
-  type StoreFailure,
-  type StoreListing,
-  type WantedObject,
-} from '../../native/addon.js';
+import type { OpenBucket, StoreCall, StoreFailure, StoreListing, WantedObject } from '../../native/addon.js';
+import { createStoreCall } from '../../native/storage.js';
 import { type Access, ANONYMOUS, readNamedFile, tidy } from './credentials/access.js';
 import { findAccess } from './credentials/index.js';
 import { explain } from './explain.js';
@@ -103,7 +97,7 @@ export class Bucket {
 
   async #call<T>(start: (call: StoreCall) => Promise<T>): Promise<T> {
     if (this.#signal.aborted) throw closed();
-    const call = new (addon().StoreCall)();
+    const call = createStoreCall();
     const result = await start(call).finally(onAbort(this.#signal, () => call.cancel()));
     if (this.#signal.aborted) throw closed();
     return result;

@@ -8,7 +8,8 @@ import { constants, copyFile, link, mkdir, rm, stat } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import { cachePath } from '../../base/cache-folder.js';
 import { list } from '../../base/files.js';
-import { addon, type StoredObject } from '../../native/addon.js';
+import type { StoredObject } from '../../native/addon.js';
+import { downloadMtime } from '../../native/storage.js';
 import { Claim, sweep } from './claim.js';
 import type { StorageUrl } from './url.js';
 
@@ -74,7 +75,7 @@ export async function prune(objects: Claim, listed: StoredObject[]): Promise<voi
 /** False too if anything has written to it, as a model may through its copy. */
 export async function isIntact(file: string, { size }: StoredObject): Promise<boolean> {
   const stats = await stat(file).catch(() => undefined);
-  return Boolean(stats?.isDirectory() || (stats?.size === size && stats.mtimeMs === addon().DOWNLOAD_MTIME * 1000));
+  return Boolean(stats?.isDirectory() || (stats?.size === size && stats.mtimeMs === downloadMtime() * 1000));
 }
 
 export async function place(file: string, target: string): Promise<void> {

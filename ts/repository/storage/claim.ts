@@ -3,7 +3,8 @@
 import { mkdir, rm, stat, utimes } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { list } from '../../base/files.js';
-import { addon, type FileLock } from '../../native/addon.js';
+import type { FileLock } from '../../native/addon.js';
+import { tryLock } from '../../native/storage.js';
 
 /** The lock lies beside its folder, so that it is there before the folder is made and until that is gone. */
 const SUFFIX = '.lock';
@@ -20,7 +21,7 @@ export class Claim {
   /** Undefined if another holds it. The folder may not exist yet. */
   static async tryTake(folder: string): Promise<Claim | undefined> {
     await mkdir(dirname(folder), { recursive: true });
-    const lock = addon().tryLock(folder + SUFFIX);
+    const lock = tryLock(folder + SUFFIX);
     return lock ? new Claim(folder, lock) : undefined;
   }
 

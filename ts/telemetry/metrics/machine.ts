@@ -58,7 +58,7 @@ export class Machine {
 
   async #addGpu(out: Exposition, uuid: string): Promise<void> {
     const { engine, settings } = this.#context;
-    const gpu = await engine.result<GpuReading>(engine.port.readGpu(uuid)).catch((error): GpuReading => {
+    const gpu = await engine.monitoring.readGpu(uuid).catch((error): GpuReading => {
       if (!this.#hasWarned) settings.logger.warn(`there are no GPU metrics: ${messageOf(error)}`);
       this.#hasWarned = true;
       return {};

@@ -21,14 +21,14 @@ export class Metrics {
 
   async read(): Promise<string> {
     const [{ engine, settings }, out] = [this.#context, new Exposition()];
-    for (const stats of engine.read((port) => port.statistics())) {
+    for (const stats of engine.monitoring.statistics()) {
       const serving = this.#manager.registry.get(stats.name)?.serving;
       if (serving) addModel(out, stats, serving, settings.metrics);
     }
-    const refusals = new Map(engine.read((port) => port.refusals()));
+    const refusals = new Map(engine.monitoring.refusals());
     for (const reason of EARLY_REFUSALS) out.counter(...REFUSALS, { reason }, refusals.get(reason) ?? 0);
     this.#addMemory(out);
-    for (const family of engine.read((port) => port.customMetrics())) addCustom(out, family);
+    for (const family of engine.monitoring.customMetrics()) addCustom(out, family);
     this.#machine ??= new Machine(this.#context);
     await this.#machine.addTo(out);
     return out.toString();
@@ -44,18 +44,18 @@ export class Metrics {
       out.gauge('nereid_pool_capacity_bytes', "A pool's size.", labels, capacity);
       out.gauge('nereid_pool_used_bytes', 'The part of a pool that is in use.', labels, used);
     };
-    const pools = engine.read((port) => port.pools());
+    const pools = engine.monitoring.pools();
     for (const { gpu, capacity, used, misses } of pools) {
       const labels: Record<string, string> =
         gpu === undefined ? { pool: 'pinned' } : { pool: 'cuda', gpu: String(gpu) };
       addPool(labels, capacity, used);
       out.counter('nereid_pool_misses_total', 'Allocations that did not fit their pool.', labels, misses);
     }
-    const [cacheBytes, cached] = [settings.responseCacheByteSize, engine.read((port) => port.cachedBytes())];
+    const [cacheBytes, cached] = [settings.responseCacheByteSize, engine.monitoring.cachedBytes()];
     if (cacheBytes > 0) addPool({ pool: 'response_cache' }, cacheBytes, cached);
-    const held = engine.read((port) => port.heldBytes());
+    const held = engine.monitoring.heldBytes();
     addPool({ pool: 'queues' }, settings.maxTotalQueueByteSize, held);
-    addPool({ pool: 'responses' }, settings.maxTotalResponseByteSize, engine.port.unreadBytes());
+    addPool({ pool: 'responses' }, settings.maxTotalResponseByteSize, engine.monitoring.unreadBytes());
     const resident = registry.all().reduce((sum, { serving }) => sum + (serving?.bytes ?? 0), 0);
     if (budget !== undefined) addPool({ pool: 'models' }, budget, resident);
 

@@ -107,7 +107,7 @@ export class Tracing {
       name,
       rate({ ...this.#server, ...own }),
     ]);
-    this.#engine.port.sample(rate(this.#server), byModel, this.#mode === 'opentelemetry');
+    this.#engine.monitoring.sample(rate(this.#server), byModel, this.#mode === 'opentelemetry');
   }
 }
 

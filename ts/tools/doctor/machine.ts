@@ -10,7 +10,8 @@ import type { Report } from '../../base/diagnostic.js';
 import { messageOf } from '../../base/errors.js';
 import { kindOf, list } from '../../base/files.js';
 import { MANIFEST } from '../../base/package.js';
-import { addon, type Gpu } from '../../native/addon.js';
+import type { Gpu } from '../../native/addon.js';
+import { coreCount, cudaVersion } from '../../native/process.js';
 
 export interface RuntimeFacts {
   name: string;
@@ -33,7 +34,7 @@ export interface Machine {
 }
 
 export async function checkMachine(context: LoadContext, report: Report): Promise<Machine> {
-  const cuda = addon().cudaVersion();
+  const cuda = cudaVersion();
   const driver = cuda ? { version: await driverVersion(), cuda } : null;
   const gpus = await checkGpus(context, Boolean(driver), report);
   const runtimes: RuntimeFacts[] = [];
@@ -43,7 +44,7 @@ export async function checkMachine(context: LoadContext, report: Report): Promis
     nereid: MANIFEST.version,
     node: process.versions.node,
     platform: `${process.platform}-${process.arch}`,
-    cores: addon().coreCount(),
+    cores: coreCount(),
     driver,
     gpus: gpus.map(({ ordinal, name, computeCapability, memoryBytes }) => ({
       ordinal,
@@ -68,7 +69,7 @@ async function checkGpus(
   const warn = (problem: string, fix: string) => report.warning('driver', undefined, problem, fix);
   const failed = (error: unknown) =>
     warn(messageOf(error), 'see what `nvidia-smi` says; after a driver upgrade, reboot');
-  const gpus = (await engine.result<Gpu[]>(engine.port.listGpus()).catch(failed)) ?? [];
+  const gpus = (await engine.monitoring.listGpus().catch(failed)) ?? [];
   for (const gpu of gpus.filter(({ uuid }) => !usable.some((other) => other.uuid === uuid))) {
     const problem = `${describeGpu(gpu)} is below compute capability ${settings.minSupportedComputeCapability}, and is not used`;
     report.warning(

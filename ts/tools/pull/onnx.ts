@@ -5,7 +5,7 @@ import { findProblem, wrongKind } from '../../backends/formats.js';
 import { inspectFile } from '../../backends/model-file.js';
 import { invalid, NereidError } from '../../base/errors.js';
 import { staysWithin } from '../../base/files.js';
-import type { OnnxContents, Signature } from '../../native/addon.js';
+import type { Signature } from '../../native/addon.js';
 import { resolveOptions } from '../../options/options.js';
 import { withEngine } from '../../server/create.js';
 import type { RemoteFile } from './download.js';
@@ -40,8 +40,7 @@ export async function fetchOnnx(
   await snapshot.save(file, path, progress);
   const { signature, externalFiles } = await withEngine(resolveOptions({}), async (engine) => {
     const inspection = await inspectFile(engine, path);
-    if (inspection.kind === 'onnx' && !inspection.damage)
-      return engine.result<OnnxContents>(engine.port.readOnnx(path));
+    if (inspection.kind === 'onnx' && !inspection.damage) return engine.inspection.readOnnx(path);
     const { message } = findProblem(inspection, file.path) ?? wrongKind(inspection, file.path, 'onnx');
     throw invalid(`${message}; pull another --file or --revision`);
   });

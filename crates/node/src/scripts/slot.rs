@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use napi::Either;
 use nereid_backend::{Alert, Answer, Dues, HangDetector, RuntimeUse, Sender};
 use nereid_status::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 
-use super::ScriptNotice;
-use crate::outbox::Reply;
+use super::{ScriptChannel, ScriptNotice};
 
 /// How long requests wait for a thread that is being replaced, and an unload for one to finish.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -42,7 +42,7 @@ pub(crate) struct Slot {
 
 #[derive(Default)]
 struct State {
-    occupant: Option<Reply>,
+    occupant: Option<ScriptChannel>,
     /// Counts the occupants, since a hung thread may end after its successor has come.
     generation: u64,
     /// By task. A sender is absent while it is in use.
@@ -88,7 +88,7 @@ impl Slot {
     }
 
     /// Call it on the occupant's thread. Gives `None` if the model has been unloaded.
-    pub(super) fn occupy(self: Arc<Self>, occupant: Reply) -> Option<Occupancy> {
+    pub(super) fn occupy(self: Arc<Self>, occupant: ScriptChannel) -> Option<Occupancy> {
         let mut state = self.state.lock();
         if state.is_closed {
             return None;
@@ -109,7 +109,7 @@ impl Slot {
     }
 
     /// Gives the occupant that is to run the task, or fails the task if there is none.
-    pub(super) fn begin(&self, id: u32, sender: Sender, concurrency: usize) -> Option<Reply> {
+    pub(super) fn begin(&self, id: u32, sender: Sender, concurrency: usize) -> Option<ScriptChannel> {
         let patience = if self.settings.is_stateful { Duration::ZERO } else { PATIENCE };
         let mut state = self.state.lock();
         self.changed.wait_while_for(&mut state, |state| state.occupant.is_none(), patience);
@@ -181,7 +181,7 @@ impl Slot {
         let next = detector.next_check(state.dues.oldest(), now);
         drop(state);
         for (occupant, &task) in occupant.iter().cycle().zip(&ids) {
-            occupant.send_part(Ok(ScriptNotice { task, is_cancelled: true }), None);
+            occupant.send_part(Ok(Either::B(ScriptNotice { task, is_cancelled: true })), None);
         }
         let error = Error::internal(self.hung_message());
         senders.into_iter().for_each(|sender| sender.finish(Err(error.clone())));

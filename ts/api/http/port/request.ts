@@ -2,7 +2,7 @@
 
 import type { IncomingHttpHeaders } from 'node:http';
 import { messageOf } from '../../../base/errors.js';
-import { addon } from '../../../native/addon.js';
+import { maxHeaders, parseHead } from '../../../native/codecs.js';
 import type { HttpRequest } from '../messages.js';
 import { HttpError } from '../reply.js';
 
@@ -25,10 +25,10 @@ export class Request implements HttpRequest {
 
   /** Gives nothing until `bytes` hold a whole head. */
   static read(bytes: Buffer, maxHeadBytes: number): Request | undefined {
-    spans ??= new Uint32Array(6 + 4 * addon().MAX_HEADERS);
+    spans ??= new Uint32Array(6 + 4 * maxHeaders());
     let length: number;
     try {
-      length = addon().parseHead(bytes, spans);
+      length = parseHead(bytes, spans);
     } catch (error) {
       throw explain(bytes, messageOf(error));
     }
@@ -77,7 +77,7 @@ export class Request implements HttpRequest {
 }
 
 function explain(bytes: Buffer, cause: string): HttpError {
-  if (cause === 'too many headers') return new HttpError(431, `the request has over ${addon().MAX_HEADERS} headers`);
+  if (cause === 'too many headers') return new HttpError(431, `the request has over ${maxHeaders()} headers`);
   if (bytes[0] === TLS_HANDSHAKE)
     return new HttpError(400, 'this port has no TLS; use http://, or start it with --http-use-ssl');
   if (bytes.toString('latin1', 0, 12) === 'PRI * HTTP/2')

@@ -6,43 +6,28 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use napi::Env;
-use napi::bindgen_prelude::{Array, Function, ToNapiValue};
+use napi::bindgen_prelude::{Array, Function};
 use napi_derive::napi;
 use nereid_backend::{Receipt, spawn_thread};
 use nereid_engine::{CancelToken, DeferredWakeups, exit};
 use nereid_status::{Error, Result, contain_panic};
 
 use crate::engine::{EngineOptions, SharedEngine};
-use crate::outbox::{Delivery, Kind, Outbox, Reply};
+use crate::failure::Failure;
+use crate::outbox::{Delivery, Kind, Outbox};
 use crate::owner::TRACE_TICKET;
 use crate::scripts::slot::Occupancy;
+use crate::ticket::{Deliverable, ReplyChannel, Ticket};
 
 /// How long an exit waits for the runtimes.
 const EXIT_PATIENCE: Duration = Duration::from_millis(500);
-
-#[napi(object)]
-pub struct Failure {
-    pub code: String,
-    pub message: String,
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self { code: error.code.name().into(), message: error.message }
-    }
-}
-
-/// For a method that throws: the code becomes the error's `code`.
-pub(crate) fn thrown(error: Error) -> napi::Error<&'static str> {
-    napi::Error::new(error.code.name(), error.message)
-}
 
 fn closed() -> Error {
     Error::unavailable("the server is closed")
 }
 
 #[napi]
-pub struct Port {
+pub struct EngineHandle {
     /// `None` once detached.
     engine: Option<Arc<SharedEngine>>,
     outbox: Arc<Outbox>,
@@ -58,7 +43,7 @@ pub struct Port {
 }
 
 #[napi]
-impl Port {
+impl EngineHandle {
     /// Makes an engine. `wake` is called when there is something to `drain`.
     #[napi(factory, catch_unwind)]
     pub fn create(options: EngineOptions, wake: Function<(), ()>) -> napi::Result<Self> {
@@ -150,7 +135,7 @@ impl Port {
 
     /// Refuses new requests from every port, and completes when the rest are answered and the models unloaded.
     #[napi(catch_unwind)]
-    pub fn close_engine(&mut self) -> u32 {
+    pub fn close_engine(&mut self) -> Ticket<()> {
         self.spawn(|engine| {
             engine.drain();
             engine.closed.store(true, Ordering::Relaxed);
@@ -170,7 +155,7 @@ impl Port {
     }
 }
 
-impl Port {
+impl EngineHandle {
     fn new(engine: Option<Arc<SharedEngine>>, outbox: Arc<Outbox>) -> Self {
         let (calls, receipts, wakeups) = Default::default();
         Self { engine, outbox, calls, receipts, wakeups, last_ticket: TRACE_TICKET, is_model: false, occupancy: None }
@@ -188,31 +173,31 @@ impl Port {
         open.ok_or_else(closed)
     }
 
-    pub(crate) fn reply(&mut self) -> Reply {
+    pub(crate) fn reply<T: Deliverable, Part: Deliverable>(&mut self) -> ReplyChannel<T, Part> {
         // Within 30 bits, so that V8 keeps it a small integer.
         self.last_ticket = if self.last_ticket == 1 << 30 { TRACE_TICKET } else { self.last_ticket } + 1;
-        Reply { outbox: Arc::clone(&self.outbox), ticket: self.last_ticket }
+        ReplyChannel::new(Arc::clone(&self.outbox), self.last_ticket)
     }
 
     /// Gives a new ticket. `start` must see to it that the reply is sent, unless it fails, and gives what to cancel.
-    pub(crate) fn begin(
+    pub(crate) fn begin<T: Deliverable, Part: Deliverable>(
         &mut self,
-        start: impl FnOnce(&Arc<SharedEngine>, Reply) -> Result<Option<CancelToken>>,
-    ) -> u32 {
+        start: impl FnOnce(&Arc<SharedEngine>, ReplyChannel<T, Part>) -> Result<Option<CancelToken>>,
+    ) -> Ticket<T, Part> {
         let reply = self.reply();
-        let ticket = reply.ticket;
+        let ticket = reply.ticket();
         match contain_panic(|| start(self.engine()?, reply)) {
-            Ok(call) => self.calls.extend(call.map(|call| (ticket, call))),
-            Err(error) => self.outbox.post::<()>(ticket, Err(error)),
+            Ok(call) => self.calls.extend(call.map(|call| (ticket.id, call))),
+            Err(error) => self.outbox.post::<T>(ticket.id, Err(error)),
         }
         ticket
     }
 
     /// Runs slow work on a thread of its own, so that a long load holds up neither requests nor libuv's pool.
-    pub(crate) fn spawn<T: ToNapiValue + Send + 'static>(
+    pub(crate) fn spawn<T: Deliverable>(
         &mut self,
         work: impl FnOnce(&SharedEngine) -> Result<T> + Send + 'static,
-    ) -> u32 {
+    ) -> Ticket<T> {
         self.begin(|engine, reply| {
             let engine = Arc::clone(engine);
             let run = move || {
@@ -224,24 +209,24 @@ impl Port {
     }
 
     /// Slow work goes to the compression threads. A closed engine still takes it, since its last replies may need it.
-    pub(crate) fn run_coding<T: ToNapiValue + Send + 'static>(
+    pub(crate) fn run_coding<T: Deliverable>(
         &mut self,
         is_slow: bool,
         work: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> u32 {
+    ) -> Ticket<T> {
         let reply = self.reply();
-        let ticket = reply.ticket;
+        let ticket = reply.ticket();
         if let Some(engine) = &self.engine {
             engine.compression.run_if(is_slow, move || reply.send(contain_panic(work)));
         } else {
-            reply.send::<()>(Err(closed()));
+            reply.send(Err(closed()));
         }
         ticket
     }
 }
 
 /// Also runs when a worker thread ends without closing its port.
-impl Drop for Port {
+impl Drop for EngineHandle {
     fn drop(&mut self) {
         self.detach();
     }

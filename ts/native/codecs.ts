@@ -1,0 +1,19 @@
+/** The addon's parsers and encoders for the network protocols. None of them needs an engine. */
+
+import type { Expansion } from './addon.js';
+import { addon, addonFunction } from './loader.js';
+
+export const parseHead = addonFunction('parseHead');
+export const readEnvelope = addonFunction('readEnvelope');
+export const encodeLegacy = addonFunction('encodeLegacy');
+export const legacyStatus = addonFunction('legacyStatus');
+
+/** The most headers that `parseHead` accepts in one request. */
+export function maxHeaders(): number {
+  return addon().MAX_HEADERS;
+}
+
+/** Copies a compressed body, for `engine.transport.expand` to decompress in steps. */
+export function createExpansion(body: Uint8Array, coding: 'gzip' | 'deflate'): Expansion {
+  return new (addon().Expansion)(body, coding);
+}

@@ -1,0 +1,11 @@
+/** Reads model files without running them. */
+
+import type { Dispatcher } from './dispatcher.js';
+
+export type InspectionCalls = ReturnType<typeof inspectionCalls>;
+
+export function inspectionCalls(dispatcher: Dispatcher) {
+  return {
+    ...dispatcher.asyncMethods('inspect', 'readOnnx', 'readGraph'),
+  };
+}

@@ -1,0 +1,12 @@
+/** The engine's identity, health and shutdown, and calls to the thread that created it. */
+
+import type { Dispatcher } from './dispatcher.js';
+
+export type LifecycleCalls = ReturnType<typeof lifecycleCalls>;
+
+export function lifecycleCalls(dispatcher: Dispatcher) {
+  return {
+    ...dispatcher.asyncMethods('closeEngine', 'askOwner'),
+    ...dispatcher.syncMethods('engineInfo', 'health', 'fatalError', 'setReady', 'announceClosing', 'abortEngine'),
+  };
+}

@@ -1,0 +1,82 @@
+/** Inference requests. They take callbacks, since a promise for each request would slow the hot path. */
+
+import type { Body, Destination, EncodedReply, Failure, TensorRequest, TensorResponse } from './addon.js';
+import type { Callback, Dispatcher } from './dispatcher.js';
+import { toError } from './errors.js';
+import { addon } from './loader.js';
+
+/** Identifies a request in flight on this thread. */
+export type RequestId = number;
+
+/** How many requests are submitted before their models are woken, so that models work while the rest are read. */
+const MAX_UNFLUSHED = 32;
+
+export type RequestCalls = ReturnType<typeof requestCalls>;
+
+export function requestCalls(dispatcher: Dispatcher) {
+  const { handle } = dispatcher;
+  let unflushed = 0;
+  const flush = () => {
+    unflushed = 0;
+    handle.flush();
+  };
+
+  return {
+    ...dispatcher.syncMethods(
+      'checkJson',
+      'holdBody',
+      'beginSession',
+      'endSession',
+      'isResponseRoomNeeded',
+      'waitingFor',
+    ),
+
+    /** Submits an encoded request. Those submitted in one turn of the event loop reach their models together. */
+    submit(
+      to: Destination,
+      body: Body | Uint8Array,
+      jsonLength: number | undefined,
+      onEnd: Callback<EncodedReply>,
+      onPart?: (part: EncodedReply) => void,
+    ): RequestId {
+      const ticket =
+        body instanceof Uint8Array ? handle.submitBytes(to, body, jsonLength) : handle.submitBody(to, body);
+      if (unflushed++ === 0) setImmediate(flush);
+      else if (unflushed % MAX_UNFLUSHED === 0) handle.flush();
+      dispatcher.expect(ticket, onEnd, onPart);
+      return ticket;
+    },
+
+    /** Submits tensors, which are copied before this returns. A decoupled model needs `onPart`. */
+    submitTensors(
+      model: string,
+      version: string | undefined,
+      request: TensorRequest,
+      onEnd: Callback<TensorResponse>,
+      onPart?: (part: TensorResponse) => void,
+    ): RequestId {
+      try {
+        const ticket = handle.submitTensors(model, version, request, onPart !== undefined);
+        dispatcher.expect(ticket, onEnd, onPart);
+        return ticket;
+      } catch (error) {
+        throw toError(error as Failure);
+      }
+    },
+
+    /** Says that a request's oldest streamed response has been written, so that its model may send more. */
+    acknowledge(request: RequestId): void {
+      handle.acknowledge(request);
+    },
+
+    /** Cancels a request. Its callbacks will not be called again. */
+    cancel(request: RequestId): void {
+      dispatcher.cancel(request);
+    },
+  };
+}
+
+/** Makes a buffer in Rust's memory for a request body that arrives in chunks. */
+export function createBody(expectedLength: number, jsonLength: number | undefined): Body {
+  return new (addon().Body)(expectedLength, jsonLength);
+}
