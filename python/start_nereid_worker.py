@@ -1,4 +1,4 @@
-"""What the server runs. It keeps to old syntax, so that any Python can say why it will not do."""
+"""The worker's entry point. It uses old syntax, so that even a Python that is too old can report that."""
 
 import os
 import sys

@@ -5,7 +5,10 @@ import type { ModelDefinition, TensorSpecs } from './protocol/model-definition.j
 export { type ErrorCode, NereidError } from './base/errors.js';
 export type * from './protocol/model-definition.js';
 
-/** Gives the definition back, having let TypeScript derive the tensors' types from it. */
+/**
+ * Returns the definition unchanged.
+ * Calling it lets TypeScript infer the tensors' types from `inputs` and `outputs`.
+ */
 export function defineModel<const Inputs extends TensorSpecs, const Outputs extends TensorSpecs, State = undefined>(
   definition: ModelDefinition<Inputs, Outputs, State>,
 ): ModelDefinition<Inputs, Outputs, State> {

@@ -10,7 +10,7 @@ from .errors import TritonModelException
 
 
 def text(value: object) -> str:
-    """Bytes will do, as in Triton: a name often comes straight from a BYTES tensor."""
+    """Returns a str argument. Bytes are decoded, as in Triton: a name often comes straight from a BYTES tensor."""
     if isinstance(value, bytes):
         return value.decode()
     if not isinstance(value, str):

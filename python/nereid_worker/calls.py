@@ -21,10 +21,10 @@ def begin(request: Message, payload: Payload, is_stream: bool, listener: Listene
 
 
 def call(request: Message, payload: Payload) -> Future[InferenceResponse]:
-    """Cancelling the future cancels the call."""
+    """Starts a call that has one response. Cancelling the future cancels the call."""
     future: Future[InferenceResponse] = Future()
 
-    def settle(reply: Message, data: memoryview) -> None:
+    def on_reply(reply: Message, data: memoryview) -> None:
         if future.set_running_or_notify_cancel():
             future.set_result(unpack_response(reply, data))
 
@@ -32,7 +32,7 @@ def call(request: Message, payload: Payload) -> Future[InferenceResponse]:
         if future.cancelled():
             link.post({"type": "cancel", "id": call_id})
 
-    call_id = begin(request, payload, False, settle)
+    call_id = begin(request, payload, False, on_reply)
     future.add_done_callback(pass_on_cancellation)
     return future
 

@@ -18,7 +18,7 @@ DESCRIPTOR = struct.Struct("i")
 
 
 class Channel:
-    """Any thread may send, and one receives."""
+    """The socket to the server. Any thread may send, but only one may receive."""
 
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
@@ -47,7 +47,7 @@ class Channel:
             os.close(descriptor)
 
     def receive(self) -> tuple[Message, memoryview]:
-        """Raises EOFError once the server has gone."""
+        """Waits for the next message and its payload. Raises EOFError once the server has gone."""
         start, ancillary, _, _ = self._socket.recvmsg(HEADER.size, socket.CMSG_SPACE(DESCRIPTOR.size))
         text_size, payload_size, is_shared = HEADER.unpack(start + self._read(HEADER.size - len(start)))
         message = json.loads(self._read(text_size))

@@ -27,10 +27,10 @@ def find_tensor(config: Json, role: str, name: str) -> Json | None:
 
 
 class ModelConfig:
-    """A change that contradicts the written config raises ValueError."""
+    """The config that `auto_complete_config` edits. A change that contradicts config.pbtxt raises ValueError."""
 
     def __init__(self, model_config: str) -> None:
-        # Models reach for this attribute by Triton's name.
+        # Some models use this attribute directly, so it keeps Triton's name.
         self._model_config: Json = json.loads(model_config)
 
     def as_dict(self) -> Json:

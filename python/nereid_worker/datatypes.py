@@ -58,7 +58,7 @@ def numpy_to_triton_type(data_type: Any) -> int | None:
 
 
 def serialize_byte_tensor(input_tensor: Array) -> bytes | None:
-    """Each element behind its length, or None for an array of numbers."""
+    """Encodes a BYTES tensor, each element after its length. Returns None for an array of numbers."""
     return join_strings(input_tensor) if datatype_of(input_tensor.dtype) == "BYTES" else None
 
 
@@ -68,7 +68,8 @@ def join_strings(array: Array) -> bytes:
 
 
 def deserialize_bytes_tensor(encoded_tensor: Any) -> Array:
-    data, end = bytes(encoded_tensor), 0
+    data = bytes(encoded_tensor)
+    end = 0
     elements: list[bytes] = []
     while end < len(data):
         start = end + LENGTH.size

@@ -12,15 +12,16 @@ from .datatypes import STORAGE_TYPES, Array
 from .errors import TritonModelException
 
 CPU = 1
-# The others are memory that CUDA and ROCm have pinned.
+# DLPack's device types for host memory: the CPU's, and memory that CUDA or ROCm has pinned.
 HOST_DEVICES = (CPU, 3, 11)
 
 KINDS = {"INT": 0, "UINT": 1, "FP": 2, "BF": 4, "BOOL": 6}
 CODES = {name: KINDS[name.rstrip("0123456789")] for name in STORAGE_TYPES if name != "BYTES"}
 DATATYPES = {(code, np.dtype(STORAGE_TYPES[name]).itemsize * 8, 1): name for name, code in CODES.items()}
 
-# A capsule keeps the pointer to its name, so these must live for good.
-FRESH, USED = b"dltensor", b"used_dltensor"
+# A capsule keeps a pointer to its name, so these must never be freed.
+UNUSED_NAME = b"dltensor"
+USED_NAME = b"used_dltensor"
 
 
 class ManagedTensor(ctypes.Structure):
@@ -47,19 +48,20 @@ def call_capsule_api(name: str, result: Any, capsule: object, label: bytes) -> A
     return ctypes.PYFUNCTYPE(result, ctypes.py_object, ctypes.c_char_p)((name, ctypes.pythonapi))(capsule, label)
 
 
-def look_inside(capsule: object) -> ManagedTensor:
-    if not call_capsule_api("PyCapsule_IsValid", ctypes.c_int, capsule, FRESH):
+def managed_tensor_of(capsule: object) -> ManagedTensor:
+    if not call_capsule_api("PyCapsule_IsValid", ctypes.c_int, capsule, UNUSED_NAME):
         raise TritonModelException(
             f"expected an unused DLPack capsule or an object with `__dlpack__`, got {type(capsule).__name__}"
         )
-    return ManagedTensor.from_address(call_capsule_api("PyCapsule_GetPointer", ctypes.c_void_p, capsule, FRESH))
+    return ManagedTensor.from_address(call_capsule_api("PyCapsule_GetPointer", ctypes.c_void_p, capsule, UNUSED_NAME))
 
 
-class Loan:
-    """Another library's memory, which goes back when the last array on it has gone."""
+class BorrowedMemory:
+    """Memory that another library owns. Its deleter is called once no array refers to it."""
 
     def __init__(self, managed: ManagedTensor, dtype: np.dtype[Any]) -> None:
-        self._managed, self._address = managed, ctypes.addressof(managed)
+        self._managed = managed
+        self._address = ctypes.addressof(managed)
         axes = range(managed.ndim)
         self.__array_interface__ = {
             "version": 3,
@@ -81,32 +83,33 @@ def export_array(array: Array, datatype: str) -> object:
         raise TritonModelException(f"DLPack needs numpy 1.22 or later, and this is {np.__version__}")
     writable = array if array.flags.writeable else array.copy()
     capsule = writable.view(f"u{array.itemsize}").__dlpack__()
-    look_inside(capsule).code = CODES[datatype]
+    managed_tensor_of(capsule).code = CODES[datatype]
     return capsule
 
 
 def import_array(source: Any) -> tuple[Array, str]:
-    """Gives the array and its data type. Memory on the host is shared, and any other is copied there."""
+    """Returns the array and its data type. Memory on the host is shared, and any other is copied there."""
     is_capsule = not hasattr(source, "__dlpack__")
-    device = look_inside(source).device_type if is_capsule else source.__dlpack_device__()[0]
+    device = managed_tensor_of(source).device_type if is_capsule else source.__dlpack_device__()[0]
     if device not in HOST_DEVICES:
         return import_array(copy_to_host(source))
     if isinstance(source, np.ndarray) and not source.flags.writeable:
         source = source.copy()
     capsule = source if is_capsule else source.__dlpack__()
-    managed = look_inside(capsule)
+    managed = managed_tensor_of(capsule)
     datatype = DATATYPES.get((managed.code, managed.bits, managed.lanes))
     if datatype is None:
         raise TritonModelException(f"no tensor type matches DLPack's type code {managed.code} of {managed.bits} bits")
     dtype = np.dtype(STORAGE_TYPES[datatype])
     if not managed.data:
         return np.zeros(managed.shape[: managed.ndim], dtype), datatype
-    call_capsule_api("PyCapsule_SetName", ctypes.c_int, capsule, USED)
-    return np.asarray(Loan(managed, dtype)), datatype
+    call_capsule_api("PyCapsule_SetName", ctypes.c_int, capsule, USED_NAME)
+    return np.asarray(BorrowedMemory(managed, dtype)), datatype
 
 
 def copy_to_host(source: Any) -> Any:
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    torch = sys.modules.get("torch")
+    cupy = sys.modules.get("cupy")
     if torch:
         return torch.utils.dlpack.from_dlpack(source).cpu()
     if cupy:

@@ -19,7 +19,7 @@ class ErrorCode(IntEnum):
 
 
 class TritonError:
-    """A value for a response to carry, and not an exception."""
+    """The error that a response carries. It is a value, and not an exception."""
 
     UNKNOWN = ErrorCode.UNKNOWN
     INTERNAL = ErrorCode.INTERNAL

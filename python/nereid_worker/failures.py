@@ -12,7 +12,7 @@ from .channel import Message
 from .instance import instance
 from .logger import Logger
 
-# The exceptions that threads died of. Each is noted before its thread lets go of its senders.
+# The exception that ended each thread. It is recorded before the thread's response senders are finalized.
 crashes: WeakKeyDictionary[threading.Thread, str] = WeakKeyDictionary()
 
 
@@ -33,7 +33,7 @@ def summarize(error: BaseException) -> str:
 
 
 def log_traceback(step: str, error: BaseException) -> None:
-    """From the model's first frame, since the worker's tell its author nothing."""
+    """Logs an exception's traceback from the model's first frame, since the worker's frames tell its author nothing."""
     frames = error.__traceback__
     while frames and not is_in_model(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next
@@ -42,7 +42,7 @@ def log_traceback(step: str, error: BaseException) -> None:
 
 
 def diagnose(step: str, error: BaseException) -> Message:
-    """As `Problem` in ts/backends/python/backend.ts."""
+    """Describes an exception for a load's diagnostics, in the form of `Problem` in ts/backends/python/backend.ts."""
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
         places.append((error.filename or "", error.lineno))

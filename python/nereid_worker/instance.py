@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Instance:
     model_name: str = ""
     version_folder: str = ""
-    # From the end of `initialize` to the start of `finalize`.
+    # True from the end of `initialize` to the start of `finalize`.
     is_serving: bool = False
 
 

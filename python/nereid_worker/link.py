@@ -13,25 +13,28 @@ from .channel import Channel, Message
 from .errors import TritonModelException
 from .payload import Payload
 
-# It runs on the thread that receives, so it must not wait.
+# Handles a reply. It runs on the receiving thread, so it must not block.
 Listener = Callable[[Message, memoryview], None]
 
 
 class Link:
     def __init__(self) -> None:
         self._channel: Channel | None = None
-        self._owner = 0
+        self._connected_pid = 0
         self._ids = itertools.count(1)
         self._listeners: dict[int, Listener] = {}
         self._posted: SimpleQueue[Message] = SimpleQueue()
 
     def connect(self, channel: Channel) -> None:
-        self._channel, self._owner = channel, os.getpid()
+        self._channel = channel
+        self._connected_pid = os.getpid()
         threading.Thread(target=self._send_posted, name="nereid-post", daemon=True).start()
 
     def is_connected(self) -> bool:
-        """False in a process that the model started, whose frames would mix with this one's."""
-        return self._owner == os.getpid()
+        """Whether this process may send.
+        False in one that the model started, whose frames would mix with its parent's.
+        """
+        return self._connected_pid == os.getpid()
 
     def next_id(self) -> int:
         return next(self._ids)
@@ -42,11 +45,11 @@ class Link:
         self._channel.send(message, payload or Payload())
 
     def post(self, message: Message) -> None:
-        """Sends it soon. This takes no lock, so a finalizer may call it in the middle of a `send`."""
+        """Queues a message for another thread to send. It takes no lock, so a finalizer may call it during a `send`."""
         self._posted.put(message)
 
     def begin(self, message: Message, listener: Listener, payload: Payload | None = None) -> int:
-        """Sends a message that the server replies to, and gives its id."""
+        """Sends a message that the server replies to, and returns its id."""
         call = self.next_id()
         self._listeners[call] = listener
         try:
@@ -57,7 +60,7 @@ class Link:
         return call
 
     def ask(self, message: Message) -> Any:
-        """Waits for the reply's value, or raises its error."""
+        """Sends a message and waits for the reply. Returns the reply's value, or raises its error."""
         future: Future[Message] = Future()
         self.begin(message, lambda reply, _: future.set_result(reply))
         reply = future.result()

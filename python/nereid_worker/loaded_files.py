@@ -1,4 +1,4 @@
-"""This process's view of the record of its model's files. ts/backends/javascript/loaded-files.ts does the same."""
+"""Keeps a worker to the model's files as they were when it loaded, as ts/backends/javascript/loaded-files.ts does."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ FOLDER_VARIABLE = "NEREID_LOADED_FILES"
 RECORD = "files.v1.json"
 WRITTEN = "written.v1"
 
-# The audit events that change files, and how many of their first arguments those are.
+# The audit events that change files, each with how many of its first arguments are paths.
 WRITERS = {"open": 1, "os.rename": 2, "os.remove": 1, "os.truncate": 1, "sqlite3.connect": 1}
 
 
 class LoadedFile(NamedTuple):
     path: str
     stamp: str
-    # Set for a source.
+    # The path of a saved copy. Only source files have one.
     copy: str | None = None
 
     def has_changed(self) -> bool:
@@ -33,27 +33,28 @@ class LoadedFile(NamedTuple):
             return True
         return self.stamp != f"{stats.st_size} {stats.st_mtime_ns}"
 
-    def refusal(self) -> str:
+    def changed_message(self) -> str:
         fix = 'load the model again, or if it is meant to change, set the parameter nereid.map_weights to "true"'
         return f"{self.path} has changed since the model was loaded; {fix}"
 
 
 class LoadedFiles:
     def __init__(self, folder: str) -> None:
-        self._record, self._journal = os.path.join(folder, RECORD), os.path.join(folder, WRITTEN)
+        self._record = os.path.join(folder, RECORD)
+        self._journal = os.path.join(folder, WRITTEN)
         self._by_path: dict[str, LoadedFile] | None = None
         self._noted: set[str] = set()
 
     def check(self) -> None:
-        """Raises if a new process would not be the model that was loaded."""
+        """Raises if a file has changed, so that a new process would not run the model that was loaded."""
         written = self._written()
         for file in (self._files() or {}).values():
             is_kept = file.copy and os.path.exists(file.path)
             if file.has_changed() and not is_kept and os.path.realpath(file.path) not in written:
-                raise TritonModelException(file.refusal())
+                raise TritonModelException(file.changed_message())
 
     def redirect_imports(self) -> None:
-        """A module keeps its own path, so `__file__` and tracebacks name the user's file."""
+        """Imports changed sources from their saved copies. `__file__` and tracebacks still name the user's file."""
         get_code = SourceFileLoader.get_code
 
         def get_loaded_code(loader: SourceFileLoader, name: str) -> Any:
@@ -65,7 +66,7 @@ class LoadedFiles:
         SourceFileLoader.get_code = get_loaded_code  # type: ignore[assignment, method-assign]
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """Tells the model's own writes from others', since a file that it keeps for itself must not stop a restart."""
+        """Records the model's own writes, since a change that it made itself must not stop a restart."""
         paths = [os.fsdecode(it) for it in arguments[: WRITERS[event]] if isinstance(it, (str, bytes, os.PathLike))]
         for path in paths:
             if path in (self._record, self._journal):
@@ -77,7 +78,7 @@ class LoadedFiles:
                 # A source that is read as text, as `torch.jit.script` and `runpy` do, would be the new one.
                 file = self._changed_source(path)
                 if file:
-                    raise OSError(file.refusal())
+                    raise OSError(file.changed_message())
 
     def _note_write(self, path: str) -> None:
         files = self._files()
@@ -87,12 +88,12 @@ class LoadedFiles:
                 journal.write(os.fsencode(path) + b"\0")
 
     def _changed_source(self, path: str) -> LoadedFile | None:
-        """Set if someone else has changed it."""
+        """The file at `path`, if something other than the model has changed it since the load."""
         file = (self._files() or {}).get(os.path.abspath(path))
         return file if file and file.has_changed() and os.path.realpath(path) not in self._written() else None
 
     def _files(self) -> dict[str, LoadedFile] | None:
-        """By their paths, real and as listed. None until the load has ended."""
+        """The recorded files, by both real and listed path. None until the load has ended."""
         if self._by_path is None and os.path.exists(self._record):
             with open(self._record, "rb") as record:
                 files = [LoadedFile(**fields) for fields in json.load(record)]
@@ -107,7 +108,7 @@ class LoadedFiles:
 
 
 def keep_to_loaded_files() -> None:
-    """Call it before the model is imported."""
+    """Guards against changes to the model's files since its load. Call it before the model is imported."""
     folder = os.environ.pop(FOLDER_VARIABLE, None)
     if folder:
         files = LoadedFiles(folder)

@@ -1,4 +1,4 @@
-"""Takes the server's commands. The model runs on the main thread, while another goes on receiving."""
+"""Handles the server's commands. The model runs on the main thread, while another thread goes on receiving."""
 
 from __future__ import annotations
 
@@ -19,22 +19,22 @@ from .model import Model
 from .request import unpack_request
 from .sender import InferenceResponseSender
 
-Step = Callable[[], None]
+Task = Callable[[], None]
 
 
 class Worker:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._model = Model()
-        self._steps: SimpleQueue[Step] = SimpleQueue()
-        # Apart, since a busy model is still asked whether it is ready.
-        self._probes: SimpleQueue[Step] = SimpleQueue()
+        self._tasks: SimpleQueue[Task] = SimpleQueue()
+        # Readiness checks have their own queue and thread, so that a busy model still answers them.
+        self._probes: SimpleQueue[Task] = SimpleQueue()
         self._senders: weakref.WeakValueDictionary[int, InferenceResponseSender] = weakref.WeakValueDictionary()
 
     def run(self) -> NoReturn:
         threading.Thread(target=self._receive, name="nereid-receive", daemon=True).start()
-        threading.Thread(target=run_steps, args=[self._probes], name="nereid-ready", daemon=True).start()
-        run_steps(self._steps)
+        threading.Thread(target=run_tasks, args=[self._probes], name="nereid-ready", daemon=True).start()
+        run_tasks(self._tasks)
 
     def _receive(self) -> NoReturn:
         try:
@@ -56,13 +56,13 @@ class Worker:
             if sender and kind == "cancel":
                 sender._cancel()
             elif sender:
-                sender._take_receipt(message["steps"])
+                sender._acknowledge(message["steps"])
         elif kind == "execute":
-            # Here, so that a cancellation that comes next finds its request.
+            # The senders are made on this thread, so that a cancellation that comes next finds its request.
             senders = [self._open_sender(key, request["outputs"]) for key, request in message["requests"]]
-            self._steps.put(functools.partial(self._execute, message, payload, senders))
+            self._tasks.put(functools.partial(self._execute, message, payload, senders))
         else:
-            (self._probes if kind == "is_ready" else self._steps).put(functools.partial(self._obey, message))
+            (self._probes if kind == "is_ready" else self._tasks).put(functools.partial(self._run_command, message))
 
     def _open_sender(self, request: int, wanted: list[str]) -> InferenceResponseSender:
         sender = self._senders[request] = InferenceResponseSender(request, wanted, self._model.is_decoupled)
@@ -73,8 +73,9 @@ class Worker:
         self._model.execute([unpack_request(packed, payload, instance.model_name, to) for (_, packed), to in pairs])
         link.send({"type": "done", "id": message["id"]})
 
-    def _obey(self, message: Message) -> None:
-        model, step = self._model, message["type"]
+    def _run_command(self, message: Message) -> None:
+        model = self._model
+        step = message["type"]
         actions: dict[str, Callable[[], object]] = {
             "greet": lambda: None,
             "import": lambda: model.load(message["name"], message["folder"], message["file"]),
@@ -89,14 +90,14 @@ class Worker:
             log_traceback(step, error)
             outcome = {"problem": diagnose(step, error)}
         if step == "finalize":
-            process.leave()
+            process.exit_now()
         link.send({"type": "done", "id": message["id"], **outcome})
 
 
-def run_steps(steps: SimpleQueue[Step]) -> NoReturn:
+def run_tasks(tasks: SimpleQueue[Task]) -> NoReturn:
     try:
         while True:
-            steps.get()()
+            tasks.get()()
     except BaseException:
         traceback.print_exc()
     finally:

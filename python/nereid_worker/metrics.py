@@ -20,7 +20,7 @@ class MetricKind(IntEnum):
 
 
 def register(holder: object, message: Message) -> int:
-    """Gives a handle, which the server keeps for as long as `holder` lives."""
+    """Creates a metric in the server and returns its handle, which is released when `holder` is collected."""
     handle: int = link.ask(message)
     weakref.finalize(holder, link.post, {"type": "release", "handle": handle})
     return handle
@@ -67,7 +67,7 @@ class Metric:
 
     def _update(self, method: str, value: float, *kinds: MetricKind) -> None:
         self._check(method, *kinds)
-        # As text, since JSON has no infinity or NaN.
+        # The value travels as text, since JSON has no infinity or NaN.
         link.send({"type": "update", "handle": self._handle, "value": repr(float(value)), "replaces": method == "set"})
 
     def _check(self, method: str, *kinds: MetricKind) -> None:

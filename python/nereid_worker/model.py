@@ -1,4 +1,4 @@
-"""The user's class, from its import to `finalize`."""
+"""Runs the user's TritonPythonModel, from its import to `finalize`."""
 
 from __future__ import annotations
 
@@ -29,12 +29,13 @@ class Model:
         self._object: Any = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._starting_loop = threading.Lock()
-        # The loop holds its tasks only weakly.
+        # The `execute` coroutines in flight. They are kept here since the event loop holds its tasks only weakly.
         self._running: set[Future[None]] = set()
 
     def load(self, name: str, version_folder: str, file: str) -> dict[str, bool]:
         """Imports `file` as a module of the package that the version folder is, so that relative imports work."""
-        instance.model_name, instance.version_folder = name, version_folder
+        instance.model_name = name
+        instance.version_folder = version_folder
         model_folder, version = os.path.split(version_folder)
         note_crashes()
         keep_to_loaded_files()
@@ -57,13 +58,13 @@ class Model:
         self.is_decoupled = using_decoupled_model_transaction_policy(json.loads(args["model_config"]))
         self._object = self._class()
         if hasattr(self._object, "initialize"):
-            self._settle(self._object.initialize(args))
+            self._resolve(self._object.initialize(args))
         if not hasattr(self._object, "execute"):
             Logger.log_warn("TritonPythonModel has no method named execute, so every request will fail")
         instance.is_serving = True
 
     def execute(self, requests: list[InferenceRequest]) -> None:
-        """Returns when the next batch may come."""
+        """Runs a batch, and returns once the model can take the next. A decoupled model may still be responding."""
         try:
             returned = self._object.execute(list(requests))
             if self.is_decoupled and asyncio.iscoroutine(returned):
@@ -71,20 +72,21 @@ class Model:
                 self._running.add(future)
                 future.add_done_callback(self._running.discard)
             else:
-                self._respond(requests, self._settle(returned))
+                self._respond(requests, self._resolve(returned))
         except BaseException as error:
             fail(requests, error)
 
     def is_ready(self) -> bool:
-        answer = self._settle(self._object.is_ready())
+        answer = self._resolve(self._object.is_ready())
         if not isinstance(answer, bool):
             raise TritonModelException(f"it must return a bool, not {type(answer).__name__}")
         return answer
 
     def finalize(self) -> None:
-        was_serving, instance.is_serving = instance.is_serving, False
+        was_serving = instance.is_serving
+        instance.is_serving = False
         if was_serving and hasattr(self._object, "finalize"):
-            self._settle(self._object.finalize())
+            self._resolve(self._object.finalize())
         self._object = None
 
     async def _finish(self, execution: Coroutine[Any, Any, Any], requests: list[InferenceRequest]) -> None:
@@ -109,8 +111,8 @@ class Model:
             if response is not None:
                 request.get_response_sender().send(response, TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
-    def _settle(self, result: Any) -> Any:
-        """Waits for it, if it came from an `async def`."""
+    def _resolve(self, result: Any) -> Any:
+        """Returns a method's result, waiting for it first if the method is an `async def`."""
         if not asyncio.iscoroutine(result):
             return result
         value, error = asyncio.run_coroutine_threadsafe(capture(result), self._event_loop()).result()
@@ -119,7 +121,7 @@ class Model:
         return value
 
     def _event_loop(self) -> asyncio.AbstractEventLoop:
-        """One for good, on a thread of its own, so that a model's tasks run on between batches."""
+        """The model's one event loop. It has its own thread, so that the model's tasks go on between batches."""
         with self._starting_loop:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
@@ -128,7 +130,9 @@ class Model:
 
 
 async def capture(work: Coroutine[Any, Any, Any]) -> tuple[Any, BaseException | None]:
-    """A SystemExit that left a task would stop the loop, with its callers still waiting."""
+    """Returns a coroutine's result or exception.
+    A SystemExit that escaped would stop the loop and strand its callers.
+    """
     try:
         return await work, None
     except BaseException as error:

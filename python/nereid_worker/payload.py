@@ -1,4 +1,4 @@
-"""The bytes of a message's tensors: behind the message if they are few, and else in shared memory."""
+"""The bytes of a message's tensors: sent inline after the message if they are few, and else in shared memory."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import tempfile
 
 # As in crates/backend-worker/src/payload.rs.
 ALIGNMENT = 64
-MOST_INLINE_BYTES = 128 << 10
+MAX_INLINE_BYTES = 128 << 10
 
 # Spelled out, since a Python that was built against an old glibc, as conda's are, lacks the names.
 MFD_CLOEXEC_AND_ALLOW_SEALING = 0b11
@@ -22,21 +22,21 @@ memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None) if sys.platform 
 
 
 class Payload:
-    """It borrows each piece until the message is sent."""
+    """The tensor bytes of one message. Each piece is borrowed, not copied, until the message is sent."""
 
     def __init__(self) -> None:
         self.size = 0
         self._pieces: list[tuple[int, memoryview]] = []
 
     def add(self, piece: memoryview) -> int:
-        """Gives the piece's offset."""
+        """Appends a piece, and returns its offset."""
         offset = self.size + -self.size % ALIGNMENT
         self._pieces.append((offset, piece))
         self.size = offset + len(piece)
         return offset
 
     def is_inline(self) -> bool:
-        return self.size <= MOST_INLINE_BYTES
+        return self.size <= MAX_INLINE_BYTES
 
     def join(self) -> bytearray:
         joined = bytearray(self.size)
@@ -45,7 +45,9 @@ class Payload:
         return joined
 
     def share(self) -> int:
-        """Gives a descriptor, which the caller closes. The server maps a sealed file, and copies any other."""
+        """Writes the pieces to a file, and returns a descriptor for the caller to close.
+        The server maps it if sealed.
+        """
         memfd = memfd_create(b"nereid-tensors", MFD_CLOEXEC_AND_ALLOW_SEALING) if memfd_create else -1
         descriptor = memfd if memfd >= 0 else open_nameless_file()
         try:
@@ -68,7 +70,7 @@ def open_nameless_file() -> int:
 
 
 def map_shared(descriptor: int, size: int) -> memoryview:
-    """Takes the descriptor. Pages are copied only when written to, since models may change their inputs."""
+    """Maps a payload and closes its descriptor. The mapping is copy-on-write, since models may change their inputs."""
     try:
         return memoryview(mmap.mmap(descriptor, size, access=mmap.ACCESS_COPY))
     finally:

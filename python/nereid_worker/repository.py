@@ -1,4 +1,4 @@
-"""The model repository, from inside a model."""
+"""The functions with which a model loads, unloads and checks other models."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ def get_model_dir() -> str:
 
 
 def load_model(model_name: str, config: str = "", files: dict[str, bytes] | None = None) -> None:
-    """The keys of `files` are as in the load API, such as `file:1/model.onnx`."""
+    """Loads another model. The keys of `files` are as in the load API, such as `file:1/model.onnx`."""
     encoded = {text(key): base64.b64encode(content).decode() for key, content in (files or {}).items()}
-    ask_owner("loadFor", instance.model_name, another_model(model_name), {**encoded, "config": text(config)})
+    call_server("loadFor", instance.model_name, another_model(model_name), {**encoded, "config": text(config)})
 
 
 def unload_model(model_name: str, unload_dependents: bool = False) -> None:
-    ask_owner("unload", another_model(model_name), {"unload_dependents": bool(unload_dependents)})
+    call_server("unload", another_model(model_name), {"unload_dependents": bool(unload_dependents)})
 
 
 def is_model_ready(model_name: str, model_version: str = "") -> bool:
-    return bool(ask_owner("isReady", text(model_name), text(model_version)))
+    return bool(call_server("isReady", text(model_name), text(model_version)))
 
 
 def another_model(name: str) -> str:
@@ -35,5 +35,5 @@ def another_model(name: str) -> str:
     return text(name)
 
 
-def ask_owner(method: str, *arguments: object) -> Any:
+def call_server(method: str, *arguments: object) -> Any:
     return link.ask({"type": "ask", "method": method, "arguments": arguments})

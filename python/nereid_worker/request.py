@@ -24,7 +24,7 @@ TRITONSERVER_MEMORY_GPU = 1
 
 @dataclass
 class PreferredMemory:
-    """Only a wish. Outputs always arrive on the host."""
+    """Accepted for compatibility with Triton. Outputs always arrive in host memory."""
 
     preferred_memory_type: int
     preferred_device_id: int = 0
@@ -36,7 +36,7 @@ class InferenceTrace:
 
 
 class InferenceRequest:
-    """One that the model was given, or one that it makes of another model."""
+    """A request that the model was given, or one that it makes to another model."""
 
     def __init__(
         self,
@@ -61,8 +61,10 @@ class InferenceRequest:
         self._correlation_id = text(correlation_id) if is_text else unsigned(correlation_id, "correlation_id")
         self._inputs = list_tensors(inputs, "inputs")
         self._output_names = sorted({text(name) for name in requested_output_names})
-        self._model_name, self._model_version = text(model_name), operator.index(model_version)
-        self._flags, self._timeout = unsigned(flags, "flags"), unsigned(timeout, "timeout")
+        self._model_name = text(model_name)
+        self._model_version = operator.index(model_version)
+        self._flags = unsigned(flags, "flags")
+        self._timeout = unsigned(timeout, "timeout")
         self._parameters = parameters_to_json(parameters)
         self._sender: InferenceResponseSender | None = None
 
@@ -82,11 +84,11 @@ class InferenceRequest:
         self._flags = unsigned(flags, "flags")
 
     def timeout(self) -> int:
-        """In microseconds."""
+        """The request's timeout, in microseconds."""
         return self._timeout
 
     def parameters(self) -> str:
-        """JSON."""
+        """The request's parameters, as JSON text."""
         return self._parameters
 
     def requested_output_names(self) -> set[str]:
@@ -111,7 +113,7 @@ class InferenceRequest:
         return ResponseIterator(*self._pack()) if decoupled else call(*self._pack()).result()
 
     def async_exec(self, decoupled: bool = False) -> asyncio.Future[Any]:
-        """The call starts at once, and not when it is awaited."""
+        """Like `exec`, but awaitable. The call starts at once, and not when it is awaited."""
         loop = asyncio.get_running_loop()
         if decoupled:
             return loop.create_task(ResponseIterator(*self._pack())._once_started())
@@ -146,5 +148,6 @@ def unpack_request(
         + packed["ends_sequence"] * TRITONSERVER_REQUEST_FLAG_SEQUENCE_END,
         timeout=packed["timeout"],
     )
-    request._parameters, request._sender = packed["parameters"], sender
+    request._parameters = packed["parameters"]
+    request._sender = sender
     return request

@@ -30,7 +30,7 @@ class InferenceResponse:
         return self._error
 
     def parameters(self) -> str:
-        """JSON."""
+        """The response's parameters, as JSON text."""
         return self._parameters
 
 

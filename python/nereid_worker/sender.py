@@ -1,4 +1,4 @@
-"""The way back to one request's caller."""
+"""Sends a request's responses to its caller."""
 
 from __future__ import annotations
 
@@ -14,24 +14,24 @@ from .response import InferenceResponse, pack_response
 
 TRITONSERVER_RESPONSE_COMPLETE_FINAL = 1
 
-# A stream asks for a receipt after each step of this many bytes, and waits when its caller is that many steps behind.
-RECEIPT_STEP_BYTES = 1 << 20
-MOST_UNREAD_STEPS = 32
+# Backpressure: the server acknowledges a stream in steps of this many bytes, and `send` blocks if too many are unread.
+ACK_STEP_BYTES = 1 << 20
+MAX_UNREAD_STEPS = 32
 RESPONSE_OVERHEAD_BYTES = 512
 
 warned_of: set[str] = set()
 
 
 def warn_of_misnamed(response: InferenceResponse, wanted: list[str]) -> None:
-    """As in Triton the caller gets no error, so the author would have nothing to go on."""
+    """Warns if a response has none of the requested outputs, since, as in Triton, the caller gets no error."""
     given = [tensor.name() for tensor in response.output_tensors()]
     if given and not warned_of.issuperset(wanted) and not set(given).intersection(wanted):
         warned_of.update(wanted)
         Logger.log_warn(f"a response has the outputs {given}, but none of {wanted}, so its caller gets no tensor")
 
 
-def refuse_repeats(response: InferenceResponse) -> InferenceResponse:
-    """Gives an error in place of a response that names an output twice, since its caller could get only one."""
+def reject_duplicate_outputs(response: InferenceResponse) -> InferenceResponse:
+    """Returns an error in place of a response that names an output twice, since its caller could get only one."""
     for name, count in Counter(tensor.name() for tensor in response.output_tensors()).items():
         if count > 1 and not response.has_error():
             fix = "give each its own name, join them, or send several responses from a decoupled model"
@@ -40,19 +40,21 @@ def refuse_repeats(response: InferenceResponse) -> InferenceResponse:
 
 
 class InferenceResponseSender:
-    """Any thread may use it. The methods with an underscore are the worker's."""
+    """Sends the responses to one request, from any thread. The methods with an underscore are for the worker."""
 
     def __init__(self, request: int, wanted: list[str], is_decoupled: bool) -> None:
-        self._request, self._wanted, self._is_decoupled = request, wanted, is_decoupled
+        self._request = request
+        self._wanted = wanted
+        self._is_decoupled = is_decoupled
         self._changed = threading.Condition()
         self._has_responded = False
-        self._last_user = threading.current_thread()
+        self._last_thread = threading.current_thread()
         self._is_cancelled = False
-        # The model has said that it is done.
+        # Whether the model has sent its final flag.
         self._is_closed = False
-        # The server has been told so, which an error or a cancellation brings forward.
+        # Whether the server has been sent the last response, which an error or a cancellation can cause early.
         self._has_ended = False
-        self._bytes_since_receipt = 0
+        self._bytes_in_step = 0
         self._unread_steps = 0
 
     def send(self, response: InferenceResponse | None = None, flags: int = 0) -> None:
@@ -63,17 +65,18 @@ class InferenceResponseSender:
         if response is not None and not isinstance(response, InferenceResponse):
             raise TypeError(f"expected an InferenceResponse, got {type(response).__name__}")
         with self._changed:
-            self._changed.wait_for(lambda: self._has_ended or not response or self._unread_steps < MOST_UNREAD_STEPS)
-            self._check_turn(response)
+            self._changed.wait_for(lambda: self._has_ended or not response or self._unread_steps < MAX_UNREAD_STEPS)
+            self._check_may_send(response)
             if not self._has_ended:
-                self._transmit(refuse_repeats(response or InferenceResponse()), bool(flags))
-            self._has_responded, self._last_user = True, threading.current_thread()
+                self._transmit(reject_duplicate_outputs(response or InferenceResponse()), bool(flags))
+            self._has_responded = True
+            self._last_thread = threading.current_thread()
             self._is_closed = bool(flags)
 
     def is_cancelled(self) -> bool:
         return self._is_cancelled
 
-    def _check_turn(self, response: InferenceResponse | None) -> None:
+    def _check_may_send(self, response: InferenceResponse | None) -> None:
         if not self._is_decoupled and response and self._has_responded:
             problem = "Non-decoupled model cannot send more than one response."
         elif not self._is_decoupled and not response and not self._has_responded:
@@ -89,14 +92,14 @@ class InferenceResponseSender:
         packed = pack_response(response, self._wanted, payload)
         warn_of_misnamed(response, self._wanted)
         is_last = is_final or response.has_error() or not self._is_decoupled
-        unreceipted = self._bytes_since_receipt + payload.size + RESPONSE_OVERHEAD_BYTES
-        steps, self._bytes_since_receipt = divmod(unreceipted, RECEIPT_STEP_BYTES)
+        pending_bytes = self._bytes_in_step + payload.size + RESPONSE_OVERHEAD_BYTES
+        steps, self._bytes_in_step = divmod(pending_bytes, ACK_STEP_BYTES)
         marks = {"is_last": is_last, "is_shared": is_shared, "steps": steps}
         link.send({"type": "response", "id": self._request, **marks, **packed}, payload)
         self._unread_steps += steps
         self._has_ended = is_last
 
-    def _take_receipt(self, steps: int) -> None:
+    def _acknowledge(self, steps: int) -> None:
         with self._changed:
             self._unread_steps -= steps
             self._changed.notify_all()
@@ -109,7 +112,7 @@ class InferenceResponseSender:
             self._changed.notify_all()
 
     def _fail(self, error: TritonError) -> None:
-        """For its whole batch's error. The server may run the request again, alone."""
+        """Fails the request with an error of its whole batch. The server may run it again, alone."""
         with self._changed:
             if not self._has_ended:
                 self._transmit(InferenceResponse(error=error), True, is_shared=True)
@@ -123,9 +126,9 @@ class InferenceResponseSender:
             link.post({"type": "response", "id": self._request, "is_last": True, "steps": 0, **packed})
 
     def __del__(self) -> None:
-        """Nothing can answer now, and the caller would wait for ever."""
-        # Another thread, such as that of `execute`, may be the last to let go.
-        crash = crashes.get(self._last_user) or crashes.get(threading.current_thread())
+        """Ends a request that the model dropped unfinished, or its caller would wait for ever."""
+        # The last reference may be dropped by a thread other than the one that crashed, such as that of `execute`.
+        crash = crashes.get(self._last_thread) or crashes.get(threading.current_thread())
         if crash:
             self._end(TritonError(f"the thread that had the request failed: {crash}"))
         else:

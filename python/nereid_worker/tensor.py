@@ -13,7 +13,7 @@ from .payload import Payload
 
 
 class Tensor:
-    """Always on the host. As in Triton, numbers are read when it is sent, and BYTES when it is made."""
+    """A tensor in host memory. As in Triton, numbers are read when it is sent, and BYTES when it is made."""
 
     def __init__(self, name: str, numpy_array: Array) -> None:
         name = text(name)
@@ -24,7 +24,8 @@ class Tensor:
         datatype = datatype_of(numpy_array.dtype)
         if datatype is None:
             raise TritonModelException(f"tensor '{name}' has NumPy's type {numpy_array.dtype}, which cannot be served")
-        self._name, self._datatype = name, datatype
+        self._name = name
+        self._datatype = datatype
         self._array = np.asarray(numpy_array, order="C")
         # Models refill one array for each request of a batch, so BYTES cannot wait until the tensor is sent.
         self._serialized = join_strings(self._array) if datatype == "BYTES" else None
@@ -66,9 +67,10 @@ class Tensor:
 
 
 def tensor_of(name: str, array: Array, datatype: str) -> Tensor:
-    """For an array that the worker made, which is only read if the tensor is sent."""
+    """Wraps an array that the worker made. BYTES elements are encoded only if the tensor is sent."""
     tensor = Tensor(name, np.empty(0))
-    tensor._array, tensor._datatype = np.asarray(array, order="C"), datatype
+    tensor._array = np.asarray(array, order="C")
+    tensor._datatype = datatype
     return tensor
 
 
@@ -81,7 +83,8 @@ def list_tensors(tensors: Iterable[Tensor], role: str) -> list[Tensor]:
 
 
 def pack_tensor(tensor: Tensor, payload: Payload) -> Message:
-    array, datatype = tensor._array, tensor._datatype
+    array = tensor._array
+    datatype = tensor._datatype
     if datatype == "BYTES":
         data = memoryview(tensor._serialized or join_strings(array))
     else:
@@ -91,6 +94,7 @@ def pack_tensor(tensor: Tensor, payload: Payload) -> Message:
 
 
 def unpack_tensor(packed: Message, payload: memoryview) -> Tensor:
-    datatype, data = packed["datatype"], payload[packed["offset"] : packed["offset"] + packed["size"]]
+    datatype = packed["datatype"]
+    data = payload[packed["offset"] : packed["offset"] + packed["size"]]
     flat = deserialize_bytes_tensor(data) if datatype == "BYTES" else np.frombuffer(data, STORAGE_TYPES[datatype])
     return tensor_of(packed["name"], flat.reshape(packed["shape"]), datatype)

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import type { InferRequest } from '../../ts/protocol/types.js';
 import { readInputFile } from '../../ts/tools/bench/input-file.js';
-import { openSubject } from '../../ts/tools/bench/subject.js';
+import { openBenchModel } from '../../ts/tools/bench/model.js';
 import type { Target } from '../../ts/tools/bench/target.js';
 import { createWorkload } from '../../ts/tools/bench/workload.js';
 import { folder } from '../support/repository.js';
@@ -26,7 +26,7 @@ async function sent(declared: string[], { file, shapes = {}, batchSize, config }
     prepare: (_: string, request: InferRequest) => async () => requests.push(request),
   } as unknown as Target;
   const path = file && join(folder({ 'in.json': typeof file === 'string' ? file : JSON.stringify(file) }), 'in.json');
-  const workload = createWorkload(target, await openSubject(target, 'm', undefined), {
+  const workload = createWorkload(target, await openBenchModel(target, 'm', undefined), {
     streams: path ? await readInputFile(path) : [],
     shapes: new Map(Object.entries(shapes)),
     batchSize,

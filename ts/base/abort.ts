@@ -1,8 +1,8 @@
 const LISTENERS = new WeakMap<AbortSignal, Set<() => void>>();
 
 /**
- * Calls `listener` when the signal aborts, and gives a function that undoes this. A signal gets one listener of ours,
- * since one may well end a thousand calls, which Node would take for a leak.
+ * Calls `listener` when the signal aborts, and returns a function that unsubscribes it. All share one event listener,
+ * since a signal may serve a thousand calls, and Node would warn of a leak.
  */
 export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
   if (!signal) return nothing;

@@ -2,9 +2,10 @@ import { homedir } from 'node:os';
 import { join } from 'node:path';
 import type { Place } from './files.js';
 
-/** The version of the cache's layout. It is part of every path, so releases with other layouts never meet. */
+/** The version of the cache's layout. It is part of every path, so releases with different layouts share no files. */
 const FORMAT = 'v1';
 
+/** The path of the cache's folder for `kind`, or of the entry `name` in it. */
 export function cachePath(
   kind: 'runtimes' | 'bridges' | 'headers' | 'engines' | 'environments' | 'storage',
   name = '',
@@ -19,7 +20,7 @@ export function cachePath(
   );
 }
 
-/** For writing entries of `folder`, which is in the cache. */
+/** Where to make the scratch folder in which an entry of the cache folder `folder` is written. */
 export function cachePlace(folder: string): Place {
   return { parent: folder, elsewhere: 'set NEREID_CACHE_DIR to another folder' };
 }

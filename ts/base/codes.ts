@@ -1,4 +1,4 @@
-/** Every kind of diagnostic. Each has a row in docs/reference/diagnostics.md, and keeps its name for good. */
+/** Every diagnostic code. Each has a row in docs/reference/diagnostics.md, and is never renamed. */
 export const CODES = [
   // The repository
   'no-repository',

@@ -7,25 +7,27 @@ export interface Diagnostic {
   /** A stable name for the kind of problem, such as `unknown-field`. */
   code: string;
   message: string;
+  /** What the user can do about it, if that is known. */
   fix: string | null;
   file: string | null;
-  /** From 1. Null if the problem is not inside a file. */
+  /** The line in `file`, counted from 1. Null if the problem is not inside a file. */
   line: number | null;
   column: number | null;
 }
 
+/** The place in a file that a diagnostic points at. */
 export interface Location {
   file: string;
   line?: number;
   column?: number;
-  /** The whole line. */
+  /** The text of that line, for the excerpt under the message. */
   source?: string | undefined;
 }
 
-/** Beside the diagnostics, so that those stay the plain data that callers see. */
+/** Each diagnostic's source line. It is kept apart so that a `Diagnostic` stays the plain data that callers see. */
 const SOURCES = new WeakMap<Diagnostic, string>();
 
-/** Gives a part of a rendering its colour. */
+/** Colours one part of a rendered diagnostic. */
 export type Paint = (part: Diagnostic['severity'] | 'help' | 'faint', text: string) => string;
 
 export function renderDiagnostic(diagnostic: Diagnostic): string {
@@ -50,11 +52,11 @@ export function paintDiagnostic(diagnostic: Diagnostic, paint: Paint): string {
 /** Collects diagnostics, so that one run reports every independent mistake, once. */
 export class Report {
   readonly diagnostics: Diagnostic[] = [];
-  readonly #home: Location | undefined;
+  readonly #defaultLocation: Location | undefined;
 
-  /** `home` is blamed for whatever has no place of its own. */
-  constructor(home?: Location) {
-    this.#home = home;
+  /** `defaultLocation` is used for diagnostics that have no location of their own. */
+  constructor(defaultLocation?: Location) {
+    this.#defaultLocation = defaultLocation;
   }
 
   get errors(): Diagnostic[] {
@@ -77,11 +79,12 @@ export class Report {
     this.#add('notice', code, at, message, fix);
   }
 
-  /** An empty one with the same home, for a check whose failure must be told from earlier ones. */
+  /** A new, empty report with the same default location, for a check whose errors must be told from earlier ones. */
   apart(): Report {
-    return new Report(this.#home);
+    return new Report(this.#defaultLocation);
   }
 
+  /** Adds diagnostics from elsewhere, leaving out those that this report already has. */
   adopt(diagnostics: readonly Diagnostic[]): void {
     for (const added of diagnostics) {
       const isRepeat = (d: Diagnostic) => d.message === added.message && d.file === added.file && d.line === added.line;
@@ -90,7 +93,7 @@ export class Report {
   }
 
   #add(severity: Diagnostic['severity'], code: Code, at: Location | undefined, message: string, fix?: string): void {
-    const { file = null, line = null, column = null, source } = at ?? this.#home ?? {};
+    const { file = null, line = null, column = null, source } = at ?? this.#defaultLocation ?? {};
     const diagnostic = { severity, code, message, fix: fix ?? null, file, line, column };
     if (source) SOURCES.set(diagnostic, source);
     this.adopt([diagnostic]);

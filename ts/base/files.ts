@@ -7,7 +7,7 @@ function isAbsence(error: unknown): boolean {
   return code === 'ENOENT' || code === 'ENOTDIR' || code === 'ELOOP';
 }
 
-/** Links are followed. Anything but absence, such as a lack of permission, is thrown. */
+/** What is at `path`, following links. Errors other than absence, such as a lack of permission, are thrown. */
 export async function kindOf(path: string): Promise<'file' | 'folder' | 'missing'> {
   try {
     return (await stat(path)).isDirectory() ? 'folder' : 'file';
@@ -27,7 +27,10 @@ export async function list(folder: string): Promise<string[]> {
   }
 }
 
-/** Whether a name, joined to any folder, stays in it. Links are not looked at: they are the owner's to place. */
+/**
+ * Whether a relative path stays inside the folder that it is joined to.
+ * Symbolic links are trusted, and not resolved.
+ */
 export function staysWithin(name: string): boolean {
   return !isAbsolute(name) && !name.includes('\0') && normalize(name).split('/')[0] !== '..';
 }
@@ -51,9 +54,10 @@ function encodingOf(bytes: Buffer) {
   return ['utf-8', mark === 'efbbbf' ? 'UTF-8 with a byte order mark' : 'UTF-8'] as const;
 }
 
+/** Where to make a scratch folder. */
 export interface Place {
-  /** It is made if need be. */
+  /** The folder to make it in, which is created if it is missing. */
   parent: string;
-  /** Tells the user how to choose another. */
+  /** Advice for an error message on how to choose another folder. */
   elsewhere: string;
 }

@@ -1,6 +1,6 @@
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"?|-?(?:\d[\d.eE+-]*|Infinity)|NaN/g;
 
-/** As `JSON.parse`, but what that would round or refuse comes as a string: long integers, `NaN` and `Infinity`. */
+/** Like `JSON.parse`, but long integers, `NaN` and `Infinity` become strings instead of being rounded or rejected. */
 export function parseLossless(json: string): unknown {
   const isLossy = (token: string) =>
     /^-?\d+$/.test(token) ? !Number.isSafeInteger(Number(token)) : /^-?[NI]/.test(token);

@@ -1,7 +1,7 @@
 import { type Diagnostic, renderDiagnostic } from './diagnostic.js';
 import { printable } from './printable.js';
 
-/** `console` is one, as are pino's and winston's loggers. */
+/** Receives the server's log messages. `console` fits this interface, as do pino's and winston's loggers. */
 export interface Logger {
   debug(message: string): void;
   info(message: string): void;
@@ -13,13 +13,14 @@ export const SILENT: Logger = { debug() {}, info() {}, warn() {}, error() {} };
 
 export const LOG_FORMATS = ['default', 'ISO8601', 'json'] as const;
 
+/** Which levels are logged, and how. The logging extension changes these while the server runs. */
 export interface LogSettings {
   /** Above 0, `debug` is on. */
   verbose: number;
   info: boolean;
   warning: boolean;
   error: boolean;
-  /** These two mean something only to the command's own log. */
+  /** The format of a line. It and `file` apply only to the command's own log. */
   format: (typeof LOG_FORMATS)[number];
   file: string;
 }

@@ -1,8 +1,9 @@
-/** Checks on what JavaScript callers pass, which no compiler has seen. */
+/** Run-time validation of what JavaScript callers pass, which no compiler has checked. */
 
 import { invalid } from './errors.js';
 import { suggest } from './suggest.js';
 
+/** Validates one value. `wanted` describes a valid value for the error message, and `accepts` tests for one. */
 export type Rule = [wanted: string, accepts: (value: unknown) => boolean];
 
 export const STRING: Rule = ['a string', (value) => typeof value === 'string'];
@@ -10,6 +11,7 @@ export const BOOLEAN: Rule = ['true or false', (value) => typeof value === 'bool
 export const NUMBER: Rule = ['a number of 0 or more', (value) => typeof value === 'number' && value >= 0];
 export const PEM: Rule = ["a PEM file's contents", (value) => typeof value === 'string' || value instanceof Uint8Array];
 
+/** The environment variables that hold API keys. */
 export const KEY_VARIABLES = { inference: 'NEREID_API_KEYS', control: 'NEREID_CONTROL_KEYS' } as const;
 export const KEY_FORM = 'printable ASCII with no space or comma';
 
@@ -34,7 +36,7 @@ export function listOf(wanted: string, [, accepts]: Rule): Rule {
   return [wanted, (value) => Array.isArray(value) && value.every((item) => accepts(item))];
 }
 
-/** Nested options. It throws by itself, so that the error names the key at fault. */
+/** A rule for an object of nested options. It throws its own error, which names the key at fault. */
 export function fields(what: string, rules: Readonly<Record<string, Rule>>, required: readonly string[] = []): Rule {
   const accepts = (value: unknown) => {
     checkOptions(value, rules, what);
@@ -45,7 +47,7 @@ export function fields(what: string, rules: Readonly<Record<string, Rule>>, requ
   return ['an object', accepts];
 }
 
-/** Without the keys that are undefined, so that spreading it keeps the defaults. */
+/** Copies `options` without its undefined members, so that spreading it over defaults keeps those. */
 export function given<T extends object>(options: T | undefined): { [Key in keyof T]?: Exclude<T[Key], undefined> } {
   return Object.fromEntries(Object.entries(options ?? {}).filter(([, value]) => value !== undefined)) as never;
 }
@@ -57,18 +59,22 @@ export function recordOf(wanted: string, key: RegExp, [, accepts]: Rule): Rule {
   ];
 }
 
-/** Refuses unknown keys too, since a misspelt option would otherwise do nothing in silence. */
+/** Throws if an option breaks its rule. Unknown keys are errors too, or a misspelt option would silently do nothing. */
 export function checkOptions(options: unknown, rules: Readonly<Record<string, Rule>>, what: string): void {
   if (!isRecord(options)) throw invalid(`${what} must be an object`);
   for (const key in options) {
-    const [rule, value] = [Object.hasOwn(rules, key) ? rules[key] : undefined, options[key]];
+    const rule = Object.hasOwn(rules, key) ? rules[key] : undefined;
+    const value = options[key];
     if (!rule) throw invalid(`unknown key '${key}' in ${what}; ${suggest(key, Object.keys(rules))}`);
     if (value === undefined || rule[1](value)) continue;
     throw invalid(`'${key}' in ${what} takes ${rule[0]}, got ${show(value)}`);
   }
 }
 
-/** A value for a message, cut short. Node's `inspect` is no use to the client, which runs in browsers too. */
+/**
+ * Formats a value for an error message, shortened.
+ * Node's `inspect` will not do, since the client runs in browsers too.
+ */
 export function show(value: unknown, depth = 2): string {
   const some = <T>(items: T[], each: (item: T) => string) =>
     depth === 0 ? '...' : items.slice(0, 8).map(each).join(', ') + (items.length > 8 ? ', ...' : '');

@@ -2,9 +2,9 @@ import { spawn } from 'node:child_process';
 import { NereidError } from './errors.js';
 
 interface RunOptions {
-  /** Added to this process's own. */
+  /** Environment variables to add to this process's own. */
   env?: Record<string, string>;
-  /** Said if the command is missing. */
+  /** Why the command is needed, for the error if it is not installed. */
   purpose: string;
 }
 

@@ -1,18 +1,20 @@
 import { distance } from 'fastest-levenshtein';
 
-/** The candidate that `word` is most likely a slip for, if any is close. */
+/** The candidate that `word` is most likely a typo of, if any is close. */
 export function nearest(word: string, candidates: Iterable<string>): string | undefined {
   const plain = (text: string) => text.toLowerCase().replaceAll(/[-_]/g, '');
   let best: string | undefined;
   let least = Math.floor(Math.max(word.length, 3) / 3) + 1;
   for (const candidate of candidates) {
     const edits = distance(plain(word), plain(candidate));
-    if (edits < least) [best, least] = [candidate, edits];
+    if (edits >= least) continue;
+    best = candidate;
+    least = edits;
   }
   return best;
 }
 
-/** A fix for an unknown name: the nearest one, or else the choices. */
+/** Advice for an unknown name: the nearest candidate, or else all of them. */
 export function suggest(word: string, candidates: readonly string[]): string {
   const best = nearest(word, candidates);
   return best === undefined ? `expected one of: ${candidates.join(', ')}` : `did you mean \`${best}\`?`;

@@ -11,7 +11,7 @@ import { printable } from '../base/printable.js';
 import { describeFlags, flag } from '../options/arguments.js';
 import { renderHtml } from '../tools/bench/html.js';
 import { readInputFile } from '../tools/bench/input-file.js';
-import { measureModel, type Plan } from '../tools/bench/measure.js';
+import { type BenchPlan, measureModel } from '../tools/bench/measure.js';
 import { FORMAT_VERSION, type Results } from '../tools/bench/results.js';
 import type { Progress } from '../tools/bench/runner.js';
 import { adviceSection, comparisonSection, describeRun, modelSection } from '../tools/bench/sections.js';
@@ -35,7 +35,8 @@ ${Object.entries(BENCH_FLAGS)
   .join('\n\n')}`;
 
 export async function bench(args: readonly string[]): Promise<number> {
-  const [state, named] = [initialBenchState(), [] as string[]];
+  const state = initialBenchState();
+  const named: string[] = [];
   const flags = Object.values(BENCH_FLAGS)
     .flat()
     .map((own) => flag(own.name, own.type, undefined, (_, value) => own.apply(state, value)));
@@ -77,7 +78,7 @@ async function checkFlags(state: BenchState, hasRepository: boolean): Promise<vo
   if (state.rate && state.concurrency) throw invalid('pass --concurrency or --rate, not both');
   if (!state.url && (state.format || Object.keys(state.headers).length > 0))
     throw invalid('--header and --tensor-format are for a running server; pass --url too');
-  // Before the run, which may be long.
+  // The output files are checked now, since the run may be long.
   for (const name of ['json', 'html'] as const) {
     const file = state[name];
     if (file === undefined) continue;
@@ -93,7 +94,7 @@ async function checkFlags(state: BenchState, hasRepository: boolean): Promise<vo
   }
 }
 
-async function makePlan(state: BenchState): Promise<Plan> {
+async function makePlan(state: BenchState): Promise<BenchPlan> {
   const { inputData, shapes, batchSize, text, sequenceLength, rate, concurrency, seconds, timeoutSeconds } = state;
   const files = inputData.filter((source) => source !== 'zero' && source !== 'random');
   const streams = (await Promise.all(files.map(readInputFile))).flat();
@@ -120,7 +121,7 @@ async function makePlan(state: BenchState): Promise<Plan> {
   };
 }
 
-/** Each is imported late, since a server needs no addon here, and the library no HTTP client. */
+/** Opens a remote or an in-process target. Each is imported on demand: one needs no addon, the other no HTTP client. */
 async function openTarget(state: BenchState, { server, log }: Pick<ServeCommand, 'server' | 'log'>): Promise<Target> {
   const { url, headers, format, timeoutSeconds } = state;
   if (url) return (await import('../tools/bench/remote.js')).openRemote(url, { headers, format, timeoutSeconds });
@@ -129,7 +130,7 @@ async function openTarget(state: BenchState, { server, log }: Pick<ServeCommand,
   return (await import('../tools/bench/local.js')).openLocal({ ...server, logger });
 }
 
-function startResults(target: Target, { schedule, budgetMs }: Plan): Results {
+function startResults(target: Target, { schedule, budgetMs }: BenchPlan): Results {
   return {
     formatVersion: FORMAT_VERSION,
     nereid: MANIFEST.version,
@@ -143,9 +144,10 @@ function startResults(target: Target, { schedule, budgetMs }: Plan): Results {
   };
 }
 
-/** A terminal shows the step under way and the last result. A log gets a line for each result. */
+/** Shows progress: on a terminal the current step and the last result, and in a log a line for each result. */
 function createProgress(): Progress {
-  let [current, last] = ['', ''];
+  let current = '';
+  let last = '';
   return {
     begin(what) {
       current = printable(what);

@@ -24,7 +24,8 @@ export async function build(args: readonly string[]): Promise<number> {
       throw error instanceof LoadError ? invalid(error.message.split('\n')[0] ?? '') : error;
     });
     const context = await createContext(engine, settings);
-    let [engines, failures] = [0, 0];
+    let engines = 0;
+    let failures = 0;
     for (const folder of folders) {
       const report = new Report({ file: folder.path });
       engines +=

@@ -25,20 +25,23 @@ Pass the flags that you serve with, such as --model-config-name, --runtime-path 
 docs/reference/diagnostics.md explains each code.`;
 
 export async function doctor(args: readonly string[]): Promise<number> {
-  const [state, paths] = [{ json: false }, [] as string[]];
+  const state = { json: false };
+  const paths: string[] = [];
   const json = flag('json', SWITCH, undefined, () => Object.assign(state, { json: true }));
   const { server } = parseRepositoryCommand(args, [json], paths);
   const [path, stray] = paths;
   if (stray !== undefined || (path !== undefined && server.modelRepository))
     throw invalid('name one path, or pass each repository with --model-repository');
-  // By `exit`, so that the scratch cache is removed.
+  // Signals end the process through `exit`, so that the scratch cache is removed.
   for (const signal of ['SIGINT', 'SIGTERM'] as const)
     process.on(signal, () => process.exit(128 + constants.signals[signal]));
 
-  const [settings, restore] = [resolveOptions(server), await useScratchCache()];
+  const settings = resolveOptions(server);
+  const restoreCachePaths = await useScratchCache();
   const report = new Report(path === undefined ? undefined : { file: path });
   const [models, machine] = await withEngine(settings, async (engine) => {
-    const [context, ofMachine] = [await createContext(engine, settings), new Report()];
+    const context = await createContext(engine, settings);
+    const machineReport = new Report();
     const isConfig =
       path !== undefined && /\.pbtxt/i.test(path) && (await kindOf(path).catch(() => 'file')) !== 'folder';
     if (isConfig) await checkConfigFile(path, context, report);
@@ -46,9 +49,9 @@ export async function doctor(args: readonly string[]): Promise<number> {
       ? []
       : await checkModels(path, context, report, (name) => showProgress(`checking ${name}`));
     showProgress('');
-    const facts = await checkMachine(context, ofMachine);
+    const facts = await checkMachine(context, machineReport);
     const isNew = ({ message }: Diagnostic) => !report.diagnostics.some((other) => other.message === message);
-    report.adopt(ofMachine.diagnostics.filter(isNew));
+    report.adopt(machineReport.diagnostics.filter(isNew));
     return [statuses, facts] as const;
   });
 
@@ -61,7 +64,7 @@ export async function doctor(args: readonly string[]): Promise<number> {
         ...diagnostics.map((it) => paintDiagnostic(it, paint)),
         summarize(diagnostics, models),
       ].join('\n\n');
-  console.info(restore(text));
+  console.info(restoreCachePaths(text));
   return Number(report.failed);
 }
 

@@ -1,4 +1,4 @@
-/** A request to paste into a terminal, made from what is loaded. */
+/** Makes an example curl command for one of the loaded models. */
 
 import type { TensorMetadata } from '../protocol/types.js';
 import type { Server } from '../server/types.js';

@@ -8,10 +8,10 @@ import { convert, count, describeFlags, flag, form, text } from '../options/argu
 import { resolveOptions } from '../options/options.js';
 import { repositoryToWrite } from '../repository/staging.js';
 import { withEngine } from '../server/create.js';
-import { addEntry, type EntryRequest } from '../tools/init/entry.js';
+import { type AddModelRequest, addModel } from '../tools/init/add-model.js';
 import { parseRepositoryCommand } from './flags.js';
 
-type State = Pick<EntryRequest, 'name' | 'maxBatchSize' | 'input' | 'output'>;
+type InitFlags = Pick<AddModelRequest, 'name' | 'maxBatchSize' | 'input' | 'output'>;
 
 const TENSOR = convert(
   form(
@@ -26,22 +26,22 @@ const TENSOR = convert(
 );
 
 const FLAGS = [
-  flag('name', text('NAME'), "What to call it, instead of the file's name.", (state: State, name) =>
+  flag('name', text('NAME'), "What to call it, instead of the file's name.", (state: InitFlags, name) =>
     Object.assign(state, { name }),
   ),
   flag(
     'max-batch-size',
     count('N', 0, 2 ** 31 - 1),
     'Default: 8, if the model can batch',
-    (state: State, maxBatchSize) => Object.assign(state, { maxBatchSize }),
+    (state: InitFlags, maxBatchSize) => Object.assign(state, { maxBatchSize }),
   ),
   flag(
     'input',
     TENSOR,
     'For a file that declares no tensors, as in INPUT__0:FP32:3,224,224; may be repeated.',
-    (state: State, tensor) => state.input.push(create('ModelInput', tensor)),
+    (state: InitFlags, tensor) => state.input.push(create('ModelInput', tensor)),
   ),
-  flag('output', TENSOR, 'Likewise. Both leave out the batch axis.', (state: State, tensor) =>
+  flag('output', TENSOR, 'Likewise. Both leave out the batch axis.', (state: InitFlags, tensor) =>
     state.output.push(create('ModelOutput', tensor)),
   ),
 ];
@@ -54,7 +54,8 @@ It loads the entry first, and writes nothing if that fails.
 ${describeFlags(FLAGS)}`;
 
 export async function init(args: readonly string[]): Promise<number> {
-  const [state, files]: [State, string[]] = [{ name: undefined, maxBatchSize: undefined, input: [], output: [] }, []];
+  const state: InitFlags = { name: undefined, maxBatchSize: undefined, input: [], output: [] };
+  const files: string[] = [];
   const own = FLAGS.map(({ name, type, apply }) => flag(name, type, undefined, (_, value) => apply(state, value)));
   const { server } = parseRepositoryCommand(args, own, files);
   const settings = resolveOptions(server);
@@ -64,13 +65,13 @@ export async function init(args: readonly string[]): Promise<number> {
     throw invalid('name one model file, as in `nereid init resnet.onnx --model-repository=models`');
 
   const { folder, diagnostics } = await withEngine(settings, async (engine) =>
-    addEntry({ ...state, file, repository }, await createContext(engine, settings)),
+    addModel({ ...state, file, repository }, await createContext(engine, settings)),
   );
   for (const diagnostic of diagnostics.filter(({ code }) => code !== 'ignored')) {
-    const isOfMachine = diagnostic.severity === 'error';
+    const isMachineProblem = diagnostic.severity === 'error';
     console.error(
       renderDiagnostic(
-        isOfMachine
+        isMachineProblem
           ? { ...diagnostic, severity: 'warning', message: `not tried here: ${diagnostic.message}` }
           : diagnostic,
       ),

@@ -15,7 +15,7 @@ import {
   repositoryModel,
 } from '../tools/kserve/service.js';
 
-interface State {
+interface KserveFlags {
   runtime: string;
   name?: string;
   namespace?: string;
@@ -25,8 +25,8 @@ interface State {
   'max-replicas'?: number;
 }
 
-function option<Key extends keyof State>(key: Key, type: ValueType<State[Key]>, help: string) {
-  return flag(key, type, help, (state: State, value) => Object.assign(state, { [key]: value }));
+function option<Key extends keyof KserveFlags>(key: Key, type: ValueType<KserveFlags[Key]>, help: string) {
+  return flag(key, type, help, (state: KserveFlags, value) => Object.assign(state, { [key]: value }));
 }
 
 const RUNTIME_FLAG = option('runtime', text('NAME'), `The serving runtime. Default: ${DEFAULT_RUNTIME}`);
@@ -50,9 +50,10 @@ The cluster needs the runtime in deploy/kserve/runtime.yaml.
 ${describeFlags([RUNTIME_FLAG, ...URI_FLAGS])}`;
 
 export async function kserve(args: readonly string[]): Promise<number> {
-  const state: State = { runtime: DEFAULT_RUNTIME };
+  const state: KserveFlags = { runtime: DEFAULT_RUNTIME };
   // To the parser, a lone dash would be a flag.
-  const [dashes, rest] = [args.filter((arg) => arg === '-'), args.filter((arg) => arg !== '-')];
+  const dashes = args.filter((arg) => arg === '-');
+  const rest = args.filter((arg) => arg !== '-');
   const sources = [...parseArguments(rest, [RUNTIME_FLAG, ...URI_FLAGS], state), ...dashes];
   const [source] = sources;
   if (source === undefined || sources.length > 1)
@@ -79,7 +80,7 @@ async function read(file: string): Promise<string> {
   throw invalid(`${file} ${problem}; name a manifest, or a URI that the cluster can read, such as pvc://claim/models`);
 }
 
-function serviceFor(storageUri: string, state: State): Fields {
+function serviceFor(storageUri: string, state: KserveFlags): Fields {
   const { namespace, gpus, 'min-replicas': minReplicas, 'max-replicas': maxReplicas } = state;
   const path = storageUri.replace(/^.*?:\/\/|[?#].*/g, '').split('/');
   const last = path.findLast(Boolean);
@@ -97,7 +98,7 @@ function serviceFor(storageUri: string, state: State): Fields {
   return inferenceService({ name, namespace }, { predictor });
 }
 
-/** Other objects, such as a service account and its secret, pass through. */
+/** Converts each v1alpha2 InferenceService. Other objects, such as a service account and its secret, pass through. */
 function convertAll(manifests: Fields[], file: string, runtime: string): Fields[] {
   const isOld = ({ apiVersion, kind }: Fields) => apiVersion === OLD_API_VERSION && kind === 'InferenceService';
   if (!manifests.some(isOld)) {

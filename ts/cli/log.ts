@@ -39,12 +39,14 @@ function openLog(file: string): number {
 }
 
 function formatLine(level: keyof Logger, message: string, format: LogSettings['format']): string {
-  const [time, letter, { pid }] = [new Date().toISOString(), LETTERS[level], process];
+  const time = new Date().toISOString();
+  const letter = LETTERS[level];
+  const { pid } = process;
   if (format === 'json') return JSON.stringify({ time, level, pid, message: message.trim() });
   const prefix =
     format === 'ISO8601'
       ? `${time.slice(0, 19)}Z ${letter}`
       : `${letter}${time.slice(5, 7)}${time.slice(8, 10)} ${time.slice(11, 23)}000`;
-  // A caller's text could otherwise begin a line that passes for an entry.
+  // Lines that look like a log entry are indented, so that a caller's text cannot forge one.
   return `${prefix} ${pid} nereid] ${message.replaceAll(/\n(?=[IWE]?\d)/g, '\n  ')}`;
 }

@@ -34,7 +34,7 @@ interface Command {
 
 const SERVE: Command = { run: serve, help: HELP };
 
-/** Loaded on demand, so that a server's start and memory do not pay for them. */
+/** The subcommands. Each is loaded on demand, so that they add nothing to a server's start-up time or memory. */
 const COMMANDS = new Map<string, () => Promise<Command>>([
   ['serve', async () => SERVE],
   ['doctor', () => import('./doctor.js').then((it) => ({ run: it.doctor, help: it.DOCTOR_HELP }))],

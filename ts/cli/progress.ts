@@ -1,12 +1,13 @@
 import { showSize } from '../base/size.js';
-import type { Progress } from '../tools/pull/snapshot.js';
+import type { DownloadProgress } from '../tools/pull/snapshot.js';
 
 const REDRAW_MS = 100;
-/** A log gets a line for each tenth of a file this large, and else only the last. */
+/** When output is not a terminal, a file this large gets a line for each tenth, and a smaller one only a final line. */
 const LARGE_BYTES = 10e6;
 
-export interface Meter {
-  progress: Progress;
+/** Shows the progress of downloads. */
+export interface ProgressBar {
+  progress: DownloadProgress;
   /** Clears an unfinished line, so that a message can follow. */
   clear(): void;
 }
@@ -17,11 +18,12 @@ export function showProgress(text: string): void {
   if (stderr.isTTY) stderr.write(`\r\x1b[K${stderr.columns ? text.slice(0, stderr.columns - 1) : text}`);
 }
 
-/** On a terminal one line is redrawn for each file. */
-export function createMeter(stream: NodeJS.WriteStream): Meter {
-  let [drawnAt, tenthsLogged] = [0, 0];
+/** Creates a progress bar on `stream`. On a terminal it redraws one line for each file. */
+export function createProgressBar(stream: NodeJS.WriteStream): ProgressBar {
+  let drawnAt = 0;
+  let tenthsLogged = 0;
   const clear = () => void (stream.isTTY && stream.write('\r\x1b[K'));
-  const progress: Progress = ({ path, size }, received, isDone) => {
+  const progress: DownloadProgress = ({ path, size }, received, isDone) => {
     const share = size ? received / size : 0;
     const line = `${path}  ${showSize(received)}${size ? ` of ${showSize(size)}  ${Math.floor(share * 100)}%` : ''}`;
     if (isDone) {

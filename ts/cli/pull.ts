@@ -2,15 +2,15 @@ import { constants } from 'node:os';
 import { invalid } from '../base/errors.js';
 import { choice, describeFlags, flag, parseArguments, SWITCH, text, type ValueType } from '../options/arguments.js';
 import { repositoryToWrite } from '../repository/staging.js';
-import type { Entry } from '../tools/pull/entry.js';
-import { TASKS } from '../tools/pull/facts.js';
+import type { PulledEntry } from '../tools/pull/entry.js';
 import { type PullOptions, pullModel } from '../tools/pull/pull.js';
-import { createMeter } from './progress.js';
+import { TASKS } from '../tools/pull/transformers.js';
+import { createProgressBar } from './progress.js';
 
-type State = Partial<Pick<PullOptions, 'repository' | 'revision' | 'file' | 'name' | 'task' | 'force'>>;
+type PullFlags = Partial<Pick<PullOptions, 'repository' | 'revision' | 'file' | 'name' | 'task' | 'force'>>;
 
-function option<Key extends keyof State>(name: string, key: Key, type: ValueType<State[Key]>, help: string) {
-  return flag(name, type, help, (state: State, value) => {
+function option<Key extends keyof PullFlags>(name: string, key: Key, type: ValueType<PullFlags[Key]>, help: string) {
+  return flag(name, type, help, (state: PullFlags, value) => {
     state[key] = value;
   });
 }
@@ -39,13 +39,14 @@ ${describeFlags(FLAGS)}`;
 const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
 export async function pull(args: readonly string[]): Promise<number> {
-  const state: State = {};
+  const state: PullFlags = {};
   const [given, ...others] = parseArguments(args, FLAGS, state);
   if (!given || others.length > 0) throw invalid('name one model to pull, such as Xenova/all-MiniLM-L6-v2');
   const model = given.replace(/^(https:\/\/)?(huggingface|hf)\.co\//, '');
   const repository = state.repository ?? (await repositoryToWrite());
-  const [meter, stop] = [createMeter(process.stderr), new AbortController()];
-  // They stay for a repeat, since a terminal and npx each pass on the one Ctrl-C.
+  const bar = createProgressBar(process.stderr);
+  const stop = new AbortController();
+  // The handlers stay installed, since one Ctrl-C arrives twice: from the terminal and from npx.
   for (const signal of SIGNALS) process.on(signal, () => stop.abort(signal));
 
   try {
@@ -56,7 +57,7 @@ export async function pull(args: readonly string[]): Promise<number> {
       endpoint: process.env.HF_ENDPOINT || 'https://huggingface.co',
       token: process.env.HF_TOKEN?.trim() || undefined,
       signal: stop.signal,
-      progress: meter.progress,
+      progress: bar.progress,
       warn: (message) => console.error(`warning: ${message}`),
     });
     console.info(`pulled ${model} at ${commit.slice(0, 7)} into ${repository}, as '${name}'`);
@@ -64,18 +65,18 @@ export async function pull(args: readonly string[]): Promise<number> {
     console.info(`serve it:  nereid --model-repository=${repository}\ncall it:   ${exampleCall(name, entry)}`);
     return 0;
   } catch (error) {
-    meter.clear();
+    bar.clear();
     if (!stop.signal.aborted) throw error;
     console.error('stopped; the repository is as it was');
     return 128 + constants.signals[stop.signal.reason as (typeof SIGNALS)[number]];
   }
 }
 
-function exampleCall(name: string, { ingredients }: Entry): string {
+function exampleCall(name: string, { spec }: PulledEntry): string {
   const url = `localhost:8000/v2/models/${name}`;
-  if (!ingredients) return `curl ${url}`;
-  const { task, source } = ingredients;
+  if (!spec) return `curl ${url}`;
+  const { task, preprocessing } = spec;
   if (task === 'embedding') return `curl localhost:8000/v1/embeddings -d '{"model": "${name}", "input": "Hello"}'`;
-  if (source.kind === 'text') return `curl ${url}/generate -d '{"text": "Ada Lovelace loved London."}'`;
+  if (preprocessing.kind === 'text') return `curl ${url}/generate -d '{"text": "Ada Lovelace loved London."}'`;
   return `echo "{\\"image\\": \\"$(base64 < photo.jpg | tr -d '\\n')\\"}" | curl ${url}/generate -d @-`;
 }

@@ -15,17 +15,22 @@ import { readModel } from '../repository/folder.js';
 import { withEngine } from '../server/create.js';
 import { parseRepositoryCommand } from './flags.js';
 
-type Tensors = Pick<ModelConfig, 'name' | 'input' | 'output'>;
+type ModelSignature = Pick<ModelConfig, 'name' | 'input' | 'output'>;
 
-interface State {
+interface TypesFlags {
   output?: string;
   url?: string;
 }
 
 const FLAGS = [
-  flag('output', text('FILE'), 'Default: standard output', (state: State, output) => Object.assign(state, { output })),
-  flag('url', text('URL'), "Describe a running server's loaded models instead, Triton's too.", (state: State, url) =>
-    Object.assign(state, { url }),
+  flag('output', text('FILE'), 'Default: standard output', (state: TypesFlags, output) =>
+    Object.assign(state, { output }),
+  ),
+  flag(
+    'url',
+    text('URL'),
+    "Describe a running server's loaded models instead, Triton's too.",
+    (state: TypesFlags, url) => Object.assign(state, { url }),
   ),
 ];
 
@@ -38,7 +43,7 @@ the tensors that its config lists are used.
 ${describeFlags(FLAGS)}`;
 
 export async function types(args: readonly string[]): Promise<number> {
-  const state: State = {};
+  const state: TypesFlags = {};
   const { server } = parseRepositoryCommand(
     args,
     FLAGS.map((own) => flag(own.name, own.type, undefined, (_, value) => own.apply(state, value))),
@@ -53,23 +58,23 @@ export async function types(args: readonly string[]): Promise<number> {
   return 0;
 }
 
-async function askServer(url: string): Promise<Tensors[]> {
+async function askServer(url: string): Promise<ModelSignature[]> {
   // Imported late, since undici would add to the start of every command.
   const client = (await import('../client/node.js')).createClient(url);
   try {
     const names = new Set((await client.index({ ready: true })).map(({ name }) => name));
-    return (await Promise.all([...names].map((name) => client.config(name)))) as unknown as Tensors[];
+    return (await Promise.all([...names].map((name) => client.config(name)))) as unknown as ModelSignature[];
   } finally {
     await client.close();
   }
 }
 
-async function readRepository(options: ServerOptions): Promise<Tensors[]> {
+async function readRepository(options: ServerOptions): Promise<ModelSignature[]> {
   const settings = resolveOptions(options);
   const folders = await findModels(settings);
   return withEngine(settings, async (engine) => {
     const manager = new ModelManager(await createContext(engine, settings));
-    const models: Tensors[] = [];
+    const models: ModelSignature[] = [];
     for (const folder of folders) {
       const report = new Report({ file: folder.path });
       const { config } = (await readModel(folder, settings, report)) ?? {};
@@ -93,9 +98,9 @@ function listsTensors({ input, output }: ModelConfig): boolean {
   );
 }
 
-function print({ name, input, output }: Tensors): string {
+function print({ name, input, output }: ModelSignature): string {
   const key = (text: string) => (/^[A-Za-z_$][\w$]*$/.test(text) ? text : JSON.stringify(text));
-  const members = (tensors: (Tensors['output'][number] | Tensors['input'][number])[]) =>
+  const members = (tensors: (ModelSignature['output'][number] | ModelSignature['input'][number])[]) =>
     tensors
       .map((t) => `      ${key(t.name)}${'optional' in t && t.optional ? '?' : ''}: '${wireType(t.data_type)}';\n`)
       .join('');

@@ -24,14 +24,14 @@ import type {
   UnloadOptions,
   Version,
 } from '../protocol/types.js';
-import { decodeResponse, type Prepared, prepare, type Reply } from './codec.js';
+import { decodeResponse, type PreparedRequest, prepare, type Reply } from './codec.js';
 import { HttpTransport, modelPath } from './http.js';
 import type { Platform } from './platform.js';
 import { withRetries } from './retry.js';
 import { SocketTransport } from './socket.js';
 import type { Abortable, Client, ClientOptions, ServerMetadata } from './types.js';
 
-/** It throws by itself, since the usual error would show the value. */
+/** Validates `apiKey`. It throws its own error, since the usual one would quote the key. */
 const API_KEY: Rule = [
   KEY_FORM,
   (value) => {
@@ -51,20 +51,23 @@ const RULES: Record<keyof ClientOptions, Rule> = {
   binary: BOOLEAN,
 };
 
+/** The `Client` that `createClient` returns, on any platform. */
 export class RemoteClient implements Client {
   readonly #platform: Platform;
   readonly #http: HttpTransport;
   readonly #socket: SocketTransport | undefined;
   readonly #retries: number;
   readonly #isBinary: boolean;
-  /** By path, for the plain arrays that take their model's types. */
+  /** Model metadata by URL path. It gives the data types of inputs that are plain arrays. */
   readonly #metadata = new Map<string, ModelMetadata>();
   readonly #inFlight = new Set<Promise<unknown>>();
   #closed: Promise<void> | undefined;
 
   constructor(url: string | URL, options: ClientOptions, createPlatform: (options: ClientOptions) => Platform) {
     checkOptions(options, RULES, 'the options of createClient');
-    const [base, platform, { apiKey }] = [parseBase(url), createPlatform(options), options];
+    const base = parseBase(url);
+    const platform = createPlatform(options);
+    const { apiKey } = options;
     const headers = { ...options.headers, ...(apiKey && { authorization: `Bearer ${apiKey}` }) };
     this.#platform = platform;
     this.#http = new HttpTransport(base.replace(/^ws/, 'http'), headers, platform);
@@ -77,26 +80,28 @@ export class RemoteClient implements Client {
   async infer(model: string, request: InferRequest, options: CallOptions = {}): Promise<InferResponse> {
     const prepared = this.#prepare(model, request, options);
     let response: InferResponse | undefined;
-    const take = (reply: Reply) => {
+    const onReply = (reply: Reply) => {
       if (this.#socket && !reply.json.final)
         throw new NereidError('UNSUPPORTED', 'the model is decoupled, and may answer many times; call stream()');
       response = decodeResponse(reply, prepared);
     };
-    await this.#infer(prepared, take, options.signal);
+    await this.#infer(prepared, onReply, options.signal);
     return response as InferResponse;
   }
 
   stream(model: string, request: InferRequest, options: CallOptions = {}): AsyncIterableIterator<InferResponse> {
-    return eagerStream(async (emit, left) => {
-      const [prepared, { signal }, either] = [this.#prepare(model, request, options), options, new AbortController()];
+    return eagerStream(async (emit, stopped) => {
+      const prepared = this.#prepare(model, request, options);
+      const { signal } = options;
+      const combined = new AbortController();
       if (signal?.aborted) throw new AbortError(signal.reason);
-      const forget = onAbort(signal, () => either.abort(signal?.reason));
-      onAbort(left, () => either.abort());
-      const take = (reply: Reply) => {
+      const unsubscribe = onAbort(signal, () => combined.abort(signal?.reason));
+      onAbort(stopped, () => combined.abort());
+      const onReply = (reply: Reply) => {
         const response = decodeResponse(reply, prepared);
         if (!isEmpty(response)) emit(response);
       };
-      await this.#infer(prepared, take, either.signal).finally(forget);
+      await this.#infer(prepared, onReply, combined.signal).finally(unsubscribe);
     });
   }
 
@@ -111,8 +116,8 @@ export class RemoteClient implements Client {
   async isReady(model?: string | Abortable, version?: Version, { signal }: Abortable = {}): Promise<boolean> {
     if (typeof model === 'object') return this.isReady(undefined, undefined, model);
     const path = `${model === undefined ? '/v2/health' : modelPath(model, version)}/ready`;
-    const no = (error: unknown) => (error instanceof AbortError ? Promise.reject(error) : false);
-    return this.#track(() => this.#http.call(path, signal).then(() => true, no));
+    const notReady = (error: unknown) => (error instanceof AbortError ? Promise.reject(error) : false);
+    return this.#track(() => this.#http.call(path, signal).then(() => true, notReady));
   }
 
   async config(model: string, version?: Version, { signal }: Abortable = {}): Promise<Record<string, unknown>> {
@@ -148,15 +153,15 @@ export class RemoteClient implements Client {
     return this.#closed;
   }
 
-  #prepare(model: string, request: InferRequest, options: CallOptions): Prepared {
+  #prepare(model: string, request: InferRequest, options: CallOptions): PreparedRequest {
     return prepare(String(model), checkRequest(request, options), this.#isBinary);
   }
 
-  #infer(request: Prepared, take: (reply: Reply) => void, signal: AbortSignal | undefined): Promise<void> {
+  #infer(request: PreparedRequest, onReply: (reply: Reply) => void, signal: AbortSignal | undefined): Promise<void> {
     const path = modelPath(request.model, request.version);
-    const send = async (typed: Prepared) => {
+    const send = async (typed: PreparedRequest) => {
       if (signal?.aborted) throw new AbortError(signal.reason);
-      await (this.#socket ?? this.#http).infer(typed, take, signal);
+      await (this.#socket ?? this.#http).infer(typed, onReply, signal);
     };
     const attempt = async (): Promise<void> => {
       if (request.inputs.every(({ datatype }) => datatype)) return send(request);
@@ -173,9 +178,9 @@ export class RemoteClient implements Client {
     return this.#track(() => withRetries(this.#retries, signal, attempt));
   }
 
-  #call<T>(path: string, signal: AbortSignal | undefined, body?: object, isRepeatable?: boolean): Promise<T> {
+  #call<T>(path: string, signal: AbortSignal | undefined, body?: object, isIdempotent?: boolean): Promise<T> {
     return this.#track(() =>
-      withRetries(this.#retries, signal, () => this.#http.call<T>(path, signal, body, isRepeatable)),
+      withRetries(this.#retries, signal, () => this.#http.call<T>(path, signal, body, isIdempotent)),
     );
   }
 
@@ -187,7 +192,7 @@ export class RemoteClient implements Client {
   }
 }
 
-/** With a scheme, and without the API's own path. `host:port` alone is how Triton's clients are given it. */
+/** The server's base URL, with a scheme and without `/v2`. A bare `host:port`, as Triton's clients take, means HTTP. */
 export function parseBase(url: string | URL): string {
   const text = String(url);
   if (/^(\w+:\/\/)?[^/]*@/.test(text))
@@ -202,8 +207,11 @@ export function parseBase(url: string | URL): string {
   throw invalid(`createClient takes a URL such as http://localhost:8000 or ws://localhost:8000, got ${show(url)}`);
 }
 
-/** The server refuses an unknown input by name, whatever its type. */
-function withTypes(request: Prepared, { inputs }: ModelMetadata): Prepared {
+/**
+ * Fills in the inputs' data types from the metadata.
+ * Any type will do for an unknown input, which the server rejects.
+ */
+function withTypes(request: PreparedRequest, { inputs }: ModelMetadata): PreparedRequest {
   const typeOf = (name: string) => inputs.find((input) => input.name === name)?.datatype ?? 'FP64';
   return {
     ...request,

@@ -10,8 +10,8 @@ import { asText, encoder, packStrings, printNumbers, readNumbers, toArray, unpac
 
 const [, isSize] = integer(0);
 
-/** A request that no longer refers to its caller's memory. */
-export interface Prepared extends CheckedRequest {
+/** A validated request whose tensors have been copied, so that the caller may reuse its arrays. */
+export interface PreparedRequest extends CheckedRequest {
   model: string;
   isBinary: boolean;
 }
@@ -22,6 +22,7 @@ export interface Reply {
   binary: Uint8Array;
 }
 
+/** The JSON part of an inference response, or of an error on a WebSocket. */
 export interface ReplyJson {
   id?: string;
   model_name: string;
@@ -34,14 +35,14 @@ export interface ReplyJson {
     parameters?: { binary_data_size?: number };
   }[];
   parameters?: InferResponse['parameters'];
-  /** The rest come only on a WebSocket. */
+  /** Set if the request did not run, and may be sent again. This and the members below come only on a WebSocket. */
   retryable?: boolean;
   final?: boolean;
   error?: string;
   code?: NereidError['code'];
 }
 
-export function prepare(model: string, request: CheckedRequest, isBinary: boolean): Prepared {
+export function prepare(model: string, request: CheckedRequest, isBinary: boolean): PreparedRequest {
   const detach = ({ name, datatype, shape, bytes, json, strings }: CheckedInput): CheckedInput => {
     const input = { name, datatype, shape: [...shape] };
     if (bytes && !isBinary) return { ...input, json: printNumbers(datatype as NumericType, bytes) };
@@ -52,8 +53,8 @@ export function prepare(model: string, request: CheckedRequest, isBinary: boolea
   return { ...request, inputs: request.inputs.map(detach), model, isBinary };
 }
 
-/** `more` are further members for the JSON. */
-export function encodeRequest(request: Prepared, more: object): { json: string; tensors: Uint8Array[] } {
+/** Encodes a request as JSON and binary tensors. The members of `more` are added to the JSON. */
+export function encodeRequest(request: PreparedRequest, more: object): { json: string; tensors: Uint8Array[] } {
   const { inputs, outputs, isBinary, priority, timeoutMicroseconds } = request;
   const printInput = ({ name, datatype, shape, bytes, json }: CheckedInput) => {
     const described = JSON.stringify({
@@ -76,20 +77,20 @@ export function encodeRequest(request: Prepared, more: object): { json: string; 
     priority: priority || undefined,
     timeout: timeoutMicroseconds || undefined,
   };
-  // As text, so that a sequence's id keeps all its 64 bits.
+  // The parameters are joined as text, so that a sequence id keeps all its 64 bits.
   const parameters = [request.parameters ?? '', JSON.stringify(ours)].map((text) => text.slice(1, -1)).filter(Boolean);
   const json = `${JSON.stringify(rest).slice(0, -1)},"parameters":{${parameters}},"inputs":[${inputs.map(printInput)}]}`;
   return { json, tensors: inputs.flatMap(({ bytes }) => bytes ?? []) };
 }
 
 export function parseReply(json: string | Uint8Array, binary: Uint8Array = new Uint8Array()): Reply {
-  return understand(() => ({
+  return decodeOrThrow(() => ({
     json: parseLossless(typeof json === 'string' ? json : new TextDecoder().decode(json)) as ReplyJson,
     binary,
   }));
 }
 
-export function decodeResponse({ json, binary }: Reply, request: Prepared): InferResponse {
+export function decodeResponse({ json, binary }: Reply, request: PreparedRequest): InferResponse {
   let at = 0;
   const decode = ({ name, datatype, shape, data = [], parameters }: NonNullable<ReplyJson['outputs']>[number]) => {
     const size = parameters?.binary_data_size;
@@ -113,7 +114,7 @@ export function decodeResponse({ json, binary }: Reply, request: Prepared): Infe
       throw new Error(`output '${name}' does not fill its shape`);
     return [name, { datatype, shape, data: elements }];
   };
-  const outputs = understand(() => Object.fromEntries((json.outputs ?? []).map(decode)));
+  const outputs = decodeOrThrow(() => Object.fromEntries((json.outputs ?? []).map(decode)));
   const response = {
     modelName: json.model_name,
     modelVersion: json.model_version,
@@ -123,8 +124,8 @@ export function decodeResponse({ json, binary }: Reply, request: Prepared): Infe
   return request.id === undefined ? response : { id: request.id, ...response };
 }
 
-/** Runs `read` on what a server sent, which may be anything. */
-export function understand<T>(read: () => T): T {
+/** Runs `read`, which decodes a reply, and reports whatever it throws as a malformed reply. */
+export function decodeOrThrow<T>(read: () => T): T {
   try {
     return read();
   } catch (cause) {

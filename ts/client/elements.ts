@@ -1,4 +1,4 @@
-/** A tensor's elements, between their arrays and their two forms on the wire. */
+/** Converts a tensor's elements between arrays and the two wire formats, binary and JSON. */
 
 import { invalid } from '../base/errors.js';
 import { ARRAYS, type NumericType } from '../protocol/arrays.js';
@@ -20,12 +20,12 @@ export function concat(parts: readonly Uint8Array[]): Bytes {
   return whole;
 }
 
-/** The bytes, after their length. */
+/** Returns a 4-byte length prefix, and then the bytes. */
 export function prefixed(bytes: Uint8Array): Uint8Array[] {
   return [new Uint8Array(Uint32Array.of(bytes.length).buffer), bytes];
 }
 
-/** The reverse: the prefixed bytes, and what follows them. */
+/** Reads one length-prefixed item. Returns its bytes, and the bytes that follow it. */
 export function unprefixed(bytes: Uint8Array): [Uint8Array, Uint8Array] {
   const end = LENGTH_BYTES + new DataView(bytes.buffer, bytes.byteOffset, bytes.length).getUint32(0, true);
   if (end > bytes.length) throw new RangeError('a length runs past the end');
@@ -38,7 +38,7 @@ export function packStrings(strings: readonly (string | Uint8Array)[]): Bytes {
   );
 }
 
-/** Each in memory of its own. */
+/** Splits a binary BYTES tensor into copies of its elements. */
 export function unpackStrings(bytes: Uint8Array): Uint8Array[] {
   const elements: Uint8Array[] = [];
   for (let rest = bytes; rest.length > 0; ) {
@@ -57,7 +57,7 @@ export function asText(elements: Uint8Array[], output: string): string[] {
   }
 }
 
-/** A copy, which is aligned as the bytes may not be. */
+/** Copies bytes into a typed array. A view would not do, since the bytes may be unaligned. */
 export function toArray(datatype: NumericType, bytes: Uint8Array): TensorData[NumericType] {
   return new ARRAYS[datatype](new Uint8Array(bytes).buffer);
 }
@@ -71,7 +71,7 @@ export function printNumbers(datatype: NumericType, bytes: Uint8Array): string {
   return `[${Array.from<number | bigint, string>(toArray(datatype, bytes), print)}]`;
 }
 
-/** What `JSON.parse` could not hold is in `values` as a string. */
+/** Converts JSON values to a typed array. Long integers, `NaN` and `Infinity` arrive as strings. */
 export function readNumbers(
   datatype: NumericType,
   values: readonly (number | string | boolean)[],
@@ -89,15 +89,16 @@ function bitsOf(value: number): number {
   return new Uint32Array(Float32Array.of(value).buffer)[0] as number;
 }
 
-/** Shifting the bits into an FP32 leaves only the exponents' biases, 127 and 15, to make up. */
+/** Corrects for the exponent biases, 127 and 15, once an FP16's bits are shifted into an FP32. */
 const HALF_SCALE = 2 ** 112;
 
 function fromHalf(bits: number): number {
-  const [sign, rest] = [bits & 0x8000 ? -1 : 1, bits & 0x7fff];
+  const sign = bits & 0x8000 ? -1 : 1;
+  const rest = bits & 0x7fff;
   return sign * (rest > 0x7c00 ? Number.NaN : rest === 0x7c00 ? Infinity : floatOf(rest << 13) * HALF_SCALE);
 }
 
-/** For values that an FP16 holds exactly. */
+/** The FP16 bits of a value that FP16 holds exactly. It does not round. */
 function toHalf(value: number): number {
   if (Number.isNaN(value)) return 0x7e00;
   const size = Math.abs(Math.fround(value));

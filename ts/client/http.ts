@@ -1,10 +1,10 @@
 import { AbortError, type ErrorCode, invalid, messageOf, NereidError, QUEUE_FULL } from '../base/errors.js';
 import { parseLossless } from '../base/json.js';
 import { show } from '../base/rules.js';
-import { encodeRequest, type Prepared, parseReply, type Reply, understand } from './codec.js';
+import { decodeOrThrow, encodeRequest, type PreparedRequest, parseReply, type Reply } from './codec.js';
 import { concat, encoder } from './elements.js';
 import type { Bytes, HttpRequest, HttpResponse, Platform } from './platform.js';
-import { harmless } from './retry.js';
+import { markRetryable } from './retry.js';
 
 const JSON_LENGTH = 'inference-header-content-length';
 
@@ -23,7 +23,7 @@ export function modelPath(model: string, version?: unknown): string {
   return `/v2/models/${encodeURIComponent(model)}${version === undefined ? '' : `/versions/${encodeURIComponent(String(version))}`}`;
 }
 
-export function encodeInfer(request: Prepared): { path: string; headers: Record<string, string>; body: Bytes } {
+export function encodeInfer(request: PreparedRequest): { path: string; headers: Record<string, string>; body: Bytes } {
   const { json, tensors } = encodeRequest(request, { id: request.id });
   const head = encoder.encode(json);
   const headers = {
@@ -45,15 +45,18 @@ export class HttpTransport {
     this.#platform = platform;
   }
 
-  async infer(request: Prepared, emit: (reply: Reply) => void, signal: AbortSignal | undefined): Promise<void> {
+  async infer(request: PreparedRequest, emit: (reply: Reply) => void, signal: AbortSignal | undefined): Promise<void> {
     const { path, ...encoded } = encodeInfer(request);
     const { body, header } = await this.#send(path, { method: 'POST', ...encoded, signal });
     const length = Number(header(JSON_LENGTH) ?? body.length);
     emit(parseReply(body.subarray(0, length), body.subarray(length)));
   }
 
-  /** A POST if there is a `body`. `isRepeatable` says that running it twice would do no harm. */
-  async call<T>(path: string, signal: AbortSignal | undefined, body?: object, isRepeatable = !body): Promise<T> {
+  /**
+   * Calls a JSON endpoint, with POST if there is a `body`.
+   * `isIdempotent` says that running it twice would do no harm.
+   */
+  async call<T>(path: string, signal: AbortSignal | undefined, body?: object, isIdempotent = !body): Promise<T> {
     const request: HttpRequest = body
       ? {
           method: 'POST',
@@ -62,23 +65,23 @@ export class HttpTransport {
           signal,
         }
       : { method: 'GET', headers: {}, signal };
-    const text = new TextDecoder().decode((await this.#send(path, request, isRepeatable)).body);
-    return understand(() => parseLossless(text || '{}') as T);
+    const text = new TextDecoder().decode((await this.#send(path, request, isIdempotent)).body);
+    return decodeOrThrow(() => parseLossless(text || '{}') as T);
   }
 
-  async #send(path: string, request: HttpRequest, isRepeatable = false): Promise<HttpResponse> {
+  async #send(path: string, request: HttpRequest, isIdempotent = false): Promise<HttpResponse> {
     const options = { ...request, headers: { ...this.#headers, ...request.headers } };
     const response = await this.#platform.request(this.#base + path, options).catch((cause) => {
       if (request.signal?.aborted) throw new AbortError(request.signal.reason);
       const problem = messageOf(cause) || (cause as { code?: string }).code;
       const error = new NereidError('UNAVAILABLE', `no answer from ${this.#base}: ${problem}`, { cause });
-      throw isRepeatable || this.#platform.wasNotSent(cause) ? harmless(error) : error;
+      throw isIdempotent || this.#platform.wasNotSent(cause) ? markRetryable(error) : error;
     });
     if (response.status === 200) return response;
     const error = toError(response);
     // Any other 503 may be a proxy's, or a timeout's, and the request may have run.
-    throw error.code === 'UNAVAILABLE' && (isRepeatable || error.message.startsWith(QUEUE_FULL))
-      ? harmless(error)
+    throw error.code === 'UNAVAILABLE' && (isIdempotent || error.message.startsWith(QUEUE_FULL))
+      ? markRetryable(error)
       : error;
   }
 }

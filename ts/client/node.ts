@@ -16,7 +16,10 @@ export * from './exports.js';
 const CONNECT_TIMEOUT_MS = 10_000;
 const CONNECT_ERRORS = ['ECONNREFUSED', 'ENOTFOUND', 'EAI_AGAIN', 'UND_ERR_CONNECT_TIMEOUT'];
 
-/** With a `ws:` or `wss:` URL, inference goes over one WebSocket. `Models` is what `nereid types` writes. */
+/**
+ * Creates a client.
+ * With a `ws:` or `wss:` URL, inference goes over one WebSocket. `Models` is what `nereid types` writes.
+ */
 export function createClient<Models extends ModelsTypes = AnyModels>(
   url: string | URL,
   options: ClientOptions = {},
@@ -49,10 +52,10 @@ function nodePlatform(options: ClientOptions): Platform {
       });
       webSocket.once('unexpected-response', async (_, response) => {
         const body = await buffer(response).catch(() => new Uint8Array());
-        Object.assign(webSocket, { refusal: toError({ status: response.statusCode ?? 0, body }) }).terminate();
+        Object.assign(webSocket, { handshakeError: toError({ status: response.statusCode ?? 0, body }) }).terminate();
       });
-      const hold = (isHeld: boolean) => void (isHeld ? socket?.ref() : socket?.unref());
-      return Object.assign(webSocket, { hold }) as unknown as Socket;
+      const keepProcessAlive = (isRef: boolean) => void (isRef ? socket?.ref() : socket?.unref());
+      return Object.assign(webSocket, { keepProcessAlive }) as unknown as Socket;
     },
     close: () => dispatcher.close(),
   };

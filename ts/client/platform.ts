@@ -26,15 +26,16 @@ export interface Socket {
   onclose: ((event: { code: number; reason: string }) => void) | null;
   send(data: string | Bytes): void;
   close(): void;
-  /** The server's answer, if it refused the handshake and the platform shows that. */
-  refusal?: NereidError;
-  /** Whether it keeps the process alive. */
-  hold?(isHeld: boolean): void;
+  /** The server's error, if it rejected the handshake and the platform exposes that. */
+  handshakeError?: NereidError;
+  /** Sets whether the socket keeps the Node process alive. */
+  keepProcessAlive?(isRef: boolean): void;
 }
 
+/** The network calls that differ between Node and browsers. */
 export interface Platform {
   request(url: string, request: HttpRequest): Promise<HttpResponse>;
-  /** Whether a request that failed so is known not to have left. */
+  /** Whether a request that failed with `error` is known not to have been sent. */
   wasNotSent(error: unknown): boolean;
   connect(url: string, headers: Record<string, string>): Socket;
   close(): Promise<void>;

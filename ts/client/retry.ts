@@ -4,15 +4,15 @@ import { AbortError, type NereidError } from '../base/errors.js';
 const FIRST_DELAY_MS = 100;
 const MAX_DELAY_MS = 5000;
 
-const HARMLESS = new WeakSet<object>();
+const RETRYABLE = new WeakSet<object>();
 
-/** Marks a failure after which the call cannot have had any effect. */
-export function harmless(error: NereidError): NereidError {
-  HARMLESS.add(error);
+/** Marks an error as safe to retry: the call had no effect, or is idempotent. */
+export function markRetryable(error: NereidError): NereidError {
+  RETRYABLE.add(error);
   return error;
 }
 
-/** Tries again after harmless failures only, each time waiting up to twice as long. */
+/** Runs `attempt`, and retries with exponential backoff after errors that are marked as retryable. */
 export async function withRetries<T>(
   retries: number,
   signal: AbortSignal | undefined,
@@ -23,9 +23,9 @@ export async function withRetries<T>(
     try {
       return await attempt();
     } catch (error) {
-      if (tries === retries || !HARMLESS.has(error as object)) throw error;
+      if (tries === retries || !RETRYABLE.has(error as object)) throw error;
     }
-    // At random, so that callers who were refused together do not return together.
+    // The jitter keeps callers that were rejected together from retrying together.
     await sleep(Math.min(FIRST_DELAY_MS * 2 ** tries, MAX_DELAY_MS) * (1 + Math.random()), signal);
   }
 }
@@ -34,9 +34,10 @@ function sleep(milliseconds: number, signal: AbortSignal | undefined): Promise<v
   return new Promise((resolve) => {
     const wake = () => {
       clearTimeout(timer);
-      forget();
+      unsubscribe();
       resolve();
     };
-    const [timer, forget] = [setTimeout(wake, signal?.aborted ? 0 : milliseconds), onAbort(signal, wake)];
+    const timer = setTimeout(wake, signal?.aborted ? 0 : milliseconds);
+    const unsubscribe = onAbort(signal, wake);
   });
 }

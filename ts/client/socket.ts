@@ -1,25 +1,27 @@
 import { onAbort } from '../base/abort.js';
 import { AbortError, NereidError } from '../base/errors.js';
-import { encodeRequest, type Prepared, parseReply, type Reply, understand } from './codec.js';
+import { decodeOrThrow, encodeRequest, type PreparedRequest, parseReply, type Reply } from './codec.js';
 import { concat, encoder, prefixed, unprefixed } from './elements.js';
 import type { Bytes, Socket } from './platform.js';
-import { harmless } from './retry.js';
+import { markRetryable } from './retry.js';
 
+/** The WebSocket close code for a message that is too large. */
 const TOO_LARGE = 1009;
 
+/** An inference call that is waiting for its replies. */
 interface Call {
   emit(reply: Reply): void;
   end(error?: unknown): void;
-  /** Also tells the server, in case it is still at work. */
+  /** Ends the call with an error, and cancels it on the server in case it is still running. */
   fail(error: unknown): void;
 }
 
-/** Many calls on one WebSocket. It opens with the first, and again with the first after it has closed. */
+/** Multiplexes calls on one WebSocket, which the first call opens and the next call reopens if it has closed. */
 export class SocketTransport {
   readonly #url: string;
   readonly #connect: (url: string) => Socket;
   readonly #calls = new Map<string, Call>();
-  /** By id, until the socket is open. */
+  /** The messages that wait for the socket to open, by call id. */
   #unsent: Map<string, string | Bytes> | undefined;
   #socket: Socket | undefined;
   #lastId = 0;
@@ -29,18 +31,18 @@ export class SocketTransport {
     this.#connect = connect;
   }
 
-  infer(request: Prepared, emit: (reply: Reply) => void, signal: AbortSignal | undefined): Promise<void> {
+  infer(request: PreparedRequest, emit: (reply: Reply) => void, signal: AbortSignal | undefined): Promise<void> {
     return new Promise((resolve, reject) => {
-      // Our own, since callers' ids may repeat.
+      // The id on the wire is our own, since callers' ids may repeat.
       const id = String(++this.#lastId);
       const { model: model_name, version: model_version, traceparent } = request;
       const { json, tensors } = encodeRequest(request, { id, model_name, model_version, traceparent });
       const message = tensors.length > 0 ? concat([...prefixed(encoder.encode(json)), ...tensors]) : json;
       const socket = this.#socket ?? this.#open();
       const end = (error?: unknown) => {
-        forget();
+        unsubscribe();
         this.#calls.delete(id);
-        if (this.#calls.size === 0) socket.hold?.(false);
+        if (this.#calls.size === 0) socket.keepProcessAlive?.(false);
         if (error) reject(error);
         else resolve();
       };
@@ -48,9 +50,9 @@ export class SocketTransport {
         if (!this.#unsent?.delete(id)) socket.send(JSON.stringify({ cancel: id }));
         end(error);
       };
-      const forget = onAbort(signal, () => fail(new AbortError(signal?.reason)));
+      const unsubscribe = onAbort(signal, () => fail(new AbortError(signal?.reason)));
       this.#calls.set(id, { emit, end, fail });
-      socket.hold?.(true);
+      socket.keepProcessAlive?.(true);
       if (this.#unsent) this.#unsent.set(id, message);
       else socket.send(message);
     });
@@ -63,12 +65,13 @@ export class SocketTransport {
   #open(): Socket {
     const socket = this.#connect(this.#url);
     let problem = '';
-    [this.#socket, this.#unsent] = [socket, new Map()];
+    this.#socket = socket;
+    this.#unsent = new Map();
     socket.binaryType = 'arraybuffer';
     socket.onopen = () => {
       for (const message of this.#unsent?.values() ?? []) socket.send(message);
       this.#unsent = undefined;
-      socket.hold?.(this.#calls.size > 0);
+      socket.keepProcessAlive?.(this.#calls.size > 0);
     };
     socket.onmessage = ({ data }) => this.#receive(data);
     socket.onerror = ({ message }) => {
@@ -76,7 +79,8 @@ export class SocketTransport {
     };
     socket.onclose = ({ code, reason }) => {
       const wasOpen = !this.#unsent;
-      [this.#socket, this.#unsent] = [undefined, undefined];
+      this.#socket = undefined;
+      this.#unsent = undefined;
       if (code === TOO_LARGE) problem = 'a message was too large; raise --http-max-input-size';
       // A browser hides why a connection was refused.
       const hint =
@@ -84,8 +88,8 @@ export class SocketTransport {
       const message = wasOpen
         ? `the WebSocket closed before the answer came: ${reason || problem || `code ${code}`}`
         : `cannot open a WebSocket to ${this.#url}: ${problem || hint}`;
-      const error = socket.refusal ?? new NereidError('UNAVAILABLE', message);
-      this.#failAll(wasOpen || error.code !== 'UNAVAILABLE' ? error : harmless(error));
+      const error = socket.handshakeError ?? new NereidError('UNAVAILABLE', message);
+      this.#failAll(wasOpen || error.code !== 'UNAVAILABLE' ? error : markRetryable(error));
     };
     return socket;
   }
@@ -94,19 +98,21 @@ export class SocketTransport {
     let call: Call | undefined;
     try {
       const reply =
-        typeof data === 'string' ? parseReply(data) : parseReply(...understand(() => unprefixed(new Uint8Array(data))));
+        typeof data === 'string'
+          ? parseReply(data)
+          : parseReply(...decodeOrThrow(() => unprefixed(new Uint8Array(data))));
       const { id = '', error, code = 'INTERNAL', retryable, final } = reply.json;
       call = this.#calls.get(id);
       if (error !== undefined) {
         const failure = new NereidError(code, error);
-        call?.end(retryable ? harmless(failure) : failure);
+        call?.end(retryable ? markRetryable(failure) : failure);
         return;
       }
       call?.emit(reply);
       if (final) call?.end();
     } catch (error) {
       if (call) call.fail(error);
-      // A reply that cannot be read may have been anyone's. One to a call that was cancelled is nobody's.
+      // An unreadable reply could belong to any call, so all fail. A reply to a cancelled call is dropped.
       else if ((error as NereidError).cause) this.#failAll(error);
     }
   }

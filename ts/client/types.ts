@@ -9,39 +9,44 @@ import type {
   Version,
 } from '../protocol/types.js';
 
+/** The options of `createClient`. */
 export interface ClientOptions {
-  /** Sent with every request. A browser sends none on a WebSocket. */
+  /** Headers to send with every request. A browser cannot send them on a WebSocket. */
   headers?: Readonly<Record<string, string>>;
-  /** Sent with every request, and on a WebSocket from a browser too. */
+  /** The API key to send with every request. It works on a browser's WebSocket too. */
   apiKey?: string;
   /** Under Node, the contents of PEM files: an authority to trust, and for mutual TLS a certificate and its key. */
   tls?: { ca?: string | Uint8Array; cert?: string | Uint8Array; key?: string | Uint8Array };
-  /** How often a call is tried again, if it cannot have run. 2 by default. */
+  /** How many times a failed call is retried, if it cannot have run. 2 by default. */
   retries?: number;
-  /** False sends and asks for tensors as JSON, which is slower and easier to read. */
+  /** Send and receive tensors in binary. True by default; false uses JSON, which is slower but easier to read. */
   binary?: boolean;
 }
 
+/** The options of a call that a signal can cancel. */
 export interface Abortable {
   signal?: AbortSignal | undefined;
 }
 
+/** The server's name, its version and the protocol extensions that it supports. */
 export interface ServerMetadata {
   name: string;
   version: string;
   extensions: string[];
 }
 
+/** A connection to Nereid, or to another server of the v2 protocol. */
 export interface Client<Models extends ModelsTypes = AnyModels> extends Inference<Models> {
   metadata(model: string, version?: Version, options?: Abortable): Promise<ModelMetadata>;
   serverMetadata(options?: Abortable): Promise<ServerMetadata>;
-  /** Whether the server is ready, or else the model. One that cannot be reached is not. */
+  /** Whether the server is ready, or the model if one is named. False if the server cannot be reached. */
   isReady(options?: Abortable): Promise<boolean>;
   isReady(model: string, version?: Version, options?: Abortable): Promise<boolean>;
-  /** As the server reports it. `load` takes the same form. */
+  /** The model's config, as the server reports it. `load` takes the same form. */
   config(model: string, version?: Version, options?: Abortable): Promise<Record<string, unknown>>;
-  /** One entry for each version, of the model or else of all, as the statistics extension has them. */
+  /** Inference statistics for each version of the model, or of all models, in the form of the statistics extension. */
   statistics(model?: string, version?: Version, options?: Abortable): Promise<Record<string, unknown>[]>;
+  /** Lists the models in the server's repositories, or with `ready` only those that are serving. */
   index(options?: { ready?: boolean } & Abortable): Promise<IndexEntry[]>;
   load(model: string, options?: LoadOptions & Abortable): Promise<void>;
   unload(model: string, options?: UnloadOptions & Abortable): Promise<void>;

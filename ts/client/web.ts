@@ -17,7 +17,7 @@ const WEB: Omit<Platform, 'connect'> = {
     const header = (name: string) => response.headers.get(name) ?? undefined;
     return { status: response.status, header, body: new Uint8Array(await response.arrayBuffer()) };
   },
-  // `fetch` does not say.
+  // `fetch` does not say whether a failed request was sent.
   wasNotSent: () => false,
   close: async () => {},
 };
@@ -28,6 +28,10 @@ function webPlatform({ apiKey, tls }: ClientOptions): Platform {
   return { ...WEB, connect: (url) => new WebSocket(url, encoded ? [PLAIN_PROTOCOL, KEY_PROTOCOL + encoded] : []) };
 }
 
+/**
+ * Creates a client.
+ * With a `ws:` or `wss:` URL, inference goes over one WebSocket. `Models` is what `nereid types` writes.
+ */
 export function createClient<Models extends ModelsTypes = AnyModels>(
   url: string | URL,
   options: ClientOptions = {},

@@ -4,21 +4,28 @@ import { parseBoolean } from '../base/boolean.js';
 import { invalid } from '../base/errors.js';
 import { nearest } from '../base/suggest.js';
 
+/** The type of a flag's value: how its text is parsed, and how help and errors describe it. */
 export interface ValueType<T> {
-  /** For the help, such as `PATH`. A flag with none takes no value. */
+  /** Stands for the value in `--help`, such as `PATH`. Empty for a flag that takes no value. */
   placeholder: string;
+  /** What a valid value is, for errors, such as `true or false`. */
   wanted: string;
-  /** Keeps a value that is refused out of the error. */
+  /** Set to keep an invalid value out of the error message. */
   isSecret?: boolean;
+  /** Returns undefined if the text is not a valid value. */
   parse(text: string): T | undefined;
 }
 
+/** A command-line flag, which writes its value into a `State`. */
 export interface Flag<State> {
   name: string;
   type: ValueType<unknown>;
-  /** Flags without it are accepted but not listed. */
+  /** The flag's line in `--help`. A flag with none is accepted but not listed. */
   help?: string | undefined;
-  /** Never for Nereid's own flags, or adding one could break a command line. */
+  /**
+   * Whether a prefix may stand for the name.
+   * Never for Nereid's own flags, or adding one could break a command line.
+   */
   takesPrefix?: boolean;
   apply(state: State, value: unknown): void;
 }
@@ -58,12 +65,12 @@ export function choice<T extends string>(...options: T[]): ValueType<T> {
   return { placeholder: options.join('|'), wanted: `one of ${options.join(', ')}`, parse };
 }
 
-/** The groups of `pattern`. */
+/** A value that must match `pattern`. It is parsed into the pattern's capture groups. */
 export function form(placeholder: string, pattern: RegExp): ValueType<string[]> {
   return { placeholder, wanted: `the form ${placeholder}`, parse: (value) => pattern.exec(value)?.slice(1) };
 }
 
-/** `type`, with each value passed through `change`, which may refuse it too. */
+/** Like `type`, but each value is passed through `change`, which may reject it by returning undefined. */
 export function convert<T, U>(type: ValueType<T>, change: (value: T) => U | undefined): ValueType<U> {
   const parse = (written: string) => {
     const value = type.parse(written);
@@ -72,7 +79,7 @@ export function convert<T, U>(type: ValueType<T>, change: (value: T) => U | unde
   return { ...type, parse };
 }
 
-/** Applies the flags in order, so that the last of a single-valued one wins, and gives the other arguments. */
+/** Applies the flags in order, so that a repeated flag's last value wins. Returns the arguments that are not flags. */
 export function parseArguments<State>(args: readonly string[], flags: readonly Flag<State>[], state: State): string[] {
   const positional: string[] = [];
   const rest = [...args];

@@ -16,7 +16,7 @@ export function hostName(host: string): string {
     .replace(/^\[(.*)\]$/, '$1');
 }
 
-/** Whether no stranger's DNS can point `name` at this server, which is how DNS rebinding works. */
+/** Whether `name` is safe from DNS rebinding, since no one else's DNS can point it at this server. */
 export function cannotBeRebound(name: string): boolean {
   return name === 'localhost' || name.endsWith('.localhost') || isIP(name) !== 0;
 }

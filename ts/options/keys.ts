@@ -7,17 +7,21 @@ import { isKey, isRecord, KEY_FORM, type Rule } from '../base/rules.js';
 import { KEY_PROTOCOL } from '../protocol/subprotocols.js';
 import { type ApiGroup, digest } from './restrictions.js';
 
-/** A key that is to do both goes in both lists. */
+/** The API keys that callers may send. A key that is to allow both inference and control goes in both lists. */
 export interface ApiKeys {
-  /** With these, running a model needs one, and reading metadata needs a key of either kind. */
+  /** Keys for running models. Once set, inference needs one, and reading metadata needs a key of either kind. */
   inference?: readonly string[];
-  /** For loads, unloads, shared memory, and trace and log settings. With only `inference` keys, nobody may do those. */
+  /**
+   * Keys for loads, unloads, shared memory, and trace and log settings.
+   * With only `inference` keys, nobody may do those.
+   */
   control?: readonly string[];
 }
 
+/** The permission that an API needs. A key of either kind grants `read`. */
 export type Right = keyof ApiKeys | 'read';
 
-/** Health needs none, since probes send none. */
+/** The permission that each group of APIs needs. Health checks need none, since probes send no key. */
 export const RIGHTS: Record<ApiGroup, Right | undefined> = {
   health: undefined,
   metadata: 'read',
@@ -30,7 +34,7 @@ export const RIGHTS: Record<ApiGroup, Right | undefined> = {
   logging: 'control',
 };
 
-/** It throws by itself, since the usual error would show the value. */
+/** Validates `apiKeys`. It throws its own error, since the usual one would quote the keys. */
 export const API_KEYS_RULE: Rule = [
   'lists of keys',
   (value) => {
@@ -42,23 +46,27 @@ export const API_KEYS_RULE: Rule = [
   },
 ];
 
+/** Replaces each key with its SHA-256 digest in hex. */
 export function digestKeys({ inference, control }: ApiKeys): ApiKeys {
   const hex = (key: string) => digest(key).toString('hex');
   return { inference: inference?.map(hex), control: control?.map(hex) };
 }
 
-/** Who has a right, and the refusals of those with no key that is known, and with one for something else. */
+/** The keys that grant one permission, and the error messages for callers without one. */
 export interface KeyRule {
   digests: Buffer[];
+  /** The message for a caller that sent no key, or an unknown one. */
   unknown: string;
+  /** The message for a caller whose key is valid but grants another permission. */
   unentitled: string;
 }
 
+/** Checks the API key that a request carries. */
 export class Keys {
-  /** A right that is absent needs no key. */
+  /** The rule for each permission. A permission that is not here needs no key. */
   readonly rules = new Map<Right, KeyRule>();
 
-  /** It takes what `digestKeys` gives. */
+  /** Takes the keys' digests, as `digestKeys` returns them. */
   constructor({ inference, control }: ApiKeys) {
     const add = (right: Right, digests: readonly string[], key: string) => {
       const none = digests.length === 0 && 'this server has no control key; start it with --control-key-file';
@@ -73,7 +81,7 @@ export class Keys {
     if (inference ?? control) add('control', control ?? [], 'a control key');
   }
 
-  /** Gives the refusal, if there is one. */
+  /** Returns the HTTP status and error message if the request's key does not grant `right`. */
   check(right: Right | undefined, headers: IncomingHttpHeaders): { status: 401 | 403; problem: string } | undefined {
     const rule = right && this.rules.get(right);
     if (!rule) return undefined;

@@ -18,6 +18,7 @@ export const API_GROUPS = [
   'logging',
 ] as const;
 
+/** A group of endpoints that access is granted or restricted to as a whole, by Triton's name for it. */
 export type ApiGroup = (typeof API_GROUPS)[number];
 
 /** Calls to these APIs are refused unless they carry `header` with `value`. */

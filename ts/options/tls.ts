@@ -2,10 +2,13 @@ import { fields, PEM } from '../base/rules.js';
 
 type Pem = string | Uint8Array;
 
-/** The contents of PEM files. With `ca`, callers must present a certificate that it signed. */
+/** A port's TLS certificates, as the contents of PEM files and not their paths. */
 export interface TlsOptions {
+  /** The server's certificate, followed by any intermediate certificates. */
   cert: Pem;
+  /** The certificate's private key. */
   key: Pem;
+  /** Turns on mutual TLS: callers must present a certificate that this authority signed. */
   ca?: Pem;
 }
 

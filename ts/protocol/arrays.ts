@@ -2,7 +2,7 @@ import type { DataType } from './types.js';
 
 export type NumericType = Exclude<DataType, 'BYTES'>;
 
-/** An array that holds several types stands, by itself, for the first of them. */
+/** The typed array for each data type. Where types share an array, the first is the default for that array. */
 export const ARRAYS = {
   UINT8: Uint8Array,
   UINT16: Uint16Array,
@@ -19,7 +19,10 @@ export const ARRAYS = {
   BF16: Uint16Array,
 } satisfies Record<NumericType, unknown>;
 
-/** By name, since an array may come from another realm, such as a test runner's. */
+/**
+ * The data types that each typed array can hold.
+ * It is keyed by class name, since an array may come from another realm.
+ */
 export const TYPES_OF_ARRAY = new Map<string, string[]>([
   ['Uint8ClampedArray', ['UINT8']],
   ['Float16Array', ['FP16']],

@@ -4,9 +4,10 @@ import type { Diagnostic } from '../base/diagnostic.js';
 import type { LoadError } from '../base/errors.js';
 import type { ModelState } from './types.js';
 
-/** Where an instance runs. `model` is wherever its file says. */
+/** The device that a model instance runs on. `model` means that the model's file chooses its devices. */
 export type InstancePlace = { kind: 'cpu' | 'model' } | { kind: 'gpu'; gpu: number };
 
+/** A model's state, with its versions, its instances and the diagnostics of its load. */
 export interface ModelStatus {
   name: string;
   versions: string[];
@@ -15,7 +16,7 @@ export interface ModelStatus {
   diagnostics: readonly Diagnostic[];
 }
 
-/** These follow every change, whether a call, a client, a poll or a request caused it. */
+/** The events that a server emits when its models change, whether a call, a client, a poll or a request caused that. */
 export interface ServerEvents {
   /** A model has begun to serve, for the first time or after a reload. */
   load: [status: ModelStatus];
@@ -25,4 +26,5 @@ export interface ServerEvents {
   unload: [status: ModelStatus, cause: UnloadCause];
 }
 
+/** Why a model was unloaded: on request, to free memory in lazy mode, or because it left the repository. */
 export type UnloadCause = 'unloaded' | 'evicted' | 'removed';

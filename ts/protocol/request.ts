@@ -1,4 +1,4 @@
-/** A caller's request, checked and put in one form, for the library and the client alike. */
+/** Validates a caller's request and normalizes it, for the library and the client alike. */
 
 import { invalid } from '../base/errors.js';
 import {
@@ -17,6 +17,7 @@ import {
 import { TYPES_OF_ARRAY } from './arrays.js';
 import type { CallOptions, InferRequest, InputTensor, LoadOptions, OutputOptions } from './types.js';
 
+/** An inference request that has been validated and normalized. */
 export interface CheckedRequest {
   id: string | undefined;
   version: string | undefined;
@@ -29,10 +30,13 @@ export interface CheckedRequest {
   parameters: string | undefined;
 }
 
-/** Its elements are in exactly one form, and are still the caller's memory. */
+/**
+ * A validated input tensor.
+ * Exactly one of `bytes`, `json` and `strings` is set, and it may still be the caller's memory.
+ */
 export interface CheckedInput {
   name: string;
-  /** If absent, the type that the model wants. */
+  /** The data type. If it is undefined, the model's type for this input is used. */
   datatype: string | undefined;
   shape: number[];
   bytes?: Uint8Array;
@@ -83,7 +87,7 @@ const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   files: ['bytes by path', (value) => isRecord(value) && Object.values(value).every(isBytes)],
 };
 
-/** Gives the config as JSON. */
+/** Validates the options of `load`, and returns them with the config as JSON text. */
 export function checkLoad(options: LoadOptions): LoadOptions & { config?: string } {
   checkOptions(options, LOAD_RULES, 'the options of load');
   const { config, files } = options;
@@ -164,7 +168,7 @@ function checkOutput([name, options]: [string, OutputOptions]): CheckedOutput {
   return { name, classification: options.classification ?? 0, binary: options.binary ?? false };
 }
 
-/** By name, since it may come from another realm. */
+/** Whether `value` is a Uint8Array. It compares class names, since the value may come from another realm. */
 function isBytes(value: unknown): boolean {
   return ArrayBuffer.isView(value) && (value as Uint8Array)[Symbol.toStringTag] === 'Uint8Array';
 }

@@ -1,21 +1,21 @@
 import type { InferResponse } from './types.js';
 
-/** `onTaken` is called when the caller gets the value. */
+/** Adds a value to a stream. `onTaken` is called when the consumer reads it. */
 export type Emit<T> = (value: T, onTaken?: () => void) => void;
 
-/** As when a decoupled model only says that it has finished. */
+/** Whether a response has no content, as when a decoupled model only signals that it has finished. */
 export function isEmpty({ outputs, parameters }: InferResponse): boolean {
   return !parameters && Object.keys(outputs).length === 0;
 }
 
 /**
- * An iterator over responses that are already on their way, so that the caller may reuse its arrays at once.
- * `produce` should stop when `left` aborts, which is when the caller stops iterating. Its failure surfaces on iteration.
+ * An async iterator whose producer starts at once and not on the first read, so that the caller may reuse its arrays at once.
+ * `produce` should stop when `stopped` aborts, as it does when the caller stops iterating. Its error is thrown on iteration.
  */
 export function eagerStream<T>(
-  produce: (emit: Emit<T>, left: AbortSignal) => Promise<unknown>,
+  produce: (emit: Emit<T>, stopped: AbortSignal) => Promise<unknown>,
 ): AsyncIterableIterator<T> {
-  const left = new AbortController();
+  const stopped = new AbortController();
   const ready: Parameters<Emit<T>>[] = [];
   const waiting: (() => void)[] = [];
   const wake = () => {
@@ -30,7 +30,7 @@ export function eagerStream<T>(
     if (!end) ready.push(emitted);
     wake();
   };
-  produce(emit, left.signal).then(() => finish(), finish);
+  produce(emit, stopped.signal).then(() => finish(), finish);
 
   const iterator: AsyncIterableIterator<T> = {
     [Symbol.asyncIterator]: () => iterator,
@@ -43,8 +43,9 @@ export function eagerStream<T>(
       return { done: true, value: undefined };
     },
     async return() {
-      [ready.length, end] = [0, { errors: [] }];
-      left.abort();
+      ready.length = 0;
+      end = { errors: [] };
+      stopped.abort();
       wake();
       return { done: true, value: undefined };
     },

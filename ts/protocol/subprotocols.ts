@@ -1,5 +1,7 @@
-/** A browser can send no header on a WebSocket, so it offers this subprotocol, followed by its key in base64url. */
+/** The WebSocket subprotocol that carries an API key, which follows it in base64url. Browsers cannot send headers. */
 export const KEY_PROTOCOL = 'nereid.key.';
 
-/** It offers this one too, since the server must choose one, and never echoes a key. */
+/**
+ * The subprotocol that a browser offers besides `KEY_PROTOCOL`, since the server must pick one and never echoes a key.
+ */
 export const PLAIN_PROTOCOL = 'nereid';

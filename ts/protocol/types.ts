@@ -1,6 +1,6 @@
 /** The public types that the library and the client share. Nothing here needs Node. */
 
-/** The array that holds each data type. FP16 and BF16 are their bits. */
+/** The array type that holds each data type. FP16 and BF16 values are given as their raw bits. */
 export interface TensorData {
   BOOL: Uint8Array;
   UINT8: Uint8Array;
@@ -21,23 +21,25 @@ export interface TensorData {
 
 export type DataType = keyof TensorData;
 
-/** Row-major, in memory of its own. Checking `datatype` narrows `data`. */
+/** An output tensor, in row-major order and with its own memory. Checking `datatype` narrows `data`. */
 export type Tensor<Type extends DataType = DataType> = {
   [T in Type]: { datatype: T; shape: number[]; data: TensorData[T] };
 }[Type];
 
+/** A tensor to send to a model. */
 export interface InputTensor<Type extends DataType = DataType> {
-  /** A typed array, or a flat plain array. It is copied before the call returns. */
+  /** The elements, as a typed array or a flat plain array. They are copied before the call returns. */
   data:
     | TensorData[Type]
     | (Type extends 'UINT8' ? Uint8ClampedArray : never)
     | (Type extends 'BYTES' ? readonly (string | Uint8Array)[] : readonly (number | bigint | boolean)[]);
-  /** With the batch axis, if the model has one. */
+  /** The tensor's shape, including the batch axis if the model has one. */
   shape: readonly number[];
-  /** By default a typed array's own type, and for a plain array the type that the model wants. */
+  /** The data type. By default a typed array's own type, and for a plain array the type that the model wants. */
   datatype?: Type;
 }
 
+/** How one output is to be returned. */
 export interface OutputOptions {
   /** Get this many top classes, as `value:index:label`, instead of the tensor. */
   classification?: number;
@@ -51,36 +53,42 @@ export interface ModelTypes {
   outputs: { [name: string]: DataType };
 }
 
+/** The tensor types of a model about which the compiler knows nothing. */
 export type AnyModel = { inputs: Record<string, DataType>; outputs: Record<string, DataType> };
 
-/** Models by name. */
+/** The tensor types of each model, by model name. */
 export type ModelsTypes = Record<string, ModelTypes>;
 
 export type AnyModels = Record<string, AnyModel>;
 
+/** The outputs that a request asks for: a list of names, or options by name. */
 export type OutputChoice<Model extends ModelTypes = AnyModel> =
   readonly (keyof Model['outputs'] & string)[] | { readonly [Name in keyof Model['outputs']]?: OutputOptions };
 
+/** The request of `infer` or `stream`. */
 export interface InferRequest<Model extends ModelTypes = AnyModel, Choice = OutputChoice<Model>> {
+  /** The input tensors, by name. */
   inputs: { readonly [Name in keyof Model['inputs']]: InputTensor<NonNullable<Model['inputs'][Name]>> };
-  /** By default, all of them. */
+  /** The outputs to return. By default all of them. */
   outputs?: Choice;
-  /** By default, the highest that is loaded. */
+  /** The model version to run. By default the highest that is loaded. */
   version?: Version;
-  /** Returned with the response. */
+  /** An id of the caller's choice, which is returned with the response. */
   id?: string;
-  /** 1 is the highest. */
+  /** The request's priority level in the model's queue, where 1 is the highest. */
   priority?: number;
-  /** The longest wait in the queue; 0 is no limit. A signal limits the whole call. */
+  /** The longest that the request may wait in the queue; 0 is no limit. To limit the whole call, pass a signal. */
   queueTimeoutMs?: number;
-  /** For a stateful model. */
+  /** For a stateful model, the sequence that this request belongs to, and whether it is the first or the last. */
   sequence?: { id: number | bigint | string; start?: boolean; end?: boolean };
-  /** For a model that reads them, as one in Python or JavaScript can. */
+  /** Custom parameters, which a model in Python or JavaScript can read. */
   parameters?: Readonly<Parameters>;
 }
 
+/** The custom parameters of a request or a response, by name. */
 export type Parameters = Record<string, string | number | boolean>;
 
+/** The type of a response's outputs, given the outputs that its request chose. */
 type ChosenOutputs<Outputs extends ModelTypes['outputs'], Choice> = string extends keyof Outputs
   ? Record<string, Tensor>
   : Choice extends readonly []
@@ -93,20 +101,25 @@ type ChosenOutputs<Outputs extends ModelTypes['outputs'], Choice> = string exten
 
 type Classified = { classification: number };
 
-/** A generic parameter would let a misspelt key through beside a right one. */
+/**
+ * Rejects output names that the model lacks.
+ * A generic parameter alone would accept a misspelt name beside a right one.
+ */
 type NoOtherKeys<Choice, Outputs> = Choice extends readonly unknown[]
   ? unknown
   : Record<Exclude<keyof Choice, keyof Outputs>, never>;
 
+/** A model's response to a request. */
 export interface InferResponse<Model extends ModelTypes = AnyModel, Choice = undefined> {
   id?: string;
   modelName: string;
   modelVersion: string;
   outputs: ChosenOutputs<Model['outputs'], Choice>;
-  /** If the model gave any. */
+  /** The response's custom parameters, if the model set any. */
   parameters?: Parameters;
 }
 
+/** The options of one call of `infer` or `stream`. */
 export interface CallOptions {
   /** Ends the call with an `AbortError`. A request that has not started is never run. */
   signal?: AbortSignal | undefined;
@@ -114,14 +127,15 @@ export interface CallOptions {
   traceparent?: string | undefined;
 }
 
-/** What the library and the client have in common, so that code moves between them by changing one line. */
+/** The inference methods of both the library and the client, so that code moves between them by changing one line. */
 export interface Inference<Models extends ModelsTypes = AnyModels> {
+  /** Runs a model on one request, and resolves to its response. */
   infer<Name extends keyof Models & string, const Choice extends OutputChoice<Models[Name]> | undefined = undefined>(
     model: Name,
     request: InferRequest<Models[Name], Choice & NoOtherKeys<Choice, Models[Name]['outputs']>>,
     options?: CallOptions,
   ): Promise<InferResponse<Models[Name], Choice>>;
-  /** Each response as it comes. A model that answers once is a stream of one. */
+  /** Runs a model, and yields each response as it arrives. A model that is not decoupled yields one. */
   stream<Name extends keyof Models & string, const Choice extends OutputChoice<Models[Name]> | undefined = undefined>(
     model: Name,
     request: InferRequest<Models[Name], Choice & NoOtherKeys<Choice, Models[Name]['outputs']>>,
@@ -130,15 +144,18 @@ export interface Inference<Models extends ModelsTypes = AnyModels> {
   metadata(model: string, version?: Version): Promise<ModelMetadata>;
 }
 
+/** A model's version number. */
 export type Version = string | number | bigint;
 
+/** One input or output, as a model's metadata describes it. */
 export interface TensorMetadata {
   name: string;
   datatype: DataType;
-  /** -1 is any size. */
+  /** The tensor's shape, where -1 is any size. */
   shape: number[];
 }
 
+/** A model's versions, platform and tensors, as the v2 protocol reports them. */
 export interface ModelMetadata {
   name: string;
   versions: string[];
@@ -149,23 +166,24 @@ export interface ModelMetadata {
 
 export type ModelState = 'LOADING' | 'READY' | 'UNLOADING' | 'UNAVAILABLE';
 
-/** One version of a model. A model that was never loaded has only its name. */
+/** One model version in the repository index. A model that was never loaded has only its name. */
 export interface IndexEntry {
   name: string;
   version?: string;
   state?: ModelState;
-  /** Why it is unavailable, or cannot be loaded again. */
+  /** Why the version is unavailable, or why it could not be reloaded. */
   reason?: string;
 }
 
+/** What to load a model from, in place of what its repository has. */
 export interface LoadOptions {
   /** Replaces config.pbtxt. It has the form in which a server reports configs, as an object or as JSON. */
   config?: object | string;
-  /** By path, such as `1/model.onnx`. They replace the model's whole folder, and need a `config`. */
+  /** The model's files by path, such as `1/model.onnx`. They replace its whole folder, and need a `config`. */
   files?: Readonly<Record<string, Uint8Array>>;
 }
 
 export interface UnloadOptions {
-  /** For an ensemble: also the models that were loaded only for it. */
+  /** For an ensemble, also unload the models that were loaded only for it. */
   dependents?: boolean;
 }

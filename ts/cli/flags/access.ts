@@ -65,7 +65,10 @@ export function withEnvironmentKeys(keys: ApiKeys | undefined): ApiKeys | undefi
   }, keys);
 }
 
-/** A source with no key is an error, or a secret that failed to mount would leave the server open. */
+/**
+ * Adds the keys of one file or variable.
+ * An empty one is an error, or a secret that failed to mount would leave the server open.
+ */
 function addKeys(keys: ApiKeys | undefined, right: keyof ApiKeys, written: string, source: string): ApiKeys {
   const lines = written.split(/[\r\n]/).filter((line) => !line.trim().startsWith('#'));
   const found = lines.flatMap((line) => line.split(',').map((key) => key.trim())).filter(Boolean);
@@ -79,7 +82,7 @@ function readSecret(name: string, path: string): string {
   try {
     return decodeText(readFileSync(path)).text;
   } catch (error) {
-    // People pass the secret itself, so the message leaves the path out.
+    // The message leaves the path out, since people sometimes pass the secret itself.
     const { code = messageOf(error) } = error as NodeJS.ErrnoException;
     throw invalid(`--${name} cannot be read (${code}); it takes the path of a file`);
   }

@@ -2,6 +2,7 @@
 
 import { choice, convert, count, type Flag, flag, form, text, type ValueType } from '../../options/arguments.js';
 
+/** The parsed flags of `nereid bench`. */
 export interface BenchState {
   url?: string;
   format?: 'binary' | 'json';
@@ -38,7 +39,7 @@ function amount(placeholder: string, unit: string, max: number): ValueType<numbe
   return { placeholder, wanted: `a number of ${placeholder.toLowerCase()} above 0 and up to ${max}`, parse };
 }
 
-/** A list, or perf_analyzer's range. */
+/** Load levels, written as a list or as perf_analyzer's range. */
 function levels(level: ValueType<number>): ValueType<number[]> {
   const parse = (written: string) => {
     const isRange = /^[^:]+(:[^:]+){1,2}$/.test(written);

@@ -12,7 +12,7 @@ export function allowPortFlag(kind: keyof typeof DEFAULT_PORTS): Flag<ParseState
   return fromTriton(allowedFlag(`allow-${kind}`, kind, BOOL, 'Open this port. Default: true'));
 }
 
-/** Gives each allowed port its number, and reads the TLS files. */
+/** Returns each allowed port its number, and reads the TLS files. */
 export function finishPorts(state: ParseState): void {
   const { listen, allowed } = state;
   if (!allowed.http && !allowed.grpc) throw invalid('--allow-http=false and --allow-grpc=false leave nothing to serve');

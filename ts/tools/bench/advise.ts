@@ -9,43 +9,45 @@ import {
   instanceCountsToTry,
   printChanges,
 } from './candidates.js';
-import { type Advice, bestStep, describeLevel, holds, type Step, type Trial } from './results.js';
+import { type Advice, bestStep, describeLevel, meetsBudget, type Step, type Trial } from './results.js';
 import type { Runner } from './runner.js';
 import type { ConfigJson } from './target.js';
 import { showNumber } from './text.js';
 
-export interface Tuning {
+/** What the search for better settings needs. */
+export interface TuningContext {
   runner: Pick<Runner, 'measure' | 'schedule'>;
   config: ConfigJson | undefined;
-  /** With this config, or else the model's own. Absent for a remote server. */
+  /** Reloads the model with this config, or else with its own. Undefined for a remote server. */
   reload: ((config?: ConfigJson) => Promise<void>) | undefined;
-  /** The sweep of the model as it is. */
+  /** The measurements of the model with its current config. */
   steps: Step[];
   budgetMs: number;
   requestRows: number;
   cores: number;
 }
 
-/** A smaller gain is within what two runs of one config differ by. */
+/** The least throughput ratio that counts as better. Two runs of one config can differ by less. */
 const WORTHWHILE_GAIN = 1.1;
 
-export async function advise(tuning: Tuning): Promise<Advice> {
+export async function advise(tuning: TuningContext): Promise<Advice> {
   const { config, reload, steps, budgetMs } = tuning;
-  const asItIs = describeOutcome(tuning, steps);
+  const currentOutcome = describeOutcome(tuning, steps);
   if (!reload || !config) {
     const fix =
       "Other settings would mean reloading the server's model; to have them measured, run this on its machine with --model-repository.";
-    return { summary: `As it is served, the model ${asItIs}. ${fix}`, trials: [] };
+    return { summary: `As it is served, the model ${currentOutcome}. ${fix}`, trials: [] };
   }
   if (config.ensemble_scheduling) {
     const members = new Set(config.ensemble_scheduling.step?.map(({ model_name }) => model_name));
     const fix = `It has no batches or instances of its own; measure its members: ${[...members].join(', ')}.`;
-    return { summary: `The ensemble ${asItIs}. ${fix}`, trials: [] };
+    return { summary: `The ensemble ${currentOutcome}. ${fix}`, trials: [] };
   }
 
   const trials = await search(tuning, config, reload);
-  const [current, winner] = [trials[0] as Trial, bestTrial(trials, budgetMs)];
-  const keep = (why: string) => ({ summary: `The config as it is ${asItIs}. ${why}`, trials });
+  const current = trials[0] as Trial;
+  const winner = bestTrial(trials, budgetMs);
+  const keep = (why: string) => ({ summary: `The config as it is ${currentOutcome}. ${why}`, trials });
   if (!bestStep(winner.steps, budgetMs))
     return keep('No other setting meets it either; try a smaller input, or a faster runtime or device.');
   if (winner === current) return keep('Keep it: no other setting did clearly better.');
@@ -54,9 +56,10 @@ export async function advise(tuning: Tuning): Promise<Advice> {
   const changes = changesFor(config, winner);
   const repeat = async (trial: Trial, loaded?: ConfigJson) => {
     await reload(loaded);
-    return climb(tuning, bestStep(winner.steps, budgetMs)?.level, `confirming ${describeSettings(trial)}`);
+    return searchLevels(tuning, bestStep(winner.steps, budgetMs)?.level, `confirming ${describeSettings(trial)}`);
   };
-  const [before, after] = [await repeat(current), await repeat(winner, { ...config, ...changes })];
+  const before = await repeat(current);
+  const after = await repeat(winner, { ...config, ...changes });
   if (!isClearlyBetter(after, before, budgetMs))
     return keep(`Keep it: ${describeSettings(winner)} did better once, but not when both were measured again.`);
   const limit =
@@ -75,9 +78,9 @@ export function describeSettings({ maxBatchSize, instances, isCurrent }: Trial):
   return isCurrent ? `${settings} (as it is)` : settings;
 }
 
-/** Batch sizes first, then instance counts with the best of those. The first trial is the config as it is. */
+/** Tries batch sizes, and then instance counts with the best of those. The first trial is the current config. */
 async function search(
-  tuning: Tuning,
+  tuning: TuningContext,
   config: ConfigJson,
   reload: (config: ConfigJson) => Promise<void>,
 ): Promise<Trial[]> {
@@ -88,7 +91,7 @@ async function search(
     const trial: Trial = { ...candidate, isCurrent: false, steps: [] };
     try {
       await reload({ ...config, ...changesFor(config, candidate) });
-      trial.steps = await climb(tuning, from, `trying ${describeSettings(trial)}`);
+      trial.steps = await searchLevels(tuning, from, `trying ${describeSettings(trial)}`);
     } catch (error) {
       const diagnostic =
         error instanceof LoadError ? error.diagnostics.find(({ severity }) => severity === 'error') : undefined;
@@ -105,21 +108,25 @@ async function search(
   return trials;
 }
 
-/** From a level, up while the budget holds, or else down until it does. */
-async function climb({ runner, budgetMs }: Tuning, from: number | undefined, purpose: string): Promise<Step[]> {
+/** Measures load levels from `from`: upwards while the latency budget is met, or else downwards until it is. */
+async function searchLevels(
+  { runner, budgetMs }: TuningContext,
+  from: number | undefined,
+  purpose: string,
+): Promise<Step[]> {
   const { levels } = runner.schedule;
   const start = from ?? (levels[0] as number);
   const steps = [await runner.measure(start, purpose)];
-  const isInside = holds(steps[0] as Step, budgetMs);
+  const isInside = meetsBudget(steps[0] as Step, budgetMs);
   for (const level of isInside ? levels.filter((it) => it > start) : levels.filter((it) => it < start).reverse()) {
     const step = await runner.measure(level, purpose);
     steps.push(step);
-    if (holds(step, budgetMs) !== isInside) break;
+    if (meetsBudget(step, budgetMs) !== isInside) break;
   }
   return steps.sort((a, b) => a.level - b.level);
 }
 
-/** A later trial has to be clearly better than an earlier one. */
+/** The trial with the most throughput. A later one wins only if it is clearly better than an earlier one. */
 function bestTrial(trials: readonly Trial[], budgetMs: number): Trial {
   return trials.reduce((best, trial) => (isClearlyBetter(trial.steps, best.steps, budgetMs) ? trial : best));
 }
@@ -129,12 +136,12 @@ function isClearlyBetter(steps: readonly Step[], than: readonly Step[], budgetMs
   return throughput(steps) > throughput(than) * WORTHWHILE_GAIN;
 }
 
-function describeOutcome({ runner, budgetMs }: Tuning, steps: readonly Step[]): string {
+function describeOutcome({ runner, budgetMs }: TuningContext, steps: readonly Step[]): string {
   const best = bestStep(steps, budgetMs);
   if (best) {
     const level = describeLevel(runner.schedule.mode, best.level);
     return `does ${showNumber(best.rowsPerSecond)} rows/s at ${level}, with a p99 of ${showNumber(best.latencyMs?.p99)} ms`;
   }
-  const lowest = Math.min(...steps.flatMap((step) => (holds(step) ? (step.latencyMs?.p99 ?? []) : [])));
+  const lowest = Math.min(...steps.flatMap((step) => (meetsBudget(step) ? (step.latencyMs?.p99 ?? []) : [])));
   return `misses the budget: ${lowest < Infinity ? `its lowest p99 is ${showNumber(lowest)} ms` : 'it left requests unanswered'}`;
 }

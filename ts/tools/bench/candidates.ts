@@ -5,29 +5,33 @@ import { printFields } from '../../config/from-json.js';
 import type { Trial } from './results.js';
 import type { ConfigJson } from './target.js';
 
+/** A batch size and an instance count to try. */
 export type Candidate = Pick<Trial, 'maxBatchSize' | 'instances'>;
 
 const BATCH_SIZES = [1, 4, 16, 64, 256];
 const INSTANCE_COUNTS = [1, 2, 4, 8];
-/** More only share the same GPU. */
+/** The most instances to try on a GPU, since further ones only compete for it. */
 const MAX_GPU_INSTANCES = 4;
 
 export function currentSettings({ max_batch_size = 0, instance_group }: ConfigJson): Candidate {
   return { maxBatchSize: max_batch_size, instances: instance_group?.[0]?.count ?? 1 };
 }
 
-/** A `max_batch_size` of 0 is part of the tensors' shapes, and a stateful model's is its number of sequences. */
-function batchesFreely({ max_batch_size, sequence_batching }: ConfigJson): boolean {
+/**
+ * Whether `max_batch_size` may be changed.
+ * At 0 it affects the tensors' shapes, and for a stateful model it counts sequences.
+ */
+function canChangeBatchSize({ max_batch_size, sequence_batching }: ConfigJson): boolean {
   return Boolean(max_batch_size) && !sequence_batching;
 }
 
-/** Those that hold a request, up to the first that holds all the rows that can be in flight. */
+/** The batch sizes that fit a request, up to the first that fits all the rows that can be in flight. */
 export function batchSizesToTry(config: ConfigJson, requestRows: number, rowsInFlight: number): number[] {
-  if (!batchesFreely(config)) return [];
+  if (!canChangeBatchSize(config)) return [];
   const { maxBatchSize } = currentSettings(config);
   const enough = BATCH_SIZES.find((size) => size >= rowsInFlight) ?? Infinity;
   const sizes = BATCH_SIZES.filter((size) => size >= requestRows && size <= enough && size !== maxBatchSize);
-  // Its own size is worth a trial only as a way to drop a wait.
+  // The current size is tried again only if the config has a queue delay, which the trial removes.
   return config.dynamic_batching?.max_queue_delay_microseconds ? [maxBatchSize, ...sizes] : sizes;
 }
 
@@ -36,19 +40,25 @@ export function instanceCountsToTry(config: ConfigJson, cores: number): number[]
   return INSTANCE_COUNTS.filter((count) => count <= most && count !== currentSettings(config).instances);
 }
 
-/** The members that replace the config's own. Batches form with no wait, from the requests that are queued. */
+/**
+ * The config fields that apply a candidate.
+ * They set no queue delay, so batches form from the requests already queued.
+ */
 export function changesFor(config: ConfigJson, { maxBatchSize, instances }: Candidate): ConfigJson {
   const { preferred_batch_size, max_queue_delay_microseconds, ...queueing } = config.dynamic_batching ?? {};
-  // A written `dynamic_batching` batches a model whose rows mix, so it is not added where batches form without it.
+  // An explicit `dynamic_batching` forces batching even if rows affect each other, so it is written only where needed.
   const writesBatching = max_queue_delay_microseconds || preferred_batch_size?.length || config.backend === 'python';
   return {
-    ...(batchesFreely(config) && { max_batch_size: maxBatchSize }),
-    ...(batchesFreely(config) && writesBatching && { dynamic_batching: withoutDefaults(queueing) }),
+    ...(canChangeBatchSize(config) && { max_batch_size: maxBatchSize }),
+    ...(canChangeBatchSize(config) && writesBatching && { dynamic_batching: withoutDefaults(queueing) }),
     instance_group: config.instance_group?.map(({ name, ...group }) => withoutDefaults({ ...group, count: instances })),
   };
 }
 
-/** Through the printer that a load's config goes through, so that what is pasted is what was measured. */
+/**
+ * Prints the changes as config.pbtxt lines, with the printer that a load uses, so that what is pasted is what was
+ * measured.
+ */
 export function printChanges(changes: ConfigJson): string {
   const print = ([key, value]: [string, unknown]) =>
     printFields('ModelConfig', { [key]: value }).replaceAll(/\s+/g, ' ');

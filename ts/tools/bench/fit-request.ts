@@ -7,13 +7,13 @@ import { concat, readNumbers, toArray, unpackStrings } from '../../client/elemen
 import { ARRAYS, type NumericType } from '../../protocol/arrays.js';
 import type { DataType, InferRequest, InputTensor } from '../../protocol/types.js';
 import type { FileRequest, FileTensor } from './input-file.js';
+import type { BenchInput, BenchModel } from './model.js';
 import { elementCount } from './sample.js';
-import { fits, inferRowShape, isBatched, type ShapeOptions, settledShape, withRows } from './shapes.js';
-import type { Subject, SubjectInput } from './subject.js';
+import { fits, inferRowShape, isBatched, knownShape, type ShapeOptions, withRows } from './shapes.js';
 
 type Elements = InputTensor['data'];
 
-export function fitRequest(subject: Subject, request: FileRequest, options: ShapeOptions): InferRequest {
+export function fitRequest(subject: BenchModel, request: FileRequest, options: ShapeOptions): InferRequest {
   const { place, isRow, tensors, ...rest } = request;
   if (!isRow && options.batchSize !== undefined)
     throw invalid(`${place} is a whole request, with its own batch size; leave out --batch-size`);
@@ -33,7 +33,7 @@ export function fitRequest(subject: Subject, request: FileRequest, options: Shap
     const data = readElements(datatype, tensor.content, what);
     const ofRow = (row: number[]) => withRows(subject, input, row, options.batchSize);
     const given = tensor.shape && (isRow ? ofRow(tensor.shape) : tensor.shape);
-    const shape = given ?? settledShape(subject, input, options) ?? ofRow(inferRowShape(subject, input, data.length));
+    const shape = given ?? knownShape(subject, input, options) ?? ofRow(inferRowShape(subject, input, data.length));
     if (!fits(shape, input.shape))
       throw invalid(
         `${what} has the shape [${shape}], but the model takes [${input.shape}], where -1 is any size${isRow && isBatched(subject, input) ? '; in this format, "shape" leaves out the batch axis' : ''}`,
@@ -52,8 +52,8 @@ export function fitRequest(subject: Subject, request: FileRequest, options: Shap
   return { ...rest, inputs };
 }
 
-/** For a server whose metadata lists no inputs. */
-function undeclared(name: string, { datatype, shape }: FileTensor, what: string): SubjectInput {
+/** Describes an input from the file alone, for a server whose metadata lists no inputs. */
+function undeclared(name: string, { datatype, shape }: FileTensor, what: string): BenchInput {
   if (!shape || !(datatype === 'BYTES' || Object.hasOwn(ARRAYS, datatype ?? '')))
     throw invalid(`${what} needs the "shape" and "datatype" of a v2 request, since the server does not declare it`);
   return { name, shape, datatype: datatype as DataType, isOptional: false, isShape: false };
@@ -69,13 +69,16 @@ function readElements(datatype: DataType, content: FileTensor['content'], what: 
   try {
     return datatype === 'BYTES' ? unpackStrings(content) : toArray(datatype, content);
   } catch {
-    // With no lengths before its elements it is one whole file, such as a JPEG.
+    // Data with no length prefixes is taken as one element, such as a JPEG file.
     if (datatype === 'BYTES') return [content];
     throw invalid(`${what} has ${content.length} bytes, which is no whole number of ${datatype} elements`);
   }
 }
 
-/** A typed array would wrap what is out of range. What `JSON.parse` could not hold has come as a string. */
+/**
+ * A test for the values that `datatype` can hold, since a typed array would wrap others.
+ * Long integers arrive as strings.
+ */
 function numberRule(datatype: NumericType): (value: unknown) => boolean {
   if (datatype === 'BOOL') return (value) => [true, false, 0, 1].includes(value as boolean);
   if (!datatype.includes('INT'))

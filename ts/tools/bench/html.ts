@@ -1,4 +1,4 @@
-/** The report as one page, which loads nothing. */
+/** Renders the report as one self-contained HTML page. */
 
 import { describeSettings } from './advise.js';
 import { type Plot, plotSvg, type Series } from './plot.js';
@@ -79,7 +79,7 @@ ${models.map(renderModel).join('')}</html>
 `;
 }
 
-/** Leaves out the series, and the plots, that have nothing to show. */
+/** Renders a section and its plots, leaving out the series and plots that have nothing to show. */
 function renderSection({ title, blocks }: Section, plots: Plot[]): string {
   const drawn = plots.flatMap((plot) => {
     const series = plot.series.filter(({ points }) => points.some(({ y }) => y > 0));

@@ -6,27 +6,29 @@ import { parseLossless } from '../../base/json.js';
 import { integer, isRecord, listOf, show } from '../../base/rules.js';
 import type { InferRequest, Parameters } from '../../protocol/types.js';
 
+/** A tensor as an `--input-data` file gives it. */
 export interface FileTensor {
   content: unknown[] | Uint8Array;
   shape: number[] | undefined;
   datatype: string | undefined;
 }
 
+/** A request as an `--input-data` file gives it. */
 export interface FileRequest extends Pick<InferRequest, 'outputs' | 'parameters'> {
-  /** For messages, such as `inputs.json, request 3`. */
+  /** Where the request is, for error messages, such as `inputs.json, request 3`. */
   place: string;
-  /** perf_analyzer's entries are one row each, and their shapes leave out the batch axis. */
+  /** Set for perf_analyzer's format, where an entry is one row and its shapes leave out the batch axis. */
   isRow: boolean;
   tensors: Map<string, FileTensor>;
 }
 
 const FORMATS =
   'write a v2 request, {"inputs": [{"name", "shape", "datatype", "data"}]}, or perf_analyzer\'s {"data": [{"NAME": [...]}]}';
-/** The benchmark sets these itself. */
+/** The request parameters that the benchmark sets itself, and drops from the file's requests. */
 const OWN_PARAMETERS = /^(binary_data_output|sequence_(id|start|end))$/;
 const [, isShape] = listOf('', integer(0));
 
-/** Lists of requests. For a stateful model, each list is a sequence. */
+/** Reads a file into lists of requests. For a stateful model, each list is a sequence. */
 export async function readInputFile(file: string): Promise<FileRequest[][]> {
   const kind = await kindOf(file);
   if (kind !== 'file')
@@ -45,7 +47,7 @@ export async function readInputFile(file: string): Promise<FileRequest[][]> {
   return streams.filter((stream) => stream.length > 0);
 }
 
-/** One JSON value, or one on each line. */
+/** Parses one JSON value, or JSON Lines. */
 function parseDocuments(text: string, file: string): unknown {
   const parse = (json: string, place: string) => {
     try {

@@ -1,41 +1,42 @@
-/** Load at a fixed concurrency or a fixed arrival rate, and what came of it. */
+/** Generates load at a fixed concurrency or a fixed arrival rate, and measures the result. */
 
 import { setImmediate, setTimeout } from 'node:timers/promises';
 import { messageOf } from '../../base/errors.js';
 
-/** Sends the request of that number, counted from 0, and gives how many rows it had. */
+/** Sends request number `index`, counted from 0, and returns how many rows it had. */
 export type Caller = (index: number) => Promise<number>;
 
-/** In milliseconds. Each percentile is a latency that was seen, by nearest rank. */
+/** Latency statistics in milliseconds. Each percentile is a latency that was observed, chosen by nearest rank. */
 export type Latency = Record<'mean' | 'p50' | 'p90' | 'p95' | 'p99' | 'max', number>;
 
+/** The throughput, latency and errors of one period of load. */
 export interface Load {
-  /** Until the last answer. */
+  /** The time from the start until the last response. */
   seconds: number;
   succeeded: number;
   failed: number;
-  /** Requests of a fixed rate that still waited for room when the time was up. */
+  /** At a fixed rate, the requests that were still waiting for a free caller when the time was up. */
   unsent: number;
-  /** These four cover only the requests that succeeded. */
+  /** The rows in the requests that succeeded. The rates and latencies below also count only those. */
   rows: number;
   requestsPerSecond: number;
   rowsPerSecond: number;
   latencyMs: Latency | undefined;
-  /** The first few different messages. */
+  /** The first few distinct error messages, and how often each occurred. */
   errors: { message: string; count: number }[];
 }
 
-/** In milliseconds. */
+/** A source of time in milliseconds, which tests replace. */
 export interface Clock {
   now(): number;
-  /** Lets other work run, even if `time` has passed. */
+  /** Waits until `time`. It yields to the event loop even if that has passed. */
   sleepUntil(time: number): Promise<void>;
 }
 
 const MAX_MESSAGES = 5;
 /** Node's timers fire up to this much late, which a fixed rate would count as the server's latency. */
 const TIMER_ERROR_MS = 2;
-const NAP_MS = 0.03;
+const SHORT_SLEEP_MS = 0.03;
 const NEVER_NOTIFIED = new Int32Array(new SharedArrayBuffer(4));
 
 const REAL_CLOCK: Clock = {
@@ -45,29 +46,29 @@ const REAL_CLOCK: Clock = {
     await (coarse > 0 ? setTimeout(coarse) : setImmediate());
     while (performance.now() < time) {
       // Spinning would take a core from the model.
-      Atomics.wait(NEVER_NOTIFIED, 0, 0, NAP_MS);
+      Atomics.wait(NEVER_NOTIFIED, 0, 0, SHORT_SLEEP_MS);
       await setImmediate();
     }
   },
 };
 
-/** Each caller sends its next request when its last is answered, and sends at least one. */
+/** Runs a closed loop: each caller sends its next request when its last is answered, and sends at least one. */
 export async function driveClosedLoop(callers: readonly Caller[], seconds: number, clock = REAL_CLOCK): Promise<Load> {
-  const tally = new Tally(clock);
-  const end = tally.started + seconds * 1000;
+  const recorder = new Recorder(clock);
+  const end = recorder.started + seconds * 1000;
   let next = 0;
   const loop = async (call: Caller) => {
     do {
       // A call that fails at once would otherwise starve the event loop.
-      if (!(await tally.time(call, next++, clock.now()))) await clock.sleepUntil(clock.now());
+      if (!(await recorder.time(call, next++, clock.now()))) await clock.sleepUntil(clock.now());
     } while (clock.now() < end);
   };
   await Promise.all(callers.map(loop));
-  return tally.summarize(0);
+  return recorder.summarize(0);
 }
 
 /**
- * Plans `rate` evenly spaced requests a second, and gives each to a caller that is free, the last used first.
+ * Plans `rate` evenly spaced requests a second, and returns each to a caller that is free, the last used first.
  * Latency counts from the planned time, so a stall is charged to every request that it held up.
  */
 export async function driveFixedRate(
@@ -76,8 +77,9 @@ export async function driveFixedRate(
   seconds: number,
   clock = REAL_CLOCK,
 ): Promise<Load> {
-  const tally = new Tally(clock);
-  const [end, planned] = [tally.started + seconds * 1000, Math.max(1, Math.round(rate * seconds))];
+  const recorder = new Recorder(clock);
+  const end = recorder.started + seconds * 1000;
+  const planned = Math.max(1, Math.round(rate * seconds));
   const free = callers.toReversed();
   let onFree = () => {};
   const oneIsFreed = () =>
@@ -87,23 +89,24 @@ export async function driveFixedRate(
 
   let sent = 0;
   for (; sent < planned; sent++) {
-    const due = tally.started + (sent * 1000) / rate;
+    const due = recorder.started + (sent * 1000) / rate;
     if (clock.now() < due) await clock.sleepUntil(due);
     if (free.length === 0) {
       await oneIsFreed();
       if (clock.now() >= end) break;
     }
     const call = free.pop() as Caller;
-    void tally.time(call, sent, due).then(() => {
+    void recorder.time(call, sent, due).then(() => {
       free.push(call);
       onFree();
     });
   }
   while (free.length < callers.length) await oneIsFreed();
-  return tally.summarize(planned - sent, planned / rate);
+  return recorder.summarize(planned - sent, planned / rate);
 }
 
-class Tally {
+/** Records the latency or the error of each call. */
+class Recorder {
   readonly started: number;
   readonly #clock: Clock;
   readonly #latencies: number[] = [];
@@ -116,7 +119,7 @@ class Tally {
     this.started = clock.now();
   }
 
-  /** Gives whether the call succeeded. */
+  /** Makes a call and records its latency, counted from `from`. Returns whether it succeeded. */
   async time(call: Caller, index: number, from: number): Promise<boolean> {
     try {
       const rows = await call(index);
@@ -134,7 +137,8 @@ class Tally {
 
   summarize(unsent: number, leastSeconds = 0): Load {
     const seconds = Math.max((this.#clock.now() - this.started) / 1000, leastSeconds);
-    const [succeeded, rows] = [this.#latencies.length, this.#rows];
+    const succeeded = this.#latencies.length;
+    const rows = this.#rows;
     return {
       seconds,
       succeeded,

@@ -1,4 +1,4 @@
-/** A repository's models in this process, called as the library calls them. */
+/** The benchmark target that loads a repository's models in this process, and calls them through the library. */
 
 import { parseLossless } from '../../base/json.js';
 import { Engine } from '../../native/engine.js';
@@ -8,7 +8,7 @@ import { Service } from '../../service/service.js';
 import { type ConfigJson, type ModelStatistics, sendThrough, type Target } from './target.js';
 
 export async function openLocal(options: ServerOptions): Promise<Target> {
-  // Lazy, so that a model finds those that its code calls. With no budget, since an eviction would be timed.
+  // Lazy mode loads the models that a model's code calls. Memory is unlimited, since an eviction would be timed.
   const server = await createServer({
     ...options,
     models: [],

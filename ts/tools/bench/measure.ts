@@ -3,25 +3,31 @@
 import { availableParallelism } from 'node:os';
 import { NereidError } from '../../base/errors.js';
 import { advise } from './advise.js';
+import { openBenchModel } from './model.js';
 import type { ModelResult } from './results.js';
-import { type Progress, Runner, type Schedule } from './runner.js';
-import { openSubject } from './subject.js';
+import { type LoadSchedule, type Progress, Runner } from './runner.js';
 import type { ConfigJson, Target } from './target.js';
 import { createWorkload, type WorkloadOptions } from './workload.js';
 
-export interface Plan {
+/** What to measure, as the flags describe it. */
+export interface BenchPlan {
   version: string | undefined;
   workload: WorkloadOptions;
-  schedule: Schedule;
+  schedule: LoadSchedule;
   budgetMs: number | undefined;
 }
 
-/** A model that cannot be measured gets an `error`, so that the others still are. */
-export async function measureModel(target: Target, name: string, plan: Plan, progress: Progress): Promise<ModelResult> {
+/** Benchmarks one model. A failure goes into the result's `error`, so that the other models are still measured. */
+export async function measureModel(
+  target: Target,
+  name: string,
+  plan: BenchPlan,
+  progress: Progress,
+): Promise<ModelResult> {
   const result: ModelResult = { name, platform: '', inputs: [], notes: [], steps: [], untimedRequests: 0 };
   try {
     progress.begin(`${name}, getting ready`);
-    const subject = await openSubject(target, name, plan.version);
+    const subject = await openBenchModel(target, name, plan.version);
     const workload = createWorkload(target, subject, plan.workload);
     Object.assign(result, { platform: subject.platform, inputs: workload.inputs, notes: workload.notes });
     const runner = new Runner(target, subject, workload, plan.schedule, progress);

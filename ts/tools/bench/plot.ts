@@ -5,13 +5,13 @@ import { escapeMarkup, showNumber } from './text.js';
 export interface Point {
   x: number;
   y: number;
-  /** Shown when the pointer is over the point. */
+  /** The text of the point's tooltip. */
   note?: string;
 }
 
 export interface Series {
   name: string;
-  /** Joined in this order. */
+  /** The points, in the order in which the line joins them. */
   points: readonly Point[];
 }
 
@@ -26,32 +26,38 @@ export interface Plot {
   x: Axis;
   y: Axis;
   series: readonly Series[];
-  /** A dashed line across, such as a latency budget. */
+  /** A horizontal dashed line, such as a latency budget. */
   limit?: { y: number; label: string } | undefined;
 }
 
 interface Scale {
   label: string;
   ticks: number[];
-  /** From 0 at the first tick to 1 at the last. */
+  /** Where a value lies along the axis, from 0 at the first tick to 1 at the last. */
   share(value: number): number;
 }
 
-const [WIDTH, LEFT, RIGHT, TOP, BOTTOM] = [720, 76, 690, 44, 344];
-const [LEGEND_TOP, LEGEND_LINE] = [BOTTOM + 64, 20];
+const WIDTH = 720;
+const LEFT = 76;
+const RIGHT = 690;
+const TOP = 44;
+const BOTTOM = 344;
+const LEGEND_TOP = BOTTOM + 64;
+const LEGEND_LINE = 20;
 const LOG_FROM_RATIO = 30;
-/** Okabe and Ito's, which colour-blind readers can tell apart. Further series repeat them, dashed. */
+/** Okabe and Ito's palette, which colour-blind readers can tell apart. Further series repeat it with dashed lines. */
 const COLOURS = ['#0072b2', '#d55e00', '#009e73', '#cc79a7', '#e69f00', '#56b4e9', '#000000'];
 const DASHES = ['none', '7 4', '2 3'];
 
-/** Leaves out points that are not finite, or not above 0. */
+/** Draws a plot as SVG, leaving out points that are not finite or not above 0. */
 export function plotSvg({ title, x, y, series, limit }: Plot): string {
   const isDrawn = (point: Point) => [point.x, point.y].every((value) => Number.isFinite(value) && value > 0);
   const drawn = series.map(({ name, points }) => ({ name, points: points.filter(isDrawn) }));
   const valuesOf = (key: 'x' | 'y') => drawn.flatMap(({ points }) => points.map((point) => point[key]));
-  const [across, up] = [fitScale(x, valuesOf('x')), fitScale(y, [...valuesOf('y'), ...(limit ? [limit.y] : [])])];
-  const left = (value: number) => Number((LEFT + across.share(value) * (RIGHT - LEFT)).toFixed(1));
-  const top = (value: number) => Number((BOTTOM - up.share(value) * (BOTTOM - TOP)).toFixed(1));
+  const xScale = fitScale(x, valuesOf('x'));
+  const yScale = fitScale(y, [...valuesOf('y'), ...(limit ? [limit.y] : [])]);
+  const left = (value: number) => Number((LEFT + xScale.share(value) * (RIGHT - LEFT)).toFixed(1));
+  const top = (value: number) => Number((BOTTOM - yScale.share(value) * (BOTTOM - TOP)).toFixed(1));
 
   const drawSeries = ({ name, points }: Series, index: number) => {
     const colour = COLOURS[index % COLOURS.length];
@@ -76,21 +82,21 @@ export function plotSvg({ title, x, y, series, limit }: Plot): string {
     `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${WIDTH} ${height}" width="${WIDTH}" height="${height}" role="img" aria-label="${escapeMarkup(title)}" font-family="system-ui, sans-serif" font-size="13" fill="#222">`,
     `<rect width="${WIDTH}" height="${height}" fill="#fff"/>`,
     label(LEFT, 24, 'start', title, ' font-size="15" font-weight="600"'),
-    ...across.ticks.flatMap((tick) => [
+    ...xScale.ticks.flatMap((tick) => [
       `<path d="M${left(tick)} ${TOP}V${BOTTOM}" stroke="#e3e3e3"/>`,
       label(left(tick), BOTTOM + 18, 'middle', showNumber(tick)),
     ]),
-    ...up.ticks.flatMap((tick) => [
+    ...yScale.ticks.flatMap((tick) => [
       `<path d="M${LEFT} ${top(tick)}H${RIGHT}" stroke="#e3e3e3"/>`,
       label(LEFT - 8, top(tick) + 4, 'end', showNumber(tick)),
     ]),
     `<path d="M${LEFT} ${TOP}V${BOTTOM}H${RIGHT}" fill="none" stroke="#666"/>`,
-    label((LEFT + RIGHT) / 2, BOTTOM + 40, 'middle', across.label),
-    label(-(TOP + BOTTOM) / 2, 18, 'middle', up.label, ' transform="rotate(-90)"'),
+    label((LEFT + RIGHT) / 2, BOTTOM + 40, 'middle', xScale.label),
+    label(-(TOP + BOTTOM) / 2, 18, 'middle', yScale.label, ' transform="rotate(-90)"'),
     ...(limit
       ? [
           `<path d="M${LEFT} ${top(limit.y)}H${RIGHT}" stroke="#666" stroke-dasharray="5 5"/>`,
-          label(LEFT + 6, top(limit.y) + (up.share(limit.y) > 0.9 ? 15 : -6), 'start', limit.label, ' fill="#666"'),
+          label(LEFT + 6, top(limit.y) + (yScale.share(limit.y) > 0.9 ? 15 : -6), 'start', limit.label, ' fill="#666"'),
         ]
       : []),
     ...drawn.flatMap(drawSeries),
@@ -106,7 +112,8 @@ function fitScale({ label, scale }: Axis, values: readonly number[]): Scale {
   const [least, most] = values.length > 0 ? [Math.min(...values), Math.max(...values)] : [1, 1];
   const isLog = scale ? scale === 'log' : most / least >= LOG_FROM_RATIO;
   const [ticks, warp] = isLog ? [logTicks(least, most), Math.log] : [linearTicks(most), Number];
-  const [first, last] = [warp(ticks[0] as number), warp(ticks.at(-1) as number)];
+  const first = warp(ticks[0] as number);
+  const last = warp(ticks.at(-1) as number);
   return {
     label: isLog ? `${label}, log scale` : label,
     ticks,
@@ -121,7 +128,8 @@ function linearTicks(most: number): number[] {
 }
 
 function logTicks(least: number, most: number): number[] {
-  const [low, high] = [Math.floor(Math.log10(least)) - 1, Math.ceil(Math.log10(most)) + 1];
+  const low = Math.floor(Math.log10(least)) - 1;
+  const high = Math.ceil(Math.log10(most)) + 1;
   const multiples = most / least > 1000 ? [1] : [1, 2, 5];
   const round = Array.from({ length: high - low + 1 }, (_, index) =>
     multiples.map((it) => it * 10 ** (low + index)),

@@ -1,4 +1,4 @@
-/** Any server of the v2 protocol over HTTP, or Nereid over a WebSocket. */
+/** The benchmark target for a running server: any v2 server over HTTP, or Nereid over a WebSocket. */
 
 import { Pool } from 'undici';
 import { onAbort } from '../../base/abort.js';
@@ -13,7 +13,7 @@ import { type ConfigJson, type Send, sendThrough, type Target } from './target.j
 
 export interface RemoteOptions {
   headers: Record<string, string>;
-  /** By default binary, if the server says that it has that extension. */
+  /** How tensors are sent. By default binary, if the server says that it has that extension. */
   format: 'binary' | 'json' | undefined;
   timeoutSeconds: number;
 }
@@ -26,8 +26,8 @@ export async function openRemote(url: string, { headers, format, timeoutSeconds 
     throw invalid(`cannot ${what}: ${cause}; ${fix}`);
   };
 
-  const scout = createClient(base, { headers, retries: 0 });
-  const { extensions } = await scout
+  const probe = createClient(base, { headers, retries: 0 });
+  const { extensions } = await probe
     .serverMetadata(inTime())
     // A gateway may route only the models' paths.
     .catch((error) =>
@@ -39,7 +39,7 @@ export async function openRemote(url: string, { headers, format, timeoutSeconds 
         "check that the server runs and that this is its HTTP port, not gRPC's, and pass any credentials with --header",
       ),
     )
-    .finally(() => scout.close());
+    .finally(() => probe.close());
   const isBinary = format ? format === 'binary' : String(extensions).includes('binary_tensor_data');
   const client = createClient(base, { headers, retries: 0, binary: isBinary });
 
@@ -85,13 +85,13 @@ function readUrl(url: string): string {
   }
 }
 
-/** Decoding each answer, as the client does, can cost more than the server spent on it. */
+/** Posts a request and discards the response's body, since decoding it can cost more than the server spent on it. */
 function postAndDiscard(pool: Pool, post: ReturnType<typeof encodeInfer>, signal: AbortSignal): Promise<void> {
   return new Promise((resolve, reject) => {
-    const refusal: Buffer[] = [];
+    const errorBody: Buffer[] = [];
     let status = 0;
     let drop: ((reason: Error) => void) | undefined;
-    const forget = onAbort(signal, () => {
+    const unsubscribe = onAbort(signal, () => {
       reject(new AbortError(signal.reason));
       drop?.(signal.reason);
     });
@@ -106,15 +106,15 @@ function postAndDiscard(pool: Pool, post: ReturnType<typeof encodeInfer>, signal
           status = statusCode;
         },
         onResponseData(_, chunk) {
-          if (status !== 200) refusal.push(Buffer.from(chunk));
+          if (status !== 200) errorBody.push(Buffer.from(chunk));
         },
         onResponseEnd() {
-          forget();
+          unsubscribe();
           if (status === 200) resolve();
-          else reject(toError({ status, body: Buffer.concat(refusal) }));
+          else reject(toError({ status, body: Buffer.concat(errorBody) }));
         },
         onResponseError(_, error) {
-          forget();
+          unsubscribe();
           reject(new NereidError('UNAVAILABLE', `no answer: ${error.message || (error as { code?: string }).code}`));
         },
       },

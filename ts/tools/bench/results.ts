@@ -3,31 +3,35 @@
 import type { TensorMetadata } from '../../protocol/types.js';
 import type { Load } from './load.js';
 
-/** Goes up when a member is removed or changes its meaning. */
+/** The version of the JSON report. It goes up when a member is removed or changes its meaning. */
 export const FORMAT_VERSION = 1;
 
-export type Mode = 'concurrency' | 'rate';
+/** How load is set: by the number of concurrent callers, or by requests per second. */
+export type LoadMode = 'concurrency' | 'rate';
 
+/** The measurements at one level of load. */
 export interface Step extends Load {
-  /** The callers, or the requests planned for each second. */
+  /** The number of concurrent callers, or of requests planned for each second. */
   level: number;
-  /** Rows in each run of the model, if the server keeps statistics. */
+  /** The mean number of rows in each run of the model, if the server keeps statistics. */
   meanBatchSize: number | undefined;
-  /** The thread that sends was busy throughout, so the model may be able to do more. */
+  /** Set if the sending thread was busy throughout, so that the model may be able to do more. */
   isSenderBound: boolean;
 }
 
+/** The measurements of a model with one batch size and instance count. */
 export interface Trial {
   maxBatchSize: number;
-  /** In each instance group. */
+  /** The number of instances in each instance group. */
   instances: number;
-  /** The model's own config, unchanged. */
+  /** Set for the trial of the model's own config, unchanged. */
   isCurrent: boolean;
   steps: Step[];
-  /** Why the model did not load so. */
+  /** Why the model failed to load with these settings. */
   error?: string;
 }
 
+/** The settings recommended for a latency budget, and the trials behind them. */
 export interface Advice {
   summary: string;
   /** Lines for config.pbtxt, if other settings did better. */
@@ -41,36 +45,37 @@ export interface ModelResult {
   inputs: TensorMetadata[];
   notes: string[];
   steps: Step[];
-  /** Sent to check and to warm up the model. */
+  /** How many requests were sent to check and warm up the model, and not timed. */
   untimedRequests: number;
   advice?: Advice;
-  /** Why it was not measured. */
+  /** Why the model could not be measured. */
   error?: string;
 }
 
+/** The whole report of one `nereid bench` run. */
 export interface Results {
   formatVersion: typeof FORMAT_VERSION;
   nereid: string;
   startedAt: string;
   target: string;
-  /** The one that sent the requests. */
+  /** The machine that sent the requests. */
   machine: { cpu: string; cores: number; node: string };
-  mode: Mode;
+  mode: LoadMode;
   secondsPerStep: number;
   latencyBudgetMs: number | undefined;
   models: ModelResult[];
 }
 
 /** Whether every request was answered, with p99 inside the budget. */
-export function holds({ failed, unsent, latencyMs }: Step, budgetMs = Infinity): boolean {
+export function meetsBudget({ failed, unsent, latencyMs }: Step, budgetMs = Infinity): boolean {
   return failed + unsent === 0 && latencyMs !== undefined && latencyMs.p99 <= budgetMs;
 }
 
-/** Of those that hold, the one with the most throughput. */
+/** Of the steps that meet the budget, the one with the most throughput. */
 export function bestStep(steps: readonly Step[], budgetMs: number | undefined): Step | undefined {
-  return steps.filter((step) => holds(step, budgetMs)).sort((a, b) => b.rowsPerSecond - a.rowsPerSecond)[0];
+  return steps.filter((step) => meetsBudget(step, budgetMs)).sort((a, b) => b.rowsPerSecond - a.rowsPerSecond)[0];
 }
 
-export function describeLevel(mode: Mode, level: number): string {
+export function describeLevel(mode: LoadMode, level: number): string {
   return mode === 'rate' ? `${level} requests/s` : `concurrency ${level}`;
 }

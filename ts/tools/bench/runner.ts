@@ -2,16 +2,17 @@
 
 import { invalid } from '../../base/errors.js';
 import { type Caller, driveClosedLoop, driveFixedRate, type Load } from './load.js';
-import { describeLevel, type Mode, type Step } from './results.js';
-import type { Subject } from './subject.js';
+import type { BenchModel } from './model.js';
+import { describeLevel, type LoadMode, type Step } from './results.js';
 import type { Target } from './target.js';
 import type { Workload } from './workload.js';
 
-export interface Schedule {
-  mode: Mode;
-  /** Ascending. */
+/** The load levels to measure, and for how long. */
+export interface LoadSchedule {
+  mode: LoadMode;
+  /** The concurrencies or rates, in ascending order. */
   levels: number[];
-  /** The user chose none, so a sweep may end early. */
+  /** Set if the user chose no levels, in which case a sweep may end early. */
   isDefault: boolean;
   seconds: number;
   timeoutSeconds: number;
@@ -23,21 +24,21 @@ export interface Progress {
 }
 
 const WARM_UP_SHARE = 0.2;
-/** At a fixed rate, further requests wait here, and their wait is counted. */
+/** The most requests in flight at a fixed rate. Further ones wait in the sender, and the wait counts as latency. */
 const MAX_IN_FLIGHT = 1024;
 const SENDER_BOUND_UTILIZATION = 0.9;
 
 export class Runner {
   untimedRequests = 0;
-  readonly schedule: Schedule;
+  readonly schedule: LoadSchedule;
   readonly #target: Target;
-  readonly #subject: Subject;
+  readonly #subject: BenchModel;
   readonly #workload: Workload;
   readonly #progress: Progress;
-  /** Runs on from step to step, so that a long file is used to its end. */
+  /** The next request to send. It carries over between steps, so that all of a long input file is used. */
   #nextIndex = 0;
 
-  constructor(target: Target, subject: Subject, workload: Workload, schedule: Schedule, progress: Progress) {
+  constructor(target: Target, subject: BenchModel, workload: Workload, schedule: LoadSchedule, progress: Progress) {
     this.#target = target;
     this.#subject = subject;
     this.#workload = workload;
@@ -52,7 +53,8 @@ export class Runner {
   }
 
   async sweep(): Promise<Step[]> {
-    const [{ levels, isDefault, seconds }, steps] = [this.schedule, [] as Step[]];
+    const { levels, isDefault, seconds } = this.schedule;
+    const steps: Step[] = [];
     for (const [index, level] of levels.entries()) {
       const step = await this.measure(level, `step ${index + 1} of ${levels.length}`);
       steps.push(step);
@@ -65,11 +67,13 @@ export class Runner {
   async measure(level: number, purpose: string): Promise<Step> {
     const { mode, seconds } = this.schedule;
     this.#progress.begin(`${this.#subject.name}, ${purpose}, ${describeLevel(mode, level)}`);
-    // At each level, since it opens connections, and the model meets new batch sizes.
+    // Each level has a warm-up, since it opens new connections and gives the model new batch sizes.
     await this.#warmUp(mode, level, seconds * WARM_UP_SHARE);
-    const [before, busyBefore] = [await this.#counts(), performance.eventLoopUtilization()];
+    const before = await this.#counts();
+    const busyBefore = performance.eventLoopUtilization();
     const load = await this.#drive(mode, level, seconds);
-    const [{ utilization }, after] = [performance.eventLoopUtilization(busyBefore), await this.#counts()];
+    const { utilization } = performance.eventLoopUtilization(busyBefore);
+    const after = await this.#counts();
     const runs = after.runs - before.runs;
     const step = {
       level,
@@ -84,14 +88,15 @@ export class Runner {
     return step;
   }
 
-  async #warmUp(mode: Mode, level: number, seconds: number): Promise<Load> {
+  async #warmUp(mode: LoadMode, level: number, seconds: number): Promise<Load> {
     const load = await this.#drive(mode, level, seconds);
     this.untimedRequests += load.succeeded + load.failed;
     return load;
   }
 
-  async #drive(mode: Mode, level: number, seconds: number): Promise<Load> {
-    const [{ timeoutSeconds }, overdue] = [this.schedule, new AbortController()];
+  async #drive(mode: LoadMode, level: number, seconds: number): Promise<Load> {
+    const { timeoutSeconds } = this.schedule;
+    const overdue = new AbortController();
     const { signal } = overdue;
     const late = invalid(`no answer ${timeoutSeconds} s after the step's end, which --timeout sets`);
     const timer = setTimeout(() => overdue.abort(late), (seconds + timeoutSeconds) * 1000);

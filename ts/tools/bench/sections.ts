@@ -4,6 +4,7 @@ import { describeSettings } from './advise.js';
 import { type Advice, bestStep, describeLevel, type ModelResult, type Results, type Step } from './results.js';
 import { showNumber } from './text.js';
 
+/** A paragraph or a table of the report. */
 export type Block =
   | { kind: 'text' | 'note' | 'error' | 'code'; text: string }
   /** The first row is the header. */
@@ -14,7 +15,7 @@ export interface Section {
   blocks: Block[];
 }
 
-/** With fewer answers, p99 is the slowest of them. */
+/** The fewest responses that give a meaningful p99. With fewer, p99 is just the slowest. */
 const ENOUGH_FOR_P99 = 100;
 
 export function describeRun({ target, secondsPerStep, mode, machine }: Results): string {
@@ -98,7 +99,7 @@ export function adviceSection({ mode, latencyBudgetMs }: Results, name: string, 
   return { title: `${name}, for a p99 of ${latencyBudgetMs} ms`, blocks };
 }
 
-/** The first model that was measured is the baseline of the ratios. */
+/** The table that compares models. Its ratios are to the first model that was measured. */
 export function comparisonSection({ models, mode, latencyBudgetMs }: Results): Section | undefined {
   const figures = models.map(({ name, platform, steps }) => {
     const best = bestStep(steps, latencyBudgetMs);

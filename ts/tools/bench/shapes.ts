@@ -1,23 +1,26 @@
-/** The shape to send for each input, where a model leaves sizes free. */
+/** Chooses the shape to send for each input, where a model has variable sizes. */
 
 import { invalid } from '../../base/errors.js';
+import type { BenchInput, BenchModel } from './model.js';
 import { elementCount } from './sample.js';
-import type { Subject, SubjectInput } from './subject.js';
 
 export interface ShapeOptions {
-  /** From `--shape`, by input, with or without the batch axis. Under `''`, for every input that it fits. */
+  /**
+   * The shapes of `--shape` by input name, with or without the batch axis.
+   * The one under `''` is for every input that it fits.
+   */
   shapes: ReadonlyMap<string, number[]>;
   batchSize: number | undefined;
 }
 
 const DEFAULT_TOKENS = 128;
 
-export function isBatched({ hasBatchAxis }: Subject, { isShape }: SubjectInput): boolean {
+export function isBatched({ hasBatchAxis }: BenchModel, { isShape }: BenchInput): boolean {
   return hasBatchAxis && !isShape;
 }
 
-/** As the model declares it, without the batch axis. */
-export function rowShape(subject: Subject, input: SubjectInput): number[] {
+/** An input's declared shape, without the batch axis. */
+export function rowShape(subject: BenchModel, input: BenchInput): number[] {
   return input.shape.slice(Number(isBatched(subject, input)));
 }
 
@@ -26,12 +29,12 @@ export function fits(shape: readonly number[], declared: readonly number[]): boo
 }
 
 /** A row's shape with the batch axis before it, if the input has one. */
-export function withRows(subject: Subject, input: SubjectInput, row: number[], batchSize = 1): number[] {
+export function withRows(subject: BenchModel, input: BenchInput, row: number[], batchSize = 1): number[] {
   return isBatched(subject, input) ? [batchSize, ...row] : row;
 }
 
-/** The whole shape that the model or the flags settle, if they do. */
-export function settledShape(subject: Subject, input: SubjectInput, options: ShapeOptions): number[] | undefined {
+/** An input's whole shape, if the model or the flags determine it. */
+export function knownShape(subject: BenchModel, input: BenchInput, options: ShapeOptions): number[] | undefined {
   const row = rowShape(subject, input);
   const complete = (given: number[] | undefined) => {
     if (given && fits(given, row)) return withRows(subject, input, given, options.batchSize);
@@ -42,19 +45,23 @@ export function settledShape(subject: Subject, input: SubjectInput, options: Sha
     throw invalid(
       `--shape gives input '${input.name}' the shape [${own}], but it takes [${row}], where -1 is any size`,
     );
-  // A mask is as long as its tokens.
-  const twin = subject.inputs.find(({ name, shape }) => options.shapes.has(name) && `${shape}` === `${input.shape}`);
+  // An input follows the `--shape` of another with the same declared shape, as a mask does its tokens.
+  const sameShaped = subject.inputs.find(
+    ({ name, shape }) => options.shapes.has(name) && `${shape}` === `${input.shape}`,
+  );
   const given = [
     own,
-    twin && options.shapes.get(twin.name),
+    sameShaped && options.shapes.get(sameShaped.name),
     options.shapes.get(''),
     row.includes(-1) ? undefined : row,
   ];
   return given.map(complete).find(Boolean);
 }
 
-/** Only for text and tokens. Any other guess would time work that no caller asks for. */
-export function guessRowShape(subject: Subject, input: SubjectInput): number[] {
+/**
+ * Guesses a row's shape for text and token inputs, and throws for others, where a guess would time unrealistic work.
+ */
+export function guessRowShape(subject: BenchModel, input: BenchInput): number[] {
   const row = rowShape(subject, input);
   const isTokens = row.length === 1 && (/^INT(32|64)$/.test(input.datatype) || /mask/i.test(input.name));
   if (input.datatype === 'BYTES') return row.map(Math.abs);
@@ -63,7 +70,7 @@ export function guessRowShape(subject: Subject, input: SubjectInput): number[] {
 }
 
 /** The shape that `count` elements fill, if only one size is free. */
-export function inferRowShape(subject: Subject, input: SubjectInput, count: number): number[] {
+export function inferRowShape(subject: BenchModel, input: BenchInput, count: number): number[] {
   const row = rowShape(subject, input);
   if (row.filter((size) => size === -1).length > 1) throw missingShape(input.name, row);
   return row.map((size) => (size === -1 ? Math.ceil(count / elementCount(row)) : size));

@@ -20,25 +20,29 @@ export interface ModelStatistics {
   execution_count?: number;
 }
 
-/** Resolves once the whole answer has come. */
+/** Sends one prepared request, and resolves once the whole response has arrived. */
 export type Send = (signal: AbortSignal) => Promise<unknown>;
 
+/** What a benchmark sends its requests to: an in-process server or a remote one. */
 export interface Target {
-  /** For the report, such as `in-process`. */
+  /** The target's name in the report, such as `in-process`. */
   readonly title: string;
-  /** Whether it can take many responses to one request. */
+  /** Whether the target can return many responses to one request. */
   readonly streams: boolean;
   /** Whether a request may ask for an output as bytes. */
   readonly isBinary: boolean;
   listModels(): Promise<string[]>;
-  /** Loads the model, if that is up to this process. */
+  /** Returns the model's metadata. An in-process target loads the model first. */
   open(model: string, version: string | undefined): Promise<ModelMetadata>;
-  /** The protocol makes these two optional. */
+  /** The model's config. A server need not offer this, or `statistics`. */
   config(model: string, version?: string): Promise<ConfigJson | undefined>;
   statistics(model: string, version: string | undefined): Promise<ModelStatistics[]>;
-  /** Does ahead of time what would otherwise be timed with each send. */
+  /** Encodes a request once, so that the encoding is not timed with each send. */
   prepare(model: string, request: InferRequest, isDecoupled: boolean): Send;
-  /** Loads the model again with this config, or else its own. A server that others may be using has no such method. */
+  /**
+   * Reloads the model with this config, or else its own.
+   * A remote target lacks this, since others may be using the server.
+   */
   reload?(model: string, config?: ConfigJson): Promise<void>;
   close(): Promise<void>;
 }

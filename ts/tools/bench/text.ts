@@ -1,8 +1,8 @@
-/** Numbers, tables and outside text, as a report shows them. */
+/** Formats numbers, tables and untrusted text for a report. */
 
 import { printable } from '../../base/printable.js';
 
-/** Three significant digits, which is more than a benchmark repeats to. */
+/** Formats a number to three significant digits, which is more than a benchmark can reproduce. */
 export function showNumber(value: number | undefined): string {
   return value !== undefined && Number.isFinite(value)
     ? value.toLocaleString('en-US', { maximumSignificantDigits: 3 })
@@ -16,7 +16,7 @@ export function alignColumns(rows: readonly (readonly string[])[], leftColumns =
   return rows.map((row) => row.map(align).join('   ').trimEnd()).join('\n');
 }
 
-/** For HTML and SVG, in text or in a quoted attribute. */
+/** Escapes text for HTML or SVG, as content or as a quoted attribute. */
 export function escapeMarkup(text: string): string {
   return printable(text).replace(/[&<>"']/g, (sign) => `&#${sign.charCodeAt(0)};`);
 }

@@ -7,36 +7,37 @@ import type { InferRequest, TensorMetadata } from '../../protocol/types.js';
 import { fitRequest } from './fit-request.js';
 import { type GenerateOptions, generateRequests } from './generate.js';
 import type { FileRequest } from './input-file.js';
+import type { BenchInput, BenchModel } from './model.js';
 import { fits, isBatched, rowShape } from './shapes.js';
-import type { Subject, SubjectInput } from './subject.js';
 import type { Target } from './target.js';
 
 export interface WorkloadOptions extends GenerateOptions {
-  /** From `--input-data`. With none, requests are generated. */
+  /** The requests of `--input-data`. With none, requests are generated. */
   streams: FileRequest[][];
   sequenceLength: number | undefined;
-  /** Then a `--shape` may be meant for another model. */
+  /** Set if several models are measured, so that a `--shape` may be meant for another one. */
   isOneOfMany: boolean;
 }
 
+/** The requests for one model, ready to send. */
 export interface Workload {
-  /** Of the first request. */
+  /** The input tensors of the first request. */
   inputs: TensorMetadata[];
-  /** In the largest request. */
+  /** The number of rows in the largest request. */
   mostRows: number;
   notes: string[];
-  /** Sends the request of that number, or for a stateful model the whole sequence, and gives how many rows it had. */
+  /** Sends request number `index`, or for a stateful model that whole sequence. Returns how many rows it had. */
   send(index: number, signal: AbortSignal): Promise<number>;
 }
 
 const DEFAULT_SEQUENCE_LENGTH = 20;
 
-export function createWorkload(target: Target, subject: Subject, options: WorkloadOptions): Workload {
-  checkSuits(target, subject, options);
+export function createWorkload(target: Target, subject: BenchModel, options: WorkloadOptions): Workload {
+  checkFlagsFitModel(target, subject, options);
   const notes: string[] = [];
   const given = options.streams.map((stream) => stream.map((request) => fitRequest(subject, request, options)));
   const chosen = given.length > 0 ? given : generateRequests(subject, options, notes).map((request) => [request]);
-  const streams = chosen.map((stream) => stream.map((request) => address(request, subject, target)));
+  const streams = chosen.map((stream) => stream.map((request) => withVersionAndOutputs(request, subject, target)));
   const isGivenSeveral = given.flat().length > 1;
   const requests = streams.flat();
   const first = requests[0] as InferRequest;
@@ -68,7 +69,11 @@ export function createWorkload(target: Target, subject: Subject, options: Worklo
   };
 }
 
-function checkSuits(target: Target, subject: Subject, { batchSize = 1, shapes, isOneOfMany }: WorkloadOptions): void {
+function checkFlagsFitModel(
+  target: Target,
+  subject: BenchModel,
+  { batchSize = 1, shapes, isOneOfMany }: WorkloadOptions,
+): void {
   if (subject.isDecoupled && !target.streams)
     throw invalid(
       'the model is decoupled, and HTTP gives one response to a request; for Nereid pass --url=ws://HOST:PORT, or measure in-process',
@@ -76,7 +81,7 @@ function checkSuits(target: Target, subject: Subject, { batchSize = 1, shapes, i
   if (batchSize > 1 && !subject.hasBatchAxis) throw invalid('the model has no batch axis; leave out --batch-size');
   const names = subject.inputs.map(({ name }) => name);
   const general = shapes.get('');
-  const takes = (input: SubjectInput) => [input.shape, rowShape(subject, input)].some((it) => fits(general ?? [], it));
+  const takes = (input: BenchInput) => [input.shape, rowShape(subject, input)].some((it) => fits(general ?? [], it));
   if (general && !subject.inputs.some(takes) && !isOneOfMany) {
     const declared = subject.inputs.map((input) => `${input.name} [${rowShape(subject, input)}]`);
     throw invalid(`--shape=${general} fits no input of the model; it has ${declared.join(', ')}, where -1 is any size`);
@@ -86,31 +91,36 @@ function checkSuits(target: Target, subject: Subject, { batchSize = 1, shapes, i
     throw invalid(`--shape names no input of the model: '${unknown}'; ${suggest(unknown, names)}`);
 }
 
-/** Asks for BYTES outputs as bytes, since they need not be text. */
-function address(request: InferRequest, { version, outputs }: Subject, { isBinary }: Target): InferRequest {
+/** Sets a request's model version, and asks for BYTES outputs as bytes, since they need not be text. */
+function withVersionAndOutputs(
+  request: InferRequest,
+  { version, outputs }: BenchModel,
+  { isBinary }: Target,
+): InferRequest {
   if (request.outputs || !isBinary || !outputs.some(({ datatype }) => datatype === 'BYTES'))
     return { ...request, version };
   const asBytes = outputs.map(({ name, datatype }) => [name, { binary: datatype === 'BYTES' }]);
   return { ...request, version, outputs: Object.fromEntries(asBytes) };
 }
 
-function countRows(subject: Subject, { inputs }: InferRequest): number {
+function countRows(subject: BenchModel, { inputs }: InferRequest): number {
   const counted = subject.inputs.find((input) => isBatched(subject, input) && Object.hasOwn(inputs, input.name));
   return (counted && inputs[counted.name]?.shape[0]) ?? 1;
 }
 
-/** Whole sequences, since one that is left open holds its slot until it times out. */
+/** Sends only whole sequences, since one that is left open holds its slot until it times out. */
 function sequenceSender(
   target: Target,
-  subject: Subject,
+  subject: BenchModel,
   streams: InferRequest[][],
   length: number | undefined,
 ): Workload['send'] {
-  // Far from the ids of a server's other clients, and still an INT32.
+  // The ids start far from those of a server's other clients, and still fit an INT32.
   let lastId = randomInt(2 ** 29, 2 ** 30);
   return async (index, signal) => {
     const stream = streams[index % streams.length] as InferRequest[];
-    const [id, steps] = [subject.sequenceIds === 'string' ? String(++lastId) : ++lastId, length ?? stream.length];
+    const id = subject.sequenceIds === 'string' ? String(++lastId) : ++lastId;
+    const steps = length ?? stream.length;
     for (let step = 0; step < steps; step++) {
       signal.throwIfAborted();
       const sequence = { id, start: step === 0, end: step === steps - 1 };

@@ -1,4 +1,4 @@
-/** Fills the engine cache as serving would, without loading anything. */
+/** Builds and caches TensorRT engines as serving would, without loading any model. */
 
 import { join } from 'node:path';
 import { backendContext } from '../../backends/configure.js';
@@ -15,7 +15,7 @@ import type { Plan } from '../../native/addon.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import { readModel } from '../../repository/folder.js';
 
-/** Gives how many of the model's versions have an engine in the cache. */
+/** Builds a model's engines. Returns how many of its versions have an engine in the cache. */
 export async function buildAhead(folder: ModelFolder, load: LoadContext, report: Report): Promise<number> {
   const { config, versions = [] } = (await readModel(folder, load.settings, report)) ?? {};
   if (!config || (config.backend !== 'tensorrt' && !canAccelerate(config))) return 0;

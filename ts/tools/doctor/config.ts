@@ -1,4 +1,4 @@
-/** A config by itself, with no model, folder or machine to hold it against. */
+/** Checks a config file alone, without its model's files or this machine's GPUs. */
 
 import { basename, dirname, resolve } from 'node:path';
 import type { LoadContext } from '../../backends/context.js';
@@ -23,7 +23,9 @@ export async function checkConfigFile(file: string, context: LoadContext, report
     );
   const reading = await readConfigFile(file, report).catch((error) => reportThrown(error, 'unreadable', report));
   if (!reading?.isWhole) return;
-  const [{ config }, folder, own] = [reading, dirname(file), report.apart()];
+  const { config } = reading;
+  const folder = dirname(file);
+  const own = report.apart();
   config.name ||= basename(resolve(folder));
   correctPlatform(config, own);
   fillPlatform(config, []);
@@ -36,10 +38,11 @@ export async function checkConfigFile(file: string, context: LoadContext, report
   report.adopt(own.diagnostics);
 }
 
-/** What a model's file would complete cannot be judged. */
+/** Validates the tensors that the config describes fully. The others would be completed from the model's file. */
 function checkWrittenTensors(config: ModelConfig, report: Report): void {
   const isWhole = ({ data_type, dims }: ModelTensor) => data_type !== 'TYPE_INVALID' && dims.length > 0;
-  const [input, output] = [config.input.filter(isWhole), config.output.filter(isWhole)];
+  const input = config.input.filter(isWhole);
+  const output = config.output.filter(isWhole);
   const isAll = input.length === config.input.length && output.length === config.output.length;
   validateTensors(isAll ? config : { ...config, input, output, batch_input: [], batch_output: [] }, report);
   if (config.max_batch_size > 0) validatePreferredSizes(config, report);

@@ -1,4 +1,4 @@
-/** Checks models by the very steps that load them, so that `doctor` and a server cannot disagree. */
+/** Checks models by loading them, so that `doctor` and a server cannot disagree. */
 
 import { basename, dirname, resolve } from 'node:path';
 import type { LoadContext } from '../../backends/context.js';
@@ -15,7 +15,7 @@ import { modelName } from '../../repository/scan.js';
 
 const ignoreLoadError = (error: unknown) => (error instanceof LoadError ? undefined : Promise.reject(error));
 
-/** `path`, if given, is a repository or a model's folder, in place of the settings' repositories. */
+/** Loads and unloads each model. `path`, a repository or a model's folder, replaces the settings' repositories. */
 export async function checkModels(
   path: string | undefined,
   context: LoadContext,
@@ -44,7 +44,10 @@ export async function checkModels(
   return statuses;
 }
 
-/** A model's folder is checked as one of its repository, where its name counts and an ensemble finds its steps. */
+/**
+ * Describes `path` as a model, if it is a model's folder.
+ * Its parent then serves as the repository, for an ensemble's steps.
+ */
 async function asModel(path: string, report: Report): Promise<ModelFolder | undefined> {
   if ((await kindOf(path).catch(() => 'missing')) !== 'folder' || !(await isModelFolder(path))) return undefined;
   const problem = `this path is a model's folder, not a repository, so only '${basename(resolve(path))}' is checked`;

@@ -6,12 +6,12 @@ import { cachePath } from '../../base/cache-folder.js';
 import { list } from '../../base/files.js';
 import { Scratch, temporaryPlace } from '../../repository/scratch.js';
 
-/** Those whose entries are never changed once they are there. */
+/** The kinds of cache entry that never change once written, and so are safe to link to. */
 const KINDS = ['runtimes', 'headers', 'bridges', 'engines', 'environments'] as const;
 
 /**
  * For the rest of the process, the cache is a temporary folder of links to the entries of the real one.
- * Gives a function that puts the real one's path back into a text.
+ * Returns a function that replaces the temporary paths in a text with the real ones.
  */
 export async function useScratchCache(): Promise<(text: string) => string> {
   const real = KINDS.map((kind) => resolve(cachePath(kind)));

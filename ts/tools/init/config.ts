@@ -1,4 +1,4 @@
-/** A first config.pbtxt, which explains itself. */
+/** Writes a new model's config.pbtxt, with comments that explain it. */
 
 import { DEFAULT_FILES } from '../../config/platforms.js';
 import { printTensor, quote } from '../../config/print.js';

@@ -1,4 +1,4 @@
-/** KFServing's v1alpha2 InferenceService, as KServe's v1beta1. */
+/** Converts KFServing's v1alpha2 InferenceService to KServe's v1beta1. */
 
 import { invalid } from '../../base/errors.js';
 import { integer, STRING } from '../../base/rules.js';
@@ -9,20 +9,21 @@ export const OLD_API_VERSION = 'serving.kubeflow.org/v1alpha2';
 
 const CONTAINER = 'kserve-container';
 
-/** KFServing 0.4 renamed the first to the second. */
+/** The predictors that serve a model repository. KFServing 0.4 renamed `tensorrt` to `triton`. */
 const REPOSITORY_PREDICTORS = ['tensorrt', 'triton'];
 const OTHER_PREDICTORS = ['tensorflow', 'pytorch', 'onnx', 'sklearn', 'xgboost', 'lightgbm', 'pmml', 'custom'];
 
-/** What a cluster adds to an object, and `kubectl get` prints. */
+/** The metadata fields that a cluster adds to an object, and that `kubectl get` prints. */
 const CLUSTER_METADATA = ['creationTimestamp', 'generation', 'managedFields', 'resourceVersion', 'selfLink', 'uid'];
 const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
 
-interface Context {
+interface ConvertOptions {
   runtime: string;
-  /** Told of everything that is left out, or will behave differently. */
+  /** Called for everything that is left out, or that will behave differently. */
   warn(message: string): void;
 }
 
+/** The settings that a predictor, a transformer and an explainer have in common. */
 interface Deployment {
   serviceAccountName?: string;
   minReplicas?: number;
@@ -32,7 +33,7 @@ interface Deployment {
   batcher?: Fields;
 }
 
-export function convertService(old: Fields, context: Context): Fields {
+export function convertService(old: Fields, context: ConvertOptions): Fields {
   const root = new Section(old);
   for (const key of ['apiVersion', 'kind', 'status']) root.take(key);
   const metadata = convertMetadata(root.section('metadata') ?? root.missing('metadata'));
@@ -42,7 +43,7 @@ export function convertService(old: Fields, context: Context): Fields {
   const [transformer, explainer] = ['transformer', 'explainer'].map((key) => convertHelper(endpoint, key, context));
   const canary = convertCanary(spec, predictor, context);
   if (canary) metadata.annotations = { ...metadata.annotations, 'serving.kserve.io/deploymentMode': 'Standard' };
-  for (const path of root.leftovers()) context.warn(`${path} is left out: it has no counterpart`);
+  for (const path of root.unreadPaths()) context.warn(`${path} is left out: it has no counterpart`);
   return inferenceService(metadata, { predictor, transformer, explainer, canary: canary && [canary] });
 }
 
@@ -68,7 +69,7 @@ function convertDeployment(component: Section): Deployment {
   };
 }
 
-function convertPredictor(endpoint: Section, { runtime, warn }: Context): Deployment & { model: Fields } {
+function convertPredictor(endpoint: Section, { runtime, warn }: ConvertOptions): Deployment & { model: Fields } {
   const predictor = endpoint.section('predictor') ?? endpoint.missing('predictor');
   const other = OTHER_PREDICTORS.find((key) => predictor.has(key));
   if (other) {
@@ -86,8 +87,8 @@ function convertPredictor(endpoint: Section, { runtime, warn }: Context): Deploy
   return { ...convertDeployment(predictor), model };
 }
 
-/** A transformer or an explainer. */
-function convertHelper(endpoint: Section, key: string, { warn }: Context): Fields | undefined {
+/** Converts a transformer or an explainer. */
+function convertHelper(endpoint: Section, key: string, { warn }: ConvertOptions): Fields | undefined {
   const helper = endpoint.section(key);
   const custom = helper?.section('custom');
   if (!helper || !custom) {
@@ -99,8 +100,8 @@ function convertHelper(endpoint: Section, key: string, { warn }: Context): Field
   return { ...convertDeployment(helper), containers: [{ ...container, name: CONTAINER }] };
 }
 
-/** Only the Standard mode can state both predictors in one manifest. Knative's canary is a step in a rollout. */
-function convertCanary(spec: Section, stable: Deployment, context: Context): Fields | undefined {
+/** Converts a canary. It needs the Standard mode, since under Knative one manifest cannot state two predictors. */
+function convertCanary(spec: Section, stable: Deployment, context: ConvertOptions): Fields | undefined {
   const { warn } = context;
   const trafficPercent = spec.take<number>('canaryTrafficPercent', integer(0, 100)) ?? 0;
   const endpoint = spec.section('canary');

@@ -4,7 +4,7 @@ import type { Fields } from './service.js';
 
 export const MAPPING: Rule = ['a mapping', isRecord];
 
-/** A mapping in a manifest. It remembers which fields were taken, so that none can be lost in silence. */
+/** A mapping in a manifest. It tracks which fields have been read, so that none is dropped silently. */
 export class Section {
   readonly #path: string;
   readonly #untaken: Map<string, unknown>;
@@ -24,6 +24,7 @@ export class Section {
     return this.#untaken.has(key);
   }
 
+  /** Returns a field's value, validated by `rule`, and marks the field as read. */
   take<T = unknown>(key: string, rule?: Rule): T | undefined {
     const value = this.#untaken.get(key);
     this.#untaken.delete(key);
@@ -48,9 +49,9 @@ export class Section {
     throw invalid(`${this.pathOf(key)} is missing${found.length > 0 ? `; beside it are ${found.join(', ')}` : ''}`);
   }
 
-  /** The paths of the fields that nothing took, here and in the sections within. */
-  leftovers(): string[] {
+  /** The paths of the fields that were never read, here and in nested sections. */
+  unreadPaths(): string[] {
     const own = [...this.#untaken.keys()].map((key) => this.pathOf(key));
-    return [...own, ...this.#inner.flatMap((section) => section.leftovers())];
+    return [...own, ...this.#inner.flatMap((section) => section.unreadPaths())];
   }
 }

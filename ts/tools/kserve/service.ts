@@ -4,6 +4,7 @@ import { invalid } from '../../base/errors.js';
 import { MANIFEST } from '../../base/package.js';
 import { isRecord } from '../../base/rules.js';
 
+/** A YAML mapping in a Kubernetes manifest. */
 export type Fields = Record<string, unknown>;
 
 export const API_VERSION = 'serving.kserve.io/v1beta1';
@@ -13,7 +14,7 @@ export const DEFAULT_RUNTIME = 'nereid';
 
 export const GPU = 'nvidia.com/gpu';
 
-/** KServe's own rule, within the length of a DNS label. */
+/** KServe's rule for a name, limited to the length of a DNS label. */
 const NAME = /^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$/;
 
 export function inferenceService(metadata: Fields, spec: Fields): Fields {
@@ -33,7 +34,7 @@ export function repositoryModel(runtime: string, storageUri: string, resources?:
   return {
     modelFormat: { name: 'triton' },
     runtime,
-    // It replaces the tag of the runtime's image. Another runtime's tags are not ours to guess.
+    // `runtimeVersion` replaces the image's tag. It is set only for our runtime, since another's tags are unknown.
     runtimeVersion: usesGpu && runtime === DEFAULT_RUNTIME ? `${MANIFEST.version}-gpu` : undefined,
     protocolVersion: 'v2',
     storageUri,
@@ -41,7 +42,7 @@ export function repositoryModel(runtime: string, storageUri: string, resources?:
   };
 }
 
-/** KServe does the download, and knows none of Triton's own forms. */
+/** Rejects the URI forms that only Triton knows, since KServe does the download. */
 function checkStorageUri(uri: string): void {
   if (/^(s3|gs|https?):\/\/[^/]*@/.test(uri))
     throw invalid('the storage URI has a password in it; put that in a secret of the service account');

@@ -1,4 +1,4 @@
-/** Manifests as text. Kubernetes reads YAML 1.1, where `yes` is not a string and `<<` merges. */
+/** Parses and prints manifests. Kubernetes reads YAML 1.1, where `yes` is not a string and `<<` merges. */
 
 import { parseAllDocuments, stringify } from 'yaml';
 import { invalid, messageOf } from '../../base/errors.js';
@@ -7,7 +7,7 @@ import type { Fields } from './service.js';
 
 const VERSION = '1.1';
 
-/** Every object in the text, with those of a `List`, as `kubectl get` prints, in its place. */
+/** Parses every object in the text. A `List`, as `kubectl get` prints, is replaced by its items. */
 export function parseManifests(text: string, file: string): Fields[] {
   return parseAllDocuments(text, { version: VERSION }).flatMap((document) => {
     try {

@@ -3,42 +3,45 @@
 import { configType } from '../../config/datatypes.js';
 import { quote } from '../../config/print.js';
 
+/** An input or output of one of a pipeline's models. */
 export interface Tensor {
   name: string;
   datatype: string;
-  /** Without the batch axis. */
+  /** The tensor's shape, without the batch axis. */
   dims: number[];
-  /** Its name in the ensemble, where that differs. */
+  /** The tensor's name in the ensemble, where that differs. */
   as?: string;
   optional?: boolean;
   labels?: string;
 }
 
-export interface Member {
-  /** The model is named `ENTRY-ROLE`. */
+/** One of the models in a pipeline's ensemble, such as its tokenizer. */
+export interface MemberModel {
+  /** What the model does, such as `tokenizer`. It is named `ENTRY-ROLE`. */
   role: string;
   backend: string;
-  /** Set if its inputs and outputs differ in their rows, so that it has no batch axis in common. */
+  /** Set if the model's inputs and outputs have different numbers of rows, so that they share no batch axis. */
   isUnbatched?: boolean;
   inputs: Tensor[];
   outputs: Tensor[];
   parameters: Record<string, string | number | boolean | undefined>;
 }
 
+/** The ensemble that `nereid pull` writes: an ONNX model and the steps around it. */
 export interface Pipeline {
-  /** Above 1 only if the rows of a request can be padded to one length. Otherwise they run one by one. */
+  /** The ensemble's batch size. It is above 1 only if a request's rows can be padded to one length. */
   maxBatchSize: number;
-  members: Member[];
-  /** Of the ensemble. */
+  members: MemberModel[];
+  /** The ensemble's own inputs, as `outputs` are its outputs. */
   inputs: Tensor[];
   outputs: Tensor[];
 }
 
-export function memberName(entry: string, { role }: Pick<Member, 'role'>): string {
+export function memberName(entry: string, { role }: Pick<MemberModel, 'role'>): string {
   return `${entry}-${role}`;
 }
 
-export function memberConfig(member: Member, maxBatchSize: number): string {
+export function memberConfig(member: MemberModel, maxBatchSize: number): string {
   const { backend, inputs, outputs, parameters, isUnbatched } = member;
   return lines(
     `backend: ${quote(backend)}`,
@@ -50,7 +53,7 @@ export function memberConfig(member: Member, maxBatchSize: number): string {
 export function ensembleConfig(entry: string, { maxBatchSize, members, inputs, outputs }: Pipeline): string {
   const map = (side: string) => (tensor: Tensor) =>
     `    ${side}_map { key: ${quote(tensor.name)} value: ${quote(tensor.as ?? tensor.name)} }`;
-  const step = (member: Member) => [
+  const step = (member: MemberModel) => [
     '  step {',
     `    model_name: ${quote(memberName(entry, member))}`,
     '    model_version: -1',
@@ -83,7 +86,7 @@ function signature(maxBatchSize: number, inputs: Tensor[], outputs: Tensor[]): s
   return [`max_batch_size: ${maxBatchSize}`, ...inputs.map(line('input')), ...outputs.map(line('output'))];
 }
 
-function parameterLines(parameters: Member['parameters']): string[] {
+function parameterLines(parameters: MemberModel['parameters']): string[] {
   return Object.entries(parameters)
     .filter(([, value]) => value !== undefined)
     .map(([key, value]) => `parameters { key: ${quote(key)} value { string_value: ${quote(String(value))} } }`);

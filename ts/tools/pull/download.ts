@@ -1,31 +1,32 @@
-/** One file's bytes from the hub: resumed if the connection drops, and checked against the listing. */
+/** Downloads one file from the hub. It resumes if the connection drops, and checks the size and hash. */
 
 import { createHash } from 'node:crypto';
 import { setTimeout } from 'node:timers/promises';
 import { codeOf, NereidError } from '../../base/errors.js';
 import type { Hub } from './hub.js';
 
+/** A file in a hub repository, as the hub lists it. */
 export interface RemoteFile {
-  /** Within its repository. */
+  /** The file's path within its repository. */
   path: string;
   url: string;
   size: number | undefined;
-  /** A large file is named by the SHA-256 of its bytes, and any other by its git object's SHA-1. */
+  /** The expected hash: SHA-256 of the bytes for a large file, and the git object's SHA-1 for any other. */
   digest: { kind: 'sha256' | 'git'; hex: string } | undefined;
 }
 
-/** Attempts in a row that bring no new byte. */
+/** How many attempts in a row may bring no new bytes before the download fails. */
 const MAX_ATTEMPTS = 3;
 const RETRY_DELAY_MS = 250;
 
-/** It throws at the end if the bytes are wrong, so none may be trusted until then. */
+/** Yields a file's bytes. It throws at the end if the size or hash is wrong, so none may be trusted until then. */
 export async function* download(hub: Hub, file: RemoteFile): AsyncGenerator<Uint8Array> {
   const { path, size, digest } = file;
   const hash = digest?.kind === 'git' ? createHash('sha1').update(`blob ${size}\0`) : createHash('sha256');
   const damaged = (fault: string) =>
     new NereidError('INTERNAL', `${path} arrived damaged: ${fault}; pull again, and check any proxy or mirror`);
   let received = 0;
-  for await (const chunk of resuming(hub, file)) {
+  for await (const chunk of downloadWithResume(hub, file)) {
     received += chunk.length;
     if (received > (size ?? received)) throw damaged(`it has more than the ${size} bytes that the hub lists`);
     hash.update(chunk);
@@ -35,11 +36,11 @@ export async function* download(hub: Hub, file: RemoteFile): AsyncGenerator<Uint
   if (digest && hash.digest('hex') !== digest.hex) throw damaged('its hash is not the one that the hub lists');
 }
 
-async function* resuming(hub: Hub, file: RemoteFile): AsyncGenerator<Uint8Array> {
+async function* downloadWithResume(hub: Hub, file: RemoteFile): AsyncGenerator<Uint8Array> {
   let received = 0;
   for (let attempt = 1; ; attempt++) {
     try {
-      for await (const chunk of from(hub, file, received)) {
+      for await (const chunk of downloadFrom(hub, file, received)) {
         received += chunk.length;
         attempt = 0;
         yield chunk;
@@ -53,10 +54,10 @@ async function* resuming(hub: Hub, file: RemoteFile): AsyncGenerator<Uint8Array>
   }
 }
 
-async function* from(hub: Hub, { path, url }: RemoteFile, start: number): AsyncGenerator<Uint8Array> {
+async function* downloadFrom(hub: Hub, { path, url }: RemoteFile, start: number): AsyncGenerator<Uint8Array> {
   const headers = { 'Accept-Encoding': 'identity', ...(start > 0 && { Range: `bytes=${start}-` }) };
   const response = await hub.get(url, { subject: path, headers });
-  // A mirror that knows no ranges starts again from the top.
+  // A mirror without range requests sends the file from its start, so the bytes already received are skipped.
   let repeated = response.status === 206 ? 0 : start;
   try {
     for await (const chunk of (response.body ?? []) as AsyncIterable<Uint8Array>) {

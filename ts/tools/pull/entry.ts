@@ -5,66 +5,71 @@ import { join } from 'node:path';
 import { LABELS_FILE } from '../../backends/steps/labels.js';
 import { codeOf, invalid, messageOf } from '../../base/errors.js';
 import { STEP_FILES } from '../../config/platforms.js';
-import { Companions } from './companions.js';
+import { ConfigFinder } from './config-finder.js';
 import { ensembleConfig, memberConfig, memberName } from './configs.js';
 import type { RemoteFile } from './download.js';
-import { findTask, type Task } from './facts.js';
 import type { Hub } from './hub.js';
-import { type Model, readImageModel, readTextModel } from './ingredients.js';
 import { fetchOnnx } from './onnx.js';
-import { findSourceKind, type Ingredients, planPipeline } from './pipeline.js';
+import { findInputKind, type PipelineSpec, planPipeline } from './pipeline.js';
+import { type HubModel, readImageModel, readTextModel } from './read-spec.js';
 import { writeRecord } from './record.js';
 import { readModules } from './sentence-transformers.js';
-import type { Progress, Snapshot } from './snapshot.js';
+import type { DownloadProgress, Snapshot } from './snapshot.js';
+import { findTask, type Task } from './transformers.js';
 
-export interface EntryRequest {
+/** The model to download, and where to write it. */
+export interface DownloadRequest {
   hub: Hub;
   snapshot: Snapshot;
   onnx: RemoteFile;
   name: string;
   task: Task | undefined;
-  /** Laid out as a repository. */
+  /** The staging folder, which is laid out as a model repository. */
   folder: string;
-  progress: Progress;
+  progress: DownloadProgress;
   warn(message: string): void;
 }
 
-export interface Entry {
+/** What a pull wrote: an ensemble with its member models, or an ONNX model alone. */
+export interface PulledEntry {
   members: string[];
-  /** Absent if the entry is the ONNX model alone. */
-  ingredients?: Ingredients | undefined;
+  /** What the ensemble was planned from. Absent if the entry is the ONNX model alone. */
+  spec?: PipelineSpec | undefined;
   /** The model that this is a conversion of, if any file was taken from that. */
   original?: string | undefined;
 }
 
-export async function writeEntry(request: EntryRequest): Promise<Entry> {
+export async function writeEntry(request: DownloadRequest): Promise<PulledEntry> {
   const { hub, snapshot, onnx, name, folder, progress } = request;
-  const companions = new Companions(hub, snapshot, onnx);
-  const modules = await readModules(companions);
+  const configFinder = new ConfigFinder(hub, snapshot, onnx);
+  const modules = await readModules(configFinder);
   const transformer = modules?.find(({ kind }) => kind === 'Transformer');
-  if (transformer) companions.prefer(transformer.folder);
-  const config = await companions.readObject('config.json');
+  if (transformer) configFinder.prefer(transformer.folder);
+  const config = await configFinder.readObject('config.json');
   const model = join(folder, memberName(name, { role: 'onnx' }));
   const signature = await fetchOnnx(snapshot, onnx, join(model, '1'), progress);
 
-  const ingredients = await readIngredients(request, { companions, modules, config, signature });
-  const members = ingredients ? await writePipeline(folder, name, ingredients) : [];
-  if (!ingredients) await rename(model, join(folder, name));
-  const commits = Object.fromEntries(companions.sources);
+  const spec = await readPipelineSpec(request, { configFinder, modules, config, signature });
+  const members = spec ? await writePipeline(folder, name, spec) : [];
+  if (!spec) await rename(model, join(folder, name));
+  const commits = Object.fromEntries(configFinder.sources);
   await writeRecord(join(folder, name), { model: snapshot.id, file: onnx.path, commits, members });
-  return { members, ingredients, original: Object.keys(commits).find((id) => id !== snapshot.id) };
+  return { members, spec, original: Object.keys(commits).find((id) => id !== snapshot.id) };
 }
 
-/** Gives undefined for a model that no step can feed, unless it has a task other than `raw`. */
-async function readIngredients(
-  request: EntryRequest,
-  known: Pick<Model, 'companions' | 'modules' | 'config' | 'signature'>,
-): Promise<Ingredients | undefined> {
+/**
+ * Reads what the pipeline is planned from.
+ * If no step can make the model's inputs, it returns undefined for `raw` and else throws.
+ */
+async function readPipelineSpec(
+  request: DownloadRequest,
+  known: Pick<HubModel, 'configFinder' | 'modules' | 'config' | 'signature'>,
+): Promise<PipelineSpec | undefined> {
   const { snapshot, name, folder, progress, warn } = request;
-  const { companions, config, signature } = known;
-  const kind = findSourceKind(signature);
+  const { configFinder, config, signature } = known;
+  const kind = findInputKind(signature);
   const role = kind === 'text' ? 'tokenizer' : 'image';
-  const found = kind && (await companions.find(STEP_FILES[role]));
+  const found = kind && (await configFinder.find(STEP_FILES[role]));
   const guessed = findTask(config, snapshot.task);
   const task = request.task ?? (kind === 'image' && guessed !== 'classification' ? 'raw' : guessed);
   const alone = (cause: string) => {
@@ -89,9 +94,9 @@ async function readIngredients(
   );
 }
 
-/** Writes the configs and labels of the entry `name`, over any that are there. Gives the names of its members. */
-export async function writePipeline(folder: string, name: string, ingredients: Ingredients): Promise<string[]> {
-  const pipeline = planPipeline(ingredients);
+/** Writes the configs and labels of the entry `name`, over any that are there. Returns the names of its members. */
+export async function writePipeline(folder: string, name: string, spec: PipelineSpec): Promise<string[]> {
+  const pipeline = planPipeline(spec);
   for (const member of pipeline.members) {
     const path = join(folder, memberName(name, member));
     await writeModel(path, memberConfig(member, pipeline.maxBatchSize));

@@ -1,4 +1,4 @@
-/** Hugging Face's hub, or a mirror of it: requests, and what each refusal means. */
+/** A client for Hugging Face's hub or a mirror of it, which explains its HTTP errors. */
 
 import type { Dispatcher, fetch, Response } from 'undici';
 import { type ErrorCode, invalid, messageOf, NereidError } from '../../base/errors.js';
@@ -11,7 +11,7 @@ export interface HubOptions {
 }
 
 export interface HubRequest {
-  /** What is being asked for, in an error's words. */
+  /** What is being fetched, as an error message should name it. */
   subject: string;
   headers?: Record<string, string>;
 }
@@ -43,7 +43,7 @@ export class Hub {
     return new Hub(options, fetch, new EnvHttpProxyAgent());
   }
 
-  /** `where` is a path, or a URL that the hub gave. An `UNAVAILABLE` error may pass if the request is repeated. */
+  /** Fetches a path, or a URL that the hub gave. An `UNAVAILABLE` error is worth retrying. */
   async get(where: string, { subject, headers }: HubRequest): Promise<Response> {
     const url = new URL(where.startsWith('/') ? this.#endpoint + where : where);
     // The token is for the hub alone. On a redirect to another origin, fetch drops it too.
@@ -77,7 +77,7 @@ export class Hub {
     }
   }
 
-  /** For a connection that failed. */
+  /** Makes the error for a connection that failed. */
   interrupted(error: unknown, what: string): NereidError {
     const cause = messageOf((error as Error).cause ?? error) || messageOf(error);
     const fix = 'check the network, HTTPS_PROXY and HF_ENDPOINT, and pull again';

@@ -3,10 +3,10 @@
 import type { Server } from '../../server/types.js';
 import { memberName } from './configs.js';
 
-/** The second is longer, so that the first is padded beside it. */
+/** Two test texts. The second is longer, so that the first is padded when they share a batch. */
 const TEXTS = ['A good film.', 'Ada Lovelace left London for Paris in 1843, and it was not a bad journey at all.'];
 
-/** As a share of an output's largest value. A GPU's TF32 rounds by up to a thousandth. */
+/** The difference allowed, as a fraction of an output's largest value. A GPU's TF32 rounds by up to a thousandth. */
 const TOLERANCES: Record<string, number> = { FP32: 2e-3, FP16: 2e-2 };
 
 /** Runs a text through the ONNX model of `entry`, alone and then beside a longer one. */
@@ -27,7 +27,8 @@ export async function paddingChangesAnswers(server: Server, entry: string): Prom
     if (!padded || !tolerance || shape.slice(2).join() !== padded.shape.slice(2).join()) return false;
     const read = (values: ArrayLike<unknown>) =>
       Array.from(values, Number).map(datatype === 'FP16' ? fromHalf : Number);
-    const [own, beside] = [read(data), read(padded.data)];
+    const own = read(data);
+    const beside = read(padded.data);
     const largest = own.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
     return own.some((value, index) => Math.abs(value - (beside[index] ?? 0)) > tolerance * largest);
   });

@@ -5,48 +5,51 @@ import type { Recipe } from '../../backends/steps/processors.js';
 import { invalid } from '../../base/errors.js';
 import type { DeclaredTensor } from '../../config/signature.js';
 import type { Signature } from '../../native/addon.js';
-import type { Member, Pipeline, Tensor } from './configs.js';
-import { findActivation, findLabels, positive, type Task, type TextFacts } from './facts.js';
-import type { PoolingFacts, SentenceFacts } from './sentence-transformers.js';
+import type { MemberModel, Pipeline, Tensor } from './configs.js';
+import type { PoolingSettings, SentenceSettings } from './sentence-transformers.js';
+import { findActivation, findLabels, positive, type Task, type TokenizerSettings } from './transformers.js';
 
 const MAX_BATCH_SIZE = 32;
 
 const TOKEN_INPUTS = ['input_ids', 'attention_mask', 'token_type_ids', 'position_ids'];
 
-export interface TextSource {
+/** The preprocessing of a model that takes text. */
+export interface TextPreprocessing {
   kind: 'text';
-  facts: TextFacts;
+  tokenizerSettings: TokenizerSettings;
   /** Set for a model that sentence-transformers runs. */
-  sentences: SentenceFacts | undefined;
+  sentences: SentenceSettings | undefined;
   /** Set once a trial has shown that padding changes the model's answers. */
   failedPaddingTrial?: boolean;
 }
 
-export type Source = TextSource | { kind: 'image'; recipe: Recipe };
+/** The step that makes the ONNX model's inputs, from text or from an image. */
+export type Preprocessing = TextPreprocessing | { kind: 'image'; recipe: Recipe };
 
-export interface Ingredients {
+/** Everything known about a model that its pipeline is planned from. */
+export interface PipelineSpec {
   signature: Signature;
   task: Task;
-  source: Source;
+  preprocessing: Preprocessing;
   /** The model's config.json. */
   config: Record<string, unknown>;
-  /** Undefined if the ONNX model pools by itself, or is not for embeddings. */
-  pooling?: PoolingFacts | undefined;
-  /** A classifier's activation for its number of labels, where that is not transformers'. */
+  /** How token states become an embedding. Undefined if the ONNX model pools by itself, or is not for embeddings. */
+  pooling?: PoolingSettings | undefined;
+  /** Chooses a classifier's activation from its number of labels, where that differs from transformers' choice. */
   activation?: ((labels: number) => string) | undefined;
 }
 
-/** What follows the ONNX model. */
-interface Ending {
-  /** Of the ONNX model. */
-  taken: Tensor[];
-  member?: Member;
+/** The end of a pipeline: the step after the ONNX model, if there is one, and the ensemble's outputs. */
+interface Postprocessing {
+  /** The outputs of the ONNX model that are used. */
+  usedOutputs: Tensor[];
+  member?: MemberModel;
   outputs: Tensor[];
   labels?: string[];
 }
 
 /** Which step can give the model all of its inputs, if any can. */
-export function findSourceKind(signature: Signature): Source['kind'] | undefined {
+export function findInputKind(signature: Signature): Preprocessing['kind'] | undefined {
   const inputs = required(signature);
   const isTokens = ({ name, datatype = '', dims }: DeclaredTensor) =>
     TOKEN_INPUTS.includes(name) && /^INT(32|64)$/.test(datatype) && dims?.length === 2;
@@ -60,28 +63,32 @@ export function pooledOutput({ outputs }: Signature): DeclaredTensor | undefined
   );
 }
 
-export function planPipeline(ingredients: Ingredients): Pipeline & Pick<Ending, 'labels'> {
-  const { signature, task, source } = ingredients;
+export function planPipeline(spec: PipelineSpec): Pipeline & Pick<Postprocessing, 'labels'> {
+  const { signature, task, preprocessing } = spec;
   const declared = required(signature);
   const fed = declared.map(toTensor);
-  const { taken, member, outputs, labels } = ENDINGS[task](ingredients);
+  const { usedOutputs, member, outputs, labels } = POSTPROCESSING[task](spec);
   const wanted = [...fed, ...(member?.inputs ?? []), ...outputs];
-  const isPaddable = source.kind === 'text' && mayPad(signature, source) && !mixesRows(signature, taken);
-  const first = source.kind === 'text' ? tokenizer(source, task, wanted, isPaddable) : image(source.recipe, fed);
-  const model: Member = {
+  const isPaddable =
+    preprocessing.kind === 'text' && mayPad(signature, preprocessing) && !mixesRows(signature, usedOutputs);
+  const first =
+    preprocessing.kind === 'text'
+      ? tokenizer(preprocessing, task, wanted, isPaddable)
+      : image(preprocessing.recipe, fed);
+  const model: MemberModel = {
     role: 'onnx',
     backend: 'onnxruntime',
-    inputs: source.kind === 'image' ? fed.map((input) => ({ ...input, as: 'pixel_values' })) : fed,
-    outputs: taken,
+    inputs: preprocessing.kind === 'image' ? fed.map((input) => ({ ...input, as: 'pixel_values' })) : fed,
+    outputs: usedOutputs,
     parameters: {
       'nereid.fixed_batch': declared.some(({ dims }) => dims?.[0] !== -1) || undefined,
       // A long text has more windows than a batch has rows.
       'nereid.split': first.isUnbatched || undefined,
-      ...(isPaddable && padding(ingredients, source.facts, taken)),
+      ...(isPaddable && padding(spec, preprocessing.tokenizerSettings, usedOutputs)),
     },
   };
   return {
-    maxBatchSize: source.kind === 'text' && !isPaddable ? 1 : MAX_BATCH_SIZE,
+    maxBatchSize: preprocessing.kind === 'text' && !isPaddable ? 1 : MAX_BATCH_SIZE,
     members: member ? [first, model, member] : [first, model],
     inputs: first.inputs,
     outputs,
@@ -90,20 +97,25 @@ export function planPipeline(ingredients: Ingredients): Pipeline & Pick<Ending, 
 }
 
 /** Whether padding on the right, which is all that the tokenizer and the scheduler do, leaves the answers alone. */
-function mayPad(signature: Signature, { facts, failedPaddingTrial }: TextSource): boolean {
-  return hasMask(signature) && !facts.padsLeft && !failedPaddingTrial;
+function mayPad(signature: Signature, { tokenizerSettings, failedPaddingTrial }: TextPreprocessing): boolean {
+  return hasMask(signature) && !tokenizerSettings.padsLeft && !failedPaddingTrial;
 }
 
-function mixesRows({ outputs }: Signature, taken: Tensor[]): boolean {
-  const served = outputs.filter((output) => taken.some(({ name }) => name === output.name));
+function mixesRows({ outputs }: Signature, usedOutputs: Tensor[]): boolean {
+  const served = outputs.filter((output) => usedOutputs.some(({ name }) => name === output.name));
   return served.some((output) => output.mixesRows || output.dependsOnBatch);
 }
 
-function tokenizer({ facts, sentences }: TextSource, task: Task, wanted: Tensor[], isPaddable: boolean): Member {
+function tokenizer(
+  { tokenizerSettings, sentences }: TextPreprocessing,
+  task: Task,
+  wanted: Tensor[],
+  isPaddable: boolean,
+): MemberModel {
   const names = [...TOKEN_INPUTS, 'offsets', 'word_ids', 'token_count', 'text_index'];
   const outputs = names.flatMap((name) => wanted.find((tensor) => tensor.name === name) ?? []);
   const fixedLength = positive(outputs[0]?.dims[0]);
-  if (fixedLength && facts.padsLeft) {
+  if (fixedLength && tokenizerSettings.padsLeft) {
     const problem = `the model takes exactly ${fixedLength} tokens, padded on the left, which the tokenizer step cannot do`;
     throw invalid(`${problem}; pull an ONNX file whose length is free`);
   }
@@ -117,10 +129,10 @@ function tokenizer({ facts, sentences }: TextSource, task: Task, wanted: Tensor[
     inputs: takesPairs ? [strings('text'), { ...strings('text_pair'), optional: true }] : [strings('text')],
     outputs,
     parameters: {
-      max_length: fixedLength ?? facts.maxLength,
+      max_length: fixedLength ?? tokenizerSettings.maxLength,
       padding: fixedLength ? 'max_length' : isPaddable ? undefined : 'none',
-      truncation: hasWindows ? 'windows' : facts.truncationSide,
-      pad_id: facts.padId,
+      truncation: hasWindows ? 'windows' : tokenizerSettings.truncationSide,
+      pad_id: tokenizerSettings.padId,
       lowercase: sentences?.lowercase || undefined,
       prompts: hasPrompts ? JSON.stringify(sentences?.prompts) : undefined,
       default_prompt_name: sentences?.defaultPromptName,
@@ -128,7 +140,7 @@ function tokenizer({ facts, sentences }: TextSource, task: Task, wanted: Tensor[
   };
 }
 
-function image({ crop, size }: Recipe, [input]: Tensor[]): Member {
+function image({ crop, size }: Recipe, [input]: Tensor[]): MemberModel {
   const { height, width } = crop ?? size ?? { height: -1, width: -1 };
   const channelsLast = input?.dims[2] === 3 && input.dims[0] !== 3;
   const dims = channelsLast ? [height, width, 3] : [3, height, width];
@@ -141,8 +153,12 @@ function image({ crop, size }: Recipe, [input]: Tensor[]): Member {
   };
 }
 
-/** Lets texts of mixed length share a batch, if it is known which axis of each output to cut back. */
-function padding({ signature, task }: Ingredients, { padId }: TextFacts, outputs: Tensor[]): Member['parameters'] {
+/** The parameters that let texts of different lengths share a batch. Empty unless each output's token axis is known. */
+function padding(
+  { signature, task }: PipelineSpec,
+  { padId }: TokenizerSettings,
+  outputs: Tensor[],
+): MemberModel['parameters'] {
   const inputs = required(signature);
   if (inputs.some(({ dims }) => dims?.[1] !== -1)) return {};
   const lengthName = inputs.find(({ name }) => name === 'input_ids')?.axisNames?.[1];
@@ -158,23 +174,23 @@ function padding({ signature, task }: Ingredients, { padId }: TextFacts, outputs
   };
 }
 
-const ENDINGS: Record<Task, (ingredients: Ingredients) => Ending> = {
-  embedding({ signature, config, pooling, source }) {
+const POSTPROCESSING: Record<Task, (spec: PipelineSpec) => Postprocessing> = {
+  embedding({ signature, config, pooling, preprocessing }) {
     const count = integers('token_count', [1]);
     const pooled = pooledOutput(signature);
     if (pooled && !pooling) {
       const embedding = { ...toTensor(pooled), as: 'embedding' };
-      return { taken: [embedding], outputs: [embedding, count] };
+      return { usedOutputs: [embedding], outputs: [embedding, count] };
     }
     const states = withWidth(choose(signature, 'last_hidden_state', 3), positive(config.hidden_size));
     const mask = required(signature).find(({ name }) => name === 'attention_mask');
-    const truncateDim = source.kind === 'text' ? source.sentences?.truncateDim : undefined;
+    const truncateDim = preprocessing.kind === 'text' ? preprocessing.sentences?.truncateDim : undefined;
     const dims = states.dims.slice(1).map((width) => Math.min(width, truncateDim ?? width));
     const embedding = { name: 'embedding', datatype: 'FP32', dims };
     const parameters = { ...pooling, truncate_dim: truncateDim };
     const inputs = [{ ...states, name: 'last_hidden_state' }, mask ? toTensor(mask) : integers('attention_mask', [-1])];
     const member = { role: 'pooling', backend: 'pooling', inputs, outputs: [embedding], parameters };
-    return { taken: [states], member, outputs: [embedding, count] };
+    return { usedOutputs: [states], member, outputs: [embedding, count] };
   },
 
   classification({ signature, config, activation }) {
@@ -184,34 +200,34 @@ const ENDINGS: Record<Task, (ingredients: Ingredients) => Ending> = {
       { name: 'score', datatype: 'FP32', dims: [1] },
       { name: 'scores', datatype: 'FP32', dims: logits.dims, labels: LABELS_FILE },
     ];
-    const [inputs, parameters] = [
-      [{ ...logits, name: 'logits' }],
-      { activation: activation?.(labels.length) ?? findActivation(config, labels.length) },
-    ];
+    const inputs = [{ ...logits, name: 'logits' }];
+    const parameters = { activation: activation?.(labels.length) ?? findActivation(config, labels.length) };
     const member = { role: 'classifier', backend: 'classifier', inputs, outputs, parameters };
-    return { taken: [logits], member, outputs, labels };
+    return { usedOutputs: [logits], member, outputs, labels };
   },
 
-  entities({ signature, config, source }) {
+  entities({ signature, config, preprocessing }) {
     const { logits, labels } = labelled(choose(signature, 'logits', 3), config);
     const length = logits.dims[0] ?? -1;
     const tokens = [integers('offsets', [length, 2]), integers('word_ids', [length])];
     // A model with no known limit takes the whole of any text.
-    const hasWindows = length > 0 || (source.kind === 'text' && source.facts.maxLength !== undefined);
+    const hasWindows =
+      length > 0 || (preprocessing.kind === 'text' && preprocessing.tokenizerSettings.maxLength !== undefined);
     if (hasWindows) tokens.push(integers('text_index', [1]));
-    const [inputs, outputs] = [[strings('text'), { ...logits, name: 'logits' }, ...tokens], [strings('entities')]];
+    const inputs = [strings('text'), { ...logits, name: 'logits' }, ...tokens];
+    const outputs = [strings('entities')];
     const parameters = { aggregation: 'simple' };
     const member = { role: 'entities', backend: 'entities', isUnbatched: hasWindows, inputs, outputs, parameters };
-    return { taken: [logits], member, outputs, labels };
+    return { usedOutputs: [logits], member, outputs, labels };
   },
 
   raw({ signature }) {
     const outputs = signature.outputs.filter(({ datatype, dims }) => datatype && dims?.length).map(toTensor);
-    return { taken: outputs, outputs };
+    return { usedOutputs: outputs, outputs };
   },
 };
 
-/** The output of the usual name, or else the first that could be it. It goes by that name in the ensemble. */
+/** Chooses the output named `usual`, or else the first of the right rank. The ensemble calls it `usual`. */
 function choose({ outputs }: Signature, usual: string, rank: number): Tensor {
   const candidates = outputs.filter((output) => isFloats(output, rank));
   const chosen = candidates.find(({ name }) => name === usual) ?? candidates[0];
@@ -220,12 +236,12 @@ function choose({ outputs }: Signature, usual: string, rank: number): Tensor {
   throw invalid(`the model has no output of ${rank} axes to be its ${usual}, only ${found}; name another --task`);
 }
 
-function labelled(logits: Tensor, config: Ingredients['config']): { logits: Tensor; labels: string[] } {
+function labelled(logits: Tensor, config: PipelineSpec['config']): { logits: Tensor; labels: string[] } {
   const labels = findLabels(config, positive(logits.dims.at(-1)));
   return { logits: withWidth(logits, labels.length), labels };
 }
 
-/** Exporters often leave the last axis free, though it never varies. */
+/** Fixes the size of a tensor's last axis, which exporters often leave variable though it never varies. */
 function withWidth(tensor: Tensor, width: number | undefined): Tensor {
   return { ...tensor, dims: tensor.dims.with(-1, positive(tensor.dims.at(-1)) ?? width ?? -1) };
 }

@@ -1,4 +1,4 @@
-/** A model on Hugging Face's hub, to a ready entry of a repository: all of it, or nothing. */
+/** Adds a model from Hugging Face's hub to a repository. Nothing is written unless it loads and runs. */
 
 import { join, posix } from 'node:path';
 import { renderDiagnostic } from '../../base/diagnostic.js';
@@ -6,7 +6,7 @@ import { invalid, LoadError, messageOf, NereidError } from '../../base/errors.js
 import { kindOf } from '../../base/files.js';
 import { present, withStaging } from '../../repository/staging.js';
 import { createServer } from '../../server/create.js';
-import { type Entry, type EntryRequest, writeEntry, writePipeline } from './entry.js';
+import { type DownloadRequest, type PulledEntry, writeEntry, writePipeline } from './entry.js';
 import { Hub, type HubOptions } from './hub.js';
 import { chooseOnnx } from './onnx.js';
 import { paddingChangesAnswers } from './padding-trial.js';
@@ -14,14 +14,14 @@ import { planPipeline } from './pipeline.js';
 import { readMembers } from './record.js';
 import { isModelId, Snapshot } from './snapshot.js';
 
-export interface PullOptions extends HubOptions, Pick<EntryRequest, 'progress' | 'warn'> {
-  /** `OWNER/MODEL`. */
+export interface PullOptions extends HubOptions, Pick<DownloadRequest, 'progress' | 'warn'> {
+  /** The model's id on the hub, as `OWNER/MODEL`. */
   model: string;
   repository: string;
   revision?: string;
   file?: string;
   name?: string;
-  task?: EntryRequest['task'];
+  task?: DownloadRequest['task'];
   force?: boolean;
 }
 
@@ -31,7 +31,7 @@ const SAMPLES = {
   image: 'iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg==',
 };
 
-export async function pullModel(options: PullOptions): Promise<Entry & { name: string; commit: string }> {
+export async function pullModel(options: PullOptions): Promise<PulledEntry & { name: string; commit: string }> {
   const { model, repository, name = posix.basename(model), task, progress, warn } = options;
   if (!isModelId(model)) throw invalid(`'${model}' is not OWNER/MODEL, such as Xenova/all-MiniLM-L6-v2`);
   if (!/^\w[\w.-]*$/.test(name)) throw invalid(`--name takes letters, digits, '_', '-' and '.', got '${name}'`);
@@ -46,17 +46,17 @@ export async function pullModel(options: PullOptions): Promise<Entry & { name: s
     const onnx = chooseOnnx(snapshot, options.file);
     return await withStaging(repository, async (staging) => {
       const entry = await writeEntry({ hub, snapshot, onnx, name, task, folder: staging.models, progress, warn });
-      // They may be anyone's, so not even --force replaces them.
-      const [stranger] = await present(
+      // Models that no earlier pull of this name wrote are never replaced, even with --force.
+      const [conflicting] = await present(
         repository,
         entry.members.filter((member) => !earlier.includes(member)),
       );
-      if (stranger) {
-        const problem = `${join(repository, stranger)} is already there, and no pull of '${name}' wrote it`;
+      if (conflicting) {
+        const problem = `${join(repository, conflicting)} is already there, and no pull of '${name}' wrote it`;
         throw new NereidError('ALREADY_EXISTS', `${problem}; move it, or pass another --name`);
       }
       const replaced = await findReplaced(options, [name, ...earlier]);
-      await rehearse(options, staging.models, name, entry);
+      await verifyEntry(options, staging.models, name, entry);
       options.signal.throwIfAborted();
       // The ensemble goes last, so that a server which is watching never finds it without its members.
       staging.publish([...entry.members, name], replaced);
@@ -74,11 +74,14 @@ async function findReplaced({ repository, force }: PullOptions, names: string[])
   throw new NereidError('ALREADY_EXISTS', `${paths} is already there; pass --force to replace it, or another --name`);
 }
 
-/** Loads the models and runs a request, so that what is published is known to serve. Padding that fails its trial is taken out. */
-async function rehearse(options: PullOptions, folder: string, name: string, entry: Entry): Promise<void> {
+/**
+ * Loads the staged models and runs a request, to be sure that they serve.
+ * If padding changes answers, it is turned off.
+ */
+async function verifyEntry(options: PullOptions, folder: string, name: string, entry: PulledEntry): Promise<void> {
   const { model, warn } = options;
-  const { ingredients } = entry;
-  const source = ingredients?.source;
+  const { spec } = entry;
+  const preprocessing = spec?.preprocessing;
   const tidy = (text: string) => text.replaceAll(`${folder}/`, '');
   const server = await createServer({ modelRepository: folder }).catch((error) => {
     const errors = error instanceof LoadError && error.diagnostics.filter(({ severity }) => severity === 'error');
@@ -88,9 +91,14 @@ async function rehearse(options: PullOptions, folder: string, name: string, entr
   let isSensitive = false;
   try {
     // One pixel is no test of a model that takes images at their own size.
-    if (source && (source.kind === 'text' || source.recipe.size || source.recipe.shortestEdge))
-      await server.infer(name, { inputs: { [source.kind]: { data: [SAMPLES[source.kind]], shape: [1, 1] } } });
-    if (ingredients && source?.kind === 'text' && planPipeline(ingredients).maxBatchSize > 1)
+    if (
+      preprocessing &&
+      (preprocessing.kind === 'text' || preprocessing.recipe.size || preprocessing.recipe.shortestEdge)
+    )
+      await server.infer(name, {
+        inputs: { [preprocessing.kind]: { data: [SAMPLES[preprocessing.kind]], shape: [1, 1] } },
+      });
+    if (spec && preprocessing?.kind === 'text' && planPipeline(spec).maxBatchSize > 1)
       isSensitive = await paddingChangesAnswers(server, name);
     for (const diagnostic of isSensitive ? [] : server.models.flatMap(({ diagnostics }) => diagnostics))
       if (diagnostic.severity === 'warning') warn(tidy(renderDiagnostic(diagnostic).replace(/^warning: /, '')));
@@ -99,8 +107,8 @@ async function rehearse(options: PullOptions, folder: string, name: string, entr
   } finally {
     await server.close();
   }
-  if (!isSensitive || !ingredients || source?.kind !== 'text') return;
-  const unpadded = { ...ingredients, source: { ...source, failedPaddingTrial: true } };
+  if (!isSensitive || !spec || preprocessing?.kind !== 'text') return;
+  const unpadded = { ...spec, preprocessing: { ...preprocessing, failedPaddingTrial: true } };
   await writePipeline(folder, name, unpadded);
-  await rehearse(options, folder, name, { ...entry, ingredients: unpadded });
+  await verifyEntry(options, folder, name, { ...entry, spec: unpadded });
 }

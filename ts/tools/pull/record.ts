@@ -1,4 +1,4 @@
-/** The note in an entry's folder of where it came from, and which models are its members. */
+/** The file in a pulled entry's folder that records where it came from, and which models are its members. */
 
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';

@@ -1,24 +1,26 @@
-/** What sentence-transformers' own files say about a model. What no step can follow is refused. */
+/** Reads sentence-transformers' config files. A setting that no built-in step can reproduce is an error. */
 
 import { posix } from 'node:path';
 import { NereidError } from '../../base/errors.js';
 import { isRecord, show } from '../../base/rules.js';
-import type { Companions } from './companions.js';
-import { positive } from './facts.js';
+import type { ConfigFinder } from './config-finder.js';
+import { positive } from './transformers.js';
 
 type Json = Record<string, unknown>;
 
+/** An entry of modules.json: one stage of a sentence-transformers model. */
 export interface Module {
   kind: string;
   folder: string;
 }
 
-export interface PoolingFacts {
+export interface PoolingSettings {
   mode: string;
   normalize: boolean;
 }
 
-export interface SentenceFacts {
+/** The settings that sentence-transformers adds to those of transformers. */
+export interface SentenceSettings {
   /** Overrides of tokenizer_config.json. */
   tokenizer: Json;
   lowercase: boolean;
@@ -29,12 +31,12 @@ export interface SentenceFacts {
 
 const SETTINGS_FILE = 'config_sentence_transformers.json';
 
-/** The Transformer module's file. Older releases named it for the architecture. */
+/** The names that the Transformer module's config may have. Older releases named it for the architecture. */
 const TRANSFORMER_FILES = ['bert', 'roberta', 'distilbert', 'camembert', 'albert', 'xlm-roberta', 'xlnet'].map(
   (architecture) => `sentence_${architecture}_config.json`,
 );
 
-/** The tokenizer's arguments that are followed, or that change no token. */
+/** The tokenizer arguments that are supported, or that change no token. */
 const TOKENIZER_ARGUMENTS = ['model_max_length', 'truncation_side', 'padding_side', 'trust_remote_code', 'use_fast'];
 
 /** Each of sentence-transformers' modes, its key in older files, and the pooling step's name for it. */
@@ -56,9 +58,9 @@ function unsupported(problem: string, fix = 'pass --task=raw, and do that yourse
   return new NereidError('UNSUPPORTED', `${problem}; ${fix}`);
 }
 
-/** Undefined for a model that has no modules.json. */
-export async function readModules(companions: Companions): Promise<Module[] | undefined> {
-  const listed = await companions.readJson('modules.json');
+/** Reads modules.json, or returns undefined if the model has none. */
+export async function readModules(configFinder: ConfigFinder): Promise<Module[] | undefined> {
+  const listed = await configFinder.readJson('modules.json');
   if (!Array.isArray(listed)) return undefined;
   return listed.filter(isRecord).map(({ type, path }) => ({
     kind: String(type).replace(/.*\./, ''),
@@ -66,9 +68,9 @@ export async function readModules(companions: Companions): Promise<Module[] | un
   }));
 }
 
-export async function readSentenceFacts(companions: Companions): Promise<SentenceFacts> {
-  const settings = await companions.readObject(SETTINGS_FILE);
-  const transformer = await companions.readObject(...TRANSFORMER_FILES);
+export async function readSentenceSettings(configFinder: ConfigFinder): Promise<SentenceSettings> {
+  const settings = await configFinder.readObject(SETTINGS_FILE);
+  const transformer = await configFinder.readObject(...TRANSFORMER_FILES);
   const overrides = record(transformer.tokenizer_args ?? transformer.processor_kwargs);
   const [unknown] = [
     ...Object.keys(overrides).filter((key) => !TOKENIZER_ARGUMENTS.includes(key)),
@@ -90,13 +92,13 @@ export async function readSentenceFacts(companions: Companions): Promise<Sentenc
 }
 
 /** The Pooling module's config, if the model has one. */
-export async function readPoolingConfig(companions: Companions, modules: Module[] = []): Promise<Json | undefined> {
+export async function readPoolingConfig(configFinder: ConfigFinder, modules: Module[] = []): Promise<Json | undefined> {
   const module = modules.find(({ kind }) => kind === 'Pooling');
-  const config = module && (await companions.readJson(posix.join(module.folder, 'config.json')));
+  const config = module && (await configFinder.readJson(posix.join(module.folder, 'config.json')));
   return isRecord(config) ? config : undefined;
 }
 
-export function findPooling(modules: Module[], config: Json | undefined): PoolingFacts {
+export function findPooling(modules: Module[], config: Json | undefined): PoolingSettings {
   const fix = 'pull an ONNX file with a sentence_embedding output, or pass --task=raw and pool them yourself';
   const lacks = (what: string) => unsupported(`the model's embeddings need ${what}, which the pooling step lacks`, fix);
   const other = modules.find(({ kind }) => !['Transformer', 'Pooling', 'Normalize'].includes(kind));
@@ -112,10 +114,10 @@ export function findPooling(modules: Module[], config: Json | undefined): Poolin
 
 /** The activation that `CrossEncoder.predict` applies. Undefined for a model that was not saved as a cross-encoder. */
 export async function readCrossEncoder(
-  companions: Companions,
+  configFinder: ConfigFinder,
   config: Json,
 ): Promise<{ activation: (labels: number) => string } | undefined> {
-  const settings = await companions.readObject(SETTINGS_FILE);
+  const settings = await configFinder.readObject(SETTINGS_FILE);
   const isMarked = settings.model_type === 'CrossEncoder';
   const path =
     (isMarked ? settings.activation_fn : undefined) ??

@@ -11,7 +11,7 @@ import { download, type RemoteFile } from './download.js';
 import type { Hub } from './hub.js';
 
 /** Called as a file arrives, first with no bytes and last with `isDone`. */
-export type Progress = (file: RemoteFile, received: number, isDone: boolean) => void;
+export type DownloadProgress = (file: RemoteFile, received: number, isDone: boolean) => void;
 
 const TRAINED_WEIGHTS = /(\.(safetensors|h5|msgpack|ckpt|pth?)|(^|\/)(pytorch|adapter)_model[^/]*\.bin)$/;
 
@@ -22,7 +22,7 @@ export function isModelId(id: string): boolean {
 export class Snapshot {
   readonly id: string;
   readonly commit: string;
-  /** The hub's name for what the model does. */
+  /** The hub's tag for the model's task, such as `text-classification`. */
   readonly task: string | undefined;
   readonly files = new Map<string, RemoteFile>();
   readonly #hub: Hub;
@@ -63,14 +63,14 @@ export class Snapshot {
   async readJson(file: RemoteFile): Promise<unknown> {
     const content = await text(download(this.#hub, file));
     try {
-      // Python writes these, and JSON has no such numbers.
+      // Python writes NaN and Infinity, which JSON does not allow.
       return JSON.parse(content.replaceAll(/(?<=[:[,]\s*)(-?Infinity|NaN)(?=\s*[,\]}])/g, 'null'));
     } catch (error) {
       throw invalid(`${file.path} of ${this.id} is not JSON: ${messageOf(error)}`);
     }
   }
 
-  async save(file: RemoteFile, target: string, progress: Progress): Promise<void> {
+  async save(file: RemoteFile, target: string, progress: DownloadProgress): Promise<void> {
     await mkdir(dirname(target), { recursive: true });
     let received = 0;
     const counting = async function* (chunks: AsyncIterable<Uint8Array>) {

@@ -3,28 +3,31 @@
 import type { TensorMetadata } from '../../protocol/types.js';
 import type { ConfigJson, Target } from './target.js';
 
-export interface SubjectInput extends TensorMetadata {
+/** One input of the model under test. */
+export interface BenchInput extends TensorMetadata {
   isOptional: boolean;
-  /** Its values are sizes, and it has no batch axis. */
+  /** Set for a shape tensor, whose values are sizes and which has no batch axis. */
   isShape: boolean;
 }
 
-export interface Subject {
+/** The model that is being benchmarked. */
+export interface BenchModel {
   name: string;
   version: string | undefined;
   platform: string;
-  inputs: SubjectInput[];
+  inputs: BenchInput[];
   outputs: TensorMetadata[];
   config: ConfigJson | undefined;
   /** Whether the first axis of the inputs counts rows. */
   hasBatchAxis: boolean;
-  /** These three cover an ensemble's members too. */
+  /** Whether the model is decoupled. For an ensemble, this and the two members below cover its steps' models too. */
   isDecoupled: boolean;
   isCached: boolean;
+  /** The type of the model's sequence ids. Undefined unless it is stateful. */
   sequenceIds: 'number' | 'string' | undefined;
 }
 
-export async function openSubject(target: Target, name: string, version: string | undefined): Promise<Subject> {
+export async function openBenchModel(target: Target, name: string, version: string | undefined): Promise<BenchModel> {
   // Other servers leave out what they do not know.
   const { platform, inputs: declared, outputs } = await target.open(name, version);
   const config = await target.config(name, version);

@@ -1,4 +1,4 @@
-/** What a model's configs, as transformers writes them, say about its pipeline. */
+/** Reads a model's task, labels and tokenizer settings from the config files that transformers writes. */
 
 import { isRecord } from '../../base/rules.js';
 
@@ -18,7 +18,7 @@ const HUB_TASKS = new Map<string | undefined, Task>([
   ['token-classification', 'entities'],
 ]);
 
-/** The architecture comes first, since it says what the last layer is. */
+/** Infers the model's task. Its architecture counts before the hub's tag, since that says what the last layer is. */
 export function findTask(config: Json, hubTask: string | undefined): Task {
   const architecture = String([config.architectures].flat()[0] ?? '');
   if (/For(Sequence|Image)Classification/.test(architecture)) return 'classification';
@@ -26,7 +26,7 @@ export function findTask(config: Json, hubTask: string | undefined): Task {
   return HUB_TASKS.get(hubTask) ?? (!hubTask && /^(?!.*(For|LMHead)).*Model$/.test(architecture) ? 'embedding' : 'raw');
 }
 
-/** `count` is the model's, if its file says. */
+/** The class labels in config.json. `count` is the number of classes, if the ONNX file states it. */
 export function findLabels(config: Json, count: number | undefined): string[] {
   const names = isRecord(config.id2label) ? config.id2label : {};
   const length = count ?? (Object.keys(names).length || (positive(config.num_labels) ?? 2));
@@ -38,16 +38,17 @@ export function findActivation(config: Json, labels: number): string {
   return config.problem_type === 'multi_label_classification' || labels === 1 ? 'sigmoid' : 'softmax';
 }
 
-export interface TextFacts {
+/** How a model's texts are truncated and padded. */
+export interface TokenizerSettings {
   maxLength: number | undefined;
   padId: number;
-  /** Undefined leaves it to tokenizer.json. */
+  /** The end at which a long text is cut. Undefined leaves that to tokenizer.json. */
   truncationSide: 'left' | 'right' | undefined;
   /** Whether the model was trained with padding on the left, or reads its last position whatever that holds. */
   padsLeft: boolean;
 }
 
-/** These number their positions from just after the padding's id, which leaves fewer for tokens. */
+/** The model types whose positions start just after the padding id, which leaves fewer for tokens. */
 const SKIP_POSITIONS = [
   ...['camembert', 'data2vec-text', 'esm', 'ibert', 'longformer', 'luke', 'mpnet'],
   ...['roberta', 'roberta-prelayernorm', 'xlm-roberta', 'xlm-roberta-xl', 'xmod'],
@@ -56,8 +57,8 @@ const SKIP_POSITIONS = [
 /** These tokenizers pad on the left unless their config says otherwise. */
 const LEFT_TOKENIZERS = /^(XLNet|Llama|CodeLlama|Gemma|Cohere)Tokenizer/;
 
-/** `tokenizer` is tokenizer_config.json, and `file` is tokenizer.json. */
-export function findTextFacts(config: Json, tokenizer: Json, file: Json): TextFacts {
+/** Reads the truncation and padding settings. `tokenizer` is tokenizer_config.json, and `file` is tokenizer.json. */
+export function findTokenizerSettings(config: Json, tokenizer: Json, file: Json): TokenizerSettings {
   const padId = positive(config.pad_token_id) ?? 0;
   const positions = positive(config.max_position_embeddings ?? config.n_positions);
   const skipped = SKIP_POSITIONS.includes(String(config.model_type)) ? padId + 1 : 0;
@@ -74,14 +75,14 @@ export function findTextFacts(config: Json, tokenizer: Json, file: Json): TextFa
   };
 }
 
-/** The keys of tokenizer_config.json that BERT's tokenizers put before their file's normalizer, and its names for them. */
+/** The keys of tokenizer_config.json that override BERT's normalizer in tokenizer.json, and their names there. */
 const NORMALIZER_KEYS = {
   do_lower_case: 'lowercase',
   strip_accents: 'strip_accents',
   tokenize_chinese_chars: 'handle_chinese_chars',
 };
 
-/** Gives tokenizer.json as transformers loads it, or undefined if that is as it was written. */
+/** Returns tokenizer.json with the overrides that transformers applies, or undefined if they change nothing. */
 export function correctNormalizer(file: Json, tokenizer: Json): Json | undefined {
   const { normalizer } = file;
   if (!isRecord(normalizer) || normalizer.type !== 'BertNormalizer') return undefined;
@@ -91,7 +92,7 @@ export function correctNormalizer(file: Json, tokenizer: Json): Json | undefined
   return changes.length > 0 ? { ...file, normalizer: { ...normalizer, ...Object.fromEntries(changes) } } : undefined;
 }
 
-/** Transformers writes 1e30 for "no limit". */
+/** Returns `value` if it is a positive 32-bit integer. That excludes 1e30, which transformers writes for "no limit". */
 export function positive(value: unknown): number | undefined {
   return Number.isInteger(value) && Number(value) > 0 && Number(value) < 2 ** 31 ? Number(value) : undefined;
 }

@@ -1,4 +1,4 @@
-/** Reads a model's settings as its own library would, and saves the file of the step that feeds it. */
+/** Reads a model's settings as its own library would, and saves the tokenizer's or image preprocessor's file. */
 
 import { mkdir, writeFile } from 'node:fs/promises';
 import { basename, dirname } from 'node:path';
@@ -8,34 +8,35 @@ import { invalid, messageOf, NereidError } from '../../base/errors.js';
 import { readText } from '../../base/files.js';
 import { isRecord } from '../../base/rules.js';
 import type { Signature } from '../../native/addon.js';
-import type { Companions, Found } from './companions.js';
-import { correctNormalizer, findTextFacts, type Task } from './facts.js';
-import { type Ingredients, pooledOutput } from './pipeline.js';
+import type { ConfigFinder, FoundFile } from './config-finder.js';
+import { type PipelineSpec, pooledOutput } from './pipeline.js';
 import {
   findPooling,
   type Module,
-  type PoolingFacts,
+  type PoolingSettings,
   readCrossEncoder,
   readPoolingConfig,
-  readSentenceFacts,
-  type SentenceFacts,
+  readSentenceSettings,
+  type SentenceSettings,
 } from './sentence-transformers.js';
-import type { Progress } from './snapshot.js';
+import type { DownloadProgress } from './snapshot.js';
+import { correctNormalizer, findTokenizerSettings, type Task } from './transformers.js';
 
-export interface Model {
+/** A model that is being pulled, with what is known of it so far. */
+export interface HubModel {
   id: string;
   signature: Signature;
   task: Task;
-  /** Its config.json. */
+  /** The model's config.json. */
   config: Record<string, unknown>;
   modules: Module[] | undefined;
-  companions: Companions;
-  progress: Progress;
+  configFinder: ConfigFinder;
+  progress: DownloadProgress;
   warn(message: string): void;
 }
 
-/** `found` is the preprocessor_config.json, which is saved as `target`. */
-export async function readImageModel(model: Model, found: Found, target: string): Promise<Ingredients> {
+/** Reads an image model's settings. `found` is its preprocessor_config.json, which is saved as `target`. */
+export async function readImageModel(model: HubModel, found: FoundFile, target: string): Promise<PipelineSpec> {
   const { signature, task, config } = model;
   const written = await found.snapshot.readJson(found.file);
   try {
@@ -45,14 +46,14 @@ export async function readImageModel(model: Model, found: Found, target: string)
     const recipe = readPreprocessor(file);
     await mkdir(dirname(target), { recursive: true });
     await writeFile(target, `${JSON.stringify(file, null, 2)}\n`, { flush: true });
-    return { signature, task, config, source: { kind: 'image', recipe } };
+    return { signature, task, config, preprocessing: { kind: 'image', recipe } };
   } catch (error) {
     if (!(error instanceof NereidError)) throw error;
     throw new NereidError('UNSUPPORTED', `the image step cannot follow ${basename(target)}: ${error.message}`);
   }
 }
 
-function impliedProcessor(config: Model['config']): string {
+function impliedProcessor(config: HubModel['config']): string {
   const modelType = String(config.model_type ?? [config.architectures].flat()[0]).replace(/For[A-Z].*/, '');
   const [family] = [...PROCESSORS].find(([, { models }]) => models.includes(modelType.toLowerCase())) ?? [];
   const type = processorType(config) ?? (family && `${family}ImageProcessor`);
@@ -60,32 +61,32 @@ function impliedProcessor(config: Model['config']): string {
   throw invalid("it names no processor, and the model's type implies none that is known");
 }
 
-/** `found` is the tokenizer.json, which is saved as `target`. */
-export async function readTextModel(model: Model, found: Found, target: string): Promise<Ingredients> {
-  const { id, signature, task, config, companions, progress } = model;
+/** Reads a text model's settings. `found` is its tokenizer.json, which is saved as `target`. */
+export async function readTextModel(model: HubModel, found: FoundFile, target: string): Promise<PipelineSpec> {
+  const { id, signature, task, config, configFinder, progress } = model;
   await found.snapshot.save(found.file, target, progress);
   const file = await readText(target)
     .then((text) => ({ ...JSON.parse(text) }))
     .catch((error) => Promise.reject(invalid(`${found.file.path} of ${id} is not JSON: ${messageOf(error)}`)));
-  const tokenizer = await companions.readObject('tokenizer_config.json');
+  const tokenizer = await configFinder.readObject('tokenizer_config.json');
   const corrected = correctNormalizer(file, tokenizer);
   if (corrected) await writeFile(target, JSON.stringify(corrected), { flush: true });
 
-  const crossEncoder = task === 'classification' ? await readCrossEncoder(companions, config) : undefined;
-  const stated = task === 'embedding' || crossEncoder ? await readSentenceFacts(companions) : undefined;
+  const crossEncoder = task === 'classification' ? await readCrossEncoder(configFinder, config) : undefined;
+  const stated = task === 'embedding' || crossEncoder ? await readSentenceSettings(configFinder) : undefined;
   const { sentences, pooling } =
     task === 'embedding' && stated ? await readEmbedder(model, stated) : { sentences: stated, pooling: undefined };
-  const facts = findTextFacts(config, { ...tokenizer, ...sentences?.tokenizer }, file);
-  const source = { kind: 'text', facts, sentences } as const;
-  return { signature, task, config, source, pooling, activation: crossEncoder?.activation };
+  const tokenizerSettings = findTokenizerSettings(config, { ...tokenizer, ...sentences?.tokenizer }, file);
+  const preprocessing = { kind: 'text', tokenizerSettings, sentences } as const;
+  return { signature, task, config, preprocessing, pooling, activation: crossEncoder?.activation };
 }
 
 async function readEmbedder(
-  model: Model,
-  stated: SentenceFacts,
-): Promise<{ sentences: SentenceFacts; pooling: PoolingFacts | undefined }> {
-  const { signature, modules, companions } = model;
-  const poolingConfig = await readPoolingConfig(companions, modules);
+  model: HubModel,
+  stated: SentenceSettings,
+): Promise<{ sentences: SentenceSettings; pooling: PoolingSettings | undefined }> {
+  const { signature, modules, configFinder } = model;
+  const poolingConfig = await readPoolingConfig(configFinder, modules);
   const sentences = poolingConfig?.include_prompt === false ? withoutPrompts(model, stated) : stated;
   const width = pooledOutput(signature)?.dims?.[1];
   // Only the pooling step can cut an embedding short.
@@ -100,8 +101,8 @@ async function readEmbedder(
   return { sentences, pooling: modules ? findPooling(modules, poolingConfig) : defaultPooling(model) };
 }
 
-/** For a model that leaves its prompts' tokens out of the pooling, which no step can. */
-function withoutPrompts({ id, warn }: Model, sentences: SentenceFacts): SentenceFacts {
+/** Drops the prompts of a model that excludes their tokens from pooling, which the pooling step cannot do. */
+function withoutPrompts({ id, warn }: HubModel, sentences: SentenceSettings): SentenceSettings {
   const problem = `${id} leaves its prompts out of the pooling, which the pooling step cannot`;
   const { prompts, defaultPromptName = '' } = sentences;
   if (prompts[defaultPromptName])
@@ -110,8 +111,8 @@ function withoutPrompts({ id, warn }: Model, sentences: SentenceFacts): Sentence
   return { ...sentences, prompts: {}, defaultPromptName: undefined };
 }
 
-/** What sentence-transformers does with a model that is not one of its own. */
-function defaultPooling({ id, config, warn }: Model): PoolingFacts {
+/** The pooling that sentence-transformers applies to a model that was not saved by it. */
+function defaultPooling({ id, config, warn }: HubModel): PoolingSettings {
   const isCausal = String([config.architectures].flat()[0]).endsWith('ForCausalLM') && config.is_causal !== false;
   const taken = isCausal ? 'the last is taken' : 'their mean is taken';
   warn(`${id} does not say how to pool its tokens, so ${taken}; check that, and set it in the pooling step's config`);

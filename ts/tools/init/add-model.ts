@@ -1,4 +1,4 @@
-/** A model file, to an entry of a repository that is known to load: all of it, or nothing. */
+/** Adds a model file to a repository. The model is loaded first, and nothing is written if that fails. */
 
 import { constants, cp, mkdir, writeFile } from 'node:fs/promises';
 import { basename, dirname, join, parse, relative, resolve } from 'node:path';
@@ -19,25 +19,27 @@ import { hasVersions, isClutter } from '../../repository/layout.js';
 import { present, withStaging } from '../../repository/staging.js';
 import { backendLines, writeConfig } from './config.js';
 
-export interface EntryRequest {
+/** The model that `nereid init` is to add. */
+export interface AddModelRequest {
   file: string;
   repository: string;
   name: string | undefined;
   maxBatchSize: number | undefined;
-  /** For a format that declares no tensors. */
+  /** The tensors from the flags, for a format that declares none. */
   input: ModelConfig['input'];
   output: ModelConfig['output'];
 }
 
-export interface Entry {
+/** The model that `nereid init` added. */
+export interface AddedModel {
   folder: string;
-  /** What its load said. An error is one of this machine, such as a missing runtime. */
+  /** The diagnostics of the trial load. An error here is about this machine, such as a missing runtime. */
   diagnostics: Diagnostic[];
 }
 
 const DEFAULT_MAX_BATCH_SIZE = 8;
 
-export async function addEntry(request: EntryRequest, context: LoadContext): Promise<Entry> {
+export async function addModel(request: AddModelRequest, context: LoadContext): Promise<AddedModel> {
   const { file, repository, name = nameFor(file) } = request;
   if (!/^[^./\p{Cc}][^/\p{Cc}]*$/u.test(name) || isClutter(name))
     throw invalid(`'${name}' is no name for a model; pass another with --name`);
@@ -75,7 +77,7 @@ export async function addEntry(request: EntryRequest, context: LoadContext): Pro
   });
 }
 
-/** A file that is only called `model` takes the name of the nearest folder that says more. */
+/** The model's default name: the file's, or if that is generic such as `model`, the nearest folder's that is not. */
 function nameFor(file: string): string {
   const names = [parse(file).name, ...dirname(resolve(file)).split('/').reverse()];
   return (names.find((name) => !/^(model|saved_model|onnx|\d*)$/.test(name)) ?? 'model').normalize();
@@ -103,7 +105,10 @@ async function listFiles(file: string, context: LoadContext): Promise<{ main: st
   return { main, copies: [[file, main], ...weights] };
 }
 
-/** Only what was asked for, so that the model completes the rest. Tensors that were typed by hand are tried with zeros. */
+/**
+ * A config with only what the flags gave, for the load to complete.
+ * Tensors from flags are tested by a warm-up with zeros.
+ */
 function trialConfig(seed: ModelConfig, maxBatchSize: number | undefined): string {
   const { input, output } = seed;
   const sample = ({ name, data_type, dims }: ModelTensor) =>
@@ -118,27 +123,30 @@ function trialConfig(seed: ModelConfig, maxBatchSize: number | undefined): strin
   ].join('\n');
 }
 
-/** Gives the config as the load completed it, unless this machine cannot load the model. `home` is where it will be. */
+/** Loads the model, and returns the completed config unless a runtime is missing. Diagnostics point at `finalPath`. */
 async function tryConfig(
   text: string,
   { name, path }: { name: string; path: string },
-  home: string,
+  finalPath: string,
   context: LoadContext,
 ): Promise<{ config?: ModelConfig; diagnostics: Diagnostic[] }> {
   await writeFile(join(path, 'config.pbtxt'), text);
   const backendConfig = { '*': { 'default-max-batch-size': String(DEFAULT_MAX_BATCH_SIZE) } };
   const manager = new ModelManager({ ...context, settings: { ...context.settings, backendConfig } });
-  const atHome = (diagnostics: readonly Diagnostic[]) =>
+  const withFinalPaths = (diagnostics: readonly Diagnostic[]) =>
     diagnostics.map((it) =>
-      Object.assign(it, { file: it.file?.replace(path, home) ?? null, message: it.message.replaceAll(path, home) }),
+      Object.assign(it, {
+        file: it.file?.replace(path, finalPath) ?? null,
+        message: it.message.replaceAll(path, finalPath),
+      }),
     );
   try {
     const { diagnostics } = await manager.loadFolder({ name, path, namesakes: [] });
     const config = parseJsonConfig(describeModel(context.engine, name).config, new Report());
-    return { config, diagnostics: atHome(diagnostics) };
+    return { config, diagnostics: withFinalPaths(diagnostics) };
   } catch (error) {
     if (!(error instanceof LoadError)) throw error;
-    const diagnostics = atHome(error.diagnostics);
+    const diagnostics = withFinalPaths(error.diagnostics);
     if (diagnostics.every(({ code }) => code === 'missing-runtime')) return { diagnostics };
     throw new LoadError('the model does not load, so nothing was written', diagnostics);
   } finally {

@@ -1,4 +1,7 @@
-/** The files that describe an ONNX model: beside it, elsewhere in its repository, or in the original's. */
+/**
+ * Finds an ONNX model's config files: beside it, elsewhere in its hub repository, or in that of the model it was
+ * converted from.
+ */
 
 import { posix } from 'node:path';
 import { codeOf, invalid } from '../../base/errors.js';
@@ -7,18 +10,20 @@ import type { RemoteFile } from './download.js';
 import type { Hub } from './hub.js';
 import { Snapshot } from './snapshot.js';
 
-export interface Found {
+/** A file, and the hub repository that has it. */
+export interface FoundFile {
   snapshot: Snapshot;
   file: RemoteFile;
 }
 
-export class Companions {
+/** Finds and reads the config files of one ONNX model on the hub. */
+export class ConfigFinder {
   /** Each repository that a file was taken from, with its commit. */
   readonly sources = new Map<string, string>();
   readonly #hub: Hub;
   readonly #snapshot: Snapshot;
   readonly #folder: string;
-  /** Where else to look in either repository, in order. */
+  /** The folders to search in either repository, in order, after the ONNX file's own. */
   readonly #folders = ['.'];
   #original: Promise<Snapshot | undefined> | undefined;
 
@@ -29,13 +34,13 @@ export class Companions {
     this.sources.set(snapshot.id, snapshot.commit);
   }
 
-  /** Has later searches look in `folder` before the top of a repository. */
+  /** Makes later searches look in `folder` before the top of a repository. */
   prefer(folder: string): void {
     this.#folders.unshift(folder);
   }
 
   /** The first of `names` that the model's own repository has, or else that its original has. */
-  async find(...names: string[]): Promise<Found | undefined> {
+  async find(...names: string[]): Promise<FoundFile | undefined> {
     const search = (snapshot: Snapshot, folders: string[]) => {
       const paths = folders.flatMap((folder) => names.map((name) => posix.join(folder, name)));
       const [file] = paths.flatMap((path) => snapshot.files.get(path) ?? []);
@@ -54,7 +59,7 @@ export class Companions {
     return found?.snapshot.readJson(found.file);
   }
 
-  /** Empty if there is no such file. */
+  /** Reads the first of `names` as a JSON object, which is empty if there is no such file. */
   async readObject(...names: string[]): Promise<Record<string, unknown>> {
     const value = (await this.readJson(...names)) ?? {};
     if (isRecord(value)) return value;
