@@ -60,6 +60,12 @@ test('every page that a file names by its path exists', () => {
   expect(broken(FILES, (file) => read(file).match(/(?<![\w./-])docs\/[\w/-]+\.md(#[\w-]+)?/g) ?? [])).toEqual([]);
 });
 
+test("every path that a page gives for the project's code exists", () => {
+  const paths = (page: string) => prose(page).match(/(?<=`)(ts|crates|test|scripts|deploy)\/[\w./-]+(?=`)/g) ?? [];
+  // `scale` is the backend that the reader of a guide creates.
+  expect(broken(PAGES, (page) => paths(page).filter((path) => !/\bscale\//.test(path)))).toEqual([]);
+});
+
 test('the README lists every page', () => {
   expect(links('README.md')).toEqual(expect.arrayContaining(PAGES.filter((page) => page.startsWith('docs/'))));
 });
