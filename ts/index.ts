@@ -1,9 +1,10 @@
-export type { GrpcOptions } from './api/grpc/listener.js';
 export type { Diagnostic } from './base/diagnostic.js';
 export { AbortError, type ErrorCode, LoadError, NereidError } from './base/errors.js';
 export type { Logger } from './base/logger.js';
 export { defineModel } from './model.js';
+export type { GrpcOptions } from './options/grpc.js';
 export type { ApiKeys } from './options/keys.js';
+export type { ListenOptions } from './options/listen.js';
 export type { MetricsOptions } from './options/metrics.js';
 export type { ServerOptions } from './options/options.js';
 export type { Restriction } from './options/restrictions.js';
@@ -12,5 +13,5 @@ export type { TraceOptions } from './options/trace.js';
 export type * from './protocol/model-definition.js';
 export type * from './protocol/types.js';
 export { attachServer, createServer } from './server/create.js';
-export type { Listening, ListenOptions } from './server/listen.js';
+export type { Listening } from './server/listen.js';
 export type * from './server/types.js';

@@ -6,14 +6,12 @@ import { kindOf, list } from '../base/files.js';
 import { repositoryFlag } from '../base/shell.js';
 import { nearest } from '../base/suggest.js';
 import { usualName } from '../config/platforms.js';
+import { DEFAULT_REPOSITORIES } from '../options/options.js';
 import { reportBrokenLink, reportThrown } from './access.js';
 import type { ModelFolder } from './folder.js';
 import { readConfigFile } from './folder.js';
 import { findRepositoriesBelow, isClutter, isModelFile, isModelFolder, isRepository, moveFix, peek } from './layout.js';
 import { isVersion } from './versions.js';
-
-/** Where the repository is looked for when none is named. */
-export const DEFAULT_REPOSITORIES = ['/opt/tritonserver/models', 'model_repository'];
 
 export async function scanRepositories(named: readonly string[], report: Report): Promise<ModelFolder[]> {
   const found = new Map<string, ModelFolder>();

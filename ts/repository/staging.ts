@@ -5,7 +5,7 @@ import { lstat, rmdir } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import { invalid, NereidError } from '../base/errors.js';
 import { kindOf } from '../base/files.js';
-import { DEFAULT_REPOSITORIES } from './scan.js';
+import { DEFAULT_REPOSITORIES } from '../options/options.js';
 import { withScratch } from './scratch.js';
 import { isUrl } from './storage/url.js';
 

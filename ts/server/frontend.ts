@@ -8,10 +8,11 @@ import { type Logger, SILENT } from '../base/logger.js';
 import { checkOptions, NUMBER } from '../base/rules.js';
 import type { Engine } from '../native/engine.js';
 import { LocalInference } from '../native/local-inference.js';
+import type { ListenOptions } from '../options/listen.js';
 import type { ModelMetadata, Version } from '../protocol/types.js';
 import { AccessPolicy } from '../service/policy.js';
 import { Service } from '../service/service.js';
-import { type Endpoint, type Listening, type ListenOptions, openPorts, resolvePorts } from './listen.js';
+import { type Endpoint, type Listening, openPorts, resolvePorts } from './listen.js';
 import type { Owner } from './owner.js';
 import type { AttachedServer, CloseOptions } from './types.js';
 

@@ -1,6 +1,6 @@
 /** Opens the ports that `listen` asks for: all of them, or none. */
 
-import { GRPC_RULE, GrpcListener, type GrpcOptions } from '../api/grpc/listener.js';
+import { GrpcListener } from '../api/grpc/listener.js';
 import { forbidden, isHealthCheck } from '../api/http/api.js';
 import type { Handler } from '../api/http/messages.js';
 import { Connections } from '../api/http/port/connections.js';
@@ -9,35 +9,15 @@ import { Listener } from '../api/http/port/listener.js';
 import { Threads } from '../api/http/port/threads.js';
 import { checkTls } from '../api/http/port/tls.js';
 import { HttpError, sendError } from '../api/http/reply.js';
-import { checkOptions, integer, type Rule } from '../base/rules.js';
-import { TLS_RULE, type TlsOptions } from '../options/tls.js';
-import { type BindAddress, DEFAULT_ADDRESS, resolveAddress } from '../service/address.js';
+import { checkOptions } from '../base/rules.js';
+import { DEFAULT_PORTS, LISTEN_DEFAULTS, LISTEN_RULES, type ListenOptions } from '../options/listen.js';
+import type { TlsOptions } from '../options/tls.js';
+import { type BindAddress, resolveAddress } from '../service/address.js';
 import { AccessPolicy } from '../service/policy.js';
 import type { Service } from '../service/service.js';
 
-/** Each port that is named opens, and 0 takes any free one. With none named, HTTP opens on 8000. */
-export interface ListenOptions {
-  httpPort?: number;
-  /** For all three ports. By default `localhost`, which is 127.0.0.1 and ::1. `0.0.0.0` lets other machines connect. */
-  httpAddress?: string;
-  /** Above 1, the default, that many worker threads serve HTTP and WebSockets, and this one only accepts. */
-  httpThreadCount?: number;
-  /** For HTTP and WebSockets. The metrics port has none. */
-  httpTls?: TlsOptions;
-  grpcPort?: number;
-  /** The HTTP address by default, as is `metricsAddress`. */
-  grpcAddress?: string;
-  grpc?: GrpcOptions;
-  metricsPort?: number;
-  metricsAddress?: string;
-}
-
 /** The ports that were opened. */
 export type Listening = Omit<ListenOptions, 'grpc' | 'httpThreadCount' | 'httpTls'>;
-
-export const DEFAULT_PORTS = { http: 8000, grpc: 8001, metrics: 8002 };
-
-export const MAX_HTTP_THREADS = 64;
 
 export interface Endpoint {
   /** Ends each connection with its next answer, so that its caller comes back through the load balancer. */
@@ -55,27 +35,11 @@ interface Port {
   address: BindAddress;
 }
 
-const PORT = integer(0, 65535);
-
-const ADDRESS: Rule = ['an IP address or a host name', (value) => typeof value === 'string' && value !== ''];
-
-const RULES: Record<keyof ListenOptions, Rule> = {
-  httpPort: PORT,
-  httpAddress: ADDRESS,
-  httpThreadCount: integer(1, MAX_HTTP_THREADS),
-  httpTls: TLS_RULE,
-  grpcPort: PORT,
-  grpcAddress: ADDRESS,
-  grpc: GRPC_RULE,
-  metricsPort: PORT,
-  metricsAddress: ADDRESS,
-};
-
 /** Checks the options, and gives the ports that they ask for. */
 export async function resolvePorts(options: ListenOptions): Promise<Port[]> {
-  checkOptions(options, RULES, 'the options of listen');
+  checkOptions(options, LISTEN_RULES, 'the options of listen');
   if (options.httpTls) checkTls(options.httpTls);
-  const { grpcPort, metricsPort, httpAddress = DEFAULT_ADDRESS } = options;
+  const { grpcPort, metricsPort, httpAddress = LISTEN_DEFAULTS.httpAddress } = options;
   const { httpPort = (grpcPort ?? metricsPort) === undefined ? DEFAULT_PORTS.http : undefined } = options;
   const numbers = { http: httpPort, grpc: grpcPort, metrics: metricsPort };
   const ports: Port[] = [];
@@ -118,7 +82,7 @@ export async function openPorts(
 
 function apiListener(context: PortContext, address: BindAddress, options: ListenOptions): Listener {
   const { service, logger } = context;
-  const { httpThreadCount = 1, httpTls: tls } = options;
+  const { httpThreadCount = LISTEN_DEFAULTS.httpThreadCount, httpTls: tls } = options;
   const settings = { ...service.settings, tls };
   const handlers = apiHandlers(context, address);
   const engineId = service.engine.lifecycle.engineInfo().id;

@@ -2,10 +2,11 @@
 
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
+import type { ListenOptions } from '../options/listen.js';
 import type { ModelDefinition, TensorSpecs } from '../protocol/model-definition.js';
 import type { ModelStatus, ServerEvents } from '../protocol/model-status.js';
 import type { AnyModels, IndexEntry, Inference, LoadOptions, ModelsTypes, UnloadOptions } from '../protocol/types.js';
-import type { Listening, ListenOptions } from './listen.js';
+import type { Listening } from './listen.js';
 
 export interface CloseOptions {
   /** How long to go on serving first, with readiness false, so that a load balancer can turn away. 0 by default. */

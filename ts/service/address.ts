@@ -3,9 +3,7 @@
 import { lookup } from 'node:dns/promises';
 import { BlockList } from 'node:net';
 import { messageOf, NereidError } from '../base/errors.js';
-
-export const DEFAULT_ADDRESS = 'localhost';
-export const EVERY_ADDRESS = '0.0.0.0';
+import { EVERY_ADDRESS } from '../options/listen.js';
 
 export interface BindAddress {
   /** The setting, which may be a name. */

@@ -1,53 +1,13 @@
 /** The gRPC port. Rust owns its sockets and threads. */
 
-import { BOOLEAN, fields, given, integer, type Rule } from '../../base/rules.js';
+import { given } from '../../base/rules.js';
 import type { GrpcServer } from '../../native/addon.js';
-import { asText, TLS_RULE, type TlsOptions } from '../../options/tls.js';
+import { GRPC_DEFAULTS, type GrpcOptions } from '../../options/grpc.js';
+import { asText } from '../../options/tls.js';
 import type { BindAddress } from '../../service/address.js';
 import { AccessPolicy } from '../../service/policy.js';
 import type { Service } from '../../service/service.js';
 import { methodsNeeding, methodsOf, REMOTE_CONTROL_FIELDS } from './methods.js';
-
-export interface GrpcOptions {
-  tls?: TlsOptions;
-  /** Compress replies for callers who accept that. Compressed requests always work. */
-  compression?: boolean;
-  /** 2 GiB − 1 by default. */
-  maxInputSize?: number;
-  /** 2 by default. */
-  threadCount?: number;
-  reusePort?: boolean;
-  /** How long a connection may be silent before it is pinged; 2 hours by default. */
-  keepaliveTimeMs?: number;
-  /** How long the answer may take; 20 s by default. */
-  keepaliveTimeoutMs?: number;
-  /** Asks callers to reconnect after this long, so that a load balancer can spread them. */
-  maxConnectionAgeMs?: number;
-  maxConnectionAgeGraceMs?: number;
-}
-
-export const GRPC_DEFAULTS = {
-  compression: false,
-  maxInputSize: 2 ** 31 - 1,
-  threadCount: 2,
-  reusePort: false,
-  keepaliveTimeMs: 7_200_000,
-  keepaliveTimeoutMs: 20_000,
-};
-
-const MILLISECONDS = integer(1, 2 ** 31 - 1);
-
-export const GRPC_RULE = fields('the gRPC options', {
-  tls: TLS_RULE,
-  compression: BOOLEAN,
-  maxInputSize: integer(1, 2 ** 31 - 1),
-  threadCount: integer(1, 1024),
-  reusePort: BOOLEAN,
-  keepaliveTimeMs: MILLISECONDS,
-  keepaliveTimeoutMs: MILLISECONDS,
-  maxConnectionAgeMs: MILLISECONDS,
-  maxConnectionAgeGraceMs: MILLISECONDS,
-} satisfies Record<keyof GrpcOptions, Rule>);
 
 export class GrpcListener {
   readonly #service: Service;
