@@ -91,4 +91,5 @@ export const CODES = [
   'too-many-threads',
 ] as const;
 
+/** A diagnostic's code, such as `unknown-field`. */
 export type Code = (typeof CODES)[number];

@@ -13,7 +13,7 @@ import { renderHtml } from '../tools/bench/html.js';
 import { readInputFile } from '../tools/bench/input-file.js';
 import { type BenchPlan, measureModel } from '../tools/bench/measure.js';
 import { FORMAT_VERSION, type Results } from '../tools/bench/results.js';
-import type { Progress } from '../tools/bench/runner.js';
+import type { BenchProgress } from '../tools/bench/runner.js';
 import { adviceSection, comparisonSection, describeRun, modelSection } from '../tools/bench/sections.js';
 import type { Target } from '../tools/bench/target.js';
 import { renderText } from '../tools/bench/terminal.js';
@@ -145,7 +145,7 @@ function startResults(target: Target, { schedule, budgetMs }: BenchPlan): Result
 }
 
 /** Shows progress: on a terminal the current step and the last result, and in a log a line for each result. */
-function createProgress(): Progress {
+function createProgress(): BenchProgress {
   let current = '';
   let last = '';
   return {

@@ -22,7 +22,7 @@ except to read the tensors of a TensorRT plan. It exits 1 if the file has a prob
 
 ${describeFlags(FLAGS)}`;
 
-interface Contents {
+interface FileContents {
   signature?: Signature | null;
   problems?: Problem[];
   notes?: string[];
@@ -47,8 +47,8 @@ async function describe(file: string, context: LoadContext) {
   const inspection = await inspectFile(context.engine, file);
   const { kind, plan } = inspection;
   const problem = findProblem(inspection, 'the file');
-  let contents: Contents = { problems: problem && [problem] };
-  const unreadable = (error: unknown): Contents => {
+  let contents: FileContents = { problems: problem && [problem] };
+  const unreadable = (error: unknown): FileContents => {
     const message = messageOf(error);
     return { problems: [{ message, fix: explainGraphFile(message) ?? 'export or copy it again' }] };
   };
@@ -82,8 +82,8 @@ async function describe(file: string, context: LoadContext) {
   };
 }
 
-/** That this machine cannot open a plan is a note, since the file may be sound on another. */
-async function readPlan(file: string, plan: Plan, { engine, gpus, runtimes }: LoadContext): Promise<Contents> {
+/** Reads a TensorRT plan's tensors. Failing to open it is only a note, since it may work on another machine. */
+async function readPlan(file: string, plan: Plan, { engine, gpus, runtimes }: LoadContext): Promise<FileContents> {
   const [gpu] = gpus;
   const loaded = gpu && (await runtimes.load(tensorrt));
   if (!loaded || 'problem' in loaded)

@@ -27,6 +27,7 @@ ${Object.entries(FLAG_GROUPS)
 
 tritonserver's other flags are accepted with a notice.`;
 
+/** A subcommand. `run` resolves to the exit code. */
 interface Command {
   run(args: string[]): Promise<number>;
   help: string;

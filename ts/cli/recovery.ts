@@ -14,63 +14,72 @@ import type { Listening } from '../server/listen.js';
 const STATE_VARIABLE = 'NEREID_RESTART_STATE';
 const CRASH_VARIABLE = 'NEREID_RESTART_CRASH';
 
-/** The package may have been upgraded since the first start. */
+/** The format version of the saved state, since the package may have been upgraded since the first start. */
 const FORMAT = 1;
 
 /** Linux refuses to start a program with a variable of 128 KiB. */
 const MAX_STATE_BYTES = 120_000;
 
-interface State {
+/** What the command remembers across a restart. */
+interface RestartState {
   format: typeof FORMAT;
+  /** The models that have crashed the process, and now run isolated in processes of their own. */
   quarantined: string[];
-  /** As bound, since a flag may have said 0. */
+  /** The port numbers that were bound, since a flag may have asked for any free port. */
   ports: Pick<Listening, 'httpPort' | 'grpcPort' | 'metricsPort'>;
-  /** Whether a start has been completed. */
+  /** Whether the server has finished starting at least once. */
   hasServed: boolean;
   /** In explicit mode, the models of the repository that were serving. */
   loaded?: string[] | undefined;
 }
 
+/** The signal that ended the previous run, and the models that were running then. */
 interface Crash {
   signal: string;
   models: string[];
 }
 
+/** Keeps the state that a restart after a crash needs, and restores it. */
 export class CrashRecovery {
   readonly #logger: Logger;
-  readonly #state: State = { format: FORMAT, quarantined: [], ports: {}, hasServed: false };
+  readonly #state: RestartState = { format: FORMAT, quarantined: [], ports: {}, hasServed: false };
   readonly #environment: Record<string, string>;
   #control: { manager: ModelManager; context: LoadContext } | undefined;
   #hasStarted = false;
   #isEnabled = true;
 
-  /** Logs the crash that this program follows, if there was one. */
+  /** Logs the crash that caused this restart, if there was one. */
   constructor(logger: Logger) {
     this.#logger = logger;
-    const [state, crash] = [take<State>(STATE_VARIABLE), take<Crash>(CRASH_VARIABLE)];
+    const state = takeVariable<RestartState>(STATE_VARIABLE);
+    const crash = takeVariable<Crash>(CRASH_VARIABLE);
     this.#environment = { ...process.env } as Record<string, string>;
     if (!crash) return;
     if (state?.format === FORMAT) this.#state = state;
     this.#state.quarantined.push(...crash.models);
     reapChildren();
-    const [names, subject] = [crash.models.join("' or '"), crash.models.length > 1 ? 'those models' : 'that model'];
+    const names = crash.models.join("' or '");
+    const subject = crash.models.length > 1 ? 'those models' : 'that model';
     logger.error(
       `${crash.signal} while model '${names}' was running; the server is starting again, with ${subject} isolated; ` +
         'to isolate a model from the start, set its parameter nereid.isolation to "process"',
     );
   }
 
-  get ports(): State['ports'] {
+  get ports(): RestartState['ports'] {
     return this.#state.ports;
   }
 
-  /** A model that has broken since the first start must not keep the others from coming back. */
+  /**
+   * The options to override after a restart.
+   * A model that has broken since the first start must not stop the others.
+   */
   get serverOptions(): ServerOptions {
     const { hasServed, loaded } = this.#state;
     return { ...(hasServed && { exitOnError: false }), ...(loaded && { models: [] }) };
   }
 
-  /** Call it before the first load. */
+  /** Starts to track which models are loaded. Call it before the first load. */
   attach(manager: ModelManager, context: LoadContext): void {
     this.#control = { manager, context };
     for (const name of this.#state.quarantined) context.quarantined.add(name);
@@ -93,14 +102,14 @@ export class CrashRecovery {
     await Promise.all(this.#state.loaded?.map(load) ?? []);
   }
 
-  /** Call it after the first load. */
+  /** Records that start-up is complete. Call it once the initial models have loaded. */
   finishStart(): void {
     this.#hasStarted = true;
     this.#state.hasServed = true;
     this.#save();
   }
 
-  /** For a server that has been told to stop. */
+  /** Turns restarts off, for a server that has been told to stop. */
   disable(): void {
     this.#isEnabled = false;
     setRestart(undefined);
@@ -111,7 +120,7 @@ export class CrashRecovery {
     const { manager, context } = this.#control;
     this.#state.quarantined = [...context.quarantined];
     if (this.#hasStarted && context.settings.modelControlMode === 'explicit') {
-      // What came with a load request is lost, and the repository's model of that name would be another.
+      // Uploaded models are not restored: their files are lost, and a repository's model of that name is another.
       const kept = manager.registry.all().filter(({ serving, isImplicit }) => serving?.fingerprint && !isImplicit);
       this.#state.loaded = kept.map(({ status }) => status.name);
     }
@@ -126,8 +135,8 @@ export class CrashRecovery {
   }
 }
 
-/** Removes the variable, so that no worker inherits it. */
-function take<T>(variable: string): T | undefined {
+/** Reads a JSON environment variable and removes it, so that no child process inherits it. */
+function takeVariable<T>(variable: string): T | undefined {
   const text = process.env[variable];
   delete process.env[variable];
   return text ? JSON.parse(text) : undefined;

@@ -13,13 +13,14 @@ import { parseServeCommand } from './flags.js';
 import { createLogger } from './log.js';
 import { CrashRecovery } from './recovery.js';
 
-/** As Triton names them in the lines that scripts wait for. */
+/** The ports' names in Triton's start-up log lines, which scripts wait for. */
 const SERVICES = { grpc: 'GRPCInferenceService', http: 'HTTPService', metrics: 'Metrics Service' };
 
-/** Serves until SIGTERM or SIGINT, and gives the exit code. */
+/** Serves until SIGTERM or SIGINT, and returns the exit code. */
 export async function serve(args: readonly string[]): Promise<number> {
   const { server: options, listen, log, listensFirst, exitDelayMs, exitTimeoutMs, notices } = parseServeCommand(args);
-  const [logger, apiKeys] = [createLogger(log), withEnvironmentKeys(options.apiKeys)];
+  const logger = createLogger(log);
+  const apiKeys = withEnvironmentKeys(options.apiKeys);
   for (const notice of notices) logger.warn(notice);
   const recovery = new CrashRecovery(logger);
 
@@ -68,7 +69,7 @@ export async function serve(args: readonly string[]): Promise<number> {
     await Promise.race([start(), stopped]);
   } catch (error) {
     if (!(error instanceof LoadError)) throw error;
-    // Its first line alone, since the log already has the diagnostics.
+    // Only the error's first line is logged, since the log already has the diagnostics.
     const [summary] = error.message.split('\n');
     logger.error(`${summary}${error.models.length > 0 ? '; to start all the same, pass --exit-on-error=false' : ''}`);
     return 1;
@@ -82,11 +83,12 @@ export async function serve(args: readonly string[]): Promise<number> {
 }
 
 function addressOf(ports: Listening, kind: keyof typeof SERVICES): string | undefined {
-  const [address, port] = [ports[`${kind}Address`], ports[`${kind}Port`]];
+  const address = ports[`${kind}Address`];
+  const port = ports[`${kind}Port`];
   return address && formatAddress(address, port as number);
 }
 
-/** Who can call the server, and the flag that changes it. */
+/** A log line on who can reach the server, with the flag that changes that. */
 function describeReach({ httpAddress, grpcAddress }: Listening, apiKeys: ApiKeys | undefined): string | undefined {
   if ([httpAddress, grpcAddress].every((address) => address === undefined || isLoopback(address)))
     return `listening on loopback only; to let other machines connect, pass --http-address=${EVERY_ADDRESS}`;
@@ -94,7 +96,10 @@ function describeReach({ httpAddress, grpcAddress }: Listening, apiKeys: ApiKeys
   return 'anyone who can reach this machine can run its models; to ask for a key, pass --api-key-file=PATH';
 }
 
-/** Command lines that were written for Triton may ask for hundreds, and here each costs memory and never blocks. */
+/**
+ * The number of HTTP threads, at most one per core.
+ * Triton's command lines may ask for hundreds, which here only cost memory.
+ */
 function chooseHttpThreads({ httpThreadCount: asked }: ListenOptions, logger: Logger): number {
   const cores = coreCount();
   if (asked === undefined) return Math.max(1, Math.min(Math.floor(cores / 4), 4));

@@ -31,6 +31,7 @@ export interface FlagSyntax<T> {
   update(previous: T | undefined, value: unknown, context: FlagContext): T | undefined;
 }
 
+/** What every entry of an option table has. */
 interface OptionBase<T> {
   /** Validates the value that a library caller passes. */
   rule: Rule;
@@ -40,6 +41,7 @@ interface OptionBase<T> {
   table?: AnyOptionTable;
 }
 
+/** The entry of an option that the command sets with a flag. */
 interface OptionWithFlag<T> extends OptionBase<T> {
   /** The heading that `--help` lists the flag under. Only options with a section have a flag. */
   section: HelpSection;
@@ -58,6 +60,7 @@ interface OptionWithFlag<T> extends OptionBase<T> {
   variable?: `NEREID_${string}`;
 }
 
+/** The entry of an option that has no flag of its own. */
 interface OptionWithoutFlag<T> extends OptionBase<T> {
   section?: undefined;
   help?: undefined;

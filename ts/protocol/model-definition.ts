@@ -17,6 +17,7 @@ export interface TensorSpec {
 /** A model's inputs, or its outputs, by name. */
 export type TensorSpecs = Readonly<Record<string, TensorSpec>>;
 
+/** The array type in which a model receives the input that `Spec` declares. */
 type DataOf<Spec extends TensorSpec> = Spec['datatype'] extends 'BYTES'
   ? Spec extends { binary: true }
     ? Uint8Array[]

@@ -19,6 +19,7 @@ export interface TensorData {
   BYTES: string[] | Uint8Array[];
 }
 
+/** A tensor's element type, by its name in the v2 protocol. */
 export type DataType = keyof TensorData;
 
 /** An output tensor, in row-major order and with its own memory. Checking `datatype` narrows `data`. */
@@ -59,6 +60,7 @@ export type AnyModel = { inputs: Record<string, DataType>; outputs: Record<strin
 /** The tensor types of each model, by model name. */
 export type ModelsTypes = Record<string, ModelTypes>;
 
+/** The default model types, which allow any model name and any tensors. */
 export type AnyModels = Record<string, AnyModel>;
 
 /** The outputs that a request asks for: a list of names, or options by name. */
@@ -99,6 +101,7 @@ type ChosenOutputs<Outputs extends ModelTypes['outputs'], Choice> = string exten
         ? { [Name in keyof Choice & keyof Outputs]: Tensor<Choice[Name] extends Classified ? 'BYTES' : Outputs[Name]> }
         : { [Name in keyof Outputs]: Tensor<Outputs[Name]> };
 
+/** The options of an output that is returned as its top classes. */
 type Classified = { classification: number };
 
 /**

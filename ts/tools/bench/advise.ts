@@ -10,13 +10,13 @@ import {
   printChanges,
 } from './candidates.js';
 import { type Advice, bestStep, describeLevel, meetsBudget, type Step, type Trial } from './results.js';
-import type { Runner } from './runner.js';
+import type { LoadRunner } from './runner.js';
 import type { ConfigJson } from './target.js';
 import { showNumber } from './text.js';
 
 /** What the search for better settings needs. */
 export interface TuningContext {
-  runner: Pick<Runner, 'measure' | 'schedule'>;
+  runner: Pick<LoadRunner, 'measure' | 'schedule'>;
   config: ConfigJson | undefined;
   /** Reloads the model with this config, or else with its own. Undefined for a remote server. */
   reload: ((config?: ConfigJson) => Promise<void>) | undefined;

@@ -11,7 +11,7 @@ import type { BenchInput, BenchModel } from './model.js';
 import { elementCount } from './sample.js';
 import { fits, inferRowShape, isBatched, knownShape, type ShapeOptions, withRows } from './shapes.js';
 
-type Elements = InputTensor['data'];
+type TensorElements = InputTensor['data'];
 
 export function fitRequest(subject: BenchModel, request: FileRequest, options: ShapeOptions): InferRequest {
   const { place, isRow, tensors, ...rest } = request;
@@ -59,7 +59,7 @@ function undeclared(name: string, { datatype, shape }: FileTensor, what: string)
   return { name, shape, datatype: datatype as DataType, isOptional: false, isShape: false };
 }
 
-function readElements(datatype: DataType, content: FileTensor['content'], what: string): Elements {
+function readElements(datatype: DataType, content: FileTensor['content'], what: string): TensorElements {
   if (Array.isArray(content)) {
     const accepts = datatype === 'BYTES' ? (value: unknown) => typeof value === 'string' : numberRule(datatype);
     const bad = content.findIndex((value) => !accepts(value));
@@ -91,7 +91,7 @@ function numberRule(datatype: NumericType): (value: unknown) => boolean {
     wrap(bits, BigInt(value as number)) === BigInt(value as number);
 }
 
-function repeat(datatype: DataType, data: Elements, copies: number): Elements {
+function repeat(datatype: DataType, data: TensorElements, copies: number): TensorElements {
   if (copies === 1) return data;
   if (!ArrayBuffer.isView(data)) return Array(copies).fill(data).flat();
   return toArray(datatype as NumericType, concat(Array(copies).fill(new Uint8Array(data.buffer))));

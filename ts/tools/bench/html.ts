@@ -3,7 +3,14 @@
 import { describeSettings } from './advise.js';
 import { type Plot, plotSvg, type Series } from './plot.js';
 import { describeLevel, type ModelResult, type Results, type Step } from './results.js';
-import { adviceSection, type Block, comparisonSection, describeRun, modelSection, type Section } from './sections.js';
+import {
+  adviceSection,
+  comparisonSection,
+  describeRun,
+  modelSection,
+  type ReportBlock,
+  type ReportSection,
+} from './sections.js';
 import { escapeMarkup } from './text.js';
 
 const STYLE = `
@@ -80,7 +87,7 @@ ${models.map(renderModel).join('')}</html>
 }
 
 /** Renders a section and its plots, leaving out the series and plots that have nothing to show. */
-function renderSection({ title, blocks }: Section, plots: Plot[]): string {
+function renderSection({ title, blocks }: ReportSection, plots: Plot[]): string {
   const drawn = plots.flatMap((plot) => {
     const series = plot.series.filter(({ points }) => points.some(({ y }) => y > 0));
     return series.length > 0 ? plotSvg({ ...plot, series }) : [];
@@ -88,7 +95,7 @@ function renderSection({ title, blocks }: Section, plots: Plot[]): string {
   return `<h2>${escapeMarkup(title)}</h2>\n${blocks.map(renderBlock).join('\n')}\n<div class="plots">${drawn.join('')}</div>\n`;
 }
 
-function renderBlock(block: Block): string {
+function renderBlock(block: ReportBlock): string {
   if (block.kind === 'code') return `<pre>${escapeMarkup(block.text)}</pre>`;
   if (block.kind !== 'table') return `<p class="${block.kind}">${escapeMarkup(block.text)}</p>`;
   const renderRow = (cells: string[], index: number) => {

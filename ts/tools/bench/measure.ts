@@ -5,7 +5,7 @@ import { NereidError } from '../../base/errors.js';
 import { advise } from './advise.js';
 import { openBenchModel } from './model.js';
 import type { ModelResult } from './results.js';
-import { type LoadSchedule, type Progress, Runner } from './runner.js';
+import { type BenchProgress, LoadRunner, type LoadSchedule } from './runner.js';
 import type { ConfigJson, Target } from './target.js';
 import { createWorkload, type WorkloadOptions } from './workload.js';
 
@@ -22,7 +22,7 @@ export async function measureModel(
   target: Target,
   name: string,
   plan: BenchPlan,
-  progress: Progress,
+  progress: BenchProgress,
 ): Promise<ModelResult> {
   const result: ModelResult = { name, platform: '', inputs: [], notes: [], steps: [], untimedRequests: 0 };
   try {
@@ -30,7 +30,7 @@ export async function measureModel(
     const subject = await openBenchModel(target, name, plan.version);
     const workload = createWorkload(target, subject, plan.workload);
     Object.assign(result, { platform: subject.platform, inputs: workload.inputs, notes: workload.notes });
-    const runner = new Runner(target, subject, workload, plan.schedule, progress);
+    const runner = new LoadRunner(target, subject, workload, plan.schedule, progress);
     await runner.check(
       plan.workload.streams.length > 0
         ? 'check the first request of --input-data'

@@ -18,7 +18,8 @@ export interface LoadSchedule {
   timeoutSeconds: number;
 }
 
-export interface Progress {
+/** Is told when each step of a benchmark begins and ends. */
+export interface BenchProgress {
   begin(what: string): void;
   end(step: Step): void;
 }
@@ -28,17 +29,24 @@ const WARM_UP_SHARE = 0.2;
 const MAX_IN_FLIGHT = 1024;
 const SENDER_BOUND_UTILIZATION = 0.9;
 
-export class Runner {
+/** Sends a workload to one model, and measures each level of load. */
+export class LoadRunner {
   untimedRequests = 0;
   readonly schedule: LoadSchedule;
   readonly #target: Target;
   readonly #subject: BenchModel;
   readonly #workload: Workload;
-  readonly #progress: Progress;
+  readonly #progress: BenchProgress;
   /** The next request to send. It carries over between steps, so that all of a long input file is used. */
   #nextIndex = 0;
 
-  constructor(target: Target, subject: BenchModel, workload: Workload, schedule: LoadSchedule, progress: Progress) {
+  constructor(
+    target: Target,
+    subject: BenchModel,
+    workload: Workload,
+    schedule: LoadSchedule,
+    progress: BenchProgress,
+  ) {
     this.#target = target;
     this.#subject = subject;
     this.#workload = workload;

@@ -5,14 +5,14 @@ import { type Advice, bestStep, describeLevel, type ModelResult, type Results, t
 import { showNumber } from './text.js';
 
 /** A paragraph or a table of the report. */
-export type Block =
+export type ReportBlock =
   | { kind: 'text' | 'note' | 'error' | 'code'; text: string }
   /** The first row is the header. */
   | { kind: 'table'; rows: string[][]; leftColumns: number };
 
-export interface Section {
+export interface ReportSection {
   title: string;
-  blocks: Block[];
+  blocks: ReportBlock[];
 }
 
 /** The fewest responses that give a meaningful p99. With fewer, p99 is just the slowest. */
@@ -23,9 +23,9 @@ export function describeRun({ target, secondsPerStep, mode, machine }: Results):
   return `${target}; ${secondsPerStep} s a step${counting}; sent from ${machine.cores} cores of ${machine.cpu}`;
 }
 
-export function modelSection(results: Results, model: ModelResult): Section {
+export function modelSection(results: Results, model: ModelResult): ReportSection {
   const { name, platform, inputs, steps, error } = model;
-  const blocks: Block[] = [];
+  const blocks: ReportBlock[] = [];
   const sent = inputs.map((input) => `${input.name} ${input.datatype} [${input.shape.join(', ')}]`);
   if (sent.length > 0) blocks.push({ kind: 'text', text: `inputs: ${sent.join(', ')}` });
   if (steps.length > 0) blocks.push({ kind: 'table', rows: stepRows(results, steps), leftColumns: 0 });
@@ -72,7 +72,7 @@ function caveats(steps: readonly Step[]): string[] {
   ];
 }
 
-export function adviceSection({ mode, latencyBudgetMs }: Results, name: string, advice: Advice): Section {
+export function adviceSection({ mode, latencyBudgetMs }: Results, name: string, advice: Advice): ReportSection {
   const rows = advice.trials.map((trial) => {
     const best = bestStep(trial.steps, latencyBudgetMs);
     const shown = best ?? trial.steps[0];
@@ -85,7 +85,7 @@ export function adviceSection({ mode, latencyBudgetMs }: Results, name: string, 
       showNumber(shown?.meanBatchSize),
     ];
   });
-  const blocks: Block[] = [];
+  const blocks: ReportBlock[] = [];
   if (rows.length > 0)
     blocks.push({
       kind: 'table',
@@ -100,7 +100,7 @@ export function adviceSection({ mode, latencyBudgetMs }: Results, name: string, 
 }
 
 /** The table that compares models. Its ratios are to the first model that was measured. */
-export function comparisonSection({ models, mode, latencyBudgetMs }: Results): Section | undefined {
+export function comparisonSection({ models, mode, latencyBudgetMs }: Results): ReportSection | undefined {
   const figures = models.map(({ name, platform, steps }) => {
     const best = bestStep(steps, latencyBudgetMs);
     return { name, platform, level: steps[0]?.level, latency: steps[0]?.latencyMs?.p50, best };

@@ -1,14 +1,14 @@
 /** The report as plain text. */
 
 import { printable } from '../../base/printable.js';
-import type { Block, Section } from './sections.js';
+import type { ReportBlock, ReportSection } from './sections.js';
 import { alignColumns } from './text.js';
 
-export function renderText({ title, blocks }: Section): string {
+export function renderText({ title, blocks }: ReportSection): string {
   return printable(`\n${title}\n${blocks.map(renderBlock).join('\n')}`.replaceAll(/\n{3,}/g, '\n\n').trimEnd());
 }
 
-function renderBlock(block: Block): string {
+function renderBlock(block: ReportBlock): string {
   switch (block.kind) {
     case 'table':
       return `\n${alignColumns(block.rows, block.leftColumns)}\n`;

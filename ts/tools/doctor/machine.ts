@@ -1,4 +1,4 @@
-/** The driver, the GPUs and the runtimes, and where they do not fit each other. */
+/** Reports the NVIDIA driver, the GPUs and the runtimes, and any mismatch between them. */
 
 import { readFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
@@ -13,31 +13,33 @@ import { MANIFEST } from '../../base/package.js';
 import type { Gpu } from '../../native/addon.js';
 import { coreCount, cudaVersion } from '../../native/process.js';
 
-export interface RuntimeFacts {
+/** One runtime, as `nereid doctor` found it. */
+export interface RuntimeStatus {
   name: string;
   title: string;
-  /** Null, as is the rest, for one that is not installed. */
+  /** The path of the runtime's library. This and the members below are null if it is not installed. */
   path: string | null;
   version: string | null;
   has_cuda: boolean | null;
 }
 
+/** This machine, as `nereid doctor` reports it. */
 export interface Machine {
   nereid: string;
   node: string;
   platform: string;
   cores: number;
-  /** `cuda` is the newest that it runs. */
+  /** The NVIDIA driver, if there is one. `cuda` is the newest CUDA version that it supports. */
   driver: { version: string | null; cuda: string } | null;
   gpus: { ordinal: number; name: string; compute_capability: string; memory_bytes: number }[];
-  runtimes: RuntimeFacts[];
+  runtimes: RuntimeStatus[];
 }
 
 export async function checkMachine(context: LoadContext, report: Report): Promise<Machine> {
   const cuda = cudaVersion();
   const driver = cuda ? { version: await driverVersion(), cuda } : null;
   const gpus = await checkGpus(context, Boolean(driver), report);
-  const runtimes: RuntimeFacts[] = [];
+  const runtimes: RuntimeStatus[] = [];
   for (const runtime of RUNTIMES) runtimes.push(await checkRuntime(runtime, cuda, context, report));
   await compareCudas(runtimes, gpus, report);
   return {
@@ -92,7 +94,7 @@ async function checkRuntime(
   driverCuda: string | null,
   { runtimes, gpus, settings }: LoadContext,
   report: Report,
-): Promise<RuntimeFacts> {
+): Promise<RuntimeStatus> {
   const { name, title } = runtime;
   const found = await runtimes.identify(runtime);
   if ('problem' in found) {
@@ -113,8 +115,10 @@ async function checkRuntime(
   return { name, title, path: library, version, has_cuda: hasCuda };
 }
 
-/** cuDNN has one file name under every CUDA, so a process gets only the copy that loads first. */
-async function compareCudas(runtimes: RuntimeFacts[], gpus: Gpu[], report: Report): Promise<void> {
+/**
+ * Warns of runtimes built for different CUDA versions. cuDNN's file name is the same in each, so only one copy loads.
+ */
+async function compareCudas(runtimes: RuntimeStatus[], gpus: Gpu[], report: Report): Promise<void> {
   const builds = new Map<number, string>();
   for (const { name, title, path, has_cuda } of runtimes) {
     const major = path && has_cuda && name !== 'tensorrt' && (await cudaMajor(path));
@@ -130,7 +134,10 @@ async function compareCudas(runtimes: RuntimeFacts[], gpus: Gpu[], report: Repor
   );
 }
 
-/** As far as pip's packages tell: by the name of the runtime's own, or by the only CUDA that is installed beside it. */
+/**
+ * The CUDA major version that a runtime needs, judged by its pip package's name or by the only CUDA
+ * that is installed beside it.
+ */
 async function cudaMajor(library: string): Promise<number | undefined> {
   const own = (await list(join(library, '../..'))).map((name) => /^tensorrt\w*_cu(\d+)_libs-/.exec(name));
   const beside = (await pipCudaLibraries(library)).map((file) => /^libcudart\.so\.(\d+)/.exec(basename(file)));

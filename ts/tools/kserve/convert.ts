@@ -2,7 +2,7 @@
 
 import { invalid } from '../../base/errors.js';
 import { integer, STRING } from '../../base/rules.js';
-import { MAPPING, Section } from './section.js';
+import { MAPPING, ManifestSection } from './section.js';
 import { checkName, type Fields, inferenceService, repositoryModel } from './service.js';
 
 export const OLD_API_VERSION = 'serving.kubeflow.org/v1alpha2';
@@ -34,7 +34,7 @@ interface Deployment {
 }
 
 export function convertService(old: Fields, context: ConvertOptions): Fields {
-  const root = new Section(old);
+  const root = new ManifestSection(old);
   for (const key of ['apiVersion', 'kind', 'status']) root.take(key);
   const metadata = convertMetadata(root.section('metadata') ?? root.missing('metadata'));
   const spec = root.section('spec') ?? root.missing('spec');
@@ -47,7 +47,7 @@ export function convertService(old: Fields, context: ConvertOptions): Fields {
   return inferenceService(metadata, { predictor, transformer, explainer, canary: canary && [canary] });
 }
 
-function convertMetadata(metadata: Section) {
+function convertMetadata(metadata: ManifestSection) {
   for (const key of CLUSTER_METADATA) metadata.take(key);
   const { [LAST_APPLIED]: _, ...annotations } = metadata.take<Fields>('annotations', MAPPING) ?? {};
   return {
@@ -58,7 +58,7 @@ function convertMetadata(metadata: Section) {
   };
 }
 
-function convertDeployment(component: Section): Deployment {
+function convertDeployment(component: ManifestSection): Deployment {
   return {
     serviceAccountName: component.take('serviceAccountName', STRING),
     minReplicas: component.take('minReplicas', integer(0)),
@@ -69,7 +69,10 @@ function convertDeployment(component: Section): Deployment {
   };
 }
 
-function convertPredictor(endpoint: Section, { runtime, warn }: ConvertOptions): Deployment & { model: Fields } {
+function convertPredictor(
+  endpoint: ManifestSection,
+  { runtime, warn }: ConvertOptions,
+): Deployment & { model: Fields } {
   const predictor = endpoint.section('predictor') ?? endpoint.missing('predictor');
   const other = OTHER_PREDICTORS.find((key) => predictor.has(key));
   if (other) {
@@ -88,7 +91,7 @@ function convertPredictor(endpoint: Section, { runtime, warn }: ConvertOptions):
 }
 
 /** Converts a transformer or an explainer. */
-function convertHelper(endpoint: Section, key: string, { warn }: ConvertOptions): Fields | undefined {
+function convertHelper(endpoint: ManifestSection, key: string, { warn }: ConvertOptions): Fields | undefined {
   const helper = endpoint.section(key);
   const custom = helper?.section('custom');
   if (!helper || !custom) {
@@ -101,7 +104,7 @@ function convertHelper(endpoint: Section, key: string, { warn }: ConvertOptions)
 }
 
 /** Converts a canary. It needs the Standard mode, since under Knative one manifest cannot state two predictors. */
-function convertCanary(spec: Section, stable: Deployment, context: ConvertOptions): Fields | undefined {
+function convertCanary(spec: ManifestSection, stable: Deployment, context: ConvertOptions): Fields | undefined {
   const { warn } = context;
   const trafficPercent = spec.take<number>('canaryTrafficPercent', integer(0, 100)) ?? 0;
   const endpoint = spec.section('canary');

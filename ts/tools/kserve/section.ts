@@ -5,10 +5,10 @@ import type { Fields } from './service.js';
 export const MAPPING: Rule = ['a mapping', isRecord];
 
 /** A mapping in a manifest. It tracks which fields have been read, so that none is dropped silently. */
-export class Section {
+export class ManifestSection {
   readonly #path: string;
   readonly #untaken: Map<string, unknown>;
-  readonly #inner: Section[] = [];
+  readonly #inner: ManifestSection[] = [];
 
   constructor(fields: Fields, path = '') {
     this.#path = path;
@@ -37,9 +37,9 @@ export class Section {
     this.#untaken.clear();
   }
 
-  section(key: string): Section | undefined {
+  section(key: string): ManifestSection | undefined {
     const fields = this.take<Fields>(key, MAPPING);
-    const section = fields && new Section(fields, this.pathOf(key));
+    const section = fields && new ManifestSection(fields, this.pathOf(key));
     if (section) this.#inner.push(section);
     return section;
   }

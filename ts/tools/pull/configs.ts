@@ -4,7 +4,7 @@ import { configType } from '../../config/datatypes.js';
 import { quote } from '../../config/print.js';
 
 /** An input or output of one of a pipeline's models. */
-export interface Tensor {
+export interface PipelineTensor {
   name: string;
   datatype: string;
   /** The tensor's shape, without the batch axis. */
@@ -22,8 +22,8 @@ export interface MemberModel {
   backend: string;
   /** Set if the model's inputs and outputs have different numbers of rows, so that they share no batch axis. */
   isUnbatched?: boolean;
-  inputs: Tensor[];
-  outputs: Tensor[];
+  inputs: PipelineTensor[];
+  outputs: PipelineTensor[];
   parameters: Record<string, string | number | boolean | undefined>;
 }
 
@@ -33,8 +33,8 @@ export interface Pipeline {
   maxBatchSize: number;
   members: MemberModel[];
   /** The ensemble's own inputs, as `outputs` are its outputs. */
-  inputs: Tensor[];
-  outputs: Tensor[];
+  inputs: PipelineTensor[];
+  outputs: PipelineTensor[];
 }
 
 export function memberName(entry: string, { role }: Pick<MemberModel, 'role'>): string {
@@ -51,7 +51,7 @@ export function memberConfig(member: MemberModel, maxBatchSize: number): string 
 }
 
 export function ensembleConfig(entry: string, { maxBatchSize, members, inputs, outputs }: Pipeline): string {
-  const map = (side: string) => (tensor: Tensor) =>
+  const map = (side: string) => (tensor: PipelineTensor) =>
     `    ${side}_map { key: ${quote(tensor.name)} value: ${quote(tensor.as ?? tensor.name)} }`;
   const step = (member: MemberModel) => [
     '  step {',
@@ -62,7 +62,12 @@ export function ensembleConfig(entry: string, { maxBatchSize, members, inputs, o
     '  }',
   ];
   // Labels are a file of the member's, from which the ensemble's output inherits them.
-  const outer = ({ name, as = name, datatype, dims, optional }: Tensor) => ({ name: as, datatype, dims, optional });
+  const outer = ({ name, as = name, datatype, dims, optional }: PipelineTensor) => ({
+    name: as,
+    datatype,
+    dims,
+    optional,
+  });
   return lines(
     'platform: "ensemble"',
     ...signature(maxBatchSize, inputs.map(outer), outputs.map(outer)),
@@ -73,10 +78,10 @@ export function ensembleConfig(entry: string, { maxBatchSize, members, inputs, o
   );
 }
 
-function signature(maxBatchSize: number, inputs: Tensor[], outputs: Tensor[]): string[] {
+function signature(maxBatchSize: number, inputs: PipelineTensor[], outputs: PipelineTensor[]): string[] {
   const line =
     (side: string) =>
-    ({ name, datatype, dims, optional, labels }: Tensor) => {
+    ({ name, datatype, dims, optional, labels }: PipelineTensor) => {
       const more = `${optional ? ' optional: true' : ''}${labels ? ` label_filename: ${quote(labels)}` : ''}`;
       const shape = [...(maxBatchSize === 0 ? [-1] : []), dims.join(', ') || 1].join(', ');
       // A step's text or count is one value for each row, which only a batch axis implies.

@@ -16,6 +16,7 @@ export interface HubRequest {
   headers?: Record<string, string>;
 }
 
+/** An HTTP client for Hugging Face's hub. */
 export class Hub {
   readonly signal: AbortSignal;
   readonly #endpoint: string;

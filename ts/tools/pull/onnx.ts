@@ -13,7 +13,7 @@ import type { DownloadProgress, Snapshot } from './snapshot.js';
 
 const USUAL_PATHS = ['onnx/model.onnx', 'model.onnx'];
 
-/** `wanted` is a path, or a name that only one file has. */
+/** Chooses the ONNX file to pull. `wanted` is a path, or a name that only one file has. */
 export function chooseOnnx({ id, files }: Snapshot, wanted: string | undefined): RemoteFile {
   const all = [...files.values()].filter(({ path }) => path.endsWith('.onnx'));
   if (all.length === 0) {
@@ -29,7 +29,7 @@ export function chooseOnnx({ id, files }: Snapshot, wanted: string | undefined):
   throw invalid(`${id} ${problem}; pass --file with one of: ${all.map(({ path }) => path).join(', ')}`);
 }
 
-/** Saves it as model.onnx in `folder`. */
+/** Saves the file as model.onnx in `folder`, with its external weights, and returns its tensors. */
 export async function fetchOnnx(
   snapshot: Snapshot,
   file: RemoteFile,

@@ -5,7 +5,7 @@ import type { Recipe } from '../../backends/steps/processors.js';
 import { invalid } from '../../base/errors.js';
 import type { DeclaredTensor } from '../../config/signature.js';
 import type { Signature } from '../../native/addon.js';
-import type { MemberModel, Pipeline, Tensor } from './configs.js';
+import type { MemberModel, Pipeline, PipelineTensor } from './configs.js';
 import type { PoolingSettings, SentenceSettings } from './sentence-transformers.js';
 import { findActivation, findLabels, positive, type Task, type TokenizerSettings } from './transformers.js';
 
@@ -42,9 +42,9 @@ export interface PipelineSpec {
 /** The end of a pipeline: the step after the ONNX model, if there is one, and the ensemble's outputs. */
 interface Postprocessing {
   /** The outputs of the ONNX model that are used. */
-  usedOutputs: Tensor[];
+  usedOutputs: PipelineTensor[];
   member?: MemberModel;
-  outputs: Tensor[];
+  outputs: PipelineTensor[];
   labels?: string[];
 }
 
@@ -101,7 +101,7 @@ function mayPad(signature: Signature, { tokenizerSettings, failedPaddingTrial }:
   return hasMask(signature) && !tokenizerSettings.padsLeft && !failedPaddingTrial;
 }
 
-function mixesRows({ outputs }: Signature, usedOutputs: Tensor[]): boolean {
+function mixesRows({ outputs }: Signature, usedOutputs: PipelineTensor[]): boolean {
   const served = outputs.filter((output) => usedOutputs.some(({ name }) => name === output.name));
   return served.some((output) => output.mixesRows || output.dependsOnBatch);
 }
@@ -109,7 +109,7 @@ function mixesRows({ outputs }: Signature, usedOutputs: Tensor[]): boolean {
 function tokenizer(
   { tokenizerSettings, sentences }: TextPreprocessing,
   task: Task,
-  wanted: Tensor[],
+  wanted: PipelineTensor[],
   isPaddable: boolean,
 ): MemberModel {
   const names = [...TOKEN_INPUTS, 'offsets', 'word_ids', 'token_count', 'text_index'];
@@ -140,7 +140,7 @@ function tokenizer(
   };
 }
 
-function image({ crop, size }: Recipe, [input]: Tensor[]): MemberModel {
+function image({ crop, size }: Recipe, [input]: PipelineTensor[]): MemberModel {
   const { height, width } = crop ?? size ?? { height: -1, width: -1 };
   const channelsLast = input?.dims[2] === 3 && input.dims[0] !== 3;
   const dims = channelsLast ? [height, width, 3] : [3, height, width];
@@ -157,13 +157,13 @@ function image({ crop, size }: Recipe, [input]: Tensor[]): MemberModel {
 function padding(
   { signature, task }: PipelineSpec,
   { padId }: TokenizerSettings,
-  outputs: Tensor[],
+  outputs: PipelineTensor[],
 ): MemberModel['parameters'] {
   const inputs = required(signature);
   if (inputs.some(({ dims }) => dims?.[1] !== -1)) return {};
   const lengthName = inputs.find(({ name }) => name === 'input_ids')?.axisNames?.[1];
   const variable = outputs.filter(({ dims }) => dims.includes(-1));
-  const followsTokens = ({ name, dims }: Tensor) => {
+  const followsTokens = ({ name, dims }: PipelineTensor) => {
     const axisName = signature.outputs.find((output) => output.name === name)?.axisNames?.[1];
     return dims.lastIndexOf(-1) === 0 && (task === 'raw' ? lengthName && axisName === lengthName : dims.length === 2);
   };
@@ -228,7 +228,7 @@ const POSTPROCESSING: Record<Task, (spec: PipelineSpec) => Postprocessing> = {
 };
 
 /** Chooses the output named `usual`, or else the first of the right rank. The ensemble calls it `usual`. */
-function choose({ outputs }: Signature, usual: string, rank: number): Tensor {
+function choose({ outputs }: Signature, usual: string, rank: number): PipelineTensor {
   const candidates = outputs.filter((output) => isFloats(output, rank));
   const chosen = candidates.find(({ name }) => name === usual) ?? candidates[0];
   if (chosen) return { ...toTensor(chosen), as: usual };
@@ -236,13 +236,16 @@ function choose({ outputs }: Signature, usual: string, rank: number): Tensor {
   throw invalid(`the model has no output of ${rank} axes to be its ${usual}, only ${found}; name another --task`);
 }
 
-function labelled(logits: Tensor, config: PipelineSpec['config']): { logits: Tensor; labels: string[] } {
+function labelled(
+  logits: PipelineTensor,
+  config: PipelineSpec['config'],
+): { logits: PipelineTensor; labels: string[] } {
   const labels = findLabels(config, positive(logits.dims.at(-1)));
   return { logits: withWidth(logits, labels.length), labels };
 }
 
 /** Fixes the size of a tensor's last axis, which exporters often leave variable though it never varies. */
-function withWidth(tensor: Tensor, width: number | undefined): Tensor {
+function withWidth(tensor: PipelineTensor, width: number | undefined): PipelineTensor {
   return { ...tensor, dims: tensor.dims.with(-1, positive(tensor.dims.at(-1)) ?? width ?? -1) };
 }
 
@@ -258,14 +261,14 @@ function isFloats({ datatype, dims }: DeclaredTensor, rank: number): boolean {
   return (datatype === 'FP32' || datatype === 'FP16') && dims?.length === rank;
 }
 
-function toTensor({ name, datatype = '', dims = [] }: DeclaredTensor): Tensor {
+function toTensor({ name, datatype = '', dims = [] }: DeclaredTensor): PipelineTensor {
   return { name, datatype, dims: dims.slice(1) };
 }
 
-function strings(name: string): Tensor {
+function strings(name: string): PipelineTensor {
   return { name, datatype: 'BYTES', dims: [1] };
 }
 
-function integers(name: string, dims: number[]): Tensor {
+function integers(name: string, dims: number[]): PipelineTensor {
   return { name, datatype: 'INT64', dims };
 }

@@ -19,6 +19,7 @@ export function isModelId(id: string): boolean {
   return /^\w[\w.-]*\/\w[\w.-]*$/.test(id);
 }
 
+/** The files of a hub repository at one commit. */
 export class Snapshot {
   readonly id: string;
   readonly commit: string;

@@ -4,6 +4,7 @@ import { isRecord } from '../../base/rules.js';
 
 export const TASKS = ['embedding', 'classification', 'entities', 'raw'] as const;
 
+/** What a pulled model answers with. `raw` is the ONNX model's own tensors. */
 export type Task = (typeof TASKS)[number];
 
 type Json = Record<string, unknown>;
