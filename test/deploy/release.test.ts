@@ -7,6 +7,7 @@ import { expect, test } from 'vitest';
 import { unusedPorts } from '../../benches/ports.js';
 import { version } from '../../package.json';
 import { PATIENTLY } from '../support/deploy.js';
+import { tool } from '../support/disk.js';
 import { installAndUse, withOnly } from '../support/install.js';
 import { launch, ROOT, succeed } from '../support/process.js';
 import { folder, write } from '../support/repository.js';
@@ -67,6 +68,8 @@ test('`npm install nereid-server` needs no Rust, compiler, Python or other downl
   const cwd = await installAndUse('nereid-server', env);
   const installed = join(cwd, 'node_modules');
   expect(readdirSync(join(installed, 'nereid-server/native'))).toEqual(['binding.d.ts']);
+  expect(readdirSync(join(installed, 'nereid-server/dist'))).toEqual(['ts']);
+  expect(readdirSync(join(installed, 'nereid-server'))).not.toContain('benches');
   expect(readJson(installed, PLATFORM_PACKAGE, 'package.json')).toMatchObject({
     os: ['linux'],
     cpu: [process.arch],
@@ -96,6 +99,12 @@ test('`npm install nereid-server` needs no Rust, compiler, Python or other downl
     'node',
   ];
   await succeed([join(ROOT, 'node_modules/.bin/tsc'), ...options, 'use.ts'], { cwd });
+
+  // Compressing would take a minute, so this `tar` only lists the bundle's commands.
+  const PATH = `${tool('tar', 'ls "$4/nereid/bin" > "$2"')}:${process.env.PATH}`;
+  const bundle = [join(installed, '.bin/nereid'), 'bundle', '--output=commands.txt'];
+  expect(await succeed(bundle, { cwd, env: { ...env, PATH } })).toContain('leaving out bin/check-gpu and bin/bench');
+  expect(readFileSync(join(cwd, 'commands.txt'), 'utf8')).toBe('nereid\nnode\n');
 
   rmSync(join(installed, PLATFORM_PACKAGE), { recursive: true });
   expect(await launch([join(installed, '.bin/nereid'), 'inspect', 'use.ts'], { cwd, env }).ended).toMatchObject({

@@ -32,14 +32,15 @@ const FLAGS = [
 export const BUNDLE_HELP = `Usage: nereid bundle [FLAGS]
 
 Writes an archive with Node and Nereid, for a host like this one that has no network, Node or Rust.
-There, unpack it and run nereid/bin/nereid, nereid/bin/check-gpu or nereid/bin/bench.
+There, unpack it and run nereid/bin/nereid. A bundle that is made from a clone of Nereid's repository
+also has nereid/bin/check-gpu and nereid/bin/bench.
 
 ${describeFlags(FLAGS)}`;
 
-const COMMANDS = {
-  nereid: 'dist/ts/cli/main.js',
-  'check-gpu': 'dist/test/gpu/main.js',
-  bench: 'dist/benches/main.js',
+/** The GPU checks and the benchmarks. A clone has them, and the npm package does not. */
+const DEVELOPER_TOOLS = {
+  folders: ['dist/test/gpu', 'dist/benches', 'benches/python'],
+  commands: { 'check-gpu': 'dist/test/gpu/main.js', bench: 'dist/benches/main.js' },
 };
 
 export async function bundle(args: readonly string[]): Promise<number> {
@@ -51,6 +52,7 @@ export async function bundle(args: readonly string[]): Promise<number> {
   await withScratch({ parent: dirname(output), elsewhere: 'pass another --output' }, async ({ path: scratch }) => {
     const root = join(scratch, 'nereid');
     await copyPackage(root);
+    await copyDeveloperTools(root);
     for (const runtime of state.runtimes ?? ['onnxruntime']) await copyRuntime(runtime, join(root, 'native'));
     console.info('compressing; this takes a minute or so');
     const archive = join(scratch, 'bundle.tar.xz');
@@ -78,10 +80,26 @@ async function copyPackage(root: string): Promise<void> {
     await copy(dirname(require.resolve(`${name}/package.json`)), join(root, 'node_modules', name));
   }
   await copy(process.execPath, join(root, 'bin/node'));
-  for (const [name, script] of Object.entries(COMMANDS)) {
-    const launcher = `#!/bin/sh\nbin=$(dirname "$(readlink -f "$0")")\nexec "$bin/node" "$bin/../${script}" "$@"\n`;
-    await writeFile(join(root, 'bin', name), launcher, { mode: 0o755 });
+  await writeLauncher(root, 'nereid', 'dist/ts/cli/main.js');
+}
+
+async function copyDeveloperTools(root: string): Promise<void> {
+  const { folders, commands } = DEVELOPER_TOOLS;
+  const kinds = await Promise.all(folders.map((folder) => kindOf(join(PACKAGE_ROOT, folder))));
+  if (kinds.some((kind) => kind !== 'folder')) {
+    console.info(
+      "leaving out bin/check-gpu and bin/bench, which the npm package lacks; for those, make the bundle from a clone of Nereid's repository",
+    );
+    return;
   }
+  for (const folder of folders) await copy(join(PACKAGE_ROOT, folder), join(root, folder));
+  for (const [name, script] of Object.entries(commands)) await writeLauncher(root, name, script);
+}
+
+/** Writes a command that runs `script` with the bundle's own Node. */
+function writeLauncher(root: string, name: string, script: string): Promise<void> {
+  const launcher = `#!/bin/sh\nbin=$(dirname "$(readlink -f "$0")")\nexec "$bin/node" "$bin/../${script}" "$@"\n`;
+  return writeFile(join(root, 'bin', name), launcher, { mode: 0o755 });
 }
 
 async function copyRuntime(name: string, native: string): Promise<void> {
