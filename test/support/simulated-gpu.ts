@@ -1,7 +1,17 @@
 /** The command, run on the simulated GPU of simulated-gpu/, with the stand-in for TensorRT of tensorrt-stand-in/. */
 
 import { execFile } from 'node:child_process';
-import { closeSync, cpSync, mkdirSync, mkdtempSync, openSync, readFileSync, rmSync, writeSync } from 'node:fs';
+import {
+  closeSync,
+  cpSync,
+  mkdirSync,
+  mkdtempSync,
+  openSync,
+  readFileSync,
+  rmSync,
+  symlinkSync,
+  writeSync,
+} from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
@@ -39,19 +49,21 @@ export function watchGpu() {
   return { env: { SIMULATED_GPU_COUNTERS: file }, read, set };
 }
 
-/** Call it at the top of a test file. The file's tests share a cache, so that the bridge compiles once. */
-export function useSimulatedGpu() {
+/**
+ * Call it at the top of a test file. The file's tests share a cache. Its bridges are shared with other files and later
+ * runs, so that TensorRT's compiles once, unless `emptyCache` is set.
+ */
+export function useSimulatedGpu({ emptyCache = false } = {}) {
   const root = mkdtempSync(join(tmpdir(), 'nereid-test-'));
   const lib = join(root, 'lib');
   const cache = join(root, 'cache');
   beforeAll(async () => {
-    mkdirSync(lib);
-    cpSync(await buildSimulatedGpu(), lib, { recursive: true });
-    cpSync(join(TENSORRT, 'include'), join(root, 'include'), { recursive: true });
-    cpSync(join(SOURCES, 'kernels.h'), join(root, 'include/kernels.h'));
-    const flags = ['-std=c++20', '-shared', '-fPIC', `-I${root}/include`, `-I${ROOT}/crates/backend-tensorrt/bridge`];
-    await promisify(execFile)('c++', [...flags, join(TENSORRT, 'tensorrt.cc'), '-o', join(lib, 'libnvinfer.so.10')]);
-    cpSync(join(lib, 'libnvinfer.so.10'), join(lib, 'libnvonnxparser.so.10'));
+    const built = (await promisify(execFile)(join(TENSORRT, 'build.sh'))).stdout.trim();
+    symlinkSync(join(built, 'lib'), lib);
+    cpSync(join(built, 'include'), join(root, 'include'), { recursive: true });
+    if (emptyCache) return;
+    mkdirSync(join(cache, 'v1'), { recursive: true });
+    symlinkSync(join(built, 'bridges'), join(cache, 'v1/bridges'));
   }, 300_000);
   afterAll(() => rmSync(root, { recursive: true, force: true }));
 

@@ -10,7 +10,7 @@ import { launch, NEREID, startCommand, succeed } from '../../support/process.js'
 import { folder, model } from '../../support/repository.js';
 import { useSimulatedGpu } from '../../support/simulated-gpu.js';
 
-const simulated = useSimulatedGpu();
+const simulated = useSimulatedGpu({ emptyCache: true });
 const PARSER_HEADER = 'NvOnnxParser.h';
 
 /** TensorRT 10.12 as pip leaves it, with no headers. No package has those, and NVIDIA's `include` lacks the parser's. */
@@ -81,7 +81,8 @@ test.runIf(process.platform === 'linux')(
       'lib/libnvinfer_plugin.so.8': 'not loadable',
       'lib/libnvonnxparser.so.11': 'not loadable',
     });
-    cpSync(join(simulated.env.LD_LIBRARY_PATH, '..'), shared, { recursive: true });
+    cpSync(simulated.env.LD_LIBRARY_PATH, join(shared, 'lib'), { recursive: true, dereference: true });
+    cpSync(simulated.headers, join(shared, 'include'), { recursive: true });
     const command = [...NEREID, 'build', fromOnnx(), `--runtime-path=tensorrt=${shared}`];
     expect(await succeed(command, { env: simulated.env })).toContain('engines in the cache: 1');
   },

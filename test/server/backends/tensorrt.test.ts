@@ -324,7 +324,8 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
       const bridges = join(NEREID_CACHE_DIR, 'v1/bridges');
       // To save time, the compiler copies the bridge that the other tests use.
       const compiler = (last = '') => {
-        const body = `while [ "$1" != -o ]; do shift; done; cp ${engines}/../bridges/*.node "$2" || exit; ${last}`;
+        const newest = `$(ls -t ${env.NEREID_CACHE_DIR}/v1/bridges/tensorrt-*.node | head -n 1)`;
+        const body = `while [ "$1" != -o ]; do shift; done; cp "${newest}" "$2" || exit; ${last}`;
         return { env: { ...env, NEREID_CACHE_DIR, CXX: join(tool('c++', body), 'c++') } };
       };
       const { output } = await launch(withFileLimit(building()), compiler()).ended;

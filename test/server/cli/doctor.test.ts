@@ -141,7 +141,7 @@ test.each([
 });
 
 describe('with GPUs', () => {
-  const { env, run } = useSimulatedGpu();
+  const { env, run } = useSimulatedGpu({ emptyCache: true });
   const report = async (files, ...flags: string[]) =>
     JSON.parse((await run('doctor', files, '--json', ...flags)).stdout);
 
