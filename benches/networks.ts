@@ -4,6 +4,7 @@ import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { pythonCommand } from '../ts/backends/discovery/python-packages.js';
 import { runPython, script } from './python.js';
+import { runPythonCached } from './python-cache.js';
 import { fromBytes, type Request, type Sample, toNumbers } from './workload.js';
 
 export const NETWORKS = ['resnet50', 'bert_base'] as const;
@@ -43,15 +44,12 @@ export async function exportNetwork(options: Export): Promise<{ requests: Reques
   const { repository, model, file, device, precision, rows, instances, python = pythonCommand() } = options;
   const folder = join(repository, model);
   await mkdir(join(folder, '1'), { recursive: true });
-  const described = await runPython(
-    python,
-    script('export.py'),
-    model,
-    join(folder, '1', file),
-    device,
-    precision,
-    rows,
-  );
+  const args = [model, join(folder, '1', file), device, precision, rows];
+  // An export on a GPU depends on that GPU, so it is not cached.
+  const described =
+    device === 'cuda'
+      ? await runPython(python, script('export.py'), ...args)
+      : await runPythonCached(python, script('export.py'), args, folder);
   const { inputs, output }: { inputs: Described[]; output: Described } = JSON.parse(described);
 
   const declare = ({ name, datatype, shape }: Described) =>

@@ -19,7 +19,7 @@ export function pythonOf(environment: string): string {
 
 /** Gives what it printed. */
 export async function runPython(python: string, ...args: (string | number)[]): Promise<string> {
-  return (await promisify(execFile)(python, ['-B', ...args.map(String)], { maxBuffer: 1 << 26 })).stdout.trim();
+  return (await promisify(execFile)(python, ['-B', ...args.map(String)], { maxBuffer: 1 << 28 })).stdout.trim();
 }
 
 /** The active environment if it has torch, or else the project's, which is made on first use. */

@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { scale } from '../support/onnx.js';
 import { collector } from '../support/peers.js';
 import { NEREID, startCommand, succeed } from '../support/process.js';
-import { python } from '../support/python.js';
+import { generate, python } from '../support/python.js';
 import { folder, model, row, serve } from '../support/repository.js';
 
 const EXAMPLES = [...NEREID, '--model-repository=model_repository'];
@@ -18,7 +18,10 @@ test.each(CASES)('tritonclient.%s: %s', async (protocol, scenario) => {
   const flags = ['--model-control-mode=explicit', '--load-model=*', '--allow-client-shm=true'];
   const { url, grpc } = await startCommand([...EXAMPLES, ...flags]);
   const address = protocol.startsWith('grpc') ? grpc : new URL(url).host;
-  expect(await python('clients/triton_client.py', scenario, protocol, address)).toBe('passed\n');
+  const saved = folder();
+  const samples = join(saved, 'samples.npz');
+  await generate('clients/sample_data.py', [samples], { folder: saved });
+  expect(await python('clients/triton_client.py', scenario, protocol, address, samples)).toBe('passed\n');
 });
 
 test("KServe's clients, on v1, v2 and gRPC", async () => {

@@ -1,4 +1,7 @@
-"""Triton's own clients, unchanged, against the example repository in explicit mode: SCENARIO PROTOCOL ADDRESS."""
+"""Triton's own clients, unchanged, against the example repository in explicit mode.
+
+Usage: SCENARIO PROTOCOL ADDRESS SAMPLES, where SAMPLES is the file that sample_data.py saves.
+"""
 
 import asyncio
 import importlib
@@ -10,17 +13,16 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from sklearn.datasets import load_digits, load_iris
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype, shared_memory
 
-scenario, protocol, address = sys.argv[1:]
+scenario, protocol, address, samples_file = sys.argv[1:]
 is_http = protocol.startswith("http")
 api = importlib.import_module(f"tritonclient.{protocol}")
 as_json = {} if is_http else {"as_json": True}
 
-iris, digits = load_iris(), load_digits()
-flowers = iris.data[::50].astype(np.float32)
-images = digits.data[:200].astype(np.float32)
+samples = np.load(samples_file)
+flowers = samples["flowers"]
+images = samples["images"]
 
 
 def tensor(name, array, **how):
@@ -33,7 +35,7 @@ def species(result):
 
 
 def check_guesses(results):
-    assert np.mean([species(result)[0] for result in results] == digits.target[:200]) > 0.95
+    assert np.mean([species(result)[0] for result in results] == samples["digits"]) > 0.95
 
 
 async def done(call):
@@ -69,7 +71,7 @@ async def inference(client):
 
     top = [api.InferRequestedOutput("probabilities", class_count=1)]
     classes = (await done(client.infer("iris", tensor("measurements", flowers), outputs=top))).as_numpy("probabilities")
-    assert [found.decode().split(":")[2] for [found] in classes] == list(iris.target_names)
+    assert [found.decode().split(":")[2] for [found] in classes] == list(samples["species"])
 
     texts = np.array([["é".encode()], [b""], [b"\xff\x00"]], dtype=object)
     assert ((await done(client.infer("text_echo", tensor("INPUT0", texts)))).as_numpy("OUTPUT0") == texts).all()

@@ -4,7 +4,8 @@ import assert from 'node:assert/strict';
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { onnx } from '../../benches/onnx.js';
-import { runPython, script } from '../../benches/python.js';
+import { script } from '../../benches/python.js';
+import { runPythonCached } from '../../benches/python-cache.js';
 import { pythonCommand } from '../../ts/backends/discovery/python-packages.js';
 import type { Inference } from '../../ts/index.js';
 import type { Check } from './check.js';
@@ -43,7 +44,7 @@ export async function writeCopier(folder: string, runtime: CopierRuntime, copier
   if (runtime === 'onnxruntime') return write(join(folder, '1/model.onnx'), onnxCopier(weightBytes));
   await mkdir(join(folder, '1'));
   const args = [join(folder, '1/model.pt'), weightBytes, scratchBytesPerRow, ...(waits ? ['waits'] : [])];
-  await runPython(pythonCommand(), script('copier.py'), ...args);
+  await runPythonCached(pythonCommand(), script('copier.py'), args, join(folder, '1'));
 }
 
 /** The second output keeps the weights in use. */

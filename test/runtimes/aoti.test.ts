@@ -2,13 +2,13 @@ import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
-import { python } from '../support/python.js';
+import { generate } from '../support/python.js';
 import { batchesOf, diagnose, serve } from '../support/repository.js';
 
 const saved = mkdtempSync(join(tmpdir(), 'nereid-test-'));
 
 beforeAll(async () => {
-  await python('runtimes/aoti.py', saved);
+  await generate('runtimes/aoti.py', [saved], { folder: saved });
   return () => rmSync(saved, { recursive: true });
 });
 

@@ -5,12 +5,14 @@ import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
 import { frameworkPaths, lastingFolder } from '../support/frameworks.js';
 import { launch, NEREID, script, startCommand, succeed } from '../support/process.js';
-import { largestDifference, python, pythonIn } from '../support/python.js';
+import { generate, largestDifference } from '../support/python.js';
 import { folder, model, write } from '../support/repository.js';
 
 // XLA is TensorFlow too. It brings in LLVM, of which PyTorch has another copy.
 const MODELS = ['onnx', 'torchscript', 'openvino', 'tensorflow', 'xla'];
-const [repository, cache] = [lastingFolder(), lastingFolder()];
+const saved = lastingFolder();
+const repository = join(saved, 'repository');
+const cache = lastingFolder();
 const runtimePaths = {
   openvino: join(cache, 'v1/runtimes/openvino'),
   tensorflow: join(cache, 'v1/runtimes/tensorflow'),
@@ -20,12 +22,12 @@ const runtimePaths = {
 let recorded: Record<string, number[][]>;
 
 beforeAll(async () => {
-  const save = [repository, cache];
-  recorded = JSON.parse(await python('runtimes/network_torch.py', ...save));
-  Object.assign(
-    recorded,
-    JSON.parse(await pythonIn(frameworkPaths().tensorflow, 'runtimes/network_others.py', ...save)),
-  );
+  const args = [repository, saved];
+  const environment = frameworkPaths().tensorflow;
+  recorded = {
+    ...JSON.parse(await generate('runtimes/network_torch.py', args, { folder: saved })),
+    ...JSON.parse(await generate('runtimes/network_others.py', args, { folder: saved, environment })),
+  };
   write(repository, {
     'torchscript/config.pbtxt': `max_batch_size: 4
       input { name: "image" data_type: TYPE_FP32 dims: [3, 16, 16] } output { name: "scores" data_type: TYPE_FP32 dims: 10 }`,

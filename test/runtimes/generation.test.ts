@@ -4,7 +4,7 @@ import { cpSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { NEREID, ROOT, startCommand, succeed } from '../support/process.js';
-import { python } from '../support/python.js';
+import { generate } from '../support/python.js';
 import { folder, settled } from '../support/repository.js';
 import { openSocket } from '../support/socket.js';
 
@@ -15,14 +15,14 @@ test("distilgpt2 streams transformers' tokens over a WebSocket, and a cancel sto
   const models = join(root, 'models');
   cpSync(join(EXAMPLE, 'models'), models, { recursive: true });
   symlinkSync(join(ROOT, 'node_modules'), join(root, 'node_modules'));
-  await python('../examples/text-generation/export_distilgpt2.py', models);
+  await generate('../examples/text-generation/export_distilgpt2.py', [models], { folder: models });
   const { url, stats } = await startCommand([...NEREID, `--model-repository=${models}`]);
 
   for (const prompt of ['The lighthouse keeper', '안녕하세요 안녕하세요 🌊']) {
     const ask = [join(ROOT, 'node_modules/.bin/tsx'), join(EXAMPLE, 'ask.ts'), prompt, url.replace('http', 'ws')];
-    const [text, expected] = [await succeed(ask), await python('runtimes/generation.py', prompt)];
+    const expected = JSON.parse(await generate('runtimes/generation.py', [prompt]));
     // The example holds back a character that the last token leaves unfinished.
-    expect(text).toBe(expected.replace(/\s?\uFFFD\n$/, '\n'));
+    expect(await succeed(ask)).toBe(`${expected.replace(/\s?\uFFFD$/, '')}\n`);
   }
 
   const steps = async () => (await stats('distilgpt2')).execution_count;

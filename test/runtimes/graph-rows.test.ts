@@ -3,7 +3,7 @@
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { answers, frameworkPaths, lastingFolder, repositoryWith } from '../support/frameworks.js';
-import { largestDifference, pythonIn } from '../support/python.js';
+import { generate, largestDifference } from '../support/python.js';
 import { serve } from '../support/repository.js';
 
 const ROWS = Array.from({ length: 48 }, (_, index) => [index, 1, 2, 3]);
@@ -13,8 +13,11 @@ const runtimePaths = frameworkPaths();
 let loneAnswers: Record<string, number[][]>;
 
 beforeAll(async () => {
-  const printed = await pythonIn(runtimePaths.tensorflow, 'runtimes/graph_rows.py', saved, JSON.stringify(ROWS));
-  loneAnswers = JSON.parse(printed.trim().split('\n').at(-1));
+  const printed = await generate('runtimes/graph_rows.py', [saved, JSON.stringify(ROWS)], {
+    folder: saved,
+    environment: runtimePaths.tensorflow,
+  });
+  loneAnswers = JSON.parse(printed.split('\n').at(-1));
 });
 
 const IN_OPENVINO = 'backend: "openvino" default_model_filename: "model.savedmodel"';

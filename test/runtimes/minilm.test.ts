@@ -2,14 +2,14 @@ import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { download } from '../../benches/download.js';
 import { NEREID, startCommand } from '../support/process.js';
-import { largestDifference, python } from '../support/python.js';
+import { generate, largestDifference } from '../support/python.js';
 import { folder, model } from '../support/repository.js';
 
 test("MiniLM, with no config, gives 64 callers Python's answers, in batches", async ({ annotate }) => {
   const files = await Promise.all(
     ['onnx/model.onnx', 'tokenizer.json'].map((file) => download('Xenova/all-MiniLM-L6-v2', file)),
   );
-  const cases = JSON.parse(await python('runtimes/minilm.py', ...files));
+  const cases = JSON.parse(await generate('runtimes/minilm.py', files));
   const lengths = new Set(cases.map(({ inputs }) => inputs.input_ids.length));
   expect(cases).toHaveLength(256);
   expect(lengths.size).toBeGreaterThan(15);

@@ -4,14 +4,16 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import { answers, frameworkPaths, lastingFolder, repositoryWith } from '../support/frameworks.js';
 import { onnx, scale } from '../support/onnx.js';
 import { launch, NEREID } from '../support/process.js';
-import { pythonIn } from '../support/python.js';
+import { generate } from '../support/python.js';
 import { batchesOf, diagnose, memoryLog, model, parameter, serve } from '../support/repository.js';
 
 const saved = lastingFolder();
 const runtimePaths = frameworkPaths();
 const FROM_ONNX = 'backend: "openvino" default_model_filename: "model.onnx"\n';
 
-beforeAll(() => pythonIn(runtimePaths.openvino, 'runtimes/openvino_models.py', saved).then(() => undefined));
+beforeAll(async () => {
+  await generate('runtimes/openvino_models.py', [saved], { folder: saved, environment: runtimePaths.openvino });
+});
 
 const serveIr = (name: string, config?: string, options = {}) =>
   serve(repositoryWith(join(saved, name), config), { runtimePaths, ...options });

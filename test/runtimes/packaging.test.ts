@@ -5,10 +5,19 @@ import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { expectCommandToServe, installAndUse, NO_PYTHON_ENVIRONMENT, withOnly } from '../support/install.js';
 import { launch, NEREID, ROOT, succeed } from '../support/process.js';
-import { folder } from '../support/repository.js';
+import { folder, write } from '../support/repository.js';
 
 /** It builds the addon again, perhaps on two cores that other suites share. */
 const BUILD_TIMEOUT_MS = 40 * 60_000;
+
+/**
+ * Cargo settings that spare the workspace's own crates minutes of optimization. Dependencies keep their settings, so
+ * that their builds in CARGO_TARGET_DIR are reused.
+ */
+function withoutOptimization(): string {
+  const crates = readdirSync(join(ROOT, 'crates'));
+  return `[profile.release.package]\n${crates.map((name) => `nereid-${name}.opt-level = 0\n`).join('')}`;
+}
 
 test(
   'from a git URL, the command and the library serve, and a script ends by itself',
@@ -21,6 +30,7 @@ test(
       mkdirSync(dirname(join(cwd, file)), { recursive: true });
       if (statSync(join(ROOT, file), { throwIfNoEntry: false })) cpSync(join(ROOT, file), join(cwd, file));
     }
+    write(cwd, { '.cargo/config.toml': withoutOptimization() });
     await succeed(
       ['sh', '-c', 'git init -q && git add . && git -c user.name=test -c user.email=test@localhost commit -qm test'],
       { cwd },

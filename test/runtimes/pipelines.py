@@ -1,6 +1,6 @@
-"""Exports a model as a repository on the hub would hold it, once, and prints what transformers' pipeline answers.
+"""Exports a model as a repository on the hub would hold it, and prints what transformers' pipeline answers.
 
-Usage: TASK MODEL FOLDER INPUTS, where INPUTS is a JSON list of texts, of pairs of texts, or of images' paths.
+Usage: TASK MODEL FOLDER INPUTS CACHE, where INPUTS is a JSON list of texts, of pairs of texts, or of images' paths.
 """
 
 import json
@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 task, name, folder, inputs = sys.argv[1], sys.argv[2], Path(sys.argv[3]), json.loads(sys.argv[4])
-os.environ["HF_HUB_CACHE"] = str(folder.parent / "hub")
+os.environ["HF_HUB_CACHE"] = sys.argv[5]
 
 import onnx  # noqa: E402
 import torch  # noqa: E402
@@ -54,10 +54,7 @@ def export(target):
         onnx.save(onnx.load(file), file, save_as_external_data=True, location="model.onnx_data")
 
 
-if not folder.exists():
-    partial = folder.with_name(f"{folder.name}.{os.getpid()}")
-    export(partial)
-    partial.rename(folder)
+export(folder)
 
 if task == "ner":
     strategies = ["simple", "first", "average", "max"]

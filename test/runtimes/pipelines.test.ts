@@ -1,19 +1,23 @@
 import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
-import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { CACHE } from '../../benches/download.js';
 import { mockHub } from '../support/hub.js';
 import { NEREID, startCommand, succeed } from '../support/process.js';
-import { largestDifference, python } from '../support/python.js';
+import { generate, largestDifference, python } from '../support/python.js';
 import { folder, model, serve } from '../support/repository.js';
 
-const EXPORTS = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'nereid-dev/models/exports');
+const HUB_CACHE = join(CACHE, 'models/exports/hub');
 const SST2 = 'distilbert-base-uncased-finetuned-sst-2-english';
 
-/** Pulls the model's export from a hub on loopback, and gives what transformers answers for `inputs`. */
-async function pullExport(task: string, model: string, inputs: (string | string[])[]) {
-  const exported = join(EXPORTS, model.replace('/', '--'));
-  const expected = JSON.parse(await python('runtimes/pipelines.py', task, model, exported, JSON.stringify(inputs)));
+/**
+ * Pulls the model's export from a hub on loopback, and returns what transformers answers for `inputs`.
+ * Files that `inputs` name must be in `scratch`.
+ */
+async function pullExport(task: string, model: string, inputs: (string | string[])[], scratch = folder()) {
+  const exported = join(scratch, 'export');
+  const args = [task, model, exported, JSON.stringify(inputs), HUB_CACHE];
+  const expected = JSON.parse(await generate('runtimes/pipelines.py', args, { folder: scratch }));
   return { repository: await pullFolder(model, exported), expected, exported };
 }
 
@@ -36,7 +40,9 @@ test("after a pull, OpenAI's client gets the embeddings of sentence-transformers
   const repository = folder();
   await succeed([...NEREID, 'pull', 'Xenova/all-MiniLM-L6-v2', `--model-repository=${repository}`]);
   const { url } = await startCommand([...NEREID, `--model-repository=${repository}`]);
-  const { refusals, models, ...calls } = JSON.parse(await python('runtimes/embeddings.py', url, join(EXPORTS, 'hub')));
+  const reference = await generate('runtimes/embeddings_reference.py', [HUB_CACHE]);
+  const file = join(folder({ 'reference.json': reference }), 'reference.json');
+  const { refusals, models, ...calls } = JSON.parse(await python('runtimes/embeddings.py', url, file));
 
   expect(calls).toMatchObject({ list: { count: 101 }, floats: { count: 8 }, string: { count: 1 } });
   for (const [name, { count, cosine, difference, tokens }] of Object.entries(calls)) {
@@ -132,9 +138,11 @@ test('quantized SST-2 DistilBERT gives its lone answers to 64 callers, by itself
   const subjects = ['film', 'plot', 'cast', 'music', 'ending', 'script', 'story', 'acting'];
   const verdicts = ['fine', 'long', 'odd', 'wonderful', 'awful', 'quiet', 'not so bad', 'there, I guess'];
   const texts = subjects.flatMap((subject) => verdicts.map((verdict) => `The ${subject} was ${verdict}.`));
-  const { exported } = await pullExport('text-classification', `distilbert/${SST2}`, []);
-  const quantized = join(folder(), 'model.onnx');
-  const alone = JSON.parse(await python('runtimes/quantized.py', exported, quantized, JSON.stringify(texts)));
+  const scratch = folder();
+  const { exported } = await pullExport('text-classification', `distilbert/${SST2}`, [], scratch);
+  const quantized = join(scratch, 'quantized.onnx');
+  const args = [exported, quantized, JSON.stringify(texts)];
+  const alone = JSON.parse(await generate('runtimes/quantized.py', args, { folder: scratch }));
 
   const bare = await serve(model('m', readFileSync(quantized), 'max_batch_size: 16'));
   const logits = alone.map(async ({ ids }) => {
@@ -170,9 +178,9 @@ test('a cross-encoder gives the scores of CrossEncoder.predict', async () => {
 
 test("ResNet-50 labels a JPEG as transformers' pipeline does", async ({ annotate }) => {
   const images = folder();
-  await python('runtimes/images.py', images, '{}');
+  await generate('runtimes/images.py', [images, '{}'], { folder: images });
   const paths = ['china.jpg', 'flower.jpg', 'turned.jpg', 'china.png'].map((name) => join(images, name));
-  const { repository, expected } = await pullExport('image-classification', 'microsoft/resnet-50', paths);
+  const { repository, expected } = await pullExport('image-classification', 'microsoft/resnet-50', paths, images);
   const { server, call } = await serve(repository);
   const files = paths.map((path) => readFileSync(path));
 

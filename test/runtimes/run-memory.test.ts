@@ -5,7 +5,7 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import { residentBytes } from '../../benches/proc.js';
 import { answers, frameworkPaths, lastingFolder, repositoryWith } from '../support/frameworks.js';
 import { NEREID, startCommand } from '../support/process.js';
-import { largestDifference, python, pythonIn } from '../support/python.js';
+import { generate, largestDifference } from '../support/python.js';
 import { serve } from '../support/repository.js';
 
 const MIB = 1 << 20;
@@ -21,10 +21,8 @@ const saved = lastingFolder();
 const runtimePaths = frameworkPaths();
 
 beforeAll(async () => {
-  await Promise.all([
-    python('runtimes/run_memory_torch.py', saved),
-    pythonIn(runtimePaths.tensorflow, 'runtimes/run_memory_frameworks.py', saved),
-  ]);
+  await generate('runtimes/run_memory_torch.py', [saved], { folder: saved });
+  await generate('runtimes/run_memory_frameworks.py', [saved], { folder: saved, environment: runtimePaths.tensorflow });
 });
 
 function repository(runtime: string, name: string, more = ''): string {

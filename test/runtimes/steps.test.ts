@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { download } from '../../benches/download.js';
-import { python } from '../support/python.js';
+import { generate, python } from '../support/python.js';
 import { folder, parameter, serve } from '../support/repository.js';
 
 const LONG = 'Nereids are sea nymphs, the fifty daughters of Nereus and Doris. '.repeat(4);
@@ -69,7 +69,8 @@ const PROCESSORS = {
 test("images become the pixel values of transformers' processors", async ({ annotate }) => {
   const [images, processors] = [folder(), Object.entries(PROCESSORS)];
   const configs = Object.fromEntries(processors.map(([name, { file }]) => [name, file]));
-  const files: string[] = JSON.parse(await python('runtimes/images.py', images, JSON.stringify(configs)));
+  const printed = await generate('runtimes/images.py', [images, JSON.stringify(configs)], { folder: images });
+  const files: string[] = JSON.parse(printed);
   const models = processors.map(([name, { file }]) => [
     `${name}/1/preprocessor_config.json`,
     JSON.stringify({ ...file, image_processor_type: `${name}ImageProcessor` }),

@@ -5,7 +5,7 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import { applyFix } from '../support/fixes.js';
 import { answers, frameworkPaths, lastingFolder, repositoryWith } from '../support/frameworks.js';
 import { launch, NEREID, script } from '../support/process.js';
-import { largestDifference, pythonIn } from '../support/python.js';
+import { generate, largestDifference } from '../support/python.js';
 import { batchesOf, diagnose, folder, parameter, serve } from '../support/repository.js';
 import { useSimulatedGpu } from '../support/simulated-gpu.js';
 
@@ -15,8 +15,11 @@ const simulated = useSimulatedGpu();
 let kerasAnswer: number[];
 
 beforeAll(async () => {
-  const printed = await pythonIn(runtimePaths.tensorflow, 'runtimes/tensorflow_models.py', saved);
-  kerasAnswer = JSON.parse(printed.trim().split('\n').at(-1));
+  const printed = await generate('runtimes/tensorflow_models.py', [saved], {
+    folder: saved,
+    environment: runtimePaths.tensorflow,
+  });
+  kerasAnswer = JSON.parse(printed.split('\n').at(-1));
 });
 
 const repository = (name: string, config?: string, more = {}) => repositoryWith(join(saved, name), config, more);

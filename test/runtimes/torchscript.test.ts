@@ -7,7 +7,7 @@ import { findAt } from '../../ts/backends/discovery/locate.js';
 import { buildTorchBridge, pytorch } from '../../ts/backends/torch/runtime.js';
 import { scale } from '../support/onnx.js';
 import { launch, NEREID, startCommand } from '../support/process.js';
-import { largestDifference, python } from '../support/python.js';
+import { generate, largestDifference } from '../support/python.js';
 import { PATIENTLY } from '../support/python-models.js';
 import { batchesOf, diagnose, folder, memoryLog, model, parameter, row, serve } from '../support/repository.js';
 import { ISOLATED, workersOf } from '../support/workers.js';
@@ -17,7 +17,7 @@ let mnist: { images: number[][]; scores: number[][] };
 
 beforeAll(async () => {
   saved = mkdtempSync(join(tmpdir(), 'nereid-test-'));
-  mnist = JSON.parse(await python('runtimes/torchscript.py', saved));
+  mnist = JSON.parse(await generate('runtimes/torchscript.py', [saved], { folder: saved }));
   return () => rmSync(saved, { recursive: true });
 });
 
