@@ -2,9 +2,9 @@
 
 import { monitorEventLoopDelay } from 'node:perf_hooks';
 import { messageOf } from '../ts/base/errors.js';
-import { type Ports, remoteTurns, type Wire } from './clients/remote.js';
+import { type Ports, remoteTurns, type WireFormat } from './clients/remote.js';
 import type { Figures } from './report.js';
-import { type Hosted, SERVERS } from './servers.js';
+import { type HostedServer, SERVERS } from './servers.js';
 import { takeTurn } from './turn.js';
 import { cycle, type Workload } from './workload.js';
 
@@ -12,7 +12,7 @@ const LOOP_TICK_MS = 1;
 
 const loopDelay = monitorEventLoopDelay({ resolution: LOOP_TICK_MS });
 const loads: ((seconds: number) => Promise<Figures>)[] = [];
-let hosted: Hosted = {};
+let hosted: HostedServer = {};
 
 function cpuMicroseconds(): number {
   const { user, system } = process.cpuUsage();
@@ -24,12 +24,12 @@ const METHODS = {
     hosted = await Reflect.apply(SERVERS[kind], undefined, args);
     return hosted.ports ?? {};
   },
-  /** Both of these give the number of the load, for `takeTurn`. */
+  /** Registers a workload. This method and the next return its index, which `takeTurn` takes. */
   prepareOwnLoad(workload: Workload): number {
     const senders = Array(workload.callers).fill(hosted.sender?.(workload));
     return loads.push((seconds) => takeTurn(senders, workload, seconds, cpuMicroseconds)) - 1;
   },
-  prepareRemoteLoad: (ports: Ports, wire: Wire, workload: Workload) =>
+  prepareRemoteLoad: (ports: Ports, wire: WireFormat, workload: Workload) =>
     loads.push(remoteTurns(ports, wire, workload, cpuMicroseconds)) - 1,
   takeTurn: (load: number, seconds: number) => cycle(loads, load)(seconds),
   cpuMicroseconds,

@@ -11,7 +11,7 @@ import { treeCpuMicroseconds } from './proc.js';
 
 export interface Launch {
   command: string[];
-  /** Answers 200 once the model can be called. */
+  /** The path that answers 200 once the model can be called. */
   readyPath: string;
   cwd?: string;
   env?: Record<string, string>;
@@ -19,9 +19,9 @@ export interface Launch {
 
 /** Ends the group `$1` when its own standard input closes, which happens even if this process is killed. */
 const WATCHDOG = 'read -r _; kill -s CONT -- -$1; kill -s INT $1; sleep $2; kill -s KILL -- -$1';
-/** For a server to stop its own workers and remove their shared memory. */
+/** How long a server may take to stop its workers and remove their shared memory. */
 const STOP_LIMIT_SECONDS = 20;
-/** Long enough for the first compile of the PyTorch bridge. */
+/** How long a server may take to start, which allows for the first compile of the PyTorch bridge. */
 const START_LIMIT_MS = 300_000;
 const POLL_MS = 5;
 const OUTPUT_KEPT = 4000;
@@ -69,7 +69,7 @@ export class Command {
     return this.#child.pid as number;
   }
 
-  /** The end of what it has printed. */
+  /** The last part of the server's output. */
   get output(): string {
     return this.#output;
   }
@@ -102,7 +102,7 @@ export class Command {
     this.#child.kill(signal);
   }
 
-  /** Some servers poll while idle, which would take CPU from the one whose turn it is. */
+  /** Suspends the server. Some servers poll while idle, which would take CPU from the one being measured. */
   pause(): void {
     signalGroup(this.#child, 'SIGSTOP');
   }

@@ -14,7 +14,7 @@ export interface Contender {
 
 const RATIOS = { rateRatio: 'rowsPerSecond', cpuRatio: 'cpuMicrosecondsPerRow', p50Ratio: 'p50Ms' } as const;
 
-/** Each has a shorter turn to warm up. Ratios are to the first contender's turn of the same round. */
+/** Measures each contender in each round, after a warm-up. Ratios are to the first contender in the same round. */
 export async function compare(contenders: readonly Contender[], { seconds, rounds }: Timing): Promise<Row[]> {
   const measure = (contender: Contender, length: number) =>
     contender.measure(length).catch((cause: Error) => {
@@ -36,7 +36,8 @@ export async function compare(contenders: readonly Contender[], { seconds, round
 
 function ratios(figures: Figures, baseline: Figures): Figures {
   const pairs = Object.entries(RATIOS).flatMap(([ratio, figure]) => {
-    const [value, base] = [figures[figure], baseline[figure]];
+    const value = figures[figure];
+    const base = baseline[figure];
     return value && base ? [[ratio, value / base]] : [];
   });
   return Object.fromEntries(pairs);

@@ -1,7 +1,7 @@
-/** Rows of a table whose load reaches a server over a socket. */
+/** Contenders whose load reaches a server over a socket. */
 
 import { availableParallelism } from 'node:os';
-import { type Ports, remoteTurns, type Wire } from './clients/remote.js';
+import { type Ports, remoteTurns, type WireFormat } from './clients/remote.js';
 import type { Contender } from './compare.js';
 import { Host } from './host.js';
 import type { Processes } from './processes.js';
@@ -15,8 +15,8 @@ export interface Server {
 
 const CORES_PER_GENERATOR = 4;
 
-/** The load comes from this process. */
-export function remote(name: string, server: Server, wire: Wire, workload: Workload): Contender {
+/** A contender whose load is sent from this process. */
+export function remote(name: string, server: Server, wire: WireFormat, workload: Workload): Contender {
   return { name, measure: remoteTurns(server.ports, wire, workload, () => server.cpuMicroseconds()) };
 }
 
@@ -26,12 +26,12 @@ export function startGenerators(processes: Processes): Host[] {
   return Array.from({ length }, () => processes.own(new Host()));
 }
 
-/** The callers are shared out among `generators`. A latency is that of the generator that saw the worst. */
+/** A contender whose callers are divided among `generators`. It reports the worst generator's latencies. */
 export async function remoteFrom(
   generators: readonly Host[],
   name: string,
   server: Server,
-  wire: Wire,
+  wire: WireFormat,
   workload: Workload,
 ): Promise<Contender> {
   const share = { ...workload, callers: Math.ceil(workload.callers / generators.length) };
@@ -42,7 +42,8 @@ export async function remoteFrom(
     const spent = (await server.cpuMicroseconds()) - before;
     const all = (figure: Figure) => turns.map((turn) => turn[figure] ?? 0);
     const sum = (figure: Figure) => all(figure).reduce((total, value) => total + value);
-    const [rowsPerSecond, cpuMicrosecondsPerRow] = [sum('rowsPerSecond'), spent / sum('rows')];
+    const rowsPerSecond = sum('rowsPerSecond');
+    const cpuMicrosecondsPerRow = spent / sum('rows');
     return {
       rowsPerSecond,
       cpuMicrosecondsPerRow,

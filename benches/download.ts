@@ -3,7 +3,7 @@ import { mkdir, rename, writeFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { dirname, join } from 'node:path';
 
-/** What is slow to fetch or build is kept here, outside the checkout. */
+/** The folder, outside the checkout, that caches whatever is slow to fetch or build. */
 export const CACHE = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'nereid-dev');
 
 /** The local path of a file of a Hugging Face model, which is fetched once. */

@@ -34,13 +34,13 @@ export class Host {
     return this.call('cpuMicroseconds');
   }
 
-  /** Its CPU time includes that of the calling loop. */
+  /** A contender that calls the server from the server's own process, so its CPU time includes the calling loop's. */
   async inProcess(name: string, workload: Workload): Promise<Contender> {
     const load = await this.call('prepareOwnLoad', workload);
     return { name, measure: (seconds) => this.call('takeTurn', load, seconds) };
   }
 
-  /** One call at a time. */
+  /** Calls a method in the child process. Only one call may be in flight. */
   call<Name extends keyof Methods>(
     name: Name,
     ...args: Parameters<Methods[Name]>

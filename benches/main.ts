@@ -24,7 +24,7 @@ import { refusals } from './suites/refusals.js';
 import { startup } from './suites/startup.js';
 import { threads } from './suites/threads.js';
 
-/** It goes up when a field of `--json` changes its meaning or goes away. */
+/** The version of the `--json` format. It goes up when a field changes its meaning or goes away. */
 const FORMAT_VERSION = 1;
 
 const CPU_SUITES: Record<string, Suite> = {
@@ -72,10 +72,11 @@ async function save(file: string, content: string): Promise<void> {
   await writeFile(file, content);
 }
 
-/** A failure is reported and ends only this suite, since a whole run takes minutes. */
+/** Runs one suite. A failure is reported and does not stop the other suites, since a whole run takes minutes. */
 async function runSuite(name: string, suite: Suite, line: CommandLine, scratch: string): Promise<Result> {
   console.info(`\n## ${name}`);
-  const [result, started] = [{ name, tables: [], skipped: [] } as Result, performance.now()];
+  const result: Result = { name, tables: [], skipped: [] };
+  const started = performance.now();
   const missed: string[] = [];
   let drawn: Plot | undefined;
   const output: Pick<Run, 'show' | 'skip' | 'miss' | 'plot'> = {
@@ -109,7 +110,9 @@ async function runSuite(name: string, suite: Suite, line: CommandLine, scratch: 
 
 async function main(line: CommandLine): Promise<void> {
   if (line.help) return console.info(`${USAGE}\n\nSuites: ${Object.keys(CPU_SUITES).join(', ')}`);
-  const [suites, machine, { seconds, rounds }] = [pickSuites(line), await describeMachine(line), line];
+  const suites = pickSuites(line);
+  const machine = await describeMachine(line);
+  const { seconds, rounds } = line;
   const hardware = [`${machine.cores} cores of ${machine.cpu}`, machine.gpu].filter(Boolean).join(', ');
   console.info(`${hardware}, Node ${process.version}. Medians and ranges of ${rounds} turns of ${seconds} s.`);
   console.info("A ratio is to the table's first row, in the same round.");

@@ -113,7 +113,8 @@ export async function miniLm(texts: readonly number[][]): Promise<OnnxWorkload> 
   needOnnxRuntime();
   const model = { file: await fetchMiniLm('onnx/model.onnx'), output: 'last_hidden_state' };
   const requests = texts.map((ids) => textRequest(ids));
-  const [answers, { output }] = [await bareAnswers(model, requests), model];
+  const answers = await bareAnswers(model, requests);
+  const { output } = model;
   return {
     model,
     workload: { models: ['minilm'], output, callers: CALLERS, requests, answers, tolerance: FP32_TOLERANCE },

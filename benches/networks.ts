@@ -19,16 +19,16 @@ interface Export {
   file: 'model.pt' | 'model.onnx' | 'model.pt2';
   device: Device;
   precision: 'FP32' | 'FP16';
-  /** Of the sample, and the most in a batch. */
+  /** The number of rows in the sample input, which is also the model's `max_batch_size`. */
   rows: number;
   instances: number;
-  /** In place of the whole config. */
+  /** A config to use in place of the generated one. */
   config?: string;
-  /** By default, that of the active environment. */
+  /** The Python command. By default, that of the active environment. */
   python?: string;
 }
 
-type Described = Omit<Sample, 'data'> & { name: string };
+type TensorDescription = Omit<Sample, 'data'> & { name: string };
 
 /** The first GPU's name and torch's version, or why there is none to use. */
 export async function findGpu(): Promise<{ name: string } | { problem: string }> {
@@ -50,9 +50,9 @@ export async function exportNetwork(options: Export): Promise<{ requests: Reques
     device === 'cuda'
       ? await runPython(python, script('export.py'), ...args)
       : await runPythonCached(python, script('export.py'), args, folder);
-  const { inputs, output }: { inputs: Described[]; output: Described } = JSON.parse(described);
+  const { inputs, output }: { inputs: TensorDescription[]; output: TensorDescription } = JSON.parse(described);
 
-  const declare = ({ name, datatype, shape }: Described) =>
+  const declare = ({ name, datatype, shape }: TensorDescription) =>
     `{ name: "${name}" data_type: TYPE_${datatype} dims: [${shape.slice(1)}] }`;
   const config = `
     max_batch_size: ${rows}
@@ -62,7 +62,7 @@ export async function exportNetwork(options: Export): Promise<{ requests: Reques
     instance_group { count: ${instances} ${device === 'cuda' ? 'kind: KIND_GPU gpus: 0' : 'kind: KIND_CPU'} }`;
   await writeFile(join(folder, 'config.pbtxt'), options.config ?? config);
 
-  const readRows = async ({ name, datatype, shape }: Described): Promise<Sample[]> => {
+  const readRows = async ({ name, datatype, shape }: TensorDescription): Promise<Sample[]> => {
     const bytes = await readFile(join(folder, `${name}.bin`));
     const size = bytes.length / rows;
     return Array.from({ length: rows }, (_, row) => ({

@@ -33,7 +33,9 @@ interface Graph {
   external?: Record<string, Record<string, string>>;
 }
 
-const [INT_ATTRIBUTE, INTS_ATTRIBUTE, EXTERNAL_LOCATION] = [2, 7, 1];
+const INT_ATTRIBUTE = 2;
+const INTS_ATTRIBUTE = 7;
+const EXTERNAL_LOCATION = 1;
 
 export function onnx({
   inputs,

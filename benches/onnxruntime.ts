@@ -6,7 +6,7 @@ import type { Request, Sample } from './workload.js';
 export interface OnnxModel {
   file: string;
   output: string;
-  /** By default, one for each core. */
+  /** The number of intra-op threads. By default, one for each core. */
   threads?: number;
 }
 
@@ -34,7 +34,7 @@ export async function openSession({ file, output, threads = 0 }: OnnxModel) {
   };
 }
 
-/** What the runtime makes of each request alone. */
+/** The runtime's answer to each request, run alone. */
 export async function bareAnswers(model: OnnxModel, requests: readonly Request[]): Promise<Float32Array[]> {
   const session = await openSession(model);
   const answers: Float32Array[] = [];

@@ -5,8 +5,11 @@ import { once } from 'node:events';
 import { createServer, type Server } from 'node:net';
 import type { Ports } from './clients/remote.js';
 
-/** Below those that Linux and macOS hand out by themselves, so no listener on port 0 takes one before its server. */
-const [FIRST, END] = [10_000, 32_768];
+/**
+ * The ports to choose from. They are below the ephemeral ranges of Linux and macOS, so no listener on port 0 takes one.
+ */
+const FIRST = 10_000;
+const END = 32_768;
 
 export async function unusedPorts(count: number): Promise<number[]> {
   const held = new Map<number, Server>();

@@ -19,7 +19,7 @@ export function needProc(): void {
   if (!existsSync('/proc/self/stat')) throw new Unavailable("it reads other processes' use from Linux's /proc");
 }
 
-/** `VmRSS` is what is resident now, and `VmHWM` the most that ever was. */
+/** A process's resident memory: the current amount (`VmRSS`) or the peak (`VmHWM`). */
 export function residentBytes(pid: number, line: 'VmRSS' | 'VmHWM'): number {
   const status = readFileSync(`/proc/${pid}/status`, 'utf8');
   return 1024 * Number(new RegExp(`^${line}:\\s*(\\d+)`, 'm').exec(status)?.[1]);
@@ -33,7 +33,7 @@ export function treeCpuMicroseconds(root: number): number {
   return MICROSECONDS_PER_TICK * tree.reduce((sum, { ticks }) => sum + ticks, 0);
 }
 
-/** A `Command` and all that it has started, even what has outlived it. */
+/** The processes in a `Command`'s session: itself and all that it has started, even those that outlive it. */
 export function sessionOf(leader: number): Stat[] {
   return allProcesses().filter(({ session }) => session === leader);
 }
@@ -42,13 +42,13 @@ export function commandLineOf(pid: number): string {
   return unlessGone(() => readFileSync(`/proc/${pid}/cmdline`, 'utf8').replaceAll('\0', ' ')) ?? '';
 }
 
-/** What each of its descriptors is open on. */
+/** The target of each of a process's open file descriptors. */
 export function descriptorsOf(pid: number): string[] {
   const numbers = unlessGone(() => readdirSync(`/proc/${pid}/fd`)) ?? [];
   return numbers.flatMap((number) => unlessGone(() => readlinkSync(`/proc/${pid}/fd/${number}`)) ?? []);
 }
 
-/** The file behind each of its mappings that has one. */
+/** The files that a process has mapped into memory. */
 export function mappedFilesOf(pid: number): string[] {
   return unlessGone(() => readFileSync(`/proc/${pid}/maps`, 'utf8'))?.match(/\/.*/g) ?? [];
 }
@@ -72,7 +72,7 @@ function readStat(pid: number): Stat {
   };
 }
 
-/** A process may end, or close a descriptor, after it was listed. */
+/** Returns undefined if `use` fails because a process ended, or closed a descriptor, after it was listed. */
 export function unlessGone<T>(use: () => T): T | undefined {
   try {
     return use();

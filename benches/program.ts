@@ -9,7 +9,9 @@ import { describeFlags, type Flag, parseArguments } from '../ts/options/argument
 
 const POLL_MS = 5;
 
-/** A signal ends it through `exit`, so that its folders are removed. */
+/**
+ * Runs a program's `main`. A signal ends the program through `process.exit`, so that its temporary folders are removed.
+ */
 export async function runProgram(main: (args: string[]) => Promise<void>): Promise<void> {
   process.on('SIGINT', () => process.exit(130)).on('SIGTERM', () => process.exit(143));
   try {
@@ -31,7 +33,7 @@ export function readFlags<State>(script: string, args: string[], flags: Flag<Sta
   return defaults;
 }
 
-/** It lasts as long as this process. */
+/** Creates a temporary folder that is removed when this process exits. */
 export function scratchFolder(): string {
   const folder = mkdtempSync(join(tmpdir(), 'nereid-bench-'));
   process.on('exit', () => rmSync(folder, { recursive: true, force: true }));

@@ -17,7 +17,7 @@ export function pythonOf(environment: string): string {
   return join(environment, 'bin/python');
 }
 
-/** Gives what it printed. */
+/** Runs Python, and returns its trimmed stdout. */
 export async function runPython(python: string, ...args: (string | number)[]): Promise<string> {
   return (await promisify(execFile)(python, ['-B', ...args.map(String)], { maxBuffer: 1 << 28 })).stdout.trim();
 }

@@ -15,7 +15,9 @@ import { writeModel, X_TO_Y } from './synthetic.js';
 
 const MIB = 2 ** 20;
 
-/** It caps what the server may write in. Its address space cannot be capped, since V8 reserves far more than it uses. */
+/**
+ * The cap on the server's writable memory. Its address space cannot be capped, since V8 reserves far more than it uses.
+ */
 export const MEMORY_CAP_BYTES = 2 ** 30;
 
 /** One attention layer over `x`, whose scores take the square of its length. */
@@ -47,7 +49,7 @@ export interface Refusal {
   wanted: string;
   said: string;
   milliseconds: number;
-  /** That of a sound request, sent next. */
+  /** The status of a valid request that was sent after the refusal. */
   nextStatus: number;
 }
 
@@ -106,7 +108,8 @@ function typedZeros(length: number): Send {
 function listCases(): [name: string, wanted: string, prepare: () => Send][] {
   const nested = () => '['.repeat(10 * MIB) + ']'.repeat(10 * MIB);
   const bomb = () => Buffer.concat(Array(256).fill(gzipSync(Buffer.alloc(16 * MIB))));
-  const [raw, zipped] = [{ 'Inference-Header-Content-Length': '0' }, { 'Content-Encoding': 'gzip' }];
+  const raw = { 'Inference-Header-Content-Length': '0' };
+  const zipped = { 'Content-Encoding': 'gzip' };
   const classes = [{ name: 'y', parameters: { classification: 3e7 } }];
   return [
     ['65 MiB of binary data', '--http-max-input-size', () => infer(Buffer.alloc(65 * MIB), raw)],
@@ -143,7 +146,7 @@ function listCases(): [name: string, wanted: string, prepare: () => Send][] {
   ];
 }
 
-/** `repository` is an empty folder. */
+/** Sends each oversized input to a server, and returns the refusals. `repository` is an empty folder. */
 export function tryRefusals(repository: string): Promise<Refusal[]> {
   return Processes.using(async (processes) => {
     await writeModel(repository, 'm', { config: `backend: "identity" ${X_TO_Y}` });
@@ -160,8 +163,10 @@ export function tryRefusals(repository: string): Promise<Refusal[]> {
     await processes.own(new Command({ ...launch, command }, ports)).ready();
     const refusals: Refusal[] = [];
     for (const [name, wanted, prepare] of listCases()) {
-      const [send, began] = [prepare(), performance.now()];
-      const [{ said }, milliseconds] = [await send(ports), performance.now() - began];
+      const send = prepare();
+      const began = performance.now();
+      const { said } = await send(ports);
+      const milliseconds = performance.now() - began;
       refusals.push({ name, wanted, said, milliseconds, nextStatus: (await tensor([1], [1])(ports)).status });
     }
     return refusals;

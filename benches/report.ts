@@ -46,7 +46,7 @@ export interface Row {
 
 export interface Table {
   title: string;
-  /** Those that are printed. JSON has every figure. */
+  /** The figures that the Markdown table shows. JSON has every figure. */
   columns: Figure[];
   rows: Row[];
 }
@@ -65,7 +65,8 @@ function spreadOf({ turns: taken }: Row, figure: Figure): Spread | undefined {
 }
 
 export function median(values: readonly number[]): number {
-  const [sorted, middle] = [values.toSorted((a, b) => a - b), (values.length - 1) / 2];
+  const sorted = values.toSorted((a, b) => a - b);
+  const middle = (values.length - 1) / 2;
   return ((sorted[Math.floor(middle)] as number) + (sorted[Math.ceil(middle)] as number)) / 2;
 }
 

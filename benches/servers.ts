@@ -9,13 +9,13 @@ import { type OnnxModel, openSession } from './onnxruntime.js';
 import type { Sender } from './turn.js';
 import { cycle, type Request, type Sample, toFloats, type Workload } from './workload.js';
 
-export interface Hosted {
+export interface HostedServer {
   ports?: Partial<Ports>;
-  /** For calls from its own process. */
+  /** Returns a function that calls the server from its own process. */
   sender?(workload: Workload): Sender;
 }
 
-async function nereid(options: ServerOptions, listen: { httpThreadCount?: number } = {}): Promise<Hosted> {
+async function nereid(options: ServerOptions, listen: { httpThreadCount?: number } = {}): Promise<HostedServer> {
   const server = await createServer(options);
   const { httpPort, grpcPort } = await server.listen({ httpAddress: '127.0.0.1', httpPort: 0, grpcPort: 0, ...listen });
   return {
@@ -29,7 +29,7 @@ async function nereid(options: ServerOptions, listen: { httpThreadCount?: number
   };
 }
 
-async function bare(model: OnnxModel): Promise<Hosted> {
+async function bare(model: OnnxModel): Promise<HostedServer> {
   const { run } = await openSession(model);
   return {
     sender:
@@ -41,8 +41,8 @@ async function bare(model: OnnxModel): Promise<Hosted> {
   };
 }
 
-/** What a Node team writes first: parse the body, run the session, print the result. */
-async function plain(model: OnnxModel): Promise<Hosted> {
+/** The simplest Node server, as a baseline: it parses the body, runs the session and writes the result. */
+async function plain(model: OnnxModel): Promise<HostedServer> {
   const { run } = await openSession(model);
   const answer = async (body: string) => {
     const request: Request = {};

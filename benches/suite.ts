@@ -1,4 +1,4 @@
-/** What a suite is given, and how it declines to run. */
+/** The interface of a benchmark suite, and how one is skipped. */
 
 import type { Plot } from '../ts/tools/bench/plot.js';
 import type { Timing } from './compare.js';
@@ -8,28 +8,28 @@ import type { Table } from './report.js';
 export interface Options extends Timing {
   /** Values of `nereid.pad_buckets` to compare with the default. */
   padBuckets: string[];
-  /** Picks the other servers by name. */
+  /** Selects, by name, the other servers to compare with. */
   peers: RegExp;
 }
 
 export interface Run extends Options {
-  /** An empty folder. It and `processes` end with the suite. */
+  /** An empty folder, which is removed when the suite ends. */
   scratch: string;
   processes: Processes;
   show(table: Table): void;
-  /** Says what was left out, and why. */
+  /** Reports a part of the suite that was skipped, and why. */
   skip(what: string, reason: string): void;
-  /** Fails the suite once it has run to its end. */
+  /** Records a missed target, which fails the suite once it has run to its end. */
   miss(aim: string): void;
   plot(plot: Plot): void;
 }
 
 export type Suite = (run: Run) => Promise<void>;
 
-/** This machine lacks something that the work needs. That skips it, where any other error fails the run. */
+/** Thrown when this machine lacks something that the work needs. The work is skipped; any other error fails the run. */
 export class Unavailable extends Error {}
 
-/** Gives nothing if `work` is unavailable, and reports that. */
+/** Awaits `work`. If that throws `Unavailable`, it reports a skip and returns undefined. */
 export function unlessUnavailable<T>(run: Pick<Run, 'skip'>, what: string, work: Promise<T>): Promise<T | undefined> {
   return work.catch((error) => {
     if (!(error instanceof Unavailable)) throw error;

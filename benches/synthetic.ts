@@ -8,14 +8,15 @@ import type { Request } from './workload.js';
 
 export interface ModelSource {
   config: string;
-  /** By name, in the version's folder. */
+  /** The files of the model's version folder, by name. */
   files?: Record<string, string | Uint8Array>;
 }
 
 export const X_TO_Y =
   'input { name: "x" data_type: TYPE_FP32 dims: -1 } output { name: "y" data_type: TYPE_FP32 dims: -1 }';
 
-const [TILE_ROWS, TILE_COLUMNS] = [64, 256];
+const TILE_ROWS = 64;
+const TILE_COLUMNS = 256;
 
 export async function writeModel(repository: string, name: string, { config, files = {} }: ModelSource): Promise<void> {
   await addModel(repository, name, config);
@@ -26,12 +27,12 @@ export function parameter(key: string, value: string | number): string {
   return `parameters { key: "${key}" value { string_value: "${value}" } }\n`;
 }
 
-/** One row. */
+/** A request with one row of FP32 values. */
 export function row(values: ArrayLike<number>, name = 'x'): Request {
   return { [name]: { datatype: 'FP32', shape: [1, values.length], data: new Float32Array(values) } };
 }
 
-/** An ensemble that puts the answer of one model to another. */
+/** An ensemble that passes the output of one model to another. */
 export function chain(first: string, second: string): ModelSource {
   const step = (model: string, from: string, to: string) =>
     `step { model_name: "${model}" input_map { key: "x" value: "${from}" } output_map { key: "y" value: "${to}" } }`;

@@ -5,17 +5,18 @@ import type { Figures } from './report.js';
 import { cycle, relativeError, rowsPerRequest, seeded, type Workload } from './workload.js';
 
 /** Decodes a reply that was kept. */
-export type Kept = () => Float32Array;
+export type KeptReply = () => Float32Array;
 
 /** Sends the request of that number. Without `keep`, it may throw the reply away unread. */
-export type Sender = (index: number, keep: boolean) => Promise<Kept | undefined>;
+export type Sender = (index: number, keep: boolean) => Promise<KeptReply | undefined>;
 
 /** The CPU time that the server has used so far, in microseconds. */
 export type CpuClock = () => number | Promise<number>;
 
-const [MOST_KEPT, MOST_KEPT_BYTES] = [32, 32e6];
+const MOST_KEPT = 32;
+const MOST_KEPT_BYTES = 32e6;
 
-/** Fails if any request does, or if a reply of the sample is wrong. */
+/** Runs one timed turn of load. It fails if any request does, or if a sampled reply is wrong. */
 export async function takeTurn(
   senders: readonly Sender[],
   workload: Workload,
@@ -23,8 +24,9 @@ export async function takeTurn(
   cpuClock: CpuClock,
 ): Promise<Figures> {
   const room = Math.min(MOST_KEPT, Math.ceil(MOST_KEPT_BYTES / cycle(workload.answers, 0).byteLength));
-  const [rows, below] = [rowsPerRequest(workload), seeded()];
-  const sample = new Map<number, { index: number; kept: Kept }>();
+  const rows = rowsPerRequest(workload);
+  const below = seeded();
+  const sample = new Map<number, { index: number; kept: KeptReply }>();
   const callers = senders.map((send) => async (index: number) => {
     // Reservoir sampling, so that every request is as likely to be checked, wherever it falls in a batch.
     const slot = index < room ? index : below(index + 1);

@@ -11,17 +11,17 @@ export interface Sample {
 export type Request = Record<string, Sample>;
 
 export interface Workload {
-  /** Request `n` goes to model `n`, and both lists repeat. */
+  /** The models to call. Request `n` goes to model `n`, and both lists repeat. */
   models: string[];
   output: string;
   callers: number;
-  /** All have the same number of rows. */
+  /** The requests to send, which all have the same number of rows. */
   requests: Request[];
   /** The right output for each request. */
   answers: Float32Array[];
   /** The largest `relativeError` that passes. */
   tolerance: number;
-  /** The callers pad, so a reply goes on after its answer ends. */
+  /** Whether the callers pad their inputs, so that a reply is longer than its expected answer. */
   isPadded?: boolean;
 }
 
@@ -36,7 +36,7 @@ export function rowsPerRequest({ requests }: Workload): number {
   return Object.values(cycle(requests, 0))[0]?.shape[0] ?? 1;
 }
 
-/** The same rows, in ready-made batches. They must have one shape. */
+/** Regroups a workload's rows into requests of `size` rows. The rows must all have one shape. */
 export function inBatches(workload: Workload, size: number): Workload {
   const groups = <T>(items: readonly T[]) =>
     Array.from({ length: Math.ceil(items.length / size) }, (_, group) =>
@@ -57,7 +57,7 @@ export function inBatches(workload: Workload, size: number): Workload {
   };
 }
 
-/** The same sequence of integers below `limit` on every run with that seed. */
+/** A random number generator that gives the same sequence on every run with the same seed. */
 export function seeded(seed = 1): Random {
   let state = seed;
   return (limit) => {
@@ -89,7 +89,9 @@ export function toFloats(sample: Omit<Sample, 'shape'>): Float32Array {
 }
 
 function halfToNumber(bits: number): number {
-  const [sign, exponent, fraction] = [bits >> 15 ? -1 : 1, (bits >> 10) & 31, (bits & 1023) / 1024];
+  const sign = bits >> 15 ? -1 : 1;
+  const exponent = (bits >> 10) & 31;
+  const fraction = (bits & 1023) / 1024;
   if (exponent === 31) return fraction ? Number.NaN : sign * Number.POSITIVE_INFINITY;
   return sign * (exponent === 0 ? fraction * 2 ** -14 : (1 + fraction) * 2 ** (exponent - 15));
 }
@@ -97,7 +99,8 @@ function halfToNumber(bits: number): number {
 /** ‖actual − expected‖ / ‖expected‖. It is NaN, which passes no bound, if the lengths differ. */
 export function relativeError(actual: ArrayLike<number>, expected: ArrayLike<number>): number {
   if (actual.length !== expected.length) return Number.NaN;
-  let [error, size] = [0, 0];
+  let error = 0;
+  let size = 0;
   for (let index = 0; index < expected.length; index++) {
     const right = expected[index] as number;
     error += ((actual[index] as number) - right) ** 2;

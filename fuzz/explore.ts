@@ -23,16 +23,16 @@ export class Finding extends Error {
   }
 }
 
-export interface Plan {
+export interface FuzzOptions {
   seed: number;
-  /** Asked before each input. */
-  goesOn(runs: number): boolean;
+  /** Whether to try another input, given the number tried so far. */
+  shouldContinue(runs: number): boolean;
   /** An input that takes more CPU time is a finding. */
   slowMs?: number;
 }
 
-/** Gives the number of inputs, or throws a `Finding`. */
-export async function explore(name: string, plan: Plan): Promise<number> {
+/** Fuzzes one target. Returns the number of inputs tried, or throws a `Finding`. */
+export async function explore(name: string, plan: FuzzOptions): Promise<number> {
   const { open }: { open: OpenTarget } = await import(`./targets/${name}.ts`);
   const folder = await mkdtemp(join(tmpdir(), 'nereid-fuzz-'));
   try {
@@ -48,7 +48,10 @@ export function cpuMs(): number {
   return (user + system) / 1000;
 }
 
-async function run(parsers: Record<string, Parser>, { seed, goesOn, slowMs = Infinity }: Plan): Promise<number> {
+async function run(
+  parsers: Record<string, Parser>,
+  { seed, shouldContinue, slowMs = Infinity }: FuzzOptions,
+): Promise<number> {
   const searches = Object.entries(parsers).map(([name, { seeds, tokens = [], maxLength = USUAL_LENGTH, check }]) => ({
     name,
     check,
@@ -76,7 +79,7 @@ async function run(parsers: Record<string, Parser>, { seed, goesOn, slowMs = Inf
 
   const random = seeded(seed);
   let runs = 0;
-  for (; goesOn(runs); runs++) {
+  for (; shouldContinue(runs); runs++) {
     const search = pick(searches, random);
     const { corpus, reasons } = search;
     const input = mutate(search, random);

@@ -21,7 +21,7 @@ const COVERAGE_FLAGS = [
 process.chdir(PACKAGE_ROOT);
 const BUILD_FOLDER = resolve(process.env.CARGO_TARGET_DIR ?? 'target');
 
-/** Gives the program. */
+/** Builds the Rust fuzzer, and returns the path of its program. */
 function buildRust(): string {
   // So that it is built on the versions that the server is.
   copyFileSync('Cargo.lock', 'fuzz/Cargo.lock');
@@ -35,7 +35,8 @@ function buildRust(): string {
 
 async function run(name: string, seconds: string, libFuzzer: string): Promise<void> {
   const folder = join(BUILD_FOLDER, 'fuzz', name);
-  const [corpus, log] = [join(folder, 'corpus'), join(folder, 'log')];
+  const corpus = join(folder, 'corpus');
+  const log = join(folder, 'log');
   mkdirSync(corpus, { recursive: true });
   const [command = '', ...args] = RUST_TARGETS.includes(name)
     ? [libFuzzer, corpus, `-max_total_time=${seconds}`, '-timeout=60', `-artifact_prefix=${folder}/`]

@@ -3,7 +3,7 @@
 /** Gives a whole number below `bound`. */
 export type Random = (bound: number) => number;
 
-/** Xorshift, whose seed must not be 0. */
+/** A xorshift generator. Its seed must not be 0. */
 export function seeded(seed: number): Random {
   let state = seed;
   return (bound) => {
@@ -24,17 +24,18 @@ export const COMMON_TOKENS = [
   ...'null true "" [] {} __proto__ constructor {"toString":1} \\u0000 \\ud800'.split(' '),
 ];
 
-export interface Material {
+export interface MutationSources {
   corpus: readonly Buffer[];
   tokens: readonly string[];
   maxLength: number;
 }
 
-export function mutate({ corpus, tokens, maxLength }: Material, random: Random): Buffer {
+export function mutate({ corpus, tokens, maxLength }: MutationSources, random: Random): Buffer {
   let input = pick(corpus, random);
   for (let changes = 1 + random(3); changes > 0; changes--) {
     const [start, end] = span(input, random);
-    const [other, own] = [pick(corpus, random), input.subarray(start, end)];
+    const other = pick(corpus, random);
+    const own = input.subarray(start, end);
     const token = Buffer.from(pick(tokens, random));
     const replacements = [
       () => Buffer.alloc(0),
@@ -54,7 +55,7 @@ export function mutate({ corpus, tokens, maxLength }: Material, random: Random):
   return input.subarray(0, maxLength);
 }
 
-/** Any few bytes, or as often a whole word. */
+/** Picks a range of the input: a few bytes or, as often, a whole word. */
 function span(input: Buffer, random: Random): [number, number] {
   let start = random(input.length + 1);
   if (random(2) === 0) return [start, start + random(2 << random(6))];

@@ -6,13 +6,13 @@ import { NereidError } from '../ts/base/errors.js';
 export type Refusal = string | undefined;
 
 export interface Parser {
-  /** Inputs that it accepts. */
+  /** Valid inputs, which mutation starts from. */
   seeds: (string | Buffer)[];
-  /** Pieces of its syntax that the seeds lack. */
+  /** Pieces of the parser's syntax that the seeds lack. */
   tokens?: string[];
-  /** As much as a stranger can send it, where that is more than a person would write. */
+  /** The longest input to try, for a parser to which a remote caller can send long ones. */
   maxLength?: number;
-  /** Throws on an input for which something does not hold. */
+  /** Parses one input, and throws if a property of the parser does not hold. */
   check(input: Buffer): Refusal | Promise<Refusal>;
 }
 
@@ -21,7 +21,7 @@ export interface Target {
   close?(): Promise<void>;
 }
 
-/** `folder` is empty, and is removed afterwards. */
+/** Sets up a fuzz target. `folder` is empty, and is removed afterwards. */
 export type OpenTarget = (folder: string) => Target | Promise<Target>;
 
 /** Runs a parser, which may throw only our own error. */
@@ -35,8 +35,8 @@ export async function refusalOf(run: () => unknown): Promise<Refusal> {
   }
 }
 
-/** Asks another parser, whose refusal only means that it has no opinion. */
-export function opinion<T>(read: () => T): T | undefined {
+/** Runs a reference parser. Returns undefined if that refuses the input, which leaves nothing to compare. */
+export function tryReference<T>(read: () => T): T | undefined {
   try {
     return read();
   } catch {

@@ -9,7 +9,8 @@ import { homedir } from 'node:os';
 import { join } from 'node:path';
 
 const environment = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'nereid-dev', 'venv');
-const [requirements, installed] = ['scripts/requirements.txt', join(environment, 'requirements.installed')];
+const requirements = 'scripts/requirements.txt';
+const installed = join(environment, 'requirements.installed');
 const wanted = readFileSync(requirements, 'utf8');
 
 if (!existsSync(installed) || readFileSync(installed, 'utf8') !== wanted) {

@@ -9,10 +9,10 @@ export interface Envelope {
   parameters?: Record<string, number | boolean>;
 }
 
-/** One of many replies on a connection. */
+/** A reply that carries its request's id, on a connection that many requests share. */
 export interface TaggedReply {
   id: string;
-  /** Those of the first output. An error and a stream's bare end have none. */
+  /** The values of the first output. An error has none, and nor has the message that only ends a stream. */
   values?: Float32Array;
   error?: string;
   isFinal: boolean;

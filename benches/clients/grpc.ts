@@ -16,7 +16,7 @@ const ENTRY = { key: 1, value: 2 };
 const PARAMETER = { bool: 1, int64: 2 };
 
 const PREFIX_BYTES = 5;
-/** So that flow control does not hold back large replies. */
+/** The HTTP/2 flow-control window, which is large so that it does not delay large replies. */
 const WINDOW_BYTES = 1 << 26;
 const SERVICE = '/inference.GRPCInferenceService';
 const HEADERS = {
@@ -72,7 +72,7 @@ function firstOutput(message: Buffer): Float32Array {
   return toFloats({ datatype, data: fromBytes(datatype, findField(message, RESPONSE.rawOutputContents)) });
 }
 
-/** Takes many calls at once. */
+/** A gRPC connection, which carries many calls at once. */
 export class GrpcConnection {
   readonly #session: ClientHttp2Session;
 
@@ -114,7 +114,7 @@ export class GrpcConnection {
     });
   }
 
-  /** Opens a stream, and gives the way to write to it. */
+  /** Opens a streaming call, and returns a function that writes a message to it. */
   stream(onReply: (reply: TaggedReply) => void, onClose: () => void): (message: Buffer) => void {
     let unread = Buffer.alloc(0);
     const read = (chunk: Buffer) => {

@@ -7,7 +7,7 @@ import type { Encoding } from './encodings.js';
 
 export interface Reply {
   head: string;
-  /** Empty unless it was asked for. */
+  /** The reply's body. It is empty unless the caller asked to keep it. */
   chunks: Buffer[];
 }
 
@@ -18,7 +18,7 @@ interface Exchange extends Reply {
   reject(error: Error): void;
 }
 
-/** Every socket reads into it, since each is done with its bytes before the next reads. */
+/** The read buffer that all sockets share. Each socket is done with its bytes before the next one reads. */
 const READ_BUFFER = Buffer.allocUnsafe(1 << 20);
 const HEAD_STEP = 1024;
 
@@ -30,7 +30,7 @@ export function prepareHttp(encoding: Encoding, model: string, request: Request)
   return Buffer.concat([Buffer.from(head), ...body]);
 }
 
-/** One request at a time. It connects again after a reply that closes the connection. */
+/** An HTTP/1.1 connection that carries one request at a time. It reconnects after a reply that closes it. */
 export class HttpConnection {
   readonly #port: number;
   #socket: Socket | undefined;

@@ -1,6 +1,7 @@
 /** The little of Protocol Buffers that an inference and an ONNX file need. A bundle has no library for it. */
 
-const [VARINT, DELIMITED] = [0, 2];
+const VARINT = 0;
+const DELIMITED = 2;
 
 export function varint(value: number): Buffer {
   const bytes: number[] = [];
@@ -13,7 +14,7 @@ export function integer(number: number, value: number): Buffer {
   return Buffer.concat([varint(number * 8 + VARINT), varint(value)]);
 }
 
-/** A string, bytes, a message or a packed list, from its parts. */
+/** Encodes a length-delimited field (a string, bytes, a message or a packed list) from its parts. */
 export function field(number: number, ...parts: (string | Uint8Array)[]): Buffer {
   const content = Buffer.concat(parts.map((part) => (typeof part === 'string' ? Buffer.from(part) : part)));
   return Buffer.concat([varint(number * 8 + DELIMITED), varint(content.length), content]);
@@ -34,7 +35,8 @@ export function findFields(message: Buffer, number: number): Buffer[] {
     return byte < 128 ? byte : byte - 128 + 128 * readVarint();
   };
   while (at < message.length) {
-    const [tag, value] = [readVarint(), readVarint()];
+    const tag = readVarint();
+    const value = readVarint();
     if (tag % 8 === VARINT) continue;
     if (tag % 8 !== DELIMITED) throw new Error(`a reply has a field of wire type ${tag % 8}`);
     if (tag >> 3 === number) found.push(message.subarray(at, at + value));

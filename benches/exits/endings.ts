@@ -3,18 +3,19 @@
 import type { Ports } from '../clients/remote.js';
 
 /** Where the ports are served: by the command, or by the library on the main thread or on a worker. */
-type Place = 'command' | 'main thread' | 'attached worker' | 'owning worker';
+type HostKind = 'command' | 'main thread' | 'attached worker' | 'owning worker';
 
-/** `process.exit` is the main thread's, and `thread exit` the same call on the worker. */
-type Act = 'SIGTERM' | 'SIGINT' | 'close' | 'close with a timeout' | 'process.exit' | 'thread exit' | 'terminate';
+/** What ends the server. `process.exit` is called on the main thread, and `thread exit` is that call on the worker. */
+type ExitAction =
+  'SIGTERM' | 'SIGINT' | 'close' | 'close with a timeout' | 'process.exit' | 'thread exit' | 'terminate';
 
 export interface Ending {
-  place: Place;
-  act: Act;
+  place: HostKind;
+  act: ExitAction;
 }
 
-/** What the library's host is told. */
-export interface Plan extends Ending {
+/** The instructions for the process that hosts the library in one trial. */
+export interface TrialPlan extends Ending {
   repository: string;
   ports: Ports;
   /** The timeout of `close`, or how long the process outlives its worker. */
@@ -36,10 +37,10 @@ export const ENDINGS: Ending[] = [
   { place: 'owning worker', act: 'process.exit' },
 ];
 
-/** It tells the host that the moment has come. */
-export const CUE = 'SIGUSR2';
+/** The signal that tells the host process to end its server now. */
+export const END_SIGNAL = 'SIGUSR2';
 
-/** Not 0, to show that the code survives. */
+/** The code that the host exits with. It is not 0, to show that the code is preserved. */
 export const EXIT_CODE = 7;
 
 export function nameOf({ place, act }: Ending): string {

@@ -4,18 +4,18 @@ import { once } from 'node:events';
 import { setTimeout } from 'node:timers/promises';
 import { isMainThread, type MessagePort, parentPort, Worker, workerData } from 'node:worker_threads';
 import { type AttachedServer, attachServer, createServer } from '../../ts/index.js';
-import { CUE, EXIT_CODE, type Plan } from './endings.js';
+import { END_SIGNAL, EXIT_CODE, type TrialPlan } from './endings.js';
 
 interface WorkerData {
-  plan: Plan;
+  plan: TrialPlan;
   engineId: number | undefined;
 }
 
-/** Enough rows of `heavy` that ONNX Runtime is nearly always running. */
+/** The models that the host calls. `heavy` is repeated so that ONNX Runtime is nearly always running. */
 const CALLED = ['heavy', 'heavy', 'heavy', 'heavy', 'ensemble', 'decoupled'];
 const REQUEST = { inputs: { x: { data: new Float32Array(16), shape: [1, 16] } } };
 
-function create({ repository }: Plan) {
+function create({ repository }: TrialPlan) {
   return createServer({
     modelRepository: repository,
     modelControlMode: 'explicit',
@@ -25,7 +25,11 @@ function create({ repository }: Plan) {
 }
 
 /** Opens the ports and calls models itself, until it is closed. */
-async function serve(server: AttachedServer, { act, ports, milliseconds }: Plan, cue: Promise<unknown>): Promise<void> {
+async function serve(
+  server: AttachedServer,
+  { act, ports, milliseconds }: TrialPlan,
+  cue: Promise<unknown>,
+): Promise<void> {
   let isClosing = false;
   const unlessClosing = (error: unknown) => {
     if (!isClosing) throw error;
@@ -43,8 +47,8 @@ async function serve(server: AttachedServer, { act, ports, milliseconds }: Plan,
   await server.close(act === 'close' ? {} : { timeoutMs: milliseconds });
 }
 
-async function runMain(plan: Plan): Promise<void> {
-  const cue = once(process, CUE);
+async function runMain(plan: TrialPlan): Promise<void> {
+  const cue = once(process, END_SIGNAL);
   if (plan.act === 'process.exit') void cue.then(() => process.exit(EXIT_CODE));
   if (plan.place === 'main thread') return serve(await create(plan), plan, cue);
 

@@ -18,9 +18,11 @@ interface Options {
   only: RegExp;
 }
 
-/** A runtime makes its statics now, which an exit would destroy under it. A moment in the whole start seldom hits that. */
+/**
+ * The moment when ONNX Runtime creates its static objects, which an exit would destroy. A random moment seldom hits it.
+ */
 const RUNTIME_SET_UP: EarlyMoment = { library: 'libonnxruntime', withinMs: 200 };
-/** Two of them are early, and the others under load. */
+/** The number of kinds of moment at which a server is ended: two during its start, and the rest under load. */
 const MOMENTS = 5;
 const PROGRESS_EVERY = 20;
 
@@ -53,11 +55,13 @@ await runProgram(async (args) => {
   const endings = ENDINGS.filter((ending) => options.only.test(nameOf(ending)));
   if (endings.length === 0) throw invalid(`--only matches none of: ${ENDINGS.map(nameOf).join('; ')}`);
   needProc();
-  const [repository, seeds] = [await Repository.write(scratchFolder()), seeded(options.seed)];
+  const repository = await Repository.write(scratchFolder());
+  const seeds = seeded(options.seed);
   const results = new Map<Ending, Result[]>();
   let [lastStartMs, failed]: [number | undefined, number] = [undefined, 0];
   for (let index = 0; index < options.count; index++) {
-    const [ending, below] = [cycle(endings, index), seeded(1 + seeds(1 << 30))];
+    const ending = cycle(endings, index);
+    const below = seeded(1 + seeds(1 << 30));
     // The first exit comes under load, to learn how long a start takes.
     const moments = lastStartMs ? [{ library: ADDON, withinMs: lastStartMs }, RUNTIME_SET_UP] : [];
     const result = await runTrial(repository, ending, below, moments[seeds(MOMENTS)]);

@@ -6,14 +6,14 @@ import { Command, nereidLaunch } from '../command.js';
 import { freePorts } from '../ports.js';
 import { commandLineOf, mappedFilesOf, sessionOf, unlessGone } from '../proc.js';
 import { holdsWithin } from '../program.js';
+import { ClientConnections } from '../soak/connections.js';
 import { Ledger } from '../soak/ledger.js';
-import { Lines } from '../soak/lines.js';
 import { type Repository, SERVER_FLAGS } from '../soak/repository.js';
 import { Traffic } from '../soak/traffic.js';
 import { pick, type Random } from '../workload.js';
-import { CUE, type Ending, EXIT_CODE, type Plan } from './endings.js';
+import { END_SIGNAL, type Ending, EXIT_CODE, type TrialPlan } from './endings.js';
 
-/** Some time after a library is loaded, while the server starts. */
+/** A moment during the server's start, measured from when a shared library is loaded. */
 export interface EarlyMoment {
   library: string;
   withinMs: number;
@@ -24,19 +24,19 @@ export interface Result {
   /** From the addon's load until the server was ready, if it got that far. */
   startMs: number | undefined;
   exitMs: number;
-  /** Requests from other processes, at the moment. */
+  /** The number of requests from other processes that were in flight when the server was told to end. */
   inFlight: number;
 }
 
 export const ADDON = 'nereid.node';
 
-/** Below the 30 s after which `close` gives up on a drain, so that a drain that hangs is seen. */
+/** An exit that takes longer has hung. This is below the 30 s after which `close` abandons a drain. */
 const HANG_MS = 25_000;
 const MOST_SERVING_MS = 400;
 const RATE = 1000;
 const PLAN_MILLISECONDS = [0, 0, 5, 20, 200];
 
-/** Without an `early` moment, the end comes under load and reloads. */
+/** Runs one exit trial. Without an `early` moment, the server is ended under load and reloads. */
 export async function runTrial(
   repository: Repository,
   ending: Ending,
@@ -49,7 +49,9 @@ export async function runTrial(
     ports: await freePorts(),
     milliseconds: pick(PLAN_MILLISECONDS, below),
   };
-  const [server, ledger, ended] = [start(plan), new Ledger(), new AbortController()];
+  const server = start(plan);
+  const ledger = new Ledger();
+  const ended = new AbortController();
   const hasEnded = () => server.status !== undefined;
   let [startMs, load]: [number?, Promise<void>?] = [];
   try {
@@ -62,14 +64,16 @@ export async function runTrial(
     if (!early) {
       await server.ready();
       startMs = performance.now() - loaded;
-      const lines = new Lines(server.ports, ledger);
-      await lines.open();
-      load = keepBusy(lines, repository, new Traffic(repository.models, ledger, below), below, ended.signal);
+      const connections = new ClientConnections(server.ports, ledger);
+      await connections.open();
+      load = keepBusy(connections, repository, new Traffic(repository.models, ledger, below), below, ended.signal);
     }
     await setTimeout(below(Math.ceil(early?.withinMs ?? MOST_SERVING_MS)));
 
-    const [inFlight, cued, endedEarly] = [ledger.openCount, performance.now(), hasEnded()];
-    server.signal(plan.act === 'SIGTERM' || plan.act === 'SIGINT' ? plan.act : CUE);
+    const inFlight = ledger.openCount;
+    const cued = performance.now();
+    const endedEarly = hasEnded();
+    server.signal(plan.act === 'SIGTERM' || plan.act === 'SIGINT' ? plan.act : END_SIGNAL);
     await holdsWithin(HANG_MS, hasEnded);
     const exitMs = performance.now() - cued;
     ended.abort();
@@ -83,30 +87,30 @@ export async function runTrial(
   }
 }
 
-function start(plan: Plan): Command {
+function start(plan: TrialPlan): Command {
   const launch = nereidLaunch(plan.repository, plan.ports, ...SERVER_FLAGS);
   const host = [process.execPath, fileURLToPath(new URL('host.js', import.meta.url)), JSON.stringify(plan)];
   return new Command(plan.place === 'command' ? launch : { ...launch, command: host }, plan.ports);
 }
 
 async function keepBusy(
-  lines: Lines,
+  connections: ClientConnections,
   repository: Repository,
   traffic: Traffic,
   below: Random,
   signal: AbortSignal,
 ): Promise<void> {
   const keepReloading = async () => {
-    while (!signal.aborted) await repository.reload(pick(repository.models, below), lines.http);
+    while (!signal.aborted) await repository.reload(pick(repository.models, below), connections.http);
   };
   // It fails once the server is ending.
   const reloading = keepReloading().catch(() => {});
-  await traffic.flow(lines, RATE, signal);
-  lines.cut();
+  await traffic.flow(connections, RATE, signal);
+  connections.cut();
   await reloading;
 }
 
-async function judge(server: Command, { act }: Plan, ledger: Ledger): Promise<string[]> {
+async function judge(server: Command, { act }: TrialPlan, ledger: Ledger): Promise<string[]> {
   if (server.status === undefined) return [`it still ran ${HANG_MS / 1000} s later`];
   const expected = act === 'process.exit' ? EXIT_CODE : 0;
   // A zombie has ended. In a container, nothing may be there to reap it.

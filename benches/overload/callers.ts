@@ -14,13 +14,14 @@ export interface Callers {
   close(): void;
 }
 
-/** Those that take many requests at once. */
+/** The number of connections for a protocol that carries many requests on each. */
 const CONNECTIONS = 4;
 const DEADLINE_EXCEEDED = /^gRPC status 4:/;
 
-/** A connection for each request in flight, which is closed to leave. */
+/** HTTP callers. Each request in flight has its own connection, which is closed to cancel it. */
 async function http({ http: port }: Ports): Promise<Callers> {
-  const [encoding, idle] = [ENCODINGS['HTTP binary'], [] as HttpConnection[]];
+  const encoding = ENCODINGS['HTTP binary'];
+  const idle: HttpConnection[] = [];
   return {
     call(model, request, timeoutMs) {
       const connection = idle.pop() ?? new HttpConnection(port);
@@ -36,7 +37,7 @@ async function http({ http: port }: Ports): Promise<Callers> {
   };
 }
 
-/** Each call has a deadline, at which it is also reset, as gRPC's own clients do. */
+/** gRPC callers. Each call has a deadline, at which its stream is also reset, as gRPC's own clients do. */
 async function grpc({ grpc: port }: Ports): Promise<Callers> {
   const connections = Array.from({ length: CONNECTIONS }, () => new GrpcConnection(port));
   await Promise.all(connections.map((connection) => connection.open()));
@@ -58,7 +59,7 @@ async function grpc({ grpc: port }: Ports): Promise<Callers> {
   };
 }
 
-/** A message cancels the request. */
+/** WebSocket callers, which cancel a request by sending a message. */
 async function webSocket({ http: port }: Ports): Promise<Callers> {
   const replies = new EventEmitter().setMaxListeners(0);
   const connect = () =>
@@ -72,7 +73,8 @@ async function webSocket({ http: port }: Ports): Promise<Callers> {
   let sent = 0;
   return {
     call(model, request, timeoutMs) {
-      const [id, connection] = [String(sent), cycle(connections, sent++)];
+      const id = String(sent);
+      const connection = cycle(connections, sent++);
       const reply = once(replies, id).then(([{ values, error }]) => values ?? Promise.reject(new Error(error)));
       connection.send(model, request, { id }, true);
       return within(timeoutMs, reply, () => connection.cancel(id));

@@ -2,38 +2,46 @@
 
 import { setTimeout } from 'node:timers/promises';
 import { type Figures, median } from '../report.js';
-import { openLoop, type Stage } from './stage.js';
+import { type OverloadHarness, openLoop } from './harness.js';
 
 export const TIMEOUT_MS = 300;
 
-/** Enough that every batch is full. */
+/** The number of callers that measure capacity, which is enough to fill every batch. */
 const CAPACITY_CALLERS = 12;
-/** Any order does well until the queue is a timeout long, so the start of the load is not counted. */
+/** The first part of the load, which is not counted: any queue order does well until waits reach the timeout. */
 const UNCOUNTED_SHARE = 0.25;
-/** Latency is normal from the first of this many calls in a row that take no longer than `normal` allows. */
+/** The server has recovered once this many calls in a row have normal latency. */
 const CALLS_IN_A_ROW = 3;
 const normal = (loneMs: number) => 1.5 * loneMs + 10;
 const LONGEST_RECOVERY_MS = 5000;
 
-/** Measures the model's capacity, and then offers it that many times as much. */
-export async function overwhelm(stage: Stage, model: string, times: number, seconds: number): Promise<Figures> {
-  const patient = stage.patient(model);
+/** Measures the model's capacity, and then sends it `times` as many requests as that. */
+export async function overwhelm(
+  harness: OverloadHarness,
+  model: string,
+  times: number,
+  seconds: number,
+): Promise<Figures> {
+  const patient = harness.patient(model);
   const lone: number[] = [];
   while (lone.length < CALLS_IN_A_ROW) lone.push(await time(patient));
   const capacity = await measureCapacity(patient, seconds / 4);
 
-  return stage.watch(seconds, async () => {
-    const [started, sent, answered] = [performance.now(), [] as number[], [] as number[]];
+  return harness.watch(seconds, async () => {
+    const started = performance.now();
+    const sent: number[] = [];
+    const answered: number[] = [];
     const call = async () => {
       sent.push(performance.now());
-      if (await stage.call(model, TIMEOUT_MS)) answered.push(performance.now());
+      if (await harness.call(model, TIMEOUT_MS)) answered.push(performance.now());
       return 1;
     };
     const [, recoveryMs] = await Promise.all([
       openLoop(call, times * capacity, seconds),
       setTimeout(1000 * seconds).then(() => measureRecovery(patient, normal(median(lone)))),
     ]);
-    const [from, to] = [started + 1000 * seconds * UNCOUNTED_SHARE, started + 1000 * seconds];
+    const from = started + 1000 * seconds * UNCOUNTED_SHARE;
+    const to = started + 1000 * seconds;
     const overCapacity = (moments: number[]) =>
       (1000 * moments.filter((at) => at > from && at <= to).length) / (to - from) / capacity;
     return {
@@ -45,9 +53,13 @@ export async function overwhelm(stage: Stage, model: string, times: number, seco
   });
 }
 
-/** Counts whole turns of the callers, but not the first and the last, whose batches may not be full. */
+/**
+ * Measures requests a second over whole rounds of the callers. The first and last may have partial batches, and are
+ * left out.
+ */
 async function measureCapacity(call: () => Promise<number>, seconds: number): Promise<number> {
-  const [moments, end] = [[] as number[], performance.now() + 1000 * seconds];
+  const moments: number[] = [];
+  const end = performance.now() + 1000 * seconds;
   const keepCalling = async () => {
     while (performance.now() < end || moments.length < 3 * CAPACITY_CALLERS) {
       await call();

@@ -10,8 +10,10 @@ import { Unavailable } from '../suite.js';
 
 /** Installs `NAME.txt` once, and gives the environment. It sees the packages of `base` after its own, for torch. */
 export async function peerEnvironment(name: string, base: string): Promise<string> {
-  const [environment, requirements] = [join(CACHE, 'peers', name), script(`peers/${name}.txt`)];
-  const [stamp, wanted] = [join(environment, 'installed'), `${base}\n${await readFile(requirements, 'utf8')}`];
+  const environment = join(CACHE, 'peers', name);
+  const requirements = script(`peers/${name}.txt`);
+  const stamp = join(environment, 'installed');
+  const wanted = `${base}\n${await readFile(requirements, 'utf8')}`;
   if ((await readFile(stamp, 'utf8').catch(() => '')) === wanted) return environment;
 
   console.error(`installing ${name} in ${environment}`);

@@ -3,13 +3,13 @@
 import { mkdir, symlink, writeFile } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
-import type { Ports, Wire } from '../clients/remote.js';
+import type { Ports, WireFormat } from '../clients/remote.js';
 import { type Launch, nereidLaunch } from '../command.js';
 import { addModel } from '../models.js';
 import { pythonOf, runPython, script } from '../python.js';
 
-export interface Place {
-  /** Empty, and the server's working directory. */
+export interface LaunchContext {
+  /** An empty folder, which is the server's working directory. */
   folder: string;
   environment: string;
   modelFile: string;
@@ -18,25 +18,25 @@ export interface Place {
 
 export interface Setup {
   description: string;
-  /** Of torch, in each worker. By default, one for each core. */
+  /** The number of torch threads in each worker. By default, one for each core. */
   threads?: number;
-  launch(place: Place): Promise<Launch>;
+  launch(context: LaunchContext): Promise<Launch>;
 }
 
 export interface Peer {
   name: string;
-  /** Its file in benches/python/peers. Nereid has none. */
+  /** The name of the peer's requirements file in benches/python/peers. Nereid has none. */
   requirements?: string;
-  wires: Wire[];
+  wires: WireFormat[];
   setups: Setup[];
 }
 
 export const MODEL = 'mnist_cnn';
 
 const CORES = availableParallelism();
-/** Half the callers, so that one batch can fill while another runs. */
+/** The batch size: half the callers, so that one batch can fill while another runs. */
 const MAX_BATCH_SIZE = 32;
-/** For those that form no batch without a wait. */
+/** The batching delay for servers that form no batch without one. */
 const BATCH_WAIT_SECONDS = 0.002;
 const V2_READY = `/v2/models/${MODEL}/ready`;
 
@@ -46,44 +46,51 @@ const MNIST_CONFIG = `
   input { name: "input__0" data_type: TYPE_FP32 dims: [1, 28, 28] }
   output { name: "output__0" data_type: TYPE_FP32 dims: [10] }`;
 
-const pythonCommand = ({ environment }: Place, ...args: (string | number)[]) => [
+const pythonCommand = ({ environment }: LaunchContext, ...args: (string | number)[]) => [
   pythonOf(environment),
   ...args.map(String),
 ];
 
-/** Either one worker has all the cores, or each core has a worker. */
-function byWorkers(noun: string, launch: (place: Place, workers: number) => Promise<Launch>): Setup[] {
+/** The two setups to try: one worker with all the cores, and one worker for each core. */
+function byWorkers(noun: string, launch: (context: LaunchContext, workers: number) => Promise<Launch>): Setup[] {
   return [
-    { description: `1 ${noun}`, launch: (place) => launch(place, 1) },
-    { description: `${CORES} ${noun}s of 1 thread`, threads: 1, launch: (place) => launch(place, CORES) },
+    { description: `1 ${noun}`, launch: (context) => launch(context, 1) },
+    { description: `${CORES} ${noun}s of 1 thread`, threads: 1, launch: (context) => launch(context, CORES) },
   ];
 }
 
 function gunicorn(description: string, ...workers: string[]): Setup {
   // With these, every worker is ready when one is, and none is replaced for having been paused.
   const flags = [...workers, '--preload', '--timeout=0'];
-  const launch = async (place: Place) => ({
-    command: pythonCommand(place, '-m', 'gunicorn', `--bind=127.0.0.1:${place.ports.http}`, ...flags, 'with_django'),
+  const launch = async (context: LaunchContext) => ({
+    command: pythonCommand(
+      context,
+      '-m',
+      'gunicorn',
+      `--bind=127.0.0.1:${context.ports.http}`,
+      ...flags,
+      'with_django',
+    ),
     readyPath: '/health',
     // gunicorn keeps a control socket in the home folder.
-    env: { HOME: place.folder, XDG_RUNTIME_DIR: place.folder },
+    env: { HOME: context.folder, XDG_RUNTIME_DIR: context.folder },
   });
   return { description, threads: 1, launch };
 }
 
-async function pyTriton(place: Place, instances: number): Promise<Launch> {
-  const { http, grpc } = place.ports;
+async function pyTriton(context: LaunchContext, instances: number): Promise<Launch> {
+  const { http, grpc } = context.ports;
   const findLibraries = 'import sysconfig; print(sysconfig.get_config_var("LIBDIR"))';
   return {
-    command: pythonCommand(place, script('peers/with_pytriton.py'), http, grpc, instances, MAX_BATCH_SIZE),
+    command: pythonCommand(context, script('peers/with_pytriton.py'), http, grpc, instances, MAX_BATCH_SIZE),
     readyPath: V2_READY,
     // Triton's Python backend links against libpython.
-    env: { LD_LIBRARY_PATH: await runPython(pythonOf(place.environment), '-c', findLibraries) },
+    env: { LD_LIBRARY_PATH: await runPython(pythonOf(context.environment), '-c', findLibraries) },
   };
 }
 
-/** With no workers, the model runs in the server's own process. */
-async function mlServer({ folder, environment, ports }: Place, workers: number): Promise<Launch> {
+/** Launches MLServer. With no workers, the model runs in the server's own process. */
+async function mlServer({ folder, environment, ports }: LaunchContext, workers: number): Promise<Launch> {
   const server = {
     host: '127.0.0.1',
     http_port: ports.http,
@@ -105,12 +112,12 @@ async function mlServer({ folder, environment, ports }: Place, workers: number):
   return { command: [join(environment, 'bin/mlserver'), 'start', folder], readyPath: V2_READY };
 }
 
-async function litServe(place: Place, workers: number): Promise<Launch> {
-  const settings = [place.ports.http, workers, MAX_BATCH_SIZE, BATCH_WAIT_SECONDS];
-  return { command: pythonCommand(place, script('peers/with_litserve.py'), ...settings), readyPath: '/health' };
+async function litServe(context: LaunchContext, workers: number): Promise<Launch> {
+  const settings = [context.ports.http, workers, MAX_BATCH_SIZE, BATCH_WAIT_SECONDS];
+  return { command: pythonCommand(context, script('peers/with_litserve.py'), ...settings), readyPath: '/health' };
 }
 
-async function nereid({ folder, modelFile, ports }: Place, instances: number): Promise<Launch> {
+async function nereid({ folder, modelFile, ports }: LaunchContext, instances: number): Promise<Launch> {
   const oneThreadEach = `
     instance_group { count: ${instances} kind: KIND_CPU }
     parameters { key: "INTRA_OP_THREAD_COUNT" value { string_value: "1" } }`;
@@ -142,8 +149,8 @@ export const PEERS: Peer[] = [
     requirements: 'mlserver',
     wires: ['HTTP JSON', 'gRPC'],
     setups: [
-      { description: 'no worker pool', launch: (place) => mlServer(place, 0) },
-      { description: `${CORES} workers of 1 thread`, threads: 1, launch: (place) => mlServer(place, CORES) },
+      { description: 'no worker pool', launch: (context) => mlServer(context, 0) },
+      { description: `${CORES} workers of 1 thread`, threads: 1, launch: (context) => mlServer(context, CORES) },
     ],
   },
   { name: 'LitServe', requirements: 'litserve', wires: ['HTTP base64 in JSON'], setups: byWorkers('worker', litServe) },

@@ -2,17 +2,17 @@
 
 import { Agent, type IncomingMessage, request } from 'node:http';
 
-export interface Sending {
+export interface RequestOptions {
   headers?: Record<string, string>;
   signal?: AbortSignal;
 }
 
-interface Received {
+interface HttpReply {
   head: string;
   body: Buffer;
 }
 
-/** Any status but 200 is an error. */
+/** An HTTP client that treats any status but 200 as an error. */
 export class Http {
   readonly #port: number;
   readonly #agent = new Agent({ keepAlive: true });
@@ -22,29 +22,34 @@ export class Http {
     this.#port = port;
   }
 
-  get(path: string): Promise<Received> {
+  get(path: string): Promise<HttpReply> {
     return this.#exchange('GET', path, '', {});
   }
 
-  post(path: string, body: string | Uint8Array, sending: Sending = {}): Promise<Received> {
-    return this.#exchange('POST', path, body, sending);
+  post(path: string, body: string | Uint8Array, options: RequestOptions = {}): Promise<HttpReply> {
+    return this.#exchange('POST', path, body, options);
   }
 
-  /** Cuts the connections that there are. A later request makes a new one. */
-  hangUp(): void {
+  /** Closes the open connections. A later request opens a new one. */
+  closeConnections(): void {
     this.#agent.destroy();
   }
 
   close(): void {
     this.#isClosed = true;
-    this.hangUp();
+    this.closeConnections();
   }
 
-  async #exchange(method: string, path: string, sent: string | Uint8Array, sending: Sending): Promise<Received> {
+  async #exchange(
+    method: string,
+    path: string,
+    sent: string | Uint8Array,
+    options: RequestOptions,
+  ): Promise<HttpReply> {
     if (this.#isClosed) throw new Error('the client is closed');
-    const options = { host: '127.0.0.1', port: this.#port, agent: this.#agent, method, path, ...sending };
+    const target = { host: '127.0.0.1', port: this.#port, agent: this.#agent, method, path, ...options };
     const response = await new Promise<IncomingMessage>((resolve, reject) =>
-      request(options, resolve).on('error', reject).end(sent),
+      request(target, resolve).on('error', reject).end(sent),
     );
     const { statusCode, headers } = response;
     const body = Buffer.concat(await response.toArray());

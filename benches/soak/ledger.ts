@@ -1,18 +1,18 @@
-/** Holds each request against what became of it. */
+/** Records each request of a soak, and checks its responses against what was expected. */
 
 export type Problem = 'lost' | 'doubled' | 'wrong' | 'unexplained';
 type Outcome = 'right' | 'refused' | 'left' | 'excused' | Problem;
 
 export interface Expectation {
   model: string;
-  way: string;
+  transport: string;
   /** The values of each response, in order. */
   answers: number[][];
-  /** The request is bad, and must fail so. */
+  /** The error that the request must fail with, if it is invalid. */
   refusal?: RegExp;
-  /** Its caller cancels it, and may be told so. */
+  /** Whether the caller cancels the request, so that a cancellation error is allowed. */
   isCancelled?: boolean;
-  /** From when a fault may have touched it, if that is before it was sent. */
+  /** The time from which a fault may have affected the request, if that is before it was sent. */
   since?: number;
 }
 
@@ -23,13 +23,14 @@ interface Entry extends Expectation {
   settle(isRight: boolean): void;
 }
 
-interface Excuse {
+interface AllowedError {
   models: readonly string[];
   error: RegExp;
   until: number;
 }
 
-const [MOST_EXAMPLES, MOST_SHOWN_VALUES] = [20, 8];
+const MOST_EXAMPLES = 20;
+const MOST_SHOWN_VALUES = 8;
 
 export class Ledger {
   readonly counts: Record<Outcome, number> = {
@@ -42,18 +43,18 @@ export class Ledger {
     wrong: 0,
     unexplained: 0,
   };
-  /** Right answers, by model and by way. */
-  readonly coverage = { model: new Map<string, number>(), way: new Map<string, number>() };
-  /** The first few of each problem. */
+  /** The number of right answers, by model and by transport. */
+  readonly coverage = { model: new Map<string, number>(), transport: new Map<string, number>() };
+  /** The first few examples of each kind of problem. */
   readonly examples: { problem: Problem; text: string }[] = [];
   readonly #open = new Map<string, Entry>();
-  readonly #excuses: Excuse[] = [];
+  readonly #allowedErrors: AllowedError[] = [];
 
   get openCount(): number {
     return this.#open.size;
   }
 
-  /** Resolves when the request is over, to whether it got its right answer. */
+  /** Records a request. The promise resolves when the request ends, to whether it got its right answer. */
   expect(id: string, expectation: Expectation): Promise<boolean> {
     const since = expectation.since ?? performance.now();
     return new Promise((settle) => this.#open.set(id, { ...expectation, since, received: 0, settle }));
@@ -67,19 +68,19 @@ export class Ledger {
     }
     const expected = entry.refusal ? [] : entry.answers[entry.received];
     entry.received++;
-    if (!expected) this.#blame(id, entry, 'doubled', `${entry.received} responses, of ${entry.answers.length}`);
+    if (!expected) this.#recordProblem(id, entry, 'doubled', `${entry.received} responses, of ${entry.answers.length}`);
     else if (values.length !== expected.length || expected.some((value, at) => value !== values[at]))
-      this.#blame(id, entry, 'wrong', `expected ${show(expected)}, got ${show(values)}`);
+      this.#recordProblem(id, entry, 'wrong', `expected ${show(expected)}, got ${show(values)}`);
   }
 
-  /** The server has said its last word on the request. */
+  /** Records that the server has ended the request, with an error or without. */
   end(id: string, error?: string): void {
     const entry = this.#open.get(id);
     if (entry) this.#close(id, entry, this.#judge(id, entry, error));
     else this.report('doubled', `request ${id} ended twice${error ? `, with ${error}` : ''}`);
   }
 
-  /** Its caller has hung up, and can hear no more of it. */
+  /** Records that the request's caller has disconnected, so that no more responses can arrive. */
   leave(id: string): void {
     const entry = this.#open.get(id);
     if (entry) this.#close(id, entry, 'left');
@@ -87,13 +88,14 @@ export class Ledger {
 
   /** Counts all that is still open as lost. */
   giveUp(): void {
-    for (const [id, entry] of this.#open) this.#close(id, entry, this.#blame(id, entry, 'lost', 'it never ended'));
+    for (const [id, entry] of this.#open)
+      this.#close(id, entry, this.#recordProblem(id, entry, 'lost', 'it never ended'));
   }
 
-  /** Allows that error to the requests for those models that are open at any time during the fault. */
-  async excusing(models: readonly string[], error: RegExp, fault: () => Promise<void>): Promise<void> {
+  /** Runs `fault`, and allows `error` for requests to `models` that are open at any time during it. */
+  async allowingError(models: readonly string[], error: RegExp, fault: () => Promise<void>): Promise<void> {
     const excuse = { models, error, until: Number.POSITIVE_INFINITY };
-    this.#excuses.push(excuse);
+    this.#allowedErrors.push(excuse);
     await fault().finally(() => {
       excuse.until = performance.now();
     });
@@ -107,21 +109,21 @@ export class Ledger {
     const { received, answers, refusal, isCancelled } = entry;
     if (error === undefined && received >= answers.length) return 'right';
     if (error === undefined)
-      return this.#blame(id, entry, 'lost', `it ended after ${received} responses, of ${answers.length}`);
+      return this.#recordProblem(id, entry, 'lost', `it ended after ${received} responses, of ${answers.length}`);
     if (refusal?.test(error)) return 'refused';
     if (isCancelled && error.startsWith('CANCELLED')) return 'left';
-    return this.#isExcused(entry, error) ? 'excused' : this.#blame(id, entry, 'unexplained', error);
+    return this.#isExcused(entry, error) ? 'excused' : this.#recordProblem(id, entry, 'unexplained', error);
   }
 
   #isExcused({ model, since }: Entry, text: string): boolean {
-    return this.#excuses.some(
+    return this.#allowedErrors.some(
       ({ models, error, until }) => since <= until && models.includes(model) && error.test(text),
     );
   }
 
-  /** A request counts once, for its first problem. */
-  #blame(id: string, entry: Entry, problem: Problem, text: string): Problem {
-    if (!entry.problem) this.report(problem, `request ${id} to ${entry.model} over ${entry.way}: ${text}`);
+  /** Records a problem with a request. Only its first problem is counted. */
+  #recordProblem(id: string, entry: Entry, problem: Problem, text: string): Problem {
+    if (!entry.problem) this.report(problem, `request ${id} to ${entry.model} over ${entry.transport}: ${text}`);
     entry.problem ??= problem;
     return problem;
   }
@@ -130,7 +132,7 @@ export class Ledger {
     this.#open.delete(id);
     const isRight = !entry.problem && outcome === 'right';
     if (!entry.problem) this.counts[outcome]++;
-    for (const by of isRight ? (['model', 'way'] as const) : [])
+    for (const by of isRight ? (['model', 'transport'] as const) : [])
       this.coverage[by].set(entry[by], (this.coverage[by].get(entry[by]) ?? 0) + 1);
     entry.settle(isRight);
   }

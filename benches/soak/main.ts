@@ -9,10 +9,10 @@ import { freePorts } from '../ports.js';
 import { needProc } from '../proc.js';
 import { readFlags, runProgram, scratchFolder } from '../program.js';
 import { seeded } from '../workload.js';
-import { allFaults, type Scene } from './faults.js';
-import { findTrends, type Holdings } from './growth.js';
+import { ClientConnections, TRANSPORTS } from './connections.js';
+import { allFaults, type SoakContext } from './faults.js';
+import { findTrends, type ResourceUsage } from './growth.js';
 import { Ledger } from './ledger.js';
-import { Lines, WAYS } from './lines.js';
 import { Repository, SERVER_FLAGS } from './repository.js';
 import { runRound } from './round.js';
 import { Traffic } from './traffic.js';
@@ -24,7 +24,7 @@ interface Options {
 }
 
 const ROUND_SECONDS = 30;
-/** Before this, heaps and pools are still finding their size. */
+/** The fewest rounds after which growth is judged. Before that, heaps and pools are still warming up. */
 const LEAST_ROUNDS_FOR_GROWTH = 18;
 
 const set = setter<Options>();
@@ -40,19 +40,21 @@ const FLAGS = [
 const list = (counts: Iterable<[string, number]>) =>
   [...counts].map(([name, count]) => `${name} ${count.toLocaleString('en-US')}`).join(', ');
 
-/** Gives what was wrong with the server's holdings. */
-async function soak(scene: Scene, { seconds, rate }: Options): Promise<string[]> {
-  const [faults, samples, started] = [allFaults(scene), [] as Holdings[], performance.now()];
+/** Runs the soak's rounds, and returns any problems with the server's resource usage. */
+async function soak(context: SoakContext, { seconds, rate }: Options): Promise<string[]> {
+  const faults = allFaults(context);
+  const samples: ResourceUsage[] = [];
+  const started = performance.now();
   const elapsed = () => (performance.now() - started) / 1000;
   do {
-    samples.push(await runRound(scene, faults, Math.min(ROUND_SECONDS, seconds), rate));
-    const { right, lost, doubled, wrong, unexplained } = scene.ledger.counts;
+    samples.push(await runRound(context, faults, Math.min(ROUND_SECONDS, seconds), rate));
+    const { right, lost, doubled, wrong, unexplained } = context.ledger.counts;
     const progress = { right, problems: lost + doubled + wrong + unexplained, ...samples.at(-1) };
     console.error(`${Math.round(elapsed())} s: ${list(Object.entries(progress))}`);
   } while (elapsed() < seconds);
 
   const { user, system } = process.cpuUsage();
-  const [server, load] = [scene.server.cpuMicroseconds(), user + system].map((used) =>
+  const [server, load] = [context.server.cpuMicroseconds(), user + system].map((used) =>
     showNumber(used / 1e6 / elapsed()),
   );
   const caused = new Map<string, number>();
@@ -64,7 +66,7 @@ async function soak(scene: Scene, { seconds, rate }: Options): Promise<string[]>
   return [];
 }
 
-function judgeGrowth(samples: readonly Holdings[]): string[] {
+function judgeGrowth(samples: readonly ResourceUsage[]): string[] {
   const trends = findTrends(samples);
   const rows = trends.map(({ what, middle, last }) => [what, String(middle), String(last)]);
   console.info(`\n${alignColumns([['Median when quiet', 'Second third', 'Last third'], ...rows])}\n`);
@@ -73,13 +75,13 @@ function judgeGrowth(samples: readonly Holdings[]): string[] {
   );
 }
 
-function judgeAnswers({ ledger: { counts, coverage, examples }, repository }: Scene): string[] {
+function judgeAnswers({ ledger: { counts, coverage, examples }, repository }: SoakContext): string[] {
   console.info(`Requests: ${list(Object.entries(counts))}`);
   console.info(`Right by model: ${list(coverage.model)}`);
-  console.info(`Right by way: ${list(coverage.way)}`);
+  console.info(`Right by transport: ${list(coverage.transport)}`);
   const unproven = [
     ...repository.models.map(({ name }) => name).filter((name) => !coverage.model.has(name)),
-    ...WAYS.filter((way) => !coverage.way.has(way)),
+    ...TRANSPORTS.filter((transport) => !coverage.transport.has(transport)),
   ];
   return [
     ...examples.map(({ problem, text }) => `${problem}: ${text}`),
@@ -90,17 +92,20 @@ function judgeAnswers({ ledger: { counts, coverage, examples }, repository }: Sc
 await runProgram(async (args) => {
   const options = readFlags('soak', args, FLAGS, { seconds: 30 * 60, rate: 150, seed: 1 });
   needProc();
-  const [repository, ports, ledger] = [await Repository.write(scratchFolder()), await freePorts(), new Ledger()];
+  const repository = await Repository.write(scratchFolder());
+  const ports = await freePorts();
+  const ledger = new Ledger();
   const server = new Command(nereidLaunch(repository.root, ports, ...SERVER_FLAGS), ports);
   const failures: string[] = [];
   try {
     await server.ready();
-    const [lines, below] = [new Lines(ports, ledger), seeded(options.seed)];
+    const connections = new ClientConnections(ports, ledger);
+    const below = seeded(options.seed);
     const traffic = new Traffic(repository.models, ledger, seeded(1 + below(1 << 30)));
-    const scene = { server, repository, ledger, traffic, lines, below };
-    await lines.open();
-    failures.push(...(await soak(scene, options).catch((error) => [messageOf(error)])), ...judgeAnswers(scene));
-    lines.cut();
+    const context = { server, repository, ledger, traffic, connections, below };
+    await connections.open();
+    failures.push(...(await soak(context, options).catch((error) => [messageOf(error)])), ...judgeAnswers(context));
+    connections.cut();
   } finally {
     await server.stop();
   }

@@ -11,18 +11,19 @@ import type { Http } from './http.js';
 export interface Model extends ModelSource {
   name: string;
   kind?: 'sequence' | 'decoupled';
-  /** Those that a row may have. */
+  /** The lengths that a row may have. */
   lengths: number[];
   /** The values of each response. A sequence is given the sum of its rows so far. */
   answers(x: number[]): number[][];
-  /** Matches the command line of the process that it runs in. */
+  /** A pattern for the command line of the worker process that the model runs in. */
   worker?: RegExp;
 }
 
-/** First values that make the model `script` misbehave. */
-export const [THROW, END_THREAD] = [-1, -2];
+/** Values that make the model `script` throw, or end its thread, when they come first in its input. */
+export const THROW = -1;
+export const END_THREAD = -2;
 
-/** What the command needs for the reloads and for every way in. Two HTTP threads, so that connections are handed over. */
+/** The flags that allow reloads and every protocol. With two HTTP threads, connections are handed between threads. */
 export const SERVER_FLAGS = [
   '--model-control-mode=explicit',
   '--load-model=*',
@@ -33,7 +34,7 @@ export const SERVER_FLAGS = [
 const SHORT = [2, 3, 5];
 /** One row in 64 is long enough to cross to a worker process in shared memory. */
 const SOMETIMES_LONG = [...Array(21).fill(SHORT).flat(), 33_000];
-/** With a delay, so that the requests of a burst share a batch. */
+/** A batching config with a queue delay, so that the requests of a burst share a batch. */
 const BATCHED = `max_batch_size: 8 dynamic_batching { max_queue_delay_microseconds: 2000 } ${X_TO_Y}\n`;
 
 const scalar = (value: number): [Float32Array, number[]] => [Float32Array.of(value), []];
@@ -159,9 +160,10 @@ export class Repository {
     return this.models.find((model) => model.name === name) as Model;
   }
 
-  /** Changes the config first, since a load of an unchanged folder does nothing. */
+  /** Reloads a model. It changes the config first, since a load of an unchanged folder does nothing. */
   async reload({ name, config }: Model, http: Http): Promise<void> {
-    const [revision, draft] = [`revision ${++this.#revision}.`, join(this.root, '.draft')];
+    const revision = `revision ${++this.#revision}.`;
+    const draft = join(this.root, '.draft');
     await writeFile(draft, `${config}\n${parameter('revision', revision)}`);
     await rename(draft, join(this.root, name, 'config.pbtxt'));
     await http.post(`/v2/repository/models/${name}/load`, '');

@@ -2,22 +2,24 @@
 
 import { setTimeout } from 'node:timers/promises';
 import { holdsWithin } from '../program.js';
-import { type Fault, PATIENCE_MS, type Scene } from './faults.js';
-import { type Holdings, measureHoldings } from './growth.js';
+import { type Fault, PATIENCE_MS, type SoakContext } from './faults.js';
+import { measureUsage, type ResourceUsage } from './growth.js';
 
-/** For the server to see connections close, and for replaced workers to end. */
+/** The pause after a round, in which the server sees connections close and replaced workers end. */
 const SETTLE_MS = 500;
 
 export async function runRound(
-  scene: Scene,
+  context: SoakContext,
   faults: readonly Fault[],
   seconds: number,
   rate: number,
-): Promise<Holdings> {
-  const { server, ledger, traffic, lines, below } = scene;
-  const [started, length, over] = [performance.now(), Math.ceil(seconds * 1000), new AbortController()];
+): Promise<ResourceUsage> {
+  const { server, ledger, traffic, connections, below } = context;
+  const started = performance.now();
+  const length = Math.ceil(seconds * 1000);
+  const over = new AbortController();
   const sleepUntil = (time: number) => setTimeout(Math.max(0, started + time - performance.now()));
-  const flowing = traffic.flow(lines, rate, over.signal);
+  const flowing = traffic.flow(connections, rate, over.signal);
   try {
     // One at a time, so that each error has one possible cause.
     for (const { at, cause } of faults.map((fault) => ({ ...fault, at: below(length) })).sort((a, b) => a.at - b.at)) {
@@ -32,10 +34,10 @@ export async function runRound(
     ledger.giveUp();
   }
   // A client that was dropped leaves its regions registered.
-  await patiently(lines.http.post('/v2/systemsharedmemory/unregister', ''));
-  lines.http.hangUp();
+  await patiently(connections.http.post('/v2/systemsharedmemory/unregister', ''));
+  connections.http.closeConnections();
   await setTimeout(SETTLE_MS);
-  return measureHoldings(server.pid);
+  return measureUsage(server.pid);
 }
 
 function patiently(work: Promise<unknown>): Promise<unknown> {

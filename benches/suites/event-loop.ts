@@ -1,6 +1,6 @@
 /** How late the timers of an app that embeds the server fire, under full load. */
 
-import type { Wire } from '../clients/remote.js';
+import type { WireFormat } from '../clients/remote.js';
 import { type Contender, compare } from '../compare.js';
 import { remote } from '../contender.js';
 import { Host } from '../host.js';
@@ -8,17 +8,20 @@ import { addModel, digits, echo, miniLmAtLength } from '../models.js';
 import { type Run, unlessUnavailable } from '../suite.js';
 import type { Workload } from '../workload.js';
 
-const [IMAGE_VALUES, IMAGE_CALLERS, TOKENS] = [3 * 224 * 224, 16, 32];
+const IMAGE_VALUES = 3 * 224 * 224;
+const IMAGE_CALLERS = 16;
+const TOKENS = 32;
 
 export async function eventLoop(run: Run): Promise<void> {
-  const [small, image] = [await digits(run), echo(IMAGE_VALUES, IMAGE_CALLERS)];
+  const small = await digits(run);
+  const image = echo(IMAGE_VALUES, IMAGE_CALLERS);
   const text = await unlessUnavailable(run, 'MiniLM', miniLmAtLength(TOKENS));
   await addModel(run.scratch, 'digits', '', small.model.file);
   await addModel(run.scratch, 'echo', image.config);
   if (text) await addModel(run.scratch, 'minilm', '', text.model.file);
   const server = await Host.start(run.processes, 'nereid', { modelRepository: run.scratch });
 
-  const watched = (what: string, wire: Wire, workload: Workload): Contender => {
+  const watched = (what: string, wire: WireFormat, workload: Workload): Contender => {
     const load = remote(`${what}, ${wire}, ${workload.callers} callers`, server, wire, workload);
     const measure = async (seconds: number) => {
       await server.call('watchLoop');

@@ -18,7 +18,7 @@ const SETUPS = {
   cpu: { precision: 'FP32', rows: 2, instances: 1, callers: 4, tolerance: 1e-4 },
 } as const;
 
-/** The other cores are for the load and the engine. */
+/** The number of HTTP threads, which leaves most cores to the load generators and the engine. */
 const HTTP_THREADS = Math.min(8, Math.max(2, availableParallelism() >> 2));
 
 export function gpuSuite(model: Network, device: Device): Suite {
@@ -69,7 +69,8 @@ function startNereid({ processes, scratch }: Run, { graphs = true, httpThreadCou
 }
 
 async function underLoad(run: Run, workload: Workload): Promise<Contender[]> {
-  const [single, threaded] = [await startNereid(run, {}), await startNereid(run, { httpThreadCount: HTTP_THREADS })];
+  const single = await startNereid(run, {});
+  const threaded = await startNereid(run, { httpThreadCount: HTTP_THREADS });
   const generators = startGenerators(run.processes);
   const threadedName = `Nereid, HTTP binary, ${HTTP_THREADS} HTTP threads`;
   return [

@@ -11,7 +11,7 @@ import type { Figure } from '../report.js';
 import type { Run } from '../suite.js';
 
 const COLUMNS: Figure[] = ['cpuMicrosecondsPerRow', 'cpuRatio', 'rowsPerSecond', 'p99Ms'];
-/** Batches would grow with the connections and shrink with the models, and hide what those cost. */
+/** Turns batching off. Batch sizes vary with the number of connections and models, and would hide what those cost. */
 const UNBATCHED = { onnxruntime: { 'nereid.batching': 'off' } };
 
 /** The input and the output of a super-resolution model, and ten times each. */
@@ -33,7 +33,8 @@ export async function models(run: Run): Promise<void> {
   const { model, workload } = await digits(run);
   const contenders: Contender[] = [];
   for (const length of [10, 1000]) {
-    const [modelRepository, names] = [join(run.scratch, `${length}`), Array.from({ length }, (_, at) => `digits${at}`)];
+    const modelRepository = join(run.scratch, `${length}`);
+    const names = Array.from({ length }, (_, at) => `digits${at}`);
     for (const name of names) await addModel(modelRepository, name, '', model.file);
     const server = await Host.start(run.processes, 'nereid', { modelRepository, backendConfig: UNBATCHED });
     for (const called of new Set([10, length])) {

@@ -13,10 +13,8 @@ const BATCH_SIZE = 32;
 export async function overhead(run: Run): Promise<void> {
   const { model, workload } = await digits(run);
   const others = async () => {
-    const [plain, bare] = [
-      await Host.start(run.processes, 'plain', model),
-      await Host.start(run.processes, 'bare', model),
-    ];
+    const plain = await Host.start(run.processes, 'plain', model);
+    const bare = await Host.start(run.processes, 'bare', model);
     const batches = (size: number) =>
       bare.inProcess(`bare runtime, batches of ${size}`, { ...inBatches(workload, size), callers: 1 });
     return [

@@ -3,8 +3,8 @@
 import { showNumber } from '../../ts/tools/bench/text.js';
 import { CALLERS, type Protocol } from '../overload/callers.js';
 import { BODIES_PER_SECOND, BODY_BYTES, flood } from '../overload/flood.js';
+import { identity, OverloadHarness, type OverloadSetup } from '../overload/harness.js';
 import { overwhelm, TIMEOUT_MS } from '../overload/impatient.js';
-import { identity, type Setting, Stage } from '../overload/stage.js';
 import { needProc } from '../proc.js';
 import { type Figure, type Figures, HEADINGS, type Row } from '../report.js';
 import type { Run } from '../suite.js';
@@ -18,8 +18,8 @@ const TURNS = 2;
 /** A shorter load is over before its queue has settled, and is not judged. */
 const LEAST_JUDGED_SECONDS = 4;
 
-/** Each serves about 50 requests a second, so that ten times as many are still cheap to send. */
-const SUBJECTS: Record<string, Setting['models']> = {
+/** The models to overload. Each serves about 50 requests a second, so ten times as many are still cheap to send. */
+const SUBJECTS: Record<string, OverloadSetup['models']> = {
   'A model that takes 20 ms a request': { subject: identity(20) },
   'A model that takes 80 ms a batch of 4': { subject: identity(80, 4) },
   'The same, as the second step of an ensemble': {
@@ -36,14 +36,15 @@ const SUBJECTS: Record<string, Setting['models']> = {
   },
 };
 
-const [QUEUE_BYTES, TOTAL_BYTES] = [32e6, 48e6];
+const QUEUE_BYTES = 32e6;
+const TOTAL_BYTES = 48e6;
 const FLOODS = [
   { name: 'one model', models: ['a'], limit: QUEUE_BYTES },
   { name: 'four models', models: ['a', 'b', 'c', 'd'], limit: TOTAL_BYTES },
 ];
 const FLOODED = identity(150);
 
-/** For connections, buffers on their way, and what allocators and V8 keep. */
+/** The memory allowed beyond the queues: for connections, buffers in transit, and what allocators and V8 keep. */
 const SPARE_MEGABYTES = 100;
 const BYSTANDERS: Aims = { healthMaxMs: { most: 1000 }, neighbourMaxMs: { most: 1000 } };
 const WATCHED: Figure[] = ['peakGrowthMegabytes', 'healthMaxMs', 'neighbourMaxMs', 'loadLagMs'];
@@ -54,12 +55,12 @@ export async function overload(run: Run): Promise<void> {
   await withLargeBodies(run);
 }
 
-async function withImpatientCallers(run: Run, title: string, models: Setting['models']): Promise<void> {
+async function withImpatientCallers(run: Run, title: string, models: OverloadSetup['models']): Promise<void> {
   const rows: Row[] = [];
   for (const protocol of Object.keys(CALLERS) as Protocol[]) {
     for (const times of [2, 10]) {
-      const figures = await Stage.using({ scratch: run.scratch, models, protocol }, (stage) =>
-        overwhelm(stage, 'subject', times, TURNS * run.seconds),
+      const figures = await OverloadHarness.using({ scratch: run.scratch, models, protocol }, (harness) =>
+        overwhelm(harness, 'subject', times, TURNS * run.seconds),
       );
       const name = `${protocol}, ${times}×`;
       rows.push({ name, turns: [figures] });
@@ -84,8 +85,8 @@ async function withLargeBodies(run: Run): Promise<void> {
   for (const protocol of ['HTTP', 'gRPC'] as const) {
     for (const { name: flooded, models: names, limit } of FLOODS) {
       const models = Object.fromEntries(names.map((name) => [name, FLOODED]));
-      const figures = await Stage.using({ scratch: run.scratch, models, protocol, flags }, (stage) =>
-        flood(stage, names, TURNS * run.seconds),
+      const figures = await OverloadHarness.using({ scratch: run.scratch, models, protocol, flags }, (harness) =>
+        flood(harness, names, TURNS * run.seconds),
       );
       const name = `${protocol}, ${flooded}`;
       rows.push({ name, turns: [figures] });

@@ -6,7 +6,9 @@ import { Host } from '../host.js';
 import { addModel, miniLm, sentenceTokens, textRequest } from '../models.js';
 import type { Run } from '../suite.js';
 
-const [SENTENCES, PADDED_LENGTH, BATCH_SIZE] = [512, 256, 32];
+const SENTENCES = 512;
+const PADDED_LENGTH = 256;
+const BATCH_SIZE = 32;
 
 const parameter = (key: string, value: string) => `parameters { key: "${key}" value { string_value: "${value}" } }\n`;
 

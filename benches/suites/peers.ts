@@ -1,8 +1,8 @@
 /** Nereid against other servers, on one TorchScript model. */
 
 import { compare } from '../compare.js';
-import { contenderOf, startField } from '../peers/field.js';
 import { MODEL } from '../peers/setups.js';
+import { contenderOf, startTunedServers } from '../peers/tuning.js';
 import { medianOf, type Row } from '../report.js';
 import type { Run } from '../suite.js';
 
@@ -10,9 +10,9 @@ const NEREID_WIRES = ['HTTP binary', 'HTTP JSON', 'gRPC'] as const;
 const SWEEP_CALLERS = [1, 4, 16, 64, 128];
 
 export async function peers(run: Run): Promise<void> {
-  const { peers, nereid, workload } = await startField(run);
-  const entrants = [...peers, ...NEREID_WIRES.map((wire) => ({ ...nereid, wire }))];
-  const contenders = entrants.map((entrant) => contenderOf(entrant, workload));
+  const { peers, nereid, workload } = await startTunedServers(run);
+  const tunedServers = [...peers, ...NEREID_WIRES.map((wire) => ({ ...nereid, wire }))];
+  const contenders = tunedServers.map((tuned) => contenderOf(tuned, workload));
   run.show({
     title: `**${MODEL}**, TorchScript, ${workload.callers} callers. CPU is that of all a server's processes`,
     columns: ['rowsPerSecond', 'rateRatio', 'p99Ms', 'cpuMicrosecondsPerRow'],
@@ -21,14 +21,14 @@ export async function peers(run: Run): Promise<void> {
 }
 
 export async function sweep(run: Run): Promise<void> {
-  const { peers, nereid, workload } = await startField(run);
-  const entrants = [nereid, ...peers];
+  const { peers, nereid, workload } = await startTunedServers(run);
+  const tunedServers = [nereid, ...peers];
   const levels: Row[][] = [];
   for (const callers of SWEEP_CALLERS) {
-    const contenders = entrants.map((entrant) => contenderOf(entrant, { ...workload, callers }, `: ${callers}`));
+    const contenders = tunedServers.map((tuned) => contenderOf(tuned, { ...workload, callers }, `: ${callers}`));
     levels.push(await compare(contenders, { ...run, seconds: run.seconds / 2 }));
   }
-  const curves = entrants.map(({ name, wire }, index) => ({
+  const curves = tunedServers.map(({ name, wire }, index) => ({
     name: `${name}, ${wire}`,
     rows: levels.map((rows) => rows[index] as Row),
   }));

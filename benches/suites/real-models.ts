@@ -11,7 +11,8 @@ import { medianOf } from '../report.js';
 import type { Run } from '../suite.js';
 import { cycle, inBatches } from '../workload.js';
 
-const [TOKENS, IMAGES] = [32, 16];
+const TOKENS = 32;
+const IMAGES = 16;
 
 export async function minilm(run: Run): Promise<void> {
   await againstBare(run, `**all-MiniLM-L6-v2**, ${TOKENS} tokens`, await miniLmAtLength(TOKENS), [1, 4, 8, 16, 32]);
@@ -19,7 +20,8 @@ export async function minilm(run: Run): Promise<void> {
 
 export async function resnet(run: Run): Promise<void> {
   needOnnxRuntime();
-  const [repository, name] = [join(run.scratch, 'exported'), 'resnet50' as const];
+  const repository = join(run.scratch, 'exported');
+  const name = 'resnet50' as const;
   const { requests, answers } = await exportNetwork({
     repository,
     model: name,

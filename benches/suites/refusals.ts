@@ -4,11 +4,12 @@ import { MEMORY_CAP_BYTES, tryRefusals } from '../refusals.js';
 import type { Run } from '../suite.js';
 
 const MOST_MILLISECONDS = 1000;
-/** A run with shorter turns is only a trial of the benchmarks. */
+/** The shortest turn at which times are judged. A run with shorter turns only checks that the benchmark works. */
 const LEAST_JUDGED_SECONDS = 2;
 
 export async function refusals(run: Run): Promise<void> {
-  const [all, isJudged] = [await tryRefusals(run.scratch), run.seconds >= LEAST_JUDGED_SECONDS];
+  const all = await tryRefusals(run.scratch);
+  const isJudged = run.seconds >= LEAST_JUDGED_SECONDS;
   for (const { name, wanted, said, milliseconds, nextStatus } of all) {
     if (!said.includes(wanted)) run.miss(`${name}: the answer lacks '${wanted}': ${said.slice(0, 200)}`);
     if (isJudged && milliseconds > MOST_MILLISECONDS)

@@ -7,7 +7,8 @@ import { Host } from '../host.js';
 import { digits, EXAMPLE_REPOSITORY } from '../models.js';
 import type { Run } from '../suite.js';
 
-const [CALLERS, BATCH_SIZE] = [256, 32];
+const CALLERS = 256;
+const BATCH_SIZE = 32;
 
 function threadCounts(): number[] {
   const most = Math.max(2, availableParallelism());

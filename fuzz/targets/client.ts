@@ -7,7 +7,7 @@ import { packStrings, printNumbers, readNumbers, toArray, unpackStrings } from '
 import { ARRAYS, type NumericType } from '../../ts/protocol/arrays.js';
 import { checkRequest } from '../../ts/protocol/request.js';
 import type { Tensor } from '../../ts/protocol/types.js';
-import { type OpenTarget, opinion, type Refusal, refusalOf } from '../target.js';
+import { type OpenTarget, type Refusal, refusalOf, tryReference } from '../target.js';
 
 const TYPES = Object.keys(ARRAYS) as NumericType[];
 
@@ -15,12 +15,13 @@ const REQUEST = prepare('m', checkRequest({ inputs: {}, outputs: { raw: { binary
 
 function checkLossless(input: Buffer): Refusal {
   const json = input.toString();
-  const [ours, theirs] = [opinion(() => parseLossless(json)), opinion(() => JSON.parse(json))];
+  const ours = tryReference(() => parseLossless(json));
+  const theirs = tryReference(() => JSON.parse(json));
   if (theirs !== undefined) assertSame(ours, theirs);
   return ours === undefined ? 'it is not JSON' : undefined;
 }
 
-/** Apart from the integers that `theirs` has rounded. It does not recurse, since `JSON.parse` takes any depth. */
+/** Asserts equality, apart from integers that `theirs` has rounded. It does not recurse, since JSON may nest deeply. */
 function assertSame(ours: unknown, theirs: unknown): void {
   const pending = [[ours, theirs]];
   for (const [left, right] of pending) {
@@ -31,7 +32,7 @@ function assertSame(ours: unknown, theirs: unknown): void {
   }
 }
 
-/** JSON, and then perhaps a zero byte and binary tensors. */
+/** Checks a reply, which is JSON and then perhaps a zero byte and binary tensors. */
 function checkReply(input: Buffer): Promise<Refusal> {
   const end = input.includes(0) ? input.indexOf(0) : input.length;
   return refusalOf(() => {
@@ -51,7 +52,7 @@ function checkReply(input: Buffer): Promise<Refusal> {
   });
 }
 
-/** The first byte chooses the type of the rest. */
+/** Checks a tensor's numbers. The input's first byte chooses the data type of the rest. */
 function checkNumbers(input: Buffer): Refusal {
   const datatype = TYPES[(input[0] ?? 0) % TYPES.length] as NumericType;
   const bytes = input.subarray(1, input.length - ((input.length - 1) % ARRAYS[datatype].BYTES_PER_ELEMENT));
@@ -64,7 +65,7 @@ function checkNumbers(input: Buffer): Refusal {
 }
 
 function checkStrings(input: Buffer): Refusal {
-  const elements = opinion(() => unpackStrings(input));
+  const elements = tryReference(() => unpackStrings(input));
   if (!elements) return 'it is cut off';
   assert.ok(input.equals(packStrings(elements)));
   return undefined;

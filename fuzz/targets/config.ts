@@ -20,7 +20,7 @@ import type { ModelConfig } from '../../ts/config/schema.js';
 import { checkSupport } from '../../ts/config/support.js';
 import { validateConfig } from '../../ts/config/validate.js';
 import { validateTensors } from '../../ts/config/validate-tensors.js';
-import { type OpenTarget, opinion, type Refusal, refusalOf } from '../target.js';
+import { type OpenTarget, type Refusal, refusalOf, tryReference } from '../target.js';
 
 const protos = new protobuf.Root().loadSync(
   ['model_config', 'trtis'].map((name) => join(PACKAGE_ROOT, `proto/${name}.proto`)),
@@ -30,7 +30,7 @@ const protos = new protobuf.Root().loadSync(
 /** The text as protobufjs reads it and writes it again. */
 function restated(type: string, text: string): string | undefined {
   const message = protos.lookupType(type);
-  return opinion(() => textFormat.toText(message, textFormat.fromText(message, text)));
+  return tryReference(() => textFormat.toText(message, textFormat.fromText(message, text)));
 }
 
 /** A value for each field of the schema. */
@@ -63,7 +63,7 @@ const TOKENS = ['#', '<', '>', '${', '{{', '}}', '$a', '\\', '\\r', '\\0', '\\30
 const jsonOf = (config: ModelConfig | undefined) => config && configToJson(config);
 const read = (text: string) => parseConfig(text, 'config.pbtxt', new Report());
 
-/** What follows a reading must cope with whatever that accepts. */
+/** Checks that the code after the parser copes with any config that the parser accepts. */
 function checkConfig(config: ModelConfig | undefined, report: Report): Refusal {
   assert.equal(config === undefined, report.failed);
   const refusal = report.errors[0]?.message;
@@ -83,7 +83,8 @@ function checkConfig(config: ModelConfig | undefined, report: Report): Refusal {
 }
 
 function checkText(input: Buffer): Refusal {
-  const [text, report] = [input.toString(), new Report()];
+  const text = input.toString();
+  const report = new Report();
   const config = parseConfig(text, 'config.pbtxt', report);
   const lines = text.split('\n');
   for (const { line, column } of report.diagnostics)
@@ -125,7 +126,7 @@ function checkOldHeader(input: Buffer): Promise<Refusal> {
   });
 }
 
-/** We read pasted quotes and spaces as they were meant, where protobuf takes them as they are. */
+/** Whether the text lacks typographic quotes and spaces, which our parser corrects and protobuf's does not. */
 function isPlain(text: string): boolean {
   return /^[\0-\x7f]*$/.test(text);
 }

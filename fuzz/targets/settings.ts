@@ -10,7 +10,7 @@ import { findAccess } from '../../ts/repository/storage/credentials/index.js';
 import { parseUrl } from '../../ts/repository/storage/url.js';
 import { readLabelFile } from '../../ts/repository/text.js';
 import { readInputFile } from '../../ts/tools/bench/input-file.js';
-import { type OpenTarget, opinion, type Refusal, refusalOf } from '../target.js';
+import { type OpenTarget, type Refusal, refusalOf, tryReference } from '../target.js';
 
 const SECRET = 'hunter22';
 
@@ -26,11 +26,11 @@ const VALUES = [
 /** Each flag with each of those values that it takes. */
 const COMMAND_LINES = FLAGS.flatMap(({ name }) =>
   VALUES.map((value) => `--${name}=${value}`)
-    .filter((line) => opinion(() => parseServeCommand([line])))
+    .filter((line) => tryReference(() => parseServeCommand([line])))
     .slice(0, 3),
 );
 
-/** An argument on each line. */
+/** Checks a command line, which has one argument on each line of the input. */
 function checkFlags(input: Buffer): Promise<Refusal> {
   const args = input.toString().split('\n');
   return refusalOf(() => {
@@ -38,7 +38,7 @@ function checkFlags(input: Buffer): Promise<Refusal> {
     assert.deepEqual(Object.keys(Object.prototype), []);
     const apart = args.flatMap((arg) => /^(--[^=]+)=(?!--)(.+)$/s.exec(arg)?.slice(1) ?? arg);
     assert.deepEqual(
-      opinion(() => parseServeCommand(apart)),
+      tryReference(() => parseServeCommand(apart)),
       command,
     );
   });
@@ -79,7 +79,7 @@ export const open: OpenTarget = (folder) => {
     const variable = input.includes('"type"') ? 'GOOGLE_APPLICATION_CREDENTIALS' : 'TRITON_CLOUD_CREDENTIAL_PATH';
     const url = input.includes('"type"') ? 'gs://b' : input.includes('"as"') ? 'as://a/c' : 's3://b';
     const refusal = await refusalOf(() => access(url, { [variable]: save(input) }));
-    if (!opinion(() => JSON.parse(input.toString()))) assert.ok(refusal && !refusal.includes(SECRET));
+    if (!tryReference(() => JSON.parse(input.toString()))) assert.ok(refusal && !refusal.includes(SECRET));
     return refusal;
   }
 

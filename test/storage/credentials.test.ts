@@ -128,7 +128,7 @@ describe('S3', () => {
 
   test('a bucket in another region is followed there', async () => {
     const { url, proxy } = await bucket(DOUBLE);
-    proxy.meddle = (exchange) =>
+    proxy.onResponse = (exchange) =>
       exchange.request.authorization.includes('/ap-south-1/') ||
       Object.assign(exchange, { status: 301, headers: { 'x-amz-bucket-region': 'ap-south-1' } });
     await expectServed(url);
@@ -138,7 +138,7 @@ describe('S3', () => {
   test('a session token that the store echoes is not logged', async () => {
     const { url, proxy } = await bucket(DOUBLE);
     setVariables({ AWS_SESSION_TOKEN: 'hunter2' });
-    proxy.meddle = (exchange) =>
+    proxy.onResponse = (exchange) =>
       Object.assign(exchange, {
         body: Buffer.from('<Code>InvalidToken</Code><Message>hunter2 is bad</Message><Token-0>hunter2</Token-0>'),
       });
@@ -149,7 +149,7 @@ describe('S3', () => {
 
   test('a store whose ETags only look like MD5s is read once they are not checked', async () => {
     const { url, proxy } = await bucket(DOUBLE);
-    proxy.meddle = ({ headers }) => Object.assign(headers, { etag: `"${'0'.repeat(32)}"` });
+    proxy.onResponse = ({ headers }) => Object.assign(headers, { etag: `"${'0'.repeat(32)}"` });
     expect((await refusal(url)).fix).toContain('AWS_RESPONSE_CHECKSUM_VALIDATION=when_required');
     setVariables({ AWS_RESPONSE_CHECKSUM_VALIDATION: 'when_required' });
     await expectServed(url);

@@ -17,13 +17,13 @@ const bucket = useStore('s3');
 const [DOUBLE, TRIPLE] = [model('double', scale(2)), model('triple', scale(3))];
 
 /** Holds back the downloads of one model, until `resume`. */
-function stall(proxy: { meddle(exchange: Exchange): unknown }, name: string) {
+function stall(proxy: { onResponse(exchange: Exchange): unknown }, name: string) {
   let resume: () => void;
   const resumed = new Promise<void>((resolve) => {
     resume = resolve;
   });
   const reached = new Promise<void>((resolve) => {
-    proxy.meddle = ({ path }) => {
+    proxy.onResponse = ({ path }) => {
       if (!path.includes(`/${name}/`)) return undefined;
       resolve();
       return resumed;
@@ -75,17 +75,17 @@ test('in lazy mode a download shows its progress, and holds up no other model', 
 test('polling tries a failed download again, while the old version serves', async () => {
   const { url, proxy, upload } = await bucket(DOUBLE);
   const { factor, log } = await open(url, { modelControlMode: 'poll', repositoryPollSecs: 0.1 });
-  proxy.meddle = (exchange) => exchange.isListing || Object.assign(exchange, { status: 403 });
+  proxy.onResponse = (exchange) => exchange.isListing || Object.assign(exchange, { status: 403 });
   await upload(model('double', scale(5)));
   await expect.poll(log, PATIENTLY).toContain('what was loaded before goes on serving');
   expect(await factor('double')).toBe(2);
-  proxy.meddle = () => {};
+  proxy.onResponse = () => {};
   await expect.poll(() => factor('double'), PATIENTLY).toBe(5);
 });
 
 test('a store that is busy is asked again', async () => {
   const { url, proxy } = await bucket(DOUBLE);
-  proxy.meddle = (exchange) => proxy.seen.length % 2 === 1 && Object.assign(exchange, { status: 503 });
+  proxy.onResponse = (exchange) => proxy.seen.length % 2 === 1 && Object.assign(exchange, { status: 503 });
   expect(await (await open(url)).factor('double')).toBe(2);
 });
 

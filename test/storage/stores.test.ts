@@ -35,7 +35,7 @@ describe.each([
   test('a download that is cut in the middle goes on from there', async () => {
     const weights = randomBytes(17 << 20);
     const { url, cache, proxy } = await bucket({ ...DOUBLE, [WEIGHTS]: weights });
-    proxy.meddle = (exchange) => {
+    proxy.onResponse = (exchange) => {
       if (exchange.body.length > 2 << 20) exchange.cutAt = 2 << 20;
     };
     expect(await (await open(url)).factor('m')).toBe(2);
@@ -49,14 +49,14 @@ describe.each([
   test('a download that never gets further names its object, and leaves nothing that passes for it', async () => {
     const weights = randomBytes(100_000);
     const { url, cache, proxy } = await bucket({ ...DOUBLE, [WEIGHTS]: weights });
-    proxy.meddle = (exchange) => {
+    proxy.onResponse = (exchange) => {
       if (exchange.path.endsWith(WEIGHTS)) exchange.cutAt = exchange.request.range ? 0 : 50_000;
     };
     expect(await refusal(url)).toMatchObject({
       code: 'storage-unavailable',
       message: expect.stringContaining(`cannot download ${url}/${WEIGHTS}: end of file before message length reached`),
     });
-    proxy.meddle = () => {};
+    proxy.onResponse = () => {};
     await open(url);
     expect(sha256(readFileSync(join(copies(cache)[0], '1/weights.bin')))).toBe(sha256(weights));
     expect(cachedFiles(cache)).toHaveLength(2);
@@ -64,7 +64,7 @@ describe.each([
 
   test('a byte that changes on the way is noticed, and its object gets one more try', async () => {
     const { url, proxy } = await bucket({ ...DOUBLE, [WEIGHTS]: randomBytes(1000) });
-    proxy.meddle = ({ path, body }) => {
+    proxy.onResponse = ({ path, body }) => {
       if (path.endsWith(WEIGHTS)) body[500] ^= 1;
     };
     const message = `cannot download ${url}/${WEIGHTS}: what arrived does not have the ${checksum} that the store gives`;
@@ -77,7 +77,7 @@ describe.each([
     const statuses: number[] = [];
     // Every listing is out of date by the time it arrives, until a download has been refused.
     let factor = 2;
-    proxy.meddle = ({ isListing, status }) => {
+    proxy.onResponse = ({ isListing, status }) => {
       if (!isListing) statuses.push(status);
       return statuses.length === 0 && upload(model('m', scale(++factor)));
     };
@@ -145,7 +145,7 @@ describe.each([
     async (key) => {
       const { url, cache, proxy } = await bucket({ ...DOUBLE, 'm/STAND-IN': 'x', ...model('other', scale(3)) });
       // MinIO refuses to store such a key, and a client's URL would lose its dots.
-      proxy.meddle = (exchange) => {
+      proxy.onResponse = (exchange) => {
         if (exchange.isListing) exchange.body = Buffer.from(String(exchange.body).replace('STAND-IN', key));
       };
       const { server, factor } = await open(url, { exitOnError: false });

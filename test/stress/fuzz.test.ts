@@ -4,5 +4,5 @@ import { test } from 'vitest';
 import { explore, TARGETS } from '../../fuzz/explore.js';
 
 test.each(TARGETS)('the properties of %s hold of mutated seeds', (name) =>
-  explore(name, { seed: 1, goesOn: (runs) => runs < 1000 }),
+  explore(name, { seed: 1, shouldContinue: (runs) => runs < 1000 }),
 );

@@ -8,7 +8,7 @@ export const DEPLOY = join(ROOT, 'deploy');
 /** A checkout of KServe. No package has its CRDs or its runtimes. */
 export const { KSERVE_SOURCE } = process.env;
 
-/** Story 2's. */
+/** An InferenceService manifest for KFServing, the predecessor of KServe. */
 export const OLD_MANIFEST = `apiVersion: serving.kubeflow.org/v1alpha2
 kind: InferenceService
 metadata:
@@ -25,7 +25,7 @@ spec:
   canaryTrafficPercent: 10
 `;
 
-/** With every kind of field, as `kubectl get` prints it. */
+/** A KFServing manifest with every kind of field, as `kubectl get` prints it. */
 export const FULL_OLD_MANIFEST = `apiVersion: serving.kubeflow.org/v1alpha2
 kind: InferenceService
 metadata:

@@ -4,7 +4,7 @@ import { chmodSync } from 'node:fs';
 import { join } from 'node:path';
 import { folder } from './repository.js';
 
-/** Stands for a full disk, and needs no privilege. A block is 512 or 1,024 bytes, depending on the shell. */
+/** Limits the size of a command's files, which simulates a full disk. A block is 512 or 1,024 bytes, by shell. */
 export function withFileLimit(command: string[], blocks = 8): string[] {
   return ['sh', '-c', `ulimit -f ${blocks} && exec "$@"`, 'sh', ...command];
 }

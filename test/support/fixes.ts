@@ -7,7 +7,7 @@ import type { Diagnostic } from 'nereid-server';
 
 const VALUE = String.raw`(?:"[^"]*"|\[[^\]]*\]|\{(?:[^{}]|\{[^{}]*\})*\}|[-\w.]+)`;
 
-/** Gives the repository to serve afterwards. It takes the first choice that holds an instruction, and throws if none does. */
+/** Applies the first instruction in a diagnostic's fix, and returns the repository. It throws if there is none. */
 export function applyFix(diagnostic: Diagnostic, repository: string): string {
   const fix =
     (diagnostic.fix ?? '')

@@ -36,7 +36,7 @@ export function grpcClient(address: string, { secure, channel, headers = {} }: O
   const metadata = new Metadata();
   for (const [key, value] of Object.entries(headers)) metadata.set(key, value);
 
-  /** It rejects with `{ code, message }`, where the code is a name. */
+  /** Makes a unary call. It rejects with `{ code, message }`, where the code is a name. */
   const call = (method: string, request = {}, callOptions = {}) => {
     const { promise, resolve, reject } = deferred();
     const started = clientOf(method)[method](request, metadata, callOptions, (error, reply) =>
@@ -44,7 +44,7 @@ export function grpcClient(address: string, { secure, channel, headers = {} }: O
     );
     return Object.assign(promise, { cancel: () => started.cancel() });
   };
-  /** `ended` gives the name of the final status. */
+  /** Opens a streaming call, whose `ended` resolves to the name of the final status. */
   const stream = (method = 'ModelStreamInfer') => {
     const duplex = clientOf(method)
       [method](metadata)

@@ -2,7 +2,8 @@
 
 export async function heldModel(server, name: string, { batchSize = 1, fails = (_: number[]) => false } = {}) {
   const started: number[][] = [];
-  let [isOpen, waiting] = [false, [] as (() => void)[]];
+  let isOpen = false;
+  const waiting: (() => void)[] = [];
   const tensor = { datatype: 'FP32', dims: [-1] };
   await server.register(name, {
     maxBatchSize: batchSize,

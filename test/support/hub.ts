@@ -11,12 +11,12 @@ import { tokenizerJson } from './text.js';
 
 export const COMMIT = 'c0ffee'.padEnd(40, '0');
 
-/** So that every listing has several pages. */
+/** The entries in a page of a listing. It is small so that every listing has several pages. */
 const PAGE_SIZE = 2;
 
 export interface HubModel {
   files: Files;
-  /** More members of its description, such as `pipeline_tag`. */
+  /** More members of the model's description, such as `pipeline_tag`. */
   info?: object;
   branch?: string;
 }
@@ -52,7 +52,8 @@ export async function mockHub(models: Record<string, HubModel>, { token, interce
       return response.writeHead(404, { 'X-Error-Code': 'RevisionNotFound' }).end();
     if (kind === 'revision') return response.end(JSON.stringify({ sha: COMMIT, ...info }));
     if (kind === 'tree') {
-      const [entries, start] = [Object.entries(files), Number(url.searchParams.get('cursor'))];
+      const entries = Object.entries(files);
+      const start = Number(url.searchParams.get('cursor'));
       url.searchParams.set('cursor', String(start + PAGE_SIZE));
       if (start + PAGE_SIZE < entries.length) response.setHeader('Link', `<${url}>; rel="next"`);
       return response.end(JSON.stringify(entries.slice(start, start + PAGE_SIZE).map(describeFile)));
@@ -71,7 +72,8 @@ export async function mockHub(models: Record<string, HubModel>, { token, interce
 
 /** Pulls the first of `models` into a new repository, and serves that. */
 export async function pulled(models: Record<string, HubModel>, ...args: string[]) {
-  const [{ pull }, repository] = [await mockHub(models), folder()];
+  const { pull } = await mockHub(models);
+  const repository = folder();
   const { code, output } = await pull(repository, [Object.keys(models)[0], ...args]).ended;
   expect(code, output).toBe(0);
   const served = await serve(repository);

@@ -39,7 +39,7 @@ function baseImage(uid: string): string[] {
   ];
 }
 
-/** apt resolves the packages, and installs none. */
+/** Settings with which apt resolves packages and installs none. */
 const APT_CONFIG = `APT::Get::Simulate "true"; Dir::State::Lists "/tmp"; Dir::Cache "/tmp";`;
 
 export function buildImage(name: string, buildArgs: Record<string, string>, scratch: string) {
@@ -62,7 +62,7 @@ export function buildImage(name: string, buildArgs: Record<string, string>, scra
   for (const [, step] of instructions.filter(([keyword]) => keyword === 'RUN'))
     execFileSync(builder[0], [...builder.slice(1), 'sh', '-c', step.replaceAll(/--mount=\S+ /g, '')], options);
 
-  /** With a read-only root, a network of its own, and no more volumes than those named. */
+  /** Runs the image with a read-only root, a network of its own, and only the volumes named. */
   function run(args: string[] | undefined, readOnly: Record<string, string>, writable: string[]) {
     const tini = realpathSync(ask('sh', '-c', 'command -v tini'));
     const environment = { ...env, PATH: `${env.PATH}:${dirname(tini)}`, CUDA_VISIBLE_DEVICES: '' };

@@ -7,7 +7,7 @@ const u64 = (value: number) => Buffer.from(BigUint64Array.of(BigInt(value)).buff
 const join = (...parts: (string | number[] | Uint8Array)[]) => Buffer.concat(parts.map((part) => Buffer.from(part)));
 const dims = (sizes: number[]) => `${sizes.length} ${sizes.join(' ')}`;
 
-/** Each profile is a least, a best and a greatest shape. */
+/** Declares a tensor of a stand-in plan. Each profile is a minimum, an optimal and a maximum shape. */
 export function tensor(
   kind: 'input' | 'output' | 'shape-input' | 'shape-output',
   name: string,
@@ -17,7 +17,7 @@ export function tensor(
   return `${kind} ${name} ${dims(shape)} ${profiles.map((range) => `range ${range.map(dims).join(' ')}`).join(' ')}`;
 }
 
-/** From 1 to 8 rows of 2. */
+/** A plan's tensors `x` and `y`, each of 1 to 8 rows of 2 values. */
 export const X_TO_Y = `${tensor(
   'input',
   'x',
@@ -58,9 +58,10 @@ export function withJsonPrefix(file: Uint8Array): Buffer {
   return join(u32(json.length), json, file);
 }
 
-/** Stored without compression, as PyTorch does. */
+/** A zip archive without compression, as PyTorch writes them. */
 export function zip(entries: Record<string, string>): Buffer {
-  let [files, directory] = [join(), join()];
+  let files = join();
+  let directory = join();
   for (const [name, text] of Object.entries(entries)) {
     const fields = join(
       [20, 0],

@@ -7,7 +7,7 @@ function chunk(type: string, data: Buffer): Buffer {
   return framed;
 }
 
-/** Each row is the red, green and blue of its pixels. `claimed` is a size for the header, in place of the true one. */
+/** A PNG file from rows of red, green and blue bytes. `claimed` is a size for the header, in place of the true one. */
 export function png(rows: number[][], claimed = { width: rows[0].length / 3, height: rows.length }): Buffer {
   const header = Buffer.from([0, 0, 0, 0, 0, 0, 0, 0, 8, 2, 0, 0, 0]);
   header.writeUInt32BE(claimed.width);

@@ -7,7 +7,7 @@ const ARRAYS = { FP32: Float32Array, INT32: Int32Array, INT64: BigInt64Array };
 
 export const PROTOCOLS = ['HTTP', 'gRPC', 'a gRPC stream', 'a WebSocket'] as const;
 
-/** Each input has the shape [1]. */
+/** Inputs that each hold one value, with the shape [1]. */
 export function scalars(datatype: keyof typeof ARRAYS, values: Record<string, number>) {
   return Object.entries(values).map(([name, value]) => ({ name, datatype, shape: [1], data: [value] }));
 }

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import type { Files } from './repository.js';
 
-/** Without the indentation that the lines share. */
+/** Removes the indentation that the lines share. */
 function dedent(text: string): string {
   const margin = Math.min(...[...text.matchAll(/^ *(?=\S)/gm)].map(([spaces]) => spaces.length));
   return text.replaceAll(new RegExp(`^ {${margin}}`, 'gm'), '').trim();
@@ -25,7 +25,7 @@ export const X_TO_Y =
 
 export const DECOUPLED = `${X_TO_Y} model_transaction_policy { decoupled: true }\n`;
 
-/** `body` is that of the class, and may use the prelude's names. */
+/** The files of a Python model. `body` is the body of its class, and may use the names in `PRELUDE`. */
 export function pythonModel(name: string, body: string, config = X_TO_Y): Files {
   return {
     [`${name}/1/model.py`]: `${PRELUDE}${dedent(body).replaceAll(/^/gm, '    ')}\n`,
@@ -49,7 +49,7 @@ export async function collect(responses): Promise<number[]> {
   return values;
 }
 
-/** A zombie is not: in a container, nothing may be there to reap it. */
+/** Whether a process is running. A zombie counts as ended, since a container may have nothing to reap it. */
 export function isRunning(pid: number): boolean {
   try {
     return !/\) [ZX] /.test(readFileSync(`/proc/${pid}/stat`, 'utf8'));

@@ -6,7 +6,7 @@ import { onnx } from './onnx.js';
 
 export const ROW_SHAPE = [4, 6];
 
-/** In `shape`, -1 is the batch axis. */
+/** A tensor in the graph. In `shape`, -1 is the batch axis. */
 interface Value {
   name: string;
   shape: number[];
@@ -35,7 +35,7 @@ class Builder {
     return this.constant(BigInt64Array.from(values, BigInt), dims);
   }
 
-  /** Any axis, one time in five, and otherwise one that is not the batch's. */
+  /** Picks an axis: any axis one time in five, and otherwise one that is not the batch axis. */
   axisOf({ shape }: Value): number {
     const own = [...shape.keys()].filter((axis) => shape[axis] !== -1);
     const axis = this.below(5) === 0 ? shape.indexOf(-1) : pick(own, this.below);
@@ -54,7 +54,7 @@ class Builder {
       : this.transpose(value, [batch, ...[...value.shape.keys()].filter((it) => it !== batch)]);
   }
 
-  /** To a constant shape, or to one computed from the input's, as exporters write it. */
+  /** Adds a reshape to a constant shape, or to one computed from the input's, as exporters write it. */
   reshape(value: Value, rowShape: number[]): Value {
     const rows = () => this.add('Gather', [this.add('Shape', ['x']), this.integers([0])]);
     const target = this.below(2)
@@ -98,7 +98,7 @@ const STEPS: ((graph: Builder, value: Value) => Value)[] = [
   },
 ];
 
-/** A sound graph has no operator that works along the batch axis. */
+/** Makes a random graph. It is sound if it has no operator that works along the batch axis. */
 export function randomGraph(below: Random): { file: Uint8Array; isSound: boolean; nodes: Node[] } {
   const graph = new Builder(below);
   let value: Value = { name: 'x', shape: [-1, ...ROW_SHAPE] };

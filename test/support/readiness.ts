@@ -1,4 +1,4 @@
-/** Each reason that model `m` gives for not being ready until `call` ends, since a hung one is ready again by then. */
+/** Collects the reasons that model `m` gives for not being ready, until `call` ends and the model is ready again. */
 export async function readinessDuring(get, call: Promise<unknown>): Promise<string> {
   let hasEnded = false;
   void call.finally(() => (hasEnded = true));

@@ -90,7 +90,7 @@ export function row(...values: number[]) {
   return { inputs: { x: { data: Float32Array.from(values), shape: [1, values.length] } } };
 }
 
-/** The same over the v2 protocol. */
+/** A request with one row of FP32 `x`, as JSON of the v2 protocol. */
 export function rowJson(...data: number[]) {
   return { inputs: [{ name: 'x', datatype: 'FP32', shape: [1, data.length], data }] };
 }

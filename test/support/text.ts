@@ -2,7 +2,7 @@
 
 import { onnx } from './onnx.js';
 
-/** A token's id is its index. */
+/** The tokenizer's tokens. A token's id is its index. */
 export const VOCABULARY = ['[UNK]', '[CLS]', '[SEP]', '[PAD]', 'good', 'bad', 'ada', '##m', 'paris'];
 
 export function tokenizerJson(more: object = {}): string {

@@ -3,7 +3,7 @@ import { parameter } from './repository.js';
 
 export const ISOLATED = parameter('nereid.isolation', 'process');
 
-/** Empty for a process that has gone. */
+/** Reads one of a process's files in /proc. It is empty if the process has ended. */
 export function readProc(pid: number | string, file: string): string {
   try {
     return readFileSync(`/proc/${pid}/${file}`, 'utf8');

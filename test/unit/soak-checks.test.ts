@@ -1,11 +1,11 @@
 /** The checks of `npm run soak` can fail. */
 
 import { describe, expect, test } from 'vitest';
-import { findTrends, type Holdings } from '../../benches/soak/growth.js';
+import { findTrends, type ResourceUsage } from '../../benches/soak/growth.js';
 import { type Expectation, Ledger } from '../../benches/soak/ledger.js';
 
 describe('the ledger', () => {
-  const MODEL = { model: 'm', way: 'any', answers: [[1, 2]] };
+  const MODEL = { model: 'm', transport: 'any', answers: [[1, 2]] };
   const STREAM = {
     answers: [
       [1, 2],
@@ -50,18 +50,18 @@ describe('the ledger', () => {
     ['a later request', { since: Number.MAX_VALUE }, 'killed', 'unexplained'],
   ])('after a fault, judges %s', async (_, more, error, expected) => {
     const ledger = new Ledger();
-    await ledger.excusing(['m'], /killed/, async () => void ledger.expect('a', { ...MODEL, ...more }));
+    await ledger.allowingError(['m'], /killed/, async () => void ledger.expect('a', { ...MODEL, ...more }));
     ledger.end('a', error);
     expect(outcomes(ledger)).toEqual([expected]);
   });
 });
 
-test.each<[string, keyof Holdings, number[], boolean]>([
+test.each<[string, keyof ResourceUsage, number[], boolean]>([
   ['a warm-up', 'memory MB', [100, 200, 290, 300, 305, 295, 310, 300, 305], false],
   ['a steady rise', 'memory MB', [300, 310, 320, 330, 340, 350, 360, 370, 380], true],
   ['one that is caught as it ends', 'threads', [40, 40, 40, 40, 40, 40, 40, 40, 41], false],
   ['one that stays', 'descriptors', [40, 40, 40, 40, 40, 40, 41, 41, 41], true],
 ])('growth: %s', (_, what, values, hasGrown) => {
-  const trends = findTrends(values.map((value) => ({ [what]: value }) as Holdings));
+  const trends = findTrends(values.map((value) => ({ [what]: value }) as ResourceUsage));
   expect(trends.find((trend) => trend.what === what)).toMatchObject({ hasGrown });
 });

@@ -18,10 +18,11 @@ interface Framed {
   body: string;
 }
 
-/** The whole requests in `bytes`, which come in reads of the sizes that `nextSize` gives. */
+/** The whole requests that our reader finds in `bytes`, which arrive in reads of the sizes that `nextSize` gives. */
 function ours(bytes: Buffer, nextSize: () => number): { requests: Framed[]; refusal?: string } {
   const requests: Framed[] = [];
-  let [at, end] = [0, 0];
+  let at = 0;
+  let end = 0;
   const readOn = <T>(step: (arrived: Buffer) => T | undefined): T | undefined => {
     for (; ; end = Math.min(end + nextSize(), bytes.length)) {
       const result = step(bytes.subarray(0, end));
@@ -34,10 +35,8 @@ function ours(bytes: Buffer, nextSize: () => number): { requests: Framed[]; refu
       if (!request) return { requests };
       at += request.headLength;
       const { method, url, headers } = request;
-      const [framed, reader] = [
-        { method, url, headers: Object.keys(headers).sort(), body: '' },
-        new BodyReader(request),
-      ];
+      const framed = { method, url, headers: Object.keys(headers).sort(), body: '' };
+      const reader = new BodyReader(request);
       request.on('data', (chunk) => {
         framed.body += chunk.toString('latin1');
       });

@@ -17,10 +17,10 @@ const INPUT = '{"inputs":[{"name":"x","datatype":"INT16","shape":[1,2],"paramete
 
 const SEPARATOR = '\n\n';
 
-/** Without what no header can hold. */
+/** Removes the characters that a header value cannot hold. */
 const asSent = (value = ''): string => value.replaceAll(/[^\t -~\x80-\xff]/g, '');
 
-/** What is before the first empty line, and the body after it. */
+/** Splits the input at its first empty line, into header lines and a body. */
 function divide(input: Buffer): [string, Buffer] {
   const [head = ''] = input.toString('latin1').split(SEPARATOR, 1);
   return [head, input.subarray(head.length + SEPARATOR.length)];

@@ -22,7 +22,7 @@ export function sasToken(key = KEY): string {
   return String(new URLSearchParams(Object.entries({ ...fields, sig }).filter(([, value]) => value)));
 }
 
-/** Azurite. */
+/** Starts Azurite, the emulator of Azure Blob Storage. */
 export async function startAzure(): Promise<Store> {
   const flags =
     '--blobHost 127.0.0.1 --blobPort 0 --inMemoryPersistence --disableTelemetry --skipApiVersionCheck --silent';

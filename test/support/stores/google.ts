@@ -50,7 +50,8 @@ export async function startGoogle(): Promise<Store> {
       try {
         const headers = { ...(range && { range }), ...(tag && { 'if-match': tag }) };
         const answer = await s3.send(url, { headers });
-        const [body, crc] = [Buffer.from(await answer.arrayBuffer()), answer.headers.get('x-amz-meta-crc32c')];
+        const body = Buffer.from(await answer.arrayBuffer());
+        const crc = answer.headers.get('x-amz-meta-crc32c');
         const plain = [...answer.headers].filter(([name]) => /^(content-(type|range)|etag|last-modified)$/.test(name));
         return response
           .writeHead(answer.status, {

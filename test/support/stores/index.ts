@@ -20,7 +20,7 @@ export function setVariables(variables: Variables): void {
   onTestFinished(() => void vi.unstubAllEnvs());
 }
 
-/** The same names, unset. */
+/** The same variables, each set to undefined. */
 export function without(variables: Variables): Variables {
   return Object.fromEntries(Object.keys(variables).map((name) => [name, undefined]));
 }
@@ -28,7 +28,8 @@ export function without(variables: Variables): Variables {
 /** Hides the machine's own credentials, turns metadata look-ups off, and sends every store's requests to a port. */
 function confineTo(port: number): void {
   const foreign = /^(AWS|AZURE|GOOGLE|GCE|CLOUD|TRITON|IDENTITY)_|_PROXY$/i;
-  const [endpoint, empty] = [`http://127.0.0.1:${port}`, folder()];
+  const endpoint = `http://127.0.0.1:${port}`;
+  const empty = folder();
   setVariables({
     ...without(Object.fromEntries(Object.entries(process.env).filter(([name]) => foreign.test(name)))),
     AWS_EC2_METADATA_DISABLED: 'true',
@@ -62,7 +63,9 @@ export function useStore(scheme: keyof typeof STARTERS) {
   afterAll(() => store?.stop());
 
   return async (files: Files | string, { isPublic = false } = {}) => {
-    const [name, cache, proxy] = [`b-${randomUUID()}`, folder(), await startProxy(store.port)];
+    const name = `b-${randomUUID()}`;
+    const cache = folder();
+    const proxy = await startProxy(store.port);
     confineTo(proxy.port);
     setVariables({ ...store.credentials, NEREID_CACHE_DIR: cache });
     const upload = async (more: Files) => {

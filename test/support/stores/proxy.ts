@@ -4,7 +4,7 @@ import { onTestFinished } from 'vitest';
 import { listen } from './store.js';
 
 export interface Exchange {
-  /** Decoded, and without the query. */
+  /** The request's path, decoded and without the query. */
   path: string;
   isListing: boolean;
   request: IncomingHttpHeaders;
@@ -15,7 +15,7 @@ export interface Exchange {
   cutAt?: number;
 }
 
-/** Stands between Nereid and a store on loopback, for the length of the test. */
+/** Starts a proxy between Nereid and a store on loopback, for the length of the test. */
 export async function startProxy(storePort: number) {
   const server = createServer((request, response) => {
     const { url = '', method, headers } = request;
@@ -29,7 +29,7 @@ export async function startProxy(storePort: number) {
         body: await buffer(answer).catch(() => Buffer.alloc(0)),
       };
       proxy.seen.push(exchange);
-      await proxy.meddle(exchange);
+      await proxy.onResponse(exchange);
       const { status, body, cutAt } = exchange;
       const { 'transfer-encoding': _, ...kept } = exchange.headers;
       response.writeHead(status, { ...kept, 'content-length': body.length });
@@ -41,8 +41,8 @@ export async function startProxy(storePort: number) {
   const proxy = {
     port: await listen(server),
     seen: [] as Exchange[],
-    /** May change an answer, or hold it back. */
-    meddle: (_: Exchange): unknown => undefined,
+    /** A hook that may change the store's response, or delay it. */
+    onResponse: (_: Exchange): unknown => undefined,
     /** The paths of the objects that were asked for since the last call. */
     takeDownloads: () => proxy.seen.splice(0).flatMap(({ isListing, path }) => (isListing ? [] : [path])),
     goDown: () => server.close().closeAllConnections(),

@@ -4,7 +4,7 @@ import { daemon, encodeKey, expectOk, install, listen } from './store.js';
 
 export const S3_KEYS = { accessKeyId: 'nereid-test', secretAccessKey: 'right-s3-secret' };
 
-/** MinIO. */
+/** Starts MinIO, a server with S3's API. */
 export async function startS3() {
   const program = await install('minio');
   // It takes no port 0.

@@ -3,7 +3,7 @@
 import { mkdtemp } from 'node:fs/promises';
 import { join } from 'node:path';
 import { messageOf } from '../../ts/base/errors.js';
-import type { Wire } from '../clients/remote.js';
+import type { WireFormat } from '../clients/remote.js';
 import { Command } from '../command.js';
 import { type Contender, compare } from '../compare.js';
 import { remote } from '../contender.js';
@@ -19,28 +19,29 @@ import type { Workload } from '../workload.js';
 import { peerEnvironment } from './environment.js';
 import { MODEL, NEREID, PEERS, type Peer, type Setup } from './setups.js';
 
-export interface Entrant {
-  /** Such as `Django, 5 sync workers`. */
+export interface TunedServer {
+  /** The server and its setup, such as `Django, 5 sync workers`. */
   name: string;
-  wire: Wire;
-  /** Paused, except in its turns. */
+  wire: WireFormat;
+  /** The server's process, which is paused except while it is measured. */
   server: Command;
 }
 
 interface Trial {
   setup: Setup;
-  wire: Wire;
+  wire: WireFormat;
   row: Row;
 }
 
-const [CALLERS, IMAGES] = [64, 256];
+const CALLERS = 64;
+const IMAGES = 256;
 
-/** Kept from suite to suite, so that all of a run's figures are of one setup. */
+/** The fastest setup of each peer. It is reused by later suites, so that all of a run's figures are of one setup. */
 const winners = new Map<Peer, Trial>();
 
 const nameOf = (peer: Peer, setup: Setup) => `${peer.name}, ${setup.description}`;
 
-export function contenderOf({ name, wire, server }: Entrant, workload: Workload, detail = ''): Contender {
+export function contenderOf({ name, wire, server }: TunedServer, workload: Workload, detail = ''): Contender {
   const load = remote(`${name}, ${wire}${detail}`, server, wire, workload);
   const measure = (seconds: number) => {
     server.resume();
@@ -49,7 +50,9 @@ export function contenderOf({ name, wire, server }: Entrant, workload: Workload,
   return { name: load.name, measure };
 }
 
-export async function startField(run: Run): Promise<{ peers: Entrant[]; nereid: Entrant; workload: Workload }> {
+export async function startTunedServers(
+  run: Run,
+): Promise<{ peers: TunedServer[]; nereid: TunedServer; workload: Workload }> {
   needProc();
   const base = await torchEnvironment();
   const { modelFile, workload } = await exportModel(run.scratch, base);
@@ -64,7 +67,7 @@ export async function startField(run: Run): Promise<{ peers: Entrant[]; nereid: 
         const server = await start(processes, setup);
         const contenders = peer.wires.map((wire) => remote(`${nameOf(peer, setup)}, ${wire}`, server, wire, workload));
         const rows = await compare(contenders, { seconds: run.seconds, rounds: 1 });
-        return rows.map((row, index): Trial => ({ setup, wire: peer.wires[index] as Wire, row }));
+        return rows.map((row, index): Trial => ({ setup, wire: peer.wires[index] as WireFormat, row }));
       });
     if (!winners.has(peer)) {
       const own: Trial[] = [];
@@ -74,7 +77,7 @@ export async function startField(run: Run): Promise<{ peers: Entrant[]; nereid: 
       trials.push(...own);
     }
     const { setup, wire } = winners.get(peer) as Trial;
-    return async (): Promise<Entrant> => {
+    return async (): Promise<TunedServer> => {
       const server = await start(run.processes, setup);
       server.pause();
       return { name: nameOf(peer, setup), wire, server };
@@ -94,7 +97,7 @@ export async function startField(run: Run): Promise<{ peers: Entrant[]; nereid: 
       rows: trials.map(({ row }) => row),
     });
   }
-  const peers: Entrant[] = [];
+  const peers: TunedServer[] = [];
   for (const start of starts) if (start) peers.push(await start());
   return { peers, nereid: await startNereid(), workload };
 }
@@ -127,7 +130,8 @@ async function startServer(
   { launch, threads }: Setup,
   { scratch, environment, modelFile }: Record<'scratch' | 'environment' | 'modelFile', string>,
 ): Promise<Command> {
-  const [folder, ports] = [await mkdtemp(join(scratch, 'server-')), await freePorts()];
+  const folder = await mkdtemp(join(scratch, 'server-'));
+  const ports = await freePorts();
   const own = await launch({ folder, environment, modelFile, ports });
   const env = {
     VIRTUAL_ENV: environment,

@@ -1,4 +1,4 @@
-/** A server of its own for one overload, and what is watched while it lasts. */
+/** Starts a server for one overload test, and monitors its health and memory during the load. */
 
 import { mkdtemp } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -13,21 +13,21 @@ import type { Figures } from '../report.js';
 import { type ModelSource, parameter, row, writeModel, X_TO_Y } from '../synthetic.js';
 import { CALLERS, type Callers, type Protocol } from './callers.js';
 
-export interface Setting {
+export interface OverloadSetup {
   scratch: string;
-  /** Each gives back its input. */
+  /** The models to serve, by name. Each returns its input. */
   models: Record<string, ModelSource>;
   protocol: Protocol;
   flags?: string[];
 }
 
-/** For a caller that does not leave. */
+/** The timeout of a caller that waits for its answer. */
 const PATIENT_MS = 30_000;
 
 const WATCHES_PER_SECOND = 20;
 const HEALTH_CHECK = Buffer.from('GET /v2/health/ready HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n');
 
-/** Timers alone. Waking more exactly would take a core from the server. */
+/** A clock that waits on timers alone. Waking more exactly would take a core from the server. */
 const COARSE_CLOCK: Clock = {
   now: () => performance.now(),
   sleepUntil: (time) => setTimeout(Math.ceil(time - performance.now()) + 1),
@@ -39,7 +39,7 @@ export function identity(delayMs: number, batchSize = 1): ModelSource {
   };
 }
 
-/** Sends at that rate, whatever becomes of the requests. */
+/** Sends `rate` requests a second, whether or not earlier ones have been answered. */
 export async function openLoop(call: Caller, rate: number, seconds: number): Promise<Load> {
   const callers = Array(Math.ceil(rate * seconds) + 1).fill(call);
   const load = await driveFixedRate(callers, rate, seconds, COARSE_CLOCK);
@@ -47,8 +47,8 @@ export async function openLoop(call: Caller, rate: number, seconds: number): Pro
   return load;
 }
 
-export class Stage {
-  /** Answers that were compared with their requests, which is all of them. */
+export class OverloadHarness {
+  /** The number of answers that were checked against their requests. Every answer is. */
   checked = 0;
   readonly #server: Command;
   readonly #callers: Callers;
@@ -59,16 +59,17 @@ export class Stage {
     this.#callers = callers;
   }
 
-  static using(setting: Setting, measure: (stage: Stage) => Promise<Figures>): Promise<Figures> {
-    const { scratch, models, protocol, flags = [] } = setting;
+  static using(setup: OverloadSetup, measure: (harness: OverloadHarness) => Promise<Figures>): Promise<Figures> {
+    const { scratch, models, protocol, flags = [] } = setup;
     return Processes.using(async (processes) => {
-      const [repository, ports] = [await mkdtemp(join(scratch, 'models-')), await freePorts()];
+      const repository = await mkdtemp(join(scratch, 'models-'));
+      const ports = await freePorts();
       for (const model of Object.entries({ ...models, neighbour: identity(0) })) await writeModel(repository, ...model);
       const server = processes.own(new Command(nereidLaunch(repository, ports, ...flags), ports));
       await server.ready();
       const callers = await CALLERS[protocol](ports);
-      const stage = new Stage(server, callers);
-      return { ...(await measure(stage).finally(callers.close)), checked: stage.checked };
+      const harness = new OverloadHarness(server, callers);
+      return { ...(await measure(harness).finally(callers.close)), checked: harness.checked };
     });
   }
 

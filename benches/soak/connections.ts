@@ -1,4 +1,4 @@
-/** One client's connections in every protocol. All that they hear goes to the ledger. */
+/** One client's connections in every protocol. Every reply is recorded in the ledger. */
 
 import { messageOf } from '../../ts/base/errors.js';
 import type { TaggedReply } from '../clients/encodings.js';
@@ -7,16 +7,16 @@ import type { Ports } from '../clients/remote.js';
 import { SocketConnection } from '../clients/websocket.js';
 import { row } from '../synthetic.js';
 import { Http } from './http.js';
-import { type Call, HTTP_WAYS } from './http-ways.js';
+import { type Call, HTTP_TRANSPORTS } from './http-transports.js';
 import type { Ledger } from './ledger.js';
 
-const OTHER_WAYS = ['WebSocket text', 'WebSocket binary', 'gRPC', 'gRPC stream'] as const;
+const OTHER_TRANSPORTS = ['WebSocket text', 'WebSocket binary', 'gRPC', 'gRPC stream'] as const;
 
-export type Way = keyof typeof HTTP_WAYS | (typeof OTHER_WAYS)[number];
+export type Transport = keyof typeof HTTP_TRANSPORTS | (typeof OTHER_TRANSPORTS)[number];
 
-export const WAYS = [...Object.keys(HTTP_WAYS), ...OTHER_WAYS] as Way[];
+export const TRANSPORTS = [...Object.keys(HTTP_TRANSPORTS), ...OTHER_TRANSPORTS] as Transport[];
 
-export class Lines {
+export class ClientConnections {
   readonly http: Http;
   readonly #ledger: Ledger;
   readonly #socket: SocketConnection;
@@ -31,28 +31,28 @@ export class Lines {
     };
     this.#ledger = ledger;
     this.http = new Http(http);
-    this.#socket = new SocketConnection(http, this.#hear, closed('a WebSocket'));
+    this.#socket = new SocketConnection(http, this.#onReply, closed('a WebSocket'));
     this.#grpc = new GrpcConnection(grpc);
-    this.#writeToStream = this.#grpc.stream(this.#hear, closed('a gRPC stream'));
+    this.#writeToStream = this.#grpc.stream(this.#onReply, closed('a gRPC stream'));
   }
 
   async open(): Promise<void> {
     await Promise.all([this.#socket.open(), this.#grpc.open()]);
   }
 
-  send(way: Way, call: Call): void {
+  send(transport: Transport, call: Call): void {
     const { id, model, input, x, parameters, signal } = call;
     this.#unfinished.add(id);
     if (this.#isCut) {
       this.#ledger.leave(id);
-    } else if (way === 'WebSocket text' || way === 'WebSocket binary') {
-      this.#socket.send(model, row(x, input), { id, parameters }, way === 'WebSocket binary');
+    } else if (transport === 'WebSocket text' || transport === 'WebSocket binary') {
+      this.#socket.send(model, row(x, input), { id, parameters }, transport === 'WebSocket binary');
       signal?.addEventListener('abort', () => this.#socket.cancel(id));
-    } else if (way === 'gRPC stream') {
+    } else if (transport === 'gRPC stream') {
       const withEnd = { ...parameters, triton_enable_empty_final_response: true };
       this.#writeToStream(prepareGrpc(model, row(x, input), { id, parameters: withEnd }));
     } else {
-      void this.#await(call, way === 'gRPC' ? this.#callGrpc(call) : HTTP_WAYS[way](this.http, call));
+      void this.#await(call, transport === 'gRPC' ? this.#callGrpc(call) : HTTP_TRANSPORTS[transport](this.http, call));
     }
   }
 
@@ -72,14 +72,14 @@ export class Lines {
 
   async #await({ id, signal }: Call, responses: Promise<ArrayLike<number>[]>): Promise<void> {
     try {
-      for (const values of await responses) this.#hear({ id, values: Float32Array.from(values), isFinal: false });
-      this.#hear({ id, isFinal: true });
+      for (const values of await responses) this.#onReply({ id, values: Float32Array.from(values), isFinal: false });
+      this.#onReply({ id, isFinal: true });
     } catch (error) {
-      this.#hear({ id, error: signal?.aborted ? 'CANCELLED' : messageOf(error), isFinal: true });
+      this.#onReply({ id, error: signal?.aborted ? 'CANCELLED' : messageOf(error), isFinal: true });
     }
   }
 
-  readonly #hear = ({ id, values, error, isFinal }: TaggedReply): void => {
+  readonly #onReply = ({ id, values, error, isFinal }: TaggedReply): void => {
     if (this.#isCut) return;
     if (values) this.#ledger.answer(id, values);
     if (!isFinal) return;

@@ -17,8 +17,8 @@ export interface Call {
   signal?: AbortSignal;
 }
 
-/** Gives the values of each response. */
-type HttpWay = (http: Http, call: Call) => Promise<ArrayLike<number>[]>;
+/** Sends an inference over HTTP in one particular way, and returns the values of each response. */
+type HttpTransport = (http: Http, call: Call) => Promise<ArrayLike<number>[]>;
 
 const GZIP = { 'Content-Encoding': 'gzip', 'Accept-Encoding': 'gzip' };
 
@@ -27,7 +27,7 @@ process.on('exit', () => {
   for (const file of regionFiles) rmSync(file);
 });
 
-function infer(encoding: Encoding, isZipped = false): HttpWay {
+function infer(encoding: Encoding, isZipped = false): HttpTransport {
   return async (http, { id, model, input, x, parameters, signal }) => {
     const { path, headers, body: parts } = encoding.encode(model, row(x, input), { id, parameters });
     const plain = Buffer.concat(parts);
@@ -38,12 +38,12 @@ function infer(encoding: Encoding, isZipped = false): HttpWay {
   };
 }
 
-const generate: HttpWay = async (http, { model, input, x, signal }) => {
+const generate: HttpTransport = async (http, { model, input, x, signal }) => {
   const { body } = await http.post(`/v2/models/${model}/generate`, JSON.stringify({ [input]: x }), { signal });
   return [JSON.parse(String(body)).y];
 };
 
-const events: HttpWay = async (http, { model, input, x, signal }) => {
+const events: HttpTransport = async (http, { model, input, x, signal }) => {
   const { body } = await http.post(`/v2/models/${model}/generate_stream`, JSON.stringify({ [input]: x }), { signal });
   return (String(body).match(/(?<=^data: ).*/gm) ?? []).map((event) => {
     const { y, error } = JSON.parse(event);
@@ -52,13 +52,13 @@ const events: HttpWay = async (http, { model, input, x, signal }) => {
   });
 };
 
-const predict: HttpWay = async (http, { model, input, x, signal }) => {
+const predict: HttpTransport = async (http, { model, input, x, signal }) => {
   const instances = [{ [input]: x }];
   const { body } = await http.post(`/v1/models/${model}:predict`, JSON.stringify({ instances }), { signal });
   return JSON.parse(String(body)).predictions;
 };
 
-const oldApi: HttpWay = async (http, { model, input, x, signal }) => {
+const oldApi: HttpTransport = async (http, { model, input, x, signal }) => {
   const headers = {
     'NV-InferRequest': `batch_size: 1 input { name: "${input}" dims: ${x.length} } output { name: "y" }`,
   };
@@ -67,10 +67,12 @@ const oldApi: HttpWay = async (http, { model, input, x, signal }) => {
   return [fromBytes('FP32', body.subarray(0, size)) as Float32Array];
 };
 
-/** Each call has a region of its own, which holds its input and then its output. */
-const sharedMemory: HttpWay = async (http, { id, model, input, x, parameters, signal }) => {
-  const [name, size] = [`nereid-soak-${process.pid}-${id}`, x.length * Float32Array.BYTES_PER_ELEMENT];
-  const [file, route] = [`/dev/shm/${name}`, `/v2/systemsharedmemory/region/${name}`];
+/** Sends a call through a shared-memory region of its own, which holds its input and then its output. */
+const sharedMemory: HttpTransport = async (http, { id, model, input, x, parameters, signal }) => {
+  const name = `nereid-soak-${process.pid}-${id}`;
+  const size = x.length * Float32Array.BYTES_PER_ELEMENT;
+  const file = `/dev/shm/${name}`;
+  const route = `/v2/systemsharedmemory/region/${name}`;
   const at = (offset: number) => ({
     shared_memory_region: name,
     shared_memory_offset: offset,
@@ -96,7 +98,7 @@ function bytes(values: number[]): Uint8Array {
   return new Uint8Array(Float32Array.from(values).buffer);
 }
 
-export const HTTP_WAYS = {
+export const HTTP_TRANSPORTS = {
   'HTTP JSON': infer(ENCODINGS['HTTP JSON']),
   'HTTP binary': infer(ENCODINGS['HTTP binary']),
   'HTTP gzip': infer(ENCODINGS['HTTP JSON'], true),
