@@ -53,7 +53,7 @@ const MODELS: Model[] = [
     files: times(5),
     lengths: SOMETIMES_LONG,
     answers: each((x) => 5 * x),
-    worker: /isolation\/worker\.js/,
+    worker: /isolated-instance\.js/,
   },
   { name: 'heavy', config: BATCHED, files: costlyIdentity(4), lengths: [2], answers: each((x) => x) },
   {

@@ -19,5 +19,5 @@ export function childrenOf(parent: number): number[] {
 
 /** The processes of a server's isolated models. */
 export function workersOf(server = process.pid): number[] {
-  return childrenOf(server).filter((pid) => readProc(pid, 'cmdline').includes('isolation/worker.js'));
+  return childrenOf(server).filter((pid) => readProc(pid, 'cmdline').includes('/isolated-instance.js'));
 }
