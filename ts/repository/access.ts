@@ -1,4 +1,4 @@
-/** Files that are there, and still cannot be read. */
+/** Diagnostics for files that are listed but cannot be read: missing permissions and broken links. */
 
 import { constants } from 'node:fs';
 import { access, readlink } from 'node:fs/promises';
@@ -9,22 +9,26 @@ import type { Report } from '../base/diagnostic.js';
 import { messageOf } from '../base/errors.js';
 import { shellWord } from '../base/shell.js';
 
-/** Names a lack of permission, and reports any other error under `otherwise`. */
+/**
+ * Reports a thrown error: a denied permission as `no-permission` with its fix, and any other under the code
+ * `otherwise`.
+ */
 export async function reportThrown(error: unknown, otherwise: Code, report: Report): Promise<undefined> {
   const { code, path } = error as NodeJS.ErrnoException;
   if (code !== 'EACCES' || !path) return report.error(otherwise, path ? { file: path } : undefined, messageOf(error));
-  const file = await outermostBarred(path);
+  const file = await outermostDenied(path);
   const fix = `as its owner, run \`chmod -R a+rX ${shellWord(file)}\``;
   return report.error('no-permission', { file }, `permission denied: ${currentUser()} may not read this`, fix);
 }
 
-async function outermostBarred(path: string): Promise<string> {
+/** The path whose permissions are at fault: `path` itself, or the outermost folder above it that cannot be entered. */
+async function outermostDenied(path: string): Promise<string> {
   const parent = dirname(path);
-  const isOpen = await access(parent, constants.X_OK).then(
+  const canEnter = await access(parent, constants.X_OK).then(
     () => true,
     () => false,
   );
-  return isOpen || parent === path ? path : outermostBarred(parent);
+  return canEnter || parent === path ? path : outermostDenied(parent);
 }
 
 function currentUser(): string {
@@ -36,7 +40,7 @@ function currentUser(): string {
   }
 }
 
-/** For a path that its folder lists, and that leads to nothing. */
+/** Reports `file` as a symbolic link to a missing target. It does nothing if `file` is not a link. */
 export async function reportBrokenLink(
   file: string,
   severity: 'error' | 'warning',

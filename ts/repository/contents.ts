@@ -1,4 +1,4 @@
-/** What a model's folder holds, to tell when it has changed and how large it is. */
+/** The fingerprint and the size of a model's folder. */
 
 import { createHash } from 'node:crypto';
 import type { BigIntStats } from 'node:fs';
@@ -8,21 +8,26 @@ import { list } from '../base/files.js';
 import type { ModelFolder } from './folder.js';
 import { isClutter } from './layout.js';
 
-/** Hidden files count, since a copy in progress often writes to one. Whatever cannot be read has no `stats`. */
-async function walk(folder: string, above: bigint[] = []): Promise<{ path: string; stats?: BigIntStats }[]> {
+/**
+ * Lists a folder recursively, with hidden files, since a copy in progress often writes to one. Readable files get
+ * `stats`.
+ */
+async function walk(folder: string, ancestors: bigint[] = []): Promise<{ path: string; stats?: BigIntStats }[]> {
   const visit = async (name: string) => {
     const path = join(folder, name);
     const stats = await stat(path, { bigint: true }).catch(() => undefined);
     if (!stats?.isDirectory()) return [{ path, stats }];
-    const isLoop = above.includes(stats.ino);
-    return isClutter(name) || isLoop ? [] : [{ path }, ...(await walk(path, [...above, stats.ino]))];
+    const isLoop = ancestors.includes(stats.ino);
+    return isClutter(name) || isLoop ? [] : [{ path }, ...(await walk(path, [...ancestors, stats.ino]))];
   };
   return (await Promise.all((await list(folder).catch(() => [])).map(visit))).flat();
 }
 
-/** With each file's change time, so that a copy which keeps modification times still counts. */
+/**
+ * A string that changes whenever a model's files do. It covers change times, since a copy may keep modification times.
+ */
 export async function fingerprint({ path: folder, remote, namesakes }: ModelFolder): Promise<string> {
-  // No load reads the files of a name that several repositories have, so only where they are matters.
+  // A model that is in several repositories fails to load whatever its files hold, so only the paths matter.
   if (namesakes.length > 0) return [folder, ...namesakes].join('\0');
   if (remote) return remote.fingerprint();
   const hash = createHash('sha256').update(folder);

@@ -1,4 +1,4 @@
-/** The files that a config names. */
+/** Finds and reads the files that a config names, such as label files. */
 
 import { access, constants } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
@@ -6,24 +6,28 @@ import type { Location, Report } from '../base/diagnostic.js';
 import { kindOf, list, staysWithin } from '../base/files.js';
 import { at, type ModelConfig, type ModelOutput } from '../config/schema.js';
 import { reportBrokenLink } from './access.js';
-import { findStrays, misnamings, moveFix, peek } from './layout.js';
+import { findStrays, listQuietly, misspellingTests, moveFix } from './layout.js';
 import { readLabelFile } from './text.js';
 
-/** The path of a file that must exist and lie within `folder`. It throws if that may not be read. */
+/**
+ * Finds the file `name` in `folder`, or reports that it is missing or outside the folder. It throws if the file is
+ * unreadable.
+ */
 export async function findFile(
   folder: string,
   name: string,
-  place: Location | undefined,
+  location: Location | undefined,
   report: Report,
 ): Promise<string | undefined> {
   const written = join(folder, name);
   if (!staysWithin(name)) {
     const fix = 'move the file there, and give its name alone';
-    return report.error('path-escape', place, `'${name}' is outside ${folder}`, fix);
+    return report.error('path-escape', location, `'${name}' is outside ${folder}`, fix);
   }
-  // macOS stores Hangul and accents as separate parts, which nobody types.
-  const isIt = (entry: string) => entry.normalize() === basename(written).normalize();
-  const listed = (await kindOf(written)) === 'missing' ? (await list(dirname(written))).find(isIt) : basename(written);
+  // macOS stores file names in decomposed Unicode (NFD), while configs are typed in composed form (NFC).
+  const isSameName = (entry: string) => entry.normalize() === basename(written).normalize();
+  const listed =
+    (await kindOf(written)) === 'missing' ? (await list(dirname(written))).find(isSameName) : basename(written);
   if (listed !== undefined) {
     const file = join(dirname(written), listed);
     if ((await kindOf(file)) === 'missing') return reportBrokenLink(file, 'error', report);
@@ -31,9 +35,9 @@ export async function findFile(
     return file;
   }
   const fix =
-    (await moveFix(await findStrays(folder, misnamings(basename(name))), () => written)) ??
-    `put it there; that folder has ${(await peek(folder)).join(', ') || 'no files'}`;
-  return report.error('missing-file', place, `${written} does not exist`, fix);
+    (await moveFix(await findStrays(folder, misspellingTests(basename(name))), () => written)) ??
+    `put it there; that folder has ${(await listQuietly(folder)).join(', ') || 'no files'}`;
+  return report.error('missing-file', location, `${written} does not exist`, fix);
 }
 
 /** Each output's class names, in the order of the outputs. */

@@ -11,31 +11,34 @@ import { correctPlatform, fillPlatform, usualName } from '../config/platforms.js
 import { quote } from '../config/print.js';
 import { at, create, type ModelConfig } from '../config/schema.js';
 import { reportBrokenLink } from './access.js';
-import { bestMatches, findStrays, isClutter, LIKELY_MODELS, moveFix } from './layout.js';
+import { bestMatches, findStrays, isClutter, MODEL_NAME_TESTS, moveFix } from './layout.js';
 import type { RemoteFolder } from './storage/folder.js';
 import { readConfigText } from './text.js';
 import { findVersions } from './version-folders.js';
 import { selectVersions } from './versions.js';
 
-export interface ReadOptions {
+/** The settings that affect how a model's config is found and parsed. */
+export interface ReadModelOptions {
   modelConfigName?: string;
   autoCompleteConfig: boolean;
   maxNestingDepth: number;
-  /** JSON, in place of any file. */
+  /** A config in JSON that came with the load request, and replaces the model's config file. */
   config?: string | undefined;
 }
 
 export interface ModelOnDisk {
-  /** With its name, backend and platform filled in. */
+  /** The model's config, with its name, backend and platform filled in. */
   config: ModelConfig;
-  /** Those that the policy selects, in rising order. */
+  /** The versions that the config's `version_policy` selects, in ascending order. */
   versions: bigint[];
 }
 
-/** It gives a model even after an error, if that can be checked further. */
+/**
+ * Reads a model's config and versions. It may return them even after reporting an error, so that more can be checked.
+ */
 export async function readModel(
   folder: ModelFolder,
-  options: ReadOptions,
+  options: ReadModelOptions,
   report: Report,
 ): Promise<ModelOnDisk | undefined> {
   const { name, path } = folder;
@@ -51,14 +54,15 @@ export async function readModel(
   }
   if (config) correctPlatform(Object.assign(config, { name }), report);
 
-  const { present, lack } = await findVersions(path, names, config?.default_model_filename, report);
-  // An ensemble's version folder is empty, and git and object stores drop those.
-  const isBare = present.length === 0 && (config ? config.platform === 'ensemble' : !lack?.isCertain);
+  const { present, missing } = await findVersions(path, names, config?.default_model_filename, report);
+  // An ensemble may have no version folder, because git and object stores drop empty folders. Version 1 is implied.
+  const impliesVersion = present.length === 0 && (config ? config.platform === 'ensemble' : !missing?.isCertain);
   const problem = `at least one version must be available under the version policy of model '${name}'`;
-  if (lack && !isBare) report.error('no-version', { file: path }, `${problem}: ${lack.cause}`, lack.fix);
+  if (missing && !impliesVersion)
+    report.error('no-version', { file: path }, `${problem}: ${missing.cause}`, missing.fix);
   if (!config || !isWhole) return undefined;
 
-  const versions = selectVersions(config, isBare ? [1n] : present, report);
+  const versions = selectVersions(config, impliesVersion ? [1n] : present, report);
   const newest = versions.at(-1);
   if (newest === undefined && present.length > 0) {
     const fix = 'remove `version_policy` to serve the latest';
@@ -97,7 +101,7 @@ export async function readConfigFile(
 async function findConfig(
   { name, path }: ModelFolder,
   names: string[],
-  options: ReadOptions,
+  options: ReadModelOptions,
   report: Report,
 ): Promise<ParsedConfig | undefined> {
   if (options.config !== undefined) {
@@ -121,7 +125,8 @@ async function findConfig(
       (entry) => /config.*pbtxt/i.test(entry) || ['model.pbtxt', `${name}.pbtxt`].includes(entry),
     ],
   );
-  const [[file], rename] = [lookalikes, await moveFix(lookalikes, () => usual)];
+  const [file] = lookalikes;
+  const rename = await moveFix(lookalikes, () => usual);
   if (file) report.warning('unread-config', { file }, 'this looks like a config, but is not read', rename);
   if (options.autoCompleteConfig) return { config: create('ModelConfig'), isWhole: true };
   const fix = rename ?? 'write a config.pbtxt, or leave config auto-completion on';
@@ -129,7 +134,7 @@ async function findConfig(
 }
 
 async function explainNoBackend(config: ModelConfig, folder: string, files: string[], report: Report): Promise<void> {
-  const strays = await findStrays(folder, [...LIKELY_MODELS, (name) => Boolean(usualName(name))]);
+  const strays = await findStrays(folder, [...MODEL_NAME_TESTS, (name) => Boolean(usualName(name))]);
   const [stray] = strays;
   // As in Triton, a model named `m.foo` has the backend `foo`.
   const [, suffix] = /^[^.]*\.([a-z].*)$/i.exec(config.name) ?? [];
@@ -147,11 +152,11 @@ async function explainNoBackend(config: ModelConfig, folder: string, files: stri
   report.error(stray ? 'misplaced-file' : 'unknown-backend', { file: stray ?? folder }, problem, fix);
 }
 
-/** As TensorFlow Serving lays it out. */
+/** Reports a SavedModel that lies directly in its version folder, which is TensorFlow Serving's layout. */
 function reportBareSavedModel(folder: string, files: string[], report: Report): undefined {
   const parts = files.filter((name) => /\.pb$|^(variables|assets(\.extra)?)$/.test(name));
-  const [home, ...paths] = ['model.savedmodel', ...parts].map((name) => shellWord(join(folder, name)));
-  const fix = `run \`mkdir ${home} && mv ${paths.join(' ')} ${home}\``;
+  const [target, ...paths] = ['model.savedmodel', ...parts].map((name) => shellWord(join(folder, name)));
+  const fix = `run \`mkdir ${target} && mv ${paths.join(' ')} ${target}\``;
   return report.error(
     'misplaced-file',
     { file: join(folder, 'saved_model.pb') },
@@ -160,11 +165,12 @@ function reportBareSavedModel(folder: string, files: string[], report: Report): 
   );
 }
 
+/** A model's folder, as a scan of the repositories found it. */
 export interface ModelFolder {
   name: string;
   path: string;
-  /** Folders of the same name in other repositories. */
+  /** The paths of models with the same name in other repositories. If there are any, the model fails to load. */
   namesakes: string[];
-  /** Set for a model in a bucket. `path` is then its URL, or else a copy. */
+  /** Set for a model in a bucket. `path` is then its URL, or the path of a local copy once it is downloaded. */
   remote?: RemoteFolder;
 }

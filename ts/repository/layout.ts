@@ -1,4 +1,6 @@
-/** What a folder is, and where a file that is not in its place has gone. */
+/**
+ * Recognises repositories and model folders, and finds misplaced files so that a diagnostic can say how to move them.
+ */
 
 import { lstat } from 'node:fs/promises';
 import { basename, dirname, extname, join, parse } from 'node:path';
@@ -6,33 +8,36 @@ import { kindOf, list } from '../base/files.js';
 import { shellWord } from '../base/shell.js';
 import { nearest } from '../base/suggest.js';
 import { DEFAULT_FILES, usualName } from '../config/platforms.js';
-import { isVersion, meantVersion } from './versions.js';
+import { intendedVersion, isVersion } from './versions.js';
 
-/** So that a search from `/` or a home folder ends soon. */
+/** The most folders that one search visits, so that a search from `/` or a home folder ends soon. */
 const MAX_SEARCHED_FOLDERS = 500;
 
-/** What version control, notebooks, archivers and file systems leave behind. */
+/** Whether a name is one to ignore: hidden, or left behind by version control, notebooks, archivers or file systems. */
 export function isClutter(name: string): boolean {
   const others = ['lost+found', '__pycache__', '__MACOSX', '@eaDir', '$RECYCLE.BIN', 'System Volume Information'];
   return name.startsWith('.') || others.includes(name);
 }
 
-/** For guesses, in which a folder that cannot be read has nothing. */
-export async function peek(folder: string): Promise<string[]> {
+/** The names in a folder, without those to ignore. An unreadable folder counts as empty. */
+export async function listQuietly(folder: string): Promise<string[]> {
   return (await list(folder).catch(() => [])).filter((name) => !isClutter(name));
 }
 
-/** Any script may be a helper, so one counts only under its usual name. */
+/**
+ * Whether a name looks like a model file's. A script counts only under its default name, since any other may be a
+ * helper.
+ */
 export function isModelFile(name: string): boolean {
   return DEFAULT_FILES.includes(name) || /^model\.(onnx|plan|pt2?|graphdef|savedmodel)$/.test(usualName(name) ?? '');
 }
 
-/** Whether it has a version, and a config or a model file to go with that. */
+/** Whether a folder has a version folder, along with a config or a model file. */
 export async function hasVersions(folder: string): Promise<boolean> {
-  const names = await peek(folder);
+  const names = await listQuietly(folder);
   for (const version of names.filter(isVersion)) {
-    const files = await peek(join(folder, version));
-    // A model may be named by a number too.
+    const files = await listQuietly(join(folder, version));
+    // A numbered folder that holds numbered folders is a model with a numeric name, not a version.
     if (!files.some(isVersion) && (names.includes('config.pbtxt') || files.some(isModelFile))) return true;
   }
   return false;
@@ -41,21 +46,22 @@ export async function hasVersions(folder: string): Promise<boolean> {
 export async function isModelFolder(folder: string): Promise<boolean> {
   if (await hasVersions(folder)) return true;
   if (await isRepository(folder)) return false;
-  const names = await peek(folder);
-  for (const name of names.filter(meantVersion)) if ((await peek(join(folder, name))).some(isModelFile)) return true;
+  const names = await listQuietly(folder);
+  for (const name of names.filter(intendedVersion))
+    if ((await listQuietly(join(folder, name))).some(isModelFile)) return true;
   return names.includes('config.pbtxt');
 }
 
 export async function isRepository(folder: string): Promise<boolean> {
-  for (const name of await peek(folder)) if (await hasVersions(join(folder, name))) return true;
+  for (const name of await listQuietly(folder)) if (await hasVersions(join(folder, name))) return true;
   return false;
 }
 
-/** The paths within `folder`, nearest first. */
+/** The paths within `folder`, breadth first, down to `levels` deep. */
 async function* descend(folder: string, levels: number): AsyncGenerator<string> {
   const queue = [{ path: folder, level: 1 }];
   for (const { path, level } of queue) {
-    for (const name of await peek(path)) {
+    for (const name of await listQuietly(path)) {
       yield join(path, name);
       const hasRoom = level < levels && queue.length < MAX_SEARCHED_FOLDERS && name !== 'node_modules';
       if (hasRoom && (await kindOf(join(path, name)).catch(() => 'missing')) === 'folder')
@@ -72,24 +78,27 @@ export async function findRepositoriesBelow(folder: string): Promise<string[]> {
 
 export type NameTest = (name: string) => boolean;
 
-/** Those that pass the first test which any does. */
+/** The paths whose names pass the best test that any of them passes. `tests` is ordered from best to worst. */
 export function bestMatches(paths: string[], tests: NameTest[]): string[] {
   return tests.map((test) => paths.filter((path) => test(basename(path)))).find(({ length }) => length > 0) ?? [];
 }
 
-/** The files that best pass for one which `folder` lacks: from there, from below, or from above if it is a version. */
+/**
+ * Finds misplaced or misnamed candidates for a file that `folder` lacks: in it, below it, or above it if it is a
+ * version.
+ */
 export async function findStrays(folder: string, tests: NameTest[]): Promise<string[]> {
   const paths: string[] = [];
   for await (const path of descend(folder, 3)) paths.push(path);
   if (isVersion(basename(folder)))
-    paths.push(...(await peek(dirname(folder))).map((name) => join(dirname(folder), name)));
+    paths.push(...(await listQuietly(dirname(folder))).map((name) => join(dirname(folder), name)));
   return bestMatches(paths, tests);
 }
 
-/** The ways in which a file gets a name other than `wanted`, likeliest first. */
-export function misnamings(wanted: string): NameTest[] {
+/** Tests for likely wrong spellings of the file name `wanted`, likeliest first. */
+export function misspellingTests(wanted: string): NameTest[] {
   const plain = (name: string) => name.normalize().toLowerCase().trim();
-  // Another number is another file.
+  // Names that differ in their digits, such as shards, are different files and not typos.
   const digits = (name: string) => name.replaceAll(/\D/g, '');
   return [
     (name) => [plain(wanted), `${plain(wanted)}.txt`].includes(plain(name)),
@@ -98,9 +107,13 @@ export function misnamings(wanted: string): NameTest[] {
   ];
 }
 
-export const LIKELY_MODELS: NameTest[] = [(name) => DEFAULT_FILES.includes(name), isModelFile];
+/** Tests for the names of model files, best first. */
+export const MODEL_NAME_TESTS: NameTest[] = [(name) => DEFAULT_FILES.includes(name), isModelFile];
 
-/** A command if there is one file, and else a choice that is left to the user. No target may exist. */
+/**
+ * The fix for a misplaced file: a command to run, or a choice if there are several candidates. The target must not
+ * exist.
+ */
 export async function moveFix(files: string[], targetOf: (file: string) => string): Promise<string | undefined> {
   const [file, another] = files;
   if (file === undefined) return undefined;
@@ -108,12 +121,13 @@ export async function moveFix(files: string[], targetOf: (file: string) => strin
   return `move the right one of ${files.join(', ')} to ${[...new Set(files.map(targetOf))].join(' or ')}`;
 }
 
-/** Along with the weights that lie beside it. */
+/** The shell command that moves a model file, along with the weights beside it. */
 async function moveCommand(from: string, to: string): Promise<string> {
-  const [{ dir, base, name, ext }, target] = [parse(from), parse(to)];
+  const { dir, base, name, ext } = parse(from);
+  const target = parse(to);
   const moves: [string, string][] = [[from, to]];
-  for (const other of await peek(dir || '.')) {
-    // ONNX names its weights inside the file, and OpenVINO after the file.
+  for (const other of await listQuietly(dir || '.')) {
+    // ONNX weights keep their name, which the model file records. OpenVINO weights are renamed to match the model file.
     if (ext === '.onnx' && dir !== target.dir && [`${base}.data`, `${base}_data`, `${name}.data`].includes(other))
       moves.push([join(dir, other), join(target.dir, other)]);
     if (ext === '.xml' && other === `${name}.bin`)
@@ -121,7 +135,7 @@ async function moveCommand(from: string, to: string): Promise<string> {
   }
   const commands = (await kindOf(target.dir || '.')) === 'missing' ? [`mkdir -p ${shellWord(target.dir)}`] : [];
   for (const [source, destination] of moves) {
-    // A relative link would break on the way.
+    // Moving a relative link would break it, so its target is copied.
     const verb = dir !== target.dir && (await isLink(source)) ? 'cp -RL' : 'mv';
     if ((await kindOf(destination)) === 'missing')
       commands.push(`${verb} ${shellWord(source)} ${shellWord(destination)}`);

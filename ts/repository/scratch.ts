@@ -16,21 +16,26 @@ import type { FileLock } from '../native/addon.js';
 import { tryLock } from '../native/storage.js';
 
 const PREFIX = '.nereid-scratch-';
-/** Another host's lock may not show on a shared volume. */
+/**
+ * The prefix of this host's scratch folders. They are told apart because another host's lock may not show on a shared
+ * volume.
+ */
 const OWN_PREFIX = `${PREFIX}${createHash('sha256').update(hostname()).digest('hex').slice(0, 8)}-`;
 const LOCK = '.lock';
 const STICKY = 0o1000;
 
-/** For a folder whose lock cannot tell. */
+/** The age at which a scratch folder counts as abandoned, if it has no lock or belongs to another host. */
 const ABANDONED_AFTER_MS = 24 * 60 * 60 * 1000;
 
+/** The system's temporary folder, as the parent for scratch folders. */
 export function temporaryPlace(): Place {
   return { parent: tmpdir(), elsewhere: 'set TMPDIR to another folder' };
 }
 
-/** Those of this thread, with their locks. */
+/** The scratch folders that this thread is using, by path, with their locks. */
 const inUse = new Map<string, FileLock | undefined>();
 
+/** A temporary folder, which is locked while it is in use. */
 export class Scratch {
   readonly path: string;
   readonly #place: Place;
@@ -40,7 +45,7 @@ export class Scratch {
     this.#place = place;
   }
 
-  /** It lasts until it is removed, or the process ends. */
+  /** Makes a scratch folder, which lasts until `remove` is called or the process ends. */
   static async create(place: Place): Promise<Scratch> {
     const path = await makeFolder(resolve(place.parent)).catch((error) => {
       if (lackOfRoom(error)) throw explainFullDisk(error, place.parent, place.elsewhere);
@@ -48,26 +53,31 @@ export class Scratch {
       throw new NereidError('UNAVAILABLE', `${problem}; make it writable, or ${place.elsewhere}`, { cause: error });
     });
     const lock = lockFolder(path);
-    // Another's sweep has taken it.
+    // Another process locked the new folder first, and is removing it as abandoned.
     if (lock === 'held') return Scratch.create(place);
-    // Before the addon's own listener, which may end the process.
+    // The cleanup must run before the addon's own exit listener, which may end the process.
     if (inUse.size === 0) process.prependListener('exit', removeAllNow);
     inUse.set(path, lock);
     return new Scratch(path, place);
   }
 
-  /** Moves a folder from here to `target`. What was there comes here, so that a kill cannot leave a part of it. */
+  /**
+   * Renames the folder `finished` to `target`. An old `target` is moved here first, so a kill cannot leave it half
+   * deleted.
+   */
   replace(target: string, finished: string): void {
     if (existsSync(target)) renameSync(target, join(this.path, 'replaced'));
     renameSync(finished, target);
   }
 
-  /** The error to throw for one that came of writing here. */
+  /**
+   * Adds the cause and the fix to an error from writing here, if the disk is full. Other errors are returned unchanged.
+   */
   explain(error: unknown): unknown {
     return explainFullDisk(error, this.#place.parent, this.#place.elsewhere);
   }
 
-  /** What cannot be removed is left to a later sweep. */
+  /** Removes the folder. It never fails: whatever remains is cleaned up when a later scratch folder is made. */
   async remove(): Promise<void> {
     await removeFolder(this.path, inUse.get(this.path));
     inUse.delete(this.path);
@@ -88,7 +98,7 @@ export async function withScratch<T>(place: Place, use: (scratch: Scratch) => Pr
 
 async function makeFolder(parent: string): Promise<string> {
   await mkdir(parent, { recursive: true });
-  // First, since they may be what fills the disk.
+  // Abandoned folders are removed first, since they may be what fills the disk.
   for (const name of await list(parent).catch(() => []))
     if (name.startsWith(PREFIX)) await removeIfAbandoned(join(parent, name), name.startsWith(OWN_PREFIX));
   return mkdtemp(join(parent, OWN_PREFIX));
@@ -97,7 +107,7 @@ async function makeFolder(parent: string): Promise<string> {
 async function removeIfAbandoned(folder: string, isOfThisHost: boolean): Promise<void> {
   const stats = await lstat(folder).catch(() => undefined);
   if (!stats?.isDirectory() || inUse.has(folder)) return;
-  // Where every user may write, as in /tmp, another could swap its contents for links while they are being removed.
+  // Where every user may write, as in /tmp, its owner could swap a folder's contents for links while they are being removed.
   if (stats.uid !== process.getuid?.() && (await stat(dirname(folder))).mode & STICKY) return;
   // A folder that has only just been made has no lock yet.
   const lock = existsSync(join(folder, LOCK)) ? lockFolder(folder) : undefined;
@@ -106,7 +116,7 @@ async function removeIfAbandoned(folder: string, isOfThisHost: boolean): Promise
   else lock?.release();
 }
 
-/** Undefined where there are no locks to be had, as on some network file systems. */
+/** Locks a folder. Returns `held` if someone else has the lock, and undefined if the file system has no locks. */
 function lockFolder(folder: string): FileLock | 'held' | undefined {
   try {
     return tryLock(join(folder, LOCK)) ?? 'held';
@@ -116,7 +126,7 @@ function lockFolder(folder: string): FileLock | 'held' | undefined {
 }
 
 async function removeFolder(folder: string, lock: FileLock | undefined): Promise<void> {
-  // NFS keeps a file that is open, and so its folder.
+  // The lock is released first, since NFS cannot remove a folder that has an open file.
   lock?.release();
   await rm(folder, { recursive: true, force: true, maxRetries: 3 }).catch(() => {});
 }
@@ -126,7 +136,7 @@ function removeAllNow(): void {
     try {
       rmSync(folder, { recursive: true, force: true });
     } catch {
-      // A later sweep will.
+      // A later process removes it as abandoned.
     }
   }
 }

@@ -9,17 +9,22 @@ import { DEFAULT_REPOSITORIES } from '../options/options.js';
 import { withScratch } from './scratch.js';
 import { isUrl } from './storage/url.js';
 
+/** A staging area, from which finished models are moved into the repository. */
 export interface Staging {
-  /** Laid out as a repository. */
+  /** The folder to write the new models to, laid out as a repository. */
   models: string;
   /** Moves the models in, in order, having moved `replaced` out. If a move fails, all are undone. */
   publish(names: readonly string[], replaced: readonly string[]): void;
 }
 
-/** Afterwards it removes whatever was not published, and a repository that was made in vain. */
+/**
+ * Runs `use` with a staging area. Afterwards it removes what was not published, and the repository if that is new and
+ * empty.
+ */
 export async function withStaging<T>(path: string, use: (staging: Staging) => Promise<T>): Promise<T> {
   if (isUrl(path)) throw invalid(`Nereid writes to no bucket; add the model to a local folder, and upload that`);
-  const [repository, absent] = [resolve(path), [] as string[]];
+  const repository = resolve(path);
+  const absent: string[] = [];
   for (let folder = repository; !existsSync(folder); folder = dirname(folder)) absent.push(folder);
   try {
     return await withScratch({ parent: repository, elsewhere: 'pass another --model-repository' }, (scratch) => {
@@ -38,7 +43,7 @@ export async function withStaging<T>(path: string, use: (staging: Staging) => Pr
 
 type Move = [from: string, to: string];
 
-/** Synchronous, so that no signal's handler runs among them. */
+/** Makes all of the moves or none. It is synchronous, so that no signal handler can run between two moves. */
 function moveAll(moves: Move[]): void {
   const done: Move[] = [];
   try {
@@ -53,7 +58,7 @@ function moveAll(moves: Move[]): void {
   }
 }
 
-/** Those of `names` that the repository has, even as a link that leads nowhere. */
+/** The names among `names` that exist in the repository, even if only as a broken link. */
 export async function present(repository: string, names: readonly string[]): Promise<string[]> {
   const found = await Promise.all(names.map((name) => lstat(join(repository, name)).catch(() => undefined)));
   return names.filter((_, index) => found[index]);

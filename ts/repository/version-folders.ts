@@ -1,4 +1,4 @@
-/** The versions that a model's folder has, and what to do about what was meant as one. */
+/** Finds a model's version folders, and suggests fixes for misnamed ones. */
 
 import { basename, join } from 'node:path';
 import type { Report } from '../base/diagnostic.js';
@@ -6,37 +6,52 @@ import { kindOf } from '../base/files.js';
 import { repositoryFlag, shellWord } from '../base/shell.js';
 import { usualName } from '../config/platforms.js';
 import { reportBrokenLink } from './access.js';
-import { bestMatches, isClutter, isLink, isModelFile, isRepository, LIKELY_MODELS, moveFix, peek } from './layout.js';
-import { isVersion, meantVersion } from './versions.js';
+import {
+  bestMatches,
+  isClutter,
+  isLink,
+  isModelFile,
+  isRepository,
+  listQuietly,
+  MODEL_NAME_TESTS,
+  moveFix,
+} from './layout.js';
+import { intendedVersion, isVersion } from './versions.js';
 
 const OTHER_FOLDERS = ['configs', 'warmup', 'initial_state'];
 
-interface Lack {
+/** Why a model has no version folder, and how to fix that. */
+interface NoVersionReason {
   cause: string;
   fix: string;
-  /** Whether something in the folder shows that a version was meant, so that it is no ensemble's. */
+  /**
+   * Whether the folder's contents show that a version was intended. If not, the model may be an ensemble, which needs
+   * none.
+   */
   isCertain: boolean;
 }
 
-/** `present` is in rising order, and `lack` says why it is empty. `fileName` is the one that the config gives. */
+/** Lists a model's versions in ascending order, or says why it has none. `fileName` is its `default_model_filename`. */
 export async function findVersions(
   path: string,
   names: string[],
   fileName: string | undefined,
   report: Report,
-): Promise<{ present: bigint[]; lack?: Lack }> {
-  const [present, others] = [[] as bigint[], [] as string[]];
+): Promise<{ present: bigint[]; missing?: NoVersionReason }> {
+  const present: bigint[] = [];
+  const others: string[] = [];
   for (const name of names.filter((entry) => !isClutter(entry) && !OTHER_FOLDERS.includes(entry))) {
-    const [entry, kind] = [join(path, name), await kindOf(join(path, name))];
+    const entry = join(path, name);
+    const kind = await kindOf(join(path, name));
     if (kind === 'missing' && isVersion(name)) await reportBrokenLink(entry, 'warning', report);
     if (kind !== 'folder' || isModelFile(name)) continue;
     if (isVersion(name)) present.push(BigInt(name));
-    else if (meantVersion(name) || (await peek(entry)).some(isModelFile)) others.push(name);
+    else if (intendedVersion(name) || (await listQuietly(entry)).some(isModelFile)) others.push(name);
   }
-  const renames = planRenames(path, others, names);
-  if (present.length === 0) return { present, lack: await explainLack(path, names, fileName, renames) };
+  const renames = suggestRenames(path, others, names);
+  if (present.length === 0) return { present, missing: await explainNoVersion(path, names, fileName, renames) };
   for (const [name, { command, keepsNumber }] of renames) {
-    // Such as `latest`, which names a version that is there.
+    // A link such as `latest` is an alias of an existing version, and needs no warning.
     if (await isLink(join(path, name))) continue;
     const problem = `folder '${name}' is skipped, since a version's name is a plain number`;
     const fix = keepsNumber
@@ -47,13 +62,17 @@ export async function findVersions(
   return { present: present.sort((a, b) => (a < b ? -1 : 1)) };
 }
 
+/** The command that would turn each misnamed folder into a version, by the folder's name. */
 type Renames = Map<string, { command: string; keepsNumber: boolean }>;
 
-/** Each folder gets the number in its name, or else the next that is free. */
-function planRenames(path: string, folders: string[], names: string[]): Renames {
-  const [taken, renames]: [Set<number>, Renames] = [new Set(names.filter(isVersion).map(Number)), new Map()];
-  for (const name of folders.toSorted((a, b) => Number(!meantVersion(a)) - Number(!meantVersion(b)))) {
-    const own = meantVersion(name);
+/**
+ * Suggests a version for each misnamed folder: the number in its name if that is free, or else the next free number.
+ */
+function suggestRenames(path: string, folders: string[], names: string[]): Renames {
+  const taken = new Set(names.filter(isVersion).map(Number));
+  const renames: Renames = new Map();
+  for (const name of folders.toSorted((a, b) => Number(!intendedVersion(a)) - Number(!intendedVersion(b)))) {
+    const own = intendedVersion(name);
     const version = own && !taken.has(own) ? own : Math.max(0, ...taken) + 1;
     taken.add(version);
     const command = `mv ${shellWord(join(path, name))} ${shellWord(join(path, String(version)))}`;
@@ -62,12 +81,12 @@ function planRenames(path: string, folders: string[], names: string[]): Renames 
   return renames;
 }
 
-async function explainLack(
+async function explainNoVersion(
   path: string,
   names: string[],
   fileName: string | undefined,
   renames: Renames,
-): Promise<Lack> {
+): Promise<NoVersionReason> {
   const certain = (cause: string, fix: string) => ({ cause, fix, isCertain: true });
   if (await isRepository(path)) return certain('this folder holds models of its own', `pass ${repositoryFlag(path)}`);
   if (renames.size > 0) {
@@ -78,7 +97,7 @@ async function explainLack(
   if ((await kindOf(first)) === 'file')
     return certain("'1' is a file", "make it a folder, with the model's file inside");
   const paths = names.filter((name) => !isClutter(name)).map((name) => join(path, name));
-  const files = bestMatches(paths, [(name) => name === fileName, ...LIKELY_MODELS]);
+  const files = bestMatches(paths, [(name) => name === fileName, ...MODEL_NAME_TESTS]);
   const move = await moveFix(files, (file) => join(first, fileName || (usualName(file) ?? basename(file))));
   if (move) return certain(`${files.map((file) => basename(file)).join(' or ')} is outside a version folder`, move);
   const fix = `run \`mkdir ${shellWord(first)}\`, and put the model's file there, if it has one`;

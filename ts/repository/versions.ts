@@ -5,12 +5,12 @@ export function isVersion(name: string): boolean {
   return /^(0|[1-9]\d*)$/.test(name) && BigInt(name) < 2n ** 63n;
 }
 
-/** The number in a name such as `v2`, `02` or `2.0`. */
-export function meantVersion(name: string): number | undefined {
+/** The version that was probably intended by a folder name such as `v2`, `02` or `2.0`. */
+export function intendedVersion(name: string): number | undefined {
   return Number(/^(?:v|version)?[-_ ]?(\d{1,15})(?:\.\d+)*$/i.exec(name)?.[1]) || undefined;
 }
 
-/** The versions to serve, out of those present, which are in rising order. */
+/** The versions to serve, as `version_policy` selects them. `present` must be in ascending order. */
 export function selectVersions(config: ModelConfig, present: readonly bigint[], report: Report): bigint[] {
   const { latest, specific } = config.version_policy ?? { latest: { num_versions: 1 } };
   if (latest) return present.slice(Math.max(0, present.length - latest.num_versions));

@@ -3,10 +3,10 @@
 import { Report } from '../../base/diagnostic.js';
 import { membersOf } from '../../config/ensemble.js';
 import type { ModelFolder } from '../../repository/folder.js';
-import { type ReadOptions, readModel } from '../../repository/folder.js';
+import { type ReadModelOptions, readModel } from '../../repository/folder.js';
 
 /** None for any other model, and for one whose config is at fault, as its load will say. A store's fault is thrown. */
-export async function readMembers(folder: ModelFolder, options: ReadOptions): Promise<string[]> {
+export async function readMembers(folder: ModelFolder, options: ReadModelOptions): Promise<string[]> {
   const read = (path: string) => readModel({ ...folder, path }, options, new Report()).catch(() => undefined);
   const model = await (folder.remote ? folder.remote.withConfigs(read) : read(folder.path));
   return model ? membersOf(model.config) : [];

@@ -14,9 +14,9 @@ import type { IndexEntry, UnloadOptions } from '../../protocol/types.js';
 import { fingerprint } from '../../repository/contents.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import { StorageError } from '../../repository/storage/error.js';
-import type { Copy } from '../../repository/storage/folder.js';
+import type { LocalCopy } from '../../repository/storage/folder.js';
 import { Repositories } from '../../repository/storage/repositories.js';
-import { discard, type Staged, stageModel } from '../load/load.js';
+import { discard, type StagedLoad, stageModel } from '../load/load.js';
 import { findCircle, readMembers } from './ensembles.js';
 import { chooseEvictions, DrainingModels, defaultBudget, evictable, type Resident } from './eviction.js';
 import { type Overrides, storeFiles } from './overrides.js';
@@ -35,7 +35,7 @@ interface Attempt {
   config?: string | undefined;
   definition?: ModelDefinition;
   /** The folder, if its files came with the request. */
-  upload?: Copy;
+  upload?: LocalCopy;
   /** If set, the load fails unless the folder has this fingerprint from start to end. */
   settled?: string | undefined;
   /** `lazily` is content with what serves, or has lately failed. `always` loads even what has not changed. */
@@ -48,7 +48,7 @@ interface Attempt {
 interface Gathered {
   print: string | undefined;
   members: { names: string[]; problem?(name: string): string | undefined };
-  copy: Copy | undefined;
+  copy: LocalCopy | undefined;
 }
 
 export class ModelManager {
@@ -114,7 +114,8 @@ export class ModelManager {
 
   /** The ensembles that use it go first, so that their requests can finish. */
   async unload(name: string, cause: UnloadCause = 'unloaded', { dependents }: UnloadOptions = {}): Promise<void> {
-    const [{ registry }, { engine }] = [this, this.#context];
+    const { registry } = this;
+    const { engine } = this.#context;
     const users = (model: string) => registry.users(model).filter(({ versions }) => versions);
     if (users(name).length > 0) await Promise.all(users(name).map(({ status }) => this.unload(status.name)));
     // Its turn may be far off.
@@ -158,7 +159,8 @@ export class ModelManager {
 
   /** Whether a request in lazy mode can expect an answer, as far as can be told without loading the model. */
   async isLoadable(name: string, version: string | undefined): Promise<boolean> {
-    const [folders, record] = [await this.scan(), this.registry.get(name)];
+    const folders = await this.scan();
+    const record = this.registry.get(name);
     const { versions = [] } = record?.status ?? {};
     const lacksVersion = version !== undefined && versions.length > 0 && !versions.includes(version);
     const folder = folders.find((found) => found.name === name);
@@ -259,12 +261,14 @@ export class ModelManager {
     const before = describeVersions(this.registry.get(folder.name));
     const { status, retired } = await this.#turns.inSlot(async () => {
       if (this.#isClosed) throw closed();
-      const [began, record] = [performance.now(), this.registry.beginLoad(folder.name, print)];
+      const began = performance.now();
+      const record = this.registry.beginLoad(folder.name, print);
       record.isImplicit ??= isImplicit;
       if (!record.serving) record.members = members.names;
       let staged = await this.#stage(folder, attempt, (name) => members.problem?.(name) ?? this.#describeMember(name));
       if (settled && settled !== (copy?.fingerprint ?? (await fingerprint(folder)))) {
-        const [report, problem] = [new Report(), `the files of model '${folder.name}' changed while it loaded`];
+        const report = new Report();
+        const problem = `the files of model '${folder.name}' changed while it loaded`;
         report.error('unsettled', { file: folder.path }, problem, 'it will load again once they have settled');
         staged = await discard(staged, this.#context, report.errors);
       }
@@ -293,7 +297,8 @@ export class ModelManager {
     if (names.length === 0) return { names };
     const folders = await this.scan();
     const circle = await findCircle([folder.name], names, async (name) => {
-      const [record, found] = [this.registry.get(name), folders.find((other) => other.name === name)];
+      const record = this.registry.get(name);
+      const found = folders.find((other) => other.name === name);
       const isSent = record?.serving && !record.serving.fingerprint;
       return isSent || !found ? (record?.members ?? []) : readMembers(found, settings).catch(() => []);
     });
@@ -332,7 +337,7 @@ export class ModelManager {
   }
 
   /** A budget counts estimates, so a model that runs out of memory all the same evicts more. */
-  async #stage(folder: ModelFolder, { config, definition }: Attempt, members: Members): Promise<Staged> {
+  async #stage(folder: ModelFolder, { config, definition }: Attempt, members: Members): Promise<StagedLoad> {
     const makeRoom = (bytes: number) => this.#makeRoom(folder.name, bytes);
     for (;;) {
       const staged = await stageModel({ folder, config, definition, members, makeRoom }, this.#context);

@@ -1,4 +1,4 @@
-/** Configs and files that come with a load request, in place of the repository's. */
+/** Reads and stores the config and files that are uploaded with a load request. */
 
 import { mkdir, writeFile } from 'node:fs/promises';
 import { dirname, join, normalize } from 'node:path';
@@ -9,13 +9,14 @@ import { isRecord, show } from '../../base/rules.js';
 import { Scratch, temporaryPlace } from '../../repository/scratch.js';
 import type { LocalFiles } from '../../repository/storage/folder.js';
 
+/** A config and files that come with a load request, and replace the repository's. */
 export interface Overrides {
-  /** JSON. */
+  /** The model's config, in JSON. */
   config?: string | undefined;
   files?: Readonly<Record<string, Uint8Array>> | undefined;
 }
 
-/** From the `parameters` of the load API, where files are base64 unless they came over gRPC. */
+/** Reads the `parameters` of a load request, in which files are base64 unless they came over gRPC. */
 export function readOverrides(parameters: unknown): Overrides {
   if (!isRecord(parameters)) throw invalid(`'parameters' must be an object, got ${show(parameters)}`);
   const files: Record<string, Uint8Array> = Object.create(null);
@@ -29,14 +30,17 @@ export function readOverrides(parameters: unknown): Overrides {
     if (typeof value !== 'string')
       throw invalid(`load parameter ${show(key)} must be a string of ${key === 'config' ? 'JSON' : 'base64'}`);
     if (key === 'config') continue;
-    // Node's decoder would skip what is not base64.
+    // Node's decoder would silently skip the characters that are not base64.
     if (/[^\w+/=\s-]/.test(value)) throw invalid(`load parameter ${show(key)} is not base64`);
     files[key.slice('file:'.length)] = Buffer.from(value, 'base64');
   }
   return { config: (parameters.config as string | undefined) || undefined, files };
 }
 
-/** Into a private folder, which must last while the model serves: its code may read it, or be started again from it. */
+/**
+ * Writes uploaded files to a private folder. Keep it while the model serves, since its code may read it or be
+ * restarted.
+ */
 export async function storeFiles(files: Readonly<Record<string, Uint8Array>>): Promise<LocalFiles> {
   for (const name of Object.keys(files)) {
     if (!staysWithin(name) || /^\.$|\/$/.test(normalize(name)))

@@ -43,7 +43,9 @@ export class Poller {
   }
 
   async #poll(): Promise<void> {
-    const [manager, before, { models }] = [this.#manager, this.#unsettled, this.#settings];
+    const manager = this.#manager;
+    const before = this.#unsettled;
+    const { models } = this.#settings;
     this.#unsettled = new Map();
     this.#problems = { now: new Set(), before: this.#problems.now };
     const folders = new Map((await manager.scan()).map((folder) => [folder.name, folder]));
@@ -66,7 +68,8 @@ export class Poller {
   /** Once, however long it lasts. A failed load has logged itself. */
   #report(error: unknown): void {
     if (error instanceof LoadError || this.#isStopped) return;
-    const [problem, { now, before }] = [messageOf(error), this.#problems];
+    const problem = messageOf(error);
+    const { now, before } = this.#problems;
     if (!now.has(problem) && !before.has(problem))
       this.#settings.logger.error(`polling failed, and the loaded models go on serving: ${problem}`);
     now.add(problem);

@@ -9,8 +9,8 @@ import type { ModelStatus, ServerEvents, UnloadCause } from '../../protocol/mode
 import type { IndexEntry } from '../../protocol/types.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import type { Scratch } from '../../repository/scratch.js';
-import type { Copy } from '../../repository/storage/folder.js';
-import { removeSnapshots, type Staged } from '../load/load.js';
+import type { LocalCopy } from '../../repository/storage/folder.js';
+import { removeSnapshots, type StagedLoad } from '../load/load.js';
 
 /** Triton's words. */
 const DUPLICATE_REASON = 'model appears in two or more repositories';
@@ -56,7 +56,7 @@ export interface Serving {
   /** The copies from which its workers start. */
   snapshots: Scratch[];
   /** Its files, if it came from a bucket. */
-  copy: Copy | undefined;
+  copy: LocalCopy | undefined;
   /** Loads it again from the same folder, with whatever came with its load request. */
   reload(): Promise<unknown>;
 }
@@ -101,9 +101,10 @@ export class Registry {
   }
 
   /** Switches the traffic, and resolves when the versions that had it are gone. */
-  async publish(record: ModelRecord, { status, models, traits }: Staged, serving: Serving): Promise<void> {
+  async publish(record: ModelRecord, { status, models, traits }: StagedLoad, serving: Serving): Promise<void> {
     const { engine, settings } = this.#context;
-    const [retired, old] = [engine.models.publish(status.name, models), record.serving];
+    const retired = engine.models.publish(status.name, models);
+    const old = record.serving;
     Object.assign(record, { status, serving, versions: traits.versions, failure: undefined, reason: undefined });
     this.#unblock(status.name);
     await retired;
@@ -116,7 +117,8 @@ export class Registry {
 
   /** Gives the error to throw. */
   async fail(record: ModelRecord, status: ModelStatus, fingerprint: string | undefined): Promise<LoadError> {
-    const [{ engine, settings }, { name, versions }] = [this.#context, status];
+    const { engine, settings } = this.#context;
+    const { name, versions } = status;
     const errors = status.diagnostics.filter(({ severity }) => severity === 'error');
     const kept = record.serving ? '; what was loaded before goes on serving' : '';
     const error = new LoadError(`load failed for model '${name}'${kept}`, errors, [name]);
@@ -137,7 +139,8 @@ export class Registry {
   }
 
   async withdraw(name: string, cause: UnloadCause): Promise<void> {
-    const [{ engine, settings }, record] = [this.#context, this.#records.get(name)];
+    const { engine, settings } = this.#context;
+    const record = this.#records.get(name);
     if (!record) return;
     const { serving, status } = record;
     const reason = cause === 'evicted' ? 'evicted' : 'unloaded';

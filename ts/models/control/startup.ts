@@ -1,4 +1,4 @@
-/** The first load: every model that the options name, a few at a time. */
+/** Finds the models that the options select, and loads them when the server starts. */
 
 import { join } from 'node:path';
 import { BACKEND_NAMES } from '../../backends/registry.js';
@@ -13,9 +13,9 @@ import { reportTo } from '../../repository/storage/error.js';
 import { Repositories } from '../../repository/storage/repositories.js';
 import { isUrl } from '../../repository/storage/url.js';
 import type { ModelManager } from './manager.js';
-import { statusTable } from './table.js';
+import { statusTable } from './status-table.js';
 
-/** Throws a `LoadError` if the failures should keep the server from starting. */
+/** Loads the models in `folders`. It throws a `LoadError` if the failures should keep the server from starting. */
 export async function loadAtStart(manager: ModelManager, folders: ModelFolder[], settings: Settings): Promise<void> {
   const failures: LoadError[] = [];
   const keep = (error: unknown) => (error instanceof LoadError ? failures.push(error) : Promise.reject(error));
@@ -23,7 +23,8 @@ export async function loadAtStart(manager: ModelManager, folders: ModelFolder[],
   settings.logger.info(`\n${statusTable(manager.registry.all().map(({ status }) => status))}`);
 
   failures.sort((a, b) => (`${a.models}` < `${b.models}` ? -1 : 1));
-  const [names, errors] = [failures.flatMap(({ models }) => models), failures.flatMap((error) => error.diagnostics)];
+  const names = failures.flatMap(({ models }) => models);
+  const errors = failures.flatMap((error) => error.diagnostics);
   // A runtime that is not installed is a fact about the machine, and costs only the models that need it.
   const hasFault = errors.some(({ code }) => code !== 'missing-runtime') || names.length === folders.length;
   if (names.length > 0 && (settings.exitOnError ?? hasFault))
@@ -31,7 +32,7 @@ export async function loadAtStart(manager: ModelManager, folders: ModelFolder[],
   manager.registry.blockReadiness((settings.strictReadiness ?? hasFault) ? names : []);
 }
 
-/** The models that the options name, for a command that reads their files. Those in buckets are downloaded. */
+/** Lists the models that the options select and downloads those in buckets, for a command that reads their files. */
 export function findModels(settings: Settings, report = new Report()): Promise<ModelFolder[]> {
   const download = async (folder: ModelFolder) => {
     const copy = await folder.remote?.copy().catch(reportTo(report));
@@ -40,7 +41,10 @@ export function findModels(settings: Settings, report = new Report()): Promise<M
   return listModels(settings, report, download);
 }
 
-/** The models that the options name. A load downloads its own, so that a fault there costs only that model. */
+/**
+ * Lists the models that the options select. Downloads are left to each load, so that a failed one affects only its
+ * model.
+ */
 export async function listModels(
   settings: Settings,
   report = new Report(),

@@ -1,4 +1,4 @@
-/** What loads and works, but could be faster. */
+/** Notices about configs that load and work, but could be faster. */
 
 import type { Backend, BackendContext } from '../../backends/backend.js';
 import type { Report } from '../../base/diagnostic.js';
@@ -8,24 +8,25 @@ import { looksBatchable, withDims } from '../../config/signature.js';
 import { coreCount } from '../../native/process.js';
 import type { PlanSource } from '../plan/source.js';
 
-const MODEST_BATCH = 8;
+const SUGGESTED_BATCH_SIZE = 8;
 
 export function adviseOnThreads(
   { config, parameters, report }: BackendContext,
   { threadsParameter: key }: Backend,
 ): void {
   const groups = config.instance_group.filter(({ kind }) => kind === 'KIND_CPU' || kind === 'KIND_AUTO');
-  const [cores, threads] = [coreCount(), Number(key && parameters.text(key)) || 0];
+  const cores = coreCount();
+  const threads = Number(key && parameters.text(key)) || 0;
   const instances = groups.reduce((sum, { count }) => sum + Math.max(count, 1), 0);
-  // A model with no runtime may spend its time waiting, and one with no kind may take a GPU.
-  const crowded =
+  // Only explicit CPU groups of a runtime count: other models may mostly wait, and a group with no kind may get a GPU.
+  const oversubscribed =
     key && instances > cores ? groups.find(({ kind, count }) => kind === 'KIND_CPU' && count > 1) : undefined;
   const onCores = `on ${cores} core${cores === 1 ? '' : 's'}, which they will fight over`;
-  if (crowded) {
-    const fix = `write \`count: ${Math.max(1, cores - instances + crowded.count)}\``;
+  if (oversubscribed) {
+    const fix = `write \`count: ${Math.max(1, cores - instances + oversubscribed.count)}\``;
     report.notice(
       'too-many-threads',
-      at(crowded, 'count'),
+      at(oversubscribed, 'count'),
       `model '${config.name}' has ${instances} instances ${onCores}`,
       fix,
     );
@@ -38,12 +39,14 @@ export function adviseOnThreads(
   }
 }
 
-/** `written` is the config before its completion. */
+/**
+ * Suggests `max_batch_size` for a model that could batch and does not. `written` is the config before auto-completion.
+ */
 export function adviseOnBatching(written: ModelConfig, source: PlanSource, report: Report): void {
   const { config, backend, signature, settings, mixesRows, dependsOnBatch, rowDoubt } = source;
-  const isSetAside = settings.batching === 'off' || config.sequence_batching || backend.merges === 'never';
+  const isBatchingOff = settings.batching === 'off' || config.sequence_batching || backend.merges === 'never';
   if (
-    isSetAside ||
+    isBatchingOff ||
     mixesRows ||
     dependsOnBatch ||
     rowDoubt ||
@@ -52,14 +55,14 @@ export function adviseOnBatching(written: ModelConfig, source: PlanSource, repor
     !looksBatchable(signature)
   )
     return;
-  if ((signature.maxBatchSize ?? MODEST_BATCH) < 2) return;
+  if ((signature.maxBatchSize ?? SUGGESTED_BATCH_SIZE) < 2) return;
   const tensors = (['input', 'output'] as const).flatMap((side) =>
     written[side]
       .filter(({ dims }) => dims.length > 0 && config.max_batch_size === 0)
       .map((tensor) => ({ side, tensor })),
   );
-  const isFree = (tensor: ModelTensor) => tensor.dims[0] === -1n && !tensor.reshape;
-  if (!tensors.every(({ tensor }) => isFree(tensor))) return;
+  const hasVariableFirstAxis = (tensor: ModelTensor) => tensor.dims[0] === -1n && !tensor.reshape;
+  if (!tensors.every(({ tensor }) => hasVariableFirstAxis(tensor))) return;
   const samples =
     config.max_batch_size === 0 && config.model_warmup.length > 0
       ? "; then leave it out of the warm-up's dims too"
@@ -67,7 +70,7 @@ export function adviseOnBatching(written: ModelConfig, source: PlanSource, repor
   const blocks = tensors.map(
     ({ side, tensor }) => `\`${printTensor(side, withDims(tensor, tensor.dims.slice(1), true))}\``,
   );
-  const size = `\`max_batch_size: ${Math.min(MODEST_BATCH, signature.maxBatchSize ?? MODEST_BATCH)}\``;
+  const size = `\`max_batch_size: ${Math.min(SUGGESTED_BATCH_SIZE, signature.maxBatchSize ?? SUGGESTED_BATCH_SIZE)}\``;
   const verb = isWritten(written, 'max_batch_size') ? 'write' : 'add';
   report.notice(
     'could-batch',

@@ -1,4 +1,4 @@
-/** All that can be told of a config without its model's file. */
+/** Validates a config and configures its backend, as far as that is possible without the model's file. */
 
 import type { Backend, Open } from '../../backends/backend.js';
 import { validateComplete } from '../../backends/complete-config.js';
@@ -14,39 +14,41 @@ import { checkSupport } from '../../config/support.js';
 import { validateConfig } from '../../config/validate.js';
 import { adviseOnThreads } from './advice.js';
 
-export interface Checked {
+/** A config that has been validated, with the backend that serves it and the way to open the model. */
+export interface CheckedConfig {
   config: ModelConfig;
   backend: Backend;
   open: Open;
   modelSettings: ModelSettings;
   isIsolated: boolean;
-  /** `open`, in worker processes. */
+  /** Opens the model in worker processes, for a load that finds out later that it must be isolated. */
   openIsolated: Open;
 }
 
-export interface Subject {
+export interface ConfigToCheck {
   config: ModelConfig;
   backend: Backend | undefined;
-  /** The model's. */
+  /** The path of the model's folder. */
   folder: string;
-  /** The ordinals that its instances may name. */
+  /** The ordinals of the GPUs that the model's instances may use. */
   gpus: readonly number[];
 }
 
 export function checkConfig(
-  { config, backend, folder, gpus }: Subject,
+  { config, backend, folder, gpus }: ConfigToCheck,
   load: LoadContext,
   report: Report,
-): Checked | undefined {
+): CheckedConfig | undefined {
   validateConfig(config, report);
   validateInstanceGroups(config, gpus, report);
   checkSupport(config, report);
   if (backend?.declaresTensors === false || !load.settings.autoCompleteConfig) validateComplete(config, report);
   if (!backend) return undefined;
   const context = backendContext(load, config, folder, report);
-  const [openHere, isIsolated] = [backend.configure(context), decideIsolation(context, backend)];
-  const openIsolated = isolate(context, backend, openHere);
-  const open = isIsolated ? openIsolated : openHere;
+  const openInProcess = backend.configure(context);
+  const isIsolated = decideIsolation(context, backend);
+  const openIsolated = isolate(context, backend, openInProcess);
+  const open = isIsolated ? openIsolated : openInProcess;
   context.parameters.reportUnread();
   adviseOnThreads(context, backend);
   return { config, backend, open, openIsolated, modelSettings: context.modelSettings, isIsolated };

@@ -1,4 +1,4 @@
-/** Gets one model ready to serve, beside whatever serves now: all of its versions, or none. */
+/** Stages a model: opens and warms up all of its versions, or none, while any earlier load of it keeps serving. */
 
 import { join } from 'node:path';
 import type { Backend, Member, Members, Opened } from '../../backends/backend.js';
@@ -32,25 +32,26 @@ import { makePlan } from '../plan/plan.js';
 import { readInitialStates } from '../plan/sequence.js';
 import { planWarmups } from '../plan/warmup.js';
 import { adviseOnBatching } from './advice.js';
-import { type Checked, checkConfig } from './check.js';
+import { type CheckedConfig, checkConfig } from './check.js';
+import { isolateIfCrashable } from './crash-isolation.js';
 import { placeInstances } from './placement.js';
-import { containTraps } from './traps.js';
 
 export interface LoadRequest {
   folder: ModelFolder;
-  /** JSON, in place of config.pbtxt. */
+  /** A config in JSON that came with the load request, and replaces config.pbtxt. */
   config: string | undefined;
-  /** In place of the whole folder. */
+  /** The code of a model that was registered through the library, and has no folder. */
   definition: ModelDefinition | undefined;
   members: Members;
   /** Called with the model's estimated size before any of it is opened. It throws to refuse the load. */
   makeRoom(bytes: number): Promise<void>;
 }
 
-export interface Staged {
-  /** `READY`, or else `UNAVAILABLE` with no models. */
+/** The result of staging: a model that is ready for traffic and has none yet, or the diagnostics of its failure. */
+export interface StagedLoad {
+  /** The state is `READY`, or `UNAVAILABLE` if the load failed, in which case `models` is empty. */
   status: ModelStatus;
-  /** Warmed up, and still to be published or discarded. */
+  /** The engine's handle for each version. Each must be either published or discarded. */
   models: StagedModel[];
   traits: {
     bytes: number;
@@ -61,13 +62,13 @@ export interface Staged {
   };
 }
 
-export async function stageModel(request: LoadRequest, context: LoadContext): Promise<Staged> {
+export async function stageModel(request: LoadRequest, context: LoadContext): Promise<StagedLoad> {
   const first = new ModelLoad(request, context, true);
   const staged = await first.run();
   const failure = staged.status.diagnostics.find(({ severity }) => severity === 'error');
   if (!failure || !first.triedAccelerator) return staged;
 
-  // As in Triton, an accelerator is a wish: what TensorRT cannot take, ONNX Runtime runs.
+  // As in Triton, an accelerator is optional: if TensorRT cannot take the model, ONNX Runtime runs it.
   const plain = await new ModelLoad(request, context, false).run();
   const { name, diagnostics } = plain.status;
   const message = `model '${name}' runs without its TensorRT accelerator: ${failure.message}`;
@@ -80,15 +81,22 @@ export async function removeSnapshots(holder: { snapshots: Scratch[] } | undefin
   await Promise.all((holder?.snapshots.splice(0) ?? []).map((snapshot) => snapshot.remove()));
 }
 
-/** Frees the models, and makes the load a failure with these further errors. */
-export async function discard(staged: Staged, { engine }: LoadContext, errors: Diagnostic[] = []): Promise<Staged> {
+/** Frees a staged model's versions, and returns it as a failed load with `errors` added. */
+export async function discard(
+  staged: StagedLoad,
+  { engine }: LoadContext,
+  errors: Diagnostic[] = [],
+): Promise<StagedLoad> {
   await Promise.all(staged.models.map((model) => engine.models.discard(model)));
   await removeSnapshots(staged.traits);
   const diagnostics = [...errors, ...staged.status.diagnostics];
   return { ...staged, models: [], status: { ...staged.status, state: 'UNAVAILABLE', instances: [], diagnostics } };
 }
 
-/** Each step reports what it finds, and gives undefined if the load cannot go on. */
+/**
+ * One attempt to stage a model. Each step adds its diagnostics to the report, and returns undefined if the load must
+ * stop.
+ */
 class ModelLoad {
   triedAccelerator = false;
   readonly #request: LoadRequest;
@@ -98,7 +106,7 @@ class ModelLoad {
   readonly #report: Report;
   readonly #staged: StagedModel[] = [];
   readonly #status: ModelStatus;
-  readonly #traits: Staged['traits'] = { bytes: 0, labels: {}, caches: false, versions: new Map(), snapshots: [] };
+  readonly #traits: StagedLoad['traits'] = { bytes: 0, labels: {}, caches: false, versions: new Map(), snapshots: [] };
 
   constructor(request: LoadRequest, context: LoadContext, mayAccelerate: boolean) {
     const { folder } = request;
@@ -116,7 +124,7 @@ class ModelLoad {
     };
   }
 
-  async run(): Promise<Staged> {
+  async run(): Promise<StagedLoad> {
     await this.#stageVersions().catch((error) => reportThrown(error, 'load-failed', this.#report));
     const staged = { status: this.#status, models: this.#staged, traits: this.#traits };
     return this.#report.failed ? discard(staged, this.#context) : staged;
@@ -131,8 +139,8 @@ class ModelLoad {
     this.#status.versions = model.versions.map(String);
     const checked = this.#check(model.config);
     const files = checked ? await this.#findFiles(checked, model.versions) : [];
-    const contained = checked && containTraps(checked, files, this.#report);
-    const prepared = contained && !this.#report.failed && (await this.#place(contained));
+    const isolated = checked && isolateIfCrashable(checked, files, this.#report);
+    const prepared = isolated && !this.#report.failed && (await this.#chooseDevices(isolated));
     if (!prepared) {
       if (checked) this.#checkUnopened(checked, files);
       return this.#checkNamedFiles(model.config);
@@ -147,30 +155,37 @@ class ModelLoad {
     if (this.#report.failed) await this.#checkNamedFiles(prepared.config);
   }
 
-  #check(config: ModelConfig): Checked | undefined {
+  #check(config: ModelConfig): CheckedConfig | undefined {
     const gpus = this.#context.gpus.map(({ ordinal }) => ordinal);
     this.triedAccelerator = this.#mayAccelerate && gpus.length > 0 && canAccelerate(config);
     const backend = this.triedAccelerator ? accelerated : findBackend(config, this.#report);
     return checkConfig({ config, backend, folder: this.#folder.path, gpus }, this.#context, this.#report);
   }
 
-  /** This imports the model's runtime, and a crash in that must name the model. */
-  async #place(checked: Checked): Promise<Checked | undefined> {
+  /**
+   * Chooses the instances' devices. This loads the model's runtime, so a crash meanwhile is attributed to the model.
+   */
+  async #chooseDevices(checked: CheckedConfig): Promise<CheckedConfig | undefined> {
     const { config, backend, isIsolated } = checked;
     const suspect = backend.runtime && !isIsolated ? suspectOnSharedThreads(config.name) : undefined;
     return placeInstances(checked, this.#context, this.#report).finally(() => suspect?.clear());
   }
 
-  /** Before the runtime, so that a wrong file is named on a machine that has none. */
-  async #findFiles({ config, backend }: Checked, versions: bigint[]): Promise<ModelFile[]> {
+  /**
+   * Finds each version's file. It runs before the runtime is loaded, so that a wrong file is reported even without one.
+   */
+  async #findFiles({ config, backend }: CheckedConfig, versions: bigint[]): Promise<ModelFile[]> {
     const files: (ModelFile | undefined)[] = [];
     if (config.cc_model_filenames.size === 0)
       for (const version of versions) files.push(await this.#findFile(config, backend, version));
     return files.filter((file) => file !== undefined);
   }
 
-  /** ONNX can be read with no runtime, so one mistake need not hide those in the tensors. */
-  #checkUnopened({ config, modelSettings }: Checked, files: ModelFile[]): void {
+  /**
+   * Checks the config's tensors for a load that has already failed. An ONNX file's signature can be read with no
+   * runtime.
+   */
+  #checkUnopened({ config, modelSettings }: CheckedConfig, files: ModelFile[]): void {
     const own = this.#report.apart();
     for (const { signature } of files)
       if (signature) completeConfig(config, visibleSignature(config, signature), modelSettings, own);
@@ -178,14 +193,19 @@ class ModelLoad {
     this.#report.adopt(own.diagnostics.filter(({ code }) => code !== 'incomplete-config'));
   }
 
-  /** For a load that failed before it got to them. */
+  /**
+   * Checks the label and warm-up files for a load that failed before it read them, so that all mistakes show at once.
+   */
   async #checkNamedFiles(config: ModelConfig): Promise<void> {
     await readLabels(config, this.#folder.path, this.#report);
     await planWarmups(config, this.#folder.path, this.#report);
   }
 
-  /** The weights, once for each device: its instances share them. */
-  async #estimateSize({ config, modelSettings }: Checked, versions: bigint[]): Promise<number> {
+  /**
+   * Estimates a model's memory as the size of its files, once for each device, since a device's instances share
+   * weights.
+   */
+  async #estimateSize({ config, modelSettings }: CheckedConfig, versions: bigint[]): Promise<number> {
     if (modelSettings.memoryBytes !== undefined) return modelSettings.memoryBytes;
     if (this.#request.definition || config.ensemble_scheduling) return 0;
     const sizes = await Promise.all(versions.map((version) => byteSize(join(this.#folder.path, String(version)))));
@@ -202,24 +222,26 @@ class ModelLoad {
     const kinds = backend.fileKinds?.(config);
     const capability = this.#context.gpus.find(({ ordinal }) => ordinal === gpu)?.computeCapability;
     const name = config.cc_model_filenames.get(capability ?? '') ?? modelFileName(config);
-    const [folder, place] = [join(this.#folder.path, String(version)), at(config, 'default_model_filename')];
-    return kinds && findModelFile(this.#context.engine, { folder, name, place, kinds }, this.#report);
+    const folder = join(this.#folder.path, String(version));
+    const location = at(config, 'default_model_filename');
+    return kinds && findModelFile(this.#context.engine, { folder, name, place: location, kinds }, this.#report);
   }
 
-  async #open({ config, backend, open, modelSettings }: Checked, version: bigint): Promise<Opened | undefined> {
-    const places = listInstances(config.instance_group);
-    const found = await Promise.all(places.map(({ gpu }) => this.#findFile(config, backend, version, gpu)));
+  async #open({ config, backend, open, modelSettings }: CheckedConfig, version: bigint): Promise<Opened | undefined> {
+    const placements = listInstances(config.instance_group);
+    const found = await Promise.all(placements.map(({ gpu }) => this.#findFile(config, backend, version, gpu)));
     if (this.#report.failed) return undefined;
     const source = {
       label: `${config.name}:${version}`,
-      instances: places.map((place, index) => ({ ...place, file: found[index]?.path ?? '' })),
+      instances: placements.map((placement, index) => ({ ...placement, file: found[index]?.path ?? '' })),
       busyWait: config.optimization?.cuda?.busy_wait_events ?? false,
       graphBytes: modelSettings.graphBytes,
     };
     this.#context.settings.logger.info(`loading: ${source.label}`);
     const { members, definition } = this.#request;
     const files = found.filter((file) => file !== undefined);
-    const [folder, isPrivate] = [this.#folder.path, Boolean(this.#folder.remote)];
+    const folder = this.#folder.path;
+    const isPrivate = Boolean(this.#folder.remote);
     const request = { config, source, files, folder, isPrivate, version: String(version), members, definition };
     const opened = await openOrReport(backend, open, request, this.#report);
     if (opened) this.#staged.push(opened.model);
@@ -227,8 +249,10 @@ class ModelLoad {
     return opened;
   }
 
-  async #start(prepared: Checked, version: bigint, opened: Opened): Promise<void> {
-    const [{ engine, settings }, report, { model, builtFrom, ensemble }] = [this.#context, this.#report, opened];
+  async #start(prepared: CheckedConfig, version: bigint, opened: Opened): Promise<void> {
+    const { engine, settings } = this.#context;
+    const report = this.#report;
+    const { model, builtFrom, ensemble } = opened;
     const { signature, mixesRows, rowDoubt } = opened.declared ?? {
       signature: model.signature(),
       mixesRows: model.mixesRows(),
@@ -254,7 +278,7 @@ class ModelLoad {
 
     const declared = [...(builtFrom?.signature.outputs ?? []), ...(signature?.outputs ?? [])];
     const served = declared.filter((it) => config.output.some(({ name }) => name === it.name));
-    const mixer = served.find((it) => it.mixesRows);
+    const mixingOutput = served.find((it) => it.mixesRows);
     const dependent = served.find((it) => it.dependsOnBatch);
     const source = {
       config,
@@ -263,7 +287,7 @@ class ModelLoad {
       ensemble,
       initialStates,
       signature,
-      mixesRows: mixer ? `output '${mixer.name}' ${mixer.mixesRows}` : mixesRows,
+      mixesRows: mixingOutput ? `output '${mixingOutput.name}' ${mixingOutput.mixesRows}` : mixesRows,
       dependsOnBatch:
         dependent && `output '${dependent.name}' of a request depends on the others: ${dependent.dependsOnBatch}`,
       rowDoubt: served.find((it) => it.rowDoubt)?.rowDoubt ?? rowDoubt,
@@ -280,8 +304,8 @@ class ModelLoad {
     this.#traits.caches = plan.caches;
     this.#traits.versions.set(String(version), { config, labels, isStateful: plan.isStateful });
     await engine.models.start(model, plan, warmups).catch(({ message }: Error) => {
-      const place = at(config, message.startsWith('failed to run warmup') ? 'model_warmup' : 'input');
-      report.error('load-failed', place, message, isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : undefined);
+      const location = at(config, message.startsWith('failed to run warmup') ? 'model_warmup' : 'input');
+      report.error('load-failed', location, message, isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : undefined);
     });
   }
 }

@@ -1,16 +1,18 @@
-/** Loads a model's runtime, unless its workers are to, and settles where its instances run. */
+/**
+ * Decides which devices a model's instances run on. This loads its runtime, unless the model runs in worker processes.
+ */
 
 import type { LoadContext } from '../../backends/context.js';
 import type { Report } from '../../base/diagnostic.js';
 import { completeInstanceGroups } from '../../config/instances.js';
 import { at } from '../../config/schema.js';
-import type { Checked } from './check.js';
+import type { CheckedConfig } from './check.js';
 
 export async function placeInstances(
-  checked: Checked,
+  checked: CheckedConfig,
   context: LoadContext,
   report: Report,
-): Promise<Checked | undefined> {
+): Promise<CheckedConfig | undefined> {
   const { config } = checked;
   const prefersGpu = await loadRuntime(checked, context, report);
   if (prefersGpu === undefined) return undefined;
@@ -18,9 +20,9 @@ export async function placeInstances(
   return { ...checked, config: { ...config, instance_group: completeInstanceGroups(config, ordinals, prefersGpu) } };
 }
 
-/** Gives whether instances of no stated kind should take a GPU. */
+/** Returns whether instances with no `kind` should get a GPU, or undefined if the runtime cannot serve the model. */
 async function loadRuntime(
-  { config, backend: { runtime, needsGpu, prefersGpu = false }, isIsolated }: Checked,
+  { config, backend: { runtime, needsGpu, prefersGpu = false }, isIsolated }: CheckedConfig,
   { runtimes, gpus }: LoadContext,
   report: Report,
 ): Promise<boolean | undefined> {
@@ -44,10 +46,8 @@ async function loadRuntime(
   }
   if (loaded.hasCuda || gpus.length === 0 || !runtime.gpuPackage) return loaded.hasCuda;
 
-  const [cause, fix] = [
-    `${runtime.title} ${'version' in loaded ? `${loaded.version} ` : ''}here has no CUDA`,
-    `run \`nereid install ${runtime.gpuPackage}\``,
-  ];
+  const cause = `${runtime.title} ${'version' in loaded ? `${loaded.version} ` : ''}here has no CUDA`;
+  const fix = `run \`nereid install ${runtime.gpuPackage}\``;
   const groups = config.instance_group;
   const onGpu = groups.find(({ kind }) => kind === 'KIND_GPU');
   if (onGpu)

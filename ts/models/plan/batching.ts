@@ -1,4 +1,4 @@
-/** Whether a model's requests may share a batch, and what must be shown of it first. */
+/** Decides whether a model's requests may share a batch, and which checks of its batched answers must pass first. */
 
 import { planBuckets } from '../../backends/cuda-graphs.js';
 import type { Report } from '../../base/diagnostic.js';
@@ -6,14 +6,14 @@ import { at, isWritten, type ModelConfig } from '../../config/schema.js';
 import type { SchedulingPlan } from '../../native/addon.js';
 import type { PlanSource } from './source.js';
 
-type Batching = Pick<SchedulingPlan, 'merge' | 'triesBatches' | 'rowProbe' | 'onGpu' | 'takesFiller' | 'buckets'>;
+type BatchingPlan = Pick<SchedulingPlan, 'merge' | 'triesBatches' | 'rowProbe' | 'onGpu' | 'takesFiller' | 'buckets'>;
 
-export function planBatching(source: PlanSource, report: Report): Batching {
+export function planBatching(source: PlanSource, report: Report): BatchingPlan {
   const { config, backend, settings } = source;
   // A model that keeps its sequences' state itself must see each request exactly once.
   const mayRerun = !config.sequence_batching || config.sequence_batching.state.length > 0;
   const isChecked = settings.batching === 'auto' && mayRerun;
-  const mayMix = isChecked && Boolean(dependence(source) ?? source.rowDoubt) && !config.sequence_batching;
+  const mayMix = isChecked && Boolean(rowDependence(source) ?? source.rowDoubt) && !config.sequence_batching;
   const probes = isChecked && !backend.keepsRowsApart && !mayMix && !source.rowDoubt;
   return {
     merge: mayMerge(source, report),
@@ -25,7 +25,7 @@ export function planBatching(source: PlanSource, report: Report): Batching {
   };
 }
 
-/** Completion's own `dynamic_batching` does not count. */
+/** Whether the user wrote `dynamic_batching`. One that auto-completion added does not count. */
 function asksForBatching(config: ModelConfig): boolean {
   return Boolean(config.dynamic_batching) && isWritten(config, 'dynamic_batching');
 }
@@ -34,19 +34,22 @@ function isRagged({ input, batch_input }: ModelConfig): boolean {
   return batch_input.length > 0 || input.some(({ allow_ragged_batch }) => allow_ragged_batch);
 }
 
-/** A ragged input's first axis is not the batch, as the reading of the file takes it to be. */
-function dependence({ config, dependsOnBatch }: PlanSource): string | undefined {
+/**
+ * Why a row depends on others in its batch. Unset for ragged inputs, since the analysis takes the first axis for the
+ * batch.
+ */
+function rowDependence({ config, dependsOnBatch }: PlanSource): string | undefined {
   return isRagged(config) ? undefined : dependsOnBatch;
 }
 
-/** A `max_batch_size` with no scheduler named batches too, since that is what users take it to mean. */
+/** Whether requests may be merged into one batch. `max_batch_size` alone is enough, since users expect it to batch. */
 function mayMerge(source: PlanSource, report: Report): boolean {
   const { config, backend, mixesRows, settings } = source;
   if (config.max_batch_size <= 1 || settings.batching === 'off' || backend.merges === 'never') return false;
   if (config.sequence_batching?.state.length && settings.batching === 'auto' && source.rowDoubt) {
     return mayMergeDependentRows(source, report);
   }
-  // These were built for the batches that their configs describe.
+  // Models with sequences or batch inputs were built for the batches that their configs describe.
   if (config.sequence_batching || config.batch_input.length > 0) return true;
   if (backend.merges === 'if-asked' && !config.dynamic_batching && settings.batching !== 'on') return false;
   const shapeTensor = [...config.input, ...config.output].find(({ is_shape_tensor }) => is_shape_tensor);
@@ -69,7 +72,7 @@ function mayMerge(source: PlanSource, report: Report): boolean {
 
 function mayMergeDependentRows(source: PlanSource, report: Report): boolean {
   const { config, rowDoubt } = source;
-  const found = dependence(source);
+  const found = rowDependence(source);
   if (asksForBatching(config)) {
     const problem = `model '${config.name}' is batched, as its \`dynamic_batching\` asks, but ${found}`;
     const fix = 'for answers that do not depend on other callers, remove `dynamic_batching`';

@@ -1,4 +1,4 @@
-/** What the engine holds of each loaded version for the front ends, on whichever thread they run. */
+/** The metadata and config of each loaded version. The engine stores them, so that every HTTP thread can read them. */
 
 import type { Engine } from '../../native/engine.js';
 import type { TensorMetadata } from '../../protocol/types.js';
@@ -8,11 +8,14 @@ export interface ModelDescription {
   platform: string;
   inputs: TensorMetadata[];
   outputs: TensorMetadata[];
-  /** Already JSON, since its 64-bit integers would not survive parsing. */
+  /** The config as JSON text. It stays text, since its 64-bit integers would not survive parsing. */
   config: string;
 }
 
-/** Of the named version or else the highest, with the versions that were asked about. */
+/**
+ * Describes one version of a model, by default the highest. `versions` lists them all, or only `version` if that is
+ * given.
+ */
 export function describeModel(
   engine: Engine,
   name: string,

@@ -9,7 +9,10 @@ import type { MetricsOptions } from '../../options/metrics.js';
 export const FIRST_RESPONSE_FAMILY = 'nv_inference_first_response_histogram_ms';
 const DEFAULT_BUCKETS_MS = [100, 500, 2000, 5000];
 
-/** Besides its name and version. Counts are kept by model, so one that spans devices has no `gpu_uuid`. */
+/**
+ * A model's metric labels besides its name and version. Counts are per model, so one on several devices has no
+ * `gpu_uuid`.
+ */
 export function metricLabels(config: ModelConfig, gpus: readonly Gpu[], report: Report): Record<string, string> {
   const devices = new Set(listInstances(config.instance_group).map(({ gpu }) => gpu));
   const gpu = gpus.find(({ ordinal }) => devices.size === 1 && devices.has(ordinal));
@@ -24,7 +27,7 @@ export function metricLabels(config: ModelConfig, gpus: readonly Gpu[], report: 
   return labels;
 }
 
-/** In seconds. */
+/** The bucket bounds of the first-response histogram, in seconds. Empty if histograms are off. */
 export function planFirstResponseBounds(config: ModelConfig, options: MetricsOptions, report: Report): number[] {
   let buckets = DEFAULT_BUCKETS_MS;
   for (const control of config.model_metrics?.metric_control ?? []) {

@@ -1,4 +1,4 @@
-/** Padding in the scheduler, so that requests of unlike lengths share a batch. */
+/** Plans how the scheduler pads requests, so that requests of different lengths can share a batch. */
 
 import type { Padding } from '../../backends/padding-settings.js';
 import type { Report } from '../../base/diagnostic.js';
@@ -6,11 +6,14 @@ import { suggest } from '../../base/suggest.js';
 import { at, type ModelConfig, type ModelTensor } from '../../config/schema.js';
 import type { TensorPlan } from '../../native/addon.js';
 
-/** From 16 on, this many evenly spaced in each doubling. */
+/** Lengths from 16 upwards, with `count` evenly spaced lengths between each power of two and the next. */
 const spaced = (count: number) =>
   Array.from({ length: 24 * count }, (_, step) => (16 + (16 * (step % count)) / count) * 2 ** Math.floor(step / count));
 
-/** A CPU pays for each padded element and gains little from a large batch. A GPU is the opposite. */
+/**
+ * The default length buckets: fine on a CPU, which pays for each padded element, and coarse on a GPU, for larger
+ * batches.
+ */
 const DEFAULT_BOUNDS = { cpu: [8, 10, 12, 14, ...spaced(8)], gpu: spaced(2) };
 
 export function planBounds({ instance_group }: ModelConfig, padding: Padding | undefined): number[] {
@@ -18,15 +21,16 @@ export function planBounds({ instance_group }: ModelConfig, padding: Padding | u
   return padding.bounds ?? DEFAULT_BOUNDS[instance_group.every(({ kind }) => kind === 'KIND_CPU') ? 'cpu' : 'gpu'];
 }
 
-type Planned = Map<string, Partial<TensorPlan>>;
+type PaddingByTensor = Map<string, Partial<TensorPlan>>;
 
-/** What to add to each tensor's plan, by name. */
+/** Checks `nereid.pad` and `nereid.trim`, and returns the padding fields of each tensor's plan, by tensor name. */
 export function planPadding(
   config: ModelConfig,
   padding: Padding | undefined,
   report: Report,
-): Record<'inputs' | 'outputs', Planned> {
-  const [inputs, outputs]: [Planned, Planned] = [new Map(), new Map()];
+): Record<'inputs' | 'outputs', PaddingByTensor> {
+  const inputs: PaddingByTensor = new Map();
+  const outputs: PaddingByTensor = new Map();
   if (!padding) return { inputs, outputs };
   const fail = (key: string, problem: string, fix?: string) =>
     report.error(
@@ -45,7 +49,7 @@ export function planPadding(
         tensors.map((it) => it.name),
       ),
     );
-  const freeAxes = ({ dims }: ModelTensor) => dims.flatMap((size, index) => (size === -1n ? [index + 1] : []));
+  const variableAxes = ({ dims }: ModelTensor) => dims.flatMap((size, index) => (size === -1n ? [index + 1] : []));
 
   if (padding.values.size === 0) fail('nereid.pad', 'is missing', 'give each input that is padded its value');
   else if (config.max_batch_size === 0 || config.sequence_batching)
@@ -53,7 +57,7 @@ export function planPadding(
   for (const [name, value] of report.failed ? [] : padding.values) {
     const input = find('nereid.pad', config.input, name);
     if (!input) continue;
-    const [lengthAxis, ...others] = freeAxes(input);
+    const [lengthAxis, ...others] = variableAxes(input);
     if (!lengthAxis || others.length > 0 || input.reshape || input.allow_ragged_batch)
       fail(
         'nereid.pad',
@@ -68,7 +72,7 @@ export function planPadding(
   for (const [name, axis] of report.failed ? [] : padding.axes) {
     const output = find('nereid.trim', config.output, name);
     if (!output || axis === 'none') continue;
-    if (!freeAxes(output).includes(Number(axis)) || output.reshape)
+    if (!variableAxes(output).includes(Number(axis)) || output.reshape)
       fail(
         'nereid.trim',
         `cannot cut axis ${axis} of '${name}'`,
@@ -76,10 +80,10 @@ export function planPadding(
       );
     outputs.set(name, { lengthAxes: [...new Set([...(outputs.get(name)?.lengthAxes ?? []), Number(axis)])] });
   }
-  // Or a caller would get the padding's answers, as many as its neighbours happened to cause.
+  // Every variable output axis needs a rule, or a caller would get extra values that depend on the rest of the batch.
   for (const output of report.failed ? [] : config.output) {
     const kept = padding.axes.filter(([name, axis]) => name === output.name && axis === 'none').length;
-    const axis = freeAxes(output).filter((free) => !outputs.get(output.name)?.lengthAxes?.includes(free))[kept];
+    const axis = variableAxes(output).filter((free) => !outputs.get(output.name)?.lengthAxes?.includes(free))[kept];
     if (!axis) continue;
     const fix = `add "${output.name}=${axis}", or "${output.name}=none" if its size does not follow the input's length`;
     fail('nereid.trim', `does not say how to cut back '${output.name}'`, fix);

@@ -1,4 +1,4 @@
-/** A complete config, restated as what the engine takes. */
+/** Converts a completed config to a `ModelPlan`, the form in which the Rust engine takes a model's settings. */
 
 import { DEFAULT_HANG_SECONDS } from '../../backends/isolation/settings.js';
 import type { Report } from '../../base/diagnostic.js';

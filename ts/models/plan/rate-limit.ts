@@ -3,7 +3,7 @@ import { listInstances } from '../../config/instances.js';
 import { at, type ModelConfig } from '../../config/schema.js';
 import type { ClaimPlan } from '../../native/addon.js';
 
-/** What each instance holds while it runs, or nothing if no instance of the model waits for the rate limiter. */
+/** The rate limiter's resources that each instance holds while it runs. Empty if the model is not rate limited. */
 export function planClaims(config: ModelConfig, isLimiting: boolean, report: Report): ClaimPlan[] {
   const limited = config.instance_group.find((group) => group.rate_limiter?.resources.length);
   if (!limited) return [];

@@ -1,4 +1,4 @@
-/** `sequence_batching`, restated as what the engine takes. */
+/** Converts `sequence_batching` to the Rust engine's `SequencePlan`. */
 
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -14,9 +14,9 @@ import {
 import type { FlagInput, ModelPlan, SampleTensor, SchedulingPlan, SequencePlan } from '../../native/addon.js';
 import { findFile } from '../../repository/files.js';
 
-type Tensors = Pick<ModelPlan, 'inputs' | 'outputs'>;
+type PlanTensors = Pick<ModelPlan, 'inputs' | 'outputs'>;
 
-/** One for each state, without a batch axis. */
+/** The initial value of each of a sequence's states, without a batch axis. */
 export async function readInitialStates(config: ModelConfig, folder: string, report: Report): Promise<SampleTensor[]> {
   const states = await Promise.all(
     config.sequence_batching?.state.map((state) => readInitialState(config, state, folder, report)) ?? [],
@@ -61,17 +61,21 @@ async function readInitialState(
   return file === undefined ? undefined : { ...tensor, bytes: await readFile(file) };
 }
 
-export function planSequence(config: ModelConfig, tensors: Tensors, initial: SampleTensor[]): SequencePlan | undefined {
+export function planSequence(
+  config: ModelConfig,
+  tensors: PlanTensors,
+  initial: SampleTensor[],
+): SequencePlan | undefined {
   const { sequence_batching: batching, max_batch_size } = config;
   if (!batching) return undefined;
-  const place = (side: keyof Tensors, name: string) => tensors[side].findIndex((tensor) => tensor.name === name);
-  /** As the model takes it, which for one element may be as a scalar. */
+  const indexOf = (side: keyof PlanTensors, name: string) => tensors[side].findIndex((tensor) => tensor.name === name);
+  /** The full shape of an input as the model takes it: with the batch axis, and without `shape` if it is a scalar. */
   const shaped = (input: number, shape: number[]) => [
     ...(max_batch_size > 0 ? [1] : []),
     ...(tensors.inputs[input]?.dims.length ? shape : []),
   ];
   const controls = batching.control_input.flatMap(({ name, control }) =>
-    control.map((it) => ({ control: it, name, input: place('inputs', name), flag: it.kind.split('_').at(-1) })),
+    control.map((it) => ({ control: it, name, input: indexOf('inputs', name), flag: it.kind.split('_').at(-1) })),
   );
   const flags = controls
     .filter(({ flag }) => flag !== 'CORRID')
@@ -83,21 +87,21 @@ export function planSequence(config: ModelConfig, tensors: Tensors, initial: Sam
   return {
     slots: countSlots(config),
     maxIdleMicroseconds: batching.max_sequence_idle_microseconds,
-    // Without this control, a model could not tell a filler from a request, and so cannot keep state by row. A
-    // decoupled one would start a stream for it that nobody could end.
+    // A sequence keeps its row only if the READY control lets the model tell an empty row from a request. A decoupled
+    // model would start a stream for an empty row, which nobody could end.
     fixesRows:
       !batching.oldest && !config.model_transaction_policy?.decoupled && flags.some(({ flag }) => flag === 'READY'),
     flags,
     idInput: controls.find(({ flag }) => flag === 'CORRID')?.input,
     states: initial.map((tensor, index) => {
-      const input = place('inputs', tensor.name);
-      const output = place('outputs', batching.state[index]?.output_name ?? '');
+      const input = indexOf('inputs', tensor.name);
+      const output = indexOf('outputs', batching.state[index]?.output_name ?? '');
       return { input, output, initial: { ...tensor, shape: shaped(input, tensor.shape) } };
     }),
   };
 }
 
-/** What replaces the settings of `dynamic_batching`. */
+/** The preferred sizes and queue delay of a sequence model, which replace those of `dynamic_batching`. */
 export function planSequenceDelay(config: ModelConfig): Partial<SchedulingPlan> {
   const { oldest, direct } = config.sequence_batching ?? {};
   if (oldest)

@@ -4,6 +4,7 @@ import type { ModelConfig } from '../../config/schema.js';
 import type { SampleTensor, Signature } from '../../native/addon.js';
 import type { Settings } from '../../options/options.js';
 
+/** Everything that a load has found out about one version of a model, from which its `ModelPlan` is made. */
 export interface PlanSource {
   config: ModelConfig;
   backend: Backend;
@@ -15,7 +16,7 @@ export interface PlanSource {
   mixesRows: string | null;
   /** Why a row's answer depends on the others in its batch, where the model's file shows that. */
   dependsOnBatch: string | undefined;
-  /** Why a probe could not show the rows to be independent, and might not end. */
+  /** Why a trial run could not show that a batch's rows are independent, and might never finish. */
   rowDoubt: string | null;
   settings: ModelSettings;
   fixedBatch: number | undefined;

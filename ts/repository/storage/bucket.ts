@@ -5,18 +5,21 @@ import { closed } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
 import type { OpenBucket, StoreCall, StoreFailure, StoreListing, WantedObject } from '../../native/addon.js';
 import { createStoreCall } from '../../native/storage.js';
-import { type Access, ANONYMOUS, readNamedFile, tidy } from './credentials/access.js';
+import { ANONYMOUS, type BucketAccess, readNamedFile, trimValues } from './credentials/access.js';
 import { findAccess } from './credentials/index.js';
 import { explain } from './explain.js';
 import type { StorageUrl } from './url.js';
 
-/** How long a metadata service may take: at first, and once a bucket has turned out not to be public. */
-const PATIENCE_MS = { first: 1000, later: 10_000 };
+/**
+ * The timeout for getting credentials from a metadata service: short at first, and long once anonymous access is
+ * denied.
+ */
+const METADATA_TIMEOUT_MS = { first: 1000, later: 10_000 };
 
 interface Connection {
   bucket: OpenBucket;
-  access: Access;
-  /** Whether it is anonymous only because no metadata service answered. */
+  access: BucketAccess;
+  /** Whether the connection is anonymous only because no metadata service answered. */
   isFallback: boolean;
 }
 
@@ -25,9 +28,9 @@ export class Bucket {
   readonly #logger: Logger;
   readonly #signal: AbortSignal;
   #current: { choice: string; connection: Promise<Connection> } | undefined;
-  /** What S3 said, when it was asked in another region. */
+  /** The bucket's real region, as S3 reported it after a request to the wrong one. */
   #region: string | undefined;
-  #patienceMs = PATIENCE_MS.first;
+  #metadataTimeoutMs = METADATA_TIMEOUT_MS.first;
 
   constructor(url: StorageUrl, logger: Logger, signal: AbortSignal) {
     this.#url = url;
@@ -36,31 +39,34 @@ export class Bucket {
   }
 
   list(prefix: string, depth: 'shallow' | 'deep'): Promise<StoreListing> {
-    return this.#ask(prefix, (call, bucket) => call.list(bucket, prefix, depth === 'deep'));
+    return this.#request(prefix, (call, bucket) => call.list(bucket, prefix, depth === 'deep'));
   }
 
-  /** `watch` is given a way to read how many bytes have come. */
+  /** Downloads objects to their files. `watch` receives a function that returns the number of bytes received so far. */
   download(prefix: string, wanted: WantedObject[], watch: (received: () => number) => void): Promise<undefined> {
-    // The way out for a store whose tags look like MD5s and are not.
+    // The variable turns checksums off, for a store whose ETags look like MD5 sums but are not.
     const checks =
       this.#url.scheme !== 's3' || !/^when_required$/i.test(process.env.AWS_RESPONSE_CHECKSUM_VALIDATION ?? '');
-    return this.#ask(prefix, (call, bucket) => {
+    return this.#request(prefix, (call, bucket) => {
       watch(() => call.received());
       return call.download(bucket, wanted, checks);
     });
   }
 
-  async #ask<T>(prefix: string, ask: (call: StoreCall, bucket: OpenBucket) => Promise<T | StoreFailure>): Promise<T> {
+  async #request<T>(
+    prefix: string,
+    ask: (call: StoreCall, bucket: OpenBucket) => Promise<T | StoreFailure>,
+  ): Promise<T> {
     for (let mayRetry = true; ; mayRetry = false) {
       const connecting = await this.#connect();
       const { bucket, access, isFallback } = await connecting.connection;
       const result = await this.#call((call) => ask(call, bucket));
       if (!isFailure(result)) return result;
-      const isElsewhere = result.region !== undefined && result.region !== (access.settings.region ?? 'us-east-1');
+      const isWrongRegion = result.region !== undefined && result.region !== (access.settings.region ?? 'us-east-1');
       const needsIdentity = isFallback && result.cause === 'Denied';
-      if (!mayRetry || !(isElsewhere || needsIdentity)) throw explain(result, this.#url, prefix, access);
-      if (isElsewhere) this.#region = result.region;
-      else this.#patienceMs = PATIENCE_MS.later;
+      if (!mayRetry || !(isWrongRegion || needsIdentity)) throw explain(result, this.#url, prefix, access);
+      if (isWrongRegion) this.#region = result.region;
+      else this.#metadataTimeoutMs = METADATA_TIMEOUT_MS.later;
       if (this.#current === connecting) this.#current = undefined;
     }
   }
@@ -79,12 +85,13 @@ export class Bucket {
     return this.#current;
   }
 
-  async #open(access: Access, isFallback = false): Promise<Connection> {
+  async #open(access: BucketAccess, isFallback = false): Promise<Connection> {
     const { scheme, bucket: name, text } = this.#url;
     const place = scheme === 'as' ? { container_name: name } : { bucket: name };
     const allow_http = String(access.endpoint?.startsWith('http:') ?? false);
-    const settings = tidy({ ...access.settings, ...place, allow_http }) as Record<string, string>;
-    const [roots, patienceMs] = [await readRoots(scheme), access.isMachine ? this.#patienceMs : undefined];
+    const settings = trimValues({ ...access.settings, ...place, allow_http }) as Record<string, string>;
+    const roots = await readRoots(scheme);
+    const patienceMs = access.usesMetadataService ? this.#metadataTimeoutMs : undefined;
     const bucket = await this.#call((call) => call.open({ scheme, settings, roots, patienceMs }));
     if (!isFailure(bucket)) {
       this.#logger.info(`reading ${text} with ${access.source}`);
@@ -92,7 +99,10 @@ export class Bucket {
     }
     if (bucket.cause !== 'Denied') throw explain(bucket, this.#url, this.#url.prefix, access);
     const source = `${ANONYMOUS.source}, as no metadata service gave any`;
-    return this.#open({ ...access, settings: { ...settings, ...ANONYMOUS.settings }, source, isMachine: false }, true);
+    return this.#open(
+      { ...access, settings: { ...settings, ...ANONYMOUS.settings }, source, usesMetadataService: false },
+      true,
+    );
   }
 
   async #call<T>(start: (call: StoreCall) => Promise<T>): Promise<T> {
@@ -108,13 +118,13 @@ function isFailure(result: unknown): result is StoreFailure {
   return typeof result === 'object' && result !== null && 'cause' in result;
 }
 
-/** Node's own come too, since a slim image has none. */
+/** The CA certificates to trust, in PEM. Node's built-in ones are included, since a slim container image has none. */
 async function readRoots(scheme: StorageUrl['scheme']): Promise<string> {
   const { NODE_EXTRA_CA_CERTS: forNode, AWS_CA_BUNDLE: forAws } = process.env;
-  // Node has warned of its own file, if that cannot be read.
+  // An unreadable NODE_EXTRA_CA_CERTS is ignored, since Node has already warned of it.
   const node = forNode ? await readNamedFile(forNode, '').catch(() => '') : '';
   const aws = forAws && scheme === 's3' ? await readNamedFile(forAws, 'AWS_CA_BUNDLE') : '';
-  // Loaded late, since it takes a megabyte of every server's memory.
+  // `node:tls` is imported on demand, since it would take a megabyte of memory in servers that use no bucket.
   const { rootCertificates } = await import('node:tls');
   return [...rootCertificates, node, aws].join('\n');
 }

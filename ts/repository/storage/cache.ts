@@ -1,6 +1,7 @@
 /**
- * The cache's layout. `objects/` has a folder for each model, with a file for each of its objects as last listed.
- * `copies/` has a folder of hard links to those for each load, which therefore outlive any change to `objects/`.
+ * The local cache of models from buckets. `objects/` has a folder for each model, with a file for each of its objects
+ * as last listed. `copies/` has a folder of hard links to those for each load, which therefore outlive any change to
+ * `objects/`.
  */
 
 import { createHash, randomUUID } from 'node:crypto';
@@ -10,7 +11,7 @@ import { cachePath } from '../../base/cache-folder.js';
 import { list } from '../../base/files.js';
 import type { StoredObject } from '../../native/addon.js';
 import { downloadMtime } from '../../native/storage.js';
-import { Claim, sweep } from './claim.js';
+import { FolderLock, sweep } from './folder-lock.js';
 import type { StorageUrl } from './url.js';
 
 const MOUNT_VARIABLES = {
@@ -26,7 +27,7 @@ export function digest(value: unknown): string {
   return createHash('sha256').update(JSON.stringify(value)).digest('hex').slice(0, 32);
 }
 
-/** One repository's part of it. */
+/** One repository's part of the local cache. */
 export class Cache {
   readonly #root: string;
   readonly #repository: string;
@@ -41,14 +42,15 @@ export class Cache {
     return join(this.#root, 'objects', `${digest(this.#repository)}-${digest(prefix)}`);
   }
 
-  async newCopy(): Promise<Claim> {
-    // A sweep may take the new lock first.
-    return (await Claim.tryTake(join(this.#root, 'copies', randomUUID()))) ?? this.newCopy();
+  async newCopy(): Promise<FolderLock> {
+    // Another process's cleanup may take the new lock first, in which case a new name is tried.
+    return (await FolderLock.tryTake(join(this.#root, 'copies', randomUUID()))) ?? this.newCopy();
   }
 
   /** Removes what ended processes left, the models that are no longer at `prefixes`, and repositories long unused. */
   async sweep(prefixes: string[], repositoriesInUse: string[]): Promise<void> {
-    const [own, inUse] = [digest(this.#repository), repositoriesInUse.map(digest)];
+    const own = digest(this.#repository);
+    const inUse = repositoriesInUse.map(digest);
     const present = new Set(prefixes.map(digest));
     await sweep(join(this.#root, 'copies'), () => true);
     await sweep(join(this.#root, 'objects'), (name, idleMs) => {
@@ -58,27 +60,33 @@ export class Cache {
   }
 }
 
-/** No part of a key is in it. The same bytes uploaded again keep the name, where they keep their tag. */
-export function fileOf(objects: Claim, { key, size, tag, modified }: StoredObject): string {
-  // An empty file and a folder's marker have one tag.
+/**
+ * The path of an object's file in the cache. Its name is a digest, so it stays the same while the key, size and ETag
+ * do.
+ */
+export function cachedFileOf(objects: FolderLock, { key, size, tag, modified }: StoredObject): string {
+  // An empty file and a folder marker have the same ETag, so empty objects are told apart by their time.
   return join(objects.folder, digest([key, size, size > 0 && tag ? tag : modified]));
 }
 
-/** Leaves only the files of `listed`. */
-export async function prune(objects: Claim, listed: StoredObject[]): Promise<void> {
+/** Removes a model's cached files, except those of the objects in `listed`. */
+export async function prune(objects: FolderLock, listed: StoredObject[]): Promise<void> {
   await mkdir(objects.folder, { recursive: true });
-  const kept = new Set(listed.map((object) => fileOf(objects, object)));
+  const kept = new Set(listed.map((object) => cachedFileOf(objects, object)));
   for (const file of (await list(objects.folder)).map((name) => join(objects.folder, name)))
     if (!kept.has(file)) await rm(file, { recursive: true, force: true });
 }
 
-/** False too if anything has written to it, as a model may through its copy. */
+/**
+ * Whether an object's cached file is complete and unmodified. A model can modify it through the hard link in its copy.
+ */
 export async function isIntact(file: string, { size }: StoredObject): Promise<boolean> {
   const stats = await stat(file).catch(() => undefined);
   return Boolean(stats?.isDirectory() || (stats?.size === size && stats.mtimeMs === downloadMtime() * 1000));
 }
 
-export async function place(file: string, target: string): Promise<void> {
+/** Puts a cached file at `target`, as a hard link if possible. */
+export async function linkOrCopy(file: string, target: string): Promise<void> {
   const isMarker = (await stat(file)).isDirectory();
   await mkdir(isMarker ? target : dirname(target), { recursive: true });
   // Some file systems have no hard links.

@@ -4,7 +4,7 @@ import { NereidError } from '../../base/errors.js';
 type StorageCode =
   `storage-${'url' | 'credentials' | 'denied' | 'missing' | 'key' | 'corrupt' | 'unavailable' | 'cache'}`;
 
-/** Why a store could not be read. It holds no secret. */
+/** A failure to read from an object store. Its message contains no credentials. */
 export class StorageError extends NereidError {
   readonly #code: StorageCode;
   readonly #fix: string;
@@ -20,7 +20,7 @@ export class StorageError extends NereidError {
   }
 }
 
-/** For a `catch`: a store's fault goes in the report, and anything else is thrown on. */
+/** Makes a `catch` handler that adds a `StorageError` to the report, and rethrows any other error. */
 export function reportTo(report: Report): (error: unknown) => undefined {
   return (error) => {
     if (error instanceof StorageError) return error.addTo(report);

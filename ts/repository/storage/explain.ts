@@ -1,20 +1,20 @@
-/** Turns a failed call into its cause and its fix. */
+/** Turns a failed call to an object store into a `StorageError` with a cause and a fix. */
 
 import type { StoreFailure } from '../../native/addon.js';
-import type { Access } from './credentials/access.js';
+import type { BucketAccess } from './credentials/access.js';
 import { StorageError } from './error.js';
 import type { StorageUrl } from './url.js';
 
 const SECRET_SETTINGS = ['secret_access_key', 'session_token', 'access_key', 'sas_token', 'client_secret'];
 
 /** An object was replaced or removed since it was listed. */
-export class ChangedError extends StorageError {}
+export class ObjectChangedError extends StorageError {}
 
-export function badKey(problem: string): StorageError {
+export function badKeyError(problem: string): StorageError {
   return new StorageError('storage-key', problem, 'remove or rename that object');
 }
 
-export function cacheFault(subject: string, reason: string): StorageError {
+export function cacheError(subject: string, reason: string): StorageError {
   const fix = 'set NEREID_CACHE_DIR to a writable folder with room for the models';
   return new StorageError('storage-cache', `cannot keep a copy of ${subject}: ${reason}`, fix);
 }
@@ -23,7 +23,7 @@ export function explain(
   { cause, message, key }: StoreFailure,
   url: StorageUrl,
   prefix: string,
-  access: Access,
+  access: BucketAccess,
 ): StorageError {
   const secrets = SECRET_SETTINGS.flatMap((name) => access.settings[name] ?? []);
   const reason = secrets.reduce((text, secret) => text.replaceAll(secret, '[secret]'), message);
@@ -44,13 +44,13 @@ export function explain(
       return new StorageError('storage-missing', problem, `check the name, and the account that the ${kind} is in`);
     }
     case 'Changed':
-      return new ChangedError(
+      return new ObjectChangedError(
         'storage-unavailable',
         `${failed}: it keeps changing: ${reason}`,
         'let the upload finish',
       );
     case 'BadKey':
-      return badKey(`${failed}: ${reason}`);
+      return badKeyError(`${failed}: ${reason}`);
     case 'Corrupt': {
       const lenient =
         url.scheme === 's3'
@@ -59,7 +59,7 @@ export function explain(
       return new StorageError('storage-corrupt', `${failed}: ${reason}`, `try again, or upload it again${lenient}`);
     }
     case 'Disk':
-      return cacheFault(subject, reason);
+      return cacheError(subject, reason);
     default: {
       const fix = `check the network, and that ${access.endpoint ?? 'the store'} is up`;
       return new StorageError('storage-unavailable', `${failed}: ${reason}`, fix);

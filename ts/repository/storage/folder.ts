@@ -9,46 +9,55 @@ import type { Logger } from '../../base/logger.js';
 import { showSize } from '../../base/size.js';
 import type { StoredObject, WantedObject } from '../../native/addon.js';
 import type { Bucket } from './bucket.js';
-import { type Cache, digest, fileOf, isIntact, place, prune } from './cache.js';
-import { Claim, markUsed } from './claim.js';
-import { badKey, ChangedError, cacheFault } from './explain.js';
+import { type Cache, cachedFileOf, digest, isIntact, linkOrCopy, prune } from './cache.js';
+import { badKeyError, cacheError, ObjectChangedError } from './explain.js';
+import { FolderLock, markUsed } from './folder-lock.js';
 
 const PROGRESS_MS = 2000;
-const CLAIM_RETRY_MS = 100;
-/** How often a model is listed, if it changes while it downloads. */
+const LOCK_RETRY_MS = 100;
+/** How many times a download starts over from a new listing, if the model keeps changing meanwhile. */
 const MAX_LISTINGS = 3;
 const MAX_NAME_BYTES = 255;
 
-/** What the folders of one repository share. */
-export interface Source {
+/** The connection, cache and other state that all the model folders of one remote repository share. */
+export interface BucketContext {
   /** The bucket's URL. */
   root: string;
   bucket: Bucket;
   cache: Cache;
   logger: Logger;
   signal: AbortSignal;
-  /** Those not yet released. */
-  copies: Set<Copy>;
+  /** The server's local copies that have not been released yet. */
+  copies: Set<LocalCopy>;
 }
 
-/** A whole local folder that is its holder's alone. Nothing changes it until it is released. */
-export interface Copy {
+/** A private local copy of a model's folder, downloaded or uploaded. Nothing changes it until it is released. */
+export interface LocalCopy {
   path: string;
-  /** Of the listing that it was made from, if any. */
+  /** The fingerprint of the bucket listing that the copy was made from. Unset for uploaded files. */
   fingerprint: string | undefined;
-  /** Makes these name where it came from instead of `path`. */
+  /** Rewrites diagnostics to name the copy's origin, such as its URL, instead of its local path. */
   relabel(diagnostics: readonly Diagnostic[]): void;
   release(): Promise<void>;
 }
 
+/** A temporary local folder, and the way to delete it. */
 export interface LocalFiles {
   path: string;
   remove(): Promise<unknown>;
 }
 
-/** It is among `copies` until it is released. */
-export function keepCopy({ path, remove }: LocalFiles, origin: string, copies: Set<Copy>, fingerprint?: string): Copy {
-  const copy: Copy = {
+/**
+ * Wraps local files as a `LocalCopy`, which stays in `copies` until it is released. `origin` replaces its path in
+ * diagnostics.
+ */
+export function trackCopy(
+  { path, remove }: LocalFiles,
+  origin: string,
+  copies: Set<LocalCopy>,
+  fingerprint?: string,
+): LocalCopy {
+  const copy: LocalCopy = {
     path,
     fingerprint,
     relabel: (diagnostics) => {
@@ -66,14 +75,14 @@ export function keepCopy({ path, remove }: LocalFiles, origin: string, copies: S
   return copy;
 }
 
-type Part = 'whole' | 'configs';
+type CopyScope = 'whole' | 'configs';
 
 export class RemoteFolder {
   readonly url: string;
   readonly #prefix: string;
-  readonly #source: Source;
+  readonly #source: BucketContext;
 
-  constructor(prefix: string, source: Source) {
+  constructor(prefix: string, source: BucketContext) {
     this.url = `${source.root}/${prefix}`.slice(0, -1);
     this.#prefix = prefix;
     this.#source = source;
@@ -83,13 +92,13 @@ export class RemoteFolder {
     return digest([this.url, await this.#list()]);
   }
 
-  /** Downloads what the cache lacks. */
-  async copy(part: Part = 'whole'): Promise<Copy> {
+  /** Makes a local copy of the folder, downloading only the objects that the cache lacks. */
+  async copy(scope: CopyScope = 'whole'): Promise<LocalCopy> {
     try {
-      const objects = await this.#claimObjects();
-      return await this.#fetch(objects, part).finally(() => objects.release());
+      const objects = await this.#lockObjects();
+      return await this.#fetch(objects, scope).finally(() => objects.release());
     } catch (error) {
-      throw error instanceof NereidError ? error : cacheFault(this.url, messageOf(error));
+      throw error instanceof NereidError ? error : cacheError(this.url, messageOf(error));
     }
   }
 
@@ -104,36 +113,38 @@ export class RemoteFolder {
     return objects.filter(({ key }) => key.startsWith(this.#prefix));
   }
 
-  /** Waits for any other download of this model, and so is spared its own. */
-  async #claimObjects(): Promise<Claim> {
+  /**
+   * Locks this model's cached objects. It waits for any other download of the model, whose files can then be reused.
+   */
+  async #lockObjects(): Promise<FolderLock> {
     const { cache, logger, signal } = this.#source;
-    for (let waited = 0; !signal.aborted; waited += CLAIM_RETRY_MS) {
-      const claim = await Claim.tryTake(cache.objectsOf(this.#prefix));
-      if (claim) return claim;
+    for (let waited = 0; !signal.aborted; waited += LOCK_RETRY_MS) {
+      const lock = await FolderLock.tryTake(cache.objectsOf(this.#prefix));
+      if (lock) return lock;
       if (waited === PROGRESS_MS) logger.info(`waiting for another download of ${this.url}`);
-      await sleep(CLAIM_RETRY_MS);
+      await sleep(LOCK_RETRY_MS);
     }
     throw closed();
   }
 
-  async #fetch(objects: Claim, part: Part): Promise<Copy> {
+  async #fetch(objects: FolderLock, scope: CopyScope): Promise<LocalCopy> {
     await markUsed(objects.folder);
     for (let listings = 1; ; listings++) {
       const listed = await this.#list();
-      const isPart = ({ key }: StoredObject) =>
-        part === 'whole' || /^(config|configs\/[^/]+)\.pbtxt$/.test(key.slice(this.#prefix.length));
+      const isInScope = ({ key }: StoredObject) =>
+        scope === 'whole' || /^(config|configs\/[^/]+)\.pbtxt$/.test(key.slice(this.#prefix.length));
       const files = this.#leaves(listed)
-        .filter(isPart)
-        .map((object) => ({ object, file: fileOf(objects, object) }));
+        .filter(isInScope)
+        .map((object) => ({ object, file: cachedFileOf(objects, object) }));
       await prune(objects, listed);
       const areIntact = await Promise.all(files.map(({ file, object }) => isIntact(file, object)));
       try {
         await this.#download(
           files.filter((_, index) => !areIntact[index]),
-          part === 'whole' ? 'info' : 'debug',
+          scope === 'whole' ? 'info' : 'debug',
         );
       } catch (error) {
-        if (error instanceof ChangedError && listings < MAX_LISTINGS) continue;
+        if (error instanceof ObjectChangedError && listings < MAX_LISTINGS) continue;
         // Unfinished files are of no use, and may be what fills the disk.
         await prune(objects, listed).catch(() => {});
         throw error;
@@ -142,26 +153,27 @@ export class RemoteFolder {
     }
   }
 
-  /** Leaves out the empty objects that stand for folders with something in them. */
+  /** The listed objects without the markers of non-empty folders. It throws for a key that cannot be a file's path. */
   #leaves(listed: StoredObject[]): StoredObject[] {
     const folders = new Set(
       listed.flatMap(({ key }) => [...key.matchAll(/\//g)].map(({ index }) => key.slice(0, index))),
     );
     for (const { key, size } of listed) {
-      const isNoName = (name: string) => /^\.{0,2}$/.test(name) || Buffer.byteLength(name) > MAX_NAME_BYTES;
+      const isInvalidName = (name: string) => /^\.{0,2}$/.test(name) || Buffer.byteLength(name) > MAX_NAME_BYTES;
       const clashes = size > 0 && folders.has(key);
-      if (clashes || key.slice(this.#prefix.length).split('/').some(isNoName)) {
+      if (clashes || key.slice(this.#prefix.length).split('/').some(isInvalidName)) {
         const why = clashes ? 'is both a file and a folder' : "cannot be a file's path";
-        throw badKey(`cannot download ${this.url}: the key ${JSON.stringify(key)} ${why}`);
+        throw badKeyError(`cannot download ${this.url}: the key ${JSON.stringify(key)} ${why}`);
       }
     }
-    // An empty file and a marker may have one name.
+    // An empty file and a folder marker may have the same key, and only one of them is kept.
     return [...new Map(listed.filter(({ key }) => !folders.has(key)).map((object) => [object.key, object])).values()];
   }
 
   async #download(wanted: WantedObject[], level: 'info' | 'debug'): Promise<void> {
     if (wanted.length === 0) return;
-    const [{ bucket, logger }, began] = [this.#source, performance.now()];
+    const { bucket, logger } = this.#source;
+    const began = performance.now();
     const total = wanted.reduce((sum, { object }) => sum + object.size, 0);
     const amount = `${wanted.length} ${wanted.length === 1 ? 'file' : 'files'}, ${showSize(total)}`;
     logger[level](`downloading ${this.url}: ${amount}`);
@@ -178,15 +190,15 @@ export class RemoteFolder {
     logger[level](`downloaded ${this.url}: ${amount}, in ${((performance.now() - began) / 1000).toFixed(1)} s`);
   }
 
-  async #assemble(files: WantedObject[], fingerprint: string, objects: string): Promise<Copy> {
+  async #assemble(files: WantedObject[], fingerprint: string, objects: string): Promise<LocalCopy> {
     const { cache, copies } = this.#source;
-    const claim = await cache.newCopy();
-    const path = join(claim.folder, basename(this.url));
-    const remove = () => Promise.all([claim.remove(), markUsed(objects)]);
-    const copy = keepCopy({ path, remove }, this.url, copies, fingerprint);
+    const lock = await cache.newCopy();
+    const path = join(lock.folder, basename(this.url));
+    const remove = () => Promise.all([lock.remove(), markUsed(objects)]);
+    const copy = trackCopy({ path, remove }, this.url, copies, fingerprint);
     try {
       await mkdir(path, { recursive: true });
-      for (const { file, object } of files) await place(file, join(path, object.key.slice(this.#prefix.length)));
+      for (const { file, object } of files) await linkOrCopy(file, join(path, object.key.slice(this.#prefix.length)));
       return copy;
     } catch (error) {
       await copy.release();

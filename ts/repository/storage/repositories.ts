@@ -5,7 +5,7 @@ import type { Settings } from '../../options/options.js';
 import type { ModelFolder } from '../folder.js';
 import { scanRepositories } from '../scan.js';
 import { reportTo } from './error.js';
-import { type Copy, keepCopy, type LocalFiles } from './folder.js';
+import { type LocalCopy, type LocalFiles, trackCopy } from './folder.js';
 import { RemoteRepository } from './repository.js';
 import { isUrl, parseUrl } from './url.js';
 
@@ -14,24 +14,28 @@ const BY_SETTINGS = new WeakMap<Settings, Repositories>();
 export class Repositories {
   readonly #settings: Settings;
   readonly #remotes = new Map<string, RemoteRepository>();
-  readonly #copies = new Set<Copy>();
+  readonly #copies = new Set<LocalCopy>();
   readonly #stop = new AbortController();
 
   private constructor(settings: Settings) {
     this.#settings = settings;
   }
 
-  /** One for a server, so that its start and its manager share their connections and copies. */
+  /**
+   * The one instance for a server's settings, so that its first scan and its model manager share connections and
+   * copies.
+   */
   static of(settings: Settings): Repositories {
     const repositories = BY_SETTINGS.get(settings) ?? new Repositories(settings);
     BY_SETTINGS.set(settings, repositories);
     return repositories;
   }
 
-  /** It downloads no model. */
+  /** Lists the models of all repositories, without downloading any. */
   async scan(report: Report): Promise<ModelFolder[]> {
     const named = this.#settings.modelRepository;
-    const [urls, paths] = [named.filter(isUrl), named.filter((path) => !isUrl(path))];
+    const urls = named.filter(isUrl);
+    const paths = named.filter((path) => !isUrl(path));
     const local = urls.length === 0 || paths.length > 0 ? await scanRepositories(paths, report) : [];
     await Promise.all(urls.map((url) => this.#add(url).catch(reportTo(report))));
     const inUse = [...this.#remotes.keys()];
@@ -45,9 +49,12 @@ export class Repositories {
     return [...found.values()];
   }
 
-  /** For the files that came with a load of model `name`. */
-  adopt(files: LocalFiles, name: string): Copy {
-    return keepCopy(files, name, this.#copies);
+  /**
+   * Takes ownership of the files that were uploaded for model `name`, so that they are removed at shutdown at the
+   * latest.
+   */
+  adopt(files: LocalFiles, name: string): LocalCopy {
+    return trackCopy(files, name, this.#copies);
   }
 
   /** Fails every listing and download, now and later. */
@@ -55,7 +62,7 @@ export class Repositories {
     this.#stop.abort();
   }
 
-  /** Call it once no model is loaded. */
+  /** Removes all local copies. Call it only once no model is loaded. */
   async removeCopies(): Promise<void> {
     await Promise.all([...this.#copies].map((copy) => copy.release()));
   }

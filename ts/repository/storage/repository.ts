@@ -12,18 +12,18 @@ import { isVersion } from '../versions.js';
 import { Bucket } from './bucket.js';
 import { Cache, digest } from './cache.js';
 import { StorageError } from './error.js';
-import { type Copy, RemoteFolder, type Source } from './folder.js';
+import { type BucketContext, type LocalCopy, RemoteFolder } from './folder.js';
 import type { StorageUrl } from './url.js';
 
 export class RemoteRepository {
   readonly #url: StorageUrl;
-  readonly #source: Source;
-  /** In the other modes, models may be yet to come, or all removed. */
-  readonly #needsKeys: boolean;
-  /** What the last scan found, and in what. */
+  readonly #source: BucketContext;
+  /** Whether an empty repository is an error. It is only in control mode `none`, where no model can be added later. */
+  readonly #mustHaveModels: boolean;
+  /** The models that the last scan found, with a digest of the listing that they came from. */
   #last: { listing: string; folders: ModelFolder[] } | undefined;
 
-  constructor(url: StorageUrl, { logger, modelControlMode }: Settings, signal: AbortSignal, copies: Set<Copy>) {
+  constructor(url: StorageUrl, { logger, modelControlMode }: Settings, signal: AbortSignal, copies: Set<LocalCopy>) {
     this.#url = url;
     this.#source = {
       root: url.root,
@@ -33,14 +33,17 @@ export class RemoteRepository {
       signal,
       copies,
     };
-    this.#needsKeys = modelControlMode === 'none';
+    this.#mustHaveModels = modelControlMode === 'none';
   }
 
-  /** `inUse` has the URLs of all this server's repositories. */
+  /**
+   * Lists the repository's models. `inUse` has the URLs of all this server's repositories, whose cached files are kept.
+   */
   async scan(inUse: string[], report: Report): Promise<ModelFolder[]> {
-    const [{ prefix, text }, { bucket, cache }] = [this.#url, this.#source];
+    const { prefix, text } = this.#url;
+    const { bucket, cache } = this.#source;
     const top = await bucket.list(prefix, 'shallow');
-    if (this.#needsKeys && prefix && top.folders.length + top.objects.length === 0) {
+    if (this.#mustHaveModels && prefix && top.folders.length + top.objects.length === 0) {
       const fix = 'check the path: it must name the folder that holds MODEL/1/model.onnx';
       throw new StorageError('storage-missing', `the bucket has nothing under ${text}/`, fix);
     }

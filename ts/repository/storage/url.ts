@@ -1,20 +1,20 @@
-/** Triton's forms of a repository's URL. */
+/** Parses the URL of a repository in a bucket, in the forms that Triton accepts. */
 
 import { StorageError } from './error.js';
 
 export interface StorageUrl {
   scheme: 's3' | 'gs' | 'as';
-  /** Or Azure's container. */
+  /** The name of the bucket, or of the container on Azure. */
   bucket: string;
-  /** Empty, or else with a final slash. */
+  /** The key prefix of the repository within the bucket. It is empty, or ends in a slash. */
   prefix: string;
-  /** The URL up to and with the bucket. A key follows it after a slash. */
+  /** The URL up to and including the bucket's name, without a final slash. */
   root: string;
-  /** The whole, without a final slash. */
+  /** The whole URL, without a final slash. */
   text: string;
-  /** That of an S3-compatible store. */
+  /** The address of an S3-compatible store, if the URL names one. */
   endpoint?: string;
-  /** Azure's. */
+  /** The Azure storage account. Unset for other stores. */
   account?: string;
 }
 
@@ -54,6 +54,7 @@ export function parseUrl(given: string): StorageUrl {
   if (!parts || segments.some((segment) => /^\.\.?$/.test(segment)))
     throw new StorageError('storage-url', `${given} is no URL of a model repository`, `write ${FORMS[scheme]}`);
   const root = given.slice(0, given.length - path.length);
-  const [prefix, text] = [segments.map((segment) => `${segment}/`).join(''), [root, ...segments].join('/')];
+  const prefix = segments.map((segment) => `${segment}/`).join('');
+  const text = [root, ...segments].join('/');
   return { scheme, bucket, prefix, root, text, endpoint: host && protocol + host, account };
 }

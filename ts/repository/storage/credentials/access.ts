@@ -3,37 +3,37 @@ import { messageOf } from '../../../base/errors.js';
 import { isRecord } from '../../../base/rules.js';
 import { StorageError } from '../error.js';
 
-/** Variables, or the fields of an entry in the credential file. */
+/** Strings by name: environment variables, a store's settings, or an entry of the credential file. */
 export type Values = Readonly<Record<string, string | undefined>>;
 
-/** Who to be. */
-export interface Identity {
-  /** The `object_store` crate's, by name. */
+/** The credentials that requests to the store are signed with. */
+export interface Credentials {
+  /** The configuration for the `object_store` crate, under that crate's key names. */
   settings: Values;
-  /** For messages, as in "read with SOURCE". */
+  /** Where the credentials come from, worded to follow "with" in a message. */
   source: string;
-  /** Whether it must be asked of a metadata service, which may not be there. */
-  isMachine?: boolean;
-  /** Changes when a file that the settings name does. */
+  /** Whether the credentials must be fetched from a cloud's metadata service, which may not exist on this machine. */
+  usesMetadataService?: boolean;
+  /** A value that changes along with the key file that `settings` names, so that the bucket is opened again. */
   revision?: string;
 }
 
-/** How to reach a bucket. */
-export interface Access extends Identity {
-  /** In place of the cloud's own. */
+/** The credentials and the endpoint for one bucket. */
+export interface BucketAccess extends Credentials {
+  /** A custom endpoint, which replaces the cloud provider's default. */
   endpoint: string | undefined;
-  /** What to set if the store refuses. */
+  /** The fix to show if the store denies access. */
   fix: string;
 }
 
-export const ANONYMOUS: Identity = { settings: { skip_signature: 'true' }, source: 'no credentials' };
+export const ANONYMOUS: Credentials = { settings: { skip_signature: 'true' }, source: 'no credentials' };
 
-export function unusable(problem: string, fix: string): StorageError {
+export function credentialsError(problem: string, fix: string): StorageError {
   return new StorageError('storage-credentials', problem, fix);
 }
 
-/** An empty value is none, and a secret made from a file often ends in a newline. */
-export function tidy(values: Readonly<Record<string, unknown>>): Values {
+/** Keeps the non-empty strings, trimmed, since a secret that was made from a file often ends in a newline. */
+export function trimValues(values: Readonly<Record<string, unknown>>): Values {
   const entries = Object.entries(values).map(([name, value]) => [name, typeof value === 'string' && value.trim()]);
   return Object.fromEntries(entries.filter(([, value]) => value));
 }
@@ -42,12 +42,12 @@ export function isOn(value: string | undefined): boolean {
   return /^(true|1)$/i.test(value ?? '');
 }
 
-/** `origin` is what named the file. */
+/** Reads a file of credentials or certificates. `origin` is the variable or setting that named it, for messages. */
 export async function readNamedFile(file: string, origin: string): Promise<string> {
-  // The mistake of giving the contents for the path must not print them.
-  if (/[{\n]/.test(file)) throw unusable(`${origin} holds no path`, 'put the text in a file, and name that');
+  // If the secret itself was given in place of a path, the error must not print it.
+  if (/[{\n]/.test(file)) throw credentialsError(`${origin} holds no path`, 'put the text in a file, and name that');
   return readFile(file, 'utf8').catch((error) => {
-    throw unusable(`cannot read the file that ${origin} names: ${messageOf(error)}`, 'check the path');
+    throw credentialsError(`cannot read the file that ${origin} names: ${messageOf(error)}`, 'check the path');
   });
 }
 
@@ -57,7 +57,7 @@ export async function readJson(file: string, origin: string): Promise<Record<str
     const value: unknown = JSON.parse(text);
     if (isRecord(value)) return value;
   } catch {
-    // The parser's message would quote the file.
+    // The parser's message is dropped, since it would quote the file's secrets.
   }
-  throw unusable(`${file}, which ${origin} names, is not a JSON object`, 'check its commas and quotes');
+  throw credentialsError(`${file}, which ${origin} names, is not a JSON object`, 'check its commas and quotes');
 }

@@ -1,15 +1,25 @@
-/** S3's credentials, in the order of AWS's own tools. */
+/** Finds the credentials for S3, trying the sources in the same order as AWS's own tools. */
 
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { readText } from '../../../base/files.js';
 import type { StorageUrl } from '../url.js';
-import { type Access, ANONYMOUS, type Identity, isOn, tidy, unusable, type Values } from './access.js';
+import {
+  ANONYMOUS,
+  type BucketAccess,
+  type Credentials,
+  credentialsError,
+  isOn,
+  trimValues,
+  type Values,
+} from './access.js';
 
 const KEYS = 'AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY';
 
-/** `entry` is the credential file's, and replaces the variables that it has fields for. */
-export async function awsAccess(url: StorageUrl, env: Values, entry: Values | undefined): Promise<Access> {
+/**
+ * Chooses how to reach an S3 bucket. `entry`, from the credential file, replaces the variables that it has fields for.
+ */
+export async function awsAccess(url: StorageUrl, env: Values, entry: Values | undefined): Promise<BucketAccess> {
   const own = entry ?? {
     key_id: env.AWS_ACCESS_KEY_ID,
     secret_key: env.AWS_SECRET_ACCESS_KEY,
@@ -36,23 +46,28 @@ export async function awsAccess(url: StorageUrl, env: Values, entry: Values | un
   };
 }
 
-type Maybe = string | undefined;
+type OptionalString = string | undefined;
 
-function fromKeys(id: Maybe, secret: Maybe, token: Maybe, source: string): Identity | undefined {
+function fromKeys(
+  id: OptionalString,
+  secret: OptionalString,
+  token: OptionalString,
+  source: string,
+): Credentials | undefined {
   if (!id && !secret) return undefined;
-  if (!id || !secret) throw unusable(`only one of ${source} is set`, 'set both, or neither');
+  if (!id || !secret) throw credentialsError(`only one of ${source} is set`, 'set both, or neither');
   return { settings: { access_key_id: id, secret_access_key: secret, session_token: token }, source };
 }
 
-function fromWebIdentity(file: Maybe, role: Maybe, session: Maybe): Identity | undefined {
+function fromWebIdentity(file: OptionalString, role: OptionalString, session: OptionalString): Credentials | undefined {
   if (!file || !role) return undefined;
   const settings = { web_identity_token_file: file, role_arn: role, role_session_name: session };
   return { settings, source: `the role ${role}` };
 }
 
-function fromProfile(name: string, profile: Values | undefined): Identity | undefined {
+function fromProfile(name: string, profile: Values | undefined): Credentials | undefined {
   if (!profile)
-    throw unusable(`there is no AWS profile '${name}'`, 'name one from ~/.aws/credentials or ~/.aws/config');
+    throw credentialsError(`there is no AWS profile '${name}'`, 'name one from ~/.aws/credentials or ~/.aws/config');
   const { aws_access_key_id: id, aws_secret_access_key: secret, aws_session_token: token, role_arn: role } = profile;
   const identity = role
     ? fromWebIdentity(profile.web_identity_token_file, role, profile.role_session_name)
@@ -60,16 +75,17 @@ function fromProfile(name: string, profile: Values | undefined): Identity | unde
   const other = ['role_arn', 'sso_session', 'sso_start_url', 'credential_process'].find((key) => profile[key]);
   if (identity || !other) return identity;
   const fix = `run \`eval "$(aws configure export-credentials --profile ${name} --format env)"\` first`;
-  throw unusable(`AWS profile '${name}' gets its keys through ${other}, which is not supported`, fix);
+  throw credentialsError(`AWS profile '${name}' gets its keys through ${other}, which is not supported`, fix);
 }
 
-function fromContainer(env: Values): Identity | undefined {
-  const [relative, full] = [env.AWS_CONTAINER_CREDENTIALS_RELATIVE_URI, env.AWS_CONTAINER_CREDENTIALS_FULL_URI];
+function fromContainer(env: Values): Credentials | undefined {
+  const relative = env.AWS_CONTAINER_CREDENTIALS_RELATIVE_URI;
+  const full = env.AWS_CONTAINER_CREDENTIALS_FULL_URI;
   const file = env.AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE;
   if (!relative && !full) return undefined;
   if (!relative && !file) {
     const problem = 'AWS_CONTAINER_CREDENTIALS_FULL_URI is set without AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE';
-    throw unusable(problem, 'put the token in a file, and name that');
+    throw credentialsError(problem, 'put the token in a file, and name that');
   }
   const settings = {
     container_credentials_relative_uri: relative,
@@ -79,9 +95,9 @@ function fromContainer(env: Values): Identity | undefined {
   return { settings, source: "the container's role" };
 }
 
-function fromInstance(env: Values): Identity {
+function fromInstance(env: Values): Credentials {
   const settings = { metadata_endpoint: env.AWS_EC2_METADATA_SERVICE_ENDPOINT?.replace(/\/$/, '') };
-  return { settings, source: "the instance's role", isMachine: true };
+  return { settings, source: "the instance's role", usesMetadataService: true };
 }
 
 async function readProfile(name: string, env: Values): Promise<Values | undefined> {
@@ -98,5 +114,5 @@ async function readSection(file: string, title: string): Promise<Values | undefi
   const section = sections.find((text) => text.split(']')[0]?.trim() === title);
   if (section === undefined) return undefined;
   const lines = [...section.matchAll(/^[ \t]*(\w+)[ \t]*=(.*?)(?:[ \t][#;].*)?$/gm)];
-  return tidy(Object.fromEntries(lines.map(([, key = '', value]) => [key.toLowerCase(), value])));
+  return trimValues(Object.fromEntries(lines.map(([, key = '', value]) => [key.toLowerCase(), value])));
 }

@@ -1,14 +1,17 @@
 /** Azure's credentials. As in Triton, a managed identity is used only on request. */
 
 import type { StorageUrl } from '../url.js';
-import { type Access, ANONYMOUS, type Identity, tidy, unusable, type Values } from './access.js';
+import { ANONYMOUS, type BucketAccess, type Credentials, credentialsError, trimValues, type Values } from './access.js';
 
 const AUTH_TYPES = ['key', 'managed_identity', 'default'];
 
-/** `entry` is the credential file's, and replaces the variables that it has fields for. */
-export function azureAccess(url: StorageUrl, env: Values, entry: Values | undefined): Access {
+/**
+ * Chooses how to reach an Azure container. `entry`, from the credential file, replaces the variables that it has fields
+ * for.
+ */
+export function azureAccess(url: StorageUrl, env: Values, entry: Values | undefined): BucketAccess {
   const pairs = (env.AZURE_STORAGE_CONNECTION_STRING ?? '').split(';').map((pair) => pair.trim().split(/=(.*)/s));
-  const connection = tidy(Object.fromEntries(pairs));
+  const connection = trimValues(Object.fromEntries(pairs));
   const own = entry ?? {
     account_str: env.AZURE_STORAGE_ACCOUNT ?? connection.AccountName,
     account_key: env.AZURE_STORAGE_KEY ?? connection.AccountKey,
@@ -28,13 +31,13 @@ export function azureAccess(url: StorageUrl, env: Values, entry: Values | undefi
   };
 }
 
-function identify(own: Values, env: Values, account: string): Identity {
+function identify(own: Values, env: Values, account: string): Credentials {
   const { auth_type: type = 'key', account_key: key, sas_token: token } = own;
   if (!AUTH_TYPES.includes(type))
-    throw unusable(`'${type}' is no way to authenticate with Azure`, `write one of ${AUTH_TYPES.join(', ')}`);
+    throw credentialsError(`'${type}' is no way to authenticate with Azure`, `write one of ${AUTH_TYPES.join(', ')}`);
   if (type === 'key' && key) {
     if (Buffer.from(key, 'base64').toString('base64') !== key)
-      throw unusable(`the key of Azure ${account} is not base64`, 'copy it again, with its final `=` signs');
+      throw credentialsError(`the key of Azure ${account} is not base64`, 'copy it again, with its final `=` signs');
     return { settings: { access_key: key }, source: `the key of ${account}` };
   }
   if (type === 'key' && token) return { settings: { sas_token: token }, source: `a SAS token for ${account}` };

@@ -4,15 +4,24 @@ import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { kindOf } from '../../../base/files.js';
 import type { StorageUrl } from '../url.js';
-import { type Access, ANONYMOUS, type Identity, isOn, readJson, tidy, unusable, type Values } from './access.js';
+import {
+  ANONYMOUS,
+  type BucketAccess,
+  type Credentials,
+  credentialsError,
+  isOn,
+  readJson,
+  trimValues,
+  type Values,
+} from './access.js';
 
 const FIELDS: Record<string, string[]> = {
   service_account: ['private_key', 'private_key_id', 'client_email'],
   authorized_user: ['client_id', 'client_secret', 'refresh_token'],
 };
 
-/** `entry` is the credential file's. */
-export async function googleAccess(_: StorageUrl, env: Values, entry: Values | undefined): Promise<Access> {
+/** Chooses how to reach a Google bucket. `entry`, from the credential file, replaces GOOGLE_APPLICATION_CREDENTIALS. */
+export async function googleAccess(_: StorageUrl, env: Values, entry: Values | undefined): Promise<BucketAccess> {
   const host = env.CLOUD_STORAGE_EMULATOR_ENDPOINT ?? env.STORAGE_EMULATOR_HOST;
   const endpoint = host && (host.includes('://') ? host : `http://${host}`).replace(/\/$/, '');
   const identity = await identify(env, entry, Boolean(endpoint));
@@ -24,7 +33,7 @@ export async function googleAccess(_: StorageUrl, env: Values, entry: Values | u
   };
 }
 
-async function identify(env: Values, entry: Values | undefined, isEmulated: boolean): Promise<Identity> {
+async function identify(env: Values, entry: Values | undefined, isEmulated: boolean): Promise<Credentials> {
   if (isOn(env.GOOGLE_SKIP_SIGNATURE)) return ANONYMOUS;
   const named = entry ? entry.path : env.GOOGLE_APPLICATION_CREDENTIALS;
   if (named) return fromFile(named, entry ? 'the credential file' : 'GOOGLE_APPLICATION_CREDENTIALS');
@@ -32,17 +41,17 @@ async function identify(env: Values, entry: Values | undefined, isEmulated: bool
   const usual = join(folder, 'application_default_credentials.json');
   if ((await kindOf(usual).catch(() => 'missing')) === 'file') return fromFile(usual, 'gcloud');
   if (isEmulated || isOn(env.NO_GCE_CHECK) || env.METADATA_SERVER_DETECTION === 'none') return ANONYMOUS;
-  return { settings: {}, source: "the instance's service account", isMachine: true };
+  return { settings: {}, source: "the instance's service account", usesMetadataService: true };
 }
 
-async function fromFile(file: string, origin: string): Promise<Identity> {
-  const key = tidy(await readJson(file, origin));
+async function fromFile(file: string, origin: string): Promise<Credentials> {
+  const key = trimValues(await readJson(file, origin));
   const fix = 'use the JSON key of a service account, or run `gcloud auth application-default login`';
   const { type = 'unknown' } = key;
   if (!Object.hasOwn(FIELDS, type))
-    throw unusable(`${file} holds credentials of type '${type}', which is not supported`, fix);
+    throw credentialsError(`${file} holds credentials of type '${type}', which is not supported`, fix);
   const absent = FIELDS[type]?.find((field) => !key[field]);
-  if (absent) throw unusable(`${file} has no '${absent}'`, fix);
+  if (absent) throw credentialsError(`${file} has no '${absent}'`, fix);
   const source = type === 'service_account' ? `the key of ${key.client_email}` : `the login in ${file}`;
   return { settings: { application_credentials: file }, source, revision: JSON.stringify(key) };
 }

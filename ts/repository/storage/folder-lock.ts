@@ -1,4 +1,4 @@
-/** A folder that one holder has at a time, among all the processes that share a cache. */
+/** Locks the cache's folders, which several processes may share. */
 
 import { mkdir, rm, stat, utimes } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
@@ -6,10 +6,11 @@ import { list } from '../../base/files.js';
 import type { FileLock } from '../../native/addon.js';
 import { tryLock } from '../../native/storage.js';
 
-/** The lock lies beside its folder, so that it is there before the folder is made and until that is gone. */
+/** The suffix of a lock file. It lies beside its folder, so that it can exist before the folder and outlast it. */
 const SUFFIX = '.lock';
 
-export class Claim {
+/** An exclusive lock on a folder of the cache. */
+export class FolderLock {
   readonly folder: string;
   readonly #lock: FileLock;
 
@@ -18,18 +19,18 @@ export class Claim {
     this.#lock = lock;
   }
 
-  /** Undefined if another holds it. The folder may not exist yet. */
-  static async tryTake(folder: string): Promise<Claim | undefined> {
+  /** Locks a folder, which need not exist yet. Returns undefined if someone else holds the lock. */
+  static async tryTake(folder: string): Promise<FolderLock | undefined> {
     await mkdir(dirname(folder), { recursive: true });
     const lock = tryLock(folder + SUFFIX);
-    return lock ? new Claim(folder, lock) : undefined;
+    return lock ? new FolderLock(folder, lock) : undefined;
   }
 
   release(): void {
     this.#lock.release();
   }
 
-  /** What cannot be removed is left to a later sweep. */
+  /** Removes the folder and releases the lock. It never fails: whatever remains is left to a later `sweep`. */
   async remove(): Promise<void> {
     await rm(this.folder, { recursive: true, force: true })
       .then(() => rm(this.folder + SUFFIX))
@@ -42,12 +43,13 @@ export async function markUsed(folder: string): Promise<void> {
   await utimes(folder + SUFFIX, new Date(), new Date()).catch(() => {});
 }
 
-/** Removes those folders in `parent` that nobody holds and that `isStale` picks. */
+/** Removes the folders in `parent` that are not locked and for which `isStale` is true. */
 export async function sweep(parent: string, isStale: (name: string, idleMs: number) => boolean): Promise<void> {
   for (const file of (await list(parent).catch(() => [])).filter((name) => name.endsWith(SUFFIX))) {
-    const [name, stats] = [file.slice(0, -SUFFIX.length), await stat(join(parent, file)).catch(() => undefined)];
+    const name = file.slice(0, -SUFFIX.length);
+    const stats = await stat(join(parent, file)).catch(() => undefined);
     if (!stats || !isStale(name, Date.now() - stats.mtimeMs)) continue;
-    const claim = await Claim.tryTake(join(parent, name)).catch(() => undefined);
-    await claim?.remove();
+    const lock = await FolderLock.tryTake(join(parent, name)).catch(() => undefined);
+    await lock?.remove();
   }
 }

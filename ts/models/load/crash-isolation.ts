@@ -1,12 +1,12 @@
-/** Isolates a model whose graph lets a caller's values crash the runtime. */
+/** Isolates a model whose graph has an operator that a caller's values can crash, such as an integer division. */
 
 import type { ModelFile } from '../../backends/model-file.js';
 import { onnx } from '../../backends/onnx/backend.js';
 import type { Report } from '../../base/diagnostic.js';
-import type { Checked } from './check.js';
+import type { CheckedConfig } from './check.js';
 
-/** A `nereid.isolation` that is set, either way, stands. */
-export function containTraps(checked: Checked, files: ModelFile[], report: Report): Checked {
+/** Moves an ONNX model with such an operator to worker processes, unless its config sets `nereid.isolation`. */
+export function isolateIfCrashable(checked: CheckedConfig, files: ModelFile[], report: Report): CheckedConfig {
   const { config, backend, modelSettings, isIsolated, openIsolated } = checked;
   const file = files.find(({ trap }) => trap);
   if (!file || backend !== onnx || isIsolated || modelSettings.isolation) return checked;

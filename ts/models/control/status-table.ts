@@ -26,8 +26,8 @@ function status({ state, diagnostics }: ModelStatus): string {
 }
 
 function instances(model: ModelStatus): string {
-  const places = model.instances.map((place) => (place.kind === 'gpu' ? `gpu:${place.gpu}` : place.kind));
-  return [...new Set(places)]
-    .map((place) => `${places.filter((other) => other === place).length} x ${place}`)
+  const devices = model.instances.map((device) => (device.kind === 'gpu' ? `gpu:${device.gpu}` : device.kind));
+  return [...new Set(devices)]
+    .map((device) => `${devices.filter((other) => other === device).length} x ${device}`)
     .join(', ');
 }
