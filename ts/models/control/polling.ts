@@ -1,23 +1,19 @@
-/** Poll mode: follows the repositories, and acts on a change only once it has stopped changing. */
+/** Runs poll mode: scans the repositories on a timer, and carries out the polling policy's decisions. */
 
 import { LoadError, messageOf } from '../../base/errors.js';
 import type { Settings } from '../../options/options.js';
-import { fingerprint } from '../../repository/contents.js';
+import { fingerprint as fingerprintOf } from '../../repository/contents.js';
+import type { ModelFolder } from '../../repository/folder.js';
 import type { ModelManager } from './manager.js';
-
-/** How long a changed folder must stay as it is, unless the polls are closer than this. */
-const SETTLE_MS = 3000;
-
-/** Stands for the fingerprint of a folder that is gone. */
-const GONE = 'gone';
+import { decidePoll, modelsToPoll, pollDelayMs, REMOVED } from './policy/polling.js';
 
 export class Poller {
   readonly #manager: ModelManager;
   readonly #settings: Settings;
-  /** What the last scan saw of the models that had changed. */
-  #unsettled = new Map<string, string>();
-  /** Those of this poll and the last. */
-  #problems = { now: new Set<string>(), before: new Set<string>() };
+  /** The fingerprints of the changed folders that are waiting to settle, by model. */
+  #pending = new Map<string, string>();
+  /** The error messages of the current poll and of the one before it. */
+  #errors = { current: new Set<string>(), previous: new Set<string>() };
   #timer: NodeJS.Timeout | undefined;
   #isStopped = false;
 
@@ -34,44 +30,47 @@ export class Poller {
 
   #schedule(): void {
     if (this.#isStopped) return;
-    const delay = Math.min(
-      this.#settings.repositoryPollSecs * 1000,
-      this.#unsettled.size > 0 ? SETTLE_MS : 2 ** 31 - 1,
-    );
-    const poll = () => this.#poll().catch((error) => this.#report(error));
+    const delay = pollDelayMs(this.#settings.repositoryPollSecs * 1000, this.#pending.size > 0);
+    const poll = () => this.#poll().catch((error) => this.#log(error));
     this.#timer = setTimeout(() => poll().then(() => this.#schedule()), delay).unref();
   }
 
   async #poll(): Promise<void> {
-    const manager = this.#manager;
-    const before = this.#unsettled;
-    const { models } = this.#settings;
-    this.#unsettled = new Map();
-    this.#problems = { now: new Set(), before: this.#problems.now };
-    const folders = new Map((await manager.scan()).map((folder) => [folder.name, folder]));
-    const fromFolders = manager.registry.all().filter(({ triedFingerprint }) => triedFingerprint);
-    const names = new Set([...folders.keys(), ...fromFolders.map(({ status }) => status.name)]);
-    const follow = async (name: string) => {
-      const folder = folders.get(name);
-      const now = folder ? await fingerprint(folder) : GONE;
-      const isTried = now === manager.registry.get(name)?.triedFingerprint && !manager.isDueAgain(name);
-      if (manager.isBusy(name) || isTried) return;
-      if (before.get(name) !== now) this.#unsettled.set(name, now);
-      // Not awaited, so that one slow load holds up no other change.
-      else if (folder) manager.loadFolder(folder, { settled: now }).catch((error) => this.#report(error));
-      else manager.unload(name, 'removed').catch((error) => this.#report(error));
-    };
-    const followed = [...names].filter((name) => !models || models.includes(name));
-    await Promise.all(followed.map((name) => follow(name).catch((error) => this.#report(error))));
+    const pending = this.#pending;
+    this.#pending = new Map();
+    this.#errors = { current: new Set(), previous: this.#errors.current };
+    const folders = new Map((await this.#manager.scan()).map((folder) => [folder.name, folder]));
+    const names = modelsToPoll([...folders.keys()], this.#manager.registry.all(), this.#settings.models);
+    await Promise.all(
+      names.map((name) =>
+        this.#pollModel(name, folders.get(name), pending.get(name)).catch((error) => this.#log(error)),
+      ),
+    );
   }
 
-  /** Once, however long it lasts. A failed load has logged itself. */
-  #report(error: unknown): void {
+  async #pollModel(
+    name: string,
+    folder: ModelFolder | undefined,
+    pendingFingerprint: string | undefined,
+  ): Promise<void> {
+    const manager = this.#manager;
+    const fingerprint = folder ? await fingerprintOf(folder) : REMOVED;
+    const seen = { fingerprint, pendingFingerprint, isBusy: manager.isBusy(name) };
+    const decision = decidePoll(manager.registry.get(name), seen, performance.now());
+    if (decision === 'wait') this.#pending.set(name, fingerprint);
+    // Loads and unloads are not awaited, so that a slow one does not delay the next poll.
+    if (decision === 'unload') manager.unload(name, 'removed').catch((error) => this.#log(error));
+    if (decision === 'load' && folder)
+      manager.loadFolder(folder, { polledFingerprint: fingerprint }).catch((error) => this.#log(error));
+  }
+
+  /** Logs an error once, however many polls in a row it recurs in. A failed load has already logged its own. */
+  #log(error: unknown): void {
     if (error instanceof LoadError || this.#isStopped) return;
-    const problem = messageOf(error);
-    const { now, before } = this.#problems;
-    if (!now.has(problem) && !before.has(problem))
-      this.#settings.logger.error(`polling failed, and the loaded models go on serving: ${problem}`);
-    now.add(problem);
+    const message = messageOf(error);
+    const { current, previous } = this.#errors;
+    if (!current.has(message) && !previous.has(message))
+      this.#settings.logger.error(`polling failed, and the loaded models go on serving: ${message}`);
+    current.add(message);
   }
 }

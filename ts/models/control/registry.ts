@@ -1,4 +1,4 @@
-/** The record of each model that has been tried, and the steps that change what the engine serves. */
+/** Keeps a record of every model whose load was attempted, and keeps the engine's served models in step with it. */
 
 import { EventEmitter } from 'node:events';
 import type { Member } from '../../backends/backend.js';
@@ -11,53 +11,52 @@ import type { ModelFolder } from '../../repository/folder.js';
 import type { Scratch } from '../../repository/scratch.js';
 import type { LocalCopy } from '../../repository/storage/folder.js';
 import { removeSnapshots, type StagedLoad } from '../load/load.js';
+import { nextFailure } from './policy/loading.js';
+import { isServerReady } from './policy/readiness.js';
+import type { LoadFailure, ModelState } from './policy/state.js';
 
-/** Triton's words. */
+/** The reason that the index gives for a model in several repositories, in Triton's wording. */
 const DUPLICATE_REASON = 'model appears in two or more repositories';
 
+const NO_FAILURE = { failure: undefined, error: undefined };
+
 /**
- * A status goes from `LOADING` to `READY` or `UNAVAILABLE`, and from `READY` through `UNLOADING` to `UNAVAILABLE`.
+ * All that the server knows of one model: the `ModelState` that the policy reads, and what the driver needs besides.
+ * Its status goes from `LOADING` to `READY` or `UNAVAILABLE`, and from `READY` through `UNLOADING` to `UNAVAILABLE`.
  * A model that is reloaded stays `READY` throughout, whether that works or not.
  */
-export interface ModelRecord {
+export interface ModelRecord extends ModelState {
   status: ModelStatus;
-  /** Why it is unavailable. */
+  /** Why the model is unavailable, as the index and error replies say it. */
   reason?: string;
-  /** Of its folder, when a load from it was last tried. */
+  /** The error of the load that `failure` describes. */
+  error?: LoadError;
   triedFingerprint?: string | undefined;
-  failure?: Failure;
+  failure?: LoadFailure;
   serving?: Serving;
-  /** What it serves, or did until it was evicted. */
   versions?: Map<string, Member>;
-  /** The models of its steps, when a load was last tried. */
   members?: string[];
-  /** Whether it is loaded only because an ensemble needs it. */
   isImplicit?: boolean;
 }
 
-export interface Failure {
-  error: LoadError;
-  at: number;
-  /** Of the folder. Absent if a config or files came with the load request. */
-  fingerprint: string | undefined;
-  /** How often in a row that folder has failed. */
-  count: number;
-}
-
+/** The successful load that a model is serving from. */
 export interface Serving {
-  /** Absent if a config or files came with the load request. */
+  /** The fingerprint of the model's folder. Unset if a config or files came with the load request. */
   fingerprint: string | undefined;
+  /** The model's estimated size, which counts against lazy mode's budget. */
   bytes: number;
+  /** When the load finished, in milliseconds since the epoch. */
   since: number;
   loadSeconds: number;
-  /** For its metrics. */
+  /** The extra labels of the model's metrics. */
   labels: Record<string, string>;
+  /** Whether the model uses the response cache. */
   caches: boolean;
-  /** The copies from which its workers start. */
+  /** The private copies of the model's files, from which its worker processes start. */
   snapshots: Scratch[];
-  /** Its files, if it came from a bucket. */
+  /** The model's files, if they were downloaded or uploaded. */
   copy: LocalCopy | undefined;
-  /** Loads it again from the same folder, with whatever came with its load request. */
+  /** Loads the model again from the same folder, with whatever came with its load request. */
   reload(): Promise<unknown>;
 }
 
@@ -65,7 +64,10 @@ export class Registry {
   readonly events = new EventEmitter<ServerEvents>();
   readonly #records = new Map<string, ModelRecord>();
   readonly #context: LoadContext;
-  /** Failures at start that keep the server unready, once it is over. No later one does, since other models serve. */
+  /**
+   * The models whose failure at start keeps the server unready. Unset until the start is over. Later failures never
+   * block.
+   */
   #blockers: Set<string> | undefined;
 
   constructor(context: LoadContext) {
@@ -76,36 +78,39 @@ export class Registry {
     return this.#records.get(name);
   }
 
-  /** By name. */
+  /** Every record, sorted by the model's name. */
   all(): ModelRecord[] {
     return [...this.#records.keys()].sort().map((name) => this.#records.get(name) as ModelRecord);
   }
 
+  /** Ends the start. The server stays unready until each of these models has loaded or been unloaded. */
   blockReadiness(names: Iterable<string>): void {
     this.#blockers = new Set(names);
     this.#updateReadiness();
   }
 
-  /** The ensembles that have a model as a step. */
-  users(name: string): ModelRecord[] {
-    return this.all().filter(({ members }) => members?.includes(name));
-  }
-
+  /** Records that a load has begun, and returns the model's record. */
   beginLoad(name: string, fingerprint: string | undefined): ModelRecord {
     const status: ModelStatus = { name, versions: [], state: 'LOADING', instances: [], diagnostics: [] };
-    const record = this.#records.get(name) ?? { status };
+    const record = this.#records.get(name) ?? { name, status };
     if (!record.serving) Object.assign(record, { status, reason: undefined });
     record.triedFingerprint = fingerprint ?? record.triedFingerprint;
     this.#records.set(name, record);
     return record;
   }
 
-  /** Switches the traffic, and resolves when the versions that had it are gone. */
+  /** Records a load that found the model unchanged. Any failure in between, such as a store's outage, is over. */
+  keep(record: ModelRecord, fingerprint: string | undefined): ModelStatus {
+    Object.assign(record, { triedFingerprint: fingerprint, ...NO_FAILURE });
+    return record.status;
+  }
+
+  /** Switches a model's traffic to its staged versions, and resolves when the old versions are gone. */
   async publish(record: ModelRecord, { status, models, traits }: StagedLoad, serving: Serving): Promise<void> {
     const { engine, settings } = this.#context;
     const retired = engine.models.publish(status.name, models);
     const old = record.serving;
-    Object.assign(record, { status, serving, versions: traits.versions, failure: undefined, reason: undefined });
+    Object.assign(record, { status, serving, versions: traits.versions, reason: undefined, ...NO_FAILURE });
     this.#unblock(status.name);
     await retired;
     await removeSnapshots(old);
@@ -115,15 +120,16 @@ export class Registry {
     this.#emit('load', status);
   }
 
-  /** Gives the error to throw. */
+  /** Records and logs a failed load, and returns the error to throw. An earlier load of the model keeps serving. */
   async fail(record: ModelRecord, status: ModelStatus, fingerprint: string | undefined): Promise<LoadError> {
     const { engine, settings } = this.#context;
     const { name, versions } = status;
     const errors = status.diagnostics.filter(({ severity }) => severity === 'error');
     const kept = record.serving ? '; what was loaded before goes on serving' : '';
     const error = new LoadError(`load failed for model '${name}'${kept}`, errors, [name]);
-    const count = record.failure && record.failure.fingerprint === fingerprint ? record.failure.count + 1 : 1;
-    record.failure = { error, at: performance.now(), fingerprint, count };
+    const isStorageError = errors.some(({ code }) => code.startsWith('storage-'));
+    record.failure = nextFailure(record, { at: performance.now(), fingerprint, isStorageError });
+    record.error = error;
     if (!record.serving) {
       const reason = [errors[0]?.message, errors[0]?.fix].filter(Boolean).join('; ');
       Object.assign(record, { status, reason, versions: undefined });
@@ -138,6 +144,7 @@ export class Registry {
     return error;
   }
 
+  /** Stops serving a model, and resolves when its requests have finished and its temporary files are removed. */
   async withdraw(name: string, cause: UnloadCause): Promise<void> {
     const { engine, settings } = this.#context;
     const record = this.#records.get(name);
@@ -147,7 +154,7 @@ export class Registry {
     const retired = engine.models.withdraw(name, reason, cause === 'evicted');
     if (cause !== 'evicted') Object.assign(record, { versions: undefined, isImplicit: undefined });
     const unloading: ModelStatus = { ...status, state: 'UNLOADING' };
-    Object.assign(record, { status: unloading, serving: undefined, failure: undefined });
+    Object.assign(record, { status: unloading, serving: undefined, ...NO_FAILURE });
     this.#unblock(name);
     await retired;
     await removeSnapshots(serving);
@@ -163,7 +170,7 @@ export class Registry {
     this.#emit('unload', unloaded, cause);
   }
 
-  /** The models that are in `folders` or in use. */
+  /** The repository index: an entry for each version of the models that are in `folders` or in use. */
   index(folders: readonly ModelFolder[]): IndexEntry[] {
     const inUse = this.all().filter(({ status }) => status.state !== 'UNAVAILABLE');
     const names = new Set([...folders, ...inUse.map(({ status }) => status)].map(({ name }) => name));
@@ -184,12 +191,12 @@ export class Registry {
 
   #updateReadiness(): void {
     const { engine, settings } = this.#context;
-    // One that was evicted still has its versions, and loads again when it is called.
-    const isReady = settings.readyModels?.every((name) => this.get(name)?.versions) ?? this.#blockers?.size === 0;
+    const required = settings.readyModels?.map((name) => this.get(name));
+    const isReady = isServerReady(required, this.#blockers);
     engine.lifecycle.setReady(isReady);
   }
 
-  /** Apart from the change itself, which a listener that throws must not cut short. */
+  /** Emits an event in a microtask, so that a listener that throws cannot interrupt a load or unload. */
   #emit<Name extends keyof ServerEvents>(event: Name, ...values: ServerEvents[Name]): void {
     queueMicrotask(() => (this.events as EventEmitter).emit(event, ...values));
   }

@@ -13,6 +13,7 @@ import { reportTo } from '../../repository/storage/error.js';
 import { Repositories } from '../../repository/storage/repositories.js';
 import { isUrl } from '../../repository/storage/url.js';
 import type { ModelManager } from './manager.js';
+import { decideStartup } from './policy/readiness.js';
 import { statusTable } from './status-table.js';
 
 /** Loads the models in `folders`. It throws a `LoadError` if the failures should keep the server from starting. */
@@ -25,11 +26,11 @@ export async function loadAtStart(manager: ModelManager, folders: ModelFolder[],
   failures.sort((a, b) => (`${a.models}` < `${b.models}` ? -1 : 1));
   const names = failures.flatMap(({ models }) => models);
   const errors = failures.flatMap((error) => error.diagnostics);
-  // A runtime that is not installed is a fact about the machine, and costs only the models that need it.
-  const hasFault = errors.some(({ code }) => code !== 'missing-runtime') || names.length === folders.length;
-  if (names.length > 0 && (settings.exitOnError ?? hasFault))
+  const errorCodes = errors.map(({ code }) => code);
+  const decision = decideStartup({ attempted: folders.length, failed: names, errorCodes }, settings);
+  if (decision.kind === 'exit')
     throw new LoadError(`failed to load all models: '${names.join("', '")}' did not load`, errors, names);
-  manager.registry.blockReadiness((settings.strictReadiness ?? hasFault) ? names : []);
+  manager.registry.blockReadiness(decision.blockers);
 }
 
 /** Lists the models that the options select and downloads those in buckets, for a command that reads their files. */

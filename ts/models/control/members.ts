@@ -1,0 +1,102 @@
+/** Loads an ensemble's members, the models that its steps call, ahead of the ensemble itself. */
+
+import type { Members } from '../../backends/backend.js';
+import { Report } from '../../base/diagnostic.js';
+import { LoadError } from '../../base/errors.js';
+import { suggest } from '../../base/suggest.js';
+import { membersOf } from '../../config/ensemble.js';
+import type { Settings } from '../../options/options.js';
+import { type ModelFolder, type ReadModelOptions, readModel } from '../../repository/folder.js';
+import { decideMemberLoad, type EnsembleLoad } from './policy/ensembles.js';
+import type { LoadCondition } from './policy/loading.js';
+import { isPinned } from './policy/state.js';
+import type { Registry } from './registry.js';
+import type { RepositoryScanner } from './scanner.js';
+
+/** An ensemble's members, after each has had its chance to load. */
+export interface LoadedMembers {
+  /** The members' names. Empty for a model that is not an ensemble. */
+  names: string[];
+  lookUp: Members;
+}
+
+/** What `loadMembers` needs of the model manager. */
+export interface MemberServices {
+  settings: Settings;
+  registry: Registry;
+  scanner: RepositoryScanner;
+  load(member: ModelFolder, when: LoadCondition): Promise<unknown>;
+}
+
+/**
+ * Loads the members of the model in `folder`, if it is an ensemble. A member that fails to load logs its own error, and
+ * `lookUp` then gives the reason with which the ensemble fails. `config` is JSON that replaces the ensemble's file.
+ */
+export async function loadMembers(
+  folder: ModelFolder,
+  config: string | undefined,
+  ensemble: EnsembleLoad,
+  { settings, registry, scanner, load }: MemberServices,
+): Promise<LoadedMembers> {
+  const names = await readMembers(folder, { ...settings, config });
+  if (names.length === 0) return noMembers(registry);
+  const folders = await scanner.scan();
+  const cycle = await findCycle([folder.name], names, async (name) => {
+    const record = registry.get(name);
+    const found = folders.find((other) => other.name === name);
+    return isPinned(record) || !found ? (record?.members ?? []) : readMembers(found, settings).catch(() => []);
+  });
+  if (cycle) return { names, lookUp: () => `circular dependency between ensembles: ${cycle.join(' → ')}` };
+
+  const loadMember = async (member: ModelFolder) => {
+    const when = decideMemberLoad(registry.get(member.name), ensemble);
+    if (when === 'skip') return;
+    await load(member, when).catch((error) => {
+      if (!(error instanceof LoadError)) throw error;
+    });
+  };
+  await Promise.all(folders.filter(({ name }) => names.includes(name)).map(loadMember));
+  const present = folders.map(({ name }) => name);
+  const exists = (name: string) => present.includes(name) || registry.get(name)?.versions;
+  return {
+    names,
+    lookUp: (name) => (exists(name) ? lookUp(registry, name) : `there is no such model; ${suggest(name, present)}`),
+  };
+}
+
+/** The `LoadedMembers` of a model whose config names none. */
+export function noMembers(registry: Registry): LoadedMembers {
+  return { names: [], lookUp: (name) => lookUp(registry, name) };
+}
+
+function lookUp(registry: Registry, name: string): ReturnType<Members> {
+  const { versions, reason = 'it is not loaded' } = registry.get(name) ?? {};
+  return versions ?? `model '${name}' is unavailable: ${reason}`;
+}
+
+/**
+ * The members that a folder's config names. A broken config has none, and its load reports why. A store's error is
+ * thrown.
+ */
+async function readMembers(folder: ModelFolder, options: ReadModelOptions): Promise<string[]> {
+  const read = (path: string) => readModel({ ...folder, path }, options, new Report()).catch(() => undefined);
+  const model = await (folder.remote ? folder.remote.withConfigs(read) : read(folder.path));
+  return model ? membersOf(model.config) : [];
+}
+
+/**
+ * Searches depth first for ensembles that call each other. `path` is the chain so far, whose last model calls
+ * `members`.
+ */
+async function findCycle(
+  path: string[],
+  members: string[],
+  membersOfModel: (name: string) => Promise<string[]>,
+): Promise<string[] | undefined> {
+  for (const name of members) {
+    if (path.includes(name)) return [...path.slice(path.indexOf(name)), name];
+    const cycle = await findCycle([...path, name], await membersOfModel(name), membersOfModel);
+    if (cycle) return cycle;
+  }
+  return undefined;
+}
