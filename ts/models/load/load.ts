@@ -106,6 +106,8 @@ class ModelLoad {
   readonly #report: Report;
   readonly #staged: StagedModel[] = [];
   readonly #status: ModelStatus;
+  /** The model files found so far, by path, so that each is inspected once however many instances use it. */
+  readonly #files = new Map<string, Promise<ModelFile | undefined>>();
   readonly #traits: StagedLoad['traits'] = { bytes: 0, labels: {}, caches: false, versions: new Map(), snapshots: [] };
 
   constructor(request: LoadRequest, context: LoadContext, mayAccelerate: boolean) {
@@ -220,11 +222,15 @@ class ModelLoad {
     gpu?: number,
   ): Promise<ModelFile | undefined> {
     const kinds = backend.fileKinds?.(config);
+    if (!kinds) return undefined;
     const capability = this.#context.gpus.find(({ ordinal }) => ordinal === gpu)?.computeCapability;
     const name = config.cc_model_filenames.get(capability ?? '') ?? modelFileName(config);
     const folder = join(this.#folder.path, String(version));
-    const location = at(config, 'default_model_filename');
-    return kinds && findModelFile(this.#context.engine, { folder, name, place: location, kinds }, this.#report);
+    const request = { folder, name, place: at(config, 'default_model_filename'), kinds };
+    const path = join(folder, name);
+    const file = this.#files.get(path) ?? findModelFile(this.#context.engine, request, this.#report);
+    this.#files.set(path, file);
+    return file;
   }
 
   async #open({ config, backend, open, modelSettings }: CheckedConfig, version: bigint): Promise<Opened | undefined> {
