@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
+import linecache
 import os
 import sys
 from importlib.machinery import SourceFileLoader
+from importlib.util import decode_source
 from typing import Any, NamedTuple
 
 from .errors import TritonModelException
@@ -25,13 +28,21 @@ class LoadedFile(NamedTuple):
     stamp: str
     # The path of a saved copy. Only source files have one.
     copy: str | None = None
+    # The SHA-256 of a small file.
+    hash: str | None = None
 
     def has_changed(self) -> bool:
         try:
             stats = os.stat(self.path)
+            if self.stamp == f"{stats.st_size} {stats.st_mtime_ns}":
+                return False
+            if not (self.hash and self.stamp.startswith(f"{stats.st_size} ")):
+                return True
+            # The path is given as bytes, so that the audit hook can tell this read from the model's.
+            with open(os.fsencode(self.path), "rb") as file:
+                return self.hash != hashlib.sha256(file.read()).hexdigest()
         except OSError:
             return True
-        return self.stamp != f"{stats.st_size} {stats.st_mtime_ns}"
 
     def changed_message(self) -> str:
         fix = 'load the model again, or if it is meant to change, set the parameter nereid.map_weights to "true"'
@@ -60,7 +71,11 @@ class LoadedFiles:
         def get_loaded_code(loader: SourceFileLoader, name: str) -> Any:
             file = self._changed_source(loader.path)
             if file and file.copy:
-                return loader.source_to_code(loader.get_data(file.copy), loader.path)
+                source = loader.get_data(file.copy)
+                # Tracebacks and `torch.jit.script` read the source from here. An entry with no time is never refreshed.
+                lines = decode_source(source).splitlines(keepends=True)
+                linecache.cache[loader.path] = (len(source), None, lines, loader.path)
+                return loader.source_to_code(source, loader.path)
             return get_code(loader, name)
 
         SourceFileLoader.get_code = get_loaded_code  # type: ignore[assignment, method-assign]
@@ -74,8 +89,8 @@ class LoadedFiles:
             if event != "open" or arguments[2] & (os.O_WRONLY | os.O_RDWR):
                 with contextlib.suppress(OSError, ValueError):
                     self._note_write(os.path.realpath(path))
-            elif not instance.is_serving and path.endswith(".py"):
-                # A source that is read as text, as `torch.jit.script` and `runpy` do, would be the new one.
+            elif not instance.is_serving and path.endswith(".py") and not isinstance(arguments[0], bytes):
+                # A source that is read as text, as `runpy` does, would be the new one.
                 file = self._changed_source(path)
                 if file:
                     raise OSError(file.changed_message())

@@ -12,7 +12,7 @@ const model = (initialize: string, y: string) =>
     'm',
     `
     def initialize(self, args):
-        import importlib, pathlib, runpy, sqlite3, subprocess
+        import importlib, inspect, pathlib, runpy, sqlite3, subprocess
         globals().update(locals(), here=pathlib.Path(__file__).parent)
         ${initialize}
     def execute(self, requests):
@@ -63,6 +63,33 @@ test.each([
   expect(await get('/v2/models/m/ready')).toMatchObject({ error: problem });
   await server.load('m');
   expect(await y()).toEqual([22]);
+});
+
+test('a restart is not stopped by files that were written again with the same bytes', async () => {
+  const files = { ...model('self.w = float((here / "weight.txt").read_text())', 'self.w'), 'm/1/weight.txt': '1' };
+  const { root, y, crash } = await start(files);
+  write(root, files);
+  await crash();
+  expect(await y()).toEqual([1]);
+  write(root, { 'm/1/weight.txt': '2' });
+  await crash();
+  await expect(y()).rejects.toThrow('weight.txt has changed');
+});
+
+test('a model that reads its own source, as `torch.jit.script` does, gets the one that was loaded', async () => {
+  const release = (value: number) =>
+    model('self.source = inspect.getsource(self.execute)', `int(self.source.split("*")[-1][0]) *${value}`);
+  const { root, y, crash } = await start(release(2));
+  write(root, release(3));
+  await crash();
+  expect(await y()).toEqual([4]);
+});
+
+test('a release that arrives during the load is not what a restart runs', async () => {
+  const edit = 'f"sed -i s/41/42/ {__file__}"';
+  const { y, crash } = await start(model(`subprocess.run(${edit}, shell=True, check=True)`, '41'));
+  await crash();
+  expect(await y()).toEqual([41]);
 });
 
 test("the model's own writes do not stop a restart, and it imports the code that it generates", async () => {

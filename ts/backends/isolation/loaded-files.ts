@@ -5,7 +5,7 @@
  */
 
 import type { BigIntStats } from 'node:fs';
-import { copyFile, rename, stat, writeFile } from 'node:fs/promises';
+import { copyFile, readFile, rename, stat, writeFile } from 'node:fs/promises';
 import { extname, join, resolve } from 'node:path';
 import { messageOf } from '../../base/errors.js';
 import { list } from '../../base/files.js';
@@ -13,7 +13,7 @@ import { isClutter } from '../../repository/layout.js';
 import { Scratch, temporaryPlace } from '../../repository/scratch.js';
 import { isVersion } from '../../repository/versions.js';
 import type { BackendContext, Open, Opened, OpenRequest } from '../backend.js';
-import { type LoadedFile, RECORD, stampOf } from '../javascript/loaded-files.js';
+import { hashOf, type LoadedFile, RECORD, stampOf } from '../javascript/loaded-files.js';
 import { MAP_WEIGHTS } from '../private-weights.js';
 
 /** Installed packages, notes, and what native code writes, since an instance sees only its own language's writes. */
@@ -21,6 +21,9 @@ const UNCHECKED = /^(node_modules|site-packages|readme(\.\w+)?)$|cache|\.(log|db
 
 /** So that vendored packages do not slow a load. The deepest sources are only checked. */
 const MAX_COPIES = 1000;
+
+/** How much is hashed, so that a file that is touched or copied over with the same bytes does not stop a restart. */
+const MAX_HASHED_BYTES = 64 << 20;
 
 export function recordingFiles({ parameters, report }: BackendContext, sources: RegExp, open: Open): Open {
   const isInPlace = parameters.boolean(MAP_WEIGHTS);
@@ -34,9 +37,10 @@ export function recordingFiles({ parameters, report }: BackendContext, sources: 
     if (!scratch) return open(request);
     let opened: Opened | undefined;
     try {
-      const before = await listFiles(request, sources);
+      const files = await listFiles(request, sources);
+      await Promise.all([copySources(files, sources, scratch.path), hashSmallFiles(files)]);
       opened = await open({ ...request, recordFolder: scratch.path });
-      if (opened) await record(before, sources, scratch.path).catch((error) => warn(scratch.explain(error)));
+      if (opened) await record(files, request, scratch.path).catch((error) => warn(scratch.explain(error)));
       return opened && { ...opened, snapshot: scratch };
     } finally {
       if (!opened) await scratch.remove();
@@ -68,10 +72,7 @@ async function listFiles({ folder, version }: OpenRequest, sources: RegExp): Pro
   return files;
 }
 
-/** What changed during the load is left out, as the model's own work. */
-async function record(before: LoadedFile[], sources: RegExp, folder: string): Promise<void> {
-  const stamps = await Promise.all(before.map(async ({ path }) => stampOf(await statOf(path))));
-  const files = before.filter(({ stamp }, index) => stamp === stamps[index]);
+async function copySources(files: LoadedFile[], sources: RegExp, folder: string): Promise<void> {
   const copy = async (file: LoadedFile, index: number) => {
     const target = join(folder, `${index}${extname(file.path)}`);
     // One that cannot be copied is checked instead.
@@ -86,6 +87,27 @@ async function record(before: LoadedFile[], sources: RegExp, folder: string): Pr
       .slice(0, MAX_COPIES)
       .map(copy),
   );
+}
+
+async function hashSmallFiles(files: LoadedFile[]): Promise<void> {
+  const sizeOf = ({ stamp }: LoadedFile) => Number.parseInt(stamp, 10);
+  let total = 0;
+  for (const file of files.toSorted((a, b) => sizeOf(a) - sizeOf(b)).slice(0, MAX_COPIES)) {
+    total += sizeOf(file);
+    if (total > MAX_HASHED_BYTES) break;
+    file.hash = await readFile(file.path).then(hashOf, () => undefined);
+  }
+}
+
+/**
+ * What changed during the load is left out, as the model's own work. But no model rewrites its own entry file, so if
+ * that changed, a new release was arriving.
+ */
+async function record(before: LoadedFile[], request: OpenRequest, folder: string): Promise<void> {
+  const stamps = await Promise.all(before.map(async ({ path }) => stampOf(await statOf(path))));
+  const changed = new Set(before.filter(({ stamp }, index) => stamp !== stamps[index]).map(({ path }) => path));
+  const isNewRelease = changed.has(resolve(request.folder, request.version, request.config.default_model_filename));
+  const files = isNewRelease ? before : before.filter(({ path }) => !changed.has(path));
   await writeFile(join(folder, 'unfinished'), JSON.stringify(files));
   await rename(join(folder, 'unfinished'), join(folder, RECORD));
 }

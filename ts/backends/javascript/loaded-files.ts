@@ -1,5 +1,6 @@
 /** An instance's view of the record of its model's files. `python/nereid_worker/loaded_files.py` does the same. */
 
+import { createHash } from 'node:crypto';
 import fs, { type BigIntStats } from 'node:fs';
 import Module, { syncBuiltinESMExports } from 'node:module';
 import { basename, dirname, join } from 'node:path';
@@ -16,6 +17,8 @@ export interface LoadedFile {
   stamp: string;
   /** Set for a source. */
   copy?: string | undefined;
+  /** Set for a small file. */
+  hash?: string | undefined;
 }
 
 /** As they are before `noteWrites`. */
@@ -24,6 +27,10 @@ const { appendFileSync, existsSync, readFileSync, realpathSync, statSync } = fs;
 /** Without the inode and the change time, which links, `chmod` and some mounts alter. */
 export function stampOf(stats: BigIntStats | undefined): string {
   return stats ? `${stats.size} ${stats.mtimeNs}` : '';
+}
+
+export function hashOf(bytes: Buffer): string {
+  return createHash('sha256').update(bytes).digest('hex');
 }
 
 export class LoadedFiles {
@@ -127,8 +134,11 @@ const WRITERS: Record<string, (args: unknown[]) => unknown[]> = {
   rename: ([source, target]) => [source, target],
 };
 
-function hasChanged({ path, stamp }: LoadedFile): boolean {
-  return stamp !== stampOf(existsSync(path) ? statSync(path, { bigint: true }) : undefined);
+function hasChanged({ path, stamp, hash }: LoadedFile): boolean {
+  if (!existsSync(path)) return true;
+  const stats = statSync(path, { bigint: true });
+  if (stamp === stampOf(stats)) return false;
+  return !(hash && stamp.startsWith(`${stats.size} `) && hash === hashOf(readFileSync(path)));
 }
 
 /** Also for a file that is gone, or yet to be made. */
