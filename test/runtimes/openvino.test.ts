@@ -89,6 +89,14 @@ describe('shapes', () => {
     );
   });
 
+  test('a run that fails partway does not fail the runs after it, or beside it', async () => {
+    const { server } = await serveIr('positions', 'instance_group { count: 2 kind: KIND_CPU }');
+    const fitting = async () => expect(await answers(server, x([1, 1]))).toEqual({ y: [10.5, 20.5] });
+    const tooLong = () => expect(answers(server, x([1, 1, 1, 1, 1, 1]))).rejects.toThrow();
+    for (const send of [fitting, fitting, tooLong, fitting, fitting]) await send();
+    for (let round = 0; round < 10; round++) await Promise.all([tooLong(), fitting(), fitting(), tooLong(), fitting()]);
+  });
+
   test('a shape that the graph cannot take fails that request alone', async () => {
     const { server } = await serveIr('reshaping', 'max_batch_size: 0');
     await expect(answers(server, { x: { data: [1, 2, 3], shape: [3] } })).rejects.toThrow(/OpenVINO: .*Reshape/);
@@ -226,11 +234,11 @@ test.each(['dynamic', 'aliased', 'nameless', 'sized'])('`nereid inspect` reads %
 
 test('a run is stopped at the time limit, and its instance serves on', async () => {
   const square: [string, string[]] = ['FP32', ['n', 'n']];
-  const nodes = Array.from({ length: 1000 }, (_, at) => [`v${at + 1}`, 'MatMul', [at ? `v${at}` : 'x', 'x']]);
-  const powers = onnx({ inputs: { x: square }, outputs: { v1000: square }, nodes });
-  const config = `${FROM_ONNX} max_batch_size: 0 instance_group { count: 1 } ${parameter('nereid.hang_timeout_seconds', 2)}`;
+  const nodes = Array.from({ length: 400 }, (_, at) => [`v${at + 1}`, 'MatMul', [at ? `v${at}` : 'x', 'x']]);
+  const powers = onnx({ inputs: { x: square }, outputs: { v400: square }, nodes });
+  const config = `${FROM_ONNX} max_batch_size: 0 instance_group { count: 1 } ${parameter('nereid.hang_timeout_seconds', 3)}`;
   const { server } = await serve(model('m', powers, config), { runtimePaths });
-  const large = { data: new Float32Array(1500 ** 2), shape: [1500, 1500] };
+  const large = { data: new Float32Array(1800 ** 2), shape: [1800, 1800] };
   await expect(server.infer('m', { inputs: { x: large } })).rejects.toThrow('a run was stopped as hung');
-  expect(await answers(server, x([1]))).toEqual({ v1000: [1] });
+  expect(await answers(server, x([1]))).toEqual({ v400: [1] });
 });

@@ -29,6 +29,14 @@ def weigh(x):
     return ops.matmul(x, np.float32([[1], [10]]), False, False)
 
 
+def add_positions(x):
+    """As a text encoder does. It fails for rows of more than four."""
+    length = ops.gather(ops.shape_of(x), np.int64([1]), 0)
+    positions = ops.slice(np.float32([[10, 20, 30, 40]]), np.int64([0]), length, np.int64([1]), np.int64([1]))
+    return ops.add(ops.softmax(x, 1), positions)
+
+
+save("positions", [-1, -1], add_positions)
 save("dynamic", [-1, -1], double)
 save("static", [1, 2], weigh)
 save("marked", [1, 2], weigh, layout="NC")

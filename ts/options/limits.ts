@@ -75,7 +75,7 @@ export const LIMIT_OPTIONS = {
     ...integerOption('BYTES', 1),
     default: Math.floor(usableMemory() / 4),
     section: 'Limits',
-    help: "The most that ONNX Runtime's runs may take together; by default a quarter of the memory.",
+    help: 'The most working memory that all runs may take together; by default a quarter of the memory.',
   },
   // The parsers recurse, and a thread's stack holds 500 levels with room to spare.
   maxNestingDepth: {

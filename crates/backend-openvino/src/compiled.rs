@@ -1,7 +1,8 @@
 //! A compiled model that its instances share, and the memory of their runs.
 //!
-//! OpenVINO keeps the largest buffer that each tensor ever needed, so we release the buffers after a peak. A failed
-//! allocation can leave its graph with a mix of two runs' shapes, so the model is then compiled again.
+//! OpenVINO keeps the largest buffer that each tensor ever needed, so we release the buffers after a peak. A run that
+//! fails or is cancelled on the CPU can leave its graph with a mix of two runs' shapes, which later runs would trust. So
+//! the model is then compiled again.
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use nereid_backend::{Owned, RunLimit, allocation_failures, watch_allocations};
 use nereid_status::{Error, Result};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use crate::model::Model;
 use crate::runtime::Runtime;
@@ -22,8 +23,6 @@ const KEPT_LIMIT_DIVISOR: usize = 8;
 const IDLE_KEPT_BYTES: usize = 16 << 20;
 /// How long one instance waits for another's run to end.
 const WAIT_FOR_RUN: Duration = Duration::from_millis(500);
-/// How many times a run is tried, when another run's refused allocation may have damaged the graph under it.
-const MAX_ATTEMPTS: usize = 3;
 
 static MODELS: Mutex<Vec<Weak<CompiledModel>>> = Mutex::new(Vec::new());
 
@@ -37,13 +36,15 @@ pub(crate) struct CompiledModel {
     current: Mutex<Arc<Compilation>>,
     /// Each instance's infer request, locked while it runs.
     slots: Vec<Mutex<Option<RequestSlot>>>,
+    /// Runs share this. A repeated run takes it alone, so that no other can damage the graph under it again.
+    graph_access: RwLock<()>,
     /// The bytes that runs have left allocated since buffers were last released.
     grown_bytes: AtomicUsize,
     /// The value of `allocation_failures()` at the last check for damage to the graph.
     checked_failures: AtomicUsize,
 }
 
-/// One compilation of the model. It is replaced if a failed allocation damages it.
+/// One compilation of the model. It is replaced if a failed run damages it.
 struct Compilation {
     raw: Owned<ffi::Compiled>,
     run_limit: RunLimit,
@@ -54,6 +55,12 @@ struct RequestSlot {
     /// OpenVINO's infer request, which holds the output buffers.
     request: Owned<ffi::Request>,
     compilation: Arc<Compilation>,
+}
+
+struct Attempt<T> {
+    outcome: Result<T>,
+    /// False if another run may have damaged the graph before this one used it.
+    is_trusted: bool,
 }
 
 /// Frees the oversized buffers of every model that is not running.
@@ -87,6 +94,7 @@ impl CompiledModel {
             options: options.clone(),
             holds_state,
             slots: Vec::new(),
+            graph_access: RwLock::default(),
             grown_bytes: 0.into(),
             checked_failures: allocation_failures().into(),
         };
@@ -105,33 +113,52 @@ impl CompiledModel {
         unsafe { api.text(|value| (api.ov_compiled_model_get_property)(current.raw.raw(), key.as_ptr(), value)) }
     }
 
-    /// Calls `infer` under the memory limit with the instance's infer request, or with a new one if `resets` is set.
+    /// Calls `set_inputs`, and then `infer` under the memory limit. They get the instance's infer request, or a new one
+    /// if `resets` is set, and are called again if another run has damaged the graph meanwhile.
     pub(crate) fn run<T>(
         &self,
         instance: usize,
         resets: bool,
+        set_inputs: impl Fn(*mut ffi::Request) -> Result<()>,
         infer: impl Fn(*mut ffi::Request) -> Result<T>,
     ) -> Result<T> {
-        for _ in 0..MAX_ATTEMPTS {
-            let mut locked = self.slots[instance].lock();
-            let kept = locked.take().filter(|slot| !resets && !slot.compilation.is_damaged.load(SeqCst));
-            let slot = locked.insert(kept.map_or_else(|| self.new_slot(), Ok)?);
-            let compilation = Arc::clone(&slot.compilation);
-            let (outcome, usage) = if self.holds_state {
-                compilation.run_limit.run_unbounded(|| infer(slot.request.raw()))
-            } else {
-                compilation.run_limit.run_measured(|| infer(slot.request.raw()))
-            };
-            let was_refused = outcome.is_err() && usage.refused.is_some();
-            compilation.is_damaged.fetch_or(was_refused, SeqCst);
-            drop(locked);
-            self.grown_bytes.fetch_add(usage.retained, SeqCst);
-            self.release_above(compilation.run_limit.bytes() / KEPT_LIMIT_DIVISOR, WAIT_FOR_RUN);
-            if was_refused || self.is_undamaged(&compilation) {
-                return outcome;
-            }
+        let shared = self.graph_access.read();
+        let first = self.attempt(instance, resets, &set_inputs, &infer)?;
+        drop(shared);
+        if first.is_trusted {
+            return first.outcome;
         }
-        Err(Error::unavailable("the model's other runs keep passing --max-total-run-byte-size; retry later"))
+        let _alone = self.graph_access.write();
+        self.attempt(instance, resets, &set_inputs, &infer)?.outcome
+    }
+
+    fn attempt<T>(
+        &self,
+        instance: usize,
+        resets: bool,
+        set_inputs: impl Fn(*mut ffi::Request) -> Result<()>,
+        infer: impl Fn(*mut ffi::Request) -> Result<T>,
+    ) -> Result<Attempt<T>> {
+        let mut locked = self.slots[instance].lock();
+        let kept = locked.take().filter(|slot| !resets && !slot.compilation.is_damaged.load(SeqCst));
+        let slot = locked.insert(kept.map_or_else(|| self.new_slot(), Ok)?);
+        let compilation = Arc::clone(&slot.compilation);
+        set_inputs(slot.request.raw())?;
+        let (outcome, usage) = if self.holds_state {
+            compilation.run_limit.run_unbounded(|| infer(slot.request.raw()))
+        } else {
+            compilation.run_limit.run_measured(|| infer(slot.request.raw()))
+        };
+        let damages = outcome.is_err() && (usage.refused.is_some() || (self.is_on_cpu() && !self.holds_state));
+        let is_first_to_damage = damages && !compilation.is_damaged.swap(true, SeqCst);
+        drop(locked);
+        self.grown_bytes.fetch_add(usage.retained, SeqCst);
+        self.release_above(compilation.run_limit.bytes() / KEPT_LIMIT_DIVISOR, WAIT_FOR_RUN);
+        Ok(Attempt { outcome, is_trusted: is_first_to_damage || self.is_undamaged(&compilation) })
+    }
+
+    fn is_on_cpu(&self) -> bool {
+        self.options.device == "CPU"
     }
 
     /// Whether the graph is undamaged. Instances share one graph, so after any failed allocation this waits for the
@@ -178,7 +205,7 @@ impl CompiledModel {
         let Some(mut slots) = slots else { return };
         slots.iter_mut().for_each(|slot| **slot = None);
         // Only the CPU plugin is asked, since other devices' plugins may throw.
-        if self.options.device == "CPU" {
+        if self.is_on_cpu() {
             // SAFETY: every slot is locked, so no request runs.
             unsafe { self.runtime.release_memory(&self.current.lock().raw) };
         }

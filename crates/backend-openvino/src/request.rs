@@ -48,13 +48,7 @@ impl Request {
         Ok(Self { api, compiled: Arc::clone(compiled), instance, guards, inputs, outputs })
     }
 
-    fn infer(
-        &self,
-        raw: *mut ffi::Request,
-        inputs: &[Option<Tensor>],
-        wanted: &[bool],
-        stop: &Stop,
-    ) -> Result<Vec<Option<Tensor>>> {
+    fn set_inputs(&self, raw: *mut ffi::Request, inputs: &[Option<Tensor>], stop: &Stop) -> Result<()> {
         // The model may have been compiled again since the batch began.
         stop.check()?;
         for (&index, input) in self.inputs.iter().zip(inputs) {
@@ -65,6 +59,11 @@ impl Request {
                 input.as_ref().ok_or_else(|| Error::invalid("OpenVINO has no optional inputs"))?,
             )?;
         }
+        Ok(())
+    }
+
+    /// Call it straight after `set_inputs`, while those inputs are alive.
+    fn infer(&self, raw: *mut ffi::Request, wanted: &[bool], stop: &Stop) -> Result<Vec<Option<Tensor>>> {
         let canceller = Canceller(self.api, raw);
         // SAFETY: every input has just been set, and outlives the call. A cancel comes only during it.
         let status =
@@ -155,6 +154,7 @@ impl Execute for Request {
         wanted: &[bool],
         stop: &Stop,
     ) -> Result<Vec<Option<Tensor>>> {
-        self.compiled.run(self.instance, self.guards.resets, |raw| self.infer(raw, inputs, wanted, stop))
+        let set_inputs = |raw| self.set_inputs(raw, inputs, stop);
+        self.compiled.run(self.instance, self.guards.resets, set_inputs, |raw| self.infer(raw, wanted, stop))
     }
 }

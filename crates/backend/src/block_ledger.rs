@@ -21,8 +21,10 @@ pub(crate) struct Activity {
 /// The memory use of a run that has ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct MemoryUsage {
-    /// If an allocation that may have been this run's was refused, the bytes that the run would have held with it.
+    /// If one of this run's allocations was refused, the bytes that the run would have held with it.
     pub refused: Option<usize>,
+    /// The same for a pool thread's allocation, when other runs were in progress and it may have been one of theirs.
+    pub(crate) maybe_refused: Option<usize>,
     /// The bytes that the run may have allocated and that are not yet freed.
     pub retained: usize,
 }
@@ -31,7 +33,7 @@ struct ActivityEntry {
     id: u64,
     work: Activity,
     used: usize,
-    refused: Option<usize>,
+    usage: MemoryUsage,
 }
 
 struct Block {
@@ -67,7 +69,7 @@ impl BlockLedger {
 
     pub(crate) fn begin(&mut self, work: Activity) -> u64 {
         self.latest += 1;
-        self.entries.push(ActivityEntry { id: self.latest, work, used: 0, refused: None });
+        self.entries.push(ActivityEntry { id: self.latest, work, used: 0, usage: MemoryUsage::default() });
         self.latest
     }
 
@@ -87,7 +89,7 @@ impl BlockLedger {
             counts
         });
         self.reserve(0, usize::MAX);
-        MemoryUsage { refused: ended.refused, retained }
+        MemoryUsage { retained, ..ended.usage }
     }
 
     /// Counts a new block that `thread` has not yet written to. Returns false if it would exceed the limit.
@@ -98,7 +100,7 @@ impl BlockLedger {
         let run_count = self.runs().count();
         let limit = match own.map(|at| &self.entries[at]) {
             Some(ActivityEntry { work: Activity { limit: Some(_), .. }, used, .. })
-                if used + bytes <= SMALL_RUN_BYTES =>
+                if used.saturating_add(bytes) <= SMALL_RUN_BYTES =>
             {
                 Some(usize::MAX)
             }
@@ -121,9 +123,16 @@ impl BlockLedger {
     /// Records a failed allocation on each run that `thread` may be working for.
     pub(crate) fn note_failure(&mut self, thread: usize, bytes: usize) {
         let is_pool = self.entries.iter().all(|entry| entry.work.thread != thread);
-        let shared = if self.entries.len() == 1 { self.shared_bytes } else { 0 };
+        let is_alone = self.entries.len() == 1;
+        let shared = if is_alone { self.shared_bytes } else { 0 };
         for entry in self.entries.iter_mut().filter(|entry| is_pool || entry.work.thread == thread) {
-            entry.refused = Some(bytes.saturating_add(entry.used + shared));
+            let needed = bytes.saturating_add(entry.used + shared);
+            if is_pool && !is_alone {
+                // The smallest, so that a run that would fit alone is never told that it is too large.
+                entry.usage.maybe_refused = Some(entry.usage.maybe_refused.map_or(needed, |other| other.min(needed)));
+            } else {
+                entry.usage.refused = Some(needed);
+            }
         }
     }
 
@@ -142,7 +151,7 @@ impl BlockLedger {
     fn reserve(&mut self, more: usize, limit: usize) -> bool {
         let used: usize = self.entries.iter().map(|entry| entry.used).sum();
         let weights: usize = self.entries.iter().map(|entry| entry.work.weight_bytes).sum();
-        self.reservation.resize((used + self.shared_bytes + more).saturating_sub(weights), limit)
+        self.reservation.resize((used + self.shared_bytes).saturating_add(more).saturating_sub(weights), limit)
     }
 }
 
@@ -178,8 +187,8 @@ mod tests {
         assert!(ledger.admit(2, 20, MIB) && ledger.admit(POOL, 30, MIB), "a small run is not refused");
         ledger.release(10);
         assert!(ThreadAccount::bounded(LIMIT, other).is_ok());
-        assert_eq!(ledger.end(first), MemoryUsage { refused: None, retained: MIB });
-        assert_eq!(ledger.end(second), MemoryUsage { refused: Some(10 * MIB), retained: 2 * MIB });
+        assert_eq!(ledger.end(first), MemoryUsage { refused: None, maybe_refused: None, retained: MIB });
+        assert_eq!(ledger.end(second), MemoryUsage { refused: Some(10 * MIB), maybe_refused: None, retained: 2 * MIB });
     }
 
     #[test]
@@ -191,9 +200,24 @@ mod tests {
         assert!(ledger.admit(POOL, 20, 60 * MIB));
         assert!(!ledger.admit(POOL, 30, 60 * MIB));
         let second = ledger.begin(run(2));
-        assert_eq!(ledger.end(first), MemoryUsage { refused: Some(120 * MIB), retained: 60 * MIB });
+        assert_eq!(
+            ledger.end(first),
+            MemoryUsage { refused: Some(120 * MIB), maybe_refused: None, retained: 60 * MIB }
+        );
         assert!(ledger.admit(POOL, 30, LIMIT));
         assert_eq!(ledger.end(second).refused, None);
+    }
+
+    #[test]
+    fn a_pools_refusal_is_certain_for_no_run_while_several_are_in_progress() {
+        let _serial = SERIAL.lock();
+        let mut ledger = BlockLedger::new();
+        let runs = [ledger.begin(run(1)), ledger.begin(run(2))];
+        assert!(ledger.admit(POOL, 10, 60 * MIB));
+        assert!(!ledger.admit(POOL, 20, 50 * MIB) && !ledger.admit(POOL, 30, 9 * LIMIT));
+        for usage in runs.map(|id| ledger.end(id)) {
+            assert_eq!((usage.refused, usage.maybe_refused), (None, Some(50 * MIB)));
+        }
     }
 
     #[test]

@@ -18,6 +18,8 @@ const MIN_BLOCK_BYTES: usize = 16 << 10;
 const COPIES_OF_WEIGHTS: usize = 2;
 /// A SavedModel's weights are in a folder beside its graph.
 const FOLDER_DEPTH: usize = 2;
+/// The runtimes' errors for a failed allocation have one of these. oneDNN says that it "could not create a primitive".
+const MEMORY_ERROR_WORDS: [&str; 3] = ["alloc", "memory", "primitive"];
 
 static LEDGER: Mutex<BlockLedger> = Mutex::new(BlockLedger::new());
 static FAILURES: AtomicUsize = AtomicUsize::new(0);
@@ -88,7 +90,7 @@ impl RunLimit {
     /// As [`RunLimit::run`], and also returns the run's memory use.
     pub fn run_measured<T>(&self, run: impl FnOnce() -> Result<T>) -> (Result<T>, MemoryUsage) {
         let weight_bytes = if self.has_succeeded.load(Relaxed) { 0 } else { self.weight_bytes };
-        let (outcome, usage) = during(Some(self.limit), weight_bytes, run);
+        let (outcome, usage) = settle_refusal(during(Some(self.limit), weight_bytes, run));
         self.has_succeeded.fetch_or(outcome.is_ok(), Relaxed);
         (outcome.map_err(|error| usage.refused.map_or(error, |bytes| refusal(bytes, self.limit))), usage)
     }
@@ -96,8 +98,18 @@ impl RunLimit {
     /// As [`RunLimit::run_measured`], for a run that cannot survive a refused allocation. Only pool threads are
     /// refused.
     pub fn run_unbounded<T>(&self, run: impl FnOnce() -> Result<T>) -> (Result<T>, MemoryUsage) {
-        during(None, 0, run)
+        settle_refusal(during(None, 0, run))
     }
+}
+
+/// Takes a refusal that may have been another run's for this one's only if its error is about memory.
+fn settle_refusal<T>((outcome, mut usage): (Result<T>, MemoryUsage)) -> (Result<T>, MemoryUsage) {
+    if let Err(error) = &outcome
+        && MEMORY_ERROR_WORDS.iter().any(|word| error.message.contains(word))
+    {
+        usage.refused = usage.refused.or(usage.maybe_refused);
+    }
+    (outcome, usage)
 }
 
 fn during<T>(limit: Option<usize>, weight_bytes: usize, work: impl FnOnce() -> T) -> (T, MemoryUsage) {
