@@ -6,6 +6,7 @@
 import { spawnSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import {
+  appendFileSync,
   copyFileSync,
   existsSync,
   mkdirSync,
@@ -15,6 +16,7 @@ import {
   statSync,
   writeFileSync,
 } from 'node:fs';
+import { createRequire } from 'node:module';
 import { delimiter, join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
@@ -74,6 +76,9 @@ step('native/build.stamp', ['Cargo.toml', 'Cargo.lock', 'crates', 'proto', 'pack
   rmSync('native', { recursive: true, force: true });
   mkdirSync('native');
   run('napi', 'build', '--release', '-p', 'nereid-node', '-o', 'native', '--dts', 'binding.d.ts');
+  // The backends' options cross as JSON, which napi-rs does not see, so the addon declares their types itself.
+  const addonFile = resolve('native/nereid.node');
+  appendFileSync('native/binding.d.ts', createRequire(addonFile)(addonFile).optionTypes());
   const library = process.platform === 'darwin' ? 'libonnxruntime.1.dylib' : 'libonnxruntime.so.1';
   const prebuilt = join('node_modules/onnxruntime-node/bin/napi-v6', process.platform, process.arch, library);
   if (existsSync(prebuilt)) copyFileSync(prebuilt, join('native', library));

@@ -6,93 +6,106 @@ import type { ModelDefinition } from '../protocol/model-definition.js';
 import type { Scratch } from '../repository/scratch.js';
 import type { LoadContext } from './context.js';
 import type { Runtime } from './discovery/runtime.js';
+import type { InstallRecipe } from './install-recipe.js';
 import type { FileRequest, ModelFile } from './model-file.js';
 import type { ModelSettings } from './model-settings.js';
 
+/** What a backend's `configure` gets: one model's config, and what all loads share. */
 export interface BackendContext extends LoadContext {
   config: ModelConfig;
   parameters: Parameters;
   modelSettings: ModelSettings;
-  /** The files of `model_operations`. */
+  /** The libraries of custom operators that the config's `model_operations` names. */
   opLibraries: string[];
   report: Report;
-  /** ONNX Runtime's settings are only being checked, since TensorRT is to run the model. */
+  /** Set if ONNX Runtime's settings are only being checked, because TensorRT will run the model. */
   isAccelerated?: boolean;
 }
 
 /** One version of a loaded model, as an ensemble needs to know it. */
 export interface Member {
   config: ModelConfig;
-  /** For each output. */
+  /** The class labels of each output, where it has any. */
   labels: (string[] | undefined)[];
   isStateful: boolean;
 }
 
-/** Gives a model's versions in rising order, or why it is not available, with any fix after a semicolon. */
+/**
+ * Looks up a model's loaded versions, in rising order. For a model that is not available it returns the reason, with
+ * any fix after a semicolon.
+ */
 export type Members = (name: string) => Map<string, Member> | string;
 
+/** One version of a model to open. */
 export interface OpenRequest {
-  /** The model's own, above its versions. */
+  /** The model's folder, which holds its version folders. */
   folder: string;
   version: string;
   members: Members;
-  /** Set for a model that was registered, and has no folder. */
+  /** The definition of a model that was registered from code, and so has no folder. */
   definition: ModelDefinition | undefined;
-  /** With its instance groups complete. */
+  /** The model's config, with its instance groups filled in. */
   config: ModelConfig;
   source: ModelSource;
-  /** One for each instance. */
+  /** The model file of each instance. */
   files: ModelFile[];
   /** Set if `folder` is this load's own copy of a bucket's objects, which nothing else changes. */
   isPrivate?: boolean;
   /** Set in a worker process, which holds one instance whatever the config says. */
   isIsolated?: boolean;
-  /** Where the record of a Python or JavaScript model's files appears, once it has been opened. */
+  /** The folder that will hold the record of a Python or JavaScript model's files, once the model has opened. */
   recordFolder?: string | undefined;
 }
 
+/** A model version that has opened, with what its backend learned about it. */
 export interface Opened {
   model: StagedModel;
-  /** As the model's own code completed it. It is checked afterwards. */
+  /** The config as the model's own code completed it. It is validated afterwards. */
   config?: ModelConfig;
   ensemble?: { plan: EnsemblePlan } & Omit<Member, 'config'>;
-  /** If the model was built from another file: that file's tensors, and the config as completed from them. */
+  /** If the model was built from another file: that file's signature, and the config as completed from it. */
   builtFrom?: { signature: Signature; config: ModelConfig };
-  /** In place of what `model` says, for one that is open in other processes. */
+  /** For a model that is open in worker processes: what they reported, to be used in place of what `model` says. */
   declared?: { signature: Signature | null; mixesRows: string | null; rowDoubt: string | null };
-  /** The tensors that the model's code declares, as JSON values. A restarted worker must find the same. */
+  /** The tensors that the model's code declares, as JSON values. A restarted worker must declare the same. */
   described?: unknown;
-  /** The copy of its files from which its workers start, to be removed with the model. */
+  /** The copy of the model's files that its workers start from. It is removed when the model unloads. */
   snapshot?: Scratch;
 }
 
-/** It may report why it failed, and give undefined, or throw the runtime's words. */
+/**
+ * Opens one version of a model. On failure it either reports why and returns undefined, or throws the runtime's error.
+ */
 export type Open = (request: OpenRequest) => Promise<Opened | undefined>;
 
+/** A backend's descriptor. Its name and file names are in `options/backend-table.ts`. */
 export interface Backend {
-  /** Without one, a model has no file either. */
+  /** The library that runs the models. It is found and loaded before the first model opens. */
   runtime?: Runtime;
+  /** How `nereid install` fetches the runtime. */
+  install?: InstallRecipe;
+  /** The kinds of model file that it accepts, as told by their contents. Without this, it gets no model file. */
   fileKinds?(config: ModelConfig): FileRequest['kinds'];
   /** Whether model files declare their tensors, so that configs need not. */
   declaresTensors: boolean;
-  /** Whether requests share a batch only under `dynamic_batching`, or never. By default they do whenever they can. */
+  /** When requests share a batch: only under `dynamic_batching`, or never. By default they do whenever they can. */
   merges?: 'if-asked' | 'never';
-  /** Set if its first batches need not be compared with lone runs, or must not run twice. */
+  /** Set to skip the check that compares a model's first batches with single requests, which runs them twice. */
   keepsRowsApart?: boolean;
   /** Set if an output keeps the type and shape that the model gave it, whatever the config says. */
   trustsOutputs?: boolean;
-  /** Set if it needs no isolating. */
+  /** Set if its models already run in worker processes, so that `nereid.isolation` does not apply. */
   hasOwnProcesses?: boolean;
-  /** Set if its instances are watched for hangs by the backend itself, and not by the engine. */
+  /** Set if the backend watches its own instances for hangs, so that the engine does not. */
   detectsHangs?: boolean;
   needsGpu?: boolean;
-  /** For one without a runtime: whether instances of no stated kind take a GPU. */
+  /** For a backend without a runtime: whether an instance group with no `kind` is placed on a GPU. */
   prefersGpu?: boolean;
   hasGraphs?: boolean;
-  /** The parameter that gives its number of threads. */
+  /** The config parameter that sets a model's number of threads. */
   threadsParameter?: string;
-  /** Turns the config into the backend's options, reporting what is wrong with them. */
+  /** Reads the config and reports what is wrong with it. Returns the function that opens each version. */
   configure(context: BackendContext): Open;
-  /** The fix for one of the runtime's errors, where its own words give none. */
+  /** Suggests a fix for one of the runtime's error messages. */
   explain?(message: string): string | undefined;
 }

@@ -1,4 +1,4 @@
-/** A config, completed from the tensors of its model and checked against them. */
+/** Completes a config from its model's signature, and checks it against that signature. */
 
 import type { Report } from '../base/diagnostic.js';
 import { checkAgainstSignature, checkNames } from '../config/agreement.js';
@@ -8,7 +8,7 @@ import { validatePreferredSizes } from '../config/validate.js';
 import { validateTensors } from '../config/validate-tensors.js';
 import { type ModelSettings, resolveFixedBatch } from './model-settings.js';
 
-export interface Completed {
+export interface CompletedConfig {
   config: ModelConfig;
   fixedBatch: number | undefined;
 }
@@ -18,13 +18,13 @@ export function validateComplete(config: ModelConfig, report: Report): void {
   validatePreferredSizes(config, report);
 }
 
-/** Gives undefined if this finds an error, whatever was found before. */
+/** Returns undefined if this step finds an error. Errors that `report` already holds do not count. */
 export function completeConfig(
   written: ModelConfig,
   signature: Signature | null,
   settings: ModelSettings,
   report: Report,
-): Completed | undefined {
+): CompletedConfig | undefined {
   const own = report.apart();
   const completed = complete(written, signature, settings, own);
   report.adopt(own.diagnostics);
@@ -36,7 +36,7 @@ function complete(
   signature: Signature | null,
   settings: ModelSettings,
   report: Report,
-): Completed {
+): CompletedConfig {
   let config = written;
   const fixedBatch = resolveFixedBatch(settings, config, signature, report);
   if (signature && !report.failed) {

@@ -6,7 +6,7 @@ import type { BackendContext } from './backend.js';
 import type { LoadContext } from './context.js';
 import { readSettings } from './model-settings.js';
 
-/** `folder` is the model's. */
+/** Builds the context that a backend's `configure` gets. `folder` is the model's folder. */
 export function backendContext(
   context: LoadContext,
   config: ModelConfig,

@@ -6,6 +6,7 @@ import type { Engine } from '../native/engine.js';
 import { DEFAULT_DEVICE_POOL_BYTES, type Settings } from '../options/options.js';
 import { RuntimeLoader } from './discovery/loader.js';
 
+/** What all of a server's model loads share. */
 export interface LoadContext {
   engine: Engine;
   settings: Settings;
@@ -33,7 +34,7 @@ export function describeGpu({ ordinal, name, computeCapability, memoryBytes }: G
 async function findGpus(engine: Engine, settings: Settings): Promise<Gpu[]> {
   const { logger, minSupportedComputeCapability: minimum } = settings;
   const present = await engine.monitoring.listGpus().catch((error) => {
-    // The other cause is a start that has already failed.
+    // While the engine is closing, the error is only an effect of a start that has already failed.
     if (engine.lifecycle.health() !== 'closing') logger.warn(`no GPU will be used: ${messageOf(error)}`);
     return [];
   });

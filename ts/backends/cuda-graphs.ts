@@ -1,4 +1,4 @@
-/** CUDA graphs need no configuration. This reads what a config may say of them all the same. */
+/** Reads a config's settings for CUDA graphs. They are all optional, since graphs are on by default. */
 
 import type { Report } from '../base/diagnostic.js';
 import { suggest } from '../base/suggest.js';
@@ -9,10 +9,10 @@ import type { Bucket, WarmupPlan } from '../native/addon.js';
 
 const DEFAULT_GRAPH_BYTES = 2 ** 30;
 
-/** More than the plain runs after which a shape is captured. */
+/** How many times a warm-up runs, which is more than the uncaptured runs that precede a shape's capture. */
 const RUNS_TO_CAPTURE = 8;
 
-/** What each instance's graphs may take, which is 0 if they are off. */
+/** The GPU memory in bytes that each instance's CUDA graphs may take. It is 0 if graphs are off. */
 export function readGraphBytes({ optimization }: ModelConfig, parameters: Parameters): number {
   const cuda = optimization?.cuda;
   const bytes = parameters.integer('nereid.cuda_graph_bytes', Number.MAX_SAFE_INTEGER) ?? DEFAULT_GRAPH_BYTES;
@@ -20,20 +20,20 @@ export function readGraphBytes({ optimization }: ModelConfig, parameters: Parame
   return enabled ? bytes : 0;
 }
 
-/** The sizes to which a batch may be filled up, so that fewer graphs serve all. */
+/** The batch sizes that a batch may be padded to, so that a few graphs serve all sizes. */
 export function planBuckets(config: ModelConfig): Bucket[] {
   const { max_batch_size: limit, dynamic_batching: batching, optimization } = config;
   const ranges = (optimization?.cuda?.graph_spec ?? []).flatMap(({ batch_size: to, graph_lower_bound: lower }) =>
     lower ? [{ from: Math.max(lower.batch_size, 1), to }] : [],
   );
-  // 1, 2, 3, 4, 6, 8, 12 and so on: at most a third of a batch is filler.
+  // 1, 2, 3, 4, 6, 8, 12 and so on: at most a third of a batch is padding.
   const ladder = Array.from({ length: 30 }, (_, power) => [2 ** power, 3 * 2 ** power]).flat();
   const sizes = [...ladder, ...(batching?.preferred_batch_size ?? []), limit];
   const buckets = ranges.length > 0 ? ranges : sizes.map((to) => ({ from: 1, to }));
   return buckets.filter(({ to }) => to <= limit).sort((a, b) => a.to - b.to);
 }
 
-/** Each `graph_spec` is captured at load, by running it as a warm-up. */
+/** Makes a warm-up of each `graph_spec`, so that its graph is captured at load. */
 export function planGraphWarmups(config: ModelConfig, report: Report): WarmupPlan[] {
   const names = config.input.map(({ name }) => name);
   const batchAxis = config.max_batch_size > 0 ? [1] : [];

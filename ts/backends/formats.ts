@@ -1,61 +1,33 @@
 /** What each kind of file is, in a user's words, and what to do with one that cannot be served where it lies. */
 
 import type { Inspection, Plan } from '../native/addon.js';
+import { BACKEND_TABLE } from '../options/backend-table.js';
 
 export type FileKind = Inspection['kind'];
 
+/** What is wrong with a model file, and how to fix it. */
 export interface Problem {
   message: string;
   fix: string;
 }
 
-interface Format {
+interface FormatDescription {
   what: string;
-  /** For what some backend serves. */
-  served?: { by: string; setting: string; file: string };
-  /** For the rest. */
+  /** What to do with a file of a kind that no backend serves. */
   fix?: string;
 }
 
 const DOWNLOAD_AGAIN = 'copy or download it again, in binary mode, and compare the sizes';
 
-const FORMATS: Record<FileKind, Format> = {
-  tensorrt_plan: {
-    what: 'a TensorRT plan',
-    served: { by: 'TensorRT', setting: 'platform: "tensorrt_plan"', file: 'model.plan' },
-  },
-  onnx: {
-    what: 'an ONNX model',
-    served: { by: 'ONNX Runtime', setting: 'platform: "onnxruntime_onnx"', file: 'model.onnx' },
-  },
-  torchscript: {
-    what: 'a TorchScript archive',
-    served: { by: 'PyTorch', setting: 'platform: "pytorch_libtorch"', file: 'model.pt' },
-  },
-  aoti_package: {
-    what: 'an AOTInductor package',
-    served: { by: 'PyTorch', setting: 'platform: "torch_aoti"', file: 'model.pt2' },
-  },
-  openvino_ir: {
-    what: 'an OpenVINO IR',
-    served: { by: 'OpenVINO', setting: 'backend: "openvino"', file: 'model.xml' },
-  },
-  saved_model: {
-    what: 'a TensorFlow SavedModel',
-    served: { by: 'TensorFlow', setting: 'platform: "tensorflow_savedmodel"', file: 'model.savedmodel/saved_model.pb' },
-  },
-  graphdef: {
-    what: 'a TensorFlow GraphDef',
-    served: { by: 'TensorFlow', setting: 'platform: "tensorflow_graphdef"', file: 'model.graphdef' },
-  },
-  tflite: {
-    what: 'a TensorFlow Lite model',
-    served: {
-      by: 'OpenVINO',
-      setting: 'backend: "openvino" default_model_filename: "model.tflite"',
-      file: 'model.tflite',
-    },
-  },
+const FORMATS: Record<FileKind, FormatDescription> = {
+  tensorrt_plan: { what: 'a TensorRT plan' },
+  onnx: { what: 'an ONNX model' },
+  torchscript: { what: 'a TorchScript archive' },
+  aoti_package: { what: 'an AOTInductor package' },
+  openvino_ir: { what: 'an OpenVINO IR' },
+  saved_model: { what: 'a TensorFlow SavedModel' },
+  graphdef: { what: 'a TensorFlow GraphDef' },
+  tflite: { what: 'a TensorFlow Lite model' },
   keras: {
     what: 'a Keras or HDF5 file, which only Python can run',
     fix: 'make a SavedModel of it, with `keras.saving.load_model(path).export("model.savedmodel")`',
@@ -93,9 +65,24 @@ export function describeFile({ kind, plan, embedsTensorRt }: Inspection): string
   return plan ? `a plan from ${describeBuilder(plan)}` : FORMATS[kind].what;
 }
 
-/** What a file of this kind is called in a version folder, if any backend serves it. */
+/** The name that a file of this kind must have in a version folder, if any backend serves it. */
 export function servedName(kind: FileKind): string | undefined {
-  return FORMATS[kind].served?.file;
+  return findServing(kind)?.file;
+}
+
+/** The runtime that serves a kind of file, the config line that selects it, and what the file must be called. */
+function findServing(kind: FileKind): { by: string; setting: string; file: string } | undefined {
+  for (const { name: backend, runtime = backend, files } of BACKEND_TABLE) {
+    const file = files?.find((entry) => entry.kind === kind);
+    if (!file) continue;
+    const choice = file.platform ? `platform: "${file.platform}"` : `backend: "${backend}"`;
+    return {
+      by: runtime,
+      setting: file.mustBeNamed ? `${choice} default_model_filename: "${file.name}"` : choice,
+      file: file.inner ? `${file.name}/${file.inner}` : file.name,
+    };
+  }
+  return undefined;
 }
 
 export function describeBuilder({ generation, builderVersion, computeCapability }: Plan): string {
@@ -104,22 +91,22 @@ export function describeBuilder({ generation, builderVersion, computeCapability 
   return `TensorRT ${generation === 'rtx' ? 'for RTX ' : ''}${version}${gpu}`;
 }
 
-/** What keeps any backend from serving the file. `name` is how to call it. */
+/** Why no backend can serve the file, if none can. `name` is what the message calls the file. */
 export function findProblem(inspection: Inspection, name: string): Problem | undefined {
   const { what, fix } = FORMATS[inspection.kind];
   if (inspection.damage) return { message: `${name} is damaged: ${inspection.damage}`, fix: DOWNLOAD_AGAIN };
   return fix === undefined ? undefined : { message: `${name} is ${what}`, fix };
 }
 
-/** The fix for what reading the whole of OpenVINO's or TensorFlow's file found. */
+/** The fix for an error from reading an OpenVINO or TensorFlow graph. */
 export function explainGraphFile(message: string): string | undefined {
   if (message.startsWith('its weights are in')) return 'copy them along with the model';
   return message.startsWith('its graph is damaged') ? DOWNLOAD_AGAIN : undefined;
 }
 
-/** For a sound file of another kind than `wanted`. */
+/** The problem with an undamaged file that is of another kind than `wanted`. */
 export function wrongKind(inspection: Inspection, name: string, wanted: FileKind): Problem {
-  const { served } = FORMATS[inspection.kind];
+  const served = findServing(inspection.kind);
   const message = `${name} is ${describeFile(inspection)}, not ${FORMATS[wanted].what}`;
   if (!served) return { message, fix: FORMATS[inspection.kind].fix ?? '' };
   const rename = name === served.file ? '' : `name it ${served.file}, and `;

@@ -14,13 +14,13 @@ import { type FileKind, findProblem, type Problem, wrongKind } from './formats.j
 export interface ModelFile {
   path: string;
   inspection: Inspection;
-  /** ONNX to build it from: the file itself, or one beside it. */
+  /** The path of an ONNX file that TensorRT can build from: this file itself, or one beside it. */
   onnx?: string | undefined;
-  /** Of a file that is ONNX. */
+  /** The signature of an ONNX file. */
   signature?: Signature | undefined;
   /** The paths of an ONNX file's external weights. */
   weights?: string[] | undefined;
-  /** An operator of such a file that a caller's values can make trap. */
+  /** An operator in an ONNX file that request data can make crash the process, such as an integer division. */
   trap?: string | undefined;
 }
 
@@ -29,7 +29,7 @@ export interface FileRequest {
   name: string;
   /** Where the config names the file. */
   place: Location | undefined;
-  /** What the backend serves. Files of no known kind are left to its runtime if `unknown` is among them. */
+  /** The kinds of file that the backend serves. With `unknown`, an unrecognized file is left to its runtime. */
   kinds: readonly [FileKind, ...FileKind[]];
 }
 
@@ -46,7 +46,7 @@ export async function readOnnx(
   const names = Object.keys(externalFiles).sort();
   const problems: Problem[] = [];
   for (const name of names) {
-    // Not every runtime checks this, and the file's size is not for the model's sender to learn.
+    // Not every runtime checks this. It comes before `stat`, so that an uploader cannot learn other files' sizes.
     if (!staysWithin(name)) {
       const fix = 'export it again, with its weights beside it';
       problems.push({ message: `its weights are in ${name}, which is outside its folder`, fix });
@@ -55,7 +55,7 @@ export async function readOnnx(
     const [found, needed = 0] = [await stat(join(dirname(path), name)).catch(() => undefined), externalFiles[name]];
     if (found && found.size >= needed) continue;
     const fault = found ? `is cut off: it has ${found.size} of ${needed} bytes` : 'is not beside it';
-    // By their very name, since another model's weights might load too.
+    // Match only the exact name, since another model's weights might load without an error.
     const strays = found ? [] : await findStrays(dirname(path), [(other) => other === basename(name)]);
     problems.push({
       message: `its weights are in ${name}, which ${fault}`,
@@ -76,14 +76,19 @@ export async function findModelFile(
   const beside = buildsFromOnnx
     ? [`${parse(name).name}.onnx`, 'model.onnx'].find((other) => names.includes(other))
     : undefined;
-  const stranger = DEFAULT_FILES.find((other) => names.includes(other));
+  const otherModel = DEFAULT_FILES.find((other) => names.includes(other));
   const isAbsent = (await kindOf(join(folder, name))) === 'missing';
 
-  if (isAbsent && !beside && stranger && stranger !== name) {
-    const inspection = await inspectFile(engine, await withinFolder(join(folder, stranger))).catch(() => undefined);
-    if (inspection && !kinds.includes(inspection.kind) && !findProblem(inspection, stranger)) {
-      const { message, fix } = wrongKind(inspection, stranger, kinds[0]);
-      return report.error('wrong-format', { file: join(folder, stranger) }, `there is no ${name}, and ${message}`, fix);
+  if (isAbsent && !beside && otherModel && otherModel !== name) {
+    const inspection = await inspectFile(engine, await withinFolder(join(folder, otherModel))).catch(() => undefined);
+    if (inspection && !kinds.includes(inspection.kind) && !findProblem(inspection, otherModel)) {
+      const { message, fix } = wrongKind(inspection, otherModel, kinds[0]);
+      return report.error(
+        'wrong-format',
+        { file: join(folder, otherModel) },
+        `there is no ${name}, and ${message}`,
+        fix,
+      );
     }
   }
   const chosen = isAbsent ? (beside ?? name) : name;
@@ -94,7 +99,7 @@ export async function findModelFile(
   const inspection = await inspectFile(engine, path);
   const onnx = inspection.kind === 'onnx' ? path : beside && (await withinFolder(join(folder, beside)));
   if (kinds.includes(inspection.kind) && !inspection.damage) {
-    // What this cannot read, the runtime will explain.
+    // If the graph cannot be read here, the runtime will report why.
     const contents = inspection.kind === 'onnx' ? await readOnnx(engine, path).catch(() => undefined) : undefined;
     for (const { message, fix } of contents?.problems ?? []) report.error('missing-file', { file: path }, message, fix);
     return { path, inspection, onnx, signature: contents?.signature, weights: contents?.weights, trap: contents?.trap };
@@ -111,7 +116,7 @@ export async function findModelFile(
   return findModelFile(engine, { ...request, name: beside }, report);
 }
 
-/** A SavedModel is a folder, and an ONNX model with external weights may be. */
+/** The main file of a model that is a folder, as a SavedModel is and an ONNX model with external weights may be. */
 export async function withinFolder(path: string): Promise<string> {
   if ((await kindOf(path)) !== 'folder') return path;
   const isSavedModel = /saved_?model\/*$/.test(path) || (await list(path)).includes('saved_model.pb');

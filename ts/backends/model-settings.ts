@@ -12,12 +12,12 @@ import { type Padding, readPadding } from './padding-settings.js';
 export interface ModelSettings extends IsolationSettings {
   /** `auto` batches unless the model file shows that it is unsafe. */
   batching: 'auto' | 'on' | 'off';
-  /** A size, or `true` for the one in the model file. */
+  /** The one batch size that the model takes, or `true` for the size in the model file. */
   fixedBatch: number | boolean;
   defaultMaxBatchSize: number;
   autoComplete: boolean;
   graphBytes: number;
-  /** What it counts for in the budget of lazy mode, in place of an estimate. */
+  /** The memory that the model counts for in lazy mode's budget, in place of an estimate. */
   memoryBytes: number | undefined;
   padding: Padding | undefined;
   /** Whether a request of more rows than `max_batch_size` runs in parts. */
@@ -47,7 +47,7 @@ export function readSettings(config: ModelConfig, parameters: Parameters, autoCo
   };
 }
 
-/** The one batch size that the model takes, if it is to be adapted to others. */
+/** The one batch size that the model takes, if batches of other sizes are to be split and padded to it. */
 export function resolveFixedBatch(
   { fixedBatch }: ModelSettings,
   config: ModelConfig,

@@ -1,11 +1,11 @@
-/** The `nereid.pad` parameters, which let requests of unlike lengths share a batch. */
+/** The `nereid.pad` parameters, which let requests of different lengths share a batch. */
 
 import type { Parameters } from '../config/parameters.js';
 
 export interface Padding {
-  /** By input. */
+  /** The value to pad each input with, by the input's name. */
   values: Map<string, string>;
-  /** For each free axis of an output: its name, and the axis to cut back or `none`. */
+  /** Pairs of an output's name and the axis to trim the padding from, or `none`. */
   axes: [string, string][];
   bounds: number[] | undefined;
 }

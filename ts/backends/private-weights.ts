@@ -9,11 +9,12 @@ import type { OpenRequest } from './backend.js';
 
 export const MAP_WEIGHTS = 'nereid.map_weights';
 
+/** A private copy of a model's files. */
 export interface Snapshot {
   scratch: Scratch;
-  /** The request's, in the copy. */
+  /** The request's `source` and `files`, with their paths in the copy. */
   files: Pick<OpenRequest, 'source' | 'files'>;
-  /** Makes JSON name the user's files again. */
+  /** Replaces the copy's paths in a JSON text with the paths of the user's files. */
   relabel(json: string): string;
 }
 
@@ -31,7 +32,8 @@ export async function takeSnapshot(request: OpenRequest): Promise<Snapshot> {
     await scratch.remove();
     throw scratch.explain(error);
   }
-  const [original, escaped] = [join(folder, version), (path: string) => JSON.stringify(path).slice(1, -1)];
+  const original = join(folder, version);
+  const escaped = (path: string) => JSON.stringify(path).slice(1, -1);
   return {
     scratch,
     files: {
@@ -48,10 +50,11 @@ export async function takeSnapshot(request: OpenRequest): Promise<Snapshot> {
 }
 
 async function copyFiles({ folder, version, files }: OpenRequest, move: (path: string) => string): Promise<void> {
-  const [original, mode] = [join(folder, version), constants.COPYFILE_FICLONE];
-  // Only ONNX names the other files that it needs.
+  const original = join(folder, version);
+  const mode = constants.COPYFILE_FICLONE;
+  // Only ONNX lists the other files that it needs, so for any other format the whole folder is copied.
   if (files.some(({ weights }) => !weights)) {
-    // A broken link is no file.
+    // Skip broken links.
     const filter = async (path: string) => (await kindOf(path)) !== 'missing';
     return cp(original, move(original), { recursive: true, dereference: true, filter, mode });
   }

@@ -1,31 +1,20 @@
 import type { Report } from '../base/diagnostic.js';
 import { unknownBackend } from '../config/platforms.js';
 import { at, isWritten, type ModelConfig } from '../config/schema.js';
+import { BACKEND_TABLE, type BackendName } from '../options/backend-table.js';
 import type { Backend } from './backend.js';
+import * as descriptors from './descriptors.js';
+import type { Runtime } from './discovery/runtime.js';
 import { ensemble } from './ensemble/backend.js';
-import { identity } from './identity/backend.js';
-import { repeat } from './identity/repeat.js';
-import { script } from './javascript/backend.js';
-import { onnx } from './onnx/backend.js';
-import { openvino } from './openvino/backend.js';
-import { python } from './python/backend.js';
-import { STEPS } from './steps/index.js';
-import { tensorflow } from './tensorflow/backend.js';
-import { tensorrt } from './tensorrt/backend.js';
-import { torch } from './torch/backend.js';
 
-const BACKENDS = new Map<string, Backend>([
-  ['onnxruntime', onnx],
-  ['pytorch', torch],
-  ['tensorrt', tensorrt],
-  ['openvino', openvino],
-  ['tensorflow', tensorflow],
-  ['python', python],
-  ['javascript', script],
-  ['identity', identity],
-  ['repeat', repeat],
-  ...STEPS,
-]);
+/** With this type, a backend that is in the table and has no descriptor does not compile. */
+const DESCRIPTORS: Record<BackendName, Backend> = descriptors;
+
+export const BACKENDS: ReadonlyMap<string, Backend> = new Map(
+  BACKEND_TABLE.map(({ name }) => [name, DESCRIPTORS[name]]),
+);
+
+export const RUNTIMES: readonly Runtime[] = [...BACKENDS.values()].flatMap(({ runtime }) => runtime ?? []);
 
 export const BACKEND_NAMES = [...BACKENDS.keys()];
 

@@ -1,4 +1,4 @@
-/** What the models that run in processes share: Python's, and those that are isolated. */
+/** The options shared by the models that run in worker processes: Python models and isolated ones. */
 
 import { listInstances } from '../config/instances.js';
 import type { ModelConfig } from '../config/schema.js';

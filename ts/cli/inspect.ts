@@ -90,7 +90,11 @@ async function readPlan(file: string, plan: Plan, { engine, gpus, runtimes }: Lo
     return { notes: ['only TensorRT on a GPU can read its tensors, and this machine lacks one or the other'] };
   try {
     const instances = [{ file, gpu: gpu.ordinal, placesItself: false, profiles: [] }];
-    const model = await engine.runtimes.openTensorRt({ label: file, instances, busyWait: false, graphBytes: 0 }, false);
+    const model = await engine.runtimes.open(
+      'tensorrt',
+      { label: file, instances, busyWait: false, graphBytes: 0 },
+      { allowHostCode: false },
+    );
     const signature = model.signature();
     await engine.models.discard(model);
     return { signature };

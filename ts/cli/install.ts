@@ -1,4 +1,4 @@
-import { INSTALLABLE, installRuntime } from '../backends/install.js';
+import { describeInstallable, INSTALLABLE, installRuntime } from '../backends/install.js';
 import { invalid } from '../base/errors.js';
 import { describeFlags, flag, form, parseArguments, text } from '../options/arguments.js';
 import { resolveOptions } from '../options/options.js';
@@ -34,16 +34,7 @@ Fetches a runtime's own package with pip into Nereid's cache: $NEREID_CACHE_DIR,
 The bridge to PyTorch or TensorRT is compiled too, so that serving needs no compiler.
 
 Runtimes:
-  onnxruntime       A newer ONNX Runtime than the one that comes with Nereid.
-  onnxruntime-gpu   ONNX Runtime with CUDA and cuDNN.
-  pytorch           PyTorch, for the CPU and GPUs.
-  tensorrt          TensorRT for CUDA 13, or for 12 before 10.13.2.
-  tensorrt-rtx      TensorRT for RTX, which is smaller, and builds engines without a GPU.
-  tensorrt-lean     TensorRT's lean runtime, for version-compatible plans only.
-  tensorrt-headers  Only the headers, for a TensorRT that is already here.
-  openvino          OpenVINO.
-  tensorflow        TensorFlow, for the CPU.
-  tensorflow-gpu    TensorFlow with CUDA and cuDNN.
+${describeInstallable()}
 
 ${describeFlags(FLAGS)}`;
 

@@ -3,36 +3,38 @@
 import { extname } from 'node:path';
 import type { Report } from '../base/diagnostic.js';
 import { nearest, suggest } from '../base/suggest.js';
+import { BACKEND_TABLE } from '../options/backend-table.js';
 import { at, type ModelConfig } from './schema.js';
 
-/** In the order in which files are tried. */
-const FORMATS = [
-  { backend: 'tensorflow', platform: 'tensorflow_graphdef', file: 'model.graphdef' },
-  { backend: 'tensorflow', platform: 'tensorflow_savedmodel', file: 'model.savedmodel' },
-  { backend: 'tensorrt', platform: 'tensorrt_plan', file: 'model.plan' },
-  { backend: 'onnxruntime', platform: 'onnxruntime_onnx', file: 'model.onnx' },
-  { backend: 'openvino', platform: '', file: 'model.xml' },
-  { backend: 'openvino', platform: '', file: 'model.onnx' },
-  { backend: 'pytorch', platform: 'pytorch_libtorch', file: 'model.pt' },
-  { backend: 'pytorch', platform: 'torch_aoti', file: 'model.pt2' },
-  { backend: 'python', platform: '', file: 'model.py' },
-  ...['ts', 'js', 'mts', 'mjs'].map((type) => ({ backend: 'javascript', platform: '', file: `model.${type}` })),
+/** The order in which Triton tries these backends' files. Those of the other backends come afterwards. */
+const DETECTED_FIRST = ['tensorflow', 'tensorrt', 'onnxruntime', 'openvino'];
+
+const IN_DETECTION_ORDER = [
+  ...DETECTED_FIRST.flatMap((first) => BACKEND_TABLE.filter(({ name }) => name === first)),
+  ...BACKEND_TABLE.filter(({ name }) => !DETECTED_FIRST.includes(name)),
 ];
+
+/** The files that identify a backend, in the order in which they are tried. */
+const FORMATS = IN_DETECTION_ORDER.flatMap(({ name: backend, files = [] }) =>
+  files
+    .filter(({ mustBeNamed }) => !mustBeNamed)
+    .map(({ name, platform = '', extensions = [] }) => ({
+      backend: backend as string,
+      platform,
+      file: name,
+      extensions,
+    })),
+);
 
 export const DEFAULT_FILES = FORMATS.map(({ file }) => file);
 
 /** The built-in steps that a file of their own is enough for. */
 export const STEP_FILES = { tokenizer: 'tokenizer.json', image: 'preprocessor_config.json' };
 
-const OTHER_EXTENSIONS = new Map(
-  Object.entries({ '.engine': '.plan', '.trt': '.plan', '.pth': '.pt', '.torchscript': '.pt', '.ort': '.onnx' }),
-);
-
-/** What a model file with this name's extension is called in a repository. */
+/** The standard name in a repository for a model file with this extension, such as `model.plan` for `a.engine`. */
 export function usualName(file: string): string | undefined {
   const extension = extname(file).toLowerCase();
-  const name = `model${OTHER_EXTENSIONS.get(extension) ?? extension}`;
-  return DEFAULT_FILES.includes(name) ? name : undefined;
+  return FORMATS.find((format) => format.file === `model${extension}` || format.extensions.includes(extension))?.file;
 }
 
 /** The file's name inside a version folder. */
@@ -40,7 +42,10 @@ export function modelFileName({ default_model_filename, platform }: ModelConfig)
   return default_model_filename || (FORMATS.find((format) => format.platform === platform)?.file ?? '');
 }
 
-/** `files` are the names in a version folder. It leaves `backend` empty if nothing tells. */
+/**
+ * Fills in `backend`, `platform` and the file's name. `files` are the names in a version folder. `backend` stays empty
+ * if nothing identifies it.
+ */
 export function fillPlatform(config: ModelConfig, files: readonly string[]): void {
   const { backend, platform, default_model_filename: file } = config;
   const family = FORMATS.filter((format) => (backend ? format.backend === backend : true));
@@ -55,7 +60,7 @@ export function fillPlatform(config: ModelConfig, files: readonly string[]): voi
     // Triton leaves the name empty where this platform is written out, and its config route shows that.
     if (platform !== 'pytorch_libtorch') config.default_model_filename ||= format.file;
   } else if (!backend && !platform) {
-    // Beside weights, these belong to a model that cannot be served as it lies, which is what to report.
+    // Beside weights, a step's file is part of a model that is not servable as it is, and that is what to report.
     const hasOnlyText = files.every((other) => /^\.|\.(json|txt|md)$/.test(other));
     const step = hasOnlyText && Object.entries(STEP_FILES).find(([, known]) => files.includes(known));
     if (step) config.backend = step[0];
@@ -95,16 +100,6 @@ export function correctPlatform(config: ModelConfig, report: Report): void {
   config.platform = meant ?? (backend ? '' : platform);
 }
 
-const OTHER_BACKEND_NAMES = new Map(
-  Object.entries({
-    onnx: 'onnxruntime',
-    torch: 'pytorch',
-    libtorch: 'pytorch',
-    torchscript: 'pytorch',
-    trt: 'tensorrt',
-  }),
-);
-
 function correctBackend(config: ModelConfig, report: Report): void {
   const { backend, platform } = config;
   const fail = (fix: string) => report.error('unknown-backend', at(config, 'backend'), unknownBackend(backend), fix);
@@ -114,7 +109,7 @@ function correctBackend(config: ModelConfig, report: Report): void {
     return;
   }
   const known = FORMATS.map((format) => format.backend);
-  // A longer name, such as `tensorrtllm`, is another backend and no slip.
+  // A longer name, such as `tensorrtllm`, is another backend rather than a typo.
   if (
     !backend ||
     known.some((name) => backend.startsWith(name) && !FORMATS.some((format) => format.platform === backend))
@@ -122,7 +117,7 @@ function correctBackend(config: ModelConfig, report: Report): void {
     return;
   const meant =
     FORMATS.find((format) => format.platform === backend)?.backend ??
-    OTHER_BACKEND_NAMES.get(backend.toLowerCase()) ??
+    BACKEND_TABLE.find(({ aliases }) => aliases?.includes(backend.toLowerCase()))?.name ??
     nearest(backend, known);
   if (!meant) return;
   fail(`write \`backend: "${meant}"\``);

@@ -1,39 +1,50 @@
 /** Loads runtimes and opens models with them, in this process or in worker processes. */
 
-import type { ScriptNotice, ScriptSlot, ScriptTask, ServerLink, SlotSettings } from './addon.js';
+import type {
+  BackendOptions,
+  EngineBuild,
+  engineBuild,
+  ModelSource,
+  ScriptNotice,
+  ScriptSlot,
+  ScriptTask,
+  ServerLink,
+  SlotSettings,
+  StagedModel,
+} from './addon.js';
 import type { Dispatcher } from './dispatcher.js';
 import { addon } from './loader.js';
 
 export type RuntimeCalls = ReturnType<typeof runtimeCalls>;
 
 export function runtimeCalls(dispatcher: Dispatcher) {
+  const withJson = dispatcher.asyncMethods('open', 'buildEngine');
   return {
     ...dispatcher.asyncMethods(
       'preload',
-      'loadOnnxRuntime',
-      'loadTorch',
-      'loadOpenVino',
-      'loadTensorFlow',
+      'loadRuntime',
       'tensorRtVersion',
       'loadTensorRt',
       'loadTensorRtPlugins',
-      'buildEngine',
-      'openIdentity',
-      'openOnnx',
-      'openTorch',
-      'openOpenVino',
-      'openTensorFlow',
-      'openTensorRt',
       'openPython',
       'openIsolated',
       'serveServer',
-      'openTokenizer',
-      'openImage',
-      'openPooling',
-      'openClassifier',
-      'openEntities',
     ),
-    ...dispatcher.syncMethods('openRepeat', 'openEnsemble', 'openScript'),
+    ...dispatcher.syncMethods('openEnsemble', 'openScript'),
+
+    /** Opens a model with a backend of the addon. The type of `options` is generated from that backend's crate. */
+    open<Name extends keyof BackendOptions>(
+      backend: Name,
+      source: ModelSource,
+      options: BackendOptions[Name],
+    ): Promise<StagedModel> {
+      return withJson.open(backend, source, JSON.stringify(options));
+    },
+
+    /** Builds a TensorRT engine from an ONNX file. */
+    buildEngine(build: EngineBuild, options: engineBuild.BuildOptions): Promise<void> {
+      return withJson.buildEngine(build, JSON.stringify(options));
+    },
 
     /** Makes this thread the one that runs a JavaScript instance. Resolves when its model is unloaded, or at `detach`. */
     occupy(slotId: number, onWork: (work: ScriptTask | ScriptNotice) => void): Promise<void> {

@@ -17,6 +17,7 @@ import {
   STRING,
 } from '../base/rules.js';
 import { count, form, SWITCH, text } from './arguments.js';
+import type { RuntimeName } from './backend-table.js';
 import { HOSTS_RULE } from './hosts.js';
 import { API_KEYS_RULE, type ApiKeys } from './keys.js';
 import { LIMIT_OPTIONS, type Limits } from './limits.js';
@@ -80,14 +81,7 @@ export interface ServerOptions extends Partial<Limits> {
   /** Default model parameters by backend name, or under `*` for all backends. */
   backendConfig?: Readonly<Record<string, Readonly<Record<string, string>>>>;
   /** Each runtime's library, folder or Python environment. A runtime that is not named here is searched for. */
-  runtimePaths?: {
-    onnxruntime?: string;
-    pytorch?: string;
-    tensorrt?: string;
-    openvino?: string;
-    tensorflow?: string;
-    python?: string;
-  };
+  runtimePaths?: Partial<Record<RuntimeName | 'python', string>>;
   /** The server's name in its metadata. `triton` by default, which some clients check. */
   id?: string;
   /** The size of the response cache, which serves the models whose configs enable it. By default there is no cache. */

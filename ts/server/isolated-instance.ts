@@ -5,7 +5,7 @@ import type { Opened } from '../backends/backend.js';
 import { backendContext } from '../backends/configure.js';
 import type { LoadContext } from '../backends/context.js';
 import { RuntimeLoader } from '../backends/discovery/loader.js';
-import { type Order, pack, unpack, type WorkerProblem } from '../backends/isolation/messages.js';
+import { type OpenSpec, pack, unpack, type WorkerProblem } from '../backends/isolation/messages.js';
 import { openOrReport } from '../backends/open.js';
 import { findBackend } from '../backends/registry.js';
 import { accelerated } from '../backends/tensorrt/backend.js';
@@ -23,7 +23,7 @@ for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => {});
 
 const link = connectToServer();
 const { text, instance } = link.order();
-const order = unpack<Order>(text);
+const order = unpack<OpenSpec>(text);
 const { config, folder, version, source, files } = order.request;
 process.chdir(order.directory);
 

@@ -3,19 +3,31 @@
 
 mod repeat;
 
-pub use repeat::Repeat;
+pub use repeat::open_repeat;
 
 use std::thread;
 use std::time::Duration;
 
-use nereid_backend::{Blocking, Execute, Instance, Io, IoTensor, OpenModel};
-use nereid_cuda::{GpuModel, Launch, Operand, Pipeline, Placement};
+use nereid_backend::{Blocking, Execute, Instance, Instances, Io, IoTensor, Log, OpenModel};
+use nereid_cuda::{GpuModel, InstanceSpec, Launch, Operand, Pipeline, Placement};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
+use serde::Deserialize;
+use ts_rs::TS;
 
-/// Opens an identity model with an instance for each placement. Each batch takes at least `delay`.
-pub fn open(delay: Duration, placements: Vec<Placement>) -> Box<dyn OpenModel> {
-    Box::new(OpenIdentity { delay, placements })
+/// How an identity model runs.
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub struct Options {
+    /// The least time that each batch takes.
+    pub delay_milliseconds: u32,
+}
+
+/// Opens an identity model.
+pub fn open(instances: &[InstanceSpec], options: Options, _: &Log) -> Result<Box<dyn OpenModel>> {
+    let delay = Duration::from_millis(options.delay_milliseconds.into());
+    let placements = instances.iter().map(|instance| instance.placement.clone()).collect();
+    Ok(Box::new(OpenIdentity { delay, placements }))
 }
 
 struct OpenIdentity {
@@ -24,7 +36,7 @@ struct OpenIdentity {
 }
 
 impl OpenModel for OpenIdentity {
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
+    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances> {
         let sources = io.outputs.iter().enumerate().map(|(index, output)| source(io, index, output));
         let identity = Identity { delay: self.delay, sources: sources.collect::<Result<_>>()? };
         let place = |placement| -> Result<Box<dyn Instance>> {

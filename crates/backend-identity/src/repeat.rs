@@ -4,12 +4,28 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use nereid_backend::{Answer, Handler, Sender, Task, spawn_thread};
+use nereid_backend::{Answer, Handler, Instances, Io, Log, OpenModel, Sender, Task, spawn_thread};
+use nereid_cuda::InstanceSpec;
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
 
 /// The decoupled `repeat` model, which streams the elements of its input back.
-pub struct Repeat;
+struct Repeat;
+
+/// Opens a repeat model, which has no options.
+pub fn open_repeat(instances: &[InstanceSpec], (): (), _: &Log) -> Result<Box<dyn OpenModel>> {
+    Ok(Box::new(OpenRepeat { instances: instances.len() }))
+}
+
+struct OpenRepeat {
+    instances: usize,
+}
+
+impl OpenModel for OpenRepeat {
+    fn instantiate(self: Box<Self>, _: &Io) -> Result<Instances> {
+        Ok((0..self.instances).map(|_| Box::new(Repeat) as Box<dyn Handler>).collect())
+    }
+}
 
 impl Handler for Repeat {
     fn handle(&mut self, tasks: Vec<Task>) {

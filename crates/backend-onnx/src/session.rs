@@ -1,19 +1,24 @@
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use nereid_backend::{Blocking, Instance, Io, Level, Log, OpenModel, Signature, core_count};
-use nereid_cuda::{Pipeline, Placement};
+use nereid_backend::{Blocking, Instance, Instances, Io, Level, Log, OpenModel, Signature, core_count};
+use nereid_cuda::{InstanceSpec, Pipeline, Placement};
 use nereid_inspect::OnnxGraph;
 use nereid_status::Result;
 use ort::ep::{ArbitrarilyConfigurableExecutionProvider, CUDA};
 use ort::logging::LogLevel;
 use ort::session::Session;
 use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
+use serde::Deserialize;
+use ts_rs::TS;
 
 use crate::run::BoundSession;
 use crate::{runtime, runtime_error, signature};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
 pub struct Options {
     /// Setting this or `inter_op_threads` gives the model its own threads instead of the shared pool.
     pub intra_op_threads: Option<usize>,
@@ -24,27 +29,27 @@ pub struct Options {
     /// The most host memory that a run may take, together with the others under way.
     pub max_run_bytes: usize,
     pub memory_pattern: Option<bool>,
-    pub session_config: Vec<(String, String)>,
-    pub run_config: Vec<(String, String)>,
-    pub cuda_config: Vec<(String, String)>,
+    pub session_config: BTreeMap<String, String>,
+    pub run_config: BTreeMap<String, String>,
+    pub cuda_config: BTreeMap<String, String>,
     pub op_libraries: Vec<PathBuf>,
 }
 
 /// Loads a session for each instance, since concurrent runs on one are not safe with every provider.
-pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) -> Result<Box<dyn OpenModel>> {
+pub fn open(instances: &[InstanceSpec], options: Options, log: &Log) -> Result<Box<dyn OpenModel>> {
     let environment = runtime::environment()?;
-    let load = |(index, (file, placement)): (usize, &(PathBuf, Placement))| {
+    let load = |(index, InstanceSpec { file, placement, .. }): (usize, &InstanceSpec)| {
         let builder = Session::builder(&environment).map_err(runtime_error)?;
         // Every instance would give the same warnings.
         let warnings = if index == 0 { Level::Warning } else { Level::Verbose };
-        let builder = with_log(builder, Arc::clone(log), warnings).and_then(|b| configure(b, options, placement));
+        let builder = with_log(builder, Arc::clone(log), warnings).and_then(|b| configure(b, &options, placement));
         Ok((builder.map_err(runtime_error)?.commit_from_file(file).map_err(runtime_error)?, placement.clone()))
     };
     let sessions = instances.iter().enumerate().map(load).collect::<Result<Vec<_>>>()?;
-    let graph = instances.first().and_then(|(file, _)| OnnxGraph::read(file)).unwrap_or_default();
+    let graph = instances.first().and_then(|first| OnnxGraph::read(&first.file)).unwrap_or_default();
     let signature = sessions.first().map(|(session, _)| signature::read(session, &graph));
     let has_convolutions = graph.uses_any(&["Conv", "ConvTranspose", "FusedConv", "NhwcConv"]);
-    Ok(Box::new(OpenSessions { sessions, signature, has_convolutions, options: options.clone() }))
+    Ok(Box::new(OpenSessions { sessions, signature, has_convolutions, options }))
 }
 
 type BuilderResult = ort::Result<SessionBuilder>;
@@ -107,7 +112,7 @@ impl OpenModel for OpenSessions {
         self.signature.clone()
     }
 
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
+    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances> {
         let bind = |(session, placement)| -> Result<Box<dyn Instance>> {
             let bound = BoundSession::new(session, &placement, &self.options, self.has_convolutions, io)?;
             Ok(match placement {

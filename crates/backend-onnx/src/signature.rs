@@ -31,7 +31,7 @@ pub(crate) fn read(session: &Session, graph: &OnnxGraph) -> Signature {
     inputs.extend(session.overridable_initializers().iter().map(|input| declare(input.name(), input.dtype(), true)));
     let outputs = session.outputs().iter().map(|output| declare(output.name(), output.dtype(), false)).collect();
     let mut signature = Signature { inputs, outputs, max_batch_size: None };
-    graph.mark_mixers(&mut signature);
+    graph.mark_dependent_outputs(&mut signature);
     signature
 }
 

@@ -1,5 +1,6 @@
 //! A model that has been read, and can still change its shapes and types.
 
+use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
 use std::path::Path;
 use std::ptr;
@@ -131,7 +132,7 @@ impl Model {
         Ok(())
     }
 
-    pub(crate) fn compile(&self, device: &str, properties: &[(String, String)]) -> Result<Owned<Compiled>> {
+    pub(crate) fn compile(&self, device: &str, properties: &BTreeMap<String, String>) -> Result<Owned<Compiled>> {
         if properties.len() > MAX_PROPERTIES {
             return Err(Error::internal(format!("OpenVINO is given more than {MAX_PROPERTIES} properties")));
         }

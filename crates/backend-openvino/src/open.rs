@@ -1,15 +1,21 @@
 //! Fits a model to its config, and compiles it.
 
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::fs::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nereid_backend::{Blocking, DeclaredTensor, FixedBatch, Instance, Io, Level, Log, OpenModel, RunLimit, Signature};
+use nereid_backend::{
+    Blocking, DeclaredTensor, FixedBatch, Instance, Instances, Io, Level, Log, OpenModel, RunLimit, Signature,
+};
+use nereid_cuda::InstanceSpec;
 use nereid_inspect::{GraphDef, Ir, Kind, OnnxGraph, SavedModel, inspect};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Dim};
+use serde::Deserialize;
+use ts_rs::TS;
 
 use crate::compiled::CompiledModel;
 use crate::ffi::Api;
@@ -18,8 +24,9 @@ use crate::request::{Request, Safeguards};
 use crate::runtime::{RUNTIME, Runtime};
 
 /// What to do with the batch axis of a model that was saved with a fixed batch size.
-#[derive(Clone, Copy, Debug)]
-pub enum Rows {
+#[derive(Clone, Copy, Debug, Deserialize, TS)]
+#[serde(rename_all = "kebab-case")]
+pub enum BatchSizing {
     AsSaved,
     Free,
     /// Make it dynamic only if the inputs' layouts mark it as the batch axis.
@@ -29,33 +36,39 @@ pub enum Rows {
 }
 
 /// A tensor as the config has it. Its name may be any of those that the model has for it.
-#[derive(Clone, Debug)]
-pub struct WrittenTensor {
+#[derive(Clone, Debug, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
+pub struct ConfigTensor {
     pub name: String,
     /// The config's data type. If the model has another, a conversion is added.
-    pub datatype: Option<DataType>,
-    /// The trailing dimensions that an input is reshaped to, if it is to be reshaped.
-    pub dims: Option<Vec<Dim>>,
+    pub datatype: Option<String>,
+    /// The trailing dimensions that an input is reshaped to, if it is to be reshaped. -1 is a dynamic axis.
+    pub dims: Option<Vec<i64>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
 pub struct Options {
     pub device: String,
     /// OpenVINO's own keys and values.
-    pub properties: Vec<(String, String)>,
+    pub properties: BTreeMap<String, String>,
     pub extensions: Vec<PathBuf>,
-    pub rows: Rows,
+    pub rows: BatchSizing,
     /// Whether the model's variables last from one run to the next, as a sequence needs.
     pub keeps_state: bool,
     /// The most host memory that all runs may take together.
     pub max_run_bytes: usize,
-    pub inputs: Vec<WrittenTensor>,
-    pub outputs: Vec<WrittenTensor>,
+    pub inputs: Vec<ConfigTensor>,
+    pub outputs: Vec<ConfigTensor>,
 }
 
-pub fn open(file: &Path, instances: usize, options: &Options, log: &Log) -> Result<Box<dyn OpenModel>> {
+/// Compiles the first instance's file once, for all the instances.
+pub fn open(instances: &[InstanceSpec], options: Options, log: &Log) -> Result<Box<dyn OpenModel>> {
+    let file = &instances.first().ok_or_else(|| Error::invalid("the model has no instance to run on"))?.file;
+    let instances = instances.len();
     let run_limit = RunLimit::new(options.max_run_bytes, file);
-    Ok(Box::new(run_limit.load(instances, || compile(file, instances, options, run_limit.clone(), log))?))
+    Ok(Box::new(run_limit.load(instances, || compile(file, instances, &options, run_limit.clone(), log))?))
 }
 
 fn compile(
@@ -72,10 +85,10 @@ fn compile(
     let path = file.parent().filter(|_| kind == Kind::SavedModel).unwrap_or(file);
 
     let rows = match options.rows {
-        Rows::Free => Some(None),
-        Rows::FreeIfMarked if ir.as_ref().is_some_and(Ir::marks_batch) => Some(None),
-        Rows::Exactly(size) => Some(Some(size.get())),
-        Rows::AsSaved | Rows::FreeIfMarked => None,
+        BatchSizing::Free => Some(None),
+        BatchSizing::FreeIfMarked if ir.as_ref().is_some_and(Ir::marks_batch) => Some(None),
+        BatchSizing::Exactly(size) => Some(Some(size.get())),
+        BatchSizing::AsSaved | BatchSizing::FreeIfMarked => None,
     };
     let mut model = read_and_configure(runtime, path, options)?;
     let mut size = None;
@@ -102,7 +115,7 @@ fn compile(
             output.row_doubt = saved.row_doubt;
         }
     } else if kind == Kind::Onnx {
-        OnnxGraph::read(file).unwrap_or_default().mark_mixers(&mut signature);
+        OnnxGraph::read(file).unwrap_or_default().mark_dependent_outputs(&mut signature);
     } else if let Some(doubt) = tensorflow_doubt(file, kind, &signature) {
         signature.outputs.iter_mut().for_each(|output| output.row_doubt = Some(doubt.clone()));
     }
@@ -141,7 +154,7 @@ fn tensorflow_doubt(file: &Path, kind: Kind, served: &Signature) -> Option<Strin
     signature.outputs.into_iter().find_map(|output| output.depends_on_batch.or(output.row_doubt))
 }
 
-fn written(options: &Options, side: Side) -> &[WrittenTensor] {
+fn written(options: &Options, side: Side) -> &[ConfigTensor] {
     match side {
         Side::Input => &options.inputs,
         Side::Output => &options.outputs,
@@ -151,7 +164,7 @@ fn written(options: &Options, side: Side) -> &[WrittenTensor] {
 /// The model's tensors, under the names that the config uses for them.
 fn named(model: &Model, side: Side, options: &Options) -> Result<Vec<DeclaredTensor>> {
     let mut tensors = model.tensors(side)?;
-    for WrittenTensor { name, .. } in written(options, side) {
+    for ConfigTensor { name, .. } in written(options, side) {
         if tensors.iter().all(|tensor| tensor.name != *name)
             && let Some(primary) = model.primary_name(side, name)
             && let Some(tensor) = tensors.iter_mut().find(|tensor| tensor.name == primary)
@@ -170,13 +183,15 @@ fn read_and_configure(runtime: &'static Runtime, path: &Path, options: &Options)
     for side in [Side::Input, Side::Output] {
         for (index, tensor) in named(&model, side, options)?.into_iter().enumerate() {
             let Some(written) = written(options, side).iter().find(|it| it.name == tensor.name) else { continue };
-            if let Some(datatype) = written.datatype.filter(|&it| tensor.datatype.is_some_and(|own| own != it)) {
+            let wanted = written.datatype.as_ref().and_then(|name| name.parse::<DataType>().ok());
+            if let Some(datatype) = wanted.filter(|&it| tensor.datatype.is_some_and(|own| own != it)) {
                 model.convert(side, index, datatype)?;
             }
             if let (Some(last), Some(own)) = (&written.dims, &tensor.dims)
                 && let Some(kept) = own.len().checked_sub(last.len())
             {
-                shapes.push((index, [&own[..kept], last].concat()));
+                let last = last.iter().map(|&size| size.try_into().ok());
+                shapes.push((index, own[..kept].iter().copied().chain(last).collect()));
             }
         }
     }
@@ -222,7 +237,7 @@ impl OpenModel for OpenCompiledModel {
         Some(self.signature.clone())
     }
 
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
+    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances> {
         let instance = |index| -> Result<Box<dyn Instance>> {
             let request = Request::new(self.api, &self.compiled, index, &self.signature, io, self.guards)?;
             let request = Box::new(Blocking(request));

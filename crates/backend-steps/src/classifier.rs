@@ -1,12 +1,15 @@
 //! The classifier step: turns a model's logits into the best labels and their scores.
 
 use nereid_status::{Error, Result};
+use serde::Deserialize;
+use ts_rs::TS;
 
 use crate::elements::{FLOATS, STRINGS, read_floats, write_floats, write_texts};
 use crate::{Inputs, Outputs, Step, TensorSpec};
 
 /// The function that turns logits into scores.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, TS)]
+#[serde(rename_all = "snake_case")]
 pub enum Activation {
     Softmax,
     Sigmoid,
@@ -44,6 +47,8 @@ pub(crate) fn rank(scores: &[f32]) -> Vec<usize> {
 }
 
 /// The step that turns logits into the `top_k` labels and their scores.
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
 pub struct Classifier {
     /// The label of each class. There must be at least one.
     pub labels: Vec<String>,

@@ -1,14 +1,17 @@
 //! The entities step: turns each token's logits into the named entities of a text.
 
 use nereid_status::{Error, Result};
+use serde::Deserialize;
 use serde_json::{Value, json};
+use ts_rs::TS;
 
 use crate::classifier::{Activation, check_scores, rank};
 use crate::elements::{FLOATS, INTEGERS, STRINGS, read_floats, read_integers, read_texts, row_of, write_texts};
 use crate::{Inputs, Outputs, Step, TensorSpec};
 
 /// How the tokens of one word get their label. The names are those of transformers' `aggregation_strategy`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, TS)]
+#[serde(rename_all = "snake_case")]
 pub enum Aggregation {
     /// Each token keeps its own label.
     Simple,
@@ -19,6 +22,8 @@ pub enum Aggregation {
 }
 
 /// The step for named entity recognition: it groups labelled tokens into spans of the text.
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
 pub struct Entities {
     /// The label of each class, at least one. `B-` begins an entity, and `I-` or no prefix continues one.
     pub labels: Vec<String>,

@@ -6,6 +6,8 @@ mod geometry;
 use image::RgbImage;
 use nereid_status::{Error, Result};
 use nereid_tensor::Strings;
+use serde::Deserialize;
+use ts_rs::TS;
 
 use self::decode::EncodedImage;
 pub use self::geometry::{Filter, Geometry, Resize, Size};
@@ -13,11 +15,15 @@ use crate::elements::{FLOATS, STRINGS, write_floats};
 use crate::{Inputs, Outputs, Step, TensorSpec};
 
 /// The step that preprocesses image files into a `pixel_values` tensor.
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
 pub struct Pixels {
     pub geometry: Geometry,
     /// A channel's byte becomes `(byte × scale − mean) ÷ deviation`. Both lists are in the order red, green, blue.
     pub scale: f64,
+    #[ts(as = "Vec<f64>")]
     pub mean: [f64; 3],
+    #[ts(as = "Vec<f64>")]
     pub deviation: [f64; 3],
     pub channels_last: bool,
     pub blue_first: bool,

@@ -1,6 +1,8 @@
 //! The pooling step: combines the vectors of a text's tokens into one embedding.
 
 use nereid_status::{Error, Result};
+use serde::Deserialize;
+use ts_rs::TS;
 
 use crate::elements::{FLOATS, INTEGERS, read_floats, read_integers, row_of, write_floats};
 use crate::{Inputs, Outputs, Step, TensorSpec};
@@ -9,15 +11,20 @@ use crate::{Inputs, Outputs, Step, TensorSpec};
 const SMALLEST_NORM: f64 = 1e-12;
 
 /// How token vectors are combined. Every mode considers only the tokens that the attention mask keeps.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, TS)]
+#[serde(rename_all = "snake_case")]
 pub enum PoolingMode {
     Mean,
+    #[serde(rename = "cls")]
     First,
     Last,
     Max,
 }
 
 /// The step that pools token vectors into one embedding for each text.
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
 pub struct Pooling {
     pub mode: PoolingMode,
     /// Whether to scale each embedding to an L2 norm of 1.

@@ -4,10 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use nereid_backend::{Answer, CpuBatchGuard, DeclaredTensor, Handler, Signature, Task};
+use nereid_backend::{Answer, CpuBatchGuard, DeclaredTensor, Handler, Instances, Io, Log, OpenModel, Signature, Task};
+use nereid_cuda::InstanceSpec;
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::{DataType, Dim, Tensor, show_shape};
 use nereid_wire::{Parameter, Parameters};
+use serde::Deserialize;
+use ts_rs::TS;
 
 /// A built-in pre- or post-processing step: a function of host tensors whose first axis is the batch. All of a model's
 /// instances share one.
@@ -121,18 +124,41 @@ impl Outputs<'_> {
     }
 }
 
-/// Returns the step's signature and its instances. `configured` has the types that the config gives its tensors, by
-/// name.
-pub fn open(
-    step: impl Step,
-    instances: usize,
-    configured: &HashMap<String, DataType>,
-) -> (Signature, Vec<Box<dyn Handler>>) {
-    let declare = |specs: Vec<TensorSpec>| specs.into_iter().map(|spec| spec.declare(configured)).collect();
+/// The options that a step is opened with.
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub struct StepOptions<Settings> {
+    /// The data type of each tensor for which the config states one, by the tensor's name.
+    pub types: HashMap<String, String>,
+    pub settings: Settings,
+}
+
+/// Opens a step that needs no loading, since its settings are all that it holds.
+pub fn open<S: Step>(instances: &[InstanceSpec], options: StepOptions<S>, _: &Log) -> Result<Box<dyn OpenModel>> {
+    let parse = |(tensor, datatype): (String, String)| Ok((tensor, datatype.parse()?));
+    let configured = options.types.into_iter().map(parse).collect::<Result<_>>()?;
+    let declare = |specs: Vec<TensorSpec>| specs.into_iter().map(|spec| spec.declare(&configured)).collect();
+    let step = options.settings;
     let signature =
         Signature { inputs: declare(step.inputs()), outputs: declare(step.outputs()), max_batch_size: None };
-    let instance = StepInstance { step: Arc::new(step), outputs: signature.outputs.as_slice().into() };
-    (signature, (0..instances).map(|_| Box::new(instance.clone()) as _).collect())
+    Ok(Box::new(OpenStep { step: Arc::new(step), signature, instances: instances.len() }))
+}
+
+struct OpenStep {
+    step: Arc<dyn Step>,
+    signature: Signature,
+    instances: usize,
+}
+
+impl OpenModel for OpenStep {
+    fn signature(&self) -> Option<Signature> {
+        Some(self.signature.clone())
+    }
+
+    fn instantiate(self: Box<Self>, _: &Io) -> Result<Instances> {
+        let instance = StepInstance { step: self.step, outputs: self.signature.outputs.into() };
+        Ok((0..self.instances).map(|_| Box::new(instance.clone()) as Box<dyn Handler>).collect())
+    }
 }
 
 #[derive(Clone)]

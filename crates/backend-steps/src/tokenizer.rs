@@ -7,15 +7,20 @@ mod windows;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::iter::repeat;
-use std::path::Path;
+use std::path::PathBuf;
 
+use crate::step::StepOptions;
+use nereid_backend::{Log, OpenModel};
+use nereid_cuda::InstanceSpec;
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
 use nereid_wire::Parameter;
+use serde::Deserialize;
 use tokenizers::normalizers::{Lowercase, Sequence};
 use tokenizers::{
     Encoding, PostProcessor, PostProcessorWrapper, TruncationDirection, TruncationParams, truncate_encodings,
 };
+use ts_rs::TS;
 
 use self::partial::Tokens;
 pub use self::prompts::Prompts;
@@ -26,9 +31,12 @@ use crate::{Inputs, Outputs, Step, TensorSpec};
 const MIN_PAIR_TOKENS: usize = 4096;
 
 /// What happens to a text of more than `max_length` tokens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, TS)]
+#[serde(rename_all = "snake_case")]
 pub enum Overflow {
+    #[serde(rename = "right")]
     CutRight,
+    #[serde(rename = "left")]
     CutLeft,
     Refuse,
     /// The text is split into overlapping windows, each of which is a row.
@@ -36,7 +44,8 @@ pub enum Overflow {
 }
 
 /// What the rows of a request are padded to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, TS)]
+#[serde(rename_all = "snake_case")]
 pub enum Padding {
     Longest,
     /// Rows are padded to `max_length`, for a model with a fixed input length.
@@ -46,8 +55,12 @@ pub enum Padding {
 }
 
 /// The tokenizer step's settings. Where one is `None`, `tokenizer.json` or a default decides.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
 pub struct TokenizerOptions {
+    /// The path of `tokenizer.json`.
+    pub file: PathBuf,
     /// The most tokens in a row, including the special ones.
     pub max_length: Option<usize>,
     pub overflow: Option<Overflow>,
@@ -75,8 +88,18 @@ pub struct Tokenizer {
     options: TokenizerOptions,
 }
 
+/// Loads a tokenizer's file, and opens it as a step.
+pub fn open_tokenizer(
+    instances: &[InstanceSpec],
+    options: StepOptions<TokenizerOptions>,
+    log: &Log,
+) -> Result<Box<dyn OpenModel>> {
+    crate::open(instances, StepOptions { types: options.types, settings: Tokenizer::load(options.settings)? }, log)
+}
+
 impl Tokenizer {
-    pub fn load(file: &Path, options: TokenizerOptions) -> Result<Self> {
+    pub fn load(options: TokenizerOptions) -> Result<Self> {
+        let file = &options.file;
         let mut inner = tokenizers::Tokenizer::from_file(file)
             .map_err(|error| Error::invalid(format!("the file is not a tokenizer that can be read: {error}")))?;
         let truncation = inner.get_truncation();

@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use prost::Message;
+use serde::Deserialize;
+use ts_rs::TS;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
 pub struct SessionOptions {
     /// This and `inter_op_threads` are 0 for TensorFlow's default.
     pub intra_op_threads: i32,

@@ -1,11 +1,12 @@
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nereid_backend::{Blocking, Execute, Instance, Io, OpenModel, RunLimit, Signature};
-use nereid_cuda::{Placement, pause_captures};
+use nereid_backend::{Blocking, Execute, Instance, Instances, Io, Log, OpenModel, RunLimit, Signature};
+use nereid_cuda::{InstanceSpec, Placement, pause_captures};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
+use serde::Deserialize;
+use ts_rs::TS;
 
 use crate::SessionOptions;
 use crate::ffi::Output;
@@ -14,7 +15,9 @@ use crate::session::{Device, Session};
 use crate::shape_counts::ShapeCounts;
 use crate::source::{GraphSource, ServedTensors};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
 pub struct Options {
     /// Whether the files are `saved_model.pb`s, and not GraphDefs.
     pub is_saved_model: bool,
@@ -26,22 +29,22 @@ pub struct Options {
     pub outputs: Vec<String>,
     /// Nodes to run once in each session.
     pub init_ops: Vec<String>,
-    /// How many instances on one device share a session, and with it their weights.
-    pub share_count: NonZeroUsize,
+    /// How many instances on one device share a session, and with it their weights. 0 acts as 1.
+    pub share_count: usize,
     pub op_libraries: Vec<PathBuf>,
     /// The most host memory that all runs may take together.
     pub max_run_bytes: usize,
     pub session: SessionOptions,
 }
 
-pub fn open(instances: &[(PathBuf, Placement)], options: &Options) -> Result<Box<dyn OpenModel>> {
+pub fn open(instances: &[InstanceSpec], options: Options, _: &Log) -> Result<Box<dyn OpenModel>> {
     let (api, _) = RUNTIME.get()?;
     options.op_libraries.iter().try_for_each(|library| api.load_operators(library))?;
     let no_instance = || Error::invalid("the model has no instance to run on");
-    let run_limit = RunLimit::new(options.max_run_bytes, &instances.first().ok_or_else(no_instance)?.0);
+    let run_limit = RunLimit::new(options.max_run_bytes, &instances.first().ok_or_else(no_instance)?.file);
     let mut served = None;
     let mut sessions = Vec::<((&Path, Device), Arc<Session>)>::new();
-    for (file, placement) in instances {
+    for InstanceSpec { file, placement, .. } in instances {
         let device = match placement {
             Placement::Cpu => Device::Cpu,
             Placement::Gpu(resources) => Device::Gpu(resources.gpu.ordinal),
@@ -50,14 +53,14 @@ pub fn open(instances: &[(PathBuf, Placement)], options: &Options) -> Result<Box
         let place = (file.as_path(), device);
         let shared = sessions
             .iter()
-            .find(|(other, session)| *other == place && Arc::strong_count(session) < options.share_count.get());
+            .find(|(other, session)| *other == place && Arc::strong_count(session) < options.share_count);
         let session = match shared {
             Some((_, session)) => Arc::clone(session),
             None => run_limit.load(1, || {
-                let source = GraphSource::read(file, options)?;
+                let source = GraphSource::read(file, &options)?;
                 let session = Session::new(api, &source.graph.bytes, device, &options.session)?;
                 source.set_up(&session)?;
-                served.get_or_insert_with(|| source.served(&session, options));
+                served.get_or_insert_with(|| source.served(&session, &options));
                 Ok::<_, Error>(Arc::new(session))
             })?,
         };
@@ -80,7 +83,7 @@ impl OpenModel for OpenSessions {
         Some(self.served.signature.clone())
     }
 
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
+    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances> {
         let Self { sessions, served, run_limit } = *self;
         let positions = io.positions(&served.signature)?;
         let bind = |(device, session): (Device, Arc<Session>)| -> Result<Box<dyn Instance>> {

@@ -12,6 +12,8 @@ use nereid_backend::{Level, Log};
 use nereid_cuda::Gpu;
 use nereid_status::{Error, Result, contain_panic};
 use parking_lot::Mutex;
+use serde::Deserialize;
+use ts_rs::TS;
 
 use crate::ffi::{self, Dims, c_string, check};
 use crate::runtime::api;
@@ -19,15 +21,17 @@ use crate::runtime::api;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The precision to build an engine in. Only TensorRT 10 can lower an ONNX file's precision.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, TS)]
+#[serde(rename_all = "UPPERCASE")]
 pub enum Precision {
-    AsWritten,
-    Fp16,
-    Bf16,
+    // The numbers are the bridge's, in which 0 keeps the file's own precision.
+    Fp16 = 1,
+    Bf16 = 2,
 }
 
 /// The range of one input's shapes in one optimization profile. For a shape tensor, it is the range of its values.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
 pub struct ProfileEntry {
     pub profile: u16,
     pub input: String,
@@ -37,11 +41,14 @@ pub struct ProfileEntry {
 }
 
 /// The settings for building an engine from ONNX.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
 pub struct BuildOptions {
     pub parser_library: PathBuf,
     pub profiles: Vec<ProfileEntry>,
-    pub precision: Precision,
+    /// `None` keeps the ONNX file's own precision.
+    pub precision: Option<Precision>,
     pub workspace_bytes: Option<i64>,
     pub optimization_level: Option<u8>,
 }
@@ -78,7 +85,7 @@ pub fn build(onnx: &Path, output: &Path, gpu: Option<&Gpu>, options: &BuildOptio
         onnx: onnx.as_ptr(),
         entries: entries.as_ptr(),
         entry_count: entries.len(),
-        precision: options.precision as i32,
+        precision: options.precision.map_or(0, |precision| precision as i32),
         workspace_bytes: options.workspace_bytes.unwrap_or(-1),
         optimization_level: options.optimization_level.map_or(-1, i32::from),
         for_current_gpu: gpu.is_some(),

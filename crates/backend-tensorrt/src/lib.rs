@@ -12,5 +12,5 @@ mod profile;
 mod runtime;
 
 pub use builder::{BuildOptions, Precision, ProfileEntry, build};
-pub use model::{InstanceOptions, open};
+pub use model::{Options, open};
 pub use runtime::{library_version, load_plugins, load_runtime};

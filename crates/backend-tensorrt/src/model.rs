@@ -1,31 +1,35 @@
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use nereid_backend::{DeclaredTensor, Instance, Io, OpenModel, Signature};
-use nereid_cuda::{Allocation, GpuResources, Pipeline};
+use nereid_backend::{DeclaredTensor, Instance, Instances, Io, Log, OpenModel, Signature};
+use nereid_cuda::{Allocation, GpuResources, InstanceSpec, Pipeline, Placement};
 use nereid_status::{Error, Result};
+use serde::Deserialize;
+use ts_rs::TS;
 
 use crate::context::Context;
 use crate::engine::{Engine, EngineTensor};
 use crate::instance::{BoundInstance, OpenInstance};
 
-/// The plan file, GPU and optimization profiles of one instance to open.
-pub struct InstanceOptions {
-    pub file: PathBuf,
-    pub resources: Arc<GpuResources>,
-    /// The optimization profiles to use. If it is empty, all of the engine's are used.
-    pub profiles: Vec<usize>,
+/// How a plan is opened.
+#[derive(Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+pub struct Options {
+    /// Whether a version-compatible plan may run the code that it carries.
+    pub allow_host_code: bool,
 }
 
-/// Deserializes the plan once on each GPU. `allow_host_code` lets a version-compatible plan run the code it carries.
-pub fn open(instances: Vec<InstanceOptions>, allow_host_code: bool) -> Result<Box<dyn OpenModel>> {
+/// Deserializes the plan once on each GPU.
+pub fn open(instances: &[InstanceSpec], options: Options, _: &Log) -> Result<Box<dyn OpenModel>> {
     let mut opened: Vec<OpenInstance> = Vec::new();
-    for InstanceOptions { file, resources, profiles } in instances {
+    for InstanceSpec { file, placement, profiles } in instances {
+        let Placement::Gpu(resources) = placement else {
+            return Err(Error::invalid("TensorRT runs only on a GPU"));
+        };
         let engine = match opened.iter().find(|other| other.resources.gpu.ordinal == resources.gpu.ordinal) {
             Some(other) => Arc::clone(&other.engine),
-            None => Arc::new(Engine::load(&file, &resources.gpu, allow_host_code)?),
+            None => Arc::new(Engine::load(file, &resources.gpu, options.allow_host_code)?),
         };
-        opened.push(open_instance(engine, resources, profiles)?);
+        opened.push(open_instance(engine, Arc::clone(resources), profiles.clone())?);
     }
     let first = opened.first_mut().ok_or_else(|| Error::invalid("the model has no instance to run on"))?;
     let sized_by_data = find_sized_by_data(first)?;
@@ -110,7 +114,7 @@ impl OpenModel for OpenTensorRtModel {
         Some(self.signature.clone())
     }
 
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
+    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances> {
         let start = |opened: OpenInstance| -> Result<Box<dyn Instance>> {
             let resources = Arc::clone(&opened.resources);
             Ok(Box::new(Pipeline::with_graphs(resources, BoundInstance::new(opened, io, self.obstacle.clone())?)?))

@@ -1,10 +1,16 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use nereid_backend::{Blocking, Execute, Instance, Io, IoTensor, Level, Log, OpenModel, RunLimit, open_library};
-use nereid_cuda::{GpuModel, GraphCapture, GraphRecording, Launch, Operand, Pipeline, Placement, StreamId, on_host};
+use nereid_backend::{
+    Blocking, Execute, Instance, Instances, Io, IoTensor, Level, Log, OpenModel, RunLimit, open_library,
+};
+use nereid_cuda::{
+    GpuModel, GraphCapture, GraphRecording, InstanceSpec, Launch, Operand, Pipeline, Placement, StreamId, on_host,
+};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
+use serde::Deserialize;
+use ts_rs::TS;
 
 use crate::graphs::{self, GraphPool};
 use crate::module::Module;
@@ -13,7 +19,9 @@ use crate::package::{InputLimits, read_limits, read_source};
 use crate::{ffi, rows};
 
 /// How a model is loaded and run. `None` keeps libtorch's default for a setting.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
 pub struct Options {
     /// Whether the file is an AOTInductor package rather than TorchScript.
     pub is_package: bool,
@@ -53,16 +61,16 @@ impl Options {
     }
 }
 
-pub fn open(instances: &[(PathBuf, Placement)], options: &Options, log: &Log) -> Result<Box<dyn OpenModel>> {
+pub fn open(instances: &[InstanceSpec], options: Options, log: &Log) -> Result<Box<dyn OpenModel>> {
     for library in &options.op_libraries {
         open_library(library)?;
     }
-    let (first, _) = instances.first().ok_or_else(|| Error::invalid("the model has no instance to run on"))?;
+    let first = &instances.first().ok_or_else(|| Error::invalid("the model has no instance to run on"))?.file;
     let run_limit = RunLimit::new(options.max_run_bytes, first);
     let mut loaded: Vec<(Placement, Arc<Module>)> = Vec::new();
-    for (file, placement) in instances {
+    for InstanceSpec { file, placement, .. } in instances {
         let shares_with = |other: &Placement| options.share_weights && device(other) == device(placement);
-        let users = instances.iter().filter(|(_, other)| shares_with(other)).count().max(1);
+        let users = instances.iter().filter(|other| shares_with(&other.placement)).count().max(1);
         let settings =
             options.settings(users * if matches!(placement, Placement::Gpu(_)) { Pipeline::DEPTH } else { 1 });
         let module = match loaded.iter().find(|(other, _)| shares_with(other)) {
@@ -111,7 +119,7 @@ impl OpenModel for OpenModules {
         self.row_doubt.clone()
     }
 
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
+    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances> {
         let bind = |(placement, module): (Placement, Arc<Module>)| -> Result<Box<dyn Instance>> {
             let slots = bind_inputs(&io.inputs, &module.arguments())?;
             let limits: Vec<_> =
@@ -160,7 +168,9 @@ impl BoundModule {
         stream: Option<StreamId>,
     ) -> Result<Vec<Option<Operand>>> {
         for ((slot, limits), input) in self.slots.iter().zip(&self.limits).zip(inputs) {
-            input.iter().try_for_each(|input| limits.check_shape(&slot.key.to_string_lossy(), input.shape()))?;
+            if let Some(input) = input {
+                limits.check_shape(&slot.key.to_string_lossy(), input.shape())?;
+            }
         }
         let present = self.slots.iter().zip(inputs).filter_map(|(slot, input)| Some((slot, input.as_ref()?)));
         self.run_limit.run(|| {
@@ -229,6 +239,8 @@ impl GraphCapture for CapturableInstance {
     }
 
     fn release_shared(&mut self) {
-        self.pool.iter_mut().for_each(GraphPool::empty);
+        if let Some(pool) = &mut self.pool {
+            pool.empty();
+        }
     }
 }

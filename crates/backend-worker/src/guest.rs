@@ -12,8 +12,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 
-use nereid_backend::{Handler, Task, spawn_thread};
-use nereid_engine::ModelImplementation;
+use nereid_backend::{Handler, Instances, Io, OpenModel, Task, spawn_thread};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
 use parking_lot::Mutex;
@@ -24,17 +23,17 @@ use self::calls::Calls;
 use self::tasks::Tasks;
 use self::unstacked::Unstacked;
 use crate::channel::{Frame, receive};
-use crate::message::{Envelope, FromWorker, OpenReply, PackedIo, ToWorker};
+use crate::message::{BindReply, Envelope, FromWorker, OpenReply, PackedIo, ToWorker};
 use crate::payload::Payload;
 
 /// The server's command to open a model. `text` is JSON that the TypeScript layer wrote, and reads again here.
-pub struct Order {
+pub struct OpenCommand {
     pub text: String,
     pub instance: usize,
 }
 
 /// What a worker reports to the server about the model that it opened.
-pub struct Description {
+pub struct ModelDescription {
     /// JSON that the server passes on to its TypeScript layer.
     pub report: String,
     /// A fingerprint of the model's tensors. A restarted worker must report the same one.
@@ -44,14 +43,14 @@ pub struct Description {
 }
 
 enum Command {
-    Open(Order),
+    Open(OpenCommand),
     Bind(PackedIo),
     Execute(Vec<Task>),
     Finalize,
 }
 
 /// A worker's connection to its server.
-pub struct Server {
+pub struct ServerConnection {
     socket: UnixStream,
     writing: Mutex<()>,
     commands: Mutex<mpsc::Receiver<(u64, Command)>>,
@@ -61,7 +60,7 @@ pub struct Server {
     calls: Calls,
 }
 
-impl Server {
+impl ServerConnection {
     /// Connects to the server over stdin, and replaces stdin so that neither the model nor its children read from it.
     /// Call it once, on the main thread.
     pub fn join() -> Result<Arc<Self>> {
@@ -83,10 +82,10 @@ impl Server {
         Ok(server)
     }
 
-    /// Waits for the command to open a model. Answer it with [`Server::serve`] or [`Server::refuse`].
-    pub fn order(&self) -> Result<Order> {
+    /// Waits for the command to open a model. Answer it with [`ServerConnection::serve`] or [`ServerConnection::refuse`].
+    pub fn order(&self) -> Result<OpenCommand> {
         let Ok((id, Command::Open(spec))) = self.commands.lock().recv() else {
-            return Err(Error::internal("the server did not notify what to open"));
+            return Err(Error::internal("the server did not say what to open"));
         };
         *self.opening.lock() = id;
         Ok(spec)
@@ -97,15 +96,12 @@ impl Server {
         self.done(*self.opening.lock(), Err(serde_json::from_str(problem).unwrap_or_default()));
     }
 
-    /// Serves the one instance of `source` on this thread. Returns when the model is unloaded, after dropping it.
-    pub fn serve(self: &Arc<Self>, source: ModelImplementation, description: Description) -> Result<()> {
-        let (mut unbound, mut handler) = match source {
-            ModelImplementation::Tensors(open) => (Some(open), None),
-            ModelImplementation::Requests(mut handlers) => (None, handlers.pop()),
-            ModelImplementation::Ensemble(_) => return Err(Error::internal("an ensemble has no instance")),
-        };
-        let Description { report, tensors, instances, is_decoupled } = description;
-        let opened = OpenReply { report, tensors, instances, is_decoupled, takes_requests: unbound.is_none() };
+    /// Serves the one instance of `model` on this thread. Returns when the model is unloaded, after dropping it.
+    pub fn serve(self: &Arc<Self>, model: Box<dyn OpenModel>, description: ModelDescription) -> Result<()> {
+        let mut unbound = Some(model);
+        let mut handler: Option<Box<dyn Handler>> = None;
+        let ModelDescription { report, tensors, instances, is_decoupled } = description;
+        let opened = OpenReply { report, tensors, instances, is_decoupled };
         self.done(*self.opening.lock(), Ok(json!(opened)));
         for (id, command) in self.commands.lock().iter() {
             let outcome = contain_panic(|| match (command, &mut handler, unbound.take()) {
@@ -114,10 +110,9 @@ impl Server {
                     Ok(Some(Value::Null))
                 }
                 (Command::Bind(io), handler, Some(open)) => {
-                    let unstacked = Unstacked::new(open, &io.unpack()?, Arc::clone(self))?;
-                    let bound = json!(unstacked.bind_reply());
-                    *handler = Some(Box::new(unstacked) as Box<dyn Handler>);
-                    Ok(Some(bound))
+                    let (instance, reply) = self.instantiate(open, &io.unpack()?)?;
+                    *handler = Some(instance);
+                    Ok(Some(json!(reply)))
                 }
                 (Command::Finalize, ..) => Ok(None),
                 _ => Err(Error::internal("the worker got a command out of turn")),
@@ -133,6 +128,18 @@ impl Server {
         self.notify(&FromWorker::Log { level, text });
     }
 
+    fn instantiate(self: &Arc<Self>, model: Box<dyn OpenModel>, io: &Io) -> Result<(Box<dyn Handler>, BindReply)> {
+        let no_instance = || Error::internal("the model has no instance");
+        Ok(match model.instantiate(io)? {
+            Instances::Requests(mut handlers) => (handlers.pop().ok_or_else(no_instance)?, BindReply::Requests),
+            Instances::Batches(mut instances) => {
+                let unstacked = Unstacked::new(instances.pop().ok_or_else(no_instance)?, io, Arc::clone(self));
+                let reply = unstacked.bind_reply();
+                (Box::new(unstacked), reply)
+            }
+        })
+    }
+
     fn route(
         self: &Arc<Self>,
         Envelope { id, body }: Envelope,
@@ -140,7 +147,7 @@ impl Server {
         to_run: &mpsc::Sender<(u64, Command)>,
     ) {
         let command = match body {
-            ToWorker::Open { spec, instance } => Command::Open(Order { text: spec, instance }),
+            ToWorker::Open { spec, instance } => Command::Open(OpenCommand { text: spec, instance }),
             ToWorker::Bind { io } => Command::Bind(io),
             // The tasks are registered on this thread, so that a cancellation that comes next finds its request.
             ToWorker::Execute { requests } => Command::Execute(self.open_tasks(requests, payload)),

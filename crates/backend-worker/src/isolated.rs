@@ -2,8 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use nereid_backend::{self as backend, Io, OpenModel, Stacked};
-use nereid_engine::ModelImplementation;
+use nereid_backend::{Handler, Instance, Instances, Io, OpenModel, Stacked};
 use nereid_status::{Error, Result};
 use serde::de::DeserializeOwned;
 
@@ -15,28 +14,19 @@ use crate::{Host, Options};
 
 const TERMS: MessageTerms = MessageTerms { process: "worker process", finalizing: "its unload", finalize_fix: "" };
 
-pub enum Opening {
+pub enum OpenOutcome {
     /// The model opened. The string is the first worker's report.
-    Open(ModelImplementation, String),
+    Open(Box<dyn OpenModel>, String),
     /// The model failed to open. The string is the worker's error, as JSON with at least a `message`.
     Failed(String),
 }
 
 /// Starts a model's workers, and waits without a timeout until they have opened it. `spec` tells each what to open.
-pub fn open(host: &Arc<Host>, options: Options, spec: String) -> Result<Opening> {
+pub fn open(host: &Arc<Host>, options: Options, spec: String) -> Result<OpenOutcome> {
     let io = Arc::new(OnceLock::new());
     Ok(match start_all(Launcher::new(host, options, &TERMS)?, spec, Arc::clone(&io)) {
-        Ok((instances, OpenReply { takes_requests: true, report, .. })) => {
-            let serve = |instance: WorkerInstance| Ok(Box::new(instance.supervised()?) as _);
-            Opening::Open(
-                ModelImplementation::Requests(instances.into_iter().map(serve).collect::<Result<_>>()?),
-                report,
-            )
-        }
-        Ok((instances, opened)) => {
-            Opening::Open(ModelImplementation::Tensors(Box::new(UnboundWorkers { instances, io })), opened.report)
-        }
-        Err(StartError::Failed(problem)) => Opening::Failed(problem.to_string()),
+        Ok((instances, opened)) => OpenOutcome::Open(Box::new(UnboundWorkers { instances, io }), opened.report),
+        Err(StartError::Failed(problem)) => OpenOutcome::Failed(problem.to_string()),
         Err(StartError::Unusable(why)) => return Err(Error::internal(format!("its worker process cannot run: {why}"))),
     })
 }
@@ -86,12 +76,22 @@ struct UnboundWorkers {
 }
 
 impl OpenModel for UnboundWorkers {
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn backend::Instance>>> {
+    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances> {
         let packed = self.io.get_or_init(|| PackedIo::from(io));
-        let stack = |instance: WorkerInstance| {
-            let bound = bind(&instance.worker(), packed).map_err(|error| Error::invalid(error.message()))?;
-            Ok(Box::new(Stacked::new(instance.supervised()?, io, bound.depth, bound.shape_cache)) as _)
-        };
-        self.instances.into_iter().map(stack).collect()
+        let mut batches: Vec<Box<dyn Instance>> = Vec::new();
+        let mut requests: Vec<Box<dyn Handler>> = Vec::new();
+        for instance in self.instances {
+            match bind(&instance.worker(), packed).map_err(|error| Error::invalid(error.message()))? {
+                BindReply::Batches { depth, shape_cache } => {
+                    batches.push(Box::new(Stacked::new(instance.supervised()?, io, depth, shape_cache)))
+                }
+                BindReply::Requests => requests.push(Box::new(instance.supervised()?)),
+            }
+        }
+        match (batches.is_empty(), requests.is_empty()) {
+            (_, true) => Ok(Instances::Batches(batches)),
+            (true, _) => Ok(Instances::Requests(requests)),
+            _ => Err(Error::invalid("its worker processes opened different kinds of model; load it again")),
+        }
     }
 }

@@ -98,24 +98,26 @@ pub(crate) enum FromWorker {
     },
 }
 
-/// The reply to `Open`. Its first fields are those of [`crate::guest::Description`].
+/// The reply to `Open`. Its fields are those of [`crate::guest::ModelDescription`].
 #[derive(Deserialize, Serialize)]
 pub(crate) struct OpenReply {
     pub(crate) report: String,
     pub(crate) tensors: String,
     pub(crate) instances: usize,
     pub(crate) is_decoupled: bool,
-    /// Whether the model takes requests one by one. Otherwise the worker waits for `Bind`, and each request is a whole
-    /// batch.
-    pub(crate) takes_requests: bool,
 }
 
-/// The reply to `Bind`: the properties of the worker's instance.
+/// The reply to `Bind`: the kind of the worker's instance.
 #[derive(Deserialize, Serialize)]
-pub(crate) struct BindReply {
-    pub(crate) depth: usize,
-    #[serde(with = "PackedShapeCache")]
-    pub(crate) shape_cache: ShapeCache,
+pub(crate) enum BindReply {
+    /// Each request that is sent to it is a whole batch. The fields are the instance's properties.
+    Batches {
+        depth: usize,
+        #[serde(with = "PackedShapeCache")]
+        shape_cache: ShapeCache,
+    },
+    /// It takes requests one by one.
+    Requests,
 }
 
 #[derive(Deserialize, Serialize)]

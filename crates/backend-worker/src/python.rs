@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use nereid_backend::Handler;
+use nereid_backend::{Handler, Instances, Io, OpenModel};
 use nereid_status::Result;
 use serde_json::Value;
 
@@ -30,8 +30,8 @@ pub struct Model {
     pub incomplete_config: Option<String>,
 }
 
-pub enum Opening {
-    Open(Vec<Box<dyn Handler>>),
+pub enum OpenOutcome {
+    Open(Box<dyn OpenModel>),
     /// The model's `auto_complete_config` returned this JSON config. Open the model again, with `args` that match it.
     Completed(String),
     /// This Python interpreter cannot run any model, for the given reason.
@@ -41,17 +41,23 @@ pub enum Opening {
 }
 
 /// Starts a model's workers, and waits without a timeout for them to import and initialize it.
-pub fn open(host: &Arc<Host>, options: Options, model: Model) -> Result<Opening> {
+pub fn open(host: &Arc<Host>, options: Options, model: Model) -> Result<OpenOutcome> {
     let steps = Arc::new(StartupSteps { name: options.name.clone(), model });
     Ok(match start_all(Launcher::new(host, options, &TERMS)?, &steps) {
-        Ok(StartOutcome::Instances(instances)) => {
-            let serve = |instance: WorkerInstance| Ok(Box::new(instance.supervised()?) as _);
-            Opening::Open(instances.into_iter().map(serve).collect::<Result<_>>()?)
-        }
-        Ok(StartOutcome::Completed(config)) => Opening::Completed(config),
-        Err(StartError::Unusable(why)) => Opening::Unusable(why),
-        Err(StartError::Failed(problem)) => Opening::Failed(problem.to_string()),
+        Ok(StartOutcome::Instances(instances)) => OpenOutcome::Open(Box::new(InitializedWorkers(instances))),
+        Ok(StartOutcome::Completed(config)) => OpenOutcome::Completed(config),
+        Err(StartError::Unusable(why)) => OpenOutcome::Unusable(why),
+        Err(StartError::Failed(problem)) => OpenOutcome::Failed(problem.to_string()),
     })
+}
+
+/// Workers whose `initialize` has returned. They got the config's tensors in its `args`.
+struct InitializedWorkers(Vec<WorkerInstance>);
+
+impl OpenModel for InitializedWorkers {
+    fn instantiate(self: Box<Self>, _: &Io) -> Result<Instances> {
+        self.0.into_iter().map(|instance| Ok(Box::new(instance.supervised()?) as Box<dyn Handler>)).collect()
+    }
 }
 
 struct StartupSteps {

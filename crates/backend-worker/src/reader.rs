@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Instant;
 
-use nereid_backend::{Answer, Dues, Level, Receipt};
+use nereid_backend::{Answer, Level, PendingWork, Receipt};
 use nereid_engine::RequestTarget;
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
@@ -29,7 +29,7 @@ pub(crate) struct Reader<'a> {
 /// Acknowledges a streamed response to the worker when dropped, which is once the caller has taken the response.
 struct StreamAck {
     mailbox: Mailbox,
-    pending: Arc<Mutex<Dues>>,
+    pending: Arc<Mutex<PendingWork>>,
     request: u64,
     steps: u64,
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use nereid_backend::{Alert, Dues, HangDetector, Level, Log, Receipt, Sender, Task, spawn_thread};
+use nereid_backend::{Alert, HangDetector, Level, Log, PendingWork, Receipt, Sender, Task, spawn_thread};
 use nereid_status::{Error, Result, contain_panic};
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
@@ -69,7 +69,7 @@ pub(crate) struct Worker {
     pub(crate) mailbox: Mailbox,
     pub(crate) log: Log,
     pub(crate) terms: &'static MessageTerms,
-    pub(crate) pending: Arc<Mutex<Dues>>,
+    pub(crate) pending: Arc<Mutex<PendingWork>>,
     pub(crate) is_initialized: AtomicBool,
     /// Whether the worker has been given a batch.
     pub(crate) has_served: AtomicBool,

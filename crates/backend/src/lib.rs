@@ -1,8 +1,9 @@
-//! What a runtime implements. Opening a model file gives an [`OpenModel`]; binding that to the config's tensors gives
-//! [`Instance`]s, which take a [`Batch`] and report through a [`Completion`].
+//! What a backend implements. Every model has one life cycle: opening it gives an [`OpenModel`], whose [`Signature`]
+//! completes the config, and instantiating it with the config's tensors gives its [`Instances`].
 //!
-//! [`Blocking`] adapts a runtime with a plain `execute`, and [`FixedBatch`] one that takes a single batch size.
-//! A model that takes requests one by one is a [`Handler`] instead, and [`Stacked`] gives one whole batches.
+//! An [`Instance`] takes a [`Batch`] and reports through a [`Completion`]. [`Blocking`] adapts a runtime with a plain
+//! `execute`, and [`FixedBatch`] one that takes a single batch size. A [`Handler`] takes requests one by one instead,
+//! and [`Stacked`] gives one whole batches.
 
 #[cfg(target_os = "linux")]
 mod allocation_hooks;
@@ -41,8 +42,8 @@ pub use hang::{Alert, HangDetector};
 pub use instance::{Completion, Executed, Instance, ShapeCache, Timings};
 pub use library::{Library, open_library};
 pub use log::{Level, Log};
-pub use model::{DeclaredTensor, Io, IoTensor, OpenModel, RuntimeInfo, Signature, is_axis_name};
-pub use pending_work::Dues;
+pub use model::{DeclaredTensor, Instances, Io, IoTensor, OpenModel, RuntimeInfo, Signature, is_axis_name};
+pub use pending_work::PendingWork;
 pub use run_limit::{RunLimit, admit_block, allocation_failures, release_block};
 pub use run_memory::ThreadAccount;
 pub use runtime_use::{RuntimeUse, current_thread};

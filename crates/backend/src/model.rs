@@ -3,7 +3,7 @@ use std::sync::Arc;
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Dim};
 
-use crate::Instance;
+use crate::{Handler, Instance};
 
 #[derive(Clone, Debug)]
 pub struct RuntimeInfo {
@@ -12,7 +12,8 @@ pub struct RuntimeInfo {
     pub has_cuda: bool,
 }
 
-/// A model file, loaded once for each of its instances, before its config is complete.
+/// A model that a backend has loaded, before its config is complete. The config is completed from its signature, and
+/// then it is instantiated.
 pub trait OpenModel: Send {
     /// The tensors that the file declares, if its format has any.
     fn signature(&self) -> Option<Signature> {
@@ -29,7 +30,28 @@ pub trait OpenModel: Send {
         None
     }
 
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>>;
+    /// Binds the model to the config's tensors, and returns the instances that serve it.
+    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances>;
+}
+
+/// A model's instances, which are all of one kind.
+pub enum Instances {
+    /// Each runs a whole batch as stacked tensors.
+    Batches(Vec<Box<dyn Instance>>),
+    /// Each receives requests separately, as tasks.
+    Requests(Vec<Box<dyn Handler>>),
+}
+
+impl FromIterator<Box<dyn Instance>> for Instances {
+    fn from_iter<I: IntoIterator<Item = Box<dyn Instance>>>(instances: I) -> Self {
+        Self::Batches(instances.into_iter().collect())
+    }
+}
+
+impl FromIterator<Box<dyn Handler>> for Instances {
+    fn from_iter<I: IntoIterator<Item = Box<dyn Handler>>>(handlers: I) -> Self {
+        Self::Requests(handlers.into_iter().collect())
+    }
 }
 
 /// The inputs and outputs that a model file declares.

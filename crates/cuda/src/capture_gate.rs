@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use nereid_backend::{Batch, Completion, Instance, Io, OpenModel, ShapeCache, Signature};
+use nereid_backend::{Batch, Completion, Handler, Instance, Instances, Io, OpenModel, ShapeCache, Signature, Task};
 use nereid_status::Result;
 use parking_lot::{Condvar, Mutex};
 
@@ -69,10 +69,22 @@ impl OpenModel for PauseOnDrop<dyn OpenModel> {
         self.0.as_ref().expect(HELD).row_doubt()
     }
 
-    fn instantiate(mut self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
+    fn instantiate(mut self: Box<Self>, io: &Io) -> Result<Instances> {
         let _pause = pause_captures();
-        let instances = self.0.take().expect(HELD).instantiate(io)?;
-        Ok(instances.into_iter().map(|instance| Box::new(PauseOnDrop(Some(instance))) as _).collect())
+        Ok(match self.0.take().expect(HELD).instantiate(io)? {
+            Instances::Batches(instances) => {
+                instances.into_iter().map(|it| Box::new(PauseOnDrop(Some(it))) as Box<dyn Instance>).collect()
+            }
+            Instances::Requests(handlers) => {
+                handlers.into_iter().map(|it| Box::new(PauseOnDrop(Some(it))) as Box<dyn Handler>).collect()
+            }
+        })
+    }
+}
+
+impl Handler for PauseOnDrop<dyn Handler> {
+    fn handle(&mut self, tasks: Vec<Task>) {
+        self.0.as_mut().expect(HELD).handle(tasks);
     }
 }
 

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use nereid_backend::Log;
@@ -15,6 +16,15 @@ pub enum Placement {
     /// The model file decides its own devices. Its inputs arrive in host memory.
     Model,
     Gpu(Arc<GpuResources>),
+}
+
+/// One instance that a backend is to open.
+pub struct InstanceSpec {
+    /// The model file. It is empty for a backend that has no runtime.
+    pub file: PathBuf,
+    pub placement: Placement,
+    /// The optimization profiles that the config's instance group names. Empty means all of the model's.
+    pub profiles: Vec<usize>,
 }
 
 /// An opened GPU, with its memory pools.

@@ -25,7 +25,7 @@ pub use buffers::{Allocation, BufferCache, BufferLease};
 pub use capture_gate::{CapturePause, open_between_captures, pause_captures};
 pub use device::{Address, Device, Memory, StreamId};
 pub use driver::{GpuInfo, cuda_version, fatal_error};
-pub use gpus::{Gpu, Gpus, Placement, PoolSizes};
+pub use gpus::{Gpu, Gpus, InstanceSpec, Placement, PoolSizes};
 pub use graphs::{GraphCapture, GraphRecording};
 pub use ipc::IpcMemory;
 pub use model::{DeviceTensor, GpuModel, Launch, Operand, on_host};

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use nereid_backend::{Batch, Blocking, Completion, Execute, Instance, Io, Log, OpenModel, ShapeCache};
+use nereid_backend::{Batch, Blocking, Completion, Execute, Instance, Instances, Io, Log, OpenModel, ShapeCache};
 use nereid_engine::{
     Caller, EngineSettings, EngineShared, InputPlan, InputStacking, Model, ModelImplementation, ModelPlan,
     OutputDivision, OutputPlan, RowProbeMode, TensorPlan,
@@ -74,10 +74,10 @@ impl Instance for Pipelined {
 }
 
 /// For each instance, whether it is [`Pipelined`].
-struct Instances(Vec<bool>);
+struct FaultyModel(Vec<bool>);
 
-impl OpenModel for Instances {
-    fn instantiate(self: Box<Self>, _: &Io) -> Result<Vec<Box<dyn Instance>>> {
+impl OpenModel for FaultyModel {
+    fn instantiate(self: Box<Self>, _: &Io) -> Result<Instances> {
         Ok(self
             .0
             .iter()
@@ -119,7 +119,7 @@ fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Mod
     let log: Log = Arc::new(|_, _| {});
     Model::start(
         plan,
-        ModelImplementation::Tensors(Box::new(Instances(instances))),
+        ModelImplementation::Backend(Box::new(FaultyModel(instances))),
         Vec::new(),
         &EngineShared::new(&EngineSettings::default(), log).unwrap(),
         None,

@@ -24,7 +24,7 @@ use std::io::{self, Read, Seek};
 pub use graph::OnnxGraph;
 pub use graphdef::GraphDef;
 pub use openvino::Ir;
-pub use plan::{Generation, PlanHeader};
+pub use plan::{PlanHeader, PlanLayout};
 pub use saved_model::{MetaGraph, SavedModel, SignatureDef};
 pub use tensorflow::TENSORFLOW_TYPES;
 

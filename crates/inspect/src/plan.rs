@@ -12,7 +12,7 @@ use crate::{Inspection, Kind};
 
 /// Which layout a TensorRT plan has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Generation {
+pub enum PlanLayout {
     /// Before TensorRT 7.0, a plan had no magic number and began with its size.
     Legacy,
     Archive,
@@ -25,7 +25,7 @@ pub enum Generation {
 /// What the header of a TensorRT plan, a serialized engine, states.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PlanHeader {
-    pub generation: Generation,
+    pub generation: PlanLayout,
     /// Where the plan starts in the file, after any prefix that an exporter wrote.
     pub offset: u64,
     pub builder_version: Option<[u8; 4]>,
@@ -52,11 +52,11 @@ pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Resul
     }
     let size = source.size.saturating_sub(offset);
     let generation = match &head[..] {
-        [b'p', b't', b'r', b't', ..] => Generation::Archive,
-        [b'f', b't', b'r', b't', ..] => Generation::Container,
-        [b'v', b't', b'r', b't', ..] => Generation::RtxContainer,
-        [b'a'..=b'z', b't', b'r', b't', 0, ..] => Generation::Unknown,
-        _ if u64_at(&head, 0) == Some(size) && size > 64 => Generation::Legacy,
+        [b'p', b't', b'r', b't', ..] => PlanLayout::Archive,
+        [b'f', b't', b'r', b't', ..] => PlanLayout::Container,
+        [b'v', b't', b'r', b't', ..] => PlanLayout::RtxContainer,
+        [b'a'..=b'z', b't', b'r', b't', 0, ..] => PlanLayout::Unknown,
+        _ if u64_at(&head, 0) == Some(size) && size > 64 => PlanLayout::Legacy,
         _ => return Ok(None),
     };
     let mut plan = PlanHeader {
@@ -69,10 +69,10 @@ pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Resul
     };
     let mut bad_section = false;
     match generation {
-        Generation::Legacy => plan.stated_size = Some(size),
-        Generation::Unknown => {}
-        Generation::Archive => plan.stated_size = plan.read_archive(&head),
-        Generation::Container | Generation::RtxContainer => {
+        PlanLayout::Legacy => plan.stated_size = Some(size),
+        PlanLayout::Unknown => {}
+        PlanLayout::Archive => plan.stated_size = plan.read_archive(&head),
+        PlanLayout::Container | PlanLayout::RtxContainer => {
             plan.stated_size = u64_at(&head, 16);
             if let Some((start, length)) = engine_section(&head) {
                 bad_section = start.saturating_add(length) > size;
@@ -116,7 +116,7 @@ impl PlanHeader {
         self.builder_version = Some(version);
         self.serialization_version = u32_at(archive, serialization_at);
         // An RTX plan runs on many GPUs, so it states no compute capability.
-        if self.generation != Generation::RtxContainer {
+        if self.generation != PlanLayout::RtxContainer {
             self.compute_capability = CAPABILITY_OFFSETS.iter().map(|offset| payload + offset).find_map(|at| {
                 let (major, minor) = u32_at(archive, at).zip(u32_at(archive, at + 8))?;
                 (has_tag(at - 4, 7) && has_tag(at + 4, 7) && (3..20).contains(&major) && minor < 10)

@@ -16,7 +16,7 @@ const SHAPED_BY_FIRST: [&str; 3] = ["Scatter", "ScatterElements", "ScatterND"];
 
 impl OnnxGraph {
     /// Marks each output of `signature` whose rows may not match the inputs' rows, or may depend on each other.
-    pub fn mark_mixers(&self, signature: &mut Signature) {
+    pub fn mark_dependent_outputs(&self, signature: &mut Signature) {
         let inputs = || signature.inputs.iter().filter(|input| !input.optional);
         let mut tracker =
             SizeTracker { carry_values: inputs().map(|input| &*input.name).collect(), sized: HashMap::new() };

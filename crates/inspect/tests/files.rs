@@ -2,7 +2,7 @@
 
 use std::io::{Cursor, Write};
 
-use nereid_inspect::{Generation, Inspection, Kind};
+use nereid_inspect::{Inspection, Kind, PlanLayout};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use zip::write::{SimpleFileOptions, ZipWriter};
@@ -62,9 +62,9 @@ fn sound_files() -> [Vec<u8>; 8] {
 #[test]
 fn each_generation_gives_its_version_and_gpu() {
     let expected = [
-        (Generation::Archive, [8, 2, 3, 0], 0),
-        (Generation::Container, [10, 3, 0, 26], 0),
-        (Generation::Container, [10, 3, 0, 26], 16),
+        (PlanLayout::Archive, [8, 2, 3, 0], 0),
+        (PlanLayout::Container, [10, 3, 0, 26], 0),
+        (PlanLayout::Container, [10, 3, 0, 26], 16),
     ];
     for (file, (generation, version, offset)) in sound_files().iter().zip(expected) {
         let Inspection { plan: Some(plan), damage: None, .. } = inspect(file) else { panic!("not a sound plan") };

@@ -59,7 +59,7 @@ pub(crate) struct SharedEngine {
     pub(crate) closed: AtomicBool,
     pub(crate) workers: Arc<nereid_backend_worker::Host>,
     /// Set in an isolated model's worker.
-    pub(crate) server: OnceLock<Arc<nereid_backend_worker::guest::Server>>,
+    pub(crate) server: OnceLock<Arc<nereid_backend_worker::guest::ServerConnection>>,
     engine: Arc<Engine>,
     _trimmer: IdleTrimmer,
 }

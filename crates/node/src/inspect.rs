@@ -1,11 +1,11 @@
-//! What a model file is, for the checks before a load and for `nereid inspect`.
+//! Inspects model files, for the checks before a load and for `nereid inspect`.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
 
 use napi_derive::napi;
-use nereid_inspect::{Generation, GraphDef, Ir, Kind, OnnxGraph, PlanHeader, SavedModel, inspect};
+use nereid_inspect::{GraphDef, Ir, Kind, OnnxGraph, PlanHeader, PlanLayout, SavedModel, inspect};
 use nereid_status::Error;
 
 use crate::handle::EngineHandle;
@@ -38,7 +38,7 @@ pub struct Plan {
 #[napi(object, object_from_js = false)]
 pub struct OnnxContents {
     pub signature: Signature,
-    /// Relative to the file's folder, each with the least size that it must have.
+    /// The files that hold external weights, relative to the model's folder, each with its minimum size.
     pub external_files: HashMap<String, f64>,
     /// As `OnnxGraph::find_trap`.
     pub trap: Option<String>,
@@ -95,7 +95,7 @@ impl EngineHandle {
             let graph = OnnxGraph::read(Path::new(&file))
                 .ok_or_else(|| Error::invalid("its graph is damaged, and cannot be read"))?;
             let mut signature = graph.signature();
-            graph.mark_mixers(&mut signature);
+            graph.mark_dependent_outputs(&mut signature);
             Ok(OnnxContents {
                 signature: Signature::from(&signature),
                 trap: graph.find_trap().map(Into::into),
@@ -130,11 +130,11 @@ fn kind(kind: Kind) -> &'static str {
 fn plan(header: PlanHeader) -> Plan {
     Plan {
         generation: match header.generation {
-            Generation::Legacy => "legacy",
-            Generation::Archive => "archive",
-            Generation::Container => "container",
-            Generation::RtxContainer => "rtx",
-            Generation::Unknown => "unknown",
+            PlanLayout::Legacy => "legacy",
+            PlanLayout::Archive => "archive",
+            PlanLayout::Container => "container",
+            PlanLayout::RtxContainer => "rtx",
+            PlanLayout::Unknown => "unknown",
         },
         offset: header.offset as f64,
         builder_version: header.builder_version.map(|parts| parts.map(|part| part.to_string()).join(".")),

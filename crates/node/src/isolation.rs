@@ -3,31 +3,32 @@
 use std::sync::Arc;
 
 use napi_derive::napi;
-use nereid_backend::spawn_thread;
-use nereid_backend_worker::guest::{Description, Server};
-use nereid_backend_worker::isolated::{self, Opening};
-use nereid_status::{Error, contain_panic};
+use nereid_backend::{OpenModel, spawn_thread};
+use nereid_backend_worker::guest::{ModelDescription, ServerConnection};
+use nereid_backend_worker::isolated::{self, OpenOutcome};
+use nereid_engine::ModelImplementation;
+use nereid_status::{Error, Result, contain_panic};
 
 use crate::handle::EngineHandle;
 use crate::loading::StagedModel;
 use crate::ticket::Ticket;
 use crate::workers::WorkerOptions;
 
-/// As `nereid_backend_worker::isolated::Opening`.
+/// As `nereid_backend_worker::isolated::OpenOutcome`.
 #[napi(object, object_from_js = false)]
-pub struct IsolatedOpening {
+pub struct IsolatedOpenOutcome {
     pub model: Option<StagedModel>,
-    /// The worker's report, or with no `model` its problem.
-    pub said: String,
+    /// The first worker's report as JSON, or its error if there is no `model`.
+    pub reply: String,
 }
 
 #[napi(object, object_from_js = false)]
-pub struct WorkerOrder {
+pub struct OpenCommand {
     pub text: String,
     pub instance: u32,
 }
 
-/// As `nereid_backend_worker::guest::Description`.
+/// As `nereid_backend_worker::guest::ModelDescription`.
 #[napi(object)]
 pub struct WorkerDescription {
     pub report: String,
@@ -39,16 +40,19 @@ pub struct WorkerDescription {
 #[napi]
 impl EngineHandle {
     #[napi(catch_unwind)]
-    pub fn open_isolated(&mut self, options: WorkerOptions, order: String) -> Ticket<IsolatedOpening> {
+    pub fn open_isolated(&mut self, options: WorkerOptions, order: String) -> Ticket<IsolatedOpenOutcome> {
         self.spawn(move |engine| {
             Ok(match isolated::open(&engine.workers, options.into(), order)? {
-                Opening::Open(source, said) => IsolatedOpening { model: Some(StagedModel::new(source)), said },
-                Opening::Failed(said) => IsolatedOpening { model: None, said },
+                OpenOutcome::Open(source, reply) => {
+                    IsolatedOpenOutcome { model: Some(StagedModel::new(source)), reply }
+                }
+                OpenOutcome::Failed(reply) => IsolatedOpenOutcome { model: None, reply },
             })
         })
     }
 
-    /// Answers the order, and runs what the server sends. The ticket completes at the unload.
+    /// Reports the open model to the server, and runs the requests that the server sends. The ticket completes at the
+    /// unload.
     #[napi(catch_unwind)]
     pub fn serve_server(
         &mut self,
@@ -56,12 +60,13 @@ impl EngineHandle {
         model: &StagedModel,
         description: WorkerDescription,
     ) -> Ticket<()> {
-        let (server, source) = (Arc::clone(&link.0), model.take_source());
+        let server = Arc::clone(&link.0);
+        let source = model.take_source();
         let WorkerDescription { report, tensors, instances, is_decoupled } = description;
-        let description = Description { report, tensors, instances: instances as usize, is_decoupled };
-        // Not `spawn`, whose thread an exit would wait for.
+        let description = ModelDescription { report, tensors, instances: instances as usize, is_decoupled };
+        // This avoids `spawn`, since the process's exit would wait for that thread.
         self.begin(|_, reply| {
-            let serve = move || reply.send(contain_panic(|| server.serve(source?, description)));
+            let serve = move || reply.send(contain_panic(|| server.serve(backend_model(source?)?, description)));
             spawn_thread("nereid-instance", serve).map(|_| None)
         })
     }
@@ -69,24 +74,25 @@ impl EngineHandle {
 
 /// A worker's connection to its server.
 #[napi]
-pub struct ServerLink(Arc<Server>);
+pub struct ServerLink(Arc<ServerConnection>);
 
 #[napi]
 impl ServerLink {
-    /// Takes stdin.
+    /// Connects to the server over stdin.
     #[napi(constructor, catch_unwind)]
     pub fn join() -> napi::Result<Self> {
-        Server::join().map(Self).map_err(reason)
+        ServerConnection::join().map(Self).map_err(reason)
     }
 
-    /// Waits for it, since a worker has nothing else to do yet.
+    /// Blocks until the server says what to open, since a worker has nothing else to do yet.
     #[napi(catch_unwind)]
-    pub fn order(&self) -> napi::Result<WorkerOrder> {
+    pub fn order(&self) -> napi::Result<OpenCommand> {
         let order = self.0.order().map_err(reason)?;
-        Ok(WorkerOrder { text: order.text, instance: order.instance as u32 })
+        Ok(OpenCommand { text: order.text, instance: order.instance as u32 })
     }
 
-    /// Sends the engine's requests to the server from now on, and gives it its part of the cores and of runs' memory.
+    /// Forwards this engine's requests to the server from now on, and limits this process to its share of the cores and
+    /// of run memory.
     #[napi(catch_unwind)]
     pub fn adopt(&self, port: &EngineHandle, instances: u32) -> napi::Result<()> {
         nereid_backend::divide_resources(instances as usize);
@@ -94,7 +100,7 @@ impl ServerLink {
         Ok(())
     }
 
-    /// `problem` is JSON with a `message`.
+    /// Reports that the model failed to open. `problem` is JSON with a `message`.
     #[napi(catch_unwind)]
     pub fn refuse(&self, problem: String) {
         self.0.refuse(&problem);
@@ -108,4 +114,11 @@ impl ServerLink {
 
 fn reason(error: Error) -> napi::Error {
     napi::Error::from_reason(error.message)
+}
+
+fn backend_model(source: ModelImplementation) -> Result<Box<dyn OpenModel>> {
+    match source {
+        ModelImplementation::Backend(model) => Ok(model),
+        ModelImplementation::Ensemble(_) => Err(Error::internal("an ensemble has no instance")),
+    }
 }

@@ -1,14 +1,14 @@
 //! A load is a transaction: open, start (with warm-up), then publish or discard. Callers see only what is published.
 
 use std::mem;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 
 use napi::Env;
 use napi::bindgen_prelude::ClassInstance;
 use napi_derive::napi;
-use nereid_backend::DeclaredTensor;
-use nereid_engine::{Model, ModelImplementation};
+use nereid_backend::{DeclaredTensor, OpenModel};
+use nereid_engine::{Engine, Model, ModelImplementation};
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
@@ -18,7 +18,8 @@ use crate::memory::return_to_system;
 use crate::plan::{ModelPlan, WarmupPlan};
 use crate::ticket::Ticket;
 
-/// `Open` to `Started` by `start`; either to `Gone` by `publish`, `discard` or a failure.
+/// How far a model's load has come. `start` takes it from `Open` to `Started`. `publish`, `discard` or a failure leaves
+/// `Gone`.
 #[derive(Default)]
 enum Stage {
     Open(ModelImplementation),
@@ -27,6 +28,7 @@ enum Stage {
     Gone,
 }
 
+/// A model version that is being loaded, and takes no requests yet.
 #[napi]
 pub struct StagedModel {
     stage: Arc<Mutex<Stage>>,
@@ -36,20 +38,21 @@ pub struct StagedModel {
 }
 
 impl StagedModel {
-    pub(crate) fn new(source: ModelImplementation) -> Self {
-        let (signature, mixes_rows, row_doubt) = match &source {
-            ModelImplementation::Tensors(open) => (open.signature(), open.mixes_rows(), open.row_doubt()),
-            _ => (None, None, None),
-        };
-        Self { signature, mixes_rows, row_doubt, stage: Arc::new(Mutex::new(Stage::Open(source))) }
+    pub(crate) fn new(model: Box<dyn OpenModel>) -> Self {
+        Self {
+            signature: model.signature(),
+            mixes_rows: model.mixes_rows(),
+            row_doubt: model.row_doubt(),
+            stage: Arc::new(Mutex::new(Stage::Open(ModelImplementation::Backend(model)))),
+        }
     }
 
-    /// For a model that takes requests one by one, and declares its tensors all the same.
-    pub(crate) fn with_signature(self, signature: nereid_backend::Signature) -> Self {
-        Self { signature: Some(signature), ..self }
+    pub(crate) fn ensemble(engine: Weak<Engine>) -> Self {
+        let stage = Arc::new(Mutex::new(Stage::Open(ModelImplementation::Ensemble(engine))));
+        Self { signature: None, mixes_rows: None, row_doubt: None, stage }
     }
 
-    /// For a worker, which runs the model without an engine's queue.
+    /// Takes the open model out, to start it in the engine or to serve it in a worker process.
     pub(crate) fn take_source(&self) -> Result<ModelImplementation> {
         let Stage::Open(source) = self.take() else { return Err(Error::internal("only an open model can start")) };
         Ok(source)
@@ -126,8 +129,10 @@ impl StagedModel {
 impl EngineHandle {
     #[napi(catch_unwind)]
     pub fn start(&mut self, model: &StagedModel, plan: ModelPlan, warmups: Vec<WarmupPlan>) -> Ticket<()> {
-        let (source, slot) = (model.take_source(), Arc::clone(&model.stage));
-        let (plan, warmups) = (plan.convert(), warmups.into_iter().map(WarmupPlan::convert).collect::<Result<_>>());
+        let source = model.take_source();
+        let slot = Arc::clone(&model.stage);
+        let plan = plan.convert();
+        let warmups = warmups.into_iter().map(WarmupPlan::convert).collect::<Result<_>>();
         self.spawn(move |engine| {
             let started = engine.start_model(plan?, source?, warmups?)?;
             *slot.lock() = Stage::Started(Arc::new(started));
@@ -148,7 +153,8 @@ impl EngineHandle {
         })
     }
 
-    /// Switches the traffic before it returns. The ticket completes when the versions that had it are gone.
+    /// Routes the model's requests to these versions before it returns. The ticket completes when the replaced versions
+    /// are gone.
     #[napi(catch_unwind)]
     pub fn publish(&mut self, name: String, versions: Vec<ClassInstance<StagedModel>>) -> Ticket<()> {
         let started = versions.iter().map(|model| match model.take() {
@@ -160,8 +166,8 @@ impl EngineHandle {
         self.retire(replaced)
     }
 
-    /// As `publish`, with no versions. `reason` is told to those who ask for the model. With `keepsCounts`, its
-    /// next load goes on with them.
+    /// Unloads all of a model's versions. Requests for it get `reason`. With `keepsCounts`, its next load continues its
+    /// statistics.
     #[napi(catch_unwind)]
     pub fn withdraw(&mut self, name: String, reason: String, keeps_counts: bool) -> Ticket<()> {
         let replaced = self.engine().map(|engine| engine.withdraw(name, reason, keeps_counts));

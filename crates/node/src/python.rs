@@ -1,12 +1,11 @@
-//! Opening Python models, and reading what they say of themselves.
+//! Opens Python models, and reads the metrics that they define.
 
 use std::collections::HashMap;
 
 use napi::Env;
 use napi_derive::napi;
-use nereid_backend_worker::python::{self, Opening};
+use nereid_backend_worker::python::{self, OpenOutcome};
 use nereid_backend_worker::{FamilyReading, MetricKind, SeriesReading};
-use nereid_engine::ModelImplementation;
 
 use crate::failure::thrown;
 use crate::handle::EngineHandle;
@@ -23,10 +22,10 @@ pub struct PythonModel {
     pub incomplete_config: Option<String>,
 }
 
-/// As `nereid_backend_worker::python::Opening`: exactly one is set.
+/// As `nereid_backend_worker::python::OpenOutcome`: exactly one is set.
 #[napi(object, object_from_js = false)]
 #[derive(Default)]
-pub struct PythonOpening {
+pub struct PythonOpenOutcome {
     pub model: Option<StagedModel>,
     pub completed_config: Option<String>,
     pub unusable: Option<String>,
@@ -54,18 +53,16 @@ pub struct CustomSeries {
 #[napi]
 impl EngineHandle {
     #[napi(catch_unwind)]
-    pub fn open_python(&mut self, options: WorkerOptions, model: PythonModel) -> Ticket<PythonOpening> {
+    pub fn open_python(&mut self, options: WorkerOptions, model: PythonModel) -> Ticket<PythonOpenOutcome> {
         self.spawn(move |engine| {
             let PythonModel { folder, file, args, incomplete_config } = model;
             let model = python::Model { folder, file, args, incomplete_config };
-            let mut opening = PythonOpening::default();
+            let mut opening = PythonOpenOutcome::default();
             match python::open(&engine.workers, options.into(), model)? {
-                Opening::Open(handlers) => {
-                    opening.model = Some(StagedModel::new(ModelImplementation::Requests(handlers)))
-                }
-                Opening::Completed(config) => opening.completed_config = Some(config),
-                Opening::Unusable(why) => opening.unusable = Some(why),
-                Opening::Failed(problem) => opening.problem = Some(problem),
+                OpenOutcome::Open(model) => opening.model = Some(StagedModel::new(model)),
+                OpenOutcome::Completed(config) => opening.completed_config = Some(config),
+                OpenOutcome::Unusable(why) => opening.unusable = Some(why),
+                OpenOutcome::Failed(problem) => opening.problem = Some(problem),
             }
             Ok(opening)
         })

@@ -1,4 +1,5 @@
-//! Instances that are JavaScript. Each is a slot, which a Node thread occupies and another may take over if it dies.
+//! JavaScript instances. Each has a slot, which one Node thread occupies, and which a new thread takes over if that one
+//! dies.
 
 pub(crate) mod slot;
 
@@ -9,8 +10,9 @@ use std::time::Instant;
 use napi::Env;
 use napi::bindgen_prelude::{ClassInstance, Either};
 use napi_derive::napi;
-use nereid_backend::{Alert, Answer, Dues, Handler, Instance, Io, OpenModel, ShapeCache, Stacked, Task};
-use nereid_engine::ModelImplementation;
+use nereid_backend::{
+    Alert, Answer, Handler, Instance, Instances, Io, OpenModel, PendingWork, ShapeCache, Stacked, Task,
+};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 use nereid_wire::{Context, Parameters, SequenceId};
@@ -40,22 +42,22 @@ pub struct SlotSettings {
     pub is_stateful: bool,
     pub streams: bool,
     pub has_own_thread: bool,
-    /// 0 is no limit.
+    /// The hang timeout in seconds. 0 means no limit.
     pub hang_seconds: u32,
 }
 
 #[napi(object, object_from_js = false)]
 pub struct HangCheck {
-    /// For the log, if an answer has become overdue.
+    /// A line for the log, if a response has become overdue.
     pub warning: Option<String>,
-    /// What its callers have been told, if the instance has reached its limit.
+    /// The error that callers were given, if the instance has reached the hang timeout.
     pub hung: Option<String>,
     pub next_check_ms: f64,
 }
 
 #[napi]
 pub struct ScriptSlot {
-    /// What `occupy` takes, on any thread.
+    /// The id to pass to `occupy`, on any thread.
     #[napi(readonly)]
     pub id: u32,
     slot: Arc<Slot>,
@@ -66,7 +68,8 @@ impl ScriptSlot {
     #[napi(constructor, catch_unwind)]
     pub fn create(settings: SlotSettings) -> Self {
         let SlotSettings { engine_id: engine, name, version, is_stateful, streams, has_own_thread, .. } = settings;
-        let (model, hang_limit) = (ModelKey { engine, name, version }, hang_limit(settings.hang_seconds));
+        let model = ModelKey { engine, name, version };
+        let hang_limit = hang_limit(settings.hang_seconds);
         let id = next_id();
         Self { id, slot: Slot::new(id, Settings { model, is_stateful, streams, has_own_thread, hang_limit }) }
     }
@@ -77,7 +80,7 @@ impl ScriptSlot {
         self.slot.is_closed()
     }
 
-    /// Fails the tasks that have reached the limit. Gives null if there is no limit.
+    /// Fails the tasks that have reached the hang timeout. Returns null if there is no timeout.
     #[napi(catch_unwind)]
     pub fn check_for_hang(&self) -> Option<HangCheck> {
         let now = Instant::now();
@@ -107,14 +110,16 @@ impl EngineHandle {
         ticket
     }
 
-    /// For a model whose instances have lost what they knew.
+    /// Ends a model's open sequences, after its instances have lost their state.
     #[napi(catch_unwind)]
     pub fn end_sequences(&self, model: String, version: String) {
         let found = self.engine().and_then(|engine| engine.catalog.find(&model, Some(&version)));
-        found.iter().for_each(|model| model.end_sequences(None));
+        if let Ok(model) = found {
+            model.end_sequences(None);
+        }
     }
 
-    /// It gets whole batches unless it `takesRequests`.
+    /// Opens a JavaScript model with an instance for each slot. It gets whole batches unless `takesRequests` is set.
     #[napi(catch_unwind)]
     pub fn open_script(
         &self,
@@ -122,52 +127,57 @@ impl EngineHandle {
         takes_requests: bool,
         concurrency: u32,
     ) -> StagedModel {
-        let scripts = slots.iter().map(|it| Script { slot: Arc::clone(&it.slot), concurrency: concurrency as usize });
-        StagedModel::new(match takes_requests {
-            true => ModelImplementation::Requests(scripts.map(|script| Box::new(script) as _).collect()),
-            false => ModelImplementation::Tensors(Box::new(Scripts(scripts.collect()))),
-        })
+        let scripts =
+            slots.iter().map(|it| ScriptInstance { slot: Arc::clone(&it.slot), concurrency: concurrency as usize });
+        StagedModel::new(Box::new(OpenScripts { scripts: scripts.collect(), takes_requests }))
     }
 }
 
-struct Script {
+struct ScriptInstance {
     slot: Arc<Slot>,
     concurrency: usize,
 }
 
-impl Handler for Script {
+impl Handler for ScriptInstance {
     fn handle(&mut self, tasks: Vec<Task>) {
         for Task { context, inputs, wanted, sender } in tasks {
-            let (id, slot) = (next_id(), Arc::clone(&self.slot));
+            let id = next_id();
+            let slot = Arc::clone(&self.slot);
             let Some(occupant) = slot.begin(id, sender, self.concurrency) else { continue };
             let task = ScriptTask { id, context, inputs, wanted, slot, occupant: occupant.clone(), has_ended: false };
             occupant.send_part(Ok(Either::A(task)), None);
-            // So that further requests wait in the queue, where they can time out or be cancelled.
+            // Wait here, so that further requests stay in the queue, where they can time out or be cancelled.
             self.slot.wait_for_room(self.concurrency);
         }
     }
 }
 
-impl Drop for Script {
+impl Drop for ScriptInstance {
     fn drop(&mut self) {
         self.slot.close();
     }
 }
 
-struct Scripts(Vec<Script>);
+struct OpenScripts {
+    scripts: Vec<ScriptInstance>,
+    takes_requests: bool,
+}
 
-impl OpenModel for Scripts {
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Vec<Box<dyn Instance>>> {
-        let stack = |mut script: Script| {
+impl OpenModel for OpenScripts {
+    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances> {
+        if self.takes_requests {
+            return Ok(self.scripts.into_iter().map(|script| Box::new(script) as Box<dyn Handler>).collect());
+        }
+        let stack = |mut script: ScriptInstance| {
             // The engine counts the batches, so the handler need not wait for room.
             let depth = std::mem::replace(&mut script.concurrency, usize::MAX);
-            Box::new(Stacked::new(script, io, depth, ShapeCache::None)) as _
+            Box::new(Stacked::new(script, io, depth, ShapeCache::None)) as Box<dyn Instance>
         };
-        Ok(self.0.into_iter().map(stack).collect())
+        Ok(self.scripts.into_iter().map(stack).collect())
     }
 }
 
-/// A batch or a request. One that is dropped unfinished fails.
+/// A batch or a request for a JavaScript instance to run. If it is dropped unfinished, it fails.
 #[napi]
 pub struct ScriptTask {
     #[napi(readonly)]
@@ -185,7 +195,7 @@ pub struct ScriptRequest {
     pub inputs: Vec<OutputTensor>,
     pub wanted: Vec<String>,
     pub id: String,
-    /// JSON.
+    /// The request's parameters, as JSON.
     pub parameters: String,
     pub sequence_id: Option<String>,
     pub starts_sequence: bool,
@@ -195,20 +205,20 @@ pub struct ScriptRequest {
 #[napi(object, object_from_js = false)]
 pub struct ScriptNotice {
     pub task: u32,
-    /// Otherwise, its caller has taken one more response.
+    /// Whether the task was cancelled. If not, its caller has taken one more response.
     pub is_cancelled: bool,
 }
 
-/// Tells its task when it is dropped.
-struct Taken {
+/// Acknowledges a streamed response to the instance's thread when dropped, which is once the caller has taken it.
+struct StreamAck {
     slot: Arc<Slot>,
     occupant: ScriptChannel,
     task: u32,
 }
 
-impl Drop for Taken {
+impl Drop for StreamAck {
     fn drop(&mut self) {
-        self.slot.note(Dues::was_read);
+        self.slot.note(PendingWork::was_read);
         self.occupant.send_part(Ok(Either::B(ScriptNotice { task: self.task, is_cancelled: false })), None);
     }
 }
@@ -218,9 +228,11 @@ impl ScriptTask {
     /// Copies the inputs. Those named in `binary` are not read as text. Notices may come from now on.
     #[napi(catch_unwind)]
     pub fn read(&mut self, env: &Env, binary: Vec<String>) -> napi::Result<ScriptRequest> {
-        let (id, slot, occupant) = (self.id, Arc::clone(&self.slot), self.occupant.clone());
+        let id = self.id;
+        let slot = Arc::clone(&self.slot);
+        let occupant = self.occupant.clone();
         let cancel = move || {
-            slot.note(|dues, now| dues.cancel(now, id.into()));
+            slot.note(|pending, now| pending.cancel(now, id.into()));
             occupant.send_part(Ok(Either::B(ScriptNotice { task: id, is_cancelled: true })), None);
         };
         self.slot.with_sender(id, |sender| sender.on_cancel(cancel)).map_err(thrown(env))?;
@@ -246,11 +258,12 @@ impl ScriptTask {
     #[napi(catch_unwind)]
     pub fn send(&mut self, env: &Env, outputs: Vec<InputTensor>) -> napi::Result<()> {
         let answer = to_answer(outputs).map_err(thrown(env))?;
-        self.slot.note(|dues, now| {
-            dues.progress(now);
-            dues.await_reader();
+        self.slot.note(|pending, now| {
+            pending.progress(now);
+            pending.await_reader();
         });
-        let receipt = Arc::new(Taken { slot: Arc::clone(&self.slot), occupant: self.occupant.clone(), task: self.id });
+        let receipt =
+            Arc::new(StreamAck { slot: Arc::clone(&self.slot), occupant: self.occupant.clone(), task: self.id });
         self.slot.with_sender(self.id, |sender| sender.send(answer, Some(receipt))).flatten().map_err(thrown(env))
     }
 
@@ -267,7 +280,7 @@ impl ScriptTask {
 
     fn end(&mut self, outcome: Result<Answer>) {
         if !std::mem::replace(&mut self.has_ended, true) {
-            // The object itself lasts until it is collected.
+            // Free the tensors now, since the object lasts until JavaScript collects it.
             (self.context, self.inputs) = Default::default();
             self.slot.end(self.id, outcome);
         }
@@ -280,7 +293,8 @@ impl Drop for ScriptTask {
     }
 }
 
-/// A wrong output is the model's fault, and not its caller's.
+/// Copies a model's outputs. An invalid output is an internal error, since it is the model's fault and not the
+/// caller's.
 fn to_answer(outputs: Vec<InputTensor>) -> Result<Answer> {
     let outputs = copy_tensors(outputs, "output").map_err(|error| Error::internal(error.to_string()))?;
     Ok(Answer { outputs, parameters: Parameters::default() })

@@ -1,15 +1,14 @@
-//! The calls that load TensorRT, build engines and open them.
+//! The calls that load TensorRT and build engines.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use napi_derive::napi;
 use nereid_backend_tensorrt as tensorrt;
-use nereid_cuda::{Placement, pause_captures};
-use nereid_status::{Error, Result};
+use nereid_cuda::pause_captures;
 
-use crate::backends::{ModelSource, labelled};
+use crate::backends::labelled;
+use crate::backends::registry::parse_options;
 use crate::handle::EngineHandle;
-use crate::loading::StagedModel;
 use crate::ticket::Ticket;
 
 #[napi(object)]
@@ -18,26 +17,6 @@ pub struct EngineBuild {
     pub onnx: String,
     pub output: String,
     pub gpu: Option<u32>,
-    pub parser_library: String,
-    pub settings: BuildSettings,
-}
-
-#[napi(object)]
-pub struct BuildSettings {
-    #[napi(ts_type = "'FP16' | 'BF16'")]
-    pub precision: Option<String>,
-    pub workspace_bytes: Option<i64>,
-    pub optimization_level: Option<u8>,
-    pub profiles: Vec<ProfileEntry>,
-}
-
-#[napi(object)]
-pub struct ProfileEntry {
-    pub profile: u16,
-    pub input: String,
-    pub min: Vec<i64>,
-    pub opt: Vec<i64>,
-    pub max: Vec<i64>,
 }
 
 #[napi]
@@ -59,42 +38,15 @@ impl EngineHandle {
         self.spawn(move |_| tensorrt::load_plugins(Path::new(&library)))
     }
 
+    /// Builds an engine from an ONNX file. `options` is the JSON of an `engineBuild.BuildOptions`.
     #[napi(catch_unwind)]
-    pub fn build_engine(&mut self, build: EngineBuild) -> Ticket<()> {
-        let BuildSettings { precision, workspace_bytes, optimization_level, profiles } = build.settings;
-        let entry =
-            |ProfileEntry { profile, input, min, opt, max }| tensorrt::ProfileEntry { profile, input, min, opt, max };
-        let options = tensorrt::BuildOptions {
-            parser_library: PathBuf::from(build.parser_library),
-            profiles: profiles.into_iter().map(entry).collect(),
-            precision: match precision.as_deref() {
-                Some("FP16") => tensorrt::Precision::Fp16,
-                Some("BF16") => tensorrt::Precision::Bf16,
-                _ => tensorrt::Precision::AsWritten,
-            },
-            workspace_bytes,
-            optimization_level,
-        };
+    pub fn build_engine(&mut self, build: EngineBuild, options: String) -> Ticket<()> {
         self.spawn(move |engine| {
+            let options = parse_options(&options)?;
             let gpu = build.gpu.map(|ordinal| engine.gpus.open(ordinal)).transpose()?;
             let log = labelled(&engine.shared.log, build.label);
             let _pause = pause_captures();
             tensorrt::build(Path::new(&build.onnx), Path::new(&build.output), gpu.as_ref(), &options, &log)
-        })
-    }
-
-    #[napi(catch_unwind)]
-    pub fn open_tensor_rt(&mut self, source: ModelSource, allow_host_code: bool) -> Ticket<StagedModel> {
-        let profiles: Vec<_> = source.instances.iter().map(|instance| instance.profiles.clone()).collect();
-        self.open(source, move |instances, _| {
-            let plan = |((file, placement), profiles): (&(PathBuf, Placement), Vec<u32>)| {
-                let Placement::Gpu(resources) = placement else {
-                    return Err(Error::invalid("TensorRT runs only on a GPU"));
-                };
-                let profiles = profiles.into_iter().map(|profile| profile as usize).collect();
-                Ok(tensorrt::InstanceOptions { file: file.clone(), resources: resources.clone(), profiles })
-            };
-            tensorrt::open(instances.iter().zip(profiles).map(plan).collect::<Result<_>>()?, allow_host_code)
         })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use napi::bindgen_prelude::{Either, Either3, Uint8ArraySlice};
 use napi_derive::napi;
 use nereid_backend_worker::UntypedInput;
-use nereid_backend_worker::guest::Server;
+use nereid_backend_worker::guest::ServerConnection;
 use nereid_engine::{CancelToken, DecodedRequest, FrontEndRequest, Model, RequestTarget, ResponseSink};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Strings, Tensor, push_string};
@@ -158,7 +158,7 @@ struct TensorExchange {
 
 impl TensorExchange {
     /// From an isolated model's worker, which has no other model.
-    fn forward(mut self, server: &Arc<Server>, target: RequestTarget) -> Result<CancelToken> {
+    fn forward(mut self, server: &Arc<ServerConnection>, target: RequestTarget) -> Result<CancelToken> {
         let (mut request, mut untyped) = (self.take_head(), Vec::new());
         for input in self.inputs.drain(..) {
             match input {

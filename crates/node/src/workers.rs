@@ -1,4 +1,4 @@
-//! What Python models and isolated ones have in common, and whether any model's instances are working.
+//! The options that Python models and isolated models share, and the readiness of any model's instances.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ pub struct WorkerOptions {
     pub instances: u32,
     pub has_sequences: bool,
     pub is_decoupled: bool,
-    /// 0 is no limit.
+    /// Converts a hang timeout in seconds, where 0 means no limit.
     pub hang_seconds: u32,
     pub finalize_seconds: u32,
 }
@@ -43,7 +43,7 @@ impl From<WorkerOptions> for Options {
     }
 }
 
-/// 0 is no limit.
+/// Converts a hang timeout in seconds, where 0 means no limit.
 pub(crate) fn hang_limit(seconds: u32) -> Option<Duration> {
     (seconds > 0).then(|| Duration::from_secs(seconds.into()))
 }

@@ -12,21 +12,21 @@ import type { Logger } from '../../base/logger.js';
 import { PACKAGE_ROOT, require } from '../../base/package.js';
 import { withScratch } from '../../repository/scratch.js';
 
-interface Bridge {
+interface BridgeBuild {
   name: string;
-  /** A folder of the package. */
+  /** The folder of the bridge's sources, relative to the package's root. */
   sources: string;
   /** The runtime's main library. An upgrade changes it, and so the bridge's name in the cache. */
   library: string;
   /** The runtime's header files, if they can change while its library does not. */
   headers?: string[];
   flags: string[];
-  /** For a feature that the bridge can do without, if they fail. */
+  /** Compiler flags for an optional feature. If they fail, the bridge is compiled again without them. */
   optionalFlags?: string[];
 }
 
 export async function buildBridge(
-  { name, sources, library, headers = [], flags, optionalFlags = [] }: Bridge,
+  { name, sources, library, headers = [], flags, optionalFlags = [] }: BridgeBuild,
   logger: Logger,
 ): Promise<string> {
   const files = (await list(join(PACKAGE_ROOT, sources))).map((file) => join(PACKAGE_ROOT, sources, file));
@@ -50,12 +50,12 @@ export async function buildBridge(
       partial,
     ];
     await compile([...args, ...optionalFlags], scratch.path).catch((error: Error) => {
-      // The lesser bridge would stay in the cache long after the disk has room again.
+      // No retry on a full disk: the reduced bridge would stay in the cache long after the disk has room again.
       if (optionalFlags.length === 0 || lackOfRoom(error)) throw error;
       logger.warn(`trying again with less, since ${error.message}`);
       return compile(args, scratch.path);
     });
-    // So that a crash cannot leave a cut-off bridge under the final name.
+    // Sync before the rename, so that a crash cannot leave a truncated bridge under the final name.
     const written = await open(partial);
     await written.sync().finally(() => written.close());
     await rename(partial, bridge);

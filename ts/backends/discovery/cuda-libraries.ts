@@ -1,7 +1,7 @@
 import { basename, join } from 'node:path';
 import { list } from '../../base/files.js';
 
-/** Each after those that it needs itself. NVRTC opens its builtins by bare name, when it first compiles a kernel. */
+/** NVIDIA's libraries, in dependency order. NVRTC opens its builtins by bare name when it first compiles a kernel. */
 const NAMES = ['cudart', 'nvJitLink', 'nvrtc-builtins', 'nvrtc', 'cublasLt', 'cublas', 'curand', 'cufft', 'cudnn'];
 
 /**

@@ -2,7 +2,7 @@ import { realpath } from 'node:fs/promises';
 import { join } from 'node:path';
 import { kindOf, list } from '../../base/files.js';
 
-/** `place` if it is a file, or else the first match in these folders of it. Links are resolved. */
+/** Finds a library: `place` itself if it is a file, or else the first match in these subfolders. Links are resolved. */
 export async function findLibrary(place: string, folders: string[], name: RegExp): Promise<string | undefined> {
   if ((await kindOf(place)) === 'file') return realpath(place);
   for (const folder of folders.map((inner) => join(place, inner))) {

@@ -2,13 +2,13 @@ import { messageOf } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
 import type { RuntimeInfo } from '../../native/addon.js';
 import type { Engine } from '../../native/engine.js';
-import type { RuntimeName } from '../../options/runtime-names.js';
+import type { RuntimeName } from '../../options/backend-table.js';
 import { pipCudaLibraries } from './cuda-libraries.js';
 import { findAt, locate } from './locate.js';
 import type { Installation, LoadedRuntime, Runtime } from './runtime.js';
 
-type Lack = { problem: string; fix: string; isAbsent: boolean };
-type Outcome = LoadedRuntime | Lack;
+type MissingRuntime = { problem: string; fix: string; isAbsent: boolean };
+type LoadOutcome = LoadedRuntime | MissingRuntime;
 
 /** Loads each runtime when a model first needs it. */
 export class RuntimeLoader {
@@ -16,7 +16,7 @@ export class RuntimeLoader {
   readonly #paths: Partial<Record<RuntimeName, string>>;
   readonly #hasGpu: boolean;
   readonly #logger: Logger;
-  readonly #loads = new Map<Runtime, Promise<Outcome>>();
+  readonly #loads = new Map<Runtime, Promise<LoadOutcome>>();
 
   constructor(engine: Engine, paths: Partial<Record<RuntimeName, string>>, hasGpu: boolean, logger: Logger) {
     this.#engine = engine;
@@ -25,15 +25,15 @@ export class RuntimeLoader {
     this.#logger = logger;
   }
 
-  load(runtime: Runtime): Promise<Outcome> {
+  load(runtime: Runtime): Promise<LoadOutcome> {
     const loading =
       this.#loads.get(runtime) ?? this.#choose(runtime, (installation) => this.#open(runtime, installation));
     this.#loads.set(runtime, loading);
     return loading;
   }
 
-  /** The copy that `load` takes or would take, without compiling a bridge to it. */
-  identify(runtime: Runtime): Promise<Outcome> {
+  /** Reports on the installation that `load` uses or would use, without compiling a bridge to it. */
+  identify(runtime: Runtime): Promise<LoadOutcome> {
     const { version } = runtime;
     if (!version || this.#loads.has(runtime)) return this.load(runtime);
     return this.#choose(runtime, async (found) => ({
@@ -42,10 +42,10 @@ export class RuntimeLoader {
     }));
   }
 
-  /** The copy that `load` would try first, without opening it. */
-  async find(runtime: Runtime): Promise<Installation | Lack> {
+  /** The installation that `load` would try first, without opening it. */
+  async find(runtime: Runtime): Promise<Installation | MissingRuntime> {
     for await (const installation of this.#candidates(runtime)) return installation;
-    return this.#lack(runtime, []);
+    return this.#explainMissing(runtime, []);
   }
 
   async #open(runtime: Runtime, installation: Installation): Promise<RuntimeInfo> {
@@ -54,8 +54,9 @@ export class RuntimeLoader {
     return runtime.load(engine, installation, this.#logger);
   }
 
-  async #choose(runtime: Runtime, open: (installation: Installation) => Promise<RuntimeInfo>): Promise<Outcome> {
-    const [{ title }, logger] = [runtime, this.#logger];
+  async #choose(runtime: Runtime, open: (installation: Installation) => Promise<RuntimeInfo>): Promise<LoadOutcome> {
+    const { title } = runtime;
+    const logger = this.#logger;
     const failures: string[] = [];
     for await (const installation of this.#candidates(runtime)) {
       try {
@@ -67,10 +68,10 @@ export class RuntimeLoader {
         failures.push(`${title} at ${installation.library} cannot be used: ${messageOf(error)}`);
       }
     }
-    return this.#lack(runtime, failures);
+    return this.#explainMissing(runtime, failures);
   }
 
-  #lack({ name, title }: Runtime, failures: string[]): Lack {
+  #explainMissing({ name, title }: Runtime, failures: string[]): MissingRuntime {
     const path = this.#paths[name];
     const problem = failures.join('\n') || `${title} was not found${path ? ` at ${path}` : ''}`;
     const fix = path

@@ -27,7 +27,7 @@ async function* places({ name }: Runtime): AsyncGenerator<string> {
   ];
 }
 
-/** As `Runtime.find`, and a Python environment will do too. */
+/** Looks for a runtime at one place, as `Runtime.find` does. The place may also be a Python environment. */
 export async function findAt(runtime: Runtime, place: string): Promise<Installation | undefined> {
   for (const folder of [...(await sitePackagesOf(place)), place]) {
     const installation = await runtime.find(folder);
@@ -36,7 +36,10 @@ export async function findAt(runtime: Runtime, place: string): Promise<Installat
   return undefined;
 }
 
-/** Lazy, so that the usual start runs no Python. With `preferCuda`, builds without CUDA come last. */
+/**
+ * Yields a runtime's installations, best first. It searches lazily, so that a usual start runs no Python. With
+ * `preferCuda`, builds without CUDA come last.
+ */
 export async function* locate(runtime: Runtime, preferCuda: boolean): AsyncGenerator<Installation> {
   const seen = new Set<string>();
   const postponed: Installation[] = [];

@@ -13,16 +13,16 @@ export function pythonCommand(): string {
   return environment ? join(environment, 'bin/python') : 'python3';
 }
 
-/** Found without running Python, which would slow every start. */
+/** An environment's `site-packages` folders, found without running Python, which would slow every start. */
 export async function sitePackagesOf(environment: string): Promise<string[]> {
   const versions = (await list(join(environment, 'lib'))).filter((name) => name.startsWith('python3'));
   return versions.map((version) => join(environment, 'lib', version, 'site-packages'));
 }
 
-/** Where `python3` imports from. Nowhere, if there is no working Python. */
+/** The `sys.path` of `python3`. Empty if there is no working Python. */
 export async function pythonImportPath(): Promise<string[]> {
   const ask = promisify(execFile)('python3', ['-c', 'import json, sys; print(json.dumps(sys.path))'], {
-    // Not the user's folder, whose own json.py would be imported.
+    // Run outside the user's folder, where a json.py of theirs would be imported.
     cwd: '/',
     timeout: 10_000,
   });

@@ -1,24 +1,25 @@
 import type { Logger } from '../../base/logger.js';
 import type { RuntimeInfo } from '../../native/addon.js';
 import type { Engine } from '../../native/engine.js';
-import type { RuntimeName } from '../../options/runtime-names.js';
+import type { RuntimeName } from '../../options/backend-table.js';
 
 /** One copy of a runtime on this machine. */
 export interface Installation {
-  /** Its main library, with links resolved. */
+  /** The path of the runtime's main library, with links resolved. */
   library: string;
   hasCuda: boolean;
 }
 
+/** A library that runs models, such as ONNX Runtime: how to find it on this machine and load it. */
 export interface Runtime {
   name: RuntimeName;
   title: string;
-  /** What to pass to `nereid install` for a build that can use a GPU, if there is any. */
+  /** The name to pass to `nereid install` for a build that can use a GPU, if there is one. */
   gpuPackage?: string;
-  /** Looks at a library, its folder, a prefix with `lib`, or a folder of Python packages. */
+  /** Looks for the runtime at `place`: a library, its folder, a prefix with `lib`, or a folder of Python packages. */
   find(place: string): Promise<Installation | undefined>;
   load(engine: Engine, installation: Installation, logger: Logger): Promise<RuntimeInfo>;
-  /** For one whose `load` may have to compile. */
+  /** Reads the version without loading. Only a runtime whose `load` may have to compile a bridge needs it. */
   version?(engine: Engine, installation: Installation): Promise<string>;
 }
 
@@ -27,7 +28,7 @@ export type LoadedRuntime = RuntimeInfo & Pick<Installation, 'library'>;
 export const OUT_OF_MEMORY_FIX =
   "see what holds the GPU's memory with `nvidia-smi`, or lower the instance count or max_batch_size";
 
-/** In the words of the driver, torch, TensorRT, ONNX Runtime or TensorFlow. */
+/** Whether an error from the CUDA driver or from a runtime says that memory ran out. */
 export function isOutOfMemory(message: string): boolean {
   return /out of memory|OutOfMemory|Failed to allocate memory|OOM when allocating/i.test(message);
 }

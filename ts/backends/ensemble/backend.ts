@@ -1,4 +1,4 @@
-/** An ensemble against the models of its steps, and the plan that it comes to. */
+/** Checks an ensemble against the models of its steps, and builds the engine's plan for it. */
 
 import type { Location, Report } from '../../base/diagnostic.js';
 import { suggest } from '../../base/suggest.js';
@@ -6,15 +6,15 @@ import { sortSteps } from '../../config/ensemble.js';
 import { at, type ModelConfig, type ModelEnsemblingStep, type ModelTensor } from '../../config/schema.js';
 import type { Backend, Member, Members } from '../backend.js';
 
-interface Step {
+interface ResolvedStep {
   written: ModelEnsemblingStep;
   member: Member;
-  /** Absent for the latest. */
+  /** The version that the step runs. Undefined means the latest. */
   version: string | undefined;
 }
 
-/** Where a tensor is written or read. */
-interface End {
+/** One end of an ensemble tensor: the model and tensor that write it, or that read it. */
+interface Endpoint {
   model: ModelConfig;
   tensor: ModelTensor;
 }
@@ -63,7 +63,7 @@ function findMember(
   step: ModelEnsemblingStep,
   members: Members,
   report: Report,
-): Step | undefined {
+): ResolvedStep | undefined {
   const { model_name: name, model_version } = step;
   const found = members(name);
   if (typeof found === 'string') {
@@ -80,11 +80,11 @@ function findMember(
   return report.error('missing-member', at(step, 'model_version'), problem, fix);
 }
 
-function checkLinks(config: ModelConfig, steps: Step[], report: Report): void {
+function checkLinks(config: ModelConfig, steps: ResolvedStep[], report: Report): void {
   const fail = (place: Location | undefined, problem: string, fix?: string) =>
     report.error('invalid-ensemble', place, `in ensemble ${config.name}, ${problem}`, fix);
-  const writers = new Map<string, End>(config.input.map((tensor) => [tensor.name, { model: config, tensor }]));
-  const link = (name: string, reader: End, place: Location | undefined) => {
+  const writers = new Map<string, Endpoint>(config.input.map((tensor) => [tensor.name, { model: config, tensor }]));
+  const link = (name: string, reader: Endpoint, place: Location | undefined) => {
     const writer = writers.get(name);
     const mismatch = writer && compare(writer, reader);
     if (mismatch) fail(place, `ensemble tensor ${name}: ${mismatch}`);
@@ -103,7 +103,8 @@ function checkLinks(config: ModelConfig, steps: Step[], report: Report): void {
       );
     }
     for (const [key, name] of written.input_map) {
-      const [tensor, place] = [model.input.find((it) => it.name === key), at(written, 'input_map', key)];
+      const tensor = model.input.find((it) => it.name === key);
+      const place = at(written, 'input_map', key);
       if (tensor) link(name, { model, tensor }, place);
       else
         fail(
@@ -120,7 +121,8 @@ function checkLinks(config: ModelConfig, steps: Step[], report: Report): void {
         'add it to input_map',
       );
     for (const [key, name] of written.output_map) {
-      const [tensor, place] = [model.output.find((it) => it.name === key), at(written, 'output_map', key)];
+      const tensor = model.output.find((it) => it.name === key);
+      const place = at(written, 'output_map', key);
       if (tensor) writers.set(name, { model, tensor });
       else
         fail(
@@ -133,8 +135,11 @@ function checkLinks(config: ModelConfig, steps: Step[], report: Report): void {
   for (const tensor of config.output) link(tensor.name, { model: config, tensor }, at(tensor));
 }
 
-/** Two streams need not have as many values, and one that ran ahead would wait for the other without end. */
-function checkStreams(config: ModelConfig, steps: Step[], report: Report): void {
+/**
+ * Refuses a step that reads from two decoupled models. Their streams may differ in length, so one could wait for the
+ * other for ever.
+ */
+function checkStreams(config: ModelConfig, steps: ResolvedStep[], report: Report): void {
   const sources = new Map<string, ModelEnsemblingStep | undefined>();
   for (const { written, member } of steps) {
     const read = [...new Set([...written.input_map.values()].flatMap((tensor) => sources.get(tensor) ?? []))];
@@ -153,12 +158,15 @@ function checkStreams(config: ModelConfig, steps: Step[], report: Report): void 
   }
 }
 
-/** Between a model that batches and one that does not, shapes may agree with the batch axis or without it. */
-function compare(writer: End, reader: End): string | undefined {
-  const full = ({ model, tensor }: End) => (model.max_batch_size > 0 ? [-1n, ...tensor.dims] : tensor.dims);
+/**
+ * Describes how a writer's tensor differs from its reader's, if it does. If only one model batches, shapes may agree
+ * with the batch axis or without it.
+ */
+function compare(writer: Endpoint, reader: Endpoint): string | undefined {
+  const full = ({ model, tensor }: Endpoint) => (model.max_batch_size > 0 ? [-1n, ...tensor.dims] : tensor.dims);
   const agree = (a: bigint[], b: bigint[]) =>
     a.length === b.length && a.every((size, axis) => size === b[axis] || size === -1n || b[axis] === -1n);
-  const both = (show: (end: End) => string) =>
+  const both = (show: (end: Endpoint) => string) =>
     [writer, reader].map((end) => `${show(end)} is inferred from model ${end.model.name}`).join(' while ');
   if (writer.tensor.data_type !== reader.tensor.data_type)
     return `inconsistent data type: ${both(({ tensor }) => tensor.data_type)}`;
@@ -166,7 +174,7 @@ function compare(writer: End, reader: End): string | undefined {
   return `inconsistent shape: ${both((end) => `[${full(end)}]`)}`;
 }
 
-function inheritedLabels(steps: Step[], tensor: string): string[] | undefined {
+function inheritedLabels(steps: ResolvedStep[], tensor: string): string[] | undefined {
   for (const { written, member } of steps) {
     const index = member.config.output.findIndex(({ name }) => written.output_map.get(name) === tensor);
     if (index >= 0) return member.labels[index];

@@ -5,7 +5,7 @@ export const identity: Backend = {
   keepsRowsApart: true,
 
   configure({ engine, parameters }) {
-    const delay = parameters.integer('execute_delay_ms', 2 ** 32 - 1) ?? 0;
-    return async ({ source }) => ({ model: await engine.runtimes.openIdentity(source, delay) });
+    const delayMilliseconds = parameters.integer('execute_delay_ms', 2 ** 32 - 1) ?? 0;
+    return async ({ source }) => ({ model: await engine.runtimes.open('identity', source, { delayMilliseconds }) });
   },
 };

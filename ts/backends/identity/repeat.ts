@@ -18,6 +18,6 @@ export const repeat: Backend = {
         fix,
       );
     }
-    return async ({ source }) => ({ model: engine.runtimes.openRepeat(source.instances.length) });
+    return async ({ source }) => ({ model: await engine.runtimes.open('repeat', source, null) });
   },
 };

@@ -2,13 +2,17 @@ import { at } from '../../config/schema.js';
 import type { Backend, BackendContext } from '../backend.js';
 import { HANG_TIMEOUT, ISOLATION } from './settings.js';
 
-/** Only what the model's own config asks in vain is reported, so that a default can be given for all. */
+/**
+ * Whether a model runs in worker processes. A setting that cannot apply is reported only if the model's own config has
+ * it, so that a server-wide default causes no noise.
+ */
 export function decideIsolation(
   { config, modelSettings, quarantined, report }: BackendContext,
   backend: Backend,
 ): boolean {
   const { name, parameters } = config;
-  const [isAsked, place] = [modelSettings.isolation === 'process', at(config, 'parameters', ISOLATION)];
+  const isAsked = modelSettings.isolation === 'process';
+  const place = at(config, 'parameters', ISOLATION);
   if (backend.hasOwnProcesses) {
     if (!isAsked && parameters.has(ISOLATION))
       report.notice('ignored', place, `model '${name}' is Python, which always runs in processes of its own`);

@@ -1,7 +1,8 @@
 /**
- * Records a Python or JavaScript model's files as they were loaded. Such a model finds its imports and writes its
- * caches by where it is, so it cannot run from a copy. Its sources are copied for its imports to read, and a restart
- * checks the rest. The readers are `ts/backends/javascript/loaded-files.ts` and `python/nereid_worker/loaded_files.py`.
+ * Records a Python or JavaScript model's files as they were at load. Such a model finds its imports and writes its
+ * caches relative to its own path, so it cannot run from a copy. Instead its sources are copied for its imports to
+ * read, and a restart checks that the other files are unchanged. The record is read by
+ * `ts/backends/javascript/loaded-files.ts` and `python/nereid_worker/loaded_files.py`.
  */
 
 import type { BigIntStats } from 'node:fs';
@@ -16,10 +17,15 @@ import type { BackendContext, Open, Opened, OpenRequest } from '../backend.js';
 import { hashOf, type LoadedFile, RECORD, stampOf } from '../javascript/loaded-files.js';
 import { MAP_WEIGHTS } from '../private-weights.js';
 
-/** Installed packages, notes, and what native code writes, since an instance sees only its own language's writes. */
+/**
+ * Files that may change without stopping a restart: installed packages, notes, and what native code typically writes,
+ * since an instance can only track writes from its own language.
+ */
 const UNCHECKED = /^(node_modules|site-packages|readme(\.\w+)?)$|cache|\.(log|db|sqlite3?)(-\w+)?$/i;
 
-/** So that vendored packages do not slow a load. The deepest sources are only checked. */
+/**
+ * The most sources that are copied, so that vendored packages do not slow a load. The deepest ones are only checked.
+ */
 const MAX_COPIES = 1000;
 
 /** How much is hashed, so that a file that is touched or copied over with the same bytes does not stop a restart. */
@@ -48,7 +54,10 @@ export function recordingFiles({ parameters, report }: BackendContext, sources: 
   };
 }
 
-/** The version's files and those beside the versions, the shallowest first. No instance reads a config. */
+/**
+ * Lists the version's files and those beside the version folders, shallowest first. Configs are left out, since no
+ * instance reads them.
+ */
 async function listFiles({ folder, version }: OpenRequest, sources: RegExp): Promise<LoadedFile[]> {
   const root = resolve(folder);
   const isOthers = (parent: string, name: string) =>
@@ -75,7 +84,7 @@ async function listFiles({ folder, version }: OpenRequest, sources: RegExp): Pro
 async function copySources(files: LoadedFile[], sources: RegExp, folder: string): Promise<void> {
   const copy = async (file: LoadedFile, index: number) => {
     const target = join(folder, `${index}${extname(file.path)}`);
-    // One that cannot be copied is checked instead.
+    // A source that cannot be copied is checked for changes instead.
     file.copy = await copyFile(file.path, target).then(
       () => target,
       () => undefined,

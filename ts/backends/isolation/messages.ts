@@ -1,4 +1,4 @@
-/** What the server and an isolated model's worker tell each other of its load. */
+/** The messages about a load between the server and an isolated model's worker process. */
 
 import { deserialize, serialize } from 'node:v8';
 import type { Diagnostic, Location } from '../../base/diagnostic.js';
@@ -7,33 +7,35 @@ import type { Gpu } from '../../native/addon.js';
 import type { ServerOptions } from '../../options/options.js';
 import type { Opened, OpenRequest } from '../backend.js';
 
-export interface Order {
-  /** What relative paths start from. */
+/** What the server tells a worker process to open. */
+export interface OpenSpec {
+  /** The server's working directory, which relative paths start from. */
   directory: string;
-  /** Only those that a load reads. */
+  /** The server's options that a load reads. */
   options: ServerOptions;
   gpus: readonly Gpu[];
-  /** Before its instances were placed. */
+  /** The model's config before its instances were placed. */
   written: ModelConfig;
   isAccelerated: boolean;
   request: Omit<OpenRequest, 'members' | 'definition'>;
-  /** Of the version's folder, at the load, for a model that is read in place with no protection. */
+  /** The fingerprint of the version's folder at load. Set only if the files are neither copied nor recorded. */
   fingerprint: string | undefined;
 }
 
+/** What a worker process reports once its model has opened. */
 export type WorkerReport = Pick<Opened, 'config' | 'builtFrom' | 'declared'> & { diagnostics: Diagnostic[] };
 
-/** JSON. It has only a `message` if the worker died. */
+/** Why a worker failed to open its model. It has only a `message` if the worker died. */
 export interface WorkerProblem {
   message: string;
   diagnostics?: Diagnostic[];
 }
 
-type Places = Map<object, ReadonlyMap<string, Location>>;
+type SourceLocations = Map<object, ReadonlyMap<string, Location>>;
 
-/** Keeps a config's maps and 64-bit integers, and where its fields were written. */
-export function pack(value: Order | WorkerReport): string {
-  const places: Places = new Map();
+/** Serializes a message. Unlike JSON, this keeps a config's maps, 64-bit integers and source locations. */
+export function pack(value: OpenSpec | WorkerReport): string {
+  const places: SourceLocations = new Map();
   const visit = (part: unknown): void => {
     if (typeof part !== 'object' || part === null) return;
     const own = placesOf(part);
@@ -44,8 +46,8 @@ export function pack(value: Order | WorkerReport): string {
   return serialize([value, places]).toString('base64');
 }
 
-export function unpack<T extends Order | WorkerReport>(text: string): T {
-  const [value, places]: [T, Places] = deserialize(Buffer.from(text, 'base64'));
+export function unpack<T extends OpenSpec | WorkerReport>(text: string): T {
+  const [value, places]: [T, SourceLocations] = deserialize(Buffer.from(text, 'base64'));
   for (const [message, own] of places) for (const [key, place] of own) setPlace(message, place, key);
   return value;
 }

@@ -11,15 +11,15 @@ import { workerEnvironment } from '../python/interpreter.js';
 import { accelerated } from '../tensorrt/backend.js';
 import { describeWorkers } from '../workers.js';
 import { recordingFiles } from './loaded-files.js';
-import { type Order, pack, unpack, type WorkerProblem, type WorkerReport } from './messages.js';
+import { type OpenSpec, pack, unpack, type WorkerProblem, type WorkerReport } from './messages.js';
 import { DEFAULT_HANG_SECONDS } from './settings.js';
 
-/** A worker is a small server of its own, so its entry point stands above this layer. */
+/** The entry point of a worker process. It is in a higher layer, since a worker is a small server of its own. */
 const SCRIPT = fileURLToPath(new URL('../../server/isolated-instance.js', import.meta.url));
 
 const FINALIZE_SECONDS = 30;
 
-/** `openHere` is the backend's own. */
+/** Wraps a backend's `openHere` so that the model opens in worker processes. A registered model still opens here. */
 export function isolate(context: BackendContext, backend: Backend, openHere: Open): Open {
   const openApart = chooseFiles(context, backend);
   return (request) => {
@@ -51,7 +51,7 @@ async function openSnapshot(
   }
 }
 
-/** `relabel` is given if the files are a copy. */
+/** Starts the worker processes, and has them open the model. `relabel` is given if the files are a copy. */
 async function open(
   { engine, settings, gpus, config: written, modelSettings, report }: BackendContext,
   backend: Backend,
@@ -60,7 +60,7 @@ async function open(
 ): Promise<Opened | undefined> {
   const { backendConfig, runtimePaths, autoCompleteConfig, pinnedMemoryPoolByteSize, cudaMemoryPoolByteSize } =
     settings;
-  const order: Order = {
+  const spec: OpenSpec = {
     directory: process.cwd(),
     options: {
       backendConfig,
@@ -87,13 +87,13 @@ async function open(
     hangSeconds: modelSettings.hangSeconds ?? DEFAULT_HANG_SECONDS,
     finalizeSeconds: FINALIZE_SECONDS,
   };
-  const { model, said } = await engine.runtimes.openIsolated(options, pack(order));
+  const { model, reply } = await engine.runtimes.openIsolated(options, pack(spec));
   if (model) {
-    const { diagnostics, ...opened } = unpack<WorkerReport>(said);
+    const { diagnostics, ...opened } = unpack<WorkerReport>(reply);
     report.adopt(relabel ? JSON.parse(relabel(JSON.stringify(diagnostics))) : diagnostics);
     return { model, ...opened };
   }
-  const { message, diagnostics }: WorkerProblem = JSON.parse(relabel?.(said) ?? said);
+  const { message, diagnostics }: WorkerProblem = JSON.parse(relabel?.(reply) ?? reply);
   if (!diagnostics) throw new Error(message);
   report.adopt(diagnostics);
   return undefined;

@@ -8,7 +8,7 @@ export const HANG_TIMEOUT = 'nereid.hang_timeout_seconds';
 export const DEFAULT_HANG_SECONDS = 300;
 
 export interface IsolationSettings {
-  /** As asked, perhaps by a default that the model cannot take. */
+  /** The isolation that was asked for, perhaps by a server-wide default that cannot apply to this model. */
   isolation: 'process' | 'none' | undefined;
   hangSeconds: number | undefined;
 }

@@ -1,4 +1,7 @@
-/** Models that are JavaScript: a file, in worker threads, or on this thread if it is registered or isolated. */
+/**
+ * The backend for JavaScript models. A model file runs in worker threads. A registered or isolated model runs on this
+ * thread.
+ */
 
 import { join } from 'node:path';
 import type { Logger } from '../../base/logger.js';
@@ -12,11 +15,11 @@ import { findFile } from '../../repository/files.js';
 import type { Backend, Opened, OpenRequest } from '../backend.js';
 import { recordingFiles } from '../isolation/loaded-files.js';
 import { DEFAULT_HANG_SECONDS } from '../isolation/settings.js';
-import { completeFromDescription, type Description, describe } from './describe.js';
+import { completeFromDescription, describe, type ModelDescription } from './describe.js';
 import { watchForHangs } from './hangs.js';
 import { importDefinition } from './import.js';
 import { SCRIPT_SOURCES } from './loaded-files.js';
-import { type Placement, runInstance, stackOf } from './runner.js';
+import { runInstance, type SlotAssignment, stackOf } from './runner.js';
 import { ScriptThread } from './thread.js';
 
 export const script: Backend = {
@@ -30,11 +33,11 @@ export const script: Backend = {
     const own = [...written.parameters.keys()].filter((key) => !key.startsWith('nereid.'));
     const settings = Object.fromEntries(own.map((key) => [key, parameters.text(key) ?? '']));
 
-    /** Gives each instance a slot, and has `serve` fill it. */
+    /** Makes a slot for each instance, and calls `serve` to start the instance in it. */
     async function open(
       { config, version, definition, isIsolated }: OpenRequest,
-      description: Description,
-      serve: (placement: Placement, slot: ScriptSlot, index: number) => Promise<unknown>,
+      description: ModelDescription,
+      serve: (assignment: SlotAssignment, slot: ScriptSlot, index: number) => Promise<unknown>,
     ): Promise<Opened> {
       const completed = completeFromDescription(config, description, written.instance_group.length > 0);
       const length = isIsolated ? 1 : listInstances(completed.instance_group).length;
@@ -53,14 +56,14 @@ export const script: Backend = {
       const batches = completed.max_batch_size > 0;
       const takesRequests = description.streams || !batches;
       const model = engine.runtimes.openScript(slots, takesRequests, description.concurrency);
-      const placement = {
+      const assignment = {
         engineId,
         takesRequests,
         batches,
         isRagged: batches && completed.input.some(({ allow_ragged_batch }) => allow_ragged_batch),
       };
       const started = await Promise.allSettled(
-        slots.map((slot, at) => serve({ ...placement, slotId: slot.id }, slot, at)),
+        slots.map((slot, at) => serve({ ...assignment, slotId: slot.id }, slot, at)),
       );
       const failure = started.find((result) => result.status === 'rejected');
       if (!failure) return { model, config: completed, described: [description.inputs, description.outputs] };
@@ -85,10 +88,10 @@ export const script: Backend = {
       if (isIsolated) return importDefinition(file, recordFolder).then(openHere).catch(fail);
       const first = new ScriptThread({ file, context, recordFolder }, log, engine.signal);
       try {
-        return await open(request, await first.start(), async (placement, slot, index) => {
+        return await open(request, await first.start(), async (assignment, slot, index) => {
           const thread = index === 0 ? first : new ScriptThread({ file, context, recordFolder }, log, engine.signal);
           if (index > 0) await thread.start();
-          await thread.serve(placement, {
+          await thread.serve(assignment, {
             isWanted: () => !slot.isClosed(),
             onStop: () => engine.models.endSequences(config.name, version),
           });

@@ -1,4 +1,4 @@
-/** A definition, checked and restated as a config. */
+/** Validates a JavaScript model's definition, and converts it to a config. */
 
 import { invalid } from '../../base/errors.js';
 import { BOOLEAN, checkOptions, fields, integer, isRecord, listOf, oneOf, type Rule } from '../../base/rules.js';
@@ -8,7 +8,7 @@ import { ARRAYS } from '../../protocol/arrays.js';
 import type { ModelDefinition, TensorSpecs } from '../../protocol/model-definition.js';
 
 /** A definition without its functions, so that it can cross threads. */
-export interface Description {
+export interface ModelDescription {
   inputs: TensorSpecs;
   outputs: TensorSpecs;
   maxBatchSize: number;
@@ -47,7 +47,7 @@ const RULES: Record<keyof ModelDefinition, Rule> = {
   stream: FUNCTION,
 };
 
-export function describe(definition: ModelDefinition): Description {
+export function describe(definition: ModelDefinition): ModelDescription {
   checkOptions(definition, RULES, "the model's definition");
   const { inputs, outputs, maxBatchSize = 0, instances = 1, execute, stream } = definition;
   if (!inputs || !outputs) throw invalid("the model's definition needs 'inputs' and 'outputs'");
@@ -56,8 +56,11 @@ export function describe(definition: ModelDefinition): Description {
   return { inputs, outputs, maxBatchSize, instances, concurrency, streams: Boolean(stream) };
 }
 
-/** What a config.pbtxt says comes first. `isPlaced` says that it has an `instance_group`. */
-export function completeFromDescription(config: ModelConfig, model: Description, isPlaced: boolean): ModelConfig {
+/**
+ * Fills in a config from a model's definition. What config.pbtxt says wins. `isPlaced` is whether it has an
+ * `instance_group`.
+ */
+export function completeFromDescription(config: ModelConfig, model: ModelDescription, isPlaced: boolean): ModelConfig {
   const tensors = (specs: TensorSpecs) =>
     Object.entries(specs).map(([name, { datatype, dims, optional = false }]) => ({
       described: { name, data_type: configType(datatype), dims: dims.map(BigInt) },

@@ -13,7 +13,8 @@ export const initialize: InitializeHook<string | undefined> = (recordFolder) => 
 };
 
 export const resolve: ResolveHook = async (specifier, context, next) => {
-  // This copy, whatever is installed beside the model, so that its errors are of our classes.
+  // Resolve to the running copy of Nereid, whatever is installed beside the model, so that its errors are of our
+  // classes.
   if (/^nereid-server(\/|$)/.test(specifier)) return next(specifier, { ...context, parentURL: import.meta.url });
   try {
     return await next(specifier, context);

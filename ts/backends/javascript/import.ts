@@ -4,7 +4,9 @@ import { invalid } from '../../base/errors.js';
 import type { ModelDefinition } from '../../protocol/model-definition.js';
 import { LoadedFiles } from './loaded-files.js';
 
-/** For a thread or process that is the model's alone, since it changes how that imports. */
+/**
+ * Imports a model file. It changes how the whole thread imports, so call it only on a thread that is the model's alone.
+ */
 export async function importDefinition(file: string, recordFolder: string | undefined): Promise<ModelDefinition> {
   process.setSourceMapsEnabled(true);
   const loaded = recordFolder ? new LoadedFiles(recordFolder) : undefined;

@@ -15,16 +15,19 @@ export const SCRIPT_SOURCES = /\.(m?[jt]s|cjs)$/;
 export interface LoadedFile {
   path: string;
   stamp: string;
-  /** Set for a source. */
+  /** The path of the file's copy. Only source files are copied. */
   copy?: string | undefined;
   /** Set for a small file. */
   hash?: string | undefined;
 }
 
-/** As they are before `noteWrites`. */
+/** The original functions, taken before `noteWrites` wraps them. */
 const { appendFileSync, existsSync, readFileSync, realpathSync, statSync } = fs;
 
-/** Without the inode and the change time, which links, `chmod` and some mounts alter. */
+/**
+ * A file's size and modification time. The inode and change time are left out, since links, `chmod` and some mounts
+ * alter them.
+ */
 export function stampOf(stats: BigIntStats | undefined): string {
   return stats ? `${stats.size} ${stats.mtimeNs}` : '';
 }
@@ -53,25 +56,26 @@ export class LoadedFiles {
     }
   }
 
-  /** What to import in place of a source that someone else has changed. */
+  /** The copy to import in place of a source file that was changed by something other than the model. */
   copyOf(path: string): string | undefined {
     const file = this.#files()?.get(path);
     return file?.copy && hasChanged(file) && !this.#written().has(path) ? file.copy : undefined;
   }
 
-  /** Module hooks do not see `require`. */
+  /** Makes `require` read the copies too, since module hooks do not see it. */
   redirectRequire(): void {
     const prototype = Module.prototype as unknown as {
       _compile(text: string, path: string, ...rest: unknown[]): unknown;
     };
-    const [compile, copyOf] = [prototype._compile, this.copyOf.bind(this)];
+    const compile = prototype._compile;
+    const copyOf = this.copyOf.bind(this);
     prototype._compile = function (text, path, ...rest) {
       const copy = copyOf(path);
       return compile.call(this, copy ? readFileSync(copy, 'utf8') : text, path, ...rest);
     };
   }
 
-  /** Tells the model's own writes from others', since a file that it keeps for itself must not stop a restart. */
+  /** Records the files that the model itself writes, so that changes to those do not stop a restart. */
   noteWrites(): void {
     const noted = new Set<string>();
     const note = (target: unknown) => {
@@ -100,7 +104,7 @@ export class LoadedFiles {
     syncBuiltinESMExports();
   }
 
-  /** Undefined until the load has ended. */
+  /** The recorded files, by real path. Undefined until the load has ended. */
   #files(): Map<string, LoadedFile> | undefined {
     const record = join(this.#folder, RECORD);
     if (!this.#byRealPath && existsSync(record)) {
@@ -141,7 +145,7 @@ function hasChanged({ path, stamp, hash }: LoadedFile): boolean {
   return !(hash && stamp.startsWith(`${stats.size} `) && hash === hashOf(readFileSync(path)));
 }
 
-/** Also for a file that is gone, or yet to be made. */
+/** Resolves links in a path, even if the file does not exist. */
 function realPath(path: string): string {
   if (existsSync(path)) return realpathSync.native(path);
   return dirname(path) === path ? path : join(realPath(dirname(path)), basename(path));

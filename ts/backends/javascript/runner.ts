@@ -23,33 +23,34 @@ import type { CallOptions } from '../../protocol/types.js';
 /** How many responses a stream may be ahead of its caller. */
 const WINDOW = 16;
 
-export interface Placement {
+/** Which slot of which engine an instance serves, and how its tasks arrive. */
+export interface SlotAssignment {
   engineId: number;
   slotId: number;
-  /** One by one, and not as batches. */
+  /** Whether the instance gets requests one by one, rather than as batches. */
   takesRequests: boolean;
   batches: boolean;
-  /** Then the inputs do not show how many rows there are. */
+  /** Whether an input is ragged, in which case the inputs do not show how many rows there are. */
   isRagged: boolean;
 }
 
-interface Stream {
-  left: AbortController;
+interface StreamState {
+  cancellation: AbortController;
   ahead: number;
   wake?(): void;
 }
 
-/** Resolves once the instance serves, with a promise of its end. */
+/** Sets the instance up and starts serving. The result's `ended` resolves after the model is unloaded and torn down. */
 export async function runInstance(
   definition: ModelDefinition,
-  placement: Placement,
+  assignment: SlotAssignment,
   context: SetupContext,
 ): Promise<{ ended: Promise<void>; vacate(): void }> {
   const state = await definition.setup?.(context);
-  // Whoever waits for an answer keeps the process alive.
-  const engine = Engine.attach(placement.engineId, { holdsProcess: false });
-  const runner = new Runner(definition, placement, { ...context, state }, engine);
-  const unloaded = engine.runtimes.occupy(placement.slotId, (work) => runner.take(work));
+  // The instance does not keep the process alive; a caller that waits for a response does.
+  const engine = Engine.attach(assignment.engineId, { holdsProcess: false });
+  const runner = new InstanceRunner(definition, assignment, { ...context, state }, engine);
+  const unloaded = engine.runtimes.occupy(assignment.slotId, (work) => runner.take(work));
   const ended = unloaded
     .then(() => definition.teardown?.(state))
     .catch((error) => context.log.error(`teardown failed: ${stackOf(error)}`))
@@ -61,22 +62,22 @@ export function stackOf(error: unknown): string {
   return (error instanceof Error && error.stack) || messageOf(error);
 }
 
-class Runner {
+class InstanceRunner {
   readonly #definition: ModelDefinition;
-  readonly #placement: Placement;
+  readonly #assignment: SlotAssignment;
   readonly #context: ModelContext<unknown>;
   readonly #binary: string[];
-  readonly #streams = new Map<number, Stream>();
+  readonly #streams = new Map<number, StreamState>();
 
   constructor(
     definition: ModelDefinition,
-    placement: Placement,
+    assignment: SlotAssignment,
     context: SetupContext & { state: unknown },
     engine: Engine,
   ) {
     const local = new LocalInference(engine);
     this.#definition = definition;
-    this.#placement = placement;
+    this.#assignment = assignment;
     this.#context = { ...context, infer: local.infer.bind(local), stream: local.stream.bind(local) } as ModelContext;
     this.#binary = Object.keys(definition.inputs).filter((name) => definition.inputs[name]?.binary);
   }
@@ -87,23 +88,25 @@ class Runner {
       return;
     }
     const stream = this.#streams.get(part.task);
-    if (part.isCancelled) stream?.left.abort();
+    if (part.isCancelled) stream?.cancellation.abort();
     else if (stream) stream.ahead--;
     stream?.wake?.();
   }
 
   async #run(task: ScriptTask): Promise<void> {
-    const stream: Stream = { left: new AbortController(), ahead: 0 };
+    const stream: StreamState = { cancellation: new AbortController(), ahead: 0 };
     try {
       const request = callNative(() => task.read(this.#binary));
-      const context = this.#placement.takesRequests ? this.#contextOf(request, stream.left.signal) : this.#context;
+      const context = this.#assignment.takesRequests
+        ? this.#contextOf(request, stream.cancellation.signal)
+        : this.#context;
       this.#streams.set(task.id, stream);
       const last = await (this.#definition.stream
         ? this.#stream(task, request, context as StreamContext<unknown>, stream)
         : this.#execute(request, context));
       callNative(() => task.finish(last));
     } catch (error) {
-      const code = stream.left.signal.aborted ? 'CANCELLED' : codeOf(error);
+      const code = stream.cancellation.signal.aborted ? 'CANCELLED' : codeOf(error);
       if (code === 'INTERNAL') this.#context.log.error(stackOf(error));
       task.fail({ code, message: messageOf(error) });
     } finally {
@@ -137,14 +140,14 @@ class Runner {
     task: ScriptTask,
     request: ScriptRequest,
     context: StreamContext<unknown>,
-    stream: Stream,
+    stream: StreamState,
   ): Promise<InputTensor[]> {
     const { signal } = context;
     for await (const outputs of this.#definition.stream?.(toTensors(request.inputs) as never, context) ?? []) {
       const checked = this.#check(outputs, request);
       callNative(() => task.send(checked));
       stream.ahead++;
-      // A generator that never waits would otherwise keep out a cancel, and the other streams.
+      // Yield to the event loop, or a generator that never awaits would block cancellations and the other streams.
       await setImmediate();
       while (stream.ahead >= WINDOW && !signal.aborted)
         await new Promise<void>((wake) => Object.assign(stream, { wake }));
@@ -154,7 +157,8 @@ class Runner {
   }
 
   #check(outputs: ModelOutputs<TensorSpecs> | undefined, { inputs }: ScriptRequest): InputTensor[] {
-    const [specs, { batches, takesRequests, isRagged }] = [this.#definition.outputs, this.#placement];
+    const specs = this.#definition.outputs;
+    const { batches, takesRequests, isRagged } = this.#assignment;
     try {
       if (!isRecord(outputs)) throw new Error(`the model must give its outputs by name, but gave ${show(outputs)}`);
       return Object.entries(outputs).flatMap(([name, output]) => {
@@ -163,7 +167,7 @@ class Runner {
         if (output === undefined) return [];
         const dims = [...(batches ? [isRagged ? -1 : (inputs[0]?.shape[0] ?? 1)] : []), ...spec.dims];
         const isBare = Array.isArray(output) || ArrayBuffer.isView(output);
-        // Rows of unlike lengths could add up by chance, and give one caller another's values.
+        // Rows of different lengths could add up by chance, and give one caller another's values.
         if (isBare && spec.dims.filter((size) => size === -1).length > Number(takesRequests))
           throw new Error(`the shape of output '${name}' cannot be told from its length; give it as { data, shape }`);
         const tensor = isBare ? { data: output, shape: fillShape(name, dims, (output as []).length) } : output;

@@ -1,12 +1,12 @@
-/** One instance's worker thread, as its owner sees it. A thread that dies or hangs is replaced. */
+/** Starts and supervises one JavaScript instance's worker thread. A thread that dies or hangs is replaced. */
 
 import { Worker } from 'node:worker_threads';
 import { onAbort } from '../../base/abort.js';
 import { closed } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
 import type { SetupContext } from '../../protocol/model-definition.js';
-import type { Description } from './describe.js';
-import { type Placement, stackOf } from './runner.js';
+import type { ModelDescription } from './describe.js';
+import { type SlotAssignment, stackOf } from './runner.js';
 
 const FIRST_DELAY_MS = 100;
 const MAX_DELAY_MS = 30_000;
@@ -18,11 +18,14 @@ export interface WorkerData {
 }
 
 export type FromWorker =
-  { level: keyof Logger; text: string } | { description: Description } | { isServing: true } | { isUnloaded: true };
+  | { level: keyof Logger; text: string }
+  | { description: ModelDescription }
+  | { isServing: true }
+  | { isUnloaded: true };
 
-interface Keeper {
+interface SupervisionHooks {
   isWanted(): boolean;
-  /** The thread has died, and its state with it. */
+  /** Called when the thread has died, and the model's state with it. */
   onStop(): void;
 }
 
@@ -32,7 +35,7 @@ export class ScriptThread {
   readonly #closing: AbortSignal;
   #forgetClosing = () => {};
   #worker: Worker | undefined;
-  /** Why the current worker stopped, unless it was unloaded. */
+  /** Resolves when the current thread stops: with the cause, or with undefined if the model was unloaded. */
   #stopped: Promise<Error | undefined> = Promise.resolve(undefined);
   #markStopped = (_: Error) => {};
 
@@ -44,9 +47,9 @@ export class ScriptThread {
   }
 
   /** Starts a thread, which imports the model. */
-  async start(): Promise<Description> {
+  async start(): Promise<ModelDescription> {
     if (this.#closing.aborted) throw closed();
-    // Without the owner's flags, some of which a worker refuses.
+    // The thread gets none of the process's Node flags, since a worker thread refuses some.
     const worker = new Worker(new URL('worker.js', import.meta.url), { workerData: this.#data, execArgv: [] });
     this.#worker = worker;
     this.#forgetClosing = onAbort(this.#closing, () => void worker.terminate());
@@ -60,50 +63,54 @@ export class ScriptThread {
       worker.on('error', (error) => resolve(error instanceof Error ? error : new Error(String(error))));
       worker.on('exit', (code) => resolve(new Error(`it exited with code ${code}`)));
     });
-    return (await this.#hear('description')).description;
+    return (await this.#awaitMessage('description')).description;
   }
 
   /** Sets the model up, and keeps it in its slot for as long as it is wanted. */
-  async serve(placement: Placement, keeper: Keeper): Promise<void> {
-    await this.#occupy(placement);
-    void this.#supervise(placement, keeper);
+  async serve(assignment: SlotAssignment, hooks: SupervisionHooks): Promise<void> {
+    await this.#occupy(assignment);
+    void this.#supervise(assignment, hooks);
   }
 
-  /** For a thread that has hung. Its successor does not wait for it, since native code cannot be interrupted. */
+  /**
+   * Replaces a thread that has hung. The new thread does not wait for it to exit, since native code cannot be
+   * interrupted.
+   */
   replace(problem: string): void {
     void this.#worker?.terminate();
     this.#markStopped(Object.assign(new Error(problem), { stack: undefined }));
   }
 
-  /** For a load that has failed. */
+  /** Stops the thread of a load that has failed. */
   async stop(): Promise<void> {
     await this.#worker?.terminate();
   }
 
-  async #occupy(placement: Placement): Promise<void> {
-    this.#worker?.postMessage(placement);
-    await this.#hear('isServing');
+  async #occupy(assignment: SlotAssignment): Promise<void> {
+    this.#worker?.postMessage(assignment);
+    await this.#awaitMessage('isServing');
     this.#worker?.unref();
     this.#forgetClosing();
   }
 
-  async #supervise(placement: Placement, keeper: Keeper): Promise<void> {
+  async #supervise(assignment: SlotAssignment, hooks: SupervisionHooks): Promise<void> {
     for (let delay = FIRST_DELAY_MS; ; delay = Math.min(2 * delay, MAX_DELAY_MS)) {
-      const [since, error] = [performance.now(), await this.#stopped];
-      if (!error || !keeper.isWanted()) return;
-      keeper.onStop();
+      const since = performance.now();
+      const error = await this.#stopped;
+      if (!error || !hooks.isWanted()) return;
+      hooks.onStop();
       if (performance.now() - since > MAX_DELAY_MS) delay = FIRST_DELAY_MS;
       this.#log.error(`its thread stopped, and is restarted in ${delay} ms: ${stackOf(error)}`);
       await new Promise((resolve) => setTimeout(resolve, delay).unref());
-      if (!keeper.isWanted()) return;
+      if (!hooks.isWanted()) return;
       // A failure here has stopped the new thread, which the next round reports.
       await this.start()
-        .then(() => this.#occupy(placement))
+        .then(() => this.#occupy(assignment))
         .catch(() => {});
     }
   }
 
-  #hear<Key extends 'description' | 'isServing'>(key: Key): Promise<Extract<FromWorker, Record<Key, unknown>>> {
+  #awaitMessage<Key extends 'description' | 'isServing'>(key: Key): Promise<Extract<FromWorker, Record<Key, unknown>>> {
     return new Promise((resolve, reject) => {
       this.#worker?.on('message', (message) => key in message && resolve(message));
       void this.#stopped.then(reject);

@@ -1,4 +1,7 @@
-/** The worker thread of one instance. It imports the model, describes it, and then serves where it is told to. */
+/**
+ * The entry point of a JavaScript instance's thread. It imports the model, describes it, and serves in the slot that it
+ * is given.
+ */
 
 import { Console } from 'node:console';
 import { once } from 'node:events';
@@ -8,15 +11,16 @@ import type { Logger } from '../../base/logger.js';
 import { suspectOnThisThread } from '../../native/process.js';
 import { describe } from './describe.js';
 import { importDefinition } from './import.js';
-import { type Placement, runInstance } from './runner.js';
+import { runInstance, type SlotAssignment } from './runner.js';
 import type { FromWorker, WorkerData } from './thread.js';
 
-const [parent, { file, context, recordFolder }] = [parentPort as MessagePort, workerData as WorkerData];
+const parent = parentPort as MessagePort;
+const { file, context, recordFolder } = workerData as WorkerData;
 const post = (message: FromWorker) => parent.postMessage(message);
 const logAt = (level: keyof Logger) => (text: string) => post({ level, text: String(text) });
 const log = { debug: logAt('debug'), info: logAt('info'), warn: logAt('warn'), error: logAt('error') };
 
-// The library prints nothing by itself.
+// Redirect the model's output to the log, since Nereid as a library prints nothing by itself.
 const [stdout, stderr] = [log.info, log.warn].map(
   (print) => new Writable({ write: (chunk, _, done) => done(void print(String(chunk).trimEnd())) }),
 ) as [Writable, Writable];
@@ -24,19 +28,19 @@ process.stdout.write = stdout.write.bind(stdout);
 process.stderr.write = stderr.write.bind(stderr);
 globalThis.console = new Console(stdout, stderr);
 
-// Until the slot takes the thread over, for a native addon that crashes in the import or in `setup`.
+// Attributes a native crash during the import or `setup` to this model, until the slot claims the thread.
 const suspect = suspectOnThisThread(context.name);
 const definition = await importDefinition(file, recordFolder);
 post({ description: describe(definition) });
 
-const [placement] = (await once(parent, 'message')) as [Placement];
-const { ended, vacate } = await runInstance(definition, placement, { ...context, log });
+const [assignment] = (await once(parent, 'message')) as [SlotAssignment];
+const { ended, vacate } = await runInstance(definition, assignment, { ...context, log });
 suspect.clear();
-// Before its tasks fail, or a caller who tries again could be handed to this thread as it dies.
+// Leave the slot before the tasks fail, or a caller who retries could be sent to this thread as it dies.
 process.once('exit', vacate);
 parent.ref();
 post({ isServing: true });
 await ended;
 post({ isUnloaded: true });
-// Whatever timers and sockets the model has left.
+// Exit even if the model has left timers or sockets open.
 process.exit();

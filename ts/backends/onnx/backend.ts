@@ -1,8 +1,9 @@
 import { at } from '../../config/schema.js';
-import type { ModelSource, OnnxOptions } from '../../native/addon.js';
+import type { BackendOptions, ModelSource } from '../../native/addon.js';
 import type { Backend, BackendContext, Opened } from '../backend.js';
 import { MAP_WEIGHTS, withPrivateWeights } from '../private-weights.js';
 import { canAccelerate, readTensorRtOptions } from '../tensorrt/options.js';
+import { install } from './install.js';
 import { onnxruntime } from './runtime.js';
 
 const MAX_THREADS = 4096;
@@ -10,6 +11,7 @@ const ARENA_SHRINKAGE = 'memory.enable_memory_arena_shrinkage';
 
 export const onnx: Backend = {
   runtime: onnxruntime,
+  install,
   // ONNX Runtime has a format of its own too.
   fileKinds: () => ['onnx', 'unknown'],
   declaresTensors: true,
@@ -18,12 +20,12 @@ export const onnx: Backend = {
   configure(context) {
     const { engine, config, parameters, opLibraries, settings } = context;
     const passThrough = (key: string) => defined({ [key]: parameters.text(key) });
-    // Sessions share one pool unless they ask for a number of threads, which is what this would turn on.
+    // Accepted and ignored: sessions always share one pool unless they ask for a number of threads.
     parameters.boolean('enable-global-threadpool');
     // Host memory comes from Nereid's allocator, so there is no arena to turn off or to shrink.
     parameters.boolean('enable_mem_arena');
     const arenas = parameters.text(ARENA_SHRINKAGE)?.split(';');
-    const options: OnnxOptions = {
+    const options: BackendOptions['onnxruntime'] = {
       intraOpThreads: parameters.integer('intra_op_thread_count', MAX_THREADS) || undefined,
       interOpThreads: parameters.integer('inter_op_thread_count', MAX_THREADS) || undefined,
       parallelExecution: parameters.numbered('execution_mode', [false, true]) ?? false,
@@ -38,10 +40,10 @@ export const onnx: Backend = {
       opLibraries,
     };
     const open = async (source: ModelSource): Promise<Opened> => ({
-      model: await engine.runtimes.openOnnx(source, options),
+      model: await engine.runtimes.open('onnxruntime', source, options),
     });
     const mapsWeights = parameters.boolean(MAP_WEIGHTS);
-    // A worker's files are a private copy already.
+    // An isolated model's files are a private copy already.
     return (request) => (mapsWeights || request.isIsolated ? open(request.source) : withPrivateWeights(request, open));
   },
 
@@ -79,7 +81,8 @@ function acceleratorParameters(context: BackendContext): Record<string, string> 
   const options: Record<string, string> = {};
   for (const device of ['gpu', 'cpu'] as const) {
     for (const accelerator of accelerators?.[`${device}_execution_accelerator`] ?? []) {
-      const [{ name }, place] = [accelerator, at(accelerator, 'name')];
+      const { name } = accelerator;
+      const place = at(accelerator, 'name');
       if (!known[device].includes(name)) {
         report.error(
           'invalid-config',

@@ -1,5 +1,6 @@
 import { dirname, join } from 'node:path';
 import { kindOf } from '../../base/files.js';
+import { runtimeTitle } from '../../options/backend-table.js';
 import { findLibrary } from '../discovery/library.js';
 import type { Runtime } from '../discovery/runtime.js';
 
@@ -7,7 +8,7 @@ const LIBRARY = /^libonnxruntime(\.so[.\d]*|[.\d]*\.dylib)$/;
 
 export const onnxruntime: Runtime = {
   name: 'onnxruntime',
-  title: 'ONNX Runtime',
+  title: runtimeTitle('onnxruntime'),
   gpuPackage: 'onnxruntime-gpu',
 
   async find(place) {
@@ -18,7 +19,7 @@ export const onnxruntime: Runtime = {
   },
 
   async load(engine, { library, hasCuda }) {
-    const info = await engine.runtimes.loadOnnxRuntime(library);
+    const info = await engine.runtimes.loadRuntime('onnxruntime', library);
     // The packaged library lists CUDA among its providers, but comes without the file that implements it.
     return { ...info, hasCuda: info.hasCuda && hasCuda };
   },

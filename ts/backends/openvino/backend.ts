@@ -3,16 +3,18 @@ import { parseBoolean } from '../../base/boolean.js';
 import { wireType } from '../../config/datatypes.js';
 import type { Parameters } from '../../config/parameters.js';
 import { at, isWritten, type ModelTensor } from '../../config/schema.js';
-import type { OpenVinoOptions } from '../../native/addon.js';
+import type { BackendOptions } from '../../native/addon.js';
 import { coreLimit } from '../../native/process.js';
 import type { Backend, BackendContext } from '../backend.js';
 import { explainGraphFile } from '../formats.js';
+import { install } from './install.js';
 import { openvino as runtime } from './runtime.js';
 
 const MAX_THREADS = 4096;
 
 export const openvino: Backend = {
   runtime,
+  install,
   // PaddlePaddle's format is known only by its name.
   fileKinds: ({ default_model_filename: name }) =>
     name.endsWith('.pdmodel') ? ['unknown'] : ['openvino_ir', 'onnx', 'saved_model', 'graphdef', 'tflite'],
@@ -29,7 +31,8 @@ export const openvino: Backend = {
     const device = parameters.text('TARGET_DEVICE')?.toUpperCase() || 'CPU';
     const extension = parameters.text('CPU_EXTENSION_PATH');
     const reshapes = isOn(parameters, 'RESHAPE_IO_LAYERS');
-    const [hints, rows] = [readHints(parameters), planRows(context)];
+    const hints = readHints(parameters);
+    const rows = planRows(context);
     const written = ({ name, data_type }: ModelTensor) => ({
       name,
       datatype: data_type === 'TYPE_INVALID' ? undefined : wireType(data_type),
@@ -41,7 +44,7 @@ export const openvino: Backend = {
 
     return async ({ source, folder }) => {
       const own = extension ? [isAbsolute(extension) ? extension : join(folder, extension)] : [];
-      const options: OpenVinoOptions = {
+      const options: BackendOptions['openvino'] = {
         device,
         properties: { ...defaultHints(device, source.instances.length, hints), ...hints },
         extensions: [...own, ...opLibraries],
@@ -51,7 +54,7 @@ export const openvino: Backend = {
         inputs,
         outputs: config.output.map(written),
       };
-      return { model: await engine.runtimes.openOpenVino(source, options) };
+      return { model: await engine.runtimes.open('openvino', source, options) };
     };
   },
 
@@ -73,7 +76,7 @@ function isOn(parameters: Parameters, key: string): boolean | undefined {
   );
 }
 
-/** Triton's parameters, and a few more, as OpenVINO's properties. */
+/** Converts Triton's parameters, and a few more, to OpenVINO's properties. */
 function readHints(parameters: Parameters): Record<string, string> {
   const oneOf = (key: string, ...words: string[]) =>
     parameters.read(key, words.join(' or '), (text) => words.find((word) => word.toLowerCase() === text.toLowerCase()));
@@ -96,7 +99,8 @@ function readHints(parameters: Parameters): Record<string, string> {
 }
 
 function defaultHints(device: string, instances: number, hints: Record<string, string>): Record<string, string> {
-  const [isCpu, cores] = [device === 'CPU', coreLimit()];
+  const isCpu = device === 'CPU';
+  const cores = coreLimit();
   return {
     // Left to itself, OpenVINO computes in 16 bits wherever the hardware can.
     EXECUTION_MODE_HINT: 'ACCURACY',
@@ -105,17 +109,19 @@ function defaultHints(device: string, instances: number, hints: Record<string, s
     // Every model would pin its threads to the same cores.
     ...(isCpu && { ENABLE_CPU_PINNING: 'NO' }),
     ...(isCpu && cores && { INFERENCE_NUM_THREADS: String(cores) }),
-    // With its one stream by default, instances would only take turns.
+    // With OpenVINO's default of one stream, instances would run one at a time.
     ...(isCpu && instances > 1 && !hints.PERFORMANCE_HINT && { NUM_STREAMS: String(instances) }),
   };
 }
 
-/** OpenVINO can give a model another batch size than it was saved with, and Triton's configs count on that. */
-function planRows({ config, parameters, modelSettings }: BackendContext): OpenVinoOptions['rows'] {
+/**
+ * Chooses the batch size to compile for. OpenVINO can change a saved batch size, and Triton's configs count on that.
+ */
+function planRows({ config, parameters, modelSettings }: BackendContext): BackendOptions['openvino']['rows'] {
   const { max_batch_size: most, input, output } = config;
   const pads = isOn(parameters, 'ENABLE_BATCH_PADDING');
   if (modelSettings.fixedBatch) return 'as-saved';
-  if (most > 0) return pads || most === 1 ? most : 'free';
+  if (most > 0) return pads || most === 1 ? { exactly: most } : 'free';
   const isOpen = modelSettings.autoComplete && !isWritten(config, 'max_batch_size');
   return isOpen && (input.length === 0 || output.length === 0) ? 'free-if-marked' : 'as-saved';
 }

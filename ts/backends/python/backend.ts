@@ -21,17 +21,17 @@ const SCRIPT = join(PACKAGE_ROOT, 'python/start_nereid_worker.py');
 
 const ENVIRONMENT_KEY = 'EXECUTION_ENV_PATH';
 
-/** Triton has no limit, so models that were written for it may take long. */
+/** The hang timeout of a Python model. It is long because Triton has none, so models written for it may be slow. */
 const DEFAULT_HANG_SECONDS = 3600;
 
-/** What became of an exception in the model's code. */
-interface Problem {
+/** An exception in the model's code, as the worker reports it. */
+interface ModelException {
   message: string;
   place?: Location;
   fix?: string;
 }
 
-interface Options {
+interface PythonOptions {
   environmentPath: string | undefined;
   finalizeSeconds: number;
 }
@@ -47,7 +47,7 @@ export const python: Backend = {
 
   configure(context) {
     const { config, parameters } = context;
-    // They are for the model to read, so none is reported as unused.
+    // Mark the parameters as read: they are for the model's code, and must not be reported as unused.
     for (const key of config.parameters.keys()) if (!key.startsWith('nereid.')) parameters.text(key);
     const options = {
       environmentPath: parameters.text(ENVIRONMENT_KEY) || undefined,
@@ -57,9 +57,14 @@ export const python: Backend = {
   },
 };
 
-async function open(context: BackendContext, options: Options, request: OpenRequest): Promise<Opened | undefined> {
+async function open(
+  context: BackendContext,
+  options: PythonOptions,
+  request: OpenRequest,
+): Promise<Opened | undefined> {
   const { engine, report, modelSettings } = context;
-  const [folder, version] = [resolve(request.folder), request.version];
+  const folder = resolve(request.folder);
+  const version = request.version;
   const file = await findScript(request.config, join(request.folder, version), report);
   const interpreter = file && (await chooseInterpreter(context, options, folder));
   if (!interpreter) return undefined;
@@ -98,12 +103,13 @@ async function open(context: BackendContext, options: Options, request: OpenRequ
   }
   if (opening.model) return { model: opening.model, config };
   if (opening.unusable) return reportUnusable(context, options, interpreter, opening.unusable);
-  const { message, place = { file }, fix }: Problem = JSON.parse(opening.problem ?? '');
+  const { message, place = { file }, fix }: ModelException = JSON.parse(opening.problem ?? '');
   return report.error('load-failed', place, message, fix);
 }
 
 async function findScript(config: ModelConfig, folder: string, report: Report): Promise<string | undefined> {
-  const [name, place] = [config.default_model_filename || 'model.py', at(config, 'default_model_filename')];
+  const name = config.default_model_filename || 'model.py';
+  const place = at(config, 'default_model_filename');
   if (name.endsWith('.py')) return findFile(folder, name, place, report);
   const fix = 'name the file that has the class TritonPythonModel, or remove `default_model_filename`';
   return report.error('wrong-format', place, `the file of a Python model must end in .py, and ${name} does not`, fix);
@@ -111,7 +117,7 @@ async function findScript(config: ModelConfig, folder: string, report: Report): 
 
 async function chooseInterpreter(
   { config, settings, report }: BackendContext,
-  { environmentPath }: Options,
+  { environmentPath }: PythonOptions,
   folder: string,
 ): Promise<Interpreter | undefined> {
   if (!environmentPath) return serverInterpreter(settings.runtimePaths.python);
@@ -122,13 +128,17 @@ async function chooseInterpreter(
   });
 }
 
-/** numpy and torch would give each process a thread for every core of the host. */
+/**
+ * Each process's share of the cores. By default numpy and torch would start a thread for every core of the host in
+ * each.
+ */
 function threadsForEach({ instance_group }: ModelConfig): number {
   return Math.max(1, Math.floor(coreCount() / listInstances(instance_group).length));
 }
 
 function initializeArguments(config: ModelConfig, folder: string, version: string): Record<string, string>[] {
-  const [places, json] = [listInstances(config.instance_group), configToJson(withDefaults(config))];
+  const places = listInstances(config.instance_group);
+  const json = configToJson(withDefaults(config));
   return places.map(({ gpu, group }, index) => {
     const before = places.slice(0, index).filter((other) => other.group === group && other.gpu === gpu);
     return {
@@ -143,7 +153,10 @@ function initializeArguments(config: ModelConfig, folder: string, version: strin
   });
 }
 
-/** Checked before `initialize` reads it. Its instances have been placed already, so they stay as written. */
+/**
+ * Parses and validates the config that `auto_complete_config` returned. The instance groups stay as written, since they
+ * have been placed already.
+ */
 function readCompleted(json: string, written: ModelConfig, file: string, report: Report): ModelConfig | undefined {
   const own = new Report();
   const config = parseJsonConfig(json, own);
@@ -160,7 +173,7 @@ function readCompleted(json: string, written: ModelConfig, file: string, report:
 
 function reportUnusable(
   { config, report }: BackendContext,
-  { environmentPath }: Options,
+  { environmentPath }: PythonOptions,
   { program }: Interpreter,
   why: string,
 ): undefined {

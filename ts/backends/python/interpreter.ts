@@ -20,7 +20,10 @@ export interface Interpreter {
   environment: Record<string, string>;
 }
 
-/** `path` is a program or an environment. Without one it is the active environment, and else `python3`. */
+/**
+ * The Python for models without their own. `path` is a program or an environment; by default the active environment, or
+ * else `python3`.
+ */
 export async function serverInterpreter(path = activeEnvironment() ?? 'python3'): Promise<Interpreter> {
   if ((await kindOf(path)) === 'folder' && path !== 'python3') return inEnvironment(resolve(path));
   return { program: path.includes('/') ? resolve(path) : path, environment: variables({}) };
@@ -36,7 +39,8 @@ export async function modelInterpreter(path: string, logger: Logger): Promise<In
 }
 
 async function inEnvironment(folder: string, more: NodeJS.ProcessEnv = {}): Promise<Interpreter> {
-  const [python3, isConda] = [join(folder, 'bin/python3'), (await kindOf(join(folder, 'conda-meta'))) === 'folder'];
+  const python3 = join(folder, 'bin/python3');
+  const isConda = (await kindOf(join(folder, 'conda-meta'))) === 'folder';
   return {
     program: (await kindOf(python3)) === 'file' ? python3 : join(folder, 'bin/python'),
     environment: variables({
@@ -59,14 +63,16 @@ function variables(changes: NodeJS.ProcessEnv): Record<string, string> {
   return workerEnvironment({ ...changes, ...own });
 }
 
-/** The server's variables, without its keys. */
+/** The environment of a worker process: the server's, without its API keys. */
 export function workerEnvironment(changes: NodeJS.ProcessEnv = {}): Record<string, string> {
   const secrets = Object.fromEntries(Object.values(KEY_VARIABLES).map((name) => [name, undefined]));
   const entries = Object.entries({ ...process.env, ...changes, ...secrets });
   return Object.fromEntries(entries.filter((entry): entry is [string, string] => entry[1] !== undefined));
 }
 
-/** Into the cache, under the archive's hash, so that models and later starts share the folder. */
+/**
+ * Unpacks an environment into the cache, under the archive's hash, so that models and later starts share the folder.
+ */
 async function unpack(archive: string, logger: Logger): Promise<string> {
   const hash = createHash('sha256');
   for await (const chunk of createReadStream(archive, { highWaterMark: 1 << 18 })) hash.update(chunk);

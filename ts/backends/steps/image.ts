@@ -3,9 +3,10 @@ import { readText } from '../../base/files.js';
 import { given } from '../../base/rules.js';
 import { STEP_FILES } from '../../config/platforms.js';
 import { at } from '../../config/schema.js';
+import type { image as native } from '../../native/addon.js';
 import type { BackendContext } from '../backend.js';
 import { FILTERS, MAX_EDGE, PLAIN, perChannel, positive, readPreprocessor, toSize } from './preprocessor.js';
-import type { Recipe } from './processors.js';
+import type { ImageTransform } from './processors.js';
 import { readChoice, readCount, step } from './step.js';
 
 /** Enough for a 64-megapixel photograph, which takes 200 MB once it is decoded. */
@@ -26,11 +27,11 @@ export const image = step((context) => {
   return async ({ source, types, find }) => {
     const name = config.default_model_filename || STEP_FILES.image;
     const file = await find(name, { required: name !== STEP_FILES.image });
-    const base = file ? await readRecipe(context, file) : PLAIN;
+    const base = file ? await readTransform(context, file) : PLAIN;
     if (!base || report.failed) return undefined;
-    const recipe = { ...base, ...overrides };
-    const { crop, size, shortestEdge = Number.POSITIVE_INFINITY } = recipe;
-    if (crop && (crop.width > (size?.width ?? shortestEdge) || crop.height > (size?.height ?? shortestEdge))) {
+    const { crop, size, shortestEdge, filter, ...values } = { ...base, ...overrides };
+    const edge = shortestEdge ?? Number.POSITIVE_INFINITY;
+    if (crop && (crop.width > (size?.width ?? edge) || crop.height > (size?.height ?? edge))) {
       const problem = `model '${config.name}' crops to ${crop.width}x${crop.height}, which is more than it resizes to`;
       return report.error(
         'invalid-parameter',
@@ -39,11 +40,18 @@ export const image = step((context) => {
         'resize to at least the crop',
       );
     }
-    return engine.runtimes.openImage(source, types, { ...recipe, channelsLast, maxPixels, maxRequestPixels });
+    const geometry = { resize: toResize(size, shortestEdge), filter, crop };
+    const settings = { ...values, geometry, channelsLast, maxPixels, maxRequestPixels };
+    return engine.runtimes.open('image', source, { types, settings });
   };
 });
 
-async function readRecipe({ report }: BackendContext, file: string): Promise<Recipe | undefined> {
+function toResize(size: native.Size | undefined, shortestEdge: number | undefined): native.Resize {
+  if (size) return { exact: size };
+  return shortestEdge === undefined ? 'none' : { shortestEdge };
+}
+
+async function readTransform({ report }: BackendContext, file: string): Promise<ImageTransform | undefined> {
   try {
     return readPreprocessor(JSON.parse(await readText(file)));
   } catch (error) {
@@ -57,7 +65,7 @@ async function readRecipe({ report }: BackendContext, file: string): Promise<Rec
   }
 }
 
-function readOverrides(context: BackendContext): Partial<Recipe> {
+function readOverrides(context: BackendContext): Partial<ImageTransform> {
   const { parameters } = context;
   const numbers = (text: string) => text.split(',').map((part) => (part.trim() ? Number(part) : Number.NaN));
   const sides = (text: string) => toSize(/^(\d+)x(\d+)$/.exec(text)?.slice(1).reverse().map(Number));

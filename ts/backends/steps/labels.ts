@@ -12,12 +12,13 @@ export const classifier = step((context) => {
   return async ({ source, types, find }) => {
     const labels = await readLabels(context, find);
     if (!labels) return undefined;
-    return context.engine.runtimes.openClassifier(source, types, {
+    const settings = {
       labels,
       // The softmax of one value is always 1.
       activation: activation ?? (labels.length === 1 ? 'sigmoid' : 'softmax'),
       topK: Math.min(topK, labels.length),
-    });
+    };
+    return context.engine.runtimes.open('classifier', source, { types, settings });
   };
 });
 
@@ -26,7 +27,9 @@ export const entities = step((context) => {
   const ignored = (context.parameters.text('ignore_labels') ?? 'O').split(',').map((label) => label.trim());
   return async ({ source, types, find }) => {
     const labels = await readLabels(context, find);
-    return labels && context.engine.runtimes.openEntities(source, types, { labels, aggregation, ignored });
+    return (
+      labels && context.engine.runtimes.open('entities', source, { types, settings: { labels, aggregation, ignored } })
+    );
   };
 });
 

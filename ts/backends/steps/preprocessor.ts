@@ -2,16 +2,16 @@
 
 import { invalid, NereidError } from '../../base/errors.js';
 import { isRecord, show } from '../../base/rules.js';
-import type { ImageSize } from '../../native/addon.js';
-import { COMMON, PROCESSORS, type Processor, type Recipe } from './processors.js';
+import type { image } from '../../native/addon.js';
+import { COMMON, type ImageTransform, PROCESSORS, type Processor } from './processors.js';
 
 /** In the order of Pillow's numbers for them. */
 export const FILTERS = ['nearest', 'lanczos', 'bilinear', 'bicubic', 'box', 'hamming'] as const;
 
 export const MAX_EDGE = 8192;
 
-/** With no file, bytes become values from 0 to 1. */
-export const PLAIN: Recipe = {
+/** The preprocessing for a model with no preprocessor file: bytes become values from 0 to 1. */
+export const PLAIN: ImageTransform = {
   filter: 'bilinear',
   scale: 1 / 255,
   mean: [0, 0, 0],
@@ -26,7 +26,7 @@ const USUAL_KEYS = [
   ...['do_convert_rgb', 'do_pad', 'processor_class'],
 ];
 
-/** The class that a file names, if any. */
+/** The name of the processor class that a preprocessor file states, if any. */
 export function processorType(file: Record<string, unknown>): string | undefined {
   const type = file.image_processor_type ?? file.feature_extractor_type;
   return type ? String(type) : undefined;
@@ -47,8 +47,11 @@ function findProcessor(written: Record<string, unknown>): Processor {
   return { models: [], adjust: (_, { keys }) => ({ blueFirst: keys.do_flip_channel_order === true }) };
 }
 
-/** It throws at what cannot be followed, with the code `UNSUPPORTED` if that is the processor itself. */
-export function readPreprocessor(file: unknown): Recipe {
+/**
+ * Converts a preprocessor file to the image step's options. It throws on what the step cannot do, with the code
+ * `UNSUPPORTED` for an unknown processor.
+ */
+export function readPreprocessor(file: unknown): ImageTransform {
   if (!isRecord(file)) throw invalid(`the file must be a JSON object, got ${show(file)}`);
   const written = Object.fromEntries(Object.entries(file).filter(([, value]) => value !== null));
   const { defaults, adjust } = findProcessor(written);
@@ -65,15 +68,15 @@ export function readPreprocessor(file: unknown): Recipe {
       typeof value === 'number' && value > 0 && value <= 1 ? value : undefined,
     );
   const sizes = `a size up to ${MAX_EDGE}, as a number or as height and width`;
-  const recipe = { ...PLAIN };
-  recipe.filter = read('resample', 'a number from 0 to 5', (value) => FILTERS.find((_, index) => index === value));
-  if (keys.do_rescale === false) recipe.scale = 1;
-  else if ('rescale_factor' in keys) recipe.scale = fraction('rescale_factor');
+  const transform = { ...PLAIN };
+  transform.filter = read('resample', 'a number from 0 to 5', (value) => FILTERS.find((_, index) => index === value));
+  if (keys.do_rescale === false) transform.scale = 1;
+  else if ('rescale_factor' in keys) transform.scale = fraction('rescale_factor');
   if (keys.do_normalize !== false) {
-    recipe.mean = read('image_mean', 'one number or three', perChannel);
-    recipe.deviation = read('image_std', 'one number or three, above 0', (value) => positive(perChannel(value)));
+    transform.mean = read('image_mean', 'one number or three', perChannel);
+    transform.deviation = read('image_std', 'one number or three, above 0', (value) => positive(perChannel(value)));
   }
-  if (keys.do_center_crop) recipe.crop = read('crop_size', sizes, toSize);
+  if (keys.do_center_crop) transform.crop = read('crop_size', sizes, toSize);
   if (keys.do_resize !== false) {
     const isEdge = (value: unknown) => typeof value === 'number' && !keys.default_to_square;
     const toResize = (value: unknown) => {
@@ -82,12 +85,12 @@ export function readPreprocessor(file: unknown): Recipe {
       const size = toSize(isKeyed ? value.shortest_edge : value);
       return size && (isKeyed || isEdge(value) ? { shortestEdge: size.width } : { size });
     };
-    Object.assign(recipe, read('size', `${sizes}, or a shortest_edge alone`, toResize));
+    Object.assign(transform, read('size', `${sizes}, or a shortest_edge alone`, toResize));
   }
-  return { ...recipe, ...adjust?.(recipe, { keys, fraction }) };
+  return { ...transform, ...adjust?.(transform, { keys, fraction }) };
 }
 
-export function toSize(value: unknown): ImageSize | undefined {
+export function toSize(value: unknown): image.Size | undefined {
   const [height, width] = isRecord(value) ? [value.height, value.width] : Array.isArray(value) ? value : [value, value];
   const isEdge = (edge: unknown): edge is number =>
     Number.isInteger(edge) && Number(edge) > 0 && Number(edge) <= MAX_EDGE;

@@ -1,11 +1,17 @@
 /** The image processors of transformers that the image step can follow: their defaults, and their own rules. */
 
-import type { ImageOptions } from '../../native/addon.js';
+import type { image } from '../../native/addon.js';
 
-export type Recipe = Omit<ImageOptions, 'channelsLast' | 'maxPixels' | 'maxRequestPixels'>;
+/** How images are resized, cropped and normalized. At most one of `size` and `shortestEdge` is set. */
+export interface ImageTransform extends Pick<image.Pixels, 'scale' | 'mean' | 'deviation' | 'blueFirst'> {
+  size?: image.Size;
+  shortestEdge?: number;
+  crop?: image.Size;
+  filter: image.Filter;
+}
 
-/** A processor's file, over the defaults of its class. */
-export interface Settings {
+/** The keys of a preprocessor file, with its class's defaults filled in. */
+export interface ProcessorKeys {
   keys: Record<string, unknown>;
   /** The value of a key that must be above 0 and up to 1. */
   fraction(key: string): number;
@@ -14,10 +20,10 @@ export interface Settings {
 export interface Processor {
   /** The values of `model_type` that use it, for a file that names no processor. */
   models: string[];
-  /** What it assumes for the keys that a file leaves out, where that is not `COMMON`. */
+  /** The class's defaults for the keys that a file leaves out, where they differ from `COMMON`. */
   defaults?: object;
-  /** What it does otherwise than the usual keys say. */
-  adjust?(recipe: Recipe, settings: Settings): Partial<Recipe>;
+  /** Applies the ways in which the class departs from the usual meaning of the keys. */
+  adjust?(transform: ImageTransform, settings: ProcessorKeys): Partial<ImageTransform>;
 }
 
 export const COMMON = {
@@ -37,7 +43,7 @@ const MOBILENET = { ...CROPPED, resample: 2, size: 256 };
 /** From this size on, ConvNeXt's processor stretches the image and does not crop it. */
 const CONVNEXT_STRETCHES_FROM = 384;
 
-/** By the name of the class, without `ImageProcessor`. */
+/** The known processors, by class name without `ImageProcessor`. */
 export const PROCESSORS = new Map<string, Processor>(
   Object.entries<Processor>({
     Beit: { models: ['beit', 'data2vec-vision'] },

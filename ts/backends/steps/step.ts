@@ -8,14 +8,17 @@ import type { ModelSource, StagedModel } from '../../native/addon.js';
 import { findFile } from '../../repository/files.js';
 import type { Backend, BackendContext } from '../backend.js';
 
-/** A step has no memory to size for its batches, so its default should not be what limits an ensemble. */
+/**
+ * A step's default `max_batch_size`. It is large, since a step reserves no memory for it and should not limit an
+ * ensemble.
+ */
 const DEFAULT_MAX_BATCH_SIZE = 1024;
 
 export const MAX_UINT32 = 2 ** 32 - 1;
 
 export interface StepRequest {
   source: ModelSource;
-  /** The type of each tensor that the config gives one. */
+  /** The data type of each tensor for which the config states one. */
   types: Record<string, string>;
   /** The path of a file in the version's folder or else in the model's. Its absence is reported if it is `required`. */
   find(name: string, options: { required: boolean }): Promise<string | undefined>;

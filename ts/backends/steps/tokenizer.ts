@@ -20,7 +20,7 @@ export const tokenizer = step((context) => {
   const truncation = readChoice(context, 'truncation', ['right', 'left', 'refuse', 'windows']);
   const options = {
     maxLength: readCount(context, 'max_length'),
-    truncation,
+    overflow: truncation,
     stride: parameters.integer('stride', MAX_UINT32),
     padId: parameters.integer('pad_id', MAX_UINT32),
     padding: readChoice(context, 'padding', ['longest', 'max_length', 'none']) ?? 'longest',
@@ -30,7 +30,7 @@ export const tokenizer = step((context) => {
     maxRequestTokens:
       readCount(context, 'max_request_tokens') ??
       (truncation === 'windows' ? DEFAULT_MAX_WINDOWED_TOKENS : DEFAULT_MAX_REQUEST_TOKENS),
-    ...readPrompts(context),
+    prompts: readPrompts(context),
   };
   return async ({ source, types, find }) => {
     const file = await find(name, { required: true });
@@ -38,7 +38,7 @@ export const tokenizer = step((context) => {
     const inspection = await inspectFile(engine, file);
     const problem = ['git_lfs_pointer', 'html', 'empty'].includes(inspection.kind) && findProblem(inspection, name);
     if (problem) return report.error('wrong-format', { file }, problem.message, problem.fix);
-    return engine.runtimes.openTokenizer(source, types, { ...options, file });
+    return engine.runtimes.open('tokenizer', source, { types, settings: { ...options, file } });
   };
 });
 
@@ -51,7 +51,7 @@ function readPrompts({ config, parameters, report }: BackendContext) {
     const fix = names.length > 0 ? suggest(defaultPromptName, names) : 'give it in the parameter prompts';
     report.error('invalid-parameter', at(config, 'parameters', 'default_prompt_name'), problem, fix);
   }
-  return { prompts: prompts ?? {}, defaultPromptName };
+  return { byName: prompts ?? {}, default: defaultPromptName };
 }
 
 function parsePrompts(text: string): Record<string, string> | undefined {

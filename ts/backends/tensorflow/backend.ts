@@ -2,10 +2,11 @@ import { join } from 'node:path';
 import { messageOf } from '../../base/errors.js';
 import { kindOf, readText, staysWithin } from '../../base/files.js';
 import { at, type ModelConfig } from '../../config/schema.js';
-import type { TensorFlowOptions } from '../../native/addon.js';
+import type { BackendOptions } from '../../native/addon.js';
 import { coreLimit } from '../../native/process.js';
 import type { Backend, BackendContext, OpenRequest } from '../backend.js';
 import { explainGraphFile } from '../formats.js';
+import { install } from './install.js';
 import { tensorflow as runtime } from './runtime.js';
 
 const MAX_THREADS = 4096;
@@ -17,6 +18,7 @@ function isSavedModel({ platform }: ModelConfig): boolean {
 
 export const tensorflow: Backend = {
   runtime,
+  install,
   fileKinds: (config) => [isSavedModel(config) ? 'saved_model' : 'graphdef'],
   declaresTensors: true,
   threadsParameter: 'TF_NUM_INTRA_THREADS',
@@ -30,7 +32,7 @@ export const tensorflow: Backend = {
     const fraction = parameters.read('gpu-memory-fraction', 'a number from 0 to 1', (text) =>
       Number(text) >= 0 && Number(text) <= 1 ? Number(text) : undefined,
     );
-    const options: Omit<TensorFlowOptions, 'initOps'> = {
+    const options: Omit<BackendOptions['tensorflow'], 'initOps'> = {
       isSavedModel: isSavedModel(config),
       tags: ofSavedModel('TF_GRAPH_TAG')?.match(/[^,\s]+/g) ?? [],
       signature: ofSavedModel('TF_SIGNATURE_DEF'),
@@ -39,18 +41,20 @@ export const tensorflow: Backend = {
       shareCount: parameters.integer('MAX_SESSION_SHARE_COUNT', 2 ** 31 - 1) ?? 1,
       opLibraries,
       maxRunBytes: settings.maxTotalRunByteSize,
-      intraOpThreads: parameters.integer('TF_NUM_INTRA_THREADS', MAX_THREADS) ?? coreLimit() ?? 0,
-      interOpThreads: parameters.integer('TF_NUM_INTER_THREADS', MAX_THREADS) ?? coreLimit() ?? 0,
-      ownThreads: parameters.boolean('TF_USE_PER_SESSION_THREADS') ?? false,
-      softPlacement: parameters.boolean('allow-soft-placement') ?? true,
-      gpuMemoryFraction: fraction ?? 0,
-      jitLevel: Math.max(-1, Math.min(config.optimization?.graph?.level ?? 0, 2)),
-      mixedPrecision: readAccelerators(context),
+      session: {
+        intraOpThreads: parameters.integer('TF_NUM_INTRA_THREADS', MAX_THREADS) ?? coreLimit() ?? 0,
+        interOpThreads: parameters.integer('TF_NUM_INTER_THREADS', MAX_THREADS) ?? coreLimit() ?? 0,
+        ownThreads: parameters.boolean('TF_USE_PER_SESSION_THREADS') ?? false,
+        softPlacement: parameters.boolean('allow-soft-placement') ?? true,
+        gpuMemoryFraction: fraction ?? 0,
+        jitLevel: Math.max(-1, Math.min(config.optimization?.graph?.level ?? 0, 2)),
+        mixedPrecision: readAccelerators(context),
+      },
     };
     return async (request) => {
       const initOps = initOpsFile ? await readInitOps(initOpsFile, request, context) : [];
       if (!initOps) return undefined;
-      return { model: await engine.runtimes.openTensorFlow(request.source, { ...options, initOps }) };
+      return { model: await engine.runtimes.open('tensorflow', request.source, { ...options, initOps }) };
     };
   },
 
@@ -70,13 +74,13 @@ export const tensorflow: Backend = {
   },
 };
 
-/** A sequence's states are fetched too, though the config need not list them. */
+/** The outputs to fetch. They include a sequence's states, which the config need not list. */
 function listOutputs({ output, sequence_batching }: ModelConfig): string[] {
   const states = output.length > 0 ? (sequence_batching?.state ?? []) : [];
   return [...new Set([...output.map(({ name }) => name), ...states.map(({ output_name }) => output_name)])];
 }
 
-/** Gives whether to mix precisions. */
+/** Reports the accelerators that have no effect, and returns whether the config asks for mixed precision. */
 function readAccelerators({ config, report }: BackendContext): boolean {
   const accelerators = config.optimization?.execution_accelerators;
   const onGpu = accelerators?.gpu_execution_accelerator ?? [];

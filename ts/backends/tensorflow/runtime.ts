@@ -1,5 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
+import { runtimeTitle } from '../../options/backend-table.js';
 import { findLibrary } from '../discovery/library.js';
 import type { Runtime } from '../discovery/runtime.js';
 
@@ -8,16 +9,16 @@ const LIBRARY = /^libtensorflow(_cc)?(\.so[.\d]*|[.\d]*\.dylib)$/;
 
 export const tensorflow: Runtime = {
   name: 'tensorflow',
-  title: 'TensorFlow',
+  title: runtimeTitle('tensorflow'),
   gpuPackage: 'tensorflow-gpu',
 
   async find(place) {
     const library = await findLibrary(place, ['.', 'lib', 'tensorflow'], LIBRARY);
     if (!library) return undefined;
-    // Only a wheel tells before it is loaded.
+    // Only a wheel says whether it has CUDA before it is loaded.
     const build = await readFile(join(dirname(library), 'python/platform/build_info.py'), 'utf8').catch(() => '');
     return { library, hasCuda: /'is_cuda_build', True/.test(build) };
   },
 
-  load: (engine, { library }) => engine.runtimes.loadTensorFlow(library),
+  load: (engine, { library }) => engine.runtimes.loadRuntime('tensorflow', library),
 };

@@ -4,12 +4,14 @@ import { at } from '../../config/schema.js';
 import type { Backend, BackendContext, Opened, OpenRequest } from '../backend.js';
 import { onnx } from '../onnx/backend.js';
 import { EngineBuilder } from './builder.js';
+import { install } from './install.js';
 import { isOffGpu, readTensorRtOptions, type TensorRtOptions } from './options.js';
 import { explainRefusal, isRefusal } from './refusal.js';
 import { tensorrt as runtime } from './runtime.js';
 
 export const tensorrt: Backend = {
   runtime,
+  install,
   fileKinds: () => ['tensorrt_plan', 'onnx'],
   declaresTensors: true,
   needsGpu: true,
@@ -48,7 +50,7 @@ async function open(
   const used = gpus.filter(({ ordinal }) => source.instances.some(({ gpu }) => gpu === ordinal));
   const openPlans = (planOf: (instance: { gpu?: number; file: string }) => string) => {
     const instances = source.instances.map((instance) => ({ ...instance, file: planOf(instance) }));
-    return engine.runtimes.openTensorRt({ ...source, instances }, options.allowHostCode);
+    return engine.runtimes.open('tensorrt', { ...source, instances }, { allowHostCode: options.allowHostCode });
   };
 
   const [file] = files;

@@ -1,9 +1,9 @@
-/** ONNX to an engine, through the cache. */
+/** Builds TensorRT engines from ONNX files, and reuses those in the cache. */
 
 import { messageOf } from '../../base/errors.js';
 import { visibleSignature } from '../../config/hidden-tensors.js';
 import { at, type ModelConfig } from '../../config/schema.js';
-import type { BuildSettings, Gpu, Signature } from '../../native/addon.js';
+import type { engineBuild, Gpu, Signature } from '../../native/addon.js';
 import type { BackendContext } from '../backend.js';
 import { completeConfig } from '../complete-config.js';
 import { describeGpu } from '../context.js';
@@ -17,18 +17,20 @@ import type { TensorRtOptions } from './options.js';
 import { planProfiles } from './profiles.js';
 import { describeTensorRt, findParser, tensorrt } from './runtime.js';
 
-/** Raise it when the bridge builds differently from the same settings. */
+/** Part of the cache key. Raise it when the bridge builds a different engine from the same settings. */
 const BUILDER_VERSION = 1;
 
-/** All that goes into an engine, but for the GPU. */
-export interface Recipe {
+type BuildSettings = Omit<engineBuild.BuildOptions, 'parserLibrary'>;
+
+/** Everything that an engine is built from, except the GPU. */
+export interface BuildInputs {
   label: string;
   onnx: string;
   signature: Signature;
   config: ModelConfig;
   settings: BuildSettings;
   hashes: string[];
-  /** Takes them again. */
+  /** Hashes the files again, to detect a change during the build. */
   hash(): Promise<string[]>;
 }
 
@@ -57,7 +59,7 @@ export class EngineBuilder {
     return new EngineBuilder(describeTensorRt(loaded), context, options);
   }
 
-  async prepare(onnx: string, written: ModelConfig, label: string): Promise<Recipe | undefined> {
+  async prepare(onnx: string, written: ModelConfig, label: string): Promise<BuildInputs | undefined> {
     const { engine, modelSettings, report } = this.#context;
     const inspection = await inspectFile(engine, onnx);
     if (inspection.kind !== 'onnx' || inspection.damage) {
@@ -78,8 +80,8 @@ export class EngineBuilder {
     return { label, onnx, signature, config, settings, hashes: await hash(), hash };
   }
 
-  /** An engine for each GPU. With none, TensorRT for RTX builds one for all that it supports. */
-  async provide(recipe: Recipe, gpus: readonly Gpu[], useCache: boolean): Promise<ProvidedEngine[] | undefined> {
+  /** Finds or builds an engine for each GPU. With no GPU, TensorRT for RTX builds one for all that it supports. */
+  async provide(recipe: BuildInputs, gpus: readonly Gpu[], useCache: boolean): Promise<ProvidedEngine[] | undefined> {
     const byKey = new Map<string, ProvidedEngine>();
     const engines: ProvidedEngine[] = [];
     for (const gpu of gpus.length > 0 ? gpus : [undefined]) {
@@ -93,7 +95,7 @@ export class EngineBuilder {
     return engines;
   }
 
-  #key({ hashes, settings }: Recipe, gpu: Gpu | undefined): string {
+  #key({ hashes, settings }: BuildInputs, gpu: Gpu | undefined): string {
     return cacheKey({
       builder: BUILDER_VERSION,
       hashes,
@@ -103,7 +105,7 @@ export class EngineBuilder {
     });
   }
 
-  async #find(recipe: Recipe, gpu: Gpu | undefined): Promise<ProvidedEngine | undefined> {
+  async #find(recipe: BuildInputs, gpu: Gpu | undefined): Promise<ProvidedEngine | undefined> {
     const { logger } = this.#context.settings;
     const onDamage = (path: string) =>
       logger.warn(`${recipe.label}: the cached engine ${path} is damaged, and is not used`);
@@ -116,8 +118,9 @@ export class EngineBuilder {
     return undefined;
   }
 
-  async #build(recipe: Recipe, gpu: Gpu | undefined): Promise<ProvidedEngine | undefined> {
-    const [{ engine, report, settings: server }, { label, onnx, settings }] = [this.#context, recipe];
+  async #build(recipe: BuildInputs, gpu: Gpu | undefined): Promise<ProvidedEngine | undefined> {
+    const { engine, report, settings: server } = this.#context;
+    const { label, onnx, settings } = recipe;
     const parserLibrary = await findParser(this.runtime);
     if (!parserLibrary) {
       const problem = `${this.runtime.name} at ${this.runtime.library} has no ONNX parser, so it cannot build engines`;
@@ -142,7 +145,7 @@ export class EngineBuilder {
     const started = performance.now();
     try {
       const write = async (output: string) => {
-        await engine.runtimes.buildEngine({ label, onnx, output, gpu: gpu?.ordinal, parserLibrary, settings });
+        await engine.runtimes.buildEngine({ label, onnx, output, gpu: gpu?.ordinal }, { ...settings, parserLibrary });
         if (String(await recipe.hash()) !== String(recipe.hashes))
           throw new Error('the model changed during its build; load it again');
       };

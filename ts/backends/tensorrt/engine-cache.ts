@@ -17,7 +17,7 @@ export async function hashFile(path: string): Promise<string> {
   return hash.digest('hex').slice(0, 32);
 }
 
-/** `facts` are all that the engine depends on. */
+/** The cache key of an engine. `facts` are everything that the engine depends on. */
 export function cacheKey(facts: object): string {
   return createHash('sha256').update(JSON.stringify(facts)).digest('hex').slice(0, 32);
 }
@@ -28,7 +28,7 @@ async function entries(key: string): Promise<string[]> {
   return names.map((name) => join(folder, name));
 }
 
-/** The engine's path, if it is there and whole. */
+/** The path of a cached engine whose checksum matches, if there is one. */
 export async function findEngine(key: string, onDamage: (path: string) => void): Promise<string | undefined> {
   for (const path of await entries(key)) {
     if (path.endsWith(`-${await hashFile(path).catch(() => '')}.plan`)) return path;
@@ -37,10 +37,11 @@ export async function findEngine(key: string, onDamage: (path: string) => void):
   return undefined;
 }
 
-/** `write` writes and syncs a plan. What the key had before goes only once that is in place. */
+/** Caches the plan that `write` writes and syncs. Earlier entries for the key are removed only once it is in place. */
 export function storeEngine(key: string, write: (path: string) => Promise<void>): Promise<string> {
   return withScratch(cachePlace(cachePath('engines')), async (scratch) => {
-    const [earlier, partial] = [await entries(key), join(scratch.path, 'engine')];
+    const earlier = await entries(key);
+    const partial = join(scratch.path, 'engine');
     await write(partial);
     const path = cachePath('engines', `${key}-${await hashFile(partial)}.plan`);
     await rename(partial, path);

@@ -45,7 +45,7 @@ export interface Headers {
   hasParser: boolean;
 }
 
-/** Such as `RTX-1.7`. */
+/** A TensorRT's edition and minor version, such as `RTX-1.7`. */
 function releaseOf({ isRtx, version }: TensorRt): string {
   return `${isRtx ? 'RTX' : 'Enterprise'}-${version.split('.', 2).join('.')}`;
 }
@@ -99,7 +99,8 @@ export async function findHeaders(found: TensorRt): Promise<Headers> {
   const holdsParser = async (folder: string) => (await kindOf(join(folder, PARSER_HEADER))) === 'file';
   for (const folder of [...nearby, cached]) {
     if ((await releaseIn(folder)) !== releaseOf(found)) continue;
-    // A system's folder may lack the parser's header, which is packaged apart, and is not the user's to write to.
+    // A system folder may lack the parser's header, which is packaged separately. The user cannot write there, so the
+    // cache supplies it.
     const folders = !(await holdsParser(folder)) && (await holdsParser(cached)) ? [folder, cached] : [folder];
     const files = (await Promise.all(folders.map(listHeaders))).flat();
     return { folders, files, hasParser: files.some((file) => basename(file) === PARSER_HEADER) };
@@ -111,7 +112,9 @@ async function listHeaders(folder: string): Promise<string[]> {
   return (await list(folder)).filter((name) => /^Nv(Infer|Onnx)\w*\.h$/.test(name)).map((name) => join(folder, name));
 }
 
-/** Gives what the user must do instead, if they cannot be fetched for this release. */
+/**
+ * Downloads a TensorRT's headers into `target`. If no package has them, it returns instructions for the user instead.
+ */
 export async function installHeaders(found: TensorRt, target: string): Promise<string | undefined> {
   const crate = crateOf(found);
   if (!crate) return `no package has the headers of ${found.name}; ${byHand(found)}`;
@@ -125,7 +128,8 @@ export async function installHeaders(found: TensorRt, target: string): Promise<s
     throw new NereidError('UNAVAILABLE', `the download of ${name} is damaged; try again, or ${byHand(found)}`);
   }
   await withScratch(cachePlace(dirname(target)), async (scratch) => {
-    const [file, folder] = [join(scratch.path, 'crate.tgz'), `${name}/TensorRT-Headers/TRT-${releaseOf(found)}`];
+    const file = join(scratch.path, 'crate.tgz');
+    const folder = `${name}/TensorRT-Headers/TRT-${releaseOf(found)}`;
     await writeFile(file, archive);
     await run('tar', ['-xzf', file, '-C', scratch.path, folder], { purpose: 'unpacking the headers needs tar' });
     scratch.replace(target, join(scratch.path, folder));
@@ -139,8 +143,9 @@ async function download(url: string): Promise<Uint8Array> {
   return new Uint8Array(await response.arrayBuffer());
 }
 
+/** One installation of TensorRT. */
 export interface TensorRt {
-  /** Such as `TensorRT for RTX 1.7.1.116`. */
+  /** The name for messages, such as `TensorRT for RTX 1.7.1.116`. */
   name: string;
   version: string;
   library: string;

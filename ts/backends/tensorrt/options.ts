@@ -1,4 +1,6 @@
-/** What a config says to TensorRT. The keys are those of Triton's TensorRT accelerator, and work as parameters too. */
+/**
+ * Reads a config's TensorRT options. The keys are those of Triton's TensorRT accelerator, and work as parameters too.
+ */
 
 import { suggest } from '../../base/suggest.js';
 import { at, type ModelConfig, type ModelInstanceGroup } from '../../config/schema.js';
@@ -16,7 +18,7 @@ export interface TensorRtOptions {
   shapes: Record<'min' | 'opt' | 'max', Shapes | undefined>;
 }
 
-/** Nereid's own cache and graphs do what these ask for. */
+/** Keys that are silently accepted, since Nereid's own engine cache and CUDA graphs do what they ask for. */
 const SUPERSEDED = /^trt_(engine_cache_|timing_cache_|cuda_graph_enable|force_timing_cache)/;
 
 const WITHOUT_EFFECT = `int8_calibration_table_name int8_use_native_calibration_table trt_max_partition_iterations

@@ -1,14 +1,18 @@
-/** An engine is built for ranges of shapes. The config gives the batch axis and the fixed ones; parameters the rest. */
+/**
+ * Plans an engine's optimization profiles, which are ranges of input shapes. The config gives the batch axis and the
+ * fixed axes, and parameters give the rest.
+ */
 
 import type { Report } from '../../base/diagnostic.js';
 import { suggest } from '../../base/suggest.js';
 import { planHidden } from '../../config/hidden-tensors.js';
 import { at, type ModelConfig } from '../../config/schema.js';
-import type { ProfileEntry, Signature } from '../../native/addon.js';
+import type { engineBuild, Signature } from '../../native/addon.js';
 import type { TensorRtOptions } from './options.js';
 
-type Range = Pick<ProfileEntry, 'min' | 'opt' | 'max'>;
-type Fail = (problem: string, fix: string) => undefined;
+type ProfileEntry = engineBuild.ProfileEntry;
+type ShapeRange = Pick<ProfileEntry, 'min' | 'opt' | 'max'>;
+type ReportError = (problem: string, fix: string) => undefined;
 
 /** An input as the engine gets it. */
 interface EngineInput {
@@ -18,7 +22,7 @@ interface EngineInput {
   hasBatchAxis: boolean;
 }
 
-/** For an axis that nothing bounds. It suits text, which most such axes are. */
+/** The default range of an axis that nothing bounds. It suits text, which most such axes are. */
 const FREE_AXIS = { min: 1, opt: 128, max: 512 };
 
 /** The config's inputs, and those that the server supplies: a sequence's controls and state, and batch inputs. */
@@ -47,7 +51,7 @@ export function planProfiles(
   const inputs = listInputs(config, signature, report);
   const names = inputs.map(({ name }) => name);
   const lists = Object.values(given).flatMap((shapes) => [...(shapes ?? [])]);
-  const fail: Fail = (problem, fix) => report.error('invalid-profile', at(config, 'parameters'), problem, fix);
+  const fail: ReportError = (problem, fix) => report.error('invalid-profile', at(config, 'parameters'), problem, fix);
   for (const [name] of lists.filter(([input]) => !names.includes(input)))
     fail(`a profile names no input '${name}'`, suggest(name, names));
   const count = Math.max(1, ...lists.map(([, shapes]) => shapes.length));
@@ -62,9 +66,11 @@ export function planProfiles(
 
   const entries = Array.from({ length: count }, (_, profile) =>
     inputs.flatMap((input): ProfileEntry[] => {
-      const stated = (which: keyof Range) =>
+      const stated = (which: keyof ShapeRange) =>
         given[which]?.get(input.name)?.[profile] ?? given[which]?.get(input.name)?.at(-1);
-      const [min, opt, max] = [stated('min'), stated('opt'), stated('max')];
+      const min = stated('min');
+      const opt = stated('opt');
+      const max = stated('max');
       const declared = signature.inputs.find(({ name }) => name === input.name)?.dims ?? [];
       // For an input of fixed shape, only a shape tensor's values can be meant.
       const range = declared.includes(-1)
@@ -90,10 +96,10 @@ function planRange(
   config: ModelConfig,
   { name, sizes: written, hasBatchAxis }: EngineInput,
   declared: number[],
-  stated: Partial<Range>,
+  stated: Partial<ShapeRange>,
   report: Report,
-  fail: Fail,
-): Range | undefined {
+  fail: ReportError,
+): ShapeRange | undefined {
   const show = (shape: number[]) => `${name}:${shape.join('x')}`;
   const fits = (shape: number[]) =>
     shape.length === declared.length &&
@@ -109,8 +115,8 @@ function planRange(
   const batchAxis = { min: 1, opt: Math.max(0, ...(batching?.preferred_batch_size ?? [])) || limit, max: limit };
   const isBatch = (axis: number) => axis === 0 && hasBatchAxis;
   const sizes = declared.map((size, axis) => (size === -1 ? (written[axis] ?? -1) : size));
-  /** A default gives way to the shapes that are known to lie below and above it. */
-  const choose = (which: keyof Range, below: (number[] | undefined)[], above: (number[] | undefined)[]) =>
+  /** Returns a stated shape, or else the default clamped between the shapes that must lie below and above it. */
+  const choose = (which: keyof ShapeRange, below: (number[] | undefined)[], above: (number[] | undefined)[]) =>
     stated[which] ??
     sizes.map((size, axis) => {
       const usual = size !== -1 ? size : (isBatch(axis) ? batchAxis : FREE_AXIS)[which];

@@ -1,4 +1,4 @@
-/** TensorRT refuses a plan in terms of its own. This adds both sides' versions and GPUs, and the fix. */
+/** Explains why TensorRT refused a plan, by adding both sides' versions and GPUs to its error, and a fix. */
 
 import { messageOf } from '../../base/errors.js';
 import type { Gpu, Plan } from '../../native/addon.js';
@@ -9,7 +9,7 @@ import type { TensorRt } from './headers.js';
 
 const REBUILD = 'put the ONNX file beside it as model.onnx, and Nereid builds and caches an engine that fits';
 
-/** Whether another plan might do better. */
+/** Whether an error is TensorRT's refusal of a plan, so that a rebuilt plan might load. */
 export function isRefusal(error: unknown): boolean {
   return messageOf(error).startsWith('TensorRT: ') && !isOutOfMemory(messageOf(error));
 }

@@ -3,18 +3,19 @@ import { basename, dirname, join } from 'node:path';
 import { kindOf, list } from '../../base/files.js';
 import type { Logger } from '../../base/logger.js';
 import type { Engine } from '../../native/engine.js';
+import { runtimeTitle } from '../../options/backend-table.js';
 import { buildBridge } from '../discovery/bridge.js';
 import type { LoadedRuntime, Runtime } from '../discovery/runtime.js';
 import type { TensorRt } from './headers.js';
 import { findHeaders } from './headers.js';
 
-/** The full one first. The lean one runs only version-compatible plans, and builds none. */
+/** TensorRT's libraries, in order of preference. The lean one runs only version-compatible plans, and builds none. */
 const LIBRARIES = [/^libnvinfer\.so\.\d/, /^libtensorrt_rtx\.so\.\d/, /^libnvinfer_lean\.so\.\d/];
 const FOLDERS = ['.', 'lib', 'tensorrt_libs', 'tensorrt_rtx_libs', 'tensorrt_lean_libs'];
 
 export const tensorrt: Runtime = {
   name: 'tensorrt',
-  title: 'TensorRT',
+  title: runtimeTitle('tensorrt'),
   gpuPackage: 'tensorrt',
 
   async find(place) {
@@ -52,7 +53,7 @@ export function describeTensorRt({ library, version }: Pick<LoadedRuntime, 'libr
   return { name, version, library, isRtx, lowersPrecision: !isRtx && version.startsWith('10.') };
 }
 
-/** Asks the library itself, and refuses one that is too old. */
+/** Reads a TensorRT library's version from the library itself, and refuses one that is too old. */
 export async function identify(engine: Engine, library: string): Promise<TensorRt> {
   const parts = await engine.runtimes.tensorRtVersion(library);
   const found = describeTensorRt({ library, version: parts.join('.') });

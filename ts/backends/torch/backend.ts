@@ -1,6 +1,7 @@
 import { at, type ModelConfig } from '../../config/schema.js';
-import type { TorchOptions } from '../../native/addon.js';
+import type { BackendOptions } from '../../native/addon.js';
 import type { Backend } from '../backend.js';
+import { install } from './install.js';
 import { pytorch, torchTensorRtLibraries } from './runtime.js';
 
 function isPackage({ platform }: ModelConfig): boolean {
@@ -9,6 +10,7 @@ function isPackage({ platform }: ModelConfig): boolean {
 
 export const torch: Backend = {
   runtime: pytorch,
+  install,
   fileKinds: (config) => [isPackage(config) ? 'aoti_package' : 'torchscript'],
   declaresTensors: false,
   hasGraphs: true,
@@ -25,7 +27,7 @@ export const torch: Backend = {
       parameters.read(key, 'a number of threads', (text) =>
         /^(-1|\d{1,4})$/.test(text) ? Math.max(0, Number(text)) : undefined,
       );
-    const options: TorchOptions = {
+    const options: BackendOptions['pytorch'] = {
       isPackage: isPackage(config),
       inferenceMode: parameters.boolean('INFERENCE_MODE') ?? true,
       optimizedExecution: !parameters.boolean('DISABLE_OPTIMIZED_EXECUTION'),
@@ -46,7 +48,7 @@ export const torch: Backend = {
       const needsTensorRt = files.some(({ inspection }) => inspection.embedsTensorRt);
       const more = needsTensorRt && 'library' in loaded ? await torchTensorRtLibraries(loaded.library) : [];
       return {
-        model: await engine.runtimes.openTorch(source, { ...options, opLibraries: [...more, ...opLibraries] }),
+        model: await engine.runtimes.open('pytorch', source, { ...options, opLibraries: [...more, ...opLibraries] }),
       };
     };
   },

@@ -2,6 +2,7 @@ import { readFile, realpath } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { kindOf, list } from '../../base/files.js';
 import type { Logger } from '../../base/logger.js';
+import { runtimeTitle } from '../../options/backend-table.js';
 import { buildBridge } from '../discovery/bridge.js';
 import type { Installation, Runtime } from '../discovery/runtime.js';
 
@@ -9,7 +10,7 @@ const SUFFIX = process.platform === 'darwin' ? 'dylib' : 'so';
 
 export const pytorch: Runtime = {
   name: 'pytorch',
-  title: 'PyTorch',
+  title: runtimeTitle('pytorch'),
   gpuPackage: 'pytorch',
 
   async find(place) {
@@ -23,7 +24,7 @@ export const pytorch: Runtime = {
   },
 
   async load(engine, installation, logger) {
-    return engine.runtimes.loadTorch(await buildTorchBridge(installation, logger));
+    return engine.runtimes.loadRuntime('pytorch', await buildTorchBridge(installation, logger));
   },
 
   async version(_, { library }) {
@@ -53,7 +54,10 @@ export async function buildTorchBridge({ library, hasCuda }: Installation, logge
   return buildBridge({ name: 'torch', sources: 'crates/backend-torch/bridge', library, flags, optionalFlags }, logger);
 }
 
-/** CUDA graphs need them. The torch wheel brings a whole set along, in its dependency on the Triton compiler. */
+/**
+ * Finds CUDA's headers, which CUDA graphs need. The torch wheel brings a set along, in its dependency on the Triton
+ * compiler.
+ */
 async function findCudaHeaders(library: string): Promise<string | undefined> {
   const toolkits = [process.env.CUDA_HOME, join(library, '../../../triton/backends/nvidia'), '/usr/local/cuda', '/usr'];
   for (const include of toolkits.flatMap((toolkit) => (toolkit ? [join(toolkit, 'include')] : []))) {
@@ -81,7 +85,7 @@ export async function torchTensorRtLibraries(library: string): Promise<string[]>
   ];
 }
 
-/** Beside `lib`, or on Debian one level further up. */
+/** Finds PyTorch's `include` folder, which is beside `lib`, or on Debian one level further up. */
 async function findHeaders(libraries: string): Promise<string> {
   for (const include of [join(libraries, '../include'), join(libraries, '../../include')]) {
     if ((await kindOf(join(include, 'torch/script.h'))) === 'file') return include;

@@ -5,7 +5,7 @@ import { basename, join } from 'node:path';
 import { describeGpu, type LoadContext } from '../../backends/context.js';
 import { pipCudaLibraries } from '../../backends/discovery/cuda-libraries.js';
 import type { Runtime } from '../../backends/discovery/runtime.js';
-import { RUNTIMES } from '../../backends/runtimes.js';
+import { RUNTIMES } from '../../backends/registry.js';
 import type { Report } from '../../base/diagnostic.js';
 import { messageOf } from '../../base/errors.js';
 import { kindOf, list } from '../../base/files.js';

@@ -1,7 +1,7 @@
 /** Decides which steps go around an ONNX model, and how they are joined. It reads and writes nothing. */
 
 import { LABELS_FILE } from '../../backends/steps/labels.js';
-import type { Recipe } from '../../backends/steps/processors.js';
+import type { ImageTransform } from '../../backends/steps/processors.js';
 import { invalid } from '../../base/errors.js';
 import type { DeclaredTensor } from '../../config/signature.js';
 import type { Signature } from '../../native/addon.js';
@@ -24,7 +24,7 @@ export interface TextPreprocessing {
 }
 
 /** The step that makes the ONNX model's inputs, from text or from an image. */
-export type Preprocessing = TextPreprocessing | { kind: 'image'; recipe: Recipe };
+export type Preprocessing = TextPreprocessing | { kind: 'image'; recipe: ImageTransform };
 
 /** Everything known about a model that its pipeline is planned from. */
 export interface PipelineSpec {
@@ -140,7 +140,7 @@ function tokenizer(
   };
 }
 
-function image({ crop, size }: Recipe, [input]: PipelineTensor[]): MemberModel {
+function image({ crop, size }: ImageTransform, [input]: PipelineTensor[]): MemberModel {
   const { height, width } = crop ?? size ?? { height: -1, width: -1 };
   const channelsLast = input?.dims[2] === 3 && input.dims[0] !== 3;
   const dims = channelsLast ? [height, width, 3] : [3, height, width];

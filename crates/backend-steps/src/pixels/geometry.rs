@@ -8,9 +8,12 @@ use fast_image_resize::pixels::U8x3;
 use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 use image::RgbImage;
 use nereid_status::{Error, Result};
+use serde::Deserialize;
+use ts_rs::TS;
 
 /// An image's size in pixels.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq, TS)]
+#[serde(rename_all = "camelCase")]
 pub struct Size {
     pub width: u32,
     pub height: u32,
@@ -33,7 +36,8 @@ impl fmt::Display for Size {
 }
 
 /// How an image is resized before it is cropped.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
 pub enum Resize {
     None,
     Exact(Size),
@@ -42,7 +46,8 @@ pub enum Resize {
 }
 
 /// A resampling filter, as Pillow names them.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, TS)]
+#[serde(rename_all = "snake_case")]
 pub enum Filter {
     Nearest,
     Box,
@@ -53,7 +58,9 @@ pub enum Filter {
 }
 
 /// How images are resized and cropped.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
 pub struct Geometry {
     pub resize: Resize,
     pub filter: Filter,

@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 
 use nereid_status::{Error, Result};
 use nereid_wire::Parameter;
+use serde::Deserialize;
+use ts_rs::TS;
 
 /// A model's named prompts, of which a request chooses one.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize, TS)]
+#[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
 pub struct Prompts {
     pub by_name: BTreeMap<String, String>,
     /// The name of the prompt to use when a request names none.

@@ -11,7 +11,7 @@ use nereid_wire::Response;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::Server;
+use super::ServerConnection;
 use crate::UntypedInput;
 use crate::message::{CallResponse, FromWorker, PackedError, PackedRequest};
 use crate::payload::Payload;
@@ -37,7 +37,7 @@ impl Calls {
     }
 }
 
-impl Server {
+impl ServerConnection {
     /// Calls another model, as `Engine::infer` does. The server gives the `untyped` inputs the data types of that
     /// model.
     pub fn infer(

@@ -10,7 +10,7 @@ use nereid_tensor::Bytes;
 use nereid_wire::Request;
 use parking_lot::Mutex;
 
-use super::Server;
+use super::ServerConnection;
 use crate::message::{FromWorker, PackedRequest, PackedResponse};
 use crate::payload::Payload;
 
@@ -41,7 +41,7 @@ impl Tasks {
     }
 }
 
-impl Server {
+impl ServerConnection {
     pub(super) fn open_tasks(self: &Arc<Self>, requests: Vec<(u64, PackedRequest)>, payload: &Bytes) -> Vec<Task> {
         let open = |(id, request): (u64, PackedRequest)| {
             self.tasks.0.lock().insert(id, OpenTask::default());
@@ -65,7 +65,7 @@ impl Server {
 
 /// Sends one task's responses to the server.
 struct ReplyChannel {
-    server: Arc<Server>,
+    server: Arc<ServerConnection>,
     id: u64,
 }
 

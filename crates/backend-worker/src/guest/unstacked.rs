@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use nereid_backend::{Answer, Batch, BatchInput, Completion, Executed, Handler, Instance, Io, OpenModel, Task};
-use nereid_status::{Error, Result};
+use nereid_backend::{Answer, Batch, BatchInput, Completion, Executed, Handler, Instance, Io, Task};
+use nereid_status::Result;
 use parking_lot::{Condvar, Mutex};
 
-use super::Server;
+use super::ServerConnection;
 use crate::message::{BindReply, FromWorker};
 
 /// Adapts an [`Instance`] to a [`Handler`], each of whose tasks is a whole batch.
@@ -15,18 +15,17 @@ pub(super) struct Unstacked {
     inputs: Arc<[Arc<str>]>,
     outputs: Arc<[Arc<str>]>,
     running: Arc<(Mutex<usize>, Condvar)>,
-    server: Arc<Server>,
+    server: Arc<ServerConnection>,
 }
 
 impl Unstacked {
-    pub(super) fn new(open: Box<dyn OpenModel>, io: &Io, server: Arc<Server>) -> Result<Self> {
-        let instance = open.instantiate(io)?.pop().ok_or_else(|| Error::internal("the model has no instance"))?;
+    pub(super) fn new(instance: Box<dyn Instance>, io: &Io, server: Arc<ServerConnection>) -> Self {
         let [inputs, outputs] = io.names();
-        Ok(Self { instance, inputs, outputs, running: Arc::default(), server })
+        Self { instance, inputs, outputs, running: Arc::default(), server }
     }
 
     pub(super) fn bind_reply(&self) -> BindReply {
-        BindReply { depth: self.depth(), shape_cache: self.instance.shape_cache() }
+        BindReply::Batches { depth: self.depth(), shape_cache: self.instance.shape_cache() }
     }
 
     /// How many batches run at once. On a GPU that is one, since a batch that crashes would fail the others too. Any

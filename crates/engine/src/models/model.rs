@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use nereid_backend::{FixedBatch, Handler, Instance, OpenModel, RuntimeUse, spawn_thread};
+use nereid_backend::{FixedBatch, Handler, Instance, Instances, OpenModel, RuntimeUse, spawn_thread};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
 use nereid_wire::{Request, SequenceId};
@@ -24,10 +24,8 @@ use crate::{Caller, ControlPlane, Engine, EngineShared, FailureReason, ModelPlan
 
 /// What executes a model's requests.
 pub enum ModelImplementation {
-    /// Instances that run a whole batch as stacked tensors.
-    Tensors(Box<dyn OpenModel>),
-    /// Instances that receive each request separately, as a task.
-    Requests(Vec<Box<dyn Handler>>),
+    /// A backend's model, which is instantiated when it starts.
+    Backend(Box<dyn OpenModel>),
     /// The steps of an ensemble. Each step's model is looked up by name in this engine when the step runs.
     Ensemble(Weak<Engine>),
 }
@@ -107,14 +105,15 @@ impl Model {
                 let ensemble = Ensemble::new(Arc::clone(&plan), Arc::clone(&stats), engine, ensemble_runs);
                 return Ok(build(Executor::Ensemble(ensemble, admitting), false, None));
             }
-            ModelImplementation::Requests(handlers) => handlers.into_iter().map(AnyInstance::Requests).collect(),
-            ModelImplementation::Tensors(open) => {
+            ModelImplementation::Backend(open) => {
                 let fit = |instance| match plan.fixed_batch {
                     Some(size) => Box::new(FixedBatch::new(instance, size)),
                     None => instance,
                 };
-                let instances = RuntimeUse::during(&plan.name, || open.instantiate(&plan.io()))?;
-                instances.into_iter().map(fit).map(AnyInstance::Tensors).collect()
+                match RuntimeUse::during(&plan.name, || open.instantiate(&plan.io()))? {
+                    Instances::Batches(instances) => instances.into_iter().map(fit).map(AnyInstance::Tensors).collect(),
+                    Instances::Requests(handlers) => handlers.into_iter().map(AnyInstance::Requests).collect(),
+                }
             }
         };
         if instances.is_empty() {

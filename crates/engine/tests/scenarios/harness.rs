@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
 use std::time::Duration;
 
-use nereid_backend::{Blocking, Execute, Handler, Instance, Io, OpenModel, Stop, Task};
+use nereid_backend::{Blocking, Execute, Handler, Instance, Instances, Io, OpenModel, Stop, Task};
 use nereid_engine::{
     CancelToken, ControlPlane, ControlReply, DecodedRequest, Engine, EngineSettings, InputPlan, InputStacking, Model,
     ModelImplementation, ModelPlan, OutputDivision, OutputPlan, RequestTarget, ResponseSink, TensorPlan, Trace,
@@ -86,7 +86,7 @@ impl Server {
 
     pub(crate) fn load_instances(&self, plan: ModelPlan, count: usize) -> FakeModel {
         let (report, batches) = mpsc::channel();
-        self.publish(plan, ModelImplementation::Tensors(Box::new(FakeInstances(vec![FakeInstance(report); count]))));
+        self.publish(plan, ModelImplementation::Backend(Box::new(FakeInstances(vec![FakeInstance(report); count]))));
         FakeModel(batches)
     }
 
@@ -94,7 +94,7 @@ impl Server {
     pub(crate) fn load_decoupled(&self, name: &str) -> Receiver<Task> {
         let (report, tasks) = mpsc::channel();
         let plan = ModelPlan { is_decoupled: true, ..plan(name, 1) };
-        self.publish(plan, ModelImplementation::Requests(vec![Box::new(FakeHandler(report))]));
+        self.publish(plan, ModelImplementation::Backend(Box::new(FakeHandler(report))));
         tasks
     }
 
@@ -236,12 +236,18 @@ impl Execute for FakeInstance {
 struct FakeInstances(Vec<FakeInstance>);
 
 impl OpenModel for FakeInstances {
-    fn instantiate(self: Box<Self>, _: &Io) -> Result<Vec<Box<dyn Instance>>> {
+    fn instantiate(self: Box<Self>, _: &Io) -> Result<Instances> {
         Ok(self.0.into_iter().map(|instance| Box::new(Blocking(instance)) as _).collect())
     }
 }
 
 struct FakeHandler(Sender<Task>);
+
+impl OpenModel for FakeHandler {
+    fn instantiate(self: Box<Self>, _: &Io) -> Result<Instances> {
+        Ok(Instances::Requests(vec![self]))
+    }
+}
 
 impl Handler for FakeHandler {
     fn handle(&mut self, tasks: Vec<Task>) {

@@ -1,18 +1,18 @@
-//! One JavaScript instance as the engine sees it: the thread that occupies it, and the tasks that it owes.
+//! One JavaScript instance as the engine sees it: the thread that occupies its slot, and its unfinished tasks.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use napi::Either;
-use nereid_backend::{Alert, Answer, Dues, HangDetector, RuntimeUse, Sender};
+use nereid_backend::{Alert, Answer, HangDetector, PendingWork, RuntimeUse, Sender};
 use nereid_status::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 
 use super::{ScriptChannel, ScriptNotice};
 
 /// How long requests wait for a thread that is being replaced, and an unload for one to finish.
-const PATIENCE: Duration = Duration::from_secs(10);
+const OCCUPANT_TIMEOUT: Duration = Duration::from_secs(10);
 
 static SLOTS: Mutex<BTreeMap<u32, Weak<Slot>>> = Mutex::new(BTreeMap::new());
 
@@ -25,7 +25,7 @@ pub(crate) struct ModelKey {
 
 pub(super) struct Settings {
     pub(super) model: ModelKey,
-    /// Its requests then do not wait for a new thread.
+    /// Whether the model keeps sequence state. Its requests then fail at once instead of waiting for a new thread.
     pub(super) is_stateful: bool,
     pub(super) streams: bool,
     /// Whether the occupant is a thread of its own, which is replaced if it hangs.
@@ -45,9 +45,9 @@ struct State {
     occupant: Option<ScriptChannel>,
     /// Counts the occupants, since a hung thread may end after its successor has come.
     generation: u64,
-    /// By task. A sender is absent while it is in use.
+    /// Each unfinished task's sender, by task id. It is `None` while it is in use.
     senders: HashMap<u32, Option<Sender>>,
-    dues: Dues,
+    pending: PendingWork,
     detector: Option<HangDetector>,
     is_closed: bool,
 }
@@ -67,7 +67,8 @@ impl Slot {
         SLOTS.lock().get(&id).and_then(Weak::upgrade)
     }
 
-    /// Set if the model has slots and none is working. While a version is being replaced, either copy will do.
+    /// Why no instance of the model is working, if it has slots and none is. While a version is being replaced, it is
+    /// ready if either copy is.
     pub(crate) fn why_not_ready(model: &ModelKey) -> Option<String> {
         let slots: Vec<_> = SLOTS.lock().values().filter_map(Weak::upgrade).collect();
         let own = slots.iter().filter(|slot| slot.settings.model == *model && !slot.is_closed());
@@ -79,7 +80,7 @@ impl Slot {
         if state.occupant.is_none() {
             return Some("the model's thread is restarting".into());
         }
-        let overdue = state.detector.filter(|it| it.is_overdue(state.dues.silent_since(), Instant::now()));
+        let overdue = state.detector.filter(|it| it.is_overdue(state.pending.silent_since(), Instant::now()));
         overdue.map(|detector| detector.why_not_ready())
     }
 
@@ -87,7 +88,7 @@ impl Slot {
         self.state.lock().is_closed
     }
 
-    /// Call it on the occupant's thread. Gives `None` if the model has been unloaded.
+    /// Makes the calling thread the slot's occupant. Returns `None` if the model has been unloaded.
     pub(super) fn occupy(self: Arc<Self>, occupant: ScriptChannel) -> Option<Occupancy> {
         let mut state = self.state.lock();
         if state.is_closed {
@@ -108,26 +109,27 @@ impl Slot {
         self.changed.wait_while(&mut self.state.lock(), |state| state.senders.len() >= concurrency);
     }
 
-    /// Gives the occupant that is to run the task, or fails the task if there is none.
+    /// Registers a task, and returns the occupant that is to run it. Fails the task if there is no occupant.
     pub(super) fn begin(&self, id: u32, sender: Sender, concurrency: usize) -> Option<ScriptChannel> {
-        let patience = if self.settings.is_stateful { Duration::ZERO } else { PATIENCE };
+        let timeout = if self.settings.is_stateful { Duration::ZERO } else { OCCUPANT_TIMEOUT };
         let mut state = self.state.lock();
-        self.changed.wait_while_for(&mut state, |state| state.occupant.is_none(), patience);
+        self.changed.wait_while_for(&mut state, |state| state.occupant.is_none(), timeout);
         let Some(occupant) = state.occupant.clone() else {
             drop(state);
             sender.finish(Err(Error::unavailable("its thread has stopped; the server's log says why")));
             return None;
         };
         state.senders.insert(id, Some(sender));
-        state.dues.begin_batch(Instant::now(), &[id.into()], self.settings.streams);
+        state.pending.begin_batch(Instant::now(), &[id.into()], self.settings.streams);
         if state.senders.len() < concurrency {
-            state.dues.end_batch();
+            state.pending.end_batch();
         }
         self.runtime_use.set_running(true);
         Some(occupant)
     }
 
-    /// Fails if the task has ended. `act` runs with no lock held, since the caller's next step may run in it.
+    /// Calls `act` with a task's sender, or fails if the task has ended. No lock is held, since the caller's next step
+    /// may run inside `act`.
     pub(super) fn with_sender<T>(&self, id: u32, act: impl FnOnce(&mut Sender) -> T) -> Result<T> {
         let taken = self.state.lock().senders.get_mut(&id).and_then(Option::take);
         let mut sender = taken.ok_or_else(Error::cancelled)?;
@@ -140,11 +142,11 @@ impl Slot {
         Ok(result)
     }
 
-    pub(super) fn note(&self, event: impl FnOnce(&mut Dues, Instant)) {
-        event(&mut self.state.lock().dues, Instant::now());
+    pub(super) fn note(&self, event: impl FnOnce(&mut PendingWork, Instant)) {
+        event(&mut self.state.lock().pending, Instant::now());
     }
 
-    /// Does nothing for a task that has ended.
+    /// Ends a task, unless it has already ended.
     pub(super) fn end(&self, id: u32, outcome: Result<Answer>) {
         let sender = self.remove(&mut self.state.lock(), id);
         if let Some(sender) = sender {
@@ -154,18 +156,18 @@ impl Slot {
 
     fn remove(&self, state: &mut State, id: u32) -> Option<Sender> {
         let sender = state.senders.remove(&id)?;
-        state.dues.end_request(Instant::now(), id.into());
-        state.dues.end_batch();
+        state.pending.end_request(Instant::now(), id.into());
+        state.pending.end_batch();
         self.runtime_use.set_running(!state.senders.is_empty());
         self.changed.notify_all();
         sender
     }
 
-    /// Gives what there is to report, and when to check again. Hung tasks have been failed, and a thread of its own
-    /// has lost the slot, with its other tasks.
+    /// Returns any alert, and when to check again. On a hang it fails the hung tasks. An occupant with its own thread
+    /// also loses the slot, and its other tasks fail too.
     pub(super) fn check_for_hang(&self, now: Instant) -> Option<(Option<Alert>, Instant)> {
         let mut state = self.state.lock();
-        let since = state.dues.oldest();
+        let since = state.pending.oldest();
         let alert = state.detector.as_mut()?.check(since, now);
         let detector = state.detector?;
         if alert != Some(Alert::Hung) {
@@ -174,11 +176,11 @@ impl Slot {
         let (ids, occupant): (Vec<u32>, _) = if self.settings.has_own_thread {
             (state.senders.keys().copied().collect(), state.occupant.take())
         } else {
-            let due = state.dues.due_by(now - detector.limit());
+            let due = state.pending.due_by(now - detector.limit());
             (due.into_iter().map(|id| id as u32).collect(), state.occupant.clone())
         };
         let senders: Vec<_> = ids.iter().filter_map(|&id| self.remove(&mut state, id)).collect();
-        let next = detector.next_check(state.dues.oldest(), now);
+        let next = detector.next_check(state.pending.oldest(), now);
         drop(state);
         for (occupant, &task) in occupant.iter().cycle().zip(&ids) {
             occupant.send_part(Ok(Either::B(ScriptNotice { task, is_cancelled: true })), None);
@@ -197,12 +199,14 @@ impl Slot {
     pub(super) fn close(&self) {
         let mut state = self.state.lock();
         state.is_closed = true;
-        state.occupant.clone().into_iter().for_each(|occupant| occupant.send(Ok(())));
-        self.changed.wait_while_for(&mut state, |state| state.occupant.is_some(), PATIENCE);
+        if let Some(occupant) = state.occupant.clone() {
+            occupant.send(Ok(()));
+        }
+        self.changed.wait_while_for(&mut state, |state| state.occupant.is_some(), OCCUPANT_TIMEOUT);
     }
 }
 
-/// Held by a port. Dropping it leaves the slot empty.
+/// A thread's hold on a slot. Dropping it leaves the slot empty.
 pub(crate) struct Occupancy {
     slot: Arc<Slot>,
     generation: u64,
