@@ -52,7 +52,8 @@ export async function readOnnx(
       problems.push({ message: `its weights are in ${name}, which is outside its folder`, fix });
       continue;
     }
-    const [found, needed = 0] = [await stat(join(dirname(path), name)).catch(() => undefined), externalFiles[name]];
+    const found = await stat(join(dirname(path), name)).catch(() => undefined);
+    const needed = externalFiles[name] ?? 0;
     if (found && found.size >= needed) continue;
     const fault = found ? `is cut off: it has ${found.size} of ${needed} bytes` : 'is not beside it';
     // Match only the exact name, since another model's weights might load without an error.

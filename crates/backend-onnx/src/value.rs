@@ -77,7 +77,8 @@ impl Value {
         };
         let element = element(datatype);
         let (Operand::Host(strings), DataType::Bytes) = (operand, datatype) else {
-            let (create, start) = (api().CreateTensorWithDataAsOrtValue, start.cast_mut().cast());
+            let create = api().CreateTensorWithDataAsOrtValue;
+            let start = start.cast_mut().cast();
             // SAFETY: the data matches the shape and type, and inputs are only read.
             unsafe { check(create(memory, start, length, shape.as_ptr(), shape.len(), element, &mut value.raw)) }?;
             return Ok(value);

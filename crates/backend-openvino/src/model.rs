@@ -69,7 +69,8 @@ impl Model {
 
     /// The name that [`Model::tensors`] uses for the tensor that is also called `alias`.
     pub(crate) fn primary_name(&self, side: Side, alias: &str) -> Option<String> {
-        let (api, alias) = (self.api, c_string(alias).ok()?);
+        let api = self.api;
+        let alias = c_string(alias).ok()?;
         let by_name = match side {
             Side::Input => api.ov_model_const_input_by_name,
             Side::Output => api.ov_model_const_output_by_name,
@@ -102,7 +103,8 @@ impl Model {
 
     /// Makes the model take or return a tensor as `datatype`, by adding a conversion from or to its own type.
     pub(crate) fn convert(&mut self, side: Side, index: usize, datatype: DataType) -> Result<()> {
-        let (api, Some(element)) = (self.api, ffi::element(datatype)) else { return Ok(()) };
+        let api = self.api;
+        let Some(element) = ffi::element(datatype) else { return Ok(()) };
         let (get_info, free_info, get_tensor, free_tensor, set_type) = match side {
             Side::Input => (
                 api.ov_preprocess_prepostprocessor_get_input_info_by_index,

@@ -53,7 +53,8 @@ impl Frame {
 
     pub(crate) fn send(&self, mut socket: &UnixStream) -> io::Result<()> {
         let Some(file) = &self.shared else { return socket.write_all(&self.bytes) };
-        let (descriptors, mut space) = ([file.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let descriptors = [file.as_fd()];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&descriptors));
         let sent = retry_on_intr(|| sendmsg(socket, &[IoSlice::new(&self.bytes)], &mut control, SendFlags::empty()))?;
@@ -63,7 +64,8 @@ impl Frame {
 
 /// Reads one frame. It never reads into the next frame, since that frame's file descriptor would be lost.
 pub(crate) fn receive<Message: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(Message, Bytes)> {
-    let (mut header, mut space) = ([0; HEADER_BYTES], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+    let mut header = [0; HEADER_BYTES];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let start = retry_on_intr(|| recvmsg(socket, &mut [IoSliceMut::new(&mut header)], &mut control, RECEIVE_FLAGS))?;
     let shared = control.drain().find_map(|message| match message {

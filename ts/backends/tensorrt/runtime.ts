@@ -61,7 +61,7 @@ export async function identify(engine: Engine, library: string): Promise<TensorR
   return found;
 }
 
-/** A library beside TensorRT's own, and of its major version, since a system's folder may hold several releases. */
+/** Finds a library beside TensorRT's own with the same major version, since a folder may hold several releases. */
 function findCompanion({ library, version }: TensorRt, name: string): Promise<string | undefined> {
   return findIn(dirname(library), new RegExp(`^${name}\\.so\\.${Number.parseInt(version, 10)}\\b`));
 }
