@@ -1,0 +1,111 @@
+//! The image step's resizing, cropping and channel order.
+
+use std::io::Cursor;
+
+use image::{ImageFormat, RgbImage};
+use nereid_backend::Answer;
+use nereid_backend_steps::{Filter, Geometry, Pixels, Resize, Size};
+use nereid_status::Result;
+
+use crate::harness::{assert_floats, assert_invalid, output, run, strings};
+
+/// A step whose output values are the resized image's bytes.
+fn step(resize: Resize, filter: Filter, crop: Option<Size>) -> Pixels {
+    Pixels {
+        geometry: Geometry { resize, filter, crop },
+        scale: 1.0,
+        mean: [0.0; 3],
+        deviation: [1.0; 3],
+        channels_last: false,
+        blue_first: false,
+        max_pixels: 1000,
+        max_request_pixels: 1000,
+    }
+}
+
+fn size(width: u32, height: u32) -> Size {
+    Size { width, height }
+}
+
+fn png(width: u32, rgb: Vec<u8>) -> Vec<u8> {
+    let image = RgbImage::from_raw(width, rgb.len() as u32 / 3 / width, rgb).expect("the bytes fill whole rows");
+    let mut file = Cursor::new(Vec::new());
+    image.write_to(&mut file, ImageFormat::Png).expect("writing to memory succeeds");
+    file.into_inner()
+}
+
+fn grey_png(width: u32, levels: &[u8]) -> Vec<u8> {
+    png(width, levels.iter().flat_map(|&level| [level; 3]).collect())
+}
+
+fn preprocess(step: Pixels, files: &[Vec<u8>]) -> Result<Answer> {
+    run(step, [("image", strings(files))])
+}
+
+#[test]
+fn each_filter_halves_a_row_with_its_own_weights() {
+    // The bilinear weights of the three nearest pixels are 3/7, 3/7 and 1/7.
+    for (filter, expected) in
+        [(Filter::Nearest, [70.0, 210.0]), (Filter::Box, [35.0, 175.0]), (Filter::Bilinear, [50.0, 160.0])]
+    {
+        let answer = preprocess(step(Resize::Exact(size(2, 1)), filter, None), &[grey_png(4, &[0, 70, 140, 210])]);
+        assert_floats(&answer.unwrap(), "pixel_values", &[1, 3, 1, 2], &expected.repeat(3));
+    }
+}
+
+#[test]
+fn resizing_the_shortest_edge_keeps_the_aspect_ratio_and_rounds_down() {
+    // The long side becomes 7 × 2 ÷ 3 = 4.67.
+    for (width, shape) in [(7, [1, 3, 2, 4]), (3, [1, 3, 4, 2])] {
+        let answer = preprocess(step(Resize::ShortestEdge(2), Filter::Bilinear, None), &[grey_png(width, &[9; 21])]);
+        assert_eq!(output(&answer.unwrap(), "pixel_values").shape(), shape);
+    }
+}
+
+#[test]
+fn a_crop_is_centred_and_an_odd_margin_is_larger_on_the_right() {
+    let levels: Vec<u8> = (0..15).collect();
+    for filter in [Filter::Nearest, Filter::Bilinear] {
+        let answer = preprocess(step(Resize::None, filter, Some(size(2, 1))), &[grey_png(5, &levels)]);
+        assert_floats(&answer.unwrap(), "pixel_values", &[1, 3, 1, 2], &[6.0, 7.0].repeat(3));
+    }
+}
+
+#[test]
+fn the_crop_is_taken_from_the_resized_image() {
+    // Halving gives one row of 10, 50 and 90.
+    let file = grey_png(6, &[0, 20, 40, 60, 80, 100].repeat(2));
+    let answer = preprocess(step(Resize::ShortestEdge(1), Filter::Box, Some(size(1, 1))), &[file]);
+    assert_floats(&answer.unwrap(), "pixel_values", &[1, 3, 1, 1], &[50.0; 3]);
+}
+
+#[test]
+fn each_channel_is_normalized_by_its_own_settings_in_every_layout() {
+    // Red becomes 4 and 19, green 4 and 11.5, and blue 3 and 6.75.
+    for (channels_last, blue_first, shape, expected) in [
+        (false, false, [1, 3, 1, 2], [4.0, 19.0, 4.0, 11.5, 3.0, 6.75]),
+        (false, true, [1, 3, 1, 2], [3.0, 6.75, 4.0, 11.5, 4.0, 19.0]),
+        (true, false, [1, 1, 2, 3], [4.0, 4.0, 3.0, 19.0, 11.5, 6.75]),
+    ] {
+        let unchanged = step(Resize::None, Filter::Nearest, None);
+        let step = Pixels {
+            scale: 0.5,
+            mean: [1.0, 2.0, 3.0],
+            deviation: [1.0, 2.0, 4.0],
+            channels_last,
+            blue_first,
+            ..unchanged
+        };
+        let answer = preprocess(step, &[png(2, vec![10, 20, 30, 40, 50, 60])]);
+        assert_floats(&answer.unwrap(), "pixel_values", &shape, &expected);
+    }
+}
+
+#[test]
+fn an_image_that_is_too_small_to_crop_or_unlike_the_others_is_refused() {
+    let files = [grey_png(2, &[0; 4]), grey_png(4, &[0; 4])];
+    let cropping = step(Resize::None, Filter::Nearest, Some(size(2, 2)));
+    assert_invalid(preprocess(cropping, &files), "the image is 4x1, which is too small to crop to 2x2");
+    let unchanged = step(Resize::None, Filter::Nearest, None);
+    assert_invalid(preprocess(unchanged, &files), "the image becomes 4x1, and those before it 2x2");
+}
