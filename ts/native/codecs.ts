@@ -1,6 +1,6 @@
 /** The addon's parsers and encoders for the network protocols. None of them needs an engine. */
 
-import type { Expansion } from './addon.js';
+import type { Decompression } from './addon.js';
 import { addon, addonFunction } from './loader.js';
 
 export const parseHead = addonFunction('parseHead');
@@ -13,7 +13,7 @@ export function maxHeaders(): number {
   return addon().MAX_HEADERS;
 }
 
-/** Copies a compressed body, for `engine.transport.expand` to decompress in steps. */
-export function createExpansion(body: Uint8Array, coding: 'gzip' | 'deflate'): Expansion {
-  return new (addon().Expansion)(body, coding);
+/** Copies a compressed body, for `engine.transport.decompress` to decompress in steps. */
+export function createDecompression(body: Uint8Array, coding: 'gzip' | 'deflate'): Decompression {
+  return new (addon().Decompression)(body, coding);
 }

@@ -2,7 +2,7 @@
 
 import { closed, NereidError } from '../base/errors.js';
 import type { Logger } from '../base/logger.js';
-import type { EngineHandle, Failure, LogMessage, Question, Ticket, TraceRecord } from './addon.js';
+import type { EngineHandle, Failure, LogMessage, OwnerCall, Ticket, TraceRecord } from './addon.js';
 import { toError } from './errors.js';
 import { addon } from './loader.js';
 import { releaseUnwanted } from './reply-reader.js';
@@ -12,7 +12,7 @@ export type Callback<T> = (error: NereidError | undefined, value: T) => void;
 
 /** What the thread that created the engine does on behalf of all threads. */
 export interface OwnerHooks {
-  answer(question: Question): void;
+  answer(call: OwnerCall): void;
   record(trace: TraceRecord): void;
 }
 
@@ -38,6 +38,7 @@ export type Promised<Methods> = {
 const FAILURE = 1;
 const PART = 2;
 
+/** Holds this thread's handle to the engine, and routes each result to the callback that awaits its ticket. */
 export class Dispatcher {
   readonly handle: EngineHandle;
   hooks: OwnerHooks | undefined;
@@ -158,8 +159,8 @@ export class Dispatcher {
       this.#logger[level](text);
     } else if (ticket === addon().TRACE_TICKET) {
       this.hooks?.record(value as TraceRecord);
-    } else if (ticket === addon().QUESTION_TICKET) {
-      this.hooks?.answer(value as Question);
+    } else if (ticket === addon().OWNER_CALL_TICKET) {
+      this.hooks?.answer(value as OwnerCall);
     } else {
       releaseUnwanted(value);
     }

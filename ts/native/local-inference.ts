@@ -27,7 +27,7 @@ export class LocalInference {
     });
   }
 
-  /** Gives the last response. `left` ends it too, for a caller that has stopped iterating. */
+  /** Runs a request, and resolves with its last response. `left` cancels it if a stream's caller stops iterating. */
   #call(
     model: string,
     request: InferRequest,

@@ -16,7 +16,7 @@ export function monitoringCalls(dispatcher: Dispatcher) {
       'unreadBytes',
       'customMetrics',
       'countRefusal',
-      'sample',
+      'setTraceSampling',
     ),
   };
 }

@@ -7,12 +7,12 @@ export const releaseBuffer = addonFunction('release');
 /** Reads a reply in fragments. A long one stays in the engine, where it counts as unread until it is released. */
 export class ReplyReader {
   #remainingBytes: number;
-  /** What is left of the current fragment. */
+  /** The unread chunks of the current fragment. */
   #chunks: Buffer[];
   #lent: ArrayBuffer[] = [];
   readonly #tail: ReplyTail | undefined;
 
-  /** `prefix` is read before the reply. */
+  /** `prefix` is extra bytes that come before the reply. */
   constructor(reply: EncodedReply | Buffer, prefix?: Buffer) {
     if (Buffer.isBuffer(reply)) {
       this.#chunks = [reply];
@@ -28,7 +28,7 @@ export class ReplyReader {
     return this.#remainingBytes;
   }
 
-  /** Up to `maxBytes` of the next bytes, without a copy. They are valid until the next read, or `release`. */
+  /** Reads up to `maxBytes`, without a copy. They are valid until the next read, or `release`. */
   borrow(maxBytes: number): Buffer[] {
     if (this.#chunks.length === 0 && this.#tail) this.#chunks = this.#hold(this.#tail.lendFragment());
     const taken: Buffer[] = [];
@@ -45,7 +45,7 @@ export class ReplyReader {
     return taken;
   }
 
-  /** The next bytes, in a buffer that the caller keeps. */
+  /** Reads up to `maxBytes` into a new buffer, which the caller may keep. */
   copy(maxBytes = Infinity): Buffer {
     const bytes = Buffer.allocUnsafe(Math.min(maxBytes, this.#remainingBytes));
     for (let at = 0; at < bytes.length; )
@@ -53,14 +53,14 @@ export class ReplyReader {
     return bytes;
   }
 
-  /** Call it once no write reads borrowed bytes any more. */
+  /** Frees the reply's memory. Call it only when no write of borrowed bytes is in progress. */
   release(): void {
     this.#chunks = this.#hold([]);
     this.#tail?.discard();
     this.#remainingBytes = 0;
   }
 
-  /** Ends the loan of the last fragment, and takes that of the next. */
+  /** Gives the previous fragment back to Rust, and holds `fragment` in its place. */
   #hold(fragment: ArrayBuffer[]): Buffer[] {
     for (const buffer of this.#lent) releaseBuffer(buffer);
     this.#lent = fragment;
@@ -68,7 +68,7 @@ export class ReplyReader {
   }
 }
 
-/** For the value of a cancelled ticket. If it is a reply, it would count as unread until it was garbage collected. */
+/** Frees the result of a cancelled call. A long reply would otherwise count as unread until it was garbage collected. */
 export function releaseUnwanted(value: unknown): void {
   if (Array.isArray((value as Partial<EncodedReply> | undefined)?.head))
     new ReplyReader(value as EncodedReply).release();

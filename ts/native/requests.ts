@@ -24,10 +24,10 @@ export function requestCalls(dispatcher: Dispatcher) {
   return {
     ...dispatcher.syncMethods(
       'checkJson',
-      'holdBody',
+      'reserveBody',
       'beginSession',
       'endSession',
-      'isResponseRoomNeeded',
+      'isResponseBudgetContended',
       'waitingFor',
     ),
 

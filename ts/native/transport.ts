@@ -8,7 +8,7 @@ export type TransportCalls = ReturnType<typeof transportCalls>;
 
 export function transportCalls(dispatcher: Dispatcher) {
   return {
-    ...dispatcher.asyncMethods('expand', 'compress'),
+    ...dispatcher.asyncMethods('decompress', 'compress'),
 
     /** Starts a gRPC server. `closed` resolves once it has stopped, and keeps the process alive until then. */
     listenGrpc(options: GrpcOptions): { server: GrpcServer; closed: Promise<void> } {

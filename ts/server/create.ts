@@ -29,11 +29,11 @@ export async function createServer<Models extends ModelsTypes = AnyModels>(
   return (await startServer(options)) as unknown as Server<Models>;
 }
 
-/** What the command adds to a start. */
+/** Hooks with which `nereid serve` steps into the server's start. */
 export interface StartHooks {
-  /** Gets the server while it is live, and not yet ready. */
+  /** Called before any model loads, while the server is live but not yet ready. */
   beforeLoading?: ((server: Server) => Promise<unknown>) | undefined;
-  /** Gets what decides the loads, before the first. */
+  /** Called with the model manager before the first load. */
   onManager?: (manager: ModelManager, context: LoadContext) => void;
 }
 
@@ -74,7 +74,7 @@ export function attachServer<Models extends ModelsTypes = AnyModels>(engineId: n
   throw new NereidError('UNAVAILABLE', `no server with engineId ${engineId} is open in this process`);
 }
 
-/** For the commands that serve nothing. */
+/** Runs `use` with a temporary engine, for commands that serve nothing. */
 export async function withEngine<T>(settings: Settings, use: (engine: Engine) => Promise<T>): Promise<T> {
   const engine = createEngine(settings);
   return use(engine).finally(() => engine.detach());
@@ -94,6 +94,7 @@ function createEngine(settings: Settings): Engine {
   return Engine.create(options, settings.logger);
 }
 
+/** The server that `createServer` returns, which also loads and unloads models. */
 class OwningServer extends Frontend implements Omit<Server, 'register'> {
   readonly engineId: number;
   readonly on = this.#subscriber('on');

@@ -1,8 +1,8 @@
-/** One thread's face of an engine: library calls, the ports, and their orderly end. */
+/** One thread's front end to an engine: library calls, the listening ports, and graceful shutdown. */
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { HttpApi } from '../api/http/api.js';
-import { SocketApi } from '../api/ws/api.js';
+import { WebSocketApi } from '../api/ws/api.js';
 import { closed } from '../base/errors.js';
 import { type Logger, SILENT } from '../base/logger.js';
 import { checkOptions, NUMBER } from '../base/rules.js';
@@ -18,7 +18,7 @@ import type { AttachedServer, CloseOptions } from './types.js';
 
 export const DEFAULT_CLOSE_TIMEOUT_MS = 30_000;
 
-/** After the timeout, how long the errors get to reach their callers. */
+/** After a close has timed out, how long the resulting errors get to reach their clients. */
 const FLUSH_MS = 250;
 
 /** How long the last traces get to reach a collector. */
@@ -34,18 +34,18 @@ export class Frontend extends LocalInference implements AttachedServer {
   readonly #service: Service;
   readonly #owner: Owner | undefined;
   readonly #logger: Logger;
-  readonly #sockets: SocketApi;
+  readonly #sockets: WebSocketApi;
   readonly #endpoints = new Set<Endpoint>();
   #closed: Promise<void> | undefined;
 
-  /** With an `owner`, closing this closes the engine. */
+  /** `owner` is given on the thread that created the engine, where closing this front end closes the engine. */
   constructor(engine: Engine, owner?: Owner, logger: Logger = SILENT) {
     super(engine);
     this.#engine = engine;
     this.#service = new Service(engine);
     this.#owner = owner;
     this.#logger = logger;
-    this.#sockets = new SocketApi(this.#service);
+    this.#sockets = new WebSocketApi(this.#service);
     this.#endpoints.add(this.#sockets);
     const policy = new AccessPolicy(this.#service);
     const mount = (hasControl: boolean): AttachedServer['handler'] => {
@@ -75,7 +75,9 @@ export class Frontend extends LocalInference implements AttachedServer {
   }
 
   async #close(delayMs: number, timeoutMs: number): Promise<void> {
-    const [engine, owner, endpoints] = [this.#engine, this.#owner, [...this.#endpoints]];
+    const engine = this.#engine;
+    const owner = this.#owner;
+    const endpoints = [...this.#endpoints];
     if (owner) engine.lifecycle.announceClosing();
     if (delayMs > 0) {
       for (const endpoint of endpoints) endpoint.stopKeepingAlive?.();

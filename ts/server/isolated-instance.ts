@@ -29,7 +29,7 @@ process.chdir(order.directory);
 
 const settings = resolveOptions({ ...order.options, logger: serversLogger() });
 await withEngine(settings, serve);
-// Whatever timers and sockets the model has left.
+// Exit even if the model has left timers or sockets open.
 process.exit();
 
 function serversLogger(): Logger {

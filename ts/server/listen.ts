@@ -3,12 +3,12 @@
 import { GrpcListener } from '../api/grpc/listener.js';
 import { forbidden, isHealthCheck } from '../api/http/api.js';
 import type { Handler } from '../api/http/messages.js';
-import { Connections } from '../api/http/port/connections.js';
-import { apiHandlers, type PortContext } from '../api/http/port/handlers.js';
-import { Listener } from '../api/http/port/listener.js';
-import { Threads } from '../api/http/port/threads.js';
-import { checkTls } from '../api/http/port/tls.js';
 import { HttpError, sendError } from '../api/http/reply.js';
+import { Connections } from '../api/http/transport/connections.js';
+import { type ApiContext, apiHandlers } from '../api/http/transport/handlers.js';
+import { Listener } from '../api/http/transport/listener.js';
+import { ThreadedConnections } from '../api/http/transport/threads.js';
+import { checkTls } from '../api/http/transport/tls.js';
 import { checkOptions } from '../base/rules.js';
 import { DEFAULT_PORTS, LISTEN_DEFAULTS, LISTEN_RULES, type ListenOptions } from '../options/listen.js';
 import type { TlsOptions } from '../options/tls.js';
@@ -19,30 +19,32 @@ import type { Service } from '../service/service.js';
 /** The ports that were opened. */
 export type Listening = Omit<ListenOptions, 'grpc' | 'httpThreadCount' | 'httpTls'>;
 
+/** Something that holds client connections, which the server shuts down in stages when it closes. */
 export interface Endpoint {
   /** Ends each connection with its next answer, so that its caller comes back through the load balancer. */
   stopKeepingAlive?(): void;
   /** Stops accepting, and resolves when every connection has had its answers and closed. */
   drain(): Promise<void>;
-  /** Fails the requests that it awaits on other threads. */
+  /** Fails the requests that are in flight on its worker threads. */
   abort?(): void;
   destroy(): void;
 }
 
-interface Port {
+/** A port to open. */
+interface PortRequest {
   kind: keyof typeof DEFAULT_PORTS;
   port: number;
   address: BindAddress;
 }
 
-/** Checks the options, and gives the ports that they ask for. */
-export async function resolvePorts(options: ListenOptions): Promise<Port[]> {
+/** Checks the options, and returns the ports that they ask for. */
+export async function resolvePorts(options: ListenOptions): Promise<PortRequest[]> {
   checkOptions(options, LISTEN_RULES, 'the options of listen');
   if (options.httpTls) checkTls(options.httpTls);
   const { grpcPort, metricsPort, httpAddress = LISTEN_DEFAULTS.httpAddress } = options;
   const { httpPort = (grpcPort ?? metricsPort) === undefined ? DEFAULT_PORTS.http : undefined } = options;
   const numbers = { http: httpPort, grpc: grpcPort, metrics: metricsPort };
-  const ports: Port[] = [];
+  const ports: PortRequest[] = [];
   for (const kind of ['http', 'grpc', 'metrics'] as const) {
     const port = numbers[kind];
     if (port === undefined) continue;
@@ -51,11 +53,11 @@ export async function resolvePorts(options: ListenOptions): Promise<Port[]> {
   return ports;
 }
 
-/** Each port joins `endpoints` before it opens, so that a `close` meanwhile finds it. */
+/** Opens the ports. Each joins `endpoints` before it opens, so that a `close` meanwhile finds it. */
 export async function openPorts(
-  ports: readonly Port[],
+  ports: readonly PortRequest[],
   options: ListenOptions,
-  context: PortContext,
+  context: ApiContext,
   endpoints: Set<Endpoint>,
 ): Promise<Listening> {
   const { service } = context;
@@ -80,32 +82,32 @@ export async function openPorts(
   throw failure.reason;
 }
 
-function apiListener(context: PortContext, address: BindAddress, options: ListenOptions): Listener {
+function apiListener(context: ApiContext, address: BindAddress, options: ListenOptions): Listener {
   const { service, logger } = context;
   const { httpThreadCount = LISTEN_DEFAULTS.httpThreadCount, httpTls: tls } = options;
   const settings = { ...service.settings, tls };
   const handlers = apiHandlers(context, address);
   const engineId = service.engine.lifecycle.engineInfo().id;
-  const host =
+  const pool =
     httpThreadCount === 1
       ? new Connections(handlers, settings)
-      : new Threads({ engineId, address, settings }, httpThreadCount, logger);
-  return new Listener(host, surplusConnections(service, handlers.http, tls), settings.maxConnections);
+      : new ThreadedConnections({ engineId, address, settings }, httpThreadCount, logger);
+  return new Listener(pool, overflowConnections(service, handlers.http, tls), settings.maxConnections);
 }
 
 function metricsListener(service: Service, address: BindAddress): Listener {
   const { settings } = service;
   const http = metricsHandler(service, new AccessPolicy(service, address));
-  return new Listener(new Connections({ http }, settings), surplusConnections(service, http), settings.maxConnections);
+  return new Listener(new Connections({ http }, settings), overflowConnections(service, http), settings.maxConnections);
 }
 
-function surplusConnections(service: Service, http: Handler, tls?: TlsOptions): Connections {
-  const hasty = { ...service.settings, tls, headerTimeoutSecs: 1, bodyTimeoutSecs: 1 };
-  return new Connections({ http: surplusHandler(service, http) }, hasty);
+function overflowConnections(service: Service, http: Handler, tls?: TlsOptions): Connections {
+  const shortTimeouts = { ...service.settings, tls, headerTimeoutSecs: 1, bodyTimeoutSecs: 1 };
+  return new Connections({ http: overflowHandler(service, http) }, shortTimeouts);
 }
 
-/** A full port must not look dead to its probes. */
-function surplusHandler({ engine, settings }: Service, http: Handler): Handler {
+/** Answers 503 on a connection past the limit, but serves health checks, so that a busy server does not look dead. */
+function overflowHandler({ engine, settings }: Service, http: Handler): Handler {
   return (request, response) => {
     if (isHealthCheck(request)) return http(request, response);
     const problem = `this port has its limit of ${settings.maxConnections} connections`;

@@ -1,4 +1,4 @@
-/** The thread that created an engine: it keeps the models, settings and metrics, and answers for them to every front end. */
+/** The owner is the thread that created an engine. It keeps the models, settings and metrics for every front end. */
 
 import { answerGrpc } from '../api/grpc/methods.js';
 import type { LoadContext } from '../backends/context.js';
@@ -8,7 +8,7 @@ import { ModelManager } from '../models/control/manager.js';
 import { readOverrides } from '../models/control/overrides.js';
 import { Poller } from '../models/control/polling.js';
 import { removeSnapshots } from '../models/load/load.js';
-import type { Question } from '../native/addon.js';
+import type { OwnerCall } from '../native/addon.js';
 import { toFailure } from '../native/errors.js';
 import { releaseBuffer } from '../native/reply-reader.js';
 import { changeLogSettings } from '../service/log-settings.js';
@@ -65,29 +65,29 @@ export class Owner {
     this.manager = new ModelManager(context);
     this.#tracing = new Tracing(engine, settings.trace, settings.logger);
     this.#metrics = new Metrics(context, this.manager);
-    engine.setHooks({ answer: (question) => this.#answer(question), record: (trace) => this.#tracing.record(trace) });
+    engine.setHooks({ answer: (call) => this.#answer(call), record: (trace) => this.#tracing.record(trace) });
   }
 
-  /** Call it once the first load is over. */
+  /** Starts polling the repositories, in poll mode. Call it once the first load is over. */
   watch(): void {
     const { settings } = this.#context;
     if (settings.modelControlMode === 'poll' && !this.#isInterrupted) this.#poller = new Poller(this.manager, settings);
   }
 
-  /** Ends polls and downloads, which a request that waits for one would make a drain wait for too. */
+  /** Stops polling and cancels downloads, so that a request that waits for one does not hold up the drain. */
   interrupt(): void {
     this.#isInterrupted = true;
     this.#poller?.stop();
     this.manager.repositories.interrupt();
   }
 
-  /** Ends changes to the models, and waits for those under way. */
+  /** Refuses further loads and unloads, and waits for those in progress. */
   stop(): Promise<void> {
     this.#poller?.stop();
     return this.manager.close();
   }
 
-  /** Call it once no request is left. */
+  /** Flushes the traces and removes temporary files. Call it once no request is left. */
   async close(): Promise<void> {
     void this.stop();
     this.#metrics.close();
@@ -95,17 +95,18 @@ export class Owner {
     await Promise.all([this.#tracing.close(), this.manager.repositories.removeCopies(), ...snapshots]);
   }
 
-  async #answer(question: Question): Promise<void> {
-    const [{ method }, attachments] = [question, question.takeAttachments()];
+  async #answer(call: OwnerCall): Promise<void> {
+    const { method } = call;
+    const attachments = call.takeAttachments();
     try {
-      const values = JSON.parse(question.takeArguments());
-      const call = this.calls[method as keyof OwnerCalls] as ((...values: unknown[]) => unknown) | undefined;
-      const json = call
-        ? JSON.stringify((await call(...values)) ?? null)
+      const values = JSON.parse(call.takeArguments());
+      const handler = this.calls[method as keyof OwnerCalls] as ((...values: unknown[]) => unknown) | undefined;
+      const json = handler
+        ? JSON.stringify((await handler(...values)) ?? null)
         : await answerGrpc(this.#service, method, { ...values, ...(attachments.length > 0 && { attachments }) });
-      question.answer(json);
+      call.answer(json);
     } catch (error) {
-      question.fail(toFailure(error));
+      call.fail(toFailure(error));
       if (!(error instanceof NereidError)) this.#context.settings.logger.error(String((error as Error).stack));
     } finally {
       for (const [, bytes] of attachments) releaseBuffer(bytes);

@@ -22,7 +22,7 @@ export interface AttachedServer<Models extends ModelsTypes = AnyModels> extends 
    * are not its own.
    */
   readonly handler: (request: IncomingMessage, response: ServerResponse, next?: () => void) => void;
-  /** As `handler`, with loads, unloads, shared memory, and trace and log settings. Mount it behind your own login. */
+  /** Like `handler`, but with the routes for loads, unloads, shared memory, and trace and log settings. Mount it behind your own login. */
   readonly controlHandler: (request: IncomingMessage, response: ServerResponse, next?: () => void) => void;
   /** The WebSocket API, for the `upgrade` event of a server of your own. `next` is as for `handler`. */
   readonly upgrade: (request: IncomingMessage, socket: Duplex, head: Buffer, next?: () => void) => void;
@@ -37,7 +37,7 @@ type Subscribe<Self> = <Name extends keyof ServerEvents>(
 ) => Self;
 
 export interface Server<Models extends ModelsTypes = AnyModels> extends AttachedServer<Models> {
-  /** Those that have been loaded, or tried, as they are now. */
+  /** The current status of every model that has been loaded, or has failed to load. */
   readonly models: readonly ModelStatus[];
   /** Pass this to `attachServer` in a worker thread. */
   readonly engineId: number;

@@ -1,4 +1,4 @@
-/** From an address setting to the IP addresses that a port binds to. */
+/** Resolves an address setting to the IP addresses that a port binds to. */
 
 import { lookup } from 'node:dns/promises';
 import { BlockList } from 'node:net';
@@ -6,7 +6,7 @@ import { messageOf, NereidError } from '../base/errors.js';
 import { EVERY_ADDRESS } from '../options/listen.js';
 
 export interface BindAddress {
-  /** The setting, which may be a name. */
+  /** The address as it was given, which may be a host name. */
   name: string;
   ip: string;
   /** A second address for the same port, which is left out if the machine lacks it. */

@@ -1,4 +1,4 @@
-/** The logging extension. */
+/** The protocol's logging extension, which reads and changes the log settings. */
 
 import { NereidError } from '../base/errors.js';
 import { LOG_FORMATS, type LogSettings } from '../base/logger.js';
@@ -13,7 +13,7 @@ const KEYS: Record<string, [keyof LogSettings, Rule]> = {
   log_format: ['format', oneOf(...LOG_FORMATS)],
 };
 
-/** Makes all the changes or none, and gives every setting. */
+/** Applies all the changes or none, and returns every log setting. */
 export function changeLogSettings(
   settings: LogSettings,
   changes: Record<string, unknown>,

@@ -12,14 +12,14 @@ export interface OwnerCalls {
   isLoadable(model: string, version: string): Promise<boolean>;
   index(readyOnly: boolean): Promise<IndexEntry[]>;
   load(model: string, parameters: unknown): Promise<void>;
-  /** A load that the code of the model `caller` asks for. */
+  /** Loads a model at the request of the model `caller`'s own code. */
   loadFor(caller: string, model: string, parameters: unknown): Promise<void>;
   isReady(model: string, version: string): Promise<boolean>;
   unload(model: string, parameters?: unknown): Promise<void>;
-  /** Applies `changes`, and gives the settings as they then are. */
+  /** Applies `changes`, and returns the settings as they then are. */
   traceSettings(model: string, changes: unknown): Record<string, string | readonly string[]>;
-  /** Applies `changes`, and gives the settings as they then are. */
+  /** Applies `changes`, and returns the settings as they then are. */
   logSettings(changes: Record<string, unknown>): Record<string, unknown>;
-  /** In Prometheus's text format. */
+  /** The metrics, in Prometheus's text format. */
   metrics(): Promise<string>;
 }

@@ -1,4 +1,4 @@
-/** What a port or a mounted handler refuses because of who can reach it: hosts, web pages and remote control. */
+/** Guards a port or a mounted handler against DNS rebinding, cross-site requests and unauthorized remote control. */
 
 import type { IncomingHttpHeaders } from 'node:http';
 import { cannotBeRebound, hostName } from '../options/hosts.js';
@@ -16,7 +16,7 @@ const REMOTE_CONTROL = {
 
 export type RemoteControlApi = keyof typeof REMOTE_CONTROL;
 
-/** Each check gives what is wrong, if anything. */
+/** The access checks of one port or mounted handler. Each returns why a request is refused, or undefined to allow it. */
 export class AccessPolicy {
   /** The names that `Host` may have, besides those that cannot be rebound. Undefined if it may have any. */
   readonly allowedHosts: string[] | undefined;
@@ -24,25 +24,25 @@ export class AccessPolicy {
   readonly #origins: Set<string | undefined>;
   readonly #isMounted: boolean;
   readonly #allowsRemoteControl: boolean;
-  /** Most requests repeat the `Host` that last passed. */
+  /** The last `Host` that was allowed, cached because most requests repeat it. */
   #lastHost: string | undefined;
 
   /** `address` is that of the port. A mounted handler has none, and anyone may be able to reach it. */
   constructor({ settings, keys }: Service, address?: BindAddress) {
     const { allowHosts, allowOrigins, allowRemoteControl } = settings;
     const onLoopback = address !== undefined && isLoopback(address.ip);
-    // A host is named for a proxy, whose callers may be anywhere.
+    // An allowed host implies a proxy in front, whose callers may be anywhere.
     const isLocal = onLoopback && allowHosts.length === 0;
     const checksHost = (onLoopback || allowHosts.length > 0) && !allowHosts.includes('*');
     this.#ownNames = [...allowHosts, ...(address ? [address.name] : [])].map(hostName);
     this.allowedHosts = checksHost ? this.#ownNames : undefined;
     this.#origins = new Set(allowOrigins.map((origin) => normalOrigin(origin) ?? origin));
     this.#isMounted = address === undefined;
-    // With any keys, only a caller with a control key gets as far as that check.
+    // When keys are set, only a caller with a control key reaches `checkRemoteControl`.
     this.#allowsRemoteControl = isLocal || allowRemoteControl || keys.rules.has('control');
   }
 
-  /** A request with no `Host` passes, since every browser sends one. */
+  /** Refuses a foreign `Host`, against DNS rebinding. A request with none passes, since every browser sends one. */
   checkHost({ host }: IncomingHttpHeaders): string | undefined {
     if (!this.allowedHosts || !host || host === this.#lastHost) return undefined;
     if (!this.#isOwnHost(host)) {
@@ -57,18 +57,18 @@ export class AccessPolicy {
     return this.#origins.has('*') || this.#origins.has(normalOrigin(origin));
   }
 
-  /** Refuses a page that is neither allowed nor the server's own. */
+  /** Refuses a request from a web page whose origin is neither allowed nor the server's own. */
   checkOrigin(headers: IncomingHttpHeaders): string | undefined {
     const { origin, host } = headers;
     if (origin === undefined || this.allowsOrigin(origin)) return undefined;
     // Behind a proxy that rewrites `Host`, only the browser can tell, in a header that pages cannot set.
     const isSameOrigin = isOriginOf(origin, host) || headers['sec-fetch-site'] === 'same-origin';
-    // Only an app knows which names are its own.
+    // When mounted, any host may be the app's own, since only the app knows its names.
     if (isSameOrigin && (this.#isMounted || this.#isOwnHost(host))) return undefined;
     return `the origin ${origin.slice(0, 200)} may not call this server${originFix(normalOrigin(origin) ?? "'*'")}`;
   }
 
-  /** As `checkOrigin`, for a call that changes the server. `*` is not enough, nor is any name that an app may have. */
+  /** A stricter `checkOrigin`, for a call that changes the server: `*` does not count, nor does an app's unlisted host. */
   checkControlOrigin({ origin, host }: IncomingHttpHeaders): string | undefined {
     if (origin === undefined) return undefined;
     const normal = normalOrigin(origin);
@@ -76,7 +76,7 @@ export class AccessPolicy {
     return `the origin ${origin.slice(0, 200)} may not control this server${normal ? originFix(normal) : ''}`;
   }
 
-  /** `restrictions` are those of the caller's protocol. One on `api` serves as a control key for it. */
+  /** Refuses remote control unless it is allowed. One of the protocol's `restrictions` on `api` counts as a control key. */
   checkRemoteControl(api: RemoteControlApi, restrictions: readonly Restriction[]): string | undefined {
     if (this.#allowsRemoteControl || restrictions.some(({ apis }) => apis.includes(api))) return undefined;
     const fix = 'start it with --control-key-file or --allow-remote-control=true (apiKeys.control, allowRemoteControl)';

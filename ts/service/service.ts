@@ -32,7 +32,7 @@ const EXTENSIONS = [
 export interface Health {
   live: boolean;
   ready: boolean;
-  /** Why not. */
+  /** Why the server is not live or not ready. */
   problem?: string;
 }
 
@@ -44,7 +44,7 @@ export class Service {
 
   readonly #ownerCalls: OwnerCalls | undefined;
 
-  /** With `ownerCalls`, as on the owner's thread, arguments need not be JSON. */
+  /** `ownerCalls` is given on the thread that created the engine. They are then called directly, without JSON. */
   constructor(engine: Engine, ownerCalls?: OwnerCalls) {
     this.#ownerCalls = ownerCalls;
     this.engine = engine;
@@ -53,7 +53,7 @@ export class Service {
     this.sharedMemory = new SharedMemory(engine, this.settings.allowClientShm);
   }
 
-  /** For what only the thread that created the engine knows. */
+  /** Makes a call on the thread that created the engine, which keeps the models, settings and metrics. */
   async askOwner<Name extends keyof OwnerCalls>(
     name: Name,
     ...values: Parameters<OwnerCalls[Name]>
@@ -63,7 +63,8 @@ export class Service {
   }
 
   health(): Health {
-    const [health, fatal] = [this.engine.lifecycle.health(), this.engine.lifecycle.fatalError()];
+    const health = this.engine.lifecycle.health();
+    const fatal = this.engine.lifecycle.fatalError();
     // Still alive while it serves, or a liveness probe could cut the drain short.
     if (health === 'closing')
       return { live: !this.engine.isDetached, ready: false, problem: 'the server is shutting down' };
@@ -81,12 +82,12 @@ export class Service {
     return { name, versions, platform, inputs, outputs };
   }
 
-  /** Already JSON. */
+  /** A model's completed config, as JSON text. */
   async config(name: string, version?: string): Promise<string> {
     return (await this.#describe(name, version)).config;
   }
 
-  /** Gives why the model is not ready, if it is not. A probe loads nothing. */
+  /** Why a model is not ready, or undefined if it is. In lazy mode this does not load it. */
   async whyNotReady(name: string, version?: string): Promise<NereidError | undefined> {
     try {
       const { engine } = this;
@@ -115,7 +116,7 @@ export class Service {
     return this.settings.modelControlMode === 'lazy';
   }
 
-  /** In lazy mode this loads the model, since clients ask for its tensors before they send any. */
+  /** Describes a model. In lazy mode this loads it, since clients ask for its tensors before they send any. */
   async #describe(name: string, version?: string): Promise<ReturnType<typeof describeModel>> {
     for (let demands = this.#isLazy ? 3 : 0; ; demands--) {
       try {

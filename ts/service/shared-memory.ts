@@ -1,4 +1,4 @@
-/** The two shared memory extensions. Their regions share one set of names. */
+/** The protocol's system and CUDA shared memory extensions. Their regions share one namespace. */
 
 import { NereidError } from '../base/errors.js';
 import { checkOptions, fields, integer, STRING } from '../base/rules.js';
@@ -20,7 +20,7 @@ const BODIES = {
   ),
 };
 
-interface Body {
+interface RegisterBody {
   key?: string;
   offset?: number;
   raw_handle?: { b64: string };
@@ -37,7 +37,7 @@ export class SharedMemory {
     this.#isAllowed = isAllowed;
   }
 
-  /** Of the named region, or of all of the kind. */
+  /** The status of the named region, or with no name, of every region of this kind. */
   status(kind: RegionKind, name?: string): { name: string }[] {
     const regions = this.#find(kind, name);
     if (name && regions.length === 0)
@@ -54,7 +54,7 @@ export class SharedMemory {
   async register(kind: RegionKind, name: string, body: unknown): Promise<void> {
     this.#checkAllowed();
     checkOptions({ body }, { body: BODIES[kind] }, 'the request');
-    const { key, offset, raw_handle: handle, device_id: gpu, byte_size: byteSize } = body as Body;
+    const { key, offset, raw_handle: handle, device_id: gpu, byte_size: byteSize } = body as RegisterBody;
     const region = { name, key, offset, gpu, byteSize };
     await this.#engine.sharedMemory.registerRegion(region, handle && Buffer.from(handle.b64, 'base64'));
   }

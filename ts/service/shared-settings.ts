@@ -16,7 +16,7 @@ const KEYS = [
   'grpcRestrictedProtocol',
 ] as const;
 
-/** What front ends need of the settings. The engine carries it, since they may be on other threads. */
+/** The settings that front ends need. The engine stores them, since a front end may be on another thread. */
 export type SharedSettings = Pick<Settings, (typeof KEYS)[number]> & { keyDigests: ApiKeys };
 
 export function packSettings(settings: Settings): string {

@@ -1,8 +1,8 @@
 /** The statistics extension. perf_analyzer reads every one of these keys without checking that it exists. */
 
-import type { ComputeTallies, ModelStats, PoolUsage } from '../native/addon.js';
+import type { ComputeTotals, ModelStats, PoolUsage } from '../native/addon.js';
 
-function compute({ input, infer, output }: ComputeTallies): object {
+function compute({ input, infer, output }: ComputeTotals): object {
   return { compute_input: input, compute_infer: infer, compute_output: output };
 }
 

@@ -118,7 +118,7 @@ impl ServerConnection {
                 _ => Err(Error::internal("the worker got a command out of turn")),
             });
             let Some(outcome) = outcome.transpose() else { break };
-            self.done(id, outcome.map_err(|error| json!({ "message": error.message })));
+            self.done(id, outcome.map_err(|error| json!({ "message": error.to_string() })));
         }
         Ok(())
     }

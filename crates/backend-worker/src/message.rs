@@ -203,17 +203,23 @@ pub(crate) struct PackedResponse {
 pub(crate) struct PackedError {
     code: String,
     message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
 }
 
 impl From<Error> for PackedError {
     fn from(error: Error) -> Self {
-        Self { code: error.code.name().into(), message: error.message }
+        Self { code: error.code.name().into(), message: error.to_string(), reason: error.reason().map(Into::into) }
     }
 }
 
 impl From<PackedError> for Error {
     fn from(failure: PackedError) -> Self {
-        Self::new(Code::named(&failure.code), failure.message)
+        let error = Self::new(Code::named(&failure.code), failure.message);
+        match failure.reason {
+            Some(reason) => error.with_reason(reason),
+            None => error,
+        }
     }
 }
 

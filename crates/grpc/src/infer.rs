@@ -62,7 +62,7 @@ pub(crate) fn streaming(
             Err(error) if ends_on_error => RequestEvent::Ended(Err(to_status(error))),
             Err(error) => {
                 let about = stream_reply(id, ModelInferResponse { model_name, ..ModelInferResponse::default() }, true);
-                RequestEvent::Ended(Ok(ModelStreamInferResponse { error_message: error.message, ..about }))
+                RequestEvent::Ended(Ok(ModelStreamInferResponse { error_message: error.to_string(), ..about }))
             }
         };
         start(&engine, request, traceparent.clone(), response_sink, move |outcome| events.post(last_event(outcome)))

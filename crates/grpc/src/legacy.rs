@@ -21,7 +21,7 @@ fn request_status(server_id: &str, error: Option<Error>) -> RequestStatus {
         error.as_ref().map_or(Some(RequestStatusCode::Success), |e| RequestStatusCode::from_str_name(e.code.name()));
     RequestStatus {
         code: code.unwrap_or(RequestStatusCode::Unavailable).into(),
-        msg: error.map(|error| error.message).unwrap_or_default(),
+        msg: error.map(|error| error.to_string()).unwrap_or_default(),
         server_id: server_id.into(),
         request_id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
     }

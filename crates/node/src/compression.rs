@@ -1,90 +1,82 @@
 //! HTTP's content codings. `node:zlib` will not do: a thread that ends while it makes a stream aborts the process.
 
-use std::io::{self, Read};
 use std::sync::Arc;
 
-use flate2::Compression;
-use flate2::bufread::{GzEncoder, ZlibEncoder};
 use napi_derive::napi;
 use nereid_status::Error;
-use nereid_wire::Decompressor;
+use nereid_wire::{ContentCoding, Decompressor};
 use parking_lot::Mutex;
 
 use crate::handle::EngineHandle;
 use crate::ticket::Ticket;
 use crate::values::Copied;
 
-/// Below this, the work costs less than handing it to another thread.
+/// For a body below this size, the work costs less than handing it to another thread.
 const MAX_INLINE_BYTES: usize = 8192;
 
 /// A copy of a compressed body, and how far it has been read.
 #[napi]
-pub struct Expansion {
-    /// `None` once it is over.
-    expander: Arc<Mutex<Option<Decompressor>>>,
+pub struct Decompression {
+    /// `None` once the whole body has been read.
+    decompressor: Arc<Mutex<Option<Decompressor>>>,
     coding: String,
     is_slow: bool,
 }
 
 #[napi]
-impl Expansion {
+impl Decompression {
     #[napi(constructor, catch_unwind)]
     pub fn new(body: &[u8], #[napi(ts_arg_type = "'gzip' | 'deflate'")] coding: String) -> Self {
-        let expander =
-            if coding == "gzip" { Decompressor::gzip(body.to_vec()) } else { Decompressor::zlib(body.to_vec()) };
-        Self { expander: Arc::new(Mutex::new(Some(expander))), coding, is_slow: body.len() > MAX_INLINE_BYTES }
+        let decompressor = ContentCoding::named(&coding).decompressor(body.to_vec());
+        Self { decompressor: Arc::new(Mutex::new(Some(decompressor))), coding, is_slow: body.len() > MAX_INLINE_BYTES }
     }
 
-    /// Ask only between steps, or it waits for one.
+    /// Whether the whole body has been read. It blocks while a step is running.
     #[napi(catch_unwind)]
-    pub fn is_over(&self) -> bool {
-        self.expander.lock().is_none()
+    pub fn is_done(&self) -> bool {
+        self.decompressor.lock().is_none()
     }
 
-    /// As `Body.discard`.
+    /// Frees the memory now, without waiting for the garbage collector.
     #[napi(catch_unwind)]
     pub fn discard(&mut self) {
-        self.expander = Arc::default();
+        self.decompressor = Arc::default();
     }
 }
 
 #[napi]
 impl EngineHandle {
-    /// The ticket's value is an `ArrayBuffer` of what one step gave, which may be nothing.
+    /// Decompresses one more step of the body. The result may be empty.
     #[napi(catch_unwind)]
-    pub fn expand(&mut self, expansion: &Expansion) -> Ticket<Copied> {
-        let (expander, coding) = (Arc::clone(&expansion.expander), expansion.coding.clone());
-        self.run_coding(expansion.is_slow, move || {
-            let (mut expander, mut bytes) = (expander.lock(), Vec::new());
-            let is_over =
-                expander.as_mut().map_or(Ok(true), |expander| expander.step(&mut bytes)).map_err(|error| {
+    pub fn decompress(&mut self, decompression: &Decompression) -> Ticket<Copied> {
+        let decompressor = Arc::clone(&decompression.decompressor);
+        let coding = decompression.coding.clone();
+        self.run_compression(decompression.is_slow, move || {
+            let mut decompressor = decompressor.lock();
+            let mut bytes = Vec::new();
+            let is_done = decompressor
+                .as_mut()
+                .map_or(Ok(true), |decompressor| decompressor.step(&mut bytes))
+                .map_err(|error| {
                     Error::invalid(format!("Content-Encoding is {coding}, but the body does not decompress: {error}"))
                 })?;
-            expander.take_if(|_| is_over);
+            decompressor.take_if(|_| is_done);
             Ok(Copied(bytes.into()))
         })
     }
 
+    /// Compresses a copy of `body`.
     #[napi(catch_unwind)]
     pub fn compress(
         &mut self,
         body: &[u8],
         #[napi(ts_arg_type = "'gzip' | 'deflate'")] coding: String,
     ) -> Ticket<Copied> {
-        // Tensors shrink little further at the other levels, for several times the work.
-        let (body, level) = (body.to_vec(), Compression::fast());
-        self.run_coding(body.len() > MAX_INLINE_BYTES, move || {
-            let compressed = match &*coding {
-                "gzip" => read_all(GzEncoder::new(&body[..], level)),
-                _ => read_all(ZlibEncoder::new(&body[..], level)),
-            };
-            compressed.map_err(|error| Error::internal(error.to_string()))
+        let body = body.to_vec();
+        let coding = ContentCoding::named(&coding);
+        self.run_compression(body.len() > MAX_INLINE_BYTES, move || {
+            let compressed = coding.compress(&body).map_err(|error| Error::internal(error.to_string()))?;
+            Ok(Copied(compressed.into()))
         })
     }
-}
-
-fn read_all(mut reader: impl Read) -> io::Result<Copied> {
-    let mut bytes = Vec::new();
-    reader.read_to_end(&mut bytes)?;
-    Ok(Copied(bytes.into()))
 }

@@ -1,4 +1,4 @@
-//! Names the model when native code crashes, and for the command, starts it again in the same process.
+//! Reports which model was running when native code crashes. Under `nereid serve`, it also restarts the server.
 //!
 //! The signal handler only wakes a thread that waits for it. That thread may allocate, and has the priority and the
 //! signal mask that the new program should inherit, which a runtime's thread may not.
@@ -28,14 +28,14 @@ const SIGNALS: [(c_int, &str); 5] = [
 ];
 
 /// How long a crashed thread waits for the report, which may need a lock that the thread holds.
-const PATIENCE: Duration = Duration::from_secs(5);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// V8 checks WebAssembly's memory accesses by catching their faults.
 type TryHandleTrap = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void) -> bool;
 
-/// What the signal handler reads.
+/// The state that the signal handler reads.
 struct Installed {
-    /// In the order of `SIGNALS`.
+    /// The handlers that ours replaced, in the order of `SIGNALS`.
     previous: [sigaction; SIGNALS.len()],
     try_handle_trap: Option<TryHandleTrap>,
     reporter: c_int,
@@ -47,20 +47,20 @@ struct Installed {
 static INSTALLED: OnceLock<Installed> = OnceLock::new();
 static RESTART: Mutex<Option<Restart>> = Mutex::new(None);
 
-/// The program that takes this one's place after a crash.
+/// The command that replaces this process after a crash.
 #[napi(object)]
 pub struct Restart {
     pub program: String,
-    /// With its name first.
+    /// The arguments, starting with the program's name.
     pub args: Vec<String>,
     pub environment: HashMap<String, String>,
     /// The variable that is set to `{"signal": …, "models": […]}`.
     pub crash_variable: String,
-    /// There is no restart for a crash of these alone, so that restarts cannot go on for ever.
+    /// The models that are already isolated. A crash of these alone does not restart, so that restarts cannot loop.
     pub isolated: Vec<String>,
 }
 
-/// Traces a crash to a model during a step of its load that JavaScript drives, until it is cleared.
+/// Blames a model for any crash until it is cleared. It covers the steps of a load that JavaScript drives.
 #[napi]
 pub struct CrashSuspect {
     runtime_use: Option<Arc<RuntimeUse>>,
@@ -68,7 +68,7 @@ pub struct CrashSuspect {
 
 #[napi]
 impl CrashSuspect {
-    /// For a crash on any thread that no model has to itself.
+    /// Blames `model` for a crash on any thread that no model has to itself.
     #[napi(factory, catch_unwind)]
     pub fn on_shared_threads(model: String) -> Self {
         let runtime_use = RuntimeUse::new(&model);
@@ -76,7 +76,7 @@ impl CrashSuspect {
         Self { runtime_use: Some(runtime_use) }
     }
 
-    /// For a crash on the calling thread, which is the model's alone.
+    /// Blames `model` for a crash on the calling thread, which runs only that model.
     #[napi(factory, catch_unwind)]
     pub fn on_this_thread(model: String) -> Self {
         let runtime_use = RuntimeUse::new(&model);
@@ -98,13 +98,13 @@ pub fn report_crashes() {
     ONCE.call_once(|| drop(install()));
 }
 
-/// With none, a crash ends the process.
+/// Sets the command to run after a crash. With none, a crash ends the process.
 #[napi(catch_unwind)]
 pub fn set_restart(restart: Option<Restart>) {
     *RESTART.lock() = restart;
 }
 
-/// Collects the workers of the program that crashed. Call it before any child is started.
+/// Reaps the worker processes left from before a restart. Call it before any child is started.
 #[napi(catch_unwind)]
 pub fn reap_children() {
     // SAFETY: `waitpid` takes a null status.
@@ -113,7 +113,7 @@ pub fn reap_children() {
 
 fn install() -> io::Result<()> {
     let (near, far) = UnixStream::pair()?;
-    near.set_read_timeout(Some(PATIENCE))?;
+    near.set_read_timeout(Some(REPORT_TIMEOUT))?;
     spawn_thread("nereid-crash", move || drop(report_each(&far))).map_err(|error| io::Error::other(error.message))?;
     // SAFETY: zeros are a valid `sigaction`, and the symbol is that of `v8::TryHandleWebAssemblyTrapPosix`, whose
     // signature its name spells out.
@@ -135,7 +135,7 @@ fn install() -> io::Result<()> {
         action.sa_sigaction = on_signal as *const () as usize;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
         for ((signal, _), previous) in SIGNALS.into_iter().zip(&installed.previous) {
-            // Another's handler may be one that recovers, unless it is Node's for WebAssembly.
+            // Another library's handler may recover from the signal, unless it is Node's handler for WebAssembly.
             let is_nodes = signal == libc::SIGSEGV && installed.try_handle_trap.is_some();
             if previous.sa_sigaction == libc::SIG_DFL || is_nodes {
                 sigaction(signal, &action, ptr::null_mut());
@@ -155,7 +155,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_voi
             return;
         }
         let thread = current_thread();
-        // With `kill`, which hands the signal to any thread, and not by a fault or by `abort`.
+        // Whether it was sent with `kill`, which signals any thread, and not raised by a fault or by `abort`.
         let is_sent = (*info).si_code == 0;
         // A supervisor sends SIGABRT to end a process, and Node's own failures come on its own thread.
         let is_foreign = if is_sent { signal == libc::SIGABRT } else { thread == installed.owner_thread };
@@ -165,7 +165,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_voi
             libc::read(installed.reporter, message.as_mut_ptr().cast(), 1);
         }
         sigaction(signal, &installed.previous[index], ptr::null_mut());
-        // A fault comes again by itself, with its own address.
+        // A real fault repeats by itself once this returns, so only other signals are raised again.
         if (*info).si_code <= 0 || cfg!(not(target_os = "linux")) {
             libc::raise(signal);
         }
@@ -185,7 +185,7 @@ fn report_each(mut socket: &UnixStream) -> io::Result<()> {
     }
 }
 
-/// Returns only if there is no restart. After one, the new program writes the log's line, in the log's own format.
+/// Restarts the server, which then logs the crash, or else writes the crash to stderr and returns.
 fn report(signal: &str, models: &BTreeSet<Arc<str>>) {
     let names: Vec<&str> = models.iter().map(|name| &**name).collect();
     let restart = RESTART.try_lock_for(Duration::from_secs(1)).and_then(|mut restart| restart.take());

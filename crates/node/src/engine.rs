@@ -14,12 +14,12 @@ use crate::outbox::Outbox;
 use crate::owner::{self, OwnerThread};
 use crate::plan::ResourceCount;
 
-/// Indexed by id, so that a thread can attach with nothing but a number.
+/// Every engine of this process, indexed by id, so that a thread can attach with nothing but a number.
 static ENGINES: Mutex<Vec<Weak<SharedEngine>>> = Mutex::new(Vec::new());
 
 #[napi(object)]
 pub struct EngineOptions {
-    /// Opaque here: what a thread that attaches needs to know of the server.
+    /// The settings that other threads read when they attach, as JSON that Rust never parses.
     pub description: String,
     pub limits: EngineLimits,
     pub pinned_pool_bytes: f64,
@@ -30,7 +30,7 @@ pub struct EngineOptions {
     pub loads_on_demand: bool,
 }
 
-/// Those of `nereid_wire::Limits` and `nereid_engine::AdmissionLimits`, by their options' names.
+/// The limits on request sizes and on queues. Each is named after the server option that sets it.
 #[napi(object)]
 pub struct EngineLimits {
     pub http_max_input_size: f64,
@@ -50,7 +50,7 @@ pub struct DevicePoolSize {
     pub bytes: f64,
 }
 
-/// An engine, with what its ports tell each other.
+/// An engine, with the state that all its handles share.
 pub(crate) struct SharedEngine {
     pub(crate) id: u32,
     pub(crate) description: String,
@@ -58,14 +58,14 @@ pub(crate) struct SharedEngine {
     pub(crate) closing: AtomicBool,
     pub(crate) closed: AtomicBool,
     pub(crate) workers: Arc<nereid_backend_worker::Host>,
-    /// Set in an isolated model's worker.
+    /// The connection to the server, if this engine is in an isolated model's worker process.
     pub(crate) server: OnceLock<Arc<nereid_backend_worker::guest::ServerConnection>>,
     engine: Arc<Engine>,
     _trimmer: IdleTrimmer,
 }
 
 impl SharedEngine {
-    /// `outbox` is the owner's.
+    /// Makes an engine. `outbox` is that of the creating thread, which gets the log, traces and control calls.
     pub(crate) fn create(options: EngineOptions, outbox: &Arc<Outbox>) -> Result<Arc<Self>> {
         let limits = options.limits;
         let settings = EngineSettings {

@@ -15,7 +15,7 @@ use crate::ticket::Ticket;
 #[napi(object)]
 pub struct GrpcOptions {
     pub server_id: String,
-    /// An IP address, so that nothing is looked up on the event loop.
+    /// The IP address to bind. It is not a name, so that nothing is looked up on the event loop.
     pub host: String,
     pub optional_host: Option<String>,
     pub port: u16,

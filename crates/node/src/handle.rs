@@ -1,4 +1,4 @@
-//! One Node environment's access to an engine. The other modules add its requests, loading and snapshots.
+//! One JavaScript thread's access to an engine. The other modules add its methods for requests, loading and monitoring.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -19,25 +19,27 @@ use crate::owner::TRACE_TICKET;
 use crate::scripts::slot::Occupancy;
 use crate::ticket::{Deliverable, ReplyChannel, Ticket};
 
-/// How long an exit waits for the runtimes.
-const EXIT_PATIENCE: Duration = Duration::from_millis(500);
+/// How long the process waits at exit for running models to finish.
+const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 
 fn closed() -> Error {
     Error::unavailable("the server is closed")
 }
 
+/// One JavaScript thread's connection to an engine. Only `ts/native` holds one.
 #[napi]
 pub struct EngineHandle {
-    /// `None` once detached.
+    /// The engine, or `None` once this handle has detached.
     engine: Option<Arc<SharedEngine>>,
     outbox: Arc<Outbox>,
+    /// The cancellable requests in flight, by ticket.
     calls: HashMap<u32, CancelToken>,
-    /// Those of the parts that JavaScript has not acknowledged, oldest first.
+    /// By ticket, the receipts of streamed parts that JavaScript has not acknowledged, oldest first.
     receipts: HashMap<u32, VecDeque<Receipt>>,
     last_ticket: u32,
-    /// For the bodies that were submitted since the last `flush`.
+    /// The models to wake for the bodies that were submitted since the last `flush`.
     pub(crate) wakeups: DeferredWakeups,
-    /// Whether its requests are a model's calls to others.
+    /// Whether this thread runs a JavaScript model, so that its requests are one model's calls to another.
     pub(crate) is_model: bool,
     pub(crate) occupancy: Option<Occupancy>,
 }
@@ -48,17 +50,19 @@ impl EngineHandle {
     #[napi(factory, catch_unwind)]
     pub fn create(options: EngineOptions, wake: Function<(), ()>) -> napi::Result<Self> {
         let outbox = Outbox::new(wake)?;
-        let engine = SharedEngine::create(options, &outbox).map_err(|error| napi::Error::from_reason(error.message))?;
+        let engine =
+            SharedEngine::create(options, &outbox).map_err(|error| napi::Error::from_reason(error.to_string()))?;
         Ok(Self::new(Some(engine), outbox))
     }
 
-    /// Joins an engine that any thread made. If it is gone, the port is detached from the start.
+    /// Joins an engine that any thread made. If it is gone, the handle is detached from the start.
     #[napi(factory, catch_unwind)]
     pub fn attach(engine_id: u32, wake: Function<(), ()>) -> napi::Result<Self> {
         Ok(Self::new(SharedEngine::find(engine_id), Outbox::new(wake)?))
     }
 
-    /// The results so far, flat: a ticket; 0 for its value, 1 for its `Failure` or 2 for a part; and that.
+    /// Takes the waiting results, as a flat list of triples: a ticket, a kind and a value. The kind is 0 for a final
+    /// value, 1 for a `Failure` and 2 for a streamed part.
     #[napi(catch_unwind, ts_return_type = "unknown[]")]
     pub fn drain<'env>(&mut self, env: &'env Env) -> napi::Result<Array<'env>> {
         let deliveries = self.outbox.take();
@@ -83,7 +87,7 @@ impl EngineHandle {
         Ok(flat)
     }
 
-    /// As `nereid_engine::CancelToken::cancel`. Its ticket still gets a result.
+    /// Cancels a request. Its ticket still gets a result.
     #[napi(catch_unwind)]
     pub fn cancel(&mut self, ticket: u32) {
         self.forget(ticket).inspect(CancelToken::cancel);
@@ -95,24 +99,26 @@ impl EngineHandle {
         self.receipts.get_mut(&ticket).and_then(VecDeque::pop_front);
     }
 
-    /// For a connection whose sequences end with it. No two are alike in a process.
+    /// Makes an id, unique in this process, for a connection whose sequences end when it closes.
     #[napi(catch_unwind)]
     pub fn begin_session(&self) -> f64 {
         static LAST: AtomicU64 = AtomicU64::new(0);
         LAST.fetch_add(1, Ordering::Relaxed) as f64
     }
 
+    /// Ends the sequences that were started on a connection.
     #[napi(catch_unwind)]
     pub fn end_session(&self, session: f64) {
         self.engine.iter().for_each(|engine| engine.shared.end_session(session as u64));
     }
 
+    /// Sets whether this handle keeps its thread's event loop alive.
     #[napi(catch_unwind)]
     pub fn hold_event_loop(&self, env: &Env, hold: bool) -> napi::Result<()> {
         self.outbox.hold_event_loop(env, hold)
     }
 
-    /// For a request that a front end turned away itself.
+    /// Counts a request that was refused before it reached the engine.
     #[napi(catch_unwind, ts_args_type = "reason: 'invalid' | 'too_large' | 'forbidden' | 'queue_full'")]
     pub fn count_refusal(&self, reason: String) {
         self.engine.iter().for_each(|engine| engine.count_refusal(&reason));
@@ -126,14 +132,14 @@ impl EngineHandle {
         engine.shared.stop_delaying();
     }
 
-    /// Fails the queued requests of every port, and refuses new ones.
+    /// Fails the queued requests of every thread, and refuses new ones.
     #[napi(catch_unwind)]
     pub fn abort_engine(&self) {
         self.engine.iter().for_each(|engine| engine.shared.abort());
         self.engine.iter().for_each(|engine| engine.workers.abort());
     }
 
-    /// Refuses new requests from every port, and completes when the rest are answered and the models unloaded.
+    /// Refuses new requests from every thread, and completes when the rest are answered and the models unloaded.
     #[napi(catch_unwind)]
     pub fn close_engine(&mut self) -> Ticket<()> {
         self.spawn(|engine| {
@@ -144,14 +150,15 @@ impl EngineHandle {
         })
     }
 
-    /// Cancels this port's requests and lets go of the engine. Nothing is delivered afterwards.
+    /// Cancels this handle's requests and lets go of the engine. Nothing is delivered afterwards.
     #[napi(catch_unwind)]
     pub fn detach(&mut self) {
         self.outbox.close();
         self.wakeups.send();
         self.calls.drain().for_each(|(_, call)| call.cancel());
         self.receipts.clear();
-        (self.engine, self.occupancy) = (None, None);
+        self.engine = None;
+        self.occupancy = None;
     }
 }
 
@@ -179,7 +186,8 @@ impl EngineHandle {
         ReplyChannel::new(Arc::clone(&self.outbox), self.last_ticket)
     }
 
-    /// Gives a new ticket. `start` must see to it that the reply is sent, unless it fails, and gives what to cancel.
+    /// Starts a call and returns its ticket. Unless `start` fails, it must have the reply sent sooner or later. It
+    /// returns a token if the call can be cancelled.
     pub(crate) fn begin<T: Deliverable, Part: Deliverable>(
         &mut self,
         start: impl FnOnce(&Arc<SharedEngine>, ReplyChannel<T, Part>) -> Result<Option<CancelToken>>,
@@ -208,8 +216,9 @@ impl EngineHandle {
         })
     }
 
-    /// Slow work goes to the compression threads. A closed engine still takes it, since its last replies may need it.
-    pub(crate) fn run_coding<T: Deliverable>(
+    /// Runs `work` on the compression threads if it is slow, and otherwise at once. A closed engine still accepts it,
+    /// since its last replies may need compressing.
+    pub(crate) fn run_compression<T: Deliverable>(
         &mut self,
         is_slow: bool,
         work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -225,26 +234,27 @@ impl EngineHandle {
     }
 }
 
-/// Also runs when a worker thread ends without closing its port.
+/// Also runs when a worker thread ends without closing its handle.
 impl Drop for EngineHandle {
     fn drop(&mut self) {
         self.detach();
     }
 }
 
-/// Call only as the process exits, so that no runtime is torn down under a running model.
+/// Waits briefly for running models, so that no runtime is torn down under one. Call it only as the process exits.
 #[napi(catch_unwind)]
 pub fn prepare_exit(code: i32) {
-    exit::prepare(code, EXIT_PATIENCE);
+    exit::prepare(code, EXIT_TIMEOUT);
 }
 
-/// Call once on each thread. A worker is not told when the process exits, so the last thread to end prepares for that.
+/// Call it once on each JavaScript thread. Worker threads are not told when the process exits, so the last thread to
+/// end does what `prepareExit` does.
 #[napi(catch_unwind)]
 pub fn watch_thread(env: &Env) -> napi::Result<()> {
     static THREADS: AtomicU64 = AtomicU64::new(0);
     env.add_env_cleanup_hook((), |()| {
         if THREADS.fetch_sub(1, Ordering::Relaxed) == 1 {
-            exit::prepare_unannounced(EXIT_PATIENCE);
+            exit::prepare_unannounced(EXIT_TIMEOUT);
         }
     })?;
     THREADS.fetch_add(1, Ordering::Relaxed);

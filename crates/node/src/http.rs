@@ -1,22 +1,26 @@
-//! httparse, for the HTTP connections in `ts/api/http`.
+//! Parses HTTP request heads with httparse, for the connections in `ts/api/http`.
 
 use std::mem::MaybeUninit;
 
 use httparse::{Request, Status};
+use napi::Env;
 use napi::bindgen_prelude::Uint32ArraySlice;
 use napi_derive::napi;
+use nereid_status::Error;
+
+use crate::failure::thrown;
 
 #[napi]
 pub const MAX_HEADERS: u32 = 128;
 
-/// Gives the length of the request head that `bytes` begin with, or 0 if more must come. `spans` then holds the minor
+/// Returns the length of the request head that `bytes` begin with, or 0 if more must come. `spans` then holds the minor
 /// version, the number of headers, and the start and end of the method, the target, and each name and value.
 #[napi(catch_unwind)]
-pub fn parse_head(bytes: &[u8], mut spans: Uint32ArraySlice) -> napi::Result<u32> {
+pub fn parse_head(env: &Env, bytes: &[u8], mut spans: Uint32ArraySlice) -> napi::Result<u32> {
     let mut headers = [const { MaybeUninit::uninit() }; MAX_HEADERS as usize];
     let mut request = Request::new(&mut []);
     let parsed = request.parse_with_uninit_headers(bytes, &mut headers);
-    let Status::Complete(length) = parsed.map_err(|error| napi::Error::from_reason(error.to_string()))? else {
+    let Status::Complete(length) = parsed.map_err(to_error).map_err(thrown(env))? else {
         return Ok(0);
     };
     let line = [request.method, request.path].map(|part| part.unwrap_or_default().as_bytes());
@@ -31,4 +35,9 @@ pub fn parse_head(bytes: &[u8], mut spans: Uint32ArraySlice) -> napi::Result<u32
     // SAFETY: the caller's array is apart from `bytes`, and no JavaScript runs until this returns.
     unsafe { spans.as_mut() }.iter_mut().zip(values).for_each(|(slot, value)| *slot = value as u32);
     Ok(length as u32)
+}
+
+fn to_error(cause: httparse::Error) -> Error {
+    let error = Error::invalid(cause.to_string());
+    if cause == httparse::Error::TooManyHeaders { error.with_reason("too-many-headers") } else { error }
 }

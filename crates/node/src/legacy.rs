@@ -13,11 +13,12 @@ use crate::replies::EncodedReply;
 use crate::ticket::ReplyChannel;
 use crate::values::Copied;
 
+/// What the HTTP headers say of an inference request of the old TensorRT Inference Server API.
 #[napi(object)]
 pub struct LegacyRequest {
     /// The JSON of an `InferRequestHeader`.
     pub header: String,
-    /// Of the header that follows the outputs.
+    /// The format of the response header that follows the outputs.
     #[napi(ts_type = "'binary' | 'text' | 'json'")]
     pub format: String,
 }
@@ -36,12 +37,14 @@ impl LegacyRequest {
     }
 }
 
+/// The value of the old API's `NV-Status` header, for a success or for `failure`.
 #[napi(catch_unwind)]
 pub fn legacy_status(env: &Env, server_id: String, failure: Option<Failure>) -> napi::Result<String> {
     let error = failure.map(Error::from);
     http::status_header(&server_id, error).map_err(thrown(env))
 }
 
+/// Converts the old API's protobuf message called `name` from JSON to `format`.
 #[napi(catch_unwind, ts_return_type = "ArrayBuffer")]
 pub fn encode_legacy(
     env: &Env,

@@ -1,8 +1,8 @@
-//! What Node cannot read or do on the host.
+//! Facts about the host, and system calls, that Node does not offer.
 
 use napi_derive::napi;
 
-/// Within the affinity mask and the container's quota.
+/// The number of cores that this process may use, within its affinity mask and its container's quota.
 #[napi(catch_unwind)]
 pub fn core_count() -> u32 {
     nereid_backend::core_count() as u32
@@ -14,7 +14,7 @@ pub fn cuda_version() -> Option<String> {
     nereid_cuda::cuda_version().map(|(major, minor)| format!("{major}.{minor}"))
 }
 
-/// The caller owns the copy. There is none if the process has run out of descriptors.
+/// Duplicates a file descriptor, which the caller then owns. Null if the process has run out of them.
 #[napi(catch_unwind)]
 pub fn duplicate_descriptor(descriptor: i32) -> Option<i32> {
     // SAFETY: the call touches no memory, and fails for a number that is not open.

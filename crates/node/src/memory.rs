@@ -9,13 +9,13 @@ use nereid_status::Result;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Larger than any block that mimalloc keeps.
+/// A size, in KiB, that no block reaches. As a threshold it means "never".
 const NEVER_KIB: libc::c_long = 4 << 20;
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 /// A process that used less CPU time than this in an interval is idle.
 const IDLE_CPU_TIME: Duration = Duration::from_millis(50);
-/// A trim is repeated for so many idle intervals, since what a peak took may be let go a little later.
+/// How many idle intervals in a row memory is trimmed, since memory used at a peak may be freed a little later.
 const TRIMS_WHEN_IDLE: u32 = 3;
 
 /// Gives freed memory back to the system. Both allocators would keep it for reuse: ours, and the C library's, which
@@ -29,8 +29,8 @@ pub(crate) fn return_to_system() {
     }
 }
 
-/// Returns memory after a peak, until it is dropped. The allocators do that only as they are used, so an idle server
-/// would keep it all.
+/// A thread that returns freed memory to the system when the server is idle, until this is dropped. The allocators
+/// return memory only while they are in use, so an idle server would keep its peak.
 pub(crate) struct IdleTrimmer {
     _stop: mpsc::Sender<()>,
 }

@@ -10,12 +10,13 @@ use parking_lot::Mutex;
 
 use crate::failure::Failure;
 
-/// Weak, so it keeps the process alive only while asked to. Its queue is unbounded, but holds one call at most.
+/// Wakes the JavaScript thread. It is weak, so it keeps the process alive only while asked to. Its queue is
+/// unbounded, but holds one call at most.
 type Wake = ThreadsafeFunction<(), (), (), Status, false, true>;
 
-/// Results on their way to one Node environment.
+/// The queue of results that wait for one JavaScript thread to collect them.
 pub(crate) struct Outbox {
-    /// `None` once the port is detached.
+    /// `None` once the handle is detached.
     state: Mutex<Option<State>>,
 }
 
@@ -24,6 +25,7 @@ struct State {
     wake: Wake,
 }
 
+/// One result or streamed part, with the ticket that it belongs to.
 pub(crate) struct Delivery {
     pub(crate) ticket: u32,
     pub(crate) kind: Kind,
@@ -31,16 +33,16 @@ pub(crate) struct Delivery {
     pub(crate) receipt: Option<Receipt>,
 }
 
-/// JavaScript sees the numbers.
+/// What a delivery is. JavaScript sees each variant as its number.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     Result,
     Failure,
-    /// More will follow.
+    /// One response of a stream, which more will follow.
     Part,
 }
 
-/// Becomes a JavaScript value on the thread that can make one.
+/// A result that is converted to a JavaScript value later, on the JavaScript thread.
 pub(crate) struct Value(Box<dyn FnOnce(sys::napi_env) -> napi::Result<sys::napi_value> + Send>);
 
 impl Value {
@@ -97,7 +99,7 @@ impl Outbox {
         }
     }
 
-    /// Drops what waits, and all that is posted later.
+    /// Drops the waiting results, and any that are posted later.
     pub(crate) fn close(&self) {
         let state = self.state.lock().take();
         drop(state);

@@ -1,4 +1,4 @@
-//! What reaches the thread that created an engine unasked: the log, traces, and calls for it to answer.
+//! What the engine sends to its owner, the thread that created it: the log, traces, and calls for it to answer.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,13 +18,13 @@ use crate::outbox::Outbox;
 use crate::ticket::Ticket;
 use crate::values::Lent;
 
-/// Its values are `LogMessage`s.
+/// The reserved ticket under which `LogMessage`s are delivered.
 #[napi]
 pub const LOG_TICKET: u32 = 0;
-/// Its values are `Question`s.
+/// The reserved ticket under which `OwnerCall`s are delivered.
 #[napi]
-pub const QUESTION_TICKET: u32 = 1;
-/// Its values are `TraceRecord`s. Higher tickets are those of the port's own calls.
+pub const OWNER_CALL_TICKET: u32 = 1;
+/// The reserved ticket under which `TraceRecord`s are delivered. Higher tickets are for the handle's own calls.
 #[napi]
 pub const TRACE_TICKET: u32 = 2;
 
@@ -47,13 +47,14 @@ pub(crate) fn log(outbox: Arc<Outbox>) -> Log {
     })
 }
 
+/// Forwards the engine's control calls and traces to the owner's outbox.
 pub(crate) struct OwnerThread(pub(crate) Arc<Outbox>);
 
 impl ControlPlane for OwnerThread {
     fn ask_with(&self, method: &str, arguments: String, attachments: Vec<(String, Bytes)>, answer: ControlReply) {
         self.0.post(
-            QUESTION_TICKET,
-            Ok(Question { method: method.into(), arguments, attachments, answer: Some(answer) }),
+            OWNER_CALL_TICKET,
+            Ok(OwnerCall { method: method.into(), arguments, attachments, answer: Some(answer) }),
         );
     }
 
@@ -70,9 +71,10 @@ impl ControlPlane for OwnerThread {
     }
 }
 
-/// One that is dropped unanswered fails, so nobody waits for an owner that has gone.
+/// A call, such as a load, that another thread asks the owner to make. If it is dropped unanswered it fails, so that
+/// nobody waits for an owner that has gone.
 #[napi]
-pub struct Question {
+pub struct OwnerCall {
     #[napi(readonly)]
     pub method: String,
     arguments: String,
@@ -81,14 +83,14 @@ pub struct Question {
 }
 
 #[napi]
-impl Question {
-    /// JSON. It can be taken once.
+impl OwnerCall {
+    /// Takes the call's arguments, as JSON. Later calls get an empty string.
     #[napi(catch_unwind)]
     pub fn take_arguments(&mut self) -> String {
         std::mem::take(&mut self.arguments)
     }
 
-    /// Lent, so `release` each once it has been read. They can be taken once.
+    /// Takes the call's binary arguments. Each buffer is lent, so `release` it once it has been read.
     #[napi(catch_unwind, ts_return_type = "[string, ArrayBuffer][]")]
     pub fn take_attachments(&mut self) -> Vec<(String, Lent)> {
         self.attachments.drain(..).map(|(name, bytes)| (name, Lent(bytes))).collect()
@@ -111,7 +113,7 @@ impl Question {
     }
 }
 
-impl Drop for Question {
+impl Drop for OwnerCall {
     fn drop(&mut self) {
         self.settle(Err(Error::unavailable("the server is closed")));
     }
@@ -124,10 +126,10 @@ pub struct TraceRecord {
     pub request_id: String,
     pub protocol: &'static str,
     pub traceparent: Option<String>,
-    /// In nanoseconds since the epoch, as are the other times.
+    /// When the request arrived. All times are in nanoseconds since the epoch.
     pub start: BigInt,
     pub end: BigInt,
-    /// Absent after a failure or a cache hit.
+    /// The times of the model's execution. Absent after a failure or a cache hit.
     pub run: Option<TracedRun>,
     pub error: Option<Failure>,
 }
@@ -174,7 +176,7 @@ impl From<Trace> for TraceRecord {
 
 #[napi]
 impl EngineHandle {
-    /// Asks the owner, from any thread. The ticket's value is its JSON.
+    /// Calls a method of the thread that created the engine, from any thread. Arguments and result are JSON.
     #[napi(catch_unwind)]
     pub fn ask_owner(&mut self, method: String, json: String) -> Ticket<String> {
         self.begin(|engine, reply| {
@@ -183,9 +185,15 @@ impl EngineHandle {
         })
     }
 
-    /// As `nereid_engine::TraceSampling`.
+    /// Sets how often requests are traced: one in `rate`, by default and for named models. With `followsCallers`, a
+    /// request's `traceparent` decides.
     #[napi(catch_unwind)]
-    pub fn sample(&self, rate: Option<f64>, rates_by_model: Vec<(String, Option<f64>)>, follows_callers: bool) {
+    pub fn set_trace_sampling(
+        &self,
+        rate: Option<f64>,
+        rates_by_model: Vec<(String, Option<f64>)>,
+        follows_callers: bool,
+    ) {
         let whole = |rate: Option<f64>| rate.map(|rate| rate as u64);
         let rates_by_model: HashMap<_, _> =
             rates_by_model.into_iter().map(|(name, rate)| (name, whole(rate))).collect();

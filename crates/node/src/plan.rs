@@ -36,7 +36,7 @@ pub struct ModelPlan<'env> {
     pub caches: bool,
     pub claims: Vec<ClaimPlan>,
     pub is_native: bool,
-    /// 0 is no limit.
+    /// How long one execution may take before its instance counts as hung. 0 is no limit.
     pub hang_seconds: u32,
     pub first_response_bounds: Vec<f64>,
     pub keeps_samples: bool,
@@ -75,7 +75,7 @@ pub struct TensorPlan {
     pub is_ragged: Option<bool>,
     /// The axis on which an input is padded, or those on which an output is cut back.
     pub length_axes: Option<Vec<u32>>,
-    /// What to pad with, as JSON.
+    /// The value that an input is padded with, as JSON.
     pub padding: Option<String>,
     /// The input whose shape an output of a ragged batch takes.
     pub scattered_like: Option<u32>,
@@ -100,7 +100,7 @@ pub struct SchedulingPlan {
     pub level_queues: Vec<LevelQueuePlan>,
 }
 
-/// A limit of 0 is no limit.
+/// A queue's timeout and size. For either, 0 is no limit.
 #[napi(object, object_to_js = false)]
 pub struct QueuePlan {
     pub timeout_microseconds: BigInt,
@@ -134,7 +134,7 @@ pub struct SampleTensor<'env> {
     pub name: String,
     pub datatype: String,
     pub shape: Vec<u32>,
-    /// Copied. It may be longer than the shape needs.
+    /// The tensor's bytes, which are copied. There may be more than the shape needs.
     #[napi(ts_type = "Uint8Array")]
     pub bytes: Uint8ArraySlice<'env>,
 }
@@ -264,8 +264,9 @@ impl SampleTensor<'_> {
 impl WarmupPlan<'_> {
     pub(crate) fn convert(self) -> Result<engine::WarmupSample> {
         let read = |input: SampleTensor| {
-            let subject = format!("failed to run warmup sample '{}': input '{}'", self.name, input.name);
-            let tensor = input.convert().map_err(|error| error.about(subject))?;
+            let tensor = input.convert().map_err(|error| {
+                engine::WarmupSample::failure(&self.name, error.about(format!("input '{}'", input.name)))
+            })?;
             Ok((input.name, tensor))
         };
         let inputs = self.inputs.into_iter().map(read).collect::<Result<_>>()?;

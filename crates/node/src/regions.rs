@@ -9,7 +9,7 @@ use crate::failure::thrown;
 use crate::handle::EngineHandle;
 use crate::ticket::Ticket;
 
-/// A system region has a `key` and an `offset`, and a CUDA region a `gpu`.
+/// A shared memory region. A system region has a `key` and an `offset`, and a CUDA region a `gpu`.
 #[napi(object)]
 pub struct Region {
     pub name: String,
@@ -31,7 +31,7 @@ impl From<RegionInfo> for Region {
 
 #[napi]
 impl EngineHandle {
-    /// The handle is copied.
+    /// Registers a region. `ipcHandle` is for a CUDA region, and is copied.
     #[napi(catch_unwind, ts_args_type = "region: Region, ipcHandle?: Uint8Array")]
     pub fn register_region(&mut self, region: Region, ipc_handle: Option<Uint8ArraySlice>) -> Ticket<()> {
         let source = match region.gpu {
@@ -45,7 +45,7 @@ impl EngineHandle {
         self.spawn(move |engine| engine.shared.regions.register(info, &engine.gpus))
     }
 
-    /// Off the event loop, since closing a CUDA region waits for its device.
+    /// Unregisters regions. It runs off the event loop, since closing a CUDA region waits for its device.
     #[napi(catch_unwind)]
     pub fn unregister_regions(&mut self, names: Vec<String>) -> Ticket<()> {
         self.spawn(move |engine| {

@@ -10,20 +10,21 @@ use nereid_wire::EncodedResponse;
 
 use crate::values::{Latin1, Lent};
 
-/// Below this a copy is cheaper than a loan.
+/// A reply up to this size is copied, which is cheaper than lending its memory to JavaScript.
 const MAX_COPIED_REPLY_BYTES: usize = 16 << 10;
 const FRAGMENT_BYTES: usize = 1 << 20;
 
+/// An inference response as the bytes to send.
 #[napi(object, object_from_js = false)]
 pub struct EncodedReply {
     /// A short reply as a Latin-1 string, or else its first fragment, in lent buffers to `release` once written.
     #[napi(ts_type = "string | ArrayBuffer[]")]
     pub head: Either<Latin1, Vec<Lent>>,
-    /// What follows the first fragment.
+    /// The rest of a reply that is longer than one fragment.
     pub tail: Option<ReplyTail>,
-    /// Set if binary tensors follow the JSON.
+    /// The length of the JSON, if binary tensors follow it.
     pub json_length: Option<f64>,
-    /// For the old API's `NV-InferResponse`.
+    /// The value of the old API's `NV-InferResponse` header.
     pub legacy_header: Option<String>,
 }
 
@@ -34,7 +35,7 @@ impl From<EncodedResponse> for EncodedReply {
 }
 
 impl EncodedReply {
-    /// `share` is given the JSON, if that is not copied.
+    /// Copies a short reply and lends a long one, whose JSON `share` first turns into shared bytes.
     pub(crate) fn new(
         EncodedResponse { mut json, binary }: EncodedResponse,
         share: impl FnOnce(Vec<u8>) -> Bytes,
@@ -65,7 +66,7 @@ impl ReplyTail {
         self.chunks.iter().map(Bytes::len).sum::<usize>() as f64
     }
 
-    /// The next bytes, without a copy. Give each buffer to `release` once it is written.
+    /// Lends the next fragment, without a copy. Give each buffer to `release` once it is written.
     #[napi(catch_unwind, ts_return_type = "ArrayBuffer[]")]
     pub fn lend_fragment(&mut self) -> Vec<Lent> {
         let mut lent = Vec::new();
@@ -89,7 +90,7 @@ impl ReplyTail {
     }
 }
 
-/// Ends a buffer's loan, and leaves it empty. No write may still be reading it.
+/// Gives a lent buffer back to Rust, and leaves it empty. No write may still be reading it.
 #[napi(catch_unwind)]
 pub fn release(buffer: ArrayBuffer) -> napi::Result<()> {
     buffer.detach()

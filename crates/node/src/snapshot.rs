@@ -1,4 +1,4 @@
-//! What any thread can read of an engine.
+//! Reads an engine's health, models, statistics and memory use, from any thread.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -24,12 +24,12 @@ pub struct Gpu {
     pub ordinal: u32,
     pub name: String,
     pub uuid: String,
-    /// Such as `8.6`.
+    /// The CUDA compute capability, such as `8.6`.
     pub compute_capability: String,
     pub memory_bytes: f64,
 }
 
-/// The pinned pool has no `gpu`.
+/// The use of one memory pool, in bytes. The pinned host pool has no `gpu`.
 #[napi(object)]
 pub struct PoolUsage {
     pub gpu: Option<u32>,
@@ -38,7 +38,7 @@ pub struct PoolUsage {
     pub misses: f64,
 }
 
-/// As `nereid_cuda::GpuReading`.
+/// A GPU's load, memory and power at one moment. What the driver does not report is absent.
 #[napi(object)]
 pub struct GpuReading {
     pub utilization: Option<f64>,
@@ -67,20 +67,20 @@ impl EngineHandle {
         }
     }
 
-    /// What left a GPU unusable to this process, if anything has.
+    /// The error that left a GPU unusable to this process, if there was one.
     #[napi(catch_unwind)]
     pub fn fatal_error(&self) -> Option<String> {
         nereid_cuda::fatal_error().map(ToString::to_string)
     }
 
-    /// The plans' descriptions, of one version or of all from the lowest to the highest.
+    /// The JSON description of one version of a model, or of each version from the lowest to the highest.
     #[napi(catch_unwind)]
     pub fn describe(&self, env: &Env, name: String, version: Option<String>) -> napi::Result<Vec<String>> {
         let models = self.models(Some(&name), version.as_deref()).map_err(thrown(env))?;
         Ok(models.iter().map(|model| model.plan().description.clone()).collect())
     }
 
-    /// With no name, of every model.
+    /// The statistics of a model's versions, or with no name, of every model.
     #[napi(catch_unwind)]
     pub fn statistics(
         &self,
@@ -108,7 +108,7 @@ impl EngineHandle {
         Ok(pools.map(convert).collect())
     }
 
-    /// The requests that reached no model, by reason.
+    /// How many requests were refused before they reached a model, by reason.
     #[napi(catch_unwind)]
     pub fn refusals(&self, env: &Env) -> napi::Result<Vec<(String, f64)>> {
         Ok(self
@@ -120,7 +120,7 @@ impl EngineHandle {
             .collect())
     }
 
-    /// Of the requests that have not started.
+    /// The bytes held by requests that have not started to run.
     #[napi(catch_unwind)]
     pub fn held_bytes(&self, env: &Env) -> napi::Result<f64> {
         Ok(self.engine().map_err(thrown(env))?.held_bytes() as f64)

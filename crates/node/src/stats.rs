@@ -4,43 +4,45 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use napi::bindgen_prelude::Float64Array;
 use napi_derive::napi;
-use nereid_engine::{ComputeStats, DurationTotal, FailureReason, Histogram, Model, RequestTimes, VersionStats};
+use nereid_engine::{ComputeStats, FailureReason, Histogram, Model, RequestTimes, VersionStats};
 use nereid_sched::BatchCloseReason;
 
 #[napi(object, object_from_js = false)]
 pub struct ModelStats {
     pub name: String,
     pub version: String,
-    /// Milliseconds since the epoch, or 0.
+    /// When the last request ran, in milliseconds since the epoch. 0 if none has.
     pub last_inference: f64,
     pub inference_count: f64,
     pub execution_count: f64,
     pub pending: f64,
     /// Whether any request waits or runs.
     pub is_busy: bool,
-    pub success: Tally,
-    pub fail: Tally,
+    pub success: DurationTotal,
+    pub fail: DurationTotal,
+    /// The failed requests, by reason.
     pub faults: Vec<(&'static str, f64)>,
+    /// The batches that ran, by the reason that each stopped growing.
     pub closings: Vec<(&'static str, f64)>,
-    pub queue: Tally,
-    pub compute: ComputeTallies,
-    pub cache_hit: Tally,
-    pub cache_miss: Tally,
-    pub batches: Vec<BatchTallies>,
-    pub latency: Buckets,
-    pub queue_time: Buckets,
-    pub first_response: Buckets,
-    /// Only if the plan keeps them.
+    pub queue: DurationTotal,
+    pub compute: ComputeTotals,
+    pub cache_hit: DurationTotal,
+    pub cache_miss: DurationTotal,
+    pub batches: Vec<BatchTotals>,
+    pub latency: HistogramBuckets,
+    pub queue_time: HistogramBuckets,
+    pub first_response: HistogramBuckets,
+    /// The times of recent requests, if the model keeps them for summary metrics.
     pub recent: Option<RecentTimes>,
 }
 
 #[napi(object)]
-pub struct Buckets {
+pub struct HistogramBuckets {
     pub bounds: Vec<f64>,
     pub counts: Vec<f64>,
 }
 
-/// In nanoseconds, and in rising order.
+/// The durations of recent requests, in nanoseconds and in rising order.
 #[napi(object, object_from_js = false)]
 pub struct RecentTimes {
     pub success: Float64Array,
@@ -52,38 +54,39 @@ pub struct RecentTimes {
     pub cache_miss: Float64Array,
 }
 
+/// How many times something happened, and how many nanoseconds that took in all.
 #[napi(object)]
-pub struct Tally {
+pub struct DurationTotal {
     pub count: f64,
     pub ns: f64,
 }
 
 #[napi(object)]
-pub struct ComputeTallies {
-    pub input: Tally,
-    pub infer: Tally,
-    pub output: Tally,
+pub struct ComputeTotals {
+    pub input: DurationTotal,
+    pub infer: DurationTotal,
+    pub output: DurationTotal,
 }
 
 #[napi(object)]
-pub struct BatchTallies {
+pub struct BatchTotals {
     pub size: f64,
-    pub compute: ComputeTallies,
+    pub compute: ComputeTotals,
 }
 
-impl From<DurationTotal> for Tally {
-    fn from(total: DurationTotal) -> Self {
+impl From<nereid_engine::DurationTotal> for DurationTotal {
+    fn from(total: nereid_engine::DurationTotal) -> Self {
         Self { count: total.count as f64, ns: total.time.as_nanos() as f64 }
     }
 }
 
-impl From<ComputeStats> for ComputeTallies {
+impl From<ComputeStats> for ComputeTotals {
     fn from(stats: ComputeStats) -> Self {
         Self { input: stats.input.into(), infer: stats.infer.into(), output: stats.output.into() }
     }
 }
 
-impl From<Histogram> for Buckets {
+impl From<Histogram> for HistogramBuckets {
     fn from(Histogram { bounds, counts }: Histogram) -> Self {
         Self { bounds, counts: counts.into_iter().map(|count| count as f64).collect() }
     }
@@ -112,8 +115,7 @@ impl ModelStats {
     pub(crate) fn of(model: &Model) -> Self {
         let (plan, stats) = (model.plan(), model.stats());
         let since_epoch = stats.last_inference.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        let batch =
-            |(size, compute): (usize, ComputeStats)| BatchTallies { size: size as f64, compute: compute.into() };
+        let batch = |(size, compute): (usize, ComputeStats)| BatchTotals { size: size as f64, compute: compute.into() };
         Self {
             name: plan.name.to_string(),
             version: plan.version.to_string(),

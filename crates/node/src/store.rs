@@ -12,11 +12,11 @@ use napi_derive::napi;
 use nereid_store::{Bucket, DownloadRequest, Failure, FailureKind, Lock, Provider, runtime};
 use tokio::sync::Notify;
 
-/// As `nereid_store::DOWNLOAD_MTIME`.
+/// The modification time that every downloaded file is given, in seconds since the epoch.
 #[napi]
 pub const DOWNLOAD_MTIME: u32 = nereid_store::DOWNLOAD_MTIME;
 
-/// As the arguments of `nereid_store::Bucket::open`.
+/// How to reach a bucket: the arguments of `nereid_store::Bucket::open`.
 #[napi(object)]
 pub struct BucketOptions {
     #[napi(ts_type = "'s3' | 'gs' | 'as'")]
@@ -159,7 +159,7 @@ impl StoreCall {
     }
 }
 
-/// As `nereid_store::Lock`. It also ends when it is collected.
+/// An exclusive lock on a file. It ends at `release`, or when it is garbage collected.
 #[napi]
 pub struct FileLock(Option<Lock>);
 

@@ -23,16 +23,16 @@ pub struct TensorRequest<'env> {
     pub inputs: Vec<InputTensor<'env>>,
     pub outputs: Vec<OutputRequest>,
     pub priority: f64,
-    /// 0 for none.
+    /// How long the request may wait in its queue. 0 is no timeout.
     pub timeout_microseconds: f64,
-    /// JSON, as in the protocol.
+    /// The request's parameters, as the protocol's JSON.
     pub parameters: Option<String>,
 }
 
 #[napi(object, object_to_js = false)]
 pub struct InputTensor<'env> {
     pub name: String,
-    /// If absent, the type that the model wants.
+    /// The data type. If absent, it is the type that the model declares.
     pub datatype: Option<String>,
     pub shape: Vec<f64>,
     /// The elements in exactly one form: their bytes, a JSON array, or strings.
@@ -48,7 +48,7 @@ pub struct InputTensor<'env> {
 pub struct OutputRequest {
     pub name: String,
     pub classification: u32,
-    /// BYTES elements as buffers, not text.
+    /// Whether BYTES elements are returned as buffers, not as text.
     pub binary: bool,
 }
 
@@ -56,7 +56,7 @@ pub struct OutputRequest {
 pub struct TensorResponse {
     pub model_version: String,
     pub outputs: Vec<OutputTensor>,
-    /// JSON.
+    /// The response's parameters, as JSON.
     pub parameters: Option<String>,
 }
 
@@ -71,8 +71,8 @@ pub struct OutputTensor {
 
 #[napi]
 impl EngineHandle {
-    /// Copies the inputs before it returns. The ticket's value is a `TensorResponse`, with copies of the outputs, and
-    /// so are its parts if it `streams`.
+    /// Submits a request, copying its inputs before it returns. Responses hold copies of the outputs. With `streams`,
+    /// a decoupled model's responses come as parts.
     #[napi(catch_unwind)]
     pub fn submit_tensors(
         &mut self,
@@ -100,13 +100,13 @@ impl EngineHandle {
     }
 }
 
-/// For tensors that all name their types.
+/// Copies tensors that all state their types. `side` is `input` or `output`, for messages.
 pub(crate) fn copy_tensors(tensors: Vec<InputTensor>, side: &str) -> Result<Vec<(Arc<str>, Tensor)>> {
     let copy = |tensor: InputTensor| tensor.copy()?.decode(None, side).map(|(name, tensor)| (name.into(), tensor));
     tensors.into_iter().map(copy).collect()
 }
 
-/// An input that is out of JavaScript's reach, and may yet need its model to say its type.
+/// An input that has been copied out of JavaScript. Its type may be unknown until its model is found.
 struct CopiedInput {
     name: String,
     datatype: Option<String>,
@@ -148,6 +148,7 @@ impl CopiedInput {
     }
 }
 
+/// One library request, from its copied inputs to the JavaScript values of its responses.
 struct TensorExchange {
     inputs: Vec<CopiedInput>,
     outputs: Vec<OutputRequest>,
@@ -157,9 +158,10 @@ struct TensorExchange {
 }
 
 impl TensorExchange {
-    /// From an isolated model's worker, which has no other model.
+    /// Sends the request to the server from an isolated model's worker process, which has no other model.
     fn forward(mut self, server: &Arc<ServerConnection>, target: RequestTarget) -> Result<CancelToken> {
-        let (mut request, mut untyped) = (self.take_head(), Vec::new());
+        let mut request = self.take_head();
+        let mut untyped = Vec::new();
         for input in self.inputs.drain(..) {
             match input {
                 CopiedInput { name, datatype: None, shape, elements: Either::B(json) } => {
@@ -172,7 +174,7 @@ impl TensorExchange {
         Ok(server.infer(target, DecodedRequest { request, response_sink, reply }, untyped))
     }
 
-    /// The request without its inputs.
+    /// Takes all of the request but its inputs.
     fn take_head(&mut self) -> Request {
         let ask = |output: &OutputRequest| RequestedOutput {
             name: output.name.clone(),

@@ -7,12 +7,13 @@ use napi::bindgen_prelude::ToNapiValue;
 use napi::{check_status, sys};
 use nereid_tensor::Bytes;
 
-/// A copy in an `ArrayBuffer` of its own, which is all that users' code ever gets.
+/// Bytes that are copied into a new `ArrayBuffer`. Users' code only ever gets bytes this way.
 pub struct Copied(pub(crate) Bytes);
 
 impl ToNapiValue for Copied {
     unsafe fn to_napi_value(env: sys::napi_env, Self(bytes): Self) -> napi::Result<sys::napi_value> {
-        let (mut data, mut value) = (ptr::null_mut(), ptr::null_mut());
+        let mut data = ptr::null_mut();
+        let mut value = ptr::null_mut();
         // SAFETY: the new buffer has the length that is copied into it.
         unsafe {
             check_status!(sys::napi_create_arraybuffer(env, bytes.len(), &mut data, &mut value))?;
@@ -24,8 +25,8 @@ impl ToNapiValue for Copied {
     }
 }
 
-/// A copy in a string, one character per byte. Node writes a short string together with the headers, and it costs the
-/// garbage collector less than a buffer.
+/// Bytes that are copied into a string, one character per byte. Node writes a short string together with the headers,
+/// and it costs the garbage collector less than a buffer.
 pub struct Latin1(pub(crate) Vec<u8>);
 
 impl ToNapiValue for Latin1 {
@@ -39,7 +40,7 @@ impl ToNapiValue for Latin1 {
     }
 }
 
-/// The memory itself in an `ArrayBuffer`, until `release`. It must not be written to.
+/// Bytes that JavaScript borrows as an `ArrayBuffer`, without a copy, until `release`. It must not write to them.
 pub struct Lent(pub(crate) Bytes);
 
 impl ToNapiValue for Lent {

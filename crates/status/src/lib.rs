@@ -96,6 +96,12 @@ impl Error {
         self
     }
 
+    /// Removes the reason, for a wrapper of which it is no longer true.
+    pub fn without_reason(mut self) -> Self {
+        self.details.iter_mut().for_each(|details| details.reason = None);
+        self
+    }
+
     /// Adds advice on how to fix the error, such as a flag to raise.
     pub fn with_help(mut self, help: impl Into<String>) -> Self {
         self.details.get_or_insert_default().help = Some(help.into());
@@ -129,4 +135,17 @@ pub fn contain_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 fn panic_text(panic: &(dyn Any + Send)) -> &str {
     let owned = || panic.downcast_ref::<String>().map(String::as_str);
     panic.downcast_ref::<&str>().copied().or_else(owned).unwrap_or("a panic with no message")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subject_keeps_the_reason_and_the_help_which_is_shown_last() {
+        let error = Error::invalid("too long").with_reason("too-long").with_help("send less").about("input 'x'");
+        assert_eq!(error.message, "input 'x': too long");
+        assert_eq!((error.reason(), error.help()), (Some("too-long"), Some("send less")));
+        assert_eq!(error.to_string(), "input 'x': too long; send less");
+    }
 }

@@ -16,9 +16,10 @@ pub(crate) fn read(json: &mut Scanner, datatype: DataType, shape: Shape, max_byt
     let size = datatype.size().unwrap_or(size_of::<u32>());
     if expected.saturating_mul(size) > max_bytes {
         return Err(Error::invalid(format!(
-            "{datatype} of shape {} exceeds the limit of {max_bytes} bytes; raise it with --http-max-input-size",
+            "{datatype} of shape {} exceeds the limit of {max_bytes} bytes",
             show_shape(&shape)
-        )));
+        ))
+        .with_help("raise it with --http-max-input-size"));
     }
     // The shape is untrusted, so the capacity is also bounded by the JSON left, at two bytes or more per element.
     let data = Vec::with_capacity(expected.min(json.rest().len() / 2 + 1) * size);

@@ -1,9 +1,11 @@
 //! Inference messages ([`Request`], [`Response`]) and their forms in JSON: the v2 body, with optional binary tensors
-//! after it, and the bodies of [`generate`] and [`predict`].
+//! after it, and the bodies of [`generate`] and [`predict`]. A [`RequestBody`] picks among them by its [`Dialect`].
 //!
 //! The JSON reader is our own because no library reads `NaN`, keeps 64-bit integers exact and writes numbers
 //! straight into a tensor. Whether a request suits a model is left to `nereid-engine`.
 
+mod body;
+mod content_coding;
 mod context;
 mod decode;
 mod decompress;
@@ -20,6 +22,8 @@ mod spelling;
 mod syntax_hints;
 mod truncation;
 
+pub use body::{Dialect, ModelInputs, RequestBody, ResponseEncoder, SingleResponse, Streaming};
+pub use content_coding::ContentCoding;
 pub use context::{Context, Parameter, Parameters, SequenceId};
 pub use decode::{decode_elements, decode_request};
 pub use decompress::Decompressor;

@@ -88,34 +88,29 @@ impl Limits {
 
     fn too_many(&self, what: &str) -> Error {
         let limit = self.max_fields;
-        Error::invalid(format!("the request has more than {limit} {what}; raise the limit with --max-request-fields"))
+        Error::invalid(format!("the request has more than {limit} {what}"))
+            .with_help("raise the limit with --max-request-fields")
     }
 
     pub fn check_elements(&self, shape: &[usize]) -> Result<()> {
         if shape.iter().fold(1_usize, |product, &size| product.saturating_mul(size.max(1))) <= self.max_elements {
             return Ok(());
         }
-        Err(Error::invalid(format!(
-            "shape {} exceeds the limit of {} elements; raise it with --max-tensor-elements",
-            show_shape(shape),
-            self.max_elements
-        )))
+        Err(Error::invalid(format!("shape {} exceeds the limit of {} elements", show_shape(shape), self.max_elements))
+            .with_help("raise it with --max-tensor-elements"))
     }
 
     fn check_string(&self, bytes: usize) -> Result<()> {
         if bytes <= self.max_string_bytes {
             return Ok(());
         }
-        Err(Error::invalid(format!(
-            "a string of {bytes} bytes exceeds the limit of {}; raise it with --max-string-byte-size",
-            self.max_string_bytes
-        )))
+        Err(Error::invalid(format!("a string of {bytes} bytes exceeds the limit of {}", self.max_string_bytes))
+            .with_help("raise it with --max-string-byte-size"))
     }
 }
 
 #[cold]
 pub(crate) fn too_deep(limit: usize, at: usize) -> Error {
-    Error::invalid(format!(
-        "the JSON nests more than {limit} levels at byte {at}; raise the limit with --max-nesting-depth"
-    ))
+    Error::invalid(format!("the JSON nests more than {limit} levels at byte {at}"))
+        .with_help("raise the limit with --max-nesting-depth")
 }

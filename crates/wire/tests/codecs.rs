@@ -125,7 +125,7 @@ fn the_size_limit_covers_all_inputs_together() {
     let body = format!(r#"{{"inputs":[{input},{input}]}}"#);
     assert!(decode_request(body.as_bytes(), Bytes::new(), &at_most(32)).is_ok());
     let error = decode_request(body.as_bytes(), Bytes::new(), &at_most(31)).unwrap_err();
-    assert!(error.message.contains("--http-max-input-size"), "{error}");
+    assert!(error.help() == Some("raise it with --http-max-input-size"), "{error}");
 }
 
 proptest! {

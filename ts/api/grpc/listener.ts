@@ -1,4 +1,4 @@
-/** The gRPC port. Rust owns its sockets and threads. */
+/** Opens and closes the gRPC port. Rust owns its sockets and threads. */
 
 import { given } from '../../base/rules.js';
 import type { GrpcServer } from '../../native/addon.js';
@@ -29,7 +29,7 @@ export class GrpcListener {
     this.#server?.destroy();
   }
 
-  /** Gives the port's number. */
+  /** Opens the port, and resolves with its number. */
   async listen(port: number, address: BindAddress): Promise<number> {
     const policy = new AccessPolicy(this.#service, address);
     const { engine, settings, keys } = this.#service;

@@ -8,30 +8,30 @@ import type { Service } from '../../service/service.js';
 import type { RegionKind } from '../../service/shared-memory.js';
 import { LEGACY_METHODS, type LegacyMessage } from '../trtis/methods.js';
 
-/** The members of all the requests. Each has its own, with their defaults if they were not sent. */
-interface Request extends LegacyMessage {
+/** The fields of every method's request, merged. A request has only its own, with defaults for those not sent. */
+interface AnyRequest extends LegacyMessage {
   name: string;
   version: string;
   repository_name: string;
   ready: boolean;
-  parameters: Record<string, Choice>;
-  settings: Record<string, Choice>;
+  parameters: Record<string, OneOf>;
+  settings: Record<string, OneOf>;
   raw_handle: string;
-  /** A load's parameters that are bytes. */
+  /** The parameters of a load that are bytes, such as uploaded files. */
   attachments?: [string, ArrayBuffer][];
 }
 
-/** A message with one member. */
-type Choice = Record<string, unknown>;
+/** A protobuf `oneof` as JSON: an object with a single member. */
+type OneOf = Record<string, unknown>;
 
-/** A string is JSON already. */
-type Handler = (service: Service, request: Request) => unknown;
+/** Answers one method. A string result is taken to be JSON already. */
+type MethodHandler = (service: Service, request: AnyRequest) => unknown;
 
 const LOG_VALUES: Record<string, string> = { boolean: 'bool_param', number: 'uint32_param', string: 'string_param' };
 
-const health: Handler = (service) => ({ status: service.health().ready ? 'SERVING' : 'NOT_SERVING' });
+const health: MethodHandler = (service) => ({ status: service.health().ready ? 'SERVING' : 'NOT_SERVING' });
 
-function sharedMemory(prefix: string, kind: RegionKind): Record<string, Handler> {
+function sharedMemory(prefix: string, kind: RegionKind): Record<string, MethodHandler> {
   return {
     [`${prefix}SharedMemoryStatus`]: (service, { name }) => ({
       regions: Object.fromEntries(service.sharedMemory.status(kind, name).map((region) => [region.name, region])),
@@ -42,7 +42,7 @@ function sharedMemory(prefix: string, kind: RegionKind): Record<string, Handler>
   };
 }
 
-const GROUPS: Record<Exclude<ApiGroup, 'inference'>, Record<string, Handler>> = {
+const GROUPS: Record<Exclude<ApiGroup, 'inference'>, Record<string, MethodHandler>> = {
   health: {
     ServerLive: (service) => ({ live: service.health().live }),
     ServerReady: (service) => ({ ready: service.health().ready }),
@@ -85,7 +85,7 @@ const GROUPS: Record<Exclude<ApiGroup, 'inference'>, Record<string, Handler>> = 
   },
 };
 
-const HANDLERS = new Map<string, Handler>([
+const HANDLERS = new Map<string, MethodHandler>([
   ...Object.values(GROUPS).flatMap((group) => Object.entries(group)),
   ...Object.entries(LEGACY_METHODS).map(([name, { answer }]) => [name, answer] as const),
 ]);
@@ -96,7 +96,7 @@ export function methodsOf(api: ApiGroup): string[] {
   return [...Object.keys(GROUPS[api]), ...legacy];
 }
 
-/** They are in the group that loads models, but only list them. */
+/** The methods in the `model-repository` group that only list models, and so need only the right to read. */
 const LISTINGS = ['RepositoryIndex', 'Repository'];
 
 export function methodsNeeding(right: Right): string[] {
@@ -105,14 +105,14 @@ export function methodsNeeding(right: Right): string[] {
   );
 }
 
-/** A call counts as remote control if it sets one of these. */
-export const REMOTE_CONTROL_FIELDS: { api: RemoteControlApi; method: string; field: keyof Request }[] = [
+/** The request fields that make a call count as remote control when they are set. */
+export const REMOTE_CONTROL_FIELDS: { api: RemoteControlApi; method: string; field: keyof AnyRequest }[] = [
   { api: 'model-repository', method: 'RepositoryModelLoad', field: 'parameters' },
   { api: 'trace', method: 'TraceSetting', field: 'settings' },
   { api: 'logging', method: 'LogSettings', field: 'settings' },
 ];
 
-export async function answerGrpc(service: Service, method: string, request: Request): Promise<string> {
+export async function answerGrpc(service: Service, method: string, request: AnyRequest): Promise<string> {
   const handler = HANDLERS.get(method);
   if (!handler) throw new Error(`the gRPC method ${method} has no handler`);
   if (request.repository_name)
@@ -121,7 +121,7 @@ export async function answerGrpc(service: Service, method: string, request: Requ
   return typeof reply === 'string' ? reply : JSON.stringify(reply ?? {});
 }
 
-function unwrap(choices: Record<string, Choice>): Record<string, unknown> {
+function unwrap(choices: Record<string, OneOf>): Record<string, unknown> {
   return mapValues(choices, (choice) => Object.values(choice)[0]);
 }
 

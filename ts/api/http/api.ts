@@ -17,11 +17,12 @@ import { describeApi } from './openapi.js';
 import { HttpError, sendError, sendJson } from './reply.js';
 import { get, ROUTES, type Route } from './routes.js';
 
-/** Where the API is served: on a port of ours, or in an app. */
-export interface Mounting {
+/** How the API is served: on one of Nereid's own ports, or mounted in a user's app. */
+export interface HttpApiOptions {
   policy: AccessPolicy;
-  /** Whether it has the routes that a control key guards. */
+  /** Whether to serve the control routes, such as load and unload. */
   hasControl: boolean;
+  /** Whether only Nereid's own code sees what is written, so that Rust's memory can be lent to the socket. */
   ownsSocket: boolean;
 }
 
@@ -33,11 +34,14 @@ function isControl(route: Route | LegacyRoute): boolean {
   return apisOf(route).some((api) => (route.right ?? RIGHTS[api]) === 'control');
 }
 
-/** The routes that `keep` accepts, and one that describes them. */
+/** Compiles the paths of the routes that `keep` accepts, and adds the OpenAPI route that describes them. */
 function matchersOf(keep: (route: Route | LegacyRoute) => boolean) {
   const routes: Route[] = [
     ...ROUTES.filter(keep),
-    { ...get('/openapi.json', 'metadata', 'This description', 'OpenApi', () => describeApi(routes)), yields: true },
+    {
+      ...get('/openapi.json', 'metadata', 'This description', 'OpenApi', () => describeApi(routes)),
+      passThrough: true,
+    },
   ];
   return [...routes, ...LEGACY_ROUTES.filter(keep)].map((route) => {
     const source = route.path
@@ -51,8 +55,8 @@ function matchersOf(keep: (route: Route | LegacyRoute) => boolean) {
 const MATCHERS = matchersOf(() => true);
 const MATCHERS_WITHOUT_CONTROL = matchersOf((route) => !isControl(route));
 
-/** What a route's path names. */
-type Parts = Record<string, string | undefined>;
+/** The values of a path's placeholders, such as `model`. */
+type PathParams = Record<string, string | undefined>;
 
 const CORS_MAX_AGE_SECONDS = 7200;
 
@@ -66,12 +70,13 @@ function routeAt(path: string): Route | LegacyRoute | undefined {
   return MATCHERS.find(({ pattern }) => pattern.test(path))?.route;
 }
 
-/** Counts a refusal of access, and gives its error. */
+/** Counts a request that was denied access, and returns the error to send. */
 export function forbidden({ engine }: Service, problem: string, status = 403): HttpError {
   engine.monitoring.countRefusal('forbidden');
   return new HttpError(status, problem);
 }
 
+/** The router of the HTTP API. */
 export class HttpApi {
   readonly #service: Service;
   readonly #logger: Logger;
@@ -79,7 +84,7 @@ export class HttpApi {
   readonly #matchers: typeof MATCHERS;
   readonly #ownsSocket: boolean;
 
-  constructor(service: Service, logger: Logger, { policy, hasControl, ownsSocket }: Mounting) {
+  constructor(service: Service, logger: Logger, { policy, hasControl, ownsSocket }: HttpApiOptions) {
     this.#service = service;
     this.#logger = logger;
     this.#policy = policy;
@@ -93,10 +98,10 @@ export class HttpApi {
     const path = query === -1 ? url : url.slice(0, query);
     const method = request.method === 'HEAD' ? 'GET' : request.method;
     for (const { route, pattern } of this.#matchers) {
-      const match = route.method === method && !(next && route.yields) ? pattern.exec(path) : null;
+      const match = route.method === method && !(next && route.passThrough) ? pattern.exec(path) : null;
       if (!match) continue;
       try {
-        this.#allowReading(request, response);
+        this.#addCorsHeaders(request, response);
         if ('apis' in route) this.#serveLegacy(request, response, route, match.groups ?? {});
         else this.#serve(request, response, route, match.groups ?? {});
       } catch (error) {
@@ -104,22 +109,24 @@ export class HttpApi {
       }
       return;
     }
-    const others = this.#matchers.filter(({ route, pattern }) => !(next && route.yields) && pattern.test(path));
+    const others = this.#matchers.filter(({ route, pattern }) => !(next && route.passThrough) && pattern.test(path));
     if (others.length === 0 && next) next();
     else this.#serveUnmatched(request, response, path, [...new Set(others.map(({ route }) => route.method))]);
   }
 
-  #serve(request: HttpRequest, response: HttpResponse, route: Route, parts: Parts): void {
-    const [service, { headers }] = [this.#service, request];
-    this.#admit(request, route.api, route.right);
-    const [model, version] = [decodeName(parts.model), parts.version];
+  #serve(request: HttpRequest, response: HttpResponse, route: Route, parts: PathParams): void {
+    const service = this.#service;
+    const { headers } = request;
+    this.#authorize(request, route.api, route.right);
+    const model = decodeName(parts.model);
+    const version = parts.version;
     const traceparent = headers.traceparent as string | undefined;
     if ('dialect' in route) {
       const to = { model, version, dialect: route.dialect, traceparent };
       handleInfer(request, response, { service, to, framing: V2_FRAMING, ownsSocket: this.#ownsSocket });
       return;
     }
-    const signal = whenLeft(response);
+    const signal = disconnectSignal(response);
     const call = { service, model, version, signal, traceparent, requireRemoteControl: this.#requireRemoteControl };
     Promise.resolve(
       route.method === 'POST' ? readObject(request, BodyMeter.until(response, service), service.engine) : {},
@@ -129,10 +136,12 @@ export class HttpApi {
       .catch((error) => this.#fail(request, response, error, route));
   }
 
-  #serveLegacy(request: HttpRequest, response: HttpResponse, route: LegacyRoute, parts: Parts): void {
-    const [service, { answer }] = [this.#service, route];
-    for (const api of route.apis) this.#admit(request, api, route.right);
-    const [framing, part] = [new LegacyFraming(request, service.settings), (name: string) => decodeName(parts[name])];
+  #serveLegacy(request: HttpRequest, response: HttpResponse, route: LegacyRoute, parts: PathParams): void {
+    const service = this.#service;
+    const { answer } = route;
+    for (const api of route.apis) this.#authorize(request, api, route.right);
+    const framing = new LegacyFraming(request, service.settings);
+    const part = (name: string) => decodeName(parts[name]);
     if (!answer) {
       const traceparent = request.headers.traceparent as string | undefined;
       const to = { model: part('model'), version: parts.version, dialect: 'infer' as const, traceparent };
@@ -145,17 +154,17 @@ export class HttpApi {
         : Buffer.alloc(0),
     )
       .then((body) => answer(service, part, body))
-      .then((reply) => framing.send(response, route.gives, reply))
+      .then((reply) => framing.send(response, route.response, reply))
       .catch((error) => this.#fail(request, response, error, route));
   }
 
-  #admit(request: HttpRequest, api: ApiGroup, right: Right | undefined = RIGHTS[api]): void {
+  #authorize(request: HttpRequest, api: ApiGroup, right: Right | undefined = RIGHTS[api]): void {
     const { settings, keys } = this.#service;
     const { headers, method } = request;
     const problem =
       this.#policy.checkHost(headers) ??
       checkRestrictions(settings.httpRestrictedApi, api, headers) ??
-      this.#checkPage(request, right);
+      this.#checkCrossSite(request, right);
     const refusal = problem ? { status: 403, problem } : keys.check(right, headers);
     if (refusal) throw forbidden(this.#service, refusal.problem, refusal.status);
     if (method === 'POST' && request.readableDidRead) {
@@ -164,8 +173,8 @@ export class HttpApi {
     }
   }
 
-  /** Any page can send a request without asking. It cannot read the reply, but running or loading a model needs none. */
-  #checkPage({ headers, method }: HttpRequest, right: Right | undefined): string | undefined {
+  /** Guards against cross-site requests. A foreign page cannot read the reply, but could still run or load a model. */
+  #checkCrossSite({ headers, method }: HttpRequest, right: Right | undefined): string | undefined {
     if (right === undefined) return undefined;
     const changesState = method === 'POST' && right === 'control';
     return changesState ? this.#policy.checkControlOrigin(headers) : this.#policy.checkOrigin(headers);
@@ -176,12 +185,12 @@ export class HttpApi {
     if (problem) throw forbidden(this.#service, problem);
   };
 
-  /** `methods` are those that the path does take. */
+  /** Answers a CORS preflight, or a request that matched no route. `methods` are those that its path does accept. */
   #serveUnmatched(request: HttpRequest, response: HttpResponse, path: string, methods: string[]): void {
     const { headers } = request;
     const allowed = methods.flatMap((method) => (method === 'GET' ? ['GET', 'HEAD'] : method)).join(', ');
     const isPreflight = allowed && request.method === 'OPTIONS' && headers.origin !== undefined;
-    this.#allowReading(request, response);
+    this.#addCorsHeaders(request, response);
     if (allowed) response.setHeader('Allow', allowed);
     const problem = this.#policy.checkHost(headers) ?? (isPreflight && this.#policy.checkOrigin(headers));
     if (isPreflight && !problem) {
@@ -199,7 +208,7 @@ export class HttpApi {
     else sendError(response, error);
   }
 
-  #allowReading({ headers: { origin } }: HttpRequest, response: HttpResponse): void {
+  #addCorsHeaders({ headers: { origin } }: HttpRequest, response: HttpResponse): void {
     if (origin === undefined || !this.#policy.allowsOrigin(origin)) return;
     response.setHeader('Access-Control-Allow-Origin', origin);
     response.setHeader(
@@ -213,7 +222,7 @@ export class HttpApi {
     if (!(error instanceof NereidError || error instanceof HttpError))
       this.#logger.error(String((error as Error).stack));
     if ('apis' in route) this.#failLegacy(request, response, error);
-    else sendError(response, error, route.fails?.describe);
+    else sendError(response, error, route.errorFormat?.describe);
   }
 
   #failLegacy(request: HttpRequest, response: HttpResponse, error: unknown): void {
@@ -232,10 +241,10 @@ function whyUnmatched(path: string, methods: readonly string[]): Error {
   return new HttpError(404, 'Not Found');
 }
 
-function whenLeft(response: HttpResponse): AbortSignal {
-  const left = new AbortController();
-  response.on('close', () => response.writableEnded || left.abort());
-  return left.signal;
+function disconnectSignal(response: HttpResponse): AbortSignal {
+  const controller = new AbortController();
+  response.on('close', () => response.writableEnded || controller.abort());
+  return controller.signal;
 }
 
 function decodeName(name = ''): string {

@@ -1,5 +1,5 @@
 import { NereidError } from '../../base/errors.js';
-import type { BodyHold } from '../../native/addon.js';
+import type { BodyReservation } from '../../native/addon.js';
 import type { Engine } from '../../native/engine.js';
 import { callNative } from '../../native/errors.js';
 import type { Service } from '../../service/service.js';
@@ -11,24 +11,24 @@ import { keepChecking, stopChecking } from './stalls.js';
 const SMALL_BODY_BYTES = 64 << 10;
 
 /**
- * Keeps a body within its size limit, and counts it towards the bounds on waiting requests as it comes. Bytes that are
- * only promised take no room, or a few idle connections could fill it all.
+ * Enforces a body's size limit, and reserves queue budget for its bytes as they arrive. Bytes that `Content-Length` only
+ * promises reserve nothing, or a few idle connections could use up the budget. Its methods throw to refuse the body.
  */
 export class BodyMeter {
-  /** Gets the refusal if the sender has stalled, and others have taken its room. */
+  /** Called with the error if the sender has stalled and its reservation was given to other requests. */
   onRevoked: ((refusal: unknown) => void) | undefined;
   readonly #engine: Engine;
   readonly #model: string | undefined;
   readonly #limit: number;
-  #hold: BodyHold | undefined;
+  #reservation: BodyReservation | undefined;
   #declared = 0;
   #sent = 0;
-  #inflated = 0;
+  #decompressed = 0;
   #isArriving = true;
   #isReleased = false;
   #check: (() => boolean) | undefined;
 
-  /** For a call that keeps its body, or what it made of that, until it has been answered. */
+  /** Makes a meter that keeps its reservation until the response closes, for a call that holds its body that long. */
   static until(response: HttpResponse, service: Service): BodyMeter {
     const meter = new BodyMeter(service);
     response.on('close', () => meter.release());
@@ -41,7 +41,7 @@ export class BodyMeter {
     this.#model = model;
   }
 
-  /** Each of these four throws the refusal. */
+  /** Records the body's `Content-Length`. */
   declare(length: number): void {
     if (length > this.#limit) throw tooLarge(`the body of ${length} bytes`, this.#limit);
     this.#declared = length;
@@ -54,37 +54,37 @@ export class BodyMeter {
     if (bytes !== this.#declared) this.#resize();
   }
 
-  /** The whole body has come, so from now on it keeps its room. */
+  /** Records that the whole body has arrived, after which its reservation cannot be revoked. */
   endSending(): void {
     this.#isArriving = false;
-    if (this.#hold) this.#resize();
+    if (this.#reservation) this.#resize();
   }
 
-  addInflated(bytes: number): void {
-    this.#inflated += bytes;
-    if (this.#inflated > this.#limit) throw tooLarge('the decompressed body', this.#limit);
+  addDecompressed(bytes: number): void {
+    this.#decompressed += bytes;
+    if (this.#decompressed > this.#limit) throw tooLarge('the decompressed body', this.#limit);
     this.#resize();
   }
 
   release(): void {
     this.#isReleased = true;
-    this.#hold?.release();
+    this.#reservation?.release();
     if (this.#check) stopChecking(this.#check);
   }
 
   #resize(): void {
     if (this.#isReleased) throw new NereidError('CANCELLED', 'the caller has left');
-    this.#hold ??= this.#engine.requests.holdBody(this.#model);
-    const hold = this.#hold;
-    callNative(() => hold.resize(this.#sent + this.#inflated, this.#declared, this.#isArriving));
+    this.#reservation ??= this.#engine.requests.reserveBody(this.#model);
+    const reservation = this.#reservation;
+    callNative(() => reservation.resize(this.#sent + this.#decompressed, this.#declared, this.#isArriving));
     if (this.#check) return;
-    this.#check = () => this.#checkRoom();
+    this.#check = () => this.#checkRevoked();
     keepChecking(this.#check);
   }
 
-  /** Gives whether the room may yet be revoked. */
-  #checkRoom(): boolean {
-    if (!this.#hold?.isRevoked()) return this.#isArriving;
+  /** Reports a revoked reservation. Returns whether to keep checking. */
+  #checkRevoked(): boolean {
+    if (!this.#reservation?.isRevoked()) return this.#isArriving;
     try {
       this.#resize();
     } catch (refusal) {

@@ -2,19 +2,19 @@ import { invalid, messageOf } from '../../base/errors.js';
 import { isRecord, show } from '../../base/rules.js';
 import type { Engine } from '../../native/engine.js';
 import type { BodyMeter } from './body-meter.js';
-import { expand, requestCoding } from './compression.js';
+import { decompress, requestCoding } from './compression.js';
 import type { HttpRequest } from './messages.js';
 
-/** A whole body, decompressed. */
+/** Reads a request's whole body, and decompresses it. */
 export async function readBytes(request: HttpRequest, meter: BodyMeter, engine: Engine): Promise<Buffer> {
   const coding = requestCoding(request.headers['content-encoding']);
   meter.declare(Number(request.headers['content-length'] ?? 0));
   const sent = await collect(request, meter);
   meter.endSending();
-  return coding ? expand(sent, coding, meter, engine) : sent;
+  return coding ? decompress(sent, coding, meter, engine) : sent;
 }
 
-/** The same as JSON, which is `{}` if there is none. */
+/** Reads a request's body as a JSON object. An empty body is `{}`. */
 export async function readObject(
   request: HttpRequest,
   meter: BodyMeter,
@@ -32,7 +32,7 @@ export async function readObject(
   throw invalid(`the body must be a JSON object, got ${show(body)}`);
 }
 
-/** After a refusal it goes on reading, and keeps nothing, so that the refusal can be delivered. */
+/** Collects a body's chunks. After an error it reads on and discards them, so that the error can be delivered. */
 function collect(request: HttpRequest, meter: BodyMeter): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     let chunks: Buffer[] | undefined = [];

@@ -1,15 +1,17 @@
 import type { RemoteControlApi } from '../../service/policy.js';
 import type { Service } from '../../service/service.js';
 
-export interface Call {
+/** What a route's handler is given: the parsed request, and the service to act on. */
+export interface RouteCall {
   service: Service;
-  /** From the path. Each is empty if the route has none. */
+  /** The model's name from the path, or empty if the route has none. */
   model: string;
+  /** The shared memory region's name from the path, or empty if the route has none. */
   region: string;
   version: string | undefined;
   /** The JSON of a POST, which is `{}` if there was none. */
   body: Record<string, unknown>;
-  /** Aborts if the caller leaves. */
+  /** Aborts if the client disconnects. */
   signal: AbortSignal;
   traceparent: string | undefined;
   /** Throws unless the caller may upload to `api`, or change its settings. */

@@ -1,11 +1,11 @@
-import { createExpansion } from '../../native/codecs.js';
+import { createDecompression } from '../../native/codecs.js';
 import type { Engine } from '../../native/engine.js';
 import type { BodyMeter } from './body-meter.js';
 import { HttpError } from './reply.js';
 
-export type Coding = 'gzip' | 'deflate';
+export type ContentCoding = 'gzip' | 'deflate';
 
-export function requestCoding(header: string | undefined): Coding | undefined {
+export function requestCoding(header: string | undefined): ContentCoding | undefined {
   const name = header?.trim().toLowerCase();
   if (!name || name === 'identity') return undefined;
   if (name === 'gzip' || name === 'deflate') return name;
@@ -13,33 +13,41 @@ export function requestCoding(header: string | undefined): Coding | undefined {
 }
 
 /** The coding with the highest weight in `Accept-Encoding`, and the first of those that tie. */
-export function replyCoding(header: string | undefined): Coding | undefined {
+export function replyCoding(header: string | undefined): ContentCoding | undefined {
   if (header === undefined) return undefined;
-  let best: Coding | undefined;
+  let best: ContentCoding | undefined;
   let bestWeight = 0;
   for (const offer of header.toLowerCase().split(',')) {
     const [, name, quality = '1'] = /^\s*(gzip|deflate|identity)\s*(?:;\s*q=([\d.]+)\s*)?$/.exec(offer) ?? [];
-    if (name && Number(quality) > bestWeight)
-      [best, bestWeight] = [name === 'identity' ? undefined : (name as Coding), Number(quality)];
+    if (name && Number(quality) > bestWeight) {
+      best = name === 'identity' ? undefined : (name as ContentCoding);
+      bestWeight = Number(quality);
+    }
   }
   return best;
 }
 
-export async function expand(body: Buffer, coding: Coding, meter: BodyMeter, engine: Engine): Promise<Buffer> {
+export async function decompress(
+  body: Buffer,
+  coding: ContentCoding,
+  meter: BodyMeter,
+  engine: Engine,
+): Promise<Buffer> {
   if (body.length === 0) return body;
-  const [expansion, steps] = [createExpansion(body, coding), [] as Buffer[]];
+  const decompression = createDecompression(body, coding);
+  const steps: Buffer[] = [];
   try {
-    while (!expansion.isOver()) {
-      const step = Buffer.from(await engine.transport.expand(expansion));
-      meter.addInflated(step.length);
+    while (!decompression.isDone()) {
+      const step = Buffer.from(await engine.transport.decompress(decompression));
+      meter.addDecompressed(step.length);
       steps.push(step);
     }
     return Buffer.concat(steps);
   } finally {
-    expansion.discard();
+    decompression.discard();
   }
 }
 
-export async function compress(body: Buffer, coding: Coding, engine: Engine): Promise<Buffer> {
+export async function compress(body: Buffer, coding: ContentCoding, engine: Engine): Promise<Buffer> {
   return Buffer.from(await engine.transport.compress(body, coding));
 }

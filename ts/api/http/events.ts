@@ -1,4 +1,4 @@
-/** Server-sent events. The status waits for the first, so that an early failure has its own. */
+/** Server-sent events. The HTTP status is sent with the first event, so that an early failure gets an error status. */
 
 import type { NereidError } from '../../base/errors.js';
 import type { EncodedReply } from '../../native/addon.js';
@@ -6,25 +6,26 @@ import type { Engine } from '../../native/engine.js';
 import { ReplyReader } from '../../native/reply-reader.js';
 import type { HttpResponse } from './messages.js';
 import { sendError } from './reply.js';
-import { ReaderWatch } from './stalls.js';
+import { SlowReaderGuard } from './stalls.js';
 
 const HEADERS = {
   'Content-Type': 'text/event-stream; charset=utf-8',
   'Cache-Control': 'no-cache',
-  // Or nginx would hold the events back.
+  // Without this, nginx would hold the events back.
   'X-Accel-Buffering': 'no',
 };
 
+/** Writes a model's streamed responses to an HTTP response, as server-sent events. */
 export class EventStream {
   readonly #response: HttpResponse;
-  readonly #watch: ReaderWatch;
+  readonly #watch: SlowReaderGuard;
   /** The events that have not been written, which count as unread until they are released. */
   readonly #unwritten = new Set<ReplyReader>();
   #isOver = false;
 
   constructor(response: HttpResponse, engine: Engine, model: string) {
     this.#response = response;
-    this.#watch = new ReaderWatch(engine, {
+    this.#watch = new SlowReaderGuard(engine, {
       blocksOthers: () => !this.#isOver && engine.requests.waitingFor(model) > 0,
       drop: () => response.destroy(),
     });
@@ -44,7 +45,7 @@ export class EventStream {
     this.#response.write(event, () => {
       this.#unwritten.delete(body);
       body.release();
-      this.#watch.addTaken(event.length);
+      this.#watch.addSent(event.length);
       onWritten?.();
     });
   }

@@ -14,9 +14,9 @@ import { writeLarge } from './large-reply.js';
 import type { HttpRequest, HttpResponse } from './messages.js';
 import { HttpError, sendError } from './reply.js';
 
-/** What a protocol puts around a body. */
+/** How a protocol uses HTTP headers and statuses around an inference body. */
 export interface Framing {
-  /** What the request's headers say of its body. */
+  /** Reads what the request's headers say of its body. */
   read(request: HttpRequest): { jsonLength: number | undefined; legacy?: LegacyRequest };
   headers(reply: EncodedReply): OutgoingHttpHeaders;
   fail(response: HttpResponse, error: unknown): void;
@@ -36,39 +36,41 @@ export const V2_FRAMING: Framing = {
   fail: sendError,
 };
 
+/** Where an HTTP inference request goes, and how its reply is framed. */
 export interface InferTarget {
   service: Service;
   to: Destination;
   framing: Framing;
-  /** Whether nothing but our own listener sees what is written, so that memory can be lent to the socket. */
+  /** Whether only Nereid's own code sees what is written, so that Rust's memory can be lent to the socket. */
   ownsSocket: boolean;
 }
 
 export function handleInfer(request: HttpRequest, response: HttpResponse, target: InferTarget): void {
   try {
-    new Exchange(request, response, target).read();
+    new InferExchange(request, response, target).read();
   } catch (error) {
     refuse(response, target, error);
   }
 }
 
-/** For a request that was never submitted. The engine has counted only those that it had no room for. */
+/** Fails and counts a request that was never submitted. The engine has already counted one that it had no budget for. */
 function refuse(response: HttpResponse, { service, framing }: InferTarget, error: unknown): void {
   const reason = error instanceof HttpError && error.status === 413 ? 'too_large' : 'invalid';
   if (codeOf(error) !== 'UNAVAILABLE') service.engine.monitoring.countRefusal(reason);
   framing.fail(response, error);
 }
 
-class Exchange {
+/** One HTTP inference request, from reading its body to writing its reply. */
+class InferExchange {
   readonly #request: HttpRequest;
   readonly #response: HttpResponse;
   readonly #target: InferTarget;
   readonly #declaredLength: number;
   readonly #jsonLength: number | undefined;
   readonly #meter: BodyMeter;
-  /** A body that came in a single piece. */
+  /** The body, if it arrived in a single chunk. */
   #whole: Buffer | undefined;
-  /** Any other body, copied into the engine as it arrives. */
+  /** The body, if it arrives in several chunks. Each is copied into Rust's memory. */
   #body: Body | undefined;
   #requestId: number | undefined;
   #abandoned = false;
@@ -152,7 +154,7 @@ class Exchange {
     }
 
     const body = new ReplyReader(reply);
-    // By then the reply is written, or its socket is gone. Until then it counts as unread, even if a copy is sent.
+    // At `close` the reply is written, or its socket is gone. Until then it counts as unread, even if a copy is sent.
     response.on('close', () => body.release());
     if (!coding) {
       writeLarge(response, headers, body, service.engine, ownsSocket);

@@ -1,15 +1,15 @@
-/** Writes a reply that counts as unread until it has left. */
+/** Writes a large reply in fragments. It counts against the budget for unread responses until it has been sent. */
 
 import type { OutgoingHttpHeaders } from 'node:http';
 import type { Engine } from '../../native/engine.js';
 import type { ReplyReader } from '../../native/reply-reader.js';
 import type { HttpResponse } from './messages.js';
-import { ReaderWatch } from './stalls.js';
+import { SlowReaderGuard } from './stalls.js';
 
-/** Node says nothing of a write until it ends, so a long one would not show that its reader is keeping pace. */
+/** The most bytes in one write. Node reports only a write's end, so a longer one would hide a slow reader's progress. */
 export const FRAGMENT_BYTES = 1 << 20;
 
-/** Only `ownsSocket` makes it safe to lend memory: an app's middleware may keep what it is given. */
+/** Writes `body`, without a copy if `ownsSocket`. Otherwise it copies, since an app's middleware may keep the chunks. */
 export function writeLarge(
   response: HttpResponse,
   headers: OutgoingHttpHeaders,
@@ -17,7 +17,7 @@ export function writeLarge(
   engine: Engine,
   ownsSocket: boolean,
 ): void {
-  const watch = new ReaderWatch(engine, { drop: () => response.destroy() });
+  const watch = new SlowReaderGuard(engine, { drop: () => response.destroy() });
   response.on('close', () => watch.stop());
   watch.addUnsent(body.remainingBytes);
   response.writeHead(200, { ...headers, 'Content-Length': body.remainingBytes });
@@ -40,14 +40,14 @@ export function writeLarge(
     }
     const last = fragment.pop() as Buffer;
     for (const chunk of fragment) response.write(chunk);
-    const onTaken = (error?: Error | null) => {
-      watch.addTaken(bytesBefore - body.remainingBytes);
+    const onSent = (error?: Error | null) => {
+      watch.addSent(bytesBefore - body.remainingBytes);
       if (!error) writeNext();
     };
     // An app's middleware may never call a write's callback, but passes `drain` on, as a pipe needs that.
-    if (ownsSocket) response.write(last, onTaken);
-    else if (response.write(last) === false) onDrain = onTaken;
-    else onTaken();
+    if (ownsSocket) response.write(last, onSent);
+    else if (response.write(last) === false) onDrain = onSent;
+    else onSent();
   };
   writeNext();
 }

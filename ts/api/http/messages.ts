@@ -1,4 +1,4 @@
-/** What the routes need of a request and a response. Those of `node:http` have it, and so do those of our own ports. */
+/** The request and response that the routes work with. Both `node:http` and Nereid's own transport provide them. */
 
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http';
 
@@ -27,9 +27,9 @@ export interface HttpResponse {
   end(text: string, encoding: 'latin1'): void;
   /** Closes the connection. */
   destroy(): void;
-  /** When the response has been written, or its caller has left. */
+  /** `close` fires when the response has been written, or the client has disconnected. */
   on(event: 'close', listener: () => void): this;
-  /** Only `node:http` has it, after a `write` that gave false. */
+  /** `drain` fires only under `node:http`, after a `write` that returned false. */
   on(event: 'drain', listener: () => void): this;
 }
 

@@ -28,7 +28,7 @@ function json(name: SchemaName): object {
 }
 
 function describeOperation(route: Route, path: string): object {
-  const { method, api, summary, takes, gives } = route;
+  const { method, api, summary, request, response } = route;
   const dialect = 'dialect' in route ? route.dialect : undefined;
   const binary = dialect === 'infer' && { 'application/octet-stream': {} };
   const events = dialect === 'generate_stream' && { 'text/event-stream': { schema: { type: 'string' } } };
@@ -44,14 +44,17 @@ function describeOperation(route: Route, path: string): object {
     tags: [api],
     summary,
     parameters,
-    requestBody: takes && { required: dialect !== undefined, content: { ...json(takes), ...binary } },
+    requestBody: request && { required: dialect !== undefined, content: { ...json(request), ...binary } },
     responses: {
       200: {
         description: 'Success.',
         ...(binary && { headers: { 'Inference-Header-Content-Length': JSON_LENGTH } }),
-        ...((gives || events) && { content: { ...(gives && json(gives)), ...binary, ...events } }),
+        ...((response || events) && { content: { ...(response && json(response)), ...binary, ...events } }),
       },
-      default: { description: 'What went wrong, and how to fix it.', content: json(route.fails?.schema ?? 'Error') },
+      default: {
+        description: 'What went wrong, and how to fix it.',
+        content: json(route.errorFormat?.schema ?? 'Error'),
+      },
     },
   };
 }

@@ -11,16 +11,16 @@ const STATUS: Record<ErrorCode, number> = {
   UNAVAILABLE: 503,
 };
 
-/** What HTTP asks of an answer with one of these statuses. */
+/** The headers that go with certain statuses. */
 export const STATUS_HEADERS: Record<number, Record<string, string>> = {
   401: { 'WWW-Authenticate': 'Bearer' },
   503: { 'Retry-After': '1' },
 };
 
-/** A refusal that only HTTP has a status for. */
+/** An error with an HTTP status that no `ErrorCode` maps to, such as 413. */
 export class HttpError extends Error {
   readonly status: number;
-  /** More members for the body. */
+  /** Extra members for the JSON body of the error response. */
   readonly details: object;
 
   constructor(status: number, message: string, details = {}) {
@@ -34,7 +34,7 @@ export function tooLarge(what: string, limit: number): HttpError {
   return new HttpError(413, `${what} exceeds the limit of ${limit} bytes; raise it with --http-max-input-size`);
 }
 
-/** A string is sent as it is. */
+/** Sends `body` as JSON. A string is taken to be JSON already. */
 export function sendJson(response: HttpResponse, status: number, body: NonNullable<unknown>): void {
   if (response.headersSent) return;
   const text = typeof body === 'string' ? body : JSON.stringify(body);

@@ -9,33 +9,36 @@ import type { RemoteControlApi } from '../../service/policy.js';
 import type { Service } from '../../service/service.js';
 import type { RegionKind } from '../../service/shared-memory.js';
 import { createEmbeddings, describeError, describeModel, listModels } from '../openai/embeddings.js';
-import type { Call } from './call.js';
+import type { RouteCall } from './call.js';
 import { HttpError } from './reply.js';
 import type { SchemaName } from './schemas.js';
 
+/** One endpoint of the HTTP API. It either runs inference in a `dialect`, or has a handler. */
 export type Route = {
   method: 'GET' | 'POST';
-  /** What is in `[ ]` may be left out. */
+  /** The path, with placeholders in `{ }` and an optional part in `[ ]`. */
   path: string;
   api: ApiGroup;
-  /** What its caller's key must allow, if that is not what its `api` implies. */
+  /** The right that the caller's API key needs, if it is not the one that `api` implies. */
   right?: Right;
   summary: string;
-  takes?: SchemaName;
-  gives?: SchemaName;
-  /** A path that an app is likely to have itself, and so keeps when it mounts the API. */
-  yields?: true;
-  /** For a protocol whose errors have a shape of their own. */
-  fails?: { schema: SchemaName; describe(error: unknown, status: number): object };
+  /** The schema of the request's body. */
+  request?: SchemaName;
+  /** The schema of the response's body. */
+  response?: SchemaName;
+  /** Whether a mounted handler passes this path on to the app, which is likely to have its own route there. */
+  passThrough?: true;
+  /** The body of an error response, for a protocol that has its own format. */
+  errorFormat?: { schema: SchemaName; describe(error: unknown, status: number): object };
 } & (
   | { dialect: Destination['dialect'] }
-  /** Gives the reply: a value, its JSON, or nothing for an empty body. */
-  | { answer(call: Call): unknown }
+  /** Handles the call. Returns the reply: a value, its JSON, or nothing for an empty body. */
+  | { answer(call: RouteCall): unknown }
 );
 
 const MODEL = '/v2/models/{model}[/versions/{version}]';
 
-/** In the order in which they are tried. */
+/** Every route but those of the old API, in the order in which they are tried. */
 export const ROUTES: Route[] = [
   inference(`${MODEL}/infer`, 'infer', 'Run a model', 'InferRequest', 'InferResponse'),
   inference(`${MODEL}/generate`, 'generate', 'Run a model, with flat JSON', 'GenerateRequest', 'GenerateResponse'),
@@ -55,7 +58,7 @@ export const ROUTES: Route[] = [
       ['EmbeddingRequest', 'Embeddings'],
       createEmbeddings,
     ),
-    fails: { schema: 'OpenAiError', describe: describeError },
+    errorFormat: { schema: 'OpenAiError', describe: describeError },
   },
   get('/v2/health/live', 'health', 'Whether the server is alive', 'Health', ({ service }) => health(service, 'live')),
   get('/v2/health/ready', 'health', 'Whether the server is ready', 'Health', ({ service }) => health(service, 'ready')),
@@ -80,7 +83,7 @@ export const ROUTES: Route[] = [
     c.service.statistics(c.model, c.version),
   ),
 
-  listing(
+  readOnly(
     post(
       '/v2/repository/index',
       'model-repository',
@@ -94,7 +97,7 @@ export const ROUTES: Route[] = [
     ),
   ),
   post('/v2/repository/models/{model}/load', 'model-repository', 'Load or reload a model', ['LoadRequest'], (c) => {
-    // Otherwise the repository's own config would load, in silence.
+    // Otherwise the repository's own config would silently load instead.
     if ('config' in c.body) throw invalid(`'config' belongs inside 'parameters'`);
     const parameters = c.body.parameters ?? {};
     if (hasMembers(parameters)) c.requireRemoteControl('model-repository');
@@ -111,7 +114,7 @@ export const ROUTES: Route[] = [
   ),
   ...settings('/v2/logging', 'logging', 'LogSettings', (c) => c.service.askOwner('logSettings', c.body)),
 
-  listing(
+  readOnly(
     get(
       '/v1/models',
       'model-repository',
@@ -140,36 +143,43 @@ export const ROUTES: Route[] = [
       ...health(service, 'live'),
       status: 'alive',
     })),
-    yields: true,
+    passThrough: true,
   },
 ];
 
-/** Each path that a route's `path` stands for. */
+/** Expands a route's `path` into its forms with and without the optional part. */
 export function expandPath(path: string): string[] {
   return [...new Set([path.replace(/\[.*\]/, ''), path.replaceAll(/[[\]]/g, '')])];
 }
 
-type Answer = (call: Call) => unknown;
+type RouteHandler = (call: RouteCall) => unknown;
 
 function inference(
   path: string,
   dialect: Destination['dialect'],
   summary: string,
-  takes: SchemaName,
-  gives?: SchemaName,
+  request: SchemaName,
+  response?: SchemaName,
 ): Route {
-  return { method: 'POST', path, api: 'inference', summary, takes, gives, dialect };
+  return { method: 'POST', path, api: 'inference', summary, request, response, dialect };
 }
 
-export function get(path: string, api: ApiGroup, summary: string, gives: SchemaName, answer: Answer): Route {
-  return { method: 'GET', path, api, summary, gives, answer };
+export function get(path: string, api: ApiGroup, summary: string, response: SchemaName, answer: RouteHandler): Route {
+  return { method: 'GET', path, api, summary, response, answer };
 }
 
-function post(path: string, api: ApiGroup, summary: string, [takes, gives]: SchemaName[], answer: Answer): Route {
-  return { method: 'POST', path, api, summary, takes, gives, answer };
+function post(
+  path: string,
+  api: ApiGroup,
+  summary: string,
+  [request, response]: SchemaName[],
+  answer: RouteHandler,
+): Route {
+  return { method: 'POST', path, api, summary, request, response, answer };
 }
 
-function listing(route: Route): Route {
+/** Lets any key with the right to read call a route whose API group otherwise needs a control key. */
+function readOnly(route: Route): Route {
   return { ...route, right: 'read' };
 }
 
@@ -177,7 +187,7 @@ function hasMembers(value: unknown): boolean {
   return isRecord(value) && Object.keys(value).length > 0;
 }
 
-function settings(path: string, api: RemoteControlApi, schema: SchemaName, answer: Answer): Route[] {
+function settings(path: string, api: RemoteControlApi, schema: SchemaName, answer: RouteHandler): Route[] {
   return [
     get(path, api, `The ${api} settings`, schema, answer),
     post(path, api, `Change some ${api} settings`, [schema, schema], (c) => {
@@ -188,7 +198,8 @@ function settings(path: string, api: RemoteControlApi, schema: SchemaName, answe
 }
 
 function sharedMemory(kind: RegionKind, schema: SchemaName): Route[] {
-  const [root, api] = [`/v2/${kind}sharedmemory`, 'shared-memory'] as const;
+  const root = `/v2/${kind}sharedmemory`;
+  const api = 'shared-memory';
   return [
     get(`${root}[/region/{region}]/status`, api, `List ${kind} shared memory`, 'Regions', (c) =>
       c.service.sharedMemory.status(kind, c.region),
@@ -203,7 +214,7 @@ function sharedMemory(kind: RegionKind, schema: SchemaName): Route[] {
 }
 
 function health(service: Service, question: 'live' | 'ready'): object {
-  const { live, problem = '', [question]: isSo } = service.health();
-  if (isSo) return { [question]: true };
+  const { live, problem = '', [question]: isHealthy } = service.health();
+  if (isHealthy) return { [question]: true };
   throw new HttpError(live ? 400 : 503, problem, { [question]: false });
 }

@@ -12,7 +12,7 @@ const digits = { type: ['string', 'null'], pattern: '^-?\\d+$' };
 const array = (items: object) => ({ type: 'array', items });
 const about = (schema: object, description: string) => ({ ...schema, description });
 
-/** The members of `required` come first. */
+/** The schema of an object with these required and optional members. */
 function object(required: Record<string, object>, optional: Record<string, object> = {}, more = {}): object {
   return { type: 'object', required: Object.keys(required), properties: { ...required, ...optional }, ...more };
 }

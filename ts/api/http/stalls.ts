@@ -1,19 +1,19 @@
-/** Finds the callers that have stalled, sending or reading. One timer serves all of a thread's transfers. */
+/** Finds clients that have stalled while sending or reading. One timer serves all of a thread's transfers. */
 
 import type { Engine } from '../../native/engine.js';
 
 const CHECK_MS = 250;
-/** A reader has stalled if it takes less than a hundredth of what waits for it in so many checks. gRPC's rule is the same. */
+/** A client has stalled if, over this many checks, it reads under 1% of its unsent bytes. gRPC has the same rule. */
 const STALL_CHECKS = 4;
-/** The same, where only its model is needed. Buffers hide a steady reader's progress for megabytes at a time. */
+/** The longer limit for a client that only holds up a model, since socket buffers can hide megabytes of progress. */
 const STREAM_STALL_CHECKS = 40;
 const PROGRESS_DIVISOR = 100;
 
-/** Each gives whether to call it again. */
+/** The periodic checks. Each returns whether to call it again. */
 const checks = new Set<() => boolean>();
 let timer: NodeJS.Timeout | undefined;
 
-/** Calls `check` four times a second, until it gives false. Asking again meanwhile changes nothing. */
+/** Calls `check` four times a second, until it returns false. Adding it twice changes nothing. */
 export function keepChecking(check: () => boolean): void {
   checks.add(check);
   timer ??= setInterval(runChecks, CHECK_MS).unref();
@@ -30,26 +30,27 @@ function runChecks(): void {
   timer = undefined;
 }
 
-export interface Reader {
-  /** Whether it has a stream from a model for which other callers wait. */
+/** A client to which responses are being written. */
+export interface WatchedClient {
+  /** Whether the client is streaming from a model for which other requests are waiting. */
   blocksOthers?(): boolean;
-  /** Closes its connection. */
+  /** Closes the client's connection. */
   drop(): void;
 }
 
-/** Drops a reader that has stalled, as soon as others need its memory or its model. */
-export class ReaderWatch {
+/** Disconnects a client that has stopped reading, as soon as other requests need its memory or its model. */
+export class SlowReaderGuard {
   readonly #engine: Engine;
-  readonly #reader: Reader;
+  readonly #client: WatchedClient;
   #unsentBytes = 0;
-  /** Since it last kept pace. */
-  #takenBytes = 0;
+  /** The bytes that the client has read since it was last seen to keep up. */
+  #sentBytes = 0;
   #slowChecks = 0;
   #isStopped = false;
 
-  constructor(engine: Engine, reader: Reader) {
+  constructor(engine: Engine, client: WatchedClient) {
     this.#engine = engine;
-    this.#reader = reader;
+    this.#client = client;
   }
 
   addUnsent(bytes: number): void {
@@ -57,9 +58,9 @@ export class ReaderWatch {
     this.#unsentBytes += bytes;
   }
 
-  addTaken(bytes: number): void {
+  addSent(bytes: number): void {
     this.#unsentBytes -= bytes;
-    this.#takenBytes += bytes;
+    this.#sentBytes += bytes;
   }
 
   stop(): void {
@@ -68,14 +69,14 @@ export class ReaderWatch {
   }
 
   readonly #check = (): boolean => {
-    if (this.#unsentBytes === 0 || this.#takenBytes > this.#unsentBytes / PROGRESS_DIVISOR) {
-      this.#takenBytes = this.#slowChecks = 0;
+    if (this.#unsentBytes === 0 || this.#sentBytes > this.#unsentBytes / PROGRESS_DIVISOR) {
+      this.#sentBytes = this.#slowChecks = 0;
       return this.#unsentBytes > 0;
     }
     if (++this.#slowChecks <= STALL_CHECKS) return true;
-    const blocksOthers = this.#slowChecks > STREAM_STALL_CHECKS && this.#reader.blocksOthers?.();
-    if (!blocksOthers && !this.#engine.requests.isResponseRoomNeeded()) return true;
-    this.#reader.drop();
+    const blocksOthers = this.#slowChecks > STREAM_STALL_CHECKS && this.#client.blocksOthers?.();
+    if (!blocksOthers && !this.#engine.requests.isResponseBudgetContended()) return true;
+    this.#client.drop();
     return false;
   };
 }

@@ -7,17 +7,17 @@ import { nearest } from '../../base/suggest.js';
 import { LocalInference } from '../../native/local-inference.js';
 import type { InferResponse, ModelMetadata } from '../../protocol/types.js';
 import type { Service } from '../../service/service.js';
-import type { Call } from '../http/call.js';
+import type { RouteCall } from '../http/call.js';
 
-/** OpenAI's own limit. */
+/** The most texts in one request, which is OpenAI's own limit. */
 const MAX_INPUTS = 2048;
-/** A long list goes in parts, a few at a time, so that other callers get their turns. */
+/** The most texts in one inference request. A longer list is sent a few parts at a time, so others are not starved. */
 const MAX_PART_SIZE = 64;
 const PARTS_AT_ONCE = 4;
 
 export const ENCODINGS = ['float', 'base64'];
 
-/** The members that decide what a vector is, so that a misspelt one must not be ignored. */
+/** The request members that change the vectors. A misspelling of one is an error, and is not ignored. */
 const SIGNIFICANT_MEMBERS = ['dimensions', 'encoding_format', 'prompt_name', 'truncate'];
 
 /** A mistake in one member of the request, which OpenAI's errors name. */
@@ -30,17 +30,18 @@ class BadParameter extends NereidError {
   }
 }
 
+/** How to call an embedding model: its tensors, and how many texts it takes at once. */
 interface Embedder {
   name: string;
   version: string | undefined;
   input: string;
-  /** Whether each text is a row of one element, and not an element itself. */
+  /** Whether the input's shape is [texts, 1], and not [texts]. */
   hasRows: boolean;
   outputs: [vectors: string] | [vectors: string, tokenCounts: string];
   partSize: number;
 }
 
-export async function createEmbeddings({ service, body, signal, traceparent }: Call): Promise<string> {
+export async function createEmbeddings({ service, body, signal, traceparent }: RouteCall): Promise<string> {
   const model = readMember<string>(body, 'model', STRING);
   if (!model) throw new BadParameter('model', "'model' is missing; name an entry of the repository");
   const texts = readTexts(body.input);
@@ -54,7 +55,8 @@ export async function createEmbeddings({ service, body, signal, traceparent }: C
   const embedder = await findEmbedder(service, model);
   const { name, version, input, hasRows, outputs } = embedder;
 
-  const [items, stop] = [Array<string>(texts.length), new AbortController()];
+  const items = Array<string>(texts.length);
+  const stop = new AbortController();
   onAbort(signal, () => stop.abort());
   if (signal.aborted) stop.abort();
   let tokens = 0;
@@ -66,7 +68,7 @@ export async function createEmbeddings({ service, body, signal, traceparent }: C
       const tensor = { data: part.map(({ text }) => text), shape: hasRows ? [part.length, 1] : [part.length] };
       const response = await local
         .infer(name, { inputs: { [input]: tensor }, outputs, version, parameters }, options)
-        .catch((error) => Promise.reject(inCallersTerms(error, part)));
+        .catch((error) => Promise.reject(toClientError(error, part)));
       const vectors = splitVectors(response, embedder, part.length, dimensions);
       const truncated = String(response.parameters?.truncated_rows ?? '').split(',');
       part.forEach(({ index }, row) => {
@@ -104,14 +106,14 @@ export function describeError(error: unknown, status: number): object {
   };
 }
 
-/** Clients send null for what they leave out. */
-function readMember<T>(body: Call['body'], key: string, [wanted, accepts]: Rule): T | undefined {
+/** Reads and checks an optional member. Null counts as absent, since clients send it for what they leave out. */
+function readMember<T>(body: RouteCall['body'], key: string, [wanted, accepts]: Rule): T | undefined {
   const value = body[key] ?? undefined;
   if (value === undefined || accepts(value)) return value as T | undefined;
   throw new BadParameter(key, `'${key}' takes ${wanted}, got ${show(value)}`);
 }
 
-function checkSpelling(body: Call['body']): void {
+function checkSpelling(body: RouteCall['body']): void {
   for (const [key, value] of Object.entries(body)) {
     if (value === null || SIGNIFICANT_MEMBERS.includes(key)) continue;
     // Other servers have `prompt`, `truncation_direction` and `truncate_prompt_tokens`.
@@ -162,7 +164,7 @@ async function findEmbedder(service: Service, model: string): Promise<Embedder> 
   };
 }
 
-/** By length, since a part is padded to its longest text. */
+/** Splits texts into parts of similar length, since a part is padded to its longest text. */
 function divide(texts: string[], size: number): { text: string; index: number }[][] {
   const sorted = texts.map((text, index) => ({ text, index })).sort((a, b) => a.text.length - b.text.length);
   return Array.from({ length: Math.ceil(texts.length / size) }, (_, part) =>
@@ -170,10 +172,9 @@ function divide(texts: string[], size: number): { text: string; index: number }[
   );
 }
 
-/** A step names a row of its part, which the caller never saw. */
-function inCallersTerms(error: NereidError, part: { index: number }[]): Error {
-  if (error.code === 'INVALID_ARG' && error.message.includes("'prompt_name'"))
-    return new BadParameter('prompt_name', error.message);
+/** Restates a model's error for the client: it names the request member, and turns a part's row into an `input` index. */
+function toClientError(error: NereidError, part: { index: number }[]): Error {
+  if (error.reason === 'bad-prompt-name') return new BadParameter('prompt_name', error.message);
   const message = error.message.replace(/\brow (\d+)/, (_, row) => `input[${part[Number(row)]?.index}]`);
   return error.code === 'INVALID_ARG' && message !== error.message ? new BadParameter('input', message) : error;
 }

@@ -20,7 +20,7 @@ export function regionStatus({ engine }: Service): object {
   };
 }
 
-/** The region of either kind with this name, or with none all. */
+/** Unregisters the system or CUDA region with this name, or with no name, every region. */
 export async function unregister({ sharedMemory }: Service, name?: string): Promise<void> {
   await sharedMemory.unregister('system', name);
   await sharedMemory.unregister('cuda', name);

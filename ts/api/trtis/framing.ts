@@ -18,12 +18,12 @@ const CONTENT_TYPES: Record<Format, string> = {
   text: 'text/plain',
 };
 
-/** For one request. */
+/** Reads and writes the old API's headers for one request. */
 export class LegacyFraming implements Framing {
   readonly #request: HttpRequest;
   readonly #settings: SharedSettings;
   readonly #format: Format;
-  /** An inference's own, which a failure echoes too. */
+  /** The inference request's id, which an error response echoes too. */
   #id: string | undefined;
 
   constructor(request: HttpRequest, settings: SharedSettings) {
@@ -46,7 +46,7 @@ export class LegacyFraming implements Framing {
     return { ...this.#status(), 'NV-InferResponse': legacyHeader, 'Content-Type': CONTENT_TYPES.binary };
   }
 
-  /** `message` is the name of the one that `reply` is, as a value or as JSON. */
+  /** Sends `reply`, a value or its JSON, as the protobuf message called `message`. With no name the body is empty. */
   send(response: HttpResponse, message: string | undefined, reply: unknown): void {
     const json = typeof reply === 'string' ? reply : JSON.stringify(reply);
     const body = Buffer.from(message ? encodeLegacy(message, json, this.#format) : new ArrayBuffer(0));

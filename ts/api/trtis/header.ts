@@ -1,4 +1,4 @@
-/** `NV-InferRequest`, from protobuf's text format to its JSON. */
+/** Converts the header `NV-InferRequest` from protobuf's text format to its JSON. */
 
 import { Report } from '../../base/diagnostic.js';
 import { invalid } from '../../base/errors.js';
@@ -7,28 +7,28 @@ import { SyntaxProblem, tokenize } from '../../config/lexer.js';
 import { readScalar } from '../../config/scalars.js';
 import { type FieldNode, parseFields, type ValueNode } from '../../config/syntax.js';
 
-/** A scalar type's name, or a message. */
-type Type = string | Fields;
+/** A field's type: a scalar type's name, or a nested message's fields. */
+type FieldType = string | Fields;
 
-/** A field in `[ ]` is repeated. */
+/** A message's fields by name. A type in `[ ]` marks a repeated field. */
 interface Fields {
-  [name: string]: Type | [Type];
+  [name: string]: FieldType | [FieldType];
 }
 
-const WINDOW: Fields = { name: 'string', offset: 'uint64', byte_size: 'uint64' };
+const SHARED_MEMORY: Fields = { name: 'string', offset: 'uint64', byte_size: 'uint64' };
 
 const HEADER: Fields = {
   id: 'uint64',
   flags: 'uint32',
   correlation_id: 'uint64',
   batch_size: 'uint32',
-  input: [{ name: 'string', dims: ['int64'], batch_byte_size: 'uint64', shared_memory: WINDOW }],
-  output: [{ name: 'string', cls: { count: 'uint32' }, shared_memory: WINDOW }],
+  input: [{ name: 'string', dims: ['int64'], batch_byte_size: 'uint64', shared_memory: SHARED_MEMORY }],
+  output: [{ name: 'string', cls: { count: 'uint32' }, shared_memory: SHARED_MEMORY }],
 };
 
 const EXAMPLE = 'batch_size: 1 input { name: "x" } output { name: "y" }';
 
-/** 64-bit integers become strings. */
+/** Parses the header into protobuf's JSON, in which 64-bit integers are strings. */
 export function readInferHeader(text: string | undefined, maxDepth?: number): { id?: string } {
   if (!text) throw invalid(`the header NV-InferRequest is missing; send one such as ${EXAMPLE}`);
   try {
@@ -58,7 +58,7 @@ function readMessage(nodes: FieldNode[], fields: Fields): Record<string, unknown
   return message;
 }
 
-function readValue(node: ValueNode, type: Type, name: string): unknown {
+function readValue(node: ValueNode, type: FieldType, name: string): unknown {
   if (typeof type !== 'string') {
     if (node.kind === 'block') return readMessage(node.fields, type);
     throw new SyntaxProblem(node.at, `\`${name}\` takes a block`, `write \`${name} { ${Object.keys(type)[0]}: … }\``);

@@ -7,7 +7,7 @@ import type { Service } from '../../service/service.js';
 import { regionStatus, repositoryIndex, unregister } from './control.js';
 import { STATUS_APIS, serverStatus } from './status.js';
 
-/** The members of all the requests. */
+/** The fields of every old method's request, merged. A request has only its own. */
 export interface LegacyMessage {
   mode: string;
   model_name: string;

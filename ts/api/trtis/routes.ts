@@ -9,25 +9,26 @@ import { STATUS_APIS, serverStatus } from './status.js';
 
 export const LEGACY_ROOT = '/api/';
 
-/** `parts` are the path's, and each is empty if it was left out. */
-type Answer = (service: Service, parts: (name: string) => string, body: Buffer) => unknown;
+/** Answers a route. `parts` gives the value of a placeholder in the path, which is empty if it was left out. */
+type RouteHandler = (service: Service, parts: (name: string) => string, body: Buffer) => unknown;
 
 export interface LegacyRoute {
   method: 'GET' | 'POST';
-  /** As a `Route`'s. */
+  /** The path, with placeholders in `{ }` and an optional part in `[ ]`. */
   path: string;
   apis: readonly ApiGroup[];
-  /** As a `Route`'s. */
+  /** The right that the caller's API key needs, if it is not the one that `apis` imply. */
   right?: Right;
-  /** An app that mounts the API is likely to have its own `/api/`. */
-  yields: true;
-  /** Absent for inference. */
-  answer?: Answer | undefined;
-  /** The message that the answer is. Without one, the body is empty. */
-  gives?: string | undefined;
+  /** A mounted handler passes these paths on to the app, which is likely to have its own `/api/`. */
+  passThrough: true;
+  /** The route's handler. Inference has none, since the engine answers it. */
+  answer?: RouteHandler | undefined;
+  /** The name of the response's protobuf message. Without one, the body is empty. */
+  response?: string | undefined;
 }
 
-const status: Answer = (service, part) => serverStatus(service, part('model'), service.settings.httpRestrictedApi);
+const status: RouteHandler = (service, part) =>
+  serverStatus(service, part('model'), service.settings.httpRestrictedApi);
 
 export const LEGACY_ROUTES: LegacyRoute[] = [
   post('infer/{model}[/{version}]', 'inference'),
@@ -65,15 +66,15 @@ export const LEGACY_ROUTES: LegacyRoute[] = [
   post('sharedmemorycontrol/unregisterall', 'shared-memory', (service) => unregister(service)),
 ];
 
-function get(path: string, apis: readonly ApiGroup[], answer: Answer, gives?: string): LegacyRoute {
-  return { method: 'GET', path: LEGACY_ROOT + path, apis, yields: true, answer, gives };
+function get(path: string, apis: readonly ApiGroup[], answer: RouteHandler, response?: string): LegacyRoute {
+  return { method: 'GET', path: LEGACY_ROOT + path, apis, passThrough: true, answer, response };
 }
 
-function post(path: string, api: ApiGroup, answer?: Answer): LegacyRoute {
-  return { method: 'POST', path: LEGACY_ROOT + path, apis: [api], yields: true, answer };
+function post(path: string, api: ApiGroup, answer?: RouteHandler): LegacyRoute {
+  return { method: 'POST', path: LEGACY_ROOT + path, apis: [api], passThrough: true, answer };
 }
 
 function checkHealth(service: Service, question: 'live' | 'ready'): void {
-  const { problem = '', [question]: isSo } = service.health();
-  if (!isSo) throw new NereidError('UNAVAILABLE', problem);
+  const { problem = '', [question]: isHealthy } = service.health();
+  if (!isHealthy) throw new NereidError('UNAVAILABLE', problem);
 }

@@ -3,19 +3,19 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { MANIFEST } from '../../base/package.js';
 import { describeModel } from '../../models/plan/description.js';
-import type { ModelStats, Tally } from '../../native/addon.js';
+import type { DurationTotal, ModelStats } from '../../native/addon.js';
 import type { ApiGroup, Restriction } from '../../options/restrictions.js';
 import type { IndexEntry } from '../../protocol/types.js';
 import type { Service } from '../../service/service.js';
 
-/** A store that is silent takes a minute to fail. */
+/** How long to wait for the repository's index, since an unresponsive object store takes a minute to fail. */
 const INDEX_WAIT_MS = 3000;
 
-/** A restriction on any of these covers it. */
+/** The API groups that the status draws on. Restricting any of them restricts the status. */
 export const STATUS_APIS: readonly ApiGroup[] = ['metadata', 'model-config', 'statistics'];
 
 /**
- * Of one model, or with no name of all. It is already JSON, as the configs in it are.
+ * The JSON of the `ServerStatus` of one model, or with no name, of all.
  *
  * Clients cannot infer without it, so a restriction on the repository only hides the models that are not loaded.
  */
@@ -52,7 +52,7 @@ async function oneModel(
   readIndex: () => Promise<IndexEntry[]>,
 ): Promise<Map<string, string>> {
   try {
-    // In lazy mode this loads it.
+    // In lazy mode this loads the model.
     const config = await service.config(name);
     const versions = service.engine.monitoring.statistics(name);
     return new Map([[name, loaded(config, versions)]]);
@@ -92,7 +92,7 @@ function notLoaded(name: string, entries: IndexEntry[]): string {
 }
 
 function versionStatus({ success, fail, queue, compute, ...counts }: ModelStats): object {
-  const duration = ({ count, ns }: Tally) => ({ count, total_time_ns: ns });
+  const duration = ({ count, ns }: DurationTotal) => ({ count, total_time_ns: ns });
   const { input, infer, output } = compute;
   // The old server kept these for each size of request. Ours are totals, so they go under the average.
   const rows = Math.round(counts.inferenceCount / infer.count) || 1;

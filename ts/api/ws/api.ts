@@ -14,17 +14,17 @@ import { Connection } from './connection.js';
 
 export const SOCKET_PATH = '/v2/ws';
 
-export class SocketApi {
+export class WebSocketApi {
   readonly #service: Service;
   readonly #connections = new Set<Connection>();
-  #handshakes: WebSocketServer | undefined;
+  #server: WebSocketServer | undefined;
   #isDraining = false;
 
   constructor(service: Service) {
     this.#service = service;
   }
 
-  /** `policy` is that of the port or the app that the request came to. */
+  /** Accepts or refuses an upgrade request. `policy` is that of the port or the app that it came to. */
   upgrade(policy: AccessPolicy, request: HttpRequest, socket: Duplex, head: Buffer, next?: () => void): void {
     const { engine, settings, keys } = this.#service;
     const isOurs = request.url?.split('?')[0] === SOCKET_PATH;
@@ -40,9 +40,9 @@ export class SocketApi {
       engine.monitoring.countRefusal('forbidden');
       refuse(socket, refusal.status, refusal.problem);
     } else {
-      this.#handshakes ??= createHandshakes(settings.httpMaxInputSize);
-      // It reads no more of a request than we do.
-      this.#handshakes.handleUpgrade(request as IncomingMessage, socket, head, (webSocket) => {
+      this.#server ??= createWebSocketServer(settings.httpMaxInputSize);
+      // The cast is safe: `ws` reads only members that `HttpRequest` has.
+      this.#server.handleUpgrade(request as IncomingMessage, socket, head, (webSocket) => {
         const connection = new Connection(webSocket, socket, this.#service);
         this.#connections.add(connection);
         void connection.closed.then(() => this.#connections.delete(connection));
@@ -60,7 +60,7 @@ export class SocketApi {
   }
 }
 
-function createHandshakes(maxInputSize: number): WebSocketServer {
+function createWebSocketServer(maxInputSize: number): WebSocketServer {
   // Loaded late, since many servers never see a WebSocket.
   const ws: { WebSocketServer: typeof WebSocketServer } = require('ws');
   return new ws.WebSocketServer({
@@ -69,7 +69,7 @@ function createHandshakes(maxInputSize: number): WebSocketServer {
     handleProtocols: (offered) => offered.has(PLAIN_PROTOCOL) && PLAIN_PROTOCOL,
     // Beyond this `ws` closes the connection. Below it, a message over the limit fails only itself.
     maxPayload: Math.min(Math.max(2 * maxInputSize, 1 << 20), 2 ** 31 - 1),
-    // The JSON reader checks that too, and says where.
+    // The JSON reader checks UTF-8 too, and its error gives the position.
     skipUTF8Validation: true,
   });
 }

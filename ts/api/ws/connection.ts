@@ -5,31 +5,31 @@ import type { WebSocket } from 'ws';
 import { invalid, NereidError, QUEUE_FULL } from '../../base/errors.js';
 import { ReplyReader } from '../../native/reply-reader.js';
 import type { Service } from '../../service/service.js';
-import { ReaderWatch } from '../http/stalls.js';
-import { Incoming } from './incoming.js';
+import { SlowReaderGuard } from '../http/stalls.js';
 import { frameReply, type Message, readMessage } from './message.js';
-import { Outgoing, type OutgoingMessage } from './outgoing.js';
+import { ReceiveMeter } from './receive-meter.js';
+import { type OutgoingMessage, SendQueue } from './send-queue.js';
 
-/** Past any of these three, further requests wait in the backlog. */
+/** Once a connection reaches any of these three limits, further requests wait in its backlog. */
 const MAX_RUNNING = 1024;
 const MAX_RUNNING_BYTES = 64 << 20;
 const MAX_UNSENT_BYTES = 1 << 20;
-/** Past this the socket is not read. Until then it is, so that a cancel can overtake what waits. */
+/** The backlog at which the socket is paused. Below it reading goes on, so that a cancel can overtake the backlog. */
 const MAX_BACKLOG_BYTES = 1 << 20;
-/** What a message holds besides its own bytes. */
+/** The memory that a waiting message is assumed to use besides its own bytes. */
 const OVERHEAD_BYTES = 256;
 
 const GOING_AWAY = 1001;
-/** How long a peer that has every answer gets to return the closing handshake. */
+/** How long a client that has had all its replies gets to return the closing handshake. */
 const CLOSE_MS = 1000;
 
-type Waiting = Exclude<Message, { kind: 'cancel' }> & { size: number };
+type WaitingMessage = Exclude<Message, { kind: 'cancel' }> & { size: number };
 
-interface Running {
+interface RunningRequest {
   id: string;
   model: string;
   requestId: number;
-  /** Whether a decoupled model has begun to answer it. */
+  /** Whether a decoupled model has begun to stream its responses. */
   isStreaming: boolean;
   size: number;
 }
@@ -39,52 +39,52 @@ export class Connection {
   readonly #webSocket: WebSocket;
   readonly #socket: Duplex;
   readonly #service: Service;
-  readonly #backlog = new Set<Waiting>();
-  readonly #running = new Set<Running>();
-  readonly #incoming: Incoming;
-  readonly #outgoing: Outgoing;
+  readonly #backlog = new Set<WaitingMessage>();
+  readonly #running = new Set<RunningRequest>();
+  readonly #receiveMeter: ReceiveMeter;
+  readonly #sendQueue: SendQueue;
   readonly #session: number;
   #backlogBytes = 0;
   #runningBytes = 0;
-  /** Set once it takes no more requests, and closes after their answers. */
-  #farewell: { code: number; reason: string } | undefined;
-  #isCut = false;
+  /** The close frame to send once all replies are written. When it is set, new requests are refused. */
+  #closeFrame: { code: number; reason: string } | undefined;
+  #isInputDropped = false;
   #closeTimer: NodeJS.Timeout | undefined;
-  /** Whether the peer has shown life since the last ping. */
+  /** Whether the client has shown any sign of life since the last ping. */
   #isAlive = true;
 
   constructor(webSocket: WebSocket, socket: Duplex, service: Service) {
     this.#webSocket = webSocket;
     this.#socket = socket;
     this.#service = service;
-    this.#incoming = new Incoming(webSocket, socket, service, (code, reason) => this.#cut(code, reason));
-    const watch = new ReaderWatch(service.engine, {
+    this.#receiveMeter = new ReceiveMeter(webSocket, socket, service, (code, reason) => this.#dropInput(code, reason));
+    const watch = new SlowReaderGuard(service.engine, {
       blocksOthers: () => this.#blocksOthers(),
       drop: () => this.destroy(),
     });
-    this.#outgoing = new Outgoing(webSocket, watch, this.#onSent);
+    this.#sendQueue = new SendQueue(webSocket, watch, this.#onSent);
     this.#session = service.engine.requests.beginSession();
     const pings = setInterval(() => this.#ping(), service.settings.websocketPingSecs * 1000).unref();
     socket.on('data', this.#onData);
     socket.on('drain', () => this.#advance());
     webSocket.on('message', (data: Buffer, isBinary) => this.#receive(data, isBinary));
-    // Each is answered with a pong, which counts towards the bound like any reply.
+    // Each ping is answered with a pong, which counts as unsent bytes like any reply.
     webSocket.on('ping', () => this.#advance());
-    // `ws` closes the connection after each, with a code that names the fault.
+    // `ws` closes the connection after any error, with a code that names the fault.
     webSocket.on('error', () => {});
     this.closed = new Promise((resolve) => webSocket.once('close', () => resolve()));
     void this.closed.then(() => {
       clearInterval(pings);
       clearTimeout(this.#closeTimer);
       this.#cancelAll();
-      this.#outgoing.discard();
+      this.#sendQueue.discard();
       service.engine.requests.endSession(this.#session);
     });
   }
 
   /** Answers what has come so far, refuses the rest, and closes. */
   drain(): Promise<void> {
-    this.#farewell ??= { code: GOING_AWAY, reason: 'the server is shutting down' };
+    this.#closeFrame ??= { code: GOING_AWAY, reason: 'the server is shutting down' };
     this.#advance();
     return this.closed;
   }
@@ -97,12 +97,16 @@ export class Connection {
     const { engine, settings } = this.#service;
     const message = readMessage(data, isBinary, settings);
     if (message.kind === 'cancel') this.#cancel(message.id);
-    else if (this.#farewell) this.#sendError(message.id, new NereidError('UNAVAILABLE', this.#farewell.reason), true);
+    else if (this.#closeFrame)
+      this.#sendError(message.id, new NereidError('UNAVAILABLE', this.#closeFrame.reason), true);
     else if (this.#running.size + this.#backlog.size >= settings.maxRequestsPerSocket) {
       const problem = `a socket may have ${settings.maxRequestsPerSocket} requests under way`;
-      const fix = 'retry later, or raise --max-requests-per-socket';
+      const help = 'retry later, or raise --max-requests-per-socket';
       engine.monitoring.countRefusal('queue_full');
-      this.#sendError(message.id, new NereidError('UNAVAILABLE', `${QUEUE_FULL}: ${problem}; ${fix}`));
+      this.#sendError(
+        message.id,
+        new NereidError('UNAVAILABLE', `${QUEUE_FULL}: ${problem}`, { reason: 'queue-full', help }),
+      );
     } else {
       this.#backlog.add({ ...message, size: data.length + OVERHEAD_BYTES });
       this.#backlogBytes += data.length + OVERHEAD_BYTES;
@@ -110,7 +114,7 @@ export class Connection {
     this.#advance();
   }
 
-  /** Call it after any change. It starts what there is room for, and decides whether to read on. */
+  /** Starts waiting requests within the limits, and pauses, resumes or closes the socket. RouteCall it after any change. */
   #advance(): void {
     const webSocket = this.#webSocket;
     if (webSocket.readyState !== webSocket.OPEN) {
@@ -125,19 +129,19 @@ export class Connection {
     const isFull = this.#isCongested || this.#backlogBytes >= MAX_BACKLOG_BYTES;
     if (isFull && !webSocket.isPaused) webSocket.pause();
     if (!isFull && webSocket.isPaused) webSocket.resume();
-    if (this.#farewell && this.#running.size + this.#backlog.size + this.#outgoing.unsentBytes === 0) {
-      webSocket.close(this.#farewell.code, this.#farewell.reason);
-      // The peer's closing handshake would not be read.
-      if (this.#isCut) this.#socket.end();
+    if (this.#closeFrame && this.#running.size + this.#backlog.size + this.#sendQueue.unsentBytes === 0) {
+      webSocket.close(this.#closeFrame.code, this.#closeFrame.reason);
+      // Input is no longer parsed, so the client's closing handshake would never be seen.
+      if (this.#isInputDropped) this.#socket.end();
       this.#closeTimer = setTimeout(() => this.destroy(), CLOSE_MS);
     }
-    this.#incoming.setBacklog(this.#backlogBytes);
+    this.#receiveMeter.setBacklog(this.#backlogBytes);
   }
 
-  /** What the peer still sends is dropped unparsed, so that it takes no memory. */
-  #cut(code: number, reason: string): void {
-    this.#farewell = { code, reason };
-    this.#isCut = true;
+  /** Closes once the replies are written. Further input is dropped unparsed, so that it takes no memory. */
+  #dropInput(code: number, reason: string): void {
+    this.#closeFrame = { code, reason };
+    this.#isInputDropped = true;
     this.#socket.removeAllListeners('data').on('data', this.#onData);
     this.#advance();
   }
@@ -147,10 +151,10 @@ export class Connection {
   };
 
   get #isCongested(): boolean {
-    return this.#outgoing.unsentBytes >= MAX_UNSENT_BYTES;
+    return this.#sendQueue.unsentBytes >= MAX_UNSENT_BYTES;
   }
 
-  #start(message: Waiting): void {
+  #start(message: WaitingMessage): void {
     const { engine } = this.#service;
     if (message.kind === 'fault') {
       engine.monitoring.countRefusal(message.reason);
@@ -178,7 +182,7 @@ export class Connection {
     this.#runningBytes += size;
   }
 
-  /** Whether it has a stream from a model for which another caller's request waits. */
+  /** Whether this connection is streaming from a model for which another client's request is waiting. */
   #blocksOthers(): boolean {
     const running = [...this.#running];
     const streaming = new Set(running.filter(({ isStreaming }) => isStreaming).map(({ model }) => model));
@@ -186,7 +190,7 @@ export class Connection {
     return [...streaming].some((model) => this.#service.engine.requests.waitingFor(model) > own(model));
   }
 
-  /** An id that is unknown has most likely just been answered, so it is no error. */
+  /** Cancels the requests with this id. An unknown id is no error, since it has most likely just been answered. */
   #cancel(id: string): void {
     const answer = () => this.#sendError(id, new NereidError('CANCELLED', 'the request was cancelled'));
     for (const running of this.#running) {
@@ -206,22 +210,26 @@ export class Connection {
     for (const { requestId } of this.#running) this.#service.engine.requests.cancel(requestId);
     this.#running.clear();
     this.#backlog.clear();
-    // Or the peer's closing handshake would never be read.
+    // A paused socket would never read the client's closing handshake.
     this.#webSocket.resume();
   }
 
-  #takeFromBacklog(waiting: Waiting): void {
+  #takeFromBacklog(waiting: WaitingMessage): void {
     this.#backlog.delete(waiting);
     this.#backlogBytes -= waiting.size;
   }
 
-  #finish(running: Running): void {
+  #finish(running: RunningRequest): void {
     this.#running.delete(running);
     this.#runningBytes -= running.size;
   }
 
-  /** `retryable` says that nothing ran, and that another try may fare better. An ensemble's error starts otherwise. */
-  #sendError(id: string | undefined, { message, code }: NereidError, retryable = message.startsWith(QUEUE_FULL)): void {
+  /** Sends an error as a request's last reply. `retryable` tells the client that nothing ran, so it may try again. */
+  #sendError(
+    id: string | undefined,
+    { message, code, reason }: NereidError,
+    retryable = reason === 'queue-full',
+  ): void {
     const reply = { id, error: message, code, retryable: retryable || undefined, final: true };
     this.#send({ body: new ReplyReader(Buffer.from(JSON.stringify(reply))), binary: false });
   }
@@ -232,23 +240,23 @@ export class Connection {
       this.#socket.cork();
       process.nextTick(() => this.#socket.uncork());
     }
-    this.#outgoing.send(message, onWritten);
+    this.#sendQueue.send(message, onWritten);
   }
 
   readonly #onSent = (): void => {
-    // A paused socket's pongs go unread, so taking replies is its sign of life.
+    // While the socket is paused no pong is read, so reading a reply counts as a sign of life.
     this.#isAlive ||= this.#webSocket.isPaused;
     this.#advance();
   };
 
   #ping(): void {
-    // While it is the model that holds things up, the peer cannot be heard, and is not to blame.
-    const isUnheard = this.#webSocket.isPaused && !this.#isCongested;
-    if (!this.#isAlive && !isUnheard) {
+    // While the socket is paused for a slow model, no pong can be read, and that is not the client's fault.
+    const isPausedForModel = this.#webSocket.isPaused && !this.#isCongested;
+    if (!this.#isAlive && !isPausedForModel) {
       this.destroy();
       return;
     }
-    this.#isAlive = isUnheard;
+    this.#isAlive = isPausedForModel;
     this.#webSocket.ping();
   }
 }

@@ -5,10 +5,11 @@ import { readEnvelope } from '../../native/codecs.js';
 import { ReplyReader } from '../../native/reply-reader.js';
 import type { Limits } from '../../options/limits.js';
 import { tooLarge } from '../http/reply.js';
-import type { OutgoingMessage } from './outgoing.js';
+import type { OutgoingMessage } from './send-queue.js';
 
 const LENGTH_BYTES = 4;
 
+/** A parsed WebSocket message: a request, a cancellation, or one that is refused. */
 export type Message =
   | { kind: 'request'; id: string; to: Destination; body: Buffer; jsonLength: number }
   | { kind: 'cancel'; id: string }

@@ -12,6 +12,7 @@ import { findBackend } from '../../backends/registry.js';
 import { accelerated } from '../../backends/tensorrt/backend.js';
 import { canAccelerate } from '../../backends/tensorrt/options.js';
 import { type Diagnostic, Report } from '../../base/diagnostic.js';
+import type { NereidError } from '../../base/errors.js';
 import { withDefaults } from '../../config/defaults.js';
 import { visibleSignature } from '../../config/hidden-tensors.js';
 import { listInstances } from '../../config/instances.js';
@@ -309,8 +310,8 @@ class ModelLoad {
     adviseOnBatching(prepared.config, source, report);
     this.#traits.caches = plan.caches;
     this.#traits.versions.set(String(version), { config, labels, isStateful: plan.isStateful });
-    await engine.models.start(model, plan, warmups).catch(({ message }: Error) => {
-      const location = at(config, message.startsWith('failed to run warmup') ? 'model_warmup' : 'input');
+    await engine.models.start(model, plan, warmups).catch(({ message, reason }: NereidError) => {
+      const location = at(config, reason === 'warmup-failed' ? 'model_warmup' : 'input');
       report.error('load-failed', location, message, isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : undefined);
     });
   }

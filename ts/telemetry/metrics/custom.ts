@@ -6,7 +6,8 @@ import type { Exposition } from './exposition.js';
 export function addCustom(out: Exposition, { name, help, kind, series }: CustomFamily): void {
   const oneLine = help.replaceAll('\\', '\\\\').replaceAll('\n', '\\n');
   for (const { labels, value, bounds, counts } of series) {
-    const [named, count] = [Object.fromEntries(labels), counts.reduce((sum, more) => sum + more, 0)];
+    const named = Object.fromEntries(labels);
+    const count = counts.reduce((sum, more) => sum + more, 0);
     if (kind === 'histogram') out.histogram(name, oneLine, named, { bounds, counts, count, sum: value });
     else out[kind](name, oneLine, named, value);
   }

@@ -2,15 +2,17 @@
 
 export type Labels = Readonly<Record<string, string>>;
 
+/** The data of a histogram. */
 export interface Distribution {
-  /** Rising. */
+  /** The buckets' upper bounds, in rising order. */
   bounds: readonly number[];
-  /** For each bound, the values up to it and above the one before. */
+  /** The number of values in each bucket. The counts are not cumulative. */
   counts: readonly number[];
   count: number;
   sum: number;
 }
 
+/** Builds the text of one scrape, in Prometheus's exposition format. */
 export class Exposition {
   readonly #families = new Map<string, string[]>();
 
@@ -52,7 +54,7 @@ export class Exposition {
   }
 }
 
-/** The counts of `values`, each of which occurred the given number of times. */
+/** Sorts `values` into buckets. Each comes with the number of times that it occurred. */
 export function distribute(bounds: readonly number[], values: Iterable<[value: number, times: number]>): Distribution {
   const total = { bounds, counts: bounds.map(() => 0), count: 0, sum: 0 };
   for (const [value, times] of values) observe(total, value, times);
@@ -72,7 +74,7 @@ function sample(name: string, labels: Labels, value: number): string {
   return `${name}${pairs.length > 0 ? `{${pairs}}` : ''} ${decimal(value)}\n`;
 }
 
-/** With no exponent, which perf_analyzer cannot read. */
+/** Formats a number without an exponent, which perf_analyzer could not read. */
 function decimal(value: number): string {
   const text = String(value);
   return text.includes('e-') ? value.toFixed(12) : text;

@@ -1,6 +1,6 @@
 import { channel } from 'node:diagnostics_channel';
 
-/** Often enough to catch any stall that matters, and seldom enough to leave an idle server idle. */
+/** The time between samples: short enough to catch any stall that matters, and long enough to leave a server idle. */
 const PERIOD_MS = 100;
 
 /** Carries the samples of the HTTP threads, from their listener to the metrics. */

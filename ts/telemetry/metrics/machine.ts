@@ -9,10 +9,10 @@ import { sampleLoopDelay, THREAD_DELAYS } from './loop-delay.js';
 
 const LOOP_BOUNDS = [0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5];
 
-/** Over less, the kernel's ticks are too coarse. */
+/** The shortest period over which CPU use is measured, since the kernel's ticks are too coarse for less. */
 const MIN_CPU_PERIOD_MS = 1000;
 
-export class Machine {
+export class MachineMetrics {
   readonly #context: LoadContext;
   readonly #loopDelay = distribute(LOOP_BOUNDS, []);
   readonly #observeDelay = (seconds: unknown) => observe(this.#loopDelay, seconds as number);
@@ -48,7 +48,8 @@ export class Machine {
   }
 
   #addCpu(out: Exposition): void {
-    const [before, now] = [this.#cpu, cpuTimes()];
+    const before = this.#cpu;
+    const now = cpuTimes();
     if (now.at - before.at >= MIN_CPU_PERIOD_MS && now.total > before.total)
       this.#cpu = { ...now, utilization: 1 - (now.idle - before.idle) / (now.total - before.total) };
     out.gauge('nv_cpu_utilization', "The host's busy share since the last scrape.", {}, this.#cpu.utilization);

@@ -2,17 +2,17 @@ import type { LoadContext } from '../../backends/context.js';
 import type { ModelManager } from '../../models/control/manager.js';
 import { addCustom } from './custom.js';
 import { Exposition } from './exposition.js';
-import { Machine } from './machine.js';
+import { MachineMetrics } from './machine.js';
 import { addModel, REFUSALS } from './models.js';
 
-/** Those that reach no model. They start at 0, so that a rate sees the first. */
+/** The reasons for refusing a request before it reaches a model. Each is reported from 0, so that a rate sees the first. */
 const EARLY_REFUSALS = ['unknown_model', 'invalid', 'too_large', 'forbidden', 'queue_full', 'closing'];
 
 /** The server's metrics. Nothing is sampled until they are first read. */
 export class Metrics {
   readonly #context: LoadContext;
   readonly #manager: ModelManager;
-  #machine: Machine | undefined;
+  #machine: MachineMetrics | undefined;
 
   constructor(context: LoadContext, manager: ModelManager) {
     this.#context = context;
@@ -20,7 +20,8 @@ export class Metrics {
   }
 
   async read(): Promise<string> {
-    const [{ engine, settings }, out] = [this.#context, new Exposition()];
+    const { engine, settings } = this.#context;
+    const out = new Exposition();
     for (const stats of engine.monitoring.statistics()) {
       const serving = this.#manager.registry.get(stats.name)?.serving;
       if (serving) addModel(out, stats, serving, settings.metrics);
@@ -29,7 +30,7 @@ export class Metrics {
     for (const reason of EARLY_REFUSALS) out.counter(...REFUSALS, { reason }, refusals.get(reason) ?? 0);
     this.#addMemory(out);
     for (const family of engine.monitoring.customMetrics()) addCustom(out, family);
-    this.#machine ??= new Machine(this.#context);
+    this.#machine ??= new MachineMetrics(this.#context);
     await this.#machine.addTo(out);
     return out.toString();
   }
@@ -39,7 +40,8 @@ export class Metrics {
   }
 
   #addMemory(out: Exposition): void {
-    const [{ engine, settings }, { budget, registry }] = [this.#context, this.#manager];
+    const { engine, settings } = this.#context;
+    const { budget, registry } = this.#manager;
     const addPool = (labels: Record<string, string>, capacity: number, used: number) => {
       out.gauge('nereid_pool_capacity_bytes', "A pool's size.", labels, capacity);
       out.gauge('nereid_pool_used_bytes', 'The part of a pool that is in use.', labels, used);
@@ -51,7 +53,8 @@ export class Metrics {
       addPool(labels, capacity, used);
       out.counter('nereid_pool_misses_total', 'Allocations that did not fit their pool.', labels, misses);
     }
-    const [cacheBytes, cached] = [settings.responseCacheByteSize, engine.monitoring.cachedBytes()];
+    const cacheBytes = settings.responseCacheByteSize;
+    const cached = engine.monitoring.cachedBytes();
     if (cacheBytes > 0) addPool({ pool: 'response_cache' }, cacheBytes, cached);
     const held = engine.monitoring.heldBytes();
     addPool({ pool: 'queues' }, settings.maxTotalQueueByteSize, held);

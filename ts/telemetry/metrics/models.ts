@@ -2,7 +2,7 @@
 
 import type { Serving } from '../../models/control/registry.js';
 import { FIRST_RESPONSE_FAMILY } from '../../models/plan/metrics.js';
-import type { Buckets, ModelStats, RecentTimes, Tally } from '../../native/addon.js';
+import type { DurationTotal, HistogramBuckets, ModelStats, RecentTimes } from '../../native/addon.js';
 import type { MetricsOptions } from '../../options/metrics.js';
 import { type Distribution, distribute, type Exposition, type Labels } from './exposition.js';
 
@@ -11,7 +11,7 @@ export const REFUSALS = [
   'Inference requests that were turned away, by reason.',
 ] as const;
 
-/** Triton's reasons for a failure, and ours that each covers. */
+/** Each of Triton's failure reasons, with the finer reasons of ours that it covers. */
 const TRITON_REASONS = {
   REJECTED: ['queue_full', 'queue_timeout', 'closing'],
   CANCELED: ['cancelled'],
@@ -42,7 +42,8 @@ export function addModel(
 
   for (const reason of [...TRITON_REASONS.REJECTED, ...TRITON_REASONS.OTHER])
     out.counter(...REFUSALS, { ...labels, reason }, faults.get(reason));
-  const [latency, queued] = [timed(stats.latency, stats.success), timed(stats.queueTime, stats.queue)];
+  const latency = timed(stats.latency, stats.success);
+  const queued = timed(stats.queueTime, stats.queue);
   out.histogram('nereid_request_duration_seconds', 'From the queue to the answer, for successes.', labels, latency);
   out.histogram('nereid_queue_duration_seconds', 'The wait in the queue, for successes.', labels, queued);
   for (const [reason, count] of stats.closings)
@@ -61,12 +62,10 @@ function addLatencies(
   caches: boolean,
   options: Required<MetricsOptions>,
 ): void {
-  const add = (counter: string, summary: string, what: string, tally: Tally, part: keyof RecentTimes) => {
-    const [help, sum, recent] = [
-      `Microseconds that requests spent ${what}.`,
-      microseconds(tally.ns),
-      stats.recent?.[part],
-    ];
+  const add = (counter: string, summary: string, what: string, total: DurationTotal, part: keyof RecentTimes) => {
+    const help = `Microseconds that requests spent ${what}.`;
+    const sum = microseconds(total.ns);
+    const recent = stats.recent?.[part];
     if (options.counterLatencies) out.counter(counter, help, labels, sum);
     if (!recent) return;
     const at = (quantile: number) => recent[Math.max(Math.ceil(quantile * recent.length) - 1, 0)] ?? Number.NaN;
@@ -75,7 +74,7 @@ function addLatencies(
       help,
       labels,
       options.summaryQuantiles.map((q) => [q, microseconds(at(q))]),
-      tally.count,
+      total.count,
       sum,
     );
   };
@@ -86,8 +85,8 @@ function addLatencies(
     ['compute_infer', 'while their batch ran', stats.compute.infer, 'infer'],
     ['compute_output', 'while their batch was copied out', stats.compute.output, 'output'],
   ] as const;
-  for (const [name, what, tally, part] of stages)
-    add(`nv_inference_${name}_duration_us`, `nv_inference_${name}_summary_us`, what, tally, part);
+  for (const [name, what, total, part] of stages)
+    add(`nv_inference_${name}_duration_us`, `nv_inference_${name}_summary_us`, what, total, part);
   const lookups = [
     ['hit', 'hits', 'cacheHit'],
     ['miss', 'misses', 'cacheMiss'],
@@ -112,7 +111,7 @@ function microseconds(nanoseconds: number): number {
   return Math.floor(nanoseconds / 1000);
 }
 
-function timed({ bounds, counts }: Buckets, { count, ns }: Tally, perSecond = 1): Distribution {
+function timed({ bounds, counts }: HistogramBuckets, { count, ns }: DurationTotal, perSecond = 1): Distribution {
   const scale = (seconds: number) => Number((seconds * perSecond).toPrecision(15));
   return { bounds: bounds.map(scale), counts, count, sum: scale(ns / 1e9) };
 }

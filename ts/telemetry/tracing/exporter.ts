@@ -5,9 +5,10 @@ import type { TraceRecord } from '../../native/addon.js';
 const MAX_BATCH = 256;
 const MAX_WAITING = 8192;
 
-export type Sink = (traces: TraceRecord[]) => Promise<void>;
+/** Writes a batch of traces to a file or a collector. */
+export type TraceSink = (traces: TraceRecord[]) => Promise<void>;
 
-/** A trace's moments under Triton's names, in order. */
+/** A trace's timestamps under Triton's names, in order. */
 export function timestamps({ start, end, run }: TraceRecord): [name: string, nanoseconds: bigint][] {
   const during = run && {
     QUEUE_START: run.queueStart,
@@ -19,9 +20,9 @@ export function timestamps({ start, end, run }: TraceRecord): [name: string, nan
   return Object.entries({ REQUEST_START: start, ...during, REQUEST_END: end });
 }
 
-/** Hands traces to a sink in batches. One that is slow or down costs traces, and neither memory nor requests. */
-export class Exporter {
-  readonly #sink: Sink;
+/** Hands traces to a sink in batches. If the sink is slow or down, traces are dropped, and requests never wait. */
+export class TraceExporter {
+  readonly #sink: TraceSink;
   readonly #delayMs: number;
   readonly #logger: Logger;
   readonly #waiting: TraceRecord[] = [];
@@ -29,7 +30,7 @@ export class Exporter {
   #sending: Promise<void> | undefined;
   #isFailing = false;
 
-  constructor(sink: Sink, delayMs: number, logger: Logger) {
+  constructor(sink: TraceSink, delayMs: number, logger: Logger) {
     this.#sink = sink;
     this.#delayMs = delayMs;
     this.#logger = logger;

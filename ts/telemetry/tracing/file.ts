@@ -1,17 +1,19 @@
-/** Traces in Triton's JSON file, which here is whole after every write. */
+/** Writes traces in Triton's JSON file format. The file is valid JSON after every write. */
 
 import { constants, type FileHandle, open } from 'node:fs/promises';
 import { explainFullDisk } from '../../base/full-disk.js';
 import type { TraceRecord } from '../../native/addon.js';
-import { type Sink, timestamps } from './exporter.js';
+import { type TraceSink, timestamps } from './exporter.js';
 
 const FORMAT_VERSION = 1;
 const END = '\n]\n';
 
-/** `frequency` says how many traces each numbered file takes, or 0 for `path` itself to take them all. */
-export function fileSink(path: string, frequency: () => number): Sink {
+/** A sink that writes to files. `frequency` gives the traces in each numbered file, or 0 to write them all to `path`. */
+export function fileSink(path: string, frequency: () => number): TraceSink {
   const main = new TraceFile(path);
-  let [numbered, files, id] = [undefined as TraceFile | undefined, 0, 0];
+  let numbered: TraceFile | undefined;
+  let files = 0;
+  let id = 0;
   return async (traces) => {
     while (traces.length > 0) {
       const limit = frequency();
@@ -25,7 +27,7 @@ export function fileSink(path: string, frequency: () => number): Sink {
 class TraceFile {
   count = 0;
   readonly #path: string;
-  /** Where the closing bracket's line starts. */
+  /** The offset of the line with the closing bracket, where the next traces are written. */
   #end = 0;
 
   constructor(path: string) {
@@ -43,14 +45,14 @@ class TraceFile {
 
   async #appendTo(file: FileHandle, entries: string[]): Promise<void> {
     const stats = await file.stat();
-    // It starts anew if it was moved away or emptied, as is done to make room.
+    // Start again if the file was rotated or truncated.
     if (stats.size < this.#end) this.#end = 0;
     if (this.#end === 0 && stats.isFile()) await file.truncate();
     const text = `${this.#end === 0 ? '[' : ','}\n${entries.join(',\n')}`;
     try {
       await writeAt(file, this.#end, text + END);
     } catch (error) {
-      // What was there takes no new room.
+      // Restore the file's old ending, which needs no new disk space.
       await file
         .truncate(this.#end && this.#end + END.length)
         .then(() => writeAt(file, this.#end, this.#end === 0 ? '' : END))
@@ -62,14 +64,14 @@ class TraceFile {
   }
 }
 
-/** A disk that fills takes a part of a write, and refuses only the next. */
+/** Writes all of `text`. It loops, since a disk that fills accepts part of one write and fails only the next. */
 async function writeAt(file: FileHandle, position: number, text: string): Promise<void> {
   const bytes = Buffer.from(text);
   for (let done = 0; done < bytes.length; )
     done += (await file.write(bytes, done, bytes.length - done, position + done)).bytesWritten;
 }
 
-/** By hand, since the times need all 64 bits. */
+/** A trace as JSON, written by hand since the timestamps need all 64 bits. */
 function print(trace: TraceRecord, id: number): string {
   const name = `"model_name":${JSON.stringify(trace.modelName)},"model_version":${trace.modelVersion}`;
   const times = timestamps(trace).map(([moment, ns]) => `{"name":"${moment}","ns":${ns}}`);

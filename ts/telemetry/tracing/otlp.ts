@@ -4,13 +4,17 @@ import { randomBytes } from 'node:crypto';
 import { messageOf } from '../../base/errors.js';
 import { MANIFEST } from '../../base/package.js';
 import type { TraceRecord } from '../../native/addon.js';
+import { toError } from '../../native/errors.js';
 import type { TraceOptions } from '../../options/trace.js';
-import { type Sink, timestamps } from './exporter.js';
+import { type TraceSink, timestamps } from './exporter.js';
 
 const TIMEOUT_MS = 5000;
-const [INTERNAL, SERVER, ERROR] = [1, 2, 2];
+// OTLP's numbers for two kinds of span, and for the status of one that failed.
+const INTERNAL = 1;
+const SERVER = 2;
+const ERROR = 2;
 
-export function otlpSink(options: TraceOptions, env = process.env): Sink {
+export function otlpSink(options: TraceOptions, env = process.env): TraceSink {
   const base = (env.OTEL_EXPORTER_OTLP_ENDPOINT || 'http://localhost:4318').replace(/\/$/, '');
   const url = options.url ?? (env.OTEL_EXPORTER_OTLP_TRACES_ENDPOINT || `${base}/v1/traces`);
   const given = pairs(env.OTEL_EXPORTER_OTLP_TRACES_HEADERS || env.OTEL_EXPORTER_OTLP_HEADERS);
@@ -36,7 +40,7 @@ export function otlpSink(options: TraceOptions, env = process.env): Sink {
   };
 }
 
-/** The `key=value,key=value` of OpenTelemetry's variables. */
+/** Parses the `key=value,key=value` lists in OpenTelemetry's environment variables. */
 function pairs(text = ''): Record<string, string> {
   const query = text.replaceAll(/[&+]/g, encodeURIComponent).replaceAll(/\s*([,=])\s*/g, '$1');
   return Object.fromEntries(new URLSearchParams(query.trim().replaceAll(',', '&')));
@@ -67,7 +71,7 @@ function spans(trace: TraceRecord): object[] {
     timestamps(trace)
       .filter(([name]) => name.startsWith('COMPUTE') === isCompute)
       .map(([name, time]) => ({ name, timeUnixNano: String(time) }));
-  const status = error && { code: ERROR, message: error.message };
+  const status = error && { code: ERROR, message: toError(error).message };
   const root = span('InferRequest', caller, trace.start, trace.end, {
     kind: SERVER,
     status,

@@ -9,13 +9,13 @@ import { suggest } from '../../base/suggest.js';
 import type { TraceRecord } from '../../native/addon.js';
 import type { Engine } from '../../native/engine.js';
 import { TRACE_RULES, type TraceOptions } from '../../options/trace.js';
-import { Exporter } from './exporter.js';
+import { TraceExporter } from './exporter.js';
 import { fileSink } from './file.js';
 import { otlpSink } from './otlp.js';
 
-type Scope = Required<Pick<TraceOptions, 'level' | 'rate' | 'count' | 'logFrequency'>>;
+type TraceSettings = Required<Pick<TraceOptions, 'level' | 'rate' | 'count' | 'logFrequency'>>;
 
-/** The protocol's names for what can be changed. Its values are all strings. */
+/** The protocol's names for the settings that can be changed. It sends every value as a string. */
 const KEYS = { trace_level: 'level', trace_rate: 'rate', trace_count: 'count', log_frequency: 'logFrequency' } as const;
 const FIXED = new Map([
   ['trace_file', 'trace file location'],
@@ -29,35 +29,38 @@ export class Tracing {
   readonly #logger: Logger;
   readonly #mode: NonNullable<TraceOptions['mode']>;
   readonly #file: string;
-  readonly #atStart: Scope;
-  readonly #exporter: Exporter;
-  #server: Scope;
-  readonly #models = new Map<string, Partial<Scope>>();
+  readonly #atStart: TraceSettings;
+  readonly #exporter: TraceExporter;
+  #server: TraceSettings;
+  readonly #models = new Map<string, Partial<TraceSettings>>();
 
   constructor(engine: Engine, options: TraceOptions, logger: Logger) {
     const { mode = 'triton', file = '', level = ['OFF'], rate = 1000, count = -1, logFrequency = 0 } = given(options);
-    [this.#engine, this.#logger, this.#mode, this.#file] = [engine, logger, mode, file];
+    this.#engine = engine;
+    this.#logger = logger;
+    this.#mode = mode;
+    this.#file = file;
     this.#atStart = { level, rate, count, logFrequency };
     this.#server = { ...this.#atStart };
     this.#check(this.#server);
     this.#exporter =
       mode === 'triton'
-        ? new Exporter(
+        ? new TraceExporter(
             fileSink(file, () => this.#server.logFrequency),
             FILE_DELAY_MS,
             logger,
           )
-        : new Exporter(otlpSink(options), options.delayMs ?? 5000, logger);
+        : new TraceExporter(otlpSink(options), options.delayMs ?? 5000, logger);
     this.#apply();
   }
 
-  /** Makes all the changes or none, and gives every setting. An empty `model` is the server, and null clears a setting. */
+  /** Applies all the changes or none, and returns every setting. An empty `model` means the server; null clears one. */
   change(model: string, changes: unknown): Record<string, string | readonly string[]> {
     if (!isRecord(changes)) throw invalid(`the trace settings must be an object, got ${show(changes)}`);
     const read = Object.fromEntries(Object.entries(changes).map(readSetting));
     if (model && read.logFrequency !== undefined)
       throw new NereidError('UNSUPPORTED', 'log_frequency can be set only for the whole server');
-    const own = given<Partial<Scope>>({ ...(model ? this.#models.get(model) : this.#server), ...read });
+    const own = given<Partial<TraceSettings>>({ ...(model ? this.#models.get(model) : this.#server), ...read });
     const scope = { ...(model ? this.#server : this.#atStart), ...own };
     if (Object.keys(read).length > 0) {
       this.#check(scope);
@@ -78,8 +81,8 @@ export class Tracing {
 
   record(trace: TraceRecord): void {
     const own = this.#models.get(trace.modelName);
-    const counter = own?.count === undefined ? this.#server : (own as Scope);
-    // What a caller traces is not counted.
+    const counter = own?.count === undefined ? this.#server : (own as TraceSettings);
+    // A request that carries a `traceparent` does not count against `trace_count`.
     if (!trace.traceparent && counter.count === 0) return;
     if (!trace.traceparent && counter.count > 0 && --counter.count === 0) this.#apply();
     this.#exporter.add(trace);
@@ -89,7 +92,7 @@ export class Tracing {
     return this.#exporter.flush();
   }
 
-  #check({ level }: Scope): void {
+  #check({ level }: TraceSettings): void {
     if (level.includes('TENSORS')) this.#logger.warn('trace level TENSORS records timestamps alone in this release');
     if (level.includes('OFF') || this.#mode !== 'triton') return;
     const fix = 'start with --trace-config=triton,file=PATH or --trace-config=mode=opentelemetry';
@@ -102,16 +105,17 @@ export class Tracing {
   }
 
   #apply(): void {
-    const rate = (scope: Scope) => (scope.level.includes('OFF') ? undefined : scope.count === 0 ? 0 : scope.rate);
+    const rate = (scope: TraceSettings) =>
+      scope.level.includes('OFF') ? undefined : scope.count === 0 ? 0 : scope.rate;
     const byModel = [...this.#models].map(([name, own]): [string, number | undefined] => [
       name,
       rate({ ...this.#server, ...own }),
     ]);
-    this.#engine.monitoring.sample(rate(this.#server), byModel, this.#mode === 'opentelemetry');
+    this.#engine.monitoring.setTraceSampling(rate(this.#server), byModel, this.#mode === 'opentelemetry');
   }
 }
 
-function readSetting([key, value]: [string, unknown]): [keyof Scope, unknown] {
+function readSetting([key, value]: [string, unknown]): [keyof TraceSettings, unknown] {
   if (FIXED.has(key))
     throw new NereidError('UNSUPPORTED', `${FIXED.get(key)} can not be updated through network protocol`);
   if (!Object.hasOwn(KEYS, key))

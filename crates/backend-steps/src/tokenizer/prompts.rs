@@ -17,12 +17,15 @@ pub struct Prompts {
     pub default: Option<String>,
 }
 
+/// The reason of an error in the request's `prompt_name`.
+const BAD_PROMPT_NAME: &str = "bad-prompt-name";
+
 impl Prompts {
     /// Returns the prompt that `asked`, the request's parameter `prompt_name`, selects. With no prompt it is empty.
     pub(super) fn choose(&self, asked: Option<&Parameter>) -> Result<&str> {
         let name = match (asked, &self.default) {
             (Some(Parameter::Text(name)), _) | (None, Some(name)) => name,
-            (Some(_), _) => return Err(Error::invalid("'prompt_name' takes a string")),
+            (Some(_), _) => return Err(Error::invalid("'prompt_name' takes a string").with_reason(BAD_PROMPT_NAME)),
             (None, None) => return Ok(""),
         };
         self.by_name.get(name).map(String::as_str).ok_or_else(|| {
@@ -33,6 +36,7 @@ impl Prompts {
                 format!("it has {}", names.join(", "))
             };
             Error::invalid(format!("'prompt_name' is '{name:.64}', and the model has no such prompt; {fix}"))
+                .with_reason(BAD_PROMPT_NAME)
         })
     }
 }

@@ -20,6 +20,7 @@ use crate::activity::ActivityGuard;
 use crate::execution::batch::respond;
 use crate::models::plan::fits;
 use crate::request::job::ValidRequest;
+use crate::request::queue_budget::QUEUE_FULL;
 use crate::{
     Caller, CancelToken, DecodedRequest, FailureReason, FrontEndRequest, Model, ModelPlan, RequestTarget, RequestTimes,
     ResponseSink, TensorPlan,
@@ -339,8 +340,11 @@ impl EnsembleRun {
             Err(_) => stats.record_fault(FailureReason::Model, total),
         }
         drop(stats);
-        let named =
-            |error: Error| Error::new(error.code, format!("in ensemble '{}', {error}", self.ensemble.plan.name));
+        let named = |error: Error| {
+            // Earlier steps may have run, so a step's full queue does not mean that the request is safe to repeat.
+            let error = if error.reason() == Some(QUEUE_FULL) { error.without_reason() } else { error };
+            Error { message: format!("in ensemble '{}', {}", self.ensemble.plan.name, error.message), ..error }
+        };
         let outcome = outcome.map(|response| Response { run, ..response }).map_err(named);
         self.caller.reply(outcome);
     }

@@ -177,14 +177,17 @@ fn probe_with(
         }
         Ok(verdict)
     });
-    verdict.unwrap_or_else(|error| Verdict::Unknown(error.message))
+    verdict.unwrap_or_else(|error| Verdict::Unknown(error.to_string()))
 }
 
 /// Probes with the batch's first few requests. Returns the first conclusive verdict, or else the first `Unknown`.
 fn first_verdict(jobs: &mut [Job], mut probe: impl FnMut(&ValidRequest) -> Verdict) -> Verdict {
     let mut first_cause = None;
     for job in jobs.iter_mut().filter(|job| !job.is_filler).take(MAX_PROBED_REQUESTS) {
-        match job.request.keep_on_host().map_or_else(|error| Verdict::Unknown(error.message), |()| probe(&job.request))
+        match job
+            .request
+            .keep_on_host()
+            .map_or_else(|error| Verdict::Unknown(error.to_string()), |()| probe(&job.request))
         {
             Verdict::Unknown(cause) => first_cause = first_cause.or(Some(cause)),
             verdict => return verdict,

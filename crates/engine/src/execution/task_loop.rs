@@ -110,7 +110,7 @@ impl Recipient for TaskRecipient {
         let unread = UnreadResponse { total: Arc::clone(&self.unread), bytes, _reservation, _model_receipt: receipt };
         if waiting > limit {
             let problem = format!("over {limit} bytes of responses wait for the caller");
-            return Err(Error::unavailable(format!("{problem}; read them faster, or raise --max-queue-byte-size")));
+            return Err(Error::unavailable(problem).with_help("read them faster, or raise --max-queue-byte-size"));
         }
         self.first_response.get_or_insert_with(|| arrived.elapsed());
         response_sink(response, Arc::new(unread));

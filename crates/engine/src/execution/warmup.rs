@@ -2,7 +2,7 @@ use std::iter;
 use std::sync::mpsc;
 
 use nereid_backend::{Answer, Batch, Handler, Hook, Receipt, Recipient, Sender};
-use nereid_status::Result;
+use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 
 use crate::ModelPlan;
@@ -25,6 +25,11 @@ pub struct WarmupSample {
 }
 
 impl WarmupSample {
+    /// Marks `error` as the failure of the sample called `name`.
+    pub fn failure(name: &str, error: Error) -> Error {
+        error.about(format!("failed to run warmup sample '{name}'")).with_reason("warmup-failed")
+    }
+
     pub(crate) fn run_on_instance(&self, plan: &ModelPlan, instance: &mut WatchedInstance) -> Result<()> {
         self.run(plan, |request, rows| {
             let executed = instance.run(Batch { is_warmup: true, ..assemble(plan, &vec![request; rows], 0) })?;
@@ -57,7 +62,7 @@ impl WarmupSample {
             }
             Result::<()>::Ok(())
         };
-        attempt().map_err(|error| error.about(format!("failed to run warmup sample '{}'", self.name)))
+        attempt().map_err(|error| Self::failure(&self.name, error))
     }
 
     fn validate(&self, plan: &ModelPlan) -> Result<ValidRequest> {

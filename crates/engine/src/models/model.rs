@@ -8,7 +8,7 @@ use std::time::Duration;
 use nereid_backend::{FixedBatch, Handler, Instance, Instances, OpenModel, RuntimeUse, spawn_thread};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
-use nereid_wire::{Request, SequenceId};
+use nereid_wire::{ExpectedInput, ModelInputs, Request, SequenceId};
 use parking_lot::Mutex;
 
 use crate::activity::{ActivityCounter, ActivityGuard};
@@ -222,11 +222,6 @@ impl Model {
         }
     }
 
-    /// Builds the request for a raw HTTP body, which has no JSON and is the model's only input.
-    pub fn raw_request(&self, body: Bytes) -> Result<Request> {
-        validate::raw_request(self.plan(), body)
-    }
-
     /// Validates a request and schedules it. The caller is replied to exactly once, perhaps before this returns.
     pub fn submit(&self, request: Request, caller: Caller) {
         let validated = contain_panic(|| {
@@ -287,6 +282,16 @@ impl Model {
         self.stop_admitting();
         let drain_handles = mem::take(&mut *self.drain_handles.lock());
         drain_handles.wait();
+    }
+}
+
+impl ModelInputs for Model {
+    fn expected_inputs(&self) -> Vec<ExpectedInput<'_>> {
+        self.plan().expected_inputs()
+    }
+
+    fn raw_request(&self, body: Bytes) -> Result<Request> {
+        validate::raw_request(self.plan(), body)
     }
 }
 

@@ -201,17 +201,18 @@ impl QueueReservation {
     fn check(&self, bytes: usize, of_model: usize, of_all: usize) -> Result<()> {
         let AdmissionLimits { model_bytes, total_bytes, .. } = self.queue_budget.bounds;
         let free = total_bytes.checked_sub(of_all.saturating_add(bytes));
-        let problem = match &self.model {
-            Some(model) if of_model > 0 && of_model.saturating_add(bytes) > model_bytes => format!(
-                "model '{model:.200}' queues at most {model_bytes} bytes; retry later, or raise --max-queue-byte-size"
-            ),
-            _ if self.is_internal || free.is_some_and(|free| of_model / MAX_MULTIPLE_OF_FREE <= free) => return Ok(()),
-            _ => format!(
-                "all models share {total_bytes} bytes, and there is no room for {bytes} more; {}, or raise --max-total-queue-byte-size",
-                if bytes > total_bytes { "send less" } else { "retry later" }
-            ),
-        };
-        Err(queue_full(&problem))
+        match &self.model {
+            Some(model) if of_model > 0 && of_model.saturating_add(bytes) > model_bytes => {
+                let problem = format!("model '{model:.200}' queues at most {model_bytes} bytes");
+                Err(queue_full(&problem, "retry later, or raise --max-queue-byte-size"))
+            }
+            _ if self.is_internal || free.is_some_and(|free| of_model / MAX_MULTIPLE_OF_FREE <= free) => Ok(()),
+            _ => {
+                let problem = format!("all models share {total_bytes} bytes, and there is no room for {bytes} more");
+                let advice = if bytes > total_bytes { "send less" } else { "retry later" };
+                Err(queue_full(&problem, &format!("{advice}, or raise --max-total-queue-byte-size")))
+            }
+        }
     }
 }
 
@@ -225,12 +226,15 @@ impl Drop for QueueReservation {
 }
 
 fn revoked() -> Error {
-    queue_full("the request stalled as it was sent, and others needed its room; send it again")
+    queue_full("the request stalled as it was sent, and others needed its room", "send it again")
 }
 
+/// The reason of a [`queue_full`] error.
+pub(crate) const QUEUE_FULL: &str = "queue-full";
+
 /// The error for a request that admission control rejected. Its opening words tell clients that the request never ran.
-pub(crate) fn queue_full(problem: &str) -> Error {
-    Error::unavailable(format!("Exceeds maximum queue size: {problem}"))
+pub(crate) fn queue_full(problem: &str, help: &str) -> Error {
+    Error::unavailable(format!("Exceeds maximum queue size: {problem}")).with_reason(QUEUE_FULL).with_help(help)
 }
 
 #[cfg(test)]
@@ -255,10 +259,14 @@ mod tests {
     fn a_lone_request_may_pass_its_models_bound_but_not_the_overall_one() {
         let queue_budget = queue_budget(5, 100);
         let lone = take(&queue_budget, "a", 100).unwrap();
-        assert!(take(&queue_budget, "a", 1).is_err_and(|error| error.message.contains("--max-queue-byte-size")));
+        assert!(
+            take(&queue_budget, "a", 1)
+                .is_err_and(|error| error.help() == Some("retry later, or raise --max-queue-byte-size"))
+        );
         drop(lone);
         assert!(
-            take(&queue_budget, "a", 101).is_err_and(|error| error.message.contains("--max-total-queue-byte-size"))
+            take(&queue_budget, "a", 101)
+                .is_err_and(|error| error.help() == Some("send less, or raise --max-total-queue-byte-size"))
         );
     }
 

@@ -76,7 +76,7 @@ impl ResponseBudget {
         let flag = "--max-total-response-byte-size";
         if bytes > limit {
             let problem = format!("a response of {bytes} bytes exceeds the limit of {limit}");
-            return Err(Error::invalid(format!("{problem}; ask for less, or raise {flag}")));
+            return Err(Error::invalid(problem).with_help(format!("ask for less, or raise {flag}")));
         }
         let reserved =
             self.used.fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|&sum| sum <= limit));
@@ -85,7 +85,7 @@ impl ResponseBudget {
         }
         reserved.map(|_| ResponseReservation { budget: Arc::clone(self), bytes }).map_err(|_| {
             let problem = format!("unread responses share {limit} bytes, and there is no room for {bytes} more");
-            Error::unavailable(format!("{problem}; retry later, or raise {flag}"))
+            Error::unavailable(problem).with_help(format!("retry later, or raise {flag}"))
         })
     }
 

@@ -38,9 +38,8 @@ fn check_shared_size(inputs: &[SharedInput], limit: usize) -> Result<()> {
     if total <= limit as u128 {
         return Ok(());
     }
-    Err(Error::invalid(format!(
-        "the inputs in shared memory have {total} bytes, above the limit of {limit}; send less, or raise --max-queue-byte-size"
-    )))
+    Err(Error::invalid(format!("the inputs in shared memory have {total} bytes, above the limit of {limit}"))
+        .with_help("send less, or raise --max-queue-byte-size"))
 }
 
 /// Checks tensors and requested outputs against the model, and puts them in the plan's order.

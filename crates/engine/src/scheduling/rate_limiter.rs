@@ -19,9 +19,10 @@ impl RateLimiter {
     pub(crate) fn register(self: &Arc<Self>, claim: ResourceClaim) -> Result<RateLimitHandle> {
         let id = self.change(|arbiter| arbiter.join(claim)).map_err(|ResourceShortage { need, supply }| {
             Error::invalid(format!(
-                "an instance needs {} of resource '{}', but there are {supply}; raise it with --rate-limit-resource",
+                "an instance needs {} of resource '{}', but there are {supply}",
                 need.count, need.resource.name
             ))
+            .with_help("raise it with --rate-limit-resource")
         })?;
         Ok(RateLimitHandle { rate_limiter: Arc::clone(self), id })
     }

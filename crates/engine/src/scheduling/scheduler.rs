@@ -185,9 +185,11 @@ impl Scheduler {
 }
 
 fn overloaded(plan: &ModelPlan, refusal: QueueLimit) -> Rejection {
-    let limit = match refusal {
-        QueueLimit::TooManyRequests { limit } => format!("{limit} requests; retry later, or raise max_queue_size"),
-        QueueLimit::TooManySequences { limit } => format!("{limit} sequences; retry later, or raise --max-sequences"),
+    let (limit, help) = match refusal {
+        QueueLimit::TooManyRequests { limit } => (format!("{limit} requests"), "retry later, or raise max_queue_size"),
+        QueueLimit::TooManySequences { limit } => {
+            (format!("{limit} sequences"), "retry later, or raise --max-sequences")
+        }
     };
-    (FailureReason::QueueFull, queue_full(&format!("model '{}' queues at most {limit}", plan.name)))
+    (FailureReason::QueueFull, queue_full(&format!("model '{}' queues at most {limit}", plan.name), help))
 }

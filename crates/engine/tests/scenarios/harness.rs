@@ -153,7 +153,7 @@ impl Client {
     #[track_caller]
     pub(crate) fn expect_error(self, code: Code, text: &str) {
         let error = next(&self.outcome).unwrap_err();
-        assert!(error.code == code && error.message.contains(text), "{:?}: {error}", error.code);
+        assert!(error.code == code && error.to_string().contains(text), "{:?}: {error}", error.code);
     }
 
     #[track_caller]

@@ -10,7 +10,7 @@ use nereid_status::Result;
 
 use super::{SampleTensor, SchedulingPlan, unsigned};
 
-/// Its preferred sizes and delay are those of the `SchedulingPlan`.
+/// How a stateful model batches its sequences. The preferred sizes and the delay are in the `SchedulingPlan`.
 #[napi(object, object_to_js = false)]
 pub struct SequencePlan<'env> {
     pub slots: u32,
@@ -75,7 +75,7 @@ impl SequencePlan<'_> {
 pub struct EnsemblePlan {
     pub steps: Vec<StepPlan>,
     pub outputs: Vec<u32>,
-    /// 0 is no limit.
+    /// The most requests that each step may have in flight. 0 is no limit.
     pub max_in_flight: u32,
 }
 
@@ -112,7 +112,7 @@ impl From<EnsemblePlan> for engine::EnsemblePlan {
 pub struct BatchInputPlan {
     pub input: u32,
     pub source: u32,
-    /// As the config has it.
+    /// The kind of batch input, spelled as in the config.
     pub kind: String,
 }
 

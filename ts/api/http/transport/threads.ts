@@ -8,10 +8,10 @@ import { Worker } from 'node:worker_threads';
 import { messageOf, NereidError } from '../../../base/errors.js';
 import type { Logger } from '../../../base/logger.js';
 import { THREAD_DELAYS } from '../../../telemetry/metrics/loop-delay.js';
-import type { Host } from './listener.js';
+import type { ConnectionPool } from './listener.js';
 import type { FromThread, ThreadData, ToThread } from './thread.js';
 
-/** As a count of connections, it keeps any more from coming. */
+/** The connection count that marks a failed thread. It is so high that the thread is never chosen. */
 const OUT_OF_USE = 2 ** 30;
 
 interface Thread {
@@ -21,15 +21,15 @@ interface Thread {
   ended: Promise<unknown>;
 }
 
-export class Threads implements Host {
+export class ThreadedConnections implements ConnectionPool {
   readonly started: Promise<unknown>;
-  readonly #port: Omit<ThreadData, 'connections'>;
+  readonly #data: Omit<ThreadData, 'connections'>;
   readonly #logger: Logger;
   readonly #threads: Thread[];
   #isEnding = false;
 
-  constructor(port: Omit<ThreadData, 'connections'>, count: number, logger: Logger) {
-    this.#port = port;
+  constructor(data: Omit<ThreadData, 'connections'>, count: number, logger: Logger) {
+    this.#data = data;
     this.#logger = logger;
     this.#threads = Array.from({ length: count }, (_, index) => this.#start(index));
     this.started = Promise.all(this.#threads.map(({ started }) => started)).catch((cause) => {
@@ -68,7 +68,7 @@ export class Threads implements Host {
 
   #start(index: number): Thread {
     const connections = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
-    const workerData: ThreadData = { ...this.#port, connections };
+    const workerData: ThreadData = { ...this.#data, connections };
     const worker = new Worker(new URL('thread.js', import.meta.url), { workerData, execArgv: [] });
     let hasStarted = false;
     worker.on('message', (message: FromThread) => {
@@ -82,7 +82,7 @@ export class Threads implements Host {
       if (hasStarted && !this.#isEnding) this.#threads[index] = this.#start(index);
     });
     const started = once(worker, 'message');
-    // Nobody waits for one that replaces another.
+    // Nobody awaits the start of a thread that replaces a failed one.
     started.catch(() => {});
     return { worker, connections, started, ended: new Promise((resolve) => worker.once('exit', resolve)) };
   }

@@ -1,4 +1,4 @@
-/** An HTTP port. It only accepts, and a host serves the connections. */
+/** Listens on an HTTP port. It only accepts connections, and hands each to a `ConnectionPool`. */
 
 import { once } from 'node:events';
 import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
@@ -8,15 +8,16 @@ import { takeDescriptor } from './descriptor.js';
 
 const BACKLOG = 4096;
 
-/** So many connections past the limit are kept for a moment. Any more are closed unanswered. */
-const MAX_SURPLUS = 256;
+/** How many connections past the limit are kept long enough to be told so. Any more are closed unanswered. */
+const MAX_OVERFLOW = 256;
 
-/** How many free ports are tried for one that is free on the second address too. */
+/** For port 0, how many ports to try in search of one that is free on both the IPv4 and the IPv6 address. */
 const PORT_ATTEMPTS = 8;
 
-export interface Host {
+/** Serves the connections that a listener accepts, on this thread or on worker threads. */
+export interface ConnectionPool {
   started?: Promise<unknown>;
-  /** Of its connections. */
+  /** The number of open connections. */
   readonly count: number;
   adopt(descriptor: number): void;
   stopKeepingAlive(): void;
@@ -27,21 +28,21 @@ export interface Host {
 }
 
 export class Listener {
-  readonly #host: Host;
-  readonly #surplus: Host;
+  readonly #pool: ConnectionPool;
+  readonly #overflow: ConnectionPool;
   readonly #maxConnections: number;
   readonly #servers: Server[] = [];
   #started: Promise<unknown> = Promise.resolve();
 
-  /** `surplus` gets the connections past `maxConnections`, each for one request. */
-  constructor(host: Host, surplus: Host, maxConnections: number) {
-    this.#host = host;
-    this.#surplus = surplus;
+  /** `overflow` gets the connections past `maxConnections`, each for one request. */
+  constructor(pool: ConnectionPool, overflow: ConnectionPool, maxConnections: number) {
+    this.#pool = pool;
+    this.#overflow = overflow;
     this.#maxConnections = maxConnections;
-    surplus.stopKeepingAlive();
+    overflow.stopKeepingAlive();
   }
 
-  /** Gives the port's number. */
+  /** Opens the port, and resolves with its number. */
   listen(port: number, address: BindAddress): Promise<number> {
     const listening = this.#listen(port, address);
     this.#started = listening.catch(() => {});
@@ -49,28 +50,28 @@ export class Listener {
   }
 
   stopKeepingAlive(): void {
-    this.#host.stopKeepingAlive();
+    this.#pool.stopKeepingAlive();
   }
 
   async drain(): Promise<void> {
     this.stopKeepingAlive();
     await this.#started;
     this.#unbind();
-    await Promise.all([this.#host.drain(), this.#surplus.drain()]);
+    await Promise.all([this.#pool.drain(), this.#overflow.drain()]);
   }
 
   abort(): void {
-    this.#host.abort?.();
+    this.#pool.abort?.();
   }
 
   destroy(): void {
     this.#unbind();
-    this.#host.destroy();
-    this.#surplus.destroy();
+    this.#pool.destroy();
+    this.#overflow.destroy();
   }
 
   async #listen(port: number, { ip, optionalIp }: BindAddress): Promise<number> {
-    await this.#host.started;
+    await this.#pool.started;
     for (let attempts = port === 0 ? PORT_ATTEMPTS : 1; ; attempts--) {
       const bound = await this.#bind(ip, port);
       try {
@@ -78,7 +79,7 @@ export class Listener {
         return bound;
       } catch (error) {
         if (!isInUse((error as Error).cause)) return bound;
-        // Callers of `localhost` would reach whatever holds it.
+        // Another program has this port on the second address, and clients of `localhost` might reach it instead.
         if (attempts === 1) throw error;
         this.#unbind();
       }
@@ -102,13 +103,13 @@ export class Listener {
   }
 
   #accept(socket: Socket): void {
-    const host = this.#host.count < this.#maxConnections ? this.#host : this.#surplus;
-    if (host === this.#surplus && host.count >= MAX_SURPLUS) {
+    const pool = this.#pool.count < this.#maxConnections ? this.#pool : this.#overflow;
+    if (pool === this.#overflow && pool.count >= MAX_OVERFLOW) {
       socket.destroy();
       return;
     }
     const descriptor = takeDescriptor(socket);
-    if (descriptor !== null) host.adopt(descriptor);
+    if (descriptor !== null) pool.adopt(descriptor);
   }
 }
 

@@ -1,4 +1,4 @@
-/** One thread of `threads.ts`. Its first message says that it has started, and the others are `FromThread`. */
+/** The entry point of an HTTP worker thread. Its first message says that it has started, and the others are `FromThread`. */
 
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
 import { SILENT } from '../../../base/logger.js';
@@ -6,29 +6,29 @@ import { Engine } from '../../../native/engine.js';
 import type { BindAddress } from '../../../service/address.js';
 import { Service } from '../../../service/service.js';
 import { sampleLoopDelay } from '../../../telemetry/metrics/loop-delay.js';
-import { SocketApi } from '../../ws/api.js';
-import { Connections, type PortSettings } from './connections.js';
+import { WebSocketApi } from '../../ws/api.js';
+import { type ConnectionSettings, Connections } from './connections.js';
 import { apiHandlers } from './handlers.js';
 
 export interface ThreadData {
   engineId: number;
   address: BindAddress;
-  settings: PortSettings;
-  /** How many it has. The accepting thread counts them in, and this one out. */
+  settings: ConnectionSettings;
+  /** The thread's connection count, in shared memory. The accepting thread increments it, and this one decrements it. */
   connections: Int32Array;
 }
 
-/** A number is a connection's descriptor. */
+/** A message to an HTTP thread: a new connection's file descriptor, or a command. */
 export type ToThread = number | keyof typeof COMMANDS;
 
-/** An error to log, or the delay of its event loop. */
+/** A message from an HTTP thread: an error to log, or its event loop's delay in seconds. */
 export type FromThread = string | number;
 
 const parent = parentPort as MessagePort;
 const { engineId, address, settings, connections: count } = workerData as ThreadData;
 const engine = Engine.attach(engineId);
 const service = new Service(engine);
-const sockets = new SocketApi(service);
+const sockets = new WebSocketApi(service);
 const logger = { ...SILENT, error: (text: string) => parent.postMessage(text) };
 const handlers = apiHandlers({ service, sockets, logger }, address);
 const connections = new Connections(handlers, settings, () => Atomics.sub(count, 0, 1));

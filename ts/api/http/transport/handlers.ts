@@ -2,19 +2,19 @@ import type { Logger } from '../../../base/logger.js';
 import type { BindAddress } from '../../../service/address.js';
 import { AccessPolicy } from '../../../service/policy.js';
 import type { Service } from '../../../service/service.js';
-import type { SocketApi } from '../../ws/api.js';
+import type { WebSocketApi } from '../../ws/api.js';
 import { HttpApi } from '../api.js';
 import type { Handlers } from './connection.js';
 
-/** What one thread answers its ports with. */
-export interface PortContext {
+/** What one thread needs to serve the HTTP and WebSocket APIs. */
+export interface ApiContext {
   service: Service;
-  sockets: SocketApi;
+  sockets: WebSocketApi;
   logger: Logger;
 }
 
-/** The HTTP and WebSocket APIs, for a port at `address`. */
-export function apiHandlers({ service, sockets, logger }: PortContext, address: BindAddress): Handlers {
+/** Makes the handlers of the HTTP and WebSocket APIs, for a port at `address`. */
+export function apiHandlers({ service, sockets, logger }: ApiContext, address: BindAddress): Handlers {
   const policy = new AccessPolicy(service, address);
   const api = new HttpApi(service, logger, { policy, hasControl: true, ownsSocket: true });
   return {

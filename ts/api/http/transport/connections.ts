@@ -2,31 +2,31 @@ import type { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { TlsOptions } from '../../../options/tls.js';
 import { Connection, type ConnectionLimits, type Handlers } from './connection.js';
-import type { Host } from './listener.js';
-import { Handshakes } from './tls.js';
+import type { ConnectionPool } from './listener.js';
+import { TlsHandshakes } from './tls.js';
 
 const DRAIN_CHECK_MS = 10;
-const PATIENCE_CHECK_MS = 250;
+const TIMEOUT_CHECK_MS = 250;
 
-export type PortSettings = ConnectionLimits & { tls?: TlsOptions | undefined };
+export type ConnectionSettings = ConnectionLimits & { tls?: TlsOptions | undefined };
 
-/** One thread's connections. They can close without cutting off an answer, or waiting for an idle caller. */
-export class Connections implements Host {
-  /** With those that are still in their handshakes. */
+/** One thread's HTTP connections. They can be drained without cutting off an answer, or waiting for an idle caller. */
+export class Connections implements ConnectionPool {
+  /** The number of connections, including those still in a TLS handshake. */
   count = 0;
   readonly #handlers: Handlers;
-  readonly #settings: PortSettings;
-  readonly #handshakes: Handshakes | undefined;
+  readonly #settings: ConnectionSettings;
+  readonly #handshakes: TlsHandshakes | undefined;
   readonly #onClose: (() => void) | undefined;
   readonly #open = new Set<Connection>();
   #timer: NodeJS.Timeout | undefined;
   #keepsAlive = true;
 
-  constructor(handlers: Handlers, settings: PortSettings, onClose?: () => void) {
+  constructor(handlers: Handlers, settings: ConnectionSettings, onClose?: () => void) {
     const { tls, headerTimeoutSecs } = settings;
     this.#handlers = handlers;
     this.#settings = settings;
-    this.#handshakes = tls && new Handshakes(tls, headerTimeoutSecs * 1000, (socket) => this.#serve(socket));
+    this.#handshakes = tls && new TlsHandshakes(tls, headerTimeoutSecs * 1000, (socket) => this.#serve(socket));
     this.#onClose = onClose;
   }
 
@@ -66,13 +66,13 @@ export class Connections implements Host {
       if (this.#open.size === 0) clearInterval(this.#timer);
       onClose?.();
     });
-    if (this.#open.size === 0) this.#timer = setInterval(() => this.#checkPatience(), PATIENCE_CHECK_MS).unref();
+    if (this.#open.size === 0) this.#timer = setInterval(() => this.#checkTimeout(), TIMEOUT_CHECK_MS).unref();
     this.#open.add(connection);
     if (!this.#keepsAlive) connection.stopKeepingAlive();
   }
 
-  #checkPatience(): void {
+  #checkTimeout(): void {
     const now = performance.now();
-    for (const connection of this.#open) connection.checkPatience(now);
+    for (const connection of this.#open) connection.checkTimeout(now);
   }
 }

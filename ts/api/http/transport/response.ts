@@ -15,14 +15,14 @@ export class Response implements HttpResponse {
   readonly #socket: Socket;
   readonly #request: Request | undefined;
   readonly #onWritten: () => void;
-  /** What of the head has not been written. */
+  /** The part of the response's head that has not been written yet. */
   #head = '';
   #hasBody = true;
   #isChunked = false;
-  /** `undefined` once it has closed. */
+  /** The listeners for `close`, or undefined once the response has closed. */
   #onClose: (() => void)[] | undefined = [];
 
-  /** There is no `request` if it could not be read. */
+  /** `request` is undefined for the error response to a request that could not be parsed. */
   constructor(socket: Socket, request: Request | undefined, keepsAlive: boolean, onWritten: () => void) {
     this.#socket = socket;
     this.#request = request;
@@ -92,7 +92,7 @@ export class Response implements HttpResponse {
     return this;
   }
 
-  /** Nothing more is written. Call it only when no write is under way that reads lent memory. */
+  /** Ends all writing and fires `close`. RouteCall it only when no write of lent memory is in progress. */
   close(): void {
     const listeners = this.#onClose ?? [];
     this.#onClose = undefined;

@@ -1,26 +1,26 @@
 /**
- * Replies on their way out. A large one goes a fragment at a time: Node would write them all as one, and until that
+ * The send queue of a WebSocket. A large reply goes a fragment at a time: Node would write them all as one, and until that
  * ended, a peer that reads slowly could not be told from a dead one.
  */
 
 import type { WebSocket } from 'ws';
 import type { ReplyReader } from '../../native/reply-reader.js';
 import { FRAGMENT_BYTES } from '../http/large-reply.js';
-import type { ReaderWatch } from '../http/stalls.js';
+import type { SlowReaderGuard } from '../http/stalls.js';
 
 export interface OutgoingMessage {
   body: ReplyReader;
   binary: boolean;
 }
 
-export class Outgoing {
+export class SendQueue {
   readonly #webSocket: WebSocket;
-  readonly #watch: ReaderWatch;
+  readonly #watch: SlowReaderGuard;
   readonly #onProgress: () => void;
   readonly #waiting: { message: OutgoingMessage; onWritten: (() => void) | undefined }[] = [];
   #waitingBytes = 0;
 
-  constructor(webSocket: WebSocket, watch: ReaderWatch, onProgress: () => void) {
+  constructor(webSocket: WebSocket, watch: SlowReaderGuard, onProgress: () => void) {
     this.#webSocket = webSocket;
     this.#watch = watch;
     this.#onProgress = onProgress;
@@ -38,7 +38,7 @@ export class Outgoing {
     this.#write();
   }
 
-  /** Drops what waits, once nothing more can be written. */
+  /** Drops the unsent replies. RouteCall it once nothing more can be written. */
   discard(): void {
     for (const { message } of this.#waiting.splice(0)) message.body.release();
     this.#watch.stop();
@@ -54,7 +54,7 @@ export class Outgoing {
       this.#webSocket.send(fragment, { binary: message.binary, fin }, (error) => {
         if (error) this.discard();
         if (fin) onWritten?.();
-        this.#watch.addTaken(fragment.length);
+        this.#watch.addSent(fragment.length);
         this.#write();
         this.#onProgress();
       });

@@ -1,4 +1,4 @@
-/** One HTTP/1.1 connection. It serves a request at a time, and reads meanwhile, to notice a caller who leaves. */
+/** One HTTP/1.1 connection. It serves a request at a time, and reads meanwhile, to notice a disconnect. */
 
 import { Socket, type SocketConstructorOpts } from 'node:net';
 import type { Duplex } from 'node:stream';
@@ -10,48 +10,50 @@ import { takeDescriptor } from './descriptor.js';
 import { Request } from './request.js';
 import { Response } from './response.js';
 
+/** What a connection hands its requests to. */
 export interface Handlers {
   http: Handler;
-  /** The socket is its to close. */
+  /** Handles a WebSocket upgrade, and takes over closing the socket. */
   upgrade?: (request: HttpRequest, socket: Duplex, head: Buffer) => void;
 }
 
 export type ConnectionLimits = Pick<Limits, 'httpMaxHeaderSize' | 'headerTimeoutSecs' | 'bodyTimeoutSecs'>;
 
-/** All of a thread's connections read into this. */
+/** The buffer that all of a thread's connections read into. */
 const READ_BUFFER = Buffer.allocUnsafeSlow(64 << 10);
 
-const [CARRIAGE_RETURN, LINE_FEED] = [0x0d, 0x0a];
+const CARRIAGE_RETURN = 0x0d;
+const LINE_FEED = 0x0a;
 
 const TCP_KEEP_ALIVE_MS = 60_000;
 
 const CLOSE_SECONDS = 5;
 
-/** What the caller has yet to send, read or do. */
-type Awaited = 'head' | 'body' | 'answer' | 'close';
+/** What a connection is waiting for the client to do: send a head or a body, read the answer, or close. */
+type ClientAction = 'head' | 'body' | 'answer' | 'close';
 
 export class Connection {
   readonly #socket: Socket;
   readonly #handlers: Handlers;
   readonly #limits: ConnectionLimits;
   readonly #onClose: () => void;
-  /** Part of a line, or requests that were sent ahead. */
+  /** Bytes that were received and not yet parsed: part of a line, or pipelined requests. */
   #unread: Buffer | undefined;
-  /** Set until its body has been read. */
+  /** The request whose body is being read. */
   #reading: { request: Request; body: BodyReader } | undefined;
-  /** Set until it has been written. */
+  /** The response in progress, until it has been written. */
   #response: Response | undefined;
-  #awaited: { what: Awaited; since: number } | undefined;
-  /** What the kernel had taken at the last check, if more was waiting. */
+  #awaited: { what: ClientAction; since: number } | undefined;
+  /** How many bytes the kernel had accepted at the last check, if more were waiting to be written. */
   #takenBytes: number | undefined;
   #isConsuming = false;
   #keepsAlive = true;
-  /** What comes from now on is dropped. */
+  /** Whether the connection is closing, so that further input is dropped. */
   #isEnding = false;
   #isUpgraded = false;
 
   /**
-   * `link` is a descriptor, or a socket that decrypts. `onClose` is called once, and after an upgrade only when the
+   * `link` is a file descriptor, or a TLS socket. `onClose` is called once, and after an upgrade only when the
    * WebSocket has closed.
    */
   constructor(link: number | Socket, handlers: Handlers, limits: ConnectionLimits, onClose: () => void) {
@@ -85,14 +87,15 @@ export class Connection {
     if (this.#response && !this.#response.headersSent) this.#response.keepsAlive = false;
   }
 
-  /** Ends it if the caller has taken too long. */
-  checkPatience(now: number): void {
+  /** Ends the connection if the client has taken too long. */
+  checkTimeout(now: number): void {
     if (!this.#awaited || this.#awaited.what === 'answer') this.#watchReading();
     if (!this.#awaited) return;
-    const [{ what, since }, { headerTimeoutSecs, bodyTimeoutSecs }] = [this.#awaited, this.#limits];
+    const { what, since } = this.#awaited;
+    const { headerTimeoutSecs, bodyTimeoutSecs } = this.#limits;
     const seconds = what === 'close' ? CLOSE_SECONDS : what === 'head' ? headerTimeoutSecs : bodyTimeoutSecs;
     if (now - since < seconds * 1000) return;
-    // One who has said nothing would take a refusal for the answer to what it says next.
+    // A client that has sent nothing gets no 408, which it would take for the answer to its next request.
     if (what === 'body' || (what === 'head' && this.#unread)) {
       const fix = `raise the limit with --${what === 'head' ? 'header' : 'body'}-timeout-secs`;
       this.#refuse(new HttpError(408, `the request's ${what} took over ${seconds} s to arrive; ${fix}`));
@@ -105,7 +108,7 @@ export class Connection {
     this.#socket.destroy();
   }
 
-  /** A stream's reader has the whole time again whenever it has taken a part. */
+  /** Runs the timeout for reading a response, and restarts it whenever the client has read some more. */
   #watchReading(): void {
     const { writableLength } = this.#socket;
     const taken = this.#response && writableLength > 0 ? this.#socket.bytesWritten - writableLength : undefined;
@@ -114,15 +117,15 @@ export class Connection {
     if (taken !== undefined) this.#await('answer');
   }
 
-  /** Gives whether to go on reading. */
+  /** Parses newly received bytes. Returns whether to go on reading. */
   #receive(fresh: Buffer): boolean {
     const bytes = this.#unread ? Buffer.concat([this.#unread, fresh]) : fresh;
     this.#consume(bytes);
     if (this.#unread && bytes === fresh) this.#unread = Buffer.from(this.#unread);
-    return this.#hasRoom;
+    return this.#canBuffer;
   }
 
-  get #hasRoom(): boolean {
+  get #canBuffer(): boolean {
     return !this.#response || (this.#unread?.length ?? 0) < READ_BUFFER.length;
   }
 
@@ -169,8 +172,9 @@ export class Connection {
       return;
     }
     this.#reading = { request, body: new BodyReader(request) };
-    const [keepsAlive, waits] = [this.#keepsAlive && request.keepsAlive, request.waitsToContinue];
-    // One who waits and is refused at once may or may not send the body, so nothing can follow it.
+    const keepsAlive = this.#keepsAlive && request.keepsAlive;
+    const waits = request.waitsToContinue;
+    // A client that waits for 100 Continue and is refused may still send the body, so the connection must then close.
     const response = new Response(this.#socket, request, keepsAlive && !waits, this.#onAnswered);
     this.#response = response;
     http(request, response);
@@ -179,7 +183,7 @@ export class Connection {
     this.#socket.write('HTTP/1.1 100 Continue\r\n\r\n');
   }
 
-  /** Gives a socket for `ws`. One that reads into a buffer of ours emits no data, so that takes another. */
+  /** Hands the connection over as a socket for `ws`. A plain one is made anew, since ours emits no `data` events. */
   #release(): Socket | undefined {
     if ('encrypted' in this.#socket) return this.#socket.removeAllListeners('data');
     const fd = takeDescriptor(this.#socket);
@@ -196,16 +200,18 @@ export class Connection {
       this.#end();
     } else if (this.#unread && !this.#isConsuming) {
       this.#consume(this.#unread);
-      if (this.#hasRoom) this.#socket.resume();
+      if (this.#canBuffer) this.#socket.resume();
     }
   };
 
-  /** For what cannot be read, after which nobody knows where the next request would begin. */
+  /** Answers a request that cannot be parsed, and closes, since the start of the next request is unknown. */
   #refuse(error: HttpError): void {
     const response = this.#response;
     if (response?.headersSent) {
-      // Its answer is on its way, and is the last.
-      [this.#isEnding, this.#awaited, response.keepsAlive] = [true, undefined, false];
+      // A response has already begun, so it becomes the connection's last.
+      this.#isEnding = true;
+      this.#awaited = undefined;
+      response.keepsAlive = false;
       return;
     }
     const isAnswered = this.#reading && !response;
@@ -214,7 +220,7 @@ export class Connection {
     this.#end();
   }
 
-  /** It reads on until the caller closes, since closing with bytes unread would reset the connection under the answer. */
+  /** Half-closes, and reads until the client closes. Closing with bytes unread would send a reset, and lose the answer. */
   #end(): void {
     this.#isEnding = true;
     this.#await('close');
@@ -222,14 +228,15 @@ export class Connection {
   }
 
   #abandon(): void {
-    const [reading, response] = [this.#reading, this.#response];
+    const reading = this.#reading;
+    const response = this.#response;
     this.#isEnding = true;
     this.#reading = this.#response = undefined;
     response?.close();
     reading?.request.onError?.();
   }
 
-  #await(what: Awaited): void {
+  #await(what: ClientAction): void {
     if (this.#awaited?.what !== what) this.#awaited = { what, since: performance.now() };
   }
 }

@@ -1,4 +1,4 @@
-/** Finds where a request's body ends (RFC 9112, 6.3). What a proxy in front could read another way is refused. */
+/** Finds where a request's body ends (RFC 9112, 6.3). Framing that a proxy could read differently is refused. */
 
 import { HttpError } from '../reply.js';
 import type { Request } from './request.js';
@@ -6,7 +6,7 @@ import type { Request } from './request.js';
 const LINE_FEED = 0x0a;
 const MAX_LINE_BYTES = 16 << 10;
 
-/** The lines around the chunks. */
+/** The patterns of the lines that frame the chunks of a chunked body. */
 const LINES = {
   size: /^([\da-f]{1,12})(?:[ \t]*;[\t -~\x80-\xff]*)?\r\n$/i,
   'chunk end': /^\r\n$/,
@@ -15,7 +15,7 @@ const LINES = {
 
 export class BodyReader {
   readonly #request: Request;
-  /** Of the body, or of its present chunk. */
+  /** The bytes still to come of the body, or of its current chunk. */
   #bytesLeft = 0;
   #nextLine: keyof typeof LINES | undefined;
 
@@ -39,7 +39,7 @@ export class BodyReader {
     return this.#bytesLeft === 0 && this.#nextLine === undefined;
   }
 
-  /** Passes on the data from `start`, and gives where it stopped: at the body's end, or where more must come. */
+  /** Passes the body's data from `start` to the request. Returns the offset of the first byte that it did not use. */
   read(bytes: Buffer, start: number): number {
     let at = start;
     while (at < bytes.length && !this.isDone) {

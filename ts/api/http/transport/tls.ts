@@ -7,7 +7,7 @@ import { invalid, messageOf } from '../../../base/errors.js';
 import { require } from '../../../base/package.js';
 import { asText, type TlsOptions } from '../../../options/tls.js';
 
-/** OpenSSL would take an empty or foreign file, and fail each handshake instead. */
+/** Throws unless the certificate and key are usable. OpenSSL would accept bad files, and then fail every handshake. */
 export function checkTls(options: TlsOptions): void {
   const { cert, key, ca } = asText(options);
   try {
@@ -19,14 +19,14 @@ export function checkTls(options: TlsOptions): void {
   }
 }
 
-export class Handshakes {
+export class TlsHandshakes {
   readonly #server: Server;
   readonly #sockets = new Set<Socket>();
 
   constructor(options: TlsOptions, timeoutMs: number, onSecure: (socket: Socket) => void) {
     // Loaded late, since most servers have no TLS.
     const tls: typeof import('node:tls') = require('node:tls');
-    // It never listens. Only a server checks its callers' certificates.
+    // This server never listens. It exists because only a `tls.Server` verifies client certificates.
     this.#server = tls
       .createServer(
         { ...asText(options), requestCert: options.ca !== undefined, handshakeTimeout: timeoutMs },
@@ -35,7 +35,7 @@ export class Handshakes {
       .on('tlsClientError', (_, socket) => socket.destroy());
   }
 
-  /** `onClose` is called once, whether the handshake succeeded or not. */
+  /** Starts a handshake. `onClose` is called once, whether the handshake succeeded or not. */
   begin(descriptor: number, onClose: () => void): void {
     const socket = new Socket({ fd: descriptor }).on('error', () => {});
     this.#sockets.add(socket);
@@ -46,7 +46,7 @@ export class Handshakes {
     this.#server.emit('connection', socket);
   }
 
-  /** With the connections that they led to. */
+  /** Destroys every socket, including those whose handshake has finished. */
   destroy(): void {
     for (const socket of this.#sockets) socket.destroy();
   }

@@ -1,15 +1,15 @@
-/** A request's head, which httparse reads. */
+/** An HTTP request's line and headers, parsed in Rust by httparse. */
 
 import type { IncomingHttpHeaders } from 'node:http';
-import { messageOf } from '../../../base/errors.js';
+import { messageOf, reasonOf } from '../../../base/errors.js';
 import { maxHeaders, parseHead } from '../../../native/codecs.js';
 import type { HttpRequest } from '../messages.js';
 import { HttpError } from '../reply.js';
 
 const TLS_HANDSHAKE = 0x16;
 
-/** Headers inherit no `constructor` or `__proto__` from it. With no prototype at all, V8 would make them slow. */
-const NOTHING = Object.create(null);
+/** An empty prototype, so that headers inherit no `constructor`. With no prototype at all, V8 would make them slow. */
+const EMPTY_PROTOTYPE = Object.create(null);
 
 let spans: Uint32Array | undefined;
 
@@ -17,20 +17,20 @@ export class Request implements HttpRequest {
   readonly method: string;
   readonly url: string;
   readonly httpVersionMinor: number;
-  readonly headers: IncomingHttpHeaders = Object.create(NOTHING);
+  readonly headers: IncomingHttpHeaders = Object.create(EMPTY_PROTOTYPE);
   readonly headLength: number;
   onData: ((chunk: Buffer) => void) | undefined;
   onEnd: (() => void) | undefined;
   onError: (() => void) | undefined;
 
-  /** Gives nothing until `bytes` hold a whole head. */
+  /** Parses a request's head. Returns undefined if `bytes` do not hold all of it yet. */
   static read(bytes: Buffer, maxHeadBytes: number): Request | undefined {
     spans ??= new Uint32Array(6 + 4 * maxHeaders());
     let length: number;
     try {
       length = parseHead(bytes, spans);
     } catch (error) {
-      throw explain(bytes, messageOf(error));
+      throw explain(bytes, error);
     }
     if ((length || bytes.length) > maxHeadBytes) {
       const problem = `the request's line and headers exceed ${maxHeadBytes} bytes`;
@@ -58,7 +58,7 @@ export class Request implements HttpRequest {
     return connection === undefined || !/\bclose\b/i.test(connection);
   }
 
-  /** Other offers are passed over, such as the `h2c` that Java's client adds to plain requests. */
+  /** Whether it asks to upgrade to a WebSocket. Other upgrades, such as the `h2c` of Java's client, are ignored. */
   get asksForWebSocket(): boolean {
     const { upgrade, connection = '' } = this.headers;
     return upgrade?.toLowerCase() === 'websocket' && /\bupgrade\b/i.test(connection);
@@ -76,11 +76,11 @@ export class Request implements HttpRequest {
   }
 }
 
-function explain(bytes: Buffer, cause: string): HttpError {
-  if (cause === 'too many headers') return new HttpError(431, `the request has over ${maxHeaders()} headers`);
+function explain(bytes: Buffer, error: unknown): HttpError {
+  if (reasonOf(error) === 'too-many-headers') return new HttpError(431, `the request has over ${maxHeaders()} headers`);
   if (bytes[0] === TLS_HANDSHAKE)
     return new HttpError(400, 'this port has no TLS; use http://, or start it with --http-use-ssl');
   if (bytes.toString('latin1', 0, 12) === 'PRI * HTTP/2')
     return new HttpError(400, 'this port speaks HTTP/1.1; a gRPC client needs the gRPC port');
-  return new HttpError(400, `the request is not valid HTTP/1.1: ${cause}`);
+  return new HttpError(400, `the request is not valid HTTP/1.1: ${messageOf(error)}`);
 }

@@ -1,51 +1,54 @@
-/** What a WebSocket has sent and no model has yet: it counts towards the bound on waiting requests, and has a deadline. */
+/** Meters the bytes that a WebSocket has received and not yet submitted: they reserve queue budget, and have a deadline. */
 
 import type { Duplex } from 'node:stream';
 import type { WebSocket } from 'ws';
-import type { BodyHold } from '../../native/addon.js';
+import type { BodyReservation } from '../../native/addon.js';
 import type { Service } from '../../service/service.js';
 import { keepChecking } from '../http/stalls.js';
 
-const [POLICY_VIOLATION, TRY_AGAIN_LATER] = [1008, 1013];
+// WebSocket close codes.
+const POLICY_VIOLATION = 1008;
+const TRY_AGAIN_LATER = 1013;
 
-/** A ping's or pong's own bytes, from a client. */
+/** The size of the frame header of a client's ping or pong. */
 const CONTROL_HEADER_BYTES = 6;
 
-/** Less is not counted, so that a busy socket of small messages never takes the engine's lock for it. */
+/** Fewer bytes than this reserve no budget, so that a socket of small messages never takes the engine's lock. */
 const LEAST_COUNTED_BYTES = 64 << 10;
 
-/** How long a peer that lost its room gets to read why. `ws` keeps the half message until the socket closes. */
+/** How long a client whose reservation was revoked gets to read why. `ws` holds its partial message until then. */
 const REVOKED_CLOSE_MS = 1000;
 
-export class Incoming {
+export class ReceiveMeter {
   readonly #webSocket: WebSocket;
   readonly #service: Service;
-  readonly #cut: (code: number, reason: string) => void;
-  #hold: BodyHold | undefined;
-  #heldBytes = 0;
+  readonly #close: (code: number, reason: string) => void;
+  #reservation: BodyReservation | undefined;
+  #reservedBytes = 0;
   #backlogBytes = 0;
-  /** Of a message that `ws` has not seen the end of, but for those in the chunk where it began. */
+  /** The bytes received of an unfinished message, not counting the chunk in which it began. */
   #partialBytes = 0;
   #hasMessageEnded = false;
   #isRefused = false;
-  /** Whether its room may be revoked. */
+  /** Whether a message is still arriving, so that the reservation may be revoked. */
   #isArriving = false;
   #deadline: NodeJS.Timeout | undefined;
 
-  /** Half a message cannot be refused alone, since it has no id yet. So `cut` must end the connection. */
-  constructor(webSocket: WebSocket, socket: Duplex, service: Service, cut: (code: number, reason: string) => void) {
+  /** `close` must end the connection: a partial message has no id yet, so it cannot be refused alone. */
+  constructor(webSocket: WebSocket, socket: Duplex, service: Service, close: (code: number, reason: string) => void) {
     this.#webSocket = webSocket;
     this.#service = service;
-    this.#cut = cut;
+    this.#close = close;
     const discount = ({ length }: Buffer) => {
       this.#partialBytes -= length + CONTROL_HEADER_BYTES;
     };
     webSocket.on('ping', discount).on('pong', discount);
     webSocket.on('message', () => this.#endMessage());
     webSocket.on('close', () => {
-      [this.#isRefused, this.#isArriving] = [true, false];
+      this.#isRefused = true;
+      this.#isArriving = false;
       this.#stopWaiting();
-      this.#hold?.release();
+      this.#reservation?.release();
     });
     // `ws` has read each chunk by now, as its listener came first.
     socket.on('data', ({ length }: Buffer) => this.#add(length));
@@ -57,7 +60,8 @@ export class Incoming {
   }
 
   #endMessage(): void {
-    [this.#partialBytes, this.#hasMessageEnded] = [0, true];
+    this.#partialBytes = 0;
+    this.#hasMessageEnded = true;
     this.#stopWaiting();
     this.#resize();
   }
@@ -76,29 +80,30 @@ export class Incoming {
   }
 
   #expire(): void {
-    // While the server is not reading, the peer is not to blame.
+    // The client is not at fault while the server has paused reading.
     if (this.#webSocket.isPaused) this.#deadline?.refresh();
-    else this.#cut(POLICY_VIOLATION, 'a message took too long to arrive; raise the limit with --body-timeout-secs');
+    else this.#close(POLICY_VIOLATION, 'a message took too long to arrive; raise the limit with --body-timeout-secs');
   }
 
   #resize(): void {
     const waiting = this.#partialBytes + this.#backlogBytes;
     const bytes = waiting < LEAST_COUNTED_BYTES ? 0 : waiting;
     const isArriving = bytes > 0 && this.#partialBytes > 0 && !this.#webSocket.isPaused;
-    if (this.#isRefused || (bytes === this.#heldBytes && isArriving === this.#isArriving)) return;
+    if (this.#isRefused || (bytes === this.#reservedBytes && isArriving === this.#isArriving)) return;
     try {
-      this.#hold ??= this.#service.engine.requests.holdBody();
-      this.#hold.resize(bytes, bytes, isArriving);
-      [this.#heldBytes, this.#isArriving] = [bytes, isArriving];
-      if (isArriving) keepChecking(this.#checkRoom);
+      this.#reservation ??= this.#service.engine.requests.reserveBody();
+      this.#reservation.resize(bytes, bytes, isArriving);
+      this.#reservedBytes = bytes;
+      this.#isArriving = isArriving;
+      if (isArriving) keepChecking(this.#checkRevoked);
     } catch {
       this.#refuse('there is no room for the message; retry later, or raise --max-total-queue-byte-size');
     }
   }
 
-  /** Gives whether the room may yet be revoked. */
-  readonly #checkRoom = (): boolean => {
-    if (!this.#hold?.isRevoked()) return this.#isArriving;
+  /** Closes the connection if its reservation was revoked. Returns whether to keep checking. */
+  readonly #checkRevoked = (): boolean => {
+    if (!this.#reservation?.isRevoked()) return this.#isArriving;
     if (!this.#isRefused) this.#refuse('the message stalled as it was sent, and others needed its room; send it again');
     setTimeout(() => this.#webSocket.terminate(), REVOKED_CLOSE_MS).unref();
     return false;
@@ -106,6 +111,6 @@ export class Incoming {
 
   #refuse(reason: string): void {
     this.#isRefused = true;
-    this.#cut(TRY_AGAIN_LATER, reason);
+    this.#close(TRY_AGAIN_LATER, reason);
   }
 }
