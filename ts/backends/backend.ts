@@ -106,6 +106,6 @@ export interface Backend {
   threadsParameter?: string;
   /** Reads the config and reports what is wrong with it. Returns the function that opens each version. */
   configure(context: BackendContext): Open;
-  /** Suggests a fix for one of the runtime's error messages. */
-  explain?(message: string): string | undefined;
+  /** Suggests a fix for an error: by its `reason` if it is ours, or else by the runtime's message. */
+  explain?(message: string, reason: string | undefined): string | undefined;
 }

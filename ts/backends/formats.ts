@@ -98,10 +98,10 @@ export function findProblem(inspection: Inspection, name: string): Problem | und
   return fix === undefined ? undefined : { message: `${name} is ${what}`, fix };
 }
 
-/** The fix for an error from reading an OpenVINO or TensorFlow graph. */
-export function explainGraphFile(message: string): string | undefined {
-  if (message.startsWith('its weights are in')) return 'copy them along with the model';
-  return message.startsWith('its graph is damaged') ? DOWNLOAD_AGAIN : undefined;
+/** The fix for an error from reading an OpenVINO or TensorFlow graph, by its `reason`. */
+export function explainGraphFile(reason: string | undefined): string | undefined {
+  if (reason === 'weights-missing') return 'copy them along with the model';
+  return reason === 'graph-damaged' ? DOWNLOAD_AGAIN : undefined;
 }
 
 /** The problem with an undamaged file that is of another kind than `wanted`. */

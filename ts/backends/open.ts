@@ -1,4 +1,5 @@
 import type { Report } from '../base/diagnostic.js';
+import type { NereidError } from '../base/errors.js';
 import type { Backend, Open, Opened, OpenRequest } from './backend.js';
 import { isOutOfMemory, OUT_OF_MEMORY_FIX } from './discovery/runtime.js';
 
@@ -9,8 +10,8 @@ export function openOrReport(
   request: OpenRequest,
   report: Report,
 ): Promise<Opened | undefined> {
-  return open(request).catch(({ message }: Error) => {
-    const fix = isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : backend.explain?.(message);
+  return open(request).catch(({ message, reason }: NereidError) => {
+    const fix = isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : backend.explain?.(message, reason);
     return report.error('load-failed', { file: request.files[0]?.path ?? request.folder }, message, fix);
   });
 }

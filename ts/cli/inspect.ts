@@ -4,7 +4,7 @@ import { describeFile, explainGraphFile, findProblem, type Problem } from '../ba
 import { inspectFile, readOnnx, withinFolder } from '../backends/model-file.js';
 import { explainRefusal, isRefusal } from '../backends/tensorrt/refusal.js';
 import { describeTensorRt, tensorrt } from '../backends/tensorrt/runtime.js';
-import { invalid, messageOf } from '../base/errors.js';
+import { invalid, messageOf, reasonOf } from '../base/errors.js';
 import { kindOf } from '../base/files.js';
 import type { ModelTensor, Plan, Signature } from '../native/addon.js';
 import { describeFlags, flag, parseArguments, SWITCH } from '../options/arguments.js';
@@ -50,7 +50,7 @@ async function describe(file: string, context: LoadContext) {
   let contents: FileContents = { problems: problem && [problem] };
   const unreadable = (error: unknown): FileContents => {
     const message = messageOf(error);
-    return { problems: [{ message, fix: explainGraphFile(message) ?? 'export or copy it again' }] };
+    return { problems: [{ message, fix: explainGraphFile(reasonOf(error)) ?? 'export or copy it again' }] };
   };
   const { engine } = context;
   if (!problem && kind === 'onnx') contents = await readOnnx(engine, file).catch(unreadable);

@@ -114,6 +114,10 @@ pub(crate) unsafe fn text(text: *const c_char) -> String {
 /// # Safety
 /// `failure` has just been returned by the bridge, on this thread.
 pub(crate) unsafe fn check(failure: Failure) -> Result<()> {
+    if failure.is_null() {
+        return Ok(());
+    }
     // SAFETY: the bridge's error text is valid until this thread's next call to it.
-    if failure.is_null() { Ok(()) } else { Err(Error::internal(format!("TensorRT: {}", unsafe { text(failure) }))) }
+    let message = unsafe { text(failure) };
+    Err(Error::internal(format!("TensorRT: {message}")).with_reason("tensorrt-error"))
 }

@@ -54,7 +54,9 @@ struct IrGraph<'a> {
 impl Ir {
     /// Reads an IR's XML file. Fails if its weights file is missing or cut off.
     pub fn read(file: &Path) -> Result<Self> {
-        let damaged = |error: &dyn std::fmt::Display| Error::invalid(format!("its graph is damaged: {error}"));
+        let damaged = |error: &dyn std::fmt::Display| {
+            Error::invalid(format!("its graph is damaged: {error}")).with_reason("graph-damaged")
+        };
         let text = fs::read_to_string(file).map_err(|error| damaged(&error))?;
         let document = Document::parse(&text).map_err(|error| damaged(&error))?;
         let root = document.root_element();
@@ -165,5 +167,6 @@ fn check_weights(root: Node, file: &Path) -> Result<()> {
         Err(_) if needed > 0 => "is not beside it".into(),
         _ => return Ok(()),
     };
-    Err(Error::invalid(format!("its weights are in {}, which {fault}", file.file_name().unwrap_or_default().display())))
+    Err(Error::invalid(format!("its weights are in {}, which {fault}", file.file_name().unwrap_or_default().display()))
+        .with_reason("weights-missing"))
 }

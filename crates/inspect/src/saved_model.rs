@@ -117,7 +117,8 @@ impl SavedModel {
         let model: Self = decode(read_file(file)?)?;
         let folder = file.parent().unwrap_or(file);
         if !has_checkpoint(folder) && model.graphs.iter().any(MetaGraph::needs_checkpoint) {
-            return Err(Error::invalid(format!("its weights are in {VARIABLES}.*, which are not beside it")));
+            return Err(Error::invalid(format!("its weights are in {VARIABLES}.*, which are not beside it"))
+                .with_reason("weights-missing"));
         }
         Ok(model)
     }

@@ -87,7 +87,8 @@ pub(crate) fn read_file(file: &Path) -> Result<Bytes> {
 }
 
 pub(crate) fn decode<M: Message + Default>(bytes: Bytes) -> Result<M> {
-    M::decode(bytes).map_err(|error| Error::invalid(format!("its graph is damaged: {error}")))
+    M::decode(bytes)
+        .map_err(|error| Error::invalid(format!("its graph is damaged: {error}")).with_reason("graph-damaged"))
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -92,8 +92,9 @@ impl EngineHandle {
     #[napi(catch_unwind)]
     pub fn read_onnx(&mut self, file: String) -> Ticket<OnnxContents> {
         self.spawn(move |_| {
-            let graph = OnnxGraph::read(Path::new(&file))
-                .ok_or_else(|| Error::invalid("its graph is damaged, and cannot be read"))?;
+            let graph = OnnxGraph::read(Path::new(&file)).ok_or_else(|| {
+                Error::invalid("its graph is damaged, and cannot be read").with_reason("graph-damaged")
+            })?;
             let mut signature = graph.signature();
             graph.mark_dependent_outputs(&mut signature);
             Ok(OnnxContents {

@@ -58,14 +58,14 @@ export const openvino: Backend = {
     };
   },
 
-  explain(message) {
+  explain(message, reason) {
     if (/is not registered in the OpenVINO Runtime|no supported devices|Context was not initialized/i.test(message)) {
       return 'set the parameter TARGET_DEVICE to a device of this machine, such as CPU, and install its driver';
     }
     if (/unsupported opset|Opset doesn't contain|No conversion rule|does not support the following/i.test(message)) {
       return 'name the extension that defines the operator in the parameter CPU_EXTENSION_PATH, or run `nereid install openvino` for the latest';
     }
-    return explainGraphFile(message);
+    return explainGraphFile(reason);
   },
 };
 

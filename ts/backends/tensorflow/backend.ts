@@ -58,7 +58,7 @@ export const tensorflow: Backend = {
     };
   },
 
-  explain(message) {
+  explain(message, reason) {
     const fixes: [RegExp, string][] = [
       [/has no graph tagged/, 'name its tags in the parameter TF_GRAPH_TAG'],
       [/has no signature/, 'name one in the parameter TF_SIGNATURE_DEF'],
@@ -70,7 +70,7 @@ export const tensorflow: Backend = {
         'run `nereid install tensorflow-gpu` for the CUDA libraries that it needs, or write `kind: KIND_CPU`; with TF_CPP_MIN_LOG_LEVEL=0 it says what is missing',
       ],
     ];
-    return fixes.find(([pattern]) => pattern.test(message))?.[1] ?? explainGraphFile(message);
+    return fixes.find(([pattern]) => pattern.test(message))?.[1] ?? explainGraphFile(reason);
   },
 };
 

@@ -1,6 +1,6 @@
 /** Builds TensorRT engines from ONNX files, and reuses those in the cache. */
 
-import { messageOf } from '../../base/errors.js';
+import { messageOf, reasonOf } from '../../base/errors.js';
 import { visibleSignature } from '../../config/hidden-tensors.js';
 import { at, type ModelConfig } from '../../config/schema.js';
 import type { engineBuild, Gpu, Signature } from '../../native/addon.js';
@@ -154,10 +154,11 @@ export class EngineBuilder {
       return { path, wasCached: false };
     } catch (error) {
       const words = messageOf(error);
-      const problem = words.startsWith('TensorRT: ')
-        ? `${this.runtime.name} cannot build an engine from this model: ${words.slice(10)}`
+      const isFromTensorRt = reasonOf(error) === 'tensorrt-error';
+      const problem = isFromTensorRt
+        ? `${this.runtime.name} cannot build an engine from this model: ${words.slice('TensorRT: '.length)}`
         : words;
-      return report.error('build-failed', { file: onnx }, problem, explainBuildFailure(words));
+      return report.error('build-failed', { file: onnx }, problem, explainBuildFailure(words, isFromTensorRt));
     }
   }
 
@@ -177,9 +178,9 @@ export class EngineBuilder {
   }
 }
 
-function explainBuildFailure(words: string): string | undefined {
+function explainBuildFailure(words: string, isFromTensorRt: boolean): string | undefined {
   if (isOutOfMemory(words)) return OUT_OF_MEMORY_FIX;
-  if (!words.startsWith('TensorRT:')) return undefined;
+  if (!isFromTensorRt) return undefined;
   if (/profile|dimension|shape/i.test(words) && !/^TensorRT: operator/.test(words)) {
     return 'give the shapes that the model can really take, in the parameters trt_profile_min_shapes, _opt_ and _max_';
   }

@@ -1,6 +1,6 @@
 /** Explains why TensorRT refused a plan, by adding both sides' versions and GPUs to its error, and a fix. */
 
-import { messageOf } from '../../base/errors.js';
+import { messageOf, reasonOf } from '../../base/errors.js';
 import type { Gpu, Plan } from '../../native/addon.js';
 import { describeGpu } from '../context.js';
 import { isOutOfMemory } from '../discovery/runtime.js';
@@ -11,7 +11,7 @@ const REBUILD = 'put the ONNX file beside it as model.onnx, and Nereid builds an
 
 /** Whether an error is TensorRT's refusal of a plan, so that a rebuilt plan might load. */
 export function isRefusal(error: unknown): boolean {
-  return messageOf(error).startsWith('TensorRT: ') && !isOutOfMemory(messageOf(error));
+  return reasonOf(error) === 'tensorrt-error' && !isOutOfMemory(messageOf(error));
 }
 
 export function explainRefusal(
