@@ -78,15 +78,16 @@ struct FaultyModel(Vec<bool>);
 
 impl OpenModel for FaultyModel {
     fn instantiate(self: Box<Self>, _: &Io) -> Result<Instances> {
-        Ok(self
-            .0
-            .iter()
-            .map(
-                |&pipelined| {
-                    if pipelined { Box::new(Pipelined::start()) as _ } else { Box::new(Blocking(Faulty)) as _ }
-                },
-            )
-            .collect())
+        Ok(Instances::Batches(
+            self.0
+                .iter()
+                .map(
+                    |&pipelined| {
+                        if pipelined { Box::new(Pipelined::start()) as _ } else { Box::new(Blocking(Faulty)) as _ }
+                    },
+                )
+                .collect(),
+        ))
     }
 }
 

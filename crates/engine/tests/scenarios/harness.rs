@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
 use std::time::Duration;
 
-use nereid_backend::{Blocking, Execute, Handler, Instance, Instances, Io, OpenModel, Stop, Task};
+use nereid_backend::{Blocking, Execute, Handler, Instances, Io, OpenModel, Stop, Task};
 use nereid_engine::{
     CancelToken, ControlPlane, ControlReply, DecodedRequest, Engine, EngineSettings, InputPlan, InputStacking, Model,
     ModelImplementation, ModelPlan, OutputDivision, OutputPlan, RequestTarget, ResponseSink, TensorPlan, Trace,
@@ -237,7 +237,7 @@ struct FakeInstances(Vec<FakeInstance>);
 
 impl OpenModel for FakeInstances {
     fn instantiate(self: Box<Self>, _: &Io) -> Result<Instances> {
-        Ok(self.0.into_iter().map(|instance| Box::new(Blocking(instance)) as _).collect())
+        Ok(Instances::Batches(self.0.into_iter().map(|instance| Box::new(Blocking(instance)) as _).collect()))
     }
 }
 
