@@ -1,5 +1,6 @@
 /** One archive that serves, checks a GPU and benchmarks on a host with no network, Node or Rust. */
 
+import { existsSync } from 'node:fs';
 import { cp, rename, stat, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import { cachePath } from '../base/cache-folder.js';
@@ -77,7 +78,13 @@ async function copyPackage(root: string): Promise<void> {
   }
   await copy(join(NATIVE_FOLDER, 'nereid.node'), join(root, 'native/nereid.node'));
   for (const name of Object.keys(MANIFEST.dependencies)) {
-    await copy(dirname(require.resolve(`${name}/package.json`)), join(root, 'node_modules', name));
+    // Not every package exports its package.json, so its folder is looked up along Node's search path.
+    const installed = require.resolve
+      .paths(name)
+      ?.map((parent) => join(parent, name))
+      .find(existsSync);
+    if (!installed) throw invalid(`the package ${name} cannot be bundled until it is installed; run \`npm install\``);
+    await copy(installed, join(root, 'node_modules', name));
   }
   await copy(process.execPath, join(root, 'bin/node'));
   await writeLauncher(root, 'nereid', 'dist/ts/cli/main.js');
