@@ -1,6 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { readdir, readFile, stat } from 'node:fs/promises';
 import { isAbsolute, normalize } from 'node:path';
+import { getBOMEncoding, legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 
 function isAbsence(error: unknown): boolean {
   const { code } = error as NodeJS.ErrnoException;
@@ -39,19 +40,23 @@ export async function readText(file: string): Promise<string> {
   return decodeText(await readFile(file)).text;
 }
 
-/** Text as editors save it: UTF-8, UTF-16 with a byte order mark, or else Windows-1252. Lines end in `\n`. */
-export function decodeText(bytes: Buffer): { text: string; encoding: ReturnType<typeof encodingOf>[1] } {
-  const [label, encoding] = encodingOf(bytes);
-  // Streaming, because Node 20's one-shot decoder takes Windows-1252 for Latin-1 and loses its curly quotes.
-  return { text: new TextDecoder(label).decode(bytes, { stream: true }).replaceAll(/\r\n?/g, '\n'), encoding };
+/** A text file's contents, and the encoding that they were read in. */
+export interface DecodedText {
+  /** The text, without a byte order mark, and with every line ending as `\n`. */
+  text: string;
+  encoding: 'utf-8' | 'utf-16le' | 'utf-16be' | 'windows-1252';
+  hasByteOrderMark: boolean;
 }
 
-function encodingOf(bytes: Buffer) {
-  const mark = bytes.toString('hex', 0, 3);
-  if (mark.startsWith('fffe')) return ['utf-16le', 'UTF-16'] as const;
-  if (mark.startsWith('feff')) return ['utf-16be', 'UTF-16'] as const;
-  if (!isUtf8(bytes)) return ['windows-1252', 'Windows-1252'] as const;
-  return ['utf-8', mark === 'efbbbf' ? 'UTF-8 with a byte order mark' : 'UTF-8'] as const;
+/**
+ * Decodes a text file as the WHATWG Encoding standard does, by its byte order mark. Without one it is UTF-8, and bytes
+ * that are not valid UTF-8 are Windows-1252.
+ */
+export function decodeText(bytes: Uint8Array): DecodedText {
+  const marked = getBOMEncoding(bytes);
+  const encoding = marked ?? (isUtf8(bytes) ? 'utf-8' : 'windows-1252');
+  const text = legacyHookDecode(bytes, encoding).replaceAll(/\r\n?/g, '\n');
+  return { text, encoding, hasByteOrderMark: marked !== null };
 }
 
 /** Where to make a scratch folder. */

@@ -9,7 +9,7 @@ const SAVE_AS_UTF8 = 'save it as UTF-8, with no byte order mark';
 
 /** Reads a text file, or reports that it is not text. `isLegacy` says that it was read as Windows-1252. */
 async function readTextFile(file: string, report: Report): Promise<{ text: string; isLegacy: boolean } | undefined> {
-  const { text, encoding } = decodeText(await readFile(file));
+  const { text, encoding, hasByteOrderMark } = decodeText(await readFile(file));
   if (text.includes('\0'))
     return report.error(
       'encoding',
@@ -17,10 +17,11 @@ async function readTextFile(file: string, report: Report): Promise<{ text: strin
       'this file is not text, or is UTF-16 with no byte order mark',
       SAVE_AS_UTF8,
     );
-  const isLegacy = encoding === 'Windows-1252';
-  if (encoding !== 'UTF-8' && !isLegacy)
-    report.warning('encoding', { file }, `this file is ${encoding}, which Triton cannot read`, SAVE_AS_UTF8);
-  return { text, isLegacy };
+  if (hasByteOrderMark) {
+    const form = encoding === 'utf-8' ? 'UTF-8 with a byte order mark' : 'UTF-16';
+    report.warning('encoding', { file }, `this file is ${form}, which Triton cannot read`, SAVE_AS_UTF8);
+  }
+  return { text, isLegacy: encoding === 'windows-1252' };
 }
 
 function warnOfLegacyEncoding(file: string, report: Report): void {

@@ -1,5 +1,5 @@
-import { readFile } from 'node:fs/promises';
 import { messageOf } from '../../../base/errors.js';
+import { readText } from '../../../base/files.js';
 import { isRecord } from '../../../base/rules.js';
 import { StorageError } from '../error.js';
 
@@ -46,7 +46,7 @@ export function isOn(value: string | undefined): boolean {
 export async function readNamedFile(file: string, origin: string): Promise<string> {
   // If the secret itself was given in place of a path, the error must not print it.
   if (/[{\n]/.test(file)) throw credentialsError(`${origin} holds no path`, 'put the text in a file, and name that');
-  return readFile(file, 'utf8').catch((error) => {
+  return readText(file).catch((error) => {
     throw credentialsError(`cannot read the file that ${origin} names: ${messageOf(error)}`, 'check the path');
   });
 }

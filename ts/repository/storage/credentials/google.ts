@@ -1,8 +1,9 @@
 /** Google's application default credentials. */
 
+import { readFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
-import { kindOf } from '../../../base/files.js';
+import { decodeText, kindOf } from '../../../base/files.js';
 import type { StorageUrl } from '../url.js';
 import {
   ANONYMOUS,
@@ -46,6 +47,9 @@ async function identify(env: Values, entry: Values | undefined, isEmulated: bool
 
 async function fromFile(file: string, origin: string): Promise<Credentials> {
   const key = trimValues(await readJson(file, origin));
+  // The `object_store` crate reads the file again by its path, and takes only plain UTF-8.
+  if (decodeText(await readFile(file)).hasByteOrderMark)
+    throw credentialsError(`${file} has a byte order mark`, 'save it as UTF-8, with no byte order mark');
   const fix = 'use the JSON key of a service account, or run `gcloud auth application-default login`';
   const { type = 'unknown' } = key;
   if (!Object.hasOwn(FIELDS, type))
