@@ -55,7 +55,7 @@ impl Session {
         match device {
             // Soft placement would otherwise silently leave the model on the CPU.
             Device::Gpu(ordinal) if !session.has_device(&name)? => {
-                Err(Error::unavailable(format!("TensorFlow cannot use GPU {ordinal}")))
+                Err(Error::unavailable(format!("TensorFlow cannot use GPU {ordinal}")).with_reason("gpu-unusable"))
             }
             _ => Ok(session),
         }

@@ -53,7 +53,9 @@ impl GraphSource {
             };
             let feeds = paths.iter().map(feed).collect::<Result<Vec<_>>>()?;
             let feeds: Vec<_> = feeds.iter().map(|(tensor, path)| (*tensor, path)).collect();
-            session.run(&feeds, &[], Some(operation)).map_err(|error| error.about("it cannot be initialised"))?;
+            session
+                .run(&feeds, &[], Some(operation))
+                .map_err(|error| error.about("it cannot be initialised").with_reason("init-failed"))?;
         }
         Ok(())
     }

@@ -133,6 +133,7 @@ impl SavedModel {
         exact.or(fitting.first().filter(|_| fitting.len() == 1)).copied().ok_or_else(|| {
             let known: Vec<_> = self.graphs.iter().map(|graph| format!("'{}'", graph.tags().join(","))).collect();
             Error::invalid(format!("it has no graph tagged '{}', only {}", tags.join(","), known.join(" and ")))
+                .with_reason("unknown-tag")
         })
     }
 
@@ -156,8 +157,10 @@ impl MetaGraph {
         let names = self.signature_names();
         let name = name.unwrap_or(if let [only] = names[..] { only } else { DEFAULT_SIGNATURE });
         self.signatures.get(name).filter(|_| names.contains(&name)).ok_or_else(|| match names.join(", ") {
-            known if known.is_empty() => Error::invalid("it was saved with no signature"),
-            known => Error::invalid(format!("it has no signature '{name}', only {known}")),
+            known if known.is_empty() => Error::invalid("it was saved with no signature").with_reason("no-signatures"),
+            known => {
+                Error::invalid(format!("it has no signature '{name}', only {known}")).with_reason("unknown-signature")
+            }
         })
     }
 

@@ -16,6 +16,17 @@ function isSavedModel({ platform }: ModelConfig): boolean {
   return platform === 'tensorflow_savedmodel';
 }
 
+const FIXES_BY_REASON = new Map<string | undefined, string>([
+  ['unknown-tag', 'name its tags in the parameter TF_GRAPH_TAG'],
+  ['unknown-signature', 'name one in the parameter TF_SIGNATURE_DEF'],
+  ['no-signatures', 'save it again, with `signatures=` in `tf.saved_model.save`'],
+  ['init-failed', 'copy its variables and assets again'],
+  [
+    'gpu-unusable',
+    'run `nereid install tensorflow-gpu` for the CUDA libraries that it needs, or write `kind: KIND_CPU`; with TF_CPP_MIN_LOG_LEVEL=0 it says what is missing',
+  ],
+]);
+
 export const tensorflow: Backend = {
   runtime,
   install,
@@ -59,18 +70,10 @@ export const tensorflow: Backend = {
   },
 
   explain(message, reason) {
-    const fixes: [RegExp, string][] = [
-      [/has no graph tagged/, 'name its tags in the parameter TF_GRAPH_TAG'],
-      [/has no signature/, 'name one in the parameter TF_SIGNATURE_DEF'],
-      [/saved with no signature/, 'save it again, with `signatures=` in `tf.saved_model.save`'],
-      [/Op type not registered/, 'name the library that defines it in `model_operations { op_library_filename: "…" }`'],
-      [/cannot be initialised/, 'copy its variables and assets again'],
-      [
-        /cannot use GPU/,
-        'run `nereid install tensorflow-gpu` for the CUDA libraries that it needs, or write `kind: KIND_CPU`; with TF_CPP_MIN_LOG_LEVEL=0 it says what is missing',
-      ],
-    ];
-    return fixes.find(([pattern]) => pattern.test(message))?.[1] ?? explainGraphFile(reason);
+    if (message.includes('Op type not registered')) {
+      return 'name the library that defines it in `model_operations { op_library_filename: "…" }`';
+    }
+    return FIXES_BY_REASON.get(reason) ?? explainGraphFile(reason);
   },
 };
 
