@@ -52,7 +52,7 @@ fn paths(input: &[u8]) -> bool {
 
 fn limits(source: &[u8]) -> bool {
     let saved = scratch::file(&zip(&[("m/model/a.wrapper.cpp", source)]));
-    let limits = bounded(source, || package::read_limits(saved.path()));
+    let limits = bounded(source, || package::read_limits(&package::read_source(saved.path())));
     let text = String::from_utf8_lossy(source);
     for (index, limits) in limits.iter().enumerate() {
         assert!(text.contains(&format!("check_input_{index}(")));

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::allocation::bounded;
 use crate::channel::{Frame, receive};
 use crate::oracle::elements;
-use crate::payload::{Packed, Payload};
+use crate::payload::{PackedTensor, Payload};
 use crate::worker_message::FromWorker;
 use crate::{Parser, texts};
 
@@ -83,7 +83,7 @@ fn message(input: &[u8]) -> bool {
     let frame = Frame::new(&payload.pack(&tensors), &payload).unwrap();
     let (packed, payload) = thread::scope(|scope| {
         scope.spawn(|| frame.send(&far).unwrap());
-        receive::<Vec<Packed>>(&near).unwrap()
+        receive::<Vec<PackedTensor>>(&near).unwrap()
     });
     assert!(packed.iter().map(|tensor| tensor.unpack(&payload).unwrap()).eq(tensors));
     true
