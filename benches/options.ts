@@ -1,7 +1,7 @@
 /** The command line of `npm run bench`. */
 
 import { invalid } from '../ts/base/errors.js';
-import type { ValueType } from '../ts/options/arguments.js';
+import type { FlagValueType } from '../ts/options/arguments.js';
 import { convert, count, describeFlags, flag, form, parseArguments, SWITCH, text } from '../ts/options/arguments.js';
 import type { Device } from './networks.js';
 import type { Options } from './suite.js';
@@ -14,7 +14,7 @@ export interface CommandLine extends Options {
   help?: boolean;
 }
 
-export const PATTERN: ValueType<RegExp> = {
+export const PATTERN: FlagValueType<RegExp> = {
   placeholder: 'REGEX',
   wanted: 'a regular expression',
   parse(source) {
@@ -26,7 +26,7 @@ export const PATTERN: ValueType<RegExp> = {
   },
 };
 
-export const POSITIVE: ValueType<number> = {
+export const POSITIVE: FlagValueType<number> = {
   placeholder: 'N',
   wanted: 'a number above 0',
   parse: (written) => (Number(written) > 0 && Number.isFinite(Number(written)) ? Number(written) : undefined),

@@ -5,7 +5,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Report } from '../../ts/base/diagnostic.js';
 import { FLAG_GROUPS, parseServeCommand } from '../../ts/cli/flags.js';
-import type { Values } from '../../ts/repository/storage/credentials/access.js';
+import type { StringsByName } from '../../ts/repository/storage/credentials/access.js';
 import { findAccess } from '../../ts/repository/storage/credentials/index.js';
 import { parseUrl } from '../../ts/repository/storage/url.js';
 import { readLabelFile } from '../../ts/repository/text.js';
@@ -63,7 +63,7 @@ export const open: OpenTarget = (folder) => {
     return file;
   };
   // This reads variables and files, and asks no server.
-  const access = (url: string, env: Values) => findAccess(parseUrl(url), { HOME: folder, ...env });
+  const access = (url: string, env: StringsByName) => findAccess(parseUrl(url), { HOME: folder, ...env });
 
   async function checkProfiles(input: Buffer): Promise<Refusal> {
     const refusal = await refusalOf(() => access('s3://b', { AWS_CONFIG_FILE: save(input) }));

@@ -42,7 +42,7 @@ def log_traceback(step: str, error: BaseException) -> None:
 
 
 def diagnose(step: str, error: BaseException) -> Message:
-    """Describes an exception for a load's diagnostics, in the form of `Problem` in ts/backends/python/backend.ts."""
+    """Describes an exception for a load's diagnostics, as a `ModelException` of ts/backends/python/backend.ts."""
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
         places.append((error.filename or "", error.lineno))

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 
 @dataclass
-class Instance:
+class InstanceInfo:
     model_name: str = ""
     version_folder: str = ""
     # True from the end of `initialize` to the start of `finalize`.
     is_serving: bool = False
 
 
-instance = Instance()
+instance = InstanceInfo()

@@ -17,7 +17,7 @@ from .payload import Payload
 Listener = Callable[[Message, memoryview], None]
 
 
-class Link:
+class ServerConnection:
     def __init__(self) -> None:
         self._channel: Channel | None = None
         self._connected_pid = 0
@@ -78,4 +78,4 @@ class Link:
             self.send(self._posted.get())
 
 
-link = Link()
+link = ServerConnection()

@@ -15,7 +15,7 @@ from .channel import Channel, Message
 from .failures import diagnose, log_traceback
 from .instance import instance
 from .link import link
-from .model import Model
+from .model import ModelRunner
 from .request import unpack_request
 from .sender import InferenceResponseSender
 
@@ -25,7 +25,7 @@ Task = Callable[[], None]
 class Worker:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._model = Model()
+        self._model = ModelRunner()
         self._tasks: SimpleQueue[Task] = SimpleQueue()
         # Readiness checks have their own queue and thread, so that a busy model still answers them.
         self._probes: SimpleQueue[Task] = SimpleQueue()

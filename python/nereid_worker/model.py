@@ -22,7 +22,7 @@ from .response import InferenceResponse
 from .sender import TRITONSERVER_RESPONSE_COMPLETE_FINAL
 
 
-class Model:
+class ModelRunner:
     def __init__(self) -> None:
         self.is_decoupled = False
         self._class: Any = None

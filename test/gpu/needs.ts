@@ -4,7 +4,7 @@ import type { Device } from '../../benches/networks.js';
 import { runPython } from '../../benches/python.js';
 import { locate } from '../../ts/backends/discovery/locate.js';
 import { pythonCommand } from '../../ts/backends/discovery/python-packages.js';
-import type { Runtime } from '../../ts/backends/discovery/runtime.js';
+import type { RuntimeDescriptor } from '../../ts/backends/discovery/runtime.js';
 import { onnxruntime } from '../../ts/backends/onnx/runtime.js';
 import { tensorrt } from '../../ts/backends/tensorrt/runtime.js';
 import { pytorch } from '../../ts/backends/torch/runtime.js';
@@ -26,7 +26,7 @@ export function lackFinder(device: Device): (check: Check) => Promise<string | u
   return async ({ needs = [] }) => (await Promise.all(needs.map(find))).filter(Boolean).join('; ') || undefined;
 }
 
-async function lackOfRuntime(runtime: Runtime, device: Device): Promise<string | undefined> {
+async function lackOfRuntime(runtime: RuntimeDescriptor, device: Device): Promise<string | undefined> {
   const { value: best } = await locate(runtime, device === 'cuda').next();
   if (best && (best.hasCuda || device === 'cpu')) return undefined;
   return `${runtime.title} ${best ? 'has no CUDA here' : 'was not found'}: run \`nereid install ${runtime.gpuPackage}\``;

@@ -1,19 +1,19 @@
 import type { Report } from '../base/diagnostic.js';
-import type { Parameters } from '../config/parameters.js';
+import type { ParameterReader } from '../config/parameters.js';
 import type { ModelConfig } from '../config/schema.js';
 import type { EnsemblePlan, ModelSource, Signature, StagedModel } from '../native/addon.js';
 import type { ModelDefinition } from '../protocol/model-definition.js';
-import type { Scratch } from '../repository/scratch.js';
-import type { LoadContext } from './context.js';
-import type { Runtime } from './discovery/runtime.js';
+import type { ScratchFolder } from '../repository/scratch.js';
+import type { SharedLoadContext } from './context.js';
+import type { RuntimeDescriptor } from './discovery/runtime.js';
 import type { InstallRecipe } from './install-recipe.js';
-import type { FileRequest, ModelFile } from './model-file.js';
+import type { ModelFile, ModelFileQuery } from './model-file.js';
 import type { ModelSettings } from './model-settings.js';
 
 /** What a backend's `configure` gets: one model's config, and what all loads share. */
-export interface BackendContext extends LoadContext {
+export interface BackendContext extends SharedLoadContext {
   config: ModelConfig;
-  parameters: Parameters;
+  parameters: ParameterReader;
   modelSettings: ModelSettings;
   /** The libraries of custom operators that the config's `model_operations` names. */
   opLibraries: string[];
@@ -23,7 +23,7 @@ export interface BackendContext extends LoadContext {
 }
 
 /** One version of a loaded model, as an ensemble needs to know it. */
-export interface Member {
+export interface EnsembleMember {
   config: ModelConfig;
   /** The class labels of each output, where it has any. */
   labels: (string[] | undefined)[];
@@ -34,14 +34,14 @@ export interface Member {
  * Looks up a model's loaded versions, in rising order. For a model that is not available it returns the reason, with
  * any fix after a semicolon.
  */
-export type Members = (name: string) => Map<string, Member> | string;
+export type MemberLookup = (name: string) => Map<string, EnsembleMember> | string;
 
 /** One version of a model to open. */
 export interface OpenRequest {
   /** The model's folder, which holds its version folders. */
   folder: string;
   version: string;
-  members: Members;
+  members: MemberLookup;
   /** The definition of a model that was registered from code, and so has no folder. */
   definition: ModelDefinition | undefined;
   /** The model's config, with its instance groups filled in. */
@@ -58,11 +58,11 @@ export interface OpenRequest {
 }
 
 /** A model version that has opened, with what its backend learned about it. */
-export interface Opened {
+export interface OpenedModel {
   model: StagedModel;
   /** The config as the model's own code completed it. It is validated afterwards. */
   config?: ModelConfig;
-  ensemble?: { plan: EnsemblePlan } & Omit<Member, 'config'>;
+  ensemble?: { plan: EnsemblePlan } & Omit<EnsembleMember, 'config'>;
   /** If the model was built from another file: that file's signature, and the config as completed from it. */
   builtFrom?: { signature: Signature; config: ModelConfig };
   /** For a model that is open in worker processes: what they reported, to be used in place of what `model` says. */
@@ -70,22 +70,22 @@ export interface Opened {
   /** The tensors that the model's code declares, as JSON values. A restarted worker must declare the same. */
   described?: unknown;
   /** The copy of the model's files that its workers start from. It is removed when the model unloads. */
-  snapshot?: Scratch;
+  snapshot?: ScratchFolder;
 }
 
 /**
  * Opens one version of a model. On failure it either reports why and returns undefined, or throws the runtime's error.
  */
-export type Open = (request: OpenRequest) => Promise<Opened | undefined>;
+export type ModelOpener = (request: OpenRequest) => Promise<OpenedModel | undefined>;
 
 /** A backend's descriptor. Its name and file names are in `options/backend-table.ts`. */
 export interface Backend {
   /** The library that runs the models. It is found and loaded before the first model opens. */
-  runtime?: Runtime;
+  runtime?: RuntimeDescriptor;
   /** How `nereid install` fetches the runtime. */
   install?: InstallRecipe;
   /** The kinds of model file that it accepts, as told by their contents. Without this, it gets no model file. */
-  fileKinds?(config: ModelConfig): FileRequest['kinds'];
+  fileKinds?(config: ModelConfig): ModelFileQuery['kinds'];
   /** Whether model files declare their tensors, so that configs need not. */
   declaresTensors: boolean;
   /** When requests share a batch: only under `dynamic_batching`, or never. By default they do whenever they can. */
@@ -105,7 +105,7 @@ export interface Backend {
   /** The config parameter that sets a model's number of threads. */
   threadsParameter?: string;
   /** Reads the config and reports what is wrong with it. Returns the function that opens each version. */
-  configure(context: BackendContext): Open;
+  configure(context: BackendContext): ModelOpener;
   /** Suggests a fix for an error: by its `reason` if it is ours, or else by the runtime's message. */
   explain?(message: string, reason: string | undefined): string | undefined;
 }

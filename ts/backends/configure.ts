@@ -1,20 +1,20 @@
 import { isAbsolute, join } from 'node:path';
 import type { Report } from '../base/diagnostic.js';
-import { Parameters } from '../config/parameters.js';
+import { ParameterReader } from '../config/parameters.js';
 import type { ModelConfig } from '../config/schema.js';
 import type { BackendContext } from './backend.js';
-import type { LoadContext } from './context.js';
+import type { SharedLoadContext } from './context.js';
 import { readSettings } from './model-settings.js';
 
 /** Builds the context that a backend's `configure` gets. `folder` is the model's folder. */
 export function backendContext(
-  context: LoadContext,
+  context: SharedLoadContext,
   config: ModelConfig,
   folder: string,
   report: Report,
 ): BackendContext {
   const { backendConfig, autoCompleteConfig } = context.settings;
-  const parameters = new Parameters(config, { ...backendConfig['*'], ...backendConfig[config.backend] }, report);
+  const parameters = new ParameterReader(config, { ...backendConfig['*'], ...backendConfig[config.backend] }, report);
   const opLibraries = (config.model_operations?.op_library_filename ?? []).map((file) =>
     isAbsolute(file) ? file : join(folder, file),
   );

@@ -7,7 +7,7 @@ import { DEFAULT_DEVICE_POOL_BYTES, type Settings } from '../options/options.js'
 import { RuntimeLoader } from './discovery/loader.js';
 
 /** What all of a server's model loads share. */
-export interface LoadContext {
+export interface SharedLoadContext {
   engine: Engine;
   settings: Settings;
   gpus: readonly Gpu[];
@@ -16,7 +16,7 @@ export interface LoadContext {
   quarantined: Set<string>;
 }
 
-export async function createContext(engine: Engine, settings: Settings): Promise<LoadContext> {
+export async function createContext(engine: Engine, settings: Settings): Promise<SharedLoadContext> {
   const gpus = await findGpus(engine, settings);
   return {
     engine,
@@ -46,7 +46,7 @@ async function findGpus(engine: Engine, settings: Settings): Promise<Gpu[]> {
   });
 }
 
-export function logPools({ gpus, settings }: LoadContext): void {
+export function logPools({ gpus, settings }: SharedLoadContext): void {
   const { logger, cudaMemoryPoolByteSize: sizes } = settings;
   for (const gpu of gpus)
     logger.info(

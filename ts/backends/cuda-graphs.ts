@@ -3,7 +3,7 @@
 import type { Report } from '../base/diagnostic.js';
 import { suggest } from '../base/suggest.js';
 import { wireType, zeros } from '../config/datatypes.js';
-import type { Parameters } from '../config/parameters.js';
+import type { ParameterReader } from '../config/parameters.js';
 import { at, isWritten, type ModelConfig } from '../config/schema.js';
 import type { Bucket, WarmupPlan } from '../native/addon.js';
 
@@ -13,7 +13,7 @@ const DEFAULT_GRAPH_BYTES = 2 ** 30;
 const RUNS_TO_CAPTURE = 8;
 
 /** The GPU memory in bytes that each instance's CUDA graphs may take. It is 0 if graphs are off. */
-export function readGraphBytes({ optimization }: ModelConfig, parameters: Parameters): number {
+export function readGraphBytes({ optimization }: ModelConfig, parameters: ParameterReader): number {
   const cuda = optimization?.cuda;
   const bytes = parameters.integer('nereid.cuda_graph_bytes', Number.MAX_SAFE_INTEGER) ?? DEFAULT_GRAPH_BYTES;
   const enabled = parameters.boolean('nereid.cuda_graphs') ?? (cuda && isWritten(cuda, 'graphs') ? cuda.graphs : true);

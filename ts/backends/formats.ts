@@ -6,7 +6,7 @@ import { BACKEND_TABLE } from '../options/backend-table.js';
 export type FileKind = Inspection['kind'];
 
 /** What is wrong with a model file, and how to fix it. */
-export interface Problem {
+export interface ModelFileProblem {
   message: string;
   fix: string;
 }
@@ -92,7 +92,7 @@ export function describeBuilder({ generation, builderVersion, computeCapability 
 }
 
 /** Why no backend can serve the file, if none can. `name` is what the message calls the file. */
-export function findProblem(inspection: Inspection, name: string): Problem | undefined {
+export function findProblem(inspection: Inspection, name: string): ModelFileProblem | undefined {
   const { what, fix } = FORMATS[inspection.kind];
   if (inspection.damage) return { message: `${name} is damaged: ${inspection.damage}`, fix: DOWNLOAD_AGAIN };
   return fix === undefined ? undefined : { message: `${name} is ${what}`, fix };
@@ -105,7 +105,7 @@ export function explainGraphFile(reason: string | undefined): string | undefined
 }
 
 /** The problem with an undamaged file that is of another kind than `wanted`. */
-export function wrongKind(inspection: Inspection, name: string, wanted: FileKind): Problem {
+export function wrongKind(inspection: Inspection, name: string, wanted: FileKind): ModelFileProblem {
   const served = findServing(inspection.kind);
   const message = `${name} is ${describeFile(inspection)}, not ${FORMATS[wanted].what}`;
   if (!served) return { message, fix: FORMATS[inspection.kind].fix ?? '' };

@@ -19,14 +19,14 @@ export interface InstallContext {
 }
 
 /** Something that `nereid install` takes as an argument. */
-export interface Installable {
+export interface InstallTarget {
   name: string;
   /** Its line in `nereid install --help`. */
   help: string;
 }
 
 /** A Python package that contains a runtime's library. */
-export interface PipPackage extends Installable {
+export interface PipPackage extends InstallTarget {
   /** Other names that `nereid install` accepts for it. */
   aliases?: string[];
   /** The package as pip names it, without a version. */
@@ -37,16 +37,16 @@ export interface PipPackage extends Installable {
 }
 
 /** A package, with the version that the user asked for, if any. */
-export interface Release extends PipPackage {
+export interface RequestedPackage extends PipPackage {
   version: string | undefined;
 }
 
 export interface InstallRecipe {
   packages: PipPackage[];
   /** What else can be installed for this runtime, without pip. */
-  extras?: (Installable & { run(context: InstallContext): Promise<void> })[];
+  extras?: (InstallTarget & { run(context: InstallContext): Promise<void> })[];
   /** Converts a release as the user named it to the one that is published. */
-  resolve?(release: Release): Release;
+  resolve?(release: RequestedPackage): RequestedPackage;
   /** Runs once a package is in `folder`, for example to compile a bridge. */
   finish?(installation: Installation, folder: string, context: InstallContext): Promise<void>;
 }

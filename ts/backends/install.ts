@@ -9,8 +9,8 @@ import { run } from '../base/subprocess.js';
 import { suggest } from '../base/suggest.js';
 import { withScratch } from '../repository/scratch.js';
 import { pythonCommand } from './discovery/python-packages.js';
-import type { Runtime } from './discovery/runtime.js';
-import type { Installable, InstallContext, Release } from './install-recipe.js';
+import type { RuntimeDescriptor } from './discovery/runtime.js';
+import type { InstallContext, InstallTarget, RequestedPackage } from './install-recipe.js';
 import { BACKENDS } from './registry.js';
 
 const RECIPES = [...BACKENDS.values()].flatMap(({ runtime, install }) =>
@@ -24,7 +24,7 @@ export const INSTALLABLE = [...PACKAGES.map(({ pipPackage }) => pipPackage), ...
 
 /** The part of `nereid install --help` that lists what can be installed. */
 export function describeInstallable(): string {
-  const all = RECIPES.flatMap(({ packages, extras = [] }): Installable[] => [...packages, ...extras]);
+  const all = RECIPES.flatMap(({ packages, extras = [] }): InstallTarget[] => [...packages, ...extras]);
   const width = Math.max(...all.map(({ name }) => name.length));
   return all.map(({ name, help }) => `  ${name.padEnd(width)}  ${help}`).join('\n');
 }
@@ -47,7 +47,12 @@ export async function installRuntime(wanted: string, context: InstallContext): P
 }
 
 /** Installs a package in `target`. An earlier install stays until this one is complete. */
-async function fetchPackage(runtime: Runtime, release: Release, target: string, indexUrl?: string): Promise<void> {
+async function fetchPackage(
+  runtime: RuntimeDescriptor,
+  release: RequestedPackage,
+  target: string,
+  indexUrl?: string,
+): Promise<void> {
   const { requirement, pipFlags, bound = '', version } = release;
   await withScratch(cachePlace(dirname(target)), async (scratch) => {
     const fresh = join(scratch.path, 'new');

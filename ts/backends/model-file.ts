@@ -9,7 +9,7 @@ import type { Inspection, Signature } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
 import { findFile } from '../repository/files.js';
 import { findStrays, moveFix } from '../repository/layout.js';
-import { type FileKind, findProblem, type Problem, wrongKind } from './formats.js';
+import { type FileKind, findProblem, type ModelFileProblem, wrongKind } from './formats.js';
 
 export interface ModelFile {
   path: string;
@@ -24,7 +24,7 @@ export interface ModelFile {
   trap?: string | undefined;
 }
 
-export interface FileRequest {
+export interface ModelFileQuery {
   folder: string;
   name: string;
   /** Where the config names the file. */
@@ -41,10 +41,10 @@ export function inspectFile(engine: Engine, path: string): Promise<Inspection> {
 export async function readOnnx(
   engine: Engine,
   path: string,
-): Promise<{ signature: Signature; weights: string[]; problems: Problem[]; trap: string | undefined }> {
+): Promise<{ signature: Signature; weights: string[]; problems: ModelFileProblem[]; trap: string | undefined }> {
   const { signature, externalFiles, trap } = await engine.inspection.readOnnx(path);
   const names = Object.keys(externalFiles).sort();
-  const problems: Problem[] = [];
+  const problems: ModelFileProblem[] = [];
   for (const name of names) {
     // Not every runtime checks this. It comes before `stat`, so that an uploader cannot learn other files' sizes.
     if (!staysWithin(name)) {
@@ -68,7 +68,7 @@ export async function readOnnx(
 
 export async function findModelFile(
   engine: Engine,
-  request: FileRequest,
+  request: ModelFileQuery,
   report: Report,
 ): Promise<ModelFile | undefined> {
   const { folder, name, place, kinds } = request;

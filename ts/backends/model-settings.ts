@@ -2,7 +2,7 @@
 
 import { parseBoolean } from '../base/boolean.js';
 import type { Report } from '../base/diagnostic.js';
-import type { Parameters } from '../config/parameters.js';
+import type { ParameterReader } from '../config/parameters.js';
 import { at, type ModelConfig } from '../config/schema.js';
 import type { Signature } from '../config/signature.js';
 import { readGraphBytes } from './cuda-graphs.js';
@@ -24,7 +24,7 @@ export interface ModelSettings extends IsolationSettings {
   splits: boolean;
 }
 
-export function readSettings(config: ModelConfig, parameters: Parameters, autoComplete: boolean): ModelSettings {
+export function readSettings(config: ModelConfig, parameters: ParameterReader, autoComplete: boolean): ModelSettings {
   const batching = parameters.read('nereid.batching', 'auto, on or off', (text) => {
     const enabled = parseBoolean(text);
     if (enabled === undefined) return text.toLowerCase() === 'auto' ? 'auto' : undefined;

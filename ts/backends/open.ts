@@ -1,15 +1,15 @@
 import type { Report } from '../base/diagnostic.js';
 import type { NereidError } from '../base/errors.js';
-import type { Backend, Open, Opened, OpenRequest } from './backend.js';
+import type { Backend, ModelOpener, OpenedModel, OpenRequest } from './backend.js';
 import { isOutOfMemory, OUT_OF_MEMORY_FIX } from './discovery/runtime.js';
 
 /** Makes a diagnostic of whatever the runtime throws. */
 export function openOrReport(
   backend: Backend,
-  open: Open,
+  open: ModelOpener,
   request: OpenRequest,
   report: Report,
-): Promise<Opened | undefined> {
+): Promise<OpenedModel | undefined> {
   return open(request).catch(({ message, reason }: NereidError) => {
     const fix = isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : backend.explain?.(message, reason);
     return report.error('load-failed', { file: request.files[0]?.path ?? request.folder }, message, fix);

@@ -1,6 +1,6 @@
 /** The `nereid.pad` parameters, which let requests of different lengths share a batch. */
 
-import type { Parameters } from '../config/parameters.js';
+import type { ParameterReader } from '../config/parameters.js';
 
 export interface Padding {
   /** The value to pad each input with, by the input's name. */
@@ -10,7 +10,7 @@ export interface Padding {
   bounds: number[] | undefined;
 }
 
-export function readPadding(parameters: Parameters): Padding | undefined {
+export function readPadding(parameters: ParameterReader): Padding | undefined {
   const values = parameters.read('nereid.pad', 'a list such as "input_ids=0, attention_mask=0"', readPairs);
   const axes = parameters.read('nereid.trim', 'a list such as "logits=1"', readPairs);
   const bounds = parameters.read('nereid.pad_buckets', 'lengths such as "32, 64, 128"', (text) =>

@@ -4,14 +4,14 @@ import { constants, copyFile, cp, mkdir } from 'node:fs/promises';
 import { dirname, join, relative } from 'node:path';
 import { kindOf } from '../base/files.js';
 import type { ModelSource } from '../native/addon.js';
-import { Scratch, temporaryPlace } from '../repository/scratch.js';
+import { ScratchFolder, temporaryPlace } from '../repository/scratch.js';
 import type { OpenRequest } from './backend.js';
 
 export const MAP_WEIGHTS = 'nereid.map_weights';
 
 /** A private copy of a model's files. */
 export interface Snapshot {
-  scratch: Scratch;
+  scratch: ScratchFolder;
   /** The request's `source` and `files`, with their paths in the copy. */
   files: Pick<OpenRequest, 'source' | 'files'>;
   /** Replaces the copy's paths in a JSON text with the paths of the user's files. */
@@ -21,7 +21,7 @@ export interface Snapshot {
 export async function takeSnapshot(request: OpenRequest): Promise<Snapshot> {
   const { folder, version, source, files } = request;
   const { parent, elsewhere } = temporaryPlace();
-  const scratch = await Scratch.create({
+  const scratch = await ScratchFolder.create({
     parent,
     elsewhere: `${elsewhere}, or set the parameter ${MAP_WEIGHTS} to "true"`,
   });

@@ -4,7 +4,7 @@ import { at, isWritten, type ModelConfig } from '../config/schema.js';
 import { BACKEND_TABLE, type BackendName } from '../options/backend-table.js';
 import type { Backend } from './backend.js';
 import * as descriptors from './descriptors.js';
-import type { Runtime } from './discovery/runtime.js';
+import type { RuntimeDescriptor } from './discovery/runtime.js';
 import { ensemble } from './ensemble/backend.js';
 
 /** With this type, a backend that is in the table and has no descriptor does not compile. */
@@ -14,7 +14,7 @@ export const BACKENDS: ReadonlyMap<string, Backend> = new Map(
   BACKEND_TABLE.map(({ name }) => [name, DESCRIPTORS[name]]),
 );
 
-export const RUNTIMES: readonly Runtime[] = [...BACKENDS.values()].flatMap(({ runtime }) => runtime ?? []);
+export const RUNTIMES: readonly RuntimeDescriptor[] = [...BACKENDS.values()].flatMap(({ runtime }) => runtime ?? []);
 
 export const BACKEND_NAMES = [...BACKENDS.keys()];
 

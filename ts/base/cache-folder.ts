@@ -1,6 +1,6 @@
 import { homedir } from 'node:os';
 import { join } from 'node:path';
-import type { Place } from './files.js';
+import type { ScratchLocation } from './files.js';
 
 /** The version of the cache's layout. It is part of every path, so releases with different layouts share no files. */
 const FORMAT = 'v1';
@@ -21,6 +21,6 @@ export function cachePath(
 }
 
 /** Where to make the scratch folder in which an entry of the cache folder `folder` is written. */
-export function cachePlace(folder: string): Place {
+export function cachePlace(folder: string): ScratchLocation {
   return { parent: folder, elsewhere: 'set NEREID_CACHE_DIR to another folder' };
 }

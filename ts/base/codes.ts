@@ -92,4 +92,4 @@ export const CODES = [
 ] as const;
 
 /** A diagnostic's code, such as `unknown-field`. */
-export type Code = (typeof CODES)[number];
+export type DiagnosticCode = (typeof CODES)[number];

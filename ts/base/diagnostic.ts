@@ -1,4 +1,4 @@
-import type { Code } from './codes.js';
+import type { DiagnosticCode } from './codes.js';
 import { excerpt } from './excerpt.js';
 
 /** Something wrong with, or worth knowing about, a repository or a model. */
@@ -28,13 +28,13 @@ export interface Location {
 const SOURCES = new WeakMap<Diagnostic, string>();
 
 /** Colours one part of a rendered diagnostic. */
-export type Paint = (part: Diagnostic['severity'] | 'help' | 'faint', text: string) => string;
+export type TextStyler = (part: Diagnostic['severity'] | 'help' | 'faint', text: string) => string;
 
 export function renderDiagnostic(diagnostic: Diagnostic): string {
   return paintDiagnostic(diagnostic, (_, text) => text);
 }
 
-export function paintDiagnostic(diagnostic: Diagnostic, paint: Paint): string {
+export function paintDiagnostic(diagnostic: Diagnostic, paint: TextStyler): string {
   const { severity, code, message, fix, file, line, column } = diagnostic;
   const [headline, ...details] = message.split('\n');
   const lines = [`${paint(severity, `${severity}:`)} ${headline} ${paint('faint', `[${code}]`)}`, ...details];
@@ -67,15 +67,15 @@ export class Report {
     return this.errors.length > 0;
   }
 
-  error(code: Code, at: Location | undefined, message: string, fix?: string): undefined {
+  error(code: DiagnosticCode, at: Location | undefined, message: string, fix?: string): undefined {
     this.#add('error', code, at, message, fix);
   }
 
-  warning(code: Code, at: Location | undefined, message: string, fix?: string): undefined {
+  warning(code: DiagnosticCode, at: Location | undefined, message: string, fix?: string): undefined {
     this.#add('warning', code, at, message, fix);
   }
 
-  notice(code: Code, at: Location | undefined, message: string, fix?: string): undefined {
+  notice(code: DiagnosticCode, at: Location | undefined, message: string, fix?: string): undefined {
     this.#add('notice', code, at, message, fix);
   }
 
@@ -92,7 +92,13 @@ export class Report {
     }
   }
 
-  #add(severity: Diagnostic['severity'], code: Code, at: Location | undefined, message: string, fix?: string): void {
+  #add(
+    severity: Diagnostic['severity'],
+    code: DiagnosticCode,
+    at: Location | undefined,
+    message: string,
+    fix?: string,
+  ): void {
     const { file = null, line = null, column = null, source } = at ?? this.#defaultLocation ?? {};
     const diagnostic = { severity, code, message, fix: fix ?? null, file, line, column };
     if (source) SOURCES.set(diagnostic, source);

@@ -60,7 +60,7 @@ export function decodeText(bytes: Uint8Array): DecodedText {
 }
 
 /** Where to make a scratch folder. */
-export interface Place {
+export interface ScratchLocation {
   /** The folder to make it in, which is created if it is missing. */
   parent: string;
   /** Advice for an error message on how to choose another folder. */

@@ -4,12 +4,15 @@ import { invalid } from './errors.js';
 import { suggest } from './suggest.js';
 
 /** Validates one value. `wanted` describes a valid value for the error message, and `accepts` tests for one. */
-export type Rule = [wanted: string, accepts: (value: unknown) => boolean];
+export type ValidationRule = [wanted: string, accepts: (value: unknown) => boolean];
 
-export const STRING: Rule = ['a string', (value) => typeof value === 'string'];
-export const BOOLEAN: Rule = ['true or false', (value) => typeof value === 'boolean'];
-export const NUMBER: Rule = ['a number of 0 or more', (value) => typeof value === 'number' && value >= 0];
-export const PEM: Rule = ["a PEM file's contents", (value) => typeof value === 'string' || value instanceof Uint8Array];
+export const STRING: ValidationRule = ['a string', (value) => typeof value === 'string'];
+export const BOOLEAN: ValidationRule = ['true or false', (value) => typeof value === 'boolean'];
+export const NUMBER: ValidationRule = ['a number of 0 or more', (value) => typeof value === 'number' && value >= 0];
+export const PEM: ValidationRule = [
+  "a PEM file's contents",
+  (value) => typeof value === 'string' || value instanceof Uint8Array,
+];
 
 /** The environment variables that hold API keys. */
 export const KEY_VARIABLES = { inference: 'NEREID_API_KEYS', control: 'NEREID_CONTROL_KEYS' } as const;
@@ -19,7 +22,7 @@ export function isKey(value: unknown): boolean {
   return typeof value === 'string' && /^[!-+\--~]+$/.test(value);
 }
 
-export function integer(min: number, max = Number.MAX_SAFE_INTEGER): Rule {
+export function integer(min: number, max = Number.MAX_SAFE_INTEGER): ValidationRule {
   const wanted = max === Number.MAX_SAFE_INTEGER ? `an integer of ${min} or more` : `an integer from ${min} to ${max}`;
   return [wanted, (value) => Number.isInteger(value) && (value as number) >= min && (value as number) <= max];
 }
@@ -28,16 +31,20 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
-export function oneOf(...options: readonly string[]): Rule {
+export function oneOf(...options: readonly string[]): ValidationRule {
   return [`one of ${options.join(', ')}`, (value) => options.includes(value as string)];
 }
 
-export function listOf(wanted: string, [, accepts]: Rule): Rule {
+export function listOf(wanted: string, [, accepts]: ValidationRule): ValidationRule {
   return [wanted, (value) => Array.isArray(value) && value.every((item) => accepts(item))];
 }
 
 /** A rule for an object of nested options. It throws its own error, which names the key at fault. */
-export function fields(what: string, rules: Readonly<Record<string, Rule>>, required: readonly string[] = []): Rule {
+export function fields(
+  what: string,
+  rules: Readonly<Record<string, ValidationRule>>,
+  required: readonly string[] = [],
+): ValidationRule {
   const accepts = (value: unknown) => {
     checkOptions(value, rules, what);
     const missing = required.find((key) => (value as Record<string, unknown>)[key] === undefined);
@@ -52,7 +59,7 @@ export function given<T extends object>(options: T | undefined): { [Key in keyof
   return Object.fromEntries(Object.entries(options ?? {}).filter(([, value]) => value !== undefined)) as never;
 }
 
-export function recordOf(wanted: string, key: RegExp, [, accepts]: Rule): Rule {
+export function recordOf(wanted: string, key: RegExp, [, accepts]: ValidationRule): ValidationRule {
   return [
     wanted,
     (value) => isRecord(value) && Object.entries(value).every(([name, item]) => key.test(name) && accepts(item)),
@@ -60,7 +67,7 @@ export function recordOf(wanted: string, key: RegExp, [, accepts]: Rule): Rule {
 }
 
 /** Throws if an option breaks its rule. Unknown keys are errors too, or a misspelt option would silently do nothing. */
-export function checkOptions(options: unknown, rules: Readonly<Record<string, Rule>>, what: string): void {
+export function checkOptions(options: unknown, rules: Readonly<Record<string, ValidationRule>>, what: string): void {
   if (!isRecord(options)) throw invalid(`${what} must be an object`);
   for (const key in options) {
     const rule = Object.hasOwn(rules, key) ? rules[key] : undefined;

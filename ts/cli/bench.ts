@@ -13,13 +13,13 @@ import { renderHtml } from '../tools/bench/html.js';
 import { readInputFile } from '../tools/bench/input-file.js';
 import { type BenchPlan, measureModel } from '../tools/bench/measure.js';
 import { FORMAT_VERSION, type Results } from '../tools/bench/results.js';
-import type { BenchProgress } from '../tools/bench/runner.js';
+import type { ProgressListener } from '../tools/bench/runner.js';
 import { adviceSection, comparisonSection, describeRun, modelSection } from '../tools/bench/sections.js';
 import type { Target } from '../tools/bench/target.js';
 import { renderText } from '../tools/bench/terminal.js';
 import { showNumber } from '../tools/bench/text.js';
-import { BENCH_FLAGS, type BenchState, DEFAULT_CONCURRENCY, initialBenchState } from './flags/bench.js';
-import type { ServeCommand } from './flags/state.js';
+import { BENCH_FLAGS, type BenchFlags, DEFAULT_CONCURRENCY, initialBenchState } from './flags/bench.js';
+import type { ParsedServeFlags } from './flags/state.js';
 import { parseRepositoryCommand } from './flags.js';
 import { createLogger } from './log.js';
 import { showProgress } from './progress.js';
@@ -73,7 +73,7 @@ export async function bench(args: readonly string[]): Promise<number> {
   return Number(results.models.some(({ error, steps }) => error || steps.some(({ failed }) => failed > 0)));
 }
 
-async function checkFlags(state: BenchState, hasRepository: boolean): Promise<void> {
+async function checkFlags(state: BenchFlags, hasRepository: boolean): Promise<void> {
   if (state.url && hasRepository) throw invalid('pass --url or --model-repository, not both');
   if (state.rate && state.concurrency) throw invalid('pass --concurrency or --rate, not both');
   if (!state.url && (state.format || Object.keys(state.headers).length > 0))
@@ -94,7 +94,7 @@ async function checkFlags(state: BenchState, hasRepository: boolean): Promise<vo
   }
 }
 
-async function makePlan(state: BenchState): Promise<BenchPlan> {
+async function makePlan(state: BenchFlags): Promise<BenchPlan> {
   const { inputData, shapes, batchSize, text, sequenceLength, rate, concurrency, seconds, timeoutSeconds } = state;
   const files = inputData.filter((source) => source !== 'zero' && source !== 'random');
   const streams = (await Promise.all(files.map(readInputFile))).flat();
@@ -122,7 +122,10 @@ async function makePlan(state: BenchState): Promise<BenchPlan> {
 }
 
 /** Opens a remote or an in-process target. Each is imported on demand: one needs no addon, the other no HTTP client. */
-async function openTarget(state: BenchState, { server, log }: Pick<ServeCommand, 'server' | 'log'>): Promise<Target> {
+async function openTarget(
+  state: BenchFlags,
+  { server, log }: Pick<ParsedServeFlags, 'server' | 'log'>,
+): Promise<Target> {
   const { url, headers, format, timeoutSeconds } = state;
   if (url) return (await import('../tools/bench/remote.js')).openRemote(url, { headers, format, timeoutSeconds });
   // The report shows each error itself.
@@ -145,7 +148,7 @@ function startResults(target: Target, { schedule, budgetMs }: BenchPlan): Result
 }
 
 /** Shows progress: on a terminal the current step and the last result, and in a log a line for each result. */
-function createProgress(): BenchProgress {
+function createProgress(): ProgressListener {
   let current = '';
   let last = '';
   return {

@@ -13,20 +13,20 @@ import { choice, describeFlags, flag, parseArguments, text } from '../options/ar
 import { RUNTIME_NAMES } from '../options/runtime-names.js';
 import { withScratch } from '../repository/scratch.js';
 
-interface State {
+interface BundleFlags {
   output: string;
   runtimes?: Set<string>;
 }
 
 const FLAGS = [
-  flag('output', text('FILE'), 'Default: nereid-VERSION-PLATFORM.tar.xz', (state: State, output) =>
+  flag('output', text('FILE'), 'Default: nereid-VERSION-PLATFORM.tar.xz', (state: BundleFlags, output) =>
     Object.assign(state, { output }),
   ),
   flag(
     'runtime',
     choice(...RUNTIME_NAMES, 'none'),
     'A runtime to include, as `nereid install` fetched it; may be repeated. Default: onnxruntime',
-    (state: State, name) => Object.assign(state, { runtimes: new Set(state.runtimes).add(name) }),
+    (state: BundleFlags, name) => Object.assign(state, { runtimes: new Set(state.runtimes).add(name) }),
   ),
 ];
 
@@ -45,7 +45,7 @@ const DEVELOPER_TOOLS = {
 };
 
 export async function bundle(args: readonly string[]): Promise<number> {
-  const state: State = { output: `nereid-${MANIFEST.version}-${process.platform}-${process.arch}.tar.xz` };
+  const state: BundleFlags = { output: `nereid-${MANIFEST.version}-${process.platform}-${process.arch}.tar.xz` };
   const [stray] = parseArguments(args, FLAGS, state);
   if (stray !== undefined)
     throw invalid(`unexpected argument '${stray}'; for the archive's name write --output=${stray}`);

@@ -1,7 +1,7 @@
 import { constants } from 'node:os';
 import { styleText } from 'node:util';
 import { createContext } from '../backends/context.js';
-import { type Diagnostic, type Paint, paintDiagnostic, Report } from '../base/diagnostic.js';
+import { type Diagnostic, paintDiagnostic, Report, type TextStyler } from '../base/diagnostic.js';
 import { invalid } from '../base/errors.js';
 import { kindOf } from '../base/files.js';
 import { flag, SWITCH } from '../options/arguments.js';
@@ -9,7 +9,7 @@ import { resolveOptions } from '../options/options.js';
 import type { ModelStatus } from '../protocol/model-status.js';
 import { withEngine } from '../server/create.js';
 import { checkConfigFile } from '../tools/doctor/config.js';
-import { checkMachine, type Machine } from '../tools/doctor/machine.js';
+import { checkMachine, type MachineReport } from '../tools/doctor/machine.js';
 import { checkModels } from '../tools/doctor/models.js';
 import { useScratchCache } from '../tools/doctor/scratch-cache.js';
 import { parseRepositoryCommand } from './flags.js';
@@ -70,10 +70,10 @@ export async function doctor(args: readonly string[]): Promise<number> {
 
 const COLOURS = { error: 'red', warning: 'yellow', notice: 'cyan', help: 'green', faint: 'gray' } as const;
 
-const paint: Paint = (part, text) =>
+const paint: TextStyler = (part, text) =>
   process.stdout.isTTY && process.stdout.hasColors() ? styleText(COLOURS[part], text) : text;
 
-function describeMachine({ nereid, node, platform, cores, driver, gpus, runtimes }: Machine): string {
+function describeMachine({ nereid, node, platform, cores, driver, gpus, runtimes }: MachineReport): string {
   const rows = [
     ['Nereid', `${nereid}, on Node ${node}, ${platform}, ${count(cores, 'core')}`],
     ['NVIDIA driver', driver ? `${driver.version ?? 'present'}, for CUDA up to ${driver.cuda}` : 'none'],

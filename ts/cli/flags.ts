@@ -1,7 +1,7 @@
 /** Parses the flags of `nereid serve`, tritonserver's and ours, into the options of the library. */
 
 import { invalid } from '../base/errors.js';
-import { BOOL, type Flag, flag, parseArguments, text, type ValueType } from '../options/arguments.js';
+import { BOOL, type Flag, type FlagValueType, flag, parseArguments, text } from '../options/arguments.js';
 import { EVERY_ADDRESS } from '../options/listen.js';
 import type { HelpSection } from '../options/table.js';
 import { DEFAULT_CLOSE_TIMEOUT_MS } from '../server/frontend.js';
@@ -10,7 +10,7 @@ import { LEGACY_FLAGS, LEGACY_WITHOUT_EFFECT } from './flags/legacy.js';
 import { applyVariables, optionFlags } from './flags/options.js';
 import { allowPortFlag, finishPorts } from './flags/ports.js';
 import { LIFECYCLE_FLAGS, LOG_FLAGS } from './flags/process.js';
-import { fromTriton, type ParseState, type ServeCommand } from './flags/state.js';
+import { fromTriton, type ParsedServeFlags, type ParseState } from './flags/state.js';
 
 /** A section's flags: those of the two option tables, and the command's own before, between or after them. */
 function section(title: HelpSection, own: Partial<Record<'before' | 'between' | 'after', Flag<ParseState>[]>> = {}) {
@@ -50,7 +50,7 @@ const WITHOUT_EFFECT = words(`
   allow-sagemaker sagemaker-port sagemaker-safe-port-range sagemaker-thread-count
   allow-vertex-ai vertex-ai-port vertex-ai-thread-count vertex-ai-default-model`);
 
-const ANY: ValueType<string> = { ...text('VALUE'), parse: (value) => value };
+const ANY: FlagValueType<string> = { ...text('VALUE'), parse: (value) => value };
 
 const ignore = (name: string) => flag(name, ANY, undefined, ({ ignored }: ParseState) => ignored.add(`--${name}`));
 
@@ -67,7 +67,7 @@ export function parseServeCommand(
   args: readonly string[],
   more: Flag<ParseState>[] = [],
   operands?: string[],
-): ServeCommand {
+): ParsedServeFlags {
   const state: ParseState = {
     server: {},
     listen: {},
@@ -119,7 +119,7 @@ export function parseRepositoryCommand(
   args: readonly string[],
   more?: Flag<ParseState>[],
   operands?: string[],
-): Pick<ServeCommand, 'server' | 'log'> {
+): Pick<ParsedServeFlags, 'server' | 'log'> {
   const { server, log } = parseServeCommand([...args, '--model-control-mode=explicit'], more, operands);
   return {
     server: { ...server, models: server.models ?? ['*'], modelMemoryByteSize: undefined, trace: undefined },

@@ -1,6 +1,6 @@
 import { stat } from 'node:fs/promises';
-import { createContext, type LoadContext } from '../backends/context.js';
-import { describeFile, explainGraphFile, findProblem, type Problem } from '../backends/formats.js';
+import { createContext, type SharedLoadContext } from '../backends/context.js';
+import { describeFile, explainGraphFile, findProblem, type ModelFileProblem } from '../backends/formats.js';
 import { inspectFile, readOnnx, withinFolder } from '../backends/model-file.js';
 import { explainRefusal, isRefusal } from '../backends/tensorrt/refusal.js';
 import { describeTensorRt, tensorrt } from '../backends/tensorrt/runtime.js';
@@ -22,9 +22,9 @@ except to read the tensors of a TensorRT plan. It exits 1 if the file has a prob
 
 ${describeFlags(FLAGS)}`;
 
-interface FileContents {
+interface InspectionFindings {
   signature?: Signature | null;
-  problems?: Problem[];
+  problems?: ModelFileProblem[];
   notes?: string[];
 }
 
@@ -43,12 +43,12 @@ export async function inspect(args: readonly string[]): Promise<number> {
   return Number(report.problems.length > 0);
 }
 
-async function describe(file: string, context: LoadContext) {
+async function describe(file: string, context: SharedLoadContext) {
   const inspection = await inspectFile(context.engine, file);
   const { kind, plan } = inspection;
   const problem = findProblem(inspection, 'the file');
-  let contents: FileContents = { problems: problem && [problem] };
-  const unreadable = (error: unknown): FileContents => {
+  let contents: InspectionFindings = { problems: problem && [problem] };
+  const unreadable = (error: unknown): InspectionFindings => {
     const message = messageOf(error);
     return { problems: [{ message, fix: explainGraphFile(reasonOf(error)) ?? 'export or copy it again' }] };
   };
@@ -83,7 +83,11 @@ async function describe(file: string, context: LoadContext) {
 }
 
 /** Reads a TensorRT plan's tensors. Failing to open it is only a note, since it may work on another machine. */
-async function readPlan(file: string, plan: Plan, { engine, gpus, runtimes }: LoadContext): Promise<FileContents> {
+async function readPlan(
+  file: string,
+  plan: Plan,
+  { engine, gpus, runtimes }: SharedLoadContext,
+): Promise<InspectionFindings> {
   const [gpu] = gpus;
   const loaded = gpu && (await runtimes.load(tensorrt));
   if (!loaded || 'problem' in loaded)

@@ -4,7 +4,7 @@ import { describeFlags, flag, form, parseArguments, text } from '../options/argu
 import { resolveOptions } from '../options/options.js';
 import { withEngine } from '../server/create.js';
 
-interface State {
+interface InstallFlags {
   indexUrl?: string;
   tensorRtPath?: string;
 }
@@ -14,7 +14,7 @@ const FLAGS = [
     'index-url',
     text('URL'),
     "Another package index, such as PyTorch's own for its smaller CPU-only build.",
-    (state: State, url) => {
+    (state: InstallFlags, url) => {
       state.indexUrl = url;
     },
   ),
@@ -22,7 +22,7 @@ const FLAGS = [
     'runtime-path',
     form('tensorrt=PATH', /^tensorrt=(.+)$/),
     'The TensorRT to fetch headers for, instead of searching.',
-    (state: State, [path]) => {
+    (state: InstallFlags, [path]) => {
       state.tensorRtPath = path;
     },
   ),
@@ -39,7 +39,7 @@ ${describeInstallable()}
 ${describeFlags(FLAGS)}`;
 
 export async function install(args: readonly string[]): Promise<number> {
-  const state: State = {};
+  const state: InstallFlags = {};
   const runtimes = parseArguments(args, FLAGS, state);
   if (runtimes.length === 0) throw invalid(`name a runtime to install: ${INSTALLABLE.join(', ')}`);
   await withEngine(resolveOptions({}), async (engine) => {

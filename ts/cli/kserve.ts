@@ -3,16 +3,16 @@
 import { text as readAll } from 'node:stream/consumers';
 import { invalid, NereidError } from '../base/errors.js';
 import { kindOf, readText } from '../base/files.js';
-import { count, describeFlags, flag, parseArguments, text, type ValueType } from '../options/arguments.js';
+import { count, describeFlags, type FlagValueType, flag, parseArguments, text } from '../options/arguments.js';
 import { convertService, OLD_API_VERSION } from '../tools/kserve/convert.js';
 import {
   API_VERSION,
   checkName,
   DEFAULT_RUNTIME,
-  type Fields,
   GPU,
   inferenceService,
   repositoryModel,
+  type YamlMapping,
 } from '../tools/kserve/service.js';
 
 interface KserveFlags {
@@ -25,7 +25,7 @@ interface KserveFlags {
   'max-replicas'?: number;
 }
 
-function option<Key extends keyof KserveFlags>(key: Key, type: ValueType<KserveFlags[Key]>, help: string) {
+function option<Key extends keyof KserveFlags>(key: Key, type: FlagValueType<KserveFlags[Key]>, help: string) {
   return flag(key, type, help, (state: KserveFlags, value) => Object.assign(state, { [key]: value }));
 }
 
@@ -80,7 +80,7 @@ async function read(file: string): Promise<string> {
   throw invalid(`${file} ${problem}; name a manifest, or a URI that the cluster can read, such as pvc://claim/models`);
 }
 
-function serviceFor(storageUri: string, state: KserveFlags): Fields {
+function serviceFor(storageUri: string, state: KserveFlags): YamlMapping {
   const { namespace, gpus, 'min-replicas': minReplicas, 'max-replicas': maxReplicas } = state;
   const path = storageUri.replace(/^.*?:\/\/|[?#].*/g, '').split('/');
   const last = path.findLast(Boolean);
@@ -99,8 +99,8 @@ function serviceFor(storageUri: string, state: KserveFlags): Fields {
 }
 
 /** Converts each v1alpha2 InferenceService. Other objects, such as a service account and its secret, pass through. */
-function convertAll(manifests: Fields[], file: string, runtime: string): Fields[] {
-  const isOld = ({ apiVersion, kind }: Fields) => apiVersion === OLD_API_VERSION && kind === 'InferenceService';
+function convertAll(manifests: YamlMapping[], file: string, runtime: string): YamlMapping[] {
+  const isOld = ({ apiVersion, kind }: YamlMapping) => apiVersion === OLD_API_VERSION && kind === 'InferenceService';
   if (!manifests.some(isOld)) {
     const found = manifests.map(({ apiVersion = '(no apiVersion)', kind = '(no kind)' }) => `${apiVersion} ${kind}`);
     const fix = found.includes(`${API_VERSION} InferenceService`)
@@ -109,7 +109,7 @@ function convertAll(manifests: Fields[], file: string, runtime: string): Fields[
     throw invalid(`${file} has no InferenceService of ${OLD_API_VERSION}; ${fix}`);
   }
   return manifests.map((manifest) => {
-    const name = (manifest.metadata as Fields | undefined)?.name;
+    const name = (manifest.metadata as YamlMapping | undefined)?.name;
     const place = name ? `${file}, '${name}'` : file;
     const warn = (message: string) => console.error(`warning: ${place}: ${message}`);
     if (!isOld(manifest) && /^serving\.(kubeflow\.org|kserve\.io)/.test(String(manifest.apiVersion)))

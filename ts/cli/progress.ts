@@ -1,5 +1,5 @@
 import { showSize } from '../base/size.js';
-import type { DownloadProgress } from '../tools/pull/snapshot.js';
+import type { DownloadProgressCallback } from '../tools/pull/snapshot.js';
 
 const REDRAW_MS = 100;
 /** When output is not a terminal, a file this large gets a line for each tenth, and a smaller one only a final line. */
@@ -7,7 +7,7 @@ const LARGE_BYTES = 10e6;
 
 /** Shows the progress of downloads. */
 export interface ProgressBar {
-  progress: DownloadProgress;
+  progress: DownloadProgressCallback;
   /** Clears an unfinished line, so that a message can follow. */
   clear(): void;
 }
@@ -23,7 +23,7 @@ export function createProgressBar(stream: NodeJS.WriteStream): ProgressBar {
   let drawnAt = 0;
   let tenthsLogged = 0;
   const clear = () => void (stream.isTTY && stream.write('\r\x1b[K'));
-  const progress: DownloadProgress = ({ path, size }, received, isDone) => {
+  const progress: DownloadProgressCallback = ({ path, size }, received, isDone) => {
     const share = size ? received / size : 0;
     const line = `${path}  ${showSize(received)}${size ? ` of ${showSize(size)}  ${Math.floor(share * 100)}%` : ''}`;
     if (isDone) {

@@ -1,15 +1,20 @@
 import { constants } from 'node:os';
 import { invalid } from '../base/errors.js';
-import { choice, describeFlags, flag, parseArguments, SWITCH, text, type ValueType } from '../options/arguments.js';
+import { choice, describeFlags, type FlagValueType, flag, parseArguments, SWITCH, text } from '../options/arguments.js';
 import { repositoryToWrite } from '../repository/staging.js';
-import type { PulledEntry } from '../tools/pull/entry.js';
+import type { PulledModel } from '../tools/pull/entry.js';
 import { type PullOptions, pullModel } from '../tools/pull/pull.js';
 import { TASKS } from '../tools/pull/transformers.js';
 import { createProgressBar } from './progress.js';
 
 type PullFlags = Partial<Pick<PullOptions, 'repository' | 'revision' | 'file' | 'name' | 'task' | 'force'>>;
 
-function option<Key extends keyof PullFlags>(name: string, key: Key, type: ValueType<PullFlags[Key]>, help: string) {
+function option<Key extends keyof PullFlags>(
+  name: string,
+  key: Key,
+  type: FlagValueType<PullFlags[Key]>,
+  help: string,
+) {
   return flag(name, type, help, (state: PullFlags, value) => {
     state[key] = value;
   });
@@ -72,7 +77,7 @@ export async function pull(args: readonly string[]): Promise<number> {
   }
 }
 
-function exampleCall(name: string, { spec }: PulledEntry): string {
+function exampleCall(name: string, { spec }: PulledModel): string {
   const url = `localhost:8000/v2/models/${name}`;
   if (!spec) return `curl ${url}`;
   const { task, preprocessing } = spec;

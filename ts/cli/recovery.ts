@@ -3,7 +3,7 @@
  * its output stay, and what it must remember travels in the environment.
  */
 
-import type { LoadContext } from '../backends/context.js';
+import type { SharedLoadContext } from '../backends/context.js';
 import { LoadError, messageOf } from '../base/errors.js';
 import type { Logger } from '../base/logger.js';
 import type { ModelManager } from '../models/control/manager.js';
@@ -44,7 +44,7 @@ export class CrashRecovery {
   readonly #logger: Logger;
   readonly #state: RestartState = { format: FORMAT, quarantined: [], ports: {}, hasServed: false };
   readonly #environment: Record<string, string>;
-  #control: { manager: ModelManager; context: LoadContext } | undefined;
+  #control: { manager: ModelManager; context: SharedLoadContext } | undefined;
   #hasStarted = false;
   #isEnabled = true;
 
@@ -80,7 +80,7 @@ export class CrashRecovery {
   }
 
   /** Starts to track which models are loaded. Call it before the first load. */
-  attach(manager: ModelManager, context: LoadContext): void {
+  attach(manager: ModelManager, context: SharedLoadContext): void {
     this.#control = { manager, context };
     for (const name of this.#state.quarantined) context.quarantined.add(name);
     manager.registry.events.on('load', () => this.#save()).on('unload', () => this.#save());

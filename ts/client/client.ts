@@ -8,9 +8,9 @@ import {
   isKey,
   KEY_FORM,
   PEM,
-  type Rule,
   recordOf,
   show,
+  type ValidationRule,
 } from '../base/rules.js';
 import { checkLoad, checkRequest } from '../protocol/request.js';
 import { eagerStream, isEmpty } from '../protocol/stream.js';
@@ -26,13 +26,13 @@ import type {
 } from '../protocol/types.js';
 import { decodeResponse, type PreparedRequest, prepare, type Reply } from './codec.js';
 import { HttpTransport, modelPath } from './http.js';
-import type { Platform } from './platform.js';
+import type { PlatformNetworking } from './platform.js';
 import { withRetries } from './retry.js';
-import { SocketTransport } from './socket.js';
+import { WebSocketTransport } from './socket.js';
 import type { Abortable, Client, ClientOptions, ServerMetadata } from './types.js';
 
 /** Validates `apiKey`. It throws its own error, since the usual one would quote the key. */
-const API_KEY: Rule = [
+const API_KEY: ValidationRule = [
   KEY_FORM,
   (value) => {
     if (isKey(value)) return true;
@@ -40,7 +40,7 @@ const API_KEY: Rule = [
   },
 ];
 
-const RULES: Record<keyof ClientOptions, Rule> = {
+const RULES: Record<keyof ClientOptions, ValidationRule> = {
   headers: recordOf('strings by name, each on one line', /^[\w!#$%&'*+.^`|~-]+$/, [
     '',
     (value) => typeof value === 'string' && !/[\0\r\n]/.test(value),
@@ -53,9 +53,9 @@ const RULES: Record<keyof ClientOptions, Rule> = {
 
 /** The `Client` that `createClient` returns, on any platform. */
 export class RemoteClient implements Client {
-  readonly #platform: Platform;
+  readonly #platform: PlatformNetworking;
   readonly #http: HttpTransport;
-  readonly #socket: SocketTransport | undefined;
+  readonly #socket: WebSocketTransport | undefined;
   readonly #retries: number;
   readonly #isBinary: boolean;
   /** Model metadata by URL path. It gives the data types of inputs that are plain arrays. */
@@ -63,7 +63,11 @@ export class RemoteClient implements Client {
   readonly #inFlight = new Set<Promise<unknown>>();
   #closed: Promise<void> | undefined;
 
-  constructor(url: string | URL, options: ClientOptions, createPlatform: (options: ClientOptions) => Platform) {
+  constructor(
+    url: string | URL,
+    options: ClientOptions,
+    createPlatform: (options: ClientOptions) => PlatformNetworking,
+  ) {
     checkOptions(options, RULES, 'the options of createClient');
     const base = parseBase(url);
     const platform = createPlatform(options);
@@ -72,7 +76,7 @@ export class RemoteClient implements Client {
     this.#platform = platform;
     this.#http = new HttpTransport(base.replace(/^ws/, 'http'), headers, platform);
     if (base.startsWith('ws'))
-      this.#socket = new SocketTransport(`${base}/v2/ws`, (to) => platform.connect(to, headers));
+      this.#socket = new WebSocketTransport(`${base}/v2/ws`, (to) => platform.connect(to, headers));
     this.#retries = options.retries ?? 2;
     this.#isBinary = options.binary ?? true;
   }

@@ -3,7 +3,7 @@ import { parseLossless } from '../base/json.js';
 import { show } from '../base/rules.js';
 import { decodeOrThrow, encodeRequest, type PreparedRequest, parseReply, type Reply } from './codec.js';
 import { concat, encoder } from './elements.js';
-import type { Bytes, HttpRequest, HttpResponse, Platform } from './platform.js';
+import type { Bytes, HttpRequest, HttpResponse, PlatformNetworking } from './platform.js';
 import { markRetryable } from './retry.js';
 
 const JSON_LENGTH = 'inference-header-content-length';
@@ -37,9 +37,9 @@ export function encodeInfer(request: PreparedRequest): { path: string; headers: 
 export class HttpTransport {
   readonly #base: string;
   readonly #headers: Record<string, string>;
-  readonly #platform: Platform;
+  readonly #platform: PlatformNetworking;
 
-  constructor(base: string, headers: Record<string, string>, platform: Platform) {
+  constructor(base: string, headers: Record<string, string>, platform: PlatformNetworking) {
     this.#base = base;
     this.#headers = headers;
     this.#platform = platform;

@@ -8,7 +8,7 @@ import { given } from '../base/rules.js';
 import type { AnyModels, ModelsTypes } from '../protocol/types.js';
 import { RemoteClient } from './client.js';
 import { toError } from './http.js';
-import type { Platform, Socket } from './platform.js';
+import type { PlatformNetworking, WebSocketLike } from './platform.js';
 import type { Client, ClientOptions } from './types.js';
 
 export * from './exports.js';
@@ -27,7 +27,7 @@ export function createClient<Models extends ModelsTypes = AnyModels>(
   return new RemoteClient(url, options, nodePlatform) as unknown as Client<Models>;
 }
 
-function nodePlatform(options: ClientOptions): Platform {
+function nodePlatform(options: ClientOptions): PlatformNetworking {
   const tls = Object.fromEntries(Object.entries(given(options.tls)).map(([name, pem]) => [name, Buffer.from(pem)]));
   // A load may take any time, so limits are left to the caller's signal.
   const dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0, connect: { ...tls, timeout: CONNECT_TIMEOUT_MS } });
@@ -55,7 +55,7 @@ function nodePlatform(options: ClientOptions): Platform {
         Object.assign(webSocket, { handshakeError: toError({ status: response.statusCode ?? 0, body }) }).terminate();
       });
       const keepProcessAlive = (isRef: boolean) => void (isRef ? socket?.ref() : socket?.unref());
-      return Object.assign(webSocket, { keepProcessAlive }) as unknown as Socket;
+      return Object.assign(webSocket, { keepProcessAlive }) as unknown as WebSocketLike;
     },
     close: () => dispatcher.close(),
   };

@@ -18,7 +18,7 @@ export interface HttpResponse {
 }
 
 /** The part of a WebSocket that `ws` and browsers have in common. */
-export interface Socket {
+export interface WebSocketLike {
   binaryType: string;
   onopen: (() => void) | null;
   onmessage: ((event: { data: string | ArrayBuffer }) => void) | null;
@@ -33,10 +33,10 @@ export interface Socket {
 }
 
 /** The network calls that differ between Node and browsers. */
-export interface Platform {
+export interface PlatformNetworking {
   request(url: string, request: HttpRequest): Promise<HttpResponse>;
   /** Whether a request that failed with `error` is known not to have been sent. */
   wasNotSent(error: unknown): boolean;
-  connect(url: string, headers: Record<string, string>): Socket;
+  connect(url: string, headers: Record<string, string>): WebSocketLike;
   close(): Promise<void>;
 }

@@ -2,14 +2,14 @@ import { onAbort } from '../base/abort.js';
 import { AbortError, NereidError } from '../base/errors.js';
 import { decodeOrThrow, encodeRequest, type PreparedRequest, parseReply, type Reply } from './codec.js';
 import { concat, encoder, prefixed, unprefixed } from './elements.js';
-import type { Bytes, Socket } from './platform.js';
+import type { Bytes, WebSocketLike } from './platform.js';
 import { markRetryable } from './retry.js';
 
 /** The WebSocket close code for a message that is too large. */
 const TOO_LARGE = 1009;
 
 /** An inference call that is waiting for its replies. */
-interface Call {
+interface PendingCall {
   emit(reply: Reply): void;
   end(error?: unknown): void;
   /** Ends the call with an error, and cancels it on the server in case it is still running. */
@@ -17,16 +17,16 @@ interface Call {
 }
 
 /** Multiplexes calls on one WebSocket, which the first call opens and the next call reopens if it has closed. */
-export class SocketTransport {
+export class WebSocketTransport {
   readonly #url: string;
-  readonly #connect: (url: string) => Socket;
-  readonly #calls = new Map<string, Call>();
+  readonly #connect: (url: string) => WebSocketLike;
+  readonly #calls = new Map<string, PendingCall>();
   /** The messages that wait for the socket to open, by call id. */
   #unsent: Map<string, string | Bytes> | undefined;
-  #socket: Socket | undefined;
+  #socket: WebSocketLike | undefined;
   #lastId = 0;
 
-  constructor(url: string, connect: (url: string) => Socket) {
+  constructor(url: string, connect: (url: string) => WebSocketLike) {
     this.#url = url;
     this.#connect = connect;
   }
@@ -62,7 +62,7 @@ export class SocketTransport {
     this.#socket?.close();
   }
 
-  #open(): Socket {
+  #open(): WebSocketLike {
     const socket = this.#connect(this.#url);
     let problem = '';
     this.#socket = socket;
@@ -95,7 +95,7 @@ export class SocketTransport {
   }
 
   #receive(data: string | ArrayBuffer): void {
-    let call: Call | undefined;
+    let call: PendingCall | undefined;
     try {
       const reply =
         typeof data === 'string'

@@ -4,14 +4,14 @@ import { invalid } from '../base/errors.js';
 import { KEY_PROTOCOL, PLAIN_PROTOCOL } from '../protocol/subprotocols.js';
 import type { AnyModels, ModelsTypes } from '../protocol/types.js';
 import { RemoteClient } from './client.js';
-import type { Platform, Socket } from './platform.js';
+import type { PlatformNetworking, WebSocketLike } from './platform.js';
 import type { Client, ClientOptions } from './types.js';
 
 export * from './exports.js';
 
-declare const WebSocket: new (url: string, protocols: string[]) => Socket;
+declare const WebSocket: new (url: string, protocols: string[]) => WebSocketLike;
 
-const WEB: Omit<Platform, 'connect'> = {
+const WEB: Omit<PlatformNetworking, 'connect'> = {
   async request(url, options) {
     const response = await fetch(url, options);
     const header = (name: string) => response.headers.get(name) ?? undefined;
@@ -22,7 +22,7 @@ const WEB: Omit<Platform, 'connect'> = {
   close: async () => {},
 };
 
-function webPlatform({ apiKey, tls }: ClientOptions): Platform {
+function webPlatform({ apiKey, tls }: ClientOptions): PlatformNetworking {
   if (tls) throw invalid("'tls' works only under Node; a browser uses the certificates that are installed in it");
   const encoded = apiKey && btoa(apiKey).replaceAll('+', '-').replaceAll('/', '_').replaceAll('=', '');
   return { ...WEB, connect: (url) => new WebSocket(url, encoded ? [PLAIN_PROTOCOL, KEY_PROTOCOL + encoded] : []) };

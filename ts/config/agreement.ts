@@ -14,8 +14,8 @@ import {
   hasBatchAxis,
   NOT_A_TENSOR,
   SIDES,
-  type Side,
   type Signature,
+  type TensorDirection,
   withDims,
 } from './signature.js';
 
@@ -27,7 +27,7 @@ const FIXED_BATCH = '`parameters { key: "nereid.fixed_batch" value { string_valu
 export function checkNames(config: ModelConfig, signature: Signature, report: Report): ModelConfig {
   const isWrittenInput = (name: string) => config.input.some((input) => input.name === name);
   const needed = signature.inputs.filter(({ name, optional }) => !optional || isWrittenInput(name));
-  const known = <T extends ModelTensor>(side: Side, tensors: T[]): T[] => {
+  const known = <T extends ModelTensor>(side: TensorDirection, tensors: T[]): T[] => {
     const names = signature[`${side}s`].map(({ name }) => name);
     const unlisted = new Set((side === 'input' ? needed : signature.outputs).map(({ name }) => name));
     const unknown = tensors.filter(({ name }) => !unlisted.delete(name) && !names.includes(name));
@@ -73,9 +73,10 @@ export function checkAgainstSignature(
   fixedBatch: number | undefined,
   report: Report,
 ): ModelConfig {
-  const declared = (side: Side, { name }: ModelTensor) => signature[`${side}s`].find((model) => model.name === name);
+  const declared = (side: TensorDirection, { name }: ModelTensor) =>
+    signature[`${side}s`].find((model) => model.name === name);
   const isBatchingValid = checkBatching(config, signature, fixedBatch, report);
-  const check = <T extends ModelTensor>(side: Side, tensor: T): T => {
+  const check = <T extends ModelTensor>(side: TensorDirection, tensor: T): T => {
     const model = declared(side, tensor);
     if (!model) return tensor;
     const comparison = { config, side, tensor, model, isTensorRt: signature.maxBatchSize !== undefined };
@@ -151,7 +152,7 @@ function checkBatching(
 /** A tensor as the config has it (`tensor`), and as the model file declares it (`model`). */
 interface TensorComparison {
   config: ModelConfig;
-  side: Side;
+  side: TensorDirection;
   tensor: ModelTensor;
   model: DeclaredTensor;
   isTensorRt: boolean;

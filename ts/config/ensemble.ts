@@ -28,7 +28,7 @@ export function sortSteps({ input, ensemble_scheduling }: ModelConfig): ModelEns
 export function validateEnsemble(config: ModelConfig, report: Report): void {
   const { name, ensemble_scheduling: scheduling } = config;
   if (!scheduling) return;
-  const fail: ReportError = (location, problem, fix) => report.error('invalid-ensemble', location, problem, fix);
+  const fail: ErrorReporter = (location, problem, fix) => report.error('invalid-ensemble', location, problem, fix);
   const misplaced = [
     [config.instance_group.length, 'instance_group', 'instance group should not'],
     [config.optimization, 'optimization', 'optimization should not'],
@@ -47,9 +47,9 @@ export function validateEnsemble(config: ModelConfig, report: Report): void {
   if (!report.failed) validateGraph(config, scheduling.step, fail);
 }
 
-type ReportError = (location: Location | undefined, problem: string, fix?: string) => void;
+type ErrorReporter = (location: Location | undefined, problem: string, fix?: string) => void;
 
-function validateGraph(config: ModelConfig, steps: ModelEnsemblingStep[], fail: ReportError): void {
+function validateGraph(config: ModelConfig, steps: ModelEnsemblingStep[], fail: ErrorReporter): void {
   const { name, input, output } = config;
   const inputs = input.map((tensor) => tensor.name);
   const writers = new Map<string, ModelEnsemblingStep>();

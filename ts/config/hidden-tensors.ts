@@ -1,5 +1,5 @@
 /**
- * HiddenTensor tensors, which the server exchanges with a model and callers never see: sequence controls, state, batch
+ * Hidden tensors, which the server exchanges with a model and callers never see: sequence controls, state, batch
  * inputs.
  */
 

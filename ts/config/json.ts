@@ -4,7 +4,7 @@
 
 import type { FieldSchema } from './field-schema.js';
 import { MESSAGES } from './schema.generated.js';
-import type { Message, ModelConfig } from './schema.js';
+import type { ConfigMessage, ModelConfig } from './schema.js';
 
 /** The messages whose 64-bit integers Triton leaves as strings. */
 const QUOTED_INTEGERS = new Set([
@@ -14,10 +14,10 @@ const QUOTED_INTEGERS = new Set([
 ]);
 
 export function configToJson(config: ModelConfig): string {
-  return printMessage('ModelConfig', config as unknown as Message);
+  return printMessage('ModelConfig', config as unknown as ConfigMessage);
 }
 
-function printMessage(type: string, message: Message): string {
+function printMessage(type: string, message: ConfigMessage): string {
   const present = (MESSAGES[type] ?? []).filter(({ name }) => message[name] !== undefined);
   return `{${present.map((field) => `"${field.name}":${print(field, message[field.name], type)}`)}}`;
 }
@@ -27,7 +27,7 @@ function print(field: FieldSchema, value: unknown, parentType: string): string {
   if (value instanceof Map) {
     return `{${[...value].map(([key, item]) => `${JSON.stringify(String(key))}:${print(field, item, parentType)}`)}}`;
   }
-  if (field.type in MESSAGES) return printMessage(field.type, value as Message);
+  if (field.type in MESSAGES) return printMessage(field.type, value as ConfigMessage);
   if (typeof value === 'bigint') return QUOTED_INTEGERS.has(parentType) ? `"${value}"` : String(value);
   return JSON.stringify(typeof value === 'number' && !Number.isFinite(value) ? String(value) : value);
 }

@@ -41,9 +41,9 @@ const TOKEN = new RegExp(
 );
 
 /** Makes a diagnostic's location from a position in the text. `source` is the text of that line. */
-export type Locate = (line: number, column: number, source: string) => Location;
+export type LocationFactory = (line: number, column: number, source: string) => Location;
 
-export function tokenize(text: string, locate: Locate, report: Report): Token[] {
+export function tokenize(text: string, locate: LocationFactory, report: Report): Token[] {
   const tokens: Token[] = [];
   const first: { curly?: Location; dash?: Location; space?: Location } = {};
   const lines = text.split('\n');

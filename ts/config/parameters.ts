@@ -7,7 +7,7 @@ import { at, type ModelConfig } from './schema.js';
  * A model's `parameters` as typed values. A getter returns undefined if the parameter is absent, or invalid and
  * reported.
  */
-export class Parameters {
+export class ParameterReader {
   readonly #config: ModelConfig;
   readonly #serverWide: Readonly<Record<string, string>>;
   readonly #report: Report;

@@ -3,14 +3,14 @@
 import type { Location, Report } from '../base/diagnostic.js';
 import { nearest, suggest } from '../base/suggest.js';
 import type { FieldSchema } from './field-schema.js';
-import { type Locate, SyntaxProblem, tokenize } from './lexer.js';
+import { type LocationFactory, SyntaxProblem, tokenize } from './lexer.js';
 import { readScalar } from './scalars.js';
 import { MESSAGES } from './schema.generated.js';
 import {
   at,
+  type ConfigMessage,
   defaultMessage,
   defaultValue,
-  type Message,
   type ModelConfig,
   mapValuesField,
   setPlace,
@@ -29,7 +29,7 @@ export interface ParsedConfig {
 /** Parses a config, and returns undefined if the text has any error. */
 export function parseConfig(
   text: string,
-  file: string | Locate,
+  file: string | LocationFactory,
   report: Report,
   maxDepth?: number,
 ): ModelConfig | undefined {
@@ -41,11 +41,12 @@ export function parseConfig(
 /** Parses as much of a config as it can, reporting every mistake. It returns undefined only for a syntax error. */
 export function readConfig(
   text: string,
-  file: string | Locate,
+  file: string | LocationFactory,
   report: Report,
   maxDepth?: number,
 ): ParsedConfig | undefined {
-  const locate: Locate = typeof file === 'string' ? (line, column, source) => ({ file, line, column, source }) : file;
+  const locate: LocationFactory =
+    typeof file === 'string' ? (line, column, source) => ({ file, line, column, source }) : file;
   try {
     const fields = parseFields(tokenize(text, locate, report), maxDepth);
     const builder = new MessageBuilder(report);
@@ -80,11 +81,17 @@ class MessageBuilder {
     this.#report = report;
   }
 
-  message(type: string, nodes: FieldNode[], location: Location, label: string): Message {
+  message(type: string, nodes: FieldNode[], location: Location, label: string): ConfigMessage {
     return this.#fill(defaultMessage(type), MESSAGES[type] ?? [], nodes, location, label);
   }
 
-  #fill(message: Message, schema: FieldSchema[], nodes: FieldNode[], location: Location, label: string): Message {
+  #fill(
+    message: ConfigMessage,
+    schema: FieldSchema[],
+    nodes: FieldNode[],
+    location: Location,
+    label: string,
+  ): ConfigMessage {
     setPlace(message, location);
     const seen = new Map<FieldSchema, Location>();
     const written = new Set(nodes.map(({ name }) => name.text));
@@ -135,7 +142,7 @@ class MessageBuilder {
     return true;
   }
 
-  #set(message: Message, field: FieldSchema, { name, values: [node, second], isList }: FieldNode): void {
+  #set(message: ConfigMessage, field: FieldSchema, { name, values: [node, second], isList }: FieldNode): void {
     if (isList || !node)
       this.#report.error('invalid-value', name.at, `\`${field.name}\` takes one value, not a list`, 'remove the `[ ]`');
     const value = node && !second ? this.#value(field, node) : undefined;
@@ -147,7 +154,7 @@ class MessageBuilder {
     setPlace(message, node.kind === 'block' ? name.at : node.at, field.name);
   }
 
-  #extend(message: Message, field: FieldSchema, { name, values }: FieldNode, isFirst: boolean): void {
+  #extend(message: ConfigMessage, field: FieldSchema, { name, values }: FieldNode, isFirst: boolean): void {
     if (isFirst) setPlace(message, name.at, field.name);
     for (const node of values) {
       this.#checkDiagnosticLimit(node.at);

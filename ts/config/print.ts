@@ -2,7 +2,7 @@
 
 import { ODD_SPACE } from './pasted.js';
 import { MESSAGES } from './schema.generated.js';
-import { defaultValue, type Message, type ModelTensor } from './schema.js';
+import { type ConfigMessage, defaultValue, type ModelTensor } from './schema.js';
 
 /** The characters that are escaped in a string, because reading the file back would change or refuse them. */
 const NEEDS_ESCAPE = new RegExp(String.raw`[\0\r]|${ODD_SPACE.source}`, 'g');
@@ -26,7 +26,7 @@ function print(type: string, value: unknown): string {
   const schema = MESSAGES[type];
   if (!schema) return type === 'string' ? quote(value as string) : String(value);
   const fields = schema.flatMap((field) => {
-    const fieldValue = (value as Message)[field.name];
+    const fieldValue = (value as ConfigMessage)[field.name];
     // An empty list is printed if it is the message's only field, as in `reshape { shape: [] }`.
     const isDefault = Array.isArray(fieldValue)
       ? fieldValue.length === 0 && schema.length > 1

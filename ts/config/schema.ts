@@ -7,7 +7,7 @@ import { ENUMS, MESSAGES } from './schema.generated.js';
 export type * from './schema.generated.js';
 
 /** A protobuf message of the config, with its fields by name. */
-export type Message = Record<string, unknown>;
+export type ConfigMessage = Record<string, unknown>;
 
 export type ModelTensor = Generated.ModelInput | Generated.ModelOutput;
 
@@ -28,7 +28,7 @@ export function defaultValue(type: string): unknown {
   return { string: '', bool: false, int64: 0n, uint64: 0n }[type] ?? 0;
 }
 
-export function defaultMessage(type: string): Message {
+export function defaultMessage(type: string): ConfigMessage {
   const present = (MESSAGES[type] ?? []).filter((field) => !field.optional);
   return Object.fromEntries(present.map((f) => [f.name, f.key ? new Map() : f.repeated ? [] : defaultValue(f.type)]));
 }

@@ -34,7 +34,7 @@ export interface Signature {
 }
 
 export const SIDES = ['input', 'output'] as const;
-export type Side = (typeof SIDES)[number];
+export type TensorDirection = (typeof SIDES)[number];
 
 /** The fix for an output that is a map or a sequence. */
 export const NOT_A_TENSOR = "export it as one; for scikit-learn, pass options={'zipmap': False}";
@@ -42,7 +42,7 @@ export const NOT_A_TENSOR = "export it as one; for scikit-learn, pass options={'
 /** The default `max_batch_size` of a model with a fixed batch size, which runs a larger request in several pieces. */
 const FIXED_BATCH_DEFAULT_LIMIT = 1024;
 
-interface CompletionOptions {
+interface AutoCompleteOptions {
   defaultMaxBatchSize: number;
   fixedBatch: number | undefined;
 }
@@ -87,7 +87,7 @@ export function withDims<T extends ModelTensor>(tensor: T, dims: bigint[], hasRo
 export function completeFromSignature(
   config: ModelConfig,
   signature: Signature,
-  options: CompletionOptions,
+  options: AutoCompleteOptions,
   report: Report,
 ): ModelConfig {
   const completed = { ...config };
@@ -125,7 +125,7 @@ export function completeFromSignature(
     }
   }
 
-  const fill = <T extends ModelTensor>(side: Side, tensor: T): T => {
+  const fill = <T extends ModelTensor>(side: TensorDirection, tensor: T): T => {
     const model = signature[`${side}s`].find(({ name }) => name === tensor.name);
     if (!model) return tensor;
     const filled = { ...tensor, is_shape_tensor: tensor.is_shape_tensor || Boolean(model.isShape) };

@@ -9,7 +9,7 @@ export function validateTensors(config: ModelConfig, report: Report): void {
   for (const side of ['input', 'output'] as const) {
     const names = new Set<string>();
     for (const tensor of config[side]) {
-      const fail: ReportTensorError = (field, problem, fix, item) => {
+      const fail: TensorErrorReporter = (field, problem, fix, item) => {
         const subject = tensor.name ? `model ${side} '${tensor.name}'` : `model ${side}`;
         report.error('invalid-tensor', at(tensor, field, item), `${subject} ${problem} for ${config.name}`, fix);
       };
@@ -25,9 +25,9 @@ export function validateTensors(config: ModelConfig, report: Report): void {
   validateBatchTensors(config, report);
 }
 
-type ReportTensorError = (field: keyof ModelTensor, problem: string, fix?: string, item?: number) => void;
+type TensorErrorReporter = (field: keyof ModelTensor, problem: string, fix?: string, item?: number) => void;
 
-function validateShape(config: ModelConfig, { dims, reshape }: ModelTensor, fail: ReportTensorError): void {
+function validateShape(config: ModelConfig, { dims, reshape }: ModelTensor, fail: TensorErrorReporter): void {
   const isInvalid = (size: bigint) => size !== -1n && (size < 1n || size > Number.MAX_SAFE_INTEGER);
   const batches = config.max_batch_size > 0;
   if (dims.length === 0) {
@@ -65,7 +65,7 @@ function segmentSizes(dims: readonly bigint[]): bigint[] {
   return products;
 }
 
-function validateLayout({ backend }: ModelConfig, tensor: ModelTensor, fail: ReportTensorError): void {
+function validateLayout({ backend }: ModelConfig, tensor: ModelTensor, fail: TensorErrorReporter): void {
   if ('format' in tensor && tensor.format !== 'FORMAT_NONE' && tensor.dims.length !== 3) {
     fail('dims', `has ${tensor.dims.length} dims, but model input NHWC/NCHW require 3 dims`, 'remove `format`');
   }

@@ -10,11 +10,11 @@ import {
   type ModelSequenceBatchingControl,
 } from './schema.js';
 
-type ReportError = (location: Location | undefined, problem: string, fix?: string) => void;
+type ErrorReporter = (location: Location | undefined, problem: string, fix?: string) => void;
 
 export function validateConfig(config: ModelConfig, report: Report): void {
   const { name, max_batch_size, dynamic_batching, sequence_batching, ensemble_scheduling } = config;
-  const fail: ReportError = (location, problem, fix) =>
+  const fail: ErrorReporter = (location, problem, fix) =>
     report.error('invalid-config', location, `${problem} for ${name}`, fix);
   if (max_batch_size < 0)
     fail(
@@ -66,7 +66,7 @@ export function validatePreferredSizes(config: ModelConfig, report: Report): voi
   });
 }
 
-function validateDynamicBatching(batching: ModelDynamicBatching, fail: ReportError): void {
+function validateDynamicBatching(batching: ModelDynamicBatching, fail: ErrorReporter): void {
   const { priority_levels: levels, default_queue_policy, priority_queue_policy } = batching;
   const isOutside = (level: bigint) => levels > 0n && (level < 1n || level > levels);
   if (isOutside(batching.default_priority_level)) {
@@ -94,7 +94,7 @@ function validateDynamicBatching(batching: ModelDynamicBatching, fail: ReportErr
   }
 }
 
-function validateSequenceBatching({ control_input, direct }: ModelSequenceBatching, fail: ReportError): void {
+function validateSequenceBatching({ control_input, direct }: ModelSequenceBatching, fail: ErrorReporter): void {
   const names = new Set<string>();
   const kinds = new Set<string>();
   for (const input of control_input) {

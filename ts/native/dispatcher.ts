@@ -11,26 +11,26 @@ import { releaseUnwanted } from './reply-reader.js';
 export type Callback<T> = (error: NereidError | undefined, value: T) => void;
 
 /** What the thread that created the engine does on behalf of all threads. */
-export interface OwnerHooks {
+export interface OwnerThreadHooks {
   answer(call: OwnerCall): void;
   record(trace: TraceRecord): void;
 }
 
-type Method = (...args: unknown[]) => unknown;
+type AnyMethod = (...args: unknown[]) => unknown;
 type AnyTicket = Ticket<unknown, unknown>;
 type MethodsReturning<Result> = {
   [Name in keyof EngineHandle]: EngineHandle[Name] extends (...args: never) => Result ? Name : never;
 }[keyof EngineHandle];
-type AsyncName = MethodsReturning<AnyTicket>;
-type SyncName = Exclude<keyof EngineHandle, AsyncName>;
+type AsyncMethodName = MethodsReturning<AnyTicket>;
+type SyncMethodName = Exclude<keyof EngineHandle, AsyncMethodName>;
 
 /** The addon declares Rust's `()` as `undefined`. */
-type Settled<T> = [T] extends [undefined] ? Promise<void> : Promise<T>;
+type ResultPromise<T> = [T] extends [undefined] ? Promise<void> : Promise<T>;
 
 /** The same methods, each returning a promise of its ticket's result. */
-export type Promised<Methods> = {
+export type PromisifiedMethods<Methods> = {
   [Name in keyof Methods]: Methods[Name] extends (...args: infer Args) => Ticket<infer T, unknown>
-    ? (...args: Args) => Settled<T>
+    ? (...args: Args) => ResultPromise<T>
     : never;
 };
 
@@ -41,7 +41,7 @@ const PART = 2;
 /** Holds this thread's handle to the engine, and routes each result to the callback that awaits its ticket. */
 export class Dispatcher {
   readonly handle: EngineHandle;
-  hooks: OwnerHooks | undefined;
+  hooks: OwnerThreadHooks | undefined;
   readonly #logger: Logger;
   /** Callbacks by ticket. Not a Map, whose outgrown tables keep finished requests alive until a full collection. */
   readonly #pending: Record<number, Callback<never>> = Object.create(null);
@@ -58,7 +58,7 @@ export class Dispatcher {
   }
 
   /** The handle's named methods that return a ticket, as functions that return a promise. */
-  asyncMethods<Name extends AsyncName>(...names: Name[]): Promised<Pick<EngineHandle, Name>> {
+  asyncMethods<Name extends AsyncMethodName>(...names: Name[]): PromisifiedMethods<Pick<EngineHandle, Name>> {
     return this.#wrap(names, (method) => (...args) => {
       try {
         return this.result(method(...args) as AnyTicket);
@@ -69,7 +69,7 @@ export class Dispatcher {
   }
 
   /** The handle's named methods that answer at once, as functions that throw `NereidError`s. */
-  syncMethods<Name extends SyncName>(...names: Name[]): Pick<EngineHandle, Name> {
+  syncMethods<Name extends SyncMethodName>(...names: Name[]): Pick<EngineHandle, Name> {
     return this.#wrap(names, (method) => (...args) => {
       try {
         return method(...args);
@@ -79,9 +79,9 @@ export class Dispatcher {
     });
   }
 
-  #wrap<Group>(names: (keyof EngineHandle)[], wrap: (method: Method) => Method): Group {
+  #wrap<Group>(names: (keyof EngineHandle)[], wrap: (method: AnyMethod) => AnyMethod): Group {
     const { handle } = this;
-    return Object.fromEntries(names.map((name) => [name, wrap((handle[name] as Method).bind(handle))])) as Group;
+    return Object.fromEntries(names.map((name) => [name, wrap((handle[name] as AnyMethod).bind(handle))])) as Group;
   }
 
   /** Calls `onPart` for each streamed part, then `callback`. The process stays alive while any ticket is awaited. */

@@ -1,6 +1,6 @@
 import { type Logger, SILENT } from '../base/logger.js';
 import type { EngineHandle, EngineOptions } from './addon.js';
-import { Dispatcher, type OwnerHooks } from './dispatcher.js';
+import { Dispatcher, type OwnerThreadHooks } from './dispatcher.js';
 import { type InspectionCalls, inspectionCalls } from './inspection.js';
 import { type LifecycleCalls, lifecycleCalls } from './lifecycle.js';
 import { addon } from './loader.js';
@@ -47,7 +47,7 @@ export class Engine {
   }
 
   /** Sets what handles other threads' calls and the traces. Only the thread that created the engine gets them. */
-  setHooks(hooks: OwnerHooks): void {
+  setHooks(hooks: OwnerThreadHooks): void {
     this.#dispatcher.hooks = hooks;
   }
 

@@ -5,7 +5,7 @@ import { invalid } from '../base/errors.js';
 import { nearest } from '../base/suggest.js';
 
 /** The type of a flag's value: how its text is parsed, and how help and errors describe it. */
-export interface ValueType<T> {
+export interface FlagValueType<T> {
   /** Stands for the value in `--help`, such as `PATH`. Empty for a flag that takes no value. */
   placeholder: string;
   /** What a valid value is, for errors, such as `true or false`. */
@@ -19,7 +19,7 @@ export interface ValueType<T> {
 /** A command-line flag, which writes its value into a `State`. */
 export interface Flag<State> {
   name: string;
-  type: ValueType<unknown>;
+  type: FlagValueType<unknown>;
   /** The flag's line in `--help`. A flag with none is accepted but not listed. */
   help?: string | undefined;
   /**
@@ -32,25 +32,25 @@ export interface Flag<State> {
 
 export function flag<State, T>(
   name: string,
-  type: ValueType<T>,
+  type: FlagValueType<T>,
   help: string | undefined,
   apply: (state: State, value: T) => unknown,
 ): Flag<State> {
   return { name, type, help, apply: (state, value) => apply(state, value as T) };
 }
 
-export const SWITCH: ValueType<true> = {
+export const SWITCH: FlagValueType<true> = {
   placeholder: '',
   wanted: 'no value',
   parse: (text) => (text ? undefined : true),
 };
-export const BOOL: ValueType<boolean> = { placeholder: 'BOOL', wanted: 'true or false', parse: parseBoolean };
+export const BOOL: FlagValueType<boolean> = { placeholder: 'BOOL', wanted: 'true or false', parse: parseBoolean };
 
-export function text(placeholder: string): ValueType<string> {
+export function text(placeholder: string): FlagValueType<string> {
   return { placeholder, wanted: 'a value', parse: (value) => value || undefined };
 }
 
-export function count(placeholder: string, min = 0, max = Number.MAX_SAFE_INTEGER): ValueType<number> {
+export function count(placeholder: string, min = 0, max = Number.MAX_SAFE_INTEGER): FlagValueType<number> {
   const parse = (value: string) =>
     /^\d+$/.test(value) && Number(value) >= min && Number(value) <= max ? Number(value) : undefined;
   return {
@@ -60,18 +60,18 @@ export function count(placeholder: string, min = 0, max = Number.MAX_SAFE_INTEGE
   };
 }
 
-export function choice<T extends string>(...options: T[]): ValueType<T> {
+export function choice<T extends string>(...options: T[]): FlagValueType<T> {
   const parse = (value: string) => options.find((option) => option.toLowerCase() === value.toLowerCase());
   return { placeholder: options.join('|'), wanted: `one of ${options.join(', ')}`, parse };
 }
 
 /** A value that must match `pattern`. It is parsed into the pattern's capture groups. */
-export function form(placeholder: string, pattern: RegExp): ValueType<string[]> {
+export function form(placeholder: string, pattern: RegExp): FlagValueType<string[]> {
   return { placeholder, wanted: `the form ${placeholder}`, parse: (value) => pattern.exec(value)?.slice(1) };
 }
 
 /** Like `type`, but each value is passed through `change`, which may reject it by returning undefined. */
-export function convert<T, U>(type: ValueType<T>, change: (value: T) => U | undefined): ValueType<U> {
+export function convert<T, U>(type: FlagValueType<T>, change: (value: T) => U | undefined): FlagValueType<U> {
   const parse = (written: string) => {
     const value = type.parse(written);
     return value === undefined ? undefined : change(value);

@@ -11,10 +11,10 @@ export interface BackendEntry {
   /** Names that users mistake for `name`, which get a suggestion. */
   aliases?: readonly string[];
   /** The model files that it serves. The first is the default. */
-  files?: readonly FileEntry[];
+  files?: readonly ModelFileEntry[];
 }
 
-export interface FileEntry {
+export interface ModelFileEntry {
   /** The file's name in a version folder. */
   name: string;
   /** The config's `platform` for this file, if Triton has one. */

@@ -1,7 +1,7 @@
 import { BOOLEAN } from '../base/rules.js';
 import { choice, convert } from './arguments.js';
 import { BOOLEAN_OPTION, integerOption, single } from './syntax.js';
-import { type Defaults, defaultsOf, type OptionTable } from './table.js';
+import { type DefaultedOptions, defaultsOf, type OptionTable } from './table.js';
 import { TLS_RULE, type TlsOptions } from './tls.js';
 
 /** The settings of the gRPC port. */
@@ -96,4 +96,4 @@ export const GRPC_OPTIONS = {
   },
 } satisfies OptionTable<GrpcOptions>;
 
-export const GRPC_DEFAULTS = defaultsOf<Defaults<GrpcOptions, typeof GRPC_OPTIONS>>(GRPC_OPTIONS);
+export const GRPC_DEFAULTS = defaultsOf<DefaultedOptions<GrpcOptions, typeof GRPC_OPTIONS>>(GRPC_OPTIONS);

@@ -3,7 +3,7 @@
 import { timingSafeEqual } from 'node:crypto';
 import type { IncomingHttpHeaders } from 'node:http';
 import { invalid } from '../base/errors.js';
-import { isKey, isRecord, KEY_FORM, type Rule } from '../base/rules.js';
+import { isKey, isRecord, KEY_FORM, type ValidationRule } from '../base/rules.js';
 import { KEY_PROTOCOL } from '../protocol/subprotocols.js';
 import { type ApiGroup, digest } from './restrictions.js';
 
@@ -19,10 +19,10 @@ export interface ApiKeys {
 }
 
 /** The permission that an API needs. A key of either kind grants `read`. */
-export type Right = keyof ApiKeys | 'read';
+export type Permission = keyof ApiKeys | 'read';
 
 /** The permission that each group of APIs needs. Health checks need none, since probes send no key. */
-export const RIGHTS: Record<ApiGroup, Right | undefined> = {
+export const PERMISSIONS: Record<ApiGroup, Permission | undefined> = {
   health: undefined,
   metadata: 'read',
   'model-config': 'read',
@@ -35,11 +35,11 @@ export const RIGHTS: Record<ApiGroup, Right | undefined> = {
 };
 
 /** Validates `apiKeys`. It throws its own error, since the usual one would quote the keys. */
-export const API_KEYS_RULE: Rule = [
+export const API_KEYS_RULE: ValidationRule = [
   'lists of keys',
   (value) => {
-    const isList = ([right, keys]: [string, unknown]) =>
-      ['inference', 'control'].includes(right) &&
+    const isList = ([permission, keys]: [string, unknown]) =>
+      ['inference', 'control'].includes(permission) &&
       (keys === undefined || (Array.isArray(keys) && keys.length > 0 && keys.every(isKey)));
     if (isRecord(value) && Object.entries(value).every(isList)) return true;
     throw invalid(`'apiKeys' takes { inference, control }, each a list of one or more keys of ${KEY_FORM}`);
@@ -53,7 +53,7 @@ export function digestKeys({ inference, control }: ApiKeys): ApiKeys {
 }
 
 /** The keys that grant one permission, and the error messages for callers without one. */
-export interface KeyRule {
+export interface PermissionKeys {
   digests: Buffer[];
   /** The message for a caller that sent no key, or an unknown one. */
   unknown: string;
@@ -62,15 +62,15 @@ export interface KeyRule {
 }
 
 /** Checks the API key that a request carries. */
-export class Keys {
+export class ApiKeyChecker {
   /** The rule for each permission. A permission that is not here needs no key. */
-  readonly rules = new Map<Right, KeyRule>();
+  readonly rules = new Map<Permission, PermissionKeys>();
 
   /** Takes the keys' digests, as `digestKeys` returns them. */
   constructor({ inference, control }: ApiKeys) {
-    const add = (right: Right, digests: readonly string[], key: string) => {
+    const add = (permission: Permission, digests: readonly string[], key: string) => {
       const none = digests.length === 0 && 'this server has no control key; start it with --control-key-file';
-      this.rules.set(right, {
+      this.rules.set(permission, {
         digests: digests.map((hex) => Buffer.from(hex, 'hex')),
         unknown: none || `this call needs ${key}; send it as the header 'Authorization: Bearer KEY'`,
         unentitled: none || `this call needs ${key}, and the one that was sent is not`,
@@ -81,12 +81,15 @@ export class Keys {
     if (inference ?? control) add('control', control ?? [], 'a control key');
   }
 
-  /** Returns the HTTP status and error message if the request's key does not grant `right`. */
-  check(right: Right | undefined, headers: IncomingHttpHeaders): { status: 401 | 403; problem: string } | undefined {
-    const rule = right && this.rules.get(right);
+  /** Returns the HTTP status and error message if the request's key does not grant `permission`. */
+  check(
+    permission: Permission | undefined,
+    headers: IncomingHttpHeaders,
+  ): { status: 401 | 403; problem: string } | undefined {
+    const rule = permission && this.rules.get(permission);
     if (!rule) return undefined;
     const sent = digest(sentKey(headers) ?? '');
-    const hasIt = ({ digests }: KeyRule) => digests.some((known) => timingSafeEqual(known, sent));
+    const hasIt = ({ digests }: PermissionKeys) => digests.some((known) => timingSafeEqual(known, sent));
     if (hasIt(rule)) return undefined;
     return [...this.rules.values()].some(hasIt)
       ? { status: 403, problem: rule.unentitled }

@@ -3,8 +3,8 @@
 import { integer } from '../base/rules.js';
 import { count, text } from './arguments.js';
 import { GRPC_OPTIONS, type GrpcOptions } from './grpc.js';
-import { integerOption, type OptionKind, single } from './syntax.js';
-import { type Defaults, defaultsOf, nested, type OptionTable, rulesOf } from './table.js';
+import { integerOption, type RuleAndFlagSyntax, single } from './syntax.js';
+import { type DefaultedOptions, defaultsOf, nested, type OptionTable, rulesOf } from './table.js';
 import { TLS_RULE, type TlsOptions } from './tls.js';
 
 /** The ports to open. Each port that is named opens, and 0 takes any free one. With none named, HTTP opens on 8000. */
@@ -42,7 +42,7 @@ export const MAX_HTTP_THREADS = 64;
 
 const PORT = integerOption('PORT', 0, 65535);
 
-const ADDRESS: OptionKind<string> = {
+const ADDRESS: RuleAndFlagSyntax<string> = {
   rule: ['an IP address or a host name', (value) => typeof value === 'string' && value !== ''],
   syntax: single(text('ADDRESS')),
 };
@@ -108,4 +108,4 @@ export const LISTEN_OPTIONS = {
 
 export const LISTEN_RULES = rulesOf(LISTEN_OPTIONS);
 
-export const LISTEN_DEFAULTS = defaultsOf<Defaults<ListenOptions, typeof LISTEN_OPTIONS>>(LISTEN_OPTIONS);
+export const LISTEN_DEFAULTS = defaultsOf<DefaultedOptions<ListenOptions, typeof LISTEN_OPTIONS>>(LISTEN_OPTIONS);

@@ -2,7 +2,7 @@
 
 import { fileURLToPath } from 'node:url';
 import { invalid } from '../base/errors.js';
-import { LOG_DEFAULTS, type Logger, SILENT, SwitchedLogger } from '../base/logger.js';
+import { LOG_DEFAULTS, type Logger, SILENT, SwitchableLogger } from '../base/logger.js';
 import {
   BOOLEAN,
   checkOptions,
@@ -12,9 +12,9 @@ import {
   isRecord,
   listOf,
   NUMBER,
-  type Rule,
   recordOf,
   STRING,
+  type ValidationRule,
 } from '../base/rules.js';
 import { count, form, SWITCH, text } from './arguments.js';
 import type { RuntimeName } from './backend-table.js';
@@ -36,7 +36,7 @@ import {
   single,
   stringOption,
 } from './syntax.js';
-import { type Defaults, defaultsOf, nested, type OptionTable, rulesOf } from './table.js';
+import { type DefaultedOptions, defaultsOf, nested, type OptionTable, rulesOf } from './table.js';
 import { TRACE_ALIASES, TRACE_CONFIG_KEYS, TRACE_OPTIONS, type TraceOptions } from './trace.js';
 import {
   CACHE_CONFIG,
@@ -133,7 +133,7 @@ export const DEFAULT_DEVICE_POOL_BYTES = 64 * MIB;
 /** Where models are looked for when no repository is named. The first of these folders that exists is used. */
 export const DEFAULT_REPOSITORIES = ['/opt/tritonserver/models', 'model_repository'];
 
-const SECONDS: Rule = [
+const SECONDS: ValidationRule = [
   'from 0.001 to 1000000 seconds',
   (value) => typeof value === 'number' && value >= 0.001 && value <= 1e6,
 ];
@@ -390,17 +390,17 @@ export const SERVER_OPTIONS = {
   },
 } satisfies OptionTable<ServerOptions>;
 
-type ServerDefaults = Defaults<ServerOptions, typeof SERVER_OPTIONS>;
+type DefaultedServerOptions = DefaultedOptions<ServerOptions, typeof SERVER_OPTIONS>;
 
-const DEFAULTS = defaultsOf<ServerDefaults>(SERVER_OPTIONS);
+const DEFAULTS = defaultsOf<DefaultedServerOptions>(SERVER_OPTIONS);
 const RULES = rulesOf(SERVER_OPTIONS);
 
 /** The options of `createServer` once they are validated and have their defaults. */
-export type Settings = ServerDefaults &
-  Omit<ServerOptions, keyof ServerDefaults | 'modelRepository' | 'metrics' | 'logger'> & {
+export type Settings = DefaultedServerOptions &
+  Omit<ServerOptions, keyof DefaultedServerOptions | 'modelRepository' | 'metrics' | 'logger'> & {
     modelRepository: string[];
     metrics: Required<MetricsOptions>;
-    logger: SwitchedLogger;
+    logger: SwitchableLogger;
   };
 
 function fromUrl(url: URL): string {
@@ -421,6 +421,6 @@ export function resolveOptions(options: ServerOptions): Settings {
     models: models.includes('*') ? undefined : models,
     metrics: { ...METRICS_DEFAULTS, ...given(options.metrics) },
     // The host program's logger has levels of its own, so it gets every message.
-    logger: logger instanceof SwitchedLogger ? logger : new SwitchedLogger(logger, { ...LOG_DEFAULTS, verbose: 1 }),
+    logger: logger instanceof SwitchableLogger ? logger : new SwitchableLogger(logger, { ...LOG_DEFAULTS, verbose: 1 }),
   };
 }

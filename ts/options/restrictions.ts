@@ -2,9 +2,9 @@
 
 import { createHash, timingSafeEqual } from 'node:crypto';
 import type { IncomingHttpHeaders } from 'node:http';
-import { fields, listOf, oneOf, type Rule, STRING } from '../base/rules.js';
-import { convert, form, type ValueType } from './arguments.js';
-import { type OptionKind, repeated } from './syntax.js';
+import { fields, listOf, oneOf, STRING, type ValidationRule } from '../base/rules.js';
+import { convert, type FlagValueType, form } from './arguments.js';
+import { type RuleAndFlagSyntax, repeated } from './syntax.js';
 
 export const API_GROUPS = [
   'health',
@@ -35,9 +35,9 @@ const RESTRICTION = {
   apis: listOf(`some of ${API_GROUPS.join(', ')}`, oneOf(...API_GROUPS)),
   header: ["a header's name", (value) => typeof value === 'string' && /^[\w.-]+$/.test(value)],
   value: STRING,
-} satisfies Record<keyof Restriction, Rule>;
+} satisfies Record<keyof Restriction, ValidationRule>;
 
-const WRITTEN_RESTRICTION: ValueType<Restriction> = {
+const WRITTEN_RESTRICTION: FlagValueType<Restriction> = {
   ...convert(form('APIS:HEADER=VALUE', /^([^:]+):([^=]+)=(.*)$/), ([list = '', header = '', value = '']) => {
     const apis = list.split(',') as ApiGroup[];
     return apis.every((api) => API_GROUPS.includes(api)) ? { apis, header, value } : undefined;
@@ -46,7 +46,7 @@ const WRITTEN_RESTRICTION: ValueType<Restriction> = {
   isSecret: true,
 };
 
-export const RESTRICTIONS_OPTION: OptionKind<readonly Restriction[]> = {
+export const RESTRICTIONS_OPTION: RuleAndFlagSyntax<readonly Restriction[]> = {
   rule: listOf('a list', fields('a restriction', RESTRICTION, Object.keys(RESTRICTION))),
   syntax: repeated(WRITTEN_RESTRICTION),
 };

@@ -1,7 +1,7 @@
 /** Option tables. One entry gives an option its validation, default, flag, environment variable and line of `--help`. */
 
-import { fields, type Rule } from '../base/rules.js';
-import type { ValueType } from './arguments.js';
+import { fields, type ValidationRule } from '../base/rules.js';
+import type { FlagValueType } from './arguments.js';
 
 /** A heading of `nereid --help`. */
 export type HelpSection =
@@ -26,7 +26,7 @@ export interface FlagContext {
 
 /** How a flag's value is written, and how it changes an option of type `T`. `syntax.ts` has the common ones. */
 export interface FlagSyntax<T> {
-  type: ValueType<unknown>;
+  type: FlagValueType<unknown>;
   /** Returns the option's new value. `previous` is what earlier flags set, and `value` is what `type` parsed. */
   update(previous: T | undefined, value: unknown, context: FlagContext): T | undefined;
 }
@@ -34,7 +34,7 @@ export interface FlagSyntax<T> {
 /** What every entry of an option table has. */
 interface OptionBase<T> {
   /** Validates the value that a library caller passes. */
-  rule: Rule;
+  rule: ValidationRule;
   /** The value when none is given. `--help` shows it if it is a number, string or boolean. */
   default?: T;
   /** For an option that is an object of further options, the table of those. Set it with `nested`. */
@@ -70,33 +70,36 @@ interface OptionWithoutFlag<T> extends OptionBase<T> {
 }
 
 /** One entry of an option table, for an option of type `T`. */
-export type Option<T> = OptionWithFlag<T> | OptionWithoutFlag<T>;
+export type OptionEntry<T> = OptionWithFlag<T> | OptionWithoutFlag<T>;
 
 /** An entry for each member of the interface `Options`. With `satisfies`, a missing, extra or mistyped one fails to compile. */
-export type OptionTable<Options> = { [Key in keyof Options]-?: Option<NonNullable<Options[Key]>> };
+export type OptionTable<Options> = { [Key in keyof Options]-?: OptionEntry<NonNullable<Options[Key]>> };
 
 /** The option table of any interface. */
-export type AnyOptionTable = Readonly<Record<string, Option<unknown>>>;
+export type AnyOptionTable = Readonly<Record<string, OptionEntry<unknown>>>;
 
 /** The members of `Options` whose entries in `Table` have a default, none of them optional. */
-export type Defaults<Options, Table> = {
+export type DefaultedOptions<Options, Table> = {
   [Key in keyof Options & keyof Table as Table[Key] extends { default: unknown } ? Key : never]: NonNullable<
     Options[Key]
   >;
 };
 
 /** The table's validation rules, by option. */
-export function rulesOf<Table extends AnyOptionTable>(table: Table): Record<keyof Table, Rule> {
-  return Object.fromEntries(Object.entries(table).map(([key, { rule }]) => [key, rule])) as Record<keyof Table, Rule>;
+export function rulesOf<Table extends AnyOptionTable>(table: Table): Record<keyof Table, ValidationRule> {
+  return Object.fromEntries(Object.entries(table).map(([key, { rule }]) => [key, rule])) as Record<
+    keyof Table,
+    ValidationRule
+  >;
 }
 
-/** The table's defaults, by option. The caller names their type, as `Defaults<Options, typeof table>`. */
+/** The table's defaults, by option. The caller names their type, as `DefaultedOptions<Options, typeof table>`. */
 export function defaultsOf<Result>(table: Record<keyof Result, { default: unknown }> & AnyOptionTable): Result {
-  const entries = Object.entries<Option<unknown>>(table).filter(([, option]) => 'default' in option);
+  const entries = Object.entries<OptionEntry<unknown>>(table).filter(([, option]) => 'default' in option);
   return Object.fromEntries(entries.map(([key, option]) => [key, option.default])) as Result;
 }
 
 /** Begins the entry of an option that is an object of the options in `table`. Errors call that object `what`. */
-export function nested(what: string, table: AnyOptionTable): { rule: Rule; table: AnyOptionTable } {
+export function nested(what: string, table: AnyOptionTable): { rule: ValidationRule; table: AnyOptionTable } {
   return { rule: fields(what, rulesOf(table)), table };
 }

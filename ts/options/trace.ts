@@ -1,9 +1,9 @@
 import { integer, listOf, oneOf, recordOf, STRING } from '../base/rules.js';
-import { choice, convert, count, text, type ValueType } from './arguments.js';
+import { choice, convert, count, type FlagValueType, text } from './arguments.js';
 import {
-  type ConfigKeys,
   choiceOption,
   configKeysOf,
+  type FlagSyntaxByKey,
   integerOption,
   keyAndValue,
   merging,
@@ -39,7 +39,7 @@ export interface TraceOptions {
 
 type Level = (typeof TRACE_LEVELS)[number];
 
-const TRACE_COUNT: ValueType<number> = {
+const TRACE_COUNT: FlagValueType<number> = {
   placeholder: 'N',
   wanted: 'a whole number, or -1',
   parse: (value) => (value === '-1' ? -1 : count('').parse(value)),
@@ -94,7 +94,7 @@ function withoutEffect(key: string) {
 }
 
 /** The keys of `--trace-config`. */
-export const TRACE_CONFIG_KEYS: ConfigKeys<TraceOptions> = {
+export const TRACE_CONFIG_KEYS: FlagSyntaxByKey<TraceOptions> = {
   ...configKeysOf<TraceOptions>(TRACE_OPTIONS),
   'opentelemetry,bsp_max_queue_size': withoutEffect('bsp_max_queue_size'),
   'opentelemetry,bsp_max_export_batch_size': withoutEffect('bsp_max_export_batch_size'),

@@ -2,7 +2,7 @@
 
 import { parseBoolean } from '../base/boolean.js';
 import { invalid } from '../base/errors.js';
-import { convert, count, form, type ValueType } from './arguments.js';
+import { convert, count, type FlagValueType, form } from './arguments.js';
 import { applyConfigKey, merging, single } from './syntax.js';
 
 type BackendConfig = Readonly<Record<string, Readonly<Record<string, string>>>>;
@@ -25,7 +25,7 @@ export const CACHE_CONFIG = merging<number, string[]>(
   },
 );
 
-export const RATE_LIMIT_MODE: ValueType<boolean> = {
+export const RATE_LIMIT_MODE: FlagValueType<boolean> = {
   placeholder: 'off|execution_count',
   wanted: 'off or execution_count',
   parse: (value) => (value.toLowerCase() === 'execution_count' ? true : parseBoolean(value)),
@@ -40,7 +40,7 @@ export const RATE_LIMIT_RESOURCE = convert(
   }),
 );
 
-export const COMPUTE_CAPABILITY: ValueType<number> = {
+export const COMPUTE_CAPABILITY: FlagValueType<number> = {
   placeholder: 'X.Y',
   wanted: 'a number such as 7.5',
   parse: (value) => (/^\d+(\.\d+)?$/.test(value) ? Number(value) : undefined),

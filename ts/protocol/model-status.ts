@@ -5,14 +5,14 @@ import type { LoadError } from '../base/errors.js';
 import type { ModelState } from './types.js';
 
 /** The device that a model instance runs on. `model` means that the model's file chooses its devices. */
-export type InstancePlace = { kind: 'cpu' | 'model' } | { kind: 'gpu'; gpu: number };
+export type InstanceDevice = { kind: 'cpu' | 'model' } | { kind: 'gpu'; gpu: number };
 
 /** A model's state, with its versions, its instances and the diagnostics of its load. */
 export interface ModelStatus {
   name: string;
   versions: string[];
   state: ModelState;
-  instances: InstancePlace[];
+  instances: InstanceDevice[];
   diagnostics: readonly Diagnostic[];
 }
 

@@ -9,10 +9,10 @@ import {
   integer,
   isRecord,
   NUMBER,
-  type Rule,
   recordOf,
   STRING,
   show,
+  type ValidationRule,
 } from '../base/rules.js';
 import { TYPES_OF_ARRAY } from './arrays.js';
 import type { CallOptions, InferRequest, InputTensor, LoadOptions, OutputOptions } from './types.js';
@@ -48,14 +48,17 @@ export type CheckedOutput = Required<OutputOptions> & { name: string };
 
 const [, isSize] = integer(0);
 
-const SEQUENCE_ID: Rule = [
+const SEQUENCE_ID: ValidationRule = [
   'a string, or an integer of 1 or more',
   (id) => (typeof id === 'bigint' ? id > 0n : typeof id === 'string' ? id !== '' : integer(1)[1](id)),
 ];
 
-const PARAMETER: Rule = ['', (value) => ['string', 'boolean'].includes(typeof value) || Number.isFinite(value)];
+const PARAMETER: ValidationRule = [
+  '',
+  (value) => ['string', 'boolean'].includes(typeof value) || Number.isFinite(value),
+];
 
-const REQUEST_RULES: Record<keyof InferRequest, Rule> = {
+const REQUEST_RULES: Record<keyof InferRequest, ValidationRule> = {
   inputs: ['tensors by name', isRecord],
   outputs: [
     'a list of names, or options by name',
@@ -69,20 +72,23 @@ const REQUEST_RULES: Record<keyof InferRequest, Rule> = {
   parameters: recordOf('strings, numbers and booleans by name', /./, PARAMETER),
 };
 
-const INPUT_RULES: Record<keyof InputTensor, Rule> = {
+const INPUT_RULES: Record<keyof InputTensor, ValidationRule> = {
   data: ['a typed array or an array', (value) => Array.isArray(value) || ArrayBuffer.isView(value)],
   shape: ['a list of sizes', (value) => Array.isArray(value) && value.every(isSize)],
   datatype: STRING,
 };
 
-const OUTPUT_RULES: Record<keyof OutputOptions, Rule> = { classification: integer(0, 2 ** 32 - 1), binary: BOOLEAN };
+const OUTPUT_RULES: Record<keyof OutputOptions, ValidationRule> = {
+  classification: integer(0, 2 ** 32 - 1),
+  binary: BOOLEAN,
+};
 
-const CALL_RULES: Record<keyof CallOptions, Rule> = {
+const CALL_RULES: Record<keyof CallOptions, ValidationRule> = {
   signal: ['an AbortSignal', (value) => value instanceof AbortSignal],
   traceparent: STRING,
 };
 
-const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
+const LOAD_RULES: Record<keyof LoadOptions, ValidationRule> = {
   config: ['an object, or its JSON', (value) => isRecord(value) || typeof value === 'string'],
   files: ['bytes by path', (value) => isRecord(value) && Object.values(value).every(isBytes)],
 };

@@ -76,10 +76,10 @@ export async function findRepositoriesBelow(folder: string): Promise<string[]> {
   return found;
 }
 
-export type NameTest = (name: string) => boolean;
+export type FileNamePredicate = (name: string) => boolean;
 
 /** The paths whose names pass the best test that any of them passes. `tests` is ordered from best to worst. */
-export function bestMatches(paths: string[], tests: NameTest[]): string[] {
+export function bestMatches(paths: string[], tests: FileNamePredicate[]): string[] {
   return tests.map((test) => paths.filter((path) => test(basename(path)))).find(({ length }) => length > 0) ?? [];
 }
 
@@ -87,7 +87,7 @@ export function bestMatches(paths: string[], tests: NameTest[]): string[] {
  * Finds misplaced or misnamed candidates for a file that `folder` lacks: in it, below it, or above it if it is a
  * version.
  */
-export async function findStrays(folder: string, tests: NameTest[]): Promise<string[]> {
+export async function findStrays(folder: string, tests: FileNamePredicate[]): Promise<string[]> {
   const paths: string[] = [];
   for await (const path of descend(folder, 3)) paths.push(path);
   if (isVersion(basename(folder)))
@@ -96,7 +96,7 @@ export async function findStrays(folder: string, tests: NameTest[]): Promise<str
 }
 
 /** Tests for likely wrong spellings of the file name `wanted`, likeliest first. */
-export function misspellingTests(wanted: string): NameTest[] {
+export function misspellingTests(wanted: string): FileNamePredicate[] {
   const plain = (name: string) => name.normalize().toLowerCase().trim();
   // Names that differ in their digits, such as shards, are different files and not typos.
   const digits = (name: string) => name.replaceAll(/\D/g, '');
@@ -108,7 +108,7 @@ export function misspellingTests(wanted: string): NameTest[] {
 }
 
 /** Tests for the names of model files, best first. */
-export const MODEL_NAME_TESTS: NameTest[] = [(name) => DEFAULT_FILES.includes(name), isModelFile];
+export const MODEL_NAME_TESTS: FileNamePredicate[] = [(name) => DEFAULT_FILES.includes(name), isModelFile];
 
 /**
  * The fix for a misplaced file: a command to run, or a choice if there are several candidates. The target must not

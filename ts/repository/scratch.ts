@@ -9,7 +9,7 @@ import { lstat, mkdir, mkdtemp, rm, stat } from 'node:fs/promises';
 import { hostname, tmpdir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { messageOf, NereidError } from '../base/errors.js';
-import type { Place } from '../base/files.js';
+import type { ScratchLocation } from '../base/files.js';
 import { list } from '../base/files.js';
 import { explainFullDisk, lackOfRoom } from '../base/full-disk.js';
 import type { FileLock } from '../native/addon.js';
@@ -28,7 +28,7 @@ const STICKY = 0o1000;
 const ABANDONED_AFTER_MS = 24 * 60 * 60 * 1000;
 
 /** The system's temporary folder, as the parent for scratch folders. */
-export function temporaryPlace(): Place {
+export function temporaryPlace(): ScratchLocation {
   return { parent: tmpdir(), elsewhere: 'set TMPDIR to another folder' };
 }
 
@@ -36,17 +36,17 @@ export function temporaryPlace(): Place {
 const inUse = new Map<string, FileLock | undefined>();
 
 /** A temporary folder, which is locked while it is in use. */
-export class Scratch {
+export class ScratchFolder {
   readonly path: string;
-  readonly #place: Place;
+  readonly #place: ScratchLocation;
 
-  private constructor(path: string, place: Place) {
+  private constructor(path: string, place: ScratchLocation) {
     this.path = path;
     this.#place = place;
   }
 
   /** Makes a scratch folder, which lasts until `remove` is called or the process ends. */
-  static async create(place: Place): Promise<Scratch> {
+  static async create(place: ScratchLocation): Promise<ScratchFolder> {
     const path = await makeFolder(resolve(place.parent)).catch((error) => {
       if (lackOfRoom(error)) throw explainFullDisk(error, place.parent, place.elsewhere);
       const problem = `cannot write to ${place.parent}: ${messageOf(error)}`;
@@ -54,11 +54,11 @@ export class Scratch {
     });
     const lock = lockFolder(path);
     // Another process locked the new folder first, and is removing it as abandoned.
-    if (lock === 'held') return Scratch.create(place);
+    if (lock === 'held') return ScratchFolder.create(place);
     // The cleanup must run before the addon's own exit listener, which may end the process.
     if (inUse.size === 0) process.prependListener('exit', removeAllNow);
     inUse.set(path, lock);
-    return new Scratch(path, place);
+    return new ScratchFolder(path, place);
   }
 
   /**
@@ -85,8 +85,8 @@ export class Scratch {
   }
 }
 
-export async function withScratch<T>(place: Place, use: (scratch: Scratch) => Promise<T>): Promise<T> {
-  const scratch = await Scratch.create(place);
+export async function withScratch<T>(place: ScratchLocation, use: (scratch: ScratchFolder) => Promise<T>): Promise<T> {
+  const scratch = await ScratchFolder.create(place);
   try {
     return await use(scratch);
   } catch (error) {

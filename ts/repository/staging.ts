@@ -10,7 +10,7 @@ import { withScratch } from './scratch.js';
 import { isUrl } from './storage/url.js';
 
 /** A staging area, from which finished models are moved into the repository. */
-export interface Staging {
+export interface StagingArea {
   /** The folder to write the new models to, laid out as a repository. */
   models: string;
   /** Moves the models in, in order, having moved `replaced` out. If a move fails, all are undone. */
@@ -21,7 +21,7 @@ export interface Staging {
  * Runs `use` with a staging area. Afterwards it removes what was not published, and the repository if that is new and
  * empty.
  */
-export async function withStaging<T>(path: string, use: (staging: Staging) => Promise<T>): Promise<T> {
+export async function withStaging<T>(path: string, use: (staging: StagingArea) => Promise<T>): Promise<T> {
   if (isUrl(path)) throw invalid(`Nereid writes to no bucket; add the model to a local folder, and upload that`);
   const repository = resolve(path);
   const absent: string[] = [];
@@ -29,7 +29,7 @@ export async function withStaging<T>(path: string, use: (staging: Staging) => Pr
   try {
     return await withScratch({ parent: repository, elsewhere: 'pass another --model-repository' }, (scratch) => {
       const models = join(scratch.path, 'new');
-      const publish: Staging['publish'] = (names, replaced) =>
+      const publish: StagingArea['publish'] = (names, replaced) =>
         moveAll([
           ...replaced.map((name): Move => [join(repository, name), join(scratch.path, `old-${name}`)]),
           ...names.map((name): Move => [join(models, name), join(repository, name)]),

@@ -63,14 +63,14 @@ export async function findVersions(
 }
 
 /** The command that would turn each misnamed folder into a version, by the folder's name. */
-type Renames = Map<string, { command: string; keepsNumber: boolean }>;
+type SuggestedRenames = Map<string, { command: string; keepsNumber: boolean }>;
 
 /**
  * Suggests a version for each misnamed folder: the number in its name if that is free, or else the next free number.
  */
-function suggestRenames(path: string, folders: string[], names: string[]): Renames {
+function suggestRenames(path: string, folders: string[], names: string[]): SuggestedRenames {
   const taken = new Set(names.filter(isVersion).map(Number));
-  const renames: Renames = new Map();
+  const renames: SuggestedRenames = new Map();
   for (const name of folders.toSorted((a, b) => Number(!intendedVersion(a)) - Number(!intendedVersion(b)))) {
     const own = intendedVersion(name);
     const version = own && !taken.has(own) ? own : Math.max(0, ...taken) + 1;
@@ -85,7 +85,7 @@ async function explainNoVersion(
   path: string,
   names: string[],
   fileName: string | undefined,
-  renames: Renames,
+  renames: SuggestedRenames,
 ): Promise<NoVersionReason> {
   const certain = (cause: string, fix: string) => ({ cause, fix, isCertain: true });
   if (await isRepository(path)) return certain('this folder holds models of its own', `pass ${repositoryFlag(path)}`);

@@ -1,5 +1,5 @@
 import type { EventEmitter } from 'node:events';
-import { createContext, type LoadContext, logPools } from '../backends/context.js';
+import { createContext, logPools, type SharedLoadContext } from '../backends/context.js';
 import { describe } from '../backends/javascript/describe.js';
 import { NereidError } from '../base/errors.js';
 import type { Logger } from '../base/logger.js';
@@ -16,7 +16,7 @@ import type { AnyModels, IndexEntry, LoadOptions, ModelsTypes, UnloadOptions } f
 import { Repositories } from '../repository/storage/repositories.js';
 import { packSettings } from '../service/shared-settings.js';
 import { Frontend } from './frontend.js';
-import { Owner } from './owner.js';
+import { EngineOwner } from './owner.js';
 import type { AttachedServer, Server } from './types.js';
 
 /**
@@ -34,7 +34,7 @@ export interface StartHooks {
   /** Called before any model loads, while the server is live but not yet ready. */
   beforeLoading?: ((server: Server) => Promise<unknown>) | undefined;
   /** Called with the model manager before the first load. */
-  onManager?: (manager: ModelManager, context: LoadContext) => void;
+  onManager?: (manager: ModelManager, context: SharedLoadContext) => void;
 }
 
 export async function startServer(
@@ -48,7 +48,7 @@ export async function startServer(
   try {
     const [folders, context] = await Promise.all([listModels(settings), createContext(engine, settings)]);
     logPools(context);
-    const owner = new Owner(context);
+    const owner = new EngineOwner(context);
     server = new OwningServer(engine, owner, settings.logger);
     onManager?.(owner.manager, context);
     await beforeLoading?.(server as unknown as Server);
@@ -102,7 +102,7 @@ class OwningServer extends Frontend implements Omit<Server, 'register'> {
   readonly off = this.#subscriber('off');
   readonly #manager: ModelManager;
 
-  constructor(engine: Engine, owner: Owner, logger: Logger) {
+  constructor(engine: Engine, owner: EngineOwner, logger: Logger) {
     super(engine, owner, logger);
     this.engineId = engine.lifecycle.engineInfo().id;
     this.#manager = owner.manager;

@@ -12,8 +12,8 @@ import type { ListenOptions } from '../options/listen.js';
 import type { ModelMetadata, Version } from '../protocol/types.js';
 import { AccessPolicy } from '../service/policy.js';
 import { Service } from '../service/service.js';
-import { type Endpoint, type Listening, openPorts, resolvePorts } from './listen.js';
-import type { Owner } from './owner.js';
+import { type Drainable, type Listening, openPorts, resolvePorts } from './listen.js';
+import type { EngineOwner } from './owner.js';
 import type { AttachedServer, CloseOptions } from './types.js';
 
 export const DEFAULT_CLOSE_TIMEOUT_MS = 30_000;
@@ -32,14 +32,14 @@ export class Frontend extends LocalInference implements AttachedServer {
   readonly upgrade: AttachedServer['upgrade'];
   readonly #engine: Engine;
   readonly #service: Service;
-  readonly #owner: Owner | undefined;
+  readonly #owner: EngineOwner | undefined;
   readonly #logger: Logger;
   readonly #sockets: WebSocketApi;
-  readonly #endpoints = new Set<Endpoint>();
+  readonly #endpoints = new Set<Drainable>();
   #closed: Promise<void> | undefined;
 
   /** `owner` is given on the thread that created the engine, where closing this front end closes the engine. */
-  constructor(engine: Engine, owner?: Owner, logger: Logger = SILENT) {
+  constructor(engine: Engine, owner?: EngineOwner, logger: Logger = SILENT) {
     super(engine);
     this.#engine = engine;
     this.#service = new Service(engine);

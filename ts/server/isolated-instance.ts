@@ -1,11 +1,11 @@
 /** The process of one instance of an isolated model. It opens the model as the server would have, and serves it. */
 
 import { join } from 'node:path';
-import type { Opened } from '../backends/backend.js';
+import type { OpenedModel } from '../backends/backend.js';
 import { backendContext } from '../backends/configure.js';
-import type { LoadContext } from '../backends/context.js';
+import type { SharedLoadContext } from '../backends/context.js';
 import { RuntimeLoader } from '../backends/discovery/loader.js';
-import { type OpenSpec, pack, unpack, type WorkerProblem } from '../backends/isolation/messages.js';
+import { pack, unpack, type WorkerOpenFailure, type WorkerOpenRequest } from '../backends/isolation/messages.js';
 import { openOrReport } from '../backends/open.js';
 import { findBackend } from '../backends/registry.js';
 import { accelerated } from '../backends/tensorrt/backend.js';
@@ -23,7 +23,7 @@ for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => {});
 
 const link = connectToServer();
 const { text, instance } = link.order();
-const order = unpack<OpenSpec>(text);
+const order = unpack<WorkerOpenRequest>(text);
 const { config, folder, version, source, files } = order.request;
 process.chdir(order.directory);
 
@@ -51,7 +51,7 @@ async function serve(engine: Engine): Promise<void> {
   const opened = await open({ engine, settings, gpus, runtimes, quarantined: new Set() }, report);
   const { diagnostics, errors } = report;
   if (!opened || report.failed) {
-    const problem: WorkerProblem = { message: errors.map(({ message }) => message).join('; '), diagnostics };
+    const problem: WorkerOpenFailure = { message: errors.map(({ message }) => message).join('; '), diagnostics };
     return link.refuse(JSON.stringify(problem));
   }
   const { model, builtFrom, config: completed = config } = opened;
@@ -71,7 +71,7 @@ async function serve(engine: Engine): Promise<void> {
   await engine.runtimes.serveServer(link, model, description);
 }
 
-async function open(context: LoadContext, report: Report): Promise<Opened | undefined> {
+async function open(context: SharedLoadContext, report: Report): Promise<OpenedModel | undefined> {
   const backend = order.isAccelerated ? accelerated : findBackend(order.written, report);
   if (!backend) return undefined;
   const loaded = backend.runtime && (await context.runtimes.load(backend.runtime));

@@ -2,7 +2,7 @@
 
 import { GrpcListener } from '../api/grpc/listener.js';
 import { forbidden, isHealthCheck } from '../api/http/api.js';
-import type { Handler } from '../api/http/messages.js';
+import type { RequestHandler } from '../api/http/messages.js';
 import { HttpError, sendError } from '../api/http/reply.js';
 import { Connections } from '../api/http/transport/connections.js';
 import { type ApiContext, apiHandlers } from '../api/http/transport/handlers.js';
@@ -20,7 +20,7 @@ import type { Service } from '../service/service.js';
 export type Listening = Omit<ListenOptions, 'grpc' | 'httpThreadCount' | 'httpTls'>;
 
 /** Something that holds client connections, which the server shuts down in stages when it closes. */
-export interface Endpoint {
+export interface Drainable {
   /** Ends each connection with its next answer, so that its caller comes back through the load balancer. */
   stopKeepingAlive?(): void;
   /** Stops accepting, and resolves when every connection has had its answers and closed. */
@@ -58,7 +58,7 @@ export async function openPorts(
   ports: readonly PortRequest[],
   options: ListenOptions,
   context: ApiContext,
-  endpoints: Set<Endpoint>,
+  endpoints: Set<Drainable>,
 ): Promise<Listening> {
   const { service } = context;
   const create = {
@@ -66,7 +66,7 @@ export async function openPorts(
     grpc: () => new GrpcListener(service, options.grpc),
     metrics: (address: BindAddress) => metricsListener(service, address),
   };
-  const opened: Endpoint[] = [];
+  const opened: Drainable[] = [];
   const opening = ports.map(async ({ kind, port, address }) => {
     const listener = create[kind](address);
     opened.push(listener);
@@ -101,13 +101,13 @@ function metricsListener(service: Service, address: BindAddress): Listener {
   return new Listener(new Connections({ http }, settings), overflowConnections(service, http), settings.maxConnections);
 }
 
-function overflowConnections(service: Service, http: Handler, tls?: TlsOptions): Connections {
+function overflowConnections(service: Service, http: RequestHandler, tls?: TlsOptions): Connections {
   const shortTimeouts = { ...service.settings, tls, headerTimeoutSecs: 1, bodyTimeoutSecs: 1 };
   return new Connections({ http: overflowHandler(service, http) }, shortTimeouts);
 }
 
 /** Answers 503 on a connection past the limit, but serves health checks, so that a busy server does not look dead. */
-function overflowHandler({ engine, settings }: Service, http: Handler): Handler {
+function overflowHandler({ engine, settings }: Service, http: RequestHandler): RequestHandler {
   return (request, response) => {
     if (isHealthCheck(request)) return http(request, response);
     const problem = `this port has its limit of ${settings.maxConnections} connections`;
@@ -116,7 +116,7 @@ function overflowHandler({ engine, settings }: Service, http: Handler): Handler 
   };
 }
 
-function metricsHandler(service: Service, policy: AccessPolicy): Handler {
+function metricsHandler(service: Service, policy: AccessPolicy): RequestHandler {
   return async ({ url = '', method, headers }, response) => {
     try {
       const foreign = policy.checkHost(headers);

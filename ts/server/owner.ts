@@ -1,7 +1,7 @@
 /** The owner is the thread that created an engine. It keeps the models, settings and metrics for every front end. */
 
 import { answerGrpc } from '../api/grpc/methods.js';
-import type { LoadContext } from '../backends/context.js';
+import type { SharedLoadContext } from '../backends/context.js';
 import { invalid, NereidError } from '../base/errors.js';
 import { isRecord, show } from '../base/rules.js';
 import { ModelManager } from '../models/control/manager.js';
@@ -12,21 +12,21 @@ import type { OwnerCall } from '../native/addon.js';
 import { toFailure } from '../native/errors.js';
 import { releaseBuffer } from '../native/reply-reader.js';
 import { changeLogSettings } from '../service/log-settings.js';
-import type { OwnerCalls } from '../service/owner-calls.js';
+import type { OwnerThreadCalls } from '../service/owner-calls.js';
 import { Service } from '../service/service.js';
 import { Metrics } from '../telemetry/metrics/metrics.js';
-import { Tracing } from '../telemetry/tracing/tracing.js';
+import { TraceManager } from '../telemetry/tracing/tracing.js';
 
-export class Owner {
+export class EngineOwner {
   readonly manager: ModelManager;
-  readonly #context: LoadContext;
+  readonly #context: SharedLoadContext;
   readonly #service: Service;
-  readonly #tracing: Tracing;
+  readonly #tracing: TraceManager;
   readonly #metrics: Metrics;
   #poller: Poller | undefined;
   #isInterrupted = false;
 
-  readonly calls: OwnerCalls = {
+  readonly calls: OwnerThreadCalls = {
     demand: (model: string) => this.manager.demand(model),
     replaceHung: (model: string) => this.manager.quarantine(model),
     isLoadable: (model: string, version: string) => this.manager.isLoadable(model, version || undefined),
@@ -58,12 +58,12 @@ export class Owner {
     metrics: () => this.#metrics.read(),
   };
 
-  constructor(context: LoadContext) {
+  constructor(context: SharedLoadContext) {
     const { engine, settings } = context;
     this.#context = context;
     this.#service = new Service(engine, this.calls);
     this.manager = new ModelManager(context);
-    this.#tracing = new Tracing(engine, settings.trace, settings.logger);
+    this.#tracing = new TraceManager(engine, settings.trace, settings.logger);
     this.#metrics = new Metrics(context, this.manager);
     engine.setHooks({ answer: (call) => this.#answer(call), record: (trace) => this.#tracing.record(trace) });
   }
@@ -100,7 +100,7 @@ export class Owner {
     const attachments = call.takeAttachments();
     try {
       const values = JSON.parse(call.takeArguments());
-      const handler = this.calls[method as keyof OwnerCalls] as ((...values: unknown[]) => unknown) | undefined;
+      const handler = this.calls[method as keyof OwnerThreadCalls] as ((...values: unknown[]) => unknown) | undefined;
       const json = handler
         ? JSON.stringify((await handler(...values)) ?? null)
         : await answerGrpc(this.#service, method, { ...values, ...(attachments.length > 0 && { attachments }) });

@@ -2,9 +2,9 @@
 
 import { NereidError } from '../base/errors.js';
 import { LOG_FORMATS, type LogSettings } from '../base/logger.js';
-import { BOOLEAN, checkOptions, integer, oneOf, type Rule } from '../base/rules.js';
+import { BOOLEAN, checkOptions, integer, oneOf, type ValidationRule } from '../base/rules.js';
 
-const KEYS: Record<string, [keyof LogSettings, Rule]> = {
+const KEYS: Record<string, [keyof LogSettings, ValidationRule]> = {
   log_file: ['file', ['', () => true]],
   log_info: ['info', BOOLEAN],
   log_warning: ['warning', BOOLEAN],

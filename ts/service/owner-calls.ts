@@ -4,7 +4,7 @@ import type { IndexEntry } from '../protocol/types.js';
  * What front ends ask of the thread that created the engine, which keeps the models, settings and metrics. Arguments
  * and results cross threads as JSON, so an absent model or version is an empty string.
  */
-export interface OwnerCalls {
+export interface OwnerThreadCalls {
   /** Loads a model that a request needs, in lazy mode. */
   demand(model: string): Promise<void>;
   /** Loads a model again in worker processes, since an instance hung in this one. */

@@ -14,7 +14,7 @@ const REMOTE_CONTROL = {
   trace: 'changing the trace settings',
 } satisfies Partial<Record<ApiGroup, string>>;
 
-export type RemoteControlApi = keyof typeof REMOTE_CONTROL;
+export type RemoteControlApiName = keyof typeof REMOTE_CONTROL;
 
 /** The access checks of one port or mounted handler. Each returns why a request is refused, or undefined to allow it. */
 export class AccessPolicy {
@@ -77,7 +77,7 @@ export class AccessPolicy {
   }
 
   /** Refuses remote control unless it is allowed. One of the protocol's `restrictions` on `api` counts as a control key. */
-  checkRemoteControl(api: RemoteControlApi, restrictions: readonly Restriction[]): string | undefined {
+  checkRemoteControl(api: RemoteControlApiName, restrictions: readonly Restriction[]): string | undefined {
     if (this.#allowsRemoteControl || restrictions.some(({ apis }) => apis.includes(api))) return undefined;
     const fix = 'start it with --control-key-file or --allow-remote-control=true (apiKeys.control, allowRemoteControl)';
     return `${REMOTE_CONTROL[api]} is off, since other machines may reach this server; ${fix}`;

@@ -4,10 +4,10 @@ import { invalid, NereidError } from '../base/errors.js';
 import { MANIFEST } from '../base/package.js';
 import { describeModel } from '../models/plan/description.js';
 import type { Engine } from '../native/engine.js';
-import { Keys } from '../options/keys.js';
+import { ApiKeyChecker } from '../options/keys.js';
 import type { ModelMetadata } from '../protocol/types.js';
-import type { OwnerCalls } from './owner-calls.js';
-import { SharedMemory } from './shared-memory.js';
+import type { OwnerThreadCalls } from './owner-calls.js';
+import { SharedMemoryApi } from './shared-memory.js';
 import { type SharedSettings, unpackSettings } from './shared-settings.js';
 import { statisticsReply } from './statistics.js';
 
@@ -39,25 +39,25 @@ export interface Health {
 export class Service {
   readonly engine: Engine;
   readonly settings: SharedSettings;
-  readonly keys: Keys;
-  readonly sharedMemory: SharedMemory;
+  readonly keys: ApiKeyChecker;
+  readonly sharedMemory: SharedMemoryApi;
 
-  readonly #ownerCalls: OwnerCalls | undefined;
+  readonly #ownerCalls: OwnerThreadCalls | undefined;
 
   /** `ownerCalls` is given on the thread that created the engine. They are then called directly, without JSON. */
-  constructor(engine: Engine, ownerCalls?: OwnerCalls) {
+  constructor(engine: Engine, ownerCalls?: OwnerThreadCalls) {
     this.#ownerCalls = ownerCalls;
     this.engine = engine;
     this.settings = unpackSettings(engine);
-    this.keys = new Keys(this.settings.keyDigests);
-    this.sharedMemory = new SharedMemory(engine, this.settings.allowClientShm);
+    this.keys = new ApiKeyChecker(this.settings.keyDigests);
+    this.sharedMemory = new SharedMemoryApi(engine, this.settings.allowClientShm);
   }
 
   /** Makes a call on the thread that created the engine, which keeps the models, settings and metrics. */
-  async askOwner<Name extends keyof OwnerCalls>(
+  async askOwner<Name extends keyof OwnerThreadCalls>(
     name: Name,
-    ...values: Parameters<OwnerCalls[Name]>
-  ): Promise<Awaited<ReturnType<OwnerCalls[Name]>>> {
+    ...values: Parameters<OwnerThreadCalls[Name]>
+  ): Promise<Awaited<ReturnType<OwnerThreadCalls[Name]>>> {
     if (this.#ownerCalls) return await (this.#ownerCalls[name] as (...all: unknown[]) => never)(...values);
     return JSON.parse(await this.engine.lifecycle.askOwner(name, JSON.stringify(values)));
   }

@@ -28,7 +28,7 @@ interface RegisterBody {
   byte_size: number;
 }
 
-export class SharedMemory {
+export class SharedMemoryApi {
   readonly #engine: Engine;
   readonly #isAllowed: boolean;
 

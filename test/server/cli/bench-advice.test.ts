@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { advise } from '../../../ts/tools/bench/advise.js';
 import { changesFor, printChanges } from '../../../ts/tools/bench/candidates.js';
-import type { Step } from '../../../ts/tools/bench/results.js';
+import type { LoadLevelResult } from '../../../ts/tools/bench/results.js';
 import type { ConfigJson } from '../../../ts/tools/bench/target.js';
 import { scale } from '../../support/onnx.js';
 import { model, serve } from '../../support/repository.js';
@@ -22,7 +22,13 @@ async function adviseOnSimulation(budgetMs: number, { luck = () => 1, largestBat
     const running = Math.min(loaded.instance_group[0].count, 2, level);
     const batch = Math.min(loaded.max_batch_size, level / running);
     const rowsPerSecond = (luck(loads) * 1000 * running * batch) / (10 + batch);
-    return { level, rowsPerSecond, failed: 0, unsent: 0, latencyMs: { p99: (1000 * level) / rowsPerSecond } } as Step;
+    return {
+      level,
+      rowsPerSecond,
+      failed: 0,
+      unsent: 0,
+      latencyMs: { p99: (1000 * level) / rowsPerSecond },
+    } as LoadLevelResult;
   };
   const reload = async (config: ConfigJson = CONFIG) => {
     if (config.max_batch_size > largestBatch) throw new Error('the engine takes at most 4');

@@ -50,9 +50,9 @@ export class GrpcListener {
         key: `triton-grpc-protocol-${header.toLowerCase()}`,
         value,
       })),
-      keyRules: [...keys.rules].map(([right, rule]) => ({
+      keyRules: [...keys.rules].map(([permission, rule]) => ({
         ...rule,
-        methods: methodsNeeding(right),
+        methods: methodsNeeding(permission),
       })),
       forbiddenFields: REMOTE_CONTROL_FIELDS.flatMap(({ api, method, field }) => {
         const refusal = policy.checkRemoteControl(api, settings.grpcRestrictedProtocol);

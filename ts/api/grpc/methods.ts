@@ -1,15 +1,15 @@
 /** The gRPC methods other than inference. Messages come and go as protobuf's JSON. */
 
 import { NereidError } from '../../base/errors.js';
-import { RIGHTS, type Right } from '../../options/keys.js';
+import { PERMISSIONS, type Permission } from '../../options/keys.js';
 import { API_GROUPS, type ApiGroup } from '../../options/restrictions.js';
-import type { RemoteControlApi } from '../../service/policy.js';
+import type { RemoteControlApiName } from '../../service/policy.js';
 import type { Service } from '../../service/service.js';
 import type { RegionKind } from '../../service/shared-memory.js';
-import { LEGACY_METHODS, type LegacyMessage } from '../trtis/methods.js';
+import { type AnyLegacyRequest, LEGACY_METHODS } from '../trtis/methods.js';
 
 /** The fields of every method's request, merged. A request has only its own, with defaults for those not sent. */
-interface AnyRequest extends LegacyMessage {
+interface AnyRequest extends AnyLegacyRequest {
   name: string;
   version: string;
   repository_name: string;
@@ -96,17 +96,17 @@ export function methodsOf(api: ApiGroup): string[] {
   return [...Object.keys(GROUPS[api]), ...legacy];
 }
 
-/** The methods in the `model-repository` group that only list models, and so need only the right to read. */
+/** The methods in the `model-repository` group that only list models, and so need only `read` permission. */
 const LISTINGS = ['RepositoryIndex', 'Repository'];
 
-export function methodsNeeding(right: Right): string[] {
+export function methodsNeeding(permission: Permission): string[] {
   return API_GROUPS.flatMap((api) =>
-    methodsOf(api).filter((method) => (LISTINGS.includes(method) ? 'read' : RIGHTS[api]) === right),
+    methodsOf(api).filter((method) => (LISTINGS.includes(method) ? 'read' : PERMISSIONS[api]) === permission),
   );
 }
 
 /** The request fields that make a call count as remote control when they are set. */
-export const REMOTE_CONTROL_FIELDS: { api: RemoteControlApi; method: string; field: keyof AnyRequest }[] = [
+export const REMOTE_CONTROL_FIELDS: { api: RemoteControlApiName; method: string; field: keyof AnyRequest }[] = [
   { api: 'model-repository', method: 'RepositoryModelLoad', field: 'parameters' },
   { api: 'trace', method: 'TraceSetting', field: 'settings' },
   { api: 'logging', method: 'LogSettings', field: 'settings' },

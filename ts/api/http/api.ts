@@ -2,9 +2,9 @@
 
 import { invalid, NereidError } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
-import { RIGHTS, type Right } from '../../options/keys.js';
+import { PERMISSIONS, type Permission } from '../../options/keys.js';
 import { type ApiGroup, checkRestrictions } from '../../options/restrictions.js';
-import type { AccessPolicy, RemoteControlApi } from '../../service/policy.js';
+import type { AccessPolicy, RemoteControlApiName } from '../../service/policy.js';
 import type { Service } from '../../service/service.js';
 import { LegacyFraming } from '../trtis/framing.js';
 import { LEGACY_ROOT, LEGACY_ROUTES, type LegacyRoute } from '../trtis/routes.js';
@@ -31,7 +31,7 @@ function apisOf(route: Route | LegacyRoute): readonly ApiGroup[] {
 }
 
 function isControl(route: Route | LegacyRoute): boolean {
-  return apisOf(route).some((api) => (route.right ?? RIGHTS[api]) === 'control');
+  return apisOf(route).some((api) => (route.permission ?? PERMISSIONS[api]) === 'control');
 }
 
 /** Compiles the paths of the routes that `keep` accepts, and adds the OpenAPI route that describes them. */
@@ -117,7 +117,7 @@ export class HttpApi {
   #serve(request: HttpRequest, response: HttpResponse, route: Route, parts: PathParams): void {
     const service = this.#service;
     const { headers } = request;
-    this.#authorize(request, route.api, route.right);
+    this.#authorize(request, route.api, route.permission);
     const model = decodeName(parts.model);
     const version = parts.version;
     const traceparent = headers.traceparent as string | undefined;
@@ -139,7 +139,7 @@ export class HttpApi {
   #serveLegacy(request: HttpRequest, response: HttpResponse, route: LegacyRoute, parts: PathParams): void {
     const service = this.#service;
     const { answer } = route;
-    for (const api of route.apis) this.#authorize(request, api, route.right);
+    for (const api of route.apis) this.#authorize(request, api, route.permission);
     const framing = new LegacyFraming(request, service.settings);
     const part = (name: string) => decodeName(parts[name]);
     if (!answer) {
@@ -158,14 +158,14 @@ export class HttpApi {
       .catch((error) => this.#fail(request, response, error, route));
   }
 
-  #authorize(request: HttpRequest, api: ApiGroup, right: Right | undefined = RIGHTS[api]): void {
+  #authorize(request: HttpRequest, api: ApiGroup, permission: Permission | undefined = PERMISSIONS[api]): void {
     const { settings, keys } = this.#service;
     const { headers, method } = request;
     const problem =
       this.#policy.checkHost(headers) ??
       checkRestrictions(settings.httpRestrictedApi, api, headers) ??
-      this.#checkCrossSite(request, right);
-    const refusal = problem ? { status: 403, problem } : keys.check(right, headers);
+      this.#checkCrossSite(request, permission);
+    const refusal = problem ? { status: 403, problem } : keys.check(permission, headers);
     if (refusal) throw forbidden(this.#service, refusal.problem, refusal.status);
     if (method === 'POST' && request.readableDidRead) {
       const problem = "the request's body has already been read; mount Nereid's handler before any body parser";
@@ -174,13 +174,13 @@ export class HttpApi {
   }
 
   /** Guards against cross-site requests. A foreign page cannot read the reply, but could still run or load a model. */
-  #checkCrossSite({ headers, method }: HttpRequest, right: Right | undefined): string | undefined {
-    if (right === undefined) return undefined;
-    const changesState = method === 'POST' && right === 'control';
+  #checkCrossSite({ headers, method }: HttpRequest, permission: Permission | undefined): string | undefined {
+    if (permission === undefined) return undefined;
+    const changesState = method === 'POST' && permission === 'control';
     return changesState ? this.#policy.checkControlOrigin(headers) : this.#policy.checkOrigin(headers);
   }
 
-  readonly #requireRemoteControl = (api: RemoteControlApi): void => {
+  readonly #requireRemoteControl = (api: RemoteControlApiName): void => {
     const problem = this.#policy.checkRemoteControl(api, this.#service.settings.httpRestrictedApi);
     if (problem) throw forbidden(this.#service, problem);
   };

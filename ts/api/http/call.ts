@@ -1,4 +1,4 @@
-import type { RemoteControlApi } from '../../service/policy.js';
+import type { RemoteControlApiName } from '../../service/policy.js';
 import type { Service } from '../../service/service.js';
 
 /** What a route's handler is given: the parsed request, and the service to act on. */
@@ -15,5 +15,5 @@ export interface RouteCall {
   signal: AbortSignal;
   traceparent: string | undefined;
   /** Throws unless the caller may upload to `api`, or change its settings. */
-  requireRemoteControl(api: RemoteControlApi): void;
+  requireRemoteControl(api: RemoteControlApiName): void;
 }

@@ -15,14 +15,14 @@ import type { HttpRequest, HttpResponse } from './messages.js';
 import { HttpError, sendError } from './reply.js';
 
 /** How a protocol uses HTTP headers and statuses around an inference body. */
-export interface Framing {
+export interface ProtocolFraming {
   /** Reads what the request's headers say of its body. */
   read(request: HttpRequest): { jsonLength: number | undefined; legacy?: LegacyRequest };
   headers(reply: EncodedReply): OutgoingHttpHeaders;
   fail(response: HttpResponse, error: unknown): void;
 }
 
-export const V2_FRAMING: Framing = {
+export const V2_FRAMING: ProtocolFraming = {
   read({ headers }) {
     const length = headers['inference-header-content-length']?.toString();
     if (length !== undefined && !/^\d+$/.test(length))
@@ -37,15 +37,15 @@ export const V2_FRAMING: Framing = {
 };
 
 /** Where an HTTP inference request goes, and how its reply is framed. */
-export interface InferTarget {
+export interface InferContext {
   service: Service;
   to: Destination;
-  framing: Framing;
+  framing: ProtocolFraming;
   /** Whether only Nereid's own code sees what is written, so that Rust's memory can be lent to the socket. */
   ownsSocket: boolean;
 }
 
-export function handleInfer(request: HttpRequest, response: HttpResponse, target: InferTarget): void {
+export function handleInfer(request: HttpRequest, response: HttpResponse, target: InferContext): void {
   try {
     new InferExchange(request, response, target).read();
   } catch (error) {
@@ -54,7 +54,7 @@ export function handleInfer(request: HttpRequest, response: HttpResponse, target
 }
 
 /** Fails and counts a request that was never submitted. The engine has already counted one that it had no budget for. */
-function refuse(response: HttpResponse, { service, framing }: InferTarget, error: unknown): void {
+function refuse(response: HttpResponse, { service, framing }: InferContext, error: unknown): void {
   const reason = error instanceof HttpError && error.status === 413 ? 'too_large' : 'invalid';
   if (codeOf(error) !== 'UNAVAILABLE') service.engine.monitoring.countRefusal(reason);
   framing.fail(response, error);
@@ -64,7 +64,7 @@ function refuse(response: HttpResponse, { service, framing }: InferTarget, error
 class InferExchange {
   readonly #request: HttpRequest;
   readonly #response: HttpResponse;
-  readonly #target: InferTarget;
+  readonly #target: InferContext;
   readonly #declaredLength: number;
   readonly #jsonLength: number | undefined;
   readonly #meter: BodyMeter;
@@ -75,7 +75,7 @@ class InferExchange {
   #requestId: number | undefined;
   #abandoned = false;
 
-  constructor(request: HttpRequest, response: HttpResponse, target: InferTarget) {
+  constructor(request: HttpRequest, response: HttpResponse, target: InferContext) {
     const { headers } = request;
     const { jsonLength, legacy } = target.framing.read(request);
     this.#request = request;

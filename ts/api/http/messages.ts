@@ -33,4 +33,4 @@ export interface HttpResponse {
   on(event: 'drain', listener: () => void): this;
 }
 
-export type Handler = (request: HttpRequest, response: HttpResponse) => void;
+export type RequestHandler = (request: HttpRequest, response: HttpResponse) => void;

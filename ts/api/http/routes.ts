@@ -3,9 +3,9 @@
 import { invalid } from '../../base/errors.js';
 import { isRecord, show } from '../../base/rules.js';
 import type { Destination } from '../../native/addon.js';
-import type { Right } from '../../options/keys.js';
+import type { Permission } from '../../options/keys.js';
 import type { ApiGroup } from '../../options/restrictions.js';
-import type { RemoteControlApi } from '../../service/policy.js';
+import type { RemoteControlApiName } from '../../service/policy.js';
 import type { Service } from '../../service/service.js';
 import type { RegionKind } from '../../service/shared-memory.js';
 import { createEmbeddings, describeError, describeModel, listModels } from '../openai/embeddings.js';
@@ -19,8 +19,8 @@ export type Route = {
   /** The path, with placeholders in `{ }` and an optional part in `[ ]`. */
   path: string;
   api: ApiGroup;
-  /** The right that the caller's API key needs, if it is not the one that `api` implies. */
-  right?: Right;
+  /** The permission that the caller's API key needs, if it is not the one that `api` implies. */
+  permission?: Permission;
   summary: string;
   /** The schema of the request's body. */
   request?: SchemaName;
@@ -178,16 +178,16 @@ function post(
   return { method: 'POST', path, api, summary, request, response, answer };
 }
 
-/** Lets any key with the right to read call a route whose API group otherwise needs a control key. */
+/** Lets any key with `read` permission call a route whose API group otherwise needs a control key. */
 function readOnly(route: Route): Route {
-  return { ...route, right: 'read' };
+  return { ...route, permission: 'read' };
 }
 
 function hasMembers(value: unknown): boolean {
   return isRecord(value) && Object.keys(value).length > 0;
 }
 
-function settings(path: string, api: RemoteControlApi, schema: SchemaName, answer: RouteHandler): Route[] {
+function settings(path: string, api: RemoteControlApiName, schema: SchemaName, answer: RouteHandler): Route[] {
   return [
     get(path, api, `The ${api} settings`, schema, answer),
     post(path, api, `Change some ${api} settings`, [schema, schema], (c) => {

@@ -2,7 +2,7 @@
 
 import { onAbort } from '../../base/abort.js';
 import { codeOf, invalid, messageOf, NereidError } from '../../base/errors.js';
-import { BOOLEAN, given, integer, oneOf, type Rule, STRING, show } from '../../base/rules.js';
+import { BOOLEAN, given, integer, oneOf, STRING, show, type ValidationRule } from '../../base/rules.js';
 import { nearest } from '../../base/suggest.js';
 import { LocalInference } from '../../native/local-inference.js';
 import type { InferResponse, ModelMetadata } from '../../protocol/types.js';
@@ -31,7 +31,7 @@ class BadParameter extends NereidError {
 }
 
 /** How to call an embedding model: its tensors, and how many texts it takes at once. */
-interface Embedder {
+interface EmbeddingModelInfo {
   name: string;
   version: string | undefined;
   input: string;
@@ -107,7 +107,7 @@ export function describeError(error: unknown, status: number): object {
 }
 
 /** Reads and checks an optional member. Null counts as absent, since clients send it for what they leave out. */
-function readMember<T>(body: RouteCall['body'], key: string, [wanted, accepts]: Rule): T | undefined {
+function readMember<T>(body: RouteCall['body'], key: string, [wanted, accepts]: ValidationRule): T | undefined {
   const value = body[key] ?? undefined;
   if (value === undefined || accepts(value)) return value as T | undefined;
   throw new BadParameter(key, `'${key}' takes ${wanted}, got ${show(value)}`);
@@ -137,7 +137,7 @@ function readTexts(input: unknown): string[] {
   return texts;
 }
 
-async function findEmbedder(service: Service, model: string): Promise<Embedder> {
+async function findEmbedder(service: Service, model: string): Promise<EmbeddingModelInfo> {
   // `nereid pull` names an entry without its owner.
   const name = model.replace(/^[^/]+\//, '');
   const { inputs, outputs, versions }: ModelMetadata = await service.metadata(name);
@@ -181,7 +181,7 @@ function toClientError(error: NereidError, part: { index: number }[]): Error {
 
 function splitVectors(
   { outputs }: InferResponse,
-  { name, outputs: [output] }: Embedder,
+  { name, outputs: [output] }: EmbeddingModelInfo,
   rows: number,
   dimensions: number | undefined,
 ): (row: number) => Float32Array {

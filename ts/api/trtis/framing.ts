@@ -5,24 +5,24 @@ import { codeOf, messageOf } from '../../base/errors.js';
 import type { EncodedReply, LegacyRequest } from '../../native/addon.js';
 import { encodeLegacy, legacyStatus } from '../../native/codecs.js';
 import type { SharedSettings } from '../../service/shared-settings.js';
-import type { Framing } from '../http/infer.js';
+import type { ProtocolFraming } from '../http/infer.js';
 import type { HttpRequest, HttpResponse } from '../http/messages.js';
 import { HttpError } from '../http/reply.js';
 import { readInferHeader } from './header.js';
 
-type Format = LegacyRequest['format'];
+type ResponseHeaderFormat = LegacyRequest['format'];
 
-const CONTENT_TYPES: Record<Format, string> = {
+const CONTENT_TYPES: Record<ResponseHeaderFormat, string> = {
   binary: 'application/octet-stream',
   json: 'application/json',
   text: 'text/plain',
 };
 
 /** Reads and writes the old API's headers for one request. */
-export class LegacyFraming implements Framing {
+export class LegacyFraming implements ProtocolFraming {
   readonly #request: HttpRequest;
   readonly #settings: SharedSettings;
-  readonly #format: Format;
+  readonly #format: ResponseHeaderFormat;
   /** The inference request's id, which an error response echoes too. */
   #id: string | undefined;
 
@@ -31,10 +31,11 @@ export class LegacyFraming implements Framing {
     const [, named] = /[?&]format=(binary|json|text)(?:&|$)/.exec(url) ?? [];
     this.#request = request;
     this.#settings = settings;
-    this.#format = (named as Format | undefined) ?? (headers.accept === CONTENT_TYPES.json ? 'json' : 'text');
+    this.#format =
+      (named as ResponseHeaderFormat | undefined) ?? (headers.accept === CONTENT_TYPES.json ? 'json' : 'text');
   }
 
-  read(): ReturnType<Framing['read']> {
+  read(): ReturnType<ProtocolFraming['read']> {
     const text = String(this.#request.headers['nv-inferrequest'] ?? '');
     const header = readInferHeader(Buffer.from(text, 'latin1').toString(), this.#settings.maxNestingDepth);
     this.#id = header.id;

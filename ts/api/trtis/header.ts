@@ -8,16 +8,16 @@ import { readScalar } from '../../config/scalars.js';
 import { type FieldNode, parseFields, type ValueNode } from '../../config/syntax.js';
 
 /** A field's type: a scalar type's name, or a nested message's fields. */
-type FieldType = string | Fields;
+type FieldType = string | MessageSchema;
 
 /** A message's fields by name. A type in `[ ]` marks a repeated field. */
-interface Fields {
+interface MessageSchema {
   [name: string]: FieldType | [FieldType];
 }
 
-const SHARED_MEMORY: Fields = { name: 'string', offset: 'uint64', byte_size: 'uint64' };
+const SHARED_MEMORY: MessageSchema = { name: 'string', offset: 'uint64', byte_size: 'uint64' };
 
-const HEADER: Fields = {
+const HEADER: MessageSchema = {
   id: 'uint64',
   flags: 'uint32',
   correlation_id: 'uint64',
@@ -40,7 +40,7 @@ export function readInferHeader(text: string | undefined, maxDepth?: number): { 
   }
 }
 
-function readMessage(nodes: FieldNode[], fields: Fields): Record<string, unknown> {
+function readMessage(nodes: FieldNode[], fields: MessageSchema): Record<string, unknown> {
   const message: Record<string, unknown> = {};
   for (const { name: token, values, isList } of nodes) {
     const { text: name, at } = token;

@@ -8,29 +8,29 @@ import { regionStatus, repositoryIndex, unregister } from './control.js';
 import { STATUS_APIS, serverStatus } from './status.js';
 
 /** The fields of every old method's request, merged. A request has only its own. */
-export interface LegacyMessage {
+export interface AnyLegacyRequest {
   mode: string;
   model_name: string;
   type: 'LOAD' | 'UNLOAD' | number;
-  register?: Registration;
+  register?: SharedMemoryRegistration;
   unregister?: { name: string };
   unregister_all?: object;
   status?: object;
 }
 
-interface Registration {
+interface SharedMemoryRegistration {
   name: string;
   byte_size: number;
   system_shared_memory?: { shared_memory_key: string; offset: number };
   cuda_shared_memory?: { raw_handle: string; device_id: number };
 }
 
-interface Method {
+interface LegacyGrpcMethod {
   apis: readonly ApiGroup[];
-  answer(service: Service, request: LegacyMessage): unknown;
+  answer(service: Service, request: AnyLegacyRequest): unknown;
 }
 
-export const LEGACY_METHODS: Record<string, Method> = {
+export const LEGACY_METHODS: Record<string, LegacyGrpcMethod> = {
   Health: {
     apis: ['health'],
     answer(service, { mode }) {
@@ -65,7 +65,7 @@ export const LEGACY_METHODS: Record<string, Method> = {
   },
 };
 
-function register({ sharedMemory }: Service, registration: Registration): Promise<void> {
+function register({ sharedMemory }: Service, registration: SharedMemoryRegistration): Promise<void> {
   const { name, byte_size, system_shared_memory: system, cuda_shared_memory: cuda } = registration;
   if (system)
     return sharedMemory.register('system', name, { key: system.shared_memory_key, offset: system.offset, byte_size });

@@ -1,7 +1,7 @@
 /** The HTTP routes of the old TensorRT Inference Server API. */
 
 import { NereidError } from '../../base/errors.js';
-import type { Right } from '../../options/keys.js';
+import type { Permission } from '../../options/keys.js';
 import type { ApiGroup } from '../../options/restrictions.js';
 import type { Service } from '../../service/service.js';
 import { regionStatus, repositoryIndex, unregister } from './control.js';
@@ -17,8 +17,8 @@ export interface LegacyRoute {
   /** The path, with placeholders in `{ }` and an optional part in `[ ]`. */
   path: string;
   apis: readonly ApiGroup[];
-  /** The right that the caller's API key needs, if it is not the one that `apis` imply. */
-  right?: Right;
+  /** The permission that the caller's API key needs, if it is not the one that `apis` imply. */
+  permission?: Permission;
   /** A mounted handler passes these paths on to the app, which is likely to have its own `/api/`. */
   passThrough: true;
   /** The route's handler. Inference has none, since the engine answers it. */
@@ -37,7 +37,7 @@ export const LEGACY_ROUTES: LegacyRoute[] = [
   get('status[/]', STATUS_APIS, status, 'ServerStatus'),
   get('status/{model}', STATUS_APIS, status, 'ServerStatus'),
 
-  { ...get('repository/index', ['model-repository'], repositoryIndex, 'ModelRepositoryIndex'), right: 'read' },
+  { ...get('repository/index', ['model-repository'], repositoryIndex, 'ModelRepositoryIndex'), permission: 'read' },
   ...(['load', 'unload'] as const).map((change) =>
     post(`modelcontrol/${change}/{model}`, 'model-repository', (service, part) =>
       service.askOwner(change, part('model'), {}),

@@ -6,7 +6,7 @@ import { invalid, NereidError, QUEUE_FULL } from '../../base/errors.js';
 import { ReplyReader } from '../../native/reply-reader.js';
 import type { Service } from '../../service/service.js';
 import { SlowReaderGuard } from '../http/stalls.js';
-import { frameReply, type Message, readMessage } from './message.js';
+import { type ClientMessage, frameReply, readMessage } from './message.js';
 import { ReceiveMeter } from './receive-meter.js';
 import { type OutgoingMessage, SendQueue } from './send-queue.js';
 
@@ -23,7 +23,7 @@ const GOING_AWAY = 1001;
 /** How long a client that has had all its replies gets to return the closing handshake. */
 const CLOSE_MS = 1000;
 
-type WaitingMessage = Exclude<Message, { kind: 'cancel' }> & { size: number };
+type WaitingMessage = Exclude<ClientMessage, { kind: 'cancel' }> & { size: number };
 
 interface RunningRequest {
   id: string;

@@ -10,14 +10,14 @@ import type { OutgoingMessage } from './send-queue.js';
 const LENGTH_BYTES = 4;
 
 /** A parsed WebSocket message: a request, a cancellation, or one that is refused. */
-export type Message =
+export type ClientMessage =
   | { kind: 'request'; id: string; to: Destination; body: Buffer; jsonLength: number }
   | { kind: 'cancel'; id: string }
   | { kind: 'fault'; id: string | undefined; reason: 'invalid' | 'too_large'; problem: string };
 
 type MessageLimits = Pick<Limits, 'httpMaxInputSize' | 'maxNestingDepth'>;
 
-export function readMessage(data: Buffer, isBinary: boolean, limits: MessageLimits): Message {
+export function readMessage(data: Buffer, isBinary: boolean, limits: MessageLimits): ClientMessage {
   const { httpMaxInputSize: limit, maxNestingDepth } = limits;
   const body = isBinary ? data.subarray(LENGTH_BYTES) : data;
   const jsonLength = !isBinary ? body.length : data.length >= LENGTH_BYTES ? data.readUInt32LE() : Infinity;
@@ -29,7 +29,7 @@ export function readMessage(data: Buffer, isBinary: boolean, limits: MessageLimi
     cancel,
     fault,
   } = readEnvelope(body.subarray(0, jsonLength), maxNestingDepth);
-  const refuse = (problem: string): Message => ({ kind: 'fault', id, reason: 'invalid', problem });
+  const refuse = (problem: string): ClientMessage => ({ kind: 'fault', id, reason: 'invalid', problem });
   if (jsonLength > body.length)
     return refuse(
       "a binary message must start with its JSON's length, as 4 little-endian bytes; send plain JSON as text",

@@ -5,7 +5,7 @@ import type { Engine } from '../../native/engine.js';
 import type { RuntimeName } from '../../options/backend-table.js';
 import { pipCudaLibraries } from './cuda-libraries.js';
 import { findAt, locate } from './locate.js';
-import type { Installation, LoadedRuntime, Runtime } from './runtime.js';
+import type { Installation, LoadedRuntime, RuntimeDescriptor } from './runtime.js';
 
 type MissingRuntime = { problem: string; fix: string; isAbsent: boolean };
 type LoadOutcome = LoadedRuntime | MissingRuntime;
@@ -16,7 +16,7 @@ export class RuntimeLoader {
   readonly #paths: Partial<Record<RuntimeName, string>>;
   readonly #hasGpu: boolean;
   readonly #logger: Logger;
-  readonly #loads = new Map<Runtime, Promise<LoadOutcome>>();
+  readonly #loads = new Map<RuntimeDescriptor, Promise<LoadOutcome>>();
 
   constructor(engine: Engine, paths: Partial<Record<RuntimeName, string>>, hasGpu: boolean, logger: Logger) {
     this.#engine = engine;
@@ -25,7 +25,7 @@ export class RuntimeLoader {
     this.#logger = logger;
   }
 
-  load(runtime: Runtime): Promise<LoadOutcome> {
+  load(runtime: RuntimeDescriptor): Promise<LoadOutcome> {
     const loading =
       this.#loads.get(runtime) ?? this.#choose(runtime, (installation) => this.#open(runtime, installation));
     this.#loads.set(runtime, loading);
@@ -33,7 +33,7 @@ export class RuntimeLoader {
   }
 
   /** Reports on the installation that `load` uses or would use, without compiling a bridge to it. */
-  identify(runtime: Runtime): Promise<LoadOutcome> {
+  identify(runtime: RuntimeDescriptor): Promise<LoadOutcome> {
     const { version } = runtime;
     if (!version || this.#loads.has(runtime)) return this.load(runtime);
     return this.#choose(runtime, async (found) => ({
@@ -43,18 +43,21 @@ export class RuntimeLoader {
   }
 
   /** The installation that `load` would try first, without opening it. */
-  async find(runtime: Runtime): Promise<Installation | MissingRuntime> {
+  async find(runtime: RuntimeDescriptor): Promise<Installation | MissingRuntime> {
     for await (const installation of this.#candidates(runtime)) return installation;
     return this.#explainMissing(runtime, []);
   }
 
-  async #open(runtime: Runtime, installation: Installation): Promise<RuntimeInfo> {
+  async #open(runtime: RuntimeDescriptor, installation: Installation): Promise<RuntimeInfo> {
     const engine = this.#engine;
     if (installation.hasCuda) await engine.runtimes.preload(await pipCudaLibraries(installation.library));
     return runtime.load(engine, installation, this.#logger);
   }
 
-  async #choose(runtime: Runtime, open: (installation: Installation) => Promise<RuntimeInfo>): Promise<LoadOutcome> {
+  async #choose(
+    runtime: RuntimeDescriptor,
+    open: (installation: Installation) => Promise<RuntimeInfo>,
+  ): Promise<LoadOutcome> {
     const { title } = runtime;
     const logger = this.#logger;
     const failures: string[] = [];
@@ -71,7 +74,7 @@ export class RuntimeLoader {
     return this.#explainMissing(runtime, failures);
   }
 
-  #explainMissing({ name, title }: Runtime, failures: string[]): MissingRuntime {
+  #explainMissing({ name, title }: RuntimeDescriptor, failures: string[]): MissingRuntime {
     const path = this.#paths[name];
     const problem = failures.join('\n') || `${title} was not found${path ? ` at ${path}` : ''}`;
     const fix = path
@@ -80,7 +83,7 @@ export class RuntimeLoader {
     return { problem, fix, isAbsent: failures.length === 0 };
   }
 
-  async *#candidates(runtime: Runtime): AsyncGenerator<Installation> {
+  async *#candidates(runtime: RuntimeDescriptor): AsyncGenerator<Installation> {
     const path = this.#paths[runtime.name];
     if (path === undefined) return yield* locate(runtime, this.#hasGpu);
     const installation = await findAt(runtime, path);

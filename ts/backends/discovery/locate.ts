@@ -4,11 +4,11 @@ import { delimiter, join } from 'node:path';
 import { cachePath } from '../../base/cache-folder.js';
 import { NATIVE_FOLDER } from '../../native/addon.js';
 import { activeEnvironment, pythonImportPath, sitePackagesOf } from './python-packages.js';
-import type { Installation, Runtime } from './runtime.js';
+import type { Installation, RuntimeDescriptor } from './runtime.js';
 
 export const MULTIARCH = process.arch === 'arm64' ? 'aarch64-linux-gnu' : 'x86_64-linux-gnu';
 
-async function* places({ name }: Runtime): AsyncGenerator<string> {
+async function* places({ name }: RuntimeDescriptor): AsyncGenerator<string> {
   const environment = activeEnvironment();
   if (environment) yield environment;
   yield cachePath('runtimes', name);
@@ -27,8 +27,8 @@ async function* places({ name }: Runtime): AsyncGenerator<string> {
   ];
 }
 
-/** Looks for a runtime at one place, as `Runtime.find` does. The place may also be a Python environment. */
-export async function findAt(runtime: Runtime, place: string): Promise<Installation | undefined> {
+/** Looks for a runtime at one place, as `RuntimeDescriptor.find` does. The place may also be a Python environment. */
+export async function findAt(runtime: RuntimeDescriptor, place: string): Promise<Installation | undefined> {
   for (const folder of [...(await sitePackagesOf(place)), place]) {
     const installation = await runtime.find(folder);
     if (installation) return installation;
@@ -40,7 +40,7 @@ export async function findAt(runtime: Runtime, place: string): Promise<Installat
  * Yields a runtime's installations, best first. It searches lazily, so that a usual start runs no Python. With
  * `preferCuda`, builds without CUDA come last.
  */
-export async function* locate(runtime: Runtime, preferCuda: boolean): AsyncGenerator<Installation> {
+export async function* locate(runtime: RuntimeDescriptor, preferCuda: boolean): AsyncGenerator<Installation> {
   const seen = new Set<string>();
   const postponed: Installation[] = [];
   for await (const place of places(runtime)) {

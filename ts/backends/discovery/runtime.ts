@@ -11,7 +11,7 @@ export interface Installation {
 }
 
 /** A library that runs models, such as ONNX Runtime: how to find it on this machine and load it. */
-export interface Runtime {
+export interface RuntimeDescriptor {
   name: RuntimeName;
   title: string;
   /** The name to pass to `nereid install` for a build that can use a GPU, if there is one. */

@@ -4,17 +4,17 @@ import type { Location, Report } from '../../base/diagnostic.js';
 import { suggest } from '../../base/suggest.js';
 import { sortSteps } from '../../config/ensemble.js';
 import { at, type ModelConfig, type ModelEnsemblingStep, type ModelTensor } from '../../config/schema.js';
-import type { Backend, Member, Members } from '../backend.js';
+import type { Backend, EnsembleMember, MemberLookup } from '../backend.js';
 
 interface ResolvedStep {
   written: ModelEnsemblingStep;
-  member: Member;
+  member: EnsembleMember;
   /** The version that the step runs. Undefined means the latest. */
   version: string | undefined;
 }
 
 /** One end of an ensemble tensor: the model and tensor that write it, or that read it. */
-interface Endpoint {
+interface ModelTensorRef {
   model: ModelConfig;
   tensor: ModelTensor;
 }
@@ -61,7 +61,7 @@ export const ensemble: Backend = {
 function findMember(
   config: ModelConfig,
   step: ModelEnsemblingStep,
-  members: Members,
+  members: MemberLookup,
   report: Report,
 ): ResolvedStep | undefined {
   const { model_name: name, model_version } = step;
@@ -83,8 +83,10 @@ function findMember(
 function checkLinks(config: ModelConfig, steps: ResolvedStep[], report: Report): void {
   const fail = (place: Location | undefined, problem: string, fix?: string) =>
     report.error('invalid-ensemble', place, `in ensemble ${config.name}, ${problem}`, fix);
-  const writers = new Map<string, Endpoint>(config.input.map((tensor) => [tensor.name, { model: config, tensor }]));
-  const link = (name: string, reader: Endpoint, place: Location | undefined) => {
+  const writers = new Map<string, ModelTensorRef>(
+    config.input.map((tensor) => [tensor.name, { model: config, tensor }]),
+  );
+  const link = (name: string, reader: ModelTensorRef, place: Location | undefined) => {
     const writer = writers.get(name);
     const mismatch = writer && compare(writer, reader);
     if (mismatch) fail(place, `ensemble tensor ${name}: ${mismatch}`);
@@ -162,11 +164,11 @@ function checkStreams(config: ModelConfig, steps: ResolvedStep[], report: Report
  * Describes how a writer's tensor differs from its reader's, if it does. If only one model batches, shapes may agree
  * with the batch axis or without it.
  */
-function compare(writer: Endpoint, reader: Endpoint): string | undefined {
-  const full = ({ model, tensor }: Endpoint) => (model.max_batch_size > 0 ? [-1n, ...tensor.dims] : tensor.dims);
+function compare(writer: ModelTensorRef, reader: ModelTensorRef): string | undefined {
+  const full = ({ model, tensor }: ModelTensorRef) => (model.max_batch_size > 0 ? [-1n, ...tensor.dims] : tensor.dims);
   const agree = (a: bigint[], b: bigint[]) =>
     a.length === b.length && a.every((size, axis) => size === b[axis] || size === -1n || b[axis] === -1n);
-  const both = (show: (end: Endpoint) => string) =>
+  const both = (show: (end: ModelTensorRef) => string) =>
     [writer, reader].map((end) => `${show(end)} is inferred from model ${end.model.name}`).join(' while ');
   if (writer.tensor.data_type !== reader.tensor.data_type)
     return `inconsistent data type: ${both(({ tensor }) => tensor.data_type)}`;

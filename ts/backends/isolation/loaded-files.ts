@@ -11,9 +11,9 @@ import { extname, join, resolve } from 'node:path';
 import { messageOf } from '../../base/errors.js';
 import { list } from '../../base/files.js';
 import { isClutter } from '../../repository/layout.js';
-import { Scratch, temporaryPlace } from '../../repository/scratch.js';
+import { ScratchFolder, temporaryPlace } from '../../repository/scratch.js';
 import { isVersion } from '../../repository/versions.js';
-import type { BackendContext, Open, Opened, OpenRequest } from '../backend.js';
+import type { BackendContext, ModelOpener, OpenedModel, OpenRequest } from '../backend.js';
 import { hashOf, type LoadedFile, RECORD, stampOf } from '../javascript/loaded-files.js';
 import { MAP_WEIGHTS } from '../private-weights.js';
 
@@ -31,7 +31,11 @@ const MAX_COPIES = 1000;
 /** How much is hashed, so that a file that is touched or copied over with the same bytes does not stop a restart. */
 const MAX_HASHED_BYTES = 64 << 20;
 
-export function recordingFiles({ parameters, report }: BackendContext, sources: RegExp, open: Open): Open {
+export function recordingFiles(
+  { parameters, report }: BackendContext,
+  sources: RegExp,
+  open: ModelOpener,
+): ModelOpener {
   const isInPlace = parameters.boolean(MAP_WEIGHTS);
   return async (request) => {
     if (isInPlace || request.isPrivate || request.definition || request.isIsolated) return open(request);
@@ -39,9 +43,9 @@ export function recordingFiles({ parameters, report }: BackendContext, sources: 
       const problem = `model '${request.config.name}' will follow later writes to its files: ${messageOf(error)}`;
       report.warning('ignored', undefined, problem);
     };
-    const scratch = await Scratch.create(temporaryPlace()).catch(warn);
+    const scratch = await ScratchFolder.create(temporaryPlace()).catch(warn);
     if (!scratch) return open(request);
-    let opened: Opened | undefined;
+    let opened: OpenedModel | undefined;
     try {
       const files = await listFiles(request, sources);
       await Promise.all([copySources(files, sources, scratch.path), hashSmallFiles(files)]);

@@ -5,10 +5,10 @@ import type { Diagnostic, Location } from '../../base/diagnostic.js';
 import { type ModelConfig, placesOf, setPlace } from '../../config/schema.js';
 import type { Gpu } from '../../native/addon.js';
 import type { ServerOptions } from '../../options/options.js';
-import type { Opened, OpenRequest } from '../backend.js';
+import type { OpenedModel, OpenRequest } from '../backend.js';
 
 /** What the server tells a worker process to open. */
-export interface OpenSpec {
+export interface WorkerOpenRequest {
   /** The server's working directory, which relative paths start from. */
   directory: string;
   /** The server's options that a load reads. */
@@ -23,10 +23,10 @@ export interface OpenSpec {
 }
 
 /** What a worker process reports once its model has opened. */
-export type WorkerReport = Pick<Opened, 'config' | 'builtFrom' | 'declared'> & { diagnostics: Diagnostic[] };
+export type WorkerOpenResult = Pick<OpenedModel, 'config' | 'builtFrom' | 'declared'> & { diagnostics: Diagnostic[] };
 
 /** Why a worker failed to open its model. It has only a `message` if the worker died. */
-export interface WorkerProblem {
+export interface WorkerOpenFailure {
   message: string;
   diagnostics?: Diagnostic[];
 }
@@ -34,7 +34,7 @@ export interface WorkerProblem {
 type SourceLocations = Map<object, ReadonlyMap<string, Location>>;
 
 /** Serializes a message. Unlike JSON, this keeps a config's maps, 64-bit integers and source locations. */
-export function pack(value: OpenSpec | WorkerReport): string {
+export function pack(value: WorkerOpenRequest | WorkerOpenResult): string {
   const places: SourceLocations = new Map();
   const visit = (part: unknown): void => {
     if (typeof part !== 'object' || part === null) return;
@@ -46,7 +46,7 @@ export function pack(value: OpenSpec | WorkerReport): string {
   return serialize([value, places]).toString('base64');
 }
 
-export function unpack<T extends OpenSpec | WorkerReport>(text: string): T {
+export function unpack<T extends WorkerOpenRequest | WorkerOpenResult>(text: string): T {
   const [value, places]: [T, SourceLocations] = deserialize(Buffer.from(text, 'base64'));
   for (const [message, own] of places) for (const [key, place] of own) setPlace(message, place, key);
   return value;

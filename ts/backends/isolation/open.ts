@@ -3,7 +3,7 @@
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { fingerprint } from '../../repository/contents.js';
-import type { Backend, BackendContext, Open, Opened, OpenRequest } from '../backend.js';
+import type { Backend, BackendContext, ModelOpener, OpenedModel, OpenRequest } from '../backend.js';
 import { script } from '../javascript/backend.js';
 import { SCRIPT_SOURCES } from '../javascript/loaded-files.js';
 import { MAP_WEIGHTS, type Snapshot, takeSnapshot } from '../private-weights.js';
@@ -11,7 +11,7 @@ import { workerEnvironment } from '../python/interpreter.js';
 import { accelerated } from '../tensorrt/backend.js';
 import { describeWorkers } from '../workers.js';
 import { recordingFiles } from './loaded-files.js';
-import { type OpenSpec, pack, unpack, type WorkerProblem, type WorkerReport } from './messages.js';
+import { pack, unpack, type WorkerOpenFailure, type WorkerOpenRequest, type WorkerOpenResult } from './messages.js';
 import { DEFAULT_HANG_SECONDS } from './settings.js';
 
 /** The entry point of a worker process. It is in a higher layer, since a worker is a small server of its own. */
@@ -20,7 +20,7 @@ const SCRIPT = fileURLToPath(new URL('../../server/isolated-instance.js', import
 const FINALIZE_SECONDS = 30;
 
 /** Wraps a backend's `openHere` so that the model opens in worker processes. A registered model still opens here. */
-export function isolate(context: BackendContext, backend: Backend, openHere: Open): Open {
+export function isolate(context: BackendContext, backend: Backend, openHere: ModelOpener): ModelOpener {
   const openApart = chooseFiles(context, backend);
   return (request) => {
     if (!request.definition) return openApart(request);
@@ -30,7 +30,7 @@ export function isolate(context: BackendContext, backend: Backend, openHere: Ope
   };
 }
 
-function chooseFiles(context: BackendContext, backend: Backend): Open {
+function chooseFiles(context: BackendContext, backend: Backend): ModelOpener {
   if (backend === script) return recordingFiles(context, SCRIPT_SOURCES, (request) => open(context, backend, request));
   const copiesFiles = backend.runtime && !context.parameters.boolean(MAP_WEIGHTS);
   return (request) => (copiesFiles && !request.isPrivate ? openSnapshot : open)(context, backend, request);
@@ -40,9 +40,9 @@ async function openSnapshot(
   context: BackendContext,
   backend: Backend,
   request: OpenRequest,
-): Promise<Opened | undefined> {
+): Promise<OpenedModel | undefined> {
   const snapshot = await takeSnapshot(request);
-  let opened: Opened | undefined;
+  let opened: OpenedModel | undefined;
   try {
     opened = await open(context, backend, { ...request, ...snapshot.files }, snapshot.relabel);
     return opened && { ...opened, snapshot: snapshot.scratch };
@@ -57,10 +57,10 @@ async function open(
   backend: Backend,
   { folder, version, config, source, files, recordFolder, isPrivate }: OpenRequest,
   relabel?: Snapshot['relabel'],
-): Promise<Opened | undefined> {
+): Promise<OpenedModel | undefined> {
   const { backendConfig, runtimePaths, autoCompleteConfig, pinnedMemoryPoolByteSize, cudaMemoryPoolByteSize } =
     settings;
-  const spec: OpenSpec = {
+  const spec: WorkerOpenRequest = {
     directory: process.cwd(),
     options: {
       backendConfig,
@@ -89,11 +89,11 @@ async function open(
   };
   const { model, reply } = await engine.runtimes.openIsolated(options, pack(spec));
   if (model) {
-    const { diagnostics, ...opened } = unpack<WorkerReport>(reply);
+    const { diagnostics, ...opened } = unpack<WorkerOpenResult>(reply);
     report.adopt(relabel ? JSON.parse(relabel(JSON.stringify(diagnostics))) : diagnostics);
     return { model, ...opened };
   }
-  const { message, diagnostics }: WorkerProblem = JSON.parse(relabel?.(reply) ?? reply);
+  const { message, diagnostics }: WorkerOpenFailure = JSON.parse(relabel?.(reply) ?? reply);
   if (!diagnostics) throw new Error(message);
   report.adopt(diagnostics);
   return undefined;

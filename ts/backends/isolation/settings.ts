@@ -1,6 +1,6 @@
 /** Whether a model runs in worker processes, and how long its instances may take. */
 
-import type { Parameters } from '../../config/parameters.js';
+import type { ParameterReader } from '../../config/parameters.js';
 
 export const ISOLATION = 'nereid.isolation';
 export const HANG_TIMEOUT = 'nereid.hang_timeout_seconds';
@@ -13,7 +13,7 @@ export interface IsolationSettings {
   hangSeconds: number | undefined;
 }
 
-export function readIsolation(parameters: Parameters): IsolationSettings {
+export function readIsolation(parameters: ParameterReader): IsolationSettings {
   return {
     isolation: parameters.read(ISOLATION, 'process or none', (text) =>
       (['process', 'none'] as const).find((choice) => choice === text.toLowerCase()),

@@ -12,7 +12,7 @@ import type { ScriptSlot } from '../../native/addon.js';
 import { createScriptSlot } from '../../native/runtimes.js';
 import type { ModelDefinition } from '../../protocol/model-definition.js';
 import { findFile } from '../../repository/files.js';
-import type { Backend, Opened, OpenRequest } from '../backend.js';
+import type { Backend, OpenedModel, OpenRequest } from '../backend.js';
 import { recordingFiles } from '../isolation/loaded-files.js';
 import { DEFAULT_HANG_SECONDS } from '../isolation/settings.js';
 import { completeFromDescription, describe, type ModelDescription } from './describe.js';
@@ -38,7 +38,7 @@ export const script: Backend = {
       { config, version, definition, isIsolated }: OpenRequest,
       description: ModelDescription,
       serve: (assignment: SlotAssignment, slot: ScriptSlot, index: number) => Promise<unknown>,
-    ): Promise<Opened> {
+    ): Promise<OpenedModel> {
       const completed = completeFromDescription(config, description, written.instance_group.length > 0);
       const length = isIsolated ? 1 : listInstances(completed.instance_group).length;
       const engineId = engine.lifecycle.engineInfo().id;

@@ -1,7 +1,16 @@
 /** Validates a JavaScript model's definition, and converts it to a config. */
 
 import { invalid } from '../../base/errors.js';
-import { BOOLEAN, checkOptions, fields, integer, isRecord, listOf, oneOf, type Rule } from '../../base/rules.js';
+import {
+  BOOLEAN,
+  checkOptions,
+  fields,
+  integer,
+  isRecord,
+  listOf,
+  oneOf,
+  type ValidationRule,
+} from '../../base/rules.js';
 import { configType } from '../../config/datatypes.js';
 import { create, isWritten, type ModelConfig } from '../../config/schema.js';
 import { ARRAYS } from '../../protocol/arrays.js';
@@ -24,9 +33,9 @@ const SPEC_RULES = {
   binary: BOOLEAN,
 };
 
-const FUNCTION: Rule = ['a function', (value) => typeof value === 'function'];
+const FUNCTION: ValidationRule = ['a function', (value) => typeof value === 'function'];
 
-const SPECS: Rule = [
+const SPECS: ValidationRule = [
   '{ datatype, dims } by name',
   (value) =>
     isRecord(value) &&
@@ -35,7 +44,7 @@ const SPECS: Rule = [
     ),
 ];
 
-const RULES: Record<keyof ModelDefinition, Rule> = {
+const RULES: Record<keyof ModelDefinition, ValidationRule> = {
   inputs: SPECS,
   outputs: SPECS,
   maxBatchSize: integer(0, 2 ** 31 - 1),

@@ -1,6 +1,6 @@
 import { at } from '../../config/schema.js';
 import type { BackendOptions, ModelSource } from '../../native/addon.js';
-import type { Backend, BackendContext, Opened } from '../backend.js';
+import type { Backend, BackendContext, OpenedModel } from '../backend.js';
 import { MAP_WEIGHTS, withPrivateWeights } from '../private-weights.js';
 import { canAccelerate, readTensorRtOptions } from '../tensorrt/options.js';
 import { install } from './install.js';
@@ -39,7 +39,7 @@ export const onnx: Backend = {
       cudaConfig: { ...cudaParameters(context), ...acceleratorParameters(context) },
       opLibraries,
     };
-    const open = async (source: ModelSource): Promise<Opened> => ({
+    const open = async (source: ModelSource): Promise<OpenedModel> => ({
       model: await engine.runtimes.open('onnxruntime', source, options),
     });
     const mapsWeights = parameters.boolean(MAP_WEIGHTS);

@@ -2,11 +2,11 @@ import { dirname, join } from 'node:path';
 import { kindOf } from '../../base/files.js';
 import { runtimeTitle } from '../../options/backend-table.js';
 import { findLibrary } from '../discovery/library.js';
-import type { Runtime } from '../discovery/runtime.js';
+import type { RuntimeDescriptor } from '../discovery/runtime.js';
 
 const LIBRARY = /^libonnxruntime(\.so[.\d]*|[.\d]*\.dylib)$/;
 
-export const onnxruntime: Runtime = {
+export const onnxruntime: RuntimeDescriptor = {
   name: 'onnxruntime',
   title: runtimeTitle('onnxruntime'),
   gpuPackage: 'onnxruntime-gpu',

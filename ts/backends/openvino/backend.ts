@@ -1,7 +1,7 @@
 import { isAbsolute, join } from 'node:path';
 import { parseBoolean } from '../../base/boolean.js';
 import { wireType } from '../../config/datatypes.js';
-import type { Parameters } from '../../config/parameters.js';
+import type { ParameterReader } from '../../config/parameters.js';
 import { at, isWritten, type ModelTensor } from '../../config/schema.js';
 import type { BackendOptions } from '../../native/addon.js';
 import { coreLimit } from '../../native/process.js';
@@ -70,14 +70,14 @@ export const openvino: Backend = {
 };
 
 /** OpenVINO's switches say YES and NO. */
-function isOn(parameters: Parameters, key: string): boolean | undefined {
+function isOn(parameters: ParameterReader, key: string): boolean | undefined {
   return parameters.read(key, 'YES or NO', (text) =>
     /^(yes|no)$/i.test(text) ? /^yes$/i.test(text) : parseBoolean(text),
   );
 }
 
 /** Converts Triton's parameters, and a few more, to OpenVINO's properties. */
-function readHints(parameters: Parameters): Record<string, string> {
+function readHints(parameters: ParameterReader): Record<string, string> {
   const oneOf = (key: string, ...words: string[]) =>
     parameters.read(key, words.join(' or '), (text) => words.find((word) => word.toLowerCase() === text.toLowerCase()));
   const yesOrNo = (on: boolean | undefined) => (on === undefined ? undefined : on ? 'YES' : 'NO');

@@ -1,13 +1,13 @@
 import { runtimeTitle } from '../../options/backend-table.js';
 import { findLibrary } from '../discovery/library.js';
-import type { Runtime } from '../discovery/runtime.js';
+import type { RuntimeDescriptor } from '../discovery/runtime.js';
 
 const LIBRARY = /^libopenvino_c(\.so[.\d]*|[.\d]*\.dylib)$/;
 
 /** Where the library is in OpenVINO's wheel and in its archive. */
 const FOLDERS = ['.', 'lib', 'libs', 'openvino/libs', 'runtime/lib/intel64', 'runtime/lib/aarch64'];
 
-export const openvino: Runtime = {
+export const openvino: RuntimeDescriptor = {
   name: 'openvino',
   title: runtimeTitle('openvino'),
 

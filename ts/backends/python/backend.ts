@@ -1,5 +1,5 @@
 import { join, relative, resolve } from 'node:path';
-import type { Code } from '../../base/codes.js';
+import type { DiagnosticCode } from '../../base/codes.js';
 import { type Location, Report } from '../../base/diagnostic.js';
 import { messageOf } from '../../base/errors.js';
 import { PACKAGE_ROOT } from '../../base/package.js';
@@ -11,7 +11,7 @@ import { at, type ModelConfig } from '../../config/schema.js';
 import { validateConfig } from '../../config/validate.js';
 import { coreCount } from '../../native/process.js';
 import { findFile } from '../../repository/files.js';
-import type { Backend, BackendContext, Opened, OpenRequest } from '../backend.js';
+import type { Backend, BackendContext, OpenedModel, OpenRequest } from '../backend.js';
 import { validateComplete } from '../complete-config.js';
 import { recordingFiles } from '../isolation/loaded-files.js';
 import { describeWorkers } from '../workers.js';
@@ -61,7 +61,7 @@ async function open(
   context: BackendContext,
   options: PythonOptions,
   request: OpenRequest,
-): Promise<Opened | undefined> {
+): Promise<OpenedModel | undefined> {
   const { engine, report, modelSettings } = context;
   const folder = resolve(request.folder);
   const version = request.version;
@@ -167,7 +167,12 @@ function readCompleted(json: string, written: ModelConfig, file: string, report:
     validateComplete(config, own);
   }
   for (const { code, message, fix } of own.errors)
-    report.error(code as Code, { file }, `in the config as auto_complete_config left it: ${message}`, fix ?? undefined);
+    report.error(
+      code as DiagnosticCode,
+      { file },
+      `in the config as auto_complete_config left it: ${message}`,
+      fix ?? undefined,
+    );
   return own.failed ? undefined : config;
 }
 

@@ -2,7 +2,7 @@
 
 import { readLabelFile } from '../../repository/text.js';
 import type { BackendContext } from '../backend.js';
-import { readChoice, readCount, type StepRequest, step } from './step.js';
+import { type OpenStepRequest, readChoice, readCount, step } from './step.js';
 
 export const LABELS_FILE = 'labels.txt';
 
@@ -33,7 +33,7 @@ export const entities = step((context) => {
   };
 });
 
-async function readLabels({ config, report }: BackendContext, find: StepRequest['find']) {
+async function readLabels({ config, report }: BackendContext, find: OpenStepRequest['find']) {
   const file = await find(config.default_model_filename || LABELS_FILE, { required: true });
   if (!file) return undefined;
   const labels = await readLabelFile(file, report);

@@ -11,19 +11,19 @@ export interface ImageTransform extends Pick<image.Pixels, 'scale' | 'mean' | 'd
 }
 
 /** The keys of a preprocessor file, with its class's defaults filled in. */
-export interface ProcessorKeys {
+export interface PreprocessorConfig {
   keys: Record<string, unknown>;
   /** The value of a key that must be above 0 and up to 1. */
   fraction(key: string): number;
 }
 
-export interface Processor {
+export interface ImageProcessorSpec {
   /** The values of `model_type` that use it, for a file that names no processor. */
   models: string[];
   /** The class's defaults for the keys that a file leaves out, where they differ from `COMMON`. */
   defaults?: object;
   /** Applies the ways in which the class departs from the usual meaning of the keys. */
-  adjust?(transform: ImageTransform, settings: ProcessorKeys): Partial<ImageTransform>;
+  adjust?(transform: ImageTransform, settings: PreprocessorConfig): Partial<ImageTransform>;
 }
 
 export const COMMON = {
@@ -44,8 +44,8 @@ const MOBILENET = { ...CROPPED, resample: 2, size: 256 };
 const CONVNEXT_STRETCHES_FROM = 384;
 
 /** The known processors, by class name without `ImageProcessor`. */
-export const PROCESSORS = new Map<string, Processor>(
-  Object.entries<Processor>({
+export const PROCESSORS = new Map<string, ImageProcessorSpec>(
+  Object.entries<ImageProcessorSpec>({
     Beit: { models: ['beit', 'data2vec-vision'] },
     Bit: { models: ['bit', 'dinov2', 'focalnet', 'hiera'], defaults: { ...CROPPED, ...OPENAI } },
     Blip: { models: ['blip'], defaults: { ...OPENAI, size: 384 } },

@@ -16,7 +16,7 @@ const DEFAULT_MAX_BATCH_SIZE = 1024;
 
 export const MAX_UINT32 = 2 ** 32 - 1;
 
-export interface StepRequest {
+export interface OpenStepRequest {
   source: ModelSource;
   /** The data type of each tensor for which the config states one. */
   types: Record<string, string>;
@@ -25,9 +25,9 @@ export interface StepRequest {
 }
 
 /** Opens the step's model, or gives undefined once it has reported why not. */
-type OpenStep = (request: StepRequest) => Promise<StagedModel | undefined>;
+type StepOpener = (request: OpenStepRequest) => Promise<StagedModel | undefined>;
 
-export function step(configure: (context: BackendContext) => OpenStep): Backend {
+export function step(configure: (context: BackendContext) => StepOpener): Backend {
   return {
     declaresTensors: true,
     // A batch would pad one caller's texts to another's, and saves nothing in a loop over rows.
@@ -47,7 +47,7 @@ export function step(configure: (context: BackendContext) => OpenStep): Backend 
 
       return async ({ folder, version, source }) => {
         const versionFolder = join(folder, version);
-        const find: StepRequest['find'] = async (name, { required }) => {
+        const find: OpenStepRequest['find'] = async (name, { required }) => {
           for (const place of [versionFolder, folder])
             if ((await kindOf(join(place, name))) === 'file') return findFile(place, name, at(config), report);
           return required ? findFile(versionFolder, name, at(config), report) : undefined;

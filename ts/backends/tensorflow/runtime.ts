@@ -2,12 +2,12 @@ import { readFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { runtimeTitle } from '../../options/backend-table.js';
 import { findLibrary } from '../discovery/library.js';
-import type { Runtime } from '../discovery/runtime.js';
+import type { RuntimeDescriptor } from '../discovery/runtime.js';
 
 /** The C library, or the wheel's C++ one, which has the C API too. */
 const LIBRARY = /^libtensorflow(_cc)?(\.so[.\d]*|[.\d]*\.dylib)$/;
 
-export const tensorflow: Runtime = {
+export const tensorflow: RuntimeDescriptor = {
   name: 'tensorflow',
   title: runtimeTitle('tensorflow'),
   gpuPackage: 'tensorflow-gpu',

@@ -1,7 +1,7 @@
 import { basename } from 'node:path';
 import { messageOf } from '../../base/errors.js';
 import { at } from '../../config/schema.js';
-import type { Backend, BackendContext, Opened, OpenRequest } from '../backend.js';
+import type { Backend, BackendContext, OpenedModel, OpenRequest } from '../backend.js';
 import { onnx } from '../onnx/backend.js';
 import { EngineBuilder } from './builder.js';
 import { install } from './install.js';
@@ -43,7 +43,7 @@ async function open(
   context: BackendContext,
   options: TensorRtOptions,
   request: OpenRequest,
-): Promise<Opened | undefined> {
+): Promise<OpenedModel | undefined> {
   const { engine, gpus, report } = context;
   const { config, source, files } = request;
   const builder = await EngineBuilder.create(context, options);

@@ -11,7 +11,7 @@ import { isOutOfMemory, OUT_OF_MEMORY_FIX } from '../discovery/runtime.js';
 import { findProblem, wrongKind } from '../formats.js';
 import { inspectFile, readOnnx } from '../model-file.js';
 import { cacheKey, findEngine, hashFile, storeEngine } from './engine-cache.js';
-import type { TensorRt } from './headers.js';
+import type { TensorRtInstallation } from './headers.js';
 import { explainMissingParserHeader, findHeaders } from './headers.js';
 import type { TensorRtOptions } from './options.js';
 import { planProfiles } from './profiles.js';
@@ -34,17 +34,17 @@ export interface BuildInputs {
   hash(): Promise<string[]>;
 }
 
-export interface ProvidedEngine {
+export interface EngineFile {
   path: string;
   wasCached: boolean;
 }
 
 export class EngineBuilder {
-  readonly runtime: TensorRt;
+  readonly runtime: TensorRtInstallation;
   readonly #context: BackendContext;
   readonly #options: TensorRtOptions;
 
-  private constructor(runtime: TensorRt, context: BackendContext, options: TensorRtOptions) {
+  private constructor(runtime: TensorRtInstallation, context: BackendContext, options: TensorRtOptions) {
     this.runtime = runtime;
     this.#context = context;
     this.#options = options;
@@ -81,9 +81,9 @@ export class EngineBuilder {
   }
 
   /** Finds or builds an engine for each GPU. With no GPU, TensorRT for RTX builds one for all that it supports. */
-  async provide(recipe: BuildInputs, gpus: readonly Gpu[], useCache: boolean): Promise<ProvidedEngine[] | undefined> {
-    const byKey = new Map<string, ProvidedEngine>();
-    const engines: ProvidedEngine[] = [];
+  async provide(recipe: BuildInputs, gpus: readonly Gpu[], useCache: boolean): Promise<EngineFile[] | undefined> {
+    const byKey = new Map<string, EngineFile>();
+    const engines: EngineFile[] = [];
     for (const gpu of gpus.length > 0 ? gpus : [undefined]) {
       const key = this.#key(recipe, gpu);
       const provided =
@@ -105,7 +105,7 @@ export class EngineBuilder {
     });
   }
 
-  async #find(recipe: BuildInputs, gpu: Gpu | undefined): Promise<ProvidedEngine | undefined> {
+  async #find(recipe: BuildInputs, gpu: Gpu | undefined): Promise<EngineFile | undefined> {
     const { logger } = this.#context.settings;
     const onDamage = (path: string) =>
       logger.warn(`${recipe.label}: the cached engine ${path} is damaged, and is not used`);
@@ -118,7 +118,7 @@ export class EngineBuilder {
     return undefined;
   }
 
-  async #build(recipe: BuildInputs, gpu: Gpu | undefined): Promise<ProvidedEngine | undefined> {
+  async #build(recipe: BuildInputs, gpu: Gpu | undefined): Promise<EngineFile | undefined> {
     const { engine, report, settings: server } = this.#context;
     const { label, onnx, settings } = recipe;
     const parserLibrary = await findParser(this.runtime);

@@ -36,7 +36,7 @@ const CRATES = [
 
 const PARSER_HEADER = 'NvOnnxParser.h';
 
-export interface Headers {
+export interface HeaderFiles {
   /** The include folders, in the order to search them. */
   folders: string[];
   /** TensorRT's header files in those folders. */
@@ -46,11 +46,11 @@ export interface Headers {
 }
 
 /** A TensorRT's edition and minor version, such as `RTX-1.7`. */
-function releaseOf({ isRtx, version }: TensorRt): string {
+function releaseOf({ isRtx, version }: TensorRtInstallation): string {
   return `${isRtx ? 'RTX' : 'Enterprise'}-${version.split('.', 2).join('.')}`;
 }
 
-export function cachedHeaders(found: TensorRt): string {
+export function cachedHeaders(found: TensorRtInstallation): string {
   return cachePath('headers', `tensorrt-${releaseOf(found).toLowerCase()}`);
 }
 
@@ -62,36 +62,36 @@ async function releaseIn(folder: string): Promise<string | undefined> {
   return major && `${text.includes('#define TRT_MAJOR_RTX') ? 'RTX' : 'Enterprise'}-${major}.${minor}`;
 }
 
-function branchOf({ version }: TensorRt): string {
+function branchOf({ version }: TensorRtInstallation): string {
   return `branch release/${version.split('.', 2).join('.')} of NVIDIA/TensorRT on GitHub`;
 }
 
-function byHand(found: TensorRt): string {
+function byHand(found: TensorRtInstallation): string {
   const source = found.isRtx ? 'its SDK' : `its SDK, or from ${branchOf(found)},`;
   return `copy the contents of \`include\` from ${source} into ${cachedHeaders(found)}`;
 }
 
 /** NVIDIA's repository has the parser as a submodule, and until 10.14 has its header only there. */
-function parserByHand(found: TensorRt): string {
+function parserByHand(found: TensorRtInstallation): string {
   const source = `its SDK, or from the submodule \`parsers/onnx\` of ${branchOf(found)},`;
   return `copy \`${PARSER_HEADER}\` from ${source} into ${cachedHeaders(found)}`;
 }
 
-function crateOf(found: TensorRt) {
+function crateOf(found: TensorRtInstallation) {
   return CRATES.find(({ has }) => has.test(releaseOf(found)));
 }
 
 const FETCH = 'run `nereid install tensorrt-headers`';
 
 /** Why this TensorRT builds no engines, when its headers lack the parser's. */
-export function explainMissingParserHeader(found: TensorRt): { problem: string; fix: string } {
+export function explainMissingParserHeader(found: TensorRtInstallation): { problem: string; fix: string } {
   return {
     problem: `the headers of ${found.name} lack ${PARSER_HEADER}, so it serves plans but cannot build engines from ONNX`,
     fix: crateOf(found) ? FETCH : parserByHand(found),
   };
 }
 
-export async function findHeaders(found: TensorRt): Promise<Headers> {
+export async function findHeaders(found: TensorRtInstallation): Promise<HeaderFiles> {
   const cached = cachedHeaders(found);
   const nearby = ['../include', `../../include/${MULTIARCH}`, '../../include'].map((path) =>
     join(dirname(found.library), path),
@@ -115,7 +115,7 @@ async function listHeaders(folder: string): Promise<string[]> {
 /**
  * Downloads a TensorRT's headers into `target`. If no package has them, it returns instructions for the user instead.
  */
-export async function installHeaders(found: TensorRt, target: string): Promise<string | undefined> {
+export async function installHeaders(found: TensorRtInstallation, target: string): Promise<string | undefined> {
   const crate = crateOf(found);
   if (!crate) return `no package has the headers of ${found.name}; ${byHand(found)}`;
   const name = `trtx-sys-${crate.version}`;
@@ -144,7 +144,7 @@ async function download(url: string): Promise<Uint8Array> {
 }
 
 /** One installation of TensorRT. */
-export interface TensorRt {
+export interface TensorRtInstallation {
   /** The name for messages, such as `TensorRT for RTX 1.7.1.116`. */
   name: string;
   version: string;

@@ -8,7 +8,7 @@ import {
   type InstallRecipe,
   NO_DEPENDENCIES,
   ONLY_WHEELS,
-  type Release,
+  type RequestedPackage,
 } from '../install-recipe.js';
 import { cachedHeaders, explainMissingParserHeader, findHeaders, installHeaders } from './headers.js';
 import { buildTensorRtBridge, findParser, identify, tensorrt } from './runtime.js';
@@ -55,7 +55,7 @@ export const install: InstallRecipe = {
  * The package for a TensorRT version as a plan states it. Those for CUDA 13 begin at 10.13.2, and before 10.8 a
  * package's version leaves out the build number.
  */
-function asPublished(release: Release): Release {
+function asPublished(release: RequestedPackage): RequestedPackage {
   const parts = release.version?.split('.') ?? [];
   const [major, minor = Number.NaN, patch = Number.NaN] = parts.map(Number);
   const isForCuda12 = major === 10 && (minor < 13 || (minor === 13 && patch < 2));

@@ -7,7 +7,7 @@ import { at, type ModelConfig, type ModelInstanceGroup } from '../../config/sche
 import type { BackendContext } from '../backend.js';
 
 /** Each input's shape in each profile. */
-export type Shapes = Map<string, number[][]>;
+export type ProfileShapesByInput = Map<string, number[][]>;
 
 export interface TensorRtOptions {
   plugins: string[];
@@ -15,7 +15,7 @@ export interface TensorRtOptions {
   precision: 'FP32' | 'FP16' | 'BF16' | 'INT8' | undefined;
   workspaceBytes: number | undefined;
   optimizationLevel: number | undefined;
-  shapes: Record<'min' | 'opt' | 'max', Shapes | undefined>;
+  shapes: Record<'min' | 'opt' | 'max', ProfileShapesByInput | undefined>;
 }
 
 /** Keys that are silently accepted, since Nereid's own engine cache and CUDA graphs do what they ask for. */
@@ -95,8 +95,8 @@ export function readTensorRtOptions({ config, parameters, opLibraries, report }:
  * A name that is repeated begins another profile. Names may hold colons, as TensorFlow's do, and a shape tensor's values
  * may be negative, as Reshape's -1 is.
  */
-function parseShapes(text: string): Shapes | undefined {
-  const shapes: Shapes = new Map();
+function parseShapes(text: string): ProfileShapesByInput | undefined {
+  const shapes: ProfileShapesByInput = new Map();
   for (const entry of text.split(',').filter((part) => part.trim())) {
     const [, name, sizes] = /^\s*(.+?)\s*:\s*(-?\d{1,9}(?:\s*[x×]\s*-?\d{1,9}){0,7})\s*$/i.exec(entry) ?? [];
     if (!name || !sizes) return undefined;

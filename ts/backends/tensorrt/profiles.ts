@@ -12,7 +12,7 @@ import type { TensorRtOptions } from './options.js';
 
 type ProfileEntry = engineBuild.ProfileEntry;
 type ShapeRange = Pick<ProfileEntry, 'min' | 'opt' | 'max'>;
-type ReportError = (problem: string, fix: string) => undefined;
+type ErrorReporter = (problem: string, fix: string) => undefined;
 
 /** An input as the engine gets it. */
 interface EngineInput {
@@ -51,7 +51,7 @@ export function planProfiles(
   const inputs = listInputs(config, signature, report);
   const names = inputs.map(({ name }) => name);
   const lists = Object.values(given).flatMap((shapes) => [...(shapes ?? [])]);
-  const fail: ReportError = (problem, fix) => report.error('invalid-profile', at(config, 'parameters'), problem, fix);
+  const fail: ErrorReporter = (problem, fix) => report.error('invalid-profile', at(config, 'parameters'), problem, fix);
   for (const [name] of lists.filter(([input]) => !names.includes(input)))
     fail(`a profile names no input '${name}'`, suggest(name, names));
   const count = Math.max(1, ...lists.map(([, shapes]) => shapes.length));
@@ -98,7 +98,7 @@ function planRange(
   declared: number[],
   stated: Partial<ShapeRange>,
   report: Report,
-  fail: ReportError,
+  fail: ErrorReporter,
 ): ShapeRange | undefined {
   const show = (shape: number[]) => `${name}:${shape.join('x')}`;
   const fits = (shape: number[]) =>

@@ -4,8 +4,8 @@ import { messageOf, reasonOf } from '../../base/errors.js';
 import type { Gpu, Plan } from '../../native/addon.js';
 import { describeGpu } from '../context.js';
 import { isOutOfMemory } from '../discovery/runtime.js';
-import { describeBuilder, type Problem } from '../formats.js';
-import type { TensorRt } from './headers.js';
+import { describeBuilder, type ModelFileProblem } from '../formats.js';
+import type { TensorRtInstallation } from './headers.js';
 
 const REBUILD = 'put the ONNX file beside it as model.onnx, and Nereid builds and caches an engine that fits';
 
@@ -17,9 +17,9 @@ export function isRefusal(error: unknown): boolean {
 export function explainRefusal(
   error: string,
   plan: Plan | undefined,
-  runtime: TensorRt,
+  runtime: TensorRtInstallation,
   gpus: readonly Gpu[],
-): Problem {
+): ModelFileProblem {
   const words = error.replace(/^TensorRT: /, '');
   const message = [
     `${runtime.name} refused a plan from ${plan ? describeBuilder(plan) : 'TensorRT'}`,
@@ -30,7 +30,7 @@ export function explainRefusal(
   return { message, fix: chooseFix(words, plan, runtime, gpus) };
 }
 
-function chooseFix(words: string, plan: Plan | undefined, runtime: TensorRt, gpus: readonly Gpu[]): string {
+function chooseFix(words: string, plan: Plan | undefined, runtime: TensorRtInstallation, gpus: readonly Gpu[]): string {
   if (/plugin/i.test(words)) return 'name the library of its plugins, with --backend-config=tensorrt,plugins=PATH';
   if (/host code|HostCodeAllowed|with lean runtime/i.test(words)) {
     return 'this version-compatible plan carries code to run; if you trust it, pass --backend-config=tensorrt,version-compatible=true';

@@ -5,15 +5,15 @@ import type { Logger } from '../../base/logger.js';
 import type { Engine } from '../../native/engine.js';
 import { runtimeTitle } from '../../options/backend-table.js';
 import { buildBridge } from '../discovery/bridge.js';
-import type { LoadedRuntime, Runtime } from '../discovery/runtime.js';
-import type { TensorRt } from './headers.js';
+import type { LoadedRuntime, RuntimeDescriptor } from '../discovery/runtime.js';
+import type { TensorRtInstallation } from './headers.js';
 import { findHeaders } from './headers.js';
 
 /** TensorRT's libraries, in order of preference. The lean one runs only version-compatible plans, and builds none. */
 const LIBRARIES = [/^libnvinfer\.so\.\d/, /^libtensorrt_rtx\.so\.\d/, /^libnvinfer_lean\.so\.\d/];
 const FOLDERS = ['.', 'lib', 'tensorrt_libs', 'tensorrt_rtx_libs', 'tensorrt_lean_libs'];
 
-export const tensorrt: Runtime = {
+export const tensorrt: RuntimeDescriptor = {
   name: 'tensorrt',
   title: runtimeTitle('tensorrt'),
   gpuPackage: 'tensorrt',
@@ -47,14 +47,17 @@ async function findIn(folder: string, pattern: RegExp): Promise<string | undefin
   return name && join(folder, name);
 }
 
-export function describeTensorRt({ library, version }: Pick<LoadedRuntime, 'library' | 'version'>): TensorRt {
+export function describeTensorRt({
+  library,
+  version,
+}: Pick<LoadedRuntime, 'library' | 'version'>): TensorRtInstallation {
   const isRtx = basename(library).includes('_rtx');
   const name = `TensorRT ${isRtx ? 'for RTX ' : ''}${version}`;
   return { name, version, library, isRtx, lowersPrecision: !isRtx && version.startsWith('10.') };
 }
 
 /** Reads a TensorRT library's version from the library itself, and refuses one that is too old. */
-export async function identify(engine: Engine, library: string): Promise<TensorRt> {
+export async function identify(engine: Engine, library: string): Promise<TensorRtInstallation> {
   const parts = await engine.runtimes.tensorRtVersion(library);
   const found = describeTensorRt({ library, version: parts.join('.') });
   if (!found.isRtx && (parts[0] ?? 0) < 10) throw new Error(`it is ${found.name}, and Nereid needs 10 or later`);
@@ -62,16 +65,16 @@ export async function identify(engine: Engine, library: string): Promise<TensorR
 }
 
 /** Finds a library beside TensorRT's own with the same major version, since a folder may hold several releases. */
-function findCompanion({ library, version }: TensorRt, name: string): Promise<string | undefined> {
+function findCompanion({ library, version }: TensorRtInstallation, name: string): Promise<string | undefined> {
   return findIn(dirname(library), new RegExp(`^${name}\\.so\\.${Number.parseInt(version, 10)}\\b`));
 }
 
-export function findParser(found: TensorRt): Promise<string | undefined> {
+export function findParser(found: TensorRtInstallation): Promise<string | undefined> {
   if (basename(found.library).includes('_lean')) return Promise.resolve(undefined);
   return findCompanion(found, found.isRtx ? 'libtensorrt_onnxparser_rtx' : 'libnvonnxparser');
 }
 
-export async function buildTensorRtBridge(found: TensorRt, logger: Logger): Promise<string> {
+export async function buildTensorRtBridge(found: TensorRtInstallation, logger: Logger): Promise<string> {
   const { library } = found;
   const { folders, files: headers, hasParser } = await findHeaders(found);
   const flags = [

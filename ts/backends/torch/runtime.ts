@@ -4,11 +4,11 @@ import { kindOf, list } from '../../base/files.js';
 import type { Logger } from '../../base/logger.js';
 import { runtimeTitle } from '../../options/backend-table.js';
 import { buildBridge } from '../discovery/bridge.js';
-import type { Installation, Runtime } from '../discovery/runtime.js';
+import type { Installation, RuntimeDescriptor } from '../discovery/runtime.js';
 
 const SUFFIX = process.platform === 'darwin' ? 'dylib' : 'so';
 
-export const pytorch: Runtime = {
+export const pytorch: RuntimeDescriptor = {
   name: 'pytorch',
   title: runtimeTitle('pytorch'),
   gpuPackage: 'pytorch',

@@ -12,8 +12,8 @@ import { type ParseState, setterFor } from './state.js';
 const TITLES = { http: 'HTTP', grpc: 'gRPC' };
 
 const KEY_SOURCES = [
-  { right: 'inference', name: 'api-key-file', variable: KEY_VARIABLES.inference, purpose: 'run models' },
-  { right: 'control', name: 'control-key-file', variable: KEY_VARIABLES.control, purpose: 'change the server' },
+  { permission: 'inference', name: 'api-key-file', variable: KEY_VARIABLES.inference, purpose: 'run models' },
+  { permission: 'control', name: 'control-key-file', variable: KEY_VARIABLES.control, purpose: 'change the server' },
 ] as const;
 
 export function tlsFlags(kind: keyof typeof TITLES): Flag<ParseState>[] {
@@ -47,21 +47,21 @@ export function readTls({ tls, notices }: ParseState, kind: keyof typeof TITLES)
   };
 }
 
-export const KEY_FLAGS: Flag<ParseState>[] = KEY_SOURCES.map(({ right, name, variable, purpose }) =>
+export const KEY_FLAGS: Flag<ParseState>[] = KEY_SOURCES.map(({ permission, name, variable, purpose }) =>
   flag(
     name,
     text('PATH'),
     `Callers need one of its keys to ${purpose}. It has one on each line, as ${variable} has between commas.`,
     ({ server }: ParseState, path) => {
-      server.apiKeys = addKeys(server.apiKeys, right, readSecret(name, path), `--${name}=${path}`);
+      server.apiKeys = addKeys(server.apiKeys, permission, readSecret(name, path), `--${name}=${path}`);
     },
   ),
 );
 
 export function withEnvironmentKeys(keys: ApiKeys | undefined): ApiKeys | undefined {
-  return KEY_SOURCES.reduce((all, { right, variable }) => {
+  return KEY_SOURCES.reduce((all, { permission, variable }) => {
     const written = process.env[variable];
-    return written === undefined ? all : addKeys(all, right, written, variable);
+    return written === undefined ? all : addKeys(all, permission, written, variable);
   }, keys);
 }
 
@@ -69,13 +69,13 @@ export function withEnvironmentKeys(keys: ApiKeys | undefined): ApiKeys | undefi
  * Adds the keys of one file or variable.
  * An empty one is an error, or a secret that failed to mount would leave the server open.
  */
-function addKeys(keys: ApiKeys | undefined, right: keyof ApiKeys, written: string, source: string): ApiKeys {
+function addKeys(keys: ApiKeys | undefined, permission: keyof ApiKeys, written: string, source: string): ApiKeys {
   const lines = written.split(/[\r\n]/).filter((line) => !line.trim().startsWith('#'));
   const found = lines.flatMap((line) => line.split(',').map((key) => key.trim())).filter(Boolean);
   if (found.length === 0) throw invalid(`${source} has no key; write one, such as \`openssl rand -hex 32\` prints`);
   const bad = found.findIndex((key) => !isKey(key) || /^["']/.test(key));
   if (bad !== -1) throw invalid(`key ${bad + 1} of ${source} must be ${KEY_FORM}, and have no quotes`);
-  return { ...keys, [right]: [...(keys?.[right] ?? []), ...found] };
+  return { ...keys, [permission]: [...(keys?.[permission] ?? []), ...found] };
 }
 
 function readSecret(name: string, path: string): string {

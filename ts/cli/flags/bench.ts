@@ -1,9 +1,9 @@
 /** The flags of `nereid bench`. */
 
-import { choice, convert, count, type Flag, flag, form, text, type ValueType } from '../../options/arguments.js';
+import { choice, convert, count, type Flag, type FlagValueType, flag, form, text } from '../../options/arguments.js';
 
 /** The parsed flags of `nereid bench`. */
-export interface BenchState {
+export interface BenchFlags {
   url?: string;
   format?: 'binary' | 'json';
   version?: number;
@@ -26,12 +26,12 @@ export const DEFAULT_CONCURRENCY = [1, 2, 4, 8, 16, 32, 64];
 const DEFAULTS = { seconds: 2, timeoutSeconds: 60, text: 'The quick brown fox jumps over the lazy dog.' };
 const MAX_LEVELS = 100;
 
-export function initialBenchState(): BenchState {
+export function initialBenchState(): BenchFlags {
   return { ...DEFAULTS, headers: {}, inputData: [], shapes: new Map() };
 }
 
 /** A number above 0, which may be followed by its unit. */
-function amount(placeholder: string, unit: string, max: number): ValueType<number> {
+function amount(placeholder: string, unit: string, max: number): FlagValueType<number> {
   const parse = (written: string) => {
     const value = Number(new RegExp(`^(\\d*\\.?\\d+)(${unit})?$`).exec(written)?.[1]);
     return value > 0 && value <= max ? value : undefined;
@@ -40,7 +40,7 @@ function amount(placeholder: string, unit: string, max: number): ValueType<numbe
 }
 
 /** Load levels, written as a list or as perf_analyzer's range. */
-function levels(level: ValueType<number>): ValueType<number[]> {
+function levels(level: FlagValueType<number>): FlagValueType<number[]> {
   const parse = (written: string) => {
     const isRange = /^[^:]+(:[^:]+){1,2}$/.test(written);
     const values = written.split(isRange ? ':' : ',').map((part) => level.parse(part.trim()));
@@ -55,8 +55,8 @@ function levels(level: ValueType<number>): ValueType<number[]> {
   return { placeholder: 'N,N,...|START:END:STEP', wanted, parse };
 }
 
-function set<Key extends keyof BenchState>(name: string, key: Key, type: ValueType<BenchState[Key]>, help: string) {
-  return flag(name, type, help, (state: BenchState, value) => Object.assign(state, { [key]: value }));
+function set<Key extends keyof BenchFlags>(name: string, key: Key, type: FlagValueType<BenchFlags[Key]>, help: string) {
+  return flag(name, type, help, (state: BenchFlags, value) => Object.assign(state, { [key]: value }));
 }
 
 const SHAPE = convert(form('[INPUT:]SIZE,SIZE,...', /^(?:(.+):)?(\d+(?:[,x]\d+)*)$/), ([name = '', sizes = '']) => ({
@@ -64,7 +64,7 @@ const SHAPE = convert(form('[INPUT:]SIZE,SIZE,...', /^(?:(.+):)?(\d+(?:[,x]\d+)*
   sizes: sizes.split(/[,x]/).map(Number),
 }));
 
-export const BENCH_FLAGS: Record<string, Flag<BenchState>[]> = {
+export const BENCH_FLAGS: Record<string, Flag<BenchFlags>[]> = {
   Load: [
     set(
       'concurrency',
@@ -103,13 +103,13 @@ export const BENCH_FLAGS: Record<string, Flag<BenchState>[]> = {
       'input-data',
       text('FILE|random|zero'),
       "v2 requests or perf_analyzer's JSON, sent in turn; may be repeated. Default: random",
-      ({ inputData }: BenchState, source) => inputData.push(source),
+      ({ inputData }: BenchFlags, source) => inputData.push(source),
     ),
     flag(
       'shape',
       SHAPE,
       "An input's sizes, or with no name those of every input that they fit; may be repeated.",
-      ({ shapes }: BenchState, { name, sizes }) => shapes.set(name, sizes),
+      ({ shapes }: BenchFlags, { name, sizes }) => shapes.set(name, sizes),
     ),
     set('batch-size', 'batchSize', count('N', 1, 1e6), 'Rows in each request. Default: 1'),
     set('string-data', 'text', text('TEXT'), 'Each element of a BYTES input. Default: a short sentence'),
@@ -126,7 +126,7 @@ export const BENCH_FLAGS: Record<string, Flag<BenchState>[]> = {
       'header',
       form('NAME:VALUE', /^([\w-]+):\s*([ -~]*)$/),
       'Sent with each request; may be repeated.',
-      ({ headers }: BenchState, [name = '', value]) => Object.assign(headers, { [name.toLowerCase()]: value }),
+      ({ headers }: BenchFlags, [name = '', value]) => Object.assign(headers, { [name.toLowerCase()]: value }),
     ),
     set('tensor-format', 'format', choice('binary', 'json'), 'Default: binary, if the server has that extension'),
   ],

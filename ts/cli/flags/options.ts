@@ -8,16 +8,19 @@ import type { HelpSection } from '../../options/table.js';
 import { flagsOf, readVariables, type TableFlag } from '../../options/table-flags.js';
 import type { ParseState } from './state.js';
 
-const TABLE_FLAGS: { [Target in keyof Targets]: TableFlag<Targets[Target]>[] } = {
+const TABLE_FLAGS: { [Target in keyof ServerAndListenOptions]: TableFlag<ServerAndListenOptions[Target]>[] } = {
   listen: flagsOf<ListenOptions>(LISTEN_OPTIONS),
   server: flagsOf<ServerOptions>(SERVER_OPTIONS),
 };
 
 /** The objects of options that table flags write to. */
-type Targets = Pick<ParseState, 'listen' | 'server'>;
+type ServerAndListenOptions = Pick<ParseState, 'listen' | 'server'>;
 
 /** The flags that the table of `target` lists under `section`. */
-export function optionFlags<Target extends keyof Targets>(target: Target, section: HelpSection): Flag<ParseState>[] {
+export function optionFlags<Target extends keyof ServerAndListenOptions>(
+  target: Target,
+  section: HelpSection,
+): Flag<ParseState>[] {
   return TABLE_FLAGS[target]
     .filter((known) => known.section === section)
     .map(({ name, syntax, help, takesPrefix }) => {

@@ -2,7 +2,7 @@
 
 import { parseBoolean } from '../../base/boolean.js';
 import { LOG_FORMATS } from '../../base/logger.js';
-import { BOOL, choice, convert, count, type Flag, text, type ValueType } from '../../options/arguments.js';
+import { BOOL, choice, convert, count, type Flag, type FlagValueType, text } from '../../options/arguments.js';
 import { DEFAULT_CLOSE_TIMEOUT_MS } from '../../server/frontend.js';
 import { fromTriton, type ParseState, setterFor } from './state.js';
 
@@ -34,7 +34,7 @@ export const LIFECYCLE_FLAGS: Flag<ParseState>[] = [
   ),
 ];
 
-const VERBOSITY: ValueType<number> = {
+const VERBOSITY: FlagValueType<number> = {
   placeholder: 'LEVEL',
   wanted: 'a number, true or false',
   parse: (value) => count('', 0, 2 ** 32 - 1).parse(value) ?? { true: 1, false: 0 }[String(parseBoolean(value))],

@@ -1,12 +1,12 @@
 /** What the flags of `nereid serve` are parsed into. */
 
 import type { LogSettings } from '../../base/logger.js';
-import { type Flag, flag, type ValueType } from '../../options/arguments.js';
+import { type Flag, type FlagValueType, flag } from '../../options/arguments.js';
 import type { ListenOptions } from '../../options/listen.js';
 import type { ServerOptions } from '../../options/options.js';
 
 /** A parsed command line of `nereid serve`. */
-export interface ServeCommand {
+export interface ParsedServeFlags {
   server: ServerOptions;
   listen: ListenOptions;
   log: Partial<LogSettings>;
@@ -17,8 +17,8 @@ export interface ServeCommand {
   notices: string[];
 }
 
-/** A `ServeCommand` while it is being parsed, with the values that can be interpreted only after the last flag. */
-export interface ParseState extends ServeCommand {
+/** A `ParsedServeFlags` while it is being parsed, with the values that can be interpreted only after the last flag. */
+export interface ParseState extends ParsedServeFlags {
   strictModelConfig?: boolean;
   /** The ports that `--allow-http` and its like leave on. */
   allowed: { http: boolean; grpc: boolean; metrics: boolean };
@@ -33,7 +33,7 @@ export function setterFor<Part extends object>(part: (state: ParseState) => Part
   return <Key extends keyof Part>(
     name: string,
     key: Key,
-    type: ValueType<Part[Key]>,
+    type: FlagValueType<Part[Key]>,
     help?: string,
   ): Flag<ParseState> =>
     flag(name, type, help, (state: ParseState, value) => Object.assign(part(state), { [key]: value }));

@@ -1,7 +1,7 @@
 /** Carries out one load: asks the policy whether it is needed, fetches the files, stages the model and publishes it. */
 
-import type { Members } from '../../backends/backend.js';
-import type { LoadContext } from '../../backends/context.js';
+import type { MemberLookup } from '../../backends/backend.js';
+import type { SharedLoadContext } from '../../backends/context.js';
 import { isOutOfMemory } from '../../backends/discovery/runtime.js';
 import { Report } from '../../base/diagnostic.js';
 import type { LoadError } from '../../base/errors.js';
@@ -41,7 +41,7 @@ export interface LoadOptions {
 }
 
 /** What a load gathers before it takes a slot, so that waiting for these holds up no other load. */
-interface LoadInputs {
+interface LoadPrerequisites {
   /** The folder's fingerprint. Unset if a config, files or code came with the load request. */
   fingerprint: string | undefined;
   members: LoadedMembers;
@@ -50,7 +50,7 @@ interface LoadInputs {
 }
 
 export class ModelLoader {
-  readonly #context: LoadContext;
+  readonly #context: SharedLoadContext;
   readonly #registry: Registry;
   readonly #queue: LoadQueue;
   readonly #scanner: RepositoryScanner;
@@ -58,7 +58,7 @@ export class ModelLoader {
   readonly #evictor: Evictor | undefined;
 
   constructor(
-    context: LoadContext,
+    context: SharedLoadContext,
     registry: Registry,
     queue: LoadQueue,
     scanner: RepositoryScanner,
@@ -127,7 +127,7 @@ export class ModelLoader {
   }
 
   /** Stages the model in a load slot, while any earlier load of it keeps serving, and then switches the traffic. */
-  async #replace(folder: ModelFolder, options: LoadOptions, inputs: LoadInputs): Promise<ModelStatus> {
+  async #replace(folder: ModelFolder, options: LoadOptions, inputs: LoadPrerequisites): Promise<ModelStatus> {
     const { fingerprint, members, copy } = inputs;
     const interfaceBefore = describeInterface(this.#registry.get(folder.name));
     const { status, retired } = await this.#queue.inSlot(async () => {
@@ -162,7 +162,7 @@ export class ModelLoader {
   }
 
   /** Stages a model. In lazy mode it tries again after running out of memory, for as long as more can be freed. */
-  async #stage(folder: ModelFolder, { config, definition }: LoadOptions, members: Members): Promise<StagedLoad> {
+  async #stage(folder: ModelFolder, { config, definition }: LoadOptions, members: MemberLookup): Promise<StagedLoad> {
     const makeRoom = async (bytes: number) => this.#evictor?.makeRoom(folder.name, bytes);
     for (;;) {
       const staged = await stageModel({ folder, config, definition, members, makeRoom }, this.#context);

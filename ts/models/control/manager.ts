@@ -1,6 +1,6 @@
 /** The entry point for model control: every load and unload comes through here, whatever its cause. */
 
-import type { LoadContext } from '../../backends/context.js';
+import type { SharedLoadContext } from '../../backends/context.js';
 import { invalid, LoadError, NereidError } from '../../base/errors.js';
 import { show } from '../../base/rules.js';
 import { usableMemory } from '../../options/limits.js';
@@ -13,7 +13,7 @@ import { Repositories } from '../../repository/storage/repositories.js';
 import { Evictor } from './evictor.js';
 import { LoadQueue } from './load-queue.js';
 import { type LoadOptions, ModelLoader, UNKNOWN_FINGERPRINT } from './loader.js';
-import { type Overrides, storeFiles } from './overrides.js';
+import { type LoadOverrides, storeFiles } from './overrides.js';
 import { ensemblesUsing, isUnusedMember } from './policy/ensembles.js';
 import { defaultBudget } from './policy/eviction.js';
 import { isBackingOff, mayHaveVersion } from './policy/loading.js';
@@ -25,14 +25,14 @@ export class ModelManager {
   readonly repositories: Repositories;
   /** The most bytes that loaded models may take. Set only in lazy mode. */
   readonly budget: number | undefined;
-  readonly #context: LoadContext;
+  readonly #context: SharedLoadContext;
   readonly #queue: LoadQueue;
   readonly #scanner: RepositoryScanner;
   readonly #loader: ModelLoader;
   /** The loads that requests in lazy mode are waiting for, by model. */
   readonly #lazyLoads = new Map<string, Promise<unknown>>();
 
-  constructor(context: LoadContext) {
+  constructor(context: SharedLoadContext) {
     const { modelControlMode, modelMemoryByteSize, modelLoadThreadCount } = context.settings;
     const gpuBytes = context.gpus.map(({ memoryBytes }) => memoryBytes);
     this.#context = context;
@@ -53,7 +53,7 @@ export class ModelManager {
   }
 
   /** Loads a model for the load API: from the repository, or from the config and files that came with the request. */
-  async load(name: string, { config, files = {} }: Overrides = {}): Promise<ModelStatus> {
+  async load(name: string, { config, files = {} }: LoadOverrides = {}): Promise<ModelStatus> {
     if (Object.keys(files).length === 0)
       return this.#queue.run(name, async () => this.#loader.load(await this.#scanner.find(name), { config }));
     if (config === undefined) throw invalid(`the files for model ${show(name)} need a config with them`);
@@ -68,7 +68,7 @@ export class ModelManager {
    * Loads a model at the request of the code of model `caller`, which may hold a load slot because it is itself
    * loading.
    */
-  loadFor(caller: string, name: string, overrides: Overrides): Promise<ModelStatus> {
+  loadFor(caller: string, name: string, overrides: LoadOverrides): Promise<ModelStatus> {
     const load = () => this.load(name, overrides);
     return this.isBusy(caller) ? this.#queue.lendSlot(load) : load();
   }

@@ -1,13 +1,13 @@
 /** Loads an ensemble's members, the models that its steps call, ahead of the ensemble itself. */
 
-import type { Members } from '../../backends/backend.js';
+import type { MemberLookup } from '../../backends/backend.js';
 import { Report } from '../../base/diagnostic.js';
 import { LoadError } from '../../base/errors.js';
 import { suggest } from '../../base/suggest.js';
 import { membersOf } from '../../config/ensemble.js';
 import type { Settings } from '../../options/options.js';
 import { type ModelFolder, type ReadModelOptions, readModel } from '../../repository/folder.js';
-import { decideMemberLoad, type EnsembleLoad } from './policy/ensembles.js';
+import { decideMemberLoad, type EnsembleLoadTrigger } from './policy/ensembles.js';
 import type { LoadCondition } from './policy/loading.js';
 import { isPinned } from './policy/state.js';
 import type { Registry } from './registry.js';
@@ -17,11 +17,11 @@ import type { RepositoryScanner } from './scanner.js';
 export interface LoadedMembers {
   /** The members' names. Empty for a model that is not an ensemble. */
   names: string[];
-  lookUp: Members;
+  lookUp: MemberLookup;
 }
 
 /** What `loadMembers` needs of the model manager. */
-export interface MemberServices {
+export interface MemberLoadContext {
   settings: Settings;
   registry: Registry;
   scanner: RepositoryScanner;
@@ -35,8 +35,8 @@ export interface MemberServices {
 export async function loadMembers(
   folder: ModelFolder,
   config: string | undefined,
-  ensemble: EnsembleLoad,
-  { settings, registry, scanner, load }: MemberServices,
+  ensemble: EnsembleLoadTrigger,
+  { settings, registry, scanner, load }: MemberLoadContext,
 ): Promise<LoadedMembers> {
   const names = await readMembers(folder, { ...settings, config });
   if (names.length === 0) return noMembers(registry);
@@ -69,7 +69,7 @@ export function noMembers(registry: Registry): LoadedMembers {
   return { names: [], lookUp: (name) => lookUp(registry, name) };
 }
 
-function lookUp(registry: Registry, name: string): ReturnType<Members> {
+function lookUp(registry: Registry, name: string): ReturnType<MemberLookup> {
   const { versions, reason = 'it is not loaded' } = registry.get(name) ?? {};
   return versions ?? `model '${name}' is unavailable: ${reason}`;
 }

@@ -6,18 +6,18 @@ import { invalid, messageOf } from '../../base/errors.js';
 import { staysWithin } from '../../base/files.js';
 import { lackOfRoom } from '../../base/full-disk.js';
 import { isRecord, show } from '../../base/rules.js';
-import { Scratch, temporaryPlace } from '../../repository/scratch.js';
-import type { LocalFiles } from '../../repository/storage/folder.js';
+import { ScratchFolder, temporaryPlace } from '../../repository/scratch.js';
+import type { TemporaryFolder } from '../../repository/storage/folder.js';
 
 /** A config and files that come with a load request, and replace the repository's. */
-export interface Overrides {
+export interface LoadOverrides {
   /** The model's config, in JSON. */
   config?: string | undefined;
   files?: Readonly<Record<string, Uint8Array>> | undefined;
 }
 
 /** Reads the `parameters` of a load request, in which files are base64 unless they came over gRPC. */
-export function readOverrides(parameters: unknown): Overrides {
+export function readOverrides(parameters: unknown): LoadOverrides {
   if (!isRecord(parameters)) throw invalid(`'parameters' must be an object, got ${show(parameters)}`);
   const files: Record<string, Uint8Array> = Object.create(null);
   for (const [key, value] of Object.entries(parameters)) {
@@ -41,12 +41,12 @@ export function readOverrides(parameters: unknown): Overrides {
  * Writes uploaded files to a private folder. Keep it while the model serves, since its code may read it or be
  * restarted.
  */
-export async function storeFiles(files: Readonly<Record<string, Uint8Array>>): Promise<LocalFiles> {
+export async function storeFiles(files: Readonly<Record<string, Uint8Array>>): Promise<TemporaryFolder> {
   for (const name of Object.keys(files)) {
     if (!staysWithin(name) || /^\.$|\/$/.test(normalize(name)))
       throw invalid(`file ${show(name)} must be a path within the model's folder, such as 1/model.onnx`);
   }
-  const scratch = await Scratch.create(temporaryPlace());
+  const scratch = await ScratchFolder.create(temporaryPlace());
   const path = join(scratch.path, 'model');
   for (const [name, bytes] of Object.entries(files)) {
     try {

@@ -1,19 +1,19 @@
 /** Keeps a record of every model whose load was attempted, and keeps the engine's served models in step with it. */
 
 import { EventEmitter } from 'node:events';
-import type { Member } from '../../backends/backend.js';
-import type { LoadContext } from '../../backends/context.js';
+import type { EnsembleMember } from '../../backends/backend.js';
+import type { SharedLoadContext } from '../../backends/context.js';
 import { LoadError } from '../../base/errors.js';
 import { logDiagnostics } from '../../base/logger.js';
 import type { ModelStatus, ServerEvents, UnloadCause } from '../../protocol/model-status.js';
 import type { IndexEntry } from '../../protocol/types.js';
 import type { ModelFolder } from '../../repository/folder.js';
-import type { Scratch } from '../../repository/scratch.js';
+import type { ScratchFolder } from '../../repository/scratch.js';
 import type { LocalCopy } from '../../repository/storage/folder.js';
 import { removeSnapshots, type StagedLoad } from '../load/load.js';
 import { nextFailure } from './policy/loading.js';
 import { isServerReady } from './policy/readiness.js';
-import type { LoadFailure, ModelState } from './policy/state.js';
+import type { LoadFailure, ModelFacts } from './policy/state.js';
 
 /** The reason that the index gives for a model in several repositories, in Triton's wording. */
 const DUPLICATE_REASON = 'model appears in two or more repositories';
@@ -21,11 +21,11 @@ const DUPLICATE_REASON = 'model appears in two or more repositories';
 const NO_FAILURE = { failure: undefined, error: undefined };
 
 /**
- * All that the server knows of one model: the `ModelState` that the policy reads, and what the driver needs besides.
+ * All that the server knows of one model: the `ModelFacts` that the policy reads, and what the driver needs besides.
  * Its status goes from `LOADING` to `READY` or `UNAVAILABLE`, and from `READY` through `UNLOADING` to `UNAVAILABLE`.
  * A model that is reloaded stays `READY` throughout, whether that works or not.
  */
-export interface ModelRecord extends ModelState {
+export interface ModelRecord extends ModelFacts {
   status: ModelStatus;
   /** Why the model is unavailable, as the index and error replies say it. */
   reason?: string;
@@ -33,14 +33,14 @@ export interface ModelRecord extends ModelState {
   error?: LoadError;
   triedFingerprint?: string | undefined;
   failure?: LoadFailure;
-  serving?: Serving;
-  versions?: Map<string, Member>;
+  serving?: ServedModelInfo;
+  versions?: Map<string, EnsembleMember>;
   members?: string[];
   isImplicit?: boolean;
 }
 
 /** The successful load that a model is serving from. */
-export interface Serving {
+export interface ServedModelInfo {
   /** The fingerprint of the model's folder. Unset if a config or files came with the load request. */
   fingerprint: string | undefined;
   /** The model's estimated size, which counts against lazy mode's budget. */
@@ -53,7 +53,7 @@ export interface Serving {
   /** Whether the model uses the response cache. */
   caches: boolean;
   /** The private copies of the model's files, from which its worker processes start. */
-  snapshots: Scratch[];
+  snapshots: ScratchFolder[];
   /** The model's files, if they were downloaded or uploaded. */
   copy: LocalCopy | undefined;
   /** Loads the model again from the same folder, with whatever came with its load request. */
@@ -63,14 +63,14 @@ export interface Serving {
 export class Registry {
   readonly events = new EventEmitter<ServerEvents>();
   readonly #records = new Map<string, ModelRecord>();
-  readonly #context: LoadContext;
+  readonly #context: SharedLoadContext;
   /**
    * The models whose failure at start keeps the server unready. Unset until the start is over. Later failures never
    * block.
    */
   #blockers: Set<string> | undefined;
 
-  constructor(context: LoadContext) {
+  constructor(context: SharedLoadContext) {
     this.#context = context;
   }
 
@@ -106,7 +106,7 @@ export class Registry {
   }
 
   /** Switches a model's traffic to its staged versions, and resolves when the old versions are gone. */
-  async publish(record: ModelRecord, { status, models, traits }: StagedLoad, serving: Serving): Promise<void> {
+  async publish(record: ModelRecord, { status, models, traits }: StagedLoad, serving: ServedModelInfo): Promise<void> {
     const { engine, settings } = this.#context;
     const retired = engine.models.publish(status.name, models);
     const old = record.serving;

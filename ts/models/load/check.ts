@@ -1,9 +1,9 @@
 /** Validates a config and configures its backend, as far as that is possible without the model's file. */
 
-import type { Backend, Open } from '../../backends/backend.js';
+import type { Backend, ModelOpener } from '../../backends/backend.js';
 import { validateComplete } from '../../backends/complete-config.js';
 import { backendContext } from '../../backends/configure.js';
-import type { LoadContext } from '../../backends/context.js';
+import type { SharedLoadContext } from '../../backends/context.js';
 import { decideIsolation } from '../../backends/isolation/decide.js';
 import { isolate } from '../../backends/isolation/open.js';
 import type { ModelSettings } from '../../backends/model-settings.js';
@@ -15,17 +15,17 @@ import { validateConfig } from '../../config/validate.js';
 import { adviseOnThreads } from './advice.js';
 
 /** A config that has been validated, with the backend that serves it and the way to open the model. */
-export interface CheckedConfig {
+export interface ValidatedModelSetup {
   config: ModelConfig;
   backend: Backend;
-  open: Open;
+  open: ModelOpener;
   modelSettings: ModelSettings;
   isIsolated: boolean;
   /** Opens the model in worker processes, for a load that finds out later that it must be isolated. */
-  openIsolated: Open;
+  openIsolated: ModelOpener;
 }
 
-export interface ConfigToCheck {
+export interface ConfigCheckInput {
   config: ModelConfig;
   backend: Backend | undefined;
   /** The path of the model's folder. */
@@ -35,10 +35,10 @@ export interface ConfigToCheck {
 }
 
 export function checkConfig(
-  { config, backend, folder, gpus }: ConfigToCheck,
-  load: LoadContext,
+  { config, backend, folder, gpus }: ConfigCheckInput,
+  load: SharedLoadContext,
   report: Report,
-): CheckedConfig | undefined {
+): ValidatedModelSetup | undefined {
   validateConfig(config, report);
   validateInstanceGroups(config, gpus, report);
   checkSupport(config, report);

@@ -3,10 +3,14 @@
 import type { ModelFile } from '../../backends/model-file.js';
 import { onnx } from '../../backends/onnx/backend.js';
 import type { Report } from '../../base/diagnostic.js';
-import type { CheckedConfig } from './check.js';
+import type { ValidatedModelSetup } from './check.js';
 
 /** Moves an ONNX model with such an operator to worker processes, unless its config sets `nereid.isolation`. */
-export function isolateIfCrashable(checked: CheckedConfig, files: ModelFile[], report: Report): CheckedConfig {
+export function isolateIfCrashable(
+  checked: ValidatedModelSetup,
+  files: ModelFile[],
+  report: Report,
+): ValidatedModelSetup {
   const { config, backend, modelSettings, isIsolated, openIsolated } = checked;
   const file = files.find(({ trap }) => trap);
   if (!file || backend !== onnx || isIsolated || modelSettings.isolation) return checked;

@@ -1,9 +1,9 @@
 /** Stages a model: opens and warms up all of its versions, or none, while any earlier load of it keeps serving. */
 
 import { join } from 'node:path';
-import type { Backend, Member, Members, Opened } from '../../backends/backend.js';
+import type { Backend, EnsembleMember, MemberLookup, OpenedModel } from '../../backends/backend.js';
 import { completeConfig, validateComplete } from '../../backends/complete-config.js';
-import type { LoadContext } from '../../backends/context.js';
+import type { SharedLoadContext } from '../../backends/context.js';
 import { planGraphWarmups } from '../../backends/cuda-graphs.js';
 import { isOutOfMemory, OUT_OF_MEMORY_FIX } from '../../backends/discovery/runtime.js';
 import { findModelFile, type ModelFile } from '../../backends/model-file.js';
@@ -27,13 +27,13 @@ import { byteSize } from '../../repository/contents.js';
 import { readLabels } from '../../repository/files.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import { readModel } from '../../repository/folder.js';
-import type { Scratch } from '../../repository/scratch.js';
+import type { ScratchFolder } from '../../repository/scratch.js';
 import { metricLabels } from '../plan/metrics.js';
 import { makePlan } from '../plan/plan.js';
 import { readInitialStates } from '../plan/sequence.js';
 import { planWarmups } from '../plan/warmup.js';
 import { adviseOnBatching } from './advice.js';
-import { type CheckedConfig, checkConfig } from './check.js';
+import { checkConfig, type ValidatedModelSetup } from './check.js';
 import { isolateIfCrashable } from './crash-isolation.js';
 import { placeInstances } from './placement.js';
 
@@ -43,7 +43,7 @@ export interface LoadRequest {
   config: string | undefined;
   /** The code of a model that was registered through the library, and has no folder. */
   definition: ModelDefinition | undefined;
-  members: Members;
+  members: MemberLookup;
   /** Called with the model's estimated size before any of it is opened. It throws to refuse the load. */
   makeRoom(bytes: number): Promise<void>;
 }
@@ -58,19 +58,19 @@ export interface StagedLoad {
     bytes: number;
     labels: Record<string, string>;
     caches: boolean;
-    versions: Map<string, Member>;
-    snapshots: Scratch[];
+    versions: Map<string, EnsembleMember>;
+    snapshots: ScratchFolder[];
   };
 }
 
-export async function stageModel(request: LoadRequest, context: LoadContext): Promise<StagedLoad> {
-  const first = new ModelLoad(request, context, true);
+export async function stageModel(request: LoadRequest, context: SharedLoadContext): Promise<StagedLoad> {
+  const first = new ModelLoadAttempt(request, context, true);
   const staged = await first.run();
   const failure = staged.status.diagnostics.find(({ severity }) => severity === 'error');
   if (!failure || !first.triedAccelerator) return staged;
 
   // As in Triton, an accelerator is optional: if TensorRT cannot take the model, ONNX Runtime runs it.
-  const plain = await new ModelLoad(request, context, false).run();
+  const plain = await new ModelLoadAttempt(request, context, false).run();
   const { name, diagnostics } = plain.status;
   const message = `model '${name}' runs without its TensorRT accelerator: ${failure.message}`;
   const warning = { ...failure, severity: 'warning', code: 'unaccelerated', message } as const;
@@ -78,14 +78,14 @@ export async function stageModel(request: LoadRequest, context: LoadContext): Pr
   return isAboutBoth ? plain : { ...plain, status: { ...plain.status, diagnostics: [warning, ...diagnostics] } };
 }
 
-export async function removeSnapshots(holder: { snapshots: Scratch[] } | undefined): Promise<void> {
+export async function removeSnapshots(holder: { snapshots: ScratchFolder[] } | undefined): Promise<void> {
   await Promise.all((holder?.snapshots.splice(0) ?? []).map((snapshot) => snapshot.remove()));
 }
 
 /** Frees a staged model's versions, and returns it as a failed load with `errors` added. */
 export async function discard(
   staged: StagedLoad,
-  { engine }: LoadContext,
+  { engine }: SharedLoadContext,
   errors: Diagnostic[] = [],
 ): Promise<StagedLoad> {
   await Promise.all(staged.models.map((model) => engine.models.discard(model)));
@@ -98,11 +98,11 @@ export async function discard(
  * One attempt to stage a model. Each step adds its diagnostics to the report, and returns undefined if the load must
  * stop.
  */
-class ModelLoad {
+class ModelLoadAttempt {
   triedAccelerator = false;
   readonly #request: LoadRequest;
   readonly #folder: ModelFolder;
-  readonly #context: LoadContext;
+  readonly #context: SharedLoadContext;
   readonly #mayAccelerate: boolean;
   readonly #report: Report;
   readonly #staged: StagedModel[] = [];
@@ -111,7 +111,7 @@ class ModelLoad {
   readonly #files = new Map<string, Promise<ModelFile | undefined>>();
   readonly #traits: StagedLoad['traits'] = { bytes: 0, labels: {}, caches: false, versions: new Map(), snapshots: [] };
 
-  constructor(request: LoadRequest, context: LoadContext, mayAccelerate: boolean) {
+  constructor(request: LoadRequest, context: SharedLoadContext, mayAccelerate: boolean) {
     const { folder } = request;
     this.#request = request;
     this.#folder = folder;
@@ -158,7 +158,7 @@ class ModelLoad {
     if (this.#report.failed) await this.#checkNamedFiles(prepared.config);
   }
 
-  #check(config: ModelConfig): CheckedConfig | undefined {
+  #check(config: ModelConfig): ValidatedModelSetup | undefined {
     const gpus = this.#context.gpus.map(({ ordinal }) => ordinal);
     this.triedAccelerator = this.#mayAccelerate && gpus.length > 0 && canAccelerate(config);
     const backend = this.triedAccelerator ? accelerated : findBackend(config, this.#report);
@@ -168,7 +168,7 @@ class ModelLoad {
   /**
    * Chooses the instances' devices. This loads the model's runtime, so a crash meanwhile is attributed to the model.
    */
-  async #chooseDevices(checked: CheckedConfig): Promise<CheckedConfig | undefined> {
+  async #chooseDevices(checked: ValidatedModelSetup): Promise<ValidatedModelSetup | undefined> {
     const { config, backend, isIsolated } = checked;
     const suspect = backend.runtime && !isIsolated ? suspectOnSharedThreads(config.name) : undefined;
     return placeInstances(checked, this.#context, this.#report).finally(() => suspect?.clear());
@@ -177,7 +177,7 @@ class ModelLoad {
   /**
    * Finds each version's file. It runs before the runtime is loaded, so that a wrong file is reported even without one.
    */
-  async #findFiles({ config, backend }: CheckedConfig, versions: bigint[]): Promise<ModelFile[]> {
+  async #findFiles({ config, backend }: ValidatedModelSetup, versions: bigint[]): Promise<ModelFile[]> {
     const files: (ModelFile | undefined)[] = [];
     if (config.cc_model_filenames.size === 0)
       for (const version of versions) files.push(await this.#findFile(config, backend, version));
@@ -188,7 +188,7 @@ class ModelLoad {
    * Checks the config's tensors for a load that has already failed. An ONNX file's signature can be read with no
    * runtime.
    */
-  #checkUnopened({ config, modelSettings }: CheckedConfig, files: ModelFile[]): void {
+  #checkUnopened({ config, modelSettings }: ValidatedModelSetup, files: ModelFile[]): void {
     const own = this.#report.apart();
     for (const { signature } of files)
       if (signature) completeConfig(config, visibleSignature(config, signature), modelSettings, own);
@@ -208,7 +208,7 @@ class ModelLoad {
    * Estimates a model's memory as the size of its files, once for each device, since a device's instances share
    * weights.
    */
-  async #estimateSize({ config, modelSettings }: CheckedConfig, versions: bigint[]): Promise<number> {
+  async #estimateSize({ config, modelSettings }: ValidatedModelSetup, versions: bigint[]): Promise<number> {
     if (modelSettings.memoryBytes !== undefined) return modelSettings.memoryBytes;
     if (this.#request.definition || config.ensemble_scheduling) return 0;
     const sizes = await Promise.all(versions.map((version) => byteSize(join(this.#folder.path, String(version)))));
@@ -234,7 +234,10 @@ class ModelLoad {
     return file;
   }
 
-  async #open({ config, backend, open, modelSettings }: CheckedConfig, version: bigint): Promise<Opened | undefined> {
+  async #open(
+    { config, backend, open, modelSettings }: ValidatedModelSetup,
+    version: bigint,
+  ): Promise<OpenedModel | undefined> {
     const placements = listInstances(config.instance_group);
     const found = await Promise.all(placements.map(({ gpu }) => this.#findFile(config, backend, version, gpu)));
     if (this.#report.failed) return undefined;
@@ -256,7 +259,7 @@ class ModelLoad {
     return opened;
   }
 
-  async #start(prepared: CheckedConfig, version: bigint, opened: Opened): Promise<void> {
+  async #start(prepared: ValidatedModelSetup, version: bigint, opened: OpenedModel): Promise<void> {
     const { engine, settings } = this.#context;
     const report = this.#report;
     const { model, builtFrom, ensemble } = opened;

@@ -2,17 +2,17 @@
  * Decides which devices a model's instances run on. This loads its runtime, unless the model runs in worker processes.
  */
 
-import type { LoadContext } from '../../backends/context.js';
+import type { SharedLoadContext } from '../../backends/context.js';
 import type { Report } from '../../base/diagnostic.js';
 import { completeInstanceGroups } from '../../config/instances.js';
 import { at } from '../../config/schema.js';
-import type { CheckedConfig } from './check.js';
+import type { ValidatedModelSetup } from './check.js';
 
 export async function placeInstances(
-  checked: CheckedConfig,
-  context: LoadContext,
+  checked: ValidatedModelSetup,
+  context: SharedLoadContext,
   report: Report,
-): Promise<CheckedConfig | undefined> {
+): Promise<ValidatedModelSetup | undefined> {
   const { config } = checked;
   const prefersGpu = await loadRuntime(checked, context, report);
   if (prefersGpu === undefined) return undefined;
@@ -22,8 +22,8 @@ export async function placeInstances(
 
 /** Returns whether instances with no `kind` should get a GPU, or undefined if the runtime cannot serve the model. */
 async function loadRuntime(
-  { config, backend: { runtime, needsGpu, prefersGpu = false }, isIsolated }: CheckedConfig,
-  { runtimes, gpus }: LoadContext,
+  { config, backend: { runtime, needsGpu, prefersGpu = false }, isIsolated }: ValidatedModelSetup,
+  { runtimes, gpus }: SharedLoadContext,
   report: Report,
 ): Promise<boolean | undefined> {
   if (!runtime) return prefersGpu;

@@ -1,4 +1,4 @@
-import type { Backend, Opened } from '../../backends/backend.js';
+import type { Backend, OpenedModel } from '../../backends/backend.js';
 import type { ModelSettings } from '../../backends/model-settings.js';
 import type { ModelConfig } from '../../config/schema.js';
 import type { SampleTensor, Signature } from '../../native/addon.js';
@@ -9,7 +9,7 @@ export interface PlanSource {
   config: ModelConfig;
   backend: Backend;
   version: bigint;
-  ensemble: Opened['ensemble'];
+  ensemble: OpenedModel['ensemble'];
   initialStates: SampleTensor[];
   signature: Signature | null;
   /** Why batching could give one caller another's values. */

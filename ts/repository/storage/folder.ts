@@ -42,7 +42,7 @@ export interface LocalCopy {
 }
 
 /** A temporary local folder, and the way to delete it. */
-export interface LocalFiles {
+export interface TemporaryFolder {
   path: string;
   remove(): Promise<unknown>;
 }
@@ -52,7 +52,7 @@ export interface LocalFiles {
  * diagnostics.
  */
 export function trackCopy(
-  { path, remove }: LocalFiles,
+  { path, remove }: TemporaryFolder,
   origin: string,
   copies: Set<LocalCopy>,
   fingerprint?: string,

@@ -5,7 +5,7 @@ import type { Settings } from '../../options/options.js';
 import type { ModelFolder } from '../folder.js';
 import { scanRepositories } from '../scan.js';
 import { reportTo } from './error.js';
-import { type LocalCopy, type LocalFiles, trackCopy } from './folder.js';
+import { type LocalCopy, type TemporaryFolder, trackCopy } from './folder.js';
 import { RemoteRepository } from './repository.js';
 import { isUrl, parseUrl } from './url.js';
 
@@ -53,7 +53,7 @@ export class Repositories {
    * Takes ownership of the files that were uploaded for model `name`, so that they are removed at shutdown at the
    * latest.
    */
-  adopt(files: LocalFiles, name: string): LocalCopy {
+  adopt(files: TemporaryFolder, name: string): LocalCopy {
     return trackCopy(files, name, this.#copies);
   }
 

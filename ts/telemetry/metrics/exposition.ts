@@ -3,7 +3,7 @@
 export type Labels = Readonly<Record<string, string>>;
 
 /** The data of a histogram. */
-export interface Distribution {
+export interface HistogramData {
   /** The buckets' upper bounds, in rising order. */
   bounds: readonly number[];
   /** The number of values in each bucket. The counts are not cumulative. */
@@ -13,7 +13,7 @@ export interface Distribution {
 }
 
 /** Builds the text of one scrape, in Prometheus's exposition format. */
-export class Exposition {
+export class ExpositionBuilder {
   readonly #families = new Map<string, string[]>();
 
   counter(name: string, help: string, labels: Labels, value: number | undefined): void {
@@ -24,7 +24,7 @@ export class Exposition {
     if (value !== undefined) this.#family(name, 'gauge', help).push(sample(name, labels, value));
   }
 
-  histogram(name: string, help: string, labels: Labels, { bounds, counts, count, sum }: Distribution): void {
+  histogram(name: string, help: string, labels: Labels, { bounds, counts, count, sum }: HistogramData): void {
     const lines = this.#family(name, 'histogram', help);
     let below = 0;
     bounds.forEach((bound, index) => {
@@ -55,13 +55,13 @@ export class Exposition {
 }
 
 /** Sorts `values` into buckets. Each comes with the number of times that it occurred. */
-export function distribute(bounds: readonly number[], values: Iterable<[value: number, times: number]>): Distribution {
+export function distribute(bounds: readonly number[], values: Iterable<[value: number, times: number]>): HistogramData {
   const total = { bounds, counts: bounds.map(() => 0), count: 0, sum: 0 };
   for (const [value, times] of values) observe(total, value, times);
   return total;
 }
 
-export function observe(into: Distribution, value: number, times = 1): void {
+export function observe(into: HistogramData, value: number, times = 1): void {
   const bucket = into.bounds.findIndex((bound) => value <= bound);
   if (bucket !== -1) into.counts = into.counts.with(bucket, (into.counts[bucket] ?? 0) + times);
   into.count += times;

@@ -1,10 +1,10 @@
 /** The metrics of the CPUs, the GPUs and the event loop. Each is read when it is asked for. */
 
 import { cpus, freemem, totalmem } from 'node:os';
-import type { LoadContext } from '../../backends/context.js';
+import type { SharedLoadContext } from '../../backends/context.js';
 import { messageOf } from '../../base/errors.js';
 import type { GpuReading } from '../../native/addon.js';
-import { distribute, type Exposition, observe } from './exposition.js';
+import { distribute, type ExpositionBuilder, observe } from './exposition.js';
 import { sampleLoopDelay, THREAD_DELAYS } from './loop-delay.js';
 
 const LOOP_BOUNDS = [0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5];
@@ -13,7 +13,7 @@ const LOOP_BOUNDS = [0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5];
 const MIN_CPU_PERIOD_MS = 1000;
 
 export class MachineMetrics {
-  readonly #context: LoadContext;
+  readonly #context: SharedLoadContext;
   readonly #loopDelay = distribute(LOOP_BOUNDS, []);
   readonly #observeDelay = (seconds: unknown) => observe(this.#loopDelay, seconds as number);
   readonly #timer: NodeJS.Timeout;
@@ -21,13 +21,13 @@ export class MachineMetrics {
   readonly #joulesAtStart = new Map<string, number>();
   #hasWarned = false;
 
-  constructor(context: LoadContext) {
+  constructor(context: SharedLoadContext) {
     this.#context = context;
     this.#timer = sampleLoopDelay(this.#observeDelay);
     THREAD_DELAYS.subscribe(this.#observeDelay);
   }
 
-  async addTo(out: Exposition): Promise<void> {
+  async addTo(out: ExpositionBuilder): Promise<void> {
     const { settings, gpus } = this.#context;
     out.histogram(
       'nereid_event_loop_delay_seconds',
@@ -47,7 +47,7 @@ export class MachineMetrics {
     THREAD_DELAYS.unsubscribe(this.#observeDelay);
   }
 
-  #addCpu(out: Exposition): void {
+  #addCpu(out: ExpositionBuilder): void {
     const before = this.#cpu;
     const now = cpuTimes();
     if (now.at - before.at >= MIN_CPU_PERIOD_MS && now.total > before.total)
@@ -57,7 +57,7 @@ export class MachineMetrics {
     out.gauge('nv_cpu_memory_used_bytes', "The host's memory in use.", {}, totalmem() - freemem());
   }
 
-  async #addGpu(out: Exposition, uuid: string): Promise<void> {
+  async #addGpu(out: ExpositionBuilder, uuid: string): Promise<void> {
     const { engine, settings } = this.#context;
     const gpu = await engine.monitoring.readGpu(uuid).catch((error): GpuReading => {
       if (!this.#hasWarned) settings.logger.warn(`there are no GPU metrics: ${messageOf(error)}`);

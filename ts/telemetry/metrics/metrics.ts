@@ -1,7 +1,7 @@
-import type { LoadContext } from '../../backends/context.js';
+import type { SharedLoadContext } from '../../backends/context.js';
 import type { ModelManager } from '../../models/control/manager.js';
 import { addCustom } from './custom.js';
-import { Exposition } from './exposition.js';
+import { ExpositionBuilder } from './exposition.js';
 import { MachineMetrics } from './machine.js';
 import { addModel, REFUSALS } from './models.js';
 
@@ -10,18 +10,18 @@ const EARLY_REFUSALS = ['unknown_model', 'invalid', 'too_large', 'forbidden', 'q
 
 /** The server's metrics. Nothing is sampled until they are first read. */
 export class Metrics {
-  readonly #context: LoadContext;
+  readonly #context: SharedLoadContext;
   readonly #manager: ModelManager;
   #machine: MachineMetrics | undefined;
 
-  constructor(context: LoadContext, manager: ModelManager) {
+  constructor(context: SharedLoadContext, manager: ModelManager) {
     this.#context = context;
     this.#manager = manager;
   }
 
   async read(): Promise<string> {
     const { engine, settings } = this.#context;
-    const out = new Exposition();
+    const out = new ExpositionBuilder();
     for (const stats of engine.monitoring.statistics()) {
       const serving = this.#manager.registry.get(stats.name)?.serving;
       if (serving) addModel(out, stats, serving, settings.metrics);
@@ -39,7 +39,7 @@ export class Metrics {
     this.#machine?.close();
   }
 
-  #addMemory(out: Exposition): void {
+  #addMemory(out: ExpositionBuilder): void {
     const { engine, settings } = this.#context;
     const { budget, registry } = this.#manager;
     const addPool = (labels: Record<string, string>, capacity: number, used: number) => {

@@ -1,10 +1,10 @@
 /** The metrics of one version of a model. */
 
-import type { Serving } from '../../models/control/registry.js';
+import type { ServedModelInfo } from '../../models/control/registry.js';
 import { FIRST_RESPONSE_FAMILY } from '../../models/plan/metrics.js';
 import type { DurationTotal, HistogramBuckets, ModelStats, RecentTimes } from '../../native/addon.js';
 import type { MetricsOptions } from '../../options/metrics.js';
-import { type Distribution, distribute, type Exposition, type Labels } from './exposition.js';
+import { distribute, type ExpositionBuilder, type HistogramData, type Labels } from './exposition.js';
 
 export const REFUSALS = [
   'nereid_request_refusals_total',
@@ -22,9 +22,9 @@ const TRITON_REASONS = {
 const BATCH_BOUNDS = [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024];
 
 export function addModel(
-  out: Exposition,
+  out: ExpositionBuilder,
   stats: ModelStats,
-  serving: Serving,
+  serving: ServedModelInfo,
   options: Required<MetricsOptions>,
 ): void {
   const labels = { model: stats.name, version: stats.version, ...serving.labels };
@@ -56,7 +56,7 @@ export function addModel(
 }
 
 function addLatencies(
-  out: Exposition,
+  out: ExpositionBuilder,
   stats: ModelStats,
   labels: Labels,
   caches: boolean,
@@ -111,7 +111,7 @@ function microseconds(nanoseconds: number): number {
   return Math.floor(nanoseconds / 1000);
 }
 
-function timed({ bounds, counts }: HistogramBuckets, { count, ns }: DurationTotal, perSecond = 1): Distribution {
+function timed({ bounds, counts }: HistogramBuckets, { count, ns }: DurationTotal, perSecond = 1): HistogramData {
   const scale = (seconds: number) => Number((seconds * perSecond).toPrecision(15));
   return { bounds: bounds.map(scale), counts, count, sum: scale(ns / 1e9) };
 }

@@ -24,7 +24,7 @@ const FIXED = new Map([
 
 const FILE_DELAY_MS = 200;
 
-export class Tracing {
+export class TraceManager {
   readonly #engine: Engine;
   readonly #logger: Logger;
   readonly #mode: NonNullable<TraceOptions['mode']>;

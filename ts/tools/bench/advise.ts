@@ -3,13 +3,20 @@
 import { LoadError, messageOf } from '../../base/errors.js';
 import {
   batchSizesToTry,
-  type Candidate,
   changesFor,
   currentSettings,
   instanceCountsToTry,
   printChanges,
+  type TuningCandidate,
 } from './candidates.js';
-import { type Advice, bestStep, describeLevel, meetsBudget, type Step, type Trial } from './results.js';
+import {
+  type Advice,
+  bestStep,
+  describeLevel,
+  type LoadLevelResult,
+  meetsBudget,
+  type TuningTrial,
+} from './results.js';
 import type { LoadRunner } from './runner.js';
 import type { ConfigJson } from './target.js';
 import { showNumber } from './text.js';
@@ -21,7 +28,7 @@ export interface TuningContext {
   /** Reloads the model with this config, or else with its own. Undefined for a remote server. */
   reload: ((config?: ConfigJson) => Promise<void>) | undefined;
   /** The measurements of the model with its current config. */
-  steps: Step[];
+  steps: LoadLevelResult[];
   budgetMs: number;
   requestRows: number;
   cores: number;
@@ -45,7 +52,7 @@ export async function advise(tuning: TuningContext): Promise<Advice> {
   }
 
   const trials = await search(tuning, config, reload);
-  const current = trials[0] as Trial;
+  const current = trials[0] as TuningTrial;
   const winner = bestTrial(trials, budgetMs);
   const keep = (why: string) => ({ summary: `The config as it is ${currentOutcome}. ${why}`, trials });
   if (!bestStep(winner.steps, budgetMs))
@@ -54,7 +61,7 @@ export async function advise(tuning: TuningContext): Promise<Advice> {
 
   // The best of several noisy trials is partly luck, so both are measured once more, from the same level.
   const changes = changesFor(config, winner);
-  const repeat = async (trial: Trial, loaded?: ConfigJson) => {
+  const repeat = async (trial: TuningTrial, loaded?: ConfigJson) => {
     await reload(loaded);
     return searchLevels(tuning, bestStep(winner.steps, budgetMs)?.level, `confirming ${describeSettings(trial)}`);
   };
@@ -73,7 +80,7 @@ export async function advise(tuning: TuningContext): Promise<Advice> {
   };
 }
 
-export function describeSettings({ maxBatchSize, instances, isCurrent }: Trial): string {
+export function describeSettings({ maxBatchSize, instances, isCurrent }: TuningTrial): string {
   const settings = `max_batch_size ${maxBatchSize}, ${instances} instance${instances === 1 ? '' : 's'}`;
   return isCurrent ? `${settings} (as it is)` : settings;
 }
@@ -83,12 +90,12 @@ async function search(
   tuning: TuningContext,
   config: ConfigJson,
   reload: (config: ConfigJson) => Promise<void>,
-): Promise<Trial[]> {
+): Promise<TuningTrial[]> {
   const { budgetMs, requestRows, runner } = tuning;
-  const trials: Trial[] = [{ ...currentSettings(config), isCurrent: true, steps: tuning.steps }];
-  const attempt = async (candidate: Candidate) => {
+  const trials: TuningTrial[] = [{ ...currentSettings(config), isCurrent: true, steps: tuning.steps }];
+  const attempt = async (candidate: TuningCandidate) => {
     const from = bestStep(bestTrial(trials, budgetMs).steps, budgetMs)?.level;
-    const trial: Trial = { ...candidate, isCurrent: false, steps: [] };
+    const trial: TuningTrial = { ...candidate, isCurrent: false, steps: [] };
     try {
       await reload({ ...config, ...changesFor(config, candidate) });
       trial.steps = await searchLevels(tuning, from, `trying ${describeSettings(trial)}`);
@@ -113,11 +120,11 @@ async function searchLevels(
   { runner, budgetMs }: TuningContext,
   from: number | undefined,
   purpose: string,
-): Promise<Step[]> {
+): Promise<LoadLevelResult[]> {
   const { levels } = runner.schedule;
   const start = from ?? (levels[0] as number);
   const steps = [await runner.measure(start, purpose)];
-  const isInside = meetsBudget(steps[0] as Step, budgetMs);
+  const isInside = meetsBudget(steps[0] as LoadLevelResult, budgetMs);
   for (const level of isInside ? levels.filter((it) => it > start) : levels.filter((it) => it < start).reverse()) {
     const step = await runner.measure(level, purpose);
     steps.push(step);
@@ -127,16 +134,20 @@ async function searchLevels(
 }
 
 /** The trial with the most throughput. A later one wins only if it is clearly better than an earlier one. */
-function bestTrial(trials: readonly Trial[], budgetMs: number): Trial {
+function bestTrial(trials: readonly TuningTrial[], budgetMs: number): TuningTrial {
   return trials.reduce((best, trial) => (isClearlyBetter(trial.steps, best.steps, budgetMs) ? trial : best));
 }
 
-function isClearlyBetter(steps: readonly Step[], than: readonly Step[], budgetMs: number): boolean {
-  const throughput = (taken: readonly Step[]) => bestStep(taken, budgetMs)?.rowsPerSecond ?? 0;
+function isClearlyBetter(
+  steps: readonly LoadLevelResult[],
+  than: readonly LoadLevelResult[],
+  budgetMs: number,
+): boolean {
+  const throughput = (taken: readonly LoadLevelResult[]) => bestStep(taken, budgetMs)?.rowsPerSecond ?? 0;
   return throughput(steps) > throughput(than) * WORTHWHILE_GAIN;
 }
 
-function describeOutcome({ runner, budgetMs }: TuningContext, steps: readonly Step[]): string {
+function describeOutcome({ runner, budgetMs }: TuningContext, steps: readonly LoadLevelResult[]): string {
   const best = bestStep(steps, budgetMs);
   if (best) {
     const level = describeLevel(runner.schedule.mode, best.level);

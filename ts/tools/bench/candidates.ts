@@ -2,18 +2,18 @@
 
 import { isRecord } from '../../base/rules.js';
 import { printFields } from '../../config/from-json.js';
-import type { Trial } from './results.js';
+import type { TuningTrial } from './results.js';
 import type { ConfigJson } from './target.js';
 
 /** A batch size and an instance count to try. */
-export type Candidate = Pick<Trial, 'maxBatchSize' | 'instances'>;
+export type TuningCandidate = Pick<TuningTrial, 'maxBatchSize' | 'instances'>;
 
 const BATCH_SIZES = [1, 4, 16, 64, 256];
 const INSTANCE_COUNTS = [1, 2, 4, 8];
 /** The most instances to try on a GPU, since further ones only compete for it. */
 const MAX_GPU_INSTANCES = 4;
 
-export function currentSettings({ max_batch_size = 0, instance_group }: ConfigJson): Candidate {
+export function currentSettings({ max_batch_size = 0, instance_group }: ConfigJson): TuningCandidate {
   return { maxBatchSize: max_batch_size, instances: instance_group?.[0]?.count ?? 1 };
 }
 
@@ -44,7 +44,7 @@ export function instanceCountsToTry(config: ConfigJson, cores: number): number[]
  * The config fields that apply a candidate.
  * They set no queue delay, so batches form from the requests already queued.
  */
-export function changesFor(config: ConfigJson, { maxBatchSize, instances }: Candidate): ConfigJson {
+export function changesFor(config: ConfigJson, { maxBatchSize, instances }: TuningCandidate): ConfigJson {
   const { preferred_batch_size, max_queue_delay_microseconds, ...queueing } = config.dynamic_batching ?? {};
   // An explicit `dynamic_batching` forces batching even if rows affect each other, so it is written only where needed.
   const writesBatching = max_queue_delay_microseconds || preferred_batch_size?.length || config.backend === 'python';

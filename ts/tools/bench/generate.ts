@@ -8,7 +8,7 @@ import type { BenchInput, BenchModel } from './model.js';
 import { elementCount, plainElement } from './sample.js';
 import { guessRowShape, knownShape, type ShapeOptions, withRows } from './shapes.js';
 
-export interface GenerateOptions extends ShapeOptions {
+export interface InputGenerationOptions extends ShapeOptions {
   isZero: boolean;
   /** The value of every element of a BYTES input. */
   text: string;
@@ -24,7 +24,11 @@ const LEVELS = 256;
 /**
  * Generates several requests if the values are random, since a server may treat a repeated input unlike real traffic.
  */
-export function generateRequests(subject: BenchModel, options: GenerateOptions, notes: string[]): InferRequest[] {
+export function generateRequests(
+  subject: BenchModel,
+  options: InputGenerationOptions,
+  notes: string[],
+): InferRequest[] {
   if (subject.inputs.length === 0 && !subject.config)
     throw invalid("the server does not say what the model's inputs are; pass a request as --input-data=FILE");
   const asked = subject.inputs.filter(({ name, isOptional }) => !isOptional || options.shapes.has(name));
@@ -52,11 +56,11 @@ function isFloat(datatype: string): boolean {
   return /^(FP|BF)/.test(datatype);
 }
 
-function isRandom({ name, datatype }: BenchInput, { isZero }: GenerateOptions): boolean {
+function isRandom({ name, datatype }: BenchInput, { isZero }: InputGenerationOptions): boolean {
   return !isZero && (isFloat(datatype) || datatype === 'UINT8') && !/mask/i.test(name);
 }
 
-function generateTensor(input: BenchInput, shape: number[], options: GenerateOptions): InputTensor {
+function generateTensor(input: BenchInput, shape: number[], options: InputGenerationOptions): InputTensor {
   const { isZero, text } = options;
   const { name, datatype } = input;
   const length = elementCount(shape);

@@ -2,7 +2,7 @@
 
 import { describeSettings } from './advise.js';
 import { type Plot, plotSvg, type Series } from './plot.js';
-import { describeLevel, type ModelResult, type Results, type Step } from './results.js';
+import { describeLevel, type LoadLevelResult, type ModelResult, type Results } from './results.js';
 import {
   adviceSection,
   comparisonSection,
@@ -30,7 +30,7 @@ export function renderHtml(results: Results): string {
   const { models, latencyBudgetMs, mode } = results;
   const limit =
     latencyBudgetMs === undefined ? undefined : { y: latencyBudgetMs, label: `budget, ${latencyBudgetMs} ms` };
-  const curve = (name: string, steps: Step[], key: 'p50' | 'p90' | 'p99' = 'p99'): Series => ({
+  const curve = (name: string, steps: LoadLevelResult[], key: 'p50' | 'p90' | 'p99' = 'p99'): Series => ({
     name,
     points: steps.map((step) => ({
       x: step.rowsPerSecond,

@@ -4,13 +4,13 @@ import { setImmediate, setTimeout } from 'node:timers/promises';
 import { messageOf } from '../../base/errors.js';
 
 /** Sends request number `index`, counted from 0, and returns how many rows it had. */
-export type Caller = (index: number) => Promise<number>;
+export type RequestSender = (index: number) => Promise<number>;
 
 /** Latency statistics in milliseconds. Each percentile is a latency that was observed, chosen by nearest rank. */
-export type Latency = Record<'mean' | 'p50' | 'p90' | 'p95' | 'p99' | 'max', number>;
+export type LatencyStats = Record<'mean' | 'p50' | 'p90' | 'p95' | 'p99' | 'max', number>;
 
 /** The throughput, latency and errors of one period of load. */
-export interface Load {
+export interface LoadMeasurement {
   /** The time from the start until the last response. */
   seconds: number;
   succeeded: number;
@@ -21,7 +21,7 @@ export interface Load {
   rows: number;
   requestsPerSecond: number;
   rowsPerSecond: number;
-  latencyMs: Latency | undefined;
+  latencyMs: LatencyStats | undefined;
   /** The first few distinct error messages, and how often each occurred. */
   errors: { message: string; count: number }[];
 }
@@ -53,11 +53,15 @@ const REAL_CLOCK: Clock = {
 };
 
 /** Runs a closed loop: each caller sends its next request when its last is answered, and sends at least one. */
-export async function driveClosedLoop(callers: readonly Caller[], seconds: number, clock = REAL_CLOCK): Promise<Load> {
-  const recorder = new Recorder(clock);
+export async function driveClosedLoop(
+  callers: readonly RequestSender[],
+  seconds: number,
+  clock = REAL_CLOCK,
+): Promise<LoadMeasurement> {
+  const recorder = new LatencyRecorder(clock);
   const end = recorder.started + seconds * 1000;
   let next = 0;
-  const loop = async (call: Caller) => {
+  const loop = async (call: RequestSender) => {
     do {
       // A call that fails at once would otherwise starve the event loop.
       if (!(await recorder.time(call, next++, clock.now()))) await clock.sleepUntil(clock.now());
@@ -72,12 +76,12 @@ export async function driveClosedLoop(callers: readonly Caller[], seconds: numbe
  * Latency counts from the planned time, so a stall is charged to every request that it held up.
  */
 export async function driveFixedRate(
-  callers: readonly Caller[],
+  callers: readonly RequestSender[],
   rate: number,
   seconds: number,
   clock = REAL_CLOCK,
-): Promise<Load> {
-  const recorder = new Recorder(clock);
+): Promise<LoadMeasurement> {
+  const recorder = new LatencyRecorder(clock);
   const end = recorder.started + seconds * 1000;
   const planned = Math.max(1, Math.round(rate * seconds));
   const free = callers.toReversed();
@@ -95,7 +99,7 @@ export async function driveFixedRate(
       await oneIsFreed();
       if (clock.now() >= end) break;
     }
-    const call = free.pop() as Caller;
+    const call = free.pop() as RequestSender;
     void recorder.time(call, sent, due).then(() => {
       free.push(call);
       onFree();
@@ -106,7 +110,7 @@ export async function driveFixedRate(
 }
 
 /** Records the latency or the error of each call. */
-class Recorder {
+class LatencyRecorder {
   readonly started: number;
   readonly #clock: Clock;
   readonly #latencies: number[] = [];
@@ -120,7 +124,7 @@ class Recorder {
   }
 
   /** Makes a call and records its latency, counted from `from`. Returns whether it succeeded. */
-  async time(call: Caller, index: number, from: number): Promise<boolean> {
+  async time(call: RequestSender, index: number, from: number): Promise<boolean> {
     try {
       const rows = await call(index);
       this.#latencies.push(this.#clock.now() - from);
@@ -135,7 +139,7 @@ class Recorder {
     }
   }
 
-  summarize(unsent: number, leastSeconds = 0): Load {
+  summarize(unsent: number, leastSeconds = 0): LoadMeasurement {
     const seconds = Math.max((this.#clock.now() - this.started) / 1000, leastSeconds);
     const succeeded = this.#latencies.length;
     const rows = this.#rows;
@@ -153,7 +157,7 @@ class Recorder {
   }
 }
 
-function percentiles(latencies: readonly number[]): Latency {
+function percentiles(latencies: readonly number[]): LatencyStats {
   const sorted = Float64Array.from(latencies).sort();
   const at = (percent: number) => sorted[Math.ceil((sorted.length * percent) / 100) - 1] as number;
   const mean = sorted.reduce((sum, latency) => sum + latency, 0) / sorted.length;

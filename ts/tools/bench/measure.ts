@@ -5,7 +5,7 @@ import { NereidError } from '../../base/errors.js';
 import { advise } from './advise.js';
 import { openBenchModel } from './model.js';
 import type { ModelResult } from './results.js';
-import { type BenchProgress, LoadRunner, type LoadSchedule } from './runner.js';
+import { LoadRunner, type LoadSchedule, type ProgressListener } from './runner.js';
 import type { ConfigJson, Target } from './target.js';
 import { createWorkload, type WorkloadOptions } from './workload.js';
 
@@ -22,7 +22,7 @@ export async function measureModel(
   target: Target,
   name: string,
   plan: BenchPlan,
-  progress: BenchProgress,
+  progress: ProgressListener,
 ): Promise<ModelResult> {
   const result: ModelResult = { name, platform: '', inputs: [], notes: [], steps: [], untimedRequests: 0 };
   try {

@@ -9,7 +9,7 @@ import { encodeInfer, toError } from '../../client/http.js';
 import { createClient } from '../../client/node.js';
 import { checkRequest } from '../../protocol/request.js';
 import type { InferRequest } from '../../protocol/types.js';
-import { type ConfigJson, type Send, sendThrough, type Target } from './target.js';
+import { type ConfigJson, type PreparedRequestSender, sendThrough, type Target } from './target.js';
 
 export interface RemoteOptions {
   headers: Record<string, string>;
@@ -46,7 +46,7 @@ export async function openRemote(url: string, { headers, format, timeoutSeconds 
   const isSocket = base.startsWith('ws');
   const { origin, pathname } = new URL(base.replace(/^ws/, 'http'));
   const pool = new Pool(origin, { headersTimeout: 0, bodyTimeout: 0 });
-  const prepareHttp = (model: string, request: InferRequest): Send => {
+  const prepareHttp = (model: string, request: InferRequest): PreparedRequestSender => {
     const encoded = encodeInfer(prepare(model, checkRequest(request, {}), isBinary));
     const path = pathname.replace(/\/$/, '') + encoded.path;
     const post = { path, headers: { ...headers, ...encoded.headers }, body: encoded.body };

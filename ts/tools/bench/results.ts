@@ -1,7 +1,7 @@
 /** What a benchmark found. `--json` writes it as it is, and docs/guides/benchmarking.md describes it. */
 
 import type { TensorMetadata } from '../../protocol/types.js';
-import type { Load } from './load.js';
+import type { LoadMeasurement } from './load.js';
 
 /** The version of the JSON report. It goes up when a member is removed or changes its meaning. */
 export const FORMAT_VERSION = 1;
@@ -10,7 +10,7 @@ export const FORMAT_VERSION = 1;
 export type LoadMode = 'concurrency' | 'rate';
 
 /** The measurements at one level of load. */
-export interface Step extends Load {
+export interface LoadLevelResult extends LoadMeasurement {
   /** The number of concurrent callers, or of requests planned for each second. */
   level: number;
   /** The mean number of rows in each run of the model, if the server keeps statistics. */
@@ -20,13 +20,13 @@ export interface Step extends Load {
 }
 
 /** The measurements of a model with one batch size and instance count. */
-export interface Trial {
+export interface TuningTrial {
   maxBatchSize: number;
   /** The number of instances in each instance group. */
   instances: number;
   /** Set for the trial of the model's own config, unchanged. */
   isCurrent: boolean;
-  steps: Step[];
+  steps: LoadLevelResult[];
   /** Why the model failed to load with these settings. */
   error?: string;
 }
@@ -36,7 +36,7 @@ export interface Advice {
   summary: string;
   /** Lines for config.pbtxt, if other settings did better. */
   config?: string;
-  trials: Trial[];
+  trials: TuningTrial[];
 }
 
 export interface ModelResult {
@@ -44,7 +44,7 @@ export interface ModelResult {
   platform: string;
   inputs: TensorMetadata[];
   notes: string[];
-  steps: Step[];
+  steps: LoadLevelResult[];
   /** How many requests were sent to check and warm up the model, and not timed. */
   untimedRequests: number;
   advice?: Advice;
@@ -67,12 +67,12 @@ export interface Results {
 }
 
 /** Whether every request was answered, with p99 inside the budget. */
-export function meetsBudget({ failed, unsent, latencyMs }: Step, budgetMs = Infinity): boolean {
+export function meetsBudget({ failed, unsent, latencyMs }: LoadLevelResult, budgetMs = Infinity): boolean {
   return failed + unsent === 0 && latencyMs !== undefined && latencyMs.p99 <= budgetMs;
 }
 
 /** Of the steps that meet the budget, the one with the most throughput. */
-export function bestStep(steps: readonly Step[], budgetMs: number | undefined): Step | undefined {
+export function bestStep(steps: readonly LoadLevelResult[], budgetMs: number | undefined): LoadLevelResult | undefined {
   return steps.filter((step) => meetsBudget(step, budgetMs)).sort((a, b) => b.rowsPerSecond - a.rowsPerSecond)[0];
 }
 

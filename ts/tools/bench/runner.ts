@@ -1,9 +1,9 @@
 /** Puts one model under load, a level at a time. */
 
 import { invalid } from '../../base/errors.js';
-import { type Caller, driveClosedLoop, driveFixedRate, type Load } from './load.js';
+import { driveClosedLoop, driveFixedRate, type LoadMeasurement, type RequestSender } from './load.js';
 import type { BenchModel } from './model.js';
-import { describeLevel, type LoadMode, type Step } from './results.js';
+import { describeLevel, type LoadLevelResult, type LoadMode } from './results.js';
 import type { Target } from './target.js';
 import type { Workload } from './workload.js';
 
@@ -19,9 +19,9 @@ export interface LoadSchedule {
 }
 
 /** Is told when each step of a benchmark begins and ends. */
-export interface BenchProgress {
+export interface ProgressListener {
   begin(what: string): void;
-  end(step: Step): void;
+  end(step: LoadLevelResult): void;
 }
 
 const WARM_UP_SHARE = 0.2;
@@ -36,7 +36,7 @@ export class LoadRunner {
   readonly #target: Target;
   readonly #subject: BenchModel;
   readonly #workload: Workload;
-  readonly #progress: BenchProgress;
+  readonly #progress: ProgressListener;
   /** The next request to send. It carries over between steps, so that all of a long input file is used. */
   #nextIndex = 0;
 
@@ -45,7 +45,7 @@ export class LoadRunner {
     subject: BenchModel,
     workload: Workload,
     schedule: LoadSchedule,
-    progress: BenchProgress,
+    progress: ProgressListener,
   ) {
     this.#target = target;
     this.#subject = subject;
@@ -60,9 +60,9 @@ export class LoadRunner {
     if (error) throw invalid(`the first request failed: ${error.message}; ${fix}`);
   }
 
-  async sweep(): Promise<Step[]> {
+  async sweep(): Promise<LoadLevelResult[]> {
     const { levels, isDefault, seconds } = this.schedule;
-    const steps: Step[] = [];
+    const steps: LoadLevelResult[] = [];
     for (const [index, level] of levels.entries()) {
       const step = await this.measure(level, `step ${index + 1} of ${levels.length}`);
       steps.push(step);
@@ -72,7 +72,7 @@ export class LoadRunner {
     return steps;
   }
 
-  async measure(level: number, purpose: string): Promise<Step> {
+  async measure(level: number, purpose: string): Promise<LoadLevelResult> {
     const { mode, seconds } = this.schedule;
     this.#progress.begin(`${this.#subject.name}, ${purpose}, ${describeLevel(mode, level)}`);
     // Each level has a warm-up, since it opens new connections and gives the model new batch sizes.
@@ -96,19 +96,19 @@ export class LoadRunner {
     return step;
   }
 
-  async #warmUp(mode: LoadMode, level: number, seconds: number): Promise<Load> {
+  async #warmUp(mode: LoadMode, level: number, seconds: number): Promise<LoadMeasurement> {
     const load = await this.#drive(mode, level, seconds);
     this.untimedRequests += load.succeeded + load.failed;
     return load;
   }
 
-  async #drive(mode: LoadMode, level: number, seconds: number): Promise<Load> {
+  async #drive(mode: LoadMode, level: number, seconds: number): Promise<LoadMeasurement> {
     const { timeoutSeconds } = this.schedule;
     const overdue = new AbortController();
     const { signal } = overdue;
     const late = invalid(`no answer ${timeoutSeconds} s after the step's end, which --timeout sets`);
     const timer = setTimeout(() => overdue.abort(late), (seconds + timeoutSeconds) * 1000);
-    const call: Caller = () =>
+    const call: RequestSender = () =>
       this.#workload.send(this.#nextIndex++, signal).catch((error) => Promise.reject(signal.aborted ? late : error));
     const load =
       mode === 'rate'

@@ -1,7 +1,14 @@
 /** What the report says, in a form that the terminal and the HTML page both show. */
 
 import { describeSettings } from './advise.js';
-import { type Advice, bestStep, describeLevel, type ModelResult, type Results, type Step } from './results.js';
+import {
+  type Advice,
+  bestStep,
+  describeLevel,
+  type LoadLevelResult,
+  type ModelResult,
+  type Results,
+} from './results.js';
 import { showNumber } from './text.js';
 
 /** A paragraph or a table of the report. */
@@ -38,12 +45,12 @@ export function modelSection(results: Results, model: ModelResult): ReportSectio
   return { title: platform ? `${name} (${platform})` : name, blocks };
 }
 
-function stepRows({ mode }: Results, steps: readonly Step[]): string[][] {
+function stepRows({ mode }: Results, steps: readonly LoadLevelResult[]): string[][] {
   const latency = (key: 'p50' | 'p90' | 'p95' | 'p99' | 'max'): Column => [
     `${key} ms`,
     (step) => showNumber(step.latencyMs?.[key]),
   ];
-  type Column = [title: string, show: (step: Step) => string, isShown?: boolean];
+  type Column = [title: string, show: (step: LoadLevelResult) => string, isShown?: boolean];
   const columns: Column[] = [
     [mode === 'rate' ? 'planned/s' : 'concurrency', (step) => String(step.level)],
     ['requests/s', (step) => showNumber(step.requestsPerSecond)],
@@ -57,8 +64,8 @@ function stepRows({ mode }: Results, steps: readonly Step[]): string[][] {
   return [shown.map(([title]) => title), ...steps.map((step) => shown.map(([, show]) => show(step)))];
 }
 
-function caveats(steps: readonly Step[]): string[] {
-  const where = (applies: (step: Step) => boolean, text: string) => {
+function caveats(steps: readonly LoadLevelResult[]): string[] {
+  const where = (applies: (step: LoadLevelResult) => boolean, text: string) => {
     const levels = steps.filter(applies).map(({ level }) => level);
     return levels.length > 0 ? [`at ${levels.join(', ')}: ${text}`] : [];
   };

@@ -21,7 +21,7 @@ export interface ModelStatistics {
 }
 
 /** Sends one prepared request, and resolves once the whole response has arrived. */
-export type Send = (signal: AbortSignal) => Promise<unknown>;
+export type PreparedRequestSender = (signal: AbortSignal) => Promise<unknown>;
 
 /** What a benchmark sends its requests to: an in-process server or a remote one. */
 export interface Target {
@@ -38,7 +38,7 @@ export interface Target {
   config(model: string, version?: string): Promise<ConfigJson | undefined>;
   statistics(model: string, version: string | undefined): Promise<ModelStatistics[]>;
   /** Encodes a request once, so that the encoding is not timed with each send. */
-  prepare(model: string, request: InferRequest, isDecoupled: boolean): Send;
+  prepare(model: string, request: InferRequest, isDecoupled: boolean): PreparedRequestSender;
   /**
    * Reloads the model with this config, or else its own.
    * A remote target lacks this, since others may be using the server.
@@ -47,7 +47,12 @@ export interface Target {
   close(): Promise<void>;
 }
 
-export function sendThrough(inference: Inference, model: string, request: InferRequest, isDecoupled: boolean): Send {
+export function sendThrough(
+  inference: Inference,
+  model: string,
+  request: InferRequest,
+  isDecoupled: boolean,
+): PreparedRequestSender {
   if (!isDecoupled) return (signal) => inference.infer(model, request, { signal });
   return async (signal) => {
     for await (const _ of inference.stream(model, request, { signal }));

@@ -5,13 +5,13 @@ import { invalid } from '../../base/errors.js';
 import { suggest } from '../../base/suggest.js';
 import type { InferRequest, TensorMetadata } from '../../protocol/types.js';
 import { fitRequest } from './fit-request.js';
-import { type GenerateOptions, generateRequests } from './generate.js';
+import { generateRequests, type InputGenerationOptions } from './generate.js';
 import type { FileRequest } from './input-file.js';
 import type { BenchInput, BenchModel } from './model.js';
 import { fits, isBatched, rowShape } from './shapes.js';
 import type { Target } from './target.js';
 
-export interface WorkloadOptions extends GenerateOptions {
+export interface WorkloadOptions extends InputGenerationOptions {
   /** The requests of `--input-data`. With none, requests are generated. */
   streams: FileRequest[][];
   sequenceLength: number | undefined;

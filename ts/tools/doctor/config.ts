@@ -1,7 +1,7 @@
 /** Checks a config file alone, without its model's files or this machine's GPUs. */
 
 import { basename, dirname, resolve } from 'node:path';
-import type { LoadContext } from '../../backends/context.js';
+import type { SharedLoadContext } from '../../backends/context.js';
 import { findBackend } from '../../backends/registry.js';
 import type { Report } from '../../base/diagnostic.js';
 import { kindOf } from '../../base/files.js';
@@ -13,7 +13,7 @@ import { checkConfig } from '../../models/load/check.js';
 import { reportThrown } from '../../repository/access.js';
 import { readConfigFile } from '../../repository/folder.js';
 
-export async function checkConfigFile(file: string, context: LoadContext, report: Report): Promise<void> {
+export async function checkConfigFile(file: string, context: SharedLoadContext, report: Report): Promise<void> {
   if ((await kindOf(file).catch(() => 'file')) === 'missing')
     return report.error(
       'missing-file',

@@ -2,9 +2,9 @@
 
 import { readFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { describeGpu, type LoadContext } from '../../backends/context.js';
+import { describeGpu, type SharedLoadContext } from '../../backends/context.js';
 import { pipCudaLibraries } from '../../backends/discovery/cuda-libraries.js';
-import type { Runtime } from '../../backends/discovery/runtime.js';
+import type { RuntimeDescriptor } from '../../backends/discovery/runtime.js';
 import { RUNTIMES } from '../../backends/registry.js';
 import type { Report } from '../../base/diagnostic.js';
 import { messageOf } from '../../base/errors.js';
@@ -24,7 +24,7 @@ export interface RuntimeStatus {
 }
 
 /** This machine, as `nereid doctor` reports it. */
-export interface Machine {
+export interface MachineReport {
   nereid: string;
   node: string;
   platform: string;
@@ -35,7 +35,7 @@ export interface Machine {
   runtimes: RuntimeStatus[];
 }
 
-export async function checkMachine(context: LoadContext, report: Report): Promise<Machine> {
+export async function checkMachine(context: SharedLoadContext, report: Report): Promise<MachineReport> {
   const cuda = cudaVersion();
   const driver = cuda ? { version: await driverVersion(), cuda } : null;
   const gpus = await checkGpus(context, Boolean(driver), report);
@@ -64,7 +64,7 @@ async function driverVersion(): Promise<string | null> {
 }
 
 async function checkGpus(
-  { engine, gpus: usable, settings }: LoadContext,
+  { engine, gpus: usable, settings }: SharedLoadContext,
   hasDriver: boolean,
   report: Report,
 ): Promise<Gpu[]> {
@@ -90,9 +90,9 @@ async function checkGpus(
 }
 
 async function checkRuntime(
-  runtime: Runtime,
+  runtime: RuntimeDescriptor,
   driverCuda: string | null,
-  { runtimes, gpus, settings }: LoadContext,
+  { runtimes, gpus, settings }: SharedLoadContext,
   report: Report,
 ): Promise<RuntimeStatus> {
   const { name, title } = runtime;

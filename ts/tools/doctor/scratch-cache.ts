@@ -4,7 +4,7 @@ import { mkdir, symlink } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { cachePath } from '../../base/cache-folder.js';
 import { list } from '../../base/files.js';
-import { Scratch, temporaryPlace } from '../../repository/scratch.js';
+import { ScratchFolder, temporaryPlace } from '../../repository/scratch.js';
 
 /** The kinds of cache entry that never change once written, and so are safe to link to. */
 const KINDS = ['runtimes', 'headers', 'bridges', 'engines', 'environments'] as const;
@@ -15,7 +15,7 @@ const KINDS = ['runtimes', 'headers', 'bridges', 'engines', 'environments'] as c
  */
 export async function useScratchCache(): Promise<(text: string) => string> {
   const real = KINDS.map((kind) => resolve(cachePath(kind)));
-  process.env.NEREID_CACHE_DIR = (await Scratch.create(temporaryPlace())).path;
+  process.env.NEREID_CACHE_DIR = (await ScratchFolder.create(temporaryPlace())).path;
   for (const [index, kind] of KINDS.entries()) {
     const folder = real[index] ?? '';
     await mkdir(cachePath(kind), { recursive: true });

@@ -2,7 +2,7 @@
 
 import { constants, cp, mkdir, writeFile } from 'node:fs/promises';
 import { basename, dirname, join, parse, relative, resolve } from 'node:path';
-import type { LoadContext } from '../../backends/context.js';
+import type { SharedLoadContext } from '../../backends/context.js';
 import { findProblem, servedName } from '../../backends/formats.js';
 import { inspectFile, readOnnx } from '../../backends/model-file.js';
 import { type Diagnostic, Report } from '../../base/diagnostic.js';
@@ -39,7 +39,7 @@ export interface AddedModel {
 
 const DEFAULT_MAX_BATCH_SIZE = 8;
 
-export async function addModel(request: AddModelRequest, context: LoadContext): Promise<AddedModel> {
+export async function addModel(request: AddModelRequest, context: SharedLoadContext): Promise<AddedModel> {
   const { file, repository, name = nameFor(file) } = request;
   if (!/^[^./\p{Cc}][^/\p{Cc}]*$/u.test(name) || isClutter(name))
     throw invalid(`'${name}' is no name for a model; pass another with --name`);
@@ -84,7 +84,10 @@ function nameFor(file: string): string {
 }
 
 /** What to copy into the version folder. The file's contents decide its name there, where they can. */
-async function listFiles(file: string, context: LoadContext): Promise<{ main: string; copies: [string, string][] }> {
+async function listFiles(
+  file: string,
+  context: SharedLoadContext,
+): Promise<{ main: string; copies: [string, string][] }> {
   const { engine } = context;
   const kind = await kindOf(file);
   if (kind === 'missing') throw invalid(`${file} does not exist`);
@@ -128,7 +131,7 @@ async function tryConfig(
   text: string,
   { name, path }: { name: string; path: string },
   finalPath: string,
-  context: LoadContext,
+  context: SharedLoadContext,
 ): Promise<{ config?: ModelConfig; diagnostics: Diagnostic[] }> {
   await writeFile(join(path, 'config.pbtxt'), text);
   const backendConfig = { '*': { 'default-max-batch-size': String(DEFAULT_MAX_BATCH_SIZE) } };

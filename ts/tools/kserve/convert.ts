@@ -3,7 +3,7 @@
 import { invalid } from '../../base/errors.js';
 import { integer, STRING } from '../../base/rules.js';
 import { MAPPING, ManifestSection } from './section.js';
-import { checkName, type Fields, inferenceService, repositoryModel } from './service.js';
+import { checkName, inferenceService, repositoryModel, type YamlMapping } from './service.js';
 
 export const OLD_API_VERSION = 'serving.kubeflow.org/v1alpha2';
 
@@ -24,16 +24,16 @@ interface ConvertOptions {
 }
 
 /** The settings that a predictor, a transformer and an explainer have in common. */
-interface Deployment {
+interface ComponentSettings {
   serviceAccountName?: string;
   minReplicas?: number;
   maxReplicas?: number;
   containerConcurrency?: number;
-  logger?: Fields;
-  batcher?: Fields;
+  logger?: YamlMapping;
+  batcher?: YamlMapping;
 }
 
-export function convertService(old: Fields, context: ConvertOptions): Fields {
+export function convertService(old: YamlMapping, context: ConvertOptions): YamlMapping {
   const root = new ManifestSection(old);
   for (const key of ['apiVersion', 'kind', 'status']) root.take(key);
   const metadata = convertMetadata(root.section('metadata') ?? root.missing('metadata'));
@@ -49,7 +49,7 @@ export function convertService(old: Fields, context: ConvertOptions): Fields {
 
 function convertMetadata(metadata: ManifestSection) {
   for (const key of CLUSTER_METADATA) metadata.take(key);
-  const { [LAST_APPLIED]: _, ...annotations } = metadata.take<Fields>('annotations', MAPPING) ?? {};
+  const { [LAST_APPLIED]: _, ...annotations } = metadata.take<YamlMapping>('annotations', MAPPING) ?? {};
   return {
     name: checkName(metadata.take('name'), 'set metadata.name'),
     namespace: metadata.take('namespace', STRING),
@@ -58,7 +58,7 @@ function convertMetadata(metadata: ManifestSection) {
   };
 }
 
-function convertDeployment(component: ManifestSection): Deployment {
+function convertDeployment(component: ManifestSection): ComponentSettings {
   return {
     serviceAccountName: component.take('serviceAccountName', STRING),
     minReplicas: component.take('minReplicas', integer(0)),
@@ -72,7 +72,7 @@ function convertDeployment(component: ManifestSection): Deployment {
 function convertPredictor(
   endpoint: ManifestSection,
   { runtime, warn }: ConvertOptions,
-): Deployment & { model: Fields } {
+): ComponentSettings & { model: YamlMapping } {
   const predictor = endpoint.section('predictor') ?? endpoint.missing('predictor');
   const other = OTHER_PREDICTORS.find((key) => predictor.has(key));
   if (other) {
@@ -91,7 +91,7 @@ function convertPredictor(
 }
 
 /** Converts a transformer or an explainer. */
-function convertHelper(endpoint: ManifestSection, key: string, { warn }: ConvertOptions): Fields | undefined {
+function convertHelper(endpoint: ManifestSection, key: string, { warn }: ConvertOptions): YamlMapping | undefined {
   const helper = endpoint.section(key);
   const custom = helper?.section('custom');
   if (!helper || !custom) {
@@ -99,12 +99,16 @@ function convertHelper(endpoint: ManifestSection, key: string, { warn }: Convert
     helper?.takeAll();
     return undefined;
   }
-  const container = custom.take<Fields>('container', MAPPING) ?? custom.missing('container');
+  const container = custom.take<YamlMapping>('container', MAPPING) ?? custom.missing('container');
   return { ...convertDeployment(helper), containers: [{ ...container, name: CONTAINER }] };
 }
 
 /** Converts a canary. It needs the Standard mode, since under Knative one manifest cannot state two predictors. */
-function convertCanary(spec: ManifestSection, stable: Deployment, context: ConvertOptions): Fields | undefined {
+function convertCanary(
+  spec: ManifestSection,
+  stable: ComponentSettings,
+  context: ConvertOptions,
+): YamlMapping | undefined {
   const { warn } = context;
   const trafficPercent = spec.take<number>('canaryTrafficPercent', integer(0, 100)) ?? 0;
   const endpoint = spec.section('canary');

@@ -1,8 +1,8 @@
 import { invalid } from '../../base/errors.js';
-import { isRecord, type Rule, show } from '../../base/rules.js';
-import type { Fields } from './service.js';
+import { isRecord, show, type ValidationRule } from '../../base/rules.js';
+import type { YamlMapping } from './service.js';
 
-export const MAPPING: Rule = ['a mapping', isRecord];
+export const MAPPING: ValidationRule = ['a mapping', isRecord];
 
 /** A mapping in a manifest. It tracks which fields have been read, so that none is dropped silently. */
 export class ManifestSection {
@@ -10,7 +10,7 @@ export class ManifestSection {
   readonly #untaken: Map<string, unknown>;
   readonly #inner: ManifestSection[] = [];
 
-  constructor(fields: Fields, path = '') {
+  constructor(fields: YamlMapping, path = '') {
     this.#path = path;
     // To Kubernetes, a null is a field that was left out.
     this.#untaken = new Map(Object.entries(fields).filter(([, value]) => value !== null));
@@ -25,7 +25,7 @@ export class ManifestSection {
   }
 
   /** Returns a field's value, validated by `rule`, and marks the field as read. */
-  take<T = unknown>(key: string, rule?: Rule): T | undefined {
+  take<T = unknown>(key: string, rule?: ValidationRule): T | undefined {
     const value = this.#untaken.get(key);
     this.#untaken.delete(key);
     if (value !== undefined && rule && !rule[1](value))
@@ -38,7 +38,7 @@ export class ManifestSection {
   }
 
   section(key: string): ManifestSection | undefined {
-    const fields = this.take<Fields>(key, MAPPING);
+    const fields = this.take<YamlMapping>(key, MAPPING);
     const section = fields && new ManifestSection(fields, this.pathOf(key));
     if (section) this.#inner.push(section);
     return section;

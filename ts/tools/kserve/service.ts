@@ -5,7 +5,7 @@ import { MANIFEST } from '../../base/package.js';
 import { isRecord } from '../../base/rules.js';
 
 /** A YAML mapping in a Kubernetes manifest. */
-export type Fields = Record<string, unknown>;
+export type YamlMapping = Record<string, unknown>;
 
 export const API_VERSION = 'serving.kserve.io/v1beta1';
 
@@ -17,7 +17,7 @@ export const GPU = 'nvidia.com/gpu';
 /** KServe's rule for a name, limited to the length of a DNS label. */
 const NAME = /^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$/;
 
-export function inferenceService(metadata: Fields, spec: Fields): Fields {
+export function inferenceService(metadata: YamlMapping, spec: YamlMapping): YamlMapping {
   return { apiVersion: API_VERSION, kind: 'InferenceService', metadata, spec };
 }
 
@@ -28,7 +28,7 @@ export function checkName(name: unknown, fix: string): string {
 }
 
 /** A predictor's `model`. The format `triton` stands for a whole repository, whatever frameworks are in it. */
-export function repositoryModel(runtime: string, storageUri: string, resources?: unknown): Fields {
+export function repositoryModel(runtime: string, storageUri: string, resources?: unknown): YamlMapping {
   checkStorageUri(storageUri);
   const usesGpu = isRecord(resources) && isRecord(resources.limits) && Number(resources.limits[GPU]) > 0;
   return {

@@ -3,12 +3,12 @@
 import { parseAllDocuments, stringify } from 'yaml';
 import { invalid, messageOf } from '../../base/errors.js';
 import { isRecord, show } from '../../base/rules.js';
-import type { Fields } from './service.js';
+import type { YamlMapping } from './service.js';
 
 const VERSION = '1.1';
 
 /** Parses every object in the text. A `List`, as `kubectl get` prints, is replaced by its items. */
-export function parseManifests(text: string, file: string): Fields[] {
+export function parseManifests(text: string, file: string): YamlMapping[] {
   return parseAllDocuments(text, { version: VERSION }).flatMap((document) => {
     try {
       if (document.errors[0]) throw document.errors[0];
@@ -24,7 +24,7 @@ export function parseManifests(text: string, file: string): Fields[] {
   });
 }
 
-export function printManifests(manifests: readonly Fields[]): string {
+export function printManifests(manifests: readonly YamlMapping[]): string {
   const options = { version: VERSION, aliasDuplicateObjects: false, lineWidth: 0 } as const;
   return manifests.map((manifest) => stringify(manifest, options)).join('---\n');
 }

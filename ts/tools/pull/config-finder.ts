@@ -7,7 +7,7 @@ import { posix } from 'node:path';
 import { codeOf, invalid } from '../../base/errors.js';
 import { isRecord } from '../../base/rules.js';
 import type { RemoteFile } from './download.js';
-import type { Hub } from './hub.js';
+import type { HubClient } from './hub.js';
 import { Snapshot } from './snapshot.js';
 
 /** A file, and the hub repository that has it. */
@@ -20,14 +20,14 @@ export interface FoundFile {
 export class ConfigFinder {
   /** Each repository that a file was taken from, with its commit. */
   readonly sources = new Map<string, string>();
-  readonly #hub: Hub;
+  readonly #hub: HubClient;
   readonly #snapshot: Snapshot;
   readonly #folder: string;
   /** The folders to search in either repository, in order, after the ONNX file's own. */
   readonly #folders = ['.'];
   #original: Promise<Snapshot | undefined> | undefined;
 
-  constructor(hub: Hub, snapshot: Snapshot, onnx: RemoteFile) {
+  constructor(hub: HubClient, snapshot: Snapshot, onnx: RemoteFile) {
     this.#hub = hub;
     this.#snapshot = snapshot;
     this.#folder = posix.dirname(onnx.path);

@@ -3,7 +3,7 @@
 import { createHash } from 'node:crypto';
 import { setTimeout } from 'node:timers/promises';
 import { codeOf, NereidError } from '../../base/errors.js';
-import type { Hub } from './hub.js';
+import type { HubClient } from './hub.js';
 
 /** A file in a hub repository, as the hub lists it. */
 export interface RemoteFile {
@@ -20,7 +20,7 @@ const MAX_ATTEMPTS = 3;
 const RETRY_DELAY_MS = 250;
 
 /** Yields a file's bytes. It throws at the end if the size or hash is wrong, so none may be trusted until then. */
-export async function* download(hub: Hub, file: RemoteFile): AsyncGenerator<Uint8Array> {
+export async function* download(hub: HubClient, file: RemoteFile): AsyncGenerator<Uint8Array> {
   const { path, size, digest } = file;
   const hash = digest?.kind === 'git' ? createHash('sha1').update(`blob ${size}\0`) : createHash('sha256');
   const damaged = (fault: string) =>
@@ -36,7 +36,7 @@ export async function* download(hub: Hub, file: RemoteFile): AsyncGenerator<Uint
   if (digest && hash.digest('hex') !== digest.hex) throw damaged('its hash is not the one that the hub lists');
 }
 
-async function* downloadWithResume(hub: Hub, file: RemoteFile): AsyncGenerator<Uint8Array> {
+async function* downloadWithResume(hub: HubClient, file: RemoteFile): AsyncGenerator<Uint8Array> {
   let received = 0;
   for (let attempt = 1; ; attempt++) {
     try {
@@ -54,7 +54,7 @@ async function* downloadWithResume(hub: Hub, file: RemoteFile): AsyncGenerator<U
   }
 }
 
-async function* downloadFrom(hub: Hub, { path, url }: RemoteFile, start: number): AsyncGenerator<Uint8Array> {
+async function* downloadFrom(hub: HubClient, { path, url }: RemoteFile, start: number): AsyncGenerator<Uint8Array> {
   const headers = { 'Accept-Encoding': 'identity', ...(start > 0 && { Range: `bytes=${start}-` }) };
   const response = await hub.get(url, { subject: path, headers });
   // A mirror without range requests sends the file from its start, so the bytes already received are skipped.

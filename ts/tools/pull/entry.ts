@@ -8,30 +8,30 @@ import { STEP_FILES } from '../../config/platforms.js';
 import { ConfigFinder } from './config-finder.js';
 import { ensembleConfig, memberConfig, memberName } from './configs.js';
 import type { RemoteFile } from './download.js';
-import type { Hub } from './hub.js';
+import type { HubClient } from './hub.js';
 import { fetchOnnx } from './onnx.js';
 import { findInputKind, type PipelineSpec, planPipeline } from './pipeline.js';
-import { type HubModel, readImageModel, readTextModel } from './read-spec.js';
+import { type HubModelContext, readImageModel, readTextModel } from './read-spec.js';
 import { writeRecord } from './record.js';
 import { readModules } from './sentence-transformers.js';
-import type { DownloadProgress, Snapshot } from './snapshot.js';
+import type { DownloadProgressCallback, Snapshot } from './snapshot.js';
 import { findTask, type Task } from './transformers.js';
 
 /** The model to download, and where to write it. */
-export interface DownloadRequest {
-  hub: Hub;
+export interface ModelDownloadRequest {
+  hub: HubClient;
   snapshot: Snapshot;
   onnx: RemoteFile;
   name: string;
   task: Task | undefined;
   /** The staging folder, which is laid out as a model repository. */
   folder: string;
-  progress: DownloadProgress;
+  progress: DownloadProgressCallback;
   warn(message: string): void;
 }
 
 /** What a pull wrote: an ensemble with its member models, or an ONNX model alone. */
-export interface PulledEntry {
+export interface PulledModel {
   members: string[];
   /** What the ensemble was planned from. Absent if the entry is the ONNX model alone. */
   spec?: PipelineSpec | undefined;
@@ -39,7 +39,7 @@ export interface PulledEntry {
   original?: string | undefined;
 }
 
-export async function writeEntry(request: DownloadRequest): Promise<PulledEntry> {
+export async function writeEntry(request: ModelDownloadRequest): Promise<PulledModel> {
   const { hub, snapshot, onnx, name, folder, progress } = request;
   const configFinder = new ConfigFinder(hub, snapshot, onnx);
   const modules = await readModules(configFinder);
@@ -62,8 +62,8 @@ export async function writeEntry(request: DownloadRequest): Promise<PulledEntry>
  * If no step can make the model's inputs, it returns undefined for `raw` and else throws.
  */
 async function readPipelineSpec(
-  request: DownloadRequest,
-  known: Pick<HubModel, 'configFinder' | 'modules' | 'config' | 'signature'>,
+  request: ModelDownloadRequest,
+  known: Pick<HubModelContext, 'configFinder' | 'modules' | 'config' | 'signature'>,
 ): Promise<PipelineSpec | undefined> {
   const { snapshot, name, folder, progress, warn } = request;
   const { configFinder, config, signature } = known;

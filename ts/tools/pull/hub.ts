@@ -10,14 +10,14 @@ export interface HubOptions {
   signal: AbortSignal;
 }
 
-export interface HubRequest {
+export interface HubRequestOptions {
   /** What is being fetched, as an error message should name it. */
   subject: string;
   headers?: Record<string, string>;
 }
 
 /** An HTTP client for Hugging Face's hub. */
-export class Hub {
+export class HubClient {
   readonly signal: AbortSignal;
   readonly #endpoint: string;
   readonly #token: string | undefined;
@@ -32,7 +32,7 @@ export class Hub {
     this.#dispatcher = dispatcher;
   }
 
-  static async connect(options: HubOptions): Promise<Hub> {
+  static async connect(options: HubOptions): Promise<HubClient> {
     if (/^[^/]*\/\/[^/]*@/.test(options.endpoint))
       throw invalid('HF_ENDPOINT cannot hold a user or a password; set HF_TOKEN');
     if (!/^https?:\/\//.test(options.endpoint) || !URL.canParse(options.endpoint))
@@ -41,11 +41,11 @@ export class Hub {
       throw invalid('HF_TOKEN has a space or a character that no token has; copy it again');
     // Imported late, since undici would add to the start of every command. Node's own fetch ignores HTTPS_PROXY.
     const { EnvHttpProxyAgent, fetch } = await import('undici');
-    return new Hub(options, fetch, new EnvHttpProxyAgent());
+    return new HubClient(options, fetch, new EnvHttpProxyAgent());
   }
 
   /** Fetches a path, or a URL that the hub gave. An `UNAVAILABLE` error is worth retrying. */
-  async get(where: string, { subject, headers }: HubRequest): Promise<Response> {
+  async get(where: string, { subject, headers }: HubRequestOptions): Promise<Response> {
     const url = new URL(where.startsWith('/') ? this.#endpoint + where : where);
     // The token is for the hub alone. On a redirect to another origin, fetch drops it too.
     const sendsToken = this.#token && url.origin === new URL(this.#endpoint).origin;
@@ -65,7 +65,7 @@ export class Hub {
     throw this.#refusal(response, subject);
   }
 
-  async json(where: string, request: HubRequest): Promise<{ value: unknown; next: string | undefined }> {
+  async json(where: string, request: HubRequestOptions): Promise<{ value: unknown; next: string | undefined }> {
     const response = await this.get(where, request);
     const text = await response.text().catch((error) => {
       throw this.interrupted(error, `the hub's answer about ${request.subject} broke off`);

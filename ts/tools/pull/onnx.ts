@@ -9,7 +9,7 @@ import type { Signature } from '../../native/addon.js';
 import { resolveOptions } from '../../options/options.js';
 import { withEngine } from '../../server/create.js';
 import type { RemoteFile } from './download.js';
-import type { DownloadProgress, Snapshot } from './snapshot.js';
+import type { DownloadProgressCallback, Snapshot } from './snapshot.js';
 
 const USUAL_PATHS = ['onnx/model.onnx', 'model.onnx'];
 
@@ -34,7 +34,7 @@ export async function fetchOnnx(
   snapshot: Snapshot,
   file: RemoteFile,
   folder: string,
-  progress: DownloadProgress,
+  progress: DownloadProgressCallback,
 ): Promise<Signature> {
   const path = join(folder, 'model.onnx');
   await snapshot.save(file, path, progress);

@@ -6,22 +6,22 @@ import { invalid, LoadError, messageOf, NereidError } from '../../base/errors.js
 import { kindOf } from '../../base/files.js';
 import { present, withStaging } from '../../repository/staging.js';
 import { createServer } from '../../server/create.js';
-import { type DownloadRequest, type PulledEntry, writeEntry, writePipeline } from './entry.js';
-import { Hub, type HubOptions } from './hub.js';
+import { type ModelDownloadRequest, type PulledModel, writeEntry, writePipeline } from './entry.js';
+import { HubClient, type HubOptions } from './hub.js';
 import { chooseOnnx } from './onnx.js';
 import { paddingChangesAnswers } from './padding-trial.js';
 import { planPipeline } from './pipeline.js';
 import { readMembers } from './record.js';
 import { isModelId, Snapshot } from './snapshot.js';
 
-export interface PullOptions extends HubOptions, Pick<DownloadRequest, 'progress' | 'warn'> {
+export interface PullOptions extends HubOptions, Pick<ModelDownloadRequest, 'progress' | 'warn'> {
   /** The model's id on the hub, as `OWNER/MODEL`. */
   model: string;
   repository: string;
   revision?: string;
   file?: string;
   name?: string;
-  task?: DownloadRequest['task'];
+  task?: ModelDownloadRequest['task'];
   force?: boolean;
 }
 
@@ -31,7 +31,7 @@ const SAMPLES = {
   image: 'iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg==',
 };
 
-export async function pullModel(options: PullOptions): Promise<PulledEntry & { name: string; commit: string }> {
+export async function pullModel(options: PullOptions): Promise<PulledModel & { name: string; commit: string }> {
   const { model, repository, name = posix.basename(model), task, progress, warn } = options;
   if (!isModelId(model)) throw invalid(`'${model}' is not OWNER/MODEL, such as Xenova/all-MiniLM-L6-v2`);
   if (!/^\w[\w.-]*$/.test(name)) throw invalid(`--name takes letters, digits, '_', '-' and '.', got '${name}'`);
@@ -40,7 +40,7 @@ export async function pullModel(options: PullOptions): Promise<PulledEntry & { n
   await findReplaced(options, [name]);
   const earlier = await readMembers(repository, name);
 
-  const hub = await Hub.connect(options);
+  const hub = await HubClient.connect(options);
   try {
     const snapshot = await Snapshot.open(hub, model, options.revision);
     const onnx = chooseOnnx(snapshot, options.file);
@@ -78,7 +78,7 @@ async function findReplaced({ repository, force }: PullOptions, names: string[])
  * Loads the staged models and runs a request, to be sure that they serve.
  * If padding changes answers, it is turned off.
  */
-async function verifyEntry(options: PullOptions, folder: string, name: string, entry: PulledEntry): Promise<void> {
+async function verifyEntry(options: PullOptions, folder: string, name: string, entry: PulledModel): Promise<void> {
   const { model, warn } = options;
   const { spec } = entry;
   const preprocessing = spec?.preprocessing;

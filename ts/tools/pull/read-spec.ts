@@ -19,11 +19,11 @@ import {
   readSentenceSettings,
   type SentenceSettings,
 } from './sentence-transformers.js';
-import type { DownloadProgress } from './snapshot.js';
+import type { DownloadProgressCallback } from './snapshot.js';
 import { correctNormalizer, findTokenizerSettings, type Task } from './transformers.js';
 
 /** A model that is being pulled, with what is known of it so far. */
-export interface HubModel {
+export interface HubModelContext {
   id: string;
   signature: Signature;
   task: Task;
@@ -31,12 +31,12 @@ export interface HubModel {
   config: Record<string, unknown>;
   modules: Module[] | undefined;
   configFinder: ConfigFinder;
-  progress: DownloadProgress;
+  progress: DownloadProgressCallback;
   warn(message: string): void;
 }
 
 /** Reads an image model's settings. `found` is its preprocessor_config.json, which is saved as `target`. */
-export async function readImageModel(model: HubModel, found: FoundFile, target: string): Promise<PipelineSpec> {
+export async function readImageModel(model: HubModelContext, found: FoundFile, target: string): Promise<PipelineSpec> {
   const { signature, task, config } = model;
   const written = await found.snapshot.readJson(found.file);
   try {
@@ -53,7 +53,7 @@ export async function readImageModel(model: HubModel, found: FoundFile, target: 
   }
 }
 
-function impliedProcessor(config: HubModel['config']): string {
+function impliedProcessor(config: HubModelContext['config']): string {
   const modelType = String(config.model_type ?? [config.architectures].flat()[0]).replace(/For[A-Z].*/, '');
   const [family] = [...PROCESSORS].find(([, { models }]) => models.includes(modelType.toLowerCase())) ?? [];
   const type = processorType(config) ?? (family && `${family}ImageProcessor`);
@@ -62,7 +62,7 @@ function impliedProcessor(config: HubModel['config']): string {
 }
 
 /** Reads a text model's settings. `found` is its tokenizer.json, which is saved as `target`. */
-export async function readTextModel(model: HubModel, found: FoundFile, target: string): Promise<PipelineSpec> {
+export async function readTextModel(model: HubModelContext, found: FoundFile, target: string): Promise<PipelineSpec> {
   const { id, signature, task, config, configFinder, progress } = model;
   await found.snapshot.save(found.file, target, progress);
   const file = await readText(target)
@@ -82,7 +82,7 @@ export async function readTextModel(model: HubModel, found: FoundFile, target: s
 }
 
 async function readEmbedder(
-  model: HubModel,
+  model: HubModelContext,
   stated: SentenceSettings,
 ): Promise<{ sentences: SentenceSettings; pooling: PoolingSettings | undefined }> {
   const { signature, modules, configFinder } = model;
@@ -102,7 +102,7 @@ async function readEmbedder(
 }
 
 /** Drops the prompts of a model that excludes their tokens from pooling, which the pooling step cannot do. */
-function withoutPrompts({ id, warn }: HubModel, sentences: SentenceSettings): SentenceSettings {
+function withoutPrompts({ id, warn }: HubModelContext, sentences: SentenceSettings): SentenceSettings {
   const problem = `${id} leaves its prompts out of the pooling, which the pooling step cannot`;
   const { prompts, defaultPromptName = '' } = sentences;
   if (prompts[defaultPromptName])
@@ -112,7 +112,7 @@ function withoutPrompts({ id, warn }: HubModel, sentences: SentenceSettings): Se
 }
 
 /** The pooling that sentence-transformers applies to a model that was not saved by it. */
-function defaultPooling({ id, config, warn }: HubModel): PoolingSettings {
+function defaultPooling({ id, config, warn }: HubModelContext): PoolingSettings {
   const isCausal = String([config.architectures].flat()[0]).endsWith('ForCausalLM') && config.is_causal !== false;
   const taken = isCausal ? 'the last is taken' : 'their mean is taken';
   warn(`${id} does not say how to pool its tokens, so ${taken}; check that, and set it in the pooling step's config`);

@@ -6,7 +6,7 @@ import { isRecord, show } from '../../base/rules.js';
 import type { ConfigFinder } from './config-finder.js';
 import { positive } from './transformers.js';
 
-type Json = Record<string, unknown>;
+type JsonObject = Record<string, unknown>;
 
 /** An entry of modules.json: one stage of a sentence-transformers model. */
 export interface Module {
@@ -22,7 +22,7 @@ export interface PoolingSettings {
 /** The settings that sentence-transformers adds to those of transformers. */
 export interface SentenceSettings {
   /** Overrides of tokenizer_config.json. */
-  tokenizer: Json;
+  tokenizer: JsonObject;
   lowercase: boolean;
   prompts: Record<string, string>;
   defaultPromptName: string | undefined;
@@ -92,13 +92,16 @@ export async function readSentenceSettings(configFinder: ConfigFinder): Promise<
 }
 
 /** The Pooling module's config, if the model has one. */
-export async function readPoolingConfig(configFinder: ConfigFinder, modules: Module[] = []): Promise<Json | undefined> {
+export async function readPoolingConfig(
+  configFinder: ConfigFinder,
+  modules: Module[] = [],
+): Promise<JsonObject | undefined> {
   const module = modules.find(({ kind }) => kind === 'Pooling');
   const config = module && (await configFinder.readJson(posix.join(module.folder, 'config.json')));
   return isRecord(config) ? config : undefined;
 }
 
-export function findPooling(modules: Module[], config: Json | undefined): PoolingSettings {
+export function findPooling(modules: Module[], config: JsonObject | undefined): PoolingSettings {
   const fix = 'pull an ONNX file with a sentence_embedding output, or pass --task=raw and pool them yourself';
   const lacks = (what: string) => unsupported(`the model's embeddings need ${what}, which the pooling step lacks`, fix);
   const other = modules.find(({ kind }) => !['Transformer', 'Pooling', 'Normalize'].includes(kind));
@@ -115,7 +118,7 @@ export function findPooling(modules: Module[], config: Json | undefined): Poolin
 /** The activation that `CrossEncoder.predict` applies. Undefined for a model that was not saved as a cross-encoder. */
 export async function readCrossEncoder(
   configFinder: ConfigFinder,
-  config: Json,
+  config: JsonObject,
 ): Promise<{ activation: (labels: number) => string } | undefined> {
   const settings = await configFinder.readObject(SETTINGS_FILE);
   const isMarked = settings.model_type === 'CrossEncoder';
@@ -129,6 +132,6 @@ export async function readCrossEncoder(
   return { activation: () => activation };
 }
 
-function record(value: unknown): Json {
+function record(value: unknown): JsonObject {
   return isRecord(value) ? value : {};
 }

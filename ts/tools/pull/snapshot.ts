@@ -8,10 +8,10 @@ import { pipeline } from 'node:stream/promises';
 import { invalid, messageOf } from '../../base/errors.js';
 import { isRecord } from '../../base/rules.js';
 import { download, type RemoteFile } from './download.js';
-import type { Hub } from './hub.js';
+import type { HubClient } from './hub.js';
 
 /** Called as a file arrives, first with no bytes and last with `isDone`. */
-export type DownloadProgress = (file: RemoteFile, received: number, isDone: boolean) => void;
+export type DownloadProgressCallback = (file: RemoteFile, received: number, isDone: boolean) => void;
 
 const TRAINED_WEIGHTS = /(\.(safetensors|h5|msgpack|ckpt|pth?)|(^|\/)(pytorch|adapter)_model[^/]*\.bin)$/;
 
@@ -26,10 +26,10 @@ export class Snapshot {
   /** The hub's tag for the model's task, such as `text-classification`. */
   readonly task: string | undefined;
   readonly files = new Map<string, RemoteFile>();
-  readonly #hub: Hub;
+  readonly #hub: HubClient;
   readonly #base: string | undefined;
 
-  private constructor(hub: Hub, id: string, commit: string, info: Record<string, unknown>) {
+  private constructor(hub: HubClient, id: string, commit: string, info: Record<string, unknown>) {
     this.#hub = hub;
     this.id = id;
     this.commit = commit;
@@ -39,13 +39,13 @@ export class Snapshot {
     this.#base = typeof base === 'string' && isModelId(base) && more.length === 0 && !isTrained ? base : undefined;
   }
 
-  static async open(hub: Hub, id: string, revision = 'main'): Promise<Snapshot> {
+  static async open(hub: HubClient, id: string, revision = 'main'): Promise<Snapshot> {
     const request = { subject: revision === 'main' ? id : `${id} at ${revision}` };
     const { value: info } = await hub.json(`/api/models/${id}/revision/${encodeURIComponent(revision)}`, request);
     if (!isRecord(info) || typeof info.sha !== 'string' || !/^\w+$/.test(info.sha)) throw hub.notAHub(id);
     const snapshot = new Snapshot(hub, id, info.sha, info);
     for (let page: string | undefined = `/api/models/${id}/tree/${info.sha}?recursive=true`; page; ) {
-      const { value: entries, next }: Awaited<ReturnType<Hub['json']>> = await hub.json(page, request);
+      const { value: entries, next }: Awaited<ReturnType<HubClient['json']>> = await hub.json(page, request);
       if (!Array.isArray(entries)) throw hub.notAHub(id);
       for (const entry of entries.filter(isRecord)) snapshot.#list(entry);
       page = next;
@@ -71,7 +71,7 @@ export class Snapshot {
     }
   }
 
-  async save(file: RemoteFile, target: string, progress: DownloadProgress): Promise<void> {
+  async save(file: RemoteFile, target: string, progress: DownloadProgressCallback): Promise<void> {
     await mkdir(dirname(target), { recursive: true });
     let received = 0;
     const counting = async function* (chunks: AsyncIterable<Uint8Array>) {

@@ -7,7 +7,7 @@ export const TASKS = ['embedding', 'classification', 'entities', 'raw'] as const
 /** What a pulled model answers with. `raw` is the ONNX model's own tensors. */
 export type Task = (typeof TASKS)[number];
 
-type Json = Record<string, unknown>;
+type JsonObject = Record<string, unknown>;
 
 const HUB_TASKS = new Map<string | undefined, Task>([
   ['feature-extraction', 'embedding'],
@@ -20,7 +20,7 @@ const HUB_TASKS = new Map<string | undefined, Task>([
 ]);
 
 /** Infers the model's task. Its architecture counts before the hub's tag, since that says what the last layer is. */
-export function findTask(config: Json, hubTask: string | undefined): Task {
+export function findTask(config: JsonObject, hubTask: string | undefined): Task {
   const architecture = String([config.architectures].flat()[0] ?? '');
   if (/For(Sequence|Image)Classification/.test(architecture)) return 'classification';
   if (/ForTokenClassification/.test(architecture)) return 'entities';
@@ -28,13 +28,13 @@ export function findTask(config: Json, hubTask: string | undefined): Task {
 }
 
 /** The class labels in config.json. `count` is the number of classes, if the ONNX file states it. */
-export function findLabels(config: Json, count: number | undefined): string[] {
+export function findLabels(config: JsonObject, count: number | undefined): string[] {
   const names = isRecord(config.id2label) ? config.id2label : {};
   const length = count ?? (Object.keys(names).length || (positive(config.num_labels) ?? 2));
   return Array.from({ length }, (_, index) => String(names[index] || `LABEL_${index}`).replaceAll(/[\r\n]/g, ' '));
 }
 
-export function findActivation(config: Json, labels: number): string {
+export function findActivation(config: JsonObject, labels: number): string {
   if (config.problem_type === 'regression') return 'none';
   return config.problem_type === 'multi_label_classification' || labels === 1 ? 'sigmoid' : 'softmax';
 }
@@ -59,7 +59,7 @@ const SKIP_POSITIONS = [
 const LEFT_TOKENIZERS = /^(XLNet|Llama|CodeLlama|Gemma|Cohere)Tokenizer/;
 
 /** Reads the truncation and padding settings. `tokenizer` is tokenizer_config.json, and `file` is tokenizer.json. */
-export function findTokenizerSettings(config: Json, tokenizer: Json, file: Json): TokenizerSettings {
+export function findTokenizerSettings(config: JsonObject, tokenizer: JsonObject, file: JsonObject): TokenizerSettings {
   const padId = positive(config.pad_token_id) ?? 0;
   const positions = positive(config.max_position_embeddings ?? config.n_positions);
   const skipped = SKIP_POSITIONS.includes(String(config.model_type)) ? padId + 1 : 0;
@@ -84,7 +84,7 @@ const NORMALIZER_KEYS = {
 };
 
 /** Returns tokenizer.json with the overrides that transformers applies, or undefined if they change nothing. */
-export function correctNormalizer(file: Json, tokenizer: Json): Json | undefined {
+export function correctNormalizer(file: JsonObject, tokenizer: JsonObject): JsonObject | undefined {
   const { normalizer } = file;
   if (!isRecord(normalizer) || normalizer.type !== 'BertNormalizer') return undefined;
   const changes = Object.entries(NORMALIZER_KEYS)

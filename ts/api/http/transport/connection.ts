@@ -3,7 +3,7 @@
 import { Socket, type SocketConstructorOpts } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { Limits } from '../../../options/limits.js';
-import type { Handler, HttpRequest } from '../messages.js';
+import type { HttpRequest, RequestHandler } from '../messages.js';
 import { HttpError, sendError } from '../reply.js';
 import { BodyReader } from './body-reader.js';
 import { takeDescriptor } from './descriptor.js';
@@ -11,8 +11,8 @@ import { Request } from './request.js';
 import { Response } from './response.js';
 
 /** What a connection hands its requests to. */
-export interface Handlers {
-  http: Handler;
+export interface RequestHandlers {
+  http: RequestHandler;
   /** Handles a WebSocket upgrade, and takes over closing the socket. */
   upgrade?: (request: HttpRequest, socket: Duplex, head: Buffer) => void;
 }
@@ -30,11 +30,11 @@ const TCP_KEEP_ALIVE_MS = 60_000;
 const CLOSE_SECONDS = 5;
 
 /** What a connection is waiting for the client to do: send a head or a body, read the answer, or close. */
-type ClientAction = 'head' | 'body' | 'answer' | 'close';
+type AwaitedClientAction = 'head' | 'body' | 'answer' | 'close';
 
 export class Connection {
   readonly #socket: Socket;
-  readonly #handlers: Handlers;
+  readonly #handlers: RequestHandlers;
   readonly #limits: ConnectionLimits;
   readonly #onClose: () => void;
   /** Bytes that were received and not yet parsed: part of a line, or pipelined requests. */
@@ -43,7 +43,7 @@ export class Connection {
   #reading: { request: Request; body: BodyReader } | undefined;
   /** The response in progress, until it has been written. */
   #response: Response | undefined;
-  #awaited: { what: ClientAction; since: number } | undefined;
+  #awaited: { what: AwaitedClientAction; since: number } | undefined;
   /** How many bytes the kernel had accepted at the last check, if more were waiting to be written. */
   #takenBytes: number | undefined;
   #isConsuming = false;
@@ -56,7 +56,7 @@ export class Connection {
    * `link` is a file descriptor, or a TLS socket. `onClose` is called once, and after an upgrade only when the
    * WebSocket has closed.
    */
-  constructor(link: number | Socket, handlers: Handlers, limits: ConnectionLimits, onClose: () => void) {
+  constructor(link: number | Socket, handlers: RequestHandlers, limits: ConnectionLimits, onClose: () => void) {
     this.#handlers = handlers;
     this.#limits = limits;
     this.#onClose = onClose;
@@ -236,7 +236,7 @@ export class Connection {
     reading?.request.onError?.();
   }
 
-  #await(what: ClientAction): void {
+  #await(what: AwaitedClientAction): void {
     if (this.#awaited?.what !== what) this.#awaited = { what, since: performance.now() };
   }
 }

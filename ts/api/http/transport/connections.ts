@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { TlsOptions } from '../../../options/tls.js';
-import { Connection, type ConnectionLimits, type Handlers } from './connection.js';
+import { Connection, type ConnectionLimits, type RequestHandlers } from './connection.js';
 import type { ConnectionPool } from './listener.js';
 import { TlsHandshakes } from './tls.js';
 
@@ -14,7 +14,7 @@ export type ConnectionSettings = ConnectionLimits & { tls?: TlsOptions | undefin
 export class Connections implements ConnectionPool {
   /** The number of connections, including those still in a TLS handshake. */
   count = 0;
-  readonly #handlers: Handlers;
+  readonly #handlers: RequestHandlers;
   readonly #settings: ConnectionSettings;
   readonly #handshakes: TlsHandshakes | undefined;
   readonly #onClose: (() => void) | undefined;
@@ -22,7 +22,7 @@ export class Connections implements ConnectionPool {
   #timer: NodeJS.Timeout | undefined;
   #keepsAlive = true;
 
-  constructor(handlers: Handlers, settings: ConnectionSettings, onClose?: () => void) {
+  constructor(handlers: RequestHandlers, settings: ConnectionSettings, onClose?: () => void) {
     const { tls, headerTimeoutSecs } = settings;
     this.#handlers = handlers;
     this.#settings = settings;

@@ -4,7 +4,7 @@ import { AccessPolicy } from '../../../service/policy.js';
 import type { Service } from '../../../service/service.js';
 import type { WebSocketApi } from '../../ws/api.js';
 import { HttpApi } from '../api.js';
-import type { Handlers } from './connection.js';
+import type { RequestHandlers } from './connection.js';
 
 /** What one thread needs to serve the HTTP and WebSocket APIs. */
 export interface ApiContext {
@@ -14,7 +14,7 @@ export interface ApiContext {
 }
 
 /** Makes the handlers of the HTTP and WebSocket APIs, for a port at `address`. */
-export function apiHandlers({ service, sockets, logger }: ApiContext, address: BindAddress): Handlers {
+export function apiHandlers({ service, sockets, logger }: ApiContext, address: BindAddress): RequestHandlers {
   const policy = new AccessPolicy(service, address);
   const api = new HttpApi(service, logger, { policy, hasControl: true, ownsSocket: true });
   return {

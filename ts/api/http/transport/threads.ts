@@ -14,7 +14,7 @@ import type { FromThread, ThreadData, ToThread } from './thread.js';
 /** The connection count that marks a failed thread. It is so high that the thread is never chosen. */
 const OUT_OF_USE = 2 ** 30;
 
-interface Thread {
+interface ThreadHandle {
   worker: Worker;
   connections: Int32Array;
   started: Promise<unknown>;
@@ -25,7 +25,7 @@ export class ThreadedConnections implements ConnectionPool {
   readonly started: Promise<unknown>;
   readonly #data: Omit<ThreadData, 'connections'>;
   readonly #logger: Logger;
-  readonly #threads: Thread[];
+  readonly #threads: ThreadHandle[];
   #isEnding = false;
 
   constructor(data: Omit<ThreadData, 'connections'>, count: number, logger: Logger) {
@@ -43,7 +43,7 @@ export class ThreadedConnections implements ConnectionPool {
   }
 
   adopt(descriptor: number): void {
-    const load = ({ connections }: Thread) => Atomics.load(connections, 0);
+    const load = ({ connections }: ThreadHandle) => Atomics.load(connections, 0);
     const thread = this.#threads.reduce((best, other) => (load(other) < load(best) ? other : best));
     Atomics.add(thread.connections, 0, 1);
     thread.worker.postMessage(descriptor satisfies ToThread);
@@ -66,7 +66,7 @@ export class ThreadedConnections implements ConnectionPool {
     this.#end('destroy');
   }
 
-  #start(index: number): Thread {
+  #start(index: number): ThreadHandle {
     const connections = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
     const workerData: ThreadData = { ...this.#data, connections };
     const worker = new Worker(new URL('thread.js', import.meta.url), { workerData, execArgv: [] });

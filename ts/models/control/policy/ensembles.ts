@@ -1,17 +1,20 @@
 /** Decides how loads and unloads spread between ensembles and their members, the models that their steps call. */
 
 import type { LoadCondition } from './loading.js';
-import { isPinned, type ModelState } from './state.js';
+import { isPinned, type ModelFacts } from './state.js';
 
 /** How an ensemble's load was asked for. */
-export interface EnsembleLoad {
+export interface EnsembleLoadTrigger {
   when: LoadCondition;
   /** Whether a poll started the load. Polling picks up the members' changes separately. */
   isPolled: boolean;
 }
 
 /** The condition under which to load a member ahead of its ensemble, or `skip` to leave it as it is. */
-export function decideMemberLoad(member: ModelState | undefined, ensemble: EnsembleLoad): LoadCondition | 'skip' {
+export function decideMemberLoad(
+  member: ModelFacts | undefined,
+  ensemble: EnsembleLoadTrigger,
+): LoadCondition | 'skip' {
   const followsChanges = ensemble.when === 'if-changed' && !ensemble.isPolled && !isPinned(member);
   if (followsChanges) return 'if-changed';
   return member?.versions ? 'skip' : 'lazily';
@@ -20,12 +23,12 @@ export function decideMemberLoad(member: ModelState | undefined, ensemble: Ensem
 /**
  * The loaded or evicted ensembles that call model `name`. They are unloaded first, so that their requests can finish.
  */
-export function ensemblesUsing(name: string, models: readonly ModelState[]): string[] {
+export function ensemblesUsing(name: string, models: readonly ModelFacts[]): string[] {
   return models.filter(({ members, versions }) => versions && members?.includes(name)).map((model) => model.name);
 }
 
 /** Whether model `name` was loaded only for ensembles, of which none is left. */
-export function isUnusedMember(name: string, models: readonly ModelState[]): boolean {
+export function isUnusedMember(name: string, models: readonly ModelFacts[]): boolean {
   const isImplicit = models.some((model) => model.name === name && model.isImplicit);
   return isImplicit && ensemblesUsing(name, models).length === 0;
 }
@@ -34,7 +37,7 @@ export function isUnusedMember(name: string, models: readonly ModelState[]): boo
  * The ensembles to load again after the interface of model `name` has changed: those that serve from the repository,
  * and in poll mode also those that are not serving, since the change may be what they lacked.
  */
-export function ensemblesToReload(name: string, models: readonly ModelState[], isPollMode: boolean): string[] {
+export function ensemblesToReload(name: string, models: readonly ModelFacts[], isPollMode: boolean): string[] {
   return models
     .filter(({ members }) => members?.includes(name))
     .filter((model) => (model.serving ? !isPinned(model) : isPollMode && model.triedFingerprint))

@@ -4,10 +4,10 @@
  */
 
 /** The facts about one model that decisions depend on. A model that was never tried has no state. */
-export interface ModelState {
+export interface ModelFacts {
   readonly name: string;
   /** Set while the model serves requests. */
-  readonly serving?: ServingState | undefined;
+  readonly serving?: ServedFingerprint | undefined;
   /** The versions that the model serves, or served until it was evicted. Unset if it failed or was unloaded. */
   readonly versions?: ReadonlyMap<string, unknown> | undefined;
   /** The fingerprint that the model's folder had at the last attempt to load from it. */
@@ -20,7 +20,7 @@ export interface ModelState {
   readonly isImplicit?: boolean | undefined;
 }
 
-export interface ServingState {
+export interface ServedFingerprint {
   /** The fingerprint of the folder that the model was loaded from. Unset if the model is pinned: see `isPinned`. */
   readonly fingerprint: string | undefined;
 }
@@ -41,6 +41,6 @@ export interface LoadFailure {
  * Whether a model serves from a config, files or code that came with its load request. The repository could not
  * restore such a model, so the server never evicts or reloads it on its own.
  */
-export function isPinned(model: ModelState | undefined): boolean {
+export function isPinned(model: ModelFacts | undefined): boolean {
   return model?.serving !== undefined && !model.serving.fingerprint;
 }

@@ -4,12 +4,12 @@ import { isRecord } from '../../../base/rules.js';
 import { StorageError } from '../error.js';
 
 /** Strings by name: environment variables, a store's settings, or an entry of the credential file. */
-export type Values = Readonly<Record<string, string | undefined>>;
+export type StringsByName = Readonly<Record<string, string | undefined>>;
 
 /** The credentials that requests to the store are signed with. */
 export interface Credentials {
   /** The configuration for the `object_store` crate, under that crate's key names. */
-  settings: Values;
+  settings: StringsByName;
   /** Where the credentials come from, worded to follow "with" in a message. */
   source: string;
   /** Whether the credentials must be fetched from a cloud's metadata service, which may not exist on this machine. */
@@ -33,7 +33,7 @@ export function credentialsError(problem: string, fix: string): StorageError {
 }
 
 /** Keeps the non-empty strings, trimmed, since a secret that was made from a file often ends in a newline. */
-export function trimValues(values: Readonly<Record<string, unknown>>): Values {
+export function trimValues(values: Readonly<Record<string, unknown>>): StringsByName {
   const entries = Object.entries(values).map(([name, value]) => [name, typeof value === 'string' && value.trim()]);
   return Object.fromEntries(entries.filter(([, value]) => value));
 }

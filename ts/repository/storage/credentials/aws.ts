@@ -10,8 +10,8 @@ import {
   type Credentials,
   credentialsError,
   isOn,
+  type StringsByName,
   trimValues,
-  type Values,
 } from './access.js';
 
 const KEYS = 'AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY';
@@ -19,7 +19,11 @@ const KEYS = 'AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY';
 /**
  * Chooses how to reach an S3 bucket. `entry`, from the credential file, replaces the variables that it has fields for.
  */
-export async function awsAccess(url: StorageUrl, env: Values, entry: Values | undefined): Promise<BucketAccess> {
+export async function awsAccess(
+  url: StorageUrl,
+  env: StringsByName,
+  entry: StringsByName | undefined,
+): Promise<BucketAccess> {
   const own = entry ?? {
     key_id: env.AWS_ACCESS_KEY_ID,
     secret_key: env.AWS_SECRET_ACCESS_KEY,
@@ -65,7 +69,7 @@ function fromWebIdentity(file: OptionalString, role: OptionalString, session: Op
   return { settings, source: `the role ${role}` };
 }
 
-function fromProfile(name: string, profile: Values | undefined): Credentials | undefined {
+function fromProfile(name: string, profile: StringsByName | undefined): Credentials | undefined {
   if (!profile)
     throw credentialsError(`there is no AWS profile '${name}'`, 'name one from ~/.aws/credentials or ~/.aws/config');
   const { aws_access_key_id: id, aws_secret_access_key: secret, aws_session_token: token, role_arn: role } = profile;
@@ -78,7 +82,7 @@ function fromProfile(name: string, profile: Values | undefined): Credentials | u
   throw credentialsError(`AWS profile '${name}' gets its keys through ${other}, which is not supported`, fix);
 }
 
-function fromContainer(env: Values): Credentials | undefined {
+function fromContainer(env: StringsByName): Credentials | undefined {
   const relative = env.AWS_CONTAINER_CREDENTIALS_RELATIVE_URI;
   const full = env.AWS_CONTAINER_CREDENTIALS_FULL_URI;
   const file = env.AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE;
@@ -95,12 +99,12 @@ function fromContainer(env: Values): Credentials | undefined {
   return { settings, source: "the container's role" };
 }
 
-function fromInstance(env: Values): Credentials {
+function fromInstance(env: StringsByName): Credentials {
   const settings = { metadata_endpoint: env.AWS_EC2_METADATA_SERVICE_ENDPOINT?.replace(/\/$/, '') };
   return { settings, source: "the instance's role", usesMetadataService: true };
 }
 
-async function readProfile(name: string, env: Values): Promise<Values | undefined> {
+async function readProfile(name: string, env: StringsByName): Promise<StringsByName | undefined> {
   const folder = join(env.HOME ?? homedir(), '.aws');
   const sections = await Promise.all([
     readSection(env.AWS_CONFIG_FILE ?? join(folder, 'config'), name === 'default' ? name : `profile ${name}`),
@@ -109,7 +113,7 @@ async function readProfile(name: string, env: Values): Promise<Values | undefine
   return sections.some(Boolean) ? Object.assign({}, ...sections) : undefined;
 }
 
-async function readSection(file: string, title: string): Promise<Values | undefined> {
+async function readSection(file: string, title: string): Promise<StringsByName | undefined> {
   const sections = (await readText(file).catch(() => '')).split(/^\s*\[/m).slice(1);
   const section = sections.find((text) => text.split(']')[0]?.trim() === title);
   if (section === undefined) return undefined;

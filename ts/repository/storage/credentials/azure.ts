@@ -1,7 +1,14 @@
 /** Azure's credentials. As in Triton, a managed identity is used only on request. */
 
 import type { StorageUrl } from '../url.js';
-import { ANONYMOUS, type BucketAccess, type Credentials, credentialsError, trimValues, type Values } from './access.js';
+import {
+  ANONYMOUS,
+  type BucketAccess,
+  type Credentials,
+  credentialsError,
+  type StringsByName,
+  trimValues,
+} from './access.js';
 
 const AUTH_TYPES = ['key', 'managed_identity', 'default'];
 
@@ -9,7 +16,7 @@ const AUTH_TYPES = ['key', 'managed_identity', 'default'];
  * Chooses how to reach an Azure container. `entry`, from the credential file, replaces the variables that it has fields
  * for.
  */
-export function azureAccess(url: StorageUrl, env: Values, entry: Values | undefined): BucketAccess {
+export function azureAccess(url: StorageUrl, env: StringsByName, entry: StringsByName | undefined): BucketAccess {
   const pairs = (env.AZURE_STORAGE_CONNECTION_STRING ?? '').split(';').map((pair) => pair.trim().split(/=(.*)/s));
   const connection = trimValues(Object.fromEntries(pairs));
   const own = entry ?? {
@@ -31,7 +38,7 @@ export function azureAccess(url: StorageUrl, env: Values, entry: Values | undefi
   };
 }
 
-function identify(own: Values, env: Values, account: string): Credentials {
+function identify(own: StringsByName, env: StringsByName, account: string): Credentials {
   const { auth_type: type = 'key', account_key: key, sas_token: token } = own;
   if (!AUTH_TYPES.includes(type))
     throw credentialsError(`'${type}' is no way to authenticate with Azure`, `write one of ${AUTH_TYPES.join(', ')}`);

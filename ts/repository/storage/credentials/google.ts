@@ -12,8 +12,8 @@ import {
   credentialsError,
   isOn,
   readJson,
+  type StringsByName,
   trimValues,
-  type Values,
 } from './access.js';
 
 const FIELDS: Record<string, string[]> = {
@@ -22,7 +22,11 @@ const FIELDS: Record<string, string[]> = {
 };
 
 /** Chooses how to reach a Google bucket. `entry`, from the credential file, replaces GOOGLE_APPLICATION_CREDENTIALS. */
-export async function googleAccess(_: StorageUrl, env: Values, entry: Values | undefined): Promise<BucketAccess> {
+export async function googleAccess(
+  _: StorageUrl,
+  env: StringsByName,
+  entry: StringsByName | undefined,
+): Promise<BucketAccess> {
   const host = env.CLOUD_STORAGE_EMULATOR_ENDPOINT ?? env.STORAGE_EMULATOR_HOST;
   const endpoint = host && (host.includes('://') ? host : `http://${host}`).replace(/\/$/, '');
   const identity = await identify(env, entry, Boolean(endpoint));
@@ -34,7 +38,11 @@ export async function googleAccess(_: StorageUrl, env: Values, entry: Values | u
   };
 }
 
-async function identify(env: Values, entry: Values | undefined, isEmulated: boolean): Promise<Credentials> {
+async function identify(
+  env: StringsByName,
+  entry: StringsByName | undefined,
+  isEmulated: boolean,
+): Promise<Credentials> {
   if (isOn(env.GOOGLE_SKIP_SIGNATURE)) return ANONYMOUS;
   const named = entry ? entry.path : env.GOOGLE_APPLICATION_CREDENTIALS;
   if (named) return fromFile(named, entry ? 'the credential file' : 'GOOGLE_APPLICATION_CREDENTIALS');

@@ -2,14 +2,14 @@
 
 import { isRecord } from '../../../base/rules.js';
 import type { StorageUrl } from '../url.js';
-import { type BucketAccess, credentialsError, readJson, trimValues, type Values } from './access.js';
+import { type BucketAccess, credentialsError, readJson, type StringsByName, trimValues } from './access.js';
 import { awsAccess } from './aws.js';
 import { azureAccess } from './azure.js';
 import { googleAccess } from './google.js';
 
 const FILE_VARIABLE = 'TRITON_CLOUD_CREDENTIAL_PATH';
 
-export async function findAccess(url: StorageUrl, variables: Values): Promise<BucketAccess> {
+export async function findAccess(url: StorageUrl, variables: StringsByName): Promise<BucketAccess> {
   const env = trimValues(variables);
   const file = env[FILE_VARIABLE];
   const { prefix, entry } = file ? await readEntry(file, url) : {};
@@ -22,7 +22,10 @@ export async function findAccess(url: StorageUrl, variables: Values): Promise<Bu
 }
 
 /** Reads the entry of the credential file whose key is the longest prefix of the URL. */
-async function readEntry(file: string, { scheme, text }: StorageUrl): Promise<{ prefix: string; entry: Values }> {
+async function readEntry(
+  file: string,
+  { scheme, text }: StorageUrl,
+): Promise<{ prefix: string; entry: StringsByName }> {
   const section = (await readJson(file, FILE_VARIABLE))[scheme];
   const entries = isRecord(section) ? Object.entries(section) : [];
   const [match] = entries.filter(([prefix]) => `${text}/`.startsWith(prefix)).sort(([a], [b]) => b.length - a.length);
