@@ -1,8 +1,8 @@
 /** Makes an example curl command for one of the loaded models. */
 
+import { elementCount, plainElement } from '../protocol/sample-values.js';
 import type { TensorMetadata } from '../protocol/types.js';
 import type { Server } from '../server/types.js';
-import { elementCount, plainElement } from '../tools/bench/sample.js';
 
 const MAX_ELEMENTS = 32;
 

@@ -16,7 +16,7 @@ Usage:
   nereid bench [MODEL...]                  Measure throughput and latency, compare models, and tune for a latency budget.
   nereid build                             Build and cache TensorRT engines from ONNX, ahead of serving.
   nereid types                             Write TypeScript types for the models, for the library and the client.
-  nereid install RUNTIME                   Fetch ONNX Runtime, PyTorch or TensorRT.
+  nereid install RUNTIME                   Fetch the runtime that a backend needs, such as PyTorch.
   nereid bundle                            Write an archive for a host with no network.
   nereid kserve URI|FILE                   Write an InferenceService for a storage URI, or convert a v1alpha2 one.
   nereid --version

@@ -7,8 +7,15 @@ import { ODD_SPACE, plainSpaces, warnOfOddSpace } from '../config/pasted.js';
 
 const SAVE_AS_UTF8 = 'save it as UTF-8, with no byte order mark';
 
-/** Reads a text file, or reports that it is not text. `isLegacy` says that it was read as Windows-1252. */
-async function readTextFile(file: string, report: Report): Promise<{ text: string; isLegacy: boolean } | undefined> {
+/**
+ * Reads a text file, or reports that it is not text. `undecoded` finds a replacement character where it would matter.
+ * `isLegacy` says that the file was read as Windows-1252.
+ */
+async function readTextFile(
+  file: string,
+  undecoded: RegExp,
+  report: Report,
+): Promise<{ text: string; isLegacy: boolean } | undefined> {
   const { text, encoding, hasByteOrderMark } = decodeText(await readFile(file));
   if (text.includes('\0'))
     return report.error(
@@ -17,11 +24,17 @@ async function readTextFile(file: string, report: Report): Promise<{ text: strin
       'this file is not text, or is UTF-16 with no byte order mark',
       SAVE_AS_UTF8,
     );
+  // Appending a line break with `echo` leaves half a character at the end of a UTF-16 file.
+  const whole = encoding.startsWith('utf-16') ? text.replace(/\uFFFD$/, '') : text;
+  if (hasByteOrderMark && undecoded.test(whole)) {
+    const problem = 'this file has characters that are not in the encoding which its byte order mark names';
+    return report.error('encoding', { file }, problem, `retype them, and ${SAVE_AS_UTF8}`);
+  }
   if (hasByteOrderMark) {
     const form = encoding === 'utf-8' ? 'UTF-8 with a byte order mark' : 'UTF-16';
     report.warning('encoding', { file }, `this file is ${form}, which Triton cannot read`, SAVE_AS_UTF8);
   }
-  return { text, isLegacy: encoding === 'windows-1252' };
+  return { text: whole, isLegacy: encoding === 'windows-1252' };
 }
 
 function warnOfLegacyEncoding(file: string, report: Report): void {
@@ -29,7 +42,7 @@ function warnOfLegacyEncoding(file: string, report: Report): void {
 }
 
 export async function readConfigText(file: string, report: Report): Promise<string | undefined> {
-  const decoded = await readTextFile(file, report);
+  const decoded = await readTextFile(file, /^[^#\n]*\uFFFD/m, report);
   // Triton accepts any bytes in a comment, so only other text needs the warning.
   if (decoded?.isLegacy && /^[^#\n]*[^\0-\x7f]/m.test(decoded.text)) warnOfLegacyEncoding(file, report);
   return decoded?.text;
@@ -37,7 +50,7 @@ export async function readConfigText(file: string, report: Report): Promise<stri
 
 /** Reads one label per line. A line's index is its class, so empty lines count, except at the end. Quotes are kept. */
 export async function readLabelFile(file: string, report: Report): Promise<string[] | undefined> {
-  const decoded = await readTextFile(file, report);
+  const decoded = await readTextFile(file, /\uFFFD/, report);
   if (!decoded) return undefined;
   if (decoded.isLegacy) warnOfLegacyEncoding(file, report);
   const lines = decoded.text.trimEnd().split('\n');

@@ -204,6 +204,11 @@ describe('configs and labels', () => {
     ['CRLF', (text: string) => text.replaceAll('\n', '\r\n'), []],
     ['UTF-8 with a mark', (text: string) => `\ufeff${text}`, ['encoding', 'encoding']],
     ['UTF-16', utf16, ['encoding', 'encoding']],
+    [
+      'UTF-16 with a byte appended',
+      (text: string) => Buffer.concat([utf16(text), Buffer.from('\n')]),
+      ['encoding', 'encoding'],
+    ],
     ['big-endian UTF-16', (text: string) => utf16(text).swap16(), ['encoding', 'encoding']],
     ['Windows-1252', (text: string) => Buffer.from(text.replaceAll('’', '\x92'), 'latin1'), ['encoding']],
     [
@@ -222,6 +227,7 @@ describe('configs and labels', () => {
   test.each([
     ['a title', 'label\ncat\ndog\n', 'warning', 'label-count'],
     ['JSON', '["cat", "dog"]', 'warning', 'label-count'],
+    ['a UTF-8 mark before Windows-1252', Buffer.from('\xef\xbb\xbfcat\nb\xe9b\xe9s', 'latin1'), 'error', 'encoding'],
     ['UTF-16 with no mark', Buffer.from('cat\ndog', 'utf16le'), 'error', 'encoding'],
   ])('labels with %s are not misread in silence', async (_, labels, severity, code) => {
     const files = { ...model('m', scale(1), labelled), 'm/labels.txt': labels };

@@ -5,10 +5,10 @@ import { show } from '../../base/rules.js';
 import { suggest } from '../../base/suggest.js';
 import { concat, readNumbers, toArray, unpackStrings } from '../../client/elements.js';
 import { ARRAYS, type NumericType } from '../../protocol/arrays.js';
+import { elementCount } from '../../protocol/sample-values.js';
 import type { DataType, InferRequest, InputTensor } from '../../protocol/types.js';
 import type { FileRequest, FileTensor } from './input-file.js';
 import type { BenchInput, BenchModel } from './model.js';
-import { elementCount } from './sample.js';
 import { fits, inferRowShape, isBatched, knownShape, type ShapeOptions, withRows } from './shapes.js';
 
 type TensorElements = InputTensor['data'];

@@ -3,9 +3,9 @@
 import { invalid } from '../../base/errors.js';
 import { readNumbers } from '../../client/elements.js';
 import { ARRAYS } from '../../protocol/arrays.js';
+import { elementCount, plainElement } from '../../protocol/sample-values.js';
 import type { InferRequest, InputTensor } from '../../protocol/types.js';
 import type { BenchInput, BenchModel } from './model.js';
-import { elementCount, plainElement } from './sample.js';
 import { guessRowShape, knownShape, type ShapeOptions, withRows } from './shapes.js';
 
 export interface InputGenerationOptions extends ShapeOptions {

@@ -1,8 +1,8 @@
 /** Chooses the shape to send for each input, where a model has variable sizes. */
 
 import { invalid } from '../../base/errors.js';
+import { elementCount } from '../../protocol/sample-values.js';
 import type { BenchInput, BenchModel } from './model.js';
-import { elementCount } from './sample.js';
 
 export interface ShapeOptions {
   /**

@@ -1,6 +1,6 @@
 /** Values for an input of which only the name and type are known. */
 
-import type { DataType } from '../../protocol/types.js';
+import type { DataType } from './types.js';
 
 /**
  * A value that most models accept: 1 is a valid token id, length and mask.
