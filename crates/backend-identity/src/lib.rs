@@ -8,8 +8,10 @@ pub use repeat::open_repeat;
 use std::thread;
 use std::time::Duration;
 
-use nereid_backend::{Blocking, Execute, Instance, Instances, Io, IoTensor, Log, OpenModel};
-use nereid_cuda::{GpuModel, InstanceSpec, Launch, Operand, Pipeline, Placement};
+use nereid_backend::{
+    BlockingInstance, BlockingModel, Instance, Instances, IoSpec, IoTensorSpec, LogCallback, OpenedModel,
+};
+use nereid_cuda::{GpuModel, HostOrDeviceTensor, InstanceSpec, LaunchArguments, PipelinedInstance, Placement};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 use serde::Deserialize;
@@ -24,25 +26,25 @@ pub struct Options {
 }
 
 /// Opens an identity model.
-pub fn open(instances: &[InstanceSpec], options: Options, _: &Log) -> Result<Box<dyn OpenModel>> {
+pub fn open(instances: &[InstanceSpec], options: Options, _: &LogCallback) -> Result<Box<dyn OpenedModel>> {
     let delay = Duration::from_millis(options.delay_milliseconds.into());
     let placements = instances.iter().map(|instance| instance.placement.clone()).collect();
-    Ok(Box::new(OpenIdentity { delay, placements }))
+    Ok(Box::new(OpenedIdentityModel { delay, placements }))
 }
 
-struct OpenIdentity {
+struct OpenedIdentityModel {
     delay: Duration,
     placements: Vec<Placement>,
 }
 
-impl OpenModel for OpenIdentity {
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances> {
+impl OpenedModel for OpenedIdentityModel {
+    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances> {
         let sources = io.outputs.iter().enumerate().map(|(index, output)| source(io, index, output));
-        let identity = Identity { delay: self.delay, sources: sources.collect::<Result<_>>()? };
+        let identity = IdentityInstance { delay: self.delay, sources: sources.collect::<Result<_>>()? };
         let place = |placement| -> Result<Box<dyn Instance>> {
             Ok(match placement {
-                Placement::Gpu(resources) => Box::new(Pipeline::new(resources, identity.clone())?),
-                Placement::Cpu | Placement::Model => Box::new(Blocking(identity.clone())),
+                Placement::Gpu(resources) => Box::new(PipelinedInstance::new(resources, identity.clone())?),
+                Placement::Cpu | Placement::Model => Box::new(BlockingInstance(identity.clone())),
             })
         };
         self.placements.into_iter().map(place).collect()
@@ -50,7 +52,7 @@ impl OpenModel for OpenIdentity {
 }
 
 /// Finds the input that an output returns: `INPUTn` for `OUTPUTn`, and otherwise the one in the same position.
-fn source(io: &Io, index: usize, output: &IoTensor) -> Result<usize> {
+fn source(io: &IoSpec, index: usize, output: &IoTensorSpec) -> Result<usize> {
     let namesake = output.name.strip_prefix("OUTPUT").map(|suffix| format!("INPUT{suffix}"));
     let source = io.inputs.iter().position(|input| Some(&input.name) == namesake.as_ref()).unwrap_or(index);
     match io.inputs.get(source) {
@@ -65,26 +67,26 @@ fn source(io: &Io, index: usize, output: &IoTensor) -> Result<usize> {
 
 /// An instance that returns its inputs. `sources` has the index of each output's input.
 #[derive(Clone)]
-struct Identity {
+struct IdentityInstance {
     delay: Duration,
     sources: Vec<usize>,
 }
 
-impl Identity {
+impl IdentityInstance {
     fn repeat<T: Clone>(&self, inputs: &[Option<T>]) -> Vec<Option<T>> {
         thread::sleep(self.delay);
         self.sources.iter().map(|&source| inputs[source].clone()).collect()
     }
 }
 
-impl Execute for Identity {
+impl BlockingModel for IdentityInstance {
     fn execute(&mut self, inputs: &[Option<Tensor>], _: &[bool]) -> Result<Vec<Option<Tensor>>> {
         Ok(self.repeat(inputs))
     }
 }
 
-impl GpuModel for Identity {
-    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
+impl GpuModel for IdentityInstance {
+    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         Ok(self.repeat(launch.inputs))
     }
 }

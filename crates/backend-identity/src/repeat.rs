@@ -4,30 +4,32 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use nereid_backend::{Answer, Handler, Instances, Io, Log, OpenModel, Sender, Task, spawn_thread};
+use nereid_backend::{
+    Instances, IoSpec, LogCallback, OpenedModel, RequestHandler, ResponseSender, Task, TaskResponse, spawn_thread,
+};
 use nereid_cuda::InstanceSpec;
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
 
 /// The decoupled `repeat` model, which streams the elements of its input back.
-struct Repeat;
+struct RepeatHandler;
 
 /// Opens a repeat model, which has no options.
-pub fn open_repeat(instances: &[InstanceSpec], (): (), _: &Log) -> Result<Box<dyn OpenModel>> {
-    Ok(Box::new(OpenRepeat { instances: instances.len() }))
+pub fn open_repeat(instances: &[InstanceSpec], (): (), _: &LogCallback) -> Result<Box<dyn OpenedModel>> {
+    Ok(Box::new(OpenedRepeatModel { instances: instances.len() }))
 }
 
-struct OpenRepeat {
+struct OpenedRepeatModel {
     instances: usize,
 }
 
-impl OpenModel for OpenRepeat {
-    fn instantiate(self: Box<Self>, _: &Io) -> Result<Instances> {
-        Ok((0..self.instances).map(|_| Box::new(Repeat) as Box<dyn Handler>).collect())
+impl OpenedModel for OpenedRepeatModel {
+    fn instantiate(self: Box<Self>, _: &IoSpec) -> Result<Instances> {
+        Ok((0..self.instances).map(|_| Box::new(RepeatHandler) as Box<dyn RequestHandler>).collect())
     }
 }
 
-impl Handler for Repeat {
+impl RequestHandler for RepeatHandler {
     fn handle(&mut self, tasks: Vec<Task>) {
         for Task { inputs, mut sender, .. } in tasks {
             let words = |name: &str| -> Vec<u32> {
@@ -43,14 +45,14 @@ impl Handler for Repeat {
             // If the thread cannot start, the sender is dropped, which fails the request.
             drop(spawn_thread("nereid-repeat", move || {
                 let outcome = repeat(&values, &delays, &mut sender);
-                sender.finish(outcome.map(|()| Answer::default()));
+                sender.finish(outcome.map(|()| TaskResponse::default()));
             }));
             thread::sleep(Duration::from_millis(wait.first().copied().unwrap_or(0).into()));
         }
     }
 }
 
-fn repeat(values: &[u32], delays: &[u32], sender: &mut Sender) -> Result<()> {
+fn repeat(values: &[u32], delays: &[u32], sender: &mut ResponseSender) -> Result<()> {
     if values.len() != delays.len() {
         let sizes = format!("[{}] and [{}]", values.len(), delays.len());
         return Err(Error::invalid(format!("expected IN and DELAY shape to match, got {sizes}")));
@@ -65,7 +67,7 @@ fn repeat(values: &[u32], delays: &[u32], sender: &mut Sender) -> Result<()> {
         let one = |datatype, word: u32| Tensor::new(datatype, &[1][..], word.to_le_bytes().to_vec());
         let outputs =
             vec![("OUT".into(), one(DataType::Int32, *value)?), ("IDX".into(), one(DataType::Uint32, index)?)];
-        sender.send(Answer { outputs, ..Answer::default() }, None)?;
+        sender.send(TaskResponse { outputs, ..TaskResponse::default() }, None)?;
     }
     Ok(())
 }

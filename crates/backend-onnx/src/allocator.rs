@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::{mem, ptr};
 
-use nereid_backend::ThreadAccount;
+use nereid_backend::ThreadMemoryAccount;
 use nereid_status::{Error, Result};
 use ort::environment::Environment;
 use ort::sys::{OrtAllocator, OrtMemoryInfo};
@@ -32,10 +32,10 @@ pub(crate) fn register(environment: &Environment, library: &Path) -> Result<()> 
         unsafe { libloading::Library::new(library).and_then(|it| it.get::<OperatorNew>("_Znwm").map(|new| *new)) };
     let new = new.map_err(|error| Error::unavailable(format!("its C++ library has no `operator new`: {error}")))?;
     OPERATOR_NEW.get_or_init(|| new);
-    type Alloc = unsafe extern "system" fn(*mut OrtAllocator, usize) -> *mut c_void;
-    type Unwinding = unsafe extern "system-unwind" fn(*mut OrtAllocator, usize) -> *mut c_void;
+    type AllocFn = unsafe extern "system" fn(*mut OrtAllocator, usize) -> *mut c_void;
+    type UnwindingAllocFn = unsafe extern "system-unwind" fn(*mut OrtAllocator, usize) -> *mut c_void;
     // SAFETY: the two differ only in whether an exception may pass, and only C++ calls it.
-    let allocate = Some(unsafe { mem::transmute::<Unwinding, Alloc>(allocate) });
+    let allocate = Some(unsafe { mem::transmute::<UnwindingAllocFn, AllocFn>(allocate) });
     // SAFETY: the three functions that it must have are set.
     let table =
         unsafe { OrtAllocator { Alloc: allocate, Free: Some(free), Info: Some(info), ..OrtAllocator::default() } };
@@ -53,7 +53,7 @@ unsafe extern "system-unwind" fn allocate(_: *mut OrtAllocator, size: usize) -> 
     if size == 0 {
         return ptr::null_mut();
     }
-    let layout = layout(size).filter(|_| ThreadAccount::charge(size));
+    let layout = layout(size).filter(|_| ThreadMemoryAccount::charge(size));
     // SAFETY: the layout is not empty, and the block starts with room for its size. The exception passes only this
     // frame, which has nothing to drop.
     unsafe {
@@ -74,7 +74,7 @@ unsafe extern "system" fn free(_: *mut OrtAllocator, data: *mut c_void) {
     unsafe {
         let block = data.cast::<u8>().sub(ALIGNMENT);
         let size = block.cast::<usize>().read();
-        ThreadAccount::credit(size);
+        ThreadMemoryAccount::credit(size);
         dealloc(block, layout(size).unwrap_unchecked());
     }
 }

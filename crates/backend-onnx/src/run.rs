@@ -7,8 +7,8 @@ use std::ffi::CString;
 use std::sync::Arc;
 use std::{ptr, slice};
 
-use nereid_backend::{Execute, Io, IoTensor, ShapeCache, Stop, ThreadAccount};
-use nereid_cuda::{GpuModel, Launch, Operand, Placement, on_host};
+use nereid_backend::{BlockingModel, IoSpec, IoTensorSpec, ShapePreference, StopSignal, ThreadMemoryAccount};
+use nereid_cuda::{GpuModel, HostOrDeviceTensor, LaunchArguments, Placement, on_host};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
 use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, MemoryType};
@@ -16,11 +16,11 @@ use ort::session::{RunOptions, Session};
 use ort::sys::OrtIoBinding;
 use ort::{AsPointer, api};
 
-use crate::value::{HOST, Value, check};
+use crate::value::{HOST, OwnedOrtValue, check};
 use crate::{Options, runtime, runtime_error, signature};
 
 /// One instance of a model: a session with an I/O binding for the config's tensors.
-pub(crate) struct BoundSession {
+pub(crate) struct OnnxInstance {
     binding: *mut OrtIoBinding,
     session: Session,
     run_options: Arc<RunOptions>,
@@ -33,15 +33,15 @@ pub(crate) struct BoundSession {
 }
 
 // SAFETY: a binding is not tied to a thread, and this is its one owner.
-unsafe impl Send for BoundSession {}
+unsafe impl Send for OnnxInstance {}
 
-impl BoundSession {
+impl OnnxInstance {
     pub(crate) fn new(
         mut session: Session,
         placement: &Placement,
         options: &Options,
         has_convolutions: bool,
-        io: &Io,
+        io: &IoSpec,
     ) -> Result<Self> {
         let mut run_options = RunOptions::new().map_err(runtime_error)?;
         for (key, value) in &options.run_config {
@@ -74,11 +74,16 @@ impl BoundSession {
         })
     }
 
-    fn run(&mut self, inputs: &[Option<Operand>], wanted: &[bool], stop: &Stop) -> Result<Vec<Option<Operand>>> {
+    fn run(
+        &mut self,
+        inputs: &[Option<HostOrDeviceTensor>],
+        wanted: &[bool],
+        stop: &StopSignal,
+    ) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         // ONNX Runtime checks the terminate flag between operators, also in a loop's body.
         self.run_options.unterminate().map_err(runtime_error)?;
         let options = Arc::clone(&self.run_options);
-        let run = || ThreadAccount::bounded(self.max_run_bytes, || self.bind_and_run(inputs, wanted));
+        let run = || ThreadMemoryAccount::bounded(self.max_run_bytes, || self.bind_and_run(inputs, wanted));
         let produced = stop.interruptible(move || drop(options.terminate()), run);
         // SAFETY: the binding is alive. Left bound, this batch's outputs would be overwritten by the next.
         unsafe {
@@ -94,11 +99,11 @@ impl BoundSession {
         wanted.iter().map(next).map(Option::transpose).collect()
     }
 
-    fn bind_and_run(&mut self, inputs: &[Option<Operand>], wanted: &[bool]) -> Result<Vec<Value>> {
+    fn bind_and_run(&mut self, inputs: &[Option<HostOrDeviceTensor>], wanted: &[bool]) -> Result<Vec<OwnedOrtValue>> {
         let device = self.device.as_ref().unwrap_or(&HOST);
         for ((name, _), input) in self.inputs.iter().zip(inputs) {
             let Some(input) = input else { continue };
-            let value = Value::borrowing(input, device)?;
+            let value = OwnedOrtValue::borrowing(input, device)?;
             // SAFETY: the binding takes its own reference to the value, whose memory `inputs` keep alive.
             unsafe { check((api().BindInput)(self.binding, name.as_ptr(), value.as_ptr())) }?;
         }
@@ -117,48 +122,49 @@ impl BoundSession {
             if count == 0 {
                 return Ok(Vec::new());
             }
-            let produced = slice::from_raw_parts(values, count).iter().map(|&value| Value::from_raw(value)).collect();
+            let produced =
+                slice::from_raw_parts(values, count).iter().map(|&value| OwnedOrtValue::from_raw(value)).collect();
             check((api().AllocatorFree)(allocator.ptr_mut(), values.cast())).map(|()| produced)
         }
     }
 }
 
-impl Drop for BoundSession {
+impl Drop for OnnxInstance {
     fn drop(&mut self) {
         // SAFETY: this is the binding's one owner.
         unsafe { (api().ReleaseIoBinding)(self.binding) }
     }
 }
 
-impl Execute for BoundSession {
+impl BlockingModel for OnnxInstance {
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
-        self.execute_until(inputs, wanted, &Stop::default())
+        self.execute_until(inputs, wanted, &StopSignal::default())
     }
 
     fn execute_until(
         &mut self,
         inputs: &[Option<Tensor>],
         wanted: &[bool],
-        stop: &Stop,
+        stop: &StopSignal,
     ) -> Result<Vec<Option<Tensor>>> {
         runtime::lower_thread_priority();
         on_host(inputs, |inputs| self.run(inputs, wanted, stop))
     }
 }
 
-impl GpuModel for BoundSession {
-    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
+impl GpuModel for OnnxInstance {
+    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         // Binding copies an input back at once, on another stream, if a node on the CPU reads it.
         launch.wait_for_inputs()?;
         self.run(launch.inputs, launch.wanted, launch.stop)
     }
 
-    fn shape_cache(&self) -> ShapeCache {
-        if self.has_convolutions { runtime::convolution_plans() } else { ShapeCache::None }
+    fn shape_cache(&self) -> ShapePreference {
+        if self.has_convolutions { runtime::convolution_plans() } else { ShapePreference::None }
     }
 }
 
-fn names(tensors: &[IoTensor]) -> Result<Vec<(CString, DataType)>> {
-    let name = |tensor: &IoTensor| CString::new(&*tensor.name).map_err(|_| Error::invalid("a name has a NUL byte"));
+fn names(tensors: &[IoTensorSpec]) -> Result<Vec<(CString, DataType)>> {
+    let name = |tensor: &IoTensorSpec| CString::new(&*tensor.name).map_err(|_| Error::invalid("a name has a NUL byte"));
     tensors.iter().map(|tensor| Ok((name(tensor)?, tensor.datatype))).collect()
 }

@@ -2,7 +2,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nereid_backend::{RuntimeInfo, ShapeCache, core_count};
+use nereid_backend::{RuntimeInfo, ShapePreference, core_count};
 use nereid_status::{Error, Result};
 use ort::environment::{Environment, GlobalThreadPoolOptions};
 use ort::ep::{CUDA, ExecutionProvider};
@@ -87,11 +87,11 @@ pub(crate) fn environment() -> Result<Environment> {
 
 /// How many input shapes a GPU convolution keeps a cuDNN plan for, which depends on ONNX Runtime's version. Any other
 /// shape is planned again on each run.
-pub(crate) fn convolution_plans() -> ShapeCache {
+pub(crate) fn convolution_plans() -> ShapePreference {
     match LOADED.lock().as_ref().and_then(|loaded| loaded.info.version.split('.').nth(1)?.parse::<u32>().ok()) {
-        Some(..20) => ShapeCache::None,
-        Some(32..) => ShapeCache::Last(8),
-        _ => ShapeCache::Last(1),
+        Some(..20) => ShapePreference::None,
+        Some(32..) => ShapePreference::Last(8),
+        _ => ShapePreference::Last(1),
     }
 }
 

@@ -2,8 +2,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use nereid_backend::{Blocking, Instance, Instances, Io, Level, Log, OpenModel, Signature, core_count};
-use nereid_cuda::{InstanceSpec, Pipeline, Placement};
+use nereid_backend::{
+    BlockingInstance, Instance, Instances, IoSpec, Level, LogCallback, OpenedModel, Signature, core_count,
+};
+use nereid_cuda::{InstanceSpec, PipelinedInstance, Placement};
 use nereid_inspect::OnnxGraph;
 use nereid_status::Result;
 use ort::ep::{ArbitrarilyConfigurableExecutionProvider, CUDA};
@@ -13,7 +15,7 @@ use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
 use serde::Deserialize;
 use ts_rs::TS;
 
-use crate::run::BoundSession;
+use crate::run::OnnxInstance;
 use crate::{runtime, runtime_error, signature};
 
 #[derive(Clone, Debug, Default, Deserialize, TS)]
@@ -36,7 +38,7 @@ pub struct Options {
 }
 
 /// Loads a session for each instance, since concurrent runs on one are not safe with every provider.
-pub fn open(instances: &[InstanceSpec], options: Options, log: &Log) -> Result<Box<dyn OpenModel>> {
+pub fn open(instances: &[InstanceSpec], options: Options, log: &LogCallback) -> Result<Box<dyn OpenedModel>> {
     let environment = runtime::environment()?;
     let load = |(index, InstanceSpec { file, placement, .. }): (usize, &InstanceSpec)| {
         let builder = Session::builder(&environment).map_err(runtime_error)?;
@@ -49,12 +51,12 @@ pub fn open(instances: &[InstanceSpec], options: Options, log: &Log) -> Result<B
     let graph = instances.first().and_then(|first| OnnxGraph::read(&first.file)).unwrap_or_default();
     let signature = sessions.first().map(|(session, _)| signature::read(session, &graph));
     let has_convolutions = graph.uses_any(&["Conv", "ConvTranspose", "FusedConv", "NhwcConv"]);
-    Ok(Box::new(OpenSessions { sessions, signature, has_convolutions, options }))
+    Ok(Box::new(OpenedOnnxModel { sessions, signature, has_convolutions, options }))
 }
 
 type BuilderResult = ort::Result<SessionBuilder>;
 
-fn with_log(builder: SessionBuilder, log: Log, warnings: Level) -> BuilderResult {
+fn with_log(builder: SessionBuilder, log: LogCallback, warnings: Level) -> BuilderResult {
     // Errors are logged only as verbose, since they also reach the caller whose request caused them.
     let forward = move |level, _: &str, _: &str, _: &str, message: &str| {
         log(if level == LogLevel::Warning { warnings } else { Level::Verbose }, &format!("ONNX Runtime: {message}"));
@@ -100,24 +102,24 @@ fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placeme
     Ok(builder.with_execution_providers(providers)?)
 }
 
-struct OpenSessions {
+struct OpenedOnnxModel {
     sessions: Vec<(Session, Placement)>,
     signature: Option<Signature>,
     has_convolutions: bool,
     options: Options,
 }
 
-impl OpenModel for OpenSessions {
+impl OpenedModel for OpenedOnnxModel {
     fn signature(&self) -> Option<Signature> {
         self.signature.clone()
     }
 
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances> {
         let bind = |(session, placement)| -> Result<Box<dyn Instance>> {
-            let bound = BoundSession::new(session, &placement, &self.options, self.has_convolutions, io)?;
+            let bound = OnnxInstance::new(session, &placement, &self.options, self.has_convolutions, io)?;
             Ok(match placement {
-                Placement::Gpu(resources) => Box::new(Pipeline::new(resources, bound)?),
-                Placement::Cpu | Placement::Model => Box::new(Blocking(bound)),
+                Placement::Gpu(resources) => Box::new(PipelinedInstance::new(resources, bound)?),
+                Placement::Cpu | Placement::Model => Box::new(BlockingInstance(bound)),
             })
         };
         self.sessions.into_iter().map(bind).collect()

@@ -4,9 +4,9 @@
 use std::sync::{Arc, LazyLock};
 use std::{ptr, slice};
 
-use nereid_cuda::{DeviceTensor, Operand};
+use nereid_cuda::{DeviceTensor, HostOrDeviceTensor};
 use nereid_status::{Error, Result};
-use nereid_tensor::{Bytes, DataType, Shape, Strings, Tensor, push_string};
+use nereid_tensor::{Bytes, DataType, Shape, StringElementIter, Tensor, push_string};
 use ort::memory::{Allocator, MemoryInfo};
 use ort::sys::{ONNXTensorElementDataType as Element, OrtMemoryInfoDeviceType as DeviceType, OrtStatusPtr, OrtValue};
 use ort::{AsPointer, api};
@@ -46,16 +46,16 @@ pub(crate) fn datatype(of: Element) -> Option<DataType> {
 }
 
 /// An owned `OrtValue`, which is ONNX Runtime's tensor.
-pub(crate) struct Value {
+pub(crate) struct OwnedOrtValue {
     raw: *mut OrtValue,
 }
 
 // SAFETY: a value is not tied to a thread, and this is its one owner.
-unsafe impl Send for Value {}
+unsafe impl Send for OwnedOrtValue {}
 // SAFETY: a shared reference is used only to keep the value alive.
-unsafe impl Sync for Value {}
+unsafe impl Sync for OwnedOrtValue {}
 
-impl Value {
+impl OwnedOrtValue {
     /// # Safety
     /// `raw` is a live value that nobody else will release.
     pub(crate) unsafe fn from_raw(raw: *mut OrtValue) -> Self {
@@ -68,15 +68,19 @@ impl Value {
 
     /// Makes a value that points into `operand`, which must outlive the run. `device` describes the memory of an
     /// operand on a GPU.
-    pub(crate) fn borrowing(operand: &Operand, device: &MemoryInfo) -> Result<Self> {
+    pub(crate) fn borrowing(operand: &HostOrDeviceTensor, device: &MemoryInfo) -> Result<Self> {
         let shape: Vec<i64> = operand.shape().iter().map(|&size| size as i64).collect();
         let mut value = Self { raw: ptr::null_mut() };
         let (datatype, memory, start, length) = match operand {
-            Operand::Host(tensor) => (tensor.datatype(), HOST.ptr(), tensor.data().as_ptr(), tensor.data().len()),
-            Operand::Device(tensor) => (tensor.datatype, device.ptr(), tensor.address as *const u8, tensor.byte_size),
+            HostOrDeviceTensor::Host(tensor) => {
+                (tensor.datatype(), HOST.ptr(), tensor.data().as_ptr(), tensor.data().len())
+            }
+            HostOrDeviceTensor::Device(tensor) => {
+                (tensor.datatype, device.ptr(), tensor.address as *const u8, tensor.byte_size)
+            }
         };
         let element = element(datatype);
-        let (Operand::Host(strings), DataType::Bytes) = (operand, datatype) else {
+        let (HostOrDeviceTensor::Host(strings), DataType::Bytes) = (operand, datatype) else {
             let create = api().CreateTensorWithDataAsOrtValue;
             let start = start.cast_mut().cast();
             // SAFETY: the data matches the shape and type, and inputs are only read.
@@ -88,7 +92,7 @@ impl Value {
         unsafe {
             let allocator = Allocator::default().ptr_mut();
             check((api().CreateTensorAsOrtValue)(allocator, shape.as_ptr(), shape.len(), element, &mut value.raw))?;
-            for (index, string) in Strings::new(strings.data()).enumerate() {
+            for (index, string) in StringElementIter::new(strings.data()).enumerate() {
                 let mut buffer = ptr::null_mut();
                 check((api().GetResizedStringTensorElementBuffer)(value.raw, index, string.len(), &mut buffer))?;
                 ptr::copy_nonoverlapping(string.as_ptr(), buffer.cast(), string.len());
@@ -99,7 +103,7 @@ impl Value {
 
     /// Converts an output without copying it. `inputs` are those of the same run, since a graph may return an input's
     /// own memory.
-    pub(crate) fn into_operand(self, inputs: &[Option<Operand>]) -> Result<Operand> {
+    pub(crate) fn into_operand(self, inputs: &[Option<HostOrDeviceTensor>]) -> Result<HostOrDeviceTensor> {
         let (datatype, shape) = self.type_and_shape()?;
         let count: usize = shape.iter().product();
         let data = match datatype.size() {
@@ -111,7 +115,7 @@ impl Value {
                 if !self.is_on_host()? {
                     // The output may alias an input. That is safe, since a batch keeps its inputs as long as its
                     // outputs.
-                    return Ok(Operand::Device(DeviceTensor {
+                    return Ok(HostOrDeviceTensor::Device(DeviceTensor {
                         datatype,
                         shape,
                         address,
@@ -121,7 +125,7 @@ impl Value {
                 }
                 let output = OutputBytes { _value: self, start: address, length: byte_size };
                 let holding = inputs.iter().find_map(|input| match input {
-                    Some(Operand::Host(input)) if input.data().as_ptr_range().contains(&(address as _)) => {
+                    Some(HostOrDeviceTensor::Host(input)) if input.data().as_ptr_range().contains(&(address as _)) => {
                         Some(input.data())
                     }
                     _ => None,
@@ -132,7 +136,7 @@ impl Value {
                 }
             }
         };
-        Tensor::new(datatype, shape, data).map(Operand::Host)
+        Tensor::new(datatype, shape, data).map(HostOrDeviceTensor::Host)
     }
 
     fn address(&self) -> Result<usize> {
@@ -190,7 +194,7 @@ impl Value {
     }
 }
 
-impl Drop for Value {
+impl Drop for OwnedOrtValue {
     fn drop(&mut self) {
         // SAFETY: this is the value's one owner, and releasing null does nothing.
         unsafe { (api().ReleaseValue)(self.raw) }
@@ -199,7 +203,7 @@ impl Drop for Value {
 
 /// The bytes of an output in host memory, with the value that owns them.
 struct OutputBytes {
-    _value: Value,
+    _value: OwnedOrtValue,
     start: usize,
     length: usize,
 }

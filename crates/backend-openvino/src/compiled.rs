@@ -1,15 +1,15 @@
 //! A compiled model that its instances share, and the memory of their runs.
 //!
 //! OpenVINO keeps the largest buffer that each tensor ever needed, so we release the buffers after a peak. A run that
-//! fails or is cancelled on the CPU can leave its graph with a mix of two runs' shapes, which later runs would trust. So
-//! the model is then compiled again.
+//! fails or is cancelled on the CPU can leave its graph with a mix of two runs' shapes, which later runs would trust.
+//! So the model is then compiled again.
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use nereid_backend::{Owned, RunLimit, allocation_failures, watch_allocations};
+use nereid_backend::{OwnedHandle, RunMemoryLimit, allocation_failures, watch_allocations};
 use nereid_status::{Error, Result};
 use parking_lot::{Mutex, RwLock};
 
@@ -35,7 +35,7 @@ pub(crate) struct CompiledModel {
     holds_state: bool,
     current: Mutex<Arc<Compilation>>,
     /// Each instance's infer request, locked while it runs.
-    slots: Vec<Mutex<Option<RequestSlot>>>,
+    slots: Vec<Mutex<Option<InferRequestSlot>>>,
     /// Runs share this. A repeated run takes it alone, so that no other can damage the graph under it again.
     graph_access: RwLock<()>,
     /// The bytes that runs have left allocated since buffers were last released.
@@ -46,18 +46,18 @@ pub(crate) struct CompiledModel {
 
 /// One compilation of the model. It is replaced if a failed run damages it.
 struct Compilation {
-    raw: Owned<ffi::Compiled>,
-    run_limit: RunLimit,
+    raw: OwnedHandle<ffi::Compiled>,
+    run_limit: RunMemoryLimit,
     is_damaged: AtomicBool,
 }
 
-struct RequestSlot {
+struct InferRequestSlot {
     /// OpenVINO's infer request, which holds the output buffers.
-    request: Owned<ffi::Request>,
+    request: OwnedHandle<ffi::Request>,
     compilation: Arc<Compilation>,
 }
 
-struct Attempt<T> {
+struct RunOutcome<T> {
     outcome: Result<T>,
     /// False if another run may have damaged the graph before this one used it.
     is_trusted: bool,
@@ -70,7 +70,7 @@ pub fn release_idle_buffers() {
 }
 
 impl Compilation {
-    fn new(source: &Model, options: &Options, run_limit: RunLimit) -> Result<Arc<Self>> {
+    fn new(source: &Model, options: &Options, run_limit: RunMemoryLimit) -> Result<Arc<Self>> {
         let raw = source.compile(&options.device, &options.properties)?;
         // A device's plugin is loaded by its first model.
         watch_allocations(&["libopenvino.", "libopenvino_intel_cpu_plugin."])?;
@@ -83,7 +83,7 @@ impl CompiledModel {
         runtime: &'static Runtime,
         source: Model,
         options: &Options,
-        run_limit: RunLimit,
+        run_limit: RunMemoryLimit,
         instances: usize,
         holds_state: bool,
     ) -> Result<Arc<Self>> {
@@ -138,7 +138,7 @@ impl CompiledModel {
         resets: bool,
         set_inputs: impl Fn(*mut ffi::Request) -> Result<()>,
         infer: impl Fn(*mut ffi::Request) -> Result<T>,
-    ) -> Result<Attempt<T>> {
+    ) -> Result<RunOutcome<T>> {
         let mut locked = self.slots[instance].lock();
         let kept = locked.take().filter(|slot| !resets && !slot.compilation.is_damaged.load(SeqCst));
         let slot = locked.insert(kept.map_or_else(|| self.new_slot(), Ok)?);
@@ -154,7 +154,7 @@ impl CompiledModel {
         drop(locked);
         self.grown_bytes.fetch_add(usage.retained, SeqCst);
         self.release_above(compilation.run_limit.bytes() / KEPT_LIMIT_DIVISOR, WAIT_FOR_RUN);
-        Ok(Attempt { outcome, is_trusted: is_first_to_damage || self.is_undamaged(&compilation) })
+        Ok(RunOutcome { outcome, is_trusted: is_first_to_damage || self.is_undamaged(&compilation) })
     }
 
     fn is_on_cpu(&self) -> bool {
@@ -172,7 +172,7 @@ impl CompiledModel {
         !compilation.is_damaged.load(SeqCst)
     }
 
-    fn new_slot(&self) -> Result<RequestSlot> {
+    fn new_slot(&self) -> Result<InferRequestSlot> {
         let mut current = self.current.lock();
         if current.is_damaged.load(SeqCst) {
             if self.holds_state {
@@ -193,7 +193,7 @@ impl CompiledModel {
         };
         // SAFETY: `ov_infer_request_free` frees what `create` makes.
         let request = compilation.run_limit.load(0, || unsafe { api.create(api.ov_infer_request_free, create) })?;
-        Ok(RequestSlot { request, compilation })
+        Ok(InferRequestSlot { request, compilation })
     }
 
     /// Frees the model's buffers if they have grown by more than `kept` bytes. Does nothing if a run outlasts `wait`.

@@ -10,5 +10,5 @@ mod request;
 mod runtime;
 
 pub use compiled::release_idle_buffers;
-pub use open::{BatchSizing, ConfigTensor, Options, open};
+pub use open::{BatchAxisMode, ConfigTensor, Options, open};
 pub use runtime::load_runtime;

@@ -5,8 +5,8 @@ use std::ffi::{CString, c_char};
 use std::path::Path;
 use std::ptr;
 
-use nereid_backend::{DeclaredTensor, Owned, c_path, c_string};
-use nereid_inspect::Ir;
+use nereid_backend::{DeclaredTensor, OwnedHandle, c_path, c_string};
+use nereid_inspect::IrSummary;
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Dim};
 
@@ -17,7 +17,7 @@ use crate::runtime::{Runtime, copied};
 const MAX_PROPERTIES: usize = 12;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Side {
+pub(crate) enum PortDirection {
     Input,
     Output,
 }
@@ -25,7 +25,7 @@ pub(crate) enum Side {
 pub(crate) struct Model {
     runtime: &'static Runtime,
     api: &'static Api,
-    raw: Owned<ffi::Model>,
+    raw: OwnedHandle<ffi::Model>,
 }
 
 impl Model {
@@ -40,11 +40,11 @@ impl Model {
         Ok(Self { runtime, api, raw })
     }
 
-    pub(crate) fn tensors(&self, side: Side) -> Result<Vec<DeclaredTensor>> {
+    pub(crate) fn tensors(&self, side: PortDirection) -> Result<Vec<DeclaredTensor>> {
         let api = self.api;
         let (size, by_index, title) = match side {
-            Side::Input => (api.ov_model_inputs_size, api.ov_model_const_input_by_index, "INPUT"),
-            Side::Output => (api.ov_model_outputs_size, api.ov_model_const_output_by_index, "OUTPUT"),
+            PortDirection::Input => (api.ov_model_inputs_size, api.ov_model_const_input_by_index, "INPUT"),
+            PortDirection::Output => (api.ov_model_outputs_size, api.ov_model_const_output_by_index, "OUTPUT"),
         };
         let mut count = 0;
         // SAFETY: the model is alive.
@@ -60,7 +60,7 @@ impl Model {
                 let dims =
                     fixed_size(&shape.rank).map(|rank| copied(shape.dims, rank).iter().map(fixed_size).collect());
                 (api.ov_partial_shape_free)(&mut shape);
-                let name = self.name(&port).unwrap_or_else(|| Ir::unnamed(title, index));
+                let name = self.name(&port).unwrap_or_else(|| IrSummary::unnamed(title, index));
                 Ok(DeclaredTensor { name, datatype: ffi::datatype(element), dims, ..DeclaredTensor::default() })
             }
         };
@@ -68,12 +68,12 @@ impl Model {
     }
 
     /// The name that [`Model::tensors`] uses for the tensor that is also called `alias`.
-    pub(crate) fn primary_name(&self, side: Side, alias: &str) -> Option<String> {
+    pub(crate) fn primary_name(&self, side: PortDirection, alias: &str) -> Option<String> {
         let api = self.api;
         let alias = c_string(alias).ok()?;
         let by_name = match side {
-            Side::Input => api.ov_model_const_input_by_name,
-            Side::Output => api.ov_model_const_output_by_name,
+            PortDirection::Input => api.ov_model_const_input_by_name,
+            PortDirection::Output => api.ov_model_const_output_by_name,
         };
         // SAFETY: the model is alive.
         let port =
@@ -81,7 +81,7 @@ impl Model {
         self.name(&port.ok()?)
     }
 
-    fn name(&self, port: &Owned<Port>) -> Option<String> {
+    fn name(&self, port: &OwnedHandle<Port>) -> Option<String> {
         // SAFETY: the port is alive.
         unsafe { self.api.text(|name| (self.api.ov_port_get_any_name)(port.raw(), name)) }
     }
@@ -102,18 +102,18 @@ impl Model {
     }
 
     /// Makes the model take or return a tensor as `datatype`, by adding a conversion from or to its own type.
-    pub(crate) fn convert(&mut self, side: Side, index: usize, datatype: DataType) -> Result<()> {
+    pub(crate) fn convert(&mut self, side: PortDirection, index: usize, datatype: DataType) -> Result<()> {
         let api = self.api;
         let Some(element) = ffi::element(datatype) else { return Ok(()) };
         let (get_info, free_info, get_tensor, free_tensor, set_type) = match side {
-            Side::Input => (
+            PortDirection::Input => (
                 api.ov_preprocess_prepostprocessor_get_input_info_by_index,
                 api.ov_preprocess_input_info_free,
                 api.ov_preprocess_input_info_get_tensor_info,
                 api.ov_preprocess_input_tensor_info_free,
                 api.ov_preprocess_input_tensor_info_set_element_type,
             ),
-            Side::Output => (
+            PortDirection::Output => (
                 api.ov_preprocess_prepostprocessor_get_output_info_by_index,
                 api.ov_preprocess_output_info_free,
                 api.ov_preprocess_output_info_get_tensor_info,
@@ -134,7 +134,7 @@ impl Model {
         Ok(())
     }
 
-    pub(crate) fn compile(&self, device: &str, properties: &BTreeMap<String, String>) -> Result<Owned<Compiled>> {
+    pub(crate) fn compile(&self, device: &str, properties: &BTreeMap<String, String>) -> Result<OwnedHandle<Compiled>> {
         if properties.len() > MAX_PROPERTIES {
             return Err(Error::internal(format!("OpenVINO is given more than {MAX_PROPERTIES} properties")));
         }

@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nereid_backend::{
-    Blocking, DeclaredTensor, FixedBatch, Instance, Instances, Io, Level, Log, OpenModel, RunLimit, Signature,
+    BlockingInstance, DeclaredTensor, FixedBatchAdapter, Instance, Instances, IoSpec, Level, LogCallback, OpenedModel,
+    RunMemoryLimit, Signature,
 };
 use nereid_cuda::InstanceSpec;
-use nereid_inspect::{GraphDef, Ir, Kind, OnnxGraph, SavedModel, inspect};
+use nereid_inspect::{FileFormat, GraphDef, IrSummary, OnnxGraph, SavedModel, inspect};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Dim};
 use serde::Deserialize;
@@ -19,14 +20,14 @@ use ts_rs::TS;
 
 use crate::compiled::CompiledModel;
 use crate::ffi::Api;
-use crate::model::{Model, Side};
-use crate::request::{Request, Safeguards};
+use crate::model::{Model, PortDirection};
+use crate::request::{CorrectnessGuards, OpenVinoInstance};
 use crate::runtime::{RUNTIME, Runtime};
 
 /// What to do with the batch axis of a model that was saved with a fixed batch size.
 #[derive(Clone, Copy, Debug, Deserialize, TS)]
 #[serde(rename_all = "kebab-case")]
-pub enum BatchSizing {
+pub enum BatchAxisMode {
     AsSaved,
     Free,
     /// Make it dynamic only if the inputs' layouts mark it as the batch axis.
@@ -54,7 +55,7 @@ pub struct Options {
     /// OpenVINO's own keys and values.
     pub properties: BTreeMap<String, String>,
     pub extensions: Vec<PathBuf>,
-    pub rows: BatchSizing,
+    pub rows: BatchAxisMode,
     /// Whether the model's variables last from one run to the next, as a sequence needs.
     pub keeps_state: bool,
     /// The most host memory that all runs may take together.
@@ -64,10 +65,10 @@ pub struct Options {
 }
 
 /// Compiles the first instance's file once, for all the instances.
-pub fn open(instances: &[InstanceSpec], options: Options, log: &Log) -> Result<Box<dyn OpenModel>> {
+pub fn open(instances: &[InstanceSpec], options: Options, log: &LogCallback) -> Result<Box<dyn OpenedModel>> {
     let file = &instances.first().ok_or_else(|| Error::invalid("the model has no instance to run on"))?.file;
     let instances = instances.len();
-    let run_limit = RunLimit::new(options.max_run_bytes, file);
+    let run_limit = RunMemoryLimit::new(options.max_run_bytes, file);
     Ok(Box::new(run_limit.load(instances, || compile(file, instances, &options, run_limit.clone(), log))?))
 }
 
@@ -75,25 +76,25 @@ fn compile(
     file: &Path,
     instances: usize,
     options: &Options,
-    run_limit: RunLimit,
-    log: &Log,
-) -> Result<OpenCompiledModel> {
+    run_limit: RunMemoryLimit,
+    log: &LogCallback,
+) -> Result<OpenedOpenVinoModel> {
     let runtime = RUNTIME.get()?;
     options.extensions.iter().try_for_each(|path| runtime.add_extension(path))?;
-    let kind = File::open(file).and_then(inspect).map_or(Kind::Unknown, |found| found.kind);
-    let ir = (kind == Kind::OpenVinoIr).then(|| Ir::read(file)).transpose()?;
-    let path = file.parent().filter(|_| kind == Kind::SavedModel).unwrap_or(file);
+    let kind = File::open(file).and_then(inspect).map_or(FileFormat::Unknown, |found| found.kind);
+    let ir = (kind == FileFormat::OpenVinoIr).then(|| IrSummary::read(file)).transpose()?;
+    let path = file.parent().filter(|_| kind == FileFormat::SavedModel).unwrap_or(file);
 
     let rows = match options.rows {
-        BatchSizing::Free => Some(None),
-        BatchSizing::FreeIfMarked if ir.as_ref().is_some_and(Ir::marks_batch) => Some(None),
-        BatchSizing::Exactly(size) => Some(Some(size.get())),
-        BatchSizing::AsSaved | BatchSizing::FreeIfMarked => None,
+        BatchAxisMode::Free => Some(None),
+        BatchAxisMode::FreeIfMarked if ir.as_ref().is_some_and(IrSummary::marks_batch) => Some(None),
+        BatchAxisMode::Exactly(size) => Some(Some(size.get())),
+        BatchAxisMode::AsSaved | BatchAxisMode::FreeIfMarked => None,
     };
     let mut model = read_and_configure(runtime, path, options)?;
     let mut size = None;
     if let Some(rows) =
-        rows.filter(|_| model.tensors(Side::Input).is_ok_and(|inputs| inputs.iter().all(has_fixed_rows)))
+        rows.filter(|_| model.tensors(PortDirection::Input).is_ok_and(|inputs| inputs.iter().all(has_fixed_rows)))
     {
         match set_rows(&model, rows) {
             Ok(()) => size = rows.and_then(NonZeroUsize::new),
@@ -104,17 +105,17 @@ fn compile(
         }
     }
 
-    let inputs = named(&model, Side::Input, options)?;
-    let outputs = named(&model, Side::Output, options)?;
+    let inputs = named(&model, PortDirection::Input, options)?;
+    let outputs = named(&model, PortDirection::Output, options)?;
     let mut signature = Signature { inputs, outputs, max_batch_size: None };
-    let has_variables = ir.as_ref().is_some_and(Ir::has_variables);
+    let has_variables = ir.as_ref().is_some_and(IrSummary::has_variables);
     if let Some(ir) = ir {
         for (output, saved) in signature.outputs.iter_mut().zip(ir.signature().outputs) {
             output.mixes_rows = saved.mixes_rows;
             output.depends_on_batch = saved.depends_on_batch;
             output.row_doubt = saved.row_doubt;
         }
-    } else if kind == Kind::Onnx {
+    } else if kind == FileFormat::Onnx {
         OnnxGraph::read(file).unwrap_or_default().mark_dependent_outputs(&mut signature);
     } else if let Some(doubt) = tensorflow_doubt(file, kind, &signature) {
         signature.outputs.iter_mut().for_each(|output| output.row_doubt = Some(doubt.clone()));
@@ -127,21 +128,22 @@ fn compile(
     let holds_state = has_variables && options.keeps_state;
     let compiled = CompiledModel::new(runtime, model, options, run_limit, instances, holds_state)?;
     log(Level::Info, &format!("compiled for {}", describe(&compiled, &options.device)));
-    let guards = Safeguards { resets: has_variables && !holds_state, has_32_bit_integers: options.device == "CPU" };
-    Ok(OpenCompiledModel { api: &runtime.api, compiled, signature, instances, size, guards })
+    let guards =
+        CorrectnessGuards { resets: has_variables && !holds_state, has_32_bit_integers: options.device == "CPU" };
+    Ok(OpenedOpenVinoModel { api: &runtime.api, compiled, signature, instances, size, guards })
 }
 
 /// Why the rows of a TensorFlow model's outputs may depend on each other. OpenVINO renames such a model's outputs, so a
 /// reason that is found for one applies to all.
-fn tensorflow_doubt(file: &Path, kind: Kind, served: &Signature) -> Option<String> {
+fn tensorflow_doubt(file: &Path, kind: FileFormat, served: &Signature) -> Option<String> {
     let (graph, mut signature, tensors) = match kind {
-        Kind::SavedModel => {
+        FileFormat::SavedModel => {
             let model = SavedModel::read(file).ok()?;
             let graph = model.graph(&[]).ok()?;
             let signature = graph.signature(None).ok()?;
             (graph.graph_def().ok()?, signature.declared(), signature.tensor_names())
         }
-        Kind::GraphDef => {
+        FileFormat::GraphDef => {
             let graph = GraphDef::read(file).ok()?;
             let signature = Signature { outputs: served.outputs.clone(), ..graph.describe().0? };
             let names = |tensors: &[DeclaredTensor]| tensors.iter().map(|tensor| tensor.name.clone()).collect();
@@ -154,15 +156,15 @@ fn tensorflow_doubt(file: &Path, kind: Kind, served: &Signature) -> Option<Strin
     signature.outputs.into_iter().find_map(|output| output.depends_on_batch.or(output.row_doubt))
 }
 
-fn written(options: &Options, side: Side) -> &[ConfigTensor] {
+fn written(options: &Options, side: PortDirection) -> &[ConfigTensor] {
     match side {
-        Side::Input => &options.inputs,
-        Side::Output => &options.outputs,
+        PortDirection::Input => &options.inputs,
+        PortDirection::Output => &options.outputs,
     }
 }
 
 /// The model's tensors, under the names that the config uses for them.
-fn named(model: &Model, side: Side, options: &Options) -> Result<Vec<DeclaredTensor>> {
+fn named(model: &Model, side: PortDirection, options: &Options) -> Result<Vec<DeclaredTensor>> {
     let mut tensors = model.tensors(side)?;
     for ConfigTensor { name, .. } in written(options, side) {
         if tensors.iter().all(|tensor| tensor.name != *name)
@@ -180,7 +182,7 @@ fn named(model: &Model, side: Side, options: &Options) -> Result<Vec<DeclaredTen
 fn read_and_configure(runtime: &'static Runtime, path: &Path, options: &Options) -> Result<Model> {
     let mut model = Model::read(runtime, path)?;
     let mut shapes = Vec::new();
-    for side in [Side::Input, Side::Output] {
+    for side in [PortDirection::Input, PortDirection::Output] {
         for (index, tensor) in named(&model, side, options)?.into_iter().enumerate() {
             let Some(written) = written(options, side).iter().find(|it| it.name == tensor.name) else { continue };
             let wanted = written.datatype.as_ref().and_then(|name| name.parse::<DataType>().ok());
@@ -206,10 +208,10 @@ fn has_fixed_rows(tensor: &DeclaredTensor) -> bool {
 /// Sets the inputs' batch size. Fails unless the outputs follow, which they do not if the size is also written into a
 /// `Reshape`.
 fn set_rows(model: &Model, rows: Dim) -> Result<()> {
-    let inputs = model.tensors(Side::Input)?.into_iter().filter_map(|input| input.dims).enumerate();
+    let inputs = model.tensors(PortDirection::Input)?.into_iter().filter_map(|input| input.dims).enumerate();
     model.reshape(&inputs.map(|(index, dims)| (index, [&[rows], &dims[1..]].concat())).collect::<Vec<_>>())?;
     let follows = |output: &DeclaredTensor| output.dims.as_ref().is_none_or(|dims| dims.first() == Some(&rows));
-    match model.tensors(Side::Output)?.iter().find(|output| !follows(output)) {
+    match model.tensors(PortDirection::Output)?.iter().find(|output| !follows(output)) {
         Some(output) => Err(Error::invalid(format!("output '{}' does not follow the inputs' first axis", output.name))),
         None => Ok(()),
     }
@@ -222,27 +224,27 @@ fn describe(compiled: &CompiledModel, device: &str) -> String {
     keys.into_iter().filter_map(property).fold(device.into(), |line, property| line + &property)
 }
 
-struct OpenCompiledModel {
+struct OpenedOpenVinoModel {
     api: &'static Api,
     compiled: Arc<CompiledModel>,
-    guards: Safeguards,
+    guards: CorrectnessGuards,
     signature: Signature,
     instances: usize,
     /// The fixed batch size that the model was compiled for, if any. `signature` shows that axis as dynamic.
     size: Option<NonZeroUsize>,
 }
 
-impl OpenModel for OpenCompiledModel {
+impl OpenedModel for OpenedOpenVinoModel {
     fn signature(&self) -> Option<Signature> {
         Some(self.signature.clone())
     }
 
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances> {
         let instance = |index| -> Result<Box<dyn Instance>> {
-            let request = Request::new(self.api, &self.compiled, index, &self.signature, io, self.guards)?;
-            let request = Box::new(Blocking(request));
+            let request = OpenVinoInstance::new(self.api, &self.compiled, index, &self.signature, io, self.guards)?;
+            let request = Box::new(BlockingInstance(request));
             Ok(match self.size {
-                Some(size) => Box::new(FixedBatch::new(request, size)),
+                Some(size) => Box::new(FixedBatchAdapter::new(request, size)),
                 None => request,
             })
         };

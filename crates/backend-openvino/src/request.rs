@@ -1,7 +1,7 @@
 use std::ptr;
 use std::sync::Arc;
 
-use nereid_backend::{Execute, Io, Signature, Stop};
+use nereid_backend::{BlockingModel, IoSpec, Signature, StopSignal};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Tensor};
 
@@ -11,7 +11,7 @@ use crate::runtime::copied;
 
 /// Precautions without which OpenVINO could return a wrong result.
 #[derive(Clone, Copy)]
-pub(crate) struct Safeguards {
+pub(crate) struct CorrectnessGuards {
     /// Whether each run gets a new infer request. The C API cannot reset the variables that hold the last caller's
     /// values.
     pub(crate) resets: bool,
@@ -20,25 +20,25 @@ pub(crate) struct Safeguards {
 }
 
 /// One instance of a model, which runs batches on its own OpenVINO infer request.
-pub(crate) struct Request {
+pub(crate) struct OpenVinoInstance {
     api: &'static Api,
     compiled: Arc<CompiledModel>,
     /// Which of the model's instances this is.
     instance: usize,
-    guards: Safeguards,
+    guards: CorrectnessGuards,
     /// The model's index for each of the config's tensors.
     inputs: Vec<usize>,
     outputs: Vec<(usize, DataType)>,
 }
 
-impl Request {
+impl OpenVinoInstance {
     pub(crate) fn new(
         api: &'static Api,
         compiled: &Arc<CompiledModel>,
         instance: usize,
         signature: &Signature,
-        io: &Io,
-        guards: Safeguards,
+        io: &IoSpec,
+        guards: CorrectnessGuards,
     ) -> Result<Self> {
         let [inputs, outputs] = io.positions(signature)?;
         if inputs.len() != signature.inputs.len() {
@@ -48,7 +48,7 @@ impl Request {
         Ok(Self { api, compiled: Arc::clone(compiled), instance, guards, inputs, outputs })
     }
 
-    fn set_inputs(&self, raw: *mut ffi::Request, inputs: &[Option<Tensor>], stop: &Stop) -> Result<()> {
+    fn set_inputs(&self, raw: *mut ffi::Request, inputs: &[Option<Tensor>], stop: &StopSignal) -> Result<()> {
         // The model may have been compiled again since the batch began.
         stop.check()?;
         for (&index, input) in self.inputs.iter().zip(inputs) {
@@ -63,8 +63,8 @@ impl Request {
     }
 
     /// Call it straight after `set_inputs`, while those inputs are alive.
-    fn infer(&self, raw: *mut ffi::Request, wanted: &[bool], stop: &Stop) -> Result<Vec<Option<Tensor>>> {
-        let canceller = Canceller(self.api, raw);
+    fn infer(&self, raw: *mut ffi::Request, wanted: &[bool], stop: &StopSignal) -> Result<Vec<Option<Tensor>>> {
+        let canceller = InferCanceller(self.api, raw);
         // SAFETY: every input has just been set, and outlives the call. A cancel comes only during it.
         let status =
             unsafe { stop.interruptible(move || canceller.cancel(), || (self.api.ov_infer_request_infer)(raw)) };
@@ -129,12 +129,12 @@ fn fits_32_bits(input: &Tensor) -> bool {
 }
 
 /// Ends a request's run before its next operator, from any thread.
-struct Canceller(&'static Api, *mut ffi::Request);
+struct InferCanceller(&'static Api, *mut ffi::Request);
 
 // SAFETY: OpenVINO's `cancel` is meant to be called from another thread than the one that runs the request.
-unsafe impl Send for Canceller {}
+unsafe impl Send for InferCanceller {}
 
-impl Canceller {
+impl InferCanceller {
     /// # Safety
     /// The request must be alive.
     unsafe fn cancel(self) {
@@ -143,16 +143,16 @@ impl Canceller {
     }
 }
 
-impl Execute for Request {
+impl BlockingModel for OpenVinoInstance {
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
-        self.execute_until(inputs, wanted, &Stop::default())
+        self.execute_until(inputs, wanted, &StopSignal::default())
     }
 
     fn execute_until(
         &mut self,
         inputs: &[Option<Tensor>],
         wanted: &[bool],
-        stop: &Stop,
+        stop: &StopSignal,
     ) -> Result<Vec<Option<Tensor>>> {
         let set_inputs = |raw| self.set_inputs(raw, inputs, stop);
         self.compiled.run(self.instance, self.guards.resets, set_inputs, |raw| self.infer(raw, wanted, stop))

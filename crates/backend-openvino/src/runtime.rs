@@ -2,7 +2,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::path::Path;
 use std::{ptr, slice};
 
-use nereid_backend::{Library, Owned, RuntimeCell, RuntimeInfo, c_path, open_library};
+use nereid_backend::{Library, OwnedHandle, RuntimeInfo, RuntimeLibraryCell, c_path, open_library};
 use nereid_status::{Error, Result};
 
 use crate::ffi::{Api, Compiled, Core, Status, Version};
@@ -10,13 +10,13 @@ use crate::ffi::{Api, Compiled, Core, Status, Version};
 /// The oldest OpenVINO release that is supported. Earlier ones number the element types differently.
 const MIN_VERSION: [u32; 2] = [2025, 1];
 
-pub(crate) static RUNTIME: RuntimeCell<Runtime> = RuntimeCell::new("OpenVINO");
+pub(crate) static RUNTIME: RuntimeLibraryCell<Runtime> = RuntimeLibraryCell::new("OpenVINO");
 
 pub(crate) struct Runtime {
     pub(crate) api: Api,
     /// The one `Core` that all models share. It is never freed, since that would unload device plugins whose threads
     /// still run.
-    pub(crate) core: Owned<Core>,
+    pub(crate) core: OwnedHandle<Core>,
     library: Library,
     version: String,
 }
@@ -57,20 +57,20 @@ impl Runtime {
     ///
     /// # Safety
     /// None of its requests is running, or the call throws.
-    pub(crate) unsafe fn release_memory(&self, compiled: &Owned<Compiled>) {
-        type Release = unsafe extern "C" fn(*mut c_void);
+    pub(crate) unsafe fn release_memory(&self, compiled: &OwnedHandle<Compiled>) {
+        type FreeFn = unsafe extern "C" fn(*mut c_void);
         // SAFETY: the method takes only its object, and the C handle is a `shared_ptr`, which starts with that.
         unsafe {
-            if let Ok(release) = self.library.function::<Release>("_ZN2ov13CompiledModel14release_memoryEv") {
+            if let Ok(release) = self.library.function::<FreeFn>("_ZN2ov13CompiledModel14release_memoryEv") {
                 release(compiled.raw().cast::<*mut c_void>().read());
             }
         }
     }
 
     pub(crate) fn add_extension(&self, path: &Path) -> Result<()> {
-        type Add = unsafe extern "C" fn(*const Core, *const c_char) -> Status;
+        type AddExtensionFn = unsafe extern "C" fn(*const Core, *const c_char) -> Status;
         // SAFETY: this is its type in the releases that have it.
-        let add = unsafe { self.library.function::<Add>("ov_core_add_extension") }.map_err(|_| {
+        let add = unsafe { self.library.function::<AddExtensionFn>("ov_core_add_extension") }.map_err(|_| {
             Error::unsupported(format!("the C API of OpenVINO {} cannot load extensions", self.version))
         })?;
         // SAFETY: the core is alive.
@@ -101,10 +101,10 @@ impl Api {
         &self,
         free: unsafe extern "C" fn(*mut T),
         make: impl FnOnce(*mut *mut T) -> Status,
-    ) -> Result<Owned<T>> {
+    ) -> Result<OwnedHandle<T>> {
         let mut raw = ptr::null_mut();
         // SAFETY: the caller's promise.
-        self.check(make(&mut raw)).map(|()| unsafe { Owned::new(raw, free) })
+        self.check(make(&mut raw)).map(|()| unsafe { OwnedHandle::new(raw, free) })
     }
 
     /// # Safety
@@ -122,7 +122,7 @@ impl Api {
             return String::new();
         }
         // SAFETY: the caller's promise, and the text is copied before its owner is dropped.
-        unsafe { CStr::from_ptr(Owned::new(text, self.ov_free).raw()).to_string_lossy().into_owned() }
+        unsafe { CStr::from_ptr(OwnedHandle::new(text, self.ov_free).raw()).to_string_lossy().into_owned() }
     }
 }
 

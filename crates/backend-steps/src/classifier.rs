@@ -5,7 +5,7 @@ use serde::Deserialize;
 use ts_rs::TS;
 
 use crate::elements::{FLOATS, STRINGS, read_floats, write_floats, write_texts};
-use crate::{Inputs, Outputs, Step, TensorSpec};
+use crate::{OutputCollector, Step, StepRequest, TensorSpec};
 
 /// The function that turns logits into scores.
 #[derive(Clone, Copy, Debug, Deserialize, TS)]
@@ -49,7 +49,7 @@ pub(crate) fn rank(scores: &[f32]) -> Vec<usize> {
 /// The step that turns logits into the `top_k` labels and their scores.
 #[derive(Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
-pub struct Classifier {
+pub struct ClassifierStep {
     /// The label of each class. There must be at least one.
     pub labels: Vec<String>,
     pub activation: Activation,
@@ -57,7 +57,7 @@ pub struct Classifier {
     pub top_k: usize,
 }
 
-impl Step for Classifier {
+impl Step for ClassifierStep {
     fn inputs(&self) -> Vec<TensorSpec> {
         vec![TensorSpec::new("logits", FLOATS, &[Some(self.labels.len())])]
     }
@@ -70,7 +70,7 @@ impl Step for Classifier {
         ]
     }
 
-    fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
+    fn run(&self, inputs: &StepRequest, outputs: &mut OutputCollector) -> Result<()> {
         let logits = inputs.get("logits")?;
         let mut scores = read_floats(logits);
         let mut best_labels = Vec::new();

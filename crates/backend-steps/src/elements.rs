@@ -2,7 +2,7 @@
 
 use half::f16;
 use nereid_status::{Error, Result};
-use nereid_tensor::{DataType, Strings, Tensor, push_string};
+use nereid_tensor::{DataType, StringElementIter, Tensor, push_string};
 
 pub(crate) const FLOATS: &[DataType] = &[DataType::Fp32, DataType::Fp16];
 pub(crate) const INTEGERS: &[DataType] = &[DataType::Int64, DataType::Int32];
@@ -32,7 +32,7 @@ pub(crate) fn read_texts<'a>(name: &str, tensor: &'a Tensor) -> Result<Vec<&'a s
     let decode = |(row, bytes)| {
         str::from_utf8(bytes).map_err(|error| Error::invalid(format!("row {row} of '{name}' is not text: {error}")))
     };
-    Strings::new(tensor.data()).enumerate().map(decode).collect()
+    StringElementIter::new(tensor.data()).enumerate().map(decode).collect()
 }
 
 pub(crate) fn write_floats(datatype: DataType, shape: &[usize], values: &[f32]) -> Result<Tensor> {

@@ -7,12 +7,12 @@ use ts_rs::TS;
 
 use crate::classifier::{Activation, check_scores, rank};
 use crate::elements::{FLOATS, INTEGERS, STRINGS, read_floats, read_integers, read_texts, row_of, write_texts};
-use crate::{Inputs, Outputs, Step, TensorSpec};
+use crate::{OutputCollector, Step, StepRequest, TensorSpec};
 
 /// How the tokens of one word get their label. The names are those of transformers' `aggregation_strategy`.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, TS)]
 #[serde(rename_all = "snake_case")]
-pub enum Aggregation {
+pub enum WordAggregation {
     /// Each token keeps its own label.
     Simple,
     First,
@@ -24,16 +24,16 @@ pub enum Aggregation {
 /// The step for named entity recognition: it groups labelled tokens into spans of the text.
 #[derive(Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
-pub struct Entities {
+pub struct EntityRecognitionStep {
     /// The label of each class, at least one. `B-` begins an entity, and `I-` or no prefix continues one.
     pub labels: Vec<String>,
-    pub aggregation: Aggregation,
+    pub aggregation: WordAggregation,
     /// The entity types that are left out of the result, such as `O`.
     pub ignored: Vec<String>,
 }
 
 /// One token: the index of its word, its character offsets, and its score for each label.
-struct Token<'a> {
+struct ScoredToken<'a> {
     word: i64,
     span: [i64; 2],
     scores: &'a [f32],
@@ -47,10 +47,11 @@ struct LabelledSpan<'a> {
     span: [i64; 2],
 }
 
-impl Entities {
-    fn find(&self, text: &str, tokens: &[Token]) -> Result<Value> {
+impl EntityRecognitionStep {
+    fn find(&self, text: &str, tokens: &[ScoredToken]) -> Result<Value> {
         tokens.iter().try_for_each(|token| check_scores(token.scores))?;
-        let is_one_word = |a: &Token, b: &Token| self.aggregation != Aggregation::Simple && a.word == b.word;
+        let is_one_word =
+            |a: &ScoredToken, b: &ScoredToken| self.aggregation != WordAggregation::Simple && a.word == b.word;
         let tagged: Vec<LabelledSpan> = tokens.chunk_by(is_one_word).map(|word| self.tag(word)).collect();
         let boundaries: Vec<usize> = text.char_indices().map(|(byte, _)| byte).chain([text.len()]).collect();
         let byte_at = |character: i64| boundaries.get(usize::try_from(character).ok()?).copied();
@@ -73,14 +74,14 @@ impl Entities {
         runs.filter(|run| !self.ignored.iter().any(|kind| kind == run[0].kind)).map(describe).collect()
     }
 
-    fn tag(&self, word: &[Token]) -> LabelledSpan<'_> {
+    fn tag(&self, word: &[ScoredToken]) -> LabelledSpan<'_> {
         let scores: Vec<f32> = match self.aggregation {
-            Aggregation::Simple | Aggregation::First => word[0].scores.into(),
-            Aggregation::Average => {
+            WordAggregation::Simple | WordAggregation::First => word[0].scores.into(),
+            WordAggregation::Average => {
                 let mean = |label: usize| word.iter().map(|token| token.scores[label]).sum::<f32>() / word.len() as f32;
                 (0..self.labels.len()).map(mean).collect()
             }
-            Aggregation::Max => {
+            WordAggregation::Max => {
                 let confidence: Vec<f32> = word.iter().map(|token| token.scores[rank(token.scores)[0]]).collect();
                 word[rank(&confidence)[0]].scores.into()
             }
@@ -101,16 +102,16 @@ impl Entities {
 }
 
 /// Adds the tokens of a text's next window. Each window keeps its half of the overlap, where it has seen more context.
-fn append_window<'a>(tokens: &mut Vec<Token<'a>>, window: Vec<Token<'a>>) {
+fn append_window<'a>(tokens: &mut Vec<ScoredToken<'a>>, window: Vec<ScoredToken<'a>>) {
     let Some(first) = window.first() else { return };
-    let before = |tokens: &[Token], start: i64| tokens.partition_point(|token| token.span[0] < start);
+    let before = |tokens: &[ScoredToken], start: i64| tokens.partition_point(|token| token.span[0] < start);
     let overlap = &tokens[before(tokens, first.span[0])..];
     let Some(seam) = overlap.get(overlap.len() / 2).map(|token| token.span[0]) else { return tokens.extend(window) };
     tokens.truncate(before(tokens, seam));
     tokens.extend(window.into_iter().skip_while(|token| token.span[0] < seam));
 }
 
-impl Step for Entities {
+impl Step for EntityRecognitionStep {
     fn inputs(&self) -> Vec<TensorSpec> {
         vec![
             TensorSpec::new("text", STRINGS, &[]),
@@ -125,13 +126,13 @@ impl Step for Entities {
         vec![TensorSpec::new("entities", STRINGS, &[])]
     }
 
-    fn check_rows(&self, inputs: &Inputs) -> Result<()> {
+    fn check_rows(&self, inputs: &StepRequest) -> Result<()> {
         inputs.check_alike("logits", "offsets", 2)?;
         inputs.check_alike("logits", "word_ids", 2)?;
         inputs.check_alike("logits", if inputs.find("text_index").is_some() { "text_index" } else { "text" }, 1)
     }
 
-    fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
+    fn run(&self, inputs: &StepRequest, outputs: &mut OutputCollector) -> Result<()> {
         let texts = read_texts("text", inputs.get("text")?)?;
         let logits = inputs.get("logits")?;
         let offsets = read_integers(inputs.get("offsets")?);
@@ -140,13 +141,13 @@ impl Step for Entities {
         let mut scores = read_floats(logits);
         scores.chunks_mut(self.labels.len()).for_each(|token| Activation::Softmax.apply(token));
 
-        let token = |index: usize| Token {
+        let token = |index: usize| ScoredToken {
             word: words[index],
             span: offsets.as_chunks().0[index],
             scores: row_of(&scores, index, self.labels.len()),
         };
         let text_indices = inputs.find("text_index").map_or_else(|| (0..texts.len() as i64).collect(), read_integers);
-        let mut by_text: Vec<Vec<Token>> = texts.iter().map(|_| Vec::new()).collect();
+        let mut by_text: Vec<Vec<ScoredToken>> = texts.iter().map(|_| Vec::new()).collect();
         for (row, index) in text_indices.into_iter().enumerate() {
             let tokens = usize::try_from(index).ok().and_then(|index| by_text.get_mut(index)).ok_or_else(|| {
                 Error::invalid(format!("row {row} of 'text_index' is {index}, but there are {} texts", texts.len()))

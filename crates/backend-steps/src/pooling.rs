@@ -5,7 +5,7 @@ use serde::Deserialize;
 use ts_rs::TS;
 
 use crate::elements::{FLOATS, INTEGERS, read_floats, read_integers, row_of, write_floats};
-use crate::{Inputs, Outputs, Step, TensorSpec};
+use crate::{OutputCollector, Step, StepRequest, TensorSpec};
 
 /// The least norm that a vector is divided by, as in torch, so that a zero vector stays zero.
 const SMALLEST_NORM: f64 = 1e-12;
@@ -25,7 +25,7 @@ pub enum PoolingMode {
 #[derive(Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
 #[ts(optional_fields)]
-pub struct Pooling {
+pub struct PoolingStep {
     pub mode: PoolingMode,
     /// Whether to scale each embedding to an L2 norm of 1.
     pub normalize: bool,
@@ -33,7 +33,7 @@ pub struct Pooling {
     pub truncate_dim: Option<usize>,
 }
 
-impl Pooling {
+impl PoolingStep {
     fn pool<'a>(&self, mut tokens: impl DoubleEndedIterator<Item = &'a [f32]>) -> Option<Vec<f64>> {
         let start = if matches!(self.mode, PoolingMode::Last) { tokens.next_back() } else { tokens.next() };
         let mut pooled: Vec<f64> = start?.iter().copied().map(f64::from).collect();
@@ -56,7 +56,7 @@ impl Pooling {
     }
 }
 
-impl Step for Pooling {
+impl Step for PoolingStep {
     fn inputs(&self) -> Vec<TensorSpec> {
         vec![
             TensorSpec::new("last_hidden_state", FLOATS, &[None, None]),
@@ -68,7 +68,7 @@ impl Step for Pooling {
         vec![TensorSpec::new("embedding", FLOATS, &[None])]
     }
 
-    fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
+    fn run(&self, inputs: &StepRequest, outputs: &mut OutputCollector) -> Result<()> {
         inputs.check_alike("last_hidden_state", "attention_mask", 2)?;
         let states = inputs.get("last_hidden_state")?;
         let rows = states.shape()[0];

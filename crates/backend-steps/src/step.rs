@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use nereid_backend::{Answer, CpuBatchGuard, DeclaredTensor, Handler, Instances, Io, Log, OpenModel, Signature, Task};
+use nereid_backend::{
+    CpuBatchGuard, DeclaredTensor, Instances, IoSpec, LogCallback, OpenedModel, RequestHandler, Signature, Task,
+    TaskResponse,
+};
 use nereid_cuda::InstanceSpec;
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::{DataType, Dim, Tensor, show_shape};
@@ -20,14 +23,14 @@ pub trait Step: Send + Sync + 'static {
     fn outputs(&self) -> Vec<TensorSpec>;
 
     /// Checks that the inputs have the same number of rows. The engine does this only for a model that batches.
-    fn check_rows(&self, inputs: &Inputs) -> Result<()> {
+    fn check_rows(&self, inputs: &StepRequest) -> Result<()> {
         let Some(((first, _), others)) = inputs.tensors.split_first() else { return Ok(()) };
         others.iter().try_for_each(|(other, _)| inputs.check_alike(first, other, 1))
     }
 
     /// Runs the step on one request. The inputs have their declared types and ranks, and have passed
     /// [`Step::check_rows`].
-    fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()>;
+    fn run(&self, inputs: &StepRequest, outputs: &mut OutputCollector) -> Result<()>;
 }
 
 /// The declaration of one of a step's inputs or outputs.
@@ -61,13 +64,13 @@ impl TensorSpec {
 }
 
 /// The tensors and parameters of one request to a step.
-pub struct Inputs<'a> {
+pub struct StepRequest<'a> {
     tensors: &'a [(Arc<str>, Tensor)],
     parameters: &'a Parameters,
     is_cancelled: &'a AtomicBool,
 }
 
-impl Inputs<'_> {
+impl StepRequest<'_> {
     pub(crate) fn find(&self, name: &str) -> Option<&Tensor> {
         self.tensors.iter().find(|(given, _)| **given == *name).map(|(_, tensor)| tensor)
     }
@@ -100,13 +103,13 @@ impl Inputs<'_> {
 }
 
 /// Collects a step's outputs for one request.
-pub struct Outputs<'a> {
+pub struct OutputCollector<'a> {
     declared: &'a [DeclaredTensor],
     wanted: &'a [Arc<str>],
-    answer: Answer,
+    answer: TaskResponse,
 }
 
-impl Outputs<'_> {
+impl OutputCollector<'_> {
     /// Adds the output `name`. `make` builds it in the configured type, and is not called unless the output was
     /// requested.
     pub(crate) fn put(&mut self, name: &str, make: impl FnOnce(DataType) -> Result<Tensor>) -> Result<()> {
@@ -134,30 +137,34 @@ pub struct StepOptions<Settings> {
 }
 
 /// Opens a step that needs no loading, since its settings are all that it holds.
-pub fn open<S: Step>(instances: &[InstanceSpec], options: StepOptions<S>, _: &Log) -> Result<Box<dyn OpenModel>> {
+pub fn open<S: Step>(
+    instances: &[InstanceSpec],
+    options: StepOptions<S>,
+    _: &LogCallback,
+) -> Result<Box<dyn OpenedModel>> {
     let parse = |(tensor, datatype): (String, String)| Ok((tensor, datatype.parse()?));
     let configured = options.types.into_iter().map(parse).collect::<Result<_>>()?;
     let declare = |specs: Vec<TensorSpec>| specs.into_iter().map(|spec| spec.declare(&configured)).collect();
     let step = options.settings;
     let signature =
         Signature { inputs: declare(step.inputs()), outputs: declare(step.outputs()), max_batch_size: None };
-    Ok(Box::new(OpenStep { step: Arc::new(step), signature, instances: instances.len() }))
+    Ok(Box::new(OpenedStepModel { step: Arc::new(step), signature, instances: instances.len() }))
 }
 
-struct OpenStep {
+struct OpenedStepModel {
     step: Arc<dyn Step>,
     signature: Signature,
     instances: usize,
 }
 
-impl OpenModel for OpenStep {
+impl OpenedModel for OpenedStepModel {
     fn signature(&self) -> Option<Signature> {
         Some(self.signature.clone())
     }
 
-    fn instantiate(self: Box<Self>, _: &Io) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, _: &IoSpec) -> Result<Instances> {
         let instance = StepInstance { step: self.step, outputs: self.signature.outputs.into() };
-        Ok((0..self.instances).map(|_| Box::new(instance.clone()) as Box<dyn Handler>).collect())
+        Ok((0..self.instances).map(|_| Box::new(instance.clone()) as Box<dyn RequestHandler>).collect())
     }
 }
 
@@ -168,22 +175,23 @@ struct StepInstance {
 }
 
 impl StepInstance {
-    fn answer(&self, task: &Task) -> Result<Answer> {
+    fn answer(&self, task: &Task) -> Result<TaskResponse> {
         let _on_cpu = CpuBatchGuard::begin();
         let is_cancelled = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&is_cancelled);
         task.sender.on_cancel(move || flag.store(true, Relaxed));
 
         let inputs =
-            Inputs { tensors: &task.inputs, parameters: &task.context.parameters, is_cancelled: &is_cancelled };
-        let mut outputs = Outputs { declared: &self.outputs, wanted: &task.wanted, answer: Answer::default() };
+            StepRequest { tensors: &task.inputs, parameters: &task.context.parameters, is_cancelled: &is_cancelled };
+        let mut outputs =
+            OutputCollector { declared: &self.outputs, wanted: &task.wanted, answer: TaskResponse::default() };
         self.step.check_rows(&inputs)?;
         self.step.run(&inputs, &mut outputs)?;
         Ok(outputs.answer)
     }
 }
 
-impl Handler for StepInstance {
+impl RequestHandler for StepInstance {
     fn handle(&mut self, tasks: Vec<Task>) {
         for task in tasks {
             let outcome = contain_panic(|| self.answer(&task));

@@ -10,7 +10,7 @@ use std::iter::repeat;
 use std::path::PathBuf;
 
 use crate::step::StepOptions;
-use nereid_backend::{Log, OpenModel};
+use nereid_backend::{LogCallback, OpenedModel};
 use nereid_cuda::InstanceSpec;
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
@@ -22,10 +22,10 @@ use tokenizers::{
 };
 use ts_rs::TS;
 
-use self::partial::Tokens;
-pub use self::prompts::Prompts;
+use self::partial::PartialEncoding;
+pub use self::prompts::NamedPrompts;
 use crate::elements::{INTEGERS, STRINGS, read_texts, write_integers};
-use crate::{Inputs, Outputs, Step, TensorSpec};
+use crate::{OutputCollector, Step, StepRequest, TensorSpec};
 
 /// Each text of a pair is tokenized to at least this many tokens, since which is the longer decides where they are cut.
 const MIN_PAIR_TOKENS: usize = 4096;
@@ -33,7 +33,7 @@ const MIN_PAIR_TOKENS: usize = 4096;
 /// What happens to a text of more than `max_length` tokens.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, TS)]
 #[serde(rename_all = "snake_case")]
-pub enum Overflow {
+pub enum OverflowPolicy {
     #[serde(rename = "right")]
     CutRight,
     #[serde(rename = "left")]
@@ -46,7 +46,7 @@ pub enum Overflow {
 /// What the rows of a request are padded to.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, TS)]
 #[serde(rename_all = "snake_case")]
-pub enum Padding {
+pub enum PaddingMode {
     Longest,
     /// Rows are padded to `max_length`, for a model with a fixed input length.
     MaxLength,
@@ -63,27 +63,27 @@ pub struct TokenizerOptions {
     pub file: PathBuf,
     /// The most tokens in a row, including the special ones.
     pub max_length: Option<usize>,
-    pub overflow: Option<Overflow>,
+    pub overflow: Option<OverflowPolicy>,
     /// The tokens that neighbouring windows share. By default, a quarter of a window.
     pub stride: Option<usize>,
     pub pad_id: Option<u32>,
-    pub padding: Padding,
+    pub padding: PaddingMode,
     pub add_special_tokens: bool,
     pub lowercase: bool,
-    pub prompts: Prompts,
+    pub prompts: NamedPrompts,
     pub max_text_bytes: usize,
     /// The most tokens in a request, including padding, which multiplies one long text by the number of rows.
     pub max_request_tokens: usize,
 }
 
 /// The step that turns texts into token ids, masks and offsets.
-pub struct Tokenizer {
+pub struct TokenizerStep {
     /// The library's tokenizer, with its padding, truncation and post-processor turned off. Given a pair of long texts,
     /// it would otherwise combine every piece cut from one with every piece cut from the other.
     inner: tokenizers::Tokenizer,
     post_processor: Option<PostProcessorWrapper>,
     max_length: Option<usize>,
-    overflow: Overflow,
+    overflow: OverflowPolicy,
     pad_id: u32,
     options: TokenizerOptions,
 }
@@ -92,12 +92,12 @@ pub struct Tokenizer {
 pub fn open_tokenizer(
     instances: &[InstanceSpec],
     options: StepOptions<TokenizerOptions>,
-    log: &Log,
-) -> Result<Box<dyn OpenModel>> {
-    crate::open(instances, StepOptions { types: options.types, settings: Tokenizer::load(options.settings)? }, log)
+    log: &LogCallback,
+) -> Result<Box<dyn OpenedModel>> {
+    crate::open(instances, StepOptions { types: options.types, settings: TokenizerStep::load(options.settings)? }, log)
 }
 
-impl Tokenizer {
+impl TokenizerStep {
     pub fn load(options: TokenizerOptions) -> Result<Self> {
         let file = &options.file;
         let mut inner = tokenizers::Tokenizer::from_file(file)
@@ -105,8 +105,8 @@ impl Tokenizer {
         let truncation = inner.get_truncation();
         let max_length = options.max_length.or(truncation.map(|truncation| truncation.max_length));
         let overflow = options.overflow.unwrap_or(match truncation.map(|truncation| truncation.direction) {
-            Some(TruncationDirection::Left) => Overflow::CutLeft,
-            _ => Overflow::CutRight,
+            Some(TruncationDirection::Left) => OverflowPolicy::CutLeft,
+            _ => OverflowPolicy::CutRight,
         });
         let pad_id = (options.pad_id.or(inner.get_padding().map(|padding| padding.pad_id)))
             .or_else(|| ["[PAD]", "<pad>"].into_iter().find_map(|token| inner.token_to_id(token)))
@@ -125,10 +125,10 @@ impl Tokenizer {
             (Some(most), special) if most <= special => Err(Error::invalid(format!(
                 "a max_length of {most} leaves no room beside the {special} special tokens; raise it"
             ))),
-            (None, _) if tokenizer.options.padding == Padding::MaxLength => {
+            (None, _) if tokenizer.options.padding == PaddingMode::MaxLength => {
                 Err(Error::invalid("there is no length to pad to; set the parameter max_length"))
             }
-            (None, _) if overflow == Overflow::Windows => {
+            (None, _) if overflow == OverflowPolicy::Windows => {
                 Err(Error::invalid("there is no length for the windows; set the parameter max_length"))
             }
             (Some(most), special) if tokenizer.options.stride.is_some_and(|stride| stride >= most - special) => {
@@ -139,7 +139,7 @@ impl Tokenizer {
     }
 
     fn fixed_length(&self) -> Option<usize> {
-        self.max_length.filter(|_| self.options.padding == Padding::MaxLength)
+        self.max_length.filter(|_| self.options.padding == PaddingMode::MaxLength)
     }
 
     fn special_tokens(&self, is_pair: bool) -> usize {
@@ -149,16 +149,16 @@ impl Tokenizer {
 
     /// Tokenizes one text, and returns its rows and whether it was truncated. It may stop early once past `budget`
     /// tokens.
-    fn encode(&self, text: TextRow, overflow: Overflow, budget: usize) -> Result<(Vec<Encoding>, bool)> {
+    fn encode(&self, text: TextRow, overflow: OverflowPolicy, budget: usize) -> Result<(Vec<Encoding>, bool)> {
         let special = self.special_tokens(text.pair.is_some());
         let kept = match self.max_length {
-            Some(_) if overflow == Overflow::Windows => budget,
+            Some(_) if overflow == OverflowPolicy::Windows => budget,
             Some(most) if text.pair.is_some() => most.max(MIN_PAIR_TOKENS),
             Some(most) => most - special,
             None => budget,
         };
         let direction =
-            if overflow == Overflow::CutLeft { TruncationDirection::Left } else { TruncationDirection::Right };
+            if overflow == OverflowPolicy::CutLeft { TruncationDirection::Left } else { TruncationDirection::Right };
         let first = self.split(text.prompt, text.text, kept + 1, direction)?;
         let second = text.pair.map(|pair| self.split("", pair, kept + 1, direction)).transpose()?;
         let is_whole = first.is_whole && second.as_ref().is_none_or(|second| second.is_whole);
@@ -170,16 +170,16 @@ impl Tokenizer {
             return Ok((vec![self.add_special_tokens(first, second)?], false));
         };
         match overflow {
-            Overflow::CutRight | Overflow::CutLeft if most > special => {
+            OverflowPolicy::CutRight | OverflowPolicy::CutLeft if most > special => {
                 let truncation = TruncationParams { max_length: most - special, direction, ..Default::default() };
                 let (mut first, mut second) = truncate_encodings(first, second, &truncation).map_err(internal)?;
                 [&mut first].into_iter().chain(&mut second).for_each(|kept| drop(kept.take_overflowing()));
                 Ok((vec![self.add_special_tokens(first, second)?], true))
             }
-            Overflow::Windows if second.is_none() => {
+            OverflowPolicy::Windows if second.is_none() => {
                 let size = most - special;
                 let stride = self.options.stride.unwrap_or(size / 4);
-                let ranges = windows::ranges(first.len(), size, stride, self.options.padding == Padding::None);
+                let ranges = windows::ranges(first.len(), size, stride, self.options.padding == PaddingMode::None);
                 let window = |range| self.add_special_tokens(windows::slice(&first, &range), None);
                 Ok((ranges.take(budget / most + 1).map(window).collect::<Result<_>>()?, false))
             }
@@ -190,7 +190,13 @@ impl Tokenizer {
         }
     }
 
-    fn split(&self, prompt: &str, text: &str, needed: usize, direction: TruncationDirection) -> Result<Tokens> {
+    fn split(
+        &self,
+        prompt: &str,
+        text: &str,
+        needed: usize,
+        direction: TruncationDirection,
+    ) -> Result<PartialEncoding> {
         let prompted = if prompt.is_empty() { Cow::from(text) } else { Cow::from([prompt, text].concat()) };
         let mut tokens = partial::encode(&self.inner, &prompted, needed, direction)
             .map_err(|error| Error::invalid(format!("the text cannot be tokenized: {error}")))?;
@@ -226,9 +232,11 @@ impl Tokenizer {
     }
 
     /// The overflow policy for a request, whose parameter `truncate: false` turns truncation into an error.
-    fn overflow_for(&self, inputs: &Inputs) -> Result<Overflow> {
+    fn overflow_for(&self, inputs: &StepRequest) -> Result<OverflowPolicy> {
         match (inputs.parameter("truncate"), self.overflow) {
-            (Some(Parameter::Bool(false)), Overflow::CutRight | Overflow::CutLeft) => Ok(Overflow::Refuse),
+            (Some(Parameter::Bool(false)), OverflowPolicy::CutRight | OverflowPolicy::CutLeft) => {
+                Ok(OverflowPolicy::Refuse)
+            }
             (Some(Parameter::Bool(_)) | None, overflow) => Ok(overflow),
             (Some(_), _) => Err(Error::invalid("'truncate' takes true or false")),
         }
@@ -243,7 +251,7 @@ struct TextRow<'a> {
     pair: Option<&'a str>,
 }
 
-impl Step for Tokenizer {
+impl Step for TokenizerStep {
     fn inputs(&self) -> Vec<TensorSpec> {
         vec![TensorSpec::new("text", STRINGS, &[]), TensorSpec::new("text_pair", STRINGS, &[]).optional()]
     }
@@ -256,12 +264,13 @@ impl Step for Tokenizer {
             TensorSpec::new("offsets", INTEGERS, &[length, Some(2)]),
             TensorSpec::new("token_count", INTEGERS, &[]),
         ];
-        let text_index = (self.overflow == Overflow::Windows).then(|| TensorSpec::new("text_index", INTEGERS, &[]));
+        let text_index =
+            (self.overflow == OverflowPolicy::Windows).then(|| TensorSpec::new("text_index", INTEGERS, &[]));
         let per_token = per_token.into_iter().map(|name| TensorSpec::new(name, INTEGERS, &[length]));
         per_token.chain(others).chain(text_index).collect()
     }
 
-    fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
+    fn run(&self, inputs: &StepRequest, outputs: &mut OutputCollector) -> Result<()> {
         let texts = read_texts("text", inputs.get("text")?)?;
         let pairs = inputs.find("text_pair").map(|pairs| read_texts("text_pair", pairs)).transpose()?;
         self.check_sizes(&texts)?;
@@ -277,7 +286,8 @@ impl Step for Tokenizer {
         for (index, text) in texts.iter().enumerate() {
             inputs.check_cancelled()?;
             let text = TextRow { prompt, text, pair: pairs.as_ref().map(|pairs| pairs[index]) };
-            let budget = if overflow == Overflow::Windows { limit - length * rows.len() } else { limit / texts.len() };
+            let budget =
+                if overflow == OverflowPolicy::Windows { limit - length * rows.len() } else { limit / texts.len() };
             let (encodings, is_cut) =
                 self.encode(text, overflow, budget).map_err(|error| error.about(format!("row {index}")))?;
             truncated.extend(is_cut.then_some(index));
@@ -292,7 +302,7 @@ impl Step for Tokenizer {
                 )));
             }
         }
-        if self.options.padding == Padding::None && rows.iter().any(|row| row.len() != length) {
+        if self.options.padding == PaddingMode::None && rows.iter().any(|row| row.len() != length) {
             return Err(Error::invalid(
                 "the texts differ in length, and the model takes no padding; send each by itself",
             ));

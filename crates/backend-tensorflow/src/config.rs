@@ -22,7 +22,7 @@ pub struct SessionOptions {
 }
 
 #[derive(Message)]
-struct Config {
+struct ConfigProto {
     #[prost(btree_map = "string, int32", tag = "1")]
     device_count: BTreeMap<String, i32>,
     #[prost(int32, tag = "2")]
@@ -71,7 +71,7 @@ impl SessionOptions {
     /// Serializes the options as a `ConfigProto`. Without `sees_gpus` the GPUs are hidden, so that no memory is taken
     /// on them.
     pub(crate) fn encode(&self, sees_gpus: bool) -> Vec<u8> {
-        let config = Config {
+        let config = ConfigProto {
             device_count: (!sees_gpus).then(|| ("GPU".into(), 0)).into_iter().collect(),
             intra_op_parallelism_threads: self.intra_op_threads,
             inter_op_parallelism_threads: self.inter_op_threads,

@@ -8,9 +8,9 @@ mod config;
 mod ffi;
 mod open;
 mod placement;
+mod runs_per_shape;
 mod runtime;
 mod session;
-mod shape_counts;
 mod source;
 mod value;
 

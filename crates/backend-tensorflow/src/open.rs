@@ -1,7 +1,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nereid_backend::{Blocking, Execute, Instance, Instances, Io, Log, OpenModel, RunLimit, Signature};
+use nereid_backend::{
+    BlockingInstance, BlockingModel, Instance, Instances, IoSpec, LogCallback, OpenedModel, RunMemoryLimit, Signature,
+};
 use nereid_cuda::{InstanceSpec, Placement, pause_captures};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
@@ -10,10 +12,10 @@ use ts_rs::TS;
 
 use crate::SessionOptions;
 use crate::ffi::Output;
+use crate::runs_per_shape::RunsPerShape;
 use crate::runtime::RUNTIME;
-use crate::session::{Device, Session};
-use crate::shape_counts::ShapeCounts;
-use crate::source::{GraphSource, ServedTensors};
+use crate::session::{DevicePlacement, Session};
+use crate::source::{GraphWithSetup, ServingSignature};
 
 #[derive(Clone, Debug, Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
@@ -37,18 +39,18 @@ pub struct Options {
     pub session: SessionOptions,
 }
 
-pub fn open(instances: &[InstanceSpec], options: Options, _: &Log) -> Result<Box<dyn OpenModel>> {
+pub fn open(instances: &[InstanceSpec], options: Options, _: &LogCallback) -> Result<Box<dyn OpenedModel>> {
     let (api, _) = RUNTIME.get()?;
     options.op_libraries.iter().try_for_each(|library| api.load_operators(library))?;
     let no_instance = || Error::invalid("the model has no instance to run on");
-    let run_limit = RunLimit::new(options.max_run_bytes, &instances.first().ok_or_else(no_instance)?.file);
+    let run_limit = RunMemoryLimit::new(options.max_run_bytes, &instances.first().ok_or_else(no_instance)?.file);
     let mut served = None;
-    let mut sessions = Vec::<((&Path, Device), Arc<Session>)>::new();
+    let mut sessions = Vec::<((&Path, DevicePlacement), Arc<Session>)>::new();
     for InstanceSpec { file, placement, .. } in instances {
         let device = match placement {
-            Placement::Cpu => Device::Cpu,
-            Placement::Gpu(resources) => Device::Gpu(resources.gpu.ordinal),
-            Placement::Model => Device::Any,
+            Placement::Cpu => DevicePlacement::Cpu,
+            Placement::Gpu(resources) => DevicePlacement::Gpu(resources.gpu.ordinal),
+            Placement::Model => DevicePlacement::Any,
         };
         let place = (file.as_path(), device);
         let shared = sessions
@@ -57,7 +59,7 @@ pub fn open(instances: &[InstanceSpec], options: Options, _: &Log) -> Result<Box
         let session = match shared {
             Some((_, session)) => Arc::clone(session),
             None => run_limit.load(1, || {
-                let source = GraphSource::read(file, &options)?;
+                let source = GraphWithSetup::read(file, &options)?;
                 let session = Session::new(api, &source.graph.bytes, device, &options.session)?;
                 source.set_up(&session)?;
                 served.get_or_insert_with(|| source.served(&session, &options));
@@ -68,32 +70,32 @@ pub fn open(instances: &[InstanceSpec], options: Options, _: &Log) -> Result<Box
     }
     let served = served.ok_or_else(no_instance)?;
     let sessions = sessions.into_iter().map(|((_, device), session)| (device, session)).collect();
-    Ok(Box::new(OpenSessions { sessions, served, run_limit }))
+    Ok(Box::new(OpenedTensorFlowModel { sessions, served, run_limit }))
 }
 
-struct OpenSessions {
+struct OpenedTensorFlowModel {
     /// Each instance's device and session. Instances may share a session.
-    sessions: Vec<(Device, Arc<Session>)>,
-    served: ServedTensors,
-    run_limit: RunLimit,
+    sessions: Vec<(DevicePlacement, Arc<Session>)>,
+    served: ServingSignature,
+    run_limit: RunMemoryLimit,
 }
 
-impl OpenModel for OpenSessions {
+impl OpenedModel for OpenedTensorFlowModel {
     fn signature(&self) -> Option<Signature> {
         Some(self.served.signature.clone())
     }
 
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances> {
         let Self { sessions, served, run_limit } = *self;
         let positions = io.positions(&served.signature)?;
-        let bind = |(device, session): (Device, Arc<Session>)| -> Result<Box<dyn Instance>> {
+        let bind = |(device, session): (DevicePlacement, Arc<Session>)| -> Result<Box<dyn Instance>> {
             let tensors = |side: usize| {
                 positions[side].iter().map(|&index| session.tensor(&served.tensors[side][index])).collect::<Result<_>>()
             };
-            let shape_counts = (device != Device::Cpu).then(ShapeCounts::default);
+            let shape_counts = (device != DevicePlacement::Cpu).then(RunsPerShape::default);
             let inputs = tensors(0)?;
             let outputs = tensors(1)?;
-            Ok(Box::new(Blocking(BoundSession {
+            Ok(Box::new(BlockingInstance(TensorFlowInstance {
                 inputs,
                 outputs,
                 session,
@@ -107,16 +109,16 @@ impl OpenModel for OpenSessions {
 
 /// One instance: a session, with the graph's tensors for the config's. Even on a GPU it takes and returns host memory,
 /// which TensorFlow copies on its own streams.
-struct BoundSession {
+struct TensorFlowInstance {
     session: Arc<Session>,
     inputs: Vec<Output>,
     outputs: Vec<Output>,
     /// Tracks when XLA may compile. `None` on the CPU.
-    shape_counts: Option<ShapeCounts>,
-    run_limit: RunLimit,
+    shape_counts: Option<RunsPerShape>,
+    run_limit: RunMemoryLimit,
 }
 
-impl Execute for BoundSession {
+impl BlockingModel for TensorFlowInstance {
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
         let feeds: Vec<_> =
             self.inputs.iter().zip(inputs).filter_map(|(&tensor, input)| Some((tensor, input.as_ref()?))).collect();

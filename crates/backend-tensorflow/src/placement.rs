@@ -6,7 +6,7 @@ use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_va
 
 /// The messages of a `GraphDef` that are nodes or hold them.
 #[derive(Clone, Copy)]
-enum Message {
+enum GraphMessageKind {
     Graph,
     Library,
     Function,
@@ -15,7 +15,7 @@ enum Message {
 
 const NODE_DEVICE: u32 = 4;
 
-impl Message {
+impl GraphMessageKind {
     fn child(self, field: u32) -> Option<Self> {
         match (self, field) {
             (Self::Graph, 1) | (Self::Function, 3) => Some(Self::Node),
@@ -28,11 +28,11 @@ impl Message {
 
 /// A copy of the `GraphDef` whose nodes name no device. As in Triton, those that name the CPU stay on it.
 pub(crate) fn clear_devices(graph_def: &[u8]) -> Result<Vec<u8>> {
-    rewrite(Message::Graph, graph_def).ok_or_else(|| Error::invalid("the graph is damaged"))
+    rewrite(GraphMessageKind::Graph, graph_def).ok_or_else(|| Error::invalid("the graph is damaged"))
 }
 
 /// Works on the wire format, since decoding would drop every field that is not declared here.
-fn rewrite(message: Message, mut rest: &[u8]) -> Option<Vec<u8>> {
+fn rewrite(message: GraphMessageKind, mut rest: &[u8]) -> Option<Vec<u8>> {
     let mut rewritten = Vec::with_capacity(rest.len());
     while !rest.is_empty() {
         let start = rest;
@@ -47,7 +47,7 @@ fn rewrite(message: Message, mut rest: &[u8]) -> Option<Vec<u8>> {
         let value = rest.split_off(..length)?;
         if let Some(child) = message.child(field) {
             push_field(&mut rewritten, field, &rewrite(child, value)?);
-        } else if !matches!((message, field), (Message::Node, NODE_DEVICE)) {
+        } else if !matches!((message, field), (GraphMessageKind::Node, NODE_DEVICE)) {
             rewritten.extend_from_slice(&start[..start.len() - rest.len()]);
         } else if names_cpu(value) {
             // The job and task are dropped from the name, since this process is in no cluster.

@@ -2,7 +2,7 @@ use std::ffi::CStr;
 use std::path::Path;
 use std::{env, slice};
 
-use nereid_backend::{Owned, RuntimeCell, RuntimeInfo, c_path, open_library, watch_allocations};
+use nereid_backend::{OwnedHandle, RuntimeInfo, RuntimeLibraryCell, c_path, open_library, watch_allocations};
 use nereid_status::{Code, Error, Result};
 use prost::Message;
 
@@ -18,7 +18,7 @@ const SYSTEM_ALLOCATOR: &str = "TF_ONEDNN_USE_SYSTEM_ALLOCATOR";
 
 const INVALID_ARGUMENT: i32 = 3;
 
-pub(crate) static RUNTIME: RuntimeCell<(Api, RuntimeInfo)> = RuntimeCell::new("TensorFlow");
+pub(crate) static RUNTIME: RuntimeLibraryCell<(Api, RuntimeInfo)> = RuntimeLibraryCell::new("TensorFlow");
 
 /// Loads TensorFlow. `library` is the path of `libtensorflow_cc` or `libtensorflow`.
 pub fn load_runtime(library: &Path) -> Result<RuntimeInfo> {
@@ -41,13 +41,13 @@ fn load(library: &Path) -> Result<(Api, RuntimeInfo)> {
 }
 
 #[derive(Message)]
-struct Kernels {
+struct KernelList {
     #[prost(message, repeated, tag = "1")]
-    kernels: Vec<Kernel>,
+    kernels: Vec<KernelDef>,
 }
 
 #[derive(Message)]
-struct Kernel {
+struct KernelDef {
     #[prost(string, tag = "2")]
     device: String,
 }
@@ -57,7 +57,7 @@ impl Api {
     pub(crate) fn checked<T>(&self, call: impl FnOnce(*mut Status) -> T) -> Result<T> {
         // SAFETY: the status is new, and its message is copied before it is freed.
         unsafe {
-            let status = Owned::new((self.TF_NewStatus)(), self.TF_DeleteStatus);
+            let status = OwnedHandle::new((self.TF_NewStatus)(), self.TF_DeleteStatus);
             let result = call(status.raw());
             let code = match (self.TF_GetCode)(status.raw()) {
                 0 => return Ok(result),
@@ -74,7 +74,7 @@ impl Api {
         let path = c_path(library)?;
         // SAFETY: the user chose this library. Freeing the handle leaves it loaded.
         self.checked(|status| unsafe {
-            drop(Owned::new((self.TF_LoadLibrary)(path.as_ptr(), status), self.TF_DeleteLibraryHandle));
+            drop(OwnedHandle::new((self.TF_LoadLibrary)(path.as_ptr(), status), self.TF_DeleteLibraryHandle));
         })
     }
 
@@ -84,8 +84,8 @@ impl Api {
         // SAFETY: a successful call gives a buffer of the caller's own, and every build has kernels for this operator.
         let kernels = unsafe {
             let list = self.checked(|status| (self.TF_GetRegisteredKernelsForOp)(c"MatMul".as_ptr(), status))?;
-            let list = Owned::new(list, self.TF_DeleteBuffer);
-            Kernels::decode(slice::from_raw_parts((*list.raw()).data, (*list.raw()).length))
+            let list = OwnedHandle::new(list, self.TF_DeleteBuffer);
+            KernelList::decode(slice::from_raw_parts((*list.raw()).data, (*list.raw()).length))
         };
         Ok(kernels.is_ok_and(|list| list.kernels.iter().any(|kernel| kernel.device == "GPU")))
     }

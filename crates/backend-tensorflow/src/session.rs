@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::ptr;
 
-use nereid_backend::{DeclaredTensor, Owned, c_string};
+use nereid_backend::{DeclaredTensor, OwnedHandle, c_string};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 
@@ -13,7 +13,7 @@ use crate::placement::clear_devices;
 use crate::value::{datatype, to_tensor, to_value};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Device {
+pub(crate) enum DevicePlacement {
     Cpu,
     Gpu(u32),
     /// Each node runs where the graph says, or else where TensorFlow chooses.
@@ -23,7 +23,7 @@ pub(crate) enum Device {
 pub(crate) struct Session {
     api: &'static Api,
     raw: *mut ffi::Session,
-    graph: Owned<ffi::Graph>,
+    graph: OwnedHandle<ffi::Graph>,
 }
 
 // SAFETY: a session is not tied to a thread.
@@ -32,29 +32,34 @@ unsafe impl Send for Session {}
 unsafe impl Sync for Session {}
 
 impl Session {
-    pub(crate) fn new(api: &'static Api, graph_def: &[u8], device: Device, options: &SessionOptions) -> Result<Self> {
+    pub(crate) fn new(
+        api: &'static Api,
+        graph_def: &[u8],
+        device: DevicePlacement,
+        options: &SessionOptions,
+    ) -> Result<Self> {
         let name = c_string(match device {
-            Device::Cpu => "/device:CPU:0".into(),
-            Device::Gpu(ordinal) => format!("/device:GPU:{ordinal}"),
-            Device::Any => String::new(),
+            DevicePlacement::Cpu => "/device:CPU:0".into(),
+            DevicePlacement::Gpu(ordinal) => format!("/device:GPU:{ordinal}"),
+            DevicePlacement::Any => String::new(),
         })?;
-        let config = options.encode(device != Device::Cpu);
-        let cleared = (device != Device::Any).then(|| clear_devices(graph_def)).transpose()?;
+        let config = options.encode(device != DevicePlacement::Cpu);
+        let cleared = (device != DevicePlacement::Any).then(|| clear_devices(graph_def)).transpose()?;
         let graph_def = cleared.as_deref().unwrap_or(graph_def);
         let buffer = Buffer { data: graph_def.as_ptr(), length: graph_def.len(), deallocator: None };
         // SAFETY: each object is new, and each buffer outlives the call that reads it.
         let session = unsafe {
-            let graph = Owned::new((api.TF_NewGraph)(), api.TF_DeleteGraph);
-            let import = Owned::new((api.TF_NewImportGraphDefOptions)(), api.TF_DeleteImportGraphDefOptions);
+            let graph = OwnedHandle::new((api.TF_NewGraph)(), api.TF_DeleteGraph);
+            let import = OwnedHandle::new((api.TF_NewImportGraphDefOptions)(), api.TF_DeleteImportGraphDefOptions);
             (api.TF_ImportGraphDefOptionsSetDefaultDevice)(import.raw(), name.as_ptr());
             api.checked(|status| (api.TF_GraphImportGraphDef)(graph.raw(), &buffer, import.raw(), status))?;
-            let settings = Owned::new((api.TF_NewSessionOptions)(), api.TF_DeleteSessionOptions);
+            let settings = OwnedHandle::new((api.TF_NewSessionOptions)(), api.TF_DeleteSessionOptions);
             api.checked(|status| (api.TF_SetConfig)(settings.raw(), config.as_ptr(), config.len(), status))?;
             Self { api, raw: api.checked(|status| (api.TF_NewSession)(graph.raw(), settings.raw(), status))?, graph }
         };
         match device {
             // Soft placement would otherwise silently leave the model on the CPU.
-            Device::Gpu(ordinal) if !session.has_device(&name)? => {
+            DevicePlacement::Gpu(ordinal) if !session.has_device(&name)? => {
                 Err(Error::unavailable(format!("TensorFlow cannot use GPU {ordinal}")).with_reason("gpu-unusable"))
             }
             _ => Ok(session),
@@ -66,7 +71,7 @@ impl Session {
         // SAFETY: the session is alive, each index is within the list, and the list owns the names.
         unsafe {
             let devices = api.checked(|status| (api.TF_SessionListDevices)(self.raw, status))?;
-            let devices = Owned::new(devices, api.TF_DeleteDeviceList);
+            let devices = OwnedHandle::new(devices, api.TF_DeleteDeviceList);
             let is_it = |index| {
                 let full = api.checked(|status| (api.TF_DeviceListName)(devices.raw(), index, status));
                 full.is_ok_and(|full| CStr::from_ptr(full).to_bytes().ends_with(name.to_bytes()))
@@ -148,7 +153,8 @@ impl Session {
             );
         });
         // SAFETY: each output is ours to free, or null after a failure.
-        let outputs: Vec<_> = outputs.into_iter().map(|raw| unsafe { Owned::new(raw, api.TF_DeleteTensor) }).collect();
+        let outputs: Vec<_> =
+            outputs.into_iter().map(|raw| unsafe { OwnedHandle::new(raw, api.TF_DeleteTensor) }).collect();
         ran?;
         outputs.iter().map(|value| to_tensor(api, value)).collect()
     }

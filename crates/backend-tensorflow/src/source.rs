@@ -11,22 +11,22 @@ use nereid_tensor::{DataType, Shape, Tensor, push_string};
 use crate::Options;
 use crate::session::Session;
 
-pub(crate) struct GraphSource {
+pub(crate) struct GraphWithSetup {
     pub(crate) graph: GraphDef,
     /// Operations to run in a new session, each with the paths to feed it.
     setup: Vec<(String, Vec<(String, PathBuf)>)>,
     /// The tensors of a SavedModel's signature. `None` for a GraphDef, which declares none.
-    declared: Option<ServedTensors>,
+    declared: Option<ServingSignature>,
 }
 
 #[derive(Clone)]
-pub(crate) struct ServedTensors {
+pub(crate) struct ServingSignature {
     pub(crate) signature: Signature,
     /// The graph's name for each of its inputs, and for each of its outputs.
     pub(crate) tensors: [Vec<String>; 2],
 }
 
-impl GraphSource {
+impl GraphWithSetup {
     pub(crate) fn read(file: &Path, options: &Options) -> Result<Self> {
         let mut source = if options.is_saved_model {
             let model = SavedModel::read(file)?;
@@ -35,7 +35,7 @@ impl GraphSource {
             Self {
                 graph: graph.graph_def()?,
                 setup: graph.setup(file.parent().unwrap_or(file))?,
-                declared: Some(ServedTensors { signature: signature.declared(), tensors: signature.tensor_names() }),
+                declared: Some(ServingSignature { signature: signature.declared(), tensors: signature.tensor_names() }),
             }
         } else {
             Self { graph: GraphDef::read(file)?, setup: Vec::new(), declared: None }
@@ -60,7 +60,7 @@ impl GraphSource {
         Ok(())
     }
 
-    pub(crate) fn served(&self, session: &Session, options: &Options) -> ServedTensors {
+    pub(crate) fn served(&self, session: &Session, options: &Options) -> ServingSignature {
         let mut served = self.declared.clone().unwrap_or_else(|| self.infer(session, options));
         for (output, tensor) in served.signature.outputs.iter_mut().zip(&served.tensors[1]) {
             if !matches!(output.dims.as_deref(), Some([Some(_), ..])) {
@@ -74,7 +74,7 @@ impl GraphSource {
     /// Works out a GraphDef's signature. The outputs are those that the config names, or else the graph's terminal
     /// nodes, and the inputs are the placeholders that they need. A name that is not in the graph is skipped, for later
     /// checks to report.
-    fn infer(&self, session: &Session, options: &Options) -> ServedTensors {
+    fn infer(&self, session: &Session, options: &Options) -> ServingSignature {
         let declare = |name: &str| session.declare(name).ok();
         let names = |tensors: &[DeclaredTensor]| tensors.iter().map(|tensor| tensor.name.clone()).collect::<Vec<_>>();
         let mut outputs: Vec<_> = options.outputs.iter().filter_map(|name| declare(name)).collect();
@@ -88,7 +88,7 @@ impl GraphSource {
         let mut inputs: Vec<_> = options.inputs.iter().filter_map(|name| declare(name)).collect();
         inputs.extend(self.graph.placeholders(&names(&outputs), &names(&inputs)).into_iter().filter_map(declare));
         inputs.iter_mut().for_each(|input| input.optional = self.graph.has_default(&input.name));
-        ServedTensors {
+        ServingSignature {
             tensors: [names(&inputs), names(&outputs)],
             signature: Signature { inputs, outputs, max_batch_size: None },
         }

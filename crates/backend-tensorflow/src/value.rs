@@ -4,20 +4,20 @@
 use std::ffi::c_void;
 use std::{ptr, slice};
 
-use nereid_backend::Owned;
+use nereid_backend::OwnedHandle;
 use nereid_inspect::TENSORFLOW_TYPES;
 use nereid_status::{Error, Result};
-use nereid_tensor::{Bytes, DataType, Shape, Strings, Tensor, push_string};
+use nereid_tensor::{Bytes, DataType, Shape, StringElementIter, Tensor, push_string};
 
 use crate::ffi::{self, Api, TString};
 
-pub(crate) type Value = Owned<ffi::Tensor>;
+pub(crate) type OwnedTensor = OwnedHandle<ffi::Tensor>;
 
 pub(crate) fn datatype(number: i32) -> Option<DataType> {
     TENSORFLOW_TYPES.iter().find(|known| known.0 == number).map(|known| known.1)
 }
 
-pub(crate) fn to_value(api: &'static Api, tensor: &Tensor) -> Result<Value> {
+pub(crate) fn to_value(api: &'static Api, tensor: &Tensor) -> Result<OwnedTensor> {
     let number = TENSORFLOW_TYPES.iter().find(|known| known.1 == tensor.datatype()).map_or(0, |known| known.0);
     let dims: Vec<i64> = tensor.shape().iter().map(|&size| size as i64).collect();
     let rank = dims.len() as i32;
@@ -27,7 +27,7 @@ pub(crate) fn to_value(api: &'static Api, tensor: &Tensor) -> Result<Value> {
         let raw = if tensor.datatype() == DataType::Bytes {
             let mut strings =
                 Box::new(OwnedStrings { api, elements: vec![TString::default(); tensor.element_count()] });
-            for (element, text) in strings.elements.iter_mut().zip(Strings::new(data)) {
+            for (element, text) in strings.elements.iter_mut().zip(StringElementIter::new(data)) {
                 (api.TF_StringCopy)(element, text.as_ptr(), text.len());
             }
             let start = strings.elements.as_mut_ptr().cast();
@@ -36,7 +36,7 @@ pub(crate) fn to_value(api: &'static Api, tensor: &Tensor) -> Result<Value> {
         } else {
             (api.TF_AllocateTensor)(number, dims.as_ptr(), rank, data.len())
         };
-        let value = Owned::new(raw, api.TF_DeleteTensor);
+        let value = OwnedHandle::new(raw, api.TF_DeleteTensor);
         if raw.is_null() || (!data.is_empty() && (api.TF_TensorData)(raw).is_null()) {
             return Err(Error::internal("TensorFlow could not allocate an input"));
         }
@@ -60,7 +60,7 @@ unsafe extern "C" fn free_strings(_: *mut c_void, _: usize, strings: *mut c_void
     }
 }
 
-pub(crate) fn to_tensor(api: &Api, value: &Value) -> Result<Tensor> {
+pub(crate) fn to_tensor(api: &Api, value: &OwnedTensor) -> Result<Tensor> {
     let raw = value.raw();
     // SAFETY: the value is a live tensor in host memory, which gives its own rank and length.
     unsafe {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
-use nereid_backend::{Level, Log};
+use nereid_backend::{Level, LogCallback};
 use nereid_cuda::Gpu;
 use nereid_status::{Error, Result, contain_panic};
 use parking_lot::Mutex;
@@ -55,14 +55,14 @@ pub struct BuildOptions {
 
 /// The state that the bridge's callbacks use during a build.
 struct BuildCallbackState<'a> {
-    log: &'a Log,
+    log: &'a LogCallback,
     last_report: Mutex<Instant>,
     output: &'a Path,
     written: Mutex<io::Result<()>>,
 }
 
 /// Builds an engine from `onnx`, writes it to `output` and syncs it. Only TensorRT for RTX can build without a GPU.
-pub fn build(onnx: &Path, output: &Path, gpu: Option<&Gpu>, options: &BuildOptions, log: &Log) -> Result<()> {
+pub fn build(onnx: &Path, output: &Path, gpu: Option<&Gpu>, options: &BuildOptions, log: &LogCallback) -> Result<()> {
     // TensorRT picks kernels by timing them, which a second build would disturb.
     static BUILDING: Mutex<()> = Mutex::new(());
     let _building = BUILDING.lock();
@@ -71,7 +71,7 @@ pub fn build(onnx: &Path, output: &Path, gpu: Option<&Gpu>, options: &BuildOptio
     let names = options.profiles.iter().map(|entry| c_string(&entry.input)).collect::<Result<Vec<_>>>()?;
     let entries = options.profiles.iter().zip(&names).map(|(entry, name)| {
         let range =
-            ffi::Range { min: Dims::new(&entry.min)?, opt: Dims::new(&entry.opt)?, max: Dims::new(&entry.max)? };
+            ffi::ShapeRange { min: Dims::new(&entry.min)?, opt: Dims::new(&entry.opt)?, max: Dims::new(&entry.max)? };
         Ok(ffi::ProfileEntry { profile: entry.profile.into(), input: name.as_ptr(), range })
     });
     let entries = entries.collect::<Result<Vec<_>>>()?;
@@ -80,7 +80,7 @@ pub fn build(onnx: &Path, output: &Path, gpu: Option<&Gpu>, options: &BuildOptio
     let unwritten = Err(io::Error::other("TensorRT gave no plan"));
     let state =
         BuildCallbackState { log, last_report: Mutex::new(Instant::now()), output, written: Mutex::new(unwritten) };
-    let request = ffi::Build {
+    let request = ffi::BuildArguments {
         parser_library: parser.as_ptr(),
         onnx: onnx.as_ptr(),
         entries: entries.as_ptr(),

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use nereid_cuda::{Address, Allocation, BufferLease, GpuResources};
+use nereid_cuda::{Address, BufferLease, DeviceAllocation, InstanceGpuResources};
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::Shape;
 
@@ -12,31 +12,31 @@ use crate::engine::{Engine, EngineTensor};
 use crate::ffi::{self, Dims, check};
 
 /// A TensorRT execution context, bound to one optimization profile and to one instance's compute stream.
-pub(crate) struct Context {
+pub(crate) struct ExecutionContext {
     raw: *mut ffi::Context,
     pub(crate) profile: usize,
     engine: Arc<Engine>,
-    resources: Arc<GpuResources>,
-    _scratch: Arc<Allocation>,
+    resources: Arc<InstanceGpuResources>,
+    _scratch: Arc<DeviceAllocation>,
 }
 
 // SAFETY: a context is not tied to a thread, and this is its one owner.
-unsafe impl Send for Context {}
+unsafe impl Send for ExecutionContext {}
 
 /// The buffers that a run allocated for outputs whose size depends on the data, by tensor index. TensorRT may ask more
 /// than once for a tensor.
-struct DynamicOutputs<'a> {
-    resources: &'a GpuResources,
+struct DynamicOutputBuffers<'a> {
+    resources: &'a InstanceGpuResources,
     leases: Vec<(i32, Result<BufferLease>)>,
 }
 
-impl Context {
+impl ExecutionContext {
     /// Creates a context. `scratch` must be large enough for the profile. One instance's contexts never run at once, so
     /// they may share it.
     pub(crate) fn new(
         engine: &Arc<Engine>,
-        resources: &Arc<GpuResources>,
-        scratch: &Arc<Allocation>,
+        resources: &Arc<InstanceGpuResources>,
+        scratch: &Arc<DeviceAllocation>,
         profile: usize,
         for_graph: bool,
     ) -> Result<Self> {
@@ -80,7 +80,7 @@ impl Context {
         Ok(dims.sizes().iter().map(|&size| size.try_into().ok()).collect())
     }
 
-    /// Binds an output to `address`. With `None`, [`Context::enqueue`] allocates its memory.
+    /// Binds an output to `address`. With `None`, [`ExecutionContext::enqueue`] allocates its memory.
     ///
     /// # Safety
     /// There is room for the output at `address`, where TensorRT expects it, until the next run has finished.
@@ -91,8 +91,8 @@ impl Context {
 
     /// Queues a run on the bound tensors. Returns the buffers that it allocated, with their tensor indices, in order.
     pub(crate) fn enqueue(&mut self) -> Result<Vec<(i32, BufferLease)>> {
-        let mut allocated = DynamicOutputs { resources: &self.resources, leases: Vec::new() };
-        let allocator = ffi::Allocator { allocate, context: ptr::from_mut(&mut allocated).cast() };
+        let mut allocated = DynamicOutputBuffers { resources: &self.resources, leases: Vec::new() };
+        let allocator = ffi::OutputAllocator { allocate, context: ptr::from_mut(&mut allocated).cast() };
         // SAFETY: the setters' callers keep the memory valid, and the allocator is used only during the call.
         let queued = unsafe { check((self.engine.api.enqueue)(self.raw, self.resources.compute.id().0, allocator)) };
         let leases = allocated.leases.into_iter().map(|(tensor, lease)| Ok((tensor, lease?))).collect::<Result<_>>()?;
@@ -105,7 +105,7 @@ impl Context {
     }
 }
 
-impl Drop for Context {
+impl Drop for ExecutionContext {
     fn drop(&mut self) {
         let _ = self.resources.gpu.device.make_current();
         // SAFETY: this is the handle's one owner, and a pipeline waits for its queued work before dropping it.
@@ -120,7 +120,7 @@ fn as_invalid_argument(error: Error) -> Error {
 
 unsafe extern "C" fn allocate(context: *mut c_void, tensor: i32, bytes: u64) -> Address {
     // SAFETY: the bridge passes back what `enqueue` gave it, on the same thread.
-    let allocated = unsafe { &mut *context.cast::<DynamicOutputs>() };
+    let allocated = unsafe { &mut *context.cast::<DynamicOutputBuffers>() };
     let lease = allocated.resources.buffers.take(bytes as usize);
     let address = lease.as_ref().map_or(0, BufferLease::address);
     allocated.leases.push((tensor, lease));

@@ -10,7 +10,7 @@ use nereid_status::{Error, Result};
 use nereid_tensor::DataType;
 
 use crate::ffi::{self, check};
-use crate::profile::Range;
+use crate::profile::ShapeRange;
 use crate::runtime::api;
 
 /// Data types, indexed by `nvinfer1::DataType`. The protocol has no FP8 or 4-bit types.
@@ -37,7 +37,7 @@ pub(crate) struct Engine {
     pub(crate) inputs: Vec<EngineTensor>,
     pub(crate) outputs: Vec<EngineTensor>,
     /// For each profile, the range of each input.
-    pub(crate) profiles: Vec<Vec<Range>>,
+    pub(crate) profiles: Vec<Vec<ShapeRange>>,
 }
 
 // SAFETY: TensorRT lets an engine be used from several threads, each with contexts of its own.
@@ -107,14 +107,14 @@ impl Engine {
         Ok(())
     }
 
-    fn range(&self, profile: i32, input: &EngineTensor) -> Range {
+    fn range(&self, profile: i32, input: &EngineTensor) -> ShapeRange {
         if !input.is_shape && !input.dims.contains(&-1) {
-            return Range { min: input.dims.clone(), opt: input.dims.clone(), max: input.dims.clone() };
+            return ShapeRange { min: input.dims.clone(), opt: input.dims.clone(), max: input.dims.clone() };
         }
-        let mut range = ffi::Range::default();
+        let mut range = ffi::ShapeRange::default();
         // SAFETY: the engine is alive, and both indices are in range.
         unsafe { (self.api.range)(self.raw, profile, input.index, &mut range) };
-        Range { min: range.min.sizes().into(), opt: range.opt.sizes().into(), max: range.max.sizes().into() }
+        ShapeRange { min: range.min.sizes().into(), opt: range.opt.sizes().into(), max: range.max.sizes().into() }
     }
 
     pub(crate) fn scratch_bytes(&self, profile: usize) -> usize {

@@ -6,7 +6,7 @@ use nereid_status::{Error, Result};
 
 pub(crate) const ENTRY: &str = "nereid_tensorrt_api_v1";
 
-pub(crate) type Failure = *const c_char;
+pub(crate) type ErrorText = *const c_char;
 pub(crate) type Engine = c_void;
 pub(crate) type Context = c_void;
 
@@ -44,7 +44,7 @@ pub(crate) struct TensorInfo {
 
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Range {
+pub(crate) struct ShapeRange {
     pub(crate) min: Dims,
     pub(crate) opt: Dims,
     pub(crate) max: Dims,
@@ -54,11 +54,11 @@ pub(crate) struct Range {
 pub(crate) struct ProfileEntry {
     pub(crate) profile: i32,
     pub(crate) input: *const c_char,
-    pub(crate) range: Range,
+    pub(crate) range: ShapeRange,
 }
 
 #[repr(C)]
-pub(crate) struct Build {
+pub(crate) struct BuildArguments {
     pub(crate) parser_library: *const c_char,
     pub(crate) onnx: *const c_char,
     pub(crate) entries: *const ProfileEntry,
@@ -73,7 +73,7 @@ pub(crate) struct Build {
 }
 
 #[repr(C)]
-pub(crate) struct Allocator {
+pub(crate) struct OutputAllocator {
     pub(crate) allocate: unsafe extern "C" fn(*mut c_void, i32, u64) -> usize,
     pub(crate) context: *mut c_void,
 }
@@ -81,22 +81,23 @@ pub(crate) struct Allocator {
 /// The bridge's function table. Device addresses and streams are `usize` here, and pointers in C.
 #[repr(C)]
 pub(crate) struct Api {
-    pub(crate) start: unsafe extern "C" fn(unsafe extern "C" fn(i32, *const c_char), *const c_char) -> Failure,
-    pub(crate) load_plugins: unsafe extern "C" fn(*const c_char) -> Failure,
-    pub(crate) build: unsafe extern "C" fn(*const Build) -> Failure,
-    pub(crate) deserialize: unsafe extern "C" fn(*const u8, usize, bool, *mut *mut Engine) -> Failure,
+    pub(crate) start: unsafe extern "C" fn(unsafe extern "C" fn(i32, *const c_char), *const c_char) -> ErrorText,
+    pub(crate) load_plugins: unsafe extern "C" fn(*const c_char) -> ErrorText,
+    pub(crate) build: unsafe extern "C" fn(*const BuildArguments) -> ErrorText,
+    pub(crate) deserialize: unsafe extern "C" fn(*const u8, usize, bool, *mut *mut Engine) -> ErrorText,
     pub(crate) free_engine: unsafe extern "C" fn(*mut Engine),
     pub(crate) tensor_count: unsafe extern "C" fn(*const Engine) -> i32,
     pub(crate) tensor_info: unsafe extern "C" fn(*const Engine, i32, *mut TensorInfo),
     pub(crate) profile_count: unsafe extern "C" fn(*const Engine) -> i32,
-    pub(crate) range: unsafe extern "C" fn(*const Engine, i32, i32, *mut Range),
+    pub(crate) range: unsafe extern "C" fn(*const Engine, i32, i32, *mut ShapeRange),
     pub(crate) scratch_bytes: unsafe extern "C" fn(*const Engine, i32) -> usize,
-    pub(crate) create_context: unsafe extern "C" fn(*mut Engine, i32, bool, usize, usize, *mut *mut Context) -> Failure,
+    pub(crate) create_context:
+        unsafe extern "C" fn(*mut Engine, i32, bool, usize, usize, *mut *mut Context) -> ErrorText,
     pub(crate) free_context: unsafe extern "C" fn(*mut Context),
-    pub(crate) set_input: unsafe extern "C" fn(*mut Context, i32, *const Dims, usize) -> Failure,
-    pub(crate) output_shape: unsafe extern "C" fn(*mut Context, i32, bool, *mut Dims) -> Failure,
-    pub(crate) set_output: unsafe extern "C" fn(*mut Context, i32, usize) -> Failure,
-    pub(crate) enqueue: unsafe extern "C" fn(*mut Context, usize, Allocator) -> Failure,
+    pub(crate) set_input: unsafe extern "C" fn(*mut Context, i32, *const Dims, usize) -> ErrorText,
+    pub(crate) output_shape: unsafe extern "C" fn(*mut Context, i32, bool, *mut Dims) -> ErrorText,
+    pub(crate) set_output: unsafe extern "C" fn(*mut Context, i32, usize) -> ErrorText,
+    pub(crate) enqueue: unsafe extern "C" fn(*mut Context, usize, OutputAllocator) -> ErrorText,
     pub(crate) can_capture: unsafe extern "C" fn(*const Context, usize) -> bool,
 }
 
@@ -113,7 +114,7 @@ pub(crate) unsafe fn text(text: *const c_char) -> String {
 
 /// # Safety
 /// `failure` has just been returned by the bridge, on this thread.
-pub(crate) unsafe fn check(failure: Failure) -> Result<()> {
+pub(crate) unsafe fn check(failure: ErrorText) -> Result<()> {
     if failure.is_null() {
         return Ok(());
     }

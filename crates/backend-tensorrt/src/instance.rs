@@ -2,29 +2,30 @@
 
 use std::sync::Arc;
 
-use nereid_backend::Io;
+use nereid_backend::IoSpec;
 use nereid_cuda::{
-    Allocation, BufferLease, DeviceTensor, GpuModel, GpuResources, GraphCapture, GraphRecording, Launch, Operand,
+    BufferLease, CapturableModel, DeviceAllocation, DeviceTensor, GpuModel, GraphRecording, HostOrDeviceTensor,
+    InstanceGpuResources, LaunchArguments,
 };
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Tensor, element_count};
 
-use crate::context::Context;
+use crate::context::ExecutionContext;
 use crate::engine::{Engine, EngineTensor};
 use crate::profile;
 
 /// An engine with a context for each of the instance's profiles.
-pub(crate) struct OpenInstance {
+pub(crate) struct UnboundInstance {
     /// One context for each profile. Declared first, so that they are dropped before what they use.
-    pub(crate) contexts: Vec<Context>,
+    pub(crate) contexts: Vec<ExecutionContext>,
     pub(crate) engine: Arc<Engine>,
-    pub(crate) resources: Arc<GpuResources>,
-    pub(crate) scratch: Arc<Allocation>,
+    pub(crate) resources: Arc<InstanceGpuResources>,
+    pub(crate) scratch: Arc<DeviceAllocation>,
 }
 
 /// An instance that is ready to run, with the engine's tensors matched to the config's.
-pub(crate) struct BoundInstance {
-    opened: OpenInstance,
+pub(crate) struct TensorRtInstance {
+    opened: UnboundInstance,
     mapping: IoMapping,
     obstacle: Option<String>,
 }
@@ -54,8 +55,8 @@ enum OutputDestination {
     SizedByData,
 }
 
-impl BoundInstance {
-    pub(crate) fn new(opened: OpenInstance, io: &Io, obstacle: Option<String>) -> Result<Self> {
+impl TensorRtInstance {
+    pub(crate) fn new(opened: UnboundInstance, io: &IoSpec, obstacle: Option<String>) -> Result<Self> {
         let engine = &opened.engine;
         let missing = |name: &str| Error::invalid(format!("tensor '{name}' is not in both the config and the engine"));
         let inputs = engine.inputs.iter().map(|input| {
@@ -73,8 +74,8 @@ impl BoundInstance {
     }
 
     /// Prepares the inputs, and returns them with the index of the context whose profile suits them best.
-    fn prepare(&self, launch: &Launch) -> Result<(Vec<PreparedInput>, usize)> {
-        let OpenInstance { engine, contexts, .. } = &self.opened;
+    fn prepare(&self, launch: &LaunchArguments) -> Result<(Vec<PreparedInput>, usize)> {
+        let UnboundInstance { engine, contexts, .. } = &self.opened;
         let prepared_inputs = self.mapping.prepared_inputs(engine, launch)?;
         let ranges: Vec<_> = contexts.iter().map(|context| &engine.profiles[context.profile][..]).collect();
         let sizes = engine
@@ -88,14 +89,14 @@ impl BoundInstance {
 }
 
 impl IoMapping {
-    fn operand<'a>(&self, launch: &Launch<'a>, input: usize) -> Result<&'a DeviceTensor> {
+    fn operand<'a>(&self, launch: &LaunchArguments<'a>, input: usize) -> Result<&'a DeviceTensor> {
         match &launch.inputs[self.inputs[input]] {
-            Some(Operand::Device(tensor)) => Ok(tensor),
+            Some(HostOrDeviceTensor::Device(tensor)) => Ok(tensor),
             _ => Err(Error::invalid("a TensorRT engine needs all of its inputs")),
         }
     }
 
-    fn prepared_inputs(&self, engine: &Engine, launch: &Launch) -> Result<Vec<PreparedInput>> {
+    fn prepared_inputs(&self, engine: &Engine, launch: &LaunchArguments) -> Result<Vec<PreparedInput>> {
         let batched = engine.inputs.iter().position(|input| !input.is_shape).filter(|_| self.batches);
         let rows = batched.map(|input| self.operand(launch, input).map(|tensor| tensor.shape[0])).transpose()?;
         let prepared = |(position, input): (usize, &EngineTensor)| {
@@ -119,9 +120,9 @@ impl IoMapping {
     fn bind(
         &self,
         engine: &Engine,
-        context: &mut Context,
+        context: &mut ExecutionContext,
         prepared_inputs: &[PreparedInput],
-        launch: &Launch,
+        launch: &LaunchArguments,
         allocate: impl Fn(usize) -> Result<BufferLease>,
     ) -> Result<Vec<OutputDestination>> {
         for (position, (input, prepared)) in engine.inputs.iter().zip(prepared_inputs).enumerate() {
@@ -155,10 +156,10 @@ impl IoMapping {
     fn run(
         &self,
         engine: &Engine,
-        context: &mut Context,
+        context: &mut ExecutionContext,
         bound: Vec<OutputDestination>,
-        launch: &Launch,
-    ) -> Result<Vec<Option<Operand>>> {
+        launch: &LaunchArguments,
+    ) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         let allocated = context.enqueue();
         if allocated.is_err() || engine.inputs.iter().chain(&engine.outputs).any(|tensor| tensor.on_host) {
             let waited = launch.resources.compute.synchronize();
@@ -184,12 +185,12 @@ impl IoMapping {
             let datatype = output.datatype;
             let byte_size = byte_size(output, &shape)?;
             let owner = Arc::clone(&memory);
-            Ok(Some(Operand::Device(DeviceTensor { datatype, shape, address, byte_size, owner })))
+            Ok(Some(HostOrDeviceTensor::Device(DeviceTensor { datatype, shape, address, byte_size, owner })))
         };
         self.outputs.iter().zip(launch.wanted).map(take).collect()
     }
 
-    fn host_output(&self, output: &EngineTensor, shape: &Shape, words: &[u64]) -> Result<Operand> {
+    fn host_output(&self, output: &EngineTensor, shape: &Shape, words: &[u64]) -> Result<HostOrDeviceTensor> {
         let mut bytes: Vec<u8> =
             words.iter().flat_map(|word| word.to_le_bytes()).take(byte_size(output, shape)?).collect();
         let mut shape = shape.clone();
@@ -201,12 +202,12 @@ impl IoMapping {
             bytes.drain(..output.datatype.size().unwrap_or(1));
             *count -= 1;
         }
-        Tensor::new(output.datatype, shape, bytes).map(Operand::Host)
+        Tensor::new(output.datatype, shape, bytes).map(HostOrDeviceTensor::Host)
     }
 }
 
-impl GpuModel for BoundInstance {
-    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
+impl GpuModel for TensorRtInstance {
+    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         let (prepared_inputs, position) = self.prepare(launch)?;
         let engine = &self.opened.engine;
         let context = &mut self.opened.contexts[position];
@@ -217,19 +218,19 @@ impl GpuModel for BoundInstance {
     }
 }
 
-impl GraphCapture for BoundInstance {
+impl CapturableModel for TensorRtInstance {
     fn obstacle(&self) -> Option<String> {
         self.obstacle.clone()
     }
 
     /// A graph fixes its context's shapes and addresses, so it gets a context of its own.
-    fn record(&mut self, launch: &Launch) -> Result<GraphRecording> {
+    fn record(&mut self, launch: &LaunchArguments) -> Result<GraphRecording> {
         let (prepared_inputs, position) = self.prepare(launch)?;
-        let OpenInstance { engine, resources, scratch, contexts } = &self.opened;
+        let UnboundInstance { engine, resources, scratch, contexts } = &self.opened;
         let device = &resources.gpu.device;
         let make_context = || -> Result<_> {
             let free_before = device.free_memory()?;
-            let mut context = Context::new(engine, resources, scratch, contexts[position].profile, true)?;
+            let mut context = ExecutionContext::new(engine, resources, scratch, contexts[position].profile, true)?;
             let allocate = |bytes| BufferLease::dedicated(device, bytes);
             let bound = self.mapping.bind(engine, &mut context, &prepared_inputs, launch, allocate)?;
             // The first run after a change of shapes does work that cannot be captured.

@@ -1,14 +1,14 @@
 use std::sync::Arc;
 
-use nereid_backend::{DeclaredTensor, Instance, Instances, Io, Log, OpenModel, Signature};
-use nereid_cuda::{Allocation, GpuResources, InstanceSpec, Pipeline, Placement};
+use nereid_backend::{DeclaredTensor, Instance, Instances, IoSpec, LogCallback, OpenedModel, Signature};
+use nereid_cuda::{DeviceAllocation, InstanceGpuResources, InstanceSpec, PipelinedInstance, Placement};
 use nereid_status::{Error, Result};
 use serde::Deserialize;
 use ts_rs::TS;
 
-use crate::context::Context;
+use crate::context::ExecutionContext;
 use crate::engine::{Engine, EngineTensor};
-use crate::instance::{BoundInstance, OpenInstance};
+use crate::instance::{TensorRtInstance, UnboundInstance};
 
 /// How a plan is opened.
 #[derive(Deserialize, TS)]
@@ -19,8 +19,8 @@ pub struct Options {
 }
 
 /// Deserializes the plan once on each GPU.
-pub fn open(instances: &[InstanceSpec], options: Options, _: &Log) -> Result<Box<dyn OpenModel>> {
-    let mut opened: Vec<OpenInstance> = Vec::new();
+pub fn open(instances: &[InstanceSpec], options: Options, _: &LogCallback) -> Result<Box<dyn OpenedModel>> {
+    let mut opened: Vec<UnboundInstance> = Vec::new();
     for InstanceSpec { file, placement, profiles } in instances {
         let Placement::Gpu(resources) = placement else {
             return Err(Error::invalid("TensorRT runs only on a GPU"));
@@ -54,10 +54,14 @@ pub fn open(instances: &[InstanceSpec], options: Options, _: &Log) -> Result<Box
     let obstacle = on_host
         .map(|tensor| format!("tensor '{}' is on the host", tensor.name))
         .or_else(|| Some(format!("the size of output '{}' depends on the data", sized_by_data.first()?)));
-    Ok(Box::new(OpenTensorRtModel { opened, signature, obstacle }))
+    Ok(Box::new(OpenedTensorRtModel { opened, signature, obstacle }))
 }
 
-fn open_instance(engine: Arc<Engine>, resources: Arc<GpuResources>, mut profiles: Vec<usize>) -> Result<OpenInstance> {
+fn open_instance(
+    engine: Arc<Engine>,
+    resources: Arc<InstanceGpuResources>,
+    mut profiles: Vec<usize>,
+) -> Result<UnboundInstance> {
     let count = engine.profiles.len();
     if let Some(unknown) = profiles.iter().find(|&&profile| profile >= count) {
         return Err(Error::invalid(format!(
@@ -68,17 +72,17 @@ fn open_instance(engine: Arc<Engine>, resources: Arc<GpuResources>, mut profiles
         profiles.extend(0..count);
     }
     let bytes = profiles.iter().map(|&profile| engine.scratch_bytes(profile)).max().unwrap_or(0);
-    let scratch = Arc::new(Allocation::new(&resources.gpu.device, bytes)?);
+    let scratch = Arc::new(DeviceAllocation::new(&resources.gpu.device, bytes)?);
     let contexts = profiles
         .iter()
-        .map(|&profile| Context::new(&engine, &resources, &scratch, profile, false))
+        .map(|&profile| ExecutionContext::new(&engine, &resources, &scratch, profile, false))
         .collect::<Result<_>>()?;
-    Ok(OpenInstance { contexts, engine, resources, scratch })
+    Ok(UnboundInstance { contexts, engine, resources, scratch })
 }
 
 /// Finds the outputs whose shapes depend on the data. It finds none if an input is on the host, as a shape tensor is:
 /// that would need real values, and such a model is neither batched nor captured anyway.
-fn find_sized_by_data(OpenInstance { engine, contexts, scratch, .. }: &mut OpenInstance) -> Result<Vec<String>> {
+fn find_sized_by_data(UnboundInstance { engine, contexts, scratch, .. }: &mut UnboundInstance) -> Result<Vec<String>> {
     let Some(context) = contexts.first_mut().filter(|_| !engine.inputs.iter().any(|input| input.on_host)) else {
         return Ok(Vec::new());
     };
@@ -94,8 +98,8 @@ fn find_sized_by_data(OpenInstance { engine, contexts, scratch, .. }: &mut OpenI
 }
 
 /// The most rows that any of the instance's profiles takes in all of its inputs.
-fn max_batch_size(OpenInstance { engine, contexts, .. }: &OpenInstance) -> Option<usize> {
-    let rows = |context: &Context| {
+fn max_batch_size(UnboundInstance { engine, contexts, .. }: &UnboundInstance) -> Option<usize> {
+    let rows = |context: &ExecutionContext| {
         let firsts = engine.profiles[context.profile].iter().map(|range| range.max.first().map(|&size| size as usize));
         firsts.min().flatten()
     };
@@ -103,21 +107,24 @@ fn max_batch_size(OpenInstance { engine, contexts, .. }: &OpenInstance) -> Optio
 }
 
 /// A TensorRT model whose engines are loaded, before its tensors are matched to the config's.
-struct OpenTensorRtModel {
-    opened: Vec<OpenInstance>,
+struct OpenedTensorRtModel {
+    opened: Vec<UnboundInstance>,
     signature: Signature,
     obstacle: Option<String>,
 }
 
-impl OpenModel for OpenTensorRtModel {
+impl OpenedModel for OpenedTensorRtModel {
     fn signature(&self) -> Option<Signature> {
         Some(self.signature.clone())
     }
 
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances> {
-        let start = |opened: OpenInstance| -> Result<Box<dyn Instance>> {
+    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances> {
+        let start = |opened: UnboundInstance| -> Result<Box<dyn Instance>> {
             let resources = Arc::clone(&opened.resources);
-            Ok(Box::new(Pipeline::with_graphs(resources, BoundInstance::new(opened, io, self.obstacle.clone())?)?))
+            Ok(Box::new(PipelinedInstance::with_graphs(
+                resources,
+                TensorRtInstance::new(opened, io, self.obstacle.clone())?,
+            )?))
         };
         self.opened.into_iter().map(start).collect()
     }

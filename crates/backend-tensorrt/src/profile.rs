@@ -4,13 +4,13 @@ use nereid_status::{Error, Result};
 
 /// An input's minimum, optimal and maximum shape in one profile. For a shape tensor they bound its values.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Range {
+pub(crate) struct ShapeRange {
     pub(crate) min: Vec<i64>,
     pub(crate) opt: Vec<i64>,
     pub(crate) max: Vec<i64>,
 }
 
-impl Range {
+impl ShapeRange {
     /// Whether `sizes` are in range. For a shape tensor of over 8 values the range is empty, and TensorRT checks it
     /// itself.
     fn admits(&self, sizes: &[i64]) -> bool {
@@ -20,9 +20,9 @@ impl Range {
 
 /// Returns the index of the profile that admits the inputs and whose optimal shapes are nearest, as Triton chooses.
 /// Each profile has a range for each of `inputs`.
-pub(crate) fn choose(profiles: &[&[Range]], inputs: &[(&str, Vec<i64>)]) -> Result<usize> {
-    let admits = |ranges: &[Range]| ranges.iter().zip(inputs).all(|(range, (_, sizes))| range.admits(sizes));
-    let distance = |ranges: &[Range]| -> u64 {
+pub(crate) fn choose(profiles: &[&[ShapeRange]], inputs: &[(&str, Vec<i64>)]) -> Result<usize> {
+    let admits = |ranges: &[ShapeRange]| ranges.iter().zip(inputs).all(|(range, (_, sizes))| range.admits(sizes));
+    let distance = |ranges: &[ShapeRange]| -> u64 {
         let pairs = ranges.iter().zip(inputs).flat_map(|(range, (_, sizes))| range.opt.iter().zip(sizes));
         pairs.map(|(best, size)| best.abs_diff(*size)).sum()
     };
@@ -31,7 +31,7 @@ pub(crate) fn choose(profiles: &[&[Range]], inputs: &[(&str, Vec<i64>)]) -> Resu
     best.map(|(position, _)| position).ok_or_else(|| refusal(profiles, inputs))
 }
 
-fn refusal(profiles: &[&[Range]], inputs: &[(&str, Vec<i64>)]) -> Error {
+fn refusal(profiles: &[&[ShapeRange]], inputs: &[(&str, Vec<i64>)]) -> Error {
     let show = |sizes: &[i64]| format!("{sizes:?}").replace(' ', "");
     let faults = profiles.iter().filter_map(|ranges| {
         let (range, (name, sizes)) = ranges.iter().zip(inputs).find(|(range, (_, sizes))| !range.admits(sizes))?;
@@ -49,7 +49,7 @@ mod tests {
 
     #[test]
     fn the_nearest_profile_that_fits_wins() {
-        let range = |min, opt, max| [Range { min: vec![min, 3], opt: vec![opt, 3], max: vec![max, 3] }];
+        let range = |min, opt, max| [ShapeRange { min: vec![min, 3], opt: vec![opt, 3], max: vec![max, 3] }];
         let small = range(1, 2, 8);
         let large = range(4, 9, 16);
         let pick = |rows| choose(&[&small, &large], &[("x", vec![rows, 3])]);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::ptr;
 use std::sync::Arc;
 
-use nereid_backend::{Level, Log, open_library};
+use nereid_backend::{Level, LogCallback, open_library};
 use nereid_status::{Error, Result, contain_panic};
 use parking_lot::Mutex;
 
@@ -12,7 +12,7 @@ use crate::ffi::{self, c_string, check};
 
 static LOADED: Mutex<Option<(PathBuf, &'static ffi::Api)>> = Mutex::new(None);
 /// TensorRT has one logger for the process, so the server that asked for it last gets its messages.
-static LOG: Mutex<Option<Log>> = Mutex::new(None);
+static LOG: Mutex<Option<LogCallback>> = Mutex::new(None);
 
 /// Reads a TensorRT library's major, minor, patch and build numbers. It needs no bridge, so it can pick the headers for
 /// one.
@@ -29,7 +29,7 @@ pub fn library_version(library: &Path) -> Result<[i32; 4]> {
 /// Opens a compiled bridge. A process can hold only one, so later calls must name the same file.
 ///
 /// `plugins` is the library of TensorRT's own plugins, where it has one.
-pub fn load_runtime(bridge: &Path, plugins: Option<&Path>, log: &Log) -> Result<()> {
+pub fn load_runtime(bridge: &Path, plugins: Option<&Path>, log: &LogCallback) -> Result<()> {
     *LOG.lock() = Some(Arc::clone(log));
     let mut loaded = LOADED.lock();
     match &*loaded {

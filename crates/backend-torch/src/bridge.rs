@@ -21,7 +21,7 @@ pub fn load_runtime(bridge: &Path) -> Result<RuntimeInfo> {
             // The bridge's allocator sees tensors. The scratch memory of oneDNN and FBGEMM bypasses it, so it needs
             // these hooks.
             watch_allocations(&["libtorch_cpu."])?;
-            (api.watch_blocks)(ffi::BlockWatcher { admit: admit_block, release: release_block });
+            (api.watch_blocks)(ffi::AllocationHooks { admit: admit_block, release: release_block });
             loaded.insert((bridge.into(), api)).1
         }
     };

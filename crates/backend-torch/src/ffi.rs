@@ -29,7 +29,7 @@ pub(crate) struct Tensor {
 }
 
 #[repr(C)]
-pub(crate) struct Argument {
+pub(crate) struct ForwardParameter {
     pub(crate) name: *const c_char,
     pub(crate) annotation: *const c_char,
     pub(crate) kind: i32,
@@ -37,7 +37,7 @@ pub(crate) struct Argument {
 }
 
 #[repr(C)]
-pub(crate) struct Input {
+pub(crate) struct ForwardInput {
     pub(crate) argument: usize,
     pub(crate) key: *const c_char,
     pub(crate) tensor: Tensor,
@@ -45,7 +45,7 @@ pub(crate) struct Input {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub(crate) struct Settings {
+pub(crate) struct ModuleSettings {
     pub(crate) inference_mode: i32,
     pub(crate) optimized_execution: i32,
     pub(crate) cudnn: i32,
@@ -59,7 +59,7 @@ pub(crate) struct Settings {
 }
 
 #[repr(C)]
-pub(crate) struct Log {
+pub(crate) struct WarningCallback {
     pub(crate) warn: unsafe extern "C" fn(*const c_void, *const c_char),
     pub(crate) context: *const c_void,
 }
@@ -74,7 +74,7 @@ pub(crate) struct GraphMemoryApi {
 }
 
 #[repr(C)]
-pub(crate) struct BlockWatcher {
+pub(crate) struct AllocationHooks {
     pub(crate) admit: extern "C" fn(*mut c_void, usize) -> bool,
     pub(crate) release: extern "C" fn(*mut c_void, usize),
 }
@@ -83,17 +83,24 @@ pub(crate) struct BlockWatcher {
 pub(crate) struct Api {
     pub(crate) version: extern "C" fn() -> *const c_char,
     pub(crate) has_cuda: extern "C" fn() -> bool,
-    pub(crate) load: unsafe extern "C" fn(*const c_char, bool, i32, Settings, Log, *mut *mut Module) -> ErrorText,
+    pub(crate) load:
+        unsafe extern "C" fn(*const c_char, bool, i32, ModuleSettings, WarningCallback, *mut *mut Module) -> ErrorText,
     pub(crate) free_module: unsafe extern "C" fn(*mut Module),
-    pub(crate) arguments: unsafe extern "C" fn(*const Module, *mut usize) -> *const Argument,
+    pub(crate) arguments: unsafe extern "C" fn(*const Module, *mut usize) -> *const ForwardParameter,
     pub(crate) operators: unsafe extern "C" fn(*const Module) -> *const c_char,
-    pub(crate) forward:
-        unsafe extern "C" fn(*mut Module, *const Input, usize, *mut c_void, i32, *mut *mut ForwardResult) -> ErrorText,
+    pub(crate) forward: unsafe extern "C" fn(
+        *mut Module,
+        *const ForwardInput,
+        usize,
+        *mut c_void,
+        i32,
+        *mut *mut ForwardResult,
+    ) -> ErrorText,
     pub(crate) keys: unsafe extern "C" fn(*const ForwardResult, *mut usize, *mut bool) -> *const *const c_char,
     pub(crate) take: unsafe extern "C" fn(*mut ForwardResult, usize, *mut Tensor) -> ErrorText,
     pub(crate) free_result: unsafe extern "C" fn(*mut ForwardResult),
     pub(crate) call_spec: unsafe extern "C" fn(*const Module, usize) -> *const c_char,
     pub(crate) graph_memory: extern "C" fn() -> *const GraphMemoryApi,
     pub(crate) release_stream: unsafe extern "C" fn(*mut c_void),
-    pub(crate) watch_blocks: extern "C" fn(BlockWatcher),
+    pub(crate) watch_blocks: extern "C" fn(AllocationHooks),
 }

@@ -25,16 +25,16 @@ pub(crate) fn obstacle(operators: &[String]) -> Option<String> {
 }
 
 /// The memory pool of one instance's CUDA graphs. Drop it after the graphs.
-pub(crate) struct GraphPool {
+pub(crate) struct CudaGraphMemoryPool {
     api: &'static ffi::GraphMemoryApi,
     raw: *mut ffi::GraphPool,
     device: i32,
 }
 
 // SAFETY: a pool is not tied to a thread, and this is its one owner.
-unsafe impl Send for GraphPool {}
+unsafe impl Send for CudaGraphMemoryPool {}
 
-impl GraphPool {
+impl CudaGraphMemoryPool {
     /// Makes an empty pool, or returns `None` if the bridge was built without CUDA's headers.
     pub(crate) fn new(device: i32) -> Result<Option<Self>> {
         // SAFETY: the table is static, or null.
@@ -64,7 +64,7 @@ impl GraphPool {
     }
 }
 
-impl Drop for GraphPool {
+impl Drop for CudaGraphMemoryPool {
     fn drop(&mut self) {
         // SAFETY: this is the handle's one owner.
         unsafe { (self.api.free)(self.raw) }

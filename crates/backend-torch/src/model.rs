@@ -2,20 +2,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use nereid_backend::{
-    Blocking, Execute, Instance, Instances, Io, IoTensor, Level, Log, OpenModel, RunLimit, open_library,
+    BlockingInstance, BlockingModel, Instance, Instances, IoSpec, IoTensorSpec, Level, LogCallback, OpenedModel,
+    RunMemoryLimit, open_library,
 };
 use nereid_cuda::{
-    GpuModel, GraphCapture, GraphRecording, InstanceSpec, Launch, Operand, Pipeline, Placement, StreamId, on_host,
+    CapturableModel, GpuModel, GraphRecording, HostOrDeviceTensor, InstanceSpec, LaunchArguments, PipelinedInstance,
+    Placement, StreamId, on_host,
 };
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 use serde::Deserialize;
 use ts_rs::TS;
 
-use crate::graphs::{self, GraphPool};
+use crate::graphs::{self, CudaGraphMemoryPool};
 use crate::module::Module;
-use crate::naming::{InputSlot, bind_inputs, bind_outputs};
-use crate::package::{InputLimits, read_limits, read_source};
+use crate::naming::{InputBinding, bind_inputs, bind_outputs};
+use crate::package::{InputConstraints, read_limits, read_source};
 use crate::{ffi, rows};
 
 /// How a model is loaded and run. `None` keeps libtorch's default for a setting.
@@ -44,9 +46,9 @@ pub struct Options {
 }
 
 impl Options {
-    fn settings(&self, runners: usize) -> ffi::Settings {
+    fn settings(&self, runners: usize) -> ffi::ModuleSettings {
         let switch = |value: Option<bool>| value.map_or(-1, i32::from);
-        ffi::Settings {
+        ffi::ModuleSettings {
             inference_mode: self.inference_mode.into(),
             optimized_execution: self.optimized_execution.into(),
             cudnn: switch(self.cudnn),
@@ -61,18 +63,18 @@ impl Options {
     }
 }
 
-pub fn open(instances: &[InstanceSpec], options: Options, log: &Log) -> Result<Box<dyn OpenModel>> {
+pub fn open(instances: &[InstanceSpec], options: Options, log: &LogCallback) -> Result<Box<dyn OpenedModel>> {
     for library in &options.op_libraries {
         open_library(library)?;
     }
     let first = &instances.first().ok_or_else(|| Error::invalid("the model has no instance to run on"))?.file;
-    let run_limit = RunLimit::new(options.max_run_bytes, first);
+    let run_limit = RunMemoryLimit::new(options.max_run_bytes, first);
     let mut loaded: Vec<(Placement, Arc<Module>)> = Vec::new();
     for InstanceSpec { file, placement, .. } in instances {
         let shares_with = |other: &Placement| options.share_weights && device(other) == device(placement);
         let users = instances.iter().filter(|other| shares_with(&other.placement)).count().max(1);
         let settings =
-            options.settings(users * if matches!(placement, Placement::Gpu(_)) { Pipeline::DEPTH } else { 1 });
+            options.settings(users * if matches!(placement, Placement::Gpu(_)) { PipelinedInstance::DEPTH } else { 1 });
         let module = match loaded.iter().find(|(other, _)| shares_with(other)) {
             Some((_, module)) => Arc::clone(module),
             None => Arc::new(
@@ -89,7 +91,7 @@ pub fn open(instances: &[InstanceSpec], options: Options, log: &Log) -> Result<B
     let limits = read_limits(&source);
     let row_doubt = rows::row_doubt(&operators).or_else(|| rows::package_row_doubt(&source));
     let mixes_rows = rows::mixes_rows(&operators, options.takes_masks);
-    Ok(Box::new(OpenModules { loaded, limits, run_limit, mixes_rows, row_doubt, obstacle }))
+    Ok(Box::new(OpenedTorchModel { loaded, limits, run_limit, mixes_rows, row_doubt, obstacle }))
 }
 
 fn device(placement: &Placement) -> i32 {
@@ -100,17 +102,17 @@ fn device(placement: &Placement) -> i32 {
     }
 }
 
-struct OpenModules {
+struct OpenedTorchModel {
     loaded: Vec<(Placement, Arc<Module>)>,
     /// The type and shape that an AOTInductor package was compiled for, for each argument.
-    limits: Vec<InputLimits>,
-    run_limit: RunLimit,
+    limits: Vec<InputConstraints>,
+    run_limit: RunMemoryLimit,
     mixes_rows: Option<String>,
     row_doubt: Option<String>,
     obstacle: Option<String>,
 }
 
-impl OpenModel for OpenModules {
+impl OpenedModel for OpenedTorchModel {
     fn mixes_rows(&self) -> Option<String> {
         self.mixes_rows.clone()
     }
@@ -119,7 +121,7 @@ impl OpenModel for OpenModules {
         self.row_doubt.clone()
     }
 
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances> {
         let bind = |(placement, module): (Placement, Arc<Module>)| -> Result<Box<dyn Instance>> {
             let slots = bind_inputs(&io.inputs, &module.arguments())?;
             let limits: Vec<_> =
@@ -129,22 +131,22 @@ impl OpenModel for OpenModules {
                 bind_outputs(&io.outputs, &returned)?;
             }
             let bound =
-                BoundModule { module, slots, limits, run_limit: self.run_limit.clone(), outputs: io.outputs.clone() };
+                TorchInstance { module, slots, limits, run_limit: self.run_limit.clone(), outputs: io.outputs.clone() };
             Ok(match placement {
                 // A package gets no CUDA graphs, since its compiled code already launches with little overhead.
                 Placement::Gpu(resources) if bound.module.is_package() => {
                     let stream = resources.compute.id();
-                    Box::new(Pipeline::new(resources, GpuInstance { bound, stream })?)
+                    Box::new(PipelinedInstance::new(resources, GpuInstance { bound, stream })?)
                 }
                 Placement::Gpu(resources) => {
-                    let pool = GraphPool::new(resources.gpu.ordinal as i32)?;
+                    let pool = CudaGraphMemoryPool::new(resources.gpu.ordinal as i32)?;
                     let plain = GpuInstance { bound, stream: resources.compute.id() };
-                    Box::new(Pipeline::with_graphs(
+                    Box::new(PipelinedInstance::with_graphs(
                         resources,
-                        CapturableInstance { pool, plain, obstacle: self.obstacle.clone() },
+                        CudaGraphInstance { pool, plain, obstacle: self.obstacle.clone() },
                     )?)
                 }
-                Placement::Cpu | Placement::Model => Box::new(Blocking(bound)),
+                Placement::Cpu | Placement::Model => Box::new(BlockingInstance(bound)),
             })
         };
         self.loaded.into_iter().map(bind).collect()
@@ -152,21 +154,21 @@ impl OpenModel for OpenModules {
 }
 
 /// One instance: a module, with the config's tensors matched to its arguments.
-struct BoundModule {
+struct TorchInstance {
     module: Arc<Module>,
-    slots: Vec<InputSlot>,
-    limits: Vec<InputLimits>,
-    run_limit: RunLimit,
-    outputs: Vec<IoTensor>,
+    slots: Vec<InputBinding>,
+    limits: Vec<InputConstraints>,
+    run_limit: RunMemoryLimit,
+    outputs: Vec<IoTensorSpec>,
 }
 
-impl BoundModule {
+impl TorchInstance {
     fn run(
         &self,
-        inputs: &[Option<Operand>],
+        inputs: &[Option<HostOrDeviceTensor>],
         wanted: &[bool],
         stream: Option<StreamId>,
-    ) -> Result<Vec<Option<Operand>>> {
+    ) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         for ((slot, limits), input) in self.slots.iter().zip(&self.limits).zip(inputs) {
             if let Some(input) = input {
                 limits.check_shape(&slot.key.to_string_lossy(), input.shape())?;
@@ -182,7 +184,7 @@ impl BoundModule {
     }
 }
 
-impl Execute for BoundModule {
+impl BlockingModel for TorchInstance {
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
         on_host(inputs, |inputs| self.run(inputs, wanted, None))
     }
@@ -190,12 +192,12 @@ impl Execute for BoundModule {
 
 /// An instance on a GPU, with its compute stream.
 struct GpuInstance {
-    bound: BoundModule,
+    bound: TorchInstance,
     stream: StreamId,
 }
 
 impl GpuModel for GpuInstance {
-    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
+    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         self.bound.run(launch.inputs, launch.wanted, Some(self.stream))
     }
 }
@@ -208,26 +210,26 @@ impl Drop for GpuInstance {
 }
 
 /// A TorchScript instance on a GPU, which can be captured as CUDA graphs.
-struct CapturableInstance {
-    pool: Option<GraphPool>,
+struct CudaGraphInstance {
+    pool: Option<CudaGraphMemoryPool>,
     plain: GpuInstance,
     obstacle: Option<String>,
 }
 
 const NO_HEADERS: &str = "the bridge to PyTorch was built without CUDA's headers; set CUDA_HOME to a toolkit";
 
-impl GpuModel for CapturableInstance {
-    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
+impl GpuModel for CudaGraphInstance {
+    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         self.plain.launch(launch)
     }
 }
 
-impl GraphCapture for CapturableInstance {
+impl CapturableModel for CudaGraphInstance {
     fn obstacle(&self) -> Option<String> {
         self.obstacle.clone().or_else(|| self.pool.is_none().then(|| NO_HEADERS.into()))
     }
 
-    fn record(&mut self, launch: &Launch) -> Result<GraphRecording> {
+    fn record(&mut self, launch: &LaunchArguments) -> Result<GraphRecording> {
         let pool = self.pool.as_ref().ok_or_else(|| Error::unsupported(NO_HEADERS))?;
         pool.during(launch.resources.compute.id(), || {
             GraphRecording::capture(launch.resources, || self.plain.launch(launch))
@@ -235,7 +237,7 @@ impl GraphCapture for CapturableInstance {
     }
 
     fn shared_bytes(&self) -> Result<usize> {
-        self.pool.as_ref().map_or(Ok(0), GraphPool::bytes)
+        self.pool.as_ref().map_or(Ok(0), CudaGraphMemoryPool::bytes)
     }
 
     fn release_shared(&mut self) {

@@ -6,12 +6,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{mem, ptr, slice};
 
-use nereid_backend::{Level, Log, core_share};
-use nereid_cuda::{DeviceTensor, Operand, StreamId};
+use nereid_backend::{Level, LogCallback, core_share};
+use nereid_cuda::{DeviceTensor, HostOrDeviceTensor, StreamId};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::{Bytes, Shape, Tensor};
 
-use crate::naming::{Argument, ArgumentKind, InputSlot, ReturnedKeys};
+use crate::naming::{ForwardParameter, InputBinding, OutputKeys, ParameterKind};
 use crate::{bridge, call_spec, ffi};
 
 /// A loaded TorchScript model or AOTInductor package.
@@ -22,7 +22,7 @@ pub(crate) struct Module {
     /// The paths of an AOTInductor package's inputs and outputs.
     package: Option<(Vec<String>, Vec<String>)>,
     /// The model's log. It is boxed because the bridge holds its address.
-    _log: Box<Log>,
+    _log: Box<LogCallback>,
 }
 
 // SAFETY: the bridge lets a module be used from several threads at once.
@@ -31,12 +31,18 @@ unsafe impl Send for Module {}
 unsafe impl Sync for Module {}
 
 impl Module {
-    pub(crate) fn load(file: &Path, is_package: bool, device: i32, settings: ffi::Settings, log: &Log) -> Result<Self> {
+    pub(crate) fn load(
+        file: &Path,
+        is_package: bool,
+        device: i32,
+        settings: ffi::ModuleSettings,
+        log: &LogCallback,
+    ) -> Result<Self> {
         let api = bridge::api()?;
         let log = Box::new(Arc::clone(log));
         let mut raw = ptr::null_mut();
         let path = CString::new(file.as_os_str().as_bytes()).map_err(|_| Error::invalid("the path has a NUL byte"))?;
-        let sink = ffi::Log { warn, context: ptr::from_ref::<Log>(&log).cast() };
+        let sink = ffi::WarningCallback { warn, context: ptr::from_ref::<LogCallback>(&log).cast() };
         // SAFETY: the path outlives the call, and the log the module.
         unsafe {
             check(
@@ -57,19 +63,19 @@ impl Module {
     }
 
     /// The outputs of an AOTInductor package. `None` for TorchScript, whose outputs are known only after a run.
-    pub(crate) fn known_outputs(&self) -> Option<ReturnedKeys> {
+    pub(crate) fn known_outputs(&self) -> Option<OutputKeys> {
         let (_, paths) = self.package.as_ref()?;
-        Some(ReturnedKeys { keys: paths.clone(), is_dictionary: paths.len() > 1 && !paths[0].starts_with("RESULT[0]") })
+        Some(OutputKeys { keys: paths.clone(), is_dictionary: paths.len() > 1 && !paths[0].starts_with("RESULT[0]") })
     }
 
     pub(crate) fn is_package(&self) -> bool {
         self.package.is_some()
     }
 
-    pub(crate) fn arguments(&self) -> Vec<Argument> {
-        use ArgumentKind::{Dictionary, Other, Strings, Tensor};
+    pub(crate) fn arguments(&self) -> Vec<ForwardParameter> {
+        use ParameterKind::{Dictionary, Other, Strings, Tensor};
         if let Some((paths, _)) = &self.package {
-            let tensor = |path: &String| Argument {
+            let tensor = |path: &String| ForwardParameter {
                 name: path.clone(),
                 annotation: "Tensor".into(),
                 kind: Tensor,
@@ -80,10 +86,10 @@ impl Module {
         let mut count = 0;
         // SAFETY: the module is alive, and owns the array and its texts.
         unsafe {
-            let describe = |argument: &ffi::Argument| Argument {
+            let describe = |argument: &ffi::ForwardParameter| ForwardParameter {
                 name: text(argument.name),
                 annotation: text(argument.annotation),
-                kind: [Tensor, Strings, ArgumentKind::String, Dictionary]
+                kind: [Tensor, Strings, ParameterKind::String, Dictionary]
                     .get(argument.kind as usize)
                     .copied()
                     .unwrap_or(Other),
@@ -101,10 +107,10 @@ impl Module {
     /// Runs the model, or on a GPU queues it, and takes the returned values that `choose` picks by their keys.
     pub(crate) fn forward<'a>(
         &self,
-        inputs: impl Iterator<Item = (&'a InputSlot, &'a Operand)>,
+        inputs: impl Iterator<Item = (&'a InputBinding, &'a HostOrDeviceTensor)>,
         stream: Option<StreamId>,
-        choose: impl FnOnce(&ReturnedKeys) -> Result<Vec<Option<usize>>>,
-    ) -> Result<Vec<Option<Operand>>> {
+        choose: impl FnOnce(&OutputKeys) -> Result<Vec<Option<usize>>>,
+    ) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         let inputs: Vec<_> = inputs.map(|(slot, operand)| self.describe(slot, operand)).collect();
         let stream = stream.map_or(ptr::null_mut(), |stream| stream.0 as *mut c_void);
         let mut raw = ptr::null_mut();
@@ -129,16 +135,20 @@ impl Module {
         unsafe { (self.api.release_stream)(stream.0 as *mut c_void) }
     }
 
-    fn describe(&self, slot: &InputSlot, operand: &Operand) -> ffi::Input {
+    fn describe(&self, slot: &InputBinding, operand: &HostOrDeviceTensor) -> ffi::ForwardInput {
         let (datatype, device, shape, data, byte_size) = match operand {
-            Operand::Host(t) => (t.datatype(), ffi::HOST, t.shape(), t.data().as_ptr().cast(), t.data().len()),
-            Operand::Device(t) => (t.datatype, self.device, &t.shape[..], t.address as *const c_void, t.byte_size),
+            HostOrDeviceTensor::Host(t) => {
+                (t.datatype(), ffi::HOST, t.shape(), t.data().as_ptr().cast(), t.data().len())
+            }
+            HostOrDeviceTensor::Device(t) => {
+                (t.datatype, self.device, &t.shape[..], t.address as *const c_void, t.byte_size)
+            }
         };
         let datatype = ffi::DATATYPES.iter().position(|&known| known == datatype).expect("every type is listed") as i32;
         // A tensor's dimensions fit an isize, so they read the same as i64.
         const { assert!(size_of::<usize>() == size_of::<i64>()) };
         let tensor = ffi::Tensor { datatype, device, rank: shape.len(), shape: shape.as_ptr().cast(), data, byte_size };
-        ffi::Input { argument: slot.argument, key: slot.key.as_ptr(), tensor }
+        ffi::ForwardInput { argument: slot.argument, key: slot.key.as_ptr(), tensor }
     }
 }
 
@@ -161,7 +171,7 @@ unsafe impl Send for ForwardResult {}
 unsafe impl Sync for ForwardResult {}
 
 impl ForwardResult {
-    fn keys(&self) -> ReturnedKeys {
+    fn keys(&self) -> OutputKeys {
         let mut count = 0;
         let mut is_dictionary = false;
         // SAFETY: the result is alive, and owns the array and its texts.
@@ -171,10 +181,10 @@ impl ForwardResult {
                 .map(|&key| text(key))
                 .collect()
         };
-        ReturnedKeys { keys, is_dictionary }
+        OutputKeys { keys, is_dictionary }
     }
 
-    fn take(self: &Arc<Self>, index: usize) -> Result<Operand> {
+    fn take(self: &Arc<Self>, index: usize) -> Result<HostOrDeviceTensor> {
         // SAFETY: zeros are a valid `Tensor`, the bridge checks the index, and on success the shape has `rank` sizes.
         // Only `Module::forward` calls this, so the module is alive.
         let (taken, shape) = unsafe {
@@ -187,10 +197,16 @@ impl ForwardResult {
         let address = taken.data as usize;
         let byte_size = taken.byte_size;
         if taken.device != ffi::HOST {
-            return Ok(Operand::Device(DeviceTensor { datatype, shape, address, byte_size, owner: self.clone() }));
+            return Ok(HostOrDeviceTensor::Device(DeviceTensor {
+                datatype,
+                shape,
+                address,
+                byte_size,
+                owner: self.clone(),
+            }));
         }
         let data = Bytes::from_owner(HostOutput { _owner: Arc::clone(self), address, byte_size });
-        Tensor::new(datatype, shape, data).map(Operand::Host)
+        Tensor::new(datatype, shape, data).map(HostOrDeviceTensor::Host)
     }
 }
 
@@ -248,7 +264,7 @@ fn cause_first(message: &str) -> String {
 
 unsafe extern "C" fn warn(context: *const c_void, message: *const c_char) {
     // SAFETY: the bridge passes back the module's log, and a C string.
-    let (log, message) = unsafe { (&*context.cast::<Log>(), text(message)) };
+    let (log, message) = unsafe { (&*context.cast::<LogCallback>(), text(message)) };
     let _ = contain_panic(|| {
         log(Level::Warning, &format!("PyTorch: {message}"));
         Ok(())

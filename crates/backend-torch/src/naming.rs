@@ -3,12 +3,12 @@
 
 use std::ffi::CString;
 
-use nereid_backend::IoTensor;
+use nereid_backend::IoTensorSpec;
 use nereid_status::{Error, Result};
 use nereid_tensor::DataType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ArgumentKind {
+pub(crate) enum ParameterKind {
     Tensor,
     Strings,
     String,
@@ -18,42 +18,42 @@ pub(crate) enum ArgumentKind {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Argument {
+pub(crate) struct ForwardParameter {
     pub(crate) name: String,
     pub(crate) annotation: String,
-    pub(crate) kind: ArgumentKind,
+    pub(crate) kind: ParameterKind,
     pub(crate) has_default: bool,
 }
 
 /// The argument of `forward` that an input is passed as, and its key if that argument is a dictionary.
 #[derive(Clone, Debug)]
-pub(crate) struct InputSlot {
+pub(crate) struct InputBinding {
     pub(crate) argument: usize,
     pub(crate) key: CString,
 }
 
 /// The dictionary key or field name of each value that `forward` returned. It is empty for a value with neither.
-pub(crate) struct ReturnedKeys {
+pub(crate) struct OutputKeys {
     pub(crate) keys: Vec<String>,
     pub(crate) is_dictionary: bool,
 }
 
-pub(crate) fn bind_inputs(inputs: &[IoTensor], arguments: &[Argument]) -> Result<Vec<InputSlot>> {
+pub(crate) fn bind_inputs(inputs: &[IoTensorSpec], arguments: &[ForwardParameter]) -> Result<Vec<InputBinding>> {
     let signature = arguments.iter().map(|argument| format!("{}: {}", argument.name, argument.annotation));
     let signature = signature.collect::<Vec<_>>().join(", ");
     let fail = |problem: String| Error::invalid(format!("{problem}; the model has forward({signature})"));
 
     let takes_dictionary = matches!(arguments, [first, rest @ ..]
-        if first.kind == ArgumentKind::Dictionary && rest.iter().all(|argument| argument.has_default));
+        if first.kind == ParameterKind::Dictionary && rest.iter().all(|argument| argument.has_default));
     let position_of =
-        |input: &IoTensor| arguments.iter().position(|argument| name_matches(&argument.name, &input.name));
+        |input: &IoTensorSpec| arguments.iter().position(|argument| name_matches(&argument.name, &input.name));
     let by_name = || inputs.iter().map(position_of).collect();
     let stated: Option<Vec<usize>> =
         takes_dictionary.then(|| vec![0; inputs.len()]).or_else(by_name).or_else(|| numbered(inputs));
     // One misspelt name would otherwise silently swap the arguments.
     if stated.is_none()
         && inputs.iter().enumerate().any(|(index, input)| position_of(input).is_some_and(|named| named != index))
-        && let Some(IoTensor { name, .. }) = inputs.iter().find(|input| position_of(input).is_none())
+        && let Some(IoTensorSpec { name, .. }) = inputs.iter().find(|input| position_of(input).is_none())
     {
         return Err(fail(format!("input '{name}' is not an argument's name, though others are; rename it")));
     }
@@ -65,9 +65,9 @@ pub(crate) fn bind_inputs(inputs: &[IoTensor], arguments: &[Argument]) -> Result
             .get(position)
             .ok_or_else(|| fail(format!("input '{name}' would be argument {position}, counting from 0")))?;
         let fits = match argument.kind {
-            ArgumentKind::Tensor | ArgumentKind::Dictionary => input.datatype != DataType::Bytes,
-            ArgumentKind::Strings | ArgumentKind::String => input.datatype == DataType::Bytes,
-            ArgumentKind::Other => false,
+            ParameterKind::Tensor | ParameterKind::Dictionary => input.datatype != DataType::Bytes,
+            ParameterKind::Strings | ParameterKind::String => input.datatype == DataType::Bytes,
+            ParameterKind::Other => false,
         };
         if !fits {
             return Err(fail(format!(
@@ -77,20 +77,21 @@ pub(crate) fn bind_inputs(inputs: &[IoTensor], arguments: &[Argument]) -> Result
                 if input.datatype == DataType::Bytes { "List[str]" } else { "Tensor" }
             )));
         }
-        if argument.kind != ArgumentKind::Dictionary && positions[..index].contains(&position) {
+        if argument.kind != ParameterKind::Dictionary && positions[..index].contains(&position) {
             return Err(fail(format!("input '{name}' is the second for argument '{}'", argument.name)));
         }
-        if argument.kind != ArgumentKind::Dictionary && input.optional && !argument.has_default {
+        if argument.kind != ParameterKind::Dictionary && input.optional && !argument.has_default {
             return Err(fail(format!("input '{name}' is optional, but argument '{}' has no default", argument.name)));
         }
     }
-    let is_unfed = |(position, argument): &(usize, &Argument)| !argument.has_default && !positions.contains(position);
-    if let Some((position, Argument { name, .. })) = arguments.iter().enumerate().find(is_unfed) {
+    let is_unfed =
+        |(position, argument): &(usize, &ForwardParameter)| !argument.has_default && !positions.contains(position);
+    if let Some((position, ForwardParameter { name, .. })) = arguments.iter().enumerate().find(is_unfed) {
         return Err(fail(format!("argument '{name}' has no input; add one named '{name}' or 'INPUT__{position}'")));
     }
 
-    let slot = |(input, argument): (&IoTensor, usize)| {
-        Ok(InputSlot {
+    let slot = |(input, argument): (&IoTensorSpec, usize)| {
+        Ok(InputBinding {
             argument,
             key: CString::new(&*input.name).map_err(|_| Error::invalid("a name has a NUL byte"))?,
         })
@@ -99,8 +100,8 @@ pub(crate) fn bind_inputs(inputs: &[IoTensor], arguments: &[Argument]) -> Result
 }
 
 /// For each output, the index of its returned value.
-pub(crate) fn bind_outputs(outputs: &[IoTensor], returned: &ReturnedKeys) -> Result<Vec<usize>> {
-    let key_of = |output: &IoTensor| returned.keys.iter().position(|key| name_matches(key, &output.name));
+pub(crate) fn bind_outputs(outputs: &[IoTensorSpec], returned: &OutputKeys) -> Result<Vec<usize>> {
+    let key_of = |output: &IoTensorSpec| returned.keys.iter().position(|key| name_matches(key, &output.name));
     let by_key: Option<Vec<usize>> = outputs.iter().map(key_of).collect();
     // A dictionary's order is incidental, so its values are never matched to the config's outputs by position.
     let in_order = || (!returned.is_dictionary).then(|| (0..outputs.len()).collect());
@@ -113,7 +114,7 @@ pub(crate) fn bind_outputs(outputs: &[IoTensor], returned: &ReturnedKeys) -> Res
     };
     let count = returned.keys.len();
     match outputs.iter().zip(&positions).find(|&(_, &position)| position >= count) {
-        Some((IoTensor { name, .. }, position)) => Err(Error::internal(format!(
+        Some((IoTensorSpec { name, .. }, position)) => Err(Error::internal(format!(
             "output '{name}' would be returned value {position}, counting from 0, but forward returns {count}"
         ))),
         None => Ok(positions),
@@ -129,8 +130,8 @@ fn name_matches(own: &str, name: &str) -> bool {
 }
 
 /// The positions in names such as `INPUT__1`, if every name has one.
-fn numbered(tensors: &[IoTensor]) -> Option<Vec<usize>> {
-    let number = |tensor: &IoTensor| {
+fn numbered(tensors: &[IoTensorSpec]) -> Option<Vec<usize>> {
+    let number = |tensor: &IoTensorSpec| {
         let (_, digits) = tensor.name.split_once("__")?;
         digits.parse().ok().filter(|_| digits.bytes().all(|byte| byte.is_ascii_digit()))
     };
@@ -141,24 +142,27 @@ fn numbered(tensors: &[IoTensor]) -> Option<Vec<usize>> {
 mod tests {
     use super::*;
 
-    fn tensors(names: &[&str]) -> Vec<IoTensor> {
-        names.iter().map(|&name| IoTensor { name: name.into(), datatype: DataType::Fp32, optional: false }).collect()
+    fn tensors(names: &[&str]) -> Vec<IoTensorSpec> {
+        names
+            .iter()
+            .map(|&name| IoTensorSpec { name: name.into(), datatype: DataType::Fp32, optional: false })
+            .collect()
     }
 
     /// A trailing `=` marks a default, and `{}` a dictionary.
     fn bind(names: &[&str], arguments: &[&str]) -> Result<Vec<usize>> {
-        let argument = |&text: &&str| Argument {
+        let argument = |&text: &&str| ForwardParameter {
             name: text.trim_end_matches(['=', '{', '}']).into(),
             annotation: "Tensor".into(),
-            kind: if text.ends_with('}') { ArgumentKind::Dictionary } else { ArgumentKind::Tensor },
+            kind: if text.ends_with('}') { ParameterKind::Dictionary } else { ParameterKind::Tensor },
             has_default: text.ends_with('='),
         };
         let slots = bind_inputs(&tensors(names), &arguments.iter().map(argument).collect::<Vec<_>>())?;
         Ok(slots.iter().map(|slot| slot.argument).collect())
     }
 
-    fn returned(keys: &[&str], is_dictionary: bool) -> ReturnedKeys {
-        ReturnedKeys { keys: keys.iter().map(|&key| key.into()).collect(), is_dictionary }
+    fn returned(keys: &[&str], is_dictionary: bool) -> OutputKeys {
+        OutputKeys { keys: keys.iter().map(|&key| key.into()).collect(), is_dictionary }
     }
 
     #[test]

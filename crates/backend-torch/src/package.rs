@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::read_to_string;
 use std::path::Path;
 
-use nereid_backend::IoTensor;
+use nereid_backend::IoTensorSpec;
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, show_shape};
 use zip::ZipArchive;
@@ -30,7 +30,7 @@ const DATATYPES: [(&str, DataType); 10] = {
 };
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct InputLimits {
+pub(crate) struct InputConstraints {
     datatype: Option<DataType>,
     /// Constraints, each an axis with its minimum and maximum size.
     axes: Vec<(usize, usize, usize)>,
@@ -51,12 +51,12 @@ pub(crate) fn read_source(file: &Path) -> String {
 }
 
 /// The limits of each input, by position. Empty if the source is not in the expected form.
-pub(crate) fn read_limits(source: &str) -> Vec<InputLimits> {
+pub(crate) fn read_limits(source: &str) -> Vec<InputConstraints> {
     let check = |index: usize| Some(source.split_once(&format!("void check_input_{index}("))?.1.split_once("\n}")?.0);
     (0..).map_while(check).map(parse).collect()
 }
 
-fn parse(check: &str) -> InputLimits {
+fn parse(check: &str) -> InputConstraints {
     let name = check.split_once("aoti_torch_dtype_").and_then(|(_, rest)| rest.split_once('('));
     let datatype = name.and_then(|(name, _)| DATATYPES.iter().find(|known| known.0 == name)).map(|known| known.1);
     let axis = |term: &str| term.split_once("_size[")?.1.strip_suffix(']')?.parse().ok();
@@ -70,11 +70,11 @@ fn parse(check: &str) -> InputLimits {
             }
             _ => None,
         };
-    InputLimits { datatype, axes: check.lines().filter_map(limit).collect() }
+    InputConstraints { datatype, axes: check.lines().filter_map(limit).collect() }
 }
 
-impl InputLimits {
-    pub(crate) fn check_type(&self, IoTensor { name, datatype, .. }: &IoTensor) -> Result<()> {
+impl InputConstraints {
+    pub(crate) fn check_type(&self, IoTensorSpec { name, datatype, .. }: &IoTensorSpec) -> Result<()> {
         match self.datatype.filter(|compiled| compiled != datatype) {
             Some(compiled) => Err(Error::invalid(format!(
                 "input '{name}' is {datatype} in the config, but {compiled} in the package"

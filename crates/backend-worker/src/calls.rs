@@ -10,21 +10,21 @@ use nereid_wire::{Request, Response, decode_elements};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::message::{CallResponse, PackedRequest, ToWorker, UntypedInput};
+use crate::message::{PackedInferResponse, PackedRequest, ToWorker, UntypedInput};
 use crate::payload::Payload;
-use crate::worker::{Mailbox, last_reply};
+use crate::worker::{OutgoingQueue, last_reply};
 
 /// One worker's calls that are in progress. Dropping this cancels them.
-pub(crate) struct WorkerCalls<'a> {
+pub(crate) struct CallsFromWorker<'a> {
     engine: &'a Weak<Engine>,
-    mailbox: &'a Mailbox,
+    mailbox: &'a OutgoingQueue,
     /// Each call's cancel token, by id. It is `None` until `Engine::infer` returns, since the reply may come before
     /// that.
     open: Arc<Mutex<HashMap<u64, Option<CancelToken>>>>,
 }
 
-impl<'a> WorkerCalls<'a> {
-    pub(crate) fn new(engine: &'a Weak<Engine>, mailbox: &'a Mailbox) -> Self {
+impl<'a> CallsFromWorker<'a> {
+    pub(crate) fn new(engine: &'a Weak<Engine>, mailbox: &'a OutgoingQueue) -> Self {
         Self { engine, mailbox, open: Arc::default() }
     }
 
@@ -84,7 +84,7 @@ impl<'a> WorkerCalls<'a> {
     }
 }
 
-impl Drop for WorkerCalls<'_> {
+impl Drop for CallsFromWorker<'_> {
     fn drop(&mut self) {
         let open = std::mem::take(&mut *self.open.lock());
         open.values().flatten().for_each(CancelToken::cancel);
@@ -92,7 +92,7 @@ impl Drop for WorkerCalls<'_> {
 }
 
 fn pack(response: &Response, payload: &mut Payload) -> Value {
-    json!(CallResponse::new(response, payload))
+    json!(PackedInferResponse::new(response, payload))
 }
 
 /// A request from a worker, some of whose inputs take their data type from the model that is called.

@@ -3,8 +3,8 @@
 //! One thread reads the socket, so that cancellations and replies are handled while the model runs on another.
 
 mod calls;
+mod instance_as_handler;
 mod tasks;
-mod unstacked;
 
 use std::fs::File;
 use std::io;
@@ -12,22 +12,22 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 
-use nereid_backend::{Handler, Instances, Io, OpenModel, Task, spawn_thread};
+use nereid_backend::{Instances, IoSpec, OpenedModel, RequestHandler, Task, spawn_thread};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
 use parking_lot::Mutex;
 use rustix::process::{Signal, getpid, kill_process};
 use serde_json::{Value, json};
 
-use self::calls::Calls;
-use self::tasks::Tasks;
-use self::unstacked::Unstacked;
+use self::calls::CallsToServer;
+use self::instance_as_handler::InstanceAsHandler;
+use self::tasks::RunningTasks;
 use crate::channel::{Frame, receive};
-use crate::message::{BindReply, Envelope, FromWorker, OpenReply, PackedIo, ToWorker};
+use crate::message::{BindReply, Envelope, FromWorker, OpenReply, PackedIoSpec, ToWorker};
 use crate::payload::Payload;
 
 /// The server's command to open a model. `text` is JSON that the TypeScript layer wrote, and reads again here.
-pub struct OpenCommand {
+pub struct OpenModelCommand {
     pub text: String,
     pub instance: usize,
 }
@@ -42,9 +42,9 @@ pub struct ModelDescription {
     pub is_decoupled: bool,
 }
 
-enum Command {
-    Open(OpenCommand),
-    Bind(PackedIo),
+enum ServerCommand {
+    Open(OpenModelCommand),
+    Bind(PackedIoSpec),
     Execute(Vec<Task>),
     Finalize,
 }
@@ -53,11 +53,11 @@ enum Command {
 pub struct ServerConnection {
     socket: UnixStream,
     writing: Mutex<()>,
-    commands: Mutex<mpsc::Receiver<(u64, Command)>>,
+    commands: Mutex<mpsc::Receiver<(u64, ServerCommand)>>,
     /// The id of the `Open` command, which `serve` or `refuse` answers.
     opening: Mutex<u64>,
-    tasks: Tasks,
-    calls: Calls,
+    tasks: RunningTasks,
+    calls: CallsToServer,
 }
 
 impl ServerConnection {
@@ -82,9 +82,10 @@ impl ServerConnection {
         Ok(server)
     }
 
-    /// Waits for the command to open a model. Answer it with [`ServerConnection::serve`] or [`ServerConnection::refuse`].
-    pub fn order(&self) -> Result<OpenCommand> {
-        let Ok((id, Command::Open(spec))) = self.commands.lock().recv() else {
+    /// Waits for the command to open a model. Answer it with [`ServerConnection::serve`] or
+    /// [`ServerConnection::refuse`].
+    pub fn order(&self) -> Result<OpenModelCommand> {
+        let Ok((id, ServerCommand::Open(spec))) = self.commands.lock().recv() else {
             return Err(Error::internal("the server did not say what to open"));
         };
         *self.opening.lock() = id;
@@ -97,24 +98,24 @@ impl ServerConnection {
     }
 
     /// Serves the one instance of `model` on this thread. Returns when the model is unloaded, after dropping it.
-    pub fn serve(self: &Arc<Self>, model: Box<dyn OpenModel>, description: ModelDescription) -> Result<()> {
+    pub fn serve(self: &Arc<Self>, model: Box<dyn OpenedModel>, description: ModelDescription) -> Result<()> {
         let mut unbound = Some(model);
-        let mut handler: Option<Box<dyn Handler>> = None;
+        let mut handler: Option<Box<dyn RequestHandler>> = None;
         let ModelDescription { report, tensors, instances, is_decoupled } = description;
         let opened = OpenReply { report, tensors, instances, is_decoupled };
         self.done(*self.opening.lock(), Ok(json!(opened)));
         for (id, command) in self.commands.lock().iter() {
             let outcome = contain_panic(|| match (command, &mut handler, unbound.take()) {
-                (Command::Execute(tasks), Some(handler), _) => {
+                (ServerCommand::Execute(tasks), Some(handler), _) => {
                     handler.handle(tasks);
                     Ok(Some(Value::Null))
                 }
-                (Command::Bind(io), handler, Some(open)) => {
+                (ServerCommand::Bind(io), handler, Some(open)) => {
                     let (instance, reply) = self.instantiate(open, &io.unpack()?)?;
                     *handler = Some(instance);
                     Ok(Some(json!(reply)))
                 }
-                (Command::Finalize, ..) => Ok(None),
+                (ServerCommand::Finalize, ..) => Ok(None),
                 _ => Err(Error::internal("the worker got a command out of turn")),
             });
             let Some(outcome) = outcome.transpose() else { break };
@@ -128,12 +129,16 @@ impl ServerConnection {
         self.notify(&FromWorker::Log { level, text });
     }
 
-    fn instantiate(self: &Arc<Self>, model: Box<dyn OpenModel>, io: &Io) -> Result<(Box<dyn Handler>, BindReply)> {
+    fn instantiate(
+        self: &Arc<Self>,
+        model: Box<dyn OpenedModel>,
+        io: &IoSpec,
+    ) -> Result<(Box<dyn RequestHandler>, BindReply)> {
         let no_instance = || Error::internal("the model has no instance");
         Ok(match model.instantiate(io)? {
             Instances::Requests(mut handlers) => (handlers.pop().ok_or_else(no_instance)?, BindReply::Requests),
             Instances::Batches(mut instances) => {
-                let unstacked = Unstacked::new(instances.pop().ok_or_else(no_instance)?, io, Arc::clone(self));
+                let unstacked = InstanceAsHandler::new(instances.pop().ok_or_else(no_instance)?, io, Arc::clone(self));
                 let reply = unstacked.bind_reply();
                 (Box::new(unstacked), reply)
             }
@@ -144,14 +149,14 @@ impl ServerConnection {
         self: &Arc<Self>,
         Envelope { id, body }: Envelope,
         payload: &Bytes,
-        to_run: &mpsc::Sender<(u64, Command)>,
+        to_run: &mpsc::Sender<(u64, ServerCommand)>,
     ) {
         let command = match body {
-            ToWorker::Open { spec, instance } => Command::Open(OpenCommand { text: spec, instance }),
-            ToWorker::Bind { io } => Command::Bind(io),
+            ToWorker::Open { spec, instance } => ServerCommand::Open(OpenModelCommand { text: spec, instance }),
+            ToWorker::Bind { io } => ServerCommand::Bind(io),
             // The tasks are registered on this thread, so that a cancellation that comes next finds its request.
-            ToWorker::Execute { requests } => Command::Execute(self.open_tasks(requests, payload)),
-            ToWorker::Finalize => Command::Finalize,
+            ToWorker::Execute { requests } => ServerCommand::Execute(self.open_tasks(requests, payload)),
+            ToWorker::Finalize => ServerCommand::Finalize,
             ToWorker::Greet => return self.done(id, Ok(Value::Null)),
             ToWorker::Cancel => return self.tasks.cancel(id),
             ToWorker::Receipt { .. } => return self.tasks.release_receipt(id),

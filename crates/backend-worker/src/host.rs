@@ -1,24 +1,24 @@
 use std::sync::{Arc, Weak};
 
-use nereid_backend::Log;
+use nereid_backend::LogCallback;
 use nereid_engine::Engine;
 use parking_lot::Mutex;
 
-use crate::FamilyReading;
+use crate::FamilySnapshot;
 use crate::metrics::Registry;
-use crate::pool::Pool;
-use crate::worker::Worker;
+use crate::pool::WorkerPool;
+use crate::worker::WorkerHandle;
 
 /// What the worker processes of all the models in one engine share.
-pub struct Host {
+pub struct SharedWorkerState {
     pub(crate) engine: Weak<Engine>,
-    pub(crate) log: Log,
+    pub(crate) log: LogCallback,
     pub(crate) metrics: Registry,
-    pub(crate) pools: WeakList<Pool>,
-    pub(crate) workers: WeakList<Worker>,
+    pub(crate) pools: WeakList<WorkerPool>,
+    pub(crate) workers: WeakList<WorkerHandle>,
 }
 
-impl Host {
+impl SharedWorkerState {
     pub fn new(engine: &Arc<Engine>) -> Arc<Self> {
         Arc::new(Self {
             engine: Arc::downgrade(engine),
@@ -29,7 +29,7 @@ impl Host {
         })
     }
 
-    pub fn metrics(&self) -> Vec<FamilyReading> {
+    pub fn metrics(&self) -> Vec<FamilySnapshot> {
         self.metrics.read()
     }
 

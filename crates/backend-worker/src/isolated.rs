@@ -2,27 +2,27 @@
 
 use std::sync::{Arc, OnceLock};
 
-use nereid_backend::{Handler, Instance, Instances, Io, OpenModel, Stacked};
+use nereid_backend::{HandlerAsInstance, Instance, Instances, IoSpec, OpenedModel, RequestHandler};
 use nereid_status::{Error, Result};
 use serde::de::DeserializeOwned;
 
-use crate::launcher::{Launcher, MessageTerms, PrepareWorker, StartError, abort_start, greet, step};
-use crate::message::{BindReply, OpenReply, PackedIo, ToWorker};
-use crate::pool::{Pool, WorkerInstance};
-use crate::worker::Worker;
-use crate::{Host, Options};
+use crate::launcher::{ErrorWording, Launcher, PrepareWorkerFn, StartError, abort_start, greet, step};
+use crate::message::{BindReply, OpenReply, PackedIoSpec, ToWorker};
+use crate::pool::{WorkerInstance, WorkerPool};
+use crate::worker::WorkerHandle;
+use crate::{LaunchOptions, SharedWorkerState};
 
-const TERMS: MessageTerms = MessageTerms { process: "worker process", finalizing: "its unload", finalize_fix: "" };
+const TERMS: ErrorWording = ErrorWording { process: "worker process", finalizing: "its unload", finalize_fix: "" };
 
 pub enum OpenOutcome {
     /// The model opened. The string is the first worker's report.
-    Open(Box<dyn OpenModel>, String),
+    Open(Box<dyn OpenedModel>, String),
     /// The model failed to open. The string is the worker's error, as JSON with at least a `message`.
     Failed(String),
 }
 
 /// Starts a model's workers, and waits without a timeout until they have opened it. `spec` tells each what to open.
-pub fn open(host: &Arc<Host>, options: Options, spec: String) -> Result<OpenOutcome> {
+pub fn open(host: &Arc<SharedWorkerState>, options: LaunchOptions, spec: String) -> Result<OpenOutcome> {
     let io = Arc::new(OnceLock::new());
     Ok(match start_all(Launcher::new(host, options, &TERMS)?, spec, Arc::clone(&io)) {
         Ok((instances, opened)) => OpenOutcome::Open(Box::new(UnboundWorkers { instances, io }), opened.report),
@@ -35,7 +35,7 @@ pub fn open(host: &Arc<Host>, options: Options, spec: String) -> Result<OpenOutc
 fn start_all(
     mut launcher: Launcher,
     spec: String,
-    io: Arc<OnceLock<PackedIo>>,
+    io: Arc<OnceLock<PackedIoSpec>>,
 ) -> Result<(Vec<WorkerInstance>, OpenReply), StartError> {
     // The first worker opens alone: it may build a bridge or an engine that all use, and it reports the instance count.
     let first = launcher.launch(0)?;
@@ -43,7 +43,7 @@ fn start_all(
     launcher.options.instances = opened.instances;
     launcher.options.is_decoupled = opened.is_decoupled;
     let tensors = opened.tensors.clone();
-    let prepare: PrepareWorker = Box::new(move |worker, instance| {
+    let prepare: PrepareWorkerFn = Box::new(move |worker, instance| {
         if open_in(worker, &spec, instance)?.tensors != tensors {
             let problem = "its files now declare other tensors than when it loaded; put them back, or load it again";
             return Err(abort_start(worker, StartError::with_message(problem.into())));
@@ -51,19 +51,19 @@ fn start_all(
         io.get().map_or(Ok(()), |io| bind(worker, io).map(drop))
     });
     let workers = launcher.start_rest(first, |_| Ok(()), &prepare)?;
-    Ok((Pool::instances(launcher, prepare, workers, false), opened))
+    Ok((WorkerPool::instances(launcher, prepare, workers, false), opened))
 }
 
-fn open_in(worker: &Worker, spec: &str, instance: usize) -> Result<OpenReply, StartError> {
+fn open_in(worker: &WorkerHandle, spec: &str, instance: usize) -> Result<OpenReply, StartError> {
     greet(worker)?;
     ask(worker, ToWorker::Open { spec: spec.into(), instance })
 }
 
-fn bind(worker: &Worker, io: &PackedIo) -> Result<BindReply, StartError> {
+fn bind(worker: &WorkerHandle, io: &PackedIoSpec) -> Result<BindReply, StartError> {
     ask(worker, ToWorker::Bind { io: io.clone() })
 }
 
-fn ask<Reply: DeserializeOwned>(worker: &Worker, command: ToWorker) -> Result<Reply, StartError> {
+fn ask<Reply: DeserializeOwned>(worker: &WorkerHandle, command: ToWorker) -> Result<Reply, StartError> {
     serde_json::from_value(step(worker, "the load", command)?).map_err(|error| {
         abort_start(worker, StartError::with_message(format!("the worker's reply cannot be read: {error}")))
     })
@@ -72,18 +72,18 @@ fn ask<Reply: DeserializeOwned>(worker: &Worker, command: ToWorker) -> Result<Re
 /// Workers that have opened their file, and wait for the config's tensors.
 struct UnboundWorkers {
     instances: Vec<WorkerInstance>,
-    io: Arc<OnceLock<PackedIo>>,
+    io: Arc<OnceLock<PackedIoSpec>>,
 }
 
-impl OpenModel for UnboundWorkers {
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances> {
-        let packed = self.io.get_or_init(|| PackedIo::from(io));
+impl OpenedModel for UnboundWorkers {
+    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances> {
+        let packed = self.io.get_or_init(|| PackedIoSpec::from(io));
         let mut batches: Vec<Box<dyn Instance>> = Vec::new();
-        let mut requests: Vec<Box<dyn Handler>> = Vec::new();
+        let mut requests: Vec<Box<dyn RequestHandler>> = Vec::new();
         for instance in self.instances {
             match bind(&instance.worker(), packed).map_err(|error| Error::invalid(error.message()))? {
                 BindReply::Batches { depth, shape_cache } => {
-                    batches.push(Box::new(Stacked::new(instance.supervised()?, io, depth, shape_cache)))
+                    batches.push(Box::new(HandlerAsInstance::new(instance.supervised()?, io, depth, shape_cache)))
                 }
                 BindReply::Requests => requests.push(Box::new(instance.supervised()?)),
             }

@@ -6,16 +6,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nereid_backend::Log;
+use nereid_backend::LogCallback;
 use nereid_status::{Error, Result};
 use serde_json::{Value, json};
 
 use crate::message::ToWorker;
-use crate::worker::Worker;
-use crate::{Host, Program};
+use crate::worker::WorkerHandle;
+use crate::{SharedWorkerState, WorkerCommandLine};
 
-pub struct Options {
-    pub program: Arc<Program>,
+pub struct LaunchOptions {
+    pub program: Arc<WorkerCommandLine>,
     pub name: String,
     pub version: String,
     pub instances: usize,
@@ -27,7 +27,7 @@ pub struct Options {
 }
 
 /// The words that messages use for one kind of worker.
-pub(crate) struct MessageTerms {
+pub(crate) struct ErrorWording {
     /// What the process is called, such as "Python process".
     pub(crate) process: &'static str,
     /// The step that may take too long at an unload. `finalize_fix` says how to give it more time.
@@ -57,43 +57,47 @@ impl StartError {
 }
 
 /// Takes a newly launched worker through the steps that make it ready to serve. On failure, the worker has been killed.
-pub(crate) type PrepareWorker = Box<dyn Fn(&Worker, usize) -> Result<(), StartError> + Send + Sync>;
+pub(crate) type PrepareWorkerFn = Box<dyn Fn(&WorkerHandle, usize) -> Result<(), StartError> + Send + Sync>;
 
 /// What is needed to start a worker process for one model.
 pub(crate) struct Launcher {
-    pub(crate) options: Options,
-    pub(crate) terms: &'static MessageTerms,
-    pub(crate) host: Arc<Host>,
+    pub(crate) options: LaunchOptions,
+    pub(crate) terms: &'static ErrorWording,
+    pub(crate) host: Arc<SharedWorkerState>,
     /// When the model's load began.
     pub(crate) began: Instant,
 }
 
 impl Launcher {
-    pub(crate) fn new(host: &Arc<Host>, options: Options, terms: &'static MessageTerms) -> Result<Self> {
+    pub(crate) fn new(
+        host: &Arc<SharedWorkerState>,
+        options: LaunchOptions,
+        terms: &'static ErrorWording,
+    ) -> Result<Self> {
         if options.instances == 0 {
             return Err(Error::invalid("every instance group is passive, so nothing would serve; remove `passive`"));
         }
         Ok(Self { options, terms, host: Arc::clone(host), began: Instant::now() })
     }
 
-    pub(crate) fn log(&self, instance: usize) -> Log {
-        let Options { name, version, instances, .. } = &self.options;
+    pub(crate) fn log(&self, instance: usize) -> LogCallback {
+        let LaunchOptions { name, version, instances, .. } = &self.options;
         let log = Arc::clone(&self.host.log);
         let label = if *instances > 1 { format!("{name}:{version} #{instance}") } else { format!("{name}:{version}") };
         Arc::new(move |level, text| log(level, &format!("{label}: {text}")))
     }
 
-    pub(crate) fn launch(&self, instance: usize) -> Result<Arc<Worker>, StartError> {
-        Worker::launch(self, self.log(instance)).map_err(|error| StartError::Unusable(error.message))
+    pub(crate) fn launch(&self, instance: usize) -> Result<Arc<WorkerHandle>, StartError> {
+        WorkerHandle::launch(self, self.log(instance)).map_err(|error| StartError::Unusable(error.message))
     }
 
     /// Starts the other instances' workers, while `finish` completes the first's start. If any fails, all are stopped.
     pub(crate) fn start_rest(
         &self,
-        first: Arc<Worker>,
-        finish: impl FnOnce(&Worker) -> Result<(), StartError>,
-        prepare: &PrepareWorker,
-    ) -> Result<Vec<Arc<Worker>>, StartError> {
+        first: Arc<WorkerHandle>,
+        finish: impl FnOnce(&WorkerHandle) -> Result<(), StartError>,
+        prepare: &PrepareWorkerFn,
+    ) -> Result<Vec<Arc<WorkerHandle>>, StartError> {
         let start = |instance| self.launch(instance).and_then(|worker| prepare(&worker, instance).map(|()| worker));
         let started: Vec<_> = thread::scope(|scope| {
             let others: Vec<_> = (1..self.options.instances).map(|index| scope.spawn(move || start(index))).collect();
@@ -110,7 +114,7 @@ impl Launcher {
 }
 
 /// Checks that a worker responds at all, which tells a broken program from a model that fails to load.
-pub(crate) fn greet(worker: &Worker) -> Result<(), StartError> {
+pub(crate) fn greet(worker: &WorkerHandle) -> Result<(), StartError> {
     if worker.command(ToWorker::Greet, Duration::MAX).is_some() {
         return Ok(());
     }
@@ -120,7 +124,7 @@ pub(crate) fn greet(worker: &Worker) -> Result<(), StartError> {
 }
 
 /// Sends one startup command and waits for its result. If it fails, the worker has exited when this returns.
-pub(crate) fn step(worker: &Worker, title: &str, command: ToWorker) -> Result<Value, StartError> {
+pub(crate) fn step(worker: &WorkerHandle, title: &str, command: ToWorker) -> Result<Value, StartError> {
     let error = match worker.command(command, Duration::MAX) {
         Some(Ok(value)) => return Ok(value),
         Some(Err(problem)) => StartError::Failed(problem),
@@ -129,7 +133,7 @@ pub(crate) fn step(worker: &Worker, title: &str, command: ToWorker) -> Result<Va
     Err(abort_start(worker, error))
 }
 
-pub(crate) fn abort_start(worker: &Worker, error: StartError) -> StartError {
+pub(crate) fn abort_start(worker: &WorkerHandle, error: StartError) -> StartError {
     worker.kill("failed to start");
     worker.wait();
     error

@@ -19,8 +19,8 @@ pub mod python;
 mod reader;
 mod worker;
 
-pub use host::Host;
-pub use launcher::Options;
+pub use host::SharedWorkerState;
+pub use launcher::LaunchOptions;
 pub use message::UntypedInput;
-pub use metrics::{FamilyReading, MetricKind, SeriesReading};
-pub use process::Program;
+pub use metrics::{FamilySnapshot, MetricKind, SeriesSnapshot};
+pub use process::WorkerCommandLine;

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use nereid_backend::{Io, IoTensor, ShapeCache, Task};
+use nereid_backend::{IoSpec, IoTensorSpec, ShapePreference, Task};
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::Bytes;
-use nereid_wire::{Context, Parameters, Request, RequestedOutput, Response, SequenceId};
+use nereid_wire::{Parameters, Request, RequestContext, RequestedOutput, Response, SequenceId};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -20,7 +20,7 @@ use crate::payload::{PackedTensor, Payload};
 pub(crate) enum ToWorker {
     Greet,
     Open { spec: String, instance: usize },
-    Bind { io: PackedIo },
+    Bind { io: PackedIoSpec },
     Import { name: String, folder: String, file: String },
     AutoCompleteConfig { config: String },
     Initialize { args: HashMap<String, String> },
@@ -113,53 +113,54 @@ pub(crate) enum BindReply {
     /// Each request that is sent to it is a whole batch. The fields are the instance's properties.
     Batches {
         depth: usize,
-        #[serde(with = "PackedShapeCache")]
-        shape_cache: ShapeCache,
+        #[serde(with = "PackedShapePreference")]
+        shape_cache: ShapePreference,
     },
     /// It takes requests one by one.
     Requests,
 }
 
 #[derive(Deserialize, Serialize)]
-#[serde(remote = "ShapeCache")]
-enum PackedShapeCache {
+#[serde(remote = "ShapePreference")]
+enum PackedShapePreference {
     None,
     Recurring,
     Last(usize),
 }
 
 #[derive(Clone, Deserialize, Serialize)]
-pub(crate) struct PackedIo {
+pub(crate) struct PackedIoSpec {
     /// The inputs and the outputs: each one's name, its type, and whether it is optional.
     sides: [Vec<(String, String, bool)>; 2],
     batches: bool,
 }
 
-impl From<&Io> for PackedIo {
-    fn from(Io { inputs, outputs, batches }: &Io) -> Self {
-        let pack = |tensor: &IoTensor| (tensor.name.clone(), tensor.datatype.name().into(), tensor.optional);
+impl From<&IoSpec> for PackedIoSpec {
+    fn from(IoSpec { inputs, outputs, batches }: &IoSpec) -> Self {
+        let pack = |tensor: &IoTensorSpec| (tensor.name.clone(), tensor.datatype.name().into(), tensor.optional);
         Self { sides: [inputs, outputs].map(|side| side.iter().map(pack).collect()), batches: *batches }
     }
 }
 
-impl PackedIo {
-    pub(crate) fn unpack(self) -> Result<Io> {
-        let unpack =
-            |(name, datatype, optional): (_, String, _)| Ok(IoTensor { name, datatype: datatype.parse()?, optional });
+impl PackedIoSpec {
+    pub(crate) fn unpack(self) -> Result<IoSpec> {
+        let unpack = |(name, datatype, optional): (_, String, _)| {
+            Ok(IoTensorSpec { name, datatype: datatype.parse()?, optional })
+        };
         let [inputs, outputs] = self.sides.map(|side| side.into_iter().map(unpack).collect::<Result<_>>());
-        Ok(Io { inputs: inputs?, outputs: outputs?, batches: self.batches })
+        Ok(IoSpec { inputs: inputs?, outputs: outputs?, batches: self.batches })
     }
 }
 
 /// The value of a `Reply` to `Infer`.
 #[derive(Deserialize, Serialize)]
-pub(crate) struct CallResponse {
+pub(crate) struct PackedInferResponse {
     version: i64,
     outputs: Vec<PackedTensor>,
     parameters: String,
 }
 
-impl CallResponse {
+impl PackedInferResponse {
     pub(crate) fn new(Response { model_version, outputs, parameters, .. }: &Response, payload: &mut Payload) -> Self {
         Self { version: *model_version, outputs: payload.pack(outputs), parameters: parameters.to_json() }
     }
@@ -194,7 +195,8 @@ pub(crate) struct PackedResponse {
     #[serde(default)]
     pub(crate) is_shared: bool,
     pub(crate) is_last: bool,
-    /// If above 0, the worker wants a `Receipt` with this number once the caller has taken the response.
+    /// The backpressure credit that this response uses up. If it is above 0, the server returns it to the worker in a
+    /// `Receipt` once the caller has taken the response.
     pub(crate) steps: u64,
 }
 
@@ -264,7 +266,7 @@ impl PackedRequest {
         Self { classes, untyped, ..Self::new(&request.context, payload.pack(&request.inputs), names) }
     }
 
-    fn new(context: &Context, inputs: Vec<PackedTensor>, outputs: Vec<Arc<str>>) -> Self {
+    fn new(context: &RequestContext, inputs: Vec<PackedTensor>, outputs: Vec<Arc<str>>) -> Self {
         Self {
             id: context.id.clone(),
             sequence: match &context.sequence {
@@ -291,7 +293,8 @@ impl PackedRequest {
             PackedSequenceId::Number(number) => (number > 0).then_some(SequenceId::Number(number)),
             PackedSequenceId::Text(text) => (!text.is_empty()).then_some(SequenceId::Text(text)),
         };
-        let mut context = Context { id, priority, sequence, starts_sequence, ends_sequence, ..Context::default() };
+        let mut context =
+            RequestContext { id, priority, sequence, starts_sequence, ends_sequence, ..RequestContext::default() };
         context.set_timeout(self.timeout);
         context.extend(Parameters::from_json(&self.parameters)?)?;
         let requested = |(index, name): (usize, &Arc<str>)| RequestedOutput {

@@ -32,15 +32,15 @@ pub enum MetricKind {
     Histogram,
 }
 
-pub struct FamilyReading {
+pub struct FamilySnapshot {
     pub name: String,
     pub help: String,
     pub kind: MetricKind,
-    pub series: Vec<(Labels, SeriesReading)>,
+    pub series: Vec<(Labels, SeriesSnapshot)>,
 }
 
 #[derive(Clone, Default)]
-pub struct SeriesReading {
+pub struct SeriesSnapshot {
     /// For a histogram, the sum of what was observed.
     pub value: f64,
     pub bounds: Vec<f64>,
@@ -65,14 +65,14 @@ impl Family {
 
 struct Series {
     family: Arc<Family>,
-    reading: Mutex<SeriesReading>,
+    reading: Mutex<SeriesSnapshot>,
 }
 
 #[derive(Default)]
 pub(crate) struct Registry(Mutex<Vec<Weak<Family>>>);
 
 impl Registry {
-    pub(crate) fn read(&self) -> Vec<FamilyReading> {
+    pub(crate) fn read(&self) -> Vec<FamilySnapshot> {
         let read = |family: Arc<Family>| {
             let mut series = family.series.lock();
             series.retain(|_, series| series.strong_count() > 0);
@@ -80,7 +80,7 @@ impl Registry {
                 Some((labels.clone(), series.upgrade()?.reading.lock().clone()))
             };
             let series = series.iter().filter_map(read).collect();
-            FamilyReading { name: family.name.clone(), help: family.help.clone(), kind: family.kind, series }
+            FamilySnapshot { name: family.name.clone(), help: family.help.clone(), kind: family.kind, series }
         };
         self.0.lock().iter().filter_map(Weak::upgrade).map(read).collect()
     }
@@ -149,7 +149,7 @@ impl<'a> MetricHandles<'a> {
         let mut all = family.series.lock();
         let slot = all.entry(labels).or_default();
         let series = slot.upgrade().unwrap_or_else(|| {
-            let reading = SeriesReading { value: 0.0, counts: vec![0; bounds.len() + 1], bounds };
+            let reading = SeriesSnapshot { value: 0.0, counts: vec![0; bounds.len() + 1], bounds };
             Arc::new(Series { family: Arc::clone(family), reading: reading.into() })
         });
         *slot = Arc::downgrade(&series);

@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use nereid_backend::{Handler, HangDetector, Level, Task, spawn_thread};
+use nereid_backend::{HangDetector, Level, RequestHandler, Task, spawn_thread};
 use nereid_status::{Error, Result, contain_panic};
 use parking_lot::{Condvar, Mutex};
 
-use crate::launcher::{Launcher, PrepareWorker, StartError};
+use crate::launcher::{Launcher, PrepareWorkerFn, StartError};
 use crate::message::ToWorker;
-use crate::worker::Worker;
+use crate::worker::WorkerHandle;
 
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
@@ -27,7 +27,7 @@ const READY_TIMEOUT: Duration = Duration::from_secs(5);
 /// An instance's state. It goes from `Serving` to `Restarting` when its worker dies, and back when a new one has
 /// initialized. It is `Failing` from a failed attempt until one succeeds. `Stopped` is final.
 #[derive(Clone, PartialEq)]
-enum Phase {
+enum WorkerPhase {
     Serving,
     Restarting,
     Failing(String),
@@ -35,47 +35,47 @@ enum Phase {
 }
 
 struct WorkerSlot {
-    phase: Phase,
+    phase: WorkerPhase,
     /// The instance's latest worker, which may have died or still be starting.
-    worker: Arc<Worker>,
+    worker: Arc<WorkerHandle>,
     /// Whether the worker is running a batch. It gets no second one, which would be lost if the first crashed it.
     has_batch: bool,
 }
 
 impl WorkerSlot {
-    fn serving(&self) -> Option<Arc<Worker>> {
-        (self.phase == Phase::Serving && !self.worker.has_ended()).then(|| Arc::clone(&self.worker))
+    fn serving(&self) -> Option<Arc<WorkerHandle>> {
+        (self.phase == WorkerPhase::Serving && !self.worker.has_ended()).then(|| Arc::clone(&self.worker))
     }
 
     fn why_not_serving(&self) -> String {
         let process = self.worker.terms.process;
         match &self.phase {
-            Phase::Serving | Phase::Restarting => format!("the model's {process} is restarting"),
-            Phase::Failing(why) => format!("the model's {process} died, and has failed to restart: {why}"),
-            Phase::Stopped => "the server is shutting down".into(),
+            WorkerPhase::Serving | WorkerPhase::Restarting => format!("the model's {process} is restarting"),
+            WorkerPhase::Failing(why) => format!("the model's {process} died, and has failed to restart: {why}"),
+            WorkerPhase::Stopped => "the server is shutting down".into(),
         }
     }
 }
 
 /// The worker processes of one model version, one for each instance.
-pub(crate) struct Pool {
+pub(crate) struct WorkerPool {
     launcher: Launcher,
-    prepare: PrepareWorker,
+    prepare: PrepareWorkerFn,
     has_is_ready: bool,
     restart_timeout: Duration,
     slots: Mutex<Vec<WorkerSlot>>,
     changed: Condvar,
 }
 
-impl Pool {
+impl WorkerPool {
     /// Makes a pool of started workers, and returns an instance for each. Dropping an instance stops its worker.
     pub(crate) fn instances(
         launcher: Launcher,
-        prepare: PrepareWorker,
-        workers: Vec<Arc<Worker>>,
+        prepare: PrepareWorkerFn,
+        workers: Vec<Arc<WorkerHandle>>,
         has_is_ready: bool,
     ) -> Vec<WorkerInstance> {
-        let slot = |worker| WorkerSlot { phase: Phase::Serving, worker, has_batch: false };
+        let slot = |worker| WorkerSlot { phase: WorkerPhase::Serving, worker, has_batch: false };
         let count = workers.len();
         let slots = Mutex::new(workers.into_iter().map(slot).collect());
         let restart_timeout = RESTART_TIMEOUT + launcher.began.elapsed();
@@ -88,7 +88,7 @@ impl Pool {
     /// of its replacement.
     pub(crate) fn serves(&self, name: &str, version: &str) -> bool {
         let is_model = self.launcher.options.name == name && self.launcher.options.version == version;
-        is_model && self.slots.lock().iter().all(|slot| slot.phase != Phase::Stopped)
+        is_model && self.slots.lock().iter().all(|slot| slot.phase != WorkerPhase::Stopped)
     }
 
     pub(crate) fn why_not_ready(&self) -> Option<String> {
@@ -104,7 +104,7 @@ impl Pool {
                 return Some(detector.why_not_ready());
             }
         }
-        let ask = |worker: &Arc<Worker>| match worker.command(ToWorker::IsReady, READY_TIMEOUT) {
+        let ask = |worker: &Arc<WorkerHandle>| match worker.command(ToWorker::IsReady, READY_TIMEOUT) {
             Some(Ok(is_ready)) => (is_ready != true).then(|| "its `is_ready` returned False".into()),
             Some(Err(problem)) => Some(StartError::Failed(problem).message()),
             None => Some(format!("its `is_ready` gave no answer within {READY_TIMEOUT:?}")),
@@ -117,14 +117,14 @@ impl Pool {
     }
 
     pub(crate) fn stop_restarting(&self) {
-        self.slots.lock().iter_mut().for_each(|slot| slot.phase = Phase::Stopped);
+        self.slots.lock().iter_mut().for_each(|slot| slot.phase = WorkerPhase::Stopped);
         self.changed.notify_all();
     }
 
     /// Picks the worker for instance `index`'s batch. While that instance is down another takes the batch, or its quick
     /// failures would draw all the traffic. A sequence's state is in its own process, so it can neither move to another
     /// instance nor continue after a restart.
-    fn choose(&self, index: usize, tasks: &[Task]) -> Result<(usize, Arc<Worker>)> {
+    fn choose(&self, index: usize, tasks: &[Task]) -> Result<(usize, Arc<WorkerHandle>)> {
         let is_stateful = self.launcher.options.has_sequences;
         // A stacked batch does not say whether its sequences are starting.
         let mut sequences = tasks.iter().filter(|task| task.context.sequence.is_some()).peekable();
@@ -141,8 +141,8 @@ impl Pool {
                 slots[at].has_batch = true;
                 return Ok((at, worker));
             }
-            let may_recover =
-                (!is_stateful || are_starting) && matches!(slots[index].phase, Phase::Serving | Phase::Restarting);
+            let may_recover = (!is_stateful || are_starting)
+                && matches!(slots[index].phase, WorkerPhase::Serving | WorkerPhase::Restarting);
             if is_any_serving {
                 self.changed.wait(&mut slots);
             } else if !may_recover || self.changed.wait_until(&mut slots, deadline).timed_out() {
@@ -173,7 +173,7 @@ impl Pool {
             let worker = Arc::clone(&self.slots.lock()[index].worker);
             let started = Instant::now();
             let exit = self.detector().map_or_else(|| worker.wait(), |detector| worker.watch(detector));
-            let mut phase = Phase::Restarting;
+            let mut phase = WorkerPhase::Restarting;
             let mut reason = format!("the {process} {}", exit.how);
             if worker.has_served.load(Relaxed) || started.elapsed() > STABLE_AGE {
                 delay = FIRST_DELAY;
@@ -185,9 +185,9 @@ impl Pool {
                 delay = LONGEST_DELAY.min(delay * 2);
                 let Err(error) = outcome else { break };
                 reason = error.message();
-                phase = Phase::Failing(reason.clone());
+                phase = WorkerPhase::Failing(reason.clone());
             }
-            if !self.enter(index, Phase::Serving) {
+            if !self.enter(index, WorkerPhase::Serving) {
                 return;
             }
             log(Level::Info, &format!("the {process} has restarted"));
@@ -207,8 +207,8 @@ impl Pool {
     /// Waits for `delay`, then starts a new worker. Returns early if the instance is stopped.
     fn restart(&self, index: usize, delay: Duration) -> Result<(), StartError> {
         let mut slots = self.slots.lock();
-        self.changed.wait_while_for(&mut slots, |slots| slots[index].phase != Phase::Stopped, delay);
-        if slots[index].phase == Phase::Stopped {
+        self.changed.wait_while_for(&mut slots, |slots| slots[index].phase != WorkerPhase::Stopped, delay);
+        if slots[index].phase == WorkerPhase::Stopped {
             return Ok(());
         }
         // Under the lock, so that whoever stops the instance finds the worker to kill.
@@ -219,9 +219,9 @@ impl Pool {
     }
 
     /// Moves an instance to `phase`. Returns false, and changes nothing, if it has been stopped.
-    fn enter(&self, index: usize, phase: Phase) -> bool {
+    fn enter(&self, index: usize, phase: WorkerPhase) -> bool {
         let slot = &mut self.slots.lock()[index];
-        if slot.phase == Phase::Stopped {
+        if slot.phase == WorkerPhase::Stopped {
             return false;
         }
         slot.phase = phase;
@@ -232,7 +232,7 @@ impl Pool {
 
 /// One instance of a model, whose batches run in a worker process.
 pub(crate) struct WorkerInstance {
-    pool: Arc<Pool>,
+    pool: Arc<WorkerPool>,
     index: usize,
     supervisor: Option<JoinHandle<()>>,
 }
@@ -246,12 +246,12 @@ impl WorkerInstance {
         Ok(self)
     }
 
-    pub(crate) fn worker(&self) -> Arc<Worker> {
+    pub(crate) fn worker(&self) -> Arc<WorkerHandle> {
         Arc::clone(&self.pool.slots.lock()[self.index].worker)
     }
 }
 
-impl Handler for WorkerInstance {
+impl RequestHandler for WorkerInstance {
     fn handle(&mut self, tasks: Vec<Task>) {
         self.pool.run(self.index, tasks);
     }
@@ -259,7 +259,7 @@ impl Handler for WorkerInstance {
 
 impl Drop for WorkerInstance {
     fn drop(&mut self) {
-        self.pool.enter(self.index, Phase::Stopped);
+        self.pool.enter(self.index, WorkerPhase::Stopped);
         let worker = self.worker();
         if worker.is_initialized.load(Relaxed) {
             worker.stop(self.pool.launcher.options.finalize_limit);

@@ -10,7 +10,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use nereid_backend::{Level, Log, spawn_thread};
+use nereid_backend::{Level, LogCallback, spawn_thread};
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -26,7 +26,7 @@ const OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
 const WATCHDOG: &str = "trap '' HUP INT TERM; read -r _; kill -s KILL 0";
 
 /// The command that starts a worker process.
-pub struct Program {
+pub struct WorkerCommandLine {
     pub interpreter: PathBuf,
     /// The worker's script.
     pub script: PathBuf,
@@ -68,7 +68,12 @@ pub(crate) struct ExitReport {
 impl Process {
     /// Starts a worker process. The calling thread must live until `wait` returns, since the kernel kills the worker
     /// when that thread ends.
-    pub(crate) fn spawn(program: &Program, socket: UnixStream, group: Arc<ProcessGroup>, log: &Log) -> Result<Self> {
+    pub(crate) fn spawn(
+        program: &WorkerCommandLine,
+        socket: UnixStream,
+        group: Arc<ProcessGroup>,
+        log: &LogCallback,
+    ) -> Result<Self> {
         let mut child = Command::new(&program.interpreter)
             .arg(&program.script)
             .env_clear()
@@ -106,7 +111,7 @@ impl Process {
     }
 }
 
-fn log_lines(stream: Option<impl Read + Send + 'static>, level: Level, log: &Log) -> mpsc::Receiver<String> {
+fn log_lines(stream: Option<impl Read + Send + 'static>, level: Level, log: &LogCallback) -> mpsc::Receiver<String> {
     let (ended, last_line) = mpsc::channel();
     let log = Arc::clone(log);
     let pump = move |mut lines: BufReader<_>| {

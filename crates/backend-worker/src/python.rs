@@ -3,23 +3,23 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use nereid_backend::{Handler, Instances, Io, OpenModel};
+use nereid_backend::{Instances, IoSpec, OpenedModel, RequestHandler};
 use nereid_status::Result;
 use serde_json::Value;
 
-use crate::launcher::{Launcher, MessageTerms, PrepareWorker, StartError, greet, step};
+use crate::launcher::{ErrorWording, Launcher, PrepareWorkerFn, StartError, greet, step};
 use crate::message::ToWorker;
-use crate::pool::{Pool, WorkerInstance};
-use crate::worker::Worker;
-use crate::{Host, Options};
+use crate::pool::{WorkerInstance, WorkerPool};
+use crate::worker::WorkerHandle;
+use crate::{LaunchOptions, SharedWorkerState};
 
-const TERMS: MessageTerms = MessageTerms {
+const TERMS: ErrorWording = ErrorWording {
     process: "Python process",
     finalizing: "`finalize`",
     finalize_fix: "; for more time, pass --backend-config=python,stub-timeout-seconds=N",
 };
 
-pub struct Model {
+pub struct PythonModelSource {
     /// The version's folder, as an absolute path.
     pub folder: String,
     /// The model's Python file, relative to `folder`.
@@ -31,7 +31,7 @@ pub struct Model {
 }
 
 pub enum OpenOutcome {
-    Open(Box<dyn OpenModel>),
+    Open(Box<dyn OpenedModel>),
     /// The model's `auto_complete_config` returned this JSON config. Open the model again, with `args` that match it.
     Completed(String),
     /// This Python interpreter cannot run any model, for the given reason.
@@ -41,8 +41,8 @@ pub enum OpenOutcome {
 }
 
 /// Starts a model's workers, and waits without a timeout for them to import and initialize it.
-pub fn open(host: &Arc<Host>, options: Options, model: Model) -> Result<OpenOutcome> {
-    let steps = Arc::new(StartupSteps { name: options.name.clone(), model });
+pub fn open(host: &Arc<SharedWorkerState>, options: LaunchOptions, model: PythonModelSource) -> Result<OpenOutcome> {
+    let steps = Arc::new(PythonModelStarter { name: options.name.clone(), model });
     Ok(match start_all(Launcher::new(host, options, &TERMS)?, &steps) {
         Ok(StartOutcome::Instances(instances)) => OpenOutcome::Open(Box::new(InitializedWorkers(instances))),
         Ok(StartOutcome::Completed(config)) => OpenOutcome::Completed(config),
@@ -54,26 +54,26 @@ pub fn open(host: &Arc<Host>, options: Options, model: Model) -> Result<OpenOutc
 /// Workers whose `initialize` has returned. They got the config's tensors in its `args`.
 struct InitializedWorkers(Vec<WorkerInstance>);
 
-impl OpenModel for InitializedWorkers {
-    fn instantiate(self: Box<Self>, _: &Io) -> Result<Instances> {
-        self.0.into_iter().map(|instance| Ok(Box::new(instance.supervised()?) as Box<dyn Handler>)).collect()
+impl OpenedModel for InitializedWorkers {
+    fn instantiate(self: Box<Self>, _: &IoSpec) -> Result<Instances> {
+        self.0.into_iter().map(|instance| Ok(Box::new(instance.supervised()?) as Box<dyn RequestHandler>)).collect()
     }
 }
 
-struct StartupSteps {
+struct PythonModelStarter {
     name: String,
-    model: Model,
+    model: PythonModelSource,
 }
 
-impl StartupSteps {
+impl PythonModelStarter {
     /// Imports the model in `worker`, and returns which of the optional methods it defines.
-    fn import(&self, worker: &Worker) -> Result<Value, StartError> {
+    fn import(&self, worker: &WorkerHandle) -> Result<Value, StartError> {
         greet(worker)?;
         let [name, folder, file] = [&self.name, &self.model.folder, &self.model.file].map(String::clone);
         step(worker, "the import", ToWorker::Import { name, folder, file })
     }
 
-    fn initialize(&self, worker: &Worker, instance: usize) -> Result<(), StartError> {
+    fn initialize(&self, worker: &WorkerHandle, instance: usize) -> Result<(), StartError> {
         step(worker, "`initialize`", ToWorker::Initialize { args: self.model.args[instance].clone() }).map(drop)
     }
 }
@@ -83,7 +83,7 @@ enum StartOutcome {
     Completed(String),
 }
 
-fn start_all(launcher: Launcher, steps: &Arc<StartupSteps>) -> Result<StartOutcome, StartError> {
+fn start_all(launcher: Launcher, steps: &Arc<PythonModelStarter>) -> Result<StartOutcome, StartError> {
     // The first worker imports alone, since a model may download its files on import. Unless it has a config to
     // complete, that worker goes on to serve, which saves an import.
     let first = launcher.launch(0)?;
@@ -94,8 +94,8 @@ fn start_all(launcher: Launcher, steps: &Arc<StartupSteps>) -> Result<StartOutco
         return Ok(StartOutcome::Completed(completed.as_str().unwrap_or_default().into()));
     }
     let kept = Arc::clone(steps);
-    let prepare: PrepareWorker =
+    let prepare: PrepareWorkerFn =
         Box::new(move |worker, index| kept.import(worker).and_then(|_| kept.initialize(worker, index)));
     let workers = launcher.start_rest(first, |first| steps.initialize(first, 0), &prepare)?;
-    Ok(StartOutcome::Instances(Pool::instances(launcher, prepare, workers, methods["is_ready"] == true)))
+    Ok(StartOutcome::Instances(WorkerPool::instances(launcher, prepare, workers, methods["is_ready"] == true)))
 }

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Instant;
 
-use nereid_backend::{Answer, Level, PendingWork, Receipt};
+use nereid_backend::{Level, PendingWork, ResponseReceipt, TaskResponse};
 use nereid_engine::RequestTarget;
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
@@ -13,29 +13,29 @@ use nereid_wire::Parameters;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::Host;
-use crate::calls::WorkerCalls;
+use crate::SharedWorkerState;
+use crate::calls::CallsFromWorker;
 use crate::channel::receive;
 use crate::message::{FromWorker, PackedResponse, ToWorker};
 use crate::metrics::MetricHandles;
-use crate::worker::{Mailbox, Worker};
+use crate::worker::{OutgoingQueue, WorkerHandle};
 
-pub(crate) struct Reader<'a> {
-    worker: &'a Worker,
-    calls: WorkerCalls<'a>,
+pub(crate) struct WorkerMessageReader<'a> {
+    worker: &'a WorkerHandle,
+    calls: CallsFromWorker<'a>,
     metrics: MetricHandles<'a>,
 }
 
 /// Acknowledges a streamed response to the worker when dropped, which is once the caller has taken the response.
 struct StreamAck {
-    mailbox: Mailbox,
+    mailbox: OutgoingQueue,
     pending: Arc<Mutex<PendingWork>>,
     request: u64,
     steps: u64,
 }
 
 impl StreamAck {
-    fn receipt(worker: &Worker, request: u64, steps: u64) -> Receipt {
+    fn receipt(worker: &WorkerHandle, request: u64, steps: u64) -> ResponseReceipt {
         worker.pending.lock().await_reader();
         Arc::new(Self { mailbox: worker.mailbox.clone(), pending: Arc::clone(&worker.pending), request, steps })
     }
@@ -48,11 +48,11 @@ impl Drop for StreamAck {
     }
 }
 
-impl<'a> Reader<'a> {
-    pub(crate) fn new(worker: &'a Worker, host: &'a Host) -> Self {
+impl<'a> WorkerMessageReader<'a> {
+    pub(crate) fn new(worker: &'a WorkerHandle, host: &'a SharedWorkerState) -> Self {
         Self {
             worker,
-            calls: WorkerCalls::new(&host.engine, &worker.mailbox),
+            calls: CallsFromWorker::new(&host.engine, &worker.mailbox),
             metrics: MetricHandles::new(&host.metrics),
         }
     }
@@ -71,7 +71,7 @@ impl<'a> Reader<'a> {
     }
 
     fn handle(&mut self, message: FromWorker, payload: &Bytes) {
-        let Worker { mailbox, log, .. } = self.worker;
+        let WorkerHandle { mailbox, log, .. } = self.worker;
         match message {
             FromWorker::Done { id, value, problem } => {
                 self.worker.settle(id, problem.map_or(Ok(value.unwrap_or_default()), Err));
@@ -112,7 +112,7 @@ impl<'a> Reader<'a> {
         let Some(mut sender) = worker.take_sender(id) else { return };
         let answer = error.map_or(Ok(()), |error| Err(error.into())).and_then(|()| {
             let outputs = outputs.iter().map(|output| output.unpack(payload)).collect::<Result<_>>()?;
-            Ok(Answer { outputs, parameters: Parameters::from_json(&parameters)? })
+            Ok(TaskResponse { outputs, parameters: Parameters::from_json(&parameters)? })
         });
         if is_last {
             return match answer {

@@ -8,42 +8,44 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use nereid_backend::{Alert, HangDetector, Level, Log, PendingWork, Receipt, Sender, Task, spawn_thread};
+use nereid_backend::{
+    HangAlert, HangDetector, Level, LogCallback, PendingWork, ResponseReceipt, ResponseSender, Task, spawn_thread,
+};
 use nereid_status::{Error, Result, contain_panic};
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 
-use crate::Host;
+use crate::SharedWorkerState;
 use crate::channel::Frame;
-use crate::launcher::{Launcher, MessageTerms};
+use crate::launcher::{ErrorWording, Launcher};
 use crate::message::{Envelope, PackedRequest, ToWorker};
 use crate::payload::Payload;
 use crate::process::{ExitReport, Process, ProcessGroup};
-use crate::reader::Reader;
+use crate::reader::WorkerMessageReader;
 
 /// A command's result: its value, or the model's exception as JSON.
 pub(crate) type CommandResult = Result<Value, Value>;
 
 /// A message that is queued for a worker.
-struct Outgoing {
+struct OutgoingMessage {
     message: Envelope,
     payload: Payload,
     /// Dropped once the message is written, which acknowledges the response that it carries.
-    _receipt: Option<Receipt>,
+    _receipt: Option<ResponseReceipt>,
 }
 
 /// Queues messages for the worker's writer thread. Senders never wait for the worker to read, which it cannot do while
 /// C code holds the GIL.
 #[derive(Clone)]
-pub(crate) struct Mailbox(mpsc::Sender<Option<Outgoing>>);
+pub(crate) struct OutgoingQueue(mpsc::Sender<Option<OutgoingMessage>>);
 
-impl Mailbox {
+impl OutgoingQueue {
     pub(crate) fn post(&self, id: u64, body: ToWorker) {
         self.post_with(id, body, Payload::default(), None);
     }
 
-    pub(crate) fn post_with(&self, id: u64, body: ToWorker, payload: Payload, receipt: Option<Receipt>) {
-        drop(self.0.send(Some(Outgoing { message: Envelope { id, body }, payload, _receipt: receipt })));
+    pub(crate) fn post_with(&self, id: u64, body: ToWorker, payload: Payload, receipt: Option<ResponseReceipt>) {
+        drop(self.0.send(Some(OutgoingMessage { message: Envelope { id, body }, payload, _receipt: receipt })));
     }
 
     pub(crate) fn reply(&self, id: u64, outcome: Result<Value>) {
@@ -59,16 +61,16 @@ pub(crate) fn last_reply(outcome: Result<Value>) -> ToWorker {
 }
 
 #[derive(Default)]
-struct State {
-    senders: HashMap<u64, Sender>,
+struct WorkerState {
+    senders: HashMap<u64, ResponseSender>,
     commands: HashMap<u64, mpsc::Sender<CommandResult>>,
     exit: Option<Arc<ExitReport>>,
 }
 
-pub(crate) struct Worker {
-    pub(crate) mailbox: Mailbox,
-    pub(crate) log: Log,
-    pub(crate) terms: &'static MessageTerms,
+pub(crate) struct WorkerHandle {
+    pub(crate) mailbox: OutgoingQueue,
+    pub(crate) log: LogCallback,
+    pub(crate) terms: &'static ErrorWording,
     pub(crate) pending: Arc<Mutex<PendingWork>>,
     pub(crate) is_initialized: AtomicBool,
     /// Whether the worker has been given a batch.
@@ -79,20 +81,20 @@ pub(crate) struct Worker {
     /// Why the server killed the process, which says more than the signal does.
     cause: Mutex<Option<String>>,
     last_id: AtomicU64,
-    state: Mutex<State>,
+    state: Mutex<WorkerState>,
     ended: Condvar,
 }
 
-impl Worker {
+impl WorkerHandle {
     /// Starts a process. It runs until it is killed or finalized, even if this handle is dropped.
-    pub(crate) fn launch(launcher: &Launcher, log: Log) -> Result<Arc<Self>> {
+    pub(crate) fn launch(launcher: &Launcher, log: LogCallback) -> Result<Arc<Self>> {
         let program = Arc::clone(&launcher.options.program);
         let host = Arc::clone(&launcher.host);
         let (socket, far_end) = UnixStream::pair().map_err(|error| Error::internal(format!("no socket: {error}")))?;
         let (mailbox, outgoing) = mpsc::channel();
         let (started, start) = mpsc::channel();
         let worker = Arc::new(Self {
-            mailbox: Mailbox(mailbox),
+            mailbox: OutgoingQueue(mailbox),
             log,
             terms: launcher.terms,
             pending: Arc::default(),
@@ -171,7 +173,7 @@ impl Worker {
     pub(crate) fn stop(&self, limit: Duration) {
         self.command(ToWorker::Finalize, limit);
         if !self.has_ended() {
-            let MessageTerms { finalizing, finalize_fix: fix, .. } = self.terms;
+            let ErrorWording { finalizing, finalize_fix: fix, .. } = self.terms;
             (self.log)(Level::Warning, &format!("{finalizing} did not end within {limit:?}, so it is killed{fix}"));
         }
         self.kill("was stopped");
@@ -200,8 +202,8 @@ impl Worker {
             let now = Instant::now();
             let oldest = self.pending.lock().oldest();
             match detector.check(oldest, now) {
-                Some(Alert::Overdue(line)) => (self.log)(Level::Warning, &line),
-                Some(Alert::Hung) => {
+                Some(HangAlert::Overdue(line)) => (self.log)(Level::Warning, &line),
+                Some(HangAlert::Hung) => {
                     self.kill(&format!("was killed {}", detector.as_hung()));
                     return self.wait();
                 }
@@ -224,11 +226,11 @@ impl Worker {
         !self.is_initialized.load(Relaxed) || !self.pending.lock().is_empty()
     }
 
-    pub(crate) fn take_sender(&self, id: u64) -> Option<Sender> {
+    pub(crate) fn take_sender(&self, id: u64) -> Option<ResponseSender> {
         self.state.lock().senders.remove(&id)
     }
 
-    pub(crate) fn hold_sender(&self, id: u64, sender: Sender) {
+    pub(crate) fn hold_sender(&self, id: u64, sender: ResponseSender) {
         let mut state = self.state.lock();
         let Some(exit) = state.exit.clone() else { return drop(state.senders.insert(id, sender)) };
         drop(state);
@@ -264,8 +266,8 @@ impl Worker {
         }
     }
 
-    fn write_outgoing(&self, outgoing: &mpsc::Receiver<Option<Outgoing>>) {
-        while let Ok(Some(Outgoing { message, payload, _receipt })) = outgoing.recv() {
+    fn write_outgoing(&self, outgoing: &mpsc::Receiver<Option<OutgoingMessage>>) {
+        while let Ok(Some(OutgoingMessage { message, payload, _receipt })) = outgoing.recv() {
             let frame = Frame::new(&message, &payload).or_else(|error| {
                 let body = last_reply(Err(error));
                 Frame::new(&Envelope { id: message.id, body }, &Payload::default())
@@ -278,11 +280,16 @@ impl Worker {
     }
 
     /// Runs for as long as the process does, and then fails whatever still waits for it.
-    fn run_until_exit(self: Arc<Self>, process: Process, host: Arc<Host>, outgoing: mpsc::Receiver<Option<Outgoing>>) {
+    fn run_until_exit(
+        self: Arc<Self>,
+        process: Process,
+        host: Arc<SharedWorkerState>,
+        outgoing: mpsc::Receiver<Option<OutgoingMessage>>,
+    ) {
         let reading = Arc::clone(&self);
         let writing = Arc::clone(&self);
         let reader = spawn_thread("nereid-wk-read", move || {
-            match contain_panic(|| Reader::new(&reading, &host).run(&reading.socket)) {
+            match contain_panic(|| WorkerMessageReader::new(&reading, &host).run(&reading.socket)) {
                 Ok(()) => reading.group.kill(),
                 Err(error) => reading.kill(&format!("was killed, since a message from it cannot be read: {error}")),
             }
@@ -300,7 +307,7 @@ impl Worker {
         exit.how = self.cause.lock().take().unwrap_or(exit.how);
         let error = self.died(&exit);
         let unanswered =
-            mem::replace(&mut *self.state.lock(), State { exit: Some(Arc::new(exit)), ..State::default() });
+            mem::replace(&mut *self.state.lock(), WorkerState { exit: Some(Arc::new(exit)), ..WorkerState::default() });
         self.ended.notify_all();
         unanswered.senders.into_values().for_each(|sender| sender.fail_with_batch(error.clone()));
     }

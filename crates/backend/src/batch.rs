@@ -1,7 +1,7 @@
 use nereid_status::Result;
 use nereid_tensor::{DataType, Shape, Tensor};
 
-use crate::Stop;
+use crate::StopSignal;
 
 /// The requests that an instance runs together.
 #[derive(Clone, Debug, Default)]
@@ -16,7 +16,7 @@ pub struct Batch {
     /// Whether this is a warm-up batch. No caller waits for one, so the instance may do slow preparation in it.
     pub is_warmup: bool,
     /// Signals the instance to end the batch early, when all its callers have left or it has reached the time limit.
-    pub stop: Stop,
+    pub stop: StopSignal,
 }
 
 /// Requests' tensors, stacked along the first axis but not yet copied, so that a backend can copy them just once,

@@ -4,28 +4,33 @@ use nereid_status::{Result, contain_panic};
 use nereid_tensor::Tensor;
 
 use crate::cores::CpuBatchGuard;
-use crate::{Batch, BatchInput, Completion, Executed, Instance, Stop, Timings};
+use crate::{Batch, BatchCompletion, BatchInput, BatchOutput, BatchTimings, Instance, StopSignal};
 
 /// A runtime that takes host tensors and returns when it has the result.
-pub trait Execute: Send {
+pub trait BlockingModel: Send {
     /// Runs one batch. `inputs` may be callers' own memory, and must not be written to.
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>>;
 
     /// As `execute`, but may end early with any error once the stop is requested. The default ignores the stop.
-    fn execute_until(&mut self, inputs: &[Option<Tensor>], wanted: &[bool], _: &Stop) -> Result<Vec<Option<Tensor>>> {
+    fn execute_until(
+        &mut self,
+        inputs: &[Option<Tensor>],
+        wanted: &[bool],
+        _: &StopSignal,
+    ) -> Result<Vec<Option<Tensor>>> {
         self.execute(inputs, wanted)
     }
 }
 
-/// Adapts an [`Execute`] to an [`Instance`], which runs one batch at a time on the thread that submits it.
-pub struct Blocking<E>(pub E);
+/// Adapts a [`BlockingModel`] to an [`Instance`], which runs one batch at a time on the thread that submits it.
+pub struct BlockingInstance<E>(pub E);
 
-impl<E: Execute> Instance for Blocking<E> {
+impl<E: BlockingModel> Instance for BlockingInstance<E> {
     fn depth(&self) -> usize {
         1
     }
 
-    fn submit(&mut self, batch: Batch, completion: Completion) {
+    fn submit(&mut self, batch: Batch, completion: BatchCompletion) {
         completion.finish(contain_panic(|| {
             batch.stop.check()?;
             let _on_cpu = CpuBatchGuard::begin();
@@ -34,8 +39,8 @@ impl<E: Execute> Instance for Blocking<E> {
             let inputs = inputs.collect::<Result<Vec<_>>>()?;
             let gathered = Instant::now();
             let outputs = self.0.execute_until(&inputs, &batch.wanted, &batch.stop)?;
-            let timings = Timings { input: gathered - started, infer: gathered.elapsed(), output: Duration::ZERO };
-            Ok(Executed { outputs, timings })
+            let timings = BatchTimings { input: gathered - started, infer: gathered.elapsed(), output: Duration::ZERO };
+            Ok(BatchOutput { outputs, timings })
         }));
     }
 }

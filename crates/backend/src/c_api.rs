@@ -27,17 +27,17 @@ macro_rules! c_api {
 }
 
 /// A C object, and the function that frees it.
-pub struct Owned<T> {
+pub struct OwnedHandle<T> {
     raw: *mut T,
     free: unsafe extern "C" fn(*mut T),
 }
 
 // SAFETY: the caller of `new` promises that the object is tied to no thread.
-unsafe impl<T> Send for Owned<T> {}
+unsafe impl<T> Send for OwnedHandle<T> {}
 // SAFETY: a shared reference only gives out a raw pointer, and its users are responsible for their calls.
-unsafe impl<T> Sync for Owned<T> {}
+unsafe impl<T> Sync for OwnedHandle<T> {}
 
-impl<T> Owned<T> {
+impl<T> OwnedHandle<T> {
     /// # Safety
     /// `raw` is null, or a live object that is tied to no thread and that nobody else will free.
     pub unsafe fn new(raw: *mut T, free: unsafe extern "C" fn(*mut T)) -> Self {
@@ -49,7 +49,7 @@ impl<T> Owned<T> {
     }
 }
 
-impl<T> Drop for Owned<T> {
+impl<T> Drop for OwnedHandle<T> {
     fn drop(&mut self) {
         if !self.raw.is_null() {
             // SAFETY: this is the object's one owner.
@@ -59,13 +59,13 @@ impl<T> Drop for Owned<T> {
 }
 
 /// A runtime library that a process loads at most once, and never unloads.
-pub struct RuntimeCell<T> {
+pub struct RuntimeLibraryCell<T> {
     title: &'static str,
     loading: Mutex<()>,
     loaded: OnceLock<(PathBuf, T)>,
 }
 
-impl<T> RuntimeCell<T> {
+impl<T> RuntimeLibraryCell<T> {
     pub const fn new(title: &'static str) -> Self {
         Self { title, loading: Mutex::new(()), loaded: OnceLock::new() }
     }

@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 /// How long a batch's share of the cores stays fixed. Resizing a runtime's thread pool discards its caches.
 const PERIOD: Duration = Duration::from_millis(500);
 
-static CPU_LOAD: LazyLock<Mutex<CpuLoad>> = LazyLock::new(|| Mutex::new(CpuLoad::new(Instant::now())));
+static CPU_LOAD: LazyLock<Mutex<CpuConcurrencyMeter>> =
+    LazyLock::new(|| Mutex::new(CpuConcurrencyMeter::new(Instant::now())));
 
 static PROCESSES: AtomicUsize = AtomicUsize::new(1);
 
@@ -53,7 +54,7 @@ impl Drop for CpuBatchGuard {
 }
 
 /// Measures how many batches run on the CPU at once.
-struct CpuLoad {
+struct CpuConcurrencyMeter {
     running: i32,
     changed: Instant,
     period_began: Instant,
@@ -64,7 +65,7 @@ struct CpuLoad {
     concurrency: usize,
 }
 
-impl CpuLoad {
+impl CpuConcurrencyMeter {
     fn new(now: Instant) -> Self {
         Self { running: 0, changed: now, period_began: now, busy: Duration::ZERO, concurrency: 1 }
     }
@@ -89,7 +90,7 @@ mod tests {
     /// The concurrency after each change. A change is a time in milliseconds, and +1 or -1 running batches.
     fn concurrency(changes: &[(u64, i32)]) -> Vec<usize> {
         let start = Instant::now();
-        let mut load = CpuLoad::new(start);
+        let mut load = CpuConcurrencyMeter::new(start);
         let apply = |&(at, by): &(u64, i32)| {
             load.change(start + Duration::from_millis(at), by);
             load.concurrency

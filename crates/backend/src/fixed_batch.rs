@@ -5,17 +5,17 @@ use nereid_status::{Error, Result};
 use nereid_tensor::{Tensor, show_shape};
 use parking_lot::Mutex;
 
-use crate::{Batch, BatchInput, Completion, Executed, Instance, Timings};
+use crate::{Batch, BatchCompletion, BatchInput, BatchOutput, BatchTimings, Instance};
 
 /// Lets a model that was exported at one batch size take any: a batch runs as pieces of that size.
 ///
 /// The last piece is filled up with copies of a real row, since zeros are not valid input for every model.
-pub struct FixedBatch {
+pub struct FixedBatchAdapter {
     inner: Box<dyn Instance>,
     size: usize,
 }
 
-impl FixedBatch {
+impl FixedBatchAdapter {
     pub fn new(inner: Box<dyn Instance>, size: NonZeroUsize) -> Self {
         Self { inner, size: size.get() }
     }
@@ -43,12 +43,12 @@ impl FixedBatch {
     }
 }
 
-impl Instance for FixedBatch {
+impl Instance for FixedBatchAdapter {
     fn depth(&self) -> usize {
         self.inner.depth()
     }
 
-    fn submit(&mut self, batch: Batch, completion: Completion) {
+    fn submit(&mut self, batch: Batch, completion: BatchCompletion) {
         if batch.inputs.iter().flatten().all(|input| input.shape().first() == Some(&self.size)) {
             return self.inner.submit(batch, completion);
         }
@@ -58,20 +58,20 @@ impl Instance for FixedBatch {
             Err(error) => return completion.finish(Err(error)),
         };
         let results = pieces.iter().map(|_| None).collect();
-        let collected = Arc::new(Mutex::new(PieceResults { results, output_count, completion: Some(completion) }));
+        let collected = Arc::new(Mutex::new(SubBatchResults { results, output_count, completion: Some(completion) }));
         for (index, (real, piece)) in pieces.into_iter().enumerate() {
             let collected = Arc::clone(&collected);
             let size = self.size;
-            let report = move |result: Result<Executed>| {
+            let report = move |result: Result<BatchOutput>| {
                 collected.lock().results[index] =
                     Some(result.and_then(|executed| without_padding(executed, real, size)));
             };
-            self.inner.submit(piece, Completion::new(report));
+            self.inner.submit(piece, BatchCompletion::new(report));
         }
     }
 }
 
-fn without_padding(mut executed: Executed, real: usize, size: usize) -> Result<Executed> {
+fn without_padding(mut executed: BatchOutput, real: usize, size: usize) -> Result<BatchOutput> {
     for output in executed.outputs.iter_mut().flatten() {
         let Some(mut parts) = output.split_rows(&[real, size - real]) else {
             return Err(Error::internal(format!(
@@ -86,16 +86,16 @@ fn without_padding(mut executed: Executed, real: usize, size: usize) -> Result<E
 }
 
 /// Collects the results of a batch's pieces. Dropping the last reference completes the batch.
-struct PieceResults {
-    results: Vec<Option<Result<Executed>>>,
+struct SubBatchResults {
+    results: Vec<Option<Result<BatchOutput>>>,
     output_count: usize,
-    completion: Option<Completion>,
+    completion: Option<BatchCompletion>,
 }
 
-impl PieceResults {
-    fn join(&mut self) -> Result<Executed> {
+impl SubBatchResults {
+    fn join(&mut self) -> Result<BatchOutput> {
         let mut stacks: Vec<Option<BatchInput>> = vec![None; self.output_count];
-        let mut timings = Timings::default();
+        let mut timings = BatchTimings::default();
         for result in self.results.drain(..) {
             let piece = result.unwrap_or_else(|| Err(Error::internal("a piece of the batch did not run")))?;
             timings += piece.timings;
@@ -104,7 +104,7 @@ impl PieceResults {
             }
         }
         let outputs = stacks.into_iter().map(|stack| stack.map(BatchInput::into_tensor).transpose());
-        Ok(Executed { outputs: outputs.collect::<Result<_>>()?, timings })
+        Ok(BatchOutput { outputs: outputs.collect::<Result<_>>()?, timings })
     }
 }
 
@@ -119,7 +119,7 @@ fn append(stack: &mut Option<BatchInput>, rows: &Tensor) -> Result<()> {
     Ok(())
 }
 
-impl Drop for PieceResults {
+impl Drop for SubBatchResults {
     fn drop(&mut self) {
         if let Some(completion) = self.completion.take() {
             completion.finish(self.join());

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
-use nereid_wire::{Context, Parameters};
+use nereid_wire::{Parameters, RequestContext};
 
 /// An instance that takes requests one by one. The engine calls it from one dedicated thread, and drops it only when
 /// all its tasks have ended.
-pub trait Handler: Send {
+pub trait RequestHandler: Send {
     /// Starts the tasks, and returns when the instance can take the next batch. The tasks may end before that or later,
     /// on any thread.
     fn handle(&mut self, tasks: Vec<Task>);
@@ -17,53 +17,53 @@ pub trait Handler: Send {
 
 /// One request, with its own batch axis if the model has one.
 pub struct Task {
-    pub context: Context,
+    pub context: RequestContext,
     /// The request's inputs, without the optional ones that were left out.
     pub inputs: Vec<(Arc<str>, Tensor)>,
     /// The names of the outputs that a caller will read. Other outputs are dropped.
     pub wanted: Vec<Arc<str>>,
-    pub sender: Sender,
+    pub sender: ResponseSender,
 }
 
-/// One response of a [`Handler`] to a task.
+/// One response of a [`RequestHandler`] to a task.
 #[derive(Debug, Default)]
-pub struct Answer {
+pub struct TaskResponse {
     pub outputs: Vec<(Arc<str>, Tensor)>,
     pub parameters: Parameters,
 }
 
 /// Acknowledges a streamed response: it is dropped once the caller has taken the response, which gives backpressure.
-pub type Receipt = Arc<dyn Any + Send + Sync>;
+pub type ResponseReceipt = Arc<dyn Any + Send + Sync>;
 
 /// A callback that runs once, when a task or a batch is cancelled.
-pub type Hook = Box<dyn FnOnce() + Send>;
+pub type CancelCallback = Box<dyn FnOnce() + Send>;
 
-/// Where a [`Sender`] delivers a task's responses.
-pub trait Recipient: Send {
-    fn send(&mut self, answer: Answer, receipt: Option<Receipt>) -> Result<()>;
-    fn finish(self: Box<Self>, outcome: Result<Answer>);
+/// Where a [`ResponseSender`] delivers a task's responses.
+pub trait ResponseRecipient: Send {
+    fn send(&mut self, answer: TaskResponse, receipt: Option<ResponseReceipt>) -> Result<()>;
+    fn finish(self: Box<Self>, outcome: Result<TaskResponse>);
     fn fail_with_batch(self: Box<Self>, error: Error) {
         self.finish(Err(error));
     }
-    fn on_cancel(&self, hook: Hook);
+    fn on_cancel(&self, hook: CancelCallback);
 }
 
 /// Sends a task's responses, and ends the task exactly once: dropping it unused reports a failure. Hold no lock while
 /// using it, since the caller's next step may run on this thread.
-pub struct Sender(Option<Box<dyn Recipient>>);
+pub struct ResponseSender(Option<Box<dyn ResponseRecipient>>);
 
-impl Sender {
-    pub fn new(recipient: impl Recipient + 'static) -> Self {
+impl ResponseSender {
+    pub fn new(recipient: impl ResponseRecipient + 'static) -> Self {
         Self(Some(Box::new(recipient)))
     }
 
     /// Sends a response of a decoupled model that is not the last. If this fails, finish the task with that error.
-    pub fn send(&mut self, answer: Answer, receipt: Option<Receipt>) -> Result<()> {
+    pub fn send(&mut self, answer: TaskResponse, receipt: Option<ResponseReceipt>) -> Result<()> {
         self.0.as_mut().map_or(Ok(()), |recipient| recipient.send(answer, receipt))
     }
 
     /// Ends the task with its last response. A decoupled model that has no more to send passes an empty one.
-    pub fn finish(mut self, outcome: Result<Answer>) {
+    pub fn finish(mut self, outcome: Result<TaskResponse>) {
         if let Some(recipient) = self.0.take() {
             recipient.finish(outcome);
         }
@@ -84,7 +84,7 @@ impl Sender {
     }
 }
 
-impl Drop for Sender {
+impl Drop for ResponseSender {
     fn drop(&mut self) {
         if let Some(recipient) = self.0.take() {
             recipient.finish(Err(Error::internal("the model let go of the request without finishing it")));

@@ -14,8 +14,8 @@ pub trait Instance: Send {
     fn depth(&self) -> usize;
 
     /// The input shapes that this instance runs faster. The result may change as the instance runs.
-    fn shape_cache(&self) -> ShapeCache {
-        ShapeCache::None
+    fn shape_cache(&self) -> ShapePreference {
+        ShapePreference::None
     }
 
     /// Whether it is on a GPU, and takes inputs that already are without bringing them to the host.
@@ -24,12 +24,12 @@ pub trait Instance: Send {
     }
 
     /// Starts a batch, waiting for room if there is none. `completion` may be used at once or later, on any thread.
-    fn submit(&mut self, batch: Batch, completion: Completion);
+    fn submit(&mut self, batch: Batch, completion: BatchCompletion);
 }
 
 /// The input shapes on which an instance is much faster. The engine may pad a batch to reach one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ShapeCache {
+pub enum ShapePreference {
     None,
     /// Shapes that occur repeatedly, as with CUDA graphs.
     Recurring,
@@ -39,21 +39,21 @@ pub enum ShapeCache {
 
 /// The result of a batch that succeeded.
 #[derive(Debug)]
-pub struct Executed {
+pub struct BatchOutput {
     /// The outputs for the whole batch, in the config's order. One that no request wanted may be `None`.
     pub outputs: Vec<Option<Tensor>>,
-    pub timings: Timings,
+    pub timings: BatchTimings,
 }
 
 /// How long a batch spent on copying inputs, on inference and on copying outputs.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Timings {
+pub struct BatchTimings {
     pub input: Duration,
     pub infer: Duration,
     pub output: Duration,
 }
 
-impl AddAssign for Timings {
+impl AddAssign for BatchTimings {
     fn add_assign(&mut self, other: Self) {
         self.input += other.input;
         self.infer += other.infer;
@@ -61,24 +61,24 @@ impl AddAssign for Timings {
     }
 }
 
-type CompletionCallback = Box<dyn FnOnce(Result<Executed>) + Send>;
+type CompletionCallback = Box<dyn FnOnce(Result<BatchOutput>) + Send>;
 
 /// Reports a batch's result exactly once: dropping it unused reports a failure.
-pub struct Completion(Option<CompletionCallback>);
+pub struct BatchCompletion(Option<CompletionCallback>);
 
-impl Completion {
-    pub fn new(report: impl FnOnce(Result<Executed>) + Send + 'static) -> Self {
+impl BatchCompletion {
+    pub fn new(report: impl FnOnce(Result<BatchOutput>) + Send + 'static) -> Self {
         Self(Some(Box::new(report)))
     }
 
-    pub fn finish(mut self, result: Result<Executed>) {
+    pub fn finish(mut self, result: Result<BatchOutput>) {
         if let Some(report) = self.0.take() {
             report(result);
         }
     }
 }
 
-impl Drop for Completion {
+impl Drop for BatchCompletion {
     fn drop(&mut self) {
         if let Some(report) = self.0.take() {
             report(Err(Error::internal("the backend dropped the batch without a result")));

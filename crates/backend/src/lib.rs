@@ -1,19 +1,20 @@
-//! What a backend implements. Every model has one life cycle: opening it gives an [`OpenModel`], whose [`Signature`]
+//! What a backend implements. Every model has one life cycle: opening it gives an [`OpenedModel`], whose [`Signature`]
 //! completes the config, and instantiating it with the config's tensors gives its [`Instances`].
 //!
-//! An [`Instance`] takes a [`Batch`] and reports through a [`Completion`]. [`Blocking`] adapts a runtime with a plain
-//! `execute`, and [`FixedBatch`] one that takes a single batch size. A [`Handler`] takes requests one by one instead,
-//! and [`Stacked`] gives one whole batches.
+//! An [`Instance`] takes a [`Batch`] and reports through a [`BatchCompletion`]. [`BlockingInstance`] adapts a runtime
+//! with a plain `execute`, and [`FixedBatchAdapter`] one that takes a single batch size. A [`RequestHandler`] takes
+//! requests one by one instead, and [`HandlerAsInstance`] gives one whole batches.
 
 #[cfg(target_os = "linux")]
 mod allocation_hooks;
+mod allocation_ledger;
 mod batch;
-mod block_ledger;
 mod blocking;
 mod c_api;
 mod cores;
 mod fixed_batch;
 mod handler;
+mod handler_as_instance;
 mod hang;
 #[cfg(target_os = "linux")]
 mod imports;
@@ -25,30 +26,31 @@ mod pending_work;
 mod run_limit;
 mod run_memory;
 mod runtime_use;
-mod stacked;
 mod stop;
 mod thread;
 
 #[cfg(target_os = "linux")]
 pub use allocation_hooks::watch_allocations;
+pub use allocation_ledger::RunMemoryReport;
 pub use batch::{Batch, BatchInput};
-pub use block_ledger::MemoryUsage;
-pub use blocking::{Blocking, Execute};
-pub use c_api::{Owned, RuntimeCell, c_path, c_string};
+pub use blocking::{BlockingInstance, BlockingModel};
+pub use c_api::{OwnedHandle, RuntimeLibraryCell, c_path, c_string};
 pub use cores::{CpuBatchGuard, core_count, core_share, divide_resources};
-pub use fixed_batch::FixedBatch;
-pub use handler::{Answer, Handler, Hook, Receipt, Recipient, Sender, Task};
-pub use hang::{Alert, HangDetector};
-pub use instance::{Completion, Executed, Instance, ShapeCache, Timings};
+pub use fixed_batch::FixedBatchAdapter;
+pub use handler::{
+    CancelCallback, RequestHandler, ResponseReceipt, ResponseRecipient, ResponseSender, Task, TaskResponse,
+};
+pub use handler_as_instance::HandlerAsInstance;
+pub use hang::{HangAlert, HangDetector};
+pub use instance::{BatchCompletion, BatchOutput, BatchTimings, Instance, ShapePreference};
 pub use library::{Library, open_library};
-pub use log::{Level, Log};
-pub use model::{DeclaredTensor, Instances, Io, IoTensor, OpenModel, RuntimeInfo, Signature, is_axis_name};
+pub use log::{Level, LogCallback};
+pub use model::{DeclaredTensor, Instances, IoSpec, IoTensorSpec, OpenedModel, RuntimeInfo, Signature, is_axis_name};
 pub use pending_work::PendingWork;
-pub use run_limit::{RunLimit, admit_block, allocation_failures, release_block};
-pub use run_memory::ThreadAccount;
-pub use runtime_use::{RuntimeUse, current_thread};
-pub use stacked::Stacked;
-pub use stop::Stop;
+pub use run_limit::{RunMemoryLimit, admit_block, allocation_failures, release_block};
+pub use run_memory::ThreadMemoryAccount;
+pub use runtime_use::{RuntimeUseRecord, current_thread};
+pub use stop::StopSignal;
 pub use thread::spawn_thread;
 
 /// Does nothing here, since only the imports of ELF libraries can be redirected.

@@ -9,4 +9,4 @@ pub enum Level {
 }
 
 /// A callback that takes log messages from any thread. Rust code never prints; it logs through this.
-pub type Log = Arc<dyn Fn(Level, &str) + Send + Sync>;
+pub type LogCallback = Arc<dyn Fn(Level, &str) + Send + Sync>;

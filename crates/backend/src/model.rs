@@ -3,7 +3,7 @@ use std::sync::Arc;
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Dim};
 
-use crate::{Handler, Instance};
+use crate::{Instance, RequestHandler};
 
 #[derive(Clone, Debug)]
 pub struct RuntimeInfo {
@@ -14,7 +14,7 @@ pub struct RuntimeInfo {
 
 /// A model that a backend has loaded, before its config is complete. The config is completed from its signature, and
 /// then it is instantiated.
-pub trait OpenModel: Send {
+pub trait OpenedModel: Send {
     /// The tensors that the file declares, if its format has any.
     fn signature(&self) -> Option<Signature> {
         None
@@ -31,7 +31,7 @@ pub trait OpenModel: Send {
     }
 
     /// Binds the model to the config's tensors, and returns the instances that serve it.
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances>;
+    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances>;
 }
 
 /// A model's instances, which are all of one kind.
@@ -39,7 +39,7 @@ pub enum Instances {
     /// Each runs a whole batch as stacked tensors.
     Batches(Vec<Box<dyn Instance>>),
     /// Each receives requests separately, as tasks.
-    Requests(Vec<Box<dyn Handler>>),
+    Requests(Vec<Box<dyn RequestHandler>>),
 }
 
 impl FromIterator<Box<dyn Instance>> for Instances {
@@ -48,8 +48,8 @@ impl FromIterator<Box<dyn Instance>> for Instances {
     }
 }
 
-impl FromIterator<Box<dyn Handler>> for Instances {
-    fn from_iter<I: IntoIterator<Item = Box<dyn Handler>>>(handlers: I) -> Self {
+impl FromIterator<Box<dyn RequestHandler>> for Instances {
+    fn from_iter<I: IntoIterator<Item = Box<dyn RequestHandler>>>(handlers: I) -> Self {
         Self::Requests(handlers.into_iter().collect())
     }
 }
@@ -93,14 +93,14 @@ pub fn is_axis_name(name: &str) -> bool {
 
 /// The config's tensors. Batches and their results list tensors in this order.
 #[derive(Clone, Debug)]
-pub struct Io {
-    pub inputs: Vec<IoTensor>,
-    pub outputs: Vec<IoTensor>,
+pub struct IoSpec {
+    pub inputs: Vec<IoTensorSpec>,
+    pub outputs: Vec<IoTensorSpec>,
     /// Whether the tensors have a batch axis.
     pub batches: bool,
 }
 
-impl Io {
+impl IoSpec {
     /// The names of the inputs, and the names of the outputs.
     pub fn names(&self) -> [Arc<[Arc<str>]>; 2] {
         [&self.inputs, &self.outputs].map(|tensors| tensors.iter().map(|tensor| tensor.name.as_str().into()).collect())
@@ -108,8 +108,8 @@ impl Io {
 
     /// The index in `signature` of each input, and of each output.
     pub fn positions(&self, signature: &Signature) -> Result<[Vec<usize>; 2]> {
-        let find = |tensors: &[IoTensor], declared: &[DeclaredTensor]| {
-            let position = |IoTensor { name, .. }: &IoTensor| {
+        let find = |tensors: &[IoTensorSpec], declared: &[DeclaredTensor]| {
+            let position = |IoTensorSpec { name, .. }: &IoTensorSpec| {
                 let found = declared.iter().position(|tensor| tensor.name == *name);
                 found.ok_or_else(|| Error::invalid(format!("the model has no tensor '{name}'")))
             };
@@ -120,7 +120,7 @@ impl Io {
 }
 
 #[derive(Clone, Debug)]
-pub struct IoTensor {
+pub struct IoTensorSpec {
     pub name: String,
     pub datatype: DataType,
     pub optional: bool,

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use nereid_status::Result;
 use parking_lot::Mutex;
 
-use crate::block_ledger::{Activity, BlockLedger, MemoryUsage};
+use crate::allocation_ledger::{AllocationLedger, RunMemoryReport, RunOrLoad};
 use crate::current_thread;
 use crate::run_memory::{own_share, refusal};
 
@@ -21,7 +21,7 @@ const FOLDER_DEPTH: usize = 2;
 /// The runtimes' errors for a failed allocation have one of these. oneDNN says that it "could not create a primitive".
 const MEMORY_ERROR_WORDS: [&str; 3] = ["alloc", "memory", "primitive"];
 
-static LEDGER: Mutex<BlockLedger> = Mutex::new(BlockLedger::new());
+static LEDGER: Mutex<AllocationLedger> = Mutex::new(AllocationLedger::new());
 static FAILURES: AtomicUsize = AtomicUsize::new(0);
 
 /// Counts a new block, and returns whether it may be used. Pass null for an allocation that failed, which returns
@@ -53,20 +53,20 @@ pub extern "C" fn release_block(block: *mut c_void, bytes: usize) {
 }
 
 /// The memory limit on the runs of one instance, in a runtime that calls [`admit_block`].
-pub struct RunLimit {
+pub struct RunMemoryLimit {
     limit: usize,
     weight_bytes: usize,
     /// Whether a run has succeeded. Until one has, the runtime may still be preparing its weights.
     has_succeeded: AtomicBool,
 }
 
-impl Clone for RunLimit {
+impl Clone for RunMemoryLimit {
     fn clone(&self) -> Self {
         Self { has_succeeded: false.into(), ..*self }
     }
 }
 
-impl RunLimit {
+impl RunMemoryLimit {
     /// `limit` is in bytes, for all runs together. `file` is the model file, whose folder's size estimates the weights.
     pub fn new(limit: usize, file: &Path) -> Self {
         let saved = file.parent().map_or(0, |folder| size_on_disk(folder, FOLDER_DEPTH));
@@ -87,23 +87,23 @@ impl RunLimit {
         self.run_measured(run).0
     }
 
-    /// As [`RunLimit::run`], and also returns the run's memory use.
-    pub fn run_measured<T>(&self, run: impl FnOnce() -> Result<T>) -> (Result<T>, MemoryUsage) {
+    /// As [`RunMemoryLimit::run`], and also returns the run's memory use.
+    pub fn run_measured<T>(&self, run: impl FnOnce() -> Result<T>) -> (Result<T>, RunMemoryReport) {
         let weight_bytes = if self.has_succeeded.load(Relaxed) { 0 } else { self.weight_bytes };
         let (outcome, usage) = settle_refusal(during(Some(self.limit), weight_bytes, run));
         self.has_succeeded.fetch_or(outcome.is_ok(), Relaxed);
         (outcome.map_err(|error| usage.refused.map_or(error, |bytes| refusal(bytes, self.limit))), usage)
     }
 
-    /// As [`RunLimit::run_measured`], for a run that cannot survive a refused allocation. Only pool threads are
+    /// As [`RunMemoryLimit::run_measured`], for a run that cannot survive a refused allocation. Only pool threads are
     /// refused.
-    pub fn run_unbounded<T>(&self, run: impl FnOnce() -> Result<T>) -> (Result<T>, MemoryUsage) {
+    pub fn run_unbounded<T>(&self, run: impl FnOnce() -> Result<T>) -> (Result<T>, RunMemoryReport) {
         settle_refusal(during(None, 0, run))
     }
 }
 
 /// Takes a refusal that may have been another run's for this one's only if its error is about memory.
-fn settle_refusal<T>((outcome, mut usage): (Result<T>, MemoryUsage)) -> (Result<T>, MemoryUsage) {
+fn settle_refusal<T>((outcome, mut usage): (Result<T>, RunMemoryReport)) -> (Result<T>, RunMemoryReport) {
     if let Err(error) = &outcome
         && MEMORY_ERROR_WORDS.iter().any(|word| error.message.contains(word))
     {
@@ -112,17 +112,17 @@ fn settle_refusal<T>((outcome, mut usage): (Result<T>, MemoryUsage)) -> (Result<
     (outcome, usage)
 }
 
-fn during<T>(limit: Option<usize>, weight_bytes: usize, work: impl FnOnce() -> T) -> (T, MemoryUsage) {
+fn during<T>(limit: Option<usize>, weight_bytes: usize, work: impl FnOnce() -> T) -> (T, RunMemoryReport) {
     /// Removes the activity from the ledger when dropped, so also after a panic.
-    struct ActivityGuard<'a>(u64, &'a mut MemoryUsage);
-    impl Drop for ActivityGuard<'_> {
+    struct LedgerEntryGuard<'a>(u64, &'a mut RunMemoryReport);
+    impl Drop for LedgerEntryGuard<'_> {
         fn drop(&mut self) {
             *self.1 = LEDGER.lock().end(self.0);
         }
     }
-    let mut usage = MemoryUsage::default();
-    let id = LEDGER.lock().begin(Activity { thread: current_thread(), limit, weight_bytes });
-    let guard = ActivityGuard(id, &mut usage);
+    let mut usage = RunMemoryReport::default();
+    let id = LEDGER.lock().begin(RunOrLoad { thread: current_thread(), limit, weight_bytes });
+    let guard = LedgerEntryGuard(id, &mut usage);
     let outcome = work();
     drop(guard);
     (outcome, usage)

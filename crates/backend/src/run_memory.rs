@@ -1,7 +1,7 @@
 //! The limit on the host memory that all the runs of a process take together, whatever their runtimes.
 //!
-//! A runtime that allocates on the thread that calls it counts through [`ThreadAccount`], and the others through
-//! [`RunLimit`](crate::RunLimit).
+//! A runtime that allocates on the thread that calls it counts through [`ThreadMemoryAccount`], and the others through
+//! [`RunMemoryLimit`](crate::RunMemoryLimit).
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -17,9 +17,9 @@ static RESERVED_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// A part of the memory that all runs share.
 #[derive(Clone, Copy)]
-pub(crate) struct Reservation(usize);
+pub(crate) struct MemoryReservation(usize);
 
-impl Reservation {
+impl MemoryReservation {
     pub(crate) const EMPTY: Self = Self(0);
 
     /// Returns false if growing to `bytes` would exceed `limit`. Shrinking never fails, and a small size does not touch
@@ -60,23 +60,23 @@ pub(crate) fn refusal(bytes: usize, limit: usize) -> Error {
 
 /// Counts the memory of the run on the calling thread. Other threads are neither counted nor refused.
 #[derive(Clone, Copy)]
-pub struct ThreadAccount {
+pub struct ThreadMemoryAccount {
     limit: usize,
     used: usize,
-    reservation: Reservation,
+    reservation: MemoryReservation,
     /// If an allocation was refused, the bytes that the run would have held with it.
     refused: Option<usize>,
 }
 
 thread_local! {
-    static ACCOUNT: Cell<Option<ThreadAccount>> = const { Cell::new(None) };
+    static ACCOUNT: Cell<Option<ThreadMemoryAccount>> = const { Cell::new(None) };
 }
 
-impl ThreadAccount {
+impl ThreadMemoryAccount {
     /// Calls `run`, which fails if its memory and that of the other runs would pass `limit`.
     pub fn bounded<T>(limit: usize, run: impl FnOnce() -> Result<T>) -> Result<T> {
         let limit = own_share(limit);
-        ACCOUNT.set(Some(Self { limit, used: 0, reservation: Reservation::EMPTY, refused: None }));
+        ACCOUNT.set(Some(Self { limit, used: 0, reservation: MemoryReservation::EMPTY, refused: None }));
         let outcome = run();
         let Some(mut ended) = ACCOUNT.take() else { return outcome };
         ended.reservation.resize(0, limit);

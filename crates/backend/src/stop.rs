@@ -6,28 +6,29 @@ use std::sync::Arc;
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
-use crate::Hook;
+use crate::CancelCallback;
 
 /// A signal to end one batch early. Clones share it. A runtime that cannot stop may ignore it.
 #[derive(Clone, Default)]
-pub struct Stop(Arc<Mutex<State>>);
+pub struct StopSignal(Arc<Mutex<StopState>>);
 
 #[derive(Default)]
-struct State {
+struct StopState {
     is_requested: bool,
     condition: Option<Box<dyn Fn() -> bool + Send>>,
-    hooks: Vec<Hook>,
+    hooks: Vec<CancelCallback>,
 }
 
-impl Stop {
-    /// Requests the stop. The hooks run under the lock, so that none fires after [`Stop::interruptible`] has returned.
+impl StopSignal {
+    /// Requests the stop. The hooks run under the lock, so that none fires after [`StopSignal::interruptible`] has
+    /// returned.
     pub fn request(&self) {
         let mut state = self.0.lock();
         state.is_requested = true;
         state.hooks.drain(..).for_each(|hook| hook());
     }
 
-    /// Makes [`Stop::poll`] request the stop once `condition` holds.
+    /// Makes [`StopSignal::poll`] request the stop once `condition` holds.
     pub fn request_when(&self, condition: impl Fn() -> bool + Send + 'static) {
         self.0.lock().condition = Some(Box::new(condition));
     }
@@ -45,7 +46,7 @@ impl Stop {
     }
 
     /// `hook` runs on any thread when the stop is requested, at once if it has been. It must not wait.
-    pub fn on_request(&self, hook: Hook) {
+    pub fn on_request(&self, hook: CancelCallback) {
         let mut state = self.0.lock();
         if state.is_requested { hook() } else { state.hooks.push(hook) }
     }
@@ -59,7 +60,7 @@ impl Stop {
     }
 }
 
-impl fmt::Debug for Stop {
+impl fmt::Debug for StopSignal {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.debug_struct("Stop").finish_non_exhaustive()
     }

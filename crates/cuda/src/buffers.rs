@@ -3,18 +3,18 @@ use std::sync::{Arc, Weak};
 use nereid_status::Result;
 use parking_lot::Mutex;
 
-use crate::{Address, Device, Memory};
+use crate::{Address, DeviceContext, MemoryKind};
 
 /// Device memory allocated directly from the driver. Freeing it waits for the whole GPU, so use it for long-lived data.
-pub struct Allocation {
-    device: Arc<Device>,
+pub struct DeviceAllocation {
+    device: Arc<DeviceContext>,
     address: Address,
     bytes: usize,
 }
 
-impl Allocation {
-    pub fn new(device: &Arc<Device>, bytes: usize) -> Result<Self> {
-        Ok(Self { address: device.allocate(Memory::Device, bytes.max(1))?, device: Arc::clone(device), bytes })
+impl DeviceAllocation {
+    pub fn new(device: &Arc<DeviceContext>, bytes: usize) -> Result<Self> {
+        Ok(Self { address: device.allocate(MemoryKind::Device, bytes.max(1))?, device: Arc::clone(device), bytes })
     }
 
     pub fn address(&self) -> Address {
@@ -22,28 +22,28 @@ impl Allocation {
     }
 }
 
-impl Drop for Allocation {
+impl Drop for DeviceAllocation {
     fn drop(&mut self) {
         // SAFETY: this is the memory's one owner, and is kept until the work queued on it has run.
-        unsafe { self.device.free(Memory::Device, self.address) }
+        unsafe { self.device.free(MemoryKind::Device, self.address) }
     }
 }
 
 /// A cache of reusable device allocations, which grow to fit. It never has more than were once in use at the same time.
 pub struct BufferCache {
-    device: Arc<Device>,
-    spare: Arc<Mutex<Vec<Allocation>>>,
+    device: Arc<DeviceContext>,
+    spare: Arc<Mutex<Vec<DeviceAllocation>>>,
 }
 
 /// A device buffer that returns to its [`BufferCache`] when dropped, or is freed if it has none. Keep it until the work
 /// queued on it has run.
 pub struct BufferLease {
-    allocation: Option<Allocation>,
-    cache: Weak<Mutex<Vec<Allocation>>>,
+    allocation: Option<DeviceAllocation>,
+    cache: Weak<Mutex<Vec<DeviceAllocation>>>,
 }
 
 impl BufferCache {
-    pub(crate) fn new(device: &Arc<Device>) -> Self {
+    pub(crate) fn new(device: &Arc<DeviceContext>) -> Self {
         Self { device: Arc::clone(device), spare: Arc::default() }
     }
 
@@ -57,7 +57,7 @@ impl BufferCache {
             None => {
                 drop(spare.pop());
                 // A quarter is added, so that rising sizes do not each cost an allocation.
-                Allocation::new(&self.device, bytes.saturating_add(bytes / 4))?
+                DeviceAllocation::new(&self.device, bytes.saturating_add(bytes / 4))?
             }
         };
         Ok(BufferLease { allocation: Some(allocation), cache: Arc::downgrade(&self.spare) })
@@ -66,12 +66,12 @@ impl BufferCache {
 
 impl BufferLease {
     /// Allocates a buffer of exactly `bytes` outside any cache, for memory that is kept long, such as a graph's.
-    pub fn dedicated(device: &Arc<Device>, bytes: usize) -> Result<Self> {
-        Ok(Self { allocation: Some(Allocation::new(device, bytes)?), cache: Weak::new() })
+    pub fn dedicated(device: &Arc<DeviceContext>, bytes: usize) -> Result<Self> {
+        Ok(Self { allocation: Some(DeviceAllocation::new(device, bytes)?), cache: Weak::new() })
     }
 
     pub fn address(&self) -> Address {
-        self.allocation.as_ref().map_or(0, Allocation::address)
+        self.allocation.as_ref().map_or(0, DeviceAllocation::address)
     }
 
     pub fn capacity(&self) -> usize {

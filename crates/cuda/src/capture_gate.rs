@@ -6,25 +6,27 @@
 
 use std::time::Duration;
 
-use nereid_backend::{Batch, Completion, Handler, Instance, Instances, Io, OpenModel, ShapeCache, Signature, Task};
+use nereid_backend::{
+    Batch, BatchCompletion, Instance, Instances, IoSpec, OpenedModel, RequestHandler, ShapePreference, Signature, Task,
+};
 use nereid_status::Result;
 use parking_lot::{Condvar, Mutex};
 
-/// The number of live [`CapturePause`]s. A capture holds this lock from start to end.
+/// The number of live [`CapturePauseGuard`]s. A capture holds this lock from start to end.
 static PAUSES: Mutex<usize> = Mutex::new(0);
 static PAUSE_ENDED: Condvar = Condvar::new();
 
 /// A guard that keeps any CUDA graph from being captured while it lives. Existing graphs go on running.
 #[must_use]
-pub struct CapturePause(());
+pub struct CapturePauseGuard(());
 
 /// Pauses graph captures, after waiting for any that is under way. Pauses may overlap and nest.
-pub fn pause_captures() -> CapturePause {
+pub fn pause_captures() -> CapturePauseGuard {
     *PAUSES.lock() += 1;
-    CapturePause(())
+    CapturePauseGuard(())
 }
 
-impl Drop for CapturePause {
+impl Drop for CapturePauseGuard {
     fn drop(&mut self) {
         *PAUSES.lock() -= 1;
         PAUSE_ENDED.notify_all();
@@ -39,15 +41,15 @@ pub(crate) fn try_capture<T>(timeout: Duration, capture: impl FnOnce() -> T) -> 
 }
 
 /// Pauses captures while a model opens, and again while its instances are made or dropped.
-pub fn open_between_captures(open: impl FnOnce() -> Result<Box<dyn OpenModel>>) -> Result<Box<dyn OpenModel>> {
+pub fn open_between_captures(open: impl FnOnce() -> Result<Box<dyn OpenedModel>>) -> Result<Box<dyn OpenedModel>> {
     let _pause = pause_captures();
-    Ok(Box::new(PauseOnDrop(Some(open()?))))
+    Ok(Box::new(PauseCaptureOnDrop(Some(open()?))))
 }
 
 /// Wraps a model or instance so that graph captures are paused while it is dropped.
-struct PauseOnDrop<T: ?Sized>(Option<Box<T>>);
+struct PauseCaptureOnDrop<T: ?Sized>(Option<Box<T>>);
 
-impl<T: ?Sized> Drop for PauseOnDrop<T> {
+impl<T: ?Sized> Drop for PauseCaptureOnDrop<T> {
     fn drop(&mut self) {
         let _pause = pause_captures();
         self.0 = None;
@@ -56,7 +58,7 @@ impl<T: ?Sized> Drop for PauseOnDrop<T> {
 
 const HELD: &str = "a gated value is held until it is dropped or consumed";
 
-impl OpenModel for PauseOnDrop<dyn OpenModel> {
+impl OpenedModel for PauseCaptureOnDrop<dyn OpenedModel> {
     fn signature(&self) -> Option<Signature> {
         self.0.as_ref().expect(HELD).signature()
     }
@@ -69,31 +71,32 @@ impl OpenModel for PauseOnDrop<dyn OpenModel> {
         self.0.as_ref().expect(HELD).row_doubt()
     }
 
-    fn instantiate(mut self: Box<Self>, io: &Io) -> Result<Instances> {
+    fn instantiate(mut self: Box<Self>, io: &IoSpec) -> Result<Instances> {
         let _pause = pause_captures();
         Ok(match self.0.take().expect(HELD).instantiate(io)? {
             Instances::Batches(instances) => {
-                instances.into_iter().map(|it| Box::new(PauseOnDrop(Some(it))) as Box<dyn Instance>).collect()
+                instances.into_iter().map(|it| Box::new(PauseCaptureOnDrop(Some(it))) as Box<dyn Instance>).collect()
             }
-            Instances::Requests(handlers) => {
-                handlers.into_iter().map(|it| Box::new(PauseOnDrop(Some(it))) as Box<dyn Handler>).collect()
-            }
+            Instances::Requests(handlers) => handlers
+                .into_iter()
+                .map(|it| Box::new(PauseCaptureOnDrop(Some(it))) as Box<dyn RequestHandler>)
+                .collect(),
         })
     }
 }
 
-impl Handler for PauseOnDrop<dyn Handler> {
+impl RequestHandler for PauseCaptureOnDrop<dyn RequestHandler> {
     fn handle(&mut self, tasks: Vec<Task>) {
         self.0.as_mut().expect(HELD).handle(tasks);
     }
 }
 
-impl Instance for PauseOnDrop<dyn Instance> {
+impl Instance for PauseCaptureOnDrop<dyn Instance> {
     fn depth(&self) -> usize {
         self.0.as_ref().expect(HELD).depth()
     }
 
-    fn shape_cache(&self) -> ShapeCache {
+    fn shape_cache(&self) -> ShapePreference {
         self.0.as_ref().expect(HELD).shape_cache()
     }
 
@@ -101,7 +104,7 @@ impl Instance for PauseOnDrop<dyn Instance> {
         self.0.as_ref().expect(HELD).takes_device_tensors()
     }
 
-    fn submit(&mut self, batch: Batch, completion: Completion) {
+    fn submit(&mut self, batch: Batch, completion: BatchCompletion) {
         self.0.as_mut().expect(HELD).submit(batch, completion);
     }
 }

@@ -26,11 +26,11 @@ pub(crate) struct EventId(usize);
 
 /// A raw `CUgraphExec` handle: a CUDA graph that is ready to launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct GraphId(usize);
+pub(crate) struct GraphExecHandle(usize);
 
 /// The kind of memory to allocate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Memory {
+pub enum MemoryKind {
     /// Page-locked host memory, which any GPU copies at full speed.
     Pinned,
     Device,
@@ -40,21 +40,21 @@ pub enum Memory {
 /// Any thread may call it, and work on one stream runs in order.
 ///
 /// Every unsafe method needs its handles and addresses to be this device's, and not destroyed or freed.
-pub struct Device {
+pub struct DeviceContext {
     raw: sys::CUcontext,
     /// Released streams, for reuse. None is destroyed, since torch caches memory by stream handle and would leak it.
     spare_streams: Mutex<Vec<StreamId>>,
 }
 
 // SAFETY: a context may be current on any number of threads, and the driver locks internally.
-unsafe impl Send for Device {}
+unsafe impl Send for DeviceContext {}
 // SAFETY: as for `Send` above.
-unsafe impl Sync for Device {}
+unsafe impl Sync for DeviceContext {}
 
-impl Device {
+impl DeviceContext {
     /// Opens a GPU, once per process. `ordinal` must come from [`crate::driver::list_gpus`], which starts the driver.
     pub(crate) fn open(ordinal: u32) -> Result<Arc<Self>> {
-        static OPEN: Mutex<BTreeMap<u32, Arc<Device>>> = Mutex::new(BTreeMap::new());
+        static OPEN: Mutex<BTreeMap<u32, Arc<DeviceContext>>> = Mutex::new(BTreeMap::new());
         let mut open = OPEN.lock();
         if let Some(context) = open.get(&ordinal) {
             return Ok(Arc::clone(context));
@@ -81,25 +81,25 @@ impl Device {
         self.call("measure memory", cu::mem_get_info).map(|(free, _)| free)
     }
 
-    pub(crate) fn allocate(&self, memory: Memory, bytes: usize) -> Result<Address> {
+    pub(crate) fn allocate(&self, memory: MemoryKind, bytes: usize) -> Result<Address> {
         // SAFETY: the memory is uninitialised, and only its address is handed out.
         self.call("allocate memory", || unsafe {
             match memory {
                 // Not write-combined, which the CPU reads slowly.
-                Memory::Pinned => cu::malloc_host(bytes, sys::CU_MEMHOSTALLOC_PORTABLE).map(|host| host as Address),
-                Memory::Device => cu::malloc_sync(bytes).map(|device| device as Address),
+                MemoryKind::Pinned => cu::malloc_host(bytes, sys::CU_MEMHOSTALLOC_PORTABLE).map(|host| host as Address),
+                MemoryKind::Device => cu::malloc_sync(bytes).map(|device| device as Address),
             }
         })
     }
 
     /// Frees memory that no queued work still uses. Errors are ignored, since they come only once the context is
     /// broken.
-    pub(crate) unsafe fn free(&self, memory: Memory, address: Address) {
+    pub(crate) unsafe fn free(&self, memory: MemoryKind, address: Address) {
         // SAFETY: the caller passes this device's memory, which nothing uses any more.
         let _ = self.call("free memory", || unsafe {
             match memory {
-                Memory::Pinned => cu::free_host(address as *mut c_void),
-                Memory::Device => cu::free_sync(address as u64),
+                MemoryKind::Pinned => cu::free_host(address as *mut c_void),
+                MemoryKind::Device => cu::free_sync(address as u64),
             }
         });
     }
@@ -173,24 +173,24 @@ impl Device {
     }
 
     /// Ends the capture and instantiates its graph. The stream stops capturing even if this fails.
-    pub(crate) unsafe fn end_capture(&self, stream: StreamId) -> Result<GraphId> {
+    pub(crate) unsafe fn end_capture(&self, stream: StreamId) -> Result<GraphExecHandle> {
         // SAFETY: the caller passes a live stream. An executable graph does not need the one that it was made from.
         self.call("capture a graph", || unsafe {
             let graph = cu::stream::end_capture(stream.0 as _)?;
             let mut executable = ptr::null_mut();
             let made = sys::cuGraphInstantiateWithFlags(&mut executable, graph, 0).result();
             let _ = cu::graph::destroy(graph);
-            made.map(|()| GraphId(executable as usize))
+            made.map(|()| GraphExecHandle(executable as usize))
         })
     }
 
     /// Queues a graph on the stream. All memory that the graph uses must stay valid until it has run.
-    pub(crate) unsafe fn launch_graph(&self, graph: GraphId, stream: StreamId) -> Result<()> {
+    pub(crate) unsafe fn launch_graph(&self, graph: GraphExecHandle, stream: StreamId) -> Result<()> {
         // SAFETY: the caller passes only live handles of this device.
         self.call("launch a graph", || unsafe { cu::graph::launch(graph.0 as _, stream.0 as _) })
     }
 
-    pub(crate) unsafe fn destroy_graph(&self, graph: GraphId) {
+    pub(crate) unsafe fn destroy_graph(&self, graph: GraphExecHandle) {
         // SAFETY: the caller passes only live handles of this device.
         let _ = self.call("destroy a graph", || unsafe { cu::graph::exec_destroy(graph.0 as _) });
     }

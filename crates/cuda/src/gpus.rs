@@ -2,12 +2,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use nereid_backend::Log;
+use nereid_backend::LogCallback;
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
 use crate::driver::{GpuInfo, list_gpus};
-use crate::{Device, GpuResources, IpcMemory, Memory, Pool, PoolUsage};
+use crate::{DeviceContext, InstanceGpuResources, IpcMemory, MemoryKind, MemoryPool, PoolUsage};
 
 /// Where one instance of a model runs.
 #[derive(Clone)]
@@ -15,7 +15,7 @@ pub enum Placement {
     Cpu,
     /// The model file decides its own devices. Its inputs arrive in host memory.
     Model,
-    Gpu(Arc<GpuResources>),
+    Gpu(Arc<InstanceGpuResources>),
 }
 
 /// One instance that a backend is to open.
@@ -31,10 +31,10 @@ pub struct InstanceSpec {
 #[derive(Clone)]
 pub struct Gpu {
     pub ordinal: u32,
-    pub device: Arc<Device>,
-    pub memory: Arc<Pool>,
+    pub device: Arc<DeviceContext>,
+    pub memory: Arc<MemoryPool>,
     /// The pool of pinned host memory, which all GPUs share.
-    pub pinned: Arc<Pool>,
+    pub pinned: Arc<MemoryPool>,
 }
 
 /// The sizes, in bytes, of the pinned pool and of each GPU's memory pool.
@@ -46,17 +46,17 @@ pub struct PoolSizes {
 }
 
 /// The machine's GPUs. One is opened when a model first needs it, since a context alone takes hundreds of MB.
-pub struct Gpus {
+pub struct GpuRegistry {
     sizes: PoolSizes,
-    log: Log,
+    log: LogCallback,
     listed: OnceLock<Result<Vec<GpuInfo>>>,
     /// Held while a GPU opens. It is separate from `open`, so that reading the pools' usage never waits for that.
     opening: Mutex<()>,
     open: Mutex<BTreeMap<u32, Gpu>>,
 }
 
-impl Gpus {
-    pub fn new(sizes: PoolSizes, log: Log) -> Self {
+impl GpuRegistry {
+    pub fn new(sizes: PoolSizes, log: LogCallback) -> Self {
         Self { sizes, log, listed: OnceLock::new(), opening: Mutex::default(), open: Mutex::default() }
     }
 
@@ -71,10 +71,11 @@ impl Gpus {
             return Ok(gpu.clone());
         }
         let device = self.device(ordinal)?;
-        let pool = |memory, size| Pool::new(Arc::clone(&device), memory, size, Arc::clone(&self.log));
+        let pool = |memory, size| MemoryPool::new(Arc::clone(&device), memory, size, Arc::clone(&self.log));
         let shared = self.open.lock().values().next().map(|gpu| Arc::clone(&gpu.pinned));
-        let pinned = shared.unwrap_or_else(|| pool(Memory::Pinned, self.sizes.pinned));
-        let memory = pool(Memory::Device, *self.sizes.per_device.get(&ordinal).unwrap_or(&self.sizes.default_device));
+        let pinned = shared.unwrap_or_else(|| pool(MemoryKind::Pinned, self.sizes.pinned));
+        let memory =
+            pool(MemoryKind::Device, *self.sizes.per_device.get(&ordinal).unwrap_or(&self.sizes.default_device));
         let gpu = Gpu { ordinal, device, memory, pinned };
         self.open.lock().insert(ordinal, gpu.clone());
         Ok(gpu)
@@ -84,11 +85,11 @@ impl Gpus {
         IpcMemory::open(self.device(ordinal)?, ipc_handle)
     }
 
-    fn device(&self, ordinal: u32) -> Result<Arc<Device>> {
+    fn device(&self, ordinal: u32) -> Result<Arc<DeviceContext>> {
         if ordinal as usize >= self.list()?.len() {
             return Err(Error::invalid(format!("there is no GPU {ordinal}")));
         }
-        Device::open(ordinal)
+        DeviceContext::open(ordinal)
     }
 
     /// The usage of each pool: first the pinned one, with no ordinal, and then each opened GPU's.

@@ -7,7 +7,7 @@
 //! perturbed copy of it.
 
 mod budget;
-mod first_input;
+mod capture_input;
 mod replay;
 
 use std::collections::HashMap;
@@ -19,12 +19,12 @@ use nereid_backend::Level;
 use nereid_status::{Result, contain_panic};
 use nereid_tensor::{Shape, show_shape};
 
-use self::budget::GraphBudget;
-use self::first_input::FirstInput;
+use self::budget::GraphMemoryBudget;
+use self::capture_input::CaptureInputCopy;
 pub use self::replay::GraphRecording;
 use self::replay::ReplayableGraph;
 use crate::capture_gate::try_capture;
-use crate::{GpuModel, GpuResources, Launch, Operand, pause_captures};
+use crate::{GpuModel, HostOrDeviceTensor, InstanceGpuResources, LaunchArguments, pause_captures};
 
 /// The eager runs of a shape before it is captured. Runtimes tune and recompile during these, which must not be
 /// recorded.
@@ -38,14 +38,14 @@ const MAX_SHAPES: usize = 4096;
 const WARMUP_CAPTURE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A model whose launches can be recorded as CUDA graphs.
-pub trait GraphCapture: GpuModel {
+pub trait CapturableModel: GpuModel {
     /// The reason why this model cannot use CUDA graphs, if one is known before any capture.
     fn obstacle(&self) -> Option<String>;
 
     /// Records a launch with [`GraphRecording::capture`]. The inputs keep their addresses for the life
     /// of the recording. The instance's graphs run one at a time, and outputs are copied out at
     /// once, so they may share memory.
-    fn record(&mut self, launch: &Launch) -> Result<GraphRecording>;
+    fn record(&mut self, launch: &LaunchArguments) -> Result<GraphRecording>;
 
     /// The device memory that the model's recordings share, including what dropped and failed ones have left allocated.
     fn shared_bytes(&self) -> Result<usize> {
@@ -65,7 +65,7 @@ struct GraphKey {
 }
 
 impl GraphKey {
-    fn of(launch: &Launch) -> Self {
+    fn of(launch: &LaunchArguments) -> Self {
         Self {
             shapes: launch.inputs.iter().map(|input| input.as_ref().map(|input| input.shape().into())).collect(),
             wanted: launch.wanted.into(),
@@ -78,7 +78,7 @@ impl GraphKey {
 struct CachedGraph {
     replay: ReplayableGraph,
     /// The only input that the graph has been verified on. `None` once it has matched on a second, and is trusted.
-    verified_only_for: Option<FirstInput>,
+    verified_only_for: Option<CaptureInputCopy>,
 }
 
 /// Wraps a model, to capture CUDA graphs of its recurring shapes and replay them.
@@ -87,7 +87,7 @@ pub(crate) struct GraphRunner<K> {
     captured: HashMap<GraphKey, CachedGraph>,
     /// The number of eager runs of each shape that has no graph yet.
     runs: HashMap<GraphKey, usize>,
-    budget: GraphBudget,
+    budget: GraphMemoryBudget,
     may_capture: bool,
     /// Captures that have failed in a row.
     failures: usize,
@@ -99,12 +99,12 @@ pub(crate) struct GraphRunner<K> {
     model: K,
 }
 
-impl<K: GraphCapture> GraphRunner<K> {
-    pub(crate) fn new(resources: &GpuResources, model: K, has_graphs: Arc<AtomicBool>) -> Self {
+impl<K: CapturableModel> GraphRunner<K> {
+    pub(crate) fn new(resources: &InstanceGpuResources, model: K, has_graphs: Arc<AtomicBool>) -> Self {
         let may_capture = resources.options.graph_bytes > 0;
         let obstacle = may_capture.then(|| model.obstacle()).flatten();
         has_graphs.store(may_capture, Relaxed);
-        let budget = GraphBudget::new(resources.options.graph_bytes);
+        let budget = GraphMemoryBudget::new(resources.options.graph_bytes);
         let mut graphs = Self {
             captured: HashMap::new(),
             runs: HashMap::new(),
@@ -121,7 +121,7 @@ impl<K: GraphCapture> GraphRunner<K> {
         graphs
     }
 
-    fn stop_capturing(&mut self, resources: &GpuResources, cause: &str) {
+    fn stop_capturing(&mut self, resources: &InstanceGpuResources, cause: &str) {
         self.may_capture = false;
         self.runs = HashMap::new();
         self.has_graphs.store(!self.captured.is_empty(), Relaxed);
@@ -129,7 +129,7 @@ impl<K: GraphCapture> GraphRunner<K> {
         (resources.options.no_graphs)(&format!("{which} without CUDA graphs: {cause}"));
     }
 
-    fn refuse(&mut self, resources: &GpuResources, key: &GraphKey) {
+    fn refuse(&mut self, resources: &InstanceGpuResources, key: &GraphKey) {
         self.budget.refuse(key);
         self.has_graphs.store(self.budget.has_fitted_any(), Relaxed);
         let limit = resources.options.graph_bytes;
@@ -139,7 +139,7 @@ impl<K: GraphCapture> GraphRunner<K> {
         ));
     }
 
-    fn drop_graphs(&mut self, resources: &GpuResources) {
+    fn drop_graphs(&mut self, resources: &InstanceGpuResources) {
         resources.synchronize_all();
         let _pause = pause_captures();
         self.captured.clear();
@@ -162,16 +162,16 @@ impl<K: GraphCapture> GraphRunner<K> {
     /// Whether the graphs' memory, plus `more` bytes, is within the budget.
     fn fits(&self, more: usize) -> bool {
         let own: usize =
-            self.captured.iter().map(|(key, graph)| GraphBudget::cost(key) + graph.replay.kept_bytes()).sum();
+            self.captured.iter().map(|(key, graph)| GraphMemoryBudget::cost(key) + graph.replay.kept_bytes()).sum();
         self.model.shared_bytes().is_ok_and(|shared| self.budget.holds(own + shared + more))
     }
 
     /// Captures a graph of `launch`. `None` if captures are paused or busy, or it fails, or it takes too much memory.
-    fn capture(&mut self, launch: &Launch, key: &GraphKey) -> Option<ReplayableGraph> {
+    fn capture(&mut self, launch: &LaunchArguments, key: &GraphKey) -> Option<ReplayableGraph> {
         let resources = launch.resources;
         let timeout = if launch.is_warmup { self.warmup_timeout } else { Duration::ZERO };
         let recorded = try_capture(timeout, || {
-            self.fits(GraphBudget::cost(key))
+            self.fits(GraphMemoryBudget::cost(key))
                 .then(|| contain_panic(|| ReplayableGraph::record(&mut self.model, launch)))
         });
         if recorded.is_none() && !timeout.is_zero() {
@@ -182,7 +182,7 @@ impl<K: GraphCapture> GraphRunner<K> {
             );
         }
         match recorded? {
-            Some(Ok(replay)) if self.fits(GraphBudget::cost(key) + replay.kept_bytes()) => {
+            Some(Ok(replay)) if self.fits(GraphMemoryBudget::cost(key) + replay.kept_bytes()) => {
                 self.failures = 0;
                 self.budget.accept(key);
                 self.has_graphs.store(true, Relaxed);
@@ -213,7 +213,7 @@ impl<K: GraphCapture> GraphRunner<K> {
 
     /// Keeps the graph if its outputs for `launch` match the `eager` ones. Otherwise it drops all of the instance's
     /// graphs, and stops capturing.
-    fn check(&mut self, graph: CachedGraph, launch: &Launch, eager: &[Option<Operand>]) {
+    fn check(&mut self, graph: CachedGraph, launch: &LaunchArguments, eager: &[Option<HostOrDeviceTensor>]) {
         let resources = launch.resources;
         let matches = graph.replay.matches(launch, eager);
         let step = if graph.verified_only_for.is_some() { "captured" } else { "trusts" };
@@ -235,13 +235,13 @@ impl<K: GraphCapture> GraphRunner<K> {
 
     /// Runs the model with no graph, and checks the shape's graph against that run, capturing it first if that is due.
     /// It returns the eager outputs, whatever becomes of the graph.
-    fn run_eagerly(&mut self, launch: &Launch, key: &GraphKey) -> Result<Vec<Option<Operand>>> {
+    fn run_eagerly(&mut self, launch: &LaunchArguments, key: &GraphKey) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         let outputs = self.model.launch(launch)?;
         if let Some(graph) = self.captured.remove(key) {
             self.check(CachedGraph { verified_only_for: None, ..graph }, launch, &outputs);
         } else if self.is_due(key)
             && let Some(replay) = self.capture(launch, key)
-            && let Ok(input) = FirstInput::keep(launch)
+            && let Ok(input) = CaptureInputCopy::keep(launch)
         {
             self.check(CachedGraph { replay, verified_only_for: Some(input) }, launch, &outputs);
         }
@@ -249,8 +249,8 @@ impl<K: GraphCapture> GraphRunner<K> {
     }
 }
 
-impl<K: GraphCapture> GpuModel for GraphRunner<K> {
-    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
+impl<K: CapturableModel> GpuModel for GraphRunner<K> {
+    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         if !self.may_capture && self.captured.is_empty() {
             return self.model.launch(launch);
         }

@@ -5,18 +5,18 @@ use cudarc::driver::result::ctx;
 use cudarc::driver::sys;
 use nereid_status::{Error, Result};
 
-use crate::{Address, Device, Stream};
+use crate::{Address, DeviceContext, Stream};
 
 /// Another process's allocation on a GPU, opened by its IPC handle.
 pub struct IpcMemory {
-    device: Arc<Device>,
+    device: Arc<DeviceContext>,
     stream: Stream,
     base: Address,
     size: usize,
 }
 
 impl IpcMemory {
-    pub(crate) fn open(device: Arc<Device>, handle: &[u8]) -> Result<Self> {
+    pub(crate) fn open(device: Arc<DeviceContext>, handle: &[u8]) -> Result<Self> {
         let bytes: [u8; 64] = handle
             .try_into()
             .map_err(|_| Error::invalid(format!("a CUDA IPC handle has 64 bytes, got {}", handle.len())))?;

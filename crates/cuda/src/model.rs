@@ -2,40 +2,40 @@
 
 use std::sync::Arc;
 
-use nereid_backend::{BatchInput, ShapeCache, Stop};
+use nereid_backend::{BatchInput, ShapePreference, StopSignal};
 use nereid_status::Result;
 use nereid_tensor::{Bytes, DataType, Shape, Tensor};
 
 use crate::stream::Event;
-use crate::{Address, GpuResources};
+use crate::{Address, InstanceGpuResources};
 
-/// One instance of a model on a GPU, as a runtime implements it. A [`crate::Pipeline`] does its copies.
+/// One instance of a model on a GPU, as a runtime implements it. A [`crate::PipelinedInstance`] does its copies.
 pub trait GpuModel: Send + 'static {
     /// Queues the model's work on the instance's compute stream, and returns at least the wanted outputs. It need not
     /// wait for the GPU. An output must not be overwritten by a later launch.
-    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>>;
+    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>>;
 
     /// How the runtime itself caches work for each shape, apart from Nereid's CUDA graphs.
-    fn shape_cache(&self) -> ShapeCache {
-        ShapeCache::None
+    fn shape_cache(&self) -> ShapePreference {
+        ShapePreference::None
     }
 }
 
 /// One batch to launch. It is used on the launching thread, where the instance's GPU is current.
 #[derive(Clone, Copy)]
-pub struct Launch<'a> {
-    pub resources: &'a GpuResources,
+pub struct LaunchArguments<'a> {
+    pub resources: &'a InstanceGpuResources,
     /// The model's inputs, which stay valid until the launch's work has run.
-    pub inputs: &'a [Option<Operand>],
+    pub inputs: &'a [Option<HostOrDeviceTensor>],
     pub wanted: &'a [bool],
-    pub stop: &'a Stop,
+    pub stop: &'a StopSignal,
     /// The inputs as the requests supplied them, before the copy to the GPU.
     pub(crate) sources: &'a [Option<BatchInput>],
     pub(crate) copied_in: &'a Event,
     pub(crate) is_warmup: bool,
 }
 
-impl Launch<'_> {
+impl LaunchArguments<'_> {
     /// Copies an input's original bytes to the host, even if the model has since written to it. It may wait for a GPU.
     pub fn on_host(&self, input: usize) -> Result<Bytes> {
         let Some(source) = self.sources[input].clone() else { return Ok(Bytes::new()) };
@@ -57,7 +57,7 @@ impl Launch<'_> {
 
 /// A model's input or output, on the host or on a GPU.
 #[derive(Clone)]
-pub enum Operand {
+pub enum HostOrDeviceTensor {
     /// A tensor in host memory. BYTES tensors are always here.
     Host(Tensor),
     Device(DeviceTensor),
@@ -74,7 +74,7 @@ pub struct DeviceTensor {
     pub owner: Arc<dyn Send + Sync>,
 }
 
-impl Operand {
+impl HostOrDeviceTensor {
     pub fn shape(&self) -> &[usize] {
         match self {
             Self::Host(tensor) => tensor.shape(),
@@ -83,15 +83,18 @@ impl Operand {
     }
 }
 
-/// Calls `run`, which works on [`Operand`]s, with host tensors. It lets a backend's CPU instances share its GPU code.
+/// Calls `run`, which works on [`HostOrDeviceTensor`]s, with host tensors. It lets a backend's CPU instances share its
+/// GPU code.
 pub fn on_host(
     inputs: &[Option<Tensor>],
-    run: impl FnOnce(&[Option<Operand>]) -> Result<Vec<Option<Operand>>>,
+    run: impl FnOnce(&[Option<HostOrDeviceTensor>]) -> Result<Vec<Option<HostOrDeviceTensor>>>,
 ) -> Result<Vec<Option<Tensor>>> {
-    let inputs: Vec<_> = inputs.iter().map(|input| input.clone().map(Operand::Host)).collect();
+    let inputs: Vec<_> = inputs.iter().map(|input| input.clone().map(HostOrDeviceTensor::Host)).collect();
     let to_host = |output| match output {
-        Operand::Host(tensor) => Ok(tensor),
-        Operand::Device(_) => Err(nereid_status::Error::internal("an instance with no GPU left an output on one")),
+        HostOrDeviceTensor::Host(tensor) => Ok(tensor),
+        HostOrDeviceTensor::Device(_) => {
+            Err(nereid_status::Error::internal("an instance with no GPU left an output on one"))
+        }
     };
     run(&inputs)?.into_iter().map(|output| output.map(to_host).transpose()).collect()
 }

@@ -5,7 +5,7 @@ use nvml_wrapper::Nvml;
 
 /// A GPU's metrics from NVML. One that the device does not report is `None`.
 #[derive(Clone, Debug)]
-pub struct GpuReading {
+pub struct GpuMetrics {
     /// The share of the time that the GPU was busy, from 0 to 1.
     pub utilization: Option<f64>,
     pub total_bytes: Option<u64>,
@@ -17,14 +17,14 @@ pub struct GpuReading {
 }
 
 /// Reads a GPU's metrics. It takes a UUID, since NVML numbers devices unlike CUDA, and ignores `CUDA_VISIBLE_DEVICES`.
-pub fn read_gpu(uuid: &str) -> Result<GpuReading> {
+pub fn read_gpu(uuid: &str) -> Result<GpuMetrics> {
     static NVML: OnceLock<Result<Nvml, String>> = OnceLock::new();
     let nvml = NVML.get_or_init(|| Nvml::init().map_err(|error| error.to_string())).as_ref();
     let nvml = nvml.map_err(|cause| Error::unavailable(format!("NVML (libnvidia-ml.so.1) does not load: {cause}")))?;
     let device =
         nvml.device_by_uuid(uuid).map_err(|cause| Error::unavailable(format!("NVML cannot find {uuid}: {cause}")))?;
     let memory = device.memory_info().ok();
-    Ok(GpuReading {
+    Ok(GpuMetrics {
         utilization: device.utilization_rates().ok().map(|percent| f64::from(percent.gpu) / 100.0),
         total_bytes: memory.as_ref().map(|memory| memory.total),
         used_bytes: memory.as_ref().map(|memory| memory.used),

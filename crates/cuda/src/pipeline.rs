@@ -10,18 +10,18 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 
-use nereid_backend::{Batch, Completion, Instance, ShapeCache, spawn_thread};
+use nereid_backend::{Batch, BatchCompletion, Instance, ShapePreference, spawn_thread};
 use nereid_status::Result;
 
 use self::in_flight::{BatchEvents, InFlightBatch};
 use crate::graphs::GraphRunner;
-use crate::{GpuModel, GpuResources, GraphCapture};
+use crate::{CapturableModel, GpuModel, InstanceGpuResources};
 
 /// A GPU instance that overlaps the copy in, the compute and the copy out of consecutive batches.
-pub struct Pipeline {
-    resources: Arc<GpuResources>,
+pub struct PipelinedInstance {
+    resources: Arc<InstanceGpuResources>,
     has_graphs: Arc<AtomicBool>,
-    model_cache: ShapeCache,
+    model_cache: ShapePreference,
     /// The event sets of finished batches. There are `DEPTH` sets, so waiting for one bounds the batches in flight.
     idle_events: Receiver<BatchEvents>,
     spare_events: Vec<BatchEvents>,
@@ -29,11 +29,11 @@ pub struct Pipeline {
     threads: Vec<JoinHandle<()>>,
 }
 
-impl Pipeline {
+impl PipelinedInstance {
     /// The batches that an instance holds at once.
     pub const DEPTH: usize = 3;
 
-    pub fn with_graphs(resources: Arc<GpuResources>, model: impl GraphCapture) -> Result<Self> {
+    pub fn with_graphs(resources: Arc<InstanceGpuResources>, model: impl CapturableModel) -> Result<Self> {
         let has_graphs = Arc::default();
         let graphs = GraphRunner::new(&resources, model, Arc::clone(&has_graphs));
         let mut pipeline = Self::new(resources, graphs)?;
@@ -41,7 +41,7 @@ impl Pipeline {
         Ok(pipeline)
     }
 
-    pub fn new(resources: Arc<GpuResources>, mut model: impl GpuModel) -> Result<Self> {
+    pub fn new(resources: Arc<InstanceGpuResources>, mut model: impl GpuModel) -> Result<Self> {
         let spare_events = (0..Self::DEPTH).map(|_| BatchEvents::new(&resources)).collect::<Result<_>>()?;
         let model_cache = model.shape_cache();
         let device = Arc::clone(&resources.gpu.device);
@@ -79,20 +79,20 @@ impl Pipeline {
     }
 }
 
-impl Instance for Pipeline {
+impl Instance for PipelinedInstance {
     fn depth(&self) -> usize {
         Self::DEPTH
     }
 
-    fn shape_cache(&self) -> ShapeCache {
-        if self.has_graphs.load(Relaxed) { ShapeCache::Recurring } else { self.model_cache }
+    fn shape_cache(&self) -> ShapePreference {
+        if self.has_graphs.load(Relaxed) { ShapePreference::Recurring } else { self.model_cache }
     }
 
     fn takes_device_tensors(&self) -> bool {
         true
     }
 
-    fn submit(&mut self, batch: Batch, completion: Completion) {
+    fn submit(&mut self, batch: Batch, completion: BatchCompletion) {
         let Some(events) = self.spare_events.pop().or_else(|| self.idle_events.recv().ok()) else { return };
         let resources = Arc::clone(&self.resources);
         let batch = InFlightBatch::stage(resources, events, batch, completion, || self.wait_for_spare(Self::DEPTH - 1));
@@ -102,7 +102,7 @@ impl Instance for Pipeline {
     }
 }
 
-impl Drop for Pipeline {
+impl Drop for PipelinedInstance {
     fn drop(&mut self) {
         // The model must outlive the work that it queued.
         self.wait_for_spare(Self::DEPTH);

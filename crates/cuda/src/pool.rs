@@ -2,24 +2,24 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::{Arc, Once};
 
-use nereid_backend::{Level, Log};
+use nereid_backend::{Level, LogCallback};
 use parking_lot::Mutex;
 use range_alloc::RangeAllocator;
 
-use crate::{Address, Device, Memory};
+use crate::{Address, DeviceContext, MemoryKind};
 
 /// The alignment of blocks. The driver's own allocations have it, and the runtimes count on that.
 const ALIGNMENT: usize = 256;
 
 /// A memory pool: one allocation, made up front and handed out in blocks, since pinning 25 MB takes longer than a
 /// batch.
-pub struct Pool {
-    device: Arc<Device>,
-    memory: Memory,
+pub struct MemoryPool {
+    device: Arc<DeviceContext>,
+    memory: MemoryKind,
     arena: Range<Address>,
     state: Mutex<PoolState>,
     first_miss: Once,
-    log: Log,
+    log: LogCallback,
 }
 
 struct PoolState {
@@ -36,10 +36,10 @@ pub struct PoolUsage {
     pub misses: u64,
 }
 
-impl Pool {
+impl MemoryPool {
     /// Allocates the pool. If that fails, it logs a warning and leaves the pool empty, which only makes requests
     /// slower.
-    pub(crate) fn new(device: Arc<Device>, memory: Memory, capacity: usize, log: Log) -> Arc<Self> {
+    pub(crate) fn new(device: Arc<DeviceContext>, memory: MemoryKind, capacity: usize, log: LogCallback) -> Arc<Self> {
         let allocated = if capacity == 0 { Ok(0) } else { device.allocate(memory, capacity) };
         let arena = allocated.map(|start| start..start + capacity).unwrap_or_else(|error| {
             log(Level::Warning, &format!("running without the {capacity} bytes of {}: {error}", flag(memory)));
@@ -55,7 +55,7 @@ impl Pool {
     }
 
     /// Takes a block of uninitialised memory. If none fits, it counts a miss and returns `None`.
-    pub fn take(self: &Arc<Self>, bytes: usize) -> Option<Block> {
+    pub fn take(self: &Arc<Self>, bytes: usize) -> Option<MemoryBlock> {
         let rounded = bytes.max(1).next_multiple_of(ALIGNMENT);
         let mut state = self.state.lock();
         let Ok(range) = state.free.allocate_range(rounded) else {
@@ -63,11 +63,11 @@ impl Pool {
             return None;
         };
         state.usage.used += rounded;
-        Some(Block { address: range.start, source: BlockSource::Arena(Arc::clone(self), range) })
+        Some(MemoryBlock { address: range.start, source: BlockSource::Arena(Arc::clone(self), range) })
     }
 
     /// Takes a pinned block, or on a miss ordinary heap memory, which the GPU copies several times more slowly.
-    pub(crate) fn take_or_heap(self: &Arc<Self>, bytes: usize) -> Block {
+    pub(crate) fn take_or_heap(self: &Arc<Self>, bytes: usize) -> MemoryBlock {
         self.take(bytes).unwrap_or_else(|| {
             let PoolUsage { used, capacity, .. } = self.usage();
             if capacity > 0 {
@@ -81,19 +81,19 @@ impl Pool {
                 });
             }
             let mut heap = Vec::with_capacity(bytes.div_ceil(size_of::<u64>()));
-            Block { address: heap.as_mut_ptr() as Address, source: BlockSource::Heap { _memory: heap } }
+            MemoryBlock { address: heap.as_mut_ptr() as Address, source: BlockSource::Heap { _memory: heap } }
         })
     }
 }
 
-fn flag(memory: Memory) -> &'static str {
+fn flag(memory: MemoryKind) -> &'static str {
     match memory {
-        Memory::Pinned => "--pinned-memory-pool-byte-size",
-        Memory::Device => "--cuda-memory-pool-byte-size",
+        MemoryKind::Pinned => "--pinned-memory-pool-byte-size",
+        MemoryKind::Device => "--cuda-memory-pool-byte-size",
     }
 }
 
-impl Drop for Pool {
+impl Drop for MemoryPool {
     fn drop(&mut self) {
         if !self.arena.is_empty() {
             // SAFETY: every block holds the pool, so none is left.
@@ -102,24 +102,25 @@ impl Drop for Pool {
     }
 }
 
-/// A block of a [`Pool`], or of the heap, which is given back on drop. Keep it until the work queued on it has run.
-pub struct Block {
+/// A block of a [`MemoryPool`], or of the heap, which is given back on drop. Keep it until the work queued on it has
+/// run.
+pub struct MemoryBlock {
     address: Address,
     source: BlockSource,
 }
 
 enum BlockSource {
-    Arena(Arc<Pool>, Range<Address>),
+    Arena(Arc<MemoryPool>, Range<Address>),
     Heap { _memory: Vec<MaybeUninit<u64>> },
 }
 
-impl Block {
+impl MemoryBlock {
     pub fn address(&self) -> Address {
         self.address
     }
 }
 
-impl Drop for Block {
+impl Drop for MemoryBlock {
     fn drop(&mut self) {
         if let BlockSource::Arena(pool, range) = &self.source {
             let mut state = pool.state.lock();

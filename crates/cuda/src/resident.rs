@@ -5,26 +5,26 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use nereid_status::Result;
-use nereid_tensor::{Bytes, DeviceSpan, DeviceStore};
+use nereid_tensor::{Bytes, DeviceBuffer, DeviceBufferSlice};
 
-use crate::{Address, BufferLease, Device, GpuResources, Stream};
+use crate::{Address, BufferLease, DeviceContext, InstanceGpuResources, Stream};
 
 /// The most output bytes that one instance keeps on its GPU, so that a fast step cannot fill it while a slow one lags.
 const MAX_BYTES: usize = 256 << 20;
 
 /// An output that is kept on the GPU. It is copied to Nereid's own memory, since a runtime's might not outlive its
 /// model.
-pub(crate) struct ResidentOutput {
-    device: Arc<Device>,
+pub(crate) struct GpuResidentOutput {
+    device: Arc<DeviceContext>,
     lease: BufferLease,
     bytes: usize,
     instance_total: Arc<AtomicUsize>,
 }
 
-impl ResidentOutput {
+impl GpuResidentOutput {
     /// Reserves `bytes` on the GPU. `None` if the instance's limit or the GPU is full, so the output must go to the
     /// host.
-    pub(crate) fn new(resources: &GpuResources, bytes: usize) -> Option<Self> {
+    pub(crate) fn new(resources: &InstanceGpuResources, bytes: usize) -> Option<Self> {
         let is_within_limit = resources.resident_bytes.load(Relaxed) + bytes <= MAX_BYTES;
         let lease = is_within_limit.then(|| resources.buffers.take(bytes))?.ok()?;
         resources.resident_bytes.fetch_add(lease.capacity(), Relaxed);
@@ -41,18 +41,18 @@ impl ResidentOutput {
     }
 
     /// Converts the output to a tensor's storage. Call it only once the copy that fills it has run.
-    pub(crate) fn into_span(self) -> DeviceSpan {
-        DeviceSpan { addresses: self.address()..self.address() + self.bytes, store: Arc::new(self) }
+    pub(crate) fn into_span(self) -> DeviceBufferSlice {
+        DeviceBufferSlice { addresses: self.address()..self.address() + self.bytes, store: Arc::new(self) }
     }
 }
 
-impl Drop for ResidentOutput {
+impl Drop for GpuResidentOutput {
     fn drop(&mut self) {
         self.instance_total.fetch_sub(self.lease.capacity(), Relaxed);
     }
 }
 
-impl DeviceStore for ResidentOutput {
+impl DeviceBuffer for GpuResidentOutput {
     fn download(&self, addresses: Range<usize>) -> Result<Bytes> {
         let stream = Stream::new(&self.device)?;
         let mut host = vec![0_u8; addresses.len()];

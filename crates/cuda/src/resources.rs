@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use nereid_backend::Log;
+use nereid_backend::LogCallback;
 use nereid_status::Result;
 use parking_lot::Mutex;
 
@@ -18,12 +18,12 @@ pub struct GpuOptions {
     /// Called with the reason why the model runs without graphs. It should log each reason once, however many instances
     /// report it.
     pub no_graphs: Arc<dyn Fn(&str) + Send + Sync>,
-    pub log: Log,
+    pub log: LogCallback,
 }
 
 /// One instance's streams and buffers on a GPU. They are made before the model is opened, since some runtimes bind to a
 /// stream then.
-pub struct GpuResources {
+pub struct InstanceGpuResources {
     pub gpu: Gpu,
     pub compute: Stream,
     /// Buffers for outputs that the runtime does not allocate itself. A few large ones would exhaust the GPU's pool.
@@ -39,7 +39,7 @@ pub struct GpuResources {
     pub(crate) resident_bytes: Arc<AtomicUsize>,
 }
 
-impl GpuResources {
+impl InstanceGpuResources {
     pub fn new(gpu: Gpu, options: GpuOptions) -> Result<Arc<Self>> {
         let stream = || Stream::new(&gpu.device);
         let copy_in = stream()?;

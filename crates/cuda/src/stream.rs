@@ -6,16 +6,16 @@ use std::time::Duration;
 use nereid_status::Result;
 
 use crate::device::EventId;
-use crate::{Address, Device, StreamId};
+use crate::{Address, DeviceContext, StreamId};
 
 /// A CUDA stream: a queue of GPU work that runs in order.
 pub struct Stream {
-    device: Arc<Device>,
+    device: Arc<DeviceContext>,
     id: StreamId,
 }
 
 impl Stream {
-    pub(crate) fn new(device: &Arc<Device>) -> Result<Self> {
+    pub(crate) fn new(device: &Arc<DeviceContext>) -> Result<Self> {
         Ok(Self { id: device.create_stream()?, device: Arc::clone(device) })
     }
 
@@ -55,12 +55,12 @@ impl Drop for Stream {
 
 /// A CUDA event: a point in a stream that can be waited for and timed.
 pub(crate) struct Event {
-    device: Arc<Device>,
+    device: Arc<DeviceContext>,
     id: EventId,
 }
 
 impl Event {
-    pub(crate) fn new(device: &Arc<Device>, busy_wait: bool) -> Result<Self> {
+    pub(crate) fn new(device: &Arc<DeviceContext>, busy_wait: bool) -> Result<Self> {
         Ok(Self { id: device.create_event(busy_wait)?, device: Arc::clone(device) })
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use nereid_backend::Log;
-use nereid_cuda::{Gpus, PoolSizes};
+use nereid_backend::LogCallback;
+use nereid_cuda::{GpuRegistry, PoolSizes};
 use nereid_sched::ResourceAmount;
 use nereid_status::Result;
 use nereid_tensor::Bytes;
@@ -17,7 +17,7 @@ use crate::activity::ActivityCounter;
 use crate::request::offload::OffloadPool;
 use crate::{
     AdmissionLimits, EngineShared, FailureReason, MetricsPlan, Model, ModelCatalog, ModelImplementation, ModelPlan,
-    QueueReservation, Trace, Tracer, VersionStats, WarmupSample,
+    QueueReservation, Trace, TraceSampler, VersionStats, WarmupSample,
 };
 
 /// A callback that receives the control plane's reply, as JSON.
@@ -57,8 +57,8 @@ pub struct EngineSettings {
 pub struct Engine {
     pub catalog: ModelCatalog,
     pub shared: Arc<EngineShared>,
-    pub gpus: Gpus,
-    pub tracer: Tracer,
+    pub gpus: GpuRegistry,
+    pub tracer: TraceSampler,
     pub control_plane: Arc<dyn ControlPlane>,
     pub(crate) offload: OffloadPool,
     /// The thread pool that compresses replies. It is separate from `offload`, since compressing a large reply takes
@@ -88,12 +88,12 @@ impl SavedStats {
 }
 
 impl Engine {
-    pub fn new(settings: EngineSettings, control_plane: Arc<dyn ControlPlane>, log: Log) -> Result<Arc<Self>> {
+    pub fn new(settings: EngineSettings, control_plane: Arc<dyn ControlPlane>, log: LogCallback) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             catalog: ModelCatalog::default(),
             shared: EngineShared::new(&settings, Arc::clone(&log))?,
-            gpus: Gpus::new(settings.pools, log),
-            tracer: Tracer::default(),
+            gpus: GpuRegistry::new(settings.pools, log),
+            tracer: TraceSampler::default(),
             control_plane,
             offload: OffloadPool::start("nereid-codec")?,
             compression: OffloadPool::start("nereid-zlib")?,

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use self::semaphore::Semaphore;
 use crate::activity::ActivityCounter;
 use crate::request::job::ValidRequest;
-use crate::{Caller, Engine, FailureReason, ModelPlan, VersionStats};
+use crate::{CallerHandle, Engine, FailureReason, ModelPlan, VersionStats};
 
 /// The deepest that ensembles may be nested. A load rejects ensembles that contain each other, but two concurrent loads
 /// could each miss the other.
@@ -75,7 +75,7 @@ impl Ensemble {
 
     /// Starts one request. It keeps its queue reservation until it ends, since it may wait at a semaphore, where no
     /// queue counts it.
-    pub(crate) fn run(self: &Arc<Self>, mut request: ValidRequest, caller: Caller) {
+    pub(crate) fn run(self: &Arc<Self>, mut request: ValidRequest, caller: CallerHandle) {
         request.context.nesting += 1;
         if request.context.nesting > MAX_NESTING {
             self.stats.lock().record_fault(FailureReason::Invalid, Duration::ZERO);

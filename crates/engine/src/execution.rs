@@ -2,7 +2,7 @@
 
 pub(crate) mod batch;
 pub(crate) mod batch_loop;
-pub(crate) mod callers;
+pub(crate) mod cancel_tokens;
 pub(crate) mod check_runner;
 pub(crate) mod classify;
 pub(crate) mod independence;

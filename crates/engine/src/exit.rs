@@ -1,7 +1,7 @@
 //! Lets the process exit while models are running.
 //!
 //! `exit` runs the runtimes' static destructors, and a thread that is still inside one then crashes. So each call into
-//! a runtime holds a [`ExitGuard`], and [`prepare`] waits for them.
+//! a runtime holds a [`ProcessExitBlocker`], and [`prepare`] waits for them.
 
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
@@ -18,9 +18,9 @@ static IDLE: Condvar = Condvar::new();
 static EXIT_CODE: AtomicI32 = AtomicI32::new(0);
 
 /// A guard that is held during a call into a runtime, so that the process does not exit under that call.
-pub struct ExitGuard(());
+pub struct ProcessExitBlocker(());
 
-impl ExitGuard {
+impl ProcessExitBlocker {
     /// Takes a guard. This blocks forever if the process is already exiting.
     pub fn begin() -> Self {
         let mut state = STATE.lock();
@@ -30,7 +30,7 @@ impl ExitGuard {
     }
 }
 
-impl Drop for ExitGuard {
+impl Drop for ProcessExitBlocker {
     fn drop(&mut self) {
         let mut state = STATE.lock();
         state.busy -= 1;

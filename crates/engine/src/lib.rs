@@ -24,17 +24,17 @@ pub use execution::warmup::WarmupSample;
 pub use models::catalog::ModelCatalog;
 pub use models::model::{Model, ModelImplementation};
 pub use models::plan::{
-    InputPlan, InputStacking, MetricsPlan, ModelPlan, OutputDivision, OutputPlan, RowProbeMode, TensorPlan,
+    InputPlan, InputStacking, MetricsPlan, ModelPlan, OutputPlan, OutputSplitMode, RowProbeMode, TensorPlan,
 };
 pub use request::cache::ResponseCache;
-pub use request::call::{Caller, CancelToken, Responder, ResponseSink};
+pub use request::call::{CallerHandle, CancelToken, ReplyCallback, ResponseSink};
 pub use request::dispatch::{DecodedRequest, FrontEndRequest, RequestTarget};
 pub use request::offload::OffloadPool;
 pub use request::queue_budget::{AdmissionLimits, QueueReservation};
 pub use request::response_budget::{MIN_COUNTED_RESPONSE_BYTES, ResponseBudget, ResponseReservation};
 pub use request::shared_memory::{RegionInfo, RegionSource, SharedMemoryRegions};
-pub use scheduling::sequence::{FlagInput, SequenceFlag, SequencePlan, StatePlan};
+pub use scheduling::sequence::{SequenceFlag, SequenceFlagInput, SequencePlan, SequenceStatePlan};
 pub use scheduling::wakeups::DeferredWakeups;
 pub use shared::EngineShared;
-pub use telemetry::stats::{ComputeStats, DurationTotal, FailureReason, Histogram, RequestTimes, VersionStats};
-pub use telemetry::trace::{Trace, TraceSampling, Tracer};
+pub use telemetry::stats::{ComputeStats, DurationTotal, FailureReason, Histogram, RequestDurations, VersionStats};
+pub use telemetry::trace::{Trace, TraceSampler, TraceSampling};

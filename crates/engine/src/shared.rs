@@ -1,6 +1,6 @@
 use std::sync::{Arc, Weak};
 
-use nereid_backend::Log;
+use nereid_backend::LogCallback;
 use nereid_status::Result;
 use nereid_wire::Limits;
 use parking_lot::Mutex;
@@ -14,7 +14,7 @@ use crate::{EngineSettings, ResponseBudget, SharedMemoryRegions};
 
 /// The state that all the models of one engine share: log, cache, budgets, timer and rate limiter.
 pub struct EngineShared {
-    pub log: Log,
+    pub log: LogCallback,
     pub regions: SharedMemoryRegions,
     pub cache: ResponseCache,
     pub limits: Limits,
@@ -27,7 +27,7 @@ pub struct EngineShared {
 }
 
 impl EngineShared {
-    pub fn new(settings: &EngineSettings, log: Log) -> Result<Arc<Self>> {
+    pub fn new(settings: &EngineSettings, log: LogCallback) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             log,
             regions: SharedMemoryRegions::default(),

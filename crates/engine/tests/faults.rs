@@ -6,10 +6,13 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use nereid_backend::{Batch, Blocking, Completion, Execute, Instance, Instances, Io, Log, OpenModel, ShapeCache};
+use nereid_backend::{
+    Batch, BatchCompletion, BlockingInstance, BlockingModel, Instance, Instances, IoSpec, LogCallback, OpenedModel,
+    ShapePreference,
+};
 use nereid_engine::{
-    Caller, EngineSettings, EngineShared, InputPlan, InputStacking, Model, ModelImplementation, ModelPlan,
-    OutputDivision, OutputPlan, RowProbeMode, TensorPlan,
+    CallerHandle, EngineSettings, EngineShared, InputPlan, InputStacking, Model, ModelImplementation, ModelPlan,
+    OutputPlan, OutputSplitMode, RowProbeMode, TensorPlan,
 };
 use nereid_sched::{BatchPolicy, Resource, ResourceAmount, ResourceClaim};
 use nereid_status::{Code, Error, Result};
@@ -30,7 +33,7 @@ enum Row {
 
 struct Faulty;
 
-impl Execute for Faulty {
+impl BlockingModel for Faulty {
     fn execute(&mut self, inputs: &[Option<Tensor>], _: &[bool]) -> Result<Vec<Option<Tensor>>> {
         let rows = inputs[0].as_ref().unwrap().data().chunks(2);
         let holds = |kind: Row| rows.clone().any(|row| row[0] == kind as u8);
@@ -47,13 +50,13 @@ impl Execute for Faulty {
 }
 
 /// An instance that takes several batches at once, and runs them on a thread of its own, as a GPU does.
-struct Pipelined(mpsc::Sender<(Batch, Completion)>);
+struct Pipelined(mpsc::Sender<(Batch, BatchCompletion)>);
 
 impl Pipelined {
     fn start() -> Self {
         let (sender, batches) = mpsc::channel();
         thread::spawn(move || {
-            batches.iter().for_each(|(batch, completion)| Blocking(Faulty).submit(batch, completion))
+            batches.iter().for_each(|(batch, completion)| BlockingInstance(Faulty).submit(batch, completion))
         });
         Self(sender)
     }
@@ -64,11 +67,11 @@ impl Instance for Pipelined {
         3
     }
 
-    fn shape_cache(&self) -> ShapeCache {
-        ShapeCache::Recurring
+    fn shape_cache(&self) -> ShapePreference {
+        ShapePreference::Recurring
     }
 
-    fn submit(&mut self, batch: Batch, completion: Completion) {
+    fn submit(&mut self, batch: Batch, completion: BatchCompletion) {
         self.0.send((batch, completion)).unwrap();
     }
 }
@@ -76,16 +79,14 @@ impl Instance for Pipelined {
 /// For each instance, whether it is [`Pipelined`].
 struct FaultyModel(Vec<bool>);
 
-impl OpenModel for FaultyModel {
-    fn instantiate(self: Box<Self>, _: &Io) -> Result<Instances> {
+impl OpenedModel for FaultyModel {
+    fn instantiate(self: Box<Self>, _: &IoSpec) -> Result<Instances> {
         Ok(Instances::Batches(
             self.0
                 .iter()
-                .map(
-                    |&pipelined| {
-                        if pipelined { Box::new(Pipelined::start()) as _ } else { Box::new(Blocking(Faulty)) as _ }
-                    },
-                )
+                .map(|&pipelined| {
+                    if pipelined { Box::new(Pipelined::start()) as _ } else { Box::new(BlockingInstance(Faulty)) as _ }
+                })
                 .collect(),
         ))
     }
@@ -106,7 +107,7 @@ fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Mod
         version: 1,
         max_batch_size: 8,
         inputs: vec![InputPlan { tensor: tensor.clone(), optional: false, stacking: InputStacking::Rows }],
-        outputs: vec![OutputPlan { tensor, labels: Vec::new(), division: OutputDivision::Rows }],
+        outputs: vec![OutputPlan { tensor, labels: Vec::new(), division: OutputSplitMode::Rows }],
         // Longer than the test, so that batches are full until `close` sends the rest.
         policy: BatchPolicy { max_batch_size: 8, max_delay: Duration::from_secs(3600), ..BatchPolicy::default() },
         preserve_ordering,
@@ -117,7 +118,7 @@ fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Mod
         claims: vec![ResourceClaim { needs, priority: 1 }; if is_limited { instances.len() } else { 0 }],
         ..ModelPlan::default()
     };
-    let log: Log = Arc::new(|_, _| {});
+    let log: LogCallback = Arc::new(|_, _| {});
     Model::start(
         plan,
         ModelImplementation::Backend(Box::new(FaultyModel(instances))),
@@ -150,7 +151,7 @@ proptest! {
         for (id, &(_, rows, cancels)) in callers.iter().enumerate() {
             let inputs = vec![("x".into(), Tensor::new(DataType::Uint8, &[rows, 2][..], data(id)).unwrap())];
             let report = report.clone();
-            let caller = Caller::new(move |outcome| report.send((id, outcome)).unwrap());
+            let caller = CallerHandle::new(move |outcome| report.send((id, outcome)).unwrap());
             let cancel_token = caller.cancel_token.clone();
             model.submit(Request { inputs, ..Request::default() }, caller);
             if cancels {

@@ -45,11 +45,11 @@ pub const TARGETS: [Target; 3] = [bodies::TARGET, messages::TARGET, files::TARGE
 /// A fuzz target: a group of related parsers. An input's first byte chooses which of them gets the rest.
 pub struct Target {
     pub name: &'static str,
-    parsers: &'static [Parser],
+    parsers: &'static [ParserCheck],
 }
 
 /// One parser's property check and seed inputs.
-struct Parser {
+struct ParserCheck {
     /// Runs the parser, panics if a property is violated, and returns whether the input was accepted.
     check: fn(&[u8]) -> bool,
     /// Returns valid inputs to start mutating from.
@@ -64,7 +64,7 @@ impl Target {
     }
 
     pub fn seeds(&self) -> Vec<Vec<u8>> {
-        let of = |(choice, parser): (u8, &Parser)| {
+        let of = |(choice, parser): (u8, &ParserCheck)| {
             (parser.seeds)().into_iter().map(move |seed| [&[choice], &seed[..]].concat())
         };
         (0..).zip(self.parsers).flat_map(of).collect()

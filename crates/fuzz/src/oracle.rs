@@ -3,7 +3,7 @@
 
 use half::{bf16, f16};
 use nereid_status::{Code, Result};
-use nereid_tensor::{DataType, Strings, Tensor};
+use nereid_tensor::{DataType, StringElementIter, Tensor};
 use serde_json::Value;
 
 /// Returns a parser's value, or `None` after asserting that its error is `InvalidArgument`.
@@ -93,7 +93,7 @@ pub(crate) fn elements(tensor: &Tensor) -> Vec<Element<'_>> {
         DataType::Bf16 => each!(bf16, |value: f64| Element::float(value)),
         DataType::Fp32 => each!(f32, |value: f64| Element::float(value)),
         DataType::Fp64 => each!(f64, |value: f64| Element::float(value)),
-        DataType::Bytes => Strings::new(data).map(Element::Bytes).collect(),
+        DataType::Bytes => StringElementIter::new(data).map(Element::Bytes).collect(),
     };
     assert_eq!(elements.len(), tensor.element_count());
     elements

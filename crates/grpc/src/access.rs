@@ -11,7 +11,7 @@ use tonic::Status;
 
 /// Methods that are refused unless the call's metadata has `key` with `value`.
 #[derive(Clone)]
-pub struct Restriction {
+pub struct HeaderRestriction {
     pub methods: Vec<String>,
     pub key: String,
     pub value: String,
@@ -19,7 +19,7 @@ pub struct Restriction {
 
 /// Methods that require an API key, and the keys that are accepted for them.
 #[derive(Clone)]
-pub struct KeyRule {
+pub struct ApiKeyRule {
     pub methods: Vec<String>,
     /// The SHA-256 of each key.
     pub digests: Vec<Vec<u8>>,
@@ -39,15 +39,15 @@ pub struct ForbiddenField {
 
 /// The access rules of one gRPC port.
 #[derive(Clone)]
-pub struct Access {
+pub struct AccessRules {
     /// The host names allowed in a call's `:authority`, besides `localhost` and IP addresses. `None` allows any.
     pub allowed_hosts: Option<Vec<String>>,
-    pub restrictions: Vec<Restriction>,
-    pub key_rules: Vec<KeyRule>,
+    pub restrictions: Vec<HeaderRestriction>,
+    pub key_rules: Vec<ApiKeyRule>,
     pub forbidden_fields: Vec<ForbiddenField>,
 }
 
-impl Access {
+impl AccessRules {
     pub(crate) fn check<B>(&self, method: &str, call: &http::Request<B>) -> Result<(), Status> {
         let headers = call.headers();
         call.uri().host().map_or(Ok(()), |host| self.check_host(host))?;
@@ -56,7 +56,7 @@ impl Access {
             return Err(Status::permission_denied("this port takes only calls of content-type application/grpc"));
         }
         self.check_key(method, headers)?;
-        let is_met = |Restriction { key, value, .. }: &Restriction| {
+        let is_met = |HeaderRestriction { key, value, .. }: &HeaderRestriction| {
             headers.get(key).is_some_and(|given| given.as_bytes().ct_eq(value.as_bytes()).into())
         };
         let mut applying = self.restrictions.iter().filter(|it| it.methods.iter().any(|name| name == method));
@@ -95,7 +95,7 @@ impl Access {
             return Ok(());
         };
         let sent = digest(&SHA256, sent_key(headers).unwrap_or_default().as_bytes());
-        let has_it = |rule: &KeyRule| rule.digests.iter().any(|known| known.ct_eq(sent.as_ref()).into());
+        let has_it = |rule: &ApiKeyRule| rule.digests.iter().any(|known| known.ct_eq(sent.as_ref()).into());
         if has_it(rule) {
             Ok(())
         } else if self.key_rules.iter().any(has_it) {

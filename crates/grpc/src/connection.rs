@@ -27,7 +27,7 @@ pub(crate) struct ConnectionLimiter {
 
 /// Whether a connection is within the connection limit. Each call finds it among its request's extensions.
 #[derive(Clone)]
-pub(crate) enum Admission {
+pub(crate) enum ConnectionAdmission {
     WithinLimit(Arc<ConnectionState>),
     OverLimit,
 }
@@ -40,7 +40,7 @@ pub(crate) struct ConnectionState {
     task: AtomicWaker,
 }
 
-impl Admission {
+impl ConnectionAdmission {
     /// Closes the connection, which ends all of its calls.
     pub(crate) fn close(&self) {
         if let Self::WithinLimit(state) = self {
@@ -66,7 +66,7 @@ impl Admission {
 /// An accepted TCP connection, which holds a permit of the [`ConnectionLimiter`].
 pub(crate) struct Connection {
     stream: TcpStream,
-    admission: Admission,
+    admission: ConnectionAdmission,
     deadline: Option<Pin<Box<Sleep>>>,
     _permit: OwnedSemaphorePermit,
 }
@@ -83,10 +83,10 @@ impl ConnectionLimiter {
     /// shutdown, tonic would wait for a silent connection, such as a load balancer's probe.
     pub(crate) fn admit(&self, stream: TcpStream) -> impl Future<Output = Option<Connection>> + use<> {
         let take = |permits: &Arc<Semaphore>| Arc::clone(permits).try_acquire_owned().ok();
-        let within_limit =
-            take(&self.permits).map(|permit| (permit, Admission::WithinLimit(Arc::default()), self.first_call_timeout));
-        let admitted =
-            within_limit.or_else(|| Some((take(&self.over_limit_permits)?, Admission::OverLimit, OVER_LIMIT_LIFETIME)));
+        let within_limit = take(&self.permits)
+            .map(|permit| (permit, ConnectionAdmission::WithinLimit(Arc::default()), self.first_call_timeout));
+        let admitted = within_limit
+            .or_else(|| Some((take(&self.over_limit_permits)?, ConnectionAdmission::OverLimit, OVER_LIMIT_LIFETIME)));
         async move {
             let (_permit, admission, first_call_timeout) = admitted?;
             let mut deadline = Box::pin(sleep(first_call_timeout));
@@ -102,16 +102,16 @@ impl ConnectionLimiter {
 }
 
 impl Connected for Connection {
-    type ConnectInfo = Admission;
+    type ConnectInfo = ConnectionAdmission;
 
-    fn connect_info(&self) -> Admission {
+    fn connect_info(&self) -> ConnectionAdmission {
         self.admission.clone()
     }
 }
 
 impl AsyncRead for Connection {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, to: &mut ReadBuf) -> Poll<io::Result<()>> {
-        if matches!(&self.admission, Admission::WithinLimit(state) if state.has_called.load(Relaxed)) {
+        if matches!(&self.admission, ConnectionAdmission::WithinLimit(state) if state.has_called.load(Relaxed)) {
             self.deadline = None;
         }
         if self.deadline.as_mut().is_some_and(|deadline| deadline.as_mut().poll(context).is_ready()) {

@@ -22,7 +22,7 @@ use crate::stream::{self, EventSender, RequestEvent};
 use crate::{closing, message, to_status};
 
 /// Creates the sink for a decoupled model's streamed responses, given the names of the outputs in shared memory.
-type OpenResponseSink = Box<dyn FnOnce(Vec<String>) -> Result<ResponseSink> + Send>;
+type ResponseSinkFactory = Box<dyn FnOnce(Vec<String>) -> Result<ResponseSink> + Send>;
 
 impl HasRawTensors for ModelInferRequest {
     fn tensors(&mut self) -> &mut [Bytes] {
@@ -73,7 +73,7 @@ fn stream_parts(
     request: &ModelInferRequest,
     events: EventSender<ModelStreamInferResponse>,
     decoupled: DecoupledRequests,
-) -> OpenResponseSink {
+) -> ResponseSinkFactory {
     let id = request.id.clone();
     let model = request.model_name.clone();
     Box::new(move |shared| {
@@ -103,13 +103,16 @@ fn start(
     engine: &Arc<Engine>,
     mut request: ModelInferRequest,
     traceparent: Option<String>,
-    response_sink: OpenResponseSink,
+    response_sink: ResponseSinkFactory,
     reply: impl FnOnce(Result<ModelInferResponse>) + Send + 'static,
 ) -> CancelOnDrop {
     let version = Some(mem::take(&mut request.model_version)).filter(|version| !version.is_empty());
     let target = RequestTarget { model: mem::take(&mut request.model_name), version, protocol: "grpc", traceparent };
     CancelOnDrop(
-        engine.infer(target, GrpcExchange { request, shared: Vec::new(), response_sink: Some(response_sink), reply }),
+        engine.infer(
+            target,
+            GrpcRequestAdapter { request, shared: Vec::new(), response_sink: Some(response_sink), reply },
+        ),
     )
 }
 
@@ -123,15 +126,15 @@ impl Drop for CancelOnDrop {
 }
 
 /// Adapts one gRPC inference request, and its reply, to the engine's [`FrontEndRequest`].
-struct GrpcExchange<R> {
+struct GrpcRequestAdapter<R> {
     request: ModelInferRequest,
     /// The outputs that go to shared memory.
     shared: Vec<String>,
-    response_sink: Option<OpenResponseSink>,
+    response_sink: Option<ResponseSinkFactory>,
     reply: R,
 }
 
-impl<R: FnOnce(Result<ModelInferResponse>) + Send + 'static> FrontEndRequest for GrpcExchange<R> {
+impl<R: FnOnce(Result<ModelInferResponse>) + Send + 'static> FrontEndRequest for GrpcRequestAdapter<R> {
     fn size(&self) -> usize {
         self.request.encoded_len()
     }

@@ -18,8 +18,8 @@ mod router;
 mod server;
 mod stream;
 
-pub use access::{Access, ForbiddenField, KeyRule, Restriction};
-pub use server::{Options, Server, Tls};
+pub use access::{AccessRules, ApiKeyRule, ForbiddenField, HeaderRestriction};
+pub use server::{Options, Server, TlsCredentials};
 
 use std::sync::LazyLock;
 

@@ -6,8 +6,8 @@ use std::fmt::Display;
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType, Shape, Tensor, push_string};
 use nereid_wire::{
-    MAX_RANK, Parameter, Request, RequestedOutput, Response, SharedInput, SharedMemoryParameters, SharedMemoryRange,
-    check_count,
+    MAX_RANK, Parameter, Request, RequestedOutput, Response, SharedMemoryInput, SharedMemoryParameters,
+    SharedMemoryRange, check_count,
 };
 
 use crate::proto::infer_parameter::ParameterChoice;
@@ -52,7 +52,7 @@ fn add_input(
     let contents = contents.filter(|contents| *contents != InferTensorContents::default());
     let tensor = match (read_shared_memory(parameters, |_, _| Ok(()))?, raw, contents) {
         (Some(window), _, None) => {
-            request.shared_inputs.push(SharedInput { name, datatype, shape, window });
+            request.shared_inputs.push(SharedMemoryInput { name, datatype, shape, window });
             return Ok(());
         }
         (None, Some(raw), None) => {
@@ -160,11 +160,11 @@ fn encode_parameter(value: Parameter) -> InferParameter {
     InferParameter { parameter_choice: Some(choice) }
 }
 
-type Value = Option<ParameterChoice>;
+type ParameterValue = Option<ParameterChoice>;
 
 fn read_shared_memory(
     parameters: Parameters,
-    mut other: impl FnMut(&str, Value) -> Result<()>,
+    mut other: impl FnMut(&str, ParameterValue) -> Result<()>,
 ) -> Result<Option<SharedMemoryRange>> {
     let mut window = SharedMemoryParameters::default();
     read_parameters(parameters, |key, value| match key {
@@ -176,13 +176,13 @@ fn read_shared_memory(
     window.finish()
 }
 
-fn read_parameters(parameters: Parameters, mut read: impl FnMut(&str, Value) -> Result<()>) -> Result<()> {
+fn read_parameters(parameters: Parameters, mut read: impl FnMut(&str, ParameterValue) -> Result<()>) -> Result<()> {
     parameters.into_iter().try_for_each(|(key, parameter)| {
         read(&key, parameter.parameter_choice).map_err(|error| error.about(format!("parameter '{key:.64}'")))
     })
 }
 
-fn unsigned<T: TryFrom<i64> + TryFrom<u64>>(value: Value) -> Result<T> {
+fn unsigned<T: TryFrom<i64> + TryFrom<u64>>(value: ParameterValue) -> Result<T> {
     match value {
         Some(ParameterChoice::Int64Param(number)) => number.try_into().ok(),
         Some(ParameterChoice::Uint64Param(number)) => number.try_into().ok(),
@@ -191,7 +191,7 @@ fn unsigned<T: TryFrom<i64> + TryFrom<u64>>(value: Value) -> Result<T> {
     .ok_or_else(|| Error::invalid("expected an int64_param or uint64_param of 0 or more"))
 }
 
-fn string(value: Value) -> Result<String> {
+fn string(value: ParameterValue) -> Result<String> {
     match value {
         Some(ParameterChoice::StringParam(text)) => Ok(text),
         _ => Err(Error::invalid("expected a string_param")),

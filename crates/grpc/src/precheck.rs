@@ -94,11 +94,11 @@ impl FieldKind {
 }
 
 /// The incremental limit check of one message, which may be fed in parts as it is decompressed.
-pub(crate) struct Precheck {
+pub(crate) struct MessageLimitCheck {
     layout: &'static MessageLayout,
     limits: Limits,
     /// Where the first field that has not been checked begins.
-    checked: Position,
+    checked: BufferPosition,
     keys: usize,
     entries: usize,
     /// The bytes that decoding will allocate, besides the message itself.
@@ -112,9 +112,9 @@ struct TensorSummary {
     elements: usize,
 }
 
-impl Precheck {
+impl MessageLimitCheck {
     pub(crate) fn new(layout: &'static MessageLayout, limits: Limits) -> Self {
-        Self { layout, limits, checked: Position::default(), keys: 0, entries: 0, decoded_bytes: 0 }
+        Self { layout, limits, checked: BufferPosition::default(), keys: 0, entries: 0, decoded_bytes: 0 }
     }
 
     /// Checks the fields that have fully arrived. `pieces` are the message so far, `length` bytes in all. Returns a
@@ -221,7 +221,7 @@ fn malformed() -> Error {
 
 /// A position in a message that is split over several buffers.
 #[derive(Clone, Copy, Default)]
-struct Position {
+struct BufferPosition {
     piece: usize,
     /// The byte offset within the current piece.
     offset: usize,
@@ -232,7 +232,7 @@ struct Position {
 /// Reads protobuf's wire format across several buffers.
 struct WireReader<'a> {
     pieces: &'a [Bytes],
-    at: Position,
+    at: BufferPosition,
 }
 
 impl<'a> WireReader<'a> {

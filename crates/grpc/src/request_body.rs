@@ -22,7 +22,7 @@ use tokio::time::timeout;
 use tonic::Status;
 use tonic::body::Body;
 
-use crate::precheck::{MessageLayout, Precheck};
+use crate::precheck::{MessageLayout, MessageLimitCheck};
 use crate::to_status;
 
 /// The size of a gRPC message's prefix: a compression flag, and the message's length.
@@ -126,7 +126,7 @@ impl MeteredBody {
         };
         let (mut flag, mut pieces) =
             timeout(body_timeout, self.receive(&mut reservation)).await.map_err(too_late)??;
-        let mut precheck = self.limits.layout.map(|layout| Precheck::new(layout, self.engine.shared.limits));
+        let mut precheck = self.limits.layout.map(|layout| MessageLimitCheck::new(layout, self.engine.shared.limits));
         match self.decompressor {
             Some(decompressor) if flag == COMPRESSED => {
                 let sent = mem::take(&mut pieces).concat();
@@ -203,7 +203,7 @@ impl MeteredBody {
         &self,
         pieces: &[Bytes],
         sent_bytes: usize,
-        precheck: Option<&mut Precheck>,
+        precheck: Option<&mut MessageLimitCheck>,
         reservation: &mut QueueReservation,
     ) -> Result<(), Status> {
         let length = length_of(pieces);

@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use tonic::Status;
 use tonic::body::Body;
 
-use crate::connection::Admission;
+use crate::connection::ConnectionAdmission;
 
 /// A large reply is sent as copied chunks of this size. The connection keeps the last chunk until the client reads it,
 /// and a slice would keep the whole reply in memory.
@@ -33,7 +33,7 @@ const PROGRESS_DIVISOR: usize = 100;
 
 /// Marks a unary reply that is large enough to count towards the limit on unread responses.
 #[derive(Clone)]
-pub(crate) struct LargeReply;
+pub(crate) struct LargeReplyMarker;
 
 /// A request to a decoupled model, for as long as it may send responses.
 pub(crate) struct DecoupledRequest {
@@ -64,20 +64,20 @@ impl DecoupledRequests {
 }
 
 /// A response body that counts its unread bytes, and is dropped if the client stalls.
-pub(crate) struct WatchedBody(Arc<SharedBody>);
+pub(crate) struct StallWatchedBody(Arc<SharedBodyState>);
 
 /// The client that a response body is being sent to.
-pub(crate) struct Client {
-    pub(crate) connection: Option<Admission>,
+pub(crate) struct ClientInfo {
+    pub(crate) connection: Option<ConnectionAdmission>,
     pub(crate) decoupled: Option<DecoupledRequests>,
     /// How long the client may go without reading anything.
     pub(crate) timeout: Duration,
 }
 
 /// What a response body shares with its chunks and with the task that watches for stalls.
-struct SharedBody {
+struct SharedBodyState {
     engine: Arc<Engine>,
-    client: Client,
+    client: ClientInfo,
     /// The counted chunks that the connection has taken and not written.
     buffered_chunks: AtomicUsize,
     state: Mutex<SendState>,
@@ -100,7 +100,7 @@ struct SendState {
 /// Response bytes that count as unread until the connection drops them.
 struct CountedChunk {
     data: Bytes,
-    shared: Arc<SharedBody>,
+    shared: Arc<SharedBodyState>,
     _reservation: ResponseReservation,
 }
 
@@ -116,10 +116,10 @@ impl Drop for CountedChunk {
     }
 }
 
-impl WatchedBody {
-    pub(crate) fn wrap(body: Body, engine: Arc<Engine>, client: Client) -> Body {
+impl StallWatchedBody {
+    pub(crate) fn wrap(body: Body, engine: Arc<Engine>, client: ClientInfo) -> Body {
         let state = Mutex::new(SendState { body, ..SendState::default() });
-        Body::new(Self(Arc::new(SharedBody { engine, client, buffered_chunks: 0.into(), state })))
+        Body::new(Self(Arc::new(SharedBodyState { engine, client, buffered_chunks: 0.into(), state })))
     }
 
     fn count(&self, data: Bytes) -> Bytes {
@@ -132,7 +132,7 @@ impl WatchedBody {
     }
 }
 
-impl http_body::Body for WatchedBody {
+impl http_body::Body for StallWatchedBody {
     type Data = Bytes;
     type Error = Status;
 
@@ -176,7 +176,7 @@ impl http_body::Body for WatchedBody {
 }
 
 /// Drops the inner body, so that a chunk which outlives the call does not keep the call's requests alive.
-impl Drop for WatchedBody {
+impl Drop for StallWatchedBody {
     fn drop(&mut self) {
         self.0.state.lock().drop_body();
     }
@@ -199,13 +199,14 @@ impl SendState {
 }
 
 /// Checks periodically whether the client has stalled, and fails the call if so. It ends once nothing waits to be read.
-async fn watch(shared: Weak<SharedBody>, sent_bytes: usize) {
+async fn watch(shared: Weak<SharedBodyState>, sent_bytes: usize) {
     // The bytes sent, and the time, when the client last read anything and when it last read fast enough.
     let [mut moved, mut kept_pace] = [(sent_bytes, Instant::now()); 2];
     loop {
         sleep(CHECK_INTERVAL).await;
         let Some(shared) = shared.upgrade() else { return };
-        let SharedBody { engine, client: Client { connection, decoupled, timeout }, buffered_chunks, state } = &*shared;
+        let SharedBodyState { engine, client: ClientInfo { connection, decoupled, timeout }, buffered_chunks, state } =
+            &*shared;
         let mut state = state.lock();
         let is_buffered = buffered_chunks.load(Relaxed) > 0;
         if state.waker.is_some() && !is_buffered {

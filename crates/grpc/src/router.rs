@@ -21,21 +21,21 @@ use tonic_reflection::server::Builder;
 use tower::util::BoxCloneSyncService;
 use tower::{ServiceExt, service_fn};
 
-use crate::access::Access;
+use crate::access::AccessRules;
 use crate::codec::CompactingCodec;
-use crate::connection::Admission;
+use crate::connection::ConnectionAdmission;
 use crate::forward::PassThroughCodec;
 use crate::precheck::MessageLayout;
 use crate::request_body::{BodyLimits, MeteredBody, SMALL_MESSAGE_BYTES};
-use crate::response_body::{Client, DecoupledRequests, LargeReply, WatchedBody};
+use crate::response_body::{ClientInfo, DecoupledRequests, LargeReplyMarker, StallWatchedBody};
 use crate::server::ShutdownSignal;
 use crate::{DESCRIPTORS, Options, POOL, forward, infer, legacy, to_status, too_large};
 
 /// The health methods, which are answered even on a connection over the connection limit.
 const HEALTH_METHODS: [&str; 5] = ["Check", "ServerLive", "ServerReady", "ModelReady", "Health"];
 
-type Call = http::Request<Body>;
-type Reply = http::Response<Body>;
+type HttpRequest = http::Request<Body>;
+type HttpResponse = http::Response<Body>;
 
 /// The handler that a method's path maps to.
 enum Route {
@@ -45,7 +45,7 @@ enum Route {
     LegacyInfer,
     LegacyStreamInfer,
     LegacyForward(MethodDescriptor),
-    Reflection(BoxCloneSyncService<Call, Reply, Infallible>),
+    Reflection(BoxCloneSyncService<HttpRequest, HttpResponse, Infallible>),
 }
 
 pub(crate) struct Router {
@@ -53,7 +53,7 @@ pub(crate) struct Router {
     legacy: legacy::service::Service,
     closing: ShutdownSignal,
     routes: HashMap<String, Route>,
-    access: Access,
+    access: AccessRules,
     max_connections: usize,
     body_timeout: Duration,
     max_message_bytes: usize,
@@ -80,7 +80,7 @@ impl Router {
         }))
     }
 
-    pub(crate) fn call(self: Arc<Self>, call: Call) -> impl Future<Output = Result<Reply, Infallible>> {
+    pub(crate) fn call(self: Arc<Self>, call: HttpRequest) -> impl Future<Output = Result<HttpResponse, Infallible>> {
         // tonic's own timer would answer CANCELLED. This one starts first, and so fires first.
         let deadline = timeout(&call).map(tokio::time::sleep);
         async move {
@@ -92,7 +92,7 @@ impl Router {
         }
     }
 
-    async fn route(&self, call: Call) -> Reply {
+    async fn route(&self, call: HttpRequest) -> HttpResponse {
         let path = call.uri().path();
         let method = path.rsplit('/').next().unwrap_or_default();
         if let Err(refusal) = self.check_admission(method, &call) {
@@ -111,7 +111,7 @@ impl Router {
         let limits = BodyLimits { message_bytes, layout, timeout: self.body_timeout, is_stream };
         let engine = || Arc::clone(&self.engine);
         let closing = || self.closing.clone();
-        let connection = call.extensions().get::<Admission>().cloned();
+        let connection = call.extensions().get::<ConnectionAdmission>().cloned();
         let call = MeteredBody::wrap(call, engine(), limits);
         let decoupled = is_stream.then(DecoupledRequests::default);
         let reply = match route {
@@ -157,8 +157,8 @@ impl Router {
             .and_then(|status| too_large(status, &self.engine));
         match refusal {
             Some(refusal) => refusal.into_http(),
-            None if is_stream || reply.extensions().get::<LargeReply>().is_some() => reply.map(|body| {
-                WatchedBody::wrap(body, engine(), Client { connection, decoupled, timeout: self.body_timeout })
+            None if is_stream || reply.extensions().get::<LargeReplyMarker>().is_some() => reply.map(|body| {
+                StallWatchedBody::wrap(body, engine(), ClientInfo { connection, decoupled, timeout: self.body_timeout })
             }),
             None => reply,
         }
@@ -183,9 +183,9 @@ impl Router {
     }
 
     /// Refuses a call on a connection over the limit, unless it is a health check.
-    fn check_admission(&self, method: &str, call: &Call) -> Result<(), Status> {
+    fn check_admission(&self, method: &str, call: &HttpRequest) -> Result<(), Status> {
         match call.extensions().get() {
-            Some(Admission::WithinLimit(state)) => state.has_called.store(true, Relaxed),
+            Some(ConnectionAdmission::WithinLimit(state)) => state.has_called.store(true, Relaxed),
             _ if HEALTH_METHODS.contains(&method) => {}
             _ => {
                 let problem = format!("the gRPC port has its limit of {} connections", self.max_connections);
@@ -200,7 +200,7 @@ fn respond<M: Message>(message: M) -> Response<M> {
     let is_large = message.encoded_len() >= MIN_COUNTED_RESPONSE_BYTES;
     let mut response = Response::new(message);
     if is_large {
-        response.extensions_mut().insert(LargeReply);
+        response.extensions_mut().insert(LargeReplyMarker);
     }
     response
 }
@@ -234,7 +234,7 @@ fn routes() -> Result<HashMap<String, Route>, Box<dyn std::error::Error>> {
 }
 
 /// Parses the `grpc-timeout` header, which is up to 8 digits and a unit.
-fn timeout(call: &Call) -> Option<Duration> {
+fn timeout(call: &HttpRequest) -> Option<Duration> {
     let text = call.headers().get("grpc-timeout")?.to_str().ok()?;
     let (digits, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
     let unit = match unit {

@@ -18,7 +18,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic::transport::{self, Certificate, Identity, ServerTlsConfig};
 use tower::service_fn;
 
-use crate::Access;
+use crate::AccessRules;
 use crate::bind::bind;
 use crate::connection::ConnectionLimiter;
 use crate::router::Router;
@@ -45,8 +45,8 @@ pub struct Options {
     pub keepalive_timeout: Duration,
     pub max_connection_age: Option<Duration>,
     pub max_connection_age_grace: Option<Duration>,
-    pub tls: Option<Tls>,
-    pub access: Access,
+    pub tls: Option<TlsCredentials>,
+    pub access: AccessRules,
     pub max_connections: usize,
     pub max_calls_per_connection: u32,
     /// How long a connection may take to make its first call.
@@ -56,7 +56,7 @@ pub struct Options {
 }
 
 /// The server's TLS credentials, as PEM text.
-pub struct Tls {
+pub struct TlsCredentials {
     pub certificate: String,
     pub key: String,
     /// The CA certificate for mutual TLS. If it is set, clients must present a certificate that it signed.
@@ -143,7 +143,7 @@ fn configure(options: &Options) -> Result<transport::Server> {
     if let Some(grace) = options.max_connection_age_grace {
         server = server.max_connection_age_grace(grace);
     }
-    let Some(Tls { certificate, key, client_root }) = &options.tls else { return Ok(server) };
+    let Some(TlsCredentials { certificate, key, client_root }) = &options.tls else { return Ok(server) };
     let mut tls = ServerTlsConfig::new().identity(Identity::from_pem(certificate, key));
     if let Some(root) = client_root {
         tls = tls.client_ca_root(Certificate::from_pem(root));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use nereid_backend::Receipt;
+use nereid_backend::ResponseReceipt;
 use nereid_engine::Engine;
 use prost::Message;
 use tokio::sync::mpsc;
@@ -31,7 +31,7 @@ pub(crate) enum RequestEvent<R> {
     /// The request's model is decoupled, so its replies need not keep the order of the requests.
     Unordered,
     /// One of a decoupled model's responses, with the receipt that gives the model backpressure.
-    Part(R, Receipt),
+    Part(R, ResponseReceipt),
     /// The request's final outcome. An error ends the whole stream.
     Ended(Result<R, Status>),
     /// Like `Ended`, with an empty reply that is not sent if the model is decoupled.

@@ -9,7 +9,7 @@ use std::ops::Range;
 use nereid_backend::DeclaredTensor;
 
 use crate::OnnxGraph;
-use crate::graph::{Node, Weights};
+use crate::graph::{ConstantTensor, Node};
 
 /// The domain that marks a node lowered from another format, all of whose inputs set a size, a branch or a loop count.
 pub(crate) const CONTROL_DOMAIN: &str = "nereid.control";
@@ -67,24 +67,24 @@ impl BatchAxis {
 
 /// A list of sizes that starts with the batch size.
 #[derive(Clone, Copy)]
-enum ShapeValue {
+enum BatchShapeValue {
     Shape,
     Batch,
     Joined { rank: usize },
 }
 
 #[derive(Default)]
-struct AxisTracker<'a> {
+struct BatchAxisTracker<'a> {
     rows: HashMap<&'a str, BatchAxis>,
-    constants: HashMap<&'a str, &'a Weights>,
+    constants: HashMap<&'a str, &'a ConstantTensor>,
     /// The tensors that exporters use to compute a shape such as `[x.size(0), constants…]`.
-    sizes: HashMap<&'a str, ShapeValue>,
+    sizes: HashMap<&'a str, BatchShapeValue>,
 }
 
 impl OnnxGraph {
     /// Where the batch axis ends up in each output. `inputs` are the batched inputs, with their ranks.
     pub(crate) fn follow_rows(&self, inputs: &[(&str, Option<usize>)]) -> HashMap<String, BatchAxis> {
-        let mut tracker = AxisTracker::default();
+        let mut tracker = BatchAxisTracker::default();
         for &(name, rank) in inputs {
             tracker.rows.insert(
                 name,
@@ -109,7 +109,7 @@ impl OnnxGraph {
     }
 }
 
-impl<'a> AxisTracker<'a> {
+impl<'a> BatchAxisTracker<'a> {
     fn follow(&mut self, graph: &'a OnnxGraph) {
         self.constants.extend(graph.initializers.iter().map(|weights| (&*weights.name, weights)));
         for node in &graph.nodes {
@@ -145,19 +145,19 @@ impl<'a> AxisTracker<'a> {
         }
     }
 
-    fn compute_sizes(&self, node: &Node) -> Option<ShapeValue> {
+    fn compute_sizes(&self, node: &Node) -> Option<BatchShapeValue> {
         let first = self.sizes.get(&**node.inputs.first()?);
         match (&*node.operator, first) {
             ("Shape", _) => {
-                (self.batch_axis(node, 0)?.0 == 0 && node.integer("start").is_none()).then_some(ShapeValue::Shape)
+                (self.batch_axis(node, 0)?.0 == 0 && node.integer("start").is_none()).then_some(BatchShapeValue::Shape)
             }
-            ("Gather", Some(ShapeValue::Shape)) => {
-                (self.constant(node, 1)?.integers()? == [0]).then_some(ShapeValue::Batch)
+            ("Gather", Some(BatchShapeValue::Shape)) => {
+                (self.constant(node, 1)?.integers()? == [0]).then_some(BatchShapeValue::Batch)
             }
-            ("Unsqueeze", Some(ShapeValue::Batch)) => Some(ShapeValue::Batch),
-            ("Concat", Some(ShapeValue::Batch)) => {
+            ("Unsqueeze", Some(BatchShapeValue::Batch)) => Some(BatchShapeValue::Batch),
+            ("Concat", Some(BatchShapeValue::Batch)) => {
                 let lengths = (1..node.inputs.len()).map(|input| Some(self.constant(node, input)?.integers()?.len()));
-                Some(ShapeValue::Joined { rank: 1 + lengths.sum::<Option<usize>>()? })
+                Some(BatchShapeValue::Joined { rank: 1 + lengths.sum::<Option<usize>>()? })
             }
             _ => None,
         }
@@ -171,7 +171,7 @@ impl<'a> AxisTracker<'a> {
         }
     }
 
-    fn constant(&self, node: &Node, input: usize) -> Option<&'a Weights> {
+    fn constant(&self, node: &Node, input: usize) -> Option<&'a ConstantTensor> {
         self.constants.get(&**node.inputs.get(input)?).copied().filter(|_| !self.carries_rows(node, input))
     }
 
@@ -279,7 +279,7 @@ impl<'a> AxisTracker<'a> {
             }
             "Flatten" if axis == 0 && written_axis(1)? > 0 => Some(BatchAxis::Along { axis: 0, rank: 2 }),
             "Reshape" => {
-                if let Some(&ShapeValue::Joined { rank }) = self.sizes.get(&**node.inputs.get(1)?) {
+                if let Some(&BatchShapeValue::Joined { rank }) = self.sizes.get(&**node.inputs.get(1)?) {
                     return (axis == 0).then_some(BatchAxis::Along { axis, rank });
                 }
                 // The batch axis survives if the axes before it keep their sizes, and its own is kept or inferred.

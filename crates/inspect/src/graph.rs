@@ -34,15 +34,15 @@ const INT64: i32 = 7;
 pub(crate) const MAX_RANK: usize = 32;
 
 #[derive(Message)]
-struct Model {
+struct OnnxModel {
     #[prost(message, tag = "7")]
     graph: Option<OnnxGraph>,
     #[prost(message, repeated, tag = "25")]
-    functions: Vec<Function>,
+    functions: Vec<OnnxFunction>,
 }
 
 #[derive(Clone, Message)]
-pub(crate) struct Function {
+pub(crate) struct OnnxFunction {
     #[prost(string, tag = "1")]
     pub(crate) name: String,
     #[prost(string, repeated, tag = "4")]
@@ -61,14 +61,14 @@ pub struct OnnxGraph {
     #[prost(message, repeated, tag = "1")]
     pub(crate) nodes: Vec<Node>,
     #[prost(message, repeated, tag = "5")]
-    pub(crate) initializers: Vec<Weights>,
+    pub(crate) initializers: Vec<ConstantTensor>,
     #[prost(message, repeated, tag = "11")]
     pub(crate) inputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
     pub(crate) outputs: Vec<ValueInfo>,
     /// The model's functions, which [`OnnxGraph::read`] moves here. ONNX has no field with this number.
     #[prost(message, repeated, tag = "1000")]
-    pub(crate) functions: Vec<Function>,
+    pub(crate) functions: Vec<OnnxFunction>,
 }
 
 #[derive(Clone, Message)]
@@ -94,13 +94,13 @@ pub(crate) struct Attribute {
     #[prost(int64, repeated, tag = "8")]
     integers: Vec<i64>,
     #[prost(message, tag = "5")]
-    constant: Option<Weights>,
+    constant: Option<ConstantTensor>,
     #[prost(message, tag = "6")]
     pub(crate) body: Option<OnnxGraph>,
 }
 
 #[derive(Clone, Message)]
-pub(crate) struct Weights {
+pub(crate) struct ConstantTensor {
     #[prost(int64, repeated, tag = "1")]
     pub(crate) dims: Vec<i64>,
     #[prost(int32, tag = "2")]
@@ -131,11 +131,11 @@ pub(crate) struct ValueInfo {
     #[prost(string, tag = "1")]
     pub(crate) name: String,
     #[prost(message, tag = "2")]
-    kind: Option<Type>,
+    kind: Option<ValueType>,
 }
 
 #[derive(Clone, Message)]
-struct Type {
+struct ValueType {
     #[prost(message, tag = "1")]
     tensor: Option<TensorType>,
 }
@@ -145,11 +145,11 @@ struct TensorType {
     #[prost(int32, tag = "1")]
     element: i32,
     #[prost(message, tag = "2")]
-    shape: Option<Axes>,
+    shape: Option<OnnxShape>,
 }
 
 #[derive(Clone, Message)]
-struct Axes {
+struct OnnxShape {
     #[prost(message, repeated, tag = "1")]
     axes: Vec<Axis>,
 }
@@ -165,7 +165,7 @@ struct Axis {
 impl OnnxGraph {
     /// Reads a model's graph. `None` unless the file is complete ONNX, so also for ONNX Runtime's own format.
     pub fn read(file: &Path) -> Option<Self> {
-        let Model { graph, functions } = Model::decode(Bytes::from(fs::read(file).ok()?)).ok()?;
+        let OnnxModel { graph, functions } = OnnxModel::decode(Bytes::from(fs::read(file).ok()?)).ok()?;
         Some(Self { functions, ..graph? })
     }
 
@@ -202,7 +202,7 @@ impl OnnxGraph {
         let weights = self.initializers.iter().chain(attributes().filter_map(|attribute| attribute.constant.as_ref()));
         let nested = attributes().filter_map(|attribute| attribute.body.as_ref()).flat_map(Self::external_files);
         let mut files = BTreeMap::new();
-        for (file, end) in weights.filter_map(Weights::external_extent).chain(nested) {
+        for (file, end) in weights.filter_map(ConstantTensor::external_extent).chain(nested) {
             let size = files.entry(file).or_default();
             *size = end.max(*size);
         }
@@ -219,12 +219,12 @@ impl Node {
         Some(&self.attributes.iter().find(|it| it.name == attribute)?.integers)
     }
 
-    pub(crate) fn tensor(&self, attribute: &str) -> Option<&Weights> {
+    pub(crate) fn tensor(&self, attribute: &str) -> Option<&ConstantTensor> {
         self.attributes.iter().find(|it| it.name == attribute)?.constant.as_ref()
     }
 
     /// The tensor that a `Constant` gives.
-    pub(crate) fn constant(&self) -> Option<&Weights> {
+    pub(crate) fn constant(&self) -> Option<&ConstantTensor> {
         self.attributes.first().filter(|_| self.operator == "Constant")?.constant.as_ref()
     }
 }
@@ -247,7 +247,7 @@ impl ValueInfo {
     }
 }
 
-impl Weights {
+impl ConstantTensor {
     /// A constant of another format, with its values if they are a few integers.
     pub(crate) fn described(name: String, dims: Vec<i64>, integers: Option<Vec<i64>>) -> Self {
         let element = if integers.is_some() { INT64 } else { 0 };

@@ -7,7 +7,7 @@ use nereid_backend::Signature;
 
 use crate::GraphDef;
 use crate::graphdef::{Function, Node};
-use crate::lowering::{Lowering, MAX_DEPTH, tensor};
+use crate::lowering::{MAX_DEPTH, OnnxGraphBuilder, tensor};
 
 /// Operators that pass their first input through, with its shape.
 const ALIASES: &str = "Cast CheckNumerics Enter EnsureShape Exit Identity LoopCond NextIteration PlaceholderWithDefault \
@@ -43,7 +43,8 @@ impl GraphDef {
     /// Marks each output whose rows do or may depend on each other. `tensors` are the graph's names for the inputs of
     /// `signature`, and for its outputs.
     pub fn mark_dependent_rows(&self, signature: &mut Signature, tensors: &[Vec<String>; 2]) {
-        let mut walker = GraphWalker { functions: self.functions(), lowering: Lowering::default(), depth: 0 };
+        let mut walker =
+            GraphDefToOnnx { functions: self.functions(), lowering: OnnxGraphBuilder::default(), depth: 0 };
         walker.nodes("", self.nodes());
         walker
             .lowering
@@ -51,13 +52,13 @@ impl GraphDef {
     }
 }
 
-struct GraphWalker<'a> {
+struct GraphDefToOnnx<'a> {
     functions: HashMap<&'a str, &'a Function>,
-    lowering: Lowering,
+    lowering: OnnxGraphBuilder,
     depth: usize,
 }
 
-impl GraphWalker<'_> {
+impl GraphDefToOnnx<'_> {
     fn nodes(&mut self, scope: &str, nodes: &[Node]) {
         let is_write =
             |node: &&Node| node.operator.starts_with("Assign") || node.operator.starts_with("ResourceScatter");

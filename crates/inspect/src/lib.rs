@@ -1,9 +1,10 @@
 //! Says what a model file really is, and what is wrong with it, with no runtime and no GPU.
 //!
-//! [`inspect`] reads only a file's headers, and never runs or unpickles anything. [`OnnxGraph`], [`Ir`],
+//! [`inspect`] reads only a file's headers, and never runs or unpickles anything. [`OnnxGraph`], [`IrSummary`],
 //! [`SavedModel`] and [`GraphDef`] read a whole graph. Whether a sound file loads is left to its runtime.
 
 mod batch_axis;
+mod division_traps;
 mod graph;
 mod graphdef;
 mod graphdef_rows;
@@ -17,13 +18,12 @@ mod saved_model;
 mod source;
 mod tensorflow;
 mod torch;
-mod traps;
 
 use std::io::{self, Read, Seek};
 
 pub use graph::OnnxGraph;
 pub use graphdef::GraphDef;
-pub use openvino::Ir;
+pub use openvino::IrSummary;
 pub use plan::{PlanHeader, PlanLayout};
 pub use saved_model::{MetaGraph, SavedModel, SignatureDef};
 pub use tensorflow::TENSORFLOW_TYPES;
@@ -32,7 +32,7 @@ use crate::source::BoundedReader;
 
 /// The format of a model file, as told by its contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FileFormat {
     TensorRtPlan,
     Onnx,
     TorchScript,
@@ -55,7 +55,7 @@ pub enum Kind {
 /// What a file's headers say about it.
 #[derive(Clone, Debug)]
 pub struct Inspection {
-    pub kind: Kind,
+    pub kind: FileFormat,
     pub plan: Option<PlanHeader>,
     /// Whether this is a TorchScript archive that Torch-TensorRT wrote.
     pub embeds_tensorrt: bool,
@@ -63,14 +63,14 @@ pub struct Inspection {
     pub damage: Option<String>,
 }
 
-impl From<Kind> for Inspection {
-    fn from(kind: Kind) -> Self {
+impl From<FileFormat> for Inspection {
+    fn from(kind: FileFormat) -> Self {
         Self { kind, plan: None, embeds_tensorrt: false, damage: None }
     }
 }
 
 impl Inspection {
-    fn damaged(kind: Kind, damage: impl Into<String>) -> Self {
+    fn damaged(kind: FileFormat, damage: impl Into<String>) -> Self {
         Self { damage: Some(damage.into()), ..kind.into() }
     }
 }
@@ -87,23 +87,23 @@ pub fn inspect(file: impl Read + Seek) -> io::Result<Inspection> {
     let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&head).trim_ascii_start().to_ascii_lowercase();
     let is_page = [&b"<!doctype html"[..], b"<html", b"<head", b"<?xml"].iter().any(|start| text.starts_with(start));
     Ok(match &head[..] {
-        [] => Kind::Empty.into(),
+        [] => FileFormat::Empty.into(),
         [b'P', b'K', 3, 4, ..] => torch::inspect_zip(source.into_inner()),
         // Safetensors starts with a 64-bit length below 4 GiB, and then JSON.
-        [_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..] => Kind::Safetensors.into(),
+        [_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..] => FileFormat::Safetensors.into(),
         // A bare pickle starts with its protocol version.
-        [0x80, 2..=5, ..] => Kind::TorchCheckpoint.into(),
-        _ if text.starts_with(b"version https://git-lfs") => Kind::GitLfsPointer.into(),
-        [0x89, b'H', b'D', b'F', ..] => Kind::Keras.into(),
-        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => Kind::TfLite.into(),
+        [0x80, 2..=5, ..] => FileFormat::TorchCheckpoint.into(),
+        _ if text.starts_with(b"version https://git-lfs") => FileFormat::GitLfsPointer.into(),
+        [0x89, b'H', b'D', b'F', ..] => FileFormat::Keras.into(),
+        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => FileFormat::TfLite.into(),
         _ if text.starts_with(b"<") && text.windows(5).any(|tag| tag == b"<net ") => openvino::inspect(&mut source)?,
-        _ if is_page => Kind::Html.into(),
+        _ if is_page => FileFormat::Html.into(),
         _ if ARCHIVES.iter().any(|magic| head.starts_with(magic)) || head.get(257..262) == Some(b"ustar") => {
-            Kind::Archive.into()
+            FileFormat::Archive.into()
         }
         _ => match tensorflow::inspect(&head, &mut source)? {
             Some(found) => found,
-            None => onnx::inspect(&mut source)?.unwrap_or_else(|| Kind::Unknown.into()),
+            None => onnx::inspect(&mut source)?.unwrap_or_else(|| FileFormat::Unknown.into()),
         },
     })
 }

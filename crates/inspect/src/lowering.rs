@@ -9,17 +9,17 @@ use nereid_backend::Signature;
 
 use crate::OnnxGraph;
 use crate::batch_axis::{BatchAxis, CONTROL_DOMAIN};
-use crate::graph::{Attribute, Node, ValueInfo, Weights};
+use crate::graph::{Attribute, ConstantTensor, Node, ValueInfo};
 
 /// The limit on a lowered graph's size. Functions that call each other could grow without bound as they are inlined.
 const MAX_NODES: usize = 1 << 20;
 pub(crate) const MAX_DEPTH: usize = 64;
 
 #[derive(Default)]
-pub(crate) struct Lowering {
+pub(crate) struct OnnxGraphBuilder {
     /// The nodes, by the name of their single output.
     nodes: HashMap<String, Node>,
-    constants: HashMap<String, Weights>,
+    constants: HashMap<String, ConstantTensor>,
     /// Maps a tensor's alternative name to the tensor that it stands for.
     aliases: HashMap<String, String>,
     /// For a node, the attribute that its last input stands for.
@@ -33,13 +33,13 @@ pub(crate) fn tensor(operation: &str, index: impl std::fmt::Display) -> String {
     format!("{operation}:{index}")
 }
 
-impl Lowering {
+impl OnnxGraphBuilder {
     pub(crate) fn is_full(&self) -> bool {
         self.nodes.len() + self.constants.len() + self.aliases.len() > MAX_NODES
     }
 
     pub(crate) fn constant(&mut self, output: String, dims: Vec<i64>, integers: Option<Vec<i64>>) {
-        self.constants.insert(output.clone(), Weights::described(output, dims, integers));
+        self.constants.insert(output.clone(), ConstantTensor::described(output, dims, integers));
     }
 
     pub(crate) fn alias(&mut self, output: String, source: String) {
@@ -53,7 +53,7 @@ impl Lowering {
         self.nodes.insert(output, Node { inputs, outputs, operator: operator.into(), attributes, ..Node::default() });
     }
 
-    /// As [`Lowering::node`], where ONNX has `attribute` in place of the last input.
+    /// As [`OnnxGraphBuilder::node`], where ONNX has `attribute` in place of the last input.
     pub(crate) fn node_with_attribute_input(
         &mut self,
         output: String,
@@ -114,23 +114,23 @@ impl Lowering {
 
     /// The nodes that `outputs` need, each after its sources unless they are in a cycle.
     fn sorted(&self, outputs: &[String]) -> Vec<Node> {
-        enum Step {
+        enum TraversalStep {
             Visit(String),
             Emit(Node),
         }
         let mut sorted = Vec::new();
         let mut seen = HashSet::new();
-        let mut pending: Vec<_> = outputs.iter().cloned().map(Step::Visit).collect();
+        let mut pending: Vec<_> = outputs.iter().cloned().map(TraversalStep::Visit).collect();
         while let Some(step) = pending.pop() {
             match step {
-                Step::Emit(node) => sorted.push(node),
-                Step::Visit(name) => {
+                TraversalStep::Emit(node) => sorted.push(node),
+                TraversalStep::Visit(name) => {
                     let Some((name, _)) = self.nodes.get_key_value(&name).filter(|it| seen.insert(it.0)) else {
                         continue;
                     };
                     let node = self.completed(name);
-                    let sources: Vec<_> = node.inputs.iter().cloned().map(Step::Visit).collect();
-                    pending.push(Step::Emit(node));
+                    let sources: Vec<_> = node.inputs.iter().cloned().map(TraversalStep::Visit).collect();
+                    pending.push(TraversalStep::Emit(node));
                     pending.extend(sources);
                 }
             }

@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek};
 use prost::encoding::{WireType, decode_key, decode_varint};
 
 use crate::source::BoundedReader;
-use crate::{Inspection, Kind};
+use crate::{FileFormat, Inspection};
 
 const IR_VERSION: u32 = 1;
 const MODEL_VERSION: u32 = 5;
@@ -25,7 +25,9 @@ pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Resul
         }
         let Some((field, length)) = field(&source.read(at, 20)?).filter(|&(field, _)| at > 0 || field == IR_VERSION)
         else {
-            return Ok(has_graph.then(|| Inspection::damaged(Kind::Onnx, format!("it is not ONNX from byte {at} on"))));
+            return Ok(
+                has_graph.then(|| Inspection::damaged(FileFormat::Onnx, format!("it is not ONNX from byte {at} on")))
+            );
         };
         has_graph |= field == GRAPH;
         has_opset |= field == OPSET;
@@ -33,10 +35,10 @@ pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Resul
     }
     Ok(has_graph.then(|| match source.size {
         size if at > size => {
-            Inspection::damaged(Kind::Onnx, format!("it is cut off: it needs {at} bytes or more, and has {size}"))
+            Inspection::damaged(FileFormat::Onnx, format!("it is cut off: it needs {at} bytes or more, and has {size}"))
         }
-        _ if !has_opset => Inspection::damaged(Kind::Onnx, "it is cut off, or names no operator set"),
-        _ => Kind::Onnx.into(),
+        _ if !has_opset => Inspection::damaged(FileFormat::Onnx, "it is cut off, or names no operator set"),
+        _ => FileFormat::Onnx.into(),
     }))
 }
 

@@ -12,7 +12,7 @@ use roxmltree::{Document, Node};
 
 use crate::openvino_rows::mark_dependent_rows;
 use crate::source::BoundedReader;
-use crate::{Inspection, Kind};
+use crate::{FileFormat, Inspection};
 
 /// Operators whose output's size depends on their input's values.
 const SIZED_BY_VALUES: [&str; 5] = ["NonMaxSuppression", "MulticlassNms", "MatrixNms", "NonZero", "Unique"];
@@ -20,14 +20,14 @@ const SIZED_BY_VALUES: [&str; 5] = ["NonMaxSuppression", "MulticlassNms", "Matri
 pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Result<Inspection> {
     let tail = source.read(source.size.saturating_sub(512), 512)?;
     Ok(if tail.windows(6).any(|tag| tag == b"</net>") {
-        Kind::OpenVinoIr.into()
+        FileFormat::OpenVinoIr.into()
     } else {
-        Inspection::damaged(Kind::OpenVinoIr, "it is cut off: its <net> has no end")
+        Inspection::damaged(FileFormat::OpenVinoIr, "it is cut off: its <net> has no end")
     })
 }
 
 /// What serving needs to know about a model in OpenVINO's intermediate representation (IR).
-pub struct Ir {
+pub struct IrSummary {
     signature: Signature,
     marks_batch: bool,
     has_variables: bool,
@@ -51,7 +51,7 @@ struct IrGraph<'a> {
     edges: HashMap<&'a str, Vec<Node<'a, 'a>>>,
 }
 
-impl Ir {
+impl IrSummary {
     /// Reads an IR's XML file. Fails if its weights file is missing or cut off.
     pub fn read(file: &Path) -> Result<Self> {
         let damaged = |error: &dyn std::fmt::Display| {
@@ -104,7 +104,7 @@ impl Ir {
 
 impl<'a> IrGraph<'a> {
     fn output(&self, result: Node<'a, 'a>, index: usize) -> DeclaredTensor {
-        let unnamed = Ir::unnamed("OUTPUT", index);
+        let unnamed = IrSummary::unnamed("OUTPUT", index);
         let port = self.edges.get(value(result, "id")).and_then(|edges| {
             let ports = child(*self.layers.get(value(edges[0], "from-layer"))?, "output")?;
             children(ports, "port").find(|port| value(*port, "id") == value(edges[0], "from-port"))

@@ -8,7 +8,7 @@
 use std::io::{self, Read, Seek};
 
 use crate::source::{BoundedReader, u32_at, u64_at};
-use crate::{Inspection, Kind};
+use crate::{FileFormat, Inspection};
 
 /// Which layout a TensorRT plan has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +36,8 @@ pub struct PlanHeader {
 
 const HEAD_BYTES: u64 = 4096;
 const SECTION_BYTES: usize = 24;
-/// Where in the payload the compute capability has been seen: 7.x, 8.0 to 8.2, 8.6 to 10.3, and 10.15.
+/// The compute capability's offset in the payload, as seen in plans from TensorRT versions 7.x, 8.0 to 8.2, 8.6 to
+/// 10.3, and 10.15, in that order.
 const CAPABILITY_OFFSETS: [usize; 4] = [28, 32, 44, 152];
 
 pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Result<Option<Inspection>> {
@@ -46,7 +47,10 @@ pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Resul
     if let (Some(length), Some(b"{\"" | b"{}")) = (u32_at(&head, 0), head.get(4..6)) {
         offset = 4 + u64::from(length);
         if offset + 4 > source.size && length < 1 << 24 {
-            return Ok(Some(Inspection::damaged(Kind::TensorRtPlan, "it is cut off inside an exporter's JSON prefix")));
+            return Ok(Some(Inspection::damaged(
+                FileFormat::TensorRtPlan,
+                "it is cut off inside an exporter's JSON prefix",
+            )));
         }
         head = source.read(offset, HEAD_BYTES)?;
     }
@@ -89,7 +93,7 @@ pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Resul
         _ if size < 64 => Some(format!("it is cut off inside its header, after {size} bytes")),
         _ => bad_section.then(|| "its engine section reaches past its end".into()),
     };
-    Ok(Some(Inspection { plan: Some(plan), damage, ..Kind::TensorRtPlan.into() }))
+    Ok(Some(Inspection { plan: Some(plan), damage, ..FileFormat::TensorRtPlan.into() }))
 }
 
 /// The offset and length of a container's engine section. The section table begins at 32, or for RTX at 64, so it is

@@ -18,8 +18,10 @@ impl OnnxGraph {
     /// Marks each output of `signature` whose rows may not match the inputs' rows, or may depend on each other.
     pub fn mark_dependent_outputs(&self, signature: &mut Signature) {
         let inputs = || signature.inputs.iter().filter(|input| !input.optional);
-        let mut tracker =
-            SizeTracker { carry_values: inputs().map(|input| &*input.name).collect(), sized: HashMap::new() };
+        let mut tracker = DataDependentSizeTracker {
+            carry_values: inputs().map(|input| &*input.name).collect(),
+            sized: HashMap::new(),
+        };
         tracker.follow(self);
         let batch_axes = batch_axis_names(inputs().collect());
         let ranks: Vec<_> = inputs().map(|input| (&*input.name, input.dims.as_ref().map(Vec::len))).collect();
@@ -48,12 +50,12 @@ fn batch_axis_names(inputs: Vec<&DeclaredTensor>) -> HashSet<&str> {
 }
 
 /// Tracks which tensors hold request data, and which have a size that depends on it.
-struct SizeTracker<'a> {
+struct DataDependentSizeTracker<'a> {
     carry_values: HashSet<&'a str>,
     sized: HashMap<&'a str, &'a str>,
 }
 
-impl<'a> SizeTracker<'a> {
+impl<'a> DataDependentSizeTracker<'a> {
     fn follow(&mut self, graph: &'a OnnxGraph) {
         for node in &graph.nodes {
             let operator = node.operator.as_str();

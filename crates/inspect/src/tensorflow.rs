@@ -11,7 +11,7 @@ use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 
 use crate::source::BoundedReader;
-use crate::{Inspection, Kind};
+use crate::{FileFormat, Inspection};
 
 /// The data types, by their TensorFlow numbers.
 pub const TENSORFLOW_TYPES: [(i32, DataType); 14] = {
@@ -41,8 +41,8 @@ const MAX_FIELDS: usize = 10_000;
 pub(crate) fn inspect(head: &[u8], source: &mut BoundedReader<impl Read + Seek>) -> io::Result<Option<Inspection>> {
     let (kind, mut at) = match head {
         // Schema version 1, and a meta graph. ONNX would begin so only with an IR version that was never released.
-        [0x08, 1, 0x12, ..] => (Kind::SavedModel, 2),
-        _ if begins_with_node(head) => (Kind::GraphDef, 0),
+        [0x08, 1, 0x12, ..] => (FileFormat::SavedModel, 2),
+        _ if begins_with_node(head) => (FileFormat::GraphDef, 0),
         _ => return Ok(None),
     };
     for _ in 0..MAX_FIELDS {

@@ -2,7 +2,7 @@
 
 use std::io::{Cursor, Write};
 
-use nereid_inspect::{Inspection, Kind, PlanLayout};
+use nereid_inspect::{FileFormat, Inspection, PlanLayout};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use zip::write::{SimpleFileOptions, ZipWriter};
@@ -76,33 +76,33 @@ fn each_generation_gives_its_version_and_gpu() {
 #[test]
 fn what_is_passed_instead_of_a_plan_is_named() {
     let tar = [&[b'm'; 257][..], b"ustar"].concat();
-    let files: [(&[u8], Kind); 21] = [
-        (b"", Kind::Empty),
-        (ONNX, Kind::Onnx),
-        (IR, Kind::OpenVinoIr),
-        (GRAPHDEF, Kind::GraphDef),
-        (&saved_model(), Kind::SavedModel),
-        (b"\x1c\0\0\0TFL3", Kind::TfLite),
-        (b"\x89HDF\r\n\x1a\n", Kind::Keras),
-        (&zip(&[("config.json", "{}"), ("model.weights.h5", "")]), Kind::Keras),
-        (&torchscript(), Kind::TorchScript),
-        (&zip(&[("archive/data.pkl", "")]), Kind::TorchCheckpoint),
-        (b"\x80\x02\x8a\x0a", Kind::TorchCheckpoint),
-        (&zip(&[("m/archive_format", "pt2"), ("m/models/model.json", "")]), Kind::TorchExport),
-        (&zip(&[("m/archive_format", "pt2"), ("m/data/aotinductor/model/a.so", "")]), Kind::AotiPackage),
-        (&zip(&[("repository/models/a/1/model.plan", "")]), Kind::Archive),
-        (b"\x1f\x8b\x08", Kind::Archive),
-        (&tar, Kind::Archive),
-        (b"\x80\x02\0\0\0\0\0\0{\"weight\":", Kind::Safetensors),
-        (b"version https://git-lfs.github.com/spec/v1\r\noid sha256:0\r\n", Kind::GitLfsPointer),
-        (b"\xef\xbb\xbf\n\n<!DOCTYPE html><html>", Kind::Html),
-        (b"<?xml version=\"1.0\"?><Error><Code>AccessDenied</Code>", Kind::Html),
-        (b"just some text", Kind::Unknown),
+    let files: [(&[u8], FileFormat); 21] = [
+        (b"", FileFormat::Empty),
+        (ONNX, FileFormat::Onnx),
+        (IR, FileFormat::OpenVinoIr),
+        (GRAPHDEF, FileFormat::GraphDef),
+        (&saved_model(), FileFormat::SavedModel),
+        (b"\x1c\0\0\0TFL3", FileFormat::TfLite),
+        (b"\x89HDF\r\n\x1a\n", FileFormat::Keras),
+        (&zip(&[("config.json", "{}"), ("model.weights.h5", "")]), FileFormat::Keras),
+        (&torchscript(), FileFormat::TorchScript),
+        (&zip(&[("archive/data.pkl", "")]), FileFormat::TorchCheckpoint),
+        (b"\x80\x02\x8a\x0a", FileFormat::TorchCheckpoint),
+        (&zip(&[("m/archive_format", "pt2"), ("m/models/model.json", "")]), FileFormat::TorchExport),
+        (&zip(&[("m/archive_format", "pt2"), ("m/data/aotinductor/model/a.so", "")]), FileFormat::AotiPackage),
+        (&zip(&[("repository/models/a/1/model.plan", "")]), FileFormat::Archive),
+        (b"\x1f\x8b\x08", FileFormat::Archive),
+        (&tar, FileFormat::Archive),
+        (b"\x80\x02\0\0\0\0\0\0{\"weight\":", FileFormat::Safetensors),
+        (b"version https://git-lfs.github.com/spec/v1\r\noid sha256:0\r\n", FileFormat::GitLfsPointer),
+        (b"\xef\xbb\xbf\n\n<!DOCTYPE html><html>", FileFormat::Html),
+        (b"<?xml version=\"1.0\"?><Error><Code>AccessDenied</Code>", FileFormat::Html),
+        (b"just some text", FileFormat::Unknown),
     ];
     for (file, kind) in files {
         let found = inspect(file);
         assert_eq!((found.kind, found.damage), (kind, None));
-        assert_eq!(found.embeds_tensorrt, kind == Kind::TorchScript);
+        assert_eq!(found.embeds_tensorrt, kind == FileFormat::TorchScript);
     }
 }
 

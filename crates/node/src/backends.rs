@@ -8,8 +8,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use napi_derive::napi;
-use nereid_backend::{Level, Log, RuntimeUse, open_library};
-use nereid_cuda::{GpuOptions, GpuResources, InstanceSpec, Placement, open_between_captures};
+use nereid_backend::{Level, LogCallback, RuntimeUseRecord, open_library};
+use nereid_cuda::{GpuOptions, InstanceGpuResources, InstanceSpec, Placement, open_between_captures};
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
@@ -94,7 +94,9 @@ impl EngineHandle {
             let tuning = GpuOptions { busy_wait, graph_bytes: graph_bytes as usize, no_graphs, log: Arc::clone(&log) };
             let place = |instance: InstanceSource| {
                 let placement = match instance.gpu {
-                    Some(ordinal) => Placement::Gpu(GpuResources::new(engine.gpus.open(ordinal)?, tuning.clone())?),
+                    Some(ordinal) => {
+                        Placement::Gpu(InstanceGpuResources::new(engine.gpus.open(ordinal)?, tuning.clone())?)
+                    }
                     None if instance.places_itself => Placement::Model,
                     None => Placement::Cpu,
                 };
@@ -103,14 +105,14 @@ impl EngineHandle {
             };
             let instances = instances.into_iter().map(place).collect::<Result<Vec<_>>>()?;
             let is_on_cpu = instances.iter().all(|instance| matches!(instance.placement, Placement::Cpu));
-            let open = || RuntimeUse::during(&name, || (backend.open)(&instances, &options, &log));
+            let open = || RuntimeUseRecord::during(&name, || (backend.open)(&instances, &options, &log));
             let model = if is_on_cpu { open() } else { open_between_captures(open) }?;
             Ok(StagedModel::new(model))
         })
     }
 }
 
-pub(crate) fn labelled(log: &Log, label: String) -> Log {
+pub(crate) fn labelled(log: &LogCallback, label: String) -> LogCallback {
     let log = Arc::clone(log);
     Arc::new(move |level, text| log(level, &format!("{label}: {text}")))
 }

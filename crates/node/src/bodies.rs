@@ -11,7 +11,9 @@ use nereid_engine::{
     ResponseSink,
 };
 use nereid_status::{Result, contain_panic};
-use nereid_wire::{Dialect, Limits, Request, RequestBody, Response, ResponseEncoder, SingleResponse, Streaming};
+use nereid_wire::{
+    BodyFormat, Limits, Request, RequestBody, Response, ResponseEncoder, SingleResponseCollector, StreamingMode,
+};
 use parking_lot::Mutex;
 
 use crate::engine::SharedEngine;
@@ -59,8 +61,8 @@ pub struct Envelope {
 /// Reads a WebSocket message's routing members, without decoding its tensors.
 #[napi(catch_unwind)]
 pub fn read_envelope(json: &[u8], max_depth: u32) -> Envelope {
-    let nereid_wire::Envelope { id, model_name, model_version, traceparent, cancel, fault } =
-        nereid_wire::Envelope::read(json, &Limits { max_depth: max_depth as usize, ..Limits::default() });
+    let nereid_wire::WebSocketEnvelope { id, model_name, model_version, traceparent, cancel, fault } =
+        nereid_wire::WebSocketEnvelope::read(json, &Limits { max_depth: max_depth as usize, ..Limits::default() });
     Envelope { id, model_name, model_version, traceparent, cancel, fault: fault.map(|error| error.to_string()) }
 }
 
@@ -157,7 +159,7 @@ impl EngineHandle {
     pub fn submit_body(&mut self, to: Destination, body: &mut Body) -> Ticket<EncodedReply, EncodedReply> {
         let Destination { model, version, dialect, traceparent, session, legacy } = to;
         let body = body.0.take();
-        let dialect = Dialect::named(&dialect);
+        let dialect = BodyFormat::named(&dialect);
         let mut wakeups = mem::take(&mut self.wakeups);
         let start = |engine: &Arc<SharedEngine>, reply| {
             let target = RequestTarget { model, version, protocol: dialect.protocol(), traceparent };
@@ -167,7 +169,7 @@ impl EngineHandle {
             let (limits, responses) = (engine.shared.limits, Arc::clone(&engine.shared.responses));
             let session = session.map(|session| session as u64);
             let exchange =
-                BodyExchange { body, dialect, session, limits, responses, encoder: None, single: None, reply };
+                BodyRequestAdapter { body, dialect, session, limits, responses, encoder: None, single: None, reply };
             Ok(Some(engine.infer(target, exchange)))
         };
         let ticket = wakeups.defer(|| self.begin(start));
@@ -196,20 +198,20 @@ impl EngineHandle {
 }
 
 /// One encoded request, from its body to the JavaScript values of its responses.
-struct BodyExchange {
+struct BodyRequestAdapter {
     body: RequestBody,
-    dialect: Dialect,
+    dialect: BodyFormat,
     session: Option<u64>,
     limits: Limits,
     responses: Arc<ResponseBudget>,
     /// Set once the body is decoded.
     encoder: Option<ResponseEncoder>,
     /// Set if the model is decoupled and the dialect takes only one response.
-    single: Option<Arc<Mutex<SingleResponse>>>,
+    single: Option<Arc<Mutex<SingleResponseCollector>>>,
     reply: ReplyChannel<EncodedReply, EncodedReply>,
 }
 
-impl FrontEndRequest for BodyExchange {
+impl FrontEndRequest for BodyRequestAdapter {
     fn size(&self) -> usize {
         self.body.byte_size()
     }
@@ -228,13 +230,13 @@ impl FrontEndRequest for BodyExchange {
     fn response_sink(&mut self) -> Result<ResponseSink> {
         let reply = self.reply.clone();
         Ok(match self.encoder.as_ref().expect("a request is decoded before it streams").streaming()? {
-            Streaming::EachResponse(encoder) => {
+            StreamingMode::EachResponse(encoder) => {
                 let responses = Arc::clone(&self.responses);
                 Box::new(move |response, receipt| {
                     reply.send_part(contain_panic(|| encode(&encoder, &response, &responses)), Some(receipt));
                 })
             }
-            Streaming::SingleResponse => {
+            StreamingMode::SingleResponse => {
                 let single = Arc::clone(self.single.insert(Arc::default()));
                 Box::new(move |response, _| {
                     if let Err(error) = single.lock().keep(response) {

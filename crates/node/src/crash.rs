@@ -16,7 +16,7 @@ use std::{mem, ptr};
 
 use libc::{sigaction, siginfo_t};
 use napi_derive::napi;
-use nereid_backend::{RuntimeUse, current_thread, spawn_thread};
+use nereid_backend::{RuntimeUseRecord, current_thread, spawn_thread};
 use parking_lot::Mutex;
 
 const SIGNALS: [(c_int, &str); 5] = [
@@ -31,20 +31,20 @@ const SIGNALS: [(c_int, &str); 5] = [
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// V8 checks WebAssembly's memory accesses by catching their faults.
-type TryHandleTrap = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void) -> bool;
+type WasmTrapHandlerFn = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void) -> bool;
 
 /// The state that the signal handler reads.
-struct Installed {
+struct SignalHandlerState {
     /// The handlers that ours replaced, in the order of `SIGNALS`.
     previous: [sigaction; SIGNALS.len()],
-    try_handle_trap: Option<TryHandleTrap>,
+    try_handle_trap: Option<WasmTrapHandlerFn>,
     reporter: c_int,
     /// The thread that created the first server, on which no runtime runs.
     owner_thread: usize,
     pid: libc::pid_t,
 }
 
-static INSTALLED: OnceLock<Installed> = OnceLock::new();
+static INSTALLED: OnceLock<SignalHandlerState> = OnceLock::new();
 static RESTART: Mutex<Option<Restart>> = Mutex::new(None);
 
 /// The command that replaces this process after a crash.
@@ -63,7 +63,7 @@ pub struct Restart {
 /// Blames a model for any crash until it is cleared. It covers the steps of a load that JavaScript drives.
 #[napi]
 pub struct CrashSuspect {
-    runtime_use: Option<Arc<RuntimeUse>>,
+    runtime_use: Option<Arc<RuntimeUseRecord>>,
 }
 
 #[napi]
@@ -71,7 +71,7 @@ impl CrashSuspect {
     /// Blames `model` for a crash on any thread that no model has to itself.
     #[napi(factory, catch_unwind)]
     pub fn on_shared_threads(model: String) -> Self {
-        let runtime_use = RuntimeUse::new(&model);
+        let runtime_use = RuntimeUseRecord::new(&model);
         runtime_use.set_running(true);
         Self { runtime_use: Some(runtime_use) }
     }
@@ -79,7 +79,7 @@ impl CrashSuspect {
     /// Blames `model` for a crash on the calling thread, which runs only that model.
     #[napi(factory, catch_unwind)]
     pub fn on_this_thread(model: String) -> Self {
-        let runtime_use = RuntimeUse::new(&model);
+        let runtime_use = RuntimeUseRecord::new(&model);
         runtime_use.claim_thread();
         Self { runtime_use: Some(runtime_use) }
     }
@@ -124,9 +124,9 @@ fn install() -> io::Result<()> {
             sigaction(signal, ptr::null(), &mut action);
             action
         };
-        let installed = INSTALLED.get_or_init(|| Installed {
+        let installed = INSTALLED.get_or_init(|| SignalHandlerState {
             previous: SIGNALS.map(current),
-            try_handle_trap: mem::transmute::<*mut c_void, Option<TryHandleTrap>>(symbol),
+            try_handle_trap: mem::transmute::<*mut c_void, Option<WasmTrapHandlerFn>>(symbol),
             reporter: near.into_raw_fd(),
             owner_thread: current_thread(),
             pid: libc::getpid(),
@@ -177,7 +177,7 @@ fn report_each(mut socket: &UnixStream) -> io::Result<()> {
         let mut message = [[0; size_of::<usize>()]; 2];
         socket.read_exact(message.as_flattened_mut())?;
         let [index, thread] = message.map(usize::from_ne_bytes);
-        let models = RuntimeUse::suspects(thread);
+        let models = RuntimeUseRecord::suspects(thread);
         if !models.is_empty() {
             report(SIGNALS[index].1, &models);
         }

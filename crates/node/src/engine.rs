@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::memory::IdleTrimmer;
 use crate::outbox::Outbox;
-use crate::owner::{self, OwnerThread};
+use crate::owner::{self, OwnerThreadProxy};
 use crate::plan::ResourceCount;
 
 /// Every engine of this process, indexed by id, so that a thread can attach with nothing but a number.
@@ -57,7 +57,7 @@ pub(crate) struct SharedEngine {
     pub(crate) ready: AtomicBool,
     pub(crate) closing: AtomicBool,
     pub(crate) closed: AtomicBool,
-    pub(crate) workers: Arc<nereid_backend_worker::Host>,
+    pub(crate) workers: Arc<nereid_backend_worker::SharedWorkerState>,
     /// The connection to the server, if this engine is in an isolated model's worker process.
     pub(crate) server: OnceLock<Arc<nereid_backend_worker::guest::ServerConnection>>,
     engine: Arc<Engine>,
@@ -91,7 +91,8 @@ impl SharedEngine {
             resource_supplies: options.resource_supplies.into_iter().map(Into::into).collect(),
             loads_on_demand: options.loads_on_demand,
         };
-        let engine = Engine::new(settings, Arc::new(OwnerThread(Arc::clone(outbox))), owner::log(Arc::clone(outbox)))?;
+        let engine =
+            Engine::new(settings, Arc::new(OwnerThreadProxy(Arc::clone(outbox))), owner::log(Arc::clone(outbox)))?;
         let mut engines = ENGINES.lock();
         let shared = Arc::new(Self {
             id: engines.len() as u32,
@@ -100,7 +101,7 @@ impl SharedEngine {
             closing: false.into(),
             closed: false.into(),
             server: OnceLock::new(),
-            workers: nereid_backend_worker::Host::new(&engine),
+            workers: nereid_backend_worker::SharedWorkerState::new(&engine),
             engine,
             _trimmer: IdleTrimmer::start()?,
         });

@@ -6,7 +6,7 @@ use std::time::Duration;
 use napi::Env;
 use napi::bindgen_prelude::Buffer;
 use napi_derive::napi;
-use nereid_grpc::{Access, ForbiddenField, KeyRule, Options, Restriction, Server, Tls};
+use nereid_grpc::{AccessRules, ApiKeyRule, ForbiddenField, HeaderRestriction, Options, Server, TlsCredentials};
 
 use crate::failure::thrown;
 use crate::handle::EngineHandle;
@@ -70,9 +70,9 @@ pub struct GrpcRestriction {
 impl From<GrpcOptions> for Options {
     fn from(options: GrpcOptions) -> Self {
         let duration = |milliseconds: f64| Duration::from_millis(milliseconds as u64);
-        let restrict = |GrpcRestriction { methods, key, value }| Restriction { methods, key, value };
+        let restrict = |GrpcRestriction { methods, key, value }| HeaderRestriction { methods, key, value };
         let forbid = |GrpcForbiddenField { method, field, refusal }| ForbiddenField { method, field, refusal };
-        let key_rule = |GrpcKeyRule { methods, digests, unknown, unentitled }| KeyRule {
+        let key_rule = |GrpcKeyRule { methods, digests, unknown, unentitled }| ApiKeyRule {
             methods,
             digests: digests.iter().map(|digest| digest.to_vec()).collect(),
             unknown,
@@ -91,8 +91,8 @@ impl From<GrpcOptions> for Options {
             keepalive_timeout: duration(options.keepalive_timeout_ms),
             max_connection_age: options.max_connection_age_ms.map(duration),
             max_connection_age_grace: options.max_connection_age_grace_ms.map(duration),
-            tls: options.tls.map(|tls| Tls { certificate: tls.cert, key: tls.key, client_root: tls.ca }),
-            access: Access {
+            tls: options.tls.map(|tls| TlsCredentials { certificate: tls.cert, key: tls.key, client_root: tls.ca }),
+            access: AccessRules {
                 allowed_hosts: options.allowed_hosts,
                 restrictions: options.restrictions.into_iter().map(restrict).collect(),
                 key_rules: options.key_rules.into_iter().map(key_rule).collect(),

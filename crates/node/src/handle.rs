@@ -8,16 +8,16 @@ use std::time::Duration;
 use napi::Env;
 use napi::bindgen_prelude::{Array, Function};
 use napi_derive::napi;
-use nereid_backend::{Receipt, spawn_thread};
+use nereid_backend::{ResponseReceipt, spawn_thread};
 use nereid_engine::{CancelToken, DeferredWakeups, exit};
 use nereid_status::{Error, Result, contain_panic};
 
 use crate::engine::{EngineOptions, SharedEngine};
 use crate::failure::Failure;
-use crate::outbox::{Delivery, Kind, Outbox};
+use crate::outbox::{DeliveryKind, Outbox, QueuedResult};
 use crate::owner::TRACE_TICKET;
-use crate::scripts::slot::Occupancy;
-use crate::ticket::{Deliverable, ReplyChannel, Ticket};
+use crate::scripts::slot::SlotOccupancyGuard;
+use crate::ticket::{ReplyChannel, SendableToJs, Ticket};
 
 /// How long the process waits at exit for running models to finish.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
@@ -35,13 +35,13 @@ pub struct EngineHandle {
     /// The cancellable requests in flight, by ticket.
     calls: HashMap<u32, CancelToken>,
     /// By ticket, the receipts of streamed parts that JavaScript has not acknowledged, oldest first.
-    receipts: HashMap<u32, VecDeque<Receipt>>,
+    receipts: HashMap<u32, VecDeque<ResponseReceipt>>,
     last_ticket: u32,
     /// The models to wake for the bodies that were submitted since the last `flush`.
     pub(crate) wakeups: DeferredWakeups,
     /// Whether this thread runs a JavaScript model, so that its requests are one model's calls to another.
     pub(crate) is_model: bool,
-    pub(crate) occupancy: Option<Occupancy>,
+    pub(crate) occupancy: Option<SlotOccupancyGuard>,
 }
 
 #[napi]
@@ -67,21 +67,21 @@ impl EngineHandle {
     pub fn drain<'env>(&mut self, env: &'env Env) -> napi::Result<Array<'env>> {
         let deliveries = self.outbox.take();
         let mut flat = env.create_array(deliveries.len() as u32 * 3)?;
-        for (at, Delivery { ticket, mut kind, value, receipt }) in (0..).step_by(3).zip(deliveries) {
+        for (at, QueuedResult { ticket, mut kind, value, receipt }) in (0..).step_by(3).zip(deliveries) {
             flat.set(at, ticket)?;
             // A value that cannot be made, such as one too large for an ArrayBuffer, fails only its own ticket.
             if let Err(error) = flat.set(at + 2, value) {
-                kind = Kind::Failure;
+                kind = DeliveryKind::Failure;
                 flat.set(at + 2, Failure::from(Error::internal(error.reason.clone())))?;
             }
             flat.set(at + 1, kind as u32)?;
             match (kind, receipt) {
-                (Kind::Part, Some(receipt)) if self.calls.contains_key(&ticket) => {
+                (DeliveryKind::Part, Some(receipt)) if self.calls.contains_key(&ticket) => {
                     self.receipts.entry(ticket).or_default().push_back(receipt);
                 }
-                (Kind::Part, _) => {}
-                (Kind::Failure, _) => self.cancel(ticket),
-                (Kind::Result, _) => drop(self.forget(ticket)),
+                (DeliveryKind::Part, _) => {}
+                (DeliveryKind::Failure, _) => self.cancel(ticket),
+                (DeliveryKind::Result, _) => drop(self.forget(ticket)),
             }
         }
         Ok(flat)
@@ -180,7 +180,7 @@ impl EngineHandle {
         open.ok_or_else(closed)
     }
 
-    pub(crate) fn reply<T: Deliverable, Part: Deliverable>(&mut self) -> ReplyChannel<T, Part> {
+    pub(crate) fn reply<T: SendableToJs, Part: SendableToJs>(&mut self) -> ReplyChannel<T, Part> {
         // Within 30 bits, so that V8 keeps it a small integer.
         self.last_ticket = if self.last_ticket == 1 << 30 { TRACE_TICKET } else { self.last_ticket } + 1;
         ReplyChannel::new(Arc::clone(&self.outbox), self.last_ticket)
@@ -188,7 +188,7 @@ impl EngineHandle {
 
     /// Starts a call and returns its ticket. Unless `start` fails, it must have the reply sent sooner or later. It
     /// returns a token if the call can be cancelled.
-    pub(crate) fn begin<T: Deliverable, Part: Deliverable>(
+    pub(crate) fn begin<T: SendableToJs, Part: SendableToJs>(
         &mut self,
         start: impl FnOnce(&Arc<SharedEngine>, ReplyChannel<T, Part>) -> Result<Option<CancelToken>>,
     ) -> Ticket<T, Part> {
@@ -202,14 +202,14 @@ impl EngineHandle {
     }
 
     /// Runs slow work on a thread of its own, so that a long load holds up neither requests nor libuv's pool.
-    pub(crate) fn spawn<T: Deliverable>(
+    pub(crate) fn spawn<T: SendableToJs>(
         &mut self,
         work: impl FnOnce(&SharedEngine) -> Result<T> + Send + 'static,
     ) -> Ticket<T> {
         self.begin(|engine, reply| {
             let engine = Arc::clone(engine);
             let run = move || {
-                let _busy = exit::ExitGuard::begin();
+                let _busy = exit::ProcessExitBlocker::begin();
                 reply.send(contain_panic(|| work(&engine)));
             };
             spawn_thread("nereid-control", run).map(|_| None)
@@ -218,7 +218,7 @@ impl EngineHandle {
 
     /// Runs `work` on the compression threads if it is slow, and otherwise at once. A closed engine still accepts it,
     /// since its last replies may need compressing.
-    pub(crate) fn run_compression<T: Deliverable>(
+    pub(crate) fn run_compression<T: SendableToJs>(
         &mut self,
         is_slow: bool,
         work: impl FnOnce() -> Result<T> + Send + 'static,

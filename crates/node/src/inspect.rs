@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::Path;
 
 use napi_derive::napi;
-use nereid_inspect::{GraphDef, Ir, Kind, OnnxGraph, PlanHeader, PlanLayout, SavedModel, inspect};
+use nereid_inspect::{FileFormat, GraphDef, IrSummary, OnnxGraph, PlanHeader, PlanLayout, SavedModel, inspect};
 use nereid_status::Error;
 
 use crate::handle::EngineHandle;
@@ -52,7 +52,8 @@ pub struct GraphContents {
 
 #[napi]
 impl EngineHandle {
-    /// For OpenVINO's and TensorFlow's files. The ticket's value is `GraphContents`, and it fails if weights are missing.
+    /// For OpenVINO's and TensorFlow's files. The ticket's value is `GraphContents`, and it fails if weights are
+    /// missing.
     #[napi(catch_unwind)]
     pub fn read_graph(
         &mut self,
@@ -62,7 +63,7 @@ impl EngineHandle {
         self.spawn(move |_| {
             let file = Path::new(&file);
             let (signature, notes) = match &*kind {
-                "openvino_ir" => (Some(Ir::read(file)?.signature()), Vec::new()),
+                "openvino_ir" => (Some(IrSummary::read(file)?.signature()), Vec::new()),
                 "saved_model" => SavedModel::read(file)?.describe(),
                 _ => GraphDef::read(file)?.describe(),
             };
@@ -106,25 +107,25 @@ impl EngineHandle {
     }
 }
 
-fn kind(kind: Kind) -> &'static str {
+fn kind(kind: FileFormat) -> &'static str {
     match kind {
-        Kind::TensorRtPlan => "tensorrt_plan",
-        Kind::Onnx => "onnx",
-        Kind::TorchScript => "torchscript",
-        Kind::AotiPackage => "aoti_package",
-        Kind::TorchExport => "torch_export",
-        Kind::TorchCheckpoint => "torch_checkpoint",
-        Kind::OpenVinoIr => "openvino_ir",
-        Kind::SavedModel => "saved_model",
-        Kind::GraphDef => "graphdef",
-        Kind::TfLite => "tflite",
-        Kind::Keras => "keras",
-        Kind::Safetensors => "safetensors",
-        Kind::GitLfsPointer => "git_lfs_pointer",
-        Kind::Html => "html",
-        Kind::Archive => "archive",
-        Kind::Empty => "empty",
-        Kind::Unknown => "unknown",
+        FileFormat::TensorRtPlan => "tensorrt_plan",
+        FileFormat::Onnx => "onnx",
+        FileFormat::TorchScript => "torchscript",
+        FileFormat::AotiPackage => "aoti_package",
+        FileFormat::TorchExport => "torch_export",
+        FileFormat::TorchCheckpoint => "torch_checkpoint",
+        FileFormat::OpenVinoIr => "openvino_ir",
+        FileFormat::SavedModel => "saved_model",
+        FileFormat::GraphDef => "graphdef",
+        FileFormat::TfLite => "tflite",
+        FileFormat::Keras => "keras",
+        FileFormat::Safetensors => "safetensors",
+        FileFormat::GitLfsPointer => "git_lfs_pointer",
+        FileFormat::Html => "html",
+        FileFormat::Archive => "archive",
+        FileFormat::Empty => "empty",
+        FileFormat::Unknown => "unknown",
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use napi_derive::napi;
-use nereid_backend::{OpenModel, spawn_thread};
+use nereid_backend::{OpenedModel, spawn_thread};
 use nereid_backend_worker::guest::{ModelDescription, ServerConnection};
 use nereid_backend_worker::isolated::{self, OpenOutcome};
 use nereid_engine::ModelImplementation;
@@ -116,7 +116,7 @@ fn reason(error: Error) -> napi::Error {
     napi::Error::from_reason(error.message)
 }
 
-fn backend_model(source: ModelImplementation) -> Result<Box<dyn OpenModel>> {
+fn backend_model(source: ModelImplementation) -> Result<Box<dyn OpenedModel>> {
     match source {
         ModelImplementation::Backend(model) => Ok(model),
         ModelImplementation::Ensemble(_) => Err(Error::internal("an ensemble has no instance")),

@@ -3,7 +3,7 @@
 use napi::Env;
 use napi_derive::napi;
 use nereid_engine::FrontEndRequest;
-use nereid_grpc::legacy::http::{self, Format, InferReply};
+use nereid_grpc::legacy::http::{self, InferReply, ProtobufEncoding};
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::EncodedResponse;
@@ -55,10 +55,10 @@ pub fn encode_legacy(
     http::encode(&name, &json, named(&format)).map(|bytes| Copied(bytes.into())).map_err(thrown(env))
 }
 
-fn named(format: &str) -> Format {
+fn named(format: &str) -> ProtobufEncoding {
     match format {
-        "binary" => Format::Binary,
-        "json" => Format::Json,
-        _ => Format::Text,
+        "binary" => ProtobufEncoding::Binary,
+        "json" => ProtobufEncoding::Json,
+        _ => ProtobufEncoding::Text,
     }
 }

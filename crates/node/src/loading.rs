@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use napi::Env;
 use napi::bindgen_prelude::ClassInstance;
 use napi_derive::napi;
-use nereid_backend::{DeclaredTensor, OpenModel};
+use nereid_backend::{DeclaredTensor, OpenedModel};
 use nereid_engine::{Engine, Model, ModelImplementation};
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
@@ -21,7 +21,7 @@ use crate::ticket::Ticket;
 /// How far a model's load has come. `start` takes it from `Open` to `Started`. `publish`, `discard` or a failure leaves
 /// `Gone`.
 #[derive(Default)]
-enum Stage {
+enum LoadStage {
     Open(ModelImplementation),
     Started(Arc<Model>),
     #[default]
@@ -31,34 +31,34 @@ enum Stage {
 /// A model version that is being loaded, and takes no requests yet.
 #[napi]
 pub struct StagedModel {
-    stage: Arc<Mutex<Stage>>,
+    stage: Arc<Mutex<LoadStage>>,
     signature: Option<nereid_backend::Signature>,
     mixes_rows: Option<String>,
     row_doubt: Option<String>,
 }
 
 impl StagedModel {
-    pub(crate) fn new(model: Box<dyn OpenModel>) -> Self {
+    pub(crate) fn new(model: Box<dyn OpenedModel>) -> Self {
         Self {
             signature: model.signature(),
             mixes_rows: model.mixes_rows(),
             row_doubt: model.row_doubt(),
-            stage: Arc::new(Mutex::new(Stage::Open(ModelImplementation::Backend(model)))),
+            stage: Arc::new(Mutex::new(LoadStage::Open(ModelImplementation::Backend(model)))),
         }
     }
 
     pub(crate) fn ensemble(engine: Weak<Engine>) -> Self {
-        let stage = Arc::new(Mutex::new(Stage::Open(ModelImplementation::Ensemble(engine))));
+        let stage = Arc::new(Mutex::new(LoadStage::Open(ModelImplementation::Ensemble(engine))));
         Self { signature: None, mixes_rows: None, row_doubt: None, stage }
     }
 
     /// Takes the open model out, to start it in the engine or to serve it in a worker process.
     pub(crate) fn take_source(&self) -> Result<ModelImplementation> {
-        let Stage::Open(source) = self.take() else { return Err(Error::internal("only an open model can start")) };
+        let LoadStage::Open(source) = self.take() else { return Err(Error::internal("only an open model can start")) };
         Ok(source)
     }
 
-    fn take(&self) -> Stage {
+    fn take(&self) -> LoadStage {
         mem::take(&mut self.stage.lock())
     }
 }
@@ -112,13 +112,13 @@ impl StagedModel {
         self.signature.as_ref().map(Signature::from)
     }
 
-    /// As `OpenModel::mixes_rows`.
+    /// As `OpenedModel::mixes_rows`.
     #[napi(catch_unwind)]
     pub fn mixes_rows(&self) -> Option<String> {
         self.mixes_rows.clone()
     }
 
-    /// As `OpenModel::row_doubt`.
+    /// As `OpenedModel::row_doubt`.
     #[napi(catch_unwind)]
     pub fn row_doubt(&self) -> Option<String> {
         self.row_doubt.clone()
@@ -135,7 +135,7 @@ impl EngineHandle {
         let warmups = warmups.into_iter().map(WarmupPlan::convert).collect::<Result<_>>();
         self.spawn(move |engine| {
             let started = engine.start_model(plan?, source?, warmups?)?;
-            *slot.lock() = Stage::Started(Arc::new(started));
+            *slot.lock() = LoadStage::Started(Arc::new(started));
             Ok(())
         })
     }
@@ -145,7 +145,7 @@ impl EngineHandle {
         let stage = model.take();
         self.spawn(move |_| {
             match stage {
-                Stage::Started(model) => Model::retire(vec![model]),
+                LoadStage::Started(model) => Model::retire(vec![model]),
                 unstarted => drop(unstarted),
             }
             return_to_system();
@@ -158,7 +158,7 @@ impl EngineHandle {
     #[napi(catch_unwind)]
     pub fn publish(&mut self, name: String, versions: Vec<ClassInstance<StagedModel>>) -> Ticket<()> {
         let started = versions.iter().map(|model| match model.take() {
-            Stage::Started(model) => Ok(model),
+            LoadStage::Started(model) => Ok(model),
             _ => Err(Error::internal("only a started model can be published")),
         });
         let replaced =

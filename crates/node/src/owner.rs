@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use napi::bindgen_prelude::BigInt;
 use napi_derive::napi;
-use nereid_backend::{Level, Log};
+use nereid_backend::{Level, LogCallback};
 use nereid_engine::{ControlPlane, ControlReply, Trace, TraceSampling};
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
@@ -16,7 +16,7 @@ use crate::failure::Failure;
 use crate::handle::EngineHandle;
 use crate::outbox::Outbox;
 use crate::ticket::Ticket;
-use crate::values::Lent;
+use crate::values::LentBytes;
 
 /// The reserved ticket under which `LogMessage`s are delivered.
 #[napi]
@@ -35,7 +35,7 @@ pub struct LogMessage {
     pub text: String,
 }
 
-pub(crate) fn log(outbox: Arc<Outbox>) -> Log {
+pub(crate) fn log(outbox: Arc<Outbox>) -> LogCallback {
     Arc::new(move |level, text| {
         let level = match level {
             Level::Verbose => "debug",
@@ -48,9 +48,9 @@ pub(crate) fn log(outbox: Arc<Outbox>) -> Log {
 }
 
 /// Forwards the engine's control calls and traces to the owner's outbox.
-pub(crate) struct OwnerThread(pub(crate) Arc<Outbox>);
+pub(crate) struct OwnerThreadProxy(pub(crate) Arc<Outbox>);
 
-impl ControlPlane for OwnerThread {
+impl ControlPlane for OwnerThreadProxy {
     fn ask_with(&self, method: &str, arguments: String, attachments: Vec<(String, Bytes)>, answer: ControlReply) {
         self.0.post(
             OWNER_CALL_TICKET,
@@ -92,8 +92,8 @@ impl OwnerCall {
 
     /// Takes the call's binary arguments. Each buffer is lent, so `release` it once it has been read.
     #[napi(catch_unwind, ts_return_type = "[string, ArrayBuffer][]")]
-    pub fn take_attachments(&mut self) -> Vec<(String, Lent)> {
-        self.attachments.drain(..).map(|(name, bytes)| (name, Lent(bytes))).collect()
+    pub fn take_attachments(&mut self) -> Vec<(String, LentBytes)> {
+        self.attachments.drain(..).map(|(name, bytes)| (name, LentBytes(bytes))).collect()
     }
 
     #[napi(catch_unwind)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use napi::bindgen_prelude::{BigInt, Uint8ArraySlice};
 use napi_derive::napi;
-use nereid_engine::{self as engine, InputStacking, OutputDivision};
+use nereid_engine::{self as engine, InputStacking, OutputSplitMode};
 use nereid_sched::{BatchPolicy, QueuePolicy, Resource, ResourceAmount, ResourceClaim, TimeoutAction};
 use nereid_status::Result;
 use nereid_tensor::{Dim, Tensor};
@@ -205,9 +205,9 @@ impl TensorPlan {
 
     fn into_output(self) -> Result<engine::OutputPlan> {
         let division = match (&self.length_axes, self.scattered_like) {
-            (Some(axes), _) => OutputDivision::Trimmed { axes: axes.iter().map(|&axis| axis as usize).collect() },
-            (_, Some(source)) => OutputDivision::Scattered { source: source as usize },
-            _ => OutputDivision::Rows,
+            (Some(axes), _) => OutputSplitMode::Trimmed { axes: axes.iter().map(|&axis| axis as usize).collect() },
+            (_, Some(source)) => OutputSplitMode::Scattered { source: source as usize },
+            _ => OutputSplitMode::Rows,
         };
         Ok(engine::OutputPlan { tensor: self.convert()?, labels: self.labels.unwrap_or_default(), division })
     }

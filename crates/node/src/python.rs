@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use napi::Env;
 use napi_derive::napi;
 use nereid_backend_worker::python::{self, OpenOutcome};
-use nereid_backend_worker::{FamilyReading, MetricKind, SeriesReading};
+use nereid_backend_worker::{FamilySnapshot, MetricKind, SeriesSnapshot};
 
 use crate::failure::thrown;
 use crate::handle::EngineHandle;
@@ -13,7 +13,7 @@ use crate::loading::StagedModel;
 use crate::ticket::Ticket;
 use crate::workers::WorkerOptions;
 
-/// As `nereid_backend_worker::python::Model`.
+/// As `nereid_backend_worker::python::PythonModelSource`.
 #[napi(object)]
 pub struct PythonModel {
     pub folder: String,
@@ -41,7 +41,7 @@ pub struct CustomFamily {
     pub series: Vec<CustomSeries>,
 }
 
-/// As `nereid_backend_worker::SeriesReading`.
+/// As `nereid_backend_worker::SeriesSnapshot`.
 #[napi(object, object_from_js = false)]
 pub struct CustomSeries {
     pub labels: Vec<(String, String)>,
@@ -56,7 +56,7 @@ impl EngineHandle {
     pub fn open_python(&mut self, options: WorkerOptions, model: PythonModel) -> Ticket<PythonOpenOutcome> {
         self.spawn(move |engine| {
             let PythonModel { folder, file, args, incomplete_config } = model;
-            let model = python::Model { folder, file, args, incomplete_config };
+            let model = python::PythonModelSource { folder, file, args, incomplete_config };
             let mut opening = PythonOpenOutcome::default();
             match python::open(&engine.workers, options.into(), model)? {
                 OpenOutcome::Open(model) => opening.model = Some(StagedModel::new(model)),
@@ -74,14 +74,14 @@ impl EngineHandle {
     }
 }
 
-impl From<FamilyReading> for CustomFamily {
-    fn from(FamilyReading { name, help, kind, series }: FamilyReading) -> Self {
+impl From<FamilySnapshot> for CustomFamily {
+    fn from(FamilySnapshot { name, help, kind, series }: FamilySnapshot) -> Self {
         let kind = match kind {
             MetricKind::Counter => "counter",
             MetricKind::Gauge => "gauge",
             MetricKind::Histogram => "histogram",
         };
-        let series = series.into_iter().map(|(labels, SeriesReading { value, bounds, counts })| CustomSeries {
+        let series = series.into_iter().map(|(labels, SeriesSnapshot { value, bounds, counts })| CustomSeries {
             labels: labels.into_iter().collect(),
             value,
             bounds,

@@ -8,7 +8,7 @@ use napi_derive::napi;
 use nereid_tensor::Bytes;
 use nereid_wire::EncodedResponse;
 
-use crate::values::{Latin1, Lent};
+use crate::values::{Latin1String, LentBytes};
 
 /// A reply up to this size is copied, which is cheaper than lending its memory to JavaScript.
 const MAX_COPIED_REPLY_BYTES: usize = 16 << 10;
@@ -19,7 +19,7 @@ const FRAGMENT_BYTES: usize = 1 << 20;
 pub struct EncodedReply {
     /// A short reply as a Latin-1 string, or else its first fragment, in lent buffers to `release` once written.
     #[napi(ts_type = "string | ArrayBuffer[]")]
-    pub head: Either<Latin1, Vec<Lent>>,
+    pub head: Either<Latin1String, Vec<LentBytes>>,
     /// The rest of a reply that is longer than one fragment.
     pub tail: Option<ReplyTail>,
     /// The length of the JSON, if binary tensors follow it.
@@ -43,7 +43,7 @@ impl EncodedReply {
         let json_length = (!binary.is_empty()).then_some(json.len() as f64);
         if json.len() + binary.iter().map(Bytes::len).sum::<usize>() <= MAX_COPIED_REPLY_BYTES {
             binary.iter().for_each(|tensor| json.extend_from_slice(tensor));
-            return Self { head: Either::A(Latin1(json)), tail: None, json_length, legacy_header: None };
+            return Self { head: Either::A(Latin1String(json)), tail: None, json_length, legacy_header: None };
         }
         let mut tail = ReplyTail { chunks: iter::once(share(json)).chain(binary).collect() };
         let head = Either::B(tail.lend_fragment());
@@ -68,7 +68,7 @@ impl ReplyTail {
 
     /// Lends the next fragment, without a copy. Give each buffer to `release` once it is written.
     #[napi(catch_unwind, ts_return_type = "ArrayBuffer[]")]
-    pub fn lend_fragment(&mut self) -> Vec<Lent> {
+    pub fn lend_fragment(&mut self) -> Vec<LentBytes> {
         let mut lent = Vec::new();
         let mut wanted = FRAGMENT_BYTES;
         while wanted > 0
@@ -78,7 +78,7 @@ impl ReplyTail {
                 self.chunks.push_front(chunk.split_off(wanted));
             }
             wanted -= chunk.len();
-            lent.push(Lent(chunk));
+            lent.push(LentBytes(chunk));
         }
         lent
     }

@@ -11,13 +11,14 @@ use napi::Env;
 use napi::bindgen_prelude::{ClassInstance, Either};
 use napi_derive::napi;
 use nereid_backend::{
-    Alert, Answer, Handler, Instance, Instances, Io, OpenModel, PendingWork, ShapeCache, Stacked, Task,
+    HandlerAsInstance, HangAlert, Instance, Instances, IoSpec, OpenedModel, PendingWork, RequestHandler,
+    ShapePreference, Task, TaskResponse,
 };
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
-use nereid_wire::{Context, Parameters, SequenceId};
+use nereid_wire::{Parameters, RequestContext, SequenceId};
 
-use self::slot::{ModelKey, Settings, Slot};
+use self::slot::{InstanceSettings, InstanceThreadSlot, ModelKey};
 use crate::failure::{Failure, thrown};
 use crate::handle::EngineHandle;
 use crate::loading::StagedModel;
@@ -33,7 +34,7 @@ fn next_id() -> u32 {
     NEXT.fetch_add(1, Relaxed)
 }
 
-/// As `slot::Settings`.
+/// As `slot::InstanceSettings`.
 #[napi(object)]
 pub struct SlotSettings {
     pub engine_id: u32,
@@ -60,7 +61,7 @@ pub struct ScriptSlot {
     /// The id to pass to `occupy`, on any thread.
     #[napi(readonly)]
     pub id: u32,
-    slot: Arc<Slot>,
+    slot: Arc<InstanceThreadSlot>,
 }
 
 #[napi]
@@ -71,7 +72,13 @@ impl ScriptSlot {
         let model = ModelKey { engine, name, version };
         let hang_limit = hang_limit(settings.hang_seconds);
         let id = next_id();
-        Self { id, slot: Slot::new(id, Settings { model, is_stateful, streams, has_own_thread, hang_limit }) }
+        Self {
+            id,
+            slot: InstanceThreadSlot::new(
+                id,
+                InstanceSettings { model, is_stateful, streams, has_own_thread, hang_limit },
+            ),
+        }
     }
 
     /// Whether its model has been unloaded.
@@ -86,8 +93,8 @@ impl ScriptSlot {
         let now = Instant::now();
         let (alert, next) = self.slot.check_for_hang(now)?;
         let (warning, hung) = match alert {
-            Some(Alert::Overdue(line)) => (Some(line), None),
-            Some(Alert::Hung) => (None, Some(self.slot.hung_message())),
+            Some(HangAlert::Overdue(line)) => (Some(line), None),
+            Some(HangAlert::Hung) => (None, Some(self.slot.hung_message())),
             None => (None, None),
         };
         Some(HangCheck { warning, hung, next_check_ms: (next - now).as_secs_f64() * 1000.0 })
@@ -103,7 +110,7 @@ impl EngineHandle {
         let reply = self.reply();
         let ticket = reply.ticket();
         self.is_model = true;
-        self.occupancy = Slot::find(slot_id).and_then(|slot| slot.occupy(reply.clone()));
+        self.occupancy = InstanceThreadSlot::find(slot_id).and_then(|slot| slot.occupy(reply.clone()));
         if self.occupancy.is_none() {
             reply.send(Ok(()));
         }
@@ -129,16 +136,16 @@ impl EngineHandle {
     ) -> StagedModel {
         let scripts =
             slots.iter().map(|it| ScriptInstance { slot: Arc::clone(&it.slot), concurrency: concurrency as usize });
-        StagedModel::new(Box::new(OpenScripts { scripts: scripts.collect(), takes_requests }))
+        StagedModel::new(Box::new(OpenedScriptModel { scripts: scripts.collect(), takes_requests }))
     }
 }
 
 struct ScriptInstance {
-    slot: Arc<Slot>,
+    slot: Arc<InstanceThreadSlot>,
     concurrency: usize,
 }
 
-impl Handler for ScriptInstance {
+impl RequestHandler for ScriptInstance {
     fn handle(&mut self, tasks: Vec<Task>) {
         for Task { context, inputs, wanted, sender } in tasks {
             let id = next_id();
@@ -158,20 +165,20 @@ impl Drop for ScriptInstance {
     }
 }
 
-struct OpenScripts {
+struct OpenedScriptModel {
     scripts: Vec<ScriptInstance>,
     takes_requests: bool,
 }
 
-impl OpenModel for OpenScripts {
-    fn instantiate(self: Box<Self>, io: &Io) -> Result<Instances> {
+impl OpenedModel for OpenedScriptModel {
+    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances> {
         if self.takes_requests {
-            return Ok(self.scripts.into_iter().map(|script| Box::new(script) as Box<dyn Handler>).collect());
+            return Ok(self.scripts.into_iter().map(|script| Box::new(script) as Box<dyn RequestHandler>).collect());
         }
         let stack = |mut script: ScriptInstance| {
             // The engine counts the batches, so the handler need not wait for room.
             let depth = std::mem::replace(&mut script.concurrency, usize::MAX);
-            Box::new(Stacked::new(script, io, depth, ShapeCache::None)) as Box<dyn Instance>
+            Box::new(HandlerAsInstance::new(script, io, depth, ShapePreference::None)) as Box<dyn Instance>
         };
         Ok(self.scripts.into_iter().map(stack).collect())
     }
@@ -182,10 +189,10 @@ impl OpenModel for OpenScripts {
 pub struct ScriptTask {
     #[napi(readonly)]
     pub id: u32,
-    context: Context,
+    context: RequestContext,
     inputs: Vec<(Arc<str>, Tensor)>,
     wanted: Vec<Arc<str>>,
-    slot: Arc<Slot>,
+    slot: Arc<InstanceThreadSlot>,
     occupant: ScriptChannel,
     has_ended: bool,
 }
@@ -211,7 +218,7 @@ pub struct ScriptNotice {
 
 /// Acknowledges a streamed response to the instance's thread when dropped, which is once the caller has taken it.
 struct StreamAck {
-    slot: Arc<Slot>,
+    slot: Arc<InstanceThreadSlot>,
     occupant: ScriptChannel,
     task: u32,
 }
@@ -278,7 +285,7 @@ impl ScriptTask {
         self.end(Err(failure.into()));
     }
 
-    fn end(&mut self, outcome: Result<Answer>) {
+    fn end(&mut self, outcome: Result<TaskResponse>) {
         if !std::mem::replace(&mut self.has_ended, true) {
             // Free the tensors now, since the object lasts until JavaScript collects it.
             (self.context, self.inputs) = Default::default();
@@ -295,7 +302,7 @@ impl Drop for ScriptTask {
 
 /// Copies a model's outputs. An invalid output is an internal error, since it is the model's fault and not the
 /// caller's.
-fn to_answer(outputs: Vec<InputTensor>) -> Result<Answer> {
+fn to_answer(outputs: Vec<InputTensor>) -> Result<TaskResponse> {
     let outputs = copy_tensors(outputs, "output").map_err(|error| Error::internal(error.to_string()))?;
-    Ok(Answer { outputs, parameters: Parameters::default() })
+    Ok(TaskResponse { outputs, parameters: Parameters::default() })
 }

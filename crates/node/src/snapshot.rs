@@ -134,7 +134,7 @@ impl EngineHandle {
     #[napi(catch_unwind)]
     pub fn read_gpu(&mut self, uuid: String) -> Ticket<GpuReading> {
         self.spawn(move |_| {
-            let nereid_cuda::GpuReading { utilization, total_bytes, used_bytes, watts, limit_watts, joules } =
+            let nereid_cuda::GpuMetrics { utilization, total_bytes, used_bytes, watts, limit_watts, joules } =
                 nereid_cuda::read_gpu(&uuid)?;
             let [total_bytes, used_bytes] = [total_bytes, used_bytes].map(|bytes| bytes.map(|bytes| bytes as f64));
             Ok(GpuReading { utilization, total_bytes, used_bytes, watts, limit_watts, joules })

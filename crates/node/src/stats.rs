@@ -4,7 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use napi::bindgen_prelude::Float64Array;
 use napi_derive::napi;
-use nereid_engine::{ComputeStats, FailureReason, Histogram, Model, RequestTimes, VersionStats};
+use nereid_engine::{ComputeStats, FailureReason, Histogram, Model, RequestDurations, VersionStats};
 use nereid_sched::BatchCloseReason;
 
 #[napi(object, object_from_js = false)]
@@ -94,7 +94,7 @@ impl From<Histogram> for HistogramBuckets {
 
 impl From<&VersionStats> for RecentTimes {
     fn from(stats: &VersionStats) -> Self {
-        let sorted = |part: fn(&RequestTimes) -> Option<Duration>| {
+        let sorted = |part: fn(&RequestDurations) -> Option<Duration>| {
             let mut times: Vec<f64> = stats.recent().filter_map(part).map(|time| time.as_nanos() as f64).collect();
             times.sort_unstable_by(f64::total_cmp);
             Float64Array::new(times)

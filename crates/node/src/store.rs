@@ -9,14 +9,14 @@ use std::time::Duration;
 use napi::Env;
 use napi::bindgen_prelude::{Either, Object, ToNapiValue};
 use napi_derive::napi;
-use nereid_store::{Bucket, DownloadRequest, Failure, FailureKind, Lock, Provider, runtime};
+use nereid_store::{BucketClient, DownloadRequest, Failure, FailureKind, Lock, Provider, runtime};
 use tokio::sync::Notify;
 
 /// The modification time that every downloaded file is given, in seconds since the epoch.
 #[napi]
 pub const DOWNLOAD_MTIME: u32 = nereid_store::DOWNLOAD_MTIME;
 
-/// How to reach a bucket: the arguments of `nereid_store::Bucket::open`.
+/// How to reach a bucket: the arguments of `nereid_store::BucketClient::open`.
 #[napi(object)]
 pub struct BucketOptions {
     #[napi(ts_type = "'s3' | 'gs' | 'as'")]
@@ -58,7 +58,7 @@ pub struct StoreFailure {
 }
 
 #[napi]
-pub struct OpenBucket(Arc<Bucket>);
+pub struct OpenBucket(Arc<BucketClient>);
 
 /// One call to a store. Its promise keeps the process alive, and gives a failure as a value.
 #[napi]
@@ -95,10 +95,9 @@ impl StoreCall {
             _ => Provider::Azure,
         };
         let patience = patience_ms.map(|milliseconds| Duration::from_millis(milliseconds.into()));
-        self.run(
-            env,
-            async move { Ok(OpenBucket(Arc::new(Bucket::open(provider, settings, &roots, patience).await?))) },
-        )
+        self.run(env, async move {
+            Ok(OpenBucket(Arc::new(BucketClient::open(provider, settings, &roots, patience).await?)))
+        })
     }
 
     #[napi(catch_unwind, ts_return_type = "Promise<StoreListing | StoreFailure>")]
@@ -110,8 +109,12 @@ impl StoreCall {
         is_deep: bool,
     ) -> napi::Result<Object<'env>> {
         let bucket = Arc::clone(&bucket.0);
-        let object =
-            |nereid_store::Object { key, size, tag, modified }| StoredObject { key, size: size as i64, tag, modified };
+        let object = |nereid_store::ObjectInfo { key, size, tag, modified }| StoredObject {
+            key,
+            size: size as i64,
+            tag,
+            modified,
+        };
         self.run(env, async move {
             let listing = bucket.list(&prefix, is_deep).await?;
             Ok(StoreListing { objects: listing.objects.into_iter().map(object).collect(), folders: listing.folders })
@@ -128,7 +131,7 @@ impl StoreCall {
     ) -> napi::Result<Object<'env>> {
         let (bucket, received) = (Arc::clone(&bucket.0), Arc::clone(&self.received));
         let convert = |WantedObject { object: StoredObject { key, size, tag, modified }, file }| DownloadRequest {
-            object: nereid_store::Object { key, size: size as u64, tag, modified },
+            object: nereid_store::ObjectInfo { key, size: size as u64, tag, modified },
             file: file.into(),
         };
         let wanted = wanted.into_iter().map(convert).collect();

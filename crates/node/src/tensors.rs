@@ -9,8 +9,8 @@ use nereid_backend_worker::UntypedInput;
 use nereid_backend_worker::guest::ServerConnection;
 use nereid_engine::{CancelToken, DecodedRequest, FrontEndRequest, Model, RequestTarget, ResponseSink};
 use nereid_status::{Error, Result};
-use nereid_tensor::{DataType, Shape, Strings, Tensor, push_string};
-use nereid_wire::{Context, Parameters, Request, RequestedOutput, Response, decode_elements};
+use nereid_tensor::{DataType, Shape, StringElementIter, Tensor, push_string};
+use nereid_wire::{Parameters, Request, RequestContext, RequestedOutput, Response, decode_elements};
 
 use crate::handle::EngineHandle;
 use crate::ticket::{ReplyChannel, Ticket};
@@ -85,13 +85,14 @@ impl EngineHandle {
         self.begin(|engine, reply| {
             let TensorRequest { id, traceparent, inputs, outputs, priority, timeout_microseconds, parameters } =
                 request;
-            let mut context = Context { id: id.unwrap_or_default(), priority: priority as u64, ..Context::default() };
+            let mut context =
+                RequestContext { id: id.unwrap_or_default(), priority: priority as u64, ..RequestContext::default() };
             context.set_timeout(timeout_microseconds as u64);
             context.extend(parameters.as_deref().map(Parameters::from_json).transpose()?.unwrap_or_default())?;
             let inputs = inputs.into_iter().map(InputTensor::copy).collect::<Result<_>>()?;
             let inner = RequestTarget { traceparent, ..RequestTarget::internal(model, version) };
             let target = if is_model { inner } else { RequestTarget { protocol: "library", ..inner } };
-            let exchange = TensorExchange { inputs, outputs, context, streams, reply };
+            let exchange = TensorRequestAdapter { inputs, outputs, context, streams, reply };
             match engine.server.get() {
                 Some(server) => exchange.forward(server, target).map(Some),
                 None => Ok(Some(engine.infer(target, exchange))),
@@ -149,15 +150,15 @@ impl CopiedInput {
 }
 
 /// One library request, from its copied inputs to the JavaScript values of its responses.
-struct TensorExchange {
+struct TensorRequestAdapter {
     inputs: Vec<CopiedInput>,
     outputs: Vec<OutputRequest>,
-    context: Context,
+    context: RequestContext,
     streams: bool,
     reply: ReplyChannel<TensorResponse, TensorResponse>,
 }
 
-impl TensorExchange {
+impl TensorRequestAdapter {
     /// Sends the request to the server from an isolated model's worker process, which has no other model.
     fn forward(mut self, server: &Arc<ServerConnection>, target: RequestTarget) -> Result<CancelToken> {
         let mut request = self.take_head();
@@ -186,7 +187,7 @@ impl TensorExchange {
     }
 }
 
-impl FrontEndRequest for TensorExchange {
+impl FrontEndRequest for TensorRequestAdapter {
     fn size(&self) -> usize {
         let size = |input: &CopiedInput| match &input.elements {
             Either::A(bytes) => bytes.len(),
@@ -235,7 +236,7 @@ pub(crate) fn to_js(
     not_text: impl Fn(&str) -> String,
 ) -> Result<Vec<OutputTensor>> {
     let convert = |(name, tensor): (Arc<str>, Tensor)| {
-        let strings = Strings::new(tensor.data());
+        let strings = StringElementIter::new(tensor.data());
         let data = if tensor.datatype() != DataType::Bytes {
             Either3::A(Copied(tensor.data().clone()))
         } else if is_binary(&name) {

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use napi::bindgen_prelude::ToNapiValue;
 use napi::sys;
-use nereid_backend::Receipt;
+use nereid_backend::ResponseReceipt;
 use nereid_status::Result;
 
-use crate::outbox::{Kind, Outbox};
+use crate::outbox::{DeliveryKind, Outbox};
 
 /// A value that any thread can hand to JavaScript.
-pub(crate) trait Deliverable: ToNapiValue + Send + 'static {}
+pub(crate) trait SendableToJs: ToNapiValue + Send + 'static {}
 
-impl<T: ToNapiValue + Send + 'static> Deliverable for T {}
+impl<T: ToNapiValue + Send + 'static> SendableToJs for T {}
 
 /// Identifies a call that will end with a `T` or a failure, and may stream `Part`s before that.
 ///
@@ -51,7 +51,7 @@ impl<T, Part> Clone for ReplyChannel<T, Part> {
     }
 }
 
-impl<T: Deliverable, Part: Deliverable> ReplyChannel<T, Part> {
+impl<T: SendableToJs, Part: SendableToJs> ReplyChannel<T, Part> {
     pub(crate) fn new(outbox: Arc<Outbox>, id: u32) -> Self {
         Self { outbox, ticket: Ticket { id, types: PhantomData } }
     }
@@ -67,7 +67,7 @@ impl<T: Deliverable, Part: Deliverable> ReplyChannel<T, Part> {
 
     /// Sends one part of a stream. An error ends the ticket and cancels its request. The receipt is kept until
     /// JavaScript acknowledges the part, which gives backpressure.
-    pub(crate) fn send_part(&self, result: Result<Part>, receipt: Option<Receipt>) {
-        self.outbox.deliver(self.ticket.id, Kind::Part, result, receipt);
+    pub(crate) fn send_part(&self, result: Result<Part>, receipt: Option<ResponseReceipt>) {
+        self.outbox.deliver(self.ticket.id, DeliveryKind::Part, result, receipt);
     }
 }

@@ -27,9 +27,9 @@ impl ToNapiValue for Copied {
 
 /// Bytes that are copied into a string, one character per byte. Node writes a short string together with the headers,
 /// and it costs the garbage collector less than a buffer.
-pub struct Latin1(pub(crate) Vec<u8>);
+pub struct Latin1String(pub(crate) Vec<u8>);
 
-impl ToNapiValue for Latin1 {
+impl ToNapiValue for Latin1String {
     unsafe fn to_napi_value(env: sys::napi_env, Self(bytes): Self) -> napi::Result<sys::napi_value> {
         let mut value = ptr::null_mut();
         // SAFETY: Node copies the bytes.
@@ -41,9 +41,9 @@ impl ToNapiValue for Latin1 {
 }
 
 /// Bytes that JavaScript borrows as an `ArrayBuffer`, without a copy, until `release`. It must not write to them.
-pub struct Lent(pub(crate) Bytes);
+pub struct LentBytes(pub(crate) Bytes);
 
-impl ToNapiValue for Lent {
+impl ToNapiValue for LentBytes {
     unsafe fn to_napi_value(env: sys::napi_env, Self(bytes): Self) -> napi::Result<sys::napi_value> {
         unsafe extern "C" fn give_back(_: sys::napi_env, _: *mut c_void, owner: *mut c_void) {
             // SAFETY: Node calls this once, with the box made below.

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use napi_derive::napi;
-use nereid_backend_worker::{Options, Program};
+use nereid_backend_worker::{LaunchOptions, WorkerCommandLine};
 
 use crate::handle::EngineHandle;
-use crate::scripts::slot::{ModelKey, Slot};
+use crate::scripts::slot::{InstanceThreadSlot, ModelKey};
 use crate::ticket::Ticket;
 
-/// As `nereid_backend_worker::Options`, with its `Program`.
+/// As `nereid_backend_worker::LaunchOptions`, with its `WorkerCommandLine`.
 #[napi(object)]
 pub struct WorkerOptions {
     pub program: String,
@@ -27,11 +27,11 @@ pub struct WorkerOptions {
     pub finalize_seconds: u32,
 }
 
-impl From<WorkerOptions> for Options {
+impl From<WorkerOptions> for LaunchOptions {
     fn from(options: WorkerOptions) -> Self {
         let WorkerOptions { program, script, environment, name, version, has_sequences, is_decoupled, .. } = options;
         Self {
-            program: Arc::new(Program { interpreter: program.into(), script: script.into(), environment }),
+            program: Arc::new(WorkerCommandLine { interpreter: program.into(), script: script.into(), environment }),
             name,
             version,
             instances: options.instances as usize,
@@ -55,7 +55,7 @@ impl EngineHandle {
     pub fn why_instances_not_ready(&self, name: String, version: String) -> Option<String> {
         let engine = self.engine().ok()?;
         let of_runtime = engine.catalog.find(&name, Some(&version)).ok()?.why_not_ready();
-        of_runtime.or_else(|| Slot::why_not_ready(&ModelKey { engine: engine.id, name, version }))
+        of_runtime.or_else(|| InstanceThreadSlot::why_not_ready(&ModelKey { engine: engine.id, name, version }))
     }
 
     #[napi(catch_unwind)]

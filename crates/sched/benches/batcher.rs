@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use nereid_sched::{BatchPolicy, Batcher, Poll, RequestInfo};
+use nereid_sched::{BatchPolicy, BatchPoll, Batcher, RequestInfo};
 
 fn push_and_poll(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("batcher");
@@ -17,7 +17,7 @@ fn push_and_poll(criterion: &mut Criterion) {
                     let offer = RequestInfo { key: index % shapes, rows: 1, priority: 0, timeout: None };
                     batcher.push(now, offer, index).expect("the queue has no limit");
                 }
-                while let Poll::Run(_) = batcher.poll(now) {}
+                while let BatchPoll::Run(_) = batcher.poll(now) {}
             });
         });
     }

@@ -44,7 +44,7 @@ enum GrantState {
 }
 
 /// One instance that is registered with the rate limiter.
-struct Claimant {
+struct RegisteredInstance {
     claim: ResourceClaim,
     state: GrantState,
     /// The stride-scheduling counter. Each grant adds the priority to it, and the lowest is granted first.
@@ -57,7 +57,7 @@ struct Claimant {
 pub struct ResourceArbiter {
     /// The configured supplies. One with no GPU is also the default for each GPU that has none of its own.
     supplies: BTreeMap<Resource, u32>,
-    claimants: BTreeMap<ClaimId, Claimant>,
+    claimants: BTreeMap<ClaimId, RegisteredInstance>,
     next_id: u64,
     /// The `pass` of the latest grant. An instance that was idle resumes from here, so idling earns no credit.
     current_pass: u64,
@@ -76,7 +76,7 @@ impl ResourceArbiter {
             }
         }
         self.next_id += 1;
-        self.claimants.insert(ClaimId(self.next_id), Claimant { claim, state: GrantState::Idle, pass: 0 });
+        self.claimants.insert(ClaimId(self.next_id), RegisteredInstance { claim, state: GrantState::Idle, pass: 0 });
         self.grant();
         Ok(ClaimId(self.next_id))
     }
@@ -122,13 +122,14 @@ impl ResourceArbiter {
         }
     }
 
-    fn in_state(&self, state: GrantState) -> impl Iterator<Item = (&ClaimId, &Claimant)> {
+    fn in_state(&self, state: GrantState) -> impl Iterator<Item = (&ClaimId, &RegisteredInstance)> {
         self.claimants.iter().filter(move |(_, claimant)| claimant.state == state)
     }
 
     fn free(&self, resource: &Resource) -> u32 {
-        let count =
-            |claimant: &Claimant| claimant.claim.needs.iter().find(|need| need.resource == *resource).map(|n| n.count);
+        let count = |claimant: &RegisteredInstance| {
+            claimant.claim.needs.iter().find(|need| need.resource == *resource).map(|n| n.count)
+        };
         let supply =
             self.configured_supply(resource).or_else(|| self.claimants.values().filter_map(count).max()).unwrap_or(0);
         self.in_state(GrantState::Granted).filter_map(|(_, claimant)| count(claimant)).fold(supply, u32::saturating_sub)

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use crate::adaptive_lifo::AdaptiveLifo;
-use crate::shape_queues::{Rank, ShapeQueues};
+use crate::shape_queues::{QueueSortKey, ShapeQueues};
 use crate::{BatchPolicy, RequestId, TimeoutAction};
 
 /// The properties of a request that decide how it is queued and batched.
@@ -21,7 +21,7 @@ pub struct RequestInfo<K> {
 
 /// The limit that kept a request out of a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum QueueLimit {
+pub enum ExceededQueueLimit {
     TooManyRequests { limit: usize },
     TooManySequences { limit: usize },
 }
@@ -58,16 +58,16 @@ impl BatchCloseReason {
 
 /// The result of asking a queue for a batch.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Poll<T> {
+pub enum BatchPoll<T> {
     Run(Vec<T>),
     /// No batch is ready. Poll again at this time, if there is one, or when the queue changes.
     Wait(Option<Instant>),
 }
 
 /// A queued request.
-struct Entry<K, T> {
+struct QueueEntry<K, T> {
     info: RequestInfo<K>,
-    rank: Rank,
+    rank: QueueSortKey,
     arrived: Instant,
     expires: Option<Instant>,
     payload: T,
@@ -77,7 +77,7 @@ struct Entry<K, T> {
 /// that is pushed comes out exactly once: in a batch, expired or cancelled.
 pub struct Batcher<K, T> {
     policy: BatchPolicy,
-    entries: FxHashMap<RequestId, Entry<K, T>>,
+    entries: FxHashMap<RequestId, QueueEntry<K, T>>,
     queues: ShapeQueues<K>,
     expiries: BTreeSet<(Instant, RequestId)>,
     level_sizes: BTreeMap<u64, usize>,
@@ -89,7 +89,7 @@ pub struct Batcher<K, T> {
 }
 
 /// Whether the requests of one shape make a batch now, or should wait.
-enum Readiness {
+enum BatchReadiness {
     Send { requests: usize },
     WaitUntil(Option<Instant>),
 }
@@ -122,25 +122,30 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         self.choose(now).is_ok()
     }
 
-    pub fn push(&mut self, now: Instant, info: RequestInfo<K>, payload: T) -> Result<RequestId, (QueueLimit, T)> {
+    pub fn push(
+        &mut self,
+        now: Instant,
+        info: RequestInfo<K>,
+        payload: T,
+    ) -> Result<RequestId, (ExceededQueueLimit, T)> {
         let level = self.policy.level(info.priority);
         let queue = self.policy.queue(level);
         if let Some(limit) = queue.max_size
             && self.level_sizes.get(&level).is_some_and(|&size| size >= limit)
         {
-            return Err((QueueLimit::TooManyRequests { limit }, payload));
+            return Err((ExceededQueueLimit::TooManyRequests { limit }, payload));
         }
 
         let id = RequestId(self.next_id);
         self.next_id += 1;
         let expires = queue.timeout_for(info.timeout).and_then(|timeout| now.checked_add(timeout));
         self.restore_fifo(now);
-        let mut rank = Rank::new(level, id);
+        let mut rank = QueueSortKey::new(level, id);
         if self.lifo.patient_wait(now).is_some() {
             rank = rank.newest_first();
             self.lifo_ranked.push_back(id);
         }
-        self.insert(Entry { info, rank, arrived: now, expires, payload });
+        self.insert(QueueEntry { info, rank, arrived: now, expires, payload });
         Ok(id)
     }
 
@@ -149,7 +154,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
     pub fn record_abandoned(&mut self, now: Instant, waited: Duration) {
         if self.lifo.record(now, waited) {
             self.lifo_ranked = self.ids().into();
-            self.lifo_ranked.clone().into_iter().for_each(|id| self.rerank(id, Rank::newest_first));
+            self.lifo_ranked.clone().into_iter().for_each(|id| self.rerank(id, QueueSortKey::newest_first));
             self.restore_fifo(now);
         }
     }
@@ -167,13 +172,13 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
                 return;
             }
             self.lifo_ranked.pop_front();
-            self.rerank(id, Rank::oldest_first);
+            self.rerank(id, QueueSortKey::oldest_first);
         }
     }
 
-    fn rerank(&mut self, id: RequestId, change: fn(Rank) -> Rank) {
+    fn rerank(&mut self, id: RequestId, change: fn(QueueSortKey) -> QueueSortKey) {
         if let Some(entry) = self.remove(id) {
-            self.insert(Entry { rank: change(entry.rank), ..entry });
+            self.insert(QueueEntry { rank: change(entry.rank), ..entry });
         }
     }
 
@@ -207,7 +212,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
             match self.policy.queue(entry.rank.level).on_timeout {
                 TimeoutAction::Reject => rejected.push(entry.payload),
                 TimeoutAction::Delay => {
-                    self.insert(Entry { rank: entry.rank.delayed(), expires: None, ..entry });
+                    self.insert(QueueEntry { rank: entry.rank.delayed(), expires: None, ..entry });
                 }
             }
         }
@@ -217,20 +222,20 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
     /// Forms a batch. Call it only when an instance can take one, and after [`Batcher::expire`].
     ///
     /// Shapes are tried in the order of their first requests, so a common shape cannot starve a rare one.
-    pub fn poll(&mut self, now: Instant) -> Poll<T> {
+    pub fn poll(&mut self, now: Instant) -> BatchPoll<T> {
         match self.choose(now) {
             Ok(batch) => self.take(batch),
-            Err(wake) => Poll::Wait(wake),
+            Err(wake) => BatchPoll::Wait(wake),
         }
     }
 
     /// Like [`Batcher::poll`], for a busy instance that would only stage the batch. A batch that could still grow stays
     /// queued, since it could not start any sooner, unless other requests wait behind it.
-    pub fn poll_ahead(&mut self, now: Instant) -> Poll<T> {
+    pub fn poll_ahead(&mut self, now: Instant) -> BatchPoll<T> {
         match self.choose(now) {
-            Ok(batch) if batch.len() == self.entries.len() && !self.is_complete(&batch) => Poll::Wait(None),
+            Ok(batch) if batch.len() == self.entries.len() && !self.is_complete(&batch) => BatchPoll::Wait(None),
             Ok(batch) => self.take(batch),
-            Err(wake) => Poll::Wait(wake),
+            Err(wake) => BatchPoll::Wait(wake),
         }
     }
 
@@ -240,8 +245,8 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         for head in self.queues.heads() {
             let key = &self.entries[&head].info.key;
             match self.readiness(now, key) {
-                Readiness::WaitUntil(at) => wake = wake.into_iter().chain(at).min(),
-                Readiness::Send { requests } => return Ok(self.queues.queue(key).take(requests).collect()),
+                BatchReadiness::WaitUntil(at) => wake = wake.into_iter().chain(at).min(),
+                BatchReadiness::Send { requests } => return Ok(self.queues.queue(key).take(requests).collect()),
             }
         }
         Err(wake)
@@ -272,9 +277,9 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         batch.iter().map(|id| self.entries[id].info.rows).sum()
     }
 
-    fn take(&mut self, batch: Vec<RequestId>) -> Poll<T> {
+    fn take(&mut self, batch: Vec<RequestId>) -> BatchPoll<T> {
         self.last_close_reason = self.close_reason(&batch);
-        Poll::Run(batch.into_iter().filter_map(|id| self.cancel(id)).collect())
+        BatchPoll::Run(batch.into_iter().filter_map(|id| self.cancel(id)).collect())
     }
 
     fn is_complete(&self, batch: &[RequestId]) -> bool {
@@ -296,7 +301,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
     }
 
     /// Decides whether the queued requests with this key make a batch now.
-    fn readiness(&self, now: Instant, key: &K) -> Readiness {
+    fn readiness(&self, now: Instant, key: &K) -> BatchReadiness {
         let policy = &self.policy;
         let largest_preferred = policy.largest_preferred().min(policy.max_batch_size);
         let mut requests = 0;
@@ -325,13 +330,13 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         let delay_over = delay_ends.is_some_and(|at| at <= now);
         match preferred_prefix {
             // Once a request has waited the whole delay, a larger batch matters more than a preferred size.
-            Some(requests) if policy.max_delay.is_zero() || !delay_over => Readiness::Send { requests },
-            _ if blocked || delay_over || rows >= largest_preferred => Readiness::Send { requests },
-            _ => Readiness::WaitUntil(delay_ends),
+            Some(requests) if policy.max_delay.is_zero() || !delay_over => BatchReadiness::Send { requests },
+            _ if blocked || delay_over || rows >= largest_preferred => BatchReadiness::Send { requests },
+            _ => BatchReadiness::WaitUntil(delay_ends),
         }
     }
 
-    fn insert(&mut self, entry: Entry<K, T>) {
+    fn insert(&mut self, entry: QueueEntry<K, T>) {
         let rank = entry.rank;
         self.queues.insert(&entry.info.key, rank);
         self.expiries.extend(entry.expires.map(|at| (at, rank.id)));
@@ -339,7 +344,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         self.entries.insert(rank.id, entry);
     }
 
-    fn remove(&mut self, id: RequestId) -> Option<Entry<K, T>> {
+    fn remove(&mut self, id: RequestId) -> Option<QueueEntry<K, T>> {
         let entry = self.entries.remove(&id)?;
         self.queues.remove(&entry.info.key, entry.rank);
         if let Some(at) = entry.expires {

@@ -16,11 +16,11 @@ mod shape_queues;
 mod size_stabilizer;
 
 pub use arbiter::{ClaimId, Resource, ResourceAmount, ResourceArbiter, ResourceClaim, ResourceShortage};
-pub use batcher::{BatchCloseReason, Batcher, Poll, QueueLimit, RequestInfo};
+pub use batcher::{BatchCloseReason, BatchPoll, Batcher, ExceededQueueLimit, RequestInfo};
 pub use policy::{BatchPolicy, QueuePolicy, TimeoutAction};
 pub use reorder_buffer::ReorderBuffer;
 pub use sequence_batcher::{
-    ScheduledRequest, SequenceBatcher, SequenceError, SequencePolicy, SequenceRequestInfo, Slot,
+    ScheduledRequest, SequenceBatcher, SequenceError, SequencePolicy, SequenceRequestInfo, SequenceSlot,
 };
 pub use shape_queues::RequestId;
 pub use size_stabilizer::BatchSizeStabilizer;

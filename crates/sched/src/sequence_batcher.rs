@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
-use crate::{Poll, QueueLimit, RequestId};
+use crate::{BatchPoll, ExceededQueueLimit, RequestId};
 
 /// A stateful model's sequence batching settings.
 #[derive(Clone, Debug, Default)]
@@ -39,7 +39,7 @@ pub struct SequenceRequestInfo<I> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SequenceError {
     NotStarted,
-    Full(QueueLimit),
+    Full(ExceededQueueLimit),
 }
 
 /// A sequence's request that has been chosen to run. The sequence runs no other until
@@ -47,14 +47,14 @@ pub enum SequenceError {
 #[derive(Debug, PartialEq, Eq)]
 pub struct ScheduledRequest<T, S> {
     pub payload: T,
-    pub slot: Slot,
+    pub slot: SequenceSlot,
     /// The state that the sequence's previous request left. `None` for a request that starts a sequence.
     pub state: Option<S>,
 }
 
 /// A sequence slot: the batch row, on one instance, that a sequence keeps until it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Slot {
+pub struct SequenceSlot {
     pub instance: usize,
     pub row: usize,
 }
@@ -71,7 +71,7 @@ struct QueuedRequest<T> {
 struct Sequence<T, S> {
     waiting: VecDeque<QueuedRequest<T>>,
     /// The sequence's slot, or `None` while it waits for one in the backlog.
-    slot: Option<Slot>,
+    slot: Option<SequenceSlot>,
     is_running: bool,
     /// Whether the sequence accepts further requests without a start flag.
     is_open: bool,
@@ -140,7 +140,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> SequenceBatcher<I, T, S> {
         }
         let limit = self.policy.max_sequences;
         if self.sequences.len() >= limit && !self.sequences.contains_key(&name) {
-            return Err((SequenceError::Full(QueueLimit::TooManySequences { limit }), payload));
+            return Err((SequenceError::Full(ExceededQueueLimit::TooManySequences { limit }), payload));
         }
         let id = RequestId(self.next_id);
         self.next_id += 1;
@@ -202,16 +202,18 @@ impl<I: Hash + Eq + Clone, T, S: Clone> SequenceBatcher<I, T, S> {
         now: Instant,
         instance: usize,
         key: impl Fn(&T, Option<&S>) -> K,
-    ) -> Poll<ScheduledRequest<T, S>> {
+    ) -> BatchPoll<ScheduledRequest<T, S>> {
         match self.choose(now, instance, key) {
-            Ok(rows) => Poll::Run(rows.into_iter().map(|row| self.begin(Slot { instance, row })).collect()),
-            Err(wake) => Poll::Wait(wake),
+            Ok(rows) => {
+                BatchPoll::Run(rows.into_iter().map(|row| self.begin(SequenceSlot { instance, row })).collect())
+            }
+            Err(wake) => BatchPoll::Wait(wake),
         }
     }
 
     /// Records that the request in `slot` has finished. If `state` is `None`, as after a failure, the sequence keeps
     /// its previous state.
-    pub fn finish(&mut self, now: Instant, slot: Slot, state: Option<S>) {
+    pub fn finish(&mut self, now: Instant, slot: SequenceSlot, state: Option<S>) {
         let (name, sequence) = self.holder(slot);
         sequence.is_running = false;
         sequence.free_since = now;
@@ -271,7 +273,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> SequenceBatcher<I, T, S> {
         Ok(rows)
     }
 
-    fn begin(&mut self, slot: Slot) -> ScheduledRequest<T, S> {
+    fn begin(&mut self, slot: SequenceSlot) -> ScheduledRequest<T, S> {
         let (_, sequence) = self.holder(slot);
         let QueuedRequest { id, starts, expires, payload, .. } =
             sequence.waiting.pop_front().expect("a chosen row has a request");
@@ -283,7 +285,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> SequenceBatcher<I, T, S> {
         ScheduledRequest { payload, slot, state }
     }
 
-    fn holder(&mut self, Slot { instance, row }: Slot) -> (I, &mut Sequence<T, S>) {
+    fn holder(&mut self, SequenceSlot { instance, row }: SequenceSlot) -> (I, &mut Sequence<T, S>) {
         let name = self.slots[instance][row].clone().expect("a slot is held until its request has finished");
         let sequence = self.sequences.get_mut(&name).expect("a slot's holder exists");
         (name, sequence)
@@ -309,7 +311,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> SequenceBatcher<I, T, S> {
             return;
         }
         match *slot {
-            Some(Slot { instance, row }) => self.slots[instance][row] = None,
+            Some(SequenceSlot { instance, row }) => self.slots[instance][row] = None,
             None => self.backlog.retain(|other| other != name),
         }
         self.sequences.remove(name);
@@ -324,7 +326,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> SequenceBatcher<I, T, S> {
             let Some((row, instance)) = self.slots.iter().enumerate().filter_map(free).min() else { return };
             let name = self.backlog.pop_front().expect("the backlog is not empty");
             self.sequences.get_mut(&name).expect("a sequence in the backlog exists").slot =
-                Some(Slot { instance, row });
+                Some(SequenceSlot { instance, row });
             self.slots[instance][row] = Some(name);
         }
     }

@@ -9,7 +9,7 @@ pub struct RequestId(pub(crate) u64);
 
 /// A request's sort key in the queue. The smallest is served first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Rank {
+pub(crate) struct QueueSortKey {
     pub(crate) level: u64,
     pub(crate) delayed: bool,
     /// The id for first-in, first-out order. For newest first it is the id's complement, which sorts after those.
@@ -17,7 +17,7 @@ pub(crate) struct Rank {
     pub(crate) id: RequestId,
 }
 
-impl Rank {
+impl QueueSortKey {
     pub(crate) fn new(level: u64, id: RequestId) -> Self {
         Self { level, delayed: false, place: id.0, id }
     }
@@ -35,11 +35,11 @@ impl Rank {
     }
 }
 
-/// The queued requests, grouped by batching key and sorted by [`Rank`].
+/// The queued requests, grouped by batching key and sorted by [`QueueSortKey`].
 pub(crate) struct ShapeQueues<K> {
-    queues: HashMap<K, BTreeSet<Rank>>,
+    queues: HashMap<K, BTreeSet<QueueSortKey>>,
     /// The first request of each shape's queue.
-    heads: BTreeSet<Rank>,
+    heads: BTreeSet<QueueSortKey>,
 }
 
 impl<K: Hash + Eq + Clone> ShapeQueues<K> {
@@ -47,7 +47,7 @@ impl<K: Hash + Eq + Clone> ShapeQueues<K> {
         Self { queues: HashMap::new(), heads: BTreeSet::new() }
     }
 
-    pub(crate) fn insert(&mut self, key: &K, rank: Rank) {
+    pub(crate) fn insert(&mut self, key: &K, rank: QueueSortKey) {
         let queue = self.queues.entry(key.clone()).or_default();
         let head = queue.first().copied();
         queue.insert(rank);
@@ -59,7 +59,7 @@ impl<K: Hash + Eq + Clone> ShapeQueues<K> {
         }
     }
 
-    pub(crate) fn remove(&mut self, key: &K, rank: Rank) {
+    pub(crate) fn remove(&mut self, key: &K, rank: QueueSortKey) {
         let Some(queue) = self.queues.get_mut(key) else { return };
         queue.remove(&rank);
         if self.heads.remove(&rank) {

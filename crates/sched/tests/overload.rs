@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use nereid_sched::{BatchPolicy, Batcher, Poll, RequestInfo};
+use nereid_sched::{BatchPolicy, BatchPoll, Batcher, RequestInfo};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -51,7 +51,7 @@ fn simulate(batch_size: usize, load: f64, timeouts: &[u64], uses_lifo: bool) -> 
         if time >= free_at {
             useful += running.drain(..).filter(|caller| waiting.remove(caller)).count();
             batcher.expire(now);
-            if let Poll::Run(batch) = batcher.poll(now) {
+            if let BatchPoll::Run(batch) = batcher.poll(now) {
                 running = batch;
                 free_at = time + BATCH_MS;
             }

@@ -6,7 +6,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use nereid_sched::{BatchPolicy, Batcher, Poll, QueuePolicy, ReorderBuffer, RequestId, RequestInfo, TimeoutAction};
+use nereid_sched::{
+    BatchPolicy, BatchPoll, Batcher, QueuePolicy, ReorderBuffer, RequestId, RequestInfo, TimeoutAction,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use proptest::{collection, option};
@@ -118,7 +120,7 @@ impl Simulation {
     /// Gives an idle instance a batch, or returns when to poll again.
     fn feed(&mut self, instance: &mut Instance) -> Option<Instant> {
         match self.batcher.poll(self.now) {
-            Poll::Run(batch) => {
+            BatchPoll::Run(batch) => {
                 self.check_batch(&batch);
                 let started = batch.into_iter().map(|caller| {
                     let request = self.waiting.remove(&caller).unwrap();
@@ -128,7 +130,7 @@ impl Simulation {
                 instance.running = Some((self.now + instance.takes, started.collect()));
                 None
             }
-            Poll::Wait(until) => {
+            BatchPoll::Wait(until) => {
                 let due = self.waiting.values().map(|request| request.arrived + self.policy.max_delay).min();
                 assert_eq!(until, due, "an idle instance waits for the oldest request's delay, no longer");
                 assert!(until.is_none_or(|at| at > self.now));
@@ -268,7 +270,7 @@ let mut now = Instant::now();
             }
             let polled = batcher.poll(now);
             now += Duration::from_micros(10);
-            polled == Poll::Run(vec![true])
+            polled == BatchPoll::Run(vec![true])
         });
         prop_assert!(served);
     }

@@ -4,7 +4,8 @@
 use std::time::{Duration, Instant};
 
 use nereid_sched::{
-    BatchCloseReason, BatchPolicy, Batcher, Poll, QueueLimit, QueuePolicy, RequestId, RequestInfo, TimeoutAction,
+    BatchCloseReason, BatchPolicy, BatchPoll, Batcher, ExceededQueueLimit, QueuePolicy, RequestId, RequestInfo,
+    TimeoutAction,
 };
 
 const fn ms(count: u64) -> Duration {
@@ -33,7 +34,7 @@ impl Queue {
         queue
     }
 
-    fn push(&mut self, offer: RequestInfo<char>) -> Result<RequestId, QueueLimit> {
+    fn push(&mut self, offer: RequestInfo<char>) -> Result<RequestId, ExceededQueueLimit> {
         self.offered += 1;
         self.batcher.push(self.now, offer, self.offered - 1).map_err(|(refusal, _)| refusal)
     }
@@ -52,7 +53,7 @@ impl Queue {
 
     fn batches(&mut self) -> Vec<Vec<usize>> {
         let mut batches = Vec::new();
-        while let Poll::Run(batch) = self.batcher.poll(self.now) {
+        while let BatchPoll::Run(batch) = self.batcher.poll(self.now) {
             batches.push(batch);
         }
         batches
@@ -71,7 +72,7 @@ fn with_no_delay_whatever_waits_goes_at_once() {
 #[test]
 fn a_short_batch_waits_out_the_delay() {
     let mut queue = Queue::of_eight(&[], ms(5), 3);
-    assert_eq!(queue.batcher.poll(queue.now), Poll::Wait(Some(queue.now + ms(5))));
+    assert_eq!(queue.batcher.poll(queue.now), BatchPoll::Wait(Some(queue.now + ms(5))));
     queue.after(ms(5));
     assert_eq!(queue.sizes(), [3]);
 }
@@ -155,7 +156,7 @@ fn a_full_queue_refuses_until_a_request_leaves() {
     let default_queue = QueuePolicy { max_size: Some(1), ..QueuePolicy::default() };
     let mut queue = Queue::new(BatchPolicy { default_queue, ..BatchPolicy::default() });
     let first = queue.push(ROW).unwrap();
-    assert_eq!(queue.push(ROW), Err(QueueLimit::TooManyRequests { limit: 1 }));
+    assert_eq!(queue.push(ROW), Err(ExceededQueueLimit::TooManyRequests { limit: 1 }));
     assert_eq!(queue.batcher.cancel(first), Some(0));
     assert!(queue.push(ROW).is_ok());
 }
@@ -164,18 +165,18 @@ fn a_full_queue_refuses_until_a_request_leaves() {
 fn times_too_far_off_for_the_clock_never_come() {
     let mut queue = Queue::of_eight(&[], Duration::MAX, 0);
     queue.push_all([RequestInfo { timeout: Some(Duration::MAX), ..ROW }]);
-    assert_eq!((queue.batcher.poll(queue.now), queue.batcher.next_expiry()), (Poll::Wait(None), None));
+    assert_eq!((queue.batcher.poll(queue.now), queue.batcher.next_expiry()), (BatchPoll::Wait(None), None));
 }
 
 #[test]
 fn a_busy_instance_leaves_a_lone_batch_to_grow() {
     let mut queue = Queue::of_eight(&[], ms(0), 7);
-    assert_eq!(queue.batcher.poll_ahead(queue.now), Poll::Wait(None));
+    assert_eq!(queue.batcher.poll_ahead(queue.now), BatchPoll::Wait(None));
     queue.push_all([ROW, ROW]);
-    assert_eq!(queue.batcher.poll_ahead(queue.now), Poll::Run((0..8).collect()));
-    assert_eq!(queue.batcher.poll_ahead(queue.now), Poll::Wait(None));
+    assert_eq!(queue.batcher.poll_ahead(queue.now), BatchPoll::Run((0..8).collect()));
+    assert_eq!(queue.batcher.poll_ahead(queue.now), BatchPoll::Wait(None));
     queue.push_all([RequestInfo { key: 'b', ..ROW }]);
-    assert_eq!(queue.batcher.poll_ahead(queue.now), Poll::Run(vec![8]));
+    assert_eq!(queue.batcher.poll_ahead(queue.now), BatchPoll::Run(vec![8]));
     assert_eq!(queue.batches(), [[9]]);
 }
 
@@ -184,7 +185,7 @@ fn a_batch_says_why_it_closed() {
     let closing = |mut queue: Queue, offers: &[RequestInfo<char>]| {
         queue.push_all(offers.to_vec());
         queue.after(ms(5));
-        assert!(matches!(queue.batcher.poll(queue.now), Poll::Run(_)));
+        assert!(matches!(queue.batcher.poll(queue.now), BatchPoll::Run(_)));
         queue.batcher.last_close_reason()
     };
     assert_eq!(closing(Queue::new(BatchPolicy::default()), &[ROW, ROW]), BatchCloseReason::Unbatched);

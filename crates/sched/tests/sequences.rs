@@ -4,7 +4,9 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use nereid_sched::{Poll, RequestId, ScheduledRequest, SequenceBatcher, SequencePolicy, SequenceRequestInfo, Slot};
+use nereid_sched::{
+    BatchPoll, RequestId, ScheduledRequest, SequenceBatcher, SequencePolicy, SequenceRequestInfo, SequenceSlot,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -63,7 +65,7 @@ struct Simulation {
     sent: Vec<Sent>,
     running: Vec<ScheduledRequest<usize, Vec<usize>>>,
     /// Where each request ran.
-    slots: HashMap<usize, Slot>,
+    slots: HashMap<usize, SequenceSlot>,
     done: BTreeSet<usize>,
 }
 
@@ -103,7 +105,7 @@ impl Simulation {
     }
 
     fn poll(&mut self, instance: usize) {
-        let Poll::Run(batch) = self.queue.poll(self.now, instance, |&request, _| self.sent[request].shape) else {
+        let BatchPoll::Run(batch) = self.queue.poll(self.now, instance, |&request, _| self.sent[request].shape) else {
             return;
         };
         assert!((1..=self.policy.max_batch_size.max(1)).contains(&batch.len()));
@@ -175,8 +177,8 @@ fn a_batch_waits_for_a_preferred_size_until_its_delay_is_over() {
         queue.push(start, offer, sequence).unwrap();
     }
     let mut poll = |now| match queue.poll(now, 0, |_, _| ()) {
-        Poll::Run(batch) => Ok(batch.iter().map(|scheduled| scheduled.payload).collect::<Vec<_>>()),
-        Poll::Wait(until) => Err(until),
+        BatchPoll::Run(batch) => Ok(batch.iter().map(|scheduled| scheduled.payload).collect::<Vec<_>>()),
+        BatchPoll::Wait(until) => Err(until),
     };
     assert_eq!(
         [poll(start), poll(start), poll(start + 10 * MS)],

@@ -49,12 +49,12 @@ pub struct Error {
     /// What went wrong, without the help.
     pub message: String,
     /// Boxed, since few errors have any and every `Result` pays for the size.
-    pub details: Option<Box<Details>>,
+    pub details: Option<Box<ErrorDetails>>,
 }
 
 /// The optional parts of an [`Error`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Details {
+pub struct ErrorDetails {
     reason: Option<String>,
     help: Option<String>,
 }

@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::failure::{Failure, FailureKind};
-use crate::transport::Connector;
+use crate::transport::TransportConnector;
 
 /// The most concurrent listings, and separately downloads, so that listings never wait behind downloads.
 const REQUESTS_AT_ONCE: usize = 16;
@@ -34,7 +34,7 @@ pub enum Provider {
 
 /// An object in a bucket, as a listing describes it.
 #[derive(Clone, Debug)]
-pub struct Object {
+pub struct ObjectInfo {
     /// The object's key. For a folder marker, the final slash is left out.
     pub key: String,
     pub size: u64,
@@ -47,21 +47,21 @@ pub struct Object {
 /// The objects and folders under a prefix. No key has an empty, `.` or `..` segment.
 #[derive(Debug, Default)]
 pub struct Listing {
-    pub objects: Vec<Object>,
+    pub objects: Vec<ObjectInfo>,
     pub folders: Vec<String>,
 }
 
-pub(crate) trait Store: ObjectStore + PaginatedListStore {}
-impl<T: ObjectStore + PaginatedListStore> Store for T {}
+pub(crate) trait ListableObjectStore: ObjectStore + PaginatedListStore {}
+impl<T: ObjectStore + PaginatedListStore> ListableObjectStore for T {}
 
 /// A read-only client for one bucket. It renews temporary credentials before they expire.
-pub struct Bucket {
-    pub(crate) store: Box<dyn Store>,
+pub struct BucketClient {
+    pub(crate) store: Box<dyn ListableObjectStore>,
     pub(crate) downloads: Semaphore,
     listings: Semaphore,
 }
 
-impl Bucket {
+impl BucketClient {
     /// Opens a bucket. `settings` are `object_store`'s, by name. `roots` is PEM, trusted besides the system's
     /// certificates.
     ///
@@ -85,7 +85,7 @@ impl Bucket {
                 for (name, value) in settings {
                     builder = builder.with_config(name.parse().map_err(unusable)?, value);
                 }
-                let store = builder.with_http_connector(Connector).build().map_err(unusable)?;
+                let store = builder.with_http_connector(TransportConnector).build().map_err(unusable)?;
                 if let Some(credentials_timeout) = credentials_timeout
                     && !matches!(timeout(credentials_timeout, store.credentials().get_credential()).await, Ok(Ok(_)))
                 {
@@ -94,7 +94,7 @@ impl Bucket {
                 Box::new(store)
             }};
         }
-        let store: Box<dyn Store> = match provider {
+        let store: Box<dyn ListableObjectStore> = match provider {
             Provider::S3 => build!(AmazonS3Builder),
             Provider::Google => build!(GoogleCloudStorageBuilder),
             Provider::Azure => build!(MicrosoftAzureBuilder),
@@ -114,7 +114,7 @@ impl Bucket {
         loop {
             let page = self.store.list_paginated(Some(prefix).filter(|p| !p.is_empty()), options.clone()).await?;
             listing.folders.extend(page.result.common_prefixes.into_iter().map(String::from));
-            listing.objects.extend(page.result.objects.into_iter().map(|object| Object {
+            listing.objects.extend(page.result.objects.into_iter().map(|object| ObjectInfo {
                 key: object.location.into(),
                 size: object.size,
                 tag: object.e_tag,

@@ -13,7 +13,7 @@ use object_store::GetOptions;
 use object_store::path::Path as Key;
 use tokio::task::spawn_blocking;
 
-use crate::bucket::{Bucket, Object};
+use crate::bucket::{BucketClient, ObjectInfo};
 use crate::checksum::Checksum;
 use crate::failure::{Failure, FailureKind};
 
@@ -27,12 +27,12 @@ const PARTS_AT_ONCE: usize = 8;
 
 /// An object to download, and the file to save it as.
 pub struct DownloadRequest {
-    pub object: Object,
+    pub object: ObjectInfo,
     /// The destination. Nothing else may be downloading to this path.
     pub file: PathBuf,
 }
 
-impl Bucket {
+impl BucketClient {
     /// Downloads objects, verifying their checksums if `checks` is set, and adds the bytes to `received`. After a
     /// failure the finished files stay, and so may some named `*.part`.
     ///
@@ -58,8 +58,8 @@ impl Bucket {
 
 /// The download of one object.
 struct Download<'a> {
-    bucket: &'a Bucket,
-    object: &'a Object,
+    bucket: &'a BucketClient,
+    object: &'a ObjectInfo,
     received: &'a AtomicU64,
     checksum: OnceLock<Checksum>,
 }
@@ -113,7 +113,7 @@ impl Download<'_> {
     }
 
     async fn request(&self, file: &File, left: &mut Range<u64>) -> Result<(), Failure> {
-        let Object { key, size, tag, .. } = self.object;
+        let ObjectInfo { key, size, tag, .. } = self.object;
         let options = GetOptions {
             range: (*left != (0..*size)).then(|| left.clone().into()),
             // The ETag ensures that all parts are of one version. Azure lists ETags without their quotes.

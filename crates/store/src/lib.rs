@@ -1,8 +1,8 @@
 //! Lists and downloads objects from S3, Google Cloud Storage and Azure, and never writes to them.
 //!
-//! A [`Bucket`] is opened with settings that are already decided: URLs, the choice of credentials and the layout of the
-//! cache are the caller's. Its futures run on [`runtime`], and dropping one cancels it. A [`Lock`] lets processes share
-//! a cache.
+//! A [`BucketClient`] is opened with settings that are already decided: URLs, the choice of credentials and the layout
+//! of the cache are the caller's. Its futures run on [`runtime`], and dropping one cancels it. A [`Lock`] lets
+//! processes share a cache.
 
 mod bucket;
 mod checksum;
@@ -16,7 +16,7 @@ use std::sync::LazyLock;
 
 use tokio::runtime::{Builder, Runtime};
 
-pub use bucket::{Bucket, Listing, Object, Provider};
+pub use bucket::{BucketClient, Listing, ObjectInfo, Provider};
 pub use download::{DOWNLOAD_MTIME, DownloadRequest};
 pub use failure::{Failure, FailureKind};
 pub use lock::Lock;

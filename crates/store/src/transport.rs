@@ -31,9 +31,9 @@ impl std::error::Error for ErrorResponse {}
 
 /// Makes `object_store` send its requests through [`Transport`].
 #[derive(Debug)]
-pub(crate) struct Connector;
+pub(crate) struct TransportConnector;
 
-impl HttpConnector for Connector {
+impl HttpConnector for TransportConnector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         // Installing fails only if a crypto provider is installed already.
         #[allow(deprecated, reason = "the other provider needs a second library of C and assembly")]

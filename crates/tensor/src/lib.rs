@@ -13,9 +13,9 @@ mod tensor;
 
 pub use bytes::Bytes;
 pub use datatype::DataType;
-pub use device::{DeviceSpan, DeviceStore};
+pub use device::{DeviceBuffer, DeviceBufferSlice};
 pub use shape::{Dim, Shape, element_count, show_dims, show_shape};
-pub use strings::{Strings, push_string};
+pub use strings::{StringElementIter, push_string};
 pub use tensor::Tensor;
 
 #[cfg(target_endian = "big")]

@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-use crate::{DataType, Strings, Tensor, push_string};
+use crate::{DataType, StringElementIter, Tensor, push_string};
 
 impl Tensor {
     /// A copy with each float moved halfway to 0.5, so that what was positive, a probability or an index still is one.
@@ -45,7 +45,7 @@ impl Tensor {
     /// Applies `map` to each element. `None` unless the tensor is BYTES.
     pub fn map_strings(&self, map: impl Fn(&[u8]) -> Vec<u8>) -> Option<Self> {
         let mut data = Vec::new();
-        for string in Strings::new(Some(self).filter(|it| it.datatype() == DataType::Bytes)?.data()) {
+        for string in StringElementIter::new(Some(self).filter(|it| it.datatype() == DataType::Bytes)?.data()) {
             push_string(&mut data, &map(string)).ok()?;
         }
         Self::new(DataType::Bytes, self.shape(), data).ok()

@@ -2,9 +2,9 @@ use nereid_status::{Error, Result};
 
 /// An iterator over the elements of a BYTES tensor's data. It stops before an element that is truncated.
 #[derive(Clone, Debug)]
-pub struct Strings<'a>(&'a [u8]);
+pub struct StringElementIter<'a>(&'a [u8]);
 
-impl<'a> Strings<'a> {
+impl<'a> StringElementIter<'a> {
     pub fn new(data: &'a [u8]) -> Self {
         Self(data)
     }
@@ -15,7 +15,7 @@ impl<'a> Strings<'a> {
     }
 }
 
-impl<'a> Iterator for Strings<'a> {
+impl<'a> Iterator for StringElementIter<'a> {
     type Item = &'a [u8];
 
     fn next(&mut self) -> Option<&'a [u8]> {

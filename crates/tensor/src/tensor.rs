@@ -1,7 +1,7 @@
 use bytes::Bytes;
 use nereid_status::{Error, Result};
 
-use crate::{DataType, DeviceSpan, Shape, Strings, element_count, show_shape};
+use crate::{DataType, DeviceBufferSlice, Shape, StringElementIter, element_count, show_shape};
 
 /// Immutable row-major data that matches its type and shape and is aligned for its type. Clones share the data.
 ///
@@ -12,7 +12,7 @@ pub struct Tensor {
     shape: Shape,
     /// The data in host memory. Empty if the tensor is on a GPU.
     data: Bytes,
-    on_device: Option<Box<DeviceSpan>>,
+    on_device: Option<Box<DeviceBufferSlice>>,
 }
 
 impl Tensor {
@@ -49,11 +49,11 @@ impl Tensor {
     }
 
     /// Makes a tensor whose data is on a GPU. `span` must hold exactly its elements, and the type must not be BYTES.
-    pub fn from_device(datatype: DataType, shape: Shape, span: DeviceSpan) -> Self {
+    pub fn from_device(datatype: DataType, shape: Shape, span: DeviceBufferSlice) -> Self {
         Self { datatype, shape, data: Bytes::new(), on_device: Some(Box::new(span)) }
     }
 
-    pub fn on_device(&self) -> Option<&DeviceSpan> {
+    pub fn on_device(&self) -> Option<&DeviceBufferSlice> {
         self.on_device.as_deref()
     }
 
@@ -117,11 +117,11 @@ impl Tensor {
             at += byte_length(self.datatype, self.data.get(at..).unwrap_or_default(), count * per_row);
             let mut shape = self.shape.clone();
             shape[0] = count;
-            let Some(DeviceSpan { addresses, store }) = self.on_device() else {
+            let Some(DeviceBufferSlice { addresses, store }) = self.on_device() else {
                 return Self { datatype: self.datatype, shape, data: self.data.slice(start..at), on_device: None };
             };
             let addresses = addresses.start + start..addresses.start + at;
-            Self::from_device(self.datatype, shape, DeviceSpan { addresses, store: store.clone() })
+            Self::from_device(self.datatype, shape, DeviceBufferSlice { addresses, store: store.clone() })
         };
         Some(rows.iter().map(cut).collect())
     }
@@ -131,12 +131,12 @@ impl Tensor {
 pub(crate) fn byte_length(datatype: DataType, data: &[u8], count: usize) -> usize {
     match datatype.size() {
         Some(size) => count.saturating_mul(size),
-        None => Strings::new(data).take(count).map(|element| size_of::<u32>() + element.len()).sum(),
+        None => StringElementIter::new(data).take(count).map(|element| size_of::<u32>() + element.len()).sum(),
     }
 }
 
 fn check_strings(data: &[u8], expected: usize) -> Result<()> {
-    let mut strings = Strings::new(data);
+    let mut strings = StringElementIter::new(data);
     let found = strings.by_ref().count();
     match strings.rest().len() {
         0 if found == expected => Ok(()),

@@ -20,7 +20,7 @@ const JSON_BYTES_PER_BYTE: usize = 4;
 
 /// The format of a request's body and of its responses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dialect {
+pub enum BodyFormat {
     /// The v2 protocol over HTTP.
     Infer,
     /// The v2 protocol, with the last response marked as final.
@@ -33,7 +33,7 @@ pub enum Dialect {
     Predict,
 }
 
-impl Dialect {
+impl BodyFormat {
     /// The dialect called `name` in snake case, or `Infer` if there is none.
     pub fn named(name: &str) -> Self {
         match name {
@@ -52,7 +52,7 @@ impl Dialect {
 }
 
 /// What decoding needs to know of the model, for bodies that do not describe their own tensors.
-pub trait ModelInputs {
+pub trait ModelInputLookup {
     fn expected_inputs(&self) -> Vec<ExpectedInput<'_>>;
 
     /// Makes a request of a body that holds nothing but the bytes of the model's only input.
@@ -110,30 +110,30 @@ impl RequestBody {
     /// Reads the request, and how it asks for its responses to be written.
     pub fn decode(
         self,
-        dialect: Dialect,
-        model: &impl ModelInputs,
+        dialect: BodyFormat,
+        model: &impl ModelInputLookup,
         limits: &Limits,
     ) -> Result<(Request, ResponseEncoder)> {
         let (request, encoding) = match dialect {
-            Dialect::Generate | Dialect::GenerateStream => {
+            BodyFormat::Generate | BodyFormat::GenerateStream => {
                 let request = generate::decode(&self.json, &model.expected_inputs(), limits)?;
                 let id = request.context.id.clone();
-                (request, Encoding::Generate { id, as_event: dialect == Dialect::GenerateStream })
+                (request, ResponseEncoding::Generate { id, as_event: dialect == BodyFormat::GenerateStream })
             }
-            Dialect::Predict => {
+            BodyFormat::Predict => {
                 let (request, layout) = predict::decode(&self.json, &model.expected_inputs(), limits)?;
-                (request, Encoding::Predict(layout))
+                (request, ResponseEncoding::Predict(layout))
             }
-            Dialect::Infer | Dialect::WebSocket => {
+            BodyFormat::Infer | BodyFormat::WebSocket => {
                 let (request, mut format) = self.decode_v2(model, limits)?;
-                format.is_final = dialect == Dialect::WebSocket;
-                (request, Encoding::V2(format))
+                format.is_final = dialect == BodyFormat::WebSocket;
+                (request, ResponseEncoding::V2(format))
             }
         };
         Ok((request, ResponseEncoder(encoding)))
     }
 
-    fn decode_v2(self, model: &impl ModelInputs, limits: &Limits) -> Result<(Request, ReplyFormat)> {
+    fn decode_v2(self, model: &impl ModelInputLookup, limits: &Limits) -> Result<(Request, ReplyFormat)> {
         match self.json_length {
             Some(0) => Ok((model.raw_request(self.binary.into())?, ReplyFormat::all_binary())),
             Some(length) if length > self.json.len() => Err(Error::invalid(format!(
@@ -147,46 +147,49 @@ impl RequestBody {
 
 /// Writes responses in the format that their request asked for.
 #[derive(Clone)]
-pub struct ResponseEncoder(Encoding);
+pub struct ResponseEncoder(ResponseEncoding);
 
 #[derive(Clone)]
-enum Encoding {
+enum ResponseEncoding {
     V2(ReplyFormat),
     Generate { id: String, as_event: bool },
-    Predict(predict::Layout),
+    Predict(predict::PredictLayout),
 }
 
 /// How a dialect carries the responses of a decoupled model, which may send any number.
-pub enum Streaming {
+pub enum StreamingMode {
     /// Each response is sent as it comes, written by this encoder.
     EachResponse(ResponseEncoder),
-    /// The model must send exactly one, which a [`SingleResponse`] keeps until the request ends.
+    /// The model must send exactly one, which a [`SingleResponseCollector`] keeps until the request ends.
     SingleResponse,
 }
 
 impl ResponseEncoder {
     pub fn encode(&self, response: &Response) -> Result<EncodedResponse> {
         let json = match &self.0 {
-            Encoding::V2(format) => return encode_response(response, format),
-            Encoding::Generate { id, as_event: false } => generate::encode(response, id)?,
+            ResponseEncoding::V2(format) => return encode_response(response, format),
+            ResponseEncoding::Generate { id, as_event: false } => generate::encode(response, id)?,
             // Server-sent events have no end marker.
-            Encoding::Generate { .. } if response.is_empty() => Vec::new(),
-            Encoding::Generate { id, as_event: true } => {
+            ResponseEncoding::Generate { .. } if response.is_empty() => Vec::new(),
+            ResponseEncoding::Generate { id, as_event: true } => {
                 [b"data: ", &generate::encode(response, id)?[..], b"\n\n"].concat()
             }
-            Encoding::Predict(layout) => predict::encode(response, *layout)?,
+            ResponseEncoding::Predict(layout) => predict::encode(response, *layout)?,
         };
         Ok(EncodedResponse { json, binary: Vec::new() })
     }
 
     /// How a decoupled model's responses are sent. Fails if the dialect cannot carry them.
-    pub fn streaming(&self) -> Result<Streaming> {
+    pub fn streaming(&self) -> Result<StreamingMode> {
         match &self.0 {
-            Encoding::V2(format) if format.is_final => {
-                Ok(Streaming::EachResponse(Self(Encoding::V2(ReplyFormat { is_final: false, ..format.clone() }))))
+            ResponseEncoding::V2(format) if format.is_final => {
+                Ok(StreamingMode::EachResponse(Self(ResponseEncoding::V2(ReplyFormat {
+                    is_final: false,
+                    ..format.clone()
+                }))))
             }
-            Encoding::Generate { as_event: true, .. } => Ok(Streaming::EachResponse(self.clone())),
-            Encoding::Generate { .. } => Ok(Streaming::SingleResponse),
+            ResponseEncoding::Generate { as_event: true, .. } => Ok(StreamingMode::EachResponse(self.clone())),
+            ResponseEncoding::Generate { .. } => Ok(StreamingMode::SingleResponse),
             _ => Err(Error::unsupported("HTTP end point doesn't support models with decoupled transaction policy")
                 .with_help("use generate_stream, the WebSocket or a gRPC stream")),
         }
@@ -205,7 +208,7 @@ impl ResponseEncoder {
     /// How many of the response's elements are printed as text.
     fn json_elements(&self, response: &Response) -> usize {
         match &self.0 {
-            Encoding::V2(format) => format.json_elements(response),
+            ResponseEncoding::V2(format) => format.json_elements(response),
             _ => ReplyFormat::default().json_elements(response),
         }
     }
@@ -213,9 +216,9 @@ impl ResponseEncoder {
 
 /// Keeps a decoupled model's only response, for `generate`.
 #[derive(Default)]
-pub struct SingleResponse(Option<Response>);
+pub struct SingleResponseCollector(Option<Response>);
 
-impl SingleResponse {
+impl SingleResponseCollector {
     /// Keeps a streamed response. Fails if it is not the first.
     pub fn keep(&mut self, response: Response) -> Result<()> {
         self.0.replace(response).map_or(Ok(()), |_| Err(not_exactly_one()))

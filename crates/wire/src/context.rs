@@ -8,14 +8,14 @@ use nereid_status::{Error, Result};
 
 use crate::elements::{close_list, write_integer, write_string, write_text};
 use crate::number;
-use crate::scanner::Scanner;
+use crate::scanner::JsonScanner;
 
 /// 2^53, from which an `f64` can no longer represent every integer.
 const FIRST_INEXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
 /// A request's id, scheduling options and parameters. An ensemble passes them on to each of its steps.
 #[derive(Clone, Debug, Default)]
-pub struct Context {
+pub struct RequestContext {
     /// The id that the caller gave the request. Empty if it gave none.
     pub id: String,
     /// The request's priority level. 1 is the highest, and 0 means the model's default.
@@ -62,7 +62,7 @@ pub enum Parameter {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Parameters(pub Vec<(String, Parameter)>);
 
-impl Context {
+impl RequestContext {
     /// Applies one request parameter. Those that the server knows set a field, and the rest are kept for the model.
     pub fn set(&mut self, key: &str, value: Parameter) -> Result<()> {
         match (key, value) {
@@ -88,7 +88,7 @@ impl Context {
         Ok(())
     }
 
-    /// Applies each of `parameters` with [`Context::set`].
+    /// Applies each of `parameters` with [`RequestContext::set`].
     pub fn extend(&mut self, parameters: Parameters) -> Result<()> {
         let mut set = |(key, value): (String, _)| self.set(&key, value).map_err(|error| error.about(subject(&key)));
         parameters.0.into_iter().try_for_each(&mut set)
@@ -107,7 +107,7 @@ impl Context {
         self.timeout = (microseconds > 0).then(|| Duration::from_micros(microseconds));
     }
 
-    pub(crate) fn read(&mut self, json: &mut Scanner, key: &str) -> Result<()> {
+    pub(crate) fn read(&mut self, json: &mut JsonScanner, key: &str) -> Result<()> {
         Parameter::read(json).and_then(|value| self.set(key, value)).map_err(|error| error.about(subject(key)))
     }
 }
@@ -136,7 +136,7 @@ impl Parameter {
         Error::invalid(format!("expected {wanted}, got `{:.40}`", String::from_utf8_lossy(&json)))
     }
 
-    fn read(json: &mut Scanner) -> Result<Self> {
+    fn read(json: &mut JsonScanner) -> Result<Self> {
         match json.peek() {
             Some(b'"') => return json.string().map(|text| Self::Text(text.into_owned())),
             Some(b't' | b'f') => return json.boolean().map(Self::Bool),
@@ -168,7 +168,7 @@ impl Parameters {
     /// Parses a JSON object whose values are strings, numbers and booleans.
     pub fn from_json(json: &str) -> Result<Self> {
         let mut parameters = Vec::new();
-        Scanner::new(json.as_bytes()).object(|json, key| {
+        JsonScanner::new(json.as_bytes()).object(|json, key| {
             let value = Parameter::read(json).map_err(|error| error.about(subject(key)))?;
             parameters.push((key.into(), value));
             Ok(())

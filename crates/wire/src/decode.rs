@@ -4,24 +4,24 @@ use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType, Shape, Tensor};
 
 use crate::encode::OutputEncoding;
-use crate::scanner::Scanner;
+use crate::scanner::JsonScanner;
 use crate::{
-    Limits, MAX_RANK, ReplyFormat, Request, RequestedOutput, SharedInput, SharedMemoryParameters, SharedMemoryRange,
-    elements, number,
+    Limits, MAX_RANK, ReplyFormat, Request, RequestedOutput, SharedMemoryInput, SharedMemoryParameters,
+    SharedMemoryRange, elements, number,
 };
 
 /// Reads a request from its JSON and the binary tensors that followed it, which become slices of `binary`.
 pub fn decode_request(json: &[u8], binary: Bytes, limits: &Limits) -> Result<(Request, ReplyFormat)> {
     let mut decoder =
         RequestDecoder { request: Request::default(), format: ReplyFormat::default(), binary, limits: *limits };
-    decoder.body(&mut Scanner::within(json, limits))?;
+    decoder.body(&mut JsonScanner::within(json, limits))?;
     decoder.format.id.clone_from(&decoder.request.context.id);
     Ok((decoder.request, decoder.format))
 }
 
 /// Reads a tensor from the JSON of its `data` array alone.
 pub fn decode_elements(json: &str, datatype: DataType, shape: Shape) -> Result<Tensor> {
-    elements::read(&mut Scanner::new(json.as_bytes()), datatype, shape, usize::MAX).map_err(|error| {
+    elements::read(&mut JsonScanner::new(json.as_bytes()), datatype, shape, usize::MAX).map_err(|error| {
         // Drop the byte offset, since it refers to JSON that the user never saw.
         match error.to_string().rsplit_once(" at byte ") {
             Some((problem, _)) => Error::new(error.code, problem),
@@ -41,7 +41,7 @@ struct RequestDecoder {
 }
 
 impl RequestDecoder {
-    fn body(&mut self, json: &mut Scanner) -> Result<()> {
+    fn body(&mut self, json: &mut JsonScanner) -> Result<()> {
         let mut has_inputs = false;
         let mut has_instances = false;
         json.object(|json, key| match key {
@@ -83,7 +83,7 @@ impl RequestDecoder {
         }
     }
 
-    fn input(&mut self, json: &mut Scanner) -> Result<()> {
+    fn input(&mut self, json: &mut JsonScanner) -> Result<()> {
         let start = json.clone();
         let position = self.request.inputs.len() + self.request.shared_inputs.len();
         let mut input = PartialInput::default();
@@ -104,7 +104,7 @@ impl RequestDecoder {
             }
             (None, Some(size), None) => Tensor::new(datatype, shape, self.claim_binary(size)?)?,
             (None, None, Some(window)) => {
-                self.request.shared_inputs.push(SharedInput { name, datatype, shape, window });
+                self.request.shared_inputs.push(SharedMemoryInput { name, datatype, shape, window });
                 return Ok(());
             }
             (None, None, None) => return Err(missing("data")),
@@ -127,7 +127,7 @@ impl RequestDecoder {
         )))
     }
 
-    fn output(&mut self, json: &mut Scanner) -> Result<()> {
+    fn output(&mut self, json: &mut JsonScanner) -> Result<()> {
         let start = json.clone();
         let mut name = None;
         let mut binary = false;
@@ -171,11 +171,11 @@ struct PartialInput<'a> {
 enum InputData<'a> {
     Read(Tensor),
     /// `data` came before the type or shape, as it does from clients that sort their keys.
-    Postponed(Scanner<'a>),
+    Postponed(JsonScanner<'a>),
 }
 
 impl<'a> PartialInput<'a> {
-    fn member(&mut self, json: &mut Scanner<'a>, key: &str, max_bytes: usize) -> Result<()> {
+    fn member(&mut self, json: &mut JsonScanner<'a>, key: &str, max_bytes: usize) -> Result<()> {
         match key {
             // `data` may already have been decoded with the first type and shape, so a repeat is refused.
             "datatype" if self.datatype.is_some() => return Err(repeated(key)),
@@ -203,7 +203,7 @@ impl<'a> PartialInput<'a> {
     }
 }
 
-fn shape(json: &mut Scanner) -> Result<Shape> {
+fn shape(json: &mut JsonScanner) -> Result<Shape> {
     let mut shape = Shape::new();
     json.array(|json| {
         if shape.len() == MAX_RANK {
@@ -214,7 +214,7 @@ fn shape(json: &mut Scanner) -> Result<Shape> {
     Ok(shape)
 }
 
-fn unsigned<T: TryFrom<i128>>(json: &mut Scanner) -> Result<T> {
+fn unsigned<T: TryFrom<i128>>(json: &mut JsonScanner) -> Result<T> {
     json.peek();
     let parsed = number::integer(json.rest()).and_then(|(value, length)| Some((value.try_into().ok()?, length)));
     let (value, length) = parsed.ok_or_else(|| json.expected("an integer of 0 or more"))?;
@@ -222,7 +222,7 @@ fn unsigned<T: TryFrom<i128>>(json: &mut Scanner) -> Result<T> {
     Ok(value)
 }
 
-fn shared_memory_parameter(json: &mut Scanner, key: &str, window: &mut SharedMemoryParameters) -> Result<()> {
+fn shared_memory_parameter(json: &mut JsonScanner, key: &str, window: &mut SharedMemoryParameters) -> Result<()> {
     match key {
         "shared_memory_region" => json.string().map(|name| window.region = Some(name.into_owned())),
         "shared_memory_offset" => unsigned(json).map(|offset| window.offset = Some(offset)),
@@ -240,7 +240,7 @@ fn repeated(key: &str) -> Error {
 }
 
 /// Names the tensor whose object starts at `json`, for an error message. The name may come after the error's position.
-fn describe(kind: &str, mut json: Scanner, position: usize) -> String {
+fn describe(kind: &str, mut json: JsonScanner, position: usize) -> String {
     let mut subject = format!("{kind}s[{position}]");
     // A syntax error only ends the search: the caller already holds the error to report.
     let _ = json.object(|json, key| match key {

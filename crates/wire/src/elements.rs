@@ -4,14 +4,14 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use half::{bf16, f16};
 use nereid_status::{Error, Result};
-use nereid_tensor::{DataType, Shape, Strings, Tensor, element_count, push_string, show_shape};
+use nereid_tensor::{DataType, Shape, StringElementIter, Tensor, element_count, push_string, show_shape};
 
 use crate::check_count;
 use crate::number::{float, integer};
-use crate::scanner::Scanner;
+use crate::scanner::JsonScanner;
 
 /// Reads the array at the cursor. `max_bytes` bounds the tensor, which can be four times its JSON.
-pub(crate) fn read(json: &mut Scanner, datatype: DataType, shape: Shape, max_bytes: usize) -> Result<Tensor> {
+pub(crate) fn read(json: &mut JsonScanner, datatype: DataType, shape: Shape, max_bytes: usize) -> Result<Tensor> {
     let expected = element_count(&shape)?;
     let size = datatype.size().unwrap_or(size_of::<u32>());
     if expected.saturating_mul(size) > max_bytes {
@@ -64,14 +64,14 @@ pub(crate) fn read(json: &mut Scanner, datatype: DataType, shape: Shape, max_byt
 
 /// Collects the elements of one `data` array as tensor bytes.
 struct ElementReader<'a, 'text> {
-    json: &'a mut Scanner<'text>,
+    json: &'a mut JsonScanner<'text>,
     data: Vec<u8>,
     expected: usize,
     found: usize,
 }
 
 impl ElementReader<'_, '_> {
-    fn each(&mut self, element: impl Fn(&mut Scanner, &mut Vec<u8>) -> Result<()>) -> Result<()> {
+    fn each(&mut self, element: impl Fn(&mut JsonScanner, &mut Vec<u8>) -> Result<()>) -> Result<()> {
         self.json.leaves(&mut |json| {
             self.found += 1;
             if self.found > self.expected {
@@ -97,7 +97,7 @@ impl ElementReader<'_, '_> {
 }
 
 /// Reads one BYTES element: a JSON string, or `{"b64": "…"}` for bytes that are not text.
-fn string(json: &mut Scanner, data: &mut Vec<u8>) -> Result<()> {
+fn string(json: &mut JsonScanner, data: &mut Vec<u8>) -> Result<()> {
     if json.peek() != Some(b'{') {
         return push_string(data, json.string()?.as_bytes());
     }
@@ -154,7 +154,7 @@ pub(crate) fn write_bare(out: &mut Vec<u8>, tensor: &Tensor) -> Result<()> {
         DataType::Fp32 => write_each(out, data, |out, bytes| write_float(out, f32::from_le_bytes(bytes))),
         DataType::Fp64 => write_each(out, data, |out, bytes| write_float(out, f64::from_le_bytes(bytes))),
         DataType::Bytes => {
-            for (index, element) in Strings::new(data).enumerate() {
+            for (index, element) in StringElementIter::new(data).enumerate() {
                 let text = str::from_utf8(element).map_err(|_| {
                     Error::invalid(format!(
                         "element {index} is not UTF-8, so JSON cannot carry it; \

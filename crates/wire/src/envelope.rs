@@ -1,11 +1,11 @@
 use nereid_status::{Error, Result};
 
 use crate::Limits;
-use crate::scanner::Scanner;
+use crate::scanner::JsonScanner;
 
 /// The top-level fields of a WebSocket message that are needed to route it, and to address an error about it.
 #[derive(Debug, Default)]
-pub struct Envelope {
+pub struct WebSocketEnvelope {
     pub id: Option<String>,
     pub model_name: Option<String>,
     pub model_version: Option<String>,
@@ -16,16 +16,16 @@ pub struct Envelope {
     pub fault: Option<Error>,
 }
 
-impl Envelope {
+impl WebSocketEnvelope {
     /// Reads a message's envelope. Tensors are skipped without parsing, so this is cheap even for a large message.
     pub fn read(json: &[u8], limits: &Limits) -> Self {
         let mut envelope = Self::default();
-        let read = Scanner::within(json, limits).object(|json, key| envelope.member(json, key));
+        let read = JsonScanner::within(json, limits).object(|json, key| envelope.member(json, key));
         envelope.fault = envelope.fault.or(read.err().map(|error| error.about("the message's JSON")));
         envelope
     }
 
-    fn member(&mut self, json: &mut Scanner, key: &str) -> Result<()> {
+    fn member(&mut self, json: &mut JsonScanner, key: &str) -> Result<()> {
         let field = match key {
             "id" => &mut self.id,
             "model_name" => &mut self.model_name,

@@ -5,38 +5,40 @@ use nereid_tensor::{Shape, show_dims};
 
 use crate::elements::{self, close_list, write_string};
 use crate::encode::open_reply;
-use crate::scanner::Scanner;
+use crate::scanner::JsonScanner;
 use crate::spelling::{is_near, is_same_but_for_style};
 use crate::{ExpectedInput, Limits, Request, Response};
 
 pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<Request> {
-    let mut json = Scanner::within(json, limits);
+    let mut json = JsonScanner::within(json, limits);
     let mut request = Request::default();
     let mut max_bytes = limits.max_bytes;
-    let mut read =
-        |json: &mut Scanner, key: &str, request: &mut Request| match inputs.iter().find(|input| input.name == key) {
-            Some(input) => {
-                let tensor = shape(json.clone(), input)
-                    .and_then(|shape| elements::read(json, input.datatype, shape, max_bytes))
-                    .map_err(|error| error.about(format!("input '{key}'")))?;
-                max_bytes = max_bytes.saturating_sub(tensor.byte_size());
-                request.inputs.push((key.into(), tensor));
-                Ok(())
-            }
-            None if key == "id" && json.peek() == Some(b'"') => {
-                json.string().map(|id| request.context.id = id.into_owned())
-            }
-            None if json.peek() == Some(b'[') => {
-                let names: Vec<_> = inputs.iter().map(|input| format!("'{}'", input.name)).collect();
-                let fix = match inputs.iter().find(|input| is_near(key, input.name)) {
-                    Some(meant) => format!("did you mean '{}'?", meant.name),
-                    None => format!("the model's inputs are [{}]", names.join(", ")),
-                };
-                Err(Error::invalid(format!("'{key:.64}' is an array, but not an input; {fix}")))
-            }
-            None => request.context.read(json, key),
-        };
-    let mut member = |json: &mut Scanner, key: &str, request: &mut Request| {
+    let mut read = |json: &mut JsonScanner, key: &str, request: &mut Request| match inputs
+        .iter()
+        .find(|input| input.name == key)
+    {
+        Some(input) => {
+            let tensor = shape(json.clone(), input)
+                .and_then(|shape| elements::read(json, input.datatype, shape, max_bytes))
+                .map_err(|error| error.about(format!("input '{key}'")))?;
+            max_bytes = max_bytes.saturating_sub(tensor.byte_size());
+            request.inputs.push((key.into(), tensor));
+            Ok(())
+        }
+        None if key == "id" && json.peek() == Some(b'"') => {
+            json.string().map(|id| request.context.id = id.into_owned())
+        }
+        None if json.peek() == Some(b'[') => {
+            let names: Vec<_> = inputs.iter().map(|input| format!("'{}'", input.name)).collect();
+            let fix = match inputs.iter().find(|input| is_near(key, input.name)) {
+                Some(meant) => format!("did you mean '{}'?", meant.name),
+                None => format!("the model's inputs are [{}]", names.join(", ")),
+            };
+            Err(Error::invalid(format!("'{key:.64}' is an array, but not an input; {fix}")))
+        }
+        None => request.context.read(json, key),
+    };
+    let mut member = |json: &mut JsonScanner, key: &str, request: &mut Request| {
         read(json, key, request).and_then(|()| limits.check_fields(request))
     };
     // The indices of the parameters that were given at the top level, outside `parameters`.
@@ -73,7 +75,7 @@ fn check_spelling(request: &Request, inputs: &[ExpectedInput], bare: &[usize]) -
 
 /// Infers an input's shape from its number of elements. The last variable dimension takes up what the fixed ones leave,
 /// and the other variable ones are 1.
-fn shape(mut json: Scanner, input: &ExpectedInput) -> Result<Shape> {
+fn shape(mut json: JsonScanner, input: &ExpectedInput) -> Result<Shape> {
     let mut count = 0;
     json.leaves(&mut |json| json.skip_leaf().map(|()| count += 1))?;
     let mut shape: Shape = input.dims.iter().map(|dim| dim.unwrap_or(1)).collect();

@@ -1,5 +1,5 @@
 //! Inference messages ([`Request`], [`Response`]) and their forms in JSON: the v2 body, with optional binary tensors
-//! after it, and the bodies of [`generate`] and [`predict`]. A [`RequestBody`] picks among them by its [`Dialect`].
+//! after it, and the bodies of [`generate`] and [`predict`]. A [`RequestBody`] picks among them by its [`BodyFormat`].
 //!
 //! The JSON reader is our own because no library reads `NaN`, keeps 64-bit integers exact and writes numbers
 //! straight into a tensor. Whether a request suits a model is left to `nereid-engine`.
@@ -22,15 +22,15 @@ mod spelling;
 mod syntax_hints;
 mod truncation;
 
-pub use body::{Dialect, ModelInputs, RequestBody, ResponseEncoder, SingleResponse, Streaming};
+pub use body::{BodyFormat, ModelInputLookup, RequestBody, ResponseEncoder, SingleResponseCollector, StreamingMode};
 pub use content_coding::ContentCoding;
-pub use context::{Context, Parameter, Parameters, SequenceId};
+pub use context::{Parameter, Parameters, RequestContext, SequenceId};
 pub use decode::{decode_elements, decode_request};
 pub use decompress::Decompressor;
 pub use encode::{EncodedResponse, ReplyFormat, encode_response};
-pub use envelope::Envelope;
+pub use envelope::WebSocketEnvelope;
 pub use limits::Limits;
 pub use message::{
-    ExpectedInput, MAX_RANK, Request, RequestedOutput, Response, RunTimings, SharedInput, SharedMemoryParameters,
+    ExpectedInput, MAX_RANK, Request, RequestedOutput, Response, RunTimings, SharedMemoryInput, SharedMemoryParameters,
     SharedMemoryRange, check_count,
 };

@@ -1,7 +1,7 @@
 //! Limits on the size of one request. Each error names the flag that raises its limit.
 
 use nereid_status::{Error, Result};
-use nereid_tensor::{DataType, Strings, show_shape};
+use nereid_tensor::{DataType, StringElementIter, show_shape};
 
 use crate::{Parameter, Request, SequenceId};
 
@@ -43,7 +43,7 @@ impl Limits {
         }
         for (name, tensor) in &request.inputs {
             let may_be_long = tensor.datatype() == DataType::Bytes && tensor.byte_size() > self.max_string_bytes;
-            let longest = may_be_long.then(|| Strings::new(tensor.data()).map(<[u8]>::len).max()).flatten();
+            let longest = may_be_long.then(|| StringElementIter::new(tensor.data()).map(<[u8]>::len).max()).flatten();
             self.check_elements(tensor.shape())
                 .and_then(|()| self.check_string(longest.unwrap_or(0)))
                 .map_err(|error| error.about(format!("input '{name:.200}'")))?;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Dim, Shape, Tensor, element_count, show_shape};
 
-use crate::{Context, Parameters};
+use crate::{Parameters, RequestContext};
 
 /// The most dimensions that a request may give a tensor.
 pub const MAX_RANK: usize = 64;
@@ -12,9 +12,9 @@ pub const MAX_RANK: usize = 64;
 /// An inference request, however it arrived.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
-    pub context: Context,
+    pub context: RequestContext,
     pub inputs: Vec<(String, Tensor)>,
-    pub shared_inputs: Vec<SharedInput>,
+    pub shared_inputs: Vec<SharedMemoryInput>,
     /// The outputs to return. If it is empty, all are returned.
     pub outputs: Vec<RequestedOutput>,
 }
@@ -32,7 +32,7 @@ pub fn check_count(shape: &[usize], found: usize, field: &str) -> Result<()> {
 
 /// An input whose data lies in shared memory.
 #[derive(Clone, Debug)]
-pub struct SharedInput {
+pub struct SharedMemoryInput {
     pub name: String,
     pub datatype: DataType,
     pub shape: Shape,

@@ -5,16 +5,16 @@ use std::mem;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use nereid_status::{Error, Result};
-use nereid_tensor::{DataType, Shape, Strings, Tensor, show_shape};
+use nereid_tensor::{DataType, Shape, StringElementIter, Tensor, show_shape};
 
 use crate::elements::{self, close_list, write_string, write_text};
-use crate::scanner::Scanner;
+use crate::scanner::JsonScanner;
 use crate::spelling::is_near;
 use crate::{ExpectedInput, Limits, MAX_RANK, Parameters, Request, Response};
 
 /// Which of the v1 protocol's layouts a request used. Its response uses the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layout {
+pub enum PredictLayout {
     /// `instances` and `predictions`: this many entries, one for each index of the first axis.
     Rows(usize),
     /// `instances` and `predictions` for a model with no batch axis: the single instance is the whole tensor.
@@ -23,11 +23,11 @@ pub enum Layout {
     Columns,
 }
 
-pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<(Request, Layout)> {
-    let mut json = Scanner::within(json, limits);
+pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<(Request, PredictLayout)> {
+    let mut json = JsonScanner::within(json, limits);
     let mut request = Request::default();
     let mut layout = None;
-    let mut reader = InstanceReader {
+    let mut reader = PredictInputReader {
         inputs,
         stacks: inputs.iter().map(|_| StackedInput::default()).collect(),
         max_bytes: limits.max_bytes,
@@ -40,10 +40,10 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<
                 rows += 1;
                 reader.instance(json).map_err(|error| error.about(format!("instance {}", rows - 1)))
             })?;
-            layout = Some(Layout::Rows(rows));
+            layout = Some(PredictLayout::Rows(rows));
             Ok(())
         }
-        "inputs" => reader.instance(json).map(|()| layout = Some(Layout::Columns)),
+        "inputs" => reader.instance(json).map(|()| layout = Some(PredictLayout::Columns)),
         "parameters" => {
             json.object(|json, key| request.context.read(json, key).and_then(|()| limits.check_fields(&request)))
         }
@@ -55,13 +55,13 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<
         },
     })?;
     json.end("the end of the JSON")?;
-    let layout = layout.filter(|&layout| layout != Layout::Rows(0));
+    let layout = layout.filter(|&layout| layout != PredictLayout::Rows(0));
     let mut layout = layout.ok_or_else(|| Error::invalid(r#"expected {"instances": […]}, with one or more"#))?;
 
     let is_whole =
         |(input, stack): (&ExpectedInput, &StackedInput)| stack.count == 0 || stack.shape.len() == input.dims.len();
-    if layout == Layout::Rows(1) && inputs.iter().zip(&reader.stacks).all(is_whole) {
-        layout = Layout::Single;
+    if layout == PredictLayout::Rows(1) && inputs.iter().zip(&reader.stacks).all(is_whole) {
+        layout = PredictLayout::Single;
     }
     for (input, stack) in inputs.iter().zip(reader.stacks).filter(|(_, stack)| stack.count > 0) {
         let tensor = stack.finish(input, layout).map_err(|error| error.about(format!("input '{}'", input.name)))?;
@@ -79,9 +79,9 @@ struct StackedInput {
 }
 
 impl StackedInput {
-    fn finish(self, input: &ExpectedInput, layout: Layout) -> Result<Tensor> {
+    fn finish(self, input: &ExpectedInput, layout: PredictLayout) -> Result<Tensor> {
         let mut shape = self.shape;
-        if let Layout::Rows(rows) = layout {
+        if let PredictLayout::Rows(rows) = layout {
             if self.count != rows {
                 return Err(Error::invalid(format!("{rows} instances give it {} times", self.count)));
             }
@@ -99,14 +99,14 @@ impl StackedInput {
 }
 
 /// Collects the inputs of a `:predict` request.
-struct InstanceReader<'a> {
+struct PredictInputReader<'a> {
     inputs: &'a [ExpectedInput<'a>],
     stacks: Vec<StackedInput>,
     max_bytes: usize,
 }
 
-impl InstanceReader<'_> {
-    fn instance(&mut self, json: &mut Scanner) -> Result<()> {
+impl PredictInputReader<'_> {
+    fn instance(&mut self, json: &mut JsonScanner) -> Result<()> {
         let inputs = self.inputs;
         let names = || inputs.iter().map(|input| format!("'{}'", input.name)).collect::<Vec<_>>().join(", ");
         if json.peek() != Some(b'{') || is_base64(json.clone()) {
@@ -121,7 +121,7 @@ impl InstanceReader<'_> {
         })
     }
 
-    fn value(&mut self, json: &mut Scanner, index: usize) -> Result<()> {
+    fn value(&mut self, json: &mut JsonScanner, index: usize) -> Result<()> {
         let shape = measure(&mut json.clone())?;
         let stack = &mut self.stacks[index];
         let earlier = mem::replace(&mut stack.shape, shape.clone());
@@ -138,12 +138,12 @@ impl InstanceReader<'_> {
     }
 }
 
-fn is_base64(mut json: Scanner) -> bool {
+fn is_base64(mut json: JsonScanner) -> bool {
     json.eat_word("{") && json.string().is_ok_and(|key| key == "b64")
 }
 
 /// Finds the shape of the nested arrays at the cursor, and refuses ragged ones.
-fn measure(json: &mut Scanner) -> Result<Shape> {
+fn measure(json: &mut JsonScanner) -> Result<Shape> {
     if json.peek() != Some(b'[') {
         return json.skip_leaf().map(|()| Shape::new());
     }
@@ -164,11 +164,11 @@ fn measure(json: &mut Scanner) -> Result<Shape> {
     Ok(shape)
 }
 
-pub fn encode(response: &Response, layout: Layout) -> Result<Vec<u8>> {
+pub fn encode(response: &Response, layout: PredictLayout) -> Result<Vec<u8>> {
     let mut out = Vec::new();
-    write_text(&mut out, if layout == Layout::Columns { r#"{"outputs":"# } else { r#"{"predictions":["# });
+    write_text(&mut out, if layout == PredictLayout::Columns { r#"{"outputs":"# } else { r#"{"predictions":["# });
     let outputs = response.outputs.iter().map(|(name, tensor)| (&**name, tensor));
-    if let Layout::Rows(rows) = layout {
+    if let PredictLayout::Rows(rows) = layout {
         let mut columns = Vec::new();
         for (name, tensor) in outputs {
             columns.push((name, items(tensor).filter(|items| items.len() == rows).ok_or_else(|| {
@@ -185,7 +185,7 @@ pub fn encode(response: &Response, layout: Layout) -> Result<Vec<u8>> {
     } else {
         write_named(&mut out, outputs)?;
     }
-    if layout != Layout::Columns {
+    if layout != PredictLayout::Columns {
         close_list(&mut out, b']');
     }
     let mut report = Parameters::default();
@@ -236,7 +236,7 @@ fn write_nested(out: &mut Vec<u8>, tensor: &Tensor) -> Result<()> {
         close_list(out, b']');
         return Ok(());
     }
-    match Strings::new(tensor.data()).next().filter(|bytes| is_text && str::from_utf8(bytes).is_err()) {
+    match StringElementIter::new(tensor.data()).next().filter(|bytes| is_text && str::from_utf8(bytes).is_err()) {
         Some(bytes) => write_text(out, &format!(r#"{{"b64":"{}"}}"#, BASE64.encode(bytes))),
         None => elements::write_bare(out, tensor)?,
     }

@@ -10,14 +10,14 @@ use crate::syntax_hints::syntax_hint;
 
 /// A cursor over JSON text.
 #[derive(Clone)]
-pub(crate) struct Scanner<'a> {
+pub(crate) struct JsonScanner<'a> {
     text: &'a [u8],
     at: usize,
     depth: usize,
     max_depth: usize,
 }
 
-impl<'a> Scanner<'a> {
+impl<'a> JsonScanner<'a> {
     pub(crate) fn new(text: &'a [u8]) -> Self {
         Self::within(text, &Limits::default())
     }
@@ -138,7 +138,8 @@ impl<'a> Scanner<'a> {
         self.leaves(&mut Self::skip_leaf)
     }
 
-    /// Like [`Scanner::skip_value`], but many times faster: it finds an array's end without validating its contents.
+    /// Like [`JsonScanner::skip_value`], but many times faster: it finds an array's end without validating its
+    /// contents.
     pub(crate) fn skip_value_unchecked(&mut self) -> Result<()> {
         if self.peek() != Some(b'[') {
             return self.skip_leaf();

@@ -4,8 +4,8 @@
 use nereid_status::{Code, Result};
 use nereid_tensor::{Bytes, DataType, Tensor};
 use nereid_wire::{
-    Dialect, ExpectedInput, Limits, ModelInputs, Request, RequestBody, Response, ResponseEncoder, SingleResponse,
-    Streaming,
+    BodyFormat, ExpectedInput, Limits, ModelInputLookup, Request, RequestBody, Response, ResponseEncoder,
+    SingleResponseCollector, StreamingMode,
 };
 use serde_json::{Value, json};
 
@@ -15,7 +15,7 @@ const FLAT: &str = r#"{"x":[1,2]}"#;
 /// A model whose only input, `x`, is a list of bytes.
 struct ByteModel;
 
-impl ModelInputs for ByteModel {
+impl ModelInputLookup for ByteModel {
     fn expected_inputs(&self) -> Vec<ExpectedInput<'_>> {
         vec![ExpectedInput { name: "x", datatype: DataType::Uint8, dims: vec![None] }]
     }
@@ -33,13 +33,13 @@ fn response(bytes: &[u8]) -> Response {
     Response { outputs: vec![("y".into(), tensor(bytes))], ..Response::default() }
 }
 
-fn decode(dialect: Dialect, chunks: &[&[u8]], json_length: Option<usize>) -> Result<(Request, ResponseEncoder)> {
+fn decode(dialect: BodyFormat, chunks: &[&[u8]], json_length: Option<usize>) -> Result<(Request, ResponseEncoder)> {
     let mut body = RequestBody::new(0, json_length);
     chunks.iter().for_each(|chunk| body.append(chunk));
     body.decode(dialect, &ByteModel, &Limits::default())
 }
 
-fn encoder(dialect: Dialect, json: &str) -> ResponseEncoder {
+fn encoder(dialect: BodyFormat, json: &str) -> ResponseEncoder {
     let (request, encoder) = decode(dialect, &[json.as_bytes()], None).unwrap();
     assert_eq!(request.inputs[0].1.data()[..], [1, 2]);
     encoder
@@ -54,36 +54,36 @@ fn binary_tensors_follow_the_json_wherever_the_chunks_are_cut() {
     let json = r#"{"inputs":[{"name":"x","datatype":"UINT8","shape":[2],"parameters":{"binary_data_size":2}}]}"#;
     let whole = [json.as_bytes(), &[7, 9]].concat();
     for cut in 0..=whole.len() {
-        let (request, _) = decode(Dialect::Infer, &[&whole[..cut], &whole[cut..]], Some(json.len())).unwrap();
+        let (request, _) = decode(BodyFormat::Infer, &[&whole[..cut], &whole[cut..]], Some(json.len())).unwrap();
         assert_eq!(request.inputs[0].1.data()[..], [7, 9]);
     }
 }
 
 #[test]
 fn a_json_length_beyond_the_body_is_refused() {
-    let error = decode(Dialect::Infer, &[b"{}"], Some(3)).err().unwrap();
+    let error = decode(BodyFormat::Infer, &[b"{}"], Some(3)).err().unwrap();
     assert_eq!(error.to_string(), "Inference-Header-Content-Length is 3, but the whole body has 2 bytes");
 }
 
 #[test]
 fn a_raw_request_gets_a_binary_response() {
-    let (request, encoder) = decode(Dialect::Infer, &[&[7, 9]], Some(0)).unwrap();
+    let (request, encoder) = decode(BodyFormat::Infer, &[&[7, 9]], Some(0)).unwrap();
     assert_eq!(request.inputs[0].1.data()[..], [7, 9]);
     assert_eq!(encoder.encode(&response(&[3, 4])).unwrap().binary.concat(), [3, 4]);
 }
 
 #[test]
 fn only_the_last_response_on_a_websocket_is_final() {
-    let last = encoder(Dialect::WebSocket, V2);
-    let Ok(Streaming::EachResponse(earlier)) = last.streaming() else { panic!("a WebSocket streams") };
+    let last = encoder(BodyFormat::WebSocket, V2);
+    let Ok(StreamingMode::EachResponse(earlier)) = last.streaming() else { panic!("a WebSocket streams") };
     assert_eq!(encoded(&last)["final"], json!(true));
     assert_eq!(encoded(&earlier).get("final"), None);
-    assert_eq!(encoded(&encoder(Dialect::Infer, V2)).get("final"), None);
+    assert_eq!(encoded(&encoder(BodyFormat::Infer, V2)).get("final"), None);
 }
 
 #[test]
 fn generate_stream_writes_events_and_no_end_marker() {
-    let encoder = encoder(Dialect::GenerateStream, FLAT);
+    let encoder = encoder(BodyFormat::GenerateStream, FLAT);
     let event = encoder.encode(&response(&[3, 4])).unwrap().json;
     let data = event.strip_prefix(b"data: ").unwrap().strip_suffix(b"\n\n").unwrap();
     assert_eq!(serde_json::from_slice::<Value>(data).unwrap()["y"], json!([3, 4]));
@@ -92,16 +92,16 @@ fn generate_stream_writes_events_and_no_end_marker() {
 
 #[test]
 fn infer_and_predict_cannot_stream() {
-    for (dialect, json) in [(Dialect::Infer, V2), (Dialect::Predict, r#"{"instances":[1,2]}"#)] {
+    for (dialect, json) in [(BodyFormat::Infer, V2), (BodyFormat::Predict, r#"{"instances":[1,2]}"#)] {
         assert_eq!(encoder(dialect, json).streaming().err().unwrap().code, Code::Unsupported);
     }
 }
 
 #[test]
 fn generate_takes_exactly_one_response_whether_streamed_or_last() {
-    assert!(matches!(encoder(Dialect::Generate, FLAT).streaming(), Ok(Streaming::SingleResponse)));
+    assert!(matches!(encoder(BodyFormat::Generate, FLAT).streaming(), Ok(StreamingMode::SingleResponse)));
     let run = |streamed: &[u8], last: Response| {
-        let mut single = SingleResponse::default();
+        let mut single = SingleResponseCollector::default();
         streamed.iter().try_for_each(|&byte| single.keep(response(&[byte]))).ok()?;
         single.finish(last).ok().map(|only| only.outputs[0].1.data()[0])
     };

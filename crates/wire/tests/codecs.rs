@@ -2,7 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 use nereid_status::{Code, Result};
-use nereid_tensor::{Bytes, DataType, Strings, Tensor, push_string};
+use nereid_tensor::{Bytes, DataType, StringElementIter, Tensor, push_string};
 use nereid_wire::{Limits, ReplyFormat, Response, decode_request, encode_response};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -154,7 +154,7 @@ proptest! {
     #[test]
     fn strings_agree_with_serde(values in prop::collection::vec("(?s).{0,12}|[\\x00-\\x22\\\\]{0,4}", 0..8)) {
         let tensor = sorted_keys("BYTES", values.len(), json!(values)).unwrap();
-        prop_assert!(Strings::new(tensor.data()).eq(values.iter().map(String::as_bytes)));
+        prop_assert!(StringElementIter::new(tensor.data()).eq(values.iter().map(String::as_bytes)));
         let mut data = Vec::new();
         values.iter().for_each(|value| push_string(&mut data, value.as_bytes()).unwrap());
         prop_assert_eq!(printed(Tensor::new(DataType::Bytes, &[values.len()][..], data).unwrap()), json!(values));

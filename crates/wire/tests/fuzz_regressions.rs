@@ -3,12 +3,12 @@
 
 use nereid_status::Result;
 use nereid_tensor::{DataType, Shape};
-use nereid_wire::{Context, ExpectedInput, Limits, MAX_RANK, Parameters, SequenceId, decode_elements, predict};
+use nereid_wire::{ExpectedInput, Limits, MAX_RANK, Parameters, RequestContext, SequenceId, decode_elements, predict};
 
 #[test]
 fn a_sequence_id_is_never_rounded_to_another() {
     let id = |text: &str| -> Result<_> {
-        let mut context = Context::default();
+        let mut context = RequestContext::default();
         context.extend(Parameters::from_json(&format!(r#"{{"sequence_id":{text}}}"#))?)?;
         Ok(context.sequence.unwrap())
     };

@@ -14,7 +14,7 @@ const BYTES_PER_TOKEN: usize = 8;
 const MARGIN: usize = 256;
 
 /// A text's tokens, without special ones.
-pub(super) struct Tokens {
+pub(super) struct PartialEncoding {
     pub(super) encoding: Encoding,
     /// If false, the text has more tokens than were asked for, and only those asked for can be trusted.
     pub(super) is_whole: bool,
@@ -26,19 +26,19 @@ pub(super) fn encode(
     text: &str,
     needed: usize,
     direction: TruncationDirection,
-) -> Result<Tokens> {
+) -> Result<PartialEncoding> {
     if text.len() <= needed {
-        return Ok(Tokens { encoding: tokenizer.encode_char_offsets(text, false)?, is_whole: true });
+        return Ok(PartialEncoding { encoding: tokenizer.encode_char_offsets(text, false)?, is_whole: true });
     }
     // A suffix would not do for a cut on the left, since words are numbered from the start of the text.
     let mut size = needed.saturating_mul(BYTES_PER_TOKEN).saturating_add(2 * MARGIN);
     while direction == TruncationDirection::Right && size < text.len() / 2 {
         let prefix = &text[..text.floor_char_boundary(size)];
-        let Tokens { encoding, .. } = encode_words(tokenizer, prefix, needed, direction)?;
+        let PartialEncoding { encoding, .. } = encode_words(tokenizer, prefix, needed, direction)?;
         let last_word = encoding.get_word_ids().get(needed.saturating_sub(1)).copied().flatten();
         let span = last_word.and_then(|word| encoding.word_to_chars(word, 0));
         if span.is_some_and(|(_, end)| end + MARGIN <= prefix.chars().count()) {
-            return Ok(Tokens { encoding, is_whole: false });
+            return Ok(PartialEncoding { encoding, is_whole: false });
         }
         size = size.saturating_mul(4);
     }
@@ -46,7 +46,12 @@ pub(super) fn encode(
 }
 
 /// Splits all of `text` into words, but tokenizes only the words that are needed, since that is the costly part.
-fn encode_words(tokenizer: &Tokenizer, text: &str, needed: usize, direction: TruncationDirection) -> Result<Tokens> {
+fn encode_words(
+    tokenizer: &Tokenizer,
+    text: &str,
+    needed: usize,
+    direction: TruncationDirection,
+) -> Result<PartialEncoding> {
     let mut split = tokenizer.get_added_vocabulary().extract_and_normalize(tokenizer.get_normalizer(), text);
     if let Some(pre_tokenizer) = tokenizer.get_pre_tokenizer() {
         pre_tokenizer.pre_tokenize(&mut split)?;
@@ -68,5 +73,5 @@ fn encode_words(tokenizer: &Tokenizer, text: &str, needed: usize, direction: Tru
 
     let tokens = RefCell::new(tokens.into_iter());
     split.tokenize(|_| Ok(tokens.borrow_mut().next().unwrap_or_default()))?;
-    Ok(Tokens { encoding: split.into_encoding(None, 0, OffsetType::Char)?, is_whole })
+    Ok(PartialEncoding { encoding: split.into_encoding(None, 0, OffsetType::Char)?, is_whole })
 }

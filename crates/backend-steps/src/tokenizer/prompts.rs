@@ -11,7 +11,7 @@ use ts_rs::TS;
 #[derive(Clone, Debug, Default, Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
 #[ts(optional_fields)]
-pub struct Prompts {
+pub struct NamedPrompts {
     pub by_name: BTreeMap<String, String>,
     /// The name of the prompt to use when a request names none.
     pub default: Option<String>,
@@ -20,7 +20,7 @@ pub struct Prompts {
 /// The reason of an error in the request's `prompt_name`.
 const BAD_PROMPT_NAME: &str = "bad-prompt-name";
 
-impl Prompts {
+impl NamedPrompts {
     /// Returns the prompt that `asked`, the request's parameter `prompt_name`, selects. With no prompt it is empty.
     pub(super) fn choose(&self, asked: Option<&Parameter>) -> Result<&str> {
         let name = match (asked, &self.default) {

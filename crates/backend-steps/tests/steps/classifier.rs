@@ -1,15 +1,15 @@
 //! The classifier step.
 
-use nereid_backend::Answer;
-use nereid_backend_steps::{Activation, Classifier};
+use nereid_backend::TaskResponse;
+use nereid_backend_steps::{Activation, ClassifierStep};
 use nereid_status::{Code, Result};
 
 use crate::harness::{assert_floats, floats, run, texts};
 
 /// Asks for the best two of three labels.
-fn classify(activation: Activation, logits: &[f32]) -> Result<Answer> {
+fn classify(activation: Activation, logits: &[f32]) -> Result<TaskResponse> {
     let labels = ["ant", "bee", "cat"].map(String::from).into();
-    run(Classifier { labels, activation, top_k: 2 }, [("logits", floats(&[logits.len() / 3, 3], logits))])
+    run(ClassifierStep { labels, activation, top_k: 2 }, [("logits", floats(&[logits.len() / 3, 3], logits))])
 }
 
 #[test]

@@ -4,43 +4,46 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
-use nereid_backend::{Answer, Hook, Instances, Io, Log, Receipt, Recipient, Sender, Task};
+use nereid_backend::{
+    CancelCallback, Instances, IoSpec, LogCallback, ResponseReceipt, ResponseRecipient, ResponseSender, Task,
+    TaskResponse,
+};
 use nereid_backend_steps::{Step, StepOptions, open};
 use nereid_cuda::{InstanceSpec, Placement};
 use nereid_status::{Code, Result};
-use nereid_tensor::{DataType, Strings, Tensor, push_string};
-use nereid_wire::Context;
+use nereid_tensor::{DataType, StringElementIter, Tensor, push_string};
+use nereid_wire::RequestContext;
 
 /// Sends a task's outcome to the test.
-struct OutcomeChannel(mpsc::Sender<Result<Answer>>);
+struct OutcomeChannel(mpsc::Sender<Result<TaskResponse>>);
 
-impl Recipient for OutcomeChannel {
-    fn send(&mut self, _: Answer, _: Option<Receipt>) -> Result<()> {
+impl ResponseRecipient for OutcomeChannel {
+    fn send(&mut self, _: TaskResponse, _: Option<ResponseReceipt>) -> Result<()> {
         panic!("a step gives exactly one response");
     }
 
-    fn finish(self: Box<Self>, outcome: Result<Answer>) {
+    fn finish(self: Box<Self>, outcome: Result<TaskResponse>) {
         self.0.send(outcome).expect("the test is waiting");
     }
 
-    fn on_cancel(&self, _: Hook) {}
+    fn on_cancel(&self, _: CancelCallback) {}
 }
 
 /// Runs `step` on `inputs`, and asks for all of its outputs.
-pub(crate) fn run<const N: usize>(step: impl Step, inputs: [(&str, Tensor); N]) -> Result<Answer> {
+pub(crate) fn run<const N: usize>(step: impl Step, inputs: [(&str, Tensor); N]) -> Result<TaskResponse> {
     let instance = InstanceSpec { file: PathBuf::new(), placement: Placement::Cpu, profiles: Vec::new() };
-    let log: Log = Arc::new(|_, _| {});
+    let log: LogCallback = Arc::new(|_, _| {});
     let model = open(&[instance], StepOptions { types: HashMap::new(), settings: step }, &log)?;
     let signature = model.signature().expect("a step declares its tensors");
-    let io = Io { inputs: Vec::new(), outputs: Vec::new(), batches: true };
+    let io = IoSpec { inputs: Vec::new(), outputs: Vec::new(), batches: true };
     let Instances::Requests(mut handlers) = model.instantiate(&io)? else { panic!("a step takes requests one by one") };
 
     let (sender, outcome) = mpsc::channel();
     handlers[0].handle(vec![Task {
-        context: Context::default(),
+        context: RequestContext::default(),
         inputs: inputs.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect(),
         wanted: signature.outputs.iter().map(|output| output.name.as_str().into()).collect(),
-        sender: Sender::new(OutcomeChannel(sender)),
+        sender: ResponseSender::new(OutcomeChannel(sender)),
     }]);
     outcome.try_recv().expect("a step finishes its task before it returns")
 }
@@ -64,25 +67,25 @@ pub(crate) fn strings(rows: &[impl AsRef<[u8]>]) -> Tensor {
     Tensor::new(DataType::Bytes, &[rows.len()][..], data).expect("the strings fit the shape")
 }
 
-pub(crate) fn output<'a>(answer: &'a Answer, name: &str) -> &'a Tensor {
+pub(crate) fn output<'a>(answer: &'a TaskResponse, name: &str) -> &'a Tensor {
     let found = answer.outputs.iter().find(|(given, _)| **given == *name);
     &found.unwrap_or_else(|| panic!("there is no output '{name}'")).1
 }
 
 /// The values of an INT64 output, row by row.
-pub(crate) fn integer_rows(answer: &Answer, name: &str) -> Vec<Vec<i64>> {
+pub(crate) fn integer_rows(answer: &TaskResponse, name: &str) -> Vec<Vec<i64>> {
     let tensor = output(answer, name);
     let values: Vec<i64> = tensor.data().as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes)).collect();
     values.chunks(values.len() / tensor.shape()[0]).map(Vec::from).collect()
 }
 
-pub(crate) fn texts(answer: &Answer, name: &str) -> Vec<String> {
-    Strings::new(output(answer, name).data()).map(|bytes| String::from_utf8_lossy(bytes).into()).collect()
+pub(crate) fn texts(answer: &TaskResponse, name: &str) -> Vec<String> {
+    StringElementIter::new(output(answer, name).data()).map(|bytes| String::from_utf8_lossy(bytes).into()).collect()
 }
 
 /// Checks an FP32 output's shape, and its values to within rounding.
 #[track_caller]
-pub(crate) fn assert_floats(answer: &Answer, name: &str, shape: &[usize], expected: &[f32]) {
+pub(crate) fn assert_floats(answer: &TaskResponse, name: &str, shape: &[usize], expected: &[f32]) {
     let tensor = output(answer, name);
     let actual: Vec<f32> = tensor.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
     assert_eq!(tensor.shape(), shape);
@@ -93,7 +96,7 @@ pub(crate) fn assert_floats(answer: &Answer, name: &str, shape: &[usize], expect
 
 /// Checks that a request was refused as the caller's mistake, with `words` in the message.
 #[track_caller]
-pub(crate) fn assert_invalid(outcome: Result<Answer>, words: &str) {
+pub(crate) fn assert_invalid(outcome: Result<TaskResponse>, words: &str) {
     let error = outcome.expect_err("the request is invalid");
     assert_eq!(error.code, Code::InvalidArgument);
     assert!(error.message.contains(words), "{}", error.message);

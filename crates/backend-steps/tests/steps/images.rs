@@ -3,16 +3,16 @@
 use std::io::Cursor;
 
 use image::{ImageFormat, RgbImage};
-use nereid_backend::Answer;
-use nereid_backend_steps::{Filter, Geometry, Pixels, Resize, Size};
+use nereid_backend::TaskResponse;
+use nereid_backend_steps::{Filter, Pixels, ResizeAndCrop, ResizeMode, Size};
 use nereid_status::Result;
 
 use crate::harness::{assert_floats, assert_invalid, output, run, strings};
 
 /// A step whose output values are the resized image's bytes.
-fn step(resize: Resize, filter: Filter, crop: Option<Size>) -> Pixels {
+fn step(resize: ResizeMode, filter: Filter, crop: Option<Size>) -> Pixels {
     Pixels {
-        geometry: Geometry { resize, filter, crop },
+        geometry: ResizeAndCrop { resize, filter, crop },
         scale: 1.0,
         mean: [0.0; 3],
         deviation: [1.0; 3],
@@ -38,7 +38,7 @@ fn grey_png(width: u32, levels: &[u8]) -> Vec<u8> {
     png(width, levels.iter().flat_map(|&level| [level; 3]).collect())
 }
 
-fn preprocess(step: Pixels, files: &[Vec<u8>]) -> Result<Answer> {
+fn preprocess(step: Pixels, files: &[Vec<u8>]) -> Result<TaskResponse> {
     run(step, [("image", strings(files))])
 }
 
@@ -48,7 +48,7 @@ fn each_filter_halves_a_row_with_its_own_weights() {
     for (filter, expected) in
         [(Filter::Nearest, [70.0, 210.0]), (Filter::Box, [35.0, 175.0]), (Filter::Bilinear, [50.0, 160.0])]
     {
-        let answer = preprocess(step(Resize::Exact(size(2, 1)), filter, None), &[grey_png(4, &[0, 70, 140, 210])]);
+        let answer = preprocess(step(ResizeMode::Exact(size(2, 1)), filter, None), &[grey_png(4, &[0, 70, 140, 210])]);
         assert_floats(&answer.unwrap(), "pixel_values", &[1, 3, 1, 2], &expected.repeat(3));
     }
 }
@@ -57,7 +57,8 @@ fn each_filter_halves_a_row_with_its_own_weights() {
 fn resizing_the_shortest_edge_keeps_the_aspect_ratio_and_rounds_down() {
     // The long side becomes 7 × 2 ÷ 3 = 4.67.
     for (width, shape) in [(7, [1, 3, 2, 4]), (3, [1, 3, 4, 2])] {
-        let answer = preprocess(step(Resize::ShortestEdge(2), Filter::Bilinear, None), &[grey_png(width, &[9; 21])]);
+        let answer =
+            preprocess(step(ResizeMode::ShortestEdge(2), Filter::Bilinear, None), &[grey_png(width, &[9; 21])]);
         assert_eq!(output(&answer.unwrap(), "pixel_values").shape(), shape);
     }
 }
@@ -66,7 +67,7 @@ fn resizing_the_shortest_edge_keeps_the_aspect_ratio_and_rounds_down() {
 fn a_crop_is_centred_and_an_odd_margin_is_larger_on_the_right() {
     let levels: Vec<u8> = (0..15).collect();
     for filter in [Filter::Nearest, Filter::Bilinear] {
-        let answer = preprocess(step(Resize::None, filter, Some(size(2, 1))), &[grey_png(5, &levels)]);
+        let answer = preprocess(step(ResizeMode::None, filter, Some(size(2, 1))), &[grey_png(5, &levels)]);
         assert_floats(&answer.unwrap(), "pixel_values", &[1, 3, 1, 2], &[6.0, 7.0].repeat(3));
     }
 }
@@ -75,7 +76,7 @@ fn a_crop_is_centred_and_an_odd_margin_is_larger_on_the_right() {
 fn the_crop_is_taken_from_the_resized_image() {
     // Halving gives one row of 10, 50 and 90.
     let file = grey_png(6, &[0, 20, 40, 60, 80, 100].repeat(2));
-    let answer = preprocess(step(Resize::ShortestEdge(1), Filter::Box, Some(size(1, 1))), &[file]);
+    let answer = preprocess(step(ResizeMode::ShortestEdge(1), Filter::Box, Some(size(1, 1))), &[file]);
     assert_floats(&answer.unwrap(), "pixel_values", &[1, 3, 1, 1], &[50.0; 3]);
 }
 
@@ -87,7 +88,7 @@ fn each_channel_is_normalized_by_its_own_settings_in_every_layout() {
         (false, true, [1, 3, 1, 2], [3.0, 6.75, 4.0, 11.5, 4.0, 19.0]),
         (true, false, [1, 1, 2, 3], [4.0, 4.0, 3.0, 19.0, 11.5, 6.75]),
     ] {
-        let unchanged = step(Resize::None, Filter::Nearest, None);
+        let unchanged = step(ResizeMode::None, Filter::Nearest, None);
         let step = Pixels {
             scale: 0.5,
             mean: [1.0, 2.0, 3.0],
@@ -104,8 +105,8 @@ fn each_channel_is_normalized_by_its_own_settings_in_every_layout() {
 #[test]
 fn an_image_that_is_too_small_to_crop_or_unlike_the_others_is_refused() {
     let files = [grey_png(2, &[0; 4]), grey_png(4, &[0; 4])];
-    let cropping = step(Resize::None, Filter::Nearest, Some(size(2, 2)));
+    let cropping = step(ResizeMode::None, Filter::Nearest, Some(size(2, 2)));
     assert_invalid(preprocess(cropping, &files), "the image is 4x1, which is too small to crop to 2x2");
-    let unchanged = step(Resize::None, Filter::Nearest, None);
+    let unchanged = step(ResizeMode::None, Filter::Nearest, None);
     assert_invalid(preprocess(unchanged, &files), "the image becomes 4x1, and those before it 2x2");
 }

@@ -1,7 +1,7 @@
 //! The pooling step.
 
-use nereid_backend::Answer;
-use nereid_backend_steps::{Pooling, PoolingMode};
+use nereid_backend::TaskResponse;
+use nereid_backend_steps::{PoolingMode, PoolingStep};
 use nereid_status::Result;
 
 use crate::harness::{assert_floats, assert_invalid, floats, integers, run};
@@ -10,11 +10,11 @@ use crate::harness::{assert_floats, assert_invalid, floats, integers, run};
 const STATES: [f32; 12] = [1.0, 6.0, 5.0, 2.0, 99.0, 99.0, 99.0, 99.0, -2.0, -8.0, -8.0, -16.0];
 const MASK: [i64; 6] = [1, 1, 0, 0, 1, 1];
 
-fn plain(mode: PoolingMode) -> Pooling {
-    Pooling { mode, normalize: false, truncate_dim: None }
+fn plain(mode: PoolingMode) -> PoolingStep {
+    PoolingStep { mode, normalize: false, truncate_dim: None }
 }
 
-fn pool(step: Pooling, states: &[f32], mask: &[i64]) -> Result<Answer> {
+fn pool(step: PoolingStep, states: &[f32], mask: &[i64]) -> Result<TaskResponse> {
     let mask = integers(&[2, mask.len() / 2], mask);
     run(step, [("last_hidden_state", floats(&[2, 3, 2], states)), ("attention_mask", mask)])
 }
@@ -33,19 +33,19 @@ fn every_mode_ignores_padding_on_either_side() {
 
 #[test]
 fn a_normalized_embedding_has_length_one() {
-    let answer = pool(Pooling { normalize: true, ..plain(PoolingMode::Mean) }, &STATES, &MASK).unwrap();
+    let answer = pool(PoolingStep { normalize: true, ..plain(PoolingMode::Mean) }, &STATES, &MASK).unwrap();
     assert_floats(&answer, "embedding", &[2, 2], &[3.0 / 5.0, 4.0 / 5.0, -5.0 / 13.0, -12.0 / 13.0]);
 }
 
 #[test]
 fn truncation_comes_after_normalizing() {
-    let step = Pooling { mode: PoolingMode::Mean, normalize: true, truncate_dim: Some(1) };
+    let step = PoolingStep { mode: PoolingMode::Mean, normalize: true, truncate_dim: Some(1) };
     assert_floats(&pool(step, &STATES, &MASK).unwrap(), "embedding", &[2, 1], &[3.0 / 5.0, -5.0 / 13.0]);
 }
 
 #[test]
 fn a_zero_vector_stays_zero_when_normalized() {
-    let answer = pool(Pooling { normalize: true, ..plain(PoolingMode::Mean) }, &[0.0; 12], &MASK).unwrap();
+    let answer = pool(PoolingStep { normalize: true, ..plain(PoolingMode::Mean) }, &[0.0; 12], &MASK).unwrap();
     assert_floats(&answer, "embedding", &[2, 2], &[0.0; 4]);
 }
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use nereid_backend::Answer;
-use nereid_backend_steps::{Overflow, Padding, Prompts, Tokenizer, TokenizerOptions};
+use nereid_backend::TaskResponse;
+use nereid_backend_steps::{NamedPrompts, OverflowPolicy, PaddingMode, TokenizerOptions, TokenizerStep};
 use nereid_status::Result;
 
 use crate::harness::{assert_invalid, integer_rows, run, strings};
@@ -19,7 +19,7 @@ const E: i64 = 8;
 const SUFFIX_S: i64 = 9;
 
 /// Options under which a row has room for three tokens beside the two special ones.
-fn options(overflow: Overflow, padding: Padding) -> TokenizerOptions {
+fn options(overflow: OverflowPolicy, padding: PaddingMode) -> TokenizerOptions {
     TokenizerOptions {
         file: concat!(env!("CARGO_MANIFEST_DIR"), "/tests/steps/tokenizer.json").into(),
         max_length: Some(5),
@@ -29,19 +29,19 @@ fn options(overflow: Overflow, padding: Padding) -> TokenizerOptions {
         padding,
         add_special_tokens: true,
         lowercase: false,
-        prompts: Prompts::default(),
+        prompts: NamedPrompts::default(),
         max_text_bytes: 100,
         max_request_tokens: 100,
     }
 }
 
-fn tokenize(options: TokenizerOptions, texts: &[&str]) -> Result<Answer> {
-    run(Tokenizer::load(options)?, [("text", strings(texts))])
+fn tokenize(options: TokenizerOptions, texts: &[&str]) -> Result<TaskResponse> {
+    run(TokenizerStep::load(options)?, [("text", strings(texts))])
 }
 
 #[test]
 fn every_output_is_padded_to_the_longest_row() {
-    let answer = tokenize(options(Overflow::Refuse, Padding::Longest), &["as", "b"]).unwrap();
+    let answer = tokenize(options(OverflowPolicy::Refuse, PaddingMode::Longest), &["as", "b"]).unwrap();
     assert_eq!(integer_rows(&answer, "input_ids"), [[CLS, A, SUFFIX_S, SEP], [CLS, B, SEP, PAD]]);
     assert_eq!(integer_rows(&answer, "attention_mask"), [[1, 1, 1, 1], [1, 1, 1, 0]]);
     assert_eq!(integer_rows(&answer, "position_ids"), [[0, 1, 2, 3], [0, 1, 2, 0]]);
@@ -53,19 +53,24 @@ fn every_output_is_padded_to_the_longest_row() {
 
 #[test]
 fn rows_are_padded_to_a_fixed_length_with_the_configured_id() {
-    let options = TokenizerOptions { pad_id: Some(77), ..options(Overflow::Refuse, Padding::MaxLength) };
+    let options = TokenizerOptions { pad_id: Some(77), ..options(OverflowPolicy::Refuse, PaddingMode::MaxLength) };
     assert_eq!(integer_rows(&tokenize(options, &["a"]).unwrap(), "input_ids"), [[CLS, A, SEP, 77, 77]]);
 }
 
 #[test]
 fn without_padding_rows_of_different_lengths_are_refused() {
-    assert_invalid(tokenize(options(Overflow::Refuse, Padding::None), &["a", "a b"]), "the texts differ in length");
+    assert_invalid(
+        tokenize(options(OverflowPolicy::Refuse, PaddingMode::None), &["a", "a b"]),
+        "the texts differ in length",
+    );
 }
 
 #[test]
 fn a_long_text_is_cut_at_either_end_and_its_row_is_reported() {
-    for (overflow, kept) in [(Overflow::CutRight, [CLS, A, B, C, SEP]), (Overflow::CutLeft, [CLS, C, D, E, SEP])] {
-        let answer = tokenize(options(overflow, Padding::Longest), &["e d c", "a b c d e"]).unwrap();
+    for (overflow, kept) in
+        [(OverflowPolicy::CutRight, [CLS, A, B, C, SEP]), (OverflowPolicy::CutLeft, [CLS, C, D, E, SEP])]
+    {
+        let answer = tokenize(options(overflow, PaddingMode::Longest), &["e d c", "a b c d e"]).unwrap();
         assert_eq!(integer_rows(&answer, "input_ids"), [[CLS, E, D, C, SEP], kept]);
         assert_eq!(answer.parameters.truncated_rows(), BTreeSet::from([1]));
     }
@@ -73,13 +78,13 @@ fn a_long_text_is_cut_at_either_end_and_its_row_is_reported() {
 
 #[test]
 fn a_long_text_may_be_refused() {
-    let outcome = tokenize(options(Overflow::Refuse, Padding::Longest), &["a b c d"]);
+    let outcome = tokenize(options(OverflowPolicy::Refuse, PaddingMode::Longest), &["a b c d"]);
     assert_invalid(outcome, "6 tokens, and max_length is 5");
 }
 
 #[test]
 fn windows_share_the_stride_and_name_their_text() {
-    let answer = tokenize(options(Overflow::Windows, Padding::Longest), &["a b c d", "e"]).unwrap();
+    let answer = tokenize(options(OverflowPolicy::Windows, PaddingMode::Longest), &["a b c d", "e"]).unwrap();
     let expected = [[CLS, A, B, C, SEP], [CLS, C, D, SEP, PAD], [CLS, E, SEP, PAD, PAD]];
     assert_eq!(integer_rows(&answer, "input_ids"), expected);
     assert_eq!(integer_rows(&answer, "text_index"), [[0], [0], [1]]);
@@ -89,7 +94,7 @@ fn windows_share_the_stride_and_name_their_text() {
 
 #[test]
 fn without_padding_the_last_window_starts_early_enough_to_be_full() {
-    let answer = tokenize(options(Overflow::Windows, Padding::None), &["a b c d"]).unwrap();
+    let answer = tokenize(options(OverflowPolicy::Windows, PaddingMode::None), &["a b c d"]).unwrap();
     assert_eq!(integer_rows(&answer, "input_ids"), [[CLS, A, B, C, SEP], [CLS, B, C, D, SEP]]);
 }
 
@@ -97,7 +102,7 @@ fn without_padding_the_last_window_starts_early_enough_to_be_full() {
 fn padding_counts_against_the_limit_on_a_request() {
     // The rows have 5 and 3 tokens, which is 10 with padding.
     let within = |max_request_tokens| {
-        let options = TokenizerOptions { max_request_tokens, ..options(Overflow::Refuse, Padding::Longest) };
+        let options = TokenizerOptions { max_request_tokens, ..options(OverflowPolicy::Refuse, PaddingMode::Longest) };
         tokenize(options, &["a b c", "d"])
     };
     assert_eq!(integer_rows(&within(10).unwrap(), "token_count"), [[5], [3]]);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use nereid_engine::{CancelToken, DecodedRequest, RequestTarget, Responder, ResponseSink};
+use nereid_engine::{CancelToken, DecodedRequest, ReplyCallback, RequestTarget, ResponseSink};
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::Response;
@@ -13,16 +13,16 @@ use serde_json::Value;
 
 use super::ServerConnection;
 use crate::UntypedInput;
-use crate::message::{CallResponse, FromWorker, PackedError, PackedRequest};
+use crate::message::{FromWorker, PackedError, PackedInferResponse, PackedRequest};
 use crate::payload::Payload;
 
 #[derive(Default)]
-pub(super) struct Calls {
+pub(super) struct CallsToServer {
     last_id: AtomicU64,
-    open: Mutex<HashMap<u64, (Option<ResponseSink>, Responder)>>,
+    open: Mutex<HashMap<u64, (Option<ResponseSink>, ReplyCallback)>>,
 }
 
-impl Calls {
+impl CallsToServer {
     /// Passes a reply to the call that awaits it. Only the socket's reader thread calls this, so it is safe to take the
     /// call out of the map meanwhile.
     pub(super) fn deliver(&self, id: u64, value: Value, error: Option<PackedError>, is_last: bool, payload: &Bytes) {
@@ -69,5 +69,7 @@ impl ServerConnection {
 }
 
 fn unpack(value: Value, payload: &Bytes) -> Result<Response> {
-    serde_json::from_value::<CallResponse>(value).map_err(|error| Error::internal(error.to_string()))?.unpack(payload)
+    serde_json::from_value::<PackedInferResponse>(value)
+        .map_err(|error| Error::internal(error.to_string()))?
+        .unpack(payload)
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use nereid_backend::{Answer, Hook, Receipt, Recipient, Sender, Task};
+use nereid_backend::{CancelCallback, ResponseReceipt, ResponseRecipient, ResponseSender, Task, TaskResponse};
 use nereid_engine::CancelToken;
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
@@ -15,16 +15,16 @@ use crate::message::{FromWorker, PackedRequest, PackedResponse};
 use crate::payload::Payload;
 
 #[derive(Default)]
-pub(super) struct Tasks(Mutex<HashMap<u64, OpenTask>>);
+pub(super) struct RunningTasks(Mutex<HashMap<u64, RunningTask>>);
 
 #[derive(Default)]
-struct OpenTask {
+struct RunningTask {
     call: CancelToken,
     /// The receipts of the streamed responses that the caller has yet to take, oldest first.
-    receipts: VecDeque<Receipt>,
+    receipts: VecDeque<ResponseReceipt>,
 }
 
-impl Tasks {
+impl RunningTasks {
     pub(super) fn cancel(&self, id: u64) {
         if let Some(call) = self.call(id) {
             call.cancel();
@@ -44,8 +44,8 @@ impl Tasks {
 impl ServerConnection {
     pub(super) fn open_tasks(self: &Arc<Self>, requests: Vec<(u64, PackedRequest)>, payload: &Bytes) -> Vec<Task> {
         let open = |(id, request): (u64, PackedRequest)| {
-            self.tasks.0.lock().insert(id, OpenTask::default());
-            let sender = Sender::new(ReplyChannel { server: Arc::clone(self), id });
+            self.tasks.0.lock().insert(id, RunningTask::default());
+            let sender = ResponseSender::new(ReplyChannel { server: Arc::clone(self), id });
             match request.unpack(payload) {
                 Ok(Request { context, inputs, outputs, .. }) => Some(Task {
                     context,
@@ -70,7 +70,7 @@ struct ReplyChannel {
 }
 
 impl ReplyChannel {
-    fn respond(&self, answer: &Answer, error: Option<Error>, is_last: bool, steps: u64) -> Result<()> {
+    fn respond(&self, answer: &TaskResponse, error: Option<Error>, is_last: bool, steps: u64) -> Result<()> {
         let mut payload = Payload::default();
         let outputs = payload.pack(&answer.outputs);
         let parameters = answer.parameters.to_json();
@@ -87,22 +87,22 @@ impl ReplyChannel {
     }
 }
 
-impl Recipient for ReplyChannel {
-    fn send(&mut self, answer: Answer, receipt: Option<Receipt>) -> Result<()> {
+impl ResponseRecipient for ReplyChannel {
+    fn send(&mut self, answer: TaskResponse, receipt: Option<ResponseReceipt>) -> Result<()> {
         let steps = receipt.is_some().into();
         self.server.tasks.0.lock().entry(self.id).and_modify(|open| open.receipts.extend(receipt));
         self.respond(&answer, None, false, steps)
     }
 
-    fn finish(self: Box<Self>, outcome: Result<Answer>) {
+    fn finish(self: Box<Self>, outcome: Result<TaskResponse>) {
         let open = self.server.tasks.0.lock().remove(&self.id);
         drop(open);
         if let Err(error) = outcome.and_then(|answer| self.respond(&answer, None, true, 0)) {
-            drop(self.respond(&Answer::default(), Some(error), true, 0));
+            drop(self.respond(&TaskResponse::default(), Some(error), true, 0));
         }
     }
 
-    fn on_cancel(&self, hook: Hook) {
+    fn on_cancel(&self, hook: CancelCallback) {
         if let Some(call) = self.server.tasks.call(self.id) {
             call.on_cancel(hook);
         }

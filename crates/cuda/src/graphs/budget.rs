@@ -9,14 +9,14 @@ use super::GraphKey;
 const DRIVER_BYTES: usize = 1 << 20;
 
 /// An instance's limit on graph memory, and which shapes have fitted within it.
-pub(super) struct GraphBudget {
+pub(super) struct GraphMemoryBudget {
     limit: usize,
     fitted: HashSet<GraphKey>,
     /// The input bytes of the smallest shape that did not fit.
     smallest_refused: usize,
 }
 
-impl GraphBudget {
+impl GraphMemoryBudget {
     pub(super) fn new(limit: usize) -> Self {
         Self { limit, fitted: HashSet::new(), smallest_refused: usize::MAX }
     }

@@ -7,17 +7,20 @@ use std::sync::Arc;
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Tensor;
 
-use super::GraphCapture;
-use crate::device::GraphId;
-use crate::{Allocation, BufferLease, Device, DeviceTensor, GpuResources, Launch, Operand};
+use super::CapturableModel;
+use crate::device::GraphExecHandle;
+use crate::{
+    BufferLease, DeviceAllocation, DeviceContext, DeviceTensor, HostOrDeviceTensor, InstanceGpuResources,
+    LaunchArguments,
+};
 
 /// The relative difference allowed between a replay and an eager run. Kernels that add with atomics vary a little.
 const TOLERANCE: f64 = 5e-3;
 
 /// An executable CUDA graph, which is destroyed on drop.
 struct Graph {
-    device: Arc<Device>,
-    id: GraphId,
+    device: Arc<DeviceContext>,
+    id: GraphExecHandle,
 }
 
 impl Drop for Graph {
@@ -37,7 +40,10 @@ pub struct GraphRecording {
 
 impl GraphRecording {
     /// Records what `launch` queues on the compute stream, without running it.
-    pub fn capture(resources: &GpuResources, launch: impl FnOnce() -> Result<Vec<Option<Operand>>>) -> Result<Self> {
+    pub fn capture(
+        resources: &InstanceGpuResources,
+        launch: impl FnOnce() -> Result<Vec<Option<HostOrDeviceTensor>>>,
+    ) -> Result<Self> {
         let device = &resources.gpu.device;
         let stream = resources.compute.id();
         let capturing = resources.capturing.lock();
@@ -55,7 +61,7 @@ impl GraphRecording {
     }
 
     /// Keeps `value`, which the graph depends on, alive with the graph. `bytes` is the device memory that it and the
-    /// outputs take, apart from [`GraphCapture::shared_bytes`].
+    /// outputs take, apart from [`CapturableModel::shared_bytes`].
     pub fn keeping(self, value: impl Any + Send, bytes: usize) -> Self {
         Self { _kept: Some(Box::new(value)), kept_bytes: bytes, ..self }
     }
@@ -64,15 +70,15 @@ impl GraphRecording {
 /// A captured graph with its fixed input buffers, ready to replay.
 pub(super) struct ReplayableGraph {
     recording: GraphRecording,
-    inputs: Vec<Option<Operand>>,
+    inputs: Vec<Option<HostOrDeviceTensor>>,
 }
 
 impl ReplayableGraph {
-    pub(super) fn record(model: &mut impl GraphCapture, launch: &Launch) -> Result<Self> {
+    pub(super) fn record(model: &mut impl CapturableModel, launch: &LaunchArguments) -> Result<Self> {
         let inputs = allocate_like(launch)?;
         // The inputs are filled in first, since a runtime may run once on them before it records.
         let recording =
-            copy_inputs(launch, &inputs).and_then(|()| model.record(&Launch { inputs: &inputs, ..*launch }));
+            copy_inputs(launch, &inputs).and_then(|()| model.record(&LaunchArguments { inputs: &inputs, ..*launch }));
         Ok(Self { recording: recording.inspect_err(|_| launch.resources.synchronize_all())?, inputs })
     }
 
@@ -81,7 +87,7 @@ impl ReplayableGraph {
         self.recording.kept_bytes
     }
 
-    pub(super) fn run(&self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
+    pub(super) fn run(&self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         let resources = launch.resources;
         let outputs = &self.recording.outputs;
         // The next replay may start before this batch has left the device, so its outputs are copied out.
@@ -94,13 +100,17 @@ impl ReplayableGraph {
         let copy_out = |(output, lease): (&DeviceTensor, BufferLease)| {
             // SAFETY: both sides have this size, and the batch holds the lease until its work has run.
             unsafe { resources.compute.copy(lease.address(), output.address, output.byte_size) }?;
-            Ok(Operand::Device(DeviceTensor { address: lease.address(), owner: Arc::new(lease), ..output.clone() }))
+            Ok(HostOrDeviceTensor::Device(DeviceTensor {
+                address: lease.address(),
+                owner: Arc::new(lease),
+                ..output.clone()
+            }))
         };
         outputs.iter().zip(leases).map(|(output, lease)| output.as_ref().zip(lease).map(copy_out).transpose()).collect()
     }
 
     /// Replays the graph, and returns whether its outputs match `eager`. It waits for both runs to finish.
-    pub(super) fn matches(&self, launch: &Launch, eager: &[Option<Operand>]) -> Result<bool> {
+    pub(super) fn matches(&self, launch: &LaunchArguments, eager: &[Option<HostOrDeviceTensor>]) -> Result<bool> {
         let replayed = self.run(launch)?;
         launch.resources.compute.synchronize()?;
         for (replayed, eager) in replayed.iter().zip(eager) {
@@ -116,24 +126,24 @@ impl ReplayableGraph {
 }
 
 /// Allocates uninitialised device memory for a copy of each of the launch's inputs.
-pub(super) fn allocate_like(launch: &Launch) -> Result<Vec<Option<Operand>>> {
-    let allocate = |input: &Operand| {
+pub(super) fn allocate_like(launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
+    let allocate = |input: &HostOrDeviceTensor| {
         let input = on_device(input)?;
-        let allocation = Allocation::new(&launch.resources.gpu.device, input.byte_size)?;
+        let allocation = DeviceAllocation::new(&launch.resources.gpu.device, input.byte_size)?;
         let address = allocation.address();
-        Ok(Operand::Device(DeviceTensor { address, owner: Arc::new(allocation), ..input.clone() }))
+        Ok(HostOrDeviceTensor::Device(DeviceTensor { address, owner: Arc::new(allocation), ..input.clone() }))
     };
     launch.inputs.iter().map(|input| input.as_ref().map(allocate).transpose()).collect()
 }
 
-pub(super) fn on_device(operand: &Operand) -> Result<&DeviceTensor> {
+pub(super) fn on_device(operand: &HostOrDeviceTensor) -> Result<&DeviceTensor> {
     match operand {
-        Operand::Device(tensor) => Ok(tensor),
-        Operand::Host(_) => Err(Error::unsupported("one of its tensors is on the host")),
+        HostOrDeviceTensor::Device(tensor) => Ok(tensor),
+        HostOrDeviceTensor::Host(_) => Err(Error::unsupported("one of its tensors is on the host")),
     }
 }
 
-fn copy_inputs(launch: &Launch, fixed: &[Option<Operand>]) -> Result<()> {
+fn copy_inputs(launch: &LaunchArguments, fixed: &[Option<HostOrDeviceTensor>]) -> Result<()> {
     for (to, from) in fixed.iter().flatten().zip(launch.inputs.iter().flatten()) {
         let to = on_device(to)?;
         let from = on_device(from)?;
@@ -143,7 +153,7 @@ fn copy_inputs(launch: &Launch, fixed: &[Option<Operand>]) -> Result<()> {
     Ok(())
 }
 
-fn download(resources: &GpuResources, operand: &Operand) -> Result<Tensor> {
+fn download(resources: &InstanceGpuResources, operand: &HostOrDeviceTensor) -> Result<Tensor> {
     let tensor = on_device(operand)?;
     let mut data = vec![0u8; tensor.byte_size];
     // SAFETY: both sides have this size, and the copy is waited for here.

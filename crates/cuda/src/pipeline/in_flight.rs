@@ -4,13 +4,16 @@ use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 use std::{mem, ptr, slice};
 
-use nereid_backend::{Batch, BatchInput, Completion, Executed, Level, Timings};
+use nereid_backend::{Batch, BatchCompletion, BatchInput, BatchOutput, BatchTimings, Level};
 use nereid_status::{Result, contain_panic};
 use nereid_tensor::{Bytes, DataType, Tensor};
 
-use crate::resident::ResidentOutput;
+use crate::resident::GpuResidentOutput;
 use crate::stream::Event;
-use crate::{Address, Block, DeviceTensor, Gpu, GpuModel, GpuResources, Launch, Operand, fatal_error};
+use crate::{
+    Address, DeviceTensor, Gpu, GpuModel, HostOrDeviceTensor, InstanceGpuResources, LaunchArguments, MemoryBlock,
+    fatal_error,
+};
 
 /// The CUDA events that order and time one batch's stages.
 pub(super) struct BatchEvents {
@@ -22,7 +25,7 @@ pub(super) struct BatchEvents {
 }
 
 impl BatchEvents {
-    pub(super) fn new(resources: &GpuResources) -> Result<Self> {
+    pub(super) fn new(resources: &InstanceGpuResources) -> Result<Self> {
         let event = || Event::new(&resources.gpu.device, resources.options.busy_wait);
         Ok(Self {
             copying_in: event()?,
@@ -37,29 +40,29 @@ impl BatchEvents {
 /// A batch in the pipeline. If a stage fails, it skips the rest but still reaches `finish`, which frees its memory.
 pub(super) struct InFlightBatch {
     status: Result<()>,
-    state: BatchState,
-    completion: Completion,
+    state: BatchResources,
+    completion: BatchCompletion,
 }
 
 /// The memory and events that a batch holds until its GPU work has run.
-struct BatchState {
-    resources: Arc<GpuResources>,
+struct BatchResources {
+    resources: Arc<InstanceGpuResources>,
     events: BatchEvents,
     gathering: Duration,
     /// The batch. It is kept because its inputs that were already on a GPU are the sources of queued copies.
     batch: Batch,
-    inputs: Vec<Option<Operand>>,
+    inputs: Vec<Option<HostOrDeviceTensor>>,
     /// The pinned blocks that the inputs are copied to the GPU from.
-    staged: Vec<Block>,
-    outputs: Vec<Option<Operand>>,
+    staged: Vec<MemoryBlock>,
+    outputs: Vec<Option<HostOrDeviceTensor>>,
     /// Where each device output is being copied to, in the order of those outputs.
     destinations: Vec<OutputDestination>,
 }
 
 /// Where an output is copied to: host memory, or GPU memory that is kept for an ensemble's next step.
 enum OutputDestination {
-    Host(Block),
-    Device(ResidentOutput),
+    Host(MemoryBlock),
+    Device(GpuResidentOutput),
 }
 
 /// One copy into an input on the GPU: its source, its offset in the input, and its length.
@@ -73,13 +76,13 @@ impl InFlightBatch {
     /// Gathers the batch in pinned memory and queues its copy to the device. If the device is out of memory, it calls
     /// `wait_for_memory`, which waits for the other batches to finish.
     pub(super) fn stage(
-        resources: Arc<GpuResources>,
+        resources: Arc<InstanceGpuResources>,
         events: BatchEvents,
         batch: Batch,
-        completion: Completion,
+        completion: BatchCompletion,
         wait_for_memory: impl FnMut(),
     ) -> Self {
-        let mut state = BatchState {
+        let mut state = BatchResources {
             resources,
             events,
             gathering: Duration::ZERO,
@@ -114,7 +117,7 @@ impl InFlightBatch {
     }
 }
 
-impl BatchState {
+impl BatchResources {
     fn copy_in(&mut self, mut wait_for_memory: impl FnMut()) -> Result<()> {
         let started = Instant::now();
         let gpu = &self.resources.gpu;
@@ -122,14 +125,16 @@ impl BatchState {
         for input in &self.batch.inputs {
             self.inputs.push(match input {
                 None => None,
-                Some(input) if input.datatype() == DataType::Bytes => Some(Operand::Host(input.clone().into_tensor()?)),
+                Some(input) if input.datatype() == DataType::Bytes => {
+                    Some(HostOrDeviceTensor::Host(input.clone().into_tensor()?))
+                }
                 Some(input) => {
                     let byte_size = input.byte_size();
                     let (address, owner) = reserve_input(&self.resources, byte_size, &mut wait_for_memory)?;
                     pieces.push(gather(input, gpu, &mut self.staged));
                     let datatype = input.datatype();
                     let shape = input.shape().into();
-                    Some(Operand::Device(DeviceTensor { datatype, shape, address, byte_size, owner }))
+                    Some(HostOrDeviceTensor::Device(DeviceTensor { datatype, shape, address, byte_size, owner }))
                 }
             });
         }
@@ -154,7 +159,8 @@ impl BatchState {
         let inputs = &self.inputs;
         let copied_in = &self.events.copied_in;
         let Batch { inputs: ref sources, ref wanted, ref stop, is_warmup, .. } = self.batch;
-        self.outputs = model.launch(&Launch { resources, inputs, wanted, stop, sources, copied_in, is_warmup })?;
+        self.outputs =
+            model.launch(&LaunchArguments { resources, inputs, wanted, stop, sources, copied_in, is_warmup })?;
         stream.record(&self.events.computed)
     }
 
@@ -162,9 +168,9 @@ impl BatchState {
         let stream = &self.resources.copy_out;
         stream.wait(&self.events.computed)?;
         for (index, output) in self.outputs.iter().enumerate() {
-            let Some(Operand::Device(output)) = output else { continue };
+            let Some(HostOrDeviceTensor::Device(output)) = output else { continue };
             let kept =
-                self.batch.may_stay.contains(&index).then(|| ResidentOutput::new(&self.resources, output.byte_size));
+                self.batch.may_stay.contains(&index).then(|| GpuResidentOutput::new(&self.resources, output.byte_size));
             let (address, destination) = match kept.flatten() {
                 Some(kept) => (kept.address(), OutputDestination::Device(kept)),
                 None => {
@@ -179,18 +185,18 @@ impl BatchState {
         stream.record(&self.events.copied_out)
     }
 
-    fn collect(&mut self) -> Result<Executed> {
+    fn collect(&mut self) -> Result<BatchOutput> {
         let events = &self.events;
         events.copied_out.synchronize()?;
-        let timings = Timings {
+        let timings = BatchTimings {
             input: self.gathering + events.copied_in.since(&events.copying_in)?,
             infer: events.computed.since(&events.computing)?,
             output: events.copied_out.since(&events.computed)?,
         };
         let mut destinations = mem::take(&mut self.destinations).into_iter();
         let mut to_host = |output| match output {
-            Operand::Host(tensor) => Ok(tensor),
-            Operand::Device(DeviceTensor { datatype, shape, byte_size, .. }) => {
+            HostOrDeviceTensor::Host(tensor) => Ok(tensor),
+            HostOrDeviceTensor::Device(DeviceTensor { datatype, shape, byte_size, .. }) => {
                 match destinations.next().expect("every device output was copied out") {
                     OutputDestination::Host(block) => {
                         Tensor::new(datatype, shape, Bytes::from_owner(HostOutput { block, byte_size }))
@@ -200,11 +206,11 @@ impl BatchState {
             }
         };
         let outputs = self.outputs.drain(..).map(|output| output.map(&mut to_host).transpose());
-        Ok(Executed { outputs: outputs.collect::<Result<_>>()?, timings })
+        Ok(BatchOutput { outputs: outputs.collect::<Result<_>>()?, timings })
     }
 }
 
-fn report_fatal_error(resources: &GpuResources) {
+fn report_fatal_error(resources: &InstanceGpuResources) {
     static REPORTED: Once = Once::new();
     if let Some(error) = fatal_error() {
         let message = format!(
@@ -215,9 +221,9 @@ fn report_fatal_error(resources: &GpuResources) {
     }
 }
 
-fn on_device(operands: &[Option<Operand>]) -> impl Iterator<Item = &DeviceTensor> {
+fn on_device(operands: &[Option<HostOrDeviceTensor>]) -> impl Iterator<Item = &DeviceTensor> {
     operands.iter().filter_map(|operand| match operand {
-        Some(Operand::Device(tensor)) => Some(tensor),
+        Some(HostOrDeviceTensor::Device(tensor)) => Some(tensor),
         _ => None,
     })
 }
@@ -225,7 +231,7 @@ fn on_device(operands: &[Option<Operand>]) -> impl Iterator<Item = &DeviceTensor
 /// Takes device memory for an input from the pool or a reusable buffer, since freeing to the driver waits for the whole
 /// GPU.
 fn reserve_input(
-    resources: &GpuResources,
+    resources: &InstanceGpuResources,
     bytes: usize,
     mut wait_for_memory: impl FnMut(),
 ) -> Result<(Address, Arc<dyn Send + Sync>)> {
@@ -240,11 +246,11 @@ fn reserve_input(
 }
 
 /// Gathers an input's host parts into one pinned block, which it adds to `staged`. Returns the copies to queue.
-fn gather(input: &BatchInput, gpu: &Gpu, staged: &mut Vec<Block>) -> Vec<InputCopy> {
+fn gather(input: &BatchInput, gpu: &Gpu, staged: &mut Vec<MemoryBlock>) -> Vec<InputCopy> {
     let host_bytes = input.parts().iter().filter(|part| part.on_device().is_none()).map(Tensor::byte_size).sum();
     let block = (host_bytes > 0).then(|| gpu.pinned.take_or_heap(host_bytes));
     let mut pieces = Vec::<InputCopy>::new();
-    let mut at = block.as_ref().map_or(0, Block::address);
+    let mut at = block.as_ref().map_or(0, MemoryBlock::address);
     let mut offset = 0;
     let mut follows_host = false;
     for part in input.parts().iter().filter(|part| part.byte_size() > 0) {
@@ -269,7 +275,7 @@ fn gather(input: &BatchInput, gpu: &Gpu, staged: &mut Vec<Block>) -> Vec<InputCo
 
 /// An output in host memory, after its copy from the GPU. Responses are slices of it, and the last one frees it.
 struct HostOutput {
-    block: Block,
+    block: MemoryBlock,
     byte_size: usize,
 }
 

@@ -8,8 +8,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 use std::{slice, thread};
 
-use nereid_backend::{Library, Log, open_library};
-use nereid_cuda::{Address, Gpu, Gpus, PoolSizes, StreamId};
+use nereid_backend::{Library, LogCallback, open_library};
+use nereid_cuda::{Address, Gpu, GpuRegistry, PoolSizes, StreamId};
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -21,9 +21,9 @@ static DRIVER: LazyLock<Library> = LazyLock::new(|| {
 });
 
 /// Opens GPU 0, with new pools of these sizes.
-pub(crate) fn open(pinned: usize, on_device: usize, log: Log) -> Gpu {
+pub(crate) fn open(pinned: usize, on_device: usize, log: LogCallback) -> Gpu {
     LazyLock::force(&DRIVER);
-    Gpus::new(PoolSizes { pinned, default_device: on_device, ..PoolSizes::default() }, log).open(0).unwrap()
+    GpuRegistry::new(PoolSizes { pinned, default_device: on_device, ..PoolSizes::default() }, log).open(0).unwrap()
 }
 
 fn counter(name: &CStr) -> &'static AtomicI64 {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use nereid_backend::{BatchInput, Instance, ShapeCache};
+use nereid_backend::{BatchInput, Instance, ShapePreference};
 use nereid_cuda::{
-    Allocation, BufferLease, DeviceTensor, GpuModel, GraphCapture, GraphRecording, Launch, Operand, Pipeline,
-    pause_captures,
+    BufferLease, CapturableModel, DeviceAllocation, DeviceTensor, GpuModel, GraphRecording, HostOrDeviceTensor,
+    LaunchArguments, PipelinedInstance, pause_captures,
 };
 use nereid_status::Result;
 use nereid_tensor::{DataType, Tensor};
@@ -23,41 +23,46 @@ struct Double {
     remembers: bool,
     /// The bytes for each row that a capture leaves allocated in `shared`, as in torch's graph pool.
     shared_bytes_per_row: usize,
-    shared: Vec<(Allocation, usize)>,
+    shared: Vec<(DeviceAllocation, usize)>,
 }
 
 impl Double {
-    fn queue(&self, launch: &Launch, output: BufferLease, remembered: Option<u8>) -> Result<Vec<Option<Operand>>> {
+    fn queue(
+        &self,
+        launch: &LaunchArguments,
+        output: BufferLease,
+        remembered: Option<u8>,
+    ) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         let input = input_of(launch);
         let address = output.address();
         self.launches.fetch_add(1, Relaxed);
         let double = Arc::new(move |byte| remembered.unwrap_or(byte).wrapping_mul(2));
         gpu::launch(launch.resources.compute.id(), address, input.address, input.byte_size, double);
-        Ok(vec![Some(Operand::Device(DeviceTensor { address, owner: Arc::new(output), ..input.clone() }))])
+        Ok(vec![Some(HostOrDeviceTensor::Device(DeviceTensor { address, owner: Arc::new(output), ..input.clone() }))])
     }
 }
 
-fn input_of<'a>(launch: &Launch<'a>) -> &'a DeviceTensor {
-    let Some(Operand::Device(input)) = &launch.inputs[0] else { unreachable!("the tests send numbers") };
+fn input_of<'a>(launch: &LaunchArguments<'a>) -> &'a DeviceTensor {
+    let Some(HostOrDeviceTensor::Device(input)) = &launch.inputs[0] else { unreachable!("the tests send numbers") };
     input
 }
 
 impl GpuModel for Double {
-    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
+    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         self.queue(launch, launch.resources.buffers.take(input_of(launch).byte_size)?, None)
     }
 }
 
-impl GraphCapture for Double {
+impl CapturableModel for Double {
     fn obstacle(&self) -> Option<String> {
         None
     }
 
-    fn record(&mut self, launch: &Launch) -> Result<GraphRecording> {
+    fn record(&mut self, launch: &LaunchArguments) -> Result<GraphRecording> {
         let device = &launch.resources.gpu.device;
         let input = input_of(launch);
         let shared_bytes = self.shared_bytes_per_row * input.shape[0];
-        self.shared.push((Allocation::new(device, shared_bytes)?, shared_bytes));
+        self.shared.push((DeviceAllocation::new(device, shared_bytes)?, shared_bytes));
         let output = BufferLease::dedicated(device, input.byte_size)?;
         let remembered = self.remembers.then(|| launch.on_host(0).unwrap()[0]);
         Ok(GraphRecording::capture(launch.resources, || self.queue(launch, output, remembered))?
@@ -76,7 +81,7 @@ impl GraphCapture for Double {
 /// Starts an instance. The closure returns how often the model has been launched, not counting replays.
 fn start(sizes: Sizes, model: Double) -> (Harness, impl Fn() -> usize) {
     let launches = Arc::clone(&model.launches);
-    (Harness::new(sizes, |resources| Pipeline::with_graphs(resources, model)), move || launches.load(Relaxed))
+    (Harness::new(sizes, |resources| PipelinedInstance::with_graphs(resources, model)), move || launches.load(Relaxed))
 }
 
 /// Submits the batches without waiting, and checks the answers.
@@ -97,7 +102,10 @@ fn launches_for(values: &[u8], remembers: bool) -> usize {
     let _exclusive = ExclusiveGpu::take();
     let (mut harness, launches) = start(AMPLE, Double { remembers, ..Double::default() });
     run(&mut harness, values.iter().map(|&value| vec![value]));
-    assert_eq!(harness.pipeline.shape_cache(), if remembers { ShapeCache::None } else { ShapeCache::Recurring });
+    assert_eq!(
+        harness.pipeline.shape_cache(),
+        if remembers { ShapePreference::None } else { ShapePreference::Recurring }
+    );
     launches()
 }
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
-use nereid_backend::{Batch, BatchInput, Completion, Executed, Instance, Level, Log};
-use nereid_cuda::{Gpu, GpuOptions, GpuResources, Pipeline};
+use nereid_backend::{Batch, BatchCompletion, BatchInput, BatchOutput, Instance, Level, LogCallback};
+use nereid_cuda::{Gpu, GpuOptions, InstanceGpuResources, PipelinedInstance};
 use nereid_status::Result;
 use nereid_tensor::{DataType, Tensor};
 use parking_lot::{Mutex, MutexGuard};
@@ -55,7 +55,7 @@ pub(crate) const AMPLE: Sizes = Sizes { pinned: MIB, on_device: MIB, graphs: 102
 /// One pipelined instance on the simulated GPU.
 pub(crate) struct Harness {
     pub(crate) gpu: Gpu,
-    pub(crate) pipeline: Pipeline,
+    pub(crate) pipeline: PipelinedInstance,
     /// The warnings, and the reasons for running without graphs.
     pub(crate) notices: Receiver<String>,
     pub(crate) may_stay: Vec<usize>,
@@ -63,18 +63,23 @@ pub(crate) struct Harness {
 }
 
 impl Harness {
-    pub(crate) fn new(sizes: Sizes, start: impl FnOnce(Arc<GpuResources>) -> Result<Pipeline>) -> Self {
+    pub(crate) fn new(
+        sizes: Sizes,
+        start: impl FnOnce(Arc<InstanceGpuResources>) -> Result<PipelinedInstance>,
+    ) -> Self {
         let (notify, notices) = mpsc::channel();
         let no_graphs = Arc::new(move |text: &str| drop(notify.send(text.to_owned())));
         let warn = Arc::clone(&no_graphs);
-        let log: Log = Arc::new(move |level, text| {
+        let log: LogCallback = Arc::new(move |level, text| {
             if level != Level::Verbose {
                 warn(text);
             }
         });
         let gpu = gpu::open(sizes.pinned, sizes.on_device, Arc::clone(&log));
-        let resources =
-            GpuResources::new(gpu.clone(), GpuOptions { busy_wait: false, graph_bytes: sizes.graphs, no_graphs, log });
+        let resources = InstanceGpuResources::new(
+            gpu.clone(),
+            GpuOptions { busy_wait: false, graph_bytes: sizes.graphs, no_graphs, log },
+        );
         Self { gpu, pipeline: start(resources.unwrap()).unwrap(), notices, may_stay: Vec::new(), is_warmup: false }
     }
 
@@ -88,7 +93,7 @@ impl Harness {
 
     pub(crate) fn submit_input(&mut self, input: BatchInput) -> PendingOutput {
         let (send, answer) = mpsc::channel();
-        let report = move |result: Result<Executed>| {
+        let report = move |result: Result<BatchOutput>| {
             drop(send.send(result.map(|mut executed| executed.outputs.remove(0).unwrap())));
         };
         let batch = Batch {
@@ -98,7 +103,7 @@ impl Harness {
             is_warmup: self.is_warmup,
             ..Batch::default()
         };
-        self.pipeline.submit(batch, Completion::new(report));
+        self.pipeline.submit(batch, BatchCompletion::new(report));
         PendingOutput(answer)
     }
 }

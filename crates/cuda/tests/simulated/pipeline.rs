@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 
 use nereid_backend::BatchInput;
-use nereid_cuda::{DeviceTensor, GpuModel, Launch, Operand, Pipeline, PoolUsage};
+use nereid_cuda::{DeviceTensor, GpuModel, HostOrDeviceTensor, LaunchArguments, PipelinedInstance, PoolUsage};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
 
@@ -16,8 +16,9 @@ use crate::harness::{AMPLE, ExclusiveGpu, Harness, MIB, ROW, Sizes, row};
 struct Increment;
 
 impl GpuModel for Increment {
-    fn launch(&mut self, launch: &Launch) -> Result<Vec<Option<Operand>>> {
-        let Some(Operand::Device(DeviceTensor { address, byte_size, ref shape, .. })) = launch.inputs[0] else {
+    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
+        let Some(HostOrDeviceTensor::Device(DeviceTensor { address, byte_size, ref shape, .. })) = launch.inputs[0]
+        else {
             return Ok(launch.inputs.to_vec());
         };
         if byte_size > 0 {
@@ -38,7 +39,7 @@ impl GpuModel for Increment {
 }
 
 fn start(pinned: usize, on_device: usize) -> Harness {
-    Harness::new(Sizes { pinned, on_device, ..AMPLE }, |resources| Pipeline::new(resources, Increment))
+    Harness::new(Sizes { pinned, on_device, ..AMPLE }, |resources| PipelinedInstance::new(resources, Increment))
 }
 
 #[test]

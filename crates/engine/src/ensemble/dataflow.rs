@@ -12,19 +12,19 @@ use super::EnsemblePlan;
 /// The values that each step of one ensemble request has received and not yet consumed.
 pub(super) struct Dataflow<V> {
     /// One consumer for each step, and a last one for the ensemble's outputs.
-    consumers: Vec<Consumer<V>>,
+    consumers: Vec<TensorConsumer<V>>,
 }
 
 /// Something that reads tensors: a step, or the ensemble's outputs.
-struct Consumer<V> {
-    inputs: Vec<Input<V>>,
+struct TensorConsumer<V> {
+    inputs: Vec<ConsumerInputQueue<V>>,
     /// Whether this consumer may still run, and a requested output depends on it.
     is_needed: bool,
     is_running: bool,
 }
 
 /// One input of a consumer, with the values that wait on it.
-struct Input<V> {
+struct ConsumerInputQueue<V> {
     tensor: usize,
     /// The step that produces the tensor. `None` for an input of the ensemble.
     writer: Option<usize>,
@@ -33,7 +33,7 @@ struct Input<V> {
     values: VecDeque<V>,
 }
 
-impl<V: Clone> Consumer<V> {
+impl<V: Clone> TensorConsumer<V> {
     fn repeats(&self) -> bool {
         self.inputs.iter().any(|input| input.source.is_some())
     }
@@ -44,7 +44,7 @@ impl<V: Clone> Consumer<V> {
             return None;
         }
         self.is_needed = repeats;
-        let next = |input: &mut Input<V>| {
+        let next = |input: &mut ConsumerInputQueue<V>| {
             // A value is moved out on its last use, which frees its memory.
             if input.source.is_some() || !repeats { input.values.pop_front() } else { input.values.front().cloned() }
         };
@@ -59,9 +59,14 @@ impl<V: Clone> Dataflow<V> {
         let consumer = |tensors: &mut dyn Iterator<Item = usize>, sources: &[Option<usize>]| {
             let input = |tensor| {
                 let writer = writer(tensor);
-                Input { tensor, writer, source: writer.and_then(|step| sources[step]), values: VecDeque::new() }
+                ConsumerInputQueue {
+                    tensor,
+                    writer,
+                    source: writer.and_then(|step| sources[step]),
+                    values: VecDeque::new(),
+                }
             };
-            Consumer { inputs: tensors.map(input).collect(), is_needed: true, is_running: false }
+            TensorConsumer { inputs: tensors.map(input).collect(), is_needed: true, is_running: false }
         };
         let mut consumers = Vec::with_capacity(plan.steps.len() + 1);
         let mut sources = Vec::new();
@@ -114,7 +119,7 @@ impl<V: Clone> Dataflow<V> {
     }
 
     /// Whether an input has no value and will never get another.
-    fn is_exhausted(&self, input: &Input<V>) -> bool {
+    fn is_exhausted(&self, input: &ConsumerInputQueue<V>) -> bool {
         let may_write = |step: usize| self.consumers[step].is_running || self.consumers[step].is_needed;
         input.values.is_empty() && !input.writer.is_some_and(may_write)
     }
@@ -128,9 +133,9 @@ impl<V: Clone> Dataflow<V> {
     /// response, and tensors that are not streams go in the first.
     pub(super) fn next_outputs(&mut self) -> Option<Vec<Option<V>>> {
         let inputs = &self.consumers.last()?.inputs;
-        let belongs = |input: &Input<V>, source| input.source.is_none() || input.source == source;
+        let belongs = |input: &ConsumerInputQueue<V>, source| input.source.is_none() || input.source == source;
         let is_ready = |&source: &Option<usize>| {
-            let is_awaited = |input: &&Input<V>| source.is_none() || belongs(input, source);
+            let is_awaited = |input: &&ConsumerInputQueue<V>| source.is_none() || belongs(input, source);
             inputs.iter().filter(is_awaited).all(|input| !input.values.is_empty() || self.is_exhausted(input))
         };
         let sources = inputs.iter().filter(|input| !input.values.is_empty()).map(|input| input.source);

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nereid_backend::Receipt;
+use nereid_backend::ResponseReceipt;
 use nereid_status::{Code, Error, Result, contain_panic};
 use nereid_tensor::{Shape, Tensor};
 use nereid_wire::{Parameter, Parameters, Request, RequestedOutput, Response, RunTimings as Timing};
@@ -22,8 +22,8 @@ use crate::models::plan::fits;
 use crate::request::job::ValidRequest;
 use crate::request::queue_budget::QUEUE_FULL;
 use crate::{
-    Caller, CancelToken, DecodedRequest, FailureReason, FrontEndRequest, Model, ModelPlan, RequestTarget, RequestTimes,
-    ResponseSink, TensorPlan,
+    CallerHandle, CancelToken, DecodedRequest, FailureReason, FrontEndRequest, Model, ModelPlan, RequestDurations,
+    RequestTarget, ResponseSink, TensorPlan,
 };
 
 /// A step's response parameters of these names replace the request's for the steps after it.
@@ -34,18 +34,18 @@ const SEQUENCE_KEYS: [&str; 3] = ["sequence_id", "sequence_start", "sequence_end
 struct TensorValue {
     /// The tensor. `None` for an optional input that was left out, or an output that its step did not produce.
     tensor: Option<Tensor>,
-    origin: Arc<ValueOrigin>,
+    origin: Arc<SourceResponseInfo>,
 }
 
 /// What a value inherits from the step response that it came in.
 #[derive(Default)]
-struct ValueOrigin {
+struct SourceResponseInfo {
     parameters: Parameters,
     /// The parameters named in [`SEQUENCE_KEYS`], from this response and those upstream of it.
     sequence: Parameters,
     /// The receipts of upstream streamed responses. Holding them gives a decoupled step backpressure from every step
     /// downstream.
-    receipts: Vec<Receipt>,
+    receipts: Vec<ResponseReceipt>,
 }
 
 /// Something that happened to one ensemble request. Each `usize` is the index of a step.
@@ -55,15 +55,15 @@ enum RunEvent {
     /// A step got its `max_in_flight` permit, for which it had waited since the given time.
     PermitGranted(usize, Request, Permit, Instant),
     /// A decoupled step streamed a response.
-    Streamed(usize, Response, Receipt),
+    Streamed(usize, Response, ResponseReceipt),
     Ended(usize, Result<Response>),
     Cancelled,
 }
 
 /// Queues the events of one ensemble request, so that only one thread handles them at a time.
-struct Mailbox(Mutex<MailboxState>);
+struct RunEventQueue(Mutex<RunEventQueueState>);
 
-struct MailboxState {
+struct RunEventQueueState {
     events: VecDeque<RunEvent>,
     /// The request's state. `None` while a thread is handling events, and once the request has been replied to.
     run: Option<EnsembleRun>,
@@ -74,7 +74,7 @@ struct MailboxState {
 struct EnsembleRun {
     ensemble: Arc<Ensemble>,
     request: ValidRequest,
-    caller: Caller,
+    caller: CallerHandle,
     dataflow: Dataflow<TensorValue>,
     steps: Vec<StepState>,
     timing: Timing,
@@ -91,18 +91,18 @@ struct EnsembleRun {
 struct StepState {
     cancel_token: Option<CancelToken>,
     sequence: Parameters,
-    receipts: Vec<Receipt>,
+    receipts: Vec<ResponseReceipt>,
 }
 
 pub(super) fn start(
     ensemble: Arc<Ensemble>,
     mut request: ValidRequest,
-    caller: Caller,
+    caller: CallerHandle,
     semaphore: Option<Arc<Semaphore>>,
 ) {
     let plan = &ensemble.plan.ensemble;
     let now = Instant::now();
-    let origin = Arc::<ValueOrigin>::default();
+    let origin = Arc::<SourceResponseInfo>::default();
     let mut dataflow =
         Dataflow::new(plan, &request.outputs.iter().map(|wanted| plan.outputs[wanted.index]).collect::<Vec<_>>());
     for (index, tensor) in request.inputs.drain(..).enumerate() {
@@ -125,8 +125,11 @@ pub(super) fn start(
         truncated,
         _active,
     };
-    let mailbox =
-        Arc::new(Mailbox(Mutex::new(MailboxState { events: VecDeque::new(), run: Some(run), is_replied: false })));
+    let mailbox = Arc::new(RunEventQueue(Mutex::new(RunEventQueueState {
+        events: VecDeque::new(),
+        run: Some(run),
+        is_replied: false,
+    })));
     match semaphore {
         Some(semaphore) => {
             semaphore.acquire(move |sequence_permit| mailbox.post(RunEvent::Started(Some(sequence_permit))))
@@ -135,7 +138,7 @@ pub(super) fn start(
     }
 }
 
-impl Mailbox {
+impl RunEventQueue {
     fn post(self: &Arc<Self>, event: RunEvent) {
         let mut state = self.0.lock();
         if state.is_replied {
@@ -158,7 +161,7 @@ impl Mailbox {
 
 impl EnsembleRun {
     /// Handles one event and starts the steps that become ready. Returns the final response once there is one.
-    fn handle(&mut self, event: RunEvent, mailbox: &Arc<Mailbox>) -> Result<Option<Response>> {
+    fn handle(&mut self, event: RunEvent, mailbox: &Arc<RunEventQueue>) -> Result<Option<Response>> {
         match event {
             RunEvent::Started(sequence_permit) => {
                 // Cancellation is heeded only from here on, since it ends the sequence, whose earlier requests must run
@@ -265,7 +268,7 @@ impl EnsembleRun {
         step: usize,
         request: Request,
         permit: Option<Permit>,
-        mailbox: &Arc<Mailbox>,
+        mailbox: &Arc<RunEventQueue>,
     ) -> Result<()> {
         let engine = self.ensemble.engine.upgrade().ok_or_else(|| Error::unavailable("the server is closed"))?;
         let planned = &self.ensemble.plan.ensemble.steps[step];
@@ -293,14 +296,14 @@ impl EnsembleRun {
         &mut self,
         step: usize,
         Response { outputs, parameters, .. }: Response,
-        receipt: Option<Receipt>,
+        receipt: Option<ResponseReceipt>,
     ) {
         let StepState { sequence, receipts, .. } = &self.steps[step];
         let mut sequence = sequence.clone();
         let receipts = receipts.iter().cloned().chain(receipt).collect();
         merge(&mut sequence, parameters.0.iter().filter(|(key, _)| SEQUENCE_KEYS.contains(&key.as_str())));
         self.truncated.extend(parameters.truncated_rows());
-        let origin = Arc::new(ValueOrigin { parameters, sequence, receipts });
+        let origin = Arc::new(SourceResponseInfo { parameters, sequence, receipts });
         for (name, tensor) in &self.ensemble.plan.ensemble.steps[step].outputs {
             let given = outputs.iter().find(|(given, _)| **given == **name).map(|(_, tensor)| tensor.clone());
             self.dataflow.write(*tensor, &TensorValue { tensor: given, origin: Arc::clone(&origin) });
@@ -334,7 +337,11 @@ impl EnsembleRun {
         match &outcome {
             Ok(_) => {
                 stats.record_batch(&self.timing);
-                stats.record(self.request.rows, RequestTimes { total, first: self.first, run, cache: None }, &outcome);
+                stats.record(
+                    self.request.rows,
+                    RequestDurations { total, first: self.first, run, cache: None },
+                    &outcome,
+                );
             }
             Err(error) if error.code == Code::Cancelled => stats.record_fault(FailureReason::Cancelled, total),
             Err(_) => stats.record_fault(FailureReason::Model, total),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nereid_backend::{Batch, BatchInput, Executed};
+use nereid_backend::{Batch, BatchInput, BatchOutput};
 use nereid_status::{Error, Result};
 use nereid_tensor::{Shape, Tensor, show_shape};
 use nereid_wire::{Parameters, Response};
@@ -10,14 +10,14 @@ use nereid_wire::{Parameters, Response};
 use crate::execution::classify::top_classes;
 use crate::execution::ragged;
 use crate::models::plan::fits;
-use crate::request::job::{ValidRequest, WantedOutput};
-use crate::{InputPlan, InputStacking, ModelPlan, OutputDivision, TensorPlan};
+use crate::request::job::{ResolvedOutputRequest, ValidRequest};
+use crate::{InputPlan, InputStacking, ModelPlan, OutputSplitMode, TensorPlan};
 
 /// A tensor for each output of the plan, or `None` where the model produced none.
-pub(crate) type Outputs = Vec<Option<Tensor>>;
+pub(crate) type OutputTensors = Vec<Option<Tensor>>;
 
 /// A function that runs a batch on an instance and waits for its result, bypassing the queue and the statistics.
-pub(crate) type RunBatch<'a> = dyn FnMut(Batch) -> Result<Executed> + 'a;
+pub(crate) type RunBatchFn<'a> = dyn FnMut(Batch) -> Result<BatchOutput> + 'a;
 
 /// Stacks `requests`, which must have one shape key, into a batch. It appends `filler` copies of the last row, since
 /// zeros are not valid input for every model.
@@ -74,7 +74,7 @@ pub(crate) fn find_row_mismatch(plan: &ModelPlan, rows: usize, outputs: &[Option
         .outputs
         .iter()
         .zip(outputs)
-        .filter(|(planned, _)| !matches!(planned.division, OutputDivision::Scattered { .. }));
+        .filter(|(planned, _)| !matches!(planned.division, OutputSplitMode::Scattered { .. }));
     by_rows.find_map(|(planned, output)| {
         let shape = output.as_ref().map(Tensor::shape).filter(|shape| shape.first() != Some(&rows))?;
         // A model that ends in `squeeze()` loses the batch axis only when the batch has one row, which is no mismatch.
@@ -92,18 +92,18 @@ pub(crate) fn divide(
     plan: &ModelPlan,
     requests: &[&ValidRequest],
     filler: usize,
-    outputs: &Outputs,
-) -> Result<Vec<Outputs>, String> {
+    outputs: &OutputTensors,
+) -> Result<Vec<OutputTensors>, String> {
     let rows: Vec<usize> =
         requests.iter().map(|request| request.rows).chain(Some(filler).filter(|&rows| rows > 0)).collect();
-    let mut shares: Vec<Outputs> = requests.iter().map(|_| vec![None; outputs.len()]).collect();
+    let mut shares: Vec<OutputTensors> = requests.iter().map(|_| vec![None; outputs.len()]).collect();
     for (index, (planned, output)) in plan.outputs.iter().zip(outputs).enumerate() {
         let Some(output) = output else { continue };
         let parts = match planned.division {
-            OutputDivision::Scattered { source } => scatter(plan, &planned.tensor, source, requests, output),
+            OutputSplitMode::Scattered { source } => scatter(plan, &planned.tensor, source, requests, output),
             _ if rows.len() == 1 => Some(vec![output.clone()]),
-            OutputDivision::Rows => output.split_rows(&rows),
-            OutputDivision::Trimmed { ref axes } => {
+            OutputSplitMode::Rows => output.split_rows(&rows),
+            OutputSplitMode::Trimmed { ref axes } => {
                 axes.iter().fold(output.split_rows(&rows), |parts, &axis| trim(plan, axis, requests, parts))
             }
         };
@@ -146,9 +146,9 @@ fn scatter(
 }
 
 /// Builds a request's response from its share of the outputs, applying reshapes, classification and shared memory.
-pub(crate) fn respond(plan: &ModelPlan, request: &ValidRequest, mut share: Outputs) -> Result<Response> {
+pub(crate) fn respond(plan: &ModelPlan, request: &ValidRequest, mut share: OutputTensors) -> Result<Response> {
     let mut outputs = Vec::with_capacity(request.outputs.len());
-    for &WantedOutput { index, classes, ref window, .. } in &request.outputs {
+    for &ResolvedOutputRequest { index, classes, ref window, .. } in &request.outputs {
         let output = &plan.outputs[index];
         // An output that echoes an optional input is absent when that input is.
         let Some(tensor) = share.get_mut(index).and_then(Option::take) else { continue };

@@ -4,28 +4,28 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use nereid_backend::{Batch, Completion, Executed, Level, ShapeCache, Timings};
+use nereid_backend::{Batch, BatchCompletion, BatchOutput, BatchTimings, Level, ShapePreference};
 use nereid_sched::BatchSizeStabilizer;
 use nereid_status::{Error, Result, contain_panic};
 use nereid_wire::{Response, RunTimings};
 
-use crate::execution::batch::{Outputs, RunBatch, assemble, divide, find_row_mismatch, respond};
-use crate::execution::callers::BatchCallers;
-use crate::execution::check_runner::CheckRunner;
+use crate::execution::batch::{OutputTensors, RunBatchFn, assemble, divide, find_row_mismatch, respond};
+use crate::execution::cancel_tokens::BatchCancelTokens;
+use crate::execution::check_runner::CheckBatchRunner;
 use crate::execution::independence::{BATCH_AXIS_FIX, PADDING_FIX, may_share_batch, stop_merging};
 use crate::execution::watchdog::WatchedInstance;
-use crate::exit::ExitGuard;
+use crate::exit::ProcessExitBlocker;
 use crate::request::job::{Job, ShapeKey, ValidRequest};
 use crate::scheduling::queue::{InstanceSlot, Queue};
 use crate::scheduling::sequence;
-use crate::{DeferredWakeups, RequestTimes};
+use crate::{DeferredWakeups, RequestDurations};
 
 /// Runs the queue's batches on `instance`. Returns when the queue is closed and drained.
 pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut WatchedInstance, instance_slot: &Arc<InstanceSlot>) {
     let mut stabilizer = BatchSizeStabilizer::default();
     while let Some(mut jobs) = queue.next_batch(instance_slot) {
-        let busy = ExitGuard::begin();
-        let mut runner = CheckRunner { queue, instance_slot, instance };
+        let busy = ProcessExitBlocker::begin();
+        let mut runner = CheckBatchRunner { queue, instance_slot, instance };
         let may_share = jobs.len() == 1 || may_share_batch(&mut runner, &mut jobs);
         // The watchdog took the jobs, and ended their batch.
         if jobs.is_empty() {
@@ -54,7 +54,7 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut WatchedInstance, instance
         };
         let batch = contain_panic(|| Ok(assemble(&queue.plan, &requests(&jobs), filler)));
         if let Ok(batch) = &batch {
-            BatchCallers::of(&queue.plan, &jobs).attach(batch);
+            BatchCancelTokens::of(&queue.plan, &jobs).attach(batch);
         }
         match batch {
             Ok(batch) if is_checked => {
@@ -65,7 +65,7 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut WatchedInstance, instance
             }
             // A panic drops the completion, which fails the batch.
             Ok(batch) => drop(contain_panic(|| {
-                instance.submit(batch, Completion::new(move |result| finish(running, jobs, result)));
+                instance.submit(batch, BatchCompletion::new(move |result| finish(running, jobs, result)));
                 Ok(())
             })),
             Err(error) => finish(running, jobs, Err(error)),
@@ -87,17 +87,17 @@ fn requests(jobs: &[Job]) -> Vec<&ValidRequest> {
 /// How many filler rows bring the batch up to a size that the instance runs faster.
 fn filler_rows(
     queue: &Queue,
-    cache: ShapeCache,
+    cache: ShapePreference,
     stabilizer: &mut BatchSizeStabilizer<ShapeKey>,
     jobs: &[Job],
 ) -> usize {
     let plan = &queue.plan;
     let keeps_rows_apart = || queue.independence.allows_filler(plan.row_probe, &jobs[0].request) && queue.merges();
-    if cache == ShapeCache::None || !plan.takes_filler || !keeps_rows_apart() {
+    if cache == ShapePreference::None || !plan.takes_filler || !keeps_rows_apart() {
         return 0;
     }
     let rows: usize = jobs.iter().map(|job| job.request.rows).sum();
-    let size = if let ShapeCache::Last(kept) = cache {
+    let size = if let ShapePreference::Last(kept) = cache {
         let mut row_shape = jobs[0].request.shape_key(plan);
         row_shape.extend(jobs.iter().filter_map(|job| job.request.length(plan)).max());
         stabilizer.next(row_shape, rows, plan.max_batch_size, kept)
@@ -116,7 +116,7 @@ struct RunningBatch {
 }
 
 impl RunningBatch {
-    fn run_and_check(&self, run_batch: &mut RunBatch, batch: Batch, jobs: &[Job]) -> Result<Executed> {
+    fn run_and_check(&self, run_batch: &mut RunBatchFn, batch: Batch, jobs: &[Job]) -> Result<BatchOutput> {
         let executed = run_batch(batch)?;
         let safety_check = &self.queue.independence.safety_check;
         if let Some(mismatch) = safety_check.compare_with_lone_runs(&self.queue.plan, run_batch, jobs, &executed) {
@@ -125,6 +125,7 @@ impl RunningBatch {
         Ok(executed)
     }
 
+    /// Makes every request run alone from now on, and logs why. Sequences that cannot be rerun go on sharing batches.
     fn stop_merging(&self, cause: &str, jobs: &[Job]) {
         let length = |job: &Job| job.request.length(&self.queue.plan);
         let is_padded = jobs.iter().any(|job| length(job) != length(&jobs[0]));
@@ -132,10 +133,10 @@ impl RunningBatch {
     }
 
     /// Replies to the batch's jobs, or returns them to be run again alone.
-    fn complete(&self, mut jobs: Vec<Job>, result: Result<Executed>) -> Vec<Job> {
+    fn complete(&self, mut jobs: Vec<Job>, result: Result<BatchOutput>) -> Vec<Job> {
         let queue = &self.queue;
         let plan = &self.queue.plan;
-        let Executed { outputs, timings } = match result {
+        let BatchOutput { outputs, timings } = match result {
             Ok(executed) => executed,
             Err(error) => return self.fail(jobs, &error),
         };
@@ -159,7 +160,7 @@ impl RunningBatch {
         };
         drop(outputs);
 
-        let Timings { input, infer, output } = timings;
+        let BatchTimings { input, infer, output } = timings;
         let batch_rows = total_rows - jobs.iter().filter(|job| job.is_filler).count();
         let run = RunTimings { queued: self.started, started: self.started, input, infer, output, batch_rows };
         let real = jobs.iter_mut().zip(shares).filter(|(job, _)| !job.is_filler);
@@ -198,9 +199,9 @@ impl RunningBatch {
 pub(crate) fn build_response(
     queue: &Queue,
     job: &mut Job,
-    share: Outputs,
+    share: OutputTensors,
     run: RunTimings,
-) -> (RequestTimes, Result<Response>) {
+) -> (RequestDurations, Result<Response>) {
     let run = Some(RunTimings { queued: job.arrived, ..run });
     let cache = job.cache_miss.map(|(key, looking)| {
         let storing = Instant::now();
@@ -212,7 +213,7 @@ pub(crate) fn build_response(
         respond(&queue.plan, &job.request, share)
     });
     (
-        RequestTimes { total: job.arrived.elapsed(), first: None, run, cache },
+        RequestDurations { total: job.arrived.elapsed(), first: None, run, cache },
         outcome.map(|response| Response { run, ..response }),
     )
 }

@@ -8,32 +8,32 @@ use std::sync::Arc;
 
 use nereid_status::{Error, Result, contain_panic};
 
-use crate::execution::batch::RunBatch;
+use crate::execution::batch::RunBatchFn;
 use crate::execution::batch_loop::fail_batch;
-use crate::execution::watchdog::{ParkedJobs, WatchedInstance};
+use crate::execution::watchdog::{JobsAwaitingCheck, WatchedInstance};
 use crate::request::job::Job;
 use crate::scheduling::queue::{InstanceSlot, Queue};
 
 /// Runs a check's batches on an instance, so that its callers get a reply even if the instance hangs.
-pub(crate) struct CheckRunner<'a> {
+pub(crate) struct CheckBatchRunner<'a> {
     pub(crate) queue: &'a Arc<Queue>,
     pub(crate) instance_slot: &'a Arc<InstanceSlot>,
     pub(crate) instance: &'a mut WatchedInstance,
 }
 
-impl CheckRunner<'_> {
+impl CheckBatchRunner<'_> {
     /// Calls `check` with copies of `jobs`. If the instance is abandoned meanwhile, this fails and leaves `jobs` empty:
     /// the watchdog has then failed their batch and reported it to the queue.
     pub(crate) fn run<T>(
         &mut self,
         jobs: &mut Vec<Job>,
-        check: impl FnOnce(&mut RunBatch, &mut [Job]) -> Result<T>,
+        check: impl FnOnce(&mut RunBatchFn, &mut [Job]) -> Result<T>,
     ) -> Result<T> {
         let mut copies: Vec<_> = jobs.iter().map(Job::copy_for_check).collect();
         let queue = Arc::clone(self.queue);
         let instance_slot = Arc::clone(self.instance_slot);
         let fail = Box::new(move |jobs, error| fail_batch(queue, &instance_slot, jobs, error));
-        self.instance.park(ParkedJobs { jobs: mem::take(jobs), fail });
+        self.instance.park(JobsAwaitingCheck { jobs: mem::take(jobs), fail });
         let result = contain_panic(|| check(&mut |batch| self.instance.run(batch), &mut copies));
         *jobs = self.instance.unpark().ok_or_else(|| Error::internal("its instance was abandoned"))?;
         result

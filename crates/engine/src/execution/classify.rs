@@ -16,7 +16,7 @@ const MIN_PART: usize = 4096;
 pub(crate) fn top_classes(tensor: &Tensor, batch_axes: usize, count: usize, labels: &[String]) -> Result<Tensor> {
     let (batch, item) = tensor.shape().split_at(batch_axes.min(tensor.shape().len()));
     let classes: usize = item.iter().product();
-    let ranking = Ranking { data: tensor.data(), classes, count: count.min(classes), labels };
+    let ranking = TopClassRanker { data: tensor.data(), classes, count: count.min(classes), labels };
     let total = batch.iter().product::<usize>().saturating_mul(ranking.count);
     if total > MAX_CLASSES {
         let problem = format!("classification would give {total} classes, and the limit is {MAX_CLASSES}");
@@ -50,14 +50,14 @@ pub(crate) fn top_classes(tensor: &Tensor, batch_axes: usize, count: usize, labe
     Tensor::new(DataType::Bytes, batch.iter().copied().chain([ranking.count]).collect::<Shape>(), data)
 }
 
-struct Ranking<'a> {
+struct TopClassRanker<'a> {
     data: &'a [u8],
     classes: usize,
     count: usize,
     labels: &'a [String],
 }
 
-impl Ranking<'_> {
+impl TopClassRanker<'_> {
     fn run<const N: usize, T: PartialOrd + Copy>(
         &self,
         read: impl Fn([u8; N]) -> T,
@@ -93,7 +93,7 @@ fn best_first<T: PartialOrd>((a, a_index): &(T, usize), (b, b_index): &(T, usize
 
 #[cfg(test)]
 mod tests {
-    use nereid_tensor::Strings;
+    use nereid_tensor::StringElementIter;
 
     use super::*;
 
@@ -103,7 +103,7 @@ mod tests {
         let tensor = Tensor::new(DataType::Fp32, &[2, 2][..], data).unwrap();
         let classes = top_classes(&tensor, 0, 9, &[String::new(), "cat".into()]).unwrap();
         let expected = ["0.500000:1:cat", "0.500000:3", "-1.000000:2", "NaN:0"];
-        assert!(Strings::new(classes.data()).eq(expected.map(str::as_bytes)));
+        assert!(StringElementIter::new(classes.data()).eq(expected.map(str::as_bytes)));
         assert_eq!(classes.shape(), [4]);
     }
 }

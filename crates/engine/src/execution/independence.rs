@@ -15,11 +15,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use nereid_backend::Level;
 use parking_lot::{Mutex, RwLock};
 
-use self::probe::{Probe, Verdict};
+use self::probe::{IndependenceProbe, IndependenceVerdict};
 pub(crate) use self::safety_check::BatchSafetyCheck;
 use crate::RowProbeMode;
-use crate::execution::callers::BatchCallers;
-use crate::execution::check_runner::CheckRunner;
+use crate::execution::cancel_tokens::BatchCancelTokens;
+use crate::execution::check_runner::CheckBatchRunner;
 use crate::request::job::{Job, ValidRequest};
 use crate::scheduling::queue::Queue;
 
@@ -39,7 +39,7 @@ pub(crate) const PADDING_FIX: &str = "check that it masks the values of nereid.p
 
 /// What is known so far about whether batching changes a model's outputs.
 #[derive(Default)]
-pub(crate) struct IndependenceChecks {
+pub(crate) struct BatchIndependenceState {
     pub(crate) safety_check: BatchSafetyCheck,
     rows: ProbeResults,
     padding: ProbeResults,
@@ -56,7 +56,7 @@ struct ProbeResults {
 }
 
 /// What is known about independence for one batch.
-enum ProbeStatus {
+enum IndependenceStatus {
     Independent,
     /// Batching changes outputs. The cause is given only once, for the batch whose probe found it.
     Dependent(Option<String>),
@@ -65,47 +65,48 @@ enum ProbeStatus {
 }
 
 impl ProbeResults {
-    fn known_status(&self, class: u64) -> Option<ProbeStatus> {
+    fn known_status(&self, class: u64) -> Option<IndependenceStatus> {
         let independent_classes =
-            || self.independent_classes.read().contains(&class).then_some(ProbeStatus::Independent);
-        self.is_dependent.load(Relaxed).then_some(ProbeStatus::Dependent(None)).or_else(independent_classes)
+            || self.independent_classes.read().contains(&class).then_some(IndependenceStatus::Independent);
+        self.is_dependent.load(Relaxed).then_some(IndependenceStatus::Dependent(None)).or_else(independent_classes)
     }
 
     /// Returns the status of a shape class, running `probe` if it is unknown. Inconclusive probes are repeated with
     /// exponential back-off.
-    fn status_or_probe(&self, class: u64, probe: impl FnOnce() -> Verdict) -> ProbeStatus {
+    fn status_or_probe(&self, class: u64, probe: impl FnOnce() -> IndependenceVerdict) -> IndependenceStatus {
         if let Some(status) = self.known_status(class) {
             return status;
         }
-        let Some(mut inconclusive) = self.inconclusive.try_lock() else { return ProbeStatus::Unknown(None) };
+        let Some(mut inconclusive) = self.inconclusive.try_lock() else { return IndependenceStatus::Unknown(None) };
         *inconclusive += 1;
-        if let Some(status) =
-            self.known_status(class).or_else(|| (!inconclusive.is_power_of_two()).then_some(ProbeStatus::Unknown(None)))
+        if let Some(status) = self
+            .known_status(class)
+            .or_else(|| (!inconclusive.is_power_of_two()).then_some(IndependenceStatus::Unknown(None)))
         {
             return status;
         }
         match probe() {
-            Verdict::Independent => {
+            IndependenceVerdict::Independent => {
                 self.independent_classes.write().insert(class);
                 *inconclusive = 0;
-                ProbeStatus::Independent
+                IndependenceStatus::Independent
             }
-            Verdict::Dependent(cause) => {
+            IndependenceVerdict::Dependent(cause) => {
                 self.is_dependent.store(true, Relaxed);
-                ProbeStatus::Dependent(Some(cause))
+                IndependenceStatus::Dependent(Some(cause))
             }
-            Verdict::Unknown(cause) => {
-                ProbeStatus::Unknown((*inconclusive == INCONCLUSIVE_BEFORE_WARNING).then_some(cause))
+            IndependenceVerdict::Unknown(cause) => {
+                IndependenceStatus::Unknown((*inconclusive == INCONCLUSIVE_BEFORE_WARNING).then_some(cause))
             }
         }
     }
 }
 
-impl IndependenceChecks {
+impl BatchIndependenceState {
     /// Whether filler rows are known not to change the outputs of real rows.
     pub(crate) fn allows_filler(&self, probe: RowProbeMode, request: &ValidRequest) -> bool {
         probe == RowProbeMode::Off
-            || matches!(self.rows.known_status(shape_class(request)), Some(ProbeStatus::Independent))
+            || matches!(self.rows.known_status(shape_class(request)), Some(IndependenceStatus::Independent))
     }
 }
 
@@ -120,8 +121,8 @@ fn shape_class(request: &ValidRequest) -> u64 {
 }
 
 /// Whether these jobs may run as one batch. It probes the model if that is not yet known, which leaves `jobs` empty if
-/// the instance hangs: see [`CheckRunner::run`].
-pub(crate) fn may_share_batch(runner: &mut CheckRunner, jobs: &mut Vec<Job>) -> bool {
+/// the instance hangs: see [`CheckBatchRunner::run`].
+pub(crate) fn may_share_batch(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>) -> bool {
     let queue = runner.queue;
     let plan = &queue.plan;
     let state = &queue.independence;
@@ -144,9 +145,9 @@ pub(crate) fn may_share_batch(runner: &mut CheckRunner, jobs: &mut Vec<Job>) -> 
     if !plan.tries_batches || lengths().all(|length| length == longest) {
         return true;
     }
-    let probe_padding = |probe: Probe, request: &ValidRequest| match request.length(plan) == longest {
+    let probe_padding = |probe: IndependenceProbe, request: &ValidRequest| match request.length(plan) == longest {
         true => probe.padding(request),
-        false => Verdict::Unknown("its longest requests failed".into()),
+        false => IndependenceVerdict::Unknown("its longest requests failed".into()),
     };
     let position = lengths().position(|length| length == longest).unwrap_or(0);
     let class = shape_class(&jobs[position].request);
@@ -156,64 +157,65 @@ pub(crate) fn may_share_batch(runner: &mut CheckRunner, jobs: &mut Vec<Job>) -> 
 
 /// Runs a probe that starts from the requests of `jobs[first..]`.
 fn probe_with(
-    runner: &mut CheckRunner,
+    runner: &mut CheckBatchRunner,
     jobs: &mut Vec<Job>,
     first: usize,
-    probe: impl Fn(Probe, &ValidRequest) -> Verdict,
-) -> Verdict {
+    probe: impl Fn(IndependenceProbe, &ValidRequest) -> IndependenceVerdict,
+) -> IndependenceVerdict {
     let plan = &*runner.queue.plan;
     let verdict = runner.run(jobs, |run_batch, copies| {
-        let callers = BatchCallers::of(plan, copies);
+        let callers = BatchCancelTokens::of(plan, copies);
         let mut run_stoppable = |batch| {
             callers.attach(&batch);
             run_batch(batch)
         };
         let candidates = &mut copies[first..];
-        let verdict =
-            first_verdict(candidates, |request| probe(Probe { plan, run_batch: &mut run_stoppable }, request));
+        let verdict = first_verdict(candidates, |request| {
+            probe(IndependenceProbe { plan, run_batch: &mut run_stoppable }, request)
+        });
         // If every caller cancelled, some of the probe's runs may have been stopped, so its verdict cannot be trusted.
         if candidates.iter().all(|job| job.is_filler || job.caller.cancel_token.is_cancelled()) {
-            return Ok(Verdict::Unknown("the callers left during its test".into()));
+            return Ok(IndependenceVerdict::Unknown("the callers left during its test".into()));
         }
         Ok(verdict)
     });
-    verdict.unwrap_or_else(|error| Verdict::Unknown(error.to_string()))
+    verdict.unwrap_or_else(|error| IndependenceVerdict::Unknown(error.to_string()))
 }
 
 /// Probes with the batch's first few requests. Returns the first conclusive verdict, or else the first `Unknown`.
-fn first_verdict(jobs: &mut [Job], mut probe: impl FnMut(&ValidRequest) -> Verdict) -> Verdict {
+fn first_verdict(jobs: &mut [Job], mut probe: impl FnMut(&ValidRequest) -> IndependenceVerdict) -> IndependenceVerdict {
     let mut first_cause = None;
     for job in jobs.iter_mut().filter(|job| !job.is_filler).take(MAX_PROBED_REQUESTS) {
         match job
             .request
             .keep_on_host()
-            .map_or_else(|error| Verdict::Unknown(error.to_string()), |()| probe(&job.request))
+            .map_or_else(|error| IndependenceVerdict::Unknown(error.to_string()), |()| probe(&job.request))
         {
-            Verdict::Unknown(cause) => first_cause = first_cause.or(Some(cause)),
+            IndependenceVerdict::Unknown(cause) => first_cause = first_cause.or(Some(cause)),
             verdict => return verdict,
         }
     }
-    Verdict::Unknown(first_cause.unwrap_or_default())
+    IndependenceVerdict::Unknown(first_cause.unwrap_or_default())
 }
 
 /// Returns whether the status allows batching. It turns merging off or logs a warning where the status calls for that.
-fn allows_batching(queue: &Queue, status: ProbeStatus, fix: &str) -> bool {
+fn allows_batching(queue: &Queue, status: IndependenceStatus, fix: &str) -> bool {
     match status {
-        ProbeStatus::Independent => return true,
-        ProbeStatus::Dependent(Some(cause)) => stop_merging(queue, &cause, fix),
-        ProbeStatus::Unknown(Some(cause)) => {
+        IndependenceStatus::Independent => return true,
+        IndependenceStatus::Dependent(Some(cause)) => stop_merging(queue, &cause, fix),
+        IndependenceStatus::Unknown(Some(cause)) => {
             let model = &queue.plan.name;
             let problem =
                 format!("model '{model}' runs each request alone until batches are shown to be safe: {cause}");
             (queue.shared.log)(Level::Warning, &format!("{problem}; {fix}"));
         }
-        ProbeStatus::Dependent(None) | ProbeStatus::Unknown(None) => {}
+        IndependenceStatus::Dependent(None) | IndependenceStatus::Unknown(None) => {}
     }
     false
 }
 
-fn warn_of_mixing(queue: &Queue, status: ProbeStatus) {
-    if let ProbeStatus::Dependent(Some(cause)) = status {
+fn warn_of_mixing(queue: &Queue, status: IndependenceStatus) {
+    if let IndependenceStatus::Dependent(Some(cause)) = status {
         let problem = format!("model '{}' is batched, as its `dynamic_batching` asks, but {cause}", queue.plan.name);
         let fix = "for answers that do not depend on other callers, remove `dynamic_batching`";
         (queue.shared.log)(Level::Warning, &format!("{problem}; {fix}"));

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use nereid_backend::{Answer, Handler, Hook, Receipt, Recipient, Sender, Task};
+use nereid_backend::{
+    CancelCallback, RequestHandler, ResponseReceipt, ResponseRecipient, ResponseSender, Task, TaskResponse,
+};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Tensor;
 use nereid_wire::{Response, RunTimings};
@@ -16,14 +18,14 @@ use crate::scheduling::queue::{InstanceSlot, Queue};
 use crate::{ModelPlan, ResponseReservation};
 
 /// Passes the queue's requests to `handler`. Returns when the queue is closed and every task has ended.
-pub(crate) fn serve(queue: &Arc<Queue>, handler: &mut dyn Handler, instance_slot: &InstanceSlot) {
+pub(crate) fn serve(queue: &Arc<Queue>, handler: &mut dyn RequestHandler, instance_slot: &InstanceSlot) {
     while let Some(jobs) = queue.next_batch(instance_slot) {
         let rows = jobs.iter().filter(|job| !job.is_filler).map(|job| job.request.rows).sum();
-        let batch = Arc::new(TaskBatch { started: Instant::now(), rows, is_counted: false.into() });
+        let batch = Arc::new(TaskBatchStats { started: Instant::now(), rows, is_counted: false.into() });
         queue.open_tasks(jobs.len());
         let into_task = |job: Job| {
             let make = to_task(&queue.plan, &job.request);
-            make(Sender::new(TaskRecipient {
+            make(ResponseSender::new(TaskRecipient {
                 queue: Arc::clone(queue),
                 batch: Arc::clone(&batch),
                 job,
@@ -42,7 +44,7 @@ pub(crate) fn serve(queue: &Arc<Queue>, handler: &mut dyn Handler, instance_slot
 }
 
 /// Returns a function that builds the request's task from its sender. The two steps let the sender own the request.
-pub(crate) fn to_task(plan: &ModelPlan, request: &ValidRequest) -> impl FnOnce(Sender) -> Task + use<> {
+pub(crate) fn to_task(plan: &ModelPlan, request: &ValidRequest) -> impl FnOnce(ResponseSender) -> Task + use<> {
     let named = plan.inputs.iter().zip(&request.inputs);
     let inputs = named.filter_map(|(input, tensor)| Some((Arc::clone(&input.tensor.name), tensor.clone()?))).collect();
     let outputs = plan.outputs.iter().zip(wanted_outputs(plan, &[request]));
@@ -59,7 +61,7 @@ pub(crate) fn in_order(plan: &ModelPlan, outputs: &[(Arc<str>, Tensor)]) -> Vec<
 }
 
 /// What the tasks of one batch share, so that the statistics count the batch once.
-struct TaskBatch {
+struct TaskBatchStats {
     started: Instant,
     rows: usize,
     is_counted: AtomicBool,
@@ -68,7 +70,7 @@ struct TaskBatch {
 /// Receives the responses of one running task, and passes them to its caller.
 struct TaskRecipient {
     queue: Arc<Queue>,
-    batch: Arc<TaskBatch>,
+    batch: Arc<TaskBatchStats>,
     job: Job,
     /// The time from the request's arrival to its first response.
     first_response: Option<Duration>,
@@ -77,21 +79,25 @@ struct TaskRecipient {
 }
 
 /// The receipt of a streamed response, which counts its bytes as unread until it is dropped.
-struct UnreadResponse {
+struct UnreadResponseGuard {
     total: Arc<AtomicUsize>,
     bytes: usize,
     _reservation: ResponseReservation,
-    _model_receipt: Option<Receipt>,
+    _model_receipt: Option<ResponseReceipt>,
 }
 
-impl Drop for UnreadResponse {
+impl Drop for UnreadResponseGuard {
     fn drop(&mut self) {
         self.total.fetch_sub(self.bytes, Relaxed);
     }
 }
 
-impl Recipient for TaskRecipient {
-    fn send(&mut self, Answer { outputs, parameters }: Answer, receipt: Option<Receipt>) -> Result<()> {
+impl ResponseRecipient for TaskRecipient {
+    fn send(
+        &mut self,
+        TaskResponse { outputs, parameters }: TaskResponse,
+        receipt: Option<ResponseReceipt>,
+    ) -> Result<()> {
         let plan = &self.queue.plan;
         let Job { request, caller, arrived, is_filler, .. } = &mut self.job;
         if *is_filler {
@@ -107,7 +113,8 @@ impl Recipient for TaskRecipient {
         let _reservation = self.queue.shared.responses.reserve(bytes)?;
         let waiting = self.unread.fetch_add(bytes, Relaxed);
         let limit = self.queue.shared.queue_budget.bounds.model_bytes;
-        let unread = UnreadResponse { total: Arc::clone(&self.unread), bytes, _reservation, _model_receipt: receipt };
+        let unread =
+            UnreadResponseGuard { total: Arc::clone(&self.unread), bytes, _reservation, _model_receipt: receipt };
         if waiting > limit {
             let problem = format!("over {limit} bytes of responses wait for the caller");
             return Err(Error::unavailable(problem).with_help("read them faster, or raise --max-queue-byte-size"));
@@ -117,9 +124,9 @@ impl Recipient for TaskRecipient {
         Ok(())
     }
 
-    fn finish(self: Box<Self>, outcome: Result<Answer>) {
+    fn finish(self: Box<Self>, outcome: Result<TaskResponse>) {
         let Self { queue, batch, mut job, first_response, .. } = *self;
-        let TaskBatch { started, rows: batch_rows, ref is_counted } = *batch;
+        let TaskBatchStats { started, rows: batch_rows, ref is_counted } = *batch;
         let run = RunTimings {
             queued: started,
             started,
@@ -131,7 +138,7 @@ impl Recipient for TaskRecipient {
         match outcome {
             _ if job.is_filler => {}
             Err(error) => queue.fail(job, error),
-            Ok(Answer { outputs, parameters }) => {
+            Ok(TaskResponse { outputs, parameters }) => {
                 // The cache stores only tensors, so a response with parameters is not cached.
                 job.cache_miss.take_if(|_| !parameters.is_empty());
                 let (mut times, outcome) = build_response(&queue, &mut job, in_order(&queue.plan, &outputs), run);
@@ -159,7 +166,7 @@ impl Recipient for TaskRecipient {
         self.queue.close_task();
     }
 
-    fn on_cancel(&self, hook: Hook) {
+    fn on_cancel(&self, hook: CancelCallback) {
         self.job.caller.cancel_token.on_cancel(hook);
     }
 }

@@ -1,7 +1,9 @@
 use std::iter;
 use std::sync::mpsc;
 
-use nereid_backend::{Answer, Batch, Handler, Hook, Receipt, Recipient, Sender};
+use nereid_backend::{
+    Batch, CancelCallback, RequestHandler, ResponseReceipt, ResponseRecipient, ResponseSender, TaskResponse,
+};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 
@@ -37,12 +39,12 @@ impl WarmupSample {
         })
     }
 
-    pub(crate) fn run_on_handler(&self, plan: &ModelPlan, handler: &mut dyn Handler) -> Result<()> {
+    pub(crate) fn run_on_handler(&self, plan: &ModelPlan, handler: &mut dyn RequestHandler) -> Result<()> {
         self.run(plan, |request, rows| {
             let (report, outcomes) = mpsc::channel();
-            let senders = iter::repeat_n(report, rows).map(|report| Sender::new(WarmupRecipient(report)));
+            let senders = iter::repeat_n(report, rows).map(|report| ResponseSender::new(WarmupRecipient(report)));
             handler.handle(senders.map(|sender| to_task(plan, request)(sender)).collect());
-            let outcomes: Vec<Result<Answer>> = outcomes.iter().collect();
+            let outcomes: Vec<Result<TaskResponse>> = outcomes.iter().collect();
             outcomes
                 .into_iter()
                 .try_for_each(|answer| respond(plan, request, in_order(plan, &answer?.outputs)).map(drop))
@@ -80,16 +82,16 @@ impl WarmupSample {
 }
 
 /// Receives the outcome of a warm-up task, and discards its streamed responses.
-struct WarmupRecipient(mpsc::Sender<Result<Answer>>);
+struct WarmupRecipient(mpsc::Sender<Result<TaskResponse>>);
 
-impl Recipient for WarmupRecipient {
-    fn send(&mut self, _: Answer, _: Option<Receipt>) -> Result<()> {
+impl ResponseRecipient for WarmupRecipient {
+    fn send(&mut self, _: TaskResponse, _: Option<ResponseReceipt>) -> Result<()> {
         Ok(())
     }
 
-    fn finish(self: Box<Self>, outcome: Result<Answer>) {
+    fn finish(self: Box<Self>, outcome: Result<TaskResponse>) {
         let _ = self.0.send(outcome);
     }
 
-    fn on_cancel(&self, _: Hook) {}
+    fn on_cancel(&self, _: CancelCallback) {}
 }

@@ -5,11 +5,14 @@ use std::mem;
 use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
 
-use nereid_backend::{Alert, Batch, Completion, Executed, HangDetector, Instance, Level, RuntimeUse, ShapeCache, Stop};
+use nereid_backend::{
+    Batch, BatchCompletion, BatchOutput, HangAlert, HangDetector, Instance, Level, RuntimeUseRecord, ShapePreference,
+    StopSignal,
+};
 use nereid_status::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 
-use crate::exit::ExitGuard;
+use crate::exit::ProcessExitBlocker;
 use crate::request::job::Job;
 use crate::scheduling::queue::Queue;
 use crate::{ControlPlane, EngineShared, ModelPlan};
@@ -47,11 +50,11 @@ struct InstanceState {
     phase: InstancePhase,
     /// The instance's unfinished batches, oldest first.
     runs: Vec<WatchedBatch>,
-    parked: Option<ParkedJobs>,
+    parked: Option<JobsAwaitingCheck>,
     last_id: u64,
     is_alarm_set: bool,
     detector: Option<HangDetector>,
-    runtime_use: Option<Arc<RuntimeUse>>,
+    runtime_use: Option<Arc<RuntimeUseRecord>>,
 }
 
 /// A batch that has been submitted to an instance and has not finished.
@@ -59,14 +62,14 @@ struct WatchedBatch {
     id: u64,
     /// When the batch was submitted. `None` for a warm-up, which has no time limit.
     started: Option<Instant>,
-    stop: Stop,
-    completion: Completion,
+    stop: StopSignal,
+    completion: BatchCompletion,
     /// When the batch was asked to stop for having reached the hang limit.
     hung_at: Option<Instant>,
 }
 
 /// The jobs of a batch that wait while their instance runs a probe or a safety check.
-pub(crate) struct ParkedJobs {
+pub(crate) struct JobsAwaitingCheck {
     pub(crate) jobs: Vec<Job>,
     /// Fails the jobs' batch. The watchdog calls it if it abandons the instance.
     pub(crate) fail: Box<dyn FnOnce(Vec<Job>, Error) + Send>,
@@ -94,7 +97,7 @@ impl Watchdog {
             last_id: 0,
             is_alarm_set: false,
             detector: plan.hang_limit.filter(|_| plan.is_native).map(HangDetector::new),
-            runtime_use: plan.is_native.then(|| RuntimeUse::new(&plan.name)),
+            runtime_use: plan.is_native.then(|| RuntimeUseRecord::new(&plan.name)),
         };
         Arc::new(Self {
             plan: Arc::clone(plan),
@@ -115,7 +118,7 @@ impl Watchdog {
         if let Some(runtime_use) = &self.instances[index].lock().runtime_use {
             runtime_use.claim_thread();
         }
-        WatchedInstance { instance, end_guard: EndGuard { watchdog: Arc::clone(self), index } }
+        WatchedInstance { instance, end_guard: InstanceEndGuard { watchdog: Arc::clone(self), index } }
     }
 
     pub(crate) fn why_not_ready(&self) -> Option<String> {
@@ -155,12 +158,12 @@ impl Watchdog {
         let Some(oldest) = state.runs.first_mut() else { return };
         self.set_alarm(index, now);
         match (alert, oldest.hung_at) {
-            (Some(Alert::Overdue(line)), _) => self.log(Level::Warning, &line),
-            (Some(Alert::Hung), None) => {
+            (Some(HangAlert::Overdue(line)), _) => self.log(Level::Warning, &line),
+            (Some(HangAlert::Hung), None) => {
                 oldest.hung_at = Some(now);
                 oldest.stop.request();
             }
-            (Some(Alert::Hung), Some(at)) if now - at >= STOP_TIMEOUT => {
+            (Some(HangAlert::Hung), Some(at)) if now - at >= STOP_TIMEOUT => {
                 state.phase = InstancePhase::Abandoned;
                 let runs = mem::take(&mut state.runs);
                 let parked = state.parked.take();
@@ -173,7 +176,7 @@ impl Watchdog {
         state.runs.iter().filter(is_slow).for_each(|run| run.stop.poll());
     }
 
-    fn finish(&self, index: usize, id: u64, result: Result<Executed>) {
+    fn finish(&self, index: usize, id: u64, result: Result<BatchOutput>) {
         let mut state = self.instances[index].lock();
         let Some(at) = state.runs.iter().position(|run| run.id == id) else { return };
         let run = state.runs.remove(at);
@@ -191,9 +194,9 @@ impl Watchdog {
 
     /// Gives up on a hung instance: fails its batches, and has the model reloaded. Its thread is left inside the
     /// runtime.
-    fn abandon(&self, index: usize, runs: Vec<WatchedBatch>, parked: Option<ParkedJobs>) {
+    fn abandon(&self, index: usize, runs: Vec<WatchedBatch>, parked: Option<JobsAwaitingCheck>) {
         // The guard is never released, since an exit must not run the runtime's destructors under the stuck thread.
-        mem::forget(ExitGuard::begin());
+        mem::forget(ProcessExitBlocker::begin());
         let problem = format!("an instance was abandoned {}", self.as_hung());
         let remedy = "its runtime cannot stop the run, so the model is loaded again, in worker processes";
         self.log(Level::Error, &format!("{problem}; {remedy}"));
@@ -201,7 +204,7 @@ impl Watchdog {
         // The queue is aborted if no instance is left, or if it has sequences, which cannot move to another instance.
         let unserved = self.queue.upgrade().filter(|_| is_last || self.plan.is_stateful);
         runs.into_iter().for_each(|run| run.completion.finish(Err(Error::internal(problem.clone()))));
-        if let Some(ParkedJobs { jobs, fail }) = parked {
+        if let Some(JobsAwaitingCheck { jobs, fail }) = parked {
             fail(jobs, Error::internal(problem));
         }
         if let Some(queue) = unserved {
@@ -227,16 +230,16 @@ impl Watchdog {
 pub(crate) struct WatchedInstance {
     instance: Box<dyn Instance>,
     /// Declared after `instance`, so that it is dropped after it.
-    end_guard: EndGuard,
+    end_guard: InstanceEndGuard,
 }
 
 /// Tells the watchdog, when dropped, that its instance has ended.
-struct EndGuard {
+struct InstanceEndGuard {
     watchdog: Arc<Watchdog>,
     index: usize,
 }
 
-impl Drop for EndGuard {
+impl Drop for InstanceEndGuard {
     fn drop(&mut self) {
         let mut state = self.watchdog.instances[self.index].lock();
         state.phase = InstancePhase::Ended;
@@ -250,12 +253,12 @@ impl WatchedInstance {
         self.instance.depth()
     }
 
-    pub(crate) fn shape_cache(&self) -> ShapeCache {
+    pub(crate) fn shape_cache(&self) -> ShapePreference {
         self.instance.shape_cache()
     }
 
     /// Leaves jobs with the watchdog until [`Self::unpark`].
-    pub(crate) fn park(&self, parked: ParkedJobs) {
+    pub(crate) fn park(&self, parked: JobsAwaitingCheck) {
         self.state().lock().parked = Some(parked);
     }
 
@@ -270,14 +273,14 @@ impl WatchedInstance {
     }
 
     /// Runs a batch and waits for its result.
-    pub(crate) fn run(&mut self, batch: Batch) -> Result<Executed> {
+    pub(crate) fn run(&mut self, batch: Batch) -> Result<BatchOutput> {
         let (report, result) = mpsc::channel();
-        self.submit(batch, Completion::new(move |executed| drop(report.send(executed))));
+        self.submit(batch, BatchCompletion::new(move |executed| drop(report.send(executed))));
         result.recv().map_err(|_| Error::internal("the batch had no result"))?
     }
 
     /// Starts a batch under watch, with the contract of [`Instance::submit`].
-    pub(crate) fn submit(&mut self, batch: Batch, completion: Completion) {
+    pub(crate) fn submit(&mut self, batch: Batch, completion: BatchCompletion) {
         let watchdog = Arc::clone(&self.end_guard.watchdog);
         let index = self.end_guard.index;
         let now = Instant::now();
@@ -295,6 +298,6 @@ impl WatchedInstance {
             watchdog.set_alarm(index, now);
         }
         drop(state);
-        self.instance.submit(batch, Completion::new(move |result| watchdog.finish(index, id, result)));
+        self.instance.submit(batch, BatchCompletion::new(move |result| watchdog.finish(index, id, result)));
     }
 }

@@ -5,27 +5,29 @@ use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use nereid_backend::{FixedBatch, Handler, Instance, Instances, OpenModel, RuntimeUse, spawn_thread};
+use nereid_backend::{
+    FixedBatchAdapter, Instance, Instances, OpenedModel, RequestHandler, RuntimeUseRecord, spawn_thread,
+};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
-use nereid_wire::{ExpectedInput, ModelInputs, Request, SequenceId};
+use nereid_wire::{ExpectedInput, ModelInputLookup, Request, SequenceId};
 use parking_lot::Mutex;
 
 use crate::activity::{ActivityCounter, ActivityGuard};
 use crate::ensemble::Ensemble;
 use crate::execution::watchdog::Watchdog;
 use crate::execution::{batch_loop, task_loop};
-use crate::exit::ExitGuard;
+use crate::exit::ProcessExitBlocker;
 use crate::request::job::ValidRequest;
 use crate::request::split::split;
 use crate::request::validate;
 use crate::scheduling::queue::{InstanceSlot, Queue};
-use crate::{Caller, ControlPlane, Engine, EngineShared, FailureReason, ModelPlan, VersionStats, WarmupSample};
+use crate::{CallerHandle, ControlPlane, Engine, EngineShared, FailureReason, ModelPlan, VersionStats, WarmupSample};
 
 /// What executes a model's requests.
 pub enum ModelImplementation {
     /// A backend's model, which is instantiated when it starts.
-    Backend(Box<dyn OpenModel>),
+    Backend(Box<dyn OpenedModel>),
     /// The steps of an ensemble. Each step's model is looked up by name in this engine when the step runs.
     Ensemble(Weak<Engine>),
 }
@@ -37,14 +39,14 @@ pub struct Model {
     pub(crate) shared: Arc<EngineShared>,
     /// Whether the model's inputs and outputs may stay in GPU memory between the steps of an ensemble.
     pub(crate) accepts_device_tensors: bool,
-    executor: Executor,
+    executor: RequestDestination,
     /// The hang watchdog. Only models whose instances run stacked tensors have one.
     watchdog: Option<Arc<Watchdog>>,
     drain_handles: Mutex<DrainHandles>,
 }
 
 /// Where a model sends its validated requests.
-enum Executor {
+enum RequestDestination {
     Queue(Arc<Queue>),
     /// An ensemble. The guard keeps a drain waiting for as long as the ensemble accepts requests.
     Ensemble(Arc<Ensemble>, Mutex<Option<ActivityGuard>>),
@@ -73,7 +75,7 @@ impl DrainHandles {
 /// One instance of either kind, before it is moved to its thread.
 enum AnyInstance {
     Tensors(Box<dyn Instance>),
-    Requests(Box<dyn Handler>),
+    Requests(Box<dyn RequestHandler>),
 }
 
 impl Model {
@@ -103,14 +105,14 @@ impl Model {
             ModelImplementation::Ensemble(engine) => {
                 let admitting = Mutex::new(Some(ensemble_runs.begin()));
                 let ensemble = Ensemble::new(Arc::clone(&plan), Arc::clone(&stats), engine, ensemble_runs);
-                return Ok(build(Executor::Ensemble(ensemble, admitting), false, None));
+                return Ok(build(RequestDestination::Ensemble(ensemble, admitting), false, None));
             }
             ModelImplementation::Backend(open) => {
                 let fit = |instance| match plan.fixed_batch {
-                    Some(size) => Box::new(FixedBatch::new(instance, size)),
+                    Some(size) => Box::new(FixedBatchAdapter::new(instance, size)),
                     None => instance,
                 };
-                match RuntimeUse::during(&plan.name, || open.instantiate(&plan.io()))? {
+                match RuntimeUseRecord::during(&plan.name, || open.instantiate(&plan.io()))? {
                     Instances::Batches(instances) => instances.into_iter().map(fit).map(AnyInstance::Tensors).collect(),
                     Instances::Requests(handlers) => handlers.into_iter().map(AnyInstance::Requests).collect(),
                 }
@@ -123,7 +125,7 @@ impl Model {
         let is_on_gpu = |any_instance: &AnyInstance| matches!(any_instance, AnyInstance::Tensors(instance) if instance.takes_device_tensors());
         let watchdog = matches!(instances[0], AnyInstance::Tensors(_)).then(|| Watchdog::new(&queue, instances.len()));
         let model = build(
-            Executor::Queue(Arc::clone(&queue)),
+            RequestDestination::Queue(Arc::clone(&queue)),
             instances.iter().all(is_on_gpu) && !plan.reads_values(),
             watchdog,
         );
@@ -160,7 +162,7 @@ impl Model {
                         warm_up(&mut |sample| sample.run_on_instance(&queue.plan, &mut instance));
                         let instance_slot = Arc::new(InstanceSlot::new(index, instance.depth(), rate_limit));
                         batch_loop::serve(&queue, &mut instance, &instance_slot);
-                        let _busy = ExitGuard::begin();
+                        let _busy = ProcessExitBlocker::begin();
                         drop(instance);
                     }
                     AnyInstance::Requests(mut handler) => {
@@ -191,15 +193,15 @@ impl Model {
     /// queues.
     pub fn pending(&self) -> usize {
         match &self.executor {
-            Executor::Queue(queue) => queue.pending(),
-            Executor::Ensemble(..) => 0,
+            RequestDestination::Queue(queue) => queue.pending(),
+            RequestDestination::Ensemble(..) => 0,
         }
     }
 
     /// Whether any request is queued or running. It is false for an ensemble, whose requests make its steps busy
     /// instead.
     pub fn is_busy(&self) -> bool {
-        matches!(&self.executor, Executor::Queue(queue) if queue.is_busy())
+        matches!(&self.executor, RequestDestination::Queue(queue) if queue.is_busy())
     }
 
     /// Why the model is not ready, if every instance is stuck in its runtime.
@@ -217,13 +219,13 @@ impl Model {
     /// lost.
     pub fn end_sequences(&self, id: Option<&SequenceId>) {
         match &self.executor {
-            Executor::Queue(queue) => queue.end_sequences(|other, _| id.is_none_or(|id| id == other)),
-            Executor::Ensemble(ensemble, _) => ensemble.end_sequences(id),
+            RequestDestination::Queue(queue) => queue.end_sequences(|other, _| id.is_none_or(|id| id == other)),
+            RequestDestination::Ensemble(ensemble, _) => ensemble.end_sequences(id),
         }
     }
 
     /// Validates a request and schedules it. The caller is replied to exactly once, perhaps before this returns.
-    pub fn submit(&self, request: Request, caller: Caller) {
+    pub fn submit(&self, request: Request, caller: CallerHandle) {
         let validated = contain_panic(|| {
             let mut request = validate::validate_request(self.plan(), &self.shared, request)?;
             if !self.accepts_device_tensors {
@@ -241,7 +243,7 @@ impl Model {
         }
     }
 
-    fn schedule(&self, request: ValidRequest, mut caller: Caller) {
+    fn schedule(&self, request: ValidRequest, mut caller: CallerHandle) {
         let bytes = request.byte_size();
         if let Some(Err(error)) = caller.reservation.as_mut().map(|reservation| reservation.resize(bytes, bytes)) {
             return self.reject(FailureReason::QueueFull, error, caller);
@@ -251,12 +253,12 @@ impl Model {
             _ if caller.cancel_token.is_cancelled() && !self.plan.is_stateful => {
                 self.reject(FailureReason::Cancelled, Error::cancelled(), caller)
             }
-            Executor::Queue(queue) => queue.push(request, caller),
-            Executor::Ensemble(ensemble, _) => ensemble.run(request, caller),
+            RequestDestination::Queue(queue) => queue.push(request, caller),
+            RequestDestination::Ensemble(ensemble, _) => ensemble.run(request, caller),
         }
     }
 
-    pub(crate) fn reject(&self, fault: FailureReason, error: Error, caller: Caller) {
+    pub(crate) fn reject(&self, fault: FailureReason, error: Error, caller: CallerHandle) {
         self.stats.lock().record_fault(fault, Duration::ZERO);
         caller.reply(Err(error));
     }
@@ -264,8 +266,8 @@ impl Model {
     /// Rejects new requests, and lets those already queued run.
     pub(crate) fn stop_admitting(&self) {
         match &self.executor {
-            Executor::Queue(queue) => queue.close(),
-            Executor::Ensemble(_, admitting) => drop(admitting.lock().take()),
+            RequestDestination::Queue(queue) => queue.close(),
+            RequestDestination::Ensemble(_, admitting) => drop(admitting.lock().take()),
         }
     }
 
@@ -285,7 +287,7 @@ impl Model {
     }
 }
 
-impl ModelInputs for Model {
+impl ModelInputLookup for Model {
     fn expected_inputs(&self) -> Vec<ExpectedInput<'_>> {
         self.plan().expected_inputs()
     }

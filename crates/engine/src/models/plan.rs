@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nereid_backend::{Io, IoTensor};
+use nereid_backend::{IoSpec, IoTensorSpec};
 use nereid_sched::{BatchPolicy, ResourceClaim};
 use nereid_tensor::{Bytes, DataType, Dim, Shape};
 use nereid_wire::ExpectedInput;
@@ -129,12 +129,12 @@ pub enum InputStacking {
 pub struct OutputPlan {
     pub tensor: TensorPlan,
     pub labels: Vec<String>,
-    pub division: OutputDivision,
+    pub division: OutputSplitMode,
 }
 
 /// How a batch's output tensor is divided among its requests.
 #[derive(Clone, Debug)]
-pub enum OutputDivision {
+pub enum OutputSplitMode {
     Rows,
     /// Divided by rows, and then trimmed on `axes` to the length that each request had before padding.
     Trimmed {
@@ -187,9 +187,10 @@ impl ModelPlan {
         usize::from(self.max_batch_size > 0)
     }
 
-    pub(crate) fn io(&self) -> Io {
-        let describe = |t: &TensorPlan, optional| IoTensor { name: t.name.to_string(), datatype: t.datatype, optional };
-        Io {
+    pub(crate) fn io(&self) -> IoSpec {
+        let describe =
+            |t: &TensorPlan, optional| IoTensorSpec { name: t.name.to_string(), datatype: t.datatype, optional };
+        IoSpec {
             inputs: self.inputs.iter().map(|input| describe(&input.tensor, input.optional)).collect(),
             outputs: self.outputs.iter().map(|output| describe(&output.tensor, false)).collect(),
             batches: self.max_batch_size > 0,

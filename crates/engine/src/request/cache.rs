@@ -44,7 +44,7 @@ impl CacheNamespace {
     }
 }
 
-type Outputs = Vec<Option<Tensor>>;
+type CachedOutputs = Vec<Option<Tensor>>;
 
 /// The LRU response cache that all models share, limited in bytes.
 pub struct ResponseCache {
@@ -53,7 +53,7 @@ pub struct ResponseCache {
 }
 
 struct CacheState {
-    entries: LruCache<CacheKey, Outputs>,
+    entries: LruCache<CacheKey, CachedOutputs>,
     used: usize,
 }
 
@@ -66,7 +66,7 @@ impl ResponseCache {
         self.state.lock().used
     }
 
-    pub(crate) fn get(&self, key: &CacheKey) -> Option<Outputs> {
+    pub(crate) fn get(&self, key: &CacheKey) -> Option<CachedOutputs> {
         self.state.lock().entries.get(key).cloned()
     }
 
@@ -74,7 +74,8 @@ impl ResponseCache {
     /// batch alive.
     pub(crate) fn insert(&self, key: CacheKey, request: &ValidRequest, share: &[Option<Tensor>]) {
         let is_wanted = |index| request.outputs.iter().any(|wanted| wanted.index == index);
-        let mut outputs: Outputs = (0..).zip(share).map(|(index, t)| t.clone().filter(|_| is_wanted(index))).collect();
+        let mut outputs: CachedOutputs =
+            (0..).zip(share).map(|(index, t)| t.clone().filter(|_| is_wanted(index))).collect();
         if size(&outputs) > self.capacity {
             return;
         }
@@ -97,6 +98,6 @@ impl ResponseCache {
     }
 }
 
-fn size(outputs: &Outputs) -> usize {
+fn size(outputs: &CachedOutputs) -> usize {
     OVERHEAD_BYTES + outputs.iter().flatten().map(|tensor| tensor.data().len()).sum::<usize>()
 }

@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use nereid_backend::{Hook, Receipt};
+use nereid_backend::{CancelCallback, ResponseReceipt};
 use nereid_status::Result;
 use nereid_wire::Response;
 use parking_lot::Mutex;
@@ -12,15 +12,15 @@ use crate::QueueReservation;
 
 /// The callback that receives a request's final outcome, on any thread and with no lock held. It should be quick, since
 /// it may run on an instance's thread.
-pub type Responder = Box<dyn FnOnce(Result<Response>) + Send>;
+pub type ReplyCallback = Box<dyn FnOnce(Result<Response>) + Send>;
 
 /// The callback that receives each response that a decoupled model streams before its final outcome. It keeps the
 /// receipt until the response has left the server, which gives backpressure.
-pub type ResponseSink = Box<dyn FnMut(Response, Receipt) + Send>;
+pub type ResponseSink = Box<dyn FnMut(Response, ResponseReceipt) + Send>;
 
 /// The sender of a request, as the engine sees it: where replies go, and how the request is cancelled.
-pub struct Caller {
-    pub responder: Responder,
+pub struct CallerHandle {
+    pub responder: ReplyCallback,
     /// Receives streamed responses. Set only if the model is decoupled.
     pub response_sink: Option<ResponseSink>,
     pub cancel_token: CancelToken,
@@ -29,7 +29,7 @@ pub struct Caller {
     pub(crate) reservation: Option<QueueReservation>,
 }
 
-impl Caller {
+impl CallerHandle {
     pub fn new(responder: impl FnOnce(Result<Response>) + Send + 'static) -> Self {
         Self {
             responder: Box::new(responder),
@@ -58,7 +58,7 @@ pub struct CancelToken(Arc<Mutex<CancelState>>);
 #[derive(Default)]
 struct CancelState {
     is_cancelled: bool,
-    hooks: Vec<Hook>,
+    hooks: Vec<CancelCallback>,
 }
 
 impl CancelToken {
@@ -75,7 +75,7 @@ impl CancelToken {
 
     /// Registers `hook` to run on cancellation, or runs it at once if the request is already cancelled. It may also run
     /// after the request has been replied to.
-    pub fn on_cancel(&self, hook: Hook) {
+    pub fn on_cancel(&self, hook: CancelCallback) {
         let mut state = self.0.lock();
         if state.is_cancelled {
             drop(state);

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::activity::ActivityGuard;
 use crate::request::job::OVERHEAD_BYTES;
 use crate::telemetry::trace::Trace;
-use crate::{Caller, CancelToken, Engine, FailureReason, Model, QueueReservation, Responder, ResponseSink};
+use crate::{CallerHandle, CancelToken, Engine, FailureReason, Model, QueueReservation, ReplyCallback, ResponseSink};
 
 /// Above this size, a request is hashed or copied out of shared memory on the offload pool, as that outweighs the
 /// hand-off.
@@ -74,7 +74,7 @@ pub trait FrontEndRequest: Send + 'static {
 pub struct DecodedRequest {
     pub request: Request,
     pub response_sink: Option<ResponseSink>,
-    pub reply: Responder,
+    pub reply: ReplyCallback,
 }
 
 impl FrontEndRequest for DecodedRequest {
@@ -237,7 +237,8 @@ impl Engine {
                     drop(active);
                 });
             });
-            let caller = Caller { responder, response_sink, cancel_token, traceparent, reservation: Some(reservation) };
+            let caller =
+                CallerHandle { responder, response_sink, cancel_token, traceparent, reservation: Some(reservation) };
             match request {
                 Err(error) if error.code == Code::Cancelled => model.reject(FailureReason::Cancelled, error, caller),
                 Err(error) => model.reject(FailureReason::Invalid, error, caller),

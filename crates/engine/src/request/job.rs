@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use nereid_sched::Slot;
+use nereid_sched::SequenceSlot;
 use nereid_status::Result;
 use nereid_tensor::{Shape, Tensor};
-use nereid_wire::Context;
+use nereid_wire::RequestContext;
 
 use crate::request::cache::CacheKey;
 use crate::request::shared_memory::RegionRange;
 use crate::scheduling::sequence::SequenceState;
-use crate::{Caller, InputStacking, ModelPlan};
+use crate::{CallerHandle, InputStacking, ModelPlan};
 
 /// The memory that a request is charged besides its tensors, so that the limit on queued bytes also limits tiny
 /// requests.
@@ -21,12 +21,12 @@ pub(crate) struct ValidRequest {
     /// The input tensors in the plan's order, shaped as the model sees them. `None` for an input that was not given.
     pub(crate) inputs: Vec<Option<Tensor>>,
     pub(crate) rows: usize,
-    pub(crate) outputs: Vec<WantedOutput>,
-    pub(crate) context: Context,
+    pub(crate) outputs: Vec<ResolvedOutputRequest>,
+    pub(crate) context: RequestContext,
 }
 
 /// An output that a request asks for, and the form to return it in.
-pub(crate) struct WantedOutput {
+pub(crate) struct ResolvedOutputRequest {
     pub(crate) index: usize,
     /// How many top classes to return instead of the tensor. 0 returns the tensor itself.
     pub(crate) classes: usize,
@@ -90,7 +90,7 @@ impl ValidRequest {
 /// A queued or running request, with its caller and its scheduling state.
 pub(crate) struct Job {
     pub(crate) request: ValidRequest,
-    pub(crate) caller: Caller,
+    pub(crate) caller: CallerHandle,
     pub(crate) arrived: Instant,
     /// The request's position in the order of replies, on a model that preserves ordering.
     pub(crate) reply_position: Option<u64>,
@@ -99,7 +99,7 @@ pub(crate) struct Job {
     /// After a cache miss: the key to store the outputs under, and how long the lookup took.
     pub(crate) cache_miss: Option<(CacheKey, Duration)>,
     /// The batch slot of the request's sequence. Set once the request is scheduled to run.
-    pub(crate) slot: Option<Slot>,
+    pub(crate) slot: Option<SequenceSlot>,
     /// The state tensors that this request produced for the next request of its sequence.
     pub(crate) next_state: Option<SequenceState>,
     /// Whether this is no real request, but fills the batch row of a sequence that has nothing to run.
@@ -107,7 +107,7 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub(crate) fn new(request: ValidRequest, caller: Caller, arrived: Instant) -> Self {
+    pub(crate) fn new(request: ValidRequest, caller: CallerHandle, arrived: Instant) -> Self {
         Self {
             request,
             caller,
@@ -124,9 +124,9 @@ impl Job {
     /// A copy with the same inputs and cancel token, for test runs. It replies to nobody, and writes no shared memory.
     pub(crate) fn copy_for_check(&self) -> Self {
         let ValidRequest { inputs, rows, outputs, .. } = &self.request;
-        let outputs = outputs.iter().map(|output| WantedOutput { window: None, ..*output }).collect();
-        let request = ValidRequest { inputs: inputs.clone(), rows: *rows, outputs, context: Context::default() };
-        let caller = Caller { cancel_token: self.caller.cancel_token.clone(), ..Caller::new(drop) };
+        let outputs = outputs.iter().map(|output| ResolvedOutputRequest { window: None, ..*output }).collect();
+        let request = ValidRequest { inputs: inputs.clone(), rows: *rows, outputs, context: RequestContext::default() };
+        let caller = CallerHandle { cancel_token: self.caller.cancel_token.clone(), ..CallerHandle::new(drop) };
         Self { is_filler: self.is_filler, ..Self::new(request, caller, self.arrived) }
     }
 }

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nereid_backend::Hook;
+use nereid_backend::CancelCallback;
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
@@ -45,30 +45,30 @@ impl Default for AdmissionLimits {
 /// The memory budget that the waiting requests of all models share.
 pub(crate) struct QueueBudget {
     pub(crate) bounds: AdmissionLimits,
-    usage: Mutex<Usage>,
+    usage: Mutex<QueueMemoryUsage>,
 }
 
 /// The bytes that are currently reserved in the queue budget.
 #[derive(Default)]
-struct Usage {
+struct QueueMemoryUsage {
     total: usize,
     /// Reserved bytes by model name, with `None` for requests that have not named their model. Callers choose the
     /// names, so an entry is removed when it reaches 0.
     by_model: HashMap<Option<Arc<str>>, usize>,
-    uploads: HashMap<u64, Upload>,
+    uploads: HashMap<u64, UploadReservation>,
     last_upload: u64,
 }
 
 /// The reservation of a request that is still being uploaded, which can be revoked.
-struct Upload {
+struct UploadReservation {
     model: Option<Arc<str>>,
     bytes: usize,
     /// When the upload last made progress, and its size then.
     progress: (Instant, usize),
-    on_revoke: Hook,
+    on_revoke: CancelCallback,
 }
 
-impl Usage {
+impl QueueMemoryUsage {
     fn held_by(&self, model: &Option<Arc<str>>) -> usize {
         self.by_model.get(model).copied().unwrap_or(0)
     }
@@ -121,14 +121,15 @@ impl QueueReservation {
 
     /// Marks the request as being uploaded, so that its reservation may be revoked if it stalls. `on_revoke` is then
     /// called, on any thread, and should free the memory.
-    pub fn begin_upload(&mut self, on_revoke: Hook) {
+    pub fn begin_upload(&mut self, on_revoke: CancelCallback) {
         if self.upload.is_some() {
             return;
         }
         let mut usage = self.queue_budget.usage.lock();
         let bytes = self.bytes;
         usage.last_upload += 1;
-        let upload = Upload { model: self.model.clone(), bytes, progress: (Instant::now(), bytes), on_revoke };
+        let upload =
+            UploadReservation { model: self.model.clone(), bytes, progress: (Instant::now(), bytes), on_revoke };
         let key = *self.upload.insert(usage.last_upload);
         usage.uploads.insert(key, upload);
     }
@@ -173,8 +174,8 @@ impl QueueReservation {
 
     /// Makes room for `bytes` by revoking stalled uploads, and returns their hooks. It revokes none unless that frees
     /// enough.
-    fn revoke_stalled(&self, usage: &mut Usage, bytes: usize, now: Instant) -> Option<Vec<Hook>> {
-        let is_stalled = |&(&key, upload): &(&u64, &Upload)| {
+    fn revoke_stalled(&self, usage: &mut QueueMemoryUsage, bytes: usize, now: Instant) -> Option<Vec<CancelCallback>> {
+        let is_stalled = |&(&key, upload): &(&u64, &UploadReservation)| {
             Some(key) != self.upload && upload.bytes > 0 && now - upload.progress.0 >= STALL_TIME
         };
         let mut stalled: Vec<_> = usage.uploads.iter().filter(is_stalled).collect();

@@ -9,10 +9,10 @@ use std::os::fd::FromRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use nereid_cuda::{Gpus, IpcMemory};
+use nereid_cuda::{GpuRegistry, IpcMemory};
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::Tensor;
-use nereid_wire::{SharedInput, SharedMemoryRange};
+use nereid_wire::{SharedMemoryInput, SharedMemoryRange};
 use parking_lot::RwLock;
 
 use crate::activity::{ActivityCounter, ActivityGuard};
@@ -53,7 +53,7 @@ enum RegionMemory {
 pub struct SharedMemoryRegions(RwLock<BTreeMap<String, Arc<Region>>>);
 
 impl SharedMemoryRegions {
-    pub fn register(&self, info: RegionInfo, gpus: &Gpus) -> Result<()> {
+    pub fn register(&self, info: RegionInfo, gpus: &GpuRegistry) -> Result<()> {
         let subject = format!("shared memory region '{:.200}'", info.name);
         let taken = || Error::new(Code::AlreadyExists, format!("{subject} already in manager; unregister it first"));
         if self.0.read().contains_key(&info.name) {
@@ -78,7 +78,7 @@ impl SharedMemoryRegions {
 
     /// Whether reading these inputs could block a front end: they are large, or on a GPU that may be busy with another
     /// request's copy.
-    pub(crate) fn is_slow_to_read(&self, inputs: &[SharedInput], max_inline_bytes: usize) -> bool {
+    pub(crate) fn is_slow_to_read(&self, inputs: &[SharedMemoryInput], max_inline_bytes: usize) -> bool {
         let windows = || inputs.iter().map(|input| &input.window);
         let is_on_gpu =
             |name| self.0.read().get(name).is_some_and(|region| matches!(region.memory, RegionMemory::Cuda(_)));
@@ -95,8 +95,8 @@ impl SharedMemoryRegions {
     }
 
     /// Copies an input out of shared memory, since the client could change that memory while the model runs.
-    pub(crate) fn read(&self, input: SharedInput) -> Result<(String, Tensor)> {
-        let SharedInput { name, datatype, shape, window } = input;
+    pub(crate) fn read(&self, input: SharedMemoryInput) -> Result<(String, Tensor)> {
+        let SharedMemoryInput { name, datatype, shape, window } = input;
         let data = self.resolve_range(&window)?.read();
         let tensor = data.and_then(|data| Tensor::new(datatype, shape, data));
         let tensor = tensor.map_err(|error| error.about(format!("input '{name:.200}'")))?;
@@ -115,7 +115,7 @@ impl SharedMemoryRegions {
     }
 }
 
-fn open(info: &RegionInfo, gpus: &Gpus) -> Result<RegionMemory> {
+fn open(info: &RegionInfo, gpus: &GpuRegistry) -> Result<RegionMemory> {
     match &info.source {
         RegionSource::System { key, offset } => {
             let opened = open_object(key).and_then(|file| Ok((file.metadata()?.len(), file)));

@@ -8,9 +8,9 @@ use nereid_tensor::{Tensor, show_shape};
 use nereid_wire::Response;
 use parking_lot::Mutex;
 
-use crate::request::job::{ValidRequest, WantedOutput};
+use crate::request::job::{ResolvedOutputRequest, ValidRequest};
 use crate::request::shared_memory::RegionRange;
-use crate::{Caller, CancelToken, ModelPlan, QueueReservation};
+use crate::{CallerHandle, CancelToken, ModelPlan, QueueReservation};
 
 /// The most parts that a request is split into. Each costs memory and time to queue, however small its rows are.
 const MAX_PARTS: usize = 4096;
@@ -22,7 +22,11 @@ pub(crate) fn most_rows(plan: &ModelPlan) -> usize {
 
 /// Splits a request into parts that each run as a request of their own. The first part to fail replies to the caller,
 /// and cancels the rest.
-pub(crate) fn split(plan: &ModelPlan, request: ValidRequest, mut caller: Caller) -> Vec<(ValidRequest, Caller)> {
+pub(crate) fn split(
+    plan: &ModelPlan,
+    request: ValidRequest,
+    mut caller: CallerHandle,
+) -> Vec<(ValidRequest, CallerHandle)> {
     let size = plan.max_batch_size;
     let rows: Vec<usize> = (0..request.rows).step_by(size).map(|first| size.min(request.rows - first)).collect();
     let cut = |tensor: &Tensor| tensor.split_rows(&rows).expect("an admitted tensor has its request's rows");
@@ -34,7 +38,8 @@ pub(crate) fn split(plan: &ModelPlan, request: ValidRequest, mut caller: Caller)
     let parts_token = cancel_token.clone();
     caller.cancel_token.on_cancel(Box::new(move || parts_token.cancel()));
     let asked: Vec<_> = request.outputs.iter().map(|wanted| (wanted.index, wanted.classes)).collect();
-    let window = |wanted: WantedOutput| Some((Arc::clone(&plan.outputs[wanted.index].tensor.name), wanted.window?));
+    let window =
+        |wanted: ResolvedOutputRequest| Some((Arc::clone(&plan.outputs[wanted.index].tensor.name), wanted.window?));
     let windows = request.outputs.into_iter().filter_map(window).collect();
     let whole =
         SplitRequest { caller, windows, size, responses: rows.iter().map(|_| None).collect(), left: rows.len() };
@@ -46,7 +51,7 @@ pub(crate) fn split(plan: &ModelPlan, request: ValidRequest, mut caller: Caller)
             rows,
             outputs: asked
                 .iter()
-                .map(|&(index, classes)| WantedOutput { index, classes, window: None, may_stay: false })
+                .map(|&(index, classes)| ResolvedOutputRequest { index, classes, window: None, may_stay: false })
                 .collect(),
             context: request.context.clone(),
         };
@@ -59,7 +64,7 @@ pub(crate) fn split(plan: &ModelPlan, request: ValidRequest, mut caller: Caller)
         cancel_token.on_cancel(Box::new(move || cancelled.cancel()));
         (
             request,
-            Caller {
+            CallerHandle {
                 responder,
                 response_sink: None,
                 cancel_token: part_token,
@@ -73,7 +78,7 @@ pub(crate) fn split(plan: &ModelPlan, request: ValidRequest, mut caller: Caller)
 
 /// A request that was split, while it waits for the responses of its parts.
 struct SplitRequest {
-    caller: Caller,
+    caller: CallerHandle,
     /// The outputs that go to shared memory.
     windows: Vec<(Arc<str>, RegionRange)>,
     /// The number of rows in each part but the last.

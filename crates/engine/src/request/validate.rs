@@ -6,10 +6,10 @@ use std::mem;
 
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType, Shape, Tensor, push_string, show_dims, show_shape};
-use nereid_wire::{Context, Request, RequestedOutput, SharedInput};
+use nereid_wire::{Request, RequestContext, RequestedOutput, SharedMemoryInput};
 
 use crate::models::plan::fits;
-use crate::request::job::{ValidRequest, WantedOutput};
+use crate::request::job::{ResolvedOutputRequest, ValidRequest};
 use crate::request::split;
 use crate::scheduling::sequence;
 use crate::{EngineShared, ModelPlan, TensorPlan};
@@ -33,7 +33,7 @@ pub(crate) fn validate_request(plan: &ModelPlan, shared: &EngineShared, mut requ
 }
 
 /// Checks the total size of the shared memory inputs before any is read, since a few bytes of JSON can name any amount.
-fn check_shared_size(inputs: &[SharedInput], limit: usize) -> Result<()> {
+fn check_shared_size(inputs: &[SharedMemoryInput], limit: usize) -> Result<()> {
     let total: u128 = inputs.iter().map(|input| input.window.byte_size as u128).sum();
     if total <= limit as u128 {
         return Ok(());
@@ -66,7 +66,7 @@ pub(crate) fn validate(
     }
     let rows = first.map_or(1, |(_, rows)| rows);
     let outputs = place_outputs(plan, outputs)?;
-    let request = ValidRequest { inputs: placed, rows, outputs, context: Context::default() };
+    let request = ValidRequest { inputs: placed, rows, outputs, context: RequestContext::default() };
     check_lengths(plan, &request)?;
     Ok(request)
 }
@@ -168,13 +168,13 @@ fn check_rows(plan: &ModelPlan, input: &TensorPlan, rows: usize, (first, first_r
     Err(Error::invalid(problem))
 }
 
-fn place_outputs(plan: &ModelPlan, requested: &[RequestedOutput]) -> Result<Vec<WantedOutput>> {
+fn place_outputs(plan: &ModelPlan, requested: &[RequestedOutput]) -> Result<Vec<ResolvedOutputRequest>> {
     if requested.is_empty() {
         return Ok((0..plan.visible_outputs().count())
-            .map(|index| WantedOutput { index, classes: 0, window: None, may_stay: false })
+            .map(|index| ResolvedOutputRequest { index, classes: 0, window: None, may_stay: false })
             .collect());
     }
-    let mut wanted: Vec<WantedOutput> = Vec::new();
+    let mut wanted: Vec<ResolvedOutputRequest> = Vec::new();
     for RequestedOutput { name, classification, window, may_stay_on_device } in requested {
         let Some(index) = plan.visible_outputs().position(|output| *output.name == **name) else {
             let known = names(plan.visible_outputs());
@@ -193,7 +193,12 @@ fn place_outputs(plan: &ModelPlan, requested: &[RequestedOutput]) -> Result<Vec<
         if *classification > 0 && window.is_some() {
             return Err(Error::invalid(format!("output '{name}' cannot be both classified and in shared memory")));
         }
-        wanted.push(WantedOutput { index, classes: *classification, window: None, may_stay: *may_stay_on_device });
+        wanted.push(ResolvedOutputRequest {
+            index,
+            classes: *classification,
+            window: None,
+            may_stay: *may_stay_on_device,
+        });
     }
     Ok(wanted)
 }

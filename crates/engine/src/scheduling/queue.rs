@@ -18,19 +18,19 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub(crate) use self::batches::InstanceSlot;
 use crate::execution::batch::respond;
-use crate::execution::independence::IndependenceChecks;
+use crate::execution::independence::BatchIndependenceState;
 use crate::request::cache::CacheNamespace;
 use crate::request::job::{Job, ValidRequest};
 use crate::scheduling::scheduler::{Rejection, Scheduler};
 use crate::scheduling::wakeups;
 use crate::timer::AlarmId;
-use crate::{Caller, EngineShared, FailureReason, ModelPlan, RequestTimes, VersionStats};
+use crate::{CallerHandle, EngineShared, FailureReason, ModelPlan, RequestDurations, VersionStats};
 
 /// The request queue of one model version, shared by its instances.
 pub(crate) struct Queue {
     pub(crate) plan: Arc<ModelPlan>,
     pub(crate) stats: Arc<Mutex<VersionStats>>,
-    pub(crate) independence: IndependenceChecks,
+    pub(crate) independence: BatchIndependenceState,
     pub(crate) shared: Arc<EngineShared>,
     /// Why the queue was closed, if not for an unload. It follows the model's name in the error for rejected requests.
     pub(crate) closing_reason: OnceLock<&'static str>,
@@ -56,7 +56,7 @@ struct QueueState {
     closed: bool,
     alarm: Option<AlarmId>,
     /// Replies that wait for earlier ones, on a model that preserves ordering.
-    replies: ReorderBuffer<(Caller, Result<Response>)>,
+    replies: ReorderBuffer<(CallerHandle, Result<Response>)>,
     /// Whether a thread is already sending the contents of `replies`.
     is_replying: bool,
 }
@@ -88,7 +88,7 @@ impl Queue {
             plan,
             stats,
             shared: Arc::clone(shared),
-            independence: IndependenceChecks::default(),
+            independence: BatchIndependenceState::default(),
             closing_reason: OnceLock::new(),
             last_response_bytes: 0.into(),
             state: Mutex::new(state),
@@ -109,7 +109,7 @@ impl Queue {
         self.pending() > 0 || self.state.lock().running > 0
     }
 
-    pub(crate) fn push(self: &Arc<Self>, request: ValidRequest, caller: Caller) {
+    pub(crate) fn push(self: &Arc<Self>, request: ValidRequest, caller: CallerHandle) {
         let arrived = Instant::now();
         let key = self.cache_namespace.map(|cache_namespace| cache_namespace.key(&request));
         let cached = key.and_then(|key| self.shared.cache.get(&key));
@@ -124,7 +124,8 @@ impl Queue {
         if let Some(outputs) = cached {
             drop(state);
             let outcome = contain_panic(|| respond(&self.plan, &job.request, outputs));
-            let times = RequestTimes { total: arrived.elapsed(), first: None, run: None, cache: Some(now - arrived) };
+            let times =
+                RequestDurations { total: arrived.elapsed(), first: None, run: None, cache: Some(now - arrived) };
             self.stats.lock().record(job.request.rows, times, &outcome);
             return self.reply(job, outcome);
         }
@@ -204,7 +205,8 @@ impl Queue {
         self.state.lock().scheduler.merges()
     }
 
-    /// Makes every request run alone from now on. Returns whether requests were being merged until now.
+    /// Makes every request run alone from now on, except that sequences which cannot be rerun go on sharing batches.
+    /// Returns whether this call turned merging off.
     pub(crate) fn stop_merging(&self) -> bool {
         let was_merging = self.state.lock().scheduler.stop_merging();
         self.wake_all();

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use nereid_sched::{
-    BatchCloseReason, Batcher, Poll, QueueLimit, RequestId, RequestInfo, SequenceBatcher, SequenceError,
-    SequencePolicy, SequenceRequestInfo, Slot,
+    BatchCloseReason, BatchPoll, Batcher, ExceededQueueLimit, RequestId, RequestInfo, SequenceBatcher, SequenceError,
+    SequencePolicy, SequenceRequestInfo, SequenceSlot,
 };
 use nereid_status::Error;
 use nereid_wire::SequenceId;
@@ -152,20 +152,20 @@ impl Scheduler {
 
     /// Forms an instance's next batch, or says how long to wait. `is_busy` means that the instance is running a batch,
     /// so it would only stage this one.
-    pub(crate) fn poll(&mut self, now: Instant, instance: usize, is_busy: bool) -> Poll<Job> {
+    pub(crate) fn poll(&mut self, now: Instant, instance: usize, is_busy: bool) -> BatchPoll<Job> {
         match &mut self.batcher {
             AnyBatcher::Dynamic(batcher) if is_busy => batcher.poll_ahead(now),
             AnyBatcher::Dynamic(batcher) => batcher.poll(now),
             AnyBatcher::Sequences(queue) => {
                 match queue.poll(now, instance, |job, state| sequence::key(&self.plan, job, state)) {
-                    Poll::Run(scheduled) => Poll::Run(sequence::to_batch_jobs(&self.plan, scheduled)),
-                    Poll::Wait(until) => Poll::Wait(until),
+                    BatchPoll::Run(scheduled) => BatchPoll::Run(sequence::to_batch_jobs(&self.plan, scheduled)),
+                    BatchPoll::Wait(until) => BatchPoll::Wait(until),
                 }
             }
         }
     }
 
-    pub(crate) fn finish_sequence_request(&mut self, slot: Slot, state: Option<SequenceState>) {
+    pub(crate) fn finish_sequence_request(&mut self, slot: SequenceSlot, state: Option<SequenceState>) {
         if let AnyBatcher::Sequences(sequences) = &mut self.batcher {
             sequences.finish(Instant::now(), slot, state);
         }
@@ -175,7 +175,8 @@ impl Scheduler {
         if let AnyBatcher::Dynamic(batcher) = &self.batcher { batcher.merges() } else { self.sequences_merge }
     }
 
-    /// Makes every request run alone from now on. Returns whether requests were being merged until now.
+    /// Makes every request run alone from now on, except that sequences which cannot be rerun go on sharing batches.
+    /// Returns whether this call turned merging off.
     pub(crate) fn stop_merging(&mut self) -> bool {
         match &mut self.batcher {
             AnyBatcher::Dynamic(batcher) => batcher.stop_merging(),
@@ -184,10 +185,12 @@ impl Scheduler {
     }
 }
 
-fn overloaded(plan: &ModelPlan, refusal: QueueLimit) -> Rejection {
+fn overloaded(plan: &ModelPlan, refusal: ExceededQueueLimit) -> Rejection {
     let (limit, help) = match refusal {
-        QueueLimit::TooManyRequests { limit } => (format!("{limit} requests"), "retry later, or raise max_queue_size"),
-        QueueLimit::TooManySequences { limit } => {
+        ExceededQueueLimit::TooManyRequests { limit } => {
+            (format!("{limit} requests"), "retry later, or raise max_queue_size")
+        }
+        ExceededQueueLimit::TooManySequences { limit } => {
             (format!("{limit} sequences"), "retry later, or raise --max-sequences")
         }
     };

@@ -6,12 +6,12 @@ use std::time::Instant;
 use nereid_sched::{ScheduledRequest, SequencePolicy};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor, push_string, show_shape};
-use nereid_wire::{Context, SequenceId};
+use nereid_wire::{RequestContext, SequenceId};
 
 use crate::request::job::{Job, ShapeKey, ValidRequest};
-use crate::{Caller, ModelPlan};
+use crate::{CallerHandle, ModelPlan};
 
-/// The implicit state of one sequence: a tensor for each [`StatePlan`] of the model.
+/// The implicit state of one sequence: a tensor for each [`SequenceStatePlan`] of the model.
 pub(crate) type SequenceState = Arc<[Tensor]>;
 
 /// The sequence batching settings of a stateful model.
@@ -21,15 +21,15 @@ pub struct SequencePlan {
     pub policy: SequencePolicy,
     /// Whether a sequence always has the same row of a batch. Unused rows in between get filler, marked as not ready.
     pub fixes_rows: bool,
-    pub flags: Vec<FlagInput>,
+    pub flags: Vec<SequenceFlagInput>,
     /// The index of the input that receives the sequence's id.
     pub id_input: Option<usize>,
-    pub states: Vec<StatePlan>,
+    pub states: Vec<SequenceStatePlan>,
 }
 
 /// A control input that passes a sequence's start, end or ready flag to the model.
 #[derive(Clone, Debug)]
-pub struct FlagInput {
+pub struct SequenceFlagInput {
     pub flag: SequenceFlag,
     pub input: usize,
     /// The tensors that stand for false and for true.
@@ -45,7 +45,7 @@ pub enum SequenceFlag {
 
 /// One implicit state tensor: the model's `output` becomes its `input` on the sequence's next request.
 #[derive(Clone, Debug)]
-pub struct StatePlan {
+pub struct SequenceStatePlan {
     pub input: usize,
     pub output: usize,
     pub initial: Tensor,
@@ -96,10 +96,10 @@ pub(crate) fn to_batch_jobs(plan: &ModelPlan, scheduled: Vec<ScheduledRequest<Jo
                 inputs: job.request.inputs.clone(),
                 rows: 1,
                 outputs: Vec::new(),
-                context: Context::default(),
+                context: RequestContext::default(),
             };
             add_controls(plan, &mut request, false);
-            jobs.push(Job { is_filler: true, ..Job::new(request, Caller::new(drop), Instant::now()) });
+            jobs.push(Job { is_filler: true, ..Job::new(request, CallerHandle::new(drop), Instant::now()) });
         }
         add_controls(plan, &mut job.request, true);
         jobs.push(Job { slot: Some(slot), ..job });
@@ -110,7 +110,7 @@ pub(crate) fn to_batch_jobs(plan: &ModelPlan, scheduled: Vec<ScheduledRequest<Jo
 /// Fills in the controls and states that `request` does not have yet.
 pub(crate) fn add_controls(plan: &ModelPlan, ValidRequest { inputs, context, .. }: &mut ValidRequest, is_ready: bool) {
     let Some(sequence) = &plan.sequence else { return };
-    for FlagInput { flag, input, values } in &sequence.flags {
+    for SequenceFlagInput { flag, input, values } in &sequence.flags {
         let value = match flag {
             SequenceFlag::Start => context.starts_sequence,
             SequenceFlag::End => context.ends_sequence,
@@ -121,7 +121,7 @@ pub(crate) fn add_controls(plan: &ModelPlan, ValidRequest { inputs, context, .. 
     if let Some(input) = sequence.id_input {
         inputs[input].get_or_insert_with(|| id_tensor(plan, input, context.sequence.as_ref()));
     }
-    for StatePlan { input, initial, .. } in &sequence.states {
+    for SequenceStatePlan { input, initial, .. } in &sequence.states {
         inputs[*input].get_or_insert_with(|| initial.clone());
     }
 }
@@ -151,7 +151,7 @@ pub(crate) fn next_state(
     let Some(SequencePlan { states, .. }) = plan.sequence.as_ref().filter(|it| !it.states.is_empty()) else {
         return Ok(None);
     };
-    let next = |StatePlan { input, output, initial }: &StatePlan| {
+    let next = |SequenceStatePlan { input, output, initial }: &SequenceStatePlan| {
         let tensor = share[*output].as_ref().or(request.inputs[*input].as_ref()).unwrap_or(initial);
         if (tensor.datatype(), tensor.shape().len()) == (initial.datatype(), initial.shape().len()) {
             return Ok(tensor.clone());

@@ -22,19 +22,19 @@ impl DeferredWakeups {
     /// not wait for a request that it submits.
     pub fn defer<T>(&mut self, submit: impl FnOnce() -> T) -> T {
         /// Stops collecting wake-ups when dropped, so after a panic too.
-        struct DeferGuard<'a> {
+        struct DeferWakeupsGuard<'a> {
             into: &'a mut DeferredWakeups,
             outer: Option<Vec<Arc<Queue>>>,
         }
 
-        impl Drop for DeferGuard<'_> {
+        impl Drop for DeferWakeupsGuard<'_> {
             fn drop(&mut self) {
                 self.into.0 = DEFERRED.replace(self.outer.take()).unwrap_or_default();
             }
         }
 
         let outer = DEFERRED.replace(Some(mem::take(&mut self.0)));
-        let _guard = DeferGuard { into: self, outer };
+        let _guard = DeferWakeupsGuard { into: self, outer };
         submit()
     }
 

@@ -43,7 +43,7 @@ pub struct VersionStats {
     /// The time to each request's first response, in the buckets of the model's [`MetricsPlan`].
     pub first_response: Histogram,
     /// The times of the latest requests, if the plan asks for quantiles.
-    samples: Option<VecDeque<(Instant, RequestTimes)>>,
+    samples: Option<VecDeque<(Instant, RequestDurations)>>,
 }
 
 /// Why a request that reached its model failed.
@@ -126,7 +126,7 @@ impl Histogram {
 
 /// The durations of the stages of one successful request.
 #[derive(Clone, Copy, Debug)]
-pub struct RequestTimes {
+pub struct RequestDurations {
     pub total: Duration,
     /// The time to the first response, if the model streamed one before the last.
     pub first: Option<Duration>,
@@ -136,7 +136,7 @@ pub struct RequestTimes {
     pub cache: Option<Duration>,
 }
 
-impl RequestTimes {
+impl RequestDurations {
     pub fn queue(&self) -> Duration {
         self.run.map_or(Duration::ZERO, |run| run.started - run.queued)
     }
@@ -164,7 +164,7 @@ impl VersionStats {
         }
     }
 
-    pub fn recent(&self) -> impl Iterator<Item = &RequestTimes> {
+    pub fn recent(&self) -> impl Iterator<Item = &RequestDurations> {
         self.samples.iter().flatten().filter(|(at, _)| at.elapsed() <= MAX_SAMPLE_AGE).map(|(_, times)| times)
     }
 
@@ -176,7 +176,7 @@ impl VersionStats {
 
     /// Records a request for which the model produced outputs. It can still have failed, as when its shared memory is
     /// too small for them.
-    pub(crate) fn record(&mut self, rows: usize, times: RequestTimes, outcome: &Result<Response>) {
+    pub(crate) fn record(&mut self, rows: usize, times: RequestDurations, outcome: &Result<Response>) {
         if let Err(error) = outcome {
             let fault = if error.code == Code::InvalidArgument { FailureReason::Invalid } else { FailureReason::Model };
             return self.record_fault(fault, times.total);

@@ -23,7 +23,7 @@ pub struct TraceSampling {
 
 /// Decides which requests are traced.
 #[derive(Default)]
-pub struct Tracer {
+pub struct TraceSampler {
     sampling: RwLock<TraceSampling>,
     /// The number of requests so far, for each model. With one shared count, alternating traffic to two models could
     /// leave one never sampled.
@@ -44,7 +44,7 @@ pub struct Trace {
     pub error: Option<Error>,
 }
 
-impl Tracer {
+impl TraceSampler {
     pub fn configure(&self, sampling: TraceSampling) {
         *self.sampling.write() = sampling;
     }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use nereid_backend::{Answer, Task};
+use nereid_backend::{Task, TaskResponse};
 use nereid_engine::{EnsemblePlan, ModelPlan, StepPlan};
 use nereid_status::{Code, Error};
 
@@ -42,8 +42,8 @@ fn load_stream(server: &Server) -> (mpsc::Receiver<Task>, FakeModel) {
     (server.load_decoupled("stream"), server.load(plan("each", 1)))
 }
 
-fn streamed(row: u8) -> Answer {
-    Answer { outputs: vec![("out".into(), tensor(&[row]))], ..Answer::default() }
+fn streamed(row: u8) -> TaskResponse {
+    TaskResponse { outputs: vec![("out".into(), tensor(&[row]))], ..TaskResponse::default() }
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn each_response_of_a_decoupled_step_runs_the_next_step_in_order() {
     let mut sender = next(&tasks).sender;
     sender.send(streamed(2), None).unwrap();
     sender.send(streamed(3), None).unwrap();
-    sender.finish(Ok(Answer::default()));
+    sender.finish(Ok(TaskResponse::default()));
 
     each.expect_batch(&[2]).finish(&[20]);
     assert_eq!(next(&client.streamed), [20]);

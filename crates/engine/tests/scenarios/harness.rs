@@ -4,15 +4,17 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
 use std::time::Duration;
 
-use nereid_backend::{Blocking, Execute, Handler, Instances, Io, OpenModel, Stop, Task};
+use nereid_backend::{
+    BlockingInstance, BlockingModel, Instances, IoSpec, OpenedModel, RequestHandler, StopSignal, Task,
+};
 use nereid_engine::{
     CancelToken, ControlPlane, ControlReply, DecodedRequest, Engine, EngineSettings, InputPlan, InputStacking, Model,
-    ModelImplementation, ModelPlan, OutputDivision, OutputPlan, RequestTarget, ResponseSink, TensorPlan, Trace,
+    ModelImplementation, ModelPlan, OutputPlan, OutputSplitMode, RequestTarget, ResponseSink, TensorPlan, Trace,
 };
 use nereid_sched::BatchPolicy;
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::{Bytes, DataType, Tensor};
-use nereid_wire::{Context, Request, Response};
+use nereid_wire::{Request, RequestContext, Response};
 
 /// A time that no test reaches.
 pub(crate) const FOREVER: Duration = Duration::from_secs(3600);
@@ -51,7 +53,7 @@ pub(crate) fn plan(name: &str, max_batch_size: usize) -> ModelPlan {
         version: 1,
         max_batch_size,
         inputs: vec![input("x")],
-        outputs: vec![OutputPlan { tensor: tensor_plan("out"), labels: Vec::new(), division: OutputDivision::Rows }],
+        outputs: vec![OutputPlan { tensor: tensor_plan("out"), labels: Vec::new(), division: OutputSplitMode::Rows }],
         policy: BatchPolicy { max_batch_size, ..BatchPolicy::default() },
         ..ModelPlan::default()
     }
@@ -114,10 +116,10 @@ impl Server {
 
     /// Sends a request, which has been queued or rejected when this returns.
     pub(crate) fn send(&self, model: &str, rows: &[u8]) -> Client {
-        self.send_with(model, rows, Context::default())
+        self.send_with(model, rows, RequestContext::default())
     }
 
-    pub(crate) fn send_with(&self, model: &str, rows: &[u8], context: Context) -> Client {
+    pub(crate) fn send_with(&self, model: &str, rows: &[u8], context: RequestContext) -> Client {
         let (report_outcome, outcome) = mpsc::channel();
         let (report_streamed, streamed) = mpsc::channel();
         let request = Request { context, inputs: vec![("x".into(), tensor(rows))], ..Request::default() };
@@ -189,7 +191,7 @@ impl FakeModel {
 /// A batch that blocks its instance's thread until the test ends it. It ignores requests to stop.
 pub(crate) struct StalledBatch {
     pub(crate) inputs: Vec<Vec<u8>>,
-    stop: Stop,
+    stop: StopSignal,
     result: Sender<Result<Vec<u8>>>,
 }
 
@@ -219,12 +221,17 @@ impl StalledBatch {
 #[derive(Clone)]
 struct FakeInstance(Sender<StalledBatch>);
 
-impl Execute for FakeInstance {
+impl BlockingModel for FakeInstance {
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
-        self.execute_until(inputs, wanted, &Stop::default())
+        self.execute_until(inputs, wanted, &StopSignal::default())
     }
 
-    fn execute_until(&mut self, inputs: &[Option<Tensor>], _: &[bool], stop: &Stop) -> Result<Vec<Option<Tensor>>> {
+    fn execute_until(
+        &mut self,
+        inputs: &[Option<Tensor>],
+        _: &[bool],
+        stop: &StopSignal,
+    ) -> Result<Vec<Option<Tensor>>> {
         let (result, ended) = mpsc::channel();
         let inputs = inputs.iter().flatten().map(|tensor| tensor.data().to_vec()).collect();
         drop(self.0.send(StalledBatch { inputs, stop: stop.clone(), result }));
@@ -235,21 +242,21 @@ impl Execute for FakeInstance {
 
 struct FakeInstances(Vec<FakeInstance>);
 
-impl OpenModel for FakeInstances {
-    fn instantiate(self: Box<Self>, _: &Io) -> Result<Instances> {
-        Ok(Instances::Batches(self.0.into_iter().map(|instance| Box::new(Blocking(instance)) as _).collect()))
+impl OpenedModel for FakeInstances {
+    fn instantiate(self: Box<Self>, _: &IoSpec) -> Result<Instances> {
+        Ok(Instances::Batches(self.0.into_iter().map(|instance| Box::new(BlockingInstance(instance)) as _).collect()))
     }
 }
 
 struct FakeHandler(Sender<Task>);
 
-impl OpenModel for FakeHandler {
-    fn instantiate(self: Box<Self>, _: &Io) -> Result<Instances> {
+impl OpenedModel for FakeHandler {
+    fn instantiate(self: Box<Self>, _: &IoSpec) -> Result<Instances> {
         Ok(Instances::Requests(vec![self]))
     }
 }
 
-impl Handler for FakeHandler {
+impl RequestHandler for FakeHandler {
     fn handle(&mut self, tasks: Vec<Task>) {
         tasks.into_iter().for_each(|task| drop(self.0.send(task)));
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nereid_engine::{AdmissionLimits, EngineSettings, FailureReason, Model, ModelPlan};
 use nereid_status::Code;
-use nereid_wire::Context;
+use nereid_wire::RequestContext;
 
 use crate::harness::{Server, plan, plan_with_full_batches};
 
@@ -53,7 +53,7 @@ fn a_higher_priority_overtakes_and_equal_ones_keep_their_order() {
     let _first = server.send("m", &[1]);
     let running = model.expect_batch(&[1]);
     let _ordinary = [server.send("m", &[2]), server.send("m", &[3])];
-    let _urgent = server.send_with("m", &[4], Context { priority: 1, ..Context::default() });
+    let _urgent = server.send_with("m", &[4], RequestContext { priority: 1, ..RequestContext::default() });
 
     running.echo();
     for row in [4, 2, 3] {
@@ -106,8 +106,11 @@ fn a_queued_request_times_out_while_the_instance_is_busy() {
     let model = server.load(plan("m", 1));
     let _first = server.send("m", &[1]);
     let running = model.expect_batch(&[1]);
-    let hurried =
-        server.send_with("m", &[2], Context { timeout: Some(Duration::from_millis(5)), ..Context::default() });
+    let hurried = server.send_with(
+        "m",
+        &[2],
+        RequestContext { timeout: Some(Duration::from_millis(5)), ..RequestContext::default() },
+    );
     let _patient = server.send("m", &[3]);
 
     hurried.expect_error(Code::Unavailable, "Request timeout expired");

@@ -1,23 +1,25 @@
 //! The v2 protocol's body, over HTTP and in a WebSocket message.
 
 use nereid_tensor::{Bytes, DataType, Tensor, push_string};
-use nereid_wire::{Envelope, Limits, MAX_RANK, ReplyFormat, Request, Response, decode_request, encode_response};
+use nereid_wire::{
+    Limits, MAX_RANK, ReplyFormat, Request, Response, WebSocketEnvelope, decode_request, encode_response,
+};
 use serde_json::{Value, json};
 
 use crate::allocation::bounded;
 use crate::oracle::{accepted, assert_holds, assert_json_structure, assert_same, elements, leaves, reference};
-use crate::{Parser, texts};
+use crate::{ParserCheck, texts};
 
 /// Fuzzes request decoding. The input is JSON, optionally followed by a zero byte and binary tensors.
-pub(super) const REQUEST: Parser = Parser { check: request, seeds: request_seeds };
+pub(super) const REQUEST: ParserCheck = ParserCheck { check: request, seeds: request_seeds };
 
 /// Fuzzes encoding a tensor and decoding it again. The input is a byte that picks the type, and then the data.
-pub(super) const ROUND_TRIP: Parser = Parser {
+pub(super) const ROUND_TRIP: ParserCheck = ParserCheck {
     check: round_trip,
     seeds: || (0..).zip(DataType::ALL).map(|(index, _)| [&[index], &b"a\"\\\n\x01,\xc3\xa9"[..]].concat()).collect(),
 };
 
-pub(super) const ENVELOPE: Parser = Parser {
+pub(super) const ENVELOPE: ParserCheck = ParserCheck {
     check: envelope,
     seeds: || {
         texts(&[
@@ -113,8 +115,8 @@ fn round_trip(input: &[u8]) -> bool {
 }
 
 fn envelope(json: &[u8]) -> bool {
-    let Envelope { id, model_name, model_version, traceparent, cancel, fault } =
-        bounded(json, || Envelope::read(json, &Limits::default()));
+    let WebSocketEnvelope { id, model_name, model_version, traceparent, cancel, fault } =
+        bounded(json, || WebSocketEnvelope::read(json, &Limits::default()));
     let is_deep = fault.as_ref().is_some_and(|fault| fault.message.contains("nests more than"));
     if let Some(written) = reference(json).filter(|written| written.is_object() && !is_deep) {
         let written = ["id", "model_name", "model_version", "traceparent", "cancel"].map(|key| &written[key]);

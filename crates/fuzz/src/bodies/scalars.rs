@@ -3,19 +3,19 @@
 use std::str::FromStr;
 
 use nereid_tensor::{DataType, Shape};
-use nereid_wire::{Context, Parameter, Parameters, SequenceId, decode_elements};
+use nereid_wire::{Parameter, Parameters, RequestContext, SequenceId, decode_elements};
 use serde_json::Value;
 
 use crate::allocation::bounded;
 use crate::oracle::{Element, accepted, elements, reference};
-use crate::{Parser, texts};
+use crate::{ParserCheck, texts};
 
-pub(super) const NUMBER: Parser = Parser {
+pub(super) const NUMBER: ParserCheck = ParserCheck {
     check: number,
     seeds: || texts(&["-128", "18446744073709551615", "9007199254740993.00", "1200e-2", "3.4028235E+38", "-0.0"]),
 };
 
-pub(super) const PARAMETERS: Parser = Parser {
+pub(super) const PARAMETERS: ParserCheck = ParserCheck {
     check: parameters,
     seeds: || {
         texts(&[
@@ -91,7 +91,7 @@ fn parameters(input: &[u8]) -> bool {
     assert_eq!(Parameters::from_json(&read.to_json()).as_ref(), Ok(&read));
 
     // A sequence id must not be rounded, since it could become another caller's.
-    let mut context = Context::default();
+    let mut context = RequestContext::default();
     if accepted(context.extend(read)).is_some()
         && let Some(SequenceId::Number(id)) = context.sequence
         && let Some(written) = written.as_ref().map(|object| &object["sequence_id"])

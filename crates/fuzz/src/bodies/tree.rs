@@ -4,9 +4,9 @@ use nereid_wire::Limits;
 use serde_json::Value;
 
 use crate::oracle::{accepted, reference};
-use crate::{Parser, texts};
+use crate::{ParserCheck, texts};
 
-pub(super) const SIZE: Parser = Parser { check, seeds: || texts(&[r#"{"a":[1,{"[\\":"\",{"}],"b":[]}"#]) };
+pub(super) const SIZE: ParserCheck = ParserCheck { check, seeds: || texts(&[r#"{"a":[1,{"[\\":"\",{"}],"b":[]}"#]) };
 
 /// Returns a JSON value's nesting depth and its number of commas.
 fn measure(value: &Value) -> (usize, usize) {

@@ -1,15 +1,15 @@
 //! Fuzzes the `generate` and `predict` bodies, which state no types or shapes. An input's first byte chooses the model.
 
 use nereid_tensor::DataType;
-use nereid_wire::predict::Layout;
+use nereid_wire::predict::PredictLayout;
 use nereid_wire::{ExpectedInput, Limits, MAX_RANK, Request, Response, generate, predict};
 use serde_json::Value;
 
 use crate::allocation::bounded;
 use crate::oracle::{accepted, assert_holds, assert_json_structure, assert_same, elements, leaves, reference};
-use crate::{Parser, texts};
+use crate::{ParserCheck, texts};
 
-pub(super) const GENERATE: Parser = Parser {
+pub(super) const GENERATE: ParserCheck = ParserCheck {
     check: check_generate,
     seeds: || {
         texts(&[
@@ -21,7 +21,7 @@ pub(super) const GENERATE: Parser = Parser {
     },
 };
 
-pub(super) const PREDICT: Parser = Parser {
+pub(super) const PREDICT: ParserCheck = ParserCheck {
     check: check_predict,
     seeds: || {
         texts(&[
@@ -93,9 +93,10 @@ fn check_predict(input: &[u8]) -> bool {
         }
     }
     let reply = String::from_utf8(predict::encode(&echo(&request), layout).unwrap()).unwrap();
-    let (from, to) = if layout == Layout::Columns { ("outputs", "inputs") } else { ("predictions", "instances") };
+    let (from, to) =
+        if layout == PredictLayout::Columns { ("outputs", "inputs") } else { ("predictions", "instances") };
     // A lone output loses its name, and a scalar that was given an axis could be taken for a whole tensor.
-    if request.inputs.len() == model.len() && layout != Layout::Rows(1) {
+    if request.inputs.len() == model.len() && layout != PredictLayout::Rows(1) {
         let (again, _) = decode(reply.replacen(from, to, 1).as_bytes()).expect("a reply can be sent back");
         assert_same_inputs(&again, &request);
     }

@@ -3,17 +3,17 @@
 use std::io::Cursor;
 use std::path::{Component, Path};
 
-use nereid_inspect::{GraphDef, Ir, Kind, OnnxGraph, SavedModel, inspect};
+use nereid_inspect::{FileFormat, GraphDef, IrSummary, OnnxGraph, SavedModel, inspect};
 use prost::encoding::{bytes, int64};
 
 use crate::allocation::bounded;
 use crate::oracle::accepted;
-use crate::{Parser, scratch, texts};
+use crate::{ParserCheck, scratch, texts};
 
-pub(super) const ONNX: Parser = Parser { check: onnx, seeds: onnx_seeds };
-pub(super) const OPENVINO: Parser = Parser { check: openvino, seeds: || texts(&[IR]) };
-pub(super) const GRAPHDEF: Parser = Parser { check: graphdef, seeds: || vec![graphdef_seed()] };
-pub(super) const SAVED_MODEL: Parser = Parser { check: saved_model, seeds: saved_model_seeds };
+pub(super) const ONNX: ParserCheck = ParserCheck { check: onnx, seeds: onnx_seeds };
+pub(super) const OPENVINO: ParserCheck = ParserCheck { check: openvino, seeds: || texts(&[IR]) };
+pub(super) const GRAPHDEF: ParserCheck = ParserCheck { check: graphdef, seeds: || vec![graphdef_seed()] };
+pub(super) const SAVED_MODEL: ParserCheck = ParserCheck { check: saved_model, seeds: saved_model_seeds };
 
 const IR: &str = r#"<net name="m"><layers>
 <layer id="0" type="Parameter"><output><port id="0" precision="I32" names="x,a\,b"><dim>-1</dim><dim>2</dim>
@@ -84,19 +84,19 @@ fn onnx(file: &[u8]) -> bool {
     for tensor in signature.inputs.iter().chain(&signature.outputs) {
         assert_eq!(tensor.axis_names.len(), tensor.dims.as_ref().map_or(0, Vec::len));
     }
-    assert_not_cut_off(file, Kind::Onnx);
+    assert_not_cut_off(file, FileFormat::Onnx);
     true
 }
 
 /// Asserts that `inspect` does not report as truncated a file that prost has decoded.
-fn assert_not_cut_off(file: &[u8], kind: Kind) {
+fn assert_not_cut_off(file: &[u8], kind: FileFormat) {
     let found = inspect(Cursor::new(file)).unwrap();
     assert!(found.kind != kind || !found.damage.is_some_and(|damage| damage.contains("it needs")));
 }
 
 fn openvino(file: &[u8]) -> bool {
     let saved = scratch::file(file);
-    let Some(ir) = bounded(file, || accepted(Ir::read(saved.path()))) else { return false };
+    let Some(ir) = bounded(file, || accepted(IrSummary::read(saved.path()))) else { return false };
     let signature = ir.signature();
     for tensor in signature.inputs.iter().chain(&signature.outputs) {
         assert!(!tensor.name.is_empty() && !tensor.name.contains('\0'));
@@ -107,7 +107,7 @@ fn openvino(file: &[u8]) -> bool {
 fn graphdef(file: &[u8]) -> bool {
     let saved = scratch::file(file);
     let Some(graph) = bounded(file, || accepted(GraphDef::read(saved.path()))) else { return false };
-    assert_not_cut_off(file, Kind::GraphDef);
+    assert_not_cut_off(file, FileFormat::GraphDef);
     assert_consistent(&graph);
     true
 }
@@ -124,7 +124,7 @@ fn assert_consistent(graph: &GraphDef) {
 fn saved_model(file: &[u8]) -> bool {
     let saved = scratch::file(file);
     let Some(model) = bounded(file, || accepted(SavedModel::read(saved.path()))) else { return false };
-    assert_not_cut_off(file, Kind::SavedModel);
+    assert_not_cut_off(file, FileFormat::SavedModel);
     model.describe();
     let Some(graph) = accepted(model.graph(&[])) else { return false };
     accepted(graph.graph_def()).inspect(assert_consistent);

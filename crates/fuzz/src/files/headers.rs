@@ -2,13 +2,13 @@
 
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 
-use nereid_inspect::{Inspection, Kind, inspect};
+use nereid_inspect::{FileFormat, Inspection, inspect};
 
 use super::{graphs, zip};
-use crate::Parser;
+use crate::ParserCheck;
 use crate::allocation::bounded;
 
-pub(super) const ANY: Parser = Parser { check, seeds };
+pub(super) const ANY: ParserCheck = ParserCheck { check, seeds };
 
 fn seeds() -> Vec<Vec<u8>> {
     let number = |value: usize| (value as u64).to_le_bytes();
@@ -34,11 +34,11 @@ fn seeds() -> Vec<Vec<u8>> {
 fn check(file: &[u8]) -> bool {
     let found = bounded(file, || inspect(Cursor::new(file))).expect("only the disk can fail");
     assert_eq!(format!("{found:?}"), format!("{:?}", inspect(ShortReader(Cursor::new(file))).unwrap()));
-    assert_eq!(found.kind == Kind::Empty, file.is_empty());
+    assert_eq!(found.kind == FileFormat::Empty, file.is_empty());
     if let Inspection { plan: Some(plan), damage: None, .. } = &found {
         assert!(plan.stated_size.is_none_or(|stated| stated + plan.offset == file.len() as u64));
     }
-    found.kind != Kind::Unknown && found.damage.is_none()
+    found.kind != FileFormat::Unknown && found.damage.is_none()
 }
 
 /// A reader that returns at most 7 bytes at a time, as a network file system's short reads may.

@@ -1,17 +1,17 @@
 //! Fuzzes the parsing of PyTorch models' arguments, and the matching of a config's names to those.
 
-use nereid_backend::IoTensor;
+use nereid_backend::IoTensorSpec;
 use nereid_tensor::DataType;
 use serde_json::json;
 
 use super::zip;
 use crate::allocation::bounded;
-use crate::naming::{Argument, ArgumentKind, ReturnedKeys, bind_inputs, bind_outputs};
+use crate::naming::{ForwardParameter, OutputKeys, ParameterKind, bind_inputs, bind_outputs};
 use crate::oracle::accepted;
-use crate::{Parser, call_spec, package, scratch, texts};
+use crate::{ParserCheck, call_spec, package, scratch, texts};
 
 /// Fuzzes call specifications. The input has that of the model's inputs, and on a second line that of its outputs.
-pub(super) const CALL_SPEC: Parser = Parser {
+pub(super) const CALL_SPEC: ParserCheck = ParserCheck {
     check: paths,
     seeds: || {
         let leaf = json!({"type": null});
@@ -22,7 +22,7 @@ pub(super) const CALL_SPEC: Parser = Parser {
 };
 
 /// Fuzzes reading shape limits from the C++ input checks in an AOTInductor package.
-pub(super) const LIMITS: Parser = Parser {
+pub(super) const LIMITS: ParserCheck = ParserCheck {
     check: limits,
     seeds: || {
         texts(&["void check_input_0(\n aoti_torch_dtype_float32();\n if (x_size[0] < 2) {\n if (x_size[0] > 8) {\n \
@@ -32,7 +32,7 @@ pub(super) const LIMITS: Parser = Parser {
 
 /// Fuzzes name matching. The input has a config's names, and on a second line the model's. `$` marks text, `=` a
 /// default and `{` a dictionary.
-pub(super) const NAMES: Parser = Parser {
+pub(super) const NAMES: ParserCheck = ParserCheck {
     check: names,
     seeds: || texts(&["b,$a\n$a,b,c=", "INPUT__1,x__0\na,b", "a,b\n{all,c=", "mask\nKWARGS[mask],RESULT[x]="]),
 };
@@ -66,23 +66,23 @@ fn limits(source: &[u8]) -> bool {
 fn names(input: &[u8]) -> bool {
     let Some((ours, theirs)) = two_lines(input) else { return false };
     let plain = |text: &str| text.replace(['$', '=', '{'], "");
-    let tensor = |text: &str| IoTensor {
+    let tensor = |text: &str| IoTensorSpec {
         name: plain(text),
         datatype: if text.contains('$') { DataType::Bytes } else { DataType::Fp32 },
         optional: text.contains('='),
     };
-    let argument = |text: &str| Argument {
+    let argument = |text: &str| ForwardParameter {
         name: plain(text),
         annotation: String::new(),
         kind: match text.chars().next() {
-            Some('$') => ArgumentKind::Strings,
-            Some('{') => ArgumentKind::Dictionary,
-            _ => ArgumentKind::Tensor,
+            Some('$') => ParameterKind::Strings,
+            Some('{') => ParameterKind::Dictionary,
+            _ => ParameterKind::Tensor,
         },
         has_default: text.contains('='),
     };
     let tensors: Vec<_> = ours.split(',').map(tensor).collect();
-    let returned = ReturnedKeys { keys: theirs.split(',').map(plain).collect(), is_dictionary: theirs.contains('{') };
+    let returned = OutputKeys { keys: theirs.split(',').map(plain).collect(), is_dictionary: theirs.contains('{') };
     if let Ok(positions) = bind_outputs(&tensors, &returned) {
         assert!(positions.len() == tensors.len() && positions.iter().all(|&index| index < returned.keys.len()));
     }
@@ -92,11 +92,11 @@ fn names(input: &[u8]) -> bool {
     assert_eq!(slots.len(), tensors.len());
     for (slot, tensor) in slots.iter().zip(&tensors) {
         assert_eq!(slot.key.as_bytes(), tensor.name.as_bytes());
-        assert_eq!(arguments[slot.argument].kind == ArgumentKind::Strings, tensor.datatype == DataType::Bytes);
+        assert_eq!(arguments[slot.argument].kind == ParameterKind::Strings, tensor.datatype == DataType::Bytes);
     }
     for (position, argument) in arguments.iter().enumerate() {
         let fed = slots.iter().filter(|slot| slot.argument == position).count();
-        assert!((fed > 0 || argument.has_default) && (fed < 2 || argument.kind == ArgumentKind::Dictionary));
+        assert!((fed > 0 || argument.has_default) && (fed < 2 || argument.kind == ParameterKind::Dictionary));
     }
     true
 }

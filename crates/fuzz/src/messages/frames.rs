@@ -13,14 +13,14 @@ use crate::channel::{Frame, receive};
 use crate::oracle::elements;
 use crate::payload::{PackedTensor, Payload};
 use crate::worker_message::FromWorker;
-use crate::{Parser, texts};
+use crate::{ParserCheck, texts};
 
 /// Fuzzes framing. The input is a stream of consecutive frames.
-pub(super) const STREAM: Parser =
-    Parser { check: stream, seeds: || vec![[frame(br#"{"a":[1]}"#, b"bcd"), frame(b"null", b"")].concat()] };
+pub(super) const STREAM: ParserCheck =
+    ParserCheck { check: stream, seeds: || vec![[frame(br#"{"a":[1]}"#, b"bcd"), frame(b"null", b"")].concat()] };
 
 /// Fuzzes one message. The input is a frame's JSON, a zero byte, and its payload.
-pub(super) const MESSAGE: Parser = Parser {
+pub(super) const MESSAGE: ParserCheck = ParserCheck {
     check: message,
     seeds: || {
         let tensors = json!([

@@ -11,9 +11,9 @@ use crate::oracle::{Element, accepted, elements};
 use crate::proto::infer_parameter::ParameterChoice::{self, BoolParam, DoubleParam, Int64Param, StringParam};
 use crate::proto::model_infer_request::{InferInputTensor, InferRequestedOutputTensor};
 use crate::proto::{InferParameter, InferTensorContents, ModelInferRequest};
-use crate::{Parser, grpc_message};
+use crate::{ParserCheck, grpc_message};
 
-pub(super) const REQUEST: Parser = Parser { check, seeds };
+pub(super) const REQUEST: ParserCheck = ParserCheck { check, seeds };
 
 fn seeds() -> Vec<Vec<u8>> {
     let parameters = |pairs: &[(&str, ParameterChoice)]| -> HashMap<_, _> {

@@ -6,7 +6,7 @@ use nereid_status::{Error, Result, contain_panic};
 use prost::Message;
 use prost_reflect::{DynamicMessage, MessageDescriptor};
 
-use super::infer::{LegacyExchange, LegacyResponse, Payload};
+use super::infer::{LegacyRequestAdapter, LegacyResponse, RawInputBytes};
 use super::{PACKAGE, request_status, text};
 use crate::{POOL, forward};
 
@@ -15,7 +15,7 @@ const MAX_MESSAGE_BYTES: usize = 1000;
 
 /// The encoding of a protobuf message in an HTTP body.
 #[derive(Clone, Copy)]
-pub enum Format {
+pub enum ProtobufEncoding {
     Binary,
     Text,
     Json,
@@ -37,7 +37,7 @@ pub fn status_header(server_id: &str, error: Option<Error>) -> Result<String> {
 }
 
 /// Converts the JSON of the old API's message `name` to `format`.
-pub fn encode(name: &str, json: &str, format: Format) -> Result<Vec<u8>> {
+pub fn encode(name: &str, json: &str, format: ProtobufEncoding) -> Result<Vec<u8>> {
     write(&forward::from_json(descriptor(name)?, json)?, format)
 }
 
@@ -45,26 +45,26 @@ pub fn encode(name: &str, json: &str, format: Format) -> Result<Vec<u8>> {
 pub fn exchange(
     header: String,
     body: Bytes,
-    format: Format,
+    format: ProtobufEncoding,
     reply: impl FnOnce(Result<InferReply>) + Send + 'static,
 ) -> Result<impl FrontEndRequest> {
     let header = forward::from_json(descriptor("InferRequestHeader")?, &header)?.transcode_to().map_err(bug)?;
     let respond = move |outcome: Result<LegacyResponse>| reply(contain_panic(|| infer_reply(outcome?, format)));
-    Ok(LegacyExchange::new(header, Payload::Concatenated(body), respond))
+    Ok(LegacyRequestAdapter::new(header, RawInputBytes::Concatenated(body), respond))
 }
 
-fn infer_reply((mut header, mut body): LegacyResponse, format: Format) -> Result<InferReply> {
+fn infer_reply((mut header, mut body): LegacyResponse, format: ProtobufEncoding) -> Result<InferReply> {
     body.push(write(&reflect("InferResponseHeader", &header)?, format)?.into());
     // The classes could outgrow an HTTP header, and clients read them from the body anyway.
     header.output.iter_mut().for_each(|output| output.batch_classes.clear());
     Ok(InferReply { header: text::line(&reflect("InferResponseHeader", &header)?), body })
 }
 
-fn write(message: &DynamicMessage, format: Format) -> Result<Vec<u8>> {
+fn write(message: &DynamicMessage, format: ProtobufEncoding) -> Result<Vec<u8>> {
     match format {
-        Format::Binary => Ok(message.encode_to_vec()),
-        Format::Text => Ok(text::lines(message).into()),
-        Format::Json => serde_json::to_vec(message).map_err(bug),
+        ProtobufEncoding::Binary => Ok(message.encode_to_vec()),
+        ProtobufEncoding::Text => Ok(text::lines(message).into()),
+        ProtobufEncoding::Json => serde_json::to_vec(message).map_err(bug),
     }
 }
 

@@ -6,8 +6,10 @@ use std::{mem, vec};
 
 use nereid_engine::{FrontEndRequest, Model, ModelPlan, ResponseSink, TensorPlan};
 use nereid_status::{Error, Result};
-use nereid_tensor::{Bytes, Shape, Strings, Tensor, element_count, show_dims, show_shape};
-use nereid_wire::{Context, Request, RequestedOutput, Response, SequenceId, SharedInput, SharedMemoryRange};
+use nereid_tensor::{Bytes, Shape, StringElementIter, Tensor, element_count, show_dims, show_shape};
+use nereid_wire::{
+    Request, RequestContext, RequestedOutput, Response, SequenceId, SharedMemoryInput, SharedMemoryRange,
+};
 
 use super::proto::infer_request_header::{Flag, Input, Output};
 use super::proto::infer_response_header::output::{Class, Classes, Raw};
@@ -15,7 +17,7 @@ use super::proto::{InferRequestHeader, InferResponseHeader, InferSharedMemory, i
 use crate::message::decode_shape;
 
 /// The bytes of the inputs that are not in shared memory, in the header's order.
-pub(super) enum Payload {
+pub(super) enum RawInputBytes {
     Concatenated(Bytes),
     Separate(vec::IntoIter<Bytes>),
 }
@@ -24,25 +26,25 @@ pub(super) enum Payload {
 pub(super) type LegacyResponse = (InferResponseHeader, Vec<Bytes>);
 
 /// Adapts one inference request of the old API, and its reply, to the engine's [`FrontEndRequest`].
-pub(super) struct LegacyExchange<R> {
+pub(super) struct LegacyRequestAdapter<R> {
     header: InferRequestHeader,
-    payload: Payload,
+    payload: RawInputBytes,
     /// The outputs whose first axis is the batch.
     batched: Vec<Arc<str>>,
     reply: R,
 }
 
-impl<R: FnOnce(Result<LegacyResponse>) + Send + 'static> LegacyExchange<R> {
-    pub(super) fn new(header: InferRequestHeader, payload: Payload, reply: R) -> Self {
+impl<R: FnOnce(Result<LegacyResponse>) + Send + 'static> LegacyRequestAdapter<R> {
+    pub(super) fn new(header: InferRequestHeader, payload: RawInputBytes, reply: R) -> Self {
         Self { header, payload, batched: Vec::new(), reply }
     }
 }
 
-impl<R: FnOnce(Result<LegacyResponse>) + Send + 'static> FrontEndRequest for LegacyExchange<R> {
+impl<R: FnOnce(Result<LegacyResponse>) + Send + 'static> FrontEndRequest for LegacyRequestAdapter<R> {
     fn size(&self) -> usize {
         match &self.payload {
-            Payload::Concatenated(body) => body.len(),
-            Payload::Separate(entries) => entries.as_slice().iter().map(Bytes::len).sum(),
+            RawInputBytes::Concatenated(body) => body.len(),
+            RawInputBytes::Separate(entries) => entries.as_slice().iter().map(Bytes::len).sum(),
         }
     }
 
@@ -50,7 +52,7 @@ impl<R: FnOnce(Result<LegacyResponse>) + Send + 'static> FrontEndRequest for Leg
         let plan = model.plan();
         let batched = plan.outputs.iter().map(|output| &output.tensor).filter(|tensor| is_batched(plan, tensor));
         self.batched = batched.map(|tensor| Arc::clone(&tensor.name)).collect();
-        decode(&self.header, mem::replace(&mut self.payload, Payload::Concatenated(Bytes::new())), plan)
+        decode(&self.header, mem::replace(&mut self.payload, RawInputBytes::Concatenated(Bytes::new())), plan)
     }
 
     fn response_sink(&mut self) -> Result<ResponseSink> {
@@ -67,7 +69,7 @@ fn is_batched(plan: &ModelPlan, tensor: &TensorPlan) -> bool {
     plan.max_batch_size > 0 && !tensor.is_shape
 }
 
-fn decode(header: &InferRequestHeader, mut payload: Payload, plan: &ModelPlan) -> Result<Request> {
+fn decode(header: &InferRequestHeader, mut payload: RawInputBytes, plan: &ModelPlan) -> Result<Request> {
     let rows = rows(header, plan)?;
     let outputs = header.output.iter().map(decode_output).collect();
     let mut request = Request { context: context(header), outputs, ..Request::default() };
@@ -77,7 +79,7 @@ fn decode(header: &InferRequestHeader, mut payload: Payload, plan: &ModelPlan) -
         let about = |error: Error| error.about(format!("input '{}'", input.name));
         let shape = shape(input, planned, is_batched(plan, planned).then_some(rows)).map_err(about)?;
         if let Some(window) = input.shared_memory.as_ref().map(window) {
-            request.shared_inputs.push(SharedInput { name, datatype: planned.datatype, shape, window });
+            request.shared_inputs.push(SharedMemoryInput { name, datatype: planned.datatype, shape, window });
         } else {
             request.inputs.push((name, payload.take(input, planned, shape).map_err(about)?));
         }
@@ -96,14 +98,14 @@ fn rows(header: &InferRequestHeader, plan: &ModelPlan) -> Result<usize> {
     Err(Error::invalid(format!("inference request batch-size must be {problem}")))
 }
 
-fn context(header: &InferRequestHeader) -> Context {
+fn context(header: &InferRequestHeader) -> RequestContext {
     let has = |flag: Flag| header.flags & flag as u32 != 0;
-    Context {
+    RequestContext {
         id: if header.id == 0 { String::new() } else { header.id.to_string() },
         sequence: (header.correlation_id != 0).then_some(SequenceId::Number(header.correlation_id)),
         starts_sequence: has(Flag::SequenceStart),
         ends_sequence: has(Flag::SequenceEnd),
-        ..Context::default()
+        ..RequestContext::default()
     }
 }
 
@@ -136,7 +138,7 @@ fn shape(input: &Input, planned: &TensorPlan, rows: Option<usize>) -> Result<Sha
     Ok(rows.into_iter().chain(item).collect())
 }
 
-impl Payload {
+impl RawInputBytes {
     fn take(&mut self, input: &Input, planned: &TensorPlan, shape: Shape) -> Result<Tensor> {
         let datatype = planned.datatype;
         let count = element_count(&shape)?;
@@ -228,7 +230,7 @@ fn read_classes(tensor: &Tensor) -> Result<Vec<Classes>> {
         Some(Class { idx, value, label: parts.next().unwrap_or_default().into() })
     };
     let (&count, rows) = tensor.shape().split_last().unwrap_or((&0, &[]));
-    let mut classes = Strings::new(tensor.data()).map(parse);
+    let mut classes = StringElementIter::new(tensor.data()).map(parse);
     let row = |_: usize| Some(Classes { cls: classes.by_ref().take(count).collect::<Option<_>>()? });
     let all = (0..rows.iter().product()).map(row).collect::<Option<_>>();
     all.ok_or_else(|| Error::internal("bug in Nereid: a class does not parse"))

@@ -11,7 +11,7 @@ use prost_reflect::MethodDescriptor;
 use tokio::sync::oneshot;
 use tonic::{Request, Status, Streaming};
 
-use super::infer::{LegacyExchange, LegacyResponse, Payload};
+use super::infer::{LegacyRequestAdapter, LegacyResponse, RawInputBytes};
 use super::proto::{InferRequest, InferResponse, InferResponseHeader, ModelControlResponse};
 use super::request_status;
 use crate::codec::HasRawTensors;
@@ -75,7 +75,7 @@ impl Service {
             let meta_data = Some(InferResponseHeader { id, ..header });
             reply(InferResponse { request_status: Some(request_status(&server_id, error)), meta_data, raw_output });
         };
-        let exchange = LegacyExchange::new(header, Payload::Separate(raw_input.into_iter()), respond);
+        let exchange = LegacyRequestAdapter::new(header, RawInputBytes::Separate(raw_input.into_iter()), respond);
         CancelOnDrop(
             self.engine.infer(RequestTarget { model: model_name, version, protocol: "grpc", traceparent }, exchange),
         )

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use nereid_backend::{Log, OpenModel, RuntimeInfo};
+use nereid_backend::{LogCallback, OpenedModel, RuntimeInfo};
 use nereid_backend_steps as steps;
 use nereid_cuda::InstanceSpec;
 use nereid_status::{Error, Result};
@@ -11,50 +11,52 @@ use ts_rs::TS;
 
 use super::option_types::declare;
 
-pub(super) fn all() -> Vec<Backend> {
+pub(super) fn all() -> Vec<BackendEntryPoints> {
     vec![
-        Backend::new("onnxruntime", nereid_backend_onnx::open).with_runtime(nereid_backend_onnx::load_runtime),
-        Backend::new("pytorch", nereid_backend_torch::open).with_runtime(nereid_backend_torch::load_runtime),
-        Backend::new("openvino", nereid_backend_openvino::open).with_runtime(nereid_backend_openvino::load_runtime),
-        Backend::new("tensorflow", nereid_backend_tensorflow::open)
+        BackendEntryPoints::new("onnxruntime", nereid_backend_onnx::open)
+            .with_runtime(nereid_backend_onnx::load_runtime),
+        BackendEntryPoints::new("pytorch", nereid_backend_torch::open).with_runtime(nereid_backend_torch::load_runtime),
+        BackendEntryPoints::new("openvino", nereid_backend_openvino::open)
+            .with_runtime(nereid_backend_openvino::load_runtime),
+        BackendEntryPoints::new("tensorflow", nereid_backend_tensorflow::open)
             .with_runtime(nereid_backend_tensorflow::load_runtime),
         // Loading TensorRT takes more than a path, so `crate::tensorrt` does it.
-        Backend::new("tensorrt", nereid_backend_tensorrt::open),
-        Backend::new("identity", nereid_backend_identity::open),
-        Backend::new("repeat", nereid_backend_identity::open_repeat),
-        Backend::new("tokenizer", steps::open_tokenizer),
-        Backend::new("image", steps::open::<steps::Pixels>),
-        Backend::new("pooling", steps::open::<steps::Pooling>),
-        Backend::new("classifier", steps::open::<steps::Classifier>),
-        Backend::new("entities", steps::open::<steps::Entities>),
+        BackendEntryPoints::new("tensorrt", nereid_backend_tensorrt::open),
+        BackendEntryPoints::new("identity", nereid_backend_identity::open),
+        BackendEntryPoints::new("repeat", nereid_backend_identity::open_repeat),
+        BackendEntryPoints::new("tokenizer", steps::open_tokenizer),
+        BackendEntryPoints::new("image", steps::open::<steps::Pixels>),
+        BackendEntryPoints::new("pooling", steps::open::<steps::PoolingStep>),
+        BackendEntryPoints::new("classifier", steps::open::<steps::ClassifierStep>),
+        BackendEntryPoints::new("entities", steps::open::<steps::EntityRecognitionStep>),
     ]
 }
 
-pub(super) fn find(name: &str) -> Result<Backend> {
+pub(super) fn find(name: &str) -> Result<BackendEntryPoints> {
     let found = all().into_iter().find(|backend| backend.name == name);
     found.ok_or_else(|| Error::internal(format!("the addon has no backend '{name}'")))
 }
 
 /// A backend crate's `open` function.
-type Open<Options> = fn(&[InstanceSpec], Options, &Log) -> Result<Box<dyn OpenModel>>;
+type OpenModelFn<Options> = fn(&[InstanceSpec], Options, &LogCallback) -> Result<Box<dyn OpenedModel>>;
 
-/// An [`Open`] that takes its options as JSON.
-type OpenWithJson = Box<dyn Fn(&[InstanceSpec], &str, &Log) -> Result<Box<dyn OpenModel>>>;
+/// An [`OpenModelFn`] that takes its options as JSON.
+type OpenWithJsonFn = Box<dyn Fn(&[InstanceSpec], &str, &LogCallback) -> Result<Box<dyn OpenedModel>>>;
 
 /// A backend crate's `load_runtime` function.
-type LoadRuntime = fn(&Path) -> Result<RuntimeInfo>;
+type LoadRuntimeFn = fn(&Path) -> Result<RuntimeInfo>;
 
 /// A backend crate's entry points, with the type of its options erased.
-pub(super) struct Backend {
+pub(super) struct BackendEntryPoints {
     pub(super) name: &'static str,
-    pub(super) open: OpenWithJson,
-    pub(super) load_runtime: Option<LoadRuntime>,
+    pub(super) open: OpenWithJsonFn,
+    pub(super) load_runtime: Option<LoadRuntimeFn>,
     /// Returns the TypeScript declarations of its options, given a namespace for them.
     pub(super) declare_options: fn(&str) -> String,
 }
 
-impl Backend {
-    fn new<Options: DeserializeOwned + TS + 'static>(name: &'static str, open: Open<Options>) -> Self {
+impl BackendEntryPoints {
+    fn new<Options: DeserializeOwned + TS + 'static>(name: &'static str, open: OpenModelFn<Options>) -> Self {
         Self {
             name,
             open: Box::new(move |instances, json, log| open(instances, parse_options(json)?, log)),
@@ -63,7 +65,7 @@ impl Backend {
         }
     }
 
-    fn with_runtime(self, load_runtime: LoadRuntime) -> Self {
+    fn with_runtime(self, load_runtime: LoadRuntimeFn) -> Self {
         Self { load_runtime: Some(load_runtime), ..self }
     }
 }

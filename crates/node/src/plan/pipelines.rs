@@ -46,12 +46,12 @@ impl SequencePlan<'_> {
                 "END" => SequenceFlag::End,
                 _ => SequenceFlag::Ready,
             };
-            Ok(engine::FlagInput { flag, input: input as usize, values: [off.convert()?, on.convert()?] })
+            Ok(engine::SequenceFlagInput { flag, input: input as usize, values: [off.convert()?, on.convert()?] })
         };
         let state = |StatePlan { input, output, initial }| {
             let initial =
                 initial.convert().map_err(|error| error.about(format!("initial state '{}'", initial.name)))?;
-            Ok(engine::StatePlan { input: input as usize, output: output as usize, initial })
+            Ok(engine::SequenceStatePlan { input: input as usize, output: output as usize, initial })
         };
         Ok(engine::SequencePlan {
             policy: SequencePolicy {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use napi::Either;
-use nereid_backend::{Alert, Answer, HangDetector, PendingWork, RuntimeUse, Sender};
+use nereid_backend::{HangAlert, HangDetector, PendingWork, ResponseSender, RuntimeUseRecord, TaskResponse};
 use nereid_status::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 
@@ -14,7 +14,7 @@ use super::{ScriptChannel, ScriptNotice};
 /// How long requests wait for a thread that is being replaced, and an unload for one to finish.
 const OCCUPANT_TIMEOUT: Duration = Duration::from_secs(10);
 
-static SLOTS: Mutex<BTreeMap<u32, Weak<Slot>>> = Mutex::new(BTreeMap::new());
+static SLOTS: Mutex<BTreeMap<u32, Weak<InstanceThreadSlot>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct ModelKey {
@@ -23,7 +23,7 @@ pub(crate) struct ModelKey {
     pub(crate) version: String,
 }
 
-pub(super) struct Settings {
+pub(super) struct InstanceSettings {
     pub(super) model: ModelKey,
     /// Whether the model keeps sequence state. Its requests then fail at once instead of waiting for a new thread.
     pub(super) is_stateful: bool,
@@ -33,29 +33,29 @@ pub(super) struct Settings {
     pub(super) hang_limit: Option<Duration>,
 }
 
-pub(crate) struct Slot {
-    settings: Settings,
-    runtime_use: Arc<RuntimeUse>,
-    state: Mutex<State>,
+pub(crate) struct InstanceThreadSlot {
+    settings: InstanceSettings,
+    runtime_use: Arc<RuntimeUseRecord>,
+    state: Mutex<SlotState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct SlotState {
     occupant: Option<ScriptChannel>,
     /// Counts the occupants, since a hung thread may end after its successor has come.
     generation: u64,
     /// Each unfinished task's sender, by task id. It is `None` while it is in use.
-    senders: HashMap<u32, Option<Sender>>,
+    senders: HashMap<u32, Option<ResponseSender>>,
     pending: PendingWork,
     detector: Option<HangDetector>,
     is_closed: bool,
 }
 
-impl Slot {
-    pub(super) fn new(id: u32, settings: Settings) -> Arc<Self> {
-        let state = State { detector: settings.hang_limit.map(HangDetector::new), ..State::default() };
-        let runtime_use = RuntimeUse::new(&settings.model.name);
+impl InstanceThreadSlot {
+    pub(super) fn new(id: u32, settings: InstanceSettings) -> Arc<Self> {
+        let state = SlotState { detector: settings.hang_limit.map(HangDetector::new), ..SlotState::default() };
+        let runtime_use = RuntimeUseRecord::new(&settings.model.name);
         let slot = Arc::new(Self { settings, runtime_use, state: Mutex::new(state), changed: Condvar::new() });
         let mut slots = SLOTS.lock();
         slots.retain(|_, slot| slot.strong_count() > 0);
@@ -89,7 +89,7 @@ impl Slot {
     }
 
     /// Makes the calling thread the slot's occupant. Returns `None` if the model has been unloaded.
-    pub(super) fn occupy(self: Arc<Self>, occupant: ScriptChannel) -> Option<Occupancy> {
+    pub(super) fn occupy(self: Arc<Self>, occupant: ScriptChannel) -> Option<SlotOccupancyGuard> {
         let mut state = self.state.lock();
         if state.is_closed {
             return None;
@@ -102,7 +102,7 @@ impl Slot {
             self.runtime_use.claim_thread();
         }
         self.changed.notify_all();
-        Some(Occupancy { slot: self, generation })
+        Some(SlotOccupancyGuard { slot: self, generation })
     }
 
     pub(super) fn wait_for_room(&self, concurrency: usize) {
@@ -110,7 +110,7 @@ impl Slot {
     }
 
     /// Registers a task, and returns the occupant that is to run it. Fails the task if there is no occupant.
-    pub(super) fn begin(&self, id: u32, sender: Sender, concurrency: usize) -> Option<ScriptChannel> {
+    pub(super) fn begin(&self, id: u32, sender: ResponseSender, concurrency: usize) -> Option<ScriptChannel> {
         let timeout = if self.settings.is_stateful { Duration::ZERO } else { OCCUPANT_TIMEOUT };
         let mut state = self.state.lock();
         self.changed.wait_while_for(&mut state, |state| state.occupant.is_none(), timeout);
@@ -130,7 +130,7 @@ impl Slot {
 
     /// Calls `act` with a task's sender, or fails if the task has ended. No lock is held, since the caller's next step
     /// may run inside `act`.
-    pub(super) fn with_sender<T>(&self, id: u32, act: impl FnOnce(&mut Sender) -> T) -> Result<T> {
+    pub(super) fn with_sender<T>(&self, id: u32, act: impl FnOnce(&mut ResponseSender) -> T) -> Result<T> {
         let taken = self.state.lock().senders.get_mut(&id).and_then(Option::take);
         let mut sender = taken.ok_or_else(Error::cancelled)?;
         let result = act(&mut sender);
@@ -147,14 +147,14 @@ impl Slot {
     }
 
     /// Ends a task, unless it has already ended.
-    pub(super) fn end(&self, id: u32, outcome: Result<Answer>) {
+    pub(super) fn end(&self, id: u32, outcome: Result<TaskResponse>) {
         let sender = self.remove(&mut self.state.lock(), id);
         if let Some(sender) = sender {
             sender.finish(outcome);
         }
     }
 
-    fn remove(&self, state: &mut State, id: u32) -> Option<Sender> {
+    fn remove(&self, state: &mut SlotState, id: u32) -> Option<ResponseSender> {
         let sender = state.senders.remove(&id)?;
         state.pending.end_request(Instant::now(), id.into());
         state.pending.end_batch();
@@ -165,12 +165,12 @@ impl Slot {
 
     /// Returns any alert, and when to check again. On a hang it fails the hung tasks. An occupant with its own thread
     /// also loses the slot, and its other tasks fail too.
-    pub(super) fn check_for_hang(&self, now: Instant) -> Option<(Option<Alert>, Instant)> {
+    pub(super) fn check_for_hang(&self, now: Instant) -> Option<(Option<HangAlert>, Instant)> {
         let mut state = self.state.lock();
         let since = state.pending.oldest();
         let alert = state.detector.as_mut()?.check(since, now);
         let detector = state.detector?;
-        if alert != Some(Alert::Hung) {
+        if alert != Some(HangAlert::Hung) {
             return Some((alert, detector.next_check(since, now)));
         }
         let (ids, occupant): (Vec<u32>, _) = if self.settings.has_own_thread {
@@ -207,12 +207,12 @@ impl Slot {
 }
 
 /// A thread's hold on a slot. Dropping it leaves the slot empty.
-pub(crate) struct Occupancy {
-    slot: Arc<Slot>,
+pub(crate) struct SlotOccupancyGuard {
+    slot: Arc<InstanceThreadSlot>,
     generation: u64,
 }
 
-impl Drop for Occupancy {
+impl Drop for SlotOccupancyGuard {
     fn drop(&mut self) {
         let mut state = self.slot.state.lock();
         if state.generation == self.generation {

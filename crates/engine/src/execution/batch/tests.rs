@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use nereid_sched::{BatchPolicy, Batcher, Poll, RequestInfo};
+use nereid_sched::{BatchPolicy, BatchPoll, Batcher, RequestInfo};
 use nereid_tensor::{DataType, push_string};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -14,7 +14,7 @@ use crate::request::validate::validate;
 const TENSORS: [(&str, DataType); 2] = [("numbers", DataType::Uint32), ("texts", DataType::Bytes)];
 
 #[derive(Clone, Debug)]
-struct Caller {
+struct GeneratedRequest {
     gap: Duration,
     rows: usize,
     width: usize,
@@ -22,7 +22,7 @@ struct Caller {
     priority: u64,
 }
 
-impl Caller {
+impl GeneratedRequest {
     /// Every element names the caller and its own position, and the texts differ in length.
     fn tensors(&self, id: usize) -> Vec<(String, Tensor)> {
         let values = || (0..self.rows * self.width).map(|position| (id * 1000 + position) as u32);
@@ -37,13 +37,13 @@ impl Caller {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Layout {
+enum StackingKind {
     Rows,
     Padded,
     Ragged,
 }
 
-fn echo_plan(policy: BatchPolicy, layout: Layout) -> ModelPlan {
+fn echo_plan(policy: BatchPolicy, layout: StackingKind) -> ModelPlan {
     let tensors = TENSORS.map(|(name, datatype)| TensorPlan {
         name: name.into(),
         datatype,
@@ -54,17 +54,17 @@ fn echo_plan(policy: BatchPolicy, layout: Layout) -> ModelPlan {
     });
     let input = |tensor: TensorPlan| {
         let stacking = match layout {
-            Layout::Rows => InputStacking::Rows,
-            Layout::Padded => InputStacking::Padded { axis: 1, element: vec![0; 4].into() },
-            Layout::Ragged => InputStacking::Ragged,
+            StackingKind::Rows => InputStacking::Rows,
+            StackingKind::Padded => InputStacking::Padded { axis: 1, element: vec![0; 4].into() },
+            StackingKind::Ragged => InputStacking::Ragged,
         };
         InputPlan { optional: tensor.datatype == DataType::Bytes, tensor, stacking }
     };
     let output = |source: usize| {
         let division = match layout {
-            Layout::Rows => OutputDivision::Rows,
-            Layout::Padded => OutputDivision::Trimmed { axes: vec![1] },
-            Layout::Ragged => OutputDivision::Scattered { source },
+            StackingKind::Rows => OutputSplitMode::Rows,
+            StackingKind::Padded => OutputSplitMode::Trimmed { axes: vec![1] },
+            StackingKind::Ragged => OutputSplitMode::Scattered { source },
         };
         OutputPlan { tensor: tensors[source].clone(), labels: Vec::new(), division }
     };
@@ -92,9 +92,9 @@ fn run(plan: &ModelPlan, jobs: &[(usize, ValidRequest)]) -> Vec<(usize, Vec<(Str
     jobs.iter().zip(divide(plan, &requests, 0, &outputs).unwrap()).map(answer).collect()
 }
 
-fn caller() -> impl Strategy<Value = Caller> {
+fn caller() -> impl Strategy<Value = GeneratedRequest> {
     (0..4u64, 1..=4usize, 0..5usize, any::<bool>(), 0..3u64).prop_map(|(gap, rows, width, sends_texts, priority)| {
-        Caller { gap: Duration::from_millis(gap), rows, width, sends_texts, priority }
+        GeneratedRequest { gap: Duration::from_millis(gap), rows, width, sends_texts, priority }
     })
 }
 
@@ -107,7 +107,7 @@ proptest! {
         max_batch_size in 4..16usize,
         delay in 0..20u64,
         batch_takes in 0..10u64,
-        layout in prop_oneof![Just(Layout::Rows), Just(Layout::Padded), Just(Layout::Ragged)],
+        layout in prop_oneof![Just(StackingKind::Rows), Just(StackingKind::Padded), Just(StackingKind::Ragged)],
     ) {
         let max_delay = Duration::from_millis(delay);
         let plan = echo_plan(BatchPolicy { max_batch_size, max_delay, priority_levels: 2, default_level: 2, ..BatchPolicy::default() }, layout);
@@ -120,12 +120,12 @@ proptest! {
             let request = validate(&plan, caller.tensors(id), &[]).unwrap();
             let offer = RequestInfo { key: request.shape_key(&plan), rows: request.rows, priority: caller.priority, timeout: None };
             prop_assert!(batcher.push(now, offer, (id, request)).is_ok());
-            if now >= free_at && let Poll::Run(jobs) = batcher.poll(now) {
+            if now >= free_at && let BatchPoll::Run(jobs) = batcher.poll(now) {
                 answers.extend(run(&plan, &jobs));
                 free_at = now + Duration::from_millis(batch_takes);
             }
         }
-        while let Poll::Run(jobs) = batcher.poll(now + max_delay) {
+        while let BatchPoll::Run(jobs) = batcher.poll(now + max_delay) {
             answers.extend(run(&plan, &jobs));
         }
 

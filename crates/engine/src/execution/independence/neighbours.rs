@@ -6,9 +6,9 @@
 use std::f64::consts::{E, LN_2, SQRT_2};
 
 use nereid_tensor::Tensor;
-use nereid_wire::Context;
+use nereid_wire::RequestContext;
 
-use crate::request::job::{ValidRequest, WantedOutput};
+use crate::request::job::{ResolvedOutputRequest, ValidRequest};
 use crate::{InputPlan, InputStacking, ModelPlan};
 
 /// The first row of a request, asking for every output, since later callers may want any.
@@ -18,12 +18,12 @@ pub(super) fn first_row(plan: &ModelPlan, request: &ValidRequest) -> ValidReques
 }
 
 fn with_inputs(plan: &ModelPlan, inputs: Vec<Option<Tensor>>) -> ValidRequest {
-    let wanted = |index| WantedOutput { index, classes: 0, window: None, may_stay: false };
+    let wanted = |index| ResolvedOutputRequest { index, classes: 0, window: None, may_stay: false };
     ValidRequest {
         inputs,
         rows: 1,
         outputs: (0..plan.outputs.len()).map(wanted).collect(),
-        context: Context::default(),
+        context: RequestContext::default(),
     }
 }
 

@@ -9,7 +9,7 @@ use nereid_tensor::Tensor;
 use super::neighbours::{extreme, first_row, mild, negated, scattered, shortened};
 use super::tolerance::Tolerance;
 use crate::ModelPlan;
-use crate::execution::batch::{Outputs, RunBatch, assemble, divide};
+use crate::execution::batch::{OutputTensors, RunBatchFn, assemble, divide};
 use crate::request::job::ValidRequest;
 
 /// How often a difference must be seen before it counts. Runtimes recompile over a shape's first runs, which changes
@@ -17,7 +17,7 @@ use crate::request::job::ValidRequest;
 const ATTEMPTS: usize = 3;
 
 /// The result of one probe.
-pub(super) enum Verdict {
+pub(super) enum IndependenceVerdict {
     Independent,
     /// Batching changes the outputs. The text says what was observed.
     Dependent(String),
@@ -26,22 +26,22 @@ pub(super) enum Verdict {
 }
 
 /// Runs test batches on one instance, to find out whether rows or padding affect a request's outputs.
-pub(super) struct Probe<'a> {
+pub(super) struct IndependenceProbe<'a> {
     pub(super) plan: &'a ModelPlan,
-    pub(super) run_batch: &'a mut RunBatch<'a>,
+    pub(super) run_batch: &'a mut RunBatchFn<'a>,
 }
 
 /// The result of a part of a probe. `Err` ends the probe early with that verdict.
-type ProbeResult<T> = Result<T, Verdict>;
+type ProbeResult<T> = Result<T, IndependenceVerdict>;
 
-impl Probe<'_> {
-    pub(super) fn rows(mut self, request: &ValidRequest) -> Verdict {
-        self.probe_rows(&first_row(self.plan, request)).err().unwrap_or(Verdict::Independent)
+impl IndependenceProbe<'_> {
+    pub(super) fn rows(mut self, request: &ValidRequest) -> IndependenceVerdict {
+        self.probe_rows(&first_row(self.plan, request)).err().unwrap_or(IndependenceVerdict::Independent)
     }
 
     /// Probes whether padding changes outputs. `request` is the longest request of a batch that also has shorter ones.
-    pub(super) fn padding(mut self, request: &ValidRequest) -> Verdict {
-        self.probe_padding(&first_row(self.plan, request)).err().unwrap_or(Verdict::Independent)
+    pub(super) fn padding(mut self, request: &ValidRequest) -> IndependenceVerdict {
+        self.probe_padding(&first_row(self.plan, request)).err().unwrap_or(IndependenceVerdict::Independent)
     }
 
     /// Probes with `row` and then with a synthetic subject, since a real row, such as one of zeros, may reveal nothing.
@@ -58,7 +58,7 @@ impl Probe<'_> {
         }
         has_compared
             .then_some(())
-            .ok_or_else(|| Verdict::Unknown("it accepted no other input than the request's".into()))
+            .ok_or_else(|| IndependenceVerdict::Unknown("it accepted no other input than the request's".into()))
     }
 
     /// Runs `subject` alone, among copies of itself and beside other rows. Returns whether any neighbour could be
@@ -93,7 +93,7 @@ impl Probe<'_> {
     fn compare(
         &mut self,
         subject: &ValidRequest,
-        among_copies: &[Outputs],
+        among_copies: &[OutputTensors],
         neighbour: &ValidRequest,
     ) -> ProbeResult<bool> {
         if subject.inputs == neighbour.inputs {
@@ -138,7 +138,7 @@ impl Probe<'_> {
 
     /// The subject's outputs as the first row of a batch and as the last. Both are needed: a recurrent model gets the
     /// first row right, and a symmetric batch would hide a reversal.
-    fn beside(&mut self, subject: &ValidRequest, neighbour: &ValidRequest) -> ProbeResult<Vec<Outputs>> {
+    fn beside(&mut self, subject: &ValidRequest, neighbour: &ValidRequest) -> ProbeResult<Vec<OutputTensors>> {
         let mut rows = vec![neighbour; self.plan.max_batch_size.clamp(2, 3)];
         rows[0] = subject;
         let mut outputs = self.run(&rows)?;
@@ -150,24 +150,26 @@ impl Probe<'_> {
         Ok([first].into_iter().chain(outputs.pop()).collect())
     }
 
-    fn run(&mut self, rows: &[&ValidRequest]) -> ProbeResult<Vec<Outputs>> {
+    fn run(&mut self, rows: &[&ValidRequest]) -> ProbeResult<Vec<OutputTensors>> {
         // The error is dropped, since it may quote a caller's data and the verdict goes to the log.
         let executed = (self.run_batch)(assemble(self.plan, rows, 0))
-            .map_err(|_| Verdict::Unknown(format!("a test of {} of its rows failed", rows.len())))?;
-        divide(self.plan, rows, 0, &executed.outputs).map_err(Verdict::Dependent)
+            .map_err(|_| IndependenceVerdict::Unknown(format!("a test of {} of its rows failed", rows.len())))?;
+        divide(self.plan, rows, 0, &executed.outputs).map_err(IndependenceVerdict::Dependent)
     }
 
     /// Builds the `Dependent` verdict. If the outputs also vary between lone runs, as with random numbers or hidden
     /// state, it reports that instead of `cause`: such a model cannot be shown to be safe, but batching is not at
     /// fault.
-    fn dependent_verdict(&mut self, subject: &ValidRequest, cause: String) -> Verdict {
+    fn dependent_verdict(&mut self, subject: &ValidRequest, cause: String) -> IndependenceVerdict {
         let runs = self.run(&[subject]).and_then(|first| Ok((first, self.run(&[subject])?)));
         let varies = runs.ok().and_then(|(first, second)| self.difference(&first[0], &second[0], Tolerance::SameShape));
-        Verdict::Dependent(varies.map_or(cause, |output| format!("output '{output}' differs from one run to the next")))
+        IndependenceVerdict::Dependent(
+            varies.map_or(cause, |output| format!("output '{output}' differs from one run to the next")),
+        )
     }
 
     /// Names an output that differs by more than rounding.
-    fn difference(&self, expected: &Outputs, actual: &Outputs, tolerance: Tolerance) -> Option<String> {
+    fn difference(&self, expected: &OutputTensors, actual: &OutputTensors, tolerance: Tolerance) -> Option<String> {
         let differs = |expected: &Tensor, actual| tolerance.is_exceeded(self.plan, expected, actual);
         let pairs = expected.iter().zip(actual).map(|(expected, actual)| expected.as_ref().zip(actual.as_ref()));
         let index =
@@ -179,7 +181,7 @@ impl Probe<'_> {
 /// Turns an inconclusive result into `None`, so that the probe goes on when the model rejects a synthetic input.
 fn unless_inconclusive<T>(result: ProbeResult<T>) -> ProbeResult<Option<T>> {
     match result {
-        Err(Verdict::Unknown(_)) => Ok(None),
+        Err(IndependenceVerdict::Unknown(_)) => Ok(None),
         result => result.map(Some),
     }
 }

@@ -3,11 +3,11 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use nereid_backend::Executed;
+use nereid_backend::BatchOutput;
 use nereid_tensor::Tensor;
 
 use super::tolerance::Tolerance;
-use crate::execution::batch::{RunBatch, assemble, divide};
+use crate::execution::batch::{RunBatchFn, assemble, divide};
 use crate::request::job::Job;
 use crate::{ModelPlan, RowProbeMode};
 
@@ -37,9 +37,9 @@ impl BatchSafetyCheck {
     pub(crate) fn compare_with_lone_runs(
         &self,
         plan: &ModelPlan,
-        run_batch: &mut RunBatch,
+        run_batch: &mut RunBatchFn,
         jobs: &[Job],
-        together: &Executed,
+        together: &BatchOutput,
     ) -> Option<String> {
         let requests: Vec<_> = jobs.iter().map(|job| &job.request).collect();
         let shares = divide(plan, &requests, 0, &together.outputs).ok()?;

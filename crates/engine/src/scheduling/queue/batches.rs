@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use nereid_sched::Poll;
+use nereid_sched::BatchPoll;
 use nereid_status::Error;
 use parking_lot::MutexGuard;
 
@@ -72,12 +72,12 @@ impl Queue {
                     });
                     continue;
                 }
-                Some(job) => (Poll::Run(vec![job]), &self.idle_instances),
+                Some(job) => (BatchPoll::Run(vec![job]), &self.idle_instances),
                 None if batches_in_flight == 0 => (state.scheduler.poll(now, *index, false), &self.idle_instances),
                 None => (state.scheduler.poll(now, *index, true), &self.busy_instances),
             };
             match poll {
-                Poll::Run(mut jobs) => {
+                BatchPoll::Run(mut jobs) => {
                     state.running += 1;
                     in_flight.fetch_add(1, Relaxed);
                     if state.scheduler.len() + state.reruns.len() > 0 {
@@ -92,12 +92,12 @@ impl Queue {
                     return Some(jobs);
                 }
                 // Instances stay until no batch is running, since one that fails puts its requests back as reruns.
-                Poll::Wait(None) if state.closed && state.running + state.scheduler.len() == 0 => {
+                BatchPoll::Wait(None) if state.closed && state.running + state.scheduler.len() == 0 => {
                     self.wake_all();
                     return None;
                 }
-                Poll::Wait(None) => condvar.wait(&mut state),
-                Poll::Wait(Some(until)) => drop(condvar.wait_until(&mut state, until)),
+                BatchPoll::Wait(None) => condvar.wait(&mut state),
+                BatchPoll::Wait(Some(until)) => drop(condvar.wait_until(&mut state, until)),
             }
         }
     }

@@ -7,10 +7,10 @@ use nereid_status::Result;
 use nereid_tensor::Tensor;
 
 use super::replay::{allocate_like, on_device};
-use crate::{Address, Launch};
+use crate::{Address, LaunchArguments};
 
 /// A host copy of the input that a graph was captured on.
-pub(super) struct FirstInput {
+pub(super) struct CaptureInputCopy {
     tensors: Vec<Option<Tensor>>,
     was_perturbed: bool,
 }
@@ -18,8 +18,8 @@ pub(super) struct FirstInput {
 /// A slightly changed copy of a graph's first input, to verify the graph on.
 pub(super) struct PerturbedInput(Vec<Option<Tensor>>);
 
-impl FirstInput {
-    pub(super) fn keep(launch: &Launch) -> Result<Self> {
+impl CaptureInputCopy {
+    pub(super) fn keep(launch: &LaunchArguments) -> Result<Self> {
         // A copy, since a request's tensor may be a slice of a far larger buffer.
         let keep = |source: &BatchInput| Ok(launch.fetch(|| source.clone().into_tensor())?.deep_copy());
         let tensors = launch.sources.iter().map(|source| source.as_ref().map(keep).transpose());
@@ -28,7 +28,7 @@ impl FirstInput {
 
     /// Whether a launch of the same shapes has the same values. Its requests are compared one by one, with no
     /// gathering.
-    pub(super) fn is_repeated_by(&self, launch: &Launch) -> Result<bool> {
+    pub(super) fn is_repeated_by(&self, launch: &LaunchArguments) -> Result<bool> {
         for (source, kept) in launch.sources.iter().flatten().zip(self.tensors.iter().flatten()) {
             let mut rest = &kept.data()[..];
             for part in source.parts() {
@@ -54,7 +54,11 @@ impl FirstInput {
 
 impl PerturbedInput {
     /// Calls `run` with a copy of the launch `like` that has these inputs, and waits for all the work that it queues.
-    pub(super) fn launch<T>(self, like: &Launch, run: impl FnOnce(&Launch) -> Result<T>) -> Result<T> {
+    pub(super) fn launch<T>(
+        self,
+        like: &LaunchArguments,
+        run: impl FnOnce(&LaunchArguments) -> Result<T>,
+    ) -> Result<T> {
         let inputs = allocate_like(like)?;
         let sources: Vec<_> = self.0.iter().map(|tensor| tensor.as_ref().map(BatchInput::new)).collect();
         let upload = inputs.iter().flatten().zip(self.0.iter().flatten()).try_for_each(|(to, from)| {
@@ -63,7 +67,7 @@ impl PerturbedInput {
                 like.resources.compute.copy(on_device(to)?.address, from.data().as_ptr() as Address, from.byte_size())
             }
         });
-        let result = upload.and_then(|()| run(&Launch { inputs: &inputs, sources: &sources, ..*like }));
+        let result = upload.and_then(|()| run(&LaunchArguments { inputs: &inputs, sources: &sources, ..*like }));
         like.resources.synchronize_all();
         result
     }

@@ -5,20 +5,20 @@ mod geometry;
 
 use image::RgbImage;
 use nereid_status::{Error, Result};
-use nereid_tensor::Strings;
+use nereid_tensor::StringElementIter;
 use serde::Deserialize;
 use ts_rs::TS;
 
 use self::decode::EncodedImage;
-pub use self::geometry::{Filter, Geometry, Resize, Size};
+pub use self::geometry::{Filter, ResizeAndCrop, ResizeMode, Size};
 use crate::elements::{FLOATS, STRINGS, write_floats};
-use crate::{Inputs, Outputs, Step, TensorSpec};
+use crate::{OutputCollector, Step, StepRequest, TensorSpec};
 
 /// The step that preprocesses image files into a `pixel_values` tensor.
 #[derive(Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
 pub struct Pixels {
-    pub geometry: Geometry,
+    pub geometry: ResizeAndCrop,
     /// A channel's byte becomes `(byte × scale − mean) ÷ deviation`. Both lists are in the order red, green, blue.
     pub scale: f64,
     #[ts(as = "Vec<f64>")]
@@ -39,7 +39,7 @@ impl Pixels {
     }
 
     /// Checks every limit from the images' headers alone. Returns the images, and their common size after resizing.
-    fn admit<'a>(&self, files: Strings<'a>, rows: usize) -> Result<(Vec<EncodedImage<'a>>, Size)> {
+    fn admit<'a>(&self, files: StringElementIter<'a>, rows: usize) -> Result<(Vec<EncodedImage<'a>>, Size)> {
         let mut images = Vec::new();
         let mut size = self.geometry.fixed_result();
         let mut pixels = 0;
@@ -105,10 +105,10 @@ impl Step for Pixels {
         vec![TensorSpec::new("pixel_values", FLOATS, &self.row_shape(Some(3), height, width))]
     }
 
-    fn run(&self, inputs: &Inputs, outputs: &mut Outputs) -> Result<()> {
+    fn run(&self, inputs: &StepRequest, outputs: &mut OutputCollector) -> Result<()> {
         let files = inputs.get("image")?;
         let rows = files.shape()[0];
-        let (images, Size { width, height }) = self.admit(Strings::new(files.data()), rows)?;
+        let (images, Size { width, height }) = self.admit(StringElementIter::new(files.data()), rows)?;
         let mut values = Vec::new();
         for (row, image) in images.into_iter().enumerate() {
             inputs.check_cancelled()?;

@@ -9,9 +9,9 @@ use crate::{CancelToken, ModelPlan};
 
 /// The cancel tokens of a batch's requests. `None` for sequences, whose requests always run to their end, since later
 /// ones need their state.
-pub(crate) struct BatchCallers(Option<Arc<[CancelToken]>>);
+pub(crate) struct BatchCancelTokens(Option<Arc<[CancelToken]>>);
 
-impl BatchCallers {
+impl BatchCancelTokens {
     pub(crate) fn of(plan: &ModelPlan, jobs: &[Job]) -> Self {
         Self((!plan.is_stateful).then(|| jobs.iter().map(|job| job.caller.cancel_token.clone()).collect()))
     }

@@ -38,7 +38,7 @@ impl fmt::Display for Size {
 /// How an image is resized before it is cropped.
 #[derive(Clone, Copy, Debug, Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
-pub enum Resize {
+pub enum ResizeMode {
     None,
     Exact(Size),
     /// Scales the shorter side to this length, and keeps the aspect ratio.
@@ -61,17 +61,17 @@ pub enum Filter {
 #[derive(Clone, Copy, Debug, Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
 #[ts(optional_fields)]
-pub struct Geometry {
-    pub resize: Resize,
+pub struct ResizeAndCrop {
+    pub resize: ResizeMode,
     pub filter: Filter,
     /// The size to crop to, around the centre of the resized image.
     pub crop: Option<Size>,
 }
 
-impl Geometry {
+impl ResizeAndCrop {
     /// The final size of every image, or `None` if it depends on the image.
     pub(super) fn fixed_result(&self) -> Option<Size> {
-        self.crop.or(if let Resize::Exact(size) = self.resize { Some(size) } else { None })
+        self.crop.or(if let ResizeMode::Exact(size) = self.resize { Some(size) } else { None })
     }
 
     pub(super) fn result_of(&self, source: Size) -> Result<Size> {
@@ -86,9 +86,9 @@ impl Geometry {
 
     fn resized(&self, source: Size) -> Size {
         match self.resize {
-            Resize::None => source,
-            Resize::Exact(size) => size,
-            Resize::ShortestEdge(edge) => {
+            ResizeMode::None => source,
+            ResizeMode::Exact(size) => size,
+            ResizeMode::ShortestEdge(edge) => {
                 let shortest = u64::from(source.width.min(source.height));
                 let scale = |side| u32::try_from(u64::from(side) * u64::from(edge) / shortest).unwrap_or(u32::MAX);
                 Size { width: scale(source.width), height: scale(source.height) }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use crate::OnnxGraph;
-use crate::graph::{Function, Node, Weights};
+use crate::graph::{ConstantTensor, Node, OnnxFunction};
 use crate::rows::SIZED_BY_VALUES;
 
 /// ONNX's numbers for the integer types.
@@ -45,12 +45,12 @@ struct TensorFacts {
     is_unsafe_divisor: bool,
 }
 
-type Scope<'a> = HashMap<&'a str, TensorFacts>;
+type TensorFactsByName<'a> = HashMap<&'a str, TensorFacts>;
 
 impl OnnxGraph {
     /// The first operator that a caller's values can make trap, in a branch, a loop or a function too.
     pub fn find_trap(&self) -> Option<&str> {
-        let mut finder = TrapFinder { functions: &self.functions, depth: 0, nodes_left: MAX_NODES };
+        let mut finder = DivisionTrapFinder { functions: &self.functions, depth: 0, nodes_left: MAX_NODES };
         // An input that has an initializer is a default, which old exporters write for every weight.
         let is_required = |name: &str| self.initializers.iter().all(|weights| weights.name != name);
         let inputs: Vec<_> = self
@@ -58,12 +58,12 @@ impl OnnxGraph {
             .iter()
             .map(|input| TensorFacts { depends_on_request: is_required(&input.name), ..TensorFacts::default() })
             .collect();
-        finder.graph(self, &inputs, &mut Scope::new()).err()
+        finder.graph(self, &inputs, &mut TensorFactsByName::new()).err()
     }
 }
 
-struct TrapFinder<'a> {
-    functions: &'a [Function],
+struct DivisionTrapFinder<'a> {
+    functions: &'a [OnnxFunction],
     depth: usize,
     nodes_left: usize,
 }
@@ -71,9 +71,14 @@ struct TrapFinder<'a> {
 /// The facts about a node's or a graph's outputs, or as the error, the operator that can trap.
 type WalkResult<'a> = Result<Vec<TensorFacts>, &'a str>;
 
-impl<'a> TrapFinder<'a> {
+impl<'a> DivisionTrapFinder<'a> {
     /// Walks a graph or a body. A body sees the names of the graphs around it, so they share one scope.
-    fn graph(&mut self, graph: &'a OnnxGraph, inputs: &[TensorFacts], scope: &mut Scope<'a>) -> WalkResult<'a> {
+    fn graph(
+        &mut self,
+        graph: &'a OnnxGraph,
+        inputs: &[TensorFacts],
+        scope: &mut TensorFactsByName<'a>,
+    ) -> WalkResult<'a> {
         scope.extend(graph.initializers.iter().map(|weights| (&*weights.name, constant(weights))));
         for (input, given) in graph.inputs.iter().zip(inputs) {
             let is_integer = input.element_type().map(is_integer_type).or(given.is_integer);
@@ -88,7 +93,7 @@ impl<'a> TrapFinder<'a> {
         Ok(graph.outputs.iter().map(|output| look_up(scope, &output.name)).collect())
     }
 
-    fn nodes(&mut self, nodes: &'a [Node], scope: &mut Scope<'a>) -> Result<(), &'a str> {
+    fn nodes(&mut self, nodes: &'a [Node], scope: &mut TensorFactsByName<'a>) -> Result<(), &'a str> {
         for node in nodes {
             let Some(left) = self.nodes_left.checked_sub(1) else { break };
             self.nodes_left = left;
@@ -100,8 +105,8 @@ impl<'a> TrapFinder<'a> {
         Ok(())
     }
 
-    fn node(&mut self, node: &'a Node, inputs: &[TensorFacts], scope: &mut Scope<'a>) -> WalkResult<'a> {
-        let is_called = |function: &&Function| function.name == node.operator && function.domain == node.domain;
+    fn node(&mut self, node: &'a Node, inputs: &[TensorFacts], scope: &mut TensorFactsByName<'a>) -> WalkResult<'a> {
+        let is_called = |function: &&OnnxFunction| function.name == node.operator && function.domain == node.domain;
         if let Some(function) = self.functions.iter().find(is_called).filter(|_| self.depth < MAX_CALL_DEPTH) {
             return self.call(function, inputs);
         }
@@ -117,7 +122,7 @@ impl<'a> TrapFinder<'a> {
         Ok((0..node.outputs.len()).map(|index| output_of(node, index, inputs)).collect())
     }
 
-    fn call(&mut self, function: &'a Function, inputs: &[TensorFacts]) -> WalkResult<'a> {
+    fn call(&mut self, function: &'a OnnxFunction, inputs: &[TensorFacts]) -> WalkResult<'a> {
         let mut scope = function.inputs.iter().map(String::as_str).zip(inputs.iter().copied()).collect();
         self.depth += 1;
         self.nodes(&function.nodes, &mut scope)?;
@@ -127,7 +132,12 @@ impl<'a> TrapFinder<'a> {
 
     /// Walks `If`, `Loop`, `Scan` and the like. A body's outputs feed back into its inputs, so if anything that it
     /// reads depends on request data, all of them are assumed to.
-    fn control_flow(&mut self, node: &'a Node, inputs: &[TensorFacts], scope: &mut Scope<'a>) -> WalkResult<'a> {
+    fn control_flow(
+        &mut self,
+        node: &'a Node,
+        inputs: &[TensorFacts],
+        scope: &mut TensorFactsByName<'a>,
+    ) -> WalkResult<'a> {
         let mut depends_on_request = inputs.iter().any(|input| input.depends_on_request);
         let mut outputs = vec![TensorFacts::default(); node.outputs.len()];
         for body in node.attributes.iter().filter_map(|attribute| attribute.body.as_ref()) {
@@ -152,7 +162,7 @@ impl<'a> TrapFinder<'a> {
     }
 }
 
-fn look_up(scope: &Scope, name: &str) -> TensorFacts {
+fn look_up(scope: &TensorFactsByName, name: &str) -> TensorFacts {
     scope.get(name).copied().unwrap_or_default()
 }
 
@@ -160,7 +170,7 @@ fn is_integer_type(number: impl Into<i64>) -> bool {
     INTEGER_TYPES.contains(&number.into())
 }
 
-fn constant(weights: &Weights) -> TensorFacts {
+fn constant(weights: &ConstantTensor) -> TensorFacts {
     let is_integer = is_integer_type(weights.element);
     let is_unsafe_divisor = is_integer && weights.may_hold_zero_or_minus_one();
     TensorFacts { is_integer: Some(is_integer), is_unsafe_divisor, ..TensorFacts::default() }

@@ -6,11 +6,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::run_memory::{Reservation, SMALL_RUN_BYTES};
+use crate::run_memory::{MemoryReservation, SMALL_RUN_BYTES};
 
 /// A run or a model load that is in progress.
 #[derive(Clone, Copy)]
-pub(crate) struct Activity {
+pub(crate) struct RunOrLoad {
     pub(crate) thread: usize,
     /// The limit on the memory of all runs. With `None`, as for a load, allocations on `thread` are not counted.
     pub(crate) limit: Option<usize>,
@@ -20,7 +20,7 @@ pub(crate) struct Activity {
 
 /// The memory use of a run that has ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct MemoryUsage {
+pub struct RunMemoryReport {
     /// If one of this run's allocations was refused, the bytes that the run would have held with it.
     pub refused: Option<usize>,
     /// The same for a pool thread's allocation, when other runs were in progress and it may have been one of theirs.
@@ -29,14 +29,14 @@ pub struct MemoryUsage {
     pub retained: usize,
 }
 
-struct ActivityEntry {
+struct RunOrLoadEntry {
     id: u64,
-    work: Activity,
+    work: RunOrLoad,
     used: usize,
-    usage: MemoryUsage,
+    usage: RunMemoryReport,
 }
 
-struct Block {
+struct TrackedAllocation {
     bytes: usize,
     /// The activity whose own thread allocated the block. `None` for a pool thread.
     owner: Option<u64>,
@@ -45,36 +45,36 @@ struct Block {
 }
 
 /// The memory blocks that count against the limit, and the runs that they belong to.
-pub(crate) struct BlockLedger {
+pub(crate) struct AllocationLedger {
     /// The activities in progress, oldest first.
-    entries: Vec<ActivityEntry>,
+    entries: Vec<RunOrLoadEntry>,
     latest: u64,
     /// The counted blocks, by address.
-    blocks: BTreeMap<usize, Block>,
+    blocks: BTreeMap<usize, TrackedAllocation>,
     /// The total size of the blocks that pool threads allocated, which belong to no single run.
     shared_bytes: usize,
-    reservation: Reservation,
+    reservation: MemoryReservation,
 }
 
-impl BlockLedger {
+impl AllocationLedger {
     pub(crate) const fn new() -> Self {
         Self {
             entries: Vec::new(),
             latest: 0,
             blocks: BTreeMap::new(),
             shared_bytes: 0,
-            reservation: Reservation::EMPTY,
+            reservation: MemoryReservation::EMPTY,
         }
     }
 
-    pub(crate) fn begin(&mut self, work: Activity) -> u64 {
+    pub(crate) fn begin(&mut self, work: RunOrLoad) -> u64 {
         self.latest += 1;
-        self.entries.push(ActivityEntry { id: self.latest, work, used: 0, usage: MemoryUsage::default() });
+        self.entries.push(RunOrLoadEntry { id: self.latest, work, used: 0, usage: RunMemoryReport::default() });
         self.latest
     }
 
-    pub(crate) fn end(&mut self, id: u64) -> MemoryUsage {
-        let Some(at) = self.entries.iter().position(|entry| entry.id == id) else { return MemoryUsage::default() };
+    pub(crate) fn end(&mut self, id: u64) -> RunMemoryReport {
+        let Some(at) = self.entries.iter().position(|entry| entry.id == id) else { return RunMemoryReport::default() };
         let ended = self.entries.remove(at);
         let oldest_run = self.runs().next().map_or(u64::MAX, |run| run.id);
         let mut retained = ended.used;
@@ -89,7 +89,7 @@ impl BlockLedger {
             counts
         });
         self.reserve(0, usize::MAX);
-        MemoryUsage { retained, ..ended.usage }
+        RunMemoryReport { retained, ..ended.usage }
     }
 
     /// Counts a new block that `thread` has not yet written to. Returns false if it would exceed the limit.
@@ -99,7 +99,7 @@ impl BlockLedger {
         let own = self.entries.iter().position(|entry| entry.work.thread == thread);
         let run_count = self.runs().count();
         let limit = match own.map(|at| &self.entries[at]) {
-            Some(ActivityEntry { work: Activity { limit: Some(_), .. }, used, .. })
+            Some(RunOrLoadEntry { work: RunOrLoad { limit: Some(_), .. }, used, .. })
                 if used.saturating_add(bytes) <= SMALL_RUN_BYTES =>
             {
                 Some(usize::MAX)
@@ -116,7 +116,10 @@ impl BlockLedger {
             return false;
         }
         *own.map_or(&mut self.shared_bytes, |at| &mut self.entries[at].used) += bytes;
-        self.blocks.insert(address, Block { bytes, owner: own.map(|at| self.entries[at].id), latest: self.latest });
+        self.blocks.insert(
+            address,
+            TrackedAllocation { bytes, owner: own.map(|at| self.entries[at].id), latest: self.latest },
+        );
         true
     }
 
@@ -143,7 +146,7 @@ impl BlockLedger {
         self.reserve(0, usize::MAX);
     }
 
-    fn runs(&self) -> impl Iterator<Item = &ActivityEntry> {
+    fn runs(&self) -> impl Iterator<Item = &RunOrLoadEntry> {
         self.entries.iter().filter(|entry| entry.work.limit.is_some())
     }
 
@@ -161,7 +164,7 @@ mod tests {
     use parking_lot::Mutex;
 
     use super::*;
-    use crate::ThreadAccount;
+    use crate::ThreadMemoryAccount;
 
     const MIB: usize = 1 << 20;
     const LIMIT: usize = 100 * MIB;
@@ -170,31 +173,34 @@ mod tests {
     /// Runs the tests one at a time, since all ledgers reserve from one global total.
     static SERIAL: Mutex<()> = Mutex::new(());
 
-    fn run(thread: usize) -> Activity {
-        Activity { thread, limit: Some(LIMIT), weight_bytes: 0 }
+    fn run(thread: usize) -> RunOrLoad {
+        RunOrLoad { thread, limit: Some(LIMIT), weight_bytes: 0 }
     }
 
     #[test]
     fn runs_share_the_limit_with_each_other_and_with_other_runtimes() {
         let _serial = SERIAL.lock();
-        let mut ledger = BlockLedger::new();
+        let mut ledger = AllocationLedger::new();
         let first = ledger.begin(run(1));
         let second = ledger.begin(run(2));
         assert!(ledger.admit(1, 10, LIMIT));
         assert!(!ledger.admit(2, 20, 10 * MIB));
-        let other = || ThreadAccount::charge(10 * MIB).then_some(()).ok_or_else(|| Error::internal("no memory"));
-        assert_eq!(ThreadAccount::bounded(LIMIT, other).map_err(|error| error.code), Err(Code::Unavailable));
+        let other = || ThreadMemoryAccount::charge(10 * MIB).then_some(()).ok_or_else(|| Error::internal("no memory"));
+        assert_eq!(ThreadMemoryAccount::bounded(LIMIT, other).map_err(|error| error.code), Err(Code::Unavailable));
         assert!(ledger.admit(2, 20, MIB) && ledger.admit(POOL, 30, MIB), "a small run is not refused");
         ledger.release(10);
-        assert!(ThreadAccount::bounded(LIMIT, other).is_ok());
-        assert_eq!(ledger.end(first), MemoryUsage { refused: None, maybe_refused: None, retained: MIB });
-        assert_eq!(ledger.end(second), MemoryUsage { refused: Some(10 * MIB), maybe_refused: None, retained: 2 * MIB });
+        assert!(ThreadMemoryAccount::bounded(LIMIT, other).is_ok());
+        assert_eq!(ledger.end(first), RunMemoryReport { refused: None, maybe_refused: None, retained: MIB });
+        assert_eq!(
+            ledger.end(second),
+            RunMemoryReport { refused: Some(10 * MIB), maybe_refused: None, retained: 2 * MIB }
+        );
     }
 
     #[test]
     fn a_pools_blocks_count_until_the_runs_that_saw_them_end() {
         let _serial = SERIAL.lock();
-        let mut ledger = BlockLedger::new();
+        let mut ledger = AllocationLedger::new();
         assert!(ledger.admit(POOL, 10, 2 * LIMIT), "nothing runs");
         let first = ledger.begin(run(1));
         assert!(ledger.admit(POOL, 20, 60 * MIB));
@@ -202,7 +208,7 @@ mod tests {
         let second = ledger.begin(run(2));
         assert_eq!(
             ledger.end(first),
-            MemoryUsage { refused: Some(120 * MIB), maybe_refused: None, retained: 60 * MIB }
+            RunMemoryReport { refused: Some(120 * MIB), maybe_refused: None, retained: 60 * MIB }
         );
         assert!(ledger.admit(POOL, 30, LIMIT));
         assert_eq!(ledger.end(second).refused, None);
@@ -211,7 +217,7 @@ mod tests {
     #[test]
     fn a_pools_refusal_is_certain_for_no_run_while_several_are_in_progress() {
         let _serial = SERIAL.lock();
-        let mut ledger = BlockLedger::new();
+        let mut ledger = AllocationLedger::new();
         let runs = [ledger.begin(run(1)), ledger.begin(run(2))];
         assert!(ledger.admit(POOL, 10, 60 * MIB));
         assert!(!ledger.admit(POOL, 20, 50 * MIB) && !ledger.admit(POOL, 30, 9 * LIMIT));
@@ -223,9 +229,9 @@ mod tests {
     #[test]
     fn weights_that_load_during_a_run_take_none_of_its_room() {
         let _serial = SERIAL.lock();
-        let mut ledger = BlockLedger::new();
+        let mut ledger = AllocationLedger::new();
         let running = ledger.begin(run(1));
-        let load = ledger.begin(Activity { thread: 2, limit: None, weight_bytes: 3 * LIMIT });
+        let load = ledger.begin(RunOrLoad { thread: 2, limit: None, weight_bytes: 3 * LIMIT });
         assert!(ledger.admit(2, 10, 9 * LIMIT) && ledger.admit(POOL, 20, 3 * LIMIT));
         assert!(!ledger.admit(POOL, 30, 2 * LIMIT), "the run is still bounded");
         ledger.end(load);

@@ -1,16 +1,18 @@
-//! The reverse of [`nereid_backend::Stacked`]: each task is a whole batch, for an instance.
+//! The reverse of [`nereid_backend::HandlerAsInstance`]: each task is a whole batch, for an instance.
 
 use std::sync::Arc;
 
-use nereid_backend::{Answer, Batch, BatchInput, Completion, Executed, Handler, Instance, Io, Task};
+use nereid_backend::{
+    Batch, BatchCompletion, BatchInput, BatchOutput, Instance, IoSpec, RequestHandler, Task, TaskResponse,
+};
 use nereid_status::Result;
 use parking_lot::{Condvar, Mutex};
 
 use super::ServerConnection;
 use crate::message::{BindReply, FromWorker};
 
-/// Adapts an [`Instance`] to a [`Handler`], each of whose tasks is a whole batch.
-pub(super) struct Unstacked {
+/// Adapts an [`Instance`] to a [`RequestHandler`], each of whose tasks is a whole batch.
+pub(super) struct InstanceAsHandler {
     instance: Box<dyn Instance>,
     inputs: Arc<[Arc<str>]>,
     outputs: Arc<[Arc<str>]>,
@@ -18,8 +20,8 @@ pub(super) struct Unstacked {
     server: Arc<ServerConnection>,
 }
 
-impl Unstacked {
-    pub(super) fn new(instance: Box<dyn Instance>, io: &Io, server: Arc<ServerConnection>) -> Self {
+impl InstanceAsHandler {
+    pub(super) fn new(instance: Box<dyn Instance>, io: &IoSpec, server: Arc<ServerConnection>) -> Self {
         let [inputs, outputs] = io.names();
         Self { instance, inputs, outputs, running: Arc::default(), server }
     }
@@ -47,26 +49,26 @@ impl Unstacked {
         let running = Arc::clone(&self.running);
         let server = Arc::clone(&self.server);
         *running.0.lock() += 1;
-        let report = move |result: Result<Executed>| {
+        let report = move |result: Result<BatchOutput>| {
             // After a fatal error, every CUDA call in this process fails. The batch is left to fail when the server
             // kills the process, so that no other batch is sent here first.
             if let Some(error) = result.as_ref().err().and(nereid_cuda::fatal_error()) {
                 server.notify(&FromWorker::Broken { cause: format!("its GPU had become unusable ({error})") });
                 return std::mem::forget(sender);
             }
-            sender.finish(result.map(|Executed { outputs, .. }| {
+            sender.finish(result.map(|BatchOutput { outputs, .. }| {
                 let named = names.iter().zip(outputs).filter(|(name, _)| wanted.contains(name));
                 let outputs = named.filter_map(|(name, tensor)| Some((Arc::clone(name), tensor?))).collect();
-                Answer { outputs, ..Answer::default() }
+                TaskResponse { outputs, ..TaskResponse::default() }
             }));
             *running.0.lock() -= 1;
             running.1.notify_one();
         };
-        self.instance.submit(batch, Completion::new(report));
+        self.instance.submit(batch, BatchCompletion::new(report));
     }
 }
 
-impl Handler for Unstacked {
+impl RequestHandler for InstanceAsHandler {
     fn handle(&mut self, tasks: Vec<Task>) {
         tasks.into_iter().for_each(|task| self.submit(task));
         let depth = self.depth();
