@@ -6,4 +6,4 @@ declare const delivers: unique symbol;
 export type Ticket<T, Part = undefined> = number & { readonly [delivers]: { result: T; part: Part } };
 
 /** Bytes that were copied into a buffer of their own. */
-export type Copied = ArrayBuffer;
+export type CopiedBytes = ArrayBuffer;

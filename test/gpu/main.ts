@@ -8,7 +8,7 @@ import { readFlags, runProgram } from '../../benches/program.js';
 import { createContext, describeGpu } from '../../ts/backends/context.js';
 import { invalid, messageOf } from '../../ts/base/errors.js';
 import { MANIFEST } from '../../ts/base/package.js';
-import type { Gpu } from '../../ts/native/addon.js';
+import type { GpuInfo } from '../../ts/native/addon.js';
 import { cudaVersion } from '../../ts/native/process.js';
 import { count, flag, SWITCH, text } from '../../ts/options/arguments.js';
 import { resolveOptions } from '../../ts/options/options.js';
@@ -57,7 +57,7 @@ function pickChecks({ only, copiesOnly, rehearse }: Options): Check[] {
 }
 
 /** As the server sees them. It logs why, if the driver fails or a GPU is too old. */
-async function findGpus(): Promise<readonly Gpu[]> {
+async function findGpus(): Promise<readonly GpuInfo[]> {
   const settings = resolveOptions({ logger: { ...console, debug() {} } });
   return (await withEngine(settings, (engine) => createContext(engine, settings))).gpus;
 }

@@ -1,7 +1,7 @@
 /** What loads share: the engine, the GPUs that may be used, and the runtimes. */
 
 import { messageOf } from '../base/errors.js';
-import type { Gpu } from '../native/addon.js';
+import type { GpuInfo } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
 import { DEFAULT_DEVICE_POOL_BYTES, type Settings } from '../options/options.js';
 import { RuntimeLoader } from './discovery/loader.js';
@@ -10,7 +10,7 @@ import { RuntimeLoader } from './discovery/loader.js';
 export interface SharedLoadContext {
   engine: Engine;
   settings: Settings;
-  gpus: readonly Gpu[];
+  gpus: readonly GpuInfo[];
   runtimes: RuntimeLoader;
   /** The models that have crashed or hung in this process, and run in workers from then on. */
   quarantined: Set<string>;
@@ -27,11 +27,11 @@ export async function createContext(engine: Engine, settings: Settings): Promise
   };
 }
 
-export function describeGpu({ ordinal, name, computeCapability, memoryBytes }: Gpu): string {
+export function describeGpu({ ordinal, name, computeCapability, memoryBytes }: GpuInfo): string {
   return `GPU ${ordinal} (${name}, compute capability ${computeCapability}, ${Math.round(memoryBytes / 2 ** 20)} MiB)`;
 }
 
-async function findGpus(engine: Engine, settings: Settings): Promise<Gpu[]> {
+async function findGpus(engine: Engine, settings: Settings): Promise<GpuInfo[]> {
   const { logger, minSupportedComputeCapability: minimum } = settings;
   const present = await engine.monitoring.listGpus().catch((error) => {
     // While the engine is closing, the error is only an effect of a start that has already failed.

@@ -5,7 +5,7 @@ import { suggest } from '../base/suggest.js';
 import { wireType, zeros } from '../config/datatypes.js';
 import type { ParameterReader } from '../config/parameters.js';
 import { at, isWritten, type ModelConfig } from '../config/schema.js';
-import type { Bucket, WarmupPlan } from '../native/addon.js';
+import type { BatchSizeBucket, WarmupPlan } from '../native/addon.js';
 
 const DEFAULT_GRAPH_BYTES = 2 ** 30;
 
@@ -21,7 +21,7 @@ export function readGraphBytes({ optimization }: ModelConfig, parameters: Parame
 }
 
 /** The batch sizes that a batch may be padded to, so that a few graphs serve all sizes. */
-export function planBuckets(config: ModelConfig): Bucket[] {
+export function planBuckets(config: ModelConfig): BatchSizeBucket[] {
   const { max_batch_size: limit, dynamic_batching: batching, optimization } = config;
   const ranges = (optimization?.cuda?.graph_spec ?? []).flatMap(({ batch_size: to, graph_lower_bound: lower }) =>
     lower ? [{ from: Math.max(lower.batch_size, 1), to }] : [],

@@ -1,6 +1,6 @@
 /** What each kind of file is, in a user's words, and what to do with one that cannot be served where it lies. */
 
-import type { Inspection, Plan } from '../native/addon.js';
+import type { Inspection, TensorRtPlanHeader } from '../native/addon.js';
 import { BACKEND_TABLE } from '../options/backend-table.js';
 
 export type FileKind = Inspection['kind'];
@@ -85,7 +85,7 @@ function findServing(kind: FileKind): { by: string; setting: string; file: strin
   return undefined;
 }
 
-export function describeBuilder({ generation, builderVersion, computeCapability }: Plan): string {
+export function describeBuilder({ generation, builderVersion, computeCapability }: TensorRtPlanHeader): string {
   const version = builderVersion ?? (generation === 'legacy' ? 'before 7.0' : 'of an unknown version');
   const gpu = computeCapability ? `, for compute capability ${computeCapability}` : '';
   return `TensorRT ${generation === 'rtx' ? 'for RTX ' : ''}${version}${gpu}`;

@@ -6,7 +6,7 @@ import { explainRefusal, isRefusal } from '../backends/tensorrt/refusal.js';
 import { describeTensorRt, tensorrt } from '../backends/tensorrt/runtime.js';
 import { invalid, messageOf, reasonOf } from '../base/errors.js';
 import { kindOf } from '../base/files.js';
-import type { ModelTensor, Plan, Signature } from '../native/addon.js';
+import type { ModelTensor, TensorRtPlanHeader, Signature } from '../native/addon.js';
 import { describeFlags, flag, parseArguments, SWITCH } from '../options/arguments.js';
 import { resolveOptions } from '../options/options.js';
 import { withEngine } from '../server/create.js';
@@ -85,7 +85,7 @@ async function describe(file: string, context: SharedLoadContext) {
 /** Reads a TensorRT plan's tensors. Failing to open it is only a note, since it may work on another machine. */
 async function readPlan(
   file: string,
-  plan: Plan,
+  plan: TensorRtPlanHeader,
   { engine, gpus, runtimes }: SharedLoadContext,
 ): Promise<InspectionFindings> {
   const [gpu] = gpus;

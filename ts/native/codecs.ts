@@ -1,6 +1,6 @@
 /** The addon's parsers and encoders for the network protocols. None of them needs an engine. */
 
-import type { Decompression } from './addon.js';
+import type { BodyDecompressor } from './addon.js';
 import { addon, addonFunction } from './loader.js';
 
 export const parseHead = addonFunction('parseHead');
@@ -14,6 +14,6 @@ export function maxHeaders(): number {
 }
 
 /** Copies a compressed body, for `engine.transport.decompress` to decompress in steps. */
-export function createDecompression(body: Uint8Array, coding: 'gzip' | 'deflate'): Decompression {
-  return new (addon().Decompression)(body, coding);
+export function createDecompression(body: Uint8Array, coding: 'gzip' | 'deflate'): BodyDecompressor {
+  return new (addon().BodyDecompressor)(body, coding);
 }

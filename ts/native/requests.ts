@@ -1,6 +1,6 @@
 /** Inference requests. They take callbacks, since a promise for each request would slow the hot path. */
 
-import type { Body, Destination, EncodedReply, Failure, TensorRequest, TensorResponse } from './addon.js';
+import type { IncomingBody, EncodedRequestInfo, EncodedReply, Failure, TensorRequest, TensorResponse } from './addon.js';
 import type { Callback, Dispatcher } from './dispatcher.js';
 import { toError } from './errors.js';
 import { addon } from './loader.js';
@@ -33,8 +33,8 @@ export function requestCalls(dispatcher: Dispatcher) {
 
     /** Submits an encoded request. Those submitted in one turn of the event loop reach their models together. */
     submit(
-      to: Destination,
-      body: Body | Uint8Array,
+      to: EncodedRequestInfo,
+      body: IncomingBody | Uint8Array,
       jsonLength: number | undefined,
       onEnd: Callback<EncodedReply>,
       onPart?: (part: EncodedReply) => void,
@@ -77,6 +77,6 @@ export function requestCalls(dispatcher: Dispatcher) {
 }
 
 /** Makes a buffer in Rust's memory for a request body that arrives in chunks. */
-export function createBody(expectedLength: number, jsonLength: number | undefined): Body {
-  return new (addon().Body)(expectedLength, jsonLength);
+export function createBody(expectedLength: number, jsonLength: number | undefined): IncomingBody {
+  return new (addon().IncomingBody)(expectedLength, jsonLength);
 }

@@ -2,14 +2,14 @@
 
 import type {
   BackendOptions,
-  EngineBuild,
+  EngineBuildRequest,
   engineBuild,
   ModelSource,
-  ScriptNotice,
-  ScriptSlot,
+  ScriptTaskNotice,
+  ScriptInstanceSlot,
   ScriptTask,
   ServerLink,
-  SlotSettings,
+  ScriptInstanceSettings,
   StagedModel,
 } from './addon.js';
 import type { Dispatcher } from './dispatcher.js';
@@ -42,12 +42,12 @@ export function runtimeCalls(dispatcher: Dispatcher) {
     },
 
     /** Builds a TensorRT engine from an ONNX file. */
-    buildEngine(build: EngineBuild, options: engineBuild.BuildOptions): Promise<void> {
+    buildEngine(build: EngineBuildRequest, options: engineBuild.BuildOptions): Promise<void> {
       return withJson.buildEngine(build, JSON.stringify(options));
     },
 
     /** Makes this thread the one that runs a JavaScript instance. Resolves when its model is unloaded, or at `detach`. */
-    occupy(slotId: number, onWork: (work: ScriptTask | ScriptNotice) => void): Promise<void> {
+    occupy(slotId: number, onWork: (work: ScriptTask | ScriptTaskNotice) => void): Promise<void> {
       return new Promise((resolve) => dispatcher.expect(dispatcher.handle.occupy(slotId), () => resolve(), onWork));
     },
 
@@ -64,8 +64,8 @@ export function runtimeCalls(dispatcher: Dispatcher) {
 }
 
 /** Makes the slot of one JavaScript instance, which a thread then occupies. */
-export function createScriptSlot(settings: SlotSettings): ScriptSlot {
-  return new (addon().ScriptSlot)(settings);
+export function createScriptSlot(settings: ScriptInstanceSettings): ScriptInstanceSlot {
+  return new (addon().ScriptInstanceSlot)(settings);
 }
 
 /** Connects an isolated model's worker process to the server that started it. */

@@ -1,13 +1,13 @@
 /** File locks and object storage. Neither needs an engine. */
 
-import type { StoreCall } from './addon.js';
+import type { StoreCallHandle } from './addon.js';
 import { addon, addonFunction } from './loader.js';
 
 export const tryLock = addonFunction('tryLock');
 
 /** Makes a cancellable call to an object store. */
-export function createStoreCall(): StoreCall {
-  return new (addon().StoreCall)();
+export function createStoreCall(): StoreCallHandle {
+  return new (addon().StoreCallHandle)();
 }
 
 /** The modification time that every downloaded file is given, in seconds since the epoch. */

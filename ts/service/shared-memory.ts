@@ -2,7 +2,7 @@
 
 import { NereidError } from '../base/errors.js';
 import { checkOptions, fields, integer, STRING } from '../base/rules.js';
-import type { Region } from '../native/addon.js';
+import type { SharedMemoryRegion } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
 
 export type RegionKind = 'system' | 'cuda';
@@ -64,8 +64,8 @@ export class SharedMemoryApi {
     await this.#engine.sharedMemory.unregisterRegions(this.#find(kind, name).map((region) => region.name));
   }
 
-  #find(kind: RegionKind, name: string | undefined): Region[] {
-    const isOfKind = ({ gpu }: Region) => (gpu === undefined) === (kind === 'system');
+  #find(kind: RegionKind, name: string | undefined): SharedMemoryRegion[] {
+    const isOfKind = ({ gpu }: SharedMemoryRegion) => (gpu === undefined) === (kind === 'system');
     return this.#engine.sharedMemory.regions().filter((region) => isOfKind(region) && (!name || region.name === name));
   }
 

@@ -17,7 +17,7 @@ use crate::{OutputCollector, Step, StepRequest, TensorSpec};
 /// The step that preprocesses image files into a `pixel_values` tensor.
 #[derive(Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
-pub struct Pixels {
+pub struct ImageStep {
     pub geometry: ResizeAndCrop,
     /// A channel's byte becomes `(byte × scale − mean) ÷ deviation`. Both lists are in the order red, green, blue.
     pub scale: f64,
@@ -33,7 +33,7 @@ pub struct Pixels {
     pub max_request_pixels: u64,
 }
 
-impl Pixels {
+impl ImageStep {
     fn row_shape<T>(&self, channels: T, height: T, width: T) -> [T; 3] {
         if self.channels_last { [height, width, channels] } else { [channels, height, width] }
     }
@@ -94,7 +94,7 @@ impl Pixels {
     }
 }
 
-impl Step for Pixels {
+impl Step for ImageStep {
     fn inputs(&self) -> Vec<TensorSpec> {
         vec![TensorSpec::new("image", STRINGS, &[])]
     }

@@ -1,4 +1,4 @@
-//! The steps that the usual pipelines put around a model, so that they need no code: [`TokenizerStep`] and [`Pixels`]
+//! The steps that the usual pipelines put around a model, so that they need no code: [`TokenizerStep`] and [`ImageStep`]
 //! before it, and [`PoolingStep`], [`ClassifierStep`] and [`EntityRecognitionStep`] after it.
 //!
 //! Each is a [`Step`], which [`open`] turns into a model. The caller parses configs and fills in defaults.
@@ -13,7 +13,7 @@ mod tokenizer;
 
 pub use classifier::{Activation, ClassifierStep};
 pub use entities::{EntityRecognitionStep, WordAggregation};
-pub use image_step::{Filter, Pixels, ResizeAndCrop, ResizeMode, Size};
+pub use image_step::{Filter, ImageStep, ResizeAndCrop, ResizeMode, Size};
 pub use pooling::{PoolingMode, PoolingStep};
 pub use step::{OutputCollector, Step, StepOptions, StepRequest, TensorSpec, open};
 pub use tokenizer::{NamedPrompts, OverflowPolicy, PaddingMode, TokenizerOptions, TokenizerStep, open_tokenizer};

@@ -19,16 +19,16 @@ use parking_lot::Mutex;
 use crate::engine::SharedEngine;
 use crate::failure::thrown;
 use crate::handle::EngineHandle;
-use crate::legacy::LegacyRequest;
+use crate::legacy::LegacyRequestHeaders;
 use crate::replies::EncodedReply;
 use crate::ticket::{ReplyChannel, Ticket};
 
 /// A request body that is arriving in chunks, each of which is copied as it is appended.
 #[napi]
-pub struct Body(RequestBody);
+pub struct IncomingBody(RequestBody);
 
 #[napi]
-impl Body {
+impl IncomingBody {
     /// `jsonLength` is from `Inference-Header-Content-Length`. Without it, the whole body is JSON.
     #[napi(constructor, catch_unwind)]
     pub fn new(expected_length: f64, json_length: Option<f64>) -> Self {
@@ -49,7 +49,7 @@ impl Body {
 
 /// The members of a WebSocket message that say where it goes. `fault` says why they could not be read.
 #[napi(object, object_from_js = false)]
-pub struct Envelope {
+pub struct WebSocketEnvelope {
     pub id: Option<String>,
     pub model_name: Option<String>,
     pub model_version: Option<String>,
@@ -60,10 +60,17 @@ pub struct Envelope {
 
 /// Reads a WebSocket message's routing members, without decoding its tensors.
 #[napi(catch_unwind)]
-pub fn read_envelope(json: &[u8], max_depth: u32) -> Envelope {
+pub fn read_envelope(json: &[u8], max_depth: u32) -> WebSocketEnvelope {
     let nereid_wire::WebSocketEnvelope { id, model_name, model_version, traceparent, cancel, fault } =
         nereid_wire::WebSocketEnvelope::read(json, &Limits { max_depth: max_depth as usize, ..Limits::default() });
-    Envelope { id, model_name, model_version, traceparent, cancel, fault: fault.map(|error| error.to_string()) }
+    WebSocketEnvelope {
+        id,
+        model_name,
+        model_version,
+        traceparent,
+        cancel,
+        fault: fault.map(|error| error.to_string()),
+    }
 }
 
 /// The queue budget that is reserved for a body while it is being read.
@@ -104,7 +111,7 @@ impl BodyReservation {
 
 /// Which model an encoded request is for, and how to read it.
 #[napi(object)]
-pub struct Destination {
+pub struct EncodedRequestInfo {
     pub model: String,
     pub version: Option<String>,
     /// The format of the body and its responses.
@@ -114,7 +121,7 @@ pub struct Destination {
     /// The connection's id from `beginSession`, if its sequences end with it.
     pub session: Option<f64>,
     /// Set for a request of the old API, whose body has no JSON.
-    pub legacy: Option<LegacyRequest>,
+    pub legacy: Option<LegacyRequestHeaders>,
 }
 
 #[napi]
@@ -156,8 +163,12 @@ impl EngineHandle {
 
     /// Submits a request, taking the body's contents. Its model may not be woken until `flush`.
     #[napi(catch_unwind)]
-    pub fn submit_body(&mut self, to: Destination, body: &mut Body) -> Ticket<EncodedReply, EncodedReply> {
-        let Destination { model, version, dialect, traceparent, session, legacy } = to;
+    pub fn submit_body(
+        &mut self,
+        to: EncodedRequestInfo,
+        body: &mut IncomingBody,
+    ) -> Ticket<EncodedReply, EncodedReply> {
+        let EncodedRequestInfo { model, version, dialect, traceparent, session, legacy } = to;
         let body = body.0.take();
         let dialect = BodyFormat::named(&dialect);
         let mut wakeups = mem::take(&mut self.wakeups);
@@ -181,11 +192,11 @@ impl EngineHandle {
     #[napi(catch_unwind)]
     pub fn submit_bytes(
         &mut self,
-        to: Destination,
+        to: EncodedRequestInfo,
         bytes: &[u8],
         json_length: Option<f64>,
     ) -> Ticket<EncodedReply, EncodedReply> {
-        let mut body = Body::new(bytes.len() as f64, json_length);
+        let mut body = IncomingBody::new(bytes.len() as f64, json_length);
         body.append(bytes);
         self.submit_body(to, &mut body)
     }

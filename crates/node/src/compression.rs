@@ -9,14 +9,14 @@ use parking_lot::Mutex;
 
 use crate::handle::EngineHandle;
 use crate::ticket::Ticket;
-use crate::values::Copied;
+use crate::values::CopiedBytes;
 
 /// For a body below this size, the work costs less than handing it to another thread.
 const MAX_INLINE_BYTES: usize = 8192;
 
 /// A copy of a compressed body, and how far it has been read.
 #[napi]
-pub struct Decompression {
+pub struct BodyDecompressor {
     /// `None` once the whole body has been read.
     decompressor: Arc<Mutex<Option<Decompressor>>>,
     coding: String,
@@ -24,7 +24,7 @@ pub struct Decompression {
 }
 
 #[napi]
-impl Decompression {
+impl BodyDecompressor {
     #[napi(constructor, catch_unwind)]
     pub fn new(body: &[u8], #[napi(ts_arg_type = "'gzip' | 'deflate'")] coding: String) -> Self {
         let decompressor = ContentCoding::named(&coding).decompressor(body.to_vec());
@@ -48,7 +48,7 @@ impl Decompression {
 impl EngineHandle {
     /// Decompresses one more step of the body. The result may be empty.
     #[napi(catch_unwind)]
-    pub fn decompress(&mut self, decompression: &Decompression) -> Ticket<Copied> {
+    pub fn decompress(&mut self, decompression: &BodyDecompressor) -> Ticket<CopiedBytes> {
         let decompressor = Arc::clone(&decompression.decompressor);
         let coding = decompression.coding.clone();
         self.run_compression(decompression.is_slow, move || {
@@ -61,7 +61,7 @@ impl EngineHandle {
                     Error::invalid(format!("Content-Encoding is {coding}, but the body does not decompress: {error}"))
                 })?;
             decompressor.take_if(|_| is_done);
-            Ok(Copied(bytes.into()))
+            Ok(CopiedBytes(bytes.into()))
         })
     }
 
@@ -71,12 +71,12 @@ impl EngineHandle {
         &mut self,
         body: &[u8],
         #[napi(ts_arg_type = "'gzip' | 'deflate'")] coding: String,
-    ) -> Ticket<Copied> {
+    ) -> Ticket<CopiedBytes> {
         let body = body.to_vec();
         let coding = ContentCoding::named(&coding);
         self.run_compression(body.len() > MAX_INLINE_BYTES, move || {
             let compressed = coding.compress(&body).map_err(|error| Error::internal(error.to_string()))?;
-            Ok(Copied(compressed.into()))
+            Ok(CopiedBytes(compressed.into()))
         })
     }
 }

@@ -45,11 +45,11 @@ struct SignalHandlerState {
 }
 
 static INSTALLED: OnceLock<SignalHandlerState> = OnceLock::new();
-static RESTART: Mutex<Option<Restart>> = Mutex::new(None);
+static RESTART: Mutex<Option<RestartCommand>> = Mutex::new(None);
 
 /// The command that replaces this process after a crash.
 #[napi(object)]
-pub struct Restart {
+pub struct RestartCommand {
     pub program: String,
     /// The arguments, starting with the program's name.
     pub args: Vec<String>,
@@ -100,7 +100,7 @@ pub fn report_crashes() {
 
 /// Sets the command to run after a crash. With none, a crash ends the process.
 #[napi(catch_unwind)]
-pub fn set_restart(restart: Option<Restart>) {
+pub fn set_restart(restart: Option<RestartCommand>) {
     *RESTART.lock() = restart;
 }
 
@@ -189,7 +189,8 @@ fn report_each(mut socket: &UnixStream) -> io::Result<()> {
 fn report(signal: &str, models: &BTreeSet<Arc<str>>) {
     let names: Vec<&str> = models.iter().map(|name| &**name).collect();
     let restart = RESTART.try_lock_for(Duration::from_secs(1)).and_then(|mut restart| restart.take());
-    let is_of_use = |restart: &Restart| names.iter().any(|name| !restart.isolated.iter().any(|other| other == name));
+    let is_of_use =
+        |restart: &RestartCommand| names.iter().any(|name| !restart.isolated.iter().any(|other| other == name));
     let advice = match restart.filter(is_of_use) {
         Some(restart) => {
             let error = replace_process(restart, &serde_json::json!({ "signal": signal, "models": names }).to_string());
@@ -202,7 +203,10 @@ fn report(signal: &str, models: &BTreeSet<Arc<str>>) {
     unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
 }
 
-fn replace_process(Restart { program, args, environment, crash_variable, .. }: Restart, crash: &str) -> io::Error {
+fn replace_process(
+    RestartCommand { program, args, environment, crash_variable, .. }: RestartCommand,
+    crash: &str,
+) -> io::Error {
     for descriptor in [libc::STDIN_FILENO, libc::STDOUT_FILENO, libc::STDERR_FILENO] {
         // SAFETY: this only clears the close-on-exec flag, which Node sets.
         unsafe { libc::fcntl(descriptor, libc::F_SETFD, 0) };

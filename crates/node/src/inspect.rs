@@ -19,13 +19,13 @@ pub struct Inspection {
         ts_type = "'tensorrt_plan' | 'onnx' | 'torchscript' | 'aoti_package' | 'torch_export' | 'torch_checkpoint' | 'openvino_ir' | 'saved_model' | 'graphdef' | 'tflite' | 'keras' | 'safetensors' | 'git_lfs_pointer' | 'html' | 'archive' | 'empty' | 'unknown'"
     )]
     pub kind: &'static str,
-    pub plan: Option<Plan>,
+    pub plan: Option<TensorRtPlanHeader>,
     pub embeds_tensor_rt: bool,
     pub damage: Option<String>,
 }
 
 #[napi(object, object_from_js = false)]
-pub struct Plan {
+pub struct TensorRtPlanHeader {
     #[napi(ts_type = "'legacy' | 'archive' | 'container' | 'rtx' | 'unknown'")]
     pub generation: &'static str,
     pub offset: f64,
@@ -36,7 +36,7 @@ pub struct Plan {
 }
 
 #[napi(object, object_from_js = false)]
-pub struct OnnxContents {
+pub struct OnnxInspection {
     pub signature: Signature,
     /// The files that hold external weights, relative to the model's folder, each with its minimum size.
     pub external_files: HashMap<String, f64>,
@@ -45,21 +45,21 @@ pub struct OnnxContents {
 }
 
 #[napi(object, object_from_js = false)]
-pub struct GraphContents {
+pub struct GraphInspection {
     pub signature: Option<Signature>,
     pub notes: Vec<String>,
 }
 
 #[napi]
 impl EngineHandle {
-    /// For OpenVINO's and TensorFlow's files. The ticket's value is `GraphContents`, and it fails if weights are
+    /// For OpenVINO's and TensorFlow's files. The ticket's value is `GraphInspection`, and it fails if weights are
     /// missing.
     #[napi(catch_unwind)]
     pub fn read_graph(
         &mut self,
         file: String,
         #[napi(ts_arg_type = "'openvino_ir' | 'saved_model' | 'graphdef'")] kind: String,
-    ) -> Ticket<GraphContents> {
+    ) -> Ticket<GraphInspection> {
         self.spawn(move |_| {
             let file = Path::new(&file);
             let (signature, notes) = match &*kind {
@@ -67,7 +67,7 @@ impl EngineHandle {
                 "saved_model" => SavedModel::read(file)?.describe(),
                 _ => GraphDef::read(file)?.describe(),
             };
-            Ok(GraphContents { signature: signature.as_ref().map(Signature::from), notes })
+            Ok(GraphInspection { signature: signature.as_ref().map(Signature::from), notes })
         })
     }
 
@@ -91,14 +91,14 @@ impl EngineHandle {
     }
 
     #[napi(catch_unwind)]
-    pub fn read_onnx(&mut self, file: String) -> Ticket<OnnxContents> {
+    pub fn read_onnx(&mut self, file: String) -> Ticket<OnnxInspection> {
         self.spawn(move |_| {
             let graph = OnnxGraph::read(Path::new(&file)).ok_or_else(|| {
                 Error::invalid("its graph is damaged, and cannot be read").with_reason("graph-damaged")
             })?;
             let mut signature = graph.signature();
             graph.mark_dependent_outputs(&mut signature);
-            Ok(OnnxContents {
+            Ok(OnnxInspection {
                 signature: Signature::from(&signature),
                 trap: graph.find_trap().map(Into::into),
                 external_files: graph.external_files().into_iter().map(|(name, size)| (name, size as f64)).collect(),
@@ -129,8 +129,8 @@ fn kind(kind: FileFormat) -> &'static str {
     }
 }
 
-fn plan(header: PlanHeader) -> Plan {
-    Plan {
+fn plan(header: PlanHeader) -> TensorRtPlanHeader {
+    TensorRtPlanHeader {
         generation: match header.generation {
             PlanLayout::Legacy => "legacy",
             PlanLayout::Archive => "archive",

@@ -23,14 +23,14 @@ pub struct IsolatedOpenOutcome {
 }
 
 #[napi(object, object_from_js = false)]
-pub struct OpenCommand {
+pub struct OpenModelCommand {
     pub text: String,
     pub instance: u32,
 }
 
 /// As `nereid_backend_worker::guest::ModelDescription`.
 #[napi(object)]
-pub struct WorkerDescription {
+pub struct WorkerModelDescription {
     pub report: String,
     pub tensors: String,
     pub instances: u32,
@@ -58,11 +58,11 @@ impl EngineHandle {
         &mut self,
         link: &ServerLink,
         model: &StagedModel,
-        description: WorkerDescription,
+        description: WorkerModelDescription,
     ) -> Ticket<()> {
         let server = Arc::clone(&link.0);
         let source = model.take_source();
-        let WorkerDescription { report, tensors, instances, is_decoupled } = description;
+        let WorkerModelDescription { report, tensors, instances, is_decoupled } = description;
         let description = ModelDescription { report, tensors, instances: instances as usize, is_decoupled };
         // This avoids `spawn`, since the process's exit would wait for that thread.
         self.begin(|_, reply| {
@@ -86,9 +86,9 @@ impl ServerLink {
 
     /// Blocks until the server says what to open, since a worker has nothing else to do yet.
     #[napi(catch_unwind)]
-    pub fn order(&self) -> napi::Result<OpenCommand> {
+    pub fn order(&self) -> napi::Result<OpenModelCommand> {
         let order = self.0.order().map_err(reason)?;
-        Ok(OpenCommand { text: order.text, instance: order.instance as u32 })
+        Ok(OpenModelCommand { text: order.text, instance: order.instance as u32 })
     }
 
     /// Forwards this engine's requests to the server from now on, and limits this process to its share of the cores and

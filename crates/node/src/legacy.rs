@@ -11,11 +11,11 @@ use nereid_wire::EncodedResponse;
 use crate::failure::{Failure, thrown};
 use crate::replies::EncodedReply;
 use crate::ticket::ReplyChannel;
-use crate::values::Copied;
+use crate::values::CopiedBytes;
 
 /// What the HTTP headers say of an inference request of the old TensorRT Inference Server API.
 #[napi(object)]
-pub struct LegacyRequest {
+pub struct LegacyRequestHeaders {
     /// The JSON of an `InferRequestHeader`.
     pub header: String,
     /// The format of the response header that follows the outputs.
@@ -23,7 +23,7 @@ pub struct LegacyRequest {
     pub format: String,
 }
 
-impl LegacyRequest {
+impl LegacyRequestHeaders {
     pub(crate) fn exchange(
         self,
         body: Bytes,
@@ -50,9 +50,9 @@ pub fn encode_legacy(
     env: &Env,
     name: String,
     json: String,
-    #[napi(ts_arg_type = "LegacyRequest['format']")] format: String,
-) -> napi::Result<Copied> {
-    http::encode(&name, &json, named(&format)).map(|bytes| Copied(bytes.into())).map_err(thrown(env))
+    #[napi(ts_arg_type = "LegacyRequestHeaders['format']")] format: String,
+) -> napi::Result<CopiedBytes> {
+    http::encode(&name, &json, named(&format)).map(|bytes| CopiedBytes(bytes.into())).map_err(thrown(env))
 }
 
 fn named(format: &str) -> ProtobufEncoding {

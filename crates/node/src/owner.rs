@@ -130,12 +130,12 @@ pub struct TraceRecord {
     pub start: BigInt,
     pub end: BigInt,
     /// The times of the model's execution. Absent after a failure or a cache hit.
-    pub run: Option<TracedRun>,
+    pub run: Option<RunTimestamps>,
     pub error: Option<Failure>,
 }
 
 #[napi(object, object_from_js = false)]
-pub struct TracedRun {
+pub struct RunTimestamps {
     pub queue_start: BigInt,
     pub compute_start: BigInt,
     pub input_end: BigInt,
@@ -151,7 +151,7 @@ impl From<Trace> for TraceRecord {
         let after = |time: Duration| BigInt::from((start + time.min(trace.duration)).as_nanos() as u64);
         let convert = |run: RunTimings| {
             let waited = run.started - began;
-            TracedRun {
+            RunTimestamps {
                 queue_start: after(run.queued - began),
                 compute_start: after(waited),
                 input_end: after(waited + run.input),

@@ -34,7 +34,7 @@ pub struct ModelPlan<'env> {
     pub length_bounds: Vec<u32>,
     pub fixed_batch: Option<u32>,
     pub caches: bool,
-    pub claims: Vec<ClaimPlan>,
+    pub claims: Vec<RateLimitPlan>,
     pub is_native: bool,
     /// How long one execution may take before its instance counts as hung. 0 is no limit.
     pub hang_seconds: u32,
@@ -44,7 +44,7 @@ pub struct ModelPlan<'env> {
 }
 
 #[napi(object)]
-pub struct ClaimPlan {
+pub struct RateLimitPlan {
     pub needs: Vec<ResourceCount>,
     pub priority: u32,
 }
@@ -90,7 +90,7 @@ pub struct SchedulingPlan {
     pub row_probe: String,
     pub on_gpu: bool,
     pub takes_filler: bool,
-    pub buckets: Vec<Bucket>,
+    pub buckets: Vec<BatchSizeBucket>,
     pub preferred_sizes: Vec<u32>,
     pub max_delay_microseconds: BigInt,
     pub preserve_ordering: bool,
@@ -116,7 +116,7 @@ pub struct LevelQueuePlan {
 }
 
 #[napi(object)]
-pub struct Bucket {
+pub struct BatchSizeBucket {
     pub from: u32,
     pub to: u32,
 }
@@ -126,11 +126,11 @@ pub struct WarmupPlan<'env> {
     pub name: String,
     pub batch_size: u32,
     pub count: u32,
-    pub inputs: Vec<SampleTensor<'env>>,
+    pub inputs: Vec<ConstantTensor<'env>>,
 }
 
 #[napi(object, object_to_js = false)]
-pub struct SampleTensor<'env> {
+pub struct ConstantTensor<'env> {
     pub name: String,
     pub datatype: String,
     pub shape: Vec<u32>,
@@ -145,7 +145,7 @@ fn unsigned(value: &BigInt) -> u64 {
 
 impl ModelPlan<'_> {
     pub(crate) fn convert(self) -> Result<engine::ModelPlan> {
-        let claim = |c: ClaimPlan| ResourceClaim {
+        let claim = |c: RateLimitPlan| ResourceClaim {
             needs: c.needs.into_iter().map(ResourceAmount::from).collect(),
             priority: c.priority,
         };
@@ -254,7 +254,7 @@ impl QueuePlan {
     }
 }
 
-impl SampleTensor<'_> {
+impl ConstantTensor<'_> {
     fn convert(&self) -> Result<Tensor> {
         let shape = self.shape.iter().map(|&size| size as usize).collect();
         Tensor::from_prefix(self.datatype.parse()?, shape, self.bytes.to_vec().into())
@@ -263,7 +263,7 @@ impl SampleTensor<'_> {
 
 impl WarmupPlan<'_> {
     pub(crate) fn convert(self) -> Result<engine::WarmupSample> {
-        let read = |input: SampleTensor| {
+        let read = |input: ConstantTensor| {
             let tensor = input.convert().map_err(|error| {
                 engine::WarmupSample::failure(&self.name, error.about(format!("input '{}'", input.name)))
             })?;

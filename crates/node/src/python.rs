@@ -15,7 +15,7 @@ use crate::workers::WorkerOptions;
 
 /// As `nereid_backend_worker::python::PythonModelSource`.
 #[napi(object)]
-pub struct PythonModel {
+pub struct PythonModelSource {
     pub folder: String,
     pub file: String,
     pub args: Vec<HashMap<String, String>>,
@@ -33,17 +33,17 @@ pub struct PythonOpenOutcome {
 }
 
 #[napi(object, object_from_js = false)]
-pub struct CustomFamily {
+pub struct CustomMetricFamily {
     pub name: String,
     pub help: String,
     #[napi(ts_type = "'counter' | 'gauge' | 'histogram'")]
     pub kind: &'static str,
-    pub series: Vec<CustomSeries>,
+    pub series: Vec<CustomMetricSeries>,
 }
 
 /// As `nereid_backend_worker::SeriesSnapshot`.
 #[napi(object, object_from_js = false)]
-pub struct CustomSeries {
+pub struct CustomMetricSeries {
     pub labels: Vec<(String, String)>,
     pub value: f64,
     pub bounds: Vec<f64>,
@@ -53,9 +53,9 @@ pub struct CustomSeries {
 #[napi]
 impl EngineHandle {
     #[napi(catch_unwind)]
-    pub fn open_python(&mut self, options: WorkerOptions, model: PythonModel) -> Ticket<PythonOpenOutcome> {
+    pub fn open_python(&mut self, options: WorkerOptions, model: PythonModelSource) -> Ticket<PythonOpenOutcome> {
         self.spawn(move |engine| {
-            let PythonModel { folder, file, args, incomplete_config } = model;
+            let PythonModelSource { folder, file, args, incomplete_config } = model;
             let model = python::PythonModelSource { folder, file, args, incomplete_config };
             let mut opening = PythonOpenOutcome::default();
             match python::open(&engine.workers, options.into(), model)? {
@@ -69,19 +69,19 @@ impl EngineHandle {
     }
 
     #[napi(catch_unwind)]
-    pub fn custom_metrics(&self, env: &Env) -> napi::Result<Vec<CustomFamily>> {
-        Ok(self.engine().map_err(thrown(env))?.workers.metrics().into_iter().map(CustomFamily::from).collect())
+    pub fn custom_metrics(&self, env: &Env) -> napi::Result<Vec<CustomMetricFamily>> {
+        Ok(self.engine().map_err(thrown(env))?.workers.metrics().into_iter().map(CustomMetricFamily::from).collect())
     }
 }
 
-impl From<FamilySnapshot> for CustomFamily {
+impl From<FamilySnapshot> for CustomMetricFamily {
     fn from(FamilySnapshot { name, help, kind, series }: FamilySnapshot) -> Self {
         let kind = match kind {
             MetricKind::Counter => "counter",
             MetricKind::Gauge => "gauge",
             MetricKind::Histogram => "histogram",
         };
-        let series = series.into_iter().map(|(labels, SeriesSnapshot { value, bounds, counts })| CustomSeries {
+        let series = series.into_iter().map(|(labels, SeriesSnapshot { value, bounds, counts })| CustomMetricSeries {
             labels: labels.into_iter().collect(),
             value,
             bounds,

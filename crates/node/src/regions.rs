@@ -11,7 +11,7 @@ use crate::ticket::Ticket;
 
 /// A shared memory region. A system region has a `key` and an `offset`, and a CUDA region a `gpu`.
 #[napi(object)]
-pub struct Region {
+pub struct SharedMemoryRegion {
     pub name: String,
     pub byte_size: f64,
     pub key: Option<String>,
@@ -19,7 +19,7 @@ pub struct Region {
     pub gpu: Option<u32>,
 }
 
-impl From<RegionInfo> for Region {
+impl From<RegionInfo> for SharedMemoryRegion {
     fn from(RegionInfo { name, byte_size, source }: RegionInfo) -> Self {
         let (key, offset, gpu) = match source {
             RegionSource::System { key, offset } => (Some(key), Some(offset as f64), None),
@@ -32,8 +32,8 @@ impl From<RegionInfo> for Region {
 #[napi]
 impl EngineHandle {
     /// Registers a region. `ipcHandle` is for a CUDA region, and is copied.
-    #[napi(catch_unwind, ts_args_type = "region: Region, ipcHandle?: Uint8Array")]
-    pub fn register_region(&mut self, region: Region, ipc_handle: Option<Uint8ArraySlice>) -> Ticket<()> {
+    #[napi(catch_unwind, ts_args_type = "region: SharedMemoryRegion, ipcHandle?: Uint8Array")]
+    pub fn register_region(&mut self, region: SharedMemoryRegion, ipc_handle: Option<Uint8ArraySlice>) -> Ticket<()> {
         let source = match region.gpu {
             Some(gpu) => RegionSource::Cuda { gpu, ipc_handle: ipc_handle.map(|b| b.to_vec()).unwrap_or_default() },
             None => RegionSource::System {
@@ -55,7 +55,15 @@ impl EngineHandle {
     }
 
     #[napi(catch_unwind)]
-    pub fn regions(&self, env: &Env) -> napi::Result<Vec<Region>> {
-        Ok(self.engine().map_err(thrown(env))?.shared.regions.list().into_iter().map(Region::from).collect())
+    pub fn regions(&self, env: &Env) -> napi::Result<Vec<SharedMemoryRegion>> {
+        Ok(self
+            .engine()
+            .map_err(thrown(env))?
+            .shared
+            .regions
+            .list()
+            .into_iter()
+            .map(SharedMemoryRegion::from)
+            .collect())
     }
 }

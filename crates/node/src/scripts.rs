@@ -27,7 +27,7 @@ use crate::ticket::{ReplyChannel, Ticket};
 use crate::workers::hang_limit;
 
 /// Sends tasks and notices to the thread that occupies a slot, and ends when the model is unloaded.
-type ScriptChannel = ReplyChannel<(), Either<ScriptTask, ScriptNotice>>;
+type ScriptChannel = ReplyChannel<(), Either<ScriptTask, ScriptTaskNotice>>;
 
 fn next_id() -> u32 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
@@ -36,7 +36,7 @@ fn next_id() -> u32 {
 
 /// As `slot::InstanceSettings`.
 #[napi(object)]
-pub struct SlotSettings {
+pub struct ScriptInstanceSettings {
     pub engine_id: u32,
     pub name: String,
     pub version: String,
@@ -48,7 +48,7 @@ pub struct SlotSettings {
 }
 
 #[napi(object, object_from_js = false)]
-pub struct HangCheck {
+pub struct HangCheckResult {
     /// A line for the log, if a response has become overdue.
     pub warning: Option<String>,
     /// The error that callers were given, if the instance has reached the hang timeout.
@@ -57,7 +57,7 @@ pub struct HangCheck {
 }
 
 #[napi]
-pub struct ScriptSlot {
+pub struct ScriptInstanceSlot {
     /// The id to pass to `occupy`, on any thread.
     #[napi(readonly)]
     pub id: u32,
@@ -65,10 +65,11 @@ pub struct ScriptSlot {
 }
 
 #[napi]
-impl ScriptSlot {
+impl ScriptInstanceSlot {
     #[napi(constructor, catch_unwind)]
-    pub fn create(settings: SlotSettings) -> Self {
-        let SlotSettings { engine_id: engine, name, version, is_stateful, streams, has_own_thread, .. } = settings;
+    pub fn create(settings: ScriptInstanceSettings) -> Self {
+        let ScriptInstanceSettings { engine_id: engine, name, version, is_stateful, streams, has_own_thread, .. } =
+            settings;
         let model = ModelKey { engine, name, version };
         let hang_limit = hang_limit(settings.hang_seconds);
         let id = next_id();
@@ -89,7 +90,7 @@ impl ScriptSlot {
 
     /// Fails the tasks that have reached the hang timeout. Returns null if there is no timeout.
     #[napi(catch_unwind)]
-    pub fn check_for_hang(&self) -> Option<HangCheck> {
+    pub fn check_for_hang(&self) -> Option<HangCheckResult> {
         let now = Instant::now();
         let (alert, next) = self.slot.check_for_hang(now)?;
         let (warning, hung) = match alert {
@@ -97,7 +98,7 @@ impl ScriptSlot {
             Some(HangAlert::Hung) => (None, Some(self.slot.hung_message())),
             None => (None, None),
         };
-        Some(HangCheck { warning, hung, next_check_ms: (next - now).as_secs_f64() * 1000.0 })
+        Some(HangCheckResult { warning, hung, next_check_ms: (next - now).as_secs_f64() * 1000.0 })
     }
 }
 
@@ -106,7 +107,7 @@ impl EngineHandle {
     /// Streams the slot's tasks and notices, and completes when the model is unloaded.
     /// Detaching then lets the unload finish.
     #[napi(catch_unwind)]
-    pub fn occupy(&mut self, slot_id: u32) -> Ticket<(), Either<ScriptTask, ScriptNotice>> {
+    pub fn occupy(&mut self, slot_id: u32) -> Ticket<(), Either<ScriptTask, ScriptTaskNotice>> {
         let reply = self.reply();
         let ticket = reply.ticket();
         self.is_model = true;
@@ -130,7 +131,7 @@ impl EngineHandle {
     #[napi(catch_unwind)]
     pub fn open_script(
         &self,
-        slots: Vec<ClassInstance<ScriptSlot>>,
+        slots: Vec<ClassInstance<ScriptInstanceSlot>>,
         takes_requests: bool,
         concurrency: u32,
     ) -> StagedModel {
@@ -210,7 +211,7 @@ pub struct ScriptRequest {
 }
 
 #[napi(object, object_from_js = false)]
-pub struct ScriptNotice {
+pub struct ScriptTaskNotice {
     pub task: u32,
     /// Whether the task was cancelled. If not, its caller has taken one more response.
     pub is_cancelled: bool,
@@ -226,7 +227,7 @@ struct StreamAck {
 impl Drop for StreamAck {
     fn drop(&mut self) {
         self.slot.note(PendingWork::was_read);
-        self.occupant.send_part(Ok(Either::B(ScriptNotice { task: self.task, is_cancelled: false })), None);
+        self.occupant.send_part(Ok(Either::B(ScriptTaskNotice { task: self.task, is_cancelled: false })), None);
     }
 }
 
@@ -240,7 +241,7 @@ impl ScriptTask {
         let occupant = self.occupant.clone();
         let cancel = move || {
             slot.note(|pending, now| pending.cancel(now, id.into()));
-            occupant.send_part(Ok(Either::B(ScriptNotice { task: id, is_cancelled: true })), None);
+            occupant.send_part(Ok(Either::B(ScriptTaskNotice { task: id, is_cancelled: true })), None);
         };
         self.slot.with_sender(id, |sender| sender.on_cancel(cancel)).map_err(thrown(env))?;
         let Self { context, inputs, wanted, .. } = self;

@@ -20,7 +20,7 @@ pub struct EngineInfo {
 }
 
 #[napi(object)]
-pub struct Gpu {
+pub struct GpuInfo {
     pub ordinal: u32,
     pub name: String,
     pub uuid: String,
@@ -40,7 +40,7 @@ pub struct PoolUsage {
 
 /// A GPU's load, memory and power at one moment. What the driver does not report is absent.
 #[napi(object)]
-pub struct GpuReading {
+pub struct GpuMetrics {
     pub utilization: Option<f64>,
     pub total_bytes: Option<f64>,
     pub used_bytes: Option<f64>,
@@ -132,18 +132,18 @@ impl EngineHandle {
     }
 
     #[napi(catch_unwind)]
-    pub fn read_gpu(&mut self, uuid: String) -> Ticket<GpuReading> {
+    pub fn read_gpu(&mut self, uuid: String) -> Ticket<GpuMetrics> {
         self.spawn(move |_| {
             let nereid_cuda::GpuMetrics { utilization, total_bytes, used_bytes, watts, limit_watts, joules } =
                 nereid_cuda::read_gpu(&uuid)?;
             let [total_bytes, used_bytes] = [total_bytes, used_bytes].map(|bytes| bytes.map(|bytes| bytes as f64));
-            Ok(GpuReading { utilization, total_bytes, used_bytes, watts, limit_watts, joules })
+            Ok(GpuMetrics { utilization, total_bytes, used_bytes, watts, limit_watts, joules })
         })
     }
 
     #[napi(catch_unwind)]
-    pub fn list_gpus(&mut self) -> Ticket<Vec<Gpu>> {
-        let convert = |gpu: &nereid_cuda::GpuInfo| Gpu {
+    pub fn list_gpus(&mut self) -> Ticket<Vec<GpuInfo>> {
+        let convert = |gpu: &nereid_cuda::GpuInfo| GpuInfo {
             ordinal: gpu.ordinal,
             name: gpu.name.clone(),
             uuid: gpu.uuid.clone(),

@@ -28,23 +28,23 @@ pub struct ModelStats {
     pub compute: ComputeTotals,
     pub cache_hit: DurationTotal,
     pub cache_miss: DurationTotal,
-    pub batches: Vec<BatchTotals>,
-    pub latency: HistogramBuckets,
-    pub queue_time: HistogramBuckets,
-    pub first_response: HistogramBuckets,
+    pub batches: Vec<BatchSizeStats>,
+    pub latency: HistogramSnapshot,
+    pub queue_time: HistogramSnapshot,
+    pub first_response: HistogramSnapshot,
     /// The times of recent requests, if the model keeps them for summary metrics.
-    pub recent: Option<RecentTimes>,
+    pub recent: Option<RecentDurations>,
 }
 
 #[napi(object)]
-pub struct HistogramBuckets {
+pub struct HistogramSnapshot {
     pub bounds: Vec<f64>,
     pub counts: Vec<f64>,
 }
 
 /// The durations of recent requests, in nanoseconds and in rising order.
 #[napi(object, object_from_js = false)]
-pub struct RecentTimes {
+pub struct RecentDurations {
     pub success: Float64Array,
     pub queue: Float64Array,
     pub input: Float64Array,
@@ -69,7 +69,7 @@ pub struct ComputeTotals {
 }
 
 #[napi(object)]
-pub struct BatchTotals {
+pub struct BatchSizeStats {
     pub size: f64,
     pub compute: ComputeTotals,
 }
@@ -86,13 +86,13 @@ impl From<ComputeStats> for ComputeTotals {
     }
 }
 
-impl From<Histogram> for HistogramBuckets {
+impl From<Histogram> for HistogramSnapshot {
     fn from(Histogram { bounds, counts }: Histogram) -> Self {
         Self { bounds, counts: counts.into_iter().map(|count| count as f64).collect() }
     }
 }
 
-impl From<&VersionStats> for RecentTimes {
+impl From<&VersionStats> for RecentDurations {
     fn from(stats: &VersionStats) -> Self {
         let sorted = |part: fn(&RequestDurations) -> Option<Duration>| {
             let mut times: Vec<f64> = stats.recent().filter_map(part).map(|time| time.as_nanos() as f64).collect();
@@ -115,7 +115,8 @@ impl ModelStats {
     pub(crate) fn of(model: &Model) -> Self {
         let (plan, stats) = (model.plan(), model.stats());
         let since_epoch = stats.last_inference.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        let batch = |(size, compute): (usize, ComputeStats)| BatchTotals { size: size as f64, compute: compute.into() };
+        let batch =
+            |(size, compute): (usize, ComputeStats)| BatchSizeStats { size: size as f64, compute: compute.into() };
         Self {
             name: plan.name.to_string(),
             version: plan.version.to_string(),
@@ -140,7 +141,7 @@ impl ModelStats {
             compute: stats.compute.into(),
             cache_hit: stats.cache_hit.into(),
             cache_miss: stats.cache_miss.into(),
-            recent: plan.metrics.keeps_samples.then(|| RecentTimes::from(&stats)),
+            recent: plan.metrics.keeps_samples.then(|| RecentDurations::from(&stats)),
             batches: stats.batches.into_iter().map(batch).collect(),
             latency: stats.latency.into(),
             queue_time: stats.queue_time.into(),

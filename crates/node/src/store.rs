@@ -41,7 +41,7 @@ pub struct StoreListing {
 }
 
 #[napi(object)]
-pub struct WantedObject {
+pub struct ObjectToDownload {
     pub object: StoredObject,
     pub file: String,
 }
@@ -58,18 +58,18 @@ pub struct StoreFailure {
 }
 
 #[napi]
-pub struct OpenBucket(Arc<BucketClient>);
+pub struct BucketHandle(Arc<BucketClient>);
 
 /// One call to a store. Its promise keeps the process alive, and gives a failure as a value.
 #[napi]
 #[derive(Default)]
-pub struct StoreCall {
+pub struct StoreCallHandle {
     cancelled: Arc<Notify>,
     received: Arc<AtomicU64>,
 }
 
 #[napi]
-impl StoreCall {
+impl StoreCallHandle {
     #[napi(constructor, catch_unwind)]
     pub fn new() -> Self {
         Self::default()
@@ -86,7 +86,7 @@ impl StoreCall {
         self.received.load(Ordering::Relaxed) as f64
     }
 
-    #[napi(catch_unwind, ts_return_type = "Promise<OpenBucket | StoreFailure>")]
+    #[napi(catch_unwind, ts_return_type = "Promise<BucketHandle | StoreFailure>")]
     pub fn open<'env>(&self, env: &'env Env, options: BucketOptions) -> napi::Result<Object<'env>> {
         let BucketOptions { scheme, settings, roots, patience_ms } = options;
         let provider = match scheme.as_str() {
@@ -96,7 +96,7 @@ impl StoreCall {
         };
         let patience = patience_ms.map(|milliseconds| Duration::from_millis(milliseconds.into()));
         self.run(env, async move {
-            Ok(OpenBucket(Arc::new(BucketClient::open(provider, settings, &roots, patience).await?)))
+            Ok(BucketHandle(Arc::new(BucketClient::open(provider, settings, &roots, patience).await?)))
         })
     }
 
@@ -104,7 +104,7 @@ impl StoreCall {
     pub fn list<'env>(
         &self,
         env: &'env Env,
-        bucket: &OpenBucket,
+        bucket: &BucketHandle,
         prefix: String,
         is_deep: bool,
     ) -> napi::Result<Object<'env>> {
@@ -125,12 +125,12 @@ impl StoreCall {
     pub fn download<'env>(
         &self,
         env: &'env Env,
-        bucket: &OpenBucket,
-        wanted: Vec<WantedObject>,
+        bucket: &BucketHandle,
+        wanted: Vec<ObjectToDownload>,
         checks: bool,
     ) -> napi::Result<Object<'env>> {
         let (bucket, received) = (Arc::clone(&bucket.0), Arc::clone(&self.received));
-        let convert = |WantedObject { object: StoredObject { key, size, tag, modified }, file }| DownloadRequest {
+        let convert = |ObjectToDownload { object: StoredObject { key, size, tag, modified }, file }| DownloadRequest {
             object: nereid_store::ObjectInfo { key, size: size as u64, tag, modified },
             file: file.into(),
         };
@@ -139,7 +139,7 @@ impl StoreCall {
     }
 }
 
-impl StoreCall {
+impl StoreCallHandle {
     fn run<'env, T: ToNapiValue + Send + 'static>(
         &self,
         env: &'env Env,

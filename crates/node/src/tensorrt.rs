@@ -12,7 +12,7 @@ use crate::handle::EngineHandle;
 use crate::ticket::Ticket;
 
 #[napi(object)]
-pub struct EngineBuild {
+pub struct EngineBuildRequest {
     pub label: String,
     pub onnx: String,
     pub output: String,
@@ -40,7 +40,7 @@ impl EngineHandle {
 
     /// Builds an engine from an ONNX file. `options` is the JSON of an `engineBuild.BuildOptions`.
     #[napi(catch_unwind)]
-    pub fn build_engine(&mut self, build: EngineBuild, options: String) -> Ticket<()> {
+    pub fn build_engine(&mut self, build: EngineBuildRequest, options: String) -> Ticket<()> {
         self.spawn(move |engine| {
             let options = parse_options(&options)?;
             let gpu = build.gpu.map(|ordinal| engine.gpus.open(ordinal)).transpose()?;

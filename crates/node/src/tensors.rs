@@ -14,7 +14,7 @@ use nereid_wire::{Parameters, Request, RequestContext, RequestedOutput, Response
 
 use crate::handle::EngineHandle;
 use crate::ticket::{ReplyChannel, Ticket};
-use crate::values::Copied;
+use crate::values::CopiedBytes;
 
 #[napi(object, object_to_js = false)]
 pub struct TensorRequest<'env> {
@@ -66,7 +66,7 @@ pub struct OutputTensor {
     pub datatype: String,
     pub shape: Vec<f64>,
     #[napi(ts_type = "ArrayBuffer | string[] | ArrayBuffer[]")]
-    pub data: Either3<Copied, Vec<String>, Vec<Copied>>,
+    pub data: Either3<CopiedBytes, Vec<String>, Vec<CopiedBytes>>,
 }
 
 #[napi]
@@ -238,9 +238,9 @@ pub(crate) fn to_js(
     let convert = |(name, tensor): (Arc<str>, Tensor)| {
         let strings = StringElementIter::new(tensor.data());
         let data = if tensor.datatype() != DataType::Bytes {
-            Either3::A(Copied(tensor.data().clone()))
+            Either3::A(CopiedBytes(tensor.data().clone()))
         } else if is_binary(&name) {
-            Either3::C(strings.map(|element| Copied(tensor.data().slice_ref(element))).collect())
+            Either3::C(strings.map(|element| CopiedBytes(tensor.data().slice_ref(element))).collect())
         } else {
             let texts = strings.map(|element| str::from_utf8(element).map(String::from)).collect::<Result<_, _>>();
             Either3::B(texts.map_err(|_| Error::invalid(not_text(&name)))?)

@@ -8,9 +8,9 @@ use napi::{check_status, sys};
 use nereid_tensor::Bytes;
 
 /// Bytes that are copied into a new `ArrayBuffer`. Users' code only ever gets bytes this way.
-pub struct Copied(pub(crate) Bytes);
+pub struct CopiedBytes(pub(crate) Bytes);
 
-impl ToNapiValue for Copied {
+impl ToNapiValue for CopiedBytes {
     unsafe fn to_napi_value(env: sys::napi_env, Self(bytes): Self) -> napi::Result<sys::napi_value> {
         let mut data = ptr::null_mut();
         let mut value = ptr::null_mut();

@@ -2,7 +2,7 @@
 
 import type { OutgoingHttpHeaders } from 'node:http';
 import { codeOf, invalid } from '../../base/errors.js';
-import type { Body, Destination, EncodedReply, LegacyRequest } from '../../native/addon.js';
+import type { IncomingBody, EncodedRequestInfo, EncodedReply, LegacyRequestHeaders } from '../../native/addon.js';
 import { ReplyReader } from '../../native/reply-reader.js';
 import { createBody } from '../../native/requests.js';
 import type { Service } from '../../service/service.js';
@@ -17,7 +17,7 @@ import { HttpError, sendError } from './reply.js';
 /** How a protocol uses HTTP headers and statuses around an inference body. */
 export interface ProtocolFraming {
   /** Reads what the request's headers say of its body. */
-  read(request: HttpRequest): { jsonLength: number | undefined; legacy?: LegacyRequest };
+  read(request: HttpRequest): { jsonLength: number | undefined; legacy?: LegacyRequestHeaders };
   headers(reply: EncodedReply): OutgoingHttpHeaders;
   fail(response: HttpResponse, error: unknown): void;
 }
@@ -39,7 +39,7 @@ export const V2_FRAMING: ProtocolFraming = {
 /** Where an HTTP inference request goes, and how its reply is framed. */
 export interface InferContext {
   service: Service;
-  to: Destination;
+  to: EncodedRequestInfo;
   framing: ProtocolFraming;
   /** Whether only Nereid's own code sees what is written, so that Rust's memory can be lent to the socket. */
   ownsSocket: boolean;
@@ -71,7 +71,7 @@ class InferExchange {
   /** The body, if it arrived in a single chunk. */
   #whole: Buffer | undefined;
   /** The body, if it arrives in several chunks. Each is copied into Rust's memory. */
-  #body: Body | undefined;
+  #body: IncomingBody | undefined;
   #requestId: number | undefined;
   #abandoned = false;
 
@@ -121,7 +121,7 @@ class InferExchange {
     this.#body = this.#whole = undefined;
   }
 
-  #submit(body: Body | Buffer): void {
+  #submit(body: IncomingBody | Buffer): void {
     this.#meter.release();
     if (this.#abandoned) return;
     const { service, to, framing } = this.#target;

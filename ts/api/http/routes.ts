@@ -2,7 +2,7 @@
 
 import { invalid } from '../../base/errors.js';
 import { isRecord, show } from '../../base/rules.js';
-import type { Destination } from '../../native/addon.js';
+import type { EncodedRequestInfo } from '../../native/addon.js';
 import type { Permission } from '../../options/keys.js';
 import type { ApiGroup } from '../../options/restrictions.js';
 import type { RemoteControlApiName } from '../../service/policy.js';
@@ -31,7 +31,7 @@ export type Route = {
   /** The body of an error response, for a protocol that has its own format. */
   errorFormat?: { schema: SchemaName; describe(error: unknown, status: number): object };
 } & (
-  | { dialect: Destination['dialect'] }
+  | { dialect: EncodedRequestInfo['dialect'] }
   /** Handles the call. Returns the reply: a value, its JSON, or nothing for an empty body. */
   | { answer(call: RouteCall): unknown }
 );
@@ -156,7 +156,7 @@ type RouteHandler = (call: RouteCall) => unknown;
 
 function inference(
   path: string,
-  dialect: Destination['dialect'],
+  dialect: EncodedRequestInfo['dialect'],
   summary: string,
   request: SchemaName,
   response?: SchemaName,

@@ -2,7 +2,7 @@
 
 import type { OutgoingHttpHeaders } from 'node:http';
 import { codeOf, messageOf } from '../../base/errors.js';
-import type { EncodedReply, LegacyRequest } from '../../native/addon.js';
+import type { EncodedReply, LegacyRequestHeaders } from '../../native/addon.js';
 import { encodeLegacy, legacyStatus } from '../../native/codecs.js';
 import type { SharedSettings } from '../../service/shared-settings.js';
 import type { ProtocolFraming } from '../http/infer.js';
@@ -10,7 +10,7 @@ import type { HttpRequest, HttpResponse } from '../http/messages.js';
 import { HttpError } from '../http/reply.js';
 import { readInferHeader } from './header.js';
 
-type ResponseHeaderFormat = LegacyRequest['format'];
+type ResponseHeaderFormat = LegacyRequestHeaders['format'];
 
 const CONTENT_TYPES: Record<ResponseHeaderFormat, string> = {
   binary: 'application/octet-stream',

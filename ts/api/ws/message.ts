@@ -1,6 +1,6 @@
 /** A WebSocket message's framing, and what it asks for. */
 
-import type { Destination, EncodedReply } from '../../native/addon.js';
+import type { EncodedRequestInfo, EncodedReply } from '../../native/addon.js';
 import { readEnvelope } from '../../native/codecs.js';
 import { ReplyReader } from '../../native/reply-reader.js';
 import type { Limits } from '../../options/limits.js';
@@ -11,7 +11,7 @@ const LENGTH_BYTES = 4;
 
 /** A parsed WebSocket message: a request, a cancellation, or one that is refused. */
 export type ClientMessage =
-  | { kind: 'request'; id: string; to: Destination; body: Buffer; jsonLength: number }
+  | { kind: 'request'; id: string; to: EncodedRequestInfo; body: Buffer; jsonLength: number }
   | { kind: 'cancel'; id: string }
   | { kind: 'fault'; id: string | undefined; reason: 'invalid' | 'too_large'; problem: string };
 
@@ -40,7 +40,7 @@ export function readMessage(data: Buffer, isBinary: boolean, limits: MessageLimi
   if (cancel !== undefined) return { kind: 'cancel', id: cancel };
   if (!id) return refuse("'id' is missing; it is how a reply names its request");
   if (!model) return refuse("'model_name' is missing");
-  const to: Destination = { model, version: modelVersion || undefined, dialect: 'websocket', traceparent };
+  const to: EncodedRequestInfo = { model, version: modelVersion || undefined, dialect: 'websocket', traceparent };
   return { kind: 'request', id, to, body, jsonLength };
 }
 

@@ -3,7 +3,7 @@
 import { deserialize, serialize } from 'node:v8';
 import type { Diagnostic, Location } from '../../base/diagnostic.js';
 import { type ModelConfig, placesOf, setPlace } from '../../config/schema.js';
-import type { Gpu } from '../../native/addon.js';
+import type { GpuInfo } from '../../native/addon.js';
 import type { ServerOptions } from '../../options/options.js';
 import type { OpenedModel, OpenRequest } from '../backend.js';
 
@@ -13,7 +13,7 @@ export interface WorkerOpenRequest {
   directory: string;
   /** The server's options that a load reads. */
   options: ServerOptions;
-  gpus: readonly Gpu[];
+  gpus: readonly GpuInfo[];
   /** The model's config before its instances were placed. */
   written: ModelConfig;
   isAccelerated: boolean;

@@ -8,7 +8,7 @@ import type { Logger } from '../../base/logger.js';
 import { listInstances } from '../../config/instances.js';
 import { modelFileName } from '../../config/platforms.js';
 import { at } from '../../config/schema.js';
-import type { ScriptSlot } from '../../native/addon.js';
+import type { ScriptInstanceSlot } from '../../native/addon.js';
 import { createScriptSlot } from '../../native/runtimes.js';
 import type { ModelDefinition } from '../../protocol/model-definition.js';
 import { findFile } from '../../repository/files.js';
@@ -37,7 +37,7 @@ export const script: Backend = {
     async function open(
       { config, version, definition, isIsolated }: OpenRequest,
       description: ModelDescription,
-      serve: (assignment: SlotAssignment, slot: ScriptSlot, index: number) => Promise<unknown>,
+      serve: (assignment: SlotAssignment, slot: ScriptInstanceSlot, index: number) => Promise<unknown>,
     ): Promise<OpenedModel> {
       const completed = completeFromDescription(config, description, written.instance_group.length > 0);
       const length = isIsolated ? 1 : listInstances(completed.instance_group).length;

@@ -1,11 +1,11 @@
 /** Watches one JavaScript instance for calls that never return. */
 
 import type { Logger } from '../../base/logger.js';
-import type { ScriptSlot } from '../../native/addon.js';
+import type { ScriptInstanceSlot } from '../../native/addon.js';
 
 /** Runs until the model is unloaded or `closing` aborts. The hung calls have failed when `onHang` is called. */
 export function watchForHangs(
-  slot: ScriptSlot,
+  slot: ScriptInstanceSlot,
   closing: AbortSignal,
   log: Logger,
   onHang: (problem: string) => void,

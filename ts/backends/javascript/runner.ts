@@ -4,7 +4,7 @@ import { setImmediate } from 'node:timers/promises';
 import { codeOf, messageOf, NereidError } from '../../base/errors.js';
 import { isRecord, show } from '../../base/rules.js';
 import { suggest } from '../../base/suggest.js';
-import type { InputTensor, ScriptNotice, ScriptRequest, ScriptTask } from '../../native/addon.js';
+import type { InputTensor, ScriptTaskNotice, ScriptRequest, ScriptTask } from '../../native/addon.js';
 import { Engine } from '../../native/engine.js';
 import { callNative } from '../../native/errors.js';
 import { LocalInference } from '../../native/local-inference.js';
@@ -82,7 +82,7 @@ class InstanceRunner {
     this.#binary = Object.keys(definition.inputs).filter((name) => definition.inputs[name]?.binary);
   }
 
-  take(part: ScriptTask | ScriptNotice): void {
+  take(part: ScriptTask | ScriptTaskNotice): void {
     if (!('task' in part)) {
       void this.#run(part);
       return;

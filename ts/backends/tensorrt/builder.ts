@@ -3,7 +3,7 @@
 import { messageOf, reasonOf } from '../../base/errors.js';
 import { visibleSignature } from '../../config/hidden-tensors.js';
 import { at, type ModelConfig } from '../../config/schema.js';
-import type { engineBuild, Gpu, Signature } from '../../native/addon.js';
+import type { engineBuild, GpuInfo, Signature } from '../../native/addon.js';
 import type { BackendContext } from '../backend.js';
 import { completeConfig } from '../complete-config.js';
 import { describeGpu } from '../context.js';
@@ -81,7 +81,7 @@ export class EngineBuilder {
   }
 
   /** Finds or builds an engine for each GPU. With no GPU, TensorRT for RTX builds one for all that it supports. */
-  async provide(recipe: BuildInputs, gpus: readonly Gpu[], useCache: boolean): Promise<EngineFile[] | undefined> {
+  async provide(recipe: BuildInputs, gpus: readonly GpuInfo[], useCache: boolean): Promise<EngineFile[] | undefined> {
     const byKey = new Map<string, EngineFile>();
     const engines: EngineFile[] = [];
     for (const gpu of gpus.length > 0 ? gpus : [undefined]) {
@@ -95,7 +95,7 @@ export class EngineBuilder {
     return engines;
   }
 
-  #key({ hashes, settings }: BuildInputs, gpu: Gpu | undefined): string {
+  #key({ hashes, settings }: BuildInputs, gpu: GpuInfo | undefined): string {
     return cacheKey({
       builder: BUILDER_VERSION,
       hashes,
@@ -105,7 +105,7 @@ export class EngineBuilder {
     });
   }
 
-  async #find(recipe: BuildInputs, gpu: Gpu | undefined): Promise<EngineFile | undefined> {
+  async #find(recipe: BuildInputs, gpu: GpuInfo | undefined): Promise<EngineFile | undefined> {
     const { logger } = this.#context.settings;
     const onDamage = (path: string) =>
       logger.warn(`${recipe.label}: the cached engine ${path} is damaged, and is not used`);
@@ -118,7 +118,7 @@ export class EngineBuilder {
     return undefined;
   }
 
-  async #build(recipe: BuildInputs, gpu: Gpu | undefined): Promise<EngineFile | undefined> {
+  async #build(recipe: BuildInputs, gpu: GpuInfo | undefined): Promise<EngineFile | undefined> {
     const { engine, report, settings: server } = this.#context;
     const { label, onnx, settings } = recipe;
     const parserLibrary = await findParser(this.runtime);

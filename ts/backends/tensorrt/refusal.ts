@@ -1,7 +1,7 @@
 /** Explains why TensorRT refused a plan, by adding both sides' versions and GPUs to its error, and a fix. */
 
 import { messageOf, reasonOf } from '../../base/errors.js';
-import type { Gpu, Plan } from '../../native/addon.js';
+import type { GpuInfo, TensorRtPlanHeader } from '../../native/addon.js';
 import { describeGpu } from '../context.js';
 import { isOutOfMemory } from '../discovery/runtime.js';
 import { describeBuilder, type ModelFileProblem } from '../formats.js';
@@ -16,9 +16,9 @@ export function isRefusal(error: unknown): boolean {
 
 export function explainRefusal(
   error: string,
-  plan: Plan | undefined,
+  plan: TensorRtPlanHeader | undefined,
   runtime: TensorRtInstallation,
-  gpus: readonly Gpu[],
+  gpus: readonly GpuInfo[],
 ): ModelFileProblem {
   const words = error.replace(/^TensorRT: /, '');
   const message = [
@@ -30,7 +30,7 @@ export function explainRefusal(
   return { message, fix: chooseFix(words, plan, runtime, gpus) };
 }
 
-function chooseFix(words: string, plan: Plan | undefined, runtime: TensorRtInstallation, gpus: readonly Gpu[]): string {
+function chooseFix(words: string, plan: TensorRtPlanHeader | undefined, runtime: TensorRtInstallation, gpus: readonly GpuInfo[]): string {
   if (/plugin/i.test(words)) return 'name the library of its plugins, with --backend-config=tensorrt,plugins=PATH';
   if (/host code|HostCodeAllowed|with lean runtime/i.test(words)) {
     return 'this version-compatible plan carries code to run; if you trust it, pass --backend-config=tensorrt,version-compatible=true';

@@ -3,7 +3,7 @@
 import type { Report } from '../../base/diagnostic.js';
 import { listInstances } from '../../config/instances.js';
 import { at, type ModelConfig } from '../../config/schema.js';
-import type { Gpu } from '../../native/addon.js';
+import type { GpuInfo } from '../../native/addon.js';
 import type { MetricsOptions } from '../../options/metrics.js';
 
 export const FIRST_RESPONSE_FAMILY = 'nv_inference_first_response_histogram_ms';
@@ -13,7 +13,7 @@ const DEFAULT_BUCKETS_MS = [100, 500, 2000, 5000];
  * A model's metric labels besides its name and version. Counts are per model, so one on several devices has no
  * `gpu_uuid`.
  */
-export function metricLabels(config: ModelConfig, gpus: readonly Gpu[], report: Report): Record<string, string> {
+export function metricLabels(config: ModelConfig, gpus: readonly GpuInfo[], report: Report): Record<string, string> {
   const devices = new Set(listInstances(config.instance_group).map(({ gpu }) => gpu));
   const gpu = gpus.find(({ ordinal }) => devices.size === 1 && devices.has(ordinal));
   const labels: Record<string, string> = gpu ? { gpu_uuid: gpu.uuid } : {};

@@ -11,13 +11,13 @@ import {
   type ModelSequenceBatchingControl,
   type ModelSequenceBatchingState,
 } from '../../config/schema.js';
-import type { FlagInput, ModelPlan, SampleTensor, SchedulingPlan, SequencePlan } from '../../native/addon.js';
+import type { SequenceFlagInput, ModelPlan, ConstantTensor, SchedulingPlan, SequencePlan } from '../../native/addon.js';
 import { findFile } from '../../repository/files.js';
 
 type PlanTensors = Pick<ModelPlan, 'inputs' | 'outputs'>;
 
 /** The initial value of each of a sequence's states, without a batch axis. */
-export async function readInitialStates(config: ModelConfig, folder: string, report: Report): Promise<SampleTensor[]> {
+export async function readInitialStates(config: ModelConfig, folder: string, report: Report): Promise<ConstantTensor[]> {
   const states = await Promise.all(
     config.sequence_batching?.state.map((state) => readInitialState(config, state, folder, report)) ?? [],
   );
@@ -29,7 +29,7 @@ async function readInitialState(
   state: ModelSequenceBatchingState,
   folder: string,
   report: Report,
-): Promise<SampleTensor | undefined> {
+): Promise<ConstantTensor | undefined> {
   const {
     input_name,
     output_name,
@@ -64,7 +64,7 @@ async function readInitialState(
 export function planSequence(
   config: ModelConfig,
   tensors: PlanTensors,
-  initial: SampleTensor[],
+  initial: ConstantTensor[],
 ): SequencePlan | undefined {
   const { sequence_batching: batching, max_batch_size } = config;
   if (!batching) return undefined;
@@ -82,7 +82,7 @@ export function planSequence(
     .map(({ control, name, input, flag }) => {
       const tensor = { name, datatype: wireType(controlType(control)), shape: shaped(input, [1]) };
       const [off, on] = [0, 1].map((index) => ({ ...tensor, bytes: controlValue(control, index) }));
-      return { flag, input, off, on } as FlagInput;
+      return { flag, input, off, on } as SequenceFlagInput;
     });
   return {
     slots: countSlots(config),

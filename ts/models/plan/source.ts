@@ -1,7 +1,7 @@
 import type { Backend, OpenedModel } from '../../backends/backend.js';
 import type { ModelSettings } from '../../backends/model-settings.js';
 import type { ModelConfig } from '../../config/schema.js';
-import type { SampleTensor, Signature } from '../../native/addon.js';
+import type { ConstantTensor, Signature } from '../../native/addon.js';
 import type { Settings } from '../../options/options.js';
 
 /** Everything that a load has found out about one version of a model, from which its `ModelPlan` is made. */
@@ -10,7 +10,7 @@ export interface PlanSource {
   backend: Backend;
   version: bigint;
   ensemble: OpenedModel['ensemble'];
-  initialStates: SampleTensor[];
+  initialStates: ConstantTensor[];
   signature: Signature | null;
   /** Why batching could give one caller another's values. */
   mixesRows: string | null;

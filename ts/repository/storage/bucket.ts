@@ -3,7 +3,7 @@
 import { onAbort } from '../../base/abort.js';
 import { closed } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
-import type { OpenBucket, StoreCall, StoreFailure, StoreListing, WantedObject } from '../../native/addon.js';
+import type { BucketHandle, StoreCallHandle, StoreFailure, StoreListing, ObjectToDownload } from '../../native/addon.js';
 import { createStoreCall } from '../../native/storage.js';
 import { ANONYMOUS, type BucketAccess, readNamedFile, trimValues } from './credentials/access.js';
 import { findAccess } from './credentials/index.js';
@@ -17,7 +17,7 @@ import type { StorageUrl } from './url.js';
 const METADATA_TIMEOUT_MS = { first: 1000, later: 10_000 };
 
 interface Connection {
-  bucket: OpenBucket;
+  bucket: BucketHandle;
   access: BucketAccess;
   /** Whether the connection is anonymous only because no metadata service answered. */
   isFallback: boolean;
@@ -43,7 +43,7 @@ export class Bucket {
   }
 
   /** Downloads objects to their files. `watch` receives a function that returns the number of bytes received so far. */
-  download(prefix: string, wanted: WantedObject[], watch: (received: () => number) => void): Promise<undefined> {
+  download(prefix: string, wanted: ObjectToDownload[], watch: (received: () => number) => void): Promise<undefined> {
     // The variable turns checksums off, for a store whose ETags look like MD5 sums but are not.
     const checks =
       this.#url.scheme !== 's3' || !/^when_required$/i.test(process.env.AWS_RESPONSE_CHECKSUM_VALIDATION ?? '');
@@ -55,7 +55,7 @@ export class Bucket {
 
   async #request<T>(
     prefix: string,
-    ask: (call: StoreCall, bucket: OpenBucket) => Promise<T | StoreFailure>,
+    ask: (call: StoreCallHandle, bucket: BucketHandle) => Promise<T | StoreFailure>,
   ): Promise<T> {
     for (let mayRetry = true; ; mayRetry = false) {
       const connecting = await this.#connect();
@@ -105,7 +105,7 @@ export class Bucket {
     );
   }
 
-  async #call<T>(start: (call: StoreCall) => Promise<T>): Promise<T> {
+  async #call<T>(start: (call: StoreCallHandle) => Promise<T>): Promise<T> {
     if (this.#signal.aborted) throw closed();
     const call = createStoreCall();
     const result = await start(call).finally(onAbort(this.#signal, () => call.cancel()));

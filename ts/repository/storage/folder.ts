@@ -7,7 +7,7 @@ import type { Diagnostic } from '../../base/diagnostic.js';
 import { closed, messageOf, NereidError } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
 import { showSize } from '../../base/size.js';
-import type { StoredObject, WantedObject } from '../../native/addon.js';
+import type { StoredObject, ObjectToDownload } from '../../native/addon.js';
 import type { Bucket } from './bucket.js';
 import { type Cache, cachedFileOf, digest, isIntact, linkOrCopy, prune } from './cache.js';
 import { badKeyError, cacheError, ObjectChangedError } from './explain.js';
@@ -170,7 +170,7 @@ export class RemoteFolder {
     return [...new Map(listed.filter(({ key }) => !folders.has(key)).map((object) => [object.key, object])).values()];
   }
 
-  async #download(wanted: WantedObject[], level: 'info' | 'debug'): Promise<void> {
+  async #download(wanted: ObjectToDownload[], level: 'info' | 'debug'): Promise<void> {
     if (wanted.length === 0) return;
     const { bucket, logger } = this.#source;
     const began = performance.now();
@@ -190,7 +190,7 @@ export class RemoteFolder {
     logger[level](`downloaded ${this.url}: ${amount}, in ${((performance.now() - began) / 1000).toFixed(1)} s`);
   }
 
-  async #assemble(files: WantedObject[], fingerprint: string, objects: string): Promise<LocalCopy> {
+  async #assemble(files: ObjectToDownload[], fingerprint: string, objects: string): Promise<LocalCopy> {
     const { cache, copies } = this.#source;
     const lock = await cache.newCopy();
     const path = join(lock.folder, basename(this.url));

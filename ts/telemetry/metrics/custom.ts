@@ -1,9 +1,9 @@
 /** The metrics that Python models define. */
 
-import type { CustomFamily } from '../../native/addon.js';
+import type { CustomMetricFamily } from '../../native/addon.js';
 import type { ExpositionBuilder } from './exposition.js';
 
-export function addCustom(out: ExpositionBuilder, { name, help, kind, series }: CustomFamily): void {
+export function addCustom(out: ExpositionBuilder, { name, help, kind, series }: CustomMetricFamily): void {
   const oneLine = help.replaceAll('\\', '\\\\').replaceAll('\n', '\\n');
   for (const { labels, value, bounds, counts } of series) {
     const named = Object.fromEntries(labels);

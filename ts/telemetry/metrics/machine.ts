@@ -3,7 +3,7 @@
 import { cpus, freemem, totalmem } from 'node:os';
 import type { SharedLoadContext } from '../../backends/context.js';
 import { messageOf } from '../../base/errors.js';
-import type { GpuReading } from '../../native/addon.js';
+import type { GpuMetrics } from '../../native/addon.js';
 import { distribute, type ExpositionBuilder, observe } from './exposition.js';
 import { sampleLoopDelay, THREAD_DELAYS } from './loop-delay.js';
 
@@ -59,7 +59,7 @@ export class MachineMetrics {
 
   async #addGpu(out: ExpositionBuilder, uuid: string): Promise<void> {
     const { engine, settings } = this.#context;
-    const gpu = await engine.monitoring.readGpu(uuid).catch((error): GpuReading => {
+    const gpu = await engine.monitoring.readGpu(uuid).catch((error): GpuMetrics => {
       if (!this.#hasWarned) settings.logger.warn(`there are no GPU metrics: ${messageOf(error)}`);
       this.#hasWarned = true;
       return {};

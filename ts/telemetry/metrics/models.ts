@@ -2,7 +2,7 @@
 
 import type { ServedModelInfo } from '../../models/control/registry.js';
 import { FIRST_RESPONSE_FAMILY } from '../../models/plan/metrics.js';
-import type { DurationTotal, HistogramBuckets, ModelStats, RecentTimes } from '../../native/addon.js';
+import type { DurationTotal, HistogramSnapshot, ModelStats, RecentDurations } from '../../native/addon.js';
 import type { MetricsOptions } from '../../options/metrics.js';
 import { distribute, type ExpositionBuilder, type HistogramData, type Labels } from './exposition.js';
 
@@ -62,7 +62,7 @@ function addLatencies(
   caches: boolean,
   options: Required<MetricsOptions>,
 ): void {
-  const add = (counter: string, summary: string, what: string, total: DurationTotal, part: keyof RecentTimes) => {
+  const add = (counter: string, summary: string, what: string, total: DurationTotal, part: keyof RecentDurations) => {
     const help = `Microseconds that requests spent ${what}.`;
     const sum = microseconds(total.ns);
     const recent = stats.recent?.[part];
@@ -111,7 +111,7 @@ function microseconds(nanoseconds: number): number {
   return Math.floor(nanoseconds / 1000);
 }
 
-function timed({ bounds, counts }: HistogramBuckets, { count, ns }: DurationTotal, perSecond = 1): HistogramData {
+function timed({ bounds, counts }: HistogramSnapshot, { count, ns }: DurationTotal, perSecond = 1): HistogramData {
   const scale = (seconds: number) => Number((seconds * perSecond).toPrecision(15));
   return { bounds: bounds.map(scale), counts, count, sum: scale(ns / 1e9) };
 }

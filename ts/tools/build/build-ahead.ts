@@ -11,7 +11,7 @@ import type { Report } from '../../base/diagnostic.js';
 import { modelFileName } from '../../config/platforms.js';
 import { at } from '../../config/schema.js';
 import { validateConfig } from '../../config/validate.js';
-import type { Plan } from '../../native/addon.js';
+import type { TensorRtPlanHeader } from '../../native/addon.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import { readModel } from '../../repository/folder.js';
 
@@ -39,7 +39,7 @@ export async function buildAhead(folder: ModelFolder, load: SharedLoadContext, r
     const file = await findModelFile(load.engine, { ...where, kinds: ['tensorrt_plan', 'onnx'] }, report);
     if (!file?.onnx || report.failed) continue;
     const builder = await EngineBuilder.create(context, options);
-    const fits = ({ builderVersion, computeCapability }: Plan) =>
+    const fits = ({ builderVersion, computeCapability }: TensorRtPlanHeader) =>
       builderVersion === builder.runtime.version &&
       gpus.every((gpu) => gpu.computeCapability === (computeCapability ?? gpu.computeCapability));
     if (file.inspection.plan && fits(file.inspection.plan)) continue;

@@ -10,7 +10,7 @@ import type { Report } from '../../base/diagnostic.js';
 import { messageOf } from '../../base/errors.js';
 import { kindOf, list } from '../../base/files.js';
 import { MANIFEST } from '../../base/package.js';
-import type { Gpu } from '../../native/addon.js';
+import type { GpuInfo } from '../../native/addon.js';
 import { coreCount, cudaVersion } from '../../native/process.js';
 
 /** One runtime, as `nereid doctor` found it. */
@@ -67,7 +67,7 @@ async function checkGpus(
   { engine, gpus: usable, settings }: SharedLoadContext,
   hasDriver: boolean,
   report: Report,
-): Promise<Gpu[]> {
+): Promise<GpuInfo[]> {
   const warn = (problem: string, fix: string) => report.warning('driver', undefined, problem, fix);
   const failed = (error: unknown) =>
     warn(messageOf(error), 'see what `nvidia-smi` says; after a driver upgrade, reboot');
@@ -118,7 +118,7 @@ async function checkRuntime(
 /**
  * Warns of runtimes built for different CUDA versions. cuDNN's file name is the same in each, so only one copy loads.
  */
-async function compareCudas(runtimes: RuntimeStatus[], gpus: Gpu[], report: Report): Promise<void> {
+async function compareCudas(runtimes: RuntimeStatus[], gpus: GpuInfo[], report: Report): Promise<void> {
   const builds = new Map<number, string>();
   for (const { name, title, path, has_cuda } of runtimes) {
     const major = path && has_cuda && name !== 'tensorrt' && (await cudaMajor(path));

@@ -4,14 +4,14 @@ use std::io::Cursor;
 
 use image::{ImageFormat, RgbImage};
 use nereid_backend::TaskResponse;
-use nereid_backend_steps::{Filter, Pixels, ResizeAndCrop, ResizeMode, Size};
+use nereid_backend_steps::{Filter, ImageStep, ResizeAndCrop, ResizeMode, Size};
 use nereid_status::Result;
 
 use crate::harness::{assert_floats, assert_invalid, output, run, strings};
 
 /// A step whose output values are the resized image's bytes.
-fn step(resize: ResizeMode, filter: Filter, crop: Option<Size>) -> Pixels {
-    Pixels {
+fn step(resize: ResizeMode, filter: Filter, crop: Option<Size>) -> ImageStep {
+    ImageStep {
         geometry: ResizeAndCrop { resize, filter, crop },
         scale: 1.0,
         mean: [0.0; 3],
@@ -38,7 +38,7 @@ fn grey_png(width: u32, levels: &[u8]) -> Vec<u8> {
     png(width, levels.iter().flat_map(|&level| [level; 3]).collect())
 }
 
-fn preprocess(step: Pixels, files: &[Vec<u8>]) -> Result<TaskResponse> {
+fn preprocess(step: ImageStep, files: &[Vec<u8>]) -> Result<TaskResponse> {
     run(step, [("image", strings(files))])
 }
 
@@ -89,7 +89,7 @@ fn each_channel_is_normalized_by_its_own_settings_in_every_layout() {
         (true, false, [1, 1, 2, 3], [4.0, 4.0, 3.0, 19.0, 11.5, 6.75]),
     ] {
         let unchanged = step(ResizeMode::None, Filter::Nearest, None);
-        let step = Pixels {
+        let step = ImageStep {
             scale: 0.5,
             mean: [1.0, 2.0, 3.0],
             deviation: [1.0, 2.0, 4.0],

@@ -8,7 +8,7 @@ use nereid_engine::{self as engine, BatchInputKind, SequenceFlag};
 use nereid_sched::SequencePolicy;
 use nereid_status::Result;
 
-use super::{SampleTensor, SchedulingPlan, unsigned};
+use super::{ConstantTensor, SchedulingPlan, unsigned};
 
 /// How a stateful model batches its sequences. The preferred sizes and the delay are in the `SchedulingPlan`.
 #[napi(object, object_to_js = false)]
@@ -16,31 +16,31 @@ pub struct SequencePlan<'env> {
     pub slots: u32,
     pub max_idle_microseconds: BigInt,
     pub fixes_rows: bool,
-    pub flags: Vec<FlagInput<'env>>,
+    pub flags: Vec<SequenceFlagInput<'env>>,
     pub id_input: Option<u32>,
-    pub states: Vec<StatePlan<'env>>,
+    pub states: Vec<SequenceStatePlan<'env>>,
 }
 
 #[napi(object, object_to_js = false)]
-pub struct FlagInput<'env> {
+pub struct SequenceFlagInput<'env> {
     #[napi(ts_type = "'START' | 'END' | 'READY'")]
     pub flag: String,
     pub input: u32,
-    pub off: SampleTensor<'env>,
-    pub on: SampleTensor<'env>,
+    pub off: ConstantTensor<'env>,
+    pub on: ConstantTensor<'env>,
 }
 
 #[napi(object, object_to_js = false)]
-pub struct StatePlan<'env> {
+pub struct SequenceStatePlan<'env> {
     pub input: u32,
     pub output: u32,
-    pub initial: SampleTensor<'env>,
+    pub initial: ConstantTensor<'env>,
 }
 
 impl SequencePlan<'_> {
     pub(super) fn convert(self, scheduling: &SchedulingPlan, max_batch_size: u32) -> Result<engine::SequencePlan> {
         let batching = scheduling.convert(max_batch_size as usize);
-        let flag = |FlagInput { flag, input, off, on }| {
+        let flag = |SequenceFlagInput { flag, input, off, on }| {
             let flag = match &*flag {
                 "START" => SequenceFlag::Start,
                 "END" => SequenceFlag::End,
@@ -48,7 +48,7 @@ impl SequencePlan<'_> {
             };
             Ok(engine::SequenceFlagInput { flag, input: input as usize, values: [off.convert()?, on.convert()?] })
         };
-        let state = |StatePlan { input, output, initial }| {
+        let state = |SequenceStatePlan { input, output, initial }| {
             let initial =
                 initial.convert().map_err(|error| error.about(format!("initial state '{}'", initial.name)))?;
             Ok(engine::SequenceStatePlan { input: input as usize, output: output as usize, initial })

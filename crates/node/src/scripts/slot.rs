@@ -9,7 +9,7 @@ use nereid_backend::{HangAlert, HangDetector, PendingWork, ResponseSender, Runti
 use nereid_status::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 
-use super::{ScriptChannel, ScriptNotice};
+use super::{ScriptChannel, ScriptTaskNotice};
 
 /// How long requests wait for a thread that is being replaced, and an unload for one to finish.
 const OCCUPANT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -183,7 +183,7 @@ impl InstanceThreadSlot {
         let next = detector.next_check(state.pending.oldest(), now);
         drop(state);
         for (occupant, &task) in occupant.iter().cycle().zip(&ids) {
-            occupant.send_part(Ok(Either::B(ScriptNotice { task, is_cancelled: true })), None);
+            occupant.send_part(Ok(Either::B(ScriptTaskNotice { task, is_cancelled: true })), None);
         }
         let error = Error::internal(self.hung_message());
         senders.into_iter().for_each(|sender| sender.finish(Err(error.clone())));
