@@ -6,7 +6,7 @@ import { explainRefusal, isRefusal } from '../backends/tensorrt/refusal.js';
 import { describeTensorRt, tensorrt } from '../backends/tensorrt/runtime.js';
 import { invalid, messageOf, reasonOf } from '../base/errors.js';
 import { kindOf } from '../base/files.js';
-import type { ModelTensor, TensorRtPlanHeader, Signature } from '../native/addon.js';
+import type { ModelTensor, Signature, TensorRtPlanHeader } from '../native/addon.js';
 import { describeFlags, flag, parseArguments, SWITCH } from '../options/arguments.js';
 import { resolveOptions } from '../options/options.js';
 import { withEngine } from '../server/create.js';

@@ -1,6 +1,13 @@
 /** Inference requests. They take callbacks, since a promise for each request would slow the hot path. */
 
-import type { IncomingBody, EncodedRequestInfo, EncodedReply, Failure, TensorRequest, TensorResponse } from './addon.js';
+import type {
+  EncodedReply,
+  EncodedRequestInfo,
+  Failure,
+  IncomingBody,
+  TensorRequest,
+  TensorResponse,
+} from './addon.js';
 import type { Callback, Dispatcher } from './dispatcher.js';
 import { toError } from './errors.js';
 import { addon } from './loader.js';

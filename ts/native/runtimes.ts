@@ -5,11 +5,11 @@ import type {
   EngineBuildRequest,
   engineBuild,
   ModelSource,
-  ScriptTaskNotice,
+  ScriptInstanceSettings,
   ScriptInstanceSlot,
   ScriptTask,
+  ScriptTaskNotice,
   ServerLink,
-  ScriptInstanceSettings,
   StagedModel,
 } from './addon.js';
 import type { Dispatcher } from './dispatcher.js';

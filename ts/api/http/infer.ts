@@ -2,7 +2,7 @@
 
 import type { OutgoingHttpHeaders } from 'node:http';
 import { codeOf, invalid } from '../../base/errors.js';
-import type { IncomingBody, EncodedRequestInfo, EncodedReply, LegacyRequestHeaders } from '../../native/addon.js';
+import type { EncodedReply, EncodedRequestInfo, IncomingBody, LegacyRequestHeaders } from '../../native/addon.js';
 import { ReplyReader } from '../../native/reply-reader.js';
 import { createBody } from '../../native/requests.js';
 import type { Service } from '../../service/service.js';

@@ -1,6 +1,6 @@
 /** A WebSocket message's framing, and what it asks for. */
 
-import type { EncodedRequestInfo, EncodedReply } from '../../native/addon.js';
+import type { EncodedReply, EncodedRequestInfo } from '../../native/addon.js';
 import { readEnvelope } from '../../native/codecs.js';
 import { ReplyReader } from '../../native/reply-reader.js';
 import type { Limits } from '../../options/limits.js';

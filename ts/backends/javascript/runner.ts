@@ -4,7 +4,7 @@ import { setImmediate } from 'node:timers/promises';
 import { codeOf, messageOf, NereidError } from '../../base/errors.js';
 import { isRecord, show } from '../../base/rules.js';
 import { suggest } from '../../base/suggest.js';
-import type { InputTensor, ScriptTaskNotice, ScriptRequest, ScriptTask } from '../../native/addon.js';
+import type { InputTensor, ScriptRequest, ScriptTask, ScriptTaskNotice } from '../../native/addon.js';
 import { Engine } from '../../native/engine.js';
 import { callNative } from '../../native/errors.js';
 import { LocalInference } from '../../native/local-inference.js';

@@ -30,7 +30,12 @@ export function explainRefusal(
   return { message, fix: chooseFix(words, plan, runtime, gpus) };
 }
 
-function chooseFix(words: string, plan: TensorRtPlanHeader | undefined, runtime: TensorRtInstallation, gpus: readonly GpuInfo[]): string {
+function chooseFix(
+  words: string,
+  plan: TensorRtPlanHeader | undefined,
+  runtime: TensorRtInstallation,
+  gpus: readonly GpuInfo[],
+): string {
   if (/plugin/i.test(words)) return 'name the library of its plugins, with --backend-config=tensorrt,plugins=PATH';
   if (/host code|HostCodeAllowed|with lean runtime/i.test(words)) {
     return 'this version-compatible plan carries code to run; if you trust it, pass --backend-config=tensorrt,version-compatible=true';

@@ -11,13 +11,17 @@ import {
   type ModelSequenceBatchingControl,
   type ModelSequenceBatchingState,
 } from '../../config/schema.js';
-import type { SequenceFlagInput, ModelPlan, ConstantTensor, SchedulingPlan, SequencePlan } from '../../native/addon.js';
+import type { ConstantTensor, ModelPlan, SchedulingPlan, SequenceFlagInput, SequencePlan } from '../../native/addon.js';
 import { findFile } from '../../repository/files.js';
 
 type PlanTensors = Pick<ModelPlan, 'inputs' | 'outputs'>;
 
 /** The initial value of each of a sequence's states, without a batch axis. */
-export async function readInitialStates(config: ModelConfig, folder: string, report: Report): Promise<ConstantTensor[]> {
+export async function readInitialStates(
+  config: ModelConfig,
+  folder: string,
+  report: Report,
+): Promise<ConstantTensor[]> {
   const states = await Promise.all(
     config.sequence_batching?.state.map((state) => readInitialState(config, state, folder, report)) ?? [],
   );

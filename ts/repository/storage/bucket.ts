@@ -3,7 +3,13 @@
 import { onAbort } from '../../base/abort.js';
 import { closed } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
-import type { BucketHandle, StoreCallHandle, StoreFailure, StoreListing, ObjectToDownload } from '../../native/addon.js';
+import type {
+  BucketHandle,
+  ObjectToDownload,
+  StoreCallHandle,
+  StoreFailure,
+  StoreListing,
+} from '../../native/addon.js';
 import { createStoreCall } from '../../native/storage.js';
 import { ANONYMOUS, type BucketAccess, readNamedFile, trimValues } from './credentials/access.js';
 import { findAccess } from './credentials/index.js';

@@ -7,7 +7,7 @@ import type { Diagnostic } from '../../base/diagnostic.js';
 import { closed, messageOf, NereidError } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
 import { showSize } from '../../base/size.js';
-import type { StoredObject, ObjectToDownload } from '../../native/addon.js';
+import type { ObjectToDownload, StoredObject } from '../../native/addon.js';
 import type { Bucket } from './bucket.js';
 import { type Cache, cachedFileOf, digest, isIntact, linkOrCopy, prune } from './cache.js';
 import { badKeyError, cacheError, ObjectChangedError } from './explain.js';
