@@ -46,7 +46,7 @@ export const image = step((context) => {
   };
 });
 
-function toResize(size: native.Size | undefined, shortestEdge: number | undefined): native.Resize {
+function toResize(size: native.Size | undefined, shortestEdge: number | undefined): native.ResizeMode {
   if (size) return { exact: size };
   return shortestEdge === undefined ? 'none' : { shortestEdge };
 }
