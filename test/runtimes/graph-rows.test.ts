@@ -30,7 +30,9 @@ describe.each([
 ])('%s', (_, format, config) => {
   /** Sends all rows at once, and checks each answer. */
   async function serveTraffic(name: string) {
-    const repository = repositoryWith(join(saved, format, name), `max_batch_size: 8 ${config}`);
+    // A second instance could answer them all, one by one, while the first runs the probe.
+    const batching = 'max_batch_size: 8 instance_group { count: 1 }';
+    const repository = repositoryWith(join(saved, format, name), `${batching} ${config}`);
     const { server, batches } = await serve(repository, { runtimePaths });
     const replies = await Promise.all(ROWS.map((data) => answers(server, { x: { data, shape: [1, 4] } })));
     const given = replies.flatMap((reply) => Object.values(reply)[0]);
