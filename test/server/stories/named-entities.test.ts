@@ -8,7 +8,7 @@ import { NEREID, startCommand } from '../../support/process.js';
 import { folder } from '../../support/repository.js';
 
 // Stands in for the container's mount, since a test may not write to /opt.
-vi.mock('../ts/files.js', () => ({
+vi.mock('../../../ts/base/files.js', () => ({
   kindOf: async () => 'folder',
   list: async (path: string) => (path === '/opt/tritonserver/models' ? ['ner'] : []),
 }));
