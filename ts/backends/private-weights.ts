@@ -52,7 +52,7 @@ export async function takeSnapshot(request: OpenRequest): Promise<Snapshot> {
 async function copyFiles({ folder, version, files }: OpenRequest, move: (path: string) => string): Promise<void> {
   const original = join(folder, version);
   const mode = constants.COPYFILE_FICLONE;
-  // Only ONNX lists the other files that it needs, so for any other format the whole folder is copied.
+  // Only ONNX lists the other files that it needs, so for any other format the whole version folder is copied.
   if (files.some(({ weights }) => !weights)) {
     // Skip broken links.
     const filter = async (path: string) => (await kindOf(path)) !== 'missing';

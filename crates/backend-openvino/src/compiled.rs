@@ -30,8 +30,8 @@ pub(crate) struct CompiledModel {
     runtime: &'static Runtime,
     source: Model,
     options: Options,
-    /// Whether the infer requests hold sequence state, which compiling again would lose. The memory limit does not
-    /// apply to such a model's runs.
+    /// Whether the infer requests hold sequence state. If so, runs have no memory limit: a refused allocation damages
+    /// the graph, and compiling again would lose the state.
     holds_state: bool,
     current: Mutex<Arc<Compilation>>,
     /// Each instance's infer request, locked while it runs.

@@ -1,4 +1,4 @@
-//! A graph on one device, with the session that holds its variables.
+//! A TensorFlow graph, placed on its devices, and the session that holds its variables.
 
 use std::ffi::CStr;
 use std::ptr;

@@ -18,7 +18,7 @@ pub(crate) struct RunOrLoad {
     pub(crate) weight_bytes: usize,
 }
 
-/// The memory use of a run that has ended.
+/// What an ended run was refused, and what it left allocated.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct RunMemoryReport {
     /// If one of this run's allocations was refused, the bytes that the run would have held with it.

@@ -17,7 +17,8 @@ import {
 const KEYS = 'AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY';
 
 /**
- * Chooses how to reach an S3 bucket. `entry`, from the credential file, replaces the variables that it has fields for.
+ * Chooses how to reach an S3 bucket. With an `entry` from the credential file, the variables for keys, tokens and
+ * profiles are ignored, and its region overrides theirs.
  */
 export async function awsAccess(
   url: StorageUrl,
