@@ -17,6 +17,8 @@ export interface Launch {
   env?: Record<string, string>;
 }
 
+export const NEREID_MAIN = join(PACKAGE_ROOT, 'dist/ts/cli/main.js');
+
 /** Ends the group `$1` when its own standard input closes, which happens even if this process is killed. */
 const WATCHDOG = 'read -r _; kill -s CONT -- -$1; kill -s INT $1; sleep $2; kill -s KILL -- -$1';
 /** How long a server may take to stop its workers and remove their shared memory. */
@@ -31,9 +33,8 @@ export function nereidLaunch(repository: string, { http, grpc }: Ports, ...flags
     `--${service}-address=127.0.0.1`,
     `--${service}-port=${port}`,
   ]);
-  const main = join(PACKAGE_ROOT, 'dist/ts/cli/main.js');
   return {
-    command: [process.execPath, main, `--model-repository=${repository}`, ...listen, ...flags],
+    command: [process.execPath, NEREID_MAIN, `--model-repository=${repository}`, ...listen, ...flags],
     readyPath: '/v2/health/ready',
   };
 }

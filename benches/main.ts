@@ -12,6 +12,7 @@ import { Processes } from './processes.js';
 import { runProgram, scratchFolder } from './program.js';
 import { toJson, toMarkdown } from './report.js';
 import { type Run, type Suite, unlessUnavailable } from './suite.js';
+import { ingest, queries } from './suites/embeddings.js';
 import { eventLoop } from './suites/event-loop.js';
 import { gpuSuite } from './suites/gpu.js';
 import { bytes, connections, models } from './suites/growth.js';
@@ -29,6 +30,8 @@ const FORMAT_VERSION = 1;
 
 const CPU_SUITES: Record<string, Suite> = {
   overhead,
+  ingest,
+  queries,
   minilm,
   resnet,
   padding,

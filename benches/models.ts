@@ -1,7 +1,7 @@
 /** The models that several suites use, with their requests and right answers. */
 
 import { mkdir, readFile, symlink, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { pythonCommand } from '../ts/backends/discovery/python-packages.js';
 import { messageOf } from '../ts/base/errors.js';
 import { PACKAGE_ROOT } from '../ts/base/package.js';
@@ -21,6 +21,11 @@ export const EXAMPLE_REPOSITORY = join(PACKAGE_ROOT, 'model_repository');
 export const FP32_TOLERANCE = 1e-4;
 
 const MINILM = 'Xenova/all-MiniLM-L6-v2';
+/** The files that `nereid pull` reads: those of the ONNX conversion, and the settings that only its original has. */
+const MINILM_FILES = {
+  [MINILM]: ['onnx/model.onnx', 'config.json', 'tokenizer.json', 'tokenizer_config.json'],
+  'sentence-transformers/all-MiniLM-L6-v2': ['modules.json', '1_Pooling/config.json', 'sentence_bert_config.json'],
+};
 const CALLERS = 64;
 
 export async function addModel(repository: string, name: string, config: string, onnxFile?: string): Promise<void> {
@@ -78,22 +83,37 @@ export function echo(values: number, callers: number): { config: string; workloa
   };
 }
 
-function fetchMiniLm(file: string): Promise<string> {
-  return download(MINILM, file).catch((error) => {
-    throw new Unavailable(`${MINILM} could not be fetched: ${messageOf(error)}`);
+function fetchMiniLm(file: string, model = MINILM): Promise<string> {
+  return download(model, file).catch((error) => {
+    throw new Unavailable(`${model} could not be fetched: ${messageOf(error)}`);
   });
+}
+
+/** Fills `folder` with links to all-MiniLM-L6-v2's files, laid out as on Hugging Face. */
+export async function linkMiniLm(folder: string): Promise<void> {
+  for (const [model, files] of Object.entries(MINILM_FILES)) {
+    for (const file of files) {
+      await mkdir(dirname(join(folder, file)), { recursive: true });
+      await symlink(await fetchMiniLm(file, model), join(folder, file));
+    }
+  }
+}
+
+/** The texts that a script prints, each with its token ids. */
+export async function tokenizedTexts(name: string, ...args: number[]): Promise<{ text: string; ids: number[] }[]> {
+  const { Tokenizer } = await import('@huggingface/tokenizers').catch(() => {
+    throw new Unavailable('@huggingface/tokenizers is not installed');
+  });
+  const printed = await runPython(pythonCommand(), script(name), ...args).catch((error) => {
+    throw new Unavailable(`its texts come from Python, which failed: ${messageOf(error)}`);
+  });
+  const tokenizer = new Tokenizer(JSON.parse(await readFile(await fetchMiniLm('tokenizer.json'), 'utf8')), {});
+  return (JSON.parse(printed) as string[]).map((text) => ({ text, ids: tokenizer.encode(text).ids }));
 }
 
 /** The token ids of real sentences, in a fixed order that mixes their lengths. */
 export async function sentenceTokens(): Promise<number[][]> {
-  const { Tokenizer } = await import('@huggingface/tokenizers').catch(() => {
-    throw new Unavailable('@huggingface/tokenizers is not installed');
-  });
-  const printed = await runPython(pythonCommand(), script('sentences.py')).catch((error) => {
-    throw new Unavailable(`its sentences come from Python, which failed: ${messageOf(error)}`);
-  });
-  const tokenizer = new Tokenizer(JSON.parse(await readFile(await fetchMiniLm('tokenizer.json'), 'utf8')), {});
-  return (JSON.parse(printed) as string[]).map((sentence) => tokenizer.encode(sentence).ids);
+  return (await tokenizedTexts('sentences.py')).map(({ ids }) => ids);
 }
 
 export function textRequest(ids: readonly number[], length = ids.length): Request {

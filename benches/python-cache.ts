@@ -53,7 +53,7 @@ async function withLocalImports(script: string): Promise<string[]> {
   return [script, ...modules.filter((file) => existsSync(file))];
 }
 
-async function filesIn(folder: string): Promise<string[]> {
+export async function filesIn(folder: string): Promise<string[]> {
   const files: string[] = [];
   for (const path of await readdir(folder, { recursive: true })) {
     if ((await stat(join(folder, path))).isFile()) files.push(path);

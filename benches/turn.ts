@@ -1,8 +1,8 @@
 /** One timed turn of closed-loop load, with a sample of its replies checked once the clock has stopped. */
 
-import { driveClosedLoop } from '../ts/tools/bench/load.js';
+import { driveClosedLoop, type LoadMeasurement, type RequestSender } from '../ts/tools/bench/load.js';
 import type { Figures } from './report.js';
-import { cycle, relativeError, rowsPerRequest, seeded, type Workload } from './workload.js';
+import { cycle, relativeError, rowsOf, seeded, type Workload } from './workload.js';
 
 /** Decodes a reply that was kept. */
 export type KeptReply = () => Float32Array;
@@ -24,7 +24,7 @@ export async function takeTurn(
   cpuClock: CpuClock,
 ): Promise<Figures> {
   const room = Math.min(MOST_KEPT, Math.ceil(MOST_KEPT_BYTES / cycle(workload.answers, 0).byteLength));
-  const rows = rowsPerRequest(workload);
+  const rows = workload.requests.map(rowsOf);
   const below = seeded();
   const sample = new Map<number, { index: number; kept: KeptReply }>();
   const callers = senders.map((send) => async (index: number) => {
@@ -32,11 +32,13 @@ export async function takeTurn(
     const slot = index < room ? index : below(index + 1);
     const kept = await send(index, slot < room);
     if (kept && slot < room) sample.set(slot, { index, kept });
-    return rows;
+    return cycle(rows, index);
   });
 
   const before = await cpuClock();
-  const load = await driveClosedLoop(callers, seconds);
+  const load = await (workload.inWholePasses
+    ? drivePasses(callers, rows.length, seconds)
+    : driveClosedLoop(callers, seconds));
   const spent = (await cpuClock()) - before;
 
   if (load.failed > 0) throw new Error(`${load.failed} requests failed, the first with: ${load.errors[0]?.message}`);
@@ -48,9 +50,22 @@ export async function takeTurn(
     coresUsed: spent / 1e6 / load.seconds,
     p50Ms: load.latencyMs?.p50,
     p99Ms: load.latencyMs?.p99,
+    maxMs: load.latencyMs?.max,
     rows: load.rows,
     checked: sample.size,
   };
+}
+
+/** Runs a closed loop that stops at the first multiple of `length` requests after the time is up. */
+async function drivePasses(callers: RequestSender[], length: number, seconds: number): Promise<LoadMeasurement> {
+  const end = performance.now() + 1000 * seconds;
+  let next = 0;
+  const loops = callers.map((call) => async () => {
+    let rows = 0;
+    while (next === 0 || next % length > 0 || performance.now() < end) rows += await call(next++);
+    return rows;
+  });
+  return { ...(await driveClosedLoop(loops, 0)), latencyMs: undefined };
 }
 
 function check({ answers, tolerance, isPadded }: Workload, index: number, reply: Float32Array): void {

@@ -1,11 +1,12 @@
 /** A model and the requests to send it, in a form that passes between processes. */
 
-export const ARRAYS = { FP32: Float32Array, FP16: Uint16Array, INT64: BigInt64Array };
+/** A BYTES tensor is held in its binary wire format, in which each element follows its length. */
+export const ARRAYS = { FP32: Float32Array, FP16: Uint16Array, INT64: BigInt64Array, BYTES: Uint8Array };
 
 export interface Sample {
   datatype: keyof typeof ARRAYS;
   shape: number[];
-  data: Float32Array | Uint16Array | BigInt64Array;
+  data: Float32Array | Uint16Array | BigInt64Array | Uint8Array;
 }
 
 export type Request = Record<string, Sample>;
@@ -15,7 +16,6 @@ export interface Workload {
   models: string[];
   output: string;
   callers: number;
-  /** The requests to send, which all have the same number of rows. */
   requests: Request[];
   /** The right output for each request. */
   answers: Float32Array[];
@@ -23,6 +23,11 @@ export interface Workload {
   tolerance: number;
   /** Whether the callers pad their inputs, so that a reply is longer than its expected answer. */
   isPadded?: boolean;
+  /**
+   * Whether a turn sends every request equally often, however long that takes, so that all contenders do the same work
+   * when requests differ in cost. Such a turn has no latencies.
+   */
+  inWholePasses?: boolean;
 }
 
 /** Gives an integer from 0 to below `limit`. */
@@ -32,29 +37,56 @@ export function cycle<T>(items: readonly T[], index: number): T {
   return items[index % items.length] as T;
 }
 
-export function rowsPerRequest({ requests }: Workload): number {
-  return Object.values(cycle(requests, 0))[0]?.shape[0] ?? 1;
+export function rowsOf(request: Request): number {
+  return Object.values(request)[0]?.shape[0] ?? 1;
 }
 
-/** Regroups a workload's rows into requests of `size` rows. The rows must all have one shape. */
+/** Splits `items` into groups of `size`. The last may be smaller. */
+export function chunks<T>(items: readonly T[], size: number): T[][] {
+  return Array.from({ length: Math.ceil(items.length / size) }, (_, at) => items.slice(at * size, (at + 1) * size));
+}
+
+export function joinFloats(parts: readonly Float32Array[]): Float32Array {
+  return fromBytes('FP32', Buffer.concat(parts.map((data) => bytesOf({ data })))) as Float32Array;
+}
+
+/** Regroups a workload of single rows into requests of up to `size` rows. Only rows of one shape share a request. */
 export function inBatches(workload: Workload, size: number): Workload {
-  const groups = <T>(items: readonly T[]) =>
-    Array.from({ length: Math.ceil(items.length / size) }, (_, group) =>
-      Array.from({ length: size }, (_, row) => cycle(items, group * size + row)),
-    );
-  const join = (rows: Sample['data'][]) => Buffer.concat(rows.map((data) => bytesOf({ data })));
+  const byShape = new Map<string, number[]>();
+  for (const [index, request] of workload.requests.entries()) {
+    const key = JSON.stringify(Object.values(request).map(({ shape }) => shape));
+    byShape.set(key, [...(byShape.get(key) ?? []), index]);
+  }
+  const batches = [...byShape.values()].flatMap((indices) => chunks(indices, size));
   const stack = (rows: Request[]): Request =>
     Object.fromEntries(
       Object.entries(cycle(rows, 0)).map(([name, { datatype, shape }]) => {
-        const data = fromBytes(datatype, join(rows.map((row) => (row[name] as Sample).data)));
-        return [name, { datatype, shape: [size, ...shape.slice(1)], data }];
+        const data = fromBytes(datatype, Buffer.concat(rows.map((row) => bytesOf(row[name] as Sample))));
+        return [name, { datatype, shape: [rows.length, ...shape.slice(1)], data }];
       }),
     );
   return {
     ...workload,
-    requests: groups(workload.requests).map(stack),
-    answers: groups(workload.answers).map((rows) => fromBytes('FP32', join(rows)) as Float32Array),
+    requests: batches.map((batch) => stack(batch.map((index) => cycle(workload.requests, index)))),
+    answers: batches.map((batch) => joinFloats(batch.map((index) => cycle(workload.answers, index)))),
   };
+}
+
+/** A BYTES tensor with one element in each row. */
+export function bytesSample(elements: readonly Uint8Array[]): Sample {
+  const parts = elements.flatMap((element) => [bytesOf({ data: Uint32Array.of(element.length) }), element]);
+  return { datatype: 'BYTES', shape: [elements.length, 1], data: Buffer.concat(parts) };
+}
+
+/** The elements of a BYTES tensor, as text. */
+export function toStrings(sample: Pick<Sample, 'data'>): string[] {
+  const strings: string[] = [];
+  for (let rest = Buffer.from(bytesOf(sample)); rest.length > 0; ) {
+    const end = 4 + rest.readUInt32LE();
+    strings.push(rest.toString('utf8', 4, end));
+    rest = rest.subarray(end);
+  }
+  return strings;
 }
 
 /** A random number generator that gives the same sequence on every run with the same seed. */
@@ -70,7 +102,7 @@ export function pick<T>(items: readonly T[], below: Random): T {
   return cycle(items, below(items.length));
 }
 
-export function bytesOf({ data }: Pick<Sample, 'data'>): Uint8Array {
+export function bytesOf({ data }: { data: ArrayBufferView }): Uint8Array {
   return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
 }
 

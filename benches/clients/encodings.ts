@@ -1,6 +1,6 @@
 /** The ways of writing a request in HTTP/1.1, and of reading its reply. */
 
-import { bytesOf, fromBytes, type Request, type Sample, toFloats, toNumbers } from '../workload.js';
+import { bytesOf, fromBytes, type Request, type Sample, toFloats, toNumbers, toStrings } from '../workload.js';
 
 /** What a request of the v2 protocol may hold besides its tensors. */
 export interface Envelope {
@@ -64,6 +64,15 @@ export const ENCODINGS = {
       return { path: `/v2/models/${model}/infer`, headers, body: [header, ...bytesOfAll(request)] };
     },
     decode: decodeV2,
+  },
+  OpenAI: {
+    encode: (model, request) => ({
+      path: '/v1/embeddings',
+      headers: JSON_TYPE,
+      body: [json({ model, input: Object.values(request).flatMap(toStrings) })],
+    }),
+    decode: (_, body) =>
+      Float32Array.from(JSON.parse(body.toString()).data.flatMap((item: { embedding: number[] }) => item.embedding)),
   },
   // The last two are for servers that leave the format to their user, and are the cheapest that each one takes.
   'HTTP raw bytes': {
