@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import protobuf from 'protobufjs';
 import textFormat from 'protobufjs/ext/textformat.js';
 import { readInferHeader } from '../../ts/api/trtis/header.js';
-import { Report, renderDiagnostic } from '../../ts/base/diagnostic.js';
+import { DiagnosticCollector, renderDiagnostic } from '../../ts/base/diagnostic.js';
 import { decodeText } from '../../ts/base/files.js';
 import { PACKAGE_ROOT } from '../../ts/base/package.js';
 import { parseJsonConfig } from '../../ts/config/from-json.js';
@@ -61,16 +61,16 @@ const TEXTS = [
 const TOKENS = ['#', '<', '>', '${', '{{', '}}', '$a', '\\', '\\r', '\\0', '\\302\\240', '“', '”', 'inf', 'None', '1f'];
 
 const jsonOf = (config: ModelConfig | undefined) => config && configToJson(config);
-const read = (text: string) => parseConfig(text, 'config.pbtxt', new Report());
+const read = (text: string) => parseConfig(text, 'config.pbtxt', new DiagnosticCollector());
 
 /** Checks that the code after the parser copes with any config that the parser accepts. */
-function checkConfig(config: ModelConfig | undefined, report: Report): Refusal {
+function checkConfig(config: ModelConfig | undefined, report: DiagnosticCollector): Refusal {
   assert.equal(config === undefined, report.failed);
   const refusal = report.errors[0]?.message;
   if (config) {
     const json = configToJson(config);
     JSON.parse(json);
-    assert.equal(jsonOf(parseJsonConfig(json, new Report())), json);
+    assert.equal(jsonOf(parseJsonConfig(json, new DiagnosticCollector())), json);
     for (const side of ['input', 'output'] as const) {
       const printed = config[side].map((tensor) => printTensor(side, tensor)).join('\n');
       assert.equal(jsonOf({ ...config, [side]: read(printed)?.[side] }), json);
@@ -84,7 +84,7 @@ function checkConfig(config: ModelConfig | undefined, report: Report): Refusal {
 
 function checkText(input: Buffer): Refusal {
   const text = input.toString();
-  const report = new Report();
+  const report = new DiagnosticCollector();
   const config = parseConfig(text, 'config.pbtxt', report);
   const lines = text.split('\n');
   for (const { line, column } of report.diagnostics)
@@ -96,7 +96,7 @@ function checkText(input: Buffer): Refusal {
 }
 
 function checkJson(input: Buffer): Refusal {
-  const report = new Report();
+  const report = new DiagnosticCollector();
   return checkConfig(parseJsonConfig(input.toString(), report), report);
 }
 

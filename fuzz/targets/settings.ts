@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { Report } from '../../ts/base/diagnostic.js';
+import { DiagnosticCollector } from '../../ts/base/diagnostic.js';
 import { FLAG_GROUPS, parseServeCommand } from '../../ts/cli/flags.js';
 import type { StringsByName } from '../../ts/repository/storage/credentials/access.js';
 import { findAccess } from '../../ts/repository/storage/credentials/index.js';
@@ -92,7 +92,7 @@ export const open: OpenTarget = (folder) => {
   }
 
   async function checkLabels(input: Buffer): Promise<Refusal> {
-    const report = new Report();
+    const report = new DiagnosticCollector();
     const labels = await readLabelFile(save(input), report);
     assert.equal(labels === undefined, report.failed);
     for (const label of labels ?? []) assert.doesNotMatch(label, /[\0\r\n\u00a0]|\s$/);

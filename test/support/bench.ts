@@ -1,6 +1,6 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Results } from '../../ts/tools/bench/results.js';
+import type { BenchResults } from '../../ts/tools/bench/results.js';
 import { listenWith } from './peers.js';
 import { launch, NEREID } from './process.js';
 import { type Files, folder } from './repository.js';
@@ -12,7 +12,7 @@ export async function bench(args: string[], files: Files = {}) {
   const command = [...NEREID, 'bench', '--duration=0.05', '--json=out.json', '--html=out.html', ...levels, ...args];
   const ended = await launch(command, { cwd }).ended;
   const read = (name: string) => (existsSync(join(cwd, name)) ? readFileSync(join(cwd, name), 'utf8') : 'null');
-  return { ...ended, cwd, results: JSON.parse(read('out.json')) as Results, html: read('out.html') };
+  return { ...ended, cwd, results: JSON.parse(read('out.json')) as BenchResults, html: read('out.html') };
 }
 
 type Answer = [status: number, body: unknown] | undefined;

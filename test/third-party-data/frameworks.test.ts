@@ -3,7 +3,7 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { Report } from '../../ts/base/diagnostic.js';
+import { DiagnosticCollector } from '../../ts/base/diagnostic.js';
 import { configToJson } from '../../ts/config/json.js';
 import { parseConfig } from '../../ts/config/parse.js';
 import { frameworkPaths } from '../support/frameworks.js';
@@ -28,7 +28,7 @@ test.each(readdirSync(COMPLETED))("OpenVINO's %s is completed as Triton does, an
   const { server, get } = await serve(COMPLETED, { models: [name], runtimePaths });
   const accepted = readdirSync(join(COMPLETED, name))
     .filter((file) => file.startsWith('expected'))
-    .map((file) => parseConfig(readFileSync(join(COMPLETED, name, file), 'utf8'), file, new Report()))
+    .map((file) => parseConfig(readFileSync(join(COMPLETED, name, file), 'utf8'), file, new DiagnosticCollector()))
     .map((config) => JSON.parse(configToJson(config)));
   expect(accepted).toContainEqual(await get(`/v2/models/${name}/config`));
 

@@ -5,7 +5,7 @@ import { basename, join } from 'node:path';
 import protobuf from 'protobufjs';
 import { describe, expect, test } from 'vitest';
 import { createContext } from '../../ts/backends/context.js';
-import { Report } from '../../ts/base/diagnostic.js';
+import { DiagnosticCollector } from '../../ts/base/diagnostic.js';
 import { configToJson } from '../../ts/config/json.js';
 import { parseConfig } from '../../ts/config/parse.js';
 import { resolveOptions } from '../../ts/options/options.js';
@@ -96,7 +96,7 @@ describe('configs from the field', () => {
     const refused = await withEngine(settings, async (engine) => {
       const [context, found] = [await createContext(engine, settings), {}];
       for (const file of files) {
-        const report = new Report();
+        const report = new DiagnosticCollector();
         await checkConfigFile(join(DATA, 'configs', file), context, report);
         if (report.failed) found[file] = report.errors;
       }
@@ -154,7 +154,7 @@ describe("Triton's cases of completion", () => {
       // Recorded on a machine with a GPU.
       const comparable = (config) => (name.endsWith('no_batch') ? config : { ...config, instance_group: undefined });
       const accepted = expectations(name).map((text) =>
-        comparable(JSON.parse(configToJson(parseConfig(text, name, new Report())))),
+        comparable(JSON.parse(configToJson(parseConfig(text, name, new DiagnosticCollector())))),
       );
       expect(accepted).toContainEqual(comparable(served));
     },

@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest';
 import type { InferRequest } from '../../ts/protocol/types.js';
 import { readInputFile } from '../../ts/tools/bench/input-file.js';
 import { openBenchModel } from '../../ts/tools/bench/model.js';
-import type { Target } from '../../ts/tools/bench/target.js';
+import type { BenchTarget } from '../../ts/tools/bench/target.js';
 import { createWorkload } from '../../ts/tools/bench/workload.js';
 import { folder } from '../support/repository.js';
 
@@ -24,7 +24,7 @@ async function sent(declared: string[], { file, shapes = {}, batchSize, config }
     open: async () => ({ inputs }),
     config: async () => ({ max_batch_size: 8, ...config }),
     prepare: (_: string, request: InferRequest) => async () => requests.push(request),
-  } as unknown as Target;
+  } as unknown as BenchTarget;
   const path = file && join(folder({ 'in.json': typeof file === 'string' ? file : JSON.stringify(file) }), 'in.json');
   const workload = createWorkload(target, await openBenchModel(target, 'm', undefined), {
     streams: path ? await readInputFile(path) : [],

@@ -1,10 +1,10 @@
 import { describe, expect, test } from 'vitest';
-import { Report, renderDiagnostic } from '../../ts/base/diagnostic.js';
+import { DiagnosticCollector, renderDiagnostic } from '../../ts/base/diagnostic.js';
 import { configToJson } from '../../ts/config/json.js';
 import { parseConfig } from '../../ts/config/parse.js';
 
 function read(text: string) {
-  const report = new Report();
+  const report = new DiagnosticCollector();
   return { config: parseConfig(text, 'config.pbtxt', report), report };
 }
 

@@ -1,7 +1,7 @@
 /** What the fuzz targets' properties have caught. A pattern that backtracks on a long input would time out. */
 
 import { describe, expect, test } from 'vitest';
-import { Report, renderDiagnostic } from '../../ts/base/diagnostic.js';
+import { DiagnosticCollector, renderDiagnostic } from '../../ts/base/diagnostic.js';
 import { decodeText } from '../../ts/base/files.js';
 import { parseLossless } from '../../ts/base/json.js';
 import { decodeResponse, parseReply, prepare } from '../../ts/client/codec.js';
@@ -13,7 +13,7 @@ import { folder } from '../support/repository.js';
 
 describe('a config', () => {
   function read(text: string) {
-    const report = new Report();
+    const report = new DiagnosticCollector();
     const config = parseConfig(text, 'config.pbtxt', report);
     return { config, said: report.diagnostics.map(renderDiagnostic) };
   }

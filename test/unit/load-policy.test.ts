@@ -15,27 +15,32 @@ import {
 import { decideLoad, isSatisfied, mayHaveVersion, nextFailure } from '../../ts/models/control/policy/loading.js';
 import { decidePoll, modelsToPoll, pollDelayMs, REMOVED } from '../../ts/models/control/policy/polling.js';
 import { decideStartup, isServerReady } from '../../ts/models/control/policy/readiness.js';
-import type { ModelFacts } from '../../ts/models/control/policy/state.js';
+import type { ModelControlState } from '../../ts/models/control/policy/state.js';
 
 const SECOND = 1000;
 const versions = new Map([['1', {}]]);
 
 /** A model that serves from a folder with the fingerprint `files`. */
-function serving(name: string, files = 'v1', more: Partial<ModelFacts> = {}): ModelFacts {
+function serving(name: string, files = 'v1', more: Partial<ModelControlState> = {}): ModelControlState {
   return { name, versions, serving: { fingerprint: files }, triedFingerprint: files, ...more };
 }
 
 /** A model whose config or files came with its load request. */
-function uploaded(name: string, more: Partial<ModelFacts> = {}): ModelFacts {
+function uploaded(name: string, more: Partial<ModelControlState> = {}): ModelControlState {
   return { name, versions, serving: { fingerprint: undefined }, ...more };
 }
 
-function evicted(name: string, more: Partial<ModelFacts> = {}): ModelFacts {
+function evicted(name: string, more: Partial<ModelControlState> = {}): ModelControlState {
   return { name, versions, triedFingerprint: 'v1', ...more };
 }
 
 /** The state of `model` after a load of the folder `files` has failed at the time `at`. */
-function afterFailure(model: ModelFacts | undefined, files: string, at: number, isStorageError = false): ModelFacts {
+function afterFailure(
+  model: ModelControlState | undefined,
+  files: string,
+  at: number,
+  isStorageError = false,
+): ModelControlState {
   const failure = nextFailure(model, { at, fingerprint: files, isStorageError });
   return { name: 'm', ...model, triedFingerprint: files, failure };
 }
@@ -76,7 +81,7 @@ describe('a load', () => {
 
 describe('a broken model in lazy mode', () => {
   test('under steady requests is retried after 10 seconds, then twice as long each time, up to 10 minutes', () => {
-    let model: ModelFacts | undefined;
+    let model: ModelControlState | undefined;
     const attempts: number[] = [];
     for (let second = 0; second <= 1900; second++) {
       if (decideLoad(model, 'lazily', 'broken', second * SECOND) === 'repeat-error') continue;
@@ -101,7 +106,7 @@ describe('a broken model in lazy mode', () => {
 
 describe('polling', () => {
   /** The decisions of successive polls that see these fingerprints, while the model's state stays the same. */
-  function poll(model: ModelFacts | undefined, seen: string[], { now = 0, isBusy = false } = {}): string[] {
+  function poll(model: ModelControlState | undefined, seen: string[], { now = 0, isBusy = false } = {}): string[] {
     let pendingFingerprint: string | undefined;
     return seen.map((fingerprint) => {
       const decision = decidePoll(model, { fingerprint, pendingFingerprint, isBusy }, now);

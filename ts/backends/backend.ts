@@ -1,4 +1,4 @@
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import type { ParameterReader } from '../config/parameters.js';
 import type { ModelConfig } from '../config/schema.js';
 import type { EnsemblePlan, ModelSource, Signature, StagedModel } from '../native/addon.js';
@@ -17,7 +17,7 @@ export interface BackendContext extends SharedLoadContext {
   modelSettings: ModelSettings;
   /** The libraries of custom operators that the config's `model_operations` names. */
   opLibraries: string[];
-  report: Report;
+  report: DiagnosticCollector;
   /** Set if ONNX Runtime's settings are only being checked, because TensorRT will run the model. */
   isAccelerated?: boolean;
 }
@@ -37,7 +37,7 @@ export interface EnsembleMember {
 export type MemberLookup = (name: string) => Map<string, EnsembleMember> | string;
 
 /** One version of a model to open. */
-export interface OpenRequest {
+export interface OpenModelRequest {
   /** The model's folder, which holds its version folders. */
   folder: string;
   version: string;
@@ -76,7 +76,7 @@ export interface OpenedModel {
 /**
  * Opens one version of a model. On failure it either reports why and returns undefined, or throws the runtime's error.
  */
-export type ModelOpener = (request: OpenRequest) => Promise<OpenedModel | undefined>;
+export type ModelOpener = (request: OpenModelRequest) => Promise<OpenedModel | undefined>;
 
 /** A backend's descriptor. Its name and file names are in `options/backend-table.ts`. */
 export interface Backend {

@@ -1,6 +1,6 @@
 /** Completes a config from its model's signature, and checks it against that signature. */
 
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { checkAgainstSignature, checkNames } from '../config/agreement.js';
 import { at, type ModelConfig } from '../config/schema.js';
 import { completeFromSignature, type Signature } from '../config/signature.js';
@@ -13,7 +13,7 @@ export interface CompletedConfig {
   fixedBatch: number | undefined;
 }
 
-export function validateComplete(config: ModelConfig, report: Report): void {
+export function validateComplete(config: ModelConfig, report: DiagnosticCollector): void {
   validateTensors(config, report);
   validatePreferredSizes(config, report);
 }
@@ -23,7 +23,7 @@ export function completeConfig(
   written: ModelConfig,
   signature: Signature | null,
   settings: ModelSettings,
-  report: Report,
+  report: DiagnosticCollector,
 ): CompletedConfig | undefined {
   const own = report.apart();
   const completed = complete(written, signature, settings, own);
@@ -35,7 +35,7 @@ function complete(
   written: ModelConfig,
   signature: Signature | null,
   settings: ModelSettings,
-  report: Report,
+  report: DiagnosticCollector,
 ): CompletedConfig {
   let config = written;
   const fixedBatch = resolveFixedBatch(settings, config, signature, report);

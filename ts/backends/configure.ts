@@ -1,5 +1,5 @@
 import { isAbsolute, join } from 'node:path';
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { ParameterReader } from '../config/parameters.js';
 import type { ModelConfig } from '../config/schema.js';
 import type { BackendContext } from './backend.js';
@@ -11,7 +11,7 @@ export function backendContext(
   context: SharedLoadContext,
   config: ModelConfig,
   folder: string,
-  report: Report,
+  report: DiagnosticCollector,
 ): BackendContext {
   const { backendConfig, autoCompleteConfig } = context.settings;
   const parameters = new ParameterReader(config, { ...backendConfig['*'], ...backendConfig[config.backend] }, report);

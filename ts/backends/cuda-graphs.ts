@@ -1,6 +1,6 @@
 /** Reads a config's settings for CUDA graphs. They are all optional, since graphs are on by default. */
 
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { suggest } from '../base/suggest.js';
 import { wireType, zeros } from '../config/datatypes.js';
 import type { ParameterReader } from '../config/parameters.js';
@@ -34,7 +34,7 @@ export function planBuckets(config: ModelConfig): BatchSizeBucket[] {
 }
 
 /** Makes a warm-up of each `graph_spec`, so that its graph is captured at load. */
-export function planGraphWarmups(config: ModelConfig, report: Report): WarmupPlan[] {
+export function planGraphWarmups(config: ModelConfig, report: DiagnosticCollector): WarmupPlan[] {
   const names = config.input.map(({ name }) => name);
   const batchAxis = config.max_batch_size > 0 ? [1] : [];
   return (config.optimization?.cuda?.graph_spec ?? []).map((spec, index) => {

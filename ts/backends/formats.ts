@@ -3,7 +3,7 @@
 import type { Inspection, TensorRtPlanHeader } from '../native/addon.js';
 import { BACKEND_TABLE } from '../options/backend-table.js';
 
-export type FileKind = Inspection['kind'];
+export type ModelFileFormat = Inspection['kind'];
 
 /** What is wrong with a model file, and how to fix it. */
 export interface ModelFileProblem {
@@ -19,7 +19,7 @@ interface FormatDescription {
 
 const DOWNLOAD_AGAIN = 'copy or download it again, in binary mode, and compare the sizes';
 
-const FORMATS: Record<FileKind, FormatDescription> = {
+const FORMATS: Record<ModelFileFormat, FormatDescription> = {
   tensorrt_plan: { what: 'a TensorRT plan' },
   onnx: { what: 'an ONNX model' },
   torchscript: { what: 'a TorchScript archive' },
@@ -66,12 +66,12 @@ export function describeFile({ kind, plan, embedsTensorRt }: Inspection): string
 }
 
 /** The name that a file of this kind must have in a version folder, if any backend serves it. */
-export function servedName(kind: FileKind): string | undefined {
+export function servedName(kind: ModelFileFormat): string | undefined {
   return findServing(kind)?.file;
 }
 
 /** The runtime that serves a kind of file, the config line that selects it, and what the file must be called. */
-function findServing(kind: FileKind): { by: string; setting: string; file: string } | undefined {
+function findServing(kind: ModelFileFormat): { by: string; setting: string; file: string } | undefined {
   for (const { name: backend, runtime = backend, files } of BACKEND_TABLE) {
     const file = files?.find((entry) => entry.kind === kind);
     if (!file) continue;
@@ -105,7 +105,7 @@ export function explainGraphFile(reason: string | undefined): string | undefined
 }
 
 /** The problem with an undamaged file that is of another kind than `wanted`. */
-export function wrongKind(inspection: Inspection, name: string, wanted: FileKind): ModelFileProblem {
+export function wrongKind(inspection: Inspection, name: string, wanted: ModelFileFormat): ModelFileProblem {
   const served = findServing(inspection.kind);
   const message = `${name} is ${describeFile(inspection)}, not ${FORMATS[wanted].what}`;
   if (!served) return { message, fix: FORMATS[inspection.kind].fix ?? '' };

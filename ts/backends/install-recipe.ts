@@ -2,7 +2,7 @@
 
 import type { Logger } from '../base/logger.js';
 import type { Engine } from '../native/engine.js';
-import type { Installation } from './discovery/runtime.js';
+import type { RuntimeInstallation } from './discovery/runtime.js';
 
 /** The pip flag that forbids building from source. */
 export const ONLY_WHEELS = '--only-binary=:all:';
@@ -48,5 +48,5 @@ export interface InstallRecipe {
   /** Converts a release as the user named it to the one that is published. */
   resolve?(release: RequestedPackage): RequestedPackage;
   /** Runs once a package is in `folder`, for example to compile a bridge. */
-  finish?(installation: Installation, folder: string, context: InstallContext): Promise<void>;
+  finish?(installation: RuntimeInstallation, folder: string, context: InstallContext): Promise<void>;
 }

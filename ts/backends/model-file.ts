@@ -2,14 +2,14 @@
 
 import { stat } from 'node:fs/promises';
 import { basename, dirname, join, parse } from 'node:path';
-import type { Location, Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector, Location } from '../base/diagnostic.js';
 import { kindOf, list, staysWithin } from '../base/files.js';
 import { DEFAULT_FILES } from '../config/platforms.js';
 import type { Inspection, Signature } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
 import { findFile } from '../repository/files.js';
 import { findStrays, moveFix } from '../repository/layout.js';
-import { type FileKind, findProblem, type ModelFileProblem, wrongKind } from './formats.js';
+import { findProblem, type ModelFileFormat, type ModelFileProblem, wrongKind } from './formats.js';
 
 export interface ModelFile {
   path: string;
@@ -30,7 +30,7 @@ export interface ModelFileQuery {
   /** Where the config names the file. */
   place: Location | undefined;
   /** The kinds of file that the backend serves. With `unknown`, an unrecognized file is left to its runtime. */
-  kinds: readonly [FileKind, ...FileKind[]];
+  kinds: readonly [ModelFileFormat, ...ModelFileFormat[]];
 }
 
 export function inspectFile(engine: Engine, path: string): Promise<Inspection> {
@@ -69,7 +69,7 @@ export async function readOnnx(
 export async function findModelFile(
   engine: Engine,
   request: ModelFileQuery,
-  report: Report,
+  report: DiagnosticCollector,
 ): Promise<ModelFile | undefined> {
   const { folder, name, place, kinds } = request;
   const names = await list(folder);

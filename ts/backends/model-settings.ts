@@ -1,13 +1,13 @@
 /** Nereid's own settings for a model. They live in `parameters`, so that Triton can still load the config. */
 
 import { parseBoolean } from '../base/boolean.js';
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import type { ParameterReader } from '../config/parameters.js';
 import { at, type ModelConfig } from '../config/schema.js';
 import type { Signature } from '../config/signature.js';
 import { readGraphBytes } from './cuda-graphs.js';
 import { type IsolationSettings, readIsolation } from './isolation/settings.js';
-import { type Padding, readPadding } from './padding-settings.js';
+import { type PaddingSettings, readPadding } from './padding-settings.js';
 
 export interface ModelSettings extends IsolationSettings {
   /** `auto` batches unless the model file shows that it is unsafe. */
@@ -19,7 +19,7 @@ export interface ModelSettings extends IsolationSettings {
   graphBytes: number;
   /** The memory that the model counts for in lazy mode's budget, in place of an estimate. */
   memoryBytes: number | undefined;
-  padding: Padding | undefined;
+  padding: PaddingSettings | undefined;
   /** Whether a request of more rows than `max_batch_size` runs in parts. */
   splits: boolean;
 }
@@ -52,7 +52,7 @@ export function resolveFixedBatch(
   { fixedBatch }: ModelSettings,
   config: ModelConfig,
   signature: Signature | null,
-  report: Report,
+  report: DiagnosticCollector,
 ): number | undefined {
   if (fixedBatch === false) return undefined;
   const place = at(config, 'parameters', 'nereid.fixed_batch');

@@ -1,14 +1,14 @@
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import type { NereidError } from '../base/errors.js';
-import type { Backend, ModelOpener, OpenedModel, OpenRequest } from './backend.js';
+import type { Backend, ModelOpener, OpenedModel, OpenModelRequest } from './backend.js';
 import { isOutOfMemory, OUT_OF_MEMORY_FIX } from './discovery/runtime.js';
 
 /** Makes a diagnostic of whatever the runtime throws. */
 export function openOrReport(
   backend: Backend,
   open: ModelOpener,
-  request: OpenRequest,
-  report: Report,
+  request: OpenModelRequest,
+  report: DiagnosticCollector,
 ): Promise<OpenedModel | undefined> {
   return open(request).catch(({ message, reason }: NereidError) => {
     const fix = isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : backend.explain?.(message, reason);

@@ -2,7 +2,7 @@
 
 import type { ParameterReader } from '../config/parameters.js';
 
-export interface Padding {
+export interface PaddingSettings {
   /** The value to pad each input with, by the input's name. */
   values: Map<string, string>;
   /** Pairs of an output's name and the axis to trim the padding from, or `none`. */
@@ -10,7 +10,7 @@ export interface Padding {
   bounds: number[] | undefined;
 }
 
-export function readPadding(parameters: ParameterReader): Padding | undefined {
+export function readPadding(parameters: ParameterReader): PaddingSettings | undefined {
   const values = parameters.read('nereid.pad', 'a list such as "input_ids=0, attention_mask=0"', readPairs);
   const axes = parameters.read('nereid.trim', 'a list such as "logits=1"', readPairs);
   const bounds = parameters.read('nereid.pad_buckets', 'lengths such as "32, 64, 128"', (text) =>

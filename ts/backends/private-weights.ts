@@ -5,20 +5,20 @@ import { dirname, join, relative } from 'node:path';
 import { kindOf } from '../base/files.js';
 import type { ModelSource } from '../native/addon.js';
 import { ScratchFolder, temporaryPlace } from '../repository/scratch.js';
-import type { OpenRequest } from './backend.js';
+import type { OpenModelRequest } from './backend.js';
 
 export const MAP_WEIGHTS = 'nereid.map_weights';
 
 /** A private copy of a model's files. */
-export interface Snapshot {
+export interface ModelFilesSnapshot {
   scratch: ScratchFolder;
   /** The request's `source` and `files`, with their paths in the copy. */
-  files: Pick<OpenRequest, 'source' | 'files'>;
+  files: Pick<OpenModelRequest, 'source' | 'files'>;
   /** Replaces the copy's paths in a JSON text with the paths of the user's files. */
   relabel(json: string): string;
 }
 
-export async function takeSnapshot(request: OpenRequest): Promise<Snapshot> {
+export async function takeSnapshot(request: OpenModelRequest): Promise<ModelFilesSnapshot> {
   const { folder, version, source, files } = request;
   const { parent, elsewhere } = temporaryPlace();
   const scratch = await ScratchFolder.create({
@@ -49,7 +49,7 @@ export async function takeSnapshot(request: OpenRequest): Promise<Snapshot> {
   };
 }
 
-async function copyFiles({ folder, version, files }: OpenRequest, move: (path: string) => string): Promise<void> {
+async function copyFiles({ folder, version, files }: OpenModelRequest, move: (path: string) => string): Promise<void> {
   const original = join(folder, version);
   const mode = constants.COPYFILE_FICLONE;
   // Only ONNX lists the other files that it needs, so for any other format the whole version folder is copied.
@@ -70,7 +70,7 @@ async function copyFiles({ folder, version, files }: OpenRequest, move: (path: s
  * once it has mapped them.
  */
 export async function withPrivateWeights<T>(
-  request: OpenRequest,
+  request: OpenModelRequest,
   open: (source: ModelSource) => Promise<T>,
 ): Promise<T> {
   if (request.isPrivate || !request.files.some(({ weights }) => weights?.length)) return open(request.source);

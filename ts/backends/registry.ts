@@ -1,4 +1,4 @@
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { unknownBackend } from '../config/platforms.js';
 import { at, isWritten, type ModelConfig } from '../config/schema.js';
 import { BACKEND_TABLE, type BackendName } from '../options/backend-table.js';
@@ -18,7 +18,7 @@ export const RUNTIMES: readonly RuntimeDescriptor[] = [...BACKENDS.values()].fla
 
 export const BACKEND_NAMES = [...BACKENDS.keys()];
 
-export function findBackend(config: ModelConfig, report: Report): Backend | undefined {
+export function findBackend(config: ModelConfig, report: DiagnosticCollector): Backend | undefined {
   const { name, backend, runtime } = config;
   if (!backend) return config.ensemble_scheduling && ensemble;
   const place = at(config, isWritten(config, 'backend') ? 'backend' : 'platform');

@@ -50,7 +50,7 @@ export function paintDiagnostic(diagnostic: Diagnostic, paint: TextStyler): stri
 }
 
 /** Collects diagnostics, so that one run reports every independent mistake, once. */
-export class Report {
+export class DiagnosticCollector {
   readonly diagnostics: Diagnostic[] = [];
   readonly #defaultLocation: Location | undefined;
 
@@ -80,8 +80,8 @@ export class Report {
   }
 
   /** A new, empty report with the same default location, for a check whose errors must be told from earlier ones. */
-  apart(): Report {
-    return new Report(this.#defaultLocation);
+  apart(): DiagnosticCollector {
+    return new DiagnosticCollector(this.#defaultLocation);
   }
 
   /** Adds diagnostics from elsewhere, leaving out those that this report already has. */

@@ -12,10 +12,10 @@ import { describeFlags, flag } from '../options/arguments.js';
 import { renderHtml } from '../tools/bench/html.js';
 import { readInputFile } from '../tools/bench/input-file.js';
 import { type BenchPlan, measureModel } from '../tools/bench/measure.js';
-import { FORMAT_VERSION, type Results } from '../tools/bench/results.js';
+import { type BenchResults, FORMAT_VERSION } from '../tools/bench/results.js';
 import type { ProgressListener } from '../tools/bench/runner.js';
 import { adviceSection, comparisonSection, describeRun, modelSection } from '../tools/bench/sections.js';
-import type { Target } from '../tools/bench/target.js';
+import type { BenchTarget } from '../tools/bench/target.js';
 import { renderText } from '../tools/bench/terminal.js';
 import { showNumber } from '../tools/bench/text.js';
 import { BENCH_FLAGS, type BenchFlags, DEFAULT_CONCURRENCY, initialBenchState } from './flags/bench.js';
@@ -125,7 +125,7 @@ async function makePlan(state: BenchFlags): Promise<BenchPlan> {
 async function openTarget(
   state: BenchFlags,
   { server, log }: Pick<ParsedServeFlags, 'server' | 'log'>,
-): Promise<Target> {
+): Promise<BenchTarget> {
   const { url, headers, format, timeoutSeconds } = state;
   if (url) return (await import('../tools/bench/remote.js')).openRemote(url, { headers, format, timeoutSeconds });
   // The report shows each error itself.
@@ -133,7 +133,7 @@ async function openTarget(
   return (await import('../tools/bench/local.js')).openLocal({ ...server, logger });
 }
 
-function startResults(target: Target, { schedule, budgetMs }: BenchPlan): Results {
+function startResults(target: BenchTarget, { schedule, budgetMs }: BenchPlan): BenchResults {
   return {
     formatVersion: FORMAT_VERSION,
     nereid: MANIFEST.version,

@@ -1,5 +1,5 @@
 import { createContext } from '../backends/context.js';
-import { Report } from '../base/diagnostic.js';
+import { DiagnosticCollector } from '../base/diagnostic.js';
 import { invalid, LoadError, messageOf } from '../base/errors.js';
 import { logDiagnostics } from '../base/logger.js';
 import { findModels } from '../models/control/startup.js';
@@ -27,7 +27,7 @@ export async function build(args: readonly string[]): Promise<number> {
     let engines = 0;
     let failures = 0;
     for (const folder of folders) {
-      const report = new Report({ file: folder.path });
+      const report = new DiagnosticCollector({ file: folder.path });
       engines +=
         (await buildAhead(folder, context, report).catch((error) =>
           report.error('build-failed', undefined, messageOf(error)),

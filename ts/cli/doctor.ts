@@ -1,7 +1,7 @@
 import { constants } from 'node:os';
 import { styleText } from 'node:util';
 import { createContext } from '../backends/context.js';
-import { type Diagnostic, paintDiagnostic, Report, type TextStyler } from '../base/diagnostic.js';
+import { type Diagnostic, DiagnosticCollector, paintDiagnostic, type TextStyler } from '../base/diagnostic.js';
 import { invalid } from '../base/errors.js';
 import { kindOf } from '../base/files.js';
 import { flag, SWITCH } from '../options/arguments.js';
@@ -38,10 +38,10 @@ export async function doctor(args: readonly string[]): Promise<number> {
 
   const settings = resolveOptions(server);
   const restoreCachePaths = await useScratchCache();
-  const report = new Report(path === undefined ? undefined : { file: path });
+  const report = new DiagnosticCollector(path === undefined ? undefined : { file: path });
   const [models, machine] = await withEngine(settings, async (engine) => {
     const context = await createContext(engine, settings);
-    const machineReport = new Report();
+    const machineReport = new DiagnosticCollector();
     const isConfig =
       path !== undefined && /\.pbtxt/i.test(path) && (await kindOf(path).catch(() => 'file')) !== 'folder';
     if (isConfig) await checkConfigFile(path, context, report);

@@ -34,7 +34,7 @@ interface RestartState {
 }
 
 /** The signal that ended the previous run, and the models that were running then. */
-interface Crash {
+interface PreviousCrash {
   signal: string;
   models: string[];
 }
@@ -52,7 +52,7 @@ export class CrashRecovery {
   constructor(logger: Logger) {
     this.#logger = logger;
     const state = takeVariable<RestartState>(STATE_VARIABLE);
-    const crash = takeVariable<Crash>(CRASH_VARIABLE);
+    const crash = takeVariable<PreviousCrash>(CRASH_VARIABLE);
     this.#environment = { ...process.env } as Record<string, string>;
     if (!crash) return;
     if (state?.format === FORMAT) this.#state = state;

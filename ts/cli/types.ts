@@ -1,7 +1,7 @@
 /** `nereid types`: each model's tensors as a TypeScript type. */
 
 import { createContext } from '../backends/context.js';
-import { Report } from '../base/diagnostic.js';
+import { DiagnosticCollector } from '../base/diagnostic.js';
 import { invalid, LoadError } from '../base/errors.js';
 import { writeOutput } from '../base/full-disk.js';
 import { wireType } from '../config/datatypes.js';
@@ -76,7 +76,7 @@ async function readRepository(options: ServerOptions): Promise<ModelSignature[]>
     const manager = new ModelManager(await createContext(engine, settings));
     const models: ModelSignature[] = [];
     for (const folder of folders) {
-      const report = new Report({ file: folder.path });
+      const report = new DiagnosticCollector({ file: folder.path });
       const { config } = (await readModel(folder, settings, report)) ?? {};
       if (!config || report.failed) throw new LoadError(`cannot read model '${folder.name}'`, report.errors);
       try {

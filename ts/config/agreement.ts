@@ -3,7 +3,7 @@
  * later checks do not report the same mistake again.
  */
 
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { nearest, suggest } from '../base/suggest.js';
 import { configType } from './datatypes.js';
 import { printTensor } from './print.js';
@@ -24,7 +24,7 @@ const FIXED_BATCH = '`parameters { key: "nereid.fixed_batch" value { string_valu
 /**
  * Reports tensors that the model lacks and inputs that the config lacks. Returns the config with its names corrected.
  */
-export function checkNames(config: ModelConfig, signature: Signature, report: Report): ModelConfig {
+export function checkNames(config: ModelConfig, signature: Signature, report: DiagnosticCollector): ModelConfig {
   const isWrittenInput = (name: string) => config.input.some((input) => input.name === name);
   const needed = signature.inputs.filter(({ name, optional }) => !optional || isWrittenInput(name));
   const known = <T extends ModelTensor>(side: TensorDirection, tensors: T[]): T[] => {
@@ -71,7 +71,7 @@ export function checkAgainstSignature(
   config: ModelConfig,
   signature: Signature,
   fixedBatch: number | undefined,
-  report: Report,
+  report: DiagnosticCollector,
 ): ModelConfig {
   const declared = (side: TensorDirection, { name }: ModelTensor) =>
     signature[`${side}s`].find((model) => model.name === name);
@@ -109,7 +109,7 @@ function checkBatching(
   config: ModelConfig,
   signature: Signature,
   fixedBatch: number | undefined,
-  report: Report,
+  report: DiagnosticCollector,
 ): boolean {
   const { maxBatchSize: limit } = signature;
   const location = at(config, 'max_batch_size');
@@ -150,7 +150,7 @@ function checkBatching(
 }
 
 /** A tensor as the config has it (`tensor`), and as the model file declares it (`model`). */
-interface TensorComparison {
+interface ConfigAndModelTensor {
   config: ModelConfig;
   side: TensorDirection;
   tensor: ModelTensor;
@@ -158,12 +158,12 @@ interface TensorComparison {
   isTensorRt: boolean;
 }
 
-function subjectOf({ config, tensor }: TensorComparison): string {
+function subjectOf({ config, tensor }: ConfigAndModelTensor): string {
   return `model '${config.name}', tensor '${tensor.name}'`;
 }
 
 /** `fixEnding` is appended to a fix, and shows the whole corrected block. */
-function checkTypeAndFlags(comparison: TensorComparison, fixEnding: string, report: Report): void {
+function checkTypeAndFlags(comparison: ConfigAndModelTensor, fixEnding: string, report: DiagnosticCollector): void {
   const { tensor, model, isTensorRt } = comparison;
   const subject = subjectOf(comparison);
   const actual = model.datatype && configType(model.datatype);
@@ -203,7 +203,7 @@ interface ShapeMismatch {
 /**
  * Compares a tensor's dims with the model's. For a TensorRT engine, as in Triton, -1 on either side matches any size.
  */
-function findShapeMismatch(comparison: TensorComparison, declared: number[]): ShapeMismatch | undefined {
+function findShapeMismatch(comparison: ConfigAndModelTensor, declared: number[]): ShapeMismatch | undefined {
   const { config, side, tensor, model, isTensorRt } = comparison;
   if (isTensorRt && tensor.is_shape_tensor !== Boolean(model.isShape)) return undefined;
   const batches = config.max_batch_size > 0;

@@ -1,6 +1,6 @@
 /** The checks of an ensemble's graph that need none of its models. Messages keep Triton's wording. */
 
-import type { Location, Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector, Location } from '../base/diagnostic.js';
 import { suggest } from '../base/suggest.js';
 import { at, atValue, type ModelConfig, type ModelEnsemblingStep } from './schema.js';
 
@@ -25,7 +25,7 @@ export function sortSteps({ input, ensemble_scheduling }: ModelConfig): ModelEns
   }
 }
 
-export function validateEnsemble(config: ModelConfig, report: Report): void {
+export function validateEnsemble(config: ModelConfig, report: DiagnosticCollector): void {
   const { name, ensemble_scheduling: scheduling } = config;
   if (!scheduling) return;
   const fail: ErrorReporter = (location, problem, fix) => report.error('invalid-ensemble', location, problem, fix);

@@ -3,7 +3,7 @@
  * both.
  */
 
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { messageOf } from '../base/errors.js';
 import { parseLossless } from '../base/json.js';
 import { isRecord } from '../base/rules.js';
@@ -16,7 +16,7 @@ import type { ModelConfig } from './schema.js';
 /** What diagnostics show as the file name of a JSON config. */
 const SOURCE = "the load request's config";
 
-export function parseJsonConfig(json: string, report: Report, maxDepth?: number): ModelConfig | undefined {
+export function parseJsonConfig(json: string, report: DiagnosticCollector, maxDepth?: number): ModelConfig | undefined {
   let text: string;
   try {
     const value = parseLossless(json.replace(/^\uFEFF/, ''));

@@ -3,7 +3,7 @@
  * inputs.
  */
 
-import type { Location, Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector, Location } from '../base/diagnostic.js';
 import { suggest } from '../base/suggest.js';
 import type { Signature, TensorPlan } from '../native/addon.js';
 import { configType, wireType } from './datatypes.js';
@@ -50,7 +50,7 @@ function listHidden({
 export function planHidden(
   config: ModelConfig,
   signature: Signature | null,
-  report: Report,
+  report: DiagnosticCollector,
 ): Record<'inputs' | 'outputs', TensorPlan[]> {
   const hidden = listHidden(config);
   const plan = (side: 'input' | 'output') =>

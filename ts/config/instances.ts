@@ -1,6 +1,6 @@
 /** Validates `instance_group`, fills in its defaults, and expands it to a list of instances. */
 
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { at, create, type ModelConfig, type ModelInstanceGroup } from './schema.js';
 
 /** The largest `count` of a group. A larger one is surely a typo, and would load the model until memory ran out. */
@@ -22,7 +22,11 @@ function groupName(config: ModelConfig, group: ModelInstanceGroup, index: number
 }
 
 /** Reports the mistakes in `instance_group`. `gpus` has the ordinals of the GPUs that the server may use. */
-export function validateInstanceGroups(config: ModelConfig, gpus: readonly number[], report: Report): void {
+export function validateInstanceGroups(
+  config: ModelConfig,
+  gpus: readonly number[],
+  report: DiagnosticCollector,
+): void {
   config.instance_group.forEach((group, index) => {
     const fail = (field: keyof ModelInstanceGroup, problem: string, fix?: string) => {
       const subject = `instance group ${groupName(config, group, index)} of model ${config.name}`;

@@ -2,7 +2,7 @@
  * Splits protobuf's text format into tokens. It also accepts the quotes, dashes and spaces of text pasted from the web.
  */
 
-import type { Location, Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector, Location } from '../base/diagnostic.js';
 import { ODD_SPACE, plainSpaces, warnOfOddSpace } from './pasted.js';
 
 export interface Token {
@@ -43,7 +43,7 @@ const TOKEN = new RegExp(
 /** Makes a diagnostic's location from a position in the text. `source` is the text of that line. */
 export type LocationFactory = (line: number, column: number, source: string) => Location;
 
-export function tokenize(text: string, locate: LocationFactory, report: Report): Token[] {
+export function tokenize(text: string, locate: LocationFactory, report: DiagnosticCollector): Token[] {
   const tokens: Token[] = [];
   const first: { curly?: Location; dash?: Location; space?: Location } = {};
   const lines = text.split('\n');

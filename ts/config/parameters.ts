@@ -1,5 +1,5 @@
 import { parseBoolean } from '../base/boolean.js';
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { suggest } from '../base/suggest.js';
 import { at, type ModelConfig } from './schema.js';
 
@@ -10,11 +10,11 @@ import { at, type ModelConfig } from './schema.js';
 export class ParameterReader {
   readonly #config: ModelConfig;
   readonly #serverWide: Readonly<Record<string, string>>;
-  readonly #report: Report;
+  readonly #report: DiagnosticCollector;
   readonly #known = new Set<string>();
 
   /** `serverWide` is the backend's `--backend-config`, which a model's own parameters override. */
-  constructor(config: ModelConfig, serverWide: Readonly<Record<string, string>>, report: Report) {
+  constructor(config: ModelConfig, serverWide: Readonly<Record<string, string>>, report: DiagnosticCollector) {
     this.#config = config;
     this.#serverWide = serverWide;
     this.#report = report;

@@ -1,6 +1,6 @@
 /** Parses the text of a config.pbtxt into a `ModelConfig`. */
 
-import type { Location, Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector, Location } from '../base/diagnostic.js';
 import { nearest, suggest } from '../base/suggest.js';
 import type { FieldSchema } from './field-schema.js';
 import { type LocationFactory, SyntaxProblem, tokenize } from './lexer.js';
@@ -30,7 +30,7 @@ export interface ParsedConfig {
 export function parseConfig(
   text: string,
   file: string | LocationFactory,
-  report: Report,
+  report: DiagnosticCollector,
   maxDepth?: number,
 ): ModelConfig | undefined {
   const errorsBefore = report.errors.length;
@@ -42,7 +42,7 @@ export function parseConfig(
 export function readConfig(
   text: string,
   file: string | LocationFactory,
-  report: Report,
+  report: DiagnosticCollector,
   maxDepth?: number,
 ): ParsedConfig | undefined {
   const locate: LocationFactory =
@@ -75,9 +75,9 @@ const MAX_DIAGNOSTICS = 1000;
 /** Builds typed config messages from the syntax tree, following the schema. */
 class MessageBuilder {
   isWhole = true;
-  readonly #report: Report;
+  readonly #report: DiagnosticCollector;
 
-  constructor(report: Report) {
+  constructor(report: DiagnosticCollector) {
     this.#report = report;
   }
 

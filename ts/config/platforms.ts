@@ -1,7 +1,7 @@
 /** `backend`, `platform` and `default_model_filename`, each filled in from the others or from the model's files. */
 
 import { extname } from 'node:path';
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { nearest, suggest } from '../base/suggest.js';
 import { BACKEND_TABLE } from '../options/backend-table.js';
 import { at, type ModelConfig } from './schema.js';
@@ -68,7 +68,7 @@ export function fillPlatform(config: ModelConfig, files: readonly string[]): voi
 }
 
 /** Reports a `backend` or `platform` that is wrong, and puts in its place what was most likely meant. */
-export function correctPlatform(config: ModelConfig, report: Report): void {
+export function correctPlatform(config: ModelConfig, report: DiagnosticCollector): void {
   correctBackend(config, report);
   const { name, backend, platform, default_model_filename } = config;
   if (platform === 'ensemble' && backend) {
@@ -100,7 +100,7 @@ export function correctPlatform(config: ModelConfig, report: Report): void {
   config.platform = meant ?? (backend ? '' : platform);
 }
 
-function correctBackend(config: ModelConfig, report: Report): void {
+function correctBackend(config: ModelConfig, report: DiagnosticCollector): void {
   const { backend, platform } = config;
   const fail = (fix: string) => report.error('unknown-backend', at(config, 'backend'), unknownBackend(backend), fix);
   if (backend === 'ensemble' && !platform) {

@@ -1,6 +1,6 @@
 /** Converts a token to a protobuf scalar or enum value. */
 
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { nearest, suggest } from '../base/suggest.js';
 import { PLACEHOLDER, type Token } from './lexer.js';
 import { quote } from './print.js';
@@ -33,7 +33,7 @@ const OTHER_NAMES = new Map([
  * Reads a token as a value of `type`. A token of another type is reported, and read as its likely meaning if it has
  * one.
  */
-export function readScalar(token: Token, type: string, field: string, report: Report): unknown {
+export function readScalar(token: Token, type: string, field: string, report: DiagnosticCollector): unknown {
   const { kind, text, at } = token;
   const unfilled = (placeholder: string) =>
     [

@@ -12,7 +12,7 @@ export type ConfigMessage = Record<string, unknown>;
 export type ModelTensor = Generated.ModelInput | Generated.ModelOutput;
 
 /** The message types that `create` can make, by name. */
-interface CreatableMessages {
+interface MessageTypesByName {
   ModelConfig: Generated.ModelConfig;
   ModelInput: Generated.ModelInput;
   ModelOutput: Generated.ModelOutput;
@@ -33,40 +33,40 @@ export function defaultMessage(type: string): ConfigMessage {
   return Object.fromEntries(present.map((f) => [f.name, f.key ? new Map() : f.repeated ? [] : defaultValue(f.type)]));
 }
 
-export function create<Name extends keyof CreatableMessages>(
+export function create<Name extends keyof MessageTypesByName>(
   type: Name,
-  fields: Partial<CreatableMessages[Name]> = {},
-): CreatableMessages[Name] {
-  return { ...defaultMessage(type), ...fields } as unknown as CreatableMessages[Name];
+  fields: Partial<MessageTypesByName[Name]> = {},
+): MessageTypesByName[Name] {
+  return { ...defaultMessage(type), ...fields } as unknown as MessageTypesByName[Name];
 }
 
 /** The key of a message's source locations. As a symbol, it survives `{ ...message }` and stays out of JSON. */
 const LOCATIONS = Symbol('locations');
 
-type WithLocations = { [LOCATIONS]?: Map<string, Location> };
+type WithSourceLocations = { [LOCATIONS]?: Map<string, Location> };
 
 /** The index of a list's item, or the key of a map's entry. */
-type ItemKey = string | number | bigint;
+type IndexOrMapKey = string | number | bigint;
 
-function locationKey(field = '', item?: ItemKey): string {
+function locationKey(field = '', item?: IndexOrMapKey): string {
   return item === undefined ? field : `${field}[${item}]`;
 }
 
 /** Records where a message, one of its fields, or an item of that field was written. */
-export function setPlace(message: object, location: Location, field?: string, item?: ItemKey): void {
-  const located = message as WithLocations;
+export function setPlace(message: object, location: Location, field?: string, item?: IndexOrMapKey): void {
+  const located = message as WithSourceLocations;
   located[LOCATIONS] ??= new Map();
   located[LOCATIONS].set(locationKey(field, item), location);
 }
 
 /** All the source locations of a message. Passing each key to `setPlace` as `field` restores them on a copy. */
 export function placesOf(message: object): ReadonlyMap<string, Location> | undefined {
-  return (message as WithLocations)[LOCATIONS];
+  return (message as WithSourceLocations)[LOCATIONS];
 }
 
 /** Where an item, field or message was written. Without a location of its own, it gets that of what encloses it. */
-export function at<T extends object>(message: T, field?: keyof T & string, item?: ItemKey): Location | undefined {
-  const locations = (message as WithLocations)[LOCATIONS];
+export function at<T extends object>(message: T, field?: keyof T & string, item?: IndexOrMapKey): Location | undefined {
+  const locations = (message as WithSourceLocations)[LOCATIONS];
   return locations?.get(locationKey(field, item)) ?? locations?.get(locationKey(field)) ?? locations?.get('');
 }
 
@@ -76,11 +76,17 @@ export function mapValuesField(field: string): string {
 }
 
 /** Where the value of a map's entry was written. */
-export function atValue<T extends object>(message: T, field: keyof T & string, key: ItemKey): Location | undefined {
-  return (message as WithLocations)[LOCATIONS]?.get(locationKey(mapValuesField(field), key)) ?? at(message, field, key);
+export function atValue<T extends object>(
+  message: T,
+  field: keyof T & string,
+  key: IndexOrMapKey,
+): Location | undefined {
+  return (
+    (message as WithSourceLocations)[LOCATIONS]?.get(locationKey(mapValuesField(field), key)) ?? at(message, field, key)
+  );
 }
 
 /** Whether the config's text sets the field, even to its default value. */
 export function isWritten<T extends object>(message: T, field: keyof T & string): boolean {
-  return (message as WithLocations)[LOCATIONS]?.has(locationKey(field)) ?? false;
+  return (message as WithSourceLocations)[LOCATIONS]?.has(locationKey(field)) ?? false;
 }

@@ -1,6 +1,6 @@
 /** A model's signature, which is the tensors that its file declares, and the completion of a config from it. */
 
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { configType } from './datatypes.js';
 import { at, create, isWritten, type ModelConfig, type ModelTensor } from './schema.js';
 
@@ -88,7 +88,7 @@ export function completeFromSignature(
   config: ModelConfig,
   signature: Signature,
   options: AutoCompleteOptions,
-  report: Report,
+  report: DiagnosticCollector,
 ): ModelConfig {
   const completed = { ...config };
   const declared = {

@@ -1,11 +1,11 @@
 /** Reports the config fields that this release refuses or ignores, so that none is dropped silently. */
 
-import type { Location, Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector, Location } from '../base/diagnostic.js';
 import { at, type ModelConfig } from './schema.js';
 
 type UnsupportedField = [present: unknown, location: Location | undefined, what: string];
 
-export function checkSupport(config: ModelConfig, report: Report): void {
+export function checkSupport(config: ModelConfig, report: DiagnosticCollector): void {
   const { optimization, instance_group: groups, name } = config;
   // Ignoring these would change the model's answers, or skip a safeguard.
   const refused: UnsupportedField[] = [

@@ -1,11 +1,11 @@
 /** The rules for `input` and `output` that need no model file. Messages keep Triton's wording, which tools match on. */
 
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { at, type ModelConfig, type ModelTensor } from './schema.js';
 
 const DIMENSION_RULE = 'must be integer >= 1, or -1 to indicate a variable-size dimension';
 
-export function validateTensors(config: ModelConfig, report: Report): void {
+export function validateTensors(config: ModelConfig, report: DiagnosticCollector): void {
   for (const side of ['input', 'output'] as const) {
     const names = new Set<string>();
     for (const tensor of config[side]) {
@@ -80,7 +80,7 @@ function validateLayout({ backend }: ModelConfig, tensor: ModelTensor, fail: Ten
   }
 }
 
-function validateBatchTensors(config: ModelConfig, report: Report): void {
+function validateBatchTensors(config: ModelConfig, report: DiagnosticCollector): void {
   const targets = new Set<string>();
   for (const side of ['input', 'output'] as const) {
     for (const entry of config[`batch_${side}`]) {

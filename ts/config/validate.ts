@@ -1,6 +1,6 @@
 /** Validates a config, apart from its tensors and instances. Messages keep Triton's wording, which tools match on. */
 
-import type { Location, Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector, Location } from '../base/diagnostic.js';
 import { validateEnsemble } from './ensemble.js';
 import {
   at,
@@ -12,7 +12,7 @@ import {
 
 type ErrorReporter = (location: Location | undefined, problem: string, fix?: string) => void;
 
-export function validateConfig(config: ModelConfig, report: Report): void {
+export function validateConfig(config: ModelConfig, report: DiagnosticCollector): void {
   const { name, max_batch_size, dynamic_batching, sequence_batching, ensemble_scheduling } = config;
   const fail: ErrorReporter = (location, problem, fix) =>
     report.error('invalid-config', location, `${problem} for ${name}`, fix);
@@ -46,7 +46,7 @@ export function validateConfig(config: ModelConfig, report: Report): void {
 }
 
 /** Checks `preferred_batch_size`. It runs after completion, which may raise `max_batch_size`. */
-export function validatePreferredSizes(config: ModelConfig, report: Report): void {
+export function validatePreferredSizes(config: ModelConfig, report: DiagnosticCollector): void {
   const batching = config.dynamic_batching ?? config.sequence_batching?.oldest;
   const subject = config.dynamic_batching
     ? 'dynamic batching preferred size'

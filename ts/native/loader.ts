@@ -10,7 +10,7 @@ import { ADDON_FILE, NATIVE_FOLDER, PLATFORM_PACKAGE } from './addon.js';
 import { toError } from './errors.js';
 
 type Addon = typeof Binding;
-type FunctionName = {
+type AddonFunctionName = {
   [Name in keyof Addon]: Addon[Name] extends (...args: never) => unknown ? Name : never;
 }[keyof Addon];
 
@@ -23,7 +23,7 @@ export function addon(): Addon {
 }
 
 /** One of the addon's functions, made to load the addon when it is first called and to throw `NereidError`s. */
-export function addonFunction<Name extends FunctionName>(name: Name): Addon[Name] {
+export function addonFunction<Name extends AddonFunctionName>(name: Name): Addon[Name] {
   let native: ((...args: unknown[]) => unknown) | undefined;
   return ((...args: unknown[]) => {
     native ??= addon()[name] as (...args: unknown[]) => unknown;

@@ -3,12 +3,12 @@
 import { onAbort } from '../base/abort.js';
 import { AbortError, closed } from '../base/errors.js';
 import { checkRequest } from '../protocol/request.js';
-import { type Emit, eagerStream, isEmpty } from '../protocol/stream.js';
+import { type EmitFn, eagerStream, isEmpty } from '../protocol/stream.js';
 import type { CallOptions, InferRequest, InferResponse } from '../protocol/types.js';
 import type { Engine } from './engine.js';
 import { fromNativeResponse } from './response.js';
 
-export class LocalInference {
+export class InProcessInference {
   protected isClosed = false;
   readonly #engine: Engine;
 
@@ -32,7 +32,7 @@ export class LocalInference {
     model: string,
     request: InferRequest,
     options: CallOptions,
-    stream?: { emit: Emit<InferResponse>; left: AbortSignal },
+    stream?: { emit: EmitFn<InferResponse>; left: AbortSignal },
   ): Promise<InferResponse> {
     return new Promise((resolve, reject) => {
       if (this.isClosed) throw closed();

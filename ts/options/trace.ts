@@ -37,7 +37,7 @@ export interface TraceOptions {
   delayMs?: number;
 }
 
-type Level = (typeof TRACE_LEVELS)[number];
+type TraceLevel = (typeof TRACE_LEVELS)[number];
 
 const TRACE_COUNT: FlagValueType<number> = {
   placeholder: 'N',
@@ -52,7 +52,7 @@ function isLevelList(value: unknown): boolean {
 }
 
 /** Levels add up, but `OFF` replaces the others and is replaced by them. */
-function addLevel(levels: readonly Level[] | undefined, level: Level): readonly Level[] {
+function addLevel(levels: readonly TraceLevel[] | undefined, level: TraceLevel): readonly TraceLevel[] {
   if (level === 'OFF') return [level];
   return [...(levels ?? []).filter((other) => other !== 'OFF' && other !== level), level];
 }

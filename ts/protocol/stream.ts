@@ -1,7 +1,7 @@
 import type { InferResponse } from './types.js';
 
 /** Adds a value to a stream. `onTaken` is called when the consumer reads it. */
-export type Emit<T> = (value: T, onTaken?: () => void) => void;
+export type EmitFn<T> = (value: T, onTaken?: () => void) => void;
 
 /** Whether a response has no content, as when a decoupled model only signals that it has finished. */
 export function isEmpty({ outputs, parameters }: InferResponse): boolean {
@@ -13,10 +13,10 @@ export function isEmpty({ outputs, parameters }: InferResponse): boolean {
  * `produce` should stop when `stopped` aborts, as it does when the caller stops iterating. Its error is thrown on iteration.
  */
 export function eagerStream<T>(
-  produce: (emit: Emit<T>, stopped: AbortSignal) => Promise<unknown>,
+  produce: (emit: EmitFn<T>, stopped: AbortSignal) => Promise<unknown>,
 ): AsyncIterableIterator<T> {
   const stopped = new AbortController();
-  const ready: Parameters<Emit<T>>[] = [];
+  const ready: Parameters<EmitFn<T>>[] = [];
   const waiting: (() => void)[] = [];
   const wake = () => {
     for (const resume of waiting.splice(0)) resume();
@@ -26,7 +26,7 @@ export function eagerStream<T>(
     end ??= { errors };
     wake();
   };
-  const emit: Emit<T> = (...emitted) => {
+  const emit: EmitFn<T> = (...emitted) => {
     if (!end) ready.push(emitted);
     wake();
   };

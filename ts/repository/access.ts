@@ -5,7 +5,7 @@ import { access, readlink } from 'node:fs/promises';
 import { userInfo } from 'node:os';
 import { dirname } from 'node:path';
 import type { DiagnosticCode } from '../base/codes.js';
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { messageOf } from '../base/errors.js';
 import { shellWord } from '../base/shell.js';
 
@@ -13,7 +13,11 @@ import { shellWord } from '../base/shell.js';
  * Reports a thrown error: a denied permission as `no-permission` with its fix, and any other under the code
  * `otherwise`.
  */
-export async function reportThrown(error: unknown, otherwise: DiagnosticCode, report: Report): Promise<undefined> {
+export async function reportThrown(
+  error: unknown,
+  otherwise: DiagnosticCode,
+  report: DiagnosticCollector,
+): Promise<undefined> {
   const { code, path } = error as NodeJS.ErrnoException;
   if (code !== 'EACCES' || !path) return report.error(otherwise, path ? { file: path } : undefined, messageOf(error));
   const file = await outermostDenied(path);
@@ -44,7 +48,7 @@ function currentUser(): string {
 export async function reportBrokenLink(
   file: string,
   severity: 'error' | 'warning',
-  report: Report,
+  report: DiagnosticCollector,
 ): Promise<undefined> {
   const target = await readlink(file).catch(() => undefined);
   if (target === undefined) return undefined;

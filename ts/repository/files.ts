@@ -2,7 +2,7 @@
 
 import { access, constants } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
-import type { Location, Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector, Location } from '../base/diagnostic.js';
 import { kindOf, list, staysWithin } from '../base/files.js';
 import { at, type ModelConfig, type ModelOutput } from '../config/schema.js';
 import { reportBrokenLink } from './access.js';
@@ -17,7 +17,7 @@ export async function findFile(
   folder: string,
   name: string,
   location: Location | undefined,
-  report: Report,
+  report: DiagnosticCollector,
 ): Promise<string | undefined> {
   const written = join(folder, name);
   if (!staysWithin(name)) {
@@ -41,13 +41,21 @@ export async function findFile(
 }
 
 /** Each output's class names, in the order of the outputs. */
-export function readLabels(config: ModelConfig, folder: string, report: Report): Promise<(string[] | undefined)[]> {
+export function readLabels(
+  config: ModelConfig,
+  folder: string,
+  report: DiagnosticCollector,
+): Promise<(string[] | undefined)[]> {
   return Promise.all(
     config.output.map((output) => (output.label_filename ? readLabelsOf(output, folder, report) : undefined)),
   );
 }
 
-async function readLabelsOf(output: ModelOutput, folder: string, report: Report): Promise<string[] | undefined> {
+async function readLabelsOf(
+  output: ModelOutput,
+  folder: string,
+  report: DiagnosticCollector,
+): Promise<string[] | undefined> {
   const file = await findFile(folder, output.label_filename, at(output, 'label_filename'), report);
   const labels = file ? await readLabelFile(file, report) : undefined;
   if (!file || !labels) return undefined;

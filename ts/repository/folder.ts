@@ -1,7 +1,7 @@
 /** Reads one model's folder: its config, its versions, and which backend serves it. */
 
 import { join } from 'node:path';
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { kindOf, list } from '../base/files.js';
 import { shellWord } from '../base/shell.js';
 import { nearest } from '../base/suggest.js';
@@ -39,7 +39,7 @@ export interface ModelOnDisk {
 export async function readModel(
   folder: ModelFolder,
   options: ReadModelOptions,
-  report: Report,
+  report: DiagnosticCollector,
 ): Promise<ModelOnDisk | undefined> {
   const { name, path } = folder;
   if (folder.namesakes.length > 0) {
@@ -91,7 +91,7 @@ export async function readModel(
 
 export async function readConfigFile(
   file: string,
-  report: Report,
+  report: DiagnosticCollector,
   maxDepth?: number,
 ): Promise<ParsedConfig | undefined> {
   const text = await readConfigText(file, report);
@@ -102,7 +102,7 @@ async function findConfig(
   { name, path }: ModelFolder,
   names: string[],
   options: ReadModelOptions,
-  report: Report,
+  report: DiagnosticCollector,
 ): Promise<ParsedConfig | undefined> {
   if (options.config !== undefined) {
     const config = parseJsonConfig(options.config, report, options.maxNestingDepth);
@@ -133,7 +133,12 @@ async function findConfig(
   return report.error('no-config', undefined, `model configuration is not provided for model '${name}'`, fix);
 }
 
-async function explainNoBackend(config: ModelConfig, folder: string, files: string[], report: Report): Promise<void> {
+async function explainNoBackend(
+  config: ModelConfig,
+  folder: string,
+  files: string[],
+  report: DiagnosticCollector,
+): Promise<void> {
   const strays = await findStrays(folder, [...MODEL_NAME_TESTS, (name) => Boolean(usualName(name))]);
   const [stray] = strays;
   // As in Triton, a model named `m.foo` has the backend `foo`.
@@ -153,7 +158,7 @@ async function explainNoBackend(config: ModelConfig, folder: string, files: stri
 }
 
 /** Reports a SavedModel that lies directly in its version folder, which is TensorFlow Serving's layout. */
-function reportBareSavedModel(folder: string, files: string[], report: Report): undefined {
+function reportBareSavedModel(folder: string, files: string[], report: DiagnosticCollector): undefined {
   const parts = files.filter((name) => /\.pb$|^(variables|assets(\.extra)?)$/.test(name));
   const [target, ...paths] = ['model.savedmodel', ...parts].map((name) => shellWord(join(folder, name)));
   const fix = `run \`mkdir ${target} && mv ${paths.join(' ')} ${target}\``;

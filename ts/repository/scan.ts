@@ -1,7 +1,7 @@
 /** Finds the models in repositories. It only reads: serving never changes a repository. */
 
 import { basename, dirname, join, parse, resolve } from 'node:path';
-import { Report } from '../base/diagnostic.js';
+import { DiagnosticCollector } from '../base/diagnostic.js';
 import { kindOf, list } from '../base/files.js';
 import { repositoryFlag } from '../base/shell.js';
 import { nearest } from '../base/suggest.js';
@@ -21,7 +21,7 @@ import {
 } from './layout.js';
 import { isVersion } from './versions.js';
 
-export async function scanRepositories(named: readonly string[], report: Report): Promise<ModelFolder[]> {
+export async function scanRepositories(named: readonly string[], report: DiagnosticCollector): Promise<ModelFolder[]> {
   const found = new Map<string, ModelFolder>();
   const paths = named.length > 0 ? named : await defaultRepository(report);
   for (const path of new Map(paths.map((given) => [resolve(given), given])).values()) {
@@ -37,14 +37,14 @@ export async function scanRepositories(named: readonly string[], report: Report)
   return [...found.values()];
 }
 
-async function defaultRepository(report: Report): Promise<string[]> {
+async function defaultRepository(report: DiagnosticCollector): Promise<string[]> {
   for (const path of DEFAULT_REPOSITORIES) if ((await kindOf(path)) === 'folder') return [path];
   const problem = `no model repository is named, and there is none at ${DEFAULT_REPOSITORIES.join(' or ./')}`;
   report.error('no-repository', undefined, problem, 'pass --model-repository=PATH, or the option `modelRepository`');
   return [];
 }
 
-async function scan(path: string, report: Report): Promise<ModelFolder[]> {
+async function scan(path: string, report: DiagnosticCollector): Promise<ModelFolder[]> {
   const location = { file: path };
   if (!(await checkLevel(path, report))) return [];
   if (await isModelFolder(path)) {
@@ -94,7 +94,7 @@ async function hasModel(folders: ModelFolder[]): Promise<boolean> {
 }
 
 /** Returns whether `path` can be scanned. It reports a path that is missing, is a file, or is inside a model. */
-async function checkLevel(path: string, report: Report): Promise<boolean> {
+async function checkLevel(path: string, report: DiagnosticCollector): Promise<boolean> {
   const kind = await kindOf(path);
   const full = resolve(path);
   const location = { file: path };
@@ -125,6 +125,6 @@ async function checkLevel(path: string, report: Report): Promise<boolean> {
 /** The name in a model's config, for a folder that is served on its own and may be named after a mount point. */
 export async function nameInConfig(folder: string): Promise<string | undefined> {
   // Mistakes in the config are reported later, by the model's load.
-  const parsed = await readConfigFile(join(folder, 'config.pbtxt'), new Report()).catch(() => undefined);
+  const parsed = await readConfigFile(join(folder, 'config.pbtxt'), new DiagnosticCollector()).catch(() => undefined);
   return parsed?.config.name;
 }

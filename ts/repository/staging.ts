@@ -31,8 +31,8 @@ export async function withStaging<T>(path: string, use: (staging: StagingArea) =
       const models = join(scratch.path, 'new');
       const publish: StagingArea['publish'] = (names, replaced) =>
         moveAll([
-          ...replaced.map((name): Move => [join(repository, name), join(scratch.path, `old-${name}`)]),
-          ...names.map((name): Move => [join(models, name), join(repository, name)]),
+          ...replaced.map((name): FileMove => [join(repository, name), join(scratch.path, `old-${name}`)]),
+          ...names.map((name): FileMove => [join(models, name), join(repository, name)]),
         ]);
       return use({ models, publish });
     });
@@ -41,11 +41,11 @@ export async function withStaging<T>(path: string, use: (staging: StagingArea) =
   }
 }
 
-type Move = [from: string, to: string];
+type FileMove = [from: string, to: string];
 
 /** Makes all of the moves or none. It is synchronous, so that no signal handler can run between two moves. */
-function moveAll(moves: Move[]): void {
-  const done: Move[] = [];
+function moveAll(moves: FileMove[]): void {
+  const done: FileMove[] = [];
   try {
     for (const [from, to] of moves) {
       if (existsSync(to)) throw new NereidError('ALREADY_EXISTS', `${to} appeared meanwhile; try again`);

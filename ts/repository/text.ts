@@ -1,7 +1,7 @@
 /** Reads config and label files, with a warning for any encoding that Triton would refuse or misread. */
 
 import { readFile } from 'node:fs/promises';
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { decodeText } from '../base/files.js';
 import { ODD_SPACE, plainSpaces, warnOfOddSpace } from '../config/pasted.js';
 
@@ -14,7 +14,7 @@ const SAVE_AS_UTF8 = 'save it as UTF-8, with no byte order mark';
 async function readTextFile(
   file: string,
   undecoded: RegExp,
-  report: Report,
+  report: DiagnosticCollector,
 ): Promise<{ text: string; isLegacy: boolean } | undefined> {
   const { text, encoding, hasByteOrderMark } = decodeText(await readFile(file));
   if (text.includes('\0'))
@@ -37,11 +37,11 @@ async function readTextFile(
   return { text: whole, isLegacy: encoding === 'windows-1252' };
 }
 
-function warnOfLegacyEncoding(file: string, report: Report): void {
+function warnOfLegacyEncoding(file: string, report: DiagnosticCollector): void {
   report.warning('encoding', { file }, 'this file is not UTF-8, and was read as Windows-1252', SAVE_AS_UTF8);
 }
 
-export async function readConfigText(file: string, report: Report): Promise<string | undefined> {
+export async function readConfigText(file: string, report: DiagnosticCollector): Promise<string | undefined> {
   const decoded = await readTextFile(file, /^[^#\n]*\uFFFD/m, report);
   // Triton accepts any bytes in a comment, so only other text needs the warning.
   if (decoded?.isLegacy && /^[^#\n]*[^\0-\x7f]/m.test(decoded.text)) warnOfLegacyEncoding(file, report);
@@ -49,7 +49,7 @@ export async function readConfigText(file: string, report: Report): Promise<stri
 }
 
 /** Reads one label per line. A line's index is its class, so empty lines count, except at the end. Quotes are kept. */
-export async function readLabelFile(file: string, report: Report): Promise<string[] | undefined> {
+export async function readLabelFile(file: string, report: DiagnosticCollector): Promise<string[] | undefined> {
   const decoded = await readTextFile(file, /\uFFFD/, report);
   if (!decoded) return undefined;
   if (decoded.isLegacy) warnOfLegacyEncoding(file, report);

@@ -1,7 +1,7 @@
 /** Finds a model's version folders, and suggests fixes for misnamed ones. */
 
 import { basename, join } from 'node:path';
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { kindOf } from '../base/files.js';
 import { repositoryFlag, shellWord } from '../base/shell.js';
 import { usualName } from '../config/platforms.js';
@@ -21,7 +21,7 @@ import { intendedVersion, isVersion } from './versions.js';
 const OTHER_FOLDERS = ['configs', 'warmup', 'initial_state'];
 
 /** Why a model has no version folder, and how to fix that. */
-interface NoVersionReason {
+interface MissingVersionExplanation {
   cause: string;
   fix: string;
   /**
@@ -36,8 +36,8 @@ export async function findVersions(
   path: string,
   names: string[],
   fileName: string | undefined,
-  report: Report,
-): Promise<{ present: bigint[]; missing?: NoVersionReason }> {
+  report: DiagnosticCollector,
+): Promise<{ present: bigint[]; missing?: MissingVersionExplanation }> {
   const present: bigint[] = [];
   const others: string[] = [];
   for (const name of names.filter((entry) => !isClutter(entry) && !OTHER_FOLDERS.includes(entry))) {
@@ -86,7 +86,7 @@ async function explainNoVersion(
   names: string[],
   fileName: string | undefined,
   renames: SuggestedRenames,
-): Promise<NoVersionReason> {
+): Promise<MissingVersionExplanation> {
   const certain = (cause: string, fix: string) => ({ cause, fix, isCertain: true });
   if (await isRepository(path)) return certain('this folder holds models of its own', `pass ${repositoryFlag(path)}`);
   if (renames.size > 0) {

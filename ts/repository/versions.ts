@@ -1,4 +1,4 @@
-import type { Report } from '../base/diagnostic.js';
+import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { at, type ModelConfig } from '../config/schema.js';
 
 export function isVersion(name: string): boolean {
@@ -11,7 +11,7 @@ export function intendedVersion(name: string): number | undefined {
 }
 
 /** The versions to serve, as `version_policy` selects them. `present` must be in ascending order. */
-export function selectVersions(config: ModelConfig, present: readonly bigint[], report: Report): bigint[] {
+export function selectVersions(config: ModelConfig, present: readonly bigint[], report: DiagnosticCollector): bigint[] {
   const { latest, specific } = config.version_policy ?? { latest: { num_versions: 1 } };
   if (latest) return present.slice(Math.max(0, present.length - latest.num_versions));
   if (!specific) return [...present];

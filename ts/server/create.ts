@@ -15,7 +15,7 @@ import { checkLoad } from '../protocol/request.js';
 import type { AnyModels, IndexEntry, LoadOptions, ModelsTypes, UnloadOptions } from '../protocol/types.js';
 import { Repositories } from '../repository/storage/repositories.js';
 import { packSettings } from '../service/shared-settings.js';
-import { Frontend } from './frontend.js';
+import { FrontEndServer } from './frontend.js';
 import { EngineOwner } from './owner.js';
 import type { AttachedServer, Server } from './types.js';
 
@@ -44,12 +44,12 @@ export async function startServer(
   const settings = resolveOptions(options);
   const engine = createEngine(settings);
   reportCrashes();
-  let server: OwningServer | undefined;
+  let server: ModelOwningServer | undefined;
   try {
     const [folders, context] = await Promise.all([listModels(settings), createContext(engine, settings)]);
     logPools(context);
     const owner = new EngineOwner(context);
-    server = new OwningServer(engine, owner, settings.logger);
+    server = new ModelOwningServer(engine, owner, settings.logger);
     onManager?.(owner.manager, context);
     await beforeLoading?.(server as unknown as Server);
     await loadAtStart(owner.manager, folders, settings);
@@ -69,7 +69,7 @@ export async function startServer(
 export function attachServer<Models extends ModelsTypes = AnyModels>(engineId: number): AttachedServer<Models> {
   checkOptions({ engineId: engineId ?? null }, { engineId: integer(0, 2 ** 32 - 1) }, 'the arguments of attachServer');
   const engine = Engine.attach(engineId);
-  if (engine.lifecycle.health() !== 'closing') return new Frontend(engine) as unknown as AttachedServer<Models>;
+  if (engine.lifecycle.health() !== 'closing') return new FrontEndServer(engine) as unknown as AttachedServer<Models>;
   engine.detach();
   throw new NereidError('UNAVAILABLE', `no server with engineId ${engineId} is open in this process`);
 }
@@ -95,7 +95,7 @@ function createEngine(settings: Settings): Engine {
 }
 
 /** The server that `createServer` returns, which also loads and unloads models. */
-class OwningServer extends Frontend implements Omit<Server, 'register'> {
+class ModelOwningServer extends FrontEndServer implements Omit<Server, 'register'> {
   readonly engineId: number;
   readonly on = this.#subscriber('on');
   readonly once = this.#subscriber('once');

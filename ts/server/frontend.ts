@@ -7,11 +7,11 @@ import { closed } from '../base/errors.js';
 import { type Logger, SILENT } from '../base/logger.js';
 import { checkOptions, NUMBER } from '../base/rules.js';
 import type { Engine } from '../native/engine.js';
-import { LocalInference } from '../native/local-inference.js';
+import { InProcessInference } from '../native/local-inference.js';
 import type { ListenOptions } from '../options/listen.js';
 import type { ModelMetadata, Version } from '../protocol/types.js';
 import { AccessPolicy } from '../service/policy.js';
-import { Service } from '../service/service.js';
+import { ProtocolService } from '../service/service.js';
 import { type Drainable, type Listening, openPorts, resolvePorts } from './listen.js';
 import type { EngineOwner } from './owner.js';
 import type { AttachedServer, CloseOptions } from './types.js';
@@ -26,12 +26,12 @@ const TRACE_FLUSH_MS = 5000;
 
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
-export class Frontend extends LocalInference implements AttachedServer {
+export class FrontEndServer extends InProcessInference implements AttachedServer {
   readonly handler: AttachedServer['handler'];
   readonly controlHandler: AttachedServer['controlHandler'];
   readonly upgrade: AttachedServer['upgrade'];
   readonly #engine: Engine;
-  readonly #service: Service;
+  readonly #service: ProtocolService;
   readonly #owner: EngineOwner | undefined;
   readonly #logger: Logger;
   readonly #sockets: WebSocketApi;
@@ -42,7 +42,7 @@ export class Frontend extends LocalInference implements AttachedServer {
   constructor(engine: Engine, owner?: EngineOwner, logger: Logger = SILENT) {
     super(engine);
     this.#engine = engine;
-    this.#service = new Service(engine);
+    this.#service = new ProtocolService(engine);
     this.#owner = owner;
     this.#logger = logger;
     this.#sockets = new WebSocketApi(this.#service);

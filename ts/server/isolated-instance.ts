@@ -9,7 +9,7 @@ import { pack, unpack, type WorkerOpenFailure, type WorkerOpenRequest } from '..
 import { openOrReport } from '../backends/open.js';
 import { findBackend } from '../backends/registry.js';
 import { accelerated } from '../backends/tensorrt/backend.js';
-import { Report } from '../base/diagnostic.js';
+import { DiagnosticCollector } from '../base/diagnostic.js';
 import type { Logger } from '../base/logger.js';
 import { listInstances } from '../config/instances.js';
 import type { Engine } from '../native/engine.js';
@@ -47,7 +47,7 @@ async function serve(engine: Engine): Promise<void> {
     settings.logger.warn('its files have changed since its load began, and this worker reads them as they are now');
   const { gpus } = order;
   const runtimes = new RuntimeLoader(engine, settings.runtimePaths, gpus.length > 0, settings.logger);
-  const report = new Report({ file: folder });
+  const report = new DiagnosticCollector({ file: folder });
   const opened = await open({ engine, settings, gpus, runtimes, quarantined: new Set() }, report);
   const { diagnostics, errors } = report;
   if (!opened || report.failed) {
@@ -71,7 +71,7 @@ async function serve(engine: Engine): Promise<void> {
   await engine.runtimes.serveServer(link, model, description);
 }
 
-async function open(context: SharedLoadContext, report: Report): Promise<OpenedModel | undefined> {
+async function open(context: SharedLoadContext, report: DiagnosticCollector): Promise<OpenedModel | undefined> {
   const backend = order.isAccelerated ? accelerated : findBackend(order.written, report);
   if (!backend) return undefined;
   const loaded = backend.runtime && (await context.runtimes.load(backend.runtime));

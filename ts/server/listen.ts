@@ -14,7 +14,7 @@ import { DEFAULT_PORTS, LISTEN_DEFAULTS, LISTEN_RULES, type ListenOptions } from
 import type { TlsOptions } from '../options/tls.js';
 import { type BindAddress, resolveAddress } from '../service/address.js';
 import { AccessPolicy } from '../service/policy.js';
-import type { Service } from '../service/service.js';
+import type { ProtocolService } from '../service/service.js';
 
 /** The ports that were opened. */
 export type Listening = Omit<ListenOptions, 'grpc' | 'httpThreadCount' | 'httpTls'>;
@@ -31,20 +31,20 @@ export interface Drainable {
 }
 
 /** A port to open. */
-interface PortRequest {
+interface PortToOpen {
   kind: keyof typeof DEFAULT_PORTS;
   port: number;
   address: BindAddress;
 }
 
 /** Checks the options, and returns the ports that they ask for. */
-export async function resolvePorts(options: ListenOptions): Promise<PortRequest[]> {
+export async function resolvePorts(options: ListenOptions): Promise<PortToOpen[]> {
   checkOptions(options, LISTEN_RULES, 'the options of listen');
   if (options.httpTls) checkTls(options.httpTls);
   const { grpcPort, metricsPort, httpAddress = LISTEN_DEFAULTS.httpAddress } = options;
   const { httpPort = (grpcPort ?? metricsPort) === undefined ? DEFAULT_PORTS.http : undefined } = options;
   const numbers = { http: httpPort, grpc: grpcPort, metrics: metricsPort };
-  const ports: PortRequest[] = [];
+  const ports: PortToOpen[] = [];
   for (const kind of ['http', 'grpc', 'metrics'] as const) {
     const port = numbers[kind];
     if (port === undefined) continue;
@@ -55,7 +55,7 @@ export async function resolvePorts(options: ListenOptions): Promise<PortRequest[
 
 /** Opens the ports. Each joins `endpoints` before it opens, so that a `close` meanwhile finds it. */
 export async function openPorts(
-  ports: readonly PortRequest[],
+  ports: readonly PortToOpen[],
   options: ListenOptions,
   context: ApiContext,
   endpoints: Set<Drainable>,
@@ -95,19 +95,19 @@ function apiListener(context: ApiContext, address: BindAddress, options: ListenO
   return new Listener(pool, overflowConnections(service, handlers.http, tls), settings.maxConnections);
 }
 
-function metricsListener(service: Service, address: BindAddress): Listener {
+function metricsListener(service: ProtocolService, address: BindAddress): Listener {
   const { settings } = service;
   const http = metricsHandler(service, new AccessPolicy(service, address));
   return new Listener(new Connections({ http }, settings), overflowConnections(service, http), settings.maxConnections);
 }
 
-function overflowConnections(service: Service, http: RequestHandler, tls?: TlsOptions): Connections {
+function overflowConnections(service: ProtocolService, http: RequestHandler, tls?: TlsOptions): Connections {
   const shortTimeouts = { ...service.settings, tls, headerTimeoutSecs: 1, bodyTimeoutSecs: 1 };
   return new Connections({ http: overflowHandler(service, http) }, shortTimeouts);
 }
 
 /** Answers 503 on a connection past the limit, but serves health checks, so that a busy server does not look dead. */
-function overflowHandler({ engine, settings }: Service, http: RequestHandler): RequestHandler {
+function overflowHandler({ engine, settings }: ProtocolService, http: RequestHandler): RequestHandler {
   return (request, response) => {
     if (isHealthCheck(request)) return http(request, response);
     const problem = `this port has its limit of ${settings.maxConnections} connections`;
@@ -116,7 +116,7 @@ function overflowHandler({ engine, settings }: Service, http: RequestHandler): R
   };
 }
 
-function metricsHandler(service: Service, policy: AccessPolicy): RequestHandler {
+function metricsHandler(service: ProtocolService, policy: AccessPolicy): RequestHandler {
   return async ({ url = '', method, headers }, response) => {
     try {
       const foreign = policy.checkHost(headers);

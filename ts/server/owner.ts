@@ -13,14 +13,14 @@ import { toFailure } from '../native/errors.js';
 import { releaseBuffer } from '../native/reply-reader.js';
 import { changeLogSettings } from '../service/log-settings.js';
 import type { OwnerThreadCalls } from '../service/owner-calls.js';
-import { Service } from '../service/service.js';
+import { ProtocolService } from '../service/service.js';
 import { Metrics } from '../telemetry/metrics/metrics.js';
 import { TraceManager } from '../telemetry/tracing/tracing.js';
 
 export class EngineOwner {
   readonly manager: ModelManager;
   readonly #context: SharedLoadContext;
-  readonly #service: Service;
+  readonly #service: ProtocolService;
   readonly #tracing: TraceManager;
   readonly #metrics: Metrics;
   #poller: Poller | undefined;
@@ -61,7 +61,7 @@ export class EngineOwner {
   constructor(context: SharedLoadContext) {
     const { engine, settings } = context;
     this.#context = context;
-    this.#service = new Service(engine, this.calls);
+    this.#service = new ProtocolService(engine, this.calls);
     this.manager = new ModelManager(context);
     this.#tracing = new TraceManager(engine, settings.trace, settings.logger);
     this.#metrics = new Metrics(context, this.manager);

@@ -31,7 +31,7 @@ export interface AttachedServer<Models extends ModelsTypes = AnyModels> extends 
   close(options?: CloseOptions): Promise<void>;
 }
 
-type Subscribe<Self> = <Name extends keyof ServerEvents>(
+type EventSubscribeFn<Self> = <Name extends keyof ServerEvents>(
   event: Name,
   listener: (...values: ServerEvents[Name]) => void,
 ) => Self;
@@ -52,7 +52,7 @@ export interface Server<Models extends ModelsTypes = AnyModels> extends Attached
   ): Promise<ModelStatus>;
   /** Every model in the repositories, loaded or not. */
   index(options?: { ready?: boolean }): Promise<IndexEntry[]>;
-  on: Subscribe<this>;
-  once: Subscribe<this>;
-  off: Subscribe<this>;
+  on: EventSubscribeFn<this>;
+  once: EventSubscribeFn<this>;
+  off: EventSubscribeFn<this>;
 }

@@ -5,7 +5,7 @@ import { cannotBeRebound, hostName } from '../options/hosts.js';
 import { isOriginOf, normalOrigin } from '../options/origins.js';
 import type { ApiGroup, Restriction } from '../options/restrictions.js';
 import { type BindAddress, isLoopback } from './address.js';
-import type { Service } from './service.js';
+import type { ProtocolService } from './service.js';
 
 /** The calls that count as remote control, by their API. Each can run a caller's code, or hide what callers do. */
 const REMOTE_CONTROL = {
@@ -28,7 +28,7 @@ export class AccessPolicy {
   #lastHost: string | undefined;
 
   /** `address` is that of the port. A mounted handler has none, and anyone may be able to reach it. */
-  constructor({ settings, keys }: Service, address?: BindAddress) {
+  constructor({ settings, keys }: ProtocolService, address?: BindAddress) {
     const { allowHosts, allowOrigins, allowRemoteControl } = settings;
     const onLoopback = address !== undefined && isLoopback(address.ip);
     // An allowed host implies a proxy in front, whose callers may be anywhere.

@@ -8,7 +8,7 @@ import { ApiKeyChecker } from '../options/keys.js';
 import type { ModelMetadata } from '../protocol/types.js';
 import type { OwnerThreadCalls } from './owner-calls.js';
 import { SharedMemoryApi } from './shared-memory.js';
-import { type SharedSettings, unpackSettings } from './shared-settings.js';
+import { type FrontEndSettings, unpackSettings } from './shared-settings.js';
 import { statisticsReply } from './statistics.js';
 
 const EXTENSIONS = [
@@ -29,16 +29,16 @@ const EXTENSIONS = [
   'websocket',
 ];
 
-export interface Health {
+export interface ServerHealth {
   live: boolean;
   ready: boolean;
   /** Why the server is not live or not ready. */
   problem?: string;
 }
 
-export class Service {
+export class ProtocolService {
   readonly engine: Engine;
-  readonly settings: SharedSettings;
+  readonly settings: FrontEndSettings;
   readonly keys: ApiKeyChecker;
   readonly sharedMemory: SharedMemoryApi;
 
@@ -62,7 +62,7 @@ export class Service {
     return JSON.parse(await this.engine.lifecycle.askOwner(name, JSON.stringify(values)));
   }
 
-  health(): Health {
+  health(): ServerHealth {
     const health = this.engine.lifecycle.health();
     const fatal = this.engine.lifecycle.fatalError();
     // Still alive while it serves, or a liveness probe could cut the drain short.

@@ -20,7 +20,7 @@ const BODIES = {
   ),
 };
 
-interface RegisterBody {
+interface RegisterRegionRequest {
   key?: string;
   offset?: number;
   raw_handle?: { b64: string };
@@ -54,7 +54,7 @@ export class SharedMemoryApi {
   async register(kind: RegionKind, name: string, body: unknown): Promise<void> {
     this.#checkAllowed();
     checkOptions({ body }, { body: BODIES[kind] }, 'the request');
-    const { key, offset, raw_handle: handle, device_id: gpu, byte_size: byteSize } = body as RegisterBody;
+    const { key, offset, raw_handle: handle, device_id: gpu, byte_size: byteSize } = body as RegisterRegionRequest;
     const region = { name, key, offset, gpu, byteSize };
     await this.#engine.sharedMemory.registerRegion(region, handle && Buffer.from(handle.b64, 'base64'));
   }

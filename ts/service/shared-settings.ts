@@ -17,13 +17,13 @@ const KEYS = [
 ] as const;
 
 /** The settings that front ends need. The engine stores them, since a front end may be on another thread. */
-export type SharedSettings = Pick<Settings, (typeof KEYS)[number]> & { keyDigests: ApiKeys };
+export type FrontEndSettings = Pick<Settings, (typeof KEYS)[number]> & { keyDigests: ApiKeys };
 
 export function packSettings(settings: Settings): string {
   const plain = Object.fromEntries(KEYS.map((key) => [key, settings[key]]));
   return JSON.stringify({ ...plain, keyDigests: digestKeys(settings.apiKeys) });
 }
 
-export function unpackSettings(engine: Engine): SharedSettings {
+export function unpackSettings(engine: Engine): FrontEndSettings {
   return JSON.parse(engine.lifecycle.engineInfo().description);
 }

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use nereid_backend::{
-    BlockingInstance, BlockingModel, Instance, Instances, IoSpec, IoTensorSpec, LogCallback, OpenedModel,
+    BlockingInstance, BlockingModel, ConfiguredTensor, ConfiguredTensors, Instance, Instances, LogCallback, OpenedModel,
 };
 use nereid_cuda::{GpuModel, HostOrDeviceTensor, InstanceSpec, LaunchArguments, PipelinedInstance, Placement};
 use nereid_status::{Error, Result};
@@ -38,7 +38,7 @@ struct OpenedIdentityModel {
 }
 
 impl OpenedModel for OpenedIdentityModel {
-    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
         let sources = io.outputs.iter().enumerate().map(|(index, output)| source(io, index, output));
         let identity = IdentityInstance { delay: self.delay, sources: sources.collect::<Result<_>>()? };
         let place = |placement| -> Result<Box<dyn Instance>> {
@@ -52,7 +52,7 @@ impl OpenedModel for OpenedIdentityModel {
 }
 
 /// Finds the input that an output returns: `INPUTn` for `OUTPUTn`, and otherwise the one in the same position.
-fn source(io: &IoSpec, index: usize, output: &IoTensorSpec) -> Result<usize> {
+fn source(io: &ConfiguredTensors, index: usize, output: &ConfiguredTensor) -> Result<usize> {
     let namesake = output.name.strip_prefix("OUTPUT").map(|suffix| format!("INPUT{suffix}"));
     let source = io.inputs.iter().position(|input| Some(&input.name) == namesake.as_ref()).unwrap_or(index);
     match io.inputs.get(source) {

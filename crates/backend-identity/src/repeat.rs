@@ -5,7 +5,8 @@ use std::thread;
 use std::time::Duration;
 
 use nereid_backend::{
-    Instances, IoSpec, LogCallback, OpenedModel, RequestHandler, ResponseSender, Task, TaskResponse, spawn_thread,
+    ConfiguredTensors, Instances, LogCallback, OpenedModel, RequestHandler, ResponseSender, Task, TaskResponse,
+    spawn_thread,
 };
 use nereid_cuda::InstanceSpec;
 use nereid_status::{Error, Result};
@@ -24,7 +25,7 @@ struct OpenedRepeatModel {
 }
 
 impl OpenedModel for OpenedRepeatModel {
-    fn instantiate(self: Box<Self>, _: &IoSpec) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<Instances> {
         Ok((0..self.instances).map(|_| Box::new(RepeatHandler) as Box<dyn RequestHandler>).collect())
     }
 }

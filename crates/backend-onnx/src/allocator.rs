@@ -22,14 +22,14 @@ use crate::value::{HOST, check};
 const ALIGNMENT: usize = 64;
 
 /// C++'s `operator new`.
-type OperatorNew = unsafe extern "C-unwind" fn(usize) -> *mut c_void;
-static OPERATOR_NEW: OnceLock<OperatorNew> = OnceLock::new();
+type OperatorNewFn = unsafe extern "C-unwind" fn(usize) -> *mut c_void;
+static OPERATOR_NEW: OnceLock<OperatorNewFn> = OnceLock::new();
 
 /// Registers our allocator with the environment, for all sessions that use the environment's allocators.
 pub(crate) fn register(environment: &Environment, library: &Path) -> Result<()> {
     // SAFETY: the library is loaded for good, and this symbol of its C++ library has this type.
     let new =
-        unsafe { libloading::Library::new(library).and_then(|it| it.get::<OperatorNew>("_Znwm").map(|new| *new)) };
+        unsafe { libloading::Library::new(library).and_then(|it| it.get::<OperatorNewFn>("_Znwm").map(|new| *new)) };
     let new = new.map_err(|error| Error::unavailable(format!("its C++ library has no `operator new`: {error}")))?;
     OPERATOR_NEW.get_or_init(|| new);
     type AllocFn = unsafe extern "system" fn(*mut OrtAllocator, usize) -> *mut c_void;

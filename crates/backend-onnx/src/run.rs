@@ -7,7 +7,9 @@ use std::ffi::CString;
 use std::sync::Arc;
 use std::{ptr, slice};
 
-use nereid_backend::{BlockingModel, IoSpec, IoTensorSpec, ShapePreference, StopSignal, ThreadMemoryAccount};
+use nereid_backend::{
+    BlockingModel, ConfiguredTensor, ConfiguredTensors, ShapePreference, StopSignal, ThreadMemoryAccount,
+};
 use nereid_cuda::{GpuModel, HostOrDeviceTensor, LaunchArguments, Placement, on_host};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
@@ -41,7 +43,7 @@ impl OnnxInstance {
         placement: &Placement,
         options: &Options,
         has_convolutions: bool,
-        io: &IoSpec,
+        io: &ConfiguredTensors,
     ) -> Result<Self> {
         let mut run_options = RunOptions::new().map_err(runtime_error)?;
         for (key, value) in &options.run_config {
@@ -164,7 +166,8 @@ impl GpuModel for OnnxInstance {
     }
 }
 
-fn names(tensors: &[IoTensorSpec]) -> Result<Vec<(CString, DataType)>> {
-    let name = |tensor: &IoTensorSpec| CString::new(&*tensor.name).map_err(|_| Error::invalid("a name has a NUL byte"));
+fn names(tensors: &[ConfiguredTensor]) -> Result<Vec<(CString, DataType)>> {
+    let name =
+        |tensor: &ConfiguredTensor| CString::new(&*tensor.name).map_err(|_| Error::invalid("a name has a NUL byte"));
     tensors.iter().map(|tensor| Ok((name(tensor)?, tensor.datatype))).collect()
 }

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use nereid_backend::{
-    BlockingInstance, Instance, Instances, IoSpec, Level, LogCallback, OpenedModel, Signature, core_count,
+    BlockingInstance, ConfiguredTensors, Instance, Instances, Level, LogCallback, OpenedModel, Signature, core_count,
 };
 use nereid_cuda::{InstanceSpec, PipelinedInstance, Placement};
 use nereid_inspect::OnnxGraph;
@@ -54,9 +54,9 @@ pub fn open(instances: &[InstanceSpec], options: Options, log: &LogCallback) -> 
     Ok(Box::new(OpenedOnnxModel { sessions, signature, has_convolutions, options }))
 }
 
-type BuilderResult = ort::Result<SessionBuilder>;
+type SessionBuilderResult = ort::Result<SessionBuilder>;
 
-fn with_log(builder: SessionBuilder, log: LogCallback, warnings: Level) -> BuilderResult {
+fn with_log(builder: SessionBuilder, log: LogCallback, warnings: Level) -> SessionBuilderResult {
     // Errors are logged only as verbose, since they also reach the caller whose request caused them.
     let forward = move |level, _: &str, _: &str, _: &str, message: &str| {
         log(if level == LogLevel::Warning { warnings } else { Level::Verbose }, &format!("ONNX Runtime: {message}"));
@@ -64,7 +64,7 @@ fn with_log(builder: SessionBuilder, log: LogCallback, warnings: Level) -> Build
     Ok(builder.with_logger(Arc::new(forward))?.with_log_level(LogLevel::Warning)?)
 }
 
-fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placement) -> BuilderResult {
+fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placement) -> SessionBuilderResult {
     builder = builder.with_env_allocators()?.with_optimization_level(match options.graph_level {
         -1 => GraphOptimizationLevel::Level1,
         1 => GraphOptimizationLevel::Level2,
@@ -114,7 +114,7 @@ impl OpenedModel for OpenedOnnxModel {
         self.signature.clone()
     }
 
-    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
         let bind = |(session, placement)| -> Result<Box<dyn Instance>> {
             let bound = OnnxInstance::new(session, &placement, &self.options, self.has_convolutions, io)?;
             Ok(match placement {

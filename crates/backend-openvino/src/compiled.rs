@@ -46,7 +46,7 @@ pub(crate) struct CompiledModel {
 
 /// One compilation of the model. It is replaced if a failed run damages it.
 struct Compilation {
-    raw: OwnedHandle<ffi::Compiled>,
+    raw: OwnedHandle<ffi::CompiledModel>,
     run_limit: RunMemoryLimit,
     is_damaged: AtomicBool,
 }

@@ -8,7 +8,7 @@ use nereid_tensor::DataType;
 pub(crate) enum Core {}
 pub(crate) enum Model {}
 pub(crate) enum Port {}
-pub(crate) enum Compiled {}
+pub(crate) enum CompiledModel {}
 pub(crate) enum Request {}
 pub(crate) enum Tensor {}
 pub(crate) enum PrePostProcessor {}
@@ -17,13 +17,13 @@ pub(crate) enum PortInfo {}
 pub(crate) enum TensorInfo {}
 
 pub(crate) type Status = i32;
-type CText = *const c_char;
+type CStringPtr = *const c_char;
 
 #[repr(C)]
 #[derive(Default)]
 pub(crate) struct Version {
-    pub(crate) build: CText,
-    description: CText,
+    pub(crate) build: CStringPtr,
+    description: CStringPtr,
 }
 
 #[repr(C)]
@@ -86,17 +86,17 @@ nereid_backend::c_api! {
 
     ov_core_create(*mut *mut Core) -> Status;
     ov_core_free(*mut Core);
-    ov_core_read_model(*const Core, CText, CText, *mut *mut Model) -> Status;
-    ov_core_set_property(*const Core, CText, ...) -> Status;
-    ov_core_compile_model(*const Core, *const Model, CText, usize, *mut *mut Compiled, ...) -> Status;
+    ov_core_read_model(*const Core, CStringPtr, CStringPtr, *mut *mut Model) -> Status;
+    ov_core_set_property(*const Core, CStringPtr, ...) -> Status;
+    ov_core_compile_model(*const Core, *const Model, CStringPtr, usize, *mut *mut CompiledModel, ...) -> Status;
 
     ov_model_free(*mut Model);
     ov_model_inputs_size(*const Model, *mut usize) -> Status;
     ov_model_outputs_size(*const Model, *mut usize) -> Status;
     ov_model_const_input_by_index(*const Model, usize, *mut *mut Port) -> Status;
     ov_model_const_output_by_index(*const Model, usize, *mut *mut Port) -> Status;
-    ov_model_const_input_by_name(*const Model, CText, *mut *mut Port) -> Status;
-    ov_model_const_output_by_name(*const Model, CText, *mut *mut Port) -> Status;
+    ov_model_const_input_by_name(*const Model, CStringPtr, *mut *mut Port) -> Status;
+    ov_model_const_output_by_name(*const Model, CStringPtr, *mut *mut Port) -> Status;
     ov_model_reshape_by_port_indexes(*const Model, *const usize, *const PartialShape, usize) -> Status;
 
     ov_output_const_port_free(*mut Port);
@@ -118,9 +118,9 @@ nereid_backend::c_api! {
     ov_preprocess_input_tensor_info_set_element_type(*mut TensorInfo, u32) -> Status;
     ov_preprocess_output_set_element_type(*mut TensorInfo, u32) -> Status;
 
-    ov_compiled_model_free(*mut Compiled);
-    ov_compiled_model_get_property(*const Compiled, CText, *mut *mut c_char) -> Status;
-    ov_compiled_model_create_infer_request(*const Compiled, *mut *mut Request) -> Status;
+    ov_compiled_model_free(*mut CompiledModel);
+    ov_compiled_model_get_property(*const CompiledModel, CStringPtr, *mut *mut c_char) -> Status;
+    ov_compiled_model_create_infer_request(*const CompiledModel, *mut *mut Request) -> Status;
     ov_infer_request_free(*mut Request);
     ov_infer_request_set_input_tensor_by_index(*mut Request, usize, *const Tensor) -> Status;
     ov_infer_request_get_output_tensor_by_index(*const Request, usize, *mut *mut Tensor) -> Status;

@@ -10,7 +10,7 @@ use nereid_inspect::IrSummary;
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Dim};
 
-use crate::ffi::{self, Api, Compiled, Dimension, PartialShape, Port};
+use crate::ffi::{self, Api, CompiledModel, Dimension, PartialShape, Port};
 use crate::runtime::{Runtime, copied};
 
 /// Properties are variadic arguments, so every call passes room for this many.
@@ -134,7 +134,11 @@ impl Model {
         Ok(())
     }
 
-    pub(crate) fn compile(&self, device: &str, properties: &BTreeMap<String, String>) -> Result<OwnedHandle<Compiled>> {
+    pub(crate) fn compile(
+        &self,
+        device: &str,
+        properties: &BTreeMap<String, String>,
+    ) -> Result<OwnedHandle<CompiledModel>> {
         if properties.len() > MAX_PROPERTIES {
             return Err(Error::internal(format!("OpenVINO is given more than {MAX_PROPERTIES} properties")));
         }

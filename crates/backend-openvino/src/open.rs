@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nereid_backend::{
-    BlockingInstance, DeclaredTensor, FixedBatchAdapter, Instance, Instances, IoSpec, Level, LogCallback, OpenedModel,
-    RunMemoryLimit, Signature,
+    BlockingInstance, ConfiguredTensors, DeclaredTensor, FixedBatchAdapter, Instance, Instances, Level, LogCallback,
+    OpenedModel, RunMemoryLimit, Signature,
 };
 use nereid_cuda::InstanceSpec;
 use nereid_inspect::{FileFormat, GraphDef, IrSummary, OnnxGraph, SavedModel, inspect};
@@ -239,7 +239,7 @@ impl OpenedModel for OpenedOpenVinoModel {
         Some(self.signature.clone())
     }
 
-    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
         let instance = |index| -> Result<Box<dyn Instance>> {
             let request = OpenVinoInstance::new(self.api, &self.compiled, index, &self.signature, io, self.guards)?;
             let request = Box::new(BlockingInstance(request));

@@ -1,7 +1,7 @@
 use std::ptr;
 use std::sync::Arc;
 
-use nereid_backend::{BlockingModel, IoSpec, Signature, StopSignal};
+use nereid_backend::{BlockingModel, ConfiguredTensors, Signature, StopSignal};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Tensor};
 
@@ -37,7 +37,7 @@ impl OpenVinoInstance {
         compiled: &Arc<CompiledModel>,
         instance: usize,
         signature: &Signature,
-        io: &IoSpec,
+        io: &ConfiguredTensors,
         guards: CorrectnessGuards,
     ) -> Result<Self> {
         let [inputs, outputs] = io.positions(signature)?;

@@ -5,7 +5,7 @@ use std::{ptr, slice};
 use nereid_backend::{Library, OwnedHandle, RuntimeInfo, RuntimeLibraryCell, c_path, open_library};
 use nereid_status::{Error, Result};
 
-use crate::ffi::{Api, Compiled, Core, Status, Version};
+use crate::ffi::{Api, CompiledModel, Core, Status, Version};
 
 /// The oldest OpenVINO release that is supported. Earlier ones number the element types differently.
 const MIN_VERSION: [u32; 2] = [2025, 1];
@@ -57,7 +57,7 @@ impl Runtime {
     ///
     /// # Safety
     /// None of its requests is running, or the call throws.
-    pub(crate) unsafe fn release_memory(&self, compiled: &OwnedHandle<Compiled>) {
+    pub(crate) unsafe fn release_memory(&self, compiled: &OwnedHandle<CompiledModel>) {
         type FreeFn = unsafe extern "C" fn(*mut c_void);
         // SAFETY: the method takes only its object, and the C handle is a `shared_ptr`, which starts with that.
         unsafe {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nereid_backend::{
-    CpuBatchGuard, DeclaredTensor, Instances, IoSpec, LogCallback, OpenedModel, RequestHandler, Signature, Task,
-    TaskResponse,
+    ConfiguredTensors, CpuBatchGuard, DeclaredTensor, Instances, LogCallback, OpenedModel, RequestHandler, Signature,
+    Task, TaskResponse,
 };
 use nereid_cuda::InstanceSpec;
 use nereid_status::{Error, Result, contain_panic};
@@ -162,7 +162,7 @@ impl OpenedModel for OpenedStepModel {
         Some(self.signature.clone())
     }
 
-    fn instantiate(self: Box<Self>, _: &IoSpec) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<Instances> {
         let instance = StepInstance { step: self.step, outputs: self.signature.outputs.into() };
         Ok((0..self.instances).map(|_| Box::new(instance.clone()) as Box<dyn RequestHandler>).collect())
     }

@@ -149,7 +149,12 @@ impl TokenizerStep {
 
     /// Tokenizes one text, and returns its rows and whether it was truncated. It may stop early once past `budget`
     /// tokens.
-    fn encode(&self, text: TextRow, overflow: OverflowPolicy, budget: usize) -> Result<(Vec<Encoding>, bool)> {
+    fn encode(
+        &self,
+        text: TokenizerInputRow,
+        overflow: OverflowPolicy,
+        budget: usize,
+    ) -> Result<(Vec<Encoding>, bool)> {
         let special = self.special_tokens(text.pair.is_some());
         let kept = match self.max_length {
             Some(_) if overflow == OverflowPolicy::Windows => budget,
@@ -245,7 +250,7 @@ impl TokenizerStep {
 
 /// One row of a request: a text, the prompt to put before it, and its pair if it has one.
 #[derive(Clone, Copy)]
-struct TextRow<'a> {
+struct TokenizerInputRow<'a> {
     prompt: &'a str,
     text: &'a str,
     pair: Option<&'a str>,
@@ -285,7 +290,7 @@ impl Step for TokenizerStep {
         let mut truncated = BTreeSet::new();
         for (index, text) in texts.iter().enumerate() {
             inputs.check_cancelled()?;
-            let text = TextRow { prompt, text, pair: pairs.as_ref().map(|pairs| pairs[index]) };
+            let text = TokenizerInputRow { prompt, text, pair: pairs.as_ref().map(|pairs| pairs[index]) };
             let budget =
                 if overflow == OverflowPolicy::Windows { limit - length * rows.len() } else { limit / texts.len() };
             let (encodings, is_cut) =

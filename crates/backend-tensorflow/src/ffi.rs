@@ -8,11 +8,11 @@ pub(crate) enum Operation {}
 pub(crate) enum ImportOptions {}
 pub(crate) enum SessionOptions {}
 pub(crate) enum Session {}
-pub(crate) enum Devices {}
+pub(crate) enum DeviceList {}
 pub(crate) enum Tensor {}
 pub(crate) enum OpLibrary {}
 
-type CText = *const c_char;
+type CStringPtr = *const c_char;
 pub(crate) type Deallocator = unsafe extern "C" fn(data: *mut c_void, length: usize, argument: *mut c_void);
 
 #[repr(C)]
@@ -39,23 +39,23 @@ unsafe impl Send for Output {}
 pub(crate) struct TString([usize; 3]);
 
 nereid_backend::c_api! {
-    TF_Version() -> CText;
+    TF_Version() -> CStringPtr;
     TF_NewStatus() -> *mut Status;
     TF_DeleteStatus(*mut Status);
     TF_GetCode(*const Status) -> c_int;
-    TF_Message(*const Status) -> CText;
+    TF_Message(*const Status) -> CStringPtr;
     TF_DeleteBuffer(*mut Buffer);
-    TF_GetRegisteredKernelsForOp(CText, *mut Status) -> *mut Buffer;
-    TF_LoadLibrary(CText, *mut Status) -> *mut OpLibrary;
+    TF_GetRegisteredKernelsForOp(CStringPtr, *mut Status) -> *mut Buffer;
+    TF_LoadLibrary(CStringPtr, *mut Status) -> *mut OpLibrary;
     TF_DeleteLibraryHandle(*mut OpLibrary);
 
     TF_NewGraph() -> *mut Graph;
     TF_DeleteGraph(*mut Graph);
     TF_NewImportGraphDefOptions() -> *mut ImportOptions;
     TF_DeleteImportGraphDefOptions(*mut ImportOptions);
-    TF_ImportGraphDefOptionsSetDefaultDevice(*mut ImportOptions, CText);
+    TF_ImportGraphDefOptionsSetDefaultDevice(*mut ImportOptions, CStringPtr);
     TF_GraphImportGraphDef(*mut Graph, *const Buffer, *const ImportOptions, *mut Status);
-    TF_GraphOperationByName(*mut Graph, CText) -> *mut Operation;
+    TF_GraphOperationByName(*mut Graph, CStringPtr) -> *mut Operation;
     TF_GraphGetTensorNumDims(*mut Graph, Output, *mut Status) -> c_int;
     TF_GraphGetTensorShape(*mut Graph, Output, *mut i64, c_int, *mut Status);
     TF_OperationNumOutputs(*mut Operation) -> c_int;
@@ -67,10 +67,10 @@ nereid_backend::c_api! {
     TF_NewSession(*mut Graph, *const SessionOptions, *mut Status) -> *mut Session;
     TF_CloseSession(*mut Session, *mut Status);
     TF_DeleteSession(*mut Session, *mut Status);
-    TF_SessionListDevices(*mut Session, *mut Status) -> *mut Devices;
-    TF_DeleteDeviceList(*mut Devices);
-    TF_DeviceListCount(*const Devices) -> c_int;
-    TF_DeviceListName(*const Devices, c_int, *mut Status) -> CText;
+    TF_SessionListDevices(*mut Session, *mut Status) -> *mut DeviceList;
+    TF_DeleteDeviceList(*mut DeviceList);
+    TF_DeviceListCount(*const DeviceList) -> c_int;
+    TF_DeviceListName(*const DeviceList, c_int, *mut Status) -> CStringPtr;
     TF_SessionRun(
         *mut Session, *const Buffer,
         *const Output, *const *mut Tensor, c_int,

@@ -2,7 +2,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nereid_backend::{
-    BlockingInstance, BlockingModel, Instance, Instances, IoSpec, LogCallback, OpenedModel, RunMemoryLimit, Signature,
+    BlockingInstance, BlockingModel, ConfiguredTensors, Instance, Instances, LogCallback, OpenedModel, RunMemoryLimit,
+    Signature,
 };
 use nereid_cuda::{InstanceSpec, Placement, pause_captures};
 use nereid_status::{Error, Result};
@@ -12,10 +13,10 @@ use ts_rs::TS;
 
 use crate::SessionOptions;
 use crate::ffi::Output;
-use crate::runs_per_shape::RunsPerShape;
+use crate::runs_per_shape::RunCountsByShape;
 use crate::runtime::RUNTIME;
 use crate::session::{DevicePlacement, Session};
-use crate::source::{GraphWithSetup, ServingSignature};
+use crate::source::{GraphWithInitOps, ServingSignature};
 
 #[derive(Clone, Debug, Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
@@ -59,7 +60,7 @@ pub fn open(instances: &[InstanceSpec], options: Options, _: &LogCallback) -> Re
         let session = match shared {
             Some((_, session)) => Arc::clone(session),
             None => run_limit.load(1, || {
-                let source = GraphWithSetup::read(file, &options)?;
+                let source = GraphWithInitOps::read(file, &options)?;
                 let session = Session::new(api, &source.graph.bytes, device, &options.session)?;
                 source.set_up(&session)?;
                 served.get_or_insert_with(|| source.served(&session, &options));
@@ -85,14 +86,14 @@ impl OpenedModel for OpenedTensorFlowModel {
         Some(self.served.signature.clone())
     }
 
-    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
         let Self { sessions, served, run_limit } = *self;
         let positions = io.positions(&served.signature)?;
         let bind = |(device, session): (DevicePlacement, Arc<Session>)| -> Result<Box<dyn Instance>> {
             let tensors = |side: usize| {
                 positions[side].iter().map(|&index| session.tensor(&served.tensors[side][index])).collect::<Result<_>>()
             };
-            let shape_counts = (device != DevicePlacement::Cpu).then(RunsPerShape::default);
+            let shape_counts = (device != DevicePlacement::Cpu).then(RunCountsByShape::default);
             let inputs = tensors(0)?;
             let outputs = tensors(1)?;
             Ok(Box::new(BlockingInstance(TensorFlowInstance {
@@ -114,7 +115,7 @@ struct TensorFlowInstance {
     inputs: Vec<Output>,
     outputs: Vec<Output>,
     /// Tracks when XLA may compile. `None` on the CPU.
-    shape_counts: Option<RunsPerShape>,
+    shape_counts: Option<RunCountsByShape>,
     run_limit: RunMemoryLimit,
 }
 

@@ -12,9 +12,9 @@ const MAX_SHAPES: usize = 4096;
 
 /// How many runs each set of input shapes has had, which tells when XLA may compile.
 #[derive(Default)]
-pub(crate) struct RunsPerShape(HashMap<Vec<Option<Shape>>, usize>);
+pub(crate) struct RunCountsByShape(HashMap<Vec<Option<Shape>>, usize>);
 
-impl RunsPerShape {
+impl RunCountsByShape {
     /// Counts a run, and returns whether it is among the first few with these input shapes.
     pub(crate) fn may_compile(&mut self, inputs: &[Option<Tensor>]) -> bool {
         if self.0.len() >= MAX_SHAPES {

@@ -11,7 +11,7 @@ use nereid_tensor::{DataType, Shape, Tensor, push_string};
 use crate::Options;
 use crate::session::Session;
 
-pub(crate) struct GraphWithSetup {
+pub(crate) struct GraphWithInitOps {
     pub(crate) graph: GraphDef,
     /// Operations to run in a new session, each with the paths to feed it.
     setup: Vec<(String, Vec<(String, PathBuf)>)>,
@@ -26,7 +26,7 @@ pub(crate) struct ServingSignature {
     pub(crate) tensors: [Vec<String>; 2],
 }
 
-impl GraphWithSetup {
+impl GraphWithInitOps {
     pub(crate) fn read(file: &Path, options: &Options) -> Result<Self> {
         let mut source = if options.is_saved_model {
             let model = SavedModel::read(file)?;

@@ -114,7 +114,7 @@ NereidDims bound(const trt::ICudaEngine& engine, const char* name, int32_t profi
   return dims;
 }
 
-void range(const NereidEngine* handle, int32_t profile, int32_t tensor, NereidRange* range) {
+void range(const NereidEngine* handle, int32_t profile, int32_t tensor, NereidShapeRange* range) {
   using enum trt::OptProfileSelector;
   auto at = [&](auto which) { return bound(*handle->engine, handle->name(tensor), profile, which); };
   *range = {at(kMIN), at(kOPT), at(kMAX)};

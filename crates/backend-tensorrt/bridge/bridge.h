@@ -27,20 +27,20 @@ struct NereidTensorInfo {
 };
 
 // The minimum, optimal and maximum shape of an input in one profile. For a shape tensor they bound its values.
-struct NereidRange {
+struct NereidShapeRange {
   NereidDims min, opt, max;
 };
 
 struct NereidProfileEntry {
   int32_t profile;
   const char* input;
-  NereidRange range;
+  NereidShapeRange range;
 };
 
 enum NereidPrecision : int32_t { NEREID_AS_WRITTEN, NEREID_FP16, NEREID_BF16 };
 
 // A request to build an engine from ONNX. The callbacks may be called on any thread, until `build` returns.
-struct NereidBuild {
+struct NereidBuildArguments {
   const char* parser_library;
   const char* onnx;
   const NereidProfileEntry* entries;
@@ -66,14 +66,14 @@ struct NereidTensorRtApi {
   // `log` takes TensorRT's severities, on any thread. `plugins` is the library of its own plugins, or null.
   const char* (*start)(void (*log)(int32_t severity, const char* message), const char* plugins);
   const char* (*load_plugins)(const char* library);
-  const char* (*build)(const NereidBuild* build);
+  const char* (*build)(const NereidBuildArguments* build);
 
   const char* (*deserialize)(const void* plan, size_t size, bool allow_host_code, NereidEngine** engine);
   void (*free_engine)(NereidEngine* engine);
   int32_t (*tensor_count)(const NereidEngine* engine);
   void (*tensor_info)(const NereidEngine* engine, int32_t tensor, NereidTensorInfo* info);
   int32_t (*profile_count)(const NereidEngine* engine);
-  void (*range)(const NereidEngine* engine, int32_t profile, int32_t tensor, NereidRange* range);
+  void (*range)(const NereidEngine* engine, int32_t profile, int32_t tensor, NereidShapeRange* range);
   size_t (*scratch_bytes)(const NereidEngine* engine, int32_t profile);
 
   // The engine and `scratch` must outlive the context. Contexts that never run at once may share scratch memory.

@@ -18,9 +18,9 @@ extern "C" __attribute__((weak, visibility("default"))) void* createInferBuilder
 namespace nereid {
 namespace {
 
-class Progress : public trt::IProgressMonitor {
+class BuildProgressMonitor : public trt::IProgressMonitor {
  public:
-  explicit Progress(const NereidBuild& request) : request_(request) {}
+  explicit BuildProgressMonitor(const NereidBuildArguments& request) : request_(request) {}
 
   void phaseStart(const char* phase, const char*, int32_t steps) noexcept override {
     std::lock_guard lock(mutex_);
@@ -36,12 +36,12 @@ class Progress : public trt::IProgressMonitor {
   void phaseFinish(const char*) noexcept override {}
 
  private:
-  const NereidBuild& request_;
+  const NereidBuildArguments& request_;
   std::mutex mutex_;
   std::map<std::string, int32_t> steps_;
 };
 
-std::unique_ptr<nvonnxparser::IParser> parse(const NereidBuild& request, trt::INetworkDefinition& network) {
+std::unique_ptr<nvonnxparser::IParser> parse(const NereidBuildArguments& request, trt::INetworkDefinition& network) {
   using Create = void* (*)(void*, void*, int);
   auto create = reinterpret_cast<Create>(dlsym(open_library(request.parser_library), "createNvOnnxParser_INTERNAL"));
   void* made = require(create, "the parser's library has no parser")(&network, &logger(), NV_ONNX_PARSER_VERSION);
@@ -69,7 +69,7 @@ bool set_range(trt::IOptimizationProfile& profile, const trt::ITensor& input, tr
 #endif
 }
 
-void add_profiles(const NereidBuild& request, trt::IBuilder& builder, const trt::INetworkDefinition& network,
+void add_profiles(const NereidBuildArguments& request, trt::IBuilder& builder, const trt::INetworkDefinition& network,
                   trt::IBuilderConfig& config) {
   using enum trt::OptProfileSelector;
   std::map<int32_t, trt::IOptimizationProfile*> profiles;
@@ -87,7 +87,7 @@ void add_profiles(const NereidBuild& request, trt::IBuilder& builder, const trt:
   for (const auto& [_, profile] : profiles) require(config.addOptimizationProfile(profile) >= 0, "a profile is not valid");
 }
 
-void configure(const NereidBuild& request, trt::IBuilderConfig& config) {
+void configure(const NereidBuildArguments& request, trt::IBuilderConfig& config) {
   if (request.workspace_bytes >= 0) config.setMemoryPoolLimit(trt::MemoryPoolType::kWORKSPACE, request.workspace_bytes);
   if (request.optimization_level >= 0) config.setBuilderOptimizationLevel(request.optimization_level);
 #if NEREID_RTX
@@ -102,7 +102,7 @@ void configure(const NereidBuild& request, trt::IBuilderConfig& config) {
 }
 
 // Only TensorRT 10 must be asked for strong typing. Later releases always keep the ONNX file's types.
-uint32_t network_flags(const NereidBuild& request) {
+uint32_t network_flags(const NereidBuildArguments& request) {
 #if !NEREID_RTX && NV_TENSORRT_MAJOR == 10
   if (request.precision == NEREID_AS_WRITTEN) return 1u << static_cast<int>(trt::NetworkDefinitionCreationFlag::kSTRONGLY_TYPED);
 #endif
@@ -111,10 +111,10 @@ uint32_t network_flags(const NereidBuild& request) {
 
 }  // namespace
 
-const char* build(const NereidBuild* request) {
+const char* build(const NereidBuildArguments* request) {
   return guarded([&] {
     require(&createInferBuilder_INTERNAL, "this is the lean runtime, which cannot build engines");
-    Progress progress(*request);
+    BuildProgressMonitor progress(*request);
     std::unique_ptr<trt::IBuilder> builder(require(trt::createInferBuilder(logger()), "no builder"));
     std::unique_ptr<trt::INetworkDefinition> network(require(builder->createNetworkV2(network_flags(*request)), "no network"));
     auto parser = parse(*request, *network);
@@ -131,7 +131,7 @@ const char* build(const NereidBuild* request) {
 
 #else
 
-const char* nereid::build(const NereidBuild*) {
+const char* nereid::build(const NereidBuildArguments*) {
   return "NvOnnxParser.h was missing when this process loaded TensorRT; start Nereid again";
 }
 

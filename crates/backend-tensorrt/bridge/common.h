@@ -83,6 +83,6 @@ inline NereidDims from_trt(const trt::Dims& dims) {
   return converted;
 }
 
-const char* build(const NereidBuild* request);
+const char* build(const NereidBuildArguments* request);
 
 }  // namespace nereid

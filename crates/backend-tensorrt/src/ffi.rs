@@ -6,7 +6,7 @@ use nereid_status::{Error, Result};
 
 pub(crate) const ENTRY: &str = "nereid_tensorrt_api_v1";
 
-pub(crate) type ErrorText = *const c_char;
+pub(crate) type ErrorMessagePtr = *const c_char;
 pub(crate) type Engine = c_void;
 pub(crate) type Context = c_void;
 
@@ -81,10 +81,10 @@ pub(crate) struct OutputAllocator {
 /// The bridge's function table. Device addresses and streams are `usize` here, and pointers in C.
 #[repr(C)]
 pub(crate) struct Api {
-    pub(crate) start: unsafe extern "C" fn(unsafe extern "C" fn(i32, *const c_char), *const c_char) -> ErrorText,
-    pub(crate) load_plugins: unsafe extern "C" fn(*const c_char) -> ErrorText,
-    pub(crate) build: unsafe extern "C" fn(*const BuildArguments) -> ErrorText,
-    pub(crate) deserialize: unsafe extern "C" fn(*const u8, usize, bool, *mut *mut Engine) -> ErrorText,
+    pub(crate) start: unsafe extern "C" fn(unsafe extern "C" fn(i32, *const c_char), *const c_char) -> ErrorMessagePtr,
+    pub(crate) load_plugins: unsafe extern "C" fn(*const c_char) -> ErrorMessagePtr,
+    pub(crate) build: unsafe extern "C" fn(*const BuildArguments) -> ErrorMessagePtr,
+    pub(crate) deserialize: unsafe extern "C" fn(*const u8, usize, bool, *mut *mut Engine) -> ErrorMessagePtr,
     pub(crate) free_engine: unsafe extern "C" fn(*mut Engine),
     pub(crate) tensor_count: unsafe extern "C" fn(*const Engine) -> i32,
     pub(crate) tensor_info: unsafe extern "C" fn(*const Engine, i32, *mut TensorInfo),
@@ -92,12 +92,12 @@ pub(crate) struct Api {
     pub(crate) range: unsafe extern "C" fn(*const Engine, i32, i32, *mut ShapeRange),
     pub(crate) scratch_bytes: unsafe extern "C" fn(*const Engine, i32) -> usize,
     pub(crate) create_context:
-        unsafe extern "C" fn(*mut Engine, i32, bool, usize, usize, *mut *mut Context) -> ErrorText,
+        unsafe extern "C" fn(*mut Engine, i32, bool, usize, usize, *mut *mut Context) -> ErrorMessagePtr,
     pub(crate) free_context: unsafe extern "C" fn(*mut Context),
-    pub(crate) set_input: unsafe extern "C" fn(*mut Context, i32, *const Dims, usize) -> ErrorText,
-    pub(crate) output_shape: unsafe extern "C" fn(*mut Context, i32, bool, *mut Dims) -> ErrorText,
-    pub(crate) set_output: unsafe extern "C" fn(*mut Context, i32, usize) -> ErrorText,
-    pub(crate) enqueue: unsafe extern "C" fn(*mut Context, usize, OutputAllocator) -> ErrorText,
+    pub(crate) set_input: unsafe extern "C" fn(*mut Context, i32, *const Dims, usize) -> ErrorMessagePtr,
+    pub(crate) output_shape: unsafe extern "C" fn(*mut Context, i32, bool, *mut Dims) -> ErrorMessagePtr,
+    pub(crate) set_output: unsafe extern "C" fn(*mut Context, i32, usize) -> ErrorMessagePtr,
+    pub(crate) enqueue: unsafe extern "C" fn(*mut Context, usize, OutputAllocator) -> ErrorMessagePtr,
     pub(crate) can_capture: unsafe extern "C" fn(*const Context, usize) -> bool,
 }
 
@@ -114,7 +114,7 @@ pub(crate) unsafe fn text(text: *const c_char) -> String {
 
 /// # Safety
 /// `failure` has just been returned by the bridge, on this thread.
-pub(crate) unsafe fn check(failure: ErrorText) -> Result<()> {
+pub(crate) unsafe fn check(failure: ErrorMessagePtr) -> Result<()> {
     if failure.is_null() {
         return Ok(());
     }

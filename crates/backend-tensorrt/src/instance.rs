@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nereid_backend::IoSpec;
+use nereid_backend::ConfiguredTensors;
 use nereid_cuda::{
     BufferLease, CapturableModel, DeviceAllocation, DeviceTensor, GpuModel, GraphRecording, HostOrDeviceTensor,
     InstanceGpuResources, LaunchArguments,
@@ -15,7 +15,7 @@ use crate::engine::{Engine, EngineTensor};
 use crate::profile;
 
 /// An engine with a context for each of the instance's profiles.
-pub(crate) struct UnboundInstance {
+pub(crate) struct UnconfiguredInstance {
     /// One context for each profile. Declared first, so that they are dropped before what they use.
     pub(crate) contexts: Vec<ExecutionContext>,
     pub(crate) engine: Arc<Engine>,
@@ -25,13 +25,13 @@ pub(crate) struct UnboundInstance {
 
 /// An instance that is ready to run, with the engine's tensors matched to the config's.
 pub(crate) struct TensorRtInstance {
-    opened: UnboundInstance,
-    mapping: IoMapping,
+    opened: UnconfiguredInstance,
+    mapping: TensorIndexMapping,
     obstacle: Option<String>,
 }
 
 /// How the engine's inputs and outputs correspond to the config's.
-struct IoMapping {
+struct TensorIndexMapping {
     /// For each of the engine's inputs, its position in the config.
     inputs: Vec<usize>,
     /// For each of the config's outputs, its position in the engine.
@@ -56,7 +56,7 @@ enum OutputDestination {
 }
 
 impl TensorRtInstance {
-    pub(crate) fn new(opened: UnboundInstance, io: &IoSpec, obstacle: Option<String>) -> Result<Self> {
+    pub(crate) fn new(opened: UnconfiguredInstance, io: &ConfiguredTensors, obstacle: Option<String>) -> Result<Self> {
         let engine = &opened.engine;
         let missing = |name: &str| Error::invalid(format!("tensor '{name}' is not in both the config and the engine"));
         let inputs = engine.inputs.iter().map(|input| {
@@ -65,7 +65,7 @@ impl TensorRtInstance {
         let outputs = io.outputs.iter().map(|output| {
             engine.outputs.iter().position(|known| known.name == output.name).ok_or_else(|| missing(&output.name))
         });
-        let mapping = IoMapping {
+        let mapping = TensorIndexMapping {
             inputs: inputs.collect::<Result<_>>()?,
             outputs: outputs.collect::<Result<_>>()?,
             batches: io.batches,
@@ -75,7 +75,7 @@ impl TensorRtInstance {
 
     /// Prepares the inputs, and returns them with the index of the context whose profile suits them best.
     fn prepare(&self, launch: &LaunchArguments) -> Result<(Vec<PreparedInput>, usize)> {
-        let UnboundInstance { engine, contexts, .. } = &self.opened;
+        let UnconfiguredInstance { engine, contexts, .. } = &self.opened;
         let prepared_inputs = self.mapping.prepared_inputs(engine, launch)?;
         let ranges: Vec<_> = contexts.iter().map(|context| &engine.profiles[context.profile][..]).collect();
         let sizes = engine
@@ -88,7 +88,7 @@ impl TensorRtInstance {
     }
 }
 
-impl IoMapping {
+impl TensorIndexMapping {
     fn operand<'a>(&self, launch: &LaunchArguments<'a>, input: usize) -> Result<&'a DeviceTensor> {
         match &launch.inputs[self.inputs[input]] {
             Some(HostOrDeviceTensor::Device(tensor)) => Ok(tensor),
@@ -226,7 +226,7 @@ impl CapturableModel for TensorRtInstance {
     /// A graph fixes its context's shapes and addresses, so it gets a context of its own.
     fn record(&mut self, launch: &LaunchArguments) -> Result<GraphRecording> {
         let (prepared_inputs, position) = self.prepare(launch)?;
-        let UnboundInstance { engine, resources, scratch, contexts } = &self.opened;
+        let UnconfiguredInstance { engine, resources, scratch, contexts } = &self.opened;
         let device = &resources.gpu.device;
         let make_context = || -> Result<_> {
             let free_before = device.free_memory()?;

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use nereid_backend::{DeclaredTensor, Instance, Instances, IoSpec, LogCallback, OpenedModel, Signature};
+use nereid_backend::{ConfiguredTensors, DeclaredTensor, Instance, Instances, LogCallback, OpenedModel, Signature};
 use nereid_cuda::{DeviceAllocation, InstanceGpuResources, InstanceSpec, PipelinedInstance, Placement};
 use nereid_status::{Error, Result};
 use serde::Deserialize;
@@ -8,7 +8,7 @@ use ts_rs::TS;
 
 use crate::context::ExecutionContext;
 use crate::engine::{Engine, EngineTensor};
-use crate::instance::{TensorRtInstance, UnboundInstance};
+use crate::instance::{TensorRtInstance, UnconfiguredInstance};
 
 /// How a plan is opened.
 #[derive(Deserialize, TS)]
@@ -20,7 +20,7 @@ pub struct Options {
 
 /// Deserializes the plan once on each GPU.
 pub fn open(instances: &[InstanceSpec], options: Options, _: &LogCallback) -> Result<Box<dyn OpenedModel>> {
-    let mut opened: Vec<UnboundInstance> = Vec::new();
+    let mut opened: Vec<UnconfiguredInstance> = Vec::new();
     for InstanceSpec { file, placement, profiles } in instances {
         let Placement::Gpu(resources) = placement else {
             return Err(Error::invalid("TensorRT runs only on a GPU"));
@@ -61,7 +61,7 @@ fn open_instance(
     engine: Arc<Engine>,
     resources: Arc<InstanceGpuResources>,
     mut profiles: Vec<usize>,
-) -> Result<UnboundInstance> {
+) -> Result<UnconfiguredInstance> {
     let count = engine.profiles.len();
     if let Some(unknown) = profiles.iter().find(|&&profile| profile >= count) {
         return Err(Error::invalid(format!(
@@ -77,12 +77,14 @@ fn open_instance(
         .iter()
         .map(|&profile| ExecutionContext::new(&engine, &resources, &scratch, profile, false))
         .collect::<Result<_>>()?;
-    Ok(UnboundInstance { contexts, engine, resources, scratch })
+    Ok(UnconfiguredInstance { contexts, engine, resources, scratch })
 }
 
 /// Finds the outputs whose shapes depend on the data. It finds none if an input is on the host, as a shape tensor is:
 /// that would need real values, and such a model is neither batched nor captured anyway.
-fn find_sized_by_data(UnboundInstance { engine, contexts, scratch, .. }: &mut UnboundInstance) -> Result<Vec<String>> {
+fn find_sized_by_data(
+    UnconfiguredInstance { engine, contexts, scratch, .. }: &mut UnconfiguredInstance,
+) -> Result<Vec<String>> {
     let Some(context) = contexts.first_mut().filter(|_| !engine.inputs.iter().any(|input| input.on_host)) else {
         return Ok(Vec::new());
     };
@@ -98,7 +100,7 @@ fn find_sized_by_data(UnboundInstance { engine, contexts, scratch, .. }: &mut Un
 }
 
 /// The most rows that any of the instance's profiles takes in all of its inputs.
-fn max_batch_size(UnboundInstance { engine, contexts, .. }: &UnboundInstance) -> Option<usize> {
+fn max_batch_size(UnconfiguredInstance { engine, contexts, .. }: &UnconfiguredInstance) -> Option<usize> {
     let rows = |context: &ExecutionContext| {
         let firsts = engine.profiles[context.profile].iter().map(|range| range.max.first().map(|&size| size as usize));
         firsts.min().flatten()
@@ -108,7 +110,7 @@ fn max_batch_size(UnboundInstance { engine, contexts, .. }: &UnboundInstance) ->
 
 /// A TensorRT model whose engines are loaded, before its tensors are matched to the config's.
 struct OpenedTensorRtModel {
-    opened: Vec<UnboundInstance>,
+    opened: Vec<UnconfiguredInstance>,
     signature: Signature,
     obstacle: Option<String>,
 }
@@ -118,8 +120,8 @@ impl OpenedModel for OpenedTensorRtModel {
         Some(self.signature.clone())
     }
 
-    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances> {
-        let start = |opened: UnboundInstance| -> Result<Box<dyn Instance>> {
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
+        let start = |opened: UnconfiguredInstance| -> Result<Box<dyn Instance>> {
             let resources = Arc::clone(&opened.resources);
             Ok(Box::new(PipelinedInstance::with_graphs(
                 resources,

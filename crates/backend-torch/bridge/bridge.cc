@@ -33,8 +33,8 @@ __attribute__((weak, visibility("default"))) int32_t aoti_torch_delete_cuda_stre
 
 struct NereidModule {
   int32_t device;
-  NereidSettings settings;
-  NereidLog log;
+  NereidModuleSettings settings;
+  NereidWarningCallback log;
 
   // These fields are for a TorchScript model.
   torch::jit::Module script;
@@ -47,7 +47,7 @@ struct NereidModule {
   std::vector<std::string> call_spec;
 };
 
-struct NereidResult {
+struct NereidForwardResult {
   struct Strings {
     int64_t count;
     std::string data;
@@ -71,26 +71,26 @@ constexpr at::ScalarType kScalarTypes[] = {at::kBool,  at::kByte,     at::kUInt1
                                            at::kBFloat16, at::kFloat, at::kDouble};
 
 // Sends this thread's warnings to the log instead of stderr.
-class Warnings : c10::WarningHandler {
+class WarningForwarder : c10::WarningHandler {
  public:
-  explicit Warnings(NereidLog log) : log_(log), guard_(this) {}
+  explicit WarningForwarder(NereidWarningCallback log) : log_(log), guard_(this) {}
 
  private:
   void process(const c10::Warning& warning) override { log_.warn(log_.context, warning.msg().c_str()); }
 
-  NereidLog log_;
+  NereidWarningCallback log_;
   c10::WarningUtils::WarningHandlerGuard guard_;
 };
 
-class OnStream {
+class CudaStreamScope {
  public:
-  OnStream(void* stream, int32_t device) {
+  CudaStreamScope(void* stream, int32_t device) {
     if (device < 0) return;
     TORCH_CHECK(aoti_torch_create_cuda_stream_guard, "this build of PyTorch has no CUDA");
     TORCH_CHECK(aoti_torch_create_cuda_stream_guard(stream, device, &guard_) == 0, "cannot use GPU ", device);
   }
-  OnStream(const OnStream&) = delete;
-  ~OnStream() {
+  CudaStreamScope(const CudaStreamScope&) = delete;
+  ~CudaStreamScope() {
     if (guard_) aoti_torch_delete_cuda_stream_guard(guard_);
   }
 
@@ -99,22 +99,22 @@ class OnStream {
 };
 
 // The thread-local state in which a module's work is queued.
-struct Running {
-  Running(const NereidModule& module, void* stream)
+struct ForwardCallGuards {
+  ForwardCallGuards(const NereidModule& module, void* stream)
       : warnings(module.log),
         on_stream(stream, module.device),
         inference_mode(module.settings.inference_mode != 0),
         optimizer(module.settings.optimized_execution != 0) {}
 
-  Warnings warnings;
-  OnStream on_stream;
+  WarningForwarder warnings;
+  CudaStreamScope on_stream;
   c10::InferenceMode inference_mode;
   at::NoGradGuard no_grad;
   torch::jit::GraphOptimizerEnabledGuard optimizer;
 };
 
 // Applies the settings that are process-wide in libtorch. The model that ran last decides them.
-void apply_switches(const NereidSettings& settings) {
+void apply_switches(const NereidModuleSettings& settings) {
   if (settings.cudnn >= 0) at::globalContext().setUserEnabledCuDNN(settings.cudnn);
   if (settings.jit_executor >= 0) torch::jit::getExecutorMode() = settings.jit_executor;
   if (settings.jit_profiling >= 0) torch::jit::getProfilingMode() = settings.jit_profiling;
@@ -123,7 +123,7 @@ void apply_switches(const NereidSettings& settings) {
 
 // Sizes the calling thread's OpenMP pool. Each calling thread has its own, which libtorch would size for the whole
 // host.
-void apply_intra_op_threads(const NereidSettings& settings, int32_t share) {
+void apply_intra_op_threads(const NereidModuleSettings& settings, int32_t share) {
   const int32_t current = at::get_num_threads();
   // libtorch's default, from OMP_NUM_THREADS or the number of physical cores.
   static const int32_t most = current;
@@ -131,7 +131,7 @@ void apply_intra_op_threads(const NereidSettings& settings, int32_t share) {
   if (wanted != current) at::set_num_threads(wanted);
 }
 
-void apply_inter_op_threads(const NereidSettings& settings) {
+void apply_inter_op_threads(const NereidModuleSettings& settings) {
   if (settings.inter_op_threads <= 0) return;
   if (guarded([&] { at::set_num_interop_threads(settings.inter_op_threads); }) &&
       static_cast<int32_t>(at::get_num_interop_threads()) != settings.inter_op_threads) {
@@ -198,7 +198,7 @@ bool is_string_list(const c10::IValue& value) {
   return value.isList() && value.toList().elementType()->cast<c10::StringType>();
 }
 
-void flatten(NereidResult& result, const c10::IValue& value, const std::string& key) {
+void flatten(NereidForwardResult& result, const c10::IValue& value, const std::string& key) {
   auto nested = [&](const std::string& name) { return key.empty() ? name : key + "." + name; };
   if (value.isGenericDict()) {
     for (const auto& entry : value.toGenericDict()) {
@@ -220,8 +220,8 @@ void flatten(NereidResult& result, const c10::IValue& value, const std::string& 
   }
 }
 
-NereidTensor take_strings(NereidResult& result, c10::ArrayRef<c10::IValue> elements) {
-  auto& strings = result.strings.emplace_back(NereidResult::Strings{static_cast<int64_t>(elements.size()), {}});
+NereidTensor take_strings(NereidForwardResult& result, c10::ArrayRef<c10::IValue> elements) {
+  auto& strings = result.strings.emplace_back(NereidForwardResult::Strings{static_cast<int64_t>(elements.size()), {}});
   for (const auto& element : elements) {
     auto length = static_cast<uint32_t>(element.toStringRef().size());
     strings.data.append(reinterpret_cast<const char*>(&length), sizeof length).append(element.toStringRef());
@@ -230,7 +230,7 @@ NereidTensor take_strings(NereidResult& result, c10::ArrayRef<c10::IValue> eleme
 }
 
 // Copies an output, because a model may return a buffer that its next run overwrites.
-NereidTensor take_tensor(NereidResult& result, const at::Tensor& value) {
+NereidTensor take_tensor(NereidForwardResult& result, const at::Tensor& value) {
   auto type = std::find(std::begin(kScalarTypes), std::end(kScalarTypes), value.scalar_type());
   TORCH_CHECK(type != std::end(kScalarTypes), "the protocol has no type for ", value.scalar_type());
   int32_t device = value.is_cuda() && value.get_device() == result.module->device ? result.module->device : NEREID_HOST;
@@ -271,10 +271,10 @@ void release_cached_memory(int32_t device) {
   if (device != NEREID_HOST) guarded(nereid_empty_cache);
 }
 
-const char* load(const char* path, bool is_package, int32_t device, NereidSettings settings, NereidLog log,
+const char* load(const char* path, bool is_package, int32_t device, NereidModuleSettings settings, NereidWarningCallback log,
                  NereidModule** out) {
   const char* failure = guarded([&] {
-    Warnings warnings(log);
+    WarningForwarder warnings(log);
     apply_inter_op_threads(settings);
     apply_switches(settings);
     auto module = std::make_unique<NereidModule>(NereidModule{device, settings, log});
@@ -306,14 +306,14 @@ c10::IValue call(NereidModule& module, c10::ArrayRef<NereidInput> inputs, void* 
 }
 
 const char* forward(NereidModule* module, const NereidInput* inputs, size_t count, void* stream, int32_t cores,
-                    NereidResult** out) {
+                    NereidForwardResult** out) {
   return guarded([&] {
-    Running running(*module, stream);
+    ForwardCallGuards running(*module, stream);
     apply_switches(module->settings);
     apply_intra_op_threads(module->settings, cores);
     if (module->settings.clean_cache > 0 && module->device >= 0) nereid_empty_cache();
     c10::IValue returned = call(*module, {inputs, count}, stream);
-    auto result = std::make_unique<NereidResult>();
+    auto result = std::make_unique<NereidForwardResult>();
     result->module = module;
     result->stream = stream;
     result->is_dictionary = returned.isGenericDict();
@@ -322,9 +322,9 @@ const char* forward(NereidModule* module, const NereidInput* inputs, size_t coun
   });
 }
 
-const char* take(NereidResult* result, size_t index, NereidTensor* tensor) {
+const char* take(NereidForwardResult* result, size_t index, NereidTensor* tensor) {
   return guarded([&] {
-    Running running(*result->module, result->stream);
+    ForwardCallGuards running(*result->module, result->stream);
     const c10::IValue& value = result->values.at(index);
     if (value.isString()) {
       *tensor = take_strings(*result, value);
@@ -353,13 +353,13 @@ const NereidTorchApi* nereid_torch_api_v3() {
       .operators = [](const NereidModule* module) { return module->operators.c_str(); },
       .forward = forward,
       .keys =
-          [](const NereidResult* result, size_t* count, bool* is_dictionary) {
+          [](const NereidForwardResult* result, size_t* count, bool* is_dictionary) {
             *count = result->keys.size();
             *is_dictionary = result->is_dictionary;
             return result->keys.data();
           },
       .take = take,
-      .free_result = [](NereidResult* result) { delete result; },
+      .free_result = [](NereidForwardResult* result) { delete result; },
       .call_spec = [](const NereidModule* module,
                       size_t which) { return which < module->call_spec.size() ? module->call_spec[which].c_str() : nullptr; },
       .graph_memory = nereid_graph_memory,

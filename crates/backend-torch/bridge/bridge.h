@@ -11,7 +11,7 @@
 extern "C" {
 
 typedef struct NereidModule NereidModule;
-typedef struct NereidResult NereidResult;
+typedef struct NereidForwardResult NereidForwardResult;
 typedef struct NereidGraphPool NereidGraphPool;
 
 // A device is a CUDA ordinal, or one of these.
@@ -50,14 +50,14 @@ struct NereidInput {
 };
 
 // A switch is 0 or 1, or -1 to keep libtorch's own setting. A thread count of 0 also keeps libtorch's.
-struct NereidSettings {
+struct NereidModuleSettings {
   int32_t inference_mode, optimized_execution, cudnn, jit_executor, jit_profiling, tensor_fuser, clean_cache;
   int32_t intra_op_threads, inter_op_threads;
   // How many runs of an AOTInductor package may be under way at once. A further one waits for the oldest.
   int32_t runners;
 };
 
-struct NereidLog {
+struct NereidWarningCallback {
   void (*warn)(const void* context, const char* message);
   const void* context;
 };
@@ -79,7 +79,7 @@ void nereid_empty_cache();
 void nereid_release_stream(void* stream);
 
 // Callbacks for each allocation and release of a tensor in host memory. They are called on any thread.
-struct NereidBlockWatcher {
+struct NereidAllocationHooks {
   // Returns whether the block may be used. It is called with null if the allocation failed, and then returns false.
   bool (*admit)(void* block, size_t bytes);
   void (*release)(void* block, size_t bytes);
@@ -89,7 +89,7 @@ struct NereidTorchApi {
   const char* (*version)();
   bool (*has_cuda)();
   // `log` must outlive the module.
-  const char* (*load)(const char* path, bool is_package, int32_t device, NereidSettings settings, NereidLog log,
+  const char* (*load)(const char* path, bool is_package, int32_t device, NereidModuleSettings settings, NereidWarningCallback log,
                       NereidModule** module);
   void (*free_module)(NereidModule* module);
   const NereidArgument* (*arguments)(const NereidModule* module, size_t* count);
@@ -100,12 +100,12 @@ struct NereidTorchApi {
   const char* (*operators)(const NereidModule* module);
   // On a GPU, queues the work on `stream` and returns. It uses at most `cores` threads, unless its settings name more.
   const char* (*forward)(NereidModule* module, const NereidInput* inputs, size_t count, void* stream, int32_t cores,
-                         NereidResult** result);
+                         NereidForwardResult** result);
   // The returned values, flattened: each one's dictionary key or field name, or "".
-  const char* const* (*keys)(const NereidResult* result, size_t* count, bool* is_dictionary);
+  const char* const* (*keys)(const NereidForwardResult* result, size_t* count, bool* is_dictionary);
   // Queues a copy of one value, which lives as long as the result. Call it while the module lives.
-  const char* (*take)(NereidResult* result, size_t index, NereidTensor* tensor);
-  void (*free_result)(NereidResult* result);
+  const char* (*take)(NereidForwardResult* result, size_t index, NereidTensor* tensor);
+  void (*free_result)(NereidForwardResult* result);
   // An AOTInductor package's two serialized pytree specifications, for its inputs (0) and outputs (1), else null.
   // Its `forward` takes tensors by position.
   const char* (*call_spec)(const NereidModule* module, size_t which);
@@ -113,7 +113,7 @@ struct NereidTorchApi {
   // Frees what torch keeps for a stream that no work or graph will use again. Call it on the thread that ran them.
   void (*release_stream)(void* stream);
   // Installs the allocation callbacks. Call it once, before the first load.
-  void (*watch_blocks)(NereidBlockWatcher watcher);
+  void (*watch_blocks)(NereidAllocationHooks watcher);
 };
 
 __attribute__((visibility("default"))) const NereidTorchApi* nereid_torch_api_v3();

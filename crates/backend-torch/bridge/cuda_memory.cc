@@ -25,12 +25,12 @@ namespace at::cuda {
 NEREID_WEAK void clearCublasWorkspacesForStream(CUstream_st* stream);
 #if NEREID_TORCH_SINCE(2, 11) && !NEREID_TORCH_SINCE(2, 12)
 #define NEREID_WORKSPACE_MAPS
-struct Workspaces {
+struct CublasWorkspaces {
   std::map<std::tuple<void*, void*>, c10::DataPtr> by_handle_and_stream;
   std::shared_mutex mutex;
 };
-NEREID_WEAK Workspaces& cublas_handle_stream_to_workspace();
-NEREID_WEAK Workspaces& cublaslt_handle_stream_to_workspace();
+NEREID_WEAK CublasWorkspaces& cublas_handle_stream_to_workspace();
+NEREID_WEAK CublasWorkspaces& cublaslt_handle_stream_to_workspace();
 #endif
 }  // namespace at::cuda
 

@@ -12,7 +12,7 @@
 
 class WatchedAllocator final : public c10::Allocator {
  public:
-  static void install(NereidBlockWatcher watcher) {
+  static void install(NereidAllocationHooks watcher) {
     watcher_ = watcher;
     c10::SetCPUAllocator(new WatchedAllocator);
   }
@@ -28,7 +28,7 @@ class WatchedAllocator final : public c10::Allocator {
  private:
   // A block starts with its size, and its data follows at torch's alignment.
   static constexpr size_t kHeaderBytes = c10::gAlignment;
-  static inline NereidBlockWatcher watcher_;
+  static inline NereidAllocationHooks watcher_;
 
   static c10::DataPtr make(size_t bytes) {
     if (bytes == 0) return {nullptr, nullptr, release, c10::Device(c10::kCPU)};

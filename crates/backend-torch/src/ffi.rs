@@ -13,7 +13,7 @@ pub(crate) const DATATYPES: [DataType; 14] = {
     [Bool, Uint8, Uint16, Uint32, Uint64, Int8, Int16, Int32, Int64, Fp16, Bf16, Fp32, Fp64, Bytes]
 };
 
-pub(crate) type ErrorText = *const c_char;
+pub(crate) type ErrorMessagePtr = *const c_char;
 pub(crate) type Module = c_void;
 pub(crate) type ForwardResult = c_void;
 pub(crate) type GraphPool = c_void;
@@ -67,9 +67,9 @@ pub(crate) struct WarningCallback {
 #[repr(C)]
 pub(crate) struct GraphMemoryApi {
     pub(crate) create: extern "C" fn(i32) -> *mut GraphPool,
-    pub(crate) enter: unsafe extern "C" fn(*mut GraphPool, *mut c_void) -> ErrorText,
-    pub(crate) leave: unsafe extern "C" fn(*mut GraphPool) -> ErrorText,
-    pub(crate) bytes: unsafe extern "C" fn(*const GraphPool, *mut usize) -> ErrorText,
+    pub(crate) enter: unsafe extern "C" fn(*mut GraphPool, *mut c_void) -> ErrorMessagePtr,
+    pub(crate) leave: unsafe extern "C" fn(*mut GraphPool) -> ErrorMessagePtr,
+    pub(crate) bytes: unsafe extern "C" fn(*const GraphPool, *mut usize) -> ErrorMessagePtr,
     pub(crate) free: unsafe extern "C" fn(*mut GraphPool),
 }
 
@@ -83,8 +83,14 @@ pub(crate) struct AllocationHooks {
 pub(crate) struct Api {
     pub(crate) version: extern "C" fn() -> *const c_char,
     pub(crate) has_cuda: extern "C" fn() -> bool,
-    pub(crate) load:
-        unsafe extern "C" fn(*const c_char, bool, i32, ModuleSettings, WarningCallback, *mut *mut Module) -> ErrorText,
+    pub(crate) load: unsafe extern "C" fn(
+        *const c_char,
+        bool,
+        i32,
+        ModuleSettings,
+        WarningCallback,
+        *mut *mut Module,
+    ) -> ErrorMessagePtr,
     pub(crate) free_module: unsafe extern "C" fn(*mut Module),
     pub(crate) arguments: unsafe extern "C" fn(*const Module, *mut usize) -> *const ForwardParameter,
     pub(crate) operators: unsafe extern "C" fn(*const Module) -> *const c_char,
@@ -95,9 +101,9 @@ pub(crate) struct Api {
         *mut c_void,
         i32,
         *mut *mut ForwardResult,
-    ) -> ErrorText,
+    ) -> ErrorMessagePtr,
     pub(crate) keys: unsafe extern "C" fn(*const ForwardResult, *mut usize, *mut bool) -> *const *const c_char,
-    pub(crate) take: unsafe extern "C" fn(*mut ForwardResult, usize, *mut Tensor) -> ErrorText,
+    pub(crate) take: unsafe extern "C" fn(*mut ForwardResult, usize, *mut Tensor) -> ErrorMessagePtr,
     pub(crate) free_result: unsafe extern "C" fn(*mut ForwardResult),
     pub(crate) call_spec: unsafe extern "C" fn(*const Module, usize) -> *const c_char,
     pub(crate) graph_memory: extern "C" fn() -> *const GraphMemoryApi,

@@ -2,8 +2,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use nereid_backend::{
-    BlockingInstance, BlockingModel, Instance, Instances, IoSpec, IoTensorSpec, Level, LogCallback, OpenedModel,
-    RunMemoryLimit, open_library,
+    BlockingInstance, BlockingModel, ConfiguredTensor, ConfiguredTensors, Instance, Instances, Level, LogCallback,
+    OpenedModel, RunMemoryLimit, open_library,
 };
 use nereid_cuda::{
     CapturableModel, GpuModel, GraphRecording, HostOrDeviceTensor, InstanceSpec, LaunchArguments, PipelinedInstance,
@@ -121,7 +121,7 @@ impl OpenedModel for OpenedTorchModel {
         self.row_doubt.clone()
     }
 
-    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
         let bind = |(placement, module): (Placement, Arc<Module>)| -> Result<Box<dyn Instance>> {
             let slots = bind_inputs(&io.inputs, &module.arguments())?;
             let limits: Vec<_> =
@@ -159,7 +159,7 @@ struct TorchInstance {
     slots: Vec<InputBinding>,
     limits: Vec<InputConstraints>,
     run_limit: RunMemoryLimit,
-    outputs: Vec<IoTensorSpec>,
+    outputs: Vec<ConfiguredTensor>,
 }
 
 impl TorchInstance {

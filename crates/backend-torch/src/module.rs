@@ -246,7 +246,7 @@ unsafe fn text(text: *const c_char) -> String {
 
 /// # Safety
 /// `failure` has just been returned by the bridge, on this thread.
-pub(crate) unsafe fn check(failure: ffi::ErrorText, what: &str) -> Result<()> {
+pub(crate) unsafe fn check(failure: ffi::ErrorMessagePtr, what: &str) -> Result<()> {
     if failure.is_null() {
         return Ok(());
     }

@@ -3,7 +3,7 @@
 
 use std::ffi::CString;
 
-use nereid_backend::IoTensorSpec;
+use nereid_backend::ConfiguredTensor;
 use nereid_status::{Error, Result};
 use nereid_tensor::DataType;
 
@@ -38,7 +38,7 @@ pub(crate) struct OutputKeys {
     pub(crate) is_dictionary: bool,
 }
 
-pub(crate) fn bind_inputs(inputs: &[IoTensorSpec], arguments: &[ForwardParameter]) -> Result<Vec<InputBinding>> {
+pub(crate) fn bind_inputs(inputs: &[ConfiguredTensor], arguments: &[ForwardParameter]) -> Result<Vec<InputBinding>> {
     let signature = arguments.iter().map(|argument| format!("{}: {}", argument.name, argument.annotation));
     let signature = signature.collect::<Vec<_>>().join(", ");
     let fail = |problem: String| Error::invalid(format!("{problem}; the model has forward({signature})"));
@@ -46,14 +46,14 @@ pub(crate) fn bind_inputs(inputs: &[IoTensorSpec], arguments: &[ForwardParameter
     let takes_dictionary = matches!(arguments, [first, rest @ ..]
         if first.kind == ParameterKind::Dictionary && rest.iter().all(|argument| argument.has_default));
     let position_of =
-        |input: &IoTensorSpec| arguments.iter().position(|argument| name_matches(&argument.name, &input.name));
+        |input: &ConfiguredTensor| arguments.iter().position(|argument| name_matches(&argument.name, &input.name));
     let by_name = || inputs.iter().map(position_of).collect();
     let stated: Option<Vec<usize>> =
         takes_dictionary.then(|| vec![0; inputs.len()]).or_else(by_name).or_else(|| numbered(inputs));
     // One misspelt name would otherwise silently swap the arguments.
     if stated.is_none()
         && inputs.iter().enumerate().any(|(index, input)| position_of(input).is_some_and(|named| named != index))
-        && let Some(IoTensorSpec { name, .. }) = inputs.iter().find(|input| position_of(input).is_none())
+        && let Some(ConfiguredTensor { name, .. }) = inputs.iter().find(|input| position_of(input).is_none())
     {
         return Err(fail(format!("input '{name}' is not an argument's name, though others are; rename it")));
     }
@@ -90,7 +90,7 @@ pub(crate) fn bind_inputs(inputs: &[IoTensorSpec], arguments: &[ForwardParameter
         return Err(fail(format!("argument '{name}' has no input; add one named '{name}' or 'INPUT__{position}'")));
     }
 
-    let slot = |(input, argument): (&IoTensorSpec, usize)| {
+    let slot = |(input, argument): (&ConfiguredTensor, usize)| {
         Ok(InputBinding {
             argument,
             key: CString::new(&*input.name).map_err(|_| Error::invalid("a name has a NUL byte"))?,
@@ -100,8 +100,8 @@ pub(crate) fn bind_inputs(inputs: &[IoTensorSpec], arguments: &[ForwardParameter
 }
 
 /// For each output, the index of its returned value.
-pub(crate) fn bind_outputs(outputs: &[IoTensorSpec], returned: &OutputKeys) -> Result<Vec<usize>> {
-    let key_of = |output: &IoTensorSpec| returned.keys.iter().position(|key| name_matches(key, &output.name));
+pub(crate) fn bind_outputs(outputs: &[ConfiguredTensor], returned: &OutputKeys) -> Result<Vec<usize>> {
+    let key_of = |output: &ConfiguredTensor| returned.keys.iter().position(|key| name_matches(key, &output.name));
     let by_key: Option<Vec<usize>> = outputs.iter().map(key_of).collect();
     // A dictionary's order is incidental, so its values are never matched to the config's outputs by position.
     let in_order = || (!returned.is_dictionary).then(|| (0..outputs.len()).collect());
@@ -114,7 +114,7 @@ pub(crate) fn bind_outputs(outputs: &[IoTensorSpec], returned: &OutputKeys) -> R
     };
     let count = returned.keys.len();
     match outputs.iter().zip(&positions).find(|&(_, &position)| position >= count) {
-        Some((IoTensorSpec { name, .. }, position)) => Err(Error::internal(format!(
+        Some((ConfiguredTensor { name, .. }, position)) => Err(Error::internal(format!(
             "output '{name}' would be returned value {position}, counting from 0, but forward returns {count}"
         ))),
         None => Ok(positions),
@@ -130,8 +130,8 @@ fn name_matches(own: &str, name: &str) -> bool {
 }
 
 /// The positions in names such as `INPUT__1`, if every name has one.
-fn numbered(tensors: &[IoTensorSpec]) -> Option<Vec<usize>> {
-    let number = |tensor: &IoTensorSpec| {
+fn numbered(tensors: &[ConfiguredTensor]) -> Option<Vec<usize>> {
+    let number = |tensor: &ConfiguredTensor| {
         let (_, digits) = tensor.name.split_once("__")?;
         digits.parse().ok().filter(|_| digits.bytes().all(|byte| byte.is_ascii_digit()))
     };
@@ -142,10 +142,10 @@ fn numbered(tensors: &[IoTensorSpec]) -> Option<Vec<usize>> {
 mod tests {
     use super::*;
 
-    fn tensors(names: &[&str]) -> Vec<IoTensorSpec> {
+    fn tensors(names: &[&str]) -> Vec<ConfiguredTensor> {
         names
             .iter()
-            .map(|&name| IoTensorSpec { name: name.into(), datatype: DataType::Fp32, optional: false })
+            .map(|&name| ConfiguredTensor { name: name.into(), datatype: DataType::Fp32, optional: false })
             .collect()
     }
 

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::read_to_string;
 use std::path::Path;
 
-use nereid_backend::IoTensorSpec;
+use nereid_backend::ConfiguredTensor;
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, show_shape};
 use zip::ZipArchive;
@@ -74,7 +74,7 @@ fn parse(check: &str) -> InputConstraints {
 }
 
 impl InputConstraints {
-    pub(crate) fn check_type(&self, IoTensorSpec { name, datatype, .. }: &IoTensorSpec) -> Result<()> {
+    pub(crate) fn check_type(&self, ConfiguredTensor { name, datatype, .. }: &ConfiguredTensor) -> Result<()> {
         match self.datatype.filter(|compiled| compiled != datatype) {
             Some(compiled) => Err(Error::invalid(format!(
                 "input '{name}' is {datatype} in the config, but {compiled} in the package"

@@ -57,7 +57,7 @@ impl<'a> CallsFromWorker<'a> {
         });
         self.open.lock().insert(id, None);
         let direct = DecodedRequest { request, response_sink: is_stream.then_some(response_sink), reply };
-        let call = engine.infer(target, PartlyTypedRequest { direct, untyped });
+        let call = engine.infer(target, RequestWithUntypedInputs { direct, untyped });
         self.open.lock().entry(id).and_modify(|slot| *slot = Some(call));
     }
 
@@ -96,12 +96,12 @@ fn pack(response: &Response, payload: &mut Payload) -> Value {
 }
 
 /// A request from a worker, some of whose inputs take their data type from the model that is called.
-struct PartlyTypedRequest {
+struct RequestWithUntypedInputs {
     direct: DecodedRequest,
     untyped: Vec<UntypedInput>,
 }
 
-impl FrontEndRequest for PartlyTypedRequest {
+impl FrontEndRequest for RequestWithUntypedInputs {
     fn size(&self) -> usize {
         self.direct.size() + self.untyped.iter().map(|input| input.json.len()).sum::<usize>()
     }

@@ -12,7 +12,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 
-use nereid_backend::{Instances, IoSpec, OpenedModel, RequestHandler, Task, spawn_thread};
+use nereid_backend::{ConfiguredTensors, Instances, OpenedModel, RequestHandler, Task, spawn_thread};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
 use parking_lot::Mutex;
@@ -23,7 +23,7 @@ use self::calls::CallsToServer;
 use self::instance_as_handler::InstanceAsHandler;
 use self::tasks::RunningTasks;
 use crate::channel::{Frame, receive};
-use crate::message::{BindReply, Envelope, FromWorker, OpenReply, PackedIoSpec, ToWorker};
+use crate::message::{BindReply, Envelope, FromWorker, OpenReply, PackedConfiguredTensors, ToWorker};
 use crate::payload::Payload;
 
 /// The server's command to open a model. `text` is JSON that the TypeScript layer wrote, and reads again here.
@@ -44,7 +44,7 @@ pub struct ModelDescription {
 
 enum ServerCommand {
     Open(OpenModelCommand),
-    Bind(PackedIoSpec),
+    Bind(PackedConfiguredTensors),
     Execute(Vec<Task>),
     Finalize,
 }
@@ -132,7 +132,7 @@ impl ServerConnection {
     fn instantiate(
         self: &Arc<Self>,
         model: Box<dyn OpenedModel>,
-        io: &IoSpec,
+        io: &ConfiguredTensors,
     ) -> Result<(Box<dyn RequestHandler>, BindReply)> {
         let no_instance = || Error::internal("the model has no instance");
         Ok(match model.instantiate(io)? {

@@ -2,17 +2,18 @@
 
 use std::sync::{Arc, OnceLock};
 
-use nereid_backend::{HandlerAsInstance, Instance, Instances, IoSpec, OpenedModel, RequestHandler};
+use nereid_backend::{ConfiguredTensors, HandlerAsInstance, Instance, Instances, OpenedModel, RequestHandler};
 use nereid_status::{Error, Result};
 use serde::de::DeserializeOwned;
 
-use crate::launcher::{ErrorWording, Launcher, PrepareWorkerFn, StartError, abort_start, greet, step};
-use crate::message::{BindReply, OpenReply, PackedIoSpec, ToWorker};
+use crate::launcher::{Launcher, PrepareWorkerFn, StartError, WorkerErrorPhrases, abort_start, greet, step};
+use crate::message::{BindReply, OpenReply, PackedConfiguredTensors, ToWorker};
 use crate::pool::{WorkerInstance, WorkerPool};
 use crate::worker::WorkerHandle;
 use crate::{LaunchOptions, SharedWorkerState};
 
-const TERMS: ErrorWording = ErrorWording { process: "worker process", finalizing: "its unload", finalize_fix: "" };
+const TERMS: WorkerErrorPhrases =
+    WorkerErrorPhrases { process: "worker process", finalizing: "its unload", finalize_fix: "" };
 
 pub enum OpenOutcome {
     /// The model opened. The string is the first worker's report.
@@ -25,7 +26,7 @@ pub enum OpenOutcome {
 pub fn open(host: &Arc<SharedWorkerState>, options: LaunchOptions, spec: String) -> Result<OpenOutcome> {
     let io = Arc::new(OnceLock::new());
     Ok(match start_all(Launcher::new(host, options, &TERMS)?, spec, Arc::clone(&io)) {
-        Ok((instances, opened)) => OpenOutcome::Open(Box::new(UnboundWorkers { instances, io }), opened.report),
+        Ok((instances, opened)) => OpenOutcome::Open(Box::new(UnconfiguredWorkers { instances, io }), opened.report),
         Err(StartError::Failed(problem)) => OpenOutcome::Failed(problem.to_string()),
         Err(StartError::Unusable(why)) => return Err(Error::internal(format!("its worker process cannot run: {why}"))),
     })
@@ -35,7 +36,7 @@ pub fn open(host: &Arc<SharedWorkerState>, options: LaunchOptions, spec: String)
 fn start_all(
     mut launcher: Launcher,
     spec: String,
-    io: Arc<OnceLock<PackedIoSpec>>,
+    io: Arc<OnceLock<PackedConfiguredTensors>>,
 ) -> Result<(Vec<WorkerInstance>, OpenReply), StartError> {
     // The first worker opens alone: it may build a bridge or an engine that all use, and it reports the instance count.
     let first = launcher.launch(0)?;
@@ -59,7 +60,7 @@ fn open_in(worker: &WorkerHandle, spec: &str, instance: usize) -> Result<OpenRep
     ask(worker, ToWorker::Open { spec: spec.into(), instance })
 }
 
-fn bind(worker: &WorkerHandle, io: &PackedIoSpec) -> Result<BindReply, StartError> {
+fn bind(worker: &WorkerHandle, io: &PackedConfiguredTensors) -> Result<BindReply, StartError> {
     ask(worker, ToWorker::Bind { io: io.clone() })
 }
 
@@ -70,14 +71,14 @@ fn ask<Reply: DeserializeOwned>(worker: &WorkerHandle, command: ToWorker) -> Res
 }
 
 /// Workers that have opened their file, and wait for the config's tensors.
-struct UnboundWorkers {
+struct UnconfiguredWorkers {
     instances: Vec<WorkerInstance>,
-    io: Arc<OnceLock<PackedIoSpec>>,
+    io: Arc<OnceLock<PackedConfiguredTensors>>,
 }
 
-impl OpenedModel for UnboundWorkers {
-    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances> {
-        let packed = self.io.get_or_init(|| PackedIoSpec::from(io));
+impl OpenedModel for UnconfiguredWorkers {
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
+        let packed = self.io.get_or_init(|| PackedConfiguredTensors::from(io));
         let mut batches: Vec<Box<dyn Instance>> = Vec::new();
         let mut requests: Vec<Box<dyn RequestHandler>> = Vec::new();
         for instance in self.instances {

@@ -27,7 +27,7 @@ pub struct LaunchOptions {
 }
 
 /// The words that messages use for one kind of worker.
-pub(crate) struct ErrorWording {
+pub(crate) struct WorkerErrorPhrases {
     /// What the process is called, such as "Python process".
     pub(crate) process: &'static str,
     /// The step that may take too long at an unload. `finalize_fix` says how to give it more time.
@@ -62,7 +62,7 @@ pub(crate) type PrepareWorkerFn = Box<dyn Fn(&WorkerHandle, usize) -> Result<(),
 /// What is needed to start a worker process for one model.
 pub(crate) struct Launcher {
     pub(crate) options: LaunchOptions,
-    pub(crate) terms: &'static ErrorWording,
+    pub(crate) terms: &'static WorkerErrorPhrases,
     pub(crate) host: Arc<SharedWorkerState>,
     /// When the model's load began.
     pub(crate) began: Instant,
@@ -72,7 +72,7 @@ impl Launcher {
     pub(crate) fn new(
         host: &Arc<SharedWorkerState>,
         options: LaunchOptions,
-        terms: &'static ErrorWording,
+        terms: &'static WorkerErrorPhrases,
     ) -> Result<Self> {
         if options.instances == 0 {
             return Err(Error::invalid("every instance group is passive, so nothing would serve; remove `passive`"));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use nereid_backend::{IoSpec, IoTensorSpec, ShapePreference, Task};
+use nereid_backend::{ConfiguredTensor, ConfiguredTensors, ShapePreference, Task};
 use nereid_status::{Code, Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::{Parameters, Request, RequestContext, RequestedOutput, Response, SequenceId};
@@ -20,7 +20,7 @@ use crate::payload::{PackedTensor, Payload};
 pub(crate) enum ToWorker {
     Greet,
     Open { spec: String, instance: usize },
-    Bind { io: PackedIoSpec },
+    Bind { io: PackedConfiguredTensors },
     Import { name: String, folder: String, file: String },
     AutoCompleteConfig { config: String },
     Initialize { args: HashMap<String, String> },
@@ -129,26 +129,26 @@ enum PackedShapePreference {
 }
 
 #[derive(Clone, Deserialize, Serialize)]
-pub(crate) struct PackedIoSpec {
+pub(crate) struct PackedConfiguredTensors {
     /// The inputs and the outputs: each one's name, its type, and whether it is optional.
     sides: [Vec<(String, String, bool)>; 2],
     batches: bool,
 }
 
-impl From<&IoSpec> for PackedIoSpec {
-    fn from(IoSpec { inputs, outputs, batches }: &IoSpec) -> Self {
-        let pack = |tensor: &IoTensorSpec| (tensor.name.clone(), tensor.datatype.name().into(), tensor.optional);
+impl From<&ConfiguredTensors> for PackedConfiguredTensors {
+    fn from(ConfiguredTensors { inputs, outputs, batches }: &ConfiguredTensors) -> Self {
+        let pack = |tensor: &ConfiguredTensor| (tensor.name.clone(), tensor.datatype.name().into(), tensor.optional);
         Self { sides: [inputs, outputs].map(|side| side.iter().map(pack).collect()), batches: *batches }
     }
 }
 
-impl PackedIoSpec {
-    pub(crate) fn unpack(self) -> Result<IoSpec> {
+impl PackedConfiguredTensors {
+    pub(crate) fn unpack(self) -> Result<ConfiguredTensors> {
         let unpack = |(name, datatype, optional): (_, String, _)| {
-            Ok(IoTensorSpec { name, datatype: datatype.parse()?, optional })
+            Ok(ConfiguredTensor { name, datatype: datatype.parse()?, optional })
         };
         let [inputs, outputs] = self.sides.map(|side| side.into_iter().map(unpack).collect::<Result<_>>());
-        Ok(IoSpec { inputs: inputs?, outputs: outputs?, batches: self.batches })
+        Ok(ConfiguredTensors { inputs: inputs?, outputs: outputs?, batches: self.batches })
     }
 }
 

@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use nereid_backend::{Instances, IoSpec, OpenedModel, RequestHandler};
+use nereid_backend::{ConfiguredTensors, Instances, OpenedModel, RequestHandler};
 use nereid_status::Result;
 use serde_json::Value;
 
-use crate::launcher::{ErrorWording, Launcher, PrepareWorkerFn, StartError, greet, step};
+use crate::launcher::{Launcher, PrepareWorkerFn, StartError, WorkerErrorPhrases, greet, step};
 use crate::message::ToWorker;
 use crate::pool::{WorkerInstance, WorkerPool};
 use crate::worker::WorkerHandle;
 use crate::{LaunchOptions, SharedWorkerState};
 
-const TERMS: ErrorWording = ErrorWording {
+const TERMS: WorkerErrorPhrases = WorkerErrorPhrases {
     process: "Python process",
     finalizing: "`finalize`",
     finalize_fix: "; for more time, pass --backend-config=python,stub-timeout-seconds=N",
@@ -55,7 +55,7 @@ pub fn open(host: &Arc<SharedWorkerState>, options: LaunchOptions, model: Python
 struct InitializedWorkers(Vec<WorkerInstance>);
 
 impl OpenedModel for InitializedWorkers {
-    fn instantiate(self: Box<Self>, _: &IoSpec) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<Instances> {
         self.0.into_iter().map(|instance| Ok(Box::new(instance.supervised()?) as Box<dyn RequestHandler>)).collect()
     }
 }

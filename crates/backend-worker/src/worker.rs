@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use crate::SharedWorkerState;
 use crate::channel::Frame;
-use crate::launcher::{ErrorWording, Launcher};
+use crate::launcher::{Launcher, WorkerErrorPhrases};
 use crate::message::{Envelope, PackedRequest, ToWorker};
 use crate::payload::Payload;
 use crate::process::{ExitReport, Process, ProcessGroup};
@@ -70,7 +70,7 @@ struct WorkerState {
 pub(crate) struct WorkerHandle {
     pub(crate) mailbox: OutgoingQueue,
     pub(crate) log: LogCallback,
-    pub(crate) terms: &'static ErrorWording,
+    pub(crate) terms: &'static WorkerErrorPhrases,
     pub(crate) pending: Arc<Mutex<PendingWork>>,
     pub(crate) is_initialized: AtomicBool,
     /// Whether the worker has been given a batch.
@@ -173,7 +173,7 @@ impl WorkerHandle {
     pub(crate) fn stop(&self, limit: Duration) {
         self.command(ToWorker::Finalize, limit);
         if !self.has_ended() {
-            let ErrorWording { finalizing, finalize_fix: fix, .. } = self.terms;
+            let WorkerErrorPhrases { finalizing, finalize_fix: fix, .. } = self.terms;
             (self.log)(Level::Warning, &format!("{finalizing} did not end within {limit:?}, so it is killed{fix}"));
         }
         self.kill("was stopped");

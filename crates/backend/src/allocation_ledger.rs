@@ -10,7 +10,7 @@ use crate::run_memory::{MemoryReservation, SMALL_RUN_BYTES};
 
 /// A run or a model load that is in progress.
 #[derive(Clone, Copy)]
-pub(crate) struct RunOrLoad {
+pub(crate) struct AllocationScope {
     pub(crate) thread: usize,
     /// The limit on the memory of all runs. With `None`, as for a load, allocations on `thread` are not counted.
     pub(crate) limit: Option<usize>,
@@ -20,7 +20,7 @@ pub(crate) struct RunOrLoad {
 
 /// What an ended run was refused, and what it left allocated.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct RunMemoryReport {
+pub struct RunAllocationSummary {
     /// If one of this run's allocations was refused, the bytes that the run would have held with it.
     pub refused: Option<usize>,
     /// The same for a pool thread's allocation, when other runs were in progress and it may have been one of theirs.
@@ -29,11 +29,11 @@ pub struct RunMemoryReport {
     pub retained: usize,
 }
 
-struct RunOrLoadEntry {
+struct AllocationScopeEntry {
     id: u64,
-    work: RunOrLoad,
+    work: AllocationScope,
     used: usize,
-    usage: RunMemoryReport,
+    usage: RunAllocationSummary,
 }
 
 struct TrackedAllocation {
@@ -47,7 +47,7 @@ struct TrackedAllocation {
 /// The memory blocks that count against the limit, and the runs that they belong to.
 pub(crate) struct AllocationLedger {
     /// The activities in progress, oldest first.
-    entries: Vec<RunOrLoadEntry>,
+    entries: Vec<AllocationScopeEntry>,
     latest: u64,
     /// The counted blocks, by address.
     blocks: BTreeMap<usize, TrackedAllocation>,
@@ -67,14 +67,21 @@ impl AllocationLedger {
         }
     }
 
-    pub(crate) fn begin(&mut self, work: RunOrLoad) -> u64 {
+    pub(crate) fn begin(&mut self, work: AllocationScope) -> u64 {
         self.latest += 1;
-        self.entries.push(RunOrLoadEntry { id: self.latest, work, used: 0, usage: RunMemoryReport::default() });
+        self.entries.push(AllocationScopeEntry {
+            id: self.latest,
+            work,
+            used: 0,
+            usage: RunAllocationSummary::default(),
+        });
         self.latest
     }
 
-    pub(crate) fn end(&mut self, id: u64) -> RunMemoryReport {
-        let Some(at) = self.entries.iter().position(|entry| entry.id == id) else { return RunMemoryReport::default() };
+    pub(crate) fn end(&mut self, id: u64) -> RunAllocationSummary {
+        let Some(at) = self.entries.iter().position(|entry| entry.id == id) else {
+            return RunAllocationSummary::default();
+        };
         let ended = self.entries.remove(at);
         let oldest_run = self.runs().next().map_or(u64::MAX, |run| run.id);
         let mut retained = ended.used;
@@ -89,7 +96,7 @@ impl AllocationLedger {
             counts
         });
         self.reserve(0, usize::MAX);
-        RunMemoryReport { retained, ..ended.usage }
+        RunAllocationSummary { retained, ..ended.usage }
     }
 
     /// Counts a new block that `thread` has not yet written to. Returns false if it would exceed the limit.
@@ -99,7 +106,7 @@ impl AllocationLedger {
         let own = self.entries.iter().position(|entry| entry.work.thread == thread);
         let run_count = self.runs().count();
         let limit = match own.map(|at| &self.entries[at]) {
-            Some(RunOrLoadEntry { work: RunOrLoad { limit: Some(_), .. }, used, .. })
+            Some(AllocationScopeEntry { work: AllocationScope { limit: Some(_), .. }, used, .. })
                 if used.saturating_add(bytes) <= SMALL_RUN_BYTES =>
             {
                 Some(usize::MAX)
@@ -146,7 +153,7 @@ impl AllocationLedger {
         self.reserve(0, usize::MAX);
     }
 
-    fn runs(&self) -> impl Iterator<Item = &RunOrLoadEntry> {
+    fn runs(&self) -> impl Iterator<Item = &AllocationScopeEntry> {
         self.entries.iter().filter(|entry| entry.work.limit.is_some())
     }
 
@@ -173,8 +180,8 @@ mod tests {
     /// Runs the tests one at a time, since all ledgers reserve from one global total.
     static SERIAL: Mutex<()> = Mutex::new(());
 
-    fn run(thread: usize) -> RunOrLoad {
-        RunOrLoad { thread, limit: Some(LIMIT), weight_bytes: 0 }
+    fn run(thread: usize) -> AllocationScope {
+        AllocationScope { thread, limit: Some(LIMIT), weight_bytes: 0 }
     }
 
     #[test]
@@ -190,10 +197,10 @@ mod tests {
         assert!(ledger.admit(2, 20, MIB) && ledger.admit(POOL, 30, MIB), "a small run is not refused");
         ledger.release(10);
         assert!(ThreadMemoryAccount::bounded(LIMIT, other).is_ok());
-        assert_eq!(ledger.end(first), RunMemoryReport { refused: None, maybe_refused: None, retained: MIB });
+        assert_eq!(ledger.end(first), RunAllocationSummary { refused: None, maybe_refused: None, retained: MIB });
         assert_eq!(
             ledger.end(second),
-            RunMemoryReport { refused: Some(10 * MIB), maybe_refused: None, retained: 2 * MIB }
+            RunAllocationSummary { refused: Some(10 * MIB), maybe_refused: None, retained: 2 * MIB }
         );
     }
 
@@ -208,7 +215,7 @@ mod tests {
         let second = ledger.begin(run(2));
         assert_eq!(
             ledger.end(first),
-            RunMemoryReport { refused: Some(120 * MIB), maybe_refused: None, retained: 60 * MIB }
+            RunAllocationSummary { refused: Some(120 * MIB), maybe_refused: None, retained: 60 * MIB }
         );
         assert!(ledger.admit(POOL, 30, LIMIT));
         assert_eq!(ledger.end(second).refused, None);
@@ -231,7 +238,7 @@ mod tests {
         let _serial = SERIAL.lock();
         let mut ledger = AllocationLedger::new();
         let running = ledger.begin(run(1));
-        let load = ledger.begin(RunOrLoad { thread: 2, limit: None, weight_bytes: 3 * LIMIT });
+        let load = ledger.begin(AllocationScope { thread: 2, limit: None, weight_bytes: 3 * LIMIT });
         assert!(ledger.admit(2, 10, 9 * LIMIT) && ledger.admit(POOL, 20, 3 * LIMIT));
         assert!(!ledger.admit(POOL, 30, 2 * LIMIT), "the run is still bounded");
         ledger.end(load);

@@ -5,7 +5,7 @@ use nereid_status::{Error, Result};
 use nereid_wire::RequestContext;
 
 use crate::{
-    Batch, BatchCompletion, BatchOutput, BatchTimings, CancelCallback, Instance, IoSpec, RequestHandler,
+    Batch, BatchCompletion, BatchOutput, BatchTimings, CancelCallback, ConfiguredTensors, Instance, RequestHandler,
     ResponseReceipt, ResponseRecipient, ResponseSender, ShapePreference, StopSignal, Task, TaskResponse,
 };
 
@@ -20,7 +20,7 @@ pub struct HandlerAsInstance<H> {
 
 impl<H> HandlerAsInstance<H> {
     /// `depth` and `shape_cache` are what the [`Instance`] methods of those names return.
-    pub fn new(handler: H, io: &IoSpec, depth: usize, shape_cache: ShapePreference) -> Self {
+    pub fn new(handler: H, io: &ConfiguredTensors, depth: usize, shape_cache: ShapePreference) -> Self {
         let [inputs, outputs] = io.names();
         Self { handler, inputs, outputs, depth, shape_cache }
     }

@@ -31,7 +31,7 @@ mod thread;
 
 #[cfg(target_os = "linux")]
 pub use allocation_hooks::watch_allocations;
-pub use allocation_ledger::RunMemoryReport;
+pub use allocation_ledger::RunAllocationSummary;
 pub use batch::{Batch, BatchInput};
 pub use blocking::{BlockingInstance, BlockingModel};
 pub use c_api::{OwnedHandle, RuntimeLibraryCell, c_path, c_string};
@@ -45,7 +45,9 @@ pub use hang::{HangAlert, HangDetector};
 pub use instance::{BatchCompletion, BatchOutput, BatchTimings, Instance, ShapePreference};
 pub use library::{Library, open_library};
 pub use log::{Level, LogCallback};
-pub use model::{DeclaredTensor, Instances, IoSpec, IoTensorSpec, OpenedModel, RuntimeInfo, Signature, is_axis_name};
+pub use model::{
+    ConfiguredTensor, ConfiguredTensors, DeclaredTensor, Instances, OpenedModel, RuntimeInfo, Signature, is_axis_name,
+};
 pub use pending_work::PendingWork;
 pub use run_limit::{RunMemoryLimit, admit_block, allocation_failures, release_block};
 pub use run_memory::ThreadMemoryAccount;

@@ -31,7 +31,7 @@ pub trait OpenedModel: Send {
     }
 
     /// Binds the model to the config's tensors, and returns the instances that serve it.
-    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances>;
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances>;
 }
 
 /// A model's instances, which are all of one kind.
@@ -93,14 +93,14 @@ pub fn is_axis_name(name: &str) -> bool {
 
 /// The config's tensors. Batches and their results list tensors in this order.
 #[derive(Clone, Debug)]
-pub struct IoSpec {
-    pub inputs: Vec<IoTensorSpec>,
-    pub outputs: Vec<IoTensorSpec>,
+pub struct ConfiguredTensors {
+    pub inputs: Vec<ConfiguredTensor>,
+    pub outputs: Vec<ConfiguredTensor>,
     /// Whether the tensors have a batch axis.
     pub batches: bool,
 }
 
-impl IoSpec {
+impl ConfiguredTensors {
     /// The names of the inputs, and the names of the outputs.
     pub fn names(&self) -> [Arc<[Arc<str>]>; 2] {
         [&self.inputs, &self.outputs].map(|tensors| tensors.iter().map(|tensor| tensor.name.as_str().into()).collect())
@@ -108,8 +108,8 @@ impl IoSpec {
 
     /// The index in `signature` of each input, and of each output.
     pub fn positions(&self, signature: &Signature) -> Result<[Vec<usize>; 2]> {
-        let find = |tensors: &[IoTensorSpec], declared: &[DeclaredTensor]| {
-            let position = |IoTensorSpec { name, .. }: &IoTensorSpec| {
+        let find = |tensors: &[ConfiguredTensor], declared: &[DeclaredTensor]| {
+            let position = |ConfiguredTensor { name, .. }: &ConfiguredTensor| {
                 let found = declared.iter().position(|tensor| tensor.name == *name);
                 found.ok_or_else(|| Error::invalid(format!("the model has no tensor '{name}'")))
             };
@@ -120,7 +120,7 @@ impl IoSpec {
 }
 
 #[derive(Clone, Debug)]
-pub struct IoTensorSpec {
+pub struct ConfiguredTensor {
     pub name: String,
     pub datatype: DataType,
     pub optional: bool,

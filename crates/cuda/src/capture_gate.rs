@@ -7,7 +7,8 @@
 use std::time::Duration;
 
 use nereid_backend::{
-    Batch, BatchCompletion, Instance, Instances, IoSpec, OpenedModel, RequestHandler, ShapePreference, Signature, Task,
+    Batch, BatchCompletion, ConfiguredTensors, Instance, Instances, OpenedModel, RequestHandler, ShapePreference,
+    Signature, Task,
 };
 use nereid_status::Result;
 use parking_lot::{Condvar, Mutex};
@@ -71,7 +72,7 @@ impl OpenedModel for PauseCaptureOnDrop<dyn OpenedModel> {
         self.0.as_ref().expect(HELD).row_doubt()
     }
 
-    fn instantiate(mut self: Box<Self>, io: &IoSpec) -> Result<Instances> {
+    fn instantiate(mut self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
         let _pause = pause_captures();
         Ok(match self.0.take().expect(HELD).instantiate(io)? {
             Instances::Batches(instances) => {

@@ -21,19 +21,25 @@ use crate::{
 };
 
 /// A callback that receives the control plane's reply, as JSON.
-pub type ControlReply = Box<dyn FnOnce(Result<String>) + Send>;
+pub type ControlReplyCallback = Box<dyn FnOnce(Result<String>) + Send>;
 
 /// The control plane: the layer above the engine, which decides what is loaded and serves every call other than
 /// inference. Its methods may be called on any thread, and must not block.
 pub trait ControlPlane: Send + Sync {
     /// Forwards a call that the engine does not serve itself. `arguments` is JSON.
-    fn ask(&self, method: &str, arguments: String, answer: ControlReply) {
+    fn ask(&self, method: &str, arguments: String, answer: ControlReplyCallback) {
         self.ask_with(method, arguments, Vec::new(), answer);
     }
     /// Like [`Self::ask`], with named attachments that would be too large as JSON.
-    fn ask_with(&self, method: &str, arguments: String, attachments: Vec<(String, Bytes)>, answer: ControlReply);
+    fn ask_with(
+        &self,
+        method: &str,
+        arguments: String,
+        attachments: Vec<(String, Bytes)>,
+        answer: ControlReplyCallback,
+    );
     /// Asks for a model to be loaded on demand. `answer` is called once it is loaded, or has failed to load.
-    fn load_on_demand(&self, model: &str, answer: ControlReply);
+    fn load_on_demand(&self, model: &str, answer: ControlReplyCallback);
     /// Asks for a model to be reloaded, since one of its instances is stuck in a runtime that cannot be stopped.
     fn replace_hung(&self, model: &str);
     /// Receives the trace of a finished request, for export.

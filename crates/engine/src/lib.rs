@@ -17,7 +17,7 @@ mod shared;
 mod telemetry;
 mod timer;
 
-pub use engine::{ControlPlane, ControlReply, Engine, EngineSettings};
+pub use engine::{ControlPlane, ControlReplyCallback, Engine, EngineSettings};
 pub use ensemble::{EnsemblePlan, StepPlan};
 pub use execution::ragged::{BatchInputKind, BatchInputPlan};
 pub use execution::warmup::WarmupSample;

@@ -7,8 +7,8 @@ use std::thread;
 use std::time::Duration;
 
 use nereid_backend::{
-    Batch, BatchCompletion, BlockingInstance, BlockingModel, Instance, Instances, IoSpec, LogCallback, OpenedModel,
-    ShapePreference,
+    Batch, BatchCompletion, BlockingInstance, BlockingModel, ConfiguredTensors, Instance, Instances, LogCallback,
+    OpenedModel, ShapePreference,
 };
 use nereid_engine::{
     CallerHandle, EngineSettings, EngineShared, InputPlan, InputStacking, Model, ModelImplementation, ModelPlan,
@@ -80,7 +80,7 @@ impl Instance for Pipelined {
 struct FaultyModel(Vec<bool>);
 
 impl OpenedModel for FaultyModel {
-    fn instantiate(self: Box<Self>, _: &IoSpec) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<Instances> {
         Ok(Instances::Batches(
             self.0
                 .iter()

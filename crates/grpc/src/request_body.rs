@@ -44,7 +44,7 @@ pub(crate) struct BodyLimits {
     pub(crate) is_stream: bool,
 }
 
-type NewDecompressor = fn(Vec<u8>) -> Decompressor;
+type NewDecompressorFn = fn(Vec<u8>) -> Decompressor;
 
 /// A request body that passes each message on only once it has been counted and checked.
 pub(crate) struct MeteredBody {
@@ -52,7 +52,7 @@ pub(crate) struct MeteredBody {
     engine: Arc<Engine>,
     limits: BodyLimits,
     /// Creates the decompressor that the `grpc-encoding` header asks for.
-    decompressor: Option<NewDecompressor>,
+    decompressor: Option<NewDecompressorFn>,
     is_over: bool,
     /// The part of the last HTTP/2 frame that has not been read yet.
     unread: Bytes,
@@ -70,8 +70,8 @@ struct PartialMessage {
 impl MeteredBody {
     pub(crate) fn wrap(call: http::Request<Body>, engine: Arc<Engine>, limits: BodyLimits) -> http::Request<Body> {
         let decompressor = call.headers().get("grpc-encoding").and_then(|name| match name.as_bytes() {
-            b"gzip" => Some(Decompressor::gzip as NewDecompressor),
-            b"deflate" => Some(Decompressor::zlib as NewDecompressor),
+            b"gzip" => Some(Decompressor::gzip as NewDecompressorFn),
+            b"deflate" => Some(Decompressor::zlib as NewDecompressorFn),
             _ => None,
         });
         call.map(|body| {

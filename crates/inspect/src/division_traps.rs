@@ -69,7 +69,7 @@ struct DivisionTrapFinder<'a> {
 }
 
 /// The facts about a node's or a graph's outputs, or as the error, the operator that can trap.
-type WalkResult<'a> = Result<Vec<TensorFacts>, &'a str>;
+type TensorFactsOrTrap<'a> = Result<Vec<TensorFacts>, &'a str>;
 
 impl<'a> DivisionTrapFinder<'a> {
     /// Walks a graph or a body. A body sees the names of the graphs around it, so they share one scope.
@@ -78,7 +78,7 @@ impl<'a> DivisionTrapFinder<'a> {
         graph: &'a OnnxGraph,
         inputs: &[TensorFacts],
         scope: &mut TensorFactsByName<'a>,
-    ) -> WalkResult<'a> {
+    ) -> TensorFactsOrTrap<'a> {
         scope.extend(graph.initializers.iter().map(|weights| (&*weights.name, constant(weights))));
         for (input, given) in graph.inputs.iter().zip(inputs) {
             let is_integer = input.element_type().map(is_integer_type).or(given.is_integer);
@@ -105,7 +105,12 @@ impl<'a> DivisionTrapFinder<'a> {
         Ok(())
     }
 
-    fn node(&mut self, node: &'a Node, inputs: &[TensorFacts], scope: &mut TensorFactsByName<'a>) -> WalkResult<'a> {
+    fn node(
+        &mut self,
+        node: &'a Node,
+        inputs: &[TensorFacts],
+        scope: &mut TensorFactsByName<'a>,
+    ) -> TensorFactsOrTrap<'a> {
         let is_called = |function: &&OnnxFunction| function.name == node.operator && function.domain == node.domain;
         if let Some(function) = self.functions.iter().find(is_called).filter(|_| self.depth < MAX_CALL_DEPTH) {
             return self.call(function, inputs);
@@ -122,7 +127,7 @@ impl<'a> DivisionTrapFinder<'a> {
         Ok((0..node.outputs.len()).map(|index| output_of(node, index, inputs)).collect())
     }
 
-    fn call(&mut self, function: &'a OnnxFunction, inputs: &[TensorFacts]) -> WalkResult<'a> {
+    fn call(&mut self, function: &'a OnnxFunction, inputs: &[TensorFacts]) -> TensorFactsOrTrap<'a> {
         let mut scope = function.inputs.iter().map(String::as_str).zip(inputs.iter().copied()).collect();
         self.depth += 1;
         self.nodes(&function.nodes, &mut scope)?;
@@ -137,7 +142,7 @@ impl<'a> DivisionTrapFinder<'a> {
         node: &'a Node,
         inputs: &[TensorFacts],
         scope: &mut TensorFactsByName<'a>,
-    ) -> WalkResult<'a> {
+    ) -> TensorFactsOrTrap<'a> {
         let mut depends_on_request = inputs.iter().any(|input| input.depends_on_request);
         let mut outputs = vec![TensorFacts::default(); node.outputs.len()];
         for body in node.attributes.iter().filter_map(|attribute| attribute.body.as_ref()) {

@@ -57,13 +57,13 @@ struct Attribute {
     #[prost(message, tag = "8")]
     tensor: Option<Constant>,
     #[prost(message, tag = "10")]
-    function: Option<NameOnly>,
+    function: Option<NamedMessage>,
 }
 
 #[derive(PartialEq, Message)]
 struct AttributeList {
     #[prost(message, repeated, tag = "9")]
-    functions: Vec<NameOnly>,
+    functions: Vec<NamedMessage>,
 }
 
 #[derive(PartialEq, Message)]
@@ -103,13 +103,13 @@ struct FunctionSignature {
     #[prost(string, tag = "1")]
     name: String,
     #[prost(message, repeated, tag = "2")]
-    parameters: Vec<NameOnly>,
+    parameters: Vec<NamedMessage>,
     #[prost(message, repeated, tag = "3")]
-    results: Vec<NameOnly>,
+    results: Vec<NamedMessage>,
 }
 
 #[derive(PartialEq, Message)]
-struct NameOnly {
+struct NamedMessage {
     #[prost(string, tag = "1")]
     name: String,
 }

@@ -55,13 +55,13 @@ struct Saver {
 #[derive(PartialEq, Message)]
 struct Collection {
     #[prost(message, tag = "1")]
-    nodes: Option<Names>,
+    nodes: Option<NodeList>,
     #[prost(message, tag = "5")]
     anything: Option<AnyList>,
 }
 
 #[derive(PartialEq, Message)]
-struct Names {
+struct NodeList {
     #[prost(string, repeated, tag = "1")]
     names: Vec<String>,
 }
@@ -106,7 +106,7 @@ struct Asset {
 }
 
 /// An operation to run once, and the file path to feed to each of the named tensors.
-type SetupStep = (String, Vec<(String, PathBuf)>);
+type InitOp = (String, Vec<(String, PathBuf)>);
 
 fn has_checkpoint(folder: &Path) -> bool {
     folder.join(format!("{VARIABLES}.index")).exists()
@@ -165,7 +165,7 @@ impl MetaGraph {
     }
 
     /// The operations that restore the variables and fill the tables, in order. `folder` is the SavedModel's.
-    pub fn setup(&self, folder: &Path) -> Result<Vec<SetupStep>> {
+    pub fn setup(&self, folder: &Path) -> Result<Vec<InitOp>> {
         // TensorFlow 1 kept assets and the initialiser in collections.
         let packed = self.collections.get("saved_model_assets").and_then(|list| list.anything.as_ref());
         let mut assets = self.assets.clone();

@@ -34,7 +34,7 @@ impl From<nereid_backend::RuntimeInfo> for RuntimeInfo {
 pub struct ModelSource {
     /// `NAME:VERSION`, which prefixes the runtime's messages in the log.
     pub label: String,
-    pub instances: Vec<InstanceSource>,
+    pub instances: Vec<InstanceToOpen>,
     /// This and `graphBytes` are the fields of `nereid_cuda::GpuOptions`.
     pub busy_wait: bool,
     pub graph_bytes: f64,
@@ -42,7 +42,7 @@ pub struct ModelSource {
 
 /// One instance to open. It runs on the CPU, unless it has a `gpu` or the model `placesItself`.
 #[napi(object)]
-pub struct InstanceSource {
+pub struct InstanceToOpen {
     pub file: String,
     pub gpu: Option<u32>,
     pub places_itself: bool,
@@ -92,7 +92,7 @@ impl EngineHandle {
                 }
             });
             let tuning = GpuOptions { busy_wait, graph_bytes: graph_bytes as usize, no_graphs, log: Arc::clone(&log) };
-            let place = |instance: InstanceSource| {
+            let place = |instance: InstanceToOpen| {
                 let placement = match instance.gpu {
                     Some(ordinal) => {
                         Placement::Gpu(InstanceGpuResources::new(engine.gpus.open(ordinal)?, tuning.clone())?)

@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use napi::bindgen_prelude::BigInt;
 use napi_derive::napi;
 use nereid_backend::{Level, LogCallback};
-use nereid_engine::{ControlPlane, ControlReply, Trace, TraceSampling};
+use nereid_engine::{ControlPlane, ControlReplyCallback, Trace, TraceSampling};
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::RunTimings;
@@ -51,14 +51,20 @@ pub(crate) fn log(outbox: Arc<Outbox>) -> LogCallback {
 pub(crate) struct OwnerThreadProxy(pub(crate) Arc<Outbox>);
 
 impl ControlPlane for OwnerThreadProxy {
-    fn ask_with(&self, method: &str, arguments: String, attachments: Vec<(String, Bytes)>, answer: ControlReply) {
+    fn ask_with(
+        &self,
+        method: &str,
+        arguments: String,
+        attachments: Vec<(String, Bytes)>,
+        answer: ControlReplyCallback,
+    ) {
         self.0.post(
             OWNER_CALL_TICKET,
             Ok(OwnerCall { method: method.into(), arguments, attachments, answer: Some(answer) }),
         );
     }
 
-    fn load_on_demand(&self, model: &str, answer: ControlReply) {
+    fn load_on_demand(&self, model: &str, answer: ControlReplyCallback) {
         self.ask("demand", serde_json::json!([model]).to_string(), answer);
     }
 
@@ -79,7 +85,7 @@ pub struct OwnerCall {
     pub method: String,
     arguments: String,
     attachments: Vec<(String, Bytes)>,
-    answer: Option<ControlReply>,
+    answer: Option<ControlReplyCallback>,
 }
 
 #[napi]

@@ -11,7 +11,7 @@ use napi::Env;
 use napi::bindgen_prelude::{ClassInstance, Either};
 use napi_derive::napi;
 use nereid_backend::{
-    HandlerAsInstance, HangAlert, Instance, Instances, IoSpec, OpenedModel, PendingWork, RequestHandler,
+    ConfiguredTensors, HandlerAsInstance, HangAlert, Instance, Instances, OpenedModel, PendingWork, RequestHandler,
     ShapePreference, Task, TaskResponse,
 };
 use nereid_status::{Error, Result};
@@ -172,7 +172,7 @@ struct OpenedScriptModel {
 }
 
 impl OpenedModel for OpenedScriptModel {
-    fn instantiate(self: Box<Self>, io: &IoSpec) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
         if self.takes_requests {
             return Ok(self.scripts.into_iter().map(|script| Box::new(script) as Box<dyn RequestHandler>).collect());
         }

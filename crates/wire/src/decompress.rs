@@ -11,17 +11,17 @@ const STEP_INPUT_BYTES: usize = 256 << 10;
 
 /// An incremental decompressor for one HTTP body or gRPC message.
 pub enum Decompressor {
-    Gzip(Box<GzDecoder<BudgetedInput>>),
-    Zlib(Box<ZlibDecoder<BudgetedInput>>),
+    Gzip(Box<GzDecoder<ReadLimitedInput>>),
+    Zlib(Box<ZlibDecoder<ReadLimitedInput>>),
 }
 
 impl Decompressor {
     pub fn gzip(body: Vec<u8>) -> Self {
-        Self::Gzip(Box::new(GzDecoder::new(BudgetedInput { body, ..BudgetedInput::default() })))
+        Self::Gzip(Box::new(GzDecoder::new(ReadLimitedInput { body, ..ReadLimitedInput::default() })))
     }
 
     pub fn zlib(body: Vec<u8>) -> Self {
-        Self::Zlib(Box::new(ZlibDecoder::new(BudgetedInput { body, ..BudgetedInput::default() })))
+        Self::Zlib(Box::new(ZlibDecoder::new(ReadLimitedInput { body, ..ReadLimitedInput::default() })))
     }
 
     /// Decompresses one step's worth onto `output`, and returns whether the body has ended.
@@ -58,19 +58,19 @@ impl Read for Decompressor {
 
 /// Compressed input that returns `WouldBlock` once the step's budget is read. flate2 can resume after that error.
 #[derive(Default)]
-pub struct BudgetedInput {
+pub struct ReadLimitedInput {
     body: Vec<u8>,
     position: usize,
     budget: usize,
 }
 
-impl BudgetedInput {
+impl ReadLimitedInput {
     fn rest(&self) -> &[u8] {
         &self.body[self.position..]
     }
 }
 
-impl BufRead for BudgetedInput {
+impl BufRead for ReadLimitedInput {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         if self.budget == 0 {
             return Err(ErrorKind::WouldBlock.into());
@@ -84,7 +84,7 @@ impl BufRead for BudgetedInput {
     }
 }
 
-impl Read for BudgetedInput {
+impl Read for ReadLimitedInput {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let length = self.fill_buf()?.read(into)?;
         self.consume(length);

@@ -29,7 +29,7 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<
     let mut layout = None;
     let mut reader = PredictInputReader {
         inputs,
-        stacks: inputs.iter().map(|_| StackedInput::default()).collect(),
+        stacks: inputs.iter().map(|_| InputRowAccumulator::default()).collect(),
         max_bytes: limits.max_bytes,
     };
     json.object(|json, key| match key {
@@ -58,8 +58,9 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<
     let layout = layout.filter(|&layout| layout != PredictLayout::Rows(0));
     let mut layout = layout.ok_or_else(|| Error::invalid(r#"expected {"instances": […]}, with one or more"#))?;
 
-    let is_whole =
-        |(input, stack): (&ExpectedInput, &StackedInput)| stack.count == 0 || stack.shape.len() == input.dims.len();
+    let is_whole = |(input, stack): (&ExpectedInput, &InputRowAccumulator)| {
+        stack.count == 0 || stack.shape.len() == input.dims.len()
+    };
     if layout == PredictLayout::Rows(1) && inputs.iter().zip(&reader.stacks).all(is_whole) {
         layout = PredictLayout::Single;
     }
@@ -72,13 +73,13 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<
 
 /// One input's values from the entries of `instances` read so far, to be stacked into a tensor.
 #[derive(Default)]
-struct StackedInput {
+struct InputRowAccumulator {
     count: usize,
     shape: Shape,
     data: Vec<u8>,
 }
 
-impl StackedInput {
+impl InputRowAccumulator {
     fn finish(self, input: &ExpectedInput, layout: PredictLayout) -> Result<Tensor> {
         let mut shape = self.shape;
         if let PredictLayout::Rows(rows) = layout {
@@ -101,7 +102,7 @@ impl StackedInput {
 /// Collects the inputs of a `:predict` request.
 struct PredictInputReader<'a> {
     inputs: &'a [ExpectedInput<'a>],
-    stacks: Vec<StackedInput>,
+    stacks: Vec<InputRowAccumulator>,
     max_bytes: usize,
 }
 

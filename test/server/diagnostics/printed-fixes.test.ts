@@ -5,7 +5,7 @@ import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { createServer, type Diagnostic, LoadError } from 'nereid-server';
 import { expect, test } from 'vitest';
-import { Report } from '../../../ts/base/diagnostic.js';
+import { DiagnosticCollector } from '../../../ts/base/diagnostic.js';
 import { findModels } from '../../../ts/models/control/startup.js';
 import { resolveOptions } from '../../../ts/options/options.js';
 import { applyFix } from '../../support/fixes.js';
@@ -137,7 +137,7 @@ const MISTAKES: [code: string, what: string, files: Files, path?: string][] = [
 ];
 
 async function findAll(modelRepository: string): Promise<Diagnostic[]> {
-  const report = new Report();
+  const report = new DiagnosticCollector();
   await findModels(resolveOptions({ modelRepository }), report).catch(() => {});
   if (report.failed) return report.diagnostics;
   const server = await createServer({ modelRepository, exitOnError: false });

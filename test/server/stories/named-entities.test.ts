@@ -1,7 +1,7 @@
 /** A user serves a named-entity model over plain JSON, and expects seven padded requests to run as one batch. */
 
 import { expect, test, vi } from 'vitest';
-import { Report } from '../../../ts/base/diagnostic.js';
+import { DiagnosticCollector } from '../../../ts/base/diagnostic.js';
 import { scanRepositories } from '../../../ts/repository/scan.js';
 import { ELEMENT, onnx } from '../../support/onnx.js';
 import { NEREID, startCommand } from '../../support/process.js';
@@ -103,5 +103,7 @@ test("a mask of another length is the caller's mistake", async () => {
 });
 
 test('/opt/tritonserver/models is used when no repository is named', async () => {
-  expect(await scanRepositories([], new Report())).toMatchObject([{ path: '/opt/tritonserver/models/ner' }]);
+  expect(await scanRepositories([], new DiagnosticCollector())).toMatchObject([
+    { path: '/opt/tritonserver/models/ner' },
+  ]);
 });

@@ -6,16 +6,16 @@ import { GRPC_DEFAULTS, type GrpcOptions } from '../../options/grpc.js';
 import { asText } from '../../options/tls.js';
 import type { BindAddress } from '../../service/address.js';
 import { AccessPolicy } from '../../service/policy.js';
-import type { Service } from '../../service/service.js';
+import type { ProtocolService } from '../../service/service.js';
 import { methodsNeeding, methodsOf, REMOTE_CONTROL_FIELDS } from './methods.js';
 
 export class GrpcListener {
-  readonly #service: Service;
+  readonly #service: ProtocolService;
   readonly #options: GrpcOptions;
   #server: GrpcServer | undefined;
   #ended: Promise<unknown> = Promise.resolve();
 
-  constructor(service: Service, options: GrpcOptions = {}) {
+  constructor(service: ProtocolService, options: GrpcOptions = {}) {
     this.#service = service;
     this.#options = options;
   }

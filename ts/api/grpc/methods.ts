@@ -4,28 +4,28 @@ import { NereidError } from '../../base/errors.js';
 import { PERMISSIONS, type Permission } from '../../options/keys.js';
 import { API_GROUPS, type ApiGroup } from '../../options/restrictions.js';
 import type { RemoteControlApiName } from '../../service/policy.js';
-import type { Service } from '../../service/service.js';
+import type { ProtocolService } from '../../service/service.js';
 import type { RegionKind } from '../../service/shared-memory.js';
-import { type AnyLegacyRequest, LEGACY_METHODS } from '../trtis/methods.js';
+import { LEGACY_METHODS, type MergedLegacyRequestFields } from '../trtis/methods.js';
 
 /** The fields of every method's request, merged. A request has only its own, with defaults for those not sent. */
-interface AnyRequest extends AnyLegacyRequest {
+interface MergedRequestFields extends MergedLegacyRequestFields {
   name: string;
   version: string;
   repository_name: string;
   ready: boolean;
-  parameters: Record<string, OneOf>;
-  settings: Record<string, OneOf>;
+  parameters: Record<string, ProtobufOneof>;
+  settings: Record<string, ProtobufOneof>;
   raw_handle: string;
   /** The parameters of a load that are bytes, such as uploaded files. */
   attachments?: [string, ArrayBuffer][];
 }
 
 /** A protobuf `oneof` as JSON: an object with a single member. */
-type OneOf = Record<string, unknown>;
+type ProtobufOneof = Record<string, unknown>;
 
 /** Answers one method. A string result is taken to be JSON already. */
-type MethodHandler = (service: Service, request: AnyRequest) => unknown;
+type MethodHandler = (service: ProtocolService, request: MergedRequestFields) => unknown;
 
 const LOG_VALUES: Record<string, string> = { boolean: 'bool_param', number: 'uint32_param', string: 'string_param' };
 
@@ -106,13 +106,18 @@ export function methodsNeeding(permission: Permission): string[] {
 }
 
 /** The request fields that make a call count as remote control when they are set. */
-export const REMOTE_CONTROL_FIELDS: { api: RemoteControlApiName; method: string; field: keyof AnyRequest }[] = [
-  { api: 'model-repository', method: 'RepositoryModelLoad', field: 'parameters' },
-  { api: 'trace', method: 'TraceSetting', field: 'settings' },
-  { api: 'logging', method: 'LogSettings', field: 'settings' },
-];
+export const REMOTE_CONTROL_FIELDS: { api: RemoteControlApiName; method: string; field: keyof MergedRequestFields }[] =
+  [
+    { api: 'model-repository', method: 'RepositoryModelLoad', field: 'parameters' },
+    { api: 'trace', method: 'TraceSetting', field: 'settings' },
+    { api: 'logging', method: 'LogSettings', field: 'settings' },
+  ];
 
-export async function answerGrpc(service: Service, method: string, request: AnyRequest): Promise<string> {
+export async function answerGrpc(
+  service: ProtocolService,
+  method: string,
+  request: MergedRequestFields,
+): Promise<string> {
   const handler = HANDLERS.get(method);
   if (!handler) throw new Error(`the gRPC method ${method} has no handler`);
   if (request.repository_name)
@@ -121,7 +126,7 @@ export async function answerGrpc(service: Service, method: string, request: AnyR
   return typeof reply === 'string' ? reply : JSON.stringify(reply ?? {});
 }
 
-function unwrap(choices: Record<string, OneOf>): Record<string, unknown> {
+function unwrap(choices: Record<string, ProtobufOneof>): Record<string, unknown> {
   return mapValues(choices, (choice) => Object.values(choice)[0]);
 }
 

@@ -5,7 +5,7 @@ import type { Logger } from '../../base/logger.js';
 import { PERMISSIONS, type Permission } from '../../options/keys.js';
 import { type ApiGroup, checkRestrictions } from '../../options/restrictions.js';
 import type { AccessPolicy, RemoteControlApiName } from '../../service/policy.js';
-import type { Service } from '../../service/service.js';
+import type { ProtocolService } from '../../service/service.js';
 import { LegacyFraming } from '../trtis/framing.js';
 import { LEGACY_ROOT, LEGACY_ROUTES, type LegacyRoute } from '../trtis/routes.js';
 import { SOCKET_PATH } from '../ws/api.js';
@@ -71,20 +71,20 @@ function routeAt(path: string): Route | LegacyRoute | undefined {
 }
 
 /** Counts a request that was denied access, and returns the error to send. */
-export function forbidden({ engine }: Service, problem: string, status = 403): HttpError {
+export function forbidden({ engine }: ProtocolService, problem: string, status = 403): HttpError {
   engine.monitoring.countRefusal('forbidden');
   return new HttpError(status, problem);
 }
 
 /** The router of the HTTP API. */
 export class HttpApi {
-  readonly #service: Service;
+  readonly #service: ProtocolService;
   readonly #logger: Logger;
   readonly #policy: AccessPolicy;
   readonly #matchers: typeof MATCHERS;
   readonly #ownsSocket: boolean;
 
-  constructor(service: Service, logger: Logger, { policy, hasControl, ownsSocket }: HttpApiOptions) {
+  constructor(service: ProtocolService, logger: Logger, { policy, hasControl, ownsSocket }: HttpApiOptions) {
     this.#service = service;
     this.#logger = logger;
     this.#policy = policy;

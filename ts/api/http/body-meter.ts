@@ -2,7 +2,7 @@ import { NereidError } from '../../base/errors.js';
 import type { BodyReservation } from '../../native/addon.js';
 import type { Engine } from '../../native/engine.js';
 import { callNative } from '../../native/errors.js';
-import type { Service } from '../../service/service.js';
+import type { ProtocolService } from '../../service/service.js';
 import type { HttpResponse } from './messages.js';
 import { tooLarge } from './reply.js';
 import { keepChecking, stopChecking } from './stalls.js';
@@ -29,13 +29,13 @@ export class BodyMeter {
   #check: (() => boolean) | undefined;
 
   /** Makes a meter that keeps its reservation until the response closes, for a call that holds its body that long. */
-  static until(response: HttpResponse, service: Service): BodyMeter {
+  static until(response: HttpResponse, service: ProtocolService): BodyMeter {
     const meter = new BodyMeter(service);
     response.on('close', () => meter.release());
     return meter;
   }
 
-  constructor({ engine, settings }: Service, model?: string) {
+  constructor({ engine, settings }: ProtocolService, model?: string) {
     this.#engine = engine;
     this.#limit = settings.httpMaxInputSize;
     this.#model = model;

@@ -1,9 +1,9 @@
 import type { RemoteControlApiName } from '../../service/policy.js';
-import type { Service } from '../../service/service.js';
+import type { ProtocolService } from '../../service/service.js';
 
 /** What a route's handler is given: the parsed request, and the service to act on. */
-export interface RouteCall {
-  service: Service;
+export interface RouteHandlerContext {
+  service: ProtocolService;
   /** The model's name from the path, or empty if the route has none. */
   model: string;
   /** The shared memory region's name from the path, or empty if the route has none. */

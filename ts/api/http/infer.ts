@@ -5,7 +5,7 @@ import { codeOf, invalid } from '../../base/errors.js';
 import type { EncodedReply, EncodedRequestInfo, IncomingBody, LegacyRequestHeaders } from '../../native/addon.js';
 import { ReplyReader } from '../../native/reply-reader.js';
 import { createBody } from '../../native/requests.js';
-import type { Service } from '../../service/service.js';
+import type { ProtocolService } from '../../service/service.js';
 import { readBytes } from './body.js';
 import { BodyMeter } from './body-meter.js';
 import { compress, replyCoding, requestCoding } from './compression.js';
@@ -38,7 +38,7 @@ export const V2_FRAMING: ProtocolFraming = {
 
 /** Where an HTTP inference request goes, and how its reply is framed. */
 export interface InferContext {
-  service: Service;
+  service: ProtocolService;
   to: EncodedRequestInfo;
   framing: ProtocolFraming;
   /** Whether only Nereid's own code sees what is written, so that Rust's memory can be lent to the socket. */

@@ -6,10 +6,10 @@ import type { EncodedRequestInfo } from '../../native/addon.js';
 import type { Permission } from '../../options/keys.js';
 import type { ApiGroup } from '../../options/restrictions.js';
 import type { RemoteControlApiName } from '../../service/policy.js';
-import type { Service } from '../../service/service.js';
+import type { ProtocolService } from '../../service/service.js';
 import type { RegionKind } from '../../service/shared-memory.js';
 import { createEmbeddings, describeError, describeModel, listModels } from '../openai/embeddings.js';
-import type { RouteCall } from './call.js';
+import type { RouteHandlerContext } from './call.js';
 import { HttpError } from './reply.js';
 import type { SchemaName } from './schemas.js';
 
@@ -33,7 +33,7 @@ export type Route = {
 } & (
   | { dialect: EncodedRequestInfo['dialect'] }
   /** Handles the call. Returns the reply: a value, its JSON, or nothing for an empty body. */
-  | { answer(call: RouteCall): unknown }
+  | { answer(call: RouteHandlerContext): unknown }
 );
 
 const MODEL = '/v2/models/{model}[/versions/{version}]';
@@ -152,7 +152,7 @@ export function expandPath(path: string): string[] {
   return [...new Set([path.replace(/\[.*\]/, ''), path.replaceAll(/[[\]]/g, '')])];
 }
 
-type RouteHandler = (call: RouteCall) => unknown;
+type RouteHandler = (call: RouteHandlerContext) => unknown;
 
 function inference(
   path: string,
@@ -213,7 +213,7 @@ function sharedMemory(kind: RegionKind, schema: SchemaName): Route[] {
   ];
 }
 
-function health(service: Service, question: 'live' | 'ready'): object {
+function health(service: ProtocolService, question: 'live' | 'ready'): object {
   const { live, problem = '', [question]: isHealthy } = service.health();
   if (isHealthy) return { [question]: true };
   throw new HttpError(live ? 400 : 503, problem, { [question]: false });

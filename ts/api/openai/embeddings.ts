@@ -4,10 +4,10 @@ import { onAbort } from '../../base/abort.js';
 import { codeOf, invalid, messageOf, NereidError } from '../../base/errors.js';
 import { BOOLEAN, given, integer, oneOf, STRING, show, type ValidationRule } from '../../base/rules.js';
 import { nearest } from '../../base/suggest.js';
-import { LocalInference } from '../../native/local-inference.js';
+import { InProcessInference } from '../../native/local-inference.js';
 import type { InferResponse, ModelMetadata } from '../../protocol/types.js';
-import type { Service } from '../../service/service.js';
-import type { RouteCall } from '../http/call.js';
+import type { ProtocolService } from '../../service/service.js';
+import type { RouteHandlerContext } from '../http/call.js';
 
 /** The most texts in one request, which is OpenAI's own limit. */
 const MAX_INPUTS = 2048;
@@ -41,7 +41,7 @@ interface EmbeddingModelInfo {
   partSize: number;
 }
 
-export async function createEmbeddings({ service, body, signal, traceparent }: RouteCall): Promise<string> {
+export async function createEmbeddings({ service, body, signal, traceparent }: RouteHandlerContext): Promise<string> {
   const model = readMember<string>(body, 'model', STRING);
   if (!model) throw new BadParameter('model', "'model' is missing; name an entry of the repository");
   const texts = readTexts(body.input);
@@ -60,7 +60,7 @@ export async function createEmbeddings({ service, body, signal, traceparent }: R
   onAbort(signal, () => stop.abort());
   if (signal.aborted) stop.abort();
   let tokens = 0;
-  const local = new LocalInference(service.engine);
+  const local = new InProcessInference(service.engine);
   const parts = divide(texts, embedder.partSize).values();
   const options = { signal: stop.signal, traceparent };
   const work = async () => {
@@ -107,13 +107,17 @@ export function describeError(error: unknown, status: number): object {
 }
 
 /** Reads and checks an optional member. Null counts as absent, since clients send it for what they leave out. */
-function readMember<T>(body: RouteCall['body'], key: string, [wanted, accepts]: ValidationRule): T | undefined {
+function readMember<T>(
+  body: RouteHandlerContext['body'],
+  key: string,
+  [wanted, accepts]: ValidationRule,
+): T | undefined {
   const value = body[key] ?? undefined;
   if (value === undefined || accepts(value)) return value as T | undefined;
   throw new BadParameter(key, `'${key}' takes ${wanted}, got ${show(value)}`);
 }
 
-function checkSpelling(body: RouteCall['body']): void {
+function checkSpelling(body: RouteHandlerContext['body']): void {
   for (const [key, value] of Object.entries(body)) {
     if (value === null || SIGNIFICANT_MEMBERS.includes(key)) continue;
     // Other servers have `prompt`, `truncation_direction` and `truncate_prompt_tokens`.
@@ -137,7 +141,7 @@ function readTexts(input: unknown): string[] {
   return texts;
 }
 
-async function findEmbedder(service: Service, model: string): Promise<EmbeddingModelInfo> {
+async function findEmbedder(service: ProtocolService, model: string): Promise<EmbeddingModelInfo> {
   // `nereid pull` names an entry without its owner.
   const name = model.replace(/^[^/]+\//, '');
   const { inputs, outputs, versions }: ModelMetadata = await service.metadata(name);

@@ -1,13 +1,13 @@
 /** The old API's repository and shared memory, for HTTP and gRPC alike. Results are protobuf's JSON. */
 
-import type { Service } from '../../service/service.js';
+import type { ProtocolService } from '../../service/service.js';
 
-export async function repositoryIndex(service: Service): Promise<object> {
+export async function repositoryIndex(service: ProtocolService): Promise<object> {
   const names = new Set((await service.askOwner('index', false)).map(({ name }) => name));
   return { models: [...names].map((name) => ({ name })) };
 }
 
-export function regionStatus({ engine }: Service): object {
+export function regionStatus({ engine }: ProtocolService): object {
   const regions = engine.sharedMemory.regions();
   return {
     shared_memory_region: regions.map(({ name, key, offset, gpu, byteSize }) => ({
@@ -21,7 +21,7 @@ export function regionStatus({ engine }: Service): object {
 }
 
 /** Unregisters the system or CUDA region with this name, or with no name, every region. */
-export async function unregister({ sharedMemory }: Service, name?: string): Promise<void> {
+export async function unregister({ sharedMemory }: ProtocolService, name?: string): Promise<void> {
   await sharedMemory.unregister('system', name);
   await sharedMemory.unregister('cuda', name);
 }

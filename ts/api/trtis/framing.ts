@@ -4,7 +4,7 @@ import type { OutgoingHttpHeaders } from 'node:http';
 import { codeOf, messageOf } from '../../base/errors.js';
 import type { EncodedReply, LegacyRequestHeaders } from '../../native/addon.js';
 import { encodeLegacy, legacyStatus } from '../../native/codecs.js';
-import type { SharedSettings } from '../../service/shared-settings.js';
+import type { FrontEndSettings } from '../../service/shared-settings.js';
 import type { ProtocolFraming } from '../http/infer.js';
 import type { HttpRequest, HttpResponse } from '../http/messages.js';
 import { HttpError } from '../http/reply.js';
@@ -21,12 +21,12 @@ const CONTENT_TYPES: Record<ResponseHeaderFormat, string> = {
 /** Reads and writes the old API's headers for one request. */
 export class LegacyFraming implements ProtocolFraming {
   readonly #request: HttpRequest;
-  readonly #settings: SharedSettings;
+  readonly #settings: FrontEndSettings;
   readonly #format: ResponseHeaderFormat;
   /** The inference request's id, which an error response echoes too. */
   #id: string | undefined;
 
-  constructor(request: HttpRequest, settings: SharedSettings) {
+  constructor(request: HttpRequest, settings: FrontEndSettings) {
     const { url = '', headers } = request;
     const [, named] = /[?&]format=(binary|json|text)(?:&|$)/.exec(url) ?? [];
     this.#request = request;

@@ -1,6 +1,6 @@
 /** Converts the header `NV-InferRequest` from protobuf's text format to its JSON. */
 
-import { Report } from '../../base/diagnostic.js';
+import { DiagnosticCollector } from '../../base/diagnostic.js';
 import { invalid } from '../../base/errors.js';
 import { suggest } from '../../base/suggest.js';
 import { SyntaxProblem, tokenize } from '../../config/lexer.js';
@@ -32,7 +32,7 @@ const EXAMPLE = 'batch_size: 1 input { name: "x" } output { name: "y" }';
 export function readInferHeader(text: string | undefined, maxDepth?: number): { id?: string } {
   if (!text) throw invalid(`the header NV-InferRequest is missing; send one such as ${EXAMPLE}`);
   try {
-    const tokens = tokenize(text, (line, column) => ({ file: '', line, column }), new Report());
+    const tokens = tokenize(text, (line, column) => ({ file: '', line, column }), new DiagnosticCollector());
     return readMessage(parseFields(tokens, maxDepth), HEADER);
   } catch (error) {
     if (!(error instanceof SyntaxProblem)) throw error;
@@ -64,7 +64,7 @@ function readValue(node: ValueNode, type: FieldType, name: string): unknown {
     throw new SyntaxProblem(node.at, `\`${name}\` takes a block`, `write \`${name} { ${Object.keys(type)[0]}: … }\``);
   }
   if (node.kind === 'block') throw new SyntaxProblem(node.at, `\`${name}\` takes a ${type}, not a block`);
-  const report = new Report();
+  const report = new DiagnosticCollector();
   const value = readScalar(node, type, name, report);
   const [error] = report.errors;
   if (error) throw new SyntaxProblem(node.at, error.message, error.fix ?? undefined);

@@ -3,12 +3,12 @@
 import { invalid } from '../../base/errors.js';
 import { show } from '../../base/rules.js';
 import type { ApiGroup } from '../../options/restrictions.js';
-import type { Service } from '../../service/service.js';
+import type { ProtocolService } from '../../service/service.js';
 import { regionStatus, repositoryIndex, unregister } from './control.js';
 import { STATUS_APIS, serverStatus } from './status.js';
 
 /** The fields of every old method's request, merged. A request has only its own. */
-export interface AnyLegacyRequest {
+export interface MergedLegacyRequestFields {
   mode: string;
   model_name: string;
   type: 'LOAD' | 'UNLOAD' | number;
@@ -27,7 +27,7 @@ interface SharedMemoryRegistration {
 
 interface LegacyGrpcMethod {
   apis: readonly ApiGroup[];
-  answer(service: Service, request: AnyLegacyRequest): unknown;
+  answer(service: ProtocolService, request: MergedLegacyRequestFields): unknown;
 }
 
 export const LEGACY_METHODS: Record<string, LegacyGrpcMethod> = {
@@ -65,7 +65,7 @@ export const LEGACY_METHODS: Record<string, LegacyGrpcMethod> = {
   },
 };
 
-function register({ sharedMemory }: Service, registration: SharedMemoryRegistration): Promise<void> {
+function register({ sharedMemory }: ProtocolService, registration: SharedMemoryRegistration): Promise<void> {
   const { name, byte_size, system_shared_memory: system, cuda_shared_memory: cuda } = registration;
   if (system)
     return sharedMemory.register('system', name, { key: system.shared_memory_key, offset: system.offset, byte_size });

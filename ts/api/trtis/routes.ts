@@ -3,14 +3,14 @@
 import { NereidError } from '../../base/errors.js';
 import type { Permission } from '../../options/keys.js';
 import type { ApiGroup } from '../../options/restrictions.js';
-import type { Service } from '../../service/service.js';
+import type { ProtocolService } from '../../service/service.js';
 import { regionStatus, repositoryIndex, unregister } from './control.js';
 import { STATUS_APIS, serverStatus } from './status.js';
 
 export const LEGACY_ROOT = '/api/';
 
 /** Answers a route. `parts` gives the value of a placeholder in the path, which is empty if it was left out. */
-type RouteHandler = (service: Service, parts: (name: string) => string, body: Buffer) => unknown;
+type RouteHandler = (service: ProtocolService, parts: (name: string) => string, body: Buffer) => unknown;
 
 export interface LegacyRoute {
   method: 'GET' | 'POST';
@@ -74,7 +74,7 @@ function post(path: string, api: ApiGroup, answer?: RouteHandler): LegacyRoute {
   return { method: 'POST', path: LEGACY_ROOT + path, apis: [api], passThrough: true, answer };
 }
 
-function checkHealth(service: Service, question: 'live' | 'ready'): void {
+function checkHealth(service: ProtocolService, question: 'live' | 'ready'): void {
   const { problem = '', [question]: isHealthy } = service.health();
   if (!isHealthy) throw new NereidError('UNAVAILABLE', problem);
 }

@@ -6,7 +6,7 @@ import { describeModel } from '../../models/plan/description.js';
 import type { DurationTotal, ModelStats } from '../../native/addon.js';
 import type { ApiGroup, Restriction } from '../../options/restrictions.js';
 import type { IndexEntry } from '../../protocol/types.js';
-import type { Service } from '../../service/service.js';
+import type { ProtocolService } from '../../service/service.js';
 
 /** How long to wait for the repository's index, since an unresponsive object store takes a minute to fail. */
 const INDEX_WAIT_MS = 3000;
@@ -20,7 +20,7 @@ export const STATUS_APIS: readonly ApiGroup[] = ['metadata', 'model-config', 'st
  * Clients cannot infer without it, so a restriction on the repository only hides the models that are not loaded.
  */
 export async function serverStatus(
-  service: Service,
+  service: ProtocolService,
   name: string,
   restrictions: readonly Restriction[],
 ): Promise<string> {
@@ -41,13 +41,13 @@ export async function serverStatus(
   return `{"model_status":{${entries}},${server.slice(1)}`;
 }
 
-function readyState(service: Service): string {
+function readyState(service: ProtocolService): string {
   if (service.engine.lifecycle.health() === 'closing') return 'SERVER_EXITING';
   return service.health().ready ? 'SERVER_READY' : 'SERVER_FAILED_TO_INITIALIZE';
 }
 
 async function oneModel(
-  service: Service,
+  service: ProtocolService,
   name: string,
   readIndex: () => Promise<IndexEntry[]>,
 ): Promise<Map<string, string>> {
@@ -65,7 +65,7 @@ async function oneModel(
   }
 }
 
-function allModels({ engine }: Service, index: IndexEntry[]): Map<string, string> {
+function allModels({ engine }: ProtocolService, index: IndexEntry[]): Map<string, string> {
   const models = new Map<string, string>();
   for (const [name, versions] of byName(index)) models.set(name, notLoaded(name, versions));
   for (const [name, versions] of byName(engine.monitoring.statistics()))

@@ -7,7 +7,7 @@ import { require } from '../../base/package.js';
 import { checkRestrictions } from '../../options/restrictions.js';
 import { PLAIN_PROTOCOL } from '../../protocol/subprotocols.js';
 import type { AccessPolicy } from '../../service/policy.js';
-import type { Service } from '../../service/service.js';
+import type { ProtocolService } from '../../service/service.js';
 import type { HttpRequest } from '../http/messages.js';
 import { STATUS_HEADERS } from '../http/reply.js';
 import { Connection } from './connection.js';
@@ -15,12 +15,12 @@ import { Connection } from './connection.js';
 export const SOCKET_PATH = '/v2/ws';
 
 export class WebSocketApi {
-  readonly #service: Service;
+  readonly #service: ProtocolService;
   readonly #connections = new Set<Connection>();
   #server: WebSocketServer | undefined;
   #isDraining = false;
 
-  constructor(service: Service) {
+  constructor(service: ProtocolService) {
     this.#service = service;
   }
 

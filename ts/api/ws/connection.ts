@@ -4,7 +4,7 @@ import type { Duplex } from 'node:stream';
 import type { WebSocket } from 'ws';
 import { invalid, NereidError, QUEUE_FULL } from '../../base/errors.js';
 import { ReplyReader } from '../../native/reply-reader.js';
-import type { Service } from '../../service/service.js';
+import type { ProtocolService } from '../../service/service.js';
 import { SlowReaderGuard } from '../http/stalls.js';
 import { type ClientMessage, frameReply, readMessage } from './message.js';
 import { ReceiveMeter } from './receive-meter.js';
@@ -38,7 +38,7 @@ export class Connection {
   readonly closed: Promise<void>;
   readonly #webSocket: WebSocket;
   readonly #socket: Duplex;
-  readonly #service: Service;
+  readonly #service: ProtocolService;
   readonly #backlog = new Set<WaitingMessage>();
   readonly #running = new Set<RunningRequest>();
   readonly #receiveMeter: ReceiveMeter;
@@ -53,7 +53,7 @@ export class Connection {
   /** Whether the client has shown any sign of life since the last ping. */
   #isAlive = true;
 
-  constructor(webSocket: WebSocket, socket: Duplex, service: Service) {
+  constructor(webSocket: WebSocket, socket: Duplex, service: ProtocolService) {
     this.#webSocket = webSocket;
     this.#socket = socket;
     this.#service = service;

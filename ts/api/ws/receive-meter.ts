@@ -3,7 +3,7 @@
 import type { Duplex } from 'node:stream';
 import type { WebSocket } from 'ws';
 import type { BodyReservation } from '../../native/addon.js';
-import type { Service } from '../../service/service.js';
+import type { ProtocolService } from '../../service/service.js';
 import { keepChecking } from '../http/stalls.js';
 
 // WebSocket close codes.
@@ -21,7 +21,7 @@ const REVOKED_CLOSE_MS = 1000;
 
 export class ReceiveMeter {
   readonly #webSocket: WebSocket;
-  readonly #service: Service;
+  readonly #service: ProtocolService;
   readonly #close: (code: number, reason: string) => void;
   #reservation: BodyReservation | undefined;
   #reservedBytes = 0;
@@ -35,7 +35,12 @@ export class ReceiveMeter {
   #deadline: NodeJS.Timeout | undefined;
 
   /** `close` must end the connection: a partial message has no id yet, so it cannot be refused alone. */
-  constructor(webSocket: WebSocket, socket: Duplex, service: Service, close: (code: number, reason: string) => void) {
+  constructor(
+    webSocket: WebSocket,
+    socket: Duplex,
+    service: ProtocolService,
+    close: (code: number, reason: string) => void,
+  ) {
     this.#webSocket = webSocket;
     this.#service = service;
     this.#close = close;

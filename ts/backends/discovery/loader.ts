@@ -5,7 +5,7 @@ import type { Engine } from '../../native/engine.js';
 import type { RuntimeName } from '../../options/backend-table.js';
 import { pipCudaLibraries } from './cuda-libraries.js';
 import { findAt, locate } from './locate.js';
-import type { Installation, LoadedRuntime, RuntimeDescriptor } from './runtime.js';
+import type { LoadedRuntime, RuntimeDescriptor, RuntimeInstallation } from './runtime.js';
 
 type MissingRuntime = { problem: string; fix: string; isAbsent: boolean };
 type LoadOutcome = LoadedRuntime | MissingRuntime;
@@ -43,12 +43,12 @@ export class RuntimeLoader {
   }
 
   /** The installation that `load` would try first, without opening it. */
-  async find(runtime: RuntimeDescriptor): Promise<Installation | MissingRuntime> {
+  async find(runtime: RuntimeDescriptor): Promise<RuntimeInstallation | MissingRuntime> {
     for await (const installation of this.#candidates(runtime)) return installation;
     return this.#explainMissing(runtime, []);
   }
 
-  async #open(runtime: RuntimeDescriptor, installation: Installation): Promise<RuntimeInfo> {
+  async #open(runtime: RuntimeDescriptor, installation: RuntimeInstallation): Promise<RuntimeInfo> {
     const engine = this.#engine;
     if (installation.hasCuda) await engine.runtimes.preload(await pipCudaLibraries(installation.library));
     return runtime.load(engine, installation, this.#logger);
@@ -56,7 +56,7 @@ export class RuntimeLoader {
 
   async #choose(
     runtime: RuntimeDescriptor,
-    open: (installation: Installation) => Promise<RuntimeInfo>,
+    open: (installation: RuntimeInstallation) => Promise<RuntimeInfo>,
   ): Promise<LoadOutcome> {
     const { title } = runtime;
     const logger = this.#logger;
@@ -83,7 +83,7 @@ export class RuntimeLoader {
     return { problem, fix, isAbsent: failures.length === 0 };
   }
 
-  async *#candidates(runtime: RuntimeDescriptor): AsyncGenerator<Installation> {
+  async *#candidates(runtime: RuntimeDescriptor): AsyncGenerator<RuntimeInstallation> {
     const path = this.#paths[runtime.name];
     if (path === undefined) return yield* locate(runtime, this.#hasGpu);
     const installation = await findAt(runtime, path);

@@ -4,7 +4,7 @@ import { delimiter, join } from 'node:path';
 import { cachePath } from '../../base/cache-folder.js';
 import { NATIVE_FOLDER } from '../../native/addon.js';
 import { activeEnvironment, pythonImportPath, sitePackagesOf } from './python-packages.js';
-import type { Installation, RuntimeDescriptor } from './runtime.js';
+import type { RuntimeDescriptor, RuntimeInstallation } from './runtime.js';
 
 export const MULTIARCH = process.arch === 'arm64' ? 'aarch64-linux-gnu' : 'x86_64-linux-gnu';
 
@@ -28,7 +28,7 @@ async function* places({ name }: RuntimeDescriptor): AsyncGenerator<string> {
 }
 
 /** Looks for a runtime at one place, as `RuntimeDescriptor.find` does. The place may also be a Python environment. */
-export async function findAt(runtime: RuntimeDescriptor, place: string): Promise<Installation | undefined> {
+export async function findAt(runtime: RuntimeDescriptor, place: string): Promise<RuntimeInstallation | undefined> {
   for (const folder of [...(await sitePackagesOf(place)), place]) {
     const installation = await runtime.find(folder);
     if (installation) return installation;
@@ -40,9 +40,9 @@ export async function findAt(runtime: RuntimeDescriptor, place: string): Promise
  * Yields a runtime's installations, best first. It searches lazily, so that a usual start runs no Python. With
  * `preferCuda`, builds without CUDA come last.
  */
-export async function* locate(runtime: RuntimeDescriptor, preferCuda: boolean): AsyncGenerator<Installation> {
+export async function* locate(runtime: RuntimeDescriptor, preferCuda: boolean): AsyncGenerator<RuntimeInstallation> {
   const seen = new Set<string>();
-  const postponed: Installation[] = [];
+  const postponed: RuntimeInstallation[] = [];
   for await (const place of places(runtime)) {
     // A place that cannot be read, such as a home folder that is not ours, simply has no runtime.
     const installation = await findAt(runtime, place).catch(() => undefined);

@@ -4,7 +4,7 @@ import type { Engine } from '../../native/engine.js';
 import type { RuntimeName } from '../../options/backend-table.js';
 
 /** One copy of a runtime on this machine. */
-export interface Installation {
+export interface RuntimeInstallation {
   /** The path of the runtime's main library, with links resolved. */
   library: string;
   hasCuda: boolean;
@@ -17,13 +17,13 @@ export interface RuntimeDescriptor {
   /** The name to pass to `nereid install` for a build that can use a GPU, if there is one. */
   gpuPackage?: string;
   /** Looks for the runtime at `place`: a library, its folder, a prefix with `lib`, or a folder of Python packages. */
-  find(place: string): Promise<Installation | undefined>;
-  load(engine: Engine, installation: Installation, logger: Logger): Promise<RuntimeInfo>;
+  find(place: string): Promise<RuntimeInstallation | undefined>;
+  load(engine: Engine, installation: RuntimeInstallation, logger: Logger): Promise<RuntimeInfo>;
   /** Reads the version without loading. Only a runtime whose `load` may have to compile a bridge needs it. */
-  version?(engine: Engine, installation: Installation): Promise<string>;
+  version?(engine: Engine, installation: RuntimeInstallation): Promise<string>;
 }
 
-export type LoadedRuntime = RuntimeInfo & Pick<Installation, 'library'>;
+export type LoadedRuntime = RuntimeInfo & Pick<RuntimeInstallation, 'library'>;
 
 export const OUT_OF_MEMORY_FIX =
   "see what holds the GPU's memory with `nvidia-smi`, or lower the instance count or max_batch_size";

@@ -1,6 +1,6 @@
 /** Checks an ensemble against the models of its steps, and builds the engine's plan for it. */
 
-import type { Location, Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector, Location } from '../../base/diagnostic.js';
 import { suggest } from '../../base/suggest.js';
 import { sortSteps } from '../../config/ensemble.js';
 import { at, type ModelConfig, type ModelEnsemblingStep, type ModelTensor } from '../../config/schema.js';
@@ -62,7 +62,7 @@ function findMember(
   config: ModelConfig,
   step: ModelEnsemblingStep,
   members: MemberLookup,
-  report: Report,
+  report: DiagnosticCollector,
 ): ResolvedStep | undefined {
   const { model_name: name, model_version } = step;
   const found = members(name);
@@ -80,7 +80,7 @@ function findMember(
   return report.error('missing-member', at(step, 'model_version'), problem, fix);
 }
 
-function checkLinks(config: ModelConfig, steps: ResolvedStep[], report: Report): void {
+function checkLinks(config: ModelConfig, steps: ResolvedStep[], report: DiagnosticCollector): void {
   const fail = (place: Location | undefined, problem: string, fix?: string) =>
     report.error('invalid-ensemble', place, `in ensemble ${config.name}, ${problem}`, fix);
   const writers = new Map<string, ModelTensorRef>(
@@ -141,7 +141,7 @@ function checkLinks(config: ModelConfig, steps: ResolvedStep[], report: Report):
  * Refuses a step that reads from two decoupled models. Their streams may differ in length, so one could wait for the
  * other for ever.
  */
-function checkStreams(config: ModelConfig, steps: ResolvedStep[], report: Report): void {
+function checkStreams(config: ModelConfig, steps: ResolvedStep[], report: DiagnosticCollector): void {
   const sources = new Map<string, ModelEnsemblingStep | undefined>();
   for (const { written, member } of steps) {
     const read = [...new Set([...written.input_map.values()].flatMap((tensor) => sources.get(tensor) ?? []))];

@@ -13,7 +13,7 @@ import { list } from '../../base/files.js';
 import { isClutter } from '../../repository/layout.js';
 import { ScratchFolder, temporaryPlace } from '../../repository/scratch.js';
 import { isVersion } from '../../repository/versions.js';
-import type { BackendContext, ModelOpener, OpenedModel, OpenRequest } from '../backend.js';
+import type { BackendContext, ModelOpener, OpenedModel, OpenModelRequest } from '../backend.js';
 import { hashOf, type LoadedFile, RECORD, stampOf } from '../javascript/loaded-files.js';
 import { MAP_WEIGHTS } from '../private-weights.js';
 
@@ -62,7 +62,7 @@ export function recordingFiles(
  * Lists the version's files and those beside the version folders, shallowest first. Configs are left out, since no
  * instance reads them.
  */
-async function listFiles({ folder, version }: OpenRequest, sources: RegExp): Promise<LoadedFile[]> {
+async function listFiles({ folder, version }: OpenModelRequest, sources: RegExp): Promise<LoadedFile[]> {
   const root = resolve(folder);
   const isOthers = (parent: string, name: string) =>
     parent === root
@@ -116,7 +116,7 @@ async function hashSmallFiles(files: LoadedFile[]): Promise<void> {
  * What changed during the load is left out, as the model's own work. But no model rewrites its own entry file, so if
  * that changed, a new release was arriving.
  */
-async function record(before: LoadedFile[], request: OpenRequest, folder: string): Promise<void> {
+async function record(before: LoadedFile[], request: OpenModelRequest, folder: string): Promise<void> {
   const stamps = await Promise.all(before.map(async ({ path }) => stampOf(await statOf(path))));
   const changed = new Set(before.filter(({ stamp }, index) => stamp !== stamps[index]).map(({ path }) => path));
   const isNewRelease = changed.has(resolve(request.folder, request.version, request.config.default_model_filename));

@@ -5,7 +5,7 @@ import type { Diagnostic, Location } from '../../base/diagnostic.js';
 import { type ModelConfig, placesOf, setPlace } from '../../config/schema.js';
 import type { GpuInfo } from '../../native/addon.js';
 import type { ServerOptions } from '../../options/options.js';
-import type { OpenedModel, OpenRequest } from '../backend.js';
+import type { OpenedModel, OpenModelRequest } from '../backend.js';
 
 /** What the server tells a worker process to open. */
 export interface WorkerOpenRequest {
@@ -17,7 +17,7 @@ export interface WorkerOpenRequest {
   /** The model's config before its instances were placed. */
   written: ModelConfig;
   isAccelerated: boolean;
-  request: Omit<OpenRequest, 'members' | 'definition'>;
+  request: Omit<OpenModelRequest, 'members' | 'definition'>;
   /** The fingerprint of the version's folder at load. Set only if the files are neither copied nor recorded. */
   fingerprint: string | undefined;
 }

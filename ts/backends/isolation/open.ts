@@ -3,10 +3,10 @@
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { fingerprint } from '../../repository/contents.js';
-import type { Backend, BackendContext, ModelOpener, OpenedModel, OpenRequest } from '../backend.js';
+import type { Backend, BackendContext, ModelOpener, OpenedModel, OpenModelRequest } from '../backend.js';
 import { script } from '../javascript/backend.js';
 import { SCRIPT_SOURCES } from '../javascript/loaded-files.js';
-import { MAP_WEIGHTS, type Snapshot, takeSnapshot } from '../private-weights.js';
+import { MAP_WEIGHTS, type ModelFilesSnapshot, takeSnapshot } from '../private-weights.js';
 import { workerEnvironment } from '../python/interpreter.js';
 import { accelerated } from '../tensorrt/backend.js';
 import { describeWorkers } from '../workers.js';
@@ -39,7 +39,7 @@ function chooseFiles(context: BackendContext, backend: Backend): ModelOpener {
 async function openSnapshot(
   context: BackendContext,
   backend: Backend,
-  request: OpenRequest,
+  request: OpenModelRequest,
 ): Promise<OpenedModel | undefined> {
   const snapshot = await takeSnapshot(request);
   let opened: OpenedModel | undefined;
@@ -55,8 +55,8 @@ async function openSnapshot(
 async function open(
   { engine, settings, gpus, config: written, modelSettings, report }: BackendContext,
   backend: Backend,
-  { folder, version, config, source, files, recordFolder, isPrivate }: OpenRequest,
-  relabel?: Snapshot['relabel'],
+  { folder, version, config, source, files, recordFolder, isPrivate }: OpenModelRequest,
+  relabel?: ModelFilesSnapshot['relabel'],
 ): Promise<OpenedModel | undefined> {
   const { backendConfig, runtimePaths, autoCompleteConfig, pinnedMemoryPoolByteSize, cudaMemoryPoolByteSize } =
     settings;

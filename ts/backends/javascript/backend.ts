@@ -12,7 +12,7 @@ import type { ScriptInstanceSlot } from '../../native/addon.js';
 import { createScriptSlot } from '../../native/runtimes.js';
 import type { ModelDefinition } from '../../protocol/model-definition.js';
 import { findFile } from '../../repository/files.js';
-import type { Backend, OpenedModel, OpenRequest } from '../backend.js';
+import type { Backend, OpenedModel, OpenModelRequest } from '../backend.js';
 import { recordingFiles } from '../isolation/loaded-files.js';
 import { DEFAULT_HANG_SECONDS } from '../isolation/settings.js';
 import { completeFromDescription, describe, type ModelDescription } from './describe.js';
@@ -35,7 +35,7 @@ export const script: Backend = {
 
     /** Makes a slot for each instance, and calls `serve` to start the instance in it. */
     async function open(
-      { config, version, definition, isIsolated }: OpenRequest,
+      { config, version, definition, isIsolated }: OpenModelRequest,
       description: ModelDescription,
       serve: (assignment: SlotAssignment, slot: ScriptInstanceSlot, index: number) => Promise<unknown>,
     ): Promise<OpenedModel> {
@@ -71,7 +71,7 @@ export const script: Backend = {
       throw failure.reason;
     }
 
-    const openModel = async (request: OpenRequest) => {
+    const openModel = async (request: OpenModelRequest) => {
       const { config, folder, version, source, definition, isIsolated, recordFolder } = request;
       const log = labelled(logger, source.label);
       const context = { name: config.name, version, folder: definition ? '' : join(folder, version), settings };

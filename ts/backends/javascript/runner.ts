@@ -7,7 +7,7 @@ import { suggest } from '../../base/suggest.js';
 import type { InputTensor, ScriptRequest, ScriptTask, ScriptTaskNotice } from '../../native/addon.js';
 import { Engine } from '../../native/engine.js';
 import { callNative } from '../../native/errors.js';
-import { LocalInference } from '../../native/local-inference.js';
+import { InProcessInference } from '../../native/local-inference.js';
 import { toTensors } from '../../native/response.js';
 import type {
   ModelContext,
@@ -75,7 +75,7 @@ class InstanceRunner {
     context: SetupContext & { state: unknown },
     engine: Engine,
   ) {
-    const local = new LocalInference(engine);
+    const local = new InProcessInference(engine);
     this.#definition = definition;
     this.#assignment = assignment;
     this.#context = { ...context, infer: local.infer.bind(local), stream: local.stream.bind(local) } as ModelContext;

@@ -1,6 +1,6 @@
 import { join, relative, resolve } from 'node:path';
 import type { DiagnosticCode } from '../../base/codes.js';
-import { type Location, Report } from '../../base/diagnostic.js';
+import { DiagnosticCollector, type Location } from '../../base/diagnostic.js';
 import { messageOf } from '../../base/errors.js';
 import { PACKAGE_ROOT } from '../../base/package.js';
 import { withDefaults } from '../../config/defaults.js';
@@ -11,7 +11,7 @@ import { at, type ModelConfig } from '../../config/schema.js';
 import { validateConfig } from '../../config/validate.js';
 import { coreCount } from '../../native/process.js';
 import { findFile } from '../../repository/files.js';
-import type { Backend, BackendContext, OpenedModel, OpenRequest } from '../backend.js';
+import type { Backend, BackendContext, OpenedModel, OpenModelRequest } from '../backend.js';
 import { validateComplete } from '../complete-config.js';
 import { recordingFiles } from '../isolation/loaded-files.js';
 import { describeWorkers } from '../workers.js';
@@ -60,7 +60,7 @@ export const python: Backend = {
 async function open(
   context: BackendContext,
   options: PythonOptions,
-  request: OpenRequest,
+  request: OpenModelRequest,
 ): Promise<OpenedModel | undefined> {
   const { engine, report, modelSettings } = context;
   const folder = resolve(request.folder);
@@ -107,7 +107,11 @@ async function open(
   return report.error('load-failed', place, message, fix);
 }
 
-async function findScript(config: ModelConfig, folder: string, report: Report): Promise<string | undefined> {
+async function findScript(
+  config: ModelConfig,
+  folder: string,
+  report: DiagnosticCollector,
+): Promise<string | undefined> {
   const name = config.default_model_filename || 'model.py';
   const place = at(config, 'default_model_filename');
   if (name.endsWith('.py')) return findFile(folder, name, place, report);
@@ -157,8 +161,13 @@ function initializeArguments(config: ModelConfig, folder: string, version: strin
  * Parses and validates the config that `auto_complete_config` returned. The instance groups stay as written, since they
  * have been placed already.
  */
-function readCompleted(json: string, written: ModelConfig, file: string, report: Report): ModelConfig | undefined {
-  const own = new Report();
+function readCompleted(
+  json: string,
+  written: ModelConfig,
+  file: string,
+  report: DiagnosticCollector,
+): ModelConfig | undefined {
+  const own = new DiagnosticCollector();
   const config = parseJsonConfig(json, own);
   if (config) {
     const { name, backend, instance_group } = written;

@@ -4,7 +4,7 @@ import { kindOf, readText, staysWithin } from '../../base/files.js';
 import { at, type ModelConfig } from '../../config/schema.js';
 import type { BackendOptions } from '../../native/addon.js';
 import { coreLimit } from '../../native/process.js';
-import type { Backend, BackendContext, OpenRequest } from '../backend.js';
+import type { Backend, BackendContext, OpenModelRequest } from '../backend.js';
 import { explainGraphFile } from '../formats.js';
 import { install } from './install.js';
 import { tensorflow as runtime } from './runtime.js';
@@ -99,7 +99,7 @@ function readAccelerators({ config, report }: BackendContext): boolean {
 
 async function readInitOps(
   name: string,
-  { folder, version }: OpenRequest,
+  { folder, version }: OpenModelRequest,
   { config, report }: BackendContext,
 ): Promise<string[] | undefined> {
   const own = join(folder, version, name);

@@ -1,7 +1,7 @@
 import { basename } from 'node:path';
 import { messageOf } from '../../base/errors.js';
 import { at } from '../../config/schema.js';
-import type { Backend, BackendContext, OpenedModel, OpenRequest } from '../backend.js';
+import type { Backend, BackendContext, OpenedModel, OpenModelRequest } from '../backend.js';
 import { onnx } from '../onnx/backend.js';
 import { EngineBuilder } from './builder.js';
 import { install } from './install.js';
@@ -42,7 +42,7 @@ export const accelerated: Backend = {
 async function open(
   context: BackendContext,
   options: TensorRtOptions,
-  request: OpenRequest,
+  request: OpenModelRequest,
 ): Promise<OpenedModel | undefined> {
   const { engine, gpus, report } = context;
   const { config, source, files } = request;

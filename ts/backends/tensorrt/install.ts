@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { invalid, NereidError } from '../../base/errors.js';
 import { require } from '../../base/package.js';
 import { findAt, locate } from '../discovery/locate.js';
-import type { Installation } from '../discovery/runtime.js';
+import type { RuntimeInstallation } from '../discovery/runtime.js';
 import {
   type InstallContext,
   type InstallRecipe,
@@ -67,7 +67,7 @@ function asPublished(release: RequestedPackage): RequestedPackage {
 
 async function completeOwnTensorRt(context: InstallContext): Promise<void> {
   const { tensorRtPath: path } = context;
-  const installation: Installation | undefined = path
+  const installation: RuntimeInstallation | undefined = path
     ? await findAt(tensorrt, path)
     : (await locate(tensorrt, false).next()).value;
   if (!installation)
@@ -79,7 +79,7 @@ async function completeOwnTensorRt(context: InstallContext): Promise<void> {
 
 /** Fetches a TensorRT's headers if it lacks any, by default into the cache, and compiles the bridge. */
 async function completeTensorRt(
-  { library }: Installation,
+  { library }: RuntimeInstallation,
   headers: string | undefined,
   { engine, logger }: InstallContext,
 ): Promise<void> {

@@ -3,7 +3,7 @@
  * fixed axes, and parameters give the rest.
  */
 
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { suggest } from '../../base/suggest.js';
 import { planHidden } from '../../config/hidden-tensors.js';
 import { at, type ModelConfig } from '../../config/schema.js';
@@ -26,7 +26,7 @@ interface EngineInput {
 const FREE_AXIS = { min: 1, opt: 128, max: 512 };
 
 /** The config's inputs, and those that the server supplies: a sequence's controls and state, and batch inputs. */
-function listInputs(config: ModelConfig, signature: Signature, report: Report): EngineInput[] {
+function listInputs(config: ModelConfig, signature: Signature, report: DiagnosticCollector): EngineInput[] {
   const hasBatchAxis = config.max_batch_size > 0;
   const inRows = (name: string, dims: number[]) => ({ name, sizes: hasBatchAxis ? [-1, ...dims] : dims, hasBatchAxis });
   // The length of a ragged input or a batch input is not the number of rows.
@@ -46,7 +46,7 @@ export function planProfiles(
   config: ModelConfig,
   signature: Signature,
   given: TensorRtOptions['shapes'],
-  report: Report,
+  report: DiagnosticCollector,
 ): ProfileEntry[] {
   const inputs = listInputs(config, signature, report);
   const names = inputs.map(({ name }) => name);
@@ -97,7 +97,7 @@ function planRange(
   { name, sizes: written, hasBatchAxis }: EngineInput,
   declared: number[],
   stated: Partial<ShapeRange>,
-  report: Report,
+  report: DiagnosticCollector,
   fail: ErrorReporter,
 ): ShapeRange | undefined {
   const show = (shape: number[]) => `${name}:${shape.join('x')}`;

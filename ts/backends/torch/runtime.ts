@@ -4,7 +4,7 @@ import { kindOf, list } from '../../base/files.js';
 import type { Logger } from '../../base/logger.js';
 import { runtimeTitle } from '../../options/backend-table.js';
 import { buildBridge } from '../discovery/bridge.js';
-import type { Installation, RuntimeDescriptor } from '../discovery/runtime.js';
+import type { RuntimeDescriptor, RuntimeInstallation } from '../discovery/runtime.js';
 
 const SUFFIX = process.platform === 'darwin' ? 'dylib' : 'so';
 
@@ -35,7 +35,7 @@ export const pytorch: RuntimeDescriptor = {
   },
 };
 
-export async function buildTorchBridge({ library, hasCuda }: Installation, logger: Logger): Promise<string> {
+export async function buildTorchBridge({ library, hasCuda }: RuntimeInstallation, logger: Logger): Promise<string> {
   const folder = dirname(library);
   const include = await findHeaders(folder);
   // Wheels before 2.7 use the old libstdc++ ABI. The library's own symbols tell, with no Python to ask.

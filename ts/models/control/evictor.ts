@@ -3,7 +3,7 @@ import { invalid } from '../../base/errors.js';
 import type { Engine } from '../../native/engine.js';
 import { chooseEvictions, decideOutOfMemory, mustAwaitDrain, type ResidentModel } from './policy/eviction.js';
 import { isPinned } from './policy/state.js';
-import type { Registry } from './registry.js';
+import type { ModelRegistry } from './registry.js';
 
 /** How long a load waits for the open streams of a model that it evicts, before it may go ahead beside them. */
 const STREAM_GRACE_MS = 1000;
@@ -11,12 +11,12 @@ const STREAM_GRACE_MS = 1000;
 /** Unloads the models that the eviction policy chooses, to keep lazy mode within its memory budget. */
 export class Evictor {
   readonly #budget: number;
-  readonly #registry: Registry;
+  readonly #registry: ModelRegistry;
   readonly #engine: Engine;
   /** The sizes of evicted models that still have open streams, each under a promise that resolves when it is gone. */
   readonly #draining = new Map<Promise<void>, number>();
 
-  constructor(budget: number, registry: Registry, engine: Engine) {
+  constructor(budget: number, registry: ModelRegistry, engine: Engine) {
     this.#budget = budget;
     this.#registry = registry;
     this.#engine = engine;

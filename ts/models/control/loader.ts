@@ -3,7 +3,7 @@
 import type { MemberLookup } from '../../backends/backend.js';
 import type { SharedLoadContext } from '../../backends/context.js';
 import { isOutOfMemory } from '../../backends/discovery/runtime.js';
-import { Report } from '../../base/diagnostic.js';
+import { DiagnosticCollector } from '../../base/diagnostic.js';
 import type { LoadError } from '../../base/errors.js';
 import { configToJson } from '../../config/json.js';
 import type { ModelDefinition } from '../../protocol/model-definition.js';
@@ -18,7 +18,7 @@ import type { LoadQueue } from './load-queue.js';
 import { type LoadedMembers, loadMembers, noMembers } from './members.js';
 import { ensemblesToReload } from './policy/ensembles.js';
 import { decideLoad, isSatisfied, type LoadCondition } from './policy/loading.js';
-import type { ModelRecord, Registry } from './registry.js';
+import type { ModelRecord, ModelRegistry } from './registry.js';
 import type { RepositoryScanner } from './scanner.js';
 
 /** Stands for a folder's fingerprint when that is not known. It equals no real fingerprint. */
@@ -51,7 +51,7 @@ interface LoadPrerequisites {
 
 export class ModelLoader {
   readonly #context: SharedLoadContext;
-  readonly #registry: Registry;
+  readonly #registry: ModelRegistry;
   readonly #queue: LoadQueue;
   readonly #scanner: RepositoryScanner;
   /** Keeps the models within the memory budget. Set only in lazy mode. */
@@ -59,7 +59,7 @@ export class ModelLoader {
 
   constructor(
     context: SharedLoadContext,
-    registry: Registry,
+    registry: ModelRegistry,
     queue: LoadQueue,
     scanner: RepositoryScanner,
     evictor: Evictor | undefined,
@@ -119,7 +119,7 @@ export class ModelLoader {
   /** Records a failure to list or download a model as a failed load, and returns the error to throw. */
   #recordStorageError(folder: ModelFolder, error: StorageError, fingerprint: string | undefined): Promise<LoadError> {
     const { name, path, remote } = folder;
-    const report = new Report({ file: remote?.url ?? path });
+    const report = new DiagnosticCollector({ file: remote?.url ?? path });
     error.addTo(report);
     const { diagnostics } = report;
     const status: ModelStatus = { name, versions: [], state: 'UNAVAILABLE', instances: [], diagnostics };
@@ -179,7 +179,7 @@ export class ModelLoader {
     copy: LocalCopy | undefined,
   ): Promise<StagedLoad> {
     if (polledFingerprint === (copy?.fingerprint ?? (await fingerprintOf(folder)))) return staged;
-    const report = new Report();
+    const report = new DiagnosticCollector();
     const problem = `the files of model '${folder.name}' changed while it loaded`;
     report.error('unsettled', { file: folder.path }, problem, 'it will load again once they have settled');
     return discard(staged, this.#context, report.errors);

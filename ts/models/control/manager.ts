@@ -17,11 +17,11 @@ import { type LoadOverrides, storeFiles } from './overrides.js';
 import { ensemblesUsing, isUnusedMember } from './policy/ensembles.js';
 import { defaultBudget } from './policy/eviction.js';
 import { isBackingOff, mayHaveVersion } from './policy/loading.js';
-import { Registry } from './registry.js';
+import { ModelRegistry } from './registry.js';
 import { RepositoryScanner } from './scanner.js';
 
 export class ModelManager {
-  readonly registry: Registry;
+  readonly registry: ModelRegistry;
   readonly repositories: Repositories;
   /** The most bytes that loaded models may take. Set only in lazy mode. */
   readonly budget: number | undefined;
@@ -36,7 +36,7 @@ export class ModelManager {
     const { modelControlMode, modelMemoryByteSize, modelLoadThreadCount } = context.settings;
     const gpuBytes = context.gpus.map(({ memoryBytes }) => memoryBytes);
     this.#context = context;
-    this.registry = new Registry(context);
+    this.registry = new ModelRegistry(context);
     this.repositories = Repositories.of(context.settings);
     this.budget =
       modelControlMode === 'lazy' ? (modelMemoryByteSize ?? defaultBudget(gpuBytes, usableMemory())) : undefined;

@@ -1,7 +1,7 @@
 /** Loads an ensemble's members, the models that its steps call, ahead of the ensemble itself. */
 
 import type { MemberLookup } from '../../backends/backend.js';
-import { Report } from '../../base/diagnostic.js';
+import { DiagnosticCollector } from '../../base/diagnostic.js';
 import { LoadError } from '../../base/errors.js';
 import { suggest } from '../../base/suggest.js';
 import { membersOf } from '../../config/ensemble.js';
@@ -10,7 +10,7 @@ import { type ModelFolder, type ReadModelOptions, readModel } from '../../reposi
 import { decideMemberLoad, type EnsembleLoadTrigger } from './policy/ensembles.js';
 import type { LoadCondition } from './policy/loading.js';
 import { isPinned } from './policy/state.js';
-import type { Registry } from './registry.js';
+import type { ModelRegistry } from './registry.js';
 import type { RepositoryScanner } from './scanner.js';
 
 /** An ensemble's members, after each has had its chance to load. */
@@ -23,7 +23,7 @@ export interface LoadedMembers {
 /** What `loadMembers` needs of the model manager. */
 export interface MemberLoadContext {
   settings: Settings;
-  registry: Registry;
+  registry: ModelRegistry;
   scanner: RepositoryScanner;
   load(member: ModelFolder, when: LoadCondition): Promise<unknown>;
 }
@@ -65,11 +65,11 @@ export async function loadMembers(
 }
 
 /** The `LoadedMembers` of a model whose config names none. */
-export function noMembers(registry: Registry): LoadedMembers {
+export function noMembers(registry: ModelRegistry): LoadedMembers {
   return { names: [], lookUp: (name) => lookUp(registry, name) };
 }
 
-function lookUp(registry: Registry, name: string): ReturnType<MemberLookup> {
+function lookUp(registry: ModelRegistry, name: string): ReturnType<MemberLookup> {
   const { versions, reason = 'it is not loaded' } = registry.get(name) ?? {};
   return versions ?? `model '${name}' is unavailable: ${reason}`;
 }
@@ -79,7 +79,8 @@ function lookUp(registry: Registry, name: string): ReturnType<MemberLookup> {
  * thrown.
  */
 async function readMembers(folder: ModelFolder, options: ReadModelOptions): Promise<string[]> {
-  const read = (path: string) => readModel({ ...folder, path }, options, new Report()).catch(() => undefined);
+  const read = (path: string) =>
+    readModel({ ...folder, path }, options, new DiagnosticCollector()).catch(() => undefined);
   const model = await (folder.remote ? folder.remote.withConfigs(read) : read(folder.path));
   return model ? membersOf(model.config) : [];
 }

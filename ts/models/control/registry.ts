@@ -13,7 +13,7 @@ import type { LocalCopy } from '../../repository/storage/folder.js';
 import { removeSnapshots, type StagedLoad } from '../load/load.js';
 import { nextFailure } from './policy/loading.js';
 import { isServerReady } from './policy/readiness.js';
-import type { LoadFailure, ModelFacts } from './policy/state.js';
+import type { LoadFailure, ModelControlState } from './policy/state.js';
 
 /** The reason that the index gives for a model in several repositories, in Triton's wording. */
 const DUPLICATE_REASON = 'model appears in two or more repositories';
@@ -21,11 +21,11 @@ const DUPLICATE_REASON = 'model appears in two or more repositories';
 const NO_FAILURE = { failure: undefined, error: undefined };
 
 /**
- * All that the server knows of one model: the `ModelFacts` that the policy reads, and what the driver needs besides.
+ * All that the server knows of one model: the `ModelControlState` that the policy reads, and what the driver needs besides.
  * Its status goes from `LOADING` to `READY` or `UNAVAILABLE`, and from `READY` through `UNLOADING` to `UNAVAILABLE`.
  * A model that is reloaded stays `READY` throughout, whether that works or not.
  */
-export interface ModelRecord extends ModelFacts {
+export interface ModelRecord extends ModelControlState {
   status: ModelStatus;
   /** Why the model is unavailable, as the index and error replies say it. */
   reason?: string;
@@ -60,7 +60,7 @@ export interface ServedModelInfo {
   reload(): Promise<unknown>;
 }
 
-export class Registry {
+export class ModelRegistry {
   readonly events = new EventEmitter<ServerEvents>();
   readonly #records = new Map<string, ModelRecord>();
   readonly #context: SharedLoadContext;

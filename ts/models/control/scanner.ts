@@ -1,4 +1,4 @@
-import { Report } from '../../base/diagnostic.js';
+import { DiagnosticCollector } from '../../base/diagnostic.js';
 import { NereidError } from '../../base/errors.js';
 import { nearest } from '../../base/suggest.js';
 import type { ModelFolder } from '../../repository/folder.js';
@@ -36,7 +36,7 @@ export class RepositoryScanner {
   async #scanNext(): Promise<ModelFolder[]> {
     await this.#runningScan;
     this.#nextScan = undefined;
-    const report = new Report();
+    const report = new DiagnosticCollector();
     const scanning = this.#repositories.scan(report);
     this.#runningScan = scanning.catch(() => {});
     const folders = await scanning;

@@ -2,7 +2,7 @@
 
 import { join } from 'node:path';
 import { BACKEND_NAMES } from '../../backends/registry.js';
-import { Report } from '../../base/diagnostic.js';
+import { DiagnosticCollector } from '../../base/diagnostic.js';
 import { LoadError } from '../../base/errors.js';
 import { kindOf } from '../../base/files.js';
 import { logDiagnostics } from '../../base/logger.js';
@@ -34,7 +34,7 @@ export async function loadAtStart(manager: ModelManager, folders: ModelFolder[],
 }
 
 /** Lists the models that the options select and downloads those in buckets, for a command that reads their files. */
-export function findModels(settings: Settings, report = new Report()): Promise<ModelFolder[]> {
+export function findModels(settings: Settings, report = new DiagnosticCollector()): Promise<ModelFolder[]> {
   const download = async (folder: ModelFolder) => {
     const copy = await folder.remote?.copy().catch(reportTo(report));
     return copy ? { ...folder, path: copy.path } : folder;
@@ -48,7 +48,7 @@ export function findModels(settings: Settings, report = new Report()): Promise<M
  */
 export async function listModels(
   settings: Settings,
-  report = new Report(),
+  report = new DiagnosticCollector(),
   prepare = async (folder: ModelFolder) => folder,
 ): Promise<ModelFolder[]> {
   const found = await Repositories.of(settings).scan(report);
@@ -68,7 +68,11 @@ export async function listModels(
   return folders;
 }
 
-function chooseModels(found: ModelFolder[], wanted: readonly string[] | undefined, report: Report): ModelFolder[] {
+function chooseModels(
+  found: ModelFolder[],
+  wanted: readonly string[] | undefined,
+  report: DiagnosticCollector,
+): ModelFolder[] {
   if (!wanted || report.failed) return found;
   const names = found.map(({ name }) => name);
   for (const name of wanted.filter((model) => !names.includes(model))) {
@@ -77,7 +81,11 @@ function chooseModels(found: ModelFolder[], wanted: readonly string[] | undefine
   return found.filter(({ name }) => wanted.includes(name));
 }
 
-async function warnOfUnusedOptions(folders: ModelFolder[], settings: Settings, report: Report): Promise<void> {
+async function warnOfUnusedOptions(
+  folders: ModelFolder[],
+  settings: Settings,
+  report: DiagnosticCollector,
+): Promise<void> {
   for (const name of Object.keys(settings.backendConfig).filter((key) => ![...BACKEND_NAMES, '*'].includes(key))) {
     report.warning(
       'unknown-backend',

@@ -1,7 +1,7 @@
 /** Notices about configs that load and work, but could be faster. */
 
 import type { Backend, BackendContext } from '../../backends/backend.js';
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { printTensor } from '../../config/print.js';
 import { at, isWritten, type ModelConfig, type ModelTensor } from '../../config/schema.js';
 import { looksBatchable, withDims } from '../../config/signature.js';
@@ -42,7 +42,7 @@ export function adviseOnThreads(
 /**
  * Suggests `max_batch_size` for a model that could batch and does not. `written` is the config before auto-completion.
  */
-export function adviseOnBatching(written: ModelConfig, source: PlanSource, report: Report): void {
+export function adviseOnBatching(written: ModelConfig, source: PlanSource, report: DiagnosticCollector): void {
   const { config, backend, signature, settings, mixesRows, dependsOnBatch, rowDoubt } = source;
   const isBatchingOff = settings.batching === 'off' || config.sequence_batching || backend.merges === 'never';
   if (

@@ -7,7 +7,7 @@ import type { SharedLoadContext } from '../../backends/context.js';
 import { decideIsolation } from '../../backends/isolation/decide.js';
 import { isolate } from '../../backends/isolation/open.js';
 import type { ModelSettings } from '../../backends/model-settings.js';
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { validateInstanceGroups } from '../../config/instances.js';
 import type { ModelConfig } from '../../config/schema.js';
 import { checkSupport } from '../../config/support.js';
@@ -37,7 +37,7 @@ export interface ConfigCheckInput {
 export function checkConfig(
   { config, backend, folder, gpus }: ConfigCheckInput,
   load: SharedLoadContext,
-  report: Report,
+  report: DiagnosticCollector,
 ): ValidatedModelSetup | undefined {
   validateConfig(config, report);
   validateInstanceGroups(config, gpus, report);

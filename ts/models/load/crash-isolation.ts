@@ -2,14 +2,14 @@
 
 import type { ModelFile } from '../../backends/model-file.js';
 import { onnx } from '../../backends/onnx/backend.js';
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import type { ValidatedModelSetup } from './check.js';
 
 /** Moves an ONNX model with such an operator to worker processes, unless its config sets `nereid.isolation`. */
 export function isolateIfCrashable(
   checked: ValidatedModelSetup,
   files: ModelFile[],
-  report: Report,
+  report: DiagnosticCollector,
 ): ValidatedModelSetup {
   const { config, backend, modelSettings, isIsolated, openIsolated } = checked;
   const file = files.find(({ trap }) => trap);

@@ -11,7 +11,7 @@ import { openOrReport } from '../../backends/open.js';
 import { findBackend } from '../../backends/registry.js';
 import { accelerated } from '../../backends/tensorrt/backend.js';
 import { canAccelerate } from '../../backends/tensorrt/options.js';
-import { type Diagnostic, Report } from '../../base/diagnostic.js';
+import { type Diagnostic, DiagnosticCollector } from '../../base/diagnostic.js';
 import type { NereidError } from '../../base/errors.js';
 import { withDefaults } from '../../config/defaults.js';
 import { visibleSignature } from '../../config/hidden-tensors.js';
@@ -104,7 +104,7 @@ class ModelLoadAttempt {
   readonly #folder: ModelFolder;
   readonly #context: SharedLoadContext;
   readonly #mayAccelerate: boolean;
-  readonly #report: Report;
+  readonly #report: DiagnosticCollector;
   readonly #staged: StagedModel[] = [];
   readonly #status: ModelStatus;
   /** The model files found so far, by path, so that each is inspected once however many instances use it. */
@@ -117,7 +117,7 @@ class ModelLoadAttempt {
     this.#folder = folder;
     this.#context = context;
     this.#mayAccelerate = mayAccelerate;
-    this.#report = new Report({ file: folder.path });
+    this.#report = new DiagnosticCollector({ file: folder.path });
     this.#status = {
       name: folder.name,
       versions: [],

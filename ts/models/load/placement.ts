@@ -3,7 +3,7 @@
  */
 
 import type { SharedLoadContext } from '../../backends/context.js';
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { completeInstanceGroups } from '../../config/instances.js';
 import { at } from '../../config/schema.js';
 import type { ValidatedModelSetup } from './check.js';
@@ -11,7 +11,7 @@ import type { ValidatedModelSetup } from './check.js';
 export async function placeInstances(
   checked: ValidatedModelSetup,
   context: SharedLoadContext,
-  report: Report,
+  report: DiagnosticCollector,
 ): Promise<ValidatedModelSetup | undefined> {
   const { config } = checked;
   const prefersGpu = await loadRuntime(checked, context, report);
@@ -24,7 +24,7 @@ export async function placeInstances(
 async function loadRuntime(
   { config, backend: { runtime, needsGpu, prefersGpu = false }, isIsolated }: ValidatedModelSetup,
   { runtimes, gpus }: SharedLoadContext,
-  report: Report,
+  report: DiagnosticCollector,
 ): Promise<boolean | undefined> {
   if (!runtime) return prefersGpu;
   if (needsGpu && gpus.length === 0) {

@@ -1,14 +1,14 @@
 /** Decides whether a model's requests may share a batch, and which checks of its batched answers must pass first. */
 
 import { planBuckets } from '../../backends/cuda-graphs.js';
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { at, isWritten, type ModelConfig } from '../../config/schema.js';
 import type { SchedulingPlan } from '../../native/addon.js';
 import type { PlanSource } from './source.js';
 
 type BatchingPlan = Pick<SchedulingPlan, 'merge' | 'triesBatches' | 'rowProbe' | 'onGpu' | 'takesFiller' | 'buckets'>;
 
-export function planBatching(source: PlanSource, report: Report): BatchingPlan {
+export function planBatching(source: PlanSource, report: DiagnosticCollector): BatchingPlan {
   const { config, backend, settings } = source;
   // A model that keeps its sequences' state itself must see each request exactly once.
   const mayRerun = !config.sequence_batching || config.sequence_batching.state.length > 0;
@@ -43,7 +43,7 @@ function rowDependence({ config, dependsOnBatch }: PlanSource): string | undefin
 }
 
 /** Whether requests may be merged into one batch. `max_batch_size` alone is enough, since users expect it to batch. */
-function mayMerge(source: PlanSource, report: Report): boolean {
+function mayMerge(source: PlanSource, report: DiagnosticCollector): boolean {
   const { config, backend, mixesRows, settings } = source;
   if (config.max_batch_size <= 1 || settings.batching === 'off' || backend.merges === 'never') return false;
   if (config.sequence_batching?.state.length && settings.batching === 'auto' && source.rowDoubt) {
@@ -70,7 +70,7 @@ function mayMerge(source: PlanSource, report: Report): boolean {
   return false;
 }
 
-function mayMergeDependentRows(source: PlanSource, report: Report): boolean {
+function mayMergeDependentRows(source: PlanSource, report: DiagnosticCollector): boolean {
   const { config, rowDoubt } = source;
   const found = rowDependence(source);
   if (asksForBatching(config)) {

@@ -1,6 +1,6 @@
 /** What a config says about its model's metrics. */
 
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { listInstances } from '../../config/instances.js';
 import { at, type ModelConfig } from '../../config/schema.js';
 import type { GpuInfo } from '../../native/addon.js';
@@ -13,7 +13,11 @@ const DEFAULT_BUCKETS_MS = [100, 500, 2000, 5000];
  * A model's metric labels besides its name and version. Counts are per model, so one on several devices has no
  * `gpu_uuid`.
  */
-export function metricLabels(config: ModelConfig, gpus: readonly GpuInfo[], report: Report): Record<string, string> {
+export function metricLabels(
+  config: ModelConfig,
+  gpus: readonly GpuInfo[],
+  report: DiagnosticCollector,
+): Record<string, string> {
   const devices = new Set(listInstances(config.instance_group).map(({ gpu }) => gpu));
   const gpu = gpus.find(({ ordinal }) => devices.size === 1 && devices.has(ordinal));
   const labels: Record<string, string> = gpu ? { gpu_uuid: gpu.uuid } : {};
@@ -28,7 +32,11 @@ export function metricLabels(config: ModelConfig, gpus: readonly GpuInfo[], repo
 }
 
 /** The bucket bounds of the first-response histogram, in seconds. Empty if histograms are off. */
-export function planFirstResponseBounds(config: ModelConfig, options: MetricsOptions, report: Report): number[] {
+export function planFirstResponseBounds(
+  config: ModelConfig,
+  options: MetricsOptions,
+  report: DiagnosticCollector,
+): number[] {
   let buckets = DEFAULT_BUCKETS_MS;
   for (const control of config.model_metrics?.metric_control ?? []) {
     const family = control.metric_identifier?.family;

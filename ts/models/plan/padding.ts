@@ -1,7 +1,7 @@
 /** Plans how the scheduler pads requests, so that requests of different lengths can share a batch. */
 
-import type { Padding } from '../../backends/padding-settings.js';
-import type { Report } from '../../base/diagnostic.js';
+import type { PaddingSettings } from '../../backends/padding-settings.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { suggest } from '../../base/suggest.js';
 import { at, type ModelConfig, type ModelTensor } from '../../config/schema.js';
 import type { TensorPlan } from '../../native/addon.js';
@@ -16,7 +16,7 @@ const spaced = (count: number) =>
  */
 const DEFAULT_BOUNDS = { cpu: [8, 10, 12, 14, ...spaced(8)], gpu: spaced(2) };
 
-export function planBounds({ instance_group }: ModelConfig, padding: Padding | undefined): number[] {
+export function planBounds({ instance_group }: ModelConfig, padding: PaddingSettings | undefined): number[] {
   if (!padding) return [];
   return padding.bounds ?? DEFAULT_BOUNDS[instance_group.every(({ kind }) => kind === 'KIND_CPU') ? 'cpu' : 'gpu'];
 }
@@ -26,8 +26,8 @@ type PaddingByTensor = Map<string, Partial<TensorPlan>>;
 /** Checks `nereid.pad` and `nereid.trim`, and returns the padding fields of each tensor's plan, by tensor name. */
 export function planPadding(
   config: ModelConfig,
-  padding: Padding | undefined,
-  report: Report,
+  padding: PaddingSettings | undefined,
+  report: DiagnosticCollector,
 ): Record<'inputs' | 'outputs', PaddingByTensor> {
   const inputs: PaddingByTensor = new Map();
   const outputs: PaddingByTensor = new Map();

@@ -1,7 +1,7 @@
 /** Converts a completed config to a `ModelPlan`, the form in which the Rust engine takes a model's settings. */
 
 import { DEFAULT_HANG_SECONDS } from '../../backends/isolation/settings.js';
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { wireType } from '../../config/datatypes.js';
 import { planHidden, visibleSignature } from '../../config/hidden-tensors.js';
 import { configToJson } from '../../config/json.js';
@@ -15,7 +15,7 @@ import { planClaims } from './rate-limit.js';
 import { planSequence, planSequenceDelay } from './sequence.js';
 import type { PlanSource } from './source.js';
 
-export function makePlan(source: PlanSource, report: Report): ModelPlan {
+export function makePlan(source: PlanSource, report: DiagnosticCollector): ModelPlan {
   const { config, version, labels, fixedBatch, ensemble } = source;
   const signature = visibleSignature(config, source.signature);
   const padding = planPadding(config, source.settings.padding, report);
@@ -90,7 +90,7 @@ export function makePlan(source: PlanSource, report: Report): ModelPlan {
   };
 }
 
-function maySplit({ config, settings, ensemble }: PlanSource, report: Report): boolean {
+function maySplit({ config, settings, ensemble }: PlanSource, report: DiagnosticCollector): boolean {
   if (!settings.splits) return false;
   const obstacles = {
     'has no batch axis': config.max_batch_size === 0,
@@ -105,7 +105,7 @@ function maySplit({ config, settings, ensemble }: PlanSource, report: Report): b
   return false;
 }
 
-function mayCache({ config, server }: PlanSource, report: Report): boolean {
+function mayCache({ config, server }: PlanSource, report: DiagnosticCollector): boolean {
   if (!config.response_cache?.enable || config.ensemble_scheduling || config.model_transaction_policy?.decoupled)
     return false;
   if (server.responseCacheByteSize > 0) return true;
@@ -114,7 +114,7 @@ function mayCache({ config, server }: PlanSource, report: Report): boolean {
   return false;
 }
 
-function planScheduling(source: PlanSource, report: Report): SchedulingPlan {
+function planScheduling(source: PlanSource, report: DiagnosticCollector): SchedulingPlan {
   const { config } = source;
   const batching = config.dynamic_batching ?? create('ModelDynamicBatching');
   return {

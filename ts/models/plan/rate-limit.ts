@@ -1,10 +1,10 @@
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { listInstances } from '../../config/instances.js';
 import { at, type ModelConfig } from '../../config/schema.js';
 import type { RateLimitPlan } from '../../native/addon.js';
 
 /** The rate limiter's resources that each instance holds while it runs. Empty if the model is not rate limited. */
-export function planClaims(config: ModelConfig, isLimiting: boolean, report: Report): RateLimitPlan[] {
+export function planClaims(config: ModelConfig, isLimiting: boolean, report: DiagnosticCollector): RateLimitPlan[] {
   const limited = config.instance_group.find((group) => group.rate_limiter?.resources.length);
   if (!limited) return [];
   if (!isLimiting) {

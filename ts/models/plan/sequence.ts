@@ -2,7 +2,7 @@
 
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { wireType, zeros } from '../../config/datatypes.js';
 import { controlType } from '../../config/hidden-tensors.js';
 import {
@@ -20,7 +20,7 @@ type PlanTensors = Pick<ModelPlan, 'inputs' | 'outputs'>;
 export async function readInitialStates(
   config: ModelConfig,
   folder: string,
-  report: Report,
+  report: DiagnosticCollector,
 ): Promise<ConstantTensor[]> {
   const states = await Promise.all(
     config.sequence_batching?.state.map((state) => readInitialState(config, state, folder, report)) ?? [],
@@ -32,7 +32,7 @@ async function readInitialState(
   config: ModelConfig,
   state: ModelSequenceBatchingState,
   folder: string,
-  report: Report,
+  report: DiagnosticCollector,
 ): Promise<ConstantTensor | undefined> {
   const {
     input_name,

@@ -1,13 +1,17 @@
 import { randomFillSync } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { wireType, zeros } from '../../config/datatypes.js';
 import { at, type ModelConfig, type ModelWarmupInput } from '../../config/schema.js';
 import type { WarmupPlan } from '../../native/addon.js';
 import { findFile } from '../../repository/files.js';
 
-export async function planWarmups(config: ModelConfig, folder: string, report: Report): Promise<WarmupPlan[]> {
+export async function planWarmups(
+  config: ModelConfig,
+  folder: string,
+  report: DiagnosticCollector,
+): Promise<WarmupPlan[]> {
   const plans: WarmupPlan[] = [];
   for (const sample of config.model_warmup) {
     const { name, batch_size: batchSize } = sample;
@@ -45,7 +49,7 @@ async function sampleBytes(
   input: ModelWarmupInput,
   subject: string,
   folder: string,
-  report: Report,
+  report: DiagnosticCollector,
 ): Promise<Uint8Array | undefined> {
   const fail = (field: keyof ModelWarmupInput, problem: string, fix: string) =>
     report.error('invalid-warmup', at(input, field), `${subject} ${problem}`, fix);

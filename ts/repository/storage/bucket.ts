@@ -22,7 +22,7 @@ import type { StorageUrl } from './url.js';
  */
 const METADATA_TIMEOUT_MS = { first: 1000, later: 10_000 };
 
-interface Connection {
+interface BucketConnection {
   bucket: BucketHandle;
   access: BucketAccess;
   /** Whether the connection is anonymous only because no metadata service answered. */
@@ -33,7 +33,7 @@ export class Bucket {
   readonly #url: StorageUrl;
   readonly #logger: Logger;
   readonly #signal: AbortSignal;
-  #current: { choice: string; connection: Promise<Connection> } | undefined;
+  #current: { choice: string; connection: Promise<BucketConnection> } | undefined;
   /** The bucket's real region, as S3 reported it after a request to the wrong one. */
   #region: string | undefined;
   #metadataTimeoutMs = METADATA_TIMEOUT_MS.first;
@@ -77,7 +77,7 @@ export class Bucket {
     }
   }
 
-  async #connect(): Promise<{ connection: Promise<Connection> }> {
+  async #connect(): Promise<{ connection: Promise<BucketConnection> }> {
     const found = await findAccess(this.#url, process.env);
     const access = { ...found, settings: { ...found.settings, region: this.#region ?? found.settings.region } };
     const choice = JSON.stringify(access);
@@ -91,7 +91,7 @@ export class Bucket {
     return this.#current;
   }
 
-  async #open(access: BucketAccess, isFallback = false): Promise<Connection> {
+  async #open(access: BucketAccess, isFallback = false): Promise<BucketConnection> {
     const { scheme, bucket: name, text } = this.#url;
     const place = scheme === 'as' ? { container_name: name } : { bucket: name };
     const allow_http = String(access.endpoint?.startsWith('http:') ?? false);

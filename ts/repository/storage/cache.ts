@@ -28,7 +28,7 @@ export function digest(value: unknown): string {
 }
 
 /** One repository's part of the local cache. */
-export class Cache {
+export class RepositoryCache {
   readonly #root: string;
   readonly #repository: string;
 

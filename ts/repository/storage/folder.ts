@@ -9,7 +9,7 @@ import type { Logger } from '../../base/logger.js';
 import { showSize } from '../../base/size.js';
 import type { ObjectToDownload, StoredObject } from '../../native/addon.js';
 import type { Bucket } from './bucket.js';
-import { type Cache, cachedFileOf, digest, isIntact, linkOrCopy, prune } from './cache.js';
+import { cachedFileOf, digest, isIntact, linkOrCopy, prune, type RepositoryCache } from './cache.js';
 import { badKeyError, cacheError, ObjectChangedError } from './explain.js';
 import { FolderLock, markUsed } from './folder-lock.js';
 
@@ -24,7 +24,7 @@ export interface BucketContext {
   /** The bucket's URL. */
   root: string;
   bucket: Bucket;
-  cache: Cache;
+  cache: RepositoryCache;
   logger: Logger;
   signal: AbortSignal;
   /** The server's local copies that have not been released yet. */
@@ -75,7 +75,7 @@ export function trackCopy(
   return copy;
 }
 
-type CopyScope = 'whole' | 'configs';
+type DownloadScope = 'whole' | 'configs';
 
 export class RemoteFolder {
   readonly url: string;
@@ -93,7 +93,7 @@ export class RemoteFolder {
   }
 
   /** Makes a local copy of the folder, downloading only the objects that the cache lacks. */
-  async copy(scope: CopyScope = 'whole'): Promise<LocalCopy> {
+  async copy(scope: DownloadScope = 'whole'): Promise<LocalCopy> {
     try {
       const objects = await this.#lockObjects();
       return await this.#fetch(objects, scope).finally(() => objects.release());
@@ -127,7 +127,7 @@ export class RemoteFolder {
     throw closed();
   }
 
-  async #fetch(objects: FolderLock, scope: CopyScope): Promise<LocalCopy> {
+  async #fetch(objects: FolderLock, scope: DownloadScope): Promise<LocalCopy> {
     await markUsed(objects.folder);
     for (let listings = 1; ; listings++) {
       const listed = await this.#list();

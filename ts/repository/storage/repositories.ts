@@ -1,6 +1,6 @@
 /** All of a server's repositories, on the disk or in buckets. */
 
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import type { Settings } from '../../options/options.js';
 import type { ModelFolder } from '../folder.js';
 import { scanRepositories } from '../scan.js';
@@ -32,7 +32,7 @@ export class Repositories {
   }
 
   /** Lists the models of all repositories, without downloading any. */
-  async scan(report: Report): Promise<ModelFolder[]> {
+  async scan(report: DiagnosticCollector): Promise<ModelFolder[]> {
     const named = this.#settings.modelRepository;
     const urls = named.filter(isUrl);
     const paths = named.filter((path) => !isUrl(path));

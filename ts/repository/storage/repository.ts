@@ -1,7 +1,7 @@
 /** Finds the models of a repository in a bucket, from the top level of its keys. */
 
 import { basename, dirname } from 'node:path';
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { DEFAULT_FILES } from '../../config/platforms.js';
 import type { StoreListing } from '../../native/addon.js';
 import type { Settings } from '../../options/options.js';
@@ -10,7 +10,7 @@ import { isClutter } from '../layout.js';
 import { nameInConfig } from '../scan.js';
 import { isVersion } from '../versions.js';
 import { Bucket } from './bucket.js';
-import { Cache, digest } from './cache.js';
+import { digest, RepositoryCache } from './cache.js';
 import { StorageError } from './error.js';
 import { type BucketContext, type LocalCopy, RemoteFolder } from './folder.js';
 import type { StorageUrl } from './url.js';
@@ -28,7 +28,7 @@ export class RemoteRepository {
     this.#source = {
       root: url.root,
       bucket: new Bucket(url, logger, signal),
-      cache: new Cache(url),
+      cache: new RepositoryCache(url),
       logger,
       signal,
       copies,
@@ -39,7 +39,7 @@ export class RemoteRepository {
   /**
    * Lists the repository's models. `inUse` has the URLs of all this server's repositories, whose cached files are kept.
    */
-  async scan(inUse: string[], report: Report): Promise<ModelFolder[]> {
+  async scan(inUse: string[], report: DiagnosticCollector): Promise<ModelFolder[]> {
     const { prefix, text } = this.#url;
     const { bucket, cache } = this.#source;
     const top = await bucket.list(prefix, 'shallow');

@@ -10,11 +10,11 @@ import {
   type TuningCandidate,
 } from './candidates.js';
 import {
-  type Advice,
   bestStep,
   describeLevel,
   type LoadLevelResult,
   meetsBudget,
+  type TuningAdvice,
   type TuningTrial,
 } from './results.js';
 import type { LoadRunner } from './runner.js';
@@ -37,7 +37,7 @@ export interface TuningContext {
 /** The least throughput ratio that counts as better. Two runs of one config can differ by less. */
 const WORTHWHILE_GAIN = 1.1;
 
-export async function advise(tuning: TuningContext): Promise<Advice> {
+export async function advise(tuning: TuningContext): Promise<TuningAdvice> {
   const { config, reload, steps, budgetMs } = tuning;
   const currentOutcome = describeOutcome(tuning, steps);
   if (!reload || !config) {

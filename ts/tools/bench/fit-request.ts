@@ -7,13 +7,13 @@ import { concat, readNumbers, toArray, unpackStrings } from '../../client/elemen
 import { ARRAYS, type NumericType } from '../../protocol/arrays.js';
 import { elementCount } from '../../protocol/sample-values.js';
 import type { DataType, InferRequest, InputTensor } from '../../protocol/types.js';
-import type { FileRequest, FileTensor } from './input-file.js';
+import type { InputFileRequest, InputFileTensor } from './input-file.js';
 import type { BenchInput, BenchModel } from './model.js';
 import { fits, inferRowShape, isBatched, knownShape, type ShapeOptions, withRows } from './shapes.js';
 
 type TensorElements = InputTensor['data'];
 
-export function fitRequest(subject: BenchModel, request: FileRequest, options: ShapeOptions): InferRequest {
+export function fitRequest(subject: BenchModel, request: InputFileRequest, options: ShapeOptions): InferRequest {
   const { place, isRow, tensors, ...rest } = request;
   if (!isRow && options.batchSize !== undefined)
     throw invalid(`${place} is a whole request, with its own batch size; leave out --batch-size`);
@@ -21,7 +21,7 @@ export function fitRequest(subject: BenchModel, request: FileRequest, options: S
   // Each export of one model names its input differently.
   const isOnly = tensors.size === 1 && names.length === 1;
 
-  const fit = ([written, tensor]: [string, FileTensor]): [string, InputTensor] => {
+  const fit = ([written, tensor]: [string, InputFileTensor]): [string, InputTensor] => {
     const name = isOnly ? (names[0] as string) : written;
     const what = `${place}: input '${written}'`;
     const input = names.length > 0 ? subject.inputs[names.indexOf(name)] : undeclared(name, tensor, what);
@@ -53,13 +53,13 @@ export function fitRequest(subject: BenchModel, request: FileRequest, options: S
 }
 
 /** Describes an input from the file alone, for a server whose metadata lists no inputs. */
-function undeclared(name: string, { datatype, shape }: FileTensor, what: string): BenchInput {
+function undeclared(name: string, { datatype, shape }: InputFileTensor, what: string): BenchInput {
   if (!shape || !(datatype === 'BYTES' || Object.hasOwn(ARRAYS, datatype ?? '')))
     throw invalid(`${what} needs the "shape" and "datatype" of a v2 request, since the server does not declare it`);
   return { name, shape, datatype: datatype as DataType, isOptional: false, isShape: false };
 }
 
-function readElements(datatype: DataType, content: FileTensor['content'], what: string): TensorElements {
+function readElements(datatype: DataType, content: InputFileTensor['content'], what: string): TensorElements {
   if (Array.isArray(content)) {
     const accepts = datatype === 'BYTES' ? (value: unknown) => typeof value === 'string' : numberRule(datatype);
     const bad = content.findIndex((value) => !accepts(value));

@@ -2,7 +2,7 @@
 
 import { describeSettings } from './advise.js';
 import { type Plot, plotSvg, type Series } from './plot.js';
-import { describeLevel, type LoadLevelResult, type ModelResult, type Results } from './results.js';
+import { type BenchResults, describeLevel, type LoadLevelResult, type ModelResult } from './results.js';
 import {
   adviceSection,
   comparisonSection,
@@ -26,7 +26,7 @@ pre { background: #f4f4f4; padding: 1em; overflow-x: auto }
 .plots { display: flex; flex-wrap: wrap; align-items: flex-start; gap: 20px; margin: 1em 0 }
 svg { width: 540px; max-width: 100%; height: auto }`;
 
-export function renderHtml(results: Results): string {
+export function renderHtml(results: BenchResults): string {
   const { models, latencyBudgetMs, mode } = results;
   const limit =
     latencyBudgetMs === undefined ? undefined : { y: latencyBudgetMs, label: `budget, ${latencyBudgetMs} ms` };

@@ -7,19 +7,19 @@ import { integer, isRecord, listOf, show } from '../../base/rules.js';
 import type { InferRequest, Parameters } from '../../protocol/types.js';
 
 /** A tensor as an `--input-data` file gives it. */
-export interface FileTensor {
+export interface InputFileTensor {
   content: unknown[] | Uint8Array;
   shape: number[] | undefined;
   datatype: string | undefined;
 }
 
 /** A request as an `--input-data` file gives it. */
-export interface FileRequest extends Pick<InferRequest, 'outputs' | 'parameters'> {
+export interface InputFileRequest extends Pick<InferRequest, 'outputs' | 'parameters'> {
   /** Where the request is, for error messages, such as `inputs.json, request 3`. */
   place: string;
   /** Set for perf_analyzer's format, where an entry is one row and its shapes leave out the batch axis. */
   isRow: boolean;
-  tensors: Map<string, FileTensor>;
+  tensors: Map<string, InputFileTensor>;
 }
 
 const FORMATS =
@@ -29,7 +29,7 @@ const OWN_PARAMETERS = /^(binary_data_output|sequence_(id|start|end))$/;
 const [, isShape] = listOf('', integer(0));
 
 /** Reads a file into lists of requests. For a stateful model, each list is a sequence. */
-export async function readInputFile(file: string): Promise<FileRequest[][]> {
+export async function readInputFile(file: string): Promise<InputFileRequest[][]> {
   const kind = await kindOf(file);
   if (kind !== 'file')
     throw invalid(
@@ -38,7 +38,7 @@ export async function readInputFile(file: string): Promise<FileRequest[][]> {
   const json = parseDocuments(await readText(file), file);
   let count = 0;
   const place = () => `${file}, request ${++count}`;
-  let streams: FileRequest[][];
+  let streams: InputFileRequest[][];
   if (isRecord(json) && Array.isArray(json.data) && !json.inputs) {
     const entries: unknown[][] = json.data.every(Array.isArray) ? json.data : [json.data];
     streams = entries.map((stream) => stream.map((entry) => readEntry(entry, place())));
@@ -61,10 +61,10 @@ function parseDocuments(text: string, file: string): unknown {
   return text.split('\n').flatMap((line, index) => (line.trim() ? [parse(line, `${file}:${index + 1}`)] : []));
 }
 
-function readRequest(request: unknown, place: string): FileRequest {
+function readRequest(request: unknown, place: string): InputFileRequest {
   if (!isRecord(request) || !Array.isArray(request.inputs))
     throw invalid(`${place} has no list of "inputs"; ${FORMATS}`);
-  const tensors = new Map<string, FileTensor>();
+  const tensors = new Map<string, InputFileTensor>();
   for (const input of request.inputs) {
     if (!isRecord(input) || typeof input.name !== 'string')
       throw invalid(`${place} has an input with no "name": ${show(input)}`);
@@ -94,9 +94,9 @@ function readRequest(request: unknown, place: string): FileRequest {
   };
 }
 
-function readEntry(entry: unknown, place: string): FileRequest {
+function readEntry(entry: unknown, place: string): InputFileRequest {
   if (!isRecord(entry)) throw invalid(`${place} must hold values by input name, got ${show(entry)}`);
-  const read = ([name, value]: [string, unknown]): [string, FileTensor] => {
+  const read = ([name, value]: [string, unknown]): [string, InputFileTensor] => {
     const subject = `${place}: input '${name}'`;
     const { content, shape } = isRecord(value) && 'content' in value ? value : { content: value, shape: undefined };
     return [name, { content: readContent(content, subject), shape: readShape(shape, subject), datatype: undefined }];
@@ -104,7 +104,7 @@ function readEntry(entry: unknown, place: string): FileRequest {
   return { place, isRow: true, tensors: new Map(Object.entries(entry).map(read)) };
 }
 
-function readContent(content: unknown, subject: string): FileTensor['content'] {
+function readContent(content: unknown, subject: string): InputFileTensor['content'] {
   if (!isRecord(content)) return [content].flat(Infinity);
   // Node's decoder would skip what is not base64.
   if (typeof content.b64 === 'string' && !/[^\w+/=\s-]/.test(content.b64)) return Buffer.from(content.b64, 'base64');

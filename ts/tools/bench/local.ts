@@ -4,10 +4,10 @@ import { parseLossless } from '../../base/json.js';
 import { Engine } from '../../native/engine.js';
 import type { ServerOptions } from '../../options/options.js';
 import { createServer } from '../../server/create.js';
-import { Service } from '../../service/service.js';
-import { type ConfigJson, type ModelStatistics, sendThrough, type Target } from './target.js';
+import { ProtocolService } from '../../service/service.js';
+import { type BenchTarget, type ConfigJson, type ModelStatistics, sendThrough } from './target.js';
 
-export async function openLocal(options: ServerOptions): Promise<Target> {
+export async function openLocal(options: ServerOptions): Promise<BenchTarget> {
   // Lazy mode loads the models that a model's code calls. Memory is unlimited, since an eviction would be timed.
   const server = await createServer({
     ...options,
@@ -15,7 +15,7 @@ export async function openLocal(options: ServerOptions): Promise<Target> {
     modelControlMode: 'lazy',
     modelMemoryByteSize: Number.MAX_SAFE_INTEGER,
   });
-  const service = new Service(Engine.attach(server.engineId));
+  const service = new ProtocolService(Engine.attach(server.engineId));
   const loadAlone = async (model: string, config?: ConfigJson) => {
     for (const { name, state } of server.models) if (state === 'READY') await server.unload(name);
     await server.load(model, { config });

@@ -6,7 +6,7 @@ import { advise } from './advise.js';
 import { openBenchModel } from './model.js';
 import type { ModelResult } from './results.js';
 import { LoadRunner, type LoadSchedule, type ProgressListener } from './runner.js';
-import type { ConfigJson, Target } from './target.js';
+import type { BenchTarget, ConfigJson } from './target.js';
 import { createWorkload, type WorkloadOptions } from './workload.js';
 
 /** What to measure, as the flags describe it. */
@@ -19,7 +19,7 @@ export interface BenchPlan {
 
 /** Benchmarks one model. A failure goes into the result's `error`, so that the other models are still measured. */
 export async function measureModel(
-  target: Target,
+  target: BenchTarget,
   name: string,
   plan: BenchPlan,
   progress: ProgressListener,

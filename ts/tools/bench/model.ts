@@ -1,7 +1,7 @@
 /** What a benchmark needs to know of a model, from its metadata and, where the server shows them, its configs. */
 
 import type { TensorMetadata } from '../../protocol/types.js';
-import type { ConfigJson, Target } from './target.js';
+import type { BenchTarget, ConfigJson } from './target.js';
 
 /** One input of the model under test. */
 export interface BenchInput extends TensorMetadata {
@@ -27,7 +27,11 @@ export interface BenchModel {
   sequenceIds: 'number' | 'string' | undefined;
 }
 
-export async function openBenchModel(target: Target, name: string, version: string | undefined): Promise<BenchModel> {
+export async function openBenchModel(
+  target: BenchTarget,
+  name: string,
+  version: string | undefined,
+): Promise<BenchModel> {
   // Other servers leave out what they do not know.
   const { platform, inputs: declared, outputs } = await target.open(name, version);
   const config = await target.config(name, version);
@@ -54,7 +58,11 @@ export async function openBenchModel(target: Target, name: string, version: stri
   };
 }
 
-async function withMembers(target: Target, config: ConfigJson | undefined, seen: Set<string>): Promise<ConfigJson[]> {
+async function withMembers(
+  target: BenchTarget,
+  config: ConfigJson | undefined,
+  seen: Set<string>,
+): Promise<ConfigJson[]> {
   const configs = config ? [config] : [];
   for (const { model_name } of config?.ensemble_scheduling?.step ?? []) {
     if (seen.has(model_name)) continue;

@@ -9,7 +9,7 @@ import { encodeInfer, toError } from '../../client/http.js';
 import { createClient } from '../../client/node.js';
 import { checkRequest } from '../../protocol/request.js';
 import type { InferRequest } from '../../protocol/types.js';
-import { type ConfigJson, type PreparedRequestSender, sendThrough, type Target } from './target.js';
+import { type BenchTarget, type ConfigJson, type PreparedRequestSender, sendThrough } from './target.js';
 
 export interface RemoteOptions {
   headers: Record<string, string>;
@@ -18,7 +18,10 @@ export interface RemoteOptions {
   timeoutSeconds: number;
 }
 
-export async function openRemote(url: string, { headers, format, timeoutSeconds }: RemoteOptions): Promise<Target> {
+export async function openRemote(
+  url: string,
+  { headers, format, timeoutSeconds }: RemoteOptions,
+): Promise<BenchTarget> {
   const base = readUrl(url);
   const inTime = () => ({ signal: AbortSignal.timeout(Math.ceil(timeoutSeconds * 1000)) });
   const explain = (what: string, fix: string) => (error: unknown) => {

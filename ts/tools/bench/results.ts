@@ -32,7 +32,7 @@ export interface TuningTrial {
 }
 
 /** The settings recommended for a latency budget, and the trials behind them. */
-export interface Advice {
+export interface TuningAdvice {
   summary: string;
   /** Lines for config.pbtxt, if other settings did better. */
   config?: string;
@@ -47,13 +47,13 @@ export interface ModelResult {
   steps: LoadLevelResult[];
   /** How many requests were sent to check and warm up the model, and not timed. */
   untimedRequests: number;
-  advice?: Advice;
+  advice?: TuningAdvice;
   /** Why the model could not be measured. */
   error?: string;
 }
 
 /** The whole report of one `nereid bench` run. */
-export interface Results {
+export interface BenchResults {
   formatVersion: typeof FORMAT_VERSION;
   nereid: string;
   startedAt: string;

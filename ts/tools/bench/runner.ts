@@ -4,7 +4,7 @@ import { invalid } from '../../base/errors.js';
 import { driveClosedLoop, driveFixedRate, type LoadMeasurement, type RequestSender } from './load.js';
 import type { BenchModel } from './model.js';
 import { describeLevel, type LoadLevelResult, type LoadMode } from './results.js';
-import type { Target } from './target.js';
+import type { BenchTarget } from './target.js';
 import type { Workload } from './workload.js';
 
 /** The load levels to measure, and for how long. */
@@ -33,7 +33,7 @@ const SENDER_BOUND_UTILIZATION = 0.9;
 export class LoadRunner {
   untimedRequests = 0;
   readonly schedule: LoadSchedule;
-  readonly #target: Target;
+  readonly #target: BenchTarget;
   readonly #subject: BenchModel;
   readonly #workload: Workload;
   readonly #progress: ProgressListener;
@@ -41,7 +41,7 @@ export class LoadRunner {
   #nextIndex = 0;
 
   constructor(
-    target: Target,
+    target: BenchTarget,
     subject: BenchModel,
     workload: Workload,
     schedule: LoadSchedule,

@@ -2,12 +2,12 @@
 
 import { describeSettings } from './advise.js';
 import {
-  type Advice,
+  type BenchResults,
   bestStep,
   describeLevel,
   type LoadLevelResult,
   type ModelResult,
-  type Results,
+  type TuningAdvice,
 } from './results.js';
 import { showNumber } from './text.js';
 
@@ -25,12 +25,12 @@ export interface ReportSection {
 /** The fewest responses that give a meaningful p99. With fewer, p99 is just the slowest. */
 const ENOUGH_FOR_P99 = 100;
 
-export function describeRun({ target, secondsPerStep, mode, machine }: Results): string {
+export function describeRun({ target, secondsPerStep, mode, machine }: BenchResults): string {
   const counting = mode === 'rate' ? ', latency from the planned send time' : '';
   return `${target}; ${secondsPerStep} s a step${counting}; sent from ${machine.cores} cores of ${machine.cpu}`;
 }
 
-export function modelSection(results: Results, model: ModelResult): ReportSection {
+export function modelSection(results: BenchResults, model: ModelResult): ReportSection {
   const { name, platform, inputs, steps, error } = model;
   const blocks: ReportBlock[] = [];
   const sent = inputs.map((input) => `${input.name} ${input.datatype} [${input.shape.join(', ')}]`);
@@ -45,7 +45,7 @@ export function modelSection(results: Results, model: ModelResult): ReportSectio
   return { title: platform ? `${name} (${platform})` : name, blocks };
 }
 
-function stepRows({ mode }: Results, steps: readonly LoadLevelResult[]): string[][] {
+function stepRows({ mode }: BenchResults, steps: readonly LoadLevelResult[]): string[][] {
   const latency = (key: 'p50' | 'p90' | 'p95' | 'p99' | 'max'): Column => [
     `${key} ms`,
     (step) => showNumber(step.latencyMs?.[key]),
@@ -79,7 +79,11 @@ function caveats(steps: readonly LoadLevelResult[]): string[] {
   ];
 }
 
-export function adviceSection({ mode, latencyBudgetMs }: Results, name: string, advice: Advice): ReportSection {
+export function adviceSection(
+  { mode, latencyBudgetMs }: BenchResults,
+  name: string,
+  advice: TuningAdvice,
+): ReportSection {
   const rows = advice.trials.map((trial) => {
     const best = bestStep(trial.steps, latencyBudgetMs);
     const shown = best ?? trial.steps[0];
@@ -107,7 +111,7 @@ export function adviceSection({ mode, latencyBudgetMs }: Results, name: string, 
 }
 
 /** The table that compares models. Its ratios are to the first model that was measured. */
-export function comparisonSection({ models, mode, latencyBudgetMs }: Results): ReportSection | undefined {
+export function comparisonSection({ models, mode, latencyBudgetMs }: BenchResults): ReportSection | undefined {
   const figures = models.map(({ name, platform, steps }) => {
     const best = bestStep(steps, latencyBudgetMs);
     return { name, platform, level: steps[0]?.level, latency: steps[0]?.latencyMs?.p50, best };

@@ -24,7 +24,7 @@ export interface ModelStatistics {
 export type PreparedRequestSender = (signal: AbortSignal) => Promise<unknown>;
 
 /** What a benchmark sends its requests to: an in-process server or a remote one. */
-export interface Target {
+export interface BenchTarget {
   /** The target's name in the report, such as `in-process`. */
   readonly title: string;
   /** Whether the target can return many responses to one request. */

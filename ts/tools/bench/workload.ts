@@ -6,14 +6,14 @@ import { suggest } from '../../base/suggest.js';
 import type { InferRequest, TensorMetadata } from '../../protocol/types.js';
 import { fitRequest } from './fit-request.js';
 import { generateRequests, type InputGenerationOptions } from './generate.js';
-import type { FileRequest } from './input-file.js';
+import type { InputFileRequest } from './input-file.js';
 import type { BenchInput, BenchModel } from './model.js';
 import { fits, isBatched, rowShape } from './shapes.js';
-import type { Target } from './target.js';
+import type { BenchTarget } from './target.js';
 
 export interface WorkloadOptions extends InputGenerationOptions {
   /** The requests of `--input-data`. With none, requests are generated. */
-  streams: FileRequest[][];
+  streams: InputFileRequest[][];
   sequenceLength: number | undefined;
   /** Set if several models are measured, so that a `--shape` may be meant for another one. */
   isOneOfMany: boolean;
@@ -32,7 +32,7 @@ export interface Workload {
 
 const DEFAULT_SEQUENCE_LENGTH = 20;
 
-export function createWorkload(target: Target, subject: BenchModel, options: WorkloadOptions): Workload {
+export function createWorkload(target: BenchTarget, subject: BenchModel, options: WorkloadOptions): Workload {
   checkFlagsFitModel(target, subject, options);
   const notes: string[] = [];
   const given = options.streams.map((stream) => stream.map((request) => fitRequest(subject, request, options)));
@@ -70,7 +70,7 @@ export function createWorkload(target: Target, subject: BenchModel, options: Wor
 }
 
 function checkFlagsFitModel(
-  target: Target,
+  target: BenchTarget,
   subject: BenchModel,
   { batchSize = 1, shapes, isOneOfMany }: WorkloadOptions,
 ): void {
@@ -95,7 +95,7 @@ function checkFlagsFitModel(
 function withVersionAndOutputs(
   request: InferRequest,
   { version, outputs }: BenchModel,
-  { isBinary }: Target,
+  { isBinary }: BenchTarget,
 ): InferRequest {
   if (request.outputs || !isBinary || !outputs.some(({ datatype }) => datatype === 'BYTES'))
     return { ...request, version };
@@ -110,7 +110,7 @@ function countRows(subject: BenchModel, { inputs }: InferRequest): number {
 
 /** Sends only whole sequences, since one that is left open holds its slot until it times out. */
 function sequenceSender(
-  target: Target,
+  target: BenchTarget,
   subject: BenchModel,
   streams: InferRequest[][],
   length: number | undefined,

@@ -7,7 +7,7 @@ import { findModelFile } from '../../backends/model-file.js';
 import { accelerated, tensorrt } from '../../backends/tensorrt/backend.js';
 import { EngineBuilder } from '../../backends/tensorrt/builder.js';
 import { canAccelerate, readTensorRtOptions } from '../../backends/tensorrt/options.js';
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { modelFileName } from '../../config/platforms.js';
 import { at } from '../../config/schema.js';
 import { validateConfig } from '../../config/validate.js';
@@ -16,7 +16,11 @@ import type { ModelFolder } from '../../repository/folder.js';
 import { readModel } from '../../repository/folder.js';
 
 /** Builds a model's engines. Returns how many of its versions have an engine in the cache. */
-export async function buildAhead(folder: ModelFolder, load: SharedLoadContext, report: Report): Promise<number> {
+export async function buildAhead(
+  folder: ModelFolder,
+  load: SharedLoadContext,
+  report: DiagnosticCollector,
+): Promise<number> {
   const { config, versions = [] } = (await readModel(folder, load.settings, report)) ?? {};
   if (!config || (config.backend !== 'tensorrt' && !canAccelerate(config))) return 0;
   validateConfig(config, report);

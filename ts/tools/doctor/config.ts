@@ -3,7 +3,7 @@
 import { basename, dirname, resolve } from 'node:path';
 import type { SharedLoadContext } from '../../backends/context.js';
 import { findBackend } from '../../backends/registry.js';
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { kindOf } from '../../base/files.js';
 import { correctPlatform, fillPlatform } from '../../config/platforms.js';
 import type { ModelConfig, ModelTensor } from '../../config/schema.js';
@@ -13,7 +13,11 @@ import { checkConfig } from '../../models/load/check.js';
 import { reportThrown } from '../../repository/access.js';
 import { readConfigFile } from '../../repository/folder.js';
 
-export async function checkConfigFile(file: string, context: SharedLoadContext, report: Report): Promise<void> {
+export async function checkConfigFile(
+  file: string,
+  context: SharedLoadContext,
+  report: DiagnosticCollector,
+): Promise<void> {
   if ((await kindOf(file).catch(() => 'file')) === 'missing')
     return report.error(
       'missing-file',
@@ -39,7 +43,7 @@ export async function checkConfigFile(file: string, context: SharedLoadContext, 
 }
 
 /** Validates the tensors that the config describes fully. The others would be completed from the model's file. */
-function checkWrittenTensors(config: ModelConfig, report: Report): void {
+function checkWrittenTensors(config: ModelConfig, report: DiagnosticCollector): void {
   const isWhole = ({ data_type, dims }: ModelTensor) => data_type !== 'TYPE_INVALID' && dims.length > 0;
   const input = config.input.filter(isWhole);
   const output = config.output.filter(isWhole);

@@ -6,7 +6,7 @@ import { describeGpu, type SharedLoadContext } from '../../backends/context.js';
 import { pipCudaLibraries } from '../../backends/discovery/cuda-libraries.js';
 import type { RuntimeDescriptor } from '../../backends/discovery/runtime.js';
 import { RUNTIMES } from '../../backends/registry.js';
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { messageOf } from '../../base/errors.js';
 import { kindOf, list } from '../../base/files.js';
 import { MANIFEST } from '../../base/package.js';
@@ -35,7 +35,7 @@ export interface MachineReport {
   runtimes: RuntimeStatus[];
 }
 
-export async function checkMachine(context: SharedLoadContext, report: Report): Promise<MachineReport> {
+export async function checkMachine(context: SharedLoadContext, report: DiagnosticCollector): Promise<MachineReport> {
   const cuda = cudaVersion();
   const driver = cuda ? { version: await driverVersion(), cuda } : null;
   const gpus = await checkGpus(context, Boolean(driver), report);
@@ -66,7 +66,7 @@ async function driverVersion(): Promise<string | null> {
 async function checkGpus(
   { engine, gpus: usable, settings }: SharedLoadContext,
   hasDriver: boolean,
-  report: Report,
+  report: DiagnosticCollector,
 ): Promise<GpuInfo[]> {
   const warn = (problem: string, fix: string) => report.warning('driver', undefined, problem, fix);
   const failed = (error: unknown) =>
@@ -93,7 +93,7 @@ async function checkRuntime(
   runtime: RuntimeDescriptor,
   driverCuda: string | null,
   { runtimes, gpus, settings }: SharedLoadContext,
-  report: Report,
+  report: DiagnosticCollector,
 ): Promise<RuntimeStatus> {
   const { name, title } = runtime;
   const found = await runtimes.identify(runtime);
@@ -118,7 +118,7 @@ async function checkRuntime(
 /**
  * Warns of runtimes built for different CUDA versions. cuDNN's file name is the same in each, so only one copy loads.
  */
-async function compareCudas(runtimes: RuntimeStatus[], gpus: GpuInfo[], report: Report): Promise<void> {
+async function compareCudas(runtimes: RuntimeStatus[], gpus: GpuInfo[], report: DiagnosticCollector): Promise<void> {
   const builds = new Map<number, string>();
   for (const { name, title, path, has_cuda } of runtimes) {
     const major = path && has_cuda && name !== 'tensorrt' && (await cudaMajor(path));

@@ -2,7 +2,7 @@
 
 import { basename, dirname, resolve } from 'node:path';
 import type { SharedLoadContext } from '../../backends/context.js';
-import type { Report } from '../../base/diagnostic.js';
+import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { LoadError } from '../../base/errors.js';
 import { kindOf } from '../../base/files.js';
 import { repositoryFlag } from '../../base/shell.js';
@@ -19,7 +19,7 @@ const ignoreLoadError = (error: unknown) => (error instanceof LoadError ? undefi
 export async function checkModels(
   path: string | undefined,
   context: SharedLoadContext,
-  report: Report,
+  report: DiagnosticCollector,
   onModel: (name: string) => void,
 ): Promise<ModelStatus[]> {
   const lone = path === undefined ? undefined : await asModel(path, report);
@@ -48,7 +48,7 @@ export async function checkModels(
  * Describes `path` as a model, if it is a model's folder.
  * Its parent then serves as the repository, for an ensemble's steps.
  */
-async function asModel(path: string, report: Report): Promise<ModelFolder | undefined> {
+async function asModel(path: string, report: DiagnosticCollector): Promise<ModelFolder | undefined> {
   if ((await kindOf(path).catch(() => 'missing')) !== 'folder' || !(await isModelFolder(path))) return undefined;
   const problem = `this path is a model's folder, not a repository, so only '${basename(resolve(path))}' is checked`;
   report.notice(

@@ -5,7 +5,7 @@ import { basename, dirname, join, parse, relative, resolve } from 'node:path';
 import type { SharedLoadContext } from '../../backends/context.js';
 import { findProblem, servedName } from '../../backends/formats.js';
 import { inspectFile, readOnnx } from '../../backends/model-file.js';
-import { type Diagnostic, Report } from '../../base/diagnostic.js';
+import { type Diagnostic, DiagnosticCollector } from '../../base/diagnostic.js';
 import { invalid, LoadError, NereidError } from '../../base/errors.js';
 import { kindOf } from '../../base/files.js';
 import { repositoryFlag } from '../../base/shell.js';
@@ -145,7 +145,7 @@ async function tryConfig(
     );
   try {
     const { diagnostics } = await manager.loadFolder({ name, path, namesakes: [] });
-    const config = parseJsonConfig(describeModel(context.engine, name).config, new Report());
+    const config = parseJsonConfig(describeModel(context.engine, name).config, new DiagnosticCollector());
     return { config, diagnostics: withFinalPaths(diagnostics) };
   } catch (error) {
     if (!(error instanceof LoadError)) throw error;

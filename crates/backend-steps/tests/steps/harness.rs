@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
 use nereid_backend::{
-    CancelCallback, Instances, IoSpec, LogCallback, ResponseReceipt, ResponseRecipient, ResponseSender, Task,
-    TaskResponse,
+    CancelCallback, ConfiguredTensors, Instances, LogCallback, ResponseReceipt, ResponseRecipient, ResponseSender,
+    Task, TaskResponse,
 };
 use nereid_backend_steps::{Step, StepOptions, open};
 use nereid_cuda::{InstanceSpec, Placement};
@@ -35,7 +35,7 @@ pub(crate) fn run<const N: usize>(step: impl Step, inputs: [(&str, Tensor); N]) 
     let log: LogCallback = Arc::new(|_, _| {});
     let model = open(&[instance], StepOptions { types: HashMap::new(), settings: step }, &log)?;
     let signature = model.signature().expect("a step declares its tensors");
-    let io = IoSpec { inputs: Vec::new(), outputs: Vec::new(), batches: true };
+    let io = ConfiguredTensors { inputs: Vec::new(), outputs: Vec::new(), batches: true };
     let Instances::Requests(mut handlers) = model.instantiate(&io)? else { panic!("a step takes requests one by one") };
 
     let (sender, outcome) = mpsc::channel();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use nereid_backend::{
-    Batch, BatchCompletion, BatchInput, BatchOutput, Instance, IoSpec, RequestHandler, Task, TaskResponse,
+    Batch, BatchCompletion, BatchInput, BatchOutput, ConfiguredTensors, Instance, RequestHandler, Task, TaskResponse,
 };
 use nereid_status::Result;
 use parking_lot::{Condvar, Mutex};
@@ -21,7 +21,7 @@ pub(super) struct InstanceAsHandler {
 }
 
 impl InstanceAsHandler {
-    pub(super) fn new(instance: Box<dyn Instance>, io: &IoSpec, server: Arc<ServerConnection>) -> Self {
+    pub(super) fn new(instance: Box<dyn Instance>, io: &ConfiguredTensors, server: Arc<ServerConnection>) -> Self {
         let [inputs, outputs] = io.names();
         Self { instance, inputs, outputs, running: Arc::default(), server }
     }

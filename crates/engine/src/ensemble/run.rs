@@ -34,12 +34,12 @@ const SEQUENCE_KEYS: [&str; 3] = ["sequence_id", "sequence_start", "sequence_end
 struct TensorValue {
     /// The tensor. `None` for an optional input that was left out, or an output that its step did not produce.
     tensor: Option<Tensor>,
-    origin: Arc<SourceResponseInfo>,
+    origin: Arc<InheritedResponseMetadata>,
 }
 
 /// What a value inherits from the step response that it came in.
 #[derive(Default)]
-struct SourceResponseInfo {
+struct InheritedResponseMetadata {
     parameters: Parameters,
     /// The parameters named in [`SEQUENCE_KEYS`], from this response and those upstream of it.
     sequence: Parameters,
@@ -102,7 +102,7 @@ pub(super) fn start(
 ) {
     let plan = &ensemble.plan.ensemble;
     let now = Instant::now();
-    let origin = Arc::<SourceResponseInfo>::default();
+    let origin = Arc::<InheritedResponseMetadata>::default();
     let mut dataflow =
         Dataflow::new(plan, &request.outputs.iter().map(|wanted| plan.outputs[wanted.index]).collect::<Vec<_>>());
     for (index, tensor) in request.inputs.drain(..).enumerate() {
@@ -303,7 +303,7 @@ impl EnsembleRun {
         let receipts = receipts.iter().cloned().chain(receipt).collect();
         merge(&mut sequence, parameters.0.iter().filter(|(key, _)| SEQUENCE_KEYS.contains(&key.as_str())));
         self.truncated.extend(parameters.truncated_rows());
-        let origin = Arc::new(SourceResponseInfo { parameters, sequence, receipts });
+        let origin = Arc::new(InheritedResponseMetadata { parameters, sequence, receipts });
         for (name, tensor) in &self.ensemble.plan.ensemble.steps[step].outputs {
             let given = outputs.iter().find(|(given, _)| **given == **name).map(|(_, tensor)| tensor.clone());
             self.dataflow.write(*tensor, &TensorValue { tensor: given, origin: Arc::clone(&origin) });

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nereid_backend::{IoSpec, IoTensorSpec};
+use nereid_backend::{ConfiguredTensor, ConfiguredTensors};
 use nereid_sched::{BatchPolicy, ResourceClaim};
 use nereid_tensor::{Bytes, DataType, Dim, Shape};
 use nereid_wire::ExpectedInput;
@@ -187,10 +187,10 @@ impl ModelPlan {
         usize::from(self.max_batch_size > 0)
     }
 
-    pub(crate) fn io(&self) -> IoSpec {
+    pub(crate) fn io(&self) -> ConfiguredTensors {
         let describe =
-            |t: &TensorPlan, optional| IoTensorSpec { name: t.name.to_string(), datatype: t.datatype, optional };
-        IoSpec {
+            |t: &TensorPlan, optional| ConfiguredTensor { name: t.name.to_string(), datatype: t.datatype, optional };
+        ConfiguredTensors {
             inputs: self.inputs.iter().map(|input| describe(&input.tensor, input.optional)).collect(),
             outputs: self.outputs.iter().map(|output| describe(&output.tensor, false)).collect(),
             batches: self.max_batch_size > 0,

@@ -5,11 +5,11 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
 use std::time::Duration;
 
 use nereid_backend::{
-    BlockingInstance, BlockingModel, Instances, IoSpec, OpenedModel, RequestHandler, StopSignal, Task,
+    BlockingInstance, BlockingModel, ConfiguredTensors, Instances, OpenedModel, RequestHandler, StopSignal, Task,
 };
 use nereid_engine::{
-    CancelToken, ControlPlane, ControlReply, DecodedRequest, Engine, EngineSettings, InputPlan, InputStacking, Model,
-    ModelImplementation, ModelPlan, OutputPlan, OutputSplitMode, RequestTarget, ResponseSink, TensorPlan, Trace,
+    CancelToken, ControlPlane, ControlReplyCallback, DecodedRequest, Engine, EngineSettings, InputPlan, InputStacking,
+    Model, ModelImplementation, ModelPlan, OutputPlan, OutputSplitMode, RequestTarget, ResponseSink, TensorPlan, Trace,
 };
 use nereid_sched::BatchPolicy;
 use nereid_status::{Code, Error, Result};
@@ -243,7 +243,7 @@ impl BlockingModel for FakeInstance {
 struct FakeInstances(Vec<FakeInstance>);
 
 impl OpenedModel for FakeInstances {
-    fn instantiate(self: Box<Self>, _: &IoSpec) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<Instances> {
         Ok(Instances::Batches(self.0.into_iter().map(|instance| Box::new(BlockingInstance(instance)) as _).collect()))
     }
 }
@@ -251,7 +251,7 @@ impl OpenedModel for FakeInstances {
 struct FakeHandler(Sender<Task>);
 
 impl OpenedModel for FakeHandler {
-    fn instantiate(self: Box<Self>, _: &IoSpec) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<Instances> {
         Ok(Instances::Requests(vec![self]))
     }
 }
@@ -266,11 +266,11 @@ impl RequestHandler for FakeHandler {
 struct ReloadRecorder(Sender<String>);
 
 impl ControlPlane for ReloadRecorder {
-    fn ask_with(&self, method: &str, _: String, _: Vec<(String, Bytes)>, _: ControlReply) {
+    fn ask_with(&self, method: &str, _: String, _: Vec<(String, Bytes)>, _: ControlReplyCallback) {
         unreachable!("no scenario calls {method}");
     }
 
-    fn load_on_demand(&self, model: &str, _: ControlReply) {
+    fn load_on_demand(&self, model: &str, _: ControlReplyCallback) {
         unreachable!("no scenario loads {model} on demand");
     }
 

@@ -33,7 +33,7 @@ fn seeds() -> Vec<Vec<u8>> {
 
 fn check(file: &[u8]) -> bool {
     let found = bounded(file, || inspect(Cursor::new(file))).expect("only the disk can fail");
-    assert_eq!(format!("{found:?}"), format!("{:?}", inspect(ShortReader(Cursor::new(file))).unwrap()));
+    assert_eq!(format!("{found:?}"), format!("{:?}", inspect(ShortReadCursor(Cursor::new(file))).unwrap()));
     assert_eq!(found.kind == FileFormat::Empty, file.is_empty());
     if let Inspection { plan: Some(plan), damage: None, .. } = &found {
         assert!(plan.stated_size.is_none_or(|stated| stated + plan.offset == file.len() as u64));
@@ -42,15 +42,15 @@ fn check(file: &[u8]) -> bool {
 }
 
 /// A reader that returns at most 7 bytes at a time, as a network file system's short reads may.
-struct ShortReader<'a>(Cursor<&'a [u8]>);
+struct ShortReadCursor<'a>(Cursor<&'a [u8]>);
 
-impl Read for ShortReader<'_> {
+impl Read for ShortReadCursor<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         (&mut self.0).take(7).read(buffer)
     }
 }
 
-impl Seek for ShortReader<'_> {
+impl Seek for ShortReadCursor<'_> {
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
         self.0.seek(position)
     }

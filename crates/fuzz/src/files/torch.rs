@@ -1,6 +1,6 @@
 //! Fuzzes the parsing of PyTorch models' arguments, and the matching of a config's names to those.
 
-use nereid_backend::IoTensorSpec;
+use nereid_backend::ConfiguredTensor;
 use nereid_tensor::DataType;
 use serde_json::json;
 
@@ -66,7 +66,7 @@ fn limits(source: &[u8]) -> bool {
 fn names(input: &[u8]) -> bool {
     let Some((ours, theirs)) = two_lines(input) else { return false };
     let plain = |text: &str| text.replace(['$', '=', '{'], "");
-    let tensor = |text: &str| IoTensorSpec {
+    let tensor = |text: &str| ConfiguredTensor {
         name: plain(text),
         datatype: if text.contains('$') { DataType::Bytes } else { DataType::Fp32 },
         optional: text.contains('='),

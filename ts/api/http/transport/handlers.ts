@@ -1,14 +1,14 @@
 import type { Logger } from '../../../base/logger.js';
 import type { BindAddress } from '../../../service/address.js';
 import { AccessPolicy } from '../../../service/policy.js';
-import type { Service } from '../../../service/service.js';
+import type { ProtocolService } from '../../../service/service.js';
 import type { WebSocketApi } from '../../ws/api.js';
 import { HttpApi } from '../api.js';
 import type { RequestHandlers } from './connection.js';
 
 /** What one thread needs to serve the HTTP and WebSocket APIs. */
 export interface ApiContext {
-  service: Service;
+  service: ProtocolService;
   sockets: WebSocketApi;
   logger: Logger;
 }

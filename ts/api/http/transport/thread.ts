@@ -4,13 +4,13 @@ import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
 import { SILENT } from '../../../base/logger.js';
 import { Engine } from '../../../native/engine.js';
 import type { BindAddress } from '../../../service/address.js';
-import { Service } from '../../../service/service.js';
+import { ProtocolService } from '../../../service/service.js';
 import { sampleLoopDelay } from '../../../telemetry/metrics/loop-delay.js';
 import { WebSocketApi } from '../../ws/api.js';
 import { type ConnectionSettings, Connections } from './connections.js';
 import { apiHandlers } from './handlers.js';
 
-export interface ThreadData {
+export interface HttpThreadStartData {
   engineId: number;
   address: BindAddress;
   settings: ConnectionSettings;
@@ -25,9 +25,9 @@ export type ToThread = number | keyof typeof COMMANDS;
 export type FromThread = string | number;
 
 const parent = parentPort as MessagePort;
-const { engineId, address, settings, connections: count } = workerData as ThreadData;
+const { engineId, address, settings, connections: count } = workerData as HttpThreadStartData;
 const engine = Engine.attach(engineId);
-const service = new Service(engine);
+const service = new ProtocolService(engine);
 const sockets = new WebSocketApi(service);
 const logger = { ...SILENT, error: (text: string) => parent.postMessage(text) };
 const handlers = apiHandlers({ service, sockets, logger }, address);

@@ -9,7 +9,7 @@ import { messageOf, NereidError } from '../../../base/errors.js';
 import type { Logger } from '../../../base/logger.js';
 import { THREAD_DELAYS } from '../../../telemetry/metrics/loop-delay.js';
 import type { ConnectionPool } from './listener.js';
-import type { FromThread, ThreadData, ToThread } from './thread.js';
+import type { FromThread, HttpThreadStartData, ToThread } from './thread.js';
 
 /** The connection count that marks a failed thread. It is so high that the thread is never chosen. */
 const OUT_OF_USE = 2 ** 30;
@@ -23,12 +23,12 @@ interface ThreadHandle {
 
 export class ThreadedConnections implements ConnectionPool {
   readonly started: Promise<unknown>;
-  readonly #data: Omit<ThreadData, 'connections'>;
+  readonly #data: Omit<HttpThreadStartData, 'connections'>;
   readonly #logger: Logger;
   readonly #threads: ThreadHandle[];
   #isEnding = false;
 
-  constructor(data: Omit<ThreadData, 'connections'>, count: number, logger: Logger) {
+  constructor(data: Omit<HttpThreadStartData, 'connections'>, count: number, logger: Logger) {
     this.#data = data;
     this.#logger = logger;
     this.#threads = Array.from({ length: count }, (_, index) => this.#start(index));
@@ -68,7 +68,7 @@ export class ThreadedConnections implements ConnectionPool {
 
   #start(index: number): ThreadHandle {
     const connections = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
-    const workerData: ThreadData = { ...this.#data, connections };
+    const workerData: HttpThreadStartData = { ...this.#data, connections };
     const worker = new Worker(new URL('thread.js', import.meta.url), { workerData, execArgv: [] });
     let hasStarted = false;
     worker.on('message', (message: FromThread) => {

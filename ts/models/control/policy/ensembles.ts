@@ -1,7 +1,7 @@
 /** Decides how loads and unloads spread between ensembles and their members, the models that their steps call. */
 
 import type { LoadCondition } from './loading.js';
-import { isPinned, type ModelFacts } from './state.js';
+import { isPinned, type ModelControlState } from './state.js';
 
 /** How an ensemble's load was asked for. */
 export interface EnsembleLoadTrigger {
@@ -12,7 +12,7 @@ export interface EnsembleLoadTrigger {
 
 /** The condition under which to load a member ahead of its ensemble, or `skip` to leave it as it is. */
 export function decideMemberLoad(
-  member: ModelFacts | undefined,
+  member: ModelControlState | undefined,
   ensemble: EnsembleLoadTrigger,
 ): LoadCondition | 'skip' {
   const followsChanges = ensemble.when === 'if-changed' && !ensemble.isPolled && !isPinned(member);
@@ -23,12 +23,12 @@ export function decideMemberLoad(
 /**
  * The loaded or evicted ensembles that call model `name`. They are unloaded first, so that their requests can finish.
  */
-export function ensemblesUsing(name: string, models: readonly ModelFacts[]): string[] {
+export function ensemblesUsing(name: string, models: readonly ModelControlState[]): string[] {
   return models.filter(({ members, versions }) => versions && members?.includes(name)).map((model) => model.name);
 }
 
 /** Whether model `name` was loaded only for ensembles, of which none is left. */
-export function isUnusedMember(name: string, models: readonly ModelFacts[]): boolean {
+export function isUnusedMember(name: string, models: readonly ModelControlState[]): boolean {
   const isImplicit = models.some((model) => model.name === name && model.isImplicit);
   return isImplicit && ensemblesUsing(name, models).length === 0;
 }
@@ -37,7 +37,7 @@ export function isUnusedMember(name: string, models: readonly ModelFacts[]): boo
  * The ensembles to load again after the interface of model `name` has changed: those that serve from the repository,
  * and in poll mode also those that are not serving, since the change may be what they lacked.
  */
-export function ensemblesToReload(name: string, models: readonly ModelFacts[], isPollMode: boolean): string[] {
+export function ensemblesToReload(name: string, models: readonly ModelControlState[], isPollMode: boolean): string[] {
   return models
     .filter(({ members }) => members?.includes(name))
     .filter((model) => (model.serving ? !isPinned(model) : isPollMode && model.triedFingerprint))

@@ -1,6 +1,6 @@
 /** Decides whether a request to load a model does any work, and when a failed load may be retried. */
 
-import type { LoadFailure, ModelFacts } from './state.js';
+import type { LoadFailure, ModelControlState } from './state.js';
 
 /** The back-off after a first failed load. It doubles with each failure, since every retry may evict other models. */
 const FIRST_BACKOFF_MS = 10_000;
@@ -18,13 +18,13 @@ export type LoadCondition = 'lazily' | 'if-changed' | 'always';
 export type LoadDecision = 'load' | 'keep' | 'repeat-error';
 
 /** Whether a load is already satisfied, whatever the model's folder holds, so that the folder need not be read. */
-export function isSatisfied(model: ModelFacts | undefined, when: LoadCondition): boolean {
+export function isSatisfied(model: ModelControlState | undefined, when: LoadCondition): boolean {
   return when === 'lazily' && model?.serving !== undefined;
 }
 
 /** `fingerprint` is the current one of the model's folder, or undefined if the request brings a config or files. */
 export function decideLoad(
-  model: ModelFacts | undefined,
+  model: ModelControlState | undefined,
   when: LoadCondition,
   fingerprint: string | undefined,
   now: number,
@@ -36,14 +36,18 @@ export function decideLoad(
 }
 
 /** Whether these same files failed to load too recently to be tried again. */
-export function isBackingOff(model: ModelFacts | undefined, fingerprint: string | undefined, now: number): boolean {
+export function isBackingOff(
+  model: ModelControlState | undefined,
+  fingerprint: string | undefined,
+  now: number,
+): boolean {
   const failure = model?.failure;
   if (!failure || failure.fingerprint !== fingerprint) return false;
   return now - failure.at < Math.min(FIRST_BACKOFF_MS * 2 ** (failure.count - 1), MAX_BACKOFF_MS);
 }
 
 /** The failure to record for a load that has just failed. Changed files start the back-off afresh. */
-export function nextFailure(model: ModelFacts | undefined, failed: Omit<LoadFailure, 'count'>): LoadFailure {
+export function nextFailure(model: ModelControlState | undefined, failed: Omit<LoadFailure, 'count'>): LoadFailure {
   const previous = model?.failure;
   return { ...failed, count: previous && previous.fingerprint === failed.fingerprint ? previous.count + 1 : 1 };
 }

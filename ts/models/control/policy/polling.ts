@@ -1,7 +1,7 @@
 /** Decides what poll mode does about each model. A change is acted on once two polls in a row have seen it. */
 
 import { isBackingOff } from './loading.js';
-import type { ModelFacts } from './state.js';
+import type { ModelControlState } from './state.js';
 
 /** How long a changed folder must stay the same before it is loaded, unless the poll interval is shorter. */
 const SETTLE_MS = 3000;
@@ -13,7 +13,7 @@ const MAX_DELAY_MS = 2 ** 31 - 1;
 export const REMOVED = 'removed';
 
 /** What one poll finds out about a model. */
-export interface Observation {
+export interface PollObservation {
   /** The fingerprint of the model's folder, or `REMOVED`. */
   fingerprint: string;
   /** The fingerprint that the previous poll saw, if its decision was `wait`. */
@@ -25,7 +25,7 @@ export interface Observation {
 /** `wait` means that the folder has changed, and that the next poll must see whether it is still changing. */
 export type PollDecision = 'ignore' | 'wait' | 'load' | 'unload';
 
-export function decidePoll(model: ModelFacts | undefined, seen: Observation, now: number): PollDecision {
+export function decidePoll(model: ModelControlState | undefined, seen: PollObservation, now: number): PollDecision {
   const isTried = seen.fingerprint === model?.triedFingerprint && !isStorageRetryDue(model, now);
   if (seen.isBusy || isTried) return 'ignore';
   if (seen.fingerprint !== seen.pendingFingerprint) return 'wait';
@@ -33,7 +33,7 @@ export function decidePoll(model: ModelFacts | undefined, seen: Observation, now
 }
 
 /** Unchanged files are retried only after an object store's error, since any other error would just repeat. */
-function isStorageRetryDue(model: ModelFacts, now: number): boolean {
+function isStorageRetryDue(model: ModelControlState, now: number): boolean {
   const { failure } = model;
   return Boolean(failure?.isStorageError) && !isBackingOff(model, failure?.fingerprint, now);
 }
@@ -41,7 +41,7 @@ function isStorageRetryDue(model: ModelFacts, now: number): boolean {
 /** The models that a poll checks: those that have a folder or were loaded from one, limited to `selected` if given. */
 export function modelsToPoll(
   folderNames: readonly string[],
-  models: readonly ModelFacts[],
+  models: readonly ModelControlState[],
   selected: readonly string[] | undefined,
 ): string[] {
   const fromFolders = models.filter(({ triedFingerprint }) => triedFingerprint).map(({ name }) => name);

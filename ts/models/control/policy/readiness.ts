@@ -1,6 +1,6 @@
 /** Decides what failed loads mean for the server's start and for its readiness. */
 
-import type { ModelFacts } from './state.js';
+import type { ModelControlState } from './state.js';
 
 /** The outcome of the loads at start. */
 export interface StartupOutcome {
@@ -34,7 +34,7 @@ export function decideStartup(outcome: StartupOutcome, options: StartupOptions):
  * decides alone. `blockers` are the remaining failures from the start, and undefined until the start is over.
  */
 export function isServerReady(
-  required: readonly (ModelFacts | undefined)[] | undefined,
+  required: readonly (ModelControlState | undefined)[] | undefined,
   blockers: ReadonlySet<string> | undefined,
 ): boolean {
   // An evicted model keeps its versions and counts as ready, since a request loads it again.

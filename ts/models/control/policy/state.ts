@@ -4,7 +4,7 @@
  */
 
 /** The facts about one model that decisions depend on. A model that was never tried has no state. */
-export interface ModelFacts {
+export interface ModelControlState {
   readonly name: string;
   /** Set while the model serves requests. */
   readonly serving?: ServedFingerprint | undefined;
@@ -41,6 +41,6 @@ export interface LoadFailure {
  * Whether a model serves from a config, files or code that came with its load request. The repository could not
  * restore such a model, so the server never evicts or reloads it on its own.
  */
-export function isPinned(model: ModelFacts | undefined): boolean {
+export function isPinned(model: ModelControlState | undefined): boolean {
   return model?.serving !== undefined && !model.serving.fingerprint;
 }
