@@ -1,5 +1,6 @@
 /**
  * Installs and builds whatever is out of date. It is plain JavaScript because it runs before anything is installed.
+ * With `--install-only` it stops after installing, for the linters that need no build.
  * All output goes to stderr, since `npm pack` and `npm start --silent` have their own use for stdout.
  */
 
@@ -65,6 +66,8 @@ step('node_modules/nereid.stamp', ['package-lock.json'], () => {
   if (!justInstalled) run('npm', 'ci', '--ignore-scripts', '--include=dev', '--no-dry-run', '--no-audit', '--no-fund');
 });
 
+if (process.argv.includes('--install-only')) process.exit();
+
 step('native/build.stamp', ['Cargo.toml', 'Cargo.lock', 'crates', 'proto', 'package-lock.json'], () => {
   if (spawnSync('cargo', ['--version']).error) {
     console.error(
@@ -91,5 +94,6 @@ step(
     rmSync('dist', { recursive: true, force: true });
     run('tsx', 'scripts/generate-schema.ts');
     run('tsc');
+    run('tsx', 'scripts/bundle-entries.ts');
   },
 );

@@ -1,20 +1,25 @@
 #!/bin/sh
-# Formatters and linters on all code, and type checkers on the source.
+# Formatters and linters on all code, and type checkers on the source. The quickest come first, and only tsc needs a build.
 set -eu
-node scripts/build.js
 cargo fmt --check
-cargo clippy --workspace --all-targets --quiet -- -D warnings
 cargo fmt --check --manifest-path fuzz/Cargo.toml
-# On the workspace's versions, so that its builds are reused, and without libFuzzer's C++.
-cp Cargo.lock fuzz/
-cargo clippy --manifest-path fuzz/Cargo.toml --target-dir "${CARGO_TARGET_DIR:-target}" --no-default-features --quiet -- -D warnings
+
+node scripts/build.js --install-only
 biome ci --error-on-warnings --colors=off
 tsx scripts/check-layers.ts
-tsc --noEmit
-tsc --project scripts
-tsc --project examples
-tsc --project fuzz
+
 python=$(tsx scripts/python-env.ts)/bin
 "$python/ruff" format --check
 "$python/ruff" check
 "$python/mypy" --strict --ignore-missing-imports --cache-dir "$python/../mypy-cache" scripts benches/python examples python test/conformance
+
+cargo clippy --workspace --all-targets --quiet -- -D warnings
+# On the workspace's versions, so that its builds are reused, and without libFuzzer's C++.
+cp Cargo.lock fuzz/
+cargo clippy --manifest-path fuzz/Cargo.toml --target-dir "${CARGO_TARGET_DIR:-target}" --no-default-features --quiet -- -D warnings
+
+node scripts/build.js
+tsc --noEmit
+tsc --project scripts
+tsc --project examples
+tsc --project fuzz
