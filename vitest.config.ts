@@ -1,4 +1,5 @@
 import { availableParallelism } from 'node:os';
+import { delimiter, join } from 'node:path';
 import { defineConfig } from 'vitest/config';
 import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
@@ -18,14 +19,21 @@ const SLOW_FILES = [
   'runtimes/packaging',
   'runtimes/benches',
   'runtimes/pipelines',
+  'runtimes/tensorrt',
+  'runtimes/frameworks',
   'gpu-simulated/checks',
   'storage/stores',
   'clients/python',
+  'deploy/image',
+  'deploy/release',
   'backends/tensorrt',
-  'backends/tensorrt-install',
+  'backends/isolation',
+  'backends/hangs',
   'api/stalls',
   'control/reloads',
-  'cli/doctor',
+  'cli/pull',
+  'server/docs',
+  'scheduling/random-graphs',
   'stress/exits',
 ];
 
@@ -56,6 +64,15 @@ function project(name: string, include: string[], timeout: number, env: Record<s
 
 const NO_PYTHON = { VIRTUAL_ENV: '' };
 
+/** For suites that talk only to loopback. Node 20 parses every extra certificate at each start, which takes 0.1 s. */
+const OFFLINE = { ...NO_PYTHON, NODE_EXTRA_CA_CERTS: '' };
+
+/** Also hides the machine's own `python3`, whose packages a server would search for runtimes. */
+const NODE_ONLY = {
+  ...OFFLINE,
+  PATH: join(import.meta.dirname, 'test/support/no-python') + delimiter + process.env.PATH,
+};
+
 export default defineConfig({
   test: {
     // More workers than a small machine has cores, since most tests wait on timers and child processes.
@@ -64,9 +81,9 @@ export default defineConfig({
     // This reporter prints each file's time, which .ci/run collects.
     reporters: ['default'],
     projects: [
-      project('core', ['test/{unit,server}/**/*.test.ts'], 3 * MINUTE, NO_PYTHON),
-      project('newest-node', NODE_DEPENDENT, 3 * MINUTE, NO_PYTHON),
-      project('stress', ['test/stress/*.test.ts'], 3 * MINUTE, NO_PYTHON),
+      project('core', ['test/{unit,server}/**/*.test.ts'], 3 * MINUTE, NODE_ONLY),
+      project('newest-node', NODE_DEPENDENT, 3 * MINUTE, OFFLINE),
+      project('stress', ['test/stress/*.test.ts'], 3 * MINUTE, OFFLINE),
       project('third-party-data', ['test/third-party-data/*.test.ts'], 3 * MINUTE, NO_PYTHON),
       project('clients', ['test/clients/*.test.ts'], 5 * MINUTE),
       project('deploy', ['test/deploy/*.test.ts'], 10 * MINUTE, NO_PYTHON),

@@ -4,7 +4,7 @@ import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
 import { frameworkPaths, lastingFolder } from '../support/frameworks.js';
-import { launch, NEREID, script, startCommand, succeed } from '../support/process.js';
+import { CACHED_COMPILER, launch, NEREID, script, startCommand, succeed } from '../support/process.js';
 import { generate, largestDifference } from '../support/python.js';
 import { folder, model, write } from '../support/repository.js';
 
@@ -36,7 +36,9 @@ beforeAll(async () => {
 
 test('`nereid install` fetches OpenVINO and TensorFlow', async () => {
   const wanted = ['openvino@2026.5.1', 'tensorflow@2.22.0', 'tensorrt-rtx@1.7.1.116'];
-  const output = await succeed([...NEREID, 'install', ...wanted], { env: { NEREID_CACHE_DIR: cache } });
+  const output = await succeed([...NEREID, 'install', ...wanted], {
+    env: { ...CACHED_COMPILER, NEREID_CACHE_DIR: cache },
+  });
   expect(output).toContain(`installed OpenVINO in ${runtimePaths.openvino}`);
   expect(output).toContain(`installed TensorFlow in ${runtimePaths.tensorflow}`);
 });

@@ -7,7 +7,7 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import { exportNetwork } from '../../benches/networks.js';
 import { onnx, scale } from '../support/onnx.js';
 import { plan } from '../support/plans.js';
-import { launch, NEREID, ROOT, succeed } from '../support/process.js';
+import { CACHED_COMPILER, launch, NEREID, ROOT, succeed } from '../support/process.js';
 import { folder, model, parameter } from '../support/repository.js';
 import { useSimulatedGpu } from '../support/simulated-gpu.js';
 
@@ -18,7 +18,8 @@ describe('TensorRT for RTX', () => {
   const env = { NEREID_CACHE_DIR: mkdtempSync(join(tmpdir(), 'nereid-test-')) };
   const engines = join(env.NEREID_CACHE_DIR, 'v1/engines');
   const nereid = (args: string[], more = {}) => launch([...NEREID, ...args], { env: { ...env, ...more } }).ended;
-  const build = (repository: string) => nereid(['build', `--model-repository=${repository}`, '--log-verbose=1']);
+  const build = (repository: string) =>
+    nereid(['build', `--model-repository=${repository}`, '--log-verbose=1'], CACHED_COMPILER);
   const pathIn = (output: string) => /\/\S+\.plan/.exec(output)[0];
 
   beforeAll(() => () => rmSync(env.NEREID_CACHE_DIR, { recursive: true }));

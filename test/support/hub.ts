@@ -14,6 +14,9 @@ export const COMMIT = 'c0ffee'.padEnd(40, '0');
 /** The entries in a page of a listing. It is small so that every listing has several pages. */
 const PAGE_SIZE = 2;
 
+/** Without the flag, V8 spends a quarter of a pull's CPU time optimizing the WebAssembly of undici's HTTP parser. */
+const BRIEF_NEREID = NEREID.toSpliced(1, 0, '--liftoff-only');
+
 export interface HubModel {
   files: Files;
   /** More members of the model's description, such as `pipeline_tag`. */
@@ -58,13 +61,14 @@ export async function mockHub(models: Record<string, HubModel>, { token, interce
       if (start + PAGE_SIZE < entries.length) response.setHeader('Link', `<${url}>; rel="next"`);
       return response.end(JSON.stringify(entries.slice(start, start + PAGE_SIZE).map(describeFile)));
     }
-    const content = Buffer.from(files[path]);
+    const file = files[path];
+    const content = Buffer.isBuffer(file) ? file : Buffer.from(file);
     if (intercept?.(path, content, request, response)) return;
     const start = Number(/^bytes=(\d+)-$/.exec(request.headers.range ?? '')?.[1] ?? 0);
     return response.writeHead(start ? 206 : 200).end(content.subarray(start));
   });
   const pull = (repository: string, args: string[], env: Record<string, string> = {}) =>
-    launch([...NEREID, 'pull', `--model-repository=${repository}`, ...args], {
+    launch([...BRIEF_NEREID, 'pull', `--model-repository=${repository}`, ...args], {
       env: { HF_ENDPOINT: endpoint, HF_TOKEN: '', no_proxy: '127.0.0.1', ...env },
     });
   return { endpoint, pull };

@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { join } from 'node:path';
+import { delimiter, join } from 'node:path';
 import { onTestFinished } from 'vitest';
 import { client } from './repository.js';
 
@@ -11,6 +11,12 @@ export const LOOPBACK = ['http', 'grpc', 'metrics'].flatMap((kind) => [
   `--${kind}-address=127.0.0.1`,
   `--${kind}-port=0`,
 ]);
+
+/** The environment of a command that needs a bridge in an empty cache, in a test that is not about compiling it. */
+export const CACHED_COMPILER = {
+  CXX: 'cached-c++',
+  PATH: join(ROOT, 'test/support/compiler-cache') + delimiter + process.env.PATH,
+};
 
 interface Options {
   cwd?: string;

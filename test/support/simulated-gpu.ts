@@ -16,7 +16,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { afterAll, beforeAll, expect, onTestFinished } from 'vitest';
-import { launch, NEREID, ROOT, startCommand } from './process.js';
+import { CACHED_COMPILER, launch, NEREID, ROOT, startCommand } from './process.js';
 import { type Files, folder } from './repository.js';
 
 const SOURCES = join(ROOT, 'test/support/simulated-gpu');
@@ -67,7 +67,7 @@ export function useSimulatedGpu({ emptyCache = false } = {}) {
   }, 300_000);
   afterAll(() => rmSync(root, { recursive: true, force: true }));
 
-  const env = { LD_LIBRARY_PATH: lib, NEREID_CACHE_DIR: cache };
+  const env = { LD_LIBRARY_PATH: lib, NEREID_CACHE_DIR: cache, ...(emptyCache && CACHED_COMPILER) };
   const flagsFor = (files: Files | string) => [
     `--model-repository=${typeof files === 'string' ? files : folder(files)}`,
     `--runtime-path=onnxruntime=${join(ROOT, 'native')}`,

@@ -25,6 +25,14 @@ function weighty(factor: number, mebibytes: number): Uint8Array {
   });
 }
 
+/** Gives `weighty` of any factor. It refills one file, since encoding a new one costs as much as a reload. */
+function reusedWeighty(mebibytes: number): (factor: number) => Uint8Array {
+  const bytesOf = (...values: number[]) => Buffer.from(Float32Array.from(values).buffer);
+  const file = Buffer.from(weighty(1, mebibytes));
+  const weightsAt = file.indexOf(bytesOf(1, 1));
+  return (factor) => file.fill(bytesOf(factor), weightsAt, weightsAt + mebibytes * MIB);
+}
+
 async function start(mebibytes: number) {
   const root = folder(model('m', weighty(1, mebibytes)));
   const started = await startCommand([...NEREID, `--model-repository=${root}`, '--model-control-mode=explicit'], {
@@ -65,15 +73,17 @@ test('200 reloads under HTTP, gRPC and WebSocket traffic lose no request and no 
     }
   };
   const callers = Object.keys(ways).flatMap((way) => [caller(way), caller(way)]);
+  const fileOf = reusedWeighty(mebibytes);
   /** Gives the least memory after the last 25, since the C allocator holds on to a freed block now and then. */
   const reload = async (count: number) => {
     const samples = [];
-    for (; samples.length < count; serving = coming) {
-      write(root, model('m', weighty(++coming, mebibytes)));
+    for (let left = count; left > 0; left--) {
+      write(root, model('m', fileOf(++coming)));
       await control('load');
-      samples.push(await resident());
+      serving = coming;
+      if (left <= 25) samples.push(await resident());
     }
-    return Math.min(...samples.slice(-25));
+    return Math.min(...samples);
   };
 
   // The compiler and the allocators' arenas settle first.

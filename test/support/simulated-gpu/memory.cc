@@ -96,6 +96,8 @@ void* allocate(Memory memory, size_t bytes) {
   char* address = space().take(bytes);
   const Allocation allocation{memory, &context, bytes,
                               map(memory == Memory::kPinned ? address : nullptr, bytes, PROT_READ | PROT_WRITE)};
+  // Filling a pool through small pages would take most of a server's start.
+  madvise(allocation.bytes, bytes, MADV_HUGEPAGE);
   std::memset(allocation.bytes, kUnwritten, bytes);
   space().live.emplace(reinterpret_cast<uintptr_t>(address), allocation);
   account(allocation, 1);
