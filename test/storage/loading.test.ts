@@ -32,6 +32,18 @@ function stall(proxy: { onResponse(exchange: Exchange): unknown }, name: string)
   return { reached, resume };
 }
 
+test('a load lists only its own model, and sees one that is added or removed', async () => {
+  const { url, proxy, upload, remove } = await bucket({ ...DOUBLE, ...TRIPLE });
+  const { server, factor } = await open(url, { modelControlMode: 'lazy' });
+  await upload(model('five', scale(5)));
+  proxy.seen.length = 0;
+  expect([await factor('double'), await factor('five')]).toEqual([2, 5]);
+  await expect(server.load('tripel')).rejects.toThrow("did you mean 'triple'?");
+  expect(proxy.seen.filter(({ body }) => body.includes('models/triple'))).toEqual([]);
+  await remove('triple/1/model.onnx');
+  await expect(server.load('triple')).rejects.toThrow(/'triple' is not found in the repository$/);
+});
+
 test('explicit mode downloads only what is asked for, with the models of an ensemble', async () => {
   const steps = ensemble(
     'both',

@@ -10,11 +10,11 @@ import {
   decideOutOfMemory,
   defaultBudget,
   mustAwaitDrain,
-  type ResidentModel,
 } from '../../ts/models/control/policy/eviction.js';
 import { decideLoad, isSatisfied, mayHaveVersion, nextFailure } from '../../ts/models/control/policy/loading.js';
 import { decidePoll, modelsToPoll, pollDelayMs, REMOVED } from '../../ts/models/control/policy/polling.js';
 import { decideStartup, isServerReady } from '../../ts/models/control/policy/readiness.js';
+import { ResidentModels } from '../../ts/models/control/policy/residents.js';
 import type { ModelControlState } from '../../ts/models/control/policy/state.js';
 
 const SECOND = 1000;
@@ -158,35 +158,73 @@ describe('polling', () => {
 });
 
 describe('eviction', () => {
-  const resident = (name: string, lastUsed: number, isPinned = false): ResidentModel => ({
-    name,
-    bytes: 30,
-    lastUsed,
-    isPinned,
-  });
-  const residents = [resident('busy', Infinity), resident('recent', 2), resident('old', 1)];
+  /** Models of 30 bytes that loaded at time 0, with the time of each one's last use. Only `pinned` is pinned. */
+  function loaded(uses: Record<string, number>) {
+    const residents = new ResidentModels();
+    for (const name of Object.keys(uses)) residents.set({ name, bytes: 30, lastUsed: 0, isPinned: name === 'pinned' });
+    const asked: string[] = [];
+    const lastUseOf = (name: string) => {
+      asked.push(name);
+      return uses[name];
+    };
+    return { residents, asked, candidates: (except = 'new') => residents.inEvictionOrder(except, lastUseOf) };
+  }
+  const USES = { busy: Infinity, recent: 2, old: 1 };
 
   test.each([
-    [10, []],
-    [11, ['old']],
-    [41, ['old', 'recent']],
-    [100, ['old', 'recent', 'busy']],
-    [101, undefined],
-  ])('makes room for %d bytes, with 90 of 100 in use, by evicting %j', (bytes, expected) => {
-    expect(chooseEvictions(residents, bytes, 100)).toEqual(expected);
+    [0, []],
+    [1, ['old']],
+    [31, ['old', 'recent']],
+    [90, ['old', 'recent', 'busy']],
+    [91, undefined],
+  ])('frees %d bytes, of 90 in use, by evicting %j', (excess, expected) => {
+    expect(chooseEvictions(loaded(USES).candidates(), excess)).toEqual(expected);
   });
 
   test('spares a pinned model, and evicts nothing for a load that would not fit beside it', () => {
-    const withPinned = [resident('pinned', 1, true), resident('other', 2)];
-    expect(chooseEvictions(withPinned, 70, 100)).toEqual(['other']);
-    expect(chooseEvictions(withPinned, 71, 100)).toBeUndefined();
+    const { residents, candidates } = loaded({ pinned: 1, other: 2 });
+    expect(residents.bytes).toBe(60);
+    expect(chooseEvictions(candidates(), 30)).toEqual(['other']);
+    expect(chooseEvictions(candidates(), 31)).toBeUndefined();
+  });
+
+  test('spares the model that is being reloaded, and counts it once', () => {
+    const { residents, candidates } = loaded(USES);
+    expect(chooseEvictions(candidates('old'), 1)).toEqual(['recent']);
+    residents.set({ name: 'old', bytes: 5, lastUsed: 3, isPinned: false });
+    expect(residents.bytes).toBe(65);
+    expect(chooseEvictions(candidates(), 31)).toEqual(['recent', 'old']);
   });
 
   test('answers a lack of memory by evicting, then by waiting for streams to end, and at last by failing', () => {
-    const pinned = resident('pinned', 0, true);
-    expect(decideOutOfMemory([pinned, ...residents], [30])).toEqual({ kind: 'evict', name: 'old' });
-    expect(decideOutOfMemory([pinned], [30])).toEqual({ kind: 'wait' });
-    expect(decideOutOfMemory([pinned], [])).toEqual({ kind: 'fail' });
+    expect(decideOutOfMemory(loaded({ pinned: 0, ...USES }).candidates(), [30])).toEqual({
+      kind: 'evict',
+      name: 'old',
+    });
+    expect(decideOutOfMemory(loaded({ pinned: 0 }).candidates(), [30])).toEqual({ kind: 'wait' });
+    expect(decideOutOfMemory(loaded({ pinned: 0 }).candidates(), [])).toEqual({ kind: 'fail' });
+  });
+
+  test('among 1,000 models asks only about those that come up for eviction', () => {
+    const uses = Object.fromEntries(Array.from({ length: 1000 }, (_, index) => [`m${1000 + index}`, 0]));
+    const { asked, candidates } = loaded({ ...uses, m1000: 5, m1500: 5 });
+    expect(chooseEvictions(candidates(), 1)).toEqual(['m1001']);
+    expect(asked).toEqual(['m1000', 'm1001']);
+  });
+
+  test('keeps the order that a sort by last use gives, through any uses and evictions', () => {
+    const uses = Object.fromEntries([...'abcdefghijk'].map((name) => [name, 0]));
+    const { residents, candidates } = loaded(uses);
+    for (let now = 1, seed = 1; now < 300; now++) {
+      seed = (seed * 48271) % 0x7fffffff;
+      uses['abcdefghijk'[seed % 11]] = now;
+      if (seed % 3 > 0) continue;
+      const [oldest] = Object.keys(uses).sort((a, b) => uses[a] - uses[b]);
+      expect(chooseEvictions(candidates(), 1)).toEqual([oldest]);
+      residents.delete(oldest);
+      uses[oldest] = now;
+      residents.set({ name: oldest, bytes: 30, lastUsed: now, isPinned: false });
+    }
   });
 
   test('lets evicted models stream on until they take more than the budget', () => {
@@ -242,9 +280,9 @@ describe('an ensemble', () => {
   test('leaves a member unused only if nobody else has loaded it or calls it', () => {
     const implicit = serving('member', 'v1', { isImplicit: true });
     const unloaded = { name: 'first', members };
-    expect(isUnusedMember('member', [implicit, unloaded])).toBe(true);
-    expect(isUnusedMember('member', [implicit, unloaded, serving('second', 'v1', { members })])).toBe(false);
-    expect(isUnusedMember('member', [serving('member'), unloaded])).toBe(false);
+    expect(isUnusedMember(implicit, [unloaded])).toBe(true);
+    expect(isUnusedMember(implicit, [unloaded, serving('second', 'v1', { members })])).toBe(false);
+    expect(isUnusedMember(serving('member'), [unloaded])).toBe(false);
   });
 });
 

@@ -2,16 +2,21 @@ import { distance } from 'fastest-levenshtein';
 
 /** The candidate that `word` is most likely a typo of, if any is close. */
 export function nearest(word: string, candidates: Iterable<string>): string | undefined {
-  const plain = (text: string) => text.toLowerCase().replaceAll(/[-_]/g, '');
+  const plainWord = plainSpelling(word);
   let best: string | undefined;
   let least = Math.floor(Math.max(word.length, 3) / 3) + 1;
   for (const candidate of candidates) {
-    const edits = distance(plain(word), plain(candidate));
+    const edits = distance(plainWord, plainSpelling(candidate));
     if (edits >= least) continue;
     best = candidate;
     least = edits;
   }
   return best;
+}
+
+/** A name without the differences that `nearest` ignores: case, hyphens and underscores. */
+export function plainSpelling(name: string): string {
+  return name.toLowerCase().replaceAll(/[-_]/g, '');
 }
 
 /** Advice for an unknown name: the nearest candidate, or else all of them. */

@@ -5,7 +5,6 @@ import { addon, addonFunction } from './loader.js';
 
 export const parseHead = addonFunction('parseHead');
 export const readEnvelope = addonFunction('readEnvelope');
-export const encodeLegacy = addonFunction('encodeLegacy');
 export const legacyStatus = addonFunction('legacyStatus');
 
 /** The most headers that `parseHead` accepts in one request. */

@@ -6,7 +6,7 @@ export type LifecycleCalls = ReturnType<typeof lifecycleCalls>;
 
 export function lifecycleCalls(dispatcher: Dispatcher) {
   return {
-    ...dispatcher.asyncMethods('closeEngine', 'askOwner'),
+    ...dispatcher.asyncMethods('closeEngine', 'askOwner', 'askOwnerForText', 'answerWithText'),
     ...dispatcher.syncMethods('engineInfo', 'health', 'fatalError', 'setReady', 'announceClosing', 'abortEngine'),
   };
 }

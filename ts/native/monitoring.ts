@@ -1,14 +1,16 @@
 /** Statistics, metrics, tracing and the state of the GPUs. */
 
+import type { ModelStats } from './addon.js';
 import type { Dispatcher } from './dispatcher.js';
 
 export type MonitoringCalls = ReturnType<typeof monitoringCalls>;
 
 export function monitoringCalls(dispatcher: Dispatcher) {
+  const json = dispatcher.syncMethods('statistics', 'nextStatistics');
   return {
     ...dispatcher.asyncMethods('listGpus', 'readGpu'),
     ...dispatcher.syncMethods(
-      'statistics',
+      'lastUse',
       'pools',
       'refusals',
       'heldBytes',
@@ -18,5 +20,25 @@ export function monitoringCalls(dispatcher: Dispatcher) {
       'countRefusal',
       'setTraceSampling',
     ),
+
+    /** The statistics of one version of a model, or of each version from the lowest to the highest. */
+    statistics(name: string, version?: string): ModelStats[] {
+      return JSON.parse(json.statistics(name, version));
+    },
+
+    /**
+     * The statistics of every served version, by name and then by version. Each is read at one moment, when the
+     * iteration reaches it. With `quantiles`, they include the durations of recent requests.
+     */
+    *allStatistics(quantiles?: readonly number[]): Generator<ModelStats, undefined> {
+      let last = { name: '', version: '' };
+      for (;;) {
+        const next = json.nextStatistics(last.name, last.version, quantiles && [...quantiles]);
+        if (!next) return;
+        const stats: ModelStats = JSON.parse(next);
+        last = stats;
+        yield stats;
+      }
+    },
   };
 }

@@ -1,4 +1,4 @@
-/** The network work that Rust does: the gRPC server, and compression of HTTP bodies. */
+/** The network work that Rust does: the gRPC server, and compression and conversion of HTTP bodies. */
 
 import type { GrpcOptions, GrpcServer } from './addon.js';
 import type { Dispatcher } from './dispatcher.js';
@@ -8,7 +8,7 @@ export type TransportCalls = ReturnType<typeof transportCalls>;
 
 export function transportCalls(dispatcher: Dispatcher) {
   return {
-    ...dispatcher.asyncMethods('decompress', 'compress'),
+    ...dispatcher.asyncMethods('decompress', 'compress', 'encodeLegacy'),
 
     /** Starts a gRPC server. `closed` resolves once it has stopped, and keeps the process alive until then. */
     listenGrpc(options: GrpcOptions): { server: GrpcServer; closed: Promise<void> } {

@@ -1,15 +1,18 @@
 /** Finds the models in repositories. It only reads: serving never changes a repository. */
 
+import { access, constants, readdir } from 'node:fs/promises';
 import { basename, dirname, join, parse, resolve } from 'node:path';
 import { DiagnosticCollector } from '../base/diagnostic.js';
-import { kindOf, list } from '../base/files.js';
+import { kindOf } from '../base/files.js';
 import { repositoryFlag } from '../base/shell.js';
 import { nearest } from '../base/suggest.js';
+import { forEachInSlices } from '../base/time-slices.js';
 import { usualName } from '../config/platforms.js';
 import { DEFAULT_REPOSITORIES } from '../options/options.js';
-import { reportBrokenLink, reportThrown } from './access.js';
+import { reportBrokenLink } from './access.js';
 import type { ModelFolder } from './folder.js';
 import { readConfigFile } from './folder.js';
+import type { RepositoryContents } from './indexed.js';
 import {
   findRepositoriesBelow,
   isClutter,
@@ -21,20 +24,12 @@ import {
 } from './layout.js';
 import { isVersion } from './versions.js';
 
-export async function scanRepositories(named: readonly string[], report: DiagnosticCollector): Promise<ModelFolder[]> {
-  const found = new Map<string, ModelFolder>();
+export const NO_MODELS: RepositoryContents = { folders: [], hasModelFolders: false };
+
+/** The paths of the repositories on the disk: those that are named, each once, or else the default one. */
+export async function repositoryPaths(named: readonly string[], report: DiagnosticCollector): Promise<string[]> {
   const paths = named.length > 0 ? named : await defaultRepository(report);
-  for (const path of new Map(paths.map((given) => [resolve(given), given])).values()) {
-    try {
-      for (const folder of await scan(path, report)) {
-        if (found.has(folder.name)) found.get(folder.name)?.namesakes.push(folder.path);
-        else found.set(folder.name, folder);
-      }
-    } catch (error) {
-      await reportThrown(error, 'unreadable', report);
-    }
-  }
-  return [...found.values()];
+  return [...new Map(paths.map((given) => [resolve(given), given])).values()];
 }
 
 async function defaultRepository(report: DiagnosticCollector): Promise<string[]> {
@@ -44,30 +39,25 @@ async function defaultRepository(report: DiagnosticCollector): Promise<string[]>
   return [];
 }
 
-async function scan(path: string, report: DiagnosticCollector): Promise<ModelFolder[]> {
+/** Lists the models of the repository at `path`. It throws if that cannot be read. */
+export async function scanRepository(path: string, report: DiagnosticCollector): Promise<RepositoryContents> {
   const location = { file: path };
-  if (!(await checkLevel(path, report))) return [];
+  if (!(await checkLevel(path, report))) return NO_MODELS;
   if (await isModelFolder(path)) {
     const fix = `to serve the models beside it too, pass ${repositoryFlag(dirname(resolve(path)))}`;
     const problem = "this path is a model's folder, not a repository, so only that model is served";
     report.warning('model-as-repository', location, problem, fix);
-    return [{ name: (await nameInConfig(path)) || modelName(resolve(path)), path, namesakes: [] }];
+    const name = (await nameInConfig(path)) || modelName(resolve(path));
+    return { folders: [{ name, path, namesakes: [] }], hasModelFolders: false };
   }
 
-  const folders: ModelFolder[] = [];
-  const looseFiles: string[] = [];
-  for (const name of (await list(path)).filter((entry) => !isClutter(entry))) {
-    const entry = join(path, name);
-    const kind = await kindOf(entry);
-    if (kind === 'folder') folders.push({ name: modelName(entry), path: entry, namesakes: [] });
-    else if (kind === 'missing') await reportBrokenLink(entry, 'warning', report);
-    else if (isModelFile(name)) looseFiles.push(name);
-  }
-  const below = (await hasModel(folders)) ? [] : await findRepositoriesBelow(path);
+  const { folders, looseFiles } = await readEntries(path, report);
+  const hasModelFolders = await hasModel(folders);
+  const below = hasModelFolders ? [] : await findRepositoriesBelow(path);
   if (below.length > 0) {
     const problem = `this path is too high: the models are in ${below.join(' and ')}`;
     report.error('wrong-level', location, problem, `pass ${below.map(repositoryFlag).join(' ')}`);
-    return [];
+    return NO_MODELS;
   }
   for (const name of looseFiles) {
     const file = join(path, name);
@@ -78,7 +68,38 @@ async function scan(path: string, report: DiagnosticCollector): Promise<ModelFol
     const fix = version > 1 ? `to serve it as a new version of that model, ${move}` : move;
     report[folders.length > 0 ? 'warning' : 'error']('misplaced-file', { file }, problem, fix);
   }
-  return folders;
+  return { folders, hasModelFolders };
+}
+
+/** Sorts a repository's entries into folders and model files, and warns of broken links. */
+async function readEntries(
+  path: string,
+  report: DiagnosticCollector,
+): Promise<{ folders: ModelFolder[]; looseFiles: string[] }> {
+  const plainFolders = new Set<string>();
+  const names: string[] = [];
+  await forEachInSlices(await readdir(path, { withFileTypes: true }), (entry) => {
+    if (isClutter(entry.name)) return;
+    names.push(entry.name);
+    // A name that is not UTF-8 is decoded with U+FFFD, and then leads nowhere.
+    if (entry.isDirectory() && !entry.name.includes('\uFFFD')) plainFolders.add(entry.name);
+  });
+  // A folder that can be listed may still deny access to what it holds.
+  if (names.length > 0) await access(path, constants.X_OK);
+
+  const looseFiles: string[] = [];
+  const folderNames: string[] = [];
+  for (const name of names.sort()) {
+    const kind = plainFolders.has(name) ? 'folder' : await kindOf(join(path, name));
+    if (kind === 'folder') folderNames.push(name);
+    else if (kind === 'missing') await reportBrokenLink(join(path, name), 'warning', report);
+    else if (isModelFile(name)) looseFiles.push(name);
+  }
+  const folders: ModelFolder[] = [];
+  await forEachInSlices(folderNames, (name) =>
+    folders.push({ name: modelName(name), path: join(path, name), namesakes: [] }),
+  );
+  return { folders, looseFiles };
 }
 
 /**

@@ -10,11 +10,13 @@ import { Listener } from '../api/http/transport/listener.js';
 import { ThreadedConnections } from '../api/http/transport/threads.js';
 import { checkTls } from '../api/http/transport/tls.js';
 import { checkOptions } from '../base/rules.js';
+import { releaseBuffer } from '../native/reply-reader.js';
 import { DEFAULT_PORTS, LISTEN_DEFAULTS, LISTEN_RULES, type ListenOptions } from '../options/listen.js';
 import type { TlsOptions } from '../options/tls.js';
 import { type BindAddress, resolveAddress } from '../service/address.js';
 import { AccessPolicy } from '../service/policy.js';
 import type { ProtocolService } from '../service/service.js';
+import { MetricsSender } from './metrics-sender.js';
 
 /** The ports that were opened. */
 export type Listening = Omit<ListenOptions, 'grpc' | 'httpThreadCount' | 'httpTls'>;
@@ -73,7 +75,7 @@ export async function openPorts(
     endpoints.add(listener);
     const bound = await listener.listen(port, address);
     // The first reading starts the clocks that later ones are measured from.
-    if (kind === 'metrics') await service.askOwner('metrics');
+    if (kind === 'metrics') releaseBuffer(await service.metrics());
     return { [`${kind}Address`]: address.ip, [`${kind}Port`]: bound };
   });
   const failure = (await Promise.allSettled(opening)).find((result) => result.status === 'rejected');
@@ -117,15 +119,14 @@ function overflowHandler({ engine, settings }: ProtocolService, http: RequestHan
 }
 
 function metricsHandler(service: ProtocolService, policy: AccessPolicy): RequestHandler {
+  const sender = new MetricsSender({ read: () => service.metrics(), release: releaseBuffer });
   return async ({ url = '', method, headers }, response) => {
     try {
       const foreign = policy.checkHost(headers);
       if (foreign) throw forbidden(service, foreign);
       if (!/^\/metrics\/?(\?|$)/.test(url)) throw new HttpError(404, 'Not Found; the metrics are at /metrics');
       if (method !== 'GET' && method !== 'HEAD') throw new HttpError(405, 'Method Not Allowed');
-      const text = await service.askOwner('metrics');
-      const type = 'text/plain; version=0.0.4; charset=utf-8';
-      response.writeHead(200, { 'Content-Type': type, 'Content-Length': Buffer.byteLength(text) }).end(text);
+      await sender.send(response);
     } catch (error) {
       sendError(response, error);
     }

@@ -12,7 +12,7 @@ import type { OwnerCall } from '../native/addon.js';
 import { toFailure } from '../native/errors.js';
 import { releaseBuffer } from '../native/reply-reader.js';
 import { changeLogSettings } from '../service/log-settings.js';
-import type { OwnerThreadCalls } from '../service/owner-calls.js';
+import { METRICS_CALL, type OwnerThreadCalls } from '../service/owner-calls.js';
 import { ProtocolService } from '../service/service.js';
 import { Metrics } from '../telemetry/metrics/metrics.js';
 import { TraceManager } from '../telemetry/tracing/tracing.js';
@@ -55,7 +55,6 @@ export class EngineOwner {
     },
     logSettings: (changes: Record<string, unknown>) =>
       changeLogSettings(this.#context.settings.logger.settings, changes),
-    metrics: () => this.#metrics.read(),
   };
 
   constructor(context: SharedLoadContext) {
@@ -99,6 +98,10 @@ export class EngineOwner {
     const { method } = call;
     const attachments = call.takeAttachments();
     try {
+      if (method === METRICS_CALL) {
+        await this.#metrics.write((section, text) => call.addText(section, text));
+        return await this.#context.engine.lifecycle.answerWithText(call);
+      }
       const values = JSON.parse(call.takeArguments());
       const handler = this.calls[method as keyof OwnerThreadCalls] as ((...values: unknown[]) => unknown) | undefined;
       const json = handler

@@ -1,5 +1,8 @@
 import type { IndexEntry } from '../protocol/types.js';
 
+/** The call for the metrics. They take megabytes, so they cross threads as text, unlike the `OwnerThreadCalls`. */
+export const METRICS_CALL = 'metrics';
+
 /**
  * What front ends ask of the thread that created the engine, which keeps the models, settings and metrics. Arguments
  * and results cross threads as JSON, so an absent model or version is an empty string.
@@ -20,6 +23,4 @@ export interface OwnerThreadCalls {
   traceSettings(model: string, changes: unknown): Record<string, string | readonly string[]>;
   /** Applies `changes`, and returns the settings as they then are. */
   logSettings(changes: Record<string, unknown>): Record<string, unknown>;
-  /** The metrics, in Prometheus's text format. */
-  metrics(): Promise<string>;
 }

@@ -2,11 +2,12 @@
 
 import { invalid, NereidError } from '../base/errors.js';
 import { MANIFEST } from '../base/package.js';
+import { shareRuns } from '../base/shared-runs.js';
 import { describeModel } from '../models/plan/description.js';
 import type { Engine } from '../native/engine.js';
 import { ApiKeyChecker } from '../options/keys.js';
 import type { ModelMetadata } from '../protocol/types.js';
-import type { OwnerThreadCalls } from './owner-calls.js';
+import { METRICS_CALL, type OwnerThreadCalls } from './owner-calls.js';
 import { SharedMemoryApi } from './shared-memory.js';
 import { type FrontEndSettings, unpackSettings } from './shared-settings.js';
 import { statisticsReply } from './statistics.js';
@@ -103,13 +104,25 @@ export class ProtocolService {
     }
   }
 
-  statistics(name?: string, version?: string): object {
+  /** The statistics of a model, or with no name of every model, as JSON text. */
+  async statistics(name?: string, version?: string): Promise<string> {
+    if (!name) return this.#allStatistics();
+    const { monitoring } = this.engine;
     try {
-      return statisticsReply(this.engine.monitoring.statistics(name, version), this.engine.monitoring.pools());
+      return await statisticsReply(monitoring.statistics(name, version), monitoring.pools());
     } catch (error) {
       // Here Triton answers 400 for a model that it does not have.
-      throw name ? invalid(`requested model '${name}' is not available: ${(error as Error).message}`) : error;
+      throw invalid(`requested model '${name}' is not available: ${(error as Error).message}`);
     }
+  }
+
+  readonly #allStatistics = shareRuns(() =>
+    statisticsReply(this.engine.monitoring.allStatistics(), this.engine.monitoring.pools()),
+  );
+
+  /** The metrics in Prometheus's text format, in lent memory. */
+  metrics(): Promise<ArrayBuffer> {
+    return this.engine.lifecycle.askOwnerForText(METRICS_CALL);
   }
 
   get #isLazy(): boolean {

@@ -43,7 +43,12 @@ impl EngineShared {
 
     pub(crate) fn register_queue(&self, queue: &Arc<Queue>) {
         let mut queues = self.queues.lock();
-        queues.retain(|queue| queue.strong_count() > 0);
+        // Dropped queues are cleared out only when the list is full, so that a load does not visit every model.
+        if queues.len() == queues.capacity() {
+            queues.retain(|queue| queue.strong_count() > 0);
+            let live = queues.len();
+            queues.reserve(live);
+        }
         queues.push(Arc::downgrade(queue));
     }
 

@@ -9,9 +9,13 @@ use nereid_tensor::Bytes;
 use nereid_wire::EncodedResponse;
 
 use crate::failure::{Failure, thrown};
+use crate::handle::EngineHandle;
 use crate::replies::EncodedReply;
-use crate::ticket::ReplyChannel;
+use crate::ticket::{ReplyChannel, Ticket};
 use crate::values::CopiedBytes;
+
+/// A message with less JSON than this is converted at once, since that costs less than handing it to another thread.
+const MAX_INLINE_BYTES: usize = 8192;
 
 /// What the HTTP headers say of an inference request of the old TensorRT Inference Server API.
 #[napi(object)]
@@ -44,15 +48,20 @@ pub fn legacy_status(env: &Env, server_id: String, failure: Option<Failure>) -> 
     http::status_header(&server_id, error).map_err(thrown(env))
 }
 
-/// Converts the old API's protobuf message called `name` from JSON to `format`.
-#[napi(catch_unwind, ts_return_type = "ArrayBuffer")]
-pub fn encode_legacy(
-    env: &Env,
-    name: String,
-    json: String,
-    #[napi(ts_arg_type = "LegacyRequestHeaders['format']")] format: String,
-) -> napi::Result<CopiedBytes> {
-    http::encode(&name, &json, named(&format)).map(|bytes| CopiedBytes(bytes.into())).map_err(thrown(env))
+#[napi]
+impl EngineHandle {
+    /// Converts the old API's protobuf message called `name` from JSON to `format`.
+    #[napi(catch_unwind)]
+    pub fn encode_legacy(
+        &mut self,
+        name: String,
+        json: String,
+        #[napi(ts_arg_type = "LegacyRequestHeaders['format']")] format: String,
+    ) -> Ticket<CopiedBytes> {
+        self.run_compression(json.len() > MAX_INLINE_BYTES, move || {
+            http::encode(&name, &json, named(&format)).map(|bytes| CopiedBytes(bytes.into()))
+        })
+    }
 }
 
 fn named(format: &str) -> ProtobufEncoding {

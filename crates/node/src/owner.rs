@@ -1,6 +1,7 @@
 //! What the engine sends to its owner, the thread that created it: the log, traces, and calls for it to answer.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -60,7 +61,13 @@ impl ControlPlane for OwnerThreadProxy {
     ) {
         self.0.post(
             OWNER_CALL_TICKET,
-            Ok(OwnerCall { method: method.into(), arguments, attachments, answer: Some(answer) }),
+            Ok(OwnerCall {
+                method: method.into(),
+                arguments,
+                attachments,
+                text: BTreeMap::new(),
+                answer: Some(answer),
+            }),
         );
     }
 
@@ -80,11 +87,14 @@ impl ControlPlane for OwnerThreadProxy {
 /// A call, such as a load, that another thread asks the owner to make. If it is dropped unanswered it fails, so that
 /// nobody waits for an owner that has gone.
 #[napi]
+#[derive(Default)]
 pub struct OwnerCall {
     #[napi(readonly)]
     pub method: String,
     arguments: String,
     attachments: Vec<(String, Bytes)>,
+    /// The pieces of an answer that is a long text, by section.
+    text: BTreeMap<u32, Vec<String>>,
     answer: Option<ControlReplyCallback>,
 }
 
@@ -93,7 +103,7 @@ impl OwnerCall {
     /// Takes the call's arguments, as JSON. Later calls get an empty string.
     #[napi(catch_unwind)]
     pub fn take_arguments(&mut self) -> String {
-        std::mem::take(&mut self.arguments)
+        mem::take(&mut self.arguments)
     }
 
     /// Takes the call's binary arguments. Each buffer is lent, so `release` it once it has been read.
@@ -105,6 +115,13 @@ impl OwnerCall {
     #[napi(catch_unwind)]
     pub fn answer(&mut self, json: String) {
         self.settle(Ok(json));
+    }
+
+    /// Adds to the end of one section of the text that `answerWithText` sends. The text stays out of JavaScript's heap,
+    /// where megabytes would lengthen the garbage collector's pauses.
+    #[napi(catch_unwind)]
+    pub fn add_text(&mut self, section: u32, text: String) {
+        self.text.entry(section).or_default().push(text);
     }
 
     #[napi(catch_unwind)]
@@ -188,6 +205,27 @@ impl EngineHandle {
         self.begin(|engine, reply| {
             engine.control_plane.ask(&method, json, Box::new(move |answer| reply.send(answer)));
             Ok(None)
+        })
+    }
+
+    /// Like `askOwner`, for a method without arguments whose answer is a long text. The result is its UTF-8.
+    #[napi(catch_unwind, ts_return_type = "Ticket<ArrayBuffer>")]
+    pub fn ask_owner_for_text(&mut self, method: String) -> Ticket<LentBytes> {
+        self.begin(|engine, reply| {
+            let lend = |text: String| LentBytes(text.into_bytes().into());
+            engine.control_plane.ask(&method, "[]".into(), Box::new(move |answer| reply.send(answer.map(lend))));
+            Ok(None)
+        })
+    }
+
+    /// Answers a call with the sections that were added to it, in the order of their numbers.
+    #[napi(catch_unwind)]
+    pub fn answer_with_text(&mut self, call: &mut OwnerCall) -> Ticket<()> {
+        let mut call = mem::take(call);
+        self.spawn(move |_| {
+            let pieces: Vec<String> = mem::take(&mut call.text).into_values().flatten().collect();
+            call.settle(Ok(pieces.concat()));
+            Ok(())
         })
     }
 

@@ -10,7 +10,7 @@ use nereid_status::Result;
 
 use crate::failure::thrown;
 use crate::handle::EngineHandle;
-use crate::stats::ModelStats;
+use crate::stats::{ModelStats, last_inference_ms, to_json};
 use crate::ticket::Ticket;
 
 #[napi(object)]
@@ -76,24 +76,38 @@ impl EngineHandle {
     /// The JSON description of one version of a model, or of each version from the lowest to the highest.
     #[napi(catch_unwind)]
     pub fn describe(&self, env: &Env, name: String, version: Option<String>) -> napi::Result<Vec<String>> {
-        let models = self.models(Some(&name), version.as_deref()).map_err(thrown(env))?;
+        let models = self.versions(&name, version.as_deref()).map_err(thrown(env))?;
         Ok(models.iter().map(|model| model.plan().description.clone()).collect())
     }
 
-    /// The statistics of a model's versions, or with no name, of every model.
+    /// The JSON of the `ModelStats` of one version of a model, or of each version, in an array.
     #[napi(catch_unwind)]
-    pub fn statistics(
+    pub fn statistics(&self, env: &Env, name: String, version: Option<String>) -> napi::Result<String> {
+        let models = self.versions(&name, version.as_deref()).map_err(thrown(env))?;
+        Ok(to_json(&models.iter().map(|model| ModelStats::of(model, None)).collect::<Vec<_>>()))
+    }
+
+    /// The JSON of the `ModelStats` of the served version that follows the given one, by name and then by version. An
+    /// empty name comes before all others.
+    #[napi(catch_unwind)]
+    pub fn next_statistics(
         &self,
         env: &Env,
-        name: Option<String>,
-        version: Option<String>,
-    ) -> napi::Result<Vec<ModelStats>> {
-        Ok(self
-            .models(name.as_deref(), version.as_deref())
-            .map_err(thrown(env))?
-            .iter()
-            .map(|model| ModelStats::of(model))
-            .collect())
+        name: String,
+        version: String,
+        quantiles: Option<Vec<f64>>,
+    ) -> napi::Result<Option<String>> {
+        let next = self.engine().map_err(thrown(env))?.catalog.next_after(&name, version.parse().unwrap_or(i64::MAX));
+        Ok(next.map(|model| to_json(&ModelStats::of(&model, quantiles.as_deref()))))
+    }
+
+    /// When a model last ran, in milliseconds since the epoch. It is infinite while the model has requests, and 0 if it
+    /// has never run or is not served.
+    #[napi(catch_unwind)]
+    pub fn last_use(&self, name: String) -> f64 {
+        let last_use =
+            |model: &Arc<Model>| if model.is_busy() { f64::INFINITY } else { last_inference_ms(&model.stats()) };
+        self.versions(&name, None).iter().flatten().map(last_use).fold(0.0, f64::max)
     }
 
     #[napi(catch_unwind)]
@@ -155,8 +169,7 @@ impl EngineHandle {
 }
 
 impl EngineHandle {
-    fn models(&self, name: Option<&str>, version: Option<&str>) -> Result<Vec<Arc<Model>>> {
-        let catalog = &self.engine()?.catalog;
-        name.map_or_else(|| Ok(catalog.all()), |name| catalog.versions(name, version))
+    fn versions(&self, name: &str, version: Option<&str>) -> Result<Vec<Arc<Model>>> {
+        self.engine()?.catalog.versions(name, version)
     }
 }

@@ -1,13 +1,16 @@
-//! A model's statistics as JavaScript values. The fields are those of `nereid_engine::VersionStats`.
+//! A model's statistics for JavaScript. The fields are those of `nereid_engine::VersionStats`. They cross as JSON,
+//! which takes a fraction of the time of a Node-API call for each field.
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use napi::bindgen_prelude::Float64Array;
 use napi_derive::napi;
 use nereid_engine::{ComputeStats, FailureReason, Histogram, Model, RequestDurations, VersionStats};
 use nereid_sched::BatchCloseReason;
+use serde::Serialize;
 
-#[napi(object, object_from_js = false)]
+#[napi(object, object_from_js = false, object_to_js = false)]
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ModelStats {
     pub name: String,
     pub version: String,
@@ -16,8 +19,6 @@ pub struct ModelStats {
     pub inference_count: f64,
     pub execution_count: f64,
     pub pending: f64,
-    /// Whether any request waits or runs.
-    pub is_busy: bool,
     pub success: DurationTotal,
     pub fail: DurationTotal,
     /// The failed requests, by reason.
@@ -32,43 +33,54 @@ pub struct ModelStats {
     pub latency: HistogramSnapshot,
     pub queue_time: HistogramSnapshot,
     pub first_response: HistogramSnapshot,
-    /// The times of recent requests, if the model keeps them for summary metrics.
-    pub recent: Option<RecentDurations>,
+    /// The times of recent requests, if quantiles were asked for and the model keeps samples.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recent: Option<DurationQuantiles>,
 }
 
-#[napi(object)]
+#[napi(object, object_from_js = false, object_to_js = false)]
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct HistogramSnapshot {
     pub bounds: Vec<f64>,
     pub counts: Vec<f64>,
 }
 
-/// The durations of recent requests, in nanoseconds and in rising order.
-#[napi(object, object_from_js = false)]
-pub struct RecentDurations {
-    pub success: Float64Array,
-    pub queue: Float64Array,
-    pub input: Float64Array,
-    pub infer: Float64Array,
-    pub output: Float64Array,
-    pub cache_hit: Float64Array,
-    pub cache_miss: Float64Array,
+/// The durations of recent requests at each quantile, in nanoseconds. A stage that no request passed has none.
+#[napi(object, object_from_js = false, object_to_js = false)]
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DurationQuantiles {
+    pub success: Vec<f64>,
+    pub queue: Vec<f64>,
+    pub input: Vec<f64>,
+    pub infer: Vec<f64>,
+    pub output: Vec<f64>,
+    pub cache_hit: Vec<f64>,
+    pub cache_miss: Vec<f64>,
 }
 
 /// How many times something happened, and how many nanoseconds that took in all.
-#[napi(object)]
+#[napi(object, object_from_js = false, object_to_js = false)]
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct DurationTotal {
     pub count: f64,
     pub ns: f64,
 }
 
-#[napi(object)]
+#[napi(object, object_from_js = false, object_to_js = false)]
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ComputeTotals {
     pub input: DurationTotal,
     pub infer: DurationTotal,
     pub output: DurationTotal,
 }
 
-#[napi(object)]
+#[napi(object, object_from_js = false, object_to_js = false)]
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct BatchSizeStats {
     pub size: f64,
     pub compute: ComputeTotals,
@@ -92,38 +104,39 @@ impl From<Histogram> for HistogramSnapshot {
     }
 }
 
-impl From<&VersionStats> for RecentDurations {
-    fn from(stats: &VersionStats) -> Self {
-        let sorted = |part: fn(&RequestDurations) -> Option<Duration>| {
-            let mut times: Vec<f64> = stats.recent().filter_map(part).map(|time| time.as_nanos() as f64).collect();
+impl DurationQuantiles {
+    fn of(stats: &VersionStats, quantiles: &[f64]) -> Self {
+        let recent: Vec<_> = stats.recent().collect();
+        let of_stage = |part: fn(&RequestDurations) -> Option<Duration>| {
+            let mut times: Vec<f64> =
+                recent.iter().copied().filter_map(part).map(|time| time.as_nanos() as f64).collect();
             times.sort_unstable_by(f64::total_cmp);
-            Float64Array::new(times)
+            let rank = |quantile: &f64| ((quantile * times.len() as f64).ceil() as usize).saturating_sub(1);
+            quantiles.iter().filter_map(|quantile| times.get(rank(quantile)).copied()).collect()
         };
         Self {
-            success: sorted(|times| Some(times.total)),
-            queue: sorted(|times| Some(times.queue())),
-            input: sorted(|times| times.run.map(|run| run.input)),
-            infer: sorted(|times| times.run.map(|run| run.infer)),
-            output: sorted(|times| times.run.map(|run| run.output)),
-            cache_hit: sorted(|times| times.cache.filter(|_| times.run.is_none())),
-            cache_miss: sorted(|times| times.cache.filter(|_| times.run.is_some())),
+            success: of_stage(|times| Some(times.total)),
+            queue: of_stage(|times| Some(times.queue())),
+            input: of_stage(|times| times.run.map(|run| run.input)),
+            infer: of_stage(|times| times.run.map(|run| run.infer)),
+            output: of_stage(|times| times.run.map(|run| run.output)),
+            cache_hit: of_stage(|times| times.cache.filter(|_| times.run.is_none())),
+            cache_miss: of_stage(|times| times.cache.filter(|_| times.run.is_some())),
         }
     }
 }
 
 impl ModelStats {
-    pub(crate) fn of(model: &Model) -> Self {
+    pub(crate) fn of(model: &Model, quantiles: Option<&[f64]>) -> Self {
         let (plan, stats) = (model.plan(), model.stats());
-        let since_epoch = stats.last_inference.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         let batch =
             |(size, compute): (usize, ComputeStats)| BatchSizeStats { size: size as f64, compute: compute.into() };
         Self {
             name: plan.name.to_string(),
             version: plan.version.to_string(),
-            last_inference: since_epoch.unwrap_or_default().as_millis() as f64,
+            last_inference: last_inference_ms(&stats),
             inference_count: stats.inference_count as f64,
             execution_count: stats.execution_count as f64,
-            is_busy: model.is_busy(),
             pending: model.pending() as f64,
             success: stats.success.into(),
             fail: stats.fail.into(),
@@ -141,11 +154,21 @@ impl ModelStats {
             compute: stats.compute.into(),
             cache_hit: stats.cache_hit.into(),
             cache_miss: stats.cache_miss.into(),
-            recent: plan.metrics.keeps_samples.then(|| RecentDurations::from(&stats)),
+            recent: quantiles.filter(|_| plan.metrics.keeps_samples).map(|at| DurationQuantiles::of(&stats, at)),
             batches: stats.batches.into_iter().map(batch).collect(),
             latency: stats.latency.into(),
             queue_time: stats.queue_time.into(),
             first_response: stats.first_response.into(),
         }
     }
+}
+
+/// When a version's last request ran, in milliseconds since the epoch. 0 if none has.
+pub(crate) fn last_inference_ms(stats: &VersionStats) -> f64 {
+    let since_epoch = stats.last_inference.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    since_epoch.unwrap_or_default().as_millis() as f64
+}
+
+pub(crate) fn to_json(stats: &impl Serialize) -> String {
+    serde_json::to_string(stats).expect("statistics are numbers and text")
 }

@@ -145,6 +145,27 @@ describe('explicit', () => {
     expect(await running).toBe(1);
   });
 
+  test('the reports on all models have each served version once, in order, however long they are', async () => {
+    const versions = Array.from({ length: 60 }, (_, index) => String(index + 1));
+    const files = {
+      ...echo('a'),
+      ...echo('gone'),
+      ...echo('m', { config: 'version_policy { all { } } instance_group { count: 1 }' }),
+      ...Object.fromEntries(versions.map((version) => [`m/${version}/`, ''])),
+    };
+    const { server, get, metricsUrl } = await serve(files, { ...explicit, models: ['a', 'gone', 'm'] });
+    await server.unload('gone');
+    const served = ['a:1', ...versions.map((version) => `m:${version}`)];
+    for (const { text } of await Promise.all([scrape(metricsUrl), scrape(metricsUrl), scrape(metricsUrl)])) {
+      const series = text.matchAll(/^nereid_batch_size_count\{model="(\w+)",version="(\d+)"\} 0$/gm);
+      expect([...series].map(([, name, version]) => `${name}:${version}`)).toEqual(served);
+    }
+    const { model_stats } = await get('/v2/models/stats');
+    expect(model_stats.map(({ name, version }) => `${name}:${version}`)).toEqual(served);
+    const { modelStatus } = await get('/api/status?format=json');
+    expect(Object.keys(modelStatus.m.versionStatus)).toEqual(versions);
+  });
+
   test('an unload answers the requests that wait, and takes the model out of the metrics', async () => {
     const { server, metricsUrl } = await serve(echo('m', { config: batchesOf(2) }), { ...explicit, models: ['m'] });
     const [waiting, event] = [server.infer('m', row(7)), once(server, 'unload')];

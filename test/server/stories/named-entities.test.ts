@@ -2,16 +2,13 @@
 
 import { expect, test, vi } from 'vitest';
 import { DiagnosticCollector } from '../../../ts/base/diagnostic.js';
-import { scanRepositories } from '../../../ts/repository/scan.js';
+import { repositoryPaths } from '../../../ts/repository/scan.js';
 import { ELEMENT, onnx } from '../../support/onnx.js';
 import { NEREID, startCommand } from '../../support/process.js';
 import { folder } from '../../support/repository.js';
 
 // Stands in for the container's mount, since a test may not write to /opt.
-vi.mock('../../../ts/base/files.js', () => ({
-  kindOf: async () => 'folder',
-  list: async (path: string) => (path === '/opt/tritonserver/models' ? ['ner'] : []),
-}));
+vi.mock('../../../ts/base/files.js', () => ({ kindOf: async () => 'folder' }));
 
 const [VOCABULARY, TAGS, LENGTH] = [1000, 31, 256];
 const logit = (token: number, tag: number) => token + tag / 32;
@@ -103,7 +100,5 @@ test("a mask of another length is the caller's mistake", async () => {
 });
 
 test('/opt/tritonserver/models is used when no repository is named', async () => {
-  expect(await scanRepositories([], new DiagnosticCollector())).toMatchObject([
-    { path: '/opt/tritonserver/models/ner' },
-  ]);
+  expect(await repositoryPaths([], new DiagnosticCollector())).toEqual(['/opt/tritonserver/models']);
 });

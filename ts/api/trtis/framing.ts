@@ -3,7 +3,7 @@
 import type { OutgoingHttpHeaders } from 'node:http';
 import { codeOf, messageOf } from '../../base/errors.js';
 import type { EncodedReply, LegacyRequestHeaders } from '../../native/addon.js';
-import { encodeLegacy, legacyStatus } from '../../native/codecs.js';
+import { legacyStatus } from '../../native/codecs.js';
 import type { FrontEndSettings } from '../../service/shared-settings.js';
 import type { ProtocolFraming } from '../http/infer.js';
 import type { HttpRequest, HttpResponse } from '../http/messages.js';
@@ -11,6 +11,9 @@ import { HttpError } from '../http/reply.js';
 import { readInferHeader } from './header.js';
 
 type ResponseHeaderFormat = LegacyRequestHeaders['format'];
+
+/** Converts a route's reply to the protobuf message called `message`. */
+export type MessageEncoder = (message: string, format: ResponseHeaderFormat) => Promise<ArrayBuffer>;
 
 const CONTENT_TYPES: Record<ResponseHeaderFormat, string> = {
   binary: 'application/octet-stream',
@@ -47,10 +50,9 @@ export class LegacyFraming implements ProtocolFraming {
     return { ...this.#status(), 'NV-InferResponse': legacyHeader, 'Content-Type': CONTENT_TYPES.binary };
   }
 
-  /** Sends `reply`, a value or its JSON, as the protobuf message called `message`. With no name the body is empty. */
-  send(response: HttpResponse, message: string | undefined, reply: unknown): void {
-    const json = typeof reply === 'string' ? reply : JSON.stringify(reply);
-    const body = Buffer.from(message ? encodeLegacy(message, json, this.#format) : new ArrayBuffer(0));
+  /** Sends `reply`, a `MessageEncoder`, as the protobuf message called `message`. With no name the body is empty. */
+  async send(response: HttpResponse, message: string | undefined, reply: unknown): Promise<void> {
+    const body = Buffer.from(message ? await (reply as MessageEncoder)(message, this.#format) : new ArrayBuffer(0));
     const headers = { ...this.#status(), 'Content-Type': CONTENT_TYPES[this.#format], 'Content-Length': body.length };
     response.writeHead(200, headers).end(body);
   }

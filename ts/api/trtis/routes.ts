@@ -5,6 +5,7 @@ import type { Permission } from '../../options/keys.js';
 import type { ApiGroup } from '../../options/restrictions.js';
 import type { ProtocolService } from '../../service/service.js';
 import { regionStatus, repositoryIndex, unregister } from './control.js';
+import type { MessageEncoder } from './framing.js';
 import { STATUS_APIS, serverStatus } from './status.js';
 
 export const LEGACY_ROOT = '/api/';
@@ -67,7 +68,17 @@ export const LEGACY_ROUTES: LegacyRoute[] = [
 ];
 
 function get(path: string, apis: readonly ApiGroup[], answer: RouteHandler, response?: string): LegacyRoute {
-  return { method: 'GET', path: LEGACY_ROOT + path, apis, passThrough: true, answer, response };
+  const route = { method: 'GET', path: LEGACY_ROOT + path, apis, passThrough: true, response } as const;
+  return { ...route, answer: response ? asMessage(answer) : answer };
+}
+
+/** Turns a handler's reply, a value or its JSON, into a message. A large one is converted off the event loop. */
+function asMessage(answer: RouteHandler): RouteHandler {
+  return async (service, parts, body): Promise<MessageEncoder> => {
+    const reply = await answer(service, parts, body);
+    const json = typeof reply === 'string' ? reply : JSON.stringify(reply);
+    return (message, format) => service.engine.transport.encodeLegacy(message, json, format);
+  };
 }
 
 function post(path: string, api: ApiGroup, answer?: RouteHandler): LegacyRoute {

@@ -2,6 +2,7 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { MANIFEST } from '../../base/package.js';
+import { forEachInSlices } from '../../base/time-slices.js';
 import { describeModel } from '../../models/plan/description.js';
 import type { DurationTotal, ModelStats } from '../../native/addon.js';
 import type { ApiGroup, Restriction } from '../../options/restrictions.js';
@@ -30,14 +31,15 @@ export async function serverStatus(
     hidesIndex
       ? []
       : Promise.race([service.askOwner('index', false).catch(() => []), sleep(INDEX_WAIT_MS, [], { ref: false })]);
-  const models = name ? await oneModel(service, name, readIndex) : allModels(service, await readIndex());
+  const models = name ? await oneModel(service, name, readIndex) : await allModels(service, await readIndex());
   const server = JSON.stringify({
     id: service.settings.id,
     version: MANIFEST.version,
     uptime_ns: Math.round(process.uptime() * 1e9),
     ready_state: readyState(service),
   });
-  const entries = [...models].map(([model, status]) => `${JSON.stringify(model)}:${status}`);
+  const entries: string[] = [];
+  await forEachInSlices(models, ([model, status]) => entries.push(`${JSON.stringify(model)}:${status}`));
   return `{"model_status":{${entries}},${server.slice(1)}`;
 }
 
@@ -55,7 +57,7 @@ async function oneModel(
     // In lazy mode this loads the model.
     const config = await service.config(name);
     const versions = service.engine.monitoring.statistics(name);
-    return new Map([[name, loaded(config, versions)]]);
+    return new Map([[name, loaded(config, versions.map(versionEntry))]]);
   } catch (error) {
     const versions = (await readIndex()).filter(
       (entry) => entry.name === name && entry.version && entry.state !== 'READY',
@@ -65,23 +67,33 @@ async function oneModel(
   }
 }
 
-function allModels({ engine }: ProtocolService, index: IndexEntry[]): Map<string, string> {
+async function allModels({ engine }: ProtocolService, index: IndexEntry[]): Promise<Map<string, string>> {
+  const indexed = new Map<string, IndexEntry[]>();
+  await forEachInSlices(index, (entry) => {
+    if (!indexed.get(entry.name)?.push(entry)) indexed.set(entry.name, [entry]);
+  });
   const models = new Map<string, string>();
-  for (const [name, versions] of byName(index)) models.set(name, notLoaded(name, versions));
-  for (const [name, versions] of byName(engine.monitoring.statistics()))
-    models.set(name, loaded(describeModel(engine, name).config, versions));
+  await forEachInSlices(indexed, ([name, versions]) => models.set(name, notLoaded(name, versions)));
+
+  const served = new Map<string, { config: string; versions: string[] }>();
+  await forEachInSlices(engine.monitoring.allStatistics(), (stats) => {
+    const { name, version } = stats;
+    const versions = served.get(name)?.versions ?? [];
+    versions.push(versionEntry(stats));
+    // The versions come in rising order, so the highest one's config is kept.
+    served.set(name, { config: describeModel(engine, name, version).config, versions });
+  });
+  await forEachInSlices(served, ([name, { config, versions }]) => models.set(name, loaded(config, versions)));
   return models;
 }
 
-function byName<T extends { name: string }>(items: T[]): Map<string, T[]> {
-  const groups = new Map<string, T[]>();
-  for (const item of items) groups.set(item.name, [...(groups.get(item.name) ?? []), item]);
-  return groups;
+/** `versions` are the results of `versionEntry`. */
+function loaded(config: string, versions: string[]): string {
+  return `{"config":${config},"version_status":{${versions}}}`;
 }
 
-function loaded(config: string, versions: ModelStats[]): string {
-  const statuses = Object.fromEntries(versions.map((stats) => [stats.version, versionStatus(stats)]));
-  return `{"config":${config},"version_status":${JSON.stringify(statuses)}}`;
+function versionEntry(stats: ModelStats): string {
+  return `"${stats.version}":${JSON.stringify(versionStatus(stats))}`;
 }
 
 function notLoaded(name: string, entries: IndexEntry[]): string {

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { invalid } from '../../base/errors.js';
 import type { Engine } from '../../native/engine.js';
-import { chooseEvictions, decideOutOfMemory, mustAwaitDrain, type ResidentModel } from './policy/eviction.js';
-import { isPinned } from './policy/state.js';
+import { chooseEvictions, decideOutOfMemory, mustAwaitDrain } from './policy/eviction.js';
+import type { ResidentModel } from './policy/residents.js';
 import type { ModelRegistry } from './registry.js';
 
 /** How long a load waits for the open streams of a model that it evicts, before it may go ahead beside them. */
@@ -24,7 +24,9 @@ export class Evictor {
 
   /** Evicts other models until `bytes` for model `name` fit the budget. It throws if they cannot fit. */
   async makeRoom(name: string, bytes: number): Promise<void> {
-    const evictions = chooseEvictions(this.#residents(name), bytes, this.#budget);
+    const { residents } = this.#registry;
+    const excessBytes = residents.bytes - residents.bytesOf(name) + bytes - this.#budget;
+    const evictions = chooseEvictions(this.#candidates(name), excessBytes);
     if (!evictions) {
       const problem = `model '${name}' needs ${bytes} bytes, and the budget of ${this.#budget} has no room for that`;
       throw invalid(`${problem}; raise --model-memory-byte-size`);
@@ -34,7 +36,7 @@ export class Evictor {
 
   /** Frees more memory after a load of model `name` ran out. Returns false if there was none to free. */
   async freeMemory(name: string): Promise<boolean> {
-    const decision = decideOutOfMemory(this.#residents(name), [...this.#draining.values()]);
+    const decision = decideOutOfMemory(this.#candidates(name), [...this.#draining.values()]);
     if (decision.kind === 'fail') return false;
     await (decision.kind === 'evict' ? this.#evict(decision.name) : this.#nextDrained());
     return true;
@@ -56,13 +58,7 @@ export class Evictor {
     return Promise.race(this.#draining.keys());
   }
 
-  #residents(except: string): ResidentModel[] {
-    return this.#registry.all().flatMap((record) => {
-      const { name, serving } = record;
-      if (!serving?.bytes || name === except) return [];
-      const versions = this.#engine.monitoring.statistics(name);
-      const uses = versions.map(({ isBusy, lastInference }) => (isBusy ? Infinity : lastInference));
-      return [{ name, bytes: serving.bytes, lastUsed: Math.max(serving.since, ...uses), isPinned: isPinned(record) }];
-    });
+  #candidates(except: string): Iterable<ResidentModel> {
+    return this.#registry.residents.inEvictionOrder(except, this.#engine.monitoring.lastUse);
   }
 }

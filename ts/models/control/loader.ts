@@ -134,14 +134,14 @@ export class ModelLoader {
       const began = performance.now();
       const record = this.#registry.beginLoad(folder.name, fingerprint);
       record.isImplicit ??= options.isImplicit ?? false;
-      if (!record.serving) record.members = members.names;
+      if (!record.serving) this.#registry.setMembers(record, members.names);
       let staged = await this.#stage(folder, options, members.lookUp);
       if (options.polledFingerprint) staged = await this.#discardIfChanged(staged, folder, options, copy);
       copy?.relabel(staged.status.diagnostics);
       if (staged.status.state !== 'READY') throw await this.#registry.fail(record, staged.status, fingerprint);
 
       const timing = { since: Date.now(), loadSeconds: (performance.now() - began) / 1000 };
-      record.members = members.names;
+      this.#registry.setMembers(record, members.names);
       const isReload = Boolean(record.serving);
       const reload = () => this.#replace(folder, { config: options.config }, inputs);
       const retired = this.#registry.publish(record, staged, {
@@ -188,7 +188,7 @@ export class ModelLoader {
   /** Checks ensembles against a member that has changed, by reloading them. If that fails, they keep serving. */
   #reloadEnsembles(member: string): void {
     const isPollMode = this.#context.settings.modelControlMode === 'poll';
-    for (const name of ensemblesToReload(member, this.#registry.all(), isPollMode)) {
+    for (const name of ensemblesToReload(member, this.#registry.callersOf(member), isPollMode)) {
       if (this.#queue.isBusy(name)) continue;
       const reload = async () => this.load(await this.#scanner.find(name), { when: 'always' });
       // A failed load has already logged its error.

@@ -87,7 +87,7 @@ export class ModelManager {
   /** Unloads a model, after the ensembles that call it. With `dependents`, the members that only it needed go too. */
   async unload(name: string, cause: UnloadCause = 'unloaded', { dependents }: UnloadOptions = {}): Promise<void> {
     const { registry } = this;
-    const ensembles = ensemblesUsing(name, registry.all());
+    const ensembles = ensemblesUsing(name, registry.callersOf(name));
     if (ensembles.length > 0) await Promise.all(ensembles.map((ensemble) => this.unload(ensemble)));
     // The unload may wait in the queue behind a long load, so the model's traffic is stopped at once.
     const mustWait = this.isBusy(name) && registry.get(name)?.serving;
@@ -96,7 +96,8 @@ export class ModelManager {
     const unloaded = this.#queue.run(name, () => Promise.all([stopped, registry.withdraw(name, cause)]));
     await Promise.all([stopped, unloaded]);
     for (const member of members)
-      if (isUnusedMember(member, registry.all())) await this.unload(member, 'unloaded', { dependents });
+      if (isUnusedMember(registry.get(member), registry.callersOf(member)))
+        await this.unload(member, 'unloaded', { dependents });
   }
 
   /** Reloads a model in worker processes, after it has crashed or hung. Its later loads are isolated too. */
@@ -130,7 +131,7 @@ export class ModelManager {
 
   /** Whether a request in lazy mode can expect an answer, as far as can be told without loading the model. */
   async isLoadable(name: string, version: string | undefined): Promise<boolean> {
-    const folder = (await this.scan()).find((found) => found.name === name);
+    const folder = await this.#scanner.lookUp(name);
     const record = this.registry.get(name);
     if (!folder || !mayHaveVersion(record?.status.versions ?? [], version)) return false;
     if (!record?.failure) return true;
@@ -140,7 +141,7 @@ export class ModelManager {
 
   /** The repository index: the models that are in a repository or loaded, with their states. */
   async index(readyOnly: boolean): Promise<IndexEntry[]> {
-    const entries = this.registry.index(readyOnly ? [] : await this.scan());
+    const entries = await this.registry.index(readyOnly ? [] : await this.scan());
     return entries.filter(({ state }) => !readyOnly || state === 'READY');
   }
 

@@ -40,11 +40,10 @@ export async function loadMembers(
 ): Promise<LoadedMembers> {
   const names = await readMembers(folder, { ...settings, config });
   if (names.length === 0) return noMembers(registry);
-  const folders = await scanner.scan();
   const cycle = await findCycle([folder.name], names, async (name) => {
     const record = registry.get(name);
-    const found = folders.find((other) => other.name === name);
-    return isPinned(record) || !found ? (record?.members ?? []) : readMembers(found, settings).catch(() => []);
+    const found = isPinned(record) ? undefined : await scanner.lookUp(name);
+    return found ? readMembers(found, settings).catch(() => []) : (record?.members ?? []);
   });
   if (cycle) return { names, lookUp: () => `circular dependency between ensembles: ${cycle.join(' → ')}` };
 
@@ -55,9 +54,12 @@ export async function loadMembers(
       if (!(error instanceof LoadError)) throw error;
     });
   };
-  await Promise.all(folders.filter(({ name }) => names.includes(name)).map(loadMember));
-  const present = folders.map(({ name }) => name);
-  const exists = (name: string) => present.includes(name) || registry.get(name)?.versions;
+  const found = await Promise.all(names.toSorted().map((name) => scanner.lookUp(name)));
+  const folders = found.filter((member) => member !== undefined);
+  await Promise.all(folders.map(loadMember));
+  const exists = (name: string) => folders.some((member) => member.name === name) || registry.get(name)?.versions;
+  // Only the error for a missing member needs the names of all models.
+  const present = names.every(exists) ? names : (await scanner.scan()).map(({ name }) => name);
   return {
     names,
     lookUp: (name) => (exists(name) ? lookUp(registry, name) : `there is no such model; ${suggest(name, present)}`),
@@ -91,8 +93,8 @@ async function readMembers(folder: ModelFolder, options: ReadModelOptions): Prom
  */
 async function findCycle(
   path: string[],
-  members: string[],
-  membersOfModel: (name: string) => Promise<string[]>,
+  members: readonly string[],
+  membersOfModel: (name: string) => Promise<readonly string[]>,
 ): Promise<string[] | undefined> {
   for (const name of members) {
     if (path.includes(name)) return [...path.slice(path.indexOf(name)), name];

@@ -1,11 +1,15 @@
 /** Runs poll mode: scans the repositories on a timer, and carries out the polling policy's decisions. */
 
 import { LoadError, messageOf } from '../../base/errors.js';
+import { forEachInSlices } from '../../base/time-slices.js';
 import type { Settings } from '../../options/options.js';
 import { fingerprint as fingerprintOf } from '../../repository/contents.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import type { ModelManager } from './manager.js';
 import { decidePoll, modelsToPoll, pollDelayMs, REMOVED } from './policy/polling.js';
+
+/** How many folders on the disk are read at once. Node handles all the reads that have ended in one turn of its loop. */
+const LOCAL_POLLS_AT_ONCE = 8;
 
 export class Poller {
   readonly #manager: ModelManager;
@@ -41,11 +45,16 @@ export class Poller {
     this.#errors = { current: new Set(), previous: this.#errors.current };
     const folders = new Map((await this.#manager.scan()).map((folder) => [folder.name, folder]));
     const names = modelsToPoll([...folders.keys()], this.#manager.registry.all(), this.#settings.models);
-    await Promise.all(
-      names.map((name) =>
-        this.#pollModel(name, folders.get(name), pending.get(name)).catch((error) => this.#log(error)),
-      ),
-    );
+    const poll = (name: string) =>
+      this.#pollModel(name, folders.get(name), pending.get(name)).catch((error) => this.#log(error));
+    const isRemote = (name: string) => folders.get(name)?.remote !== undefined;
+    const local = names.filter((name) => !isRemote(name)).values();
+    const polls = Array.from({ length: LOCAL_POLLS_AT_ONCE }, async () => {
+      for (const name of local) await poll(name);
+    });
+    // A bucket has its own limit on listings.
+    await forEachInSlices(names.filter(isRemote), (name) => polls.push(poll(name)));
+    await Promise.all(polls);
   }
 
   async #pollModel(

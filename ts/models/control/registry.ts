@@ -5,6 +5,8 @@ import type { EnsembleMember } from '../../backends/backend.js';
 import type { SharedLoadContext } from '../../backends/context.js';
 import { LoadError } from '../../base/errors.js';
 import { logDiagnostics } from '../../base/logger.js';
+import { partitionPoint } from '../../base/sorted.js';
+import { forEachInSlices } from '../../base/time-slices.js';
 import type { ModelStatus, ServerEvents, UnloadCause } from '../../protocol/model-status.js';
 import type { IndexEntry } from '../../protocol/types.js';
 import type { ModelFolder } from '../../repository/folder.js';
@@ -13,7 +15,8 @@ import type { LocalCopy } from '../../repository/storage/folder.js';
 import { removeSnapshots, type StagedLoad } from '../load/load.js';
 import { nextFailure } from './policy/loading.js';
 import { isServerReady } from './policy/readiness.js';
-import type { LoadFailure, ModelControlState } from './policy/state.js';
+import { ResidentModels } from './policy/residents.js';
+import { isPinned, type LoadFailure, type ModelControlState } from './policy/state.js';
 
 /** The reason that the index gives for a model in several repositories, in Triton's wording. */
 const DUPLICATE_REASON = 'model appears in two or more repositories';
@@ -35,7 +38,6 @@ export interface ModelRecord extends ModelControlState {
   failure?: LoadFailure;
   serving?: ServedModelInfo;
   versions?: Map<string, EnsembleMember>;
-  members?: string[];
   isImplicit?: boolean;
 }
 
@@ -62,7 +64,13 @@ export interface ServedModelInfo {
 
 export class ModelRegistry {
   readonly events = new EventEmitter<ServerEvents>();
+  /** The serving models that take memory. */
+  readonly residents = new ResidentModels();
   readonly #records = new Map<string, ModelRecord>();
+  /** The same records, sorted by name. */
+  readonly #sorted: ModelRecord[] = [];
+  /** The records that have each model among their `members`, by the member's name. */
+  readonly #callers = new Map<string, Set<ModelRecord>>();
   readonly #context: SharedLoadContext;
   /**
    * The models whose failure at start keeps the server unready. Unset until the start is over. Later failures never
@@ -80,7 +88,22 @@ export class ModelRegistry {
 
   /** Every record, sorted by the model's name. */
   all(): ModelRecord[] {
-    return [...this.#records.keys()].sort().map((name) => this.#records.get(name) as ModelRecord);
+    return [...this.#sorted];
+  }
+
+  /** The records of the ensembles whose steps call model `name`, sorted by name. */
+  callersOf(name: string): ModelRecord[] {
+    return [...(this.#callers.get(name) ?? [])].sort((a, b) => (a.name < b.name ? -1 : 1));
+  }
+
+  /** Records which models an ensemble's steps call. */
+  setMembers(record: ModelRecord, members: readonly string[]): void {
+    for (const member of record.members ?? []) {
+      const callers = this.#callers.get(member);
+      if (callers?.delete(record) && callers.size === 0) this.#callers.delete(member);
+    }
+    Object.assign(record, { members });
+    for (const member of members) this.#callers.set(member, (this.#callers.get(member) ?? new Set()).add(record));
   }
 
   /** Ends the start. The server stays unready until each of these models has loaded or been unloaded. */
@@ -95,6 +118,7 @@ export class ModelRegistry {
     const record = this.#records.get(name) ?? { name, status };
     if (!record.serving) Object.assign(record, { status, reason: undefined });
     record.triedFingerprint = fingerprint ?? record.triedFingerprint;
+    if (!this.#records.has(name)) this.#sorted.splice(this.#rankOf(name), 0, record);
     this.#records.set(name, record);
     return record;
   }
@@ -111,6 +135,12 @@ export class ModelRegistry {
     const retired = engine.models.publish(status.name, models);
     const old = record.serving;
     Object.assign(record, { status, serving, versions: traits.versions, reason: undefined, ...NO_FAILURE });
+    this.residents.set({
+      name: record.name,
+      bytes: serving.bytes,
+      lastUsed: serving.since,
+      isPinned: isPinned(record),
+    });
     this.#unblock(status.name);
     await retired;
     await removeSnapshots(old);
@@ -155,6 +185,7 @@ export class ModelRegistry {
     if (cause !== 'evicted') Object.assign(record, { versions: undefined, isImplicit: undefined });
     const unloading: ModelStatus = { ...status, state: 'UNLOADING' };
     Object.assign(record, { status: unloading, serving: undefined, ...NO_FAILURE });
+    this.residents.delete(name);
     this.#unblock(name);
     await retired;
     await removeSnapshots(serving);
@@ -162,7 +193,7 @@ export class ModelRegistry {
     const unloaded: ModelStatus = { ...status, state: 'UNAVAILABLE', instances: [] };
     // An evicted model may have been loaded again while its streams went on.
     if (record.status === unloading) Object.assign(record, { status: unloaded, reason });
-    if (cause === 'removed') this.#records.delete(name);
+    if (cause === 'removed') this.#forget(record);
     if (!serving) return;
     const why = { unloaded: '', evicted: ', to make room', removed: ', as its folder is gone' }[cause];
     for (const version of status.versions)
@@ -171,18 +202,35 @@ export class ModelRegistry {
   }
 
   /** The repository index: an entry for each version of the models that are in `folders` or in use. */
-  index(folders: readonly ModelFolder[]): IndexEntry[] {
-    const inUse = this.all().filter(({ status }) => status.state !== 'UNAVAILABLE');
-    const names = new Set([...folders, ...inUse.map(({ status }) => status)].map(({ name }) => name));
-    const duplicates = new Set(folders.filter(({ namesakes }) => namesakes.length > 0).map(({ name }) => name));
-    return [...names].sort().flatMap((name): IndexEntry[] => {
-      const { status, reason } = this.#records.get(name) ?? {};
-      const duplicate = duplicates.has(name) && { reason: DUPLICATE_REASON };
-      if (!status) return [{ name, ...duplicate }];
-      const state = { state: status.state, ...(status.state === 'UNAVAILABLE' ? { reason } : duplicate) };
-      if (status.versions.length === 0) return [{ name, ...state }];
-      return status.versions.map((version) => ({ name, version, ...state }));
+  async index(folders: readonly ModelFolder[]): Promise<IndexEntry[]> {
+    const names = new Set<string>();
+    const duplicates = new Set<string>();
+    await forEachInSlices(folders, ({ name, namesakes }) => {
+      names.add(name);
+      if (namesakes.length > 0) duplicates.add(name);
     });
+    for (const { name, status } of this.#sorted) if (status.state !== 'UNAVAILABLE') names.add(name);
+    const entries: IndexEntry[] = [];
+    await forEachInSlices([...names].sort(), (name) => entries.push(...this.#entriesOf(name, duplicates.has(name))));
+    return entries;
+  }
+
+  #entriesOf(name: string, isDuplicate: boolean): IndexEntry[] {
+    const { status, reason } = this.#records.get(name) ?? {};
+    const duplicate = isDuplicate && { reason: DUPLICATE_REASON };
+    if (!status) return [{ name, ...duplicate }];
+    const state = { state: status.state, ...(status.state === 'UNAVAILABLE' ? { reason } : duplicate) };
+    if (status.versions.length === 0) return [{ name, ...state }];
+    return status.versions.map((version) => ({ name, version, ...state }));
+  }
+
+  #forget(record: ModelRecord): void {
+    this.setMembers(record, []);
+    if (this.#records.delete(record.name)) this.#sorted.splice(this.#rankOf(record.name), 1);
+  }
+
+  #rankOf(name: string): number {
+    return partitionPoint(this.#sorted, (record) => record.name < name);
   }
 
   #unblock(name: string): void {

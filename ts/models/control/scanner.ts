@@ -1,46 +1,40 @@
 import { DiagnosticCollector } from '../../base/diagnostic.js';
 import { NereidError } from '../../base/errors.js';
-import { nearest } from '../../base/suggest.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import type { Repositories } from '../../repository/storage/repositories.js';
 
-/** Lists the model folders of a running server's repositories, one scan at a time. */
+/** Finds the model folders of a running server's repositories. Each call throws if a repository cannot be read. */
 export class RepositoryScanner {
   readonly #repositories: Repositories;
-  /** The scan that has been asked for and has not started yet. */
-  #nextScan: Promise<ModelFolder[]> | undefined;
-  #runningScan: Promise<unknown> = Promise.resolve();
 
   constructor(repositories: Repositories) {
     this.#repositories = repositories;
   }
 
-  /** The folders as they are now. Callers who arrive during a scan share the next one, since this one may be stale. */
+  /** Every folder, as they are now. */
   scan(): Promise<ModelFolder[]> {
-    this.#nextScan ??= this.#scanNext();
-    return this.#nextScan;
+    return throwIfFailed((report) => this.#repositories.scan(report));
+  }
+
+  /** The folder of model `name`, if there is one. */
+  lookUp(name: string): Promise<ModelFolder | undefined> {
+    return throwIfFailed((report) => this.#repositories.find(name, report));
   }
 
   /** The folder of model `name`. It throws `NOT_FOUND`, with the nearest name, if there is none. */
   async find(name: string): Promise<ModelFolder> {
-    const folders = await this.scan();
-    const folder = folders.find((found) => found.name === name);
+    const folder = await this.lookUp(name);
     if (folder) return folder;
     const shown = name.slice(0, 200);
-    const names = folders.map((found) => found.name);
-    const meant = nearest(shown, names);
+    const meant = await this.#repositories.nearestName(shown);
     const problem = `'${shown}' is not found in the repository${meant ? `; did you mean '${meant}'?` : ''}`;
     throw new NereidError('NOT_FOUND', `Request for unknown model: ${problem}`);
   }
+}
 
-  async #scanNext(): Promise<ModelFolder[]> {
-    await this.#runningScan;
-    this.#nextScan = undefined;
-    const report = new DiagnosticCollector();
-    const scanning = this.#repositories.scan(report);
-    this.#runningScan = scanning.catch(() => {});
-    const folders = await scanning;
-    if (!report.failed) return folders;
-    throw new NereidError('UNAVAILABLE', report.errors.map(({ message }) => message).join('; '));
-  }
+async function throwIfFailed<T>(read: (report: DiagnosticCollector) => Promise<T>): Promise<T> {
+  const report = new DiagnosticCollector();
+  const result = await read(report);
+  if (!report.failed) return result;
+  throw new NereidError('UNAVAILABLE', report.errors.map(({ message }) => message).join('; '));
 }

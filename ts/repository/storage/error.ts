@@ -6,17 +6,17 @@ type StorageErrorCode =
 
 /** A failure to read from an object store. Its message contains no credentials. */
 export class StorageError extends NereidError {
-  readonly #code: StorageErrorCode;
+  readonly diagnosticCode: StorageErrorCode;
   readonly #fix: string;
 
   constructor(code: StorageErrorCode, message: string, fix: string) {
     super('UNAVAILABLE', message);
-    this.#code = code;
+    this.diagnosticCode = code;
     this.#fix = fix;
   }
 
   addTo(report: DiagnosticCollector): undefined {
-    report.error(this.#code, undefined, this.message, this.#fix);
+    report.error(this.diagnosticCode, undefined, this.message, this.#fix);
   }
 }
 

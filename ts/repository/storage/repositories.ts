@@ -1,9 +1,13 @@
 /** All of a server's repositories, on the disk or in buckets. */
 
-import type { DiagnosticCollector } from '../../base/diagnostic.js';
+import { DiagnosticCollector } from '../../base/diagnostic.js';
+import { nearest } from '../../base/suggest.js';
+import { forEachInSlices } from '../../base/time-slices.js';
 import type { Settings } from '../../options/options.js';
 import type { ModelFolder } from '../folder.js';
-import { scanRepositories } from '../scan.js';
+import { type FoundFolders, IndexedRepository } from '../indexed.js';
+import { LocalRepository } from '../local.js';
+import { repositoryPaths } from '../scan.js';
 import { reportTo } from './error.js';
 import { type LocalCopy, type TemporaryFolder, trackCopy } from './folder.js';
 import { RemoteRepository } from './repository.js';
@@ -13,7 +17,8 @@ const BY_SETTINGS = new WeakMap<Settings, Repositories>();
 
 export class Repositories {
   readonly #settings: Settings;
-  readonly #remotes = new Map<string, RemoteRepository>();
+  readonly #locals = new Map<string, IndexedRepository>();
+  readonly #remotes = new Map<string, IndexedRepository>();
   readonly #copies = new Set<LocalCopy>();
   readonly #stop = new AbortController();
 
@@ -32,21 +37,20 @@ export class Repositories {
   }
 
   /** Lists the models of all repositories, without downloading any. */
-  async scan(report: DiagnosticCollector): Promise<ModelFolder[]> {
-    const named = this.#settings.modelRepository;
-    const urls = named.filter(isUrl);
-    const paths = named.filter((path) => !isUrl(path));
-    const local = urls.length === 0 || paths.length > 0 ? await scanRepositories(paths, report) : [];
-    await Promise.all(urls.map((url) => this.#add(url).catch(reportTo(report))));
-    const inUse = [...this.#remotes.keys()];
-    const scans = [...this.#remotes.values()].map((remote) => remote.scan(inUse, report).catch(reportTo(report)));
+  scan(report: DiagnosticCollector): Promise<ModelFolder[]> {
+    return this.#gather((repository) => repository.scan(), report);
+  }
 
-    const found = new Map(local.map((folder) => [folder.name, folder]));
-    for (const folder of (await Promise.all(scans)).flatMap((folders) => folders ?? [])) {
-      const first = found.get(folder.name);
-      found.set(folder.name, first ? { ...first, namesakes: [...first.namesakes, folder.path] } : folder);
-    }
-    return [...found.values()];
+  /** The folder that a scan would give for model `name`. Its cost does not depend on the number of models. */
+  async find(name: string, report: DiagnosticCollector): Promise<ModelFolder | undefined> {
+    const [folder] = await this.#gather((repository) => repository.find(name), report);
+    return folder;
+  }
+
+  /** The model that `word` is most likely a typo of, among those that the last scans found. */
+  async nearestName(word: string): Promise<string | undefined> {
+    const repositories = await this.#open(new DiagnosticCollector());
+    return nearest(word, (await Promise.all(repositories.map((repository) => repository.namesAround(word)))).flat());
   }
 
   /**
@@ -67,9 +71,43 @@ export class Repositories {
     await Promise.all([...this.#copies].map((copy) => copy.release()));
   }
 
-  async #add(given: string): Promise<void> {
+  /** Reads every repository, and makes one folder with namesakes of those that share a name. */
+  async #gather(
+    read: (repository: IndexedRepository) => Promise<FoundFolders>,
+    report: DiagnosticCollector,
+  ): Promise<ModelFolder[]> {
+    const found = new Map<string, ModelFolder>();
+    for (const { folders, diagnostics } of await Promise.all((await this.#open(report)).map(read))) {
+      report.adopt(diagnostics);
+      await forEachInSlices(folders, (folder) => {
+        const first = found.get(folder.name);
+        found.set(folder.name, first ? { ...first, namesakes: [...first.namesakes, folder.path] } : folder);
+      });
+    }
+    return [...found.values()];
+  }
+
+  /** The repositories, with those on the disk first. */
+  async #open(report: DiagnosticCollector): Promise<IndexedRepository[]> {
+    const named = this.#settings.modelRepository;
+    const urls = named.filter(isUrl);
+    const paths = named.filter((path) => !isUrl(path));
+    const local = urls.length === 0 || paths.length > 0 ? await repositoryPaths(paths, report) : [];
+    await Promise.all(urls.map((url) => this.#addRemote(url).catch(reportTo(report))));
+    return [...local.map((path) => this.#local(path)), ...this.#remotes.values()];
+  }
+
+  #local(path: string): IndexedRepository {
+    const repository = this.#locals.get(path) ?? new IndexedRepository(new LocalRepository(path));
+    this.#locals.set(path, repository);
+    return repository;
+  }
+
+  async #addRemote(given: string): Promise<void> {
     const url = parseUrl(given);
-    if (!this.#remotes.has(url.text))
-      this.#remotes.set(url.text, new RemoteRepository(url, this.#settings, this.#stop.signal, this.#copies));
+    if (this.#remotes.has(url.text)) return;
+    const inUse = () => [...this.#remotes.keys()];
+    const remote = new RemoteRepository(url, this.#settings, this.#stop.signal, this.#copies, inUse);
+    this.#remotes.set(url.text, new IndexedRepository(remote));
   }
 }

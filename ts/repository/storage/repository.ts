@@ -6,24 +6,34 @@ import { DEFAULT_FILES } from '../../config/platforms.js';
 import type { StoreListing } from '../../native/addon.js';
 import type { Settings } from '../../options/options.js';
 import type { ModelFolder } from '../folder.js';
+import type { ProbeResult, RepositoryContents, RepositorySource } from '../indexed.js';
 import { isClutter } from '../layout.js';
-import { nameInConfig } from '../scan.js';
+import { NO_MODELS, nameInConfig } from '../scan.js';
 import { isVersion } from '../versions.js';
 import { Bucket } from './bucket.js';
 import { digest, RepositoryCache } from './cache.js';
-import { StorageError } from './error.js';
+import { reportTo, StorageError } from './error.js';
 import { type BucketContext, type LocalCopy, RemoteFolder } from './folder.js';
 import type { StorageUrl } from './url.js';
 
-export class RemoteRepository {
+export class RemoteRepository implements RepositorySource {
   readonly #url: StorageUrl;
   readonly #source: BucketContext;
+  readonly #inUse: () => string[];
   /** Whether an empty repository is an error. It is only in control mode `none`, where no model can be added later. */
   readonly #mustHaveModels: boolean;
   /** The models that the last scan found, with a digest of the listing that they came from. */
   #last: { listing: string; folders: ModelFolder[] } | undefined;
 
-  constructor(url: StorageUrl, { logger, modelControlMode }: Settings, signal: AbortSignal, copies: Set<LocalCopy>) {
+  /** `inUse` gives the URLs of all this server's repositories, whose cached files are kept. */
+  constructor(
+    url: StorageUrl,
+    { logger, modelControlMode }: Settings,
+    signal: AbortSignal,
+    copies: Set<LocalCopy>,
+    inUse: () => string[],
+  ) {
+    this.#inUse = inUse;
     this.#url = url;
     this.#source = {
       root: url.root,
@@ -36,10 +46,31 @@ export class RemoteRepository {
     this.#mustHaveModels = modelControlMode === 'none';
   }
 
-  /**
-   * Lists the repository's models. `inUse` has the URLs of all this server's repositories, whose cached files are kept.
-   */
-  async scan(inUse: string[], report: DiagnosticCollector): Promise<ModelFolder[]> {
+  async scan(report: DiagnosticCollector): Promise<RepositoryContents> {
+    return (await this.#list(report).catch(reportTo(report))) ?? NO_MODELS;
+  }
+
+  async probe(name: string, report: DiagnosticCollector): Promise<ProbeResult> {
+    // The store's client can read no key that has a control character.
+    if (/\p{Cc}/u.test(name)) return 'absent';
+    const prefix = `${this.#url.prefix}${name}/`;
+    try {
+      const { folders, objects } = await this.#source.bucket.list(prefix, 'shallow');
+      return folders.length + objects.length > 0 ? await this.#describe(prefix, false) : 'absent';
+    } catch (error) {
+      if (!(error instanceof StorageError)) throw error;
+      // A scan would wait as long again for a store that is down. Any other error may concern only this name.
+      if (error.diagnosticCode === 'storage-unavailable') error.addTo(report);
+      return 'unknown';
+    }
+  }
+
+  /** A bucket has nothing that changes with its keys. */
+  async stamp(): Promise<string> {
+    return '';
+  }
+
+  async #list(report: DiagnosticCollector): Promise<RepositoryContents> {
     const { prefix, text } = this.#url;
     const { bucket, cache } = this.#source;
     const top = await bucket.list(prefix, 'shallow');
@@ -62,10 +93,10 @@ export class RemoteRepository {
     const listing = digest([top, isModel]);
     if (this.#last?.listing !== listing) {
       const prefixes = isModel ? [prefix] : folders.map((name) => `${prefix}${name}/`);
-      await cache.sweep(prefixes, inUse);
+      await cache.sweep(prefixes, this.#inUse());
       this.#last = { listing, folders: await Promise.all(prefixes.map((each) => this.#describe(each, isModel))) };
     }
-    return this.#last.folders;
+    return { folders: this.#last.folders, hasModelFolders: !isModel && folders.length > 0 };
   }
 
   async #isModelFolder(folders: string[], files: string[]): Promise<boolean> {

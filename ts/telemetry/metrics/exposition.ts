@@ -1,6 +1,24 @@
 /** Prometheus's text format. A client library would add `_total` to Triton's names, and cannot take ready-made buckets. */
 
-export type Labels = Readonly<Record<string, string>>;
+declare const formatted: unique symbol;
+
+/** A series' labels as they stand between its braces. A model has some 75 series, so its labels are escaped once. */
+export type Labels = string & { readonly [formatted]: true };
+
+export const NO_LABELS = '' as Labels;
+
+/** Receives the text in pieces. Each goes at the end of its section, and the sections follow each other by number. */
+export type TextSink = (section: number, text: string) => void;
+
+/** How many characters of a family are gathered before they go to the sink. */
+const PIECE_LENGTH = 8192;
+
+/** The lines of one metric, which the format keeps together. */
+interface Family {
+  section: number;
+  /** The text that has not gone to the sink yet. */
+  text: string;
+}
 
 /** The data of a histogram. */
 export interface HistogramData {
@@ -14,44 +32,65 @@ export interface HistogramData {
 
 /** Builds the text of one scrape, in Prometheus's exposition format. */
 export class ExpositionBuilder {
-  readonly #families = new Map<string, string[]>();
+  readonly #families = new Map<string, Family>();
+  readonly #sink: TextSink;
+
+  constructor(sink: TextSink) {
+    this.#sink = sink;
+  }
 
   counter(name: string, help: string, labels: Labels, value: number | undefined): void {
-    if (value !== undefined) this.#family(name, 'counter', help).push(sample(name, labels, value));
+    if (value !== undefined) this.#add(name, 'counter', help, sample(name, labels, value));
   }
 
   gauge(name: string, help: string, labels: Labels, value: number | undefined): void {
-    if (value !== undefined) this.#family(name, 'gauge', help).push(sample(name, labels, value));
+    if (value !== undefined) this.#add(name, 'gauge', help, sample(name, labels, value));
   }
 
   histogram(name: string, help: string, labels: Labels, { bounds, counts, count, sum }: HistogramData): void {
-    const lines = this.#family(name, 'histogram', help);
+    const bucket = `${name}_bucket{${labels}${labels && ','}le="`;
+    let lines = '';
     let below = 0;
     bounds.forEach((bound, index) => {
       below += counts[index] ?? 0;
-      lines.push(sample(`${name}_bucket`, { ...labels, le: decimal(bound) }, below));
+      lines += `${bucket}${decimal(bound)}"} ${below}\n`;
     });
-    lines.push(sample(`${name}_bucket`, { ...labels, le: '+Inf' }, count));
-    lines.push(sample(`${name}_sum`, labels, sum), sample(`${name}_count`, labels, count));
+    this.#add(name, 'histogram', help, `${lines}${bucket}+Inf"} ${count}\n${totals(name, labels, count, sum)}`);
   }
 
   summary(name: string, help: string, labels: Labels, quantiles: [number, number][], count: number, sum: number): void {
-    this.#family(name, 'summary', help).push(
-      ...quantiles.map(([quantile, value]) => sample(name, { ...labels, quantile: decimal(quantile) }, value)),
-      sample(`${name}_sum`, labels, sum),
-      sample(`${name}_count`, labels, count),
-    );
+    const lines = quantiles.map(([at, value]) => sample(name, withLabel(labels, 'quantile', decimal(at)), value));
+    this.#add(name, 'summary', help, lines.join('') + totals(name, labels, count, sum));
   }
 
-  toString(): string {
-    return [...this.#families.values()].flat().join('');
+  /** Gives the sink the rest of the text. */
+  end(): void {
+    for (const { section, text } of this.#families.values()) this.#sink(section, text);
   }
 
-  #family(name: string, type: string, help: string): string[] {
-    const lines = this.#families.get(name) ?? [`# HELP ${name} ${help}\n# TYPE ${name} ${type}\n`];
-    this.#families.set(name, lines);
-    return lines;
+  #add(name: string, type: string, help: string, lines: string): void {
+    let family = this.#families.get(name);
+    if (!family) {
+      family = { section: this.#families.size, text: `# HELP ${name} ${help}\n# TYPE ${name} ${type}\n` };
+      this.#families.set(name, family);
+    }
+    family.text += lines;
+    if (family.text.length < PIECE_LENGTH) return;
+    this.#sink(family.section, family.text);
+    family.text = '';
   }
+}
+
+export function formatLabels(labels: Readonly<Record<string, string>>): Labels {
+  const quote = (text: string) => `"${text.replaceAll(/["\\]/g, '\\$&').replaceAll('\n', '\\n')}"`;
+  return Object.entries(labels)
+    .map(([key, text]) => `${key}=${quote(text)}`)
+    .join() as Labels;
+}
+
+/** Adds a label whose value needs no escapes. */
+export function withLabel(labels: Labels, key: string, value: string): Labels {
+  return `${labels}${labels && ','}${key}="${value}"` as Labels;
 }
 
 /** Sorts `values` into buckets. Each comes with the number of times that it occurred. */
@@ -69,9 +108,11 @@ export function observe(into: HistogramData, value: number, times = 1): void {
 }
 
 function sample(name: string, labels: Labels, value: number): string {
-  const quote = (text: string) => `"${text.replaceAll(/["\\]/g, '\\$&').replaceAll('\n', '\\n')}"`;
-  const pairs = Object.entries(labels).map(([key, text]) => `${key}=${quote(text)}`);
-  return `${name}${pairs.length > 0 ? `{${pairs}}` : ''} ${decimal(value)}\n`;
+  return `${name}${labels && `{${labels}}`} ${decimal(value)}\n`;
+}
+
+function totals(name: string, labels: Labels, count: number, sum: number): string {
+  return sample(`${name}_sum`, labels, sum) + sample(`${name}_count`, labels, count);
 }
 
 /** Formats a number without an exponent, which perf_analyzer could not read. */

@@ -4,7 +4,7 @@ import { cpus, freemem, totalmem } from 'node:os';
 import type { SharedLoadContext } from '../../backends/context.js';
 import { messageOf } from '../../base/errors.js';
 import type { GpuMetrics } from '../../native/addon.js';
-import { distribute, type ExpositionBuilder, observe } from './exposition.js';
+import { distribute, type ExpositionBuilder, formatLabels, NO_LABELS, observe } from './exposition.js';
 import { sampleLoopDelay, THREAD_DELAYS } from './loop-delay.js';
 
 const LOOP_BOUNDS = [0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5];
@@ -32,12 +32,12 @@ export class MachineMetrics {
     out.histogram(
       'nereid_event_loop_delay_seconds',
       'How late a timer fires, ten times a second on each thread.',
-      {},
+      NO_LABELS,
       this.#loopDelay,
     );
-    out.gauge('process_resident_memory_bytes', "The server's resident memory.", {}, process.memoryUsage.rss());
+    out.gauge('process_resident_memory_bytes', "The server's resident memory.", NO_LABELS, process.memoryUsage.rss());
     const { user, system } = process.cpuUsage();
-    out.counter('process_cpu_seconds_total', "The server's user and system time.", {}, (user + system) / 1e6);
+    out.counter('process_cpu_seconds_total', "The server's user and system time.", NO_LABELS, (user + system) / 1e6);
     if (settings.metrics.cpu) this.#addCpu(out);
     if (settings.metrics.gpu) for (const { uuid } of gpus) await this.#addGpu(out, uuid);
   }
@@ -52,9 +52,9 @@ export class MachineMetrics {
     const now = cpuTimes();
     if (now.at - before.at >= MIN_CPU_PERIOD_MS && now.total > before.total)
       this.#cpu = { ...now, utilization: 1 - (now.idle - before.idle) / (now.total - before.total) };
-    out.gauge('nv_cpu_utilization', "The host's busy share since the last scrape.", {}, this.#cpu.utilization);
-    out.gauge('nv_cpu_memory_total_bytes', "The host's memory.", {}, totalmem());
-    out.gauge('nv_cpu_memory_used_bytes', "The host's memory in use.", {}, totalmem() - freemem());
+    out.gauge('nv_cpu_utilization', "The host's busy share since the last scrape.", NO_LABELS, this.#cpu.utilization);
+    out.gauge('nv_cpu_memory_total_bytes', "The host's memory.", NO_LABELS, totalmem());
+    out.gauge('nv_cpu_memory_used_bytes', "The host's memory in use.", NO_LABELS, totalmem() - freemem());
   }
 
   async #addGpu(out: ExpositionBuilder, uuid: string): Promise<void> {
@@ -64,7 +64,7 @@ export class MachineMetrics {
       this.#hasWarned = true;
       return {};
     });
-    const labels = { gpu_uuid: uuid };
+    const labels = formatLabels({ gpu_uuid: uuid });
     out.gauge('nv_gpu_utilization', 'The share of time in which a kernel ran.', labels, gpu.utilization);
     out.gauge('nv_gpu_memory_total_bytes', "The GPU's memory.", labels, gpu.totalBytes);
     out.gauge('nv_gpu_memory_used_bytes', "The GPU's memory in use.", labels, gpu.usedBytes);

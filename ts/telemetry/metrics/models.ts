@@ -2,9 +2,16 @@
 
 import type { ServedModelInfo } from '../../models/control/registry.js';
 import { FIRST_RESPONSE_FAMILY } from '../../models/plan/metrics.js';
-import type { DurationTotal, HistogramSnapshot, ModelStats, RecentDurations } from '../../native/addon.js';
+import type { DurationQuantiles, DurationTotal, HistogramSnapshot, ModelStats } from '../../native/addon.js';
 import type { MetricsOptions } from '../../options/metrics.js';
-import { distribute, type ExpositionBuilder, type HistogramData, type Labels } from './exposition.js';
+import {
+  distribute,
+  type ExpositionBuilder,
+  formatLabels,
+  type HistogramData,
+  type Labels,
+  withLabel,
+} from './exposition.js';
 
 export const REFUSALS = [
   'nereid_request_refusals_total',
@@ -27,12 +34,17 @@ export function addModel(
   serving: ServedModelInfo,
   options: Required<MetricsOptions>,
 ): void {
-  const labels = { model: stats.name, version: stats.version, ...serving.labels };
+  const labels = formatLabels({ model: stats.name, version: stats.version, ...serving.labels });
   const faults = new Map(stats.faults);
   out.counter('nv_inference_request_success', 'Inference requests that succeeded.', labels, stats.success.count);
   for (const [reason, ours] of Object.entries(TRITON_REASONS)) {
     const count = ours.reduce((sum, fault) => sum + (faults.get(fault) ?? 0), 0);
-    out.counter('nv_inference_request_failure', 'Inference requests that failed.', { ...labels, reason }, count);
+    out.counter(
+      'nv_inference_request_failure',
+      'Inference requests that failed.',
+      withLabel(labels, 'reason', reason),
+      count,
+    );
   }
   out.counter('nv_inference_count', 'Rows inferred, without those from the cache.', labels, stats.inferenceCount);
   out.counter('nv_inference_exec_count', 'Batches run.', labels, stats.executionCount);
@@ -41,13 +53,18 @@ export function addModel(
   addLatencies(out, stats, labels, serving.caches, options);
 
   for (const reason of [...TRITON_REASONS.REJECTED, ...TRITON_REASONS.OTHER])
-    out.counter(...REFUSALS, { ...labels, reason }, faults.get(reason));
+    out.counter(...REFUSALS, withLabel(labels, 'reason', reason), faults.get(reason));
   const latency = timed(stats.latency, stats.success);
   const queued = timed(stats.queueTime, stats.queue);
   out.histogram('nereid_request_duration_seconds', 'From the queue to the answer, for successes.', labels, latency);
   out.histogram('nereid_queue_duration_seconds', 'The wait in the queue, for successes.', labels, queued);
   for (const [reason, count] of stats.closings)
-    out.counter('nereid_batches_total', 'Batches formed, by why each was no larger.', { ...labels, reason }, count);
+    out.counter(
+      'nereid_batches_total',
+      'Batches formed, by why each was no larger.',
+      withLabel(labels, 'reason', reason),
+      count,
+    );
   const sizes = distribute(
     BATCH_BOUNDS,
     stats.batches.map(({ size, compute }) => [size, compute.infer.count]),
@@ -62,18 +79,17 @@ function addLatencies(
   caches: boolean,
   options: Required<MetricsOptions>,
 ): void {
-  const add = (counter: string, summary: string, what: string, total: DurationTotal, part: keyof RecentDurations) => {
+  const add = (counter: string, summary: string, what: string, total: DurationTotal, part: keyof DurationQuantiles) => {
     const help = `Microseconds that requests spent ${what}.`;
     const sum = microseconds(total.ns);
     const recent = stats.recent?.[part];
     if (options.counterLatencies) out.counter(counter, help, labels, sum);
     if (!recent) return;
-    const at = (quantile: number) => recent[Math.max(Math.ceil(quantile * recent.length) - 1, 0)] ?? Number.NaN;
     out.summary(
       summary,
       help,
       labels,
-      options.summaryQuantiles.map((q) => [q, microseconds(at(q))]),
+      options.summaryQuantiles.map((quantile, index) => [quantile, microseconds(recent[index] ?? Number.NaN)]),
       total.count,
       sum,
     );
@@ -113,5 +129,5 @@ function microseconds(nanoseconds: number): number {
 
 function timed({ bounds, counts }: HistogramSnapshot, { count, ns }: DurationTotal, perSecond = 1): HistogramData {
   const scale = (seconds: number) => Number((seconds * perSecond).toPrecision(15));
-  return { bounds: bounds.map(scale), counts, count, sum: scale(ns / 1e9) };
+  return { bounds: perSecond === 1 ? bounds : bounds.map(scale), counts, count, sum: scale(ns / 1e9) };
 }

@@ -28,7 +28,7 @@ export async function openLocal(options: ServerOptions): Promise<BenchTarget> {
     open: (model, version) => loadAlone(model).then(() => server.metadata(model, version)),
     config: async (model, version) => parseLossless(await service.config(model, version)) as ConfigJson,
     statistics: async (model, version) =>
-      (service.statistics(model, version) as { model_stats: ModelStatistics[] }).model_stats,
+      (JSON.parse(await service.statistics(model, version)) as { model_stats: ModelStatistics[] }).model_stats,
     prepare: (model, request, isDecoupled) => sendThrough(server, model, request, isDecoupled),
     reload: loadAlone,
     async close() {

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use nereid_status::{Code, Error, Result};
@@ -51,6 +52,16 @@ impl ModelCatalog {
         self.with_versions(name, version, <[_]>::to_vec)
     }
 
+    /// The served version that follows the given one, by name and then by version. A walk that steps with this holds
+    /// no lock and no model between its steps.
+    pub fn next_after(&self, name: &str, version: i64) -> Option<Arc<Model>> {
+        let entries = self.entries.read();
+        let own = entries.get(name).map_or(&[][..], CatalogEntry::versions);
+        let higher = &own[own.partition_point(|model| model.plan().version <= version)..];
+        let later = entries.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
+        higher.iter().chain(later.flat_map(|(_, entry)| entry.versions())).next().cloned()
+    }
+
     pub fn all(&self) -> Vec<Arc<Model>> {
         self.entries.read().values().flat_map(CatalogEntry::versions).cloned().collect()
     }
@@ -70,7 +81,8 @@ impl ModelCatalog {
             }
             (Some(CatalogEntry::Ready(versions)), None) => Ok(take(versions)),
             (Some(CatalogEntry::Ready(versions)), Some(version)) => {
-                match versions.iter().position(|model| version.parse() == Ok(model.plan().version)) {
+                let find = |number: i64| versions.binary_search_by_key(&number, |model| model.plan().version).ok();
+                match version.parse().ok().and_then(find) {
                     Some(index) => Ok(take(&versions[index..=index])),
                     None => Err(unknown(Code::NotFound, name, &format!("version {version:.32} is not found"))),
                 }

@@ -27,10 +27,9 @@ export function ensemblesUsing(name: string, models: readonly ModelControlState[
   return models.filter(({ members, versions }) => versions && members?.includes(name)).map((model) => model.name);
 }
 
-/** Whether model `name` was loaded only for ensembles, of which none is left. */
-export function isUnusedMember(name: string, models: readonly ModelControlState[]): boolean {
-  const isImplicit = models.some((model) => model.name === name && model.isImplicit);
-  return isImplicit && ensemblesUsing(name, models).length === 0;
+/** Whether `member` was loaded only for ensembles, of which `models` has none left. */
+export function isUnusedMember(member: ModelControlState | undefined, models: readonly ModelControlState[]): boolean {
+  return member?.isImplicit === true && ensemblesUsing(member.name, models).length === 0;
 }
 
 /**

@@ -1,15 +1,6 @@
 /** Decides which models lazy mode evicts to keep within its memory budget. */
 
-/** A loaded model that counts against the memory budget. */
-export interface ResidentModel {
-  name: string;
-  /** The estimated size of the model's weights. */
-  bytes: number;
-  /** When the model last ran, in milliseconds since the epoch. Infinite while it has requests. */
-  lastUsed: number;
-  /** Whether the model came with its load request, so that it could not be loaded again after an eviction. */
-  isPinned: boolean;
-}
+import type { ResidentModel } from './residents.js';
 
 /** What to do after a load ran out of memory: evict a model or wait for one to drain and then retry, or give up. */
 export type OutOfMemoryDecision = { kind: 'evict'; name: string } | { kind: 'wait' } | { kind: 'fail' };
@@ -20,29 +11,27 @@ export function defaultBudget(gpuBytes: readonly number[], hostBytes: number): n
 }
 
 /**
- * The models to evict, least recently used first, so that `bytes` more fit. Undefined if they cannot be made to fit.
+ * The models to evict so that `excessBytes` are freed, from the front of `candidates`, which is read no further than
+ * needed. Undefined if they all do not free enough.
  */
-export function chooseEvictions(
-  residents: readonly ResidentModel[],
-  bytes: number,
-  budget: number,
-): string[] | undefined {
-  let excess = sum(residents.map((resident) => resident.bytes)) + bytes - budget;
+export function chooseEvictions(candidates: Iterable<ResidentModel>, excessBytes: number): string[] | undefined {
+  if (excessBytes <= 0) return [];
   const chosen: string[] = [];
-  for (const resident of inEvictionOrder(residents)) {
-    if (excess <= 0) break;
-    chosen.push(resident.name);
-    excess -= resident.bytes;
+  let freed = 0;
+  for (const { name, bytes } of candidates) {
+    chosen.push(name);
+    freed += bytes;
+    if (freed >= excessBytes) return chosen;
   }
-  return excess <= 0 ? chosen : undefined;
+  return undefined;
 }
 
 /** The budget counts estimates, so a load that fits it can still run out of memory. */
 export function decideOutOfMemory(
-  residents: readonly ResidentModel[],
+  candidates: Iterable<ResidentModel>,
   drainingBytes: readonly number[],
 ): OutOfMemoryDecision {
-  const [oldest] = inEvictionOrder(residents);
+  const [oldest] = candidates;
   if (oldest) return { kind: 'evict', name: oldest.name };
   return { kind: drainingBytes.length > 0 ? 'wait' : 'fail' };
 }
@@ -53,11 +42,6 @@ export function decideOutOfMemory(
  */
 export function mustAwaitDrain(drainingBytes: readonly number[], budget: number): boolean {
   return sum(drainingBytes) > budget;
-}
-
-function inEvictionOrder(residents: readonly ResidentModel[]): ResidentModel[] {
-  // Two infinite times differ by NaN.
-  return residents.filter(({ isPinned }) => !isPinned).sort((a, b) => a.lastUsed - b.lastUsed || 0);
 }
 
 function sum(values: readonly number[]): number {

@@ -45,7 +45,8 @@ export function modelsToPoll(
   selected: readonly string[] | undefined,
 ): string[] {
   const fromFolders = models.filter(({ triedFingerprint }) => triedFingerprint).map(({ name }) => name);
-  return [...new Set([...folderNames, ...fromFolders])].filter((name) => !selected || selected.includes(name));
+  const wanted = selected && new Set(selected);
+  return [...new Set([...folderNames, ...fromFolders])].filter((name) => wanted?.has(name) ?? true);
 }
 
 /** The time until the next poll, which comes early while a change is waiting to settle. */
