@@ -22,12 +22,33 @@ export interface BackendContext extends SharedLoadContext {
   isAccelerated?: boolean;
 }
 
+/** The names of a text model's tensors that have a value for each token, on the axis after the batch. */
+export interface TokenTensors {
+  /** The input that is 0 for padding. */
+  mask: string;
+  inputs: string[];
+  outputs: string[];
+}
+
 /** One version of a loaded model, as an ensemble needs to know it. */
 export interface EnsembleMember {
   config: ModelConfig;
   /** The class labels of each output, where it has any. */
   labels: (string[] | undefined)[];
   isStateful: boolean;
+  /** Set for a text model. */
+  tokens?: TokenTensors | undefined;
+  /** The backend's `paddingInput`. */
+  paddingInput?: string | undefined;
+  isBuiltInStep?: boolean | undefined;
+}
+
+/** What an ensemble's load has worked out from its members. */
+export interface OpenedEnsemble extends Pick<EnsembleMember, 'labels' | 'isStateful'> {
+  plan: EnsemblePlan;
+  hasBuiltInStep: boolean;
+  /** The ensemble's outputs that have a value for each token. */
+  perTokenOutputs: string[];
 }
 
 /**
@@ -62,7 +83,7 @@ export interface OpenedModel {
   model: StagedModel;
   /** The config as the model's own code completed it. It is validated afterwards. */
   config?: ModelConfig;
-  ensemble?: { plan: EnsemblePlan } & Omit<EnsembleMember, 'config'>;
+  ensemble?: OpenedEnsemble;
   /** If the model was built from another file: that file's signature, and the config as completed from it. */
   builtFrom?: { signature: Signature; config: ModelConfig };
   /** For a model that is open in worker processes: what they reported, to be used in place of what `model` says. */
@@ -98,6 +119,14 @@ export interface Backend {
   hasOwnProcesses?: boolean;
   /** Set if the backend watches its own instances for hangs, so that the engine does not. */
   detectsHangs?: boolean;
+  /** Set if any thread may call its instances on the CPU, which then share the engine's pool. */
+  runsOnAnyThread?: boolean;
+  /** Whether a model's instances on the CPU share one copy of it, so that it can have one for each core. */
+  sharesWeights?(context: BackendContext): boolean;
+  /** Set for the pre- and post-processing backends, which Triton does not have. */
+  isBuiltInStep?: boolean;
+  /** For a step that skips padding: its input that tells which tokens are real, named as the tokenizer's output is. */
+  paddingInput?: string;
   needsGpu?: boolean;
   /** For a backend without a runtime: whether an instance group with no `kind` is placed on a GPU. */
   prefersGpu?: boolean;

@@ -20,8 +20,9 @@ export interface ModelSettings extends IsolationSettings {
   /** The memory that the model counts for in lazy mode's budget, in place of an estimate. */
   memoryBytes: number | undefined;
   padding: PaddingSettings | undefined;
-  /** Whether a request of more rows than `max_batch_size` runs in parts. */
-  splits: boolean;
+  /** Whether a request of more rows than `max_batch_size` runs in parts. Unset, the model's kind decides. */
+  splits: boolean | undefined;
+  maxBatchTokens: number | undefined;
 }
 
 export function readSettings(config: ModelConfig, parameters: ParameterReader, autoComplete: boolean): ModelSettings {
@@ -42,7 +43,8 @@ export function readSettings(config: ModelConfig, parameters: ParameterReader, a
     graphBytes: readGraphBytes(config, parameters),
     memoryBytes: parameters.integer('nereid.memory_bytes', Number.MAX_SAFE_INTEGER),
     padding: readPadding(parameters),
-    splits: parameters.boolean('nereid.split') ?? false,
+    splits: parameters.boolean('nereid.split'),
+    maxBatchTokens: parameters.integer('nereid.max_batch_tokens', 2 ** 31 - 1),
     ...readIsolation(parameters),
   };
 }

@@ -79,13 +79,13 @@ export class ProtocolService {
   }
 
   async metadata(name: string, version?: string): Promise<ModelMetadata> {
-    const { versions, platform, inputs, outputs } = await this.#describe(name, version);
+    const { versions, platform, inputs, outputs } = await this.describe(name, version);
     return { name, versions, platform, inputs, outputs };
   }
 
   /** A model's completed config, as JSON text. */
   async config(name: string, version?: string): Promise<string> {
-    return (await this.#describe(name, version)).config;
+    return (await this.describe(name, version)).config;
   }
 
   /** Why a model is not ready, or undefined if it is. In lazy mode this does not load it. */
@@ -130,7 +130,7 @@ export class ProtocolService {
   }
 
   /** Describes a model. In lazy mode this loads it, since clients ask for its tensors before they send any. */
-  async #describe(name: string, version?: string): Promise<ReturnType<typeof describeModel>> {
+  async describe(name: string, version?: string): Promise<ReturnType<typeof describeModel>> {
     for (let demands = this.#isLazy ? 3 : 0; ; demands--) {
       try {
         return describeModel(this.engine, name, version);

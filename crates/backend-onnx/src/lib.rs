@@ -1,6 +1,7 @@
 //! The `onnxruntime` backend. [`load_runtime`] opens the library, once per process, and [`open`] a model.
 
 mod allocator;
+mod pool_pause;
 mod run;
 mod runtime;
 mod session;

@@ -19,12 +19,12 @@ use ort::sys::OrtIoBinding;
 use ort::{AsPointer, api};
 
 use crate::value::{HOST, OwnedOrtValue, check};
-use crate::{Options, runtime, runtime_error, signature};
+use crate::{Options, pool_pause, runtime, runtime_error, signature};
 
-/// One instance of a model: a session with an I/O binding for the config's tensors.
+/// One instance of a model: a session, which it may share, and its own I/O binding for the config's tensors.
 pub(crate) struct OnnxInstance {
     binding: *mut OrtIoBinding,
-    session: Session,
+    session: Arc<Session>,
     run_options: Arc<RunOptions>,
     /// The GPU memory that tensors are bound to. `None` for a session on the CPU.
     device: Option<MemoryInfo<'static>>,
@@ -39,7 +39,7 @@ unsafe impl Send for OnnxInstance {}
 
 impl OnnxInstance {
     pub(crate) fn new(
-        mut session: Session,
+        session: Arc<Session>,
         placement: &Placement,
         options: &Options,
         has_convolutions: bool,
@@ -63,7 +63,7 @@ impl OnnxInstance {
         let outputs = names(&io.outputs)?;
         let mut binding = ptr::null_mut();
         // SAFETY: the session is alive, and outlives the binding.
-        unsafe { check((api().CreateIoBinding)(session.ptr_mut(), &mut binding)) }?;
+        unsafe { check((api().CreateIoBinding)(session.ptr().cast_mut(), &mut binding)) }?;
         Ok(Self {
             binding,
             session,
@@ -117,9 +117,10 @@ impl OnnxInstance {
         let mut allocator = Allocator::default();
         let mut values = ptr::null_mut();
         let mut count = 0;
-        // SAFETY: a successful run hands over an array from the allocator, with a value for each bound output.
+        // SAFETY: only sessions on the CPU are shared, and those may be run from several threads at once. A successful
+        // run hands over an array from the allocator, with a value for each bound output.
         unsafe {
-            check((api().RunWithBinding)(self.session.ptr_mut(), self.run_options.ptr(), self.binding))?;
+            check((api().RunWithBinding)(self.session.ptr().cast_mut(), self.run_options.ptr(), self.binding))?;
             check((api().GetBoundOutputValues)(self.binding, allocator.ptr_mut(), &mut values, &mut count))?;
             if count == 0 {
                 return Ok(Vec::new());
@@ -150,6 +151,7 @@ impl BlockingModel for OnnxInstance {
         stop: &StopSignal,
     ) -> Result<Vec<Option<Tensor>>> {
         runtime::lower_thread_priority();
+        pool_pause::pause_if_cores_are_busy();
         on_host(inputs, |inputs| self.run(inputs, wanted, stop))
     }
 }

@@ -26,6 +26,8 @@ pub struct Options {
     pub intra_op_threads: Option<usize>,
     pub inter_op_threads: Option<usize>,
     pub parallel_execution: bool,
+    /// Whether the instances on the CPU share one session, and so one copy of the weights.
+    pub shares_session: bool,
     /// The graph optimization level, as in Triton's configs: 0 all, -1 basic, 1 extended, 2 none.
     pub graph_level: i32,
     /// The most host memory that a run may take, together with the others under way.
@@ -37,17 +39,25 @@ pub struct Options {
     pub op_libraries: Vec<PathBuf>,
 }
 
-/// Loads a session for each instance, since concurrent runs on one are not safe with every provider.
+/// Loads the instances' sessions. Each GPU instance has its own, since CUDA's provider runs one batch at a time.
 pub fn open(instances: &[InstanceSpec], options: Options, log: &LogCallback) -> Result<Box<dyn OpenedModel>> {
     let environment = runtime::environment()?;
-    let load = |(index, InstanceSpec { file, placement, .. }): (usize, &InstanceSpec)| {
-        let builder = Session::builder(&environment).map_err(runtime_error)?;
-        // Every instance would give the same warnings.
-        let warnings = if index == 0 { Level::Warning } else { Level::Verbose };
-        let builder = with_log(builder, Arc::clone(log), warnings).and_then(|b| configure(b, &options, placement));
-        Ok((builder.map_err(runtime_error)?.commit_from_file(file).map_err(runtime_error)?, placement.clone()))
-    };
-    let sessions = instances.iter().enumerate().map(load).collect::<Result<Vec<_>>>()?;
+    let mut sessions: Vec<(Arc<Session>, Placement)> = Vec::new();
+    let is_on_cpu = |placement: &Placement| !matches!(placement, Placement::Gpu(_));
+    for InstanceSpec { file, placement, .. } in instances {
+        let shared =
+            sessions.iter().find(|(_, other)| options.shares_session && is_on_cpu(placement) && is_on_cpu(other));
+        let session = if let Some((session, _)) = shared {
+            Arc::clone(session)
+        } else {
+            let builder = Session::builder(&environment).map_err(runtime_error)?;
+            // Every session would give the same warnings.
+            let warnings = if sessions.is_empty() { Level::Warning } else { Level::Verbose };
+            let builder = with_log(builder, Arc::clone(log), warnings).and_then(|b| configure(b, &options, placement));
+            Arc::new(builder.map_err(runtime_error)?.commit_from_file(file).map_err(runtime_error)?)
+        };
+        sessions.push((session, placement.clone()));
+    }
     let graph = instances.first().and_then(|first| OnnxGraph::read(&first.file)).unwrap_or_default();
     let signature = sessions.first().map(|(session, _)| signature::read(session, &graph));
     let has_convolutions = graph.uses_any(&["Conv", "ConvTranspose", "FusedConv", "NhwcConv"]);
@@ -103,7 +113,7 @@ fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placeme
 }
 
 struct OpenedOnnxModel {
-    sessions: Vec<(Session, Placement)>,
+    sessions: Vec<(Arc<Session>, Placement)>,
     signature: Option<Signature>,
     has_convolutions: bool,
     options: Options,

@@ -1,8 +1,8 @@
 //! Converts between tensors and the Rust values that steps compute with.
 
 use half::f16;
-use nereid_status::{Error, Result};
-use nereid_tensor::{DataType, StringElementIter, Tensor, push_string};
+use nereid_status::Result;
+use nereid_tensor::{DataType, Tensor, push_string};
 
 pub(crate) const FLOATS: &[DataType] = &[DataType::Fp32, DataType::Fp16];
 pub(crate) const INTEGERS: &[DataType] = &[DataType::Int64, DataType::Int32];
@@ -10,29 +10,27 @@ pub(crate) const STRINGS: &[DataType] = &[DataType::Bytes];
 
 /// Reads a tensor as `f32`s. Its type must be one of [`FLOATS`].
 pub(crate) fn read_floats(tensor: &Tensor) -> Vec<f32> {
-    match tensor.datatype() {
-        DataType::Fp16 => read(tensor, |bytes| f16::from_le_bytes(bytes).into()),
-        _ => read(tensor, f32::from_le_bytes),
+    decode_floats(tensor.datatype(), tensor.data())
+}
+
+/// Like [`read_floats`], for some of a tensor's bytes.
+pub(crate) fn decode_floats(datatype: DataType, data: &[u8]) -> Vec<f32> {
+    match datatype {
+        DataType::Fp16 => read(data, |bytes| f16::from_le_bytes(bytes).into()),
+        _ => read(data, f32::from_le_bytes),
     }
 }
 
 /// Reads a tensor as `i64`s. Its type must be one of [`INTEGERS`].
 pub(crate) fn read_integers(tensor: &Tensor) -> Vec<i64> {
     match tensor.datatype() {
-        DataType::Int32 => read(tensor, |bytes| i32::from_le_bytes(bytes).into()),
-        _ => read(tensor, i64::from_le_bytes),
+        DataType::Int32 => read(tensor.data(), |bytes| i32::from_le_bytes(bytes).into()),
+        _ => read(tensor.data(), i64::from_le_bytes),
     }
 }
 
-fn read<const N: usize, T>(tensor: &Tensor, convert: impl Fn([u8; N]) -> T) -> Vec<T> {
-    tensor.data().as_chunks().0.iter().map(|&bytes| convert(bytes)).collect()
-}
-
-pub(crate) fn read_texts<'a>(name: &str, tensor: &'a Tensor) -> Result<Vec<&'a str>> {
-    let decode = |(row, bytes)| {
-        str::from_utf8(bytes).map_err(|error| Error::invalid(format!("row {row} of '{name}' is not text: {error}")))
-    };
-    StringElementIter::new(tensor.data()).enumerate().map(decode).collect()
+fn read<const N: usize, T>(data: &[u8], convert: impl Fn([u8; N]) -> T) -> Vec<T> {
+    data.as_chunks().0.iter().map(|&bytes| convert(bytes)).collect()
 }
 
 pub(crate) fn write_floats(datatype: DataType, shape: &[usize], values: &[f32]) -> Result<Tensor> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use ts_rs::TS;
 
 use crate::classifier::{Activation, check_scores, rank};
-use crate::elements::{FLOATS, INTEGERS, STRINGS, read_floats, read_integers, read_texts, row_of, write_texts};
+use crate::elements::{FLOATS, INTEGERS, STRINGS, read_floats, read_integers, row_of, write_texts};
 use crate::{OutputCollector, Step, StepRequest, TensorSpec};
 
 /// How the tokens of one word get their label. The names are those of transformers' `aggregation_strategy`.
@@ -133,7 +133,7 @@ impl Step for EntityRecognitionStep {
     }
 
     fn run(&self, inputs: &StepRequest, outputs: &mut OutputCollector) -> Result<()> {
-        let texts = read_texts("text", inputs.get("text")?)?;
+        let texts = inputs.texts("text")?;
         let logits = inputs.get("logits")?;
         let offsets = read_integers(inputs.get("offsets")?);
         let words = read_integers(inputs.get("word_ids")?);
@@ -156,9 +156,8 @@ impl Step for EntityRecognitionStep {
             let window = (row * length..(row + 1) * length).map(token).filter(|token| token.word >= 0);
             append_window(tokens, window.collect());
         }
-        let find = |(row, text): (usize, &&str)| {
-            self.find(text, &by_text[row]).map_err(|error| error.about(format!("row {row}")))
-        };
+        let find =
+            |(row, text): (usize, &&str)| self.find(text, &by_text[row]).map_err(|error| inputs.about_row(row, error));
         let found = texts.iter().enumerate().map(find).collect::<Result<Vec<_>>>()?;
         outputs.put("entities", |_| write_texts(&[texts.len()], found.iter().map(Value::to_string)))
     }

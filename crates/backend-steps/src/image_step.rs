@@ -39,12 +39,17 @@ impl ImageStep {
     }
 
     /// Checks every limit from the images' headers alone. Returns the images, and their common size after resizing.
-    fn admit<'a>(&self, files: StringElementIter<'a>, rows: usize) -> Result<(Vec<EncodedImage<'a>>, Size)> {
+    fn admit<'a>(
+        &self,
+        inputs: &StepRequest,
+        files: StringElementIter<'a>,
+        rows: usize,
+    ) -> Result<(Vec<EncodedImage<'a>>, Size)> {
         let mut images = Vec::new();
         let mut size = self.geometry.fixed_result();
         let mut pixels = 0;
         for (row, file) in files.enumerate() {
-            let in_row = |error: Error| error.about(format!("row {row}"));
+            let in_row = |error: Error| inputs.about_row(row, error);
             let image = EncodedImage::read(file, self.max_pixels).map_err(in_row)?;
             size = Some(self.check_result(image.size, rows, size).map_err(in_row)?);
             pixels += image.size.pixels();
@@ -108,12 +113,12 @@ impl Step for ImageStep {
     fn run(&self, inputs: &StepRequest, outputs: &mut OutputCollector) -> Result<()> {
         let files = inputs.get("image")?;
         let rows = files.shape()[0];
-        let (images, Size { width, height }) = self.admit(StringElementIter::new(files.data()), rows)?;
+        let (images, Size { width, height }) = self.admit(inputs, StringElementIter::new(files.data()), rows)?;
         let mut values = Vec::new();
         for (row, image) in images.into_iter().enumerate() {
             inputs.check_cancelled()?;
             let resized = image.decode().and_then(|decoded| self.geometry.apply(&decoded));
-            self.normalize(&resized.map_err(|error| error.about(format!("row {row}")))?, &mut values);
+            self.normalize(&resized.map_err(|error| inputs.about_row(row, error))?, &mut values);
         }
         let shape = [&[rows][..], &self.row_shape(3, height as usize, width as usize)].concat();
         outputs.put("pixel_values", |datatype| write_floats(datatype, &shape, &values))

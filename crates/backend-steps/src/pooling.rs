@@ -1,10 +1,10 @@
 //! The pooling step: combines the vectors of a text's tokens into one embedding.
 
-use nereid_status::{Error, Result};
+use nereid_status::Result;
 use serde::Deserialize;
 use ts_rs::TS;
 
-use crate::elements::{FLOATS, INTEGERS, read_floats, read_integers, row_of, write_floats};
+use crate::elements::{FLOATS, INTEGERS, decode_floats, read_integers, row_of, write_floats};
 use crate::{OutputCollector, Step, StepRequest, TensorSpec};
 
 /// The least norm that a vector is divided by, as in torch, so that a zero vector stays zero.
@@ -34,11 +34,11 @@ pub struct PoolingStep {
 }
 
 impl PoolingStep {
-    fn pool<'a>(&self, mut tokens: impl DoubleEndedIterator<Item = &'a [f32]>) -> Option<Vec<f64>> {
+    fn pool(&self, mut tokens: impl DoubleEndedIterator<Item = Vec<f32>>) -> Option<Vec<f64>> {
         let start = if matches!(self.mode, PoolingMode::Last) { tokens.next_back() } else { tokens.next() };
-        let mut pooled: Vec<f64> = start?.iter().copied().map(f64::from).collect();
-        let mut fold = |combine: fn(f64, f64) -> f64, token: &[f32]| {
-            pooled.iter_mut().zip(token).for_each(|(so_far, &value)| *so_far = combine(*so_far, value.into()));
+        let mut pooled: Vec<f64> = start?.into_iter().map(f64::from).collect();
+        let mut fold = |combine: fn(f64, f64) -> f64, token: Vec<f32>| {
+            pooled.iter_mut().zip(token).for_each(|(so_far, value)| *so_far = combine(*so_far, value.into()));
         };
         let mut count = 1.0;
         match self.mode {
@@ -74,15 +74,16 @@ impl Step for PoolingStep {
         let rows = states.shape()[0];
         let length = states.shape()[1];
         let width = states.shape()[2];
-        let states = read_floats(states);
+        let token_bytes = states.byte_size() / (rows * length).max(1);
+        let read_token = |token| decode_floats(states.datatype(), row_of(states.data(), token, token_bytes));
         let mask = read_integers(inputs.get("attention_mask")?);
         let kept_width = self.truncate_dim.map_or(width, |most| most.min(width));
         let mut embeddings = Vec::new();
         for row in 0..rows {
             let kept = (row * length..(row + 1) * length).filter(|&token| mask[token] != 0);
-            let pooled = self.pool(kept.map(|token| row_of(&states, token, width))).ok_or_else(|| {
-                Error::invalid(format!("row {row} has no token to pool: its 'attention_mask' keeps none"))
-            })?;
+            let pooled = self
+                .pool(kept.map(read_token))
+                .ok_or_else(|| inputs.invalid_row(row, "has no token to pool: its 'attention_mask' keeps none"))?;
             embeddings.extend(pooled.into_iter().take(kept_width).map(|value| value as f32));
         }
         outputs.put("embedding", |datatype| write_floats(datatype, &[rows, kept_width], &embeddings))

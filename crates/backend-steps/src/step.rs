@@ -10,10 +10,13 @@ use nereid_backend::{
 };
 use nereid_cuda::InstanceSpec;
 use nereid_status::{Error, Result, contain_panic};
-use nereid_tensor::{DataType, Dim, Tensor, show_shape};
+use nereid_tensor::{DataType, Dim, StringElementIter, Tensor, show_shape};
 use nereid_wire::{Parameter, Parameters};
 use serde::Deserialize;
 use ts_rs::TS;
+
+/// The reason of an error that names one row of a request.
+const BAD_ROW: &str = "bad-row";
 
 /// A built-in pre- or post-processing step: a function of host tensors whose first axis is the batch. All of a model's
 /// instances share one.
@@ -67,6 +70,8 @@ impl TensorSpec {
 pub struct StepRequest<'a> {
     tensors: &'a [(Arc<str>, Tensor)],
     parameters: &'a Parameters,
+    /// The position of the request's first row among its caller's.
+    first_row: usize,
     is_cancelled: &'a AtomicBool,
 }
 
@@ -90,6 +95,25 @@ impl StepRequest<'_> {
         let other = show_shape(other);
         let what = if axes == 1 { "rows" } else { "tokens" };
         Err(Error::invalid(format!("inputs '{first}' {one} and '{second}' {other} must have the same {what}")))
+    }
+
+    /// Reads an input of text.
+    pub(crate) fn texts(&self, name: &str) -> Result<Vec<&str>> {
+        let decode = |(row, bytes)| {
+            let problem = |error| self.invalid_row(row, &format!("of '{name}' is not text: {error}"));
+            str::from_utf8(bytes).map_err(problem)
+        };
+        StringElementIter::new(self.get(name)?.data()).enumerate().map(decode).collect()
+    }
+
+    /// Marks `error` as being about one row, which it names as the caller counts them.
+    pub(crate) fn about_row(&self, row: usize, error: Error) -> Error {
+        error.about(format!("row {}", self.first_row + row)).with_reason(BAD_ROW)
+    }
+
+    /// Like [`Self::about_row`], for a new error whose message goes on from the row's name.
+    pub(crate) fn invalid_row(&self, row: usize, problem: &str) -> Error {
+        Error::invalid(format!("row {} {problem}", self.first_row + row)).with_reason(BAD_ROW)
     }
 
     pub(crate) fn parameter(&self, key: &str) -> Option<&Parameter> {
@@ -181,8 +205,12 @@ impl StepInstance {
         let flag = Arc::clone(&is_cancelled);
         task.sender.on_cancel(move || flag.store(true, Relaxed));
 
-        let inputs =
-            StepRequest { tensors: &task.inputs, parameters: &task.context.parameters, is_cancelled: &is_cancelled };
+        let inputs = StepRequest {
+            tensors: &task.inputs,
+            parameters: &task.context.parameters,
+            first_row: task.context.first_row,
+            is_cancelled: &is_cancelled,
+        };
         let mut outputs =
             OutputCollector { declared: &self.outputs, wanted: &task.wanted, answer: TaskResponse::default() };
         self.step.check_rows(&inputs)?;

@@ -24,7 +24,7 @@ use ts_rs::TS;
 
 use self::partial::PartialEncoding;
 pub use self::prompts::NamedPrompts;
-use crate::elements::{INTEGERS, STRINGS, read_texts, write_integers};
+use crate::elements::{INTEGERS, STRINGS, write_integers};
 use crate::{OutputCollector, Step, StepRequest, TensorSpec};
 
 /// Each text of a pair is tokenized to at least this many tokens, since which is the longer decides where they are cut.
@@ -227,13 +227,12 @@ impl TokenizerStep {
         }
     }
 
-    fn check_sizes(&self, texts: &[&str]) -> Result<()> {
+    fn check_sizes(&self, inputs: &StepRequest, texts: &[&str]) -> Result<()> {
         let most = self.options.max_text_bytes;
         let Some(row) = texts.iter().position(|text| text.len() > most) else { return Ok(()) };
-        Err(Error::invalid(format!(
-            "row {row}: the text has {} bytes, and the limit is {most}; split it, or raise the parameter max_text_bytes",
-            texts[row].len()
-        )))
+        let problem = format!("the text has {} bytes, and the limit is {most}", texts[row].len());
+        Err(inputs
+            .about_row(row, Error::invalid(format!("{problem}; split it, or raise the parameter max_text_bytes"))))
     }
 
     /// The overflow policy for a request, whose parameter `truncate: false` turns truncation into an error.
@@ -276,10 +275,10 @@ impl Step for TokenizerStep {
     }
 
     fn run(&self, inputs: &StepRequest, outputs: &mut OutputCollector) -> Result<()> {
-        let texts = read_texts("text", inputs.get("text")?)?;
-        let pairs = inputs.find("text_pair").map(|pairs| read_texts("text_pair", pairs)).transpose()?;
-        self.check_sizes(&texts)?;
-        self.check_sizes(pairs.as_deref().unwrap_or_default())?;
+        let texts = inputs.texts("text")?;
+        let pairs = inputs.find("text_pair").map(|_| inputs.texts("text_pair")).transpose()?;
+        self.check_sizes(inputs, &texts)?;
+        self.check_sizes(inputs, pairs.as_deref().unwrap_or_default())?;
         let overflow = self.overflow_for(inputs)?;
         let prompt = self.options.prompts.choose(inputs.parameter("prompt_name"))?;
 
@@ -294,7 +293,7 @@ impl Step for TokenizerStep {
             let budget =
                 if overflow == OverflowPolicy::Windows { limit - length * rows.len() } else { limit / texts.len() };
             let (encodings, is_cut) =
-                self.encode(text, overflow, budget).map_err(|error| error.about(format!("row {index}")))?;
+                self.encode(text, overflow, budget).map_err(|error| inputs.about_row(index, error))?;
             truncated.extend(is_cut.then_some(index));
             length = encodings.iter().map(Encoding::len).fold(length, usize::max);
             rows.extend(encodings);

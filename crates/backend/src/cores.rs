@@ -37,6 +37,11 @@ pub fn core_share() -> usize {
     (core_count() / CPU_LOAD.lock().concurrency).max(1)
 }
 
+/// How many batches are running on the CPU now, in any runtime.
+pub fn running_batch_count() -> usize {
+    CPU_LOAD.lock().running.unsigned_abs() as usize
+}
+
 /// A guard that counts one batch as running on the CPU until it is dropped.
 pub struct CpuBatchGuard(());
 

@@ -35,7 +35,7 @@ pub use allocation_ledger::RunAllocationSummary;
 pub use batch::{Batch, BatchInput};
 pub use blocking::{BlockingInstance, BlockingModel};
 pub use c_api::{OwnedHandle, RuntimeLibraryCell, c_path, c_string};
-pub use cores::{CpuBatchGuard, core_count, core_share, divide_resources};
+pub use cores::{CpuBatchGuard, core_count, core_share, divide_resources, running_batch_count};
 pub use fixed_batch::FixedBatchAdapter;
 pub use handler::{
     CancelCallback, RequestHandler, ResponseReceipt, ResponseRecipient, ResponseSender, Task, TaskResponse,

@@ -2,6 +2,7 @@
 //! name when it runs, so it batches with other traffic and follows reloads.
 
 mod dataflow;
+mod parts;
 mod run;
 mod semaphore;
 
@@ -41,6 +42,8 @@ pub struct StepPlan {
     /// Each input name of the step's model, with the number of the ensemble tensor that feeds it.
     pub inputs: Vec<(String, usize)>,
     pub outputs: Vec<(String, usize)>,
+    /// The ensemble tensors among `outputs` whose readers all skip the tokens that this step's mask leaves out.
+    pub masked_outputs: Vec<usize>,
     pub is_decoupled: bool,
     pub is_stateful: bool,
 }
@@ -76,9 +79,12 @@ impl Ensemble {
     /// Starts one request. It keeps its queue reservation until it ends, since it may wait at a semaphore, where no
     /// queue counts it.
     pub(crate) fn run(self: &Arc<Self>, mut request: ValidRequest, caller: CallerHandle) {
+        if self.plan.splits && request.rows > self.plan.max_batch_size {
+            return parts::run(self, request, caller);
+        }
         request.context.nesting += 1;
         if request.context.nesting > MAX_NESTING {
-            self.stats.lock().record_fault(FailureReason::Invalid, Duration::ZERO);
+            request.count_failure(&mut self.stats.lock(), FailureReason::Invalid, Duration::ZERO);
             let problem = format!("ensembles are nested over {MAX_NESTING} deep; one holds itself");
             return caller.reply(Err(Error::invalid(problem)));
         }

@@ -33,6 +33,7 @@ pub use request::offload::OffloadPool;
 pub use request::queue_budget::{AdmissionLimits, QueueReservation};
 pub use request::response_budget::{MIN_COUNTED_RESPONSE_BYTES, ResponseBudget, ResponseReservation};
 pub use request::shared_memory::{RegionInfo, RegionSource, SharedMemoryRegions};
+pub use request::tokens::TokenInputsPlan;
 pub use scheduling::sequence::{SequenceFlag, SequenceFlagInput, SequencePlan, SequenceStatePlan};
 pub use scheduling::wakeups::DeferredWakeups;
 pub use shared::EngineShared;

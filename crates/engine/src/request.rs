@@ -9,4 +9,5 @@ pub(crate) mod queue_budget;
 pub(crate) mod response_budget;
 pub(crate) mod shared_memory;
 pub(crate) mod split;
+pub(crate) mod tokens;
 pub(crate) mod validate;

@@ -5,6 +5,7 @@ use nereid_status::Result;
 use nereid_wire::Limits;
 use parking_lot::Mutex;
 
+use crate::execution::thread_pool::InstanceThreadPool;
 use crate::request::cache::ResponseCache;
 use crate::request::queue_budget::QueueBudget;
 use crate::scheduling::queue::Queue;
@@ -12,7 +13,7 @@ use crate::scheduling::rate_limiter::RateLimiter;
 use crate::timer::Timer;
 use crate::{EngineSettings, ResponseBudget, SharedMemoryRegions};
 
-/// The state that all the models of one engine share: log, cache, budgets, timer and rate limiter.
+/// The state that all the models of one engine share: log, cache, budgets, threads and rate limiter.
 pub struct EngineShared {
     pub log: LogCallback,
     pub regions: SharedMemoryRegions,
@@ -20,7 +21,8 @@ pub struct EngineShared {
     pub limits: Limits,
     pub responses: Arc<ResponseBudget>,
     pub(crate) queue_budget: Arc<QueueBudget>,
-    pub(crate) timer: Timer,
+    pub(crate) timer: Arc<Timer>,
+    pub(crate) instance_threads: InstanceThreadPool,
     pub(crate) rate_limiter: Arc<RateLimiter>,
     /// Every model's queue, including those of replaced or unloaded models that are still draining.
     queues: Mutex<Vec<Weak<Queue>>>,
@@ -28,6 +30,7 @@ pub struct EngineShared {
 
 impl EngineShared {
     pub fn new(settings: &EngineSettings, log: LogCallback) -> Result<Arc<Self>> {
+        let timer = Arc::new(Timer::start()?);
         Ok(Arc::new(Self {
             log,
             regions: SharedMemoryRegions::default(),
@@ -35,7 +38,8 @@ impl EngineShared {
             limits: settings.limits,
             responses: ResponseBudget::new(settings.bounds.response_bytes),
             queue_budget: QueueBudget::new(settings.bounds),
-            timer: Timer::start()?,
+            instance_threads: InstanceThreadPool::new(Arc::clone(&timer)),
+            timer,
             rate_limiter: RateLimiter::new(settings.resource_supplies.clone()),
             queues: Mutex::default(),
         }))

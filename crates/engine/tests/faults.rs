@@ -107,7 +107,7 @@ fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Mod
         version: 1,
         max_batch_size: 8,
         inputs: vec![InputPlan { tensor: tensor.clone(), optional: false, stacking: InputStacking::Rows }],
-        outputs: vec![OutputPlan { tensor, labels: Vec::new(), division: OutputSplitMode::Rows }],
+        outputs: vec![OutputPlan { tensor, labels: Vec::new(), division: OutputSplitMode::Rows, is_per_token: false }],
         // Longer than the test, so that batches are full until `close` sends the rest.
         policy: BatchPolicy { max_batch_size: 8, max_delay: Duration::from_secs(3600), ..BatchPolicy::default() },
         preserve_ordering,

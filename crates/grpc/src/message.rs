@@ -135,7 +135,7 @@ fn decode_output(
         _ => Ok(()),
     });
     let window = window.map_err(|error| error.about(format!("output '{name:.200}'")))?;
-    Ok(RequestedOutput { name, classification, window, may_stay_on_device: false })
+    Ok(RequestedOutput { name, classification, window, ..RequestedOutput::default() })
 }
 
 fn decode_parameter(value: ParameterChoice) -> Parameter {

@@ -32,15 +32,25 @@ pub struct ModelPlan<'env> {
     pub trusts_outputs: bool,
     pub batch_inputs: Vec<BatchInputPlan>,
     pub length_bounds: Vec<u32>,
+    pub tokens: Option<TokenInputsPlan>,
+    pub ignores_padding: bool,
     pub fixed_batch: Option<u32>,
     pub caches: bool,
     pub claims: Vec<RateLimitPlan>,
     pub is_native: bool,
+    pub shares_threads: bool,
     /// How long one execution may take before its instance counts as hung. 0 is no limit.
     pub hang_seconds: u32,
     pub first_response_bounds: Vec<f64>,
     pub keeps_samples: bool,
     pub description: String,
+}
+
+/// The indices of a text model's per-token inputs, and that of its attention mask.
+#[napi(object)]
+pub struct TokenInputsPlan {
+    pub inputs: Vec<u32>,
+    pub mask: u32,
 }
 
 #[napi(object)]
@@ -79,12 +89,15 @@ pub struct TensorPlan {
     pub padding: Option<String>,
     /// The input whose shape an output of a ragged batch takes.
     pub scattered_like: Option<u32>,
+    pub is_per_token: Option<bool>,
 }
 
 #[napi(object, object_to_js = false)]
 pub struct SchedulingPlan {
     /// Whether requests may share a batch.
     pub merge: bool,
+    pub max_batch_tokens: Option<u32>,
+    pub bounds_run_time: bool,
     pub tries_batches: bool,
     #[napi(ts_type = "'off' | 'warns' | 'decides'")]
     pub row_probe: String,
@@ -164,6 +177,11 @@ impl ModelPlan<'_> {
             trusts_outputs: self.trusts_outputs,
             batch_inputs: self.batch_inputs.into_iter().map(Into::into).collect(),
             length_bounds: self.length_bounds.into_iter().map(|bound| bound as usize).collect(),
+            tokens: self.tokens.map(|TokenInputsPlan { inputs, mask }| engine::TokenInputsPlan {
+                inputs: inputs.into_iter().map(|input| input as usize).collect(),
+                mask: mask as usize,
+            }),
+            ignores_padding: self.ignores_padding,
             preserve_ordering: self.scheduling.preserve_ordering,
             tries_batches: self.scheduling.tries_batches,
             row_probe: match &*self.scheduling.row_probe {
@@ -178,6 +196,7 @@ impl ModelPlan<'_> {
             caches: self.caches,
             claims: self.claims.into_iter().map(claim).collect(),
             is_native: self.is_native,
+            shares_threads: self.shares_threads,
             hang_limit: crate::workers::hang_limit(self.hang_seconds),
             metrics: engine::MetricsPlan {
                 first_response_bounds: self.first_response_bounds,
@@ -209,7 +228,12 @@ impl TensorPlan {
             (_, Some(source)) => OutputSplitMode::Scattered { source: source as usize },
             _ => OutputSplitMode::Rows,
         };
-        Ok(engine::OutputPlan { tensor: self.convert()?, labels: self.labels.unwrap_or_default(), division })
+        Ok(engine::OutputPlan {
+            tensor: self.convert()?,
+            labels: self.labels.unwrap_or_default(),
+            division,
+            is_per_token: self.is_per_token == Some(true),
+        })
     }
 
     fn convert(&self) -> Result<engine::TensorPlan> {
@@ -229,6 +253,8 @@ impl SchedulingPlan {
     fn convert(&self, max_batch_size: usize) -> BatchPolicy {
         BatchPolicy {
             max_batch_size: if self.merge { max_batch_size } else { 0 },
+            max_work: self.max_batch_tokens.map(|tokens| tokens as usize),
+            bounds_run_time: self.bounds_run_time,
             preferred_sizes: self.preferred_sizes.iter().map(|&size| size as usize).collect(),
             max_delay: Duration::from_micros(unsigned(&self.max_delay_microseconds)),
             priority_levels: unsigned(&self.priority_levels),

@@ -14,7 +14,7 @@ fn push_and_poll(criterion: &mut Criterion) {
         group.bench_function(format!("{backlog} requests of {shapes} shapes"), |bench| {
             bench.iter(|| {
                 for index in 0..backlog {
-                    let offer = RequestInfo { key: index % shapes, rows: 1, priority: 0, timeout: None };
+                    let offer = RequestInfo::one_row(index % shapes);
                     batcher.push(now, offer, index).expect("the queue has no limit");
                 }
                 while let BatchPoll::Run(_) = batcher.poll(now) {}

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use crate::adaptive_lifo::AdaptiveLifo;
+use crate::fair_clock::FairClock;
+use crate::run_time::RunTimeEstimator;
 use crate::shape_queues::{QueueSortKey, ShapeQueues};
 use crate::{BatchPolicy, RequestId, TimeoutAction};
 
@@ -15,8 +17,23 @@ pub struct RequestInfo<K> {
     /// Only requests with equal keys share a batch.
     pub key: K,
     pub rows: usize,
+    /// What one row costs to run, such as its number of tokens.
+    pub row_size: usize,
+    /// Whether the request can come back through [`Batcher::push_parts`] if it is too large for one batch.
+    pub is_divisible: bool,
     pub priority: u64,
     pub timeout: Option<Duration>,
+}
+
+impl<K> RequestInfo<K> {
+    /// A request of one row, with no priority or timeout.
+    pub const fn one_row(key: K) -> Self {
+        Self { key, rows: 1, row_size: 1, is_divisible: false, priority: 0, timeout: None }
+    }
+
+    fn work(&self) -> usize {
+        self.rows.saturating_mul(self.row_size)
+    }
 }
 
 /// The limit that kept a request out of a queue.
@@ -32,7 +49,7 @@ pub enum BatchCloseReason {
     /// The model does not merge requests.
     #[default]
     Unbatched,
-    /// The batch has a preferred size, or the next request would not fit.
+    /// The batch has a preferred size or its budget of work, or the next request would not fit.
     Full,
     /// The requests that still wait have other shapes.
     Shape,
@@ -68,6 +85,8 @@ pub enum BatchPoll<T> {
 struct QueueEntry<K, T> {
     info: RequestInfo<K>,
     rank: QueueSortKey,
+    /// Whether this is a whole request that is served in one turn, and not a long request or a part.
+    is_short: bool,
     arrived: Instant,
     expires: Option<Instant>,
     payload: T,
@@ -80,7 +99,10 @@ pub struct Batcher<K, T> {
     entries: FxHashMap<RequestId, QueueEntry<K, T>>,
     queues: ShapeQueues<K>,
     expiries: BTreeSet<(Instant, RequestId)>,
+    /// The number of unstarted requests at each priority level.
     level_sizes: BTreeMap<u64, usize>,
+    fair_clock: FairClock,
+    run_time: RunTimeEstimator,
     lifo: AdaptiveLifo,
     /// The requests that are ranked newest first, in order of arrival. Some may have left the queue since.
     lifo_ranked: VecDeque<RequestId>,
@@ -102,6 +124,8 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
             queues: ShapeQueues::new(),
             expiries: BTreeSet::new(),
             level_sizes: BTreeMap::new(),
+            fair_clock: FairClock::default(),
+            run_time: RunTimeEstimator::default(),
             lifo: AdaptiveLifo::default(),
             lifo_ranked: VecDeque::new(),
             last_close_reason: BatchCloseReason::default(),
@@ -113,8 +137,26 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         self.entries.is_empty()
     }
 
+    /// The number of queued requests and parts.
     pub fn len(&self) -> usize {
         self.entries.len()
+    }
+
+    /// The number of queued requests that have not started.
+    pub fn unstarted(&self) -> usize {
+        self.level_sizes.values().sum()
+    }
+
+    /// The most work that the next batch may have, unless it is one request.
+    pub fn max_work(&self) -> usize {
+        self.policy.max_work.into_iter().chain(self.run_time.max_work()).min().unwrap_or(usize::MAX)
+    }
+
+    /// Records how long a batch took, for a policy that bounds run time.
+    pub fn record_run(&mut self, work: usize, time: Duration) {
+        if self.policy.bounds_run_time {
+            self.run_time.record(work, time);
+        }
     }
 
     /// Whether [`Batcher::poll`] would return a batch.
@@ -136,17 +178,48 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
             return Err((ExceededQueueLimit::TooManyRequests { limit }, payload));
         }
 
-        let id = RequestId(self.next_id);
-        self.next_id += 1;
         let expires = queue.timeout_for(info.timeout).and_then(|timeout| now.checked_add(timeout));
+        let id = self.new_id();
         self.restore_fifo(now);
-        let mut rank = QueueSortKey::new(level, id);
+        if self.entries.is_empty() {
+            self.fair_clock = FairClock::default();
+        }
+        let is_short = !info.is_divisible || self.fits_one_batch(info.rows, info.work());
+        let tag = if is_short { self.fair_clock.tag_short() } else { self.fair_clock.tag_long(info.work()) };
+        let mut rank = QueueSortKey::new(level, tag, id);
         if self.lifo.patient_wait(now).is_some() {
             rank = rank.newest_first();
             self.lifo_ranked.push_back(id);
         }
-        self.insert(QueueEntry { info, rank, arrived: now, expires, payload });
+        self.insert(QueueEntry { info, rank, is_short, arrived: now, expires, payload });
         Ok(id)
+    }
+
+    /// Queues the parts of a request that has just come out in a batch, having first been pushed at `arrived`. They keep
+    /// its place, but if they are too much for one batch they take turns with other requests. The request has started,
+    /// so no timeout or size limit applies.
+    pub fn push_parts(&mut self, arrived: Instant, parts: Vec<(RequestInfo<K>, T)>) -> Vec<RequestId> {
+        let rows = parts.iter().map(|(info, _)| info.rows).sum();
+        let is_short = self.fits_one_batch(rows, parts.iter().map(|(info, _)| info.work()).sum());
+        let mut work_before = 0;
+        let push = |(info, payload): (RequestInfo<K>, T)| {
+            let id = self.new_id();
+            let tag = self.fair_clock.tag_part(if is_short { 0 } else { work_before });
+            let rank = QueueSortKey::new(self.policy.level(info.priority), tag, id).started();
+            work_before += info.work();
+            self.insert(QueueEntry { info, rank, is_short: false, arrived, expires: None, payload });
+            id
+        };
+        parts.into_iter().map(push).collect()
+    }
+
+    fn new_id(&mut self) -> RequestId {
+        self.next_id += 1;
+        RequestId(self.next_id - 1)
+    }
+
+    fn fits_one_batch(&self, rows: usize, work: usize) -> bool {
+        rows <= self.policy.max_batch_size && work <= self.max_work()
     }
 
     /// Records that a caller gave up after `waited`, while its request was queued or running. While several callers do
@@ -191,7 +264,14 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
 
     /// Removes a request and returns its payload, or `None` if it is no longer queued.
     pub fn cancel(&mut self, id: RequestId) -> Option<T> {
-        self.remove(id).map(|entry| entry.payload)
+        self.remove(id).map(|entry| self.discard(entry))
+    }
+
+    fn discard(&mut self, entry: QueueEntry<K, T>) -> T {
+        if !entry.is_short {
+            self.fair_clock.refund(entry.info.work());
+        }
+        entry.payload
     }
 
     pub fn cancel_all(&mut self) -> Vec<T> {
@@ -210,7 +290,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         while let Some(&(_, id)) = self.expiries.first().filter(|&&(at, _)| at <= now) {
             let entry = self.remove(id).expect("an expiry belongs to a queued request");
             match self.policy.queue(entry.rank.level).on_timeout {
-                TimeoutAction::Reject => rejected.push(entry.payload),
+                TimeoutAction::Reject => rejected.push(self.discard(entry)),
                 TimeoutAction::Delay => {
                     self.insert(QueueEntry { rank: entry.rank.delayed(), expires: None, ..entry });
                 }
@@ -279,11 +359,25 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
 
     fn take(&mut self, batch: Vec<RequestId>) -> BatchPoll<T> {
         self.last_close_reason = self.close_reason(&batch);
-        BatchPoll::Run(batch.into_iter().filter_map(|id| self.cancel(id)).collect())
+        self.fair_clock.start(self.entries[&batch[0]].rank.tag);
+        let callers = self.unstarted();
+        let mut short_work = 0;
+        let take = |id| {
+            let entry = self.remove(id)?;
+            short_work += if entry.is_short { entry.info.work() } else { 0 };
+            Some(entry.payload)
+        };
+        let payloads = batch.into_iter().filter_map(take).collect();
+        self.fair_clock.charge(short_work, callers);
+        BatchPoll::Run(payloads)
     }
 
+    /// Whether a batch has no room for another row.
     fn is_complete(&self, batch: &[RequestId]) -> bool {
-        self.rows(batch) >= self.policy.largest_preferred().min(self.policy.max_batch_size)
+        let rows = self.rows(batch);
+        let row_size = batch.iter().map(|id| self.entries[id].info.row_size).max().unwrap_or(0);
+        rows >= self.policy.largest_preferred().min(self.policy.max_batch_size)
+            || (rows + 1).saturating_mul(row_size) > self.max_work()
     }
 
     pub fn merges(&self) -> bool {
@@ -304,13 +398,20 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
     fn readiness(&self, now: Instant, key: &K) -> BatchReadiness {
         let policy = &self.policy;
         let largest_preferred = policy.largest_preferred().min(policy.max_batch_size);
+        let max_work = self.max_work();
         let mut requests = 0;
         let mut rows = 0;
+        let mut row_size = 0;
         let mut oldest = now;
         let mut preferred_prefix = None;
         let mut blocked = false;
         for entry in self.queues.queue(key).map(|id| &self.entries[&id]) {
             let grown = rows + entry.info.rows;
+            row_size = row_size.max(entry.info.row_size);
+            if requests > 0 && grown.saturating_mul(row_size) > max_work {
+                blocked = true;
+                break;
+            }
             if requests > 0 && grown > largest_preferred {
                 preferred_prefix.get_or_insert(requests);
                 if grown > policy.max_batch_size {
@@ -326,6 +427,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
             }
         }
 
+        blocked |= (rows + 1).saturating_mul(row_size) > max_work;
         let delay_ends = oldest.checked_add(policy.max_delay);
         let delay_over = delay_ends.is_some_and(|at| at <= now);
         match preferred_prefix {
@@ -340,7 +442,9 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         let rank = entry.rank;
         self.queues.insert(&entry.info.key, rank);
         self.expiries.extend(entry.expires.map(|at| (at, rank.id)));
-        *self.level_sizes.entry(rank.level).or_default() += 1;
+        if rank.is_unstarted {
+            *self.level_sizes.entry(rank.level).or_default() += 1;
+        }
         self.entries.insert(rank.id, entry);
     }
 
@@ -351,6 +455,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
             self.expiries.remove(&(at, id));
         }
         match self.level_sizes.get_mut(&entry.rank.level) {
+            _ if !entry.rank.is_unstarted => {}
             Some(size) if *size > 1 => *size -= 1,
             _ => drop(self.level_sizes.remove(&entry.rank.level)),
         }

@@ -2,21 +2,25 @@
 //! the time in, acts on what comes out, and sleeps until the next deadline.
 //!
 //! [`Batcher`] queues requests and forms batches under a [`BatchPolicy`], and [`SequenceBatcher`] does so for
-//! a stateful model. [`ReorderBuffer`] puts responses back in request order. [`ResourceArbiter`] shares
-//! rate-limited resources among instances. [`BatchSizeStabilizer`] picks batch sizes for a runtime that is
-//! slow to change between them.
+//! a stateful model. [`partition`] divides a request's rows into parts. [`ReorderBuffer`] puts responses back in
+//! request order. [`ResourceArbiter`] shares rate-limited resources among instances. [`BatchSizeStabilizer`] picks
+//! batch sizes for a runtime that is slow to change between them.
 
 mod adaptive_lifo;
 mod arbiter;
 mod batcher;
+mod fair_clock;
+mod partition;
 mod policy;
 mod reorder_buffer;
+mod run_time;
 mod sequence_batcher;
 mod shape_queues;
 mod size_stabilizer;
 
 pub use arbiter::{ClaimId, Resource, ResourceAmount, ResourceArbiter, ResourceClaim, ResourceShortage};
 pub use batcher::{BatchCloseReason, BatchPoll, Batcher, ExceededQueueLimit, RequestInfo};
+pub use partition::{PartLimits, RowGroup, partition};
 pub use policy::{BatchPolicy, QueuePolicy, TimeoutAction};
 pub use reorder_buffer::ReorderBuffer;
 pub use sequence_batcher::{

@@ -6,6 +6,10 @@ use std::time::Duration;
 pub struct BatchPolicy {
     /// The most rows that merged requests may have in all. At 0 or 1, every request runs alone.
     pub max_batch_size: usize,
+    /// The most work that merged requests may have in all: their rows times the size of the largest.
+    pub max_work: Option<usize>,
+    /// Whether a batch's work is also limited by how long earlier batches took.
+    pub bounds_run_time: bool,
     /// Batch sizes, in rows, that are sent without waiting for more. Empty means `max_batch_size`.
     pub preferred_sizes: Vec<usize>,
     /// The longest that a request waits for others to join its batch.

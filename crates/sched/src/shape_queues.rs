@@ -1,5 +1,6 @@
 //! One ordered queue per shape, and the order in which those queues are served.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 
@@ -12,22 +13,30 @@ pub struct RequestId(pub(crate) u64);
 pub(crate) struct QueueSortKey {
     pub(crate) level: u64,
     pub(crate) delayed: bool,
-    /// The id for first-in, first-out order. For newest first it is the id's complement, which sorts after those.
-    place: u64,
+    /// Set while the queue serves the newest first. It sorts after the requests that keep their turn.
+    newest_first: Option<Reverse<RequestId>>,
+    /// The request's start tag in fair queueing.
+    pub(crate) tag: u64,
+    /// False for a part of a request that has started, which goes before other requests with its tag.
+    pub(crate) is_unstarted: bool,
     pub(crate) id: RequestId,
 }
 
 impl QueueSortKey {
-    pub(crate) fn new(level: u64, id: RequestId) -> Self {
-        Self { level, delayed: false, place: id.0, id }
+    pub(crate) fn new(level: u64, tag: u64, id: RequestId) -> Self {
+        Self { level, delayed: false, newest_first: None, tag, is_unstarted: true, id }
+    }
+
+    pub(crate) fn started(self) -> Self {
+        Self { is_unstarted: false, ..self }
     }
 
     pub(crate) fn oldest_first(self) -> Self {
-        Self { place: self.id.0, ..self }
+        Self { newest_first: None, ..self }
     }
 
     pub(crate) fn newest_first(self) -> Self {
-        Self { place: !self.id.0, ..self }
+        Self { newest_first: self.is_unstarted.then_some(Reverse(self.id)), ..self }
     }
 
     pub(crate) fn delayed(self) -> Self {

@@ -34,7 +34,7 @@ fn simulate(batch_size: usize, load: f64, timeouts: &[u64], uses_lifo: bool) -> 
         let now = start + Duration::from_millis(time);
         while (callers.len() as f64) < load * (batch_size as u64 * (time + 1)) as f64 / BATCH_MS as f64 {
             let caller = callers.len();
-            let offer = RequestInfo { key: (), rows: 1, priority: 0, timeout: None };
+            let offer = RequestInfo::one_row(());
             callers.push((time, batcher.push(now, offer, caller).unwrap()));
             waiting.insert(caller);
             if caller % PATIENT_EVERY != 0 {

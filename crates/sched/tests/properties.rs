@@ -221,7 +221,7 @@ prop_compose! {
         let default_level = default_level.min(priority_levels);
         BatchPolicy {
             max_batch_size, preferred_sizes, max_delay, priority_levels,
-            default_level, default_queue, level_queues,
+            default_level, default_queue, level_queues, ..BatchPolicy::default()
         }
     }
 }
@@ -235,7 +235,7 @@ prop_compose! {
         timeout in option::weighted(0.2, micros(1..400)),
         leaves_after in option::weighted(0.15, micros(0..300)),
     ) -> Caller {
-        Caller { gap, offer: RequestInfo { key, rows, priority, timeout }, leaves_after }
+        Caller { gap, offer: RequestInfo { rows, priority, timeout, ..RequestInfo::one_row(key) }, leaves_after }
     }
 }
 
@@ -245,7 +245,7 @@ proptest! {
     })]
 
     #[test]
-fn one_outcome_each_within_every_limit_and_in_order(
+    fn one_outcome_each_within_every_limit_and_in_order(
         policy in policy(),
         callers in collection::vec(caller(), 1..120),
         speeds in collection::vec(micros(1..300), 1..4),
@@ -256,10 +256,10 @@ fn one_outcome_each_within_every_limit_and_in_order(
     #[test]
     fn a_rare_shape_is_served_under_an_endless_flood(mut policy in policy(), ahead in 0..30_usize) {
         policy = BatchPolicy { default_queue: QueuePolicy::default(), level_queues: BTreeMap::new(), ..policy };
-let delay = policy.max_delay;
-let mut now = Instant::now();
+        let delay = policy.max_delay;
+        let mut now = Instant::now();
         let mut batcher = Batcher::new(policy);
-        let offer = |key: bool| RequestInfo { key, rows: 1, priority: 0, timeout: None };
+        let offer = |key: bool| RequestInfo::one_row(key);
         for rare in (0..=ahead).map(|index| index == ahead) {
             batcher.push(now, offer(rare), rare).unwrap();
         }

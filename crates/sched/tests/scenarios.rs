@@ -12,7 +12,7 @@ const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-const ROW: RequestInfo<char> = RequestInfo { key: 'a', rows: 1, priority: 0, timeout: None };
+const ROW: RequestInfo<char> = RequestInfo::one_row('a');
 
 /// A batcher with a simulated clock. Each request's payload is its number, counted from 0.
 struct Queue {

@@ -26,6 +26,11 @@ impl Tensor {
         shape[axis] = length;
         Self::new(datatype, shape, data).expect("the padding is one element")
     }
+
+    /// Pads `axis` to `length` with zeros, or with empty strings.
+    pub fn zero_padded(&self, axis: usize, length: usize) -> Self {
+        self.resized(axis, length, &[0; 8][..self.datatype().size().unwrap_or(size_of::<u32>())])
+    }
 }
 
 #[cfg(test)]

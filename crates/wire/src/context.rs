@@ -29,6 +29,8 @@ pub struct RequestContext {
     pub session: Option<u64>,
     /// How many ensembles deep the request is nested.
     pub nesting: u8,
+    /// If the request has only some of a caller's rows, the position of its first. Messages count rows from there.
+    pub first_row: usize,
     /// The parameters that the server does not interpret, which are passed to the model.
     pub parameters: Parameters,
 }

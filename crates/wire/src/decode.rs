@@ -151,7 +151,7 @@ impl RequestDecoder {
             (None, false) => OutputEncoding::Json,
         };
         self.format.listed.push((name.clone(), encoding));
-        self.request.outputs.push(RequestedOutput { name, classification, window, may_stay_on_device: false });
+        self.request.outputs.push(RequestedOutput { name, classification, window, ..RequestedOutput::default() });
         Ok(())
     }
 }

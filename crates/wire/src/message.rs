@@ -78,6 +78,8 @@ pub struct RequestedOutput {
     pub window: Option<SharedMemoryRange>,
     /// Whether the output may be left in GPU memory, because its consumer accepts it there.
     pub may_stay_on_device: bool,
+    /// Whether the output's consumer reads none of its values for tokens that the attention mask leaves out.
+    pub ignores_padding: bool,
 }
 
 /// An inference response, before it is encoded for a protocol.

@@ -70,7 +70,7 @@ describe('a request of more rows than max_batch_size', () => {
 
   test.each([
     [2 * 4096, ''],
-    [2 * 3, 'dynamic_batching { default_queue_policy { max_queue_size: 3 } }'],
+    [2 * 4096, 'dynamic_batching { default_queue_policy { max_queue_size: 3 } }'],
   ])('may have %d rows and no more, however few bytes they hold', async (most, more) => {
     const { post } = await serve(echo('m', { config: `max_batch_size: 2 ${SPLIT} ${more}` }));
     const send = (count: number) =>

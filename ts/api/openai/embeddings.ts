@@ -1,19 +1,22 @@
 /** OpenAI's embeddings API, answered by any model that takes text and gives one vector for it. */
 
+import { setImmediate } from 'node:timers/promises';
 import { onAbort } from '../../base/abort.js';
 import { codeOf, invalid, messageOf, NereidError } from '../../base/errors.js';
 import { BOOLEAN, given, integer, oneOf, STRING, show, type ValidationRule } from '../../base/rules.js';
 import { nearest } from '../../base/suggest.js';
 import { InProcessInference } from '../../native/local-inference.js';
-import type { InferResponse, ModelMetadata } from '../../protocol/types.js';
+import type { InferResponse } from '../../protocol/types.js';
 import type { ProtocolService } from '../../service/service.js';
 import type { RouteHandlerContext } from '../http/call.js';
 
 /** The most texts in one request, which is OpenAI's own limit. */
 const MAX_INPUTS = 2048;
-/** The most texts in one inference request. A longer list is sent a few parts at a time, so others are not starved. */
+/** The most texts in one inference request to a model that does not split long lists itself. */
 const MAX_PART_SIZE = 64;
 const PARTS_AT_ONCE = 4;
+/** How many vectors are encoded before other requests get a turn of the event loop. */
+const VECTORS_PER_TURN = 64;
 
 export const ENCODINGS = ['float', 'base64'];
 
@@ -70,11 +73,12 @@ export async function createEmbeddings({ service, body, signal, traceparent }: R
         .infer(name, { inputs: { [input]: tensor }, outputs, version, parameters }, options)
         .catch((error) => Promise.reject(toClientError(error, part)));
       const vectors = splitVectors(response, embedder, part.length, dimensions);
-      const truncated = String(response.parameters?.truncated_rows ?? '').split(',');
-      part.forEach(({ index }, row) => {
-        const mark = truncated.includes(String(row)) ? ',"truncated":true' : '';
+      const truncated = new Set(String(response.parameters?.truncated_rows ?? '').split(','));
+      for (const [row, { index }] of part.entries()) {
+        if (row > 0 && row % VECTORS_PER_TURN === 0) await setImmediate();
+        const mark = truncated.has(String(row)) ? ',"truncated":true' : '';
         items[index] = `{"object":"embedding","index":${index}${mark},"embedding":${encode(vectors(row), isBase64)}}`;
-      });
+      }
       for (const count of response.outputs[outputs[1] ?? '']?.data ?? []) tokens += Number(count);
     }
   };
@@ -144,12 +148,8 @@ function readTexts(input: unknown): string[] {
 async function findEmbedder(service: ProtocolService, model: string): Promise<EmbeddingModelInfo> {
   // `nereid pull` names an entry without its owner.
   const name = model.replace(/^[^/]+\//, '');
-  const { inputs, outputs, versions }: ModelMetadata = await service.metadata(name);
-  const version = versions.at(-1);
-  const config: { max_batch_size: number; input: { name: string; optional?: boolean }[] } = JSON.parse(
-    await service.config(name, version),
-  );
-  const needed = inputs.filter((input) => !config.input.some((its) => its.name === input.name && its.optional));
+  const { inputs, outputs, version, optionalInputs, maxBatchSize, splits } = await service.describe(name);
+  const needed = inputs.filter((input) => !optionalInputs.includes(input.name));
   const text = needed.length === 1 && needed.find(({ datatype, shape }) => datatype === 'BYTES' && shape.length <= 2);
   const vectors = outputs.find((output) => output.name === 'embedding' && output.datatype === 'FP32');
   if (!text || !vectors) {
@@ -157,14 +157,14 @@ async function findEmbedder(service: ProtocolService, model: string): Promise<Em
     throw new BadParameter('model', `${problem}; \`nereid pull\` makes such a model`);
   }
   const counts = outputs.find((output) => output.name === 'token_count');
-  const mostRows = config.max_batch_size || (text.shape[0] === -1 ? MAX_PART_SIZE : 1);
+  const mostRows = maxBatchSize || (text.shape[0] === -1 ? MAX_PART_SIZE : 1);
   return {
     name,
     version,
     input: text.name,
     hasRows: text.shape.length === 2,
     outputs: counts ? [vectors.name, counts.name] : [vectors.name],
-    partSize: Math.min(mostRows, MAX_PART_SIZE),
+    partSize: splits ? MAX_INPUTS : Math.min(mostRows, MAX_PART_SIZE),
   };
 }
 
@@ -179,8 +179,9 @@ function divide(texts: string[], size: number): { text: string; index: number }[
 /** Restates a model's error for the client: it names the request member, and turns a part's row into an `input` index. */
 function toClientError(error: NereidError, part: { index: number }[]): Error {
   if (error.reason === 'bad-prompt-name') return new BadParameter('prompt_name', error.message);
+  if (error.reason !== 'bad-row' || error.code !== 'INVALID_ARG') return error;
   const message = error.message.replace(/\brow (\d+)/, (_, row) => `input[${part[Number(row)]?.index}]`);
-  return error.code === 'INVALID_ARG' && message !== error.message ? new BadParameter('input', message) : error;
+  return new BadParameter('input', message);
 }
 
 function splitVectors(

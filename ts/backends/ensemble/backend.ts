@@ -5,6 +5,7 @@ import { suggest } from '../../base/suggest.js';
 import { sortSteps } from '../../config/ensemble.js';
 import { at, type ModelConfig, type ModelEnsemblingStep, type ModelTensor } from '../../config/schema.js';
 import type { Backend, EnsembleMember, MemberLookup } from '../backend.js';
+import { maskedTensors, perTokenTensors } from './padding.js';
 
 interface ResolvedStep {
   written: ModelEnsemblingStep;
@@ -37,6 +38,7 @@ export const ensemble: Backend = {
         version,
         inputs: numbered(written.input_map),
         outputs: numbered(written.output_map),
+        maskedOutputs: maskedTensors({ written, member }, steps).map((tensor) => tensors.indexOf(tensor)),
         isDecoupled: Boolean(member.config.model_transaction_policy?.decoupled),
         isStateful: member.isStateful,
       }));
@@ -51,6 +53,8 @@ export const ensemble: Backend = {
         ensemble: {
           plan,
           isStateful: steps.some(({ member }) => member.isStateful),
+          hasBuiltInStep: steps.some(({ member }) => member.isBuiltInStep),
+          perTokenOutputs: steps.flatMap(perTokenTensors),
           labels: config.output.map(({ name }) => inheritedLabels(steps, name)),
         },
       };

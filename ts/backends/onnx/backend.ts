@@ -16,6 +16,8 @@ export const onnx: Backend = {
   fileKinds: () => ['onnx', 'unknown'],
   declaresTensors: true,
   threadsParameter: 'intra_op_thread_count',
+  runsOnAnyThread: true,
+  sharesWeights: sharesSession,
 
   configure(context) {
     const { engine, config, parameters, opLibraries, settings } = context;
@@ -26,9 +28,8 @@ export const onnx: Backend = {
     parameters.boolean('enable_mem_arena');
     const arenas = parameters.text(ARENA_SHRINKAGE)?.split(';');
     const options: BackendOptions['onnxruntime'] = {
-      intraOpThreads: parameters.integer('intra_op_thread_count', MAX_THREADS) || undefined,
-      interOpThreads: parameters.integer('inter_op_thread_count', MAX_THREADS) || undefined,
-      parallelExecution: parameters.numbered('execution_mode', [false, true]) ?? false,
+      ...readThreads(context),
+      sharesSession: sharesSession(context),
       graphLevel: config.optimization?.graph?.level ?? 0,
       maxRunBytes: settings.maxTotalRunByteSize,
       memoryPattern: parameters.boolean('enable_mem_pattern'),
@@ -57,6 +58,19 @@ export const onnx: Backend = {
     return undefined;
   },
 };
+
+function readThreads({ parameters }: BackendContext) {
+  return {
+    intraOpThreads: parameters.integer('intra_op_thread_count', MAX_THREADS) || undefined,
+    interOpThreads: parameters.integer('inter_op_thread_count', MAX_THREADS) || undefined,
+    parallelExecution: parameters.numbered('execution_mode', [false, true]) ?? false,
+  };
+}
+
+/** Instances that ask for threads of their own get a session each. So do custom operators, which may keep state. */
+function sharesSession(context: BackendContext): boolean {
+  return context.opLibraries.length === 0 && !Object.values(readThreads(context)).some(Boolean);
+}
 
 function defined(values: Record<string, string | undefined>): Record<string, string> {
   return Object.fromEntries(

@@ -22,16 +22,20 @@ export const classifier = step((context) => {
   };
 });
 
-export const entities = step((context) => {
-  const aggregation = readChoice(context, 'aggregation', ['simple', 'first', 'average', 'max']) ?? 'simple';
-  const ignored = (context.parameters.text('ignore_labels') ?? 'O').split(',').map((label) => label.trim());
-  return async ({ source, types, find }) => {
-    const labels = await readLabels(context, find);
-    return (
-      labels && context.engine.runtimes.open('entities', source, { types, settings: { labels, aggregation, ignored } })
-    );
-  };
-});
+export const entities = step(
+  (context) => {
+    const aggregation = readChoice(context, 'aggregation', ['simple', 'first', 'average', 'max']) ?? 'simple';
+    const ignored = (context.parameters.text('ignore_labels') ?? 'O').split(',').map((label) => label.trim());
+    return async ({ source, types, find }) => {
+      const labels = await readLabels(context, find);
+      return (
+        labels &&
+        context.engine.runtimes.open('entities', source, { types, settings: { labels, aggregation, ignored } })
+      );
+    };
+  },
+  { paddingInput: 'word_ids' },
+);
 
 async function readLabels({ config, report }: BackendContext, find: OpenStepRequest['find']) {
   const file = await find(config.default_model_filename || LABELS_FILE, { required: true });

@@ -27,11 +27,18 @@ export interface OpenStepRequest {
 /** Opens the step's model, or gives undefined once it has reported why not. */
 type StepOpener = (request: OpenStepRequest) => Promise<StagedModel | undefined>;
 
-export function step(configure: (context: BackendContext) => StepOpener): Backend {
+export function step(
+  configure: (context: BackendContext) => StepOpener,
+  traits?: Pick<Backend, 'paddingInput'>,
+): Backend {
   return {
+    ...traits,
     declaresTensors: true,
     // A batch would pad one caller's texts to another's, and saves nothing in a loop over rows.
     merges: 'never',
+    isBuiltInStep: true,
+    runsOnAnyThread: true,
+    sharesWeights: () => true,
 
     configure(context) {
       const { config, modelSettings, parameters, report } = context;

@@ -21,6 +21,8 @@ export interface ValidatedModelSetup {
   open: ModelOpener;
   modelSettings: ModelSettings;
   isIsolated: boolean;
+  /** Whether the number of instances is left to the server, and more of them would cost no memory. */
+  mayAddInstances: boolean;
   /** Opens the model in worker processes, for a load that finds out later that it must be isolated. */
   openIsolated: ModelOpener;
 }
@@ -49,7 +51,9 @@ export function checkConfig(
   const isIsolated = decideIsolation(context, backend);
   const openIsolated = isolate(context, backend, openInProcess);
   const open = isIsolated ? openIsolated : openInProcess;
+  const leavesCountOpen = config.instance_group.length <= 1 && !config.instance_group[0]?.count;
+  const mayAddInstances = leavesCountOpen && Boolean(backend.sharesWeights?.(context));
   context.parameters.reportUnread();
   adviseOnThreads(context, backend);
-  return { config, backend, open, openIsolated, modelSettings: context.modelSettings, isIsolated };
+  return { config, backend, open, openIsolated, modelSettings: context.modelSettings, isIsolated, mayAddInstances };
 }

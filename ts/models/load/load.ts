@@ -31,11 +31,12 @@ import type { ScratchFolder } from '../../repository/scratch.js';
 import { metricLabels } from '../plan/metrics.js';
 import { makePlan } from '../plan/plan.js';
 import { readInitialStates } from '../plan/sequence.js';
+import { findTokenTensors } from '../plan/tokens.js';
 import { planWarmups } from '../plan/warmup.js';
 import { adviseOnBatching } from './advice.js';
 import { checkConfig, type ValidatedModelSetup } from './check.js';
 import { isolateIfCrashable } from './crash-isolation.js';
-import { placeInstances } from './placement.js';
+import { instancesToOpen, placeInstances } from './placement.js';
 
 export interface LoadRequest {
   folder: ModelFolder;
@@ -234,11 +235,9 @@ class ModelLoadAttempt {
     return file;
   }
 
-  async #open(
-    { config, backend, open, modelSettings }: ValidatedModelSetup,
-    version: bigint,
-  ): Promise<OpenedModel | undefined> {
-    const placements = listInstances(config.instance_group);
+  async #open(setup: ValidatedModelSetup, version: bigint): Promise<OpenedModel | undefined> {
+    const { config, backend, open, modelSettings } = setup;
+    const placements = instancesToOpen(setup);
     const found = await Promise.all(placements.map(({ gpu }) => this.#findFile(config, backend, version, gpu)));
     if (this.#report.failed) return undefined;
     const source = {
@@ -312,7 +311,10 @@ class ModelLoadAttempt {
     if (report.failed) return;
     adviseOnBatching(prepared.config, source, report);
     this.#traits.caches = plan.caches;
-    this.#traits.versions.set(String(version), { config, labels, isStateful: plan.isStateful });
+    const { paddingInput, isBuiltInStep } = prepared.backend;
+    const tokens = findTokenTensors(source);
+    const member = { config, labels, isStateful: plan.isStateful, tokens, paddingInput, isBuiltInStep };
+    this.#traits.versions.set(String(version), member);
     await engine.models.start(model, plan, warmups).catch(({ message, reason }: NereidError) => {
       const location = at(config, reason === 'warmup-failed' ? 'model_warmup' : 'input');
       report.error('load-failed', location, message, isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : undefined);

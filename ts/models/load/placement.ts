@@ -4,8 +4,10 @@
 
 import type { SharedLoadContext } from '../../backends/context.js';
 import type { DiagnosticCollector } from '../../base/diagnostic.js';
-import { completeInstanceGroups } from '../../config/instances.js';
+import { completeInstanceGroups, type InstancePlacement, listInstances } from '../../config/instances.js';
 import { at } from '../../config/schema.js';
+import { coreCount } from '../../native/process.js';
+import { sharesThreads } from '../plan/threads.js';
 import type { ValidatedModelSetup } from './check.js';
 
 export async function placeInstances(
@@ -18,6 +20,14 @@ export async function placeInstances(
   if (prefersGpu === undefined) return undefined;
   const ordinals = context.gpus.map(({ ordinal }) => ordinal);
   return { ...checked, config: { ...config, instance_group: completeInstanceGroups(config, ordinals, prefersGpu) } };
+}
+
+/** The instances to open: those of the config, and where they cost nothing, enough more for one on each core. */
+export function instancesToOpen(setup: ValidatedModelSetup): InstancePlacement[] {
+  const instances = listInstances(setup.config.instance_group);
+  const [first] = instances;
+  if (!first || !setup.mayAddInstances || !sharesThreads(setup)) return instances;
+  return Array.from({ length: Math.max(instances.length, coreCount()) }, () => first);
 }
 
 /** Returns whether instances with no `kind` should get a GPU, or undefined if the runtime cannot serve the model. */

@@ -5,8 +5,12 @@ import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { at, isWritten, type ModelConfig } from '../../config/schema.js';
 import type { SchedulingPlan } from '../../native/addon.js';
 import type { PlanSource } from './source.js';
+import { defaultMaxBatchTokens, findTokenTensors } from './tokens.js';
 
-type BatchingPlan = Pick<SchedulingPlan, 'merge' | 'triesBatches' | 'rowProbe' | 'onGpu' | 'takesFiller' | 'buckets'>;
+type BatchingPlan = Pick<
+  SchedulingPlan,
+  'merge' | 'triesBatches' | 'rowProbe' | 'onGpu' | 'takesFiller' | 'buckets' | 'maxBatchTokens' | 'boundsRunTime'
+>;
 
 export function planBatching(source: PlanSource, report: DiagnosticCollector): BatchingPlan {
   const { config, backend, settings } = source;
@@ -15,11 +19,17 @@ export function planBatching(source: PlanSource, report: DiagnosticCollector): B
   const isChecked = settings.batching === 'auto' && mayRerun;
   const mayMix = isChecked && Boolean(rowDependence(source) ?? source.rowDoubt) && !config.sequence_batching;
   const probes = isChecked && !backend.keepsRowsApart && !mayMix && !source.rowDoubt;
+  const onGpu = config.instance_group.some(({ kind }) => kind !== 'KIND_CPU');
+  const maxBatchTokens = settings.maxBatchTokens ?? defaultMaxBatchTokens(onGpu);
+  // A config that names its batch sizes gets them.
+  const hasBudget = settings.maxBatchTokens !== undefined || !config.dynamic_batching?.preferred_batch_size.length;
   return {
     merge: mayMerge(source, report),
     triesBatches: isChecked && (!backend.keepsRowsApart || Boolean(settings.padding)),
     rowProbe: !probes ? 'off' : asksForBatching(config) ? 'warns' : 'decides',
-    onGpu: config.instance_group.some(({ kind }) => kind !== 'KIND_CPU'),
+    onGpu,
+    maxBatchTokens: (hasBudget && findTokenTensors(source) && maxBatchTokens) || undefined,
+    boundsRunTime: hasBudget && !onGpu && settings.maxBatchTokens === undefined,
     takesFiller: !config.sequence_batching && !isRagged(config) && !source.fixedBatch && !mayMix,
     buckets: source.hasGraphs ? planBuckets(config) : [],
   };

@@ -8,6 +8,10 @@ export interface ModelDescription {
   platform: string;
   inputs: TensorMetadata[];
   outputs: TensorMetadata[];
+  optionalInputs: string[];
+  maxBatchSize: number;
+  /** Whether a request may have more rows than `maxBatchSize`. */
+  splits: boolean;
   /** The config as JSON text. It stays text, since its 64-bit integers would not survive parsing. */
   config: string;
 }

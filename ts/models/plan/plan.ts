@@ -14,6 +14,8 @@ import { planBounds, planPadding } from './padding.js';
 import { planClaims } from './rate-limit.js';
 import { planSequence, planSequenceDelay } from './sequence.js';
 import type { PlanSource } from './source.js';
+import { sharesThreads } from './threads.js';
+import { findTokenTensors } from './tokens.js';
 
 export function makePlan(source: PlanSource, report: DiagnosticCollector): ModelPlan {
   const { config, version, labels, fixedBatch, ensemble } = source;
@@ -34,6 +36,9 @@ export function makePlan(source: PlanSource, report: DiagnosticCollector): Model
     };
   };
   const inputIndex = (name: string | undefined) => config.input.findIndex((input) => input.name === name);
+  const tokens = findTokenTensors(source);
+  const perTokenOutputs = ensemble?.perTokenOutputs ?? tokens?.outputs ?? [];
+  const splits = maySplit(source, report);
   const inputs = config.input.map((input) => ({
     ...tensor(input, 'inputs'),
     optional: input.optional,
@@ -42,7 +47,8 @@ export function makePlan(source: PlanSource, report: DiagnosticCollector): Model
   const outputs = config.output.map((output, index) => {
     const scatter = config.batch_output.find(({ target_name }) => target_name.includes(output.name));
     const scatteredLike = scatter && inputIndex(scatter.source_input[0]);
-    return { ...tensor(output, 'outputs'), labels: labels[index], scatteredLike };
+    const isPerToken = perTokenOutputs.includes(output.name);
+    return { ...tensor(output, 'outputs'), labels: labels[index], scatteredLike, isPerToken };
   });
   const hidden = planHidden(config, source.signature, report);
   const tensors = { inputs: [...inputs, ...hidden.inputs], outputs: [...outputs, ...hidden.outputs] };
@@ -63,13 +69,16 @@ export function makePlan(source: PlanSource, report: DiagnosticCollector): Model
     platform: config.platform || config.backend,
     inputs: inputs.map(metadata),
     outputs: outputs.map(metadata),
+    optionalInputs: inputs.filter(({ optional }) => optional).map(({ name }) => name),
+    maxBatchSize: config.max_batch_size,
+    splits,
     config: configToJson(config),
   } as ModelDescription;
   return {
     name: config.name,
     version,
     maxBatchSize: config.max_batch_size,
-    splits: maySplit(source, report),
+    splits,
     ...tensors,
     scheduling: planScheduling(source, report),
     sequence: planSequence(config, tensors, source.initialStates),
@@ -79,10 +88,13 @@ export function makePlan(source: PlanSource, report: DiagnosticCollector): Model
     trustsOutputs: source.backend.trustsOutputs ?? false,
     batchInputs,
     lengthBounds: planBounds(config, source.settings.padding),
+    tokens: tokens && { inputs: tokens.inputs.map(inputIndex), mask: inputIndex(tokens.mask) },
+    ignoresPadding: Boolean(source.backend.paddingInput),
     fixedBatch,
     caches: mayCache(source, report),
     claims: planClaims(config, source.server.rateLimit, report),
     isNative: !source.isIsolated && !source.backend.detectsHangs,
+    sharesThreads: sharesThreads(source),
     hangSeconds: source.settings.hangSeconds ?? DEFAULT_HANG_SECONDS,
     firstResponseBounds: planFirstResponseBounds(config, source.server.metrics, report),
     keepsSamples: source.server.metrics.summaryLatencies,
@@ -90,8 +102,9 @@ export function makePlan(source: PlanSource, report: DiagnosticCollector): Model
   };
 }
 
+/** Triton refuses a request of too many rows, so by default only a pipeline that it could not load takes one. */
 function maySplit({ config, settings, ensemble }: PlanSource, report: DiagnosticCollector): boolean {
-  if (!settings.splits) return false;
+  if (!(settings.splits ?? ensemble?.hasBuiltInStep)) return false;
   const obstacles = {
     'has no batch axis': config.max_batch_size === 0,
     'has sequences': ensemble?.isStateful ?? Boolean(config.sequence_batching),
@@ -99,7 +112,7 @@ function maySplit({ config, settings, ensemble }: PlanSource, report: Diagnostic
     'has a shape tensor': [...config.input, ...config.output].some(({ is_shape_tensor }) => is_shape_tensor),
   };
   const [obstacle] = Object.entries(obstacles).find(([, isSo]) => isSo) ?? [];
-  if (!obstacle) return true;
+  if (!obstacle || !settings.splits) return !obstacle;
   const problem = `model '${config.name}' cannot split a request, since it ${obstacle}`;
   report.error('invalid-parameter', at(config, 'parameters', 'nereid.split'), problem, 'remove nereid.split');
   return false;

@@ -243,21 +243,23 @@ impl EnsembleRun {
         let read = planned.outputs.iter().filter(|&&(_, tensor)| self.dataflow.is_read(tensor));
         let ask = |(name, tensor): &(String, usize)| RequestedOutput {
             name: name.clone(),
-            may_stay_on_device: self.is_read_on_device(*tensor),
+            may_stay_on_device: self.is_read_only_by(*tensor, |model| model.accepts_device_tensors),
+            // A reader may have been replaced since the ensemble was planned.
+            ignores_padding: planned.masked_outputs.contains(tensor)
+                && self.is_read_only_by(*tensor, |model| model.plan().ignores_padding),
             ..RequestedOutput::default()
         };
         request.outputs = read.map(ask).collect();
         Ok(request)
     }
 
-    /// Whether a tensor may stay in GPU memory, because only steps that accept it there read it. If such a step's model
-    /// is replaced meanwhile, the new one copies the tensor to the host.
-    fn is_read_on_device(&self, tensor: usize) -> bool {
+    /// Whether the caller does not get a tensor, and every step that reads it has a model that `qualifies`.
+    fn is_read_only_by(&self, tensor: usize, qualifies: impl Fn(&Model) -> bool) -> bool {
         let plan = &self.ensemble.plan.ensemble;
         let engine = self.ensemble.engine.upgrade();
         let takes_it = |step: &StepPlan| {
             let model = engine.as_ref().and_then(|it| it.catalog.find(&step.model, step.version.as_deref()).ok());
-            model.is_some_and(|model| model.accepts_device_tensors)
+            model.is_some_and(|model| qualifies(&model))
         };
         !self.request.outputs.iter().any(|wanted| plan.outputs[wanted.index] == tensor)
             && plan.steps.iter().filter(|step| step.inputs.iter().any(|&(_, it)| it == tensor)).all(takes_it)
@@ -337,14 +339,16 @@ impl EnsembleRun {
         match &outcome {
             Ok(_) => {
                 stats.record_batch(&self.timing);
-                stats.record(
-                    self.request.rows,
+                self.request.count(
+                    &mut stats,
                     RequestDurations { total, first: self.first, run, cache: None },
                     &outcome,
                 );
             }
-            Err(error) if error.code == Code::Cancelled => stats.record_fault(FailureReason::Cancelled, total),
-            Err(_) => stats.record_fault(FailureReason::Model, total),
+            Err(error) if error.code == Code::Cancelled => {
+                self.request.count_failure(&mut stats, FailureReason::Cancelled, total)
+            }
+            Err(_) => self.request.count_failure(&mut stats, FailureReason::Model, total),
         }
         drop(stats);
         let named = |error: Error| {

@@ -152,7 +152,8 @@ pub(crate) fn respond(plan: &ModelPlan, request: &ValidRequest, mut share: Outpu
         let output = &plan.outputs[index];
         // An output that echoes an optional input is absent when that input is.
         let Some(tensor) = share.get_mut(index).and_then(Option::take) else { continue };
-        let mut tensor = as_configured(plan, &output.tensor, tensor)?;
+        // A part's outputs are reshaped once they have been joined.
+        let mut tensor = if request.is_part() { tensor } else { as_configured(plan, &output.tensor, tensor)? };
         if classes > 0 {
             tensor = top_classes(&tensor, plan.batch_axes(), classes, &output.labels)?;
         }

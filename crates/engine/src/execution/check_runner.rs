@@ -9,7 +9,7 @@ use std::sync::Arc;
 use nereid_status::{Error, Result, contain_panic};
 
 use crate::execution::batch::RunBatchFn;
-use crate::execution::batch_loop::fail_batch;
+use crate::execution::batch_runner::fail_batch;
 use crate::execution::watchdog::{JobsAwaitingCheck, WatchedInstance};
 use crate::request::job::Job;
 use crate::scheduling::queue::{InstanceSlot, Queue};

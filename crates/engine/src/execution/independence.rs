@@ -1,8 +1,8 @@
 //! Checks that a request's outputs do not depend on the other requests in its batch.
 //!
-//! Before requests first share a batch, and before the first batch with padding, a [`probe`] runs one of them beside
-//! synthetic rows that are designed to reveal any influence. The [`safety_check`] then compares real batches, at their
-//! real size, with the same requests run alone.
+//! Before requests first share a batch or are divided, and before padding is first added or removed, a [`probe`] runs
+//! one of their rows in ways that are designed to reveal any influence. The [`safety_check`] then compares real
+//! batches, at their real size, with the same requests run alone.
 
 mod neighbours;
 mod probe;
@@ -11,10 +11,12 @@ mod tolerance;
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use nereid_backend::Level;
 use parking_lot::{Mutex, RwLock};
 
+use self::neighbours::shortest_row;
 use self::probe::{IndependenceProbe, IndependenceVerdict};
 pub(crate) use self::safety_check::BatchSafetyCheck;
 use crate::RowProbeMode;
@@ -28,6 +30,10 @@ use crate::scheduling::queue::Queue;
 const MAX_PROBED_REQUESTS: usize = 3;
 /// After this many batches without a conclusive probe, a warning is logged.
 const INCONCLUSIVE_BEFORE_WARNING: usize = 8;
+
+/// How long an instance that could divide a request waits for another's probe. Running the request whole would take
+/// longer, but the other instance may hang.
+const PROBE_WAIT: Duration = Duration::from_secs(5);
 
 /// The width of a [`shape_class`], which limits how many probes and stored results callers can cause.
 const CLASS_BITS: usize = 16;
@@ -43,9 +49,10 @@ pub(crate) struct BatchIndependenceState {
     pub(crate) safety_check: BatchSafetyCheck,
     rows: ProbeResults,
     padding: ProbeResults,
+    unpadding: ProbeResults,
 }
 
-/// The results so far of one kind of probe: that for rows, or that for padding.
+/// The results so far of one kind of probe: that for rows, for adding padding or for removing it.
 #[derive(Default)]
 struct ProbeResults {
     /// The [`shape_class`]es for which the probe found independence.
@@ -72,18 +79,25 @@ impl ProbeResults {
     }
 
     /// Returns the status of a shape class, running `probe` if it is unknown. Inconclusive probes are repeated with
-    /// exponential back-off.
-    fn status_or_probe(&self, class: u64, probe: impl FnOnce() -> IndependenceVerdict) -> IndependenceStatus {
+    /// exponential back-off. If a probe is already running, this waits up to `wait` for its result.
+    fn status_or_probe(
+        &self,
+        class: u64,
+        wait: Duration,
+        probe: impl FnOnce() -> IndependenceVerdict,
+    ) -> IndependenceStatus {
         if let Some(status) = self.known_status(class) {
             return status;
         }
-        let Some(mut inconclusive) = self.inconclusive.try_lock() else { return IndependenceStatus::Unknown(None) };
-        *inconclusive += 1;
-        if let Some(status) = self
-            .known_status(class)
-            .or_else(|| (!inconclusive.is_power_of_two()).then_some(IndependenceStatus::Unknown(None)))
-        {
+        let Some(mut inconclusive) = self.inconclusive.try_lock_for(wait) else {
+            return IndependenceStatus::Unknown(None);
+        };
+        if let Some(status) = self.known_status(class) {
             return status;
+        }
+        *inconclusive += 1;
+        if !inconclusive.is_power_of_two() {
+            return IndependenceStatus::Unknown(None);
         }
         match probe() {
             IndependenceVerdict::Independent => {
@@ -131,12 +145,10 @@ pub(crate) fn may_share_batch(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>
         return false;
     }
     if plan.row_probe != RowProbeMode::Off {
-        let status = state.rows.status_or_probe(shape_class(&jobs[0].request), || {
+        let status = state.rows.status_or_probe(shape_class(&jobs[0].request), Duration::ZERO, || {
             probe_with(runner, jobs, 0, |probe, request| probe.rows(request))
         });
-        if plan.row_probe == RowProbeMode::Warns {
-            warn_of_mixing(queue, status);
-        } else if !allows_batching(queue, status, if plan.is_stateful { STATEFUL_FIX } else { STATELESS_FIX }) {
+        if !act_on_row_status(queue, status) && plan.row_probe == RowProbeMode::Decides {
             return false;
         }
     }
@@ -151,8 +163,46 @@ pub(crate) fn may_share_batch(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>
     };
     let position = lengths().position(|length| length == longest).unwrap_or(0);
     let class = shape_class(&jobs[position].request);
-    let status = state.padding.status_or_probe(class, || probe_with(runner, jobs, position, probe_padding));
+    let status =
+        state.padding.status_or_probe(class, Duration::ZERO, || probe_with(runner, jobs, position, probe_padding));
     allows_batching(queue, status, PADDING_FIX)
+}
+
+/// Whether the rows of `jobs[position]` may run apart. It probes as [`may_share_batch`] does.
+pub(crate) fn may_divide_rows(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>, position: usize) -> bool {
+    let queue = runner.queue;
+    let class = shape_class(&jobs[position].request);
+    // The probe runs its row many times, so it gets the cheapest that is of the request's class.
+    let may_unpad = matches!(queue.independence.unpadding.known_status(class), Some(IndependenceStatus::Independent));
+    let probe_rows = |probe: IndependenceProbe, request: &ValidRequest| {
+        let shortest = shortest_row(&queue.plan, request).map(|(_, unpadded)| unpadded);
+        probe.rows(shortest.as_ref().filter(|row| may_unpad && shape_class(row) == class).unwrap_or(request))
+    };
+    let probe = || probe_with(runner, jobs, position, probe_rows);
+    queue.merges() && act_on_row_status(queue, queue.independence.rows.status_or_probe(class, PROBE_WAIT, probe))
+}
+
+/// Whether `jobs[position]` may run without the padding that it came with. It probes as [`may_share_batch`] does.
+pub(crate) fn may_remove_padding(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>, position: usize) -> bool {
+    let queue = runner.queue;
+    let class = shape_class(&jobs[position].request);
+    let probe = || probe_with(runner, jobs, position, |probe, request| probe.unpadding(request));
+    let status = queue.independence.unpadding.status_or_probe(class, PROBE_WAIT, probe);
+    if let IndependenceStatus::Dependent(Some(cause)) = &status {
+        (queue.shared.log)(Level::Info, &format!("model '{}' runs texts with their padding: {cause}", queue.plan.name));
+    }
+    matches!(status, IndependenceStatus::Independent)
+}
+
+/// Warns or turns merging off, as the status of a model's rows calls for. Returns whether they are independent.
+fn act_on_row_status(queue: &Queue, status: IndependenceStatus) -> bool {
+    let is_independent = matches!(status, IndependenceStatus::Independent);
+    if queue.plan.row_probe == RowProbeMode::Warns {
+        warn_of_mixing(queue, status);
+    } else {
+        allows_batching(queue, status, if queue.plan.is_stateful { STATEFUL_FIX } else { STATELESS_FIX });
+    }
+    is_independent
 }
 
 /// Runs a probe that starts from the requests of `jobs[first..]`.

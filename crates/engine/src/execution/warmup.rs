@@ -9,7 +9,7 @@ use nereid_tensor::Tensor;
 
 use crate::ModelPlan;
 use crate::execution::batch::{assemble, respond};
-use crate::execution::task_loop::{in_order, to_task};
+use crate::execution::tasks::{in_order, to_task};
 use crate::execution::watchdog::WatchedInstance;
 use crate::request::job::ValidRequest;
 use crate::request::validate::validate;

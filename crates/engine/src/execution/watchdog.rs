@@ -113,11 +113,7 @@ impl Watchdog {
         *self.control_plane.lock() = Some(Arc::clone(control_plane));
     }
 
-    /// Puts an instance under watch. Call it on the instance's own thread.
     pub(crate) fn watch(self: &Arc<Self>, index: usize, instance: Box<dyn Instance>) -> WatchedInstance {
-        if let Some(runtime_use) = &self.instances[index].lock().runtime_use {
-            runtime_use.claim_thread();
-        }
         WatchedInstance { instance, end_guard: InstanceEndGuard { watchdog: Arc::clone(self), index } }
     }
 
@@ -132,12 +128,15 @@ impl Watchdog {
         self.instances.iter().map(why).collect::<Option<Vec<_>>>()?.pop()
     }
 
-    /// Waits until an instance is dropped or abandoned. Returns false if it was abandoned, since its thread may then
-    /// never end.
-    pub(crate) fn wait_for_end(&self, index: usize) -> bool {
-        let mut state = self.instances[index].lock();
-        self.phase_changed[index].wait_while(&mut state, |state| state.phase == InstancePhase::Serving);
-        state.phase == InstancePhase::Ended
+    /// Waits until every instance is dropped or abandoned. Returns false for each that was abandoned, since its thread
+    /// may never end.
+    pub(crate) fn wait_for_ends(&self) -> Vec<bool> {
+        let wait = |(state, phase_changed): (&Mutex<InstanceState>, &Condvar)| {
+            let mut state = state.lock();
+            phase_changed.wait_while(&mut state, |state| state.phase == InstancePhase::Serving);
+            state.phase == InstancePhase::Ended
+        };
+        self.instances.iter().zip(&self.phase_changed).map(wait).collect()
     }
 
     fn set_alarm(self: &Arc<Self>, index: usize, now: Instant) {
@@ -249,12 +248,17 @@ impl Drop for InstanceEndGuard {
 }
 
 impl WatchedInstance {
-    pub(crate) fn depth(&self) -> usize {
-        self.instance.depth()
-    }
-
     pub(crate) fn shape_cache(&self) -> ShapePreference {
         self.instance.shape_cache()
+    }
+
+    /// Records whether the calling thread works only for this instance.
+    pub(crate) fn claim_thread(&self, is_claimed: bool) {
+        match &self.state().lock().runtime_use {
+            Some(runtime_use) if is_claimed => runtime_use.claim_thread(),
+            Some(runtime_use) => runtime_use.release_thread(),
+            None => {}
+        }
     }
 
     /// Leaves jobs with the watchdog until [`Self::unpark`].

@@ -15,13 +15,13 @@ use parking_lot::Mutex;
 
 use crate::activity::{ActivityCounter, ActivityGuard};
 use crate::ensemble::Ensemble;
+use crate::execution::batch_runner::BatchRunner;
+use crate::execution::instance::{InstanceKind, ServingInstance};
 use crate::execution::watchdog::Watchdog;
-use crate::execution::{batch_loop, task_loop};
-use crate::exit::ProcessExitBlocker;
 use crate::request::job::ValidRequest;
-use crate::request::split::split;
 use crate::request::validate;
 use crate::scheduling::queue::{InstanceSlot, Queue};
+use crate::scheduling::rate_limiter::RateLimitHandle;
 use crate::{CallerHandle, ControlPlane, Engine, EngineShared, FailureReason, ModelPlan, VersionStats, WarmupSample};
 
 /// What executes a model's requests.
@@ -52,34 +52,36 @@ enum RequestDestination {
     Ensemble(Arc<Ensemble>, Mutex<Option<ActivityGuard>>),
 }
 
-/// The threads and ensemble runs to wait for when a [`Model`] is unloaded. They outlive it until its last request has
-/// been replied to.
+/// What to wait for when a [`Model`] is unloaded. It outlives the model until its last request has been replied to.
 #[derive(Default)]
 struct DrainHandles {
+    /// The thread of each instance, unless they share the pool's.
     threads: Vec<JoinHandle<()>>,
     watchdog: Option<Arc<Watchdog>>,
-    ensemble_runs: ActivityCounter,
+    /// Counts an ensemble's runs, or the instances that the watchdog does not see.
+    activity: ActivityCounter,
 }
 
 impl DrainHandles {
     fn wait(self) {
+        let has_ended = self.watchdog.map(|watchdog| watchdog.wait_for_ends());
         for (index, thread) in self.threads.into_iter().enumerate() {
-            if self.watchdog.as_ref().is_none_or(|watchdog| watchdog.wait_for_end(index)) {
+            if has_ended.as_ref().is_none_or(|has_ended| has_ended[index]) {
                 drop(thread.join());
             }
         }
-        self.ensemble_runs.wait_until_idle();
+        self.activity.wait_until_idle();
     }
 }
 
-/// One instance of either kind, before it is moved to its thread.
+/// One instance of either kind, as its backend made it.
 enum AnyInstance {
     Tensors(Box<dyn Instance>),
     Requests(Box<dyn RequestHandler>),
 }
 
 impl Model {
-    /// Starts a thread for each instance, and returns when all have warmed up. `stats` are the statistics of an earlier
+    /// Starts the instances, and returns when all have warmed up. `stats` are the statistics of an earlier
     /// load, to be continued.
     pub fn start(
         plan: ModelPlan,
@@ -91,7 +93,7 @@ impl Model {
         let stats = stats.unwrap_or_else(|| Arc::new(Mutex::new(VersionStats::new(&plan.metrics))));
         let plan = Arc::new(plan);
         let drain_handles = DrainHandles::default();
-        let ensemble_runs = drain_handles.ensemble_runs.clone();
+        let ensemble_runs = drain_handles.activity.clone();
         let build = |executor, accepts_device_tensors, watchdog: Option<Arc<Watchdog>>| Self {
             accepts_device_tensors,
             plan: Arc::clone(&plan),
@@ -121,6 +123,8 @@ impl Model {
         if instances.is_empty() {
             return Err(Error::invalid("the model has no instance to run on"));
         }
+        let rate_limits = plan.claims.iter().map(|claim| shared.rate_limiter.register(claim.clone()));
+        let rate_limits = rate_limits.collect::<Result<_>>()?;
         let queue = Queue::new(Arc::clone(&plan), instances.len(), Arc::clone(&stats), shared);
         let is_on_gpu = |any_instance: &AnyInstance| matches!(any_instance, AnyInstance::Tensors(instance) if instance.takes_device_tensors());
         let watchdog = matches!(instances[0], AnyInstance::Tensors(_)).then(|| Watchdog::new(&queue, instances.len()));
@@ -129,7 +133,7 @@ impl Model {
             instances.iter().all(is_on_gpu) && !plan.reads_values(),
             watchdog,
         );
-        model.start_instances(&queue, instances, warmups.into()).inspect_err(|_| model.close())?;
+        model.start_instances(&queue, instances, rate_limits, warmups.into()).inspect_err(|_| model.close())?;
         Ok(model)
     }
 
@@ -137,40 +141,49 @@ impl Model {
         &self,
         queue: &Arc<Queue>,
         instances: Vec<AnyInstance>,
+        rate_limits: Vec<RateLimitHandle>,
         warmups: Arc<[WarmupSample]>,
     ) -> Result<()> {
-        let rate_limits = self.plan.claims.iter().map(|claim| self.shared.rate_limiter.register(claim.clone()));
-        let mut rate_limits = rate_limits.collect::<Result<Vec<_>>>()?.into_iter();
+        let mut rate_limits = rate_limits.into_iter();
+        let serving = |(index, any_instance)| {
+            let (kind, depth) = match any_instance {
+                AnyInstance::Tensors(instance) => {
+                    let watchdog = self.watchdog.as_ref().expect("a model whose instances take tensors has a watchdog");
+                    let depth = instance.depth();
+                    (InstanceKind::Tensors(BatchRunner::new(watchdog.watch(index, instance))), depth)
+                }
+                AnyInstance::Requests(handler) => {
+                    (InstanceKind::Requests { handler, _alive: self.drain_handles.lock().activity.begin() }, 1)
+                }
+            };
+            ServingInstance { kind, slot: Arc::new(InstanceSlot::new(index, depth, rate_limits.next())) }
+        };
+        let instances: Vec<ServingInstance> = instances.into_iter().enumerate().map(serving).collect();
         let (report, warmed) = mpsc::channel();
-        for (index, any_instance) in instances.into_iter().enumerate() {
+        for mut instance in instances {
+            if self.plan.shares_threads && warmups.is_empty() {
+                queue.add_idle_instance(instance);
+                continue;
+            }
             let queue = Arc::clone(queue);
             let warmups = Arc::clone(&warmups);
             let report = report.clone();
-            let rate_limit = rate_limits.next();
-            let watchdog = self.watchdog.clone();
-            self.drain_handles.lock().threads.push(spawn_thread("nereid-instance", move || {
-                // Warm-up runs on the instance's own thread, because runtimes set up handles and thread pools per
-                // thread.
-                let warm_up = move |run: &mut dyn FnMut(&WarmupSample) -> Result<()>| {
-                    let _ = report.send(contain_panic(|| warmups.iter().try_for_each(run)));
-                    drop((report, warmups));
-                };
-                match any_instance {
-                    AnyInstance::Tensors(instance) => {
-                        let watchdog = watchdog.expect("a model whose instances take tensors has a watchdog");
-                        let mut instance = watchdog.watch(index, instance);
-                        warm_up(&mut |sample| sample.run_on_instance(&queue.plan, &mut instance));
-                        let instance_slot = Arc::new(InstanceSlot::new(index, instance.depth(), rate_limit));
-                        batch_loop::serve(&queue, &mut instance, &instance_slot);
-                        let _busy = ProcessExitBlocker::begin();
-                        drop(instance);
-                    }
-                    AnyInstance::Requests(mut handler) => {
-                        warm_up(&mut |sample| sample.run_on_handler(&queue.plan, &mut *handler));
-                        task_loop::serve(&queue, &mut *handler, &InstanceSlot::new(index, 1, rate_limit));
-                    }
+            // Warm-up runs on the thread that goes on to serve, because runtimes set up handles and thread pools per
+            // thread.
+            let start = move || {
+                let _ = report.send(instance.warm_up(&queue, &warmups));
+                drop((report, warmups));
+                if queue.plan.shares_threads {
+                    queue.add_idle_instance(instance)
+                } else {
+                    instance.serve_on_own_thread(&queue)
                 }
-            })?);
+            };
+            if self.plan.shares_threads {
+                self.shared.instance_threads.spawn(Duration::MAX, start);
+            } else {
+                self.drain_handles.lock().threads.push(spawn_thread("nereid-instance", start)?);
+            }
         }
         drop(report);
         let results: Vec<Result<()>> = warmed.iter().collect();
@@ -234,10 +247,6 @@ impl Model {
             Ok(request)
         });
         match validated {
-            Ok(request) if self.plan.splits && request.rows > self.plan.max_batch_size => {
-                let parts = split(&self.plan, request, caller).into_iter();
-                parts.for_each(|(request, caller)| self.schedule(request, caller));
-            }
             Ok(request) => self.schedule(request, caller),
             Err(error) => self.reject(FailureReason::Invalid, error, caller),
         }

@@ -11,7 +11,7 @@ use nereid_sched::{BatchPolicy, ResourceClaim};
 use nereid_tensor::{Bytes, DataType, Dim, Shape};
 use nereid_wire::ExpectedInput;
 
-use crate::{BatchInputPlan, EnsemblePlan, SequencePlan};
+use crate::{BatchInputPlan, EnsemblePlan, SequencePlan, TokenInputsPlan};
 
 /// The resolved configuration of one model version: all that the engine needs to serve it, complete and validated.
 #[derive(Clone, Debug, Default)]
@@ -41,6 +41,10 @@ pub struct ModelPlan {
     /// The upper bounds of the length buckets, ascending. Padded requests share a batch only if their lengths fall in
     /// the same bucket.
     pub length_bounds: Vec<usize>,
+    /// Set for a text model, whose requests' own padding can be found and removed.
+    pub tokens: Option<TokenInputsPlan>,
+    /// Whether this is a step that reads nothing at the tokens that an attention mask leaves out.
+    pub ignores_padding: bool,
     /// Whether the first batches are compared with the same requests run alone, and padding is probed.
     pub tries_batches: bool,
     pub row_probe: RowProbeMode,
@@ -60,6 +64,9 @@ pub struct ModelPlan {
     pub claims: Vec<ResourceClaim>,
     /// Whether the instances run a runtime's code in this process, so that the engine must detect their hangs.
     pub is_native: bool,
+    /// Whether the instances run on the engine's thread pool. They must end each batch on the thread that starts it,
+    /// and the model may have no sequences or rate limits.
+    pub shares_threads: bool,
     /// How long a batch may run on a native instance before it counts as hung.
     pub hang_limit: Option<Duration>,
     pub metrics: MetricsPlan,
@@ -130,6 +137,8 @@ pub struct OutputPlan {
     pub tensor: TensorPlan,
     pub labels: Vec<String>,
     pub division: OutputSplitMode,
+    /// Whether the output may have a value for each token, on axis 1.
+    pub is_per_token: bool,
 }
 
 /// How a batch's output tensor is divided among its requests.
@@ -163,6 +172,11 @@ impl ModelPlan {
     /// that state already.
     pub(crate) fn may_rerun(&self) -> bool {
         !self.is_stateful || self.sequence.as_ref().is_some_and(|sequence| !sequence.states.is_empty())
+    }
+
+    /// Whether a request's rows may be scheduled apart, once a probe has shown them to be independent.
+    pub(crate) fn schedules_rows(&self) -> bool {
+        self.policy.max_batch_size > 1 && self.row_probe != RowProbeMode::Off && self.takes_filler
     }
 
     pub(crate) fn pads(&self) -> bool {

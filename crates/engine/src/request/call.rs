@@ -27,6 +27,8 @@ pub struct CallerHandle {
     pub traceparent: Option<String>,
     /// The request's reservation in the queue budget. A request without one is not counted.
     pub(crate) reservation: Option<QueueReservation>,
+    /// Whether other parts of the same request have the same cancel token.
+    pub(crate) shares_cancel_token: bool,
 }
 
 impl CallerHandle {
@@ -37,7 +39,17 @@ impl CallerHandle {
             cancel_token: CancelToken::default(),
             traceparent: None,
             reservation: None,
+            shares_cancel_token: false,
         }
+    }
+
+    /// The handle of a part of the request of `whole`.
+    pub(crate) fn for_part(
+        whole: &Self,
+        cancel_token: CancelToken,
+        responder: impl FnOnce(Result<Response>) + Send + 'static,
+    ) -> Self {
+        Self { cancel_token, traceparent: whole.traceparent.clone(), shares_cancel_token: true, ..Self::new(responder) }
     }
 
     pub(crate) fn reply(self, outcome: Result<Response>) {
@@ -45,8 +57,10 @@ impl CallerHandle {
         // of its own finished request.
         drop(self.reservation);
         // The cancel hooks are removed, since some front ends cancel every request as they drop it.
-        let hooks = mem::take(&mut self.cancel_token.0.lock().hooks);
-        drop(hooks);
+        if !self.shares_cancel_token {
+            let hooks = mem::take(&mut self.cancel_token.0.lock().hooks);
+            drop(hooks);
+        }
         (self.responder)(outcome);
     }
 }

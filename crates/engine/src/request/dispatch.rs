@@ -237,8 +237,14 @@ impl Engine {
                     drop(active);
                 });
             });
-            let caller =
-                CallerHandle { responder, response_sink, cancel_token, traceparent, reservation: Some(reservation) };
+            let caller = CallerHandle {
+                responder,
+                response_sink,
+                cancel_token,
+                traceparent,
+                reservation: Some(reservation),
+                shares_cancel_token: false,
+            };
             match request {
                 Err(error) if error.code == Code::Cancelled => model.reject(FailureReason::Cancelled, error, caller),
                 Err(error) => model.reject(FailureReason::Invalid, error, caller),

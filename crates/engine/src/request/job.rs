@@ -1,28 +1,32 @@
 //! The forms that a request takes inside the engine: validated, and then queued.
 
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use nereid_sched::SequenceSlot;
 use nereid_status::Result;
 use nereid_tensor::{Shape, Tensor};
-use nereid_wire::RequestContext;
+use nereid_wire::{RequestContext, Response};
 
 use crate::request::cache::CacheKey;
 use crate::request::shared_memory::RegionRange;
 use crate::scheduling::sequence::SequenceState;
-use crate::{CallerHandle, InputStacking, ModelPlan};
+use crate::{CallerHandle, FailureReason, InputStacking, ModelPlan, RequestDurations, VersionStats};
 
 /// The memory that a request is charged besides its tensors, so that the limit on queued bytes also limits tiny
 /// requests.
 pub(crate) const OVERHEAD_BYTES: usize = 1024;
 
 /// A request that has passed validation against its model.
+#[derive(Default)]
 pub(crate) struct ValidRequest {
     /// The input tensors in the plan's order, shaped as the model sees them. `None` for an input that was not given.
     pub(crate) inputs: Vec<Option<Tensor>>,
     pub(crate) rows: usize,
     pub(crate) outputs: Vec<ResolvedOutputRequest>,
     pub(crate) context: RequestContext,
+    /// Set for a part of a request. It notes why the first part failed, which is how the whole request is counted.
+    pub(crate) failure_of_whole: Option<Arc<OnceLock<FailureReason>>>,
 }
 
 /// An output that a request asks for, and the form to return it in.
@@ -34,6 +38,15 @@ pub(crate) struct ResolvedOutputRequest {
     pub(crate) window: Option<RegionRange>,
     /// Whether the output may be left in GPU memory.
     pub(crate) may_stay: bool,
+    /// Whether the output's values for padding go unread.
+    pub(crate) ignores_padding: bool,
+}
+
+impl ResolvedOutputRequest {
+    /// Asks for an output as a plain tensor in host memory.
+    pub(crate) fn tensor(index: usize) -> Self {
+        Self { index, classes: 0, window: None, may_stay: false, ignores_padding: false }
+    }
 }
 
 /// A key that is equal for requests whose tensors can be stacked into one batch.
@@ -71,6 +84,31 @@ impl ValidRequest {
             InputStacking::Padded { axis, .. } => Some((&*input.tensor.name, tensor.as_ref()?.shape()[axis])),
             _ => None,
         })
+    }
+
+    /// What one row costs to run: its tokens or its padded length, or else the number of its elements.
+    pub(crate) fn row_size(&self, plan: &ModelPlan) -> usize {
+        let elements = || self.inputs.iter().flatten().map(Tensor::element_count).sum::<usize>() / self.rows;
+        self.padded_tokens(plan).or_else(|| self.length(plan)).unwrap_or_else(elements)
+    }
+
+    pub(crate) fn is_part(&self) -> bool {
+        self.failure_of_whole.is_some()
+    }
+
+    /// Counts a request for which the model produced outputs, unless it is only a part of one.
+    pub(crate) fn count(&self, stats: &mut VersionStats, times: RequestDurations, outcome: &Result<Response>) {
+        if !self.is_part() {
+            stats.record(self.rows, times, outcome);
+        }
+    }
+
+    /// Counts a request that failed. For a part, it leaves the reason to be counted with the whole request.
+    pub(crate) fn count_failure(&self, stats: &mut VersionStats, reason: FailureReason, time: Duration) {
+        match &self.failure_of_whole {
+            Some(failure) => _ = failure.set(reason),
+            None => stats.record_fault(reason, time),
+        }
     }
 
     pub(crate) fn byte_size(&self) -> usize {
@@ -125,7 +163,7 @@ impl Job {
     pub(crate) fn copy_for_check(&self) -> Self {
         let ValidRequest { inputs, rows, outputs, .. } = &self.request;
         let outputs = outputs.iter().map(|output| ResolvedOutputRequest { window: None, ..*output }).collect();
-        let request = ValidRequest { inputs: inputs.clone(), rows: *rows, outputs, context: RequestContext::default() };
+        let request = ValidRequest { inputs: inputs.clone(), rows: *rows, outputs, ..ValidRequest::default() };
         let caller = CallerHandle { cancel_token: self.caller.cancel_token.clone(), ..CallerHandle::new(drop) };
         Self { is_filler: self.is_filler, ..Self::new(request, caller, self.arrived) }
     }

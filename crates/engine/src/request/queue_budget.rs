@@ -114,7 +114,7 @@ impl QueueReservation {
         self.model.as_deref()
     }
 
-    /// Creates an empty reservation for the same model, for a part of the same request.
+    /// Creates an empty reservation for the same model and caller.
     pub fn sibling(&self) -> Self {
         self.queue_budget.new_reservation(self.model.clone(), self.is_internal)
     }

@@ -1,144 +1,252 @@
-//! Splits a request with more than `max_batch_size` rows into parts, and joins their responses.
+//! Splits a request's rows into parts that are scheduled separately, and joins their outputs in the order of the rows.
+//!
+//! The request stays one request: it is cancelled, counted and replied to as a whole.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use nereid_backend::BatchInput;
+use nereid_sched::{PartLimits, RowGroup, partition};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::{Tensor, show_shape};
-use nereid_wire::Response;
+use nereid_wire::{Parameters, RequestContext, Response, RunTimings};
 use parking_lot::Mutex;
 
-use crate::request::job::{ResolvedOutputRequest, ValidRequest};
-use crate::request::shared_memory::RegionRange;
-use crate::{CallerHandle, CancelToken, ModelPlan, QueueReservation};
+use crate::execution::batch::OutputTensors;
+use crate::request::job::{Job, ResolvedOutputRequest, ValidRequest};
+use crate::request::tokens::cut_tokens;
+use crate::{CallerHandle, CancelToken, FailureReason, ModelPlan, OutputPlan};
 
-/// The most parts that a request is split into. Each costs memory and time to queue, however small its rows are.
-const MAX_PARTS: usize = 4096;
+/// The most batches' worth of rows in one request. Each part costs memory and time to queue, however small its rows are.
+const MAX_BATCHES: usize = 4096;
 
-/// The most rows that a split request may have. A request with more parts than an empty queue accepts could never run.
+/// The most rows that a request may have, on a model that splits those above `max_batch_size`.
 pub(crate) fn most_rows(plan: &ModelPlan) -> usize {
-    plan.max_batch_size.saturating_mul(plan.policy.smallest_queue_limit().map_or(MAX_PARTS, |size| size.min(MAX_PARTS)))
+    plan.max_batch_size.saturating_mul(MAX_BATCHES)
 }
 
-/// Splits a request into parts that each run as a request of their own. The first part to fail replies to the caller,
-/// and cancels the rest.
-pub(crate) fn split(
-    plan: &ModelPlan,
-    request: ValidRequest,
-    mut caller: CallerHandle,
-) -> Vec<(ValidRequest, CallerHandle)> {
-    let size = plan.max_batch_size;
-    let rows: Vec<usize> = (0..request.rows).step_by(size).map(|first| size.min(request.rows - first)).collect();
-    let cut = |tensor: &Tensor| tensor.split_rows(&rows).expect("an admitted tensor has its request's rows");
-    let inputs: Vec<_> = request.inputs.iter().map(|input| input.as_ref().map(cut)).collect();
-
-    let cancel_token = CancelToken::default();
-    let traceparent = caller.traceparent.clone();
-    let reservation = caller.reservation.take();
-    let parts_token = cancel_token.clone();
-    caller.cancel_token.on_cancel(Box::new(move || parts_token.cancel()));
-    let asked: Vec<_> = request.outputs.iter().map(|wanted| (wanted.index, wanted.classes)).collect();
-    let window =
-        |wanted: ResolvedOutputRequest| Some((Arc::clone(&plan.outputs[wanted.index].tensor.name), wanted.window?));
-    let windows = request.outputs.into_iter().filter_map(window).collect();
-    let whole =
-        SplitRequest { caller, windows, size, responses: rows.iter().map(|_| None).collect(), left: rows.len() };
-    let whole = Arc::new(Mutex::new(Some(whole)));
-
-    let part = |(position, &rows): (usize, &usize)| {
-        let request = ValidRequest {
-            inputs: inputs.iter().map(|parts| parts.as_ref().map(|parts| parts[position].clone())).collect(),
-            rows,
-            outputs: asked
-                .iter()
-                .map(|&(index, classes)| ResolvedOutputRequest { index, classes, window: None, may_stay: false })
-                .collect(),
-            context: request.context.clone(),
-        };
-        let whole = Arc::clone(&whole);
-        let others = cancel_token.clone();
-        let responder = Box::new(move |outcome| collect(&whole, &others, position, outcome));
-        // Each part has its own cancel token, since replying to a request clears its token's hooks.
-        let part_token = CancelToken::default();
-        let cancelled = part_token.clone();
-        cancel_token.on_cancel(Box::new(move || cancelled.cancel()));
-        (
-            request,
-            CallerHandle {
-                responder,
-                response_sink: None,
-                cancel_token: part_token,
-                traceparent: traceparent.clone(),
-                reservation: reservation.as_ref().map(QueueReservation::sibling),
-            },
-        )
-    };
-    rows.iter().enumerate().map(part).collect()
+/// Groups a request's rows in their order, `max_batch_size` at a time.
+pub(crate) fn in_full_batches(plan: &ModelPlan, request: &ValidRequest) -> Vec<RowGroup> {
+    let limits = PartLimits { max_rows: plan.max_batch_size, max_work: usize::MAX, max_padding: 0 };
+    partition(&vec![request.row_size(plan); request.rows], limits)
 }
 
-/// A request that was split, while it waits for the responses of its parts.
+/// What the parts of a request produced, joined.
+pub(crate) struct JoinedOutputs {
+    pub(crate) outputs: OutputTensors,
+    pub(crate) parameters: Parameters,
+    pub(crate) run: RunTimings,
+}
+
+/// Receives a request that was split, with its outputs or with the failure of the first part that failed.
+type OnJoined = Box<dyn FnOnce(Job, Result<JoinedOutputs, (FailureReason, Error)>) + Send>;
+
+/// A request that was split, while it waits for its parts.
 struct SplitRequest {
-    caller: CallerHandle,
-    /// The outputs that go to shared memory.
-    windows: Vec<(Arc<str>, RegionRange)>,
-    /// The number of rows in each part but the last.
-    size: usize,
+    whole: Job,
+    plan: Arc<ModelPlan>,
+    groups: Vec<RowGroup>,
     responses: Vec<Option<Response>>,
     left: usize,
+    max_response_bytes: usize,
+    on_joined: OnJoined,
 }
 
-fn collect(whole: &Mutex<Option<SplitRequest>>, others: &CancelToken, position: usize, outcome: Result<Response>) {
-    let mut waiting = whole.lock();
-    let Some(mut whole) = waiting.take() else { return };
-    match outcome {
-        Ok(response) => {
-            whole.responses[position] = Some(response);
-            whole.left -= 1;
-            if whole.left > 0 {
-                *waiting = Some(whole);
-                return;
-            }
-            drop(waiting);
-            let SplitRequest { caller, windows, size, responses, .. } = whole;
-            caller.reply(contain_panic(|| join(responses.into_iter().flatten().collect(), size, &windows)));
-        }
-        Err(error) => {
-            drop(waiting);
-            others.cancel();
-            whole.caller.reply(Err(error));
-        }
-    }
-}
+/// Makes a job of each group of `whole`'s rows, whose inputs must be on the host. The jobs share one cancel token, which the first to fail cancels.
+pub(crate) fn split(
+    plan: &Arc<ModelPlan>,
+    whole: Job,
+    groups: Vec<RowGroup>,
+    max_response_bytes: usize,
+    on_joined: impl FnOnce(Job, Result<JoinedOutputs, (FailureReason, Error)>) + Send + 'static,
+) -> Vec<Job> {
+    let cancel_token = CancelToken::default();
+    let parts_token = cancel_token.clone();
+    whole.caller.cancel_token.on_cancel(Box::new(move || parts_token.cancel()));
+    let failure = Arc::new(OnceLock::new());
+    let split_request = Arc::new(Mutex::new(None));
 
-/// Joins the parts' responses. Parameters and timings come from the last part, but the list of truncated rows covers
-/// all parts.
-fn join(mut responses: Vec<Response>, size: usize, windows: &[(Arc<str>, RegionRange)]) -> Result<Response> {
-    let mut outputs = Vec::new();
-    for (name, first) in &responses[0].outputs {
-        let mut stack = BatchInput::new(first);
-        for response in &responses[1..] {
-            let part = response.outputs.iter().find(|(other, _)| other == name).map(|(_, tensor)| tensor);
-            let Some(part) = part.filter(|part| stack.fits(part)) else {
-                let other = part.map_or("none".into(), |part| show_shape(part.shape()));
-                return Err(Error::invalid(format!(
-                    "the request was split, but output '{name}' of model '{}' cannot be joined: its parts have shapes {} and {other}; send no more rows than max_batch_size",
-                    response.model_name,
-                    show_shape(first.shape())
-                )));
-            };
-            stack.push(part);
+    let ValidRequest { inputs, rows, outputs, context, .. } = &whole.request;
+    let into_rows =
+        |tensor: &Tensor| tensor.split_rows(&vec![1; *rows]).expect("a valid tensor has its request's rows");
+    let rows_by_input: Vec<_> = inputs.iter().map(|input| input.as_ref().map(into_rows)).collect();
+    let part = |(position, group): (usize, &RowGroup)| {
+        let mut inputs = gather(&rows_by_input, group);
+        if group.row_size < whole.request.row_size(plan) {
+            cut_tokens(plan, &mut inputs, group.row_size);
         }
-        let tensor = stack.into_tensor()?;
-        if let Some((_, window)) = windows.iter().find(|(other, _)| other == name) {
-            window.write(name, tensor.data())?;
-        }
-        outputs.push((Arc::clone(name), tensor));
-    }
-    let truncated = responses.iter().enumerate().flat_map(|(part, response)| {
-        response.parameters.truncated_rows().into_iter().map(move |row| row.saturating_add(part * size))
+        let request = ValidRequest {
+            inputs,
+            rows: group.rows.len(),
+            outputs: outputs.iter().map(|wanted| ResolvedOutputRequest::tensor(wanted.index)).collect(),
+            context: RequestContext { first_row: context.first_row + group.rows[0], ..context.clone() },
+            failure_of_whole: Some(Arc::clone(&failure)),
+        };
+        let split_request = Arc::clone(&split_request);
+        let failure = Arc::clone(&failure);
+        let others = cancel_token.clone();
+        let responder = move |outcome| collect(&split_request, position, outcome, &failure, &others);
+        let caller = CallerHandle::for_part(&whole.caller, cancel_token.clone(), responder);
+        Job::new(request, caller, whole.arrived)
+    };
+    let parts = groups.iter().enumerate().map(part).collect();
+    *split_request.lock() = Some(SplitRequest {
+        whole,
+        plan: Arc::clone(plan),
+        responses: vec![None; groups.len()],
+        left: groups.len(),
+        groups,
+        max_response_bytes,
+        on_joined: Box::new(on_joined),
     });
-    let truncated = truncated.collect();
-    let mut joined = Response { outputs, ..responses.pop().expect("a split request has parts") };
-    joined.parameters.set_truncated_rows(&truncated);
-    Ok(joined)
+    parts
 }
+
+/// Stacks a group's rows of each input.
+fn gather(rows_by_input: &[Option<Vec<Tensor>>], group: &RowGroup) -> Vec<Option<Tensor>> {
+    let stack = |rows: &Vec<Tensor>| {
+        let mut stack = BatchInput::new(&rows[group.rows[0]]);
+        group.rows[1..].iter().for_each(|&row| stack.push(&rows[row]));
+        stack.into_tensor().expect("the rows are on the host, and have one shape")
+    };
+    rows_by_input.iter().map(|rows| rows.as_ref().map(stack)).collect()
+}
+
+fn collect(
+    split_request: &Mutex<Option<SplitRequest>>,
+    position: usize,
+    outcome: Result<Response>,
+    failure: &OnceLock<FailureReason>,
+    others: &CancelToken,
+) {
+    let mut waiting = split_request.lock();
+    let Some(request) = waiting.as_mut() else { return };
+    let added = outcome.and_then(|response| request.add(position, response));
+    let Some(request) = waiting.take_if(|request| added.is_err() || request.left == 0) else { return };
+    drop(waiting);
+    let reason =
+        failure.get().copied().unwrap_or(if added.is_ok() { FailureReason::Model } else { FailureReason::Invalid });
+    let joined = added.inspect_err(|_| others.cancel()).and_then(|()| contain_panic(|| request.join()));
+    let SplitRequest { whole, on_joined, responses, .. } = request;
+    drop(responses);
+    on_joined(whole, joined.map_err(|error| (reason, error)));
+}
+
+impl SplitRequest {
+    fn add(&mut self, position: usize, response: Response) -> Result<()> {
+        let rows = self.whole.request.rows;
+        let bytes = (response.byte_size() / self.groups[position].rows.len()).saturating_mul(rows);
+        let limit = self.max_response_bytes;
+        if rows > self.plan.max_batch_size && bytes > limit {
+            let problem = format!("{rows} rows would give a response of {bytes} bytes, and the limit is {limit}");
+            return Err(
+                Error::invalid(problem).with_help("send fewer at once, or raise --max-total-response-byte-size")
+            );
+        }
+        self.responses[position] = Some(response);
+        self.left -= 1;
+        Ok(())
+    }
+
+    fn parts(&self) -> impl Iterator<Item = (&RowGroup, &Response)> {
+        self.groups.iter().zip(self.responses.iter().flatten())
+    }
+
+    /// Joins the parts' responses. Parameters come from the last part, but the list of truncated rows covers all parts.
+    fn join(&self) -> Result<JoinedOutputs> {
+        let mut outputs = vec![None; self.plan.outputs.len()];
+        for wanted in &self.whole.request.outputs {
+            outputs[wanted.index] = self.join_output(&self.plan.outputs[wanted.index])?;
+        }
+        let mut truncated = BTreeSet::new();
+        for (group, response) in self.parts() {
+            truncated.extend(response.parameters.truncated_rows().into_iter().filter_map(|row| group.rows.get(row)));
+        }
+        let mut parameters = self.parts().last().map(|(_, response)| response.parameters.clone()).unwrap_or_default();
+        parameters.set_truncated_rows(&truncated);
+
+        let runs = || self.parts().filter_map(|(_, response)| response.run);
+        let started = runs().map(|run| run.started).min().unwrap_or_else(Instant::now);
+        let run = RunTimings {
+            queued: self.whole.arrived,
+            started,
+            input: Duration::ZERO,
+            infer: started.elapsed(),
+            output: Duration::ZERO,
+            batch_rows: runs().map(|run| run.batch_rows).max().unwrap_or(0),
+        };
+        Ok(JoinedOutputs { outputs, parameters, run })
+    }
+
+    fn join_output(&self, planned: &OutputPlan) -> Result<Option<Tensor>> {
+        let name = &planned.tensor.name;
+        let cannot_join = |problem: String| {
+            let model = &self.plan.name;
+            Error::invalid(format!(
+                "the request was split, but output '{name}' of model '{model}' cannot be joined: {problem}"
+            ))
+            .with_help("send no more rows than max_batch_size")
+        };
+        // Each piece is some consecutive rows, with the position of the first.
+        let mut pieces: Vec<(usize, Tensor)> = Vec::new();
+        let mut parts_with_output = 0;
+        let keeps_order = self.keeps_order();
+        for (group, response) in self.parts() {
+            let Some((_, tensor)) = response.outputs.iter().find(|(other, _)| other == name) else { continue };
+            parts_with_output += 1;
+            let misfit = || cannot_join(format!("{} rows gave shape {}", group.rows.len(), show_shape(tensor.shape())));
+            if self.was_unpadded() && planned.is_per_token && tensor.shape().get(1) != Some(&group.row_size) {
+                return Err(misfit());
+            }
+            if keeps_order {
+                pieces.push((group.rows[0], tensor.clone()));
+            } else {
+                let rows = tensor.split_rows(&vec![1; group.rows.len()]).ok_or_else(misfit)?;
+                pieces.extend(group.rows.iter().copied().zip(rows));
+            }
+        }
+        if parts_with_output == 0 {
+            return Ok(None);
+        }
+        if parts_with_output < self.groups.len() {
+            return Err(cannot_join("only some parts have it".into()));
+        }
+        pieces.sort_by_key(|&(row, _)| row);
+
+        // An ensemble's parts are tokenized apart, so each has its own length.
+        let longest = || pieces.iter().filter_map(|(_, piece)| piece.shape().get(1).copied()).max();
+        let tokens = match self.was_unpadded() {
+            true => Some(self.whole.request.row_size(&self.plan)),
+            false => longest().filter(|_| !self.plan.ensemble.steps.is_empty()),
+        };
+        let mut padded = pieces.into_iter().map(|(_, piece)| match tokens {
+            Some(tokens) if planned.is_per_token && piece.shape().len() > 1 => piece.zero_padded(1, tokens),
+            _ => piece,
+        });
+        let mut stack = BatchInput::new(&padded.next().expect("a part has the output"));
+        for piece in padded {
+            if !stack.fits(&piece) {
+                let shapes = [stack.parts()[0].shape(), piece.shape()].map(show_shape);
+                return Err(cannot_join(format!("its parts have shapes {} and {}", shapes[0], shapes[1])));
+            }
+            stack.push(&piece);
+        }
+        stack.into_tensor().map(Some)
+    }
+
+    fn was_unpadded(&self) -> bool {
+        let row_size = self.whole.request.row_size(&self.plan);
+        self.groups.last().is_some_and(|smallest| smallest.row_size < row_size)
+    }
+
+    /// Whether the parts' outputs need only be put end to end, whatever their numbers of rows. That is so for one part,
+    /// and for a request that was split only because it has more rows than a batch.
+    fn keeps_order(&self) -> bool {
+        let is_oversized = self.whole.request.rows > self.plan.max_batch_size;
+        (self.groups.len() == 1 || is_oversized) && self.groups.iter().flat_map(|group| &group.rows).is_sorted()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -6,7 +6,7 @@ use std::mem;
 
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType, Shape, Tensor, push_string, show_dims, show_shape};
-use nereid_wire::{Request, RequestContext, RequestedOutput, SharedMemoryInput};
+use nereid_wire::{Request, RequestedOutput, SharedMemoryInput};
 
 use crate::models::plan::fits;
 use crate::request::job::{ResolvedOutputRequest, ValidRequest};
@@ -66,7 +66,7 @@ pub(crate) fn validate(
     }
     let rows = first.map_or(1, |(_, rows)| rows);
     let outputs = place_outputs(plan, outputs)?;
-    let request = ValidRequest { inputs: placed, rows, outputs, context: RequestContext::default() };
+    let request = ValidRequest { inputs: placed, rows, outputs, ..ValidRequest::default() };
     check_lengths(plan, &request)?;
     Ok(request)
 }
@@ -157,7 +157,7 @@ fn check_rows(plan: &ModelPlan, input: &TensorPlan, rows: usize, (first, first_r
         )
     } else if rows > limit && rows > split::most_rows(plan) {
         format!(
-            "input '{name}' has {rows} rows, but '{model}' splits at most {}; send fewer, or raise max_batch_size or any max_queue_size",
+            "input '{name}' has {rows} rows, but '{model}' splits at most {}; send fewer, or raise max_batch_size",
             split::most_rows(plan)
         )
     } else if rows == 0 {
@@ -170,12 +170,10 @@ fn check_rows(plan: &ModelPlan, input: &TensorPlan, rows: usize, (first, first_r
 
 fn place_outputs(plan: &ModelPlan, requested: &[RequestedOutput]) -> Result<Vec<ResolvedOutputRequest>> {
     if requested.is_empty() {
-        return Ok((0..plan.visible_outputs().count())
-            .map(|index| ResolvedOutputRequest { index, classes: 0, window: None, may_stay: false })
-            .collect());
+        return Ok((0..plan.visible_outputs().count()).map(ResolvedOutputRequest::tensor).collect());
     }
     let mut wanted: Vec<ResolvedOutputRequest> = Vec::new();
-    for RequestedOutput { name, classification, window, may_stay_on_device } in requested {
+    for RequestedOutput { name, classification, window, may_stay_on_device, ignores_padding } in requested {
         let Some(index) = plan.visible_outputs().position(|output| *output.name == **name) else {
             let known = names(plan.visible_outputs());
             return Err(Error::invalid(format!(
@@ -198,6 +196,7 @@ fn place_outputs(plan: &ModelPlan, requested: &[RequestedOutput]) -> Result<Vec<
             classes: *classification,
             window: None,
             may_stay: *may_stay_on_device,
+            ignores_padding: *ignores_padding,
         });
     }
     Ok(wanted)

@@ -3,11 +3,12 @@
 //! There is no scheduler thread. An instance with spare capacity forms its own batch, which saves a hand-off.
 
 mod batches;
+mod idle;
 mod replies;
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
 use nereid_backend::Level;
@@ -16,7 +17,8 @@ use nereid_status::{Code, Error, Result, contain_panic};
 use nereid_wire::{Response, SequenceId};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-pub(crate) use self::batches::InstanceSlot;
+pub(crate) use self::batches::{BatchCost, InstanceSlot, TakenBatch};
+use self::idle::IdleInstances;
 use crate::execution::batch::respond;
 use crate::execution::independence::BatchIndependenceState;
 use crate::request::cache::CacheNamespace;
@@ -38,7 +40,12 @@ pub(crate) struct Queue {
     cache_namespace: Option<CacheNamespace>,
     /// The size of the latest response, which decides whether backpressure applies before the next batch.
     last_response_bytes: AtomicUsize,
+    /// A copy of the scheduler's budget for a batch, which instances read without the lock.
+    max_work: AtomicUsize,
+    this: Weak<Self>,
     state: Mutex<QueueState>,
+    /// Instances that share the pool's threads wait here, and the others on the three condition variables.
+    pub(crate) idle_pool_instances: IdleInstances,
     /// Instances with no batch wait on this. They are woken first for new requests.
     idle_instances: Condvar,
     /// Instances that are running a batch and can take another wait on this.
@@ -62,6 +69,11 @@ struct QueueState {
 }
 
 impl QueueState {
+    /// The number of queued requests and parts.
+    fn len(&self) -> usize {
+        self.scheduler.len() + self.reruns.len()
+    }
+
     fn has_work(&self, now: Instant, instance: usize) -> bool {
         !self.reruns.is_empty() || self.scheduler.is_due(now, instance)
     }
@@ -83,7 +95,10 @@ impl Queue {
             replies: ReorderBuffer::default(),
             is_replying: false,
         };
-        let queue = Arc::new(Self {
+        let queue = Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            max_work: state.scheduler.max_work().into(),
+            idle_pool_instances: IdleInstances::default(),
             cache_namespace: plan.caches.then(CacheNamespace::unique),
             plan,
             stats,
@@ -100,13 +115,20 @@ impl Queue {
         queue
     }
 
+    /// The number of requests that have not started.
     pub(crate) fn pending(&self) -> usize {
         let state = self.state.lock();
-        state.scheduler.len() + state.reruns.len()
+        state.scheduler.unstarted() + state.reruns.len()
     }
 
     pub(crate) fn is_busy(&self) -> bool {
-        self.pending() > 0 || self.state.lock().running > 0
+        let state = self.state.lock();
+        state.len() + state.running > 0
+    }
+
+    /// The most work that a batch may have: its rows times their size.
+    pub(crate) fn max_work(&self) -> usize {
+        self.max_work.load(Relaxed)
     }
 
     pub(crate) fn push(self: &Arc<Self>, request: ValidRequest, caller: CallerHandle) {
@@ -126,7 +148,7 @@ impl Queue {
             let outcome = contain_panic(|| respond(&self.plan, &job.request, outputs));
             let times =
                 RequestDurations { total: arrived.elapsed(), first: None, run: None, cache: Some(now - arrived) };
-            self.stats.lock().record(job.request.rows, times, &outcome);
+            job.request.count(&mut self.stats.lock(), times, &outcome);
             return self.reply(job, outcome);
         }
         let restarted = state.scheduler.restarted_by(&job.request);
@@ -151,6 +173,21 @@ impl Queue {
                 }));
             }
         }
+    }
+
+    /// Queues the parts of a request that has started, even if the queue has closed since.
+    pub(crate) fn push_parts(self: &Arc<Self>, parts: Vec<Job>) {
+        let cancel_token = parts[0].caller.cancel_token.clone();
+        let mut state = self.state.lock();
+        let ids = state.scheduler.push_parts(parts);
+        self.after_change(state);
+        let queue = Arc::downgrade(self);
+        cancel_token.on_cancel(Box::new(move || {
+            let remove = |scheduler: &mut Scheduler| ids.into_iter().flat_map(|id| scheduler.cancel(id)).collect();
+            if let Some(queue) = queue.upgrade() {
+                queue.remove_and_reject(remove, &(FailureReason::Cancelled, Error::cancelled()));
+            }
+        }));
     }
 
     fn cancel(self: &Arc<Self>, id: RequestId, arrived: Instant) {
@@ -187,15 +224,19 @@ impl Queue {
 
     /// Wakes one instance that can take a batch, preferring an idle one.
     pub(crate) fn wake_one(&self) {
-        // A sequence's request can run on only one particular instance, so all are woken.
-        if self.plan.is_stateful {
+        if self.plan.shares_threads {
+            self.wake_idle_instance();
+        } else if self.plan.is_stateful {
+            // A sequence's request can run on only one particular instance.
             self.wake_all();
         } else if !self.idle_instances.notify_one() {
             self.busy_instances.notify_one();
         }
     }
 
+    /// Wakes every instance that has room for a batch. On the pool it wakes one, which wakes the next if need be.
     fn wake_all(&self) {
+        self.wake_idle_instance();
         self.idle_instances.notify_all();
         self.busy_instances.notify_all();
     }

@@ -2,7 +2,7 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nereid_sched::{
     BatchCloseReason, BatchPoll, Batcher, ExceededQueueLimit, RequestId, RequestInfo, SequenceBatcher, SequenceError,
@@ -27,6 +27,7 @@ pub(crate) struct Scheduler {
     sequences_merge: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one for each model, and it never moves")]
 enum AnyBatcher {
     Dynamic(Batcher<ShapeKey, Job>),
     Sequences(SequenceBatcher<SequenceId, Job, SequenceState>),
@@ -79,9 +80,7 @@ impl Scheduler {
         let context = &request.context;
         match &mut self.batcher {
             AnyBatcher::Dynamic(batcher) => {
-                let priority = context.priority;
-                let timeout = context.timeout;
-                let info = RequestInfo { key: request.shape_key(plan), rows: request.rows, priority, timeout };
+                let info = request_info(plan, request);
                 batcher.push(now, info, job).map_err(|(refusal, job)| (overloaded(plan, refusal), job))
             }
             AnyBatcher::Sequences(sequences) => {
@@ -99,6 +98,31 @@ impl Scheduler {
                 })
             }
         }
+    }
+
+    /// Queues the parts of a request that has started. Sequences are never split.
+    pub(crate) fn push_parts(&mut self, parts: Vec<Job>) -> Vec<RequestId> {
+        let AnyBatcher::Dynamic(batcher) = &mut self.batcher else { return Vec::new() };
+        let arrived = parts[0].arrived;
+        batcher
+            .push_parts(arrived, parts.into_iter().map(|job| (request_info(&self.plan, &job.request), job)).collect())
+    }
+
+    /// The number of queued requests that have not started.
+    pub(crate) fn unstarted(&self) -> usize {
+        if let AnyBatcher::Dynamic(batcher) = &self.batcher { batcher.unstarted() } else { self.len() }
+    }
+
+    /// Records how long a batch of `work` took.
+    pub(crate) fn record_run(&mut self, work: usize, time: Duration) {
+        if let AnyBatcher::Dynamic(batcher) = &mut self.batcher {
+            batcher.record_run(work, time);
+        }
+    }
+
+    /// The most work that a batch may have.
+    pub(crate) fn max_work(&self) -> usize {
+        if let AnyBatcher::Dynamic(batcher) = &self.batcher { batcher.max_work() } else { usize::MAX }
     }
 
     /// The id of the sequence that `request` starts, if a sequence with that id is still open.
@@ -182,6 +206,18 @@ impl Scheduler {
             AnyBatcher::Dynamic(batcher) => batcher.stop_merging(),
             AnyBatcher::Sequences(_) => self.plan.may_rerun() && mem::take(&mut self.sequences_merge),
         }
+    }
+}
+
+fn request_info(plan: &ModelPlan, request: &ValidRequest) -> RequestInfo<ShapeKey> {
+    RequestInfo {
+        key: request.shape_key(plan),
+        rows: request.rows,
+        row_size: request.row_size(plan),
+        is_divisible: request.rows > 1
+            && (plan.schedules_rows() || (plan.splits && request.rows > plan.max_batch_size)),
+        priority: request.context.priority,
+        timeout: request.context.timeout,
     }
 }
 

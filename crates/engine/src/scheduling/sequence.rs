@@ -6,7 +6,7 @@ use std::time::Instant;
 use nereid_sched::{ScheduledRequest, SequencePolicy};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor, push_string, show_shape};
-use nereid_wire::{RequestContext, SequenceId};
+use nereid_wire::SequenceId;
 
 use crate::request::job::{Job, ShapeKey, ValidRequest};
 use crate::{CallerHandle, ModelPlan};
@@ -92,12 +92,7 @@ pub(crate) fn to_batch_jobs(plan: &ModelPlan, scheduled: Vec<ScheduledRequest<Jo
         }
         while sequence.fixes_rows && jobs.len() < slot.row {
             // Filler copies a real request's data, since zeros are not valid input for every model.
-            let mut request = ValidRequest {
-                inputs: job.request.inputs.clone(),
-                rows: 1,
-                outputs: Vec::new(),
-                context: RequestContext::default(),
-            };
+            let mut request = ValidRequest { inputs: job.request.inputs.clone(), rows: 1, ..ValidRequest::default() };
             add_controls(plan, &mut request, false);
             jobs.push(Job { is_filler: true, ..Job::new(request, CallerHandle::new(drop), Instant::now()) });
         }

@@ -16,6 +16,7 @@ fn step(model: &str, inputs: &[usize], output: usize) -> StepPlan {
         version: None,
         inputs: ["x", "y"].map(String::from).into_iter().zip(inputs.iter().copied()).collect(),
         outputs: vec![("out".into(), output)],
+        masked_outputs: Vec::new(),
         is_decoupled: false,
         is_stateful: false,
     }

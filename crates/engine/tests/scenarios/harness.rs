@@ -53,7 +53,12 @@ pub(crate) fn plan(name: &str, max_batch_size: usize) -> ModelPlan {
         version: 1,
         max_batch_size,
         inputs: vec![input("x")],
-        outputs: vec![OutputPlan { tensor: tensor_plan("out"), labels: Vec::new(), division: OutputSplitMode::Rows }],
+        outputs: vec![OutputPlan {
+            tensor: tensor_plan("out"),
+            labels: Vec::new(),
+            division: OutputSplitMode::Rows,
+            is_per_token: false,
+        }],
         policy: BatchPolicy { max_batch_size, ..BatchPolicy::default() },
         ..ModelPlan::default()
     }

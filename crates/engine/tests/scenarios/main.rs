@@ -5,4 +5,5 @@
 mod ensembles;
 mod hangs;
 mod harness;
+mod parts;
 mod queues;

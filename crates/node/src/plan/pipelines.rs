@@ -85,6 +85,7 @@ pub struct StepPlan {
     pub version: Option<String>,
     pub inputs: Vec<(String, u32)>,
     pub outputs: Vec<(String, u32)>,
+    pub masked_outputs: Vec<u32>,
     pub is_decoupled: bool,
     pub is_stateful: bool,
 }
@@ -92,13 +93,16 @@ pub struct StepPlan {
 impl From<EnsemblePlan> for engine::EnsemblePlan {
     fn from(EnsemblePlan { steps, outputs, max_in_flight }: EnsemblePlan) -> Self {
         let widen = |map: Vec<(String, u32)>| map.into_iter().map(|(name, tensor)| (name, tensor as usize)).collect();
-        let step = |StepPlan { model, version, inputs, outputs, is_decoupled, is_stateful }| engine::StepPlan {
-            model,
-            version,
-            inputs: widen(inputs),
-            outputs: widen(outputs),
-            is_decoupled,
-            is_stateful,
+        let step = |StepPlan { model, version, inputs, outputs, masked_outputs, is_decoupled, is_stateful }| {
+            engine::StepPlan {
+                model,
+                version,
+                inputs: widen(inputs),
+                outputs: widen(outputs),
+                masked_outputs: masked_outputs.into_iter().map(|tensor| tensor as usize).collect(),
+                is_decoupled,
+                is_stateful,
+            }
         };
         Self {
             steps: steps.into_iter().map(step).collect(),

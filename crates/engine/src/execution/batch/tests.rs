@@ -66,7 +66,7 @@ fn echo_plan(policy: BatchPolicy, layout: StackingKind) -> ModelPlan {
             StackingKind::Padded => OutputSplitMode::Trimmed { axes: vec![1] },
             StackingKind::Ragged => OutputSplitMode::Scattered { source },
         };
-        OutputPlan { tensor: tensors[source].clone(), labels: Vec::new(), division }
+        OutputPlan { tensor: tensors[source].clone(), labels: Vec::new(), division, is_per_token: false }
     };
     ModelPlan {
         name: "echo".into(),
@@ -118,7 +118,7 @@ proptest! {
         for (id, caller) in callers.iter().enumerate() {
             now += caller.gap;
             let request = validate(&plan, caller.tensors(id), &[]).unwrap();
-            let offer = RequestInfo { key: request.shape_key(&plan), rows: request.rows, priority: caller.priority, timeout: None };
+            let offer = RequestInfo { key: request.shape_key(&plan), rows: request.rows, row_size: 1, is_divisible: false, priority: caller.priority, timeout: None };
             prop_assert!(batcher.push(now, offer, (id, request)).is_ok());
             if now >= free_at && let BatchPoll::Run(jobs) = batcher.poll(now) {
                 answers.extend(run(&plan, &jobs));

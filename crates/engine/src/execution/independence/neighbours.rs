@@ -6,25 +6,35 @@
 use std::f64::consts::{E, LN_2, SQRT_2};
 
 use nereid_tensor::Tensor;
-use nereid_wire::RequestContext;
 
 use crate::request::job::{ResolvedOutputRequest, ValidRequest};
+use crate::request::tokens::cut_tokens;
 use crate::{InputPlan, InputStacking, ModelPlan};
 
-/// The first row of a request, asking for every output, since later callers may want any.
-pub(super) fn first_row(plan: &ModelPlan, request: &ValidRequest) -> ValidRequest {
-    let first = |tensor: &Tensor| Some(tensor.split_rows(&[1, request.rows - 1])?.swap_remove(0));
-    with_inputs(plan, request.inputs.iter().map(|input| input.as_ref().and_then(first)).collect())
+/// One row of a request, asking for every output, since later callers may want any.
+pub(super) fn row_at(plan: &ModelPlan, request: &ValidRequest, row: usize) -> ValidRequest {
+    let pick = |tensor: &Tensor| Some(tensor.split_rows(&[row, 1, request.rows - row - 1])?.swap_remove(1));
+    with_inputs(plan, request.inputs.iter().map(|input| input.as_ref().and_then(pick)).collect())
+}
+
+/// The row of a request that has the most padding, with that padding and without it.
+pub(super) fn shortest_row(plan: &ModelPlan, request: &ValidRequest) -> Option<(ValidRequest, ValidRequest)> {
+    let (row, length) = request.unpadded_tokens(plan)?.into_iter().enumerate().min_by_key(|&(_, length)| length)?;
+    let padded = row_at(plan, request, row);
+    let unpadded = with_tokens(plan, &padded, length);
+    Some((padded, unpadded))
+}
+
+/// The row with its per-token inputs cut to `length`.
+pub(super) fn with_tokens(plan: &ModelPlan, row: &ValidRequest, length: usize) -> ValidRequest {
+    let mut inputs = row.inputs.clone();
+    cut_tokens(plan, &mut inputs, length);
+    with_inputs(plan, inputs)
 }
 
 fn with_inputs(plan: &ModelPlan, inputs: Vec<Option<Tensor>>) -> ValidRequest {
-    let wanted = |index| ResolvedOutputRequest { index, classes: 0, window: None, may_stay: false };
-    ValidRequest {
-        inputs,
-        rows: 1,
-        outputs: (0..plan.outputs.len()).map(wanted).collect(),
-        context: RequestContext::default(),
-    }
+    let outputs = (0..plan.outputs.len()).map(ResolvedOutputRequest::tensor).collect();
+    ValidRequest { inputs, rows: 1, outputs, ..ValidRequest::default() }
 }
 
 /// Applies `change` to the caller's tensors and to a sequence's states, but not to its control inputs.

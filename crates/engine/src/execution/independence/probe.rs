@@ -6,7 +6,7 @@
 
 use nereid_tensor::Tensor;
 
-use super::neighbours::{extreme, first_row, mild, negated, scattered, shortened};
+use super::neighbours::{extreme, mild, negated, row_at, scattered, shortened, shortest_row, with_tokens};
 use super::tolerance::Tolerance;
 use crate::ModelPlan;
 use crate::execution::batch::{OutputTensors, RunBatchFn, assemble, divide};
@@ -36,12 +36,49 @@ type ProbeResult<T> = Result<T, IndependenceVerdict>;
 
 impl IndependenceProbe<'_> {
     pub(super) fn rows(mut self, request: &ValidRequest) -> IndependenceVerdict {
-        self.probe_rows(&first_row(self.plan, request)).err().unwrap_or(IndependenceVerdict::Independent)
+        self.probe_rows(&row_at(self.plan, request, 0)).err().unwrap_or(IndependenceVerdict::Independent)
     }
 
     /// Probes whether padding changes outputs. `request` is the longest request of a batch that also has shorter ones.
     pub(super) fn padding(mut self, request: &ValidRequest) -> IndependenceVerdict {
-        self.probe_padding(&first_row(self.plan, request)).err().unwrap_or(IndependenceVerdict::Independent)
+        self.probe_padding(&row_at(self.plan, request, 0)).err().unwrap_or(IndependenceVerdict::Independent)
+    }
+
+    /// Probes whether removing the padding that `request` came with changes its outputs.
+    pub(super) fn unpadding(mut self, request: &ValidRequest) -> IndependenceVerdict {
+        self.probe_unpadding(request).err().unwrap_or(IndependenceVerdict::Independent)
+    }
+
+    fn probe_unpadding(&mut self, request: &ValidRequest) -> ProbeResult<()> {
+        let plan = self.plan;
+        let is_padded = |(padded, unpadded): &(ValidRequest, ValidRequest)| padded.inputs != unpadded.inputs;
+        let (padded, unpadded) = (shortest_row(plan, request).filter(is_padded))
+            .ok_or_else(|| IndependenceVerdict::Unknown("the request has no padding".into()))?;
+        self.compare_unpadded(&padded, &unpadded)?;
+        // Other tokens may reveal what the real ones happen to hide.
+        let mut other = mild(plan, &padded);
+        if let Some(tokens) = &plan.tokens {
+            other.inputs[tokens.mask].clone_from(&padded.inputs[tokens.mask]);
+        }
+        unless_inconclusive(self.compare_unpadded(&other, &with_tokens(plan, &other, unpadded.row_size(plan))))
+            .map(drop)
+    }
+
+    fn compare_unpadded(&mut self, padded: &ValidRequest, unpadded: &ValidRequest) -> ProbeResult<()> {
+        let length = unpadded.row_size(self.plan);
+        let actual = self.run(&[unpadded])?.remove(0);
+        let mut expected = self.run(&[padded])?.remove(0);
+        for (index, _) in self.plan.outputs.iter().enumerate().filter(|(_, planned)| planned.is_per_token) {
+            // Only an output whose one axis of tokens is axis 1 is ever served without its padding.
+            let cut = |tensor: &Tensor| (tensor.shape().get(1) > Some(&length)).then(|| tensor.resized(1, length, &[]));
+            let is_comparable =
+                |cut: &Tensor| actual[index].as_ref().is_some_and(|it| it.shape().get(2..) == cut.shape().get(2..));
+            expected[index] = expected[index].as_ref().and_then(cut).filter(is_comparable);
+        }
+        match self.difference(&expected, &actual, Tolerance::Unpadded) {
+            Some(output) => Err(IndependenceVerdict::Dependent(format!("output '{output}' changes without it"))),
+            None => Ok(()),
+        }
     }
 
     /// Probes with `row` and then with a synthetic subject, since a real row, such as one of zeros, may reveal nothing.

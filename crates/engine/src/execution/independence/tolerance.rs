@@ -11,6 +11,8 @@ pub(super) enum Tolerance {
     SameShape,
     /// For batches of different shapes. They run different kernels, which on a GPU may compute FP32 in fewer bits.
     OtherShape,
+    /// For a row with and without its padding. It is tighter than `OtherShape`, since failing it costs only time.
+    Unpadded,
     /// The loosest tolerance, far above the rounding of FP16 and INT8 kernels, for a model whose config asks for
     /// batching.
     Loose,
@@ -26,13 +28,17 @@ impl Tolerance {
             (Self::SameShape, DataType::Fp16) => 1e-3,
             (Self::SameShape, DataType::Bf16) => 8e-3,
             (Self::SameShape, _) => 0.0,
+            (Self::Unpadded, DataType::Fp16 | DataType::Bf16) => 2e-2,
+            (Self::Unpadded, datatype) if !datatype.is_float() => 0.0,
+            (Self::Unpadded, _) if plan.on_gpu => 2e-3,
+            (Self::Unpadded, _) => 1e-4,
             (Self::Loose, _) | (Self::OtherShape, DataType::Bf16) => 1e-1,
             (Self::OtherShape, datatype) if plan.on_gpu || datatype == DataType::Fp16 => 2e-2,
             (Self::OtherShape, _) => 1e-3,
         };
         match self {
             Self::SameShape => expected.differs_anywhere_from(actual, tolerance),
-            Self::OtherShape | Self::Loose => expected.differs_from(actual, tolerance),
+            Self::OtherShape | Self::Unpadded | Self::Loose => expected.differs_from(actual, tolerance),
         }
     }
 }

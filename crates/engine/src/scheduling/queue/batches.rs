@@ -1,13 +1,13 @@
 //! The instances' side of a queue: waiting for a batch, and reporting that it has ended.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use nereid_sched::BatchPoll;
+use nereid_sched::{BatchCloseReason, BatchPoll};
 use nereid_status::Error;
-use parking_lot::MutexGuard;
+use parking_lot::{Condvar, MutexGuard};
 
-use super::Queue;
+use super::{Queue, QueueState};
 use crate::request::job::Job;
 use crate::scheduling::rate_limiter::RateLimitHandle;
 use crate::{FailureReason, MIN_COUNTED_RESPONSE_BYTES};
@@ -29,29 +29,68 @@ impl InstanceSlot {
     }
 }
 
+/// The jobs that an instance has taken from its queue.
+pub(crate) struct TakenBatch {
+    pub(crate) jobs: Vec<Job>,
+    /// Why the batch has no more jobs. `None` for sequences and reruns, which the statistics leave out.
+    pub(crate) close_reason: Option<BatchCloseReason>,
+}
+
+/// The size of a batch that ran, as its rows times their size, and how long it took.
+#[derive(Clone, Copy)]
+pub(crate) struct BatchCost {
+    pub(crate) work: usize,
+    pub(crate) time: Duration,
+}
+
+/// What an instance that asks for a batch should do.
+pub(super) enum BatchOrWait<'a> {
+    Run(TakenBatch),
+    /// Wait to be woken, but no longer than until the given time.
+    Wait(&'a Condvar, Option<Instant>),
+    /// End, since the queue is closed and nothing is queued or running.
+    Drained,
+}
+
 impl Queue {
     /// Waits for a batch, which the instance must later report with [`Queue::finish_batch`]. Returns `None` once the
     /// queue is closed and drained.
-    pub(crate) fn next_batch(
-        &self,
-        InstanceSlot { index, in_flight, depth, rate_limit }: &InstanceSlot,
-    ) -> Option<Vec<Job>> {
+    pub(crate) fn next_batch(&self, instance_slot: &InstanceSlot) -> Option<TakenBatch> {
+        let mut state = self.lock_for_batch();
+        loop {
+            match self.poll_batch(&mut state, instance_slot) {
+                BatchOrWait::Run(batch) => return Some(batch),
+                BatchOrWait::Drained => return None,
+                BatchOrWait::Wait(condvar, None) => condvar.wait(&mut state),
+                BatchOrWait::Wait(condvar, Some(until)) => drop(condvar.wait_until(&mut state, until)),
+            }
+        }
+    }
+
+    /// Locks the queue, once callers have read enough of their responses to make room for more.
+    pub(super) fn lock_for_batch(&self) -> MutexGuard<'_, QueueState> {
         let response_bytes = self.last_response_bytes.load(Relaxed);
         if response_bytes >= MIN_COUNTED_RESPONSE_BYTES {
-            self.shared.responses.wait_for_readers(response_bytes, || self.pending() > 0);
+            self.shared.responses.wait_for_readers(response_bytes, || self.state.lock().len() > 0);
         }
-        let mut state = self.state.lock();
+        self.state.lock()
+    }
+
+    pub(super) fn poll_batch(
+        &self,
+        state: &mut MutexGuard<QueueState>,
+        InstanceSlot { index, in_flight, depth, rate_limit }: &InstanceSlot,
+    ) -> BatchOrWait<'_> {
         loop {
             let now = Instant::now();
             let expired = state.scheduler.expire(now);
             if !expired.is_empty() {
-                MutexGuard::unlocked(&mut state, || self.reject(expired, &self.timeout_rejection()));
+                MutexGuard::unlocked(state, || self.reject(expired, &self.timeout_rejection()));
                 continue;
             }
             let batches_in_flight = in_flight.load(Relaxed);
             if batches_in_flight == *depth {
-                self.full_instances.wait(&mut state);
-                continue;
+                return BatchOrWait::Wait(&self.full_instances, None);
             }
             // Rate-limited resources are acquired before the batch is formed, so that during the wait the batch can
             // grow and its requests can be cancelled.
@@ -59,7 +98,7 @@ impl Queue {
                 Some(rate_limit) if !state.has_work(now, *index) => rate_limit.release(false),
                 Some(rate_limit) if !rate_limit.request() => {
                     self.wake_one();
-                    MutexGuard::unlocked(&mut state, || rate_limit.wait());
+                    MutexGuard::unlocked(state, || rate_limit.wait());
                     continue;
                 }
                 _ => {}
@@ -67,52 +106,48 @@ impl Queue {
             let (poll, condvar) = match state.reruns.pop_front() {
                 // A sequence's request is exempt: it occupies its slot, which only running and replying frees.
                 Some(job) if job.caller.cancel_token.is_cancelled() && job.slot.is_none() => {
-                    MutexGuard::unlocked(&mut state, || {
-                        self.reject([job], &(FailureReason::Cancelled, Error::cancelled()))
-                    });
+                    MutexGuard::unlocked(state, || self.reject([job], &(FailureReason::Cancelled, Error::cancelled())));
                     continue;
                 }
                 Some(job) => (BatchPoll::Run(vec![job]), &self.idle_instances),
                 None if batches_in_flight == 0 => (state.scheduler.poll(now, *index, false), &self.idle_instances),
                 None => (state.scheduler.poll(now, *index, true), &self.busy_instances),
             };
-            match poll {
-                BatchPoll::Run(mut jobs) => {
+            return match poll {
+                BatchPoll::Run(jobs) => {
                     state.running += 1;
                     in_flight.fetch_add(1, Relaxed);
-                    if state.scheduler.len() + state.reruns.len() > 0 {
+                    if state.len() > 0 {
                         self.wake_one();
                     }
-                    let closing = state.scheduler.last_close_reason().filter(|_| !jobs[0].is_rerun);
-                    drop(state);
-                    jobs.iter_mut().for_each(|job| job.caller.reservation = None);
-                    if let Some(closing) = closing {
-                        self.stats.lock().closings[closing as usize] += 1;
-                    }
-                    return Some(jobs);
+                    let close_reason = state.scheduler.last_close_reason().filter(|_| !jobs[0].is_rerun);
+                    BatchOrWait::Run(TakenBatch { jobs, close_reason })
                 }
                 // Instances stay until no batch is running, since one that fails puts its requests back as reruns.
                 BatchPoll::Wait(None) if state.closed && state.running + state.scheduler.len() == 0 => {
                     self.wake_all();
-                    return None;
+                    BatchOrWait::Drained
                 }
-                BatchPoll::Wait(None) => condvar.wait(&mut state),
-                BatchPoll::Wait(Some(until)) => drop(condvar.wait_until(&mut state, until)),
-            }
+                BatchPoll::Wait(until) => BatchOrWait::Wait(condvar, until),
+            };
         }
     }
 
     /// Records that a batch has ended. Its jobs have been replied to, except for `reruns`, which are queued to run
     /// alone.
-    pub(crate) fn finish_batch(&self, instance_slot: &InstanceSlot, reruns: Vec<Job>) {
+    pub(crate) fn finish_batch(&self, instance_slot: &InstanceSlot, reruns: Vec<Job>, cost: Option<BatchCost>) {
         let mut state = self.state.lock();
         state.running -= 1;
         instance_slot.in_flight.fetch_sub(1, Relaxed);
+        if let Some(BatchCost { work, time }) = cost {
+            state.scheduler.record_run(work, time);
+            self.max_work.store(state.scheduler.max_work(), Relaxed);
+        }
         if state.closed || !reruns.is_empty() {
             state
                 .reruns
                 .extend(reruns.into_iter().filter(|job| !job.is_filler).map(|job| Job { is_rerun: true, ..job }));
-            self.idle_instances.notify_all();
+            self.wake_all();
         }
         if let Some(rate_limit) = &instance_slot.rate_limit {
             rate_limit.release(state.has_work(Instant::now(), instance_slot.index));
@@ -121,7 +156,7 @@ impl Queue {
         self.full_instances.notify_all();
     }
 
-    /// Queues a task's request to run again alone. A task may fail after its batch has ended.
+    /// Queues a request to run again alone and whole, apart from the end of a batch.
     pub(crate) fn rerun(&self, job: Job) {
         self.state.lock().reruns.push_back(Job { is_rerun: true, ..job });
         self.wake_all();

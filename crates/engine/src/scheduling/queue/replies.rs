@@ -15,7 +15,7 @@ use crate::scheduling::scheduler::Rejection;
 impl Queue {
     /// Replies to a request that ran or hit the cache, after all earlier ones if the model preserves ordering.
     pub(crate) fn reply(self: &Arc<Self>, job: Job, outcome: Result<Response>) {
-        if let Ok(response) = &outcome {
+        if let (Ok(response), false) = (&outcome, job.request.is_part()) {
             self.last_response_bytes.store(response.byte_size(), Relaxed);
         }
         let Job { caller, reply_position, slot, next_state, .. } = job;
@@ -36,17 +36,18 @@ impl Queue {
     /// Counts and replies to a request that the model could not run.
     pub(crate) fn fail(self: &Arc<Self>, job: Job, error: Error) {
         let is_cancelled = error.code == Code::Cancelled;
-        self.stats.lock().record_fault(
+        job.request.count_failure(
+            &mut self.stats.lock(),
             if is_cancelled { FailureReason::Cancelled } else { FailureReason::Model },
             job.arrived.elapsed(),
         );
         self.reply(job, Err(error.about(format!("model '{}'", self.plan.name))));
     }
 
-    /// Fails requests that never ran. Their replies skip the ordering, since a rejection is useful only at once.
-    pub(super) fn reject(&self, jobs: impl IntoIterator<Item = Job>, (fault, error): &Rejection) {
+    /// Fails requests that did not run to their end. Their replies skip the ordering, since a rejection is useful only at once.
+    pub(crate) fn reject(&self, jobs: impl IntoIterator<Item = Job>, (fault, error): &Rejection) {
         for job in jobs {
-            self.stats.lock().record_fault(*fault, job.arrived.elapsed());
+            job.request.count_failure(&mut self.stats.lock(), *fault, job.arrived.elapsed());
             job.caller.reply(Err(error.clone()));
             if let Some(reply_position) = job.reply_position {
                 let mut state = self.state.lock();

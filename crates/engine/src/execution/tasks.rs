@@ -1,4 +1,4 @@
-//! The loop on the thread of an instance that receives each request as a task, and the handling of its responses.
+//! Runs a batch on an instance that receives each request as a task, and handles its responses.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -12,35 +12,33 @@ use nereid_tensor::Tensor;
 use nereid_wire::{Response, RunTimings};
 
 use crate::execution::batch::{respond, wanted_outputs};
-use crate::execution::batch_loop::build_response;
+use crate::execution::batch_runner::build_response;
 use crate::request::job::{Job, OVERHEAD_BYTES, ValidRequest};
 use crate::scheduling::queue::{InstanceSlot, Queue};
 use crate::{ModelPlan, ResponseReservation};
 
-/// Passes the queue's requests to `handler`. Returns when the queue is closed and every task has ended.
-pub(crate) fn serve(queue: &Arc<Queue>, handler: &mut dyn RequestHandler, instance_slot: &InstanceSlot) {
-    while let Some(jobs) = queue.next_batch(instance_slot) {
-        let rows = jobs.iter().filter(|job| !job.is_filler).map(|job| job.request.rows).sum();
-        let batch = Arc::new(TaskBatchStats { started: Instant::now(), rows, is_counted: false.into() });
-        queue.open_tasks(jobs.len());
-        let into_task = |job: Job| {
-            let make = to_task(&queue.plan, &job.request);
-            make(ResponseSender::new(TaskRecipient {
-                queue: Arc::clone(queue),
-                batch: Arc::clone(&batch),
-                job,
-                first_response: None,
-                unread: Arc::default(),
-            }))
-        };
-        let tasks = jobs.into_iter().map(into_task).collect();
-        // A panic drops the senders, which fails the requests.
-        drop(contain_panic(|| {
-            handler.handle(tasks);
-            Ok(())
-        }));
-        queue.finish_batch(instance_slot, Vec::new());
-    }
+/// Passes `jobs` to `handler`, and returns when it can take more.
+pub(crate) fn run(queue: &Arc<Queue>, handler: &mut dyn RequestHandler, instance_slot: &InstanceSlot, jobs: Vec<Job>) {
+    let rows = jobs.iter().filter(|job| !job.is_filler).map(|job| job.request.rows).sum();
+    let batch = Arc::new(TaskBatchStats { started: Instant::now(), rows, is_counted: false.into() });
+    queue.open_tasks(jobs.len());
+    let into_task = |job: Job| {
+        let make = to_task(&queue.plan, &job.request);
+        make(ResponseSender::new(TaskRecipient {
+            queue: Arc::clone(queue),
+            batch: Arc::clone(&batch),
+            job,
+            first_response: None,
+            unread: Arc::default(),
+        }))
+    };
+    let tasks = jobs.into_iter().map(into_task).collect();
+    // A panic drops the senders, which fails the requests.
+    drop(contain_panic(|| {
+        handler.handle(tasks);
+        Ok(())
+    }));
+    queue.finish_batch(instance_slot, Vec::new(), None);
 }
 
 /// Returns a function that builds the request's task from its sender. The two steps let the sender own the request.
@@ -139,17 +137,16 @@ impl ResponseRecipient for TaskRecipient {
             _ if job.is_filler => {}
             Err(error) => queue.fail(job, error),
             Ok(TaskResponse { outputs, parameters }) => {
-                // The cache stores only tensors, so a response with parameters is not cached.
-                job.cache_miss.take_if(|_| !parameters.is_empty());
-                let (mut times, outcome) = build_response(&queue, &mut job, in_order(&queue.plan, &outputs), run);
+                let share = in_order(&queue.plan, &outputs);
+                let (mut times, outcome) = build_response(&queue, &mut job, share, parameters, run);
                 times.first = first_response;
                 let mut stats = queue.stats.lock();
                 if !is_counted.swap(true, Relaxed) {
                     stats.record_batch(&run);
                 }
-                stats.record(job.request.rows, times, &outcome);
+                job.request.count(&mut stats, times, &outcome);
                 drop(stats);
-                queue.reply(job, outcome.map(|response| Response { parameters, ..response }));
+                queue.reply(job, outcome);
             }
         }
         queue.close_task();

@@ -1,5 +1,4 @@
-//! The loop on the thread of an instance that runs stacked tensors: take a batch, submit it, and reply to its requests
-//! when it ends.
+//! Runs a batch on an instance that takes stacked tensors, and replies to its requests when it ends.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,7 +6,7 @@ use std::time::Instant;
 use nereid_backend::{Batch, BatchCompletion, BatchOutput, BatchTimings, Level, ShapePreference};
 use nereid_sched::BatchSizeStabilizer;
 use nereid_status::{Error, Result, contain_panic};
-use nereid_wire::{Response, RunTimings};
+use nereid_wire::{Parameters, Response, RunTimings};
 
 use crate::execution::batch::{OutputTensors, RunBatchFn, assemble, divide, find_row_mismatch, respond};
 use crate::execution::cancel_tokens::BatchCancelTokens;
@@ -16,24 +15,46 @@ use crate::execution::independence::{BATCH_AXIS_FIX, PADDING_FIX, may_share_batc
 use crate::execution::watchdog::WatchedInstance;
 use crate::exit::ProcessExitBlocker;
 use crate::request::job::{Job, ShapeKey, ValidRequest};
-use crate::scheduling::queue::{InstanceSlot, Queue};
+use crate::scheduling::queue::{BatchCost, InstanceSlot, Queue};
 use crate::scheduling::sequence;
 use crate::{DeferredWakeups, RequestDurations};
 
-/// Runs the queue's batches on `instance`. Returns when the queue is closed and drained.
-pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut WatchedInstance, instance_slot: &Arc<InstanceSlot>) {
-    let mut stabilizer = BatchSizeStabilizer::default();
-    while let Some(mut jobs) = queue.next_batch(instance_slot) {
-        let busy = ProcessExitBlocker::begin();
+/// An instance that takes stacked tensors, with what is kept from one of its batches to the next.
+pub(crate) struct BatchRunner {
+    pub(crate) instance: WatchedInstance,
+    stabilizer: BatchSizeStabilizer<ShapeKey>,
+}
+
+impl BatchRunner {
+    pub(crate) fn new(instance: WatchedInstance) -> Self {
+        Self { instance, stabilizer: BatchSizeStabilizer::default() }
+    }
+
+    pub(crate) fn for_checks<'a>(
+        &'a mut self,
+        queue: &'a Arc<Queue>,
+        instance_slot: &'a Arc<InstanceSlot>,
+    ) -> CheckBatchRunner<'a> {
+        CheckBatchRunner { queue, instance_slot, instance: &mut self.instance }
+    }
+
+    /// Starts `jobs` as one batch, and reports its end to the queue. `busy` is held until then.
+    pub(crate) fn run(
+        &mut self,
+        queue: &Arc<Queue>,
+        instance_slot: &Arc<InstanceSlot>,
+        mut jobs: Vec<Job>,
+        busy: ProcessExitBlocker,
+    ) {
+        let Self { instance, stabilizer } = self;
         let mut runner = CheckBatchRunner { queue, instance_slot, instance };
         let may_share = jobs.len() == 1 || may_share_batch(&mut runner, &mut jobs);
         // The watchdog took the jobs, and ended their batch.
         if jobs.is_empty() {
-            continue;
+            return;
         }
         if !may_share {
-            queue.finish_batch(instance_slot, jobs);
-            continue;
+            return queue.finish_batch(instance_slot, jobs, None);
         }
         let is_due =
             |jobs: &[Job]| queue.plan.tries_batches && queue.independence.safety_check.is_due(&queue.plan, jobs);
@@ -43,13 +64,14 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut WatchedInstance, instance
         let filler = if is_checked || jobs[0].is_rerun {
             0
         } else {
-            filler_rows(queue, runner.instance.shape_cache(), &mut stabilizer, &jobs)
+            filler_rows(queue, runner.instance.shape_cache(), stabilizer, &jobs)
         };
         let running = RunningBatch { queue: Arc::clone(queue), started: Instant::now(), filler };
         let instance_slot = Arc::clone(instance_slot);
-        let finish = move |running: RunningBatch, jobs, result| {
+        let finish = move |running: RunningBatch, jobs: Vec<Job>, result: Result<BatchOutput>| {
+            let cost = result.as_ref().ok().map(|executed| running.cost(&jobs, executed.timings));
             let reruns = running.complete(jobs, result);
-            running.queue.finish_batch(&instance_slot, reruns);
+            running.queue.finish_batch(&instance_slot, reruns, cost);
             drop(busy);
         };
         let batch = contain_panic(|| Ok(assemble(&queue.plan, &requests(&jobs), filler)));
@@ -77,7 +99,7 @@ pub(crate) fn serve(queue: &Arc<Queue>, instance: &mut WatchedInstance, instance
 pub(crate) fn fail_batch(queue: Arc<Queue>, instance_slot: &InstanceSlot, jobs: Vec<Job>, error: Error) {
     let running = RunningBatch { queue, started: Instant::now(), filler: 0 };
     let reruns = running.fail(jobs, &error);
-    running.queue.finish_batch(instance_slot, reruns);
+    running.queue.finish_batch(instance_slot, reruns, None);
 }
 
 fn requests(jobs: &[Job]) -> Vec<&ValidRequest> {
@@ -116,6 +138,12 @@ struct RunningBatch {
 }
 
 impl RunningBatch {
+    fn cost(&self, jobs: &[Job], BatchTimings { input, infer, output }: BatchTimings) -> BatchCost {
+        let rows = self.filler + jobs.iter().map(|job| job.request.rows).sum::<usize>();
+        let row_size = jobs.iter().map(|job| job.request.row_size(&self.queue.plan)).max().unwrap_or(0);
+        BatchCost { work: rows * row_size, time: input + infer + output }
+    }
+
     fn run_and_check(&self, run_batch: &mut RunBatchFn, batch: Batch, jobs: &[Job]) -> Result<BatchOutput> {
         let executed = run_batch(batch)?;
         let safety_check = &self.queue.independence.safety_check;
@@ -164,12 +192,13 @@ impl RunningBatch {
         let batch_rows = total_rows - jobs.iter().filter(|job| job.is_filler).count();
         let run = RunTimings { queued: self.started, started: self.started, input, infer, output, batch_rows };
         let real = jobs.iter_mut().zip(shares).filter(|(job, _)| !job.is_filler);
-        let outcomes: Vec<_> = real.map(|(job, share)| build_response(queue, job, share, run)).collect();
+        let outcomes: Vec<_> =
+            real.map(|(job, share)| build_response(queue, job, share, Parameters::default(), run)).collect();
         jobs.retain(|job| !job.is_filler);
         // The statistics are updated before the replies, so that a caller who has a reply also finds it counted.
         let mut stats = queue.stats.lock();
         stats.record_batch(&run);
-        jobs.iter().zip(&outcomes).for_each(|(job, (times, outcome))| stats.record(job.request.rows, *times, outcome));
+        jobs.iter().zip(&outcomes).for_each(|(job, (times, outcome))| job.request.count(&mut stats, *times, outcome));
         drop(stats);
         // Wake-ups are deferred, so that the next step of an ensemble receives these requests as one batch.
         DeferredWakeups::default()
@@ -200,10 +229,12 @@ pub(crate) fn build_response(
     queue: &Queue,
     job: &mut Job,
     share: OutputTensors,
+    parameters: Parameters,
     run: RunTimings,
 ) -> (RequestDurations, Result<Response>) {
     let run = Some(RunTimings { queued: job.arrived, ..run });
-    let cache = job.cache_miss.map(|(key, looking)| {
+    // The cache stores only tensors, so a response with parameters is not cached.
+    let cache = job.cache_miss.filter(|_| parameters.is_empty()).map(|(key, looking)| {
         let storing = Instant::now();
         queue.shared.cache.insert(key, &job.request, &share);
         looking + storing.elapsed()
@@ -214,6 +245,6 @@ pub(crate) fn build_response(
     });
     (
         RequestDurations { total: job.arrived.elapsed(), first: None, run, cache },
-        outcome.map(|response| Response { run, ..response }),
+        outcome.map(|response| Response { parameters, run, ..response }),
     )
 }

@@ -1,0 +1,105 @@
+//! Decides which requests are better run as groups of rows, and puts those groups back in the queue.
+//!
+//! A request waits whole, under its queue's limits and timeout, and is divided when an instance takes it. That is also
+//! where the probes can run that show whether dividing it would change its outputs.
+
+use std::sync::Arc;
+
+use nereid_sched::{PartLimits, RowGroup, partition};
+
+use crate::execution::batch_runner::build_response;
+use crate::execution::check_runner::CheckBatchRunner;
+use crate::execution::independence::{may_divide_rows, may_remove_padding};
+use crate::request::job::Job;
+use crate::request::split::{JoinedOutputs, in_full_batches, split};
+use crate::scheduling::queue::Queue;
+use crate::{FailureReason, ModelPlan};
+
+/// The tokens of padding that cost about as much as one more run. A run on a CPU must read all the weights, and
+/// one on a GPU must launch all the kernels.
+const fn max_padding(plan: &ModelPlan) -> usize {
+    if plan.on_gpu { 2048 } else { 12 }
+}
+
+/// The groups of rows to divide each of `jobs` into, with `None` for a job that runs whole. It probes the model if need
+/// be, which leaves `jobs` empty if the instance hangs: see [`CheckBatchRunner::run`].
+pub(crate) fn choose_parts(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>) -> Vec<Option<Vec<RowGroup>>> {
+    let mut chosen = Vec::new();
+    for position in 0..jobs.len() {
+        let groups = by_rows(runner, jobs, position);
+        let Some(job) = jobs.get(position) else { break };
+        if let Some(groups) = groups.or_else(|| if_oversized(&runner.queue.plan, job)) {
+            chosen.resize(position, None);
+            chosen.push(Some(groups));
+        }
+    }
+    chosen
+}
+
+/// The groups for a job that has more rows than a batch.
+pub(crate) fn if_oversized(plan: &ModelPlan, job: &Job) -> Option<Vec<RowGroup>> {
+    (plan.splits && job.request.rows > plan.max_batch_size).then(|| in_full_batches(plan, &job.request))
+}
+
+/// The groups for a job that has much padding or more work than a batch, if its outputs would stay the same.
+fn by_rows(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>, position: usize) -> Option<Vec<RowGroup>> {
+    let plan = &*runner.queue.plan;
+    let Job { request, is_rerun, .. } = &jobs[position];
+    if !plan.schedules_rows() || request.is_part() || *is_rerun {
+        return None;
+    }
+    let limits =
+        PartLimits { max_rows: plan.max_batch_size, max_work: runner.queue.max_work(), max_padding: max_padding(plan) };
+    let rows = request.rows;
+    let row_size = request.row_size(plan);
+    let has_much_padding = |tokens: &Vec<usize>| rows * row_size - tokens.iter().sum::<usize>() > limits.max_padding;
+    let unpadded = request.unpadded_tokens(plan).filter(has_much_padding);
+    let row_sizes = match unpadded.filter(|_| may_remove_padding(runner, jobs, position)) {
+        Some(tokens) => tokens,
+        None if rows > 1 && rows * row_size > limits.max_work && !jobs.is_empty() => vec![row_size; rows],
+        None => return None,
+    };
+    let groups = partition(&row_sizes, limits);
+    let is_divided = match &groups[..] {
+        [only] => only.row_size < row_size,
+        _ => may_divide_rows(runner, jobs, position),
+    };
+    is_divided.then_some(groups)
+}
+
+/// Queues the parts of each job for which groups were `chosen`, and returns the other jobs.
+pub(crate) fn queue_parts(queue: &Arc<Queue>, jobs: Vec<Job>, chosen: Vec<Option<Vec<RowGroup>>>) -> Vec<Job> {
+    if chosen.is_empty() {
+        return jobs;
+    }
+    let mut chosen = chosen.into_iter();
+    let mut whole_jobs = Vec::new();
+    for mut job in jobs {
+        let Some(groups) = chosen.next().flatten() else {
+            whole_jobs.push(job);
+            continue;
+        };
+        if let Err(error) = job.request.keep_on_host() {
+            queue.fail(job, error);
+            continue;
+        }
+        let may_retry = groups != in_full_batches(&queue.plan, &job.request);
+        let owner = Arc::clone(queue);
+        let on_joined = move |whole, joined| match joined {
+            Ok(joined) => respond(&owner, whole, joined),
+            // The model may refuse only the parts, as one with a least length would. If not, the error is the one that
+            // the request would have had.
+            Err((FailureReason::Model, _)) if may_retry => owner.rerun(whole),
+            Err(rejection) => owner.reject([whole], &rejection),
+        };
+        let max_response_bytes = queue.shared.queue_budget.bounds.response_bytes;
+        queue.push_parts(split(&queue.plan, job, groups, max_response_bytes, on_joined));
+    }
+    whole_jobs
+}
+
+fn respond(queue: &Arc<Queue>, mut job: Job, JoinedOutputs { outputs, parameters, run }: JoinedOutputs) {
+    let (times, outcome) = build_response(queue, &mut job, outputs, parameters, run);
+    job.request.count(&mut queue.stats.lock(), times, &outcome);
+    queue.reply(job, outcome);
+}

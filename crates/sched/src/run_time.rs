@@ -1,0 +1,61 @@
+//! Learns from a model's batches how much work it can do in a bounded time.
+
+use std::time::Duration;
+
+/// A batch may take this many times as long as the model's smallest. So a short request waits for a bounded multiple
+/// of its own run, and what a run costs whatever its size stays a small part of a full batch.
+const MAX_MULTIPLE_OF_SMALLEST: f64 = 12.0;
+
+/// A batch may always take this long, since nobody gains from cutting it shorter.
+const MIN_BOUND: Duration = Duration::from_millis(20);
+
+/// Batches are bounded only once the largest take this many times as long as the smallest. Until then a batch's size
+/// may not matter, as with a model that waits for something.
+const MIN_GROWTH: f64 = 3.0;
+
+/// The weight of the latest batch in each moving average.
+const LATEST_WEIGHT: f64 = 0.125;
+
+/// Estimates the most work that a batch may have. Work is rows times the size of a row, such as tokens.
+#[derive(Default)]
+pub(crate) struct RunTimeEstimator {
+    /// The timings of the smallest batches so far, and of the largest.
+    extremes: Option<(SizeClassTiming, SizeClassTiming)>,
+    mean_seconds: f64,
+    mean_work: f64,
+}
+
+/// The mean run time of batches whose work lies between the same two powers of two.
+#[derive(Clone, Copy)]
+struct SizeClassTiming {
+    class: u32,
+    seconds: f64,
+}
+
+impl RunTimeEstimator {
+    pub(crate) fn record(&mut self, work: usize, time: Duration) {
+        let latest = SizeClassTiming { class: work.max(1).ilog2(), seconds: time.as_secs_f64() };
+        let (smallest, largest) = self.extremes.get_or_insert((latest, latest));
+        if latest.class < smallest.class {
+            *smallest = latest;
+        } else if latest.class > largest.class {
+            *largest = latest;
+        }
+        for timing in [smallest, largest].into_iter().filter(|timing| timing.class == latest.class) {
+            update_mean(&mut timing.seconds, latest.seconds);
+        }
+        update_mean(&mut self.mean_seconds, latest.seconds);
+        update_mean(&mut self.mean_work, work as f64);
+    }
+
+    /// The work that fits the bound on a batch's run time. `None` while run time is not known to grow with work.
+    pub(crate) fn max_work(&self) -> Option<usize> {
+        let (smallest, _) = self.extremes.filter(|(small, large)| large.seconds > MIN_GROWTH * small.seconds)?;
+        let bound = MIN_BOUND.as_secs_f64().max(MAX_MULTIPLE_OF_SMALLEST * smallest.seconds);
+        Some((bound * self.mean_work / self.mean_seconds) as usize)
+    }
+}
+
+fn update_mean(mean: &mut f64, latest: f64) {
+    *mean += LATEST_WEIGHT * (latest - *mean);
+}
