@@ -33,6 +33,7 @@ const METHODS = {
     loads.push(remoteTurns(ports, wire, workload, cpuMicroseconds)) - 1,
   takeTurn: (load: number, seconds: number) => cycle(loads, load)(seconds),
   cpuMicroseconds,
+  usesGpu: () => hosted.usesGpu,
   watchLoop(): void {
     loopDelay.reset();
     loopDelay.enable();

@@ -28,11 +28,16 @@ const START_LIMIT_MS = 300_000;
 const POLL_MS = 5;
 const OUTPUT_KEPT = 4000;
 
-export function nereidLaunch(repository: string, { http, grpc }: Ports, ...flags: string[]): Launch {
-  const listen = Object.entries({ http, grpc, metrics: 0 }).flatMap(([service, port]) => [
+/** The flags, which Nereid and Triton share, that put each service on its port of loopback. */
+export function listenFlags(ports: Ports): string[] {
+  return Object.entries(ports).flatMap(([service, port]) => [
     `--${service}-address=127.0.0.1`,
     `--${service}-port=${port}`,
   ]);
+}
+
+export function nereidLaunch(repository: string, ports: Ports, ...flags: string[]): Launch {
+  const listen = listenFlags({ metrics: 0, ...ports });
   return {
     command: [process.execPath, NEREID_MAIN, `--model-repository=${repository}`, ...listen, ...flags],
     readyPath: '/v2/health/ready',

@@ -2,6 +2,7 @@
 
 import { availableParallelism } from 'node:os';
 import { type Ports, remoteTurns, type WireFormat } from './clients/remote.js';
+import type { Command } from './command.js';
 import type { Contender } from './compare.js';
 import { Host } from './host.js';
 import type { Processes } from './processes.js';
@@ -18,6 +19,15 @@ const CORES_PER_GENERATOR = 4;
 /** A contender whose load is sent from this process. */
 export function remote(name: string, server: Server, wire: WireFormat, workload: Workload): Contender {
   return { name, measure: remoteTurns(server.ports, wire, workload, () => server.cpuMicroseconds()) };
+}
+
+/** A contender whose server, which must be paused, runs only during its turns. */
+export function pausedBetweenTurns(contender: Contender, server: Command): Contender {
+  const measure = (seconds: number) => {
+    server.resume();
+    return contender.measure(seconds).finally(() => server.pause());
+  };
+  return { name: contender.name, measure };
 }
 
 /** Processes to send load from, since one thread cannot fill a server that has many. */

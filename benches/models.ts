@@ -19,6 +19,8 @@ export interface OnnxWorkload {
 
 export const EXAMPLE_REPOSITORY = join(PACKAGE_ROOT, 'model_repository');
 export const FP32_TOLERANCE = 1e-4;
+/** Turns batching off. Batch sizes vary with the number of connections and models, and would hide what those cost. */
+export const UNBATCHED = { onnxruntime: { 'nereid.batching': 'off' } };
 
 const MINILM = 'Xenova/all-MiniLM-L6-v2';
 /** The files that `nereid pull` reads: those of the ONNX conversion, and the settings that only its original has. */
@@ -66,12 +68,12 @@ async function loneDigitAnswers(requests: readonly Request[]): Promise<Float32Ar
 }
 
 /** Config for a model that returns `values` FP32 values unchanged, and its load. */
-export function echo(values: number, callers: number): { config: string; workload: Workload } {
+export function echo(values: number, callers: number, backend = 'identity'): { config: string; workload: Workload } {
   const next = seeded();
   const data = new Float32Array(values).map(() => next(1 << 20) / (1 << 20));
   const tensor = 'data_type: TYPE_FP32 dims: [-1]';
   return {
-    config: `backend: "identity" max_batch_size: 1 input { name: "INPUT0" ${tensor} } output { name: "OUTPUT0" ${tensor} }`,
+    config: `backend: "${backend}" max_batch_size: 1 input { name: "INPUT0" ${tensor} } output { name: "OUTPUT0" ${tensor} }`,
     workload: {
       models: ['echo'],
       output: 'OUTPUT0',

@@ -46,10 +46,16 @@ export function setter<State extends object>() {
 const set = setter<CommandLine>();
 
 const FLAGS = [
-  flag('only', PATTERN, 'The suites to run, by name. Default: all', set('only')),
+  flag('only', PATTERN, 'The suites to run, by name. `aims` is those in the summary. Default: all', set('only')),
   flag('seconds', POSITIVE, 'The length of each turn. Default: 2', set('seconds')),
   flag('rounds', count('N', 1), 'Turns for each contender. Default: 3', set('rounds')),
-  flag('peers', PATTERN, 'Which of Django, PyTriton, MLServer and LitServe to install and run, or none.', set('peers')),
+  flag(
+    'peers',
+    PATTERN,
+    'Which of Django, PyTriton, MLServer, LitServe and Infinity to install and run, or none.',
+    set('peers'),
+  ),
+  flag('triton', text('COMMAND'), 'A real tritonserver for the triton suite, in place of an estimate.', set('triton')),
   flag(
     'pad-buckets',
     BUCKETS,
@@ -58,7 +64,7 @@ const FLAGS = [
   ),
   flag('json', text('FILE'), 'Writes every figure of every turn.', set('jsonFile')),
   flag('plot', text('FILE'), "Writes the sweep suite's latency against throughput, as SVG.", set('plotFile')),
-  flag('gpu', SWITCH, 'Other suites instead: TorchScript resnet50 and bert_base on GPU 0.', (state: CommandLine) =>
+  flag('gpu', SWITCH, 'Other suites instead: resnet50, bert_base and ingest on GPU 0.', (state: CommandLine) =>
     set('device')(state, 'cuda'),
   ),
   flag('rehearse', SWITCH, 'The steps of --gpu, scaled down, on the CPU.', (state: CommandLine) =>

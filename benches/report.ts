@@ -11,9 +11,12 @@ export const HEADINGS = {
   p50Ms: 'p50 ms',
   p50Ratio: 'p50 ratio',
   p99Ms: 'p99 ms',
+  meanMs: 'Mean ms',
   maxMs: 'Max ms',
   loneMs: 'Alone, p50 ms',
   slowdownRatio: 'Max over alone',
+  scrapeMs: 'Scrape ms',
+  tritonRatio: "Triton's CPU over Nereid's",
   rows: 'Rows answered',
   checked: 'Replies checked',
   cpuNanosecondsPerByte: 'CPU ns/byte',
@@ -54,15 +57,25 @@ export interface Table {
   rows: Row[];
 }
 
-interface Spread {
+export interface Spread {
   median: number;
   min: number;
   max: number;
   turns: number[];
 }
 
-function spreadOf({ turns: taken }: Row, figure: Figure): Spread | undefined {
-  const turns = taken.flatMap((turn) => turn[figure] ?? []);
+/** A figure's value in each turn. It is empty for a contender that did not run. */
+export function turnsOf(row: Row | undefined, figure: Figure): number[] {
+  return row?.turns.flatMap((turn) => turn[figure] ?? []) ?? [];
+}
+
+/** One row's figure over another's, round by round. */
+export function quotients(row: Row | undefined, base: Row | undefined, figure: Figure): number[] {
+  const values = turnsOf(row, figure);
+  return turnsOf(base, figure).map((divisor, round) => (values[round] ?? Number.NaN) / divisor);
+}
+
+export function spreadOf(turns: number[]): Spread | undefined {
   if (turns.length === 0) return undefined;
   return { median: median(turns), min: Math.min(...turns), max: Math.max(...turns), turns };
 }
@@ -74,17 +87,20 @@ export function median(values: readonly number[]): number {
 }
 
 export function medianOf(row: Row, figure: Figure): number {
-  return spreadOf(row, figure)?.median ?? Number.NaN;
+  return spreadOf(turnsOf(row, figure))?.median ?? Number.NaN;
+}
+
+/** The median and the range of `turns`, for a table's cell. */
+export function showSpread(turns: number[], unit: string): string {
+  const spread = spreadOf(turns);
+  if (!spread) return '-';
+  const [min, max] = [spread.min, spread.max].map(showNumber);
+  const median = `${showNumber(spread.median)}${unit}`;
+  return min === max ? median : `${median} (${min} to ${max})`;
 }
 
 export function toMarkdown({ title, columns, rows }: Table): string {
-  const cell = (row: Row, figure: Figure) => {
-    const spread = spreadOf(row, figure);
-    if (!spread) return '-';
-    const [min, max] = [spread.min, spread.max].map(showNumber);
-    const median = `${showNumber(spread.median)}${figure.endsWith('Ratio') ? '×' : ''}`;
-    return min === max ? median : `${median} (${min} to ${max})`;
-  };
+  const cell = (row: Row, figure: Figure) => showSpread(turnsOf(row, figure), figure.endsWith('Ratio') ? '×' : '');
   const line = (cells: string[]) => `| ${cells.join(' | ')} |`;
   return [
     `${title}:\n`,
@@ -95,6 +111,7 @@ export function toMarkdown({ title, columns, rows }: Table): string {
 }
 
 export function toJson({ title, rows }: Table): object {
-  const figures = (row: Row) => Object.keys(HEADINGS).map((figure) => [figure, spreadOf(row, figure as Figure)]);
+  const figures = (row: Row) =>
+    Object.keys(HEADINGS).map((figure) => [figure, spreadOf(turnsOf(row, figure as Figure))]);
   return { title, rows: rows.map((row) => ({ name: row.name, ...Object.fromEntries(figures(row)) })) };
 }

@@ -11,15 +11,25 @@ import { cycle, type Request, type Sample, toFloats, type Workload } from './wor
 
 export interface HostedServer {
   ports?: Partial<Ports>;
+  usesGpu?: boolean;
   /** Returns a function that calls the server from its own process. */
   sender?(workload: Workload): Sender;
 }
 
-async function nereid(options: ServerOptions, listen: { httpThreadCount?: number } = {}): Promise<HostedServer> {
+async function nereid(
+  options: ServerOptions,
+  listen: { httpThreadCount?: number; metricsPort?: number } = {},
+): Promise<HostedServer> {
   const server = await createServer(options);
-  const { httpPort, grpcPort } = await server.listen({ httpAddress: '127.0.0.1', httpPort: 0, grpcPort: 0, ...listen });
+  const { httpPort, grpcPort, metricsPort } = await server.listen({
+    httpAddress: '127.0.0.1',
+    httpPort: 0,
+    grpcPort: 0,
+    ...listen,
+  });
   return {
-    ports: { http: httpPort, grpc: grpcPort },
+    ports: { http: httpPort, grpc: grpcPort, metrics: metricsPort },
+    usesGpu: server.models.some(({ instances }) => instances.some(({ kind }) => kind === 'gpu')),
     sender:
       ({ models, requests, output }) =>
       async (index, keep) => {

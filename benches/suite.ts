@@ -1,6 +1,7 @@
 /** The interface of a benchmark suite, and how one is skipped. */
 
 import type { Plot } from '../ts/tools/bench/plot.js';
+import type { Aim } from './aims.js';
 import type { Timing } from './compare.js';
 import type { Processes } from './processes.js';
 import type { Table } from './report.js';
@@ -10,6 +11,8 @@ export interface Options extends Timing {
   padBuckets: string[];
   /** Selects, by name, the other servers to compare with. */
   peers: RegExp;
+  /** The command of a real Triton, to measure in place of the estimate. */
+  triton?: string;
 }
 
 export interface Run extends Options {
@@ -19,8 +22,10 @@ export interface Run extends Options {
   show(table: Table): void;
   /** Reports a part of the suite that was skipped, and why. */
   skip(what: string, reason: string): void;
-  /** Records a missed target, which fails the suite once it has run to its end. */
-  miss(aim: string): void;
+  /** Adds a figure and its target to the run's summary. Missing the target fails nothing. */
+  aim(aim: Aim): void;
+  /** Records a broken guarantee, which fails the suite once it has run to its end. */
+  miss(problem: string): void;
   plot(plot: Plot): void;
 }
 

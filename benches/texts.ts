@@ -6,7 +6,9 @@ import { bytesSample, chunks, cycle, inBatches, joinFloats, type Workload } from
 export interface TextLoad {
   callers: number;
   textsPerRequest: number;
-  maxWords: number;
+  words: [min: number, max: number];
+  /** A text of more tokens is left out. */
+  maxTokens: number;
 }
 
 export interface TextWorkload {
@@ -19,38 +21,44 @@ export interface TextWorkload {
 }
 
 export const EMBEDDER = 'all-MiniLM-L6-v2';
-export const INGEST: TextLoad = { callers: 4, textsPerRequest: 32, maxWords: 110 };
-export const QUERIES: TextLoad = { callers: 32, textsPerRequest: 1, maxWords: 9 };
+/** Its token limit is the model's, since servers differ in what they do with a longer text. */
+export const INGEST: TextLoad = { callers: 4, textsPerRequest: 32, words: [1, 110], maxTokens: 256 };
+/** Its token limit leaves out tables and code, where nine words can be hundreds of tokens. */
+export const QUERIES: TextLoad = { callers: 32, textsPerRequest: 1, words: [9, 9], maxTokens: 32 };
 
-/** Shorter paragraphs are headings and lines of code. */
-const MIN_WORDS = 9;
-/** Servers differ in what they do with a text that is longer than the model's limit. */
-const MAX_TOKENS = 256;
 const WIDTH = 384;
 const BARE_BATCH_SIZE = 32;
 
 export async function textWorkload(load: TextLoad, requestCount: number): Promise<TextWorkload> {
-  const { callers, textsPerRequest, maxWords } = load;
-  const all = (await tokenizedTexts('paragraphs.py', MIN_WORDS, maxWords)).filter(
-    ({ ids }) => ids.length <= MAX_TOKENS,
-  );
+  const { callers, textsPerRequest, words, maxTokens } = load;
+  const all = (await tokenizedTexts('paragraphs.py', ...words)).filter(({ ids }) => ids.length <= maxTokens);
   const texts = Array.from({ length: Math.ceil(requestCount) * textsPerRequest }, (_, at) => cycle(all, at));
   const { model, workload } = await miniLm(texts.map(({ ids }) => ids));
-  const encoded = texts.map(({ text }) => Buffer.from(text));
+  const embedded = texts.map(({ text }, at) => ({ text, vector: pool(cycle(workload.answers, at)) }));
   const lengths = texts.map(({ ids }) => ids.length);
   const mean = Math.round(lengths.reduce((sum, length) => sum + length) / lengths.length);
   const tokens = `${Math.min(...lengths)} to ${Math.max(...lengths)} tokens (mean ${mean})`;
   return {
-    served: {
-      models: [EMBEDDER],
-      output: 'embedding',
-      callers,
-      requests: chunks(encoded, textsPerRequest).map((some) => ({ text: bytesSample(some) })),
-      answers: chunks(workload.answers.map(pool), textsPerRequest).map(joinFloats),
-      tolerance: FP32_TOLERANCE,
-    },
+    served: embeddingWorkload(EMBEDDER, embedded, load),
     bare: { model, workload: { ...inBatches(workload, BARE_BATCH_SIZE), callers: 1 } },
     description: `${callers} callers, ${texts.length} texts of ${tokens}, ${textsPerRequest} a request`,
+  };
+}
+
+/** The requests to an embedding model for these texts, each of which comes with its right vector. */
+export function embeddingWorkload(
+  model: string,
+  texts: { text: string; vector: Float32Array }[],
+  load: TextLoad,
+): Workload {
+  const lists = chunks(texts, load.textsPerRequest);
+  return {
+    models: [model],
+    output: 'embedding',
+    callers: load.callers,
+    requests: lists.map((list) => ({ text: bytesSample(list.map(({ text }) => Buffer.from(text))) })),
+    answers: lists.map((list) => joinFloats(list.map(({ vector }) => vector))),
+    tolerance: FP32_TOLERANCE,
   };
 }
 

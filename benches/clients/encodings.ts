@@ -24,17 +24,23 @@ export interface Encoding {
     request: Request,
     envelope?: Envelope,
   ): { path: string; headers: Record<string, string>; body: Uint8Array[] };
-  /** The values of the first output. */
-  decode(head: string, body: Buffer): Float32Array;
+  /** The values of the output of that name, or by default of the first. */
+  decode(head: string, body: Buffer, output?: string): Float32Array;
 }
 
 const JSON_TYPE = { 'Content-Type': 'application/json' };
 const json = (value: unknown) => Buffer.from(JSON.stringify(value));
 const bytesOfAll = (request: Request) => Object.values(request).map(bytesOf);
 
-function decodeV2(head: string, body: Buffer): Float32Array {
+function decodeV2(head: string, body: Buffer, name?: string): Float32Array {
   const jsonLength = Number(/^inference-header-content-length: (\d+)/im.exec(head)?.[1] ?? body.length);
-  return decodeOutput(JSON.parse(body.toString('utf8', 0, jsonLength)).outputs[0], body.subarray(jsonLength));
+  let start = jsonLength;
+  for (const output of JSON.parse(body.toString('utf8', 0, jsonLength)).outputs) {
+    const end = start + (output.parameters?.binary_data_size ?? 0);
+    if (name === undefined || output.name === name) return decodeOutput(output, body.subarray(start, end));
+    start = end;
+  }
+  throw new Error(`the reply has no output '${name}'`);
 }
 
 export function decodeOutput(

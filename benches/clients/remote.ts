@@ -12,6 +12,7 @@ export type WireFormat = keyof typeof ENCODINGS | 'gRPC';
 export interface Ports {
   http: number;
   grpc: number;
+  metrics?: number;
 }
 
 interface ConnectionSenders {
@@ -57,7 +58,7 @@ function httpGroups(port: number, encoding: Encoding, workload: Workload): () =>
     const connection = new HttpConnection(port);
     const send: Sender = async (index, keep) => {
       const { head, chunks } = await connection.send(cycle(messages, index), keep);
-      return keep ? () => encoding.decode(head, Buffer.concat(chunks)) : undefined;
+      return keep ? () => encoding.decode(head, Buffer.concat(chunks), workload.output) : undefined;
     };
     return { connection, senders: [send] };
   };

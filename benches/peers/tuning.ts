@@ -2,11 +2,10 @@
 
 import { mkdtemp } from 'node:fs/promises';
 import { join } from 'node:path';
-import { messageOf } from '../../ts/base/errors.js';
 import type { WireFormat } from '../clients/remote.js';
-import { Command } from '../command.js';
+import type { Command } from '../command.js';
 import { type Contender, compare } from '../compare.js';
-import { remote } from '../contender.js';
+import { pausedBetweenTurns, remote } from '../contender.js';
 import { FP32_TOLERANCE } from '../models.js';
 import { exportNetwork } from '../networks.js';
 import { freePorts } from '../ports.js';
@@ -14,10 +13,11 @@ import { needProc } from '../proc.js';
 import { Processes } from '../processes.js';
 import { pythonOf, script, torchEnvironment } from '../python.js';
 import { medianOf, type Row } from '../report.js';
-import { type Run, Unavailable, unlessUnavailable } from '../suite.js';
+import { type Run, unlessUnavailable } from '../suite.js';
 import type { Workload } from '../workload.js';
 import { peerEnvironment } from './environment.js';
 import { MODEL, NEREID, PEERS, type Peer, type Setup } from './setups.js';
+import { startCommand, startPeer } from './start.js';
 
 export interface TunedServer {
   /** The server and its setup, such as `Django, 5 sync workers`. */
@@ -42,12 +42,7 @@ const winners = new Map<Peer, Trial>();
 const nameOf = (peer: Peer, setup: Setup) => `${peer.name}, ${setup.description}`;
 
 export function contenderOf({ name, wire, server }: TunedServer, workload: Workload, detail = ''): Contender {
-  const load = remote(`${name}, ${wire}${detail}`, server, wire, workload);
-  const measure = (seconds: number) => {
-    server.resume();
-    return load.measure(seconds).finally(() => server.pause());
-  };
-  return { name: load.name, measure };
+  return pausedBetweenTurns(remote(`${name}, ${wire}${detail}`, server, wire, workload), server);
 }
 
 export async function startTunedServers(
@@ -134,20 +129,11 @@ async function startServer(
   const ports = await freePorts();
   const own = await launch({ folder, environment, modelFile, ports });
   const env = {
-    VIRTUAL_ENV: environment,
-    TMPDIR: scratch,
     MODEL_FILE: modelFile,
     PYTHONPATH: script('peers'),
-    PYTHONDONTWRITEBYTECODE: '1',
-    CUDA_VISIBLE_DEVICES: '',
-    OTEL_SDK_DISABLED: 'true',
-    DO_NOT_TRACK: '1',
     ...(threads && { OMP_NUM_THREADS: String(threads) }),
     ...own.env,
   };
-  const server = processes.own(new Command({ ...own, cwd: folder, env }, ports));
-  await server.ready().catch((error) => {
-    throw peer === NEREID ? error : new Unavailable(messageOf(error));
-  });
-  return server;
+  const start = peer === NEREID ? startCommand : startPeer;
+  return start({ ...own, cwd: folder, env }, { processes, scratch, environment, ports });
 }

@@ -1,18 +1,12 @@
-/** How the cost of a request grows with the connections, the loaded models and the size of its tensors. */
+/** How the cost of a request grows with the connections, and with the size of its tensors. */
 
-import { join } from 'node:path';
 import { showNumber } from '../../ts/tools/bench/text.js';
 import { type Contender, compare } from '../compare.js';
 import { remote } from '../contender.js';
 import { Host } from '../host.js';
-import { addModel, digits, EXAMPLE_REPOSITORY, echo } from '../models.js';
+import { addModel, digits, EXAMPLE_REPOSITORY, echo, UNBATCHED } from '../models.js';
 import { needProc, residentBytes } from '../proc.js';
-import type { Figure } from '../report.js';
 import type { Run } from '../suite.js';
-
-const COLUMNS: Figure[] = ['cpuMicrosecondsPerRow', 'cpuRatio', 'rowsPerSecond', 'p99Ms'];
-/** Turns batching off. Batch sizes vary with the number of connections and models, and would hide what those cost. */
-const UNBATCHED = { onnxruntime: { 'nereid.batching': 'off' } };
 
 /** The input and the output of a super-resolution model, and ten times each. */
 const TENSOR_VALUES = [1, 4, 10, 40].map((times) => times * 3 * 540 * 960);
@@ -26,24 +20,11 @@ export async function connections(run: Run): Promise<void> {
     remote(`${showNumber(callers)} connections`, server, 'HTTP JSON', { ...workload, callers }),
   );
   const title = '**digits**, unbatched, HTTP JSON, with a request in flight on every connection';
-  run.show({ title, columns: COLUMNS, rows: await compare(contenders, run) });
-}
-
-export async function models(run: Run): Promise<void> {
-  const { model, workload } = await digits(run);
-  const contenders: Contender[] = [];
-  for (const length of [10, 1000]) {
-    const modelRepository = join(run.scratch, `${length}`);
-    const names = Array.from({ length }, (_, at) => `digits${at}`);
-    for (const name of names) await addModel(modelRepository, name, '', model.file);
-    const server = await Host.start(run.processes, 'nereid', { modelRepository, backendConfig: UNBATCHED });
-    for (const called of new Set([10, length])) {
-      const name = `${showNumber(length)} loaded, ${showNumber(called)} called`;
-      contenders.push(remote(name, server, 'HTTP JSON', { ...workload, models: names.slice(0, called) }));
-    }
-  }
-  const title = `Copies of **digits**, unbatched, HTTP JSON, called in rotation by ${workload.callers} callers`;
-  run.show({ title, columns: COLUMNS, rows: await compare(contenders, run) });
+  run.show({
+    title,
+    columns: ['cpuMicrosecondsPerRow', 'cpuRatio', 'rowsPerSecond', 'p99Ms'],
+    rows: await compare(contenders, run),
+  });
 }
 
 export async function bytes(run: Run): Promise<void> {

@@ -4,7 +4,7 @@ import { cudaSharedMemory, metrics } from './extensions.js';
 import { graphBudget, poolOverflow, unload } from './memory.js';
 import { network } from './networks.js';
 import { overlappingCopies, runtimeCopies } from './pipeline.js';
-import { speed } from './speed.js';
+import { ingestSpeed, speed } from './speed.js';
 import { builtEngine, readyPlan } from './tensorrt.js';
 
 /** The most telling come first. Those that run alone come last, so that the others can run side by side. */
@@ -29,6 +29,7 @@ export const CHECKS: Check[] = [
   unload('onnxruntime'),
   graphBudget,
   poolOverflow,
+  ingestSpeed,
   speed('resnet50'),
   speed('bert_base'),
 ];

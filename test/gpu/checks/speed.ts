@@ -5,7 +5,9 @@ import { spawnSync } from 'node:child_process';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import type { NETWORKS } from '../../../benches/networks.js';
+import type { Device, NETWORKS } from '../../../benches/networks.js';
+import type { Figure, Spread } from '../../../benches/report.js';
+import { showNumber } from '../../../ts/tools/bench/text.js';
 import type { Check } from '../check.js';
 import { COPIER_NEEDS } from '../copiers.js';
 import { scratch } from '../harness.js';
@@ -22,7 +24,18 @@ const AIMS = [
 
 interface Suite {
   error?: string;
-  tables: { rows: { name: string; rateRatio?: { median: number } }[] }[];
+  tables: { rows: ({ name: string } & Partial<Record<Figure, Spread>>)[] }[];
+}
+
+async function runSuite(name: string, device: Device): Promise<Suite> {
+  const file = join(await scratch(), 'bench.json');
+  const mode = device === 'cuda' ? ['--gpu', '--seconds=2'] : ['--rehearse', '--seconds=0.2'];
+  const args = [BENCH, ...mode, '--rounds=1', `--only=${name}`, `--json=${file}`];
+  spawnSync(process.execPath, args, { stdio: 'inherit' });
+  const report = await readFile(file, 'utf8').catch(() => assert.fail('the benchmark did not start'));
+  const [suite] = JSON.parse(report).suites as [Suite];
+  assert.ok(!suite.error, suite.error);
+  return suite;
 }
 
 export function speed(model: (typeof NETWORKS)[number]): Check {
@@ -34,14 +47,7 @@ export function speed(model: (typeof NETWORKS)[number]): Check {
     runsAlone: true,
     ...COPIER_NEEDS.pytorch,
     async run(device) {
-      const file = join(await scratch(), 'bench.json');
-      const mode = device === 'cuda' ? ['--gpu', '--seconds=2'] : ['--rehearse', '--seconds=0.2'];
-      const args = [BENCH, ...mode, '--rounds=1', `--only=${model}`, `--json=${file}`];
-      spawnSync(process.execPath, args, { stdio: 'inherit' });
-      const report = await readFile(file, 'utf8').catch(() => assert.fail('the benchmark did not start'));
-      const [suite] = JSON.parse(report).suites as [Suite];
-      assert.ok(!suite.error, suite.error);
-
+      const suite = await runSuite(model, device);
       const figures = AIMS.map(({ label, row, ratio: aim }) => {
         const { rows = [] } = suite.tables.find(({ rows }) => rows.some(({ name }) => row.test(name))) ?? {};
         const ratio = rows.find(({ name }) => row.test(name))?.rateRatio?.median;
@@ -53,3 +59,22 @@ export function speed(model: (typeof NETWORKS)[number]): Check {
     },
   };
 }
+
+export const ingestSpeed: Check = {
+  name: 'ingest-speed',
+  claim: "a pulled model's vectors are right during an ingest",
+  seconds: 130,
+  computes: true,
+  runsAlone: true,
+  needs: ['onnxruntime', 'python:torch', 'python:onnx'],
+  async run(device) {
+    const { tables } = await runSuite('ingest', device);
+    const show = (table: number, figure: Figure) => {
+      const value = tables[table]?.rows[0]?.[figure]?.median;
+      assert.ok(value, `the benchmark has no figure for ${figure}`);
+      return showNumber(value);
+    };
+    const queries = `a query takes ${show(1, 'loneMs')} ms alone, and at most ${show(1, 'maxMs')} ms meanwhile`;
+    return { detail: `${show(0, 'rowsPerSecond')} texts a second; ${queries}`, data: tables };
+  },
+};
