@@ -6,10 +6,13 @@ import { expect, test } from 'vitest';
 import { succeed } from '../support/process.js';
 import { folder } from '../support/repository.js';
 
-test('every suite runs, checks replies in every row, and writes JSON and a plot', async () => {
+/** Two suites are left out: `jpeg` exports a real model, and `triton` needs h2load. */
+const BENCH = [process.execPath, 'dist/benches/main.js', '--only=^(?!jpeg|triton)'];
+
+test('each cheap suite runs, checks replies in every row, and writes JSON and a plot', async () => {
   const [json, plot] = [join(folder(), 'results.json'), join(folder(), 'latency.svg')];
   const flags = ['--seconds=0.2', '--rounds=1', '--peers=none', '--pad-buckets=32,128'];
-  const printed = await succeed([process.execPath, 'dist/benches/main.js', ...flags, '--json', json, '--plot', plot]);
+  const printed = await succeed([...BENCH, ...flags, '--json', json, '--plot', plot]);
   expect(printed).toContain('| the scheduler pads, buckets 32,128 |');
   expect(readFileSync(plot, 'utf8')).toMatch(/^<svg.*Nereid/s);
 
