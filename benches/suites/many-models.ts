@@ -1,12 +1,13 @@
 /** What a large repository adds to a request, to a lazy load and to a scrape of the metrics. */
 
-import { join } from 'node:path';
+import { mkdir, symlink } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import { showNumber } from '../../ts/tools/bench/text.js';
 import { type Contender, compare } from '../compare.js';
 import { remote } from '../contender.js';
 import { Host } from '../host.js';
-import { addModel, digits, UNBATCHED } from '../models.js';
+import { digits, UNBATCHED } from '../models.js';
 import { median, quotients, turnsOf } from '../report.js';
 import type { Run } from '../suite.js';
 import { cycle, type Workload } from '../workload.js';
@@ -25,7 +26,12 @@ function manyModels({ seconds }: Run): number {
 async function addCopies(run: Run, file: string, length: number) {
   const modelRepository = join(run.scratch, `${length}`);
   const names = Array.from({ length }, (_, at) => `digits${at}`);
-  await Promise.all(names.map((name) => addModel(modelRepository, name, '', file)));
+  const add = async (name: string) => {
+    await mkdir(join(modelRepository, name), { recursive: true });
+    // A link, since some file systems take milliseconds to remove each folder.
+    await symlink(dirname(file), join(modelRepository, name, '1'));
+  };
+  await Promise.all(names.map(add));
   return { modelRepository, names };
 }
 
