@@ -11,7 +11,7 @@ const BENCH = [process.execPath, 'dist/benches/main.js', '--only=^(?!jpeg|triton
 
 test('each cheap suite runs, checks replies in every row, and writes JSON and a plot', async () => {
   const [json, plot] = [join(folder(), 'results.json'), join(folder(), 'latency.svg')];
-  const flags = ['--seconds=0.2', '--rounds=1', '--peers=none', '--pad-buckets=32,128'];
+  const flags = ['--seconds=0.02', '--rounds=1', '--peers=none', '--pad-buckets=32,128'];
   const printed = await succeed([...BENCH, ...flags, '--json', json, '--plot', plot]);
   expect(printed).toContain('| the scheduler pads, buckets 32,128 |');
   expect(readFileSync(plot, 'utf8')).toMatch(/^<svg.*Nereid/s);

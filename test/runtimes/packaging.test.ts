@@ -55,7 +55,7 @@ test('a bundle is under 50 MB, and serves, checks and benchmarks with no Node or
     code: 1,
     output: expect.stringContaining('there is no GPU to check'),
   });
-  const bench = [command('bench'), '--seconds=0.2', '--rounds=1', '--only=overhead|padding'];
+  const bench = [command('bench'), '--seconds=0.02', '--rounds=1', '--only=overhead|padding'];
   expect(await succeed(bench, { cwd, env })).toMatch(/Nereid, gRPC.*Nereid, library.*Skipped padding/s);
   const bridge = [
     'crates/backend-torch/bridge/bridge.cc',
