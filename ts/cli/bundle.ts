@@ -44,6 +44,9 @@ const DEVELOPER_TOOLS = {
   commands: { 'check-gpu': 'dist/test/gpu/main.js', bench: 'dist/benches/main.js' },
 };
 
+/** Most of a bundle is machine code. With xz's filter for x86, a quicker search packs it as well as the default. */
+const XZ_FILTERS = process.arch === 'x64' ? '--x86 --lzma2=preset=4,depth=4,dict=8MiB' : '';
+
 export async function bundle(args: readonly string[]): Promise<number> {
   const state: BundleFlags = { output: `nereid-${MANIFEST.version}-${process.platform}-${process.arch}.tar.xz` };
   const [stray] = parseArguments(args, FLAGS, state);
@@ -58,7 +61,7 @@ export async function bundle(args: readonly string[]): Promise<number> {
     console.info('compressing; this takes a minute or so');
     const archive = join(scratch, 'bundle.tar.xz');
     await run('tar', ['-cJf', archive, '-C', scratch, 'nereid'], {
-      env: { XZ_OPT: '-T0' },
+      env: { XZ_OPT: `-T0 ${XZ_FILTERS}` },
       purpose: 'a bundle needs tar and xz',
     });
     await rename(archive, output);
