@@ -3,9 +3,10 @@
 import { stat } from 'node:fs/promises';
 import { basename, dirname, join, parse } from 'node:path';
 import type { DiagnosticCollector, Location } from '../base/diagnostic.js';
+import { NereidError } from '../base/errors.js';
 import { kindOf, list, staysWithin } from '../base/files.js';
 import { DEFAULT_FILES } from '../config/platforms.js';
-import type { Inspection, Signature } from '../native/addon.js';
+import type { Inspection, OnnxInspection, Signature } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
 import { findFile } from '../repository/files.js';
 import { findStrays, moveFix } from '../repository/layout.js';
@@ -37,12 +38,18 @@ export function inspectFile(engine: Engine, path: string): Promise<Inspection> {
   return engine.inspection.inspect(path);
 }
 
-/** An ONNX model's tensors, the paths of its external weights, and what is wrong with those. */
-export async function readOnnx(
-  engine: Engine,
+/** What the inspection of an ONNX file found in its graph. Throws if the graph could not be read. */
+export function onnxGraphOf({ onnx }: Inspection): OnnxInspection {
+  if (onnx) return onnx;
+  throw new NereidError('INVALID_ARG', 'its graph is damaged, and cannot be read', { reason: 'graph-damaged' });
+}
+
+/** An inspected ONNX model's tensors, the paths of its external weights, and what is wrong with those. */
+export async function checkOnnx(
+  inspection: Inspection,
   path: string,
 ): Promise<{ signature: Signature; weights: string[]; problems: ModelFileProblem[]; trap: string | undefined }> {
-  const { signature, externalFiles, trap } = await engine.inspection.readOnnx(path);
+  const { signature, externalFiles, trap } = onnxGraphOf(inspection);
   const names = Object.keys(externalFiles).sort();
   const problems: ModelFileProblem[] = [];
   for (const name of names) {
@@ -101,7 +108,7 @@ export async function findModelFile(
   const onnx = inspection.kind === 'onnx' ? path : beside && (await withinFolder(join(folder, beside)));
   if (kinds.includes(inspection.kind) && !inspection.damage) {
     // If the graph cannot be read here, the runtime will report why.
-    const contents = inspection.kind === 'onnx' ? await readOnnx(engine, path).catch(() => undefined) : undefined;
+    const contents = inspection.onnx && (await checkOnnx(inspection, path));
     for (const { message, fix } of contents?.problems ?? []) report.error('missing-file', { file: path }, message, fix);
     return { path, inspection, onnx, signature: contents?.signature, weights: contents?.weights, trap: contents?.trap };
   }

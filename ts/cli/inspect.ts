@@ -1,7 +1,7 @@
 import { stat } from 'node:fs/promises';
 import { createContext, type SharedLoadContext } from '../backends/context.js';
 import { describeFile, explainGraphFile, findProblem, type ModelFileProblem } from '../backends/formats.js';
-import { inspectFile, readOnnx, withinFolder } from '../backends/model-file.js';
+import { checkOnnx, inspectFile, withinFolder } from '../backends/model-file.js';
 import { explainRefusal, isRefusal } from '../backends/tensorrt/refusal.js';
 import { describeTensorRt, tensorrt } from '../backends/tensorrt/runtime.js';
 import { invalid, messageOf, reasonOf } from '../base/errors.js';
@@ -53,7 +53,7 @@ async function describe(file: string, context: SharedLoadContext) {
     return { problems: [{ message, fix: explainGraphFile(reasonOf(error)) ?? 'export or copy it again' }] };
   };
   const { engine } = context;
-  if (!problem && kind === 'onnx') contents = await readOnnx(engine, file).catch(unreadable);
+  if (!problem && kind === 'onnx') contents = await checkOnnx(inspection, file).catch(unreadable);
   if (!problem && (kind === 'openvino_ir' || kind === 'saved_model' || kind === 'graphdef'))
     contents = await engine.inspection.readGraph(file, kind).catch(unreadable);
   if (!problem && plan) contents = await readPlan(file, plan, context);

@@ -6,6 +6,6 @@ export type InspectionCalls = ReturnType<typeof inspectionCalls>;
 
 export function inspectionCalls(dispatcher: Dispatcher) {
   return {
-    ...dispatcher.asyncMethods('inspect', 'readOnnx', 'readGraph'),
+    ...dispatcher.asyncMethods('inspect', 'readGraph'),
   };
 }

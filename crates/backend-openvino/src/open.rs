@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
-use std::fs::File;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,7 +11,7 @@ use nereid_backend::{
     OpenedModel, RunMemoryLimit, Signature,
 };
 use nereid_cuda::InstanceSpec;
-use nereid_inspect::{FileFormat, GraphDef, IrSummary, OnnxGraph, SavedModel, inspect};
+use nereid_inspect::{FileFormat, GraphDef, IrSummary, OnnxSummary, SavedModel};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Dim};
 use serde::Deserialize;
@@ -50,7 +49,13 @@ pub struct ConfigTensor {
 
 #[derive(Clone, Debug, Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
+#[ts(optional_fields)]
 pub struct Options {
+    /// The format that the file's inspection found.
+    #[ts(type = "string")]
+    pub format: FileFormat,
+    /// The JSON of the file's `OnnxSummary`, if its inspection made one.
+    pub onnx_summary: Option<String>,
     pub device: String,
     /// OpenVINO's own keys and values.
     pub properties: BTreeMap<String, String>,
@@ -81,7 +86,7 @@ fn compile(
 ) -> Result<OpenedOpenVinoModel> {
     let runtime = RUNTIME.get()?;
     options.extensions.iter().try_for_each(|path| runtime.add_extension(path))?;
-    let kind = File::open(file).and_then(inspect).map_or(FileFormat::Unknown, |found| found.kind);
+    let kind = options.format;
     let ir = (kind == FileFormat::OpenVinoIr).then(|| IrSummary::read(file)).transpose()?;
     let path = file.parent().filter(|_| kind == FileFormat::SavedModel).unwrap_or(file);
 
@@ -116,7 +121,7 @@ fn compile(
             output.row_doubt = saved.row_doubt;
         }
     } else if kind == FileFormat::Onnx {
-        OnnxGraph::read(file).unwrap_or_default().mark_dependent_outputs(&mut signature);
+        OnnxSummary::parse_or_read(options.onnx_summary.as_deref(), file).mark_dependent_outputs(&mut signature);
     } else if let Some(doubt) = tensorflow_doubt(file, kind, &signature) {
         signature.outputs.iter_mut().for_each(|output| output.row_doubt = Some(doubt.clone()));
     }

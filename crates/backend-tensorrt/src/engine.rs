@@ -1,6 +1,6 @@
 //! TensorRT engines, deserialized from plan files.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
 use std::{io, mem, ptr};
 
@@ -48,12 +48,13 @@ unsafe impl Sync for Engine {}
 impl Engine {
     pub(crate) fn load(file: &Path, gpu: &Gpu, allow_host_code: bool) -> Result<Self> {
         let unreadable = |error: io::Error| Error::unavailable(format!("cannot read {}: {error}", file.display()));
+        let bytes = fs::read(file).map_err(unreadable)?;
+        // The header is taken from the very bytes that TensorRT gets, since the file may be replaced at any time.
         let Inspection { plan: Some(header), damage: None, .. } =
-            File::open(file).and_then(inspect).map_err(unreadable)?
+            inspect(io::Cursor::new(&bytes)).map_err(unreadable)?
         else {
             return Err(Error::invalid("the file is not a whole TensorRT plan"));
         };
-        let bytes = fs::read(file).map_err(unreadable)?;
         // A plan behind a prefix is copied, since a slice at that offset could be misaligned.
         let plan =
             if header.offset == 0 { bytes } else { bytes.get(header.offset as usize..).unwrap_or_default().to_vec() };

@@ -10,6 +10,7 @@ mod graphdef;
 mod graphdef_rows;
 mod lowering;
 mod onnx;
+mod onnx_summary;
 mod openvino;
 mod openvino_rows;
 mod plan;
@@ -21,8 +22,11 @@ mod torch;
 
 use std::io::{self, Read, Seek};
 
+use serde::{Deserialize, Serialize};
+
 pub use graph::OnnxGraph;
 pub use graphdef::GraphDef;
+pub use onnx_summary::OnnxSummary;
 pub use openvino::IrSummary;
 pub use plan::{PlanHeader, PlanLayout};
 pub use saved_model::{MetaGraph, SavedModel, SignatureDef};
@@ -30,18 +34,24 @@ pub use tensorflow::TENSORFLOW_TYPES;
 
 use crate::source::BoundedReader;
 
-/// The format of a model file, as told by its contents.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The format of a model file, as told by its contents. Its serialized name is the `kind` that `nereid inspect` shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum FileFormat {
+    #[serde(rename = "tensorrt_plan")]
     TensorRtPlan,
     Onnx,
+    #[serde(rename = "torchscript")]
     TorchScript,
     AotiPackage,
     TorchExport,
     TorchCheckpoint,
+    #[serde(rename = "openvino_ir")]
     OpenVinoIr,
     SavedModel,
+    #[serde(rename = "graphdef")]
     GraphDef,
+    #[serde(rename = "tflite")]
     TfLite,
     Keras,
     Safetensors,

@@ -5,8 +5,6 @@
 
 use std::collections::{HashMap, HashSet};
 
-use nereid_backend::{DeclaredTensor, Signature, is_axis_name};
-
 use crate::OnnxGraph;
 
 /// Operators whose output's size depends on their input's values.
@@ -15,38 +13,12 @@ pub(crate) const SIZED_BY_VALUES: [&str; 4] = ["NonMaxSuppression", "NonZero", "
 const SHAPED_BY_FIRST: [&str; 3] = ["Scatter", "ScatterElements", "ScatterND"];
 
 impl OnnxGraph {
-    /// Marks each output of `signature` whose rows may not match the inputs' rows, or may depend on each other.
-    pub fn mark_dependent_outputs(&self, signature: &mut Signature) {
-        let inputs = || signature.inputs.iter().filter(|input| !input.optional);
-        let mut tracker = DataDependentSizeTracker {
-            carry_values: inputs().map(|input| &*input.name).collect(),
-            sized: HashMap::new(),
-        };
+    /// The tensors whose size depends on the values of `inputs`, each with the operator that makes it so.
+    pub(crate) fn find_sized_by_data<'a>(&'a self, inputs: impl Iterator<Item = &'a str>) -> HashMap<&'a str, &'a str> {
+        let mut tracker = DataDependentSizeTracker { carry_values: inputs.collect(), sized: HashMap::new() };
         tracker.follow(self);
-        let batch_axes = batch_axis_names(inputs().collect());
-        let ranks: Vec<_> = inputs().map(|input| (&*input.name, input.dims.as_ref().map(Vec::len))).collect();
-        let rows = self.follow_rows(&ranks);
-        for output in &mut signature.outputs {
-            if let Some(rows) = rows.get(&output.name) {
-                rows.mark(output);
-            }
-            let has_fixed_rows = output.dims.as_ref().is_some_and(|dims| matches!(dims.first(), Some(Some(_))));
-            let repeats_batch = output.axis_names.iter().skip(1).any(|axis| batch_axes.contains(&**axis));
-            output.mixes_rows = match tracker.sized.get(&*output.name) {
-                Some(operator) if !has_fixed_rows => {
-                    Some(format!("has a size that depends on the data, through {operator}"))
-                }
-                _ => repeats_batch.then(|| "repeats the batch axis".into()),
-            };
-        }
+        tracker.sized
     }
-}
-
-/// The names that inputs give to their first axis and to no other.
-fn batch_axis_names(inputs: Vec<&DeclaredTensor>) -> HashSet<&str> {
-    let others: HashSet<&String> = inputs.iter().flat_map(|input| input.axis_names.iter().skip(1)).collect();
-    let firsts = inputs.iter().filter_map(|input| input.axis_names.first());
-    firsts.filter(|name| is_axis_name(name) && !others.contains(name)).map(String::as_str).collect()
 }
 
 /// Tracks which tensors hold request data, and which have a size that depends on it.

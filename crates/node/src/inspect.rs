@@ -5,23 +5,27 @@ use std::fs::File;
 use std::path::Path;
 
 use napi_derive::napi;
-use nereid_inspect::{FileFormat, GraphDef, IrSummary, OnnxGraph, PlanHeader, PlanLayout, SavedModel, inspect};
+use nereid_inspect::{
+    FileFormat, GraphDef, IrSummary, OnnxGraph, OnnxSummary, PlanHeader, PlanLayout, SavedModel, inspect,
+};
 use nereid_status::Error;
 
 use crate::handle::EngineHandle;
 use crate::loading::Signature;
 use crate::ticket::Ticket;
 
-/// As `nereid_inspect::Inspection`.
+/// As `nereid_inspect::Inspection`, with an ONNX file's graph.
 #[napi(object, object_from_js = false)]
 pub struct Inspection {
     #[napi(
         ts_type = "'tensorrt_plan' | 'onnx' | 'torchscript' | 'aoti_package' | 'torch_export' | 'torch_checkpoint' | 'openvino_ir' | 'saved_model' | 'graphdef' | 'tflite' | 'keras' | 'safetensors' | 'git_lfs_pointer' | 'html' | 'archive' | 'empty' | 'unknown'"
     )]
-    pub kind: &'static str,
+    pub kind: String,
     pub plan: Option<TensorRtPlanHeader>,
     pub embeds_tensor_rt: bool,
     pub damage: Option<String>,
+    /// What the graph of an undamaged ONNX file holds. Absent if the graph cannot be read.
+    pub onnx: Option<OnnxInspection>,
 }
 
 #[napi(object, object_from_js = false)]
@@ -42,6 +46,8 @@ pub struct OnnxInspection {
     pub external_files: HashMap<String, f64>,
     /// As `OnnxGraph::find_trap`.
     pub trap: Option<String>,
+    /// The JSON of an `OnnxSummary`, to pass to the backend that opens the file.
+    pub summary: String,
 }
 
 #[napi(object, object_from_js = false)]
@@ -81,52 +87,33 @@ impl EngineHandle {
             let found = File::open(&file)
                 .and_then(inspect)
                 .map_err(|error| Error::invalid(format!("cannot read {file}: {error}")))?;
+            let is_whole_onnx = found.kind == FileFormat::Onnx && found.damage.is_none();
             Ok(Inspection {
-                kind: kind(found.kind),
+                kind: format_name(found.kind),
+                onnx: is_whole_onnx.then(|| read_onnx(Path::new(&file))).flatten(),
                 plan: found.plan.map(plan),
                 embeds_tensor_rt: found.embeds_tensorrt,
                 damage: found.damage,
             })
         })
     }
-
-    #[napi(catch_unwind)]
-    pub fn read_onnx(&mut self, file: String) -> Ticket<OnnxInspection> {
-        self.spawn(move |_| {
-            let graph = OnnxGraph::read(Path::new(&file)).ok_or_else(|| {
-                Error::invalid("its graph is damaged, and cannot be read").with_reason("graph-damaged")
-            })?;
-            let mut signature = graph.signature();
-            graph.mark_dependent_outputs(&mut signature);
-            Ok(OnnxInspection {
-                signature: Signature::from(&signature),
-                trap: graph.find_trap().map(Into::into),
-                external_files: graph.external_files().into_iter().map(|(name, size)| (name, size as f64)).collect(),
-            })
-        })
-    }
 }
 
-fn kind(kind: FileFormat) -> &'static str {
-    match kind {
-        FileFormat::TensorRtPlan => "tensorrt_plan",
-        FileFormat::Onnx => "onnx",
-        FileFormat::TorchScript => "torchscript",
-        FileFormat::AotiPackage => "aoti_package",
-        FileFormat::TorchExport => "torch_export",
-        FileFormat::TorchCheckpoint => "torch_checkpoint",
-        FileFormat::OpenVinoIr => "openvino_ir",
-        FileFormat::SavedModel => "saved_model",
-        FileFormat::GraphDef => "graphdef",
-        FileFormat::TfLite => "tflite",
-        FileFormat::Keras => "keras",
-        FileFormat::Safetensors => "safetensors",
-        FileFormat::GitLfsPointer => "git_lfs_pointer",
-        FileFormat::Html => "html",
-        FileFormat::Archive => "archive",
-        FileFormat::Empty => "empty",
-        FileFormat::Unknown => "unknown",
-    }
+fn read_onnx(file: &Path) -> Option<OnnxInspection> {
+    let graph = OnnxGraph::read(file)?;
+    let summary = OnnxSummary::of(&graph);
+    let mut signature = graph.signature();
+    summary.mark_dependent_outputs(&mut signature);
+    Some(OnnxInspection {
+        signature: Signature::from(&signature),
+        trap: graph.find_trap().map(Into::into),
+        external_files: graph.external_files().into_iter().map(|(name, size)| (name, size as f64)).collect(),
+        summary: summary.to_json(),
+    })
+}
+
+fn format_name(format: FileFormat) -> String {
+    serde_json::to_value(format).and_then(serde_json::from_value).expect("a format serializes as its name")
 }
 
 fn plan(header: PlanHeader) -> TensorRtPlanHeader {

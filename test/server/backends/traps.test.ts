@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { field, integer } from '../../../benches/clients/protobuf.js';
 import type { Node } from '../../../benches/onnx.js';
-import { readOnnx } from '../../../dist/ts/backends/model-file.js';
+import { inspectFile, onnxGraphOf } from '../../../dist/ts/backends/model-file.js';
 import { resolveOptions } from '../../../dist/ts/options/options.js';
 import { withEngine } from '../../../dist/ts/server/create.js';
 import { ELEMENT, onnx } from '../../support/onnx.js';
@@ -112,7 +112,7 @@ describe('the graph is read', () => {
     ['a function that is given floats', undefined, graph([], callDivide('f', 'f'), divide)],
   ])('with %s: %s', async (_, operator, file) => {
     const path = join(folder({ 'model.onnx': file }), 'model.onnx');
-    const { trap } = await withEngine(resolveOptions({}), (engine) => readOnnx(engine, path));
+    const { trap } = onnxGraphOf(await withEngine(resolveOptions({}), (engine) => inspectFile(engine, path)));
     expect(trap ?? undefined).toBe(operator);
   });
 });

@@ -14,9 +14,9 @@ test("a load inspects each version's file once, however many instances it has", 
   });
   const settings = resolveOptions({ modelRepository: root, logger: memoryLog().logger });
   await withEngine(settings, async (engine) => {
-    const spies = [vi.spyOn(engine.inspection, 'inspect'), vi.spyOn(engine.inspection, 'readOnnx')];
+    const inspect = vi.spyOn(engine.inspection, 'inspect');
     const manager = new ModelManager(await createContext(engine, settings));
     expect((await manager.load('m')).instances).toHaveLength(3);
-    for (const spy of spies) expect(spy.mock.calls).toEqual([[`${root}/m/1/model.onnx`], [`${root}/m/2/model.onnx`]]);
+    expect(inspect.mock.calls).toEqual([[`${root}/m/1/model.onnx`], [`${root}/m/2/model.onnx`]]);
   });
 });

@@ -42,9 +42,11 @@ export const openvino: Backend = {
       dims: reshapes ? (input.reshape?.shape ?? input.dims).map(Number) : undefined,
     }));
 
-    return async ({ source, folder }) => {
+    return async ({ source, folder, files: [file] }) => {
       const own = extension ? [isAbsolute(extension) ? extension : join(folder, extension)] : [];
       const options: BackendOptions['openvino'] = {
+        format: file?.inspection.kind ?? 'unknown',
+        onnxSummary: file?.inspection.onnx?.summary,
         device,
         properties: { ...defaultHints(device, source.instances.length, hints), ...hints },
         extensions: [...own, ...opLibraries],

@@ -67,7 +67,7 @@ async function open(
     }
   }
 
-  const recipe = await builder.prepare(files.find(({ onnx: path }) => path)?.onnx ?? file.path, config, source.label);
+  const recipe = await builder.prepare(files.find(({ onnx: path }) => path) ?? file, config, source.label);
   if (!recipe) return undefined;
   for (const useCache of [true, false]) {
     const engines = await builder.provide(recipe, used, useCache);

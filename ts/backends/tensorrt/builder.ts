@@ -9,7 +9,7 @@ import { completeConfig } from '../complete-config.js';
 import { describeGpu } from '../context.js';
 import { isOutOfMemory, OUT_OF_MEMORY_FIX } from '../discovery/runtime.js';
 import { findProblem, wrongKind } from '../formats.js';
-import { inspectFile, readOnnx } from '../model-file.js';
+import { checkOnnx, inspectFile, type ModelFile } from '../model-file.js';
 import { cacheKey, findEngine, hashFile, storeEngine } from './engine-cache.js';
 import type { TensorRtInstallation } from './headers.js';
 import { explainMissingParserHeader, findHeaders } from './headers.js';
@@ -59,14 +59,16 @@ export class EngineBuilder {
     return new EngineBuilder(describeTensorRt(loaded), context, options);
   }
 
-  async prepare(onnx: string, written: ModelConfig, label: string): Promise<BuildInputs | undefined> {
+  /** Plans a build from `file`, or from the ONNX file beside it if it is a plan. */
+  async prepare(file: ModelFile, written: ModelConfig, label: string): Promise<BuildInputs | undefined> {
     const { engine, modelSettings, report } = this.#context;
-    const inspection = await inspectFile(engine, onnx);
+    const onnx = file.onnx ?? file.path;
+    const inspection = onnx === file.path ? file.inspection : await inspectFile(engine, onnx);
     if (inspection.kind !== 'onnx' || inspection.damage) {
       const { message, fix } = findProblem(inspection, 'the file') ?? wrongKind(inspection, 'the file', 'onnx');
       return report.error('wrong-format', { file: onnx }, message, fix);
     }
-    const { signature, weights, problems } = await readOnnx(engine, onnx);
+    const { signature, weights, problems } = await checkOnnx(inspection, onnx);
     for (const { message, fix } of problems) report.error('missing-file', { file: onnx }, message, fix);
     const { config } = completeConfig(written, visibleSignature(written, signature), modelSettings, report) ?? {};
     if (!config) return undefined;

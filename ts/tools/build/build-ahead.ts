@@ -47,7 +47,7 @@ export async function buildAhead(
       builderVersion === builder.runtime.version &&
       gpus.every((gpu) => gpu.computeCapability === (computeCapability ?? gpu.computeCapability));
     if (file.inspection.plan && fits(file.inspection.plan)) continue;
-    const recipe = await builder.prepare(file.onnx, config, `${config.name}:${version}`);
+    const recipe = await builder.prepare(file, config, `${config.name}:${version}`);
     if (recipe && (await builder.provide(recipe, gpus, true))) count++;
   }
   return count;

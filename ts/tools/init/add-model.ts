@@ -4,7 +4,7 @@ import { constants, cp, mkdir, writeFile } from 'node:fs/promises';
 import { basename, dirname, join, parse, relative, resolve } from 'node:path';
 import type { SharedLoadContext } from '../../backends/context.js';
 import { findProblem, servedName } from '../../backends/formats.js';
-import { inspectFile, readOnnx } from '../../backends/model-file.js';
+import { checkOnnx, inspectFile } from '../../backends/model-file.js';
 import { type Diagnostic, DiagnosticCollector } from '../../base/diagnostic.js';
 import { invalid, LoadError, NereidError } from '../../base/errors.js';
 import { kindOf } from '../../base/files.js';
@@ -100,7 +100,7 @@ async function listFiles(
   const inspection = await inspectFile(engine, file);
   const isScript = inspection.kind === 'unknown' && /\.(py|m?[jt]s)$/.test(file);
   const main = isScript ? usualName(file) : servedName(inspection.kind);
-  const contents = inspection.kind === 'onnx' && !inspection.damage ? await readOnnx(engine, file) : undefined;
+  const contents = inspection.kind === 'onnx' && !inspection.damage ? await checkOnnx(inspection, file) : undefined;
   const problem = isScript ? undefined : (findProblem(inspection, basename(file)) ?? contents?.problems[0]);
   if (problem || !main) throw invalid(`${problem?.message}\nhelp: ${problem?.fix}`);
   const weights = (contents?.weights ?? []).map((path): [string, string] => [path, relative(dirname(file), path)]);

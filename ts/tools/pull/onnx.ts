@@ -2,7 +2,7 @@
 
 import { join, posix } from 'node:path';
 import { findProblem, wrongKind } from '../../backends/formats.js';
-import { inspectFile } from '../../backends/model-file.js';
+import { inspectFile, onnxGraphOf } from '../../backends/model-file.js';
 import { invalid, NereidError } from '../../base/errors.js';
 import { staysWithin } from '../../base/files.js';
 import type { Signature } from '../../native/addon.js';
@@ -40,7 +40,7 @@ export async function fetchOnnx(
   await snapshot.save(file, path, progress);
   const { signature, externalFiles } = await withEngine(resolveOptions({}), async (engine) => {
     const inspection = await inspectFile(engine, path);
-    if (inspection.kind === 'onnx' && !inspection.damage) return engine.inspection.readOnnx(path);
+    if (inspection.kind === 'onnx' && !inspection.damage) return onnxGraphOf(inspection);
     const { message } = findProblem(inspection, file.path) ?? wrongKind(inspection, file.path, 'onnx');
     throw invalid(`${message}; pull another --file or --revision`);
   });

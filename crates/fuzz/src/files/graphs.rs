@@ -3,7 +3,7 @@
 use std::io::Cursor;
 use std::path::{Component, Path};
 
-use nereid_inspect::{FileFormat, GraphDef, IrSummary, OnnxGraph, SavedModel, inspect};
+use nereid_inspect::{FileFormat, GraphDef, IrSummary, OnnxGraph, OnnxSummary, SavedModel, inspect};
 use prost::encoding::{bytes, int64};
 
 use crate::allocation::bounded;
@@ -79,7 +79,7 @@ fn onnx(file: &[u8]) -> bool {
     let saved = scratch::file(file);
     let Some(graph) = bounded(file, || OnnxGraph::read(saved.path())) else { return false };
     let mut signature = graph.signature();
-    graph.mark_dependent_outputs(&mut signature);
+    OnnxSummary::of(&graph).mark_dependent_outputs(&mut signature);
     graph.external_files();
     for tensor in signature.inputs.iter().chain(&signature.outputs) {
         assert_eq!(tensor.axis_names.len(), tensor.dims.as_ref().map_or(0, Vec::len));
