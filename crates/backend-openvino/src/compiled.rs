@@ -2,16 +2,17 @@
 //!
 //! OpenVINO keeps the largest buffer that each tensor ever needed, so we release the buffers after a peak. A run that
 //! fails or is cancelled on the CPU can leave its graph with a mix of two runs' shapes, which later runs would trust.
-//! So the model is then compiled again.
+//! So the model is then compiled again. Instances share that graph, and OpenVINO hands it to the next run before the
+//! failed one has returned to us. So a run's result is trusted only once the runs beside it have ended without failing.
 
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use nereid_backend::{OwnedHandle, RunMemoryLimit, allocation_failures, watch_allocations};
 use nereid_status::{Error, Result};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::model::Model;
 use crate::runtime::Runtime;
@@ -21,7 +22,7 @@ use crate::{Options, ffi};
 const KEPT_LIMIT_DIVISOR: usize = 8;
 /// The bytes of buffers that an idle model may keep.
 const IDLE_KEPT_BYTES: usize = 16 << 20;
-/// How long one instance waits for another's run to end.
+/// How long one instance waits for another's run to end, in order to release buffers.
 const WAIT_FOR_RUN: Duration = Duration::from_millis(500);
 
 static MODELS: Mutex<Vec<Weak<CompiledModel>>> = Mutex::new(Vec::new());
@@ -48,7 +49,8 @@ pub(crate) struct CompiledModel {
 struct Compilation {
     raw: OwnedHandle<ffi::CompiledModel>,
     run_limit: RunMemoryLimit,
-    is_damaged: AtomicBool,
+    /// How many runs have failed in a way that can damage the graph.
+    damaging_runs: AtomicUsize,
 }
 
 struct InferRequestSlot {
@@ -74,7 +76,11 @@ impl Compilation {
         let raw = source.compile(&options.device, &options.properties)?;
         // A device's plugin is loaded by its first model.
         watch_allocations(&["libopenvino.", "libopenvino_intel_cpu_plugin."])?;
-        Ok(Arc::new(Self { raw, run_limit, is_damaged: false.into() }))
+        Ok(Arc::new(Self { raw, run_limit, damaging_runs: 0.into() }))
+    }
+
+    fn is_damaged(&self) -> bool {
+        self.damaging_runs.load(SeqCst) > 0
     }
 }
 
@@ -140,7 +146,7 @@ impl CompiledModel {
         infer: impl Fn(*mut ffi::Request) -> Result<T>,
     ) -> Result<RunOutcome<T>> {
         let mut locked = self.slots[instance].lock();
-        let kept = locked.take().filter(|slot| !resets && !slot.compilation.is_damaged.load(SeqCst));
+        let kept = locked.take().filter(|slot| !resets && !slot.compilation.is_damaged());
         let slot = locked.insert(kept.map_or_else(|| self.new_slot(), Ok)?);
         let compilation = Arc::clone(&slot.compilation);
         set_inputs(slot.request.raw())?;
@@ -149,32 +155,38 @@ impl CompiledModel {
         } else {
             compilation.run_limit.run_measured(|| infer(slot.request.raw()))
         };
-        let damages = outcome.is_err() && (usage.refused.is_some() || (self.is_on_cpu() && !self.holds_state));
-        let is_first_to_damage = damages && !compilation.is_damaged.swap(true, SeqCst);
-        drop(locked);
+        let damages = outcome.is_err() && (usage.refused.is_some() || self.is_damaged_by_any_failure());
+        compilation.damaging_runs.fetch_add(damages.into(), SeqCst);
+        // A fair unlock lets in the runs that wait for this one, before this instance can start another.
+        MutexGuard::unlock_fair(locked);
         self.grown_bytes.fetch_add(usage.retained, SeqCst);
         self.release_above(compilation.run_limit.bytes() / KEPT_LIMIT_DIVISOR, WAIT_FOR_RUN);
-        Ok(RunOutcome { outcome, is_trusted: is_first_to_damage || self.is_undamaged(&compilation) })
+        self.wait_for_damage_reports();
+        // A failure is not trusted beside another either, since it may only be the result of the other's damage.
+        Ok(RunOutcome { outcome, is_trusted: compilation.damaging_runs.load(SeqCst) == usize::from(damages) })
     }
 
     fn is_on_cpu(&self) -> bool {
         self.options.device == "CPU"
     }
 
-    /// Whether the graph is undamaged. Instances share one graph, so after any failed allocation this waits for the
-    /// runs in progress, which may not have reported the damage yet.
-    fn is_undamaged(&self, compilation: &Compilation) -> bool {
+    /// If false, only a failed allocation counts as damage.
+    fn is_damaged_by_any_failure(&self) -> bool {
+        self.is_on_cpu() && !self.holds_state
+    }
+
+    /// Waits for the runs in progress, if one of them may have damaged the graph and not have reported it yet.
+    fn wait_for_damage_reports(&self) {
         let failures = allocation_failures();
-        if self.checked_failures.load(SeqCst) != failures {
-            self.slots.iter().for_each(|slot| drop(slot.try_lock_for(WAIT_FOR_RUN)));
+        if self.is_damaged_by_any_failure() || self.checked_failures.load(SeqCst) != failures {
+            wait_for_holders(&self.slots);
             self.checked_failures.store(failures, SeqCst);
         }
-        !compilation.is_damaged.load(SeqCst)
     }
 
     fn new_slot(&self) -> Result<InferRequestSlot> {
         let mut current = self.current.lock();
-        if current.is_damaged.load(SeqCst) {
+        if current.is_damaged() {
             if self.holds_state {
                 return Err(Error::internal(
                     "a run had no memory, and the sequences' state is lost; load the model again",
@@ -211,4 +223,11 @@ impl CompiledModel {
         }
         self.grown_bytes.store(0, SeqCst);
     }
+}
+
+/// Returns once each of `locks` has been released by whoever holds it now.
+fn wait_for_holders<T>(locks: &[Mutex<T>]) {
+    // They are listed first, so that a lock that is taken during the wait does not prolong it.
+    let held: Vec<_> = locks.iter().filter(|lock| lock.try_lock().is_none()).collect();
+    held.into_iter().for_each(|lock| drop(lock.lock()));
 }
