@@ -1,7 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { readdir, readFile, stat } from 'node:fs/promises';
 import { isAbsolute, normalize } from 'node:path';
-import { getBOMEncoding, legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
+import { getBOMEncoding, legacyHookDecode, TextDecoder } from '@exodus/bytes/encoding-lite.js';
 
 function isAbsence(error: unknown): boolean {
   const { code } = error as NodeJS.ErrnoException;
@@ -46,6 +46,8 @@ export interface DecodedText {
   text: string;
   encoding: 'utf-8' | 'utf-16le' | 'utf-16be' | 'windows-1252';
   hasByteOrderMark: boolean;
+  /** Whether some bytes are not in the encoding that the mark names. `text` has U+FFFD in their place. */
+  isMalformed: boolean;
 }
 
 /**
@@ -55,8 +57,19 @@ export interface DecodedText {
 export function decodeText(bytes: Uint8Array): DecodedText {
   const marked = getBOMEncoding(bytes);
   const encoding = marked ?? (isUtf8(bytes) ? 'utf-8' : 'windows-1252');
-  const text = legacyHookDecode(bytes, encoding).replaceAll(/\r\n?/g, '\n');
-  return { text, encoding, hasByteOrderMark: marked !== null };
+  // Appending a line break with `echo` leaves half a character at the end of a UTF-16 file.
+  const whole = encoding.startsWith('utf-16') ? bytes.subarray(0, bytes.length - (bytes.length % 2)) : bytes;
+  const text = legacyHookDecode(whole, encoding).replaceAll(/\r\n?/g, '\n');
+  return { text, encoding, hasByteOrderMark: marked !== null, isMalformed: marked !== null && !isValid(whole, marked) };
+}
+
+function isValid(bytes: Uint8Array, encoding: string): boolean {
+  try {
+    new TextDecoder(encoding, { fatal: true }).decode(bytes);
+    return true;
+  } catch {
+    return false;
+  }
 }
 
 /** Where to make a scratch folder. */

@@ -8,15 +8,15 @@ import { ODD_SPACE, plainSpaces, warnOfOddSpace } from '../config/pasted.js';
 const SAVE_AS_UTF8 = 'save it as UTF-8, with no byte order mark';
 
 /**
- * Reads a text file, or reports that it is not text. `undecoded` finds a replacement character where it would matter.
- * `isLegacy` says that the file was read as Windows-1252.
+ * Reads a text file, or reports that it is not text. In a malformed file, `undecoded` finds a replacement character
+ * where it would matter. `isLegacy` says that the file was read as Windows-1252.
  */
 async function readTextFile(
   file: string,
   undecoded: RegExp,
   report: DiagnosticCollector,
 ): Promise<{ text: string; isLegacy: boolean } | undefined> {
-  const { text, encoding, hasByteOrderMark } = decodeText(await readFile(file));
+  const { text, encoding, hasByteOrderMark, isMalformed } = decodeText(await readFile(file));
   if (text.includes('\0'))
     return report.error(
       'encoding',
@@ -24,9 +24,7 @@ async function readTextFile(
       'this file is not text, or is UTF-16 with no byte order mark',
       SAVE_AS_UTF8,
     );
-  // Appending a line break with `echo` leaves half a character at the end of a UTF-16 file.
-  const whole = encoding.startsWith('utf-16') ? text.replace(/\uFFFD$/, '') : text;
-  if (hasByteOrderMark && undecoded.test(whole)) {
+  if (isMalformed && undecoded.test(text)) {
     const problem = 'this file has characters that are not in the encoding which its byte order mark names';
     return report.error('encoding', { file }, problem, `retype them, and ${SAVE_AS_UTF8}`);
   }
@@ -34,7 +32,7 @@ async function readTextFile(
     const form = encoding === 'utf-8' ? 'UTF-8 with a byte order mark' : 'UTF-16';
     report.warning('encoding', { file }, `this file is ${form}, which Triton cannot read`, SAVE_AS_UTF8);
   }
-  return { text: whole, isLegacy: encoding === 'windows-1252' };
+  return { text, isLegacy: encoding === 'windows-1252' };
 }
 
 function warnOfLegacyEncoding(file: string, report: DiagnosticCollector): void {

@@ -17,8 +17,8 @@ pub(crate) enum Checksum {
 }
 
 impl Checksum {
-    /// Reads the checksum from a response's headers. `None` for an S3 object that was uploaded in parts, and for an
-    /// Azure blob whose uploader gave no MD5.
+    /// Reads the checksum from a response's headers. `None` for an S3 object that was uploaded in parts or is
+    /// encrypted with a KMS or customer key, and for an Azure blob whose uploader gave no MD5.
     pub(crate) fn stated(status: StatusCode, headers: &HeaderMap) -> Option<Self> {
         let header = |name: &str| headers.get(name)?.to_str().ok();
         let google = || {
