@@ -48,5 +48,10 @@ def pack_error(error: TritonError) -> dict[str, str]:
     return {"code": error.code().name, "message": error.message()}
 
 
+def error_text(packed: dict[str, str]) -> str:
+    """The whole text of an error from the server: its message, and then its help if it has any."""
+    return f"{packed['message']}; {packed['help']}" if "help" in packed else packed["message"]
+
+
 def unpack_error(packed: dict[str, str]) -> TritonError:
-    return TritonError(packed["message"], ErrorCode[packed["code"]])
+    return TritonError(error_text(packed), ErrorCode[packed["code"]])

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from typing import Any, Callable
 
 from .channel import Channel, Message
-from .errors import TritonModelException
+from .errors import TritonModelException, error_text
 from .payload import Payload
 
 # Handles a reply. It runs on the receiving thread, so it must not block.
@@ -65,7 +65,7 @@ class ServerConnection:
         self.begin(message, lambda reply, _: future.set_result(reply))
         reply = future.result()
         if reply["error"]:
-            raise TritonModelException(reply["error"]["message"])
+            raise TritonModelException(error_text(reply["error"]))
         return reply["value"]
 
     def deliver(self, reply: Message, payload: memoryview) -> None:

@@ -1,5 +1,5 @@
 import type { DiagnosticCollector } from '../base/diagnostic.js';
-import type { NereidError } from '../base/errors.js';
+import { reasonOf, splitHelp } from '../base/errors.js';
 import type { Backend, ModelOpener, OpenedModel, OpenModelRequest } from './backend.js';
 import { isOutOfMemory, OUT_OF_MEMORY_FIX } from './discovery/runtime.js';
 
@@ -10,8 +10,9 @@ export function openOrReport(
   request: OpenModelRequest,
   report: DiagnosticCollector,
 ): Promise<OpenedModel | undefined> {
-  return open(request).catch(({ message, reason }: NereidError) => {
-    const fix = isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : backend.explain?.(message, reason);
+  return open(request).catch((error) => {
+    const { message, help } = splitHelp(error);
+    const fix = help ?? (isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : backend.explain?.(message, reasonOf(error)));
     return report.error('load-failed', { file: request.files[0]?.path ?? request.folder }, message, fix);
   });
 }

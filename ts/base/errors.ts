@@ -82,6 +82,15 @@ export function reasonOf(error: unknown): string | undefined {
   return error instanceof NereidError ? error.reason : undefined;
 }
 
+/** An error's message in two parts: what went wrong, and the `help` of a `NereidError` that has one. */
+export function splitHelp(error: unknown): { message: string; help: string | undefined } {
+  const message = messageOf(error);
+  const help = error instanceof NereidError ? error.help : undefined;
+  // The message may have been changed since the error was made.
+  if (!help || !message.endsWith(`; ${help}`)) return { message, help: undefined };
+  return { message: message.slice(0, -`; ${help}`.length), help };
+}
+
 export function closed(): NereidError {
   return new NereidError('UNAVAILABLE', 'the server is closed');
 }

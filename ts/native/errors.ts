@@ -1,6 +1,6 @@
 /** Converts between the addon's failures, which are plain data, and `NereidError`s. */
 
-import { codeOf, ERROR_CODES, messageOf, NereidError, reasonOf } from '../base/errors.js';
+import { codeOf, ERROR_CODES, NereidError, reasonOf, splitHelp } from '../base/errors.js';
 import type { Failure } from './addon.js';
 
 /** The message of the result ends with the help. napi's own codes, as for an argument of a wrong type, become `INTERNAL`. */
@@ -10,7 +10,7 @@ export function toError({ code, message, reason, help }: Failure): NereidError {
 
 /** Any thrown value, in the form that the addon takes. */
 export function toFailure(error: unknown): Failure {
-  return { code: codeOf(error), message: messageOf(error), reason: reasonOf(error) };
+  return { code: codeOf(error), reason: reasonOf(error), ...splitHelp(error) };
 }
 
 /** Calls a method of an object that the addon made, such as a `ScriptTask`, so that it throws a `NereidError`. */

@@ -17,6 +17,13 @@ import { addon } from './loader.js';
 
 export type RuntimeCalls = ReturnType<typeof runtimeCalls>;
 
+/** Writes fractions as text, which `crates/node/src/backends/options.rs` parses exactly. */
+function optionsJson(options: unknown): string {
+  return JSON.stringify(options, (_, value) =>
+    typeof value === 'number' && !Number.isInteger(value) ? { $float: [String(value)] } : value,
+  );
+}
+
 export function runtimeCalls(dispatcher: Dispatcher) {
   const withJson = dispatcher.asyncMethods('open', 'buildEngine');
   return {
@@ -38,12 +45,12 @@ export function runtimeCalls(dispatcher: Dispatcher) {
       source: ModelSource,
       options: BackendOptions[Name],
     ): Promise<StagedModel> {
-      return withJson.open(backend, source, JSON.stringify(options));
+      return withJson.open(backend, source, optionsJson(options));
     },
 
     /** Builds a TensorRT engine from an ONNX file. */
     buildEngine(build: EngineBuildRequest, options: engineBuild.BuildOptions): Promise<void> {
-      return withJson.buildEngine(build, JSON.stringify(options));
+      return withJson.buildEngine(build, optionsJson(options));
     },
 
     /** Makes this thread the one that runs a JavaScript instance. Resolves when its model is unloaded, or at `detach`. */

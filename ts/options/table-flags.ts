@@ -7,6 +7,8 @@ import type { AnyOptionTable, FlagSyntax, HelpSection } from './table.js';
 /** A flag that changes an object of `Options`. */
 export interface TableFlag<Options> {
   name: string;
+  /** The path of the option that it sets, such as `grpc.maxInputSize`. */
+  option: string;
   section: HelpSection;
   syntax: FlagSyntax<Options>;
   /** The whole line for `--help`, with the default. */
@@ -18,18 +20,23 @@ export interface TableFlag<Options> {
 /** The flags of `table` and of the tables nested in it, in the order of their entries. */
 export function flagsOf<Options>(table: Record<keyof Options, unknown> & AnyOptionTable): TableFlag<Options>[] {
   return Object.entries(table as AnyOptionTable).flatMap(([member, option]) => {
-    const flags = flagsOf<unknown>(option.table ?? {});
+    const flags = flagsOf<unknown>(option.table ?? {}).map((flag) => ({ ...flag, option: `${member}.${flag.option}` }));
     if (option.section) {
       const { section, syntax, variable, fromTriton: takesPrefix = false } = option;
       const { flag: name = kebabCase(member), defaultHelp = showDefault(option.default) } = option;
       const defaults = [variable, defaultHelp].filter(Boolean).join(', or ');
       const help = option.help && (defaults ? `${option.help} Default: ${defaults}` : option.help);
-      flags.push({ name, section, syntax, help, takesPrefix, variable });
+      flags.push({ name, option: member, section, syntax, help, takesPrefix, variable });
       for (const [alias, aliasSyntax] of Object.entries(option.aliases ?? {}))
-        flags.push({ name: alias, section, syntax: aliasSyntax, takesPrefix });
+        flags.push({ name: alias, option: member, section, syntax: aliasSyntax, takesPrefix });
     }
     return flags.map((flag) => ({ ...flag, syntax: forMember<Options>(member, flag.syntax) }));
   });
+}
+
+/** The option that each flag of `tables` sets, by the flag's name. */
+export function optionsByFlag(...tables: AnyOptionTable[]): Record<string, string> {
+  return Object.fromEntries(tables.flatMap(flagsOf<unknown>).map(({ name, option }) => [name, option]));
 }
 
 /** The options that the flags' environment variables set. An empty variable counts as unset. */

@@ -6,6 +6,9 @@ import type { Logger } from '../base/logger.js';
 import { BOOLEAN, checkOptions, integer } from '../base/rules.js';
 import type { ModelManager } from '../models/control/manager.js';
 import { listModels, loadAtStart } from '../models/control/startup.js';
+import { LISTEN_OPTIONS } from '../options/listen.js';
+import { SERVER_OPTIONS } from '../options/options.js';
+import { optionsByFlag } from '../options/table-flags.js';
 import { Engine } from '../native/engine.js';
 import { reportCrashes } from '../native/process.js';
 import { DEFAULT_DEVICE_POOL_BYTES, resolveOptions, type ServerOptions, type Settings } from '../options/options.js';
@@ -90,6 +93,7 @@ function createEngine(settings: Settings): Engine {
     cacheBytes: settings.responseCacheByteSize,
     resourceSupplies: [...settings.rateLimitResources],
     loadsOnDemand: settings.modelControlMode === 'lazy',
+    optionsByFlag: optionsByFlag(SERVER_OPTIONS, LISTEN_OPTIONS),
   };
   return Engine.create(options, settings.logger);
 }

@@ -54,6 +54,8 @@ struct NereidBuildArguments {
   void (*progress)(const void* context, const char* phase, int32_t step, int32_t steps);
   void (*deliver)(const void* context, const void* plan, size_t size);
   const void* context;
+  // Set to true if the build fails because the parser cannot take one of the operators.
+  bool* is_operator_refused;
 };
 
 // A callback that returns device memory for an output whose size depends on the data, or null on failure.

@@ -53,6 +53,7 @@ std::unique_ptr<nvonnxparser::IParser> parse(const NereidBuildArguments& request
   for (int index = 0; index < std::min(parser->getNbErrors(), 3); ++index) {
     const auto* error = parser->getError(index);
     std::string node = error->nodeOperator() ? error->nodeOperator() : "";
+    if (index == 0) *request.is_operator_refused = !node.empty();
     errors += (index ? "\n" : "") + (node.empty() ? "" : "operator " + node + ": ") + error->desc();
   }
   throw std::runtime_error(errors.empty() ? Logger::errors : errors);

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use ts_rs::TS;
 
-use crate::ffi::{self, Dims, c_string, check};
+use crate::ffi::{self, Dims, c_string, check_verbatim};
 use crate::runtime::api;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
@@ -80,6 +80,7 @@ pub fn build(onnx: &Path, output: &Path, gpu: Option<&Gpu>, options: &BuildOptio
     let unwritten = Err(io::Error::other("TensorRT gave no plan"));
     let state =
         BuildCallbackState { log, last_report: Mutex::new(Instant::now()), output, written: Mutex::new(unwritten) };
+    let mut is_operator_refused = false;
     let request = ffi::BuildArguments {
         parser_library: parser.as_ptr(),
         onnx: onnx.as_ptr(),
@@ -92,9 +93,11 @@ pub fn build(onnx: &Path, output: &Path, gpu: Option<&Gpu>, options: &BuildOptio
         progress,
         deliver,
         context: ptr::from_ref(&state).cast(),
+        is_operator_refused: &raw mut is_operator_refused,
     };
     // SAFETY: all that the request points to outlives the call.
-    unsafe { check((api()?.build)(&request)) }?;
+    unsafe { check_verbatim((api()?.build)(&request)) }
+        .map_err(|error| if is_operator_refused { error.with_reason("operator-refused") } else { error })?;
     let unwritable = |error| Error::unavailable(format!("cannot write the engine to {}: {error}", output.display()));
     state.written.into_inner().map_err(unwritable)
 }

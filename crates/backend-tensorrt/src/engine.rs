@@ -9,7 +9,7 @@ use nereid_inspect::{Inspection, inspect};
 use nereid_status::{Error, Result};
 use nereid_tensor::DataType;
 
-use crate::ffi::{self, check};
+use crate::ffi::{self, check_verbatim};
 use crate::profile::ShapeRange;
 use crate::runtime::api;
 
@@ -63,7 +63,7 @@ impl Engine {
         let mut raw = ptr::null_mut();
         gpu.device.make_current()?;
         // SAFETY: the plan outlives the call, and TensorRT copies what it keeps.
-        unsafe { check((api.deserialize)(plan.as_ptr(), plan.len(), allow_host_code, &mut raw)) }?;
+        unsafe { check_verbatim((api.deserialize)(plan.as_ptr(), plan.len(), allow_host_code, &mut raw)) }?;
         let mut engine =
             Self { api, raw, gpu: gpu.clone(), inputs: Vec::new(), outputs: Vec::new(), profiles: Vec::new() };
         engine.describe()?;

@@ -70,6 +70,7 @@ pub(crate) struct BuildArguments {
     pub(crate) progress: unsafe extern "C" fn(*const c_void, *const c_char, i32, i32),
     pub(crate) deliver: unsafe extern "C" fn(*const c_void, *const u8, usize),
     pub(crate) context: *const c_void,
+    pub(crate) is_operator_refused: *mut bool,
 }
 
 #[repr(C)]
@@ -115,10 +116,18 @@ pub(crate) unsafe fn text(text: *const c_char) -> String {
 /// # Safety
 /// `failure` has just been returned by the bridge, on this thread.
 pub(crate) unsafe fn check(failure: ErrorMessagePtr) -> Result<()> {
+    // SAFETY: as the caller promises.
+    unsafe { check_verbatim(failure) }.map_err(|error| error.about("TensorRT"))
+}
+
+/// As [`check`], with only TensorRT's words in the message. It is for errors that a diagnostic quotes.
+///
+/// # Safety
+/// As for [`check`].
+pub(crate) unsafe fn check_verbatim(failure: ErrorMessagePtr) -> Result<()> {
     if failure.is_null() {
         return Ok(());
     }
     // SAFETY: the bridge's error text is valid until this thread's next call to it.
-    let message = unsafe { text(failure) };
-    Err(Error::internal(format!("TensorRT: {message}")).with_reason("tensorrt-error"))
+    Err(Error::internal(unsafe { text(failure) }).with_reason("tensorrt-error"))
 }

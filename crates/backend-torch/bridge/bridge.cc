@@ -45,6 +45,7 @@ struct NereidModule {
   // These fields are for an AOTInductor package.
   std::function<std::vector<at::Tensor>(const std::vector<at::Tensor>&, void* stream)> package;
   std::vector<std::string> call_spec;
+  std::string package_device;
 };
 
 struct NereidForwardResult {
@@ -257,9 +258,7 @@ void load_package(NereidModule& module, const char* path) {
 #if NEREID_TORCH_SINCE(2, 8)
   auto index = static_cast<c10::DeviceIndex>(std::max(module.device, -1));
   auto loader = std::make_shared<torch::inductor::AOTIModelPackageLoader>(path, "model", false, module.settings.runners, index);
-  std::string built_for = loader->get_metadata()["AOTI_DEVICE_KEY"];
-  TORCH_CHECK((built_for == "cpu") == (module.device < 0), "the package was compiled for ", built_for,
-              ", which is not where this instance runs");
+  module.package_device = loader->get_metadata()["AOTI_DEVICE_KEY"];
   module.call_spec = loader->get_call_spec();
   module.package = [loader](const auto& inputs, void* stream) { return loader->run(inputs, stream); };
 #else
@@ -362,6 +361,7 @@ const NereidTorchApi* nereid_torch_api_v3() {
       .free_result = [](NereidForwardResult* result) { delete result; },
       .call_spec = [](const NereidModule* module,
                       size_t which) { return which < module->call_spec.size() ? module->call_spec[which].c_str() : nullptr; },
+      .package_device = [](const NereidModule* module) { return module->package_device.c_str(); },
       .graph_memory = nereid_graph_memory,
       .release_stream = nereid_release_stream,
       .watch_blocks = WatchedAllocator::install,

@@ -109,6 +109,8 @@ struct NereidTorchApi {
   // An AOTInductor package's two serialized pytree specifications, for its inputs (0) and outputs (1), else null.
   // Its `forward` takes tensors by position.
   const char* (*call_spec)(const NereidModule* module, size_t which);
+  // The kind of device that an AOTInductor package was compiled for, such as "cpu" or "cuda".
+  const char* (*package_device)(const NereidModule* module);
   const NereidGraphMemoryApi* (*graph_memory)();
   // Frees what torch keeps for a stream that no work or graph will use again. Call it on the thread that ran them.
   void (*release_stream)(void* stream);

@@ -106,6 +106,7 @@ pub(crate) struct Api {
     pub(crate) take: unsafe extern "C" fn(*mut ForwardResult, usize, *mut Tensor) -> ErrorMessagePtr,
     pub(crate) free_result: unsafe extern "C" fn(*mut ForwardResult),
     pub(crate) call_spec: unsafe extern "C" fn(*const Module, usize) -> *const c_char,
+    pub(crate) package_device: unsafe extern "C" fn(*const Module) -> *const c_char,
     pub(crate) graph_memory: extern "C" fn() -> *const GraphMemoryApi,
     pub(crate) release_stream: unsafe extern "C" fn(*mut c_void),
     pub(crate) watch_blocks: extern "C" fn(AllocationHooks),

@@ -30,6 +30,17 @@ unsafe impl Send for Module {}
 // SAFETY: as above.
 unsafe impl Sync for Module {}
 
+/// Fails unless a package that was compiled for `compiled_for` can run on `device`, which is negative for the CPU.
+fn check_package_device(compiled_for: &str, device: i32) -> Result<()> {
+    let is_for_cpu = compiled_for == "cpu";
+    if is_for_cpu == (device < 0) {
+        return Ok(());
+    }
+    let kind = if is_for_cpu { "KIND_CPU" } else { "KIND_GPU" };
+    Err(Error::invalid(format!("the package was compiled for {compiled_for}, which is not where this instance runs"))
+        .with_help(format!("write `instance_group {{ kind: {kind} }}`, or compile it again")))
+}
+
 impl Module {
     pub(crate) fn load(
         file: &Path,
@@ -52,6 +63,8 @@ impl Module {
         }?;
         let mut module = Self { api, raw, device, package: None, _log: log };
         if is_package {
+            // SAFETY: the module is alive, and gives a text that it owns.
+            check_package_device(&unsafe { text((api.package_device)(raw)) }, device)?;
             // SAFETY: the module is alive, and gives null or a text that it owns.
             let spec =
                 |which| unsafe { Some((api.call_spec)(raw, which)).filter(|it| !it.is_null()).map(|it| text(it)) };

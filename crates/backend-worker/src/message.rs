@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use nereid_backend::{ConfiguredTensor, ConfiguredTensors, ShapePreference, Task};
-use nereid_status::{Code, Error, Result};
+use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::{Parameters, Request, RequestContext, RequestedOutput, Response, SequenceId};
 use serde::{Deserialize, Serialize};
@@ -207,21 +207,21 @@ pub(crate) struct PackedError {
     message: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    help: Option<String>,
 }
 
 impl From<Error> for PackedError {
     fn from(error: Error) -> Self {
-        Self { code: error.code.name().into(), message: error.to_string(), reason: error.reason().map(Into::into) }
+        let reason = error.reason().map(Into::into);
+        let help = error.help().map(Into::into);
+        Self { code: error.code.name().into(), message: error.message, reason, help }
     }
 }
 
 impl From<PackedError> for Error {
-    fn from(failure: PackedError) -> Self {
-        let error = Self::new(Code::named(&failure.code), failure.message);
-        match failure.reason {
-            Some(reason) => error.with_reason(reason),
-            None => error,
-        }
+    fn from(PackedError { code, message, reason, help }: PackedError) -> Self {
+        Self::from_parts(&code, message, reason, help)
     }
 }
 

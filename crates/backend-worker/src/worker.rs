@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use nereid_backend::{
     HangAlert, HangDetector, Level, LogCallback, PendingWork, ResponseReceipt, ResponseSender, Task, spawn_thread,
 };
-use nereid_status::{Error, Result, contain_panic};
+use nereid_status::{Error, Result, contain_panic, name_options};
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 
@@ -173,7 +173,8 @@ impl WorkerHandle {
     pub(crate) fn stop(&self, limit: Duration) {
         self.command(ToWorker::Finalize, limit);
         if !self.has_ended() {
-            let WorkerErrorPhrases { finalizing, finalize_fix: fix, .. } = self.terms;
+            let WorkerErrorPhrases { finalizing, finalize_fix, .. } = self.terms;
+            let fix = name_options(finalize_fix);
             (self.log)(Level::Warning, &format!("{finalizing} did not end within {limit:?}, so it is killed{fix}"));
         }
         self.kill("was stopped");

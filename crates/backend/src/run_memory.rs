@@ -42,19 +42,18 @@ pub(crate) fn own_share(limit: usize) -> usize {
 
 /// The error for a run that was refused when it needed `bytes`. `limit` is this process's share.
 pub(crate) fn refusal(bytes: usize, limit: usize) -> Error {
-    let flag = "--max-total-run-byte-size";
     let scope = match process_count() {
         1 => String::new(),
         count => format!(" in each of the model's {count} processes"),
     };
     if bytes > limit {
-        Error::invalid(format!(
-            "the run needs at least {bytes} bytes of memory, and the limit is {limit}{scope}; ask for less, or raise {flag}"
-        ))
+        Error::invalid(format!("the run needs at least {bytes} bytes of memory, and the limit is {limit}{scope}"))
+            .with_help("ask for less, or raise --max-total-run-byte-size")
     } else {
         Error::unavailable(format!(
-            "all runs share {limit} bytes of memory{scope}, and there is no room for {bytes} more; retry later, or raise {flag}"
+            "all runs share {limit} bytes of memory{scope}, and there is no room for {bytes} more"
         ))
+        .with_help("retry later, or raise --max-total-run-byte-size")
     }
 }
 

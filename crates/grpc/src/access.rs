@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use bytes::Bytes;
 use http::HeaderMap;
+use nereid_status::name_options;
 use prost_reflect::{DynamicMessage, MethodDescriptor};
 use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
@@ -86,7 +87,7 @@ impl AccessRules {
         {
             return Ok(());
         }
-        let fix = "if it is a proxy's, name it in --allow-host (the option allowHosts)";
+        let fix = name_options("if it is a proxy's, name it in --allow-host");
         Err(Status::permission_denied(format!("this server does not answer to the host '{name:.200}'; {fix}")))
     }
 

@@ -25,7 +25,7 @@ use std::sync::LazyLock;
 
 use generated::inference as proto;
 use nereid_engine::Engine;
-use nereid_status::{Code, Error};
+use nereid_status::{Code, Error, name_options};
 use prost_reflect::DescriptorPool;
 use tonic::Status;
 
@@ -63,7 +63,8 @@ fn to_status(error: Error) -> Status {
 fn too_large(status: &Status, engine: &Engine) -> Option<Status> {
     matches!(status.code(), tonic::Code::OutOfRange | tonic::Code::ResourceExhausted).then(|| {
         engine.count_refusal("too_large");
-        Status::resource_exhausted(format!("{}; send less, or raise --grpc-max-input-size", status.message()))
+        let fix = name_options("send less, or raise --grpc-max-input-size");
+        Status::resource_exhausted(format!("{}; {fix}", status.message()))
     })
 }
 

@@ -14,6 +14,7 @@ use futures_util::stream;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use nereid_engine::{Engine, FailureReason, QueueReservation};
+use nereid_status::name_options;
 use nereid_wire::Decompressor;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -120,9 +121,8 @@ impl MeteredBody {
         let mut reservation = self.engine.new_reservation(None);
         let body_timeout = self.limits.timeout;
         let too_late = |_| {
-            Status::deadline_exceeded(format!(
-                "a message took over {body_timeout:?} to arrive; raise --body-timeout-secs"
-            ))
+            let fix = name_options("raise --body-timeout-secs");
+            Status::deadline_exceeded(format!("a message took over {body_timeout:?} to arrive; {fix}"))
         };
         let (mut flag, mut pieces) =
             timeout(body_timeout, self.receive(&mut reservation)).await.map_err(too_late)??;

@@ -12,6 +12,7 @@ use bytes::{Buf, Bytes};
 use http::HeaderMap;
 use http_body::Frame;
 use nereid_engine::{Engine, MIN_COUNTED_RESPONSE_BYTES, ResponseReservation};
+use nereid_status::name_options;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 use tonic::Status;
@@ -235,7 +236,8 @@ async fn watch(shared: Weak<SharedBodyState>, sent_bytes: usize) {
         }
         let blocks_others = || decoupled.as_ref().is_some_and(|it| it.block_others(engine));
         let problem = if moved.1.elapsed() >= *timeout {
-            format!("the client read nothing for {timeout:?}; read faster, or raise --body-timeout-secs")
+            let fix = name_options("read faster, or raise --body-timeout-secs");
+            format!("the client read nothing for {timeout:?}; {fix}")
         } else if (is_stalled && is_memory_needed) || (kept_pace.1.elapsed() >= STREAM_STALL_TIME && blocks_others()) {
             "the client stopped reading while other requests waited for its model or its memory; read faster".into()
         } else {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{FutureExt, TryFutureExt};
 use nereid_engine::{Engine, MIN_COUNTED_RESPONSE_BYTES};
-use nereid_status::{Error, Result};
+use nereid_status::{Error, Result, name_options};
 use prost::Message;
 use prost_reflect::MethodDescriptor;
 use tonic::body::Body;
@@ -189,7 +189,8 @@ impl Router {
             _ if HEALTH_METHODS.contains(&method) => {}
             _ => {
                 let problem = format!("the gRPC port has its limit of {} connections", self.max_connections);
-                return Err(Status::unavailable(format!("{problem}; retry later, or raise --max-connections")));
+                let fix = name_options("retry later, or raise --max-connections");
+                return Err(Status::unavailable(format!("{problem}; {fix}")));
             }
         }
         Ok(())

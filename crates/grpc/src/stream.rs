@@ -8,6 +8,7 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use nereid_backend::ResponseReceipt;
 use nereid_engine::Engine;
+use nereid_status::name_options;
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
@@ -157,7 +158,7 @@ impl<Q: Message, R: Message, S: Fn(Q, EventSender<R>) -> CancelOnDrop> InferStre
         }
         self.unanswered.clear();
         let problem = "responses waited for an earlier one on their stream while others needed their memory";
-        let fix = "send fewer requests ahead, or raise --max-total-response-byte-size";
+        let fix = name_options("send fewer requests ahead, or raise --max-total-response-byte-size");
         Some(Status::unavailable(format!("{problem}; {fix}")))
     }
 

@@ -1,7 +1,8 @@
 //! The calls that load a backend's runtime and open its models.
 
 pub mod option_types;
-pub(crate) mod registry;
+pub(crate) mod options;
+mod registry;
 
 use std::collections::HashSet;
 use std::path::Path;

@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock, Weak};
@@ -5,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use napi_derive::napi;
 use nereid_cuda::PoolSizes;
 use nereid_engine::{AdmissionLimits, Engine, EngineSettings};
-use nereid_status::Result;
+use nereid_status::{Result, set_option_names};
 use nereid_wire::Limits;
 use parking_lot::Mutex;
 
@@ -28,6 +29,8 @@ pub struct EngineOptions {
     pub cache_bytes: f64,
     pub resource_supplies: Vec<ResourceCount>,
     pub loads_on_demand: bool,
+    /// The option that each command-line flag sets, for the advice in errors.
+    pub options_by_flag: HashMap<String, String>,
 }
 
 /// The limits on request sizes and on queues. Each is named after the server option that sets it.
@@ -67,6 +70,7 @@ pub(crate) struct SharedEngine {
 impl SharedEngine {
     /// Makes an engine. `outbox` is that of the creating thread, which gets the log, traces and control calls.
     pub(crate) fn create(options: EngineOptions, outbox: &Arc<Outbox>) -> Result<Arc<Self>> {
+        set_option_names(options.options_by_flag);
         let limits = options.limits;
         let settings = EngineSettings {
             limits: Limits {

@@ -3,7 +3,7 @@
 use napi::Env;
 use napi::bindgen_prelude::{JsObjectValue, JsValue};
 use napi_derive::napi;
-use nereid_status::{Code, Error};
+use nereid_status::Error;
 
 /// An error as plain data. `ts/native/errors.ts` makes it a `NereidError`.
 #[napi(object)]
@@ -28,14 +28,7 @@ impl From<Error> for Failure {
 
 impl From<Failure> for Error {
     fn from(Failure { code, message, reason, help }: Failure) -> Self {
-        let mut error = Self::new(Code::named(&code), message);
-        if let Some(reason) = reason {
-            error = error.with_reason(reason);
-        }
-        if let Some(help) = help {
-            error = error.with_help(help);
-        }
-        error
+        Self::from_parts(&code, message, reason, help)
     }
 }
 

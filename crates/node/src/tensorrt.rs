@@ -7,7 +7,7 @@ use nereid_backend_tensorrt as tensorrt;
 use nereid_cuda::pause_captures;
 
 use crate::backends::labelled;
-use crate::backends::registry::parse_options;
+use crate::backends::options::parse_options;
 use crate::handle::EngineHandle;
 use crate::ticket::Ticket;
 

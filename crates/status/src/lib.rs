@@ -1,8 +1,12 @@
 //! The one error type of the engine. Its codes are Triton's, so that each has one HTTP and one gRPC status.
 
+mod option_names;
+
 use std::any::Any;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub use option_names::{name_options, set_option_names};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -102,10 +106,16 @@ impl Error {
         self
     }
 
-    /// Adds advice on how to fix the error, such as a flag to raise.
-    pub fn with_help(mut self, help: impl Into<String>) -> Self {
-        self.details.get_or_insert_default().help = Some(help.into());
+    /// Adds advice on how to fix the error, such as a flag to raise. It goes through [`name_options`].
+    pub fn with_help(mut self, help: impl AsRef<str>) -> Self {
+        self.details.get_or_insert_default().help = Some(name_options(help.as_ref()));
         self
+    }
+
+    /// Puts an error together from the parts in which it crossed to another process or language.
+    pub fn from_parts(code: &str, message: String, reason: Option<String>, help: Option<String>) -> Self {
+        let details = (reason.is_some() || help.is_some()).then(|| Box::new(ErrorDetails { reason, help }));
+        Self { code: Code::named(code), message, details }
     }
 
     pub fn reason(&self) -> Option<&str> {

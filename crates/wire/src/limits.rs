@@ -112,5 +112,6 @@ impl Limits {
 #[cold]
 pub(crate) fn too_deep(limit: usize, at: usize) -> Error {
     Error::invalid(format!("the JSON nests more than {limit} levels at byte {at}"))
+        .with_reason("too-deep")
         .with_help("raise the limit with --max-nesting-depth")
 }

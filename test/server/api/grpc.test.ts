@@ -186,7 +186,7 @@ test('a request over the limit is refused', async () => {
   expect([await ended, replies.length]).toEqual(['RESOURCE_EXHAUSTED', 1]);
   await expect(call('ModelInfer', large)).rejects.toEqual({
     code: 'RESOURCE_EXHAUSTED',
-    message: expect.stringContaining('--grpc-max-input-size'),
+    message: expect.stringContaining('--grpc-max-input-size (the option grpc.maxInputSize)'),
   });
   expect(floatsOf(await call('ModelInfer', rowMessage('now', 1)))).toEqual([1]);
 });

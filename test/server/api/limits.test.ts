@@ -108,6 +108,7 @@ test('sequences are limited, and those that have begun go on', async () => {
   await expect(send(3, { start: true })).rejects.toMatchObject({
     code: 'UNAVAILABLE',
     message: naming('--max-sequences'),
+    help: 'retry later, or raise --max-sequences (the option maxSequences)',
   });
   await send(1, { end: true });
   await expect.poll(() => send(3, { start: true }).then(Boolean, () => false)).toBe(true);

@@ -152,6 +152,15 @@ describe("a run's memory", () => {
     expect(await countUpEverywhere(served, 0.75 * MIB)).toEqual(everywhere('served'));
   });
 
+  test("keeps a refusal's help as a field when it comes from a worker process", async () => {
+    const config = `instance_group { count: 1 kind: KIND_CPU } ${parameter('nereid.isolation', 'process')}`;
+    const { server } = await serve(model('m', ATTENTION, config), { maxTotalRunByteSize: 64 * MIB });
+    const x = { data: new Float32Array(40_000), shape: [1, 40_000] };
+    await expect(server.infer('m', { inputs: { x } })).rejects.toMatchObject({
+      help: 'ask for less, or raise --max-total-run-byte-size (the option maxTotalRunByteSize)',
+    });
+  });
+
   test('counts what an attention layer needs on the way to a small output', async () => {
     const { server } = await serve(model('m', ATTENTION), { maxTotalRunByteSize: 64 * MIB });
     const attend = (length: number) =>

@@ -383,7 +383,7 @@ describe.runIf(process.platform === 'linux')('TensorRT', () => {
       );
       expect(await run('serve', model('m', absolute, ONE_LINE))).toMatchObject({
         code: 1,
-        output: expect.stringContaining('operator Abs'),
+        output: expect.stringMatching(/from this model: operator Abs.*if it needs a plugin/s),
       });
     });
 

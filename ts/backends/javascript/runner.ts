@@ -1,7 +1,7 @@
 /** Runs one instance of a definition on this thread: tasks come from the engine, and go to its functions. */
 
 import { setImmediate } from 'node:timers/promises';
-import { codeOf, messageOf, NereidError } from '../../base/errors.js';
+import { codeOf, messageOf, splitHelp, NereidError } from '../../base/errors.js';
 import { isRecord, show } from '../../base/rules.js';
 import { suggest } from '../../base/suggest.js';
 import type { InputTensor, ScriptRequest, ScriptTask, ScriptTaskNotice } from '../../native/addon.js';
@@ -108,7 +108,7 @@ class InstanceRunner {
     } catch (error) {
       const code = stream.cancellation.signal.aborted ? 'CANCELLED' : codeOf(error);
       if (code === 'INTERNAL') this.#context.log.error(stackOf(error));
-      task.fail({ code, message: messageOf(error) });
+      task.fail({ code, ...splitHelp(error) });
     } finally {
       this.#streams.delete(task.id);
     }

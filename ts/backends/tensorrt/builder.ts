@@ -156,11 +156,11 @@ export class EngineBuilder {
       return { path, wasCached: false };
     } catch (error) {
       const words = messageOf(error);
-      const isFromTensorRt = reasonOf(error) === 'tensorrt-error';
-      const problem = isFromTensorRt
-        ? `${this.runtime.name} cannot build an engine from this model: ${words.slice('TensorRT: '.length)}`
+      const reason = reasonOf(error);
+      const problem = isFromTensorRt(reason)
+        ? `${this.runtime.name} cannot build an engine from this model: ${words}`
         : words;
-      return report.error('build-failed', { file: onnx }, problem, explainBuildFailure(words, isFromTensorRt));
+      return report.error('build-failed', { file: onnx }, problem, explainBuildFailure(words, reason));
     }
   }
 
@@ -180,10 +180,14 @@ export class EngineBuilder {
   }
 }
 
-function explainBuildFailure(words: string, isFromTensorRt: boolean): string | undefined {
+function isFromTensorRt(reason: string | undefined): boolean {
+  return reason === 'tensorrt-error' || reason === 'operator-refused';
+}
+
+function explainBuildFailure(words: string, reason: string | undefined): string | undefined {
   if (isOutOfMemory(words)) return OUT_OF_MEMORY_FIX;
-  if (!isFromTensorRt) return undefined;
-  if (/profile|dimension|shape/i.test(words) && !/^TensorRT: operator/.test(words)) {
+  if (!isFromTensorRt(reason)) return undefined;
+  if (reason !== 'operator-refused' && /profile|dimension|shape/i.test(words)) {
     return 'give the shapes that the model can really take, in the parameters trt_profile_min_shapes, _opt_ and _max_';
   }
   return 'if it needs a plugin, pass --backend-config=tensorrt,plugins=PATH; or serve it with the onnxruntime backend';

@@ -15,12 +15,11 @@ export function isRefusal(error: unknown): boolean {
 }
 
 export function explainRefusal(
-  error: string,
+  words: string,
   plan: TensorRtPlanHeader | undefined,
   runtime: TensorRtInstallation,
   gpus: readonly GpuInfo[],
 ): ModelFileProblem {
-  const words = error.replace(/^TensorRT: /, '');
   const message = [
     `${runtime.name} refused a plan from ${plan ? describeBuilder(plan) : 'TensorRT'}`,
     `  runtime: ${runtime.library}`,

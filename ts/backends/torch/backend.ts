@@ -57,9 +57,6 @@ export const torch: Backend = {
     if (/classes\.tensorrt|tensorrt::execute_engine|libnvinfer/.test(message)) {
       return 'this model needs a GPU and Torch-TensorRT: run `pip install torch-tensorrt`, at the version that saved it, beside the PyTorch that serves';
     }
-    if (message.includes('the package was compiled for')) {
-      return `write \`instance_group { kind: ${message.includes('compiled for cpu') ? 'KIND_CPU' : 'KIND_GPU'} }\`, or compile it again`;
-    }
     if (message.includes('maximum supported version')) {
       return 'the model is newer than this runtime; run `nereid install pytorch`, or activate the environment that saved it';
     }

@@ -117,7 +117,7 @@ fn round_trip(input: &[u8]) -> bool {
 fn envelope(json: &[u8]) -> bool {
     let WebSocketEnvelope { id, model_name, model_version, traceparent, cancel, fault } =
         bounded(json, || WebSocketEnvelope::read(json, &Limits::default()));
-    let is_deep = fault.as_ref().is_some_and(|fault| fault.message.contains("nests more than"));
+    let is_deep = fault.as_ref().is_some_and(|fault| fault.reason() == Some("too-deep"));
     if let Some(written) = reference(json).filter(|written| written.is_object() && !is_deep) {
         let written = ["id", "model_name", "model_version", "traceparent", "cancel"].map(|key| &written[key]);
         let read = [&id, &model_name, &model_version, &traceparent, &cancel].map(Option::as_deref);

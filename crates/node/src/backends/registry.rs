@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use ts_rs::TS;
 
 use super::option_types::declare;
+use super::options::parse_options;
 
 pub(super) fn all() -> Vec<BackendEntryPoints> {
     vec![
@@ -68,8 +69,4 @@ impl BackendEntryPoints {
     fn with_runtime(self, load_runtime: LoadRuntimeFn) -> Self {
         Self { load_runtime: Some(load_runtime), ..self }
     }
-}
-
-pub(crate) fn parse_options<Options: DeserializeOwned>(json: &str) -> Result<Options> {
-    serde_json::from_str(json).map_err(|error| Error::internal(format!("the backend's options are invalid: {error}")))
 }
