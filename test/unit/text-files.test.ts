@@ -19,7 +19,10 @@ test.each([
   ['big-endian UTF-16', (text: string) => utf16(text).swap16()],
   ['UTF-16 with a byte appended', (text: string) => Buffer.concat([utf16(text), Buffer.from('\n')])],
 ])('a replacement character that is validly encoded in %s is kept', async (_, encode) => {
-  expect(await read(readLabelFile, encode('a\ufffdb\n\ufffd'))).toEqual({ value: ['a\ufffdb', '\ufffd'], failed: false });
+  expect(await read(readLabelFile, encode('a\ufffdb\n\ufffd'))).toEqual({
+    value: ['a\ufffdb', '\ufffd'],
+    failed: false,
+  });
   expect(await read(readConfigText, encode('name: "\ufffd"'))).toEqual({ value: 'name: "\ufffd"', failed: false });
 });
 

@@ -1,7 +1,7 @@
 /** What each kind of file is, in a user's words, and what to do with one that cannot be served where it lies. */
 
 import type { Inspection, TensorRtPlanHeader } from '../native/addon.js';
-import { BACKEND_TABLE } from '../options/backend-table.js';
+import { BACKEND_TABLE, MODEL_FILES, type ServedFormat } from '../options/backend-table.js';
 
 export type ModelFileFormat = Inspection['kind'];
 
@@ -19,15 +19,14 @@ interface FormatDescription {
 
 const DOWNLOAD_AGAIN = 'copy or download it again, in binary mode, and compare the sizes';
 
+const SERVED_FORMATS = Object.fromEntries(
+  MODEL_FILES.flatMap(({ kind, description }) => (kind && description ? [[kind, { what: description }]] : [])),
+) as Record<ServedFormat, FormatDescription>;
+
+const SERVED_NAMES = Object.values(SERVED_FORMATS).map(({ what }) => what);
+
 const FORMATS: Record<ModelFileFormat, FormatDescription> = {
-  tensorrt_plan: { what: 'a TensorRT plan' },
-  onnx: { what: 'an ONNX model' },
-  torchscript: { what: 'a TorchScript archive' },
-  aoti_package: { what: 'an AOTInductor package' },
-  openvino_ir: { what: 'an OpenVINO IR' },
-  saved_model: { what: 'a TensorFlow SavedModel' },
-  graphdef: { what: 'a TensorFlow GraphDef' },
-  tflite: { what: 'a TensorFlow Lite model' },
+  ...SERVED_FORMATS,
   keras: {
     what: 'a Keras or HDF5 file, which only Python can run',
     fix: 'make a SavedModel of it, with `keras.saving.load_model(path).export("model.savedmodel")`',
@@ -56,7 +55,7 @@ const FORMATS: Record<ModelFileFormat, FormatDescription> = {
   empty: { what: 'empty', fix: 'export or copy it again, and check that the disk has room' },
   unknown: {
     what: 'in no format that Nereid knows',
-    fix: 'it serves TensorRT plans, ONNX, TorchScript, AOTInductor packages, OpenVINO IR, SavedModels and GraphDefs',
+    fix: `it serves ${SERVED_NAMES.slice(0, -1).join(', ')} or ${SERVED_NAMES.at(-1)}`,
   },
 };
 

@@ -12,6 +12,8 @@ export interface BackendEntry {
   aliases?: readonly string[];
   /** The model files that it serves. The first is the default. */
   files?: readonly ModelFileEntry[];
+  /** For a built-in step, the file that is enough to make a model of it. */
+  stepFile?: string;
 }
 
 export interface ModelFileEntry {
@@ -21,10 +23,19 @@ export interface ModelFileEntry {
   platform?: string;
   /** The format as file inspection calls it. A file of this kind under another backend gets this one suggested. */
   kind?: string;
+  /** What messages call a file of that `kind`. */
+  description?: string;
   /** The main file inside it, if `name` is a folder. */
   inner?: string;
   /** Other extensions that such files often have. */
   extensions?: readonly string[];
+  /** Set if other kinds of file often have its extension, so that only its full name suggests a model. */
+  hasCommonExtension?: boolean;
+  /**
+   * The files of weights that may lie beside it, by what they have in place of its extension. With `followsName` they
+   * are found by the model file's name. Otherwise the model file records theirs.
+   */
+  weights?: { suffixes: readonly string[]; followsName: boolean };
   /** Set if the file is served only when `default_model_filename` names it. */
   mustBeNamed?: boolean;
 }
@@ -34,38 +45,78 @@ const ENTRIES = [
     name: 'onnxruntime',
     runtime: 'ONNX Runtime',
     aliases: ['onnx'],
-    files: [{ name: 'model.onnx', platform: 'onnxruntime_onnx', kind: 'onnx', extensions: ['.ort'] }],
+    files: [
+      {
+        name: 'model.onnx',
+        platform: 'onnxruntime_onnx',
+        kind: 'onnx',
+        description: 'an ONNX model',
+        extensions: ['.ort'],
+        weights: { suffixes: ['.onnx.data', '.onnx_data', '.data'], followsName: false },
+      },
+    ],
   },
   {
     name: 'pytorch',
     runtime: 'PyTorch',
     aliases: ['torch', 'libtorch', 'torchscript'],
     files: [
-      { name: 'model.pt', platform: 'pytorch_libtorch', kind: 'torchscript', extensions: ['.pth', '.torchscript'] },
-      { name: 'model.pt2', platform: 'torch_aoti', kind: 'aoti_package' },
+      {
+        name: 'model.pt',
+        platform: 'pytorch_libtorch',
+        kind: 'torchscript',
+        description: 'a TorchScript archive',
+        extensions: ['.pth', '.torchscript'],
+      },
+      { name: 'model.pt2', platform: 'torch_aoti', kind: 'aoti_package', description: 'an AOTInductor package' },
     ],
   },
   {
     name: 'tensorrt',
     runtime: 'TensorRT',
     aliases: ['trt'],
-    files: [{ name: 'model.plan', platform: 'tensorrt_plan', kind: 'tensorrt_plan', extensions: ['.engine', '.trt'] }],
+    files: [
+      {
+        name: 'model.plan',
+        platform: 'tensorrt_plan',
+        kind: 'tensorrt_plan',
+        description: 'a TensorRT plan',
+        extensions: ['.engine', '.trt'],
+      },
+    ],
   },
   {
     name: 'openvino',
     runtime: 'OpenVINO',
     files: [
-      { name: 'model.xml', kind: 'openvino_ir' },
+      {
+        name: 'model.xml',
+        kind: 'openvino_ir',
+        description: 'an OpenVINO IR',
+        hasCommonExtension: true,
+        weights: { suffixes: ['.bin'], followsName: true },
+      },
       { name: 'model.onnx' },
-      { name: 'model.tflite', kind: 'tflite', mustBeNamed: true },
+      { name: 'model.tflite', kind: 'tflite', description: 'a TensorFlow Lite model', mustBeNamed: true },
     ],
   },
   {
     name: 'tensorflow',
     runtime: 'TensorFlow',
     files: [
-      { name: 'model.graphdef', platform: 'tensorflow_graphdef', kind: 'graphdef' },
-      { name: 'model.savedmodel', platform: 'tensorflow_savedmodel', kind: 'saved_model', inner: 'saved_model.pb' },
+      {
+        name: 'model.graphdef',
+        platform: 'tensorflow_graphdef',
+        kind: 'graphdef',
+        description: 'a TensorFlow GraphDef',
+      },
+      {
+        name: 'model.savedmodel',
+        platform: 'tensorflow_savedmodel',
+        kind: 'saved_model',
+        description: 'a TensorFlow SavedModel',
+        inner: 'saved_model.pb',
+      },
     ],
   },
   { name: 'python', files: [{ name: 'model.py' }] },
@@ -75,8 +126,8 @@ const ENTRIES = [
   },
   { name: 'identity' },
   { name: 'repeat' },
-  { name: 'tokenizer' },
-  { name: 'image' },
+  { name: 'tokenizer', stepFile: 'tokenizer.json' },
+  { name: 'image', stepFile: 'preprocessor_config.json' },
   { name: 'pooling' },
   { name: 'classifier' },
   { name: 'entities' },
@@ -89,6 +140,18 @@ export type RuntimeName = Extract<(typeof ENTRIES)[number], { runtime: string }>
 
 /** Every backend, in the order in which messages and help texts list them. */
 export const BACKEND_TABLE: readonly (BackendEntry & { name: BackendName })[] = ENTRIES;
+
+/** Every backend's model files. */
+export const MODEL_FILES: readonly ModelFileEntry[] = BACKEND_TABLE.flatMap(({ files = [] }) => files);
+
+/** The formats that some backend serves, as file inspection calls them. */
+export type ServedFormat = Extract<
+  Extract<(typeof ENTRIES)[number], { files: unknown }>['files'][number],
+  { description: string }
+>['kind'];
+
+/** The name of a built-in step that has a file of its own. */
+export type StepWithFile = Extract<(typeof ENTRIES)[number], { stepFile: string }>['name'];
 
 /** What messages call a runtime, such as `ONNX Runtime`. */
 export function runtimeTitle(name: RuntimeName): string {

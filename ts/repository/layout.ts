@@ -8,6 +8,7 @@ import { kindOf, list } from '../base/files.js';
 import { shellWord } from '../base/shell.js';
 import { nearest } from '../base/suggest.js';
 import { DEFAULT_FILES, usualName } from '../config/platforms.js';
+import { MODEL_FILES } from '../options/backend-table.js';
 import { intendedVersion, isVersion } from './versions.js';
 
 /** The most folders that one search visits, so that a search from `/` or a home folder ends soon. */
@@ -29,7 +30,9 @@ export async function listQuietly(folder: string): Promise<string[]> {
  * helper.
  */
 export function isModelFile(name: string): boolean {
-  return DEFAULT_FILES.includes(name) || /^model\.(onnx|plan|pt2?|graphdef|savedmodel)$/.test(usualName(name) ?? '');
+  if (DEFAULT_FILES.includes(name)) return true;
+  const usual = usualName(name);
+  return MODEL_FILES.some((file) => file.name === usual && file.kind && !file.hasCommonExtension);
 }
 
 /** Whether a folder has a version folder, along with a config or a model file. */
@@ -123,15 +126,15 @@ export async function moveFix(files: string[], targetOf: (file: string) => strin
 
 /** The shell command that moves a model file, along with the weights beside it. */
 async function moveCommand(from: string, to: string): Promise<string> {
-  const { dir, base, name, ext } = parse(from);
+  const { dir, name, ext } = parse(from);
   const target = parse(to);
   const moves: [string, string][] = [[from, to]];
+  const weights = MODEL_FILES.find((file) => file.weights && extname(file.name) === ext)?.weights;
   for (const other of await listQuietly(dir || '.')) {
-    // ONNX weights keep their name, which the model file records. OpenVINO weights are renamed to match the model file.
-    if (ext === '.onnx' && dir !== target.dir && [`${base}.data`, `${base}_data`, `${name}.data`].includes(other))
-      moves.push([join(dir, other), join(target.dir, other)]);
-    if (ext === '.xml' && other === `${name}.bin`)
-      moves.push([join(dir, other), join(target.dir, `${target.name}.bin`)]);
+    const suffix = weights?.suffixes.find((known) => other === name + known);
+    if (!suffix) continue;
+    if (weights?.followsName) moves.push([join(dir, other), join(target.dir, target.name + suffix)]);
+    else if (dir !== target.dir) moves.push([join(dir, other), join(target.dir, other)]);
   }
   const commands = (await kindOf(target.dir || '.')) === 'missing' ? [`mkdir -p ${shellWord(target.dir)}`] : [];
   for (const [source, destination] of moves) {

@@ -6,12 +6,17 @@ import type { Logger } from '../base/logger.js';
 import { BOOLEAN, checkOptions, integer } from '../base/rules.js';
 import type { ModelManager } from '../models/control/manager.js';
 import { listModels, loadAtStart } from '../models/control/startup.js';
-import { LISTEN_OPTIONS } from '../options/listen.js';
-import { SERVER_OPTIONS } from '../options/options.js';
-import { optionsByFlag } from '../options/table-flags.js';
 import { Engine } from '../native/engine.js';
 import { reportCrashes } from '../native/process.js';
-import { DEFAULT_DEVICE_POOL_BYTES, resolveOptions, type ServerOptions, type Settings } from '../options/options.js';
+import { LISTEN_OPTIONS } from '../options/listen.js';
+import {
+  DEFAULT_DEVICE_POOL_BYTES,
+  resolveOptions,
+  SERVER_OPTIONS,
+  type ServerOptions,
+  type Settings,
+} from '../options/options.js';
+import { optionsByFlag } from '../options/table-flags.js';
 import type { ModelDefinition } from '../protocol/model-definition.js';
 import type { ModelStatus } from '../protocol/model-status.js';
 import { checkLoad } from '../protocol/request.js';

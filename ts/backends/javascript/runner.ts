@@ -1,7 +1,7 @@
 /** Runs one instance of a definition on this thread: tasks come from the engine, and go to its functions. */
 
 import { setImmediate } from 'node:timers/promises';
-import { codeOf, messageOf, splitHelp, NereidError } from '../../base/errors.js';
+import { codeOf, messageOf, NereidError, splitHelp } from '../../base/errors.js';
 import { isRecord, show } from '../../base/rules.js';
 import { suggest } from '../../base/suggest.js';
 import type { InputTensor, ScriptRequest, ScriptTask, ScriptTaskNotice } from '../../native/addon.js';
