@@ -72,8 +72,9 @@ impl Engine {
 
     fn describe(&mut self) -> Result<()> {
         // SAFETY: the engine is alive.
-        let (tensor_count, profile_count) =
-            unsafe { ((self.api.tensor_count)(self.raw), (self.api.profile_count)(self.raw)) };
+        let tensor_count = unsafe { (self.api.tensor_count)(self.raw) };
+        // SAFETY: as above.
+        let profile_count = unsafe { (self.api.profile_count)(self.raw) };
         for index in 0..tensor_count {
             // SAFETY: zeros are a valid `TensorInfo`, the index is in range, and the name is a C string.
             let (info, name) = unsafe {

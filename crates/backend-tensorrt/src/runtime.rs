@@ -18,9 +18,10 @@ static LOG: Mutex<Option<LogCallback>> = Mutex::new(None);
 /// one.
 pub fn library_version(library: &Path) -> Result<[i32; 4]> {
     let library = open_library(library)?;
-    // SAFETY: both take nothing and return an int32. Releases before 10.1 lack the second.
-    let (version, build): (i32, _) =
-        unsafe { (library.call("getInferLibVersion")?, library.call("getInferLibBuildVersion")) };
+    // SAFETY: it takes nothing and returns an int32.
+    let version: i32 = unsafe { library.call("getInferLibVersion") }?;
+    // SAFETY: as above. Releases before 10.1 lack it.
+    let build = unsafe { library.call("getInferLibBuildVersion") };
     // Before 10.0, the major version was multiplied by 1,000 and not 10,000.
     let unit = if version < 10_000 { 1000 } else { 10_000 };
     Ok([version / unit, version % unit / 100, version % 100, build.unwrap_or(0)])

@@ -160,7 +160,8 @@ proptest! {
         }
         model.close();
 
-        let (mut all, mut ran) = (Vec::new(), Vec::new());
+        let mut all = Vec::new();
+let mut ran = Vec::new();
         for (id, outcome) in outcomes.try_iter() {
             all.push(id);
             let (row, _, cancels) = callers[id];

@@ -202,7 +202,8 @@ impl SendState {
 /// Checks periodically whether the client has stalled, and fails the call if so. It ends once nothing waits to be read.
 async fn watch(shared: Weak<SharedBodyState>, sent_bytes: usize) {
     // The bytes sent, and the time, when the client last read anything and when it last read fast enough.
-    let [mut moved, mut kept_pace] = [(sent_bytes, Instant::now()); 2];
+    let mut moved = (sent_bytes, Instant::now());
+    let mut kept_pace = moved;
     loop {
         sleep(CHECK_INTERVAL).await;
         let Some(shared) = shared.upgrade() else { return };

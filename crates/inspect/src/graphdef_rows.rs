@@ -67,8 +67,8 @@ impl GraphDefToOnnx<'_> {
             // A control edge carries no value, unless it leads from a variable's write to its read.
             let reads_write = |name| node.operator == "ReadVariableOp" && writes.contains(&name);
             let inputs = node.inputs.iter().filter(|name| name.strip_prefix('^').is_none_or(reads_write));
-            let (name, inputs): (_, Vec<_>) =
-                (format!("{scope}{}", node.name), inputs.map(|it| scoped(scope, it)).collect());
+            let inputs: Vec<_> = inputs.map(|it| scoped(scope, it)).collect();
+            let name = format!("{scope}{}", node.name);
             match self.call_or_control_flow(&name, node, &inputs) {
                 Some(results) => {
                     results

@@ -177,7 +177,8 @@ impl EngineHandle {
             if let Some(legacy) = legacy {
                 return Ok(Some(engine.infer(target, legacy.exchange(body.into_binary(), reply)?)));
             }
-            let (limits, responses) = (engine.shared.limits, Arc::clone(&engine.shared.responses));
+            let limits = engine.shared.limits;
+            let responses = Arc::clone(&engine.shared.responses);
             let session = session.map(|session| session as u64);
             let exchange =
                 BodyRequestAdapter { body, dialect, session, limits, responses, encoder: None, single: None, reply };

@@ -42,7 +42,8 @@ impl IdleTrimmer {
         unsafe { libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_arena_purge_immediate_size, NEVER_KIB) };
         let (_stop, stopped) = mpsc::channel();
         spawn_thread("nereid-trim", move || {
-            let (mut before, mut trims_left) = (cpu_time(), 0);
+            let mut before = cpu_time();
+            let mut trims_left = 0;
             while stopped.recv_timeout(TRIM_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 // SAFETY: the call has no requirements. It frees only what has lain unused, so it slows no traffic.
                 unsafe { libmimalloc_sys::mi_collect(false) };

@@ -128,7 +128,8 @@ impl DurationQuantiles {
 
 impl ModelStats {
     pub(crate) fn of(model: &Model, quantiles: Option<&[f64]>) -> Self {
-        let (plan, stats) = (model.plan(), model.stats());
+        let plan = model.plan();
+        let stats = model.stats();
         let batch =
             |(size, compute): (usize, ComputeStats)| BatchSizeStats { size: size as f64, compute: compute.into() };
         Self {

@@ -129,7 +129,8 @@ impl StoreCallHandle {
         wanted: Vec<ObjectToDownload>,
         checks: bool,
     ) -> napi::Result<Object<'env>> {
-        let (bucket, received) = (Arc::clone(&bucket.0), Arc::clone(&self.received));
+        let bucket = Arc::clone(&bucket.0);
+        let received = Arc::clone(&self.received);
         let convert = |ObjectToDownload { object: StoredObject { key, size, tag, modified }, file }| DownloadRequest {
             object: nereid_store::ObjectInfo { key, size: size as u64, tag, modified },
             file: file.into(),
@@ -146,7 +147,8 @@ impl StoreCallHandle {
         work: impl Future<Output = Result<T, Failure>> + Send + 'static,
     ) -> napi::Result<Object<'env>> {
         let runtime = runtime().map_err(|error| napi::Error::from_reason(error.to_string()))?;
-        let ((deferred, promise), cancelled) = (env.create_deferred()?, Arc::clone(&self.cancelled));
+        let (deferred, promise) = env.create_deferred()?;
+        let cancelled = Arc::clone(&self.cancelled);
         // If the task panics, dropping `deferred` rejects the promise.
         runtime.spawn(async move {
             let result = tokio::select! {

@@ -171,7 +171,8 @@ impl TensorRequestAdapter {
                 typed => request.inputs.push(typed.decode(None, "input")?),
             }
         }
-        let (response_sink, reply) = (self.response_sink().ok(), Box::new(move |outcome| self.reply(outcome)));
+        let response_sink = self.response_sink().ok();
+        let reply = Box::new(move |outcome| self.reply(outcome));
         Ok(server.infer(target, DecodedRequest { request, response_sink, reply }, untyped))
     }
 
@@ -208,7 +209,8 @@ impl FrontEndRequest for TensorRequestAdapter {
         if !self.streams {
             return Err(Error::unsupported("the model is decoupled, and may answer many times; call stream()"));
         }
-        let (reply, asked) = (self.reply.clone(), self.outputs.clone());
+        let reply = self.reply.clone();
+        let asked = self.outputs.clone();
         Ok(Box::new(move |response, receipt| reply.send_part(convert(response, &asked), Some(receipt))))
     }
 
