@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use nereid_backend::exit::ProcessExitBlocker;
 use nereid_backend::{core_count, running_batch_count, spawn_thread};
 use nereid_status::Result;
 use ort::environment::Environment;
@@ -50,6 +51,7 @@ fn start() -> Result<Thread> {
         loop {
             thread::park();
             thread::sleep(CHECK_PERIOD);
+            let _busy = ProcessExitBlocker::begin();
             if are_cores_busy() && session.run(Vec::<(&str, SessionInputValue)>::new()).is_err() {
                 return;
             }

@@ -12,6 +12,7 @@ mod batch;
 mod blocking;
 mod c_api;
 mod cores;
+pub mod exit;
 mod fixed_batch;
 mod handler;
 mod handler_as_instance;

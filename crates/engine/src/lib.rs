@@ -9,7 +9,6 @@ mod activity;
 mod engine;
 mod ensemble;
 mod execution;
-pub mod exit;
 mod models;
 mod request;
 mod scheduling;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use napi::Env;
 use napi::bindgen_prelude::{Array, Function};
 use napi_derive::napi;
-use nereid_backend::{ResponseReceipt, spawn_thread};
-use nereid_engine::{CancelToken, DeferredWakeups, exit};
+use nereid_backend::{ResponseReceipt, exit, spawn_thread};
+use nereid_engine::{CancelToken, DeferredWakeups};
 use nereid_status::{Error, Result, contain_panic};
 
 use crate::engine::{EngineOptions, SharedEngine};

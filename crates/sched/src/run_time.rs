@@ -36,9 +36,11 @@ impl RunTimeEstimator {
     pub(crate) fn record(&mut self, work: usize, time: Duration) {
         let latest = SizeClassTiming { class: work.max(1).ilog2(), seconds: time.as_secs_f64() };
         let (smallest, largest) = self.extremes.get_or_insert((latest, latest));
-        if latest.class < smallest.class {
+        // A larger batch that is quicker shows that the smallest were timed badly, as a model's cold first run is.
+        if latest.class < smallest.class || (latest.class > smallest.class && latest.seconds < smallest.seconds) {
             *smallest = latest;
-        } else if latest.class > largest.class {
+        }
+        if latest.class > largest.class {
             *largest = latest;
         }
         for timing in [smallest, largest].into_iter().filter(|timing| timing.class == latest.class) {

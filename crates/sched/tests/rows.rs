@@ -225,6 +225,16 @@ fn batches_are_not_cut_short_for_a_model_whose_time_does_not_grow_with_them() {
 }
 
 #[test]
+fn a_slow_first_run_does_not_loosen_the_bound_for_good() {
+    let mut batcher = Batcher::<(), ()>::new(BatchPolicy { bounds_run_time: true, ..BatchPolicy::default() });
+    batcher.record_run(3, Duration::from_secs(1));
+    for tokens in [16, 400].repeat(40) {
+        batcher.record_run(tokens, run_time(tokens));
+    }
+    assert!(run_time(batcher.max_work()) <= 13 * run_time(16));
+}
+
+#[test]
 fn a_request_that_has_started_is_past_the_queues_limit_and_timeout() {
     let default_queue = QueuePolicy { timeout: Some(TIME_PER_RUN), max_size: Some(1), ..Default::default() };
     let mut batcher = Batcher::new(BatchPolicy { default_queue, ..BatchPolicy::default() });

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use nereid_backend::exit::ProcessExitBlocker;
 use nereid_backend::{Batch, BatchCompletion, BatchOutput, BatchTimings, Level, ShapePreference};
 use nereid_sched::BatchSizeStabilizer;
 use nereid_status::{Error, Result, contain_panic};
@@ -13,7 +14,6 @@ use crate::execution::cancel_tokens::BatchCancelTokens;
 use crate::execution::check_runner::CheckBatchRunner;
 use crate::execution::independence::{BATCH_AXIS_FIX, PADDING_FIX, may_share_batch, stop_merging};
 use crate::execution::watchdog::WatchedInstance;
-use crate::exit::ProcessExitBlocker;
 use crate::request::job::{Job, ShapeKey, ValidRequest};
 use crate::scheduling::queue::{BatchCost, InstanceSlot, Queue};
 use crate::scheduling::sequence;

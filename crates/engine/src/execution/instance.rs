@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use nereid_backend::RequestHandler;
+use nereid_backend::exit::ProcessExitBlocker;
 use nereid_status::{Result, contain_panic};
 
 use crate::WarmupSample;
@@ -12,7 +13,6 @@ use crate::execution::batch_runner::BatchRunner;
 use crate::execution::row_scheduling::{choose_parts, if_oversized, queue_parts};
 use crate::execution::tasks;
 use crate::execution::thread_pool::QUICK_TASK_TIME;
-use crate::exit::ProcessExitBlocker;
 use crate::scheduling::queue::{InstanceSlot, Queue, TakenBatch};
 
 /// An instance that serves a queue.

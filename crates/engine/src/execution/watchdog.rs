@@ -5,6 +5,7 @@ use std::mem;
 use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
 
+use nereid_backend::exit::ProcessExitBlocker;
 use nereid_backend::{
     Batch, BatchCompletion, BatchOutput, HangAlert, HangDetector, Instance, Level, RuntimeUseRecord, ShapePreference,
     StopSignal,
@@ -12,7 +13,6 @@ use nereid_backend::{
 use nereid_status::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 
-use crate::exit::ProcessExitBlocker;
 use crate::request::job::Job;
 use crate::scheduling::queue::Queue;
 use crate::{ControlPlane, EngineShared, ModelPlan};
