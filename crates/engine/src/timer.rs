@@ -1,14 +1,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nereid_backend::spawn_thread;
 use nereid_status::Result;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+const SLACK: Duration = Duration::from_millis(20);
+
 /// Runs callbacks at set times on one thread, for queue timeouts and watchdog checks. These must fire even while every
 /// instance is busy.
-pub(crate) struct Timer(Arc<TimerShared>);
+pub(crate) struct Timer {
+    shared: Arc<TimerShared>,
+    started: Instant,
+}
 
 #[derive(Default)]
 struct TimerShared {
@@ -33,22 +38,30 @@ pub(crate) struct AlarmId {
 impl Timer {
     pub(crate) fn start() -> Result<Self> {
         let shared = Arc::<TimerShared>::default();
-        let timer = Self(Arc::clone(&shared));
+        let timer = Self { shared: Arc::clone(&shared), started: Instant::now() };
         spawn_thread("nereid-timer", move || shared.run())?;
         Ok(timer)
     }
 
     pub(crate) fn set(&self, at: Instant, callback: impl FnOnce() + Send + 'static) -> AlarmId {
-        let mut state = self.0.state.lock();
+        let mut state = self.shared.state.lock();
         let id = AlarmId { at, serial: state.next_serial };
         state.next_serial += 1;
         state.alarms.insert(id, Box::new(callback));
-        self.0.changed.notify_one();
+        if state.alarms.first_key_value().is_some_and(|(first, _)| *first == id) {
+            self.shared.changed.notify_one();
+        }
         id
     }
 
+    /// Like [`Timer::set`], but up to [`SLACK`] later, so that the callbacks of many models share a wake-up.
+    pub(crate) fn set_with_slack(&self, at: Instant, callback: impl FnOnce() + Send + 'static) -> AlarmId {
+        let nanoseconds = at.duration_since(self.started).as_nanos().next_multiple_of(SLACK.as_nanos());
+        self.set(self.started + Duration::from_nanos(nanoseconds as u64), callback)
+    }
+
     pub(crate) fn clear(&self, id: AlarmId) {
-        self.0.state.lock().alarms.remove(&id);
+        self.shared.state.lock().alarms.remove(&id);
     }
 }
 
@@ -73,7 +86,7 @@ impl TimerShared {
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        self.0.state.lock().stopped = true;
-        self.0.changed.notify_one();
+        self.shared.state.lock().stopped = true;
+        self.shared.changed.notify_one();
     }
 }

@@ -15,9 +15,9 @@ use crate::request::split::{JoinedOutputs, in_full_batches, split};
 use crate::scheduling::queue::Queue;
 use crate::{FailureReason, ModelPlan};
 
-/// The tokens of padding that cost about as much as one more run. A run on a CPU must read all the weights, and
-/// one on a GPU must launch all the kernels.
-const fn max_padding(plan: &ModelPlan) -> usize {
+/// How many tokens cost about as much as one more run does by itself. On a CPU a run must read all the weights, and on a
+/// GPU it must launch all the kernels.
+const fn tokens_per_run(plan: &ModelPlan) -> usize {
     if plan.on_gpu { 2048 } else { 12 }
 }
 
@@ -48,11 +48,13 @@ fn by_rows(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>, position: usize) 
     if !plan.schedules_rows() || request.is_part() || *is_rerun {
         return None;
     }
-    let limits =
-        PartLimits { max_rows: plan.max_batch_size, max_work: runner.queue.max_work(), max_padding: max_padding(plan) };
+    // Where the batcher pads, it finds closer lengths among all callers' rows than one request has. A GPU gains more
+    // from fewer launches.
+    let max_padding = if plan.pads() && !plan.on_gpu { 0 } else { tokens_per_run(plan) };
+    let limits = PartLimits { max_rows: plan.max_batch_size, max_work: runner.queue.max_work(), max_padding };
     let rows = request.rows;
     let row_size = request.row_size(plan);
-    let has_much_padding = |tokens: &Vec<usize>| rows * row_size - tokens.iter().sum::<usize>() > limits.max_padding;
+    let has_much_padding = |tokens: &Vec<usize>| rows * row_size - tokens.iter().sum::<usize>() > tokens_per_run(plan);
     let unpadded = request.unpadded_tokens(plan).filter(has_much_padding);
     let row_sizes = match unpadded.filter(|_| may_remove_padding(runner, jobs, position)) {
         Some(tokens) => tokens,

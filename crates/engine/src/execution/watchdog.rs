@@ -141,7 +141,7 @@ impl Watchdog {
 
     fn set_alarm(self: &Arc<Self>, index: usize, now: Instant) {
         let watchdog = Arc::downgrade(self);
-        self.shared.timer.set(now + CHECK_PERIOD, move || {
+        self.shared.timer.set_with_slack(now + CHECK_PERIOD, move || {
             if let Some(watchdog) = watchdog.upgrade() {
                 watchdog.check(index);
             }
