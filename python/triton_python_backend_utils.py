@@ -76,8 +76,15 @@ __all__ = [
 
 
 def get_input_tensor_by_name(inference_request: InferenceRequest, name: str) -> Tensor | None:
-    return next((tensor for tensor in inference_request.inputs() if tensor.name() == name), None)
+    return _find_tensor(inference_request.inputs(), name)
 
 
 def get_output_tensor_by_name(inference_response: InferenceResponse, name: str) -> Tensor | None:
-    return next((tensor for tensor in inference_response.output_tensors() if tensor.name() == name), None)
+    return _find_tensor(inference_response.output_tensors(), name)
+
+
+def _find_tensor(tensors: list[Tensor], name: str) -> Tensor | None:
+    for tensor in tensors:
+        if tensor.name() == name:
+            return tensor
+    return None

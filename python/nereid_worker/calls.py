@@ -10,7 +10,7 @@ from .channel import Message
 from .errors import TritonModelException
 from .instance import instance
 from .link import Listener, link
-from .payload import Payload
+from .payload import Buffer, Payload
 from .response import InferenceResponse, unpack_response
 
 
@@ -24,7 +24,7 @@ def call(request: Message, payload: Payload) -> Future[InferenceResponse]:
     """Starts a call that has one response. Cancelling the future cancels the call."""
     future: Future[InferenceResponse] = Future()
 
-    def on_reply(reply: Message, data: memoryview) -> None:
+    def on_reply(reply: Message, data: Buffer) -> None:
         if future.set_running_or_notify_cancel():
             future.set_result(unpack_response(reply, data))
 
@@ -66,7 +66,7 @@ class ResponseIterator:
     def cancel(self) -> None:
         link.send({"type": "cancel", "id": self._call})
 
-    def _add(self, reply: Message, payload: memoryview) -> None:
+    def _add(self, reply: Message, payload: Buffer) -> None:
         with self._changed:
             self._responses.append(unpack_response(reply, payload))
             self._is_complete = reply["is_last"]

@@ -29,7 +29,7 @@ NUMPY_TYPES: dict[str, Any] = {
     "BYTES": np.object_,
 }
 # NumPy has no BF16, so its bits are kept as integers.
-STORAGE_TYPES = {**NUMPY_TYPES, "BF16": np.uint16}
+STORAGE_TYPES = {name: np.dtype(numpy_type) for name, numpy_type in {**NUMPY_TYPES, "BF16": np.uint16}.items()}
 NUMBERS = {name: number for number, name in enumerate(STORAGE_TYPES, 1)}
 NAMES_BY_DTYPE = {np.dtype(numpy_type): name for name, numpy_type in NUMPY_TYPES.items()}
 

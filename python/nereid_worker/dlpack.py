@@ -17,7 +17,7 @@ HOST_DEVICES = (CPU, 3, 11)
 
 KINDS = {"INT": 0, "UINT": 1, "FP": 2, "BF": 4, "BOOL": 6}
 CODES = {name: KINDS[name.rstrip("0123456789")] for name in STORAGE_TYPES if name != "BYTES"}
-DATATYPES = {(code, np.dtype(STORAGE_TYPES[name]).itemsize * 8, 1): name for name, code in CODES.items()}
+DATATYPES = {(code, STORAGE_TYPES[name].itemsize * 8, 1): name for name, code in CODES.items()}
 
 # A capsule keeps a pointer to its name, so these must never be freed.
 UNUSED_NAME = b"dltensor"
@@ -100,7 +100,7 @@ def import_array(source: Any) -> tuple[Array, str]:
     datatype = DATATYPES.get((managed.code, managed.bits, managed.lanes))
     if datatype is None:
         raise TritonModelException(f"no tensor type matches DLPack's type code {managed.code} of {managed.bits} bits")
-    dtype = np.dtype(STORAGE_TYPES[datatype])
+    dtype = STORAGE_TYPES[datatype]
     if not managed.data:
         return np.zeros(managed.shape[: managed.ndim], dtype), datatype
     call_capsule_api("PyCapsule_SetName", ctypes.c_int, capsule, USED_NAME)

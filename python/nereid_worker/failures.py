@@ -9,6 +9,7 @@ import traceback
 from weakref import WeakKeyDictionary
 
 from .channel import Message
+from .errors import TritonError
 from .instance import instance
 from .logger import Logger
 
@@ -39,6 +40,15 @@ def log_traceback(step: str, error: BaseException) -> None:
         frames = frames.tb_next
     lines = traceback.format_exception(type(error), error, frames)
     Logger.log_error(f"{step} failed\n{''.join(lines).rstrip()}")
+
+
+def report_batch_failure(error: BaseException, request_count: int) -> TritonError:
+    """Logs an exception that failed a batch, and returns the error for its callers."""
+    log_traceback("execute", error)
+    # An exception's text may quote any request of the batch.
+    shared = f"{type(error).__name__}, in a batch that it shared with others; the server's log says why"
+    cause = summarize(error) if request_count == 1 else shared
+    return TritonError(f"Failed to process the request(s) for model '{instance.model_name}', message: {cause}")
 
 
 def diagnose(step: str, error: BaseException) -> Message:

@@ -1,4 +1,4 @@
-"""This process's one connection to the server, and the replies that it waits for."""
+"""The events that this process sends to the server, and the replies that it waits for."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import Any, Callable
 
 from .channel import Channel, Message
 from .errors import TritonModelException, error_text
-from .payload import Payload
+from .payload import Buffer, Payload
 
 # Handles a reply. It runs on the receiving thread, so it must not block.
-Listener = Callable[[Message, memoryview], None]
+Listener = Callable[[Message, Buffer], None]
 
 
 class ServerConnection:
@@ -40,9 +40,10 @@ class ServerConnection:
         return next(self._ids)
 
     def send(self, message: Message, payload: Payload | None = None) -> None:
-        if not self._channel or not self.is_connected():
-            raise TritonModelException("only the model's own process can reach the server, and not one that it started")
-        self._channel.send(message, payload or Payload())
+        self._own_channel().send(message, payload or Payload())
+
+    def events_sent(self) -> int:
+        return self._own_channel().frames_sent
 
     def post(self, message: Message) -> None:
         """Queues a message for another thread to send. It takes no lock, so a finalizer may call it during a `send`."""
@@ -68,10 +69,15 @@ class ServerConnection:
             raise TritonModelException(error_text(reply["error"]))
         return reply["value"]
 
-    def deliver(self, reply: Message, payload: memoryview) -> None:
+    def deliver(self, reply: Message, payload: Buffer) -> None:
         listener = self._listeners.pop(reply["id"], None) if reply["is_last"] else self._listeners.get(reply["id"])
         if listener:
             listener(reply, payload)
+
+    def _own_channel(self) -> Channel:
+        if not self._channel or not self.is_connected():
+            raise TritonModelException("only the model's own process can reach the server, and not one that it started")
+        return self._channel
 
     def _send_posted(self) -> None:
         while True:

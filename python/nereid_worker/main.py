@@ -1,12 +1,13 @@
-"""Handles the server's commands. The model runs on the main thread, while another thread goes on receiving."""
+"""Handles the server's messages: commands on the main thread, where the model runs, and events on another.
+
+crates/backend-worker/src/sockets.rs describes the three sockets.
+"""
 
 from __future__ import annotations
 
-import functools
 import os
 import threading
 import traceback
-import weakref
 from queue import SimpleQueue
 from typing import Callable, NoReturn
 
@@ -16,62 +17,65 @@ from .failures import diagnose, log_traceback
 from .instance import instance
 from .link import link
 from .model import ModelRunner
+from .payload import Buffer
 from .request import unpack_request
-from .sender import InferenceResponseSender
-
-Task = Callable[[], None]
+from .sender import InferenceResponseSender, find_sender
 
 
 class Worker:
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    def __init__(self, events: Channel) -> None:
+        self._events = events
+        self._commands = events.receive_channel()
+        self._results = events.receive_channel()
         self._model = ModelRunner()
-        self._tasks: SimpleQueue[Task] = SimpleQueue()
         # Readiness checks have their own queue and thread, so that a busy model still answers them.
-        self._probes: SimpleQueue[Task] = SimpleQueue()
-        self._senders: weakref.WeakValueDictionary[int, InferenceResponseSender] = weakref.WeakValueDictionary()
+        self._probes: SimpleQueue[Message] = SimpleQueue()
+        # The id of the latest request to arrive. Ids only rise.
+        self._last_request = 0
+        # The cancellations that are yet to be passed on, since one may arrive before its request.
+        self._cancelled: set[int] = set()
 
     def run(self) -> NoReturn:
-        threading.Thread(target=self._receive, name="nereid-receive", daemon=True).start()
-        threading.Thread(target=run_tasks, args=[self._probes], name="nereid-ready", daemon=True).start()
-        run_tasks(self._tasks)
+        start_thread("nereid-receive", lambda: self._handle_event(*self._events.receive()))
+        start_thread("nereid-ready", lambda: self._run_command(self._probes.get()))
+        repeat(self._handle_next_command)
 
-    def _receive(self) -> NoReturn:
-        try:
-            while True:
-                self._route(*self._channel.receive())
-        except (EOFError, ConnectionError):
-            pass
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(1)
-
-    def _route(self, message: Message, payload: memoryview) -> None:
+    def _handle_event(self, message: Message, payload: Buffer) -> None:
         kind = message["type"]
         if kind == "reply":
             link.deliver(message, payload)
-        elif kind in ("cancel", "receipt"):
-            sender = self._senders.get(message["id"])
-            if sender and kind == "cancel":
-                sender._cancel()
-            elif sender:
+        elif kind == "cancel":
+            self._cancelled.add(message["id"])
+            self._pass_on_cancellations()
+        elif kind == "receipt":
+            sender = find_sender(message["id"])
+            if sender:
                 sender._acknowledge(message["steps"])
-        elif kind == "execute":
-            # The senders are made on this thread, so that a cancellation that comes next finds its request.
-            senders = [self._open_sender(key, request["outputs"]) for key, request in message["requests"]]
-            self._tasks.put(functools.partial(self._execute, message, payload, senders))
         else:
-            (self._probes if kind == "is_ready" else self._tasks).put(functools.partial(self._run_command, message))
+            self._probes.put(message)
 
-    def _open_sender(self, request: int, wanted: list[str]) -> InferenceResponseSender:
-        sender = self._senders[request] = InferenceResponseSender(request, wanted, self._model.is_decoupled)
-        return sender
+    def _handle_next_command(self) -> None:
+        message, payload = self._commands.receive()
+        if message["type"] != "execute":
+            self._run_command(message)
+            return
+        requests = []
+        for key, packed in message["requests"]:
+            sender = InferenceResponseSender(key, packed["outputs"], self._model.is_decoupled)
+            requests.append(unpack_request(packed, payload, instance.model_name, sender))
+            self._last_request = key
+        if self._cancelled:
+            self._pass_on_cancellations()
+        self._model.execute(requests).send(self._results)
 
-    def _execute(self, message: Message, payload: memoryview, senders: list[InferenceResponseSender]) -> None:
-        pairs = zip(message["requests"], senders)
-        self._model.execute([unpack_request(packed, payload, instance.model_name, to) for (_, packed), to in pairs])
-        link.send({"type": "done", "id": message["id"]})
+    def _pass_on_cancellations(self) -> None:
+        """Cancels the requests that have arrived. Two threads call it, and a request may be cancelled by both."""
+        for request in self._cancelled.copy():
+            if request <= self._last_request:
+                self._cancelled.discard(request)
+                sender = find_sender(request)
+                if sender:
+                    sender._cancel()
 
     def _run_command(self, message: Message) -> None:
         model = self._model
@@ -94,10 +98,17 @@ class Worker:
         link.send({"type": "done", "id": message["id"], **outcome})
 
 
-def run_tasks(tasks: SimpleQueue[Task]) -> NoReturn:
+def start_thread(name: str, step: Callable[[], None]) -> None:
+    threading.Thread(target=repeat, args=[step], name=name, daemon=True).start()
+
+
+def repeat(step: Callable[[], None]) -> NoReturn:
+    """Runs `step` again and again, and ends the process when it fails or the server has gone."""
     try:
         while True:
-            tasks.get()()
+            step()
+    except (EOFError, ConnectionError):
+        pass
     except BaseException:
         traceback.print_exc()
     finally:
@@ -107,6 +118,6 @@ def run_tasks(tasks: SimpleQueue[Task]) -> NoReturn:
 
 def main() -> NoReturn:
     process.bind_to_server()
-    channel = Channel(process.take_socket())
-    link.connect(channel)
-    Worker(channel).run()
+    events = Channel(process.take_socket())
+    link.connect(events)
+    Worker(events).run()

@@ -11,15 +11,15 @@ import threading
 from concurrent.futures import Future
 from typing import Any, Coroutine
 
+from .batch_result import BatchResult
 from .config import ModelConfig, using_decoupled_model_transaction_policy
-from .errors import TritonError, TritonModelException
-from .failures import log_traceback, note_crashes, summarize
+from .errors import TritonModelException
+from .failures import note_crashes, report_batch_failure
 from .instance import instance
 from .loaded_files import keep_to_loaded_files
 from .logger import Logger
 from .request import InferenceRequest
 from .response import InferenceResponse
-from .sender import TRITONSERVER_RESPONSE_COMPLETE_FINAL
 
 
 class ModelRunner:
@@ -63,18 +63,24 @@ class ModelRunner:
             Logger.log_warn("TritonPythonModel has no method named execute, so every request will fail")
         instance.is_serving = True
 
-    def execute(self, requests: list[InferenceRequest]) -> None:
+    def execute(self, requests: list[InferenceRequest]) -> BatchResult:
         """Runs a batch, and returns once the model can take the next. A decoupled model may still be responding."""
+        result = BatchResult()
         try:
             returned = self._object.execute(list(requests))
             if self.is_decoupled and asyncio.iscoroutine(returned):
                 future = asyncio.run_coroutine_threadsafe(self._finish(returned, requests), self._event_loop())
                 self._running.add(future)
                 future.add_done_callback(self._running.discard)
-            else:
-                self._respond(requests, self._resolve(returned))
+                return result
+            responses = self._check_returned(requests, returned if type(returned) is list else self._resolve(returned))
+            for request, response in zip(requests, responses):
+                packed = response and request.get_response_sender()._pack_returned(response, result.payload)
+                if packed:
+                    result.responses.append(packed)
         except BaseException as error:
             fail(requests, error)
+        return result
 
     def is_ready(self) -> bool:
         answer = self._resolve(self._object.is_ready())
@@ -91,13 +97,13 @@ class ModelRunner:
 
     async def _finish(self, execution: Coroutine[Any, Any, Any], requests: list[InferenceRequest]) -> None:
         try:
-            self._respond(requests, await execution)
+            self._check_returned(requests, await execution)
         except BaseException as error:
             fail(requests, error)
 
-    def _respond(self, requests: list[InferenceRequest], responses: object) -> None:
+    def _check_returned(self, requests: list[InferenceRequest], responses: object) -> list[InferenceResponse | None]:
         if responses is None:
-            return
+            return []
         if self.is_decoupled:
             raise TritonModelException("the model is decoupled, so `execute` must use the senders and return None")
         if not isinstance(responses, list):
@@ -107,9 +113,7 @@ class ModelRunner:
         for response in responses:
             if response is not None and not isinstance(response, InferenceResponse):
                 raise TritonModelException(f"`execute` must return InferenceResponses, not {type(response).__name__}")
-        for request, response in zip(requests, responses):
-            if response is not None:
-                request.get_response_sender().send(response, TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+        return responses
 
     def _resolve(self, result: Any) -> Any:
         """Returns a method's result, waiting for it first if the method is an `async def`."""
@@ -140,10 +144,6 @@ async def capture(work: Coroutine[Any, Any, Any]) -> tuple[Any, BaseException | 
 
 
 def fail(requests: list[InferenceRequest], error: BaseException) -> None:
-    log_traceback("execute", error)
-    # An exception's text may quote any request of the batch.
-    shared = f"{type(error).__name__}, in a batch that it shared with others; the server's log says why"
-    cause = summarize(error) if len(requests) == 1 else shared
-    message = f"Failed to process the request(s) for model '{instance.model_name}', message: {cause}"
+    failure = report_batch_failure(error, len(requests))
     for request in requests:
-        request.get_response_sender()._fail(TritonError(message))
+        request.get_response_sender()._fail(failure)

@@ -8,6 +8,10 @@ import mmap
 import os
 import sys
 import tempfile
+from typing import Union
+
+# The payload of a message that was received.
+Buffer = Union[bytearray, memoryview]
 
 # As in crates/backend-worker/src/payload.rs.
 ALIGNMENT = 64
@@ -26,23 +30,18 @@ class Payload:
 
     def __init__(self) -> None:
         self.size = 0
-        self._pieces: list[tuple[int, memoryview]] = []
+        # The tensors' bytes, with the padding between them.
+        self.pieces: list[bytes | memoryview] = []
 
-    def add(self, piece: memoryview) -> int:
+    def add(self, piece: bytes | memoryview) -> int:
         """Appends a piece, and returns its offset."""
-        offset = self.size + -self.size % ALIGNMENT
-        self._pieces.append((offset, piece))
+        padding = -self.size % ALIGNMENT
+        if padding:
+            self.pieces.append(bytes(padding))
+        offset = self.size + padding
+        self.pieces.append(piece)
         self.size = offset + len(piece)
         return offset
-
-    def is_inline(self) -> bool:
-        return self.size <= MAX_INLINE_BYTES
-
-    def join(self) -> bytearray:
-        joined = bytearray(self.size)
-        for offset, piece in self._pieces:
-            joined[offset : offset + len(piece)] = piece
-        return joined
 
     def share(self) -> int:
         """Writes the pieces to a file, and returns a descriptor for the caller to close.
@@ -52,10 +51,13 @@ class Payload:
         descriptor = memfd if memfd >= 0 else open_nameless_file()
         try:
             os.ftruncate(descriptor, self.size)
-            for offset, piece in self._pieces:
-                written = 0
-                while written < len(piece):
-                    written += os.pwrite(descriptor, piece[written : written + (1 << 30)], offset + written)
+            offset = 0
+            for piece in self.pieces:
+                rest = memoryview(piece)
+                while rest:
+                    written = os.pwrite(descriptor, rest[: 1 << 30], offset)
+                    offset += written
+                    rest = rest[written:]
             if memfd >= 0:
                 fcntl.fcntl(memfd, F_ADD_SEALS, SEAL_SHRINK_GROW_AND_WRITE)
         except BaseException:

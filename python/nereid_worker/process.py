@@ -33,7 +33,7 @@ def restore_stop_signals() -> None:
 
 
 def take_socket() -> int:
-    """Returns the server's socket. It arrives as stdin, which is replaced so that the model cannot read it."""
+    """Returns the socket for events. It arrives as stdin, which is replaced so that the model cannot read it."""
     descriptor = os.dup(0)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)

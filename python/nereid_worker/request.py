@@ -9,7 +9,7 @@ from .arguments import parameters_to_json, text, unsigned
 from .calls import ResponseIterator, call
 from .channel import Message
 from .errors import TritonModelException
-from .payload import Payload
+from .payload import Buffer, Payload
 from .response import InferenceResponse
 from .sender import InferenceResponseSender
 from .tensor import Tensor, list_tensors, pack_tensor, unpack_tensor
@@ -60,7 +60,7 @@ class InferenceRequest:
         is_text = isinstance(correlation_id, (str, bytes))
         self._correlation_id = text(correlation_id) if is_text else unsigned(correlation_id, "correlation_id")
         self._inputs = list_tensors(inputs, "inputs")
-        self._output_names = sorted({text(name) for name in requested_output_names})
+        self._output_names = [text(name) for name in requested_output_names]
         self._model_name = text(model_name)
         self._model_version = operator.index(model_version)
         self._flags = unsigned(flags, "flags")
@@ -129,25 +129,26 @@ class InferenceRequest:
             "timeout": self._timeout,
             "parameters": self._parameters,
             "inputs": [pack_tensor(tensor, payload) for tensor in self._inputs],
-            "outputs": self._output_names,
+            "outputs": sorted(set(self._output_names)),
         }
         version = str(self._model_version) if self._model_version >= 0 else None
         return {"model": self._model_name, "version": version, "request": request}, payload
 
 
-def unpack_request(
-    packed: Message, payload: memoryview, model: str, sender: InferenceResponseSender
-) -> InferenceRequest:
-    request = InferenceRequest(
-        packed["id"],
-        packed["sequence"],
-        [unpack_tensor(tensor, payload) for tensor in packed["inputs"]],
-        packed["outputs"],
-        model,
-        flags=packed["starts_sequence"] * TRITONSERVER_REQUEST_FLAG_SEQUENCE_START
-        + packed["ends_sequence"] * TRITONSERVER_REQUEST_FLAG_SEQUENCE_END,
-        timeout=packed["timeout"],
+def unpack_request(packed: Message, payload: Buffer, model: str, sender: InferenceResponseSender) -> InferenceRequest:
+    """Makes a request that the server sent, which needs none of the constructor's checks."""
+    request = InferenceRequest.__new__(InferenceRequest)
+    request._id = packed["id"]
+    request._correlation_id = packed["sequence"]
+    request._inputs = [unpack_tensor(tensor, payload) for tensor in packed["inputs"]]
+    request._output_names = packed["outputs"]
+    request._model_name = model
+    request._model_version = -1
+    request._flags = (
+        packed["starts_sequence"] * TRITONSERVER_REQUEST_FLAG_SEQUENCE_START
+        + packed["ends_sequence"] * TRITONSERVER_REQUEST_FLAG_SEQUENCE_END
     )
+    request._timeout = packed["timeout"]
     request._parameters = packed["parameters"]
     request._sender = sender
     return request

@@ -5,7 +5,7 @@ from typing import Any, Container, Iterable
 from .arguments import parameters_to_json
 from .channel import Message
 from .errors import TritonError, pack_error, unpack_error
-from .payload import Payload
+from .payload import Buffer, Payload
 from .tensor import Tensor, list_tensors, pack_tensor, unpack_tensor
 
 
@@ -34,17 +34,20 @@ class InferenceResponse:
         return self._parameters
 
 
-def pack_response(response: InferenceResponse, wanted: Container[str], payload: Payload) -> Message:
-    error = response.error()
-    tensors = [] if error else [tensor for tensor in response.output_tensors() if tensor.name() in wanted]
+def pack_response(request: int, response: InferenceResponse, wanted: Container[str], payload: Payload) -> Message:
+    """Packs a response as the last one to the request with that id, leaving out the outputs that are not wanted."""
+    error = response._error
     return {
-        "outputs": [pack_tensor(tensor, payload) for tensor in tensors],
-        "parameters": response.parameters(),
+        "id": request,
+        "outputs": [] if error else [pack_tensor(it, payload) for it in response._tensors if it._name in wanted],
+        "parameters": response._parameters,
         "error": error and pack_error(error),
+        "is_last": True,
+        "steps": 0,
     }
 
 
-def unpack_response(reply: Message, payload: memoryview) -> InferenceResponse:
+def unpack_response(reply: Message, payload: Buffer) -> InferenceResponse:
     if reply["error"]:
         return InferenceResponse(error=unpack_error(reply["error"]))
     response = InferenceResponse(unpack_tensor(packed, payload) for packed in reply["value"]["outputs"])

@@ -9,7 +9,7 @@ from .arguments import text
 from .channel import Message
 from .datatypes import NUMBERS, STORAGE_TYPES, Array, datatype_of, deserialize_bytes_tensor, join_strings
 from .errors import TritonModelException
-from .payload import Payload
+from .payload import MAX_INLINE_BYTES, Buffer, Payload
 
 
 class Tensor:
@@ -32,7 +32,10 @@ class Tensor:
 
     @staticmethod
     def from_dlpack(name: str, tensor: Any) -> Tensor:
-        return tensor_of(name, *dlpack.import_array(tensor))
+        array, datatype = dlpack.import_array(tensor)
+        imported = Tensor(name, array)
+        imported._datatype = datatype
+        return imported
 
     def name(self) -> str:
         return self._name
@@ -66,14 +69,6 @@ class Tensor:
         return f"Tensor({self._name!r}, {self._datatype}, {self.shape()})"
 
 
-def tensor_of(name: str, array: Array, datatype: str) -> Tensor:
-    """Wraps an array that the worker made. BYTES elements are encoded only if the tensor is sent."""
-    tensor = Tensor(name, np.empty(0))
-    tensor._array = np.asarray(array, order="C")
-    tensor._datatype = datatype
-    return tensor
-
-
 def list_tensors(tensors: Iterable[Tensor], role: str) -> list[Tensor]:
     listed = list(tensors)
     for tensor in listed:
@@ -85,16 +80,29 @@ def list_tensors(tensors: Iterable[Tensor], role: str) -> list[Tensor]:
 def pack_tensor(tensor: Tensor, payload: Payload) -> Message:
     array = tensor._array
     datatype = tensor._datatype
+    data: bytes | memoryview
     if datatype == "BYTES":
-        data = memoryview(tensor._serialized or join_strings(array))
+        data = tensor._serialized or join_strings(array)
+    elif array.nbytes <= MAX_INLINE_BYTES:
+        # A small array is quicker to copy than to view as bytes.
+        data = array.tobytes()
     else:
         data = array.reshape(-1).view(np.uint8).data
     offset = payload.add(data)
-    return {"name": tensor.name(), "datatype": datatype, "shape": array.shape, "offset": offset, "size": len(data)}
+    return {"name": tensor._name, "datatype": datatype, "shape": array.shape, "offset": offset, "size": len(data)}
 
 
-def unpack_tensor(packed: Message, payload: memoryview) -> Tensor:
-    datatype = packed["datatype"]
-    data = payload[packed["offset"] : packed["offset"] + packed["size"]]
-    flat = deserialize_bytes_tensor(data) if datatype == "BYTES" else np.frombuffer(data, STORAGE_TYPES[datatype])
-    return tensor_of(packed["name"], flat.reshape(packed["shape"]), datatype)
+def unpack_tensor(packed: Message, payload: Buffer) -> Tensor:
+    """Makes a tensor that the server sent, which needs none of the constructor's checks."""
+    tensor = Tensor.__new__(Tensor)
+    tensor._name = packed["name"]
+    tensor._datatype = datatype = packed["datatype"]
+    offset = packed["offset"]
+    if datatype == "BYTES":
+        data = memoryview(payload)[offset : offset + packed["size"]]
+        tensor._array = deserialize_bytes_tensor(data).reshape(packed["shape"])
+    else:
+        tensor._array = np.ndarray(packed["shape"], STORAGE_TYPES[datatype], payload, offset)
+    # BYTES elements are encoded again only if the tensor is sent.
+    tensor._serialized = None
+    return tensor

@@ -1,6 +1,6 @@
-//! The code inside an isolated model's worker process: one instance, which serves requests that arrive on stdin.
+//! The code inside an isolated model's worker process: one instance, which serves the server's requests.
 //!
-//! One thread reads the socket, so that cancellations and replies are handled while the model runs on another.
+//! One thread reads the events, so that cancellations and replies are handled while the model runs on another.
 
 mod calls;
 mod instance_as_handler;
@@ -10,9 +10,9 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
-use nereid_backend::{ConfiguredTensors, Instances, OpenedModel, RequestHandler, Task, spawn_thread};
+use nereid_backend::{ConfiguredTensors, Instances, OpenedModel, RequestHandler, spawn_thread};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
 use parking_lot::Mutex;
@@ -22,9 +22,10 @@ use serde_json::{Value, json};
 use self::calls::CallsToServer;
 use self::instance_as_handler::InstanceAsHandler;
 use self::tasks::RunningTasks;
-use crate::channel::{Frame, receive};
-use crate::message::{BindReply, Envelope, FromWorker, OpenReply, PackedConfiguredTensors, ToWorker};
+use crate::channel::{Frame, FrameReader};
+use crate::message::{BatchResult, BindReply, Envelope, FromWorker, OpenReply, ToWorker};
 use crate::payload::Payload;
+use crate::sockets::WorkerSockets;
 
 /// The server's command to open a model. `text` is JSON that the TypeScript layer wrote, and reads again here.
 pub struct OpenModelCommand {
@@ -42,18 +43,12 @@ pub struct ModelDescription {
     pub is_decoupled: bool,
 }
 
-enum ServerCommand {
-    Open(OpenModelCommand),
-    Bind(PackedConfiguredTensors),
-    Execute(Vec<Task>),
-    Finalize,
-}
-
 /// A worker's connection to its server.
 pub struct ServerConnection {
-    socket: UnixStream,
-    writing: Mutex<()>,
-    commands: Mutex<mpsc::Receiver<(u64, ServerCommand)>>,
+    sockets: WorkerSockets,
+    /// How many events have been sent. It is locked while one is written.
+    events_sent: Mutex<u64>,
+    commands: Mutex<FrameReader<Arc<UnixStream>>>,
     /// The id of the `Open` command, which `serve` or `refuse` answers.
     opening: Mutex<u64>,
     tasks: RunningTasks,
@@ -64,20 +59,19 @@ impl ServerConnection {
     /// Connects to the server over stdin, and replaces stdin so that neither the model nor its children read from it.
     /// Call it once, on the main thread.
     pub fn join() -> Result<Arc<Self>> {
-        let socket = take_socket().map_err(|error| Error::internal(format!("cannot reach the server: {error}")))?;
-        let (to_run, commands) = mpsc::channel();
-        let (writing, opening, tasks, calls) = Default::default();
-        let server = Arc::new(Self { socket, writing, commands: commands.into(), opening, tasks, calls });
+        let (sockets, mut events) = take_socket().and_then(WorkerSockets::accept).map_err(unreachable_server)?;
+        let commands = FrameReader::new(Arc::clone(&sockets.commands)).into();
+        let (events_sent, opening, tasks, calls) = Default::default();
+        let server = Arc::new(Self { sockets, events_sent, commands, opening, tasks, calls });
         let reading = Arc::clone(&server);
         spawn_thread("nereid-guest", move || {
             drop(contain_panic(|| {
-                while let Ok((message, payload)) = receive(&reading.socket) {
-                    reading.route(message, &payload, &to_run);
+                while let Ok((event, payload)) = events.receive() {
+                    reading.handle_event(event, &payload);
                 }
                 Ok(())
             }));
-            // The server has gone. Kill the process, since a normal exit would wait for a model that may be stuck.
-            kill_process(getpid(), Signal::KILL).unwrap_or_default();
+            kill_this_process();
         })?;
         Ok(server)
     }
@@ -85,11 +79,11 @@ impl ServerConnection {
     /// Waits for the command to open a model. Answer it with [`ServerConnection::serve`] or
     /// [`ServerConnection::refuse`].
     pub fn order(&self) -> Result<OpenModelCommand> {
-        let Ok((id, ServerCommand::Open(spec))) = self.commands.lock().recv() else {
+        let (Envelope { id, body: ToWorker::Open { spec, instance } }, _) = self.next_command()? else {
             return Err(Error::internal("the server did not say what to open"));
         };
         *self.opening.lock() = id;
-        Ok(spec)
+        Ok(OpenModelCommand { text: spec, instance })
     }
 
     /// Reports that the model failed to open. `problem` is JSON with a `message`.
@@ -104,24 +98,31 @@ impl ServerConnection {
         let ModelDescription { report, tensors, instances, is_decoupled } = description;
         let opened = OpenReply { report, tensors, instances, is_decoupled };
         self.done(*self.opening.lock(), Ok(json!(opened)));
-        for (id, command) in self.commands.lock().iter() {
-            let outcome = contain_panic(|| match (command, &mut handler, unbound.take()) {
-                (ServerCommand::Execute(tasks), Some(handler), _) => {
-                    handler.handle(tasks);
-                    Ok(Some(Value::Null))
+        loop {
+            let (Envelope { id, body }, payload) = self.next_command()?;
+            match (body, &mut handler, unbound.take()) {
+                (ToWorker::Execute { requests }, Some(handler), _) => {
+                    let tasks = self.open_tasks(requests, &payload);
+                    drop(payload);
+                    // A panic drops the senders, which fails the requests.
+                    drop(contain_panic(|| {
+                        handler.handle(tasks);
+                        Ok(())
+                    }));
+                    let result = BatchResult { events_sent: *self.events_sent.lock(), responses: Vec::new() };
+                    self.write(&Frame::new(&result, &Payload::default())?, &self.sockets.results);
                 }
-                (ServerCommand::Bind(io), handler, Some(open)) => {
-                    let (instance, reply) = self.instantiate(open, &io.unpack()?)?;
-                    *handler = Some(instance);
-                    Ok(Some(json!(reply)))
+                (ToWorker::Bind { io }, handler, Some(open)) => {
+                    let outcome = contain_panic(|| self.instantiate(open, &io.unpack()?)).map(|(instance, reply)| {
+                        *handler = Some(instance);
+                        json!(reply)
+                    });
+                    self.done(id, outcome.map_err(|error| json!({ "message": error.to_string() })));
                 }
-                (ServerCommand::Finalize, ..) => Ok(None),
-                _ => Err(Error::internal("the worker got a command out of turn")),
-            });
-            let Some(outcome) = outcome.transpose() else { break };
-            self.done(id, outcome.map_err(|error| json!({ "message": error.to_string() })));
+                (ToWorker::Finalize, ..) => return Ok(()),
+                _ => return Err(Error::internal("the worker got a command out of turn")),
+            }
         }
-        Ok(())
     }
 
     /// `level` is `VERBOSE`, `INFO`, `WARNING` or `ERROR`.
@@ -145,28 +146,18 @@ impl ServerConnection {
         })
     }
 
-    fn route(
-        self: &Arc<Self>,
-        Envelope { id, body }: Envelope,
-        payload: &Bytes,
-        to_run: &mpsc::Sender<(u64, ServerCommand)>,
-    ) {
-        let command = match body {
-            ToWorker::Open { spec, instance } => ServerCommand::Open(OpenModelCommand { text: spec, instance }),
-            ToWorker::Bind { io } => ServerCommand::Bind(io),
-            // The tasks are registered on this thread, so that a cancellation that comes next finds its request.
-            ToWorker::Execute { requests } => ServerCommand::Execute(self.open_tasks(requests, payload)),
-            ToWorker::Finalize => ServerCommand::Finalize,
-            ToWorker::Greet => return self.done(id, Ok(Value::Null)),
-            ToWorker::Cancel => return self.tasks.cancel(id),
-            ToWorker::Receipt { .. } => return self.tasks.release_receipt(id),
-            ToWorker::Reply { value, error, is_last } => return self.calls.deliver(id, value, error, is_last, payload),
-            ToWorker::Import { .. }
-            | ToWorker::AutoCompleteConfig { .. }
-            | ToWorker::Initialize { .. }
-            | ToWorker::IsReady => return self.done(id, Err(json!({ "message": "this worker is not Python" }))),
-        };
-        drop(to_run.send((id, command)));
+    fn next_command(&self) -> Result<(Envelope, Bytes)> {
+        self.commands.lock().receive().inspect_err(|_| kill_this_process()).map_err(unreachable_server)
+    }
+
+    fn handle_event(&self, Envelope { id, body }: Envelope, payload: &Bytes) {
+        match body {
+            ToWorker::Greet => self.done(id, Ok(Value::Null)),
+            ToWorker::Cancel => self.tasks.cancel(id),
+            ToWorker::Receipt { .. } => self.tasks.release_receipt(id),
+            ToWorker::Reply { value, error, is_last } => self.calls.deliver(id, value, error, is_last, payload),
+            _ => self.done(id, Err(json!({ "message": "this worker is not Python" }))),
+        }
     }
 
     fn done(&self, id: u64, outcome: Result<Value, Value>) {
@@ -180,13 +171,27 @@ impl ServerConnection {
 
     fn send(&self, message: &FromWorker, payload: &Payload) -> Result<()> {
         let frame = Frame::new(message, payload)?;
-        let _writing = self.writing.lock();
-        // A partly written frame corrupts the stream. Closing the socket makes the reader thread end the process.
-        if frame.send(&self.socket).is_err() {
-            drop(self.socket.shutdown(std::net::Shutdown::Both));
-        }
+        let mut events_sent = self.events_sent.lock();
+        self.write(&frame, &self.sockets.events);
+        *events_sent += 1;
         Ok(())
     }
+
+    fn write(&self, frame: &Frame, socket: &UnixStream) {
+        // A partly written frame corrupts the stream. Closing the sockets makes the reader thread end the process.
+        if frame.send(socket).is_err() {
+            self.sockets.shut_down();
+        }
+    }
+}
+
+/// Ends a worker that has lost its server. A normal exit would wait for a model that may be stuck.
+fn kill_this_process() {
+    kill_process(getpid(), Signal::KILL).unwrap_or_default();
+}
+
+fn unreachable_server(error: io::Error) -> Error {
+    Error::internal(format!("cannot reach the server: {error}"))
 }
 
 fn take_socket() -> io::Result<UnixStream> {

@@ -1,4 +1,4 @@
-//! Models whose instances are processes, each on the far end of a socket pair, and restarted if it dies or hangs.
+//! Models whose instances are processes, which are reached over sockets, and restarted if they die or hang.
 //!
 //! [`python::open`] starts workers that run `python/nereid_worker`. [`isolated::open`] starts Node processes that load
 //! the addon, in which [`guest`] serves any other kind of model. In this crate a "worker" is always such a process.
@@ -17,6 +17,7 @@ mod pool;
 mod process;
 pub mod python;
 mod reader;
+mod sockets;
 mod worker;
 
 pub use host::SharedWorkerState;

@@ -13,8 +13,8 @@ use serde_json::Value;
 use crate::MetricKind;
 use crate::payload::{PackedTensor, Payload};
 
-/// A message from the server. The worker answers the variants up to `IsReady` with `Done`, and `Finalize` by exiting.
-/// `Open` and `Bind` start an isolated model, and the next three start a Python one.
+/// A message from the server. The worker answers `Execute` with a [`BatchResult`], the other variants up to `IsReady`
+/// with `Done`, and `Finalize` by exiting. `Open` and `Bind` start an isolated model, and the next three a Python one.
 #[derive(Deserialize, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(crate) enum ToWorker {
@@ -32,6 +32,14 @@ pub(crate) enum ToWorker {
     Reply { value: Value, error: Option<PackedError>, is_last: bool },
 }
 
+impl ToWorker {
+    /// Whether the model's thread runs this, after the commands before it. Anything else is an event, which another
+    /// thread handles at once. A `Cancel` may therefore reach the worker before its request does.
+    pub(crate) fn is_command(&self) -> bool {
+        !matches!(self, Self::Greet | Self::IsReady | Self::Cancel | Self::Receipt { .. } | Self::Reply { .. })
+    }
+}
+
 /// A message to a worker, with the id of the exchange that it belongs to.
 #[derive(Deserialize, Serialize)]
 pub(crate) struct Envelope {
@@ -40,6 +48,17 @@ pub(crate) struct Envelope {
     pub(crate) body: ToWorker,
 }
 
+/// Says that the model can take another batch.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct BatchResult {
+    /// How many events the worker had sent. They are handled first, so that a caller who has a response also finds the
+    /// log lines and metrics of its request.
+    pub(crate) events_sent: u64,
+    /// The responses that the model returned. Those that it sends by itself are events.
+    pub(crate) responses: Vec<PackedResponse>,
+}
+
+/// An event from a worker.
 #[derive(Deserialize, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(crate) enum FromWorker {
@@ -250,9 +269,9 @@ pub(crate) struct PackedRequest {
     #[serde(default)]
     priority: u64,
     /// For each output, how many top classes to give in its place.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     classes: Vec<usize>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) untyped: Vec<UntypedInput>,
 }
 

@@ -1,6 +1,6 @@
-//! MetricHandles the messages from a worker, in order.
+//! Handles the events from a worker, in order.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,12 +10,12 @@ use nereid_engine::RequestTarget;
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::Parameters;
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 
 use crate::SharedWorkerState;
 use crate::calls::CallsFromWorker;
-use crate::channel::receive;
+use crate::channel::FrameReader;
 use crate::message::{FromWorker, PackedResponse, ToWorker};
 use crate::metrics::MetricHandles;
 use crate::worker::{OutgoingQueue, WorkerHandle};
@@ -24,6 +24,31 @@ pub(crate) struct WorkerMessageReader<'a> {
     worker: &'a WorkerHandle,
     calls: CallsFromWorker<'a>,
     metrics: MetricHandles<'a>,
+}
+
+/// How many of a worker's events have been handled.
+#[derive(Default)]
+pub(crate) struct EventCount {
+    count: Mutex<u64>,
+    changed: Condvar,
+}
+
+impl EventCount {
+    /// Returns once `count` events have been handled, or no more will be.
+    pub(crate) fn wait_for(&self, count: u64) {
+        self.changed.wait_while(&mut self.count.lock(), |handled| *handled < count);
+    }
+
+    /// Says that no more events will be handled.
+    pub(crate) fn close(&self) {
+        *self.count.lock() = u64::MAX;
+        self.changed.notify_all();
+    }
+
+    fn advance(&self) {
+        *self.count.lock() += 1;
+        self.changed.notify_all();
+    }
 }
 
 /// Acknowledges a streamed response to the worker when dropped, which is once the caller has taken the response.
@@ -57,17 +82,14 @@ impl<'a> WorkerMessageReader<'a> {
         }
     }
 
-    /// Reads and handles messages until the socket closes.
+    /// Reads and handles events until the socket closes.
     pub(crate) fn run(mut self, socket: &UnixStream) -> Result<()> {
-        loop {
-            match receive(socket) {
-                Ok((message, payload)) => self.handle(message, &payload),
-                Err(error) if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => {
-                    return Ok(());
-                }
-                Err(error) => return Err(Error::internal(error.to_string())),
-            }
+        let mut frames = FrameReader::new(socket);
+        while let Some((message, payload)) = unless_closed(frames.receive())? {
+            self.handle(message, &payload);
+            self.worker.handled_events.advance();
         }
+        Ok(())
     }
 
     fn handle(&mut self, message: FromWorker, payload: &Bytes) {
@@ -76,7 +98,7 @@ impl<'a> WorkerMessageReader<'a> {
             FromWorker::Done { id, value, problem } => {
                 self.worker.settle(id, problem.map_or(Ok(value.unwrap_or_default()), Err));
             }
-            FromWorker::Response(response) => self.respond(response, payload),
+            FromWorker::Response(response) => deliver_response(self.worker, response, payload),
             FromWorker::Log { level, text } => log(level_named(&level), &text),
             FromWorker::Broken { cause } => self.worker.kill(&format!("was killed, since {cause}")),
             FromWorker::Infer { id, model, version, traceparent, is_stream, request } => {
@@ -100,33 +122,40 @@ impl<'a> WorkerMessageReader<'a> {
             FromWorker::Release { handle } => self.metrics.release(handle),
         }
     }
+}
 
-    fn respond(&self, response: PackedResponse, payload: &Bytes) {
-        let PackedResponse { id, outputs, parameters, error, is_shared, is_last, steps } = response;
-        let worker = self.worker;
-        if is_last {
-            worker.pending.lock().end_request(Instant::now(), id)
-        } else {
-            worker.pending.lock().progress(Instant::now())
-        }
-        let Some(mut sender) = worker.take_sender(id) else { return };
-        let answer = error.map_or(Ok(()), |error| Err(error.into())).and_then(|()| {
-            let outputs = outputs.iter().map(|output| output.unpack(payload)).collect::<Result<_>>()?;
-            Ok(TaskResponse { outputs, parameters: Parameters::from_json(&parameters)? })
-        });
-        if is_last {
-            return match answer {
-                Err(error) if is_shared => sender.fail_with_batch(error),
-                answer => sender.finish(answer),
-            };
-        }
-        match answer.and_then(|answer| sender.send(answer, (steps > 0).then(|| StreamAck::receipt(worker, id, steps))))
-        {
-            Ok(()) => worker.hold_sender(id, sender),
-            Err(error) => {
-                worker.canceller(id)();
-                sender.finish(Err(error));
-            }
+/// Turns the outcome of a read from a worker into `None` if the socket has closed.
+pub(crate) fn unless_closed<T>(received: io::Result<T>) -> Result<Option<T>> {
+    match received {
+        Ok(frame) => Ok(Some(frame)),
+        Err(error) if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => Ok(None),
+        Err(error) => Err(Error::internal(error.to_string())),
+    }
+}
+
+pub(crate) fn deliver_response(worker: &WorkerHandle, response: PackedResponse, payload: &Bytes) {
+    let PackedResponse { id, outputs, parameters, error, is_shared, is_last, steps } = response;
+    if is_last {
+        worker.pending.lock().end_request(Instant::now(), id)
+    } else {
+        worker.pending.lock().progress(Instant::now())
+    }
+    let Some(mut sender) = worker.take_sender(id) else { return };
+    let answer = error.map_or(Ok(()), |error| Err(error.into())).and_then(|()| {
+        let outputs = outputs.iter().map(|output| output.unpack(payload)).collect::<Result<_>>()?;
+        Ok(TaskResponse { outputs, parameters: Parameters::from_json(&parameters)? })
+    });
+    if is_last {
+        return match answer {
+            Err(error) if is_shared => sender.fail_with_batch(error),
+            answer => sender.finish(answer),
+        };
+    }
+    match answer.and_then(|answer| sender.send(answer, (steps > 0).then(|| StreamAck::receipt(worker, id, steps)))) {
+        Ok(()) => worker.hold_sender(id, sender),
+        Err(error) => {
+            worker.canceller(id)();
+            sender.finish(Err(error));
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::mem;
-use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
@@ -16,12 +15,13 @@ use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 
 use crate::SharedWorkerState;
-use crate::channel::Frame;
+use crate::channel::{Frame, FrameReader};
 use crate::launcher::{Launcher, WorkerErrorPhrases};
-use crate::message::{Envelope, PackedRequest, ToWorker};
+use crate::message::{BatchResult, Envelope, PackedRequest, ToWorker};
 use crate::payload::Payload;
 use crate::process::{ExitReport, Process, ProcessGroup};
-use crate::reader::WorkerMessageReader;
+use crate::reader::{EventCount, WorkerMessageReader, deliver_response, unless_closed};
+use crate::sockets::WorkerSockets;
 
 /// A command's result: its value, or the model's exception as JSON.
 pub(crate) type CommandResult = Result<Value, Value>;
@@ -75,8 +75,12 @@ pub(crate) struct WorkerHandle {
     pub(crate) is_initialized: AtomicBool,
     /// Whether the worker has been given a batch.
     pub(crate) has_served: AtomicBool,
-    socket: UnixStream,
+    pub(crate) handled_events: EventCount,
+    sockets: WorkerSockets,
+    /// Locked while a command is written.
     writing: Mutex<()>,
+    /// Locked while a batch runs, and while the requests of a process that has ended are failed.
+    results: Mutex<FrameReader<Arc<UnixStream>>>,
     group: Arc<ProcessGroup>,
     /// Why the server killed the process, which says more than the signal does.
     cause: Mutex<Option<String>>,
@@ -90,7 +94,8 @@ impl WorkerHandle {
     pub(crate) fn launch(launcher: &Launcher, log: LogCallback) -> Result<Arc<Self>> {
         let program = Arc::clone(&launcher.options.program);
         let host = Arc::clone(&launcher.host);
-        let (socket, far_end) = UnixStream::pair().map_err(|error| Error::internal(format!("no socket: {error}")))?;
+        let (sockets, [stdin, far_ends @ ..]) =
+            WorkerSockets::create().map_err(|error| Error::internal(format!("no socket: {error}")))?;
         let (mailbox, outgoing) = mpsc::channel();
         let (started, start) = mpsc::channel();
         let worker = Arc::new(Self {
@@ -100,7 +105,9 @@ impl WorkerHandle {
             pending: Arc::default(),
             is_initialized: false.into(),
             has_served: false.into(),
-            socket,
+            handled_events: EventCount::default(),
+            results: FrameReader::new(Arc::clone(&sockets.results)).into(),
+            sockets,
             writing: Mutex::default(),
             group: Arc::default(),
             cause: Mutex::default(),
@@ -111,7 +118,9 @@ impl WorkerHandle {
         host.workers.add(&worker);
         let kept = Arc::clone(&worker);
         spawn_thread("nereid-worker", move || {
-            match Process::spawn(&program, far_end, Arc::clone(&kept.group), &kept.log) {
+            // These stay open, since macOS may discard a socket that only an unread message refers to.
+            let _far_ends = far_ends;
+            match Process::spawn(&program, stdin, Arc::clone(&kept.group), &kept.log) {
                 Ok(process) => {
                     drop(started.send(Ok(())));
                     kept.run_until_exit(process, host, outgoing);
@@ -145,19 +154,33 @@ impl WorkerHandle {
             Err(error) => return senders.for_each(|sender| sender.finish(Err(error.clone()))),
         };
         drop(payload);
-        let done = self.expect(id);
         self.has_served.store(true, Relaxed);
         self.pending.lock().begin_batch(Instant::now(), &ids, are_streams);
-        // The write lock is taken before cancellation is hooked up, so that no `Cancel` is sent ahead of its request.
-        let writing = self.writing.lock();
         for (id, sender) in ids.into_iter().zip(senders) {
             sender.on_cancel(self.canceller(id));
             self.hold_sender(id, sender);
         }
-        self.write(&frame);
-        drop((writing, frame));
-        drop(done.recv());
+        if !self.run_batch(frame) {
+            self.wait();
+            // The batch ends only once its requests have been failed.
+            drop(self.results.lock());
+        }
         self.pending.lock().end_batch();
+    }
+
+    /// Writes a batch, and delivers the responses that the model returns. Returns false if the process is ending.
+    fn run_batch(&self, frame: Frame) -> bool {
+        let mut results = self.results.lock();
+        self.write_command(&frame);
+        drop(frame);
+        let received = unless_closed(results.receive());
+        let Ok(Some((BatchResult { events_sent, responses }, payload))) = received else {
+            self.end_after_reading(received.map(drop));
+            return false;
+        };
+        self.handled_events.wait_for(events_sent);
+        responses.into_iter().for_each(|response| deliver_response(self, response, &payload));
+        true
     }
 
     pub(crate) fn canceller(&self, request: u64) -> impl FnOnce() + Send + use<> {
@@ -258,12 +281,24 @@ impl WorkerHandle {
         done
     }
 
-    /// Writes a frame. Call it with `writing` locked.
-    fn write(&self, frame: &Frame) {
+    fn write_command(&self, frame: &Frame) {
+        let _writing = self.writing.lock();
+        self.write(frame, &self.sockets.commands);
+    }
+
+    fn write(&self, frame: &Frame, socket: &UnixStream) {
         // A partly written frame corrupts the stream, so kill the worker. No cause is recorded: if it has already died,
         // its own exit status is reported.
-        if frame.send(&self.socket).is_err() {
+        if frame.send(socket).is_err() {
             self.group.kill();
+        }
+    }
+
+    /// Kills the process, since one of its sockets has closed, or has failed with the error in `outcome`.
+    fn end_after_reading(&self, outcome: Result<()>) {
+        match outcome {
+            Ok(()) => self.group.kill(),
+            Err(error) => self.kill(&format!("was killed, since a message from it cannot be read: {error}")),
         }
     }
 
@@ -273,9 +308,10 @@ impl WorkerHandle {
                 let body = last_reply(Err(error));
                 Frame::new(&Envelope { id: message.id, body }, &Payload::default())
             });
-            if let Ok(frame) = frame {
-                let _writing = self.writing.lock();
-                self.write(&frame);
+            match frame {
+                Ok(frame) if message.body.is_command() => self.write_command(&frame),
+                Ok(frame) => self.write(&frame, &self.sockets.events),
+                Err(_) => {}
             }
         }
     }
@@ -290,20 +326,20 @@ impl WorkerHandle {
         let reading = Arc::clone(&self);
         let writing = Arc::clone(&self);
         let reader = spawn_thread("nereid-wk-read", move || {
-            match contain_panic(|| WorkerMessageReader::new(&reading, &host).run(&reading.socket)) {
-                Ok(()) => reading.group.kill(),
-                Err(error) => reading.kill(&format!("was killed, since a message from it cannot be read: {error}")),
-            }
+            let events = &reading.sockets.events;
+            reading.end_after_reading(contain_panic(|| WorkerMessageReader::new(&reading, &host).run(events)));
         });
         let writer = spawn_thread("nereid-wk-write", move || writing.write_outgoing(&outgoing));
         if let Err(error) = reader.as_ref().and(writer.as_ref()) {
             self.kill(&format!("was killed: {error}"));
         }
         let mut exit = process.wait();
-        // The worker's children may hold the other end open. What it wrote before it died is still read.
-        drop(self.socket.shutdown(Shutdown::Both));
+        // The worker's children may hold the other ends open. What it wrote before it died is still read.
+        self.sockets.shut_down();
         drop(self.mailbox.0.send(None));
         drop([reader, writer].map(|thread| thread.map(|thread| thread.join())));
+        self.handled_events.close();
+        let _results = self.results.lock();
 
         exit.how = self.cause.lock().take().unwrap_or(exit.how);
         let error = self.died(&exit);

@@ -13,6 +13,7 @@ mod scratch;
 // Parsers that are private to their crates. Compiling their sources here spares the fuzzer tonic and the engine.
 #[path = "../../backend-torch/src/call_spec.rs"]
 mod call_spec;
+#[expect(dead_code, reason = "only frames are fuzzed, and not the passing of sockets")]
 #[path = "../../backend-worker/src/channel.rs"]
 mod channel;
 #[allow(dead_code)]

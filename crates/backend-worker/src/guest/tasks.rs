@@ -1,6 +1,6 @@
 //! The requests that a worker process is serving, from their arrival to their last response.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use nereid_backend::{CancelCallback, ResponseReceipt, ResponseRecipient, ResponseSender, Task, TaskResponse};
@@ -15,7 +15,16 @@ use crate::message::{FromWorker, PackedRequest, PackedResponse};
 use crate::payload::Payload;
 
 #[derive(Default)]
-pub(super) struct RunningTasks(Mutex<HashMap<u64, RunningTask>>);
+pub(super) struct RunningTasks(Mutex<TaskTable>);
+
+#[derive(Default)]
+struct TaskTable {
+    open: HashMap<u64, RunningTask>,
+    /// The id of the latest request to arrive. Ids only rise.
+    last_id: u64,
+    /// The requests whose cancellation arrived before they did.
+    cancelled_early: HashSet<u64>,
+}
 
 #[derive(Default)]
 struct RunningTask {
@@ -26,25 +35,41 @@ struct RunningTask {
 
 impl RunningTasks {
     pub(super) fn cancel(&self, id: u64) {
+        let mut table = self.0.lock();
+        if id > table.last_id {
+            table.cancelled_early.insert(id);
+            return;
+        }
+        drop(table);
         if let Some(call) = self.call(id) {
             call.cancel();
         }
     }
 
     pub(super) fn release_receipt(&self, id: u64) {
-        let receipt = self.0.lock().get_mut(&id).and_then(|open| open.receipts.pop_front());
+        let receipt = self.0.lock().open.get_mut(&id).and_then(|open| open.receipts.pop_front());
         drop(receipt);
     }
 
+    fn add(&self, id: u64) {
+        let task = RunningTask::default();
+        let mut table = self.0.lock();
+        if table.cancelled_early.remove(&id) {
+            task.call.cancel();
+        }
+        table.last_id = id;
+        table.open.insert(id, task);
+    }
+
     fn call(&self, id: u64) -> Option<CancelToken> {
-        self.0.lock().get(&id).map(|open| open.call.clone())
+        self.0.lock().open.get(&id).map(|open| open.call.clone())
     }
 }
 
 impl ServerConnection {
     pub(super) fn open_tasks(self: &Arc<Self>, requests: Vec<(u64, PackedRequest)>, payload: &Bytes) -> Vec<Task> {
         let open = |(id, request): (u64, PackedRequest)| {
-            self.tasks.0.lock().insert(id, RunningTask::default());
+            self.tasks.add(id);
             let sender = ResponseSender::new(ReplyChannel { server: Arc::clone(self), id });
             match request.unpack(payload) {
                 Ok(Request { context, inputs, outputs, .. }) => Some(Task {
@@ -90,12 +115,12 @@ impl ReplyChannel {
 impl ResponseRecipient for ReplyChannel {
     fn send(&mut self, answer: TaskResponse, receipt: Option<ResponseReceipt>) -> Result<()> {
         let steps = receipt.is_some().into();
-        self.server.tasks.0.lock().entry(self.id).and_modify(|open| open.receipts.extend(receipt));
+        self.server.tasks.0.lock().open.entry(self.id).and_modify(|open| open.receipts.extend(receipt));
         self.respond(&answer, None, false, steps)
     }
 
     fn finish(self: Box<Self>, outcome: Result<TaskResponse>) {
-        let open = self.server.tasks.0.lock().remove(&self.id);
+        let open = self.server.tasks.0.lock().open.remove(&self.id);
         drop(open);
         if let Err(error) = outcome.and_then(|answer| self.respond(&answer, None, true, 0)) {
             drop(self.respond(&TaskResponse::default(), Some(error), true, 0));
@@ -106,5 +131,25 @@ impl ResponseRecipient for ReplyChannel {
         if let Some(call) = self.server.tasks.call(self.id) {
             call.on_cancel(hook);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn a_cancellation_that_arrives_before_its_request_cancels_only_that_one() {
+        let tasks = RunningTasks::default();
+        tasks.cancel(2);
+        let is_cancelled = |id| {
+            tasks.add(id);
+            let (report, reports) = mpsc::channel();
+            tasks.call(id).unwrap().on_cancel(Box::new(move || report.send(()).unwrap()));
+            reports.try_recv().is_ok()
+        };
+        assert_eq!([1, 2, 3].map(is_cancelled), [false, true, false]);
     }
 }

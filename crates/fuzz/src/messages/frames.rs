@@ -9,7 +9,7 @@ use nereid_wire::Parameters;
 use serde_json::{Value, json};
 
 use crate::allocation::bounded;
-use crate::channel::{Frame, receive};
+use crate::channel::{Frame, FrameReader};
 use crate::oracle::elements;
 use crate::payload::{PackedTensor, Payload};
 use crate::worker_message::FromWorker;
@@ -58,7 +58,8 @@ fn stream(input: &[u8]) -> bool {
     let (near, mut far) = UnixStream::pair().unwrap();
     far.write_all(input).unwrap();
     drop(far);
-    let frames: Vec<_> = iter::from_fn(|| receive(&near).ok()).collect();
+    let mut reader = FrameReader::new(near);
+    let frames: Vec<_> = iter::from_fn(|| reader.receive().ok()).collect();
     assert_eq!(frames, expected(input));
     !frames.is_empty()
 }
@@ -83,7 +84,7 @@ fn message(input: &[u8]) -> bool {
     let frame = Frame::new(&payload.pack(&tensors), &payload).unwrap();
     let (packed, payload) = thread::scope(|scope| {
         scope.spawn(|| frame.send(&far).unwrap());
-        receive::<Vec<PackedTensor>>(&near).unwrap()
+        FrameReader::new(&near).receive::<Vec<PackedTensor>>().unwrap()
     });
     assert!(packed.iter().map(|tensor| tensor.unpack(&payload).unwrap()).eq(tensors));
     true
