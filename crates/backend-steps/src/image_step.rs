@@ -2,6 +2,7 @@
 
 mod decode;
 mod geometry;
+mod resample;
 
 use image::RgbImage;
 use nereid_status::{Error, Result};
@@ -10,7 +11,8 @@ use serde::Deserialize;
 use ts_rs::TS;
 
 use self::decode::EncodedImage;
-pub use self::geometry::{Filter, ResizeAndCrop, ResizeMode, Size};
+pub use self::geometry::{ResizeAndCrop, ResizeMode, Size};
+pub use self::resample::Filter;
 use crate::elements::{FLOATS, STRINGS, write_floats};
 use crate::{OutputCollector, Step, StepRequest, TensorSpec};
 
@@ -117,8 +119,8 @@ impl Step for ImageStep {
         let mut values = Vec::new();
         for (row, image) in images.into_iter().enumerate() {
             inputs.check_cancelled()?;
-            let resized = image.decode().and_then(|decoded| self.geometry.apply(&decoded));
-            self.normalize(&resized.map_err(|error| inputs.about_row(row, error))?, &mut values);
+            let resized = self.geometry.apply(&image).map_err(|error| inputs.about_row(row, error))?;
+            self.normalize(&resized, &mut values);
         }
         let shape = [&[rows][..], &self.row_shape(3, height as usize, width as usize)].concat();
         outputs.put("pixel_values", |datatype| write_floats(datatype, &shape, &values))

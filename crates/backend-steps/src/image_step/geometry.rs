@@ -1,15 +1,14 @@
-//! Resizing and cropping, with the sizes of transformers and the arithmetic of Pillow.
+//! Resizing and cropping, with the sizes of transformers.
 
 use std::fmt;
-use std::iter::successors;
 
-use fast_image_resize::images::{TypedImage, TypedImageRef};
-use fast_image_resize::pixels::U8x3;
-use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 use image::RgbImage;
 use nereid_status::{Error, Result};
 use serde::Deserialize;
 use ts_rs::TS;
+
+use super::decode::EncodedImage;
+use super::resample::{AxisResize, Filter};
 
 /// An image's size in pixels.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq, TS)]
@@ -20,10 +19,6 @@ pub struct Size {
 }
 
 impl Size {
-    pub(super) fn of(image: &RgbImage) -> Self {
-        Self { width: image.width(), height: image.height() }
-    }
-
     pub(super) fn pixels(self) -> u64 {
         u64::from(self.width) * u64::from(self.height)
     }
@@ -43,18 +38,6 @@ pub enum ResizeMode {
     Exact(Size),
     /// Scales the shorter side to this length, and keeps the aspect ratio.
     ShortestEdge(u32),
-}
-
-/// A resampling filter, as Pillow names them.
-#[derive(Clone, Copy, Debug, Deserialize, TS)]
-#[serde(rename_all = "snake_case")]
-pub enum Filter {
-    Nearest,
-    Box,
-    Bilinear,
-    Hamming,
-    Bicubic,
-    Lanczos,
 }
 
 /// How images are resized and cropped.
@@ -96,64 +79,35 @@ impl ResizeAndCrop {
         }
     }
 
-    /// Resizes and crops an image. Only the part that the crop keeps is computed, since a thin strip grows enormous
-    /// when its short side is enlarged.
-    pub(super) fn apply(&self, image: &RgbImage) -> Result<RgbImage> {
-        let source = Size::of(image);
+    /// Decodes, resizes and crops an image. Only the part that the crop keeps is computed, since a thin strip grows
+    /// enormous when its short side is enlarged.
+    ///
+    /// It resizes horizontally and then vertically, as Pillow mostly does. Each pass rounds and clips, so the order
+    /// shows at sharp edges.
+    pub(super) fn apply(&self, image: &EncodedImage) -> Result<RgbImage> {
+        let source = image.size;
         let resized = self.resized(source);
         let result = self.result_of(source)?;
-        let filter = match self.filter {
-            Filter::Nearest => {
-                let columns = nearest(source.width, resized.width, result.width);
-                let rows = nearest(source.height, resized.height, result.height);
-                let pixel = |x: u32, y: u32| *image.get_pixel(columns[x as usize], rows[y as usize]);
-                return Ok(RgbImage::from_fn(result.width, result.height, pixel));
+        let filter = self.filter;
+        let horizontal = AxisResize { filter, source: source.width, resized: resized.width, kept: result.width };
+        let vertical = AxisResize { filter, source: source.height, resized: resized.height, kept: result.height };
+        if image.is_transposed() {
+            // Transposing is slow, so it waits until the image is small.
+            let small = vertical.resize_width(&horizontal.resize_height(&image.decode()?)?)?;
+            return Ok(RgbImage::from_fn(result.width, result.height, |x, y| *small.get_pixel(y, x)));
+        }
+        let mut narrowed = RgbImage::new(result.width, source.height);
+        let needed = vertical.needed_source();
+        let [source_row, narrowed_row] = [source.width, result.width].map(|width| width as usize * 3);
+        image.decode_in_strips(|top, strip| {
+            let start = needed.start.max(top);
+            let end = needed.end.min(top + strip.len() / source_row);
+            if start >= end {
+                return Ok(());
             }
-            Filter::Box => FilterType::Box,
-            Filter::Bilinear => FilterType::Bilinear,
-            Filter::Hamming => FilterType::Hamming,
-            Filter::Bicubic => FilterType::CatmullRom,
-            Filter::Lanczos => FilterType::Lanczos3,
-        };
-        let (left, width) = kept_part(source.width, resized.width, result.width);
-        let (top, height) = kept_part(source.height, resized.height, result.height);
-        // Horizontally and then vertically, as Pillow mostly does. Each pass rounds and clips, so the order shows at
-        // sharp edges.
-        let across = Size { width: result.width, height: source.height };
-        let narrowed = resample(image, filter, [left, 0.0, width, source.height.into()], across)?;
-        resample(&narrowed, filter, [0.0, top, result.width.into(), height], result)
+            let rows = &strip[(start - top) * source_row..(end - top) * source_row];
+            horizontal.resize_rows(rows, &mut (*narrowed)[start * narrowed_row..end * narrowed_row])
+        })?;
+        vertical.resize_height(&narrowed)
     }
-}
-
-fn resample(
-    image: &RgbImage,
-    filter: FilterType,
-    [left, top, width, height]: [f64; 4],
-    size: Size,
-) -> Result<RgbImage> {
-    let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(filter)).crop(left, top, width, height);
-    let mut result = RgbImage::new(size.width, size.height);
-    let source = TypedImageRef::<U8x3>::from_buffer(image.width(), image.height(), image).map_err(failed)?;
-    let mut target = TypedImage::<U8x3>::from_buffer(size.width, size.height, &mut result).map_err(failed)?;
-    Resizer::new().resize_typed(&source, &mut target, &options).map_err(failed)?;
-    Ok(result)
-}
-
-/// The source index of each kept pixel along one axis, for nearest-neighbour resizing. The step is summed repeatedly,
-/// as in Pillow, since that sum's rounding decides ties.
-fn nearest(source: u32, resized: u32, kept: u32) -> Vec<u32> {
-    let step = f64::from(source) / f64::from(resized);
-    let centres = successors(Some(step / 2.0), |centre| Some(centre + step));
-    centres.skip(((resized - kept) / 2) as usize).take(kept as usize).map(|at| (at as u32).min(source - 1)).collect()
-}
-
-/// The start and length, in source pixels along one axis, of the part that the crop keeps.
-fn kept_part(source: u32, resized: u32, kept: u32) -> (f64, f64) {
-    let in_source = |length: u32| f64::from(length) * f64::from(source) / f64::from(resized);
-    let start = in_source((resized - kept) / 2);
-    (start, in_source(kept).min(f64::from(source) - start))
-}
-
-fn failed(error: impl fmt::Display) -> Error {
-    Error::internal(format!("resizing failed: {error}"))
 }

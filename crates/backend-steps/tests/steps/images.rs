@@ -2,7 +2,9 @@
 
 use std::io::Cursor;
 
-use image::{ImageFormat, RgbImage};
+use image::codecs::jpeg::JpegEncoder;
+use image::metadata::Orientation;
+use image::{ImageEncoder, ImageFormat, RgbImage};
 use nereid_backend::TaskResponse;
 use nereid_backend_steps::{Filter, ImageStep, ResizeAndCrop, ResizeMode, Size};
 use nereid_status::Result;
@@ -109,4 +111,57 @@ fn an_image_that_is_too_small_to_crop_or_unlike_the_others_is_refused() {
     assert_invalid(preprocess(cropping, &files), "the image is 4x1, which is too small to crop to 2x2");
     let unchanged = step(ResizeMode::None, Filter::Nearest, None);
     assert_invalid(preprocess(unchanged, &files), "the image becomes 4x1, and those before it 2x2");
+}
+
+/// An image in which no two neighbouring rows or columns are alike.
+fn pattern(width: u32, height: u32) -> RgbImage {
+    RgbImage::from_fn(width, height, |x, y| [x * 37 + y * 101, x * y, x * 5 + y * y].map(|level| level as u8).into())
+}
+
+fn jpeg(image: &RgbImage, orientation: Orientation) -> Vec<u8> {
+    // A little-endian TIFF header, and a directory whose one entry is the orientation.
+    let exif = [&b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0"[..], &[orientation.to_exif()], &[0; 7]].concat();
+    let mut file = Vec::new();
+    let mut encoder = JpegEncoder::new(&mut file);
+    encoder.set_exif_metadata(exif).expect("JPEG can hold EXIF");
+    image.write_with_encoder(encoder).expect("writing to memory succeeds");
+    file
+}
+
+/// Checks that a JPEG gives the same values as a PNG of the upright pixels that the `image` crate finds in it.
+fn assert_same_as_upright_png(image: &RgbImage, orientation: Orientation, filter: Filter) {
+    let file = jpeg(image, orientation);
+    let mut upright = image::load_from_memory(&file).expect("the file is whole");
+    upright.apply_orientation(orientation);
+    let [actual, expected] = [file, png(upright.width(), upright.into_bytes())].map(|file| {
+        let step = step(ResizeMode::ShortestEdge(9), filter, Some(size(6, 8)));
+        let step = ImageStep { max_pixels: u64::MAX, max_request_pixels: u64::MAX, ..step };
+        output(&preprocess(step, &[file]).expect("the file is whole"), "pixel_values").clone()
+    });
+    assert_eq!(actual, expected, "{orientation:?}, {filter:?}");
+}
+
+#[test]
+fn every_exif_orientation_is_applied_before_the_resize() {
+    for orientation in (1..=8).filter_map(Orientation::from_exif) {
+        for filter in [Filter::Nearest, Filter::Lanczos] {
+            assert_same_as_upright_png(&pattern(31, 20), orientation, filter);
+        }
+    }
+}
+
+#[test]
+fn a_jpeg_of_more_than_one_strip_gives_what_its_pixels_do() {
+    assert_same_as_upright_png(&pattern(700, 541), Orientation::NoTransforms, Filter::Bilinear);
+}
+
+#[test]
+fn the_rows_outside_a_crop_still_count_as_far_as_the_filter_reaches() {
+    let levels: Vec<u8> = (0..200u32).map(|row| (row * row) as u8).collect();
+    let column = |crop| {
+        let step = step(ResizeMode::Exact(size(1, 20)), Filter::Lanczos, crop);
+        output(&preprocess(step, &[grey_png(1, &levels)]).unwrap(), "pixel_values").data().clone()
+    };
+    let value_bytes = size_of::<f32>();
+    assert_eq!(column(Some(size(1, 2)))[..2 * value_bytes], column(None)[9 * value_bytes..11 * value_bytes]);
 }
