@@ -7,20 +7,17 @@ import hashlib
 import json
 import linecache
 import os
-import sys
 from importlib.machinery import SourceFileLoader
 from importlib.util import decode_source
 from typing import Any, NamedTuple
 
 from .errors import TritonModelException
+from .file_calls import observe_file_calls
 from .instance import instance
 
 FOLDER_VARIABLE = "NEREID_LOADED_FILES"
 RECORD = "files.v1.json"
 WRITTEN = "written.v1"
-
-# The audit events that change files, each with how many of its first arguments are paths.
-WRITERS = {"open": 1, "os.rename": 2, "os.remove": 1, "os.truncate": 1, "sqlite3.connect": 1}
 
 
 class LoadedFile(NamedTuple):
@@ -28,7 +25,7 @@ class LoadedFile(NamedTuple):
     stamp: str
     # The path of a saved copy. Only source files have one.
     copy: str | None = None
-    # The SHA-256 of a small file.
+    # The SHA-256 of a small file that has no copy.
     hash: str | None = None
 
     def has_changed(self) -> bool:
@@ -36,17 +33,22 @@ class LoadedFile(NamedTuple):
             stats = os.stat(self.path)
             if self.stamp == f"{stats.st_size} {stats.st_mtime_ns}":
                 return False
-            if not (self.hash and self.stamp.startswith(f"{stats.st_size} ")):
+            if not self.stamp.startswith(f"{stats.st_size} "):
                 return True
-            # The path is given as bytes, so that the audit hook can tell this read from the model's.
-            with open(os.fsencode(self.path), "rb") as file:
-                return self.hash != hashlib.sha256(file.read()).hexdigest()
+            loaded_hash = hash_file(self.copy) if self.copy else self.hash
+            return not loaded_hash or loaded_hash != hash_file(self.path)
         except OSError:
             return True
 
     def changed_message(self) -> str:
         fix = 'load the model again, or if it is meant to change, set the parameter nereid.map_weights to "true"'
         return f"{self.path} has changed since the model was loaded; {fix}"
+
+
+def hash_file(path: str) -> str:
+    # The path is given as bytes, so that `LoadedFiles.observe` can tell this read from the model's.
+    with open(os.fsencode(path), "rb") as file:
+        return hashlib.sha256(file.read()).hexdigest()
 
 
 class LoadedFiles:
@@ -80,20 +82,19 @@ class LoadedFiles:
 
         SourceFileLoader.get_code = get_loaded_code  # type: ignore[assignment, method-assign]
 
-    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+    def observe(self, given: str | bytes | os.PathLike[Any], may_change: bool) -> None:
         """Records the model's own writes, since a change that it made itself must not stop a restart."""
-        paths = [os.fsdecode(it) for it in arguments[: WRITERS[event]] if isinstance(it, (str, bytes, os.PathLike))]
-        for path in paths:
-            if path in (self._record, self._journal):
-                continue
-            if event != "open" or arguments[2] & (os.O_WRONLY | os.O_RDWR):
-                with contextlib.suppress(OSError, ValueError):
-                    self._note_write(os.path.realpath(path))
-            elif not instance.is_serving and path.endswith(".py") and not isinstance(arguments[0], bytes):
-                # A source that is read as text, as `runpy` does, would be the new one.
-                file = self._changed_source(path)
-                if file:
-                    raise OSError(file.changed_message())
+        path = os.fsdecode(given)
+        if path in (self._record, self._journal):
+            return
+        if may_change:
+            with contextlib.suppress(OSError, ValueError):
+                self._note_write(os.path.realpath(path))
+        elif not instance.is_serving and path.endswith(".py") and not isinstance(given, bytes):
+            # A source that is read as text, as `runpy` does, would be the new one.
+            file = self._changed_source(path)
+            if file:
+                raise OSError(file.changed_message())
 
     def _note_write(self, path: str) -> None:
         files = self._files()
@@ -129,5 +130,4 @@ def keep_to_loaded_files() -> None:
         files = LoadedFiles(folder)
         files.check()
         files.redirect_imports()
-        # Every `id()` is an event too, and Python calls a plain function several times faster than a method.
-        sys.addaudithook(lambda event, arguments: files.audit(event, arguments) if event in WRITERS else None)
+        observe_file_calls(files.observe)

@@ -12,7 +12,7 @@ const model = (initialize: string, y: string) =>
     'm',
     `
     def initialize(self, args):
-        import importlib, inspect, pathlib, runpy, sqlite3, subprocess
+        import importlib, inspect, io, pathlib, pickle, runpy, sqlite3, subprocess
         globals().update(locals(), here=pathlib.Path(__file__).parent)
         ${initialize}
     def execute(self, requests):
@@ -66,7 +66,8 @@ test.each([
 });
 
 test('a restart is not stopped by files that were written again with the same bytes', async () => {
-  const files = { ...model('self.w = float((here / "weight.txt").read_text())', 'self.w'), 'm/1/weight.txt': '1' };
+  const read = 'float((here / "weight.txt").read_text()) * runpy.run_path(str(here / "scale.py"))["scale"]';
+  const files = { ...model(`self.w = ${read}`, 'self.w'), 'm/1/weight.txt': '1', 'm/1/scale.py': 'scale = 1' };
   const { root, y, crash } = await start(files);
   write(root, files);
   await crash();
@@ -103,13 +104,32 @@ test("the model's own writes do not stop a restart, and it imports the code that
     '(here / "late.py").write_text("value = 7")',
     '(here / "next").write_text("new")',
     'os.replace(here / "next", here / "state")',
+    'io.FileIO(here / "raw", "w").write(b"new")',
+    'os.write(os.open(here / "low", flags=os.O_WRONLY), b"new")',
+    'np.ones(1).tofile(str(here / "array"))',
+    'os.truncate(here / "grown", 3)',
+    '(here / "removed").unlink(missing_ok=True)',
   ];
   const values = 'importlib.import_module("generated").value - os.getpid(), importlib.import_module("late").value';
+  const written = ['generated.py', 'late.py', 'journal', 'store', 'state', 'raw', 'low', 'array', 'grown', 'removed'];
   const { y, crash } = await start({
     ...model(initialize.join('; '), `*([${writes}] and [${values}])`),
-    ...Object.fromEntries(['generated.py', 'late.py', 'journal', 'store', 'state'].map((name) => [`m/1/${name}`, ''])),
+    ...Object.fromEntries(written.map((name) => [`m/1/${name}`, ''])),
   });
   expect(await y()).toEqual([0, 7]);
   await crash();
   expect(await y()).toEqual([0, 7]);
+});
+
+test("the functions that note a model's writes behave as Python's own", async () => {
+  const checks = [
+    'os.open in os.supports_dir_fd',
+    'pickle.loads(pickle.dumps(open)) is io.open',
+    'type("Holder", (), {"open": open})().open(__file__).readable()',
+    'isinstance(open(__file__, "rb").raw, io.FileIO)',
+    'isinstance(sqlite3.connect(":memory:"), sqlite3.Connection)',
+    'not isinstance(open(__file__, "rb").raw, type("Own", (io.FileIO,), {}))',
+  ];
+  const { y } = await start(model('pass', checks.join(', ')));
+  expect(await y()).toEqual(checks.map(() => 1));
 });

@@ -31,6 +31,10 @@ const MAX_COPIES = 1000;
 /** How much is hashed, so that a file that is touched or copied over with the same bytes does not stop a restart. */
 const MAX_HASHED_BYTES = 64 << 20;
 
+interface ListedFile extends LoadedFile {
+  size: number;
+}
+
 export function recordingFiles(
   { parameters, report }: BackendContext,
   sources: RegExp,
@@ -48,7 +52,8 @@ export function recordingFiles(
     let opened: OpenedModel | undefined;
     try {
       const files = await listFiles(request, sources);
-      await Promise.all([copySources(files, sources, scratch.path), hashSmallFiles(files)]);
+      await copySources(files, sources, scratch.path);
+      await hashSmallFiles(files.filter(({ copy }) => !copy));
       opened = await open({ ...request, recordFolder: scratch.path });
       if (opened) await record(files, request, scratch.path).catch((error) => warn(scratch.explain(error)));
       return opened && { ...opened, snapshot: scratch };
@@ -62,13 +67,13 @@ export function recordingFiles(
  * Lists the version's files and those beside the version folders, shallowest first. Configs are left out, since no
  * instance reads them.
  */
-async function listFiles({ folder, version }: OpenModelRequest, sources: RegExp): Promise<LoadedFile[]> {
+async function listFiles({ folder, version }: OpenModelRequest, sources: RegExp): Promise<ListedFile[]> {
   const root = resolve(folder);
   const isOthers = (parent: string, name: string) =>
     parent === root
       ? name === 'config.pbtxt' || (isVersion(name) && name !== version)
       : parent === join(root, 'configs') && name.endsWith('.pbtxt');
-  const files: LoadedFile[] = [];
+  const files: ListedFile[] = [];
   const folders = [{ path: root, above: [] as bigint[] }];
   for (const { path: parent, above } of folders) {
     const names = (await list(parent).catch(() => [])).filter((name) => !isOthers(parent, name));
@@ -78,7 +83,7 @@ async function listFiles({ folder, version }: OpenModelRequest, sources: RegExp)
     for (const { name, stats } of await Promise.all(found)) {
       const path = join(parent, name);
       if (!stats || (UNCHECKED.test(name) && !(stats.isFile() && sources.test(name)))) continue;
-      if (stats.isFile()) files.push({ path, stamp: stampOf(stats) });
+      if (stats.isFile()) files.push({ path, stamp: stampOf(stats), size: Number(stats.size) });
       else if (stats.isDirectory() && !above.includes(stats.ino)) folders.push({ path, above: [...above, stats.ino] });
     }
   }
@@ -102,11 +107,10 @@ async function copySources(files: LoadedFile[], sources: RegExp, folder: string)
   );
 }
 
-async function hashSmallFiles(files: LoadedFile[]): Promise<void> {
-  const sizeOf = ({ stamp }: LoadedFile) => Number.parseInt(stamp, 10);
+async function hashSmallFiles(files: ListedFile[]): Promise<void> {
   let total = 0;
-  for (const file of files.toSorted((a, b) => sizeOf(a) - sizeOf(b)).slice(0, MAX_COPIES)) {
-    total += sizeOf(file);
+  for (const file of files.toSorted((a, b) => a.size - b.size).slice(0, MAX_COPIES)) {
+    total += file.size;
     if (total > MAX_HASHED_BYTES) break;
     file.hash = await readFile(file.path).then(hashOf, () => undefined);
   }
@@ -116,12 +120,13 @@ async function hashSmallFiles(files: LoadedFile[]): Promise<void> {
  * What changed during the load is left out, as the model's own work. But no model rewrites its own entry file, so if
  * that changed, a new release was arriving.
  */
-async function record(before: LoadedFile[], request: OpenModelRequest, folder: string): Promise<void> {
+async function record(before: ListedFile[], request: OpenModelRequest, folder: string): Promise<void> {
   const stamps = await Promise.all(before.map(async ({ path }) => stampOf(await statOf(path))));
   const changed = new Set(before.filter(({ stamp }, index) => stamp !== stamps[index]).map(({ path }) => path));
   const isNewRelease = changed.has(resolve(request.folder, request.version, request.config.default_model_filename));
   const files = isNewRelease ? before : before.filter(({ path }) => !changed.has(path));
-  await writeFile(join(folder, 'unfinished'), JSON.stringify(files));
+  const loaded = files.map(({ size: _, ...file }): LoadedFile => file);
+  await writeFile(join(folder, 'unfinished'), JSON.stringify(loaded));
   await rename(join(folder, 'unfinished'), join(folder, RECORD));
 }
 

@@ -17,7 +17,7 @@ export interface LoadedFile {
   stamp: string;
   /** The path of the file's copy. Only source files are copied. */
   copy?: string | undefined;
-  /** Set for a small file. */
+  /** Set for a small file that has no copy. */
   hash?: string | undefined;
 }
 
