@@ -2,6 +2,7 @@
 
 import { describe, expect, test } from 'vitest';
 import { grpcClient } from '../support/grpc.js';
+import { scrape } from '../support/metrics.js';
 import { collect, DECOUPLED, PATIENTLY, pythonModel, run, vector } from '../support/python-models.js';
 import { echo, memoryLog, serve } from '../support/repository.js';
 
@@ -120,6 +121,38 @@ test('a plain model may answer later through its sender, and sees a cancellation
   caller.abort();
   await expect(abandoned).rejects.toMatchObject({ name: 'AbortError' });
   expect(await run(server, 'm', 1)).toEqual([7]);
+});
+
+test('a cancellation that reaches the process before its request does is not lost', async () => {
+  const body = `
+    class SlowToFree:
+        def __del__(self):
+            time.sleep(0.2)
+    def execute(self, requests):
+        [request] = requests
+        if x(request)[0] == 1:
+            request.attached = self.SlowToFree()
+        while x(request)[0] == 2 and not request.is_cancelled():
+            time.sleep(0.01)
+        return [y(7)]`;
+  const { server } = await serve(pythonModel('m', body));
+  // The first request is freed after its response is sent, and meanwhile the process reads no batch.
+  await run(server, 'm', 1);
+  await expect(server.infer('m', vector(2), { signal: AbortSignal.timeout(50) })).rejects.toThrow();
+  expect(await run(server, 'm', 3)).toEqual([7]);
+});
+
+test('a response arrives after the metrics that its request updated', async () => {
+  const body = `
+    def initialize(self, args):
+        self.steps = pb.MetricFamily("steps_total", "Steps", pb.MetricFamily.COUNTER).Metric()
+    def execute(self, requests):
+        for _ in range(500):
+            self.steps.increment(1)
+        return [y(7)]`;
+  const { server, metricsUrl } = await serve(pythonModel('m', body));
+  await run(server, 'm', 0);
+  expect((await scrape(metricsUrl))('steps_total')).toBe(500);
 });
 
 describe('a call to another model', () => {
