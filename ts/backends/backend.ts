@@ -51,11 +51,8 @@ export interface OpenedEnsemble extends Pick<EnsembleMember, 'labels' | 'isState
   perTokenOutputs: string[];
 }
 
-/**
- * Looks up a model's loaded versions, in rising order. For a model that is not available it returns the reason, with
- * any fix after a semicolon.
- */
-export type MemberLookup = (name: string) => Map<string, EnsembleMember> | string;
+/** Looks up a model's loaded versions, in rising order, or else says why the model is not available. */
+export type MemberLookup = (name: string) => Map<string, EnsembleMember> | { problem: string; fix: string | undefined };
 
 /** One version of a model to open. */
 export interface OpenModelRequest {

@@ -6,7 +6,7 @@ use nereid_backend::{
     BlockingInstance, ConfiguredTensors, Instance, Instances, Level, LogCallback, OpenedModel, Signature, core_count,
 };
 use nereid_cuda::{InstanceSpec, PipelinedInstance, Placement};
-use nereid_inspect::OnnxGraph;
+use nereid_inspect::OnnxSummary;
 use nereid_status::Result;
 use ort::ep::{ArbitrarilyConfigurableExecutionProvider, CUDA};
 use ort::logging::LogLevel;
@@ -37,6 +37,8 @@ pub struct Options {
     pub run_config: BTreeMap<String, String>,
     pub cuda_config: BTreeMap<String, String>,
     pub op_libraries: Vec<PathBuf>,
+    /// The JSON of the first instance's `OnnxSummary`, if the file's inspection made one.
+    pub onnx_summary: Option<String>,
 }
 
 /// Loads the instances' sessions. Each GPU instance has its own, since CUDA's provider runs one batch at a time.
@@ -58,10 +60,10 @@ pub fn open(instances: &[InstanceSpec], options: Options, log: &LogCallback) -> 
         };
         sessions.push((session, placement.clone()));
     }
-    let graph = instances.first().and_then(|first| OnnxGraph::read(&first.file)).unwrap_or_default();
-    let signature = sessions.first().map(|(session, _)| signature::read(session, &graph));
-    let has_convolutions = graph.uses_any(&["Conv", "ConvTranspose", "FusedConv", "NhwcConv"]);
-    Ok(Box::new(OpenedOnnxModel { sessions, signature, has_convolutions, options }))
+    let summarize = |first: &InstanceSpec| OnnxSummary::parse_or_read(options.onnx_summary.as_deref(), &first.file);
+    let summary = instances.first().map(summarize).unwrap_or_default();
+    let signature = sessions.first().map(|(session, _)| signature::read(session, &summary));
+    Ok(Box::new(OpenedOnnxModel { sessions, signature, has_convolutions: summary.has_convolutions, options }))
 }
 
 type SessionBuilderResult = ort::Result<SessionBuilder>;

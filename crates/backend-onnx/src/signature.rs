@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::ffi::CString;
 
 use nereid_backend::{DeclaredTensor, Signature, is_axis_name};
-use nereid_inspect::OnnxGraph;
+use nereid_inspect::OnnxSummary;
 use nereid_status::Error;
 use ort::session::Session;
 use ort::value::ValueType;
@@ -10,18 +10,14 @@ use ort::value::ValueType;
 use crate::value::datatype;
 
 /// Reads a model's signature from the session, which has the inferred shapes, and adds what only the graph shows.
-pub(crate) fn read(session: &Session, graph: &OnnxGraph) -> Signature {
-    let written = graph.signature();
-    let has_rank = |name: &str| {
-        written.inputs.iter().chain(&written.outputs).any(|known| known.name == name && known.dims.is_some())
-    };
+pub(crate) fn read(session: &Session, summary: &OnnxSummary) -> Signature {
     let declare = |name: &str, value: &ValueType, optional| {
         let dims = value.tensor_shape().map(|shape| shape.iter().map(|&size| size.try_into().ok()).collect::<Vec<_>>());
         DeclaredTensor {
             name: name.into(),
             datatype: value.tensor_type().and_then(|element| datatype(element.into())),
             // The runtime reports an unknown rank as rank 0.
-            dims: dims.filter(|dims| !dims.is_empty() || has_rank(name)),
+            dims: dims.filter(|dims| !dims.is_empty() || summary.ranked_tensors.contains(name)),
             axis_names: axis_names(value).into(),
             optional,
             ..DeclaredTensor::default()
@@ -31,7 +27,7 @@ pub(crate) fn read(session: &Session, graph: &OnnxGraph) -> Signature {
     inputs.extend(session.overridable_initializers().iter().map(|input| declare(input.name(), input.dtype(), true)));
     let outputs = session.outputs().iter().map(|output| declare(output.name(), output.dtype(), false)).collect();
     let mut signature = Signature { inputs, outputs, max_batch_size: None };
-    graph.mark_dependent_outputs(&mut signature);
+    summary.mark_dependent_outputs(&mut signature);
     signature
 }
 

@@ -189,7 +189,7 @@ impl OnnxGraph {
     }
 
     /// Whether a node has one of these operators, in a branch or a loop too.
-    pub fn uses_any(&self, operators: &[&str]) -> bool {
+    pub(crate) fn uses_any(&self, operators: &[&str]) -> bool {
         self.nodes.iter().any(|node| {
             let mut bodies = node.attributes.iter().filter_map(|attribute| attribute.body.as_ref());
             operators.contains(&&*node.operator) || bodies.any(|body| body.uses_any(operators))

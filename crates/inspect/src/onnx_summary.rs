@@ -27,13 +27,6 @@ struct OutputSummary {
     row_doubt: Option<String>,
 }
 
-impl OnnxGraph {
-    /// As [`OnnxSummary::mark_dependent_outputs`].
-    pub fn mark_dependent_outputs(&self, signature: &mut Signature) {
-        OnnxSummary::of(self).mark_dependent_outputs(signature);
-    }
-}
-
 impl OutputSummary {
     fn has_finding(&self) -> bool {
         self.sized_by.is_some() || self.depends_on_batch.is_some() || self.row_doubt.is_some()

@@ -21,13 +21,7 @@ pub fn decode_request(json: &[u8], binary: Bytes, limits: &Limits) -> Result<(Re
 
 /// Reads a tensor from the JSON of its `data` array alone.
 pub fn decode_elements(json: &str, datatype: DataType, shape: Shape) -> Result<Tensor> {
-    elements::read(&mut JsonScanner::new(json.as_bytes()), datatype, shape, usize::MAX).map_err(|error| {
-        // Drop the byte offset, since it refers to JSON that the user never saw.
-        match error.to_string().rsplit_once(" at byte ") {
-            Some((problem, _)) => Error::new(error.code, problem),
-            None => error,
-        }
-    })
+    elements::read(&mut JsonScanner::of_generated(json.as_bytes()), datatype, shape, usize::MAX)
 }
 
 /// The state of decoding one v2 request.

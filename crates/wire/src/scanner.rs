@@ -15,6 +15,8 @@ pub(crate) struct JsonScanner<'a> {
     at: usize,
     depth: usize,
     max_depth: usize,
+    /// Whether errors give the position in the text.
+    shows_position: bool,
 }
 
 impl<'a> JsonScanner<'a> {
@@ -25,7 +27,12 @@ impl<'a> JsonScanner<'a> {
     pub(crate) fn within(text: &'a [u8], limits: &Limits) -> Self {
         const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
         let at = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
-        Self { text, at, depth: 0, max_depth: limits.max_depth }
+        Self { text, at, depth: 0, max_depth: limits.max_depth, shows_position: true }
+    }
+
+    /// A scanner for JSON that the user never saw, so that a position in it would mean nothing.
+    pub(crate) fn of_generated(text: &'a [u8]) -> Self {
+        Self { shows_position: false, ..Self::new(text) }
     }
 
     #[inline]
@@ -75,6 +82,9 @@ impl<'a> JsonScanner<'a> {
             Some(byte) if byte.is_ascii_control() => format!("the byte 0x{byte:02x}"),
             Some(_) => format!("`{}`", String::from_utf8_lossy(&rest[..token])),
         };
+        if !self.shows_position {
+            return Error::invalid(format!("expected {what}, got {found}"));
+        }
         let cause = syntax_hint(&self.text[..self.at], rest).map(|cause| format!("; {cause}")).unwrap_or_default();
         Error::invalid(format!("expected {what}, got {found} at byte {}{cause}", self.at))
     }

@@ -15,8 +15,12 @@ test("a load inspects each version's file once, however many instances it has", 
   const settings = resolveOptions({ modelRepository: root, logger: memoryLog().logger });
   await withEngine(settings, async (engine) => {
     const inspect = vi.spyOn(engine.inspection, 'inspect');
+    const open = vi.spyOn(engine.runtimes, 'open');
     const manager = new ModelManager(await createContext(engine, settings));
     expect((await manager.load('m')).instances).toHaveLength(3);
     expect(inspect.mock.calls).toEqual([[`${root}/m/1/model.onnx`], [`${root}/m/2/model.onnx`]]);
+    // With a summary, the backend does not read the graph itself.
+    const summarized = { onnxSummary: expect.stringContaining('"y"') };
+    expect(open.mock.calls.map(([, , options]) => options)).toMatchObject([summarized, summarized]);
   });
 });

@@ -70,10 +70,9 @@ function findMember(
 ): ResolvedStep | undefined {
   const { model_name: name, model_version } = step;
   const found = members(name);
-  if (typeof found === 'string') {
-    const [cause, ...fix] = found.split('; ');
-    const problem = `ensemble ${config.name} contains models that are not available or ambiguous: ${name}: ${cause}`;
-    return report.error('missing-member', at(step, 'model_name'), problem, fix.join('; ') || undefined);
+  if ('problem' in found) {
+    const problem = `ensemble ${config.name} contains models that are not available or ambiguous: ${name}: ${found.problem}`;
+    return report.error('missing-member', at(step, 'model_name'), problem, found.fix);
   }
   // A version that is left out reads as 0, and is meant as the latest unless there is such a version.
   const version = model_version === -1n || (model_version === 0n && !found.has('0')) ? undefined : `${model_version}`;

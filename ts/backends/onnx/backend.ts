@@ -40,12 +40,15 @@ export const onnx: Backend = {
       cudaConfig: { ...cudaParameters(context), ...acceleratorParameters(context) },
       opLibraries,
     };
-    const open = async (source: ModelSource): Promise<OpenedModel> => ({
-      model: await engine.runtimes.open('onnxruntime', source, options),
-    });
     const mapsWeights = parameters.boolean(MAP_WEIGHTS);
-    // An isolated model's files are a private copy already.
-    return (request) => (mapsWeights || request.isIsolated ? open(request.source) : withPrivateWeights(request, open));
+    return (request) => {
+      const onnxSummary = request.files[0]?.inspection.onnx?.summary;
+      const open = async (source: ModelSource): Promise<OpenedModel> => ({
+        model: await engine.runtimes.open('onnxruntime', source, { ...options, onnxSummary }),
+      });
+      // An isolated model's files are a private copy already.
+      return mapsWeights || request.isIsolated ? open(request.source) : withPrivateWeights(request, open);
+    };
   },
 
   explain(message) {

@@ -72,8 +72,9 @@ export function noMembers(registry: ModelRegistry): LoadedMembers {
 }
 
 function lookUp(registry: ModelRegistry, name: string): ReturnType<MemberLookup> {
-  const { versions, reason = 'it is not loaded' } = registry.get(name) ?? {};
-  return versions ?? `model '${name}' is unavailable: ${reason}`;
+  const { versions, error, reason = 'it is not loaded' } = registry.get(name) ?? {};
+  const failure = error?.diagnostics[0];
+  return versions ?? { problem: `model '${name}' is unavailable: ${failure?.message ?? reason}`, fix: failure?.fix };
 }
 
 /**
