@@ -1,6 +1,6 @@
 import type { DiagnosticCollector } from '../base/diagnostic.js';
 import type { ParameterReader } from '../config/parameters.js';
-import type { ModelConfig } from '../config/schema.js';
+import type { ModelConfig, ModelEnsemblingStep } from '../config/schema.js';
 import type { EnsemblePlan, ModelSource, Signature, StagedModel } from '../native/addon.js';
 import type { ModelDefinition } from '../protocol/model-definition.js';
 import type { ScratchFolder } from '../repository/scratch.js';
@@ -40,19 +40,30 @@ export interface EnsembleMember {
   tokens?: TokenTensors | undefined;
   /** The backend's `paddingInput`. */
   paddingInput?: string | undefined;
-  isBuiltInStep?: boolean | undefined;
+  /** Whether the model is a built-in step, or an ensemble that has one. */
+  hasBuiltInStep: boolean;
+  /** Whether each row's outputs are taken to depend on that row alone. */
+  treatsRowsApart: boolean;
+}
+
+/** A step of an ensemble as its config has it, with the model that it calls. */
+export interface ResolvedMemberStep {
+  written: ModelEnsemblingStep;
+  member: EnsembleMember;
 }
 
 /** What an ensemble's load has worked out from its members. */
-export interface OpenedEnsemble extends Pick<EnsembleMember, 'labels' | 'isStateful'> {
+export interface OpenedEnsemble
+  extends Pick<EnsembleMember, 'labels' | 'isStateful' | 'hasBuiltInStep' | 'treatsRowsApart'> {
   plan: EnsemblePlan;
-  hasBuiltInStep: boolean;
   /** The ensemble's outputs that have a value for each token. */
   perTokenOutputs: string[];
 }
 
 /** Looks up a model's loaded versions, in rising order, or else says why the model is not available. */
-export type MemberLookup = (name: string) => Map<string, EnsembleMember> | { problem: string; fix: string | undefined };
+export type MemberLookup = (
+  name: string,
+) => Map<string, EnsembleMember> | { problem: string; fix?: string | undefined };
 
 /** One version of a model to open. */
 export interface OpenModelRequest {

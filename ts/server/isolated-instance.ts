@@ -82,7 +82,7 @@ async function open(context: SharedLoadContext, report: DiagnosticCollector): Pr
     source: { ...source, instances: own(source.instances) },
     files: own(files),
     isIsolated: true,
-    members: () => 'a worker has no other model',
+    members: () => ({ problem: 'a worker has no other model' }),
     definition: undefined,
   };
   const openHere = backend.configure(backendContext(context, order.written, folder, report));

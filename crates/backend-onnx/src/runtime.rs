@@ -101,9 +101,14 @@ pub(crate) fn lower_thread_priority() {
     // On other systems the priority applies to the whole process.
     #[cfg(target_os = "linux")]
     {
+        use rustix::process::{getpid, getpriority_process, setpriority_process};
+        // It is relative to the main thread's, since this thread may have inherited a lowered one.
+        let lower = || getpriority_process(Some(getpid())).and_then(|nice| setpriority_process(None, nice + 10));
         thread_local! {
-            static LOWERED: () = rustix::process::nice(10).map(drop).unwrap_or_default();
+            static IS_LOWERED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
         }
-        LOWERED.with(|()| {});
+        if !IS_LOWERED.replace(true) {
+            let _ = lower();
+        }
     }
 }

@@ -22,6 +22,7 @@ pub use execution::ragged::{BatchInputKind, BatchInputPlan};
 pub use execution::warmup::WarmupSample;
 pub use models::catalog::ModelCatalog;
 pub use models::model::{Model, ModelImplementation};
+pub use models::pinned::PinnedModels;
 pub use models::plan::{
     InputPlan, InputStacking, MetricsPlan, ModelPlan, OutputPlan, OutputSplitMode, RowProbeMode, TensorPlan,
 };

@@ -2,4 +2,5 @@
 
 pub(crate) mod catalog;
 pub(crate) mod model;
+pub(crate) mod pinned;
 pub(crate) mod plan;

@@ -33,12 +33,13 @@ pub struct ModelPlan<'env> {
     pub batch_inputs: Vec<BatchInputPlan>,
     pub length_bounds: Vec<u32>,
     pub tokens: Option<TokenInputsPlan>,
-    pub ignores_padding: bool,
+    pub skips_masked_tokens: bool,
     pub fixed_batch: Option<u32>,
     pub caches: bool,
     pub claims: Vec<RateLimitPlan>,
     pub is_native: bool,
     pub shares_threads: bool,
+    pub instances_to_warm: u32,
     /// How long one execution may take before its instance counts as hung. 0 is no limit.
     pub hang_seconds: u32,
     pub first_response_bounds: Vec<f64>,
@@ -181,7 +182,7 @@ impl ModelPlan<'_> {
                 inputs: inputs.into_iter().map(|input| input as usize).collect(),
                 mask: mask as usize,
             }),
-            ignores_padding: self.ignores_padding,
+            skips_masked_tokens: self.skips_masked_tokens,
             preserve_ordering: self.scheduling.preserve_ordering,
             tries_batches: self.scheduling.tries_batches,
             row_probe: match &*self.scheduling.row_probe {
@@ -197,6 +198,7 @@ impl ModelPlan<'_> {
             claims: self.claims.into_iter().map(claim).collect(),
             is_native: self.is_native,
             shares_threads: self.shares_threads,
+            instances_to_warm: Some(self.instances_to_warm as usize),
             hang_limit: crate::workers::hang_limit(self.hang_seconds),
             metrics: engine::MetricsPlan {
                 first_response_bounds: self.first_response_bounds,

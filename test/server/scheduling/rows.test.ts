@@ -24,7 +24,7 @@ function textModel(nodes: Node[], dims: (number | string)[] = ['batch', 1]): Uin
     constants: {
       one: [BigInt64Array.of(1n), [1]],
       fourth: [BigInt64Array.of(3n), [1]],
-      zero: [Float32Array.of(0), []],
+      five: [Float32Array.of(5), []],
     },
   });
 }
@@ -60,6 +60,20 @@ describe('a request of padded texts', () => {
     const { server, batches } = await serve(model('m', textModel([['y', 'ReduceSum', ['ids', 'one']]]), CONFIG));
     expect([...(await server.infer('m', texts(2, 20))).outputs.y.data]).toEqual([2 * 2 + 18 * PAD_ID, 20 * 3]);
     expect(await batches('m')).toEqual({ 2: 1 });
+  });
+
+  test('keeps its padding if that shows only beside a short text, whichever texts come first', async () => {
+    // The largest of id − 5 over the real tokens, and of 0 for each token of padding.
+    const maxPooling = textModel([
+      ['centred', 'Sub', ['ids', 'five']],
+      ['masked', 'Mul', ['centred', 'mask']],
+      ['y', 'ReduceMax', ['masked'], { axes: [1] }],
+    ]);
+    const { server } = await serve(model('m', maxPooling, CONFIG));
+    const first = texts(6, 6);
+    first.inputs.input_ids.data.fill(40, 4, 5).fill(40, LENGTH + 4, LENGTH + 5);
+    expect([...(await server.infer('m', first)).outputs.y.data]).toEqual([35, 35]);
+    expect([...(await server.infer('m', texts(2, 20))).outputs.y.data].map((y) => y + 0)).toEqual([0, -2]);
   });
 
   test('keeps its padding if the caller gets a value for each token', async () => {
@@ -143,6 +157,44 @@ describe('a pipeline of built-in steps', () => {
     expect((await stats('embed')).inference_stats).toMatchObject({ success: { count: 0 }, fail: { count: 1 } });
   });
 
+  test("does not give a cached output's zeroed padding to a caller who reads it", async () => {
+    const cached = model(
+      'vectors',
+      lookupModel('states', VECTORS),
+      'max_batch_size: 4 response_cache { enable: true }',
+    );
+    const { server } = await serve({ ...FILES, ...cached }, { responseCacheByteSize: 1 << 20 });
+    await server.infer('embed', list([1, 20]));
+    expect([...(await server.infer('raw', list([1, 20]))).outputs.states.data.slice(0, 4)]).toEqual([1, 0, 50, 50]);
+  });
+
+  test('takes a long list through an ensemble around it', async () => {
+    const step = ['embed', { text: 'text' }, { embedding: 'embedding' }];
+    const outer = ensemble('outer', ['text STRING 1'], ['embedding FP32 2'], [step], 'max_batch_size: 4');
+    const { server } = await serve({ ...FILES, ...outer });
+    expect([...(await server.infer('outer', list(Array(9).fill(2)))).outputs.embedding.data]).toEqual(
+      Array(18).fill(0.5),
+    );
+  });
+
+  test.each([
+    ['mixes rows', ['share FP32 2'], [...STEPS, POOLING, ['softmax', { x: 'embedding' }, { y: 'share' }]]],
+    ['returns padded tokens', ['ids INT64 -1'], [['tokens', { text: 'text' }, { input_ids: 'ids' }]]],
+  ])('refuses a long list if it %s, since parts would change the answer', async (_, outputs, steps) => {
+    const PAIRS = ['FP32', ['batch', 2]];
+    const overTheList = onnx({
+      inputs: { x: PAIRS },
+      outputs: { y: PAIRS },
+      nodes: [['y', 'Softmax', ['x'], { axis: 0 }]],
+    });
+    const { server } = await serve({
+      ...FILES,
+      ...model('softmax', overTheList, 'max_batch_size: 4'),
+      ...ensemble('e', ['text STRING 1'], outputs, steps, 'max_batch_size: 4'),
+    });
+    await expect(server.infer('e', list([1, 1, 1, 1, 1]))).rejects.toThrow(/must be <= 4.*nereid\.split/);
+  });
+
   test('pads the tokens of a long list to its longest text', async () => {
     const { server } = await serve(FILES);
     const { states } = (await server.infer('raw', list([1, 1, 1, 1, 2]))).outputs;
@@ -152,9 +204,7 @@ describe('a pipeline of built-in steps', () => {
 
   test('refuses a list whose response would be too large, before it has all run', async () => {
     const { server, stats } = await serve(FILES, { maxTotalResponseByteSize: 100_000 });
-    await expect(server.infer('raw', list(Array(2000).fill(30)))).rejects.toThrow(
-      /2000 rows would give .* 480000 bytes/,
-    );
+    await expect(server.infer('raw', list(Array(2000).fill(30)))).rejects.toThrow('a response of 480000 bytes exceeds');
     expect((await stats('tokens')).inference_count).toBeLessThan(100);
   });
 });

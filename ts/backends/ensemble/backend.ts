@@ -4,12 +4,11 @@ import type { DiagnosticCollector, Location } from '../../base/diagnostic.js';
 import { suggest } from '../../base/suggest.js';
 import { sortSteps } from '../../config/ensemble.js';
 import { at, type ModelConfig, type ModelEnsemblingStep, type ModelTensor } from '../../config/schema.js';
-import type { Backend, EnsembleMember, MemberLookup } from '../backend.js';
+import type { Backend, MemberLookup, ResolvedMemberStep } from '../backend.js';
 import { maskedTensors, perTokenTensors } from './padding.js';
+import { treatsRowsApart } from './rows.js';
 
-interface ResolvedStep {
-  written: ModelEnsemblingStep;
-  member: EnsembleMember;
+interface ResolvedStep extends ResolvedMemberStep {
   /** The version that the step runs. Undefined means the latest. */
   version: string | undefined;
 }
@@ -53,7 +52,8 @@ export const ensemble: Backend = {
         ensemble: {
           plan,
           isStateful: steps.some(({ member }) => member.isStateful),
-          hasBuiltInStep: steps.some(({ member }) => member.isBuiltInStep),
+          hasBuiltInStep: steps.some(({ member }) => member.hasBuiltInStep),
+          treatsRowsApart: treatsRowsApart(config, steps),
           perTokenOutputs: steps.flatMap(perTokenTensors),
           labels: config.output.map(({ name }) => inheritedLabels(steps, name)),
         },

@@ -45,7 +45,8 @@ export async function loadMembers(
     const found = isPinned(record) ? undefined : await scanner.lookUp(name);
     return found ? readMembers(found, settings).catch(() => []) : (record?.members ?? []);
   });
-  if (cycle) return { names, lookUp: () => `circular dependency between ensembles: ${cycle.join(' → ')}` };
+  if (cycle)
+    return { names, lookUp: () => ({ problem: `circular dependency between ensembles: ${cycle.join(' → ')}` }) };
 
   const loadMember = async (member: ModelFolder) => {
     const when = decideMemberLoad(registry.get(member.name), ensemble);
@@ -62,7 +63,8 @@ export async function loadMembers(
   const present = names.every(exists) ? names : (await scanner.scan()).map(({ name }) => name);
   return {
     names,
-    lookUp: (name) => (exists(name) ? lookUp(registry, name) : `there is no such model; ${suggest(name, present)}`),
+    lookUp: (name) =>
+      exists(name) ? lookUp(registry, name) : { problem: 'there is no such model', fix: suggest(name, present) },
   };
 }
 
@@ -74,7 +76,12 @@ export function noMembers(registry: ModelRegistry): LoadedMembers {
 function lookUp(registry: ModelRegistry, name: string): ReturnType<MemberLookup> {
   const { versions, error, reason = 'it is not loaded' } = registry.get(name) ?? {};
   const failure = error?.diagnostics[0];
-  return versions ?? { problem: `model '${name}' is unavailable: ${failure?.message ?? reason}`, fix: failure?.fix };
+  return (
+    versions ?? {
+      problem: `model '${name}' is unavailable: ${failure?.message ?? reason}`,
+      fix: failure?.fix ?? undefined,
+    }
+  );
 }
 
 /**

@@ -28,10 +28,10 @@ import { readLabels } from '../../repository/files.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import { readModel } from '../../repository/folder.js';
 import type { ScratchFolder } from '../../repository/scratch.js';
+import { describeMember } from '../plan/member.js';
 import { metricLabels } from '../plan/metrics.js';
 import { makePlan } from '../plan/plan.js';
 import { readInitialStates } from '../plan/sequence.js';
-import { findTokenTensors } from '../plan/tokens.js';
 import { planWarmups } from '../plan/warmup.js';
 import { adviseOnBatching } from './advice.js';
 import { checkConfig, type ValidatedModelSetup } from './check.js';
@@ -311,10 +311,7 @@ class ModelLoadAttempt {
     if (report.failed) return;
     adviseOnBatching(prepared.config, source, report);
     this.#traits.caches = plan.caches;
-    const { paddingInput, isBuiltInStep } = prepared.backend;
-    const tokens = findTokenTensors(source);
-    const member = { config, labels, isStateful: plan.isStateful, tokens, paddingInput, isBuiltInStep };
-    this.#traits.versions.set(String(version), member);
+    this.#traits.versions.set(String(version), describeMember(source, plan));
     await engine.models.start(model, plan, warmups).catch(({ message, reason }: NereidError) => {
       const location = at(config, reason === 'warmup-failed' ? 'model_warmup' : 'input');
       report.error('load-failed', location, message, isOutOfMemory(message) ? OUT_OF_MEMORY_FIX : undefined);

@@ -4,6 +4,7 @@ import { DEFAULT_HANG_SECONDS } from '../../backends/isolation/settings.js';
 import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { wireType } from '../../config/datatypes.js';
 import { planHidden, visibleSignature } from '../../config/hidden-tensors.js';
+import { listInstances } from '../../config/instances.js';
 import { configToJson } from '../../config/json.js';
 import { at, create, type ModelQueuePolicy, type ModelTensor } from '../../config/schema.js';
 import type { ModelPlan, QueuePlan, SchedulingPlan, TensorPlan } from '../../native/addon.js';
@@ -89,12 +90,13 @@ export function makePlan(source: PlanSource, report: DiagnosticCollector): Model
     batchInputs,
     lengthBounds: planBounds(config, source.settings.padding),
     tokens: tokens && { inputs: tokens.inputs.map(inputIndex), mask: inputIndex(tokens.mask) },
-    ignoresPadding: Boolean(source.backend.paddingInput),
+    skipsMaskedTokens: Boolean(source.backend.paddingInput),
     fixedBatch,
     caches: mayCache(source, report),
     claims: planClaims(config, source.server.rateLimit, report),
     isNative: !source.isIsolated && !source.backend.detectsHangs,
     sharesThreads: sharesThreads(source),
+    instancesToWarm: listInstances(config.instance_group).length,
     hangSeconds: source.settings.hangSeconds ?? DEFAULT_HANG_SECONDS,
     firstResponseBounds: planFirstResponseBounds(config, source.server.metrics, report),
     keepsSamples: source.server.metrics.summaryLatencies,
@@ -104,7 +106,7 @@ export function makePlan(source: PlanSource, report: DiagnosticCollector): Model
 
 /** Triton refuses a request of too many rows, so by default only a pipeline that it could not load takes one. */
 function maySplit({ config, settings, ensemble }: PlanSource, report: DiagnosticCollector): boolean {
-  if (!(settings.splits ?? ensemble?.hasBuiltInStep)) return false;
+  if (!(settings.splits ?? (ensemble?.hasBuiltInStep && ensemble.treatsRowsApart))) return false;
   const obstacles = {
     'has no batch axis': config.max_batch_size === 0,
     'has sequences': ensemble?.isStateful ?? Boolean(config.sequence_batching),

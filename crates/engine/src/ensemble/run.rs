@@ -22,8 +22,8 @@ use crate::models::plan::fits;
 use crate::request::job::ValidRequest;
 use crate::request::queue_budget::QUEUE_FULL;
 use crate::{
-    CallerHandle, CancelToken, DecodedRequest, FailureReason, FrontEndRequest, Model, ModelPlan, RequestDurations,
-    RequestTarget, ResponseSink, TensorPlan,
+    CallerHandle, CancelToken, DecodedRequest, FailureReason, FrontEndRequest, Model, ModelPlan, PinnedModels,
+    RequestDurations, RequestTarget, ResponseSink, TensorPlan,
 };
 
 /// A step's response parameters of these names replace the request's for the steps after it.
@@ -246,7 +246,7 @@ impl EnsembleRun {
             may_stay_on_device: self.is_read_only_by(*tensor, |model| model.accepts_device_tensors),
             // A reader may have been replaced since the ensemble was planned.
             ignores_padding: planned.masked_outputs.contains(tensor)
-                && self.is_read_only_by(*tensor, |model| model.plan().ignores_padding),
+                && self.is_read_only_by(*tensor, |model| model.plan().skips_masked_tokens),
             ..RequestedOutput::default()
         };
         request.outputs = read.map(ask).collect();
@@ -282,11 +282,8 @@ impl EnsembleRun {
             drop(permit);
             for_end.post(RunEvent::Ended(step, outcome));
         });
-        let request = StepRequest(DecodedRequest {
-            request,
-            response_sink: planned.is_decoupled.then_some(response_sink),
-            reply,
-        });
+        let decoded = DecodedRequest { request, response_sink: planned.is_decoupled.then_some(response_sink), reply };
+        let request = StepRequest { decoded, pinned_models: self.caller.pinned_models.clone() };
         let target = RequestTarget::internal(planned.model.clone(), planned.version.clone());
         let target = RequestTarget { traceparent: self.caller.traceparent.clone(), ..target };
         self.steps[step].cancel_token = Some(engine.infer(target, request));
@@ -369,16 +366,23 @@ fn merge<'a>(into: &mut Parameters, newer: impl Iterator<Item = &'a (String, Par
 }
 
 /// A step's request, which adapts its tensors' batch axes to the model that it reaches.
-struct StepRequest(DecodedRequest);
+struct StepRequest {
+    decoded: DecodedRequest,
+    pinned_models: Option<PinnedModels>,
+}
 
 impl FrontEndRequest for StepRequest {
     fn size(&self) -> usize {
-        self.0.size()
+        self.decoded.size()
+    }
+
+    fn pinned_models(&self) -> Option<&PinnedModels> {
+        self.pinned_models.as_ref()
     }
 
     fn decode(&mut self, model: &Model) -> Result<Request> {
         let plan = model.plan();
-        let mut request = self.0.decode(model)?;
+        let mut request = self.decoded.decode(model)?;
         for (name, tensor) in &mut request.inputs {
             if let Some(input) = plan.inputs.iter().find(|input| *input.tensor.name == **name) {
                 *tensor = adapt(plan, &input.tensor, tensor.clone())?;
@@ -388,11 +392,11 @@ impl FrontEndRequest for StepRequest {
     }
 
     fn response_sink(&mut self) -> Result<ResponseSink> {
-        self.0.response_sink()
+        self.decoded.response_sink()
     }
 
     fn reply(self, outcome: Result<Response>) {
-        self.0.reply(outcome);
+        self.decoded.reply(outcome);
     }
 }
 

@@ -21,8 +21,8 @@ const fn tokens_per_run(plan: &ModelPlan) -> usize {
     if plan.on_gpu { 2048 } else { 12 }
 }
 
-/// The groups of rows to divide each of `jobs` into, with `None` for a job that runs whole. It probes the model if need
-/// be, which leaves `jobs` empty if the instance hangs: see [`CheckBatchRunner::run`].
+/// The groups of rows to divide each of `jobs` into, with `None` or no entry for a job that runs whole. It probes the model
+/// if need be, which leaves `jobs` empty if the instance hangs: see [`CheckBatchRunner::run`].
 pub(crate) fn choose_parts(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>) -> Vec<Option<Vec<RowGroup>>> {
     let mut chosen = Vec::new();
     for position in 0..jobs.len() {
@@ -94,8 +94,7 @@ pub(crate) fn queue_parts(queue: &Arc<Queue>, jobs: Vec<Job>, chosen: Vec<Option
             Err((FailureReason::Model, _)) if may_retry => owner.rerun(whole),
             Err(rejection) => owner.reject([whole], &rejection),
         };
-        let max_response_bytes = queue.shared.queue_budget.bounds.response_bytes;
-        queue.push_parts(split(&queue.plan, job, groups, max_response_bytes, on_joined));
+        queue.push_parts(split(&queue.plan, job, groups, &queue.shared.responses, on_joined));
     }
     whole_jobs
 }

@@ -160,8 +160,9 @@ impl Model {
         };
         let instances: Vec<ServingInstance> = instances.into_iter().enumerate().map(serving).collect();
         let (report, warmed) = mpsc::channel();
-        for mut instance in instances {
-            if self.plan.shares_threads && warmups.is_empty() {
+        for (index, mut instance) in instances.into_iter().enumerate() {
+            let needs_warm_up = !warmups.is_empty() && self.plan.instances_to_warm.is_none_or(|count| index < count);
+            if self.plan.shares_threads && !needs_warm_up {
                 queue.add_idle_instance(instance);
                 continue;
             }

@@ -44,7 +44,7 @@ pub struct ModelPlan {
     /// Set for a text model, whose requests' own padding can be found and removed.
     pub tokens: Option<TokenInputsPlan>,
     /// Whether this is a step that reads nothing at the tokens that an attention mask leaves out.
-    pub ignores_padding: bool,
+    pub skips_masked_tokens: bool,
     /// Whether the first batches are compared with the same requests run alone, and padding is probed.
     pub tries_batches: bool,
     pub row_probe: RowProbeMode,
@@ -67,6 +67,8 @@ pub struct ModelPlan {
     /// Whether the instances run on the engine's thread pool. They must end each batch on the thread that starts it,
     /// and the model may have no sequences or rate limits.
     pub shares_threads: bool,
+    /// How many instances run the warm-up, if not all. The others share their weights, and need none.
+    pub instances_to_warm: Option<usize>,
     /// How long a batch may run on a native instance before it counts as hung.
     pub hang_limit: Option<Duration>,
     pub metrics: MetricsPlan,
@@ -174,7 +176,8 @@ impl ModelPlan {
         !self.is_stateful || self.sequence.as_ref().is_some_and(|sequence| !sequence.states.is_empty())
     }
 
-    /// Whether a request's rows may be scheduled apart, once a probe has shown them to be independent.
+    /// Whether a request's rows may be scheduled apart, once a probe has shown them to be independent. It takes what
+    /// filler rows do: that a batch of any rows is a valid input.
     pub(crate) fn schedules_rows(&self) -> bool {
         self.policy.max_batch_size > 1 && self.row_probe != RowProbeMode::Off && self.takes_filler
     }

@@ -38,6 +38,8 @@ impl CacheNamespace {
         }
         hash.update(request.context.parameters.to_json().as_bytes());
         for wanted in &request.outputs {
+            // An output whose padding goes unread may have zeros there.
+            hash.update(&[wanted.ignores_padding.into()]);
             hash.update(&wanted.index.to_le_bytes());
         }
         CacheKey(self, hash.finalize())

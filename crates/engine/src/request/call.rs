@@ -8,7 +8,7 @@ use nereid_status::Result;
 use nereid_wire::Response;
 use parking_lot::Mutex;
 
-use crate::QueueReservation;
+use crate::{PinnedModels, QueueReservation};
 
 /// The callback that receives a request's final outcome, on any thread and with no lock held. It should be quick, since
 /// it may run on an instance's thread.
@@ -29,6 +29,8 @@ pub struct CallerHandle {
     pub(crate) reservation: Option<QueueReservation>,
     /// Whether other parts of the same request have the same cancel token.
     pub(crate) shares_cancel_token: bool,
+    /// Set if the request is, or serves, a part of an ensemble's request.
+    pub(crate) pinned_models: Option<PinnedModels>,
 }
 
 impl CallerHandle {
@@ -40,16 +42,23 @@ impl CallerHandle {
             traceparent: None,
             reservation: None,
             shares_cancel_token: false,
+            pinned_models: None,
         }
     }
 
-    /// The handle of a part of the request of `whole`.
+    /// The handle of a part of this caller's request.
     pub(crate) fn for_part(
-        whole: &Self,
+        &self,
         cancel_token: CancelToken,
         responder: impl FnOnce(Result<Response>) + Send + 'static,
     ) -> Self {
-        Self { cancel_token, traceparent: whole.traceparent.clone(), shares_cancel_token: true, ..Self::new(responder) }
+        Self {
+            cancel_token,
+            traceparent: self.traceparent.clone(),
+            pinned_models: self.pinned_models.clone(),
+            shares_cancel_token: true,
+            ..Self::new(responder)
+        }
     }
 
     pub(crate) fn reply(self, outcome: Result<Response>) {

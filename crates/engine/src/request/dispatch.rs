@@ -12,7 +12,10 @@ use parking_lot::Mutex;
 use crate::activity::ActivityGuard;
 use crate::request::job::OVERHEAD_BYTES;
 use crate::telemetry::trace::Trace;
-use crate::{CallerHandle, CancelToken, Engine, FailureReason, Model, QueueReservation, ReplyCallback, ResponseSink};
+use crate::{
+    CallerHandle, CancelToken, Engine, FailureReason, Model, PinnedModels, QueueReservation, ReplyCallback,
+    ResponseSink,
+};
 
 /// Above this size, a request is hashed or copied out of shared memory on the offload pool, as that outweighs the
 /// hand-off.
@@ -53,6 +56,11 @@ pub trait FrontEndRequest: Send + 'static {
     /// Whether decoding is slow enough to be moved off the thread that received the request.
     fn is_slow_to_decode(&self) -> bool {
         false
+    }
+
+    /// The models to use in place of the catalog's, if the request is a step of an ensemble that runs in parts.
+    fn pinned_models(&self) -> Option<&PinnedModels> {
+        None
     }
 
     /// Decodes the request for `model`. It is called at most once.
@@ -123,7 +131,11 @@ impl Engine {
 
     fn find<E: FrontEndRequest>(self: &Arc<Self>, incoming: IncomingRequest<E>, loads_left: usize) {
         let RequestTarget { model, version, .. } = &incoming.target;
-        match self.catalog.find(model, version.as_deref()) {
+        let found = match incoming.front_end_request.pinned_models() {
+            Some(pinned) => pinned.find(&self.catalog, model, version.as_deref()),
+            None => self.catalog.find(model, version.as_deref()),
+        };
+        match found {
             Ok(model) => match self.reserve_for(&incoming, Arc::clone(&model.plan().name)) {
                 Ok(reservation) => self.decode(model, incoming, reservation),
                 Err(error) => incoming.front_end_request.reply(Err(error)),
@@ -214,6 +226,7 @@ impl Engine {
             if let (Some((trace, _)), Ok(request)) = (&mut trace, &request) {
                 trace.request_id.clone_from(&request.context.id);
             }
+            let pinned_models = front_end_request.pinned_models().cloned();
             let pool = offload.clone();
             let responses = Arc::clone(&model.shared.responses);
             let reply_token = cancel_token.clone();
@@ -244,6 +257,7 @@ impl Engine {
                 traceparent,
                 reservation: Some(reservation),
                 shares_cancel_token: false,
+                pinned_models,
             };
             match request {
                 Err(error) if error.code == Code::Cancelled => model.reject(FailureReason::Cancelled, error, caller),

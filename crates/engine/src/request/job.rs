@@ -18,7 +18,7 @@ use crate::{CallerHandle, FailureReason, InputStacking, ModelPlan, RequestDurati
 pub(crate) const OVERHEAD_BYTES: usize = 1024;
 
 /// A request that has passed validation against its model.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct ValidRequest {
     /// The input tensors in the plan's order, shaped as the model sees them. `None` for an input that was not given.
     pub(crate) inputs: Vec<Option<Tensor>>,
@@ -30,6 +30,7 @@ pub(crate) struct ValidRequest {
 }
 
 /// An output that a request asks for, and the form to return it in.
+#[derive(Clone)]
 pub(crate) struct ResolvedOutputRequest {
     pub(crate) index: usize,
     /// How many top classes to return instead of the tensor. 0 returns the tensor itself.

@@ -157,6 +157,7 @@ fn check_range(offset: usize, length: usize, size: usize) -> Result<()> {
 }
 
 /// A byte range that was checked to lie within its shared memory region. It keeps the region open.
+#[derive(Clone)]
 pub(crate) struct RegionRange {
     region: Arc<Region>,
     offset: usize,

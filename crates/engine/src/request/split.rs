@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use nereid_backend::BatchInput;
 use nereid_sched::{PartLimits, RowGroup, partition};
-use nereid_status::{Error, Result, contain_panic};
+use nereid_status::{Code, Error, Result, contain_panic};
 use nereid_tensor::{Tensor, show_shape};
 use nereid_wire::{Parameters, RequestContext, Response, RunTimings};
 use parking_lot::Mutex;
@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use crate::execution::batch::OutputTensors;
 use crate::request::job::{Job, ResolvedOutputRequest, ValidRequest};
 use crate::request::tokens::cut_tokens;
-use crate::{CallerHandle, CancelToken, FailureReason, ModelPlan, OutputPlan};
+use crate::{CancelToken, FailureReason, ModelPlan, OutputPlan, ResponseBudget, ResponseReservation};
 
 /// The most batches' worth of rows in one request. Each part costs memory and time to queue, however small its rows are.
 const MAX_BATCHES: usize = 4096;
@@ -49,7 +49,9 @@ struct SplitRequest {
     groups: Vec<RowGroup>,
     responses: Vec<Option<Response>>,
     left: usize,
-    max_response_bytes: usize,
+    response_budget: Arc<ResponseBudget>,
+    /// For a request of more rows than a batch: the size that its response is expected to have, and that memory.
+    reserved: Option<(usize, ResponseReservation)>,
     on_joined: OnJoined,
 }
 
@@ -58,7 +60,7 @@ pub(crate) fn split(
     plan: &Arc<ModelPlan>,
     whole: Job,
     groups: Vec<RowGroup>,
-    max_response_bytes: usize,
+    response_budget: &Arc<ResponseBudget>,
     on_joined: impl FnOnce(Job, Result<JoinedOutputs, (FailureReason, Error)>) + Send + 'static,
 ) -> Vec<Job> {
     let cancel_token = CancelToken::default();
@@ -87,7 +89,7 @@ pub(crate) fn split(
         let failure = Arc::clone(&failure);
         let others = cancel_token.clone();
         let responder = move |outcome| collect(&split_request, position, outcome, &failure, &others);
-        let caller = CallerHandle::for_part(&whole.caller, cancel_token.clone(), responder);
+        let caller = whole.caller.for_part(cancel_token.clone(), responder);
         Job::new(request, caller, whole.arrived)
     };
     let parts = groups.iter().enumerate().map(part).collect();
@@ -97,7 +99,8 @@ pub(crate) fn split(
         responses: vec![None; groups.len()],
         left: groups.len(),
         groups,
-        max_response_bytes,
+        response_budget: Arc::clone(response_budget),
+        reserved: None,
         on_joined: Box::new(on_joined),
     });
     parts
@@ -125,11 +128,15 @@ fn collect(
     let added = outcome.and_then(|response| request.add(position, response));
     let Some(request) = waiting.take_if(|request| added.is_err() || request.left == 0) else { return };
     drop(waiting);
-    let reason =
-        failure.get().copied().unwrap_or(if added.is_ok() { FailureReason::Model } else { FailureReason::Invalid });
+    let reason = match added.as_ref().map_err(|error| error.code) {
+        Err(Code::Cancelled) => FailureReason::Cancelled,
+        Err(Code::InvalidArgument) => failure.get().copied().unwrap_or(FailureReason::Invalid),
+        Err(_) => failure.get().copied().unwrap_or(FailureReason::QueueFull),
+        Ok(()) => FailureReason::Model,
+    };
     let joined = added.inspect_err(|_| others.cancel()).and_then(|()| contain_panic(|| request.join()));
-    let SplitRequest { whole, on_joined, responses, .. } = request;
-    drop(responses);
+    let SplitRequest { whole, on_joined, responses, reserved, .. } = request;
+    drop((responses, reserved));
     on_joined(whole, joined.map_err(|error| (reason, error)));
 }
 
@@ -137,12 +144,9 @@ impl SplitRequest {
     fn add(&mut self, position: usize, response: Response) -> Result<()> {
         let rows = self.whole.request.rows;
         let bytes = (response.byte_size() / self.groups[position].rows.len()).saturating_mul(rows);
-        let limit = self.max_response_bytes;
-        if rows > self.plan.max_batch_size && bytes > limit {
-            let problem = format!("{rows} rows would give a response of {bytes} bytes, and the limit is {limit}");
-            return Err(
-                Error::invalid(problem).with_help("send fewer at once, or raise --max-total-response-byte-size")
-            );
+        if rows > self.plan.max_batch_size && self.reserved.as_ref().is_none_or(|&(reserved, _)| reserved < bytes) {
+            self.reserved = None;
+            self.reserved = Some((bytes, self.response_budget.reserve(bytes)?));
         }
         self.responses[position] = Some(response);
         self.left -= 1;
@@ -167,12 +171,15 @@ impl SplitRequest {
         parameters.set_truncated_rows(&truncated);
 
         let runs = || self.parts().filter_map(|(_, response)| response.run);
-        let started = runs().map(|run| run.started).min().unwrap_or_else(Instant::now);
+        // The time between the parts' batches counts as waiting.
+        let now = Instant::now();
+        let first_start = runs().map(|run| run.started).min().unwrap_or(now);
+        let infer = runs().map(|run| run.input + run.infer + run.output).sum::<Duration>().min(now - first_start);
         let run = RunTimings {
             queued: self.whole.arrived,
-            started,
+            started: now - infer,
             input: Duration::ZERO,
-            infer: started.elapsed(),
+            infer,
             output: Duration::ZERO,
             batch_rows: runs().map(|run| run.batch_rows).max().unwrap_or(0),
         };

@@ -47,11 +47,11 @@ pub(crate) struct Queue {
     /// Instances that share the pool's threads wait here, and the others on the three condition variables.
     pub(crate) idle_pool_instances: IdleInstances,
     /// Instances with no batch wait on this. They are woken first for new requests.
-    idle_instances: Condvar,
+    idle_threads: Condvar,
     /// Instances that are running a batch and can take another wait on this.
-    busy_instances: Condvar,
+    busy_threads: Condvar,
     /// Instances that can take no more batches wait on this.
-    full_instances: Condvar,
+    full_threads: Condvar,
 }
 
 struct QueueState {
@@ -107,9 +107,9 @@ impl Queue {
             closing_reason: OnceLock::new(),
             last_response_bytes: 0.into(),
             state: Mutex::new(state),
-            idle_instances: Condvar::new(),
-            busy_instances: Condvar::new(),
-            full_instances: Condvar::new(),
+            idle_threads: Condvar::new(),
+            busy_threads: Condvar::new(),
+            full_threads: Condvar::new(),
         });
         shared.register_queue(&queue);
         queue
@@ -229,16 +229,16 @@ impl Queue {
         } else if self.plan.is_stateful {
             // A sequence's request can run on only one particular instance.
             self.wake_all();
-        } else if !self.idle_instances.notify_one() {
-            self.busy_instances.notify_one();
+        } else if !self.idle_threads.notify_one() {
+            self.busy_threads.notify_one();
         }
     }
 
     /// Wakes every instance that has room for a batch. On the pool it wakes one, which wakes the next if need be.
     fn wake_all(&self) {
         self.wake_idle_instance();
-        self.idle_instances.notify_all();
-        self.busy_instances.notify_all();
+        self.idle_threads.notify_all();
+        self.busy_threads.notify_all();
     }
 
     /// Whether requests may still be merged into batches.

@@ -185,3 +185,46 @@ fn a_cancellation_reaches_a_decoupled_step_that_is_running() {
     next(&notified);
     client.expect_error(Code::Cancelled, "");
 }
+
+#[test]
+fn every_part_of_a_long_list_uses_the_model_that_the_first_did() {
+    let server = Server::new();
+    server.load_ensemble(ModelPlan { splits: true, ..ensemble(vec![step("m", &[0], 1)]) });
+    let first_version = server.load(plan("m", 1));
+    let rows: Vec<u8> = (0..=u8::MAX).collect();
+    let client = server.send("e", &rows);
+    let running = first_version.next_batch();
+    let _second_version = server.load(plan("m", 1));
+
+    running.echo();
+    (1..rows.len()).for_each(|_| first_version.next_batch().echo());
+    assert_eq!(client.response(), rows);
+    first_version.expect_unloaded();
+}
+
+#[test]
+fn a_long_list_is_not_refused_because_its_own_parts_fill_a_queue() {
+    let server = Server::new();
+    server.load_ensemble(ModelPlan { splits: true, ..ensemble(vec![step("m", &[0], 1)]) });
+    let mut member = plan("m", 1);
+    member.policy.default_queue.max_size = Some(1);
+    let model = server.load(member);
+    let client = server.send("e", &[1, 2, 3, 4, 5, 6]);
+    (0..6).for_each(|_| model.next_batch().echo());
+    assert_eq!(client.response(), [1, 2, 3, 4, 5, 6]);
+}
+
+#[test]
+fn a_long_list_reserves_its_whole_response_once_a_part_has_ended() {
+    let server = Server::new();
+    server.load_ensemble(ModelPlan { splits: true, ..ensemble(vec![step("m", &[0], 1)]) });
+    let model = server.load(plan("m", 1));
+    let client = server.send("e", &[1, 2, 3]);
+    model.next_batch().echo();
+    let second = model.next_batch();
+    assert_eq!(server.engine.shared.responses.used_bytes(), 3);
+    second.echo();
+    model.next_batch().echo();
+    client.response();
+    assert_eq!(server.engine.shared.responses.used_bytes(), 0);
+}

@@ -25,6 +25,18 @@ pub(super) fn shortest_row(plan: &ModelPlan, request: &ValidRequest) -> Option<(
     Some((padded, unpadded))
 }
 
+/// A padded row with only its first `length` tokens, and more of its own padding in place of the others.
+pub(super) fn with_more_padding(plan: &ModelPlan, padded: &ValidRequest, length: usize) -> ValidRequest {
+    let mut inputs = with_tokens(plan, padded, length).inputs;
+    for &index in plan.tokens.iter().flat_map(|tokens| &tokens.inputs) {
+        if let (Some(cut), Some(whole)) = (&mut inputs[index], &padded.inputs[index]) {
+            let last_element = whole.datatype().size().and_then(|size| whole.data().rchunks(size).next());
+            *cut = last_element.map_or_else(|| whole.clone(), |pad| cut.resized(1, whole.shape()[1], pad));
+        }
+    }
+    with_inputs(plan, inputs)
+}
+
 /// The row with its per-token inputs cut to `length`.
 pub(super) fn with_tokens(plan: &ModelPlan, row: &ValidRequest, length: usize) -> ValidRequest {
     let mut inputs = row.inputs.clone();

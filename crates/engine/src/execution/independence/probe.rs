@@ -6,7 +6,9 @@
 
 use nereid_tensor::Tensor;
 
-use super::neighbours::{extreme, mild, negated, row_at, scattered, shortened, shortest_row, with_tokens};
+use super::neighbours::{
+    extreme, mild, negated, row_at, scattered, shortened, shortest_row, with_more_padding, with_tokens,
+};
 use super::tolerance::Tolerance;
 use crate::ModelPlan;
 use crate::execution::batch::{OutputTensors, RunBatchFn, assemble, divide};
@@ -55,13 +57,18 @@ impl IndependenceProbe<'_> {
         let (padded, unpadded) = (shortest_row(plan, request).filter(is_padded))
             .ok_or_else(|| IndependenceVerdict::Unknown("the request has no padding".into()))?;
         self.compare_unpadded(&padded, &unpadded)?;
-        // Other tokens may reveal what the real ones happen to hide.
-        let mut other = mild(plan, &padded);
+        // Padding that a long text hides, as in a maximum over its tokens, shows beside very few. Other tokens may also
+        // reveal what the real ones happen to hide.
+        let mut other_tokens = mild(plan, &padded);
         if let Some(tokens) = &plan.tokens {
-            other.inputs[tokens.mask].clone_from(&padded.inputs[tokens.mask]);
+            other_tokens.inputs[tokens.mask].clone_from(&padded.inputs[tokens.mask]);
         }
-        unless_inconclusive(self.compare_unpadded(&other, &with_tokens(plan, &other, unpadded.row_size(plan))))
-            .map(drop)
+        let length = unpadded.row_size(plan);
+        for (row, length) in [(&padded, 1), (&padded, length.min(2)), (&other_tokens, 1), (&other_tokens, length)] {
+            let subject = with_more_padding(plan, row, length);
+            unless_inconclusive(self.compare_unpadded(&subject, &with_tokens(plan, row, length)))?;
+        }
+        Ok(())
     }
 
     fn compare_unpadded(&mut self, padded: &ValidRequest, unpadded: &ValidRequest) -> ProbeResult<()> {

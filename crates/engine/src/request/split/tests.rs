@@ -11,7 +11,7 @@ use super::*;
 use crate::execution::batch::{assemble, divide, respond};
 use crate::request::validate::validate;
 use crate::scheduling::scheduler::Scheduler;
-use crate::{InputPlan, InputStacking, OutputSplitMode, TensorPlan, TokenInputsPlan};
+use crate::{CallerHandle, InputPlan, InputStacking, OutputSplitMode, TensorPlan, TokenInputsPlan};
 
 /// A model whose one output is its input `ids`.
 fn echo_plan(max_batch_size: usize, max_work: usize) -> ModelPlan {
@@ -103,7 +103,7 @@ proptest! {
                         let on_joined = move |whole: Job, joined: Result<JoinedOutputs, _>| {
                             drop(report.send((whole.request.inputs[0].clone(), joined.ok().map(|it| it.outputs))));
                         };
-                        scheduler.push_parts(split(&plan, whole, groups, usize::MAX, on_joined));
+                        scheduler.push_parts(split(&plan, whole, groups, &ResponseBudget::new(usize::MAX), on_joined));
                     }
                     *batch = (!parts.is_empty()).then_some((tick + batch_times[instance], parts));
                 }

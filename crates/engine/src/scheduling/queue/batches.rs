@@ -90,7 +90,7 @@ impl Queue {
             }
             let batches_in_flight = in_flight.load(Relaxed);
             if batches_in_flight == *depth {
-                return BatchOrWait::Wait(&self.full_instances, None);
+                return BatchOrWait::Wait(&self.full_threads, None);
             }
             // Rate-limited resources are acquired before the batch is formed, so that during the wait the batch can
             // grow and its requests can be cancelled.
@@ -109,9 +109,9 @@ impl Queue {
                     MutexGuard::unlocked(state, || self.reject([job], &(FailureReason::Cancelled, Error::cancelled())));
                     continue;
                 }
-                Some(job) => (BatchPoll::Run(vec![job]), &self.idle_instances),
-                None if batches_in_flight == 0 => (state.scheduler.poll(now, *index, false), &self.idle_instances),
-                None => (state.scheduler.poll(now, *index, true), &self.busy_instances),
+                Some(job) => (BatchPoll::Run(vec![job]), &self.idle_threads),
+                None if batches_in_flight == 0 => (state.scheduler.poll(now, *index, false), &self.idle_threads),
+                None => (state.scheduler.poll(now, *index, true), &self.busy_threads),
             };
             return match poll {
                 BatchPoll::Run(jobs) => {
@@ -152,8 +152,8 @@ impl Queue {
         if let Some(rate_limit) = &instance_slot.rate_limit {
             rate_limit.release(state.has_work(Instant::now(), instance_slot.index));
         }
-        self.busy_instances.notify_all();
-        self.full_instances.notify_all();
+        self.busy_threads.notify_all();
+        self.full_threads.notify_all();
     }
 
     /// Queues a request to run again alone and whole, apart from the end of a batch.
