@@ -7,17 +7,20 @@ import hashlib
 import json
 import linecache
 import os
+import sys
 from importlib.machinery import SourceFileLoader
 from importlib.util import decode_source
 from typing import Any, NamedTuple
 
 from .errors import TritonModelException
-from .file_calls import observe_file_calls
 from .instance import instance
 
 FOLDER_VARIABLE = "NEREID_LOADED_FILES"
 RECORD = "files.v1.json"
 WRITTEN = "written.v1"
+
+# The audit events that change files, each with how many of its first arguments are paths.
+WRITERS = {"open": 1, "os.rename": 2, "os.remove": 1, "os.truncate": 1, "sqlite3.connect": 1}
 
 
 class LoadedFile(NamedTuple):
@@ -46,7 +49,7 @@ class LoadedFile(NamedTuple):
 
 
 def hash_file(path: str) -> str:
-    # The path is given as bytes, so that `LoadedFiles.observe` can tell this read from the model's.
+    # The path is given as bytes, so that the audit hook can tell this read from the model's.
     with open(os.fsencode(path), "rb") as file:
         return hashlib.sha256(file.read()).hexdigest()
 
@@ -82,19 +85,20 @@ class LoadedFiles:
 
         SourceFileLoader.get_code = get_loaded_code  # type: ignore[assignment, method-assign]
 
-    def observe(self, given: str | bytes | os.PathLike[Any], may_change: bool) -> None:
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Records the model's own writes, since a change that it made itself must not stop a restart."""
-        path = os.fsdecode(given)
-        if path in (self._record, self._journal):
-            return
-        if may_change:
-            with contextlib.suppress(OSError, ValueError):
-                self._note_write(os.path.realpath(path))
-        elif not instance.is_serving and path.endswith(".py") and not isinstance(given, bytes):
-            # A source that is read as text, as `runpy` does, would be the new one.
-            file = self._changed_source(path)
-            if file:
-                raise OSError(file.changed_message())
+        paths = [os.fsdecode(it) for it in arguments[: WRITERS[event]] if isinstance(it, (str, bytes, os.PathLike))]
+        for path in paths:
+            if path in (self._record, self._journal):
+                continue
+            if event != "open" or arguments[2] & (os.O_WRONLY | os.O_RDWR):
+                with contextlib.suppress(OSError, ValueError):
+                    self._note_write(os.path.realpath(path))
+            elif not instance.is_serving and path.endswith(".py") and not isinstance(arguments[0], bytes):
+                # A source that is read as text, as `runpy` does, would be the new one.
+                file = self._changed_source(path)
+                if file:
+                    raise OSError(file.changed_message())
 
     def _note_write(self, path: str) -> None:
         files = self._files()
@@ -130,4 +134,5 @@ def keep_to_loaded_files() -> None:
         files = LoadedFiles(folder)
         files.check()
         files.redirect_imports()
-        observe_file_calls(files.observe)
+        # Every `id()` is an event too, and Python calls a plain function several times faster than a method.
+        sys.addaudithook(lambda event, arguments: files.audit(event, arguments) if event in WRITERS else None)

@@ -12,7 +12,7 @@ const model = (initialize: string, y: string) =>
     'm',
     `
     def initialize(self, args):
-        import importlib, inspect, io, pathlib, pickle, runpy, sqlite3, subprocess
+        import importlib, inspect, io, pathlib, runpy, sqlite3, subprocess
         globals().update(locals(), here=pathlib.Path(__file__).parent)
         ${initialize}
     def execute(self, requests):
@@ -119,17 +119,4 @@ test("the model's own writes do not stop a restart, and it imports the code that
   expect(await y()).toEqual([0, 7]);
   await crash();
   expect(await y()).toEqual([0, 7]);
-});
-
-test("the functions that note a model's writes behave as Python's own", async () => {
-  const checks = [
-    'os.open in os.supports_dir_fd',
-    'pickle.loads(pickle.dumps(open)) is io.open',
-    'type("Holder", (), {"open": open})().open(__file__).readable()',
-    'isinstance(open(__file__, "rb").raw, io.FileIO)',
-    'isinstance(sqlite3.connect(":memory:"), sqlite3.Connection)',
-    'not isinstance(open(__file__, "rb").raw, type("Own", (io.FileIO,), {}))',
-  ];
-  const { y } = await start(model('pass', checks.join(', ')));
-  expect(await y()).toEqual(checks.map(() => 1));
 });
